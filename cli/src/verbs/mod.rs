@@ -1,0 +1,40 @@
+//! One file for each verb.
+
+mod clean;
+mod compare;
+mod report;
+mod view;
+
+use chunkbench::Result;
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub(crate) enum Verb {
+    Report(report::Args),
+    View(view::Args),
+    Compare(compare::Args),
+    Clean(clean::Args),
+}
+
+impl Verb {
+    pub(crate) fn execute(self) -> Result<Exit> {
+        match self {
+            Self::Report(args) => report::execute(&args),
+            Self::View(args) => view::execute(&args),
+            Self::Compare(args) => compare::execute(&args),
+            Self::Clean(args) => clean::execute(&args),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Done = 0,
+    /// A regression, or a warning under `--strict`.
+    Flagged = 1,
+    /// Bad usage or input, or a store that cannot be used. Nothing was measured.
+    BadInput = 2,
+    /// Some cases failed, and the rest are saved.
+    CasesFailed = 3,
+    Interrupted = 130,
+}

@@ -1,0 +1,302 @@
+//! Chunk arithmetic: which cells of a regular grid a selection touches, and which part of the
+//! selection lies in each. Read blocks, shards and chunks are all such grids.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::shape::{Dims, volume};
+
+/// The coordinates picked along one axis, in rising order. A *position* counts among them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Pick {
+    /// Evenly spaced coordinates.
+    Stride {
+        /// The first coordinate.
+        start: u64,
+        /// The distance between coordinates, at least 1.
+        step: u64,
+        /// How many there are.
+        len: u64,
+    },
+    /// Sorted coordinates, none twice.
+    List(Vec<u64>),
+}
+
+impl From<Range<u64>> for Pick {
+    fn from(range: Range<u64>) -> Self {
+        Self::Stride { start: range.start, step: 1, len: range.end.saturating_sub(range.start) }
+    }
+}
+
+impl Pick {
+    /// How many coordinates are picked.
+    pub fn count(&self) -> u64 {
+        match self {
+            Self::Stride { len, .. } => *len,
+            Self::List(list) => list.len() as u64,
+        }
+    }
+
+    /// The coordinate at a position.
+    #[inline]
+    pub fn at(&self, position: u64) -> u64 {
+        match self {
+            Self::Stride { start, step, .. } => start + position * step,
+            Self::List(list) => list[position as usize],
+        }
+    }
+
+    /// How many picked coordinates are below `coordinate`.
+    #[inline]
+    pub fn below(&self, coordinate: u64) -> u64 {
+        match self {
+            Self::Stride { start, step: 1, len } => coordinate.saturating_sub(*start).min(*len),
+            Self::Stride { start, step, len } => coordinate.saturating_sub(*start).div_ceil(*step).min(*len),
+            Self::List(list) => list.partition_point(|&picked| picked < coordinate) as u64,
+        }
+    }
+
+    /// The position of a coordinate, if it is picked.
+    #[inline]
+    pub fn position(&self, coordinate: u64) -> Option<u64> {
+        let position = self.below(coordinate);
+        (position < self.count() && self.at(position) == coordinate).then_some(position)
+    }
+
+    /// The positions whose coordinates lie in a range.
+    pub fn within(&self, coordinates: &Range<u64>) -> Range<u64> {
+        self.below(coordinates.start)..self.below(coordinates.end)
+    }
+
+    /// The coordinates from the first of these positions to just after the last.
+    pub fn bounds(&self, positions: &Range<u64>) -> Range<u64> {
+        if positions.is_empty() { 0..0 } else { self.at(positions.start)..self.at(positions.end - 1) + 1 }
+    }
+
+    /// Splits positions into runs of neighbouring coordinates.
+    pub fn runs(&self, positions: Range<u64>) -> impl Iterator<Item = Range<u64>> + '_ {
+        split(positions, move |rest| match self {
+            Self::Stride { step: 1, .. } => rest.end,
+            _ => (rest.start + 1..rest.end).find(|&p| self.at(p) != self.at(p - 1) + 1).unwrap_or(rest.end),
+        })
+    }
+
+    /// Splits positions by the cells of length `size` in which they lie.
+    pub fn cells(&self, positions: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> + '_ {
+        split(positions, move |rest| {
+            let edge = (self.at(rest.start) / size + 1).saturating_mul(size);
+            self.below(edge).min(rest.end)
+        })
+    }
+
+    /// How many cells of length `size` these positions touch.
+    pub fn cell_count(&self, positions: Range<u64>, size: u64) -> u64 {
+        match self {
+            _ if positions.is_empty() => 0,
+            Self::Stride { step, .. } if *step >= size => positions.end - positions.start,
+            Self::Stride { .. } => self.at(positions.end - 1) / size - self.at(positions.start) / size + 1,
+            Self::List(_) => self.cells(positions, size).count() as u64,
+        }
+    }
+}
+
+/// Cuts a range into pieces. `end` is given what is left, and says where its first piece ends.
+pub fn split(mut rest: Range<u64>, mut end: impl FnMut(&Range<u64>) -> u64) -> impl Iterator<Item = Range<u64>> {
+    std::iter::from_fn(move || {
+        (!rest.is_empty()).then(|| {
+            let piece = rest.start..end(&rest);
+            rest.start = piece.end;
+            piece
+        })
+    })
+}
+
+/// A box: one range per axis. It holds coordinates of an array, or positions in a selection.
+pub type Region = SmallVec<[Range<u64>; 4]>;
+
+/// The box that covers all of a shape.
+pub fn whole(shape: &[u64]) -> Region {
+    shape.iter().map(|&length| 0..length).collect()
+}
+
+/// The lengths of a box.
+pub fn extent(region: &[Range<u64>]) -> Dims {
+    region.iter().map(|range| range.end.saturating_sub(range.start)).collect()
+}
+
+/// The box that two boxes share, if there is one.
+pub fn overlap(a: &[Range<u64>], b: &[Range<u64>]) -> Option<Region> {
+    let shared = a.iter().zip(b).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
+    shared.map(|range| (!range.is_empty()).then_some(range)).collect()
+}
+
+/// The box of one cell of a grid, which may reach past the array's edge.
+pub fn cell_region(cell: &[u64], size: &[u64]) -> Region {
+    cell.iter().zip(size).map(|(index, size)| index * size..(index + 1) * size).collect()
+}
+
+/// How many cells of `size` cover `shape` along each axis.
+pub fn grid_shape(shape: &[u64], size: &[u64]) -> Dims {
+    shape.iter().zip(size).map(|(length, size)| length.div_ceil(*size)).collect()
+}
+
+/// The place of a cell in C order.
+pub fn linear(cell: &[u64], grid: &[u64]) -> u64 {
+    cell.iter().zip(grid).fold(0, |place, (index, length)| place * length + index)
+}
+
+/// The cell at a place in C order.
+pub fn unravel(mut place: u64, grid: &[u64]) -> Dims {
+    let mut cell = Dims::from_elem(0, grid.len());
+    for (index, length) in cell.iter_mut().zip(grid).rev() {
+        (*index, place) = (place % length, place / length);
+    }
+    cell
+}
+
+/// The values picked from an array: every combination of one coordinate per axis.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection(pub Vec<Pick>);
+
+impl From<&[Range<u64>]> for Selection {
+    fn from(region: &[Range<u64>]) -> Self {
+        Self(region.iter().cloned().map(Pick::from).collect())
+    }
+}
+
+impl Selection {
+    /// Every value of an array.
+    pub fn all(shape: &[u64]) -> Self {
+        whole(shape)[..].into()
+    }
+
+    /// How many coordinates each axis picks.
+    pub fn shape(&self) -> Dims {
+        self.0.iter().map(Pick::count).collect()
+    }
+
+    /// All of its positions.
+    pub fn positions(&self) -> Region {
+        whole(&self.shape())
+    }
+
+    /// The positions that lie in a box of coordinates, if any do.
+    pub fn within(&self, region: &[Range<u64>]) -> Option<Region> {
+        let axes = self.0.iter().zip(region).map(|(pick, range)| pick.within(range));
+        axes.map(|positions| (!positions.is_empty()).then_some(positions)).collect()
+    }
+
+    /// The smallest box of coordinates around a part of the selection.
+    pub fn bounds(&self, part: &[Range<u64>]) -> Region {
+        self.0.iter().zip(part).map(|(pick, positions)| pick.bounds(positions)).collect()
+    }
+
+    /// The cells of a grid that a part of the selection touches.
+    pub fn cells(&self, part: &[Range<u64>], size: &[u64]) -> Cells {
+        let axes = self.0.iter().zip(part).zip(size).map(|((pick, positions), &size)| {
+            pick.cells(positions.clone(), size).map(|piece| (pick.at(piece.start) / size, piece)).collect()
+        });
+        Cells(axes.collect())
+    }
+
+    /// How many cells of a grid the selection touches.
+    pub fn cell_count(&self, size: &[u64]) -> u64 {
+        let counts = self.0.iter().zip(size).map(|(pick, &size)| pick.cell_count(0..pick.count(), size));
+        volume(&counts.collect::<Dims>())
+    }
+
+    /// How many chunks are fetched when each block fetches its own.
+    pub fn fetch_count(&self, block: &[u64], chunk: &[u64]) -> u64 {
+        let counts = self.0.iter().zip(block).zip(chunk).map(|((pick, &block), &chunk)| {
+            if block.is_multiple_of(chunk) {
+                pick.cell_count(0..pick.count(), chunk)
+            } else {
+                pick.cells(0..pick.count(), block).map(|piece| pick.cell_count(piece, chunk)).sum()
+            }
+        });
+        volume(&counts.collect::<Dims>())
+    }
+}
+
+/// Along one axis: the index of each touched cell, and the positions in it.
+type AxisCells = SmallVec<[(u64, Range<u64>); 1]>;
+
+/// The cells that a selection touches, in C order. Its memory follows the sum of the axes' cell
+/// counts, not their product.
+#[derive(Clone, Debug)]
+pub struct Cells(SmallVec<[AxisCells; 4]>);
+
+impl Cells {
+    /// How many cells there are along each axis.
+    pub fn shape(&self) -> Dims {
+        self.0.iter().map(|axis| axis.len() as u64).collect()
+    }
+
+    /// How many cells there are.
+    pub fn count(&self) -> u64 {
+        volume(&self.shape())
+    }
+
+    /// One cell's index in the grid, and the positions of the selection that lie in it.
+    pub fn get(&self, place: u64) -> (Dims, Region) {
+        self.0.iter().zip(unravel(place, &self.shape())).map(|(axis, i)| axis[i as usize].clone()).unzip()
+    }
+
+    /// Every cell, as [`Cells::get`] gives it.
+    pub fn iter(&self) -> impl Iterator<Item = (Dims, Region)> + '_ {
+        (0..self.count()).map(|place| self.get(place))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use std::collections::BTreeSet;
+
+    fn pick() -> impl Strategy<Value = Pick> {
+        prop_oneof![
+            (0u64..9, 1u64..7, 0u64..9).prop_map(|(start, step, len)| Pick::Stride { start, step, len }),
+            prop::collection::btree_set(0u64..40, 0..9).prop_map(|set| Pick::List(set.into_iter().collect())),
+        ]
+    }
+
+    fn points(selection: &Selection, part: &Region) -> Vec<[u64; 2]> {
+        let [rows, columns] = [0, 1].map(|axis| &selection.0[axis]);
+        part[0].clone().flat_map(|i| part[1].clone().map(move |j| [rows.at(i), columns.at(j)])).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn cells_hold_each_point_once(picks in [pick(), pick()], size in [1u64..9, 1u64..9]) {
+            let selection = Selection(picks.to_vec());
+            let cells = selection.cells(&selection.positions(), &size);
+            let mut seen = Vec::new();
+            for (cell, part) in cells.iter() {
+                let inside = points(&selection, &part);
+                prop_assert!(!inside.is_empty());
+                prop_assert!(inside.iter().all(|p| cell[..] == [p[0] / size[0], p[1] / size[1]]));
+                seen.extend(inside);
+            }
+            seen.sort_unstable();
+            prop_assert_eq!(seen, points(&selection, &selection.positions()));
+            prop_assert_eq!(selection.cell_count(&size), cells.count());
+        }
+
+        #[test]
+        fn fetches_are_the_pairs_of_block_and_chunk(
+            picks in [pick(), pick()], block in [1u64..9, 1u64..9], chunk in [1u64..9, 1u64..9],
+        ) {
+            let selection = Selection(picks.to_vec());
+            let pairs: BTreeSet<_> = points(&selection, &selection.positions())
+                .iter()
+                .map(|p| [p[0] / block[0], p[1] / block[1], p[0] / chunk[0], p[1] / chunk[1]])
+                .collect();
+            prop_assert_eq!(selection.fetch_count(&block, &chunk), pairs.len() as u64);
+        }
+    }
+}

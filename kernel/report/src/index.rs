@@ -1,0 +1,197 @@
+//! NumPy-style indices, such as `100:200, :` or `[3, 9], ..., ::2`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::grid::{Pick, Selection};
+use crate::shape::{MAX_AXES, join};
+use crate::units::squeeze;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Term {
+    One(i64),
+    Slice([Option<i64>; 3]),
+    List(Vec<i64>),
+    Rest,
+}
+
+/// An index that is not yet tied to an array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Index(Vec<Term>);
+
+impl Term {
+    fn parse(text: &str) -> Option<Self> {
+        let number = |text: &str| text.parse::<i64>().ok().filter(|n| n.unsigned_abs() < 1 << 62);
+        if text == "..." || text == "…" {
+            return Some(Self::Rest);
+        }
+        if let Some(list) = text.strip_prefix('[') {
+            let items = list.strip_suffix(']')?.split_terminator(',');
+            return items.map(number).collect::<Option<_>>().map(Self::List);
+        }
+        if !text.contains(':') {
+            return number(text).map(Self::One);
+        }
+        let mut bounds = [None; 3];
+        for (place, bound) in text.split(':').enumerate() {
+            *bounds.get_mut(place)? = if bound.is_empty() { None } else { Some(number(bound)?) };
+        }
+        (bounds[2] != Some(0)).then_some(Self::Slice(bounds))
+    }
+
+    fn pick(&self, axis: usize, length: u64) -> Result<Pick> {
+        let n = length as i64;
+        let coordinate = |index: i64| {
+            if (-n..n).contains(&index) {
+                return Ok(index.rem_euclid(n) as u64);
+            }
+            Err(Error::invalid(format!("index {index} is outside axis {axis}, of length {length}"))
+                .with_fix(format!("use an index below {length}")))
+        };
+        match self {
+            Self::Rest => Ok((0..length).into()),
+            Self::One(index) => coordinate(*index).map(|at| (at..at + 1).into()),
+            Self::List(indices) => {
+                let mut list = indices.iter().map(|&index| coordinate(index)).collect::<Result<Vec<_>>>()?;
+                list.sort_unstable();
+                match list.windows(2).find(|pair| pair[0] == pair[1]) {
+                    Some(pair) => Err(Error::invalid(format!("index {} is listed twice", pair[0]))
+                        .with_fix("list each index once, as h5py requires")),
+                    None => Ok(Pick::List(list)),
+                }
+            }
+            Self::Slice([start, stop, step]) => {
+                let step = step.unwrap_or(1);
+                let (low, high) = if step > 0 { (0, n) } else { (-1, n - 1) };
+                let clamp = |bound: i64| if bound < 0 { bound + n } else { bound }.clamp(low, high);
+                let (from, to) = if step > 0 { (low, high) } else { (high, low) };
+                let (start, stop) = (start.map_or(from, clamp), stop.map_or(to, clamp));
+                let len = (((stop - start) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
+                // A sum does not depend on the order, so a backward slice is read forward.
+                let first = if step > 0 || len == 0 { start.max(0) } else { start + (len as i64 - 1) * step };
+                let step = if len > 1 { step.unsigned_abs() } else { 1 };
+                Ok(Pick::Stride { start: first as u64, step, len })
+            }
+        }
+    }
+}
+
+impl Index {
+    /// What it picks from an array of this shape.
+    pub fn select(&self, shape: &[u64]) -> Result<Selection> {
+        let given = self.0.iter().filter(|term| **term != Term::Rest).count();
+        let Some(missing) = shape.len().checked_sub(given) else {
+            return Err(Error::invalid(format!(
+                "`{self}` has {given} axes, but the array ({}) has {}",
+                join(shape),
+                shape.len()
+            ))
+            .with_fix("give at most one index for each axis"));
+        };
+        let gap = self.0.iter().position(|term| *term == Term::Rest).unwrap_or(self.0.len());
+        let terms =
+            self.0[..gap].iter().chain(std::iter::repeat_n(&Term::Rest, missing)).chain(self.0.iter().skip(gap + 1));
+        let picks = terms.zip(shape).enumerate().map(|(axis, (term, &length))| term.pick(axis, length));
+        picks.collect::<Result<_>>().map(Selection)
+    }
+}
+
+/// Drops what surrounds an index that was pasted from code: `X[1:2, :]`.
+fn unwrap_subscript(text: &str) -> &str {
+    let name = text.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_' || c == '.');
+    let Some(inner) = name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else { return text };
+    let named = text.starts_with(|c: char| c.is_ascii_alphabetic());
+    if named || (name.len() == text.len() && inner.contains(':') && !inner.contains(']')) { inner } else { text }
+}
+
+impl FromStr for Index {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let wrong = |why: &str| {
+            let shown: String = text.trim().chars().take(60).collect();
+            Error::invalid(format!("`{shown}` {why}"))
+                .with_fix("write it as in NumPy, such as `100:200,:` or `[3,9],::2`")
+        };
+        let bare = squeeze(text);
+        let mut in_list = false;
+        let terms = unwrap_subscript(&bare).split_inclusive(|c| {
+            in_list = (in_list || c == '[') && c != ']';
+            c == ',' && !in_list
+        });
+        let terms = terms.map(|term| Term::parse(term.strip_suffix(',').unwrap_or(term)));
+        let terms: Vec<Term> = terms.collect::<Option<_>>().ok_or_else(|| wrong("is not a selection"))?;
+        let count = |test: fn(&&Term) -> bool| terms.iter().filter(test).count();
+        if terms.is_empty() || terms.len() > MAX_AXES || count(|term| **term == Term::Rest) > 1 {
+            return Err(wrong("is not a selection"));
+        }
+        if count(|term| matches!(term, Term::List(_))) > 1 {
+            return Err(wrong("has more than one list of indices"));
+        }
+        Ok(Self(terms))
+    }
+}
+
+impl fmt::Display for Index {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bound = |bound: &Option<i64>| bound.map(|n| n.to_string()).unwrap_or_default();
+        let terms = self.0.iter().map(|term| match term {
+            Term::Rest => "...".to_owned(),
+            Term::One(index) => index.to_string(),
+            Term::List(list) => format!("{list:?}").replace(' ', ""),
+            Term::Slice([start, stop, None]) => format!("{}:{}", bound(start), bound(stop)),
+            Term::Slice(bounds) => bounds.each_ref().map(bound).join(":"),
+        });
+        f.write_str(&terms.collect::<Vec<_>>().join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn picked(text: &str, shape: &[u64]) -> Result<Vec<Vec<u64>>> {
+        let selection = text.parse::<Index>()?.select(shape)?;
+        Ok(selection.0.iter().map(|pick| (0..pick.count()).map(|p| pick.at(p)).collect()).collect())
+    }
+
+    #[test]
+    fn indices_pick_what_numpy_picks() {
+        for (text, expected) in [
+            ("2:5", &[2, 3, 4][..]),
+            ("-3:", &[7, 8, 9]),
+            ("8:99", &[8, 9]),
+            ("::4", &[0, 4, 8]),
+            ("::-4", &[1, 5, 9]),
+            ("7:1:-3", &[4, 7]),
+            ("5:2", &[]),
+            ("-1", &[9]),
+            ("[4, -1, 0]", &[0, 4, 9]),
+            ("adata.X[2:4]", &[2, 3]),
+        ] {
+            assert_eq!(picked(text, &[10]).unwrap(), [expected], "{text}");
+        }
+        assert_eq!(picked("...,1", &[2, 1, 3]).unwrap(), [vec![0, 1], vec![0], vec![1]]);
+        assert_eq!(picked("[0,1],:", &[5, 2]).unwrap(), [[0, 1], [0, 1]]);
+    }
+
+    #[test]
+    fn wrong_indices_are_refused() {
+        for text in ["", "10", "1,2", "::0", "1:2:3:4", "[1,1]", "a:b", "1,,", "[1"] {
+            assert!(picked(text, &[10]).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(proptest::test_runner::Config { cases: 4000, ..crate::seeded() })]
+        #[test]
+        fn what_parses_prints_back_and_stays_inside(text in "(-?[0-9]|:|,|\\[|\\]|\\.\\.\\.){1,7}") {
+            if let Ok(index) = text.parse::<Index>() {
+                prop_assert_eq!(index.to_string().parse(), Ok(index));
+                prop_assert!(picked(&text, &[7, 7]).iter().flatten().flatten().all(|&at| at < 7));
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Statistics that assume nothing about how times are distributed.
+
+/// The median, or `None` of nothing.
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let sorted = sorted(values);
+    let upper = *sorted.get(sorted.len() / 2)?;
+    Some(f64::midpoint(sorted[(sorted.len() - 1) / 2], upper))
+}
+
+fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+/// The chances of at most 0, 1, 2, ... heads in `n` tosses of a fair coin.
+fn binomial_tails(n: usize) -> impl Iterator<Item = f64> {
+    // In logarithms, since 2^-n underflows for long runs.
+    (0..=n).scan((n as f64 * 0.5f64.ln(), 0.0), move |(ln_term, total), k| {
+        *total += ln_term.exp();
+        *ln_term += ((n - k) as f64 / (k + 1) as f64).ln();
+        Some(total.min(1.0))
+    })
+}
+
+/// The one-sided sign test: the chance of `above` or more of `n` pairs if each is a coin toss.
+pub fn sign_test(above: usize, n: usize) -> f64 {
+    binomial_tails(n).nth(n.saturating_sub(above)).unwrap_or(1.0)
+}
+
+/// An interval between two of the values that holds their true median with a chance of at least
+/// 95%. It needs 6 values.
+pub fn median_interval(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
+    let sorted = sorted(values);
+    let dropped = binomial_tails(sorted.len()).take_while(|&tail| tail <= 0.025).count().checked_sub(1)?;
+    Some((sorted[dropped], sorted[sorted.len() - 1 - dropped]))
+}
+
+/// Which of these tests stay significant at `level` after Holm's correction.
+pub fn holm(p_values: &[f64], level: f64) -> Vec<bool> {
+    let mut order: Vec<usize> = (0..p_values.len()).collect();
+    order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
+    let mut significant = vec![false; order.len()];
+    for (rank, &test) in order.iter().enumerate() {
+        if p_values[test] * (order.len() - rank) as f64 > level {
+            break;
+        }
+        significant[test] = true;
+    }
+    significant
+}
+
+/// The fewest pairs with which one of `tests` sign tests can be significant at `level`.
+pub fn rounds_needed(tests: usize, level: f64) -> usize {
+    (tests.max(1) as f64 / level).log2().ceil() as usize
+}
+
+/// One side's times, as (round, seconds), sorted by round.
+pub type Times = [(u32, f64)];
+
+/// The logarithm of `a / b` in each round that both have.
+pub fn log_ratios(a: &Times, b: &Times) -> Vec<f64> {
+    let partner = |round| b.binary_search_by_key(&round, |&(round, _)| round).ok().map(|at| b[at].1);
+    let ratios = a.iter().filter_map(|&(round, time)| Some((time / partner(round)?).ln()));
+    ratios.filter(|ratio| ratio.is_finite()).collect()
+}
+
+/// How many times one time is another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ratio {
+    /// The median of the paired ratios, or else the ratio of the medians.
+    pub value: f64,
+    /// Its 95% interval, which needs 6 pairs.
+    pub interval: Option<(f64, f64)>,
+    /// Whether both sides took turns in the same rounds.
+    pub paired: bool,
+}
+
+impl Ratio {
+    /// `a / b` from the rounds that both have, if there are any.
+    pub fn paired(a: &Times, b: &Times) -> Option<Self> {
+        let logs = log_ratios(a, b);
+        let interval = median_interval(logs.iter().copied()).map(|(low, high)| (low.exp(), high.exp()));
+        Some(Self { value: median(logs)?.exp(), interval, paired: true })
+    }
+
+    /// `a / b` from the medians.
+    pub fn unpaired(a: &Times, b: &Times) -> Option<Self> {
+        let middle = |times: &Times| median(times.iter().map(|&(_, time)| time));
+        let value = middle(a)? / middle(b)?;
+        value.is_finite().then_some(Self { value, interval: None, paired: false })
+    }
+
+    /// The ratio the other way round.
+    #[must_use]
+    pub fn inverse(self) -> Self {
+        Self {
+            value: self.value.recip(),
+            interval: self.interval.map(|(low, high)| (high.recip(), low.recip())),
+            ..self
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sign_test_is_the_binomial_tail() {
+        // 15 or more heads of 20: (15504 + 4845 + 1140 + 190 + 20 + 1) / 2^20.
+        assert!((sign_test(15, 20) - 21700.0 / 1_048_576.0).abs() < 1e-12);
+        assert!((sign_test(6, 6) - 1.0 / 64.0).abs() < 1e-12);
+        assert!((sign_test(0, 6) - 1.0).abs() < 1e-12);
+        assert!((sign_test(2501, 5001) - 0.5).abs() < 1e-6);
+    }
+
+    #[test]
+    fn intervals_use_the_textbook_ranks() {
+        let ranks = |n: u32| median_interval((1..=n).map(f64::from));
+        assert_eq!(ranks(5), None);
+        assert_eq!(ranks(6), Some((1.0, 6.0)));
+        assert_eq!(ranks(20), Some((6.0, 15.0)));
+        assert_eq!(ranks(30), Some((10.0, 21.0)));
+    }
+
+    #[test]
+    fn holm_stops_at_the_first_failure() {
+        assert_eq!(holm(&[0.04, 0.01, 0.03], 0.05), [false, true, false]);
+        assert_eq!(holm(&[0.04, 0.01, 0.02], 0.05), [true; 3]);
+        assert_eq!([rounds_needed(1, 0.05), rounds_needed(8, 0.01)], [5, 10]);
+    }
+
+    #[test]
+    fn pairing_cancels_drift() {
+        let slow: Vec<_> = (0..8).map(|round| (round, 2.0 * f64::from(round + 1))).collect();
+        let fast: Vec<_> = (2..10).map(|round| (round, f64::from(round + 1))).collect();
+        assert!((Ratio::paired(&slow, &fast).unwrap().value - 2.0).abs() < 1e-12);
+    }
+}

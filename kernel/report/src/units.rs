@@ -1,0 +1,138 @@
+//! Sizes, durations and counts as people write and read them.
+
+use crate::{Error, Result};
+
+/// One kibibyte.
+pub const KIB: u64 = 1 << 10;
+/// One mebibyte.
+pub const MIB: u64 = 1 << 20;
+/// One gibibyte.
+pub const GIB: u64 = 1 << 30;
+
+/// The text without spaces and in lower case, since neither matters in a flag's value.
+pub fn squeeze(text: &str) -> String {
+    text.chars().filter(|c| !c.is_whitespace()).flat_map(char::to_lowercase).collect()
+}
+
+fn scaled(text: &str, factor: impl Fn(&str) -> Option<f64>) -> Option<f64> {
+    let text = squeeze(text).replace('_', "");
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let value = number.parse::<f64>().ok()? * factor(&text[number.len()..])?;
+    (0.0..1e19).contains(&value).then_some(value)
+}
+
+/// Parses `64KiB`, `1.5 GB` or `4096`. `kB` and `k` are 1000 bytes, and `KiB` is 1024.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let factor = |unit: &str| {
+        let mut letters = unit.strip_suffix('b').unwrap_or(unit).chars();
+        let Some(prefix) = letters.next() else { return Some(1.0) };
+        let base: f64 = match letters.as_str() {
+            "" => 1000.0,
+            "i" => 1024.0,
+            _ => return None,
+        };
+        Some(base.powi("kmgtp".find(prefix)? as i32 + 1))
+    };
+    scaled(text, factor)
+        .map(|bytes| bytes.round() as u64)
+        .ok_or_else(|| Error::invalid(format!("`{text}` is not a size")).with_fix("write it as 64KiB, 500MB or 2GiB"))
+}
+
+/// Parses `30ms`, `60s` or `2min` into seconds. A bare number is seconds.
+pub fn parse_seconds(text: &str) -> Result<f64> {
+    let factor = |unit: &str| match unit {
+        "us" | "µs" => Some(1e-6),
+        "ms" => Some(1e-3),
+        "" | "s" | "sec" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    scaled(text, factor)
+        .filter(|seconds| *seconds < 1e9)
+        .ok_or_else(|| Error::invalid(format!("`{text}` is not a duration")).with_fix("write it as 30ms, 60s or 2min"))
+}
+
+/// A number with three significant digits.
+pub fn rounded(value: f64) -> String {
+    let decimals = match value.abs() {
+        v if v >= 99.95 => 0,
+        v if v >= 9.995 => 1,
+        _ => 2,
+    };
+    format!("{value:.decimals$}")
+}
+
+/// A size for reading, such as `31.2 MiB`.
+pub fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10) as usize;
+    if power == 0 {
+        return format!("{bytes} B");
+    }
+    let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power - 1];
+    format!("{} {unit}", rounded(bytes as f64 / (1u64 << (10 * power)) as f64))
+}
+
+/// A size that [`parse_size`] reads back exactly, such as `4MiB`.
+pub fn exact_size(bytes: u64) -> String {
+    [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")]
+        .into_iter()
+        .find(|(unit, _)| bytes > 0 && bytes.is_multiple_of(*unit))
+        .map_or_else(|| bytes.to_string(), |(unit, name)| format!("{}{name}", bytes / unit))
+}
+
+/// A duration for reading, such as `12.3 ms`.
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        s if s < 0.000_999_5 => format!("{} µs", rounded(s * 1e6)),
+        s if s < 0.9995 => format!("{} ms", rounded(s * 1e3)),
+        s => format!("{} s", rounded(s)),
+    }
+}
+
+/// A count with its thousands set apart, such as `393,310`.
+pub fn count(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn sizes_are_decimal_or_binary_by_their_unit() {
+        for (text, bytes) in
+            [("4096", 4096), ("64 KiB", 65536), ("1.5gb", 1_500_000_000), ("2M", 2_000_000), ("1e3B", 1000)]
+        {
+            assert_eq!(parse_size(text), Ok(bytes), "{text}");
+        }
+        for text in ["", "-1", "1,5GB", "nan", "inf", "5 apples", "1e30"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn figures_keep_three_digits_across_a_unit() {
+        assert_eq!(duration(0.999_7), "1.00 s");
+        assert_eq!(duration(0.012_34), "12.3 ms");
+        assert_eq!(size(1536), "1.50 KiB");
+        assert_eq!(count(1_002_003), "1,002,003");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn exact_sizes_read_back(count in 0u64..1 << 20, shift in 0u32..32) {
+            prop_assert_eq!(parse_size(&exact_size(count << shift)), Ok(count << shift));
+        }
+
+        #[test]
+        fn no_text_panics(text in "\\PC{0,12}") {
+            let _ = (parse_size(&text), parse_seconds(&text));
+        }
+    }
+}

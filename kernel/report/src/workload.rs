@@ -1,0 +1,361 @@
+//! Workloads by name, and the job that each stands for on a given array.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::grid::{Pick, Selection, whole};
+use crate::index::Index;
+use crate::random::Random;
+use crate::shape::{Dims, Shape, join, volume};
+use crate::units::{count, squeeze};
+use crate::{Error, ErrorKind, Result};
+
+/// The most selections in one workload: windows, or lines of a trace.
+pub const MAX_STEPS: u64 = 1_000_000;
+/// The most indices in one `take`.
+pub const MAX_TAKE: u64 = 10_000_000;
+const DEFAULT_WINDOWS: u64 = 64;
+
+const NAMES: [&str; 11] = [
+    "sum_axis0",
+    "sum_axis1",
+    "subset_mean",
+    "normalize_log1p_slice",
+    "scanpy_normalize_log1p",
+    "read_all",
+    "slice",
+    "window",
+    "take",
+    "trace",
+    "call",
+];
+
+/// A workload as the user names it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Workload {
+    /// `x.sum(axis)`.
+    Sum(usize),
+    /// `x[:obs, :vars].mean(0)`.
+    SubsetMean,
+    /// Rows `[:obs]` normalised, then `log1p`, then the mean of columns `[:vars]`.
+    NormalizeSlice,
+    /// The same over all rows.
+    Normalize,
+    /// Every value.
+    ReadAll,
+    /// One selection.
+    Slice(Index),
+    /// Boxes of this shape at seeded places, and how many if that was given.
+    Window(Shape, Option<u64>),
+    /// An axis, and how many seeded indices to take along it as one batch.
+    Take(usize, u64),
+    /// A file with one selection per line.
+    Trace(String),
+    /// A Python file, and the function in it to time.
+    Call(String, String),
+}
+
+/// The settings that workloads share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Params {
+    /// Seeds the data, the selections and the order of each round.
+    pub seed: u64,
+    /// The rows of `subset_mean` and `normalize_log1p_slice`.
+    pub slice_obs: u64,
+    /// The columns of those and of `scanpy_normalize_log1p`.
+    pub slice_vars: u64,
+    /// What each row is scaled to sum to.
+    pub target_sum: f64,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self { seed: 0, slice_obs: 4096, slice_vars: 1024, target_sum: 1e4 }
+    }
+}
+
+/// What is computed on the selected values. Every result is an array of float64 in C order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Op {
+    /// One sum for each selection.
+    Total,
+    /// One sum for each selection, with each value multiplied by the [`weight`] of each of its
+    /// coordinates. It is never timed: it shows values that were read into the wrong place.
+    Weighted,
+    /// The sum of the one selection along an axis.
+    Sum {
+        /// The axis that is summed away.
+        axis: usize,
+    },
+    /// The mean of the one selection along axis 0.
+    Mean,
+    /// Each row of the one selection scaled, then `log1p`, then the mean of the first columns.
+    Normalize {
+        /// How many columns the result has.
+        vars: u64,
+        /// What each row is scaled to sum to.
+        target_sum: f64,
+        /// Whether a Dask reader calls Scanpy for it.
+        scanpy: bool,
+    },
+    /// The user's own Python function. Nothing checks its result.
+    Call {
+        /// The Python file.
+        file: String,
+        /// The function in it.
+        function: String,
+    },
+}
+
+/// The factor for one coordinate under [`Op::Weighted`]: from 1 up to 2, and with no period.
+#[inline]
+pub fn weight(axis: usize, coordinate: u64) -> f64 {
+    1.0 + (coordinate as f64 * 0.618_033_988_749_895 + axis as f64 * 0.37).fract()
+}
+
+/// A workload on one array: the value that every reader runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    /// What is computed.
+    #[serde(flatten)]
+    pub op: Op,
+    /// What is read, one selection after another.
+    pub steps: Vec<Selection>,
+    /// Whether each selection is one batch, which fetches each chunk once whatever the read chunks.
+    pub batch: bool,
+}
+
+impl Job {
+    /// The shape of the result. It has no axes where the result is one sum.
+    pub fn result_shape(&self) -> Dims {
+        let without = |axis| {
+            let mut shape = self.steps[0].shape();
+            shape.remove(axis);
+            shape
+        };
+        match self.op {
+            Op::Sum { axis } => without(axis),
+            Op::Mean => without(0),
+            Op::Normalize { vars, .. } => Dims::from_elem(vars, 1),
+            Op::Total | Op::Weighted | Op::Call { .. } => Dims::new(),
+        }
+    }
+
+    /// How many numbers a reader's answer holds.
+    pub fn answer_len(&self) -> u64 {
+        match self.op {
+            Op::Total | Op::Weighted => self.steps.len() as u64,
+            Op::Call { .. } => 0,
+            _ => volume(&self.result_shape()),
+        }
+    }
+
+    /// How many values it selects.
+    pub fn values(&self) -> u64 {
+        self.steps.iter().fold(0, |total: u64, step| total.saturating_add(volume(&step.shape())))
+    }
+}
+
+impl Workload {
+    /// Parses `NAME` or `NAME@WEIGHT`.
+    pub fn parse_weighted(text: &str) -> Result<(Self, f64)> {
+        let weighted =
+            text.rsplit_once('@').and_then(|(name, weight)| Some((name, weight.trim().parse::<f64>().ok()?)));
+        match weighted {
+            Some((name, weight)) if weight > 0.0 && weight < 1e9 => Ok((name.parse()?, weight)),
+            Some(_) => Err(Error::invalid(format!("the weight in `{text}` is not a positive number"))
+                .with_fix("write it as sum_axis0@3")),
+            None => Ok((text.parse()?, 1.0)),
+        }
+    }
+
+    /// The job on an array of this shape. `read` gives the text of a trace file.
+    ///
+    /// A workload that does not apply to the array gives [`ErrorKind::Unsupported`].
+    pub fn job(&self, shape: &[u64], params: &Params, read: &dyn Fn(&str) -> Result<String>) -> Result<Job> {
+        let needs = |fits: bool, what: &str| {
+            let cause = format!("{self} needs {what}, but the array is {}", join(shape));
+            if fits { Ok(()) } else { Err(Error::new(ErrorKind::Unsupported, cause)) }
+        };
+        let leading = |limits: &[u64]| {
+            let mut region = whole(shape);
+            region.iter_mut().zip(limits).for_each(|(range, &limit)| range.end = range.end.min(limit));
+            vec![Selection::from(&region[..])]
+        };
+        let mut random = Random::new(params.seed, "selections");
+        let (op, steps) = match self {
+            Self::ReadAll => (Op::Total, leading(&[])),
+            Self::Sum(axis) => {
+                needs(*axis < shape.len(), &format!("an axis {axis}"))?;
+                (Op::Sum { axis: *axis }, leading(&[]))
+            }
+            Self::SubsetMean => {
+                needs(shape.len() >= 2, "two axes")?;
+                (Op::Mean, leading(&[params.slice_obs, params.slice_vars]))
+            }
+            Self::NormalizeSlice | Self::Normalize => {
+                needs(shape.len() == 2, "two axes")?;
+                let scanpy = *self == Self::Normalize;
+                let op = Op::Normalize { vars: params.slice_vars.min(shape[1]), target_sum: params.target_sum, scanpy };
+                (op, leading(&[if scanpy { u64::MAX } else { params.slice_obs }]))
+            }
+            Self::Slice(index) => (Op::Total, vec![index.select(shape).map_err(|e| e.within(self))?]),
+            Self::Window(window, boxes) => {
+                let size = window.clip(shape).map_err(|e| e.within(self))?;
+                let mut place = |(&size, &length): (&u64, &u64)| {
+                    let start = random.below(length - size + 1);
+                    Pick::from(start..start + size)
+                };
+                let boxes = 0..boxes.unwrap_or(DEFAULT_WINDOWS);
+                (Op::Total, boxes.map(|_| Selection(size.iter().zip(shape).map(&mut place).collect())).collect())
+            }
+            Self::Take(axis, indices) => {
+                needs(*axis < shape.len(), &format!("an axis {axis}"))?;
+                let mut selection = Selection::all(shape);
+                selection.0[*axis] = Pick::List(random.distinct(*indices, shape[*axis]));
+                (Op::Total, vec![selection])
+            }
+            Self::Trace(file) => (Op::Total, trace(&read(file)?, shape).map_err(|e| e.within(file))?),
+            Self::Call(file, function) => (Op::Call { file: file.clone(), function: function.clone() }, Vec::new()),
+        };
+        let job = Job { op, steps, batch: matches!(self, Self::Take(..)) };
+        if job.op == Op::Total && job.values() == 0 {
+            return Err(Error::invalid(format!("{self} selects no value of the {} array", join(shape)))
+                .with_fix("choose a selection that lies inside the array"));
+        }
+        Ok(job)
+    }
+}
+
+fn trace(text: &str, shape: &[u64]) -> Result<Vec<Selection>> {
+    let lines = || {
+        let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim().trim_matches('"'));
+        lines.enumerate().filter(|(_, line)| !line.trim_matches([',', ';']).is_empty())
+    };
+    if lines().count() as u64 > MAX_STEPS {
+        return Err(Error::invalid(format!("it has more than {} selections", count(MAX_STEPS)))
+            .with_fix("keep a part of the trace that is typical"));
+    }
+    let select = |line: &str| line.parse::<Index>()?.select(shape);
+    lines().map(|(number, line)| select(line).map_err(|e| e.within(format!("line {}", number + 1)))).collect()
+}
+
+impl FromStr for Workload {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, rest) = text.split_once(':').map_or((text, None), |(name, rest)| (name, Some(rest.trim())));
+        let name = squeeze(name).replace('-', "_");
+        let usage =
+            |form: &str| Error::invalid(format!("`{text}` is not a workload")).with_fix(format!("write it as {form}"));
+        let number = |text: &str, most: u64| squeeze(text).parse().ok().filter(|n| (1..=most).contains(n));
+        if let (Some(Ok(axis)), None) = (name.strip_prefix("sum_axis").map(str::parse::<u8>), rest) {
+            return Ok(Self::Sum(axis.into()));
+        }
+        match (name.as_str(), rest) {
+            ("subset_mean", None) => Ok(Self::SubsetMean),
+            ("normalize_log1p_slice", None) => Ok(Self::NormalizeSlice),
+            ("scanpy_normalize_log1p", None) => Ok(Self::Normalize),
+            ("read_all", None) => Ok(Self::ReadAll),
+            ("slice", Some(index)) => index.parse().map(Self::Slice),
+            ("slice", None) => Err(usage("slice:100:200,:")),
+            ("window", _) => {
+                let wrong = || usage(&format!("window:SHAPE or window:SHAPE:N, with N from 1 to {}", count(MAX_STEPS)));
+                let rest = rest.ok_or_else(wrong)?;
+                match rest.split_once(':') {
+                    Some((shape, n)) => Ok(Self::Window(shape.parse()?, Some(number(n, MAX_STEPS).ok_or_else(wrong)?))),
+                    None => Ok(Self::Window(rest.parse()?, None)),
+                }
+            }
+            ("take", _) => rest
+                .and_then(|rest| rest.split_once(':'))
+                .and_then(|(axis, n)| Some(Self::Take(axis.trim().parse::<u8>().ok()?.into(), number(n, MAX_TAKE)?)))
+                .ok_or_else(|| {
+                    usage(&format!("take:AXIS:N, such as take:0:1024, with N from 1 to {}", count(MAX_TAKE)))
+                }),
+            ("trace", _) => rest
+                .filter(|file| !file.is_empty())
+                .map(|file| Self::Trace(file.into()))
+                .ok_or_else(|| usage("trace:FILE")),
+            ("call", _) => rest
+                .and_then(|rest| rest.rsplit_once(':'))
+                .filter(|(file, function)| !file.is_empty() && !function.is_empty())
+                .map(|(file, function)| Self::Call(file.into(), function.trim().into()))
+                .ok_or_else(|| usage("call:FILE.py:FUNCTION")),
+            _ => Err(Error::unknown("workload", text, &NAMES)),
+        }
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sum(axis) => write!(f, "sum_axis{axis}"),
+            Self::SubsetMean => f.write_str("subset_mean"),
+            Self::NormalizeSlice => f.write_str("normalize_log1p_slice"),
+            Self::Normalize => f.write_str("scanpy_normalize_log1p"),
+            Self::ReadAll => f.write_str("read_all"),
+            Self::Slice(index) => write!(f, "slice:{index}"),
+            Self::Window(shape, None) => write!(f, "window:{shape}"),
+            Self::Window(shape, Some(boxes)) => write!(f, "window:{shape}:{boxes}"),
+            Self::Take(axis, indices) => write!(f, "take:{axis}:{indices}"),
+            Self::Trace(file) => write!(f, "trace:{file}"),
+            Self::Call(file, function) => write!(f, "call:{file}:{function}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn job(text: &str, shape: &[u64]) -> Result<Job> {
+        text.parse::<Workload>()?.job(shape, &Params::default(), &|_| Ok("# rows\n0, :\n\n2:4, 1 # two\n".into()))
+    }
+
+    #[test]
+    fn a_weight_follows_the_name() {
+        assert_eq!(Workload::parse_weighted("Sum_Axis0 @ 3"), Ok((Workload::Sum(0), 3.0)));
+        assert_eq!(Workload::parse_weighted("trace:A@b.txt"), Ok((Workload::Trace("A@b.txt".into()), 1.0)));
+        assert!(Workload::parse_weighted("read_all@0").is_err());
+    }
+
+    #[test]
+    fn a_trace_skips_comments_and_names_a_wrong_line() {
+        assert_eq!(job("trace:t", &[9, 5]).unwrap().values(), 5 + 2);
+        assert!(job("trace:t", &[9, 1]).unwrap_err().cause().starts_with("t: line 4: index 1"));
+    }
+
+    #[test]
+    fn a_workload_that_does_not_apply_is_unsupported() {
+        for name in ["sum_axis1", "subset_mean", "scanpy_normalize_log1p", "take:1:3"] {
+            assert_eq!(job(name, &[9]).unwrap_err().kind(), ErrorKind::Unsupported);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn windows_and_takes_stay_inside(shape in [1u64..50, 1u64..50], size in 1u64..60) {
+            let windows = job(&format!("window:{size}x-1:5"), &shape).unwrap();
+            let take = job(&format!("take:0:{size}"), &shape).unwrap();
+            prop_assert_eq!(windows.steps.len(), 5);
+            for step in windows.steps.iter().chain(&take.steps) {
+                prop_assert_eq!(&step.shape()[..], [size.min(shape[0]), shape[1]]);
+                prop_assert!(step.bounds(&step.positions())[0].end <= shape[0]);
+            }
+        }
+
+        #[test]
+        fn what_parses_prints_back(text in "(window|take|slice|call|sum_axis)[-0-9x:,]{0,8}") {
+            if let Ok(workload) = text.parse::<Workload>() {
+                prop_assert_eq!(workload.to_string().parse(), Ok(workload));
+            }
+        }
+    }
+}

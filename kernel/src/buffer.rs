@@ -1,0 +1,101 @@
+//! Byte buffers that are reused, so that reading a chunk neither allocates nor clears memory, and
+//! lands in memory that the core has just used.
+
+use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
+
+use parking_lot::Mutex;
+
+/// A cache line. Vector loads are fastest from its start.
+const ALIGNMENT: usize = 64;
+const KEPT_PER_THREAD: usize = 3;
+const KEPT_SHARED_BYTES: usize = 64 << 20;
+/// Larger buffers are freed between samples, or one case's memory would count as the next one's.
+const KEPT_BETWEEN_SAMPLES_BYTES: usize = 2 << 20;
+
+thread_local! {
+    static NEAR: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
+/// Takes the overflow, as when one thread fetches into buffers and another is the last to use them.
+static SHARED: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+
+/// Bytes in recycled memory.
+#[derive(Debug, Default)]
+pub(crate) struct Buffer {
+    memory: Vec<u8>,
+    start: usize,
+    len: usize,
+}
+
+impl Buffer {
+    /// A buffer of this length with arbitrary contents.
+    pub(crate) fn with_len(len: usize) -> Self {
+        let mut buffer = Self::default();
+        buffer.reset(len);
+        buffer
+    }
+
+    pub(crate) fn copy_of(bytes: &[u8]) -> Self {
+        let mut buffer = Self::with_len(bytes.len());
+        buffer.copy_from_slice(bytes);
+        buffer
+    }
+
+    /// Sets the length, and leaves the contents arbitrary.
+    pub(crate) fn reset(&mut self, len: usize) -> &mut [u8] {
+        if self.memory.is_empty() {
+            self.memory = NEAR.with_borrow_mut(Vec::pop).or_else(|| SHARED.lock().pop()).unwrap_or_default();
+        }
+        if self.memory.len() < len + ALIGNMENT {
+            // The slack saves growing again for each slightly larger compressed chunk.
+            self.memory = vec![0; len + len / 16 + ALIGNMENT];
+        }
+        self.start = self.memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        self.len = len;
+        self
+    }
+
+    /// Shortens it, and keeps the contents.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    /// Frees the large buffers that this thread keeps, and the shared ones.
+    pub(crate) fn release_large() {
+        NEAR.with_borrow_mut(|kept| kept.retain(|memory| memory.len() <= KEPT_BETWEEN_SAMPLES_BYTES));
+        SHARED.lock().clear();
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let mut memory = Some(std::mem::take(&mut self.memory)).filter(|memory| !memory.is_empty());
+        // This fails only while the thread is ending, and then the shared pool takes the memory.
+        let _ = NEAR.try_with(|kept| {
+            let mut kept = kept.borrow_mut();
+            if kept.len() < KEPT_PER_THREAD {
+                kept.extend(memory.take());
+            }
+        });
+        if let Some(memory) = memory {
+            let mut shared = SHARED.lock();
+            if shared.len() < 256 && shared.iter().map(Vec::len).sum::<usize>() + memory.len() <= KEPT_SHARED_BYTES {
+                shared.push(memory);
+            }
+        }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.memory[self.start..self.start + self.len]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.memory[self.start..self.start + self.len]
+    }
+}

@@ -1,0 +1,151 @@
+//! Config files: the flags as TOML keys, and a table for each Python environment.
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Arity, Environment, Origin, Setting, Spec};
+use crate::{Error, Result};
+
+pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
+    let line = |offset: usize| format!("line {}", text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1);
+    let table = DeTable::parse(text).map_err(|error| {
+        Error::invalid(error.message())
+            .within(line(error.span().map_or(0, |span| span.start)))
+            .with_fix("write TOML, with text in straight quotes: chunks = [\"256x1024\", \"1024x1024\"]")
+    })?;
+    let mut entries: Vec<_> = table.get_ref().iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+    let mut seen = Vec::new();
+    for (key, value) in entries {
+        let here = |error: Error| error.within(line(key.span().start));
+        let setting = Setting::find(key.get_ref()).map_err(here)?;
+        if seen.contains(&setting.name) {
+            return Err(here(
+                Error::invalid(format!("`{}` is set twice", setting.name)).with_fix("keep one of the two lines"),
+            ));
+        }
+        seen.push(setting.name);
+        if let ("python", DeValue::Table(table)) = (setting.name, value.get_ref()) {
+            let mut named: Vec<_> = table.iter().collect();
+            named.sort_by_key(|(name, _)| name.span().start);
+            for (name, value) in named {
+                let origin = origin(value).map_err(|(offset, error)| error.within(line(offset)))?;
+                spec.environments.push(Environment { name: name.get_ref().to_string(), origin });
+            }
+        } else {
+            let values = values(setting, value.get_ref()).map_err(here)?;
+            setting.apply(spec, &values).map_err(|error| here(error.within(key.get_ref())))?;
+            spec.given.push((setting.name, values));
+        }
+    }
+    Ok(())
+}
+
+/// A key's value as the words that would follow the flag.
+fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
+    let is_shape = setting.value == "SHAPE";
+    let numeric =
+        !["INPUT", "PATH", "FILE", "DIR", "STORE", "TEXT", "NAME", "ADDRESS", "NAME=PATH"].contains(&setting.value);
+    let word = |value: &DeValue| match value {
+        DeValue::Boolean(on) if setting.arity == Arity::Switch => Some(on.to_string()),
+        _ if setting.arity == Arity::Switch => None,
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) if numeric && number.radix() == 10 => Some(number.as_str().to_owned()),
+        DeValue::Float(number) if numeric => Some(number.as_str().to_owned()),
+        // A shape may also be a list of lengths: [256, 1024].
+        DeValue::Array(lengths) if is_shape => {
+            let lengths = lengths.iter().map(|length| length.get_ref().as_integer().map(|n| n.as_str().to_owned()));
+            Some(lengths.collect::<Option<Vec<_>>>()?.join("x"))
+        }
+        _ => None,
+    };
+    let words = match (word(value), value) {
+        (Some(word), _) => Some(vec![word]),
+        (None, DeValue::Array(items)) if setting.arity == Arity::Many => {
+            items.iter().map(|item| word(item.get_ref())).collect()
+        }
+        _ => None,
+    };
+    words.ok_or_else(|| {
+        let Setting { name, value: kind, .. } = setting;
+        Error::invalid(format!("`{name}` cannot be this {}", value.type_str())).with_fix(match setting.arity {
+            Arity::Switch => format!("write {name} = true"),
+            Arity::One if *kind == "N" => format!("write one number, such as {name} = 10"),
+            Arity::One => format!("write one value: {name} = \"{kind}\""),
+            Arity::Many => format!("write one value or a list: {name} = [\"{kind}\"]"),
+        })
+    })
+}
+
+/// One environment: a path, a list of requirements, or a table with either. An error comes with
+/// its offset in the file.
+fn origin(value: &Spanned<DeValue>) -> std::result::Result<Origin, (usize, Error)> {
+    let wrong = |value: &Spanned<DeValue>, cause: &str| {
+        let fix =
+            "write path = \".venv/bin/python\", or requirements = [\"zarr==2.18.*\"] and perhaps python = \"3.12\"";
+        (value.span().start, Error::invalid(cause).with_fix(fix))
+    };
+    let text = |value: &Spanned<DeValue>| {
+        value.get_ref().as_str().map(str::to_owned).ok_or_else(|| wrong(value, "this must be text in quotes"))
+    };
+    let list = |value: &Spanned<DeValue>| match value.get_ref() {
+        DeValue::Array(items) => items.iter().map(text).collect(),
+        _ => text(value).map(|one| vec![one]),
+    };
+    let table = match value.get_ref() {
+        DeValue::Table(table) => table,
+        DeValue::Array(_) => return Ok(Origin::Requirements { packages: list(value)?, python: None }),
+        _ => return text(value).map(Origin::Path),
+    };
+    let (mut path, mut packages, mut python) = (None, None, None);
+    for (key, value) in table {
+        match key.get_ref().to_lowercase().as_str() {
+            "path" => path = Some(text(value)?),
+            "requirements" => packages = Some(list(value)?),
+            "python" => python = Some(text(value)?),
+            other => return Err((key.span().start, Error::unknown("key", other, &["path", "requirements", "python"]))),
+        }
+    }
+    match (path, packages, python) {
+        (Some(path), None, None) => Ok(Origin::Path(path)),
+        (None, Some(packages), python) => Ok(Origin::Requirements { packages, python }),
+        _ => Err(wrong(value, "an environment needs either a path or requirements")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Spec> {
+        let mut spec = Spec::default();
+        apply(&mut spec, text).map(|()| spec)
+    }
+
+    #[test]
+    fn keys_and_shapes_take_their_usual_spellings() {
+        let spec = parse("Shape = [30, 20]\nchunks = [[5, -1], '2x2']\nin_flight = 4\nquick = true").unwrap();
+        assert_eq!(spec.shape.as_deref(), Some(&[30, 20][..]));
+        assert_eq!(spec.given("chunks"), ["5x-1", "2x2"]);
+        assert_eq!((&spec.in_flight[..], spec.quick), (&[4][..], true));
+    }
+
+    #[test]
+    fn environments_keep_their_order() {
+        let spec = parse("[python.old]\nrequirements = ['zarr==2.18.*']\n[python.new]\npath = 'py'").unwrap();
+        assert_eq!(
+            spec.environments[0].origin,
+            Origin::Requirements { packages: vec!["zarr==2.18.*".into()], python: None }
+        );
+        assert_eq!(spec.environments[1], Environment { name: "new".into(), origin: Origin::Path("py".into()) });
+    }
+
+    #[test]
+    fn errors_give_the_line_and_the_nearest_key() {
+        let error = |text| parse(text).unwrap_err().to_string();
+        assert_eq!(error("\nchunk = '1x1'"), "line 2: unknown key `chunk`\n  did you mean `chunks`?");
+        assert!(error("\n\nrepeats = [1, 2]").starts_with("line 3: `repeats` cannot be this array"));
+        assert!(error("[python.a]\n\nrequirement = []").contains("line 3: unknown key `requirement`"));
+        assert!(error("seed = 1\ncodec = zstd").starts_with("line 2: "));
+    }
+}

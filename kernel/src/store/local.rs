@@ -1,0 +1,166 @@
+//! A folder as a store.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind::IsADirectory, ErrorKind::NotADirectory, ErrorKind::NotFound, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::{Read, Reply, Span, Store, Upload, child};
+use crate::buffer::Buffer;
+use crate::{Error, ErrorKind, Result};
+
+/// Deeper folders are a loop of links.
+const MAX_DEPTH: usize = 100;
+
+pub(crate) struct Local {
+    root: PathBuf,
+}
+
+impl Local {
+    pub(crate) fn new(root: &Path) -> Result<Self> {
+        Ok(Self { root: std::path::absolute(root).map_err(|error| Self::error("use", root, &error))? })
+    }
+
+    /// An error of the file system, with the fix where there is a usual one.
+    pub(crate) fn error(verb: &str, path: &Path, error: &io::Error) -> Error {
+        let failure = Error::new(ErrorKind::Store, format!("cannot {verb} {}: {error}", path.display()));
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+                failure.with_fix("free some space, use --store on a larger disk, or set --max-scratch")
+            }
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+                failure.with_fix("check its permissions, or choose another place")
+            }
+            _ => failure.with_fix("check the path"),
+        }
+    }
+
+    /// Creates a file, and the folders that it needs.
+    pub(crate) fn create_file(path: &Path) -> Result<File> {
+        let create = || File::options().read(true).write(true).create(true).truncate(true).open(path);
+        let created = match (create(), path.parent()) {
+            (Err(error), Some(parent)) if error.kind() == NotFound => {
+                fs::create_dir_all(parent).and_then(|()| create())
+            }
+            (created, _) => created,
+        };
+        created.map_err(|error| Self::error("write", path, &error))
+    }
+
+    fn join(&self, key: &str) -> PathBuf {
+        if key.is_empty() { self.root.clone() } else { self.root.join(key) }
+    }
+
+    /// The names in a folder with what each is, following links. A missing folder is empty.
+    fn entries(&self, key: &str) -> Result<Vec<(String, fs::Metadata)>> {
+        let path = self.join(key);
+        let describe = |entry: fs::DirEntry| {
+            let metadata =
+                entry.metadata().and_then(|own| if own.is_symlink() { fs::metadata(entry.path()) } else { Ok(own) });
+            Some((entry.file_name().into_string().ok()?, metadata.ok()?))
+        };
+        match fs::read_dir(&path) {
+            Ok(entries) => Ok(entries.flatten().filter_map(describe).collect()),
+            Err(error) if missing(&error) => Ok(Vec::new()),
+            Err(error) => Err(Self::error("list", &path, &error)),
+        }
+    }
+
+    fn walk_folder(&self, key: &str, depth: usize, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        for (name, metadata) in self.entries(key)? {
+            if !metadata.is_dir() {
+                visit(&child(key, &name), metadata.len());
+            } else if depth < MAX_DEPTH {
+                self.walk_folder(&child(key, &name), depth + 1, visit)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn missing(error: &io::Error) -> bool {
+    matches!(error.kind(), NotFound | NotADirectory | IsADirectory)
+}
+
+impl Read for Local {
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        let path = self.join(key);
+        let mut read = || {
+            let file = File::open(&path)?;
+            let metadata = file.metadata()?;
+            if metadata.is_dir() {
+                return Err(IsADirectory.into());
+            }
+            let range = span.clip(metadata.len());
+            file.read_exact_at(out.reset((range.end - range.start) as usize), range.start)?;
+            Ok(metadata.len())
+        };
+        match read() {
+            Ok(size) => Ok(Reply { size: Some(size), ..Reply::default() }),
+            Err(error) if missing(&error) => {
+                out.truncate(0);
+                Ok(Reply::default())
+            }
+            Err(error) => Err(Self::error("read", &path, &error)),
+        }
+    }
+
+    fn waits(&self) -> bool {
+        false
+    }
+}
+
+impl Store for Local {
+    fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
+        let path = self.join(key);
+        Ok(Box::new(LocalUpload { file: Self::create_file(&path)?, path }))
+    }
+
+    fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        match fs::metadata(self.join(key)) {
+            Ok(metadata) if metadata.is_file() => visit(key, metadata.len()),
+            _ => self.walk_folder(key, 0, visit)?,
+        }
+        Ok(())
+    }
+
+    fn folders(&self, key: &str) -> Result<Vec<String>> {
+        let mut names: Vec<String> =
+            self.entries(key)?.into_iter().filter(|(_, metadata)| metadata.is_dir()).map(|(name, _)| name).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        let path = self.join(key);
+        let removed = fs::symlink_metadata(&path)
+            .and_then(|metadata| if metadata.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) });
+        match removed {
+            Err(error) if !missing(&error) => Err(Self::error("remove", &path, &error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn location(&self, key: &str) -> String {
+        self.join(key).display().to_string()
+    }
+
+    fn path(&self, key: &str) -> Option<PathBuf> {
+        Some(self.join(key))
+    }
+}
+
+struct LocalUpload {
+    file: File,
+    path: PathBuf,
+}
+
+impl Upload for LocalUpload {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).map_err(|error| Local::error("write", &self.path, &error))
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}

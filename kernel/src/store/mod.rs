@@ -1,0 +1,133 @@
+//! Stores: where bytes live. One small blocking trait, and wrappers that each add one thing.
+//!
+//! Keys are relative to the store's root, with `/` between their parts.
+
+mod local;
+mod memory;
+mod metered;
+mod s3;
+mod scratch;
+mod shaped;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::buffer::Buffer;
+use crate::{Result, Stop};
+
+pub(crate) use local::Local;
+pub(crate) use memory::Memory;
+pub(crate) use metered::{Counts, Metered};
+pub(crate) use scratch::Scratch;
+pub use scratch::clean;
+pub(crate) use shaped::{Link, Shaped};
+
+/// The part of an object to read. What lies past the object's end is left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Span {
+    Whole,
+    Range(Range<u64>),
+    /// The last bytes.
+    Suffix(u64),
+}
+
+impl Span {
+    /// The bytes that it covers of an object of this size.
+    pub(crate) fn clip(&self, size: u64) -> Range<u64> {
+        match self {
+            Self::Whole => 0..size,
+            Self::Range(range) => range.start.min(size)..range.end.min(size),
+            Self::Suffix(len) => size.saturating_sub(*len)..size,
+        }
+    }
+}
+
+/// How a read went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Reply {
+    /// The whole object's size, or `None` if there is no such object.
+    pub(crate) size: Option<u64>,
+    /// The attempts after the first.
+    pub(crate) retries: u64,
+    /// Bytes that failed attempts brought.
+    pub(crate) discarded: u64,
+}
+
+/// The reading half of a store, which is all that a wrapper changes.
+pub(crate) trait Read: Send + Sync {
+    /// Makes one request, and replaces the contents of `out` with its bytes: none if the object is missing.
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply>;
+
+    /// Whether a read mostly waits, so that many should be in flight while the workers decode.
+    fn waits(&self) -> bool;
+
+    /// A whole small object, if it exists.
+    fn get(&self, key: &str) -> Result<Option<Buffer>> {
+        let mut bytes = Buffer::default();
+        Ok(self.read(key, &Span::Whole, &mut bytes)?.size.map(|_| bytes))
+    }
+}
+
+pub(crate) trait Store: Read {
+    /// Starts an object, which may be of any size. It is whole once the upload is finished.
+    fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>>;
+
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under `key/`.
+    fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()>;
+
+    /// The names of the folders directly under `key/`, sorted.
+    fn folders(&self, key: &str) -> Result<Vec<String>>;
+
+    /// Removes the object `key`, or else all objects under `key/`. It is no error if there are none.
+    fn delete(&self, key: &str) -> Result<()>;
+
+    /// What another program calls the key: an absolute path, or an `s3://` or `memory://` URL.
+    fn location(&self, key: &str) -> String;
+
+    /// The key's path, if the store is a folder.
+    fn path(&self, _key: &str) -> Option<PathBuf> {
+        None
+    }
+
+    /// Writes a whole object.
+    fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        let mut upload = self.create(key)?;
+        upload.append(bytes)?;
+        upload.finish()
+    }
+}
+
+/// An object that is being written.
+pub(crate) trait Upload: Send {
+    fn append(&mut self, bytes: &[u8]) -> Result<()>;
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
+/// Which credentials S3 may use, besides those in the environment and the AWS profile.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Access {
+    /// Send no credentials.
+    pub anonymous: bool,
+    /// Ask the instance metadata service if there are no others.
+    pub instance_credentials: bool,
+}
+
+/// Opens the store at a folder, `memory` or `s3://bucket/prefix`. It creates nothing.
+pub(crate) fn open(address: &str, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
+    Ok(match address.split_once("://") {
+        Some((scheme, _)) if scheme.eq_ignore_ascii_case("s3") => s3::open(address, access, stop)?,
+        Some((scheme, _)) => {
+            return Err(crate::Error::invalid(format!("{scheme}:// is not a kind of store")).with_fix(
+                "use a folder, memory, or s3://bucket/prefix; AWS_ENDPOINT_URL names an S3-compatible server",
+            ));
+        }
+        None if address.eq_ignore_ascii_case("memory") => Arc::new(Memory::default()),
+        None => Arc::new(Local::new(address.as_ref())?),
+    })
+}
+
+/// The key of `name` under `parent`. Either may be empty.
+pub(crate) fn child(parent: &str, name: &str) -> String {
+    if parent.is_empty() || name.is_empty() { format!("{parent}{name}") } else { format!("{parent}/{name}") }
+}

@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: finds each tool on PATH, or installs it into the ignored .tools/.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools=${CHUNKBENCH_TOOLS:-$root/.tools}
+
+say() { printf '%s\n' "$*" >&2; }
+
+# Succeeds if the first version number that a command prints is at least $1.
+has_version() {
+  local least=$1 found
+  shift
+  found=$("$@" 2>/dev/null | grep -oE '[0-9]+\.[0-9]+' | head -n 1) || return 1
+  [ -n "$found" ] && [ "$(printf '%s\n' "$least" "$found" | sort -t. -k1,1n -k2,2n | head -n 1)" = "$least" ]
+}
+
+# Installs one group of scripts/conda-packages.txt into $tools/GROUP, unless it is there already.
+install_group() {
+  local prefix=$tools/$1 wanted installer
+  wanted=$(awk -v group="$1" '$1 == group { print $2 }' "$root/scripts/conda-packages.txt" | xargs)
+  [ "$(cat "$prefix/.installed" 2>/dev/null)" = "$wanted" ] && return
+  installer=$(command -v micromamba || command -v mamba || command -v conda) || {
+    say "error: these are missing, and there is no micromamba, mamba or conda to install them with: $wanted"
+    say "  install micromamba (https://mamba.readthedocs.io), or put those tools on PATH"
+    return 2
+  }
+  say "installing $wanted into $prefix"
+  rm -rf "$prefix"
+  # shellcheck disable=SC2086 # One word for each package.
+  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge $wanted >&2 || return 2
+  printf '%s\n' "$wanted" >"$prefix/.installed"
+}
+
+# Puts a program on PATH, from its group if it is not there yet.
+need() {
+  command -v "$1" >/dev/null && return
+  install_group "$2" && PATH=$PATH:$tools/$2/bin
+}
+
+need_compilers() {
+  command -v cc >/dev/null || {
+    say "error: there is no C compiler"
+    say "  install one: apt-get install build-essential, or xcode-select --install"
+    return 2
+  }
+  if ! has_version 3.26 cmake --version || ! command -v make >/dev/null; then
+    install_group build
+    PATH=$tools/build/bin:$PATH
+  fi
+  if ! has_version 1.91 cargo --version; then
+    install_group wasm
+    PATH=$tools/wasm/bin:$PATH
+  fi
+}
+
+# Installs tests/NAME.txt into the virtual environment $tools/FOLDER, unless it is there already.
+need_python() {
+  local requirements=$root/tests/$1.txt prefix=$tools/$2
+  cmp -s "$requirements" "$prefix/.installed" && return
+  need uv test
+  local python=3.11
+  if ! uv python find --no-project 3.11 >/dev/null 2>&1; then
+    install_group python
+    python=$tools/python/bin/python
+  fi
+  say "installing tests/$1.txt into $prefix"
+  [ -x "$prefix/bin/python" ] || uv venv --quiet --clear --python "$python" "$prefix"
+  uv pip install --quiet --compile-bytecode --python "$prefix/bin/python" --requirement "$requirements"
+  cp "$requirements" "$prefix/.installed"
+}

@@ -1,0 +1,71 @@
+"""End-to-end tests drive the built binary, and take their expected values from other libraries."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = ROOT / "target/release/chunkbench"
+REAL = ROOT.parent / "shared/real"
+
+
+class Chunkbench:
+    """Runs the binary in a folder of the test's own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        # No test may reach AWS by default: an S3 test passes its loopback endpoint and keys in `env`.
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+    def start(self, *args, env=None, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+        command = [BINARY, *map(str, args)]
+        return subprocess.Popen(command, cwd=self.folder, env=self.env | (env or {}), text=True, **pipes | options)
+
+    def __call__(self, *args, code=0, env=None, timeout=600, **options):
+        with self.start(*args, env=env, **options) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=timeout)
+            finally:
+                process.kill()
+        assert process.returncode == code, f"exit {process.returncode}\n{stdout}\n{stderr}"
+        assert "panicked" not in (stderr or "")
+        return subprocess.CompletedProcess(args, code, stdout, stderr)
+
+    def measure(self, *args, verb="run", **options):
+        """The JSON result of a run: of one round, unless the arguments say otherwise."""
+        once = ["--repeats", 1] if verb == "run" and "--repeats" not in args else []
+        self(verb, *args, *once, "--output", "result.json", **options)
+        return json.loads((self.folder / "result.json").read_text())
+
+    def rows(self, *args, **options):
+        """The CSV rows of such a run."""
+        self.measure(*args, **options)
+        return list(csv.DictReader(self("report", "result.json", "--format", "csv").stdout.splitlines()))
+
+
+@pytest.fixture
+def chunkbench(tmp_path):
+    return Chunkbench(tmp_path)
+
+
+@pytest.fixture
+def real():
+    """The folder of public test files."""
+    if not REAL.is_dir():
+        pytest.skip("../shared/real is missing")
+    return REAL
+
+
+def real_arrays(encoding=None):
+    """The entries of `expected.json` as test parameters, or one that is skipped."""
+    if not REAL.is_dir():
+        return [pytest.param(None, marks=pytest.mark.skip(reason="../shared/real is missing"))]
+    entries = json.loads((REAL / "expected.json").read_text())
+    return [pytest.param(e, id=f"{e['file']}:{e['array']}") for e in entries if encoding in (None, e["encoding"])]
