@@ -17,7 +17,10 @@ pub mod units;
 pub mod workload;
 
 pub mod export;
+pub mod history;
 pub mod import;
+#[cfg(feature = "plot")]
+pub mod plot;
 
 pub use error::{Error, ErrorKind, Result};
 

@@ -1,0 +1,1 @@
+//! Each case across many runs, and the steps in its figures.
