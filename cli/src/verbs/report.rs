@@ -1,12 +1,103 @@
 //! `chunkbench report`.
 
-use chunkbench::{Error, Result};
+use std::path::{Path, PathBuf};
+
+use chunkbench::Result;
+use chunkbench_report::axis::Base;
+use chunkbench_report::export::{self, MARK, Style};
+use chunkbench_report::import::{self, Kind};
+use chunkbench_report::plot;
 
 use super::Exit;
+use crate::{results, terminal};
 
+/// Tells our pictures from the user's own.
+const SVG_MARK: &str = "<!-- chunkbench -->";
+
+/// Ranks saved results, or converts them
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Examples:
+  chunkbench report result.json
+  chunkbench report result.json --base codec=none
+  chunkbench report result.json --output result.csv")]
+pub(crate) struct Args {
+    /// Our JSON or CSV, a CSV of the Dask chunk grid script, or a folder of them
+    #[arg(required = true, value_name = "RESULT")]
+    results: Vec<PathBuf>,
+    /// What to write [default: what the name of --output says, or else table]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Write to this file. It replaces only an earlier file of the same format
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Rank against this baseline, such as chunks=256x1024
+    #[arg(long, value_name = "AXIS=VALUE")]
+    base: Option<String>,
+    /// Show every row of long tables
+    #[arg(long)]
+    all: bool,
+}
 
-pub(super) fn execute(_args: &Args) -> Result<Exit> {
-    Err(Error::invalid("this build has no `report`"))
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Csv,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+    Svg,
+}
+
+impl Format {
+    fn of(path: &Path) -> Option<Self> {
+        let known = [("csv", Self::Csv), ("json", Self::Json), ("md", Self::Markdown), ("svg", Self::Svg)];
+        known.into_iter().find(|(extension, _)| results::has_extension(path, extension)).map(|(_, format)| format)
+    }
+
+    /// Whether a file that begins like this is one that we wrote in this format.
+    fn wrote(self, head: &[u8]) -> bool {
+        let text = String::from_utf8_lossy(head);
+        match self {
+            Self::Table => text.starts_with(MARK),
+            Self::Markdown => text.starts_with(&format!("## {MARK}")),
+            Self::Svg => text.contains(SVG_MARK),
+            Self::Csv => import::kind(head) == Some(Kind::Csv) && import::unknown_columns(head).is_empty(),
+            Self::Json => import::kind(head) == Some(Kind::Json),
+        }
+    }
+}
+
+pub(super) fn execute(args: &Args) -> Result<Exit> {
+    let output = args.output.as_deref();
+    let format = args.format.or_else(|| Format::of(output?)).unwrap_or(Format::Table);
+    let mut runs = results::load(&args.results)?;
+    if let Some(base) = &args.base {
+        let base: Base = base.parse()?;
+        base.check(runs.iter().flat_map(|run| &run.cases))?;
+        runs.iter_mut().for_each(|run| run.baseline = base.to_string());
+    }
+    if let Some(path) = output {
+        results::check_not_input(path, &args.results)?;
+        results::check_replaceable(path, "an earlier report in this format", |head| format.wrote(head))?;
+    }
+    let style = match output {
+        Some(_) => Style::default(),
+        None => Style { width: terminal::width(), colour: terminal::colour() },
+    };
+    let text = match format {
+        Format::Table if args.all => export::whole_table(&runs, style) + &export::advice(&runs, style),
+        Format::Table => export::table(&runs, style) + &export::advice(&runs, style),
+        Format::Markdown => export::markdown(&runs, args.all),
+        Format::Svg => plot::svg(&runs).replacen('>', &format!(">{SVG_MARK}"), 1),
+        Format::Csv => export::csv(&runs),
+        Format::Json => export::json_all(&runs),
+    };
+    match output {
+        Some(path) => results::write(path, text.as_bytes())?,
+        None => terminal::print(&text)?,
+    }
+    if format == Format::Table {
+        export::warnings(&runs).iter().for_each(|warning| terminal::warning(warning));
+    }
+    Ok(Exit::Done)
 }

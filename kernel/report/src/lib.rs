@@ -16,11 +16,13 @@ pub mod text;
 pub mod units;
 pub mod workload;
 
+mod columns;
 pub mod export;
 pub mod history;
 pub mod import;
 #[cfg(feature = "plot")]
 pub mod plot;
+pub mod summary;
 
 pub use error::{Error, ErrorKind, Result};
 

@@ -79,9 +79,13 @@ pub struct Ratio {
 impl Ratio {
     /// `a / b` from the rounds that both have, if there are any.
     pub fn paired(a: &Times, b: &Times) -> Option<Self> {
-        let logs = log_ratios(a, b);
+        Self::from_logs(&log_ratios(a, b))
+    }
+
+    /// The same from the logarithm of each round's ratio.
+    pub fn from_logs(logs: &[f64]) -> Option<Self> {
         let interval = median_interval(logs.iter().copied()).map(|(low, high)| (low.exp(), high.exp()));
-        Some(Self { value: median(logs)?.exp(), interval, paired: true })
+        Some(Self { value: median(logs.iter().copied())?.exp(), interval, paired: true })
     }
 
     /// `a / b` from the medians.

@@ -1,36 +1,54 @@
 //! Results as text: tables for people, and files for other programs.
 
+mod csv;
+pub(crate) mod document;
+mod rankings;
+mod sections;
+mod warnings;
+
+pub use self::csv::csv;
+pub use document::{MARK, Style};
+pub use warnings::warnings;
+
 use crate::record::Run;
 
 /// A run as our JSON.
 pub fn json(run: &Run) -> String {
+    line(run)
+}
+
+/// Runs as our JSON: an object for one, and an array for several.
+pub fn json_all<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
+    match runs.into_iter().collect::<Vec<_>>()[..] {
+        [run] => line(run),
+        ref several => line(several),
+    }
+}
+
+fn line(value: &(impl serde::Serialize + ?Sized)) -> String {
     // Serialising cannot fail: every map has string keys.
-    serde_json::to_string(run).unwrap_or_default() + "\n"
+    serde_json::to_string(value).unwrap_or_default() + "\n"
 }
 
-/// How a table is drawn.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Style {
-    /// The terminal's width, if there is one.
-    pub width: Option<usize>,
-    /// Whether to use ANSI colours.
-    pub colour: bool,
+/// The answer and the rankings for a terminal, without what `tune` advises.
+pub fn table(runs: &[Run], style: Style) -> String {
+    sections::report(runs, false).terminal(style)
 }
 
-/// The rankings for a terminal.
-pub fn table(runs: &[Run], _style: Style) -> String {
-    let rankings = crate::rank::rank(runs);
-    let rows = rankings.iter().flat_map(|ranking| {
-        let entries = ranking
-            .entries
-            .iter()
-            .map(|entry| format!("  {:?} {} {}\n", entry.tier, entry.label, crate::units::duration(entry.time)));
-        std::iter::once(ranking.title() + "\n").chain(entries)
-    });
-    rows.collect()
+/// The same with no long table cut.
+pub fn whole_table(runs: &[Run], style: Style) -> String {
+    sections::report(runs, true).terminal(style)
 }
 
-/// What qualifies these runs' numbers, each with its fix.
-pub fn warnings(runs: &[Run]) -> Vec<String> {
-    runs.iter().flat_map(|run| run.notes.clone()).collect()
+/// What `tune` advises, with its code, for a terminal. It is empty for other runs.
+pub fn advice(runs: &[Run], style: Style) -> String {
+    sections::advice(runs).terminal(style)
+}
+
+/// The answer, the rankings, the advice and the warnings as Markdown. With `all`, no table is cut.
+pub fn markdown(runs: &[Run], all: bool) -> String {
+    let mut document = sections::report(runs, all);
+    document.append(sections::advice(runs));
+    document.list("Warnings", warnings(runs));
+    document.markdown()
 }

@@ -12,9 +12,9 @@ use std::collections::HashMap;
 use crate::axis::{Axis, Base};
 use crate::record::{Case, Phase, Run, Sample, Status};
 use crate::shape::join;
-use crate::stats::{Ratio, median, median_interval};
+use crate::stats::{Ratio, log_ratios, median, median_interval};
 
-pub use tiers::MARGIN;
+pub use tiers::{LEVEL, MARGIN};
 
 /// A case, and the run that it belongs to.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +30,19 @@ pub struct CaseRef<'a> {
 /// Every case of these runs, in order.
 pub fn cases(runs: &[Run]) -> impl Iterator<Item = CaseRef<'_>> + Clone {
     runs.iter().flat_map(|run| run.cases.iter().enumerate().map(move |(index, case)| CaseRef { run, index, case }))
+}
+
+/// Whether a case has numbers to rank.
+pub fn is_ranked(case: &Case) -> bool {
+    case.status == Status::Ok && !case.samples.is_empty()
+}
+
+/// A case's status and its reason. One that the run never reached counts as skipped.
+pub fn outcome(case: &Case) -> (Status, &str) {
+    match case.status {
+        Status::Ok if case.samples.is_empty() => (Status::Skipped, "the run ended before it was measured"),
+        status => (status, &case.reason),
+    }
 }
 
 /// One choice in a ranking.
@@ -69,15 +82,19 @@ impl<'a> Entry<'a> {
         self.cases.iter().map(|at| median(at.case.samples.iter().filter_map(&of))).sum()
     }
 
+    /// The logarithms of its time over another's, in each round in which both took turns.
+    pub fn log_ratios_to(&self, other: &Self) -> Vec<f64> {
+        let (a, b) = (self.cases[0].run, other.cases[0].run);
+        if !std::ptr::eq(a, b) || a.unpaired {
+            return Vec::new();
+        }
+        let logs = log_ratios(&self.times, &other.times);
+        if logs.is_empty() { log_ratios(&self.screening, &other.screening) } else { logs }
+    }
+
     /// Its time over another's, paired by round where both took turns in one run.
     pub fn ratio_to(&self, other: &Self) -> Option<Ratio> {
-        let (a, b) = (self.cases[0].run, other.cases[0].run);
-        let paired =
-            || Ratio::paired(&self.times, &other.times).or_else(|| Ratio::paired(&self.screening, &other.screening));
-        (std::ptr::eq(a, b) && !a.unpaired)
-            .then(paired)
-            .flatten()
-            .or_else(|| Ratio::unpaired(&self.times, &other.times))
+        Ratio::from_logs(&self.log_ratios_to(other)).or_else(|| Ratio::unpaired(&self.times, &other.times))
     }
 }
 
@@ -118,8 +135,7 @@ pub fn rank(runs: &[Run]) -> Vec<Ranking<'_>> {
 /// Ranks some cases, against `base` if it is given. For each setting there is a ranking for each
 /// workload and then, if there are several, an overall one. Only cases that are ok take part.
 pub fn rank_cases<'a>(cases: impl IntoIterator<Item = CaseRef<'a>>, base: Option<&Base>) -> Vec<Ranking<'a>> {
-    let cases: Vec<CaseRef> =
-        cases.into_iter().filter(|at| at.case.status == Status::Ok && !at.case.samples.is_empty()).collect();
+    let cases: Vec<CaseRef> = cases.into_iter().filter(|at| is_ranked(at.case)).collect();
     let saved = cases.iter().find_map(|at| at.run.baseline.parse::<Base>().ok());
     let context = Context::new(&cases, base.or(saved.as_ref()));
     let mut rankings = Vec::new();

@@ -1,0 +1,58 @@
+//! The CSV's columns, and how text is kept from being taken for a formula.
+
+use std::borrow::Cow;
+
+/// The columns of the Dask chunk grid script come first.
+pub(crate) const SCRIPT_COLUMNS: usize = 31;
+
+macro_rules! columns {
+    ($($name:ident)+) => {
+        /// A column, named as in the header.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[expect(non_camel_case_types, reason = "each variant is spelled as its header is")]
+        pub(crate) enum Column { $($name,)+ }
+
+        /// Every column with its name, in order. Scripts rely on that order, so add only at the end.
+        pub(crate) const COLUMNS: &[(Column, &str)] = &[$((Column::$name, stringify!($name)),)+];
+    };
+}
+
+columns! {
+    run_started_at python_version platform anndata_version numpy_version h5py_version zarr_version dask_version
+    distributed_version scanpy_version store_type zarr_format zarr_shards shape dataset_nbytes store_nbytes
+    on_disk_chunks dask_chunks_arg dask_chunksize workers threads_per_worker processes workload repeat task_count
+    elapsed_s result_shape result_nbytes driver_max_rss_mb worker_rss_before_mb worker_rss_after_mb
+
+    dtype format codec encoding sparse_chunks hdf5_page store network in_flight cache reader python
+    run_id label phase weight baseline retries cache_reached fallback basis location open_s open_requests
+    requests bytes_read objects write_s peak_rss_mb answer_sum status reason role
+
+    case current paired state input array generator sampled selected_bytes seed slice_obs slice_vars target_sum
+    price_requests price_gb machine cpu commit branch committed_at dirty notes advice format_version
+}
+
+impl Column {
+    pub(crate) fn name(self) -> &'static str {
+        COLUMNS[self as usize].1
+    }
+
+    /// The columns that hold a package's version, each with its key in a case's versions.
+    pub(crate) fn versions() -> impl Iterator<Item = (Self, &'static str)> {
+        COLUMNS[..SCRIPT_COLUMNS].iter().filter_map(|&(column, name)| Some((column, name.strip_suffix("_version")?)))
+    }
+}
+
+/// Whether a spreadsheet would compute this, once any quotes that guard it are gone.
+fn is_formula(text: &str) -> bool {
+    text.trim_start_matches(['\'', ' ']).starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])
+}
+
+/// The text with a quote in front if a spreadsheet would compute it.
+pub(crate) fn guard(text: &str) -> Cow<'_, str> {
+    if is_formula(text) { format!("'{text}").into() } else { text.into() }
+}
+
+/// The text as it was before [`guard`].
+pub(crate) fn unguard(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|text| is_formula(text)).unwrap_or(cell)
+}
