@@ -1,12 +1,59 @@
 //! `chunkbench clean`.
 
-use chunkbench::{Error, Result};
+use chunkbench::Result;
+use chunkbench::internal::{Access, clean};
+use chunkbench_report::text::printable;
+use chunkbench_report::units::{count, size};
 
 use super::Exit;
+use crate::terminal;
 
+/// Remove the scratch data that a killed run left
+///
+/// Only folders that a run made and marked as its own are removed. A run in progress is left alone.
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// The run's --store: a folder, or `s3://bucket/prefix`. It is `.` if the run had none
+    #[arg(value_name = "STORE", required = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    stores: Vec<String>,
+    /// Show what would be removed, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Send no keys to S3
+    #[arg(long, conflicts_with = "instance_credentials")]
+    anonymous: bool,
+    /// Use this machine's role for S3 if there are no other keys
+    #[arg(long)]
+    instance_credentials: bool,
+}
 
-pub(super) fn execute(_args: &Args) -> Result<Exit> {
-    Err(Error::invalid("this build has no `clean`"))
+#[allow(clippy::unnecessary_wraps, reason = "every verb has this signature")]
+pub(super) fn execute(args: &Args) -> Result<Exit> {
+    let access = Access { anonymous: args.anonymous, instance_credentials: args.instance_credentials };
+    let removed = if args.dry_run { "would remove" } else { "removed" };
+    let mut exit = Exit::Done;
+    let mut show = |line: Result<String>| {
+        if let Err(error) = line.and_then(|line| terminal::print(&format!("{}\n", printable(&line)))) {
+            terminal::error(&error);
+            exit = Exit::BadInput;
+        }
+    };
+    for store in &args.stores {
+        let mut found = false;
+        let outcome = clean(store, access, args.dry_run, &mut |leftover| {
+            found = true;
+            show(leftover.map(|leftover| {
+                let (location, objects) = (&leftover.location, count(leftover.objects));
+                let noun = if leftover.objects == 1 { "object" } else { "objects" };
+                match &leftover.kept_because {
+                    Some(reason) => format!("left {location}: {reason}"),
+                    None => format!("{removed} {location}: {objects} {noun}, {}", size(leftover.bytes)),
+                }
+            }));
+        });
+        if !found {
+            show(outcome.map(|()| format!("no scratch data directly under {store}")));
+        }
+    }
+    Ok(exit)
 }

@@ -2,6 +2,8 @@
 //!
 //! Keys are relative to the store's root, with `/` between their parts.
 
+#[cfg(test)]
+mod conformance;
 mod local;
 mod memory;
 mod metered;
@@ -81,6 +83,14 @@ pub(crate) trait Store: Read {
 
     /// Removes the object `key`, or else all objects under `key/`. It is no error if there are none.
     fn delete(&self, key: &str) -> Result<()>;
+
+    /// Removes all under `key/` but the object `key/kept`.
+    fn delete_except(&self, key: &str, kept: &str) -> Result<()> {
+        self.folders(key)?.iter().try_for_each(|name| self.delete(&child(key, name)))?;
+        let mut objects = Vec::new();
+        self.walk(key, &mut |object, _| objects.push(object.to_owned()))?;
+        objects.iter().filter(|object| **object != child(key, kept)).try_for_each(|object| self.delete(object))
+    }
 
     /// What another program calls the key: an absolute path, or an `s3://` or `memory://` URL.
     fn location(&self, key: &str) -> String;

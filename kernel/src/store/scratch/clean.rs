@@ -1,0 +1,69 @@
+//! Removing what killed runs left.
+
+use super::marker::Marker;
+use super::{MARKER, PREFIX, remove_emptied};
+use crate::buffer::Buffer;
+use crate::store::{Access, Span, Store, child, open};
+use crate::{Error, Result, Stop};
+
+/// A marker is far smaller.
+const MAX_MARKER_BYTES: u64 = 64 << 10;
+
+/// A prefix with the name of scratch data, and what became of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Leftover {
+    /// Its path or URL.
+    pub location: String,
+    /// Why it was left alone, if it was. It is then not measured.
+    pub kept_because: Option<String>,
+    /// The objects that it held.
+    pub objects: u64,
+    /// Their total size.
+    pub bytes: u64,
+}
+
+/// Removes the scratch data that killed runs left directly under `address`, or that `address` itself
+/// names. Each prefix is reported when it has been dealt with, and one that fails does not stop the rest.
+pub fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
+    let stop = Stop::default();
+    let store = open(address, access, &stop)?;
+    if store.path("").is_some_and(|root| root.exists() && !root.is_dir()) {
+        return Err(Error::invalid(format!("{address} is not a folder")).with_fix("name the --store of the killed run"));
+    }
+    let location = store.location("");
+    let (store, only) = match location.trim_end_matches('/').rsplit_once('/') {
+        Some((parent, name)) if name.starts_with(PREFIX) && parent != "s3:/" => {
+            (open(&format!("{parent}/"), access, &stop)?, Some(name))
+        }
+        _ => (store, None),
+    };
+    for name in store.folders("")? {
+        if name.starts_with(PREFIX) && only.is_none_or(|only| only == name) {
+            report(clean_prefix(store.as_ref(), &name, dry_run));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Result<Leftover> {
+    let mut leftover = Leftover { location: store.location(key), ..Leftover::default() };
+    let (marker_key, mut bytes) = (child(key, MARKER), Buffer::default());
+    store.read(&marker_key, &Span::Range(0..MAX_MARKER_BYTES), &mut bytes)?;
+    let is_link = store.path(key).is_some_and(|folder| folder.is_symlink());
+    let marker =
+        serde_json::from_slice::<Marker>(&bytes).ok().filter(|marker| marker.chunkbench_scratch == key && !is_link);
+    let Some(marker) = marker else {
+        return Ok(Leftover { kept_because: Some("no marker shows that a run made it".into()), ..leftover });
+    };
+    leftover.kept_because = marker.sign_of_life(&Marker::new(key, 0), store.path(&marker_key).as_deref());
+    if leftover.kept_because.is_none() {
+        store.walk(key, &mut |_, size| {
+            (leftover.objects, leftover.bytes) = (leftover.objects + 1, leftover.bytes + size)
+        })?;
+        if !dry_run {
+            store.delete_except(key, MARKER)?;
+            remove_emptied(store, key, marker.made_folders)?;
+        }
+    }
+    Ok(leftover)
+}

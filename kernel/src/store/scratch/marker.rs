@@ -1,0 +1,92 @@
+//! The object that marks a prefix as ours, and tells whether its run is still going.
+
+use std::fs::{self, File, TryLockError};
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+use serde::{Deserialize, Serialize};
+
+pub(super) const HEARTBEAT: Duration = Duration::from_mins(1);
+/// Seconds without a heartbeat after which a run on another machine is taken for dead. It leaves
+/// room for clocks that differ.
+const EXPIRY: i64 = 15 * 60;
+
+/// Later versions may add fields, but must keep these.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Marker {
+    /// The prefix's own name, so that a copy under another name is not ours.
+    pub(super) chunkbench_scratch: String,
+    pub(super) host: String,
+    /// The same for all processes under one running kernel, containers included.
+    pub(super) boot: String,
+    /// Where `pid` has its meaning.
+    pub(super) pid_namespace: String,
+    pub(super) pid: u32,
+    /// When the process started, since its number may be used again.
+    pub(super) process_start: Option<u64>,
+    /// Seconds since 1970.
+    pub(super) heartbeat: i64,
+    /// How many of the folders above the prefix were made for it.
+    pub(super) made_folders: usize,
+}
+
+impl Marker {
+    pub(super) fn new(name: &str, made_folders: usize) -> Self {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Self {
+            chunkbench_scratch: name.to_owned(),
+            boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").map_or(host.clone(), |id| id.trim().to_owned()),
+            host,
+            pid_namespace: fs::read_link("/proc/self/ns/pid").unwrap_or_default().display().to_string(),
+            pid: std::process::id(),
+            process_start: process_status(std::process::id()).map(|(_, start)| start),
+            heartbeat: Timestamp::now().as_second(),
+            made_folders,
+        }
+    }
+
+    /// Its contents with a heartbeat of now. The length stays the same, so a file can be overwritten in place.
+    pub(super) fn renewed(&self) -> Vec<u8> {
+        let now = Self { heartbeat: Timestamp::now().as_second(), ..self.clone() };
+        serde_json::to_vec_pretty(&now).expect("a marker is plain data")
+    }
+
+    /// Why its run may still be going, as the process `us` sees it. `file` is the marker's, in a folder.
+    pub(super) fn sign_of_life(&self, us: &Self, file: Option<&Path>) -> Option<String> {
+        let running = || format!("its run is in progress (process {} on {})", self.pid, self.host);
+        match file.and_then(|file| File::open(file).ok()).map(|file| file.try_lock_shared()) {
+            Some(Err(TryLockError::WouldBlock)) => return Some(running()),
+            // A lock taken on another machine may not show here.
+            Some(Ok(())) if self.boot == us.boot => return None,
+            _ => {}
+        }
+        if (&self.boot, &self.pid_namespace) == (&us.boot, &us.pid_namespace) {
+            return self.process_lives().then(running);
+        }
+        let left = self.heartbeat.saturating_add(EXPIRY).saturating_sub(us.heartbeat);
+        (left > 0).then(|| {
+            let minutes = left.unsigned_abs().div_ceil(60);
+            format!("its run on {} may be in progress; if it was killed, try again in {minutes} min", self.host)
+        })
+    }
+
+    fn process_lives(&self) -> bool {
+        match (process_status(self.pid), self.process_start) {
+            (Some((ended, start)), Some(recorded)) => !ended && start == recorded,
+            // There is no /proc, or it hides other users' processes.
+            _ => Pid::from_raw(self.pid.min(i32::MAX as u32) as i32)
+                .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
+        }
+    }
+}
+
+/// Whether a process has ended and only waits for its parent, and its start in ticks since boot.
+fn process_status(pid: u32) -> Option<(bool, u64)> {
+    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    // The program's name comes before these, and may hold anything.
+    let mut fields = text.rsplit_once(')')?.1.split_whitespace();
+    Some((matches!(fields.next()?, "Z" | "X"), fields.nth(18)?.parse().ok()?))
+}
