@@ -89,6 +89,11 @@ impl From<object_store::Error> for Fault {
             return Self::Refused(refusal.clone());
         }
         let cause = root_cause(&error);
+        // A request to delete succeeds as a whole, and reports the keys that it failed on.
+        if cause.contains("(code: AccessDenied)") {
+            let code = "AccessDenied".into();
+            return Self::Refused(Refusal { status: StatusCode::FORBIDDEN, code, region: None, size: None });
+        }
         match causes(&error).find_map(|cause| cause.downcast_ref::<HttpError>()).map(HttpError::kind) {
             _ if causes(&error).any(<dyn StdError>::is::<rustls::Error>) => Self::Untrusted(cause),
             Some(HttpErrorKind::Connect) => Self::Unreachable(cause),

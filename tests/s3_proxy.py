@@ -1,0 +1,158 @@
+"""A faulty proxy in front of MinIO, on loopback. It keeps its own count of what passes."""
+
+import contextlib
+import http.client
+import socket
+import ssl
+import threading
+import time
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: str
+    headers: dict
+    body_size: int
+    client_port: int
+    status: int = 0
+    # The bytes of an object that were passed on.
+    sent: int = 0
+
+    @property
+    def is_read(self):
+        return self.method == "GET" and not self.query
+
+
+@dataclass
+class Reply:
+    """A fault: this reply in place of MinIO's. Like S3's own, it quotes the request's credentials."""
+
+    status: int
+    code: str = ""
+    headers: tuple = ()
+
+
+# The other faults.
+DROP = "close the connection with no reply"
+LOSE_REPLY = "let MinIO act, then close the connection"
+SHORT = "send half of the body, then close the connection"
+STALL = "never reply"
+STALL_IN_BODY = "send half of the body, and never the rest"
+DIE = "close every connection, and the port"
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def setup(self):
+        super().setup()
+        self.upstream = http.client.HTTPConnection(self.server.upstream)
+        self.server.connections.append(self.connection)
+
+    def finish(self):
+        self.upstream.close()
+        super().finish()
+
+    def log_message(self, *args):
+        pass
+
+    def serve(self):
+        proxy, url = self.server, urlsplit(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request = Request(self.command, unquote(url.path), url.query, headers, len(body), self.client_address[1])
+        with proxy.lock:
+            proxy.requests.append(request)
+            fault = proxy.fault(request)
+        if proxy.latency and request.is_read:
+            proxy.delay()
+
+        if isinstance(fault, Reply):
+            quoted = f"{headers.get('authorization')} {headers.get('x-amz-security-token')}"
+            document = f"<Error><Code>{fault.code}</Code><Message>{quoted}</Message></Error>".encode()
+            self.reply(request, fault.status, [*fault.headers, ("Content-Length", len(document))], document)
+            return
+        self.close_connection |= fault is not None
+        if fault == DIE:
+            proxy.stop()
+        elif fault not in (DROP, STALL):
+            self.upstream.request(self.command, self.path, body, headers)
+            reply = self.upstream.getresponse()
+            content = reply.read()
+            passed = [(n, v) for n, v in reply.getheaders() if n.lower() not in ("content-length", "transfer-encoding")]
+            part = content[: len(content) // 2] if fault in (SHORT, STALL_IN_BODY) else content
+            if fault != LOSE_REPLY:
+                self.reply(request, reply.status, [*passed, ("Content-Length", len(content))], part)
+        if fault in (STALL, STALL_IN_BODY):
+            proxy.stopped.wait()
+
+    def reply(self, request, status, headers, content):
+        request.status, request.sent = status, len(content) if status < 300 else 0
+        self.send_response_only(status)
+        for name, value in headers:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
+
+
+class Proxy(ThreadingHTTPServer):
+    """Set `fault` to a function from a request to a fault or `None`. It is called for one request at a time."""
+
+    request_queue_size = 256
+
+    def __init__(self, env, certificate=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.upstream = urlsplit(env["AWS_ENDPOINT_URL"]).netloc
+        self.endpoint = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
+        self.env = env | {"AWS_ENDPOINT_URL": self.endpoint}
+        self.fault = lambda request: None
+        self.requests, self.connections = [], []
+        # Seconds that each read is held, and the most that were held at once.
+        self.latency = self.waiting = self.most_waiting = 0
+        self.lock, self.stopped = threading.Lock(), threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def delay(self):
+        with self.lock:
+            self.waiting += 1
+            self.most_waiting = max(self.most_waiting, self.waiting)
+        time.sleep(self.latency)
+        with self.lock:
+            self.waiting -= 1
+
+    def reads(self):
+        return [request for request in self.requests if request.is_read]
+
+    def handle_error(self, request, client_address):
+        """A client that was killed, or gave up, is what the tests are about."""
+
+    def stop(self):
+        self.stopped.set()
+        self.shutdown()
+        self.server_close()
+        for connection in self.connections:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def __exit__(self, *error):
+        self.stop()
+
+
+@pytest.fixture
+def proxy(minio):
+    with Proxy(minio.env) as proxy:
+        yield proxy
