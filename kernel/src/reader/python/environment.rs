@@ -1,0 +1,111 @@
+//! A Python environment, resolved to the interpreter that runs the worker.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use super::uv::{self, Built};
+use crate::spec::{Environment, Origin, Spec};
+use crate::{Error, Result};
+
+pub(super) struct Interpreter {
+    name: String,
+    program: PathBuf,
+    /// Set if uv built the environment.
+    built: Option<Arc<Built>>,
+    /// What the reader needs, for the advice when there is no Python at all.
+    needed: Vec<&'static str>,
+    variables: Vec<(&'static str, String)>,
+}
+
+impl Interpreter {
+    /// Finds or builds it. `needed` are the reader's own packages, and `helpers` those that the
+    /// worker needs besides, which we add to an environment that we build.
+    pub(super) fn resolve(
+        environment: &Environment,
+        spec: &Spec,
+        needed: &[&'static str],
+        helpers: &[&str],
+    ) -> Result<Self> {
+        let name = environment.name.clone();
+        let (program, built) = match &environment.origin {
+            Origin::Path(path) => (program(path, spec), None),
+            Origin::Requirements { packages, python } => {
+                let built = uv::build(packages, helpers, python.as_deref(), spec)
+                    .map_err(|error| error.within(format!("cannot build the environment `{name}`")))?;
+                (built.python(), Some(built))
+            }
+        };
+        Ok(Self { name, program, built, needed: needed.into(), variables: variables(spec) })
+    }
+
+    pub(super) fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.envs(self.variables.iter().cloned());
+        command
+    }
+
+    pub(super) fn cannot_run(&self, error: &io::Error) -> Error {
+        let then = if self.needed.is_empty() { String::new() } else { format!(", then: {}", pip(&self.needed)) };
+        Error::invalid(format!("cannot run the Python interpreter {}: {error}", self.program.display()))
+            .with_fix(format!("install Python 3.9 or later, or name one with --python NAME=PATH{then}"))
+    }
+
+    /// The error for packages that `user` needs and the environment lacks.
+    pub(super) fn lacks(&self, modules: &[&str], user: &str) -> Error {
+        Error::invalid(format!("{user} needs {}, which the environment `{}` lacks", modules.join(", "), self.name))
+            .with_fix(self.how_to_install(modules))
+    }
+
+    pub(super) fn how_to_install(&self, modules: &[&str]) -> String {
+        if self.built.is_some() {
+            format!("add {} to the requirements of `{}`", modules.join(", "), self.name)
+        } else {
+            format!("{} -m {}", shell_word(&self.program.to_string_lossy()), pip(modules))
+        }
+    }
+}
+
+fn pip(modules: &[&str]) -> String {
+    format!("pip install {}", modules.join(" "))
+}
+
+fn shell_word(text: &str) -> String {
+    let plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// `~/` stands for the home folder, which a shell does not expand after `NAME=`, nor TOML at all.
+pub(super) fn locate(path: &str, spec: &Spec) -> PathBuf {
+    let home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    home.unwrap_or_else(|| spec.locate(path))
+}
+
+/// The interpreter that a path stands for. Links stay as they are: a virtual environment is one.
+fn program(path: &str, spec: &Spec) -> PathBuf {
+    let located = locate(path, spec);
+    let inside = located.join("bin/python");
+    match (path.contains('/'), located.is_dir()) {
+        (true, true) => inside,
+        (true, false) => located,
+        (false, _) if inside.exists() => inside,
+        (false, _) => Path::new(path).into(),
+    }
+}
+
+fn variables(spec: &Spec) -> Vec<(&'static str, String)> {
+    let given = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    // A proxy could not reach the gateway.
+    let direct = given("no_proxy").or_else(|| given("NO_PROXY"));
+    let direct = match direct {
+        Some(all) if all == "*" => all,
+        Some(hosts) => format!("{hosts},127.0.0.1"),
+        None => "127.0.0.1".into(),
+    };
+    let mut variables = vec![("no_proxy", direct.clone()), ("NO_PROXY", direct), ("PYTHONUNBUFFERED", "1".into())];
+    if !spec.access.instance_credentials {
+        variables.push(("AWS_EC2_METADATA_DISABLED", "true".into()));
+    }
+    variables
+}

@@ -1,0 +1,97 @@
+//! The values that pass between us and a worker. `protocol.py` is the other half.
+
+use std::collections::BTreeMap;
+
+use chunkbench_report::workload::Job;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize)]
+#[serde(tag = "request", rename_all = "snake_case")]
+pub(super) enum Request<'a> {
+    /// Which of these modules are installed? Nothing is imported.
+    Survey { modules: &'a [&'a str] },
+    /// Import these modules and the user's files, and connect to the user's scheduler.
+    Load { settings: &'a Settings, modules: &'a [&'a str] },
+    /// Do all that a sample needs and must not be timed.
+    Prepare { modules: &'a [&'a str], workers: usize, threads: usize },
+    /// Fail unless the workers of the user's scheduler have these modules, and can read this file.
+    Reach { location: &'a str, written: bool, modules: &'a [&'a str] },
+    /// Remember a job.
+    Keep { slot: usize, job: &'a Job },
+    /// Open an array for the job in a slot.
+    Open { trial: &'a Target<'a>, slot: usize },
+    /// Run that job.
+    Read,
+}
+
+/// What holds for the whole run.
+#[derive(Serialize)]
+pub(super) struct Settings {
+    pub(super) reader: String,
+    /// The user's reader.
+    pub(super) file: Option<String>,
+    /// The file and the function of each `call` workload.
+    pub(super) calls: Vec<(String, String)>,
+    pub(super) scheduler: Option<String>,
+    pub(super) processes: bool,
+    pub(super) memory_limit: Option<u64>,
+    pub(super) anonymous: bool,
+    pub(super) instance_credentials: bool,
+}
+
+/// Where the array is, and how to read it.
+#[derive(Serialize)]
+pub(super) struct Target<'a> {
+    pub(super) location: &'a str,
+    pub(super) array: &'a str,
+    pub(super) format: String,
+    pub(super) encoding: String,
+    pub(super) zipped: bool,
+    pub(super) shape: &'a [u64],
+    pub(super) block: &'a [u64],
+    pub(super) block_given: bool,
+    pub(super) workers: usize,
+    pub(super) in_flight: usize,
+    pub(super) in_flight_given: bool,
+}
+
+/// The reply to any request. Each sets only its own fields.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Reply {
+    pub(super) error: Option<Refusal>,
+    /// Each module that was found, with its version if that is known.
+    pub(super) installed: BTreeMap<String, String>,
+    /// Whether the scheduler has workers on other machines.
+    pub(super) elsewhere: bool,
+    pub(super) open_s: Option<f64>,
+    pub(super) elapsed_s: f64,
+    pub(super) single_precision: bool,
+    pub(super) task_count: Option<u64>,
+    pub(super) block: Vec<u64>,
+    pub(super) result_nbytes: Option<u64>,
+    pub(super) fallback: String,
+    pub(super) versions: BTreeMap<String, String>,
+    pub(super) peak_rss_mb: Option<f64>,
+    pub(super) driver_max_rss_mb: Option<f64>,
+    pub(super) worker_rss_before_mb: Option<f64>,
+    pub(super) worker_rss_after_mb: Option<f64>,
+    /// The size of the answer, which follows the line as little-endian float64.
+    pub(super) answer_bytes: u64,
+    #[serde(skip)]
+    pub(super) answer: Vec<f64>,
+}
+
+/// Why a request was not done.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Refusal {
+    pub(super) cause: String,
+    pub(super) fix: Option<String>,
+    /// The module whose absence is the cause.
+    pub(super) missing: Option<String>,
+    /// Whether the library cannot do it, which skips the case.
+    pub(super) skip: bool,
+    /// Whether the process is unfit for further samples.
+    pub(super) fatal: bool,
+}

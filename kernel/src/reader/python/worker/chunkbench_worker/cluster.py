@@ -1,0 +1,178 @@
+"""A dask.distributed cluster: one of our own on this machine, or the user's."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any, Callable
+
+import cloudpickle
+import dask
+import dask.array as da
+import distributed
+from distributed.comm import CommClosedError, inproc
+
+from . import memory, stores, sums, tasks
+from .graphs import Function, LazyReader
+from .protocol import Failure, Outcome, Settings, Trial
+
+LOOPBACK = "127.0.0.1"
+CONNECT_S = 10
+# The share of its limit at which a Dask worker stops taking tasks.
+PAUSE_SHARE = 0.8
+MORE_MEMORY = "raise --memory-limit, or use smaller --read-chunks"
+
+
+class Cluster:
+    """A client that stays connected between samples."""
+
+    def __init__(self, client: Any, settings: Settings) -> None:
+        self.client = client
+        self.settings = settings
+
+    @classmethod
+    def start(cls, settings: Settings, workers: int, threads: int) -> Cluster:
+        dask.config.set(
+            {
+                # chunkbench suspends an idle cluster, which must not look like a fault afterwards.
+                "distributed.scheduler.worker-ttl": None,
+                "distributed.admin.tick.limit": "1000h",
+                # A task that is retried on a new worker would pass for a slow sample.
+                "distributed.scheduler.allowed-failures": 0,
+                "temporary-directory": dask.config.get("temporary-directory", None) or os.path.dirname(__file__),
+            }
+        )
+        # Left to itself, Dask finds its own address by opening a socket to a public one.
+        inproc.global_manager._ip = LOOPBACK
+        try:
+            cluster = distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=threads,
+                processes=settings.processes,
+                memory_limit="auto" if settings.memory_limit is None else settings.memory_limit,
+                host=LOOPBACK if settings.processes else None,
+                dashboard_address=f"{LOOPBACK}:0",
+                worker_dashboard_address=f"{LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": False},
+                dashboard=False,
+                silence_logs=logging.ERROR,
+            )
+        except Exception as error:
+            fix = "raise --memory-limit" if settings.memory_limit else "try fewer --workers, or --no-processes"
+            raise Failure(f"the Dask cluster did not start: {error}", fix, fatal=True) from error
+        return cls(distributed.Client(cluster), settings)
+
+    @classmethod
+    def connect(cls, settings: Settings) -> Cluster:
+        try:
+            client = distributed.Client(settings.scheduler, timeout=CONNECT_S)
+        except (OSError, ValueError) as error:
+            fix = "give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786"
+            raise Failure(f"cannot connect to the Dask scheduler {settings.scheduler}: {error}", fix) from error
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_S)
+        except Exception as error:
+            fix = f"start some: dask worker {settings.scheduler}"
+            raise Failure(f"the Dask scheduler {settings.scheduler} has no workers", fix) from error
+        for module in (memory, sums, tasks):
+            cloudpickle.register_pickle_by_value(module)
+        return cls(client, settings)
+
+    def ship(self, function: Function) -> Function:
+        if not self.settings.scheduler:
+            return function
+
+        # pickle would name a module that the cluster lacks. It refuses a closure, and then cloudpickle sends the code.
+        @wraps(function)
+        def shipped(*arguments: Any, **options: Any) -> Any:
+            return function(*arguments, **options)
+
+        return shipped
+
+    def _on_workers(self, function: Function, *arguments: Any) -> dict[str, Any]:
+        try:
+            return dict(self.client.run(self.ship(function), *arguments))
+        except (CommClosedError, ConnectionError) as error:
+            raise self._died() from error
+
+    def _died(self) -> Failure:
+        return Failure("a Dask worker died, most likely for lack of memory", MORE_MEMORY, fatal=True)
+
+    def is_elsewhere(self) -> bool:
+        return set(self._on_workers(tasks.host).values()) != {tasks.host()}
+
+    def require(self, modules: list[str]) -> None:
+        packages = sorted({name.partition(".")[0] for name in modules})
+        for worker, lacking in self._on_workers(tasks.missing, packages).items():
+            if lacking:
+                fix = f"on each worker: pip install {' '.join(lacking)}"
+                raise Failure(f"the Dask worker {worker} lacks {', '.join(lacking)}", fix)
+
+    def check_reach(self, location: str, written: bool, settings: Settings) -> None:
+        while not written and "://" not in location and not os.path.exists(location):
+            location = os.path.dirname(location)
+        arguments = (location, written, stores.storage_options(location, settings), settings.instance_credentials)
+        for worker, why in self._on_workers(tasks.why_unreachable, *arguments).items():
+            if why:
+                fix = "use a --store that all workers share; for S3, start them with the AWS keys, which we never send"
+                raise Failure(f"the Dask worker {worker} cannot reach {location}: {why}", fix)
+
+    def warm_up(self, modules: list[str], meanwhile: Callable[[], None]) -> None:
+        """Imports the modules on each worker, and runs a first graph."""
+        with ThreadPoolExecutor(1) as waiter:
+            # Workers that are threads share our imports, and two at once could deadlock.
+            apart = self.settings.processes or self.settings.scheduler
+            loaded = waiter.submit(self._on_workers, tasks.load, modules if apart else [])
+            meanwhile()
+            loaded.result()
+        limit = self.settings.memory_limit
+        used = max((rss for _, rss, _ in self._on_workers(tasks.usage, False).values()), default=0)
+        if limit and not self.settings.scheduler and used * 2**20 > PAUSE_SHARE * limit:
+            cause = f"an idle Dask worker takes {used:.0f} MiB, which leaves no room within its memory limit"
+            raise Failure(cause, "raise --memory-limit", fatal=True)
+        self.watch(self._first_graph)
+
+    def _first_graph(self) -> Outcome:
+        """Gives each thread a task, so that threads and connections exist before a sample."""
+        da.ones((4 * sum(self.client.nthreads().values()), 2), chunks=(1, 2)).mean(axis=0).compute()
+        return Outcome(0.0)
+
+    def open(self, trial: Trial, settings: Settings, resources: ExitStack) -> LazyReader:
+        return LazyReader(trial, settings, resources, self.ship)
+
+    def watch(self, sample: Callable[[], Outcome]) -> Outcome:
+        """Takes a sample, and adds the cluster's memory to it."""
+        before = self._usage(start=True)
+        if not before:
+            raise Failure("the Dask cluster has no workers left", MORE_MEMORY, fatal=True)
+        try:
+            outcome = sample()
+        except distributed.KilledWorker as error:
+            raise self._died() from error
+        self._settle()
+        after = self._usage(start=False)
+        if before.keys() - after.keys():
+            raise self._died()
+        outcome.worker_rss_before_mb = sum(rss for rss, _ in before.values())
+        outcome.worker_rss_after_mb = sum(rss for rss, _ in after.values())
+        if all(peak for _, peak in before.values()):
+            outcome.peak_rss_mb = sum(peak or 0 for _, peak in after.values())
+        outcome.driver_max_rss_mb = memory.lifetime_peak_mb()
+        if self.settings.scheduler:
+            threads = self.client.nthreads()
+            outcome.versions |= {"cluster_workers": str(len(threads)), "cluster_threads": str(sum(threads.values()))}
+        return outcome
+
+    def _usage(self, start: bool) -> dict[Any, tuple[float, float | None]]:
+        """Memory by process, since workers that are threads share one."""
+        return {process: (rss, peak) for process, rss, peak in self._on_workers(tasks.usage, start).values()}
+
+    def _settle(self) -> None:
+        """Lets our own cluster forget the graph, so that the next sample neither reuses it nor pays for that."""
+        deadline = time.monotonic() + 2
+        while self.client.cluster and self.client.cluster.scheduler.tasks and time.monotonic() < deadline:
+            time.sleep(0.002)

@@ -1,0 +1,69 @@
+"""Opens HDF5 files and Zarr stores at a path, an `s3://` URL or the gateway's URL."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from .protocol import Settings, Skip, Trial
+
+# fsspec's own defaults differ between HTTP and S3, and the gateway has to stand in for S3.
+FILE_CACHE = "blockcache"
+FILE_BLOCK_BYTES = 5 << 20
+
+
+def s3_server() -> tuple[str | None, str | None]:
+    """The endpoint and the region that chunkbench itself uses."""
+    return os.environ.get("AWS_ENDPOINT_URL") or None, os.environ.get("AWS_REGION") or None
+
+
+def storage_options(location: str, settings: Settings) -> dict[str, Any]:
+    """fsspec's options. They hold no keys, since Dask sends them to its workers."""
+    if not location.startswith("s3://"):
+        return {}
+    endpoint, region = s3_server()
+    return {"anon": settings.anonymous, "client_kwargs": {"endpoint_url": endpoint, "region_name": region}}
+
+
+def open_hdf5(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[Any, dict[str, str]]:
+    """The dataset or group, and the settings of its caches."""
+    import h5py
+
+    file: Any = trial.location
+    caches = {"hdf5": h5py.version.hdf5_version}
+    if trial.remote:
+        import fsspec
+
+        system = fsspec.filesystem(file.partition(":")[0], **storage_options(file, settings))
+        # What an earlier sample learnt of the file's size would save this one a request.
+        system.invalidate_cache()
+        file = resources.enter_context(system.open(file, "rb", block_size=FILE_BLOCK_BYTES, cache_type=FILE_CACHE))
+        caches |= {"fsspec_cache": FILE_CACHE, "fsspec_block_size": str(FILE_BLOCK_BYTES)}
+    root = resources.enter_context(h5py.File(file, "r"))
+    caches["hdf5_chunk_cache"] = str(root.id.get_access_plist().get_cache()[2])
+    element = root[trial.array]
+    if isinstance(element, h5py.Dataset):
+        properties = element.id.get_create_plist()
+        for code, *_ in map(properties.get_filter, range(properties.get_nfilters())):
+            if not h5py.h5z.filter_avail(code):
+                raise Skip(f"h5py lacks the HDF5 filter {code}", "hdf5plugin may have it: pip install hdf5plugin")
+    return element, caches
+
+
+def open_zarr(trial: Trial, settings: Settings, resources: ExitStack) -> Any:
+    """The array or group, in zarr-python 2 or 3."""
+    import zarr
+
+    store: Any = trial.location
+    options = storage_options(store, settings)
+    old = zarr.__version__.startswith("2.")
+    if trial.zipped:
+        store = resources.enter_context(zarr.storage.ZipStore(store, mode="r"))
+    elif trial.remote and old:
+        # By default it takes any I/O error for a missing chunk, and reads the fill value.
+        store = zarr.storage.FSStore(store, mode="r", exceptions=(KeyError, FileNotFoundError), **options)
+    elif trial.remote:
+        store = zarr.storage.FsspecStore.from_url(store, storage_options=options, read_only=True)
+    opener = zarr.open_array if trial.encoding == "dense" else zarr.open_group
+    return opener(store, mode="r", path=trial.array, **({} if old else {"zarr_format": int(trial.format[-1])}))
