@@ -88,14 +88,16 @@ def _kvstore(trial: Trial, settings: Settings) -> dict[str, Any]:
     if trial.location.startswith("s3://"):
         bucket, _, path = trial.location.removeprefix("s3://").partition("/")
         store = {"driver": "s3", "bucket": bucket, "path": path and path + end}
-        store |= {key: value for key, value in zip(("endpoint", "aws_region"), stores.s3_server()) if value}
+        endpoint, region = stores.s3_server()
+        # On AWS itself, it finds the bucket's region.
+        store |= {"endpoint": endpoint.rstrip("/"), "aws_region": region} if endpoint else {}
         if settings.anonymous:
             store["aws_credentials"] = {"type": "anonymous"}
         elif os.environ.get("AWS_ACCESS_KEY_ID"):
             store["aws_credentials"] = {"type": "environment"}
         elif not settings.instance_credentials:
             # Its default would go on to ask the instance metadata service.
-            store["aws_credentials"] = {"type": "profile", "profile": os.environ.get("AWS_PROFILE", "default")}
+            store["aws_credentials"] = {"type": "profile", "profile": stores.aws_profile()}
     elif trial.remote:
         store = {"driver": "http", "base_url": trial.location + end}
     else:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import configparser
 import os
+import re
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 from .protocol import Settings, Skip, Trial
@@ -13,9 +16,25 @@ FILE_CACHE = "blockcache"
 FILE_BLOCK_BYTES = 5 << 20
 
 
-def s3_server() -> tuple[str | None, str | None]:
-    """The endpoint and the region that chunkbench itself uses."""
-    return os.environ.get("AWS_ENDPOINT_URL") or None, os.environ.get("AWS_REGION") or None
+def aws_profile() -> str:
+    return os.environ.get("AWS_PROFILE") or os.environ.get("AWS_DEFAULT_PROFILE") or "default"
+
+
+@cache
+def s3_server() -> tuple[str | None, str]:
+    """The endpoint and the region as the AWS CLI finds them. TensorStore would miss an endpoint in a profile."""
+    config = configparser.RawConfigParser(strict=False)
+    config.read(os.path.expanduser(os.environ.get("AWS_CONFIG_FILE") or "~/.aws/config"))
+    section = next(filter(config.has_section, [f"profile {aws_profile()}", aws_profile()]), None)
+    profile = dict(config[section]) if section else {}
+    service = re.search(
+        r"endpoint_url\s*=\s*(\S+)", config.get(f"services {profile.get('services')}", "s3", fallback="")
+    )
+    endpoints = [os.environ.get("AWS_ENDPOINT_URL_S3"), os.environ.get("AWS_ENDPOINT_URL")]
+    endpoints += [service[1] if service else None, profile.get("endpoint_url")]
+    ignore = os.environ.get("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") or profile.get("ignore_configured_endpoint_urls", "")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or profile.get("region")
+    return None if ignore.lower() == "true" else next(filter(None, endpoints), None), region or "us-east-1"
 
 
 def storage_options(location: str, settings: Settings) -> dict[str, Any]:
