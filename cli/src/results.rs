@@ -233,3 +233,6 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     };
     attempt().map_err(|error: io::Error| unwritable(path, &error))
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,12 +1,92 @@
 //! `chunkbench compare`.
 
+use std::path::PathBuf;
+use std::slice;
+
 use chunkbench::{Error, Result};
+use chunkbench_report::axis::{Axis, Base};
+use chunkbench_report::compare;
+use chunkbench_report::export::Style;
+use chunkbench_report::record::Run;
 
 use super::Exit;
+use crate::{results, terminal};
 
+/// Gates a change: exits 1 if something got worse
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(
+    override_usage = "chunkbench compare [OPTIONS] RESULT\n       chunkbench compare [OPTIONS] BASE NEW",
+    after_help = "With one result, both sides took turns in one run, and time and counts are gated.
+With two, counts are gated and time is advice. A gate that could never fire exits 2.
 
-pub(super) fn execute(_args: &Args) -> Result<Exit> {
-    Err(Error::invalid("this build has no `compare`"))
+Examples:
+  chunkbench compare result.json --base python=old
+  chunkbench compare main.json change.json --format markdown"
+)]
+pub(crate) struct Args {
+    /// A result that holds both sides, or the base's. In a folder, the base is the last commit's result
+    #[arg(value_name = "RESULT")]
+    first: PathBuf,
+    /// The result of the change
+    #[arg(value_name = "NEW")]
+    new: Option<PathBuf>,
+    /// The side of RESULT to compare with, such as python=old [default: the run's --base]
+    #[arg(long, value_name = "AXIS=VALUE", conflicts_with = "new")]
+    base: Option<String>,
+    /// A figure that is over this many times the base's is a regression
+    #[arg(long, value_name = "RATIO", default_value = "1.10", value_parser = threshold)]
+    threshold: f64,
+    /// With two results, also fail on the median time
+    #[arg(long)]
+    gate_time: bool,
+    /// How to print the comparison
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    #[value(alias = "md")]
+    Markdown,
+}
+
+fn threshold(text: &str) -> std::result::Result<f64, &'static str> {
+    let ratio = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.trim().parse().map(|percent: f64| (100.0 + percent) / 100.0),
+        None => text.trim().trim_end_matches('x').parse(),
+    };
+    ratio
+        .ok()
+        .filter(|ratio| (1.0..1e6).contains(ratio))
+        .ok_or("give a ratio of at least 1, such as 1.10, or write 10%")
+}
+
+fn base_of(args: &Args, runs: &[Run]) -> Result<Base> {
+    let saved = runs.iter().rev().map(|run| &run.baseline).find(|base| !base.is_empty());
+    if let Some(base) = args.base.as_ref().or(saved) {
+        return base.parse();
+    }
+    let values = |axis: Axis| axis.values(runs.iter().flat_map(|run| &run.cases));
+    let varying = [Axis::Python, Axis::Reader].into_iter().chain(Axis::all()).find(|&axis| values(axis).len() > 1);
+    let example = varying.map_or("python=old".into(), |axis| format!("{}={}", axis.name(), values(axis)[0]));
+    Err(Error::invalid(format!("{} does not say which side is the base", args.first.display()))
+        .with_fix(format!("add --base, such as --base {example}, or give two results: compare BASE NEW")))
+}
+
+pub(super) fn execute(args: &Args) -> Result<Exit> {
+    let first = results::load(slice::from_ref(&args.first))?;
+    let new = args.new.as_ref().map(|path| results::load(slice::from_ref(path))).transpose()?;
+    let comparison = match &new {
+        Some(new) => compare::between(&first, new, args.threshold, args.gate_time)?,
+        None => compare::within(&first, &base_of(args, &first)?, args.threshold)?,
+    };
+    terminal::print(&match args.format {
+        Format::Table => comparison.table(Style { width: terminal::width(), colour: terminal::colour() }),
+        Format::Markdown => comparison.markdown(),
+    })?;
+    for warning in comparison.warnings() {
+        terminal::warning(&warning);
+    }
+    Ok(if comparison.passes()? { Exit::Done } else { Exit::Flagged })
 }

@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use chunkbench::Result;
+use chunkbench::{Error, Result};
 use chunkbench_report::axis::Base;
 use chunkbench_report::export::{self, MARK, Style};
 use chunkbench_report::import::{self, Kind};
 use chunkbench_report::plot;
+use chunkbench_report::record::Run;
+use chunkbench_report::summary::plural;
 
 use super::Exit;
 use crate::{results, terminal};
@@ -46,6 +48,12 @@ enum Format {
     #[value(alias = "md")]
     Markdown,
     Svg,
+    /// A results folder of airspeed velocity, which --output names
+    Asv,
+    /// Bencher Metric Format
+    Bmf,
+    /// For that action's tool customSmallerIsBetter
+    GithubActionBenchmark,
 }
 
 impl Format {
@@ -61,6 +69,9 @@ impl Format {
             Self::Table => text.starts_with(MARK),
             Self::Markdown => text.starts_with(&format!("## {MARK}")),
             Self::Svg => text.contains(SVG_MARK),
+            Self::Asv => false,
+            Self::Bmf => text.starts_with("{\n") && text.contains("\"latency\": {\n      \"value\""),
+            Self::GithubActionBenchmark => text.starts_with('[') && text.contains(&format!("\"extra\": \"{MARK}")),
             Self::Csv => import::kind(head) == Some(Kind::Csv) && import::unknown_columns(head).is_empty(),
             Self::Json => import::kind(head) == Some(Kind::Json),
         }
@@ -74,9 +85,11 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     if let Some(base) = &args.base {
         let base: Base = base.parse()?;
         base.check(runs.iter().flat_map(|run| &run.cases))?;
-        runs.iter_mut().for_each(|run| run.baseline = base.to_string());
+        for run in &mut runs {
+            run.baseline = base.to_string();
+        }
     }
-    if let Some(path) = output {
+    if let Some(path) = output.filter(|_| format != Format::Asv) {
         results::check_not_input(path, &args.results)?;
         results::check_replaceable(path, "an earlier report in this format", |head| format.wrote(head))?;
     }
@@ -89,6 +102,9 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         Format::Table => export::table(&runs, style) + &export::advice(&runs, style),
         Format::Markdown => export::markdown(&runs, args.all),
         Format::Svg => plot::svg(&runs).replacen('>', &format!(">{SVG_MARK}"), 1),
+        Format::Asv => return write_asv(&runs, output),
+        Format::Bmf => export::bmf(&runs),
+        Format::GithubActionBenchmark => export::github_action_benchmark(&runs),
         Format::Csv => export::csv(&runs),
         Format::Json => export::json_all(&runs),
     };
@@ -97,7 +113,30 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         None => terminal::print(&text)?,
     }
     if format == Format::Table {
-        export::warnings(&runs).iter().for_each(|warning| terminal::warning(warning));
+        for warning in export::warnings(&runs) {
+            terminal::warning(&warning);
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn write_asv(runs: &[Run], folder: Option<&Path>) -> Result<Exit> {
+    let folder = folder.filter(|folder| folder.is_dir() || !folder.exists()).ok_or_else(|| {
+        Error::invalid("asv's results are a folder").with_fix("name it with --output, such as --output .asv/results")
+    })?;
+    let read = |file: &str| match std::fs::read(folder.join(file)) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(|error| Error::invalid(error).within(folder.join(file).display())),
+    };
+    for (file, text) in export::asv(runs, read)? {
+        results::write(&folder.join(file), text.as_bytes())?;
+    }
+    let left_out = runs.iter().filter(|run| run.git.is_none()).count();
+    if left_out > 0 {
+        terminal::warning(&format!(
+            "left out {} with no commit; run chunkbench inside a git checkout",
+            plural(left_out, "run")
+        ));
     }
     Ok(Exit::Done)
 }

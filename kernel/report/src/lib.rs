@@ -17,6 +17,7 @@ pub mod units;
 pub mod workload;
 
 mod columns;
+pub mod compare;
 pub mod export;
 pub mod history;
 pub mod import;

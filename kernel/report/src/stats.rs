@@ -31,8 +31,14 @@ pub fn sign_test(above: usize, n: usize) -> f64 {
 /// An interval between two of the values that holds their true median with a chance of at least
 /// 95%. It needs 6 values.
 pub fn median_interval(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
+    median_interval_at(values, 0.95)
+}
+
+/// The same with another chance.
+pub fn median_interval_at(values: impl IntoIterator<Item = f64>, chance: f64) -> Option<(f64, f64)> {
     let sorted = sorted(values);
-    let dropped = binomial_tails(sorted.len()).take_while(|&tail| tail <= 0.025).count().checked_sub(1)?;
+    let dropped =
+        binomial_tails(sorted.len()).take_while(|&tail| tail <= (1.0 - chance) / 2.0).count().checked_sub(1)?;
     Some((sorted[dropped], sorted[sorted.len() - 1 - dropped]))
 }
 

@@ -232,8 +232,10 @@ impl Screen {
         match &table.spill {
             Some(names) if !left_out.is_empty() => {
                 self.spilled.extend(left_out.iter().map(|column| column.head.clone()));
-                let columns: Vec<Column> = std::iter::once(names.clone()).chain(left_out).collect();
-                self.rows(&columns, &table.tones, room);
+                let mut columns: Vec<Column> = std::iter::once(names.clone()).chain(left_out).collect();
+                // One always stays, so that spilling again comes to an end.
+                columns[1].spare = 0;
+                self.table(&Table { columns, ..table.clone() });
             }
             _ => {
                 for Column { head, .. } in left_out {

@@ -1,14 +1,20 @@
 //! Results as text: tables for people, and files for other programs.
 
+mod asv;
 mod csv;
+mod dashboards;
 pub(crate) mod document;
 mod rankings;
 mod sections;
 mod warnings;
 
 pub use self::csv::csv;
+pub use asv::asv;
+pub use dashboards::{bmf, github_action_benchmark};
 pub use document::{MARK, Style};
+pub(crate) use sections::origin;
 pub use warnings::warnings;
+pub(crate) use warnings::{machines, warnings_of};
 
 use crate::record::Run;
 

@@ -130,7 +130,8 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
     choices.truncate(if all { total } else { ROWS });
     let labels = || choices.iter().map(|places| &places[0].1.label);
 
-    let mut columns = vec![Column::text("layout", labels().cloned())];
+    let names = Column::text("layout", labels().cloned());
+    let mut columns = vec![names.clone()];
     let mut legend = Vec::new();
     // Names such as `on s3://bench (simulated cloud link)` are too long for more than two columns.
     let numbered = contest.sides.iter().map(|(name, _)| name.chars().count()).sum::<usize>() > 44;
@@ -143,11 +144,14 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
             Some(with_marks(&format!("{star}{}", duration(entry.time)), &marks))
         };
         legend.extend(numbered.then(|| format!("  ({number}) {name}")));
-        columns.push(Column::figures(if numbered { format!("({number})") } else { name.clone() }, labels().map(cell)));
+        let head = if numbered { format!("({number})") } else { name.clone() };
+        columns.push(Column::figures(head, labels().map(cell)).spare(u8::try_from(number - 1).unwrap_or(u8::MAX)));
     }
     document.heading(contest.title());
-    legend.into_iter().for_each(|line| document.text(line, Tone::Plain));
-    document.table(Table { columns, ..Table::default() });
+    for line in legend {
+        document.text(line, Tone::Plain);
+    }
+    document.table(Table { columns, tones: Vec::new(), spill: Some(names) });
     cut(document, total - choices.len(), "slower one");
 }
 

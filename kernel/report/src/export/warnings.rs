@@ -16,15 +16,24 @@ const TOO_SHORT: f64 = 2e-4;
 pub fn warnings(runs: &[Run]) -> Vec<String> {
     let mut all = Vec::new();
     for run in runs {
-        let cases: Vec<&Case> = run.cases.iter().filter(|case| is_ranked(case)).collect();
-        all.extend(run.notes.iter().cloned());
-        let found = [native_alone(&cases), mixed_codecs(&cases), generated(run, &cases), short(&cases)];
-        all.extend(found.into_iter().chain([cache(&cases), retried(&cases)]).flatten());
+        let cases = ranked(run);
+        all.extend([native_alone(&cases), mixed_codecs(&cases), generated(run, &cases)].into_iter().flatten());
+        all.extend(warnings_of(run));
     }
     all.extend(machines(runs));
     let mut seen = HashSet::new();
     all.retain(|warning| seen.insert(warning.clone()));
     all
+}
+
+fn ranked(run: &Run) -> Vec<&Case> {
+    run.cases.iter().filter(|case| is_ranked(case)).collect()
+}
+
+/// The warnings about how a run measured, which matter to a gate as well as to a choice of layout.
+pub(crate) fn warnings_of(run: &Run) -> Vec<String> {
+    let cases = ranked(run);
+    run.notes.iter().cloned().chain([short(&cases), cache(&cases), retried(&cases)].into_iter().flatten()).collect()
 }
 
 /// Says so if these runs' times come from different machines.

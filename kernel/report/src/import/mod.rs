@@ -131,3 +131,6 @@ fn check_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String
 fn is_time(seconds: f64) -> bool {
     (1e-12..1e12).contains(&seconds)
 }
+
+#[cfg(test)]
+mod tests;

@@ -167,7 +167,7 @@ fn run(row: &Row) -> Result<Run> {
 /// A shape as we spell it, or a word. The script spells a whole axis as `none` too.
 fn shape(row: &Row, column: C) -> Result<String> {
     let word = row.word(column);
-    if word.chars().all(char::is_alphabetic) {
+    if ["", "default", "none", "contiguous"].contains(&word.as_str()) {
         return Ok(word);
     }
     if let Ok(Some(length)) = row.whole(column) {
