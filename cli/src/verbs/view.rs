@@ -1,12 +1,79 @@
 //! `chunkbench view`.
 
-use chunkbench::{Error, Result};
+mod page;
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use chunkbench::Result;
+use chunkbench_report::history::same_run;
 
 use super::Exit;
+use crate::{results, terminal};
+use page::Source;
 
+/// Writes the viewer as one offline page with these results inside, and opens it
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Examples:
+  chunkbench view result.json
+  chunkbench view results/ --output site/index.html --no-open")]
+pub(crate) struct Args {
+    /// Our JSON or CSV, a CSV of the Dask chunk grid script, or a folder of them, which gives a
+    /// history. With none, the page takes dropped files
+    #[arg(value_name = "RESULT")]
+    results: Vec<PathBuf>,
+    /// The page, or a folder for index.html. It replaces only an earlier page
+    #[arg(long, short, value_name = "PAGE.html", default_value = "chunkbench-view.html")]
+    output: PathBuf,
+    /// Do not open a browser
+    #[arg(long)]
+    no_open: bool,
+}
 
-pub(super) fn execute(_args: &Args) -> Result<Exit> {
-    Err(Error::invalid("this build has no `view`"))
+pub(super) fn execute(args: &Args) -> Result<Exit> {
+    let folder = args.output.is_dir() || args.output.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let output = if folder { args.output.join("index.html") } else { args.output.clone() };
+    results::check_not_input(&output, &args.results)?;
+    results::check_replaceable(&output, "a page that `chunkbench view` wrote", page::is_ours)?;
+
+    let mut sources: Vec<Source> = Vec::new();
+    for path in &args.results {
+        let mut runs = results::load(std::slice::from_ref(path))?;
+        runs.retain(|run| !sources.iter().flat_map(|source| &source.runs).any(|other| same_run(run, other)));
+        // The name alone, since a page is passed around.
+        let whole = path.canonicalize().ok().filter(|_| path.file_name().is_none()).unwrap_or_else(|| path.clone());
+        let name = whole.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        sources.extend((!runs.is_empty()).then(|| Source { name, runs, folder: path.is_dir() }));
+    }
+
+    let html = if page::WASM.is_empty() {
+        terminal::warning(
+            "this build has no viewer, so the page has static charts only; build with scripts/run for the full one",
+        );
+        page::fixed(sources)
+    } else {
+        page::full(sources)
+    };
+    results::write(&output, html.as_bytes())?;
+    terminal::print(&format!("{}\n", output.display()))?;
+    if !args.no_open && open(&output).is_err() && io::stderr().is_terminal() {
+        terminal::note("no browser could be started: open that file in one");
+    }
+    Ok(Exit::Done)
+}
+
+/// Starts a browser, and does not wait for it.
+fn open(page: &Path) -> io::Result<()> {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let program = match set("BROWSER") {
+        Some(browser) => browser,
+        None if cfg!(target_os = "macos") => "open".into(),
+        None if set("DISPLAY").or_else(|| set("WAYLAND_DISPLAY")).is_some() => "xdg-open".into(),
+        // With no screen, xdg-open would start a text browser, which cannot show the page.
+        None => return Err(io::ErrorKind::NotFound.into()),
+    };
+    let mut command = Command::new(program);
+    command.arg(page.canonicalize()?).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.spawn().map(drop)
 }

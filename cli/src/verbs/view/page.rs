@@ -1,0 +1,144 @@
+//! Puts the page together from the files in viewer/.
+
+use chunkbench_report::history::{Digest, Figure, History};
+use chunkbench_report::plot::{self, Chart, Options, escape};
+use chunkbench_report::record::Run;
+use chunkbench_report::{export, rank, summary};
+
+macro_rules! part {
+    ($name:literal) => {
+        include_str!(concat!("../../../../viewer/page/", $name))
+    };
+}
+
+/// Empty unless scripts/build-viewer ran before this build.
+pub(super) const WASM: &str = include_str!(concat!(env!("OUT_DIR"), "/viewer.wasm.txt"));
+const STYLE: &str = concat!(part!("theme.css"), part!("page.css"));
+/// Each after those that it imports.
+const MODULES: [&str; 6] = [
+    include_str!(concat!(env!("OUT_DIR"), "/viewer.js")),
+    part!("dom.js"),
+    part!("controls.js"),
+    part!("tables.js"),
+    part!("charts.js"),
+    part!("main.js"),
+];
+/// How many of a history's runs keep their samples.
+const NEWEST: usize = 10;
+/// The most cases of a history that a static page draws.
+const MOST_TIMELINES: usize = 100;
+
+/// A file or a folder that the user named.
+pub(super) struct Source {
+    pub name: String,
+    pub runs: Vec<Run>,
+    pub folder: bool,
+}
+
+impl Source {
+    /// If it is a history: sorts its runs, oldest first, and gives their digests.
+    fn history(&mut self) -> Option<Vec<Digest>> {
+        if !self.folder {
+            return None;
+        }
+        self.runs.sort_by_cached_key(Digest::order);
+        Some(self.runs.iter().map(Digest::of).collect()).filter(|digests: &Vec<_>| History::new(digests).recurs())
+    }
+}
+
+/// Whether a file that begins like this is one of our pages.
+pub(super) fn is_ours(head: &[u8]) -> bool {
+    let head = String::from_utf8_lossy(head);
+    head.lines().take(8).any(|line| line == r#"<meta name="generator" content="chunkbench view">"#)
+}
+
+/// Fills a template's `{{name}}` slots in one pass, so that no text of the user's is taken for a slot.
+fn fill(template: &str, slots: &[(&str, &str)]) -> String {
+    let pieces = template.split("{{").map(|piece| match piece.split_once("}}") {
+        Some((name, rest)) => [slots.iter().find(|slot| slot.0 == name).map_or("", |slot| slot.1), rest],
+        None => [piece, ""],
+    });
+    pieces.flatten().collect()
+}
+
+/// The viewer, with these results inside.
+pub(super) fn full(sources: Vec<Source>) -> String {
+    let embed = |mut source: Source| {
+        let history = source.history();
+        let older = history.as_ref().map_or(&[][..], |digests| &digests[..digests.len().saturating_sub(NEWEST)]);
+        // Piece by piece, since a `Value` of all samples would take many times their memory.
+        let head = serde_json::json!({ "name": source.name, "history": history.is_some(), "older": older }).to_string();
+        let runs: Vec<String> = source.runs[older.len()..].iter().map(export::json).collect();
+        format!("{{\"runs\":[{}],{}", runs.join(","), &head[1..])
+    };
+    let results = format!("[{}]", sources.into_iter().map(embed).collect::<Vec<_>>().join(","));
+    // With no `<`, nothing in it can end its element or open a comment.
+    let results = results.replace('<', "\\u003c");
+    let lines = MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
+    let script = lines.collect::<Vec<_>>().join("\n");
+    fill(part!("index.html"), &[("style", STYLE), ("wasm", WASM), ("results", &results), ("script", &script)])
+}
+
+/// The answer and the charts, with no script.
+pub(super) fn fixed(sources: Vec<Source>) -> String {
+    let (mut sentences, mut notes, mut charts, mut runs) = (Vec::new(), Vec::new(), Vec::<Chart>::new(), Vec::new());
+    let options = Options::default();
+    for mut source in sources {
+        let Some(digests) = source.history() else {
+            runs.append(&mut source.runs);
+            continue;
+        };
+        let history = History::new(&digests);
+        let regressions = history.changes(true);
+        sentences.extend(history.summary());
+        notes.extend(regressions.iter().map(|(at, step)| format!("Regression: {}", history.series[*at].tell(step))));
+        let all = (0..history.series.len()).map(|at| (at, Figure::Time));
+        let wanted =
+            rank::group(regressions.iter().map(|(at, step)| (*at, step.figure)).chain(all), |&(at, f)| (at, f.name()));
+        let drawn =
+            wanted.iter().filter_map(|same| plot::timeline(&history.series[same[0].0], same[0].1, options.width));
+        charts.extend(drawn.take(MOST_TIMELINES));
+    }
+    let advice = || runs.iter().filter_map(|run| run.advice.as_ref());
+    if !runs.is_empty() {
+        let rankings = rank::rank(&runs);
+        sentences.extend(summary::sentences(&rankings));
+        sentences.extend(advice().flat_map(|advice| advice.summary.clone()));
+        notes.extend(export::warnings(&runs).into_iter().map(|warning| format!("Warning: {warning}")));
+        charts.extend(plot::gallery(&rankings, options));
+    }
+    let wrap = |tag: &str, inner: &mut dyn Iterator<Item = String>| -> String {
+        inner.map(|inner| format!("<{tag}>{inner}</{tag}>")).collect::<Vec<_>>().join("\n")
+    };
+    let code: Vec<String> = advice().flat_map(|advice| advice.code.lines().map(escape)).collect();
+    let slots = [
+        ("style", STYLE),
+        ("answer", &wrap("p", &mut sentences.iter().map(|text| escape(text)))),
+        ("code", &code.join("\n")),
+        ("notes", &wrap("li", &mut notes.iter().map(|text| escape(text)))),
+        ("charts", &wrap("figure", &mut charts.iter().map(Chart::svg))),
+    ];
+    fill(part!("static.html"), &slots)
+}
+
+#[cfg(test)]
+mod tests {
+    use chunkbench_report::record::{Advice, Case, Sample};
+
+    use super::*;
+
+    #[test]
+    fn without_the_viewer_a_page_has_charts_and_says_how_to_get_more() {
+        let samples = vec![Sample { elapsed_s: 0.25, ..Sample::default() }];
+        let run = Run {
+            cases: vec![Case { workload: "<script>{{style}}".into(), samples, ..Case::default() }],
+            advice: Some(Advice { code: "a < b\nc".into(), ..Advice::default() }),
+            ..Run::default()
+        };
+        let page = fixed(vec![Source { name: String::new(), runs: vec![run], folder: false }]);
+        for part in ["<svg", "250 ms", "scripts/run", "&lt;script&gt;{{style}}", "<pre>a &lt; b\nc</pre>"] {
+            assert!(page.contains(part), "{part}");
+        }
+        assert!(is_ours(page.as_bytes()) && !page.contains("<script"));
+    }
+}

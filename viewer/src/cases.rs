@@ -1,0 +1,223 @@
+//! The table of all cases, and the raw samples that each row opens to.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::ptr;
+
+use chunkbench_report::axis::Axis;
+use chunkbench_report::plot::{Metric, speedup};
+use chunkbench_report::rank::{CaseRef, Entry, Ranking, data_name, describe, outcome, run_name};
+use chunkbench_report::record::{Basis, Case, Run, Sample, Status};
+use chunkbench_report::summary::plural;
+use chunkbench_report::units::{MIB, count, duration, size};
+
+use crate::model::{Column, Row, Samples, State, Table};
+
+const ROWS: usize = 50;
+
+/// A case, and its place in its workload's ranking if it has one.
+struct Line<'r, 'a> {
+    at: CaseRef<'a>,
+    ranked: Option<(&'r Ranking<'a>, &'r Entry<'a>)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Field {
+    Layout,
+    Axis(Axis),
+    Run,
+    Tier,
+    Metric(Metric),
+    Speedup,
+    Stored,
+}
+
+impl Field {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Layout => "layout",
+            Self::Axis(axis) => axis.name(),
+            Self::Run => "run",
+            Self::Tier => "tier",
+            Self::Metric(metric) => metric.name(),
+            Self::Speedup => "speed vs baseline",
+            Self::Stored => "stored",
+        }
+    }
+
+    fn numeric(self) -> bool {
+        use Axis::{InFlight, ThreadsPerWorker, Workers};
+        !matches!(self, Self::Layout | Self::Run | Self::Axis(_))
+            || matches!(self, Self::Axis(Workers | ThreadsPerWorker | InFlight))
+    }
+
+    fn number(self, line: &Line) -> Option<f64> {
+        let entry = line.ranked.map(|(_, entry)| entry);
+        match self {
+            Self::Axis(axis) => axis.of(line.at.case).parse().ok(),
+            Self::Tier => entry?.tier.map(f64::from),
+            Self::Metric(metric) => metric.of(entry?),
+            Self::Speedup => entry?.speedup.map(|ratio| ratio.value).or(entry?.baseline.then_some(1.0)),
+            Self::Stored => line.at.case.stored_bytes.map(|bytes| bytes as f64),
+            Self::Layout | Self::Run => None,
+        }
+    }
+
+    fn text(self, line: &Line) -> String {
+        let case = line.at.case;
+        match self {
+            // Under the layout, where they show however wide the table is.
+            Self::Layout => format!("{}\n{}", case.layout, notes(line)).trim_end().to_owned(),
+            Self::Axis(Axis::Network) if case.simulated() => format!("simulated {}", case.network),
+            Self::Axis(axis) => axis.of(case).into_owned(),
+            Self::Run => run_name(line.at.run).to_owned(),
+
+            Self::Tier => self.number(line).map(|tier| tier.to_string()).unwrap_or_default(),
+            Self::Metric(metric) => self.number(line).map(|value| metric.show(value)).unwrap_or_default(),
+            Self::Stored => case.stored_bytes.map(size).unwrap_or_default(),
+            Self::Speedup => match line.ranked {
+                Some((_, entry)) if entry.baseline => "baseline".to_owned(),
+                ranked => ranked.and_then(|(_, entry)| entry.speedup).map(speedup).unwrap_or_default(),
+            },
+        }
+    }
+}
+
+/// All that qualifies a case's numbers, or why it has none.
+fn notes(line: &Line) -> String {
+    let (case, (status, reason)) = (line.at.case, outcome(line.at.case));
+    let words = [
+        (case.current, "current"),
+        (case.recommended, "recommended"),
+        (case.basis != Basis::Measured, case.basis.name()),
+        (case.workload.starts_with("call:"), "unchecked"),
+        (!case.fallback.is_empty(), "fallback"),
+        (case.samples.iter().any(|sample| sample.retries > Some(0)), "retried"),
+        (line.ranked.is_some_and(|(_, entry)| entry.screened_out), "screening only"),
+        (line.ranked.is_some_and(|(ranking, _)| ranking.includes_open), "timed with opening"),
+        (status != Status::Ok, &format!("{}: {reason}", status.name())),
+    ];
+    words.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word).collect::<Vec<_>>().join(", ")
+}
+
+/// A key that sorts `256x64` before `1024x64`.
+fn natural(text: &str) -> Vec<(usize, Vec<u8>)> {
+    let pieces = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    pieces.map(|piece| (if piece[0].is_ascii_digit() { piece.len() } else { usize::MAX }, piece.to_vec())).collect()
+}
+
+/// Sorts by one field. Lines with no value come last either way.
+fn sort(lines: &mut Vec<Line>, field: Field, descending: bool) {
+    let key = |line: &Line| {
+        if field.numeric() {
+            field.number(line).map(|number| (number, Vec::new()))
+        } else {
+            Some((0.0, natural(&field.text(line)))).filter(|(_, text)| !text.is_empty())
+        }
+    };
+    let mut keyed: Vec<_> = lines.drain(..).map(|line| (key(&line), line)).collect();
+    keyed.sort_by(|(a, _), (b, _)| {
+        let order = a.partial_cmp(b).unwrap_or(Ordering::Equal);
+        a.is_none().cmp(&b.is_none()).then(if descending { order.reverse() } else { order })
+    });
+    lines.extend(keyed.into_iter().map(|(_, line)| line));
+}
+
+/// One page of the cases: the failed ones and then ranking by ranking, unless the user has chosen an order.
+pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state: &State) -> Table {
+    let single = rankings.iter().filter(|ranking| ranking.workload.is_some());
+    let ranked =
+        single.flat_map(|r| r.entries.iter().map(move |entry| Line { at: entry.cases[0], ranked: Some((r, entry)) }));
+    let unranked = shown.iter().filter(|at| outcome(at.case).0 != Status::Ok).map(|&at| Line { at, ranked: None });
+    let mut lines: Vec<Line> = ranked.chain(unranked).collect();
+    lines.sort_by_key(|line| line.at.case.status != Status::Failed);
+
+    let varies = |axis: Axis| shown.iter().any(|at| axis.of(at.case) != axis.of(shown[0].case));
+    let simulated = shown.iter().any(|at| at.case.simulated());
+    let told = |axis: &Axis| varies(*axis) || *axis == Axis::Workload || (*axis == Axis::Network && simulated);
+    let mut fields = vec![Field::Layout];
+    fields.extend(Axis::all().filter(|axis| !axis.is_layout()).filter(told).map(Field::Axis));
+    fields.extend(shown.iter().any(|at| !ptr::eq(at.run, shown[0].run)).then_some(Field::Run));
+    fields.extend([Field::Tier, Field::Metric(Metric::Time), Field::Speedup]);
+    fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));
+    fields.push(Field::Stored);
+    fields.retain(|field| *field == Field::Layout || lines.iter().any(|line| !field.text(line).is_empty()));
+
+    let order = state.get("sort");
+    let (name, descending) = order.strip_prefix('-').map_or((order, false), |name| (name, true));
+    if let Some(&field) = fields.iter().find(|field| field.name() == name) {
+        sort(&mut lines, field, descending);
+    }
+    let column = |field: &Field| {
+        let sorted = (field.name() == name).then_some(if descending { "descending" } else { "ascending" });
+        let sort = format!("{}{}", if sorted == Some("ascending") { "-" } else { "" }, field.name());
+        Column { name: field.name(), numeric: field.numeric(), sort: Some(sort), sorted }
+    };
+    let places: HashMap<*const Run, usize> = runs.iter().map(ptr::from_ref).zip(0..).collect();
+    let row = |line: &Line| Row {
+        cells: fields.iter().map(|field| field.text(line)).collect(),
+        opens: places.get(&ptr::from_ref(line.at.run)).map(|&run| (run, line.at.index)),
+        leads: None,
+    };
+    let (pages, page) = state.page("page", "Cases", &lines, ROWS);
+    let shared = [Axis::Store, Axis::Reader].into_iter().filter(|&axis| !varies(axis));
+    let shared: Vec<String> = shared.filter_map(|axis| describe(axis, shown.first()?.case)).collect();
+    Table {
+        name: "cases",
+        title: "All cases".to_owned(),
+        note: format!(
+            "{}. Times are medians, and tiers hold within a workload and a setting.",
+            [vec![plural(lines.len(), "case")], shared].concat().join(", ")
+        ),
+        columns: fields.iter().map(column).collect(),
+        rows: page.iter().map(row).collect(),
+        pages: (lines.len() > ROWS).then_some(pages),
+    }
+}
+
+pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
+    type Cell = fn(&Sample) -> Option<String>;
+    let versions: Vec<String> = case.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
+    let facts = [
+        ("array", Some(data_name(run))),
+        ("sampled", run.data.sampled.clone()),
+        ("run", Some(format!("{} {}", run_name(run), run.started_at))),
+        ("machine", Some(run.host.machine.clone())),
+        ("commit", run.git.as_ref().map(|git| git.commit.clone())),
+        ("read chunks", Some(case.read_chunksize.clone())),
+        ("blocks or tasks", case.task_count.map(count)),
+        ("objects", case.objects.map(count)),
+        ("time to write", case.write_s.map(duration)),
+        ("fallback", Some(case.fallback.clone())),
+        ("versions", Some(versions.join(", "))),
+        ("reason", Some(outcome(case).1.to_owned())),
+    ];
+    let mut columns: Vec<(&str, Cell)> = vec![
+        ("round", |sample| Some(sample.round.to_string())),
+        ("phase", |sample| Some(sample.phase.name().to_owned())),
+        ("read (s)", |sample| Some(format!("{:.6}", sample.elapsed_s))),
+        ("open (s)", |sample| sample.open_s.map(|seconds| format!("{seconds:.6}"))),
+        ("requests", |sample| sample.requests.map(count)),
+        ("bytes read", |sample| sample.bytes_read.map(count)),
+        ("retries", |sample| sample.retries.map(count)),
+        ("peak memory", |sample| sample.peak_rss_mb.map(|mib| size((mib * MIB as f64) as u64))),
+        ("cache", |sample| Some(sample.cache_reached.clone()).filter(|state| !state.is_empty())),
+    ];
+    columns.retain(|(_, cell)| case.samples.iter().any(|sample| cell(sample).is_some()));
+    let row = |sample| Row {
+        cells: columns.iter().map(|(_, cell)| cell(sample).unwrap_or_default()).collect(),
+        ..Row::default()
+    };
+    Samples {
+        facts: facts
+            .into_iter()
+            .filter_map(|(name, text)| Some((name, text.filter(|text| !text.trim().is_empty())?)))
+            .collect(),
+        table: Table {
+            name: "samples",
+            columns: columns.iter().map(|(name, _)| Column::plain(name, true)).collect(),
+            rows: case.samples.iter().map(row).collect(),
+            ..Table::default()
+        },
+    }
+}

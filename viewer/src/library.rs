@@ -1,0 +1,93 @@
+//! The files on the page, and the runs in them.
+
+use std::cell::OnceCell;
+
+use chunkbench_report::export;
+use chunkbench_report::history::{Digest, History, same_run};
+use chunkbench_report::record::Run;
+use serde::Deserialize;
+
+/// A file or a folder, as `chunkbench view` embeds it.
+#[derive(Deserialize)]
+pub(crate) struct Source {
+    name: String,
+    runs: Vec<Run>,
+    /// Whether it is a folder in which the same cases recur.
+    history: bool,
+    /// That folder's runs beyond the newest few, which come without their samples.
+    older: Vec<Digest>,
+}
+
+#[derive(Default)]
+pub(crate) struct Library {
+    /// Each file, without its runs, and how many of them it brought.
+    files: Vec<(Source, usize)>,
+    pub runs: Vec<Run>,
+    derived: Derived,
+}
+
+/// What follows from the files alone, and so outlasts a change of the controls.
+#[derive(Default)]
+struct Derived {
+    digests: OnceCell<Vec<Digest>>,
+    has_history: OnceCell<bool>,
+    warnings: OnceCell<Vec<String>>,
+}
+
+impl Library {
+    pub(crate) fn new(sources: Vec<Source>) -> Self {
+        let mut library = Self::default();
+        for source in sources {
+            library.push(source);
+        }
+        library
+    }
+
+    pub(crate) fn add(&mut self, name: &str, mut runs: Vec<Run>) -> Result<(), String> {
+        // A run that counted twice would compete with itself.
+        runs.retain(|run| !self.runs.iter().any(|other| same_run(run, other)));
+        if runs.is_empty() {
+            return Err(format!("{name}: its results are on the page already"));
+        }
+        self.push(Source { name: name.to_owned(), runs, history: false, older: Vec::new() });
+        Ok(())
+    }
+
+    fn push(&mut self, mut source: Source) {
+        let count = source.runs.len();
+        self.runs.append(&mut source.runs);
+        self.files.push((source, count));
+        self.derived = Derived::default();
+    }
+
+    pub(crate) fn remove(&mut self, place: usize) {
+        if place < self.files.len() {
+            let start: usize = self.files[..place].iter().map(|(_, count)| count).sum();
+            self.runs.drain(start..start + self.files.remove(place).1);
+            self.derived = Derived::default();
+        }
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.files.iter().map(|(source, _)| source.name.clone()).collect()
+    }
+
+    pub(crate) fn digests(&self) -> impl Iterator<Item = &Digest> {
+        let newer = self.derived.digests.get_or_init(|| self.runs.iter().map(Digest::of).collect());
+        self.files.iter().flat_map(|(source, _)| &source.older).chain(newer)
+    }
+
+    /// Whether the page is mainly a history.
+    pub(crate) fn history_first(&self) -> bool {
+        self.files.iter().any(|(source, _)| source.history)
+    }
+
+    pub(crate) fn has_history(&self) -> bool {
+        let recurs = || self.runs.len() > 1 && !History::new(self.digests()).series.is_empty();
+        self.history_first() || *self.derived.has_history.get_or_init(recurs)
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.derived.warnings.get_or_init(|| export::warnings(&self.runs)).clone()
+    }
+}

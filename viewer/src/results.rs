@@ -1,0 +1,149 @@
+//! The view of results: the answer, the filters, the charts and the table.
+
+use chunkbench_report::axis::{Axis, Base};
+use chunkbench_report::history::Digest;
+use chunkbench_report::plot::{self, Metric, Options};
+use chunkbench_report::rank::{self, CaseRef, Ranking, run_name};
+use chunkbench_report::record::{Case, Run, Status};
+use chunkbench_report::units::count;
+use chunkbench_report::{export, summary};
+
+use crate::cases;
+use crate::library::Library;
+use crate::model::{Advice, Choice, Filter, Page, State};
+
+/// The most values of one axis that are offered as a baseline.
+const MOST_BASELINES: usize = 200;
+const MOST_ANSWERS: usize = 4;
+
+/// The runs that are looked at: all, or one. In a history, that is at first the newest.
+fn runs<'a>(library: &'a Library, state: &State) -> (Choice, &'a [Run]) {
+    let all = &library.runs[..];
+    let each = all.iter().filter(|_| all.len() > 1).map(|run| {
+        let commit = run.git.as_ref().map(|git| git.commit.chars().take(8).collect::<String>());
+        let parts = [run_name(run), commit.as_deref().unwrap_or_default(), &run.host.machine];
+        let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ");
+        (format!("{} {} {text}", run.run_id, run.started_at), text)
+    });
+    let newest =
+        (0..all.len()).filter(|_| library.history_first() && all.len() > 1).max_by_key(|&at| Digest::order(&all[at]));
+    let options = [(String::new(), "all runs".to_owned())].into_iter().chain(each);
+    let choice = state.choice("run", "Run", options, newest.map_or(0, |at| at + 1));
+    let runs = choice.selected.checked_sub(1).map_or(all, |at| &all[at..=at]);
+    (choice, runs)
+}
+
+/// A filter for each axis that varies, and the test that a case must pass.
+fn filters<'s>(runs: &[Run], state: &'s State) -> (Vec<Filter>, impl Fn(&Case) -> bool + use<'s>) {
+    let (mut filters, mut hidden) = (Vec::new(), Vec::new());
+    for axis in Axis::all() {
+        let values = axis.values(runs.iter().flat_map(|run| &run.cases));
+        if values.len() > 1 {
+            filters.push(Filter { name: axis.name(), values: values.into_iter().map(Into::into).collect() });
+            hidden.extend(state.hidden.get(axis.name()).map(|values| (axis, values)));
+        }
+    }
+    (filters, move |case: &Case| !hidden.iter().any(|(axis, values)| values.contains(&*axis.of(case))))
+}
+
+fn baseline(cases: &[CaseRef], state: &State) -> (Choice, Option<Base>) {
+    let mut bases = vec![None];
+    for axis in Axis::all().filter(|&axis| axis != Axis::Workload) {
+        let values = axis.values(cases.iter().map(|at| at.case).filter(|case| rank::is_ranked(case)));
+        if values.len() > 1 {
+            bases.extend(values.into_iter().take(MOST_BASELINES).map(|value| Some(Base { axis, value: value.into() })));
+        }
+    }
+    let saved = cases.iter().map(|at| at.run.baseline.as_str()).find(|saved| !saved.is_empty());
+    let current = cases.iter().any(|at| at.case.current);
+    let default = saved.unwrap_or(if current { "the current layout" } else { "the first layout" });
+    let option = |base: &Option<Base>| match base {
+        Some(base) => (base.to_string(), base.to_string()),
+        None => (String::new(), default.to_owned()),
+    };
+    let choice = state.choice("baseline", "Baseline", bases.iter().map(option), 0);
+    let base = bases.swap_remove(choice.selected);
+    (choice, base)
+}
+
+pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
+    let (choice, runs) = runs(library, state);
+    page.warnings = if page.offer(choice) == 0 { library.warnings() } else { export::warnings(runs) };
+    let (filters, passes) = filters(runs, state);
+    let shown: Vec<CaseRef> = rank::cases(runs).filter(|at| passes(at.case)).collect();
+    let (baselines, base) = baseline(&shown, state);
+    let rankings = rank::rank_cases(shown.iter().copied(), base.as_ref());
+
+    page.answers = match (shown.len(), rankings.len()) {
+        (0, _) if !filters.is_empty() => vec![("No case passes the filters.".to_owned(), String::new())],
+        (_, 0) => vec![("No case has a time: the table gives each one's reason.".to_owned(), String::new())],
+        _ => answers(&rankings),
+    };
+    page.sentences = summary::sentences(&rankings);
+    page.sentences.retain(|sentence| page.answers.iter().all(|(answer, _)| answer != sentence));
+    let all: usize = runs.iter().map(|run| run.cases.len()).sum();
+    if (1..all).contains(&shown.len()) {
+        page.scope = format!("The filters leave {} of {}.", count(shown.len() as u64), summary::plural(all, "case"));
+    }
+    for status in [Status::Failed, Status::Skipped] {
+        let count = shown.iter().filter(|at| rank::outcome(at.case).0 == status).count();
+        let text = || {
+            format!("{} {}, so not ranked; the table gives the reasons", summary::plural(count, "case"), status.name())
+        };
+        page.warnings.extend((count > 0).then(text));
+    }
+    for run in runs {
+        let title = if runs.len() > 1 { format!("Advice from run {}", run_name(run)) } else { "Advice".to_owned() };
+        page.advice.extend(run.advice.clone().map(|advice| Advice { title, lines: advice.summary, code: advice.code }));
+    }
+    page.filters = filters;
+    draw(page, &rankings, baselines, state);
+    page.tables.push(cases::table(&library.runs, &shown, &rankings, state));
+}
+
+/// The verdict for each store, under its first setting. Only a clear winner stands out.
+fn answers(rankings: &[Ranking]) -> Vec<(String, String)> {
+    let store =
+        |ranking: &&Ranking| [Axis::Store, Axis::Network].map(|axis| axis.of(ranking.entries[0].case()).into_owned());
+    let answer = |ranking: &Ranking| {
+        let alone =
+            ranking.entries[0].tier == Some(1) && ranking.entries.get(1).is_some_and(|next| next.tier == Some(2));
+        (summary::verdict(ranking), if alone { ranking.entries[0].label.clone() } else { String::new() })
+    };
+    rank::group(summary::leading(rankings), store).iter().take(MOST_ANSWERS).map(|same| answer(same[0])).collect()
+}
+
+fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State) {
+    let settings = summary::settings(rankings);
+    let names = settings.iter().map(|rankings| rankings[0].setting.as_str());
+    let Some(siblings) = settings.get(page.offer(state.among("setting", "Setting", names))) else { return };
+    let workloads = siblings.iter().map(|ranking| ranking.workload.unwrap_or("all workloads"));
+    let focus = siblings[page.offer(state.among("workload", "Workload", workloads))];
+
+    let measured = |metric: &Metric| focus.entries.iter().any(|entry| metric.of(entry).is_some());
+    let metrics: Vec<Metric> = Metric::ALL.into_iter().filter(measured).collect();
+    let metric = page.offer(state.among("metric", "Metric", metrics.iter().map(|metric| metric.name())));
+    page.offer(baselines);
+    let mut limits = vec![20, 100, 1000];
+    limits.truncate(1 + limits.iter().filter(|&&limit| limit < focus.entries.len()).count());
+    let rows = page.offer(state.choice("rows", "Rows", limits.iter().map(|n| (n.to_string(), format!("best {n}"))), 0));
+    let options =
+        Options { width: state.width, metric: metrics.get(metric).copied().unwrap_or_default(), rows: limits[rows] };
+    page.charts = plot::charts(rankings, focus, options).into_iter().map(Into::into).collect();
+}
+
+pub(crate) fn csv(library: &Library, state: &State) -> String {
+    let mut runs = runs(library, state).1.to_vec();
+    let passes = filters(&runs, state).1;
+    for run in &mut runs {
+        run.cases.retain(&passes);
+    }
+    let base = baseline(&rank::cases(&runs).collect::<Vec<_>>(), state).1;
+    if let Some(base) = base {
+        // So that the file ranks as the page does.
+        for run in &mut runs {
+            run.baseline = base.to_string();
+        }
+    }
+    export::csv(&runs)
+}
