@@ -1,5 +1,7 @@
 //! The `chunkbench` command.
 
+mod flags;
+mod measuring;
 mod results;
 mod terminal;
 mod verbs;
@@ -20,7 +22,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let exit = Cli::parse().verb.execute().unwrap_or_else(|error| {
+    let exit = Cli::parse_from(flags::arguments()).verb.execute().unwrap_or_else(|error| {
         terminal::error(&error);
         if error.kind() == ErrorKind::Interrupted { Exit::Interrupted } else { Exit::BadInput }
     });

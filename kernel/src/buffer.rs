@@ -60,6 +60,14 @@ impl Buffer {
         self.len = self.len.min(len);
     }
 
+    /// The same bytes in memory that is not much larger than they are, for keeping many at once.
+    pub(crate) fn fitted(self) -> Self {
+        if self.memory.len() <= 2 * self.len + 4096 {
+            return self;
+        }
+        Self { memory: self.to_vec(), start: 0, len: self.len }
+    }
+
     /// Frees the large buffers that this thread keeps, and the shared ones.
     pub(crate) fn release_large() {
         NEAR.with_borrow_mut(|kept| kept.retain(|memory| memory.len() <= KEPT_BETWEEN_SAMPLES_BYTES));

@@ -1,21 +1,52 @@
 //! Measures HDF5 and Zarr layouts on local and S3-compatible stores.
+//!
+//! Build a [`Spec`] from the settings of `chunkbench run`, call [`run`], and get a [`Report`]:
+//!
+//! ```
+#![doc = include_str!("../examples/rank_layouts.rs")]
+//! ```
 
+mod array;
 mod buffer;
 mod codec;
+mod compute;
 mod dtype;
+mod format;
+mod host;
 mod layout;
+mod oracle;
+mod plan;
 mod reader;
+mod report;
+mod run;
+mod schedule;
+mod session;
+mod source;
 mod spec;
 mod stop;
 mod store;
+mod subject;
 
 pub use chunkbench_report::{Error, ErrorKind, Result};
+pub use report::{Event, Report};
+pub use run::run;
 pub use spec::Spec;
 pub use stop::Stop;
 
 /// What the command line needs beyond the stable API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};
     pub use crate::store::{Access, clean};
+}
+
+/// Settings that make a property test quick and repeatable.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

@@ -3,6 +3,7 @@
 mod clean;
 mod compare;
 mod report;
+mod run;
 mod view;
 
 use chunkbench::Result;
@@ -10,6 +11,7 @@ use clap::Subcommand;
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
+    Run(run::Args),
     Report(report::Args),
     View(view::Args),
     Compare(compare::Args),
@@ -19,6 +21,7 @@ pub(crate) enum Verb {
 impl Verb {
     pub(crate) fn execute(self) -> Result<Exit> {
         match self {
+            Self::Run(args) => run::execute(&args),
             Self::Report(args) => report::execute(&args),
             Self::View(args) => view::execute(&args),
             Self::Compare(args) => compare::execute(&args),

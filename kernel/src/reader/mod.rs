@@ -1,5 +1,6 @@
 //! Readers: each runs a job on a stored array, and times itself.
 
+mod native;
 mod python;
 
 use std::collections::BTreeMap;
@@ -12,10 +13,13 @@ use chunkbench_report::shape::{Dims, Shape};
 use chunkbench_report::units::squeeze;
 use chunkbench_report::workload::Job;
 
-use crate::layout::Placed;
+use crate::format::Engine;
+use crate::layout::{Format, Placed};
 use crate::spec::{Environment, Spec};
 use crate::store::{Link, Read, Shaped, Store};
 use crate::{Error, Result, Stop};
+
+pub(crate) use python::can_import;
 
 /// One sample to take.
 #[derive(Clone)]
@@ -100,13 +104,22 @@ const NAMED: [(Kind, &str); 7] = [
 ];
 
 impl Kind {
+    /// The library that most people read a format with.
+    pub(crate) fn usual_for(format: Format) -> Self {
+        if format == Format::Hdf5 { Self::H5py } else { Self::ZarrPython }
+    }
+
     pub(crate) fn is_python(&self) -> bool {
         !matches!(self, Self::Native | Self::Libhdf5)
     }
 
     /// Starts the reader, and fails if it lacks something that the spec needs.
     pub(crate) fn start(&self, environment: Option<&Environment>, spec: &Spec) -> Result<Box<dyn Reader>> {
-        python::start(self, environment.unwrap_or(&Environment::default()), spec)
+        match self {
+            Self::Native => Ok(Box::new(native::Native::new(Engine::Native))),
+            Self::Libhdf5 => Ok(Box::new(native::Native::new(Engine::Libhdf5))),
+            _ => python::start(self, environment.unwrap_or(&Environment::default()), spec),
+        }
     }
 }
 

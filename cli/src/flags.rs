@@ -1,0 +1,88 @@
+//! The flags of `run` and `tune`, made from the kernel's table of settings.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use chunkbench::internal::{Arity, SETTINGS, Setting};
+use chunkbench::{Result, Spec};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+/// The settings that were given. `TUNING` adds those of `tune`.
+pub(crate) struct Flags<const TUNING: bool> {
+    config: Option<PathBuf>,
+    values: Vec<(&'static str, Vec<String>)>,
+}
+
+impl<const TUNING: bool> Flags<TUNING> {
+    fn settings() -> impl Iterator<Item = &'static Setting> {
+        SETTINGS.iter().filter(|setting| TUNING || setting.section != "Tuning")
+    }
+
+    /// The config file's settings, and over them the flags.
+    pub(crate) fn spec(&self) -> Result<Spec> {
+        let mut spec = self.config.as_ref().map_or_else(|| Ok(Spec::default()), Spec::from_file)?;
+        for (name, values) in &self.values {
+            spec.set(name, values)?;
+        }
+        Ok(spec)
+    }
+}
+
+fn argument(setting: &Setting) -> Arg {
+    let argument = Arg::new(setting.name).help(setting.help);
+    if setting.name == "input" {
+        return argument.value_name(setting.value);
+    }
+    let flag = argument.long(setting.name).aliases(setting.aliases).help_heading(setting.section);
+    match setting.arity {
+        Arity::Switch => flag.action(ArgAction::SetTrue),
+        Arity::One => flag.value_name(setting.value).allow_hyphen_values(setting.value == "TEXT"),
+        Arity::Many => flag.value_name(setting.value).action(ArgAction::Append).num_args(1..),
+    }
+}
+
+impl<const TUNING: bool> clap::Args for Flags<TUNING> {
+    fn augment_args(command: Command) -> Command {
+        let config = Arg::new("config").long("config").value_name("FILE.toml").value_parser(value_parser!(PathBuf));
+        let config = config.help("The same settings from a file. Flags win").help_heading("Run");
+        command.args_override_self(true).args(Self::settings().map(argument)).arg(config)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const TUNING: bool> clap::FromArgMatches for Flags<TUNING> {
+    fn from_arg_matches(matches: &ArgMatches) -> std::result::Result<Self, clap::Error> {
+        let given = |setting: &Setting| {
+            let values = match setting.arity {
+                Arity::Switch => matches.get_flag(setting.name).then(|| vec!["true".to_owned()])?,
+                _ => matches
+                    .get_many::<String>(setting.name)?
+                    .map(|value| value.strip_prefix(GUARD).unwrap_or(value).to_owned())
+                    .collect(),
+            };
+            Some((setting.name, values))
+        };
+        Ok(Self { config: matches.get_one("config").cloned(), values: Self::settings().filter_map(given).collect() })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> std::result::Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+/// Put before a shape such as `-1x64`, which would otherwise be taken for a flag. No argument can hold it.
+const GUARD: &str = "\0";
+
+/// The program's arguments, with shapes that start with `-1` guarded.
+pub(crate) fn arguments() -> Vec<OsString> {
+    let measures = std::env::args_os().nth(1).is_some_and(|verb| verb == "run" || verb == "tune");
+    let guard = |argument: OsString| match argument.to_str().map(str::as_bytes) {
+        Some([b'-', b'0'..=b'9', ..]) if measures => format!("{GUARD}{}", argument.display()).into(),
+        _ => argument,
+    };
+    std::env::args_os().map(guard).collect()
+}

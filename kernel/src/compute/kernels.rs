@@ -1,0 +1,119 @@
+//! The inner loops. All sums are in float64.
+
+use super::vectorised;
+use crate::array::Slab;
+use crate::dtype::Element;
+
+/// Independent partial sums, which let a sum vectorise without the compiler reordering it.
+const LANES: usize = 32;
+
+#[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
+#[inline(always)]
+fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
+    let (groups, rest) = values.as_chunks::<LANES>();
+    let mut total = rest.iter().fold(0.0, |total, &raw| total + T::widen(raw));
+    if !groups.is_empty() {
+        let mut lanes = [0.0; LANES];
+        for group in groups {
+            for lane in 0..LANES {
+                lanes[lane] += T::widen(group[lane]);
+            }
+        }
+        let quarter = LANES / 4;
+        for lane in 0..quarter {
+            total += (lanes[lane] + lanes[lane + quarter]) + (lanes[lane + 2 * quarter] + lanes[lane + 3 * quarter]);
+        }
+    }
+    total
+}
+
+/// `ln(1 + x)` for `x >= 0`, to a relative 1e-11, with no branch or table so that it vectorises.
+#[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
+#[inline(always)]
+pub(super) fn log1p(x: f64) -> f64 {
+    // 1 + x = 2^k (1 + f), with 1 + f between the roots of 1/2 and 2.
+    let bits = (1.0 + x).to_bits();
+    let k = bits.wrapping_sub(std::f64::consts::FRAC_1_SQRT_2.to_bits()) >> 52;
+    let f = if k == 0 { x } else { f64::from_bits(bits.wrapping_sub(k << 52)) - 1.0 };
+    // ln(1 + f) = 2 atanh(s), whose series has odd powers of s alone.
+    let s = f / (2.0 + f);
+    let (z, z2) = (s * s, s * s * (s * s));
+    let series = (2.0 + z * (2.0 / 3.0))
+        + z2 * ((0.4 + z * (2.0 / 7.0)) + z2 * ((2.0 / 9.0 + z * (2.0 / 11.0)) + z2 * (2.0 / 13.0)));
+    // Not every instruction set converts 64-bit integers, but k fits in the low bits of 2^52.
+    let big = (1u64 << 52) as f64;
+    let k = f64::from_bits(big.to_bits() | k) - big;
+    // The last term passes NaN on.
+    k * std::f64::consts::LN_2 + s * series + x * 0.0
+}
+
+vectorised! {
+    pub(super) fn sum<T: Element>(bytes: &[u8]) -> f64 {
+        sum_of::<T>(T::raw(bytes))
+    }
+
+    /// Adds each value of a slab to its place in `out`.
+    pub(super) fn add_slab<T: Element>(slab: &Slab, out: &mut [f64]) {
+        let (out, len) = (&mut out[slab.at..], slab.width / T::SIZE);
+        match (slab.row_step, slab.column_step) {
+            (0, 0) if slab.stride == slab.width => out[0] += sum_of::<T>(T::raw(&slab.bytes[..slab.rows * slab.width])),
+            (step, 0) => {
+                for row in 0..slab.rows {
+                    out[row * step] += sum_of::<T>(T::raw(slab.row(row)));
+                }
+            }
+            (step, 1) => {
+                // Rows that go to the same place are added four at a time, which saves most loads and stores.
+                let fours = if step == 0 { slab.rows / 4 * 4 } else { 0 };
+                for row in (0..fours).step_by(4) {
+                    let values = |next: usize| &T::raw(slab.row(row + next))[..len];
+                    let (out, first, second, third, fourth) = (&mut out[..len], values(0), values(1), values(2), values(3));
+                    for at in 0..len {
+                        out[at] += (T::widen(first[at]) + T::widen(second[at])) + (T::widen(third[at]) + T::widen(fourth[at]));
+                    }
+                }
+                for row in fours..slab.rows {
+                    for (out, &raw) in out[row * step..][..len].iter_mut().zip(T::raw(slab.row(row))) {
+                        *out += T::widen(raw);
+                    }
+                }
+            }
+            (row_step, column_step) => {
+                for row in 0..slab.rows {
+                    for (column, &raw) in T::raw(slab.row(row)).iter().enumerate() {
+                        out[row * row_step + column * column_step] += T::widen(raw);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds `log1p` of each row, times its scale, to `out`, which is as long as a row.
+    pub(super) fn add_log1p<T: Element>(rows: &[u8], scales: &[f64], out: &mut [f64]) {
+        for (row, &scale) in T::raw(rows).chunks_exact(out.len()).zip(scales) {
+            for (out, &raw) in out.iter_mut().zip(row) {
+                *out += log1p(T::widen(raw) * scale);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn log1p_matches_the_standard_one(exponent in prop_oneof![-300.0..30.0f64, -1.0..1.0f64]) {
+            let x = 10f64.powf(exponent);
+            prop_assert!((super::log1p(x) / x.ln_1p() - 1.0).abs() < 1e-11);
+        }
+    }
+
+    #[test]
+    fn log1p_keeps_zero_and_nan() {
+        assert_eq!(super::log1p(0.0).to_bits(), 0);
+        assert!(super::log1p(f64::NAN).is_nan() && super::log1p(-f64::NAN).is_nan());
+    }
+}

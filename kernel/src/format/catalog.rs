@@ -1,0 +1,250 @@
+//! What a user's file holds, and which of its arrays is meant.
+
+use std::sync::Arc;
+
+use chunkbench_report::shape::{Dims, join};
+use serde_json::Value;
+
+use super::{Container, Engine, Location, Meta, Node, Stored, check_shape, hdf5, shown, zarr};
+use crate::array::Fetcher;
+use crate::buffer::Buffer;
+use crate::layout::{Encoding, Placed};
+use crate::store::{self, Access, Span, Store, child};
+use crate::{Error, Result, Stop};
+
+/// Deeper groups are a loop of links.
+const MAX_DEPTH: usize = 32;
+/// The most nodes that are listed.
+const MAX_NODES: usize = 100_000;
+
+/// An opened INPUT.
+pub(crate) struct Input {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) key: String,
+    pub(crate) zipped: bool,
+    pub(crate) container: Box<dyn Container>,
+}
+
+/// What is at a path. For a sparse matrix, the layout and the type are those of its `data`.
+pub(crate) enum Item {
+    Array(Box<Meta>),
+    /// An AnnData data frame, whose members are its columns.
+    Frame,
+    Group,
+}
+
+/// What a file that is neither HDF5 nor Zarr is, by its first bytes.
+fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
+    Some(match head {
+        [] => ("an empty file", "download or copy it again"),
+        [b'C', b'D', b'F', 1 | 2 | 5, ..] => {
+            ("a netCDF-3 file, which is not HDF5 and has no chunks", "convert it: nccopy -k nc4 in.nc out.nc")
+        }
+        [0x1F, 0x8B, ..] => ("a gzipped file", "unpack it first, with gunzip or tar"),
+        [0x0E, 0x03, 0x13, 0x01, ..] => ("an HDF4 file", "convert it with h4toh5"),
+        _ if head.starts_with(b"version https://git-lfs") => {
+            ("a Git LFS pointer, not the data", "fetch the data: git lfs pull")
+        }
+        _ if head.starts_with(b"\x93NUMPY") => ("a NumPy .npy file", "write it to HDF5 or Zarr first"),
+        _ => return None,
+    })
+}
+
+impl Input {
+    /// Opens a local path or an `s3://` URL, to read `array` from it.
+    pub(crate) fn open(address: &str, array: &str, access: Access, stop: &Stop) -> Result<Self> {
+        let trimmed = address.trim_end_matches('/');
+        let (parent, key) = match (trimmed.split_once("://"), trimmed.rsplit_once('/')) {
+            (Some((_, rest)), _) if !rest.contains('/') => (trimmed.to_owned(), ""),
+            (Some(_), Some((parent, key))) => (parent.to_owned(), key),
+            (_, Some((parent, key))) => (format!("{parent}/"), key),
+            (_, None) => (".".to_owned(), trimmed),
+        };
+        let store = store::open(&parent, access, stop)?;
+        let location = Location::new(&store, key);
+        if let Some(path) = store.path(key) {
+            let kind = path.metadata().map_err(|error| match error.kind() {
+                std::io::ErrorKind::NotFound => {
+                    Error::invalid("there is no such file or folder").with_fix("check the path")
+                }
+                _ => store::Local::error("read", &path, &error),
+            })?;
+            if !kind.is_dir() && !kind.is_file() {
+                return Err(
+                    Error::invalid("it is a pipe or a device, not a file").with_fix("save the data to a file first")
+                );
+            }
+        }
+        let mut head = Buffer::default();
+        // Without the right to list, S3 refuses a key that is no object, which a Zarr root is not.
+        let probed =
+            if key.is_empty() { Ok(store::Reply::default()) } else { store.read(key, &Span::Range(0..32), &mut head) };
+        let is_file = probed.as_ref().is_ok_and(|reply| reply.size.is_some());
+        if let Some((what, fix)) = recognise(&head).filter(|_| is_file) {
+            return Err(Error::invalid(format!("it is {what}")).with_fix(fix));
+        }
+        if let Err(error) = &probed
+            && !(error.cause().contains("denied") && store.path("").is_none())
+        {
+            return Err(error.clone());
+        }
+        let zipped = is_file && head.starts_with(b"PK");
+        let container = if is_file && !zipped {
+            hdf5::open(&location, array, Engine::Native)?
+        } else {
+            zarr::open(&location, zipped, None)?
+        };
+        if container.node("")?.is_none() && (array.is_empty() || container.node(array)?.is_none()) {
+            return Err(Error::invalid(
+                "it is neither an HDF5 file nor a Zarr store: it has no zarr.json, .zgroup or .zarray",
+            )
+            .with_fix("check the path: give an HDF5 file, or the top folder of a Zarr store"));
+        }
+        Ok(Self { store, key: key.to_owned(), zipped, container })
+    }
+
+    pub(crate) fn location(&self) -> Location {
+        Location::new(&self.store, &self.key)
+    }
+
+    pub(crate) fn item(&self, path: &str) -> Result<Option<Item>> {
+        Ok(match self.container.node(path)? {
+            None => None,
+            Some(Node::Array(meta)) => Some(Item::Array(meta)),
+            Some(Node::Group) => Some(self.group(path)?),
+        })
+    }
+
+    /// A group may be a sparse matrix: AnnData's, h5sparse's, or Cell Ranger's.
+    fn group(&self, path: &str) -> Result<Item> {
+        let attribute = |names: [&str; 2]| names.into_iter().find_map(|name| self.container.attribute(path, name));
+        let array = |name: &str| match self.container.node(&child(path, name))? {
+            Some(Node::Array(meta)) => Ok(Some(meta)),
+            _ => Ok::<_, Error>(None),
+        };
+        let kind = attribute(["encoding-type", "h5sparse_format"]);
+        let (encoding, shape) = match kind.as_ref().and_then(Value::as_str) {
+            Some("dataframe") => return Ok(Item::Frame),
+            Some(kind @ ("csr_matrix" | "csr" | "csc_matrix" | "csc")) => {
+                let lengths = attribute(["shape", "h5sparse_shape"])
+                    .and_then(|shape| serde_json::from_value::<[f64; 2]>(shape).ok());
+                (kind[..3].parse()?, lengths)
+            }
+            // Cell Ranger stores genes x cells as CSC, which is cells x genes as CSR.
+            None if array("indptr")?.is_some() && array("shape")?.is_some_and(|meta| meta.shape[..] == [2]) => {
+                let (lengths, mut bytes) = (self.container.dense(&child(path, "shape"))?, [0; 16]);
+                let fetcher = Fetcher { pool: Fetcher::pool(1)?, in_flight: 1, ahead: false, merge_gap: 0 };
+                lengths.read(&chunkbench_report::grid::whole(&[2]), &fetcher, &mut bytes)?;
+                (Encoding::Csr, Some([lengths.dtype.size(), 0].map(|at| lengths.dtype.get(&bytes[at..]))))
+            }
+            _ => return Ok(Item::Group),
+        };
+        let lacks = |what: &str| {
+            Error::invalid(format!("the sparse matrix {path} has no {what}")).with_fix("write it again from its source")
+        };
+        let shape = shape.ok_or_else(|| lacks("valid shape"))?.iter().map(|&length| length as u64).collect();
+        let mut meta = array("data")?.ok_or_else(|| lacks("`data`"))?;
+        for part in ["indices", "indptr"] {
+            array(part)?.ok_or_else(|| lacks(&format!("`{part}`")))?;
+        }
+        (meta.shape, meta.layout.encoding) = (shape, encoding);
+        Ok(Item::Array(meta))
+    }
+
+    /// Everything under a group, depth first. What cannot be read is listed with its error.
+    pub(crate) fn list(&self, root: &str) -> Result<Vec<(String, Result<Item>)>> {
+        let (mut found, mut left) = (Vec::new(), vec![root.to_owned()]);
+        while let Some(path) = left.pop().filter(|_| found.len() < MAX_NODES) {
+            let item = match self.item(&path) {
+                Err(error) if error.kind() != crate::ErrorKind::Invalid => return Err(error),
+                item => item.transpose(),
+            };
+            if matches!(item, Some(Ok(Item::Group | Item::Frame))) && path.matches('/').count() < MAX_DEPTH {
+                left.extend(self.container.members(&path)?.iter().rev().map(|name| child(&path, name)));
+            }
+            found.extend(item.map(|item| (path, item)));
+        }
+        Ok(found)
+    }
+
+    /// What the array at a path takes up.
+    pub(crate) fn stored(&self, path: &str, meta: &Meta) -> Result<Stored> {
+        if meta.layout.encoding == Encoding::Dense || meta.layout.format != crate::layout::Format::Hdf5 {
+            return self.container.stored(path);
+        }
+        let sizes = ["data", "indices", "indptr"].map(|part| Ok(self.container.stored(&child(path, part))?.bytes));
+        Ok(Stored { bytes: sizes.into_iter().sum::<Result<u64>>()?, objects: 1 })
+    }
+
+    /// The array that is asked for, or else `X`, an image's full resolution, or the only one.
+    pub(crate) fn choose(&self, asked: Option<&str>) -> Result<(Placed, Box<Meta>)> {
+        let start = asked.unwrap_or_default();
+        let level = multiscale(&*self.container, start)
+            .and_then(|image| Some(child(start, image["datasets"][0]["path"].as_str()?)));
+        let mut chosen = None;
+        for path in [Some(start.to_owned()), level, asked.is_none().then(|| "X".to_owned())].into_iter().flatten() {
+            if let Some(Item::Array(meta)) = self.item(&path)? {
+                chosen = Some((path, meta));
+                break;
+            }
+        }
+        let (array, meta) = chosen.map_or_else(|| self.only_array(asked), Ok)?;
+        let dtype = meta.dtype.clone().map_err(|name| {
+            Error::invalid(format!("{} holds {name} values, not numbers", shown(&array)))
+                .with_fix("choose an array of integers or floats with --array; `chunkbench inspect` lists them")
+        })?;
+        check_shape(&meta.shape).map_err(|error| error.within(shown(&array)))?;
+        let (layout, shape) = (meta.layout.clone(), meta.shape.clone());
+        Ok((Placed { key: self.key.clone(), array, zipped: self.zipped, ours: false, layout, shape, dtype }, meta))
+    }
+
+    /// The only array of numbers, or an error that lists what there is.
+    fn only_array(&self, asked: Option<&str>) -> Result<(String, Box<Meta>)> {
+        const SHOWN: usize = 12;
+        let items = self.list("")?;
+        let groups: Vec<String> =
+            items.iter().map(|(path, _)| path.clone()).filter(|path| !path.is_empty() && !path.contains('/')).collect();
+        let is_frame = items.iter().any(|(path, item)| Some(path.as_str()) == asked && matches!(item, Ok(Item::Frame)));
+        let exists = items.iter().any(|(path, _)| Some(path.as_str()) == asked);
+        let damage = items.iter().find_map(|(_, item)| item.as_ref().err().cloned());
+        let mut arrays: Vec<(String, Box<Meta>)> = items
+            .into_iter()
+            .filter_map(|(path, item)| if let Ok(Item::Array(meta)) = item { Some((path, meta)) } else { None })
+            .filter(|(_, meta)| meta.dtype.is_ok() && check_shape(&meta.shape).is_ok())
+            .collect();
+        arrays.sort_by_key(|(_, meta)| std::cmp::Reverse(chunkbench_report::shape::volume(&meta.shape)));
+        // An AnnData file's other arrays are annotations, and a Cell Ranger file's are names.
+        let annotated = groups.iter().any(|name| name == "obs" || name == "var");
+        if asked.is_none() && arrays.len() == 1 && !annotated {
+            return Ok(arrays.remove(0));
+        }
+        let cause = match asked {
+            Some(path) if is_frame => format!("{path} is a data frame, not an array"),
+            Some(path) if exists => format!("{path} is a group, not an array"),
+            Some(path) => format!("it has no array {path}"),
+            None if arrays.is_empty() => "it has no X, and no other array of numbers".to_owned(),
+            None if annotated => "it has no X".to_owned(),
+            None => "it has no X, and several other arrays".to_owned(),
+        };
+        let describe = |path: &str, shape: &Dims| format!("{} ({})", shown(path), join(shape));
+        let names: Vec<String> = arrays.iter().take(SHOWN).map(|(path, meta)| describe(path, &meta.shape)).collect();
+        let more = if arrays.len() > SHOWN { format!(" and {} more", arrays.len() - SHOWN) } else { String::new() };
+        let holds =
+            if groups.is_empty() { "nothing".to_owned() } else { groups[..groups.len().min(2 * SHOWN)].join(", ") };
+        Err(match damage {
+            Some(error) if names.is_empty() => error,
+            _ if names.is_empty() => {
+                Error::invalid(cause).with_fix(format!("it holds {holds}: give a file with an array of numbers"))
+            }
+            _ => Error::invalid(cause).with_fix(format!("choose one with --array: {}{more}", names.join(", "))),
+        })
+    }
+}
+
+/// The description of an OME-Zarr image, if the group is one.
+pub(super) fn multiscale(container: &dyn Container, path: &str) -> Option<Value> {
+    let images = container
+        .attribute(path, "multiscales")
+        .or_else(|| container.attribute(path, "ome")?.get("multiscales").cloned());
+    images?.get(0).cloned()
+}

@@ -1,0 +1,96 @@
+//! Attributes, as JSON values like Zarr's.
+
+use std::ffi::CString;
+
+use hdf5::h5check;
+use hdf5::types::{FixedAscii, FixedUnicode, TypeDescriptor, VarLenAscii, VarLenUnicode};
+use hdf5_sys::h5::hsize_t;
+use hdf5_sys::h5a::{H5Aopen_by_name, H5Aread};
+use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::h5t::{H5Tvlen_create, hvl_t};
+use serde_json::Value;
+
+use super::{c_path, locked, own};
+
+/// Longer attributes hold nothing that we look for.
+const MAX_VALUES: usize = 1024;
+
+fn open(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<hdf5::Attribute> {
+    let name = CString::new(name).unwrap_or_default();
+    // SAFETY: a plain call with a live identifier and C strings.
+    locked(|| unsafe {
+        hdf5::from_id(h5check(H5Aopen_by_name(
+            file.id(),
+            c_path(path)?.as_ptr(),
+            name.as_ptr(),
+            H5P_DEFAULT,
+            H5P_DEFAULT,
+        ))?)
+    })
+}
+
+pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Option<Value>> {
+    fn texts<T: hdf5::H5Type + AsRef<[u8]>>(attribute: &hdf5::Attribute) -> hdf5::Result<Vec<Value>> {
+        Ok(attribute.read_raw::<T>()?.iter().map(|text| String::from_utf8_lossy(text.as_ref()).into()).collect())
+    }
+    let attribute = open(file, path, name)?;
+    if attribute.size() > MAX_VALUES {
+        return Ok(None);
+    }
+    let mut values = match attribute.dtype()?.to_descriptor()? {
+        TypeDescriptor::Integer(_) | TypeDescriptor::Unsigned(_) => {
+            attribute.read_raw::<i64>()?.into_iter().map(Value::from).collect()
+        }
+        TypeDescriptor::Float(_) => attribute.read_raw::<f64>()?.into_iter().map(Value::from).collect(),
+        TypeDescriptor::VarLenUnicode => texts::<VarLenUnicode>(&attribute)?,
+        TypeDescriptor::VarLenAscii => texts::<VarLenAscii>(&attribute)?,
+        TypeDescriptor::FixedAscii(_) => texts::<FixedAscii<256>>(&attribute)?,
+        TypeDescriptor::FixedUnicode(_) => texts::<FixedUnicode<256>>(&attribute)?,
+        _ => return Ok(None),
+    };
+    // R writes a single string as a list of one.
+    let single = values.len() == 1 && (attribute.is_scalar() || values[0].is_string());
+    Ok(if single { values.pop() } else { Some(values.into()) })
+}
+
+/// The names of a dataset's axes: its labels, or those of its dimension scales, as in netCDF-4.
+pub(super) fn axes(file: &hdf5::File, path: &str) -> hdf5::Result<Vec<String>> {
+    if let Ok(Some(labels)) = read(file, path, "DIMENSION_LABELS") {
+        return Ok(serde_json::from_value(labels).unwrap_or_default());
+    }
+    let attribute = open(file, path, "DIMENSION_LIST")?;
+    let mut lists: Vec<hvl_t> =
+        (0..attribute.size().min(MAX_VALUES)).map(|_| hvl_t { len: 0, p: std::ptr::null_mut() }).collect();
+    if lists.len() != attribute.size() {
+        return Ok(Vec::new());
+    }
+    // SAFETY: `lists` has room for the attribute's elements. libhdf5 allocates each list, whose
+    // elements are object references, and each is freed once.
+    locked(|| unsafe {
+        let list_type = own(H5Tvlen_create(*hdf5::globals::H5T_STD_REF_OBJ))?;
+        h5check(H5Aread(attribute.id(), list_type.id(), lists.as_mut_ptr().cast()))?;
+        let name = |list: &hvl_t| {
+            let reference = (list.len > 0).then(|| *list.p.cast::<hsize_t>());
+            hdf5_sys::h5::H5free_memory(list.p);
+            let kind = hdf5_sys::h5r::H5R_type_t::H5R_OBJECT1;
+            let scale =
+                hdf5_sys::h5r::H5Rdereference2(file.id(), H5P_DEFAULT, kind, std::ptr::from_ref(&reference?).cast());
+            Some(hdf5::from_id::<hdf5::Location>(h5check(scale).ok()?).ok()?.name().rsplit('/').next()?.to_owned())
+        };
+        Ok(lists.iter().map(|list| name(list).unwrap_or_default()).collect())
+    })
+}
+
+/// Writes attributes that are text, or lists of whole numbers.
+pub(super) fn write(target: &hdf5::Location, attributes: &crate::format::Attributes) -> hdf5::Result<()> {
+    for (name, value) in attributes {
+        if let Some(text) = value.as_str() {
+            let text: VarLenUnicode = text.parse().map_err(|_| "the text holds a NUL character")?;
+            target.new_attr::<VarLenUnicode>().create(name.as_str())?.write_scalar(&text)?;
+        } else {
+            let numbers: Vec<i64> = serde_json::from_value(value.clone()).map_err(|error| error.to_string())?;
+            target.new_attr_builder().with_data(&numbers).create(name.as_str())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! Chunk addresses from libhdf5.
+
+use std::collections::HashMap;
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::Arc;
+
+use chunkbench_report::grid::{Selection, grid_shape, linear};
+use chunkbench_report::shape::{Dims, volume};
+use hdf5::h5check;
+use hdf5_sys::h5d::{H5Dchunk_iter, H5Dget_chunk_index_type, H5Dread_chunk2};
+use hdf5_sys::h5p::H5P_DEFAULT;
+use parking_lot::RwLock;
+
+use super::{File, locked, message};
+use crate::Result;
+use crate::array::{Address, ChunkIndex, Fetcher};
+
+/// One lookup costs about as much as listing this many chunks.
+const LOOKUP_COST: u64 = 8;
+/// `H5D_CHUNK_IDX_EARRAY`.
+const EXTENSIBLE_ARRAY: c_uint = 4;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    start: u64,
+    len: u64,
+    skipped: u32,
+}
+
+#[derive(Default)]
+struct Known {
+    /// By place in C order. `None` is a chunk that was never written.
+    chunks: HashMap<u64, Option<Entry>>,
+    /// Whether every chunk was listed, so that one that is not here was never written.
+    complete: bool,
+}
+
+/// Whether `H5Dchunk_iter` gives true coordinates. For an extensible array it gives them as if the
+/// unlimited axis were the first.
+pub(super) fn can_list(dataset: &hdf5::Dataset) -> hdf5::Result<bool> {
+    let mut kind = 0;
+    // SAFETY: a plain call with a live identifier and pointer.
+    locked(|| h5check(unsafe { H5Dget_chunk_index_type(dataset.id(), &raw mut kind) }))?;
+    Ok(kind != EXTENSIBLE_ARRAY || dataset.space()?.maxdims()[0].is_none())
+}
+
+pub(super) struct Index {
+    file: File,
+    dataset: hdf5::Dataset,
+    key: Arc<str>,
+    chunk: Dims,
+    grid: Dims,
+    /// The stages of the pipeline that come before the filters.
+    shift: u32,
+    known: RwLock<Known>,
+}
+
+impl Index {
+    pub(super) fn new(file: File, dataset: hdf5::Dataset, shape: &[u64], chunk: Dims, shift: u32) -> Self {
+        let key = file.location.key.as_str().into();
+        Self { file, dataset, key, grid: grid_shape(shape, &chunk), chunk, shift, known: RwLock::default() }
+    }
+
+    fn list(&self, known: &mut Known) -> hdf5::Result<()> {
+        type State<'a> = (&'a Index, &'a mut Known);
+        unsafe extern "C" fn visit(
+            origin: *const u64,
+            skipped: c_uint,
+            start: u64,
+            len: u64,
+            state: *mut c_void,
+        ) -> c_int {
+            // SAFETY: `state` is the one passed below, and `origin` has one coordinate for each axis.
+            let (index, known) = unsafe { &mut *state.cast::<State>() };
+            // SAFETY: as above.
+            let origin = unsafe { std::slice::from_raw_parts(origin, index.chunk.len()) };
+            let cell: Dims = origin.iter().zip(&index.chunk).map(|(at, length)| at / length).collect();
+            if cell.iter().zip(&index.grid).all(|(at, length)| at < length) {
+                known.chunks.insert(linear(&cell, &index.grid), Some(Entry { start, len, skipped }));
+            }
+            0
+        }
+        known.chunks.reserve(volume(&self.grid).min(1 << 20) as usize);
+        let mut state: State = (self, known);
+        // SAFETY: `state` outlives the call.
+        locked(|| {
+            h5check(unsafe { H5Dchunk_iter(self.dataset.id(), H5P_DEFAULT, Some(visit), (&raw mut state).cast()) })
+        })?;
+        known.complete = true;
+        Ok(())
+    }
+
+    /// One chunk, by a descent of the index. `H5Dget_chunk_info_by_coord` would walk all of it, so
+    /// libhdf5 is asked to read the chunk, and the driver notes the address in place of reading.
+    fn look_up(&self, cell: &[u64]) -> hdf5::Result<Option<Entry>> {
+        let origin: Dims = cell.iter().zip(&self.chunk).map(|(index, length)| index * length).collect();
+        let (mut skipped, mut len) = (0, 0);
+        let mut read = |out: *mut u8, len: &mut usize| {
+            // SAFETY: `origin` has one coordinate for each axis, and `out` is null or has room for `len` bytes.
+            locked(|| {
+                h5check(unsafe {
+                    H5Dread_chunk2(self.dataset.id(), H5P_DEFAULT, origin.as_ptr(), &raw mut skipped, out.cast(), len)
+                })
+            })
+        };
+        match read(std::ptr::null_mut(), &mut len) {
+            Err(error)
+                if ["chunk address isn't defined", "storage is not initialized"].contains(&&*message(&error)) =>
+            {
+                return Ok(None);
+            }
+            other => other?,
+        };
+        let mut room: Vec<u8> = Vec::new();
+        room.try_reserve_exact(len).map_err(|_| "a chunk claims an absurd size")?;
+        let Some(backing) = &self.file.backing else { return Err("the file is not read through a store".into()) };
+        let (outcome, range) = backing.intercept(|| read(room.as_mut_ptr(), &mut len));
+        outcome?;
+        Ok(Some(Entry { start: range.start, len: range.end - range.start, skipped }))
+    }
+}
+
+impl ChunkIndex for Index {
+    fn load(&self, selections: &[Selection], _: &Fetcher) -> Result<()> {
+        let mut known = self.known.write();
+        if known.complete {
+            return Ok(());
+        }
+        let wanted =
+            selections.iter().fold(0, |sum: u64, selection| sum.saturating_add(selection.cell_count(&self.chunk)));
+        // The page buffer would turn a lookup into a read of the whole page.
+        let few = self.file.page.is_none() && wanted.saturating_mul(LOOKUP_COST) < volume(&self.grid);
+        self.file.check(locked(|| {
+            if !few && can_list(&self.dataset)? {
+                return self.list(&mut known);
+            }
+            for selection in selections {
+                for (cell, _) in selection.cells(&selection.positions(), &self.chunk).iter() {
+                    if let std::collections::hash_map::Entry::Vacant(slot) =
+                        known.chunks.entry(linear(&cell, &self.grid))
+                    {
+                        slot.insert(self.look_up(&cell)?);
+                    }
+                }
+            }
+            Ok(())
+        }))
+    }
+
+    fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
+        let entry = self.known.read().chunks.get(&linear(cell, &self.grid)).copied().flatten();
+        Ok(entry.map(|Entry { start, len, skipped }| Address {
+            key: self.key.clone(),
+            range: Some(start..start.saturating_add(len)),
+            skipped: skipped << self.shift,
+        }))
+    }
+}

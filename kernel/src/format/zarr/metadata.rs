@@ -1,0 +1,272 @@
+//! An array's metadata in either version, as our stages. It describes any array, also one that we
+//! cannot read, so that `inspect` can list it.
+
+use chunkbench_report::shape::Dims;
+use serde_json::Value;
+
+use crate::codec::{Blosc, BloscShuffle, Pipeline, Stage};
+use crate::dtype::Dtype;
+use crate::format::Meta;
+use crate::layout::{Encoding, Format, Layout};
+use crate::{Error, Result};
+
+/// How the index of an object in the grid becomes its key.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Keys {
+    /// Whether it starts with `c`, as by default in v3.
+    pub(super) lettered: bool,
+    pub(super) separator: char,
+}
+
+impl Keys {
+    pub(super) fn key(self, prefix: &str, cell: &[u64]) -> String {
+        use std::fmt::Write;
+        let mut key = String::with_capacity(prefix.len() + 24);
+        key.push_str(prefix);
+        key.extend((!prefix.is_empty()).then_some('/').into_iter().chain(self.lettered.then_some('c')));
+        for (axis, index) in cell.iter().enumerate() {
+            key.extend((self.lettered || axis > 0).then_some(self.separator));
+            let _ = write!(key, "{index}");
+        }
+        key
+    }
+}
+
+pub(super) struct Shard {
+    pub(super) chunk: Dims,
+    pub(super) index_at_start: bool,
+    pub(super) index: Pipeline,
+}
+
+/// The codecs of an array.
+#[derive(Default)]
+pub(super) struct Chain {
+    /// The array's axes in the order in which a chunk stores them.
+    pub(super) order: Vec<usize>,
+    pub(super) shard: Option<Shard>,
+    /// The stages of a chunk, inside the shard if there is one.
+    pub(super) pipeline: Pipeline,
+    /// A codec in a place where we do not expect it.
+    misplaced: Option<String>,
+}
+
+pub(super) struct Metadata {
+    pub(super) meta: Meta,
+    pub(super) keys: Keys,
+    /// The shape that one object holds: a shard, or a chunk.
+    pub(super) object: Dims,
+    pub(super) chain: Chain,
+    pub(super) fill: [u8; 8],
+}
+
+/// Parses JSON as Python writes it, where attributes may hold a bare `NaN` or `Infinity`.
+pub(super) fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(bytes).or_else(|error| {
+        let text = String::from_utf8_lossy(bytes).replace("\\\\", "\\u005c").replace("\\\"", "\\u0022");
+        let quote = |outside: &str| {
+            outside.replace("NaN", "\"NaN\"").replace("Infinity", "\"Infinity\"").replace("-\"Inf", "\"-Inf")
+        };
+        let pieces = text
+            .split('"')
+            .enumerate()
+            .map(|(place, piece)| if place % 2 == 0 { quote(piece) } else { piece.to_owned() });
+        serde_json::from_str(pieces.collect::<Vec<_>>().join("\"").trim_start_matches('\u{feff}')).or(Err(error))
+    })
+}
+
+fn malformed(what: &str) -> Error {
+    Error::invalid(format!("its metadata has no valid {what}")).with_fix("check that zarr-python opens it")
+}
+
+fn dims(value: &Value, what: &str) -> Result<Dims> {
+    value.as_array().and_then(|lengths| lengths.iter().map(Value::as_u64).collect()).ok_or_else(|| malformed(what))
+}
+
+/// A v2 type such as `>f4`: ours, and whether it is big-endian.
+fn typestr(value: &Value) -> std::result::Result<(Dtype, bool), String> {
+    let text = value.as_str().ok_or("compound")?;
+    let bare = text.trim_start_matches(['<', '>', '|', '=']);
+    let dtype = bare.parse::<Dtype>().map_err(|_| match bare.chars().next() {
+        Some('U' | 'S' | 'O') => "string",
+        Some('b') => "bool",
+        Some('c') => "complex",
+        Some('M' | 'm') => "datetime",
+        _ => text,
+    })?;
+    Ok((dtype, text.starts_with('>')))
+}
+
+/// A codec from bytes to bytes. The names and settings of v2 and v3 are close enough to share.
+fn stage(name: &str, settings: &Value, size: usize) -> Stage {
+    let number = |key: &str, default: i64| settings[key].as_i64().unwrap_or(default) as i32;
+    let name = name.trim_start_matches("numcodecs.");
+    let known = match name {
+        "gzip" => Some(Stage::Gzip(number("level", 1))),
+        "zlib" => Some(Stage::Zlib(number("level", 1))),
+        "zstd" => Some(Stage::Zstd(number("level", 0))),
+        "lz4" => Some(Stage::Lz4),
+        "crc32c" if settings["location"] != "start" => Some(Stage::Crc32c),
+        "fletcher32" => Some(Stage::Fletcher32),
+        "shuffle" => Some(Stage::Shuffle(number("elementsize", 4).max(0) as usize)),
+        "delta" if settings["astype"].is_null() || settings["astype"] == settings["dtype"] => {
+            typestr(&settings["dtype"])
+                .ok()
+                .filter(|&(dtype, big)| !big && dtype.size() == size)
+                .map(|(dtype, _)| Stage::Delta(dtype))
+        }
+        "blosc" => {
+            let shuffle = match (settings["shuffle"].as_str(), number("shuffle", 1)) {
+                (Some("noshuffle"), _) | (None, 0) => BloscShuffle::None,
+                (Some("bitshuffle"), _) | (None, 2) => BloscShuffle::Bit,
+                (None, -1) if size == 1 => BloscShuffle::Bit,
+                _ => BloscShuffle::Byte,
+            };
+            Blosc::new(settings["cname"].as_str().unwrap_or("lz4"), number("clevel", 5), shuffle)
+                .map(|blosc| Stage::Blosc(blosc, size))
+        }
+        _ => None,
+    };
+    known.unwrap_or_else(|| Stage::Foreign(name.to_owned()))
+}
+
+/// A v3 extension is an object with a name and settings, or its name alone.
+fn extension(value: &Value) -> (&str, &Value) {
+    (value.as_str().or(value["name"].as_str()).unwrap_or_default(), &value["configuration"])
+}
+
+impl Chain {
+    /// The first codec that needs zarrs.
+    pub(super) fn foreign(&self) -> Option<String> {
+        let mut stages = self.pipeline.0.iter();
+        self.misplaced
+            .clone()
+            .or_else(|| stages.find(|stage| matches!(stage, Stage::Foreign(_))).map(|stage| stage.name().to_owned()))
+    }
+
+    fn add_v3(&mut self, codecs: &Value, size: usize) -> Result<()> {
+        let codecs = codecs.as_array().ok_or_else(|| malformed("list of codecs"))?;
+        for (name, settings) in codecs.iter().map(extension) {
+            match name {
+                "transpose" => {
+                    let order: Vec<usize> =
+                        dims(&settings["order"], "order")?.iter().map(|&axis| axis as usize).collect();
+                    if order.len() != self.order.len() || !(0..order.len()).all(|axis| order.contains(&axis)) {
+                        return Err(malformed("order"));
+                    }
+                    self.order = order.iter().map(|&axis| self.order[axis]).collect();
+                }
+                "bytes" | "endian" => {
+                    self.pipeline.0.extend((settings["endian"] == "big").then_some(Stage::BigEndian(size)))
+                }
+                "sharding_indexed" => {
+                    let mut index = Self::default();
+                    let plain_index = index.add_v3(&settings["index_codecs"], 8).is_ok()
+                        && index.pipeline.0.iter().all(Stage::is_incidental);
+                    if self.shard.is_some() || codecs.len() > 1 || !plain_index {
+                        self.misplaced = Some(name.to_owned());
+                    }
+                    let chunk = dims(&settings["chunk_shape"], "inner chunk shape")?;
+                    self.shard = Some(Shard {
+                        chunk,
+                        index_at_start: settings["index_location"] == "start",
+                        index: index.pipeline,
+                    });
+                    self.add_v3(&settings["codecs"], size)?;
+                }
+                _ => self.pipeline.0.push(stage(name, settings, size)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn fill(value: &Value, dtype: Dtype) -> Result<[u8; 8]> {
+    let mut bytes = [0; 8];
+    let whole = value.as_i64().map(|n| n as u64).or(value.as_u64()).filter(|_| dtype.kind() != 'f');
+    let bits = value.as_str().and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok());
+    match (whole.or(bits), value) {
+        (Some(bits), _) => bytes = bits.to_le_bytes(),
+        (None, Value::Null) => {}
+        (None, Value::String(text)) => dtype.set(text.parse().map_err(|_| malformed("fill value"))?, &mut bytes),
+        (None, value) => dtype.set(value.as_f64().ok_or_else(|| malformed("fill value"))?, &mut bytes),
+    }
+    Ok(bytes)
+}
+
+impl Metadata {
+    pub(super) fn parse(json: &Value) -> Result<Self> {
+        let shape = dims(&json["shape"], "shape")?;
+        let mut chain = Chain { order: (0..shape.len()).collect(), ..Chain::default() };
+        let separator = |value: &Value, default| value.as_str().and_then(|text| text.chars().next()).unwrap_or(default);
+        let (format, dtype, object, keys) = if json["zarr_format"] == 2 {
+            let typed = typestr(&json["dtype"]);
+            let size = typed.as_ref().map_or(1, |(dtype, _)| dtype.size());
+            if json["order"] == "F" {
+                chain.order.reverse();
+            }
+            chain.pipeline.0.extend(matches!(typed, Ok((_, true))).then_some(Stage::BigEndian(size)));
+            let codecs = json["filters"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain(json.get("compressor"))
+                .filter(|codec| !codec.is_null());
+            chain.pipeline.0.extend(codecs.map(|codec| stage(codec["id"].as_str().unwrap_or_default(), codec, size)));
+            let keys = Keys { lettered: false, separator: separator(&json["dimension_separator"], '.') };
+            (Format::Zarr2, typed.map(|(dtype, _)| dtype), dims(&json["chunks"], "chunk shape")?, keys)
+        } else if json["zarr_format"] == 3 {
+            let name = extension(&json["data_type"]).0;
+            let dtype = name.parse::<Dtype>().map_err(|_| name.to_owned());
+            chain.add_v3(&json["codecs"], dtype.as_ref().map_or(1, |dtype| dtype.size()))?;
+            let ((grid, lengths), (keys, settings)) =
+                (extension(&json["chunk_grid"]), extension(&json["chunk_key_encoding"]));
+            if grid != "regular" || !["default", "v2"].contains(&keys) || json["storage_transformers"].get(0).is_some()
+            {
+                return Err(Error::invalid(format!(
+                    "it uses a Zarr extension that chunkbench lacks (chunk grid `{grid}`, keys `{keys}`)"
+                ))
+                .with_fix("copy it to an array with regular chunks and default keys"));
+            }
+            let keys = Keys {
+                lettered: keys == "default",
+                separator: separator(&settings["separator"], if keys == "v2" { '.' } else { '/' }),
+            };
+            (Format::Zarr3, dtype, dims(&lengths["chunk_shape"], "chunk shape")?, keys)
+        } else {
+            return Err(malformed("zarr_format"));
+        };
+
+        let (chunks, shards) =
+            chain.shard.as_ref().map_or((object.clone(), None), |shard| (shard.chunk.clone(), Some(object.clone())));
+        if [&chunks, &object]
+            .iter()
+            .any(|lengths| lengths.len() != shape.len() || (lengths.contains(&0) && !shape.contains(&0)))
+        {
+            return Err(malformed("chunk shape"));
+        }
+        let incidental = chain.pipeline.0.iter().filter(|stage| stage.is_incidental()).map(Stage::name);
+        let extras =
+            incidental.chain((!chain.order.is_sorted()).then_some("transposed chunks")).map(String::from).collect();
+        let layout = Layout {
+            format,
+            encoding: Encoding::Dense,
+            chunks: Some(chunks),
+            shards,
+            codec: chain.pipeline.codec(),
+            hdf5_page: None,
+        };
+        let fill = dtype.as_ref().map_or(Ok([0; 8]), |&dtype| fill(&json["fill_value"], dtype))?;
+        Ok(Self { meta: Meta { shape, dtype, layout, extras }, keys, object, chain, fill })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pythons_bare_nan_is_read() {
+        let json = parse_json(br#"{"a": NaN, "b": [-Infinity], "NaN \" Infinity": "NaN\\"}"#).unwrap();
+        assert_eq!(json, serde_json::json!({"a": "NaN", "b": ["-Infinity"], "NaN \" Infinity": "NaN\\"}));
+    }
+}

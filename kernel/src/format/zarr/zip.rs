@@ -1,0 +1,195 @@
+//! A zip file's entries as objects, each read from the store by a range.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufReader, Seek, SeekFrom};
+use std::sync::{Arc, OnceLock};
+
+use crate::buffer::Buffer;
+use crate::layout::MAX_CHUNK_BYTES;
+use crate::store::{Read, Reply, Span};
+use crate::{Error, Result};
+
+/// The fixed part of an entry's own header, which ends in the lengths of its name and extra field.
+const HEADER_BYTES: u64 = 30;
+/// Enough for the extra fields that writers add, so that one request brings header and data.
+const EXTRA_BYTES: u64 = 64;
+const STORED: zip::CompressionMethod = zip::CompressionMethod::STORE;
+
+struct Entry {
+    header: u64,
+    /// Where the data starts, once the header was read.
+    data: OnceLock<u64>,
+    stored_len: u64,
+    len: u64,
+    crc: u32,
+    method: zip::CompressionMethod,
+}
+
+pub(super) struct Zipped {
+    store: Arc<dyn Read>,
+    key: String,
+    entries: BTreeMap<String, Entry>,
+    root: String,
+}
+
+/// The object as a file, for reading the zip's directory.
+struct Cursor<'a> {
+    store: &'a dyn Read,
+    key: &'a str,
+    size: u64,
+    at: u64,
+    failure: &'a OnceLock<Error>,
+}
+
+impl io::Read for Cursor<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let mut bytes = Buffer::default();
+        let read =
+            self.store.read(self.key, &Span::Range(self.at..self.at.saturating_add(out.len() as u64)), &mut bytes);
+        read.map_err(|error| io::Error::other(self.failure.get_or_init(|| error).clone()))?;
+        out[..bytes.len()].copy_from_slice(&bytes);
+        self.at += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+}
+
+impl Seek for Cursor<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let at = match to {
+            SeekFrom::Start(at) => Some(at),
+            SeekFrom::End(by) => self.size.checked_add_signed(by),
+            SeekFrom::Current(by) => self.at.checked_add_signed(by),
+        };
+        self.at = at.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.at)
+    }
+}
+
+fn damaged(why: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the zip file is truncated or corrupt: {why}")).with_fix("download or copy it again")
+}
+
+impl Zipped {
+    pub(super) fn open(store: Arc<dyn Read>, key: &str) -> Result<Self> {
+        let size = store.read(key, &Span::Range(0..1), &mut Buffer::default())?.size.unwrap_or(0);
+        let failure = OnceLock::new();
+        let cursor = BufReader::with_capacity(1 << 16, Cursor { store: &*store, key, size, at: 0, failure: &failure });
+        let archive =
+            zip::ZipArchive::new(cursor).map_err(|error| failure.get().cloned().unwrap_or_else(|| damaged(error)))?;
+        let mut entries = BTreeMap::<String, Entry>::new();
+        for place in 0..archive.len() {
+            let file = archive.by_index_data(place).map_err(damaged)?;
+            let name = file.name().map_err(damaged)?.replace('\\', "/").trim_start_matches("./").to_owned();
+            let (header, stored_len) = (file.header_start(), file.compressed_size());
+            // Writing an object again adds a second entry, and the last one counts.
+            if !name.ends_with('/') && entries.get(&name).is_none_or(|earlier| earlier.header < header) {
+                if header > size || stored_len > size {
+                    return Err(damaged(format!("{name} lies outside it")));
+                }
+                entries.insert(
+                    name,
+                    Entry {
+                        header,
+                        data: OnceLock::new(),
+                        stored_len,
+                        len: file.size(),
+                        crc: file.crc32(),
+                        method: file.compression(),
+                    },
+                );
+            }
+        }
+        drop(archive);
+        // A zipped folder has the store one level down.
+        let nodes = entries.keys().filter_map(|name| {
+            let (folder, file) = name.rsplit_once('/').unwrap_or(("", name));
+            ["zarr.json", ".zgroup", ".zarray"].contains(&file).then_some(folder)
+        });
+        let root = nodes.min_by_key(|folder| folder.len()).unwrap_or_default().to_owned();
+        Ok(Self { store, key: key.to_owned(), entries, root })
+    }
+
+    /// The folder that holds the Zarr store.
+    pub(super) fn root(&self) -> &String {
+        &self.root
+    }
+
+    fn under(&self, folder: &str) -> impl Iterator<Item = (&str, &Entry)> {
+        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        self.entries.range(prefix.clone()..).map_while(move |(name, entry)| Some((name.strip_prefix(&prefix)?, entry)))
+    }
+
+    pub(super) fn folders(&self, folder: &str) -> Vec<String> {
+        let names: BTreeSet<&str> = self.under(folder).filter_map(|(name, _)| Some(name.split_once('/')?.0)).collect();
+        names.into_iter().map(String::from).collect()
+    }
+
+    pub(super) fn size_under(&self, folder: &str) -> u64 {
+        self.under(folder).map(|(_, entry)| entry.stored_len).sum()
+    }
+
+    /// A range of an entry's stored bytes.
+    fn stored(&self, name: &str, entry: &Entry, range: std::ops::Range<u64>) -> Result<Buffer> {
+        let mut bytes = Buffer::default();
+        let start = if let Some(&start) = entry.data.get() {
+            start
+        } else {
+            let reach = HEADER_BYTES + name.len() as u64 + EXTRA_BYTES + if range.start == 0 { range.end } else { 0 };
+            self.store.read(&self.key, &Span::Range(entry.header..entry.header + reach), &mut bytes)?;
+            let Some(&[b'P', b'K', 3, 4, .., a, b, c, d]) = bytes.get(..HEADER_BYTES as usize) else {
+                return Err(damaged(format!("{name} has no header")));
+            };
+            let skip = HEADER_BYTES + u64::from(u16::from_le_bytes([a, b])) + u64::from(u16::from_le_bytes([c, d]));
+            let start = *entry.data.get_or_init(|| entry.header + skip);
+            if let Some(wanted) = bytes.get((skip + range.start) as usize..(skip + range.end) as usize) {
+                return Ok(Buffer::copy_of(wanted));
+            }
+            start
+        };
+        self.store.read(&self.key, &Span::Range(start + range.start..start + range.end), &mut bytes)?;
+        if bytes.len() as u64 == range.end - range.start {
+            Ok(bytes)
+        } else {
+            Err(damaged(format!("it ends inside {name}")))
+        }
+    }
+}
+
+impl Read for Zipped {
+    fn read(&self, name: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        let Some(entry) = self.entries.get(name) else {
+            out.truncate(0);
+            return Ok(Reply::default());
+        };
+        let range = span.clip(entry.len);
+        if entry.method == STORED && *span != Span::Whole {
+            *out = self.stored(name, entry, range)?;
+        } else {
+            let mut whole = self.stored(name, entry, 0..entry.stored_len)?;
+            if entry.method == zip::CompressionMethod::DEFLATE
+                && entry.len <= MAX_CHUNK_BYTES.min(entry.stored_len * 1032 + 64)
+            {
+                let deflated = std::mem::replace(&mut whole, Buffer::with_len(entry.len as usize));
+                libdeflater::Decompressor::new()
+                    .deflate_decompress(&deflated, &mut whole)
+                    .map_err(|_| damaged(format!("{name} does not inflate")))?;
+            } else if entry.method != STORED {
+                return Err(Error::invalid(format!("{name} is compressed in a way that chunkbench cannot read"))
+                    .with_fix("unzip it, and give the folder"));
+            }
+            if whole.len() as u64 != entry.len || libdeflater::crc32(&whole) != entry.crc {
+                return Err(damaged(format!("the checksum of {name} does not match")));
+            }
+            *out = if *span == Span::Whole {
+                whole
+            } else {
+                Buffer::copy_of(&whole[range.start as usize..range.end as usize])
+            };
+        }
+        Ok(Reply { size: Some(entry.len), ..Reply::default() })
+    }
+
+    fn waits(&self) -> bool {
+        self.store.waits()
+    }
+}

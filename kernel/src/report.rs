@@ -1,0 +1,81 @@
+//! What a run gives back, while it lasts and at its end.
+
+use std::fmt;
+
+use chunkbench_report::record::{Run, State, Status};
+use chunkbench_report::{export, rank};
+
+/// What a run is doing. The kernel never prints.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// It has begun a step that is not timed, such as writing a layout.
+    Preparing(&'a str),
+    /// It is about to take a sample.
+    #[non_exhaustive]
+    Measuring {
+        /// The round, in words.
+        doing: &'a str,
+        /// The seconds spent measuring so far.
+        done_s: f64,
+        /// An estimate of the seconds to come.
+        left_s: f64,
+    },
+    /// A round has ended, and this is the result so far.
+    Round(&'a Report),
+    /// Something that the user should know.
+    Notice(&'a str),
+    /// Something went wrong that does not affect the result.
+    Warning(&'a str),
+}
+
+/// The result of a run. It prints as the table that the command line shows.
+#[derive(Clone, Debug, Default)]
+pub struct Report(pub(crate) Run);
+
+impl Report {
+    /// The result file, with every sample.
+    pub fn to_json(&self) -> String {
+        export::json(&self.0)
+    }
+
+    /// One row for each sample.
+    pub fn to_csv(&self) -> String {
+        export::csv(std::slice::from_ref(&self.0))
+    }
+
+    /// The choices that cannot be told from the fastest, fastest first: overall if there are
+    /// several workloads, and on the first store and reader.
+    pub fn best(&self) -> Vec<String> {
+        let rankings = rank::rank(std::slice::from_ref(&self.0));
+        let Some(ranking) = rankings.iter().take_while(|ranking| ranking.setting == rankings[0].setting).last() else {
+            return Vec::new();
+        };
+        let undecided =
+            ranking.entries.iter().filter(|entry| !entry.screened_out && entry.tier.is_none_or(|tier| tier == 1));
+        undecided.map(|entry| entry.label.clone()).collect()
+    }
+
+    /// Whether a case failed.
+    pub fn has_failures(&self) -> bool {
+        self.0.cases.iter().any(|case| case.status == Status::Failed)
+    }
+
+    /// Whether the run was stopped before its end.
+    pub fn was_interrupted(&self) -> bool {
+        self.0.state == State::Interrupted
+    }
+
+    /// The record behind it, which is not part of the stable API.
+    #[doc(hidden)]
+    pub fn record(&self) -> &Run {
+        &self.0
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (runs, style) = (std::slice::from_ref(&self.0), export::Style::default());
+        write!(f, "{}{}", export::table(runs, style), export::advice(runs, style))
+    }
+}

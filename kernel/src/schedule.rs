@@ -1,0 +1,254 @@
+//! Rounds: which cases are sampled, how often, and in which order. It has no clock of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chunkbench_report::random::Random;
+use chunkbench_report::rank::{self, CaseRef};
+use chunkbench_report::record::{Case, Phase, Run, Status};
+
+use crate::Result;
+
+/// How many of a ranking's entries are confirmed.
+const FINALISTS: usize = 8;
+const CONFIRM_ROUNDS: u64 = 20;
+const GATE_ROUNDS: u64 = 30;
+
+/// How far the rounds have got, in seconds.
+pub(crate) struct Progress<'a> {
+    pub(crate) doing: &'a str,
+    pub(crate) done_s: f64,
+    pub(crate) left_s: f64,
+}
+
+/// What takes the samples.
+pub(crate) trait Sampler {
+    fn result(&self) -> &Run;
+
+    /// Adds a sample of a case to the result, or warms it up if there is no phase. It gives the
+    /// seconds that this took in all.
+    fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64>;
+
+    fn progress(&mut self, progress: Progress);
+    fn end_round(&mut self);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Policy {
+    /// Screen, then confirm the best, with fewer rounds for slow cases.
+    Rank,
+    /// Screen nothing, since a regressed case is the one that would be dropped.
+    Gate,
+    Exactly(u64),
+}
+
+impl Policy {
+    /// The most rounds that a case gets, and whether each gets exactly that many.
+    pub(crate) fn most_rounds(self) -> (u64, bool) {
+        match self {
+            Self::Rank => (screen_rounds(0.0) + CONFIRM_ROUNDS, false),
+            Self::Gate => (GATE_ROUNDS, true),
+            Self::Exactly(rounds) => (rounds, true),
+        }
+    }
+}
+
+fn screen_rounds(seconds: f64) -> u64 {
+    if seconds < 0.1 { 5 } else { 3 }
+}
+
+/// About ten seconds' worth, but enough for a tier (8) or else an interval (6) while that is bearable.
+fn confirm_rounds(seconds: f64) -> u64 {
+    match seconds {
+        ..3.0 => ((10.0 / seconds) as u64).clamp(8, CONFIRM_ROUNDS),
+        ..20.0 => 6,
+        _ => 3,
+    }
+}
+
+pub(crate) struct Rounds<'s> {
+    sampler: &'s mut dyn Sampler,
+    order: Random,
+    /// The seconds that each case took the last time.
+    cost: BTreeMap<usize, f64>,
+    done_s: f64,
+}
+
+impl<'s> Rounds<'s> {
+    pub(crate) fn new(sampler: &'s mut dyn Sampler) -> Self {
+        let order = Random::new(sampler.result().params.seed, "order");
+        Self { sampler, order, cost: BTreeMap::new(), done_s: 0.0 }
+    }
+
+    /// Measures some cases.
+    pub(crate) fn measure(&mut self, cases: &[usize], policy: Policy) -> Result<()> {
+        let rounds = |seconds| if policy == Policy::Rank { confirm_rounds(seconds) } else { policy.most_rounds().0 };
+        let mut cases = cases.to_vec();
+        self.run(&cases, None, &|_| 1, &rounds)?;
+        if policy == Policy::Rank && self.is_crowded(&cases) {
+            let share = (FINALISTS as f64 / cases.len() as f64).sqrt();
+            self.run(&cases, Some(Phase::Screen), &screen_rounds, &|seconds| (rounds(seconds) as f64 * share) as u64)?;
+            cases = finalists(self.sampler.result(), &cases);
+        }
+        self.run(&cases, Some(Phase::Confirm), &rounds, &|_| 0)
+    }
+
+    /// Whether a ranking could have more entries than are confirmed. If not, screening would drop nothing.
+    fn is_crowded(&self, cases: &[usize]) -> bool {
+        let mut run = self.sampler.result().clone();
+        for (index, case) in run.cases.iter_mut().enumerate() {
+            case.samples = Vec::from_iter(cases.binary_search(&index).is_ok().then(Default::default));
+        }
+        rank::rank(&[run]).iter().any(|ranking| ranking.entries.len() > FINALISTS + 1)
+    }
+
+    /// Runs one phase. `rounds` says how many a case of some cost gets, and `later` how many will follow.
+    fn run(
+        &mut self,
+        cases: &[usize],
+        phase: Option<Phase>,
+        rounds: &dyn Fn(f64) -> u64,
+        later: &dyn Fn(f64) -> u64,
+    ) -> Result<()> {
+        let cost = |this: &Self, case: usize| this.cost.get(&case).copied().unwrap_or(0.0);
+        let planned: Vec<(usize, u64)> = cases.iter().map(|&case| (case, rounds(cost(self, case)))).collect();
+        let most = planned.iter().map(|&(_, rounds)| rounds).max().unwrap_or(0);
+        let is_live = |this: &Self, case: usize| this.sampler.result().cases[case].status == Status::Ok;
+        for round in 0..most {
+            let mut turns: Vec<usize> = planned
+                .iter()
+                .filter(|&&(case, rounds)| round < rounds && is_live(self, case))
+                .map(|&(case, _)| case)
+                .collect();
+            if turns.is_empty() {
+                break;
+            }
+            self.order.shuffle(&mut turns);
+            let doing = match phase {
+                None => "warming up".to_owned(),
+                Some(Phase::Screen) => format!("screening, round {} of {most}", round + 1),
+                Some(Phase::Confirm) => format!("round {} of {most}", round + 1),
+            };
+            let ahead = |&(case, rounds): &(usize, u64)| {
+                cost(self, case) * (rounds.saturating_sub(round) + later(cost(self, case))) as f64
+            };
+            let mut left_s: f64 = planned.iter().filter(|&&(case, _)| is_live(self, case)).map(ahead).sum();
+            for (turn, &case) in turns.iter().enumerate() {
+                // While warming up, the cases so far stand for those to come.
+                let guess = if phase.is_none() && turn > 0 { turns.len() as f64 / turn as f64 } else { 1.0 };
+                self.sampler.progress(Progress { doing: &doing, done_s: self.done_s, left_s: left_s * guess });
+                if is_live(self, case) {
+                    let seconds = self.sampler.sample(case, phase)?;
+                    left_s = if phase.is_none() {
+                        left_s + seconds * later(seconds) as f64
+                    } else {
+                        (left_s - cost(self, case)).max(0.0)
+                    };
+                    self.done_s += seconds;
+                    self.cost.insert(case, seconds);
+                }
+            }
+            if phase.is_some() {
+                self.sampler.end_round();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Of these screened cases, those among the best of a ranking, and what they are compared with.
+fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
+    // An earlier batch may have confirmed the baseline, but only screening rounds compare here.
+    let mut run = run.clone();
+    run.cases.iter_mut().for_each(|case| case.samples.retain(|sample| sample.phase == Phase::Screen));
+    let runs = [run];
+    let screened = rank::cases(&runs).filter(|at| cases.binary_search(&at.index).is_ok());
+    let mut kept = BTreeSet::new();
+    for ranking in rank::rank_cases(screened, None) {
+        let best = &ranking.entries[..FINALISTS.min(ranking.entries.len())];
+        // Other read chunks are judged against the default ones on the same layout.
+        let is_yardstick =
+            |case: &Case| case.read_chunks == "default" && best.iter().any(|entry| entry.case().layout == case.layout);
+        let others = ranking.entries.iter().filter(|entry| entry.baseline || is_yardstick(entry.case()));
+        kept.extend(best.iter().chain(others).flat_map(|entry| &entry.cases).map(|&CaseRef { index, .. }| index));
+    }
+    kept.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use chunkbench_report::record::{Layout, Sample};
+
+    /// Each case takes a fixed time on a fake clock.
+    struct Fake {
+        run: Run,
+        times: Vec<f64>,
+        round: u32,
+        calls: Vec<usize>,
+    }
+
+    impl Sampler for Fake {
+        fn result(&self) -> &Run {
+            &self.run
+        }
+
+        fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
+            let sample = phase.map(|phase| Sample {
+                round: self.round,
+                phase,
+                elapsed_s: self.times[case],
+                ..Sample::default()
+            });
+            self.run.cases[case].samples.extend(sample);
+            self.calls.push(case);
+            Ok(self.times[case])
+        }
+
+        fn progress(&mut self, _: Progress) {}
+
+        fn end_round(&mut self) {
+            self.round += 1;
+        }
+    }
+
+    fn measure(times: &[f64], policy: Policy) -> Fake {
+        let case = |index: usize| Case {
+            layout: Layout { chunks: index.to_string(), ..Layout::default() },
+            ..Case::default()
+        };
+        let run = Run { cases: (0..times.len()).map(case).collect(), ..Run::default() };
+        let mut fake = Fake { run, times: times.to_vec(), round: 0, calls: Vec::new() };
+        Rounds::new(&mut fake).measure(&Vec::from_iter(0..times.len()), policy).unwrap();
+        fake
+    }
+
+    fn counts(fake: &Fake, phase: Phase) -> Vec<usize> {
+        fake.run.cases.iter().map(|case| case.samples.iter().filter(|sample| sample.phase == phase).count()).collect()
+    }
+
+    #[test]
+    fn the_best_and_the_baseline_are_confirmed_on_fresh_rounds() {
+        let times: Vec<f64> = (1..=12).rev().map(|time| f64::from(time) / 1000.0).collect();
+        let fake = measure(&times, Policy::Rank);
+        assert_eq!(counts(&fake, Phase::Screen), [5; 12]);
+        assert_eq!(counts(&fake, Phase::Confirm), [20, 0, 0, 0, 20, 20, 20, 20, 20, 20, 20, 20]);
+    }
+
+    #[test]
+    fn slow_cases_get_fewer_rounds() {
+        assert_eq!(counts(&measure(&[0.1, 1.0, 5.0, 60.0], Policy::Rank), Phase::Confirm), [20, 10, 6, 3]);
+    }
+
+    #[test]
+    fn a_gate_screens_nothing() {
+        assert_eq!(counts(&measure(&[1.0; 12], Policy::Gate), Phase::Confirm), [30; 12]);
+    }
+
+    #[test]
+    fn each_round_has_every_case_once_in_a_new_order() {
+        let fake = measure(&[1.0; 6], Policy::Exactly(4));
+        let rounds: BTreeSet<&[usize]> = fake.calls.chunks(6).collect();
+        assert_eq!(rounds.len(), 5, "a warm-up and four rounds, no two alike");
+        assert!(rounds.iter().all(|round| round.iter().collect::<BTreeSet<_>>().len() == 6));
+    }
+}

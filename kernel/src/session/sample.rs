@@ -1,0 +1,108 @@
+//! One sample: the cache's state, the reader, and the check of its answer.
+
+use std::time::Instant;
+
+use chunkbench_report::record::{Phase, Run, Sample};
+use chunkbench_report::workload::Op;
+
+use super::Session;
+use crate::host::page_cache::Files;
+use crate::schedule::{Progress, Sampler};
+use crate::store::child;
+use crate::{ErrorKind, Event, Result};
+
+impl Session<'_> {
+    /// Brings the page cache to the state that a case asks for, and says which it reached.
+    fn prepare_cache(&mut self, case: usize) -> Result<&'static str> {
+        let setup = &self.setups[case];
+        let copy = &mut self.copies[setup.copy];
+        let place = &self.places[copy.place];
+        if !place.is_folder() {
+            return Ok(if place.is_memory() { "warm" } else { "" });
+        }
+        if copy.files.is_none() {
+            // Of a Zarr INPUT, only this array's files count.
+            let inside = place.store.path(&copy.placed.key).is_some_and(|path| path.is_dir());
+            let (key, mut paths, mut bytes) =
+                (child(&copy.placed.key, if inside { &copy.placed.array } else { "" }), Vec::new(), 0);
+            place.store.walk(&key, &mut |key, size| {
+                paths.extend(place.store.path(key));
+                bytes += size;
+            })?;
+            copy.files = Some(Files::new(paths, bytes));
+        }
+        copy.files.as_mut().map_or(Ok(""), |files| files.bring_to(setup.cache, &self.spec.stop))
+    }
+
+    fn try_sample(&mut self, index: usize, phase: Option<Phase>) -> Result<f64> {
+        let cache_reached = self.prepare_cache(index)?.to_owned();
+        let task = self.setups[index].task;
+        let own = self.tasks[task].job.as_ref().map_or(Op::Total, |job| job.op.clone());
+        // The warm-up of a selection is also its check for values in the wrong place.
+        let replaced = (phase.is_none() && own == Op::Total).then_some(Op::Weighted);
+        let outcome = self.with_trial(index, replaced.clone(), |reader, trial| reader.run(trial))?;
+        let checked = !matches!(own, Op::Call { .. });
+        if let Some(expected) = self.tasks[task].expected.as_ref().filter(|_| checked) {
+            expected.check(&replaced.unwrap_or(own), &outcome.answer, outcome.single_precision)?;
+        }
+
+        let (case, scale) = (&mut self.report.0.cases[index], self.setups[index].scale);
+        let scaled = |count: Option<u64>| count.map(|count| (count as f64 * scale).round() as u64);
+        let seconds = outcome.sample.elapsed_s * scale + outcome.sample.open_s.unwrap_or(0.0);
+        let Some(phase) = phase else { return Ok(seconds) };
+        (case.task_count, case.read_chunksize, case.result_nbytes) =
+            (scaled(outcome.task_count), outcome.read_chunksize, outcome.result_nbytes);
+        (case.fallback, case.versions) = (outcome.fallback, outcome.versions);
+        case.samples.push(Sample {
+            round: self.round,
+            phase,
+            cache_reached,
+            elapsed_s: outcome.sample.elapsed_s * scale,
+            requests: scaled(outcome.sample.requests),
+            bytes_read: scaled(outcome.sample.bytes_read),
+            answer_sum: (checked && scale <= 1.0).then(|| outcome.answer.iter().sum()),
+            ..outcome.sample
+        });
+        Ok(seconds)
+    }
+
+    /// Takes a sample, or a warm-up if there is no phase, and gives the workload's time. What goes
+    /// wrong ends the case and gives `None`. Only an interruption is an error.
+    pub(crate) fn time(&mut self, case: usize, phase: Option<Phase>) -> Result<Option<f64>> {
+        self.spec.stop.check()?;
+        let error = match self.try_sample(case, phase) {
+            Ok(seconds) => return Ok(Some(seconds)),
+            Err(error) => error,
+        };
+        self.spec.stop.check()?;
+        if error.kind() == ErrorKind::Store {
+            let place = self.copies[self.setups[case].copy].place;
+            let lost: Vec<bool> = self.copies.iter().map(|copy| copy.place == place).collect();
+            self.give_up_all(&error, |setup| lost[setup.copy]);
+        } else {
+            self.give_up(case, &error);
+        }
+        Ok(None)
+    }
+}
+
+impl Sampler for Session<'_> {
+    fn result(&self) -> &Run {
+        &self.report.0
+    }
+
+    fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
+        let start = Instant::now();
+        self.time(case, phase)?;
+        Ok(start.elapsed().as_secs_f64())
+    }
+
+    fn progress(&mut self, Progress { doing, done_s, left_s }: Progress) {
+        self.emit(Event::Measuring { doing, done_s, left_s });
+    }
+
+    fn end_round(&mut self) {
+        self.round += 1;
+        (self.on_event)(Event::Round(&self.report));
+    }
+}

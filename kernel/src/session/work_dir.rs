@@ -1,0 +1,91 @@
+//! Layouts that are kept between runs. Each has a folder that is named after its data and layout,
+//! with a marker that shows it to be ours.
+
+use std::fs::{File, TryLockError};
+use std::time::Duration;
+
+use chunkbench_report::random::digest;
+
+use crate::format::{self, Destination, Stored, Written};
+use crate::layout::{Layout, Placed};
+use crate::source::Data;
+use crate::store::{Local, Store, child};
+use crate::{Error, ErrorKind, Event, Result, Stop};
+
+const MARKER: &str = "chunkbench-layout.json";
+
+/// The lock on a work folder, which lasts until it is dropped or the process ends.
+pub(super) struct WorkDir {
+    _folder: File,
+}
+
+impl WorkDir {
+    /// Waits for any other run in the folder: it could rewrite what we read, and would disturb our times.
+    pub(super) fn lock(store: &dyn Store, stop: &Stop, on_event: &mut dyn FnMut(Event)) -> Result<Self> {
+        let path = store.path("").unwrap_or_default();
+        let folder = std::fs::create_dir_all(&path)
+            .and_then(|()| File::open(&path))
+            .map_err(|error| Local::error("write", &path, &error))?;
+        let mut told = false;
+        // A file system without locks fails in another way, and is used without one.
+        while let Err(TryLockError::WouldBlock) = folder.try_lock() {
+            if !std::mem::replace(&mut told, true) {
+                on_event(Event::Notice(&format!("waiting for another run that uses {}", path.display())));
+            }
+            stop.check()?;
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Ok(Self { _folder: folder })
+    }
+
+    pub(super) fn name(data: &str, layout: &Layout) -> String {
+        let words: String =
+            layout.to_string().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(80).collect();
+        format!("{words}-{:016x}", digest(&format!("{data} {layout}")))
+    }
+
+    /// Whether a layout of this name was written to its end.
+    pub(super) fn holds(store: &dyn Store, name: &str) -> bool {
+        let marker = store.get(&child(name, MARKER)).ok().flatten();
+        marker
+            .and_then(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok())
+            .is_some_and(|json| json["complete"] == true)
+    }
+
+    /// Writes a layout, unless a whole one with exactly the source's values is there. It says which it did.
+    pub(super) fn write(
+        data: &Data,
+        placed: &Placed,
+        to: &Destination,
+        name: &str,
+        force: bool,
+    ) -> Result<(Written, bool)> {
+        let store = &**to.store;
+        if !force && to.only.is_none() && Self::holds(store, name) {
+            match format::check(data, placed, to) {
+                Ok(()) => return Ok((Written { stored: Stored::of(store, to.key)?, ..Written::default() }, true)),
+                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+                Err(_) => {}
+            }
+        }
+        let marker = child(name, MARKER);
+        if store.get(&marker)?.is_none() && Stored::of(store, name)?.objects > 0 {
+            return Err(Error::invalid(format!("{} is in the way, and is not ours", store.location(name)))
+                .with_fix("move it, or choose another --work-dir"));
+        }
+        let mark = |complete: bool| {
+            let json = serde_json::json!({"complete": complete, "layout": placed.layout.record(), "shape": placed.shape[..], "dtype": placed.dtype.to_string()});
+            store.put(&marker, format!("{json:#}\n").as_bytes())
+        };
+        let written = mark(false).and_then(|()| store.delete(to.key)).and_then(|()| format::write(data, placed, to));
+        match written.and_then(|written| mark(to.only.is_none()).map(|()| written)) {
+            Ok(written) => Ok((written, false)),
+            Err(error) => {
+                // Half a layout is of no use. The first error is the one to report.
+                let _ = store.delete(to.key).and_then(|()| store.delete(&marker));
+                let _ = store.path(name).map(std::fs::remove_dir);
+                Err(error)
+            }
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Where values come from: a generator, or the user's array. Nothing here holds a whole array.
+
+mod convert;
+mod generated;
+mod sample;
+mod staged;
+mod stored;
+mod stream;
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use chunkbench_report::shape::Dims;
+use parking_lot::Mutex;
+use rayon::ThreadPool;
+
+use crate::array::Fetcher;
+use crate::dtype::Dtype;
+use crate::store::{Local, Read};
+use crate::{Result, Stop};
+
+pub(crate) use generated::generate;
+pub(crate) use sample::{Bands, choose_part};
+pub(crate) use stream::{Slab, slabs, stream};
+
+/// What preparing data needs. None of its work is timed as a sample.
+#[derive(Clone)]
+pub(crate) struct Bench {
+    pub(crate) pool: Arc<ThreadPool>,
+    /// The folder for temporary files.
+    pub(crate) folder: PathBuf,
+    pub(crate) merge_gap: u64,
+    pub(crate) stop: Stop,
+}
+
+impl Bench {
+    /// A file with no name, which vanishes even if we are killed.
+    pub(crate) fn temporary(&self) -> Result<File> {
+        let made = tempfile::tempfile_in(&self.folder).or_else(|_| tempfile::tempfile());
+        made.map_err(|error| self.error(&error))
+    }
+
+    pub(crate) fn error(&self, error: &std::io::Error) -> crate::Error {
+        Local::error("use a temporary file in", &self.folder, error)
+    }
+
+    pub(crate) fn fetcher(&self, store: &dyn Read) -> Fetcher {
+        let in_flight = self.pool.current_num_threads().max(16);
+        Fetcher { pool: self.pool.clone(), in_flight, ahead: store.waits(), merge_gap: self.merge_gap }
+    }
+}
+
+/// Gives any box of a dense array. It is called from outside the pool, and works on the pool itself.
+pub(crate) trait DenseSource: Send + Sync {
+    fn shape(&self) -> &[u64];
+    fn dtype(&self) -> Dtype;
+
+    /// The smallest box that it can read without reading more.
+    fn grain(&self) -> Dims {
+        Dims::from_elem(1, self.shape().len())
+    }
+
+    /// Fills `out` with a box's values in C order.
+    fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()>;
+}
+
+/// Gives any run of a sparse matrix's lines: the rows of CSR, or the columns of CSC.
+pub(crate) trait SparseSource: Send + Sync {
+    fn shape(&self) -> &[u64];
+    fn dtype(&self) -> Dtype;
+    fn major(&self) -> usize;
+
+    /// The stored values before each line and after the last. [`SparseSource::lines`] may give fewer.
+    fn pointers(&self) -> &[u64];
+
+    fn lines(&self, lines: Range<u64>) -> Result<Lines>;
+}
+
+/// Lines of a sparse matrix, with sorted indices and none twice.
+#[derive(Debug, Default)]
+pub(crate) struct Lines {
+    /// Where each line ends.
+    pub(crate) ends: Vec<usize>,
+    pub(crate) indices: Vec<u32>,
+    pub(crate) data: Vec<u8>,
+}
+
+impl Lines {
+    /// Each line's indices and values.
+    pub(crate) fn iter(&self, dtype: Dtype) -> impl Iterator<Item = (&[u32], &[u8])> {
+        let ranges = std::iter::once(&0).chain(&self.ends).zip(&self.ends);
+        ranges.map(move |(&start, &end)| {
+            (&self.indices[start..end], &self.data[start * dtype.size()..end * dtype.size()])
+        })
+    }
+
+    fn append(&mut self, other: Self) {
+        if self.ends.is_empty() {
+            *self = other;
+            return;
+        }
+        let before = self.indices.len();
+        self.ends.extend(other.ends.iter().map(|end| before + end));
+        self.indices.extend(other.indices);
+        self.data.extend(other.data);
+    }
+}
+
+/// The stored values that are handled at once.
+const BATCH_VALUES: u64 = 1 << 22;
+
+/// Splits lines into runs of at most `most` stored values, or of one line.
+fn batches(pointers: &[u64], lines: Range<u64>, most: u64) -> impl Iterator<Item = Range<u64>> + '_ {
+    chunkbench_report::grid::split(lines, move |rest| {
+        let fitting = pointers.partition_point(|&pointer| pointer <= pointers[rest.start as usize] + most) as u64 - 1;
+        fitting.clamp(rest.start + 1, rest.end).min(rest.start + most)
+    })
+}
+
+/// Reads a run of lines a batch at a time, and shows each with the number of its first line.
+pub(crate) fn each_batch(
+    source: &dyn SparseSource,
+    lines: Range<u64>,
+    stop: &Stop,
+    visit: &mut dyn FnMut(u64, Lines) -> Result<()>,
+) -> Result<()> {
+    batches(source.pointers(), lines, BATCH_VALUES).try_for_each(|batch| {
+        stop.check()?;
+        visit(batch.start, source.lines(batch)?)
+    })
+}
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    Dense(Arc<dyn DenseSource>),
+    Sparse(Arc<dyn SparseSource>),
+}
+
+/// A source in every encoding.
+pub(crate) struct Data {
+    pub(crate) source: Source,
+    /// As CSR and as CSC, once a layout has needed that.
+    staged: Mutex<[Option<Arc<staged::Staged>>; 2]>,
+    stop: Stop,
+}
+
+impl Data {
+    pub(crate) fn new(source: Source, stop: &Stop) -> Self {
+        Self { source, staged: Mutex::default(), stop: stop.clone() }
+    }
+
+    pub(crate) fn shape(&self) -> &[u64] {
+        match &self.source {
+            Source::Dense(source) => source.shape(),
+            Source::Sparse(source) => source.shape(),
+        }
+    }
+
+    pub(crate) fn dtype(&self) -> Dtype {
+        match &self.source {
+            Source::Dense(source) => source.dtype(),
+            Source::Sparse(source) => source.dtype(),
+        }
+    }
+
+    /// How many values a sparse source stores.
+    pub(crate) fn stored_values(&self) -> Option<u64> {
+        if let Source::Sparse(source) = &self.source { source.pointers().last().copied() } else { None }
+    }
+
+    /// The same data with exact pointers, for a sparse source whose own are only upper bounds.
+    pub(crate) fn counted(&self) -> Result<Self> {
+        let Source::Sparse(source) = &self.source else { return Ok(Self::new(self.source.clone(), &self.stop)) };
+        Ok(Self::new(Source::Sparse(Arc::new(convert::Counted::new(source.clone(), &self.stop)?)), &self.stop))
+    }
+
+    /// How many values a sparse layout of it stores. For a dense source that takes a pass.
+    pub(crate) fn count_stored(&self, bench: &Bench) -> Result<u64> {
+        self.stored_values().map_or_else(|| convert::count_nonzero(&*self.dense(), bench), Ok)
+    }
+
+    pub(crate) fn dense(&self) -> Arc<dyn DenseSource> {
+        match &self.source {
+            Source::Dense(source) => source.clone(),
+            Source::Sparse(source) => Arc::new(convert::Densified(source.clone(), self.stop.clone())),
+        }
+    }
+
+    fn staged(&self, major: usize, bench: &Bench) -> Result<Arc<staged::Staged>> {
+        if let Some(staged) = self.staged.lock()[major].clone() {
+            return Ok(staged);
+        }
+        let staged = Arc::new(match &self.source {
+            Source::Sparse(source) if source.major() == major => staged::Staged::copy(&**source, bench)?,
+            Source::Sparse(source) => staged::Staged::transpose(&**source, bench)?,
+            Source::Dense(source) if major == 0 => convert::sparsify(&**source, bench)?,
+            Source::Dense(_) => staged::Staged::transpose(&*self.staged(0, bench)?, bench)?,
+        });
+        Ok(self.staged.lock()[major].insert(staged).clone())
+    }
+
+    /// Where each line starts in the matrix that is compressed along `major`.
+    pub(crate) fn pointers(&self, major: usize, bench: &Bench) -> Result<Vec<u64>> {
+        Ok(self.staged(major, bench)?.pointers().to_vec())
+    }
+
+    /// `data`, `indices` and `indptr` of the matrix that is compressed along `major`.
+    pub(crate) fn compressed(&self, major: usize, bench: &Bench) -> Result<[Arc<dyn DenseSource>; 3]> {
+        Ok(self.staged(major, bench)?.arrays())
+    }
+}
