@@ -44,13 +44,28 @@ need_compilers() {
     return 2
   }
   if ! has_version 3.26 cmake --version || ! command -v make >/dev/null; then
-    install_group build
+    install_group build || return
     PATH=$tools/build/bin:$PATH
   fi
   if ! has_version 1.91 cargo --version; then
-    install_group wasm
+    install_group wasm || return
     PATH=$tools/wasm/bin:$PATH
   fi
+}
+
+# Every cargo command takes these, since another profile would build the C libraries again.
+cargo_flags=(--release --workspace --locked)
+
+# Builds target/release/chunkbench. Cargo's progress is shown only if there is likely to be some.
+build() {
+  local binary=target/release/chunkbench verbosity=--quiet
+  cd "$root" || return
+  export CARGO_TARGET_DIR=$root/target
+  [ -x $binary ] || say "building chunkbench and its C libraries: the first time takes about ten minutes on two cores"
+  if [ ! -x $binary ] || [ -n "$(find Cargo.* cli kernel -type f \( -name '*.rs' -o -name 'Cargo.*' \) -newer $binary)" ]; then
+    verbosity=
+  fi
+  cargo build "${cargo_flags[@]}" $verbosity >&2 || return 2
 }
 
 # Installs tests/NAME.txt into the virtual environment $tools/FOLDER, unless it is there already.
