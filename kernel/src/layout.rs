@@ -114,6 +114,21 @@ impl Layout {
         shape.iter().enumerate().map(|(axis, &edge)| length(axis).min(edge)).collect()
     }
 
+    /// The layout of one of a sparse matrix's three arrays, which has `len` elements.
+    pub(crate) fn of_part(&self, len: u64) -> Self {
+        // HDF5 has no chunk that is longer than its array, so none at all for an empty one.
+        let chunk = self
+            .chunks
+            .as_ref()
+            .filter(|_| len > 0 || self.format != Format::Hdf5)
+            .map(|chunk| chunk[0].min(len).max(1));
+        let shard =
+            self.shards.as_ref().zip(chunk).map(|(shard, chunk)| shard[0].min(len.max(1)).next_multiple_of(chunk));
+        let codec = chunk.map(|_| self.codec.clone()).unwrap_or_default();
+        let [chunks, shards] = [chunk, shard].map(|length| length.map(|length| Dims::from_elem(length, 1)));
+        Self { encoding: Encoding::Dense, chunks, shards, codec, ..self.clone() }
+    }
+
     /// Fails unless we can write it. `stored` is the shape that its chunks divide.
     pub(crate) fn check(&self, stored: &[u64], dtype: Dtype) -> Result<()> {
         let Self { format, codec, .. } = self;

@@ -10,9 +10,11 @@ mod array;
 mod buffer;
 mod codec;
 mod compute;
+mod cost;
 mod dtype;
 mod format;
 mod host;
+mod inspect;
 mod layout;
 mod oracle;
 mod plan;
@@ -36,6 +38,7 @@ pub use stop::Stop;
 /// What the command line needs beyond the stable API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::inspect::*;
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};
     pub use crate::store::{Access, clean};

@@ -2,6 +2,8 @@
 
 mod clean;
 mod compare;
+mod completions;
+mod inspect;
 mod report;
 mod run;
 mod view;
@@ -12,20 +14,24 @@ use clap::Subcommand;
 #[derive(Subcommand)]
 pub(crate) enum Verb {
     Run(run::Args),
+    Inspect(inspect::Args),
     Report(report::Args),
     View(view::Args),
     Compare(compare::Args),
     Clean(clean::Args),
+    Completions(completions::Args),
 }
 
 impl Verb {
     pub(crate) fn execute(self) -> Result<Exit> {
         match self {
             Self::Run(args) => run::execute(&args),
+            Self::Inspect(args) => inspect::execute(&args),
             Self::Report(args) => report::execute(&args),
             Self::View(args) => view::execute(&args),
             Self::Compare(args) => compare::execute(&args),
             Self::Clean(args) => clean::execute(&args),
+            Self::Completions(args) => completions::execute(&args),
         }
     }
 }

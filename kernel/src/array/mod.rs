@@ -8,7 +8,7 @@ mod tile;
 
 pub(crate) use dense::{ChunkIndex, Chunked, Decode, Dense, Library, Storage};
 pub(crate) use fetch::{Fetcher, Work};
-pub(crate) use request::{Address, MAX_MERGED_BYTES, Request, Supply};
+pub(crate) use request::{Address, Request, Supply};
 pub(crate) use sparse::{MAX_LENGTH, Sparse, canonical};
 pub(crate) use tile::{Slab, Tile, copy_box};
 

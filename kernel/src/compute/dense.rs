@@ -17,7 +17,7 @@ use crate::buffer::Buffer;
 use crate::dtype::{Element, with_type};
 
 /// The most that is kept of a band of rows until their totals are known.
-const BAND_BYTES: u64 = 256 * MIB;
+pub(crate) const BAND_BYTES: u64 = 256 * MIB;
 
 fn add_tile(tile: &Tile, steps: &[u64], start: &[u64], out: &mut [f64]) {
     tile.slabs(steps, start, &mut |slab| with_type!(tile.dtype, T => add_slab::<T>(&slab, out)));

@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use crate::array::{Array, Fetcher};
 use crate::{Error, ErrorKind, Result};
 
+pub(crate) use dense::BAND_BYTES;
+
 /// Compiles functions for several instruction sets, and picks one at run time, so that the binary is portable.
 macro_rules! vectorised {
     ($($function:item)+) => {$(

@@ -56,24 +56,11 @@ fn parts(data: &Data, layout: &Layout, bench: &Bench) -> Result<Vec<Part>> {
         return Ok(vec![Part { path: "X", source: data.dense(), layout: layout.clone(), attributes }]);
     };
     let sources = data.compressed(major, bench)?;
-    let part = |(path, source): (&'static str, Arc<dyn DenseSource>)| {
-        let len = source.shape()[0];
-        // HDF5 has no chunk that is longer than its array, so none at all for an empty one.
-        let chunk = layout
-            .chunks
-            .as_ref()
-            .filter(|_| len > 0 || layout.format != Format::Hdf5)
-            .map(|chunk| chunk[0].min(len).max(1));
-        let shard =
-            layout.shards.as_ref().zip(chunk).map(|(shard, chunk)| shard[0].min(len.max(1)).next_multiple_of(chunk));
-        let codec = chunk.map(|_| layout.codec.clone()).unwrap_or_default();
-        let [chunks, shards] = [chunk, shard].map(|length| length.map(|length| Dims::from_elem(length, 1)));
-        Part {
-            path,
-            source,
-            layout: Layout { encoding: Encoding::Dense, chunks, shards, codec, ..layout.clone() },
-            attributes: Attributes::new(),
-        }
+    let part = |(path, source): (&'static str, Arc<dyn DenseSource>)| Part {
+        path,
+        layout: layout.of_part(source.shape()[0]),
+        source,
+        attributes: Attributes::new(),
     };
     Ok(["X/data", "X/indices", "X/indptr"].into_iter().zip(sources).map(part).collect())
 }
