@@ -153,10 +153,11 @@ function watchFiles() {
 
 async function start() {
   const text = atob(find("#wasm").textContent ?? "");
-  const packed = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
+  const packed = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
   const unpacked = new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip")));
   initSync({ module: await WebAssembly.compile(await unpacked.arrayBuffer()) });
-  viewer = Viewer.open(find("#embedded").textContent ?? "");
+  viewer = Viewer.open(new TextEncoder().encode(find("#embedded").textContent ?? ""));
   render();
   find("main").ariaBusy = "false";
 

@@ -100,6 +100,11 @@ fn notes(line: &Line) -> String {
     words.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word).collect::<Vec<_>>().join(", ")
 }
 
+/// Whether the cases differ on an axis, which is quicker to tell than their values are to list.
+pub(crate) fn varies<'a>(axis: Axis, mut cases: impl Iterator<Item = CaseRef<'a>>) -> bool {
+    cases.next().map(|first| axis.of(first.case)).is_some_and(|first| cases.any(|at| axis.of(at.case) != first))
+}
+
 /// A key that sorts `256x64` before `1024x64`.
 fn natural(text: &str) -> Vec<(usize, Vec<u8>)> {
     let pieces = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
@@ -132,7 +137,7 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
     let mut lines: Vec<Line> = ranked.chain(unranked).collect();
     lines.sort_by_key(|line| line.at.case.status != Status::Failed);
 
-    let varies = |axis: Axis| shown.iter().any(|at| axis.of(at.case) != axis.of(shown[0].case));
+    let varies = |axis: Axis| varies(axis, shown.iter().copied());
     let simulated = shown.iter().any(|at| at.case.simulated());
     let told = |axis: &Axis| varies(*axis) || *axis == Axis::Workload || (*axis == Axis::Network && simulated);
     let mut fields = vec![Field::Layout];

@@ -23,8 +23,8 @@ pub struct Viewer {
 #[cfg_attr(target_arch = "wasm32", wasm_bindgen)]
 impl Viewer {
     /// Starts with the results that `chunkbench view` put into the page.
-    pub fn open(embedded: &str) -> Result<Viewer, String> {
-        let files = serde_json::from_str(embedded).map_err(|error| format!("this page is damaged: {error}"))?;
+    pub fn open(embedded: &[u8]) -> Result<Viewer, String> {
+        let files = serde_json::from_slice(embedded).map_err(|error| format!("this page is damaged: {error}"))?;
         Ok(Self { library: Library::new(files) })
     }
 

@@ -36,7 +36,7 @@ fn runs<'a>(library: &'a Library, state: &State) -> (Choice, &'a [Run]) {
 /// A filter for each axis that varies, and the test that a case must pass.
 fn filters<'s>(runs: &[Run], state: &'s State) -> (Vec<Filter>, impl Fn(&Case) -> bool + use<'s>) {
     let (mut filters, mut hidden) = (Vec::new(), Vec::new());
-    for axis in Axis::all() {
+    for axis in Axis::all().filter(|&axis| cases::varies(axis, rank::cases(runs))) {
         let values = axis.values(runs.iter().flat_map(|run| &run.cases));
         if values.len() > 1 {
             filters.push(Filter { name: axis.name(), values: values.into_iter().map(Into::into).collect() });
@@ -48,7 +48,7 @@ fn filters<'s>(runs: &[Run], state: &'s State) -> (Vec<Filter>, impl Fn(&Case) -
 
 fn baseline(cases: &[CaseRef], state: &State) -> (Choice, Option<Base>) {
     let mut bases = vec![None];
-    for axis in Axis::all().filter(|&axis| axis != Axis::Workload) {
+    for axis in Axis::all().filter(|&axis| axis != Axis::Workload && cases::varies(axis, cases.iter().copied())) {
         let values = axis.values(cases.iter().map(|at| at.case).filter(|case| rank::is_ranked(case)));
         if values.len() > 1 {
             bases.extend(values.into_iter().take(MOST_BASELINES).map(|value| Some(Base { axis, value: value.into() })));

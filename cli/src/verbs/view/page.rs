@@ -2,8 +2,9 @@
 
 use chunkbench_report::history::{Digest, Figure, History};
 use chunkbench_report::plot::{self, Chart, Options, escape};
-use chunkbench_report::record::Run;
+use chunkbench_report::record::{Case, Run, Sample};
 use chunkbench_report::{export, rank, summary};
+use serde_json::{Value, json};
 
 macro_rules! part {
     ($name:literal) => {
@@ -61,14 +62,44 @@ fn fill(template: &str, slots: &[(&str, &str)]) -> String {
     pieces.flatten().collect()
 }
 
+/// A run as JSON whose cases and samples are arrays of their fields, which serde reads as well.
+/// With their keys they are nearly three times the size, and a browser is slow to parse that.
+fn compact(run: &Run) -> String {
+    let sample = |s: &Sample| {
+        let answer = s.answer_sum.map(|sum| if sum.is_finite() { json!(sum) } else { json!(sum.to_string()) });
+        let counts = [s.open_requests, s.requests, s.bytes_read, s.retries].map(|count| json!(count));
+        let dask = [s.driver_max_rss_mb, s.worker_rss_before_mb, s.worker_rss_after_mb].map(|mib| json!(mib));
+        let head = [json!(s.round), json!(s.phase), json!(s.elapsed_s), json!(s.open_s)];
+        let middle = [json!(s.cache_reached), json!(s.peak_rss_mb), json!(answer)];
+        head.into_iter().chain(counts).chain(middle).chain(dask).collect::<Value>()
+    };
+    let case = |case: &Case| {
+        let mut fields = json!(Case { samples: Vec::new(), ..case.clone() });
+        fields["samples"] = case.samples.iter().map(sample).collect();
+        fields
+            .as_object_mut()
+            .into_iter()
+            .flat_map(|fields| fields.values_mut().map(Value::take))
+            .collect::<Value>()
+            .to_string()
+    };
+    let mut rest = json!(Run { cases: Vec::new(), ..run.clone() });
+    rest.as_object_mut().map(|fields| fields.remove("cases"));
+    let cases: Vec<String> = run.cases.iter().map(case).collect();
+    let short = format!("{{\"cases\":[{}],{}", cases.join(","), &rest.to_string()[1..]);
+    // Should the format gain a field that this lacks, the page is only slower.
+    let whole = export::json(run);
+    if serde_json::from_str(&short).is_ok_and(|back| export::json(&back) == whole) { short } else { whole }
+}
+
 /// The viewer, with these results inside.
 pub(super) fn full(sources: Vec<Source>) -> String {
     let embed = |mut source: Source| {
         let history = source.history();
         let older = history.as_ref().map_or(&[][..], |digests| &digests[..digests.len().saturating_sub(NEWEST)]);
         // Piece by piece, since a `Value` of all samples would take many times their memory.
-        let head = serde_json::json!({ "name": source.name, "history": history.is_some(), "older": older }).to_string();
-        let runs: Vec<String> = source.runs[older.len()..].iter().map(export::json).collect();
+        let head = json!({ "name": source.name, "history": history.is_some(), "older": older }).to_string();
+        let runs: Vec<String> = source.runs[older.len()..].iter().map(compact).collect();
         format!("{{\"runs\":[{}],{}", runs.join(","), &head[1..])
     };
     let results = format!("[{}]", sources.into_iter().map(embed).collect::<Vec<_>>().join(","));
@@ -123,9 +154,18 @@ pub(super) fn fixed(sources: Vec<Source>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use chunkbench_report::record::{Advice, Case, Sample};
+    use chunkbench_report::record::Advice;
 
     use super::*;
+
+    #[test]
+    fn a_run_is_embedded_without_its_keys_and_reads_back() {
+        let sample = Sample { elapsed_s: 0.1, requests: Some(3), answer_sum: Some(f64::INFINITY), ..Sample::default() };
+        let run = Run { cases: vec![Case { samples: vec![sample], ..Case::default() }], ..Run::default() };
+        let text = compact(&run);
+        assert!(!text.contains("elapsed_s"), "{text}");
+        assert_eq!(serde_json::from_str::<Run>(&text).unwrap(), run);
+    }
 
     #[test]
     fn without_the_viewer_a_page_has_charts_and_says_how_to_get_more() {

@@ -50,6 +50,9 @@ impl Facet {
         metric: Metric,
     ) -> Option<Spread<'e, 'a>> {
         let at = focus.entries[0].cases[0];
+        let mut cases = rankings.iter().flat_map(|ranking| &ranking.entries).map(Entry::case);
+        // Most facets do not vary, and finding that out is cheaper than grouping by them.
+        cases.find(|case| self.axes.iter().any(|axis| axis.of(case) != axis.of(at.case)))?;
         let others = Axis::all().filter(|a| *a != Axis::Workload && !self.axes.contains(a) && !self.loose.contains(a));
         let (choices, fixed): (Vec<Axis>, Vec<Axis>) = others.partition(|axis| focus.choices.contains(axis));
         let data = data_name(at.run);

@@ -47,6 +47,7 @@ fn compare(mut cells: Vec<&mut Cell>, metric: Metric) {
 /// Each choice under each workload of one setting.
 pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Chart> {
     let mut siblings: Vec<&Ranking> = rankings.iter().filter(|ranking| ranking.setting == focus.setting).collect();
+    siblings.get(1)?;
     siblings.sort_by_key(|ranking| ranking.workload.is_some());
     // A ranking's labels name the run only if it spans several, so they need not match the next one's.
     let first = focus.entries[0].cases[0].run;
@@ -72,6 +73,7 @@ pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options)
 
 /// Each layout under each choice of read chunks.
 pub(super) fn read_chunks(focus: &Ranking, options: Options) -> Option<Chart> {
+    focus.entries.iter().find(|entry| entry.case().read_chunks != focus.entries[0].case().read_chunks)?;
     let mut columns = Vec::new();
     for entries in group(&focus.entries, |entry| &entry.case().read_chunks) {
         let Some(name) = describe(Axis::ReadChunks, entries[0].case()) else { continue };

@@ -68,7 +68,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     // Dots that lie on top of each other are drawn once, which bounds the chart's size.
     let mut taken = HashSet::new();
     let mut drawn: Vec<&Spot> = spots.iter().collect();
-    drawn.retain(|spot| named(spot) || taken.insert(((point(spot).0 / 4.0) as i32, (point(spot).1 / 4.0) as i32)));
+    drawn.retain(|spot| named(spot) || taken.insert(<[f64; 2]>::from(point(spot)).map(|at| (at / 5.0) as i32)));
     drawn.sort_by_key(|spot| named(spot));
     for spot in &drawn {
         canvas.datum(&spot.entry.label, spot.value, &caption::hover(spot.entry, ranking), |canvas| {
