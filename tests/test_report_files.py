@@ -144,6 +144,7 @@ def test_a_bad_file_is_named_with_its_cause(chunkbench, content, cause):
         ("elapsed_s", "inf", "line 3: elapsed_s is `inf`"),
         ("elapsed_s", "", "line 3: elapsed_s is empty"),
         ("dask_chunks_arg", "#NAME?", "line 3: dask_chunks_arg is `#NAME?`"),
+        ("workload", "sum_axis0.", "line 3: case 0 has another"),
         ("repeat", "0", "round 0 has two different times"),
         ("format_version", "2", "newer"),
     ],

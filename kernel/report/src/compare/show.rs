@@ -26,7 +26,8 @@ struct Names {
 impl Names {
     fn of(&self, CaseRef { run, case, .. }: CaseRef) -> String {
         let mut parts = vec![case.workload.clone(), case.layout.to_string()];
-        parts.extend(self.varying.iter().filter_map(|&axis| describe(axis, case)));
+        let told = self.varying.iter().filter(|&&axis| axis != Axis::Network || case.simulated());
+        parts.extend(told.filter_map(|&axis| describe(axis, case)));
         parts.extend(self.several_arrays.then(|| data_name(run)));
         parts.extend(self.several_runs.then(|| format!("run {}", run_name(run))));
         let marks = [

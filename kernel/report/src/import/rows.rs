@@ -1,9 +1,9 @@
 //! The rows of a CSV into runs, cases and samples.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::sheet::{Row, each_row};
-use super::{MAKE_ONE, MAX_SAMPLES, check_version, is_time, too_many};
+use super::{MAKE_ONE, MAX_SAMPLES, RESTORE, check_version, is_time, too_many};
 use crate::columns::Column as C;
 use crate::record::{Basis, Case, Data, FORMAT_VERSION, Git, Host, Layout, Phase, Prices, Run, Sample, State, Status};
 use crate::shape::Shape;
@@ -11,7 +11,7 @@ use crate::workload::Params;
 use crate::{Error, Result};
 
 /// Rows belong to one run if they agree in these.
-const RUN_KEY: [C; 6] = [C::run_id, C::run_started_at, C::label, C::commit, C::machine, C::shape];
+const RUN_KEY: [C; 5] = [C::run_id, C::run_started_at, C::commit, C::machine, C::shape];
 /// Within a run, rows belong to one case if they agree in these.
 const CASE_KEY: [C; 21] = [
     C::case,
@@ -41,6 +41,7 @@ const CASE_KEY: [C; 21] = [
 struct Growing {
     run: Run,
     places: HashMap<String, usize>,
+    numbers: HashSet<u64>,
     cases: Vec<(Option<u64>, Case)>,
 }
 
@@ -59,7 +60,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
         }
         let place = *places.entry(key(row, &RUN_KEY)).or_insert(runs.len());
         if place == runs.len() {
-            runs.push(Growing { run: run(row)?, places: HashMap::new(), cases: Vec::new() });
+            runs.push(Growing { run: run(row)?, places: HashMap::new(), numbers: HashSet::new(), cases: Vec::new() });
         }
         runs[place].add(row)
     })?;
@@ -93,7 +94,13 @@ impl Growing {
         }
         let place = *self.places.entry(key(row, &CASE_KEY)).or_insert(self.cases.len());
         if place == self.cases.len() {
-            self.cases.push((row.whole(C::case)?, case(row)?));
+            let (number, case) = (row.whole(C::case)?, case(row)?);
+            if let Some(number) = number.filter(|&number| !self.numbers.insert(number)) {
+                let cause =
+                    format!("case {number} has another layout, store, reader or workload here than in an earlier row");
+                return Err(Error::invalid(cause).with_fix(RESTORE));
+            }
+            self.cases.push((number, case));
         }
         let case = &mut self.cases[place].1;
         match row.parsed(C::status, "ok, skipped or failed", Status::from_name)?.unwrap_or_default() {

@@ -275,6 +275,13 @@ impl<'b> Context<'b> {
             .filter_map(|cases| entry(self.label(cases[0], several_runs), cases, includes_open))
             .collect();
 
+        // A run that ended while it was screening has dropped nothing.
+        if entries.iter().all(|entry| entry.screened_out) {
+            for entry in &mut entries {
+                entry.screened_out = false;
+            }
+        }
+
         let is_current = |entry: &Entry| entry.case().current;
         let baseline = match self.base {
             Some(base) => {

@@ -96,3 +96,10 @@ fn different_runs_are_unpaired() {
     assert_eq!(ranking.entries[1].speedup, Some(Ratio { value: 0.5, interval: None, paired: false }));
     assert!(!ranking.paired && ranking.entries.iter().all(|entry| entry.tier.is_none()));
 }
+
+#[test]
+fn a_run_that_ended_while_screening_dropped_nothing() {
+    let mut only = case("a", "w", [1.0]);
+    only.samples[0].phase = Phase::Screen;
+    assert!(!rank(&[run(vec![only])])[0].entries[0].screened_out);
+}

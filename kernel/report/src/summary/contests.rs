@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{leading, listed, plural};
 use crate::axis::Axis;
-use crate::rank::{Entry, Ranking, data_name, describe, group};
+use crate::rank::{Entry, MARGIN, Ranking, data_name, describe, group};
 use crate::record::Case;
 
 /// What differs between the sides of a contest.
@@ -134,9 +134,9 @@ fn tops<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Top<'c, 'a>>
             ranking.entries.iter().filter(|entry| shared.contains(entry.label.as_str())).collect();
         let tier = entries[0].tier;
         let sure = tier.is_some() && (entries[1].tier.is_some() || entries[1].screened_out);
-        let best =
-            entries.iter().enumerate().filter(|(place, entry)| *place == 0 || (tier.is_some() && entry.tier == tier));
-        Top { name, entries: best.map(|(_, entry)| *entry).collect(), sure }
+        let time = entries[0].time;
+        let is_best = |entry: &&Entry| if tier.is_some() { entry.tier == tier } else { entry.time <= time * MARGIN };
+        Top { name, entries: entries.into_iter().filter(is_best).collect(), sure }
     };
     Some(sides.iter().map(top).collect())
 }

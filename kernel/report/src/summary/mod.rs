@@ -76,7 +76,9 @@ pub fn verdict(ranking: &Ranking) -> String {
         return format!("{}: {} takes {time}.", scope(ranking), best.label);
     };
     let against = |other: &Entry| {
-        other.ratio_to(best).map(|gain| format!(", {} as fast as {}", ratio(gain), name(other))).unwrap_or_default()
+        // The paired ratio of a near tie can point the other way than the medians do.
+        let gain = other.ratio_to(best).filter(|gain| gain.value >= 1.0);
+        gain.map(|gain| format!(", {} as fast as {}", ratio(gain), name(other))).unwrap_or_default()
     };
     let rival = ranking.baseline().filter(|_| !best.baseline).unwrap_or(next);
     let tied: Vec<&Entry> = ranking.entries.iter().filter(|entry| entry.tier == Some(1)).collect();

@@ -122,7 +122,10 @@ pub fn rule(ranking: &Ranking) -> Option<String> {
         format!("read chunks {chunks} clearly beat default on {}, and {rest}", on(Outcome::Faster))
     } else if untested > 0 {
         let why = if best[0].speedup.paired { "too few rounds to test" } else { "unpaired, so untested" };
-        format!("read chunks {chunks} do best against default by the medians ({why}): {}", on(Outcome::Untested))
+        format!(
+            "by the medians alone ({why}), the best alternative to default is read chunks {chunks}, on {}",
+            on(Outcome::Untested)
+        )
     } else {
         "no read chunks clearly beat default on any disk layout".into()
     };
