@@ -75,7 +75,9 @@ def test_a_winner_that_differs_is_named_and_a_tie_is_not(chunkbench, other, noun
 
 def test_readers_of_different_formats_do_not_disagree(chunkbench):
     cases = [case("8x8", steady(1), format="hdf5", reader="h5py"), case("8x8", steady(2), reader="zarr-python")]
-    assert "differs" not in report(chunkbench, cases).stdout
+    out = report(chunkbench, cases).stdout
+    assert "differs" not in out
+    assert "with h5py has the lowest median at 1.00 s, 2.00x (2.00 to 2.00) as fast as zarr3 8x8 zstd:3 with zarr" in out
 
 
 @pytest.mark.parametrize(

@@ -55,17 +55,20 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
         let mut own = marks(entry);
         own.retain(|mark| !shared.contains(mark) && *mark != "screening only");
         own.extend(entry.case().recommended.then_some("recommended"));
-        let named = entry.baseline && summary::baseline_name(ranking) == "current";
+        let named = entry.baseline && ranking.entries.len() > 1 && summary::baseline_name(ranking) == "current";
         own.extend((entry.case().current && !named).then_some("current"));
         with_marks(&entry.label, &own)
     };
+    let alone = ranking.entries.len() == 1;
     let tier = |entry: &&Entry| match entry.tier {
+        _ if alone => String::new(),
         Some(tier) => tier.to_string(),
         None if entry.screened_out => "out".into(),
         None => "-".into(),
     };
     let baseline = summary::baseline_name(ranking);
     let gain = |entry: &&Entry| match entry.speedup {
+        _ if alone => String::new(),
         _ if entry.baseline => baseline.to_owned(),
         Some(ratio) if ranking.paired && !ratio.paired => format!("{} unpaired", summary::ratio(ratio)),
         Some(ratio) => summary::ratio(ratio),
@@ -190,6 +193,7 @@ pub(super) fn read_chunks(document: &mut Document, rankings: &[&Ranking], all: b
 /// What the columns and marks in these rankings mean.
 pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
     let entries = || rankings.iter().flat_map(|ranking| &ranking.entries);
+    let rivals = || rankings.iter().filter(|ranking| ranking.entries.len() > 1).flat_map(|ranking| &ranking.entries);
     let marked = |mark| entries().any(|entry| marks(entry).contains(&mark));
     let priced =
         entries().find(|entry| summary::cost_per_1000(entry).is_some()).map(|entry| &entry.cases[0].run.prices);
@@ -200,8 +204,8 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
     let lines = [
         (entries().any(|entry| entry.speedup.is_some()), "vs: above 1x is faster."),
         (entries().any(|entry| entry.speedup.is_some_and(|ratio| ratio.interval.is_some())), "Intervals are 95%."),
-        (entries().any(|entry| entry.tier.is_some()), "Within a tier there is no clear difference."),
-        (entries().any(|entry| entry.tier.is_none() && !entry.screened_out), "Tier -: too few paired rounds to tell."),
+        (rivals().any(|entry| entry.tier.is_some()), "Within a tier there is no clear difference."),
+        (rivals().any(|entry| entry.tier.is_none() && !entry.screened_out), "Tier -: too few paired rounds to tell."),
         (marked("screening only"), "Tier out: dropped after screening."),
         (
             rankings.iter().any(|ranking| ranking.workload.is_none()),

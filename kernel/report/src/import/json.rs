@@ -30,7 +30,7 @@ pub(super) fn begins_a_result(text: &str) -> bool {
 
 pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     // Counted first, since an empty object takes far more memory than its two bytes.
-    if text.bytes().filter(|&byte| byte == b'{').count() > MAX_SAMPLES {
+    if text.matches('{').count() > MAX_SAMPLES {
         return Err(too_many());
     }
     let runs = one_or_many::<Run>(text);

@@ -186,6 +186,7 @@ pub fn describe(axis: Axis, case: &Case) -> Option<String> {
         _ if value.is_empty() => return None,
         Axis::Network if !case.simulated() => "no simulated link".to_owned(),
         Axis::Network => format!("simulated {value} link"),
+        Axis::Store if value == "." => "in the current folder".to_owned(),
         Axis::Store => format!("on {value}"),
         Axis::ReadChunks => format!("read {value}"),
         Axis::Workers => format!("{value} worker{plural}"),

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::{leading, listed, plural};
+use super::{leading, listed, plural, ratio};
 use crate::axis::Axis;
 use crate::rank::{Entry, MARGIN, Ranking, data_name, describe, group};
 use crate::record::Case;
+use crate::units::duration;
 
 /// What differs between the sides of a contest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,11 +99,11 @@ pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Cont
 fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
     let case = case_of(ranking);
     let (name, said): (String, &[Axis]) = match across {
-        Across::Stores if case.simulated() => {
-            (format!("on {} (simulated {} link)", case.store, case.network), &[Axis::Store, Axis::Network])
+        Across::Stores => {
+            let place = describe(Axis::Store, case).unwrap_or("on an unnamed store".into());
+            let link = describe(Axis::Network, case).filter(|_| case.simulated()).map(|link| format!(" ({link})"));
+            (place + &link.unwrap_or_default(), &[Axis::Store, Axis::Network])
         }
-        Across::Stores if case.store.is_empty() => ("on an unnamed store".into(), &[Axis::Store, Axis::Network]),
-        Across::Stores => (format!("on {}", case.store), &[Axis::Store, Axis::Network]),
         Across::Readers => (format!("with {}", case.reader), &[Axis::Reader]),
         Across::Workloads => (format!("for {}", case.workload), &[]),
     };
@@ -114,6 +115,27 @@ impl Contest<'_, '_> {
     /// A heading for the sides' times next to each other.
     pub fn title(&self) -> String {
         format!("{}s side by side: {}", self.across.noun(), self.shared)
+    }
+
+    /// Which side's best choice is fastest, and by how much. Its sides need not share a choice.
+    pub(super) fn fastest(&self) -> Option<String> {
+        let mut sides: Vec<_> = self.sides.iter().map(|(name, ranking)| (name, &ranking.entries[0])).collect();
+        sides.sort_by(|a, b| a.1.time.total_cmp(&b.1.time));
+        let (name, best) = sides[0];
+        let against = |&(name, other): &(&String, &Entry)| {
+            let gain = other.ratio_to(best)?;
+            let unpaired = if gain.paired { "" } else { " (unpaired)" };
+            Some(format!("{} as fast as {} {name}{unpaired}", ratio(gain), other.label))
+        };
+        let others = listed(sides[1..].iter().filter_map(against), 3);
+        let alike = self.sides.iter().all(|(_, side)| side.includes_open == self.sides[0].1.includes_open);
+        let (noun, time) = (self.across.noun(), duration(best.time));
+        alike.then(|| {
+            format!(
+                "Across {noun}s ({}): {} {name} has the lowest median at {time}, {others}.",
+                self.shared, best.label
+            )
+        })
     }
 }
 
@@ -156,12 +178,8 @@ fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
         let why = requests
             .filter(|_| contest.across == Across::Stores)
             .map(|n| format!(" ({})", plural(n as usize, "request")));
-        format!(
-            "{}{} {}",
-            same[0].entries[0].label,
-            why.unwrap_or_default(),
-            listed(same.iter().map(|top| top.name), 3)
-        )
+        let name = |top: &&Top| format!("{}{}", top.name, if top.entries.len() > 1 { " (tied)" } else { "" });
+        format!("{}{} {}", same[0].entries[0].label, why.unwrap_or_default(), listed(same.iter().map(name), 3))
     };
     let winners: Vec<String> = group(tops, |top| &top.entries[0].label).iter().take(6).map(winner).collect();
     let doubt = if sure { "" } else { " That goes by the medians alone, and may be noise." };

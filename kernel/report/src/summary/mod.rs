@@ -6,6 +6,9 @@ mod read_chunks;
 pub use contests::{Across, Contest, contests};
 pub use read_chunks::{Gain, Outcome, gains, rule};
 
+use std::collections::HashSet;
+use std::ptr;
+
 use crate::rank::{Entry, Ranking, data_name, group};
 use crate::record::Basis;
 use crate::stats::Ratio;
@@ -18,10 +21,18 @@ const MOST: usize = 6;
 /// disagree, and which read chunks beat the default.
 pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
     let leading = leading(rankings);
-    let mut all: Vec<String> = leading.iter().take(MOST).map(|ranking| verdict(ranking)).collect();
-    if leading.len() > MOST {
-        all.push(format!("The rankings answer for {}.", plural(leading.len() - MOST, "more setting")));
+    let mut readers = contests(rankings, Across::Readers);
+    readers.retain(|contest| contest.leading);
+    // A reader with only one layout has no answer of its own, beyond how it compares with the others.
+    let sides: HashSet<_> =
+        readers.iter().flat_map(|contest| &contest.sides).map(|side| ptr::from_ref(side.1)).collect();
+    let mut own = leading.clone();
+    own.retain(|&ranking| ranking.entries.len() > 1 || !sides.contains(&ptr::from_ref(ranking)));
+    let mut all: Vec<String> = own.iter().take(MOST).map(|ranking| verdict(ranking)).collect();
+    if own.len() > MOST {
+        all.push(format!("The rankings answer for {}.", plural(own.len() - MOST, "more setting")));
     }
+    all.extend(readers.iter().filter_map(Contest::fastest).take(MOST));
     for across in [Across::Stores, Across::Readers, Across::Workloads] {
         all.extend(contests::sentences(rankings, across));
     }
