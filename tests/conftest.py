@@ -69,3 +69,8 @@ def real_arrays(encoding=None):
         return [pytest.param(None, marks=pytest.mark.skip(reason="../shared/real is missing"))]
     entries = json.loads((REAL / "expected.json").read_text())
     return [pytest.param(e, id=f"{e['file']}:{e['array']}") for e in entries if encoding in (None, e["encoding"])]
+
+
+def tree(folder):
+    """Everything under a folder, with each file's bytes."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

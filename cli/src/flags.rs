@@ -1,15 +1,16 @@
 //! The flags of `run` and `tune`, made from the kernel's table of settings.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::Path;
 
 use chunkbench::internal::{Arity, SETTINGS, Setting};
 use chunkbench::{Result, Spec};
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use chunkbench_report::text::shell_word;
+use clap::{Arg, ArgAction, ArgMatches, Command};
 
 /// The settings that were given. `TUNING` adds those of `tune`.
 pub(crate) struct Flags<const TUNING: bool> {
-    config: Option<PathBuf>,
+    config: Option<String>,
     values: Vec<(&'static str, Vec<String>)>,
 }
 
@@ -22,9 +23,22 @@ impl<const TUNING: bool> Flags<TUNING> {
     pub(crate) fn spec(&self) -> Result<Spec> {
         let mut spec = self.config.as_ref().map_or_else(|| Ok(Spec::default()), Spec::from_file)?;
         for (name, values) in &self.values {
-            spec.set(name, values)?;
+            if let Err(error) = spec.set(name, values) {
+                return Err(match self.swallowed_input(values) {
+                    Some(input) => {
+                        error.with_fix(format!("if {} is INPUT, put it before the flags", shell_word(input)))
+                    }
+                    None => error,
+                });
+            }
         }
         Ok(spec)
+    }
+
+    /// A file after an axis, which has taken it for one more value.
+    fn swallowed_input<'v>(&self, values: &'v [String]) -> Option<&'v String> {
+        let has_input = self.values.iter().any(|(name, _)| *name == "input");
+        values.iter().skip(1).find(|value| !has_input && (value.starts_with("s3://") || Path::new(value).exists()))
     }
 }
 
@@ -43,7 +57,7 @@ fn argument(setting: &Setting) -> Arg {
 
 impl<const TUNING: bool> clap::Args for Flags<TUNING> {
     fn augment_args(command: Command) -> Command {
-        let config = Arg::new("config").long("config").value_name("FILE.toml").value_parser(value_parser!(PathBuf));
+        let config = Arg::new("config").long("config").value_name("FILE.toml");
         let config = config.help("The same settings from a file. Flags win").help_heading("Run");
         command.args_override_self(true).args(Self::settings().map(argument)).arg(config)
     }
@@ -55,17 +69,18 @@ impl<const TUNING: bool> clap::Args for Flags<TUNING> {
 
 impl<const TUNING: bool> clap::FromArgMatches for Flags<TUNING> {
     fn from_arg_matches(matches: &ArgMatches) -> std::result::Result<Self, clap::Error> {
+        let unguarded = |value: &String| value.strip_prefix(GUARD).unwrap_or(value).to_owned();
         let given = |setting: &Setting| {
             let values = match setting.arity {
                 Arity::Switch => matches.get_flag(setting.name).then(|| vec!["true".to_owned()])?,
-                _ => matches
-                    .get_many::<String>(setting.name)?
-                    .map(|value| value.strip_prefix(GUARD).unwrap_or(value).to_owned())
-                    .collect(),
+                _ => matches.get_many::<String>(setting.name)?.map(unguarded).collect(),
             };
             Some((setting.name, values))
         };
-        Ok(Self { config: matches.get_one("config").cloned(), values: Self::settings().filter_map(given).collect() })
+        Ok(Self {
+            config: matches.get_one("config").map(unguarded),
+            values: Self::settings().filter_map(given).collect(),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> std::result::Result<(), clap::Error> {

@@ -16,6 +16,14 @@ use verbs::{Exit, Verb};
 /// Measures which HDF5 or Zarr layout is fastest for your array, your store and your reader.
 #[derive(Parser)]
 #[command(name = "chunkbench", version, max_term_width = 110)]
+#[command(after_help = "\
+Examples:
+  chunkbench inspect cells.h5ad     what is in it, and what is wrong with its layout
+  chunkbench run cells.h5ad         rank a few layouts against the current one
+  chunkbench tune cells.h5ad        search for the best, and print the code that writes it
+  chunkbench view result.json       plot a result
+
+Exit codes: 0 done, 1 a regression or a --strict warning, 2 bad input, 3 some cases failed, 130 interrupted")]
 struct Cli {
     #[command(subcommand)]
     verb: Verb,

@@ -27,7 +27,11 @@ impl Progress {
 
     fn follow(&self, event: Event) {
         match event {
-            Event::Preparing(doing) => self.show("{wide_msg}", doing),
+            Event::Preparing(doing) => {
+                self.show("{wide_msg}", doing);
+                // A long step may follow a short one sooner than the bar would draw again.
+                self.0.force_draw();
+            }
             Event::Measuring { doing, done_s, left_s, .. } => {
                 self.0.set_position((done_s / (done_s + left_s) * BAR_STEPS as f64) as u64);
                 let left = Duration::try_from_secs_f64(left_s).ok().filter(|_| done_s > 0.0);
@@ -111,7 +115,7 @@ pub(crate) fn measure(spec: &Spec, with: impl FnOnce(&mut dyn FnMut(Event)) -> R
             terminal::note(&format!("saved {path}; plot it with: chunkbench view {path}"));
         }
         (Ok(()), None) => {
-            terminal::note("--quick only checks the machinery: these times mean little, and nothing was saved")
+            terminal::note("--quick only checks the machinery: these times mean little, and nothing was saved");
         }
     }
     Ok(match (report.was_interrupted(), report.has_failures() || saving.is_err()) {

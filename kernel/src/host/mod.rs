@@ -6,6 +6,7 @@ mod git;
 pub(crate) mod page_cache;
 
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use chunkbench_report::record::Host;
@@ -24,13 +25,34 @@ fn kibibytes(file: &str, name: &str) -> Option<u64> {
 }
 
 pub(crate) fn cores() -> u64 {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64)
+    static CORES: OnceLock<u64> = OnceLock::new();
+    *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64))
 }
 
 /// The memory that this process may use.
 pub(crate) fn memory() -> Option<u64> {
-    let limit = field("/sys/fs/cgroup/memory.max", "").and_then(|text| text.parse().ok());
-    Some(kibibytes("/proc/meminfo", "MemTotal")?.min(limit.unwrap_or(u64::MAX)))
+    static MEMORY: OnceLock<Option<u64>> = OnceLock::new();
+    *MEMORY.get_or_init(|| {
+        let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let limit = group_limit(Path::new("/sys/fs/cgroup"), &groups);
+        Some(kibibytes("/proc/meminfo", "MemTotal")?.min(limit.unwrap_or(u64::MAX)))
+    })
+}
+
+/// The least memory limit of a process's control groups and of those above them, where a batch
+/// scheduler or a container sets it. `groups` has a line `ID:CONTROLLERS:PATH` for each.
+fn group_limit(root: &Path, groups: &str) -> Option<u64> {
+    let limit = |line: &str| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+        let (folder, file) = match controllers {
+            "" => (root.to_owned(), "memory.max"),
+            "memory" => (root.join("memory"), "memory.limit_in_bytes"),
+            _ => return None,
+        };
+        let read = |group: &Path| std::fs::read_to_string(folder.join(group).join(file)).ok()?.trim().parse().ok();
+        Path::new(group).ancestors().filter_map(read).min()
+    };
+    groups.lines().filter_map(limit).min()
 }
 
 pub(crate) fn describe(machine: Option<&str>) -> Host {
@@ -60,11 +82,14 @@ pub(crate) fn free_space(path: &Path) -> Option<(u64, u64)> {
     Some((disk.f_bavail.saturating_mul(disk.f_frsize), if disk.f_files == 0 { u64::MAX } else { disk.f_favail }))
 }
 
+#[cfg(target_os = "linux")]
 pub(crate) fn is_tmpfs(path: &Path) -> bool {
-    #[cfg(target_os = "linux")]
-    return rustix::fs::statfs(existing(path)).is_ok_and(|disk| disk.f_type == libc::TMPFS_MAGIC);
-    #[cfg(not(target_os = "linux"))]
-    return false;
+    rustix::fs::statfs(existing(path)).is_ok_and(|disk| disk.f_type == libc::TMPFS_MAGIC)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn is_tmpfs(_: &Path) -> bool {
+    false
 }
 
 /// How many cores other programs keep busy, if that is much of the machine in two looks in a row.
@@ -97,5 +122,26 @@ impl Peak {
     #[expect(clippy::unused_self, reason = "it proves that the peak was reset")]
     pub(crate) fn mebibytes(self) -> Option<f64> {
         kibibytes("/proc/self/status", "VmHWM").map(|bytes| bytes as f64 / f64::from(1 << 20))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    #[test]
+    fn a_memory_limit_above_our_group_counts() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, limit) in
+            [("job/step/memory.max", "max\n"), ("job/memory.max", "500\n"), ("memory/memory.limit_in_bytes", "700\n")]
+        {
+            let file = root.path().join(file);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, limit).unwrap();
+        }
+        let limit = |groups| super::group_limit(root.path(), groups);
+        assert_eq!(limit("0::/job/step\n"), Some(500));
+        assert_eq!(limit("3:cpu:/job\n4:memory:/docker/abc\n"), Some(700));
+        assert_eq!(limit("0::/\n"), None);
     }
 }

@@ -1,5 +1,7 @@
 //! The layouts of a grid: from the flags, from INPUT, and from defaults.
 
+use std::collections::HashSet;
+
 use chunkbench_report::grid::grid_shape;
 use chunkbench_report::shape::{Dims, Shape, volume};
 use chunkbench_report::units::{self, KIB, MIB};
@@ -158,9 +160,25 @@ impl Builder<'_> {
                     .into()
             }
             Some(own) => vec![own],
-            None if dense => vec![Some(balanced(shape, values))],
+            None if dense => vec![Some(self.dividing_shards(balanced(shape, values)))],
             None => sparse(&[Some(DEFAULT_SPARSE_CHUNK)]),
         })
+    }
+
+    /// The nearest chunk that divides all shards of the grid, for when the choice of chunks is ours.
+    fn dividing_shards(&self, mut chunk: Dims) -> Dims {
+        let shape = self.subject.data.shape();
+        let shards: Vec<Dims> =
+            self.spec.shards.iter().flatten().filter_map(|shards| shards.clip(shape).ok()).collect();
+        for (axis, length) in chunk.iter_mut().enumerate() {
+            // A shard that covers its axis is fitted to the chunk instead.
+            let cutting: Vec<u64> = shards.iter().map(|shard| shard[axis]).filter(|&len| len < shape[axis]).collect();
+            let Some(&least) = cutting.iter().min() else { continue };
+            let wanted = (*length).min(least);
+            let divides = |candidate: &u64| cutting.iter().all(|shard| shard.is_multiple_of(*candidate));
+            *length = (wanted.div_ceil(4)..=wanted).rev().find(divides).unwrap_or(least);
+        }
+        chunk
     }
 
     /// The shards for these chunks. One that cannot apply to the encoding is left out.
@@ -212,6 +230,56 @@ impl Builder<'_> {
         };
         Choice { layout, current: false, refusal, stored_values: self.stored_values }
     }
+
+    /// Every combination of the axes, with those merged that come out equal.
+    fn product(&self, encodings: &[Encoding], mixed: bool) -> Result<Vec<Choice>> {
+        let (spec, own) = (self.spec, self.own.as_ref());
+        let formats = or(&spec.formats, own.map_or(vec![Some(Format::Hdf5), None], |own| vec![Some(own.format)]));
+        let formats = formats.into_iter().map(|format| format.or(spec.zarr_format).unwrap_or(Format::Zarr3));
+        let mut choices = Vec::new();
+        for (format, &encoding) in formats.flat_map(|format| encodings.iter().map(move |encoding| (format, encoding))) {
+            let codecs = spec.codecs.iter().map(|codec| Some(codec.clone().unwrap_or_else(|| format.default_codec())));
+            let pages = if format == Format::Hdf5 {
+                or(&spec.hdf5_pages, [own.and_then(|own| own.hdf5_page)])
+            } else {
+                vec![None]
+            };
+            for codec in or(&codecs.collect::<Vec<_>>(), [None]) {
+                for chunks in self.chunks(format, encoding, codec.as_ref())? {
+                    let kept = own.map(|own| own.codec.clone()).filter(|codec| format.holds(codec) && chunks.is_some());
+                    let codec = codec.clone().or(kept).unwrap_or_else(|| format.default_codec());
+                    for shards in self.shards(format, encoding, chunks.as_ref(), mixed)? {
+                        choices.extend(pages.iter().map(|&hdf5_page| {
+                            let (chunks, shards, codec) = (chunks.clone(), shards.clone(), codec.clone());
+                            self.choice(Layout { format, encoding, chunks, shards, codec, hdf5_page })
+                        }));
+                        if choices.len() > MAX_LAYOUTS {
+                            let cause = format!("the grid has more than {} layouts", units::count(MAX_LAYOUTS as u64));
+                            return Err(
+                                Error::invalid(cause).with_fix("give fewer values, or let `chunkbench tune` search")
+                            );
+                        }
+                    }
+                }
+            }
+        }
+        let mut seen = HashSet::new();
+        choices.retain(|choice| seen.insert(choice.layout.clone()));
+        Ok(choices)
+    }
+}
+
+/// A note for each flag that no layout of the grid can hold, which would otherwise seem to have been measured.
+fn idle_flags(spec: &Spec, choices: &[Choice]) -> Vec<String> {
+    let any = |holds: fn(&Layout) -> bool| choices.iter().any(|choice| holds(&choice.layout));
+    let flags = [
+        ("shards", spec.shards.iter().any(Option::is_some), any(|l| l.format == Format::Zarr3), "--format zarr3"),
+        ("hdf5-page", spec.hdf5_pages.iter().any(Option::is_some), any(|l| l.format == Format::Hdf5), "--format hdf5"),
+        ("chunks", !spec.chunks.is_empty(), any(|l| l.encoding == Encoding::Dense), "--encoding dense"),
+        ("sparse-chunks", !spec.sparse_chunks.is_empty(), any(|l| l.encoding != Encoding::Dense), "--encoding csr"),
+    ];
+    let idle = flags.into_iter().filter(|&(_, given, applies, _)| given && !applies);
+    idle.map(|(flag, _, _, fix)| format!("--{flag} applies to no layout of this grid; add {fix}")).collect()
 }
 
 /// The layouts to measure, each once. What qualifies the current one is added to `notes`.
@@ -240,44 +308,8 @@ pub(crate) fn grid(spec: &Spec, subject: &Subject, bench: &Bench, notes: &mut Ve
         .map(|current| stand_in(&current.placed.layout, &builder.stored(current.placed.layout.encoding)));
     let own = builder.own.as_ref();
 
-    let zarr = spec.zarr_format.unwrap_or(Format::Zarr3);
-    let formats = or(&spec.formats, own.map_or(vec![Some(Format::Hdf5), None], |own| vec![Some(own.format)]));
-    let mut choices: Vec<Choice> = Vec::new();
-    for (format, &encoding) in
-        formats.iter().flat_map(|format| encodings.iter().map(move |encoding| (format.unwrap_or(zarr), encoding)))
-    {
-        let codecs = spec.codecs.iter().map(|codec| Some(codec.clone().unwrap_or_else(|| format.default_codec())));
-        let pages =
-            if format == Format::Hdf5 { or(&spec.hdf5_pages, [own.and_then(|own| own.hdf5_page)]) } else { vec![None] };
-        for codec in or(&codecs.collect::<Vec<_>>(), [None]) {
-            for chunks in builder.chunks(format, encoding, codec.as_ref())? {
-                let kept = own.map(|own| own.codec.clone()).filter(|codec| format.holds(codec) && chunks.is_some());
-                let codec = codec.clone().or(kept).unwrap_or_else(|| format.default_codec());
-                for shards in builder.shards(format, encoding, chunks.as_ref(), any_sparse)? {
-                    for &hdf5_page in &pages {
-                        let choice = builder.choice(Layout {
-                            format,
-                            encoding,
-                            chunks: chunks.clone(),
-                            shards: shards.clone(),
-                            codec: codec.clone(),
-                            hdf5_page,
-                        });
-                        if !choices.iter().any(|earlier| earlier.layout == choice.layout) {
-                            choices.push(choice);
-                        }
-                        if choices.len() > MAX_LAYOUTS {
-                            return Err(Error::invalid(format!(
-                                "the grid has more than {} layouts",
-                                units::count(MAX_LAYOUTS as u64)
-                            ))
-                            .with_fix("give fewer values, or let `chunkbench tune` search"));
-                        }
-                    }
-                }
-            }
-        }
-    }
+    let mut choices = builder.product(&encodings, any_sparse)?;
+    notes.extend(idle_flags(spec, &choices));
     // INPUT's own layout must not hide that nothing of what was asked for can work.
     if let Some(refusal) = choices
         .iter()

@@ -1,7 +1,9 @@
 //! Layouts that are kept between runs. Each has a folder that is named after its data and layout,
 //! with a marker that shows it to be ours.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, Metadata, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use chunkbench_report::random::digest;
@@ -13,29 +15,45 @@ use crate::store::{Local, Store, child};
 use crate::{Error, ErrorKind, Event, Result, Stop};
 
 const MARKER: &str = "chunkbench-layout.json";
+/// A file, since the folder itself is locked by whoever saves a result into it.
+const LOCK: &str = ".chunkbench-lock";
 
 /// The lock on a work folder, which lasts until it is dropped or the process ends.
 pub(super) struct WorkDir {
-    _folder: File,
+    path: PathBuf,
+    _file: File,
+}
+
+impl Drop for WorkDir {
+    fn drop(&mut self) {
+        // One that stays does no harm: the next run takes it over.
+        let _ = fs::remove_file(&self.path);
+    }
 }
 
 impl WorkDir {
     /// Waits for any other run in the folder: it could rewrite what we read, and would disturb our times.
     pub(super) fn lock(store: &dyn Store, stop: &Stop, on_event: &mut dyn FnMut(Event)) -> Result<Self> {
-        let path = store.path("").unwrap_or_default();
-        let folder = std::fs::create_dir_all(&path)
-            .and_then(|()| File::open(&path))
-            .map_err(|error| Local::error("write", &path, &error))?;
-        let mut told = false;
-        // A file system without locks fails in another way, and is used without one.
-        while let Err(TryLockError::WouldBlock) = folder.try_lock() {
-            if !std::mem::replace(&mut told, true) {
-                on_event(Event::Notice(&format!("waiting for another run that uses {}", path.display())));
+        let folder = store.path("").unwrap_or_default();
+        let (path, mut told) = (folder.join(LOCK), false);
+        let identity = |found: std::io::Result<Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
+        loop {
+            let file = fs::create_dir_all(&folder)
+                .and_then(|()| File::options().append(true).create(true).open(&path))
+                .map_err(|error| Local::error("write", &folder, &error))?;
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) if !std::mem::replace(&mut told, true) => {
+                    on_event(Event::Notice(&format!("waiting for another run that uses {}", folder.display())));
+                }
+                Err(TryLockError::WouldBlock) => {}
+                // The run before us removed this file after we had opened it.
+                Ok(()) if identity(file.metadata()) != identity(fs::metadata(&path)) => {}
+                // A file system without locks is used without one.
+                _ => return Ok(Self { path, _file: file }),
             }
             stop.check()?;
             std::thread::sleep(Duration::from_millis(100));
         }
-        Ok(Self { _folder: folder })
     }
 
     pub(super) fn name(data: &str, layout: &Layout) -> String {
@@ -83,7 +101,7 @@ impl WorkDir {
             Err(error) => {
                 // Half a layout is of no use. The first error is the one to report.
                 let _ = store.delete(to.key).and_then(|()| store.delete(&marker));
-                let _ = store.path(name).map(std::fs::remove_dir);
+                let _ = store.path(name).map(fs::remove_dir);
                 Err(error)
             }
         }

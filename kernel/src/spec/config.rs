@@ -13,6 +13,10 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
             .within(line(error.span().map_or(0, |span| span.start)))
             .with_fix("write TOML, with text in straight quotes: chunks = [\"256x1024\", \"1024x1024\"]")
     })?;
+    // A file that was cut short would otherwise run the default grid as if it were the user's.
+    if table.get_ref().is_empty() {
+        return Err(Error::invalid("it holds no setting").with_fix("add a line such as chunks = [\"256x1024\"]"));
+    }
     let mut entries: Vec<_> = table.get_ref().iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     let mut seen = Vec::new();

@@ -1,0 +1,81 @@
+"""The command on a terminal, in a pipe and in a shell."""
+
+import contextlib
+import os
+import re
+import subprocess
+import termios
+
+import pytest
+from conftest import BINARY, ROOT
+
+RUN = ["run", "--shape", "100x60", "--repeats", 6, "--workloads", "sum_axis0"]
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def on_terminal(chunkbench, *args, columns=100, env=None, streams=("stdout", "stderr")):
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (24, columns))
+    for name in ("NO_COLOR", "CLICOLOR", "CLICOLOR_FORCE"):
+        chunkbench.env.pop(name, None)
+    output = b""
+    with chunkbench.start(*args, env={"TERM": "xterm"} | (env or {}), **dict.fromkeys(streams, theirs)):
+        os.close(theirs)
+        # Linux ends a terminal's output with an error.
+        with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as screen:
+            while more := screen.read(4096):
+                output += more
+    return output.decode()
+
+
+def test_a_terminal_gets_progress_and_colour(chunkbench):
+    screen = on_terminal(chunkbench, *RUN, "--network", "latency=10ms")
+    assert "writing layout 4 of 4" in screen and COLOUR.search(screen)
+    assert re.search(r"\[=*>? *\] round \d of 6, about .* left", screen)
+
+
+def test_a_pipe_gets_neither(chunkbench):
+    done = chunkbench(*RUN)
+    assert "tier" in done.stdout and "\x1b" not in done.stdout + done.stderr and "round 1" not in done.stderr
+
+
+@pytest.mark.parametrize("args", [RUN, ["run", "missing.h5"], ["run", "--help"], ["run", "--wrong"]])
+def test_no_color_is_honoured(chunkbench, args):
+    assert COLOUR.search(on_terminal(chunkbench, *args))
+    assert not COLOUR.search(on_terminal(chunkbench, *args, env={"NO_COLOR": "1"}))
+
+
+def test_a_narrow_terminal_gets_a_narrow_ranking(chunkbench):
+    screen = on_terminal(chunkbench, *RUN, columns=60, streams=["stdout"])
+    assert "zarr3" in screen and max(map(len, COLOUR.sub("", screen).splitlines())) <= 60
+
+
+@pytest.mark.parametrize("args", [RUN, [*RUN, "--dry-run"], ["completions", "bash"], ["--help"]])
+def test_a_closed_pipe_is_no_error(chunkbench, tmp_path, args):
+    reader, writer = os.pipe()
+    os.close(reader)
+    chunkbench(*args, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert len(list(tmp_path.iterdir())) == (args == RUN)
+
+
+def test_version_is_the_workspaces(chunkbench):
+    version = re.search(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)[1]
+    assert chunkbench("--version").stdout == f"chunkbench {version}\n"
+
+
+@pytest.mark.parametrize("verb", [[], ["run"], ["completions"]])
+def test_help_has_examples(chunkbench, verb):
+    assert "chunkbench " in chunkbench(*verb, "--help").stdout.partition("Examples:")[2]
+
+
+def test_bash_completes_flags(chunkbench):
+    script = """
+    source <("$0" completions bash)
+    COMP_WORDS=(chunkbench run --read-ch) COMP_CWORD=2
+    _chunkbench chunkbench --read-ch run
+    echo "${COMPREPLY[@]}"
+    """
+    assert subprocess.check_output(["bash", "-c", script, BINARY], text=True) == "--read-chunks\n"
+    for shell in ("zsh", "fish"):
+        assert "read-chunks" in chunkbench("completions", shell).stdout
