@@ -40,7 +40,7 @@ def sample_on_new_clusters(cases: list[dict[str, Any]]) -> None:
     from chunkbench_worker.serve import Worker
 
     worker = Worker()
-    settings = {"reader": "dask", "file": None, "calls": [], "scheduler": None, "processes": True}
+    settings: dict[str, Any] = {"reader": "dask", "file": None, "calls": [], "scheduler": None, "processes": True}
     worker.load({**settings, "memory_limit": None, "anonymous": False, "instance_credentials": False}, [])
     shape = [3000, 800]
     steps = [[{"start": 0, "step": 1, "len": length} for length in shape]]
