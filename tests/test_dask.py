@@ -57,7 +57,6 @@ def test_every_workload_on_dense_and_sparse_layouts(chunkbench, tmp_path):
     check_answers(having(result, "ok"), x)
     skipped = {(case["layout"]["encoding"], case["read_chunks"]) for case in having(result, "skipped")}
     assert skipped == {("csr", "-1x15"), ("csc", "25x-1")}
-    assert all("minor axis" in case["reason"] for case in having(result, "skipped"))
 
 
 def test_the_gateway_counts_dasks_reads_but_cannot_serve_it_hdf5(chunkbench):

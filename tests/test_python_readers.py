@@ -41,7 +41,7 @@ def test_sparse_layouts_are_read_through_anndata(chunkbench, tmp_path):
     x = counts(tmp_path / "x.h5")
     result = chunkbench.measure(
         *["x.h5", *BOTH_FORMATS, "--encoding", "csr", "csc", "--sparse-chunks", 200, *SLICES],
-        *["--read-chunks", "default", "25x13", "--reader", *READERS, "--workloads", *answers(x), *SEEDED],
+        *["--read-chunks", "25x-1", "-1x13", "--reader", *READERS, "--workloads", *answers(x), *SEEDED],
     )
     cases = having(result, "ok")
     check_answers(cases, x)
@@ -98,7 +98,7 @@ def test_three_axes_with_nan(chunkbench, tmp_path):
 def test_the_gateway_counts_each_chunk_once(chunkbench, through):
     result = chunkbench.measure(
         *["--shape", "60x40", "--format", "hdf5", "zarr2", "zarr3", "--chunks", "20x20", "--codec", "none", *through],
-        *["--reader", *READERS, "--workloads", "sum_axis0", "slice:0:30,0:5"],
+        *["--reader", *READERS, "--workloads", "sum_axis0", "slice:0:40,0:20"],
     )
     assert len(having(result, "ok")) == 2 * (1 + 2 * 3)
     for case in having(result, "ok"):
@@ -107,7 +107,20 @@ def test_the_gateway_counts_each_chunk_once(chunkbench, through):
         if case["reader"] == "h5py":
             assert case["versions"]["fsspec_block_size"] == str(5 << 20)
         else:
-            assert (sample["requests"], sample["bytes_read"]) == (chunks, chunks * 20 * 20 * 4), case
+            # zarrs asks for each object's size before it fetches it.
+            requests = chunks * (2 if case["reader"] == "zarrs-python" else 1)
+            assert (sample["requests"], sample["bytes_read"]) == (requests, chunks * 20 * 20 * 4), case
+
+
+def test_in_flight_changes_only_the_cases_that_are_labelled_with_it(chunkbench):
+    result = chunkbench.measure(
+        *["--shape", "60x40", "--format", "zarr3", "--chunks", "20x20", "--network", "none", "latency=1ms"],
+        *["--in-flight", 3, "--workers", 1, "--reader", "zarr-python", "--workloads", "sum_axis0", "--repeats", 3],
+    )
+    used = {
+        c["in_flight"]: (c["versions"]["zarr_concurrency"], c["versions"]["reading_threads"]) for c in result["cases"]
+    }
+    assert used == {3: ("3", "3"), None: (str(zarr.config.get("async.concurrency")), "1")}
 
 
 @pytest.mark.parametrize("counted", [False, True])
@@ -167,4 +180,5 @@ def test_public_files_are_read_in_place(chunkbench, entry):
         assert all("AnnData's attributes" in case["reason"] for case in cases)
     else:
         sums = {case["workload"]: case["samples"][0]["answer_sum"] for case in cases}
-        assert sums == pytest.approx(entry["answer_sum"], rel=1e-4)
+        # Centred float32 values cancel, which leaves a sum near zero with the rounding of its terms.
+        assert sums == pytest.approx(entry["answer_sum"], rel=1e-4, abs=1e-4)

@@ -32,6 +32,8 @@ const DEFAULT_TIMEOUT_S: f64 = 600.0;
 const LEAST_START_S: f64 = 120.0;
 /// How many jobs a worker remembers, so that a long trace is not sent for each sample.
 const KEPT_JOBS: usize = 32;
+/// The most blocks that are read at once from S3 where `--in-flight` is no axis of the case.
+const DIRECT_IN_FLIGHT: usize = 16;
 
 /// How a reader reaches a store.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -217,6 +219,12 @@ impl Python {
         Route::to(&trial.store.location(&trial.placed.key), self.is_watched(trial), zarrs)
     }
 
+    /// The limit that the case is labelled with. It has none unless it asks for the gateway.
+    fn in_flight(&self, trial: &Trial) -> Option<usize> {
+        let asked = Route::to(&trial.store.location(&trial.placed.key), self.is_watched(trial), false);
+        (asked == Route::Gateway).then_some(trial.in_flight)
+    }
+
     /// The modules that a trial needs besides the reader's own.
     fn modules_of(&self, trial: &Trial) -> Vec<&'static str> {
         needs::of_trial(&self.kind, trial, self.route(trial), &|package| self.installed.contains_key(package))
@@ -245,7 +253,8 @@ impl Python {
     fn lease(&mut self, trial: &Trial) -> Result<Lease> {
         let gateway = self.gateway.take().map_or_else(Gateway::start, Ok)?;
         let store = Metered::new(trial.linked_store(), trial.stop.clone());
-        self.gateway.insert(gateway).offer(store, &trial.placed.key, trial.in_flight)
+        let in_flight = self.in_flight(trial).unwrap_or(usize::MAX);
+        self.gateway.insert(gateway).offer(store, &trial.placed.key, in_flight)
     }
 
     /// Does all that a sample needs and must not be timed, and gives the slot of its job.
@@ -285,8 +294,8 @@ impl Python {
             },
             block_given: trial.read_chunks.is_some(),
             workers: trial.workers,
-            in_flight: trial.in_flight,
-            in_flight_given: !self.spec.in_flight.is_empty(),
+            in_flight: self.in_flight(trial).unwrap_or(DIRECT_IN_FLIGHT),
+            in_flight_given: self.in_flight(trial).is_some() && !self.spec.in_flight.is_empty(),
         };
         let limits = self.to_sample(trial.stop);
         let open_s = worker.process.ask(&Request::Open { trial: &target, slot }, &limits)?.open_s;
@@ -331,7 +340,7 @@ impl Reader for Python {
         trial.stop.check()?;
         lease.as_ref().map_or(Ok(()), Lease::check)?;
         let mut outcome = outcome?;
-        if lease.is_some() && !self.is_watched(trial) && trial.store.location("").starts_with("s3://") {
+        if lease.is_some() && self.in_flight(trial).is_none() {
             let others = if outcome.fallback.is_empty() { "" } else { "; " };
             outcome.fallback =
                 format!("our gateway in front of S3, since zarrs cannot use s3fs{others}{}", outcome.fallback);

@@ -1,6 +1,5 @@
 //! What each reader needs, and what its library cannot do.
 
-use chunkbench_report::shape::join;
 use chunkbench_report::workload::Op;
 
 use super::{Kind, Route, Trial};
@@ -90,7 +89,6 @@ pub(super) fn check_support(kind: &Kind, trial: &Trial, route: Route, zarr: &str
     let placed = trial.placed;
     let layout = &placed.layout;
     let (hdf5, remote) = (layout.format == Format::Hdf5, route != Route::Folder);
-    let minor = layout.encoding.major().map(|major| 1 - major);
     match kind {
         Kind::File(_) => Ok(()),
         Kind::H5py if hdf5 => Ok(()),
@@ -100,13 +98,9 @@ pub(super) fn check_support(kind: &Kind, trial: &Trial, route: Route, zarr: &str
                 .into(),
             "use a Zarr format, or --reader h5py",
         ),
-        Kind::Dask if minor.is_some_and(|axis| trial.block[axis] < placed.shape[axis]) => skip(
-            format!("read_elem_lazy cannot split the minor axis of {} into {}", layout.encoding, join(&trial.block)),
-            if minor == Some(1) { "try --read-chunks 1000x-1" } else { "try --read-chunks -1x1000" },
-        ),
         Kind::Dask if hdf5 => Ok(()),
         _ if hdf5 => skip(format!("{kind} cannot read HDF5"), "use --reader h5py"),
-        Kind::Tensorstore if minor.is_some() => {
+        Kind::Tensorstore if layout.encoding != Encoding::Dense => {
             skip("TensorStore has no sparse matrices".into(), "use --reader zarr-python")
         }
         Kind::Tensorstore if layout.codec.shuffle => {

@@ -46,7 +46,7 @@ def _zarr_python(trial: Trial, settings: Settings, resources: ExitStack) -> Sour
     recorded = {}
     if hasattr(zarr, "config"):
         if trial.in_flight_given:
-            zarr.config.set({"async.concurrency": trial.in_flight})
+            resources.enter_context(zarr.config.set({"async.concurrency": trial.in_flight}))
         recorded["zarr_concurrency"] = str(zarr.config.get("async.concurrency"))
     element = stores.open_zarr(trial, settings, resources)
     if trial.encoding != "dense":
@@ -110,13 +110,13 @@ def _tensorstore(trial: Trial, settings: Settings, resources: ExitStack) -> Sour
 
     limits = {"data_copy_concurrency": {"limit": trial.workers}}
     if trial.in_flight_given:
-        limits |= {f"{kind}_request_concurrency": {"limit": trial.in_flight} for kind in ("http", "s3")}
+        limits["http_request_concurrency"] = {"limit": trial.in_flight}
     driver = "zarr3" if trial.format == "zarr3" else "zarr"
     spec = {"driver": driver, "kvstore": _kvstore(trial, settings), "path": trial.array, "context": limits}
     try:
         array = tensorstore.open(spec, read=True).result()
     except ValueError as error:
-        if "Error parsing object member" in str(error):
+        if "Error parsing object member" in str(error) or "Duplicate filename in ZIP" in str(error):
             raise Skip(f"TensorStore cannot read this array: {str(error).split(' [')[0]}") from error
         raise
 

@@ -146,6 +146,8 @@ class Worker:
 def explain(error: BaseException) -> str:
     """The exception on one line, with the place in the user's file that led to it."""
     text = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+    # TensorStore adds its whole spec, and places in its own source.
+    text = text.partition(" [tensorstore_spec=")[0].partition(" [source locations=")[0]
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if user.owns(frame.filename)]
     return f"{text} ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else text
 
