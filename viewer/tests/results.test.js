@@ -140,9 +140,11 @@ pageTest("a mark shows its values on hover, and a chart downloads as an SVG file
 
 pageTest("files come by picker or drop, count once, and go again", async (view) => {
   const page = await view();
+  const chooser = page.waitForEvent("filechooser");
   await page.keyboard.press("Tab");
-  const [chooser] = await Promise.all([page.waitForEvent("filechooser"), page.keyboard.press("Space")]);
-  await chooser.setFiles([join(folder, "grid.json"), join(folder, "link.json")]);
+  await page.waitForSelector("#picker:focus");
+  await page.keyboard.press("Space");
+  await (await chooser).setFiles([join(folder, "grid.json"), join(folder, "link.json")]);
   await page.waitForSelector("#files li");
   await drop(page, { "again.csv": chunkbench("report", "grid.json", "--format", "csv") });
   assert.deepEqual(await texts(page, "#files span"), ["grid.json", "link.json"]);

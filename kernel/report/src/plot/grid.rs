@@ -21,6 +21,8 @@ const MOST: u64 = 200_000;
 /// A picture zooms in rather than show more chunks than this along an axis that is selected in part.
 const MOST_IN_VIEW: u64 = 20;
 const HEIGHT: f64 = 190.0;
+/// Lines closer than this would hide what is under them.
+const SPACING: f64 = 3.0;
 
 /// One layout under one selection.
 struct Picture<'e, 'a> {
@@ -95,6 +97,9 @@ impl<'e, 'a> Picture<'e, 'a> {
             excess @ ..1000.0 => format!(": {}x the values that it needs.", factor(excess)),
             excess => format!(": {}x the values that it needs.", count(excess.round() as u64)),
         });
+        if *name != "chunk" {
+            parts.push(" Its values and indices are read in chunks of their own, which may add more.".to_owned());
+        }
         parts.extend(self.blocks.iter().map(|blocks| {
             let fetches = count(self.selection.fetch_count(blocks, size));
             format!(" Read chunks of {} cut across them, which makes {fetches} fetches.", join(blocks))
@@ -138,8 +143,8 @@ impl<'e, 'a> Picture<'e, 'a> {
             let along = |side: usize| {
                 let size = size.zip(axes[side]).map_or(u64::MAX, |(size, axis)| size[axis]);
                 let cells = views[side].start / size + 1..views[side].end.div_ceil(size);
-                // Lines closer than this would hide what is under them.
-                let room = (cells.end.saturating_sub(cells.start) as f64) < (area[side].end - area[side].start) / 5.0;
+                let room =
+                    (cells.end.saturating_sub(cells.start) as f64) < (area[side].end - area[side].start) / SPACING;
                 if room { cells.map(|cell| at(side, cell * size)).collect() } else { Vec::new() }
             };
             let level = along(0).into_iter().map(|y| ((area[1].start, y), (area[1].end, y)));
@@ -273,14 +278,16 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     }
     let name = |axis: usize| run.data.axes.get(axis).cloned().unwrap_or_else(|| format!("axis {axis}"));
     let zoomed = (0..2).any(|side| axes[side].is_some_and(|axis| views[side] != (0..lead.shape()[axis])));
+    let fine = |size: &Dims| {
+        let cells = |side: usize| axes[side].map_or(0, |axis| (views[side].end - views[side].start) / size[axis]);
+        cells(0) as f64 >= HEIGHT / SPACING || cells(1) as f64 >= (width - 60.0) / SPACING
+    };
+    let crowded = pictures.iter().flat_map(|picture| &picture.unit).any(|(size, _)| fine(size));
     let notes = [
         axes[0].map(|axis| format!("Down: {}.", name(axis))),
         axes[1].map(|axis| format!("Across: {}.", name(axis))),
         Some("Not to scale.".to_owned()),
-        pictures
-            .iter()
-            .any(|picture| picture.unit.is_some())
-            .then(|| "Edges that lie too close together are left out.".to_owned()),
+        crowded.then(|| "Edges that lie too close together are left out.".to_owned()),
         zoomed.then(|| "Zoomed in; the counts are for the whole selection.".to_owned()),
         run.data.sampled.as_ref().map(|part| format!("Sampled: measured on {part}.")),
     ];

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use plotters::style::text_anchor::HPos;
 
-use super::canvas::{BLUE, Canvas, ORANGE, Point, QUIET, Shape};
+use super::canvas::{BLUE, Canvas, MUTED, ORANGE, PAPER, Point, QUIET, Shape};
 use super::metric::Unit;
 use super::scale::{Scale, upright};
 use super::words::Font;
@@ -101,7 +101,9 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         .map(|(spot, name)| place(point(spot), Font::BODY.width(name), &plot, &mut free))
         .collect();
     if let Some(places) = places {
-        places.into_iter().zip(&names).for_each(|(at, name)| canvas.text(at, name, Font::BODY, HPos::Left));
+        for ((at, name), spot) in places.into_iter().zip(&names).zip(&wanted) {
+            tag(&mut canvas, point(spot), at, name, Font::BODY);
+        }
     } else {
         free = crowd;
         for ((spot, name), number) in wanted.iter().zip(&names).zip(1..) {
@@ -111,7 +113,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
             obstacles.extend(clear.and(free.last().cloned()));
             if let Some(at) = clear.or_else(|| place(at, width, &plot, &mut obstacles)) {
                 free.extend(obstacles.last().cloned());
-                canvas.text(at, &number, Font::BOLD, HPos::Left);
+                tag(&mut canvas, point(spot), at, &number, Font::BOLD);
             }
             // Spaces that do not break, so that a number keeps its unit.
             let [size, value] = [Unit::Bytes.show(spot.size), caption::value(spot.entry, metric, spot.value)]
@@ -122,6 +124,16 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     }
     caption::qualify(&mut canvas, metric, wanted.iter().map(|spot| (ranking, spot.entry)), []);
     Some(canvas.finish("size"))
+}
+
+/// Writes a dot's label clear of the grid lines, and ties it to the dot if it is not level with it.
+fn tag(canvas: &mut Canvas, dot: Point, (x, y): Point, text: &str, font: Font) {
+    let end = x + font.width(text);
+    if (y - dot.1).abs() > 1.0 {
+        canvas.line(dot, (dot.0.clamp(x + 2.0, (end - 2.0).max(x + 2.0)), y), MUTED, 1);
+    }
+    canvas.rect((x - 1.0, y - 6.0), (end, y + 6.0), PAPER);
+    canvas.text((x, y), text, font, HPos::Left);
 }
 
 type Area = (Range<f64>, Range<f64>);

@@ -37,7 +37,11 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         (caption::value(entry, metric, value), against(entry, metric, value, base, frame.narrow))
     };
     let figures: Vec<(String, String)> = shown.iter().map(figures).collect();
-    let heading = if metric.follows_time() && !frame.narrow { "speed vs baseline" } else { "vs baseline" };
+    let heading = match (metric.follows_time(), frame.narrow) {
+        (true, true) => "speed-up",
+        (true, false) => "speed vs baseline",
+        (false, _) => "vs baseline",
+    };
     let ratio_x = canvas.right() - 4.0 - Font::BODY.widest(figures.iter().map(|f| f.1.as_str()).chain([heading]));
     let value_x = ratio_x - 14.0;
     let end = value_x - Font::BODY.widest(figures.iter().map(|figure| &figure.0)) - 14.0;
