@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: finds each tool on PATH, or installs it into the ignored .tools/.
 
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+root=$(cd -P "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=${CHUNKBENCH_TOOLS:-$root/.tools}
 
 say() { printf '%s\n' "$*" >&2; }

@@ -144,7 +144,7 @@ def test_the_cache_state_is_reached_or_else_named(chunkbench, tmp_path):
 
 def test_kept_layouts_are_reused_only_if_data_and_layout_match(chunkbench, inputs, tmp_path):
     def written(*more):
-        rows = chunkbench.rows(*"lzf.h5 --format zarr3 --workloads read_all --work-dir kept".split(), *more)
+        rows = chunkbench.rows(*["lzf.h5", "--format", "zarr3", "--workloads", "read_all", "--work-dir", "kept"], *more)
         return [row["write_s"] != "" for row in rows], {float(row["answer_sum"]) for row in rows}, rows
 
     total = X.sum(dtype="float64")
