@@ -1,0 +1,76 @@
+"""Times `native` beside AnnData's `sparse_dataset`, in turns, on a CSR matrix that anndata wrote with its defaults.
+
+The matrix is 200,000 x 20,000 float32 at 2% density. Both sides have 2 cores and a warm cache, open the file within
+their time, and have their answers checked.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import anndata
+import common
+import h5py
+import numpy as np
+from matrices import COLUMNS, counts
+
+TAKEN = 1024
+
+
+def taken_rows(length: int) -> list[int]:
+    """The rows of `take:0:1024`, by Floyd's sampling."""
+    tops, rows = range(length - TAKEN, length), set[int]()
+    for top, row in zip(tops, common.draws(top + 1 for top in tops)):
+        rows.add(top if row in rows else row)
+    return sorted(rows)
+
+
+def take(path: Path, rows: list[int], as_mask: bool) -> float:
+    with h5py.File(path) as file:
+        matrix, index = anndata.io.sparse_dataset(file["X"]), np.array(rows)
+        if as_mask:
+            index = np.zeros(matrix.shape[0], bool)
+            index[rows] = True
+        return float(matrix[index].data.sum(dtype=float))
+
+
+def sum_axis0(path: Path, block: int) -> float:
+    with h5py.File(path) as file:
+        matrix = anndata.io.sparse_dataset(file["X"])
+        total = np.zeros((1, matrix.shape[1]), np.float32)
+        for start in range(0, matrix.shape[0], block):
+            total += matrix[start : start + block].sum(0)
+        return float(total.sum(dtype=float))
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--turns", type=int, default=7, help="turns of each side")
+    parser.add_argument("--length", type=int, default=200_000, help="the rows, from 1024; the targets are for 200000")
+    options = parser.parse_args()
+    common.pin_cores()
+    with tempfile.TemporaryDirectory() as folder:
+        chunkbench, path = common.Chunkbench(options.binary, Path(folder)), Path(folder) / "cells.h5ad"
+        matrix, rows = counts(options.length), taken_rows(options.length)
+        anndata.AnnData(matrix).write_h5ad(path)
+        os.sync()
+        takes = {"by indices": partial(take, path, rows, False), "by a mask": partial(take, path, rows, True)}
+        sums = {f"by {block:,} rows": partial(sum_axis0, path, block) for block in (1000, 4000, 16000)}
+        common.print_header(*common.COMPARISON)
+        for workload, forms, values, target in (
+            (f"take:0:{TAKEN}", takes, matrix[rows].data, 2),
+            ("sum_axis0", sums, matrix.data, 6),
+        ):
+            expected = float(values.sum(dtype=float))
+            form, peer = common.fastest({name: common.timed(name, work, expected) for name, work in forms.items()})
+            sides = {"ours": chunkbench.in_place(path, workload, expected), "theirs": peer}
+            times = common.take_turns(sides, options.turns)
+            work = f"`{workload}`, CSR {options.length}x{COLUMNS} at 2%"
+            common.print_comparison(work, f"`sparse_dataset`, {form}", times["theirs"], times["ours"], target)
+
+
+if __name__ == "__main__":
+    main()
