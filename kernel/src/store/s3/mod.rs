@@ -54,6 +54,7 @@ struct S3 {
 
 impl S3 {
     fn join(&self, key: &str) -> Result<Path> {
+        settings::refuse_signature(key)?;
         Path::parse(child(self.prefix.as_ref(), key))
             .map_err(|_| Error::invalid(format!("`{key}` cannot be part of a key on S3")).within(self.location("")))
     }

@@ -15,12 +15,12 @@ const DEFAULT_ATTEMPTS: u64 = 10;
 pub(super) fn parse_address(address: &str) -> Result<(String, Path)> {
     let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
     let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-    let query = rest.split_once('?').map(|(_, query)| query.to_lowercase()).unwrap_or_default();
-    // A secret key may hold a slash, so its `@` need not come before the first one.
-    let has_keys = bucket.contains('@') || (bucket.contains(':') && rest.contains('@'));
-    if has_keys || query.contains("x-amz-") || query.contains("signature=") {
-        return Err(Error::invalid("an s3:// address cannot hold keys or a signature")
-            .with_fix("write s3://bucket/prefix, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"));
+    refuse_signature(rest)?;
+    // A secret key may hold a slash, so there need be no `@` before the first one.
+    if bucket.contains([':', '@']) {
+        return Err(Error::invalid("an s3:// address cannot hold keys or a port").with_fix(
+            "write s3://bucket/prefix, and set AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+        ));
     }
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
     if !bucket.starts_with(|c: char| c.is_ascii_alphanumeric()) || !bucket.chars().all(allowed) {
@@ -33,6 +33,16 @@ pub(super) fn parse_address(address: &str) -> Result<(String, Path)> {
             .with_fix("write s3://bucket/prefix")
     })?;
     Ok((bucket.to_owned(), prefix))
+}
+
+/// Refuses the query of a signed URL, which would be sent as a key and repeated in messages.
+pub(super) fn refuse_signature(key: &str) -> Result<()> {
+    let query = key.split_once('?').map(|(_, query)| query.to_lowercase()).unwrap_or_default();
+    if query.contains("x-amz-") || query.contains("signature=") {
+        return Err(Error::invalid("an s3:// address cannot hold a signature")
+            .with_fix("write s3://bucket/key, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"));
+    }
+    Ok(())
 }
 
 pub(super) struct Settings {

@@ -58,7 +58,7 @@ pub(super) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Resul
     leftover.kept_because = marker.sign_of_life(&Marker::new(key, 0), store.path(&marker_key).as_deref());
     if leftover.kept_because.is_none() {
         store.walk(key, &mut |_, size| {
-            (leftover.objects, leftover.bytes) = (leftover.objects + 1, leftover.bytes + size)
+            (leftover.objects, leftover.bytes) = (leftover.objects + 1, leftover.bytes + size);
         })?;
         if !dry_run {
             store.delete_except(key, MARKER)?;
