@@ -21,6 +21,8 @@ const DEFAULT_SAMPLE: u64 = 2 * GIB;
 const QUICK_SAMPLE: u64 = MIB;
 /// The most numbers in a workload's result. Each worker holds a copy.
 const MAX_ANSWER: u64 = 1 << 26;
+/// An INPUT over this size that stores under a millionth of it is hollow: no codec shrinks data so far.
+const HOLLOW_BYTES: u64 = 16 * GIB;
 
 /// INPUT's own array.
 pub(crate) struct Current {
@@ -109,7 +111,9 @@ impl Subject {
     /// The uncompressed size, as a dense array if `dense` is set or the source is one.
     pub(crate) fn bytes(&self, dense: bool) -> u64 {
         let (dtype, stored) = (self.data.dtype(), self.data.stored_values().filter(|_| !dense));
-        stored.map_or(dtype.bytes(volume(self.data.shape())), |stored| dtype.bytes(stored) + 4 * stored)
+        stored.map_or(dtype.bytes(volume(self.data.shape())), |stored| {
+            dtype.bytes(stored).saturating_add(stored.saturating_mul(4))
+        })
     }
 
     /// `sum_axis0`, and a window along the first and along the last axis.
@@ -211,7 +215,11 @@ impl Subject {
         if spec.in_place && share_read * bytes as f64 <= limit as f64 {
             return Ok(());
         }
-        let current = self.current.as_ref().and_then(|current| current.placed.layout.chunks.clone());
+        if spec.sample.is_none() {
+            self.check_not_hollow()?;
+        }
+        let current = self.current.as_ref().filter(|_| self.encoding() == Encoding::Dense);
+        let current = current.and_then(|current| current.placed.layout.chunks.clone());
         let chunks = spec.chunks.iter().flatten().filter_map(|chunks| chunks.clip(&shape).ok()).chain(current);
         for chunk in chunks.filter(|chunk| chunk.len() == axes && !spec.quick) {
             (0..axes)
@@ -245,6 +253,18 @@ impl Subject {
         }
         self.describe();
         Ok(())
+    }
+
+    /// Fails if a part of INPUT would hold nothing but its fill value.
+    fn check_not_hollow(&self) -> Result<()> {
+        let (Some(Current { stored, extras, .. }), claimed) = (&self.current, self.bytes(false)) else { return Ok(()) };
+        let known = stored.objects > 0 && !extras.iter().any(|extra| extra == format::ELSEWHERE);
+        if !known || claimed <= HOLLOW_BYTES || stored.bytes >= claimed / 1_000_000 {
+            return Ok(());
+        }
+        let (shape, claimed, stored) = (join(&self.whole), units::size(claimed), units::size(stored.bytes));
+        Err(Error::invalid(format!("INPUT claims {claimed} in the shape {shape}, but stores only {stored}"))
+            .with_fix("check that its metadata is not damaged, or give --sample to measure its fill values anyway"))
     }
 
     /// What tells this data from any other, for naming kept layouts.

@@ -15,7 +15,10 @@ use crate::dtype::{Dtype, Element, with_type};
 use crate::{Error, Result};
 
 /// A block with more stored values than this is worked through in batches of about this many.
-const BATCH_VALUES: u64 = 1 << 19;
+/// Unit tests reach it with small matrices.
+const BATCH_VALUES: u64 = if cfg!(test) { 1 << 6 } else { 1 << 19 };
+/// A line may hold this many values more than it is long, since indices may repeat.
+const MAX_REPEATS: u64 = 1 << 24;
 /// The longest axis, since `indptr` is held whole.
 pub(crate) const MAX_LENGTH: u64 = 200_000_000;
 
@@ -158,7 +161,20 @@ impl Sparse {
         if last as u64 > stored {
             return Err(broken(indptr, format!("ends at {last}, but {} has {stored} elements", self.data.name)));
         }
+        let length = self.shape[1 - self.major];
+        if let Some(line) = signed.windows(2).position(|pair| (pair[1] - pair[0]) as u64 > length + MAX_REPEATS) {
+            let values = signed[line + 1] - signed[line];
+            return Err(broken(
+                indptr,
+                format!("claims {values} values at element {line}, for an axis of length {length}"),
+            ));
+        }
         Ok(self.pointers.get_or_init(|| signed.into_iter().map(|pointer| pointer as u64).collect()))
+    }
+
+    /// The pointers, once [`Sparse::pointers`] has read them.
+    pub(crate) fn known_pointers(&self) -> &[u64] {
+        self.pointers.get().map_or(&[], Vec::as_slice)
     }
 
     /// Reads the picked lines in blocks of `block` lines, each of which fetches and decodes for

@@ -84,15 +84,21 @@ impl Pipeline {
     pub(crate) fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Bytes<'a>> {
         // The room beyond `len` is for checksums, and for data that was compressed twice.
         let room = len + 64 + if self.0.iter().filter(|stage| stage.compresses()).count() > 1 { len / 8 } else { 0 };
+        let bytes = self.decode_within(stored, skipped, room)?;
+        if bytes.len() != len {
+            let (found, len) = (units::count(bytes.len() as u64), units::count(len as u64));
+            return Err(Error::invalid(format!("it holds {found} bytes instead of {len}")));
+        }
+        Ok(bytes)
+    }
+
+    /// Undoes the stages, none of which may inflate to over `room` bytes.
+    pub(crate) fn decode_within<'a>(&self, stored: &'a [u8], skipped: u32, room: usize) -> Result<Bytes<'a>> {
         let mut bytes = Bytes::Fetched(stored);
         for (place, stage) in self.0.iter().enumerate().rev() {
             if skipped.checked_shr(place as u32).unwrap_or(0) & 1 == 0 {
                 bytes = stage.decode(bytes, room).map_err(|why| Error::invalid(why).within(stage.name()))?;
             }
-        }
-        if bytes.len() != len {
-            let (found, len) = (units::count(bytes.len() as u64), units::count(len as u64));
-            return Err(Error::invalid(format!("it holds {found} bytes instead of {len}")));
         }
         Ok(bytes)
     }

@@ -28,6 +28,8 @@ pub(crate) enum Stage {
     Shuffle(usize),
     /// Differences between neighbours.
     Delta(Dtype),
+    /// A rounding of the values, which leaves nothing to undo.
+    Rounded(&'static str),
     Gzip(i32),
     Zlib(i32),
     Zstd(i32),
@@ -49,6 +51,7 @@ impl Stage {
             Self::BigEndian(_) => "big-endian",
             Self::Shuffle(_) => "shuffle",
             Self::Delta(_) => "delta",
+            Self::Rounded(name) => name,
             Self::Gzip(_) | Self::Zlib(_) => "gzip",
             Self::Zstd(_) => "zstd",
             Self::Blosc(..) => "blosc",
@@ -67,7 +70,7 @@ impl Stage {
     }
 
     pub(super) fn compresses(&self) -> bool {
-        !self.is_incidental() && !matches!(self, Self::Shuffle(_) | Self::Delta(_))
+        !self.is_incidental() && !matches!(self, Self::Shuffle(_) | Self::Delta(_) | Self::Rounded(_))
     }
 
     /// `None` if it gains nothing and may be left out.
@@ -108,6 +111,9 @@ impl Stage {
 
     /// Undoes it, into at most `room` bytes.
     pub(super) fn decode<'a>(&self, bytes: Bytes<'a>, room: usize) -> Result<Bytes<'a>, Fault> {
+        if let Self::Rounded(_) = self {
+            return Ok(bytes);
+        }
         if let Self::Crc32c | Self::Fletcher32 = self {
             let (body, stored) = bytes.split_last_chunk().ok_or(DAMAGED)?;
             let computed = if *self == Self::Crc32c { crc32c::crc32c(body) } else { fletcher32(body) };

@@ -71,12 +71,20 @@ pub(super) fn normalize(array: &Sparse, scan: &Scan, vars: u64, target: f64, sum
             .filter(|entry| u64::from(entry.0) < end)
             .for_each(|(index, value)| visit(index as usize, value)),
         None => {
-            with_type!(dtype, T => picked::<T>(&(0..end).into(), line, |index, value| visit(index as usize, value)))
+            with_type!(dtype, T => picked::<T>(&(0..end).into(), line, |index, value| visit(index as usize, value)));
         }
     };
     if array.major == 0 {
+        let columns = &scan.selection.0[1];
         return each_line(array, scan, true, sums, &|line, out| {
-            let scale = scale(with_type!(dtype, T => sum::<T>(line.2)), target);
+            let mut total = 0.0;
+            if columns.count() == array.shape[1] {
+                total = with_type!(dtype, T => sum::<T>(line.2));
+            } else {
+                // A sample that is read in place may lack the last columns.
+                with_type!(dtype, T => picked::<T>(columns, line, |_, value| total += value));
+            }
+            let scale = scale(total, target);
             if scale.is_nan() {
                 // In NumPy it spreads to the values that are not stored too.
                 out.fill(f64::NAN);

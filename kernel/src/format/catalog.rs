@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chunkbench_report::shape::{Dims, join};
 use serde_json::Value;
 
-use super::{Container, Engine, Location, Meta, Node, Stored, check_shape, hdf5, shown, zarr};
+use super::{Container, Engine, Location, Meta, Node, Stored, check_shape, hdf5, not_numbers, shown, zarr};
 use crate::array::Fetcher;
 use crate::buffer::Buffer;
 use crate::layout::{Encoding, Placed};
@@ -45,6 +45,14 @@ fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
         _ if head.starts_with(b"version https://git-lfs") => {
             ("a Git LFS pointer, not the data", "fetch the data: git lfs pull")
         }
+        [b'{', ..] => ("a JSON file", "if it belongs to a Zarr store, give its folder"),
+        _ if head
+            .trim_ascii_start()
+            .get(..5)
+            .is_some_and(|tag| [b"<!doc", b"<html", b"<?xml"].iter().any(|known| tag.eq_ignore_ascii_case(*known))) =>
+        {
+            ("a web page or an XML file, not the data", "download it again, and check the address and the login")
+        }
         _ if head.starts_with(b"\x93NUMPY") => ("a NumPy .npy file", "write it to HDF5 or Zarr first"),
         _ => return None,
     })
@@ -60,7 +68,11 @@ impl Input {
             (_, Some((parent, key))) => (format!("{parent}/"), key),
             (_, None) => (".".to_owned(), trimmed),
         };
-        let store = store::open(&parent, access, stop)?;
+        Self::open_in(store::open(&parent, access, stop)?, key, array)
+    }
+
+    /// Opens the file or the Zarr root at a key of a store.
+    pub(crate) fn open_in(store: Arc<dyn Store>, key: &str, array: &str) -> Result<Self> {
         let location = Location::new(&store, key);
         if let Some(path) = store.path(key) {
             let kind = path.metadata().map_err(|error| match error.kind() {
@@ -90,11 +102,12 @@ impl Input {
         }
         let zipped = is_file && head.starts_with(b"PK");
         let container = if is_file && !zipped {
-            hdf5::open(&location, array, Engine::Native)?
+            hdf5::open(&location, Engine::Native)?
         } else {
             zarr::open(&location, zipped, None)?
         };
         if container.node("")?.is_none() && (array.is_empty() || container.node(array)?.is_none()) {
+            probed?;
             return Err(Error::invalid(
                 "it is neither an HDF5 file nor a Zarr store: it has no zarr.json, .zgroup or .zarray",
             )
@@ -140,8 +153,10 @@ impl Input {
             _ => return Ok(Item::Group),
         };
         let lacks = |what: &str| {
-            Error::invalid(format!("the sparse matrix {path} has no {what}")).with_fix("write it again from its source")
+            Error::invalid(format!("{} is a sparse matrix, but has no {what}", shown(path)))
+                .with_fix("write it again from its source")
         };
+        let shape = shape.filter(|lengths| lengths.iter().all(|length| *length >= 0.0 && length.fract() == 0.0));
         let shape = shape.ok_or_else(|| lacks("valid shape"))?.iter().map(|&length| length as u64).collect();
         let mut meta = array("data")?.ok_or_else(|| lacks("`data`"))?;
         for part in ["indices", "indptr"] {
@@ -189,13 +204,20 @@ impl Input {
             }
         }
         let (array, meta) = chosen.map_or_else(|| self.only_array(asked), Ok)?;
-        let dtype = meta.dtype.clone().map_err(|name| {
-            Error::invalid(format!("{} holds {name} values, not numbers", shown(&array)))
-                .with_fix("choose an array of integers or floats with --array; `chunkbench inspect` lists them")
-        })?;
+        let dtype = meta.dtype.clone().map_err(|name| not_numbers(shown(&array), &name))?;
         check_shape(&meta.shape).map_err(|error| error.within(shown(&array)))?;
+        let parts = if meta.layout.encoding == Encoding::Dense { &[""][..] } else { &["data", "indices", "indptr"] };
+        for path in parts.iter().map(|part| child(&array, part)) {
+            self.container.check_sources(&path).map_err(|error| error.within(shown(&path)))?;
+        }
         let (layout, shape) = (meta.layout.clone(), meta.shape.clone());
         Ok((Placed { key: self.key.clone(), array, zipped: self.zipped, ours: false, layout, shape, dtype }, meta))
+    }
+
+    /// Whether it is one of the unwritten datasets in which netCDF-4 keeps the length of an axis.
+    fn is_bare_dimension(&self, path: &str, meta: &Meta) -> bool {
+        let says_so = |name: Value| name.as_str().is_some_and(|name| name.starts_with("This is a netCDF dimension"));
+        meta.layout.format == crate::layout::Format::Hdf5 && self.container.attribute(path, "NAME").is_some_and(says_so)
     }
 
     /// The only array of numbers, or an error that lists what there is.
@@ -211,6 +233,7 @@ impl Input {
             .into_iter()
             .filter_map(|(path, item)| if let Ok(Item::Array(meta)) = item { Some((path, meta)) } else { None })
             .filter(|(_, meta)| meta.dtype.is_ok() && check_shape(&meta.shape).is_ok())
+            .filter(|(path, meta)| !self.is_bare_dimension(path, meta))
             .collect();
         arrays.sort_by_key(|(_, meta)| std::cmp::Reverse(chunkbench_report::shape::volume(&meta.shape)));
         // An AnnData file's other arrays are annotations, and a Cell Ranger file's are names.

@@ -1,7 +1,11 @@
 //! Formats. Each opens a file as a [`Container`] of arrays, and writes one through a [`Writer`].
 
 pub(crate) mod catalog;
+#[cfg(test)]
+mod fuzz;
 mod hdf5;
+#[cfg(test)]
+mod tests;
 mod write;
 mod zarr;
 
@@ -21,9 +25,13 @@ use crate::{Error, Result};
 
 pub(crate) use hdf5::{CHUNK_CACHE_BYTES, library_version};
 pub(crate) use write::{Destination, Written, check, write};
+pub(crate) use zarr::parse_json;
 
 /// The most values in an array, which keeps all arithmetic on it inside 64 bits.
 const MAX_VALUES: u64 = 1 << 56;
+
+/// Among the extras of an array whose values lie in other files.
+pub(crate) const ELSEWHERE: &str = "data in other files";
 
 /// What decodes an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +77,11 @@ pub(crate) trait Container: Send + Sync {
 
     /// Opens an array for reading, with as few requests as it can.
     fn dense(&self, path: &str) -> Result<Dense>;
+
+    /// Fails if an array takes values from other files, and some are not there.
+    fn check_sources(&self, _path: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// What something takes up in a store.
@@ -104,7 +117,7 @@ impl Location {
 /// Opens an array whose layout is known.
 pub(crate) fn open(location: &Location, placed: &Placed, engine: Engine) -> Result<Array> {
     let container = match placed.layout.format {
-        Format::Hdf5 => hdf5::open(location, &placed.array, engine)?,
+        Format::Hdf5 => hdf5::open(location, engine)?,
         format => zarr::open(location, placed.zipped, Some(format))?,
     };
     let dense = |path: &str| {
@@ -120,6 +133,11 @@ pub(crate) fn open(location: &Location, placed: &Placed, engine: Engine) -> Resu
 /// An array's path for a message.
 pub(crate) fn shown(path: &str) -> &str {
     if path.is_empty() { "the array" } else { path }
+}
+
+fn not_numbers(array: &str, dtype: &str) -> Error {
+    Error::invalid(format!("{array} holds {dtype} values, not numbers"))
+        .with_fix("choose an array of integers or floats with --array; `chunkbench inspect` lists them")
 }
 
 /// Fails unless an array of this shape can be measured.

@@ -108,8 +108,8 @@ impl Lines {
     }
 }
 
-/// The stored values that are handled at once.
-const BATCH_VALUES: u64 = 1 << 22;
+/// The stored values that are handled at once. Unit tests reach it with small matrices.
+const BATCH_VALUES: u64 = if cfg!(test) { 1 << 8 } else { 1 << 22 };
 
 /// Splits lines into runs of at most `most` stored values, or of one line.
 fn batches(pointers: &[u64], lines: Range<u64>, most: u64) -> impl Iterator<Item = Range<u64>> + '_ {

@@ -7,9 +7,9 @@ use chunkbench_report::shape::Dims;
 use parking_lot::Mutex;
 
 use super::{DenseSource, Lines, Source, SparseSource};
-use crate::Result;
-use crate::array::{Array, Dense, Fetcher, Sparse, canonical};
+use crate::array::{Array, Dense, Fetcher, Sparse};
 use crate::dtype::Dtype;
+use crate::{Error, Result};
 
 struct StoredDense {
     array: Box<Dense>,
@@ -20,7 +20,6 @@ struct StoredDense {
 
 struct StoredSparse {
     array: Box<Sparse>,
-    pointers: Vec<u64>,
     fetcher: Fetcher,
 }
 
@@ -31,7 +30,8 @@ impl Source {
                 Self::Dense(Arc::new(StoredDense { chunks: array.chunk().cloned().or(chunks), array, fetcher }))
             }
             Array::Sparse(array) => {
-                Self::Sparse(Arc::new(StoredSparse { pointers: array.pointers(&fetcher)?.to_vec(), array, fetcher }))
+                array.pointers(&fetcher)?;
+                Self::Sparse(Arc::new(StoredSparse { array, fetcher }))
             }
         })
     }
@@ -78,28 +78,56 @@ impl SparseSource for StoredSparse {
     }
 
     fn pointers(&self) -> &[u64] {
-        &self.pointers
+        self.array.known_pointers()
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
-        let (dtype, out) = (self.dtype(), Mutex::new(Lines::default()));
+        let (dtype, out) = (self.dtype(), Mutex::new(Some(Lines::default())));
         self.array.scan(&lines.into(), u64::MAX, true, &self.fetcher, &|mut entries| {
-            let out = &mut *out.lock();
-            for (_, indices, values) in entries.lines() {
-                if let Some(entries) = canonical(dtype, indices, values) {
-                    for (index, value) in entries {
-                        let mut bytes = [0; 8];
-                        dtype.set(value, &mut bytes);
-                        out.indices.push(index);
-                        out.data.extend(&bytes[..dtype.size()]);
-                    }
-                } else {
-                    out.indices.extend(indices.iter().map(|&raw| u32::from_le_bytes(raw)));
-                    out.data.extend(values);
-                }
-                out.ends.push(out.indices.len());
-            }
+            let mut out = out.lock();
+            *out = out.take().and_then(|mut out| {
+                entries.lines().try_for_each(|(_, indices, values)| add_line(&mut out, dtype, indices, values))?;
+                Some(out)
+            });
         })?;
-        Ok(out.into_inner())
+        out.into_inner().ok_or_else(|| {
+            Error::invalid(format!("{} has repeated entries whose sum overflows {dtype}", self.array.data.name))
+                .with_fix("write it again with a wider type, after SciPy's sum_duplicates()")
+        })
     }
+}
+
+/// Adds a line with its indices sorted, and the values of repeated ones summed. `None` if a sum overflows.
+fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -> Option<()> {
+    let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
+    if indices.clone().is_sorted_by(|a, b| a < b) {
+        out.indices.extend(indices);
+        out.data.extend(values);
+    } else {
+        let mut entries: Vec<(u32, &[u8])> = indices.zip(values.chunks_exact(dtype.size())).collect();
+        entries.sort_by_key(|&(index, _)| index);
+        for same in entries.chunk_by(|a, b| a.0 == b.0) {
+            out.indices.push(same[0].0);
+            out.data.extend(&sum(dtype, same.iter().map(|entry| entry.1))?[..dtype.size()]);
+        }
+    }
+    out.ends.push(out.indices.len());
+    Some(())
+}
+
+/// The sum of some values in their own type. Integers stay exact, also those that a float64 cannot hold.
+fn sum<'a>(dtype: Dtype, values: impl Iterator<Item = &'a [u8]>) -> Option<[u8; 16]> {
+    let mut bytes = [0; 16];
+    if dtype.kind() == 'f' {
+        dtype.set(values.map(|value| dtype.get(value)).sum(), &mut bytes);
+        return Some(bytes);
+    }
+    let widen = |value: &[u8]| {
+        let mut wide = [if dtype.get(value) < 0.0 { 0xFF } else { 0 }; 16];
+        wide[..value.len()].copy_from_slice(value);
+        i128::from_le_bytes(wide)
+    };
+    let total: i128 = values.map(widen).sum();
+    bytes = total.to_le_bytes();
+    (widen(&bytes[..dtype.size()]) == total).then_some(bytes)
 }

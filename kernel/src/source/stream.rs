@@ -16,8 +16,8 @@ use crate::array::copy_box;
 use crate::buffer::Buffer;
 use crate::dtype::Dtype;
 
-/// The size of a slab, unless one chunk is larger.
-const SLAB_BYTES: u64 = 16 * MIB;
+/// The size of a slab, unless one chunk is larger. Unit tests reach it with small arrays.
+const SLAB_BYTES: u64 = if cfg!(test) { MIB / 1024 } else { 16 * MIB };
 /// A slab of tiny chunks is bounded by their number too.
 const SLAB_CHUNKS: u64 = 1 << 14;
 /// A source that would be read more than this many times over goes through a temporary file.

@@ -4,10 +4,10 @@ use std::ptr::null_mut;
 
 use chunkbench_report::shape::{Dims, MAX_AXES, strides, volume};
 use hdf5::h5check;
-use hdf5_sys::h5d::{H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, H5D_layout_t, H5Dget_create_plist};
+use hdf5_sys::h5d::{H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, H5D_fill_time_t, H5D_layout_t, H5Dget_create_plist};
 use hdf5_sys::h5p::{
-    H5Pget_chunk, H5Pget_chunk_opts, H5Pget_external_count, H5Pget_fill_value, H5Pget_filter2, H5Pget_layout,
-    H5Pget_nfilters,
+    H5Pget_chunk, H5Pget_chunk_opts, H5Pget_external_count, H5Pget_fill_time, H5Pget_fill_value, H5Pget_filter2,
+    H5Pget_layout, H5Pget_nfilters,
 };
 
 use super::index::{Index, can_list};
@@ -16,7 +16,7 @@ use super::types::{self, Form};
 use super::{File, filter, locked, own};
 use crate::array::{Chunked, Dense, Storage};
 use crate::codec::{Pipeline, Stage};
-use crate::format::{Engine, Meta, check_chunk, shown};
+use crate::format::{ELSEWHERE, Engine, Meta, check_chunk, not_numbers, shown};
 use crate::layout::{Encoding, Format, Layout};
 use crate::{Error, Result};
 
@@ -29,7 +29,7 @@ pub(super) struct Described {
     /// What about its storage only libhdf5 can read.
     oddity: Option<&'static str>,
     /// Whether its values lie in other files.
-    elsewhere: bool,
+    pub(super) elsewhere: bool,
 }
 
 impl Described {
@@ -64,15 +64,18 @@ impl Described {
                 );
                 filters.push(filter::stage(h5check(id)?, &values[..count.min(16)], size));
             }
-            let mut fill = [0; 8];
-            if let Ok((dtype, _)) = typed {
-                // This fails if the fill value is undefined, and libhdf5 then reads zeros too.
+            let (mut fill, mut when) = ([0; 8], H5D_fill_time_t::H5D_FILL_TIME_IFSET);
+            h5check(H5Pget_fill_time(list, &raw mut when))?;
+            // A fill value that is never written reads as zeros in h5py. So does an undefined one, for which this fails.
+            if let Ok((dtype, _)) = typed
+                && when != H5D_fill_time_t::H5D_FILL_TIME_NEVER
+            {
                 H5Pget_fill_value(list, types::to_hdf5(dtype)?.id(), fill.as_mut_ptr().cast());
             }
 
             let elsewhere = storage == H5D_layout_t::H5D_VIRTUAL || H5Pget_external_count(list) > 0;
             let oddity = match storage {
-                _ if elsewhere => Some("data in other files"),
+                _ if elsewhere => Some(ELSEWHERE),
                 _ if form == Form::Unusual => Some("an unusual number type"),
                 _ if options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS != 0 => Some("unfiltered edge chunks"),
                 H5D_layout_t::H5D_CHUNKED if file.page.is_some() && !can_list(&dataset)? => {
@@ -107,7 +110,7 @@ impl Described {
             let direct = file.reopen_directly()?;
             return Self::new(&direct, path)?.open(&direct, path);
         }
-        let dtype = self.meta.dtype.map_err(|name| Error::invalid(format!("it holds {name} values, not numbers")))?;
+        let dtype = self.meta.dtype.map_err(|name| not_numbers("it", &name))?;
         let shape = self.meta.shape;
         let foreign: Vec<&str> =
             self.filters.iter().filter(|stage| matches!(stage, Stage::Foreign(_))).map(Stage::name).collect();
@@ -117,10 +120,12 @@ impl Described {
         }
         let chunk = self.meta.layout.chunks;
         chunk.iter().try_for_each(|chunk| check_chunk(chunk, &shape, dtype))?;
-        let offset = self.dataset.offset().filter(|offset| offset.checked_add(dtype.bytes(volume(&shape))).is_some());
+        // Behind a user block, libhdf5 gives an offset even for data that was never written.
+        let offset = (chunk.is_none() && self.dataset.storage_size() > 0).then(|| self.dataset.offset()).flatten();
+        let offset = offset.filter(|offset| offset.checked_add(dtype.bytes(volume(&shape))).is_some());
         let why = foreign.first().map(|name| format!("the {name} filter")).or_else(|| {
             let unwritten = (chunk.is_none() && offset.is_none()).then_some("data that was never written");
-            self.oddity.or(file.backing.is_none().then_some("data in other files")).or(unwritten).map(String::from)
+            self.oddity.or(file.backing.is_none().then_some(ELSEWHERE)).or(unwritten).map(String::from)
         });
 
         // The byte order is no filter, so it has no bit in a chunk's mask.

@@ -108,7 +108,7 @@ impl Backing {
         let (range, mut bytes) = (address..address.saturating_add(len as u64), Buffer::default());
         match &self.medium {
             Medium::Store { head, .. } if range.end <= head.len() as u64 => {
-                bytes = Buffer::copy_of(&head[address as usize..][..len])
+                bytes = Buffer::copy_of(&head[address as usize..][..len]);
             }
             Medium::Store { store, key, .. } => {
                 if store.read(key, &Span::Range(range), &mut bytes)?.size != Some(self.size) {

@@ -6,14 +6,17 @@
 mod attribute;
 mod dataset;
 mod driver;
+mod elsewhere;
 mod filter;
 mod index;
 mod library;
 mod types;
 mod write;
 
+use std::borrow::Cow;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use chunkbench_report::units::MIB;
@@ -22,13 +25,14 @@ use hdf5::{LocationType, h5check};
 use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_fspace_strategy_t, H5Fget_create_plist, H5Fopen};
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{
-    H5Pcreate, H5Pget_file_space_page_size, H5Pget_file_space_strategy, H5Pset_chunk_cache, H5Pset_file_locking,
-    H5Pset_page_buffer_size,
+    H5P_DEFAULT, H5Pcreate, H5Pget_file_space_page_size, H5Pget_file_space_strategy, H5Pset_chunk_cache,
+    H5Pset_file_locking, H5Pset_page_buffer_size,
 };
 use serde_json::Value;
 
 use super::{Container, Engine, Location, Node, Stored};
 use crate::array::Dense;
+use crate::store::child;
 use crate::{Error, Result};
 use driver::Backing;
 
@@ -76,28 +80,40 @@ struct File {
     engine: Engine,
 }
 
-/// Opens a file to read `array` from it.
-pub(super) fn open(location: &Location, array: &str, engine: Engine) -> Result<Box<dyn Container>> {
+pub(super) fn open(location: &Location, engine: Engine) -> Result<Box<dyn Container>> {
     filter::register();
-    let file = File::open(location, Some(Backing::reading(location.reads.clone(), &location.key)?), engine)?;
-    Ok(Box::new(if file.leaves_the_file(array) { file.reopen_directly()? } else { file }))
+    Ok(Box::new(File::open(location, Some(Backing::reading(location.reads.clone(), &location.key)?), engine)?))
+}
+
+/// Opens a file with libhdf5's own driver, which can follow it to other files.
+fn open_on_disk(path: &Path) -> hdf5::Result<hdf5::File> {
+    let name = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
+    // SAFETY: plain calls with live identifiers and a C string.
+    locked(|| unsafe {
+        let access = own(H5Pcreate(*H5P_FILE_ACCESS))?;
+        h5check(H5Pset_file_locking(access.id(), 0, 1))?;
+        hdf5::from_id(h5check(H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.id()))?)
+    })
+}
+
+/// A path, and each of its ancestors but the root, from the top down.
+fn lineage(path: &str) -> impl Iterator<Item = &str> {
+    let ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
+    ends.map(|end| &path[..end]).filter(|part| !part.is_empty())
 }
 
 impl File {
     fn open(location: &Location, backing: Option<Arc<Backing>>, engine: Engine) -> Result<Self> {
-        let path = location.store.path(&location.key).unwrap_or_default();
         // SAFETY: plain calls with live identifiers and pointers.
         let opened = locked(|| unsafe {
-            let access = own(H5Pcreate(*H5P_FILE_ACCESS))?;
-            let name = if let Some(backing) = &backing {
+            let file: hdf5::File = if let Some(backing) = &backing {
+                let access = own(H5Pcreate(*H5P_FILE_ACCESS))?;
                 h5check(backing.install(access.id()))?;
-                driver::NAME.to_owned()
+                h5check(H5Pset_page_buffer_size(access.id(), PAGE_BUFFER_BYTES as usize, 0, 0))?;
+                hdf5::from_id(h5check(H5Fopen(driver::NAME.as_ptr(), H5F_ACC_RDONLY, access.id()))?)?
             } else {
-                h5check(H5Pset_file_locking(access.id(), 0, 1))?;
-                CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
+                open_on_disk(&location.store.path(&location.key).unwrap_or_default())?
             };
-            h5check(H5Pset_page_buffer_size(access.id(), PAGE_BUFFER_BYTES as usize, 0, 0))?;
-            let file: hdf5::File = hdf5::from_id(h5check(H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.id()))?)?;
             let creation = own(H5Fget_create_plist(file.id()))?;
             let (mut strategy, mut persist, mut threshold, mut page) = (H5F_fspace_strategy_t::default(), 0, 0, 0);
             h5check(H5Pget_file_space_strategy(
@@ -132,13 +148,32 @@ impl File {
         outcome.map_err(|error| Self::explain(self.backing.as_deref(), &error))
     }
 
-    /// Whether a path is a link that leads out of this file, where our driver cannot follow.
-    fn leaves_the_file(&self, path: &str) -> bool {
-        let ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
-        let mut parents = ends.map(|end| &path[..end]).filter(|parent| !parent.is_empty());
-        self.location.store.path("").is_some()
-            && self.file.loc_type_by_name(&format!("/{path}")).is_err()
-            && parents.any(|parent| self.file.link_exists(parent) && self.file.loc_type_by_name(parent).is_err())
+    /// The first part of a path that is a soft or external link which leads nowhere, and its target.
+    fn dead_link<'a>(&self, path: &'a str) -> Option<(&'a str, String)> {
+        let link = lineage(path).find(|part| self.file.loc_type_by_name(&format!("/{part}")).is_err())?;
+        let mut value = [0u8; 4096];
+        // SAFETY: a plain call with a live identifier, a C string, and a buffer of the length given.
+        locked(|| unsafe {
+            let (out, len) = (value.as_mut_ptr().cast(), value.len() - 1);
+            h5check(hdf5_sys::h5l::H5Lget_val(self.file.id(), c_path(link)?.as_ptr(), out, len, H5P_DEFAULT))
+        })
+        .ok()?;
+        // An external link's value is a byte of flags, which is zero, a file's name and a path.
+        let names = value.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(String::from_utf8_lossy);
+        Some((link, names.rev().collect::<Vec<_>>().join(" in ")))
+    }
+
+    /// The file through which a path can be reached: our driver cannot follow a link to another file.
+    fn reaching(&self, path: &str) -> Result<Cow<'_, Self>> {
+        let Some((link, target)) = self.dead_link(path) else { return Ok(Cow::Borrowed(self)) };
+        let on_disk = self.location.store.path("").is_some();
+        if on_disk && self.backing.is_some() {
+            return Ok(Cow::Owned(self.reopen_directly()?.reaching(path)?.into_owned()));
+        }
+        self.backing.as_ref().and_then(|backing| backing.take_error()).map_or(Ok(()), Err)?;
+        let why = if on_disk { "is missing" } else { "is missing, or lies in another file and not on a local disk" };
+        Err(Error::invalid(format!("{link} is a link to {target}, which {why}"))
+            .with_fix("restore what it points to, or give the file that holds the values as INPUT"))
     }
 
     /// For data in other files: libhdf5 then finds and reads them itself, uncounted.
@@ -162,37 +197,54 @@ impl File {
 
 impl Container for File {
     fn node(&self, path: &str) -> Result<Option<Node>> {
-        match self.file.loc_type_by_name(&format!("/{path}")) {
+        let file = self.reaching(path)?;
+        match file.file.loc_type_by_name(&format!("/{path}")) {
             Ok(LocationType::Group) => Ok(Some(Node::Group)),
-            Ok(LocationType::Dataset) => Ok(Some(Node::Array(Box::new(dataset::Described::new(self, path)?.meta)))),
+            Ok(LocationType::Dataset) => Ok(Some(Node::Array(Box::new(dataset::Described::new(&file, path)?.meta)))),
+            // Either the name is there and its object cannot be read, or the group's own list is damaged.
             Err(error)
-                if self.file.link_exists(path)
-                    && !message(&error).contains("open")
-                    && !message(&error).contains("exist") =>
+                if file.file.link_exists(path)
+                    || !message(&error).contains("not found") && !message(&error).contains("exist") =>
             {
-                self.check(Err(error))
+                file.check(Err(error))
             }
-            _ => self.backing.as_ref().and_then(|backing| backing.take_error()).map_or(Ok(None), Err),
+            _ => file.backing.as_ref().and_then(|backing| backing.take_error()).map_or(Ok(None), Err),
         }
     }
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
-        self.check(self.file.group(&format!("/{path}")).and_then(|group| group.member_names()))
+        let file = self.reaching(path)?;
+        let mut names = file.check(file.file.group(&format!("/{path}")).and_then(|group| group.member_names()))?;
+        let identity =
+            |path: &str| file.file.loc_info_by_name(&format!("/{path}")).ok().map(|info| (info.fileno, info.token));
+        // A link back up would be followed for ever.
+        let above: Vec<_> = lineage(path).chain([""]).filter_map(identity).collect();
+        names.retain(|name| identity(&child(path, name)).is_none_or(|own| !above.contains(&own)));
+        Ok(names)
     }
 
     fn attribute(&self, path: &str, name: &str) -> Option<Value> {
-        attribute::read(&self.file, path, name).ok().flatten()
+        attribute::read(&self.reaching(path).ok()?.file, path, name).ok().flatten()
     }
 
     fn axes(&self, path: &str) -> Vec<String> {
-        attribute::axes(&self.file, path).unwrap_or_default()
+        self.reaching(path).ok().and_then(|file| attribute::axes(&file.file, path).ok()).unwrap_or_default()
     }
 
     fn stored(&self, path: &str) -> Result<Stored> {
-        Ok(Stored { bytes: self.dataset(path)?.storage_size(), objects: 1 })
+        Ok(Stored { bytes: self.reaching(path)?.dataset(path)?.storage_size(), objects: 1 })
     }
 
     fn dense(&self, path: &str) -> Result<Dense> {
-        dataset::Described::new(self, path)?.open(self, path)
+        let file = self.reaching(path)?;
+        dataset::Described::new(&file, path)?.open(&file, path)
+    }
+
+    fn check_sources(&self, path: &str) -> Result<()> {
+        let file = self.reaching(path)?;
+        if !dataset::Described::new(&file, path)?.elsewhere {
+            return Ok(());
+        }
+        elsewhere::check(&file.reopen_directly()?.dataset(path)?)
     }
 }

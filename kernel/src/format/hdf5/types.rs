@@ -66,6 +66,8 @@ pub(super) fn from_hdf5(id: hid_t) -> hdf5::Result<Result<(Dtype, Form), String>
         let form = match (same, H5Tequal(id, ours.id()) > 0) {
             (true, _) => Form::Same,
             (false, true) => Form::BigEndian,
+            // Converting bfloat16 to float16 would lose its range.
+            (false, false) if dtype == Dtype::F16 => return Ok(Err("non-IEEE 16-bit float".into())),
             (false, false) => Form::Unusual,
         };
         Ok(Ok((dtype, form)))

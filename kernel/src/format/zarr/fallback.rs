@@ -3,22 +3,58 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use zarrs::array::{Array, ArrayToBytesCodecTraits, CodecOptions};
 use zarrs::storage::store::MemoryStore;
 
+use super::metadata::{extension, stage};
 use crate::array::Decode;
 use crate::buffer::Buffer;
-use crate::codec::Bytes;
+use crate::codec::{Bytes, Pipeline, Stage};
+use crate::dtype::Dtype;
 use crate::{Error, Result};
 
 /// The array is here for its codecs alone: the bytes come through our own stores.
 struct Zarrs {
     array: Array<MemoryStore>,
     chunk: Vec<NonZeroU64>,
+    /// The last codecs, as far as we have them. Unlike those of zarrs, ours stop at `room` bytes.
+    outer: Pipeline,
+    room: usize,
 }
 
-pub(super) fn decoder(json: &Value, chunk: &[u64]) -> Result<Box<dyn Decode>> {
+/// More bytes than this many values take at any step of any codec.
+pub(super) fn most_encoded(values: u64) -> u64 {
+    values.saturating_mul(10).saturating_add(1 << 20)
+}
+
+/// Our stage for a codec from bytes to bytes.
+fn ours(name: &str, settings: &Value, dtype: Dtype) -> Option<Stage> {
+    Some(stage(name, settings, dtype.size()))
+        .filter(|stage| !matches!(stage, Stage::Foreign(_) | Stage::Delta(_) | Stage::Rounded(_)))
+}
+
+/// A decoder for chunks of an array with this metadata. For v3, `codecs` replaces the array's own.
+pub(super) fn decoder(mut json: Value, mut codecs: Vec<Value>, chunk: &[u64], dtype: Dtype) -> Result<Box<dyn Decode>> {
+    let mut outer = Pipeline::default();
+    if json["zarr_format"] == 2 {
+        let compressor = &json["compressor"];
+        if let Some(stage) = ours(compressor["id"].as_str().unwrap_or_default(), compressor, dtype) {
+            outer.0.push(stage);
+            json["compressor"] = Value::Null;
+        }
+    } else {
+        while let Some(stage) = codecs.last().map(extension).and_then(|(name, settings)| ours(name, settings, dtype)) {
+            outer.0.insert(0, stage);
+            codecs.pop();
+        }
+        // zarr-python leaves out a default level. zarrs wants one, though decoding does not need it.
+        for codec in codecs.iter_mut().filter(|codec| extension(codec).0 == "numcodecs.bz2") {
+            *codec = json!({"name": "numcodecs.bz2", "configuration": {"level": 9}});
+        }
+        json["codecs"] = codecs.into();
+        json["chunk_grid"] = json!({"name": "regular", "configuration": {"chunk_shape": chunk}});
+    }
     let lacking = |why: String| {
         Error::invalid(format!("it has a codec that chunkbench cannot decode: {why}"))
             .with_fix("make a copy with another codec, such as zstd")
@@ -26,16 +62,18 @@ pub(super) fn decoder(json: &Value, chunk: &[u64]) -> Result<Box<dyn Decode>> {
     let metadata = serde_json::from_str(&json.to_string()).map_err(|error| lacking(error.to_string()))?;
     let array = Array::new_with_metadata(Arc::new(MemoryStore::new()), "/", metadata)
         .map_err(|error| lacking(error.to_string()))?;
-    Ok(Box::new(Zarrs { array, chunk: chunk.iter().copied().filter_map(NonZeroU64::new).collect() }))
+    let room = most_encoded(chunkbench_report::shape::volume(chunk)) as usize;
+    Ok(Box::new(Zarrs { array, chunk: chunk.iter().copied().filter_map(NonZeroU64::new).collect(), outer, room }))
 }
 
 impl Decode for Zarrs {
     fn decode<'a>(&self, stored: &'a [u8], _: u32, len: usize) -> Result<Bytes<'a>> {
-        let Self { array, chunk } = self;
+        let Self { array, chunk, outer, room } = self;
+        let stored = outer.decode_within(stored, 0, *room)?;
         let options = CodecOptions::default().with_concurrent_target(1);
         let values = array
             .codecs()
-            .decode(stored.into(), chunk, array.data_type(), array.fill_value(), &options)
+            .decode((&*stored).into(), chunk, array.data_type(), array.fill_value(), &options)
             .map_err(Error::invalid)?;
         let values = values.into_fixed().ok().filter(|values| values.len() == len);
         values

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use chunkbench_report::grid::{Selection, grid_shape, linear};
+use chunkbench_report::grid::{Selection, grid_shape};
 use chunkbench_report::shape::{Dims, join, volume};
 use parking_lot::RwLock;
 
@@ -66,9 +66,11 @@ struct Shards {
     /// The chunks of one shard along each axis.
     grid: Dims,
     shard: Shard,
-    /// Each shard's key and decoded index, which is empty if the shard was never written.
-    indexes: RwLock<HashMap<Dims, (Arc<str>, Vec<u8>)>>,
+    indexes: RwLock<HashMap<Dims, Known>>,
 }
+
+/// A shard's key and decoded index, which is empty if the shard was never written.
+type Known = (Arc<str>, Vec<u8>);
 
 fn corrupt(key: &str, error: Error) -> Error {
     error
@@ -109,7 +111,8 @@ impl ChunkIndex for Shards {
             cell.iter().zip(&self.grid).map(|(index, length)| (index / length, index % length)).unzip();
         let indexes = self.indexes.read();
         let (key, index) = &indexes[&shard];
-        let Some(entry) = index.as_chunks::<8>().0.as_chunks::<2>().0.get(linear(&inner, &self.grid) as usize) else {
+        let place = self.shard.order.iter().fold(0, |place, &axis| place * self.grid[axis] + inner[axis]);
+        let Some(entry) = index.as_chunks::<8>().0.as_chunks::<2>().0.get(place as usize) else {
             return Ok(None);
         };
         match entry.map(u64::from_le_bytes) {

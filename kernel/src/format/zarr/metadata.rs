@@ -1,7 +1,7 @@
 //! An array's metadata in either version, as our stages. It describes any array, also one that we
 //! cannot read, so that `inspect` can list it.
 
-use chunkbench_report::shape::Dims;
+use chunkbench_report::shape::{Dims, MAX_AXES};
 use serde_json::Value;
 
 use crate::codec::{Blosc, BloscShuffle, Pipeline, Stage};
@@ -9,6 +9,9 @@ use crate::dtype::Dtype;
 use crate::format::Meta;
 use crate::layout::{Encoding, Format, Layout};
 use crate::{Error, Result};
+
+/// The most codecs in one list.
+const MAX_CODECS: usize = 16;
 
 /// How the index of an object in the grid becomes its key.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +37,10 @@ impl Keys {
 
 pub(super) struct Shard {
     pub(super) chunk: Dims,
+    /// The array's axes in the order in which the index lists chunks.
+    pub(super) order: Vec<usize>,
+    /// Whether its index gives ranges of the object. If not, only zarrs can read it, and whole.
+    pub(super) indexed: bool,
     pub(super) index_at_start: bool,
     pub(super) index: Pipeline,
 }
@@ -46,6 +53,8 @@ pub(super) struct Chain {
     pub(super) shard: Option<Shard>,
     /// The stages of a chunk, inside the shard if there is one.
     pub(super) pipeline: Pipeline,
+    /// For v3, the codecs that turn the smallest piece that we can fetch into its stored bytes.
+    pub(super) chunk_codecs: Vec<Value>,
     /// A codec in a place where we do not expect it.
     misplaced: Option<String>,
 }
@@ -60,7 +69,7 @@ pub(super) struct Metadata {
 }
 
 /// Parses JSON as Python writes it, where attributes may hold a bare `NaN` or `Infinity`.
-pub(super) fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
+pub(crate) fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
     serde_json::from_slice(bytes).or_else(|error| {
         let text = String::from_utf8_lossy(bytes).replace("\\\\", "\\u005c").replace("\\\"", "\\u0022");
         let quote = |outside: &str| {
@@ -79,7 +88,12 @@ fn malformed(what: &str) -> Error {
 }
 
 fn dims(value: &Value, what: &str) -> Result<Dims> {
-    value.as_array().and_then(|lengths| lengths.iter().map(Value::as_u64).collect()).ok_or_else(|| malformed(what))
+    let lengths = value.as_array().ok_or_else(|| malformed(what))?;
+    if lengths.len() > MAX_AXES {
+        return Err(Error::invalid(format!("its {what} has {} axes, over the limit of {MAX_AXES}", lengths.len()))
+            .with_fix("check that its metadata is not damaged"));
+    }
+    lengths.iter().map(Value::as_u64).collect::<Option<_>>().ok_or_else(|| malformed(what))
 }
 
 /// A v2 type such as `>f4`: ours, and whether it is big-endian.
@@ -97,7 +111,7 @@ fn typestr(value: &Value) -> std::result::Result<(Dtype, bool), String> {
 }
 
 /// A codec from bytes to bytes. The names and settings of v2 and v3 are close enough to share.
-fn stage(name: &str, settings: &Value, size: usize) -> Stage {
+pub(super) fn stage(name: &str, settings: &Value, size: usize) -> Stage {
     let number = |key: &str, default: i64| settings[key].as_i64().unwrap_or(default) as i32;
     let name = name.trim_start_matches("numcodecs.");
     let known = match name {
@@ -113,6 +127,10 @@ fn stage(name: &str, settings: &Value, size: usize) -> Stage {
                 .ok()
                 .filter(|&(dtype, big)| !big && dtype.size() == size)
                 .map(|(dtype, _)| Stage::Delta(dtype))
+        }
+        "bitround" => Some(Stage::Rounded("bitround")),
+        "quantize" if settings["astype"].is_null() || settings["astype"] == settings["dtype"] => {
+            Some(Stage::Rounded("quantize"))
         }
         "blosc" => {
             let shuffle = match (settings["shuffle"].as_str(), number("shuffle", 1)) {
@@ -130,7 +148,7 @@ fn stage(name: &str, settings: &Value, size: usize) -> Stage {
 }
 
 /// A v3 extension is an object with a name and settings, or its name alone.
-fn extension(value: &Value) -> (&str, &Value) {
+pub(super) fn extension(value: &Value) -> (&str, &Value) {
     (value.as_str().or(value["name"].as_str()).unwrap_or_default(), &value["configuration"])
 }
 
@@ -144,8 +162,12 @@ impl Chain {
     }
 
     fn add_v3(&mut self, codecs: &Value, size: usize) -> Result<()> {
-        let codecs = codecs.as_array().ok_or_else(|| malformed("list of codecs"))?;
-        for (name, settings) in codecs.iter().map(extension) {
+        let codecs = codecs.as_array().filter(|codecs| (1..=MAX_CODECS).contains(&codecs.len()));
+        let codecs = codecs.ok_or_else(|| malformed("list of codecs"))?;
+        if self.shard.is_none() {
+            self.chunk_codecs.clone_from(codecs);
+        }
+        for (place, (name, settings)) in codecs.iter().map(extension).enumerate() {
             match name {
                 "transpose" => {
                     let order: Vec<usize> =
@@ -153,30 +175,48 @@ impl Chain {
                     if order.len() != self.order.len() || !(0..order.len()).all(|axis| order.contains(&axis)) {
                         return Err(malformed("order"));
                     }
+                    if self.pipeline.0.iter().any(|stage| !matches!(stage, Stage::Rounded(_))) {
+                        self.misplaced = Some(name.to_owned());
+                    }
                     self.order = order.iter().map(|&axis| self.order[axis]).collect();
                 }
                 "bytes" | "endian" => {
-                    self.pipeline.0.extend((settings["endian"] == "big").then_some(Stage::BigEndian(size)))
+                    self.pipeline.0.extend((settings["endian"] == "big").then_some(Stage::BigEndian(size)));
                 }
-                "sharding_indexed" => {
-                    let mut index = Self::default();
-                    let plain_index = index.add_v3(&settings["index_codecs"], 8).is_ok()
-                        && index.pipeline.0.iter().all(Stage::is_incidental);
-                    if self.shard.is_some() || codecs.len() > 1 || !plain_index {
-                        self.misplaced = Some(name.to_owned());
-                    }
-                    let chunk = dims(&settings["chunk_shape"], "inner chunk shape")?;
-                    self.shard = Some(Shard {
-                        chunk,
-                        index_at_start: settings["index_location"] == "start",
-                        index: index.pipeline,
-                    });
+                "sharding_indexed" if self.shard.is_some() => {
+                    self.misplaced = Some(format!("nested {name}"));
                     self.add_v3(&settings["codecs"], size)?;
                 }
+                "sharding_indexed" => self.add_shard(settings, &codecs[..place], place + 1 == codecs.len(), size)?,
                 _ => self.pipeline.0.push(stage(name, settings, size)),
             }
         }
         Ok(())
+    }
+
+    /// Adds the sharding codec, which comes after `before`, and perhaps last.
+    fn add_shard(&mut self, settings: &Value, before: &[Value], last: bool, size: usize) -> Result<()> {
+        let lengths = dims(&settings["chunk_shape"], "inner chunk shape")?;
+        if lengths.len() != self.order.len() {
+            return Err(malformed("inner chunk shape"));
+        }
+        // After a transpose, the lengths are in its order.
+        let mut chunk = lengths.clone();
+        self.order.iter().zip(lengths).for_each(|(&axis, length)| chunk[axis] = length);
+        let mut index = Self::default();
+        let plain_index = index.add_v3(&settings["index_codecs"], 8).is_ok()
+            && index.shard.is_none()
+            && index.pipeline.0.iter().all(Stage::is_incidental);
+        let indexed = plain_index && last && self.pipeline.0.is_empty();
+        if indexed {
+            self.chunk_codecs =
+                before.iter().chain(settings["codecs"].as_array().into_iter().flatten()).cloned().collect();
+        } else {
+            self.misplaced = Some("sharding_indexed".to_owned());
+        }
+        let (order, index_at_start) = (self.order.clone(), settings["index_location"] == "start");
+        self.shard = Some(Shard { chunk, order, indexed, index_at_start, index: index.pipeline });
+        self.add_v3(&settings["codecs"], size)
     }
 }
 
@@ -197,8 +237,13 @@ impl Metadata {
     pub(super) fn parse(json: &Value) -> Result<Self> {
         let shape = dims(&json["shape"], "shape")?;
         let mut chain = Chain { order: (0..shape.len()).collect(), ..Chain::default() };
-        let separator = |value: &Value, default| value.as_str().and_then(|text| text.chars().next()).unwrap_or(default);
-        let (format, dtype, object, keys) = if json["zarr_format"] == 2 {
+        let separator = |value: &Value, default| match value.as_str() {
+            Some("/") => Ok('/'),
+            Some(".") => Ok('.'),
+            _ if value.is_null() => Ok(default),
+            _ => Err(malformed("separator")),
+        };
+        let (format, dtype, mut object, keys) = if json["zarr_format"] == 2 {
             let typed = typestr(&json["dtype"]);
             let size = typed.as_ref().map_or(1, |(dtype, _)| dtype.size());
             if json["order"] == "F" {
@@ -212,7 +257,10 @@ impl Metadata {
                 .chain(json.get("compressor"))
                 .filter(|codec| !codec.is_null());
             chain.pipeline.0.extend(codecs.map(|codec| stage(codec["id"].as_str().unwrap_or_default(), codec, size)));
-            let keys = Keys { lettered: false, separator: separator(&json["dimension_separator"], '.') };
+            let keys = Keys { lettered: false, separator: separator(&json["dimension_separator"], '.')? };
+            if chain.pipeline.0.len() > MAX_CODECS {
+                return Err(malformed("list of filters"));
+            }
             (Format::Zarr2, typed.map(|(dtype, _)| dtype), dims(&json["chunks"], "chunk shape")?, keys)
         } else if json["zarr_format"] == 3 {
             let name = extension(&json["data_type"]).0;
@@ -229,24 +277,27 @@ impl Metadata {
             }
             let keys = Keys {
                 lettered: keys == "default",
-                separator: separator(&settings["separator"], if keys == "v2" { '.' } else { '/' }),
+                separator: separator(&settings["separator"], if keys == "v2" { '.' } else { '/' })?,
             };
             (Format::Zarr3, dtype, dims(&lengths["chunk_shape"], "chunk shape")?, keys)
         } else {
             return Err(malformed("zarr_format"));
         };
 
+        // An empty array, such as the values of a matrix of zeros, may have empty chunks.
+        if shape.contains(&0) {
+            let inner = chain.shard.iter_mut().flat_map(|shard| &mut shard.chunk);
+            object.iter_mut().chain(inner).for_each(|length| *length = (*length).max(1));
+        }
         let (chunks, shards) =
             chain.shard.as_ref().map_or((object.clone(), None), |shard| (shard.chunk.clone(), Some(object.clone())));
-        if [&chunks, &object]
-            .iter()
-            .any(|lengths| lengths.len() != shape.len() || (lengths.contains(&0) && !shape.contains(&0)))
-        {
+        if [&chunks, &object].iter().any(|lengths| lengths.len() != shape.len() || lengths.contains(&0)) {
             return Err(malformed("chunk shape"));
         }
         let incidental = chain.pipeline.0.iter().filter(|stage| stage.is_incidental()).map(Stage::name);
-        let extras =
-            incidental.chain((!chain.order.is_sorted()).then_some("transposed chunks")).map(String::from).collect();
+        let transposed = (!chain.order.is_sorted()).then_some("transposed chunks");
+        let misplaced = chain.misplaced.as_ref().map(|_| "arrangement of codecs");
+        let extras = incidental.chain(transposed).chain(misplaced).map(String::from).collect();
         let layout = Layout {
             format,
             encoding: Encoding::Dense,

@@ -1,5 +1,6 @@
 //! Zarr v2 and v3, in a folder, on S3 or in a zip. zarrs decodes what our own stages cannot.
 
+mod capped;
 mod fallback;
 mod index;
 mod metadata;
@@ -8,20 +9,26 @@ mod zip;
 
 use std::sync::Arc;
 
+use chunkbench_report::grid::grid_shape;
+use chunkbench_report::shape::volume;
 use serde_json::Value;
 
-use super::{Container, Location, Node, Stored, check_chunk, shown};
+use super::{Container, Location, Node, Stored, check_chunk, not_numbers, shown};
 use crate::array::{Chunked, Dense, Storage};
 use crate::layout::Format;
-use crate::store::{Read, Span, child};
+use crate::store::{Read, child};
 use crate::{Error, Result};
+use capped::{Capped, Objects};
 use metadata::Metadata;
 use zip::Zipped;
 
+pub(crate) use metadata::parse_json;
 pub(super) use write::create;
 
 /// Consolidated metadata is the largest that there is.
 const MAX_METADATA_BYTES: u64 = 64 << 20;
+/// More than the headers of a chunk and its entry in a shard's index ever take.
+const CHUNK_OVERHEAD_BYTES: u64 = 256;
 
 struct Root {
     location: Location,
@@ -37,11 +44,19 @@ pub(super) fn open(location: &Location, zipped: bool, format: Option<Format>) ->
 }
 
 impl Root {
-    fn reads(&self) -> Arc<dyn Read> {
-        match &self.zip {
-            Some(zip) => zip.clone(),
-            None => self.location.reads.clone(),
-        }
+    /// The store's objects, each of which may have at most this many bytes.
+    fn reads(&self, most: u64) -> Capped {
+        let objects = match &self.zip {
+            Some(zip) => Objects::Zip(zip.clone()),
+            None if self.folder("").is_some() => Objects::Folder(self.location.reads.clone()),
+            None => Objects::Other(self.location.reads.clone()),
+        };
+        Capped { objects, most }
+    }
+
+    /// A node's place on the disk, if the store is a folder.
+    fn folder(&self, path: &str) -> Option<std::path::PathBuf> {
+        self.location.store.path(&self.key(path)).filter(|_| self.zip.is_none())
     }
 
     fn key(&self, path: &str) -> String {
@@ -53,17 +68,8 @@ impl Root {
         if self.format.is_some_and(|format| (format == Format::Zarr3) != (name == "zarr.json")) {
             return Ok(None);
         }
-        let (key, mut bytes) = (child(&self.key(path), name), crate::buffer::Buffer::default());
-        // Only a folder could hand over an absurdly large file at once, and there a range costs nothing.
-        let span = if self.zip.is_none() && self.location.store.path("").is_some() {
-            Span::Range(0..MAX_METADATA_BYTES)
-        } else {
-            Span::Whole
-        };
-        if self.reads().read(&key, &span, &mut bytes)?.size.is_none() {
-            return Ok(None);
-        }
-        metadata::parse_json(&bytes).map(Some).map_err(|why| {
+        let Some(bytes) = self.reads(MAX_METADATA_BYTES).get(&child(&self.key(path), name))? else { return Ok(None) };
+        parse_json(&bytes).map(Some).map_err(|why| {
             Error::invalid(format!("{} is not valid JSON: {why}", child(path, name)))
                 .with_fix("restore it from a good copy")
         })
@@ -87,14 +93,20 @@ impl Container for Root {
     }
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
-        match &self.zip {
-            Some(zip) => Ok(zip.folders(&self.key(path))),
-            None => self.location.store.folders(&self.key(path)),
+        if let Some(zip) = &self.zip {
+            return Ok(zip.folders(&self.key(path)));
         }
+        let mut names = self.location.store.folders(&self.key(path))?;
+        // A link back up would be followed for ever.
+        let real = |path: &str| self.folder(path)?.canonicalize().ok();
+        if let Some(own) = real(path) {
+            names.retain(|name| real(&child(path, name)).is_some_and(|member| !own.starts_with(member)));
+        }
+        Ok(names)
     }
 
     fn attribute(&self, path: &str, name: &str) -> Option<Value> {
-        let v3 = self.json(path, "zarr.json").ok()?.map(|mut json| json["attributes"].take());
+        let v3 = self.json(path, "zarr.json").ok()?.and_then(|mut json| Some(json.get_mut("attributes")?.take()));
         v3.or_else(|| self.json(path, ".zattrs").ok()?)?.get(name).cloned()
     }
 
@@ -121,16 +133,20 @@ impl Container for Root {
         let json = self
             .document(path)?
             .ok_or_else(|| Error::invalid("there is no such array").with_fix("check that the store is whole"))?;
-        let Metadata { meta, keys, object, chain, fill } = Metadata::parse(&json)?;
-        let dtype = meta.dtype.map_err(|name| Error::invalid(format!("it holds {name} values, not numbers")))?;
-        let (store, prefix) = (self.reads(), self.key(path));
+        let Metadata { meta, mut keys, object, chain, fill } = Metadata::parse(&json)?;
+        let dtype = meta.dtype.map_err(|name| not_numbers("it", &name))?;
+        // Early writers of nested keys did not say so, and then every chunk would seem to be missing.
+        let unsaid = meta.layout.format == Format::Zarr2 && json["dimension_separator"].is_null();
+        if unsaid && self.folder(&child(path, "0")).is_some_and(|first| first.is_dir()) {
+            keys.separator = '/';
+        }
         let fallback = chain.foreign().map(|name| format!("zarrs, for the {name} codec"));
-        // zarrs takes a whole object, even if that is a shard.
-        let (chunk, shard) = match chain.shard {
-            Some(shard) if fallback.is_none() => (shard.chunk.clone(), Some(shard)),
-            _ => (object.clone(), None),
-        };
+        let shard = chain.shard.filter(|shard| shard.indexed);
+        let chunk = shard.as_ref().map_or(&object, |shard| &shard.chunk).clone();
         check_chunk(&chunk, &meta.shape, dtype)?;
+        let chunks = volume(&grid_shape(&object, meta.layout.chunks.as_ref().unwrap_or(&object)));
+        let most = fallback::most_encoded(volume(&object)).saturating_add(chunks.saturating_mul(CHUNK_OVERHEAD_BYTES));
+        let (store, prefix): (Arc<dyn Read>, _) = (Arc::new(self.reads(most)), self.key(path));
         let order = if fallback.is_some() { (0..chunk.len()).collect() } else { chain.order };
         let stored_strides = chunkbench_report::shape::strides(
             &order.iter().map(|&axis| chunk[axis]).collect::<Vec<_>>(),
@@ -139,7 +155,11 @@ impl Container for Root {
         let mut strides = stored_strides.clone();
         order.iter().zip(stored_strides).for_each(|(&axis, stride)| strides[axis] = stride);
         let index = index::new(store.clone(), prefix, keys, &object, shard)?;
-        let decoder = if fallback.is_some() { fallback::decoder(&json, &chunk)? } else { Box::new(chain.pipeline) };
+        let decoder = if fallback.is_some() {
+            fallback::decoder(json, chain.chunk_codecs, &chunk, dtype)?
+        } else {
+            Box::new(chain.pipeline)
+        };
         let storage = Storage::Chunked(Chunked { chunk, strides, index, decoder });
         Ok(Dense {
             name: shown(path).to_owned(),

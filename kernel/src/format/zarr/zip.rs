@@ -5,7 +5,6 @@ use std::io::{self, BufReader, Seek, SeekFrom};
 use std::sync::{Arc, OnceLock};
 
 use crate::buffer::Buffer;
-use crate::layout::MAX_CHUNK_BYTES;
 use crate::store::{Read, Reply, Span};
 use crate::{Error, Result};
 
@@ -13,6 +12,8 @@ use crate::{Error, Result};
 const HEADER_BYTES: u64 = 30;
 /// Enough for the extra fields that writers add, so that one request brings header and data.
 const EXTRA_BYTES: u64 = 64;
+/// The best ratio that deflate can reach.
+const MOST_DEFLATED: u64 = 1032;
 const STORED: zip::CompressionMethod = zip::CompressionMethod::STORE;
 
 struct Entry {
@@ -69,6 +70,11 @@ fn damaged(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the zip file is truncated or corrupt: {why}")).with_fix("download or copy it again")
 }
 
+fn shared_folder<'a>(a: &'a str, b: &'a str) -> &'a str {
+    let same = a.split('/').zip(b.split('/')).take_while(|(a, b)| a == b);
+    &a[..same.map(|(name, _)| name.len() + 1).sum::<usize>().saturating_sub(1)]
+}
+
 impl Zipped {
     pub(super) fn open(store: Arc<dyn Read>, key: &str) -> Result<Self> {
         let size = store.read(key, &Span::Range(0..1), &mut Buffer::default())?.size.unwrap_or(0);
@@ -83,8 +89,11 @@ impl Zipped {
             let (header, stored_len) = (file.header_start(), file.compressed_size());
             // Writing an object again adds a second entry, and the last one counts.
             if !name.ends_with('/') && entries.get(&name).is_none_or(|earlier| earlier.header < header) {
-                if header > size || stored_len > size {
-                    return Err(damaged(format!("{name} lies outside it")));
+                if file.encrypted() {
+                    return Err(Error::invalid("the zip file is encrypted").with_fix("unzip it, and give the folder"));
+                }
+                if header > size || stored_len > size || (file.compression() == STORED && file.size() != stored_len) {
+                    return Err(damaged(format!("{name} has an impossible place or size")));
                 }
                 entries.insert(
                     name,
@@ -100,12 +109,12 @@ impl Zipped {
             }
         }
         drop(archive);
-        // A zipped folder has the store one level down.
+        // A zipped folder has the store further down: in the deepest folder that holds every node.
         let nodes = entries.keys().filter_map(|name| {
             let (folder, file) = name.rsplit_once('/').unwrap_or(("", name));
             ["zarr.json", ".zgroup", ".zarray"].contains(&file).then_some(folder)
         });
-        let root = nodes.min_by_key(|folder| folder.len()).unwrap_or_default().to_owned();
+        let root = nodes.reduce(shared_folder).unwrap_or_default().to_owned();
         Ok(Self { store, key: key.to_owned(), entries, root })
     }
 
@@ -128,10 +137,16 @@ impl Zipped {
         self.under(folder).map(|(_, entry)| entry.stored_len).sum()
     }
 
+    /// The length of an entry, if reading this span of it means unpacking all of it.
+    pub(super) fn unpacked_len(&self, name: &str, span: &Span) -> Option<u64> {
+        self.entries.get(name).filter(|entry| entry.method != STORED || *span == Span::Whole).map(|entry| entry.len)
+    }
+
     /// A range of an entry's stored bytes.
     fn stored(&self, name: &str, entry: &Entry, range: std::ops::Range<u64>) -> Result<Buffer> {
         let mut bytes = Buffer::default();
-        let start = if let Some(&start) = entry.data.get() {
+        // A range from the start always brings the header, or the counts would depend on which worker came first.
+        let start = if let Some(&start) = entry.data.get().filter(|_| range.start > 0) {
             start
         } else {
             let reach = HEADER_BYTES + name.len() as u64 + EXTRA_BYTES + if range.start == 0 { range.end } else { 0 };
@@ -166,9 +181,10 @@ impl Read for Zipped {
             *out = self.stored(name, entry, range)?;
         } else {
             let mut whole = self.stored(name, entry, 0..entry.stored_len)?;
-            if entry.method == zip::CompressionMethod::DEFLATE
-                && entry.len <= MAX_CHUNK_BYTES.min(entry.stored_len * 1032 + 64)
-            {
+            if entry.method == zip::CompressionMethod::DEFLATE {
+                if entry.len > entry.stored_len * MOST_DEFLATED + 64 {
+                    return Err(damaged(format!("{name} claims an impossible size")));
+                }
                 let deflated = std::mem::replace(&mut whole, Buffer::with_len(entry.len as usize));
                 libdeflater::Decompressor::new()
                     .deflate_decompress(&deflated, &mut whole)
