@@ -12,6 +12,8 @@ mod codec;
 mod compute;
 mod cost;
 mod dtype;
+#[cfg(test)]
+mod floors;
 mod format;
 mod host;
 mod inspect;
@@ -28,12 +30,14 @@ mod spec;
 mod stop;
 mod store;
 mod subject;
+mod tune;
 
 pub use chunkbench_report::{Error, ErrorKind, Result};
 pub use report::{Event, Report};
 pub use run::run;
 pub use spec::Spec;
 pub use stop::Stop;
+pub use tune::tune;
 
 /// What the command line needs beyond the stable API. It may change in any release.
 #[doc(hidden)]
@@ -42,6 +46,7 @@ pub mod internal {
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};
     pub use crate::store::{Access, clean};
+    pub use crate::tune::dry_tune;
 }
 
 /// Settings that make a property test quick and repeatable.

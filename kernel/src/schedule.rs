@@ -75,7 +75,8 @@ pub(crate) struct Rounds<'s> {
 
 impl<'s> Rounds<'s> {
     pub(crate) fn new(sampler: &'s mut dyn Sampler) -> Self {
-        let order = Random::new(sampler.result().params.seed, "order");
+        let taken: usize = sampler.result().cases.iter().map(|case| case.samples.len()).sum();
+        let order = Random::new(sampler.result().params.seed, &format!("order after {taken}"));
         Self { sampler, order, cost: BTreeMap::new(), done_s: 0.0 }
     }
 
@@ -90,6 +91,11 @@ impl<'s> Rounds<'s> {
             cases = finalists(self.sampler.result(), &cases);
         }
         self.run(&cases, Some(Phase::Confirm), &rounds, &|_| 0)
+    }
+
+    /// Runs a warm-up if there is no phase, or else this many rounds of a phase.
+    pub(crate) fn exactly(&mut self, cases: &[usize], phase: Option<Phase>, rounds: u64) -> Result<()> {
+        self.run(cases, phase, &|_| rounds, &|_| 0)
     }
 
     /// Whether a ranking could have more entries than are confirmed. If not, screening would drop nothing.

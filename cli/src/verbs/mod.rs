@@ -6,6 +6,7 @@ mod completions;
 mod inspect;
 mod report;
 mod run;
+mod tune;
 mod view;
 
 use chunkbench::Result;
@@ -14,6 +15,7 @@ use clap::Subcommand;
 #[derive(Subcommand)]
 pub(crate) enum Verb {
     Run(run::Args),
+    Tune(tune::Args),
     Inspect(inspect::Args),
     Report(report::Args),
     View(view::Args),
@@ -26,6 +28,7 @@ impl Verb {
     pub(crate) fn execute(self) -> Result<Exit> {
         match self {
             Self::Run(args) => run::execute(&args),
+            Self::Tune(args) => tune::execute(&args),
             Self::Inspect(args) => inspect::execute(&args),
             Self::Report(args) => report::execute(&args),
             Self::View(args) => view::execute(&args),

@@ -22,7 +22,7 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
         Error::invalid("it is binary data, not text").with_fix("check the file name, or save it as UTF-8")
     })?;
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() })
 }
 
 /// The text as one word of a POSIX shell command.

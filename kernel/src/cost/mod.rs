@@ -75,6 +75,14 @@ impl std::iter::Sum for Cost {
 }
 
 impl Cost {
+    /// The cost of doing it this many times, with the indexes read once.
+    pub(crate) fn times(self, times: f64) -> Self {
+        let Self { requests, bytes, chunks, decoded_bytes, wanted_bytes, blocks, .. } = self;
+        let [requests, bytes, chunks, decoded_bytes, wanted_bytes, blocks] =
+            [requests, bytes, chunks, decoded_bytes, wanted_bytes, blocks].map(|count| count * times);
+        Self { requests, bytes, chunks, decoded_bytes, wanted_bytes, blocks, ..self }
+    }
+
     /// What a sample's `requests` would be.
     pub(crate) fn all_requests(&self) -> f64 {
         self.requests + self.index_requests

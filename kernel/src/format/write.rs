@@ -23,18 +23,19 @@ pub(crate) struct Destination<'a> {
     pub(crate) store: &'a Arc<dyn Store>,
     pub(crate) key: &'a str,
     pub(crate) bench: &'a Bench,
-    /// If given, a dense layout gets only the chunks that these selections touch. Those that are
+    /// If given, the layout gets only the chunks that these selections touch. Those that are
     /// left out leave a gap of more than `bench.merge_gap`, if they would have filled one.
     pub(crate) only: Option<&'a [Selection]>,
 }
 
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Written {
     pub(crate) stored: Stored,
     /// The time to encode and store, without that to get the values from the source.
     pub(crate) seconds: f64,
-    /// The chunks that were written.
-    pub(crate) chunks: u64,
+    /// The values that were written, before and after encoding.
+    pub(crate) value_bytes: u64,
+    pub(crate) encoded_bytes: u64,
 }
 
 /// One dense array of a layout.
@@ -43,6 +44,8 @@ struct Part {
     source: Arc<dyn DenseSource>,
     layout: Layout,
     attributes: Attributes,
+    /// The selections whose chunks are written, if not all are.
+    only: Option<Vec<Selection>>,
 }
 
 fn attributes(value: serde_json::Value) -> Attributes {
@@ -50,29 +53,44 @@ fn attributes(value: serde_json::Value) -> Attributes {
 }
 
 /// The dense arrays of a layout, in the order of [`crate::array::Array::parts`].
-fn parts(data: &Data, layout: &Layout, bench: &Bench) -> Result<Vec<Part>> {
+fn parts(data: &Data, layout: &Layout, to: &Destination) -> Result<Vec<Part>> {
+    let only = to.only.filter(|_| layout.chunks.is_some());
     let Some(major) = layout.encoding.major() else {
         let attributes = attributes(json!({"encoding-type": "array", "encoding-version": "0.2.0"}));
-        return Ok(vec![Part { path: "X", source: data.dense(), layout: layout.clone(), attributes }]);
+        return Ok(vec![Part {
+            path: "X",
+            source: data.dense(),
+            layout: layout.clone(),
+            attributes,
+            only: only.map(<[_]>::to_vec),
+        }]);
     };
-    let sources = data.compressed(major, bench)?;
-    let part = |(path, source): (&'static str, Arc<dyn DenseSource>)| Part {
+    let pointers = data.pointers(major, to.bench)?;
+    let elements =
+        |lines: Range<u64>| Selection(vec![(pointers[lines.start as usize]..pointers[lines.end as usize]).into()]);
+    let only: Option<Vec<Selection>> = only.map(|steps| {
+        let picks = steps.iter().map(|step| &step.0[major]);
+        picks.flat_map(|pick| pick.runs(0..pick.count()).map(|run| elements(pick.bounds(&run)))).collect()
+    });
+    let part = |((path, only), source): ((&'static str, _), Arc<dyn DenseSource>)| Part {
         path,
         layout: layout.of_part(source.shape()[0]),
         source,
         attributes: Attributes::new(),
+        only,
     };
-    Ok(["X/data", "X/indices", "X/indptr"].into_iter().zip(sources).map(part).collect())
+    let names = [("X/data", only.clone()), ("X/indices", only), ("X/indptr", None)];
+    Ok(names.into_iter().zip(data.compressed(major, to.bench)?).map(part).collect())
 }
 
 impl Part {
     /// The boxes to write, in the order of the file. Each is made of whole chunks.
-    fn regions(&self, only: Option<&[Selection]>) -> Vec<Region> {
+    fn regions(&self) -> Vec<Region> {
         let (shape, dtype) = (self.source.shape(), self.source.dtype());
         let single = Dims::from_elem(1, shape.len());
         let chunk = self.layout.chunks.as_ref().unwrap_or(&single);
         let object = self.layout.shards.as_ref().unwrap_or(chunk);
-        if let Some(selections) = only.filter(|_| self.path == "X" && self.layout.chunks.is_some()) {
+        if let Some(selections) = &self.only {
             let touched = selections
                 .iter()
                 .flat_map(|step| step.cells(&step.positions(), chunk).iter().map(|(cell, _)| cell).collect::<Vec<_>>());
@@ -138,11 +156,11 @@ impl Part {
 /// Writes a layout, and checks it against the source.
 pub(crate) fn write(data: &Data, placed: &Placed, to: &Destination) -> Result<Written> {
     let (layout, bench) = (&placed.layout, to.bench);
-    let parts = parts(data, layout, bench)?;
+    let parts = parts(data, layout, to)?;
     let mut written = Written::default();
     let mut timed = |step: &mut dyn FnMut() -> Result<u64>| {
         let start = Instant::now();
-        written.chunks += step()?;
+        written.encoded_bytes += step()?;
         written.seconds += start.elapsed().as_secs_f64();
         Ok(())
     };
@@ -158,25 +176,26 @@ pub(crate) fn write(data: &Data, placed: &Placed, to: &Destination) -> Result<Wr
             attributes(json!({"encoding-type": kind, "encoding-version": "0.1.0", "shape": placed.shape[..]}));
         timed(&mut || writer.group("X", &attributes).map(|()| 0))?;
     }
-    let mut digests = Vec::new();
+    let (mut digests, mut value_bytes) = (Vec::new(), 0);
     for part in &parts {
-        let Part { path, source, layout, attributes } = part;
+        let Part { path, source, layout, attributes, .. } = part;
         let pipeline =
             writer.array(&Shaped { path, shape: source.shape(), dtype: source.dtype(), layout, attributes })?;
         let (mut own, mut next_place) = (Vec::new(), 0);
-        stream(&**source, &part.regions(to.only), bench, &mut |mut slabs| {
+        stream(&**source, &part.regions(), bench, &mut |mut slabs| {
             own.extend(slabs.iter().map(Slab::digest));
+            value_bytes += slabs.iter().map(|slab| slab.bytes.len() as u64).sum::<u64>();
             timed(&mut || {
                 let mut chunks = bench.pool.install(|| part.encode(std::mem::take(&mut slabs), &pipeline))?;
-                for chunk in chunks.iter_mut().filter(|_| to.only.is_some() && layout.chunks.is_some()) {
+                for chunk in chunks.iter_mut().filter(|_| part.only.is_some() && layout.hdf5_page.is_none()) {
                     let place = part.place(&chunk.cell);
                     chunk.gap = (place - next_place)
                         .saturating_mul(chunk.bytes.len() as u64)
                         .min(bench.merge_gap.min(1 << 20) + 1);
                     next_place = place + 1;
                 }
-                let count = chunks.len() as u64;
-                writer.chunks(chunks).map(|()| count)
+                let bytes = chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum();
+                writer.chunks(chunks).map(|()| bytes)
             })
         })?;
         digests.push(own);
@@ -185,15 +204,15 @@ pub(crate) fn write(data: &Data, placed: &Placed, to: &Destination) -> Result<Wr
     timed(&mut || writer.take().map_or(Ok(()), Writer::finish).map(|()| 0))?;
 
     compare(&parts, &digests, placed, to)?;
-    Ok(Written { stored: Stored::of(&**to.store, to.key)?, ..written })
+    Ok(Written { stored: Stored::of(&**to.store, to.key)?, value_bytes, ..written })
 }
 
 /// Fails unless a layout that was written earlier holds exactly the source's values.
 pub(crate) fn check(data: &Data, placed: &Placed, to: &Destination) -> Result<()> {
-    let parts = parts(data, &placed.layout, to.bench)?;
+    let parts = parts(data, &placed.layout, to)?;
     let digests = |part: &Part| {
         let mut digests = Vec::new();
-        stream(&*part.source, &part.regions(None), to.bench, &mut |slabs| {
+        stream(&*part.source, &part.regions(), to.bench, &mut |slabs| {
             digests.extend(slabs.iter().map(Slab::digest));
             Ok(())
         })?;
@@ -214,7 +233,7 @@ fn compare(parts: &[Part], digests: &[Vec<u32>], placed: &Placed, to: &Destinati
         if (&stored.shape[..], stored.dtype) != (part.source.shape(), part.source.dtype()) {
             return Err(differs("its shape or type"));
         }
-        for (region, digest) in part.regions(to.only).into_iter().zip(digests) {
+        for (region, digest) in part.regions().into_iter().zip(digests) {
             to.bench.stop.check()?;
             let mut slab = Slab::new(region, stored.dtype);
             stored.read(&slab.region, &fetcher, &mut slab.bytes)?;

@@ -19,7 +19,7 @@ use crate::subject::Subject;
 use crate::{Error, Result, host};
 
 pub(crate) use layouts::{Choice, balanced, encodings, grid, stand_in};
-pub(crate) use size::{Estimate, batches, compression, estimate};
+pub(crate) use size::{Estimate, batches, estimate, probes};
 
 /// The most cases in one grid.
 const MAX_CASES: usize = 100_000;
@@ -121,7 +121,7 @@ impl Setup {
             workers: 1,
             threads_per_worker: 1,
             in_flight: 1,
-            scale: 1.0,
+            scale: None,
         };
         let workers = spec.workers.first().copied().unwrap_or_else(host::cores);
         Self { workers, ..setups(spec, subject, &Kind::Dask, &base).swap_remove(0) }

@@ -25,7 +25,7 @@ pub(crate) struct Estimate {
 }
 
 /// Real values from a few places, as the chunks of a dense or of a sparse layout would hold them.
-fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
+pub(crate) fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
     let (shape, dtype) = (data.shape(), data.dtype());
     let place = |probe: u64, room: u64| room * (2 * probe + 1) / (2 * PROBES);
     let mut found = Vec::new();
@@ -63,7 +63,7 @@ fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
 }
 
 /// The share of its size that is left of the data after a codec.
-pub(crate) fn compression(data: &Data, dense: bool, codec: &Codec) -> Result<f64> {
+fn compression(data: &Data, dense: bool, codec: &Codec) -> Result<f64> {
     let (mut before, mut after) = (1, 1);
     for (dtype, bytes) in if codec.is_none() { Vec::new() } else { probes(data, dense)? } {
         before += bytes.len();

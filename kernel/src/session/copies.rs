@@ -12,9 +12,9 @@ use super::work_dir::WorkDir;
 use crate::array::Fetcher;
 use crate::format::{self, Destination, Stored, Written};
 use crate::host::{self, page_cache::Files};
-use crate::layout::{Format, Placed};
+use crate::layout::{Encoding, Format, Placed};
 use crate::plan::{self, Choice, DEFAULT_MERGE_GAP, Estimate};
-use crate::source::Bench;
+use crate::source::{Bands, Bench, Data, Source};
 use crate::spec::Spec;
 use crate::store::{self, Scratch, Store, child};
 use crate::subject::Subject;
@@ -141,8 +141,10 @@ impl Session<'_> {
         self.places.len()
     }
 
-    pub(crate) fn store(&self, place: usize) -> &Arc<dyn Store> {
-        &self.places[place].store
+    /// The first store, and the prefix in it that is ours.
+    pub(crate) fn scratch(&self) -> Option<(Arc<dyn Store>, String)> {
+        let Place { store, usage: Use::Scratch(Some(scratch)), .. } = self.places.first()? else { return None };
+        Some((store.clone(), scratch.key().to_owned()))
     }
 
     pub(crate) fn add_copy(&mut self, place: usize, choice: &Choice) -> usize {
@@ -261,6 +263,18 @@ impl Session<'_> {
             Use::Scratch(Some(scratch)) => child(scratch.key(), file),
             _ => unreachable!("stores are claimed before they are written to"),
         };
+        // Contiguous data is the same at any length, so its part is the leading one.
+        let rows =
+            only.filter(|_| copy.placed.layout.chunks.is_none() && copy.placed.layout.encoding == Encoding::Dense);
+        let leading =
+            rows.and_then(|steps| steps.iter().map(|step| step.bounds(&step.positions())[0].end).max()).map(|rows| {
+                copy.placed.shape[0] = rows;
+                Data::new(
+                    Bands::new(data.shape(), copy.placed.shape.clone(), false).of(Source::Dense(data.dense())),
+                    &self.spec.stop,
+                )
+            });
+        let data = leading.as_ref().unwrap_or(data);
         let to = Destination { store: &place.store, key: &copy.placed.key, bench: &self.bench, only };
         let (written, reused) = match &place.usage {
             Use::Kept(_) => WorkDir::write(data, &copy.placed, &to, &name, self.spec.force),

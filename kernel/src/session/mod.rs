@@ -39,8 +39,21 @@ pub(crate) struct Setup {
     pub(crate) workers: u64,
     pub(crate) threads_per_worker: u64,
     pub(crate) in_flight: u64,
-    /// What times and counts are multiplied by, where the task is a part of the workload.
-    pub(crate) scale: f64,
+    /// How the workload's figures follow from the task's, where that is only a part of it.
+    pub(crate) scale: Option<Scale>,
+}
+
+/// What the figures of a part of a workload are multiplied by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scale {
+    pub(crate) time: f64,
+    pub(crate) requests: f64,
+    pub(crate) bytes: f64,
+    pub(crate) blocks: f64,
+}
+
+impl Scale {
+    pub(crate) const NONE: Self = Self { time: 1.0, requests: 1.0, bytes: 1.0, blocks: 1.0 };
 }
 
 /// A workload on the subject.
@@ -64,6 +77,8 @@ pub(crate) struct Session<'a> {
     pub(crate) subject: &'a Subject,
     pub(crate) bench: Bench,
     pub(crate) report: Report,
+    /// Memory that holds the source's values, and is no part of any sample's peak.
+    pub(crate) held_mb: f64,
     /// One for each case of the report.
     setups: Vec<Setup>,
     // Readers go before the stores, so that no process still reads what is being removed.
@@ -71,6 +86,8 @@ pub(crate) struct Session<'a> {
     tasks: Vec<Task>,
     copies: Vec<Copy>,
     places: Vec<Place>,
+    /// The seconds that each case's last sample took in all.
+    costs: HashMap<usize, f64>,
     shares: HashMap<(bool, Codec), f64>,
     round: u32,
     on_event: &'a mut dyn FnMut(Event),
@@ -85,8 +102,23 @@ impl<'a> Session<'a> {
         on_event: &'a mut dyn FnMut(Event),
     ) -> Result<Self> {
         let (report, places) = (Report(record::start(spec, subject)), Place::open_all(spec, subject)?);
-        let (setups, readers, tasks, copies, shares) = Default::default();
-        Ok(Self { spec, subject, bench, report, setups, readers, tasks, copies, places, shares, round: 0, on_event })
+        let (setups, readers, tasks, copies, costs, shares) = Default::default();
+        Ok(Self {
+            spec,
+            subject,
+            bench,
+            report,
+            held_mb: 0.0,
+            setups,
+            readers,
+            tasks,
+            copies,
+            places,
+            costs,
+            shares,
+            round: 0,
+            on_event,
+        })
     }
 
     pub(crate) fn emit(&mut self, event: Event) {
@@ -104,6 +136,15 @@ impl<'a> Session<'a> {
         &self.setups[case]
     }
 
+    pub(crate) fn last_cost(&self, case: usize) -> f64 {
+        self.costs.get(&case).copied().unwrap_or(0.0)
+    }
+
+    /// Drops all samples, so that an error ends the run with no result.
+    pub(crate) fn forget_samples(&mut self) {
+        self.report.0.cases.iter_mut().for_each(|case| case.samples.clear());
+    }
+
     /// The cases that can still be measured.
     pub(crate) fn live(&self) -> Vec<usize> {
         (0..self.setups.len()).filter(|&case| self.report.0.cases[case].status == Status::Ok).collect()
@@ -114,8 +155,11 @@ impl<'a> Session<'a> {
         if let Some(error) = job.as_ref().err().filter(|error| error.kind() != ErrorKind::Unsupported) {
             return Err(error.clone());
         }
-        self.tasks.push(Task { name: workload.to_string(), weight, job, expected: None });
-        Ok(self.tasks.len() - 1)
+        let name = workload.to_string();
+        Ok(self.tasks.iter().position(|task| task.name == name && task.job == job).unwrap_or_else(|| {
+            self.tasks.push(Task { name, weight, job, expected: None });
+            self.tasks.len() - 1
+        }))
     }
 
     pub(crate) fn add_reader(&mut self, kind: &Kind, environment: Option<Environment>) -> usize {
@@ -154,7 +198,7 @@ impl<'a> Session<'a> {
             workload: task.name.clone(),
             weight: task.weight,
             current: copy.choice.current,
-            basis: if setup.scale > 1.0 { Basis::Scaled } else { self.subject.basis() },
+            basis: if setup.scale.is_some() { Basis::Scaled } else { self.subject.basis() },
             ..Case::default()
         }
     }
@@ -164,7 +208,7 @@ impl<'a> Session<'a> {
         let mut case = self.describe(&setup);
         match self.admissible(&setup, &case) {
             Ok(job) => {
-                let values = (job.values() as f64 * setup.scale) as u64;
+                let values = job.values();
                 case.selected_bytes = (values > 0).then(|| self.subject.data.dtype().bytes(values));
                 case.result_shape = join(&job.result_shape());
             }
@@ -174,6 +218,14 @@ impl<'a> Session<'a> {
         self.report.0.cases.push(case);
         self.setups.push(setup);
         self.setups.len() - 1
+    }
+
+    /// Gives a case another copy of its layout, or another part of its workload. Its samples go,
+    /// since they would pass for the new ones'.
+    pub(crate) fn replace_case(&mut self, case: usize, setup: Setup) {
+        self.add_case(setup);
+        self.report.0.cases.swap_remove(case);
+        self.setups.swap_remove(case);
     }
 
     fn admissible(&self, setup: &Setup, case: &Case) -> Result<&Job> {
@@ -257,6 +309,19 @@ impl<'a> Session<'a> {
                     if error.kind() == ErrorKind::Unsupported || (ours && error.kind() != ErrorKind::Interrupted) =>
                 {
                     self.give_up(case, &error)
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Skips those of these cases that their reader cannot run, for whatever reason.
+    pub(crate) fn admit_or_skip(&mut self, cases: &[usize]) -> Result<()> {
+        for &case in cases {
+            match self.admit(&[case]) {
+                Err(error) if error.kind() == ErrorKind::Invalid => {
+                    self.give_up(case, &Error::new(ErrorKind::Unsupported, error.one_line()))
                 }
                 outcome => outcome?,
             }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use chunkbench_report::record::{Phase, Run, Sample};
 use chunkbench_report::workload::Op;
 
-use super::Session;
+use super::{Scale, Session};
 use crate::host::page_cache::Files;
 use crate::schedule::{Progress, Sampler};
 use crate::store::child;
@@ -34,7 +34,7 @@ impl Session<'_> {
         copy.files.as_mut().map_or(Ok(""), |files| files.bring_to(setup.cache, &self.spec.stop))
     }
 
-    fn try_sample(&mut self, index: usize, phase: Option<Phase>) -> Result<f64> {
+    fn try_sample(&mut self, index: usize, phase: Option<Phase>) -> Result<()> {
         let cache_reached = self.prepare_cache(index)?.to_owned();
         let task = self.setups[index].task;
         let own = self.tasks[task].job.as_ref().map_or(Op::Total, |job| job.op.clone());
@@ -46,43 +46,26 @@ impl Session<'_> {
             expected.check(&replaced.unwrap_or(own), &outcome.answer, outcome.single_precision)?;
         }
 
-        let (case, scale) = (&mut self.report.0.cases[index], self.setups[index].scale);
-        let scaled = |count: Option<u64>| count.map(|count| (count as f64 * scale).round() as u64);
-        let seconds = outcome.sample.elapsed_s * scale + outcome.sample.open_s.unwrap_or(0.0);
-        let Some(phase) = phase else { return Ok(seconds) };
-        (case.task_count, case.read_chunksize, case.result_nbytes) =
-            (scaled(outcome.task_count), outcome.read_chunksize, outcome.result_nbytes);
+        let Some(phase) = phase else { return Ok(()) };
+        let (case, part) = (&mut self.report.0.cases[index], self.setups[index].scale);
+        let scale = part.unwrap_or(Scale::NONE);
+        let scaled = |count: Option<u64>, by: f64| count.map(|count| (count as f64 * by).round() as u64);
+        (case.task_count, case.read_chunksize) = (scaled(outcome.task_count, scale.blocks), outcome.read_chunksize);
+        case.result_nbytes = outcome.result_nbytes.filter(|_| part.is_none());
         (case.fallback, case.versions) = (outcome.fallback, outcome.versions);
+        let held = if self.readers[self.setups[index].reader].kind.is_python() { 0.0 } else { self.held_mb };
         case.samples.push(Sample {
             round: self.round,
             phase,
             cache_reached,
-            elapsed_s: outcome.sample.elapsed_s * scale,
-            requests: scaled(outcome.sample.requests),
-            bytes_read: scaled(outcome.sample.bytes_read),
-            answer_sum: (checked && scale <= 1.0).then(|| outcome.answer.iter().sum()),
+            elapsed_s: outcome.sample.elapsed_s * scale.time,
+            requests: scaled(outcome.sample.requests, scale.requests),
+            bytes_read: scaled(outcome.sample.bytes_read, scale.bytes),
+            peak_rss_mb: outcome.sample.peak_rss_mb.map(|peak| peak - held).filter(|&peak| peak > 0.0),
+            answer_sum: (checked && part.is_none()).then(|| outcome.answer.iter().sum()),
             ..outcome.sample
         });
-        Ok(seconds)
-    }
-
-    /// Takes a sample, or a warm-up if there is no phase, and gives the workload's time. What goes
-    /// wrong ends the case and gives `None`. Only an interruption is an error.
-    pub(crate) fn time(&mut self, case: usize, phase: Option<Phase>) -> Result<Option<f64>> {
-        self.spec.stop.check()?;
-        let error = match self.try_sample(case, phase) {
-            Ok(seconds) => return Ok(Some(seconds)),
-            Err(error) => error,
-        };
-        self.spec.stop.check()?;
-        if error.kind() == ErrorKind::Store {
-            let place = self.copies[self.setups[case].copy].place;
-            let lost: Vec<bool> = self.copies.iter().map(|copy| copy.place == place).collect();
-            self.give_up_all(&error, |setup| lost[setup.copy]);
-        } else {
-            self.give_up(case, &error);
-        }
-        Ok(None)
+        Ok(())
     }
 }
 
@@ -91,10 +74,22 @@ impl Sampler for Session<'_> {
         &self.report.0
     }
 
+    /// What goes wrong ends the case. Only an interruption is an error.
     fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
+        self.spec.stop.check()?;
         let start = Instant::now();
-        self.time(case, phase)?;
-        Ok(start.elapsed().as_secs_f64())
+        if let Err(error) = self.try_sample(case, phase) {
+            self.spec.stop.check()?;
+            if error.kind() == ErrorKind::Store {
+                let place = self.copies[self.setups[case].copy].place;
+                let lost: Vec<bool> = self.copies.iter().map(|copy| copy.place == place).collect();
+                self.give_up_all(&error, |setup| lost[setup.copy]);
+            } else {
+                self.give_up(case, &error);
+            }
+        }
+        self.costs.insert(case, start.elapsed().as_secs_f64());
+        Ok(self.last_cost(case))
     }
 
     fn progress(&mut self, Progress { doing, done_s, left_s }: Progress) {

@@ -1,0 +1,329 @@
+//! The layouts that are searched. An axis that was given narrows them.
+
+use std::collections::HashMap;
+
+use chunkbench_report::grid::{grid_shape, unravel};
+use chunkbench_report::random::Random;
+use chunkbench_report::shape::{Dims, Shape, volume};
+use chunkbench_report::units::{GIB, KIB, MIB};
+use rayon::iter::{IntoParallelIterator, ParallelIterator};
+
+use super::Problem;
+use super::limits::Limits;
+use super::model::{Candidate, Model};
+use crate::Result;
+use crate::codec::Codec;
+use crate::layout::{Encoding, Format, Layout, MAX_CHUNKS};
+use crate::plan::{self, balanced, stand_in};
+use crate::spec::{Emit, Spec};
+use crate::subject::Subject;
+
+const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 * KIB..=64 * MIB;
+/// The most chunk shapes that are priced at all, and that are priced with every shard, codec and block.
+const ROUGH_SHAPES: u64 = 4000;
+const FINE_SHAPES: usize = 60;
+/// The usual size of a shard, and of a large read block. A shard is larger only if the limit on objects needs it.
+const SHARD_BYTES: u64 = 64 * MIB;
+const MAX_SHARD_BYTES: u64 = 5 * GIB;
+const MAX_SHARD_CHUNKS: u64 = 1 << 18;
+
+pub(super) fn encodings(spec: &Spec, subject: &Subject) -> Vec<Encoding> {
+    let open = subject.encoding() != Encoding::Dense && spec.encodings.is_empty() && spec.chunks.is_empty();
+    match spec.emit {
+        _ if !open => plan::encodings(spec, subject),
+        Some(Emit::H5repack) => vec![subject.encoding()],
+        _ if spec.sparse_chunks.is_empty() => vec![Encoding::Csr, Encoding::Csc, Encoding::Dense],
+        _ => vec![Encoding::Csr, Encoding::Csc],
+    }
+}
+
+pub(super) fn codecs(problem: &Problem, format: Format) -> Vec<Codec> {
+    let given = problem.spec.codecs.iter().map(|codec| codec.clone().unwrap_or_else(|| format.default_codec()));
+    let names: &[&str] = match (format, super::emit::target(problem, format)) {
+        _ if given.len() > 0 => return given.filter(|codec| format.holds(codec)).collect(),
+        // These tools have no other filter unless plugins are set up.
+        (Format::Hdf5, Emit::H5repack | Emit::Xarray) => &["none", "shuffle+gzip:4", "gzip:4"],
+        (Format::Hdf5, _) => &[
+            "none",
+            "shuffle+gzip:4",
+            "gzip:4",
+            "shuffle+lzf",
+            "zstd:3",
+            "blosc-lz4:5",
+            "blosc-lz4-bitshuffle:5",
+            "blosc-zstd:3",
+        ],
+        _ => &[
+            "none",
+            "zstd:3",
+            "zstd:1",
+            "blosc-lz4:5",
+            "blosc-lz4-bitshuffle:5",
+            "blosc-zstd:3",
+            "blosc-zstd-bitshuffle:3",
+        ],
+    };
+    names.iter().filter_map(|name| name.parse().ok()).collect()
+}
+
+/// The chunks that h5py and zarr-python guess: they halve each axis in turn, down to a size that
+/// doubles with each tenfold of the array's.
+fn guessed_chunks(shape: &[u64], item: u64, format: Format) -> Dims {
+    let [base, least, most] =
+        if format == Format::Hdf5 { [16 * KIB, 8 * KIB, MIB] } else { [256 * KIB, 128 * KIB, 64 * MIB] }
+            .map(|bytes| bytes as f64);
+    let bytes = |chunk: &[u64]| volume(chunk) as f64 * item as f64;
+    let target = (base * (bytes(shape) / MIB as f64).log10().exp2()).clamp(least, most);
+    let mut chunk = Dims::from(shape);
+    for axis in (0..shape.len()).cycle() {
+        if (bytes(&chunk) < 1.5 * target && bytes(&chunk) < most) || volume(&chunk) == 1 {
+            break;
+        }
+        chunk[axis] = chunk[axis].div_ceil(2);
+    }
+    chunk
+}
+
+/// What the usual writer makes when it is told nothing.
+pub(super) fn writers_default(problem: &Problem, format: Format) -> Layout {
+    let encoding = problem.subject.encoding();
+    let chunked = format != Format::Hdf5 || encoding != Encoding::Dense;
+    let chunks = chunked.then(|| guessed_chunks(&problem.stored(encoding), problem.dtype.size() as u64, format));
+    Layout { format, encoding, chunks, shards: None, codec: format.default_codec(), hdf5_page: None }
+}
+
+/// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's default.
+pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
+    let own = problem.subject.current.iter().map(|current| &current.placed.layout);
+    let own = own.map(|layout| stand_in(layout, &problem.stored(layout.encoding)));
+    let read_chunks = problem.spec.read_chunks.first().cloned().flatten();
+    own.chain([writers_default(problem, problem.formats[0])])
+        .map(|layout| Candidate { layout, read_chunks: read_chunks.clone() })
+        .collect()
+}
+
+/// Chunks whose lengths are powers of two or whole axes.
+fn chunk_shapes(problem: &Problem, encoding: Encoding) -> Result<Vec<Option<Dims>>> {
+    let (spec, shape) = (problem.spec, problem.stored(encoding));
+    if encoding == Encoding::Dense && !spec.chunks.is_empty() {
+        return spec
+            .chunks
+            .iter()
+            .map(|chunks| {
+                chunks.as_ref().map(|chunks| chunks.clip(&shape).map_err(|e| e.within("--chunks"))).transpose()
+            })
+            .collect();
+    }
+    if encoding != Encoding::Dense && !spec.sparse_chunks.is_empty() {
+        return Ok(spec.sparse_chunks.iter().map(|length| length.map(|length| Dims::from_elem(length, 1))).collect());
+    }
+    let powers: Dims = shape.iter().map(|length| u64::from(length.next_power_of_two().ilog2()) + 1).collect();
+    let least = problem.dtype.bytes(volume(&shape)).min(*CHUNK_BYTES.start());
+    let chunk = |place| {
+        unravel(place, &powers).iter().zip(&shape).map(|(power, &edge)| (1 << power).min(edge)).collect::<Dims>()
+    };
+    let fits = |chunk: &Dims| (least..=*CHUNK_BYTES.end()).contains(&problem.dtype.bytes(volume(chunk)));
+    let mut random = Random::new(spec.params.seed, "chunk shapes");
+    let mut shapes: Vec<Dims> =
+        random.distinct(ROUGH_SHAPES * 25, volume(&powers)).into_iter().map(chunk).filter(fits).collect();
+    random.shuffle(&mut shapes);
+    shapes.truncate(ROUGH_SHAPES as usize);
+    Ok(shapes.into_iter().map(Some).chain((encoding == Encoding::Dense).then_some(None)).collect())
+}
+
+/// Two ways to gather about `count` chunks: evenly on all axes, and from the last axis on.
+fn gatherings(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
+    let (grid, mut left) = (grid_shape(shape, chunk), count.max(1));
+    let mut in_order = grid.clone();
+    for length in in_order.iter_mut().rev() {
+        *length = left.min(*length);
+        left /= *length;
+    }
+    [balanced(&grid, count), in_order]
+        .map(|counts| counts.iter().zip(chunk).map(|(count, length)| count * length).collect())
+}
+
+fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<Option<Dims>>> {
+    let Some(chunk) = layout.chunks.as_ref().filter(|_| layout.format == Format::Zarr3) else { return Ok(vec![None]) };
+    let shape = problem.stored(layout.encoding);
+    if !problem.spec.shards.is_empty() {
+        return problem
+            .spec
+            .shards
+            .iter()
+            .map(|shards| {
+                shards.as_ref().map(|shards| shards.resolve(&shape).map_err(|e| e.within("--shards"))).transpose()
+            })
+            .collect();
+    }
+    let (bytes, arrays) =
+        (problem.dtype.bytes(volume(chunk)), if layout.encoding == Encoding::Dense { 1.0 } else { 2.0 });
+    let objects = |shard: &Dims| volume(&grid_shape(&shape, shard)) as f64 * problem.growth * arrays + 8.0;
+    let mut shapes = vec![None];
+    for way in 0..2 {
+        let sizes = (1..)
+            .map(|power| 1u64 << power)
+            .take_while(|&count| count <= MAX_SHARD_CHUNKS && count * bytes <= MAX_SHARD_BYTES);
+        let shards = sizes
+            .filter(|&count| count * bytes >= SHARD_BYTES || count >= 4096)
+            .map(|count| gatherings(chunk, &shape, count)[way].clone());
+        let shards: Vec<Dims> = shards.collect();
+        let shard = shards.iter().find(|shard| objects(shard) <= limits.objects as f64).or(shards.last());
+        shapes
+            .extend(shard.filter(|&shard| shard != chunk && !shapes.contains(&Some(shard.clone()))).cloned().map(Some));
+    }
+    Ok(shapes)
+}
+
+fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<Shape>> {
+    if !problem.spec.read_chunks.is_empty() {
+        return problem.spec.read_chunks.clone();
+    }
+    let (shape, default) = (&problem.shape, layout.default_block(&problem.shape));
+    let mut blocks = vec![None];
+    for bytes in [SHARD_BYTES / 8, SHARD_BYTES].into_iter().filter(|_| model.blocks_matter(layout)) {
+        let block_bytes = problem.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
+        for block in gatherings(&default, shape, (bytes as f64 / block_bytes.max(1.0)) as u64)
+            .into_iter()
+            .chain(layout.shards.clone().filter(|shard| shard.len() == shape.len()))
+        {
+            let lengths: Vec<String> = block
+                .iter()
+                .zip(shape)
+                .map(|(length, edge)| if length >= edge { "-1".into() } else { length.to_string() })
+                .collect();
+            let block = lengths
+                .join("x")
+                .parse::<Shape>()
+                .ok()
+                .filter(|block| block.clip(shape).is_ok_and(|block| block != default));
+            blocks.extend(Some(block).filter(|block| !blocks.contains(block)));
+        }
+    }
+    blocks
+}
+
+/// Every candidate with the logarithm of its predicted time. Limits are not applied yet.
+pub(super) fn pool(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<(Candidate, f64)>> {
+    let (mut layouts, mut refusal) = (Vec::new(), None);
+    for &format in &problem.formats {
+        let codecs = codecs(problem, format);
+        let own_page = problem.subject.current.as_ref().and_then(|current| current.placed.layout.hdf5_page);
+        let pages = if problem.spec.hdf5_pages.is_empty() { vec![own_page] } else { problem.spec.hdf5_pages.clone() };
+        for encoding in encodings(problem.spec, problem.subject)
+            .into_iter()
+            .filter(|&encoding| encoding == Encoding::Dense || problem.shape.len() == 2)
+        {
+            let (stored, plain) = (problem.stored(encoding), Layout { encoding, ..writers_default(problem, format) });
+            let typical = codecs.iter().find(|codec| !codec.is_none()).cloned().unwrap_or_default();
+            for chunks in promising(problem, model, limits, &Layout { codec: typical, ..plain.clone() })? {
+                for shards in shard_shapes(problem, &Layout { chunks: chunks.clone(), ..plain.clone() }, limits)? {
+                    for (codec, &page) in codecs.iter().flat_map(|codec| pages.iter().map(move |page| (codec, page))) {
+                        let hdf5_page = page.filter(|_| format == Format::Hdf5);
+                        let layout = stand_in(
+                            &Layout {
+                                chunks: chunks.clone(),
+                                shards: shards.clone(),
+                                codec: codec.clone(),
+                                hdf5_page,
+                                ..plain
+                            },
+                            &stored,
+                        );
+                        match layout.check(&stored, problem.dtype) {
+                            Ok(()) => layouts.push(layout),
+                            Err(error) => refusal = refusal.or(Some(error)),
+                        }
+                    }
+                }
+            }
+        }
+    }
+    layouts.dedup();
+    if layouts.is_empty() {
+        return Err(refusal.unwrap_or_else(|| {
+            crate::Error::invalid("no layout fits the flags that were given")
+                .with_fix("check --format, --codec and --encoding")
+        }));
+    }
+    Ok(layouts.into_par_iter().flat_map_iter(|layout| with_read_chunks(problem, model, limits, &layout)).collect())
+}
+
+/// A layout with the default read chunks, and with the best others if those promise more.
+pub(super) fn with_read_chunks(
+    problem: &Problem,
+    model: &Model,
+    limits: &Limits,
+    layout: &Layout,
+) -> Vec<(Candidate, f64)> {
+    let share = model.codec(layout)[0];
+    let splits_lines = |candidate: &Candidate| {
+        layout
+            .encoding
+            .major()
+            .is_some_and(|major| candidate.block(&problem.shape)[1 - major] < problem.shape[1 - major])
+    };
+    let all = read_chunks(problem, model, layout)
+        .into_iter()
+        .map(|read_chunks| Candidate { layout: layout.clone(), read_chunks });
+    let mut all = all.filter(|candidate| !splits_lines(candidate));
+    let price = |candidate: Candidate| {
+        // What the limits rule out is kept only to say which of them to relax.
+        let footprint = model.footprint(&candidate, share);
+        let hopeless = !limits.allow_but_for_size(&footprint);
+        let time = if hopeless { f64::INFINITY } else { model.overall(&candidate, 48) };
+        (candidate, time)
+    };
+    let Some(first) = all.next().map(price) else { return Vec::new() };
+    let best = all.map(price).min_by(|a, b| a.1.total_cmp(&b.1)).filter(|best| best.1 < first.1 - 0.05);
+    [first].into_iter().chain(best).collect()
+}
+
+/// The chunk shapes that deserve a closer look: the best overall, and the best few of every size,
+/// since what a chunk costs in the user's reader is the least certain price.
+fn promising(problem: &Problem, model: &Model, limits: &Limits, plain: &Layout) -> Result<Vec<Option<Dims>>> {
+    let (shapes, stored) = (chunk_shapes(problem, plain.encoding)?, problem.stored(plain.encoding));
+    let most = match plain.format {
+        Format::Hdf5 => MAX_CHUNKS / 4,
+        Format::Zarr2 => limits.objects,
+        Format::Zarr3 => limits.objects.saturating_mul(MAX_SHARD_CHUNKS),
+    };
+    if shapes.len() <= FINE_SHAPES {
+        return Ok(shapes);
+    }
+    let price = |chunks: Option<Dims>| {
+        let count = chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&stored, chunk)));
+        let layout =
+            Layout { format: if chunks.is_some() { plain.format } else { Format::Hdf5 }, chunks, ..plain.clone() };
+        // Too many chunks come last, the fewest first.
+        let time = if count > most {
+            1e3 + (count as f64).ln()
+        } else {
+            model.overall(
+                &Candidate { layout: layout.clone(), read_chunks: None },
+                u64::from(layout.chunks.is_none()) * 48,
+            )
+        };
+        (time, layout)
+    };
+    let mut priced: Vec<(f64, Layout)> = shapes.into_par_iter().map(price).collect();
+    priced.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut per_size = HashMap::new();
+    let kept = priced.into_iter().enumerate().filter(|(place, (_, layout))| {
+        let taken: &mut usize = per_size.entry(model.chunk_bytes(layout).ilog2()).or_default();
+        *taken += 1;
+        *place < FINE_SHAPES / 2 || *taken <= 2
+    });
+    Ok(kept.map(|(_, (_, layout))| layout.chunks).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_guess_is_that_of_h5py_and_zarr_python() {
+        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, Format::Hdf5)[..], [7813, 8]);
+        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, Format::Zarr3)[..], [31250, 32]);
+    }
+}

@@ -1,0 +1,160 @@
+//! Code that rewrites the user's array in a layout. It writes to a new path, and never over a file.
+
+mod python;
+mod settings;
+
+use chunkbench_report::shape::join;
+use chunkbench_report::text::shell_word;
+
+use super::Problem;
+use super::model::Candidate;
+use crate::codec::Compressor;
+use crate::layout::{Encoding, Format, Layout};
+use crate::spec::Emit;
+use crate::store::child;
+use crate::{Error, Result};
+
+/// The library that was asked for, or the one that fits INPUT.
+pub(super) fn target(problem: &Problem, format: Format) -> Emit {
+    let (subject, spec) = (problem.subject, problem.spec);
+    let sparse = subject.encoding() != Encoding::Dense
+        || !spec.sparse_chunks.is_empty()
+        || spec.encodings.iter().any(|&encoding| encoding != Encoding::Dense);
+    spec.emit.unwrap_or(match format {
+        _ if problem.annotated => Emit::Anndata,
+        _ if problem.labelled && !sparse => Emit::Xarray,
+        Format::Hdf5 => Emit::H5py,
+        _ => Emit::Zarr,
+    })
+}
+
+/// Fails before the search if the library that was asked for could not write its result.
+pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
+    let own = problem.subject.current.as_ref().map(|current| &current.placed.layout);
+    let all = |hdf5: bool| problem.formats.iter().all(|&format| (format == Format::Hdf5) == hdf5);
+    let local = problem.spec.input.as_ref().is_some_and(|input| !input.contains("://"));
+    let why = match problem.spec.emit {
+        Some(Emit::Zarr) if !all(false) => "writes only Zarr",
+        Some(Emit::H5py | Emit::H5repack) if !all(true) => "writes only HDF5",
+        Some(Emit::H5repack) if own.is_none_or(|own| own.format != Format::Hdf5) || !local => {
+            "needs a local HDF5 INPUT"
+        }
+        Some(Emit::H5repack) if encodings != [problem.subject.encoding()] => "cannot change the encoding",
+        Some(Emit::Xarray) if encodings != [Encoding::Dense] || problem.subject.encoding() != Encoding::Dense => {
+            "has no sparse matrices"
+        }
+        Some(Emit::Anndata) if problem.shape.len() != 2 => "needs an array with two axes",
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("--emit {} {why}", target(problem, problem.formats[0])))
+        .with_fix("choose another --emit or --format, or leave --emit out"))
+}
+
+/// Whether a layout is among those that the flags narrow the search to.
+pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
+    fn among<T>(given: &[T], fits: impl Fn(&T) -> bool) -> bool {
+        given.is_empty() || given.iter().any(fits)
+    }
+    let (spec, shape) = (problem.spec, &problem.stored(layout.encoding));
+    problem.formats.contains(&layout.format)
+        && among(&spec.encodings, |&encoding| encoding == layout.encoding)
+        && among(&spec.codecs, |codec| codec.clone().unwrap_or_else(|| layout.format.default_codec()) == layout.codec)
+        && among(&spec.chunks, |chunks| chunks.as_ref().and_then(|chunks| chunks.clip(shape).ok()) == layout.chunks)
+        && among(&spec.sparse_chunks, |&length| length == layout.chunks.as_ref().map(|chunk| chunk[0]))
+        && among(&spec.shards, |shards| shards.as_ref().and_then(|shards| shards.resolve(shape).ok()) == layout.shards)
+        && among(&spec.hdf5_pages, |&page| page == layout.hdf5_page)
+}
+
+/// The new path: in the current folder, and named after INPUT.
+fn destination(problem: &Problem, format: Format, target: Emit) -> String {
+    let name = problem
+        .spec
+        .input
+        .as_deref()
+        .and_then(|input| input.trim_end_matches('/').rsplit('/').next())
+        .unwrap_or("array");
+    let name = name.strip_suffix(".zip").unwrap_or(name);
+    let (stem, extension) =
+        name.rsplit_once('.').filter(|(stem, _)| !stem.trim_matches('.').is_empty()).unwrap_or((name, ""));
+    let extension = match (format, target) {
+        (Format::Hdf5, Emit::H5repack) if !extension.is_empty() => extension,
+        (Format::Hdf5, Emit::Anndata) => "h5ad",
+        (Format::Hdf5, Emit::Xarray) => "nc",
+        (Format::Hdf5, _) => "h5",
+        _ => "zarr",
+    };
+    format!(
+        "{}.tuned.{extension}",
+        Some(stem.trim_start_matches(['-', '.'])).filter(|stem| !stem.is_empty()).unwrap_or("array")
+    )
+}
+
+/// The code for a candidate. Without `rewrite`, it only says how to read it.
+pub(super) fn code(problem: &Problem, candidate: &Candidate, rewrite: bool) -> Result<String> {
+    let (layout, whole) = (&candidate.layout, &problem.subject.whole);
+    let target = target(problem, layout.format);
+    let block = candidate.block(&problem.shape);
+    let lengths = (0..whole.len()).map(|axis| {
+        if block[axis] >= problem.shape[axis]
+            && (candidate.read_chunks.is_some() || layout.encoding != Encoding::Dense || block[axis] >= whole[axis])
+        {
+            -1
+        } else {
+            block[axis] as i64
+        }
+    });
+    let reading = format!("# Read it with chunks={}, as in Dask or read_elem_lazy.\n", settings::tuple(lengths));
+    let to = destination(problem, layout.format, target);
+    Ok(match target {
+        _ if !rewrite => String::new(),
+        Emit::H5repack => h5repack(problem, layout, &to)?,
+        _ => python::script(problem, layout, target, &to)?,
+    } + &reading)
+}
+
+fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
+    let path = &problem.subject.record.array;
+    if path.contains([',', ':']) {
+        return Err(
+            Error::invalid("h5repack cannot name an array with `,` or `:` in its path").with_fix("use --emit h5py")
+        );
+    }
+    let objects = if layout.encoding == Encoding::Dense {
+        format!("/{path}")
+    } else {
+        format!("/{},/{}", child(path, "data"), child(path, "indices"))
+    };
+    let filter = match layout.codec.compressor {
+        Compressor::None => None,
+        Compressor::Gzip(level) => Some(format!("GZIP={level}")),
+        _ => {
+            return Err(
+                Error::invalid(format!("h5repack has no {} without plugins", layout.codec)).with_fix("use --emit h5py")
+            );
+        }
+    };
+    let filters: Vec<String> = layout.codec.shuffle.then(|| "SHUF".to_owned()).into_iter().chain(filter).collect();
+    let mut words = vec![
+        "h5repack".to_owned(),
+        "-l".into(),
+        format!(
+            "{objects}:{}",
+            layout.chunks.as_deref().map_or("CONTI".into(), |chunk| format!("CHUNK={}", join(chunk)))
+        ),
+    ];
+    for filter in if filters.is_empty() { vec!["NONE".into()] } else { filters } {
+        words.extend(["-f".into(), format!("{objects}:{filter}")]);
+    }
+    // Without this, small arrays are copied as they are.
+    words.extend(["-m", "1"].map(String::from));
+    words.extend(
+        layout.hdf5_page.into_iter().flat_map(|page| ["-S".into(), "PAGE".into(), "-G".into(), page.to_string()]),
+    );
+    let from = problem.spec.locate(&problem.subject.record.input).display().to_string();
+    words.extend([if from.starts_with('-') { format!("./{from}") } else { from }, to.to_owned()]);
+    Ok(format!(
+        "test ! -e {} && {}\n",
+        shell_word(to),
+        words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+    ))
+}

@@ -1,0 +1,276 @@
+//! Python scripts for anndata, xarray, h5py and zarr-python.
+
+use std::collections::BTreeSet;
+
+use chunkbench_report::grid::grid_shape;
+use chunkbench_report::shape::{Dims, volume};
+use chunkbench_report::units::MIB;
+
+use super::settings::{self, literal, tuple};
+use crate::Result;
+use crate::codec::Compressor;
+use crate::layout::{Encoding, Format, Layout, Placed};
+use crate::spec::Emit;
+use crate::tune::Problem;
+
+/// How much a copy holds in memory at a time, unless one chunk or shard is larger.
+const STEP_BYTES: u64 = 256 * MIB;
+
+struct Script<'a> {
+    problem: &'a Problem<'a>,
+    layout: &'a Layout,
+    own: Option<&'a Placed>,
+    /// Literals: INPUT, the array's path, and the new path.
+    from: String,
+    path: String,
+    to: String,
+    imports: BTreeSet<&'static str>,
+    lines: Vec<String>,
+}
+
+macro_rules! add {
+    ($script:expr, $($text:tt)+) => {{
+        let line = format!($($text)+);
+        $script.lines.push(line);
+    }};
+}
+
+pub(super) fn script(problem: &Problem, layout: &Layout, target: Emit, to: &str) -> Result<String> {
+    let (record, own) = (&problem.subject.record, problem.subject.current.as_ref().map(|current| &current.placed));
+    let from = literal(&problem.spec.locate(&record.input).to_string_lossy());
+    let path = literal(if record.array.is_empty() { "X" } else { &record.array });
+    let mut script =
+        Script { problem, layout, own, from, path, to: literal(to), imports: BTreeSet::new(), lines: Vec::new() };
+    let (arguments, module) = if (target, layout.format) == (Emit::Xarray, Format::Hdf5) {
+        settings::netcdf(layout)?
+    } else {
+        settings::of(layout, problem.dtype)
+    };
+    script.imports.extend(module);
+    let plugin = |own: &Placed| {
+        own.layout.format == Format::Hdf5
+            && matches!(own.layout.codec.compressor, Compressor::Zstd(_) | Compressor::Blosc(_) | Compressor::Lz4)
+    };
+    script.imports.extend(own.is_some_and(plugin).then_some("hdf5plugin"));
+    add!(script, "layout = dict({})", arguments.join(", "));
+    match target {
+        Emit::Anndata => script.anndata(),
+        Emit::Xarray => script.xarray(),
+        _ => script.plain(),
+    }
+    let imports: Vec<String> = script.imports.iter().map(|module| format!("import {module}")).collect();
+    Ok(format!("{}\n\n{}\n", imports.join("\n"), script.lines.join("\n")))
+}
+
+impl Script<'_> {
+    fn zarr_version(&self) -> u8 {
+        if self.layout.format == Format::Zarr2 { 2 } else { 3 }
+    }
+
+    /// An expression for INPUT that its libraries can open.
+    fn source(&mut self, own: &Placed) -> String {
+        let remote = self.problem.subject.record.input.contains("://");
+        let anonymous = if self.problem.spec.access.anonymous { ", anon=True" } else { "" };
+        match (own.layout.format, own.zipped, remote) {
+            (Format::Hdf5, _, true) => {
+                self.imports.insert("fsspec");
+                format!("fsspec.open({}{anonymous}).open()", self.from)
+            }
+            (Format::Hdf5, ..) | (_, false, false) => self.from.clone(),
+            (_, true, false) => format!("zarr.storage.ZipStore({}, mode=\"r\")", self.from),
+            (_, true, true) => format!("zarr.storage.FsspecStore.from_url(\"zip::\" + {}, read_only=True)", self.from),
+            (_, false, true) => format!(
+                "zarr.storage.FsspecStore.from_url({}, dict(asynchronous=True{anonymous}), read_only=True)",
+                self.from
+            ),
+        }
+    }
+
+    /// An expression for INPUT's root, opened for reading.
+    fn root(&mut self, own: &Placed) -> String {
+        let source = self.source(own);
+        self.imports.insert(if own.layout.format == Format::Hdf5 { "h5py" } else { "zarr" });
+        if own.layout.format == Format::Hdf5 {
+            format!("h5py.File({source}, \"r\")")
+        } else {
+            format!("zarr.open({source}, mode=\"r\")")
+        }
+    }
+
+    /// Binds `x` to the values: an array that is read lazily, or a sparse matrix in memory.
+    fn values(&mut self) {
+        let (whole, dtype) = (tuple(&self.problem.subject.whole), self.problem.dtype);
+        let Some(own) = self.own else {
+            if self.layout.encoding == Encoding::Dense {
+                self.imports.insert("numpy");
+                return add!(self, "x = numpy.broadcast_to(numpy.{dtype}(0), {whole})  # Put your own values here.");
+            }
+            self.imports.insert("scipy.sparse");
+            return add!(self, "x = scipy.sparse.csr_matrix({whole}, dtype=\"{dtype}\")  # Put your own values here.");
+        };
+        let root = self.root(own);
+        add!(self, "x = {root}{}", if own.array.is_empty() { String::new() } else { format!("[{}]", self.path) });
+        if own.layout.encoding != Encoding::Dense {
+            self.imports.insert("scipy.sparse");
+            add!(
+                self,
+                "x = scipy.sparse.{}_matrix((x[\"data\"][:], x[\"indices\"][:], x[\"indptr\"][:]), shape={whole})",
+                own.layout.encoding
+            );
+        }
+    }
+
+    /// Brings `x` into memory in the new encoding.
+    fn convert(&mut self) {
+        let (from, to) = (self.own.map_or(self.layout.encoding, |own| own.layout.encoding), self.layout.encoding);
+        if to == Encoding::Dense {
+            add!(self, "x = {}", if from == to { "x[...]" } else { "x.toarray()" });
+        } else {
+            self.imports.insert("scipy.sparse");
+            add!(self, "x = scipy.sparse.{to}_matrix({})", if from == Encoding::Dense { "x[...]" } else { "x" });
+        }
+    }
+
+    /// An expression that creates the new file or group. It fails if that exists.
+    fn create(&mut self) -> String {
+        if self.layout.format != Format::Hdf5 {
+            self.imports.insert("zarr");
+            return format!("zarr.open_group({}, mode=\"w-\", zarr_format={})", self.to, self.zarr_version());
+        }
+        self.imports.insert("h5py");
+        let pages = self
+            .layout
+            .hdf5_page
+            .map(|page| format!(", fs_strategy=\"page\", fs_page_size={page}"))
+            .unwrap_or_default();
+        format!("h5py.File({}, \"w-\"{pages})", self.to)
+    }
+
+    fn close(&mut self) {
+        if self.layout.format == Format::Hdf5 {
+            add!(self, "new.close()")
+        } else {
+            add!(self, "zarr.consolidate_metadata(new.store)")
+        }
+    }
+
+    /// The array alone, with h5py or zarr-python.
+    fn plain(&mut self) {
+        let (hdf5, shape) = (self.layout.format == Format::Hdf5, &self.problem.subject.whole);
+        let (new, make) = (self.create(), if hdf5 { "create_dataset" } else { "create_array" });
+        if self.own.is_some() || self.layout.encoding != Encoding::Dense {
+            self.values();
+        }
+        if self.layout.encoding != Encoding::Dense {
+            self.convert();
+            add!(self, "new = {new}\ngroup = new.create_group({})", self.path);
+            add!(
+                self,
+                "group.attrs.update({{\"encoding-type\": \"{}_matrix\", \"encoding-version\": \"0.1.0\", \"shape\": x.shape}})",
+                self.layout.encoding
+            );
+            let growable = if hdf5 && self.layout.chunks.is_some() { "maxshape=(None,), " } else { "" };
+            add!(
+                self,
+                "for part in (\"data\", \"indices\", \"indptr\"):\n    group.{make}(part, data=getattr(x, part), {growable}**layout)"
+            );
+            return self.close();
+        }
+        add!(self, "new = {new}");
+        add!(
+            self,
+            "array = new.{make}({}, shape={}, dtype=\"{}\", **layout)",
+            self.path,
+            tuple(shape),
+            self.problem.dtype
+        );
+        let Some(own) = self.own else {
+            add!(self, "# Fill it here, whole chunks or shards at a time: array[...] = values");
+            return self.close();
+        };
+        if own.layout.encoding == Encoding::Dense && (own.layout.format == Format::Hdf5) == hdf5 {
+            // References to dimension scales would point into the old file.
+            add!(self, "array.attrs.update({{key: x.attrs[key] for key in x.attrs if not key.endswith(\"_LIST\")}})");
+        }
+        let single = Dims::from_elem(1, shape.len());
+        let mut step = self.layout.shards.as_ref().or(self.layout.chunks.as_ref()).unwrap_or(&single).clone();
+        let mut units = (STEP_BYTES / self.problem.dtype.bytes(volume(&step))).max(1);
+        for (axis, needed) in grid_shape(shape, &step).into_iter().enumerate().rev() {
+            (step[axis], units) = (step[axis] * needed.min(units), (units / needed).max(1));
+        }
+        self.imports.insert("itertools");
+        add!(self, "step = {}", tuple(&step));
+        add!(self, "for start in itertools.product(*(range(0, n, s) for n, s in zip(x.shape, step))):");
+        add!(self, "    box = tuple(slice(at, at + s) for at, s in zip(start, step))");
+        add!(self, "    array[box] = x[box]{}", if own.layout.encoding == Encoding::Dense { "" } else { ".toarray()" });
+        self.close();
+    }
+
+    /// The whole AnnData object. Its own writers ignore `chunks` for a sparse matrix, so the array
+    /// goes through `write_elem`.
+    fn anndata(&mut self) {
+        let (hdf5, new) = (self.layout.format == Format::Hdf5, self.create());
+        self.imports.insert("anndata");
+        if self.layout.encoding != Encoding::Dense && self.layout.chunks.is_none() {
+            add!(self, "layout[\"maxshape\"] = None");
+        }
+        if !hdf5 {
+            add!(self, "anndata.settings.zarr_write_format = {}", self.zarr_version());
+        }
+        self.values();
+        self.convert();
+        let own = self.own.filter(|_| self.problem.annotated);
+        let path = own.map_or("X".into(), |own| own.array.replace("raw.X", "raw/X"));
+        match own.map(|own| (own.layout.format, self.source(own))) {
+            Some((Format::Hdf5, source)) => add!(self, "adata = anndata.read_h5ad({source})"),
+            Some((_, source)) => add!(self, "adata = anndata.read_zarr({source})"),
+            None => add!(self, "adata = anndata.AnnData(shape=x.shape)"),
+        }
+        if own.is_some() && path == "X" {
+            add!(self, "adata.X = None");
+        }
+        add!(self, "new = {new}\nanndata.io.write_elem(new, \"/\", adata)");
+        if path != "X" {
+            add!(self, "del new[{}]", literal(&path));
+        }
+        add!(self, "anndata.io.write_elem(new, {}, x, dataset_kwargs=layout)", literal(&path));
+        self.close();
+    }
+
+    /// The whole dataset if INPUT is one, with its values as they are stored.
+    fn xarray(&mut self) {
+        self.imports.insert("xarray");
+        let array = &self.problem.subject.record.array;
+        let (group, name) = array.rsplit_once('/').unwrap_or(("", if array.is_empty() { "X" } else { array }));
+        let (name, hdf5) = (literal(name), self.layout.format == Format::Hdf5);
+        if let Some(own) = self.own.filter(|_| self.problem.labelled) {
+            let group = if group.is_empty() { String::new() } else { format!(", group={}", literal(group)) };
+            let engine = if own.layout.format == Format::Hdf5 { "" } else { ", engine=\"zarr\", consolidated=False" };
+            self.imports.extend((own.layout.format != Format::Hdf5).then_some("zarr"));
+            let source = self.source(own);
+            add!(
+                self,
+                "data = xarray.open_dataset({source}{group}{engine}, decode_cf=False, chunks={{}}).drop_encoding()"
+            );
+        } else {
+            self.values();
+            self.imports.insert("dask.array");
+            add!(self, "data = xarray.DataArray(dask.array.from_array(x)).to_dataset(name={name})");
+        }
+        if let Some(object) = self.layout.shards.as_ref().or(self.layout.chunks.as_ref()) {
+            add!(self, "data[{name}] = data[{name}].variable.chunk(dict(zip(data[{name}].dims, {})))", tuple(object));
+        }
+        if hdf5 {
+            add!(self, "open({}, \"x\").close()  # Never over an existing file.", self.to);
+            add!(self, "data.to_netcdf({}, engine=\"netcdf4\", encoding={{{name}: layout}})", self.to);
+        } else {
+            self.imports.insert("zarr");
+            add!(
+                self,
+                "data.to_zarr({}, mode=\"w-\", zarr_format={}, encoding={{{name}: layout}})",
+                self.to,
+                self.zarr_version()
+            );
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! A candidate that is being measured: its copy in the store, and its case for each workload.
+
+use std::time::Instant;
+
+use chunkbench_report::grid::{Selection, grid_shape};
+use chunkbench_report::record::{Basis, Case, Status};
+use chunkbench_report::shape::{join, volume};
+use chunkbench_report::stats::median;
+
+use super::Problem;
+use super::model::{Candidate, Footprint, Model};
+use super::part::{self, Allowance};
+use crate::plan::Choice;
+use crate::session::{Scale, Session, Setup};
+use crate::{Event, Result};
+
+pub(super) struct Trial {
+    pub(super) candidate: Candidate,
+    /// The logarithm of the time that the model predicted.
+    pub(super) predicted: f64,
+    pub(super) current: bool,
+    /// One for each workload.
+    pub(super) cases: Vec<usize>,
+    /// Its copy, and whether that is complete.
+    copy: Option<(usize, bool)>,
+    /// The share of the size that its codec left.
+    pub(super) share: f64,
+    pub(super) footprint: Footprint,
+    /// The seconds that an uncompressed byte took to make, write and check, and the part of them that is our writer's.
+    pub(super) seconds_per_byte: f64,
+    pub(super) write_s: f64,
+}
+
+impl Trial {
+    pub(super) fn new(model: &Model, candidate: Candidate, predicted: f64, current: bool) -> Self {
+        let share = model.codec(&candidate.layout)[0];
+        let footprint = model.footprint(&candidate, share);
+        Self {
+            candidate,
+            predicted,
+            current,
+            cases: Vec::new(),
+            copy: None,
+            share,
+            footprint,
+            seconds_per_byte: 0.0,
+            write_s: 0.0,
+        }
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.copy.is_some_and(|(_, complete)| complete)
+    }
+
+    pub(super) fn is_written(&self) -> bool {
+        self.copy.is_some()
+    }
+
+    pub(super) fn live<'s>(&'s self, session: &'s Session) -> impl Iterator<Item = usize> + 's {
+        self.cases.iter().copied().filter(|&case| session.report.0.cases[case].status == Status::Ok)
+    }
+
+    /// Sets up its cases and writes what they read, within an allowance for all of them. It gives
+    /// false if the reader cannot read it, or if even the smallest part is over `room` stored bytes.
+    /// With `strict`, a reader that lacks something is an error.
+    pub(super) fn prepare(
+        &mut self,
+        problem: &Problem,
+        model: &Model,
+        session: &mut Session,
+        allowance: Allowance,
+        room: f64,
+        strict: bool,
+    ) -> Result<bool> {
+        let (layout, jobs) = (self.candidate.layout.clone(), problem.jobs.len() as f64);
+        let all_bytes = problem.bytes(layout.encoding) as f64;
+        let all_chunks =
+            layout.chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&problem.stored(layout.encoding), chunk)))
+                as f64;
+        let bytes = allowance.bytes.min(room / self.share.max(1e-3) * 0.7);
+        let complete = self.is_complete() || (all_bytes <= bytes && all_chunks <= allowance.chunks);
+        let each = if complete {
+            Allowance { bytes: f64::INFINITY, chunks: f64::INFINITY, ..allowance }
+        } else {
+            Allowance { bytes: bytes / jobs, chunks: allowance.chunks / jobs, ..allowance }
+        };
+        let parts: Vec<_> =
+            problem.jobs.iter().map(|(.., job)| part::of(problem, model, &self.candidate, job, each)).collect();
+        if !complete && parts.iter().map(|part| part.bytes).sum::<f64>().min(all_bytes) * self.share > room {
+            return Ok(false);
+        }
+
+        if !self.is_complete() {
+            self.remove(session)?;
+        }
+        let choice = Choice {
+            layout: layout.clone(),
+            current: self.current,
+            refusal: None,
+            stored_values: problem.stored_values,
+        };
+        let copy = self.copy.map_or_else(|| session.add_copy(0, &choice), |(copy, _)| copy);
+        let kind = problem.reader(layout.format);
+        let environment = kind.is_python().then(|| problem.spec.environments.first().cloned().unwrap_or_default());
+        let reader = session.add_reader(&kind, environment);
+        let mut selections: Vec<Selection> = Vec::new();
+        for (place, (part, (workload, weight, whole))) in parts.into_iter().zip(&problem.jobs).enumerate() {
+            selections.extend(part.job.steps.iter().cloned());
+            let task = session.add_task(workload, *weight, Ok(part.job))?;
+            // On a partial copy, the layout's own figures are scaled even if the workload is whole.
+            let scale = part.scale.or((!complete).then_some(Scale::NONE));
+            let setup = Setup {
+                copy,
+                task,
+                reader,
+                scale,
+                read_chunks: self.candidate.read_chunks.clone(),
+                ..problem.setup.clone()
+            };
+            match self.cases.get(place) {
+                Some(&case) => session.replace_case(case, setup),
+                None => self.cases.push(session.add_case(setup)),
+            }
+            let case = &mut session.report.0.cases[self.cases[place]];
+            (case.selected_bytes, case.result_shape) =
+                (Some(problem.dtype.bytes(whole.values())), join(&whole.result_shape()));
+        }
+        let live: Vec<usize> = self.live(session).collect();
+        if strict {
+            session.admit(&live)?
+        } else {
+            session.admit_or_skip(&live)?
+        }
+        let live: Vec<usize> = self.live(session).collect();
+        session.find_answers(&live)?;
+        if self.live(session).next().is_none() {
+            return Ok(false);
+        }
+
+        if !self.is_written() {
+            session.emit(Event::Preparing(&format!("trying {layout}")));
+            let start = Instant::now();
+            let written = session.write(copy, (!complete).then_some(&selections))?;
+            let values = written.value_bytes.max(1) as f64;
+            self.copy = Some((copy, complete));
+            (self.seconds_per_byte, self.write_s) =
+                (start.elapsed().as_secs_f64() / values, written.seconds * all_bytes / values * problem.growth);
+            if !layout.codec.is_none() {
+                self.share = written.encoded_bytes as f64 / values;
+            }
+            self.footprint = model.footprint(&self.candidate, self.share);
+            if complete && problem.growth <= 1.0 {
+                (self.footprint.bytes, self.footprint.objects, self.write_s) =
+                    (written.stored.bytes, written.stored.objects, written.seconds);
+            }
+        }
+        for &case in &self.cases {
+            let case = &mut session.report.0.cases[case];
+            if case.basis == Basis::Scaled && !complete {
+                (case.stored_bytes, case.objects, case.write_s) =
+                    (Some(self.footprint.bytes), Some(self.footprint.objects), Some(self.write_s));
+            }
+        }
+        Ok(true)
+    }
+
+    pub(super) fn remove(&mut self, session: &mut Session) -> Result<()> {
+        self.copy.take().map_or(Ok(()), |(copy, _)| session.remove(copy))
+    }
+
+    /// The logarithm of its overall time, as the ranking has it. It has none if a case failed.
+    pub(super) fn measured(&self, problem: &Problem, session: &Session) -> Option<f64> {
+        let cases = || self.cases.iter().map(|&case| &session.report.0.cases[case]);
+        let time = |case: &Case| {
+            let opening = |open_s: Option<f64>| open_s.filter(|_| case.on_s3() || case.simulated()).unwrap_or(0.0);
+            median(case.samples.iter().map(|sample| sample.elapsed_s + opening(sample.open_s)))
+        };
+        problem.log_mean(cases().map(time)).filter(|_| cases().all(|case| case.status != Status::Failed))
+    }
+
+    /// The seconds that a round of its cases really takes.
+    pub(super) fn round_s(&self, session: &Session) -> f64 {
+        self.live(session).map(|case| session.last_cost(case)).sum()
+    }
+}

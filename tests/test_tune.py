@@ -1,0 +1,125 @@
+"""`tune`: its answer and its limits. What is asserted follows from counts, by factors that no noise could undo."""
+
+import csv
+import json
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+
+QUICKLY = ["--budget", "3s", "--reader", "native"]
+
+
+def tune(chunkbench, *args, **options):
+    result = chunkbench.measure(*args, verb="tune", **options)
+    return result, [case for case in result["cases"] if case["recommended"]]
+
+
+def lengths(text):
+    return tuple(map(int, text.split("x")))
+
+
+def write_rows(path, shape=(2048, 1024)):
+    values = np.random.default_rng(0).poisson(1, shape).astype("f4")
+    with h5py.File(path, "w") as file:
+        file.create_dataset("X", data=values, chunks=(16, shape[1]), compression="gzip")
+
+
+def test_columns_of_a_file_in_row_chunks_get_tall_chunks(chunkbench):
+    write_rows(chunkbench.folder / "rows.h5")
+    before = (chunkbench.folder / "rows.h5").read_bytes()
+    result, [best] = tune(chunkbench, "rows.h5", "--workloads", "window:-1x1:8", *QUICKLY)
+
+    rows, columns = lengths(best["layout"]["chunks"])
+    assert best["layout"]["format"] == "hdf5" and rows >= 16 * columns
+    assert best["stored_bytes"] <= 1.25 * len(before)
+    [current] = [case for case in result["cases"] if case["current"] and case["read_chunks"] == "default"]
+    assert current["layout"]["chunks"] == "16x1024"
+    for case in (best, current):
+        assert sum(sample["phase"] == "confirm" for sample in case["samples"]) >= 8
+    summary = "\n".join(result["advice"]["summary"])
+    assert "Recommended: hdf5" in summary and "against the current layout" in summary and " to " in summary
+
+    table = list(csv.DictReader(chunkbench("report", "result.json", "--format", "csv").stdout.splitlines()))
+    assert {row["on_disk_chunks"] for row in table if row["role"] == "recommended"} == {best["layout"]["chunks"]}
+    assert result["advice"]["code"].strip() in chunkbench("report", "result.json").stdout
+    assert (chunkbench.folder / "rows.h5").read_bytes() == before
+    assert sorted(path.name for path in chunkbench.folder.iterdir()) == ["result.json", "rows.h5"]
+
+
+def test_a_layout_that_nothing_beats_is_kept(chunkbench):
+    write_rows(chunkbench.folder / "rows.h5")
+    narrowed = ["--chunks", "16x-1", "-1x8", "--codec", "gzip:4", "--read-chunks", "default"]
+    result, [best] = tune(chunkbench, "rows.h5", "--workloads", "window:1x-1:8", *narrowed, *QUICKLY)
+    assert best["current"]
+    assert result["advice"]["summary"][0].startswith("Keep the current layout")
+    assert "chunks=(16, -1)" in result["advice"]["code"]
+
+
+def test_a_terabyte_is_tuned_on_chunks_of_their_true_size(chunkbench):
+    data = ["--shape", "100000x2000x2000", "--data", "smooth", "--format", "zarr3", "--max-scratch", "200MiB"]
+    result, best = tune(chunkbench, *data, "--workloads", "window:-1x1x1:4", "--max-objects", 5000, *QUICKLY)
+    [case] = best
+    assert result["data"]["shape"] == [100000, 2000, 2000]
+    assert case["basis"] == "scaled" and "answer_sum" not in case["samples"][0]
+    shape = (100000, 2000, 2000)
+    imagined = zarr.create_array(
+        {}, shape=shape, dtype="f4", chunks=lengths(case["layout"]["chunks"]), shards=lengths(case["layout"]["shards"])
+    )
+    assert case["objects"] == np.prod(-(-np.array(shape) // imagined.shards)) + 2 <= 5000
+    assert case["task_count"] > 0 and lengths(case["layout"]["chunks"])[0] >= 256
+
+
+def test_without_input_the_baseline_is_what_zarr_python_would_write(chunkbench):
+    result, _ = tune(chunkbench, "--shape", "3000x700", "--format", "zarr3", "--workloads", "take:0:16", *QUICKLY)
+    assert lengths(result["cases"][0]["layout"]["chunks"]) == zarr.create_array({}, shape=(3000, 700), dtype="f4").chunks
+    assert "the writer's default" in "\n".join(result["advice"]["summary"])
+
+
+def test_a_sparse_matrix_gets_the_encoding_of_its_workload(chunkbench):
+    data = ["--shape", "20000x2000", "--density", "0.02", "--format", "zarr3"]
+    _, [best] = tune(chunkbench, *data, "--workloads", "window:-1x1:8", *QUICKLY)
+    assert best["layout"]["encoding"] in ("csc", "dense")
+
+
+def test_python_reads_by_default_where_it_can(chunkbench):
+    _, [best] = tune(chunkbench, "--shape", "500x400", "--format", "zarr3", "--workloads", "sum_axis0", "--budget", "4s")
+    assert best["reader"] == "zarr-python"
+    alone = {"PATH": "/nonexistent"}
+    _, [best] = tune(chunkbench, "--shape", "500x400", "--workloads", "sum_axis0", "--budget", "1s", env=alone)
+    assert best["reader"] == "native"
+
+
+@pytest.mark.parametrize(
+    ("limit", "flags"),
+    [
+        ("--max-size", ["--max-size", "1KB"]),
+        ("--max-objects", ["--max-objects", 10, "--chunks", "10x10", "--shards", "none"]),
+        ("--max-memory", ["--max-memory", "1KB"]),
+    ],
+)
+def test_limits_that_leave_nothing_say_which_to_relax(chunkbench, limit, flags):
+    error = chunkbench("tune", "--shape", "1000x1000", "--format", "zarr3", *flags, *QUICKLY, code=2).stderr
+    assert f"relax it: {limit} " in error
+    assert not list(chunkbench.folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--network", "none", "cloud"], "one --network at a time"),
+        (["--emit", "h5repack"], "needs a local HDF5 INPUT"),
+        (["--emit", "zarr", "--format", "hdf5"], "writes only Zarr"),
+        (["--workloads", "call:a.py:f"], "cannot tell what a `call` workload reads"),
+        (["--chunks", "4x4x4"], "has 3 axes"),
+    ],
+)
+def test_what_cannot_be_tuned_is_refused(chunkbench, flags, cause):
+    assert cause in chunkbench("tune", "--shape", "100x100", *flags, *QUICKLY, code=2).stderr
+
+
+def test_a_dry_run_writes_nothing(chunkbench):
+    plan = json.loads(chunkbench("tune", "--shape", "1000x1000", "--dry-run", *QUICKLY).stdout)
+    assert plan["candidates"] > 100
+    assert not list(chunkbench.folder.iterdir())
