@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -37,9 +38,9 @@ def interpreter(folder: Path, name: str, slowdown: float) -> str:
     return f"{name}={path}"
 
 
-def measure(folder: Path, slowdown: float) -> Any:
+def measure(folder: Path, slowdown: float, *flags: str) -> Any:
     pythons = [interpreter(folder, "old", 1.0), interpreter(folder, "new", slowdown)]
-    command = [str(BINARY), "run", *GRID, "--python", *pythons, "--output", "result.json"]
+    command = [str(BINARY), "run", *GRID, "--python", *pythons, "--output", "result.json", *flags]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stderr)
@@ -65,10 +66,8 @@ def planted_ratio(run: Any) -> float:
     return math.exp(statistics.median(math.log(new / old) for old, new in zip(times["old"], times["new"])))
 
 
-def resampled(run: Any, seed: int) -> Any:
-    """Whole rounds of one run, drawn with replacement, which keeps any bias between its two processes."""
-    rounds = len(run["cases"][0]["samples"])
-    drawn = random.Random(seed).choices(range(rounds), k=rounds)
+def part(run: Any, drawn: Sequence[int]) -> Any:
+    """A run with only these rounds."""
 
     def samples(case: Any) -> list[Any]:
         return [{"round": place, "elapsed_s": case["samples"][at]["elapsed_s"]} for place, at in enumerate(drawn)]
@@ -79,28 +78,36 @@ def resampled(run: Any, seed: int) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--slowed", type=int, default=20, help="runs with one pair slowed by a quarter")
-    parser.add_argument("--unchanged", type=int, default=10, help="runs with no change")
+    parser.add_argument("--unchanged", type=int, default=4, help="runs with no change, each of four times the rounds")
     parser.add_argument("--resamples", type=int, default=10_000)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
         slowed = [measure(Path(folder), 1.25) for _ in range(args.slowed)]
-        unchanged = [measure(Path(folder), 1.0) for _ in range(args.unchanged)]
+        pairs, rounds = len(slowed[0]["cases"]) // 2, len(slowed[0]["cases"][0]["samples"])
+        unchanged = [measure(Path(folder), 1.0, "--repeats", str(4 * rounds)) for _ in range(args.unchanged)]
     findings = [worse(run) for run in slowed]
-    with ThreadPoolExecutor(2) as pool:
-        draws = range(args.resamples)
-        alarms = sum(pool.map(lambda seed: bool(worse(resampled(unchanged[seed % len(unchanged)], seed))), draws))
+    stretches = [part(run, range(n * rounds, (n + 1) * rounds)) for run in unchanged for n in range(4)]
 
-    pairs, rounds = len(slowed[0]["cases"]) // 2, len(slowed[0]["cases"][0]["samples"])
+    def alarm(seed: int) -> bool:
+        # From one run, which keeps any bias between its two processes. Without replacement, since a
+        # round that is drawn twice would count as two pieces of evidence, which no real run has.
+        drawn = random.Random(seed).sample(range(4 * rounds), rounds)
+        return bool(worse(part(unchanged[seed % len(unchanged)], drawn)))
+
+    with ThreadPoolExecutor(2) as pool:
+        alarms = sum(pool.map(alarm, range(args.resamples)))
+
     caught = sum(any(map(is_planted, rows)) for rows in findings)
     blamed = sum(not all(map(is_planted, rows)) for rows in findings)
     print(f"| zarr-python, {pairs} pairs, {rounds} rounds | Measured | Target |\n|---|---|---|")
     print(f"| The slowed pair's ratio, median of the runs | {statistics.median(map(planted_ratio, slowed)):.3f} | |")
     print(f"| Runs that caught it | {caught} of {len(slowed)} | at least 19 of 20 |")
     print(f"| Of those runs, ones that blamed another pair | {blamed} | |")
-    print(f"| Unchanged runs that failed | {sum(bool(worse(run)) for run in unchanged)} of {len(unchanged)} | |")
+    failed = sum(bool(worse(run)) for run in stretches)
+    print(f"| False alarms in unchanged runs, {rounds} rounds at a time | {failed} of {len(stretches)} | |")
     share = alarms / args.resamples
-    print(f"| False alarms in resamples of them | {alarms} of {args.resamples:,} ({share:.2%}) | at most 2% |")
+    print(f"| False alarms in resamples of their rounds | {alarms} of {args.resamples:,} ({share:.2%}) | at most 2% |")
 
 
 if __name__ == "__main__":
