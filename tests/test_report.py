@@ -38,7 +38,7 @@ def test_the_answer_comes_first_and_the_table_backs_it(chunkbench):
     ("times", "fields", "said"),
     [
         ([steady(1.02), steady(1)], {}, "no clear difference between the baseline"),
-        ([steady(3), steady(1), steady(1.01)], {}, "no clear difference between it and zarr3 2x2"),
+        ([steady(3), steady(1), steady(1.01)], {}, "no clear difference from zarr3 2x2"),
         ([[9] * 3, [1] * 3], {}, "3 rounds are too few to rule out noise"),
         ([steady(9), steady(1)], {"unpaired": True}, "unpaired, so that may be noise"),
     ],
@@ -77,7 +77,9 @@ def test_readers_of_different_formats_do_not_disagree(chunkbench):
     cases = [case("8x8", steady(1), format="hdf5", reader="h5py"), case("8x8", steady(2), reader="zarr-python")]
     out = report(chunkbench, cases).stdout
     assert "differs" not in out
-    assert "with h5py has the lowest median at 1.00 s, 2.00x (2.00 to 2.00) as fast as zarr3 8x8 zstd:3 with zarr" in out
+    assert (
+        "with h5py has the lowest median at 1.00 s, 2.00x (2.00 to 2.00) as fast as zarr3 8x8 zstd:3 with zarr" in out
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,7 @@ def test_read_chunks_are_tested_against_default_on_each_layout(chunkbench, on_la
         chunkbench, [case(chunks, steady(time), reader="dask", read_chunks=read) for chunks, read, time in grid]
     ).stdout
     _, small, large = rows(out, "read chunks against default")
-    assert small == ["sum_axis0", "zarr3 250x800 zstd:3", "1000x-1", "2.00x (2.00 to 2.00)", "clearly faster"]
+    assert small == ["zarr3 250x800 zstd:3", "1000x-1", "2.00x (2.00 to 2.00)", "clearly faster"]
     assert large[-1] == verdict and said in out
 
 

@@ -68,4 +68,6 @@ def test_csv_of_version_1_keeps_its_columns_and_cells(chunkbench, source):
 
 def test_the_manual_names_every_column():
     manual = (ROOT / "docs/results.md").read_text()
-    assert [name for name in (SAVED / "v1.csv").read_text().split("\n")[0].split(",") if f"`{name}`" not in manual] == []
+    assert [
+        name for name in (SAVED / "v1.csv").read_text().split("\n")[0].split(",") if f"`{name}`" not in manual
+    ] == []

@@ -8,7 +8,7 @@ use crate::units::{count, duration, rounded, size};
 
 /// The rows that a long ranking keeps, besides the baseline and the recommended layout.
 const ROWS: usize = 12;
-const GAIN_ROWS: usize = 40;
+const GAIN_ROWS: usize = 24;
 
 /// What qualifies an entry's numbers.
 fn marks(entry: &Entry) -> Vec<&'static str> {
@@ -158,36 +158,29 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
     cut(document, total - choices.len(), "slower one");
 }
 
-/// Each choice of read chunks against `default` on the same disk layout, in the rankings of one setting.
-pub(super) fn read_chunks(document: &mut Document, rankings: &[&Ranking], all: bool) {
-    let of = |ranking: &&'_ Ranking| ranking.workload.unwrap_or("overall").to_owned();
-    let mut rows: Vec<(String, Gain)> = Vec::new();
-    for ranking in rankings {
-        rows.extend(summary::gains(ranking).into_iter().map(|gain| (of(ranking), gain)));
-    }
-    let total = rows.len();
+/// Each choice of read chunks in a ranking against `default` on the same disk layout.
+pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool) {
+    let mut gains = summary::gains(ranking);
+    let total = gains.len();
     if total == 0 {
         return;
     }
-    rows.truncate(if all { total } else { GAIN_ROWS });
-    let text = |head: &str, of: &dyn Fn(&Gain) -> String| Column::text(head, rows.iter().map(|(_, gain)| of(gain)));
-    let first = |place: usize| place == 0 || rows[place - 1].0 != rows[place].0;
-    let workloads = (0..rows.len()).map(|place| if first(place) { rows[place].0.clone() } else { String::new() });
+    gains.truncate(if all { total } else { GAIN_ROWS });
+    let text = |head: &str, of: &dyn Fn(&Gain) -> String| Column::text(head, gains.iter().map(of));
     let columns = vec![
-        Column::text("workload", workloads),
         text("layout", &|gain| gain.layout.clone()),
         text("read", &|gain| gain.read_chunks.clone()),
         text("vs default", &|gain| summary::ratio(gain.speedup)),
         text("verdict", &|gain| gain.outcome.name().into()),
     ];
-    let tone = |(_, gain): &(String, Gain)| match gain.outcome {
+    let tone = |gain: &Gain| match gain.outcome {
         Outcome::Faster => Tone::Good,
         Outcome::Slower => Tone::Bad,
         _ => Tone::Plain,
     };
-    document.heading(format!("read chunks against default {}", rankings[0].setting));
-    document.table(Table { columns, tones: rows.iter().map(tone).collect(), spill: None });
-    cut(document, total - rows.len(), "more row");
+    document.heading(format!("read chunks against default: {}", ranking.title()));
+    document.table(Table { columns, tones: gains.iter().map(tone).collect(), spill: None });
+    cut(document, total - gains.len(), "more row");
 }
 
 /// What the columns and marks in these rankings mean.

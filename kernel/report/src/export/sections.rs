@@ -34,9 +34,9 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
     let mut settings = summary::settings(&ranked);
     let hidden = settings.split_off(settings.len().min(limit)).len();
     for setting in &settings {
-        rankings::read_chunks(&mut document, setting, all);
         for (place, ranking) in setting.iter().enumerate() {
             rankings::ranking(&mut document, ranking, place == 0, all);
+            rankings::read_chunks(&mut document, ranking, all);
         }
     }
     if hidden > 0 {

@@ -109,7 +109,7 @@ pub fn verdict(ranking: &Ranking) -> String {
     } else {
         let gain = ranking.baseline().map(against).unwrap_or_default();
         let others = listed(tied[1..].iter().map(|entry| entry.label.clone()), 2);
-        format!("{} takes {time}{gain}. There is no clear difference between it and {others}", best.label)
+        format!("{} takes {time}{gain}. There is no clear difference from {others}", best.label)
     };
     format!("{}: {answer}.", scope(ranking))
 }

@@ -1,6 +1,6 @@
 //! Which read chunks beat `default`: the question that the Dask chunk grid script asks.
 
-use super::{factor, listed, plural, scope};
+use super::{factor, listed, scope};
 use crate::axis::Axis;
 use crate::rank::{Entry, LEVEL, MARGIN, Ranking, describe, group};
 use crate::stats::{Ratio, holm, rounds_needed, sign_test};
@@ -112,12 +112,9 @@ pub fn rule(ranking: &Ranking) -> Option<String> {
         )
     } else if faster > 0 {
         let rest = if faster + alike == layouts {
-            format!(
-                "make no clear difference on the other {}, so that one rule serves all",
-                plural(alike, "disk layout")
-            )
+            "make no clear difference on any other disk layout, so that one rule serves all"
         } else {
-            "have too few paired rounds to tell on some other disk layouts".into()
+            "have too few paired rounds to tell on some other disk layouts"
         };
         format!("read chunks {chunks} clearly beat default on {}, and {rest}", on(Outcome::Faster))
     } else if untested > 0 {
