@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use chunkbench_report::units;
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tempfile::TempDir;
 
 use super::environment::Interpreter;
@@ -41,9 +41,11 @@ const SCRIPTS: [(&str, &str); 13] = embed![
 /// group `$1` and removes the folder `$2`. A worker cannot watch for that itself while it is
 /// suspended or stuck in a library.
 const GUARD: &str = r#"read -r _
-kill -s TERM -- "-$1"; kill -s CONT -- "-$1"; sleep 0.2; kill -s KILL -- "-$1"; rm -rf -- "$2""#;
+kill -s TERM -- "-$1"; kill -s CONT -- "-$1"; sleep 0.5; kill -s KILL -- "-$1"; rm -rf -- "$2""#;
 
 const MARK: &[u8] = b"@chunkbench ";
+/// How long a cluster gets to end before it is killed.
+const GRACE: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(50);
 /// How much of a worker's output is kept, and how much of any text from it is shown.
 const TAIL_BYTES: usize = 4096;
@@ -216,7 +218,13 @@ impl Drop for Process {
         if self.clustered {
             self.signal(Signal::TERM);
             self.signal(Signal::CONT);
-            thread::sleep(4 * POLL);
+            let asked = Instant::now();
+            while asked.elapsed() < GRACE
+                && (matches!(self.child.try_wait(), Ok(None))
+                    || test_kill_process_group(Pid::from_child(&self.child)).is_ok())
+            {
+                thread::sleep(POLL / 5);
+            }
         }
         self.signal(Signal::KILL);
         for process in [&mut self.guard, &mut self.child] {

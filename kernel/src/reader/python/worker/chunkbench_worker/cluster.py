@@ -55,10 +55,10 @@ class Cluster:
                 processes=settings.processes,
                 memory_limit="auto" if settings.memory_limit is None else settings.memory_limit,
                 host=LOOPBACK if settings.processes else None,
+                # Each part serves HTTP even with no dashboard, and without a host does so on every interface.
+                worker_dashboard_address=None if settings.processes else f"{LOOPBACK}:0",
                 dashboard_address=f"{LOOPBACK}:0",
-                worker_dashboard_address=f"{LOOPBACK}:0",
                 scheduler_kwargs={"dashboard": False},
-                dashboard=False,
                 silence_logs=logging.ERROR,
             )
         except Exception as error:
