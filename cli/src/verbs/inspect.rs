@@ -1,12 +1,153 @@
 //! `chunkbench inspect`.
 
-use chunkbench::{Error, Result};
+use chunkbench::internal::{Entry, Inspection, Reads, Warning, inspect};
+use chunkbench::{Error, Result, Spec};
+use chunkbench_report::shape::join;
+use chunkbench_report::summary::factor;
+use chunkbench_report::text::printable;
+use chunkbench_report::units::{count, exact_size, size};
+use console::{Alignment, measure_text_width, pad_str};
 
 use super::Exit;
+use crate::terminal;
 
+/// List a file's arrays and their layouts from metadata alone, and warn about bad ones
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "\
+Examples:
+  chunkbench inspect cells.h5ad
+  chunkbench inspect cells.h5ad --array X --workloads take:0:1024 window:-1x1
+  chunkbench inspect s3://bucket/climate.zarr --anonymous --json --strict")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+pub(crate) struct Args {
+    /// An HDF5 file, or a Zarr folder or zip, local or s3://
+    input: String,
+    /// Only this array, or what is in this group
+    #[arg(long, value_name = "PATH")]
+    array: Option<String>,
+    /// Also count what these workloads of `run` would read, such as `sum_axis0` or `window:1x-1`
+    #[arg(long, alias = "workload", value_name = "WORKLOAD", num_args = 1..)]
+    workloads: Vec<String>,
+    /// Print everything as JSON, the warnings too
+    #[arg(long)]
+    json: bool,
+    /// Exit with 1 if there is a warning
+    #[arg(long)]
+    strict: bool,
+    /// Send S3 no credentials, for a public bucket
+    #[arg(long, conflicts_with = "instance_credentials")]
+    anonymous: bool,
+    /// Let S3 use the cloud instance's credentials
+    #[arg(long)]
+    instance_credentials: bool,
+}
 
-pub(super) fn execute(_args: &Args) -> Result<Exit> {
-    Err(Error::invalid("this build has no `inspect`"))
+pub(super) fn execute(args: &Args) -> Result<Exit> {
+    let mut spec = Spec::default();
+    spec.set("input", [&args.input])?.set("anonymous", [args.anonymous.to_string()])?;
+    spec.set("instance-credentials", [args.instance_credentials.to_string()])?;
+    for (name, values) in [("array", args.array.as_slice()), ("workloads", &args.workloads)] {
+        if !values.is_empty() {
+            spec.set(name, values)?;
+        }
+    }
+    let inspection = inspect(&spec)?;
+    if args.json {
+        terminal::print(&(serde_json::to_string_pretty(&inspection).map_err(Error::invalid)? + "\n"))?;
+    } else {
+        terminal::print(&text(&inspection))?;
+    }
+    for Warning { code, array, reason, command } in &inspection.warnings {
+        let subject = array.as_ref().filter(|path| !path.is_empty()).unwrap_or(&inspection.input);
+        let fix = command.as_deref().map(|command| format!("\n  try: {}", printable(command))).unwrap_or_default();
+        terminal::warning(&format!("{}: {} [{code}]{fix}", printable(subject), printable(reason)));
+    }
+    Ok(if args.strict && !inspection.warnings.is_empty() { Exit::Flagged } else { Exit::Done })
+}
+
+fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+fn text(inspection: &Inspection) -> String {
+    let Inspection { format, zipped, arrays, workloads, .. } = inspection;
+    let one_file = *zipped || *format == "hdf5";
+    let facts = [
+        Some(format!("{format}{}", if *zipped { " in a zip" } else { "" })),
+        inspection.stored_bytes.map(size),
+        inspection.objects.filter(|_| !one_file).map(|objects| counted(objects, "object")),
+        inspection.consolidated.map(|is| if is { "consolidated" } else { "not consolidated" }.to_owned()),
+        inspection.hdf5_page.map(|page| format!("pages of {}", exact_size(page))),
+        inspection.metadata_places.map(|places| format!("metadata in {}", counted(places, "place"))),
+    ];
+    let facts: Vec<String> = facts.into_iter().flatten().collect();
+    let mut parts = vec![format!("{}: {}\n", printable(&inspection.input), facts.join(", "))];
+
+    let heads = ["array", "shape", "axes", "type", "encoding", "chunks", "shards", "codec", "stored", "objects"];
+    let rows = arrays.iter().map(|array| array_row(array, one_file));
+    parts.push(if arrays.is_empty() { "No arrays.\n".into() } else { table(heads, 8, rows.collect()) });
+    if let Some(Reads { array, .. }) = workloads.first() {
+        let heads = ["workload", "requests", "read", "decoded", "selected", "amplification"];
+        let mut part = format!("Estimated reads of {}, by arithmetic:\n", name(array));
+        part += &table(heads, 1, workloads.iter().map(reads_row).collect());
+        let skipped = workloads.iter().filter_map(|reads| Some((&reads.workload, reads.skipped.as_ref()?)));
+        part.extend(skipped.map(|(workload, why)| printable(&format!("{workload} is skipped: {why}")) + "\n"));
+        parts.push(part);
+    }
+    let verdict = inspection.warnings.is_empty().then_some("No warnings.");
+    parts.push(inspection.notes.iter().map(String::as_str).chain(verdict).flat_map(|line| [line, "\n"]).collect());
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+fn name(path: &str) -> String {
+    if path.is_empty() { "/".into() } else { printable(path) }
+}
+
+fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
+    // One value has no layout worth a look.
+    let laid_out = array.kind == "array" && array.shape.as_ref().is_some_and(|shape| !shape.is_empty());
+    let chunks = match (&array.chunks, array.chunk_bytes) {
+        (Some(chunks), Some(bytes)) => format!("{} ({})", join(chunks), size(bytes)),
+        (Some(chunks), None) => join(chunks),
+        (None, _) => "contiguous".into(),
+    };
+    let values = array.stored_values.map(|values| format!(", {}", counted(values, "value"))).unwrap_or_default();
+    let axis = |name: &String| if name.is_empty() { "?".to_owned() } else { name.clone() };
+    [
+        Some(name(&array.path)),
+        array.shape.as_deref().map(|shape| if shape.is_empty() { "scalar".into() } else { join(shape) }),
+        array.axes.as_ref().map(|axes| axes.iter().map(axis).collect::<Vec<_>>().join(",")),
+        array.dtype.clone().or_else(|| Some(array.kind.replace("dataframe", "data frame"))),
+        array.encoding.as_ref().filter(|_| laid_out).map(|encoding| format!("{encoding}{values}")),
+        laid_out.then_some(chunks),
+        array.shards.as_deref().map(join),
+        array.codec.clone().filter(|_| laid_out),
+        array.stored_bytes.map(size),
+        array.objects.filter(|_| !one_file).map(count),
+    ]
+}
+
+fn reads_row(reads: &Reads) -> [Option<String>; 6] {
+    let [read, decoded, selected] = [reads.bytes_read, reads.decoded_bytes, reads.selected_bytes].map(|n| n.map(size));
+    let amplification = reads.amplification.map(|times| factor(times) + "x");
+    [Some(reads.workload.clone()), reads.requests.map(count), read, decoded, selected, amplification]
+}
+
+/// Aligned rows, without the columns that are empty. Those from `figures` on are aligned to the right.
+fn table<const N: usize>(heads: [&str; N], figures: usize, mut rows: Vec<[Option<String>; N]>) -> String {
+    let shown: Vec<usize> = (0..N).filter(|&column| rows.iter().any(|row| row[column].is_some())).collect();
+    rows.insert(0, heads.map(|head| Some(head.to_owned())));
+    let rows: Vec<[String; N]> =
+        rows.into_iter().map(|row| row.map(|cell| printable(&cell.unwrap_or_default()))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = shown.iter().map(|&column| {
+            let side = if column < figures { Alignment::Left } else { Alignment::Right };
+            pad_str(&row[column], widths[column], side, None)
+        });
+        format!("  {}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
 }
