@@ -254,7 +254,9 @@ def test_the_input_is_never_changed(chunkbench, tmp_path, h5):
     path = store(tmp_path)
     (tmp_path / "link").symlink_to(path)
     before = digest(path) | {h5: h5.read_bytes()}
-    for args in [h5, "--output", h5], [h5, "--work-dir", h5], [path, "--output", path / "zarr.json"]:
+    for name, output in (h5, h5), (path, path / "zarr.json"):
+        refused(chunkbench, name, "--output", output, says="left alone")
+    for args in [h5, "--work-dir", h5], [path, "--output", path / "result.json"]:
         refused(chunkbench, *args, says="never changed")
     for flag in "--work-dir", "--store":
         refused(chunkbench, path, flag, "link/c", says="never changed")

@@ -168,7 +168,9 @@ pub(crate) fn answers(source: &Source, jobs: &[&Job], bench: &Bench) -> Result<V
         Source::Sparse(source) => sparse_pass(&**source, tallies, bench),
     };
     pass(&mut tallies.iter_mut().collect())?;
-    tallies.iter_mut().for_each(|tally| tally.second_pass = !tally.totals.is_empty() && !tally.negative);
+    for tally in &mut tallies {
+        tally.second_pass = !tally.totals.is_empty() && !tally.negative;
+    }
     pass(&mut tallies.iter_mut().filter(|tally| tally.second_pass).collect())?;
     Ok(tallies.into_iter().map(Tally::finish).collect())
 }
@@ -246,7 +248,7 @@ fn sparse_pass(source: &dyn SparseSource, tallies: &mut Vec<&mut Tally>, bench: 
     for run in runs {
         each_batch(source, run.start.max(done)..run.end, &bench.stop, &mut |first, batch| {
             let lines: Vec<(&[u32], &[u8])> = batch.iter(dtype).collect();
-            let take = |tally: &mut &mut Tally| {
+            let take = |tally: &mut Tally| {
                 let (mut along, mut places, mut values) = (Vec::new(), Vec::new(), Vec::new());
                 for (step, selection) in tally.job.steps.iter().enumerate() {
                     let (own, across) = (&selection.0[major], &selection.0[1 - major]);
@@ -274,7 +276,7 @@ fn sparse_pass(source: &dyn SparseSource, tallies: &mut Vec<&mut Tally>, bench: 
                     }
                 }
             };
-            bench.pool.install(|| tallies.par_iter_mut().for_each(take));
+            bench.pool.install(|| tallies.par_iter_mut().for_each(|tally| take(tally)));
             Ok(())
         })?;
         done = done.max(run.end);

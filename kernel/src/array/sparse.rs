@@ -227,7 +227,9 @@ impl Sparse {
                 self.entries(positions.clone().map(|position| (position, elements(&(position..position + 1)))), limit);
             let parts: Vec<Region> = entries.ranges.iter().map(|(range, _)| smallvec![range.clone()]).collect();
             let mut requests = self.indices.requests(&all, &parts, fetcher.merge_gap)?;
-            requests.iter_mut().for_each(|request| request.tag = 1);
+            for request in &mut requests {
+                request.tag = 1;
+            }
             requests.extend(self.data.requests(&all, &parts, fetcher.merge_gap)?);
             Ok((entries, requests))
         };

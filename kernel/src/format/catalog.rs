@@ -1,5 +1,6 @@
 //! What a user's file holds, and which of its arrays is meant.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use chunkbench_report::shape::{Dims, join};
@@ -12,7 +13,7 @@ use crate::layout::{Encoding, Placed};
 use crate::store::{self, Access, Span, Store, child};
 use crate::{Error, Result, Stop};
 
-/// Deeper groups are a loop of links.
+/// Deeper groups are not listed.
 const MAX_DEPTH: usize = 32;
 /// The most nodes that are listed.
 const MAX_NODES: usize = 100_000;
@@ -169,12 +170,17 @@ impl Input {
     /// Everything under a group, depth first. What cannot be read is listed with its error.
     pub(crate) fn list(&self, root: &str) -> Result<Vec<(String, Result<Item>)>> {
         let (mut found, mut left) = (Vec::new(), vec![root.to_owned()]);
+        // Links may lead to a group many times over, or back up to it.
+        let mut entered = HashSet::new();
         while let Some(path) = left.pop().filter(|_| found.len() < MAX_NODES) {
             let item = match self.item(&path) {
                 Err(error) if error.kind() != crate::ErrorKind::Invalid => return Err(error),
                 item => item.transpose(),
             };
-            if matches!(item, Some(Ok(Item::Group | Item::Frame))) && path.matches('/').count() < MAX_DEPTH {
+            if matches!(item, Some(Ok(Item::Group | Item::Frame)))
+                && path.matches('/').count() < MAX_DEPTH
+                && self.container.identity(&path).is_none_or(|group| entered.insert(group))
+            {
                 left.extend(self.container.members(&path)?.iter().rev().map(|name| child(&path, name)));
             }
             found.extend(item.map(|item| (path, item)));

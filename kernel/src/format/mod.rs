@@ -66,6 +66,9 @@ pub(crate) trait Container: Send + Sync {
     /// The names in a group.
     fn members(&self, path: &str) -> Result<Vec<String>>;
 
+    /// What is the same for all links to one group, if there can be several.
+    fn identity(&self, path: &str) -> Option<String>;
+
     /// An attribute that is text or numbers.
     fn attribute(&self, path: &str, name: &str) -> Option<Value>;
 

@@ -82,8 +82,8 @@ impl Index {
         }
         known.chunks.reserve(volume(&self.grid).min(1 << 20) as usize);
         let mut state: State = (self, known);
-        // SAFETY: `state` outlives the call.
         locked(|| {
+            // SAFETY: `state` outlives the call.
             h5check(unsafe { H5Dchunk_iter(self.dataset.id(), H5P_DEFAULT, Some(visit), (&raw mut state).cast()) })
         })?;
         known.complete = true;
@@ -96,8 +96,8 @@ impl Index {
         let origin: Dims = cell.iter().zip(&self.chunk).map(|(index, length)| index * length).collect();
         let (mut skipped, mut len) = (0, 0);
         let mut read = |out: *mut u8, len: &mut usize| {
-            // SAFETY: `origin` has one coordinate for each axis, and `out` is null or has room for `len` bytes.
             locked(|| {
+                // SAFETY: `origin` has one coordinate for each axis, and `out` is null or has room for `len` bytes.
                 h5check(unsafe {
                     H5Dread_chunk2(self.dataset.id(), H5P_DEFAULT, origin.as_ptr(), &raw mut skipped, out.cast(), len)
                 })

@@ -32,7 +32,6 @@ use serde_json::Value;
 
 use super::{Container, Engine, Location, Node, Stored};
 use crate::array::Dense;
-use crate::store::child;
 use crate::{Error, Result};
 use driver::Backing;
 
@@ -72,7 +71,7 @@ fn c_path(path: &str) -> hdf5::Result<CString> {
 /// An open file.
 #[derive(Clone)]
 struct File {
-    file: hdf5::File,
+    handle: hdf5::File,
     location: Location,
     /// `None` if libhdf5 reads the disk itself.
     backing: Option<Arc<Backing>>,
@@ -94,12 +93,6 @@ fn open_on_disk(path: &Path) -> hdf5::Result<hdf5::File> {
         h5check(H5Pset_file_locking(access.id(), 0, 1))?;
         hdf5::from_id(h5check(H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.id()))?)
     })
-}
-
-/// A path, and each of its ancestors but the root, from the top down.
-fn lineage(path: &str) -> impl Iterator<Item = &str> {
-    let ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
-    ends.map(|end| &path[..end]).filter(|part| !part.is_empty())
 }
 
 impl File {
@@ -126,7 +119,7 @@ impl File {
             Ok((file, (strategy == H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE).then_some(page)))
         });
         let (file, page) = opened.map_err(|error| Self::explain(backing.as_deref(), &error))?;
-        Ok(Self { file, location: location.clone(), backing, page, engine })
+        Ok(Self { handle: file, location: location.clone(), backing, page, engine })
     }
 
     fn explain(backing: Option<&Backing>, error: &hdf5::Error) -> Error {
@@ -150,12 +143,14 @@ impl File {
 
     /// The first part of a path that is a soft or external link which leads nowhere, and its target.
     fn dead_link<'a>(&self, path: &'a str) -> Option<(&'a str, String)> {
-        let link = lineage(path).find(|part| self.file.loc_type_by_name(&format!("/{part}")).is_err())?;
+        let fails = |part: &&str| self.handle.loc_type_by_name(&format!("/{part}")).is_err();
+        let path = Some(path).filter(fails)?;
+        let link = path.match_indices('/').map(|(end, _)| &path[..end]).find(fails).unwrap_or(path);
         let mut value = [0u8; 4096];
         // SAFETY: a plain call with a live identifier, a C string, and a buffer of the length given.
         locked(|| unsafe {
             let (out, len) = (value.as_mut_ptr().cast(), value.len() - 1);
-            h5check(hdf5_sys::h5l::H5Lget_val(self.file.id(), c_path(link)?.as_ptr(), out, len, H5P_DEFAULT))
+            h5check(hdf5_sys::h5l::H5Lget_val(self.handle.id(), c_path(link)?.as_ptr(), out, len, H5P_DEFAULT))
         })
         .ok()?;
         // An external link's value is a byte of flags, which is zero, a file's name and a path.
@@ -190,7 +185,7 @@ impl File {
         self.check(locked(|| unsafe {
             let access = own(H5Pcreate(*hdf5::globals::H5P_DATASET_ACCESS))?;
             h5check(H5Pset_chunk_cache(access.id(), CHUNK_CACHE_SLOTS, CHUNK_CACHE_BYTES as usize, 0.75))?;
-            hdf5::from_id(h5check(hdf5_sys::h5d::H5Dopen2(self.file.id(), c_path(path)?.as_ptr(), access.id()))?)
+            hdf5::from_id(h5check(hdf5_sys::h5d::H5Dopen2(self.handle.id(), c_path(path)?.as_ptr(), access.id()))?)
         }))
     }
 }
@@ -198,12 +193,12 @@ impl File {
 impl Container for File {
     fn node(&self, path: &str) -> Result<Option<Node>> {
         let file = self.reaching(path)?;
-        match file.file.loc_type_by_name(&format!("/{path}")) {
+        match file.handle.loc_type_by_name(&format!("/{path}")) {
             Ok(LocationType::Group) => Ok(Some(Node::Group)),
             Ok(LocationType::Dataset) => Ok(Some(Node::Array(Box::new(dataset::Described::new(&file, path)?.meta)))),
             // Either the name is there and its object cannot be read, or the group's own list is damaged.
             Err(error)
-                if file.file.link_exists(path)
+                if file.handle.link_exists(path)
                     || !message(&error).contains("not found") && !message(&error).contains("exist") =>
             {
                 file.check(Err(error))
@@ -214,21 +209,22 @@ impl Container for File {
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
         let file = self.reaching(path)?;
-        let mut names = file.check(file.file.group(&format!("/{path}")).and_then(|group| group.member_names()))?;
-        let identity =
-            |path: &str| file.file.loc_info_by_name(&format!("/{path}")).ok().map(|info| (info.fileno, info.token));
-        // A link back up would be followed for ever.
-        let above: Vec<_> = lineage(path).chain([""]).filter_map(identity).collect();
-        names.retain(|name| identity(&child(path, name)).is_none_or(|own| !above.contains(&own)));
-        Ok(names)
+        file.check(file.handle.group(&format!("/{path}")).and_then(|group| group.member_names()))
+    }
+
+    fn identity(&self, path: &str) -> Option<String> {
+        let file = self.reaching(path).ok()?;
+        let group = file.handle.group(&format!("/{path}")).ok()?;
+        let name = if file.backing.is_some() { String::new() } else { group.filename() };
+        Some(format!("{name} {:?}", group.loc_info().ok()?.token))
     }
 
     fn attribute(&self, path: &str, name: &str) -> Option<Value> {
-        attribute::read(&self.reaching(path).ok()?.file, path, name).ok().flatten()
+        attribute::read(&self.reaching(path).ok()?.handle, path, name).ok().flatten()
     }
 
     fn axes(&self, path: &str) -> Vec<String> {
-        self.reaching(path).ok().and_then(|file| attribute::axes(&file.file, path).ok()).unwrap_or_default()
+        self.reaching(path).ok().and_then(|file| attribute::axes(&file.handle, path).ok()).unwrap_or_default()
     }
 
     fn stored(&self, path: &str) -> Result<Stored> {

@@ -93,16 +93,14 @@ impl Container for Root {
     }
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
-        if let Some(zip) = &self.zip {
-            return Ok(zip.folders(&self.key(path)));
+        match &self.zip {
+            Some(zip) => Ok(zip.folders(&self.key(path))),
+            None => self.location.store.folders(&self.key(path)),
         }
-        let mut names = self.location.store.folders(&self.key(path))?;
-        // A link back up would be followed for ever.
-        let real = |path: &str| self.folder(path)?.canonicalize().ok();
-        if let Some(own) = real(path) {
-            names.retain(|name| real(&child(path, name)).is_some_and(|member| !own.starts_with(member)));
-        }
-        Ok(names)
+    }
+
+    fn identity(&self, path: &str) -> Option<String> {
+        Some(self.folder(path)?.canonicalize().ok()?.display().to_string())
     }
 
     fn attribute(&self, path: &str, name: &str) -> Option<Value> {
