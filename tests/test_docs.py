@@ -25,7 +25,7 @@ def anchors(page):
     return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_commands_run(chunkbench, tmp_path, page):
     for name in ("scripts", "fixtures"):
         (tmp_path / name).symlink_to(ROOT / name)
@@ -34,7 +34,14 @@ def test_commands_run(chunkbench, tmp_path, page):
         assert "s3://" not in block or "scripts/minio" in block, f"this would reach AWS:\n{block}"
         command = ["bash", "-euo", "pipefail", "-c", block]
         done = subprocess.run(
-            command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, check=False, capture_output=True, text=True, timeout=600
+            command,
+            cwd=tmp_path,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            check=False,
+            capture_output=True,
+            text=True,
+            timeout=600,
         )
         assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
 

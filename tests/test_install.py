@@ -17,7 +17,9 @@ pytestmark = pytest.mark.install
 
 
 def shell(*command, **options):
-    done = subprocess.run(list(map(str, command)), check=False, capture_output=True, text=True, **{"cwd": ROOT} | options)
+    done = subprocess.run(
+        list(map(str, command)), check=False, capture_output=True, text=True, **{"cwd": ROOT} | options
+    )
     assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
     return done.stdout
 

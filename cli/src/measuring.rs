@@ -107,7 +107,9 @@ pub(crate) fn measure(spec: &Spec, with: impl FnOnce(&mut dyn FnMut(Event)) -> R
     let (runs, style) =
         (std::slice::from_ref(report.record()), Style { width: terminal::width(), colour: terminal::colour() });
     terminal::print(&(export::table(runs, style) + &export::advice(runs, style)))?;
-    export::warnings(runs).iter().for_each(|warning| terminal::warning(warning));
+    for warning in export::warnings(runs) {
+        terminal::warning(&warning);
+    }
     match (&saving, saved.and_then(|saved| saved.output)) {
         (Err(error), _) => terminal::error(error),
         (Ok(()), Some((path, _))) => {
