@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 
 /// A cache line. Vector loads are fastest from its start.
 const ALIGNMENT: usize = 64;
-const KEPT_PER_THREAD: usize = 3;
+const KEPT_PER_THREAD: usize = 4;
+const SPARE_BYTES: usize = 256 << 10;
+const KEPT_SHARED: usize = 128;
 const KEPT_SHARED_BYTES: usize = 64 << 20;
 /// Larger buffers are freed between samples, or one case's memory would count as the next one's.
 const KEPT_BETWEEN_SAMPLES_BYTES: usize = 2 << 20;
@@ -43,12 +45,15 @@ impl Buffer {
 
     /// Sets the length, and leaves the contents arbitrary.
     pub(crate) fn reset(&mut self, len: usize) -> &mut [u8] {
-        if self.memory.is_empty() {
-            self.memory = NEAR.with_borrow_mut(Vec::pop).or_else(|| SHARED.lock().pop()).unwrap_or_default();
-        }
         if self.memory.len() < len + ALIGNMENT {
-            // The slack saves growing again for each slightly larger compressed chunk.
-            self.memory = vec![0; len + len / 16 + ALIGNMENT];
+            // The latest that fits, and is not so large that a larger need would have to allocate.
+            let take = |kept: &mut Vec<Vec<u8>>| {
+                let fitting = len + ALIGNMENT..=4 * len + SPARE_BYTES;
+                kept.iter().rposition(|memory| fitting.contains(&memory.len())).map(|place| kept.remove(place))
+            };
+            let kept = NEAR.with_borrow_mut(take).or_else(|| take(&mut SHARED.lock()));
+            // The slack saves allocating again for each slightly larger compressed chunk.
+            *self = Self { memory: kept.unwrap_or_else(|| vec![0; len + len / 8 + ALIGNMENT]), start: 0, len };
         }
         self.start = self.memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         self.len = len;
@@ -81,14 +86,14 @@ impl Drop for Buffer {
         // This fails only while the thread is ending, and then the shared pool takes the memory.
         let _ = NEAR.try_with(|kept| {
             let mut kept = kept.borrow_mut();
-            if kept.len() < KEPT_PER_THREAD {
-                kept.extend(memory.take());
-            }
+            kept.extend(memory.take());
+            memory = (kept.len() > KEPT_PER_THREAD).then(|| kept.remove(0));
         });
         if let Some(memory) = memory {
             let mut shared = SHARED.lock();
-            if shared.len() < 256 && shared.iter().map(Vec::len).sum::<usize>() + memory.len() <= KEPT_SHARED_BYTES {
-                shared.push(memory);
+            shared.push(memory);
+            while shared.len() > KEPT_SHARED || shared.iter().map(Vec::len).sum::<usize>() > KEPT_SHARED_BYTES {
+                shared.remove(0);
             }
         }
     }

@@ -86,7 +86,7 @@ pub(super) fn normalize(array: &Dense, scan: &Scan, vars: u64, target: f64, sums
         },
         finish: &|band| {
             let scales: Vec<f64> = band.totals.into_inner().into_iter().map(|total| scale(total, target)).collect();
-            let rows = (1usize << 16).div_ceil(vars as usize);
+            let rows = (1usize << 18).div_ceil(vars as usize);
             band.values
                 .into_inner()
                 .par_chunks(rows * dtype.bytes(vars) as usize)

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use chunkbench_report::grid::{Region, Selection, cell_region, extent, grid_shape, linear, overlap, whole};
 use chunkbench_report::shape::{Dims, volume};
-use rayon::iter::{IntoParallelIterator, ParallelIterator};
+use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 use serde_json::json;
 
 use super::{Attributes, Encoded, Engine, Location, Shaped, Stored, Writer, hdf5, zarr};
@@ -149,7 +149,7 @@ impl Part {
             let (bytes, skipped) = pipeline.encode(values)?;
             Ok(Encoded { cell, bytes: bytes.fitted(), skipped, gap: 0 })
         };
-        cells.into_par_iter().map(encode).collect()
+        cells.into_par_iter().with_max_len(4).map(encode).collect()
     }
 }
 
@@ -181,23 +181,29 @@ pub(crate) fn write(data: &Data, placed: &Placed, to: &Destination) -> Result<Wr
         let Part { path, source, layout, attributes, .. } = part;
         let pipeline =
             writer.array(&Shaped { path, shape: source.shape(), dtype: source.dtype(), layout, attributes })?;
-        let (mut own, mut next_place) = (Vec::new(), 0);
+        let (mut own, mut next_place, mut waiting) = (Vec::new(), 0, Vec::new());
         stream(&**source, &part.regions(), bench, &mut |mut slabs| {
             own.extend(slabs.iter().map(Slab::digest));
             value_bytes += slabs.iter().map(|slab| slab.bytes.len() as u64).sum::<u64>();
             timed(&mut || {
-                let mut chunks = bench.pool.install(|| part.encode(std::mem::take(&mut slabs), &pipeline))?;
-                for chunk in chunks.iter_mut().filter(|_| part.only.is_some() && layout.hdf5_page.is_none()) {
+                // The workers encode these chunks while the ones before are stored.
+                let mut encoded = Ok(Vec::new());
+                bench.pool.in_place_scope(|workers| {
+                    workers.spawn(|_| encoded = part.encode(std::mem::take(&mut slabs), &pipeline));
+                    writer.chunks(std::mem::take(&mut waiting))
+                })?;
+                waiting = encoded?;
+                for chunk in waiting.iter_mut().filter(|_| part.only.is_some() && layout.hdf5_page.is_none()) {
                     let place = part.place(&chunk.cell);
                     chunk.gap = (place - next_place)
                         .saturating_mul(chunk.bytes.len() as u64)
                         .min(bench.merge_gap.min(1 << 20) + 1);
                     next_place = place + 1;
                 }
-                let bytes = chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum();
-                writer.chunks(chunks).map(|()| bytes)
+                Ok(waiting.iter().map(|chunk| chunk.bytes.len() as u64).sum())
             })
         })?;
+        timed(&mut || writer.chunks(std::mem::take(&mut waiting)).map(|()| 0))?;
         digests.push(own);
     }
     let mut writer = Some(writer);

@@ -17,6 +17,8 @@ use crate::{Error, Event, Result};
 
 /// Candidates that are written and timed together.
 const WAVE: usize = 4;
+/// How many are tried, if the time allows: at least, however unpromising they look, and at most.
+const LEAST_TRIED: usize = 16;
 const MOST_TRIED: usize = 60;
 /// How many go on to the halving.
 const KEPT: usize = 8;
@@ -172,9 +174,10 @@ impl Search<'_, '_> {
                 // Whatever the time, something within the limits must be measured.
                 let none_yet = self.trials[1..].iter().all(|trial| !self.limits.allow(&trial.footprint))
                     && self.trials.len() <= 3 * WAVE;
+                let margin = if self.trials.len() < LEAST_TRIED { 1.0 } else { 0.05 };
                 let within = self
                     .next(false)
-                    .filter(|&(_, hope)| none_yet || (!late(self) && best.is_none_or(|best| hope < best + 0.02)));
+                    .filter(|&(_, hope)| none_yet || (!late(self) && best.is_none_or(|best| hope < best + margin)));
                 let larger = || {
                     self.next(true)
                         .filter(|&(_, time)| !larger_tried && !late(self) && best.is_some_and(|best| time < best - 0.2))
