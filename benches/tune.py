@@ -58,7 +58,9 @@ SCENARIOS = {
     "row batches": Scenario(COUNTS, "--reader native --workloads take:0:128"),
     "columns": Scenario(COUNTS, "--reader native --workloads window:-1x1:4"),
     "rows and columns": Scenario(COUNTS, "--reader native --workloads take:0:32 window:-1x1:2"),
-    "image crops": Scenario((8192, 4096), "--reader native --dtype uint16 --data smooth --workloads window:256x256:16", item=2),
+    "image crops": Scenario(
+        (8192, 4096), "--reader native --dtype uint16 --data smooth --workloads window:256x256:16", item=2
+    ),
     "maps and time series, cloud link": Scenario(
         (256, 128, 128), "--reader native --data smooth --network cloud --workloads window:1x-1x-1:1 window:-1x1x1:1"
     ),
@@ -85,10 +87,16 @@ def times(cases: list[Case]) -> dict[int, float]:
     """The overall time in each confirming round, or else in each screening one. Opening counts on a link."""
     phase = "confirm" if all(case["samples"][-1]["phase"] == "confirm" for case in cases) else "screen"
     rounds = [
-        {s["round"]: s["elapsed_s"] + s["open_s"] * (case["network"] != "none") for s in case["samples"] if s["phase"] == phase}
+        {
+            s["round"]: s["elapsed_s"] + s["open_s"] * (case["network"] != "none")
+            for s in case["samples"]
+            if s["phase"] == phase
+        }
         for case in cases
     ]
-    return {r: statistics.geometric_mean(each[r] for each in rounds) for r in rounds[0] if all(r in each for each in rounds)}
+    return {
+        r: statistics.geometric_mean(each[r] for each in rounds) for r in rounds[0] if all(r in each for each in rounds)
+    }
 
 
 def by_choice(cases: list[Case]) -> dict[str, list[Case]]:
@@ -104,14 +112,18 @@ def limits(chunkbench: Chunkbench, scenario: Scenario) -> tuple[int, int]:
     return plan["max_size"], plan["max_objects"]
 
 
-def in_turns(chunkbench: Chunkbench, scenario: Scenario, seed: int, choices: list[str], rounds: int) -> list[dict[int, float]]:
+def in_turns(
+    chunkbench: Chunkbench, scenario: Scenario, seed: int, choices: list[str], rounds: int
+) -> list[dict[int, float]]:
     """The times of some choices. A grid crosses its axes, so each choice takes its turn as a run of its own."""
     found: list[list[float]] = [[] for _ in choices]
     for turn in range(rounds):
         for place in range(len(choices))[:: -1 if turn % 2 else 1]:
             flags = itertools.chain(*json.loads(choices[place]).items())
             repeats = 1 if "--network" in scenario.flags else 9
-            run = result(chunkbench, "run", *scenario.data, "--seed", seed, *flags, "--repeats", repeats, "--work-dir", "kept")
+            run = result(
+                chunkbench, "run", *scenario.data, "--seed", seed, *flags, "--repeats", repeats, "--work-dir", "kept"
+            )
             found[place].append(statistics.median(times(run["cases"]).values()))
     subprocess.run(["rm", "-rf", chunkbench.folder / "kept"], check=True)
     return [dict(enumerate(each)) for each in found]
@@ -123,7 +135,9 @@ def exhaustive(chunkbench: Chunkbench, scenario: Scenario) -> dict[str, Any]:
     cases: list[Case] = []
     for grid in scenario.grids():
         repeats = 1 if "--network" in scenario.flags else 2
-        cases += result(chunkbench, "run", *scenario.data, *grid, "--codec", *scenario.codecs, "--repeats", repeats)["cases"]
+        cases += result(chunkbench, "run", *scenario.data, *grid, "--codec", *scenario.codecs, "--repeats", repeats)[
+            "cases"
+        ]
     groups = by_choice(cases)
     allowed = [key for key, [case, *_] in groups.items() if case["stored_bytes"] <= size and case["objects"] <= objects]
     best = sorted(allowed, key=lambda key: min(times(groups[key]).values()))[:8]
@@ -142,10 +156,14 @@ def against_exhaustive(chunkbench: Chunkbench, names: list[str], seeds: int, mea
             common.say(f"measuring the exhaustive grid for {name}")
             kept[name] = exhaustive(chunkbench, SCENARIOS[name])
             WINNERS.write_text(json.dumps(kept, indent=2) + "\n")
-    common.print_header("Scenario", "Layouts", "Exhaustive winner", "Seed", "`tune`", "Its time over the winner's", "Took")
+    common.print_header(
+        "Scenario", "Layouts", "Exhaustive winner", "Seed", "`tune`", "Its time over the winner's", "Took"
+    )
     for name, seed in itertools.product(names, range(seeds)):
         scenario, winner, started = SCENARIOS[name], kept[name]["winner"], time.perf_counter()
-        tuned = result(chunkbench, "tune", *scenario.data, "--codec", *scenario.codecs, "--seed", seed, "--budget", "20s")
+        tuned = result(
+            chunkbench, "tune", *scenario.data, "--codec", *scenario.codecs, "--seed", seed, "--budget", "20s"
+        )
         took = f"{time.perf_counter() - started:.1f} s"
         ours = choice(next(case for case in tuned["cases"] if case["recommended"]))
         verdict = "the same layout"
@@ -179,7 +197,9 @@ def scaled_against_full(chunkbench: Chunkbench) -> None:
     for link in ("none", "cloud"):
         flags = [*data, "--network", link, "--workloads", "window:1x-1x-1:16", "window:-1x1x1:16", "sum_axis0"]
         tuned = result(chunkbench, "tune", *flags, "--budget", "20s", "--max-scratch", "400MiB")
-        confirmed = [cases for cases in by_choice(tuned["cases"]).values() if cases[0]["samples"][-1]["phase"] == "confirm"]
+        confirmed = [
+            cases for cases in by_choice(tuned["cases"]).values() if cases[0]["samples"][-1]["phase"] == "confirm"
+        ]
         for cases in (cases for place, cases in enumerate(confirmed) if place == 0 or cases[0]["recommended"]):
             layout = itertools.chain(*choice(cases[0]).items())
             full = result(chunkbench, "run", *flags, *layout, "--repeats", 5 if link == "none" else 1)["cases"]

@@ -17,7 +17,7 @@ import zarr
 
 VALUES = np.random.default_rng(0).poisson(0.3, (120, 90)).astype("f4")
 # Quotes, a backslash, a space and what a shell or Python would expand.
-AWKWARD = "it's \"a\" $(touch pwned) {x} \\n é"
+AWKWARD = 'it\'s "a" $(touch pwned) {x} \\n é'
 
 
 def rewritten(chunkbench, *args):
@@ -69,7 +69,11 @@ def write_anndata(path, x):
     [
         ("a.h5ad", np.asarray, "--chunks 7x90 --codec shuffle+gzip:4"),
         ("a.h5ad", scipy.sparse.csr_matrix, "--encoding csc --sparse-chunks 500 --codec blosc-lz4:5"),
-        ("a.h5ad", scipy.sparse.csr_matrix, "--format zarr3 --encoding csr --sparse-chunks 500 --shards 1000 --codec zstd"),
+        (
+            "a.h5ad",
+            scipy.sparse.csr_matrix,
+            "--format zarr3 --encoding csr --sparse-chunks 500 --shards 1000 --codec zstd",
+        ),
         ("a.zarr", scipy.sparse.csc_matrix, "--encoding csr --sparse-chunks 64 --codec gzip:4"),
         ("a.zarr", scipy.sparse.csr_matrix, "--array layers/counts --format hdf5 --chunks 7x90 --codec none"),
     ],
@@ -102,9 +106,9 @@ def test_one_array_with_awkward_names(chunkbench, flags):
     if "h5repack" in flags and not shutil.which("h5repack") and not os.environ.get("CI"):
         pytest.skip("h5repack is not on PATH")
     with h5py.File(chunkbench.folder / f"{AWKWARD}.h5", "w") as file:
-        file.create_dataset("group/it's \"x\" $y", data=VALUES, chunks=(120, 2), compression="gzip")
+        file.create_dataset('group/it\'s "x" $y', data=VALUES, chunks=(120, 2), compression="gzip")
     path, layout, command = rewritten(chunkbench, f"{AWKWARD}.h5", *flags.split())
-    array = opened(path)["group/it's \"x\" $y"]
+    array = opened(path)['group/it\'s "x" $y']
     check_layout(array, layout)
     assert np.array_equal(array[...], VALUES)
     assert subprocess.run(command, cwd=chunkbench.folder, capture_output=True, check=False).returncode != 0, "overwrote"

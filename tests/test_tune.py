@@ -73,7 +73,9 @@ def test_a_terabyte_is_tuned_on_chunks_of_their_true_size(chunkbench):
 
 def test_without_input_the_baseline_is_what_zarr_python_would_write(chunkbench):
     result, _ = tune(chunkbench, "--shape", "3000x700", "--format", "zarr3", "--workloads", "take:0:16", *QUICKLY)
-    assert lengths(result["cases"][0]["layout"]["chunks"]) == zarr.create_array({}, shape=(3000, 700), dtype="f4").chunks
+    assert (
+        lengths(result["cases"][0]["layout"]["chunks"]) == zarr.create_array({}, shape=(3000, 700), dtype="f4").chunks
+    )
     assert "the writer's default" in "\n".join(result["advice"]["summary"])
 
 
@@ -84,7 +86,9 @@ def test_a_sparse_matrix_gets_the_encoding_of_its_workload(chunkbench):
 
 
 def test_python_reads_by_default_where_it_can(chunkbench):
-    _, [best] = tune(chunkbench, "--shape", "500x400", "--format", "zarr3", "--workloads", "sum_axis0", "--budget", "4s")
+    _, [best] = tune(
+        chunkbench, "--shape", "500x400", "--format", "zarr3", "--workloads", "sum_axis0", "--budget", "4s"
+    )
     assert best["reader"] == "zarr-python"
     alone = {"PATH": "/nonexistent"}
     _, [best] = tune(chunkbench, "--shape", "500x400", "--workloads", "sum_axis0", "--budget", "1s", env=alone)

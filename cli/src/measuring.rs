@@ -1,12 +1,15 @@
 //! What `run` and `tune` share: progress, Ctrl-C, saving after each round, and the ranking at the end.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use chunkbench::{Error, Event, Report, Result, Spec};
+use chunkbench::{Error, Event, Report, Result, Spec, Stop};
 use chunkbench_report::export::{self, Style};
 use chunkbench_report::text::{printable, shell_word};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
 
 use crate::results::Output;
 use crate::terminal;
@@ -75,19 +78,27 @@ impl Saved {
     }
 }
 
-pub(crate) fn measure(spec: &Spec, with: impl FnOnce(&mut dyn FnMut(Event)) -> Result<Report>) -> Result<Exit> {
-    let mut saved = if spec.is_on("quick") { None } else { Some(Saved::prepare(spec)?) };
-    let (stop, mut asked) = (spec.stop(), 0);
-    // Without a handler, a signal ends the process at once, and `clean` removes what is left.
-    let _ = ctrlc::set_handler(move || {
-        stop.request();
-        asked += 1;
-        match asked {
-            1 => {}
-            2 => terminal::note("\nstopping and removing scratch data; press Ctrl-C again to quit at once"),
-            _ => std::process::exit(Exit::Interrupted as i32),
+/// Without this, a signal ends the process at once, and `clean` must remove what is left.
+fn stop_on_signals(stop: Stop) {
+    // A hang-up is left alone away from a terminal, so that `nohup` works. A file that outgrows
+    // `ulimit -f` is an error of the write, and nothing more.
+    let hang_up = std::io::stderr().is_terminal().then_some(SIGHUP);
+    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hang_up)) else { return };
+    std::thread::spawn(move || {
+        for (earlier, _) in signals.forever().filter(|&signal| signal != SIGXFSZ).enumerate() {
+            stop.request();
+            match earlier {
+                0 => {}
+                1 => terminal::note("\nstopping and removing scratch data; press Ctrl-C again to quit at once"),
+                _ => std::process::exit(Exit::Interrupted as i32),
+            }
         }
     });
+}
+
+pub(crate) fn measure(spec: &Spec, with: impl FnOnce(&mut dyn FnMut(Event)) -> Result<Report>) -> Result<Exit> {
+    let mut saved = if spec.is_on("quick") { None } else { Some(Saved::prepare(spec)?) };
+    stop_on_signals(spec.stop());
 
     let (progress, mut warned) = (Progress(ProgressBar::new(BAR_STEPS)), false);
     let report = with(&mut |event| match (event, &mut saved) {

@@ -224,7 +224,7 @@ mod tests {
         };
         let run = Run { cases: (0..times.len()).map(case).collect(), ..Run::default() };
         let mut fake = Fake { run, times: times.to_vec(), round: 0, calls: Vec::new() };
-        Rounds::new(&mut fake).measure(&Vec::from_iter(0..times.len()), policy).unwrap();
+        Rounds::new(&mut fake).measure(&(0..times.len()).collect::<Vec<_>>(), policy).unwrap();
         fake
     }
 

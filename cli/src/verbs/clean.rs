@@ -12,6 +12,7 @@ use crate::terminal;
 ///
 /// Only folders that a run made and marked as its own are removed. A run in progress is left alone.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  chunkbench clean .\n  chunkbench clean s3://bench/scratch --dry-run")]
 pub(crate) struct Args {
     /// The run's --store: a folder, or `s3://bucket/prefix`. It is `.` if the run had none
     #[arg(value_name = "STORE", required = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]

@@ -241,8 +241,13 @@ impl Cells {
     }
 
     /// One cell's index in the grid, and the positions of the selection that lie in it.
-    pub fn get(&self, place: u64) -> (Dims, Region) {
-        self.0.iter().zip(unravel(place, &self.shape())).map(|(axis, i)| axis[i as usize].clone()).unzip()
+    pub fn get(&self, mut place: u64) -> (Dims, Region) {
+        let (mut cell, mut part) = (Dims::from_elem(0, self.0.len()), Region::from_elem(0..0, self.0.len()));
+        for (axis, cells) in self.0.iter().enumerate().rev() {
+            (cell[axis], part[axis]) = cells[(place % cells.len() as u64) as usize].clone();
+            place /= cells.len() as u64;
+        }
+        (cell, part)
     }
 
     /// Every cell, as [`Cells::get`] gives it.

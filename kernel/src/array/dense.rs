@@ -111,7 +111,9 @@ impl Dense {
             Storage::Contiguous { key, offset, .. } => {
                 let (size, mut runs) = (self.dtype.size() as u64, Vec::new());
                 let strides = strides(&self.shape, size);
-                parts.iter().for_each(|part| runs_of_rows(selection, part, &strides, gap, &mut runs));
+                for part in parts {
+                    runs_of_rows(selection, part, &strides, gap, &mut runs);
+                }
                 pieces.extend(runs.into_iter().map(|part| {
                     let bounds = selection.bounds(&part);
                     let at = |corner: fn(&Range<u64>) -> u64| {

@@ -123,12 +123,12 @@ fn copy<const N: usize>(slab: &Slab, out: &mut [u8]) {
 }
 
 /// Copies what two boxes of an array share, from one to the other. Each is in C order.
-pub(crate) fn copy_box(dtype: Dtype, from: (&[u8], &[Range<u64>]), to: (&mut [u8], &[Range<u64>])) {
-    let selection = Selection::from(to.1);
+pub(crate) fn copy_box(dtype: Dtype, from: (&[u8], &[Range<u64>]), (out, region): (&mut [u8], &[Range<u64>])) {
+    let selection = Selection::from(region);
     let Some(part) = selection.within(from.1) else { return };
     let origin: Dims = from.1.iter().map(|range| range.start).collect();
     let strides = strides(&extent(from.1), dtype.size() as u64);
     let tile =
         Tile { bytes: from.0, dtype, selection: &selection, part: &part, origin: Some(&origin), strides: &strides };
-    tile.copy_into(to.0, &selection.positions());
+    tile.copy_into(out, &selection.positions());
 }

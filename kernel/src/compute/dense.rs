@@ -26,7 +26,7 @@ fn add_tile(tile: &Tile, steps: &[u64], start: &[u64], out: &mut [f64]) {
 pub(super) fn reduce(array: &Dense, scan: &Scan, steps: &[u64], at: usize, sums: &Sums) -> Result<()> {
     let start = Dims::from_elem(0, steps.len());
     array.scan(scan.selection, scan.block, scan.fetcher, &|tile| {
-        sums.add(|out| add_tile(tile, steps, &start, &mut out[at..]))
+        sums.add(|out| add_tile(tile, steps, &start, &mut out[at..]));
     })
 }
 
@@ -92,7 +92,7 @@ pub(super) fn normalize(array: &Dense, scan: &Scan, vars: u64, target: f64, sums
                 .par_chunks(rows * dtype.bytes(vars) as usize)
                 .zip(scales.par_chunks(rows))
                 .for_each(|(values, scales)| {
-                    sums.add(|out| with_type!(dtype, T => add_log1p::<T>(values, scales, out)))
+                    sums.add(|out| with_type!(dtype, T => add_log1p::<T>(values, scales, out)));
                 });
             Ok(())
         },

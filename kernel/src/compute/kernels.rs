@@ -31,7 +31,6 @@ fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
 macro_rules! log1p {
     ($(#[$doc:meta])* $name:ident, $float:ident, $bits:ty, $terms:literal) => {
         $(#[$doc])*
-        #[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
         #[inline(always)]
         pub(super) fn $name(x: $float) -> $float {
             const FRACTION: u32 = $float::MANTISSA_DIGITS - 1;

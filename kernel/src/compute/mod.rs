@@ -57,7 +57,9 @@ pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) ->
     let mut answer = sums.total();
     if let Op::Mean | Op::Normalize { .. } = job.op {
         let rows = job.steps[0].0[0].count() as f64;
-        answer.iter_mut().for_each(|sum| *sum /= rows);
+        for sum in &mut answer {
+            *sum /= rows;
+        }
     }
     Ok(answer)
 }

@@ -7,15 +7,12 @@ use chunkbench_report::shape::{Dims, volume};
 
 use crate::Result;
 use crate::array::{Address, ChunkIndex, Fetcher};
+use crate::format::LOOKUP_COST;
 use crate::layout::{Format, Layout};
 
 /// A node of HDF5's B-tree has room for this many children, and keeps this many when it splits.
 const NODE_ROOM: u64 = 64;
 const NODE_KEPT: u64 = 57;
-/// As in the reader: the whole index is listed unless under this part of the chunks is wanted.
-const LOOKUP_COST: u64 = 8;
-/// With more cells than this in a selection, they are taken to be new without looking.
-const TRACKED: u64 = 4096;
 
 /// Chunks of one stored size, side by side in the order in which we write them.
 pub(super) struct Addresses {
@@ -49,57 +46,59 @@ pub(super) struct IndexReads {
     shape: Dims,
     /// Shards, or nodes of the B-tree with their level.
     known: HashSet<(usize, u64)>,
-    read: u64,
+    read: f64,
+    /// How many more cells are followed one by one. After them, what is new follows from chance.
+    effort: u64,
 }
 
 impl IndexReads {
-    pub(super) fn new(layout: Layout, shape: &[u64]) -> Self {
-        Self { layout, shape: shape.into(), known: HashSet::new(), read: 0 }
+    pub(super) fn new(layout: Layout, shape: &[u64], effort: u64) -> Self {
+        Self { layout, shape: shape.into(), known: HashSet::new(), read: 0.0, effort }
     }
 
     /// The requests and bytes that locating these selections' chunks adds.
     pub(super) fn load(&mut self, selections: &[Selection]) -> (f64, f64) {
-        let Some(chunk) = self.layout.chunks.clone() else { return (0.0, 0.0) };
-        let cell = self.layout.shards.clone().unwrap_or(chunk.clone());
-        let grid = grid_shape(&self.shape, &cell);
-        let wanted = selections.iter().fold(0, |sum: u64, selection| sum.saturating_add(selection.cell_count(&cell)));
-        let places = || {
-            selections.iter().flat_map(|step| {
-                step.cells(&step.positions(), &cell).iter().map(|(at, _)| linear(&at, &grid)).collect::<Vec<_>>()
-            })
-        };
-        let (before, known) = (self.read, self.known.len());
-        let (all, size) = if self.layout.shards.is_some() {
-            if wanted <= TRACKED {
-                self.known.extend(places().map(|place| (0, place)));
-            }
-            (volume(&grid), 16 * volume(&grid_shape(&cell, &chunk)) + 4)
-        } else if self.layout.format == Format::Hdf5 {
+        let Layout { format, chunks: Some(chunk), shards, hdf5_page, .. } = &self.layout else { return (0.0, 0.0) };
+        let cell = shards.as_ref().unwrap_or(chunk);
+        let (grid, last) = (grid_shape(&self.shape, cell), cell.len() - 1);
+        // How many parts each level of the index has, how many cells share one, and the size of one.
+        let (levels, sharing, size) = if shards.is_some() {
+            (vec![volume(&grid)], 1, 16 * volume(&grid_shape(cell, chunk)) + 4)
+        } else if *format == Format::Hdf5 {
             let nodes = |children: u64| 1 + children.saturating_sub(NODE_ROOM).div_ceil(NODE_KEPT);
-            let levels: Vec<u64> =
-                std::iter::successors(Some(nodes(volume(&grid))), |&count| (count > 1).then(|| nodes(count))).collect();
-            let (all, size) =
-                (levels.iter().sum::<u64>(), 24 + 8 * NODE_ROOM + (NODE_ROOM + 1) * 8 * (self.shape.len() as u64 + 2));
-            if let Some(page) = self.layout.hdf5_page {
-                // The first page came with opening the file.
-                self.read = (all * size) / page;
-                return ((self.read - before) as f64, ((self.read - before) * page) as f64);
-            }
-            if wanted.saturating_mul(LOOKUP_COST) >= volume(&grid) {
-                self.read = all;
-            } else if wanted <= TRACKED {
-                for mut place in places() {
+            let levels = std::iter::successors(Some(nodes(volume(&grid))), |&count| (count > 1).then(|| nodes(count)));
+            (levels.collect(), NODE_KEPT, 24 + 8 * NODE_ROOM + (NODE_ROOM + 1) * 8 * (self.shape.len() as u64 + 2))
+        } else {
+            return (0.0, 0.0);
+        };
+        let (all, before) = (levels.iter().sum::<u64>(), self.read);
+        if let Some(page) = hdf5_page {
+            // The first page came with opening the file.
+            self.read = (all * size / page) as f64;
+            return (self.read - before, (self.read - before) * *page as f64);
+        }
+
+        let wanted = selections.iter().fold(0, |sum: u64, selection| sum.saturating_add(selection.cell_count(cell)));
+        if shards.is_none() && wanted.saturating_mul(LOOKUP_COST) >= volume(&grid) {
+            self.read = all as f64;
+        } else if let Some(effort) = self.effort.checked_sub(wanted) {
+            let known = self.known.len();
+            for selection in selections {
+                for (at, _) in selection.cells(&selection.positions(), cell).iter() {
+                    let mut place = linear(&at, &grid);
                     self.known.extend(levels.iter().enumerate().map(|(level, count)| {
-                        place = (place / NODE_KEPT).min(count - 1);
+                        place = (place / sharing).min(count - 1);
                         (level, place)
                     }));
                 }
             }
-            (all, size)
+            (self.effort, self.read) = (effort, self.read + (self.known.len() - known) as f64);
         } else {
-            return (0.0, 0.0);
-        };
-        self.read = (self.read + if wanted <= TRACKED { (self.known.len() - known) as u64 } else { wanted }).min(all);
-        ((self.read - before) as f64, (self.read - before) as f64 * size as f64)
+            let side_by_side = |step: &Selection| step.0[last].cell_count(0..step.0[last].count(), cell[last]);
+            let parts = wanted as f64 / selections.first().map_or(1, side_by_side).clamp(1, sharing) as f64;
+            (self.effort, self.read) = (0, self.read + parts * (1.0 - self.read / all as f64));
+        }
+        self.read = self.read.min(all as f64);
+        (self.read - before, (self.read - before) * size as f64)
     }
 }

@@ -108,7 +108,7 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
         }
         _ => None,
     };
-    let selections = job.steps.iter().chain(&second_pass);
+    let selections = job.steps.iter().chain(&second_pass).filter(|selection| volume(&selection.shape()) > 0);
     let Some(major) = array.layout.encoding.major() else {
         let mut counter = Counter::new(array, array.layout.clone(), array.shape, array.dtype);
         return selections.map(|selection| counter.blocks(selection, block)).collect();
@@ -118,7 +118,7 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
     let index_type = if i32::try_from(stored).is_ok() { Dtype::I32 } else { Dtype::I64 };
     let part = |len: u64, dtype| Counter::new(array, array.layout.of_part(len), &[len.max(1)], dtype);
     let mut parts = [part(stored, array.dtype), part(stored, index_type)];
-    let pointers = part(lines + 1, index_type).ranges(&[0..lines + 1]);
+    let pointers = part(lines + 1, index_type).ranges(std::slice::from_ref(&(0..lines + 1)));
     let mut opening =
         Some(Cost { index_requests: pointers.all_requests(), index_bytes: pointers.all_bytes(), ..Cost::default() });
     let step = |selection: &Selection| {
@@ -181,7 +181,15 @@ impl Counter {
         };
         let merges = layout.format == Format::Hdf5 || layout.shards.is_some();
         let Imagined { merge_gap, effort, .. } = *imagined;
-        Self { array, index: IndexReads::new(layout, shape), stored, merges, merge_gap, effort, planned: [0.0; 3] }
+        Self {
+            array,
+            index: IndexReads::new(layout, shape, effort),
+            stored,
+            merges,
+            merge_gap,
+            effort,
+            planned: [0.0; 3],
+        }
     }
 
     /// The units of a block: its chunks, or for contiguous data its rows.

@@ -23,7 +23,7 @@ use crate::layout::{Format, Layout, MAX_CHUNK_BYTES, Placed};
 use crate::store::{Read, Store, child};
 use crate::{Error, Result};
 
-pub(crate) use hdf5::{CHUNK_CACHE_BYTES, library_version};
+pub(crate) use hdf5::{CHUNK_CACHE_BYTES, LOOKUP_COST, library_version};
 pub(crate) use write::{Destination, Written, check, write};
 pub(crate) use zarr::parse_json;
 

@@ -96,15 +96,15 @@ fn setups(spec: &Spec, subject: &Subject, kind: &Kind, base: &Setup) -> Vec<Setu
     let all = cross(all, &caches(spec, subject), |setup, cache| setup.cache = cache);
     let all =
         cross(all, &or(&spec.read_chunks, read_chunks.into_iter().take(if script { 3 } else { 1 })), |setup, shape| {
-            setup.read_chunks = shape
+            setup.read_chunks = shape;
         });
     let all =
         cross(all, &or(&spec.workers, if script { vec![1, 4] } else { vec![host::cores()] }), |setup, workers| {
-            setup.workers = workers
+            setup.workers = workers;
         });
     let all = cross(all, &or(&spec.in_flight, [DEFAULT_IN_FLIGHT]), |setup, in_flight| setup.in_flight = in_flight);
     cross(all, &or(if *kind == Kind::Dask { &spec.threads_per_worker } else { &[] }, [1]), |setup, threads| {
-        setup.threads_per_worker = threads
+        setup.threads_per_worker = threads;
     })
 }
 

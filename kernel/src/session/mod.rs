@@ -184,9 +184,8 @@ impl<'a> Session<'a> {
             network: setup.link.as_ref().map_or("none".into(), Link::to_string),
             in_flight: (*kind == Kind::Native || (kind.is_python() && through_us)).then_some(setup.in_flight),
             cache: match (place.is_folder(), place.is_memory()) {
-                (true, _) => setup.cache.to_string(),
                 (false, true) if spec.caches.is_empty() => Cache::Warm.to_string(),
-                (false, true) => setup.cache.to_string(),
+                (true, _) | (false, true) => setup.cache.to_string(),
                 (false, false) => String::new(),
             },
             reader: kind.to_string(),
@@ -308,7 +307,7 @@ impl<'a> Session<'a> {
                 Err(error)
                     if error.kind() == ErrorKind::Unsupported || (ours && error.kind() != ErrorKind::Interrupted) =>
                 {
-                    self.give_up(case, &error)
+                    self.give_up(case, &error);
                 }
                 outcome => outcome?,
             }
@@ -321,7 +320,7 @@ impl<'a> Session<'a> {
         for &case in cases {
             match self.admit(&[case]) {
                 Err(error) if error.kind() == ErrorKind::Invalid => {
-                    self.give_up(case, &Error::new(ErrorKind::Unsupported, error.one_line()))
+                    self.give_up(case, &Error::new(ErrorKind::Unsupported, error.one_line()));
                 }
                 outcome => outcome?,
             }
@@ -369,7 +368,9 @@ impl<'a> Session<'a> {
 
     fn give_up_all(&mut self, error: &Error, which: impl Fn(&Setup) -> bool) {
         let cases: Vec<usize> = self.live().into_iter().filter(|&case| which(&self.setups[case])).collect();
-        cases.into_iter().for_each(|case| self.give_up(case, error));
+        for case in cases {
+            self.give_up(case, error);
+        }
     }
 
     /// Fails, with the first reason, if no case is left.

@@ -6,9 +6,11 @@ use chunkbench_report::record::{Phase, Run, Sample};
 use chunkbench_report::workload::Op;
 
 use super::{Scale, Session};
+use crate::format::ELSEWHERE;
 use crate::host::page_cache::Files;
 use crate::schedule::{Progress, Sampler};
 use crate::store::child;
+use crate::subject::Current;
 use crate::{ErrorKind, Event, Result};
 
 impl Session<'_> {
@@ -19,6 +21,11 @@ impl Session<'_> {
         let place = &self.places[copy.place];
         if !place.is_folder() {
             return Ok(if place.is_memory() { "warm" } else { "" });
+        }
+        // Values in other files are beyond what we evict, and beyond what we can see.
+        let elsewhere = |current: &Current| current.extras.iter().any(|extra| extra == ELSEWHERE);
+        if !copy.placed.ours && self.subject.current.as_ref().is_some_and(elsewhere) {
+            return Ok("");
         }
         if copy.files.is_none() {
             // Of a Zarr INPUT, only this array's files count.

@@ -24,7 +24,7 @@ use crate::layout::{Encoding, Format};
 use crate::reader::{Kind, can_import};
 use crate::session::{self, Session, Setup};
 use crate::source::Source;
-use crate::spec::{Emit, Environment};
+use crate::spec::{Cache, Emit, Environment};
 use crate::subject::Subject;
 use crate::{Error, ErrorKind, Event, Report, Result, Spec, plan};
 
@@ -184,6 +184,13 @@ fn posed<T>(
     if let Some(folder) = spec.work_dir.take().filter(|_| spec.stores.is_empty()) {
         spec.stores.push(folder);
     }
+    // Behind a link, the state of this machine's page cache says nothing about the real store.
+    if spec.caches.is_empty()
+        && spec.links.iter().any(Option::is_some)
+        && !spec.stores.iter().any(|store| store.contains("://"))
+    {
+        spec.caches.push(Cache::Warm);
+    }
     let spec = &spec;
     let budget_s = if spec.quick { 2.0 } else { spec.budget.unwrap_or(DEFAULT_BUDGET_S) };
     let scratch = spec.max_scratch.unwrap_or(DEFAULT_SCRATCH);
@@ -216,7 +223,7 @@ fn posed<T>(
         match subject.job(&workload, spec) {
             Ok(job) => jobs.push((workload, weight, job)),
             Err(error) if error.kind() == ErrorKind::Unsupported && workloads.len() > 1 => {
-                session.note(format!("left out: {}", error.one_line()))
+                session.note(format!("left out: {}", error.one_line()));
             }
             Err(error) => return Err(error),
         }

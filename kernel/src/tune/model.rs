@@ -17,7 +17,7 @@ use crate::plan;
 use crate::reader::Kind;
 
 /// The selections of a long workload that stand for all of them.
-const PRICED_STEPS: usize = 64;
+const PRICED_STEPS: usize = 16;
 /// Seconds to sum a byte of selected values.
 const COMPUTE: f64 = 4e-11;
 

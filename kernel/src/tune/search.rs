@@ -249,6 +249,9 @@ impl Search<'_, '_> {
             let trial = &mut self.trials[place];
             // Writing and finding the answers get 40% of the spare time, and the rounds most of the rest.
             let bytes = 0.4 * spare_s / count / (trial.seconds_per_byte + 1e-9 * jobs);
+            // A whole array is made in large slabs, which is much cheaper for each byte than a part was.
+            let all_bytes = self.problem.bytes(trial.candidate.layout.encoding) as f64;
+            let bytes = if all_bytes <= 2.0 * bytes { bytes.max(all_bytes) } else { bytes };
             let seconds = 0.45 * spare_s / count / jobs / (LEAST_ROUNDS + 2) as f64 / error;
             let allowance = Allowance { bytes, chunks: screened.chunks * bytes / screened.bytes * 4.0, seconds };
             if seconds > screened.seconds && (bytes > screened.bytes || trial.is_complete()) {

@@ -127,9 +127,9 @@ impl Trial {
         }
         let live: Vec<usize> = self.live(session).collect();
         if strict {
-            session.admit(&live)?
+            session.admit(&live)?;
         } else {
-            session.admit_or_skip(&live)?
+            session.admit_or_skip(&live)?;
         }
         let live: Vec<usize> = self.live(session).collect();
         session.find_answers(&live)?;

@@ -72,6 +72,12 @@ static haddr_t get_size(const H5FD_t *file, H5FD_mem_t type) {
     return ((const file_t *)file)->rust.size;
 }
 
+static herr_t get_handle(H5FD_t *file, hid_t fapl, void **handle) {
+    (void)fapl;
+    *handle = file;
+    return 0;
+}
+
 static herr_t read_bytes(H5FD_t *public, H5FD_mem_t type, hid_t dxpl, haddr_t address, size_t len, void *out) {
     (void)dxpl;
     file_t *file = (file_t *)public;
@@ -106,13 +112,23 @@ static const H5FD_class_t driver = {
     .get_eoa = get_allocated,
     .set_eoa = set_allocated,
     .get_eof = get_size,
+    .get_handle = get_handle,
     .read = read_bytes,
     .write = write_bytes,
     .truncate = resize,
     .fl_map = H5FD_FLMAP_DICHOTOMY,
 };
 
-/* Call it with libhdf5's lock held. */
+/* Call these with libhdf5's lock held. */
+
+/* Leaves some bytes of a file that is being written unused. */
+herr_t chunkbench_leave_gap(hid_t id, uint64_t len) {
+    void *file = NULL;
+    if (H5Fget_vfd_handle(id, H5P_DEFAULT, &file) < 0) return -1;
+    ((file_t *)file)->allocated += len;
+    return 0;
+}
+
 herr_t chunkbench_set_driver(hid_t fapl, const callbacks_t *rust) {
     static hid_t id = H5I_INVALID_HID;
     if (id < 0) id = H5FDregister(&driver);

@@ -16,7 +16,7 @@ use crate::Result;
 use crate::array::{Address, ChunkIndex, Fetcher};
 
 /// One lookup costs about as much as listing this many chunks.
-const LOOKUP_COST: u64 = 8;
+pub(crate) const LOOKUP_COST: u64 = 8;
 /// `H5D_CHUNK_IDX_EARRAY`.
 const EXTENSIBLE_ARRAY: c_uint = 4;
 

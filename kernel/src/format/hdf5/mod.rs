@@ -35,6 +35,7 @@ use crate::array::Dense;
 use crate::{Error, Result};
 use driver::Backing;
 
+pub(crate) use index::LOOKUP_COST;
 pub(super) use write::create;
 
 /// libhdf5's chunk cache. This is its default since version 2.0, set here so that it stays put.

@@ -25,7 +25,7 @@ use crate::store::Local;
 use crate::{Error, Result};
 
 unsafe extern "C" {
-    fn H5Fincrement_filesize(file: hid_t, increment: u64) -> i32;
+    fn chunkbench_leave_gap(file: hid_t, len: u64) -> i32;
 }
 
 enum Current {
@@ -129,7 +129,7 @@ impl Writer for Writing<'_> {
                     // SAFETY: `origin` has one coordinate for each axis, and `bytes` has the length given.
                     let written = locked(|| unsafe {
                         if gap > 0 {
-                            h5check(H5Fincrement_filesize(self.file.id(), gap))?;
+                            h5check(chunkbench_leave_gap(self.file.id(), gap))?;
                         }
                         h5check(H5Dwrite_chunk(
                             dataset.id(),

@@ -148,9 +148,9 @@ impl Script<'_> {
 
     fn close(&mut self) {
         if self.layout.format == Format::Hdf5 {
-            add!(self, "new.close()")
+            add!(self, "new.close()");
         } else {
-            add!(self, "zarr.consolidate_metadata(new.store)")
+            add!(self, "zarr.consolidate_metadata(new.store)");
         }
     }
 
