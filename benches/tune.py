@@ -177,7 +177,15 @@ def against_exhaustive(chunkbench: Chunkbench, names: list[str], seeds: int, mea
 def terabyte(chunkbench: Chunkbench) -> None:
     flags = "--shape 100000x2000x2000 --data smooth --workloads window:1x-1x-1 window:-1x1x1 --network cloud"
     started, peak = time.perf_counter(), 0
-    command = [chunkbench.binary.resolve(), "tune", *flags.split(), "--store", "scratch", "--output", "result.json"]
+    command = [
+        str(chunkbench.binary.resolve()),
+        "tune",
+        *flags.split(),
+        "--store",
+        "scratch",
+        "--output",
+        "result.json",
+    ]
     with subprocess.Popen(command, cwd=chunkbench.folder, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             used = subprocess.run(["du", "-sk", "scratch"], cwd=chunkbench.folder, capture_output=True, check=False)

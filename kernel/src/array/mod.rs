@@ -1,11 +1,13 @@
 //! The read path: opened arrays of any format, and how selections of them become requests.
 
+mod batches;
 mod dense;
 mod fetch;
 mod request;
 mod sparse;
 mod tile;
 
+pub(crate) use batches::batches;
 pub(crate) use dense::{ChunkIndex, Chunked, Decode, Dense, Library, Storage};
 pub(crate) use fetch::{Fetcher, Work};
 pub(crate) use request::{Address, Request, Supply};

@@ -8,15 +8,12 @@ use chunkbench_report::shape::Dims;
 use parking_lot::Mutex;
 use smallvec::smallvec;
 
-use super::{Dense, Fetcher, Tile, Work};
+use super::{Dense, Fetcher, Tile, Work, batches};
 use crate::buffer::Buffer;
 use crate::compute::vectorised;
 use crate::dtype::{Dtype, Element, with_type};
 use crate::{Error, Result};
 
-/// A block with more stored values than this is worked through in batches of about this many.
-/// Unit tests reach it with small matrices.
-const BATCH_VALUES: u64 = if cfg!(test) { 1 << 6 } else { 1 << 19 };
 /// A line may hold this many values more than it is long, since indices may repeat.
 const MAX_REPEATS: u64 = 1 << 24;
 /// The longest axis, since `indptr` is held whole.
@@ -200,25 +197,7 @@ impl Sparse {
         let [a, b] = [&self.data, &self.indices].map(|part| part.chunk().map_or(1, |chunk| chunk[0]));
         let unit = (1..=64).map(|times| a.max(b) * times).find(|unit| unit % a.min(b) == 0);
         let unit = unit.filter(|_| !whole_lines && !self.data.reads_in_order());
-        let mut batches: Vec<(Range<u64>, Range<u64>)> = Vec::new();
-        for positions in lines.cells(0..lines.count(), block) {
-            let mut rest = (positions.clone(), elements(&positions));
-            if let Some(unit) = unit.filter(|_| rest.1.end - rest.1.start > BATCH_VALUES) {
-                let mut values = 0;
-                for position in positions {
-                    let line = elements(&(position..position + 1));
-                    values += line.end.saturating_sub(line.start.max(rest.1.start));
-                    let cut = line.end / unit * unit;
-                    if values >= BATCH_VALUES && cut > rest.1.start {
-                        let next =
-                            lines.below(pointers.partition_point(|&start| start <= cut) as u64 - 1).min(position);
-                        batches.push((rest.0.start..position + 1, rest.1.start..cut));
-                        (rest.0.start, rest.1.start, values) = (next.max(rest.0.start), cut, 0);
-                    }
-                }
-            }
-            batches.push(rest);
-        }
+        let batches = batches(lines, block, unit, &|line| pointers[line as usize]);
 
         let all = Selection::all(&self.data.shape);
         let plan = &|place: u64| {

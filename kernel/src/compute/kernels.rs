@@ -27,38 +27,24 @@ fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
     total
 }
 
-/// Defines `ln(1 + x)` for `x >= 0`, with no branch or table so that it vectorises.
-macro_rules! log1p {
-    ($(#[$doc:meta])* $name:ident, $float:ident, $bits:ty, $terms:literal) => {
-        $(#[$doc])*
-        #[inline(always)]
-        pub(super) fn $name(x: $float) -> $float {
-            const FRACTION: u32 = $float::MANTISSA_DIGITS - 1;
-            // 1 + x = 2^k (1 + f), with 1 + f between the roots of 1/2 and 2.
-            let bits = (1.0 + x).to_bits();
-            let k = bits.wrapping_sub(std::$float::consts::FRAC_1_SQRT_2.to_bits()) >> FRACTION;
-            let f = if k == 0 { x } else { $float::from_bits(bits.wrapping_sub(k << FRACTION)) - 1.0 };
-            // ln(1 + f) = 2 atanh(s), whose series has odd powers of s alone.
-            let s = f / (2.0 + f);
-            let coefficient = |term: u8| 2.0 / $float::from(2 * term + 1);
-            let series = (0..$terms - 1).rev().fold(coefficient($terms - 1), |sum, term| sum * (s * s) + coefficient(term));
-            // Not every instruction set converts 64-bit integers, but k fits in the low bits of this power of two.
-            let big = ((1 as $bits) << FRACTION) as $float;
-            let k = $float::from_bits(big.to_bits() | k) - big;
-            // The last term passes NaN on.
-            k * std::$float::consts::LN_2 + s * series + x * 0.0
-        }
-    };
-}
-
-log1p! {
-    /// To a relative 1e-11.
-    log1p, f64, u64, 7
-}
-
-log1p! {
-    /// To a relative 4e-7, at twice the width.
-    log1p_single, f32, u32, 4
+/// `ln(1 + x)` for `x >= 0`, to a relative 1e-11, with no branch or table so that it vectorises.
+#[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
+#[inline(always)]
+pub(super) fn log1p(x: f64) -> f64 {
+    // 1 + x = 2^k (1 + f), with 1 + f between the roots of 1/2 and 2.
+    let bits = (1.0 + x).to_bits();
+    let k = bits.wrapping_sub(std::f64::consts::FRAC_1_SQRT_2.to_bits()) >> 52;
+    let f = if k == 0 { x } else { f64::from_bits(bits.wrapping_sub(k << 52)) - 1.0 };
+    // ln(1 + f) = 2 atanh(s), whose series has odd powers of s alone.
+    let s = f / (2.0 + f);
+    let (z, z2) = (s * s, s * s * (s * s));
+    let series = (2.0 + z * (2.0 / 3.0))
+        + z2 * ((0.4 + z * (2.0 / 7.0)) + z2 * ((2.0 / 9.0 + z * (2.0 / 11.0)) + z2 * (2.0 / 13.0)));
+    // Not every instruction set converts 64-bit integers, but k fits in the low bits of 2^52.
+    let big = (1u64 << 52) as f64;
+    let k = f64::from_bits(big.to_bits() | k) - big;
+    // The last term passes NaN on.
+    k * std::f64::consts::LN_2 + s * series + x * 0.0
 }
 
 vectorised! {
@@ -105,12 +91,8 @@ vectorised! {
     /// Adds `log1p` of each row, times its scale, to `out`, which is as long as a row.
     pub(super) fn add_log1p<T: Element>(rows: &[u8], scales: &[f64], out: &mut [f64]) {
         for (row, &scale) in T::raw(rows).chunks_exact(out.len()).zip(scales) {
-            let pairs = out.iter_mut().zip(row);
-            // Like NumPy, it takes the logarithm of narrow values in single precision.
-            if T::SIZE <= 4 && (1e-12..1e30).contains(&scale) {
-                pairs.for_each(|(out, &raw)| *out += f64::from(log1p_single(T::widen(raw) as f32 * scale as f32)));
-            } else {
-                pairs.for_each(|(out, &raw)| *out += log1p(T::widen(raw) * scale));
+            for (out, &raw) in out.iter_mut().zip(row) {
+                *out += log1p(T::widen(raw) * scale);
             }
         }
     }
@@ -125,8 +107,6 @@ mod tests {
         #[test]
         fn log1p_matches_the_standard_one(exponent in prop_oneof![-300.0..30.0f64, -1.0..1.0f64]) {
             let x = 10f64.powf(exponent);
-            let single = x.max(1e-30) as f32;
-            prop_assert!((f64::from(super::log1p_single(single)) / f64::from(single).ln_1p() - 1.0).abs() < 4e-7);
             prop_assert!((super::log1p(x) / x.ln_1p() - 1.0).abs() < 1e-11);
         }
     }

@@ -13,13 +13,16 @@ use chunkbench_report::shape::{Dims, volume};
 use chunkbench_report::workload::{Job, Op};
 use smallvec::smallvec;
 
-use crate::array::{Chunked, Dense, Storage, Supply};
+use crate::array::{Chunked, Dense, Storage, Supply, batches};
 use crate::codec::Pipeline;
 use crate::compute::BAND_BYTES;
 use crate::dtype::Dtype;
 use crate::layout::{Encoding, Format, Layout};
 use crate::store::{Memory, Span};
 use index::{Addresses, IndexReads};
+
+/// From this effort on, a sparse matrix is followed line by line.
+const EARNEST_EFFORT: u64 = 1024;
 
 /// An array that need not exist.
 #[derive(Clone, Copy)]
@@ -124,14 +127,19 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
     let step = |selection: &Selection| {
         let (pick, mut cost) = (&selection.0[major], opening.take().unwrap_or_default());
         let across = selection.0[1 - major].count() as f64 / array.shape[1 - major] as f64;
-        for positions in pick.cells(0..pick.count(), block[major]) {
-            let elements = pick
-                .runs(positions)
-                .map(|run| pick.bounds(&run))
-                .map(|run| (array.pointer)(run.start)..(array.pointer)(run.end));
+        // Normalising needs whole lines, but for the totals of CSC. Where batches end is worked out only in earnest.
+        let whole_lines =
+            matches!(job.op, Op::Normalize { .. }) && (major == 0 || !std::ptr::eq(selection, &raw const job.steps[0]));
+        let unit = array.layout.of_part(stored).chunks.map_or(1, |chunk| chunk[0]);
+        let unit = (!whole_lines && array.effort >= EARNEST_EFFORT).then_some(unit);
+        cost.blocks = pick.cell_count(0..pick.count(), block[major]) as f64;
+        for (positions, limit) in batches(pick, block[major], unit, array.pointer) {
+            let runs = pick.runs(positions).map(|run| pick.bounds(&run));
+            let elements =
+                runs.map(|run| (array.pointer)(run.start).max(limit.start)..(array.pointer)(run.end).min(limit.end));
             let elements: Vec<Range<u64>> = elements.filter(|range| !range.is_empty()).collect();
             let read: Cost = parts.iter_mut().map(|part| part.ranges(&elements)).sum();
-            cost += Cost { blocks: 1.0, wanted_bytes: read.wanted_bytes * across, ..read };
+            cost += Cost { wanted_bytes: read.wanted_bytes * across, ..read };
         }
         cost
     };

@@ -44,9 +44,10 @@ pub(crate) struct Trial<'a> {
 impl Trial<'_> {
     /// The store behind the simulated link, if there is one.
     pub(crate) fn linked_store(&self) -> Arc<dyn Read> {
+        let store = self.store.for_one_sample().unwrap_or_else(|| self.store.clone());
         match self.link {
-            Some(link) => Arc::new(Shaped::new(self.store.clone(), link.clone(), self.stop.clone())),
-            None => self.store.clone(),
+            Some(link) => Arc::new(Shaped::new(store, link.clone(), self.stop.clone())),
+            None => store,
         }
     }
 }

@@ -1,9 +1,13 @@
 //! A folder as a store.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind::IsADirectory, ErrorKind::NotADirectory, ErrorKind::NotFound, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 
 use super::{Read, Reply, Span, Store, Upload, child};
 use crate::buffer::Buffer;
@@ -11,6 +15,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// Deeper folders are a loop of links.
 const MAX_DEPTH: usize = 100;
+/// Well under the lowest usual limit on open files, 256.
+const KEPT_OPEN: usize = 64;
 
 pub(crate) struct Local {
     root: PathBuf,
@@ -82,27 +88,68 @@ fn missing(error: &io::Error) -> bool {
     matches!(error.kind(), NotFound | NotADirectory | IsADirectory)
 }
 
-impl Read for Local {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        let path = self.join(key);
-        let mut read = || {
-            let file = File::open(&path)?;
-            let metadata = file.metadata()?;
-            if metadata.is_dir() {
-                return Err(IsADirectory.into());
-            }
-            let range = span.clip(metadata.len());
-            file.read_exact_at(out.reset((range.end - range.start) as usize), range.start)?;
-            Ok(metadata.len())
-        };
-        match read() {
+/// An open file, and its size.
+type Opened = (File, u64);
+
+fn open(path: &Path) -> io::Result<Opened> {
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.is_dir() { Err(IsADirectory.into()) } else { Ok((file, metadata.len())) }
+}
+
+fn read((file, size): &Opened, span: &Span, out: &mut Buffer) -> io::Result<u64> {
+    let range = span.clip(*size);
+    file.read_exact_at(out.reset((range.end - range.start) as usize), range.start).map(|()| *size)
+}
+
+impl Local {
+    fn reply(&self, key: &str, size: io::Result<u64>, out: &mut Buffer) -> Result<Reply> {
+        match size {
             Ok(size) => Ok(Reply { size: Some(size), ..Reply::default() }),
             Err(error) if missing(&error) => {
                 out.truncate(0);
                 Ok(Reply::default())
             }
-            Err(error) => Err(Self::error("read", &path, &error)),
+            Err(error) => Err(Self::error("read", &self.join(key), &error)),
         }
+    }
+}
+
+impl Read for Local {
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        self.reply(key, open(&self.join(key)).and_then(|file| read(&file, span, out)), out)
+    }
+
+    fn waits(&self) -> bool {
+        false
+    }
+}
+
+/// Keeps files open that are read in parts, as any reader does. Otherwise each chunk of an HDF5
+/// file or of a shard would pay for opening a file, as if it had one of its own.
+struct KeptOpen {
+    folder: Local,
+    files: RwLock<HashMap<String, Arc<Opened>>>,
+}
+
+impl Read for KeptOpen {
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        if *span == Span::Whole {
+            return self.folder.read(key, span, out);
+        }
+        let kept = self.files.read().get(key).cloned();
+        let file = kept.map_or_else(
+            || {
+                let (file, mut files) = (Arc::new(open(&self.folder.join(key))?), self.files.write());
+                if files.len() >= KEPT_OPEN {
+                    files.clear();
+                }
+                files.insert(key.to_owned(), file.clone());
+                Ok(file)
+            },
+            Ok,
+        );
+        self.folder.reply(key, file.and_then(|file| read(&file, span, out)), out)
     }
 
     fn waits(&self) -> bool {
@@ -111,6 +158,10 @@ impl Read for Local {
 }
 
 impl Store for Local {
+    fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
+        Some(Arc::new(KeptOpen { folder: Self { root: self.root.clone() }, files: RwLock::default() }))
+    }
+
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
         let path = self.join(key);
         Ok(Box::new(LocalUpload { file: Self::create_file(&path)?, path }))

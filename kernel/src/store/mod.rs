@@ -100,6 +100,11 @@ pub(crate) trait Store: Read {
         None
     }
 
+    /// A faster way to read while nothing is written, if the store has one. It is dropped after the sample.
+    fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
+        None
+    }
+
     /// Writes a whole object.
     fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
         let mut upload = self.create(key)?;
