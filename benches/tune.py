@@ -53,13 +53,13 @@ def joined(lengths: tuple[int, ...]) -> str:
     return "x".join(map(str, lengths))
 
 
-COUNTS = (8192, 2048)
+COUNTS = (4096, 2048)
 SCENARIOS = {
     "row batches": Scenario(COUNTS, "--reader native --workloads take:0:128"),
     "columns": Scenario(COUNTS, "--reader native --workloads window:-1x1:4"),
     "rows and columns": Scenario(COUNTS, "--reader native --workloads take:0:32 window:-1x1:2"),
     "image crops": Scenario(
-        (8192, 4096), "--reader native --dtype uint16 --data smooth --workloads window:256x256:16", item=2
+        (4096, 4096), "--reader native --dtype uint16 --data smooth --workloads window:256x256:16", item=2
     ),
     "maps and time series, cloud link": Scenario(
         (256, 128, 128), "--reader native --data smooth --network cloud --workloads window:1x-1x-1:1 window:-1x1x1:1"

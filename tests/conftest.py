@@ -21,6 +21,8 @@ class Chunkbench:
         self.folder = folder
         # No test may reach AWS by default: an S3 test passes its loopback endpoint and keys in `env`.
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        # Importing netCDF4 points this at its own plugins, which belong to another libhdf5 than h5py does.
+        self.env.pop("HDF5_PLUGIN_PATH", None)
         self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     def start(self, *args, env=None, **options):

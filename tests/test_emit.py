@@ -28,7 +28,9 @@ def rewritten(chunkbench, *args):
     before = set(chunkbench.folder.iterdir())
     command = ["sh", "-c"] if result["advice"]["target"] == "h5repack" else [sys.executable, "-c"]
     command.append(result["advice"]["code"])
-    done = subprocess.run(command, cwd=chunkbench.folder, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, cwd=chunkbench.folder, env=chunkbench.env, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, result["advice"]["code"] + done.stderr
     [path] = set(chunkbench.folder.iterdir()) - before
     return path, layout, command
@@ -111,7 +113,10 @@ def test_one_array_with_awkward_names(chunkbench, flags):
     array = opened(path)['group/it\'s "x" $y']
     check_layout(array, layout)
     assert np.array_equal(array[...], VALUES)
-    assert subprocess.run(command, cwd=chunkbench.folder, capture_output=True, check=False).returncode != 0, "overwrote"
+    assert (
+        subprocess.run(command, cwd=chunkbench.folder, env=chunkbench.env, capture_output=True, check=False).returncode
+        != 0
+    ), "overwrote"
 
 
 @pytest.mark.parametrize("flags", ["--emit zarr --shards none", "--emit h5py"])
