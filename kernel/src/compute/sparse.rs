@@ -39,6 +39,20 @@ fn picked<T: Element>(minor: &Pick, (_, indices, values): Line, mut visit: impl 
     }
 }
 
+/// Adds each value of a line at its index. Loading eight before storing any keeps the processor busy.
+fn scatter<T: Element>((_, indices, values): Line, out: &mut [f64]) {
+    let ((indices, last_indices), (values, last_values)) = (indices.as_chunks::<8>(), T::raw(values).as_chunks::<8>());
+    for (indices, values) in indices.iter().zip(values) {
+        let (indices, values) = (indices.map(|index| u32::from_le_bytes(index) as usize), values.map(T::widen));
+        for lane in 0..8 {
+            out[indices[lane]] += values[lane];
+        }
+    }
+    for (&index, &raw) in last_indices.iter().zip(last_values) {
+        out[u32::from_le_bytes(index) as usize] += T::widen(raw);
+    }
+}
+
 pub(super) fn reduce(array: &Sparse, scan: &Scan, steps: &[u64], at: usize, sums: &Sums) -> Result<()> {
     let minor = &scan.selection.0[1 - array.major];
     let (line_step, step) = (steps[array.major], steps[1 - array.major]);
@@ -48,6 +62,7 @@ pub(super) fn reduce(array: &Sparse, scan: &Scan, steps: &[u64], at: usize, sums
         match (step, all) {
             (0, true) => out[0] += sum::<T>(line.2),
             (0, false) => picked::<T>(minor, line, |_, value| out[0] += value),
+            (_, true) => scatter::<T>(line, out),
             _ => picked::<T>(minor, line, |position, value| out[position as usize] += value),
         }
     }))
