@@ -149,7 +149,7 @@ def words(flags: dict[str, str]) -> str:
     return " ".join(value for flag, value in flags.items() if value not in ("none", "default", "dense", "zarr3"))
 
 
-def against_exhaustive(chunkbench: Chunkbench, names: list[str], seeds: int, measure_again: bool) -> None:
+def against_exhaustive(chunkbench: Chunkbench, names: list[str], seeds: int, turns: int, measure_again: bool) -> None:
     kept = json.loads(WINNERS.read_text()) if WINNERS.exists() else {}
     for name in names:
         if measure_again or name not in kept:
@@ -168,7 +168,7 @@ def against_exhaustive(chunkbench: Chunkbench, names: list[str], seeds: int, mea
         ours = choice(next(case for case in tuned["cases"] if case["recommended"]))
         verdict = "the same layout"
         if ours != winner:
-            theirs, mine = in_turns(chunkbench, scenario, seed, [json.dumps(winner), json.dumps(ours)], 4)
+            theirs, mine = in_turns(chunkbench, scenario, seed, [json.dumps(winner), json.dumps(ours)], turns)
             ratio = statistics.median(mine[turn] / theirs[turn] for turn in theirs)
             verdict = common.verdict(f"{ratio:.2f}x, within 10%", ratio <= 1.1)
         common.print_row(name, kept[name]["layouts"], words(winner), seed, words(ours), verdict, took)
@@ -224,13 +224,14 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=4, help="turns of the recommendation and of the winner")
     parser.add_argument("--measure-again", action="store_true", help="replace the kept winners, as on another machine")
     options = parser.parse_args()
     common.pin_cores()
     with tempfile.TemporaryDirectory() as folder:
         chunkbench = Chunkbench(options.binary, Path(folder))
         if "exhaustive" in options.parts:
-            against_exhaustive(chunkbench, options.scenarios, options.seeds, options.measure_again)
+            against_exhaustive(chunkbench, options.scenarios, options.seeds, options.turns, options.measure_again)
         if "terabyte" in options.parts:
             terabyte(chunkbench)
         if "scaled" in options.parts:
