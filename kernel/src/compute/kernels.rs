@@ -30,6 +30,7 @@ fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
 /// `ln(1 + x)` for `x >= 0`, to a relative 1e-11, with no branch or table so that it vectorises.
 #[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
 #[inline(always)]
+#[expect(clippy::many_single_char_names, reason = "they are the names in the formulas")]
 pub(super) fn log1p(x: f64) -> f64 {
     // 1 + x = 2^k (1 + f), with 1 + f between the roots of 1/2 and 2.
     let bits = (1.0 + x).to_bits();
