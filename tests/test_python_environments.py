@@ -1,5 +1,6 @@
 """Environments that uv builds from requirements. The package under test is local, so no index is asked."""
 
+import shlex
 import shutil
 import subprocess
 
@@ -15,9 +16,10 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     name = "mylib-1.0-py3-none-any.whl"
     with zipfile.ZipFile(f"{folder}/{name}", "w") as wheel:
         wheel.write("mylib.py")
+        wheel.write("mylib.py", "mypackage/__init__.py")
         wheel.writestr("mylib-1.0.dist-info/METADATA", "Metadata-Version: 2.1\\nName: mylib\\nVersion: 1.0\\n")
         wheel.writestr("mylib-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
-        wheel.writestr("mylib-1.0.dist-info/RECORD", "mylib.py,,\\nmylib-1.0.dist-info/RECORD,,\\n")
+        wheel.writestr("mylib-1.0.dist-info/RECORD", "mylib.py,,\\nmypackage/__init__.py,,\\nmylib-1.0.dist-info/RECORD,,\\n")
     return name
 """
 PROJECT = """
@@ -31,10 +33,15 @@ build-backend = "backend"
 backend-path = ["."]
 """
 STEPS = """
-import mylib
+import mylib, mypackage
 
 def note(location, array):
-    print(mylib.EDITION, file=open("seen.txt", "a"))
+    print(mylib.EDITION, mypackage.EDITION, file=open("seen.txt", "a"))
+"""
+# As if every install fell into one second. Python then takes old bytecode for a new source of the same size.
+UV_IN_ONE_SECOND = """#!/bin/sh
+for word; do shift; [ "$word" = --compile-bytecode ] || set -- "$@" "$word"; done
+{uv} "$@" && find "$XDG_CACHE_HOME/chunkbench" -path '*/site-packages/my*.py' -exec touch -t 202001010000 {{}} +
 """
 
 
@@ -74,9 +81,13 @@ def run(chunkbench, code=0, **requirements):
 
 
 @pytest.mark.parametrize("requirement", ["./my lib", "mylib @ git+{url}@main"])
-def test_a_path_or_a_branch_never_goes_stale(chunkbench, library, requirement):
+def test_a_path_or_a_branch_never_goes_stale(chunkbench, library, tmp_path, requirement):
     del chunkbench.env["UV_OFFLINE"]
+    chunkbench.env.pop("PYTHONDONTWRITEBYTECODE", None)
     chunkbench.env["UV_NO_INDEX"] = "1"
+    (tmp_path / "bin").mkdir()
+    write(tmp_path / "bin/uv", UV_IN_ONE_SECOND.format(uv=shlex.quote(shutil.which("uv")))).chmod(0o755)
+    chunkbench.env["PATH"] = f"{tmp_path / 'bin'}:{chunkbench.env['PATH']}"
     for edition in ("first", "other"):
         release(library, edition)
         result, seen = run(chunkbench, new=requirement.format(url=library.as_uri()))

@@ -109,6 +109,7 @@ pub(super) fn build(packages: &[String], helpers: &[&str], python: Option<&str>,
         run(&mut uv, &spec.stop)?;
     }
     if !kept || !moving.is_empty() {
+        forget_bytecode(&built.folder);
         // uv's own cache would keep a local build whose pyproject.toml is unchanged.
         install(&["--reinstall", "--no-deps"], &moving)?;
         install(&[], &all)?;
@@ -117,6 +118,14 @@ pub(super) fn build(packages: &[String], helpers: &[&str], python: Option<&str>,
     let built = Arc::new(built);
     in_use.push(Arc::downgrade(&built));
     Ok(built)
+}
+
+/// uv leaves the bytecode of top-level modules behind, and Python takes it for that of a new source
+/// with the same size and second.
+fn forget_bytecode(environment: &Path) {
+    for python in fs::read_dir(environment.join("lib")).into_iter().flatten().flatten() {
+        let _ = fs::remove_dir_all(python.path().join("site-packages/__pycache__"));
+    }
 }
 
 fn cache() -> Result<PathBuf> {
