@@ -26,6 +26,9 @@ GRID = [
     *("--shape", "256x256", "--format", "zarr3", "--chunks", "64x64", "128x128", "64x128", "128x64"),
     *("--workloads", "window:1x-1:4", "window:-1x1:4", "--reader", "zarr-python", "--base", "python=old"),
 ]
+# A pair's rounds, those of one that is undecided after them, and those of a run that is resampled.
+ROUNDS, MOST_ROUNDS, POOL = 30, 90, 270
+WORSE, UNDECIDED = "Worse", "Slower, but not significantly"
 
 
 def interpreter(folder: Path, name: str, slowdown: float) -> str:
@@ -47,13 +50,17 @@ def measure(folder: Path, slowdown: float, *flags: str) -> Any:
     return json.loads((folder / "result.json").read_text())
 
 
-def worse(run: Any) -> list[str]:
-    """The rows that the gate lists as worse."""
+def findings(run: Any) -> dict[str, list[str]]:
+    """The rows that the gate lists under each heading."""
     command = [str(BINARY), "compare", "/dev/stdin"]
     done = subprocess.run(command, input=json.dumps(run), capture_output=True, text=True, check=False)
     if done.returncode not in (0, 1):
         sys.exit(done.stderr)
-    return done.stdout.split("\nWorse\n")[1].split("\n\n")[0].splitlines()[1:] if done.returncode else []
+    return {lines[0]: lines[2:] for lines in map(str.splitlines, done.stdout.split("\n\n"))}
+
+
+def names(row: str, case: Any) -> bool:
+    return row.strip().startswith(f"{case['workload']}, zarr3 {case['layout']['chunks']} ")
 
 
 def is_planted(row: str) -> bool:
@@ -66,48 +73,55 @@ def planted_ratio(run: Any) -> float:
     return math.exp(statistics.median(math.log(new / old) for old, new in zip(times["old"], times["new"])))
 
 
-def part(run: Any, drawn: Sequence[int]) -> Any:
-    """A run with only these rounds."""
+def part(run: Any, drawn: Sequence[int], undecided: Sequence[str] = ()) -> Any:
+    """A run with only these rounds: all for the pairs in the `undecided` rows, and the first for the others."""
 
     def samples(case: Any) -> list[Any]:
-        return [{"round": place, "elapsed_s": case["samples"][at]["elapsed_s"]} for place, at in enumerate(drawn)]
+        own = drawn if any(names(row, case) for row in undecided) else drawn[:ROUNDS]
+        return [{"round": place, "elapsed_s": case["samples"][at]["elapsed_s"]} for place, at in enumerate(own)]
 
     return run | {"cases": [case | {"samples": samples(case)} for case in run["cases"]]}
+
+
+def alarm(run: Any, seed: int) -> bool:
+    """Whether the gate fails rounds that are drawn from an unchanged run, and go on as a real run's would."""
+    # From one run, which keeps any bias between its two processes. Without replacement, since a
+    # round that is drawn twice would count as two pieces of evidence, which no real run has.
+    drawn = random.Random(seed).sample(range(POOL), MOST_ROUNDS)
+    found = findings(part(run, drawn))
+    if undecided := found.get(UNDECIDED):
+        found = findings(part(run, drawn, undecided))
+    return WORSE in found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--slowed", type=int, default=20, help="runs with one pair slowed by a quarter")
-    parser.add_argument("--unchanged", type=int, default=4, help="runs with no change, each of four times the rounds")
+    parser.add_argument("--unchanged", type=int, default=4, help=f"runs with no change, each of {POOL} rounds")
     parser.add_argument("--resamples", type=int, default=10_000)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
         slowed = [measure(Path(folder), 1.25) for _ in range(args.slowed)]
-        pairs, rounds = len(slowed[0]["cases"]) // 2, len(slowed[0]["cases"][0]["samples"])
-        unchanged = [measure(Path(folder), 1.0, "--repeats", str(4 * rounds)) for _ in range(args.unchanged)]
-    findings = [worse(run) for run in slowed]
-    stretches = [part(run, range(n * rounds, (n + 1) * rounds)) for run in unchanged for n in range(4)]
-
-    def alarm(seed: int) -> bool:
-        # From one run, which keeps any bias between its two processes. Without replacement, since a
-        # round that is drawn twice would count as two pieces of evidence, which no real run has.
-        drawn = random.Random(seed).sample(range(4 * rounds), rounds)
-        return bool(worse(part(unchanged[seed % len(unchanged)], drawn)))
-
+        unchanged = [measure(Path(folder), 1.0, "--repeats", str(POOL)) for _ in range(args.unchanged)]
+    if {len(case["samples"]) for run in slowed for case in run["cases"]} - {ROUNDS, MOST_ROUNDS}:
+        sys.exit("the gate's rounds have changed, so the resamples would not be like its runs")
+    worse = [findings(run).get(WORSE, []) for run in slowed]
+    first = [findings(part(run, range(ROUNDS))).get(WORSE, []) for run in slowed]
     with ThreadPoolExecutor(2) as pool:
-        alarms = sum(pool.map(alarm, range(args.resamples)))
+        alarms = sum(pool.map(lambda seed: alarm(unchanged[seed % len(unchanged)], seed), range(args.resamples)))
 
-    caught = sum(any(map(is_planted, rows)) for rows in findings)
-    blamed = sum(not all(map(is_planted, rows)) for rows in findings)
-    print(f"| zarr-python, {pairs} pairs, {rounds} rounds | Measured | Target |\n|---|---|---|")
+    caught, early = (sum(any(map(is_planted, rows)) for rows in runs) for runs in (worse, first))
+    blamed = sum(not all(map(is_planted, rows)) for rows in worse)
+    rounds = statistics.mean(len(case["samples"]) for run in slowed for case in run["cases"])
+    print(f"| zarr-python, {len(slowed[0]['cases']) // 2} pairs | Measured | Target |\n|---|---|---|")
     print(f"| The slowed pair's ratio, median of the runs | {statistics.median(map(planted_ratio, slowed)):.3f} | |")
     print(f"| Runs that caught it | {caught} of {len(slowed)} | at least 19 of 20 |")
-    print(f"| Of those runs, ones that blamed another pair | {blamed} | |")
-    failed = sum(bool(worse(run)) for run in stretches)
-    print(f"| False alarms in unchanged runs, {rounds} rounds at a time | {failed} of {len(stretches)} | |")
+    print(f"| Runs that did so within {ROUNDS} rounds | {early} | |")
+    print(f"| Runs that blamed another pair | {blamed} | |")
+    print(f"| Rounds of a pair, on average | {rounds:.1f} | |")
     share = alarms / args.resamples
-    print(f"| False alarms in resamples of their rounds | {alarms} of {args.resamples:,} ({share:.2%}) | at most 2% |")
+    print(f"| False alarms in resamples of unchanged runs | {alarms} of {args.resamples:,} ({share:.2%}) | at most 2% |")
 
 
 if __name__ == "__main__":

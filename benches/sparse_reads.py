@@ -1,23 +1,27 @@
 """Times `native` beside AnnData's `sparse_dataset`, in turns, on a CSR matrix that anndata wrote with its defaults.
 
 The matrix is 200,000 x 20,000 float32 at 2% density. Both sides have 2 cores and a warm cache, open the file within
-their time, and have their answers checked.
+their time, and have their answers checked. The sum is compared in the default blocks of 1,000 rows on both sides, and
+then with the peer in the blocks that suit it best.
 """
 
 from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import anndata
 import common
 import h5py
 import numpy as np
-from matrices import COLUMNS, counts
+from matrices import counts
 
 TAKEN = 1024
+Forms = Mapping[str, Callable[[], float]]
 
 
 def taken_rows(length: int) -> list[int]:
@@ -57,19 +61,22 @@ def main() -> None:
         matrix, rows = counts(options.length), taken_rows(options.length)
         anndata.AnnData(matrix).write_h5ad(path)
         os.sync()
-        takes = {"by indices": partial(take, path, rows, False), "by a mask": partial(take, path, rows, True)}
-        sums = {f"by {block:,} rows": partial(sum_axis0, path, block) for block in (1000, 4000, 16000)}
         common.print_header(*common.COMPARISON)
-        for workload, forms, values, target in (
-            (f"take:0:{TAKEN}", takes, matrix[rows].data, 2),
-            ("sum_axis0", sums, matrix.data, 6),
-        ):
+
+        def compare(workload: str, values: Any, forms: Forms, blocks: list[str], target: float) -> None:
             expected = float(values.sum(dtype=float))
             form, peer = common.fastest({name: common.timed(name, work, expected) for name, work in forms.items()})
-            sides = {"ours": chunkbench.in_place(path, workload, expected), "theirs": peer}
-            times = common.take_turns(sides, options.turns)
-            work = f"`{workload}`, CSR {options.length}x{COLUMNS} at 2%"
-            common.print_comparison(work, f"`sparse_dataset`, {form}", times["theirs"], times["ours"], target)
+            sides = {block: chunkbench.in_place(path, workload, expected, block=block) for block in blocks}
+            times = common.take_turns(sides | {"theirs": peer}, options.turns)
+            for block in blocks:
+                work = f"`{workload}`, read chunks {block}"
+                common.print_comparison(work, f"`sparse_dataset`, {form}", times["theirs"], times[block], target)
+
+        takes = {"by indices": partial(take, path, rows, False), "by a mask": partial(take, path, rows, True)}
+        compare(f"take:0:{TAKEN}", matrix[rows].data, takes, ["default"], 2)
+        sums = {f"by {block:,} rows": partial(sum_axis0, path, block) for block in (1000, 4000, 16000)}
+        compare("sum_axis0", matrix.data, {"by 1,000 rows": sums["by 1,000 rows"]}, ["default"], 6)
+        compare("sum_axis0", matrix.data, sums, ["default", "16000x-1"], 6)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def test_what_is_no_array_of_numbers(chunkbench, tmp_path):
     anndata.AnnData(layers={"counts": X}, shape=X.shape).write_h5ad(tmp_path / "in.h5ad")
     with h5py.File(tmp_path / "in.h5ad", "a") as file:
         file.update(records=np.zeros(3, "i4,f4"), one=1.5, none=np.zeros((0, 3)), flags=X > 9, waves=X * 1j)
-        file.create_dataset("packed", data=X, **hdf5plugin.BZip2())
+        file.create_dataset("packed", data=X, **hdf5plugin.Zfp(reversible=True))
         wide = h5py.h5t.IEEE_F32LE.copy()
         wide.set_fields(15, 7, 8, 0, 7)
         wide.set_precision(16)
@@ -108,7 +108,7 @@ def test_what_is_no_array_of_numbers(chunkbench, tmp_path):
         "flags": "bool",
         "waves": "not numbers",
         "bfloat": "16-bit float",
-        "packed": "bzip2",
+        "packed": "zfp",
     }.items():
         refused(chunkbench, "in.h5ad", "--array", array, says=says)
 
@@ -212,9 +212,10 @@ def test_absurd_hdf5_metadata(chunkbench, tmp_path):
         {"compressors": numcodecs.Zstd()},
         {"compressors": numcodecs.Blosc()},
         {"compressors": numcodecs.LZ4()},
+        {"compressors": numcodecs.BZ2()},
         {"compressors": numcodecs.Zlib(), "filters": [numcodecs.FixedScaleOffset(0, 1, "<f4", "<u2")]},
     ],
-    ids=["zstd", "blosc", "lz4", "zarrs"],
+    ids=["zstd", "blosc", "lz4", "bz2", "zarrs"],
 )
 def test_a_zarr_chunk_that_inflates_past_its_size(chunkbench, tmp_path, options):
     path = store(tmp_path, zarr_format=2, **options)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use chunkbench::{Error, Event, Report, Result, Spec, Stop};
-use chunkbench_report::export::{self, Style};
+use chunkbench_report::export;
 use chunkbench_report::text::{printable, shell_word};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -115,8 +115,7 @@ pub(crate) fn measure(spec: &Spec, with: impl FnOnce(&mut dyn FnMut(Event)) -> R
     let report = report?;
 
     let saving = saved.as_mut().map_or(Ok(()), |saved| saved.save(&report));
-    let (runs, style) =
-        (std::slice::from_ref(report.record()), Style { width: terminal::width(), colour: terminal::colour() });
+    let (runs, style) = (std::slice::from_ref(report.record()), terminal::style());
     terminal::print(&(export::table(runs, style) + &export::advice(runs, style)))?;
     for warning in export::warnings(runs) {
         terminal::warning(&warning);

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use chunkbench::{Error, Result};
+use chunkbench_report::export::Style;
 use chunkbench_report::text::printable;
-use console::{Term, style};
+use console::Term;
 
 /// Writes a result. A reader that has gone away, as `head` does, is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
@@ -17,14 +18,9 @@ pub(crate) fn print(text: &str) -> Result<()> {
     }
 }
 
-/// The width of standard output, if it is a terminal.
-pub(crate) fn width() -> Option<usize> {
-    Term::stdout().size_checked().map(|(_, columns)| columns.into())
-}
-
-/// Whether standard output takes colour.
-pub(crate) fn colour() -> bool {
-    console::colors_enabled()
+/// How standard output takes tables: its width if it is a terminal, and whether in colour.
+pub(crate) fn style() -> Style {
+    Style { width: Term::stdout().size_checked().map(|(_, columns)| columns.into()), colour: console::colors_enabled() }
 }
 
 pub(crate) fn note(text: &str) {
@@ -32,11 +28,11 @@ pub(crate) fn note(text: &str) {
 }
 
 pub(crate) fn warning(text: &str) {
-    tell(&format!("{} ", style("warning:").for_stderr().yellow().bold()), text);
+    tell(&format!("{} ", console::style("warning:").for_stderr().yellow().bold()), text);
 }
 
 pub(crate) fn error(error: &Error) {
-    tell(&format!("{} ", style("error:").for_stderr().red().bold()), &error.to_string());
+    tell(&format!("{} ", console::style("error:").for_stderr().red().bold()), &error.to_string());
 }
 
 fn tell(prefix: &str, text: &str) {

@@ -129,6 +129,23 @@ impl Layout {
         Self { encoding: Encoding::Dense, chunks, shards, codec, ..self.clone() }
     }
 
+    /// The files that we write for an array of this shape. A sparse layout stores `values` values.
+    pub(crate) fn objects(&self, shape: &[u64], values: u64) -> u64 {
+        let cells = |layout: &Self, shape: &[u64]| {
+            layout.shards.as_ref().or(layout.chunks.as_ref()).map_or(1, |cell| volume(&grid_shape(shape, cell)))
+        };
+        // The root and each node have a metadata file, and in v2 the attributes of `X` have their own.
+        let metadata = 2 + u64::from(self.format == Format::Zarr2);
+        match self.encoding.major() {
+            _ if self.format == Format::Hdf5 => 1,
+            None => cells(self, shape).saturating_add(metadata),
+            Some(major) => {
+                let parts = [values, values, shape[major] + 1].map(|len| cells(&self.of_part(len), &[len]) + 1);
+                parts.iter().sum::<u64>() + metadata
+            }
+        }
+    }
+
     /// Fails unless we can write it. `stored` is the shape that its chunks divide.
     pub(crate) fn check(&self, stored: &[u64], dtype: Dtype) -> Result<()> {
         let Self { format, codec, .. } = self;

@@ -58,6 +58,7 @@ fn batches(session: &mut Session) -> Result<Vec<Vec<usize>>> {
 }
 
 fn measure(session: &mut Session) -> Result<()> {
+    // Room is checked before the readers start, which may take minutes. They then drop some layouts.
     for batch in batches(session)? {
         session.check_room(&batch)?;
     }
@@ -143,7 +144,7 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
                     .collect::<serde_json::Map<_, _>>(),
             );
         }
-        let (rounds, exact) = policy(&session).most_rounds();
+        let (rounds, exact) = policy(&session).planned_rounds();
         let turns: u64 = session
             .live()
             .iter()

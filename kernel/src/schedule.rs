@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chunkbench_report::compare;
 use chunkbench_report::random::Random;
 use chunkbench_report::rank::{self, CaseRef};
 use chunkbench_report::record::{Case, Phase, Run, Status};
@@ -12,6 +13,8 @@ use crate::Result;
 const FINALISTS: usize = 8;
 const CONFIRM_ROUNDS: u64 = 20;
 const GATE_ROUNDS: u64 = 30;
+/// The further rounds of a pair that looks slower, where the gate's rounds could not tell.
+const DECIDING_ROUNDS: u64 = 60;
 
 /// How far the rounds have got, in seconds.
 pub(crate) struct Progress<'a> {
@@ -36,17 +39,17 @@ pub(crate) trait Sampler {
 pub(crate) enum Policy {
     /// Screen, then confirm the best, with fewer rounds for slow cases.
     Rank,
-    /// Screen nothing, since a regressed case is the one that would be dropped.
+    /// Screen nothing, since a regressed case is the one that would be dropped, and go on with undecided pairs.
     Gate,
     Exactly(u64),
 }
 
 impl Policy {
-    /// The most rounds that a case gets, and whether each gets exactly that many.
-    pub(crate) fn most_rounds(self) -> (u64, bool) {
+    /// The rounds that are planned for a case, and whether each gets exactly that many.
+    pub(crate) fn planned_rounds(self) -> (u64, bool) {
         match self {
             Self::Rank => (screen_rounds(0.0) + CONFIRM_ROUNDS, false),
-            Self::Gate => (GATE_ROUNDS, true),
+            Self::Gate => (GATE_ROUNDS, false),
             Self::Exactly(rounds) => (rounds, true),
         }
     }
@@ -82,7 +85,7 @@ impl<'s> Rounds<'s> {
 
     /// Measures some cases.
     pub(crate) fn measure(&mut self, cases: &[usize], policy: Policy) -> Result<()> {
-        let rounds = |seconds| if policy == Policy::Rank { confirm_rounds(seconds) } else { policy.most_rounds().0 };
+        let rounds = |seconds| if policy == Policy::Rank { confirm_rounds(seconds) } else { policy.planned_rounds().0 };
         let mut cases = cases.to_vec();
         self.run(&cases, None, &|_| 1, &rounds)?;
         if policy == Policy::Rank && self.is_crowded(&cases) {
@@ -90,7 +93,13 @@ impl<'s> Rounds<'s> {
             self.run(&cases, Some(Phase::Screen), &screen_rounds, &|seconds| (rounds(seconds) as f64 * share) as u64)?;
             cases = finalists(self.sampler.result(), &cases);
         }
-        self.run(&cases, Some(Phase::Confirm), &rounds, &|_| 0)
+        self.run(&cases, Some(Phase::Confirm), &rounds, &|_| 0)?;
+        if policy != Policy::Gate {
+            return Ok(());
+        }
+        let undecided = compare::undecided(self.sampler.result());
+        cases.retain(|case| undecided.contains(case));
+        self.run(&cases, Some(Phase::Confirm), &|_| DECIDING_ROUNDS, &|_| 0)
     }
 
     /// Runs a warm-up if there is no phase, or else this many rounds of a phase.
@@ -185,10 +194,10 @@ mod tests {
     use super::*;
     use chunkbench_report::record::{Layout, Sample};
 
-    /// Each case takes a fixed time on a fake clock.
+    /// Each case takes its own times in turn, on a fake clock.
     struct Fake {
         run: Run,
-        times: Vec<f64>,
+        times: Vec<Vec<f64>>,
         round: u32,
         calls: Vec<usize>,
     }
@@ -199,15 +208,11 @@ mod tests {
         }
 
         fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
-            let sample = phase.map(|phase| Sample {
-                round: self.round,
-                phase,
-                elapsed_s: self.times[case],
-                ..Sample::default()
-            });
+            let elapsed_s = self.times[case][self.round as usize % self.times[case].len()];
+            let sample = phase.map(|phase| Sample { round: self.round, phase, elapsed_s, ..Sample::default() });
             self.run.cases[case].samples.extend(sample);
             self.calls.push(case);
-            Ok(self.times[case])
+            Ok(elapsed_s)
         }
 
         fn progress(&mut self, _: Progress) {}
@@ -218,11 +223,15 @@ mod tests {
     }
 
     fn measure(times: &[f64], policy: Policy) -> Fake {
+        measure_against("", &times.iter().map(|&time| vec![time]).collect::<Vec<_>>(), policy)
+    }
+
+    fn measure_against(base: &str, times: &[Vec<f64>], policy: Policy) -> Fake {
         let case = |index: usize| Case {
             layout: Layout { chunks: index.to_string(), ..Layout::default() },
             ..Case::default()
         };
-        let run = Run { cases: (0..times.len()).map(case).collect(), ..Run::default() };
+        let run = Run { cases: (0..times.len()).map(case).collect(), baseline: base.into(), ..Run::default() };
         let mut fake = Fake { run, times: times.to_vec(), round: 0, calls: Vec::new() };
         Rounds::new(&mut fake).measure(&(0..times.len()).collect::<Vec<_>>(), policy).unwrap();
         fake
@@ -248,6 +257,14 @@ mod tests {
     #[test]
     fn a_gate_screens_nothing() {
         assert_eq!(counts(&measure(&[1.0; 12], Policy::Gate), Phase::Confirm), [30; 12]);
+    }
+
+    #[test]
+    fn only_a_pair_that_is_slower_but_undecided_gets_more_rounds() {
+        // The third is slower in 2 rounds of 3, which 30 rounds cannot tell from chance.
+        let times = [vec![1.0], vec![1.5], vec![1.5, 1.5, 0.9], vec![1.05], vec![0.5, 0.5, 1.1]];
+        assert_eq!(counts(&measure_against("chunks=0", &times, Policy::Gate), Phase::Confirm), [90, 30, 90, 30, 30]);
+        assert_eq!(counts(&measure_against("chunks=0", &times, Policy::Exactly(30)), Phase::Confirm), [30; 5]);
     }
 
     #[test]

@@ -6,7 +6,6 @@ use std::slice;
 use chunkbench::{Error, Result};
 use chunkbench_report::axis::{Axis, Base};
 use chunkbench_report::compare;
-use chunkbench_report::export::Style;
 use chunkbench_report::record::Run;
 
 use super::Exit;
@@ -34,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "AXIS=VALUE", conflicts_with = "new")]
     base: Option<String>,
     /// A figure that is over this many times the base's is a regression
-    #[arg(long, value_name = "RATIO", default_value = "1.10", value_parser = threshold)]
+    #[arg(long, value_name = "RATIO", default_value_t = compare::THRESHOLD, value_parser = threshold)]
     threshold: f64,
     /// With two results, also fail on the median time
     #[arg(long)]
@@ -82,7 +81,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         None => compare::within(&first, &base_of(args, &first)?, args.threshold)?,
     };
     terminal::print(&match args.format {
-        Format::Table => comparison.table(Style { width: terminal::width(), colour: terminal::colour() }),
+        Format::Table => comparison.table(terminal::style()),
         Format::Markdown => comparison.markdown(),
     })?;
     for warning in comparison.warnings() {

@@ -2,11 +2,11 @@
 
 use chunkbench::internal::{Entry, Inspection, Reads, Warning, inspect};
 use chunkbench::{Error, Result, Spec};
+use chunkbench_report::export::columns;
 use chunkbench_report::shape::join;
-use chunkbench_report::summary::factor;
+use chunkbench_report::summary::{factor, plural};
 use chunkbench_report::text::printable;
 use chunkbench_report::units::{count, exact_size, size};
-use console::{Alignment, measure_text_width, pad_str};
 
 use super::Exit;
 use crate::terminal;
@@ -66,7 +66,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 }
 
 fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+    plural(number as usize, noun)
 }
 
 fn text(inspection: &Inspection) -> String {
@@ -84,12 +84,12 @@ fn text(inspection: &Inspection) -> String {
     let mut parts = vec![format!("{}: {}\n", printable(&inspection.input), facts.join(", "))];
 
     let heads = ["array", "shape", "axes", "type", "encoding", "chunks", "shards", "codec", "stored", "objects"];
-    let rows = arrays.iter().map(|array| array_row(array, one_file));
-    parts.push(if arrays.is_empty() { "No arrays.\n".into() } else { table(heads, 8, rows.collect()) });
+    let rows: Vec<_> = arrays.iter().map(|array| array_row(array, one_file)).collect();
+    parts.push(if arrays.is_empty() { "No arrays.\n".into() } else { columns(heads, 8, &rows, terminal::style()) });
     if let Some(Reads { array, .. }) = workloads.first() {
         let heads = ["workload", "requests", "read", "decoded", "selected", "amplification"];
         let mut part = format!("Estimated reads of {}, by arithmetic:\n", name(array));
-        part += &table(heads, 1, workloads.iter().map(reads_row).collect());
+        part += &columns(heads, 1, &workloads.iter().map(reads_row).collect::<Vec<_>>(), terminal::style());
         let skipped = workloads.iter().filter_map(|reads| Some((&reads.workload, reads.skipped.as_ref()?)));
         part.extend(skipped.map(|(workload, why)| printable(&format!("{workload} is skipped: {why}")) + "\n"));
         parts.push(part);
@@ -132,22 +132,4 @@ fn reads_row(reads: &Reads) -> [Option<String>; 6] {
     let [read, decoded, selected] = [reads.bytes_read, reads.decoded_bytes, reads.selected_bytes].map(|n| n.map(size));
     let amplification = reads.amplification.map(|times| factor(times) + "x");
     [Some(reads.workload.clone()), reads.requests.map(count), read, decoded, selected, amplification]
-}
-
-/// Aligned rows, without the columns that are empty. Those from `figures` on are aligned to the right.
-fn table<const N: usize>(heads: [&str; N], figures: usize, mut rows: Vec<[Option<String>; N]>) -> String {
-    let shown: Vec<usize> = (0..N).filter(|&column| rows.iter().any(|row| row[column].is_some())).collect();
-    rows.insert(0, heads.map(|head| Some(head.to_owned())));
-    let rows: Vec<[String; N]> =
-        rows.into_iter().map(|row| row.map(|cell| printable(&cell.unwrap_or_default()))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells = shown.iter().map(|&column| {
-            let side = if column < figures { Alignment::Left } else { Alignment::Right };
-            pad_str(&row[column], widths[column], side, None)
-        });
-        format!("  {}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
-    };
-    rows.iter().map(line).collect()
 }

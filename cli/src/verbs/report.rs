@@ -95,7 +95,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     }
     let style = match output {
         Some(_) => Style::default(),
-        None => Style { width: terminal::width(), colour: terminal::colour() },
+        None => terminal::style(),
     };
     let text = match format {
         Format::Table if args.all => export::whole_table(&runs, style) + &export::advice(&runs, style),

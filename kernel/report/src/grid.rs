@@ -143,6 +143,11 @@ pub fn grid_shape(shape: &[u64], size: &[u64]) -> Dims {
     shape.iter().zip(size).map(|(length, size)| length.div_ceil(*size)).collect()
 }
 
+/// Which group of `inner` cells a cell lies in, and its index there: a chunk's shard and its place in that.
+pub fn nest(cell: &[u64], inner: &[u64]) -> (Dims, Dims) {
+    cell.iter().zip(inner).map(|(index, length)| (index / length, index % length)).unzip()
+}
+
 /// The place of a cell in C order.
 pub fn linear(cell: &[u64], grid: &[u64]) -> u64 {
     cell.iter().zip(grid).fold(0, |place, (index, length)| place * length + index)

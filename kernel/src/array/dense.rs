@@ -12,7 +12,7 @@ use super::fetch::{Fetched, Fetcher};
 use super::request::{Address, Piece, Request, Supply, merge, runs_of_rows};
 use super::tile::Tile;
 use crate::buffer::Buffer;
-use crate::codec::{Bytes, Pipeline};
+use crate::codec::{Decoded, Pipeline};
 use crate::dtype::Dtype;
 use crate::store::Read;
 use crate::{Error, Result};
@@ -28,11 +28,11 @@ pub(crate) trait ChunkIndex: Send + Sync {
 
 /// Turns a chunk's stored bytes into `len` bytes of values.
 pub(crate) trait Decode: Send + Sync {
-    fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Bytes<'a>>;
+    fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>>;
 }
 
 impl Decode for Pipeline {
-    fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Bytes<'a>> {
+    fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
         Pipeline::decode(self, stored, skipped, len)
     }
 }
@@ -157,11 +157,19 @@ impl Dense {
         visit: &dyn Fn(&Tile),
     ) -> Result<()> {
         let (dtype, size) = (self.dtype, self.dtype.size());
-        let show = |bytes: &[u8], origin, strides: &[u64]| {
-            visit(&Tile { bytes, dtype, selection, part: &piece.part, origin, strides });
+        let show = |values: Decoded, origin, strides: &[u64]| {
+            let made;
+            let (bytes, memory) = match values {
+                Decoded::Fetched(bytes) => (bytes, fetched.bytes),
+                Decoded::Made(buffer) => {
+                    made = bytes::Bytes::from_owner(buffer);
+                    (&made[..], Some(&made))
+                }
+            };
+            visit(&Tile { bytes, memory, dtype, selection, part: &piece.part, origin, strides });
         };
         let range = piece.address.as_ref().and_then(|address| address.range.as_ref());
-        let stored = match (fetched.bytes, range) {
+        let stored = match (fetched.bytes.map(|bytes| &bytes[..]), range) {
             (Some(bytes), None) => bytes,
             (bytes, Some(range)) => bytes
                 .and_then(|bytes| {
@@ -174,7 +182,8 @@ impl Dense {
                 let lengths = extent(&piece.part);
                 let mut strides = Dims::from_elem(0, lengths.len() - 1);
                 strides.push(size as u64);
-                show(&fill[..size].repeat(lengths[lengths.len() - 1] as usize), None, &strides);
+                let row = fill[..size].repeat(lengths[lengths.len() - 1] as usize);
+                show(Decoded::Fetched(&row), None, &strides);
                 return Ok(());
             }
         };
@@ -182,16 +191,16 @@ impl Dense {
             Storage::Chunked(Chunked { chunk, strides, decoder, .. }) => {
                 let skipped = piece.address.as_ref().map_or(0, |address| address.skipped);
                 let decoded = decoder.decode(stored, skipped, dtype.bytes(volume(chunk)) as usize);
-                show(&decoded.map_err(|error| self.corrupt(piece, error))?, Some(&piece.origin), strides);
+                show(decoded.map_err(|error| self.corrupt(piece, error))?, Some(&piece.origin), strides);
             }
             Storage::Contiguous { pipeline, .. } => {
                 show(
-                    &pipeline.decode(stored, 0, stored.len())?,
+                    pipeline.decode(stored, 0, stored.len())?,
                     Some(&piece.origin),
                     &strides(&self.shape, size as u64),
                 );
             }
-            Storage::Library(_) => show(stored, None, &strides(&extent(&piece.part), size as u64)),
+            Storage::Library(_) => show(Decoded::Fetched(stored), None, &strides(&extent(&piece.part), size as u64)),
         }
         Ok(())
     }

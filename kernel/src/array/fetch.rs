@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use chunkbench_report::units::MIB;
 use parking_lot::{Condvar, Mutex};
 use rayon::ThreadPool;
@@ -33,7 +34,7 @@ pub(crate) struct Fetched<'a> {
     pub(crate) pieces: &'a [Piece],
     pub(crate) tag: usize,
     /// `None` if there is no such object.
-    pub(crate) bytes: Option<&'a [u8]>,
+    pub(crate) bytes: Option<&'a Bytes>,
     /// Where the bytes begin in the object.
     pub(crate) start: u64,
 }
@@ -49,18 +50,18 @@ pub(crate) struct Work<'w, 'a, S> {
 }
 
 impl Request<'_> {
-    fn fetch(&mut self) -> Result<Option<Buffer>> {
+    fn fetch(&mut self) -> Result<Option<Bytes>> {
         match &mut self.supply {
             Supply::Store(store, key, span) => {
                 let mut bytes = Buffer::default();
-                Ok(store.read(key, span, &mut bytes)?.size.map(|_| bytes))
+                Ok(store.read(key, span, &mut bytes)?.size.map(|_| Bytes::from_owner(bytes)))
             }
-            Supply::Ready(bytes) => Ok(Some(std::mem::take(bytes))),
+            Supply::Ready(bytes) => Ok(Some(Bytes::from_owner(std::mem::take(bytes)))),
             Supply::Nothing => Ok(None),
         }
     }
 
-    fn with<'a>(&'a self, bytes: Option<&'a [u8]>) -> Fetched<'a> {
+    fn with<'a>(&'a self, bytes: Option<&'a Bytes>) -> Fetched<'a> {
         let start = match &self.supply {
             Supply::Store(_, _, span) => span.clip(u64::MAX).start,
             _ => 0,
@@ -95,7 +96,7 @@ impl Fetcher {
             let (state, requests) = planned?;
             requests.into_par_iter().with_max_len(1).try_for_each(|mut request| {
                 let bytes = request.fetch()?;
-                (work.take)(&state, request.with(bytes.as_deref()))
+                (work.take)(&state, request.with(bytes.as_ref()))
             })?;
             (work.finish)(state)
         };
@@ -175,10 +176,10 @@ impl<'a, S: Send + Sync> Ahead<'_, 'a, S> {
                     })?;
                 }
                 let bytes = request.fetch().inspect_err(|error| self.note(Err(error.clone()), 0))?;
-                let len = bytes.as_ref().map_or(0, |bytes| bytes.len()) + size_of::<Request>();
+                let len = bytes.as_ref().map_or(0, Bytes::len) + size_of::<Request>();
                 self.queue.lock().waiting_bytes += len;
                 workers.spawn(move |_| {
-                    let taken = (self.work.take)(&state, request.with(bytes.as_deref()));
+                    let taken = (self.work.take)(&state, request.with(bytes.as_ref()));
                     // A batch that lacks a request must not be finished. The error is noted
                     // before the state is let go, so whoever holds it last sees it.
                     self.note(taken, 0);

@@ -2,16 +2,18 @@
 
 mod batches;
 mod dense;
+mod entries;
 mod fetch;
 mod request;
 mod sparse;
 mod tile;
 
-pub(crate) use batches::batches;
+pub(crate) use batches::{Batch, batches};
 pub(crate) use dense::{ChunkIndex, Chunked, Decode, Dense, Library, Storage};
+pub(crate) use entries::Line;
 pub(crate) use fetch::{Fetcher, Work};
 pub(crate) use request::{Address, Request, Supply};
-pub(crate) use sparse::{MAX_LENGTH, Sparse, canonical};
+pub(crate) use sparse::{MAX_LENGTH, Sparse};
 pub(crate) use tile::{Slab, Tile, copy_box};
 
 pub(crate) enum Array {

@@ -12,6 +12,8 @@ use crate::dtype::Dtype;
 #[derive(Clone, Copy)]
 pub(crate) struct Tile<'a> {
     pub(crate) bytes: &'a [u8],
+    /// The buffer that `bytes` lie in, if it can be kept.
+    pub(crate) memory: Option<&'a bytes::Bytes>,
     pub(crate) dtype: Dtype,
     pub(crate) selection: &'a Selection,
     /// Positions in the selection.
@@ -128,7 +130,8 @@ pub(crate) fn copy_box(dtype: Dtype, from: (&[u8], &[Range<u64>]), (out, region)
     let Some(part) = selection.within(from.1) else { return };
     let origin: Dims = from.1.iter().map(|range| range.start).collect();
     let strides = strides(&extent(from.1), dtype.size() as u64);
+    let origin = Some(&origin[..]);
     let tile =
-        Tile { bytes: from.0, dtype, selection: &selection, part: &part, origin: Some(&origin), strides: &strides };
+        Tile { bytes: from.0, memory: None, dtype, selection: &selection, part: &part, origin, strides: &strides };
     tile.copy_into(out, &selection.positions());
 }

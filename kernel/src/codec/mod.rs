@@ -17,12 +17,12 @@ pub(crate) use name::{Blosc, BloscShuffle, Codec, Compressor};
 pub(crate) use stage::Stage;
 
 /// Bytes that are still where they were fetched to, or that a stage made.
-pub(crate) enum Bytes<'a> {
+pub(crate) enum Decoded<'a> {
     Fetched(&'a [u8]),
     Made(Buffer),
 }
 
-impl Deref for Bytes<'_> {
+impl Deref for Decoded<'_> {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -81,7 +81,7 @@ impl Pipeline {
     }
 
     /// The values of a chunk, which must come to exactly `len` bytes.
-    pub(crate) fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Bytes<'a>> {
+    pub(crate) fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
         // The room beyond `len` is for checksums, and for data that was compressed twice.
         let room = len + 64 + if self.0.iter().filter(|stage| stage.compresses()).count() > 1 { len / 8 } else { 0 };
         let bytes = self.decode_within(stored, skipped, room)?;
@@ -93,8 +93,8 @@ impl Pipeline {
     }
 
     /// Undoes the stages, none of which may inflate to over `room` bytes.
-    pub(crate) fn decode_within<'a>(&self, stored: &'a [u8], skipped: u32, room: usize) -> Result<Bytes<'a>> {
-        let mut bytes = Bytes::Fetched(stored);
+    pub(crate) fn decode_within<'a>(&self, stored: &'a [u8], skipped: u32, room: usize) -> Result<Decoded<'a>> {
+        let mut bytes = Decoded::Fetched(stored);
         for (place, stage) in self.0.iter().enumerate().rev() {
             if skipped.checked_shr(place as u32).unwrap_or(0) & 1 == 0 {
                 bytes = stage.decode(bytes, room).map_err(|why| Error::invalid(why).within(stage.name()))?;

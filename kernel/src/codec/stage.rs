@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use libdeflater::{CompressionLvl, DecompressionError};
 
-use super::{Blosc, Bytes, ffi, shuffle};
+use super::{Blosc, Decoded, ffi, shuffle};
 use crate::buffer::Buffer;
 use crate::dtype::{Dtype, Element, with_type};
 
@@ -34,6 +34,8 @@ pub(crate) enum Stage {
     Zlib(i32),
     Zstd(i32),
     Blosc(Blosc, usize),
+    /// With the name that its format has for it.
+    Bzip2(&'static str),
     Lzf,
     /// HDF5's LZ4 filter: a length, then blocks that each have a length.
     Lz4Blocks,
@@ -51,7 +53,7 @@ impl Stage {
             Self::BigEndian(_) => "big-endian",
             Self::Shuffle(_) => "shuffle",
             Self::Delta(_) => "delta",
-            Self::Rounded(name) => name,
+            Self::Rounded(name) | Self::Bzip2(name) => name,
             Self::Gzip(_) | Self::Zlib(_) => "gzip",
             Self::Zstd(_) => "zstd",
             Self::Blosc(..) => "blosc",
@@ -110,7 +112,7 @@ impl Stage {
     }
 
     /// Undoes it, into at most `room` bytes.
-    pub(super) fn decode<'a>(&self, bytes: Bytes<'a>, room: usize) -> Result<Bytes<'a>, Fault> {
+    pub(super) fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
         if let Self::Rounded(_) = self {
             return Ok(bytes);
         }
@@ -122,10 +124,10 @@ impl Stage {
             }
             let len = body.len();
             return Ok(match bytes {
-                Bytes::Fetched(bytes) => Bytes::Fetched(&bytes[..len]),
-                Bytes::Made(mut buffer) => {
+                Decoded::Fetched(bytes) => Decoded::Fetched(&bytes[..len]),
+                Decoded::Made(mut buffer) => {
                     buffer.truncate(len);
-                    Bytes::Made(buffer)
+                    Decoded::Made(buffer)
                 }
             });
         }
@@ -139,7 +141,7 @@ impl Stage {
                 out.truncate(len);
             }
         }
-        Ok(Bytes::Made(out))
+        Ok(Decoded::Made(out))
     }
 
     /// The length that it decompressed to, or `None` if the data is damaged or `out` is too short.
@@ -152,6 +154,7 @@ impl Stage {
             Self::Zlib(_) => inflate(libdeflater::Decompressor::zlib_decompress, out),
             Self::Zstd(_) => UNZSTD.with_borrow_mut(|context| context.decompress(out, bytes)).ok(),
             Self::Blosc(..) => ffi::blosc_decompress(bytes, out),
+            Self::Bzip2(_) => bzip2_decompress(bytes, out),
             Self::Lzf => ffi::lzf_decompress(bytes, out),
             Self::Lz4 => ffi::lz4_decompress(bytes.get(4..)?, out),
             Self::Lz4Blocks => lz4_blocks_decompress(bytes, out),
@@ -168,6 +171,11 @@ impl Stage {
             _ => None,
         }
     }
+}
+
+fn bzip2_decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    let len = std::io::copy(&mut bzip2::bufread::MultiBzDecoder::new(bytes), &mut &mut *out);
+    len.ok().map(|len| len as usize)
 }
 
 fn lz4_blocks_compress(bytes: &[u8], out: &mut [u8]) -> usize {

@@ -6,6 +6,9 @@ use crate::dtype::Element;
 
 /// Independent partial sums, which let a sum vectorise without the compiler reordering it.
 const LANES: usize = 32;
+/// The rows that share a logarithm, and a bound on their scaled values that keeps their product finite.
+const FACTORS: usize = 8;
+pub(crate) const MAX_TARGET_SUM: f64 = 1e30;
 
 #[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
 #[inline(always)]
@@ -46,6 +49,12 @@ pub(super) fn log1p(x: f64) -> f64 {
     let k = f64::from_bits(big.to_bits() | k) - big;
     // The last term passes NaN on.
     k * std::f64::consts::LN_2 + s * series + x * 0.0
+}
+
+/// `(1 + a)(1 + b) - 1`, which keeps its precision for tiny values that are not negative.
+#[inline]
+fn both(a: f64, b: f64) -> f64 {
+    (a + b) + a * b
 }
 
 vectorised! {
@@ -91,7 +100,17 @@ vectorised! {
 
     /// Adds `log1p` of each row, times its scale, to `out`, which is as long as a row.
     pub(super) fn add_log1p<T: Element>(rows: &[u8], scales: &[f64], out: &mut [f64]) {
-        for (row, &scale) in T::raw(rows).chunks_exact(out.len()).zip(scales) {
+        // A sum of logarithms is the logarithm of a product, which takes one for several rows.
+        let (rows, len) = (T::raw(rows), out.len());
+        let (groups, rest) = scales.as_chunks::<FACTORS>();
+        for (rows, scales) in rows.chunks_exact(FACTORS * len).zip(groups) {
+            let rows: [&[T::Raw]; FACTORS] = std::array::from_fn(|row| &rows[row * len..][..len]);
+            for at in 0..len {
+                let x = |row: usize| T::widen(rows[row][at]) * scales[row];
+                out[at] += log1p(both(both(both(x(0), x(1)), both(x(2), x(3))), both(both(x(4), x(5)), both(x(6), x(7)))));
+            }
+        }
+        for (row, &scale) in rows[groups.len() * FACTORS * len..].chunks_exact(len).zip(rest) {
             for (out, &raw) in out.iter_mut().zip(row) {
                 *out += log1p(T::widen(raw) * scale);
             }
@@ -106,9 +125,23 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn log1p_matches_the_standard_one(exponent in prop_oneof![-300.0..30.0f64, -1.0..1.0f64]) {
+        fn log1p_matches_the_standard_one(exponent in prop_oneof![-300.0..300.0f64, -1.0..1.0f64]) {
             let x = 10f64.powf(exponent);
             prop_assert!((super::log1p(x) / x.ln_1p() - 1.0).abs() < 1e-11);
+        }
+    }
+
+    #[test]
+    fn rows_that_share_a_logarithm_give_the_sum_of_their_own() {
+        let values: Vec<f64> = (0..19 * 3).map(|at| f64::from(at % 7) / 6.0).collect();
+        let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        for scale in [1e-200, 1e-9, 1.0, 1e4, super::MAX_TARGET_SUM] {
+            let mut sums = [0.0; 3];
+            super::add_log1p::<f64>(&bytes, &[scale; 19], &mut sums);
+            for (column, sum) in sums.iter().enumerate() {
+                let expected: f64 = values.iter().skip(column).step_by(3).map(|value| (value * scale).ln_1p()).sum();
+                assert!((sum / expected - 1.0).abs() < 1e-11, "{sum} for {expected} at {scale}");
+            }
         }
     }
 

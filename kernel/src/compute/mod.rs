@@ -12,6 +12,7 @@ use crate::array::{Array, Fetcher};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) use dense::BAND_BYTES;
+pub(crate) use kernels::MAX_TARGET_SUM;
 
 /// Compiles functions for several instruction sets, and picks one at run time, so that the binary is portable.
 macro_rules! vectorised {
@@ -102,12 +103,12 @@ impl Sums {
         Self { len: len as usize, workers: (0..fetcher.pool.current_num_threads()).map(|_| Own::default()).collect() }
     }
 
-    fn add(&self, add: impl FnOnce(&mut [f64])) {
+    fn add<T>(&self, add: impl FnOnce(&mut [f64]) -> T) -> T {
         let mut own = self.workers[rayon::current_thread_index().unwrap_or(0) % self.workers.len()].0.lock();
         if own.is_empty() {
             *own = vec![0.0; self.len];
         }
-        add(&mut own);
+        add(&mut own)
     }
 
     fn total(self) -> Vec<f64> {

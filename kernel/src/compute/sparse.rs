@@ -6,11 +6,8 @@ use chunkbench_report::workload::weight;
 use super::kernels::{log1p, sum};
 use super::{Scan, Sums, scale};
 use crate::Result;
-use crate::array::{Sparse, canonical};
-use crate::dtype::{Element, with_type};
-
-/// One line: its position, its indices and its values.
-type Line<'a> = (u64, &'a [[u8; 4]], &'a [u8]);
+use crate::array::{Line, Sparse};
+use crate::dtype::{Dtype, Element, with_type};
 
 fn each_line(
     array: &Sparse,
@@ -19,8 +16,8 @@ fn each_line(
     sums: &Sums,
     add: &(dyn Fn(Line, &mut [f64]) + Sync),
 ) -> Result<()> {
-    array.scan(&scan.selection.0[array.major], scan.block[array.major], whole, scan.fetcher, &|mut entries| {
-        sums.add(|out| entries.lines().for_each(|line| add(line, out)));
+    array.scan(&scan.selection.0[array.major], scan.block[array.major], whole, scan.fetcher, &|entries| {
+        sums.add(|out| entries.each_line(|line| add(line, out)))
     })
 }
 
@@ -39,30 +36,42 @@ fn picked<T: Element>(minor: &Pick, (_, indices, values): Line, mut visit: impl 
     }
 }
 
-/// Adds each value of a line at its index. Loading eight before storing any keeps the processor busy.
-fn scatter<T: Element>((_, indices, values): Line, out: &mut [f64]) {
-    let ((indices, last_indices), (values, last_values)) = (indices.as_chunks::<8>(), T::raw(values).as_chunks::<8>());
+/// Adds each value at its index, and gives `None` at one that `out` lacks. Loading many indices, two at
+/// a time, before storing any value keeps the processor busy.
+fn scatter<T: Element>(indices: &[[u8; 4]], values: &[u8], out: &mut [f64]) -> Option<()> {
+    let ((indices, last_indices), (values, last_values)) =
+        (indices.as_chunks::<16>(), T::raw(values).as_chunks::<16>());
     for (indices, values) in indices.iter().zip(values) {
-        let (indices, values) = (indices.map(|index| u32::from_le_bytes(index) as usize), values.map(T::widen));
-        for lane in 0..8 {
-            out[indices[lane]] += values[lane];
+        let pairs: [u64; 8] = std::array::from_fn(|pair| u64::from_le_bytes(u64::raw(indices.as_flattened())[pair]));
+        for pair in 0..8 {
+            *out.get_mut(pairs[pair] as u32 as usize)? += T::widen(values[2 * pair]);
+            *out.get_mut((pairs[pair] >> 32) as usize)? += T::widen(values[2 * pair + 1]);
         }
     }
     for (&index, &raw) in last_indices.iter().zip(last_values) {
-        out[u32::from_le_bytes(index) as usize] += T::widen(raw);
+        *out.get_mut(u32::from_le_bytes(index) as usize)? += T::widen(raw);
     }
+    Some(())
 }
 
 pub(super) fn reduce(array: &Sparse, scan: &Scan, steps: &[u64], at: usize, sums: &Sums) -> Result<()> {
-    let minor = &scan.selection.0[1 - array.major];
+    let (lines, minor) = (&scan.selection.0[array.major], &scan.selection.0[1 - array.major]);
     let (line_step, step) = (steps[array.major], steps[1 - array.major]);
-    let all = minor.count() == array.shape[1 - array.major];
-    with_type!(array.data.dtype, T => each_line(array, scan, false, sums, &|line, out| {
+    let (dtype, all) = (array.data.dtype, minor.count() == array.shape[1 - array.major]);
+    if all && step == 1 {
+        // Every line adds to the same sums, so where one ends does not matter.
+        return array.scan(lines, scan.block[array.major], false, scan.fetcher, &|entries| {
+            sums.add(|out| {
+                let out = &mut out[at..][..minor.count() as usize];
+                entries.each_run(|indices, values| with_type!(dtype, T => scatter::<T>(indices, values, out)))
+            })
+        });
+    }
+    with_type!(dtype, T => each_line(array, scan, false, sums, &|line, out| {
         let out = &mut out[at + (line.0 * line_step) as usize..];
         match (step, all) {
             (0, true) => out[0] += sum::<T>(line.2),
             (0, false) => picked::<T>(minor, line, |_, value| out[0] += value),
-            (_, true) => scatter::<T>(line, out),
             _ => picked::<T>(minor, line, |position, value| out[position as usize] += value),
         }
     }))
@@ -75,6 +84,19 @@ pub(super) fn weighted(array: &Sparse, scan: &Scan, at: usize, sums: &Sums) -> R
         let factor = weight(major, line.0);
         picked::<T>(&picks[1 - major], line, |position, value| out[at] += factor * weight(1 - major, position) * value);
     }))
+}
+
+/// A line with its indices sorted and the values of repeated ones summed, as SciPy reads it.
+/// `None` if it is so already.
+fn canonical(dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -> Option<Vec<(u32, f64)>> {
+    let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
+    if indices.clone().is_sorted_by(|a, b| a < b) {
+        return None;
+    }
+    let mut entries: Vec<(u32, f64)> =
+        indices.zip(values.chunks_exact(dtype.size()).map(|bytes| dtype.get(bytes))).collect();
+    entries.sort_by_key(|&(index, _)| index);
+    Some(entries.chunk_by(|a, b| a.0 == b.0).map(|same| (same[0].0, same.iter().map(|entry| entry.1).sum())).collect())
 }
 
 pub(super) fn normalize(array: &Sparse, scan: &Scan, vars: u64, target: f64, sums: &Sums) -> Result<()> {

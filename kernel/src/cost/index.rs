@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use chunkbench_report::grid::{Selection, grid_shape, linear};
+use chunkbench_report::grid::{Selection, grid_shape, linear, nest};
 use chunkbench_report::shape::{Dims, volume};
 
 use crate::Result;
@@ -30,8 +30,7 @@ impl ChunkIndex for Addresses {
         let chunk = self.layout.chunks.as_ref().unwrap_or(&self.shape);
         let (grid, inner) =
             (grid_shape(&self.shape, chunk), grid_shape(self.layout.shards.as_ref().unwrap_or(&self.shape), chunk));
-        let (object, within): (Dims, Dims) =
-            cell.iter().zip(&inner).map(|(index, length)| (index / length, index % length)).unzip();
+        let (object, within) = nest(cell, &inner);
         // A shard at the edge holds only the chunks that lie inside the array.
         let held: Dims = (0..cell.len()).map(|axis| inner[axis].min(grid[axis] - object[axis] * inner[axis])).collect();
         let start = linear(&within, &held) * self.stored;

@@ -133,11 +133,8 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
         let unit = array.layout.of_part(stored).chunks.map_or(1, |chunk| chunk[0]);
         let unit = (!whole_lines && array.effort >= EARNEST_EFFORT).then_some(unit);
         cost.blocks = pick.cell_count(0..pick.count(), block[major]) as f64;
-        for (positions, limit) in batches(pick, block[major], unit, array.pointer) {
-            let runs = pick.runs(positions).map(|run| pick.bounds(&run));
-            let elements =
-                runs.map(|run| (array.pointer)(run.start).max(limit.start)..(array.pointer)(run.end).min(limit.end));
-            let elements: Vec<Range<u64>> = elements.filter(|range| !range.is_empty()).collect();
+        for batch in batches(pick, block[major], unit, array.pointer) {
+            let elements = batch.ranges(pick, array.pointer);
             let read: Cost = parts.iter_mut().map(|part| part.ranges(&elements)).sum();
             cost += Cost { wanted_bytes: read.wanted_bytes * across, ..read };
         }

@@ -172,7 +172,14 @@ impl Input {
         let (mut found, mut left) = (Vec::new(), vec![root.to_owned()]);
         // Links may lead to a group many times over, or back up to it.
         let mut entered = HashSet::new();
-        while let Some(path) = left.pop().filter(|_| found.len() < MAX_NODES) {
+        while let Some(path) = left.pop() {
+            if found.len() + left.len() >= MAX_NODES {
+                let most = chunkbench_report::units::count(MAX_NODES as u64);
+                return Err(Error::invalid(format!(
+                    "it has over {most} arrays and groups, which are too many to list"
+                ))
+                .with_fix("name an array or a smaller group with --array"));
+            }
             let item = match self.item(&path) {
                 Err(error) if error.kind() != crate::ErrorKind::Invalid => return Err(error),
                 item => item.transpose(),

@@ -92,6 +92,17 @@ pub(crate) fn is_tmpfs(_: &Path) -> bool {
     false
 }
 
+/// Lengthens a file by allocated blocks, if its file system can. A full disk shows in the write.
+#[cfg(target_os = "linux")]
+pub(crate) fn reserve(file: &std::fs::File, len: u64) {
+    if let Ok(metadata) = file.metadata() {
+        let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), metadata.len(), len);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn reserve(_: &std::fs::File, _: u64) {}
+
 /// How many cores other programs keep busy, if that is much of the machine in two looks in a row.
 pub(crate) fn busy_cores() -> Option<f64> {
     const LOOK: Duration = Duration::from_millis(50);

@@ -10,7 +10,7 @@ use super::{Choice, balanced};
 use crate::buffer::Buffer;
 use crate::codec::{Codec, Pipeline, Stage};
 use crate::dtype::Dtype;
-use crate::layout::{Encoding, Format};
+use crate::layout::Encoding;
 use crate::source::{Data, Slab, Source};
 use crate::{Error, Result};
 
@@ -90,10 +90,7 @@ pub(crate) fn estimate(data: &Data, choice: &Choice, shares: &mut HashMap<(bool,
                 .into()
         }
     };
-    let mut total = Estimate {
-        bytes: 2 * KIB,
-        objects: if layout.format == Format::Zarr3 { 1 + u64::from(!dense) } else { 1 + 2 * u64::from(!dense) },
-    };
+    let mut bytes = 2 * KIB;
     for (shape, size) in arrays {
         let chunk: Dims = layout
             .chunks
@@ -106,21 +103,14 @@ pub(crate) fn estimate(data: &Data, choice: &Choice, shares: &mut HashMap<(bool,
         let chunks = volume(&grid_shape(&shape, &chunk));
         // Padding at the edge costs its full size only if nothing compresses it.
         let values = if layout.codec.is_none() { chunks.saturating_mul(volume(&chunk)) } else { volume(&shape) };
-        total.bytes = total
-            .bytes
+        bytes = bytes
             .saturating_add((values.saturating_mul(size) as f64 * share) as u64)
             .saturating_add(chunks.saturating_mul(40));
-        total.objects += volume(&grid_shape(&shape, layout.shards.as_ref().unwrap_or(&chunk)))
-            + 1
-            + u64::from(dense && layout.format == Format::Zarr2);
     }
-    if layout.format == Format::Hdf5 {
-        total = Estimate {
-            bytes: layout.hdf5_page.map_or(total.bytes, |page| total.bytes.next_multiple_of(page) + page),
-            objects: 1,
-        };
-    }
-    Ok(total)
+    Ok(Estimate {
+        bytes: layout.hdf5_page.map_or(bytes, |page| bytes.div_ceil(page).saturating_add(1).saturating_mul(page)),
+        objects: layout.objects(data.shape(), choice.stored_values),
+    })
 }
 
 /// Splits items of these sizes into batches of at most `room` bytes, each with all that are `always` in it.

@@ -83,12 +83,11 @@ impl SparseSource for StoredSparse {
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         let (dtype, out) = (self.dtype(), Mutex::new(Some(Lines::default())));
-        self.array.scan(&lines.into(), u64::MAX, true, &self.fetcher, &|mut entries| {
+        self.array.scan(&lines.into(), u64::MAX, true, &self.fetcher, &|entries| {
             let mut out = out.lock();
-            *out = out.take().and_then(|mut out| {
-                entries.lines().try_for_each(|(_, indices, values)| add_line(&mut out, dtype, indices, values))?;
-                Some(out)
-            });
+            entries.each_line(|(_, indices, values)| {
+                out.take_if(|out| add_line(out, dtype, indices, values).is_none());
+            })
         })?;
         out.into_inner().ok_or_else(|| {
             Error::invalid(format!("{} has repeated entries whose sum overflows {dtype}", self.array.data.name))

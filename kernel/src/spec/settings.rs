@@ -235,7 +235,7 @@ fn price(text: &str) -> Result<f64> {
 }
 
 fn target_sum(text: &str) -> Result<f64> {
-    real(text, |n| n > 0.0 && n < 1e30, "a positive number")
+    real(text, |n| n > 0.0 && n < crate::compute::MAX_TARGET_SUM, "a positive number below 1e30")
 }
 
 fn seconds(text: &str) -> Result<f64> {

@@ -45,6 +45,8 @@ fn spans_are_clipped_to_the_object(store: &Arc<dyn Store>) {
     store.put("empty", b"").unwrap();
     for (span, expected) in [
         (Span::Whole, "0123456789"),
+        (Span::AtMost(10), "0123456789"),
+        (Span::AtMost(9), ""),
         (Span::Range(0..10), "0123456789"),
         (Span::Range(2..5), "234"),
         (Span::Range(9..10), "9"),

@@ -134,7 +134,7 @@ struct KeptOpen {
 
 impl Read for KeptOpen {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        if *span == Span::Whole {
+        if span.is_whole() {
             return self.folder.read(key, span, out);
         }
         let kept = self.files.read().get(key).cloned();

@@ -15,8 +15,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use chunkbench_report::units;
+
 use crate::buffer::Buffer;
-use crate::{Result, Stop};
+use crate::{Error, Result, Stop};
 
 pub(crate) use local::Local;
 pub(crate) use memory::Memory;
@@ -25,20 +27,30 @@ pub(crate) use scratch::Scratch;
 pub use scratch::clean;
 pub(crate) use shaped::{Link, Shaped};
 
+/// Consolidated metadata is the largest that there is.
+pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;
+
 /// The part of an object to read. What lies past the object's end is left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Span {
     Whole,
+    /// All of an object of at most this size, and nothing of a larger one.
+    AtMost(u64),
     Range(Range<u64>),
     /// The last bytes.
     Suffix(u64),
 }
 
 impl Span {
+    pub(crate) fn is_whole(&self) -> bool {
+        matches!(self, Self::Whole | Self::AtMost(_))
+    }
+
     /// The bytes that it covers of an object of this size.
     pub(crate) fn clip(&self, size: u64) -> Range<u64> {
         match self {
-            Self::Whole => 0..size,
+            Self::AtMost(most) if size > *most => 0..0,
+            Self::Whole | Self::AtMost(_) => 0..size,
             Self::Range(range) => range.start.min(size)..range.end.min(size),
             Self::Suffix(len) => size.saturating_sub(*len)..size,
         }
@@ -64,10 +76,11 @@ pub(crate) trait Read: Send + Sync {
     /// Whether a read mostly waits, so that many should be in flight while the workers decode.
     fn waits(&self) -> bool;
 
-    /// A whole small object, if it exists.
+    /// A whole metadata object, if it exists.
     fn get(&self, key: &str) -> Result<Option<Buffer>> {
         let mut bytes = Buffer::default();
-        Ok(self.read(key, &Span::Whole, &mut bytes)?.size.map(|_| bytes))
+        let size = self.read(key, &Span::AtMost(MAX_METADATA_BYTES), &mut bytes)?.size;
+        check_size(key, size, MAX_METADATA_BYTES).map(|()| size.map(|_| bytes))
     }
 }
 
@@ -133,13 +146,21 @@ pub(crate) fn open(address: &str, access: Access, stop: &Stop) -> Result<Arc<dyn
     Ok(match address.split_once("://") {
         Some((scheme, _)) if scheme.eq_ignore_ascii_case("s3") => s3::open(address, access, stop)?,
         Some((scheme, _)) => {
-            return Err(crate::Error::invalid(format!("{scheme}:// is not a kind of store")).with_fix(
+            return Err(Error::invalid(format!("{scheme}:// is not a kind of store")).with_fix(
                 "use a folder, memory, or s3://bucket/prefix; AWS_ENDPOINT_URL names an S3-compatible server",
             ));
         }
         None if address.eq_ignore_ascii_case("memory") => Arc::new(Memory::default()),
         None => Arc::new(Local::new(address.as_ref())?),
     })
+}
+
+/// Fails if an object is too large to be what its name says.
+pub(crate) fn check_size(key: &str, size: Option<u64>, most: u64) -> Result<()> {
+    let Some(size) = size.filter(|&size| size > most) else { return Ok(()) };
+    let (size, most) = (units::size(size), units::size(most));
+    Err(Error::invalid(format!("{key} is corrupt: it holds {size}, over the limit of {most}"))
+        .with_fix("restore it from a good copy"))
 }
 
 /// The key of `name` under `parent`. Either may be empty.

@@ -19,7 +19,6 @@ use chunkbench_report::units::{GIB, MIB};
 use chunkbench_report::workload::{Job, Workload};
 
 use crate::dtype::Dtype;
-use crate::format::catalog::Input;
 use crate::layout::{Encoding, Format};
 use crate::reader::{Kind, can_import};
 use crate::session::{self, Session, Setup};
@@ -150,27 +149,6 @@ fn reader(spec: &Spec, subject: &Subject, formats: &[Format], sparse: bool) -> O
     })
 }
 
-/// Whether INPUT is an AnnData object with the array in it, and whether it is one of xarray's datasets.
-fn kind_of_input(spec: &Spec, subject: &Subject) -> (bool, bool) {
-    let record = &subject.record;
-    let open = |input: &String| {
-        Input::open(&spec.locate(input).to_string_lossy(), &record.array, spec.access, &spec.stop).ok()
-    };
-    let Some(Input { container, .. }) = spec.input.as_ref().and_then(open) else { return (false, false) };
-    let annotated =
-        record.shape.len() == 2 && ["obs", "var"].iter().all(|name| matches!(container.node(name), Ok(Some(_))));
-    // An OME image names its axes too, but is no dataset.
-    let parent = record.array.rsplit_once('/').map_or("", |(parent, _)| parent);
-    let image = ["multiscales", "ome"].iter().any(|name| container.attribute(parent, name).is_some());
-    (
-        annotated,
-        !image
-            && !record.array.is_empty()
-            && !record.axes.is_empty()
-            && record.axes.iter().all(|name| !name.is_empty()),
-    )
-}
-
 /// Sets up the problem, and hands it to `then` with a session that has written nothing yet.
 fn posed<T>(
     spec: &Spec,
@@ -236,10 +214,9 @@ fn posed<T>(
         pointers[source.major()] = Some(source.pointers());
     }
     let formats = formats(spec, &subject);
-    let (annotated, labelled) = kind_of_input(spec, &subject);
     let problem = Problem {
-        annotated,
-        labelled,
+        annotated: subject.is_annotated(),
+        labelled: subject.is_labelled(),
         spec,
         subject: &subject,
         shape: subject.data.shape().into(),

@@ -210,11 +210,7 @@ impl<'a> Model<'a> {
         } else {
             Dims::from_elem((problem.stored_values as f64 * problem.growth) as u64, 1)
         };
-        let count = |cell: Option<&Dims>| {
-            volume(&grid_shape(&stored, cell.unwrap_or(&stored.iter().map(|&length| length.max(1)).collect())))
-        };
-        let (chunks, objects) =
-            (count(layout.chunks.as_ref()), count(layout.shards.as_ref().or(layout.chunks.as_ref())));
+        let chunks = layout.chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&stored, chunk)));
         let padding = layout
             .chunks
             .as_ref()
@@ -226,17 +222,7 @@ impl<'a> Model<'a> {
             problem.bytes(layout.encoding) as f64 * problem.growth
         };
         let entry = if layout.format == Format::Hdf5 { 48 } else { 16 * u64::from(layout.shards.is_some()) };
-        let objects = match (layout.format, layout.encoding.major()) {
-            (Format::Hdf5, _) => 1,
-            (format, None) => objects + if format == Format::Zarr3 { 2 } else { 3 },
-            (format, Some(major)) => {
-                let pointers = layout.of_part(problem.subject.whole[major] + 1);
-                let per_object = pointers.shards.or(pointers.chunks).map_or(1, |length| length[0]);
-                2 * objects
-                    + (problem.subject.whole[major] + 1).div_ceil(per_object)
-                    + if format == Format::Zarr3 { 5 } else { 6 }
-            }
-        };
+        let objects = layout.objects(&problem.subject.whole, stored[0]);
 
         let (kind, setup, chunk) = (problem.reader(layout.format), &problem.setup, self.chunk_bytes(layout));
         let block = (problem.bytes(layout.encoding) as f64 * volume(&candidate.block(&problem.shape)) as f64

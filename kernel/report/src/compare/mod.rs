@@ -16,6 +16,8 @@ use figures::Change;
 pub(crate) use figures::{Figure, is_remote, times};
 pub(crate) use pairs::store_kind;
 
+/// By default, a figure may be this many times the base's.
+pub const THRESHOLD: f64 = 1.1;
 /// The chance that a run with no change in it fails on time, over all its pairs together.
 const LEVEL: f64 = 0.01;
 
@@ -83,6 +85,14 @@ pub fn within<'a>(runs: &'a [Run], base: &Base, threshold: f64) -> Result<Compar
     comparison.test_times();
     comparison.warnings = runs.iter().flat_map(warnings_of).collect();
     Ok(comparison)
+}
+
+/// The cases of a run's pairs that are slower than [`THRESHOLD`] allows, but not yet significantly.
+pub fn undecided(run: &Run) -> Vec<usize> {
+    let base = run.baseline.parse::<Base>().ok();
+    let comparison = base.and_then(|base| within(std::slice::from_ref(run), &base, THRESHOLD).ok());
+    let doubtful = comparison.iter().flat_map(|all| &all.measured).filter(|pair| pair.has(Finding::Doubtful));
+    doubtful.flat_map(|pair| [pair.base.index, pair.new.index]).collect()
 }
 
 /// Gates the cases of some runs against the same cases of earlier runs. Time is only advice

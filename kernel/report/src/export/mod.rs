@@ -17,6 +17,7 @@ pub use warnings::warnings;
 pub(crate) use warnings::{machines, warnings_of};
 
 use crate::record::Run;
+use document::{Column, Document, Table};
 
 /// A run as our JSON.
 pub fn json(run: &Run) -> String {
@@ -49,6 +50,23 @@ pub fn whole_table(runs: &[Run], style: Style) -> String {
 /// What `tune` advises, with its code, for a terminal. It is empty for other runs.
 pub fn advice(runs: &[Run], style: Style) -> String {
     sections::advice(runs).terminal(style)
+}
+
+/// Any table for a terminal, without its empty columns. Those from `figures` on are aligned to the
+/// right. What does not fit goes into a second table, under the first column again.
+pub fn columns<const N: usize>(heads: [&str; N], figures: usize, rows: &[[Option<String>; N]], style: Style) -> String {
+    let column = |place: usize| {
+        let cells = rows.iter().map(|row| row[place].clone());
+        let column = if place < figures {
+            Column::text(heads[place], cells.map(Option::unwrap_or_default))
+        } else {
+            Column::figures(heads[place], cells)
+        };
+        column.spare(if place < 2 { 0 } else { place as u8 })
+    };
+    let mut document = Document::default();
+    document.table(Table { columns: (0..N).map(column).collect(), tones: Vec::new(), spill: Some(column(0)) });
+    document.terminal(style)
 }
 
 /// The answer, the rankings, the advice and the warnings as Markdown. With `all`, no table is cut.

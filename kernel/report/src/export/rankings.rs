@@ -205,7 +205,7 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
             "overall: the weighted geometric mean of the workloads' times, and the sums of their counts.",
         ),
         (marked("sampled"), "sampled: measured on a part of the array."),
-        (marked("scaled"), "scaled: a part of the workload was timed, and scaled up by count."),
+        (marked("scaled"), "scaled: a part was written and timed, and scaled up to the whole."),
         (marked("unchecked"), "unchecked: the result of call: is not verified."),
         (marked("retried"), "retried: times and counts include repeated requests."),
         (

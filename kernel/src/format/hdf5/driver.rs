@@ -97,6 +97,13 @@ impl Backing {
         self.change(|file| file.write_all_at(bytes, address))
     }
 
+    /// Allocates room at the end of a new file, which makes writing there faster.
+    pub(super) fn reserve(&self, len: u64) {
+        if let Medium::New(file, _) = &self.medium {
+            crate::host::reserve(file, len);
+        }
+    }
+
     fn change(&self, change: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
         match &self.medium {
             Medium::New(file, name) => change(file).map_err(|error| Local::error("write", name, &error)),

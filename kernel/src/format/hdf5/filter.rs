@@ -9,9 +9,13 @@ use hdf5_sys::h5z::{H5Z_CLASS_T_VERS, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Zregiste
 use crate::codec::{Blosc, BloscShuffle, Stage};
 use crate::layout::MAX_CHUNK_BYTES;
 
+/// Constant values shrink by more than any ratio says, so a chunk may always inflate this far.
+const ALWAYS_ALLOWED_BYTES: u64 = 128 << 20;
+
 const DEFLATE: c_int = 1;
 const SHUFFLE: c_int = 2;
 const FLETCHER32: c_int = 3;
+const BZIP2: c_int = 307;
 const LZF: c_int = 32000;
 const BLOSC: c_int = 32001;
 const LZ4: c_int = 32004;
@@ -25,6 +29,7 @@ pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> Stage {
         DEFLATE => Stage::Zlib(value(0, 6)),
         SHUFFLE => Stage::Shuffle(values.first().map_or(size, |&size| size as usize)),
         FLETCHER32 => Stage::Fletcher32,
+        BZIP2 => Stage::Bzip2("bzip2"),
         LZF => Stage::Lzf,
         LZ4 => Stage::Lz4Blocks,
         ZSTD => Stage::Zstd(value(0, 3)),
@@ -37,7 +42,6 @@ pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> Stage {
         4 => foreign("szip"),
         5 => foreign("nbit"),
         6 => foreign("scaleoffset"),
-        307 => foreign("bzip2"),
         32008 => foreign("bitshuffle"),
         32013 => foreign("zfp"),
         32026 => foreign("blosc2"),
@@ -84,6 +88,7 @@ pub(super) fn register() {
     }
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
+        one::<BZIP2>(c"bzip2");
         one::<LZF>(c"lzf");
         one::<BLOSC>(c"blosc");
         one::<LZ4>(c"lz4");
@@ -109,7 +114,7 @@ unsafe extern "C" fn decode<const ID: c_int>(
         let guess = values.get(2).map_or(0, |&len| len.into()).max(len as u64).max(1);
         // Without a length in the data, the room doubles until it fits, or nothing could inflate so far.
         let rooms = std::iter::successors(Some(claimed.unwrap_or(guess)), |room| claimed.is_none().then_some(room * 2));
-        let most = MAX_CHUNK_BYTES.min((len as u64 * 40_000).max(guess));
+        let most = MAX_CHUNK_BYTES.min((len as u64 * 40_000).max(guess).max(ALWAYS_ALLOWED_BYTES));
         for room in rooms.take_while(|&room| flags & H5Z_FLAG_REVERSE != 0 && room > 0 && room <= most) {
             let out = H5allocate_memory(room as usize, 1);
             if out.is_null() {

@@ -122,6 +122,10 @@ impl Writer for Writing<'_> {
     }
 
     fn chunks(&mut self, chunks: Vec<Encoded>) -> Result<()> {
+        // The gaps of a partial copy must stay holes.
+        if self.to.only.is_none() {
+            self.backing.reserve(chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());
+        }
         for Encoded { cell, bytes, skipped, gap } in chunks {
             match &self.current {
                 Some(Current::Chunked(dataset, chunk)) => {

@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use chunkbench_report::units;
-
 use super::zip::Zipped;
+use crate::Result;
 use crate::buffer::Buffer;
-use crate::store::{Read, Reply, Span};
-use crate::{Error, Result};
+use crate::store::{Read, Reply, Span, check_size};
 
 pub(super) enum Objects {
     Zip(Arc<Zipped>),
-    Folder(Arc<dyn Read>),
-    Other(Arc<dyn Read>),
+    Store(Arc<dyn Read>),
 }
 
 /// Refuses to hold an object of over `most` bytes in memory.
@@ -23,29 +20,22 @@ pub(super) struct Capped {
 
 impl Read for Capped {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        let check = |size: Option<u64>| match size.filter(|&size| size > self.most) {
-            Some(size) => {
-                let (size, most) = (units::size(size), units::size(self.most));
-                Err(Error::invalid(format!("{key} is corrupt: it holds {size}, over the limit of {most}"))
-                    .with_fix("restore it from a good copy"))
-            }
-            None => Ok(()),
-        };
         match &self.objects {
-            Objects::Zip(zip) => check(zip.unpacked_len(key, span)).and_then(|()| zip.read(key, span, out)),
-            // In a folder, asking for a range costs nothing.
-            Objects::Folder(store) if *span == Span::Whole => {
-                let reply = store.read(key, &Span::Range(0..self.most), out)?;
-                check(reply.size).map(|()| reply)
+            Objects::Zip(zip) => {
+                check_size(key, zip.unpacked_len(key, span), self.most).and_then(|()| zip.read(key, span, out))
             }
-            Objects::Folder(store) | Objects::Other(store) => store.read(key, span, out),
+            Objects::Store(store) if span.is_whole() => {
+                let reply = store.read(key, &Span::AtMost(self.most), out)?;
+                check_size(key, reply.size, self.most).map(|()| reply)
+            }
+            Objects::Store(store) => store.read(key, span, out),
         }
     }
 
     fn waits(&self) -> bool {
         match &self.objects {
             Objects::Zip(zip) => zip.waits(),
-            Objects::Folder(store) | Objects::Other(store) => store.waits(),
+            Objects::Store(store) => store.waits(),
         }
     }
 }

@@ -10,7 +10,7 @@ use zarrs::storage::store::MemoryStore;
 use super::metadata::{extension, stage};
 use crate::array::Decode;
 use crate::buffer::Buffer;
-use crate::codec::{Bytes, Pipeline, Stage};
+use crate::codec::{Decoded, Pipeline, Stage};
 use crate::dtype::Dtype;
 use crate::{Error, Result};
 
@@ -48,10 +48,6 @@ pub(super) fn decoder(mut json: Value, mut codecs: Vec<Value>, chunk: &[u64], dt
             outer.0.insert(0, stage);
             codecs.pop();
         }
-        // zarr-python leaves out a default level. zarrs wants one, though decoding does not need it.
-        for codec in codecs.iter_mut().filter(|codec| extension(codec).0 == "numcodecs.bz2") {
-            *codec = json!({"name": "numcodecs.bz2", "configuration": {"level": 9}});
-        }
         json["codecs"] = codecs.into();
         json["chunk_grid"] = json!({"name": "regular", "configuration": {"chunk_shape": chunk}});
     }
@@ -67,7 +63,7 @@ pub(super) fn decoder(mut json: Value, mut codecs: Vec<Value>, chunk: &[u64], dt
 }
 
 impl Decode for Zarrs {
-    fn decode<'a>(&self, stored: &'a [u8], _: u32, len: usize) -> Result<Bytes<'a>> {
+    fn decode<'a>(&self, stored: &'a [u8], _: u32, len: usize) -> Result<Decoded<'a>> {
         let Self { array, chunk, outer, room } = self;
         let stored = outer.decode_within(stored, 0, *room)?;
         let options = CodecOptions::default().with_concurrent_target(1);
@@ -77,7 +73,7 @@ impl Decode for Zarrs {
             .map_err(Error::invalid)?;
         let values = values.into_fixed().ok().filter(|values| values.len() == len);
         values
-            .map(|values| Bytes::Made(Buffer::copy_of(&values)))
+            .map(|values| Decoded::Made(Buffer::copy_of(&values)))
             .ok_or_else(|| Error::invalid("it decodes to the wrong size"))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use chunkbench_report::grid::{Selection, grid_shape};
+use chunkbench_report::grid::{Selection, grid_shape, nest};
 use chunkbench_report::shape::{Dims, join, volume};
 use parking_lot::RwLock;
 
@@ -107,8 +107,7 @@ impl ChunkIndex for Shards {
     }
 
     fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
-        let (shard, inner): (Dims, Dims) =
-            cell.iter().zip(&self.grid).map(|(index, length)| (index / length, index % length)).unzip();
+        let (shard, inner) = nest(cell, &self.grid);
         let indexes = self.indexes.read();
         let (key, index) = &indexes[&shard];
         let place = self.shard.order.iter().fold(0, |place, &axis| place * self.grid[axis] + inner[axis]);

@@ -118,6 +118,7 @@ pub(super) fn stage(name: &str, settings: &Value, size: usize) -> Stage {
         "gzip" => Some(Stage::Gzip(number("level", 1))),
         "zlib" => Some(Stage::Zlib(number("level", 1))),
         "zstd" => Some(Stage::Zstd(number("level", 0))),
+        "bz2" => Some(Stage::Bzip2("bz2")),
         "lz4" => Some(Stage::Lz4),
         "crc32c" if settings["location"] != "start" => Some(Stage::Crc32c),
         "fletcher32" => Some(Stage::Fletcher32),

@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::{Container, Location, Node, Stored, check_chunk, not_numbers, shown};
 use crate::array::{Chunked, Dense, Storage};
 use crate::layout::Format;
-use crate::store::{Read, child};
+use crate::store::{MAX_METADATA_BYTES, Read, child};
 use crate::{Error, Result};
 use capped::{Capped, Objects};
 use metadata::Metadata;
@@ -25,8 +25,6 @@ use zip::Zipped;
 pub(crate) use metadata::parse_json;
 pub(super) use write::create;
 
-/// Consolidated metadata is the largest that there is.
-const MAX_METADATA_BYTES: u64 = 64 << 20;
 /// More than the headers of a chunk and its entry in a shard's index ever take.
 const CHUNK_OVERHEAD_BYTES: u64 = 256;
 
@@ -48,8 +46,7 @@ impl Root {
     fn reads(&self, most: u64) -> Capped {
         let objects = match &self.zip {
             Some(zip) => Objects::Zip(zip.clone()),
-            None if self.folder("").is_some() => Objects::Folder(self.location.reads.clone()),
-            None => Objects::Other(self.location.reads.clone()),
+            None => Objects::Store(self.location.reads.clone()),
         };
         Capped { objects, most }
     }

@@ -1,6 +1,6 @@
 //! Writing a Zarr store. Every chunk is written, also one that holds only the fill value.
 
-use chunkbench_report::grid::{grid_shape, linear};
+use chunkbench_report::grid::{grid_shape, linear, nest};
 use chunkbench_report::shape::{Dims, volume};
 use parking_lot::Mutex;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
@@ -50,8 +50,7 @@ impl<'a> Shard<'a> {
                 self.upload.append(&vec![0; gap as usize])?;
                 self.len += gap;
             }
-            let inner: Dims = cell.iter().zip(grid).map(|(index, length)| index % length).collect();
-            let entry = &mut self.index[(linear(&inner, grid) * ENTRY_BYTES) as usize..];
+            let entry = &mut self.index[(linear(&nest(&cell, grid).1, grid) * ENTRY_BYTES) as usize..];
             entry[..8].copy_from_slice(&self.len.to_le_bytes());
             entry[8..16].copy_from_slice(&(bytes.len() as u64).to_le_bytes());
             self.upload.append(&bytes)?;
@@ -115,6 +114,9 @@ impl Writing<'_> {
 /// Writes objects in parallel: on the workers, or on more threads than those if the store waits.
 fn each<T: Send>(to: &Destination, objects: Vec<T>, write: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
     let write = |object| to.bench.stop.check().and_then(|()| write(object));
+    if objects.len() <= 1 {
+        return objects.into_iter().try_for_each(write);
+    }
     if !to.store.waits() {
         return to.bench.pool.install(|| objects.into_par_iter().try_for_each(write));
     }
@@ -189,7 +191,7 @@ impl Writer for Writing<'_> {
         };
         let mut shards: Vec<(Dims, Vec<Encoded>)> = Vec::new();
         for chunk in chunks {
-            let cell: Dims = chunk.cell.iter().zip(&grid).map(|(index, length)| index / length).collect();
+            let cell = nest(&chunk.cell, &grid).0;
             match shards.last_mut() {
                 Some((last, chunks)) if *last == cell => chunks.push(chunk),
                 _ => shards.push((cell, vec![chunk])),

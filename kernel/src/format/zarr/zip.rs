@@ -139,7 +139,7 @@ impl Zipped {
 
     /// The length of an entry, if reading this span of it means unpacking all of it.
     pub(super) fn unpacked_len(&self, name: &str, span: &Span) -> Option<u64> {
-        self.entries.get(name).filter(|entry| entry.method != STORED || *span == Span::Whole).map(|entry| entry.len)
+        self.entries.get(name).filter(|entry| entry.method != STORED || span.is_whole()).map(|entry| entry.len)
     }
 
     /// A range of an entry's stored bytes.
@@ -177,7 +177,7 @@ impl Read for Zipped {
             return Ok(Reply::default());
         };
         let range = span.clip(entry.len);
-        if entry.method == STORED && *span != Span::Whole {
+        if entry.method == STORED && !span.is_whole() {
             *out = self.stored(name, entry, range)?;
         } else {
             let mut whole = self.stored(name, entry, 0..entry.stored_len)?;
@@ -196,7 +196,7 @@ impl Read for Zipped {
             if whole.len() as u64 != entry.len || libdeflater::crc32(&whole) != entry.crc {
                 return Err(damaged(format!("the checksum of {name} does not match")));
             }
-            *out = if *span == Span::Whole {
+            *out = if range == (0..entry.len) {
                 whole
             } else {
                 Buffer::copy_of(&whole[range.start as usize..range.end as usize])

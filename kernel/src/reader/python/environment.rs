@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+use chunkbench_report::text::shell_word;
+
 use super::uv::{self, Built};
 use crate::spec::{Environment, Origin, Spec};
 use crate::{Error, Result};
@@ -69,11 +71,6 @@ impl Interpreter {
 
 fn pip(modules: &[&str]) -> String {
     format!("pip install {}", modules.join(" "))
-}
-
-fn shell_word(text: &str) -> String {
-    let plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// `~/` stands for the home folder, which a shell does not expand after `NAME=`, nor TOML at all.

@@ -40,7 +40,7 @@ pub(super) fn read(
 ) -> Result<Reply> {
     // HTTP has no empty range, and the caller still wants the size.
     let (range, wanted) = match span {
-        Span::Whole => (None, true),
+        Span::Whole | Span::AtMost(_) => (None, true),
         Span::Range(range) if !range.is_empty() => {
             // Servers parse a signed number.
             let limit = i64::MAX as u64;
@@ -49,9 +49,10 @@ pub(super) fn read(
         Span::Suffix(len @ 1..) => (Some(GetRange::Suffix((*len).min(i64::MAX as u64))), true),
         _ => (Some(GetRange::Suffix(1)), false),
     };
+    let most = if let Span::AtMost(most) = *span { most } else { u64::MAX };
     let memory = Arc::new(Mutex::new(std::mem::take(out)));
     let done = client.request(action, path, |store| {
-        let attempt = get(store, path.clone(), range.clone(), memory.clone());
+        let attempt = get(store, path.clone(), range.clone(), most, memory.clone());
         async move {
             match attempt.await {
                 Err(Fault::Refused(refusal)) if refusal.status == StatusCode::RANGE_NOT_SATISFIABLE => {
@@ -88,9 +89,18 @@ pub(super) fn read(
     Ok(reply)
 }
 
-async fn get(store: AmazonS3, path: Path, range: Option<GetRange>, memory: Arc<Mutex<Buffer>>) -> Attempt<Found> {
+async fn get(
+    store: AmazonS3,
+    path: Path,
+    range: Option<GetRange>,
+    most: u64,
+    memory: Arc<Mutex<Buffer>>,
+) -> Attempt<Found> {
     let reply = store.get_opts(&path, GetOptions { range, ..GetOptions::default() }).await?;
     let (size, len) = (reply.meta.size, (reply.range.end - reply.range.start) as usize);
+    if size > most {
+        return Ok(Found::Bytes { bytes: Buffer::default(), size });
+    }
     let mut bytes = std::mem::take(&mut *memory.lock());
     bytes.reset(len);
     let (mut frames, mut filled) = (reply.into_stream(), 0);
