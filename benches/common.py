@@ -92,12 +92,15 @@ class Chunkbench:
             finished.peak_mib = max(finished.peak_mib, *(each.get("peak_rss_mb", 0.0) for each in case["samples"]))
         return finished, cases
 
-    def in_place(self, path: Path, workload: str, expected: float, reader: str = "native", block: str = "default") -> Side:
+    def in_place(
+        self, path: Path, workload: str, expected: float, reader: str = "native", block: str = "default"
+    ) -> Side:
         """Our side of a comparison: opening and reading the peer's own file."""
 
         def turn() -> float:
             flags = ["--in-place", "--sample", "none", "--cache", "warm", "--reader", reader, "--workloads", workload]
-            _, [case] = self.run(path, *flags, "--read-chunks", block, "--repeats", REPEATS if reader == "native" else 1)
+            repeats = REPEATS if reader == "native" else 1
+            _, [case] = self.run(path, *flags, "--read-chunks", block, "--repeats", repeats)
             for sample in case["samples"]:
                 check(reader, sample["answer_sum"], expected)
             return float(statistics.median(sample["open_s"] + sample["elapsed_s"] for sample in case["samples"]))

@@ -28,6 +28,8 @@ GRID = [
 ]
 # A pair's rounds, those of one that is undecided after them, and those of a run that is resampled.
 ROUNDS, MOST_ROUNDS, POOL = 30, 90, 270
+# The fewest of 30 rounds that a sign test finds significant at 0.05.
+SUGGESTIVE = 20
 WORSE, UNDECIDED = "Worse", "Slower, but not significantly"
 
 
@@ -73,6 +75,12 @@ def planted_ratio(run: Any) -> float:
     return math.exp(statistics.median(math.log(new / old) for old, new in zip(times["old"], times["new"])))
 
 
+def goes_on(run: Any, row: str) -> bool:
+    """Whether a pair that the gate lists as undecided is slower in enough rounds to get more."""
+    times = {case["python"]: case["samples"] for case in run["cases"] if names(row, case)}
+    return bool(sum(new["elapsed_s"] > old["elapsed_s"] for old, new in zip(times["old"], times["new"])) >= SUGGESTIVE)
+
+
 def part(run: Any, drawn: Sequence[int], undecided: Sequence[str] = ()) -> Any:
     """A run with only these rounds: all for the pairs in the `undecided` rows, and the first for the others."""
 
@@ -88,8 +96,8 @@ def alarm(run: Any, seed: int) -> bool:
     # From one run, which keeps any bias between its two processes. Without replacement, since a
     # round that is drawn twice would count as two pieces of evidence, which no real run has.
     drawn = random.Random(seed).sample(range(POOL), MOST_ROUNDS)
-    found = findings(part(run, drawn))
-    if undecided := found.get(UNDECIDED):
+    found = findings(first := part(run, drawn))
+    if undecided := [row for row in found.get(UNDECIDED, []) if goes_on(first, row)]:
         found = findings(part(run, drawn, undecided))
     return WORSE in found
 
@@ -121,7 +129,7 @@ def main() -> None:
     print(f"| Runs that blamed another pair | {blamed} | |")
     print(f"| Rounds of a pair, on average | {rounds:.1f} | |")
     share = alarms / args.resamples
-    print(f"| False alarms in resamples of unchanged runs | {alarms} of {args.resamples:,} ({share:.2%}) | at most 2% |")
+    print(f"| False alarms in resampled unchanged runs | {alarms} of {args.resamples:,} ({share:.2%}) | at most 2% |")
 
 
 if __name__ == "__main__":

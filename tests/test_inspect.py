@@ -223,6 +223,15 @@ def test_damage_is_named_and_the_rest_is_listed(chunkbench, inspect, tmp_path):
     assert "X/indices" in chunkbench("inspect", "a.zarr", "--array", "X", code=2).stderr
 
 
+def test_too_many_arrays_are_refused_and_not_cut_off(chunkbench, inspect, tmp_path):
+    with h5py.File(tmp_path / "many.h5", "w", libver="latest") as file:
+        file["few/a"] = [1, 2]
+        for number in range(100_000):
+            file.id.links.create_soft(b"%d" % number, b"/few/a")
+    assert "over 100,000 arrays and groups" in chunkbench("inspect", "many.h5", code=2).stderr
+    assert list(inspect("many.h5", "--array", "few")["arrays"]) == ["few/a"]
+
+
 def test_links_to_other_files(inspect, tmp_path):
     with h5py.File(tmp_path / "b.h5", "w") as other, h5py.File(tmp_path / "a.h5", "w") as file:
         other["values"] = np.ones((3, 2))

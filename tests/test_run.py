@@ -90,7 +90,6 @@ def test_the_scripts_flag_names_give_the_same_grid(chunkbench):
     [
         "--repeats 3 --chunks 10x10 7x7 contiguous --shards none 20x20 --reader native libhdf5",
         "--repeats 2 --format hdf5 --chunks 10x60 20x60 50x60 --max-scratch 60KB",
-        "--format zarr3 --chunks 50x60 100x30 --base chunks=50x60",
     ],
 )
 def test_a_dry_run_writes_nothing_and_foretells_the_rows(chunkbench, tmp_path, grid):
@@ -124,9 +123,13 @@ def test_the_result_has_a_name_of_its_own_and_keeps_the_label(chunkbench, tmp_pa
 
 
 def test_base_is_the_baseline_and_gets_thirty_rounds(chunkbench, tmp_path):
-    table = chunkbench("run", *f"{TINY} --format hdf5 --chunks 10x60 50x-1 --base chunks=50x-1 --output r.json".split())
+    line = f"{TINY} --format hdf5 --chunks 10x60 50x-1 --base chunks=50x-1 --output r.json"
+    planned, table = plan(chunkbench, line), chunkbench("run", *line.split())
+    assert (planned["result_rows"], planned["result_rows_exact"]) == (60, False)
     assert re.search(r"hdf5 50x60 .* baseline", table.stdout.partition("tier")[2])
-    assert [len(case["samples"]) for case in json.loads((tmp_path / "r.json").read_text())["cases"]] == [30, 30]
+    # A pair that noise leaves undecided gets 60 more.
+    rounds = [len(case["samples"]) for case in json.loads((tmp_path / "r.json").read_text())["cases"]]
+    assert rounds in ([30, 30], [90, 90])
 
 
 def test_each_batch_holds_the_baseline(chunkbench):

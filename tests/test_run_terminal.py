@@ -50,6 +50,13 @@ def test_a_narrow_terminal_gets_a_narrow_ranking(chunkbench):
     assert "zarr3" in screen and max(map(len, COLOUR.sub("", screen).splitlines())) <= 60
 
 
+def test_a_narrow_terminal_gets_every_column_of_an_inspection(chunkbench):
+    args = ["inspect", ROOT / "fixtures/arrays/csc.zarr"]
+    table = COLOUR.sub("", on_terminal(chunkbench, *args, columns=50, streams=["stdout"])).splitlines()[1:]
+    assert max(map(len, table)) <= 50
+    assert set(" ".join(table).split()) == set(chunkbench(*args).stdout.split("\n", 1)[1].split())
+
+
 @pytest.mark.parametrize("args", [RUN, [*RUN, "--dry-run"], ["completions", "bash"], ["--help"]])
 def test_a_closed_pipe_is_no_error(chunkbench, tmp_path, args):
     reader, writer = os.pipe()

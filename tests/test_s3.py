@@ -132,6 +132,14 @@ def test_a_private_or_missing_input_is_named_as_such(chunkbench, bucket, publish
     assert f"{published}x" in chunkbench("run", f"{published}x", "--in-place", code=2, env=bucket.env).stderr
 
 
+def test_an_object_far_larger_than_its_chunk_is_refused(chunkbench, bucket, tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=VALUES, chunks=(20, 20))
+    url = bucket.upload(tmp_path / "a.zarr")
+    bucket.put("a.zarr/c/1/1", bytes(1 << 22))
+    error = chunkbench("run", url, "--in-place", env=bucket.env, code=2).stderr
+    assert "a.zarr/c/1/1 is corrupt: it holds 4.00 MiB, over the limit" in error
+
+
 def test_stores_stand_side_by_side_with_the_link_labelled(chunkbench, bucket):
     flags = [*SMALL, "--format", "zarr3", "--store", "bench", bucket.url, "--network", "none", "cloud"]
     output = chunkbench("run", *flags, "--repeats", 1, "--output", "r.json", env=bucket.env).stdout

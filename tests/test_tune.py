@@ -2,8 +2,11 @@
 
 import csv
 import json
+import subprocess
+import sys
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 import zarr
@@ -93,6 +96,26 @@ def test_python_reads_by_default_where_it_can(chunkbench):
     alone = {"PATH": "/nonexistent"}
     _, [best] = tune(chunkbench, "--shape", "500x400", "--workloads", "sum_axis0", "--budget", "1s", env=alone)
     assert best["reader"] == "native"
+
+
+def test_a_stand_in_for_the_current_codec_is_named_and_the_code_reads_the_real_one(chunkbench, tmp_path):
+    x = np.random.default_rng(0).poisson(2, (6, 64, 64)).astype("u2")
+    with h5py.File(tmp_path / "scan.h5", "w") as file:
+        file.create_dataset("X", data=x, chunks=(1, 64, 64), **hdf5plugin.Bitshuffle())
+    result, _ = tune(chunkbench, "scan.h5", "--codec", "gzip:4", "--emit", "h5py", *QUICKLY)
+    assert any("bitshuffle+lz4 cannot be written, so blosc-lz4-bitshuffle" in note for note in result["notes"])
+    subprocess.run([sys.executable, "-c", result["advice"]["code"]], cwd=tmp_path, env=chunkbench.env, check=True)
+    with h5py.File(tmp_path / "scan.tuned.h5") as file:
+        np.testing.assert_array_equal(file["X"], x)
+
+
+def test_h5py_pays_for_each_chunk_of_a_partly_written_file(chunkbench):
+    data = ["--shape", "100000x1000x1000", "--chunks", "100x16x16", "--codec", "none", "--max-size", "1TB"]
+    flags = ["--workloads", "window:-1x1x1:1", "--reader", "h5py", "--count-requests", "--budget", "2s"]
+    result, [best] = tune(chunkbench, *data, *flags)
+    # A time series crosses 1,000 chunks, and none of them is next to another.
+    assert best["basis"] == "scaled" and best["samples"][0]["requests"] >= 500
+    assert any("cache_type" in note for note in result["notes"])
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,10 @@ FILTERS = {
     "blosc-blosclz-noshuffle:9": hdf5plugin.Blosc("blosclz", 9, 0),
     "blosc-zlib:1": hdf5plugin.Blosc("zlib", 1, 1),
     "blosc-zstd-bitshuffle:3": hdf5plugin.Blosc("zstd", 3, 2),
+    "bzip2": hdf5plugin.BZip2(),
+    "bitshuffle": hdf5plugin.Bitshuffle(cname="none"),
+    "bitshuffle+lz4": hdf5plugin.Bitshuffle(nelems=24),
+    "bitshuffle+zstd": hdf5plugin.Bitshuffle(cname="zstd"),
 }
 
 
@@ -46,6 +50,15 @@ def test_filters(chunkbench, path, codec):
     with h5py.File(path, "w") as file:
         file.create_dataset("X", data=x, chunks=(16, 11), **FILTERS[codec])
     assert agrees(chunkbench, path, x)["cases"][0]["layout"]["codec"] == codec
+
+
+@pytest.mark.parametrize("cname", ["none", "lz4"])
+@pytest.mark.parametrize("dtype", ["u1", ">u2", "f8"])
+def test_bitshuffled_chunks_of_several_blocks_and_a_rest(chunkbench, path, dtype, cname):
+    x = counts(150, 131, dtype="u1").astype(dtype)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("X", data=x, chunks=(101, 97), **hdf5plugin.Bitshuffle(cname=cname))
+    agrees(chunkbench, path, x)
 
 
 INDEXES = {

@@ -97,8 +97,9 @@ impl<'s> Rounds<'s> {
         if policy != Policy::Gate {
             return Ok(());
         }
-        let undecided = compare::undecided(self.sampler.result());
-        cases.retain(|case| undecided.contains(case));
+        let mut undecided = compare::undecided(self.sampler.result());
+        undecided.retain(|pair| pair.iter().all(|case| cases.contains(case)));
+        cases.retain(|case| undecided.as_flattened().contains(case));
         self.run(&cases, Some(Phase::Confirm), &|_| DECIDING_ROUNDS, &|_| 0)
     }
 
@@ -261,8 +262,8 @@ mod tests {
 
     #[test]
     fn only_a_pair_that_is_slower_but_undecided_gets_more_rounds() {
-        // The third is slower in 2 rounds of 3, which 30 rounds cannot tell from chance.
-        let times = [vec![1.0], vec![1.5], vec![1.5, 1.5, 0.9], vec![1.05], vec![0.5, 0.5, 1.1]];
+        // The third is slower in 2 rounds of 3, which suggests a change. The last is in 3 of 5, which does not.
+        let times = [vec![1.0], vec![1.5], vec![1.5, 1.5, 0.9], vec![1.05], vec![1.5, 1.5, 1.5, 0.9, 0.9]];
         assert_eq!(counts(&measure_against("chunks=0", &times, Policy::Gate), Phase::Confirm), [90, 30, 90, 30, 30]);
         assert_eq!(counts(&measure_against("chunks=0", &times, Policy::Exactly(30)), Phase::Confirm), [30; 5]);
     }

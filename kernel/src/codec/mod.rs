@@ -1,5 +1,6 @@
 //! Codecs: their names, and how they encode and decode a chunk.
 
+mod bitshuffle;
 mod ffi;
 mod name;
 mod shuffle;
@@ -13,6 +14,7 @@ use crate::buffer::Buffer;
 use crate::dtype::Dtype;
 use crate::{Error, Result};
 
+pub(crate) use bitshuffle::Bitshuffle;
 pub(crate) use name::{Blosc, BloscShuffle, Codec, Compressor};
 pub(crate) use stage::Stage;
 

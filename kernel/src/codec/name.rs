@@ -69,6 +69,17 @@ impl Codec {
         *self == Self::default()
     }
 
+    /// Whether h5py reads it only with hdf5plugin.
+    pub(crate) fn needs_hdf5plugin(&self) -> bool {
+        match &self.compressor {
+            Compressor::Zstd(_) | Compressor::Blosc(_) | Compressor::Lz4 => true,
+            Compressor::Other(names) => {
+                names.split('+').any(|name| ["bitshuffle", "blosc", "bzip2", "lz4", "zstd"].contains(&name))
+            }
+            _ => false,
+        }
+    }
+
     /// The largest chunk that it can hold, in bytes, if it has a limit.
     pub(crate) fn chunk_limit(&self) -> Option<u64> {
         match self.compressor {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use libdeflater::{CompressionLvl, DecompressionError};
 
-use super::{Blosc, Decoded, ffi, shuffle};
+use super::{Bitshuffle, Blosc, Decoded, ffi, shuffle};
 use crate::buffer::Buffer;
 use crate::dtype::{Dtype, Element, with_type};
 
@@ -36,6 +36,7 @@ pub(crate) enum Stage {
     Blosc(Blosc, usize),
     /// With the name that its format has for it.
     Bzip2(&'static str),
+    Bitshuffle(Bitshuffle),
     Lzf,
     /// HDF5's LZ4 filter: a length, then blocks that each have a length.
     Lz4Blocks,
@@ -57,6 +58,7 @@ impl Stage {
             Self::Gzip(_) | Self::Zlib(_) => "gzip",
             Self::Zstd(_) => "zstd",
             Self::Blosc(..) => "blosc",
+            Self::Bitshuffle(filter) => filter.name(),
             Self::Lzf => "lzf",
             Self::Lz4Blocks => "lz4",
             Self::Lz4 => "numcodecs-lz4",
@@ -155,6 +157,7 @@ impl Stage {
             Self::Zstd(_) => UNZSTD.with_borrow_mut(|context| context.decompress(out, bytes)).ok(),
             Self::Blosc(..) => ffi::blosc_decompress(bytes, out),
             Self::Bzip2(_) => bzip2_decompress(bytes, out),
+            Self::Bitshuffle(filter) => filter.decode(bytes, out),
             Self::Lzf => ffi::lzf_decompress(bytes, out),
             Self::Lz4 => ffi::lz4_decompress(bytes.get(4..)?, out),
             Self::Lz4Blocks => lz4_blocks_decompress(bytes, out),
@@ -167,6 +170,7 @@ impl Stage {
         match self {
             Self::Zstd(_) => zstd::zstd_safe::get_frame_content_size(bytes).ok()?,
             Self::Blosc(..) => Some(u32::from_le_bytes(*bytes.get(4..)?.first_chunk()?).into()),
+            Self::Bitshuffle(filter) => filter.claimed_len(bytes),
             Self::Lz4Blocks => Some(u64::from_be_bytes(*bytes.first_chunk()?)),
             _ => None,
         }

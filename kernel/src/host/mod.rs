@@ -7,12 +7,16 @@ pub(crate) mod page_cache;
 
 use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use chunkbench_report::record::Host;
-use chunkbench_report::units::KIB;
+use chunkbench_report::units::{KIB, MIB};
 
 pub(crate) use git::checkout;
+
+/// How much freed memory of earlier samples may count towards a sample's peak.
+const KEPT_FREE_BYTES: u64 = 2 * MIB;
 
 /// The rest of the first line of a file that starts with `name`.
 fn field(file: &str, name: &str) -> Option<String> {
@@ -126,7 +130,13 @@ pub(crate) struct Peak;
 impl Peak {
     /// `None` where the peak cannot be reset, since it would then be some earlier case's.
     pub(crate) fn reset() -> Option<Self> {
-        page_cache::return_free_memory();
+        // Memory that is given back costs the sample page faults, so a little may stay.
+        static TRIMMED: AtomicU64 = AtomicU64::new(0);
+        let resident = || kibibytes("/proc/self/status", "VmRSS");
+        if resident()? > TRIMMED.fetch_min(resident()?, Relaxed) + KEPT_FREE_BYTES {
+            page_cache::return_free_memory();
+            TRIMMED.store(resident()?, Relaxed);
+        }
         std::fs::write("/proc/self/clear_refs", "5").ok().map(|()| Self)
     }
 

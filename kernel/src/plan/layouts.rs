@@ -7,11 +7,11 @@ use chunkbench_report::shape::{Dims, Shape, volume};
 use chunkbench_report::units::{self, KIB, MIB};
 
 use super::{or, script_defaults};
-use crate::codec::{Codec, Compressor};
+use crate::codec::Codec;
 use crate::layout::{Encoding, Format, Layout, MAX_CHUNKS};
 use crate::source::Bench;
 use crate::spec::Spec;
-use crate::subject::Subject;
+use crate::subject::{Current, Subject};
 use crate::{Error, Result};
 
 const MAX_LAYOUTS: usize = 10_000;
@@ -79,10 +79,31 @@ pub(crate) fn encodings(spec: &Spec, subject: &Subject) -> Vec<Encoding> {
 pub(crate) fn stand_in(own: &Layout, stored: &[u64]) -> Layout {
     let mut layout = own.clone();
     if !own.format.holds(&own.codec) {
-        let gzip = Codec { shuffle: true, compressor: Compressor::Gzip(4) };
-        layout.codec = if own.format == Format::Hdf5 { gzip } else { own.format.default_codec() };
+        let nearest = match own.codec.to_string().as_str() {
+            _ if own.format != Format::Hdf5 => None,
+            "bitshuffle" => Some("none"),
+            "bitshuffle+lz4" => Some("blosc-lz4-bitshuffle"),
+            "bitshuffle+zstd" => Some("blosc-zstd-bitshuffle"),
+            _ => Some("shuffle+gzip:4"),
+        };
+        layout.codec = nearest.and_then(|name| name.parse().ok()).unwrap_or_else(|| own.format.default_codec());
     }
     clip(layout, stored)
+}
+
+/// How a copy in the layout that stands in for INPUT's own differs from INPUT.
+pub(crate) fn stand_in_notes(current: &Current, stand_in: &Layout) -> Vec<String> {
+    let (theirs, ours) = (&current.placed.layout.codec, &stand_in.codec);
+    let differences = [
+        (theirs != ours).then(|| format!("INPUT's codec {theirs} cannot be written, so {ours} stands in for it")),
+        (!current.extras.is_empty())
+            .then(|| format!("the copy of the current layout lacks INPUT's {}", current.extras.join(" and "))),
+    ];
+    differences
+        .into_iter()
+        .flatten()
+        .map(|difference| format!("{difference}; run --in-place times INPUT itself"))
+        .collect()
 }
 
 /// Clips chunks to the array's edge, and shards to the smallest multiple of the chunks that covers it.
@@ -321,18 +342,7 @@ pub(crate) fn grid(spec: &Spec, subject: &Subject, bench: &Bench, notes: &mut Ve
     }
 
     let (Some(own), Some(current)) = (own, &subject.current) else { return Ok(choices) };
-    if own.codec != current.placed.layout.codec {
-        let (theirs, ours) = (&current.placed.layout.codec, &own.codec);
-        notes.push(format!(
-            "INPUT's codec {theirs} cannot be written, so {ours} stands in for it; --in-place times INPUT itself"
-        ));
-    }
-    if !current.extras.is_empty() {
-        notes.push(format!(
-            "the copy of the current layout lacks INPUT's {}; --in-place times INPUT itself",
-            current.extras.join(" and ")
-        ));
-    }
+    notes.extend(stand_in_notes(current, own));
     match choices.iter_mut().find(|choice| choice.layout == *own) {
         Some(choice) => choice.current = true,
         None => choices.insert(0, Choice { current: true, ..builder.choice(own.clone()) }),

@@ -18,7 +18,7 @@ use crate::spec::{Cache, Environment, Spec};
 use crate::subject::Subject;
 use crate::{Error, Result, host};
 
-pub(crate) use layouts::{Choice, balanced, encodings, grid, stand_in};
+pub(crate) use layouts::{Choice, balanced, encodings, grid, stand_in, stand_in_notes};
 pub(crate) use size::{Estimate, batches, estimate, probes};
 
 /// The most cases in one grid.

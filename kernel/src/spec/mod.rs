@@ -115,6 +115,8 @@ pub struct Spec {
     pub(crate) workers: Vec<u64>,
     pub(crate) environments: Vec<Environment>,
     pub(crate) count_requests: bool,
+    /// Whether h5py fetches only what it asks for. `tune` sets it.
+    pub(crate) no_read_ahead: bool,
     /// Seconds that one sample of a Python reader may take.
     pub(crate) timeout: Option<f64>,
     pub(crate) scheduler: Option<String>,

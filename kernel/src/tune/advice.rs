@@ -1,7 +1,7 @@
 //! The answer: what to use, what it gains, what it costs, and what came close.
 
 use chunkbench_report::rank::{self, Entry, MARGIN, Ranking};
-use chunkbench_report::record::Advice;
+use chunkbench_report::record::{Advice, Basis};
 use chunkbench_report::stats::Ratio;
 use chunkbench_report::summary;
 use chunkbench_report::units;
@@ -13,13 +13,51 @@ use super::{Problem, emit};
 use crate::Result;
 use crate::session::Session;
 
-/// A trial's entry in the ranking of a workload, or else in the overall one.
-fn entry<'r>(rankings: &'r [Ranking<'r>], trial: &Trial, workload: Option<&str>) -> Option<&'r Entry<'r>> {
-    let fitting = rankings
-        .iter()
-        .rev()
-        .filter(|ranking| workload.is_none() || ranking.workload.is_some_and(|name| Some(name) == workload));
-    fitting.flat_map(|ranking| &ranking.entries).find(|entry| trial.cases.contains(&entry.cases[0].index))
+/// A workload at under this share of its speed is worth a word, and worth avoiding.
+const LOSS: f64 = 2.0 / 3.0;
+
+/// The finalists' times.
+struct Standings<'r> {
+    rankings: Vec<Ranking<'r>>,
+    workloads: Vec<String>,
+    baseline: &'r Trial,
+}
+
+impl<'r> Standings<'r> {
+    /// A trial's entry in the ranking of a workload, or else in the overall one.
+    fn entry(&self, trial: &Trial, workload: Option<&str>) -> Option<&Entry<'r>> {
+        let fitting = self.rankings.iter().rev().filter(|ranking| workload.is_none() || ranking.workload == workload);
+        fitting.flat_map(|ranking| &ranking.entries).find(|entry| trial.cases.contains(&entry.cases[0].index))
+    }
+
+    fn speedup(&self, trial: &Trial, over: &Trial, workload: Option<&str>) -> Option<Ratio> {
+        self.entry(over, workload)?.ratio_to(self.entry(trial, workload)?)
+    }
+
+    /// Each workload with a trial's gain over the baseline.
+    fn gains(&self, trial: &Trial) -> impl Iterator<Item = (&String, f64)> {
+        self.workloads
+            .iter()
+            .filter_map(move |name| Some((name, self.speedup(trial, self.baseline, Some(name))?.value)))
+    }
+
+    /// A line for each workload and for all together, and one for each that loses much.
+    fn against_baseline(&self, trial: &Trial) -> Vec<String> {
+        let line = |workload: Option<&str>| {
+            let (new, old) = (self.entry(trial, workload)?, self.entry(self.baseline, workload)?);
+            let scaled = [new, old].iter().flat_map(|entry| &entry.cases).any(|at| at.case.basis == Basis::Scaled);
+            let (gain, mark) = (summary::ratio(old.ratio_to(new)?), if scaled { ", scaled from a part" } else { "" });
+            let [from, to] = [old, new].map(|entry| units::duration(entry.time));
+            Some(format!("- {}: {gain}, from {from} to {to}{mark}", workload.unwrap_or("overall")))
+        };
+        let several = self.workloads.len() > 1;
+        let workloads = self.workloads.iter().map(|name| Some(name.as_str())).chain(several.then_some(None));
+        let losses = self.gains(trial).filter(|&(_, gain)| several && gain < LOSS).map(|(workload, gain)| {
+            let slower = summary::factor(gain.recip());
+            format!("It makes {workload} {slower}x slower. If that must stay fast, give it more weight, with @.")
+        });
+        workloads.filter_map(line).chain(losses).collect()
+    }
 }
 
 fn name(trial: &Trial) -> String {
@@ -39,6 +77,14 @@ fn cost(problem: &Problem, trial: &Trial) -> String {
     )
 }
 
+/// Of finalists that come fastest first, each with its time and its least gain on a workload: the
+/// first, unless it loses much on a workload, and one that is as fast overall does not.
+fn choose<T: Copy>(finalists: Vec<(T, f64, f64)>) -> Option<T> {
+    let &(fastest, time, worst) = finalists.first()?;
+    let safer = |&(_, other, its_worst): &(T, f64, f64)| other <= time * MARGIN && its_worst.min(1.0) * LOSS > worst;
+    Some(finalists.into_iter().find(safer).map_or(fastest, |(finalist, ..)| finalist))
+}
+
 /// Chooses among the finalists, of which the first is the baseline, and records the advice.
 pub(super) fn give(
     problem: &Problem,
@@ -48,13 +94,11 @@ pub(super) fn give(
     finalists: &[usize],
     priced: usize,
 ) -> Result<()> {
-    let workloads: Vec<String> = problem.jobs.iter().map(|(workload, ..)| workload.to_string()).collect();
-    let runs = [session.report.0.clone()];
-    let (rankings, spec, baseline) = (rank::rank(&runs), problem.spec, &trials[0]);
-    let speedup =
-        |trial, over, workload| entry(&rankings, over, workload)?.ratio_to(entry(&rankings, trial, workload)?);
+    let workloads = problem.jobs.iter().map(|(workload, ..)| workload.to_string()).collect();
+    let (runs, spec, baseline) = ([session.report.0.clone()], problem.spec, &trials[0]);
+    let standings = Standings { rankings: rank::rank(&runs), workloads, baseline };
     let mut ranked: Vec<(&Trial, f64)> =
-        finalists.iter().filter_map(|&at| Some((&trials[at], entry(&rankings, &trials[at], None)?.time))).collect();
+        finalists.iter().filter_map(|&at| Some((&trials[at], standings.entry(&trials[at], None)?.time))).collect();
     ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
     if ranked.is_empty() {
         return Ok(());
@@ -70,14 +114,16 @@ pub(super) fn give(
         && if baseline.current { given } else { *limits }.allow(&baseline.footprint);
     let is_allowed =
         |trial: &Trial| if std::ptr::eq(trial, baseline) { may_stay } else { limits.allow(&trial.footprint) };
-    let Some(&(fastest, _)) = ranked.iter().find(|(trial, _)| is_allowed(trial)) else {
+    let worst = |trial| standings.gains(trial).map(|(_, gain)| gain).fold(f64::INFINITY, f64::min);
+    let allowed = ranked.iter().filter(|(trial, _)| is_allowed(trial));
+    let Some(fastest) = choose(allowed.map(|&(trial, time)| (trial, time, worst(trial))).collect()) else {
         session.forget_samples();
         return Err(limits.explain(&trials.iter().map(|trial| trial.footprint).collect::<Vec<_>>()));
     };
     let is_clear = |gain: Ratio| gain.interval.is_some_and(|(low, _)| low > MARGIN);
     let keep = may_stay
-        && entry(&rankings, baseline, None).is_some()
-        && !speedup(fastest, baseline, None).is_some_and(is_clear);
+        && standings.entry(baseline, None).is_some()
+        && !standings.speedup(fastest, baseline, None).is_some_and(is_clear);
     let best = if keep { baseline } else { fastest };
 
     let yardstick = if baseline.current { "the current layout" } else { "the writer's default" };
@@ -90,30 +136,9 @@ pub(super) fn give(
     }];
     if !keep {
         lines.push(format!("Its speed {setting}, against {yardstick} ({}):", name(baseline)));
-        for workload in workloads.iter().map(|name| Some(name.as_str())).chain((workloads.len() > 1).then_some(None)) {
-            let Some((gain, (new, old))) = speedup(best, baseline, workload)
-                .zip(entry(&rankings, best, workload).zip(entry(&rankings, baseline, workload)))
-            else {
-                continue;
-            };
-            let scaled = [new, old]
-                .iter()
-                .flat_map(|entry| &entry.cases)
-                .any(|at| at.case.basis == chunkbench_report::record::Basis::Scaled);
-            let (times, mark) =
-                ([old, new].map(|entry| units::duration(entry.time)), if scaled { ", scaled from a part" } else { "" });
-            lines.push(format!(
-                "- {}: {}, from {} to {}{mark}",
-                workload.unwrap_or("overall"),
-                summary::ratio(gain),
-                times[0],
-                times[1]
-            ));
-        }
+        lines.extend(standings.against_baseline(best));
         if !may_stay {
-            lines.push(format!(
-                "That layout is outside the limits or the flags that apply, so {yardstick} was no option."
-            ));
+            lines.push(format!("Keeping {yardstick} was no option: it is outside the limits or the flags that apply."));
         }
     }
     let before = if best.candidate.layout == baseline.candidate.layout {
@@ -132,7 +157,7 @@ pub(super) fn give(
     for trial in others {
         let over =
             if is_allowed(trial) { String::new() } else { format!("; over --max-size {}", units::size(limits.size)) };
-        let speed = speedup(trial, best, None).map(summary::ratio).unwrap_or_default();
+        let speed = standings.speedup(trial, best, None).map(summary::ratio).unwrap_or_default();
         lines.push(format!("- {}: {speed}; {}{over}", name(trial), cost(problem, trial)));
     }
     let (priced, spent) = (units::count(priced as u64), units::duration(problem.spent_s()));
@@ -148,4 +173,19 @@ pub(super) fn give(
     best.cases.iter().for_each(|&case| run.cases[case].recommended = true);
     run.advice = Some(Advice { summary: lines, target: target.to_string(), code });
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::choose;
+
+    #[test]
+    fn a_tie_goes_to_the_layout_that_loses_on_no_workload() {
+        assert_eq!(
+            choose(vec![("columns", 1.0, 0.04), ("slightly better", 1.01, 0.05), ("rows", 1.02, 1.1)]),
+            Some("rows")
+        );
+        assert_eq!(choose(vec![("columns", 1.0, 0.04), ("rows", 1.1, 1.1)]), Some("columns"));
+        assert_eq!(choose(vec![("columns", 1.0, 0.9), ("rows", 1.01, 5.0)]), Some("columns"));
+    }
 }

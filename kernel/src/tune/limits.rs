@@ -36,9 +36,10 @@ impl Limits {
             .iter()
             .flat_map(|&format| candidates::codecs(problem, format).into_iter().map(move |codec| (format, codec)));
         let least = sizes.map(|(format, codec)| size_with(format, codec)).min().unwrap_or(0);
+        let usual = today.max(least);
         Self {
             objects: spec.max_objects.unwrap_or(DEFAULT_OBJECTS),
-            size: spec.max_size.unwrap_or(((today.max(least) as f64 * GROWTH) as u64).max(SLACK_BYTES)),
+            size: spec.max_size.unwrap_or(((usual as f64 * GROWTH) as u64).max(usual.saturating_add(SLACK_BYTES))),
             memory: spec.max_memory.unwrap_or_else(|| crate::host::memory().map_or(u64::MAX, |memory| memory / 4)),
         }
     }

@@ -162,6 +162,8 @@ fn posed<T>(
     if let Some(folder) = spec.work_dir.take().filter(|_| spec.stores.is_empty()) {
         spec.stores.push(folder);
     }
+    // The chunks of such a file lie close together, so one block of a cache would hold them all.
+    spec.no_read_ahead = true;
     // Behind a link, the state of this machine's page cache says nothing about the real store.
     if spec.caches.is_empty()
         && spec.links.iter().any(Option::is_some)

@@ -13,7 +13,7 @@ use super::{Problem, advice, candidates};
 use crate::schedule::Rounds;
 use crate::session::Session;
 use crate::source::Bench;
-use crate::{Error, Event, Result};
+use crate::{Error, Event, Result, plan};
 
 /// Candidates that are written and timed together.
 const WAVE: usize = 4;
@@ -202,6 +202,24 @@ impl Search<'_, '_> {
         }
     }
 
+    /// Notes where what was timed is not quite what the user has.
+    fn qualify(&mut self) {
+        let (problem, baseline) = (self.problem, &self.trials[0]);
+        let current = problem.subject.current.as_ref().filter(|_| baseline.current);
+        let mut notes = current.map(|own| plan::stand_in_notes(own, &baseline.candidate.layout)).unwrap_or_default();
+        let mut cases = self.session.report.0.cases.iter();
+        if cases.any(|case| case.versions.get("fsspec_cache").is_some_and(|cache| cache == "none")) {
+            notes.push(
+                "h5py was timed with fsspec's cache_type=\"none\", since reading ahead would flatter a partly written \
+                 file; `run` times it with fsspec's block cache"
+                    .into(),
+            );
+        }
+        for note in notes {
+            self.session.note(note);
+        }
+    }
+
     /// The best few, after further rounds that each drop the slower ones.
     fn halve(&mut self) -> Result<Vec<usize>> {
         let mut left: Vec<usize> =
@@ -322,6 +340,7 @@ pub(super) fn search(problem: &Problem, session: &mut Session) -> Result<()> {
     }
 
     search.explore()?;
+    search.qualify();
     let finalists = search.halve()?;
     let finalists = search.confirm(finalists)?;
     advice::give(problem, search.session, &limits, &search.trials, &finalists, priced)

@@ -20,6 +20,8 @@ pub(crate) use pairs::store_kind;
 pub const THRESHOLD: f64 = 1.1;
 /// The chance that a run with no change in it fails on time, over all its pairs together.
 const LEVEL: f64 = 0.01;
+/// A pair whose own test reaches this level deserves more rounds.
+const SUGGESTIVE: f64 = 0.05;
 
 /// What a figure's change means for the gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,12 +89,13 @@ pub fn within<'a>(runs: &'a [Run], base: &Base, threshold: f64) -> Result<Compar
     Ok(comparison)
 }
 
-/// The cases of a run's pairs that are slower than [`THRESHOLD`] allows, but not yet significantly.
-pub fn undecided(run: &Run) -> Vec<usize> {
+/// A run's pairs of cases that are slower than [`THRESHOLD`] allows, with evidence that is
+/// suggestive but not yet significant.
+pub fn undecided(run: &Run) -> Vec<[usize; 2]> {
     let base = run.baseline.parse::<Base>().ok();
     let comparison = base.and_then(|base| within(std::slice::from_ref(run), &base, THRESHOLD).ok());
     let doubtful = comparison.iter().flat_map(|all| &all.measured).filter(|pair| pair.has(Finding::Doubtful));
-    doubtful.flat_map(|pair| [pair.base.index, pair.new.index]).collect()
+    doubtful.filter(|pair| pair.chance(1.0) <= SUGGESTIVE).map(|pair| [pair.base.index, pair.new.index]).collect()
 }
 
 /// Gates the cases of some runs against the same cases of earlier runs. Time is only advice
@@ -133,6 +136,12 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], threshold: f64, gate_time: b
 impl Measured<'_> {
     fn is_counted(&self) -> bool {
         self.changes.iter().any(|change| matches!(change.figure, Figure::Requests | Figure::BytesRead))
+    }
+
+    /// The chance of as many rounds that are slower, or with a negative `sign` faster, if nothing changed.
+    fn chance(&self, sign: f64) -> f64 {
+        let logs = &self.changes[0].logs;
+        sign_test(logs.iter().filter(|&&log| log * sign > 0.0).count(), logs.len())
     }
 
     fn has(&self, finding: Finding) -> bool {
@@ -185,13 +194,8 @@ impl<'a> Comparison<'a> {
 
     /// Keeps a change in time only where it is significant.
     fn test_times(&mut self) {
-        let significant = |sign: f64| {
-            let test = |pair: &Measured| {
-                let logs = &pair.changes[0].logs;
-                sign_test(logs.iter().filter(|&&log| log * sign > 0.0).count(), logs.len())
-            };
-            holm(&self.measured.iter().map(test).collect::<Vec<_>>(), LEVEL)
-        };
+        let significant =
+            |sign: f64| holm(&self.measured.iter().map(|pair| pair.chance(sign)).collect::<Vec<_>>(), LEVEL);
         let (slower, faster) = (significant(1.0), significant(-1.0));
         for (pair, (slower, faster)) in self.measured.iter_mut().zip(slower.into_iter().zip(faster)) {
             let time = &mut pair.changes[0];
@@ -209,7 +213,7 @@ impl<'a> Comparison<'a> {
                 Error::invalid(format!(
                     "too few rounds to tell: a pair has {rounds}, and a gate on the time of {pairs} needs {needed}"
                 ))
-                .with_fix("run again with --base and without --repeats, which gives every pair 30 rounds"),
+                .with_fix("run again with --base and without --repeats, which gives every pair at least 30 rounds"),
             );
         }
     }

@@ -72,7 +72,9 @@ fn heading(runs: &[Run], limit: usize) -> Document {
     let name = |runs: &Vec<&Run>| {
         let data = &runs[0].data;
         let generated = if data.generator.is_empty() { "" } else { "generated " };
-        let bytes = data.nbytes.map(|bytes| format!(" ({})", size(bytes))).unwrap_or_default();
+        let sparse = runs[0].cases.iter().any(|case| matches!(case.layout.encoding.as_str(), "csr" | "csc"));
+        let form = if sparse { " if dense" } else { "" };
+        let bytes = data.nbytes.map(|bytes| format!(" ({}{form})", size(bytes))).unwrap_or_default();
         format!("{generated}{}{bytes}", data_name(runs[0]))
     };
     let mut document = Document::new(&listed(arrays.iter().map(name), 3));

@@ -17,7 +17,9 @@ pub fn warnings(runs: &[Run]) -> Vec<String> {
     let mut all = Vec::new();
     for run in runs {
         let cases = ranked(run);
-        all.extend([native_alone(&cases), mixed_codecs(&cases), generated(run, &cases)].into_iter().flatten());
+        // `tune` searches the codecs on purpose.
+        let mixed = mixed_codecs(&cases).filter(|_| run.advice.is_none());
+        all.extend([native_alone(&cases), mixed, generated(run, &cases)].into_iter().flatten());
         all.extend(warnings_of(run));
     }
     all.extend(machines(runs));

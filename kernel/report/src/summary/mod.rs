@@ -111,7 +111,10 @@ pub fn verdict(ranking: &Ranking) -> String {
         let others = listed(tied[1..].iter().map(|entry| entry.label.clone()), 2);
         format!("{} takes {time}{gain}. There is no clear difference from {others}", best.label)
     };
-    format!("{}: {answer}.", scope(ranking))
+    // The fastest may be over one of `tune`'s limits.
+    let advised = ranking.entries[1..].iter().find(|entry| entry.case().recommended);
+    let advised = advised.map(|entry| format!(" The advice is {}.", entry.label)).unwrap_or_default();
+    format!("{}: {answer}.{advised}", scope(ranking))
 }
 
 /// What S3 charges for opening the array and running the entry's workloads 1,000 times, in dollars.

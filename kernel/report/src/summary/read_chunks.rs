@@ -60,6 +60,10 @@ pub fn gains(ranking: &Ranking) -> Vec<Gain> {
         let part = format!(", {}", describe(Axis::ReadChunks, default.case()).unwrap_or_default());
         for entry in layout.iter().filter(|entry| entry.case().read_chunks != "default") {
             let Some(speedup) = default.ratio_to(entry) else { continue };
+            // `tune` screens each candidate in rounds of its own, which say nothing about a finalist.
+            if !speedup.paired && (default.screened_out || entry.screened_out) {
+                continue;
+            }
             let (layout, read_chunks) = (default.label.replacen(&part, "", 1), entry.case().read_chunks.clone());
             gains.push(Gain { layout, read_chunks, speedup, outcome: Outcome::Untested });
             logs.push(default.log_ratios_to(entry));

@@ -6,7 +6,7 @@ use std::sync::Once;
 use hdf5_sys::h5::{H5allocate_memory, H5free_memory};
 use hdf5_sys::h5z::{H5Z_CLASS_T_VERS, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Zregister};
 
-use crate::codec::{Blosc, BloscShuffle, Stage};
+use crate::codec::{Bitshuffle, Blosc, BloscShuffle, Stage};
 use crate::layout::MAX_CHUNK_BYTES;
 
 /// Constant values shrink by more than any ratio says, so a chunk may always inflate this far.
@@ -19,6 +19,7 @@ const BZIP2: c_int = 307;
 const LZF: c_int = 32000;
 const BLOSC: c_int = 32001;
 const LZ4: c_int = 32004;
+const BITSHUFFLE: c_int = 32008;
 const ZSTD: c_int = 32015;
 
 /// The stage for a filter with these parameters, on values of `size` bytes.
@@ -32,6 +33,7 @@ pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> Stage {
         BZIP2 => Stage::Bzip2("bzip2"),
         LZF => Stage::Lzf,
         LZ4 => Stage::Lz4Blocks,
+        BITSHUFFLE => Bitshuffle::new(values).map_or_else(|| foreign("an unknown bitshuffle"), Stage::Bitshuffle),
         ZSTD => Stage::Zstd(value(0, 3)),
         BLOSC => {
             let shuffle = [BloscShuffle::None, BloscShuffle::Byte, BloscShuffle::Bit].get(value(5, 1) as usize);
@@ -42,7 +44,6 @@ pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> Stage {
         4 => foreign("szip"),
         5 => foreign("nbit"),
         6 => foreign("scaleoffset"),
-        32008 => foreign("bitshuffle"),
         32013 => foreign("zfp"),
         32026 => foreign("blosc2"),
         _ => foreign(&format!("filter-{id}")),
@@ -92,6 +93,7 @@ pub(super) fn register() {
         one::<LZF>(c"lzf");
         one::<BLOSC>(c"blosc");
         one::<LZ4>(c"lz4");
+        one::<BITSHUFFLE>(c"bitshuffle");
         one::<ZSTD>(c"zstd");
     });
 }

@@ -71,6 +71,7 @@ pub(super) fn start(kind: &Kind, environment: &Environment, spec: &Spec) -> Resu
         scheduler: spec.scheduler.clone().filter(|_| *kind == Kind::Dask),
         processes: !spec.no_processes,
         memory_limit: spec.memory_limit,
+        read_ahead: !spec.no_read_ahead,
         anonymous: spec.access.anonymous,
         instance_credentials: spec.access.instance_credentials,
     };
@@ -227,7 +228,7 @@ impl Python {
 
     /// The modules that a trial needs besides the reader's own.
     fn modules_of(&self, trial: &Trial) -> Vec<&'static str> {
-        needs::of_trial(&self.kind, trial, self.route(trial), &|package| self.installed.contains_key(package))
+        needs::of_trial(&self.kind, trial, self.route(trial))
     }
 
     /// Takes the worker for a trial out of the list, or starts one.

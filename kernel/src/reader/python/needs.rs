@@ -3,7 +3,6 @@
 use chunkbench_report::workload::Op;
 
 use super::{Kind, Route, Trial};
-use crate::codec::Compressor;
 use crate::layout::{Encoding, Format};
 use crate::{Error, ErrorKind, Result};
 
@@ -49,24 +48,19 @@ pub(super) fn of_route(kind: &Kind, route: Route) -> &'static [&'static str] {
     }
 }
 
-/// The modules that a trial needs besides the reader's own. `has` says if a package is installed.
-pub(super) fn of_trial(kind: &Kind, trial: &Trial, route: Route, has: &dyn Fn(&str) -> bool) -> Vec<&'static str> {
+/// The modules that a trial needs besides the reader's own.
+pub(super) fn of_trial(kind: &Kind, trial: &Trial, route: Route) -> Vec<&'static str> {
     let layout = &trial.placed.layout;
     let hdf5 = layout.format == Format::Hdf5;
     if matches!(trial.job.op, Op::Call { .. }) || matches!(kind, Kind::File(_)) {
         return Vec::new();
     }
-    let plugin = match layout.codec.compressor {
-        Compressor::Zstd(_) | Compressor::Blosc(_) | Compressor::Lz4 => true,
-        Compressor::Other(_) => has("hdf5plugin"),
-        _ => false,
-    };
     let dask = *kind == Kind::Dask;
     let sparse = layout.encoding != Encoding::Dense;
     let wanted = [
         ("h5py", dask && hdf5),
         ("zarr", dask && !hdf5),
-        ("hdf5plugin", hdf5 && plugin),
+        ("hdf5plugin", hdf5 && layout.codec.needs_hdf5plugin()),
         ("anndata.experimental", sparse),
         ("scipy.sparse", sparse),
         ("scanpy", dask && matches!(trial.job.op, Op::Normalize { scanpy: true, .. })),

@@ -26,6 +26,7 @@ pub(super) enum Request<'a> {
 
 /// What holds for the whole run.
 #[derive(Serialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
 pub(super) struct Settings {
     pub(super) reader: String,
     /// The user's reader.
@@ -35,6 +36,7 @@ pub(super) struct Settings {
     pub(super) scheduler: Option<String>,
     pub(super) processes: bool,
     pub(super) memory_limit: Option<u64>,
+    pub(super) read_ahead: bool,
     pub(super) anonymous: bool,
     pub(super) instance_credentials: bool,
 }

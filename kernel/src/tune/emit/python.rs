@@ -8,7 +8,6 @@ use chunkbench_report::units::MIB;
 
 use super::settings::{self, literal, tuple};
 use crate::Result;
-use crate::codec::Compressor;
 use crate::layout::{Encoding, Format, Layout, Placed};
 use crate::spec::Emit;
 use crate::tune::Problem;
@@ -47,10 +46,7 @@ pub(super) fn script(problem: &Problem, layout: &Layout, target: Emit, to: &str)
         settings::of(layout, problem.dtype)
     };
     script.imports.extend(module);
-    let plugin = |own: &Placed| {
-        own.layout.format == Format::Hdf5
-            && matches!(own.layout.codec.compressor, Compressor::Zstd(_) | Compressor::Blosc(_) | Compressor::Lz4)
-    };
+    let plugin = |own: &Placed| own.layout.format == Format::Hdf5 && own.layout.codec.needs_hdf5plugin();
     script.imports.extend(own.is_some_and(plugin).then_some("hdf5plugin"));
     add!(script, "layout = dict({})", arguments.join(", "));
     match target {

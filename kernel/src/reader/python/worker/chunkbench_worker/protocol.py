@@ -29,6 +29,7 @@ class Settings:
     scheduler: str | None
     processes: bool
     memory_limit: int | None
+    read_ahead: bool
     anonymous: bool
     instance_credentials: bool
 

@@ -57,8 +57,9 @@ def open_hdf5(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[A
         system = fsspec.filesystem(file.partition(":")[0], **storage_options(file, settings))
         # What an earlier sample learnt of the file's size would save this one a request.
         system.invalidate_cache()
-        file = resources.enter_context(system.open(file, "rb", block_size=FILE_BLOCK_BYTES, cache_type=FILE_CACHE))
-        caches |= {"fsspec_cache": FILE_CACHE, "fsspec_block_size": str(FILE_BLOCK_BYTES)}
+        kind = FILE_CACHE if settings.read_ahead else "none"
+        file = resources.enter_context(system.open(file, "rb", block_size=FILE_BLOCK_BYTES, cache_type=kind))
+        caches |= {"fsspec_cache": kind} | ({"fsspec_block_size": str(FILE_BLOCK_BYTES)} if settings.read_ahead else {})
     root = resources.enter_context(h5py.File(file, "r"))
     caches["hdf5_chunk_cache"] = str(root.id.get_access_plist().get_cache()[2])
     element = root[trial.array]
