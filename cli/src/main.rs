@@ -2,6 +2,7 @@
 
 mod flags;
 mod measuring;
+mod output;
 mod results;
 mod terminal;
 mod verbs;

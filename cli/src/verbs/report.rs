@@ -11,7 +11,7 @@ use chunkbench_report::record::Run;
 use chunkbench_report::summary::plural;
 
 use super::Exit;
-use crate::{results, terminal};
+use crate::{output, results, terminal};
 
 /// Tells our pictures from the user's own.
 const SVG_MARK: &str = "<!-- chunkbench -->";
@@ -90,8 +90,8 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         }
     }
     if let Some(path) = output.filter(|_| format != Format::Asv) {
-        results::check_not_input(path, &args.results)?;
-        results::check_replaceable(path, "an earlier report in this format", |head| format.wrote(head))?;
+        output::check_not_input(path, &args.results)?;
+        output::check_replaceable(path, "an earlier report in this format", |head| format.wrote(head))?;
     }
     let style = match output {
         Some(_) => Style::default(),
@@ -109,7 +109,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         Format::Json => export::json_all(&runs),
     };
     match output {
-        Some(path) => results::write(path, text.as_bytes())?,
+        Some(path) => output::write(path, text.as_bytes())?,
         None => terminal::print(&text)?,
     }
     if format == Format::Table {
@@ -129,7 +129,7 @@ fn write_asv(runs: &[Run], folder: Option<&Path>) -> Result<Exit> {
         other => other.map(Some).map_err(|error| Error::invalid(error).within(folder.join(file).display())),
     };
     for (file, text) in export::asv(runs, read)? {
-        results::write(&folder.join(file), text.as_bytes())?;
+        output::write(&folder.join(file), text.as_bytes())?;
     }
     let left_out = runs.iter().filter(|run| run.git.is_none()).count();
     if left_out > 0 {

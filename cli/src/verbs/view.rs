@@ -10,7 +10,7 @@ use chunkbench::Result;
 use chunkbench_report::history::same_run;
 
 use super::Exit;
-use crate::{results, terminal};
+use crate::{output, results, terminal};
 use page::Source;
 
 /// Writes the viewer as one offline page with these results inside, and opens it
@@ -34,8 +34,8 @@ pub(crate) struct Args {
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let folder = args.output.is_dir() || args.output.as_os_str().as_encoded_bytes().ends_with(b"/");
     let output = if folder { args.output.join("index.html") } else { args.output.clone() };
-    results::check_not_input(&output, &args.results)?;
-    results::check_replaceable(&output, "a page that `chunkbench view` wrote", page::is_ours)?;
+    output::check_not_input(&output, &args.results)?;
+    output::check_replaceable(&output, "a page that `chunkbench view` wrote", page::is_ours)?;
 
     let mut sources: Vec<Source> = Vec::new();
     for path in &args.results {
@@ -55,7 +55,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     } else {
         page::full(sources)
     };
-    results::write(&output, html.as_bytes())?;
+    output::write(&output, html.as_bytes())?;
     terminal::print(&format!("{}\n", output.display()))?;
     if !args.no_open && open(&output).is_err() && io::stderr().is_terminal() {
         terminal::note("no browser could be started: open that file in one");

@@ -26,7 +26,7 @@ macro_rules! named {
             }
 
             /// The value with this name, in any letter case.
-            pub fn from_name(name: &str) -> Option<Self> {
+            pub(crate) fn from_name(name: &str) -> Option<Self> {
                 [$(Self::$variant),+].into_iter().find(|value| value.name().eq_ignore_ascii_case(name))
             }
         }
@@ -78,7 +78,7 @@ named! {
         Measured = "measured",
         /// The whole workload on a part of the array.
         Sampled = "sampled",
-        /// A part of the workload on chunks of their true size, scaled up by count.
+        /// A part of the workload on chunks of their true size, scaled up to the whole.
         Scaled = "scaled",
     }
 }
@@ -325,7 +325,17 @@ impl Case {
 
     /// Whether the store is S3.
     pub fn on_s3(&self) -> bool {
-        self.store.starts_with("s3://")
+        self.store.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("s3://"))
+    }
+
+    /// Whether the store is S3 or behind a simulated link, where opening counts towards the time.
+    pub fn is_remote(&self) -> bool {
+        self.on_s3() || self.simulated()
+    }
+
+    /// The workload's weight, and 1 where a file gives none.
+    pub(crate) fn weight_or_one(&self) -> f64 {
+        if self.weight > 0.0 { self.weight } else { 1.0 }
     }
 
     /// Whether a simulated link is in front of the store.

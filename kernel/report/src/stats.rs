@@ -24,18 +24,18 @@ fn binomial_tails(n: usize) -> impl Iterator<Item = f64> {
 }
 
 /// The one-sided sign test: the chance of `above` or more of `n` pairs if each is a coin toss.
-pub fn sign_test(above: usize, n: usize) -> f64 {
+pub(crate) fn sign_test(above: usize, n: usize) -> f64 {
     binomial_tails(n).nth(n.saturating_sub(above)).unwrap_or(1.0)
 }
 
 /// An interval between two of the values that holds their true median with a chance of at least
 /// 95%. It needs 6 values.
-pub fn median_interval(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
+pub(crate) fn median_interval(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
     median_interval_at(values, 0.95)
 }
 
 /// The same with another chance.
-pub fn median_interval_at(values: impl IntoIterator<Item = f64>, chance: f64) -> Option<(f64, f64)> {
+pub(crate) fn median_interval_at(values: impl IntoIterator<Item = f64>, chance: f64) -> Option<(f64, f64)> {
     let sorted = sorted(values);
     let dropped =
         binomial_tails(sorted.len()).take_while(|&tail| tail <= (1.0 - chance) / 2.0).count().checked_sub(1)?;
@@ -43,7 +43,7 @@ pub fn median_interval_at(values: impl IntoIterator<Item = f64>, chance: f64) ->
 }
 
 /// Which of these tests stay significant at `level` after Holm's correction.
-pub fn holm(p_values: &[f64], level: f64) -> Vec<bool> {
+pub(crate) fn holm(p_values: &[f64], level: f64) -> Vec<bool> {
     let mut order: Vec<usize> = (0..p_values.len()).collect();
     order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
     let mut significant = vec![false; order.len()];
@@ -57,7 +57,7 @@ pub fn holm(p_values: &[f64], level: f64) -> Vec<bool> {
 }
 
 /// The fewest pairs with which one of `tests` sign tests can be significant at `level`.
-pub fn rounds_needed(tests: usize, level: f64) -> usize {
+pub(crate) fn rounds_needed(tests: usize, level: f64) -> usize {
     (tests.max(1) as f64 / level).log2().ceil() as usize
 }
 
@@ -65,7 +65,7 @@ pub fn rounds_needed(tests: usize, level: f64) -> usize {
 pub type Times = [(u32, f64)];
 
 /// The logarithm of `a / b` in each round that both have.
-pub fn log_ratios(a: &Times, b: &Times) -> Vec<f64> {
+pub(crate) fn log_ratios(a: &Times, b: &Times) -> Vec<f64> {
     let partner = |round| b.binary_search_by_key(&round, |&(round, _)| round).ok().map(|at| b[at].1);
     let ratios = a.iter().filter_map(|&(round, time)| Some((time / partner(round)?).ln()));
     ratios.filter(|ratio| ratio.is_finite()).collect()
@@ -89,26 +89,16 @@ impl Ratio {
     }
 
     /// The same from the logarithm of each round's ratio.
-    pub fn from_logs(logs: &[f64]) -> Option<Self> {
+    pub(crate) fn from_logs(logs: &[f64]) -> Option<Self> {
         let interval = median_interval(logs.iter().copied()).map(|(low, high)| (low.exp(), high.exp()));
         Some(Self { value: median(logs.iter().copied())?.exp(), interval, paired: true })
     }
 
     /// `a / b` from the medians.
-    pub fn unpaired(a: &Times, b: &Times) -> Option<Self> {
+    pub(crate) fn unpaired(a: &Times, b: &Times) -> Option<Self> {
         let middle = |times: &Times| median(times.iter().map(|&(_, time)| time));
         let value = middle(a)? / middle(b)?;
         value.is_finite().then_some(Self { value, interval: None, paired: false })
-    }
-
-    /// The ratio the other way round.
-    #[must_use]
-    pub fn inverse(self) -> Self {
-        Self {
-            value: self.value.recip(),
-            interval: self.interval.map(|(low, high)| (high.recip(), low.recip())),
-            ..self
-        }
     }
 }
 

@@ -13,9 +13,9 @@ use crate::units::{count, squeeze};
 use crate::{Error, ErrorKind, Result};
 
 /// The most selections in one workload: windows, or lines of a trace.
-pub const MAX_STEPS: u64 = 1_000_000;
+const MAX_STEPS: u64 = 1_000_000;
 /// The most indices in one `take`.
-pub const MAX_TAKE: u64 = 10_000_000;
+const MAX_TAKE: u64 = 10_000_000;
 const DEFAULT_WINDOWS: u64 = 64;
 
 const NAMES: [&str; 11] = [

@@ -2,6 +2,7 @@
 //! What to measure, and in which order, is decided elsewhere.
 
 mod copies;
+mod places;
 mod readers;
 mod record;
 mod sample;
@@ -24,10 +25,11 @@ use crate::spec::{Cache, Spec};
 use crate::store::Link;
 use crate::subject::Subject;
 use crate::{Error, ErrorKind, Event, Report, Result};
-use copies::{Copy, Place};
+use copies::Copy;
+use places::Place;
 use readers::Started;
 
-pub(crate) use copies::bench;
+pub(crate) use places::bench;
 
 /// What a case is made of. The numbers are places in the session's lists.
 #[derive(Clone, Debug)]

@@ -145,6 +145,13 @@ mod tests {
     }
 
     #[test]
+    fn one_name_stands_for_one_interpreter() {
+        assert_eq!(parse("python = ['a=x', 'a=x', 'b=x']").unwrap().environments.len(), 2);
+        let error = parse("python = ['a=x', 'a=y']").unwrap_err().to_string();
+        assert!(error.contains("two environments are named `a`"), "{error}");
+    }
+
+    #[test]
     fn errors_give_the_line_and_the_nearest_key() {
         let error = |text| parse(text).unwrap_err().to_string();
         assert_eq!(error("\nchunk = '1x1'"), "line 2: unknown key `chunk`\n  did you mean `chunks`?");

@@ -1,5 +1,6 @@
 //! The table of settings: each one's names, help and parser.
 
+use std::collections::HashSet;
 use std::str::FromStr;
 
 use chunkbench_report::shape::Shape;
@@ -61,7 +62,8 @@ impl Setting {
             let wanted = if self.arity == Arity::Many { "at least one value" } else { "one value" };
             return Err(Error::invalid(format!("it has {} values", values.len())).with_fix(format!("give it {wanted}")));
         }
-        (self.parse)(spec, values)
+        (self.parse)(spec, values)?;
+        check_environment_names(&spec.environments)
     }
 }
 
@@ -292,4 +294,12 @@ fn environment(value: &str) -> Result<Environment> {
             .with_fix("write it as NAME=PATH, such as old=.venv/bin/python"));
     }
     Ok(Environment { name: name.trim().to_owned(), origin: Origin::Path(path.trim().to_owned()) })
+}
+
+/// Two interpreters under one name would have their times reported as one's.
+fn check_environment_names(environments: &[Environment]) -> Result<()> {
+    let mut names = HashSet::new();
+    environments.iter().find(|environment| !names.insert(&environment.name)).map_or(Ok(()), |twice| {
+        Err(Error::invalid(format!("two environments are named `{}`", twice.name)).with_fix("give each its own name"))
+    })
 }

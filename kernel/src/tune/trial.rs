@@ -172,7 +172,7 @@ impl Trial {
     pub(super) fn measured(&self, problem: &Problem, session: &Session) -> Option<f64> {
         let cases = || self.cases.iter().map(|&case| &session.report.0.cases[case]);
         let time = |case: &Case| {
-            let opening = |open_s: Option<f64>| open_s.filter(|_| case.on_s3() || case.simulated()).unwrap_or(0.0);
+            let opening = |open_s: Option<f64>| open_s.filter(|_| case.is_remote()).unwrap_or(0.0);
             median(case.samples.iter().map(|sample| sample.elapsed_s + opening(sample.open_s)))
         };
         problem.log_mean(cases().map(time)).filter(|_| cases().all(|case| case.status != Status::Failed))

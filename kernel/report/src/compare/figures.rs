@@ -74,11 +74,6 @@ pub(super) struct Change {
     pub(super) finding: Finding,
 }
 
-/// Whether a case is remote, where opening counts towards its time as it does in a ranking.
-pub(crate) fn is_remote(case: &Case) -> bool {
-    case.on_s3() || case.simulated()
-}
-
 /// A case's time in every round.
 pub(crate) fn times(case: &Case, with_open: bool) -> Vec<(u32, f64)> {
     let time = |sample: &Sample| sample.elapsed_s + sample.open_s.filter(|_| with_open).unwrap_or(0.0);
@@ -98,7 +93,7 @@ pub(super) fn changes(base: CaseRef, new: CaseRef, axis: Option<&Base>, threshol
         Change { figure, base, new, ratio, logs, finding }
     };
     let with_open =
-        (is_remote(base.case) || is_remote(new.case) || axis.is_some_and(|base| base.axis == Axis::Hdf5Page))
+        (base.case.is_remote() || new.case.is_remote() || axis.is_some_and(|base| base.axis == Axis::Hdf5Page))
             && base.case.samples.iter().chain(&new.case.samples).all(|sample| sample.open_s.is_some());
     let (before, after) = (times(base.case, with_open), times(new.case, with_open));
     let middle = |times: &[(u32, f64)]| median(times.iter().map(|&(_, time)| time)).unwrap_or_default();

@@ -13,7 +13,7 @@ use crate::summary::plural;
 use crate::{Error, Result};
 
 use figures::Change;
-pub(crate) use figures::{Figure, is_remote, times};
+pub(crate) use figures::{Figure, times};
 pub(crate) use pairs::store_kind;
 
 /// By default, a figure may be this many times the base's.

@@ -174,8 +174,7 @@ impl Comparison<'_> {
             (false, true) => ", or its median time is. Times are unpaired, so they have no interval.".into(),
             (false, false) => ". Times are unpaired medians, and only --gate-time gates them.".into(),
         };
-        let remote =
-            self.measured.iter().any(|pair| super::is_remote(pair.base.case) || super::is_remote(pair.new.case));
+        let remote = self.measured.iter().any(|pair| pair.base.case.is_remote() || pair.new.case.is_remote());
         format!("{counts}{time}{}", if remote { " On S3 or a link, time is open plus read." } else { "" })
     }
 }

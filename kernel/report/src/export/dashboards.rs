@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::axis::Axis;
-use crate::compare::{Figure, is_remote, store_kind, times};
+use crate::compare::{Figure, store_kind, times};
 use crate::rank::{data_name, describe, group, is_ranked};
 use crate::record::{Basis, Case, Run};
 use crate::stats::{median, median_interval};
@@ -19,7 +19,7 @@ impl Series<'_> {
     /// The times that a ranking would use, in seconds.
     pub(super) fn seconds(&self) -> Vec<f64> {
         let last = self.case.samples.iter().map(|sample| sample.phase).max();
-        let times = times(self.case, is_remote(self.case)).into_iter().zip(&self.case.samples);
+        let times = times(self.case, self.case.is_remote()).into_iter().zip(&self.case.samples);
         times.filter(|(_, sample)| Some(sample.phase) == last).map(|((_, time), _)| time).collect()
     }
 

@@ -91,7 +91,7 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
         figures("read", &|entry| counted(entry, |sample| sample.bytes_read).map(size)).spare(3),
         figures("stored", &|entry| entry.case().stored_bytes.map(size)).spare(4),
     ];
-    let remote = rows.iter().any(|entry| entry.case().on_s3() || entry.case().simulated());
+    let remote = rows.iter().any(|entry| entry.case().is_remote());
     if remote || ranking.includes_open {
         let mean = |entry: &Entry, total: f64| total / entry.cases.len() as f64;
         let open = |entry: &Entry| entry.figure(|sample| sample.open_s).map(|total| duration(mean(entry, total)));

@@ -106,8 +106,8 @@ fn moments(run: &Run) -> (Option<Timestamp>, Option<Timestamp>) {
 
 /// A store without its folder or prefix, which CI often makes anew for each run.
 fn place(store: &str) -> &str {
-    match store.strip_prefix("s3://") {
-        Some(rest) => &store[..5 + rest.find('/').unwrap_or(rest.len())],
+    match store.split_once("://") {
+        Some((scheme, rest)) => &store[..scheme.len() + 3 + rest.find('/').unwrap_or(rest.len())],
         None if store == "memory" || store.is_empty() => store,
         None => "a local folder",
     }
@@ -134,7 +134,7 @@ fn setting(case: &Case, store: &str, data: &str, paged: bool) -> String {
     let mut parts: Vec<String> = (!store.is_empty()).then(|| format!("on {store}")).into_iter().collect();
     parts.extend(axes.into_iter().filter(|axis| !usual(axis)).filter_map(|axis| describe(axis, case)));
     parts.extend((!data.is_empty()).then(|| data.to_owned()));
-    parts.extend((paged || case.on_s3() || case.simulated()).then(|| "timed with opening".to_owned()));
+    parts.extend((paged || case.is_remote()).then(|| "timed with opening".to_owned()));
     parts.extend((case.basis != Basis::Measured).then(|| case.basis.name().to_owned()));
     parts.join(", ")
 }

@@ -81,3 +81,15 @@ fn a_failed_case_has_no_time_and_is_told() {
     let digests: Vec<Digest> = runs.iter().map(Digest::of).collect();
     assert!(History::new(&digests).summary().contains(&"1 case failed when last run.".to_owned()));
 }
+
+#[test]
+fn a_bucket_is_no_local_folder_in_any_letter_case() {
+    let on = |day, store: &str, requests| {
+        let mut run = run(day, "ci", 1.0, requests);
+        run.cases[0].store = format!("{store}/{day}");
+        run
+    };
+    assert!(on(0, "S3://bench", 1).cases[0].is_remote());
+    assert_eq!(steps(&[on(0, "S3://bench", 1), on(1, "S3://bench", 2)]).len(), 1);
+    assert_eq!(steps(&[on(0, "/scratch", 1), on(1, "S3://bench", 2)]).len(), 0);
+}

@@ -123,7 +123,7 @@ impl Metric {
 fn selected(entry: &Entry) -> Option<f64> {
     let (mut logs, mut weights) = (0.0, 0.0);
     for at in &entry.cases {
-        let weight = if at.case.weight > 0.0 { at.case.weight } else { 1.0 };
+        let weight = at.case.weight_or_one();
         logs += weight * (at.case.selected_bytes? as f64).ln();
         weights += weight;
     }

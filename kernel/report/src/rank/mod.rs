@@ -14,7 +14,8 @@ use crate::record::{Case, Phase, Run, Sample, Status};
 use crate::shape::join;
 use crate::stats::{Ratio, log_ratios, median, median_interval};
 
-pub use tiers::{LEVEL, MARGIN};
+pub(crate) use tiers::LEVEL;
+pub use tiers::MARGIN;
 
 /// A case, and the run that it belongs to.
 #[derive(Clone, Copy, Debug)]
@@ -83,7 +84,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The logarithms of its time over another's, in each round in which both took turns.
-    pub fn log_ratios_to(&self, other: &Self) -> Vec<f64> {
+    pub(crate) fn log_ratios_to(&self, other: &Self) -> Vec<f64> {
         let (a, b) = (self.cases[0].run, other.cases[0].run);
         if !std::ptr::eq(a, b) || a.unpaired {
             return Vec::new();
@@ -268,8 +269,7 @@ impl<'b> Context<'b> {
         let first = *choices.first()?.first()?;
         let all = || choices.iter().flatten();
         let several_runs = all().any(|at| !std::ptr::eq(at.run, first.run));
-        let includes_open = (self.varying.contains(&Axis::Hdf5Page)
-            || all().any(|at| at.case.on_s3() || at.case.simulated()))
+        let includes_open = (self.varying.contains(&Axis::Hdf5Page) || all().any(|at| at.case.is_remote()))
             && all().flat_map(|at| &at.case.samples).all(|sample| sample.open_s.is_some());
         let mut entries: Vec<Entry> = choices
             .into_iter()
@@ -333,12 +333,11 @@ fn entry(label: String, cases: Vec<CaseRef>, includes_open: bool) -> Option<Entr
 /// The weighted geometric mean of the cases' times, in each round of a phase that all of them ran.
 fn times(cases: &[CaseRef], phase: Phase, includes_open: bool) -> Vec<(u32, f64)> {
     let time = |sample: &Sample| sample.elapsed_s + sample.open_s.filter(|_| includes_open).unwrap_or(0.0);
-    let weight = |case: &Case| if case.weight > 0.0 { case.weight } else { 1.0 };
-    let total: f64 = cases.iter().map(|at| weight(at.case)).sum();
+    let total: f64 = cases.iter().map(|at| at.case.weight_or_one()).sum();
     let mut factors: Vec<(u32, f64)> = Vec::new();
     for at in cases {
         let samples = at.case.samples.iter().filter(|sample| sample.phase == phase);
-        factors.extend(samples.map(|sample| (sample.round, time(sample).powf(weight(at.case) / total))));
+        factors.extend(samples.map(|sample| (sample.round, time(sample).powf(at.case.weight_or_one() / total))));
     }
     factors.sort_by_key(|&(round, _)| round);
     if cases.len() == 1 {

@@ -6,7 +6,7 @@ use crate::stats::{holm, log_ratios, rounds_needed, sign_test};
 /// An entry must be slower than this many times the leader to leave its tier.
 pub const MARGIN: f64 = 1.03;
 /// The chance of calling a difference clear when there is none.
-pub const LEVEL: f64 = 0.05;
+pub(crate) const LEVEL: f64 = 0.05;
 
 /// Gives a tier to each entry that has enough paired rounds. The entries are sorted by median.
 pub(super) fn assign(entries: &mut [Entry]) {

@@ -4,7 +4,8 @@ mod contests;
 mod read_chunks;
 
 pub use contests::{Across, Contest, contests};
-pub use read_chunks::{Gain, Outcome, gains, rule};
+pub use read_chunks::rule;
+pub(crate) use read_chunks::{Gain, Outcome, gains};
 
 use std::collections::HashSet;
 use std::ptr;
@@ -57,7 +58,7 @@ pub fn leading<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<&'r Ranking<'a>> {
 }
 
 /// `current` or `baseline`.
-pub fn baseline_name(ranking: &Ranking) -> &'static str {
+pub(crate) fn baseline_name(ranking: &Ranking) -> &'static str {
     let only_current = ranking.entries.iter().filter(|entry| entry.case().current).count() == 1;
     if only_current && ranking.baseline().is_some_and(|entry| entry.case().current) { "current" } else { "baseline" }
 }
@@ -118,7 +119,7 @@ pub fn verdict(ranking: &Ranking) -> String {
 }
 
 /// What S3 charges for opening the array and running the entry's workloads 1,000 times, in dollars.
-pub fn cost_per_1000(entry: &Entry) -> Option<f64> {
+pub(crate) fn cost_per_1000(entry: &Entry) -> Option<f64> {
     let prices = &entry.cases[0].run.prices;
     let cost = entry.figure(|sample| {
         let requests = sample.requests? as f64 + sample.open_requests.unwrap_or(0) as f64;

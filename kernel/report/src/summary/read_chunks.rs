@@ -7,7 +7,7 @@ use crate::stats::{Ratio, holm, rounds_needed, sign_test};
 
 /// How some read chunks fare against `default`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub(crate) enum Outcome {
     /// Faster by over 3%, by the test that tiers use.
     Faster,
     /// Slower by that test.
@@ -20,7 +20,7 @@ pub enum Outcome {
 
 impl Outcome {
     /// In words.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Faster => "clearly faster",
             Self::Slower => "clearly slower",
@@ -32,19 +32,19 @@ impl Outcome {
 
 /// One choice of read chunks against `default` on the same disk layout.
 #[derive(Clone, Debug)]
-pub struct Gain {
+pub(crate) struct Gain {
     /// The disk layout, with whatever else both sides share.
-    pub layout: String,
+    pub(crate) layout: String,
     /// The read chunks as asked.
-    pub read_chunks: String,
+    pub(crate) read_chunks: String,
     /// The default's time over theirs: above 1 is faster.
-    pub speedup: Ratio,
+    pub(crate) speedup: Ratio,
     /// What the test says.
-    pub outcome: Outcome,
+    pub(crate) outcome: Outcome,
 }
 
 /// Every such comparison in a ranking, in the order of the grid.
-pub fn gains(ranking: &Ranking) -> Vec<Gain> {
+pub(crate) fn gains(ranking: &Ranking) -> Vec<Gain> {
     let others = || ranking.choices.iter().copied().filter(|&axis| axis != Axis::ReadChunks);
     let mut entries: Vec<&Entry> = ranking.entries.iter().collect();
     entries.sort_by_key(|entry| entry.cases[0].index);

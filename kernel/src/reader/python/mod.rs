@@ -6,6 +6,7 @@ mod needs;
 mod process;
 mod protocol;
 mod uv;
+mod worker;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +16,7 @@ use std::time::Instant;
 use chunkbench_report::record::Sample;
 use chunkbench_report::shape::join;
 use chunkbench_report::units::MIB;
-use chunkbench_report::workload::{Job, Op, Workload};
+use chunkbench_report::workload::{Op, Workload};
 
 use super::{Kind, Outcome, Reader, Trial};
 use crate::layout::{Encoding, Format, Placed};
@@ -26,12 +27,11 @@ use environment::Interpreter;
 use gateway::{Gateway, Lease};
 use process::{Limits, Process};
 use protocol::{Reply, Request, Settings, Target};
+use worker::Worker;
 
 const DEFAULT_TIMEOUT_S: f64 = 600.0;
 /// Imports and the start of a cluster get this long, however short `--timeout` is.
 const LEAST_START_S: f64 = 120.0;
-/// How many jobs a worker remembers, so that a long trace is not sent for each sample.
-const KEPT_JOBS: usize = 32;
 /// The most blocks that are read at once from S3 where `--in-flight` is no axis of the case.
 const DIRECT_IN_FLIGHT: usize = 16;
 
@@ -142,49 +142,6 @@ struct Python {
     gateway: Option<Gateway>,
 }
 
-/// A process, and what it already knows.
-struct Worker {
-    process: Process,
-    /// Workers and threads, once a sample has fixed them.
-    setting: Option<(usize, usize)>,
-    prepared: BTreeSet<Vec<&'static str>>,
-    /// What the user's cluster was found to reach, and with which modules.
-    reached: BTreeSet<(String, Vec<&'static str>)>,
-    jobs: Vec<Job>,
-    /// How many jobs it was sent.
-    sent: usize,
-}
-
-impl Worker {
-    fn new(process: Process) -> Self {
-        Self { process, setting: None, prepared: BTreeSet::new(), reached: BTreeSet::new(), jobs: Vec::new(), sent: 0 }
-    }
-
-    /// The slot that holds a job.
-    fn keep(&mut self, job: &Job, limits: &Limits) -> Result<usize> {
-        if let Some(slot) = self.jobs.iter().position(|kept| kept == job) {
-            return Ok(slot);
-        }
-        let slot = self.sent % KEPT_JOBS;
-        self.process.ask(&Request::Keep { slot, job }, limits)?;
-        self.sent += 1;
-        match self.jobs.get_mut(slot) {
-            Some(kept) => kept.clone_from(job),
-            None => self.jobs.push(job.clone()),
-        }
-        Ok(slot)
-    }
-
-    fn reach(&mut self, location: &str, written: bool, modules: &[&'static str], limits: &Limits) -> Result<()> {
-        let asked = (location.to_owned(), modules.to_vec());
-        if !self.reached.contains(&asked) {
-            self.process.ask(&Request::Reach { location, written, modules }, limits)?;
-            self.reached.insert(asked);
-        }
-        Ok(())
-    }
-}
-
 impl Python {
     fn to_start<'a>(&self, stop: &'a Stop) -> Limits<'a> {
         let seconds = self.spec.timeout.unwrap_or(DEFAULT_TIMEOUT_S).max(LEAST_START_S);
@@ -241,14 +198,15 @@ impl Python {
         let workers = self.workers.get_mut();
         workers.retain_mut(|worker| worker.process.is_healthy());
         let found = workers.iter().position(|worker| worker.setting.is_none_or(|its| its == setting));
-        let worker = if let Some(place) = found {
+        let mut worker = if let Some(place) = found {
             workers.remove(place)
         } else {
             let mut process = Process::spawn(&self.interpreter)?;
             self.load(&mut process, trial.stop)?;
             Worker::new(process)
         };
-        Ok(Worker { setting: Some(setting), ..worker })
+        worker.setting = Some(setting);
+        Ok(worker)
     }
 
     fn lease(&mut self, trial: &Trial) -> Result<Lease> {

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use chunkbench_report::random::digest;
 use parking_lot::Mutex;
 
 use super::environment::locate;
@@ -75,7 +76,7 @@ pub(super) fn build(packages: &[String], helpers: &[&str], python: Option<&str>,
     let all: Vec<&str> = requirements.iter().map(|requirement| requirement.text.as_str()).collect();
     let moving: Vec<&str> = requirements.iter().filter(|r| r.moves).map(|r| r.text.as_str()).collect();
     // Only its hash is kept, since a URL may hold a token.
-    let recipe = format!("{:016x}", fingerprint(&format!("{python:?} {all:?}")));
+    let recipe = format!("{:016x}", digest(&format!("{python:?} {all:?}")));
     let cache = cache()?;
     let built = Built { folder: cache.join(&recipe) };
 
@@ -133,11 +134,6 @@ fn cache() -> Result<PathBuf> {
     let folder = named.or_else(|| std::env::home_dir().map(|home| home.join(".cache")));
     let folder = folder.ok_or_else(|| Error::invalid("there is no home folder").with_fix("set XDG_CACHE_HOME"))?;
     Ok(folder.join(Path::new("chunkbench/environments")))
-}
-
-/// FNV-1a, which unlike the standard hasher stays the same from one release of Rust to the next.
-fn fingerprint(text: &str) -> u64 {
-    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
 }
 
 fn run(uv: &mut Command, stop: &Stop) -> Result<()> {

@@ -113,10 +113,9 @@ fn parse(text: &str) -> std::result::Result<Ini, usize> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
         #[test]
         fn no_file_panics(text in r"[\[\]a=: \n\t#é\\]{0,40}") {
             let _ = super::parse(&text);

@@ -1,7 +1,6 @@
 //! Setting up sends nothing, so these tests may name any server. Those that do send are under `scripts/minio`.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::credentials::Credentials;
 use super::settings::{Settings, parse_address};
@@ -152,7 +151,7 @@ fn removing_a_folder_aborts_its_uploads() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded())]
     #[test]
     fn an_address_is_refused_or_reads_back(rest in "[ab.@:?%é ]{0,3}(/[ab.%é \n]{0,3}){0,3}") {
         if let Ok((bucket, prefix)) = parse_address(&format!("s3://{rest}")) {

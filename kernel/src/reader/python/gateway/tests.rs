@@ -96,11 +96,7 @@ fn exactly_the_asked_requests_are_in_flight_and_a_failure_is_kept() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(0),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded())]
     #[test]
     fn any_range_header_gives_a_span_that_is_not_reversed(value in "(bytes=)?[-0-9, ]{0,24}|\\PC{0,9}") {
         let text = format!("GET / HTTP/1.1\r\nRange: {value}\r\n\r\n");
