@@ -96,18 +96,26 @@ class Bench:
             f"`window:1x-1`, {SMALL.title}", self.chunkbench.in_place(path, "window:1x-1", expected), peers, 1.5
         )
 
+    def touch_free_memory(self) -> None:
+        """A hypervisor takes idle memory back, and a write that is the first to use it again is ten times slower."""
+        with tempfile.TemporaryFile(dir=self.folder) as file:
+            for _ in range(4):
+                file.write(self.values.data)
+
     def write(self, layout: Layout) -> None:
         wanted = {"format": layout.format, "codec": layout.codec}
         wanted |= {"chunks": joined(layout.chunks), "shards": joined(layout.shards)}
         flags = [word for name, value in wanted.items() for word in (f"--{name}", value)]
 
         def ours() -> float:
+            self.touch_free_memory()
             _, cases = self.chunkbench.run(self.file(PLAIN), *flags, "--workloads", "slice:0,0", "--repeats", 1)
             # INPUT's own layout is in the grid too.
             [case] = [case for case in cases if case["current"] == (layout == PLAIN)]
             return float(case["write_s"])
 
         def theirs(write: Callable[[Path], None]) -> float:
+            self.touch_free_memory()
             (folder := self.folder / "written").mkdir()
             started = time.perf_counter()
             write(folder / "array")
