@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 import zarr
+from conftest import ROOT
 from python_support import (  # noqa: F401
     SLICES,
     answers,
@@ -155,3 +156,10 @@ def test_a_cluster_that_cannot_reach_the_store_is_refused_first(chunkbench, buck
 def test_a_wrong_scheduler_address_is_bad_input(chunkbench):
     stderr = chunkbench("run", "--shape", "20x10", *DASK, "--scheduler", "nonsense://127.0.0.1:1", code=2).stderr
     assert "cannot connect to the Dask scheduler" in stderr
+
+
+def test_the_benchmark_still_speaks_the_workers_protocol(chunkbench, tmp_path):
+    command = [sys.executable, ROOT / "benches/dask_grid.py", "--small"]
+    done = subprocess.run(command, env=chunkbench.env, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("| 4 cases on ")
