@@ -65,20 +65,16 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     Ok(if args.strict && !inspection.warnings.is_empty() { Exit::Flagged } else { Exit::Done })
 }
 
-fn counted(number: u64, noun: &str) -> String {
-    plural(number as usize, noun)
-}
-
 fn text(inspection: &Inspection) -> String {
     let Inspection { format, zipped, arrays, workloads, .. } = inspection;
     let one_file = *zipped || *format == "hdf5";
     let facts = [
         Some(format!("{format}{}", if *zipped { " in a zip" } else { "" })),
         inspection.stored_bytes.map(size),
-        inspection.objects.filter(|_| !one_file).map(|objects| counted(objects, "object")),
+        inspection.objects.filter(|_| !one_file).map(|objects| plural(objects as usize, "object")),
         inspection.consolidated.map(|is| if is { "consolidated" } else { "not consolidated" }.to_owned()),
         inspection.hdf5_page.map(|page| format!("pages of {}", exact_size(page))),
-        inspection.metadata_places.map(|places| format!("metadata in {}", counted(places, "place"))),
+        inspection.metadata_places.map(|places| format!("metadata in {}", plural(places as usize, "place"))),
     ];
     let facts: Vec<String> = facts.into_iter().flatten().collect();
     let mut parts = vec![format!("{}: {}\n", printable(&inspection.input), facts.join(", "))];
@@ -112,7 +108,8 @@ fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
         (Some(chunks), None) => join(chunks),
         (None, _) => "contiguous".into(),
     };
-    let values = array.stored_values.map(|values| format!(", {}", counted(values, "value"))).unwrap_or_default();
+    let values =
+        array.stored_values.map(|values| format!(", {}", plural(values as usize, "value"))).unwrap_or_default();
     let axis = |name: &String| if name.is_empty() { "?".to_owned() } else { name.clone() };
     [
         Some(name(&array.path)),

@@ -325,7 +325,7 @@ impl Case {
 
     /// Whether the store is S3.
     pub fn on_s3(&self) -> bool {
-        self.store.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("s3://"))
+        is_s3(&self.store)
     }
 
     /// Whether the store is S3 or behind a simulated link, where opening counts towards the time.
@@ -342,6 +342,11 @@ impl Case {
     pub fn simulated(&self) -> bool {
         !matches!(self.network.as_str(), "" | "none")
     }
+}
+
+/// Whether an address starts with `s3://`, in any letter case.
+pub fn is_s3(address: &str) -> bool {
+    address.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("s3://"))
 }
 
 /// One timing of a case.

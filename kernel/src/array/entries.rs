@@ -47,28 +47,16 @@ impl<'a> Entries<'a> {
         };
         let from = self.ranges.partition_point(|range| range.end <= held.start);
         let wanted = self.ranges[from..].iter().take_while(|range| range.start < held.end).map(cut);
-        let narrows = tag == INDICES && size != 4;
         // Keeping a buffer saves a copy, but must not hold much more memory than is wanted.
         let worth_keeping = |memory: &&Bytes| match &self.ranges[..] {
             [range] => 2 * tile.dtype.bytes(range.end - range.start) >= memory.len() as u64,
             _ => false,
         };
         let part = match tile.memory.filter(worth_keeping) {
-            Some(_) if narrows => {
-                let bytes = cut(&self.ranges[0]);
-                let mut out = Buffer::with_len(bytes.len() / size * 4);
-                narrow(tile.dtype, bytes, &mut out);
-                Bytes::from_owner(out)
-            }
             Some(memory) => memory.slice_ref(cut(&self.ranges[0])),
-            None if narrows => {
-                let bytes = wanted.collect::<Vec<_>>().concat();
-                let mut out = vec![0; bytes.len() / size * 4];
-                narrow(tile.dtype, &bytes, &mut out);
-                out.into()
-            }
             None => wanted.collect::<Vec<_>>().concat().into(),
         };
+        let part = if tag == INDICES && size != 4 { narrow(tile.dtype, &part) } else { part };
         self.parts[tag].lock().push((held.start, part));
     }
 
@@ -144,8 +132,11 @@ impl Cursor {
     }
 }
 
-fn narrow(dtype: Dtype, bytes: &[u8], out: &mut [u8]) {
-    with_type!(dtype, T => narrow_from::<T>(bytes, out));
+/// Indices of any integer type as `u32`.
+fn narrow(dtype: Dtype, bytes: &[u8]) -> Bytes {
+    let mut out = Buffer::with_len(bytes.len() / dtype.size() * 4);
+    with_type!(dtype, T => narrow_from::<T>(bytes, &mut out));
+    Bytes::from_owner(out)
 }
 
 vectorised! {

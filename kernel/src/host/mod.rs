@@ -133,7 +133,8 @@ impl Peak {
         // Memory that is given back costs the sample page faults, so a little may stay.
         static TRIMMED: AtomicU64 = AtomicU64::new(0);
         let resident = || kibibytes("/proc/self/status", "VmRSS");
-        if resident()? > TRIMMED.fetch_min(resident()?, Relaxed) + KEPT_FREE_BYTES {
+        let now = resident()?;
+        if now > TRIMMED.fetch_min(now, Relaxed) + KEPT_FREE_BYTES {
             page_cache::return_free_memory();
             TRIMMED.store(resident()?, Relaxed);
         }

@@ -36,11 +36,7 @@ impl Subject {
             ))
             .with_fix("raise --sample, or choose smaller selections"));
         }
-        let chunks = self
-            .current
-            .as_ref()
-            .filter(|_| self.encoding() == Encoding::Dense)
-            .and_then(|current| current.placed.layout.chunks.as_ref());
+        let chunks = self.own_chunks();
         let touched = |job: Job| job.steps.iter().map(|step| chunks.map_or(0, |chunks| step.cell_count(chunks))).max();
         let read = if spec.in_place { workloads } else { &[(Workload::ReadAll, 1.0)] };
         if read
@@ -93,8 +89,7 @@ impl Subject {
         if spec.sample.is_none() {
             self.check_not_hollow()?;
         }
-        let current = self.current.as_ref().filter(|_| self.encoding() == Encoding::Dense);
-        let current = current.and_then(|current| current.placed.layout.chunks.clone());
+        let current = self.own_chunks().cloned();
         let chunks = spec.chunks.iter().flatten().filter_map(|chunks| chunks.clip(&shape).ok()).chain(current);
         for chunk in chunks.filter(|chunk| chunk.len() == axes && !spec.quick) {
             (0..axes)
@@ -128,6 +123,11 @@ impl Subject {
         }
         self.describe();
         Ok(())
+    }
+
+    /// The chunks of a dense INPUT.
+    fn own_chunks(&self) -> Option<&Dims> {
+        self.current.as_ref().filter(|_| self.encoding() == Encoding::Dense)?.placed.layout.chunks.as_ref()
     }
 
     /// Fails if a part of INPUT would hold nothing but its fill value.

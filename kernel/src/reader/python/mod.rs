@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use chunkbench_report::record::Sample;
+use chunkbench_report::record::{Sample, is_s3};
 use chunkbench_report::shape::join;
 use chunkbench_report::units::MIB;
 use chunkbench_report::workload::{Op, Workload};
@@ -46,9 +46,8 @@ enum Route {
 impl Route {
     /// `watched` says that reads must be delayed or counted.
     fn to(location: &str, watched: bool, zarrs: bool) -> Self {
-        let s3 = location.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("s3://"));
         let memory = location.eq_ignore_ascii_case("memory") || location.starts_with("memory://");
-        match (watched || memory, s3) {
+        match (watched || memory, is_s3(location)) {
             (false, false) => Self::Folder,
             (false, true) if !zarrs => Self::S3,
             _ => Self::Gateway,
