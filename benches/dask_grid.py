@@ -18,14 +18,13 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-BINARY = ROOT / "target/release/chunkbench"
 WORKER = ROOT / "kernel/src/reader/python/worker"
 SCANPY = "scanpy_normalize_log1p"
 
 
-def run_grid(folder: Path, *options: str) -> list[dict[str, Any]]:
+def run_grid(binary: Path, folder: Path, *options: str) -> list[dict[str, Any]]:
     """The cases of one run. Its layouts stay in the folder."""
-    command = [str(BINARY), "run", "--reader", "dask", "--python", f"bench={sys.executable}", "--shape", "3000,800"]
+    command = [str(binary), "run", "--reader", "dask", "--python", f"bench={sys.executable}", "--shape", "3000,800"]
     command += ["--on-disk-chunks", "250,800", "1000,800", "--dask-chunks", "default", "1000,-1", *options]
     command += ["--work-dir", str(folder / "layouts"), "--output", str(folder / "result.json")]
     subprocess.run(command, check=True, stdout=sys.stderr)
@@ -60,12 +59,12 @@ def sample_on_new_clusters(cases: list[dict[str, Any]]) -> None:
         cluster.close()
 
 
-def compare_clusters(folder: Path, small: bool) -> None:
+def compare_clusters(binary: Path, folder: Path, small: bool) -> None:
     grid = ["--store-types", "h5ad", "--workers", "1", "--workloads", "sum_axis0"]
     if not small:
         grid = ["--store-types", "h5ad", "zarr", "--workers", "1", "2", "--workloads", "sum_axis0", SCANPY]
     started = time.perf_counter()
-    cases = run_grid(folder, *grid, "--repeats", "1")
+    cases = run_grid(binary, folder, *grid, "--repeats", "1")
     warm = time.perf_counter() - started
     sample_on_new_clusters(cases)
     new = time.perf_counter() - started - warm
@@ -74,9 +73,9 @@ def compare_clusters(folder: Path, small: bool) -> None:
     print(f"| `chunkbench run`, with writing, warm-up and checks | {warm:.1f} s | {new / warm:.1f}x |")
 
 
-def compare_read_chunks(folder: Path, rounds: int) -> None:
+def compare_read_chunks(binary: Path, folder: Path, rounds: int) -> None:
     grid = ["--store-types", "h5ad", "zarr", "--workers", "2", "--workloads", SCANPY]
-    cases = run_grid(folder, *grid, "--repeats", str(rounds))
+    cases = run_grid(binary, folder, *grid, "--repeats", str(rounds))
     print("| Layout | `default` | `1000x-1` | Median of the paired ratios |\n|---|---|---|---|")
     for default in (case for case in cases if case["read_chunks"] == "default"):
         [rows] = [case for case in cases if case["layout"] == default["layout"] and case is not default]
@@ -88,15 +87,16 @@ def compare_read_chunks(folder: Path, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/chunkbench", help="the build to time")
     parser.add_argument("--small", action="store_true", help="4 cases, to check that the benchmark works")
     parser.add_argument("--rounds", type=int, help="compare the read chunks over this many rounds")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["DASK_TEMPORARY_DIRECTORY"] = folder
         if arguments.rounds:
-            compare_read_chunks(Path(folder), arguments.rounds)
+            compare_read_chunks(arguments.binary, Path(folder), arguments.rounds)
         else:
-            compare_clusters(Path(folder), arguments.small)
+            compare_clusters(arguments.binary, Path(folder), arguments.small)
 
 
 if __name__ == "__main__":

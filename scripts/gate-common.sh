@@ -5,8 +5,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 say() { printf '%s\n' "$*" >&2; }
 
-chunkbench=$root/target/release/chunkbench
-[ -x "$chunkbench" ] || chunkbench=$(command -v chunkbench) || {
+chunkbench=${CHUNKBENCH:-$root/target/release/chunkbench}
+[ -n "${CHUNKBENCH:-}" ] || [ -x "$chunkbench" ] || chunkbench=$(command -v chunkbench) || {
   say "error: there is no chunkbench in target/release or on PATH"
   say "  build it with scripts/run --version"
   exit 2

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-BINARY = ROOT / "target/release/chunkbench"
+BINARY = Path(os.environ.get("CHUNKBENCH") or ROOT / "target/release/chunkbench").absolute()
+TOOLS = Path(os.environ.get("CHUNKBENCH_TOOLS") or ROOT / ".tools").absolute()
 REAL = ROOT.parent / "shared/real"
 
 
@@ -24,6 +25,8 @@ class Chunkbench:
         # Importing netCDF4 points this at its own plugins, which belong to another libhdf5 than h5py does.
         self.env.pop("HDF5_PLUGIN_PATH", None)
         self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        # The scripts that a test starts run in another folder, where a relative path would lead elsewhere.
+        self.env |= {"CHUNKBENCH": str(BINARY), "CHUNKBENCH_TOOLS": str(TOOLS)}
 
     def start(self, *args, env=None, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}

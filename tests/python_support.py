@@ -1,15 +1,13 @@
 """What the tests of the Python readers share."""
 
-import os
 import textwrap
 import time
-from pathlib import Path
 
 import h5py
 import numpy as np
 import psutil
 import pytest
-from conftest import ROOT
+from conftest import TOOLS
 
 SLICE_OBS, SLICE_VARS = 30, 20
 SLICES = ["--slice-obs", SLICE_OBS, "--slice-vars", SLICE_VARS]
@@ -44,7 +42,7 @@ def loopback_only(chunkbench, tmp_path_factory):
 @pytest.fixture
 def zarr2():
     """An interpreter that has zarr-python 2, and neither h5py nor Dask."""
-    python = Path(os.environ.get("CHUNKBENCH_TOOLS", ROOT / ".tools")) / "venv-zarr2/bin/python"
+    python = TOOLS / "venv-zarr2/bin/python"
     if not python.exists():
         pytest.skip("scripts/test installs the environment with zarr-python 2")
     return python

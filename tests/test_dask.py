@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 import zarr
-from conftest import ROOT
+from conftest import BINARY, ROOT
 from python_support import (  # noqa: F401
     SLICES,
     answers,
@@ -159,7 +159,7 @@ def test_a_wrong_scheduler_address_is_bad_input(chunkbench):
 
 
 def test_the_benchmark_still_speaks_the_workers_protocol(chunkbench, tmp_path):
-    command = [sys.executable, ROOT / "benches/dask_grid.py", "--small"]
+    command = [sys.executable, ROOT / "benches/dask_grid.py", "--small", "--binary", BINARY]
     done = subprocess.run(command, env=chunkbench.env, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("| 4 cases on ")

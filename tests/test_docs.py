@@ -29,7 +29,9 @@ def anchors(page):
 def test_commands_run(chunkbench, tmp_path, page):
     for name in ("scripts", "fixtures"):
         (tmp_path / name).symlink_to(ROOT / name)
-    env = chunkbench.env | {"PATH": f"{BINARY.parent}{os.pathsep}{chunkbench.env['PATH']}"}
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/chunkbench").symlink_to(BINARY)
+    env = chunkbench.env | {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{chunkbench.env['PATH']}"}
     for block in blocks(page):
         assert "s3://" not in block or "scripts/minio" in block, f"this would reach AWS:\n{block}"
         command = ["bash", "-euo", "pipefail", "-c", block]
