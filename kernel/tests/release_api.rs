@@ -35,7 +35,8 @@ const _: for<'a> fn(&'a mut Spec, &str, Vec<String>) -> Result<&'a mut Spec> = {
     }
     set
 };
-const _: fn(&Spec, fn(Event)) -> Result<Report> = {
+type Listener = fn(Event);
+const _: fn(&Spec, Listener) -> Result<Report> = {
     fn measure(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
         run(spec, &mut on_event).and(tune(spec, on_event))
     }

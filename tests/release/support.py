@@ -115,26 +115,28 @@ def same_once_known(old, new):
     return not old or old == new
 
 
-def differences(old, new, rules, path=""):
-    """Where `new` lacks or changes something of `old`. It may have more keys, and may leave out a null.
+def differences(old, new, rules, absent=None, path=""):
+    """Where `new` lacks or changes something of `old`. It may have more keys.
 
-    A rule, under the end of a path such as `samples.elapsed_s`, takes the place of equality there.
+    A rule, under the end of a path such as `samples.elapsed_s`, takes the place of equality there. A key that is
+    left out has the value `absent`: in a result, that is the same as null.
     """
     plain = ".".join(part for part in path.split(".") if not part.isdigit())
     rule = next((rule for end, rule in rules.items() if plain.endswith(f".{end}")), None)
     if rule:
         kept = rule(old, new)
     elif isinstance(old, dict) and isinstance(new, dict):
-        return [found for key in old for found in differences(old[key], new.get(key), rules, f"{path}.{key}")]
+        pairs = [(key, value, new.get(key, absent)) for key, value in old.items()]
+        return [found for key, a, b in pairs for found in differences(a, b, rules, absent, f"{path}.{key}")]
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [found for i in range(len(old)) for found in differences(old[i], new[i], rules, f"{path}.{i}")]
+        return [found for i in range(len(old)) for found in differences(old[i], new[i], rules, absent, f"{path}.{i}")]
     else:
         kept = same_type(old, new) and old == new
     return [] if kept else [f"{path}: {old!r:.200} became {new!r:.200}"]
 
 
-def assert_keeps(old, new, rules=None):
-    found = differences(old, new, rules or {})
+def assert_keeps(old, new, rules=None, absent=None):
+    found = differences(old, new, rules or {}, absent)
     assert not found, "\n".join(found[:30])
 
 

@@ -13,11 +13,13 @@ ACCEPTED = [command for command in COMMANDS if command["code"] != 2]
 PLANS = [command for command in ACCEPTED if command["arguments"].startswith(("run ", "tune "))]
 # With no Python to ask, a plan does not depend on the packages that are installed.
 NO_PYTHON = {"PATH": "no-programs"}
+# Unlike a result, what is printed keeps a field whose value is null.
+ABSENT = ...
 
 
 def includes(rules):
     """For a list that may grow: each old item is among the new ones."""
-    return lambda old, new: all(any(not differences(item, other, rules) for other in new) for item in old)
+    return lambda old, new: all(any(not differences(item, other, rules, ABSENT) for other in new) for item in old)
 
 
 PLAN = {"notes": same_type, "reason": worded, "sampled": worded, "axes": same_once_known}
@@ -47,7 +49,7 @@ def verb_of(command):
 def check(archive, command, arguments):
     printed = archive(arguments, code=command["code"], env=NO_PYTHON)
     if "prints" in command:
-        assert_keeps(command["prints"], json.loads(printed), RULES[verb_of(command)])
+        assert_keeps(command["prints"], json.loads(printed), RULES[verb_of(command)], ABSENT)
 
 
 def user_of(verb, flag):

@@ -83,6 +83,40 @@ def test_ranges_merge_across_the_merge_gap(project):
     assert requests("0") > requests("1MiB")
 
 
+@pytest.mark.parametrize("verb", ["run --repeats 1", "tune --budget 5s --max-size 1MB"])
+def test_flags_reach_the_result(cli, verb):
+    flags = """
+        --shape 64x48 --seed 5 --format zarr --zarr-format 3 --chunks 16x24 --shards 32x48 --codec gzip:1
+        --store bench --network lan --in-flight 3 --cache cold --price-requests 0.5 --price-gb 2
+        --reader native --read-chunks 32x48 --workers 3
+        --workloads subset_mean@2 --slice-obs 10 --slice-vars 20 --target-sum 30 --label nightly --machine example
+    """
+    result = cli.measure(verb, flags)
+    run = {"label": "nightly", "host": {"machine": "example"}, "prices": {"per_1000_requests": 0.5, "per_gb": 2.0}}
+    assert_keeps(run | {"params": {"seed": 5, "slice_obs": 10, "slice_vars": 20, "target_sum": 30.0}}, result)
+    case = {"layout": {"format": "zarr3", "chunks": "16x24", "shards": "32x48", "codec": "gzip:1"}, "status": "ok"}
+    case |= {"store": "bench", "network": "lan", "in_flight": 3, "cache": "cold", "reader": "native", "workers": 3}
+    case |= {"read_chunks": "32x48", "workload": "subset_mean", "weight": 2.0, "result_shape": "20"}
+    # A search also times its baseline, which these flags do not narrow.
+    assert_keeps(case, next((each for each in result["cases"] if each["recommended"]), result["cases"][0]))
+
+
+def test_tune_narrows_a_sparse_search_and_adds_to_a_history(project):
+    shutil.copy(RELEASE / "results/history.json", project.folder / "result.json")
+    layout = "--encoding csc --sparse-chunks 128 --hdf5-page 4KiB --max-size 1MB"
+    *earlier, result = project.measure("tune --config configs/tune-sparse.toml", layout, "--append")
+    assert_keeps(saved("results/history.json"), earlier)
+    best = next(case for case in result["cases"] if case["recommended"])
+    assert_keeps({"format": "hdf5", "encoding": "csc", "sparse_chunks": "128", "hdf5_page": "4KiB"}, best["layout"])
+
+
+def test_tune_times_the_reader_that_it_is_given(project):
+    layout = "--shape 64x48 --format hdf5 --chunks 32x48 --codec none --max-size 1MB --workloads read_all"
+    result = project.measure("tune", layout, "--reader h5py --python mine=python3 --budget 20s")
+    best = next(case for case in result["cases"] if case["recommended"])
+    assert (best["reader"], best["python"]) == ("h5py", "mine")
+
+
 def test_tune_plans_with_the_size_limit_that_it_is_given(project):
     assert project.json(TUNE, "--max-size 3MB --dry-run")["max_size"] == 3_000_000
 
