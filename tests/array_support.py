@@ -1,12 +1,13 @@
 """Checks that chunkbench sees in a file the values that another library put there."""
 
 import hashlib
+import itertools
 import os
 import resource
 from pathlib import Path
 
 import h5py
-import hdf5plugin  # noqa: F401
+import hdf5plugin
 import numpy as np
 import pytest
 import scipy.sparse
@@ -39,6 +40,46 @@ def opened(location):
     return (h5py.File(location) if Path(location).is_file() else zarr.open_group(location, mode="r"))["X"]
 
 
+def codec_of(array):
+    """An array's codec with its settings, as h5py or zarr-python reads them, in the spelling of `--codec`."""
+
+    def blosc(inner, level, shuffle):
+        return f"blosc-{inner}{['-noshuffle', '', '-bitshuffle'][shuffle]}:{level}"
+
+    def of_hdf5(number, _flags, values, _name):
+        if number == hdf5plugin.BLOSC_ID:
+            return blosc(["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"][values[6]], values[4], values[5])
+        if number in (h5py.h5z.FILTER_DEFLATE, hdf5plugin.ZSTD_ID):
+            return f"{'zstd' if number == hdf5plugin.ZSTD_ID else 'gzip'}:{np.uint32(values[0]).astype('i4')}"
+        return {h5py.h5z.FILTER_SHUFFLE: "shuffle", h5py.h5z.FILTER_LZF: "lzf", hdf5plugin.LZ4_ID: "lz4"}[number]
+
+    def of_zarr(codec):
+        config = codec.to_dict() if hasattr(codec, "to_dict") else codec.get_config()
+        name = config.get("id") or config["name"].removeprefix("numcodecs.")
+        config = config.get("configuration", config)
+        if name == "blosc":
+            shuffle = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}.get(config["shuffle"], config["shuffle"])
+            return blosc(config["cname"], config["clevel"], shuffle)
+        if name == "shuffle":
+            assert config["elementsize"] == array.dtype.itemsize
+            return name
+        return f"{name}:{config['level']}"
+
+    if isinstance(array, h5py.Dataset):
+        settings = array.id.get_create_plist()
+        names = [of_hdf5(*settings.get_filter(place)) for place in range(settings.get_nfilters())]
+    else:
+        names = map(of_zarr, [*array.filters, *array.compressors])
+    return "+".join(names) or "none"
+
+
+def page_size(array):
+    """The size of the pages of an array's HDF5 file, if it has any."""
+    settings = array.file.id.get_create_plist()
+    paged = settings.get_file_space_strategy()[0] == h5py.h5f.FSPACE_STRATEGY_PAGE
+    return settings.get_file_space_page_size() if paged else None
+
+
 def measured(result):
     cases = [case for case in result["cases"] if case["status"] == "ok"]
     assert cases
@@ -49,7 +90,7 @@ def selections(x):
     """Workloads with no random part, each with what it selects."""
     box = tuple(slice(n // 3, n // 3 + max(1, n // 2)) for n in x.shape)
     last = x.shape[-1] - 1
-    return {
+    return around_non_finite(x) | {
         "sum_axis0": x,
         "slice:" + ",".join(f"{axis.start}:{axis.stop}" for axis in box): x[box],
         "slice:::3": x[::3],
@@ -60,14 +101,39 @@ def selections(x):
     }
 
 
-def check_sums(result, expected):
+def around_non_finite(x, prefix=()):
+    """Selections that put each finite value in a finite sum, and keep NaN and each infinity apart."""
+    finite = np.isfinite(x[prefix])
+    if finite.all() and not prefix:
+        return {}
+    start = "slice:" + "".join(f"{place}," for place in prefix)
+    if not finite.any() and len(np.unique(x[prefix])) == 1 and prefix:
+        return {start.rstrip(","): x[prefix]}
+    clean = finite.reshape(len(finite), -1).all(1)
+    found = {f"{start}[{','.join(map(str, np.flatnonzero(clean)))}]": x[prefix][clean]} if clean.any() else {}
+    for place in np.flatnonzero(~clean):
+        found |= around_non_finite(x, (*prefix, place))
+    return found
+
+
+def check_sums(result, expected, non_finite=False):
+    """Checks each sample's answer. A sum that is NaN or infinite hides the other values in it.
+
+    So a test that expects one must say so, and must check those values through `around_non_finite`.
+    """
     cases = measured(result)
     assert {case["workload"] for case in cases} == set(expected)
     for case in cases:
+        values = np.asarray(expected[case["workload"]])
         with np.errstate(invalid="ignore"):
-            right = float(np.sum(expected[case["workload"]], dtype="f8"))
-        found = float(case["samples"][0]["answer_sum"])
-        assert found == pytest.approx(right, rel=1e-6, nan_ok=True), case
+            right = float(values.sum(dtype="f8"))
+        assert non_finite or np.isfinite(right), f"{case['workload']} has no finite sum to check"
+        # float64 holds such a sum exactly, and any tolerance would let large values hide small ones.
+        exact = values.dtype.kind in "iu" and np.abs(values.astype("f8")).sum() < 2**53
+        assert case["samples"], case
+        for sample in case["samples"]:
+            found = float(sample["answer_sum"])
+            assert found == pytest.approx(right, rel=0 if exact else 1e-6, nan_ok=non_finite), case
     return cases
 
 
@@ -75,7 +141,10 @@ def agrees(chunkbench, path, x, *flags, fallback=""):
     """Checks the sums of both readers in place, and each value of a copy. Gives the result in place."""
     expected = selections(x)
     result = chunkbench.measure(path, *flags, "--in-place", *BOTH, "--workloads", *expected)
-    for case in check_sums(result, expected):
+    cases = check_sums(result, expected, non_finite=not np.isfinite(x).all())
+    readers = ["native", "libhdf5"] if cases[0]["layout"]["format"] == "hdf5" else ["native"]
+    assert {(case["reader"], case["workload"]) for case in cases} == set(itertools.product(readers, expected))
+    for case in cases:
         if case["reader"] == "native":
             assert fallback in case["fallback"] if fallback else not case["fallback"]
     plain = ["--format", "hdf5", "--chunks", "contiguous", "--codec", "none", "--hdf5-page", "none"]

@@ -40,7 +40,9 @@ def test_flags_win_and_replace_a_whole_axis(chunkbench):
 def test_a_config_reads_however_it_was_saved(chunkbench, tmp_path, save):
     (tmp_path / "saved.toml").write_bytes(save(CONFIG.read_text()))
     (tmp_path / TRACE.name).symlink_to(TRACE)
-    assert cases(chunkbench, "--config", "saved.toml") == cases(chunkbench, "--config", CONFIG)
+    found = cases(chunkbench, "--config", "saved.toml")
+    assert found == cases(chunkbench, "--config", CONFIG)
+    assert len(found) == 18 and {case["chunks"] for case in found} == {"10x120", "200x8"}
 
 
 @pytest.mark.parametrize("form", SAVED)

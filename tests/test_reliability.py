@@ -8,12 +8,24 @@ import resource
 import signal
 import time
 
+import h5py
+import numpy as np
 import pytest
+import zarr
 from conftest import tree
 
 TINY = ["--shape", "100x60", "--chunks", "50x30", "--workloads", "read_all"]
 ENDLESS = [*TINY, "--network", "latency=20ms", "--repeats", 100_000]
-MANY_FILES = ["--shape", "400x400", "--chunks", "10x10", "--workloads", "read_all"]
+MANY_FILES = ["in.h5", "--format", "hdf5", "zarr3", "--chunks", "10x10", "--workloads", "read_all"]
+
+
+@pytest.fixture
+def total(tmp_path):
+    """Writes the INPUT of MANY_FILES, which has no zero for a lost chunk to hide in, and gives its sum."""
+    x = np.random.default_rng(0).integers(1, 100, (400, 400), "i4")
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset("X", data=x, chunks=(10, 10))
+    return x.sum()
 
 
 @contextlib.contextmanager
@@ -116,27 +128,28 @@ def test_a_result_that_does_not_fit_is_printed_and_the_earlier_one_stays(chunkbe
     assert tree(tmp_path) == before
 
 
-def test_a_kill_at_any_moment_loses_nothing(chunkbench, tmp_path):
+def test_a_kill_at_any_moment_loses_nothing(chunkbench, total):
     args = [*MANY_FILES, "--work-dir", "kept"]
     start = time.monotonic()
-    [answer] = {row["answer_sum"] for row in chunkbench.rows(*args)}
+    chunkbench.measure(*args)
     span, moments = time.monotonic() - start, random.Random(0)
     for _ in range(6):
         with chunkbench.start("run", *args, "--force", "--repeats", 100_000, "--output", "result.json") as process:
             time.sleep(moments.uniform(0, span))
             process.kill()
         assert "read_all" in chunkbench("report", "result.json").stdout
-        assert {(row["status"], row["answer_sum"]) for row in chunkbench.rows(*args)} == {("ok", answer)}
+        assert {(row["status"], float(row["answer_sum"])) for row in chunkbench.rows(*args)} == {("ok", total)}
 
 
-def test_a_half_written_layout_is_written_again(chunkbench, tmp_path):
-    args = [*MANY_FILES, "--format", "zarr3", "--work-dir", "kept"]
+def test_a_half_written_layout_is_written_again(chunkbench, tmp_path, total):
+    args = [*MANY_FILES, "--work-dir", "kept"]
     with running(chunkbench, *args, until=lambda: any(tmp_path.glob("kept/*/layout.zarr/X/c"))):
         pass
-    [marker] = tmp_path.glob("kept/*/chunkbench-layout.json")
-    complete = json.loads(marker.read_text())["complete"]
-    [row] = chunkbench.rows(*args)
-    assert row["status"] == "ok" and (row["write_s"] == "") == complete
+    # On a busy machine the kill can come after the last chunk.
+    half_written = len(list(tmp_path.glob("kept/*/layout.zarr/X/c/*/*"))) < 40 * 40
+    [row] = [row for row in chunkbench.rows(*args) if row["format"] == "zarr3"]
+    assert float(row["answer_sum"]) == zarr.open_group(row["location"], mode="r")["X"][...].sum() == total
+    assert row["write_s"] or not half_written
 
 
 def test_clean_removes_what_a_kill_left(chunkbench, tmp_path):

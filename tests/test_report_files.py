@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import re
 import stat
 
 import pytest
@@ -42,6 +43,8 @@ def written(table, **dialect):
 
 def said(chunkbench, *results):
     done = chunkbench("report", *results)
+    # Two reports that rank nothing would agree too.
+    assert re.search(r"^ +\S* +(hdf5|zarr\d?) .* [\d.]+ m?s\b", done.stdout, re.MULTILINE), done.stdout
     return done.stdout, done.stderr
 
 
@@ -185,6 +188,7 @@ def test_output_replaces_only_its_own_kind(chunkbench, result, format):
     for _ in range(2):
         chunkbench("report", result, "--format", format, "--output", out, umask=0o022)
     assert out.read_text() == chunkbench("report", result, "--format", format).stdout
+    assert "9x9" in out.read_text()
     assert stat.S_IMODE(out.stat().st_mode) == 0o644 and list(out.parent.iterdir()) == [out]
     chunkbench("report", result, "--format", "csv" if format == "json" else "json", "--output", out, code=2)
     for theirs in ["# Notes", "<svg/>", '{"a": 1}', "a,b\n1,2"]:

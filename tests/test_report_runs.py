@@ -66,8 +66,7 @@ def test_csv_of_version_1_keeps_its_columns_and_cells(chunkbench, source):
     assert [row[: len(saved[0])] for row in written] == saved
 
 
-def test_the_manual_names_every_column():
+def test_the_manual_names_every_column(chunkbench):
     manual = (ROOT / "docs/results.md").read_text()
-    assert [
-        name for name in (SAVED / "v1.csv").read_text().split("\n")[0].split(",") if f"`{name}`" not in manual
-    ] == []
+    columns = chunkbench("report", SAVED / "v1.json", "--format", "csv").stdout.splitlines()[0].split(",")
+    assert "elapsed_s" in columns and [name for name in columns if f"`{name}`" not in manual] == []

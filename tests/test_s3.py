@@ -216,4 +216,4 @@ def test_clean_removes_a_killed_run_from_a_folder_and_the_folders_made_for_it(ch
 def test_clean_refuses_what_is_no_store(chunkbench):
     (chunkbench.folder / "file").write_text("data")
     assert "not a folder" in chunkbench("clean", "file", code=2).stderr
-    assert "not a kind of store" in chunkbench("clean", "gs://bucket", code=2).stderr
+    assert "not a kind of store" in chunkbench("clean", "nonsense://127.0.0.1:1/bucket", code=2).stderr

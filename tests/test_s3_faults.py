@@ -10,6 +10,8 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import h5py
+import numpy as np
 import pytest
 import zarr
 from s3_minio import bucket, minio  # noqa: F401
@@ -167,12 +169,18 @@ def every_other_attempt(fault, condition):
 
 @pytest.mark.parametrize("fault", [Reply(503, "SlowDown"), Reply(500, "InternalError"), DROP, SHORT], ids=str)
 @pytest.mark.parametrize("format", ["zarr3", "hdf5"])
-def test_failed_reads_are_retried_counted_and_marked(chunkbench, bucket, proxy, fault, format):
-    flags = ["--shape", "64x64", "--chunks", "32x32", "--format", format, "--workloads", "read_all"]
+def test_failed_reads_are_retried_counted_and_marked(chunkbench, bucket, proxy, tmp_path, fault, format):
+    x = np.arange(64 * 64, dtype="i4").reshape(64, 64)
+    if format == "hdf5":
+        with h5py.File(tmp_path / "in", "w") as file:
+            file.create_dataset("X", data=x, chunks=(32, 32))
+    else:
+        zarr.create_array(tmp_path / "in", data=x, chunks=(32, 32))
+    flags = ["in", "--chunks", "32x32", "--workloads", "read_all"]
     [expected] = samples(chunkbench.measure(*flags, "--store", "memory"))
     proxy.fault = every_other_attempt(fault, lambda request: request.is_read)
     [sample] = samples(chunkbench.measure(*flags, "--store", bucket.url, env=proxy.env))
-    assert sample["answer_sum"] == expected["answer_sum"]
+    assert sample["answer_sum"] == x.sum()
     assert sample["requests"] == 2 * expected["requests"]
     assert sample["retries"] == expected["requests"] + expected["open_requests"]
     assert sample["bytes_read"] == sum(read.sent for read in proxy.reads()[-sample["requests"] :])

@@ -34,9 +34,10 @@ def check(chunkbench, path, x, *grid):
     """Checks every workload in place and on copies in each encoding, and each copy in AnnData."""
     expected = workloads(x)
     flags = [path, *BOTH, "--slice-obs", 20, "--slice-vars", 9, "--workloads", *expected]
-    check_sums(chunkbench.measure(*flags, "--in-place"), expected)
+    non_finite = not np.isfinite(x).all()
+    check_sums(chunkbench.measure(*flags, "--in-place"), expected, non_finite)
     result = chunkbench.measure(*flags, "--encoding", "csr", "csc", "dense", *grid, "--work-dir", "kept")
-    copies = {case["location"]: case["layout"] for case in check_sums(result, expected)}
+    copies = {case["location"]: case["layout"] for case in check_sums(result, expected, non_finite)}
     assert {layout["encoding"] for layout in copies.values()} == {"csr", "csc", "dense"}
     for location, layout in copies.items():
         copy = anndata.io.read_elem(opened(location))

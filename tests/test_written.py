@@ -4,24 +4,12 @@ import h5py
 import numpy as np
 import pytest
 import tensorstore
-from array_support import BOTH, counts, measured, opened
+from array_support import BOTH, codec_of, counts, measured, opened, page_size
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 FORMATS = ("--format", "hdf5", "zarr2", "zarr3")
-# HDF5's filter numbers, and Zarr's codec names.
-CODECS = {
-    "none": ([], []),
-    "shuffle": ([2], ["shuffle"]),
-    "gzip:4": ([1], ["gzip"]),
-    "shuffle+gzip:9": ([2, 1], ["shuffle", "gzip"]),
-    "zstd:3": ([32015], ["zstd"]),
-    "shuffle+zstd:-5": ([2, 32015], ["shuffle", "zstd"]),
-    "blosc-lz4:5": ([32001], ["blosc"]),
-    "blosc-zstd-bitshuffle:3": ([32001], ["blosc"]),
-    "blosc-zlib-noshuffle:1": ([32001], ["blosc"]),
-    "lzf": ([32000], None),
-    "lz4": ([32004], None),
-}
+CODECS = ["none", "shuffle", "gzip:4", "shuffle+gzip:9", "zstd:3", "shuffle+zstd:-5"]
+CODECS += ["blosc-lz4:5", "blosc-zstd-bitshuffle:3", "blosc-zlib-noshuffle:1", "lzf", "lz4"]
 
 
 def written(chunkbench, x, *flags, **source):
@@ -48,14 +36,9 @@ def test_every_codec(chunkbench):
         chunkbench, x, *FORMATS, *BOTH, "--chunks", "16x20", "--shards", "none", "32x20", "--codec", *CODECS
     )
     assert len(arrays) == 1 + 11 + 3 * 9
+    assert {layout["codec"] for layout, _ in arrays} == set(CODECS)
     for layout, array in arrays:
-        filters, names = CODECS[layout["codec"]]
-        if layout["format"] == "hdf5":
-            settings = array.id.get_create_plist()
-            assert [settings.get_filter(place)[0] for place in range(settings.get_nfilters())] == filters
-        else:
-            found = [type(codec).__name__.lower().removesuffix("codec") for codec in array.filters + array.compressors]
-            assert found == names
+        assert codec_of(array) == layout["codec"], layout
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
@@ -83,10 +66,7 @@ def test_paged_and_contiguous_hdf5(chunkbench):
     arrays = written(chunkbench, counts(40, 33), *BOTH, *grid)
     assert len(arrays) == 6
     for layout, array in arrays:
-        settings = array.file.id.get_create_plist()
-        paged = settings.get_file_space_strategy()[0] == h5py.h5f.FSPACE_STRATEGY_PAGE
-        page = settings.get_file_space_page_size() if paged else None
-        assert page == {"none": None, "4KiB": 4096, "1MiB": 1 << 20}[layout["hdf5_page"]]
+        assert page_size(array) == {"none": None, "4KiB": 4096, "1MiB": 1 << 20}[layout["hdf5_page"]]
 
 
 def test_rows_become_columns_through_a_temporary_file(chunkbench):
