@@ -3,6 +3,8 @@
 
 root=$(cd -P "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=${CHUNKBENCH_TOOLS:-$root/.tools}
+# Python comes from PATH or from conda-forge, like every other tool.
+export UV_PYTHON_DOWNLOADS=never
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -69,17 +71,20 @@ build() {
 }
 
 # Installs tests/NAME.txt into the virtual environment $tools/FOLDER, unless it is there already.
+# The third argument is the group of scripts/conda-packages.txt that gives the version of Python.
 need_python() {
-  local requirements=$root/tests/$1.txt prefix=$tools/$2
-  cmp -s "$requirements" "$prefix/.installed" && return
+  local requirements=$root/tests/$1.txt prefix=$tools/$2 group=${3:-python} version wanted python
+  version=$(awk -v group="$group" '$1 == group && sub(/^python=/, "", $2) { print $2 }' "$root/scripts/conda-packages.txt")
+  wanted=$(echo "# Python $version" && cat "$requirements")
+  [ -x "$prefix/bin/python" ] && [ "$(cat "$prefix/.installed" 2>/dev/null)" = "$wanted" ] && return
   need uv test
-  local python=3.11
-  if ! uv python find --no-project 3.11 >/dev/null 2>&1; then
-    install_group python
-    python=$tools/python/bin/python
-  fi
+  python=$(uv python find --no-project --system "$version" 2>/dev/null) || {
+    install_group "$group"
+    python=$tools/$group/bin/python
+  }
   say "installing tests/$1.txt into $prefix"
-  [ -x "$prefix/bin/python" ] || uv venv --quiet --clear --python "$python" "$prefix"
+  # Made anew, so that neither another Python nor a package that is no longer wanted stays behind.
+  uv venv --quiet --clear --python "$python" "$prefix"
   uv pip install --quiet --compile-bytecode --python "$prefix/bin/python" --requirement "$requirements"
-  cp "$requirements" "$prefix/.installed"
+  printf '%s\n' "$wanted" >"$prefix/.installed"
 }

@@ -22,6 +22,7 @@ class Chunkbench:
         self.folder = folder
         # No test may reach AWS by default: an S3 test passes its loopback endpoint and keys in `env`.
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        self.env["UV_PYTHON_DOWNLOADS"] = "never"
         # Importing netCDF4 points this at its own plugins, which belong to another libhdf5 than h5py does.
         self.env.pop("HDF5_PLUGIN_PATH", None)
         self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -66,6 +67,14 @@ def real():
     if not REAL.is_dir():
         pytest.skip("../shared/real is missing")
     return REAL
+
+
+def older_python(name):
+    """The interpreter of the environment that `scripts/test` builds from `requirements-NAME.txt`."""
+    python = TOOLS / f"venv-{name}/bin/python"
+    if not python.exists():
+        pytest.skip(f"scripts/test installs the environment of tests/requirements-{name}.txt")
+    return python
 
 
 def real_arrays(encoding=None):

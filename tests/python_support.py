@@ -1,13 +1,17 @@
 """What the tests of the Python readers share."""
 
+import functools
+import pickle
+import tempfile
 import textwrap
 import time
+from pathlib import Path
 
 import h5py
 import numpy as np
 import psutil
 import pytest
-from conftest import TOOLS
+from conftest import Chunkbench
 
 SLICE_OBS, SLICE_VARS = 30, 20
 SLICES = ["--slice-obs", SLICE_OBS, "--slice-vars", SLICE_VARS]
@@ -27,6 +31,23 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 """
 
+# It saves the indexes of the last sample.
+NOTING_READER = """
+import pathlib, pickle, h5py
+
+class Array:
+    def __init__(self, dataset):
+        self.dataset, self.shape, self.dtype, self.indexes = dataset, dataset.shape, dataset.dtype, []
+
+    def __getitem__(self, index):
+        self.indexes.append(index)
+        pathlib.Path("indexes").write_bytes(pickle.dumps(self.indexes))
+        return self.dataset[index]
+
+def open_array(location, array):
+    return Array(h5py.File(location)[array])
+"""
+
 
 @pytest.fixture(autouse=True)
 def loopback_only(chunkbench, tmp_path_factory):
@@ -37,15 +58,6 @@ def loopback_only(chunkbench, tmp_path_factory):
     chunkbench.env["PYTHONPATH"] = str(folder)
     yield
     assert not log.exists(), log.read_text()
-
-
-@pytest.fixture
-def zarr2():
-    """An interpreter that has zarr-python 2, and neither h5py nor Dask."""
-    python = TOOLS / "venv-zarr2/bin/python"
-    if not python.exists():
-        pytest.skip("scripts/test installs the environment with zarr-python 2")
-    return python
 
 
 def write(path, source):
@@ -78,14 +90,37 @@ def answers(x):
     }
 
 
+@functools.cache
+def seeded_indexes(workload):
+    """What a window or a take selects from 60x40 values, as a reader sees it. Its form is checked here."""
+    kind, first, count = workload.split(":")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        counts(folder / "x.h5")
+        write(folder / "noting.py", NOTING_READER)
+        Chunkbench(folder).measure("x.h5", "--in-place", "--reader", "python:noting.py", "--workloads", workload)
+        indexes = pickle.loads((folder / "indexes").read_bytes())
+    boxes = [np.arange(60 * 40).reshape(60, 40)[index] for index in indexes]
+    if kind == "window":
+        assert ["{}x{}".format(*box.shape) for box in boxes] == [first] * int(count)
+        assert len({box[0, 0] for box in boxes}) == int(count)
+    else:
+        [box] = boxes
+        assert box.shape == [(int(count), 40), (60, int(count))][int(first)] and len(np.unique(box)) == box.size
+    return indexes
+
+
 def check_answers(cases, x):
-    """Checks against NumPy where it has the answer, and that all agree on the seeded selections."""
+    """Checks each sample against NumPy."""
     expected = answers(x)
     assert cases
     for case in cases:
-        assert case["status"] == "ok", case
-        answer = case["samples"][0]["answer_sum"]
-        assert answer == pytest.approx(expected.setdefault(case["workload"], answer), rel=1e-5), case
+        assert case["status"] == "ok" and case["samples"], case
+        workload = case["workload"]
+        if workload not in expected:
+            expected[workload] = sum(x[index].sum(dtype="f8") for index in seeded_indexes(workload))
+        for sample in case["samples"]:
+            assert sample["answer_sum"] == pytest.approx(expected[workload], rel=1e-5), case
 
 
 def having(result, status):

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
 
 import psutil
 import zarr
@@ -39,8 +40,9 @@ def test_the_grid_matches_the_scripts_own_csv(chunkbench, tmp_path, real):
         for path in (tmp_path / "grid.csv", real / "dask_chunk_grid.csv")
     )
     same = ["store_type", "on_disk_chunks", "dask_chunks_arg", "workers", "threads_per_worker", "processes", "workload"]
-    same += ["task_count", "dask_chunksize", "result_shape", "result_nbytes", "dask_version", "scanpy_version"]
+    same += ["task_count", "dask_chunksize", "result_shape", "result_nbytes"]
     assert len(ours) == 32
+    assert {(row["dask_version"], row["scanpy_version"]) for row in ours} == {(version("dask"), version("scanpy"))}
     assert sorted([row[name] for name in same] for row in ours) == sorted(
         [row[name] for name in same] for row in theirs
     )
@@ -68,7 +70,8 @@ def test_the_gateway_counts_dasks_reads_but_cannot_serve_it_hdf5(chunkbench):
     requests = {case["read_chunks"]: [s["requests"] for s in case["samples"]] for case in having(result, "ok")}
     # Each block of 30 rows reaches into two rows of chunks.
     assert requests == {"default": [6, 6], "30x-1": [8, 8]}
-    assert all("reopens an HDF5 file" in case["reason"] for case in having(result, "skipped"))
+    hdf5 = [case for case in result["cases"] if case["layout"]["format"] == "hdf5"]
+    assert [(case["status"], "reopens an HDF5 file" in case["reason"]) for case in hdf5] == [("skipped", True)] * 2
 
 
 def test_an_idle_cluster_is_suspended_and_none_outlives_a_kill(chunkbench, tmp_path):

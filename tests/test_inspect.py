@@ -38,6 +38,12 @@ def cells(x=True):
     return anndata.AnnData(matrix if x else None, var=pd.DataFrame(index=list(map(str, range(40)))), **parts)
 
 
+def write_zarr(path, version):
+    """anndata's own `write_zarr` no longer has a choice of version."""
+    anndata.io.write_elem(zarr.create_group(path, zarr_format=version), "/", cells())
+    zarr.consolidate_metadata(path)
+
+
 def on_disk(path):
     sizes = [file.stat().st_size for file in path.rglob("*") if file.is_file()]
     return {"stored_bytes": sum(sizes), "objects": len(sizes)}
@@ -70,8 +76,7 @@ def test_an_h5ad_is_listed_as_h5py_sees_it(chunkbench, inspect, tmp_path):
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_zarr_store_is_listed_with_its_files(inspect, tmp_path, version):
-    with anndata.settings.override(zarr_write_format=version):
-        cells().write_zarr(tmp_path / "a.zarr")
+    write_zarr(tmp_path / "a.zarr", version)
     found = inspect("a.zarr", "--strict")
     has(found, format=f"zarr{version}", consolidated=True, **on_disk(tmp_path / "a.zarr"))
     has(found["arrays"]["X"], encoding="csr", stored_values=1200, **on_disk(tmp_path / "a.zarr/X"))
@@ -197,6 +202,9 @@ def test_reads_agree_with_a_run(chunkbench, inspect, tmp_path):
     samples = [case["samples"][0] for case in chunkbench.measure("a.zarr", "--in-place", *workloads)["cases"]]
     for reads, sample in zip(inspect("a.zarr", *workloads)["workloads"], samples, strict=True):
         has(reads, requests=sample["requests"], bytes_read=sample["bytes_read"])
+    # Both share a planner, so the files have the last word: each shard's index and each chunk is read once.
+    shards = on_disk(tmp_path / "a.zarr/c")
+    has(samples[0], requests=shards["objects"] + 10 * 3, bytes_read=shards["stored_bytes"])
 
 
 def test_a_column_of_csr_reads_every_value(inspect, tmp_path):
@@ -213,7 +221,7 @@ def test_an_absurd_shape_is_only_arithmetic(inspect, tmp_path, layout):
 
 
 def test_damage_is_named_and_the_rest_is_listed(chunkbench, inspect, tmp_path):
-    cells().write_zarr(tmp_path / "a.zarr")
+    write_zarr(tmp_path / "a.zarr", 2)
     (tmp_path / "a.zarr/.zmetadata").unlink()
     (tmp_path / "a.zarr/obsm/pca/.zarray").write_text("{")
     zarr.open_array(tmp_path / "a.zarr/X/indices").resize((7,))
@@ -273,12 +281,13 @@ def test_s3_takes_one_listing_and_uses_consolidated_metadata(inspect, bucket, pr
         proxy.requests.clear()
         found = inspect(url, env=proxy.env)
         assert found["arrays"] == inspect("a.zarr", "--strict")["arrays"]
+        assert {f"g/a{place}" for place in range(20)} <= found["arrays"].keys()
         assert sum("list-type" in request.query for request in proxy.requests) == 1
         return found["codes"], [request.path for request in proxy.reads() if "/a.zarr/g" in request.path]
 
     group = write_group(tmp_path / "a.zarr", version)
     codes, reads = on_s3()
-    assert codes == ["unconsolidated-metadata"] and len(reads) == len(set(reads))
+    assert codes == ["unconsolidated-metadata"] and len(reads) == len(set(reads)) >= 20
     assert all(path.endswith(("zarr.json", ".zarray", ".zattrs", ".zgroup")) for path in reads)
     zarr.consolidate_metadata(tmp_path / "a.zarr")
     assert on_s3() == ([], [])
@@ -303,6 +312,7 @@ def test_hdf5_on_s3(inspect, bucket, proxy, tmp_path):  # noqa: F811
     cells().write_h5ad(tmp_path / "a.h5ad")
     found = inspect(bucket.upload(tmp_path / "a.h5ad"), "--strict", env=proxy.env)
     assert found["arrays"] == inspect("a.h5ad")["arrays"] and len(proxy.requests) < 25
+    has(found["arrays"]["X"], shape=[300, 40], encoding="csr", stored_values=1200)
     write_scattered(tmp_path / "b.h5", 50)
     assert inspect("b.h5")["codes"] == []
     assert inspect(bucket.upload(tmp_path / "b.h5"), env=bucket.env)["codes"] == ["scattered-metadata"]

@@ -48,7 +48,7 @@ for word; do shift; [ "$word" = --compile-bytecode ] || set -- "$@" "$word"; don
 @pytest.fixture
 def library(chunkbench, tmp_path):
     """A git repository that holds a package."""
-    chunkbench.env |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "UV_OFFLINE": "1", "UV_PYTHON_DOWNLOADS": "never"}
+    chunkbench.env |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "UV_OFFLINE": "1"}
     folder = tmp_path / "my lib"
     folder.mkdir()
     write(folder / "backend.py", BACKEND)

@@ -1,11 +1,14 @@
 """h5py, zarr-python, zarrs-python and TensorStore as readers."""
 
+import zipfile
+
 import h5py
 import numpy as np
 import pytest
 import zarr
+from array_support import around_non_finite, check_sums
 from conftest import REAL, real_arrays
-from python_support import SLICES, answers, check_answers, counts, having, loopback_only, zarr2  # noqa: F401
+from python_support import SLICES, answers, check_answers, counts, having, loopback_only  # noqa: F401
 from s3_minio import bucket, minio  # noqa: F401
 
 # ruff: noqa: F811
@@ -59,12 +62,14 @@ def test_a_sparse_matrix_is_never_made_dense(chunkbench):
     assert len(having(result, "ok")) == 4
 
 
-def test_each_codec_is_read_or_skipped_with_a_reason(chunkbench):
+def test_each_codec_is_read_or_skipped_with_a_reason(chunkbench, tmp_path):
+    x = counts(tmp_path / "x.h5")
     codecs = ["none", "shuffle+gzip:4", "zstd:3", "blosc-lz4:5", "lzf", "lz4"]
     result = chunkbench.measure(
-        *["--shape", "40x30", "--format", "hdf5", "zarr2", "zarr3", "--chunks", "16x16", "--codec", *codecs],
+        *["x.h5", "--format", "hdf5", "zarr2", "zarr3", "--chunks", "16x16", "--codec", *codecs],
         *["--reader", *READERS, "--workloads", "sum_axis0"],
     )
+    check_answers(having(result, "ok"), x)
     read = {reader: {c["layout"]["codec"] for c in having(result, "ok") if c["reader"] == reader} for reader in READERS}
     assert read["h5py"] == set(codecs) and read["zarr-python"] == read["zarrs-python"] == set(codecs[:4])
     assert read["tensorstore"] == {"none", "zstd:3", "blosc-lz4:5"}
@@ -87,11 +92,9 @@ def test_three_axes_with_nan(chunkbench, tmp_path):
     x = np.random.default_rng(0).random((9, 8, 7))
     x[8, 7, 6] = np.nan
     zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(4, 4, 4))
-    workloads = ["sum_axis1", "slice:0:5,[1,4,6],::2"]
-    result = chunkbench.measure("x.zarr", "--in-place", "--reader", *ZARR_READERS, "--workloads", *workloads)
-    for case in result["cases"]:
-        expected = np.nan if case["workload"] == "sum_axis1" else x[0:5, [1, 4, 6], ::2].sum()
-        assert float(case["samples"][0]["answer_sum"]) == pytest.approx(expected, nan_ok=True)
+    expected = around_non_finite(x) | {"sum_axis1": x, "slice:0:5,[1,4,6],::2": x[0:5, [1, 4, 6], ::2]}
+    result = chunkbench.measure("x.zarr", "--in-place", "--reader", *ZARR_READERS, "--workloads", *expected)
+    assert len(check_sums(result, expected, non_finite=True)) == len(ZARR_READERS) * len(expected)
 
 
 @pytest.mark.parametrize("through", [["--count-requests"], ["--network", "latency=1ms"], ["--store", "memory"]])
@@ -154,18 +157,18 @@ def test_readers_use_the_aws_profile_or_no_keys_at_all(chunkbench, tmp_path, buc
     check_answers(chunkbench.measure(*run, "--anonymous", env=keyless | wrong_keys)["cases"], x)
 
 
-@pytest.mark.parametrize("through", [[], ["--count-requests"]])
-def test_one_run_compares_zarr_python_2_and_3(chunkbench, zarr2, through):
-    result = chunkbench.measure(
-        *["--shape", "60x40", "--format", "zarr2", "zarr3", "--chunks", "20x20", "--reader", "zarr-python", *through],
-        *["--python", f"old={zarr2}", "--python", "new=python3", "--workloads", "sum_axis0", "take:1:5"],
-    )
-    ran = {(case["python"], case["layout"]["format"], case["versions"]["zarr"][0]) for case in having(result, "ok")}
-    assert ran == {("old", "zarr2", "2"), ("new", "zarr2", "3"), ("new", "zarr3", "3")}
-    assert {case["reason"].split(";")[0] for case in having(result, "skipped")} == {
-        "zarr-python 2.18.7 cannot read Zarr v3"
-    }
-    assert len({case["location"] for case in having(result, "ok") if case["layout"]["format"] == "zarr2"}) == 1
+def why_skipped(reader, entry):
+    """A part of the reason, if the manual says that the reader cannot read this public file."""
+    if entry["file"].startswith("10x"):
+        return "AnnData's attributes"
+    if reader == "tensorstore" and entry["encoding"] != "dense":
+        return "no sparse"
+    if reader == "zarrs-python" and entry["file"].endswith(".zip"):
+        return "zip"
+    if reader == "tensorstore" and entry["file"].endswith(".zip"):
+        names = zipfile.ZipFile(REAL / entry["file"]).namelist()
+        return "Duplicate filename" if len(set(names)) < len(names) else ""
+    return ""
 
 
 @pytest.mark.parametrize("entry", real_arrays())
@@ -175,10 +178,12 @@ def test_public_files_are_read_in_place(chunkbench, entry):
         *[REAL / entry["file"], "--array", entry["array"], "--in-place", "--reader", "native", *readers],
         *["--slice-obs", entry["slice_obs"], "--slice-vars", entry["slice_vars"], "--workloads", *entry["answer_sum"]],
     )
-    cases = [case for case in result["cases"] if case["reader"] == readers[0]]
-    if entry["file"].startswith("10x"):
-        assert all("AnnData's attributes" in case["reason"] for case in cases)
-    else:
-        sums = {case["workload"]: case["samples"][0]["answer_sum"] for case in cases}
-        # Centred float32 values cancel, which leaves a sum near zero with the rounding of its terms.
-        assert sums == pytest.approx(entry["answer_sum"], rel=1e-4, abs=1e-4)
+    for reader in readers:
+        cases = [case for case in result["cases"] if case["reader"] == reader]
+        assert len(cases) == len(entry["answer_sum"])
+        if reason := why_skipped(reader, entry):
+            assert all(case["status"] == "skipped" and reason in case["reason"] for case in cases), cases
+        else:
+            sums = {case["workload"]: case["samples"][0]["answer_sum"] for case in cases if case["samples"]}
+            # Centred float32 values cancel, which leaves a sum near zero with the rounding of its terms.
+            assert sums == pytest.approx(entry["answer_sum"], rel=1e-4, abs=1e-4), cases

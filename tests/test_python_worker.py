@@ -19,10 +19,7 @@ from python_support import (  # noqa: F401
     loopback_only,
     wait_until,
     write,
-    zarr2,
 )
-
-# ruff: noqa: F811
 
 # It reads with h5py, and does MISHAP in place of reading from chunks of 10 rows.
 READER = """
@@ -123,6 +120,7 @@ def test_no_process_outlives_us(chunkbench, tmp_path, how):
             wait_until((tmp_path / "stuck").exists)
             children = psutil.Process(process.pid).children(recursive=True)
             assert len(children) >= 2 and os.getpgid(process.pid) not in {os.getpgid(c.pid) for c in children}
+            assert list((tmp_path / "tmp").glob("chunkbench-python-*"))
             process.send_signal(how)
             assert process.wait(60) == {signal.SIGINT: 130, signal.SIGKILL: -9}[how]
         finally:
@@ -148,16 +146,6 @@ def test_a_reader_that_cannot_start_is_bad_input(chunkbench, tmp_path, arguments
         write(tmp_path / f"{name}.py", source)
     assert message in chunkbench("run", *TINY[:-2], *arguments, code=2).stderr
     assert {path.suffix for path in tmp_path.iterdir()} == {".py"}
-
-
-def test_a_missing_package_gets_its_pip_line_before_anything_is_written(chunkbench, tmp_path, zarr2):
-    for options, packages in [
-        (["--reader", "dask", "--workloads", "scanpy_normalize_log1p"], "anndata dask distributed scanpy"),
-        (["--reader", "zarr-python", "--format", "zarr2", "--encoding", "csr"], "anndata scipy"),
-    ]:
-        stderr = chunkbench("run", "--shape", "40x30", "--python", f"old={zarr2}", *options, code=2).stderr
-        assert f"{zarr2} -m pip install {packages}\n" in stderr
-    assert not list(tmp_path.iterdir())
 
 
 def test_call_times_a_function_with_no_package_installed(chunkbench, tmp_path):
