@@ -1,32 +1,52 @@
 """The code that `tune` prints is run with the real libraries, and what it writes is looked at with them."""
 
+import functools
+import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
 
 import anndata
 import h5py
-import hdf5plugin
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 import xarray
 import zarr
+from array_support import codec_of, page_size
+from conftest import older_python
 
 VALUES = np.random.default_rng(0).poisson(0.3, (120, 90)).astype("f4")
 # Quotes, a backslash, a space and what a shell or Python would expand.
 AWKWARD = 'it\'s "a" $(touch pwned) {x} \\n é'
 
 
-def rewritten(chunkbench, *args):
-    """Tunes, runs the code, and gives the new path and the recommended layout."""
+WRITE_ANNDATA = """
+import anndata, numpy, pandas, scipy.sparse
+
+values = numpy.load("values.npy")
+obs = pandas.DataFrame({"kind": pandas.Categorical(["a", "b"] * 60)}, index=[f"cell{i}" for i in range(120)])
+for name, x in dict(dense=values, csr=scipy.sparse.csr_matrix(values), csc=scipy.sparse.csc_matrix(values)).items():
+    adata = anndata.AnnData(x, obs=obs, layers={"counts": x * 2})
+    adata.raw = anndata.AnnData(x * 3)
+    adata.write_zarr(f"{name}.zarr")
+    adata.write_h5ad(f"{name}.h5ad")
+"""
+LAYOUT_FLAGS = ["--format", "--encoding", "--chunks", "--sparse-chunks", "--shards", "--codec", "--hdf5-page"]
+
+
+def rewritten(chunkbench, *args, python=sys.executable):
+    """Tunes, runs the code, and gives the new path and the recommended layout, which must be the one asked for."""
     flags = ["--budget", "1s", "--reader", "native", "--workloads", "take:0:2", "--max-size", "1GB"]
     result = chunkbench.measure(*args, *flags, verb="tune")
     [layout] = [case["layout"] for case in result["cases"] if case["recommended"]]
+    for flag, value in itertools.pairwise(args):
+        if flag in LAYOUT_FLAGS:
+            assert layout[flag[2:].replace("-", "_")] == str(value), flag
     before = set(chunkbench.folder.iterdir())
-    command = ["sh", "-c"] if result["advice"]["target"] == "h5repack" else [sys.executable, "-c"]
+    command = ["sh", "-c"] if result["advice"]["target"] == "h5repack" else [python, "-c"]
     command.append(result["advice"]["code"])
     done = subprocess.run(
         command, cwd=chunkbench.folder, env=chunkbench.env, capture_output=True, text=True, check=False
@@ -40,56 +60,59 @@ def opened(path):
     return zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
 
 
-def codec_of(array):
-    if isinstance(array, h5py.Dataset):
-        plugins = {str(hdf5plugin.ZSTD_ID): "zstd", str(hdf5plugin.BLOSC_ID): "blosc"}
-        names = [plugins.get(name, name) for name in array._filters]
-    else:
-        codecs = [*array.filters, *array.compressors]
-        names = [type(codec).__name__.lower().removesuffix("codec") for codec in codecs]
-    return "+".join(names) or "none"
-
-
 def check_layout(array, layout):
     def text(lengths, otherwise):
         return "x".join(map(str, lengths)) if lengths else otherwise
 
     assert text(array.chunks, "contiguous") == (layout["chunks"] or layout["sparse_chunks"])
     assert text(getattr(array, "shards", None), "none") == layout["shards"]
-    assert codec_of(array) == layout["codec"].split(":")[0].split("-")[0]
+    assert codec_of(array) == layout["codec"]
     assert layout["format"] == ("hdf5" if isinstance(array, h5py.Dataset) else f"zarr{array.metadata.zarr_format}")
+    if layout["format"] == "hdf5":
+        page = re.fullmatch(r"(\d+)([KM])iB", layout["hdf5_page"])
+        assert page_size(array) == (page and int(page[1]) << {"K": 10, "M": 20}[page[2]])
 
 
-def write_anndata(path, x):
-    obs = pd.DataFrame({"kind": pd.Categorical(["a", "b"] * 60)}, index=[f"cell{i}" for i in range(120)])
-    adata = anndata.AnnData(x, obs=obs, layers={"counts": x * 2})
-    adata.write_zarr(path) if path.suffix == ".zarr" else adata.write_h5ad(path)
+@pytest.fixture(scope="module")
+def inputs_by(tmp_path_factory):
+    """The folder of VALUES as one Python's anndata writes them. An old one cannot read all that a new one writes."""
+
+    @functools.cache
+    def written(python):
+        folder = tmp_path_factory.mktemp("anndata")
+        np.save(folder / "values.npy", VALUES)
+        subprocess.run([python, "-c", WRITE_ANNDATA], cwd=folder, check=True)
+        return folder
+
+    return written
 
 
+@pytest.mark.parametrize("version", ["newest", "0.12"])
 @pytest.mark.parametrize(
-    ("name", "kind", "flags"),
+    ("name", "flags"),
     [
-        ("a.h5ad", np.asarray, "--chunks 7x90 --codec shuffle+gzip:4"),
-        ("a.h5ad", scipy.sparse.csr_matrix, "--encoding csc --sparse-chunks 500 --codec blosc-lz4:5"),
-        (
-            "a.h5ad",
-            scipy.sparse.csr_matrix,
-            "--format zarr3 --encoding csr --sparse-chunks 500 --shards 1000 --codec zstd",
-        ),
-        ("a.zarr", scipy.sparse.csc_matrix, "--encoding csr --sparse-chunks 64 --codec gzip:4"),
-        ("a.zarr", scipy.sparse.csr_matrix, "--array layers/counts --format hdf5 --chunks 7x90 --codec none"),
+        ("dense.h5ad", "--chunks 7x90 --codec shuffle+gzip:4"),
+        ("dense.h5ad", "--format zarr3 --chunks 7x45 --shards none --codec zstd:5"),
+        ("csr.h5ad", "--encoding csc --sparse-chunks 500 --codec blosc-lz4:5"),
+        ("csr.h5ad", "--encoding csc --sparse-chunks contiguous --codec none"),
+        ("csr.h5ad", "--format zarr3 --encoding csr --sparse-chunks 500 --shards 1000 --codec zstd:3"),
+        ("csc.zarr", "--format zarr3 --encoding csr --sparse-chunks 64 --shards none --codec gzip:4"),
+        ("csc.zarr", "--format zarr2 --encoding csr --sparse-chunks 64 --codec gzip:4"),
+        ("csr.zarr", "--array layers/counts --format hdf5 --chunks 7x90 --codec none"),
+        ("csr.h5ad", "--array raw/X --format zarr3 --chunks 7x90 --shards none --codec none"),
     ],
 )
-def test_anndata(chunkbench, name, kind, flags):
-    write_anndata(chunkbench.folder / name, kind(VALUES))
-    path, layout, _ = rewritten(chunkbench, name, *flags.split())
-    node = opened(path)["layers/counts" if "--array" in flags else "X"]
+def test_anndata(chunkbench, inputs_by, name, flags, version):
+    python = sys.executable if version == "newest" else older_python("anndata012")
+    path, layout, _ = rewritten(chunkbench, inputs_by(python) / name, *flags.split(), python=python)
+    node = opened(path)[flags.split()[1] if flags.startswith("--array") else "X"]
     assert node.attrs["encoding-type"] == ("array" if layout["encoding"] == "dense" else f"{layout['encoding']}_matrix")
     for array in [node] if layout["encoding"] == "dense" else [node["data"], node["indices"]]:
         check_layout(array, layout)
     adata = anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
     assert np.array_equal(scipy.sparse.csr_matrix(adata.X).toarray(), VALUES)
     assert np.array_equal(scipy.sparse.csr_matrix(adata.layers["counts"]).toarray(), VALUES * 2)
+    assert np.array_equal(scipy.sparse.csr_matrix(adata.raw.X).toarray(), VALUES * 3)
     assert list(adata.obs["kind"][:2]) == ["a", "b"]
 
 
@@ -120,9 +143,9 @@ def test_one_array_with_awkward_names(chunkbench, flags):
 
 
 @pytest.mark.parametrize("flags", ["--emit zarr --shards none", "--emit h5py"])
-def test_a_sparse_matrix_without_anndata(chunkbench, flags):
-    write_anndata(chunkbench.folder / "a.h5ad", scipy.sparse.csr_matrix(VALUES))
-    path, layout, _ = rewritten(chunkbench, "a.h5ad", *flags.split(), "--encoding", "csc", "--sparse-chunks", 300)
+def test_a_sparse_matrix_without_anndata(chunkbench, inputs_by, flags):
+    source = inputs_by(sys.executable) / "csr.h5ad"
+    path, layout, _ = rewritten(chunkbench, source, *flags.split(), "--encoding", "csc", "--sparse-chunks", 300)
     check_layout(opened(path)["X/data"], layout)
     assert np.array_equal(anndata.io.read_elem(opened(path)["X"]).toarray(), VALUES)
 
@@ -145,9 +168,12 @@ def test_xarray(chunkbench, name, flags):
     xarray.testing.assert_identical(xarray.open_dataset(path, engine="zarr" if path.is_dir() else None).load(), data)
 
 
-@pytest.mark.parametrize("target", ["zarr", "h5py", "anndata", "xarray"])
-def test_data_that_does_not_exist_yet(chunkbench, target):
-    flags = ["--shape", "120x90", "--chunks", "7x45", "--codec", "gzip:4", "--emit", target]
+@pytest.mark.parametrize(
+    ("target", "format"),
+    [("zarr", "zarr3"), ("h5py", "hdf5"), *itertools.product(["anndata", "xarray"], ["hdf5", "zarr3"])],
+)
+def test_data_that_does_not_exist_yet(chunkbench, target, format):
+    flags = ["--shape", "120x90", "--chunks", "7x45", "--codec", "gzip:4", "--emit", target, "--format", format]
     path, layout, _ = rewritten(chunkbench, *flags)
     assert opened(path)["X"].shape == (120, 90)
     check_layout(opened(path)["X"], layout)

@@ -207,11 +207,10 @@ impl Script<'_> {
     fn anndata(&mut self) {
         let (hdf5, new) = (self.layout.format == Format::Hdf5, self.create());
         self.imports.insert("anndata");
-        if self.layout.encoding != Encoding::Dense && self.layout.chunks.is_none() {
-            add!(self, "layout[\"maxshape\"] = None");
-        }
         if !hdf5 {
-            add!(self, "anndata.settings.zarr_write_format = {}", self.zarr_version());
+            add!(self, "layout.setdefault(\"shards\", None)  # Otherwise a newer anndata chooses shards of its own.");
+            add!(self, "if hasattr(anndata.settings, \"zarr_write_format\"):  # Only an older anndata has it.");
+            add!(self, "    anndata.settings.zarr_write_format = {}", self.zarr_version());
         }
         self.values();
         self.convert();
@@ -229,7 +228,22 @@ impl Script<'_> {
         if path != "X" {
             add!(self, "del new[{}]", literal(&path));
         }
-        add!(self, "anndata.io.write_elem(new, {}, x, dataset_kwargs=layout)", literal(&path));
+        if self.layout.encoding != Encoding::Dense && self.layout.chunks.is_none() {
+            add!(self, "# anndata would write each part of a sparse matrix in chunks.");
+            add!(self, "new.pop({0}, None)\ngroup = new.create_group({0})", literal(&path));
+            add!(
+                self,
+                "group.attrs.update({{\"encoding-type\": \"{}_matrix\", \"encoding-version\": \"0.1.0\", \"shape\": x.shape}})",
+                self.layout.encoding
+            );
+            add!(self, "for part in (\"data\", \"indices\", \"indptr\"):");
+            add!(self, "    group.create_dataset(part, data=getattr(x, part), **layout)");
+        } else {
+            // A newer anndata refuses a key with a slash.
+            let (group, key) = path.rsplit_once('/').unwrap_or(("", &path));
+            let group = if group.is_empty() { String::new() } else { format!("[{}]", literal(group)) };
+            add!(self, "anndata.io.write_elem(new{group}, {}, x, dataset_kwargs=layout)", literal(key));
+        }
         self.close();
     }
 
