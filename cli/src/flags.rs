@@ -5,7 +5,7 @@ use std::path::Path;
 
 use chunkbench::internal::{Arity, SETTINGS, Setting};
 use chunkbench::{Result, Spec};
-use chunkbench_report::text::shell_word;
+use chunkbench_model::text::shell_word;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 /// The settings that were given. `TUNING` adds those of `tune`.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use chunkbench::{Error, Event, Report, Result, Spec, Stop};
+use chunkbench_model::text::{printable, shell_word};
 use chunkbench_report::export;
-use chunkbench_report::text::{printable, shell_word};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use chunkbench::{Error, Result};
-use chunkbench_report::record::Run;
+use chunkbench_model::record::Run;
 use chunkbench_report::{export, import};
 
 use crate::results::{files_in, has_extension, load_file, read_result, unreadable};

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use chunkbench::{Error, Result};
-use chunkbench_report::record::Run;
+use chunkbench_model::record::Run;
 use chunkbench_report::{history::same_run, import};
 
 use crate::terminal;
@@ -67,7 +67,7 @@ pub(crate) fn read_result(path: &Path) -> Result<Vec<u8>> {
     let mut file = File::open(path).map_err(failed)?;
     let mut bytes = Vec::new();
     (&mut file).take(import::HEAD_BYTES).read_to_end(&mut bytes).map_err(failed)?;
-    if chunkbench_report::text::decode(&bytes).is_ok() || import::kind(&bytes).is_some() {
+    if chunkbench_model::text::decode(&bytes).is_ok() || import::kind(&bytes).is_some() {
         import::check_size(file.metadata().map_err(failed)?.len()).map_err(|error| error.within(path.display()))?;
         file.take(import::MAX_BYTES).read_to_end(&mut bytes).map_err(failed)?;
     }

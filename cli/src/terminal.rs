@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use chunkbench::{Error, Result};
+use chunkbench_model::text::printable;
 use chunkbench_report::export::Style;
-use chunkbench_report::text::printable;
 use console::Term;
 
 /// Writes a result. A reader that has gone away, as `head` does, is no error.

@@ -6,33 +6,35 @@
 #![doc = include_str!("../examples/rank_layouts.rs")]
 //! ```
 
-mod array;
 mod buffer;
 mod codec;
-mod compute;
+mod contents;
+mod convention;
 mod cost;
-mod dtype;
-#[cfg(test)]
-mod floors;
 mod format;
 mod host;
 mod inspect;
-mod layout;
 mod oracle;
 mod plan;
+mod read;
 mod reader;
 mod report;
+mod rewrite;
 mod run;
 mod schedule;
 mod session;
+mod simd;
 mod source;
 mod spec;
 mod stop;
 mod store;
 mod subject;
+#[cfg(test)]
+mod tests;
 mod tune;
+mod workspace;
 
-pub use chunkbench_report::{Error, ErrorKind, Result};
+pub use chunkbench_model::{Error, ErrorKind, Result};
 pub use report::{Event, Report};
 pub use run::run;
 pub use spec::Spec;

@@ -1,14 +1,15 @@
 //! The right answers, computed from the source in the plainest way. It shares no loop with the
 //! readers that it checks.
 
-use chunkbench_report::grid::{Region, Selection, extent, unravel, whole};
-use chunkbench_report::shape::{Dims, strides, volume};
-use chunkbench_report::workload::{Job, Op, weight};
+use chunkbench_model::grid::{Region, Selection, extent, unravel, whole};
+use chunkbench_model::shape::{Dims, strides, volume};
+use chunkbench_model::workload::{Job, Op, weight};
 use rayon::iter::{IntoParallelRefMutIterator, ParallelIterator};
 
-use crate::dtype::{Dtype, Element, with_type};
-use crate::source::{Bench, DenseSource, Slab, Source, SparseSource, each_batch, slabs};
+use crate::source::{DenseSource, Slab, Source, SparseSource, each_batch, slabs};
+use crate::workspace::Workspace;
 use crate::{Error, ErrorKind, Result};
+use chunkbench_model::dtype::{Dtype, Element, with_type};
 
 /// A sum, and the sum of the absolute values in it, which scales its tolerance.
 #[derive(Clone, Copy, Debug, Default)]
@@ -150,7 +151,7 @@ impl Tally<'_> {
 
 /// The answers to these jobs, from as few passes over the source as they allow. The answer to a
 /// job that does not apply to the values is an error of the kind `Unsupported`.
-pub(crate) fn answers(source: &Source, jobs: &[&Job], bench: &Bench) -> Result<Vec<Result<Expected>>> {
+pub(crate) fn answers(source: &Source, jobs: &[&Job], workspace: &Workspace) -> Result<Vec<Result<Expected>>> {
     let tally = |&job: &&'_ Job| {
         let sums = |len: u64| vec![Sum::default(); len as usize];
         let expected = Expected { answer: sums(job.answer_len()), weighted: sums(job.steps.len() as u64) };
@@ -164,8 +165,8 @@ pub(crate) fn answers(source: &Source, jobs: &[&Job], bench: &Bench) -> Result<V
         .collect();
     let pass = |tallies: &mut Vec<&mut Tally>| match source {
         _ if tallies.iter().all(|tally| tally.job.steps.is_empty()) => Ok(()),
-        Source::Dense(source) => dense_pass(&**source, tallies, bench),
-        Source::Sparse(source) => sparse_pass(&**source, tallies, bench),
+        Source::Dense(source) => dense_pass(&**source, tallies, workspace),
+        Source::Sparse(source) => sparse_pass(&**source, tallies, workspace),
     };
     pass(&mut tallies.iter_mut().collect())?;
     for tally in &mut tallies {
@@ -180,12 +181,12 @@ fn widen(dtype: Dtype, bytes: &[u8], places: impl Iterator<Item = usize>, out: &
     with_type!(dtype, T => out.extend(places.map(|place| T::widen(T::raw(bytes)[place]))));
 }
 
-fn dense_pass(source: &dyn DenseSource, tallies: &mut Vec<&mut Tally>, bench: &Bench) -> Result<()> {
+fn dense_pass(source: &dyn DenseSource, tallies: &mut Vec<&mut Tally>, workspace: &Workspace) -> Result<()> {
     let (dtype, grain) = (source.dtype(), source.grain());
     let steps: Vec<Vec<Selection>> =
         tallies.iter().map(|tally| tally.job.steps.iter().map(|step| tally.wanted(step)).collect()).collect();
     let read = |region: Region| {
-        bench.stop.check()?;
+        workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes).map(|()| slab)
     };
@@ -208,7 +209,7 @@ fn dense_pass(source: &dyn DenseSource, tallies: &mut Vec<&mut Tally>, bench: &B
         if steps.iter().flatten().any(|step| step.within(&region).is_some()) {
             let slab = read(region)?;
             let mut pairs: Vec<_> = tallies.iter_mut().zip(&steps).collect();
-            bench.pool.install(|| {
+            workspace.pool.install(|| {
                 pairs.par_iter_mut().for_each(|(tally, steps)| {
                     steps.iter().enumerate().for_each(|(place, step)| take_slab(tally, place, step, &slab, dtype));
                 });
@@ -238,7 +239,7 @@ fn take_slab(tally: &mut Tally, step: usize, selection: &Selection, slab: &Slab,
     }
 }
 
-fn sparse_pass(source: &dyn SparseSource, tallies: &mut Vec<&mut Tally>, bench: &Bench) -> Result<()> {
+fn sparse_pass(source: &dyn SparseSource, tallies: &mut Vec<&mut Tally>, workspace: &Workspace) -> Result<()> {
     let (dtype, major) = (source.dtype(), source.major());
     // The runs of lines that some step touches.
     let touched = tallies.iter().flat_map(|tally| tally.job.steps.iter().map(|step| tally.wanted(step)));
@@ -246,7 +247,7 @@ fn sparse_pass(source: &dyn SparseSource, tallies: &mut Vec<&mut Tally>, bench: 
     runs.sort_by_key(|run| run.start);
     let mut done = 0;
     for run in runs {
-        each_batch(source, run.start.max(done)..run.end, &bench.stop, &mut |first, batch| {
+        each_batch(source, run.start.max(done)..run.end, &workspace.stop, &mut |first, batch| {
             let lines: Vec<(&[u32], &[u8])> = batch.iter(dtype).collect();
             let take = |tally: &mut Tally| {
                 let (mut along, mut places, mut values) = (Vec::new(), Vec::new(), Vec::new());
@@ -276,7 +277,7 @@ fn sparse_pass(source: &dyn SparseSource, tallies: &mut Vec<&mut Tally>, bench: 
                     }
                 }
             };
-            bench.pool.install(|| tallies.par_iter_mut().for_each(|tally| take(tally)));
+            workspace.pool.install(|| tallies.par_iter_mut().for_each(|tally| take(tally)));
             Ok(())
         })?;
         done = done.max(run.end);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use chunkbench_report::record::{Run, State, Status};
+use chunkbench_model::record::{Run, State, Status};
 use chunkbench_report::{export, rank};
 
 /// What a run is doing. The kernel never prints.

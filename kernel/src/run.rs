@@ -1,15 +1,15 @@
 //! Measuring a grid: plan, write, measure, record.
 
-use chunkbench_report::axis::Base;
-use chunkbench_report::record::Status;
+use chunkbench_model::axis::Base;
+use chunkbench_model::record::Status;
 use serde_json::{Value, json};
 
-use crate::layout::Encoding;
 use crate::schedule::{Policy, Rounds};
 use crate::session::{self, Session};
 use crate::spec::SETTINGS;
 use crate::subject::Subject;
 use crate::{Error, ErrorKind, Event, Report, Result, Spec, host, plan};
+use chunkbench_model::layout::Encoding;
 
 /// Plans a spec's grid, and hands the session to `then`.
 fn planned<T>(spec: &Spec, on_event: &mut dyn FnMut(Event), then: impl FnOnce(Session) -> Result<T>) -> Result<T> {
@@ -19,12 +19,12 @@ fn planned<T>(spec: &Spec, on_event: &mut dyn FnMut(Event), then: impl FnOnce(Se
         return Err(Error::invalid(format!("--{} is a setting of `tune`", setting.name))
             .with_fix("leave it out, or use `chunkbench tune`"));
     }
-    let bench = session::bench(spec)?;
-    let mut subject = Subject::open(spec, &bench)?;
+    let workspace = session::workspace(spec)?;
+    let mut subject = Subject::open(spec, &workspace)?;
     let workloads = plan::workloads(spec, &subject)?;
     subject.sample(spec, &workloads, plan::encodings(spec, &subject).contains(&Encoding::Dense))?;
-    let mut session = Session::new(spec, &subject, bench, on_event)?;
-    let choices = plan::grid(spec, &subject, &session.bench, &mut session.report.0.notes)?;
+    let mut session = Session::new(spec, &subject, workspace, on_event)?;
+    let choices = plan::grid(spec, &subject, &session.workspace, &mut session.report.0.notes)?;
     plan::fill(&mut session, &choices, &workloads)?;
     session.record_settings();
     then(session)
@@ -137,7 +137,7 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
                 layouts.push(layout);
             }
             let axes =
-                chunkbench_report::axis::Axis::all().map(|axis| (axis.name().replace('-', "_"), axis.of(&case).into()));
+                chunkbench_model::axis::Axis::all().map(|axis| (axis.name().replace('-', "_"), axis.of(&case).into()));
             let state = [("status", case.status.name()), ("reason", &case.reason), ("role", case.role())];
             cases.push(
                 axes.chain(state.map(|(name, value)| (name.to_owned(), value.into())))

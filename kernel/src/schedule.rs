@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chunkbench_model::random::Random;
+use chunkbench_model::record::{Case, Phase, Run, Status};
 use chunkbench_report::compare;
-use chunkbench_report::random::Random;
 use chunkbench_report::rank::{self, CaseRef};
-use chunkbench_report::record::{Case, Phase, Run, Status};
 
 use crate::Result;
 
@@ -193,7 +193,7 @@ fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use chunkbench_report::record::{Layout, Sample};
+    use chunkbench_model::record::{Sample, SavedLayout};
 
     /// Each case takes its own times in turn, on a fake clock.
     struct Fake {
@@ -229,7 +229,7 @@ mod tests {
 
     fn measure_against(base: &str, times: &[Vec<f64>], policy: Policy) -> Fake {
         let case = |index: usize| Case {
-            layout: Layout { chunks: index.to_string(), ..Layout::default() },
+            layout: SavedLayout { chunks: index.to_string(), ..Layout::default() },
             ..Case::default()
         };
         let run = Run { cases: (0..times.len()).map(case).collect(), baseline: base.into(), ..Run::default() };

@@ -4,12 +4,12 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::ptr;
 
-use chunkbench_report::axis::Axis;
+use chunkbench_model::axis::Axis;
+use chunkbench_model::record::{Basis, Case, Run, Sample, Status};
+use chunkbench_model::units::{MIB, count, duration, size};
 use chunkbench_report::plot::{Metric, speedup};
 use chunkbench_report::rank::{CaseRef, Entry, Ranking, data_name, describe, outcome, run_name};
-use chunkbench_report::record::{Basis, Case, Run, Sample, Status};
 use chunkbench_report::summary::plural;
-use chunkbench_report::units::{MIB, count, duration, size};
 
 use crate::model::{Column, Row, Samples, State, Table};
 
@@ -23,7 +23,7 @@ struct Line<'r, 'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Field {
-    Layout,
+    SavedLayout,
     Axis(Axis),
     Run,
     Tier,
@@ -35,7 +35,7 @@ enum Field {
 impl Field {
     fn name(self) -> &'static str {
         match self {
-            Self::Layout => "layout",
+            Self::SavedLayout => "layout",
             Self::Axis(axis) => axis.name(),
             Self::Run => "run",
             Self::Tier => "tier",
@@ -47,7 +47,7 @@ impl Field {
 
     fn numeric(self) -> bool {
         use Axis::{InFlight, ThreadsPerWorker, Workers};
-        !matches!(self, Self::Layout | Self::Run | Self::Axis(_))
+        !matches!(self, Self::SavedLayout | Self::Run | Self::Axis(_))
             || matches!(self, Self::Axis(Workers | ThreadsPerWorker | InFlight))
     }
 
@@ -59,7 +59,7 @@ impl Field {
             Self::Metric(metric) => metric.of(entry?),
             Self::Speedup => entry?.speedup.map(|ratio| ratio.value).or(entry?.baseline.then_some(1.0)),
             Self::Stored => line.at.case.stored_bytes.map(|bytes| bytes as f64),
-            Self::Layout | Self::Run => None,
+            Self::SavedLayout | Self::Run => None,
         }
     }
 
@@ -67,7 +67,7 @@ impl Field {
         let case = line.at.case;
         match self {
             // Under the layout, where they show however wide the table is.
-            Self::Layout => format!("{}\n{}", case.layout, notes(line)).trim_end().to_owned(),
+            Self::SavedLayout => format!("{}\n{}", case.layout, notes(line)).trim_end().to_owned(),
             Self::Axis(Axis::Network) if case.simulated() => format!("simulated {}", case.network),
             Self::Axis(axis) => axis.of(case).into_owned(),
             Self::Run => run_name(line.at.run).to_owned(),
@@ -146,7 +146,7 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
     fields.extend([Field::Tier, Field::Metric(Metric::Time), Field::Speedup]);
     fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));
     fields.push(Field::Stored);
-    fields.retain(|field| *field == Field::Layout || lines.iter().any(|line| !field.text(line).is_empty()));
+    fields.retain(|field| *field == Field::SavedLayout || lines.iter().any(|line| !field.text(line).is_empty()));
 
     let order = state.get("sort");
     let (name, descending) = order.strip_prefix('-').map_or((order, false), |name| (name, true));

@@ -2,9 +2,9 @@
 //! that is to be shown, as JSON in the shapes of `model`.
 
 mod cases;
+mod history;
 mod library;
 mod model;
-mod past;
 mod results;
 
 use chunkbench_report::import;
@@ -52,7 +52,7 @@ impl Viewer {
             page.views = Some(state.choice("view", "View", views, usize::from(library.history_first())));
         }
         match &page.views {
-            Some(views) if views.value() == "history" => past::fill(&mut page, library, &state),
+            Some(views) if views.value() == "history" => history::fill(&mut page, library, &state),
             _ if library.runs.is_empty() => {}
             _ => results::fill(&mut page, library, &state),
         }

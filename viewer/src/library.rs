@@ -2,9 +2,9 @@
 
 use std::cell::OnceCell;
 
+use chunkbench_model::record::Run;
 use chunkbench_report::export;
 use chunkbench_report::history::{Digest, History, same_run};
-use chunkbench_report::record::Run;
 use serde::Deserialize;
 
 /// A file or a folder, as `chunkbench view` embeds it.

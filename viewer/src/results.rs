@@ -1,11 +1,11 @@
 //! The view of results: the answer, the filters, the charts and the table.
 
-use chunkbench_report::axis::{Axis, Base};
+use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::record::{Case, Run, Status};
+use chunkbench_model::units::count;
 use chunkbench_report::history::Digest;
 use chunkbench_report::plot::{self, Metric, Options};
 use chunkbench_report::rank::{self, CaseRef, Ranking, run_name};
-use chunkbench_report::record::{Case, Run, Status};
-use chunkbench_report::units::count;
 use chunkbench_report::{export, summary};
 
 use crate::cases;

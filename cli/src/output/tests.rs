@@ -1,10 +1,10 @@
-use chunkbench_report::record::{Case, FORMAT_VERSION, Layout, Sample};
+use chunkbench_model::record::{Case, FORMAT_VERSION, Sample, SavedLayout};
 
 use super::*;
 
 fn run(id: &str, rounds: u32) -> Run {
     let case = Case {
-        layout: Layout { format: "hdf5".into(), ..Layout::default() },
+        layout: SavedLayout { format: "hdf5".into(), ..SavedLayout::default() },
         workload: "read_all".into(),
         samples: (0..rounds).map(|round| Sample { round, elapsed_s: 1.0, ..Sample::default() }).collect(),
         ..Case::default()

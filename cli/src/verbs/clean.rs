@@ -2,8 +2,8 @@
 
 use chunkbench::Result;
 use chunkbench::internal::{Access, clean};
-use chunkbench_report::text::printable;
-use chunkbench_report::units::{count, size};
+use chunkbench_model::text::printable;
+use chunkbench_model::units::{count, size};
 
 use super::Exit;
 use crate::terminal;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::slice;
 
 use chunkbench::{Error, Result};
-use chunkbench_report::axis::{Axis, Base};
+use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::record::Run;
 use chunkbench_report::compare;
-use chunkbench_report::record::Run;
 
 use super::Exit;
 use crate::{results, terminal};

@@ -2,11 +2,11 @@
 
 use chunkbench::internal::{Entry, Inspection, Reads, Warning, inspect};
 use chunkbench::{Error, Result, Spec};
+use chunkbench_model::shape::join;
+use chunkbench_model::text::printable;
+use chunkbench_model::units::{count, exact_size, size};
 use chunkbench_report::export::columns;
-use chunkbench_report::shape::join;
 use chunkbench_report::summary::{factor, plural};
-use chunkbench_report::text::printable;
-use chunkbench_report::units::{count, exact_size, size};
 
 use super::Exit;
 use crate::terminal;

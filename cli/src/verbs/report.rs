@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use chunkbench::{Error, Result};
-use chunkbench_report::axis::Base;
+use chunkbench_model::axis::Base;
+use chunkbench_model::record::Run;
 use chunkbench_report::export::{self, MARK, Style};
 use chunkbench_report::import::{self, Kind};
 use chunkbench_report::plot;
-use chunkbench_report::record::Run;
 use chunkbench_report::summary::plural;
 
 use super::Exit;

@@ -3,12 +3,31 @@
 //! Values come in blocks of a multiple of 8. A block holds each bit of all its values together, and
 //! may be compressed. The last few values, which fill no block, stay as they are.
 
-use super::{Stage, ffi, shuffle};
+use super::stage::{Family, Foreign, Hdf5Filter, Stage, Support, found};
+use super::{lz4, shuffle, zstd};
 use crate::buffer::Buffer;
-use crate::compute::vectorised;
+use crate::simd::vectorised;
+
+pub(super) const FAMILY: Family = Family {
+    hdf5: Some(Hdf5Filter {
+        id: 32008,
+        name: c"bitshuffle",
+        support: Support::Hdf5plugin,
+        stage: |parameters, _| {
+            Bitshuffle::new(parameters).map_or_else(|| found(Foreign("an unknown bitshuffle".into())), found)
+        },
+    }),
+    nearest: |name| match name {
+        "bitshuffle" => Some("none"),
+        "bitshuffle+lz4" => Some("blosc-lz4-bitshuffle"),
+        "bitshuffle+zstd" => Some("blosc-zstd-bitshuffle"),
+        _ => None,
+    },
+    ..Family::NONE
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Bitshuffle {
+struct Bitshuffle {
     /// The bytes of a value.
     size: usize,
     /// The values in a block, where the data does not say.
@@ -25,7 +44,7 @@ enum Inner {
 
 impl Bitshuffle {
     /// From the filter's parameters, which start with its version.
-    pub(crate) fn new(parameters: &[u32]) -> Option<Self> {
+    fn new(parameters: &[u32]) -> Option<Self> {
         let size = *parameters.get(2).filter(|&&size| size > 0)? as usize;
         let block = match parameters.get(3) {
             None | Some(0) => (8192 / size / 8 * 8).max(128),
@@ -39,8 +58,10 @@ impl Bitshuffle {
         };
         Some(Self { size, block, inner })
     }
+}
 
-    pub(super) fn name(self) -> &'static str {
+impl Stage for Bitshuffle {
+    fn name(&self) -> &'static str {
         match self.inner {
             Inner::None => "bitshuffle",
             Inner::Lz4 => "bitshuffle+lz4",
@@ -48,7 +69,7 @@ impl Bitshuffle {
         }
     }
 
-    pub(super) fn claimed_len(self, bytes: &[u8]) -> Option<u64> {
+    fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
         if self.inner == Inner::None {
             Some(bytes.len() as u64)
         } else {
@@ -56,8 +77,7 @@ impl Bitshuffle {
         }
     }
 
-    /// The length that it decoded to, or `None` if the data is damaged or `out` is too short.
-    pub(super) fn decode(self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let out = out.get_mut(..self.claimed_len(bytes)? as usize)?;
         let (block_len, mut rest) = match self.inner {
             Inner::None => (self.block * self.size, bytes),
@@ -83,7 +103,9 @@ impl Bitshuffle {
         last.copy_from_slice(rest.get(..last.len())?);
         Some(len)
     }
+}
 
+impl Bitshuffle {
     /// Fills `bits` from the next block, and gives what follows that.
     fn unpack<'a>(self, bytes: &'a [u8], bits: &mut [u8]) -> Option<&'a [u8]> {
         if self.inner == Inner::None {
@@ -92,11 +114,7 @@ impl Bitshuffle {
         }
         let (len, after) = bytes.split_first_chunk()?;
         let (body, rest) = after.split_at_checked(u32::from_be_bytes(*len) as usize)?;
-        let len = if self.inner == Inner::Lz4 {
-            ffi::lz4_decompress(body, bits)
-        } else {
-            Stage::Zstd(0).decompress(body, bits)
-        };
+        let len = if self.inner == Inner::Lz4 { lz4::decompress(body, bits) } else { zstd::decompress(body, bits) };
         (len? == bits.len()).then_some(rest)
     }
 }
@@ -129,7 +147,7 @@ mod tests {
             let bit = |at: usize| (values[at % 16] >> (at / 16) & 1) as u8;
             let stored: Vec<u8> = (0..32).map(|byte| (0..8).map(|k| bit(8 * byte + k) << k).sum()).collect();
             let mut out = [0; 32];
-            prop_assert_eq!(Bitshuffle::new(&[0, 0, 2]).unwrap().decode(&stored, &mut out), Some(32));
+            prop_assert_eq!(Bitshuffle::new(&[0, 0, 2]).unwrap().undo(&stored, &mut out), Some(32));
             prop_assert_eq!(out.as_chunks().0.iter().map(|&raw| u16::from_le_bytes(raw)).collect::<Vec<_>>(), values);
         }
 
@@ -139,7 +157,7 @@ mod tests {
             body in prop::collection::vec(prop_oneof![Just(0u8), any::<u8>()], 0..200),
         ) {
             let bytes = [&len.to_be_bytes()[..], &block_len.to_be_bytes(), &body].concat();
-            let decoded = Bitshuffle::new(&[0, 0, size, block, inner]).and_then(|filter| filter.decode(&bytes, &mut [0; 256]));
+            let decoded = Bitshuffle::new(&[0, 0, size, block, inner]).and_then(|filter| filter.undo(&bytes, &mut [0; 256]));
             prop_assert!(decoded.is_none_or(|len| len <= 256));
         }
     }

@@ -1,119 +1,152 @@
-//! Codecs: their names, and how they encode and decode a chunk.
+//! Codecs. Each has one file, and one line in [`FAMILIES`].
 
 mod bitshuffle;
-mod ffi;
-mod name;
+mod blosc;
+mod byte_order;
+mod bzip2;
+mod checksum;
+mod delta;
+mod gzip;
+mod lz4;
+mod lzf;
+mod pipeline;
+mod rounding;
 mod shuffle;
 mod stage;
+mod zstd;
 
-use std::ops::Deref;
+use std::sync::Arc;
 
-use chunkbench_report::units;
+use chunkbench_model::codec::Codec;
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::units::squeeze;
+use serde_json::Value;
 
-use crate::buffer::Buffer;
-use crate::dtype::Dtype;
 use crate::{Error, Result};
+use stage::{Family, Foreign, Levels};
 
-pub(crate) use bitshuffle::Bitshuffle;
-pub(crate) use name::{Blosc, BloscShuffle, Codec, Compressor};
-pub(crate) use stage::Stage;
+pub(crate) use byte_order::big_endian;
+pub(crate) use pipeline::Pipeline;
+pub(crate) use stage::{Decoded, Hdf5Filter, Role, SharedStage, Support};
 
-/// Bytes that are still where they were fetched to, or that a stage made.
-pub(crate) enum Decoded<'a> {
-    Fetched(&'a [u8]),
-    Made(Buffer),
+/// In the order of the help.
+const FAMILIES: &[Family] = &[
+    gzip::FAMILY,
+    zstd::FAMILY,
+    blosc::FAMILY,
+    lzf::FAMILY,
+    lz4::FAMILY,
+    shuffle::FAMILY,
+    bitshuffle::FAMILY,
+    bzip2::FAMILY,
+    checksum::CRC32C,
+    checksum::FLETCHER32,
+    delta::FAMILY,
+    rounding::FAMILY,
+];
+
+/// What `--codec` takes, for the help.
+pub(crate) fn examples() -> Vec<&'static str> {
+    ["none", "default"].into_iter().chain(FAMILIES.iter().flat_map(|family| family.examples).copied()).collect()
 }
 
-impl Deref for Decoded<'_> {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Fetched(bytes) => bytes,
-            Self::Made(buffer) => buffer,
+/// The codec that `--codec` names, with its full name and its level.
+pub(crate) fn parse(text: &str) -> Result<Codec> {
+    let bare = squeeze(text).replace('_', "-");
+    let (shuffle, rest) = match bare.strip_prefix("shuffle+") {
+        Some(rest) => (true, rest),
+        None if bare == "shuffle" => (true, "none"),
+        None => (false, bare.as_str()),
+    };
+    let (name, given) = rest.split_once(':').map_or((rest, None), |(name, level)| (name, Some(level)));
+    let unknown = || {
+        let names: Vec<&str> = examples().into_iter().filter_map(|example| example.split(':').next()).collect();
+        Error::unknown("codec", text, &names)
+    };
+    let levels = FAMILIES.iter().find_map(|family| (family.levels)(name));
+    let level = match (levels.or((name == "none").then_some(Levels::None)).ok_or_else(unknown)?, given) {
+        (Levels::None, None) => None,
+        (Levels::None, Some(_)) => {
+            return Err(Error::invalid(format!("{name} takes no level")).with_fix(format!("write it as {name}")));
         }
-    }
+        (Levels::Within(_, default), None) => Some(default),
+        (Levels::Within(range, default), Some(level)) => {
+            let (least, most) = (range.start(), range.end());
+            Some(level.parse().ok().filter(|level| range.contains(level)).ok_or_else(|| {
+                Error::invalid(format!("`{text}` has a level that {name} lacks"))
+                    .with_fix(format!("use a level from {least} to {most}, such as {name}:{default}"))
+            })?)
+        }
+    };
+    let codec = Codec { shuffle, ..Codec::new(if name == "none" { "" } else { name }, level) };
+    // The stage knows the full name, such as blosc-lz4 for blosc.
+    let stages =
+        [FormatName::Hdf5, FormatName::Zarr3].into_iter().find_map(|format| pipeline(&codec, Dtype::U8, format).ok());
+    stages.map(|stages| stages.codec()).ok_or_else(unknown)
 }
 
-/// The stages that turn a chunk's values into its stored bytes, in that order.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Pipeline(pub(crate) Vec<Stage>);
-
-impl Pipeline {
-    /// The stages of a codec that we can write. gzip has a zlib header in HDF5, and its own in Zarr.
-    pub(crate) fn new(codec: &Codec, dtype: Dtype, gzip: fn(i32) -> Stage) -> Self {
-        let compressor = match codec.compressor {
-            Compressor::None | Compressor::Other(_) => None,
-            Compressor::Gzip(level) => Some(gzip(level)),
-            Compressor::Zstd(level) => Some(Stage::Zstd(level)),
-            Compressor::Blosc(blosc) => Some(Stage::Blosc(blosc, dtype.size())),
-            Compressor::Lzf => Some(Stage::Lzf),
-            Compressor::Lz4 => Some(Stage::Lz4Blocks),
-        };
-        Self(codec.shuffle.then(|| Stage::Shuffle(dtype.size())).into_iter().chain(compressor).collect())
+/// The stages that write a codec. It fails if we cannot write that codec in this format.
+pub(crate) fn pipeline(codec: &Codec, dtype: Dtype, format: FormatName) -> Result<Pipeline> {
+    let mut stages = Vec::from_iter(codec.shuffle.then(|| shuffle::stage(dtype.size())));
+    if !codec.compressor.is_empty() {
+        stages.push(FAMILIES.iter().find_map(|family| (family.writer)(codec, dtype.size(), format)).ok_or_else(
+            || {
+                Error::invalid(format!("{format} cannot hold the codec {codec}"))
+                    .with_fix("try --codec blosc-lz4, or --format hdf5")
+            },
+        )?);
     }
+    Ok(Pipeline(stages))
+}
 
-    /// The codec that these stages amount to. Byte order and checksums are no part of its name.
-    pub(crate) fn codec(&self) -> Codec {
-        let mut stages: Vec<&Stage> = self.0.iter().filter(|stage| !stage.is_incidental()).collect();
-        let shuffle = matches!(stages.first(), Some(Stage::Shuffle(_)));
-        stages.drain(..usize::from(shuffle));
-        let compressor = match stages[..] {
-            [] => Compressor::None,
-            [&Stage::Gzip(level) | &Stage::Zlib(level)] if (0..=9).contains(&level) => Compressor::Gzip(level),
-            [&Stage::Zstd(level)] => Compressor::Zstd(if level == 0 { 3 } else { level }),
-            [&Stage::Blosc(blosc, _)] => Compressor::Blosc(blosc),
-            [Stage::Lzf] => Compressor::Lzf,
-            [Stage::Lz4Blocks] => Compressor::Lz4,
-            _ => Compressor::Other(stages.iter().map(|stage| stage.name()).collect::<Vec<_>>().join("+")),
-        };
-        Codec { shuffle, compressor }
-    }
+/// Whether we can write a codec in a format.
+pub(crate) fn can_write(codec: &Codec, format: FormatName) -> bool {
+    pipeline(codec, Dtype::U8, format).is_ok()
+}
 
-    /// The stored bytes of a chunk, and a bit for each stage that was left out as useless.
-    pub(crate) fn encode(&self, mut bytes: Buffer) -> Result<(Buffer, u32)> {
-        let mut skipped = 0;
-        for (place, stage) in self.0.iter().enumerate() {
-            match stage.encode(&bytes).map_err(|why| Error::invalid(why).within(stage.name()))? {
-                Some(encoded) => bytes = encoded,
-                None => skipped |= 1 << place,
-            }
-        }
-        Ok((bytes, skipped))
-    }
+/// The most bytes in a chunk, if the codec has a limit.
+pub(crate) fn chunk_limit(codec: &Codec, format: FormatName) -> Option<u64> {
+    pipeline(codec, Dtype::U8, format).ok()?.encoders().filter_map(stage::Encoder::chunk_limit).min()
+}
 
-    /// The values of a chunk, which must come to exactly `len` bytes.
-    pub(crate) fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
-        // The room beyond `len` is for checksums, and for data that was compressed twice.
-        let room = len + 64 + if self.0.iter().filter(|stage| stage.compresses()).count() > 1 { len / 8 } else { 0 };
-        let bytes = self.decode_within(stored, skipped, room)?;
-        if bytes.len() != len {
-            let (found, len) = (units::count(bytes.len() as u64), units::count(len as u64));
-            return Err(Error::invalid(format!("it holds {found} bytes instead of {len}")));
-        }
-        Ok(bytes)
-    }
+/// For a codec that we cannot write, the one that is most like it, if there is one.
+pub(crate) fn nearest(codec: &Codec) -> Option<Codec> {
+    parse(FAMILIES.iter().find_map(|family| (family.nearest)(&codec.to_string()))?).ok()
+}
 
-    /// Undoes the stages, none of which may inflate to over `room` bytes.
-    pub(crate) fn decode_within<'a>(&self, stored: &'a [u8], skipped: u32, room: usize) -> Result<Decoded<'a>> {
-        let mut bytes = Decoded::Fetched(stored);
-        for (place, stage) in self.0.iter().enumerate().rev() {
-            if skipped.checked_shr(place as u32).unwrap_or(0) & 1 == 0 {
-                bytes = stage.decode(bytes, room).map_err(|why| Error::invalid(why).within(stage.name()))?;
-            }
-        }
-        Ok(bytes)
-    }
+/// Every HDF5 filter that we have a stage for.
+pub(crate) fn hdf5_filters() -> impl Iterator<Item = &'static Hdf5Filter> {
+    FAMILIES.iter().filter_map(|family| family.hdf5.as_ref())
+}
+
+/// Whether h5py reads a codec only with hdf5plugin.
+pub(crate) fn needs_hdf5plugin(codec: &Codec) -> bool {
+    let plugins = || hdf5_filters().filter(|filter| filter.support == Support::Hdf5plugin);
+    let mut names = codec.compressor.split('+').filter_map(|name| name.split('-').next());
+    names.any(|name| plugins().any(|filter| filter.name.to_bytes() == name.as_bytes()))
+}
+
+/// The stage for a Zarr codec from bytes to bytes, on values of `size` bytes.
+pub(crate) fn from_zarr(name: &str, settings: &Value, size: usize) -> SharedStage {
+    let name = name.trim_start_matches("numcodecs.");
+    FAMILIES.iter().find_map(|family| (family.zarr)(name, settings, size)).unwrap_or_else(|| foreign(name))
+}
+
+/// A stage that we know by its name alone.
+pub(crate) fn foreign(name: &str) -> SharedStage {
+    Arc::new(Foreign(name.to_owned()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::buffer::Buffer;
     use proptest::prelude::*;
 
     fn pipelines() -> impl Iterator<Item = Pipeline> {
         let names = ["none", "shuffle", "gzip", "shuffle+zstd", "blosc-lz4", "blosc-zstd-bitshuffle", "lzf", "lz4"];
-        names.into_iter().map(|name| Pipeline::new(&name.parse().unwrap(), Dtype::F32, Stage::Zlib))
+        names.into_iter().map(|name| pipeline(&parse(name).unwrap(), Dtype::F32, FormatName::Hdf5).unwrap())
     }
 
     proptest! {
@@ -144,5 +177,27 @@ mod tests {
             let (stored, _) = pipeline.encode(Buffer::copy_of(&vec![0; 1 << 20])).unwrap();
             assert!(pipeline.decode(&stored, 0, 100).is_err(), "{pipeline:?}");
         }
+    }
+
+    #[test]
+    fn names_print_with_their_level() {
+        for (text, printed) in [
+            ("GZIP", "gzip:4"),
+            ("shuffle + gzip:9", "shuffle+gzip:9"),
+            ("zstd:0", "zstd:3"),
+            ("blosc", "blosc-lz4:5"),
+            ("blosc-zstd-bitshuffle", "blosc-zstd-bitshuffle:3"),
+            ("shuffle", "shuffle"),
+        ] {
+            assert_eq!(parse(text).unwrap().to_string(), printed);
+        }
+    }
+
+    #[test]
+    fn a_wrong_name_or_level_names_the_fix() {
+        let fix = |text: &str| parse(text).unwrap_err().fix().unwrap().to_owned();
+        assert!(fix("zsdt").starts_with("did you mean `zstd`"));
+        assert!(fix("gzip:12").contains("from 0 to 9"));
+        assert!(fix("blosc-snappy").contains("blosc-lz4"));
     }
 }

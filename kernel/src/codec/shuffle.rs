@@ -1,6 +1,85 @@
 //! Reordering the bytes of values. Bytes beyond the last whole value stay where they are.
 
-use crate::compute::vectorised;
+use std::sync::Arc;
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::FormatName;
+use serde_json::{Value, json};
+
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, Support, found, parameter, setting};
+use crate::simd::vectorised;
+
+const FILTER: i32 = 2;
+
+pub(super) const FAMILY: Family = Family {
+    hdf5: Some(Hdf5Filter {
+        id: FILTER,
+        name: c"shuffle",
+        support: Support::Libhdf5,
+        stage: |parameters, size| found(Shuffle(parameter(parameters, 0, size as i32) as u32 as usize)),
+    }),
+    zarr: |name, settings, _| {
+        found(Shuffle(setting(settings, "elementsize", 4).max(0) as usize)).filter(|_| name == "shuffle")
+    },
+    ..Family::NONE
+};
+
+pub(super) fn stage(size: usize) -> SharedStage {
+    Arc::new(Shuffle(size))
+}
+
+/// With the bytes of a value.
+#[derive(Debug)]
+struct Shuffle(usize);
+
+impl Stage for Shuffle {
+    fn name(&self) -> &'static str {
+        "shuffle"
+    }
+
+    fn role(&self) -> Role {
+        Role::Shuffle
+    }
+
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+        join(bytes, out.get_mut(..bytes.len())?, self.0);
+        Some(bytes.len())
+    }
+
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        Some(self)
+    }
+}
+
+impl Encoder for Shuffle {
+    fn codec(&self) -> Codec {
+        Codec { shuffle: true, ..Codec::default() }
+    }
+
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+        split(bytes, &mut out[..bytes.len()], self.0);
+        Ok(Some(bytes.len()))
+    }
+
+    fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
+        Some((FILTER, vec![self.0 as u32]))
+    }
+
+    fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
+        Some((
+            if version == FormatName::Zarr3 { "numcodecs.shuffle" } else { "shuffle" },
+            json!({"elementsize": self.0}),
+        ))
+    }
+
+    fn python(&self, format: FormatName) -> String {
+        match format {
+            FormatName::Hdf5 => "shuffle=True".into(),
+            FormatName::Zarr2 => format!("numcodecs.Shuffle(elementsize={})", self.0),
+            FormatName::Zarr3 => format!("zarr.codecs.numcodecs.Shuffle(elementsize={})", self.0),
+        }
+    }
+}
 
 /// Calls `$fixed::<N>` for the usual sizes, whose loops then vectorise.
 macro_rules! by_size {
@@ -19,7 +98,7 @@ macro_rules! by_size {
 }
 
 /// Puts the first bytes of all values together, then the second ones, and so on.
-pub(super) fn split(bytes: &[u8], out: &mut [u8], size: usize) {
+fn split(bytes: &[u8], out: &mut [u8], size: usize) {
     by_size!(split_fixed(bytes, out, size), transpose(bytes, out, size));
 }
 

@@ -1,250 +1,200 @@
-//! One step of a codec.
+//! What a codec's file provides: a [`Stage`] that does the work, and a [`Family`] that says what
+//! flags, HDF5 and Zarr call it.
 
-use std::cell::RefCell;
+use std::ffi::CStr;
+use std::fmt::Debug;
+use std::ops::{Deref, RangeInclusive};
+use std::sync::Arc;
 
-use libdeflater::{CompressionLvl, DecompressionError};
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::FormatName;
+use serde_json::Value;
 
-use super::{Bitshuffle, Blosc, Decoded, ffi, shuffle};
 use crate::buffer::Buffer;
-use crate::dtype::{Dtype, Element, with_type};
 
 /// Why a stage failed, in words that follow its name.
-type Fault = &'static str;
-const DAMAGED: Fault = "the data is damaged, or larger than the chunk";
-const REFUSED: Fault = "it cannot compress this chunk";
+pub(super) type Fault = &'static str;
 
-thread_local! {
-    // Setting up a context costs more than a small chunk does.
-    static INFLATE: RefCell<libdeflater::Decompressor> = RefCell::default();
-    static DEFLATE: RefCell<Option<(i32, libdeflater::Compressor)>> = RefCell::default();
-    static UNZSTD: RefCell<zstd::zstd_safe::DCtx<'static>> = RefCell::default();
-    static ZSTD: RefCell<zstd::zstd_safe::CCtx<'static>> = RefCell::default();
+pub(super) const DAMAGED: Fault = "the data is damaged, or larger than the chunk";
+pub(super) const REFUSED: Fault = "it cannot compress this chunk";
+
+/// Bytes that are still where they were fetched to, or that a stage made.
+pub(crate) enum Decoded<'a> {
+    Fetched(&'a [u8]),
+    Made(Buffer),
 }
 
-/// Numbers are levels, or the size of a value.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Stage {
-    BigEndian(usize),
-    Shuffle(usize),
-    /// Differences between neighbours.
-    Delta(Dtype),
-    /// A rounding of the values, which leaves nothing to undo.
-    Rounded(&'static str),
-    Gzip(i32),
-    Zlib(i32),
-    Zstd(i32),
-    Blosc(Blosc, usize),
-    /// With the name that its format has for it.
-    Bzip2(&'static str),
-    Bitshuffle(Bitshuffle),
-    Lzf,
-    /// HDF5's LZ4 filter: a length, then blocks that each have a length.
-    Lz4Blocks,
-    /// numcodecs' LZ4: a length, then one block.
-    Lz4,
-    Crc32c,
-    Fletcher32,
-    /// One that we have a name for, and leave to the format's own library.
-    Foreign(String),
-}
+impl Deref for Decoded<'_> {
+    type Target = [u8];
 
-impl Stage {
-    pub(crate) fn name(&self) -> &str {
+    fn deref(&self) -> &[u8] {
         match self {
-            Self::BigEndian(_) => "big-endian",
-            Self::Shuffle(_) => "shuffle",
-            Self::Delta(_) => "delta",
-            Self::Rounded(name) | Self::Bzip2(name) => name,
-            Self::Gzip(_) | Self::Zlib(_) => "gzip",
-            Self::Zstd(_) => "zstd",
-            Self::Blosc(..) => "blosc",
-            Self::Bitshuffle(filter) => filter.name(),
-            Self::Lzf => "lzf",
-            Self::Lz4Blocks => "lz4",
-            Self::Lz4 => "numcodecs-lz4",
-            Self::Crc32c => "crc32c",
-            Self::Fletcher32 => "fletcher32",
-            Self::Foreign(name) => name,
+            Self::Fetched(bytes) => bytes,
+            Self::Made(buffer) => buffer,
         }
     }
+}
 
-    /// Whether a layout that lacks it still counts as the same layout.
-    pub(crate) fn is_incidental(&self) -> bool {
-        matches!(self, Self::BigEndian(_) | Self::Crc32c | Self::Fletcher32)
+/// What a stage is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Compressor,
+    /// The byte shuffle that `shuffle+` names.
+    Shuffle,
+    /// It changes the values' bytes, so that they compress better.
+    Filter,
+    /// It rounds the values, which leaves nothing to undo.
+    Rounding,
+    ByteOrder,
+    Checksum,
+    /// We know only its name, and leave it to the format's own library.
+    Foreign,
+}
+
+/// One step from a chunk's values to its stored bytes.
+pub(crate) trait Stage: Debug + Send + Sync {
+    /// Its name in messages, and in the name of a codec that we cannot write.
+    fn name(&self) -> &str;
+
+    fn role(&self) -> Role {
+        Role::Compressor
     }
 
-    pub(super) fn compresses(&self) -> bool {
-        !self.is_incidental() && !matches!(self, Self::Shuffle(_) | Self::Delta(_) | Self::Rounded(_))
-    }
+    /// Undoes it into `out`, and gives the length. `None` if the data is damaged or `out` is too short.
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize>;
 
-    /// `None` if it gains nothing and may be left out.
-    pub(super) fn encode(&self, bytes: &[u8]) -> Result<Option<Buffer>, Fault> {
-        let mut out = Buffer::with_len(bytes.len() + bytes.len() / 128 + 1024);
-        let len = match *self {
-            Self::Shuffle(size) => {
-                shuffle::split(bytes, &mut out[..bytes.len()], size);
-                bytes.len()
-            }
-            Self::Gzip(level) | Self::Zlib(level) => DEFLATE.with_borrow_mut(|kept| {
-                let compressor = match kept {
-                    Some((kept_level, compressor)) if *kept_level == level => compressor,
-                    _ => {
-                        &mut kept
-                            .insert((level, libdeflater::Compressor::new(CompressionLvl::new(level).or(Err(REFUSED))?)))
-                            .1
-                    }
-                };
-                let gzip = matches!(self, Self::Gzip(_));
-                if gzip { compressor.gzip_compress(bytes, &mut out) } else { compressor.zlib_compress(bytes, &mut out) }
-                    .or(Err(REFUSED))
-            })?,
-            Self::Zstd(level) => {
-                ZSTD.with_borrow_mut(|context| context.compress(&mut out[..], bytes, level)).or(Err(REFUSED))?
-            }
-            Self::Blosc(blosc, size) => ffi::blosc_compress(blosc, size, bytes, &mut out).ok_or(REFUSED)?,
-            Self::Lzf => match ffi::lzf_compress(bytes, &mut out[..bytes.len()]) {
-                Some(len) => len,
-                None => return Ok(None),
-            },
-            Self::Lz4Blocks => lz4_blocks_compress(bytes, &mut out),
-            _ => return Err("it can be read, but not written"),
-        };
+    /// Undoes it, into at most `room` bytes. A stage that needs no copy replaces this.
+    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
+        let mut out = Buffer::with_len(if self.role() == Role::Compressor { room } else { bytes.len() });
+        let len = self.undo(&bytes, &mut out).ok_or(DAMAGED)?;
         out.truncate(len);
-        Ok(Some(out))
-    }
-
-    /// Undoes it, into at most `room` bytes.
-    pub(super) fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
-        if let Self::Rounded(_) = self {
-            return Ok(bytes);
-        }
-        if let Self::Crc32c | Self::Fletcher32 = self {
-            let (body, stored) = bytes.split_last_chunk().ok_or(DAMAGED)?;
-            let computed = if *self == Self::Crc32c { crc32c::crc32c(body) } else { fletcher32(body) };
-            if computed != u32::from_le_bytes(*stored) {
-                return Err("the checksum does not match");
-            }
-            let len = body.len();
-            return Ok(match bytes {
-                Decoded::Fetched(bytes) => Decoded::Fetched(&bytes[..len]),
-                Decoded::Made(mut buffer) => {
-                    buffer.truncate(len);
-                    Decoded::Made(buffer)
-                }
-            });
-        }
-        let mut out = Buffer::with_len(if self.compresses() { room } else { bytes.len() });
-        match *self {
-            Self::Shuffle(size) => shuffle::join(&bytes, &mut out, size),
-            Self::BigEndian(size) => shuffle::swap(&bytes, &mut out, size),
-            Self::Delta(dtype) => undo_delta(dtype, &bytes, &mut out),
-            _ => {
-                let len = self.decompress(&bytes, &mut out).ok_or(DAMAGED)?;
-                out.truncate(len);
-            }
-        }
         Ok(Decoded::Made(out))
     }
 
-    /// The length that it decompressed to, or `None` if the data is damaged or `out` is too short.
-    pub(crate) fn decompress(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        let inflate = |with: fn(&mut _, &[u8], &mut [u8]) -> Result<usize, DecompressionError>, out| {
-            INFLATE.with_borrow_mut(|context| with(context, bytes, out)).ok()
-        };
-        match self {
-            Self::Gzip(_) => inflate(libdeflater::Decompressor::gzip_decompress, out),
-            Self::Zlib(_) => inflate(libdeflater::Decompressor::zlib_decompress, out),
-            Self::Zstd(_) => UNZSTD.with_borrow_mut(|context| context.decompress(out, bytes)).ok(),
-            Self::Blosc(..) => ffi::blosc_decompress(bytes, out),
-            Self::Bzip2(_) => bzip2_decompress(bytes, out),
-            Self::Bitshuffle(filter) => filter.decode(bytes, out),
-            Self::Lzf => ffi::lzf_decompress(bytes, out),
-            Self::Lz4 => ffi::lz4_decompress(bytes.get(4..)?, out),
-            Self::Lz4Blocks => lz4_blocks_decompress(bytes, out),
-            _ => None,
-        }
-    }
-
     /// The length that compressed data says it decompresses to.
-    pub(crate) fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
-        match self {
-            Self::Zstd(_) => zstd::zstd_safe::get_frame_content_size(bytes).ok()?,
-            Self::Blosc(..) => Some(u32::from_le_bytes(*bytes.get(4..)?.first_chunk()?).into()),
-            Self::Bitshuffle(filter) => filter.claimed_len(bytes),
-            Self::Lz4Blocks => Some(u64::from_be_bytes(*bytes.first_chunk()?)),
-            _ => None,
-        }
+    fn claimed_len(&self, _bytes: &[u8]) -> Option<u64> {
+        None
+    }
+
+    /// What only a stage that we can write has.
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        None
+    }
+
+    /// Whether a layout that lacks it still counts as the same layout.
+    fn is_incidental(&self) -> bool {
+        matches!(self.role(), Role::ByteOrder | Role::Checksum)
     }
 }
 
-fn bzip2_decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-    let len = std::io::copy(&mut bzip2::bufread::MultiBzDecoder::new(bytes), &mut &mut *out);
-    len.ok().map(|len| len as usize)
-}
+/// The writing half of a stage.
+pub(crate) trait Encoder {
+    /// The codec that `--codec` names it by.
+    fn codec(&self) -> Codec;
 
-fn lz4_blocks_compress(bytes: &[u8], out: &mut [u8]) -> usize {
-    let block_len = bytes.len().clamp(1, 1 << 30);
-    out[..8].copy_from_slice(&(bytes.len() as u64).to_be_bytes());
-    out[8..12].copy_from_slice(&(block_len as u32).to_be_bytes());
-    bytes.chunks(block_len).fold(12, |at, block| {
-        let (header, body) = out[at..].split_at_mut(4);
-        // A block that does not shrink is stored as it is, which its length shows.
-        let len = ffi::lz4_compress(block, &mut body[..block.len() - 1]).unwrap_or_else(|| {
-            body[..block.len()].copy_from_slice(block);
-            block.len()
-        });
-        header.copy_from_slice(&(len as u32).to_be_bytes());
-        at + 4 + len
-    })
-}
+    /// Encodes into `out`, which is somewhat longer than `bytes`, and gives the length. `None` if
+    /// it gains nothing, and HDF5 should store the chunk without it.
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault>;
 
-fn lz4_blocks_decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-    let (total, rest) = bytes.split_first_chunk()?;
-    let (block_len, mut rest) = rest.split_first_chunk()?;
-    let out = out.get_mut(..u64::from_be_bytes(*total) as usize)?;
-    for block in out.chunks_mut(u32::from_be_bytes(*block_len).max(1) as usize) {
-        let (len, after) = rest.split_first_chunk()?;
-        let body;
-        (body, rest) = after.split_at_checked(u32::from_be_bytes(*len) as usize)?;
-        if body.len() == block.len() {
-            block.copy_from_slice(body);
-        } else if ffi::lz4_decompress(body, block)? != block.len() {
-            return None;
-        }
+    /// The filter and the parameters that h5py and hdf5plugin save for it, with chunks of this size.
+    fn hdf5_filter(&self, _chunk_bytes: u32) -> Option<(i32, Vec<u32>)> {
+        None
     }
-    Some(out.len())
-}
 
-/// HDF5's variant: big-endian 16-bit words, and sums that are 65535 rather than 0.
-fn fletcher32(bytes: &[u8]) -> u32 {
-    let fold = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
-    let (mut low, mut high) = (0, 0);
-    for run in bytes.chunks(1 << 16) {
-        for word in run.chunks(2) {
-            low += u64::from(u16::from_be_bytes([word[0], word.get(1).copied().unwrap_or(0)]));
-            high += low;
-        }
-        (low, high) = (fold(low), fold(high));
+    /// Its name and settings in Zarr's metadata.
+    fn zarr_codec(&self, _version: FormatName) -> Option<(&'static str, Value)> {
+        None
     }
-    (high << 16 | low) as u32
+
+    /// It in Python: keyword arguments for h5py, or a codec object for zarr-python.
+    fn python(&self, format: FormatName) -> String;
+
+    /// The most bytes in a chunk, if it has a limit.
+    fn chunk_limit(&self) -> Option<u64> {
+        None
+    }
 }
 
-fn undo_delta(dtype: Dtype, bytes: &[u8], out: &mut [u8]) {
-    let size = dtype.size();
-    let pairs = bytes.chunks_exact(size).zip(out.chunks_exact_mut(size));
-    if dtype.kind() == 'f' {
-        with_type!(dtype, T => pairs.fold(0.0, |sum, (step, out)| {
-            let value = T::from_f64(sum + Element::to_f64(T::load(step)));
-            value.store(out);
-            Element::to_f64(value)
-        }));
-    } else {
-        pairs.fold(0u64, |sum, (step, out)| {
-            let mut wide = [0; 8];
-            wide[..size].copy_from_slice(step);
-            let value = sum.wrapping_add(u64::from_le_bytes(wide));
-            out.copy_from_slice(&value.to_le_bytes()[..size]);
-            value
-        });
+pub(crate) type SharedStage = Arc<dyn Stage>;
+
+#[expect(clippy::unnecessary_wraps, reason = "it is what a family's functions return")]
+pub(super) fn found(stage: impl Stage + 'static) -> Option<SharedStage> {
+    Some(Arc::new(stage))
+}
+
+/// The levels that `--codec` takes after a name.
+pub(super) enum Levels {
+    None,
+    /// The range, and the default.
+    Within(RangeInclusive<i32>, i32),
+}
+
+/// Who can undo an HDF5 filter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Support {
+    Libhdf5,
+    H5py,
+    Hdf5plugin,
+}
+
+pub(crate) struct Hdf5Filter {
+    pub(crate) id: i32,
+    pub(crate) name: &'static CStr,
+    pub(crate) support: Support,
+    /// The stage for the filter's parameters, on values of a size.
+    pub(crate) stage: fn(&[u32], usize) -> Option<SharedStage>,
+}
+
+/// One codec's names. Fill in what applies, and take the rest from [`Family::NONE`].
+pub(super) struct Family {
+    /// How `--help` shows it. Each has its default level.
+    pub(super) examples: &'static [&'static str],
+    /// The levels of a compressor's name in `--codec`, if the name is this family's.
+    pub(super) levels: fn(&str) -> Option<Levels>,
+    /// The stage that writes a codec, on values of a size, if the codec is this family's and the format holds it.
+    pub(super) writer: fn(&Codec, usize, FormatName) -> Option<SharedStage>,
+    pub(super) hdf5: Option<Hdf5Filter>,
+    /// The stage for a Zarr codec's name and settings, on values of a size. Those of v2 and v3 are close enough to share.
+    pub(super) zarr: fn(&str, &Value, usize) -> Option<SharedStage>,
+    /// For a name of this family that we cannot write, the `--codec` that is most like it.
+    pub(super) nearest: fn(&str) -> Option<&'static str>,
+}
+
+impl Family {
+    pub(super) const NONE: Self = Self {
+        examples: &[],
+        levels: |_| None,
+        writer: |_, _, _| None,
+        hdf5: None,
+        zarr: |_, _, _| None,
+        nearest: |_| None,
+    };
+}
+
+/// One of an HDF5 filter's parameters.
+pub(super) fn parameter(parameters: &[u32], place: usize, default: i32) -> i32 {
+    parameters.get(place).map_or(default, |&value| value as i32)
+}
+
+/// One of a Zarr codec's settings.
+pub(super) fn setting(settings: &Value, key: &str, default: i32) -> i32 {
+    settings[key].as_i64().map_or(default, |value| value as i32)
+}
+
+/// A stage that we know by its name alone.
+#[derive(Debug)]
+pub(super) struct Foreign(pub(super) String);
+
+impl Stage for Foreign {
+    fn name(&self) -> &str {
+        &self.0
+    }
+
+    fn role(&self) -> Role {
+        Role::Foreign
+    }
+
+    fn undo(&self, _: &[u8], _: &mut [u8]) -> Option<usize> {
+        None
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use chunkbench_report::grid::{Selection, grid_shape, linear, nest};
-use chunkbench_report::shape::{Dims, volume};
+use chunkbench_model::grid::{Selection, grid_shape, linear, nest};
+use chunkbench_model::shape::{Dims, volume};
 
 use crate::Result;
-use crate::array::{Address, ChunkIndex, Fetcher};
 use crate::format::LOOKUP_COST;
-use crate::layout::{Format, Layout};
+use crate::read::array::{Address, ChunkIndex, Fetcher};
+use chunkbench_model::layout::{FormatName, Layout};
 
 /// A node of HDF5's B-tree has room for this many children, and keeps this many when it splits.
 const NODE_ROOM: u64 = 64;
@@ -63,7 +63,7 @@ impl IndexReads {
         // How many parts each level of the index has, how many cells share one, and the size of one.
         let (levels, sharing, size) = if shards.is_some() {
             (vec![volume(&grid)], 1, 16 * volume(&grid_shape(cell, chunk)) + 4)
-        } else if *format == Format::Hdf5 {
+        } else if *format == FormatName::Hdf5 {
             let nodes = |children: u64| 1 + children.saturating_sub(NODE_ROOM).div_ceil(NODE_KEPT);
             let levels = std::iter::successors(Some(nodes(volume(&grid))), |&count| (count > 1).then(|| nodes(count)));
             (levels.collect(), NODE_KEPT, 24 + 8 * NODE_ROOM + (NODE_ROOM + 1) * 8 * (self.shape.len() as u64 + 2))

@@ -8,17 +8,17 @@ mod index;
 use std::ops::{AddAssign, Range};
 use std::sync::Arc;
 
-use chunkbench_report::grid::{Region, Selection, extent};
-use chunkbench_report::shape::{Dims, volume};
-use chunkbench_report::workload::{Job, Op};
+use chunkbench_model::grid::{Region, Selection, extent};
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::workload::{Job, Op};
 use smallvec::smallvec;
 
-use crate::array::{Chunked, Dense, Storage, Supply, batches};
 use crate::codec::Pipeline;
-use crate::compute::BAND_BYTES;
-use crate::dtype::Dtype;
-use crate::layout::{Encoding, Format, Layout};
+use crate::read::array::{Chunked, Dense, Storage, Supply, batches};
+use crate::read::compute::BAND_BYTES;
 use crate::store::{Memory, Span};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use index::{Addresses, IndexReads};
 
 /// From this effort on, a sparse matrix is followed line by line.
@@ -184,7 +184,7 @@ impl Counter {
             fallback: None,
             counted: true,
         };
-        let merges = layout.format == Format::Hdf5 || layout.shards.is_some();
+        let merges = layout.format == FormatName::Hdf5 || layout.shards.is_some();
         let Imagined { merge_gap, effort, .. } = *imagined;
         Self {
             array,

@@ -1,5 +1,5 @@
-use chunkbench_report::shape::{Shape, join};
-use chunkbench_report::workload::{Params, Workload};
+use chunkbench_model::shape::{Shape, join};
+use chunkbench_model::workload::{Params, Workload};
 use proptest::prelude::*;
 
 use super::*;
@@ -14,12 +14,12 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
     let report = crate::run(&spec, |_| {}).unwrap();
     let sample = &report.record().cases[0].samples[0];
 
-    let bench = session::bench(&spec).unwrap();
-    let subject = Subject::open(&spec, &bench).unwrap();
-    let layout = &plan::grid(&spec, &subject, &bench, &mut Vec::new()).unwrap()[0].layout;
+    let workspace = session::workspace(&spec).unwrap();
+    let subject = Subject::open(&spec, &workspace).unwrap();
+    let layout = &plan::grid(&spec, &subject, &workspace, &mut Vec::new()).unwrap()[0].layout;
     let pointers =
-        layout.encoding.major().map(|major| subject.data.pointers(major, &bench).unwrap()).unwrap_or_default();
-    let (shape, dtype, merge_gap) = (subject.data.shape(), subject.data.dtype(), bench.merge_gap);
+        layout.encoding.major().map(|major| subject.data.pointers(major, &workspace).unwrap()).unwrap_or_default();
+    let (shape, dtype, merge_gap) = (subject.data.shape(), subject.data.dtype(), workspace.merge_gap);
     let array = Imagined {
         layout,
         shape,

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use chunkbench_report::record::Git;
+use chunkbench_model::record::Git;
 
 fn git(arguments: &[&str]) -> Option<String> {
     let mut command = Command::new("git");

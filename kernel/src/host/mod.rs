@@ -10,8 +10,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use chunkbench_report::record::Host;
-use chunkbench_report::units::{KIB, MIB};
+use chunkbench_model::record::Host;
+use chunkbench_model::units::{KIB, MIB};
 
 pub(crate) use git::checkout;
 

@@ -4,11 +4,19 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use crate::spec::Cache;
 use crate::{Result, Stop};
+use chunkbench_model::enum_of_words;
 
 /// The files whose state is looked at, spread evenly over all of them.
 const CHECKED_FILES: usize = 32;
+
+enum_of_words! {
+    /// The state of the page cache before a sample.
+    pub(crate) Cache, "cache state" {
+        Warm = "warm",
+        Cold = "cold",
+    }
+}
 
 /// The files of one layout.
 pub(crate) struct Files {

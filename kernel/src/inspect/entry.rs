@@ -1,15 +1,15 @@
 //! One line of an inspection: an array, a data frame, or something that cannot be described.
 
-use chunkbench_report::shape::{Dims, volume};
+use chunkbench_model::shape::{Dims, volume};
 use serde::Serialize;
 
 use super::view::View;
-use crate::dtype::Dtype;
-use crate::format::catalog::{Input, Item};
-use crate::format::{Meta, Node, Stored, check_shape};
-use crate::layout::{Encoding, Layout};
+use crate::convention::{Input, Item};
+use crate::format::{ArraySummary, Found, Stored, check_shape};
 use crate::store::child;
 use crate::{Error, ErrorKind, Result};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::{Encoding, Layout};
 
 /// What is at one path. What does not apply, or is not known, is `None`.
 #[derive(Debug, Default, Serialize)]
@@ -87,7 +87,7 @@ pub(super) fn all(input: &Input, view: &View, root: &str) -> Result<Vec<Entry>> 
 
 /// The shape of a dense array, or none.
 fn shape_at(input: &Input, path: &str) -> Result<Dims> {
-    Ok(if let Some(Node::Array(meta)) = input.container.node(path)? { meta.shape } else { Dims::new() })
+    Ok(if let Some(Found::Array(meta)) = input.container.node(path)? { meta.shape } else { Dims::new() })
 }
 
 fn frame(input: &Input, path: &str) -> Result<Option<Vec<u64>>> {
@@ -116,8 +116,8 @@ fn stored_values(input: &Input, path: &str, lines: u64) -> Result<u64> {
     Ok(values)
 }
 
-fn array(input: &Input, view: &View, path: &str, meta: &Meta) -> Result<Entry> {
-    let Meta { shape, layout, .. } = meta;
+fn array(input: &Input, view: &View, path: &str, meta: &ArraySummary) -> Result<Entry> {
+    let ArraySummary { shape, layout, .. } = meta;
     let values = layout.encoding.major().map(|major| stored_values(input, path, shape[major])).transpose()?;
     let stored: Option<Stored> = match view.file_size() {
         Some(_) => Some(input.stored(path, meta)?),
@@ -130,7 +130,7 @@ fn array(input: &Input, view: &View, path: &str, meta: &Meta) -> Result<Entry> {
         path: path.to_owned(),
         kind: "array",
         shape: Some(shape.to_vec()),
-        axes: (layout.encoding == Encoding::Dense).then(|| input.container.axes(path)).filter(named),
+        axes: (layout.encoding == Encoding::Dense).then(|| input.axes(path)).filter(named),
         dtype: Some(meta.dtype.as_ref().map_or_else(String::clone, Dtype::to_string)),
         encoding: Some(layout.encoding.to_string()),
         stored_values: values,

@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::convention::{Input, Item};
 use crate::format::Stored;
-use crate::format::catalog::{Input, Item};
-use crate::layout::Format;
 use crate::store::{Read, child};
 use crate::subject::safe_name;
 use crate::{Error, Result, Spec};
+use chunkbench_model::layout::FormatName;
 use view::{Consolidation, View};
 
 pub use entry::Entry;
@@ -65,7 +65,8 @@ pub fn inspect(spec: &Spec) -> Result<Inspection> {
 fn survey(address: &str, spec: &Spec) -> Result<Inspection> {
     let asked = spec.array.as_deref().map(|path| path.trim_matches('/')).filter(|path| !path.is_empty());
     let (root, wanted) = (asked.unwrap_or_default(), asked.unwrap_or("X"));
-    let Input { store, key, .. } = Input::open(address, wanted, spec.access, &spec.stop)?;
+    let Input { store, key, .. } =
+        Input::open(&chunkbench_model::store_url::StoreUrl::of_dataset(address), wanted, spec.access, &spec.stop)?;
     let view = Arc::new(View::new(store, &key, root)?);
     let input = Input::open_in(view.clone(), &key, wanted)?;
     if input.item(root)?.is_none() {
@@ -79,7 +80,7 @@ fn survey(address: &str, spec: &Spec) -> Result<Inspection> {
     let is_hdf5 = view.file_size().is_some() && !input.zipped;
     let format = match layout.map(|layout| layout.format) {
         _ if is_hdf5 => "hdf5",
-        Some(Format::Zarr3) => "zarr3",
+        Some(FormatName::Zarr3) => "zarr3",
         None if !input.zipped && view.get(&child(&key, "zarr.json"))?.is_some() => "zarr3",
         _ => "zarr2",
     };

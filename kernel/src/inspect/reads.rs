@@ -1,15 +1,15 @@
 //! What workloads would read of an array, by arithmetic on its metadata.
 
-use chunkbench_report::grid::grid_shape;
-use chunkbench_report::shape::volume;
-use chunkbench_report::workload::Workload;
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::shape::volume;
+use chunkbench_model::workload::Workload;
 use serde::Serialize;
 
 use super::entry::{Entry, Numbers};
-use crate::array::MAX_LENGTH;
+use crate::convention::Input;
 use crate::cost::{self, Cost, Imagined};
-use crate::format::catalog::Input;
 use crate::plan::DEFAULT_MERGE_GAP;
+use crate::read::array::MAX_LENGTH;
 use crate::spec::read_text;
 use crate::{Error, ErrorKind, Result, Spec};
 
@@ -42,7 +42,7 @@ pub(super) fn all(spec: &Spec, input: &Input, asked: Option<&str>, arrays: &[Ent
     if spec.workloads.is_empty() {
         return Ok(Vec::new());
     }
-    let path = input.choose(asked).map_err(|error| error.within("--workloads needs one array"))?.0.array;
+    let path = input.choose(asked).map_err(|error| error.within("--workloads needs one array"))?.0.path;
     let array = arrays.iter().find(|array| array.path == path);
     let reads = |(workload, _): &(Workload, f64)| {
         let named = Reads { array: path.clone(), workload: workload.to_string(), ..Reads::default() };

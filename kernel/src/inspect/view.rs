@@ -6,14 +6,14 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use chunkbench_report::units::KIB;
+use chunkbench_model::units::KIB;
 use parking_lot::Mutex;
 use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 
 use super::listing::{Listing, consolidated, is_document};
-use crate::array::Fetcher;
 use crate::buffer::Buffer;
 use crate::plan::DEFAULT_MERGE_GAP;
+use crate::read::array::Fetcher;
 use crate::store::{Read, Reply, Span, Store, Upload, child};
 use crate::{Error, Result};
 
@@ -52,9 +52,9 @@ pub(super) struct View {
 }
 
 /// `None` if the store refuses, as a public bucket may for all but reading its objects.
-fn unless_denied<T>(store: &dyn Store, outcome: Result<T>) -> Result<Option<T>> {
+fn unless_denied<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
-        Err(error) if store.waits() && error.cause().contains("denied") => Ok(None),
+        Err(error) if error.is_denied() => Ok(None),
         outcome => outcome.map(Some),
     }
 }
@@ -62,13 +62,13 @@ fn unless_denied<T>(store: &dyn Store, outcome: Result<T>) -> Result<Option<T>> 
 impl View {
     /// A view of the file or Zarr root `key`. Of a Zarr store, it lists the folder `path`.
     pub(super) fn new(store: Arc<dyn Store>, key: &str, path: &str) -> Result<Self> {
-        let probed = unless_denied(&*store, store.read(key, &Span::Range(0..1), &mut Buffer::default()))?;
+        let probed = unless_denied(store.read(key, &Span::Range(0..1), &mut Buffer::default()))?;
         if let Some(size) = probed.and_then(|reply| reply.size) {
             let content = Content::File { size, blocks: Mutex::default(), reads: Mutex::default() };
             return Ok(Self { store, content, consolidation: Consolidation::default() });
         }
         let (known, root) = (consolidated(&*store, key)?, child(key, path));
-        let listing = unless_denied(&*store, Listing::of(&*store, &root))?
+        let listing = unless_denied(Listing::of(&*store, &root))?
             .or_else(|| Some(Listing::of_names(&root, known.as_ref()?.keys().cloned())));
         let listed = listing.iter().flat_map(|listing| &listing.documents);
         let lacking: Vec<&String> = listed

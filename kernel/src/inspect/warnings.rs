@@ -2,17 +2,17 @@
 //!
 //! `--strict` fails a pipeline on any of these, so each fires only where it costs a reader much.
 
-use chunkbench_report::grid::grid_shape;
-use chunkbench_report::shape::{Dims, join, volume};
-use chunkbench_report::text::shell_word;
-use chunkbench_report::units::{KIB, MIB, count, size};
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::shape::{Dims, join, volume};
+use chunkbench_model::text::shell_word;
+use chunkbench_model::units::{KIB, MIB, count, size};
 use serde::Serialize;
 
 use super::Inspection;
 use super::entry::{Entry, Numbers};
 use super::view::Consolidation;
 use crate::Spec;
-use crate::layout::{Format, MAX_CHUNK_BYTES};
+use chunkbench_model::layout::{FormatName, MAX_CHUNK_BYTES};
 
 /// A smaller array is an annotation, unless it is the largest that there is.
 const ANNOTATION_BYTES: u64 = MIB;
@@ -84,7 +84,7 @@ fn of_array(spec: &Spec, array: &Entry, numbers: &Numbers, one_file: bool) -> Ve
 
     let bytes = numbers.bytes(chunks);
     let held = format!("chunks of {} hold {}", named(chunks), size(bytes));
-    if let Some(limit) = layout.codec.chunk_limit().filter(|&limit| bytes > limit) {
+    if let Some(limit) = crate::codec::chunk_limit(&layout.codec, layout.format).filter(|&limit| bytes > limit) {
         let (limit, codec) = (size(limit), &layout.codec);
         let reason = format!("{held}, over the {limit} that {codec} can compress, so writing one fails");
         warn("codec-limit", reason, stand_in(array, numbers));
@@ -126,7 +126,7 @@ fn of_array(spec: &Spec, array: &Entry, numbers: &Numbers, one_file: bool) -> Ve
         warn(
             "too-many-objects",
             reason,
-            tune(if layout.format == Format::Zarr3 { "" } else { "--format zarr2 zarr3" }),
+            tune(if layout.format == FormatName::Zarr3 { "" } else { "--format zarr2 zarr3" }),
         );
     }
     found

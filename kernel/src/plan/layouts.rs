@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
-use chunkbench_report::grid::grid_shape;
-use chunkbench_report::shape::{Dims, Shape, volume};
-use chunkbench_report::units::{self, KIB, MIB};
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::shape::{Dims, Shape, volume};
+use chunkbench_model::units::{self, KIB, MIB};
 
 use super::{or, script_defaults};
-use crate::codec::Codec;
-use crate::layout::{Encoding, Format, Layout, MAX_CHUNKS};
-use crate::source::Bench;
 use crate::spec::Spec;
 use crate::subject::{Current, Subject};
+use crate::workspace::Workspace;
 use crate::{Error, Result};
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
 
 const MAX_LAYOUTS: usize = 10_000;
 const DEFAULT_SPARSE_CHUNK: u64 = 1 << 16;
@@ -78,22 +78,18 @@ pub(crate) fn encodings(spec: &Spec, subject: &Subject) -> Vec<Encoding> {
 /// INPUT's layout, or the nearest one that we can write. `stored` is the shape that its chunks divide.
 pub(crate) fn stand_in(own: &Layout, stored: &[u64]) -> Layout {
     let mut layout = own.clone();
-    if !own.format.holds(&own.codec) {
-        let nearest = match own.codec.to_string().as_str() {
-            _ if own.format != Format::Hdf5 => None,
-            "bitshuffle" => Some("none"),
-            "bitshuffle+lz4" => Some("blosc-lz4-bitshuffle"),
-            "bitshuffle+zstd" => Some("blosc-zstd-bitshuffle"),
-            _ => Some("shuffle+gzip:4"),
-        };
-        layout.codec = nearest.and_then(|name| name.parse().ok()).unwrap_or_else(|| own.format.default_codec());
+    if !crate::codec::can_write(&own.codec, own.format) {
+        // Every HDF5 reader has gzip, as it has the filters that we leave to libhdf5.
+        let gzip = (own.format == FormatName::Hdf5).then(|| Codec { shuffle: true, ..Codec::new("gzip", Some(4)) });
+        layout.codec =
+            crate::codec::nearest(&own.codec).or(gzip).unwrap_or_else(|| crate::format::of(own.format).default_codec());
     }
     clip(layout, stored)
 }
 
 /// How a copy in the layout that stands in for INPUT's own differs from INPUT.
 pub(crate) fn stand_in_notes(current: &Current, stand_in: &Layout) -> Vec<String> {
-    let (theirs, ours) = (&current.placed.layout.codec, &stand_in.codec);
+    let (theirs, ours) = (&current.stored_array.layout.codec, &stand_in.codec);
     let differences = [
         (theirs != ours).then(|| format!("INPUT's codec {theirs} cannot be written, so {ours} stands in for it")),
         (!current.extras.is_empty())
@@ -142,7 +138,7 @@ impl Builder<'_> {
         self.own.as_ref().filter(|own| (own.encoding == Encoding::Dense) == (encoding == Encoding::Dense))
     }
 
-    fn chunks(&self, format: Format, encoding: Encoding, codec: Option<&Codec>) -> Result<Vec<Option<Dims>>> {
+    fn chunks(&self, format: FormatName, encoding: Encoding, codec: Option<&Codec>) -> Result<Vec<Option<Dims>>> {
         let (spec, shape) = (self.spec, self.subject.data.shape());
         let dense = encoding == Encoding::Dense;
         if dense && !spec.chunks.is_empty() {
@@ -158,7 +154,7 @@ impl Builder<'_> {
             lengths.iter().map(|length| length.map(|length| Dims::from_elem(length, 1))).collect()
         };
         let values = (self.subject.bytes(true) / 16).clamp(16 * KIB, MIB) / self.subject.data.dtype().size() as u64;
-        let can_be_contiguous = format == Format::Hdf5 && codec.is_none_or(Codec::is_none);
+        let can_be_contiguous = format == FormatName::Hdf5 && codec.is_none_or(Codec::is_none);
         let own = self
             .own_like(encoding)
             .map(|own| own.chunks.clone())
@@ -205,13 +201,13 @@ impl Builder<'_> {
     /// The shards for these chunks. One that cannot apply to the encoding is left out.
     fn shards(
         &self,
-        format: Format,
+        format: FormatName,
         encoding: Encoding,
         chunks: Option<&Dims>,
         mixed: bool,
     ) -> Result<Vec<Option<Dims>>> {
         let shape = self.subject.data.shape();
-        let Some(chunks) = chunks.filter(|_| format == Format::Zarr3) else { return Ok(vec![None]) };
+        let Some(chunks) = chunks.filter(|_| format == FormatName::Zarr3) else { return Ok(vec![None]) };
         let fitted =
             |shards: &[u64]| shards.iter().zip(chunks).map(|(shard, &chunk)| shard.next_multiple_of(chunk)).collect();
         if self.spec.shards.is_empty() {
@@ -247,7 +243,7 @@ impl Builder<'_> {
                     .with_fix("use larger chunks, or a smaller array"),
             )
         } else {
-            layout.check(&stored, self.subject.data.dtype()).err()
+            crate::format::check_layout(&layout, &stored, self.subject.data.dtype()).err()
         };
         Choice { layout, current: false, refusal, stored_values: self.stored_values }
     }
@@ -255,20 +251,25 @@ impl Builder<'_> {
     /// Every combination of the axes, with those merged that come out equal.
     fn product(&self, encodings: &[Encoding], mixed: bool) -> Result<Vec<Choice>> {
         let (spec, own) = (self.spec, self.own.as_ref());
-        let formats = or(&spec.formats, own.map_or(vec![Some(Format::Hdf5), None], |own| vec![Some(own.format)]));
-        let formats = formats.into_iter().map(|format| format.or(spec.zarr_format).unwrap_or(Format::Zarr3));
+        let formats = or(&spec.formats, own.map_or(vec![Some(FormatName::Hdf5), None], |own| vec![Some(own.format)]));
+        let formats = formats.into_iter().map(|format| format.or(spec.zarr_format).unwrap_or(FormatName::Zarr3));
         let mut choices = Vec::new();
         for (format, &encoding) in formats.flat_map(|format| encodings.iter().map(move |encoding| (format, encoding))) {
-            let codecs = spec.codecs.iter().map(|codec| Some(codec.clone().unwrap_or_else(|| format.default_codec())));
-            let pages = if format == Format::Hdf5 {
+            let codecs = spec
+                .codecs
+                .iter()
+                .map(|codec| Some(codec.clone().unwrap_or_else(|| crate::format::of(format).default_codec())));
+            let pages = if format == FormatName::Hdf5 {
                 or(&spec.hdf5_pages, [own.and_then(|own| own.hdf5_page)])
             } else {
                 vec![None]
             };
             for codec in or(&codecs.collect::<Vec<_>>(), [None]) {
                 for chunks in self.chunks(format, encoding, codec.as_ref())? {
-                    let kept = own.map(|own| own.codec.clone()).filter(|codec| format.holds(codec) && chunks.is_some());
-                    let codec = codec.clone().or(kept).unwrap_or_else(|| format.default_codec());
+                    let kept = own
+                        .map(|own| own.codec.clone())
+                        .filter(|codec| crate::codec::can_write(codec, format) && chunks.is_some());
+                    let codec = codec.clone().or(kept).unwrap_or_else(|| crate::format::of(format).default_codec());
                     for shards in self.shards(format, encoding, chunks.as_ref(), mixed)? {
                         choices.extend(pages.iter().map(|&hdf5_page| {
                             let (chunks, shards, codec) = (chunks.clone(), shards.clone(), codec.clone());
@@ -294,8 +295,13 @@ impl Builder<'_> {
 fn idle_flags(spec: &Spec, choices: &[Choice]) -> Vec<String> {
     let any = |holds: fn(&Layout) -> bool| choices.iter().any(|choice| holds(&choice.layout));
     let flags = [
-        ("shards", spec.shards.iter().any(Option::is_some), any(|l| l.format == Format::Zarr3), "--format zarr3"),
-        ("hdf5-page", spec.hdf5_pages.iter().any(Option::is_some), any(|l| l.format == Format::Hdf5), "--format hdf5"),
+        ("shards", spec.shards.iter().any(Option::is_some), any(|l| l.format == FormatName::Zarr3), "--format zarr3"),
+        (
+            "hdf5-page",
+            spec.hdf5_pages.iter().any(Option::is_some),
+            any(|l| l.format == FormatName::Hdf5),
+            "--format hdf5",
+        ),
         ("chunks", !spec.chunks.is_empty(), any(|l| l.encoding == Encoding::Dense), "--encoding dense"),
         ("sparse-chunks", !spec.sparse_chunks.is_empty(), any(|l| l.encoding != Encoding::Dense), "--encoding csr"),
     ];
@@ -304,7 +310,12 @@ fn idle_flags(spec: &Spec, choices: &[Choice]) -> Vec<String> {
 }
 
 /// The layouts to measure, each once. What qualifies the current one is added to `notes`.
-pub(crate) fn grid(spec: &Spec, subject: &Subject, bench: &Bench, notes: &mut Vec<String>) -> Result<Vec<Choice>> {
+pub(crate) fn grid(
+    spec: &Spec,
+    subject: &Subject,
+    workspace: &Workspace,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Choice>> {
     if let Some(current) = subject.current.as_ref().filter(|_| spec.in_place) {
         let flags = LAYOUT_FLAGS.into_iter().chain(["format", "store", "work-dir"]);
         if let Some(flag) = flags.into_iter().find(|flag| !spec.given(flag).is_empty()) {
@@ -312,7 +323,7 @@ pub(crate) fn grid(spec: &Spec, subject: &Subject, bench: &Bench, notes: &mut Ve
                 .with_fix("leave out one of the two"));
         }
         return Ok(vec![Choice {
-            layout: current.placed.layout.clone(),
+            layout: current.stored_array.layout.clone(),
             current: true,
             refusal: None,
             stored_values: 0,
@@ -321,12 +332,12 @@ pub(crate) fn grid(spec: &Spec, subject: &Subject, bench: &Bench, notes: &mut Ve
     let encodings = encodings(spec, subject);
     let any_sparse = encodings.iter().chain([&subject.encoding()]).any(|&encoding| encoding != Encoding::Dense)
         && subject.whole.len() == 2;
-    let stored_values = if any_sparse { subject.data.count_stored(bench)? } else { 0 };
+    let stored_values = if any_sparse { subject.data.count_stored(workspace)? } else { 0 };
     let mut builder = Builder { spec, subject, own: None, stored_values };
     builder.own = subject
         .current
         .as_ref()
-        .map(|current| stand_in(&current.placed.layout, &builder.stored(current.placed.layout.encoding)));
+        .map(|current| stand_in(&current.stored_array.layout, &builder.stored(current.stored_array.layout.encoding)));
     let own = builder.own.as_ref();
 
     let mut choices = builder.product(&encodings, any_sparse)?;

@@ -5,18 +5,19 @@ mod size;
 
 use std::collections::HashSet;
 
-use chunkbench_report::axis::{Axis, Base};
-use chunkbench_report::record::Status;
-use chunkbench_report::shape::{Shape, join};
-use chunkbench_report::units;
-use chunkbench_report::workload::Workload;
+use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::record::Status;
+use chunkbench_model::shape::{Shape, join};
+use chunkbench_model::units;
+use chunkbench_model::workload::Workload;
 
-use crate::layout::Layout;
+use crate::host::page_cache::Cache;
 use crate::reader::Kind;
 use crate::session::{Session, Setup};
-use crate::spec::{Cache, Environment, Spec};
+use crate::spec::{Environment, Spec};
 use crate::subject::Subject;
 use crate::{Error, Result, host};
+use chunkbench_model::layout::Layout;
 
 pub(crate) use layouts::{Choice, balanced, encodings, grid, stand_in, stand_in_notes};
 pub(crate) use size::{Estimate, batches, estimate, probes};

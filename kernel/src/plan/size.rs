@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 
-use chunkbench_report::grid::{Region, grid_shape};
-use chunkbench_report::shape::{Dims, volume};
-use chunkbench_report::units::{self, KIB};
+use chunkbench_model::grid::{Region, grid_shape};
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::units::{self, KIB};
 
 use super::{Choice, balanced};
 use crate::buffer::Buffer;
-use crate::codec::{Codec, Pipeline, Stage};
-use crate::dtype::Dtype;
-use crate::layout::Encoding;
+
 use crate::source::{Data, Slab, Source};
 use crate::{Error, Result};
+use chunkbench_model::codec::Codec;
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::Encoding;
 
 /// The size of the pieces from which a codec's effect is judged.
 const PROBE_BYTES: u64 = 256 * KIB;
@@ -67,7 +68,8 @@ fn compression(data: &Data, dense: bool, codec: &Codec) -> Result<f64> {
     let (mut before, mut after) = (1, 1);
     for (dtype, bytes) in if codec.is_none() { Vec::new() } else { probes(data, dense)? } {
         before += bytes.len();
-        after += Pipeline::new(codec, dtype, Stage::Zlib).encode(bytes)?.0.len();
+        after +=
+            crate::codec::pipeline(codec, dtype, chunkbench_model::layout::FormatName::Hdf5)?.encode(bytes)?.0.len();
     }
     Ok(after as f64 / before as f64)
 }

@@ -8,16 +8,17 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use chunkbench_report::record::Sample;
-use chunkbench_report::shape::{Dims, Shape};
-use chunkbench_report::units::squeeze;
-use chunkbench_report::workload::Job;
+use chunkbench_model::record::Sample;
+use chunkbench_model::shape::{Dims, Shape};
+use chunkbench_model::units::squeeze;
+use chunkbench_model::workload::Job;
 
+use crate::convention::StoredArray;
 use crate::format::Engine;
-use crate::layout::{Format, Placed};
 use crate::spec::{Environment, Spec};
-use crate::store::{Link, Read, Shaped, Store};
+use crate::store::{BehindLink, Link, Read, Store};
 use crate::{Error, Result, Stop};
+use chunkbench_model::layout::FormatName;
 
 pub(crate) use python::can_import;
 
@@ -26,7 +27,7 @@ pub(crate) use python::can_import;
 pub(crate) struct Trial<'a> {
     pub(crate) store: &'a Arc<dyn Store>,
     pub(crate) link: Option<&'a Link>,
-    pub(crate) placed: &'a Placed,
+    pub(crate) stored_array: &'a StoredArray,
     pub(crate) job: &'a Job,
     /// The read chunks as asked. `None` is the reader's default.
     pub(crate) read_chunks: Option<&'a Shape>,
@@ -46,7 +47,7 @@ impl Trial<'_> {
     pub(crate) fn linked_store(&self) -> Arc<dyn Read> {
         let store = self.store.for_one_sample().unwrap_or_else(|| self.store.clone());
         match self.link {
-            Some(link) => Arc::new(Shaped::new(store, link.clone(), self.stop.clone())),
+            Some(link) => Arc::new(BehindLink::new(store, link.clone(), self.stop.clone())),
             None => store,
         }
     }
@@ -106,8 +107,8 @@ const NAMED: [(Kind, &str); 7] = [
 
 impl Kind {
     /// The library that most people read a format with.
-    pub(crate) fn usual_for(format: Format) -> Self {
-        if format == Format::Hdf5 { Self::H5py } else { Self::ZarrPython }
+    pub(crate) fn usual_for(format: FormatName) -> Self {
+        if format == FormatName::Hdf5 { Self::H5py } else { Self::ZarrPython }
     }
 
     pub(crate) fn is_python(&self) -> bool {

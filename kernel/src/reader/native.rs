@@ -4,19 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use chunkbench_report::record::Sample;
-use chunkbench_report::shape::join;
-use chunkbench_report::units;
-use chunkbench_report::workload::Op;
+use chunkbench_model::record::Sample;
+use chunkbench_model::shape::join;
+use chunkbench_model::units;
+use chunkbench_model::workload::Op;
 use rayon::ThreadPool;
 
 use super::{Outcome, Reader, Trial};
-use crate::array::Fetcher;
 use crate::buffer::Buffer;
 use crate::format::{self, Engine, Location};
-use crate::layout::Format;
+use crate::read::array::Fetcher;
+use crate::read::compute;
 use crate::store::{Metered, Read};
-use crate::{Error, ErrorKind, Result, compute, host};
+use crate::{Error, ErrorKind, Result, host};
+use chunkbench_model::layout::FormatName;
 
 pub(super) struct Native {
     engine: Engine,
@@ -32,7 +33,7 @@ impl Native {
 
 impl Reader for Native {
     fn admit(&self, trial: &Trial) -> Result<()> {
-        let cause = if self.engine == Engine::Libhdf5 && trial.placed.layout.format != Format::Hdf5 {
+        let cause = if self.engine == Engine::Libhdf5 && trial.stored_array.layout.format != FormatName::Hdf5 {
             "libhdf5 reads only HDF5"
         } else if matches!(trial.job.op, Op::Call { .. }) {
             "the workload `call` needs a Python reader"
@@ -48,7 +49,7 @@ impl Reader for Native {
             std::collections::hash_map::Entry::Vacant(slot) => slot.insert(Fetcher::pool(trial.workers)?).clone(),
         };
         let meter = Arc::new(Metered::new(trial.linked_store(), trial.stop.clone()));
-        let location = Location { reads: meter.clone(), ..Location::new(trial.store, &trial.placed.key) };
+        let location = Location { reads: meter.clone(), ..Location::new(trial.store, &trial.stored_array.key) };
         let fetcher = Fetcher {
             pool,
             in_flight: trial.in_flight,
@@ -60,7 +61,7 @@ impl Reader for Native {
         let peak = host::Peak::reset();
 
         let start = Instant::now();
-        let array = format::open(&location, trial.placed, self.engine)?;
+        let array = trial.stored_array.open(&location, self.engine)?;
         let (open_s, opening) = (start.elapsed().as_secs_f64(), meter.take());
         let start = Instant::now();
         let answer = compute::run(&array, trial.job, &trial.block, &fetcher)?;
@@ -83,7 +84,7 @@ impl Reader for Native {
             sample,
             task_count: Some(blocks.sum()),
             read_chunksize: join(&trial.block),
-            result_nbytes: Some(8 * chunkbench_report::shape::volume(&trial.job.result_shape())),
+            result_nbytes: Some(8 * chunkbench_model::shape::volume(&trial.job.result_shape())),
             fallback: array.fallback(),
             versions: (self.engine == Engine::Libhdf5).then_some(cache).into_iter().collect(),
             answer,

@@ -1,19 +1,21 @@
 //! The copies of the array that a run writes to its stores.
 
-use chunkbench_report::grid::Selection;
-use chunkbench_report::record::Case;
-use chunkbench_report::units::{self, KIB};
+use chunkbench_model::grid::Selection;
+use chunkbench_model::record::Case;
+use chunkbench_model::units::{self, KIB};
 
 use super::Session;
 use super::places::{Place, Use};
 use super::work_dir::WorkDir;
-use crate::format::{self, Destination, Stored, Written};
+use crate::convention::StoredArray;
+use crate::format::{Destination, Stored};
 use crate::host::page_cache::Files;
-use crate::layout::{Encoding, Format, Placed};
 use crate::plan::{self, Choice, Estimate};
+use crate::rewrite::Written;
 use crate::source::{Bands, Data, Source};
 use crate::store::child;
 use crate::{Error, Result};
+use chunkbench_model::layout::{Encoding, FormatName};
 
 /// What a file takes on a disk beyond its bytes, on average.
 const FILE_OVERHEAD: u64 = 3 * KIB;
@@ -22,7 +24,7 @@ const FILE_OVERHEAD: u64 = 3 * KIB;
 pub(super) struct Copy {
     pub(super) place: usize,
     pub(super) choice: Choice,
-    pub(super) placed: Placed,
+    pub(super) stored_array: StoredArray,
     /// What it takes up, and our writer's time, once those are known.
     stored: Option<Stored>,
     write_s: Option<f64>,
@@ -34,7 +36,7 @@ impl Copy {
     /// Puts what is known about it into one of its cases.
     pub(super) fn fill_in(&self, case: &mut Case, places: &[Place]) {
         if self.present {
-            case.location = places[self.place].store.location(&self.placed.key);
+            case.location = places[self.place].store.location(&self.stored_array.key);
         }
         (case.stored_bytes, case.objects) =
             (self.stored.map(|stored| stored.bytes), self.stored.map(|stored| stored.objects));
@@ -45,21 +47,28 @@ impl Copy {
 impl Session<'_> {
     pub(crate) fn add_copy(&mut self, place: usize, choice: &Choice) -> usize {
         let (data, layout) = (&self.subject.data, choice.layout.clone());
-        let key = format!("{}.{}", self.copies.len(), if layout.format == Format::Hdf5 { "h5" } else { "zarr" });
-        let placed = Placed {
+        let key = format!("{}.{}", self.copies.len(), if layout.format == FormatName::Hdf5 { "h5" } else { "zarr" });
+        let stored_array = StoredArray {
             key,
-            array: "X".into(),
+            path: "X".into(),
             zipped: false,
             ours: true,
             layout,
             shape: data.shape().into(),
             dtype: data.dtype(),
         };
-        let mut copy =
-            Copy { place, choice: choice.clone(), placed, stored: None, write_s: None, present: false, files: None };
+        let mut copy = Copy {
+            place,
+            choice: choice.clone(),
+            stored_array,
+            stored: None,
+            write_s: None,
+            present: false,
+            files: None,
+        };
         if let (Use::InPlace, Some(current)) = (&self.places[place].usage, &self.subject.current) {
-            (copy.placed, copy.stored, copy.present) =
-                (current.placed.clone(), Some(current.stored).filter(|stored| stored.objects > 0), true);
+            (copy.stored_array, copy.stored, copy.present) =
+                (current.stored_array.clone(), Some(current.stored).filter(|stored| stored.objects > 0), true);
         }
         self.copies.push(copy);
         self.copies.len() - 1
@@ -68,7 +77,7 @@ impl Session<'_> {
     /// What a copy will take up, and nothing for INPUT itself.
     pub(crate) fn estimate(&mut self, copy: usize) -> Result<Estimate> {
         let copy = &self.copies[copy];
-        if copy.placed.ours {
+        if copy.stored_array.ours {
             plan::estimate(&self.subject.data, &copy.choice, &mut self.shares)
         } else {
             Ok(Estimate::default())
@@ -116,32 +125,40 @@ impl Session<'_> {
             return Ok(Written::default());
         }
         let place = &self.places[copy.place];
-        let file = copy.placed.key.rsplit('/').next().unwrap_or_default();
-        copy.placed.key = match &place.usage {
-            Use::Kept(_) => {
-                child(&name, if copy.placed.layout.format == Format::Hdf5 { "layout.h5" } else { "layout.zarr" })
-            }
+        let file = copy.stored_array.key.rsplit('/').next().unwrap_or_default();
+        copy.stored_array.key = match &place.usage {
+            Use::Kept(_) => child(
+                &name,
+                if copy.stored_array.layout.format == FormatName::Hdf5 { "layout.h5" } else { "layout.zarr" },
+            ),
             Use::Scratch(Some(scratch)) => child(scratch.key(), file),
             _ => unreachable!("stores are claimed before they are written to"),
         };
         // Contiguous data is the same at any length, so its part is the leading one.
-        let rows =
-            only.filter(|_| copy.placed.layout.chunks.is_none() && copy.placed.layout.encoding == Encoding::Dense);
+        let rows = only.filter(|_| {
+            copy.stored_array.layout.chunks.is_none() && copy.stored_array.layout.encoding == Encoding::Dense
+        });
         let leading =
             rows.and_then(|steps| steps.iter().map(|step| step.bounds(&step.positions())[0].end).max()).map(|rows| {
-                copy.placed.shape[0] = rows;
+                copy.stored_array.shape[0] = rows;
                 Data::new(
-                    Bands::new(data.shape(), copy.placed.shape.clone(), false).of(Source::Dense(data.dense())),
+                    Bands::new(data.shape(), copy.stored_array.shape.clone(), false).of(Source::Dense(data.dense())),
                     &self.spec.stop,
                 )
             });
         let data = leading.as_ref().unwrap_or(data);
-        let to = Destination { store: &place.store, key: &copy.placed.key, bench: &self.bench, only };
+        let to = Destination {
+            store: &place.store,
+            key: &copy.stored_array.key,
+            workspace: &self.workspace,
+            partial: only.is_some(),
+            consolidated: false,
+        };
         let (written, reused) = match &place.usage {
-            Use::Kept(_) => WorkDir::write(data, &copy.placed, &to, &name, self.spec.force),
-            _ => format::write(data, &copy.placed, &to).map(|written| (written, false)),
+            Use::Kept(_) => WorkDir::write(data, &copy.stored_array, &to, only, &name, self.spec.force),
+            _ => crate::rewrite::write(data, &copy.stored_array, &to, only).map(|written| (written, false)),
         }
-        .map_err(|error| error.within(format!("writing {}", copy.placed.layout)))?;
+        .map_err(|error| error.within(format!("writing {}", copy.stored_array.layout)))?;
         copy.present = true;
         // Figures of a partial copy would pass for the layout's own.
         if only.is_none() {
@@ -157,7 +174,7 @@ impl Session<'_> {
         let copy = &mut self.copies[copy];
         let place = &self.places[copy.place];
         if copy.present && matches!(place.usage, Use::Scratch(_)) {
-            place.store.delete(&copy.placed.key)?;
+            place.store.delete(&copy.stored_array.key)?;
             (copy.present, copy.files) = (false, None);
         }
         Ok(())
@@ -169,6 +186,6 @@ impl Session<'_> {
     }
 
     pub(crate) fn layout_name(&self, copy: usize) -> String {
-        self.copies[copy].placed.layout.to_string()
+        self.copies[copy].stored_array.layout.to_string()
     }
 }

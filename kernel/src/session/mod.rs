@@ -10,26 +10,27 @@ mod work_dir;
 
 use std::collections::HashMap;
 
-use chunkbench_report::grid::Selection;
-use chunkbench_report::record::{Basis, Case, Status};
-use chunkbench_report::shape::{Dims, Shape, join};
-use chunkbench_report::units;
-use chunkbench_report::workload::{Job, Workload};
+use chunkbench_model::grid::Selection;
+use chunkbench_model::record::{Basis, Case, Status};
+use chunkbench_model::shape::{Dims, Shape, join};
+use chunkbench_model::units;
+use chunkbench_model::workload::{Job, Workload};
 
-use crate::codec::Codec;
-use crate::layout::MAX_CHUNKS;
+use crate::host::page_cache::Cache;
 use crate::oracle::{self, Expected};
 use crate::reader::Kind;
-use crate::source::Bench;
-use crate::spec::{Cache, Spec};
+use crate::spec::Spec;
 use crate::store::Link;
 use crate::subject::Subject;
+use crate::workspace::Workspace;
 use crate::{Error, ErrorKind, Event, Report, Result};
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::MAX_CHUNKS;
 use copies::Copy;
 use places::Place;
 use readers::Started;
 
-pub(crate) use places::bench;
+pub(crate) use places::workspace;
 
 /// What a case is made of. The numbers are places in the session's lists.
 #[derive(Clone, Debug)]
@@ -72,7 +73,7 @@ struct Task {
 pub(crate) struct Session<'a> {
     pub(crate) spec: &'a Spec,
     pub(crate) subject: &'a Subject,
-    pub(crate) bench: Bench,
+    pub(crate) workspace: Workspace,
     pub(crate) report: Report,
     /// Memory that holds the source's values, and is no part of any sample's peak.
     pub(crate) held_mb: f64,
@@ -95,7 +96,7 @@ impl<'a> Session<'a> {
     pub(crate) fn new(
         spec: &'a Spec,
         subject: &'a Subject,
-        bench: Bench,
+        workspace: Workspace,
         on_event: &'a mut dyn FnMut(Event),
     ) -> Result<Self> {
         let (report, places) = (Report(record::start(spec, subject)), Place::open_all(spec, subject)?);
@@ -103,7 +104,7 @@ impl<'a> Session<'a> {
         Ok(Self {
             spec,
             subject,
-            bench,
+            workspace,
             report,
             held_mb: 0.0,
             setups,
@@ -167,8 +168,8 @@ impl<'a> Session<'a> {
         let through_us = setup.link.is_some() || spec.count_requests || place.is_memory();
         let own_cluster = dask && spec.scheduler.is_none();
         Case {
-            layout: copy.placed.layout.record(),
-            store: place.name.clone(),
+            layout: copy.stored_array.layout.saved(),
+            store: place.name.clone().into(),
             network: setup.link.as_ref().map_or("none".into(), Link::to_string),
             in_flight: (*kind == Kind::Native || (kind.is_python() && through_us)).then_some(setup.in_flight),
             cache: match (place.is_folder(), place.is_memory()) {
@@ -219,9 +220,9 @@ impl<'a> Session<'a> {
         let copy = &self.copies[setup.copy];
         copy.choice.refusal.clone().map_or(Ok(()), Err)?;
         let job = self.tasks[setup.task].job.as_ref().map_err(Error::clone)?;
-        let (block, shape) = (self.block(setup), &copy.placed.shape);
+        let (block, shape) = (self.block(setup), &copy.stored_array.shape);
         let blocks = |step: &Selection| step.cell_count(&block);
-        let (cause, fix) = match copy.placed.layout.encoding.major() {
+        let (cause, fix) = match copy.stored_array.layout.encoding.major() {
             _ if case.cache == "cold" && self.places[copy.place].is_memory() => {
                 ("the memory store has no page cache to empty".to_owned(), "use a folder")
             }
@@ -245,9 +246,9 @@ impl<'a> Session<'a> {
 
     /// The read chunks as lengths.
     fn block(&self, setup: &Setup) -> Dims {
-        let placed = &self.copies[setup.copy].placed;
-        let asked = setup.read_chunks.as_ref().and_then(|shape| shape.clip(&placed.shape).ok());
-        asked.unwrap_or_else(|| placed.layout.default_block(&placed.shape))
+        let stored_array = &self.copies[setup.copy].stored_array;
+        let asked = setup.read_chunks.as_ref().and_then(|shape| shape.clip(&stored_array.shape).ok());
+        asked.unwrap_or_else(|| stored_array.layout.default_block(&stored_array.shape))
     }
 
     /// Computes the answers that these cases need, from the source.
@@ -261,7 +262,8 @@ impl<'a> Session<'a> {
         tasks.dedup();
         tasks.retain(|&task| self.tasks[task].job.is_ok());
         let jobs: Vec<&Job> = tasks.iter().filter_map(|&task| self.tasks[task].job.as_ref().ok()).collect();
-        for (task, answer) in tasks.into_iter().zip(oracle::answers(&self.subject.data.source, &jobs, &self.bench)?) {
+        for (task, answer) in tasks.into_iter().zip(oracle::answers(&self.subject.data.source, &jobs, &self.workspace)?)
+        {
             match answer {
                 Ok(expected) => self.tasks[task].expected = Some(expected),
                 Err(error) => {

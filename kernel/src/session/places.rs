@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::Session;
 use super::work_dir::WorkDir;
-use crate::array::Fetcher;
 use crate::host;
 use crate::plan::DEFAULT_MERGE_GAP;
-use crate::source::Bench;
+use crate::read::array::Fetcher;
 use crate::spec::Spec;
 use crate::store::{self, Scratch, Store};
 use crate::subject::Subject;
+use crate::workspace::Workspace;
 use crate::{Error, Event, Result};
 
 pub(super) enum Use {
@@ -28,7 +28,7 @@ pub(super) struct Place {
 }
 
 /// The pool, and the folder for temporary files: the first local store, since that is where the user has room.
-pub(crate) fn bench(spec: &Spec) -> Result<Bench> {
+pub(crate) fn workspace(spec: &Spec) -> Result<Workspace> {
     let mut folders = spec
         .work_dir
         .iter()
@@ -36,7 +36,7 @@ pub(crate) fn bench(spec: &Spec) -> Result<Bench> {
         .filter(|name| !name.contains("://") && !name.eq_ignore_ascii_case("memory"));
     let folder = host::existing(Path::new(folders.next().map_or(".", String::as_str))).to_owned();
     let merge_gap = spec.merge_gap.unwrap_or(DEFAULT_MERGE_GAP);
-    Ok(Bench { pool: Fetcher::pool(host::cores() as usize)?, folder, merge_gap, stop: spec.stop.clone() })
+    Ok(Workspace { pool: Fetcher::pool(host::cores() as usize)?, folder, merge_gap, stop: spec.stop.clone() })
 }
 
 /// A path with links resolved as far as it exists.
@@ -48,9 +48,9 @@ fn resolved(path: &Path) -> PathBuf {
 
 /// Whether writing at a location would change INPUT.
 fn inside_input(location: &str, subject: &Subject) -> bool {
-    subject.current.as_ref().is_some_and(|current| match current.store.path(&current.placed.key) {
+    subject.current.as_ref().is_some_and(|current| match current.store.path(&current.stored_array.key) {
         Some(input) => !location.contains("://") && resolved(Path::new(location)).starts_with(resolved(&input)),
-        None => Path::new(location).starts_with(current.store.location(&current.placed.key)),
+        None => Path::new(location).starts_with(current.store.location(&current.stored_array.key)),
     })
 }
 
@@ -68,7 +68,7 @@ impl Place {
         let kept = spec.work_dir.iter().map(|folder| (folder, Use::Kept(None)));
         let mut places: Vec<Self> = Vec::new();
         for (name, usage) in kept.chain(spec.stores.iter().chain(&default).map(|name| (name, Use::Scratch(None)))) {
-            let store = store::open(name, spec.access, &spec.stop)?;
+            let store = store::open(&name.as_str().into(), spec.access, &spec.stop)?;
             let (location, folder) = (store.location(""), store.path(""));
             if inside_input(&location, subject) {
                 return Err(changes_input(&format!("the store {name}"))

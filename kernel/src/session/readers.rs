@@ -1,6 +1,6 @@
 //! The readers of a run: starting them, asking what they can do, and letting them go.
 
-use chunkbench_report::workload::{Job, Op};
+use chunkbench_model::workload::{Job, Op};
 
 use super::Session;
 use crate::reader::{Kind, Reader, Trial};
@@ -37,14 +37,14 @@ impl Session<'_> {
         let trial = Trial {
             store: &self.places[copy.place].store,
             link: setup.link.as_ref(),
-            placed: &copy.placed,
+            stored_array: &copy.stored_array,
             job: replaced.as_ref().unwrap_or(job),
             read_chunks: setup.read_chunks.as_ref(),
             block: self.block(setup),
             workers: setup.workers as usize,
             threads_per_worker: setup.threads_per_worker as usize,
             in_flight: setup.in_flight as usize,
-            merge_gap: self.bench.merge_gap,
+            merge_gap: self.workspace.merge_gap,
             cold: self.report.0.cases[case].cache == "cold",
             stop: &self.spec.stop,
         };

@@ -1,9 +1,9 @@
 //! The parts of a result that say what was run, and where.
 
-use chunkbench_report::axis::Axis;
-use chunkbench_report::random::hash;
-use chunkbench_report::record::{FORMAT_VERSION, Run, State, Status};
-use chunkbench_report::units;
+use chunkbench_model::axis::Axis;
+use chunkbench_model::random::hash;
+use chunkbench_model::record::{FORMAT_VERSION, Run, State, Status};
+use chunkbench_model::units;
 use serde_json::Value;
 
 use super::Session;
@@ -53,7 +53,7 @@ impl Session<'_> {
                 run.spec.insert(setting.name.into(), value);
             }
         }
-        run.spec.insert("merge-gap".into(), units::exact_size(self.bench.merge_gap).into());
+        run.spec.insert("merge-gap".into(), units::exact_size(self.workspace.merge_gap).into());
     }
 
     /// Ends the run. An error before any sample is the result, and one after is saved in it.

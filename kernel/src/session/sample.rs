@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use chunkbench_report::record::{Phase, Run, Sample};
-use chunkbench_report::workload::Op;
+use chunkbench_model::record::{Phase, Run, Sample};
+use chunkbench_model::workload::Op;
 
 use super::{Scale, Session};
-use crate::format::ELSEWHERE;
+use crate::format::IN_OTHER_FILES;
 use crate::host::page_cache::Files;
 use crate::schedule::{Progress, Sampler};
 use crate::store::child;
@@ -23,15 +23,15 @@ impl Session<'_> {
             return Ok(if place.is_memory() { "warm" } else { "" });
         }
         // Values in other files are beyond what we evict, and beyond what we can see.
-        let elsewhere = |current: &Current| current.extras.iter().any(|extra| extra == ELSEWHERE);
-        if !copy.placed.ours && self.subject.current.as_ref().is_some_and(elsewhere) {
+        let elsewhere = |current: &Current| current.extras.iter().any(|extra| extra == IN_OTHER_FILES);
+        if !copy.stored_array.ours && self.subject.current.as_ref().is_some_and(elsewhere) {
             return Ok("");
         }
         if copy.files.is_none() {
             // Of a Zarr INPUT, only this array's files count.
-            let inside = place.store.path(&copy.placed.key).is_some_and(|path| path.is_dir());
+            let inside = place.store.path(&copy.stored_array.key).is_some_and(|path| path.is_dir());
             let (key, mut paths, mut bytes) =
-                (child(&copy.placed.key, if inside { &copy.placed.array } else { "" }), Vec::new(), 0);
+                (child(&copy.stored_array.key, if inside { &copy.stored_array.path } else { "" }), Vec::new(), 0);
             place.store.walk(&key, &mut |key, size| {
                 paths.extend(place.store.path(key));
                 bytes += size;

@@ -6,13 +6,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chunkbench_report::random::digest;
+use chunkbench_model::random::digest;
 
-use crate::format::{self, Destination, Stored, Written};
-use crate::layout::{Layout, Placed};
+use crate::convention::StoredArray;
+use crate::format::{Destination, Stored};
+use crate::rewrite::Written;
 use crate::source::Data;
 use crate::store::{Local, Store, child};
 use crate::{Error, ErrorKind, Event, Result, Stop};
+use chunkbench_model::layout::Layout;
 
 const MARKER: &str = "chunkbench-layout.json";
 /// A file, since the folder itself is locked by whoever saves a result into it.
@@ -73,14 +75,15 @@ impl WorkDir {
     /// Writes a layout, unless a whole one with exactly the source's values is there. It says which it did.
     pub(super) fn write(
         data: &Data,
-        placed: &Placed,
+        stored_array: &StoredArray,
         to: &Destination,
+        only: Option<&[chunkbench_model::grid::Selection]>,
         name: &str,
         force: bool,
     ) -> Result<(Written, bool)> {
         let store = &**to.store;
-        if !force && to.only.is_none() && Self::holds(store, name) {
-            match format::check(data, placed, to) {
+        if !force && only.is_none() && Self::holds(store, name) {
+            match crate::rewrite::check(data, stored_array, to) {
                 Ok(()) => return Ok((Written { stored: Stored::of(store, to.key)?, ..Written::default() }, true)),
                 Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
                 Err(_) => {}
@@ -92,11 +95,13 @@ impl WorkDir {
                 .with_fix("move it, or choose another --work-dir"));
         }
         let mark = |complete: bool| {
-            let json = serde_json::json!({"complete": complete, "layout": placed.layout.record(), "shape": placed.shape[..], "dtype": placed.dtype.to_string()});
+            let json = serde_json::json!({"complete": complete, "layout": stored_array.layout.saved(), "shape": stored_array.shape[..], "dtype": stored_array.dtype.to_string()});
             store.put(&marker, format!("{json:#}\n").as_bytes())
         };
-        let written = mark(false).and_then(|()| store.delete(to.key)).and_then(|()| format::write(data, placed, to));
-        match written.and_then(|written| mark(to.only.is_none()).map(|()| written)) {
+        let written = mark(false)
+            .and_then(|()| store.delete(to.key))
+            .and_then(|()| crate::rewrite::write(data, stored_array, to, only));
+        match written.and_then(|written| mark(only.is_none()).map(|()| written)) {
             Ok(written) => Ok((written, false)),
             Err(error) => {
                 // Half a layout is of no use. The first error is the one to report.

@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkbench_report::grid::{Region, extent, whole};
-use chunkbench_report::shape::{Dims, strides};
+use chunkbench_model::grid::{Region, extent, whole};
+use chunkbench_model::shape::{Dims, strides};
 
 use super::staged::Staged;
-use super::{Bench, DenseSource, Lines, SparseSource, each_batch, slabs, stream};
-use crate::dtype::{Dtype, Element, with_type};
+use super::{DenseSource, Lines, SparseSource, each_batch, slabs, stream};
+use crate::workspace::Workspace;
 use crate::{Result, Stop};
+use chunkbench_model::dtype::{Dtype, Element, with_type};
 
 pub(super) struct Densified(pub(super) Arc<dyn SparseSource>, pub(super) Stop);
 
@@ -47,11 +48,11 @@ impl DenseSource for Densified {
 }
 
 /// The values of a matrix that are not zero, as CSR.
-pub(super) fn sparsify(source: &dyn DenseSource, bench: &Bench) -> Result<Staged> {
+pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Result<Staged> {
     let (shape, dtype) = (source.shape(), source.dtype());
-    let mut staged = Staged::new(shape, dtype, 0, bench)?;
+    let mut staged = Staged::new(shape, dtype, 0, workspace)?;
     let bands: Vec<Region> = slabs(&whole(shape), &[1, shape[1]], dtype).collect();
-    stream(source, &bands, bench, &mut |slabs| {
+    stream(source, &bands, workspace, &mut |slabs| {
         let mut lines = Lines::default();
         for row in slabs.iter().flat_map(|slab| slab.bytes.chunks_exact(dtype.bytes(shape[1]) as usize)) {
             with_type!(dtype, T => for (column, &raw) in (0..).zip(T::raw(row)).filter(|&(_, &raw)| T::widen(raw) != 0.0) {
@@ -65,10 +66,10 @@ pub(super) fn sparsify(source: &dyn DenseSource, bench: &Bench) -> Result<Staged
     Ok(staged)
 }
 
-pub(super) fn count_nonzero(source: &dyn DenseSource, bench: &Bench) -> Result<u64> {
+pub(super) fn count_nonzero(source: &dyn DenseSource, workspace: &Workspace) -> Result<u64> {
     let (dtype, mut count) = (source.dtype(), 0);
     let regions: Vec<Region> = slabs(&whole(source.shape()), &source.grain(), dtype).collect();
-    stream(source, &regions, bench, &mut |slabs| {
+    stream(source, &regions, workspace, &mut |slabs| {
         for slab in slabs {
             count +=
                 with_type!(dtype, T => T::raw(&slab.bytes).iter().filter(|&&raw| T::widen(raw) != 0.0).count()) as u64;

@@ -3,19 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkbench_report::grid::{extent, linear, unravel};
-use chunkbench_report::random::{Random, hash, unit};
-use chunkbench_report::shape::Dims;
+use chunkbench_model::grid::{extent, linear, unravel};
+use chunkbench_model::random::{Random, hash, unit};
+use chunkbench_model::shape::Dims;
 use rayon::ThreadPool;
 use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
-use super::{Bench, DenseSource, Lines, Source, SparseSource};
-use crate::array::MAX_LENGTH;
-use crate::compute::vectorised;
-use crate::dtype::{Dtype, Element, with_type};
-use crate::spec::Pattern;
+use super::{DenseSource, Lines, Source, SparseSource};
+use crate::read::array::MAX_LENGTH;
+use crate::simd::vectorised;
+use crate::workspace::Workspace;
 use crate::{Error, Result};
+use chunkbench_model::dtype::{Dtype, Element, with_type};
+use chunkbench_model::enum_of_words;
 
 /// The values that one task makes.
 const TASK_VALUES: usize = 1 << 15;
@@ -34,6 +35,15 @@ const POISSON: [u32; 12] = {
     table
 };
 
+enum_of_words! {
+    /// What generated values look like.
+    pub(crate) Pattern, "kind of data" {
+        Poisson = "poisson",
+        Smooth = "smooth",
+        Random = "random",
+    }
+}
+
 struct Generator {
     shape: Dims,
     dtype: Dtype,
@@ -48,10 +58,10 @@ pub(crate) fn generate(
     pattern: Pattern,
     density: Option<f64>,
     seed: u64,
-    bench: &Bench,
+    workspace: &Workspace,
 ) -> Result<Source> {
     let seed = Random::new(seed, "values").bits();
-    let generator = Generator { shape: shape.into(), dtype, pattern, seed, pool: bench.pool.clone() };
+    let generator = Generator { shape: shape.into(), dtype, pattern, seed, pool: workspace.pool.clone() };
     let Some(density) = density else { return Ok(Source::Dense(Arc::new(generator))) };
     let &[rows @ ..=MAX_LENGTH, columns @ ..=MAX_LENGTH] = shape else {
         return Err(Error::invalid(format!("a sparse matrix needs two axes, of at most {MAX_LENGTH} each"))

@@ -7,50 +7,20 @@ mod staged;
 mod stored;
 mod stream;
 
-use std::fs::File;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use chunkbench_report::shape::Dims;
+use chunkbench_model::shape::Dims;
 use parking_lot::Mutex;
-use rayon::ThreadPool;
 
-use crate::array::Fetcher;
-use crate::dtype::Dtype;
-use crate::store::{Local, Read};
+use crate::workspace::Workspace;
+use chunkbench_model::dtype::Dtype;
+
 use crate::{Result, Stop};
 
-pub(crate) use generated::generate;
+pub(crate) use generated::{Pattern, generate};
 pub(crate) use sample::{Bands, choose_part};
 pub(crate) use stream::{Slab, slabs, stream};
-
-/// What preparing data needs. None of its work is timed as a sample.
-#[derive(Clone)]
-pub(crate) struct Bench {
-    pub(crate) pool: Arc<ThreadPool>,
-    /// The folder for temporary files.
-    pub(crate) folder: PathBuf,
-    pub(crate) merge_gap: u64,
-    pub(crate) stop: Stop,
-}
-
-impl Bench {
-    /// A file with no name, which vanishes even if we are killed.
-    pub(crate) fn temporary(&self) -> Result<File> {
-        let made = tempfile::tempfile_in(&self.folder).or_else(|_| tempfile::tempfile());
-        made.map_err(|error| self.error(&error))
-    }
-
-    pub(crate) fn error(&self, error: &std::io::Error) -> crate::Error {
-        Local::error("use a temporary file in", &self.folder, error)
-    }
-
-    pub(crate) fn fetcher(&self, store: &dyn Read) -> Fetcher {
-        let in_flight = self.pool.current_num_threads().max(16);
-        Fetcher { pool: self.pool.clone(), in_flight, ahead: store.waits(), merge_gap: self.merge_gap }
-    }
-}
 
 /// Gives any box of a dense array. It is called from outside the pool, and works on the pool itself.
 pub(crate) trait DenseSource: Send + Sync {
@@ -113,7 +83,7 @@ const BATCH_VALUES: u64 = if cfg!(test) { 1 << 8 } else { 1 << 22 };
 
 /// Splits lines into runs of at most `most` stored values, or of one line.
 fn batches(pointers: &[u64], lines: Range<u64>, most: u64) -> impl Iterator<Item = Range<u64>> + '_ {
-    chunkbench_report::grid::split(lines, move |rest| {
+    chunkbench_model::grid::split(lines, move |rest| {
         let fitting = pointers.partition_point(|&pointer| pointer <= pointers[rest.start as usize] + most) as u64 - 1;
         fitting.clamp(rest.start + 1, rest.end).min(rest.start + most)
     })
@@ -177,8 +147,8 @@ impl Data {
     }
 
     /// How many values a sparse layout of it stores. For a dense source that takes a pass.
-    pub(crate) fn count_stored(&self, bench: &Bench) -> Result<u64> {
-        self.stored_values().map_or_else(|| convert::count_nonzero(&*self.dense(), bench), Ok)
+    pub(crate) fn count_stored(&self, workspace: &Workspace) -> Result<u64> {
+        self.stored_values().map_or_else(|| convert::count_nonzero(&*self.dense(), workspace), Ok)
     }
 
     pub(crate) fn dense(&self) -> Arc<dyn DenseSource> {
@@ -188,26 +158,26 @@ impl Data {
         }
     }
 
-    fn staged(&self, major: usize, bench: &Bench) -> Result<Arc<staged::Staged>> {
+    fn staged(&self, major: usize, workspace: &Workspace) -> Result<Arc<staged::Staged>> {
         if let Some(staged) = self.staged.lock()[major].clone() {
             return Ok(staged);
         }
         let staged = Arc::new(match &self.source {
-            Source::Sparse(source) if source.major() == major => staged::Staged::copy(&**source, bench)?,
-            Source::Sparse(source) => staged::Staged::transpose(&**source, bench)?,
-            Source::Dense(source) if major == 0 => convert::sparsify(&**source, bench)?,
-            Source::Dense(_) => staged::Staged::transpose(&*self.staged(0, bench)?, bench)?,
+            Source::Sparse(source) if source.major() == major => staged::Staged::copy(&**source, workspace)?,
+            Source::Sparse(source) => staged::Staged::transpose(&**source, workspace)?,
+            Source::Dense(source) if major == 0 => convert::sparsify(&**source, workspace)?,
+            Source::Dense(_) => staged::Staged::transpose(&*self.staged(0, workspace)?, workspace)?,
         });
         Ok(self.staged.lock()[major].insert(staged).clone())
     }
 
     /// Where each line starts in the matrix that is compressed along `major`.
-    pub(crate) fn pointers(&self, major: usize, bench: &Bench) -> Result<Vec<u64>> {
-        Ok(self.staged(major, bench)?.pointers().to_vec())
+    pub(crate) fn pointers(&self, major: usize, workspace: &Workspace) -> Result<Vec<u64>> {
+        Ok(self.staged(major, workspace)?.pointers().to_vec())
     }
 
     /// `data`, `indices` and `indptr` of the matrix that is compressed along `major`.
-    pub(crate) fn compressed(&self, major: usize, bench: &Bench) -> Result<[Arc<dyn DenseSource>; 3]> {
-        Ok(self.staged(major, bench)?.arrays())
+    pub(crate) fn compressed(&self, major: usize, workspace: &Workspace) -> Result<[Arc<dyn DenseSource>; 3]> {
+        Ok(self.staged(major, workspace)?.arrays())
     }
 }

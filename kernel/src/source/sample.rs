@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkbench_report::grid::{Region, overlap};
-use chunkbench_report::shape::{Dims, join, volume};
-use chunkbench_report::units::count;
+use chunkbench_model::grid::{Region, overlap};
+use chunkbench_model::shape::{Dims, join, volume};
+use chunkbench_model::units::count;
 
 use super::{DenseSource, Lines, Slab, Source, SparseSource};
 use crate::Result;
-use crate::array::copy_box;
-use crate::dtype::Dtype;
+use crate::read::array::copy_box;
+use chunkbench_model::dtype::Dtype;
 
 /// Rows are often sorted by sample or by time, so a part is taken from this many places.
 const BANDS: u64 = 8;

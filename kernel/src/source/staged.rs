@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use chunkbench_report::shape::Dims;
+use chunkbench_model::shape::Dims;
 
-use super::{BATCH_VALUES, Bench, DenseSource, Lines, SparseSource, batches, each_batch};
+use super::{BATCH_VALUES, DenseSource, Lines, SparseSource, batches, each_batch};
 use crate::Result;
-use crate::dtype::{Dtype, Element, with_type};
+use crate::workspace::Workspace;
+use chunkbench_model::dtype::{Dtype, Element, with_type};
 
 pub(super) struct Staged {
     shape: Dims,
@@ -25,20 +26,20 @@ pub(super) struct Staged {
 struct Column {
     file: File,
     size: usize,
-    bench: Bench,
+    workspace: Workspace,
 }
 
 impl Column {
-    fn new(size: usize, bench: &Bench) -> Result<Self> {
-        Ok(Self { file: bench.temporary()?, size, bench: bench.clone() })
+    fn new(size: usize, workspace: &Workspace) -> Result<Self> {
+        Ok(Self { file: workspace.temporary()?, size, workspace: workspace.clone() })
     }
 
     fn write(&self, place: u64, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, place * self.size as u64).map_err(|error| self.bench.error(&error))
+        self.file.write_all_at(bytes, place * self.size as u64).map_err(|error| self.workspace.error(&error))
     }
 
     fn read_into(&self, place: u64, out: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(out, place * self.size as u64).map_err(|error| self.bench.error(&error))
+        self.file.read_exact_at(out, place * self.size as u64).map_err(|error| self.workspace.error(&error))
     }
 
     fn read(&self, places: &Range<u64>) -> Result<Vec<u8>> {
@@ -52,8 +53,8 @@ fn to_bytes(indices: &[u32]) -> Vec<u8> {
 }
 
 impl Staged {
-    pub(super) fn new(shape: &[u64], dtype: Dtype, major: usize, bench: &Bench) -> Result<Self> {
-        let (data, indices) = (Column::new(dtype.size(), bench)?, Column::new(4, bench)?);
+    pub(super) fn new(shape: &[u64], dtype: Dtype, major: usize, workspace: &Workspace) -> Result<Self> {
+        let (data, indices) = (Column::new(dtype.size(), workspace)?, Column::new(4, workspace)?);
         Ok(Self { shape: shape.into(), dtype, major, pointers: vec![0], data, indices })
     }
 
@@ -68,23 +69,23 @@ impl Staged {
         self.indices.write(start, &to_bytes(&lines.indices))
     }
 
-    pub(super) fn copy(source: &dyn SparseSource, bench: &Bench) -> Result<Self> {
-        let mut staged = Self::new(source.shape(), source.dtype(), source.major(), bench)?;
-        each_batch(source, 0..source.shape()[source.major()], &bench.stop, &mut |_, lines| staged.push(&lines))?;
+    pub(super) fn copy(source: &dyn SparseSource, workspace: &Workspace) -> Result<Self> {
+        let mut staged = Self::new(source.shape(), source.dtype(), source.major(), workspace)?;
+        each_batch(source, 0..source.shape()[source.major()], &workspace.stop, &mut |_, lines| staged.push(&lines))?;
         Ok(staged)
     }
 
     /// The same matrix, compressed along the other axis. One pass counts each new line. A second
     /// deals the entries into bands of lines that fit in memory, and then each band is sorted.
-    pub(super) fn transpose(source: &dyn SparseSource, bench: &Bench) -> Result<Self> {
-        with_type!(source.dtype(), T => Self::transpose_as::<T>(source, bench))
+    pub(super) fn transpose(source: &dyn SparseSource, workspace: &Workspace) -> Result<Self> {
+        with_type!(source.dtype(), T => Self::transpose_as::<T>(source, workspace))
     }
 
-    fn transpose_as<T: Element>(source: &dyn SparseSource, bench: &Bench) -> Result<Self> {
-        let mut staged = Self::new(source.shape(), source.dtype(), 1 - source.major(), bench)?;
+    fn transpose_as<T: Element>(source: &dyn SparseSource, workspace: &Workspace) -> Result<Self> {
+        let mut staged = Self::new(source.shape(), source.dtype(), 1 - source.major(), workspace)?;
         let (old_lines, count) = (0..source.shape()[source.major()], staged.shape[staged.major]);
         let mut pointers = vec![0; count as usize + 1];
-        each_batch(source, old_lines.clone(), &bench.stop, &mut |_, lines| {
+        each_batch(source, old_lines.clone(), &workspace.stop, &mut |_, lines| {
             lines.indices.iter().for_each(|&index| pointers[index as usize + 1] += 1);
             Ok(())
         })?;
@@ -94,9 +95,9 @@ impl Staged {
         let band_of: Vec<u32> = (0..).zip(&bands).flat_map(|(band, lines)| lines.clone().map(move |_| band)).collect();
         let mut ends: Vec<u64> = bands.iter().map(|lines| pointers[lines.start as usize]).collect();
         // Until a band is sorted, each of its entries must carry its new line.
-        let owners = Column::new(4, bench)?;
+        let owners = Column::new(4, workspace)?;
         let mut dealt: Vec<[Vec<u8>; 3]> = vec![Default::default(); bands.len()];
-        each_batch(source, old_lines, &bench.stop, &mut |first, lines| {
+        each_batch(source, old_lines, &workspace.stop, &mut |first, lines| {
             for (old, (indices, values)) in (first as u32..).zip(lines.iter(staged.dtype)) {
                 for (&line, value) in indices.iter().zip(values.chunks_exact(T::SIZE)) {
                     let [owners, indices, data] = &mut dealt[band_of[line as usize] as usize];
@@ -116,7 +117,7 @@ impl Staged {
         })?;
 
         let sort = |lines: &Range<u64>| {
-            bench.stop.check()?;
+            workspace.stop.check()?;
             let places = pointers[lines.start as usize]..pointers[lines.end as usize];
             let (owners, indices, data) =
                 (owners.read(&places)?, staged.indices.read(&places)?, staged.data.read(&places)?);
@@ -133,7 +134,7 @@ impl Staged {
         };
         // Each band in flight takes about 100 MiB, so only two are.
         for pair in bands.chunks(2) {
-            let (first, second) = bench.pool.join(|| sort(&pair[0]), || pair.get(1).map_or(Ok(()), sort));
+            let (first, second) = workspace.pool.join(|| sort(&pair[0]), || pair.get(1).map_or(Ok(()), sort));
             first.and(second)?;
         }
         staged.pointers = pointers;

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkbench_report::shape::Dims;
+use chunkbench_model::shape::Dims;
 use parking_lot::Mutex;
 
 use super::{DenseSource, Lines, Source, SparseSource};
-use crate::array::{Array, Dense, Fetcher, Sparse};
-use crate::dtype::Dtype;
+use crate::read::array::{Array, Dense, Fetcher, Sparse};
 use crate::{Error, Result};
+use chunkbench_model::dtype::Dtype;
 
 struct StoredDense {
     array: Box<Dense>,

@@ -4,17 +4,18 @@ use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use chunkbench_report::grid::{Region, Selection, extent, overlap, whole};
-use chunkbench_report::shape::{Dims, volume};
-use chunkbench_report::units::MIB;
+use chunkbench_model::grid::{Region, Selection, extent, overlap, whole};
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::units::MIB;
 use rayon::iter::ParallelIterator;
 use rayon::slice::ParallelSlice;
 
-use super::{Bench, DenseSource};
+use super::DenseSource;
 use crate::Result;
-use crate::array::copy_box;
 use crate::buffer::Buffer;
-use crate::dtype::Dtype;
+use crate::read::array::copy_box;
+use crate::workspace::Workspace;
+use chunkbench_model::dtype::Dtype;
 
 /// The size of a slab, unless one chunk is larger. Unit tests reach it with small arrays.
 const SLAB_BYTES: u64 = if cfg!(test) { MIB / 1024 } else { 16 * MIB };
@@ -61,22 +62,22 @@ pub(crate) fn slabs(region: &[Range<u64>], unit: &[u64], dtype: Dtype) -> impl I
 pub(crate) fn stream(
     source: &dyn DenseSource,
     regions: &[Region],
-    bench: &Bench,
+    workspace: &Workspace,
     visit: &mut dyn FnMut(Vec<Slab>) -> Result<()>,
 ) -> Result<()> {
     let (dtype, grain) = (source.dtype(), source.grain());
     let values = |region: &Region| Selection::from(&region[..]).cell_count(&grain).saturating_mul(volume(&grain));
     let read_directly = regions.iter().fold(0, |sum: u64, region| sum.saturating_add(values(region)));
     let spilled = (read_directly > MAX_PASSES.saturating_mul(values(&whole(source.shape()))))
-        .then(|| Spill::new(source, regions, bench));
+        .then(|| Spill::new(source, regions, workspace));
     let spilled = spilled.transpose()?;
 
     let (mut batch, mut bytes) = (Vec::new(), 0);
     for (place, region) in regions.iter().enumerate() {
-        bench.stop.check()?;
+        workspace.stop.check()?;
         let mut slab = Slab::new(region.clone(), dtype);
         match &spilled {
-            Some(spill) => spill.fill(place, &mut slab, dtype).map_err(|error| bench.error(&error))?,
+            Some(spill) => spill.fill(place, &mut slab, dtype).map_err(|error| workspace.error(&error))?,
             None => source.read(region, &mut slab.bytes)?,
         }
         slab.bytes = slab.bytes.fitted();
@@ -98,11 +99,11 @@ struct Spill {
 }
 
 impl Spill {
-    fn new(source: &dyn DenseSource, regions: &[Region], bench: &Bench) -> Result<Self> {
+    fn new(source: &dyn DenseSource, regions: &[Region], workspace: &Workspace) -> Result<Self> {
         let (dtype, mut end) = (source.dtype(), 0);
-        let mut spill = Self { file: bench.temporary()?, pieces: vec![Vec::new(); regions.len()] };
+        let mut spill = Self { file: workspace.temporary()?, pieces: vec![Vec::new(); regions.len()] };
         for own in slabs(&whole(source.shape()), &source.grain(), dtype) {
-            bench.stop.check()?;
+            workspace.stop.check()?;
             let shared: Vec<(usize, Region)> = regions
                 .iter()
                 .enumerate()
@@ -116,7 +117,7 @@ impl Spill {
             for (place, region) in shared {
                 let mut piece = Slab::new(region, dtype);
                 copy_box(dtype, (&slab.bytes, &slab.region), (&mut piece.bytes, &piece.region));
-                spill.file.write_all(&piece.bytes).map_err(|error| bench.error(&error))?;
+                spill.file.write_all(&piece.bytes).map_err(|error| workspace.error(&error))?;
                 spill.pieces[place].push((piece.region, end));
                 end += piece.bytes.len() as u64;
             }

@@ -5,40 +5,26 @@ mod settings;
 
 use std::path::{Path, PathBuf};
 
-use chunkbench_report::axis::Base;
-use chunkbench_report::record::Prices;
-use chunkbench_report::shape::{Dims, Shape};
-use chunkbench_report::workload::{Params, Workload};
+use chunkbench_model::axis::Base;
+use chunkbench_model::record::Prices;
+use chunkbench_model::shape::{Dims, Shape};
+use chunkbench_model::workload::{Params, Workload};
 
-use crate::codec::Codec;
-use crate::dtype::Dtype;
-use crate::layout::{Encoding, Format, choice};
+use crate::host::page_cache::Cache;
 use crate::reader::Kind;
+use crate::source::Pattern;
 use crate::store::{Access, Link};
 use crate::{Error, Result, Stop};
+use chunkbench_model::codec::Codec;
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::enum_of_words;
+use chunkbench_model::layout::{Encoding, FormatName};
 
 pub use settings::{Arity, SETTINGS, Setting};
 
-choice! {
-    /// What generated values look like.
-    Pattern, "kind of data" {
-        Poisson = "poisson",
-        Smooth = "smooth",
-        Random = "random",
-    }
-}
-
-choice! {
-    /// The state of the page cache before a sample.
-    Cache, "cache state" {
-        Warm = "warm",
-        Cold = "cold",
-    }
-}
-
-choice! {
+enum_of_words! {
     /// The library for which `tune` prints code.
-    Emit, "target" {
+    pub(crate) Emit, "target" {
         Anndata = "anndata",
         Zarr = "zarr",
         Xarray = "xarray",
@@ -90,8 +76,8 @@ pub struct Spec {
     pub(crate) density: Option<f64>,
 
     /// `None` is Zarr in the version of `zarr_format`.
-    pub(crate) formats: Vec<Option<Format>>,
-    pub(crate) zarr_format: Option<Format>,
+    pub(crate) formats: Vec<Option<FormatName>>,
+    pub(crate) zarr_format: Option<FormatName>,
     pub(crate) chunks: Vec<Option<Shape>>,
     pub(crate) shards: Vec<Option<Shape>>,
     pub(crate) codecs: Vec<Option<Codec>>,
@@ -203,5 +189,5 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     if bytes.len() as u64 > LIMIT {
         return Err(Error::invalid(format!("{} is larger than 64 MiB", path.display())).with_fix("use a shorter file"));
     }
-    chunkbench_report::text::decode(&bytes).map_err(|error| error.within(path.display()))
+    chunkbench_model::text::decode(&bytes).map_err(|error| error.within(path.display()))
 }

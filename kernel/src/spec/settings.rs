@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::str::FromStr;
 
-use chunkbench_report::shape::Shape;
-use chunkbench_report::units::{count, parse_seconds, parse_size, squeeze};
-use chunkbench_report::workload::Workload;
+use chunkbench_model::shape::Shape;
+use chunkbench_model::units::{count, parse_seconds, parse_size, squeeze};
+use chunkbench_model::workload::Workload;
 
 use super::{Environment, Origin, Spec};
-use crate::layout::Format;
 use crate::{Error, Result};
+use chunkbench_model::layout::FormatName;
 
 const MAX_THREADS: u64 = 1024;
 const MAX_REPEATS: u64 = 100_000;
@@ -101,7 +101,7 @@ settings! {
         "in-place" Switch "" => in_place = switch, "Time INPUT where it is, and write nothing";
         "sample" One "SIZE" => sample = size_or_none, "Use at most this much of a large INPUT, uncompressed, or `none` for all of it [default: 2GiB]";
         "shape" One "SHAPE" => shape = array_shape, "The shape of generated data [default: 12000x3000]";
-        "dtype" One "TYPE" => dtype = crate::dtype::Dtype::from_str, "Its type: int8 to uint64, or float16 to float64 [default: float32]";
+        "dtype" One "TYPE" => dtype = chunkbench_model::dtype::Dtype::from_str, "Its type: int8 to uint64, or float16 to float64 [default: float32]";
         "data" One "KIND" => pattern = super::Pattern::from_str, "Its values: poisson (counts with mean 1), smooth or random [default: poisson]";
         "density" One "FRACTION" => density = density, "Make it a sparse matrix with this share of values stored, such as 0.02 or 2%";
         "seed" One "N" => params.seed = |text| integer(text, 0, u64::MAX), "Seeds the data, the selections and the order of rounds [default: 0]";
@@ -111,7 +111,7 @@ settings! {
         "zarr-format" One "2|3" => zarr_format = zarr_format, "The version that the format `zarr` stands for [default: 3]";
         "chunks" | "on-disk-chunks" Many "SHAPE" => chunks = |text| or_word(text, &["contiguous"]), "Disk chunks, such as 256x1024, with -1 for a whole axis; `contiguous` for HDF5";
         "shards" | "zarr-shards" Many "SHAPE" => shards = |text| or_word(text, &["none", "default"]), "Zarr v3 shards, or `none`";
-        "codec" | "codecs" Many "CODEC" => codecs = |text| or_word(text, &["default"]), "none, gzip:4, shuffle+gzip:4, zstd:3, blosc-lz4:5, blosc-zstd:3, default, and for HDF5 lzf and lz4";
+        "codec" | "codecs" Many "CODEC" => codecs = codec, "none, gzip:4, shuffle+gzip:4, zstd:3, blosc-lz4:5, blosc-zstd:3, default, and for HDF5 lzf and lz4";
         "encoding" | "encodings" Many "ENCODING" => encodings = str::parse, "dense, csr or csc";
         "sparse-chunks" Many "N" => sparse_chunks = sparse_chunks, "Elements per chunk of a sparse matrix's data and indices";
         "hdf5-page" Many "SIZE" => hdf5_pages = page, "HDF5's page size, or `none`";
@@ -150,7 +150,7 @@ settings! {
         "target-sum" One "SUM" => params.target_sum = target_sum, "What each row is scaled to sum to [default: 1e4]";
     }
     "Run" {
-        "base" One "AXIS=VALUE" => base = chunkbench_report::axis::Base::from_str, "The baseline, such as python=old. It makes the run fit for a gate";
+        "base" One "AXIS=VALUE" => base = chunkbench_model::axis::Base::from_str, "The baseline, such as python=old. It makes the run fit for a gate";
         "repeats" One "N" => repeats = |text| integer(text, 1, MAX_REPEATS), "Exactly this many rounds [default: as many as the ranking needs]";
         "label" One "TEXT" => label = |label: &str| Ok::<_, Error>(label.to_owned()), "Names the run in reports";
         "machine" One "NAME" => machine = text, "Names this machine in a history [default: from its processor and cores]";
@@ -187,6 +187,10 @@ fn each<T: PartialEq>(values: &[String], parse: impl Fn(&str) -> Result<T>) -> R
 /// `None` for one of the words, or else the parsed value.
 fn or_word<T: FromStr<Err = Error>>(text: &str, words: &[&str]) -> Result<Option<T>> {
     if words.contains(&squeeze(text).as_str()) { Ok(None) } else { text.parse().map(Some) }
+}
+
+fn codec(text: &str) -> Result<Option<chunkbench_model::codec::Codec>> {
+    if squeeze(text) == "default" { Ok(None) } else { crate::codec::parse(text).map(Some) }
 }
 
 pub(super) fn switch(text: &str) -> Result<bool> {
@@ -237,7 +241,7 @@ fn price(text: &str) -> Result<f64> {
 }
 
 fn target_sum(text: &str) -> Result<f64> {
-    real(text, |n| n > 0.0 && n < crate::compute::MAX_TARGET_SUM, "a positive number below 1e30")
+    real(text, |n| n > 0.0 && n < crate::read::compute::MAX_TARGET_SUM, "a positive number below 1e30")
 }
 
 fn seconds(text: &str) -> Result<f64> {
@@ -258,14 +262,14 @@ fn memory_limit(text: &str) -> Result<Option<u64>> {
     }
 }
 
-fn array_shape(text: &str) -> Result<chunkbench_report::shape::Dims> {
+fn array_shape(text: &str) -> Result<chunkbench_model::shape::Dims> {
     text.parse::<Shape>()?.exact().ok_or_else(|| {
         Error::invalid(format!("`{text}` leaves a length open")).with_fix("give every length, such as 12000x3000")
     })
 }
 
-fn zarr_format(text: &str) -> Result<Format> {
-    integer(text, 2, 3).map(|version| if version == 2 { Format::Zarr2 } else { Format::Zarr3 })
+fn zarr_format(text: &str) -> Result<FormatName> {
+    integer(text, 2, 3).map(|version| if version == 2 { FormatName::Zarr2 } else { FormatName::Zarr3 })
 }
 
 fn sparse_chunks(text: &str) -> Result<Option<u64>> {

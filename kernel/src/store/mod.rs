@@ -4,28 +4,29 @@
 
 #[cfg(test)]
 mod conformance;
+mod link;
 mod local;
 mod memory;
 mod metered;
 mod s3;
 mod scratch;
-mod shaped;
 
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use chunkbench_report::units;
+use chunkbench_model::units;
 
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
+use chunkbench_model::store_url::{StoreKind, StoreUrl};
 
+pub(crate) use link::{BehindLink, Link};
 pub(crate) use local::Local;
 pub(crate) use memory::Memory;
 pub(crate) use metered::{Counts, Metered};
 pub(crate) use scratch::Scratch;
 pub use scratch::clean;
-pub(crate) use shaped::{Link, Shaped};
 
 /// Consolidated metadata is the largest that there is.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;
@@ -141,18 +142,46 @@ pub struct Access {
     pub instance_credentials: bool,
 }
 
-/// Opens the store at a folder, `memory` or `s3://bucket/prefix`. It creates nothing.
-pub(crate) fn open(address: &str, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
-    Ok(match address.split_once("://") {
-        Some((scheme, _)) if scheme.eq_ignore_ascii_case("s3") => s3::open(address, access, stop)?,
-        Some((scheme, _)) => {
-            return Err(Error::invalid(format!("{scheme}:// is not a kind of store")).with_fix(
-                "use a folder, memory, or s3://bucket/prefix; AWS_ENDPOINT_URL names an S3-compatible server",
-            ));
-        }
-        None if address.eq_ignore_ascii_case("memory") => Arc::new(Memory::default()),
-        None => Arc::new(Local::new(address.as_ref())?),
-    })
+/// A kind of store that lies on a server. Each has one file, and one line in [`SCHEMES`].
+pub(crate) struct Scheme {
+    /// What comes before `://`, in lower case.
+    name: &'static str,
+    /// An address, for the help.
+    example: &'static str,
+    /// Opens a store, without a request to the server.
+    open: fn(&StoreUrl, Access, &Stop) -> Result<Arc<dyn Store>>,
+    /// The package through which fsspec reaches it. Without one, Python readers go through our gateway.
+    fsspec_package: Option<&'static str>,
+}
+
+const SCHEMES: &[Scheme] = &[s3::SCHEME];
+
+fn scheme_of(address: &StoreUrl) -> Option<&'static Scheme> {
+    SCHEMES.iter().find(|scheme| Some(scheme.name) == address.scheme())
+}
+
+/// The kinds of address, for the help.
+pub(crate) fn examples() -> Vec<&'static str> {
+    ["a folder", "memory"].into_iter().chain(SCHEMES.iter().map(|scheme| scheme.example)).collect()
+}
+
+/// The package through which fsspec reaches a store on a server, if there is one.
+pub(crate) fn fsspec_package(address: &StoreUrl) -> Option<&'static str> {
+    scheme_of(address)?.fsspec_package
+}
+
+/// Opens the store at an address. It creates nothing.
+pub(crate) fn open(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
+    match (address.kind(), scheme_of(address)) {
+        (StoreKind::Folder, _) => Ok(Arc::new(Local::new(address.as_str().as_ref())?)),
+        (StoreKind::Memory, _) => Ok(Arc::new(Memory::default())),
+        (StoreKind::Remote(_), Some(scheme)) => (scheme.open)(address, access, stop),
+        (StoreKind::Remote(scheme), None) => Err(Error::invalid(format!("{scheme}:// is not a kind of store"))
+            .with_fix(format!(
+                "use one of: {}; AWS_ENDPOINT_URL names an S3-compatible server",
+                examples().join(", ")
+            ))),
+    }
 }
 
 /// Fails if an object is too large to be what its name says.

@@ -4,19 +4,22 @@ mod sampling;
 
 use std::sync::Arc;
 
-use chunkbench_report::record::{self, Basis};
-use chunkbench_report::shape::{Dims, Shape, join, volume};
-use chunkbench_report::units::{self, MIB};
-use chunkbench_report::workload::{Job, Workload};
+use chunkbench_model::record::{self, Basis};
+use chunkbench_model::shape::{Dims, Shape, join, volume};
+use chunkbench_model::units::{self, MIB};
+use chunkbench_model::workload::{Job, Workload};
 
-use crate::dtype::Dtype;
-use crate::format::catalog::Input;
+use crate::convention::Input;
+use crate::convention::StoredArray;
 use crate::format::{self, Container, Engine, check_shape};
-use crate::layout::{Encoding, Placed};
-use crate::source::{Bench, Data, Source, generate};
-use crate::spec::{Pattern, Spec, read_text};
+use crate::source::Pattern;
+use crate::source::{Data, Source, generate};
+use crate::spec::{Spec, read_text};
 use crate::store::Store;
+use crate::workspace::Workspace;
 use crate::{Error, ErrorKind, Result};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::Encoding;
 
 const DEFAULT_SHAPE: [u64; 2] = [12000, 3000];
 /// The most numbers in a workload's result. Each worker holds a copy.
@@ -25,7 +28,7 @@ const MAX_ANSWER: u64 = 1 << 26;
 /// INPUT's own array.
 pub(crate) struct Current {
     pub(crate) store: Arc<dyn Store>,
-    pub(crate) placed: Placed,
+    pub(crate) stored_array: StoredArray,
     container: Box<dyn Container>,
     pub(crate) stored: format::Stored,
     /// What it has that a copy by us would lack.
@@ -42,7 +45,7 @@ pub(crate) struct Subject {
 
 impl Subject {
     /// Opens INPUT, or sets up the generator.
-    pub(crate) fn open(spec: &Spec, bench: &Bench) -> Result<Self> {
+    pub(crate) fn open(spec: &Spec, workspace: &Workspace) -> Result<Self> {
         let generating = ["shape", "dtype", "data", "density"].into_iter().find(|flag| !spec.given(flag).is_empty());
         let (source, record, current) = match (&spec.input, generating) {
             (Some(_), Some(flag)) => {
@@ -50,7 +53,9 @@ impl Subject {
                     .with_fix("leave out one of the two"));
             }
             // An address that is no store's may be a signed URL, which must not be repeated.
-            (Some(input), None) => Self::read(input, spec, bench).map_err(|error| error.within(safe_name(input)))?,
+            (Some(input), None) => {
+                Self::read(input, spec, workspace).map_err(|error| error.within(safe_name(input)))?
+            }
             (None, _) if spec.in_place || spec.array.is_some() => {
                 let flag = if spec.in_place { "--in-place" } else { "--array" };
                 return Err(Error::invalid(format!("{flag} needs an INPUT"))
@@ -60,8 +65,14 @@ impl Subject {
                 let (shape, pattern) =
                     (spec.shape.as_deref().unwrap_or(&DEFAULT_SHAPE), spec.pattern.unwrap_or(Pattern::Poisson));
                 check_shape(shape).map_err(|error| error.within("--shape"))?;
-                let source =
-                    generate(shape, spec.dtype.unwrap_or(Dtype::F32), pattern, spec.density, spec.params.seed, bench)?;
+                let source = generate(
+                    shape,
+                    spec.dtype.unwrap_or(Dtype::F32),
+                    pattern,
+                    spec.density,
+                    spec.params.seed,
+                    workspace,
+                )?;
                 let density = spec.density.map(|density| format!(" at density {density}")).unwrap_or_default();
                 (source, record::Data { generator: format!("{pattern}{density}"), ..record::Data::default() }, None)
             }
@@ -72,22 +83,30 @@ impl Subject {
         Ok(subject)
     }
 
-    fn read(address: &str, spec: &Spec, bench: &Bench) -> Result<(Source, record::Data, Option<Current>)> {
+    fn read(address: &str, spec: &Spec, workspace: &Workspace) -> Result<(Source, record::Data, Option<Current>)> {
         let asked = spec.array.as_deref().map(|path| path.trim_matches('/'));
-        let input =
-            Input::open(&spec.locate(address).to_string_lossy(), asked.unwrap_or("X"), spec.access, &spec.stop)?;
-        let (placed, meta) = input.choose(asked)?;
-        let array = format::open(&input.location(), &placed, Engine::Native)?;
-        let source = Source::stored(array, placed.layout.chunks.clone(), bench.fetcher(&*input.store))?;
-        let axes = Some(input.container.axes(&placed.array))
-            .filter(|axes| axes.len() == placed.shape.len())
+        let input = Input::open(
+            &chunkbench_model::store_url::StoreUrl::of_dataset(&spec.locate(address).to_string_lossy()),
+            asked.unwrap_or("X"),
+            spec.access,
+            &spec.stop,
+        )?;
+        let (stored_array, meta) = input.choose(asked)?;
+        let array = stored_array.open(&input.location(), Engine::Native)?;
+        let source = Source::stored(array, stored_array.layout.chunks.clone(), workspace.fetcher(&*input.store))?;
+        let axes = Some(input.axes(&stored_array.path))
+            .filter(|axes| axes.len() == stored_array.shape.len())
             .unwrap_or_default();
         // Without the right to list, the size stays unknown.
-        let stored = input.stored(&placed.array, &meta).unwrap_or_default();
-        let record =
-            record::Data { input: address.to_owned(), array: placed.array.clone(), axes, ..record::Data::default() };
+        let stored = input.stored(&stored_array.path, &meta).unwrap_or_default();
+        let record = record::Data {
+            input: address.to_owned(),
+            array: stored_array.path.clone(),
+            axes,
+            ..record::Data::default()
+        };
         let Input { store, container, .. } = input;
-        Ok((source, record, Some(Current { store, placed, container, stored, extras: meta.extras })))
+        Ok((source, record, Some(Current { store, stored_array, container, stored, extras: meta.extras })))
     }
 
     fn describe(&mut self) {
@@ -162,7 +181,7 @@ impl Subject {
         let origin = self
             .current
             .as_ref()
-            .map_or(spec.params.seed.to_string(), |current| current.store.location(&current.placed.key));
+            .map_or(spec.params.seed.to_string(), |current| current.store.location(&current.stored_array.key));
         format!("{origin} {array} {generator} {} {dtype} {sampled:?}", join(shape))
     }
 }

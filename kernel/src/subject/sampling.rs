@@ -1,14 +1,14 @@
 //! Which part of a large array is measured.
 
-use chunkbench_report::shape::{Dims, join, volume};
-use chunkbench_report::units::{self, GIB, MIB};
-use chunkbench_report::workload::{Job, Op, Workload};
+use chunkbench_model::shape::{Dims, join, volume};
+use chunkbench_model::units::{self, GIB, MIB};
+use chunkbench_model::workload::{Job, Op, Workload};
 
 use super::{Current, Subject};
-use crate::layout::{Encoding, MAX_CHUNKS};
 use crate::source::{Bands, Data, choose_part};
 use crate::spec::{Spec, read_text};
 use crate::{Error, ErrorKind, Result, format};
+use chunkbench_model::layout::{Encoding, MAX_CHUNKS};
 
 const DEFAULT_SAMPLE: u64 = 2 * GIB;
 const QUICK_SAMPLE: u64 = MIB;
@@ -127,13 +127,13 @@ impl Subject {
 
     /// The chunks of a dense INPUT.
     fn own_chunks(&self) -> Option<&Dims> {
-        self.current.as_ref().filter(|_| self.encoding() == Encoding::Dense)?.placed.layout.chunks.as_ref()
+        self.current.as_ref().filter(|_| self.encoding() == Encoding::Dense)?.stored_array.layout.chunks.as_ref()
     }
 
     /// Fails if a part of INPUT would hold nothing but its fill value.
     fn check_not_hollow(&self) -> Result<()> {
         let (Some(Current { stored, extras, .. }), claimed) = (&self.current, self.bytes(false)) else { return Ok(()) };
-        let known = stored.objects > 0 && !extras.iter().any(|extra| extra == format::ELSEWHERE);
+        let known = stored.objects > 0 && !extras.iter().any(|extra| extra == format::IN_OTHER_FILES);
         if !known || claimed <= HOLLOW_BYTES || stored.bytes >= claimed / 1_000_000 {
             return Ok(());
         }

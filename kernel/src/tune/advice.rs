@@ -1,10 +1,10 @@
 //! The answer: what to use, what it gains, what it costs, and what came close.
 
+use chunkbench_model::record::{Advice, Basis};
+use chunkbench_model::units;
 use chunkbench_report::rank::{self, Entry, MARGIN, Ranking};
-use chunkbench_report::record::{Advice, Basis};
 use chunkbench_report::stats::Ratio;
 use chunkbench_report::summary;
-use chunkbench_report::units;
 
 use super::limits::Limits;
 use super::model::Footprint;

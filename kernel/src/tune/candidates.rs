@@ -2,21 +2,21 @@
 
 use std::collections::HashMap;
 
-use chunkbench_report::grid::{grid_shape, unravel};
-use chunkbench_report::random::Random;
-use chunkbench_report::shape::{Dims, Shape, volume};
-use chunkbench_report::units::{GIB, KIB, MIB};
+use chunkbench_model::grid::{grid_shape, unravel};
+use chunkbench_model::random::Random;
+use chunkbench_model::shape::{Dims, Shape, volume};
+use chunkbench_model::units::{GIB, KIB, MIB};
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
 use super::Problem;
 use super::limits::Limits;
 use super::model::{Candidate, Model};
 use crate::Result;
-use crate::codec::Codec;
-use crate::layout::{Encoding, Format, Layout, MAX_CHUNKS};
 use crate::plan::{self, balanced, stand_in};
 use crate::spec::{Emit, Spec};
 use crate::subject::Subject;
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
 
 const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 * KIB..=64 * MIB;
 /// The most chunk shapes that are priced at all, and that are priced with every shard, codec and block.
@@ -37,13 +37,17 @@ pub(super) fn encodings(spec: &Spec, subject: &Subject) -> Vec<Encoding> {
     }
 }
 
-pub(super) fn codecs(problem: &Problem, format: Format) -> Vec<Codec> {
-    let given = problem.spec.codecs.iter().map(|codec| codec.clone().unwrap_or_else(|| format.default_codec()));
+pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
+    let given = problem
+        .spec
+        .codecs
+        .iter()
+        .map(|codec| codec.clone().unwrap_or_else(|| crate::format::of(format).default_codec()));
     let names: &[&str] = match (format, super::emit::target(problem, format)) {
-        _ if given.len() > 0 => return given.filter(|codec| format.holds(codec)).collect(),
+        _ if given.len() > 0 => return given.filter(|codec| crate::codec::can_write(codec, format)).collect(),
         // These tools have no other filter unless plugins are set up.
-        (Format::Hdf5, Emit::H5repack | Emit::Xarray) => &["none", "shuffle+gzip:4", "gzip:4"],
-        (Format::Hdf5, _) => &[
+        (FormatName::Hdf5, Emit::H5repack | Emit::Xarray) => &["none", "shuffle+gzip:4", "gzip:4"],
+        (FormatName::Hdf5, _) => &[
             "none",
             "shuffle+gzip:4",
             "gzip:4",
@@ -63,14 +67,14 @@ pub(super) fn codecs(problem: &Problem, format: Format) -> Vec<Codec> {
             "blosc-zstd-bitshuffle:3",
         ],
     };
-    names.iter().filter_map(|name| name.parse().ok()).collect()
+    names.iter().filter_map(|name| crate::codec::parse(name).ok()).collect()
 }
 
 /// The chunks that h5py and zarr-python guess: they halve each axis in turn, down to a size that
 /// doubles with each tenfold of the array's.
-fn guessed_chunks(shape: &[u64], item: u64, format: Format) -> Dims {
+fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
     let [base, least, most] =
-        if format == Format::Hdf5 { [16 * KIB, 8 * KIB, MIB] } else { [256 * KIB, 128 * KIB, 64 * MIB] }
+        if format == FormatName::Hdf5 { [16 * KIB, 8 * KIB, MIB] } else { [256 * KIB, 128 * KIB, 64 * MIB] }
             .map(|bytes| bytes as f64);
     let bytes = |chunk: &[u64]| volume(chunk) as f64 * item as f64;
     let target = (base * (bytes(shape) / MIB as f64).log10().exp2()).clamp(least, most);
@@ -85,16 +89,16 @@ fn guessed_chunks(shape: &[u64], item: u64, format: Format) -> Dims {
 }
 
 /// What the usual writer makes when it is told nothing.
-pub(super) fn writers_default(problem: &Problem, format: Format) -> Layout {
+pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
     let encoding = problem.subject.encoding();
-    let chunked = format != Format::Hdf5 || encoding != Encoding::Dense;
+    let chunked = format != FormatName::Hdf5 || encoding != Encoding::Dense;
     let chunks = chunked.then(|| guessed_chunks(&problem.stored(encoding), problem.dtype.size() as u64, format));
-    Layout { format, encoding, chunks, shards: None, codec: format.default_codec(), hdf5_page: None }
+    Layout { format, encoding, chunks, shards: None, codec: crate::format::of(format).default_codec(), hdf5_page: None }
 }
 
 /// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's default.
 pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
-    let own = problem.subject.current.iter().map(|current| &current.placed.layout);
+    let own = problem.subject.current.iter().map(|current| &current.stored_array.layout);
     let own = own.map(|layout| stand_in(layout, &problem.stored(layout.encoding)));
     let read_chunks = problem.spec.read_chunks.first().cloned().flatten();
     own.chain([writers_default(problem, problem.formats[0])])
@@ -144,7 +148,9 @@ fn gatherings(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
 }
 
 fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<Option<Dims>>> {
-    let Some(chunk) = layout.chunks.as_ref().filter(|_| layout.format == Format::Zarr3) else { return Ok(vec![None]) };
+    let Some(chunk) = layout.chunks.as_ref().filter(|_| layout.format == FormatName::Zarr3) else {
+        return Ok(vec![None]);
+    };
     let shape = problem.stored(layout.encoding);
     if !problem.spec.shards.is_empty() {
         return problem
@@ -208,7 +214,7 @@ pub(super) fn pool(problem: &Problem, model: &Model, limits: &Limits) -> Result<
     let (mut layouts, mut refusal) = (Vec::new(), None);
     for &format in &problem.formats {
         let codecs = codecs(problem, format);
-        let own_page = problem.subject.current.as_ref().and_then(|current| current.placed.layout.hdf5_page);
+        let own_page = problem.subject.current.as_ref().and_then(|current| current.stored_array.layout.hdf5_page);
         let pages = if problem.spec.hdf5_pages.is_empty() { vec![own_page] } else { problem.spec.hdf5_pages.clone() };
         for encoding in encodings(problem.spec, problem.subject)
             .into_iter()
@@ -219,7 +225,7 @@ pub(super) fn pool(problem: &Problem, model: &Model, limits: &Limits) -> Result<
             for chunks in promising(problem, model, limits, &Layout { codec: typical, ..plain.clone() })? {
                 for shards in shard_shapes(problem, &Layout { chunks: chunks.clone(), ..plain.clone() }, limits)? {
                     for (codec, &page) in codecs.iter().flat_map(|codec| pages.iter().map(move |page| (codec, page))) {
-                        let hdf5_page = page.filter(|_| format == Format::Hdf5);
+                        let hdf5_page = page.filter(|_| format == FormatName::Hdf5);
                         let layout = stand_in(
                             &Layout {
                                 chunks: chunks.clone(),
@@ -230,7 +236,7 @@ pub(super) fn pool(problem: &Problem, model: &Model, limits: &Limits) -> Result<
                             },
                             &stored,
                         );
-                        match layout.check(&stored, problem.dtype) {
+                        match crate::format::check_layout(&layout, &stored, problem.dtype) {
                             Ok(()) => layouts.push(layout),
                             Err(error) => refusal = refusal.or(Some(error)),
                         }
@@ -284,9 +290,9 @@ pub(super) fn with_read_chunks(
 fn promising(problem: &Problem, model: &Model, limits: &Limits, plain: &Layout) -> Result<Vec<Option<Dims>>> {
     let (shapes, stored) = (chunk_shapes(problem, plain.encoding)?, problem.stored(plain.encoding));
     let most = match plain.format {
-        Format::Hdf5 => MAX_CHUNKS / 4,
-        Format::Zarr2 => limits.objects,
-        Format::Zarr3 => limits.objects.saturating_mul(MAX_SHARD_CHUNKS),
+        FormatName::Hdf5 => MAX_CHUNKS / 4,
+        FormatName::Zarr2 => limits.objects,
+        FormatName::Zarr3 => limits.objects.saturating_mul(MAX_SHARD_CHUNKS),
     };
     if shapes.len() <= FINE_SHAPES {
         return Ok(shapes);
@@ -294,7 +300,7 @@ fn promising(problem: &Problem, model: &Model, limits: &Limits, plain: &Layout) 
     let price = |chunks: Option<Dims>| {
         let count = chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&stored, chunk)));
         let layout =
-            Layout { format: if chunks.is_some() { plain.format } else { Format::Hdf5 }, chunks, ..plain.clone() };
+            Layout { format: if chunks.is_some() { plain.format } else { FormatName::Hdf5 }, chunks, ..plain.clone() };
         // Too many chunks come last, the fewest first.
         let time = if count > most {
             1e3 + (count as f64).ln()
@@ -323,7 +329,7 @@ mod tests {
 
     #[test]
     fn the_guess_is_that_of_h5py_and_zarr_python() {
-        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, Format::Hdf5)[..], [7813, 8]);
-        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, Format::Zarr3)[..], [31250, 32]);
+        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, FormatName::Hdf5)[..], [7813, 8]);
+        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, FormatName::Zarr3)[..], [31250, 32]);
     }
 }

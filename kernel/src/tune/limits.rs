@@ -1,11 +1,11 @@
 //! What a recommendation may cost.
 
-use chunkbench_report::units;
+use chunkbench_model::units;
 
 use super::model::{Candidate, Footprint, Model};
 use super::{Problem, candidates};
 use crate::Error;
-use crate::layout::{Format, Layout};
+use chunkbench_model::layout::{FormatName, Layout};
 
 const DEFAULT_OBJECTS: u64 = 100_000;
 /// How much larger than today a layout may be, or else a warm cache would always choose no compression.
@@ -23,13 +23,14 @@ pub(super) struct Limits {
 impl Limits {
     pub(super) fn new(problem: &Problem, model: &Model) -> Self {
         let spec = problem.spec;
-        let size_with = |format: Format, codec| {
+        let size_with = |format: FormatName, codec| {
             let layout = Layout { codec, ..candidates::writers_default(problem, format) };
-            let layout = Layout { chunks: candidates::writers_default(problem, Format::Zarr3).chunks, ..layout };
+            let layout = Layout { chunks: candidates::writers_default(problem, FormatName::Zarr3).chunks, ..layout };
             model.footprint(&Candidate { layout: layout.clone(), read_chunks: None }, model.codec(&layout)[0]).bytes
         };
         let today = problem.subject.current.as_ref().map(|current| current.stored.bytes).filter(|&bytes| bytes > 0);
-        let today = today.unwrap_or_else(|| size_with(Format::Zarr3, Format::Zarr3.default_codec()));
+        let today =
+            today.unwrap_or_else(|| size_with(FormatName::Zarr3, crate::format::of(FormatName::Zarr3).default_codec()));
         // A default must not rule out every codec that was asked for.
         let sizes = problem
             .formats

@@ -14,18 +14,19 @@ mod trial;
 
 use std::time::Instant;
 
-use chunkbench_report::shape::{Dims, volume};
-use chunkbench_report::units::{GIB, MIB};
-use chunkbench_report::workload::{Job, Workload};
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::units::{GIB, MIB};
+use chunkbench_model::workload::{Job, Workload};
 
-use crate::dtype::Dtype;
-use crate::layout::{Encoding, Format};
+use crate::host::page_cache::Cache;
 use crate::reader::{Kind, can_import};
 use crate::session::{self, Session, Setup};
 use crate::source::Source;
-use crate::spec::{Cache, Emit, Environment};
+use crate::spec::{Emit, Environment};
 use crate::subject::Subject;
 use crate::{Error, ErrorKind, Event, Report, Result, Spec, plan};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::{Encoding, FormatName};
 
 const DEFAULT_BUDGET_S: f64 = 60.0;
 const DEFAULT_SCRATCH: u64 = 2 * GIB;
@@ -50,7 +51,7 @@ struct Problem<'a> {
     /// Whether INPUT is an AnnData object, and whether it is a dataset with named axes, as xarray reads.
     annotated: bool,
     labelled: bool,
-    formats: Vec<Format>,
+    formats: Vec<FormatName>,
     /// The reader for all formats, or `None` for the usual Python one of each.
     reader: Option<Kind>,
     setup: Setup,
@@ -61,7 +62,7 @@ struct Problem<'a> {
 }
 
 impl Problem<'_> {
-    fn reader(&self, format: Format) -> Kind {
+    fn reader(&self, format: FormatName) -> Kind {
         self.reader.clone().unwrap_or_else(|| Kind::usual_for(format))
     }
 
@@ -121,24 +122,27 @@ fn check(spec: &Spec) -> Result<()> {
 }
 
 /// The formats to search: those given, or else the one that the code to print, INPUT or the reader needs.
-fn formats(spec: &Spec, subject: &Subject) -> Vec<Format> {
-    let own = subject.current.as_ref().map(|current| current.placed.layout.format);
-    let zarr = spec.zarr_format.or(own.filter(|&own| own != Format::Hdf5)).unwrap_or(Format::Zarr3);
+fn formats(spec: &Spec, subject: &Subject) -> Vec<FormatName> {
+    let own = subject.current.as_ref().map(|current| current.stored_array.layout.format);
+    let zarr = spec.zarr_format.or(own.filter(|&own| own != FormatName::Hdf5)).unwrap_or(FormatName::Zarr3);
     let implied = match (spec.emit, spec.readers.first(), own) {
-        (Some(Emit::H5py | Emit::H5repack), ..) | (_, Some(Kind::H5py | Kind::Libhdf5), _) => vec![Format::Hdf5],
+        (Some(Emit::H5py | Emit::H5repack), ..) | (_, Some(Kind::H5py | Kind::Libhdf5), _) => vec![FormatName::Hdf5],
         (Some(Emit::Zarr), ..) | (_, Some(Kind::ZarrPython | Kind::ZarrsPython | Kind::Tensorstore), _) => vec![zarr],
         (.., Some(own)) => vec![own],
-        (.., None) => vec![zarr, Format::Hdf5],
+        (.., None) => vec![zarr, FormatName::Hdf5],
     };
     if spec.formats.is_empty() { implied } else { spec.formats.iter().map(|format| format.unwrap_or(zarr)).collect() }
 }
 
 /// The reader that was given, or `None` if Python has the usual one for every format, or else `native`.
-fn reader(spec: &Spec, subject: &Subject, formats: &[Format], sparse: bool) -> Option<Kind> {
+fn reader(spec: &Spec, subject: &Subject, formats: &[FormatName], sparse: bool) -> Option<Kind> {
     spec.readers.first().cloned().or_else(|| {
-        let own = subject.current.as_ref().map(|current| current.placed.layout.format);
-        let mut modules: Vec<&str> =
-            formats.iter().chain(&own).map(|&format| if format == Format::Hdf5 { "h5py" } else { "zarr" }).collect();
+        let own = subject.current.as_ref().map(|current| current.stored_array.layout.format);
+        let mut modules: Vec<&str> = formats
+            .iter()
+            .chain(&own)
+            .map(|&format| if format == FormatName::Hdf5 { "h5py" } else { "zarr" })
+            .collect();
         modules.extend(sparse.then_some("anndata"));
         let remote = spec.count_requests
             || spec.links.iter().any(Option::is_some)
@@ -176,8 +180,8 @@ fn posed<T>(
     let scratch = spec.max_scratch.unwrap_or(DEFAULT_SCRATCH);
 
     on_event(Event::Preparing("reading the array"));
-    let bench = session::bench(spec)?;
-    let mut subject = Subject::open(spec, &bench)?;
+    let workspace = session::workspace(spec)?;
+    let mut subject = Subject::open(spec, &workspace)?;
     let workloads = plan::workloads(spec, &subject)?;
     let encodings = candidates::encodings(spec, &subject);
     let sparse = encodings.iter().any(|&encoding| encoding != Encoding::Dense);
@@ -193,11 +197,11 @@ fn posed<T>(
         subject.cut_to(limit, spec, &workloads, false)?;
     } else if subject.current.is_some() {
         let limit = spec.sample.unwrap_or((DENSE_BYTES_PER_SECOND * budget_s) as u64).min(MAX_HELD_BYTES);
-        held = repeated::hold(&mut subject, limit, &bench)?;
+        held = repeated::hold(&mut subject, limit, &workspace)?;
     }
 
     let mut jobs = Vec::new();
-    let mut session = Session::new(spec, &subject, bench, on_event)?;
+    let mut session = Session::new(spec, &subject, workspace, on_event)?;
     session.held_mb = held as f64 / MIB as f64;
     for (workload, weight) in workloads.iter().cloned() {
         match subject.job(&workload, spec) {
@@ -224,13 +228,13 @@ fn posed<T>(
         shape: subject.data.shape().into(),
         dtype: subject.data.dtype(),
         jobs,
-        stored_values: if sparse { subject.data.count_stored(&session.bench)? } else { 0 },
+        stored_values: if sparse { subject.data.count_stored(&session.workspace)? } else { 0 },
         pointers,
         growth: before.max(1) as f64 / subject.bytes(false).max(1) as f64,
         reader: reader(spec, &subject, &formats, sparse),
         formats,
         setup: Setup::first(spec, &subject),
-        merge_gap: session.bench.merge_gap,
+        merge_gap: session.workspace.merge_gap,
         started,
         budget_s,
         scratch: scratch.min(session.room(0).map_or(u64::MAX, |(free, _)| free / 2)),
@@ -253,7 +257,7 @@ pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
 pub fn dry_tune(spec: &Spec) -> Result<serde_json::Value> {
     posed(spec, &mut |_| {}, |problem, session| {
         let model = model::Model::new(problem, probe::StorePrices::assumed(problem))?;
-        let (limits, pool) = search::prepare(problem, &model, &session.bench)?;
+        let (limits, pool) = search::prepare(problem, &model, &session.workspace)?;
         Ok(serde_json::json!({
             "data": session.report.0.data,
             "budget_s": problem.budget_s,

@@ -3,18 +3,19 @@
 
 use std::collections::HashMap;
 
-use chunkbench_report::grid::grid_shape;
-use chunkbench_report::shape::{Dims, Shape, volume};
-use chunkbench_report::workload::Job;
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::shape::{Dims, Shape, volume};
+use chunkbench_model::workload::Job;
 
 use super::probe::{CodecPrices, StorePrices};
 use super::{Problem, candidates};
 use crate::Result;
-use crate::codec::{Codec, Compressor};
+
 use crate::cost::{self, Cost, Imagined};
-use crate::layout::{Encoding, Format, Layout};
 use crate::plan;
 use crate::reader::Kind;
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 
 /// The selections of a long workload that stand for all of them.
 const PRICED_STEPS: usize = 16;
@@ -72,7 +73,10 @@ impl<'a> Model<'a> {
         let mut wanted: Vec<Codec> =
             problem.formats.iter().flat_map(|&format| candidates::codecs(problem, format)).collect();
         wanted.extend(
-            baselines.iter().map(|baseline| baseline.layout.codec.clone()).chain([Format::Zarr3.default_codec()]),
+            baselines
+                .iter()
+                .map(|baseline| baseline.layout.codec.clone())
+                .chain([crate::format::of(FormatName::Zarr3).default_codec()]),
         );
         for dense in [true, false].into_iter().filter(|&dense| dense || problem.stored_values > 0) {
             let probes = plan::probes(&problem.subject.data, dense)?;
@@ -115,7 +119,7 @@ impl<'a> Model<'a> {
 
     /// Whether other read chunks than the default could pay on this layout.
     pub(super) fn blocks_matter(&self, layout: &Layout) -> bool {
-        let merges = layout.format == Format::Hdf5 || layout.shards.is_some();
+        let merges = layout.format == FormatName::Hdf5 || layout.shards.is_some();
         self.problem.reader(layout.format) != Kind::Native
             || (merges && (self.store.waits() || self.chunk_bytes(layout) < 64 << 10))
     }
@@ -125,8 +129,7 @@ impl<'a> Model<'a> {
         let (habits, store, workers) = (self.habits(layout), &self.store, self.problem.setup.workers as f64);
         let kind = self.problem.reader(layout.format);
         // libhdf5 inflates with zlib, which is several times slower than our libdeflate.
-        let slower =
-            if kind != Kind::Native && matches!(layout.codec.compressor, Compressor::Gzip(_)) { 4.0 } else { 1.0 };
+        let slower = if kind != Kind::Native && layout.codec.compressor == "gzip" { 4.0 } else { 1.0 };
         let copies = if kind == Kind::Native { 0.0 } else { 2e-10 * cost.wanted_bytes + 5e-11 * cost.decoded_bytes };
         let shared = cost.requests * store.request
             + cost.bytes * store.byte
@@ -143,7 +146,7 @@ impl<'a> Model<'a> {
             (one_by_one.max(store.latency * waves.min(groups) + bytes / store.total), waves.max(1.0))
         };
         // libhdf5 walks its index one node after another.
-        let index_in_flight = if layout.format == Format::Hdf5 { 1.0 } else { habits.in_flight };
+        let index_in_flight = if layout.format == FormatName::Hdf5 { 1.0 } else { habits.in_flight };
         let index = waited(cost.index_requests, cost.index_bytes, index_in_flight, 1.0).0
             + cost.index_requests * 2.0 * store.request
             + cost.index_bytes * 1e-9;
@@ -160,7 +163,7 @@ impl<'a> Model<'a> {
 
     /// The seconds to open a layout, where they count.
     pub(super) fn opening(&self, layout: &Layout) -> f64 {
-        let requests = if layout.format == Format::Hdf5 { 7.0 } else { 1.0 };
+        let requests = if layout.format == FormatName::Hdf5 { 7.0 } else { 1.0 };
         self.store.latency * requests * if layout.encoding == Encoding::Dense { 1.0 } else { 2.5 }
     }
 
@@ -221,7 +224,7 @@ impl<'a> Model<'a> {
         } else {
             problem.bytes(layout.encoding) as f64 * problem.growth
         };
-        let entry = if layout.format == Format::Hdf5 { 48 } else { 16 * u64::from(layout.shards.is_some()) };
+        let entry = if layout.format == FormatName::Hdf5 { 48 } else { 16 * u64::from(layout.shards.is_some()) };
         let objects = layout.objects(&problem.subject.whole, stored[0]);
 
         let (kind, setup, chunk) = (problem.reader(layout.format), &problem.setup, self.chunk_bytes(layout));

@@ -1,14 +1,14 @@
 //! A part of a workload that is quick to write and to time, on chunks of their true size.
 
-use chunkbench_report::grid::{Pick, Selection};
-use chunkbench_report::shape::volume;
-use chunkbench_report::workload::{Job, Op};
+use chunkbench_model::grid::{Pick, Selection};
+use chunkbench_model::shape::volume;
+use chunkbench_model::workload::{Job, Op};
 
 use super::Problem;
 use super::model::{Candidate, Model};
 use crate::cost::Cost;
-use crate::layout::Encoding;
 use crate::session::Scale;
+use chunkbench_model::layout::Encoding;
 
 /// How closely the counts that scale a part are worked out.
 const EFFORT: u64 = 2048;

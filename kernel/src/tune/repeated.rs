@@ -4,15 +4,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkbench_report::grid::{Region, Selection, grid_shape, linear, split};
-use chunkbench_report::random::hash;
-use chunkbench_report::shape::{Dims, join, volume};
+use chunkbench_model::grid::{Region, Selection, grid_shape, linear, split};
+use chunkbench_model::random::hash;
+use chunkbench_model::shape::{Dims, join, volume};
 
 use crate::Result;
-use crate::array::copy_box;
-use crate::dtype::Dtype;
-use crate::source::{Bench, Data, DenseSource, Source};
+use crate::read::array::copy_box;
+use crate::source::{Data, DenseSource, Source};
 use crate::subject::Subject;
+use crate::workspace::Workspace;
+use chunkbench_model::dtype::Dtype;
 
 struct Repeated {
     shape: Dims,
@@ -23,7 +24,7 @@ struct Repeated {
 }
 
 /// Replaces the subject's source by at most `limit` bytes of it, and gives how many are held.
-pub(super) fn hold(subject: &mut Subject, limit: u64, bench: &Bench) -> Result<u64> {
+pub(super) fn hold(subject: &mut Subject, limit: u64, workspace: &Workspace) -> Result<u64> {
     let source = subject.data.dense();
     let (shape, dtype, grain) = (Dims::from(source.shape()), source.dtype(), source.grain());
     // Halve the longest axis, in whole chunks of the source for as long as there are several.
@@ -46,7 +47,7 @@ pub(super) fn hold(subject: &mut Subject, limit: u64, bench: &Bench) -> Result<u
             Some(format!("the true shape, filled with the values of a {} box from its middle", join(&size)));
     }
     let held = values.len() as u64;
-    subject.data = Data::new(Source::Dense(Arc::new(Repeated { shape, dtype, size, values })), &bench.stop);
+    subject.data = Data::new(Source::Dense(Arc::new(Repeated { shape, dtype, size, values })), &workspace.stop);
     Ok(held)
 }
 
@@ -85,7 +86,7 @@ impl DenseSource for Repeated {
                 .collect();
             let counts: Dims = pieces.iter().map(|pieces| pieces.len() as u64).collect();
             for place in 0..volume(&counts) {
-                let index = chunkbench_report::grid::unravel(place, &counts);
+                let index = chunkbench_model::grid::unravel(place, &counts);
                 let (piece, origin): (Region, Dims) =
                     pieces.iter().zip(index).map(|(pieces, at)| pieces[at as usize].clone()).unzip();
                 let held: Region = origin.iter().zip(&self.size).map(|(start, size)| *start..start + size).collect();

@@ -1,8 +1,8 @@
 //! The search: waves of candidates that the measurements so far make promising, then successive
 //! halving among the best, then the finalists on fresh rounds.
 
-use chunkbench_report::record::Phase;
-use chunkbench_report::units::{self, MIB};
+use chunkbench_model::record::Phase;
+use chunkbench_model::units::{self, MIB};
 
 use super::limits::Limits;
 use super::model::{Candidate, Footprint, Model};
@@ -12,7 +12,7 @@ use super::trial::Trial;
 use super::{Problem, advice, candidates};
 use crate::schedule::Rounds;
 use crate::session::Session;
-use crate::source::Bench;
+use crate::workspace::Workspace;
 use crate::{Error, Event, Result, plan};
 
 /// Candidates that are written and timed together.
@@ -29,9 +29,13 @@ const MOST_ROUNDS: u64 = 20;
 const CURIOSITY: f64 = 0.5;
 
 /// The limits, and the candidates that they may allow. Those over the size limit stay, as runners-up.
-pub(super) fn prepare(problem: &Problem, model: &Model, bench: &Bench) -> Result<(Limits, Vec<(Candidate, f64)>)> {
+pub(super) fn prepare(
+    problem: &Problem,
+    model: &Model,
+    workspace: &Workspace,
+) -> Result<(Limits, Vec<(Candidate, f64)>)> {
     let limits = Limits::new(problem, model);
-    let mut pool = bench.pool.install(|| candidates::pool(problem, model, &limits))?;
+    let mut pool = workspace.pool.install(|| candidates::pool(problem, model, &limits))?;
     let footprints: Vec<Footprint> =
         pool.iter().map(|(candidate, _)| model.footprint(candidate, model.codec(&candidate.layout)[0])).collect();
     // A probe may be off by a little, so a size just over the limit gets its measurement.
@@ -136,7 +140,7 @@ impl Search<'_, '_> {
         if ready {
             self.trials.push(trial);
         } else if !trial.cases.is_empty() {
-            let kind = |layout: &crate::layout::Layout| {
+            let kind = |layout: &chunkbench_model::layout::Layout| {
                 (layout.format, layout.encoding, layout.codec.clone(), layout.shards.is_some())
             };
             self.pool.retain(|(other, _)| kind(&other.layout) != kind(&trial.candidate.layout));
@@ -299,7 +303,7 @@ pub(super) fn search(problem: &Problem, session: &mut Session) -> Result<()> {
         .scratch()
         .map_or(Ok(StorePrices::assumed(problem)), |(store, prefix)| StorePrices::measure(problem, &*store, &prefix))?;
     let model = &Model::new(problem, prices)?;
-    let (limits, pool) = prepare(problem, model, &session.bench)?;
+    let (limits, pool) = prepare(problem, model, &session.workspace)?;
     let mut search = Search { problem, model, session, limits, pool, trials: Vec::new() };
     let priced = search.pool.len();
 

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use chunkbench_report::grid::{Selection, grid_shape};
-use chunkbench_report::record::{Basis, Case, Status};
-use chunkbench_report::shape::{join, volume};
+use chunkbench_model::grid::{Selection, grid_shape};
+use chunkbench_model::record::{Basis, Case, Status};
+use chunkbench_model::shape::{join, volume};
 use chunkbench_report::stats::median;
 
 use super::Problem;

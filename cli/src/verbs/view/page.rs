@@ -1,8 +1,8 @@
 //! Puts the page together from the files in viewer/.
 
+use chunkbench_model::record::{Case, Run, Sample};
 use chunkbench_report::history::{Digest, Figure, History};
 use chunkbench_report::plot::{self, Chart, Options, escape};
-use chunkbench_report::record::{Case, Run, Sample};
 use chunkbench_report::{export, rank, summary};
 use serde_json::{Value, json};
 
@@ -154,7 +154,7 @@ pub(super) fn fixed(sources: Vec<Source>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use chunkbench_report::record::Advice;
+    use chunkbench_model::record::Advice;
 
     use super::*;
 

@@ -82,14 +82,21 @@ pub(super) fn axes(file: &hdf5::File, path: &str) -> hdf5::Result<Vec<String>> {
 }
 
 /// Writes attributes that are text, or lists of whole numbers.
-pub(super) fn write(target: &hdf5::Location, attributes: &crate::format::Attributes) -> hdf5::Result<()> {
-    for (name, value) in attributes {
-        if let Some(text) = value.as_str() {
-            let text: VarLenUnicode = text.parse().map_err(|_| "the text holds a NUL character")?;
-            target.new_attr::<VarLenUnicode>().create(name.as_str())?.write_scalar(&text)?;
-        } else {
-            let numbers: Vec<i64> = serde_json::from_value(value.clone()).map_err(|error| error.to_string())?;
-            target.new_attr_builder().with_data(&numbers).create(name.as_str())?;
+pub(super) fn write(target: &hdf5::Location, attributes: &[chunkbench_model::dataset::Attribute]) -> hdf5::Result<()> {
+    use chunkbench_model::data_type::{Value, Values};
+    use chunkbench_model::dataset::{Attribute, AttributeValue};
+    for Attribute { name, value } in attributes {
+        match value {
+            AttributeValue::Typed { values: Values::Each(texts), .. } if let [Value::Bytes(text)] = &texts[..] => {
+                let text: VarLenUnicode =
+                    String::from_utf8_lossy(text).parse().map_err(|_| "the text holds a NUL character")?;
+                target.new_attr::<VarLenUnicode>().create(name.as_str())?.write_scalar(&text)?;
+            }
+            AttributeValue::Typed { values: Values::Packed(bytes), .. } => {
+                let numbers: Vec<i64> = bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect();
+                target.new_attr_builder().with_data(&numbers).create(name.as_str())?;
+            }
+            _ => return Err("TEMPORARY".into()),
         }
     }
     Ok(())

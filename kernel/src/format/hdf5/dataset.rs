@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use chunkbench_report::shape::{Dims, MAX_AXES, strides, volume};
+use chunkbench_model::shape::{Dims, MAX_AXES, strides, volume};
 use hdf5::h5check;
 use hdf5_sys::h5d::{H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, H5D_fill_time_t, H5D_layout_t, H5Dget_create_plist};
 use hdf5_sys::h5p::{
@@ -14,22 +14,23 @@ use super::index::{Index, can_list};
 use super::library::Reading;
 use super::types::{self, Form};
 use super::{File, filter, locked, own};
-use crate::array::{Chunked, Dense, Storage};
-use crate::codec::{Pipeline, Stage};
-use crate::format::{ELSEWHERE, Engine, Meta, check_chunk, not_numbers, shown};
-use crate::layout::{Encoding, Format, Layout};
+use crate::codec::{self, Pipeline, Role, SharedStage};
+use crate::format::limits::check_chunk;
+use crate::format::{ArraySummary, Engine, IN_OTHER_FILES, not_numbers, shown};
+use crate::read::array::{Chunked, Dense, Storage};
 use crate::{Error, Result};
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 
 pub(super) struct Described {
-    pub(super) meta: Meta,
+    pub(super) meta: ArraySummary,
     dataset: hdf5::Dataset,
-    filters: Vec<Stage>,
+    filters: Vec<SharedStage>,
     form: Form,
     fill: [u8; 8],
     /// What about its storage only libhdf5 can read.
     oddity: Option<&'static str>,
     /// Whether its values lie in other files.
-    pub(super) elsewhere: bool,
+    pub(super) in_other_files: bool,
 }
 
 impl Described {
@@ -73,9 +74,9 @@ impl Described {
                 H5Pget_fill_value(list, types::to_hdf5(dtype)?.id(), fill.as_mut_ptr().cast());
             }
 
-            let elsewhere = storage == H5D_layout_t::H5D_VIRTUAL || H5Pget_external_count(list) > 0;
+            let in_other_files = storage == H5D_layout_t::H5D_VIRTUAL || H5Pget_external_count(list) > 0;
             let oddity = match storage {
-                _ if elsewhere => Some(ELSEWHERE),
+                _ if in_other_files => Some(IN_OTHER_FILES),
                 _ if form == Form::Unusual => Some("an unusual number type"),
                 _ if options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS != 0 => Some("unfiltered edge chunks"),
                 H5D_layout_t::H5D_CHUNKED if file.page.is_some() && !can_list(&dataset)? => {
@@ -84,7 +85,7 @@ impl Described {
                 H5D_layout_t::H5D_COMPACT => Some("compact storage"),
                 _ => None,
             };
-            let incidental = filters.iter().filter(|stage| stage.is_incidental()).map(Stage::name);
+            let incidental = filters.iter().filter(|stage| stage.is_incidental()).map(|stage| stage.name());
             let extras = incidental
                 .chain((form == Form::BigEndian).then_some("big-endian"))
                 .chain(oddity)
@@ -92,7 +93,7 @@ impl Described {
                 .collect();
             let codec = Pipeline(filters.clone()).codec();
             let layout = Layout {
-                format: Format::Hdf5,
+                format: FormatName::Hdf5,
                 encoding: Encoding::Dense,
                 chunks,
                 shards: None,
@@ -100,20 +101,20 @@ impl Described {
                 hdf5_page: file.page,
             };
             let shape = dataset.shape().into_iter().map(|length| length as u64).collect();
-            let meta = Meta { shape, dtype: typed.map(|(dtype, _)| dtype), layout, extras };
-            Ok(Self { meta, dataset: dataset.clone(), filters, form, fill, oddity, elsewhere })
+            let meta = ArraySummary { shape, dtype: typed.map(|(dtype, _)| dtype), layout, extras };
+            Ok(Self { meta, dataset: dataset.clone(), filters, form, fill, oddity, in_other_files })
         }))
     }
 
     pub(super) fn open(self, file: &File, path: &str) -> Result<Dense> {
-        if self.elsewhere && file.backing.is_some() {
+        if self.in_other_files && file.backing.is_some() {
             let direct = file.reopen_directly()?;
             return Self::new(&direct, path)?.open(&direct, path);
         }
         let dtype = self.meta.dtype.map_err(|name| not_numbers("it", &name))?;
         let shape = self.meta.shape;
         let foreign: Vec<&str> =
-            self.filters.iter().filter(|stage| matches!(stage, Stage::Foreign(_))).map(Stage::name).collect();
+            self.filters.iter().filter(|stage| stage.role() == Role::Foreign).map(|stage| stage.name()).collect();
         if let Some(name) = foreign.iter().find(|name| !filter::built_in(name)) {
             return Err(Error::invalid(format!("it is compressed with {name}, which chunkbench cannot decode"))
                 .with_fix("make a copy without it, such as with: h5repack -f NONE in.h5 out.h5"));
@@ -125,11 +126,11 @@ impl Described {
         let offset = offset.filter(|offset| offset.checked_add(dtype.bytes(volume(&shape))).is_some());
         let why = foreign.first().map(|name| format!("the {name} filter")).or_else(|| {
             let unwritten = (chunk.is_none() && offset.is_none()).then_some("data that was never written");
-            self.oddity.or(file.backing.is_none().then_some(ELSEWHERE)).or(unwritten).map(String::from)
+            self.oddity.or(file.backing.is_none().then_some(IN_OTHER_FILES)).or(unwritten).map(String::from)
         });
 
         // The byte order is no filter, so it has no bit in a chunk's mask.
-        let swap = (self.form == Form::BigEndian).then(|| Stage::BigEndian(dtype.size()));
+        let swap = (self.form == Form::BigEndian).then(|| codec::big_endian(dtype.size()));
         let shift = u32::from(swap.is_some());
         let pipeline = Pipeline(swap.into_iter().chain(self.filters.iter().cloned()).collect());
         let key = file.location.key.as_str().into();

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
 
-use chunkbench_report::grid::{Selection, grid_shape, linear};
-use chunkbench_report::shape::{Dims, volume};
+use chunkbench_model::grid::{Selection, grid_shape, linear};
+use chunkbench_model::shape::{Dims, volume};
 use hdf5::h5check;
 use hdf5_sys::h5d::{H5Dchunk_iter, H5Dget_chunk_index_type, H5Dread_chunk2};
 use hdf5_sys::h5p::H5P_DEFAULT;
@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 
 use super::{File, locked, message};
 use crate::Result;
-use crate::array::{Address, ChunkIndex, Fetcher};
+use crate::read::array::{Address, ChunkIndex, Fetcher};
 
 /// One lookup costs about as much as listing this many chunks.
 pub(crate) const LOOKUP_COST: u64 = 8;

@@ -2,8 +2,8 @@
 
 use std::ptr::null;
 
-use chunkbench_report::grid::{Pick, Region, Selection, extent};
-use chunkbench_report::shape::{Dims, volume};
+use chunkbench_model::grid::{Pick, Region, Selection, extent};
+use chunkbench_model::shape::{Dims, volume};
 use hdf5::h5check;
 use hdf5_sys::h5d::{H5Dget_space, H5Dread};
 use hdf5_sys::h5p::H5P_DEFAULT;
@@ -11,9 +11,9 @@ use hdf5_sys::h5s::{H5S_seloper_t, H5Screate_simple, H5Sselect_hyperslab, H5Ssel
 
 use super::{File, locked, own, types};
 use crate::Result;
-use crate::array::Library;
 use crate::buffer::Buffer;
-use crate::dtype::Dtype;
+use crate::read::array::Library;
+use chunkbench_model::dtype::Dtype;
 
 pub(super) struct Reading {
     file: File,

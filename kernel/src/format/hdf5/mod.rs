@@ -6,10 +6,10 @@
 mod attribute;
 mod dataset;
 mod driver;
-mod elsewhere;
 mod filter;
 mod index;
 mod library;
+mod other_files;
 mod types;
 mod write;
 
@@ -19,7 +19,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use chunkbench_report::units::MIB;
+use chunkbench_model::units::MIB;
 use hdf5::globals::H5P_FILE_ACCESS;
 use hdf5::{LocationType, h5check};
 use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_fspace_strategy_t, H5Fget_create_plist, H5Fopen};
@@ -30,13 +30,15 @@ use hdf5_sys::h5p::{
 };
 use serde_json::Value;
 
-use super::{Container, Engine, Location, Node, Stored};
-use crate::array::Dense;
+use super::{Container, Engine, Found, Location, Stored};
+use super::{Destination, Format, Writer};
+use crate::read::array::Dense;
 use crate::{Error, Result};
+use chunkbench_model::codec::Codec;
+use chunkbench_model::dataset::Dataset;
 use driver::Backing;
 
 pub(crate) use index::LOOKUP_COST;
-pub(super) use write::create;
 
 /// libhdf5's chunk cache. This is its default since version 2.0, set here so that it stays put.
 pub(crate) const CHUNK_CACHE_BYTES: u64 = 8 * MIB;
@@ -80,9 +82,30 @@ struct File {
     engine: Engine,
 }
 
-pub(super) fn open(location: &Location, engine: Engine) -> Result<Box<dyn Container>> {
-    filter::register();
-    Ok(Box::new(File::open(location, Some(Backing::reading(location.reads.clone(), &location.key)?), engine)?))
+pub(super) struct Hdf5;
+
+impl Format for Hdf5 {
+    fn default_codec(&self) -> Codec {
+        Codec::default()
+    }
+
+    fn extension(&self) -> &'static str {
+        "h5"
+    }
+
+    fn open(&self, location: &Location, engine: Engine) -> Result<Box<dyn Container>> {
+        filter::register();
+        Ok(Box::new(File::open(location, Some(Backing::reading(location.reads.clone(), &location.key)?), engine)?))
+    }
+
+    fn create<'a>(
+        &self,
+        to: &'a Destination,
+        dataset: &'a Dataset,
+        _: Option<&'a dyn Container>,
+    ) -> Result<Box<dyn Writer + 'a>> {
+        write::create(to, dataset)
+    }
 }
 
 /// Opens a file with libhdf5's own driver, which can follow it to other files.
@@ -192,11 +215,11 @@ impl File {
 }
 
 impl Container for File {
-    fn node(&self, path: &str) -> Result<Option<Node>> {
+    fn node(&self, path: &str) -> Result<Option<Found>> {
         let file = self.reaching(path)?;
         match file.handle.loc_type_by_name(&format!("/{path}")) {
-            Ok(LocationType::Group) => Ok(Some(Node::Group)),
-            Ok(LocationType::Dataset) => Ok(Some(Node::Array(Box::new(dataset::Described::new(&file, path)?.meta)))),
+            Ok(LocationType::Group) => Ok(Some(Found::Group)),
+            Ok(LocationType::Dataset) => Ok(Some(Found::Array(Box::new(dataset::Described::new(&file, path)?.meta)))),
             // Either the name is there and its object cannot be read, or the group's own list is damaged.
             Err(error)
                 if file.handle.link_exists(path)
@@ -239,9 +262,9 @@ impl Container for File {
 
     fn check_sources(&self, path: &str) -> Result<()> {
         let file = self.reaching(path)?;
-        if !dataset::Described::new(&file, path)?.elsewhere {
+        if !dataset::Described::new(&file, path)?.in_other_files {
             return Ok(());
         }
-        elsewhere::check(&file.reopen_directly()?.dataset(path)?)
+        other_files::check(&file.reopen_directly()?.dataset(path)?)
     }
 }

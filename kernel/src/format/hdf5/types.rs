@@ -9,7 +9,7 @@ use hdf5_sys::h5t::{
 };
 
 use super::{locked, own};
-use crate::dtype::Dtype;
+use chunkbench_model::dtype::Dtype;
 
 /// How a file's numbers relate to those in our memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

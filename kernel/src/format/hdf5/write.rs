@@ -1,10 +1,10 @@
-//! Writing an HDF5 file. Chunks come encoded, and go in with `H5Dwrite_chunk`.
+//! Hdf5Writer an HDF5 file. Chunks come encoded, and go in with `H5Dwrite_chunk`.
 
 use std::io::{Read, Seek};
 use std::ptr::null;
 use std::sync::Arc;
 
-use chunkbench_report::shape::{Dims, volume};
+use chunkbench_model::shape::{Dims, volume};
 use hdf5::globals::{H5P_DATASET_CREATE, H5P_FILE_ACCESS, H5P_FILE_CREATE};
 use hdf5::h5check;
 use hdf5_sys::h5d::{H5D_alloc_time_t, H5D_fill_time_t, H5Dcreate2, H5Dwrite_chunk};
@@ -19,10 +19,11 @@ use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 
 use super::driver::{self, Backing};
 use super::{attribute, c_path, filter, locked, message, own, types};
-use crate::codec::{Pipeline, Stage};
-use crate::format::{Attributes, Destination, Encoded, Shaped, Writer};
+use crate::codec::{self, Pipeline};
+use crate::format::{Destination, Encoded, Writer};
 use crate::store::Local;
 use crate::{Error, Result};
+use chunkbench_model::dataset::{Dataset, NodeKind};
 
 unsafe extern "C" {
     fn chunkbench_leave_gap(file: hid_t, len: u64) -> i32;
@@ -34,22 +35,23 @@ enum Current {
     Contiguous(u64, u64),
 }
 
-struct Writing<'a> {
+struct Hdf5Writer<'a> {
     current: Option<Current>,
     file: hdf5::File,
     backing: Arc<Backing>,
     to: &'a Destination<'a>,
+    dataset: &'a Dataset,
     /// The file on disk, if it must still be uploaded.
     staged: Option<std::fs::File>,
 }
 
-pub(in crate::format) fn create<'a>(to: &'a Destination, page: Option<u64>) -> Result<Box<dyn Writer + 'a>> {
+pub(super) fn create<'a>(to: &'a Destination, dataset: &'a Dataset) -> Result<Box<dyn Writer + 'a>> {
     filter::register();
     let (backing, staged) = if let Some(path) = to.store.path(to.key) {
         (Backing::writing(Local::create_file(&path)?, path), None)
     } else {
-        let staged = to.bench.temporary()?;
-        let name = to.bench.folder.clone();
+        let staged = to.workspace.temporary()?;
+        let name = to.workspace.folder.clone();
         (
             Backing::writing(staged.try_clone().map_err(|error| Local::error("write", &name, &error))?, name),
             Some(staged),
@@ -61,13 +63,18 @@ pub(in crate::format) fn create<'a>(to: &'a Destination, page: Option<u64>) -> R
         h5check(backing.install(access.id()))?;
         // h5py's default, so that the chunk index is the kind that users' files have.
         h5check(H5Pset_libver_bounds(access.id(), H5F_libver_t::H5F_LIBVER_EARLIEST, H5F_libver_t::H5F_LIBVER_V110))?;
-        if let Some(page) = page {
+        if let Some(page) = dataset.hdf5_page {
             h5check(H5Pset_file_space_strategy(creation.id(), H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE, 0, 1))?;
             h5check(H5Pset_file_space_page_size(creation.id(), page))?;
         }
         hdf5::from_id(h5check(H5Fcreate(driver::NAME.as_ptr(), H5F_ACC_TRUNC, creation.id(), access.id()))?)
     });
-    Ok(Box::new(Writing { current: None, file: check(&backing, file)?, backing, to, staged }))
+    let file: hdf5::File = check(&backing, file)?;
+    for node in dataset.nodes.iter().filter(|node| node.kind == NodeKind::Group) {
+        let group = if node.path.is_empty() { file.group("/") } else { file.create_group(&node.path) };
+        check(&backing, group.and_then(|group| attribute::write(&group, &node.attributes)))?;
+    }
+    Ok(Box::new(Hdf5Writer { current: None, file, backing, to, dataset, staged }))
 }
 
 /// The driver hides failed writes from libhdf5, so they are looked for even after a success.
@@ -76,14 +83,12 @@ fn check<T>(backing: &Backing, outcome: hdf5::Result<T>) -> Result<T> {
     outcome.map_err(|error| Error::invalid(format!("libhdf5 cannot write it: {}", message(&error))))
 }
 
-impl Writer for Writing<'_> {
-    fn group(&mut self, path: &str, attributes: &Attributes) -> Result<()> {
-        let group = if path.is_empty() { self.file.group("/") } else { self.file.create_group(path) };
-        check(&self.backing, group.and_then(|group| attribute::write(&group, attributes)))
-    }
-
-    fn array(&mut self, &Shaped { path, shape, dtype, layout, attributes }: &Shaped) -> Result<Pipeline> {
-        let pipeline = Pipeline::new(&layout.codec, dtype, Stage::Zlib);
+impl Writer for Hdf5Writer<'_> {
+    fn start_array(&mut self, path: &str) -> Result<Pipeline> {
+        let node = self.dataset.node(path).expect("the dataset has the array");
+        let (attributes, array) = (&node.attributes, node.array().expect("it is an array"));
+        let (shape, layout, dtype) = (&array.shape, &array.layout, array.data_type.number().expect("it holds numbers"));
+        let pipeline = codec::pipeline(&layout.codec, dtype, layout.format)?;
         // SAFETY: plain calls with live identifiers, and arrays of the lengths given.
         let current = locked(|| unsafe {
             let creation = own(H5Pcreate(*H5P_DATASET_CREATE))?;
@@ -91,7 +96,7 @@ impl Writer for Writing<'_> {
             if let Some(chunk) = &layout.chunks {
                 h5check(H5Pset_chunk(creation.id(), chunk.len() as i32, chunk.as_ptr()))?;
                 for (id, values) in
-                    pipeline.0.iter().filter_map(|stage| filter::parameters(stage, dtype.bytes(volume(chunk)) as u32))
+                    pipeline.encoders().filter_map(|stage| stage.hdf5_filter(dtype.bytes(volume(chunk)) as u32))
                 {
                     h5check(H5Pset_filter(creation.id(), id, H5Z_FLAG_OPTIONAL, values.len(), values.as_ptr()))?;
                 }
@@ -121,9 +126,9 @@ impl Writer for Writing<'_> {
         Ok(pipeline)
     }
 
-    fn chunks(&mut self, chunks: Vec<Encoded>) -> Result<()> {
+    fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()> {
         // The gaps of a partial copy must stay holes.
-        if self.to.only.is_none() {
+        if !self.to.partial {
             self.backing.reserve(chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());
         }
         for Encoded { cell, bytes, skipped, gap } in chunks {
@@ -153,16 +158,20 @@ impl Writer for Writing<'_> {
         Ok(())
     }
 
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn finish(self: Box<Self>) -> Result<()> {
-        let Self { current, file, backing, to, staged } = *self;
+        let Self { current, file, backing, to, staged, .. } = *self;
         drop(current);
         check(&backing, file.close())?;
         let Some(mut staged) = staged else { return Ok(()) };
-        let failed = |error| Local::error("read", &to.bench.folder, &error);
+        let failed = |error| Local::error("read", &to.workspace.folder, &error);
         let (mut upload, mut part) = (to.store.create(to.key)?, vec![0; 8 << 20]);
         staged.rewind().map_err(failed)?;
         loop {
-            to.bench.stop.check()?;
+            to.workspace.stop.check()?;
             match staged.read(&mut part).map_err(failed)? {
                 0 => return upload.finish(),
                 len => upload.append(&part[..len])?,

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use zarrs::array::{Array, ArrayToBytesCodecTraits, CodecOptions};
 use zarrs::storage::store::MemoryStore;
 
-use super::metadata::{extension, stage};
-use crate::array::Decode;
+use super::metadata::extension;
 use crate::buffer::Buffer;
-use crate::codec::{Decoded, Pipeline, Stage};
-use crate::dtype::Dtype;
+use crate::codec::{self, Decoded, Pipeline, Role, SharedStage};
+use crate::read::array::Decode;
 use crate::{Error, Result};
+use chunkbench_model::dtype::Dtype;
 
 /// The array is here for its codecs alone: the bytes come through our own stores.
 struct Zarrs {
@@ -29,9 +29,9 @@ pub(super) fn most_encoded(values: u64) -> u64 {
 }
 
 /// Our stage for a codec from bytes to bytes.
-fn ours(name: &str, settings: &Value, dtype: Dtype) -> Option<Stage> {
-    Some(stage(name, settings, dtype.size()))
-        .filter(|stage| !matches!(stage, Stage::Foreign(_) | Stage::Delta(_) | Stage::Rounded(_)))
+fn ours(name: &str, settings: &Value, dtype: Dtype) -> Option<SharedStage> {
+    Some(codec::from_zarr(name, settings, dtype.size()))
+        .filter(|stage| !matches!(stage.role(), Role::Foreign | Role::Filter | Role::Rounding))
 }
 
 /// A decoder for chunks of an array with this metadata. For v3, `codecs` replaces the array's own.
@@ -58,7 +58,7 @@ pub(super) fn decoder(mut json: Value, mut codecs: Vec<Value>, chunk: &[u64], dt
     let metadata = serde_json::from_str(&json.to_string()).map_err(|error| lacking(error.to_string()))?;
     let array = Array::new_with_metadata(Arc::new(MemoryStore::new()), "/", metadata)
         .map_err(|error| lacking(error.to_string()))?;
-    let room = most_encoded(chunkbench_report::shape::volume(chunk)) as usize;
+    let room = most_encoded(chunkbench_model::shape::volume(chunk)) as usize;
     Ok(Box::new(Zarrs { array, chunk: chunk.iter().copied().filter_map(NonZeroU64::new).collect(), outer, room }))
 }
 

@@ -3,16 +3,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use chunkbench_report::grid::{Selection, grid_shape, nest};
-use chunkbench_report::shape::{Dims, join, volume};
+use chunkbench_model::grid::{Selection, grid_shape, nest};
+use chunkbench_model::shape::{Dims, join, volume};
 use parking_lot::RwLock;
 
 use super::metadata::{Keys, Shard};
-use crate::array::{Address, ChunkIndex, Fetcher, Request, Supply};
-use crate::codec::Stage;
-use crate::layout::MAX_CHUNKS;
+use crate::codec::Role;
+use crate::read::array::{Address, ChunkIndex, Fetcher, Request, Supply};
 use crate::store::{Read, Span};
 use crate::{Error, Result};
+use chunkbench_model::layout::MAX_CHUNKS;
 
 /// An offset and a length for each chunk.
 pub(super) const ENTRY_BYTES: u64 = 16;
@@ -87,8 +87,7 @@ impl ChunkIndex for Shards {
         }
         let wanted: Vec<(Arc<str>, Dims)> = wanted.into_iter().map(|cell| (self.objects.key(&cell), cell)).collect();
         let len = volume(&self.grid) * ENTRY_BYTES;
-        let stored =
-            len + 4 * self.shard.index.0.iter().filter(|stage| !matches!(stage, Stage::BigEndian(_))).count() as u64;
+        let stored = len + 4 * self.shard.index.0.iter().filter(|stage| stage.role() != Role::ByteOrder).count() as u64;
         let span = if self.shard.index_at_start { Span::Range(0..stored) } else { Span::Suffix(stored) };
         fetcher.each(
             wanted.len() as u64,

@@ -1,14 +1,14 @@
 //! An array's metadata in either version, as our stages. It describes any array, also one that we
 //! cannot read, so that `inspect` can list it.
 
-use chunkbench_report::shape::{Dims, MAX_AXES};
+use chunkbench_model::shape::{Dims, MAX_AXES};
 use serde_json::Value;
 
-use crate::codec::{Blosc, BloscShuffle, Pipeline, Stage};
-use crate::dtype::Dtype;
-use crate::format::Meta;
-use crate::layout::{Encoding, Format, Layout};
+use crate::codec::{self, Pipeline, Role};
+use crate::format::ArraySummary;
 use crate::{Error, Result};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 
 /// The most codecs in one list.
 const MAX_CODECS: usize = 16;
@@ -60,7 +60,7 @@ pub(super) struct Chain {
 }
 
 pub(super) struct Metadata {
-    pub(super) meta: Meta,
+    pub(super) meta: ArraySummary,
     pub(super) keys: Keys,
     /// The shape that one object holds: a shard, or a chunk.
     pub(super) object: Dims,
@@ -110,44 +110,6 @@ fn typestr(value: &Value) -> std::result::Result<(Dtype, bool), String> {
     Ok((dtype, text.starts_with('>')))
 }
 
-/// A codec from bytes to bytes. The names and settings of v2 and v3 are close enough to share.
-pub(super) fn stage(name: &str, settings: &Value, size: usize) -> Stage {
-    let number = |key: &str, default: i64| settings[key].as_i64().unwrap_or(default) as i32;
-    let name = name.trim_start_matches("numcodecs.");
-    let known = match name {
-        "gzip" => Some(Stage::Gzip(number("level", 1))),
-        "zlib" => Some(Stage::Zlib(number("level", 1))),
-        "zstd" => Some(Stage::Zstd(number("level", 0))),
-        "bz2" => Some(Stage::Bzip2("bz2")),
-        "lz4" => Some(Stage::Lz4),
-        "crc32c" if settings["location"] != "start" => Some(Stage::Crc32c),
-        "fletcher32" => Some(Stage::Fletcher32),
-        "shuffle" => Some(Stage::Shuffle(number("elementsize", 4).max(0) as usize)),
-        "delta" if settings["astype"].is_null() || settings["astype"] == settings["dtype"] => {
-            typestr(&settings["dtype"])
-                .ok()
-                .filter(|&(dtype, big)| !big && dtype.size() == size)
-                .map(|(dtype, _)| Stage::Delta(dtype))
-        }
-        "bitround" => Some(Stage::Rounded("bitround")),
-        "quantize" if settings["astype"].is_null() || settings["astype"] == settings["dtype"] => {
-            Some(Stage::Rounded("quantize"))
-        }
-        "blosc" => {
-            let shuffle = match (settings["shuffle"].as_str(), number("shuffle", 1)) {
-                (Some("noshuffle"), _) | (None, 0) => BloscShuffle::None,
-                (Some("bitshuffle"), _) | (None, 2) => BloscShuffle::Bit,
-                (None, -1) if size == 1 => BloscShuffle::Bit,
-                _ => BloscShuffle::Byte,
-            };
-            Blosc::new(settings["cname"].as_str().unwrap_or("lz4"), number("clevel", 5), shuffle)
-                .map(|blosc| Stage::Blosc(blosc, size))
-        }
-        _ => None,
-    };
-    known.unwrap_or_else(|| Stage::Foreign(name.to_owned()))
-}
-
 /// A v3 extension is an object with a name and settings, or its name alone.
 pub(super) fn extension(value: &Value) -> (&str, &Value) {
     (value.as_str().or(value["name"].as_str()).unwrap_or_default(), &value["configuration"])
@@ -159,7 +121,7 @@ impl Chain {
         let mut stages = self.pipeline.0.iter();
         self.misplaced
             .clone()
-            .or_else(|| stages.find(|stage| matches!(stage, Stage::Foreign(_))).map(|stage| stage.name().to_owned()))
+            .or_else(|| stages.find(|stage| stage.role() == Role::Foreign).map(|stage| stage.name().to_owned()))
     }
 
     fn add_v3(&mut self, codecs: &Value, size: usize) -> Result<()> {
@@ -176,20 +138,20 @@ impl Chain {
                     if order.len() != self.order.len() || !(0..order.len()).all(|axis| order.contains(&axis)) {
                         return Err(malformed("order"));
                     }
-                    if self.pipeline.0.iter().any(|stage| !matches!(stage, Stage::Rounded(_))) {
+                    if self.pipeline.0.iter().any(|stage| stage.role() != Role::Rounding) {
                         self.misplaced = Some(name.to_owned());
                     }
                     self.order = order.iter().map(|&axis| self.order[axis]).collect();
                 }
                 "bytes" | "endian" => {
-                    self.pipeline.0.extend((settings["endian"] == "big").then_some(Stage::BigEndian(size)));
+                    self.pipeline.0.extend((settings["endian"] == "big").then_some(codec::big_endian(size)));
                 }
                 "sharding_indexed" if self.shard.is_some() => {
                     self.misplaced = Some(format!("nested {name}"));
                     self.add_v3(&settings["codecs"], size)?;
                 }
                 "sharding_indexed" => self.add_shard(settings, &codecs[..place], place + 1 == codecs.len(), size)?,
-                _ => self.pipeline.0.push(stage(name, settings, size)),
+                _ => self.pipeline.0.push(codec::from_zarr(name, settings, size)),
             }
         }
         Ok(())
@@ -207,7 +169,7 @@ impl Chain {
         let mut index = Self::default();
         let plain_index = index.add_v3(&settings["index_codecs"], 8).is_ok()
             && index.shard.is_none()
-            && index.pipeline.0.iter().all(Stage::is_incidental);
+            && index.pipeline.0.iter().all(|stage| stage.is_incidental());
         let indexed = plain_index && last && self.pipeline.0.is_empty();
         if indexed {
             self.chunk_codecs =
@@ -250,19 +212,22 @@ impl Metadata {
             if json["order"] == "F" {
                 chain.order.reverse();
             }
-            chain.pipeline.0.extend(matches!(typed, Ok((_, true))).then_some(Stage::BigEndian(size)));
+            chain.pipeline.0.extend(matches!(typed, Ok((_, true))).then_some(codec::big_endian(size)));
             let codecs = json["filters"]
                 .as_array()
                 .into_iter()
                 .flatten()
                 .chain(json.get("compressor"))
                 .filter(|codec| !codec.is_null());
-            chain.pipeline.0.extend(codecs.map(|codec| stage(codec["id"].as_str().unwrap_or_default(), codec, size)));
+            chain
+                .pipeline
+                .0
+                .extend(codecs.map(|codec| codec::from_zarr(codec["id"].as_str().unwrap_or_default(), codec, size)));
             let keys = Keys { lettered: false, separator: separator(&json["dimension_separator"], '.')? };
             if chain.pipeline.0.len() > MAX_CODECS {
                 return Err(malformed("list of filters"));
             }
-            (Format::Zarr2, typed.map(|(dtype, _)| dtype), dims(&json["chunks"], "chunk shape")?, keys)
+            (FormatName::Zarr2, typed.map(|(dtype, _)| dtype), dims(&json["chunks"], "chunk shape")?, keys)
         } else if json["zarr_format"] == 3 {
             let name = extension(&json["data_type"]).0;
             let dtype = name.parse::<Dtype>().map_err(|_| name.to_owned());
@@ -280,7 +245,7 @@ impl Metadata {
                 lettered: keys == "default",
                 separator: separator(&settings["separator"], if keys == "v2" { '.' } else { '/' })?,
             };
-            (Format::Zarr3, dtype, dims(&lengths["chunk_shape"], "chunk shape")?, keys)
+            (FormatName::Zarr3, dtype, dims(&lengths["chunk_shape"], "chunk shape")?, keys)
         } else {
             return Err(malformed("zarr_format"));
         };
@@ -295,7 +260,7 @@ impl Metadata {
         if [&chunks, &object].iter().any(|lengths| lengths.len() != shape.len() || lengths.contains(&0)) {
             return Err(malformed("chunk shape"));
         }
-        let incidental = chain.pipeline.0.iter().filter(|stage| stage.is_incidental()).map(Stage::name);
+        let incidental = chain.pipeline.0.iter().filter(|stage| stage.is_incidental()).map(|stage| stage.name());
         let transposed = (!chain.order.is_sorted()).then_some("transposed chunks");
         let misplaced = chain.misplaced.as_ref().map(|_| "arrangement of codecs");
         let extras = incidental.chain(transposed).chain(misplaced).map(String::from).collect();
@@ -308,7 +273,7 @@ impl Metadata {
             hdf5_page: None,
         };
         let fill = dtype.as_ref().map_or(Ok([0; 8]), |&dtype| fill(&json["fill_value"], dtype))?;
-        Ok(Self { meta: Meta { shape, dtype, layout, extras }, keys, object, chain, fill })
+        Ok(Self { meta: ArraySummary { shape, dtype, layout, extras }, keys, object, chain, fill })
     }
 }
 

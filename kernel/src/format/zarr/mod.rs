@@ -9,21 +9,24 @@ mod zip;
 
 use std::sync::Arc;
 
-use chunkbench_report::grid::grid_shape;
-use chunkbench_report::shape::volume;
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::shape::volume;
 use serde_json::Value;
 
-use super::{Container, Location, Node, Stored, check_chunk, not_numbers, shown};
-use crate::array::{Chunked, Dense, Storage};
-use crate::layout::Format;
+use super::{Container, Found, Location, Stored, not_numbers, shown};
+use super::{Destination, Engine, Format, Writer};
+use crate::format::limits::check_chunk;
+use crate::read::array::{Chunked, Dense, Storage};
 use crate::store::{MAX_METADATA_BYTES, Read, child};
 use crate::{Error, Result};
 use capped::{Capped, Objects};
+use chunkbench_model::codec::Codec;
+use chunkbench_model::dataset::Dataset;
+use chunkbench_model::layout::FormatName;
 use metadata::Metadata;
 use zip::Zipped;
 
 pub(crate) use metadata::parse_json;
-pub(super) use write::create;
 
 /// More than the headers of a chunk and its entry in a shard's index ever take.
 const CHUNK_OVERHEAD_BYTES: u64 = 256;
@@ -32,12 +35,38 @@ struct Root {
     location: Location,
     zip: Option<Arc<Zipped>>,
     /// `None` until it is known, and then both versions' keys are tried.
-    format: Option<Format>,
+    format: Option<FormatName>,
+}
+
+/// Zarr in one of its versions.
+pub(super) struct Zarr(pub(super) FormatName);
+
+impl Format for Zarr {
+    fn default_codec(&self) -> Codec {
+        if self.0 == FormatName::Zarr2 { Codec::new("blosc-lz4", Some(5)) } else { Codec::new("zstd", Some(3)) }
+    }
+
+    fn extension(&self) -> &'static str {
+        "zarr"
+    }
+
+    fn open(&self, location: &Location, _: Engine) -> Result<Box<dyn Container>> {
+        open(location, Some(self.0))
+    }
+
+    fn create<'a>(
+        &self,
+        to: &'a Destination,
+        dataset: &'a Dataset,
+        _: Option<&'a dyn Container>,
+    ) -> Result<Box<dyn Writer + 'a>> {
+        Ok(write::create(to, dataset))
+    }
 }
 
 /// Opens a Zarr store. Nothing is read yet, but a zip's directory.
-pub(super) fn open(location: &Location, zipped: bool, format: Option<Format>) -> Result<Box<dyn Container>> {
-    let zip = zipped.then(|| Zipped::open(location.reads.clone(), &location.key)).transpose()?.map(Arc::new);
+pub(super) fn open(location: &Location, format: Option<FormatName>) -> Result<Box<dyn Container>> {
+    let zip = location.zipped.then(|| Zipped::open(location.reads.clone(), &location.key)).transpose()?.map(Arc::new);
     Ok(Box::new(Root { location: location.clone(), zip, format }))
 }
 
@@ -62,7 +91,7 @@ impl Root {
 
     /// One metadata file of a node, if it is there and of the store's version.
     fn json(&self, path: &str, name: &str) -> Result<Option<Value>> {
-        if self.format.is_some_and(|format| (format == Format::Zarr3) != (name == "zarr.json")) {
+        if self.format.is_some_and(|format| (format == FormatName::Zarr3) != (name == "zarr.json")) {
             return Ok(None);
         }
         let Some(bytes) = self.reads(MAX_METADATA_BYTES).get(&child(&self.key(path), name))? else { return Ok(None) };
@@ -79,13 +108,13 @@ impl Root {
 }
 
 impl Container for Root {
-    fn node(&self, path: &str) -> Result<Option<Node>> {
+    fn node(&self, path: &str) -> Result<Option<Found>> {
         Ok(match self.document(path)? {
-            Some(json) if json["node_type"] == "group" => Some(Node::Group),
+            Some(json) if json["node_type"] == "group" => Some(Found::Group),
             Some(json) => {
-                Some(Node::Array(Box::new(Metadata::parse(&json).map_err(|error| error.within(shown(path)))?.meta)))
+                Some(Found::Array(Box::new(Metadata::parse(&json).map_err(|error| error.within(shown(path)))?.meta)))
             }
-            None => self.json(path, ".zgroup")?.map(|_| Node::Group),
+            None => self.json(path, ".zgroup")?.map(|_| Found::Group),
         })
     }
 
@@ -107,14 +136,12 @@ impl Container for Root {
 
     fn axes(&self, path: &str) -> Vec<String> {
         let names = |list: &Value| {
-            let name = |axis: &Value| axis.as_str().or(axis["name"].as_str()).unwrap_or_default().to_owned();
+            let name = |axis: &Value| axis.as_str().unwrap_or_default().to_owned();
             list.as_array().map(|list| list.iter().map(name).collect())
         };
-        let parent = path.rsplit_once('/').map_or("", |(parent, _)| parent);
+
         let own = self.document(path).ok().flatten().and_then(|json| names(&json["dimension_names"]));
-        own.or_else(|| names(&self.attribute(path, "_ARRAY_DIMENSIONS")?))
-            .or_else(|| names(&super::catalog::multiscale(self, parent)?["axes"]))
-            .unwrap_or_default()
+        own.or_else(|| names(&self.attribute(path, "_ARRAY_DIMENSIONS")?)).unwrap_or_default()
     }
 
     fn stored(&self, path: &str) -> Result<Stored> {
@@ -131,7 +158,7 @@ impl Container for Root {
         let Metadata { meta, mut keys, object, chain, fill } = Metadata::parse(&json)?;
         let dtype = meta.dtype.map_err(|name| not_numbers("it", &name))?;
         // Early writers of nested keys did not say so, and then every chunk would seem to be missing.
-        let unsaid = meta.layout.format == Format::Zarr2 && json["dimension_separator"].is_null();
+        let unsaid = meta.layout.format == FormatName::Zarr2 && json["dimension_separator"].is_null();
         if unsaid && self.folder(&child(path, "0")).is_some_and(|first| first.is_dir()) {
             keys.separator = '/';
         }
@@ -143,7 +170,7 @@ impl Container for Root {
         let most = fallback::most_encoded(volume(&object)).saturating_add(chunks.saturating_mul(CHUNK_OVERHEAD_BYTES));
         let (store, prefix): (Arc<dyn Read>, _) = (Arc::new(self.reads(most)), self.key(path));
         let order = if fallback.is_some() { (0..chunk.len()).collect() } else { chain.order };
-        let stored_strides = chunkbench_report::shape::strides(
+        let stored_strides = chunkbench_model::shape::strides(
             &order.iter().map(|&axis| chunk[axis]).collect::<Vec<_>>(),
             dtype.size() as u64,
         );

@@ -1,7 +1,7 @@
-//! Writing a Zarr store. Every chunk is written, also one that holds only the fill value.
+//! ZarrWriter a Zarr store. Every chunk is written, also one that holds only the fill value.
 
-use chunkbench_report::grid::{grid_shape, linear, nest};
-use chunkbench_report::shape::{Dims, volume};
+use chunkbench_model::grid::{grid_shape, linear, nest};
+use chunkbench_model::shape::{Dims, volume};
 use parking_lot::Mutex;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 use serde_json::{Value, json};
@@ -9,17 +9,21 @@ use serde_json::{Value, json};
 use super::index::ENTRY_BYTES;
 use super::metadata::Keys;
 use crate::Result;
-use crate::codec::{Pipeline, Stage};
-use crate::format::{Attributes, Destination, Encoded, Shaped, Writer};
-use crate::layout::Format;
+use crate::codec::{self, Pipeline};
+use crate::format::{Destination, Encoded, Writer};
+use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Dataset};
+
+type Attributes = serde_json::Map<String, Value>;
 use crate::store::{Upload, child};
+use chunkbench_model::layout::FormatName;
 
 /// Objects that go up at once to a store that waits.
 const UPLOADS: usize = 16;
 
-struct Writing<'a> {
+struct ZarrWriter<'a> {
     to: &'a Destination<'a>,
-    format: Format,
+    dataset: &'a Dataset,
+    format: FormatName,
     /// The array's key, and the chunks of one shard along each axis.
     prefix: String,
     shard_grid: Option<Dims>,
@@ -66,29 +70,13 @@ impl<'a> Shard<'a> {
     }
 }
 
-pub(in crate::format) fn create<'a>(to: &'a Destination, format: Format) -> Box<dyn Writer + 'a> {
-    Box::new(Writing { to, format, prefix: String::new(), shard_grid: None, open: None })
+pub(super) fn create<'a>(to: &'a Destination, dataset: &'a Dataset) -> Box<dyn Writer + 'a> {
+    Box::new(ZarrWriter { to, dataset, format: dataset.format, prefix: String::new(), shard_grid: None, open: None })
 }
 
 /// A stage as a codec's name and settings.
-fn codec(stage: &Stage, format: Format) -> Value {
-    let v3 = format == Format::Zarr3;
-    let (name, mut settings) = match *stage {
-        Stage::Shuffle(size) => (if v3 { "numcodecs.shuffle" } else { "shuffle" }, json!({"elementsize": size})),
-        Stage::Gzip(level) => ("gzip", json!({"level": level})),
-        Stage::Zstd(level) if v3 => ("zstd", json!({"level": level, "checksum": false})),
-        Stage::Zstd(level) => ("zstd", json!({"level": level})),
-        Stage::Blosc(blosc, size) => {
-            let mut settings =
-                json!({"cname": blosc.inner, "clevel": blosc.level, "shuffle": blosc.shuffle as u8, "blocksize": 0});
-            if v3 {
-                settings["shuffle"] = ["noshuffle", "shuffle", "bitshuffle"][blosc.shuffle as usize].into();
-                settings["typesize"] = size.into();
-            }
-            ("blosc", settings)
-        }
-        _ => unreachable!("a layout is checked before it is written"),
-    };
+fn spell((name, mut settings): (&str, Value), format: FormatName) -> Value {
+    let v3 = format == FormatName::Zarr3;
     if v3 {
         return json!({"name": name, "configuration": settings});
     }
@@ -96,13 +84,13 @@ fn codec(stage: &Stage, format: Format) -> Value {
     settings
 }
 
-impl Writing<'_> {
+impl ZarrWriter<'_> {
     fn put(&self, path: &str, name: &str, json: &Value) -> Result<()> {
         self.to.store.put(&child(&child(self.to.key, path), name), format!("{json:#}").as_bytes())
     }
 
     fn key(&self, cell: &[u64]) -> String {
-        let v3 = self.format == Format::Zarr3;
+        let v3 = self.format == FormatName::Zarr3;
         Keys { lettered: v3, separator: if v3 { '/' } else { '.' } }.key(&self.prefix, cell)
     }
 
@@ -113,12 +101,12 @@ impl Writing<'_> {
 
 /// Writes objects in parallel: on the workers, or on more threads than those if the store waits.
 fn each<T: Send>(to: &Destination, objects: Vec<T>, write: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
-    let write = |object| to.bench.stop.check().and_then(|()| write(object));
+    let write = |object| to.workspace.stop.check().and_then(|()| write(object));
     if objects.len() <= 1 {
         return objects.into_iter().try_for_each(write);
     }
     if !to.store.waits() {
-        return to.bench.pool.install(|| objects.into_par_iter().try_for_each(write));
+        return to.workspace.pool.install(|| objects.into_par_iter().try_for_each(write));
     }
     let (threads, left) = (UPLOADS.min(objects.len()), Mutex::new((objects.into_iter(), Ok(()))));
     let next = || Some(left.lock()).filter(|left| left.1.is_ok())?.0.next();
@@ -134,9 +122,9 @@ fn each<T: Send>(to: &Destination, objects: Vec<T>, write: impl Fn(T) -> Result<
     left.into_inner().1
 }
 
-impl Writer for Writing<'_> {
+impl ZarrWriter<'_> {
     fn group(&mut self, path: &str, attributes: &Attributes) -> Result<()> {
-        if self.format == Format::Zarr3 {
+        if self.format == FormatName::Zarr3 {
             return self.put(
                 path,
                 "zarr.json",
@@ -147,14 +135,18 @@ impl Writer for Writing<'_> {
         if attributes.is_empty() { Ok(()) } else { self.put(path, ".zattrs", &json!(attributes)) }
     }
 
-    fn array(&mut self, &Shaped { path, shape, dtype, layout, attributes }: &Shaped) -> Result<Pipeline> {
-        self.close_shard()?;
+    fn array(
+        &mut self,
+        path: &str,
+        ArrayMeta { shape, layout, data_type, .. }: &ArrayMeta,
+        attributes: &Attributes,
+    ) -> Result<()> {
+        let (shape, dtype) = (&shape[..], data_type.number().expect("it holds numbers"));
         let chunk = layout.chunks.as_deref().unwrap_or(shape);
-        self.prefix = child(self.to.key, path);
-        self.shard_grid = layout.shards.as_ref().map(|shard| grid_shape(shard, chunk));
-        let pipeline = Pipeline::new(&layout.codec, dtype, Stage::Gzip);
-        let mut codecs: Vec<Value> = pipeline.0.iter().map(|stage| codec(stage, self.format)).collect();
-        if self.format == Format::Zarr2 {
+        let pipeline = codec::pipeline(&layout.codec, dtype, self.format)?;
+        let mut codecs: Vec<Value> =
+            pipeline.encoders().filter_map(|stage| Some(spell(stage.zarr_codec(self.format)?, self.format))).collect();
+        if self.format == FormatName::Zarr2 {
             let filters = layout.codec.shuffle.then(|| [codecs.remove(0)]);
             let typestr = format!("{}{}{}", if dtype.size() == 1 { '|' } else { '<' }, dtype.kind(), dtype.size());
             let metadata = json!({
@@ -165,7 +157,7 @@ impl Writer for Writing<'_> {
             if !attributes.is_empty() {
                 self.put(path, ".zattrs", &json!(attributes))?;
             }
-            return Ok(pipeline);
+            return Ok(());
         }
         let bytes = json!({"name": "bytes", "configuration": {"endian": "little"}});
         codecs.insert(0, bytes.clone());
@@ -179,11 +171,22 @@ impl Writer for Writing<'_> {
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
             "codecs": codecs, "attributes": attributes,
         });
-        self.put(path, "zarr.json", &metadata)?;
-        Ok(pipeline)
+        self.put(path, "zarr.json", &metadata)
+    }
+}
+
+impl Writer for ZarrWriter<'_> {
+    fn start_array(&mut self, path: &str) -> Result<Pipeline> {
+        self.close_shard()?;
+        let array = self.dataset.node(path).and_then(|node| node.array()).expect("the dataset has the array");
+        let layout = &array.layout;
+        self.prefix = child(self.to.key, path);
+        self.shard_grid =
+            layout.shards.as_ref().zip(layout.chunks.as_ref()).map(|(shard, chunk)| grid_shape(shard, chunk));
+        codec::pipeline(&layout.codec, array.data_type.number().expect("it holds numbers"), self.format)
     }
 
-    fn chunks(&mut self, chunks: Vec<Encoded>) -> Result<()> {
+    fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()> {
         let Some(grid) = self.shard_grid.clone() else {
             let keyed: Vec<_> = chunks.into_iter().map(|chunk| (self.key(&chunk.cell), chunk.bytes)).collect();
             let store = self.to.store;
@@ -213,7 +216,23 @@ impl Writer for Writing<'_> {
         self.open.insert(last).add(&grid, chunks)
     }
 
-    fn finish(mut self: Box<Self>) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         self.close_shard()
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.close_shard()?;
+        for node in self.dataset.nodes.iter().rev() {
+            let json = |value: &AttributeValue| {
+                if let AttributeValue::Json(json) = value { json.clone() } else { Value::Null }
+            };
+            let attributes =
+                node.attributes.iter().map(|attribute| (attribute.name.clone(), json(&attribute.value))).collect();
+            match node.array() {
+                Some(array) => self.array(&node.path, array, &attributes)?,
+                None => self.group(&node.path, &attributes)?,
+            }
+        }
+        Ok(())
     }
 }

@@ -87,7 +87,7 @@ impl Zipped {
             let file = archive.by_index_data(place).map_err(damaged)?;
             let name = file.name().map_err(damaged)?.replace('\\', "/").trim_start_matches("./").to_owned();
             let (header, stored_len) = (file.header_start(), file.compressed_size());
-            // Writing an object again adds a second entry, and the last one counts.
+            // Writer_ an object again adds a second entry, and the last one counts.
             if !name.ends_with('/') && entries.get(&name).is_none_or(|earlier| earlier.header < header) {
                 if file.encrypted() {
                     return Err(Error::invalid("the zip file is encrypted").with_fix("unzip it, and give the folder"));

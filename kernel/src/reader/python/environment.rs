@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use chunkbench_report::text::shell_word;
+use chunkbench_model::text::shell_word;
 
 use super::uv::{self, Built};
 use crate::spec::{Environment, Origin, Spec};

@@ -13,16 +13,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use chunkbench_report::record::{Sample, is_s3};
-use chunkbench_report::shape::join;
-use chunkbench_report::units::MIB;
-use chunkbench_report::workload::{Op, Workload};
+use chunkbench_model::record::Sample;
+use chunkbench_model::shape::join;
+use chunkbench_model::units::MIB;
+use chunkbench_model::workload::{Op, Workload};
 
 use super::{Kind, Outcome, Reader, Trial};
-use crate::layout::{Encoding, Format, Placed};
+use crate::convention::StoredArray;
 use crate::spec::{Environment, Spec};
 use crate::store::{Counts, Metered, child};
 use crate::{Error, ErrorKind, Result, Stop};
+use chunkbench_model::layout::{Encoding, FormatName};
 use environment::Interpreter;
 use gateway::{Gateway, Lease};
 use process::{Limits, Process};
@@ -47,7 +48,7 @@ impl Route {
     /// `watched` says that reads must be delayed or counted.
     fn to(location: &str, watched: bool, zarrs: bool) -> Self {
         let memory = location.eq_ignore_ascii_case("memory") || location.starts_with("memory://");
-        match (watched || memory, is_s3(location)) {
+        match (watched || memory, location.starts_with("s3://")) {
             (false, false) => Self::Folder,
             (false, true) if !zarrs => Self::S3,
             _ => Self::Gateway,
@@ -173,12 +174,12 @@ impl Python {
 
     fn route(&self, trial: &Trial) -> Route {
         let zarrs = self.kind == Kind::ZarrsPython && !matches!(trial.job.op, Op::Call { .. });
-        Route::to(&trial.store.location(&trial.placed.key), self.is_watched(trial), zarrs)
+        Route::to(&trial.store.location(&trial.stored_array.key), self.is_watched(trial), zarrs)
     }
 
     /// The limit that the case is labelled with. It has none unless it asks for the gateway.
     fn in_flight(&self, trial: &Trial) -> Option<usize> {
-        let asked = Route::to(&trial.store.location(&trial.placed.key), self.is_watched(trial), false);
+        let asked = Route::to(&trial.store.location(&trial.stored_array.key), self.is_watched(trial), false);
         (asked == Route::Gateway).then_some(trial.in_flight)
     }
 
@@ -212,7 +213,7 @@ impl Python {
         let gateway = self.gateway.take().map_or_else(Gateway::start, Ok)?;
         let store = Metered::new(trial.linked_store(), trial.stop.clone());
         let in_flight = self.in_flight(trial).unwrap_or(usize::MAX);
-        self.gateway.insert(gateway).offer(store, &trial.placed.key, in_flight)
+        self.gateway.insert(gateway).offer(store, &trial.stored_array.key, in_flight)
     }
 
     /// Does all that a sample needs and must not be timed, and gives the slot of its job.
@@ -220,7 +221,7 @@ impl Python {
         let limits = self.to_start(trial.stop);
         let modules = [self.modules.clone(), self.modules_of(trial)].concat();
         if self.settings.scheduler.is_some() && self.route(trial) != Route::Gateway {
-            worker.reach(&trial.store.location(&first_file(trial.placed)), true, &modules, &limits)?;
+            worker.reach(&trial.store.location(&first_file(trial.stored_array)), true, &modules, &limits)?;
         }
         if !worker.prepared.contains(&modules) {
             let (workers, threads) = (trial.workers, trial.threads_per_worker);
@@ -236,7 +237,7 @@ impl Python {
 
     fn sample(&self, worker: &mut Worker, trial: &Trial, lease: Option<&Lease>) -> Result<Outcome> {
         let slot = self.prepare(worker, trial)?;
-        let Placed { key, array, zipped, layout, shape, .. } = trial.placed;
+        let StoredArray { key, path: array, zipped, layout, shape, .. } = trial.stored_array;
         let target = Target {
             location: &lease.map_or_else(|| trial.store.location(key), |lease| lease.url.clone()),
             array,
@@ -278,8 +279,14 @@ impl Reader for Python {
         self.require(&modules)?;
         match self.workers.borrow_mut().first_mut() {
             Some(worker) if self.settings.scheduler.is_some() && route != Route::Gateway => {
-                let key = if trial.placed.ours { "chunkbench-probe".into() } else { first_file(trial.placed) };
-                worker.reach(&trial.store.location(&key), !trial.placed.ours, &modules, &self.to_start(trial.stop))
+                let key =
+                    if trial.stored_array.ours { "chunkbench-probe".into() } else { first_file(trial.stored_array) };
+                worker.reach(
+                    &trial.store.location(&key),
+                    !trial.stored_array.ours,
+                    &modules,
+                    &self.to_start(trial.stop),
+                )
             }
             _ => Ok(()),
         }
@@ -308,15 +315,15 @@ impl Reader for Python {
 }
 
 /// The key of a file that any reader of the array must open.
-fn first_file(placed: &Placed) -> String {
-    let name = match (placed.layout.format, placed.layout.encoding) {
-        _ if placed.zipped => return placed.key.clone(),
-        (Format::Hdf5, _) => return placed.key.clone(),
-        (Format::Zarr3, _) => "zarr.json",
-        (Format::Zarr2, Encoding::Dense) => ".zarray",
-        (Format::Zarr2, _) => ".zgroup",
+fn first_file(stored_array: &StoredArray) -> String {
+    let name = match (stored_array.layout.format, stored_array.layout.encoding) {
+        _ if stored_array.zipped => return stored_array.key.clone(),
+        (FormatName::Hdf5, _) => return stored_array.key.clone(),
+        (FormatName::Zarr3, _) => "zarr.json",
+        (FormatName::Zarr2, Encoding::Dense) => ".zarray",
+        (FormatName::Zarr2, _) => ".zgroup",
     };
-    child(&child(&placed.key, &placed.array), name)
+    child(&child(&stored_array.key, &stored_array.path), name)
 }
 
 /// `counts` are those of opening and of reading, if the reader went through the gateway.

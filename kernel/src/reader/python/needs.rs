@@ -1,10 +1,10 @@
 //! What each reader needs, and what its library cannot do.
 
-use chunkbench_report::workload::Op;
+use chunkbench_model::workload::Op;
 
 use super::{Kind, Route, Trial};
-use crate::layout::{Encoding, Format};
 use crate::{Error, ErrorKind, Result};
+use chunkbench_model::layout::{Encoding, FormatName};
 
 /// Every package that a reader may need. A module's name is also its name for pip.
 pub(super) const PACKAGES: [&str; 14] = [
@@ -50,8 +50,8 @@ pub(super) fn of_route(kind: &Kind, route: Route) -> &'static [&'static str] {
 
 /// The modules that a trial needs besides the reader's own.
 pub(super) fn of_trial(kind: &Kind, trial: &Trial, route: Route) -> Vec<&'static str> {
-    let layout = &trial.placed.layout;
-    let hdf5 = layout.format == Format::Hdf5;
+    let layout = &trial.stored_array.layout;
+    let hdf5 = layout.format == FormatName::Hdf5;
     if matches!(trial.job.op, Op::Call { .. }) || matches!(kind, Kind::File(_)) {
         return Vec::new();
     }
@@ -60,7 +60,7 @@ pub(super) fn of_trial(kind: &Kind, trial: &Trial, route: Route) -> Vec<&'static
     let wanted = [
         ("h5py", dask && hdf5),
         ("zarr", dask && !hdf5),
-        ("hdf5plugin", hdf5 && layout.codec.needs_hdf5plugin()),
+        ("hdf5plugin", hdf5 && crate::codec::needs_hdf5plugin(&layout.codec)),
         ("anndata.experimental", sparse),
         ("scipy.sparse", sparse),
         ("scanpy", dask && matches!(trial.job.op, Op::Normalize { scanpy: true, .. })),
@@ -80,9 +80,9 @@ pub(super) fn check_support(kind: &Kind, trial: &Trial, route: Route, zarr: &str
     if matches!(trial.job.op, Op::Call { .. }) {
         return Ok(());
     }
-    let placed = trial.placed;
-    let layout = &placed.layout;
-    let (hdf5, remote) = (layout.format == Format::Hdf5, route != Route::Folder);
+    let stored_array = trial.stored_array;
+    let layout = &stored_array.layout;
+    let (hdf5, remote) = (layout.format == FormatName::Hdf5, route != Route::Folder);
     match kind {
         Kind::File(_) => Ok(()),
         Kind::H5py if hdf5 => Ok(()),
@@ -101,13 +101,13 @@ pub(super) fn check_support(kind: &Kind, trial: &Trial, route: Route, zarr: &str
             skip(format!("TensorStore lacks the codec {}", layout.codec), "Blosc has a shuffle of its own")
         }
         Kind::Tensorstore => Ok(()),
-        Kind::ZarrsPython if placed.zipped => {
+        Kind::ZarrsPython if stored_array.zipped => {
             skip("zarrs-python cannot read a zip file".into(), "unpack it, or leave out --in-place")
         }
-        _ if placed.zipped && remote => {
+        _ if stored_array.zipped && remote => {
             skip("zarr-python reads a zip file only from a folder".into(), "leave out --in-place")
         }
-        _ if layout.format == Format::Zarr3 && zarr.starts_with("2.") => {
+        _ if layout.format == FormatName::Zarr3 && zarr.starts_with("2.") => {
             skip(format!("zarr-python {zarr} cannot read Zarr v3"), "use --format zarr2")
         }
         _ => Ok(()),

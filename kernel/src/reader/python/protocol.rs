@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chunkbench_report::workload::Job;
+use chunkbench_model::workload::Job;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize)]

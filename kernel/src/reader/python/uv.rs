@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use chunkbench_report::random::digest;
+use chunkbench_model::random::digest;
 use parking_lot::Mutex;
 
 use super::environment::locate;

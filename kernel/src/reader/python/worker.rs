@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chunkbench_report::workload::Job;
+use chunkbench_model::workload::Job;
 
 use super::process::{Limits, Process};
 use super::protocol::Request;

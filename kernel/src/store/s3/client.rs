@@ -240,7 +240,9 @@ impl Client {
         for secret in self.secrets.iter().filter(|secret| secret.len() >= 8) {
             cause = cause.replace(secret, "[hidden]");
         }
-        Error::new(ErrorKind::Store, format!("cannot {action} {}: {cause}", self.location(path))).with_fix(fix)
+        let error =
+            Error::new(ErrorKind::Store, format!("cannot {action} {}: {cause}", self.location(path))).with_fix(fix);
+        if fault.is_denial() { error.denied() } else { error }
     }
 }
 

@@ -133,6 +133,11 @@ impl Fault {
         matches!(self, Self::Refused(refusal) if refusal.code == code)
     }
 
+    /// Whether the keys are valid, and lack the permission.
+    pub(super) fn is_denial(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if matches!(refusal.status.as_u16(), 401 | 403) && !WRONG_KEYS.contains(&refusal.code.as_str()))
+    }
+
     /// Whether another attempt could go better.
     pub(super) fn may_pass(&self) -> bool {
         match self {
@@ -168,6 +173,17 @@ impl Fault {
         }
     }
 }
+
+/// The refusals that no permission would cure.
+const WRONG_KEYS: [&str; 7] = [
+    "InvalidAccessKeyId",
+    "SignatureDoesNotMatch",
+    "ExpiredToken",
+    "TokenRefreshRequired",
+    "InvalidToken",
+    "InvalidTokenId",
+    "RequestTimeTooSkewed",
+];
 
 fn explain_refusal(refusal: &Refusal, may_pass: bool, context: &Context) -> (String, &'static str) {
     let Context { server, bucket, action, .. } = *context;

@@ -19,9 +19,10 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectStore};
 
-use super::{Access, Read, Reply, Span, Store, Upload, child};
+use super::{Access, Read, Reply, Scheme, Span, Store, Upload, child};
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
+use chunkbench_model::store_url::StoreUrl;
 use client::Client;
 use fault::Action;
 use profile::Profile;
@@ -29,11 +30,13 @@ use profile::Profile;
 /// Keys in one request to delete. S3 takes 1000, which a small server is slow to answer.
 const DELETE_BATCH: usize = 250;
 
-/// Opens `s3://bucket/prefix`, without a request to the server.
-pub(super) fn open(address: &str, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
+pub(super) const SCHEME: Scheme =
+    Scheme { name: "s3", example: "s3://bucket/prefix", open, fsspec_package: Some("s3fs") };
+
+fn open(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    open_with(address, variables.collect(), access, stop)
+    open_with(address.as_str(), variables.collect(), access, stop)
 }
 
 pub(super) fn open_with(

@@ -5,6 +5,7 @@ use super::{MARKER, PREFIX, remove_emptied};
 use crate::buffer::Buffer;
 use crate::store::{Access, Span, Store, child, open};
 use crate::{Error, Result, Stop};
+use chunkbench_model::store_url::StoreUrl;
 
 /// A marker is far smaller.
 const MAX_MARKER_BYTES: u64 = 64 << 10;
@@ -26,15 +27,13 @@ pub struct Leftover {
 /// names. Each prefix is reported when it has been dealt with, and one that fails does not stop the rest.
 pub fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
     let stop = Stop::default();
-    let store = open(address, access, &stop)?;
+    let store = open(&address.into(), access, &stop)?;
     if store.path("").is_some_and(|root| root.exists() && !root.is_dir()) {
         return Err(Error::invalid(format!("{address} is not a folder")).with_fix("name the --store of the killed run"));
     }
-    let location = store.location("");
-    let (store, only) = match location.trim_end_matches('/').rsplit_once('/') {
-        Some((parent, name)) if name.starts_with(PREFIX) && parent != "s3:/" => {
-            (open(&format!("{parent}/"), access, &stop)?, Some(name))
-        }
+    let location = StoreUrl::from(store.location(""));
+    let (store, only) = match location.split() {
+        (parent, name) if name.starts_with(PREFIX) => (open(&parent, access, &stop)?, Some(name)),
         _ => (store, None),
     };
     for name in store.folders("")? {

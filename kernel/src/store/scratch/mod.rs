@@ -99,7 +99,7 @@ impl Drop for Scratch {
 }
 
 fn left_behind(error: &Error, store: &dyn Store) -> Error {
-    let address = chunkbench_report::text::shell_word(&store.location(""));
+    let address = chunkbench_model::text::shell_word(&store.location(""));
     let first = error.fix().map_or(String::new(), |fix| format!("{fix}; then "));
     Error::new(error.kind(), error.cause())
         .with_fix(format!("{first}remove what is left with: chunkbench clean {address}"))

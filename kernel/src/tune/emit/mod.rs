@@ -3,19 +3,19 @@
 mod python;
 mod settings;
 
-use chunkbench_report::shape::join;
-use chunkbench_report::text::shell_word;
+use chunkbench_model::shape::join;
+use chunkbench_model::text::shell_word;
 
 use super::Problem;
 use super::model::Candidate;
-use crate::codec::Compressor;
-use crate::layout::{Encoding, Format, Layout};
+
 use crate::spec::Emit;
 use crate::store::child;
 use crate::{Error, Result};
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 
 /// The library that was asked for, or the one that fits INPUT.
-pub(super) fn target(problem: &Problem, format: Format) -> Emit {
+pub(super) fn target(problem: &Problem, format: FormatName) -> Emit {
     let (subject, spec) = (problem.subject, problem.spec);
     let sparse = subject.encoding() != Encoding::Dense
         || !spec.sparse_chunks.is_empty()
@@ -23,20 +23,20 @@ pub(super) fn target(problem: &Problem, format: Format) -> Emit {
     spec.emit.unwrap_or(match format {
         _ if problem.annotated => Emit::Anndata,
         _ if problem.labelled && !sparse => Emit::Xarray,
-        Format::Hdf5 => Emit::H5py,
+        FormatName::Hdf5 => Emit::H5py,
         _ => Emit::Zarr,
     })
 }
 
 /// Fails before the search if the library that was asked for could not write its result.
 pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
-    let own = problem.subject.current.as_ref().map(|current| &current.placed.layout);
-    let all = |hdf5: bool| problem.formats.iter().all(|&format| (format == Format::Hdf5) == hdf5);
+    let own = problem.subject.current.as_ref().map(|current| &current.stored_array.layout);
+    let all = |hdf5: bool| problem.formats.iter().all(|&format| (format == FormatName::Hdf5) == hdf5);
     let local = problem.spec.input.as_ref().is_some_and(|input| !input.contains("://"));
     let why = match problem.spec.emit {
         Some(Emit::Zarr) if !all(false) => "writes only Zarr",
         Some(Emit::H5py | Emit::H5repack) if !all(true) => "writes only HDF5",
-        Some(Emit::H5repack) if own.is_none_or(|own| own.format != Format::Hdf5) || !local => {
+        Some(Emit::H5repack) if own.is_none_or(|own| own.format != FormatName::Hdf5) || !local => {
             "needs a local HDF5 INPUT"
         }
         Some(Emit::H5repack) if encodings != [problem.subject.encoding()] => "cannot change the encoding",
@@ -58,7 +58,9 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
     let (spec, shape) = (problem.spec, &problem.stored(layout.encoding));
     problem.formats.contains(&layout.format)
         && among(&spec.encodings, |&encoding| encoding == layout.encoding)
-        && among(&spec.codecs, |codec| codec.clone().unwrap_or_else(|| layout.format.default_codec()) == layout.codec)
+        && among(&spec.codecs, |codec| {
+            codec.clone().unwrap_or_else(|| crate::format::of(layout.format).default_codec()) == layout.codec
+        })
         && among(&spec.chunks, |chunks| chunks.as_ref().and_then(|chunks| chunks.clip(shape).ok()) == layout.chunks)
         && among(&spec.sparse_chunks, |&length| length == layout.chunks.as_ref().map(|chunk| chunk[0]))
         && among(&spec.shards, |shards| shards.as_ref().and_then(|shards| shards.resolve(shape).ok()) == layout.shards)
@@ -66,7 +68,7 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
 }
 
 /// The new path: in the current folder, and named after INPUT.
-fn destination(problem: &Problem, format: Format, target: Emit) -> String {
+fn destination(problem: &Problem, format: FormatName, target: Emit) -> String {
     let name = problem
         .spec
         .input
@@ -77,10 +79,10 @@ fn destination(problem: &Problem, format: Format, target: Emit) -> String {
     let (stem, extension) =
         name.rsplit_once('.').filter(|(stem, _)| !stem.trim_matches('.').is_empty()).unwrap_or((name, ""));
     let extension = match (format, target) {
-        (Format::Hdf5, Emit::H5repack) if !extension.is_empty() => extension,
-        (Format::Hdf5, Emit::Anndata) => "h5ad",
-        (Format::Hdf5, Emit::Xarray) => "nc",
-        (Format::Hdf5, _) => "h5",
+        (FormatName::Hdf5, Emit::H5repack) if !extension.is_empty() => extension,
+        (FormatName::Hdf5, Emit::Anndata) => "h5ad",
+        (FormatName::Hdf5, Emit::Xarray) => "nc",
+        (FormatName::Hdf5, _) => "h5",
         _ => "zarr",
     };
     format!(
@@ -124,9 +126,9 @@ fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
     } else {
         format!("/{},/{}", child(path, "data"), child(path, "indices"))
     };
-    let filter = match layout.codec.compressor {
-        Compressor::None => None,
-        Compressor::Gzip(level) => Some(format!("GZIP={level}")),
+    let filter = match (layout.codec.compressor.as_str(), layout.codec.level) {
+        ("", _) => None,
+        ("gzip", Some(level)) => Some(format!("GZIP={level}")),
         _ => {
             return Err(
                 Error::invalid(format!("h5repack has no {} without plugins", layout.codec)).with_fix("use --emit h5py")

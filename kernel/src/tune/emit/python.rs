@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use chunkbench_report::grid::grid_shape;
-use chunkbench_report::shape::{Dims, volume};
-use chunkbench_report::units::MIB;
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::units::MIB;
 
 use super::settings::{self, literal, tuple};
 use crate::Result;
-use crate::layout::{Encoding, Format, Layout, Placed};
+use crate::convention::StoredArray;
 use crate::spec::Emit;
 use crate::tune::Problem;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 
 /// How much a copy holds in memory at a time, unless one chunk or shard is larger.
 const STEP_BYTES: u64 = 256 * MIB;
@@ -18,7 +19,7 @@ const STEP_BYTES: u64 = 256 * MIB;
 struct Script<'a> {
     problem: &'a Problem<'a>,
     layout: &'a Layout,
-    own: Option<&'a Placed>,
+    own: Option<&'a StoredArray>,
     /// Literals: INPUT, the array's path, and the new path.
     from: String,
     path: String,
@@ -35,18 +36,20 @@ macro_rules! add {
 }
 
 pub(super) fn script(problem: &Problem, layout: &Layout, target: Emit, to: &str) -> Result<String> {
-    let (record, own) = (&problem.subject.record, problem.subject.current.as_ref().map(|current| &current.placed));
+    let (record, own) =
+        (&problem.subject.record, problem.subject.current.as_ref().map(|current| &current.stored_array));
     let from = literal(&problem.spec.locate(&record.input).to_string_lossy());
     let path = literal(if record.array.is_empty() { "X" } else { &record.array });
     let mut script =
         Script { problem, layout, own, from, path, to: literal(to), imports: BTreeSet::new(), lines: Vec::new() };
-    let (arguments, module) = if (target, layout.format) == (Emit::Xarray, Format::Hdf5) {
+    let (arguments, module) = if (target, layout.format) == (Emit::Xarray, FormatName::Hdf5) {
         settings::netcdf(layout)?
     } else {
         settings::of(layout, problem.dtype)
     };
     script.imports.extend(module);
-    let plugin = |own: &Placed| own.layout.format == Format::Hdf5 && own.layout.codec.needs_hdf5plugin();
+    let plugin =
+        |own: &StoredArray| own.layout.format == FormatName::Hdf5 && crate::codec::needs_hdf5plugin(&own.layout.codec);
     script.imports.extend(own.is_some_and(plugin).then_some("hdf5plugin"));
     add!(script, "layout = dict({})", arguments.join(", "));
     match target {
@@ -60,19 +63,19 @@ pub(super) fn script(problem: &Problem, layout: &Layout, target: Emit, to: &str)
 
 impl Script<'_> {
     fn zarr_version(&self) -> u8 {
-        if self.layout.format == Format::Zarr2 { 2 } else { 3 }
+        if self.layout.format == FormatName::Zarr2 { 2 } else { 3 }
     }
 
     /// An expression for INPUT that its libraries can open.
-    fn source(&mut self, own: &Placed) -> String {
+    fn source(&mut self, own: &StoredArray) -> String {
         let remote = self.problem.subject.record.input.contains("://");
         let anonymous = if self.problem.spec.access.anonymous { ", anon=True" } else { "" };
         match (own.layout.format, own.zipped, remote) {
-            (Format::Hdf5, _, true) => {
+            (FormatName::Hdf5, _, true) => {
                 self.imports.insert("fsspec");
                 format!("fsspec.open({}{anonymous}).open()", self.from)
             }
-            (Format::Hdf5, ..) | (_, false, false) => self.from.clone(),
+            (FormatName::Hdf5, ..) | (_, false, false) => self.from.clone(),
             (_, true, false) => format!("zarr.storage.ZipStore({}, mode=\"r\")", self.from),
             (_, true, true) => format!("zarr.storage.FsspecStore.from_url(\"zip::\" + {}, read_only=True)", self.from),
             (_, false, true) => format!(
@@ -83,10 +86,10 @@ impl Script<'_> {
     }
 
     /// An expression for INPUT's root, opened for reading.
-    fn root(&mut self, own: &Placed) -> String {
+    fn root(&mut self, own: &StoredArray) -> String {
         let source = self.source(own);
-        self.imports.insert(if own.layout.format == Format::Hdf5 { "h5py" } else { "zarr" });
-        if own.layout.format == Format::Hdf5 {
+        self.imports.insert(if own.layout.format == FormatName::Hdf5 { "h5py" } else { "zarr" });
+        if own.layout.format == FormatName::Hdf5 {
             format!("h5py.File({source}, \"r\")")
         } else {
             format!("zarr.open({source}, mode=\"r\")")
@@ -105,7 +108,7 @@ impl Script<'_> {
             return add!(self, "x = scipy.sparse.csr_matrix({whole}, dtype=\"{dtype}\")  # Put your own values here.");
         };
         let root = self.root(own);
-        add!(self, "x = {root}{}", if own.array.is_empty() { String::new() } else { format!("[{}]", self.path) });
+        add!(self, "x = {root}{}", if own.path.is_empty() { String::new() } else { format!("[{}]", self.path) });
         if own.layout.encoding != Encoding::Dense {
             self.imports.insert("scipy.sparse");
             add!(
@@ -129,7 +132,7 @@ impl Script<'_> {
 
     /// An expression that creates the new file or group. It fails if that exists.
     fn create(&mut self) -> String {
-        if self.layout.format != Format::Hdf5 {
+        if self.layout.format != FormatName::Hdf5 {
             self.imports.insert("zarr");
             return format!("zarr.open_group({}, mode=\"w-\", zarr_format={})", self.to, self.zarr_version());
         }
@@ -143,7 +146,7 @@ impl Script<'_> {
     }
 
     fn close(&mut self) {
-        if self.layout.format == Format::Hdf5 {
+        if self.layout.format == FormatName::Hdf5 {
             add!(self, "new.close()");
         } else {
             add!(self, "zarr.consolidate_metadata(new.store)");
@@ -152,7 +155,7 @@ impl Script<'_> {
 
     /// The array alone, with h5py or zarr-python.
     fn plain(&mut self) {
-        let (hdf5, shape) = (self.layout.format == Format::Hdf5, &self.problem.subject.whole);
+        let (hdf5, shape) = (self.layout.format == FormatName::Hdf5, &self.problem.subject.whole);
         let (new, make) = (self.create(), if hdf5 { "create_dataset" } else { "create_array" });
         if self.own.is_some() || self.layout.encoding != Encoding::Dense {
             self.values();
@@ -184,7 +187,7 @@ impl Script<'_> {
             add!(self, "# Fill it here, whole chunks or shards at a time: array[...] = values");
             return self.close();
         };
-        if own.layout.encoding == Encoding::Dense && (own.layout.format == Format::Hdf5) == hdf5 {
+        if own.layout.encoding == Encoding::Dense && (own.layout.format == FormatName::Hdf5) == hdf5 {
             // References to dimension scales would point into the old file.
             add!(self, "array.attrs.update({{key: x.attrs[key] for key in x.attrs if not key.endswith(\"_LIST\")}})");
         }
@@ -205,7 +208,7 @@ impl Script<'_> {
     /// The whole AnnData object. Its own writers ignore `chunks` for a sparse matrix, so the array
     /// goes through `write_elem`.
     fn anndata(&mut self) {
-        let (hdf5, new) = (self.layout.format == Format::Hdf5, self.create());
+        let (hdf5, new) = (self.layout.format == FormatName::Hdf5, self.create());
         self.imports.insert("anndata");
         if !hdf5 {
             add!(self, "layout.setdefault(\"shards\", None)  # Otherwise a newer anndata chooses shards of its own.");
@@ -215,9 +218,9 @@ impl Script<'_> {
         self.values();
         self.convert();
         let own = self.own.filter(|_| self.problem.annotated);
-        let path = own.map_or("X".into(), |own| own.array.replace("raw.X", "raw/X"));
+        let path = own.map_or("X".into(), |own| own.path.replace("raw.X", "raw/X"));
         match own.map(|own| (own.layout.format, self.source(own))) {
-            Some((Format::Hdf5, source)) => add!(self, "adata = anndata.read_h5ad({source})"),
+            Some((FormatName::Hdf5, source)) => add!(self, "adata = anndata.read_h5ad({source})"),
             Some((_, source)) => add!(self, "adata = anndata.read_zarr({source})"),
             None => add!(self, "adata = anndata.AnnData(shape=x.shape)"),
         }
@@ -252,11 +255,12 @@ impl Script<'_> {
         self.imports.insert("xarray");
         let array = &self.problem.subject.record.array;
         let (group, name) = array.rsplit_once('/').unwrap_or(("", if array.is_empty() { "X" } else { array }));
-        let (name, hdf5) = (literal(name), self.layout.format == Format::Hdf5);
+        let (name, hdf5) = (literal(name), self.layout.format == FormatName::Hdf5);
         if let Some(own) = self.own.filter(|_| self.problem.labelled) {
             let group = if group.is_empty() { String::new() } else { format!(", group={}", literal(group)) };
-            let engine = if own.layout.format == Format::Hdf5 { "" } else { ", engine=\"zarr\", consolidated=False" };
-            self.imports.extend((own.layout.format != Format::Hdf5).then_some("zarr"));
+            let engine =
+                if own.layout.format == FormatName::Hdf5 { "" } else { ", engine=\"zarr\", consolidated=False" };
+            self.imports.extend((own.layout.format != FormatName::Hdf5).then_some("zarr"));
             let source = self.source(own);
             add!(
                 self,

@@ -2,10 +2,10 @@
 
 use std::fmt::{Display, Write};
 
-use crate::codec::{Blosc, Compressor};
-use crate::dtype::Dtype;
-use crate::layout::{Format, Layout};
+use crate::codec;
 use crate::{Error, Result};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::{FormatName, Layout};
 
 /// Text as a Python literal that is plain ASCII, whatever it holds.
 pub(super) fn literal(text: &str) -> String {
@@ -29,65 +29,38 @@ pub(super) fn tuple(items: impl IntoIterator<Item = impl Display>) -> String {
 pub(super) type Arguments = (Vec<String>, Option<&'static str>);
 
 pub(super) fn of(layout: &Layout, dtype: Dtype) -> Arguments {
-    if layout.format == Format::Hdf5 { h5py(layout) } else { zarr(layout, dtype) }
+    let stages = codec::pipeline(&layout.codec, dtype, layout.format).unwrap_or_default();
+    let stages = stages.encoders().map(|stage| stage.python(layout.format)).collect();
+    if layout.format == FormatName::Hdf5 { h5py(layout, stages) } else { zarr(layout, stages) }
 }
 
-fn h5py(layout: &Layout) -> Arguments {
-    let mut arguments = vec![format!("chunks={}", layout.chunks.as_ref().map_or("None".into(), tuple))];
-    arguments.extend(layout.codec.shuffle.then(|| "shuffle=True".to_owned()));
-    let compressor = match layout.codec.compressor {
-        Compressor::None | Compressor::Other(_) => return (arguments, None),
-        Compressor::Gzip(level) => format!("compression=\"gzip\", compression_opts={level}"),
-        Compressor::Lzf => "compression=\"lzf\"".to_owned(),
-        Compressor::Lz4 => "**hdf5plugin.LZ4()".to_owned(),
-        Compressor::Zstd(level) => format!("**hdf5plugin.Zstd(clevel={level})"),
-        Compressor::Blosc(Blosc { inner, level, shuffle }) => {
-            format!("**hdf5plugin.Blosc(cname=\"{inner}\", clevel={level}, shuffle={})", shuffle as u8)
-        }
-    };
-    let module = compressor.starts_with("**").then_some("hdf5plugin");
-    arguments.push(compressor);
-    (arguments, module)
+fn h5py(layout: &Layout, mut arguments: Vec<String>) -> Arguments {
+    arguments.insert(0, format!("chunks={}", layout.chunks.as_ref().map_or("None".into(), tuple)));
+    (arguments, codec::needs_hdf5plugin(&layout.codec).then_some("hdf5plugin"))
 }
 
-fn zarr(layout: &Layout, dtype: Dtype) -> Arguments {
-    let v3 = layout.format == Format::Zarr3;
+fn zarr(layout: &Layout, mut stages: Vec<String>) -> Arguments {
+    let v2 = layout.format == FormatName::Zarr2;
     let mut arguments: Vec<String> = [("chunks", &layout.chunks), ("shards", &layout.shards)]
         .iter()
         .filter_map(|(name, lengths)| Some(format!("{name}={}", tuple(lengths.as_ref()?))))
         .collect();
-    let compressor = match (&layout.codec.compressor, v3) {
-        (Compressor::Gzip(level), true) => Some(format!("zarr.codecs.GzipCodec(level={level})")),
-        (Compressor::Gzip(level), false) => Some(format!("numcodecs.GZip(level={level})")),
-        (Compressor::Zstd(level), true) => Some(format!("zarr.codecs.ZstdCodec(level={level})")),
-        (Compressor::Zstd(level), false) => Some(format!("numcodecs.Zstd(level={level})")),
-        (&Compressor::Blosc(Blosc { inner, level, shuffle }), true) => {
-            let shuffle = ["noshuffle", "shuffle", "bitshuffle"][shuffle as usize];
-            Some(format!("zarr.codecs.BloscCodec(cname=\"{inner}\", clevel={level}, shuffle=\"{shuffle}\")"))
-        }
-        (&Compressor::Blosc(Blosc { inner, level, shuffle }), false) => {
-            Some(format!("numcodecs.Blosc(cname=\"{inner}\", clevel={level}, shuffle={})", shuffle as u8))
-        }
-        _ => None,
-    };
-    let shuffle = layout.codec.shuffle.then(|| {
-        format!("{}.Shuffle(elementsize={})", if v3 { "zarr.codecs.numcodecs" } else { "numcodecs" }, dtype.size())
-    });
-    let compressors: Vec<String> = shuffle.clone().filter(|_| v3).into_iter().chain(compressor).collect();
-    arguments.extend(shuffle.filter(|_| !v3).map(|shuffle| format!("filters=[{shuffle}]")));
+    if v2 && layout.codec.shuffle {
+        arguments.push(format!("filters=[{}]", stages.remove(0)));
+    }
     arguments.push(format!(
         "compressors={}",
-        if compressors.is_empty() { "None".into() } else { format!("[{}]", compressors.join(", ")) }
+        if stages.is_empty() { "None".into() } else { format!("[{}]", stages.join(", ")) }
     ));
-    (arguments, (!v3 && !layout.codec.is_none()).then_some("numcodecs"))
+    (arguments, (v2 && !layout.codec.is_none()).then_some("numcodecs"))
 }
 
 pub(super) fn netcdf(layout: &Layout) -> Result<Arguments> {
     let mut arguments =
         vec![layout.chunks.as_ref().map_or("contiguous=True".into(), |chunk| format!("chunksizes={}", tuple(chunk)))];
-    match layout.codec.compressor {
-        Compressor::None if !layout.codec.shuffle && layout.hdf5_page.is_none() => {}
-        Compressor::Gzip(level) if layout.hdf5_page.is_none() => {
+    match (layout.codec.compressor.as_str(), layout.codec.level) {
+        ("", _) if !layout.codec.shuffle && layout.hdf5_page.is_none() => {}
+        ("gzip", Some(level)) if layout.hdf5_page.is_none() => {
             arguments.push(format!(
                 "zlib=True, complevel={level}, shuffle={}",
                 if layout.codec.shuffle { "True" } else { "False" }

@@ -1,0 +1,73 @@
+//! Four bytes after a chunk that show whether it is damaged.
+
+use super::stage::{DAMAGED, Decoded, Family, Fault, Hdf5Filter, Role, Stage, Support, found};
+
+pub(super) const CRC32C: Family = Family {
+    zarr: |name, settings, _| {
+        found(Checksum("crc32c", crc32c::crc32c)).filter(|_| name == "crc32c" && settings["location"] != "start")
+    },
+    ..Family::NONE
+};
+
+pub(super) const FLETCHER32: Family = Family {
+    hdf5: Some(Hdf5Filter {
+        id: 3,
+        name: c"fletcher32",
+        support: Support::Libhdf5,
+        stage: |_, _| found(Checksum("fletcher32", fletcher32)),
+    }),
+    zarr: |name, _, _| found(Checksum("fletcher32", fletcher32)).filter(|_| name == "fletcher32"),
+    ..Family::NONE
+};
+
+/// Its name, and how it is computed.
+#[derive(Debug)]
+struct Checksum(&'static str, fn(&[u8]) -> u32);
+
+impl Checksum {
+    /// The bytes before the checksum, if it matches them.
+    fn body<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], Fault> {
+        let (body, stored) = bytes.split_last_chunk().ok_or(DAMAGED)?;
+        if self.1(body) == u32::from_le_bytes(*stored) { Ok(body) } else { Err("the checksum does not match") }
+    }
+}
+
+impl Stage for Checksum {
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    fn role(&self) -> Role {
+        Role::Checksum
+    }
+
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+        let body = self.body(bytes).ok()?;
+        out.get_mut(..body.len())?.copy_from_slice(body);
+        Some(body.len())
+    }
+
+    fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, Fault> {
+        Ok(match bytes {
+            Decoded::Fetched(bytes) => Decoded::Fetched(self.body(bytes)?),
+            Decoded::Made(mut buffer) => {
+                buffer.truncate(self.body(&buffer)?.len());
+                Decoded::Made(buffer)
+            }
+        })
+    }
+}
+
+/// HDF5's variant: big-endian 16-bit words, and sums that are 65535 rather than 0.
+fn fletcher32(bytes: &[u8]) -> u32 {
+    let fold = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
+    let (mut low, mut high) = (0, 0);
+    for run in bytes.chunks(1 << 16) {
+        for word in run.chunks(2) {
+            low += u64::from(u16::from_be_bytes([word[0], word.get(1).copied().unwrap_or(0)]));
+            high += low;
+        }
+        (low, high) = (fold(low), fold(high));
+    }
+    (high << 16 | low) as u32
+}

@@ -1,0 +1,91 @@
+//! Deflate, through libdeflate. It has a zlib header in HDF5, and gzip's own in the Zarr that we write.
+
+use std::cell::RefCell;
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::FormatName;
+use libdeflater::{CompressionLvl, Compressor, Decompressor};
+use serde_json::{Value, json};
+
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, Support, found, parameter, setting};
+
+const FILTER: i32 = 1;
+
+pub(super) const FAMILY: Family = Family {
+    examples: &["gzip:4", "shuffle+gzip:4"],
+    levels: |name| (name == "gzip").then_some(Levels::Within(0..=9, 4)),
+    writer: |codec, _, format| {
+        let level = codec.level.filter(|_| codec.compressor == "gzip")?;
+        found(Deflate { level, zlib_header: format == FormatName::Hdf5 })
+    },
+    hdf5: Some(Hdf5Filter {
+        id: FILTER,
+        name: c"gzip",
+        support: Support::Libhdf5,
+        stage: |parameters, _| found(Deflate { level: parameter(parameters, 0, 6), zlib_header: true }),
+    }),
+    zarr: |name, settings, _| match name {
+        "gzip" | "zlib" => found(Deflate { level: setting(settings, "level", 1), zlib_header: name == "zlib" }),
+        _ => None,
+    },
+    ..Family::NONE
+};
+
+thread_local! {
+    // Setting up a context costs more than a small chunk does.
+    static INFLATE: RefCell<Decompressor> = RefCell::default();
+    static DEFLATE: RefCell<Option<(i32, Compressor)>> = RefCell::default();
+}
+
+#[derive(Debug)]
+struct Deflate {
+    level: i32,
+    zlib_header: bool,
+}
+
+impl Stage for Deflate {
+    fn name(&self) -> &'static str {
+        "gzip"
+    }
+
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+        let inflate = if self.zlib_header { Decompressor::zlib_decompress } else { Decompressor::gzip_decompress };
+        INFLATE.with_borrow_mut(|context| inflate(context, bytes, out)).ok()
+    }
+
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        (0..=9).contains(&self.level).then_some(self)
+    }
+}
+
+impl Encoder for Deflate {
+    fn codec(&self) -> Codec {
+        Codec::new("gzip", Some(self.level))
+    }
+
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+        let deflate = if self.zlib_header { Compressor::zlib_compress } else { Compressor::gzip_compress };
+        let level = CompressionLvl::new(self.level).or(Err(REFUSED))?;
+        DEFLATE.with_borrow_mut(|kept| {
+            kept.take_if(|(kept_level, _)| *kept_level != self.level);
+            let (_, context) = kept.get_or_insert_with(|| (self.level, Compressor::new(level)));
+            deflate(context, bytes, out).map(Some).or(Err(REFUSED))
+        })
+    }
+
+    fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
+        Some((FILTER, vec![self.level as u32]))
+    }
+
+    fn zarr_codec(&self, _: FormatName) -> Option<(&'static str, Value)> {
+        Some(("gzip", json!({"level": self.level})))
+    }
+
+    fn python(&self, format: FormatName) -> String {
+        match format {
+            FormatName::Hdf5 => format!("compression=\"gzip\", compression_opts={}", self.level),
+            FormatName::Zarr2 => format!("numcodecs.GZip(level={})", self.level),
+            FormatName::Zarr3 => format!("zarr.codecs.GzipCodec(level={})", self.level),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Zstandard.
+
+use std::cell::RefCell;
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::FormatName;
+use serde_json::{Value, json};
+use zstd::zstd_safe::{self, CCtx, DCtx};
+
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, Support, found, parameter, setting};
+
+const FILTER: i32 = 32015;
+/// zstd itself reads level 0 as this one.
+const DEFAULT_LEVEL: i32 = 3;
+
+pub(super) const FAMILY: Family = Family {
+    examples: &["zstd:3"],
+    levels: |name| (name == "zstd").then_some(Levels::Within(-22..=22, DEFAULT_LEVEL)),
+    writer: |codec, _, _| found(Zstd { level: codec.level.filter(|_| codec.compressor == "zstd")? }),
+    hdf5: Some(Hdf5Filter {
+        id: FILTER,
+        name: c"zstd",
+        support: Support::Hdf5plugin,
+        stage: |parameters, _| found(Zstd { level: parameter(parameters, 0, DEFAULT_LEVEL) }),
+    }),
+    zarr: |name, settings, _| found(Zstd { level: setting(settings, "level", 0) }).filter(|_| name == "zstd"),
+    ..Family::NONE
+};
+
+thread_local! {
+    // Setting up a context costs more than a small chunk does.
+    static DECOMPRESS: RefCell<DCtx<'static>> = RefCell::default();
+    static COMPRESS: RefCell<CCtx<'static>> = RefCell::default();
+}
+
+pub(super) fn decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    DECOMPRESS.with_borrow_mut(|context| context.decompress(out, bytes)).ok()
+}
+
+#[derive(Debug)]
+struct Zstd {
+    level: i32,
+}
+
+impl Stage for Zstd {
+    fn name(&self) -> &'static str {
+        "zstd"
+    }
+
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+        decompress(bytes, out)
+    }
+
+    fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
+        zstd_safe::get_frame_content_size(bytes).ok()?
+    }
+
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        Some(self)
+    }
+}
+
+impl Encoder for Zstd {
+    fn codec(&self) -> Codec {
+        Codec::new("zstd", Some(if self.level == 0 { DEFAULT_LEVEL } else { self.level }))
+    }
+
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+        COMPRESS.with_borrow_mut(|context| context.compress(out, bytes, self.level)).map(Some).or(Err(REFUSED))
+    }
+
+    fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
+        Some((FILTER, vec![self.level as u32]))
+    }
+
+    fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
+        let level = self.level;
+        Some((
+            "zstd",
+            if version == FormatName::Zarr3 {
+                json!({"level": level, "checksum": false})
+            } else {
+                json!({"level": level})
+            },
+        ))
+    }
+
+    fn python(&self, format: FormatName) -> String {
+        match format {
+            FormatName::Hdf5 => format!("**hdf5plugin.Zstd(clevel={})", self.level),
+            FormatName::Zarr2 => format!("numcodecs.Zstd(level={})", self.level),
+            FormatName::Zarr3 => format!("zarr.codecs.ZstdCodec(level={})", self.level),
+        }
+    }
+}

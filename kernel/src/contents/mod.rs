@@ -1,0 +1,39 @@
+//! A whole dataset with its values, as `apply` and `verify` read it: one that is stored, or a view
+//! of others, such as its translation into another format.
+
+mod stored;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::Dataset;
+
+use crate::Result;
+use crate::format::Container;
+use crate::source::{DenseSource, SparseSource};
+
+pub(crate) use stored::StoredContents;
+
+/// Paths are those of [`Contents::dataset`].
+pub(crate) trait Contents: Send + Sync {
+    fn dataset(&self) -> &Dataset;
+
+    /// An array of numbers that has at least one axis and one value, through the fast read path.
+    fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>>;
+
+    /// The sparse matrix that a group stands for, with each line's indices sorted and none twice.
+    fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>>;
+
+    /// A box of an array of any type. A single value has a box with no axes.
+    fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values>;
+
+    /// Shows boxes of an array outside of which it holds only its fill value. They may reach past its edge.
+    fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()>;
+
+    /// The stored dataset behind it, if that has the same format or another version of it.
+    fn original(&self) -> Option<&dyn Container>;
+
+    /// Whether an array has the same values as the one at the same path of [`Contents::original`].
+    fn is_original(&self, path: &str) -> bool;
+}

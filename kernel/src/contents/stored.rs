@@ -1,0 +1,69 @@
+//! A dataset as it is in its store.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::Dataset;
+
+use super::Contents;
+use crate::convention::Input;
+use crate::format::{Container, Engine, shown};
+use crate::read::array::{Array, Fetcher};
+use crate::source::{DenseSource, Source, SparseSource};
+use crate::workspace::Workspace;
+use crate::{Error, Result};
+
+pub(crate) struct StoredContents {
+    input: Input,
+    dataset: Dataset,
+    fetcher: Fetcher,
+}
+
+impl StoredContents {
+    /// Reads all of a dataset's metadata.
+    pub(crate) fn open(input: Input, workspace: &Workspace) -> Result<Self> {
+        Ok(Self { dataset: input.container.describe()?, fetcher: workspace.fetcher(&*input.store), input })
+    }
+}
+
+impl Contents for StoredContents {
+    fn dataset(&self) -> &Dataset {
+        &self.dataset
+    }
+
+    fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
+        let container = &self.input.container;
+        let array = container.check_sources(path).and_then(|()| container.dense(path));
+        let array = Array::Dense(Box::new(array.map_err(|error| error.within(shown(path)))?));
+        let chunks = self.dataset.node(path).and_then(|node| node.array()?.layout.chunks.clone());
+        match Source::stored(array, chunks, self.fetcher.clone())? {
+            Source::Dense(source) => Ok(source),
+            Source::Sparse(_) => unreachable!("a dense array gives a dense source"),
+        }
+    }
+
+    fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
+        let array = self.input.choose(Some(path))?.0.open(&self.input.location(), Engine::Native)?;
+        match Source::stored(array, None, self.fetcher.clone())? {
+            Source::Sparse(source) => Ok(source),
+            Source::Dense(_) => Err(Error::invalid(format!("{} is not a sparse matrix", shown(path)))),
+        }
+    }
+
+    fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
+        self.input.container.values(path, region).map_err(|error| error.within(shown(path)))
+    }
+
+    fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
+        self.input.container.each_written(path, visit)
+    }
+
+    fn original(&self) -> Option<&dyn Container> {
+        Some(&*self.input.container)
+    }
+
+    fn is_original(&self, _: &str) -> bool {
+        true
+    }
+}

@@ -1,0 +1,42 @@
+//! An array in a store whose layout is known, and opening it for reading.
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::Layout;
+use chunkbench_model::shape::Dims;
+
+use crate::Result;
+use crate::format::{self, Engine, Location, shown};
+use crate::read::array::{Array, Dense, Sparse};
+use crate::store::child;
+
+/// A dense array or a sparse matrix in a store: one that we wrote, or INPUT's.
+#[derive(Clone, Debug)]
+pub(crate) struct StoredArray {
+    /// The key of the HDF5 file, the zip file, or the Zarr root.
+    pub(crate) key: String,
+    /// The array's path inside that: `X` for what we wrote, and empty for a Zarr root that is the array.
+    pub(crate) path: String,
+    /// Whether `key` is a zip file that holds a Zarr store.
+    pub(crate) zipped: bool,
+    /// Whether we wrote it. Then it has AnnData's attributes, and a missing chunk is an error.
+    pub(crate) ours: bool,
+    pub(crate) layout: Layout,
+    pub(crate) shape: Dims,
+    pub(crate) dtype: Dtype,
+}
+
+impl StoredArray {
+    /// Opens it with as few requests as its format allows.
+    pub(crate) fn open(&self, location: &Location, engine: Engine) -> Result<Array> {
+        let location = Location { zipped: self.zipped, ..location.clone() };
+        let container = format::of(self.layout.format).open(&location, engine)?;
+        let dense = |path: &str| {
+            let array = container.dense(path).map_err(|error| error.within(shown(path)))?;
+            Ok(Dense { fill: array.fill.filter(|_| !self.ours), ..array })
+        };
+        let Some(major) = self.layout.encoding.major() else { return Ok(Array::Dense(Box::new(dense(&self.path)?))) };
+        let part = |name| dense(&child(&self.path, name));
+        let parts = [part("data")?, part("indices")?, part("indptr")?];
+        Ok(Array::Sparse(Box::new(Sparse::new(self.shape.clone(), major, parts)?)))
+    }
+}

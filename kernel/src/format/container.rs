@@ -1,0 +1,130 @@
+//! An opened dataset of any format.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::Dataset;
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::Layout;
+use chunkbench_model::shape::Dims;
+use serde_json::Value;
+
+use crate::read::array::Dense;
+use crate::store::{Read, Store};
+use crate::{Error, Result};
+
+/// Among the extras of an array whose values lie in other files.
+pub(crate) const IN_OTHER_FILES: &str = "data in other files";
+
+/// What decodes an array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Engine {
+    /// Our own read path, where it can.
+    Native,
+    /// `H5Dread`.
+    Libhdf5,
+}
+
+/// What is at a path.
+pub(crate) enum Found {
+    Group,
+    Array(Box<ArraySummary>),
+}
+
+/// What choosing an array and reading its numbers needs to know of it.
+#[derive(Clone, Debug)]
+pub(crate) struct ArraySummary {
+    pub(crate) shape: Dims,
+    /// Its type, or the name of one that holds no numbers.
+    pub(crate) dtype: std::result::Result<Dtype, String>,
+    pub(crate) layout: Layout,
+    /// Whether it has something that a copy by us would lack: a byte order, a checksum, another order of axes.
+    pub(crate) extras: Vec<String>,
+}
+
+/// An opened HDF5 file or Zarr store. Paths have no leading `/`, and the root is empty.
+pub(crate) trait Container: Any + Send + Sync {
+    fn node(&self, path: &str) -> Result<Option<Found>>;
+
+    /// The names in a group.
+    fn members(&self, path: &str) -> Result<Vec<String>>;
+
+    /// What is the same for all links to one group, if there can be several.
+    fn identity(&self, path: &str) -> Option<String>;
+
+    /// An attribute that is text or numbers.
+    fn attribute(&self, path: &str, name: &str) -> Option<Value>;
+
+    /// The names of an array's axes, or none.
+    fn axes(&self, path: &str) -> Vec<String>;
+
+    /// The bytes and objects that an array takes up.
+    fn stored(&self, path: &str) -> Result<Stored>;
+
+    /// Opens an array for reading, with as few requests as it can.
+    fn dense(&self, path: &str) -> Result<Dense>;
+
+    /// The whole tree, with every attribute. It fails, naming the node, if anything cannot be described.
+    fn describe(&self) -> Result<Dataset> {
+        Err(Error::invalid("TEMPORARY"))
+    }
+
+    /// A box of an array of any type. A single value has a box with no axes.
+    fn values(&self, _path: &str, _region: &[Range<u64>]) -> Result<Values> {
+        Err(Error::invalid("TEMPORARY"))
+    }
+
+    /// Shows boxes of an array outside of which nothing was ever written. They may reach past its edge.
+    fn each_written(&self, _path: &str, _visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
+        Err(Error::invalid("TEMPORARY"))
+    }
+
+    /// Fails if an array takes values from other files, and some are not there.
+    fn check_sources(&self, _path: &str) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What something takes up in a store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Stored {
+    pub(crate) bytes: u64,
+    pub(crate) objects: u64,
+}
+
+impl Stored {
+    /// The object `key`, or those under it.
+    pub(crate) fn of(store: &dyn Store, key: &str) -> Result<Self> {
+        let mut stored = Self::default();
+        store.walk(key, &mut |_, size| stored = Self { bytes: stored.bytes + size, objects: stored.objects + 1 })?;
+        Ok(stored)
+    }
+}
+
+/// A file or Zarr root in a store. Listing goes to `store`, and reading to `reads`, which may wrap it.
+#[derive(Clone)]
+pub(crate) struct Location {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) reads: Arc<dyn Read>,
+    pub(crate) key: String,
+    /// Whether `key` is a zip file that holds a Zarr store.
+    pub(crate) zipped: bool,
+}
+
+impl Location {
+    pub(crate) fn new(store: &Arc<dyn Store>, key: &str) -> Self {
+        Self { store: store.clone(), reads: store.clone(), key: key.to_owned(), zipped: false }
+    }
+}
+
+/// An array's path for a message.
+pub(crate) fn shown(path: &str) -> &str {
+    if path.is_empty() { "the array" } else { path }
+}
+
+pub(crate) fn not_numbers(array: &str, dtype: &str) -> Error {
+    Error::invalid(format!("{array} holds {dtype} values, not numbers"))
+        .with_fix("choose an array of integers or floats with --array; `chunkbench inspect` lists them")
+}

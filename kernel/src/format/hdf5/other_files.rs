@@ -1,0 +1,141 @@
+//! Values that lie in other files. libhdf5 reads a missing source of a virtual dataset as the fill
+//! value, and the missing end of an external file as zeros, so both are looked for first.
+
+use std::collections::HashSet;
+use std::ffi::{CStr, c_char};
+use std::path::{Path, PathBuf};
+
+use chunkbench_model::shape::MAX_AXES;
+use chunkbench_model::units;
+use hdf5::h5check;
+use hdf5_sys::h5d::{H5D_layout_t, H5Dget_create_plist};
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5p::{
+    H5Pget_layout, H5Pget_virtual_count, H5Pget_virtual_dsetname, H5Pget_virtual_filename, H5Pget_virtual_srcspace,
+};
+use hdf5_sys::h5s::{H5S_sel_type, H5Sget_select_bounds, H5Sget_select_type};
+
+use super::{locked, message, own};
+use crate::{Error, Result};
+
+/// The most virtual datasets on the way to a value. More are a loop, on which libhdf5 would crash.
+const MAX_DEPTH: usize = 8;
+
+/// One source of a virtual dataset.
+struct Mapping {
+    file: String,
+    dataset: String,
+    /// The last coordinates that are taken from it, if the mapping says.
+    last: Vec<u64>,
+}
+
+fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
+    // SAFETY: plain calls with live identifiers, and buffers of the lengths given.
+    locked(|| unsafe {
+        let (creation, mut count) = (own(H5Dget_create_plist(dataset.id()))?, 0);
+        if H5Pget_layout(creation.id()) == H5D_layout_t::H5D_VIRTUAL {
+            h5check(H5Pget_virtual_count(creation.id(), &raw mut count))?;
+        }
+        let mapping = |place| {
+            let name = |get: unsafe extern "C" fn(hid_t, usize, *mut c_char, usize) -> isize| {
+                let mut text = [0u8; 4096];
+                h5check(get(creation.id(), place, text.as_mut_ptr().cast(), text.len() - 1))?;
+                Ok::<_, hdf5::Error>(
+                    CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned(),
+                )
+            };
+            let (mut first, mut last) = ([0; MAX_AXES], [0; MAX_AXES]);
+            let bounded = own(H5Pget_virtual_srcspace(creation.id(), place)).is_ok_and(|space| {
+                H5Sget_select_type(space.id()) == H5S_sel_type::H5S_SEL_HYPERSLABS
+                    && H5Sget_select_bounds(space.id(), first.as_mut_ptr(), last.as_mut_ptr()) >= 0
+            });
+            // A mapping that grows with its source has no end.
+            let last = if bounded && !last.contains(&u64::MAX) { last.to_vec() } else { Vec::new() };
+            Ok(Mapping { file: name(H5Pget_virtual_filename)?, dataset: name(H5Pget_virtual_dsetname)?, last })
+        };
+        (0..count).map(mapping).collect()
+    })
+}
+
+/// The file that libhdf5 would take for a source's name, in the order in which it looks.
+fn find(name: &str, holder: &Path) -> Option<PathBuf> {
+    if name == "." {
+        return Some(holder.to_owned());
+    }
+    let (name, folder) = (Path::new(name), holder.parent()?);
+    let tail = if name.is_absolute() { Path::new(name.file_name()?) } else { name };
+    let prefixes = std::env::var("HDF5_VDS_PREFIX").unwrap_or_default().replace("${ORIGIN}", &folder.to_string_lossy());
+    let folders =
+        prefixes.split(':').filter(|prefix| !prefix.is_empty()).map(Path::new).chain([folder, Path::new(".")]);
+    let beside_the_target = holder.canonicalize().ok().map(|real| real.with_file_name(tail));
+    let places = name.is_absolute().then(|| name.to_owned()).into_iter();
+    places.chain(folders.map(|folder| folder.join(tail))).chain(beside_the_target).find(|path| path.is_file())
+}
+
+fn lacking(cause: String) -> Error {
+    Error::invalid(cause).with_fix("restore that file, or give the file that holds the values as INPUT")
+}
+
+fn unreadable(error: &hdf5::Error) -> Error {
+    lacking(format!("libhdf5 cannot tell where its values are: {}", message(error)))
+}
+
+fn check_external(dataset: &hdf5::Dataset) -> Result<()> {
+    let files = dataset.dcpl().and_then(|creation| creation.get_external()).map_err(|error| unreadable(&error))?;
+    let size = dataset.dtype().map_err(|error| unreadable(&error))?.size();
+    let mut left = dataset.shape().iter().fold(size as u64, |bytes, &length| bytes.saturating_mul(length as u64));
+    let folder = Path::new(&dataset.filename()).parent().unwrap_or(Path::new("")).to_string_lossy().into_owned();
+    let prefix = std::env::var("HDF5_EXTFILE_PREFIX").unwrap_or_default().replace("${ORIGIN}", &folder);
+    for file in files {
+        // A size of 0 stands for no limit.
+        let taken = if file.size == 0 { left } else { left.min(file.size as u64) };
+        let found = Path::new(&prefix).join(&file.name).metadata().ok().filter(std::fs::Metadata::is_file);
+        let (name, end) = (file.name, taken.saturating_add(file.offset as u64));
+        match found.map(|found| found.len()) {
+            _ if taken == 0 => {}
+            None => {
+                return Err(Error::invalid(format!("its values lie in {name}, which is missing")).with_fix(
+                    "restore that file; a relative name starts at the current folder, or at HDF5_EXTFILE_PREFIX",
+                ));
+            }
+            Some(len) if len < end => {
+                let (len, end) = (units::count(len), units::count(end));
+                return Err(lacking(format!("its values lie in {name}, which is truncated: {len} bytes of {end}")));
+            }
+            Some(_) => left -= taken,
+        }
+    }
+    Ok(())
+}
+
+/// Fails unless all that a dataset takes from other files is there.
+pub(super) fn check(dataset: &hdf5::Dataset) -> Result<()> {
+    check_within(dataset, 0, &mut HashSet::new())
+}
+
+fn check_within(dataset: &hdf5::Dataset, depth: usize, done: &mut HashSet<(PathBuf, String)>) -> Result<()> {
+    if depth > MAX_DEPTH {
+        return Err(lacking(format!("its virtual datasets form a loop, or are nested over {MAX_DEPTH} deep")));
+    }
+    check_external(dataset)?;
+    let holder = PathBuf::from(dataset.filename());
+    for Mapping { file, dataset: name, last } in mappings(dataset).map_err(|error| unreadable(&error))? {
+        // A pattern stands for as many sources as there are, and the shape follows them.
+        if [&file, &name].iter().any(|text| text.replace("%%", "").contains("%b")) {
+            continue;
+        }
+        let [file, name] = [file, name].map(|text| text.replace("%%", "%"));
+        let wrong = |why: &str| lacking(format!("it is a virtual dataset, and its source {name} in {file} {why}"));
+        let path = find(&file, &holder).ok_or_else(|| wrong("is missing"))?;
+        let source = super::open_on_disk(&path).and_then(|opened| opened.dataset(&name));
+        let source = source.map_err(|error| wrong(&format!("cannot be opened: {}", message(&error))))?;
+        if source.shape().iter().zip(last).any(|(&length, last)| last >= length as u64) {
+            return Err(wrong("is smaller than the part that is taken from it"));
+        }
+        if !done.contains(&(path.clone(), name.clone())) {
+            check_within(&source, depth + 1, done)?;
+            done.insert((path, name));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! Writing a dataset of any format.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::shape::Dims;
+
+use crate::buffer::Buffer;
+use crate::codec::Pipeline;
+use crate::store::Store;
+use crate::workspace::Workspace;
+use crate::{Error, Result};
+
+/// Where a dataset goes.
+pub(crate) struct Destination<'a> {
+    pub(crate) store: &'a Arc<dyn Store>,
+    pub(crate) key: &'a str,
+    pub(crate) workspace: &'a Workspace,
+    /// Whether it is a copy for timing that gets only some of its chunks, with gaps in place of the rest.
+    pub(crate) partial: bool,
+    /// Whether a Zarr group gets consolidated metadata.
+    pub(crate) consolidated: bool,
+}
+
+/// A chunk that is ready to store. Contiguous data comes as runs of values in C order.
+pub(crate) struct Encoded {
+    /// Its index in the grid of chunks, or for contiguous data the place of its first value.
+    pub(crate) cell: Dims,
+    pub(crate) bytes: Buffer,
+    pub(crate) skipped: u32,
+    /// Bytes to leave unused before it, in place of chunks that are left out.
+    pub(crate) gap: u64,
+}
+
+/// Takes the values of a dataset's arrays, one array after another. What it is not given stays unwritten.
+pub(crate) trait Writer {
+    /// Starts on an array of numbers, and says how its chunks must be encoded.
+    fn start_array(&mut self, path: &str) -> Result<Pipeline>;
+
+    /// Adds chunks to that array. Those of one shard come together, in C order.
+    fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()>;
+
+    /// Writes a box of an array of any type. The box is made of whole shards, or else of whole chunks.
+    fn put_values(&mut self, _path: &str, _region: &[Range<u64>], _values: &Values) -> Result<()> {
+        Err(Error::invalid("TEMPORARY"))
+    }
+
+    /// Copies an array from the original without decoding it, and tells `progress` of the stored
+    /// bytes as they pass. It gives false, having written nothing, if the values must be given instead.
+    fn copy_array(&mut self, _path: &str, _progress: &(dyn Fn(u64) + Sync)) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Hands to the store all that it was given. No more chunks may come for a shard that has some.
+    fn flush(&mut self) -> Result<()>;
+
+    /// Completes the dataset. A Zarr store gets its metadata only now, and that of its root last.
+    fn finish(self: Box<Self>) -> Result<()>;
+}

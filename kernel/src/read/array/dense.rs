@@ -1,0 +1,249 @@
+//! An opened dense array.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::grid::{Region, Selection, extent};
+use chunkbench_model::shape::{Dims, strides, volume};
+use parking_lot::Mutex;
+use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
+
+use super::fetch::{Fetched, Fetcher};
+use super::request::{Address, Piece, Request, Supply, merge, runs_of_rows};
+use super::tile::Tile;
+use crate::buffer::Buffer;
+use crate::codec::{Decoded, Pipeline};
+use crate::store::Read;
+use crate::{Error, Result};
+use chunkbench_model::dtype::Dtype;
+
+/// Says where chunks are. It reads what it needs once, and keeps it while the array is open.
+pub(crate) trait ChunkIndex: Send + Sync {
+    /// Reads what locating the chunks of these selections needs.
+    fn load(&self, selections: &[Selection], fetcher: &Fetcher) -> Result<()>;
+
+    /// `None` if the chunk was never written.
+    fn locate(&self, cell: &[u64]) -> Result<Option<Address>>;
+}
+
+/// Turns a chunk's stored bytes into `len` bytes of values.
+pub(crate) trait Decode: Send + Sync {
+    fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>>;
+}
+
+impl Decode for Pipeline {
+    fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
+        Pipeline::decode(self, stored, skipped, len)
+    }
+}
+
+/// A library that does the whole of a read itself.
+pub(crate) trait Library: Send + Sync {
+    /// The values of a part of a selection, in C order.
+    fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer>;
+}
+
+pub(crate) struct Chunked {
+    pub(crate) chunk: Dims,
+    /// Bytes between neighbours in a decoded chunk, which need not be in C order.
+    pub(crate) strides: Dims,
+    pub(crate) index: Box<dyn ChunkIndex>,
+    pub(crate) decoder: Box<dyn Decode>,
+}
+
+pub(crate) enum Storage {
+    Chunked(Chunked),
+    /// The values lie in C order from `offset` on. The pipeline is at most a change of byte order.
+    Contiguous {
+        key: Arc<str>,
+        offset: u64,
+        pipeline: Pipeline,
+    },
+    Library(Box<dyn Library>),
+}
+
+pub(crate) struct Dense {
+    /// Its path in the file or group.
+    pub(crate) name: String,
+    pub(crate) shape: Dims,
+    pub(crate) dtype: Dtype,
+    pub(crate) store: Arc<dyn Read>,
+    pub(crate) storage: Storage,
+    /// What a chunk that was never written holds. `None` makes such a chunk an error.
+    pub(crate) fill: Option<[u8; 8]>,
+    /// What decodes in our place, and why.
+    pub(crate) fallback: Option<String>,
+    /// Whether every read goes through `store`.
+    pub(crate) counted: bool,
+}
+
+impl Dense {
+    pub(crate) fn chunk(&self) -> Option<&Dims> {
+        if let Storage::Chunked(chunked) = &self.storage { Some(&chunked.chunk) } else { None }
+    }
+
+    /// Whether planning a request already reads, so that batches must be planned in order.
+    pub(crate) fn reads_in_order(&self) -> bool {
+        matches!(self.storage, Storage::Library(_))
+    }
+
+    /// Reads the part of the chunk index that these selections need.
+    pub(crate) fn prepare(&self, selections: &[Selection], fetcher: &Fetcher) -> Result<()> {
+        if let Storage::Chunked(chunked) = &self.storage { chunked.index.load(selections, fetcher) } else { Ok(()) }
+    }
+
+    /// The requests of one block, which reads these parts of a selection. Several parts must be
+    /// rising ranges of a single axis, and then a chunk that they share is fetched once.
+    pub(crate) fn requests(&self, selection: &Selection, parts: &[Region], gap: u64) -> Result<Vec<Request<'_>>> {
+        let mut pieces: Vec<Piece> = Vec::new();
+        match &self.storage {
+            Storage::Chunked(Chunked { chunk, index, .. }) => {
+                for part in parts {
+                    for (cell, part) in selection.cells(part, chunk).iter() {
+                        let origin: Dims = cell.iter().zip(chunk).map(|(index, length)| index * length).collect();
+                        match pieces.last_mut() {
+                            Some(last) if last.origin == origin => last.part[0].end = part[0].end,
+                            _ => pieces.push(Piece { address: index.locate(&cell)?, origin, part }),
+                        }
+                    }
+                }
+            }
+            Storage::Contiguous { key, offset, .. } => {
+                let (size, mut runs) = (self.dtype.size() as u64, Vec::new());
+                let strides = strides(&self.shape, size);
+                for part in parts {
+                    runs_of_rows(selection, part, &strides, gap, &mut runs);
+                }
+                pieces.extend(runs.into_iter().map(|part| {
+                    let bounds = selection.bounds(&part);
+                    let at = |corner: fn(&Range<u64>) -> u64| {
+                        offset + bounds.iter().zip(&strides).map(|(range, stride)| corner(range) * stride).sum::<u64>()
+                    };
+                    let range = Some(at(|range| range.start)..at(|range| range.end - 1) + size);
+                    let origin = bounds.iter().map(|range| range.start).collect();
+                    Piece { address: Some(Address { key: key.clone(), range, skipped: 0 }), origin, part }
+                }));
+            }
+            Storage::Library(library) => {
+                let read = |part: &Region| {
+                    let piece = Piece { address: None, origin: Dims::new(), part: part.clone() };
+                    Ok(Request::new(Supply::Ready(library.read(selection, part)?), piece))
+                };
+                return parts.iter().map(read).collect();
+            }
+        }
+        Ok(merge(&*self.store, pieces, gap))
+    }
+
+    /// Decodes the pieces of a request, and shows each to `visit`.
+    pub(crate) fn deliver(
+        &self,
+        selection: &Selection,
+        fetched: &Fetched,
+        visit: &(dyn Fn(&Tile) + Sync),
+    ) -> Result<()> {
+        let deliver = |piece| self.deliver_piece(selection, fetched, piece, visit);
+        match fetched.pieces {
+            [piece] => deliver(piece),
+            pieces => pieces.par_iter().try_for_each(deliver),
+        }
+    }
+
+    fn deliver_piece(
+        &self,
+        selection: &Selection,
+        fetched: &Fetched,
+        piece: &Piece,
+        visit: &dyn Fn(&Tile),
+    ) -> Result<()> {
+        let (dtype, size) = (self.dtype, self.dtype.size());
+        let show = |values: Decoded, origin, strides: &[u64]| {
+            let made;
+            let (bytes, memory) = match values {
+                Decoded::Fetched(bytes) => (bytes, fetched.bytes),
+                Decoded::Made(buffer) => {
+                    made = bytes::Bytes::from_owner(buffer);
+                    (&made[..], Some(&made))
+                }
+            };
+            visit(&Tile { bytes, memory, dtype, selection, part: &piece.part, origin, strides });
+        };
+        let range = piece.address.as_ref().and_then(|address| address.range.as_ref());
+        let stored = match (fetched.bytes.map(|bytes| &bytes[..]), range) {
+            (Some(bytes), None) => bytes,
+            (bytes, Some(range)) => bytes
+                .and_then(|bytes| {
+                    bytes.get((range.start - fetched.start) as usize..(range.end - fetched.start) as usize)
+                })
+                .ok_or_else(|| self.corrupt(piece, Error::invalid("the file ends before it does")))?,
+            (None, None) => {
+                let fill = self.fill.ok_or_else(|| self.corrupt(piece, Error::invalid("it is missing")))?;
+                // One row of the fill value stands for every row.
+                let lengths = extent(&piece.part);
+                let mut strides = Dims::from_elem(0, lengths.len() - 1);
+                strides.push(size as u64);
+                let row = fill[..size].repeat(lengths[lengths.len() - 1] as usize);
+                show(Decoded::Fetched(&row), None, &strides);
+                return Ok(());
+            }
+        };
+        match &self.storage {
+            Storage::Chunked(Chunked { chunk, strides, decoder, .. }) => {
+                let skipped = piece.address.as_ref().map_or(0, |address| address.skipped);
+                let decoded = decoder.decode(stored, skipped, dtype.bytes(volume(chunk)) as usize);
+                show(decoded.map_err(|error| self.corrupt(piece, error))?, Some(&piece.origin), strides);
+            }
+            Storage::Contiguous { pipeline, .. } => {
+                show(
+                    pipeline.decode(stored, 0, stored.len())?,
+                    Some(&piece.origin),
+                    &strides(&self.shape, size as u64),
+                );
+            }
+            Storage::Library(_) => show(Decoded::Fetched(stored), None, &strides(&extent(&piece.part), size as u64)),
+        }
+        Ok(())
+    }
+
+    fn corrupt(&self, piece: &Piece, error: Error) -> Error {
+        let what = match self.chunk() {
+            Some(chunk) => format!(
+                "chunk {:?}",
+                piece.origin.iter().zip(chunk).map(|(at, length)| at / length).collect::<Vec<_>>()
+            ),
+            None => format!("the data at {:?}", piece.origin),
+        };
+        let place = piece.address.as_ref().map_or(String::new(), |address| match &address.range {
+            Some(range) => format!(" ({}, byte {})", address.key, range.start),
+            None => format!(" ({})", address.key),
+        });
+        error
+            .within(format!("{what} of {}{place} is corrupt", self.name))
+            .with_fix("restore the file from a good copy, or write it again")
+    }
+
+    /// Reads a selection in blocks, each of which fetches and decodes for itself.
+    pub(crate) fn scan(
+        &self,
+        selection: &Selection,
+        block: &[u64],
+        fetcher: &Fetcher,
+        visit: &(dyn Fn(&Tile) + Sync),
+    ) -> Result<()> {
+        self.prepare(std::slice::from_ref(selection), fetcher)?;
+        let blocks = selection.cells(&selection.positions(), block);
+        fetcher.each(
+            blocks.count(),
+            self.reads_in_order(),
+            &|place| self.requests(selection, &[blocks.get(place).1], fetcher.merge_gap),
+            &|_, fetched| self.deliver(selection, &fetched, visit),
+        )
+    }
+
+    /// Reads a box into `out`, in C order.
+    pub(crate) fn read(&self, region: &[Range<u64>], fetcher: &Fetcher, out: &mut [u8]) -> Result<()> {
+        let (selection, out) = (Selection::from(region), Mutex::new(out));
+        let positions = selection.positions();
+        self.scan(&selection, &self.shape, fetcher, &|tile| tile.copy_into(&mut out.lock(), &positions))
+    }
+}

@@ -1,0 +1,37 @@
+//! The read path: opened arrays of any format, and how selections of them become requests.
+
+mod batches;
+mod dense;
+mod entries;
+mod fetch;
+mod request;
+mod sparse;
+mod tile;
+
+pub(crate) use batches::{Batch, batches};
+pub(crate) use dense::{ChunkIndex, Chunked, Decode, Dense, Library, Storage};
+pub(crate) use entries::Line;
+pub(crate) use fetch::{Fetcher, Work};
+pub(crate) use request::{Address, Request, Supply};
+pub(crate) use sparse::{MAX_LENGTH, Sparse};
+pub(crate) use tile::{Rows, Tile, copy_box};
+
+pub(crate) enum Array {
+    Dense(Box<Dense>),
+    Sparse(Box<Sparse>),
+}
+
+impl Array {
+    /// Its dense arrays: itself, or the three of a sparse matrix.
+    pub(crate) fn parts(&self) -> Vec<&Dense> {
+        match self {
+            Self::Dense(dense) => vec![dense],
+            Self::Sparse(sparse) => vec![&sparse.data, &sparse.indices, &sparse.indptr],
+        }
+    }
+
+    /// What decodes in our place and why, or nothing.
+    pub(crate) fn fallback(&self) -> String {
+        self.parts().iter().find_map(|part| part.fallback.clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,4 @@
+//! Tests that pass through several layers.
+
+mod damaged_files;
+mod round_trips;

@@ -1,0 +1,169 @@
+//! The axes of a grid, so that ranking, filtering and comparing can treat them alike.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use crate::record::Case;
+use crate::units::squeeze;
+use crate::{Error, Result};
+
+/// One way in which cases differ. Each is named after its flag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[expect(missing_docs, reason = "each variant is the field of `Case` with the same name")]
+pub enum Axis {
+    Format,
+    Encoding,
+    Chunks,
+    SparseChunks,
+    Shards,
+    Codec,
+    Hdf5Page,
+    ReadChunks,
+    Workers,
+    ThreadsPerWorker,
+    InFlight,
+    Python,
+    Cache,
+    Reader,
+    Store,
+    Network,
+    Workload,
+}
+
+impl Axis {
+    const NAMED: [(Self, &'static str); 17] = [
+        (Self::Format, "format"),
+        (Self::Encoding, "encoding"),
+        (Self::Chunks, "chunks"),
+        (Self::SparseChunks, "sparse-chunks"),
+        (Self::Shards, "shards"),
+        (Self::Codec, "codec"),
+        (Self::Hdf5Page, "hdf5-page"),
+        (Self::ReadChunks, "read-chunks"),
+        (Self::Workers, "workers"),
+        (Self::ThreadsPerWorker, "threads-per-worker"),
+        (Self::InFlight, "in-flight"),
+        (Self::Python, "python"),
+        (Self::Cache, "cache"),
+        (Self::Reader, "reader"),
+        (Self::Store, "store"),
+        (Self::Network, "network"),
+        (Self::Workload, "workload"),
+    ];
+
+    /// Every axis: those of the layout first.
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        Self::NAMED.into_iter().map(|(axis, _)| axis)
+    }
+
+    /// Its name, as `--base` takes it.
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].1
+    }
+
+    /// Whether it says how the array is stored.
+    pub fn is_layout(self) -> bool {
+        self <= Self::Hdf5Page
+    }
+
+    /// A case's value on this axis. It is empty where the axis does not apply.
+    pub fn of(self, case: &Case) -> Cow<'_, str> {
+        let number = |value: Option<u64>| value.map_or(Cow::Borrowed(""), |n| n.to_string().into());
+        Cow::Borrowed(match self {
+            Self::Format => &case.layout.format,
+            Self::Encoding => &case.layout.encoding,
+            Self::Chunks => &case.layout.chunks,
+            Self::SparseChunks => &case.layout.sparse_chunks,
+            Self::Shards => &case.layout.shards,
+            Self::Codec => &case.layout.codec,
+            Self::Hdf5Page => &case.layout.hdf5_page,
+            Self::ReadChunks => &case.read_chunks,
+            Self::Workers => return number(case.workers),
+            Self::ThreadsPerWorker => return number(case.threads_per_worker),
+            Self::InFlight => return number(case.in_flight),
+            Self::Python => &case.python,
+            Self::Cache => &case.cache,
+            Self::Reader => &case.reader,
+            Self::Store => case.store.as_str(),
+            Self::Network => &case.network,
+            Self::Workload => &case.workload,
+        })
+    }
+
+    /// The values that these cases have on this axis, each once, in order of appearance.
+    pub fn values<'a>(self, cases: impl IntoIterator<Item = &'a Case>) -> Vec<Cow<'a, str>> {
+        let mut seen = std::collections::HashSet::new();
+        let values = cases.into_iter().map(|case| self.of(case));
+        values.filter(|value| !value.is_empty() && seen.insert(value.clone())).collect()
+    }
+}
+
+impl FromStr for Axis {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = squeeze(text).replace('_', "-");
+        let name = match name.trim_start_matches('-') {
+            "on-disk-chunks" => "chunks",
+            "zarr-shards" => "shards",
+            "dask-chunks" => "read-chunks",
+            "workloads" => "workload",
+            name => name,
+        };
+        let found = Self::all().find(|axis| axis.name() == name);
+        found.ok_or_else(|| Error::unknown("axis", text, &Self::NAMED.map(|(_, name)| name)))
+    }
+}
+
+/// A baseline: the cases that have one value on one axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Base {
+    /// The axis.
+    pub axis: Axis,
+    /// The value, as it was given.
+    pub value: String,
+}
+
+impl Base {
+    /// Whether a case belongs to the baseline. A codec matches without its level too.
+    pub fn holds(&self, case: &Case) -> bool {
+        let plain = |text: &str| squeeze(text).replace(',', "x").replace("full", "-1");
+        let value = self.axis.of(case);
+        match self.axis {
+            Axis::Store | Axis::Python => value.trim_end_matches('/') == self.value.trim_end_matches('/'),
+            Axis::Codec if !self.value.contains(':') => value.split(':').next() == Some(&squeeze(&self.value)),
+            _ => plain(&value) == plain(&self.value),
+        }
+    }
+
+    /// Fails, listing the values that there are, unless one of the cases belongs to the baseline.
+    pub fn check<'a>(&self, cases: impl IntoIterator<Item = &'a Case> + Clone) -> Result<()> {
+        if cases.clone().into_iter().any(|case| self.holds(case)) {
+            return Ok(());
+        }
+        let (name, values) = (self.axis.name(), self.axis.values(cases));
+        Err(Error::invalid(format!("no case has the baseline {self}")).with_fix(if values.is_empty() {
+            format!("no case has a value for {name}: choose another axis")
+        } else {
+            format!("the values of {name} are {}", values.join(", "))
+        }))
+    }
+}
+
+impl FromStr for Base {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some((axis, value)) = text.split_once('=') else {
+            return Err(Error::invalid(format!("`{text}` is not a baseline"))
+                .with_fix("write it as AXIS=VALUE, such as python=old or chunks=256x1024"));
+        };
+        Ok(Self { axis: axis.parse()?, value: value.trim().to_owned() })
+    }
+}
+
+impl std::fmt::Display for Base {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}={}", self.axis.name(), self.value)
+    }
+}

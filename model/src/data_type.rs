@@ -1,0 +1,107 @@
+//! Every type that an array or an attribute can have, and values of those types in memory.
+
+use crate::dtype::Dtype;
+use crate::shape::{Dims, volume};
+
+/// The order of a number's bytes in a store. In memory, every number is little-endian.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ByteOrder {
+    /// The least significant byte comes first. A type of one byte has this order too.
+    #[default]
+    Little,
+    /// The most significant byte comes first.
+    Big,
+}
+
+/// How text is spelled in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Charset {
+    /// ASCII, or bytes with no stated meaning, as in NumPy's `S`.
+    Bytes,
+    /// UTF-8.
+    Utf8,
+    /// UTF-32, as in NumPy's `U`.
+    Utf32(ByteOrder),
+}
+
+/// The type of one value.
+#[derive(Clone, Debug, PartialEq)]
+pub enum DataType {
+    /// An integer or a float.
+    Number(Dtype, ByteOrder),
+    /// One byte that is 0 or 1.
+    Bool,
+    /// A real and an imaginary part of this type.
+    Complex(Dtype, ByteOrder),
+    /// Text of any length.
+    Text(Charset),
+    /// Text that is padded with zeros to this many bytes.
+    FixedText(Charset, u64),
+    /// An int64 that counts a unit of time, with NumPy's name for it: `M8[ns]` or `m8[s]`.
+    Time(String, ByteOrder),
+    /// An integer whose values have names.
+    Enum(Dtype, ByteOrder, Vec<(String, i128)>),
+    /// Named fields.
+    Compound(Vec<(String, DataType)>),
+    /// A small array of a fixed shape.
+    Array(Box<DataType>, Dims),
+    /// A list of any length.
+    List(Box<DataType>),
+    /// A reference to a node of the same dataset.
+    Reference,
+    /// A reference to a part of an array of the same dataset.
+    RegionReference,
+    /// This many bytes that we carry without knowing their meaning, and the type's name.
+    Opaque(u64, String),
+    /// A type whose values we cannot read, by its name.
+    Unknown(String),
+}
+
+impl From<Dtype> for DataType {
+    fn from(dtype: Dtype) -> Self {
+        Self::Number(dtype, ByteOrder::Little)
+    }
+}
+
+impl DataType {
+    /// The type, if it is an integer or a float.
+    pub fn number(&self) -> Option<Dtype> {
+        if let Self::Number(dtype, _) = self { Some(*dtype) } else { None }
+    }
+
+    /// The bytes of one value in [`Values::Packed`], if all values have the same size.
+    pub fn packed_size(&self) -> Option<u64> {
+        match self {
+            Self::Number(dtype, _) | Self::Enum(dtype, ..) => Some(dtype.bytes(1)),
+            Self::Bool => Some(1),
+            Self::Complex(part, _) => Some(part.bytes(2)),
+            Self::Time(..) => Some(8),
+            Self::FixedText(_, bytes) | Self::Opaque(bytes, _) => Some(*bytes),
+            Self::Compound(fields) => fields.iter().map(|(_, field)| field.packed_size()).sum(),
+            Self::Array(item, shape) => Some(item.packed_size()?.saturating_mul(volume(shape))),
+            Self::Text(_) | Self::List(_) | Self::Reference | Self::RegionReference | Self::Unknown(_) => None,
+        }
+    }
+}
+
+/// The values of a box, in C order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Values {
+    /// For a type with a [`DataType::packed_size`]: little-endian, with no padding between fields.
+    Packed(Vec<u8>),
+    /// For any other type.
+    Each(Vec<Value>),
+}
+
+/// One value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    /// A value of a type with a packed size, or the bytes of a text.
+    Bytes(Vec<u8>),
+    /// The items of a list or of a small array, or the fields of a compound, if it has no packed size.
+    Items(Vec<Value>),
+    /// The path of the node that a reference points to, and for a region its selection as HDF5 encodes it.
+    Reference(String, Option<Vec<u8>>),
+    /// A reference to nothing, or a text that was never set.
+    Null,
+}

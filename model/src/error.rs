@@ -1,0 +1,123 @@
+//! The one error type: what went wrong, and what to do about it.
+
+use std::fmt;
+
+/// A result whose error names a cause and a fix.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The kinds of error that a caller treats differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting, a file or a value is wrong.
+    Invalid,
+    /// A store cannot be reached or used, so further requests to it are pointless.
+    Store,
+    /// A reader cannot do what a case asks of it. The case is skipped.
+    Unsupported,
+    /// The user asked to stop.
+    Interrupted,
+}
+
+/// What went wrong, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    cause: String,
+    fix: Option<String>,
+    denied: bool,
+}
+
+impl Error {
+    /// An error of the given kind.
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
+        Self { kind, cause: cause.to_string(), fix: None, denied: false }
+    }
+
+    /// A wrong setting, file or value.
+    #[doc(hidden)]
+    pub fn invalid(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Invalid, cause)
+    }
+
+    /// Says what to do about it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_fix(mut self, fix: impl fmt::Display) -> Self {
+        self.fix = Some(fix.to_string());
+        self
+    }
+
+    /// Names the thing in which it happened.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn within(mut self, thing: impl fmt::Display) -> Self {
+        self.cause = format!("{thing}: {}", self.cause);
+        self
+    }
+
+    /// Marks it as a store's refusal for lack of a permission.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn denied(mut self) -> Self {
+        self.denied = true;
+        self
+    }
+
+    /// Whether a store refused for lack of a permission, as a public bucket may refuse to be listed.
+    #[doc(hidden)]
+    pub fn is_denied(&self) -> bool {
+        self.denied
+    }
+
+    /// The kind of error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What went wrong.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// What to do about it, if that is known.
+    pub fn fix(&self) -> Option<&str> {
+        self.fix.as_deref()
+    }
+
+    /// Cause and fix on one line, for a table cell.
+    #[doc(hidden)]
+    pub fn one_line(&self) -> String {
+        match &self.fix {
+            Some(fix) => format!("{}; {fix}", self.cause),
+            None => self.cause.clone(),
+        }
+    }
+
+    /// An unknown word, with the nearest valid one or else all of them as the fix.
+    #[doc(hidden)]
+    pub fn unknown(what: &str, word: &str, valid: &[&str]) -> Self {
+        let lower = word.to_lowercase();
+        let nearest = valid
+            .iter()
+            .map(|name| (strsim::jaro_winkler(&lower, name), name))
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .filter(|(likeness, _)| *likeness > 0.8);
+        let all = valid.join(", ");
+        Self::invalid(format!("unknown {what} `{word}`")).with_fix(match nearest {
+            Some((_, name)) if valid.len() > 16 => format!("did you mean `{name}`?"),
+            Some((_, name)) => format!("did you mean `{name}`? Choose from {all}"),
+            None => format!("choose from {all}"),
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.fix.iter().try_for_each(|fix| write!(f, "\n  {fix}"))
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,22 @@
+//! Numbers that JSON lacks. Python writes a bare `NaN` or `Infinity` into Zarr's attributes, and
+//! those must stay apart from the strings with the same spelling.
+
+use serde_json::{Value, json};
+
+/// An object with this key alone stands for the bare word that is its value.
+pub const BARE_WORD: &str = "\u{0}bare";
+
+/// Any float as a JSON value.
+pub fn from_f64(number: f64) -> Value {
+    match number {
+        f64::INFINITY => json!({BARE_WORD: "Infinity"}),
+        f64::NEG_INFINITY => json!({BARE_WORD: "-Infinity"}),
+        _ if number.is_nan() => json!({BARE_WORD: "NaN"}),
+        _ => number.into(),
+    }
+}
+
+/// The number that a value stands for, also one that [`from_f64`] made.
+pub fn as_f64(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.get(BARE_WORD)?.as_str()?.parse().ok())
+}

@@ -1,0 +1,129 @@
+//! A layout: how an array is stored.
+
+use std::fmt;
+
+use crate::codec::Codec;
+use crate::enum_of_words;
+use crate::grid::grid_shape;
+use crate::record::SavedLayout;
+use crate::shape::{Dims, join, volume};
+use crate::units::{self, GIB};
+
+/// The largest chunk that we read or write. It is HDF5's limit, and each worker holds a chunk.
+pub const MAX_CHUNK_BYTES: u64 = 4 * GIB - 1;
+/// The most chunks in a layout that we write, or in one shard.
+pub const MAX_CHUNKS: u64 = 20_000_000;
+/// The read block along an axis that has no chunks, as in `read_elem_lazy`.
+const DEFAULT_BLOCK: u64 = 1000;
+
+enum_of_words! {
+    /// The format of a dataset.
+    pub FormatName, "format" {
+        Hdf5 = "hdf5" | "h5" | "h5ad",
+        Zarr2 = "zarr2" | "zarrv2",
+        Zarr3 = "zarr3" | "zarrv3",
+    }
+}
+
+enum_of_words! {
+    /// Whether an array stores all its values, or only some, by row or by column.
+    pub Encoding, "encoding" {
+        Dense = "dense",
+        Csr = "csr",
+        Csc = "csc",
+    }
+}
+
+impl Encoding {
+    /// The axis along which a sparse matrix is compressed.
+    pub fn major(self) -> Option<usize> {
+        match self {
+            Self::Dense => None,
+            Self::Csr => Some(0),
+            Self::Csc => Some(1),
+        }
+    }
+}
+
+/// How an array is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    /// The format of its dataset.
+    pub format: FormatName,
+    /// Dense, CSR or CSC.
+    pub encoding: Encoding,
+    /// `None` is contiguous. A sparse layout has one axis: the elements of `data` and `indices`.
+    pub chunks: Option<Dims>,
+    /// Zarr v3's shards, in the same terms as the chunks.
+    pub shards: Option<Dims>,
+    /// What compresses a chunk.
+    pub codec: Codec,
+    /// The page size of its HDF5 file, if that has pages.
+    pub hdf5_page: Option<u64>,
+}
+
+impl Layout {
+    /// The block that `read_elem_lazy` reads when it is given no chunks.
+    pub fn default_block(&self, shape: &[u64]) -> Dims {
+        let length = |axis: usize| match (self.encoding.major(), &self.chunks) {
+            (Some(major), _) if major != axis => u64::MAX,
+            (None, Some(chunks)) => chunks[axis],
+            _ => DEFAULT_BLOCK,
+        };
+        shape.iter().enumerate().map(|(axis, &edge)| length(axis).min(edge)).collect()
+    }
+
+    /// The layout of one of a sparse matrix's three arrays, which has `len` elements.
+    pub fn of_part(&self, len: u64) -> Self {
+        // HDF5 has no chunk that is longer than its array, so none at all for an empty one.
+        let chunk = self
+            .chunks
+            .as_ref()
+            .filter(|_| len > 0 || self.format != FormatName::Hdf5)
+            .map(|chunk| chunk[0].min(len).max(1));
+        let shard =
+            self.shards.as_ref().zip(chunk).map(|(shard, chunk)| shard[0].min(len.max(1)).next_multiple_of(chunk));
+        let codec = chunk.map(|_| self.codec.clone()).unwrap_or_default();
+        let [chunks, shards] = [chunk, shard].map(|length| length.map(|length| Dims::from_elem(length, 1)));
+        Self { encoding: Encoding::Dense, chunks, shards, codec, ..self.clone() }
+    }
+
+    /// The files that we write for an array of this shape. A sparse layout stores `values` values.
+    pub fn objects(&self, shape: &[u64], values: u64) -> u64 {
+        let cells = |layout: &Self, shape: &[u64]| {
+            layout.shards.as_ref().or(layout.chunks.as_ref()).map_or(1, |cell| volume(&grid_shape(shape, cell)))
+        };
+        // The root and each node have a metadata file, and in v2 the attributes of `X` have their own.
+        let metadata = 2 + u64::from(self.format == FormatName::Zarr2);
+        match self.encoding.major() {
+            _ if self.format == FormatName::Hdf5 => 1,
+            None => cells(self, shape).saturating_add(metadata),
+            Some(major) => {
+                let parts = [values, values, shape[major] + 1].map(|len| cells(&self.of_part(len), &[len]) + 1);
+                parts.iter().sum::<u64>() + metadata
+            }
+        }
+    }
+
+    /// The layout as a result holds it.
+    pub fn saved(&self) -> SavedLayout {
+        let chunks = self.chunks.as_deref().map_or("contiguous".into(), join);
+        let (chunks, sparse_chunks) =
+            if self.encoding == Encoding::Dense { (chunks, String::new()) } else { (String::new(), chunks) };
+        SavedLayout {
+            format: self.format.to_string(),
+            encoding: self.encoding.to_string(),
+            chunks,
+            shards: self.shards.as_deref().map_or("none".into(), join),
+            codec: self.codec.to_string(),
+            sparse_chunks,
+            hdf5_page: self.hdf5_page.map_or("none".into(), units::exact_size),
+        }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.saved().fmt(f)
+    }
+}

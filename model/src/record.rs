@@ -1,0 +1,407 @@
+//! The result format. It holds raw samples only: statistics are computed when it is read.
+//!
+//! Axis values are kept as the text that a flag takes, so that a result opens whatever codec or
+//! reader it names. A value that was not measured is `None`, never zero.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::store_url::StoreUrl;
+use crate::workload::Params;
+
+/// The version that this release writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Defines an enum that is saved, shown and parsed by one name per variant.
+macro_rules! named {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum $name { $($(#[$doc])* #[serde(rename = $text)] $variant,)+ }
+
+        impl $name {
+            /// Its name in a result.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)+ }
+            }
+
+            /// The value with this name, in any letter case.
+            pub fn from_name(name: &str) -> Option<Self> {
+                [$(Self::$variant),+].into_iter().find(|value| value.name().eq_ignore_ascii_case(name))
+            }
+        }
+    };
+}
+
+named! {
+    /// How far a run got.
+    State {
+        /// It was still measuring when this was saved.
+        Running = "running",
+        /// It measured all that it planned to.
+        #[default]
+        Complete = "complete",
+        /// The user stopped it.
+        Interrupted = "interrupted",
+    }
+}
+
+named! {
+    /// Whether a case has numbers.
+    Status {
+        /// Every answer was right.
+        #[default]
+        Ok = "ok",
+        /// The combination cannot work.
+        Skipped = "skipped",
+        /// It went wrong. Its samples are kept, and never ranked.
+        Failed = "failed",
+    }
+}
+
+named! {
+    /// The part of a run to which a sample belongs.
+    Phase {
+        /// The first few rounds, which pick the cases to confirm.
+        Screen = "screen",
+        /// Fresh rounds that no choice depended on.
+        #[default]
+        Confirm = "confirm",
+    }
+}
+
+named! {
+    /// What a case's numbers rest on.
+    Basis {
+        /// The whole workload on the whole array.
+        #[default]
+        Measured = "measured",
+        /// The whole workload on a part of the array.
+        Sampled = "sampled",
+        /// A part of the workload on chunks of their true size, scaled up to the whole.
+        Scaled = "scaled",
+    }
+}
+
+/// One run: what was asked, where it ran, and every sample.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    /// See [`FORMAT_VERSION`].
+    pub format_version: u32,
+    /// Tells runs apart. Samples pair up only within one run.
+    pub run_id: String,
+    /// The user's name for the run.
+    pub label: String,
+    /// When it started, in RFC 3339.
+    pub started_at: String,
+    /// How far it got.
+    pub state: State,
+    /// True if each case ran all its samples in a row, as the Dask chunk grid script does, so
+    /// that equal round numbers do not make a pair.
+    pub unpaired: bool,
+    /// The machine.
+    pub host: Host,
+    /// The checkout in which it ran.
+    pub git: Option<Git>,
+    /// Versions of chunkbench and its libraries.
+    pub versions: BTreeMap<String, String>,
+    /// Every setting with its default filled in, under the keys of a config file.
+    pub spec: serde_json::Map<String, serde_json::Value>,
+    /// The seed, and the workloads' settings.
+    pub params: Params,
+    /// The array.
+    pub data: Data,
+    /// `AXIS=VALUE` from `--base`, or empty.
+    pub baseline: String,
+    /// What S3 charges.
+    pub prices: Prices,
+    /// What the run noticed that qualifies its numbers.
+    pub notes: Vec<String>,
+    /// What `tune` concluded.
+    pub advice: Option<Advice>,
+    /// The grid, in the order in which it was asked for.
+    pub cases: Vec<Case>,
+}
+
+/// The machine on which a run was made.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    /// Its name in a history. Times are compared only between runs with the same name.
+    pub machine: String,
+    /// Such as `Linux-x86_64`.
+    pub platform: String,
+    /// The processor's model.
+    pub cpu: String,
+    /// The cores that the process may use.
+    pub cores: Option<u64>,
+    /// The memory that the process may use.
+    pub memory_bytes: Option<u64>,
+}
+
+/// A commit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Git {
+    /// The full hash.
+    pub commit: String,
+    /// The branch, or empty.
+    pub branch: String,
+    /// The commit's date, in RFC 3339.
+    pub committed_at: String,
+    /// Whether tracked files differed from the commit.
+    pub dirty: bool,
+}
+
+/// The array that was measured.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Data {
+    /// INPUT as it was given, or empty for generated data.
+    pub input: String,
+    /// The array's path in INPUT.
+    pub array: String,
+    /// The generator's name, or empty for real data.
+    pub generator: String,
+    /// The shape that was measured.
+    pub shape: Vec<u64>,
+    /// The type, as NumPy names it.
+    pub dtype: String,
+    /// The axes' names, where INPUT has them.
+    pub axes: Vec<String>,
+    /// The size of all values of `shape` as a dense array.
+    pub nbytes: Option<u64>,
+    /// Which part of INPUT was used, in words, if not all of it.
+    pub sampled: Option<String>,
+}
+
+/// S3's prices in US dollars.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Prices {
+    /// For 1,000 GET requests.
+    pub per_1000_requests: f64,
+    /// For 10^9 bytes read. It is zero inside an AWS region.
+    pub per_gb: f64,
+}
+
+impl Default for Prices {
+    fn default() -> Self {
+        Self { per_1000_requests: 0.0004, per_gb: 0.0 }
+    }
+}
+
+/// What `tune` concluded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Advice {
+    /// The answer, a sentence or a row at a time.
+    pub summary: Vec<String>,
+    /// The library that `code` is for.
+    pub target: String,
+    /// Code that writes the recommended layout.
+    pub code: String,
+}
+
+/// A [`Layout`](crate::layout::Layout) as a result spells it. An axis that does not apply is `none`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SavedLayout {
+    /// `hdf5`, `zarr2` or `zarr3`.
+    pub format: String,
+    /// `dense`, `csr` or `csc`.
+    pub encoding: String,
+    /// A shape or `contiguous`. It is empty for a sparse layout.
+    pub chunks: String,
+    /// A shape or `none`. For a sparse layout it is a number of elements.
+    pub shards: String,
+    /// Such as `zstd:3`.
+    pub codec: String,
+    /// Elements per chunk or `contiguous`. It is empty for a dense layout.
+    pub sparse_chunks: String,
+    /// A size or `none`.
+    pub hdf5_page: String,
+}
+
+impl std::fmt::Display for SavedLayout {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let given = |value: &str| !value.is_empty() && value != "none";
+        f.write_str(&self.format)?;
+        match self.encoding.as_str() {
+            "" | "dense" => write!(f, " {}", self.chunks)?,
+            encoding => write!(f, " {encoding} {}", self.sparse_chunks)?,
+        }
+        if given(&self.shards) {
+            write!(f, " in {}", self.shards)?;
+        }
+        if given(&self.codec) {
+            write!(f, " {}", self.codec)?;
+        }
+        if given(&self.hdf5_page) {
+            write!(f, " page {}", self.hdf5_page)?;
+        }
+        Ok(())
+    }
+}
+
+/// A layout with a store, a reader and a workload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Case {
+    /// How the array is stored.
+    pub layout: SavedLayout,
+    /// A folder, `memory`, or an `s3://` URL.
+    pub store: StoreUrl,
+    /// The simulated link, or `none`.
+    pub network: String,
+    /// The most requests in flight. It is `None` where the reader decides that itself.
+    pub in_flight: Option<u64>,
+    /// The page cache's state as asked: `warm` or `cold`.
+    pub cache: String,
+    /// As `--reader` takes it.
+    pub reader: String,
+    /// The Python environment's name, or empty for our own readers.
+    pub python: String,
+    /// The read chunks as asked: `default`, or a shape that may hold `-1`.
+    pub read_chunks: String,
+    /// Threads, or Dask workers.
+    pub workers: Option<u64>,
+    /// Threads of each Dask worker.
+    pub threads_per_worker: Option<u64>,
+    /// Whether Dask's workers are processes.
+    pub processes: Option<bool>,
+    /// The workload, without its weight.
+    pub workload: String,
+    /// The workload's weight in the overall ranking.
+    pub weight: f64,
+
+    /// Whether this is INPUT's own layout, or stands in for it.
+    pub current: bool,
+    /// Whether `tune` recommends it.
+    pub recommended: bool,
+    /// Whether it has numbers.
+    pub status: Status,
+    /// Why it was skipped, or how it failed.
+    pub reason: String,
+    /// What its numbers rest on.
+    pub basis: Basis,
+    /// What read in the named reader's place and why, or empty.
+    pub fallback: String,
+    /// Python's and its packages' versions, and the library's cache settings.
+    pub versions: BTreeMap<String, String>,
+
+    /// The written file or Zarr group.
+    pub location: String,
+    /// The layout's size in the store.
+    pub stored_bytes: Option<u64>,
+    /// The layout's files.
+    pub objects: Option<u64>,
+    /// How long our own writer took.
+    pub write_s: Option<f64>,
+    /// The read chunks as lengths.
+    pub read_chunksize: String,
+    /// Blocks read, or tasks in the Dask graph.
+    pub task_count: Option<u64>,
+    /// The size of the values that the workload selects.
+    pub selected_bytes: Option<u64>,
+    /// The shape of the workload's result. It is empty for a single number.
+    pub result_shape: String,
+    /// The size of the workload's result.
+    pub result_nbytes: Option<u64>,
+    /// Every timing but the warm-up.
+    pub samples: Vec<Sample>,
+}
+
+impl Case {
+    /// `recommended`, `current`, or empty.
+    pub fn role(&self) -> &'static str {
+        match (self.recommended, self.current) {
+            (true, _) => "recommended",
+            (false, true) => "current",
+            (false, false) => "",
+        }
+    }
+
+    /// Whether the store is on a server or behind a simulated link, where opening counts towards the time.
+    pub fn is_remote(&self) -> bool {
+        self.store.is_remote() || self.simulated()
+    }
+
+    /// The workload's weight, and 1 where a file gives none.
+    pub fn weight_or_one(&self) -> f64 {
+        if self.weight > 0.0 { self.weight } else { 1.0 }
+    }
+
+    /// Whether a simulated link is in front of the store.
+    pub fn simulated(&self) -> bool {
+        !matches!(self.network.as_str(), "" | "none")
+    }
+}
+
+/// One timing of a case.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    /// The round, counted from 0 through the whole run. Samples of one round form pairs.
+    pub round: u32,
+    /// Screening or confirming.
+    pub phase: Phase,
+    /// The workload's time, without opening the array.
+    pub elapsed_s: f64,
+    /// The time to open the array.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_s: Option<f64>,
+    /// Store reads while opening.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_requests: Option<u64>,
+    /// Store reads within `elapsed_s`, index reads and retries included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests: Option<u64>,
+    /// The bytes that those reads brought.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_read: Option<u64>,
+    /// Requests that were repeated, while opening or reading.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retries: Option<u64>,
+    /// The page cache's state just before: `warm`, `cold` or `partial`. Empty if it is unknown.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub cache_reached: String,
+    /// The reading process's peak memory during the sample, in MiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_rss_mb: Option<f64>,
+    /// The sum of the workload's result, as the reader computed it.
+    #[serde(skip_serializing_if = "Option::is_none", with = "any_float")]
+    pub answer_sum: Option<f64>,
+    /// The Dask driver's peak memory so far, in MiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver_max_rss_mb: Option<f64>,
+    /// The memory of all Dask workers before the sample, in MiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker_rss_before_mb: Option<f64>,
+    /// The same after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker_rss_after_mb: Option<f64>,
+}
+
+/// JSON has no NaN or infinity, so those are saved as the strings `NaN`, `inf` and `-inf`.
+mod any_float {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    #[expect(clippy::ref_option, reason = "serde fixes the signature")]
+    pub(super) fn serialize<S: Serializer>(value: &Option<f64>, out: S) -> Result<S::Ok, S::Error> {
+        match value {
+            Some(number) if number.is_finite() => out.serialize_f64(*number),
+            Some(number) => out.collect_str(number),
+            None => out.serialize_none(),
+        }
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+        match serde_json::Value::deserialize(input)? {
+            serde_json::Value::String(text) => text.parse().map(Some).map_err(D::Error::custom),
+            other => serde_json::from_value(other).map_err(D::Error::custom),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The address of a store, or of a dataset in one. This is the only place that tells their kinds apart.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+/// A folder, `memory`, or `SCHEME://...`. It prints as it was given.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct StoreUrl {
+    text: String,
+    kind: StoreKind,
+}
+
+/// Where a store keeps its bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum StoreKind {
+    /// On a file system of this machine.
+    #[default]
+    Folder,
+    /// In the memory of this process.
+    Memory,
+    /// On a server. It holds the URL's scheme in lower case, such as `s3`.
+    Remote(String),
+}
+
+impl StoreUrl {
+    /// The address of a dataset, for which `memory` is a file's name like any other.
+    pub fn of_dataset(text: &str) -> Self {
+        let url = Self::from(text);
+        if url.kind == StoreKind::Memory { Self { kind: StoreKind::Folder, ..url } } else { url }
+    }
+
+    /// The address as it was given.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// Where it keeps its bytes.
+    pub fn kind(&self) -> &StoreKind {
+        &self.kind
+    }
+
+    /// The scheme of a server's URL, in lower case.
+    pub fn scheme(&self) -> Option<&str> {
+        if let StoreKind::Remote(scheme) = &self.kind { Some(scheme) } else { None }
+    }
+
+    /// Whether it is on a server.
+    pub fn is_remote(&self) -> bool {
+        self.scheme().is_some()
+    }
+
+    /// Its path, if it is on a file system.
+    pub fn path(&self) -> Option<&Path> {
+        (self.kind == StoreKind::Folder).then(|| Path::new(&self.text))
+    }
+
+    /// A server's URL up to the end of its bucket or host.
+    pub fn origin(&self) -> Option<&str> {
+        let start = self.scheme().and(self.text.find("://"))? + "://".len();
+        Some(self.text[start..].find('/').map_or(&self.text, |end| &self.text[..start + end]))
+    }
+
+    /// The store that holds the dataset at this address, and the dataset's key in that store.
+    pub fn split(&self) -> (Self, &str) {
+        let trimmed = self.text.trim_end_matches('/');
+        match trimmed.rsplit_once('/') {
+            _ if self.origin().is_some_and(|origin| origin.len() >= trimmed.len()) => (self.clone(), ""),
+            Some((parent, key)) if self.is_remote() => (parent.into(), key),
+            Some((parent, key)) => (format!("{parent}/").into(), key),
+            None => (".".into(), trimmed),
+        }
+    }
+
+    /// The address for a message, or `role` if it could hold a signature or a password.
+    pub fn safe_name<'a>(&'a self, role: &'a str) -> &'a str {
+        if self.is_remote() && self.text.contains(['?', '@']) { role } else { &self.text }
+    }
+}
+
+impl From<String> for StoreUrl {
+    fn from(text: String) -> Self {
+        let kind = match text.split_once("://") {
+            Some((scheme, _)) => StoreKind::Remote(scheme.to_ascii_lowercase()),
+            None if text.eq_ignore_ascii_case("memory") => StoreKind::Memory,
+            None => StoreKind::Folder,
+        };
+        Self { text, kind }
+    }
+}
+
+impl From<&str> for StoreUrl {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl From<StoreUrl> for String {
+    fn from(url: StoreUrl) -> Self {
+        url.text
+    }
+}
+
+impl fmt::Display for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dataset_splits_into_its_store_and_its_key() {
+        for (address, store, key) in [
+            ("cells.h5ad", ".", "cells.h5ad"),
+            ("memory", ".", "memory"),
+            ("/data.zarr/", "/", "data.zarr"),
+            ("a/b/c.nc", "a/b/", "c.nc"),
+            ("S3://bucket", "S3://bucket", ""),
+            ("s3://bucket/", "s3://bucket/", ""),
+            ("s3://bucket/a/b.zarr/", "s3://bucket/a", "b.zarr"),
+        ] {
+            let url = StoreUrl::of_dataset(address);
+            assert_eq!((url.split().0.as_str(), url.split().1), (store, key));
+        }
+    }
+
+    #[test]
+    fn the_kind_ignores_letter_case() {
+        assert_eq!(StoreUrl::from("S3://Bucket/a").scheme(), Some("s3"));
+        assert_eq!(StoreUrl::from("S3://Bucket/a").origin(), Some("S3://Bucket"));
+        assert_eq!(StoreUrl::from("Memory").kind(), &StoreKind::Memory);
+        assert_eq!(StoreUrl::from("./memory").path(), Some(Path::new("./memory")));
+    }
+
+    #[test]
+    fn a_signed_url_is_never_named() {
+        assert_eq!(StoreUrl::from("https://host/a?sig=1").safe_name("INPUT"), "INPUT");
+        assert_eq!(StoreUrl::from("what?.h5").safe_name("INPUT"), "what?.h5");
+    }
+}

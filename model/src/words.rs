@@ -1,0 +1,30 @@
+//! Enums whose values are words in a flag or a result.
+
+/// Defines such an enum, with `FromStr` and `Display`. The first word of each value is the one printed.
+#[macro_export]
+macro_rules! enum_of_words {
+    ($(#[$meta:meta])* $visibility:vis $name:ident, $what:literal {
+        $($variant:ident = $word:literal $(| $alias:literal)*,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        $visibility enum $name { $(#[doc = $word] $variant,)+ }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::Error;
+
+            fn from_str(text: &str) -> $crate::Result<Self> {
+                match $crate::units::squeeze(text).as_str() {
+                    $($word $(| $alias)* => Ok(Self::$variant),)+
+                    _ => Err($crate::Error::unknown($what, text, &[$($word),+])),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word,)+ })
+            }
+        }
+    };
+}

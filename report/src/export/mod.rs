@@ -1,0 +1,78 @@
+//! Results as text: tables for people, and files for other programs.
+
+mod asv;
+mod csv;
+mod dashboards;
+pub(crate) mod document;
+mod rankings;
+mod sections;
+mod warnings;
+
+pub use self::csv::csv;
+pub use asv::asv;
+pub use dashboards::{bmf, github_action_benchmark};
+pub use document::{MARK, Style};
+pub(crate) use sections::origin;
+pub use warnings::warnings;
+pub(crate) use warnings::{machines, warnings_of};
+
+use chunkbench_model::record::Run;
+use document::{Column, Document, Table};
+
+/// A run as our JSON.
+pub fn json(run: &Run) -> String {
+    line(run)
+}
+
+/// Runs as our JSON: an object for one, and an array for several.
+pub fn json_all<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
+    match runs.into_iter().collect::<Vec<_>>()[..] {
+        [run] => line(run),
+        ref several => line(several),
+    }
+}
+
+fn line(value: &(impl serde::Serialize + ?Sized)) -> String {
+    // Serialising cannot fail: every map has string keys.
+    serde_json::to_string(value).unwrap_or_default() + "\n"
+}
+
+/// The answer and the rankings for a terminal, without what `tune` advises.
+pub fn table(runs: &[Run], style: Style) -> String {
+    sections::report(runs, false).terminal(style)
+}
+
+/// The same with no long table cut.
+pub fn whole_table(runs: &[Run], style: Style) -> String {
+    sections::report(runs, true).terminal(style)
+}
+
+/// What `tune` advises, with its code, for a terminal. It is empty for other runs.
+pub fn advice(runs: &[Run], style: Style) -> String {
+    sections::advice(runs).terminal(style)
+}
+
+/// Any table for a terminal, without its empty columns. Those from `figures` on are aligned to the
+/// right. What does not fit goes into a second table, under the first column again.
+pub fn columns<const N: usize>(heads: [&str; N], figures: usize, rows: &[[Option<String>; N]], style: Style) -> String {
+    let column = |place: usize| {
+        let cells = rows.iter().map(|row| row[place].clone());
+        let column = if place < figures {
+            Column::text(heads[place], cells.map(Option::unwrap_or_default))
+        } else {
+            Column::figures(heads[place], cells)
+        };
+        column.spare(if place < 2 { 0 } else { place as u8 })
+    };
+    let mut document = Document::default();
+    document.table(Table { columns: (0..N).map(column).collect(), tones: Vec::new(), spill: Some(column(0)) });
+    document.terminal(style)
+}
+
+/// The answer, the rankings, the advice and the warnings as Markdown. With `all`, no table is cut.
+pub fn markdown(runs: &[Run], all: bool) -> String {
+    let mut document = sections::report(runs, all);
+    document.append(sections::advice(runs));
+    document.list("Warnings", warnings(runs));
+    document.markdown()
+}

@@ -1,0 +1,217 @@
+//! The tables of a report: a ranking, rankings side by side, and read chunks against the default.
+
+use super::document::{Column, Document, Table, Tone};
+use crate::rank::{Entry, Ranking, group};
+use crate::summary::{self, Contest, Gain, Outcome, plural};
+use chunkbench_model::record::{Basis, Sample};
+use chunkbench_model::units::{count, duration, rounded, size};
+
+/// The rows that a long ranking keeps, besides the baseline and the recommended layout.
+const ROWS: usize = 12;
+const GAIN_ROWS: usize = 24;
+
+/// What qualifies an entry's numbers.
+fn marks(entry: &Entry) -> Vec<&'static str> {
+    let cases = || entry.cases.iter().map(|at| at.case);
+    let retried = cases().flat_map(|case| &case.samples).any(|sample| sample.retries > Some(0));
+    let marks = [
+        ("sampled", cases().any(|case| case.basis == Basis::Sampled)),
+        ("scaled", cases().any(|case| case.basis == Basis::Scaled)),
+        ("unchecked", cases().any(|case| case.workload.starts_with("call:"))),
+        ("fallback", cases().any(|case| !case.fallback.is_empty())),
+        ("retried", retried),
+        ("screening only", entry.screened_out),
+    ];
+    marks.into_iter().filter(|(_, holds)| *holds).map(|(mark, _)| mark).collect()
+}
+
+fn with_marks(text: &str, marks: &[&str]) -> String {
+    if marks.is_empty() { text.to_owned() } else { format!("{text} [{}]", marks.join(", ")) }
+}
+
+fn counted(entry: &Entry, of: impl Fn(&Sample) -> Option<u64>) -> Option<u64> {
+    entry.figure(|sample| of(sample).map(|number| number as f64)).map(|number| number.round() as u64)
+}
+
+fn dollars(amount: f64) -> String {
+    if amount > 0.0 && amount < 0.1 { format!("${amount:.4}") } else { format!("${amount:.2}") }
+}
+
+fn heading(ranking: &Ranking, shared: &[&str]) -> String {
+    let mut marks = shared.to_vec();
+    marks.extend((!ranking.paired && ranking.entries.len() > 1).then_some("unpaired"));
+    with_marks(&ranking.title(), &marks)
+}
+
+/// One ranking. `leading` says that it is the one that answers for its setting.
+pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool, all: bool) {
+    let mut shared = marks(&ranking.entries[0]);
+    shared.retain(|mark| ranking.entries.iter().all(|entry| marks(entry).contains(mark)));
+    let kept = |(place, entry): &(usize, &Entry)| {
+        all || *place < ROWS || ranking.entries.len() == ROWS + 1 || entry.baseline || entry.case().recommended
+    };
+    let rows: Vec<&Entry> = ranking.entries.iter().enumerate().filter(kept).map(|(_, entry)| entry).collect();
+    let label = |entry: &&Entry| {
+        let mut own = marks(entry);
+        own.retain(|mark| !shared.contains(mark) && *mark != "screening only");
+        own.extend(entry.case().recommended.then_some("recommended"));
+        let named = entry.baseline && ranking.entries.len() > 1 && summary::baseline_name(ranking) == "current";
+        own.extend((entry.case().current && !named).then_some("current"));
+        with_marks(&entry.label, &own)
+    };
+    let alone = ranking.entries.len() == 1;
+    let tier = |entry: &&Entry| match entry.tier {
+        _ if alone => String::new(),
+        Some(tier) => tier.to_string(),
+        None if entry.screened_out => "out".into(),
+        None => "-".into(),
+    };
+    let baseline = summary::baseline_name(ranking);
+    let gain = |entry: &&Entry| match entry.speedup {
+        _ if alone => String::new(),
+        _ if entry.baseline => baseline.to_owned(),
+        Some(ratio) if ranking.paired && !ratio.paired => format!("{} unpaired", summary::ratio(ratio)),
+        Some(ratio) => summary::ratio(ratio),
+        None => String::new(),
+    };
+    let figures =
+        |head: &str, of: &dyn Fn(&Entry) -> Option<String>| Column::figures(head, rows.iter().map(|entry| of(entry)));
+    let names = Column::text("layout", rows.iter().map(label));
+    let mut columns = vec![
+        Column::text("tier", rows.iter().map(tier)),
+        names.clone(),
+        figures(if ranking.includes_open { "open+read" } else { "time" }, &|entry| Some(duration(entry.time))),
+        Column::text(format!("vs {baseline}"), rows.iter().map(gain)),
+        figures("tasks", &|entry| {
+            let tasks = entry.cases.iter().map(|at| at.case.task_count.filter(|_| at.case.reader == "dask"));
+            tasks.reduce(|a, b| Some(a?.saturating_add(b?)))?.map(count)
+        })
+        .spare(2),
+        figures("requests", &|entry| counted(entry, |sample| sample.requests).map(count)).spare(1),
+        figures("read", &|entry| counted(entry, |sample| sample.bytes_read).map(size)).spare(3),
+        figures("stored", &|entry| entry.case().stored_bytes.map(size)).spare(4),
+    ];
+    let remote = rows.iter().any(|entry| entry.case().is_remote());
+    if remote || ranking.includes_open {
+        let mean = |entry: &Entry, total: f64| total / entry.cases.len() as f64;
+        let open = |entry: &Entry| entry.figure(|sample| sample.open_s).map(|total| duration(mean(entry, total)));
+        columns.extend([
+            figures("open", &open).spare(5),
+            figures("objects", &|entry| entry.case().objects.map(count)).spare(6),
+            figures("write", &|entry| entry.case().write_s.map(duration)).spare(8),
+            figures("cost", &|entry| summary::cost_per_1000(entry).map(dollars)).spare(7),
+        ]);
+    }
+    let split = ranking.entries.iter().any(|entry| entry.tier != Some(1));
+    let tone = |entry: &&Entry| match entry.tier {
+        Some(1) if split => Tone::Good,
+        _ if entry.screened_out => Tone::Faint,
+        _ => Tone::Plain,
+    };
+    document.heading(heading(ranking, &shared));
+    document.table(Table {
+        columns,
+        tones: rows.iter().map(tone).collect(),
+        spill: (remote && leading).then_some(names),
+    });
+    cut(document, ranking.entries.len() - rows.len(), "slower one");
+}
+
+fn cut(document: &mut Document, hidden: usize, what: &str) {
+    if hidden > 0 {
+        document.text(format!("  and {}, which report --all shows", plural(hidden, what)), Tone::Faint);
+    }
+}
+
+/// The same choices under several settings, a column for each.
+pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool) {
+    let placed = contest.sides.iter().flat_map(|(_, ranking)| ranking.entries.iter().enumerate());
+    let mut choices = group(placed, |(_, entry)| entry.label.clone());
+    // The best of every side come first, so that a cut keeps each winner.
+    choices.sort_by_key(|places| places.iter().map(|(place, _)| *place).min());
+    let total = choices.len();
+    choices.truncate(if all { total } else { ROWS });
+    let labels = || choices.iter().map(|places| &places[0].1.label);
+
+    let names = Column::text("layout", labels().cloned());
+    let mut columns = vec![names.clone()];
+    let mut legend = Vec::new();
+    // Names such as `on s3://bench (simulated cloud link)` are too long for more than two columns.
+    let numbered = contest.sides.iter().map(|(name, _)| name.chars().count()).sum::<usize>() > 44;
+    for ((name, ranking), number) in contest.sides.iter().zip(1..) {
+        let cell = |label: &String| {
+            let entry = ranking.entries.iter().find(|entry| entry.label == *label)?;
+            let star = if entry.tier == Some(1) && ranking.entries.len() > 1 { "* " } else { "" };
+            let mut marks = marks(entry);
+            marks.retain(|mark| *mark == "scaled");
+            Some(with_marks(&format!("{star}{}", duration(entry.time)), &marks))
+        };
+        legend.extend(numbered.then(|| format!("  ({number}) {name}")));
+        let head = if numbered { format!("({number})") } else { name.clone() };
+        columns.push(Column::figures(head, labels().map(cell)).spare(u8::try_from(number - 1).unwrap_or(u8::MAX)));
+    }
+    document.heading(contest.title());
+    for line in legend {
+        document.text(line, Tone::Plain);
+    }
+    document.table(Table { columns, tones: Vec::new(), spill: Some(names) });
+    cut(document, total - choices.len(), "slower one");
+}
+
+/// Each choice of read chunks in a ranking against `default` on the same disk layout.
+pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool) {
+    let mut gains = summary::gains(ranking);
+    let total = gains.len();
+    if total == 0 {
+        return;
+    }
+    gains.truncate(if all { total } else { GAIN_ROWS });
+    let text = |head: &str, of: &dyn Fn(&Gain) -> String| Column::text(head, gains.iter().map(of));
+    let columns = vec![
+        text("layout", &|gain| gain.layout.clone()),
+        text("read", &|gain| gain.read_chunks.clone()),
+        text("vs default", &|gain| summary::ratio(gain.speedup)),
+        text("verdict", &|gain| gain.outcome.name().into()),
+    ];
+    let tone = |gain: &Gain| match gain.outcome {
+        Outcome::Faster => Tone::Good,
+        Outcome::Slower => Tone::Bad,
+        _ => Tone::Plain,
+    };
+    document.heading(format!("read chunks against default: {}", ranking.title()));
+    document.table(Table { columns, tones: gains.iter().map(tone).collect(), spill: None });
+    cut(document, total - gains.len(), "more row");
+}
+
+/// What the columns and marks in these rankings mean.
+pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
+    let entries = || rankings.iter().flat_map(|ranking| &ranking.entries);
+    let rivals = || rankings.iter().filter(|ranking| ranking.entries.len() > 1).flat_map(|ranking| &ranking.entries);
+    let marked = |mark| entries().any(|entry| marks(entry).contains(&mark));
+    let priced =
+        entries().find(|entry| summary::cost_per_1000(entry).is_some()).map(|entry| &entry.cases[0].run.prices);
+    let prices = priced.map(|prices| {
+        let (requests, bytes) = (prices.per_1000_requests, rounded(prices.per_gb));
+        format!("cost: what S3 charges for 1,000 runs, at ${requests} for 1,000 requests and ${bytes} a GB.")
+    });
+    let lines = [
+        (entries().any(|entry| entry.speedup.is_some()), "vs: above 1x is faster."),
+        (entries().any(|entry| entry.speedup.is_some_and(|ratio| ratio.interval.is_some())), "Intervals are 95%."),
+        (rivals().any(|entry| entry.tier.is_some()), "Within a tier there is no clear difference."),
+        (rivals().any(|entry| entry.tier.is_none() && !entry.screened_out), "Tier -: too few paired rounds to tell."),
+        (marked("screening only"), "Tier out: dropped after screening."),
+        (
+            rankings.iter().any(|ranking| ranking.workload.is_none()),
+            "overall: the weighted geometric mean of the workloads' times, and the sums of their counts.",
+        ),
+        (marked("sampled"), "sampled: measured on a part of the array."),
+        (marked("scaled"), "scaled: a part was written and timed, and scaled up to the whole."),
+        (marked("unchecked"), "unchecked: the result of call: is not verified."),
+        (marked("retried"), "retried: times and counts include repeated requests."),
+        (
+            rankings.iter().any(|ranking| !ranking.paired),
+            "unpaired: the samples did not take turns, so only medians are compared.",
+        ),
+    ];
+    lines.into_iter().filter(|(holds, _)| *holds).map(|(_, line)| line.to_owned()).chain(prices).collect()
+}

@@ -1,0 +1,154 @@
+//! A report from top to bottom: what was measured, the answer, the tables, and what has no numbers.
+
+use super::document::{Document, Tone};
+use super::rankings;
+use crate::rank::{self, CaseRef, Ranking, data_name, describe, group};
+use crate::summary::{self, Across, listed, plural};
+use chunkbench_model::axis::Axis;
+use chunkbench_model::record::{Run, State, Status};
+use chunkbench_model::units::size;
+
+/// The most settings, runs or reasons that are shown in full.
+const SHOWN: usize = 12;
+
+pub(super) fn report(runs: &[Run], all: bool) -> Document {
+    let limit = if all { usize::MAX } else { SHOWN };
+    let mut document = heading(runs, limit);
+    let ranked = rank::rank(runs);
+    document.space();
+    if ranked.is_empty() {
+        document.text("No case has a time, so there is nothing to rank.", Tone::Plain);
+    }
+    match summary::sentences(&ranked) {
+        one if one.len() == 1 => document.text(&one[0], Tone::Plain),
+        several => document.items(several),
+    }
+
+    let mut starred = false;
+    for across in [Across::Stores, Across::Readers] {
+        for contest in summary::contests(&ranked, across).iter().filter(|contest| contest.leading).take(limit) {
+            rankings::side_by_side(&mut document, contest, all);
+            starred |= contest.sides.iter().any(|(_, side)| side.entries.len() > 1 && side.entries[0].tier.is_some());
+        }
+    }
+    let mut settings = summary::settings(&ranked);
+    let hidden = settings.split_off(settings.len().min(limit)).len();
+    for setting in &settings {
+        for (place, ranking) in setting.iter().enumerate() {
+            rankings::ranking(&mut document, ranking, place == 0, all);
+            rankings::read_chunks(&mut document, ranking, all);
+        }
+    }
+    if hidden > 0 {
+        document.space();
+        document.text(format!("report --all also shows {}.", plural(hidden, "more setting")), Tone::Plain);
+    }
+    reasons(&mut document, runs, limit);
+
+    let shown: Vec<&Ranking> = settings.into_iter().flatten().collect();
+    let mut legend = rankings::legend(&shown);
+    legend.extend(starred.then(|| "*: in the first tier.".into()));
+    if !legend.is_empty() {
+        document.space();
+        document.text(legend.join(" "), Tone::Faint);
+    }
+    document
+}
+
+/// A run's label, date, commit and machine.
+pub(crate) fn origin(run: &Run) -> String {
+    let time = run.started_at.parse::<jiff::Timestamp>().map(|time| time.strftime("%F %R UTC").to_string());
+    let commit = run.git.as_ref().filter(|git| !git.commit.is_empty()).map(|git| {
+        let hash: String = git.commit.chars().take(8).collect();
+        let on = if git.branch.is_empty() { "" } else { " on " };
+        format!("commit {hash}{on}{}{}", git.branch, if git.dirty { " with changes" } else { "" })
+    });
+    let parts = [run.label.clone(), time.unwrap_or_default(), commit.unwrap_or_default(), run.host.machine.clone()];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+fn heading(runs: &[Run], limit: usize) -> Document {
+    let arrays = group(runs, |run| data_name(run));
+    let name = |runs: &Vec<&Run>| {
+        let data = &runs[0].data;
+        let generated = if data.generator.is_empty() { "" } else { "generated " };
+        let sparse = runs[0].cases.iter().any(|case| matches!(case.layout.encoding.as_str(), "csr" | "csc"));
+        let form = if sparse { " if dense" } else { "" };
+        let bytes = data.nbytes.map(|bytes| format!(" ({}{form})", size(bytes))).unwrap_or_default();
+        format!("{generated}{}{bytes}", data_name(runs[0]))
+    };
+    let mut document = Document::new(&listed(arrays.iter().map(name), 3));
+    let several = runs.len() > 1;
+    if runs.len() > limit.min(4) && limit == SHOWN {
+        let (first, last) = (origin(&runs[0]), origin(&runs[runs.len() - 1]));
+        document.text(format!("{}, from {first} to {last}", plural(runs.len(), "run")), Tone::Faint);
+    } else {
+        for run in runs {
+            let id = if several && run.label.is_empty() { format!("run {}: ", run.run_id) } else { String::new() };
+            document.text(format!("{id}{}", origin(run)), Tone::Faint);
+        }
+    }
+    for runs in group(runs.iter().filter(|run| run.data.sampled.is_some()), |run| (data_name(run), &run.data.sampled)) {
+        let of = if arrays.len() > 1 { format!(" from {}", data_name(runs[0])) } else { String::new() };
+        document.text(format!("Sampled{of}: {}", runs[0].data.sampled.as_deref().unwrap_or_default()), Tone::Plain);
+    }
+    for run in runs {
+        let subject = if several { format!("Run {}", rank::run_name(run)) } else { "This run".into() };
+        let what = match run.state {
+            State::Complete => continue,
+            State::Interrupted => "was interrupted",
+            State::Running => "was still going, or was killed",
+        };
+        document.text(format!("{subject} {what}: these are the rounds that it finished."), Tone::Bad);
+    }
+    document
+}
+
+/// Failed and skipped cases and those that another reader stood in for, each reason once.
+fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
+    let varying: Vec<Axis> = Axis::all()
+        .filter(|axis| !axis.is_layout() && axis.values(rank::cases(runs).map(|at| at.case)).len() > 1)
+        .collect();
+    // What these cases have in common, where the run has other values too.
+    let which = |cases: &[CaseRef]| {
+        let layouts = group(cases, |at| &at.case.layout);
+        let mut parts = vec![listed(layouts.iter().map(|same| same[0].case.layout.to_string()), 2)];
+        let shared = varying.iter().filter(|axis| cases.iter().all(|at| axis.of(at.case) == axis.of(cases[0].case)));
+        parts.extend(shared.filter_map(|&axis| describe(axis, cases[0].case)));
+        format!("{} ({})", plural(cases.len(), "case"), parts.join("; "))
+    };
+    let mut section = |heading: &str, reason: &dyn Fn(&CaseRef) -> Option<String>| {
+        let groups = group(rank::cases(runs).filter(|at| reason(at).is_some()), reason);
+        let item = |cases: &Vec<CaseRef>| format!("{}: {}", which(cases), reason(&cases[0]).unwrap_or_default());
+        let mut items: Vec<String> = groups.iter().take(limit).map(item).collect();
+        let rest = groups.iter().skip(limit).map(Vec::len).sum();
+        items.extend((rest > 0).then(|| format!("and {}, which report --all shows", plural(rest, "more case"))));
+        document.list(heading, items);
+    };
+    let with = |status: Status| {
+        move |at: &CaseRef| {
+            let (own, reason) = rank::outcome(at.case);
+            (own == status).then(|| reason.split_whitespace().collect::<Vec<_>>().join(" "))
+        }
+    };
+    section("Failed", &with(Status::Failed));
+    section("Skipped", &with(Status::Skipped));
+    section("Read by a fallback", &|at| Some(at.case.fallback.clone()).filter(|why| !why.is_empty()));
+}
+
+pub(super) fn advice(runs: &[Run]) -> Document {
+    let mut document = Document::default();
+    for (run, advice) in runs.iter().filter_map(|run| Some((run, run.advice.as_ref()?))) {
+        document.heading(if runs.len() > 1 {
+            format!("Advice from run {}", rank::run_name(run))
+        } else {
+            "Advice".into()
+        });
+        advice.summary.iter().for_each(|line| document.text(line, Tone::Plain));
+        if !advice.code.is_empty() {
+            document.space();
+            document.code(if advice.target == "h5repack" { "sh" } else { "python" }, &advice.code);
+        }
+    }
+    document
+}

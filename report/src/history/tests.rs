@@ -1,0 +1,95 @@
+use super::*;
+use chunkbench_model::random::{Random, unit};
+use chunkbench_model::record::{Case, Git, Host, Run, Sample, Status};
+
+fn run(day: usize, machine: &str, time: f64, requests: u64) -> Run {
+    let sample = Sample { elapsed_s: time, requests: Some(requests), ..Sample::default() };
+    Run {
+        host: Host { machine: machine.into(), ..Host::default() },
+        git: Some(Git {
+            commit: format!("{day:08}"),
+            committed_at: format!("{}-01-01T00:00:00Z", 2000 + day),
+            ..Git::default()
+        }),
+        cases: vec![Case { store: format!("/scratch/{day}"), samples: vec![sample], ..Case::default() }],
+        ..Run::default()
+    }
+}
+
+fn steps(runs: &[Run]) -> Vec<(Figure, usize, String, bool)> {
+    let digests: Vec<Digest> = runs.iter().map(Digest::of).collect();
+    let changes = History::new(&digests).changes(true);
+    changes.into_iter().map(|(_, step)| (step.figure, step.to, step.change(), step.undone)).collect()
+}
+
+/// Times around 1 with a standard deviation of 3%, of which one in 25 is a run on a busy machine.
+fn noise(random: &mut Random, n: usize) -> Vec<f64> {
+    let mut time = || {
+        let normal = (0..12).map(|_| unit(random.bits())).sum::<f64>() - 6.0;
+        (0.03 * normal).exp() * if random.below(25) == 0 { 1.5 } else { 1.0 }
+    };
+    let mut times: Vec<f64> = (0..n).map(|_| time()).collect();
+    // Two such runs in a row are a level by definition.
+    for at in 1..n {
+        if times[at] > 1.25 && times[at - 1] > 1.25 {
+            times[at] /= 1.5;
+        }
+    }
+    times
+}
+
+#[test]
+fn noise_and_spikes_rarely_make_a_step() {
+    let mut random = Random::new(1, "quiet");
+    for n in [6, 10, 20, 50, 150] {
+        let alarms = (0..500).filter(|_| steps::noisy(&noise(&mut random, n)).len() > 1).count();
+        assert!(alarms <= 5, "{alarms} of 500 series of {n}");
+    }
+}
+
+#[test]
+fn a_step_of_15_percent_is_found_where_it_is() {
+    let mut random = Random::new(1, "step");
+    let found = (0..500).filter(|_| {
+        let (mut times, at) = (noise(&mut random, 50), 10 + random.below(30) as usize);
+        times[at..].iter_mut().for_each(|time| *time *= 1.15);
+        matches!(&steps::noisy(&times)[..], [_, level] if level.start.abs_diff(at) <= 1)
+    });
+    let found = found.count();
+    assert!(found >= 475, "{found} of 500");
+}
+
+#[test]
+fn regressions_are_sorted_by_size_whatever_the_order_of_the_files() {
+    let time = |day| if (10..14).contains(&day) { 1.25 } else { 1.0 };
+    let runs: Vec<Run> = (0..30).rev().map(|day| run(day, "a", time(day), if day == 29 { 30 } else { 10 })).collect();
+    assert_eq!(steps(&runs), [(Figure::Requests, 29, "3.00x".into(), false), (Figure::Time, 10, "+25%".into(), true)]);
+}
+
+#[test]
+fn a_slower_machine_is_no_step() {
+    let runs: Vec<Run> =
+        (0..20).map(|day| if day < 10 { run(day, "a", 1.0, 1) } else { run(day, "b", 2.0, 1) }).collect();
+    assert_eq!(steps(&runs), []);
+}
+
+#[test]
+fn a_failed_case_has_no_time_and_is_told() {
+    let mut runs: Vec<Run> = (0..8).map(|day| run(day, "a", if day < 6 { 1.0 } else { 9.0 }, 1)).collect();
+    runs[6..].iter_mut().for_each(|run| run.cases[0].status = Status::Failed);
+    assert_eq!(steps(&runs), []);
+    let digests: Vec<Digest> = runs.iter().map(Digest::of).collect();
+    assert!(History::new(&digests).summary().contains(&"1 case failed when last run.".to_owned()));
+}
+
+#[test]
+fn a_bucket_is_no_local_folder_in_any_letter_case() {
+    let on = |day, store: &str, requests| {
+        let mut run = run(day, "ci", 1.0, requests);
+        run.cases[0].store = format!("{store}/{day}").into();
+        run
+    };
+    assert!(on(0, "S3://bench", 1).cases[0].is_remote());
+    assert_eq!(steps(&[on(0, "S3://bench", 1), on(1, "S3://bench", 2)]).len(), 1);
+    assert_eq!(steps(&[on(0, "/scratch", 1), on(1, "S3://bench", 2)]).len(), 0);
+}

@@ -1,0 +1,136 @@
+//! Result files into runs: our JSON, our CSV, and the CSV of the Dask chunk grid script.
+
+mod json;
+mod rows;
+mod sheet;
+
+use chunkbench_model::record::{Case, FORMAT_VERSION, Run};
+use chunkbench_model::shape::MAX_AXES;
+use chunkbench_model::units::{MIB, size};
+use chunkbench_model::{Error, Result};
+
+/// The size of the largest result file.
+pub const MAX_BYTES: u64 = 512 * MIB;
+/// The most samples in one file.
+const MAX_SAMPLES: usize = 2_000_000;
+/// How much of a file [`kind`] needs to see.
+pub const HEAD_BYTES: u64 = 1 << 16;
+
+/// The two kinds of result file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Ours.
+    Json,
+    /// Ours, or the script's.
+    Csv,
+}
+
+/// The runs in one result file. `name` is what errors call it.
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Run>> {
+    let read = || {
+        check_size(bytes.len() as u64)?;
+        let text = chunkbench_model::text::decode(bytes).map_err(|_| foreign("it is binary data"))?;
+        let mut runs = match text.trim_start().chars().next() {
+            None => return Err(Error::invalid("it is empty").with_fix(MAKE_ONE)),
+            Some('{' | '[') => json::parse(&text)?,
+            Some(_) => rows::parse(&text)?,
+        };
+        runs.iter_mut().try_for_each(check)?;
+        Ok(runs)
+    };
+    read().map_err(|error| error.within(name))
+}
+
+/// Fails if a result of this size is over the limit, so that it need not be read.
+pub fn check_size(bytes: u64) -> Result<()> {
+    if bytes > MAX_BYTES {
+        let cause = format!("it has {}, and a result may have at most {}", size(bytes), size(MAX_BYTES));
+        return Err(Error::invalid(cause).with_fix("check the file name, or save fewer runs in one file"));
+    }
+    Ok(())
+}
+
+/// The kind of result that a file with this beginning is, even if it is damaged further on.
+pub fn kind(head: &[u8]) -> Option<Kind> {
+    let text = chunkbench_model::text::decode(head).ok()?;
+    if text.trim_start().starts_with(['{', '[']) {
+        json::begins_a_result(&text).then_some(Kind::Json)
+    } else {
+        sheet::Header::find(&text).is_ok().then_some(Kind::Csv)
+    }
+}
+
+/// The columns of a CSV that are not ours, which saving its runs again would lose.
+pub fn unknown_columns(bytes: &[u8]) -> Vec<String> {
+    let head = &bytes[..bytes.len().min(HEAD_BYTES as usize)];
+    let header = chunkbench_model::text::decode(head).and_then(|text| sheet::Header::find(&text));
+    header.map(|header| header.unknown).unwrap_or_default()
+}
+
+const MAKE_ONE: &str = "give a JSON or CSV file that `chunkbench run` wrote, or a CSV of the Dask chunk grid script";
+
+fn foreign(why: &str) -> Error {
+    Error::invalid(format!("not a chunkbench result: {why}")).with_fix(MAKE_ONE)
+}
+
+fn truncated(place: &str) -> Error {
+    Error::invalid(format!("it is truncated {place}")).with_fix("copy or download the file again")
+}
+
+fn too_many() -> Error {
+    Error::invalid(format!("it has more than {} samples", chunkbench_model::units::count(MAX_SAMPLES as u64)))
+        .with_fix("save fewer runs in one file")
+}
+
+fn check_version(version: u64) -> Result<()> {
+    if version > FORMAT_VERSION.into() {
+        let cause =
+            format!("it has format version {version}, which is newer than this chunkbench reads ({FORMAT_VERSION})");
+        return Err(Error::invalid(cause).with_fix("upgrade chunkbench"));
+    }
+    Ok(())
+}
+
+/// Refuses numbers that no run could have measured, and sorts each case's samples by round.
+fn check(run: &mut Run) -> Result<()> {
+    if run.data.shape.len() > MAX_AXES {
+        return Err(Error::invalid(format!("its array has more than {MAX_AXES} axes")).with_fix(RESTORE));
+    }
+    for case in &mut run.cases {
+        check_case(case, run.unpaired)
+            .map_err(|why| Error::invalid(format!("{} on {}: {why}", case.workload, case.layout)).with_fix(RESTORE))?;
+    }
+    Ok(())
+}
+
+const RESTORE: &str = "correct it, or use the file as it was first saved";
+
+fn check_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String> {
+    let amount = |name: &str, value: Option<f64>| match value {
+        Some(value) if !(0.0..1e15).contains(&value) => Err(format!("{name} cannot be {value:?}")),
+        _ => Ok(()),
+    };
+    amount("weight", Some(case.weight))?;
+    amount("write_s", case.write_s)?;
+    for sample in &case.samples {
+        if !is_time(sample.elapsed_s) {
+            return Err(format!("elapsed_s of round {} cannot be {:?}", sample.round, sample.elapsed_s));
+        }
+        amount("open_s", sample.open_s)?;
+        amount("peak_rss_mb", sample.peak_rss_mb)?;
+    }
+    case.samples.sort_by_key(|sample| sample.round);
+    // A row that was pasted twice would count as two rounds of evidence.
+    case.samples.dedup_by_key(|sample| (sample.round, sample.elapsed_s.to_bits()));
+    match case.samples.windows(2).find(|pair| pair[0].round == pair[1].round && !unpaired) {
+        Some(pair) => Err(format!("round {} has two different times", pair[0].round)),
+        None => Ok(()),
+    }
+}
+
+fn is_time(seconds: f64) -> bool {
+    (1e-12..1e12).contains(&seconds)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,273 @@
+//! The rows of a CSV into runs, cases and samples.
+
+use std::collections::{HashMap, HashSet};
+
+use super::sheet::{Row, each_row};
+use super::{MAKE_ONE, MAX_SAMPLES, RESTORE, check_version, is_time, too_many};
+use crate::columns::Column as C;
+use chunkbench_model::record::{
+    Basis, Case, Data, FORMAT_VERSION, Git, Host, Phase, Prices, Run, Sample, SavedLayout, State, Status,
+};
+use chunkbench_model::shape::Shape;
+use chunkbench_model::workload::Params;
+use chunkbench_model::{Error, Result};
+
+/// Rows belong to one run if they agree in these.
+const RUN_KEY: [C; 5] = [C::run_id, C::run_started_at, C::commit, C::machine, C::shape];
+/// Within a run, rows belong to one case if they agree in these.
+const CASE_KEY: [C; 21] = [
+    C::case,
+    C::store_type,
+    C::zarr_format,
+    C::format,
+    C::encoding,
+    C::on_disk_chunks,
+    C::sparse_chunks,
+    C::zarr_shards,
+    C::codec,
+    C::hdf5_page,
+    C::dask_chunks_arg,
+    C::workers,
+    C::threads_per_worker,
+    C::processes,
+    C::in_flight,
+    C::python,
+    C::cache,
+    C::reader,
+    C::store,
+    C::network,
+    C::workload,
+];
+
+/// A run whose cases are still arriving, each with its place in the grid.
+struct Growing {
+    run: Run,
+    places: HashMap<String, usize>,
+    numbers: HashSet<u64>,
+    cases: Vec<(Option<u64>, Case)>,
+}
+
+pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
+    let (mut runs, mut places, mut rows) = (Vec::new(), HashMap::new(), 0);
+    each_row(text, |row| {
+        rows += 1;
+        if rows > MAX_SAMPLES {
+            return Err(too_many());
+        }
+        if row.has(C::format_version) {
+            // It is the last column, so it also shows a row that has lost cells.
+            check_version(
+                row.whole(C::format_version)?.ok_or_else(|| row.wrong(C::format_version, "a whole number"))?,
+            )?;
+        }
+        let place = *places.entry(key(row, &RUN_KEY)).or_insert(runs.len());
+        if place == runs.len() {
+            runs.push(Growing { run: run(row)?, places: HashMap::new(), numbers: HashSet::new(), cases: Vec::new() });
+        }
+        runs[place].add(row)
+    })?;
+    if runs.is_empty() {
+        return Err(Error::invalid("it has a header and no rows").with_fix(MAKE_ONE));
+    }
+    let finish = |Growing { run, mut cases, .. }: Growing| {
+        // The first layout is the baseline, so sorting the rows must not change their order.
+        cases.sort_by_key(|(place, _)| *place);
+        Run { cases: cases.into_iter().map(|(_, case)| case).collect(), ..run }
+    };
+    Ok(runs.into_iter().map(finish).collect())
+}
+
+fn key(row: &Row, columns: &[C]) -> String {
+    let mut key = String::new();
+    for &column in columns {
+        key.extend([row.get(column), "\0"]);
+    }
+    key.make_ascii_lowercase();
+    key
+}
+
+impl Growing {
+    fn add(&mut self, row: &Row) -> Result<()> {
+        if let Some(notes) = row.parsed(C::notes, "a JSON list", |cell| serde_json::from_str(cell).ok())? {
+            self.run.notes = notes;
+        }
+        if let Some(advice) = row.parsed(C::advice, "a JSON object", |cell| serde_json::from_str(cell).ok())? {
+            self.run.advice = Some(advice);
+        }
+        let place = *self.places.entry(key(row, &CASE_KEY)).or_insert(self.cases.len());
+        if place == self.cases.len() {
+            let (number, case) = (row.whole(C::case)?, case(row)?);
+            if let Some(number) = number.filter(|&number| !self.numbers.insert(number)) {
+                let cause =
+                    format!("case {number} has another layout, store, reader or workload here than in an earlier row");
+                return Err(Error::invalid(cause).with_fix(RESTORE));
+            }
+            self.cases.push((number, case));
+        }
+        let case = &mut self.cases[place].1;
+        match row.parsed(C::status, "ok, skipped or failed", Status::from_name)?.unwrap_or_default() {
+            Status::Ok => case.samples.push(sample(row)?),
+            status => (case.status, case.reason) = (status, row.text(C::reason)),
+        }
+        Ok(())
+    }
+}
+
+/// The script has none of our columns. It always reads generated float32 counts with Dask.
+fn is_the_scripts(row: &Row) -> bool {
+    !row.has(C::run_id) && !row.has(C::reader)
+}
+
+fn ours_or(row: &Row, column: C, the_scripts: &str) -> String {
+    if is_the_scripts(row) && !row.has(column) { the_scripts.into() } else { row.word(column) }
+}
+
+fn run(row: &Row) -> Result<Run> {
+    let (params, prices) = (Params::default(), Prices::default());
+    let git = Git {
+        commit: row.text(C::commit),
+        branch: row.text(C::branch),
+        committed_at: row.text(C::committed_at),
+        dirty: row.truth(C::dirty)?.unwrap_or(false),
+    };
+    let lengths = |cell: &str| cell.parse::<Shape>().ok()?.exact().map(|dims| dims.to_vec());
+    Ok(Run {
+        format_version: FORMAT_VERSION,
+        run_id: row.text(if row.has(C::run_id) { C::run_id } else { C::run_started_at }),
+        label: row.text(C::label),
+        started_at: row.text(C::run_started_at),
+        state: row.parsed(C::state, "running, complete or interrupted", State::from_name)?.unwrap_or_default(),
+        unpaired: !row.truth(C::paired)?.unwrap_or(row.has(C::run_id)),
+        host: Host {
+            machine: row.text(C::machine),
+            platform: row.text(C::platform),
+            cpu: row.text(C::cpu),
+            ..Host::default()
+        },
+        git: (git != Git::default()).then_some(git),
+        params: Params {
+            seed: row.whole(C::seed)?.unwrap_or(params.seed),
+            slice_obs: row.whole(C::slice_obs)?.unwrap_or(params.slice_obs),
+            slice_vars: row.whole(C::slice_vars)?.unwrap_or(params.slice_vars),
+            target_sum: row.amount(C::target_sum)?.unwrap_or(params.target_sum),
+        },
+        data: Data {
+            input: row.text(C::input),
+            array: row.text(C::array),
+            generator: ours_or(row, C::generator, "poisson"),
+            shape: match row.whole(C::shape) {
+                Ok(length) => length.into_iter().collect(),
+                Err(_) => row.parsed(C::shape, "a shape such as 3000x800", lengths)?.unwrap_or_default(),
+            },
+            dtype: ours_or(row, C::dtype, "float32"),
+            axes: Vec::new(),
+            nbytes: row.whole(C::dataset_nbytes)?,
+            sampled: Some(row.text(C::sampled)).filter(|part| !part.is_empty()),
+        },
+        baseline: row.text(C::baseline),
+        prices: Prices {
+            per_1000_requests: row.amount(C::price_requests)?.unwrap_or(prices.per_1000_requests),
+            per_gb: row.amount(C::price_gb)?.unwrap_or(prices.per_gb),
+        },
+        ..Run::default()
+    })
+}
+
+/// A shape as we spell it, or a word. The script spells a whole axis as `none` too.
+fn shape(row: &Row, column: C) -> Result<String> {
+    let word = row.word(column);
+    if ["", "default", "none", "contiguous"].contains(&word.as_str()) {
+        return Ok(word);
+    }
+    if let Ok(Some(length)) = row.whole(column) {
+        return Ok(length.to_string());
+    }
+    word.parse::<Shape>().map(|shape| shape.to_string()).map_err(|_| row.wrong(column, "a shape such as 256x1024"))
+}
+
+fn layout(row: &Row) -> Result<SavedLayout> {
+    let format = match (row.word(C::format), row.word(C::store_type).as_str()) {
+        (format, _) if !format.is_empty() => format,
+        (_, "h5ad") => "hdf5".into(),
+        (_, "zarr") => {
+            format!("zarr{}", row.whole(C::zarr_format)?.ok_or_else(|| row.wrong(C::zarr_format, "2 or 3"))?)
+        }
+        _ => return Err(row.wrong(C::store_type, "h5ad or zarr")),
+    };
+    let shards = shape(row, C::zarr_shards)?;
+    Ok(SavedLayout {
+        format,
+        encoding: ours_or(row, C::encoding, "dense"),
+        chunks: shape(row, C::on_disk_chunks)?,
+        shards: if matches!(shards.as_str(), "" | "default") { "none".into() } else { shards },
+        codec: row.word(C::codec),
+        sparse_chunks: shape(row, C::sparse_chunks)?,
+        hdf5_page: row.text(C::hdf5_page),
+    })
+}
+
+/// A name in lower case, unless it goes on to name a file of the user's.
+fn name(row: &Row, column: C) -> String {
+    if row.get(column).contains([':', '=']) { row.text(column) } else { row.word(column) }
+}
+
+fn case(row: &Row) -> Result<Case> {
+    if row.get(C::workload).is_empty() {
+        return Err(row.wrong(C::workload, "a name such as sum_axis0"));
+    }
+    let role = row.word(C::role);
+    let versions = C::versions().map(|(column, key)| (key.to_owned(), row.text(column)));
+    Ok(Case {
+        layout: layout(row)?,
+        store: row.text(C::store).into(),
+        network: name(row, C::network),
+        in_flight: row.whole(C::in_flight)?,
+        cache: row.word(C::cache),
+        reader: if is_the_scripts(row) { "dask".into() } else { name(row, C::reader) },
+        python: row.text(C::python),
+        read_chunks: shape(row, C::dask_chunks_arg)?,
+        workers: row.whole(C::workers)?,
+        threads_per_worker: row.whole(C::threads_per_worker)?,
+        processes: row.truth(C::processes)?,
+        workload: name(row, C::workload),
+        weight: row.amount(C::weight)?.unwrap_or(1.0),
+        current: role == "current" || row.truth(C::current)? == Some(true),
+        recommended: role == "recommended",
+        status: Status::Ok,
+        reason: row.text(C::reason),
+        basis: row.parsed(C::basis, "measured, sampled or scaled", Basis::from_name)?.unwrap_or_default(),
+        fallback: row.text(C::fallback),
+        versions: versions.filter(|(_, version)| !version.is_empty()).collect(),
+        location: row.text(C::location),
+        stored_bytes: row.whole(C::store_nbytes)?,
+        objects: row.whole(C::objects)?,
+        write_s: row.amount(C::write_s)?,
+        read_chunksize: row.word(C::dask_chunksize),
+        task_count: row.whole(C::task_count)?,
+        selected_bytes: row.whole(C::selected_bytes)?,
+        result_shape: row.word(C::result_shape),
+        result_nbytes: row.whole(C::result_nbytes)?,
+        samples: Vec::new(),
+    })
+}
+
+fn sample(row: &Row) -> Result<Sample> {
+    let round = row.whole(C::repeat)?.and_then(|round| round.try_into().ok());
+    let elapsed = row.amount(C::elapsed_s)?.filter(|&seconds| is_time(seconds));
+    Ok(Sample {
+        round: round.ok_or_else(|| row.wrong(C::repeat, "a whole number"))?,
+        phase: row.parsed(C::phase, "screen or confirm", Phase::from_name)?.unwrap_or_default(),
+        elapsed_s: elapsed.ok_or_else(|| row.wrong(C::elapsed_s, "a time in seconds above zero"))?,
+        open_s: row.amount(C::open_s)?,
+        open_requests: row.whole(C::open_requests)?,
+        requests: row.whole(C::requests)?,
+        bytes_read: row.whole(C::bytes_read)?,
+        retries: row.whole(C::retries)?,
+        cache_reached: row.word(C::cache_reached),
+        peak_rss_mb: row.amount(C::peak_rss_mb)?,
+        answer_sum: row.any_number(C::answer_sum)?,
+        driver_max_rss_mb: row.amount(C::driver_max_rss_mb)?,
+        worker_rss_before_mb: row.amount(C::worker_rss_before_mb)?,
+        worker_rss_after_mb: row.amount(C::worker_rss_after_mb)?,
+    })
+}

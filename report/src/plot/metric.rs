@@ -1,0 +1,131 @@
+//! The figures that a chart can show.
+
+use crate::rank::Entry;
+use crate::stats::median;
+use chunkbench_model::record::Sample;
+use chunkbench_model::units::{self, MIB};
+
+/// What a number counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Unit {
+    Seconds,
+    Bytes,
+    Rate,
+    Count,
+}
+
+impl Unit {
+    pub(super) fn show(self, value: f64) -> String {
+        match self {
+            Self::Seconds => units::duration(value),
+            Self::Bytes => units::size(value.round() as u64),
+            Self::Rate => format!("{}/s", units::size(value.round() as u64)),
+            Self::Count => units::count(value.round() as u64),
+        }
+    }
+
+    /// The largest multiple of the unit that is not above the value, and its name.
+    pub(super) fn step(self, value: f64) -> (f64, &'static str) {
+        let (first, factor, names): (f64, f64, &[&str]) = match self {
+            Self::Seconds => (1e-6, 1000.0, &["µs", "ms", "s"]),
+            Self::Bytes => (1.0, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
+            Self::Rate => (1.0, 1024.0, &["B/s", "KiB/s", "MiB/s", "GiB/s", "TiB/s"]),
+            Self::Count => (1.0, 1.0, &[""]),
+        };
+        let steps = (0..).zip(names).map(|(power, name)| (first * factor.powi(power), *name));
+        steps.filter(|(step, _)| *step <= value * 1.000_001).last().unwrap_or((first, names[0]))
+    }
+}
+
+/// A figure of a ranked choice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Metric {
+    /// The ranked time.
+    #[default]
+    Time,
+    /// The size of the selected values over the ranked time.
+    Throughput,
+    /// Reads from the store.
+    Requests,
+    /// The bytes that those reads brought.
+    Bytes,
+    /// The reading process's peak memory.
+    Memory,
+}
+
+impl Metric {
+    /// Every metric.
+    pub const ALL: [Self; 5] = [Self::Time, Self::Throughput, Self::Requests, Self::Bytes, Self::Memory];
+
+    /// Its name in running text.
+    pub fn name(self) -> &'static str {
+        ["time", "throughput", "requests", "bytes read", "peak memory"][self as usize]
+    }
+
+    pub(super) fn unit(self) -> Unit {
+        [Unit::Seconds, Unit::Rate, Unit::Count, Unit::Bytes, Unit::Bytes][self as usize]
+    }
+
+    /// A value with its unit.
+    pub fn show(self, value: f64) -> String {
+        self.unit().show(value)
+    }
+
+    /// An entry's value, if it was measured.
+    pub fn of(self, entry: &Entry) -> Option<f64> {
+        let value = match self {
+            Self::Time => Some(entry.time),
+            Self::Throughput => Some(selected(entry)? / entry.time),
+            Self::Requests => entry.figure(|sample| sample.requests.map(|n| n as f64)),
+            Self::Bytes => entry.figure(|sample| sample.bytes_read.map(|n| n as f64)),
+            Self::Memory => {
+                let peak = |samples: &[Sample]| median(samples.iter().filter_map(|sample| sample.peak_rss_mb));
+                entry.cases.iter().try_fold(0.0, |most: f64, at| Some(most.max(peak(&at.case.samples)? * MIB as f64)))
+            }
+        };
+        value.filter(|value| value.is_finite() && *value >= 0.0)
+    }
+
+    /// The value's 95% interval, where it follows from the time's.
+    pub(super) fn interval(self, entry: &Entry) -> Option<(f64, f64)> {
+        let (low, high) = entry.interval?;
+        match self {
+            Self::Time => Some((low, high)),
+            Self::Throughput => selected(entry).map(|bytes| (bytes / high, bytes / low)),
+            _ => None,
+        }
+    }
+
+    /// A number that is lower for the better of two values.
+    pub(super) fn cost(self, value: f64) -> f64 {
+        if self == Self::Throughput { value.recip() } else { value }
+    }
+
+    /// Whether the ranking's order and tiers hold for it.
+    pub(super) fn follows_time(self) -> bool {
+        matches!(self, Self::Time | Self::Throughput)
+    }
+
+    /// An axis title, which says how several workloads were combined.
+    pub(super) fn title(self, overall: bool) -> String {
+        let what = ["Median time", "Selected data per second", "Requests", "Bytes read", "Peak memory"][self as usize];
+        let how = match self {
+            _ if !overall => "",
+            Self::Time | Self::Throughput => ", geometric mean of the workloads",
+            Self::Requests | Self::Bytes => ", sum of the workloads",
+            Self::Memory => ", highest of the workloads",
+        };
+        format!("{what}{how}")
+    }
+}
+
+/// The size of the selected values, averaged over the workloads as the time is.
+fn selected(entry: &Entry) -> Option<f64> {
+    let (mut logs, mut weights) = (0.0, 0.0);
+    for at in &entry.cases {
+        let weight = at.case.weight_or_one();
+        logs += weight * (at.case.selected_bytes? as f64).ln();
+        weights += weight;
+    }
+    Some((logs / weights).exp())
+}

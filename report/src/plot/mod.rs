@@ -1,0 +1,134 @@
+//! Charts as SVG, for the viewer and for `report --format svg`.
+//!
+//! Each chart carries its own title, setting and caveats, since it may be pasted anywhere.
+
+mod canvas;
+mod caption;
+mod facet;
+mod grid;
+mod heat;
+mod metric;
+mod pareto;
+mod ranking;
+mod rows;
+mod scale;
+mod scaling;
+mod sides;
+mod timeline;
+mod words;
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use crate::rank::{Ranking, rank};
+use crate::summary;
+use chunkbench_model::record::Run;
+
+pub use caption::speedup;
+pub use metric::Metric;
+pub use timeline::timeline;
+pub use words::escape;
+
+/// The most rankings, and the most settings, that are drawn where nobody can choose among them.
+const MOST_RANKINGS: usize = 24;
+const MOST_SETTINGS: usize = 6;
+
+/// How charts are drawn.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// In pixels. The height follows from the content.
+    pub width: u32,
+    /// The figure to show.
+    pub metric: Metric,
+    /// About the most rows in a chart. The baseline is drawn wherever it ranks.
+    pub rows: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { width: 900, metric: Metric::Time, rows: 20 }
+    }
+}
+
+/// One chart.
+#[derive(Clone, Debug)]
+pub struct Chart {
+    /// Its kind, in a word that suits a file name.
+    pub name: &'static str,
+    /// What it shows.
+    pub title: String,
+    width: u32,
+    height: u32,
+    body: String,
+}
+
+impl Chart {
+    /// The chart as an SVG file, which may also stand in HTML.
+    pub fn svg(&self) -> String {
+        let Self { width, height, body, .. } = self;
+        format!(
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
+             viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"{}\">\n\
+             <rect width=\"{width}\" height=\"{height}\" fill=\"#FFFFFF\"/>\n{body}</svg>\n",
+            escape(&self.title)
+        )
+    }
+}
+
+/// The charts that the data allows around `focus`, which is one of the rankings.
+pub fn charts<'a>(rankings: &[Ranking<'a>], focus: &Ranking<'a>, options: Options) -> Vec<Chart> {
+    let mut charts = vec![
+        ranking::draw(focus, options),
+        heat::workloads(rankings, focus, options),
+        heat::read_chunks(focus, options),
+        sides::stores(rankings, focus, options),
+        sides::readers(rankings, focus, options),
+        pareto::draw(focus, options),
+    ];
+    charts.extend(scaling::AXES.map(|axis| scaling::draw(axis, rankings, focus, options)));
+    charts.push(grid::draw(focus, options));
+    charts.into_iter().flatten().collect()
+}
+
+/// The charts for a reader who cannot choose a ranking: those around each setting's main
+/// ranking, and the ranking of each workload.
+pub fn gallery(rankings: &[Ranking], options: Options) -> Vec<Chart> {
+    let settings = summary::settings(rankings);
+    let (mut gallery, mut drawn) = (Vec::new(), 0);
+    for setting in settings.iter().take(MOST_SETTINGS) {
+        let others: Vec<_> = setting[1..].iter().take(MOST_RANKINGS.saturating_sub(drawn)).collect();
+        drawn += others.len() + 1;
+        let mut charts = charts(rankings, setting[0], options).into_iter();
+        gallery.extend(charts.next());
+        gallery.extend(others.into_iter().filter_map(|ranking| ranking::draw(ranking, options)));
+        gallery.extend(charts);
+    }
+    // A chart that spans settings comes up once for each of them.
+    let mut seen = HashSet::new();
+    gallery.retain(|chart| seen.insert(chunkbench_model::random::digest(&chart.body)));
+    let message = match rankings.len() {
+        0 => Some(("Nothing to draw", "No case has a time: each was skipped, failed or never ran.".to_owned())),
+        all if all > drawn => Some((
+            "There is more",
+            format!("These are {drawn} of {all} rankings. `chunkbench view` and `chunkbench report` show them all."),
+        )),
+        _ => None,
+    };
+    gallery.extend(message.map(|(title, text)| canvas::Canvas::new(options.width, title, &text).finish("note")));
+    gallery
+}
+
+/// Every chart that these runs allow, one under another in one SVG file.
+pub fn svg(runs: &[Run]) -> String {
+    let options = Options::default();
+    let (mut body, mut height) = (String::new(), 0);
+    for chart in gallery(&rank(runs), options) {
+        let _ =
+            write!(body, "<g data-chart=\"{}\" transform=\"translate(0 {height})\">\n{}</g>\n", chart.name, chart.body);
+        height += chart.height + 12;
+    }
+    Chart { name: "all", title: "chunkbench results".to_owned(), width: options.width, height, body }.svg()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,93 @@
+//! Measures and breaks text with no font at hand, so that labels never overlap.
+
+use plotters::style::RGBColor;
+
+use super::canvas::{INK, MUTED};
+
+/// These three have the same widths, and every common system has one of them.
+pub(super) const FAMILY: &str = "Helvetica, Arial, Liberation Sans, sans-serif";
+
+#[derive(Clone, Copy)]
+pub(super) struct Font {
+    pub size: f64,
+    pub bold: bool,
+    pub colour: RGBColor,
+}
+
+impl Font {
+    pub(super) const TITLE: Self = Self { size: 15.0, bold: true, colour: INK };
+    pub(super) const BODY: Self = Self { size: 12.0, bold: false, colour: INK };
+    pub(super) const BOLD: Self = Self { bold: true, ..Self::BODY };
+    pub(super) const NOTE: Self = Self { colour: MUTED, ..Self::BODY };
+    pub(super) const SMALL: Self = Self { size: 11.0, ..Self::NOTE };
+
+    /// An upper bound on a character's width.
+    fn advance(self, c: char) -> f64 {
+        let ems = match c {
+            'i' | 'j' | 'l' | '\'' => 0.23,
+            ' ' | '\u{a0}' | ',' | '.' | ':' | ';' | '/' | '!' | '|' | '[' | ']' | '\\' | 'f' | 't' | 'I' => 0.28,
+            '(' | ')' | '-' | '"' | '{' | '}' | '`' | 'r' => 0.36,
+            'c' | 'k' | 's' | 'v' | 'x' | 'y' | 'z' => 0.5,
+            'm' | 'M' | '%' => 0.89,
+            'W' | '@' => 1.02,
+            'w' | '&' | 'A'..='Z' => 0.78,
+            '0'..='9' | 'a'..='z' | '_' => 0.56,
+            ' '..='~' | 'µ' | '×' | '≈' => 0.6,
+            _ if c < '\u{2e80}' => 1.0,
+            _ => 1.3,
+        };
+        ems * self.size * if self.bold { 1.12 } else { 1.02 }
+    }
+
+    pub(super) fn width(self, text: &str) -> f64 {
+        text.chars().map(|c| self.advance(c)).sum()
+    }
+
+    pub(super) fn widest(self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> f64 {
+        texts.into_iter().map(|text| self.width(text.as_ref())).fold(0.0, f64::max)
+    }
+
+    /// At most `most` lines of at most this width. It breaks at a space if it can, else after
+    /// punctuation, else anywhere.
+    pub(super) fn wrap(self, text: &str, width: f64, most: usize) -> Vec<String> {
+        let text = plain(text);
+        let mut rest = text.trim();
+        let mut lines = Vec::new();
+        while !rest.is_empty() {
+            let Some(end) = self.overflow(rest, width) else {
+                lines.push(rest.to_owned());
+                break;
+            };
+            if lines.len() + 1 >= most {
+                let end = self.overflow(rest, width - self.advance('…')).unwrap_or(end);
+                lines.push(format!("{}…", &rest[..end]));
+                break;
+            }
+            let fits = &rest[..end];
+            let space = if rest[end..].starts_with(' ') { Some(end) } else { fits.rfind(' ') };
+            let end = space.or_else(|| fits.rfind(['_', ':', '/', '+', ',', 'x']).map(|at| at + 1)).unwrap_or(end);
+            lines.push(rest[..end].trim_end().to_owned());
+            rest = rest[end..].trim_start();
+        }
+        lines
+    }
+
+    /// Where the first character that does not fit starts. The very first one always fits.
+    fn overflow(self, text: &str, width: f64) -> Option<usize> {
+        let mut used = 0.0;
+        text.char_indices().find_map(|(at, c)| {
+            used += self.advance(c);
+            (used > width + 1e-6 && at > 0).then_some(at)
+        })
+    }
+}
+
+/// The text without the characters that XML forbids.
+pub(super) fn plain(text: &str) -> String {
+    chunkbench_model::text::printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
+
+/// One line of text as it must be written in HTML or SVG, in an attribute too.
+pub fn escape(text: &str) -> String {
+    plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}

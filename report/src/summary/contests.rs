@@ -1,0 +1,221 @@
+//! The same choices on several stores, with several readers or for several workloads.
+
+use std::collections::HashSet;
+
+use super::{leading, listed, plural, ratio};
+use crate::rank::{Entry, MARGIN, Ranking, data_name, describe, group};
+use chunkbench_model::axis::Axis;
+use chunkbench_model::record::Case;
+use chunkbench_model::units::duration;
+
+/// What differs between the sides of a contest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Across {
+    /// The store or the link.
+    Stores,
+    /// The reader or its Python environment.
+    Readers,
+    /// The workload.
+    Workloads,
+}
+
+impl Across {
+    /// The axes that may differ between sides. Not all of them apply to every store or reader.
+    fn axes(self) -> &'static [Axis] {
+        match self {
+            Self::Stores => &[Axis::Store, Axis::Network, Axis::Cache],
+            Self::Readers => &[Axis::Reader, Axis::Python, Axis::InFlight, Axis::ThreadsPerWorker, Axis::Workers],
+            Self::Workloads => &[],
+        }
+    }
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Stores => "store",
+            Self::Readers => "reader",
+            Self::Workloads => "workload",
+        }
+    }
+}
+
+/// Rankings that differ in one respect.
+#[derive(Clone, Debug)]
+pub struct Contest<'r, 'a> {
+    /// That respect.
+    pub across: Across,
+    /// Each ranking, after a name such as `on s3://bench (simulated cloud link)`.
+    pub sides: Vec<(String, &'r Ranking<'a>)>,
+    /// What they share, such as `sum_axis0, native reader`.
+    pub shared: String,
+    /// Whether these rankings answer for their settings.
+    pub leading: bool,
+}
+
+fn case_of<'a>(ranking: &Ranking<'a>) -> &'a Case {
+    ranking.entries[0].case()
+}
+
+/// Every set of at least two rankings that differ only in this respect, the leading ones first.
+pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Contest<'r, 'a>> {
+    let Some(first) = rankings.first() else { return Vec::new() };
+    let settings = || Axis::all().filter(|axis| *axis != Axis::Workload && !first.choices.contains(axis));
+    let (own, others): (Vec<Axis>, Vec<Axis>) = settings().partition(|axis| across.axes().contains(axis));
+    let varies =
+        |axis: Axis, among: &[&Ranking<'a>]| axis.values(among.iter().map(|ranking| case_of(ranking))).len() > 1;
+    let all: Vec<&Ranking> = rankings.iter().collect();
+    let named: Vec<Axis> = others.iter().copied().filter(|&axis| axis == Axis::Reader || varies(axis, &all)).collect();
+    let leading: HashSet<_> = leading(rankings).into_iter().map(std::ptr::from_ref).collect();
+
+    let by_workload = across == Across::Workloads;
+    let key = |ranking: &&Ranking<'a>| {
+        let values: Vec<_> = others.iter().map(|axis| axis.of(case_of(ranking))).collect();
+        (data_name(ranking.entries[0].cases[0].run), ranking.workload.filter(|_| !by_workload), values)
+    };
+    let contest = |sides: Vec<&'r Ranking<'a>>| {
+        let differing: Vec<Axis> = own.iter().copied().filter(|&axis| varies(axis, &sides)).collect();
+        let main = &across.axes()[..across.axes().len().min(2)];
+        if sides.len() < 2 || !(by_workload || main.iter().any(|axis| differing.contains(axis))) {
+            return None;
+        }
+        let case = case_of(sides[0]);
+        let mut shared: Vec<String> =
+            (!by_workload).then(|| sides[0].workload.unwrap_or("overall").to_owned()).into_iter().collect();
+        let shown =
+            others.iter().rev().filter(|&axis| named.contains(axis) || (*axis == Axis::Network && case.simulated()));
+        shared.extend(shown.filter_map(|&axis| describe(axis, case)));
+        Some(Contest {
+            across,
+            shared: shared.join(", "),
+            leading: sides.iter().all(|&side| leading.contains(&std::ptr::from_ref(side))),
+            sides: sides.into_iter().map(|side| (side_name(across, side, &differing), side)).collect(),
+        })
+    };
+    let candidates = rankings.iter().filter(|ranking| !by_workload || ranking.workload.is_some());
+    let mut contests: Vec<Contest> = group(candidates, key).into_iter().filter_map(contest).collect();
+    contests.sort_by_key(|contest| !contest.leading);
+    contests
+}
+
+fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
+    let case = case_of(ranking);
+    let (name, said): (String, &[Axis]) = match across {
+        Across::Stores => {
+            let place = describe(Axis::Store, case).unwrap_or("on an unnamed store".into());
+            let link = describe(Axis::Network, case).filter(|_| case.simulated()).map(|link| format!(" ({link})"));
+            (place + &link.unwrap_or_default(), &[Axis::Store, Axis::Network])
+        }
+        Across::Readers => (format!("with {}", case.reader), &[Axis::Reader]),
+        Across::Workloads => (format!("for {}", case.workload), &[]),
+    };
+    let rest = differing.iter().filter(|axis| !said.contains(axis)).filter_map(|&axis| describe(axis, case));
+    std::iter::once(name).chain(rest).collect::<Vec<_>>().join(", ")
+}
+
+impl Contest<'_, '_> {
+    /// A heading for the sides' times next to each other.
+    pub fn title(&self) -> String {
+        format!("{}s side by side: {}", self.across.noun(), self.shared)
+    }
+
+    /// Which side's best choice is fastest, and by how much. Its sides need not share a choice.
+    pub(super) fn fastest(&self) -> Option<String> {
+        let mut sides: Vec<_> = self.sides.iter().map(|(name, ranking)| (name, &ranking.entries[0])).collect();
+        sides.sort_by(|a, b| a.1.time.total_cmp(&b.1.time));
+        let (name, best) = sides[0];
+        let against = |&(name, other): &(&String, &Entry)| {
+            let gain = other.ratio_to(best)?;
+            let unpaired = if gain.paired { "" } else { " (unpaired)" };
+            Some(format!("{} as fast as {} {name}{unpaired}", ratio(gain), other.label))
+        };
+        let others = listed(sides[1..].iter().filter_map(against), 3);
+        let alike = self.sides.iter().all(|(_, side)| side.includes_open == self.sides[0].1.includes_open);
+        let (noun, time) = (self.across.noun(), duration(best.time));
+        alike.then(|| {
+            format!(
+                "Across {noun}s ({}): {} {name} has the lowest median at {time}, {others}.",
+                self.shared, best.label
+            )
+        })
+    }
+}
+
+/// One side's best choices among those that all sides have.
+struct Top<'c, 'a> {
+    name: &'c str,
+    entries: Vec<&'c Entry<'a>>,
+    /// Whether the other shared choices are clearly slower.
+    sure: bool,
+}
+
+fn tops<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Top<'c, 'a>>> {
+    let labels =
+        |ranking: &'c Ranking<'a>| ranking.entries.iter().map(|entry| entry.label.as_str()).collect::<HashSet<_>>();
+    let shared = sides.iter().map(|side| labels(side.1)).reduce(|a, b| &a & &b).filter(|shared| shared.len() > 1)?;
+    let top = |&(name, ranking): &&'c (String, &Ranking<'a>)| {
+        let entries: Vec<&Entry> =
+            ranking.entries.iter().filter(|entry| shared.contains(entry.label.as_str())).collect();
+        let tier = entries[0].tier;
+        let sure = tier.is_some() && (entries[1].tier.is_some() || entries[1].screened_out);
+        let time = entries[0].time;
+        let is_best = |entry: &&Entry| if tier.is_some() { entry.tier == tier } else { entry.time <= time * MARGIN };
+        Top { name, entries: entries.into_iter().filter(is_best).collect(), sure }
+    };
+    Some(sides.iter().map(top).collect())
+}
+
+/// Whether the winner differs, and a sentence that says so or names the choice that suits all.
+fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
+    let (noun, sure) = (contest.across.noun(), tops.iter().all(|top| top.sure));
+    let everywhere =
+        |entry: &&&Entry| tops.iter().all(|top| top.entries.iter().any(|other| other.label == entry.label));
+    if let Some(entry) = tops[0].entries.iter().find(everywhere) {
+        let names = listed(tops.iter().map(|top| top.name), 4);
+        let text = format!("The {noun}s agree ({}): {} is among the fastest {names}.", contest.shared, entry.label);
+        return sure.then_some((false, text));
+    }
+    let winner = |same: &Vec<&Top>| {
+        let requests = same[0].entries[0].figure(|sample| sample.requests.map(|n| n as f64));
+        let why = requests
+            .filter(|_| contest.across == Across::Stores)
+            .map(|n| format!(" ({})", plural(n as usize, "request")));
+        let name = |top: &&Top| format!("{}{}", top.name, if top.entries.len() > 1 { " (tied)" } else { "" });
+        format!("{}{} {}", same[0].entries[0].label, why.unwrap_or_default(), listed(same.iter().map(name), 3))
+    };
+    let winners: Vec<String> = group(tops, |top| &top.entries[0].label).iter().take(6).map(winner).collect();
+    let doubt = if sure { "" } else { " That goes by the medians alone, and may be noise." };
+    let disagree = if contest.across == Across::Readers { "The readers disagree, and the" } else { "The" };
+    Some((
+        true,
+        format!("{disagree} winner differs between {noun}s ({}): {}.{doubt}", contest.shared, winners.join("; ")),
+    ))
+}
+
+/// Where the winner differs in this respect, or else which choice suits every store or reader.
+pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
+    let (mut differ, mut agree) = (Vec::new(), Vec::new());
+    for contest in contests(rankings, across) {
+        if !contest.leading && differ.first().is_some_and(|(leading, _)| *leading) {
+            break;
+        }
+        let sides: Vec<_> = contest.sides.iter().collect();
+        // h5py and zarr-python share no layout, but each shares some with a third reader.
+        let pairs = || {
+            (1..sides.len().min(8))
+                .flat_map(|b| (0..b).map(move |a| (a, b)))
+                .filter_map(|(a, b)| tops(&[sides[a], sides[b]]))
+        };
+        for tops in tops(&sides).map_or_else(|| pairs().collect(), |tops| vec![tops]) {
+            if across == Across::Workloads && !tops.iter().all(|top| top.sure) {
+                continue;
+            }
+            match judge(&contest, &tops) {
+                Some((true, text)) => differ.push((contest.leading, text)),
+                Some((false, text)) if contest.leading => agree.push(text),
+                _ => {}
+            }
+        }
+    }
+    let mut chosen = if differ.is_empty() { agree } else { differ.into_iter().map(|(_, text)| text).collect() };
+    chosen.truncate(if across == Across::Workloads { 1 } else { 2 });
+    chosen
+}
