@@ -17,6 +17,17 @@ pub struct Dataset {
     pub user_block: Vec<u8>,
     /// The page size of an HDF5 file that has pages.
     pub hdf5_page: Option<u64>,
+    /// The objects of a Zarr store that are neither metadata nor chunks, sorted by path.
+    pub other_files: Vec<OtherFile>,
+}
+
+/// A file that lies in a Zarr store and is no part of Zarr, such as `OME/METADATA.ome.xml`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OtherFile {
+    /// Its path from the root of the store.
+    pub path: String,
+    /// Its size.
+    pub bytes: u64,
 }
 
 /// What is at one path.

@@ -81,7 +81,12 @@ pub(crate) trait Container: Any + Send + Sync {
         Err(Error::invalid("TEMPORARY"))
     }
 
-    /// Fails if an array takes values from other files, and some are not there.
+    /// A part of one of [`Dataset::other_files`].
+    fn other_file(&self, path: &str, _range: Range<u64>) -> Result<Vec<u8>> {
+        Err(Error::invalid(format!("there is no file {path}")))
+    }
+
+    /// Fails if values of an array lie where a read would not find them, such as in files that are not there.
     fn check_sources(&self, _path: &str) -> Result<()> {
         Ok(())
     }

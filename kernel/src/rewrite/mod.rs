@@ -48,7 +48,13 @@ fn dataset_of(array: &StoredArray, parts: &[TargetArray]) -> Dataset {
     let layout = &array.layout;
     let mut nodes = vec![Node { path: String::new(), attributes: Vec::new(), kind: NodeKind::Group }];
     nodes.extend(anndata::nodes(&array.path, &array.shape, layout.encoding, parts.iter().map(describe).collect()));
-    Dataset { format: layout.format, nodes, user_block: Vec::new(), hdf5_page: layout.hdf5_page }
+    Dataset {
+        format: layout.format,
+        nodes,
+        user_block: Vec::new(),
+        hdf5_page: layout.hdf5_page,
+        other_files: Vec::new(),
+    }
 }
 
 /// Writes a layout, and checks it against the source.
