@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::FormatName;
+
 use super::shuffle;
-use super::stage::{Role, SharedStage, Stage};
+use super::stage::{Encoder, Fault, Role, SharedStage, Stage};
 
 /// The stage that turns values of `size` bytes around.
 pub(crate) fn big_endian(size: usize) -> SharedStage {
@@ -25,5 +28,24 @@ impl Stage for BigEndian {
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         shuffle::swap(bytes, out.get_mut(..bytes.len())?, self.0);
         Some(bytes.len())
+    }
+
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        Some(self)
+    }
+}
+
+/// Both formats state the byte order with the type, so it is neither a filter nor a codec there.
+impl Encoder for BigEndian {
+    fn codec(&self) -> Codec {
+        Codec::default()
+    }
+
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+        Ok(self.undo(bytes, out))
+    }
+
+    fn python(&self, _: FormatName) -> String {
+        String::new()
     }
 }

@@ -1,6 +1,12 @@
 //! Four bytes after a chunk that show whether it is damaged.
 
-use super::stage::{DAMAGED, Decoded, Family, Fault, Hdf5Filter, Role, Stage, Support, found};
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::FormatName;
+use serde_json::{Value, json};
+
+use super::stage::{DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, Stage, Support, found};
+
+const FLETCHER32_ID: i32 = 3;
 
 pub(super) const CRC32C: Family = Family {
     zarr: |name, settings, _| {
@@ -11,7 +17,7 @@ pub(super) const CRC32C: Family = Family {
 
 pub(super) const FLETCHER32: Family = Family {
     hdf5: Some(Hdf5Filter {
-        id: 3,
+        id: FLETCHER32_ID,
         name: c"fletcher32",
         support: Support::Libhdf5,
         stage: |_, _| found(Checksum("fletcher32", fletcher32)),
@@ -55,6 +61,36 @@ impl Stage for Checksum {
                 Decoded::Made(buffer)
             }
         })
+    }
+
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        Some(self)
+    }
+}
+
+impl Encoder for Checksum {
+    fn codec(&self) -> Codec {
+        Codec::default()
+    }
+
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+        let (body, rest) = out.split_at_mut(bytes.len());
+        body.copy_from_slice(bytes);
+        rest[..4].copy_from_slice(&self.1(bytes).to_le_bytes());
+        Ok(Some(bytes.len() + 4))
+    }
+
+    fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
+        (self.0 == "fletcher32").then_some((FLETCHER32_ID, Vec::new()))
+    }
+
+    fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
+        let is_extension = version == FormatName::Zarr3 && self.0 == "fletcher32";
+        Some((if is_extension { "numcodecs.fletcher32" } else { self.0 }, json!({})))
+    }
+
+    fn python(&self, _: FormatName) -> String {
+        String::new()
     }
 }
 
