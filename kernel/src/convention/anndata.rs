@@ -1,49 +1,112 @@
-//! AnnData: a matrix of observations by variables, with annotations.
+//! AnnData: a matrix of observations by variables, with annotations. A MuData file holds several.
+//!
+//! Before version 0.7, its sparse matrices had h5sparse's attributes, and its data frames were compound arrays.
 
-use chunkbench_model::data_type::{Charset, DataType, Value, Values};
-use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Node, NodeKind};
-use chunkbench_model::dtype::Dtype;
+use chunkbench_model::dataset::{ArrayMeta, Attribute, Node, NodeKind};
 use chunkbench_model::layout::{Encoding, FormatName};
-use chunkbench_model::shape::Dims;
 
+use super::attribute::{lengths, text};
+use super::matrix::{Matrix, Parts, valid_shape};
+use super::tree::{Tree, ancestors};
 use crate::store::child;
 
-fn text(name: &str, text: &str, format: FormatName) -> Attribute {
-    let value = if format == FormatName::Hdf5 {
-        let values = Values::Each(vec![Value::Bytes(text.into())]);
-        AttributeValue::Typed { data_type: DataType::Text(Charset::Utf8), shape: Some(Dims::new()), values }
-    } else {
-        AttributeValue::Json(text.into())
-    };
-    Attribute { name: name.into(), value }
+/// The name of the main matrix.
+pub(super) const MAIN: &str = "X";
+/// The attribute that says what kind of element a node is.
+pub(crate) const KIND: &str = "encoding-type";
+pub(crate) const VERSION: &str = "encoding-version";
+const OLD_KIND: &str = "h5sparse_format";
+const OLD_SHAPE: &str = "h5sparse_shape";
+/// How the user block of a MuData file starts.
+pub(super) const MUDATA_SIGNATURE: &[u8] = b"MuData (";
+
+/// Whether a group is an AnnData or a MuData object.
+pub(crate) fn is_object(tree: &dyn Tree, group: &str) -> bool {
+    ["obs", "var"].iter().all(|name| tree.has(&child(group, name)))
 }
 
-fn lengths(name: &str, lengths: &[u64], format: FormatName) -> Attribute {
-    let value = if format == FormatName::Hdf5 {
-        let values = Values::Packed(lengths.iter().flat_map(|length| length.to_le_bytes()).collect());
-        AttributeValue::Typed {
-            data_type: Dtype::I64.into(),
-            shape: Some(Dims::from_elem(lengths.len() as u64, 1)),
-            values,
-        }
-    } else {
-        AttributeValue::Json(lengths.into())
+/// Whether a group has annotations, so that none of its other arrays stands in for a missing `X`.
+pub(super) fn has_annotations(tree: &dyn Tree, group: &str) -> bool {
+    ["obs", "var"].iter().any(|name| tree.has(&child(group, name)))
+}
+
+pub(super) fn is_frame(tree: &dyn Tree, path: &str) -> bool {
+    tree.text(path, KIND).is_some_and(|kind| kind == "dataframe")
+}
+
+/// The rows and the columns of a data frame.
+pub(crate) fn frame_shape(tree: &dyn Tree, path: &str) -> Option<[u64; 2]> {
+    let index = child(path, tree.text(path, "_index").as_deref().unwrap_or("_index"));
+    let others = [&index, &child(path, "__categories")];
+    let columns = tree.children(path).iter().filter(|member| !others.contains(member)).count();
+    // An index that may hold missing values is a group.
+    let rows = *tree.shape(&index).or_else(|| tree.shape(&child(&index, "values")))?.first()?;
+    Some([rows, columns as u64])
+}
+
+pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
+    let either = |names: [&str; 2]| names.into_iter().find_map(|name| tree.json(path, name));
+    let encoding = match either([KIND, OLD_KIND])?.as_str()? {
+        "csr_matrix" | "csr" => Encoding::Csr,
+        "csc_matrix" | "csc" => Encoding::Csc,
+        _ => return None,
     };
-    Attribute { name: name.into(), value }
+    let shape = either(["shape", OLD_SHAPE]).and_then(|shape| valid_shape(serde_json::from_value(shape).ok()?));
+    Some(Matrix { encoding, shape, reversed_shape: None, parts: Parts::default(), fixed_by: None })
+}
+
+/// `obs` and `var` for the axes of an array that run along them. Its other axes have empty names.
+pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Option<Vec<String>> {
+    ancestors(path).take(3).find_map(|object| {
+        let inside: Vec<&str> = path[object.len()..].trim_start_matches('/').split('/').collect();
+        let names: &[&str] = match inside[..] {
+            [MAIN | "raw.X"] | ["layers", _] | ["raw", MAIN] => &["obs", "var"],
+            ["obsm", _] => &["obs"],
+            ["varm", _] | ["raw", "varm", _] => &["var"],
+            ["obsp", _] => &["obs", "obs"],
+            ["varp", _] => &["var", "var"],
+            _ => return None,
+        };
+        let name = |axis: usize| names.get(axis).copied().unwrap_or_default().to_owned();
+        (count >= names.len() && is_object(tree, object)).then(|| (0..count).map(name).collect())
+    })
+}
+
+/// Whether a matrix at this path must have h5sparse's attributes, for the readers that its file was made for.
+pub(super) fn is_old(tree: &dyn Tree, path: &str) -> bool {
+    let in_old_object = || is_object(tree, "") && tree.shape("obs").is_some();
+    tree.json(path, KIND).is_none() && (tree.json(path, OLD_KIND).is_some() || in_old_object())
+}
+
+/// The names of the attributes that say how an array is encoded.
+pub(super) fn markers(encoding: Encoding) -> &'static [&'static str] {
+    if encoding == Encoding::Dense { &[KIND, VERSION] } else { &[KIND, VERSION, "shape", OLD_KIND, OLD_SHAPE] }
+}
+
+/// The attributes that mark an element.
+pub(crate) fn element(kind: &str, version: &str, format: FormatName) -> Vec<Attribute> {
+    vec![text(KIND, kind, format), text(VERSION, version, format)]
+}
+
+/// The attributes of an array as h5sparse writes it.
+pub(super) fn old_attributes(shape: &[u64], encoding: Encoding, format: FormatName) -> Vec<Attribute> {
+    if encoding == Encoding::Dense {
+        return Vec::new();
+    }
+    vec![text(OLD_KIND, &encoding.to_string(), format), lengths(OLD_SHAPE, shape, format)]
 }
 
 /// The nodes of an array as AnnData writes it. `parts` are the array itself, or `data`, `indices` and `indptr`.
 pub(crate) fn nodes(path: &str, shape: &[u64], encoding: Encoding, parts: Vec<ArrayMeta>) -> Vec<Node> {
     let format = parts[0].layout.format;
-    let encoded =
-        |kind: &str, version| vec![text("encoding-type", kind, format), text("encoding-version", version, format)];
     let arrays = parts.into_iter().map(|part| NodeKind::Array(Box::new(part)));
     if encoding == Encoding::Dense {
-        return arrays.map(|kind| Node { path: path.into(), attributes: encoded("array", "0.2.0"), kind }).collect();
+        let attributes = || element("array", "0.2.0", format);
+        return arrays.map(|kind| Node { path: path.into(), attributes: attributes(), kind }).collect();
     }
-    let mut attributes = encoded(&format!("{encoding}_matrix"), "0.1.0");
+    let mut attributes = element(&format!("{encoding}_matrix"), "0.1.0", format);
     attributes.push(lengths("shape", shape, format));
-    let members = ["data", "indices", "indptr"].into_iter().zip(arrays);
-    let members = members.map(|(name, kind)| Node { path: child(path, name), attributes: Vec::new(), kind });
+    let members = Parts::default().paths(path).into_iter().zip(arrays);
+    let members = members.map(|(path, kind)| Node { path, attributes: Vec::new(), kind });
     std::iter::once(Node { path: path.into(), attributes, kind: NodeKind::Group }).chain(members).collect()
 }

@@ -3,16 +3,20 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use chunkbench_model::shape::{Dims, join};
-use serde_json::Value;
+use chunkbench_model::grid::whole;
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::shape::{Dims, join, volume};
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::units::count;
 
-use super::{StoredArray, ome};
+use super::matrix::{Matrix, Parts, valid_shape};
+use super::stored_array::StoredArray;
+use super::tree::{Tree, split};
+use super::{anndata, meaning};
 use crate::format::{self, ArraySummary, Container, Found, Location, Stored, check_shape, not_numbers, shown};
 use crate::read::array::Fetcher;
 use crate::store::{self, Access, Store, child};
 use crate::{Error, Result, Stop};
-use chunkbench_model::layout::Encoding;
-use chunkbench_model::store_url::StoreUrl;
 
 /// Deeper groups are not listed.
 const MAX_DEPTH: usize = 32;
@@ -27,10 +31,10 @@ pub(crate) struct Input {
     pub(crate) container: Box<dyn Container>,
 }
 
-/// What is at a path. For a sparse matrix, the layout and the type are those of its `data`.
+/// What is at a path. For a sparse matrix, the layout and the type are those of its values.
 pub(crate) enum Item {
     Array(Box<ArraySummary>),
-    /// An AnnData data frame, whose members are its columns.
+    /// A data frame, whose members are its columns.
     Frame,
     Group,
 }
@@ -57,46 +61,44 @@ impl Input {
         Ok(match self.container.node(path)? {
             None => None,
             Some(Found::Array(meta)) => Some(Item::Array(meta)),
-            Some(Found::Group) => Some(self.group(path)?),
+            Some(Found::Group) => Some(match meaning::matrix(&self.container, path) {
+                Some(matrix) => Item::Array(self.summarise(path, &matrix)?),
+                None if anndata::is_frame(&self.container, path) => Item::Frame,
+                None => Item::Group,
+            }),
         })
     }
 
-    /// A group may be a sparse matrix: AnnData's, h5sparse's, or Cell Ranger's.
-    fn group(&self, path: &str) -> Result<Item> {
-        let attribute = |names: [&str; 2]| names.into_iter().find_map(|name| self.container.attribute(path, name));
-        let array = |name: &str| match self.container.node(&child(path, name))? {
-            Some(Found::Array(meta)) => Ok(Some(meta)),
-            _ => Ok::<_, Error>(None),
-        };
-        let kind = attribute(["encoding-type", "h5sparse_format"]);
-        let (encoding, shape) = match kind.as_ref().and_then(Value::as_str) {
-            Some("dataframe") => return Ok(Item::Frame),
-            Some(kind @ ("csr_matrix" | "csr" | "csc_matrix" | "csc")) => {
-                let lengths = attribute(["shape", "h5sparse_shape"])
-                    .and_then(|shape| serde_json::from_value::<[f64; 2]>(shape).ok());
-                (kind[..3].parse()?, lengths)
-            }
-            // Cell Ranger stores genes x cells as CSC, which is cells x genes as CSR.
-            None if array("indptr")?.is_some() && array("shape")?.is_some_and(|meta| meta.shape[..] == [2]) => {
-                let (lengths, mut bytes) = (self.container.dense(&child(path, "shape"))?, [0; 16]);
-                let fetcher = Fetcher { pool: Fetcher::pool(1)?, in_flight: 1, ahead: false, merge_gap: 0 };
-                lengths.read(&chunkbench_model::grid::whole(&[2]), &fetcher, &mut bytes)?;
-                (Encoding::Csr, Some([lengths.dtype.size(), 0].map(|at| lengths.dtype.get(&bytes[at..]))))
-            }
-            _ => return Ok(Item::Group),
-        };
+    /// A sparse matrix as one array. It fails if something of it is missing.
+    fn summarise(&self, path: &str, matrix: &Matrix) -> Result<Box<ArraySummary>> {
         let lacks = |what: &str| {
             Error::invalid(format!("{} is a sparse matrix, but has no {what}", shown(path)))
                 .with_fix("write it again from its source")
         };
-        let shape = shape.filter(|lengths| lengths.iter().all(|length| *length >= 0.0 && length.fract() == 0.0));
-        let shape = shape.ok_or_else(|| lacks("valid shape"))?.iter().map(|&length| length as u64).collect();
-        let mut meta = array("data")?.ok_or_else(|| lacks("`data`"))?;
-        for part in ["indices", "indptr"] {
-            array(part)?.ok_or_else(|| lacks(&format!("`{part}`")))?;
+        let part = |path: &String| match self.container.node(path)? {
+            Some(Found::Array(meta)) => Ok(meta),
+            _ => Err(lacks(&format!("`{}`", split(path).1))),
+        };
+        let mut meta = matrix.parts.paths(path).iter().map(part).collect::<Result<Vec<_>>>()?.remove(0);
+        let shape = matrix.reversed_shape.as_ref().map_or(Ok(matrix.shape.clone()), |path| self.read_reversed(path))?;
+        (meta.shape, meta.layout.encoding) = (shape.ok_or_else(|| lacks("valid shape"))?, matrix.encoding);
+        if matrix.parts.only_pointers {
+            meta.dtype = Ok(meaning::type_of_zeros(&self.container, path));
         }
-        (meta.shape, meta.layout.encoding) = (shape, encoding);
-        Ok(Item::Array(meta))
+        Ok(meta)
+    }
+
+    /// The shape that an array of two numbers holds in reverse.
+    fn read_reversed(&self, path: &str) -> Result<Option<Dims>> {
+        let (lengths, mut bytes) = (self.container.dense(path)?, [0; 16]);
+        let fetcher = Fetcher { pool: Fetcher::pool(1)?, in_flight: 1, ahead: false, merge_gap: 0 };
+        lengths.read(&whole(&[2]), &fetcher, &mut bytes)?;
+        Ok(valid_shape([lengths.dtype.size(), 0].map(|at| lengths.dtype.get(&bytes[at..]))))
+    }
+
+    /// The parts of the array at a path, if it is sparse.
+    pub(crate) fn parts(&self, path: &str, meta: &ArraySummary) -> Option<Parts> {
+        meta.layout.encoding.major().and_then(|_| Some(meaning::matrix(&self.container, path)?.parts))
     }
 
     /// Everything under a group, depth first. What cannot be read is listed with its error.
@@ -106,7 +108,7 @@ impl Input {
         let mut entered = HashSet::new();
         while let Some(path) = left.pop() {
             if found.len() + left.len() >= MAX_NODES {
-                let most = chunkbench_model::units::count(MAX_NODES as u64);
+                let most = count(MAX_NODES as u64);
                 return Err(Error::invalid(format!(
                     "it has over {most} arrays and groups, which are too many to list"
                 ))
@@ -122,35 +124,51 @@ impl Input {
             {
                 left.extend(self.container.members(&path)?.iter().rev().map(|name| child(&path, name)));
             }
-            found.extend(item.map(|item| (path, item)));
+            let is_hidden = matches!(&item, Some(Ok(Item::Array(meta))) if meta.shape.len() == 1)
+                && path != root
+                && meaning::is_hidden(&self.container, &path);
+            found.extend(item.filter(|_| !is_hidden).map(|item| (path, item)));
         }
         Ok(found)
     }
 
-    /// The names of an array's axes, or none.
+    /// The names of an array's axes, some of which may be empty. There are none if no axis has a name.
     pub(crate) fn axes(&self, path: &str) -> Vec<String> {
-        Some(self.container.axes(path))
-            .filter(|axes| !axes.is_empty())
-            .or_else(|| ome::axes(&*self.container, path))
-            .unwrap_or_default()
+        // What is no dense array is a sparse matrix.
+        meaning::axes(&self.container, path, self.container.shape(path).map_or(2, |shape| shape.len()))
+    }
+
+    /// Whether it is an AnnData or a MuData object.
+    pub(crate) fn is_annotated(&self) -> bool {
+        anndata::is_object(&self.container, "")
+    }
+
+    /// Whether an array is a variable with named axes, as xarray reads them.
+    pub(crate) fn is_labelled(&self, path: &str) -> bool {
+        meaning::is_labelled(&self.container, path)
+    }
+
+    /// Those of these arrays that only say where the values of others lie.
+    pub(crate) fn coordinates(&self, arrays: &[&str]) -> HashSet<String> {
+        meaning::coordinates(&self.container, arrays)
     }
 
     /// What the array at a path takes up.
     pub(crate) fn stored(&self, path: &str, meta: &ArraySummary) -> Result<Stored> {
-        if meta.layout.encoding == Encoding::Dense || meta.layout.format != chunkbench_model::layout::FormatName::Hdf5 {
-            return self.container.stored(path);
-        }
-        let sizes = ["data", "indices", "indptr"].map(|part| Ok(self.container.stored(&child(path, part))?.bytes));
-        Ok(Stored { bytes: sizes.into_iter().sum::<Result<u64>>()?, objects: 1 })
+        // In Zarr, the folder of a sparse matrix holds its parts.
+        let parts = (meta.layout.format == FormatName::Hdf5).then(|| self.parts(path, meta)).flatten();
+        let Some(parts) = parts else { return self.container.stored(path) };
+        let sizes = parts.paths(path).into_iter().map(|part| Ok(self.container.stored(&part)?.bytes));
+        Ok(Stored { bytes: sizes.sum::<Result<u64>>()?, objects: 1 })
     }
 
-    /// The array that is asked for, or else `X`, an image's full resolution, or the only one.
+    /// The array that is asked for, or else an image's full resolution, the main array, or the only one.
     pub(crate) fn choose(&self, asked: Option<&str>) -> Result<(StoredArray, Box<ArraySummary>)> {
         let start = asked.unwrap_or_default();
-        let level = ome::multiscale(&*self.container, start)
-            .and_then(|image| Some(child(start, image["datasets"][0]["path"].as_str()?)));
+        let level = std::iter::once_with(|| meaning::levels(&self.container, start).into_iter().next());
+        let main = std::iter::once_with(|| asked.is_none().then(|| meaning::main_array(&self.container))?);
         let mut chosen = None;
-        for path in [Some(start.to_owned()), level, asked.is_none().then(|| "X".to_owned())].into_iter().flatten() {
+        for path in std::iter::once(start.to_owned()).chain(level.flatten()).chain(main.flatten().map(String::from)) {
             if let Some(Item::Array(meta)) = self.item(&path)? {
                 chosen = Some((path, meta));
                 break;
@@ -159,22 +177,13 @@ impl Input {
         let (array, meta) = chosen.map_or_else(|| self.only_array(asked), Ok)?;
         let dtype = meta.dtype.clone().map_err(|name| not_numbers(shown(&array), &name))?;
         check_shape(&meta.shape).map_err(|error| error.within(shown(&array)))?;
-        let parts = if meta.layout.encoding == Encoding::Dense { &[""][..] } else { &["data", "indices", "indptr"] };
-        for path in parts.iter().map(|part| child(&array, part)) {
+        let parts = self.parts(&array, &meta);
+        for path in parts.map_or_else(|| vec![array.clone()], |parts| parts.paths(&array)) {
             self.container.check_sources(&path).map_err(|error| error.within(shown(&path)))?;
         }
-        let (layout, shape) = (meta.layout.clone(), meta.shape.clone());
-        Ok((
-            StoredArray { key: self.key.clone(), path: array, zipped: self.zipped, ours: false, layout, shape, dtype },
-            meta,
-        ))
-    }
-
-    /// Whether it is one of the unwritten datasets in which netCDF-4 keeps the length of an axis.
-    fn is_bare_dimension(&self, path: &str, meta: &ArraySummary) -> bool {
-        let says_so = |name: Value| name.as_str().is_some_and(|name| name.starts_with("This is a netCDF dimension"));
-        meta.layout.format == chunkbench_model::layout::FormatName::Hdf5
-            && self.container.attribute(path, "NAME").is_some_and(says_so)
+        let (key, layout, shape) = (self.key.clone(), meta.layout.clone(), meta.shape.clone());
+        let parts = parts.unwrap_or_default();
+        Ok((StoredArray { key, path: array, zipped: self.zipped, ours: false, parts, layout, shape, dtype }, meta))
     }
 
     /// The only array of numbers, or an error that lists what there is.
@@ -190,20 +199,22 @@ impl Input {
             .into_iter()
             .filter_map(|(path, item)| if let Ok(Item::Array(meta)) = item { Some((path, meta)) } else { None })
             .filter(|(_, meta)| meta.dtype.is_ok() && check_shape(&meta.shape).is_ok())
-            .filter(|(path, meta)| !self.is_bare_dimension(path, meta))
             .collect();
-        arrays.sort_by_key(|(_, meta)| std::cmp::Reverse(chunkbench_model::shape::volume(&meta.shape)));
-        // An AnnData file's other arrays are annotations, and a Cell Ranger file's are names.
-        let annotated = groups.iter().any(|name| name == "obs" || name == "var");
-        if asked.is_none() && arrays.len() == 1 && !annotated {
-            return Ok(arrays.remove(0));
+        arrays.sort_by_key(|(_, meta)| std::cmp::Reverse(volume(&meta.shape)));
+        let paths: Vec<&str> = arrays.iter().map(|(path, _)| path.as_str()).collect();
+        let only = asked.is_none().then(|| meaning::only_data(&self.container, &paths)).flatten();
+        if let Some(place) = paths.iter().position(|&path| Some(path) == only) {
+            return Ok(arrays.swap_remove(place));
         }
         let cause = match asked {
             Some(path) if is_frame => format!("{path} is a data frame, not an array"),
             Some(path) if exists => format!("{path} is a group, not an array"),
             Some(path) => format!("it has no array {path}"),
             None if arrays.is_empty() => "it has no X, and no other array of numbers".to_owned(),
-            None if annotated => "it has no X".to_owned(),
+            None if meaning::needs_main_array(&self.container) => "it has no X".to_owned(),
+            None if meaning::main_array(&self.container).is_none() => {
+                "its X is a coordinate, and no other array is clearly the data".to_owned()
+            }
             None => "it has no X, and several other arrays".to_owned(),
         };
         let describe = |path: &str, shape: &Dims| format!("{} ({})", shown(path), join(shape));

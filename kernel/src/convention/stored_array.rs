@@ -4,9 +4,11 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::Dims;
 
+use super::matrix::Parts;
 use crate::Result;
+use crate::codec::Pipeline;
 use crate::format::{self, Engine, Location, shown};
-use crate::read::array::{Array, Dense, Sparse};
+use crate::read::array::{Array, Dense, Sparse, Storage};
 use crate::store::child;
 
 /// A dense array or a sparse matrix in a store: one that we wrote, or INPUT's.
@@ -20,6 +22,8 @@ pub(crate) struct StoredArray {
     pub(crate) zipped: bool,
     /// Whether we wrote it. Then it has AnnData's attributes, and a missing chunk is an error.
     pub(crate) ours: bool,
+    /// What the group of a sparse matrix holds.
+    pub(crate) parts: Parts,
     pub(crate) layout: Layout,
     pub(crate) shape: Dims,
     pub(crate) dtype: Dtype,
@@ -35,8 +39,27 @@ impl StoredArray {
             Ok(Dense { fill: array.fill.filter(|_| !self.ours), ..array })
         };
         let Some(major) = self.layout.encoding.major() else { return Ok(Array::Dense(Box::new(dense(&self.path)?))) };
-        let part = |name| dense(&child(&self.path, name));
-        let parts = [part("data")?, part("indices")?, part("indptr")?];
+        let [data, indices, indptr] = self.parts.names.map(|name| child(&self.path, name));
+        let parts = if self.parts.only_pointers {
+            let indptr = dense(&indptr)?;
+            [empty(data, self.dtype, &indptr), empty(indices, indptr.dtype, &indptr), indptr]
+        } else {
+            [dense(&data)?, dense(&indices)?, dense(&indptr)?]
+        };
         Ok(Array::Sparse(Box::new(Sparse::new(self.shape.clone(), major, parts)?)))
+    }
+}
+
+/// An array with no values, in place of a part that is left out. It is never read.
+fn empty(name: String, dtype: Dtype, beside: &Dense) -> Dense {
+    Dense {
+        name,
+        shape: Dims::from_elem(0, 1),
+        dtype,
+        store: beside.store.clone(),
+        storage: Storage::Contiguous { key: "".into(), offset: 0, pipeline: Pipeline(Vec::new()) },
+        fill: None,
+        fallback: None,
+        counted: beside.counted,
     }
 }

@@ -53,6 +53,7 @@ impl Session<'_> {
             path: "X".into(),
             zipped: false,
             ours: true,
+            parts: crate::convention::Parts::default(),
             layout,
             shape: data.shape().into(),
             dtype: data.dtype(),

@@ -100,6 +100,7 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
         path: "X".into(),
         zipped: false,
         ours: true,
+        parts: crate::convention::Parts::default(),
         layout,
         shape,
         dtype: data.dtype(),

@@ -1,0 +1,127 @@
+//! A dataset's arrays as a user sees them, and which of them are meant when none is named.
+
+use std::collections::HashSet;
+
+use chunkbench_model::data_type::DataType;
+use chunkbench_model::dataset::{Dataset, Node, NodeKind};
+use chunkbench_model::layout::Layout;
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::units::MIB;
+use smallvec::smallvec;
+
+use super::tree::{Indexed, Tree, ancestors};
+use super::{meaning, ome};
+use crate::format::check_shape;
+
+/// The layout of a smaller array hardly matters.
+const SMALL_BYTES: u64 = MIB;
+
+/// A dense array, or a sparse matrix as a whole.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Logical {
+    pub(crate) path: String,
+    /// Its lengths. Cell Ranger keeps them among the values, so without its list of genes the second is 0.
+    pub(crate) shape: Dims,
+    /// The name of each axis, which may be empty. There are none if no axis has a name.
+    pub(crate) axes: Vec<String>,
+    pub(crate) data_type: DataType,
+    /// For a sparse matrix, that of its values, with the matrix's encoding.
+    pub(crate) layout: Layout,
+    /// The stored arrays that hold it: itself, or `data`, `indices` and `indptr`. MATLAB's matrix of
+    /// zeros has only the last.
+    pub(crate) parts: Vec<String>,
+    /// The size of its parts without compression, if their values have a fixed size.
+    pub(crate) bytes: u64,
+    /// The convention whose readers need it to keep its encoding. With none, a matrix may have any.
+    pub(crate) encoding_fixed_by: Option<&'static str>,
+    pub(crate) is_coordinate: bool,
+    /// Whether it is one resolution of an OME-Zarr image.
+    pub(crate) is_level: bool,
+}
+
+impl Logical {
+    /// Whether it holds integers or floats, and has at least one axis and one value.
+    pub(crate) fn is_numbers(&self) -> bool {
+        self.data_type.number().is_some() && check_shape(&self.shape).is_ok()
+    }
+}
+
+/// The array that a node is or stands for. A matrix whose parts are missing, or are links, is a plain group.
+pub(super) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
+    let path = &node.path;
+    let matrix = match node.kind {
+        NodeKind::Group => Some(meaning::matrix(tree, path)?),
+        NodeKind::Array(_) if !meaning::is_hidden(tree, path) => None,
+        _ => return None,
+    };
+    let parts = matrix.as_ref().map_or_else(|| vec![path.clone()], |matrix| matrix.parts.paths(path));
+    let stored = parts.iter().map(|part| tree.node(part)?.array()).collect::<Option<Vec<_>>>()?;
+    let sizes = stored.iter().map(|part| volume(&part.shape).saturating_mul(part.data_type.packed_size().unwrap_or(0)));
+    let mut array = Logical {
+        path: path.clone(),
+        shape: stored[0].shape.clone(),
+        axes: Vec::new(),
+        data_type: stored[0].data_type.clone(),
+        layout: stored[0].layout.clone(),
+        parts,
+        bytes: sizes.fold(0, u64::saturating_add),
+        encoding_fixed_by: None,
+        is_coordinate: false,
+        is_level: ome::is_level(tree, path),
+    };
+    if let Some(matrix) = matrix {
+        let lines = volume(&stored.last()?.shape).saturating_sub(1);
+        array.shape = matrix.shape.or(matrix.reversed_shape.map(|_| smallvec![lines, 0]))?;
+        (array.layout.encoding, array.encoding_fixed_by) = (matrix.encoding, matrix.fixed_by);
+        if matrix.parts.only_pointers {
+            array.data_type = meaning::type_of_zeros(tree, path).into();
+        }
+    } else {
+        array.encoding_fixed_by = meaning::needs_dense(tree, path);
+    }
+    array.axes = meaning::axes(tree, path, array.shape.len());
+    Some(array)
+}
+
+/// Every array of any type, in the order of the dataset. Links and netCDF's bare dimensions are left out.
+pub(crate) fn arrays(dataset: &Dataset) -> Vec<Logical> {
+    let tree = Indexed::new(dataset);
+    let mut arrays: Vec<Logical> = dataset.nodes.iter().filter_map(|node| logical(&tree, node)).collect();
+    let matrices = arrays.iter().filter(|array| array.layout.encoding.major().is_some());
+    let parts: HashSet<String> = matrices.flat_map(|matrix| matrix.parts.clone()).collect();
+    arrays.retain(|array| !parts.contains(&array.path));
+    let coordinates = meaning::coordinates(&tree, &arrays.iter().map(|array| &*array.path).collect::<Vec<_>>());
+    for array in &mut arrays {
+        array.is_coordinate = coordinates.contains(&array.path);
+    }
+    arrays
+}
+
+/// What `--array all` means: every array of numbers over 1 MiB.
+pub(crate) fn all_arrays(dataset: &Dataset) -> Vec<String> {
+    let large = arrays(dataset).into_iter().filter(|array| array.is_numbers() && array.bytes > SMALL_BYTES);
+    large.map(|array| array.path).collect()
+}
+
+/// What no `--array` means for a whole dataset: all levels of an image, the array that `run` would choose, or else all.
+pub(crate) fn default_arrays(dataset: &Dataset) -> Vec<String> {
+    let (tree, arrays) = (Indexed::new(dataset), arrays(dataset));
+    let is_sparse = |array: &Logical| array.layout.encoding.major().is_some();
+    // The arrays in a matrix's group, such as Cell Ranger's shape, belong to it.
+    let matrices: HashSet<&str> = arrays.iter().filter(|array| is_sparse(array)).map(|array| &*array.path).collect();
+    let in_matrix = |array: &Logical| ancestors(&array.path).any(|group| matrices.contains(group));
+    let numbers = arrays.iter().filter(|array| array.is_numbers() && !in_matrix(array));
+    let numbers: Vec<&str> = numbers.map(|array| &*array.path).collect();
+
+    let levels = meaning::levels(&tree, "");
+    let levels: Vec<_> = numbers.iter().filter(|path| levels.iter().any(|level| level == **path)).collect();
+    if !levels.is_empty() {
+        return levels.into_iter().map(|&path| path.to_owned()).collect();
+    }
+    let main = meaning::main_array(&tree).and_then(|path| Some(&*tree.follow(path)?.path));
+    let one = match main.filter(|path| tree.shape(path).is_some() || matrices.contains(path)) {
+        Some(main) => Some(main).filter(|main| numbers.contains(main)),
+        None => meaning::only_data(&tree, &numbers),
+    };
+    one.map_or_else(|| all_arrays(dataset), |path| vec![path.to_owned()])
+}
