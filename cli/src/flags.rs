@@ -43,7 +43,7 @@ impl<const TUNING: bool> Flags<TUNING> {
 }
 
 fn argument(setting: &Setting) -> Arg {
-    let argument = Arg::new(setting.name).help(setting.help);
+    let argument = Arg::new(setting.name).help(setting.help());
     if setting.name == "input" {
         return argument.value_name(setting.value);
     }
@@ -51,6 +51,7 @@ fn argument(setting: &Setting) -> Arg {
     match setting.arity {
         Arity::Switch => flag.action(ArgAction::SetTrue),
         Arity::One => flag.value_name(setting.value).allow_hyphen_values(setting.value == "TEXT"),
+        Arity::Repeated => flag.value_name(setting.value).action(ArgAction::Append),
         Arity::Many => flag.value_name(setting.value).action(ArgAction::Append).num_args(1..),
     }
 }

@@ -80,6 +80,12 @@ impl Buffer {
     }
 }
 
+impl From<Vec<u8>> for Buffer {
+    fn from(memory: Vec<u8>) -> Self {
+        Self { len: memory.len(), memory, start: 0 }
+    }
+}
+
 impl Drop for Buffer {
     fn drop(&mut self) {
         let mut memory = Some(std::mem::take(&mut self.memory)).filter(|memory| !memory.is_empty());

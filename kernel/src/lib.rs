@@ -14,28 +14,28 @@ mod cost;
 mod format;
 mod host;
 mod inspect;
-mod oracle;
+mod measure;
 mod plan;
 mod read;
 mod reader;
-mod report;
+
 mod rewrite;
 mod run;
-mod schedule;
-mod session;
+
 mod simd;
 mod source;
+mod source_array;
 mod spec;
 mod stop;
 mod store;
-mod subject;
 #[cfg(test)]
 mod tests;
 mod tune;
+mod user_files;
 mod workspace;
 
 pub use chunkbench_model::{Error, ErrorKind, Result};
-pub use report::{Event, Report};
+pub use measure::{Event, Report};
 pub use run::run;
 pub use spec::Spec;
 pub use stop::Stop;

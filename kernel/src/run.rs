@@ -1,15 +1,13 @@
 //! Measuring a grid: plan, write, measure, record.
 
-use chunkbench_model::axis::Base;
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::Status;
 use serde_json::{Value, json};
 
-use crate::schedule::{Policy, Rounds};
-use crate::session::{self, Session};
-use crate::spec::SETTINGS;
-use crate::subject::Subject;
-use crate::{Error, ErrorKind, Event, Report, Result, Spec, host, plan};
-use chunkbench_model::layout::Encoding;
+use crate::measure::{self, Event, GridSettings, Policy, Report, Session};
+use crate::plan::{self, Plan};
+use crate::spec::{SETTINGS, Spec};
+use crate::{Error, Result};
 
 /// Plans a spec's grid, and hands the session to `then`.
 fn planned<T>(spec: &Spec, on_event: &mut dyn FnMut(Event), then: impl FnOnce(Session) -> Result<T>) -> Result<T> {
@@ -19,89 +17,38 @@ fn planned<T>(spec: &Spec, on_event: &mut dyn FnMut(Event), then: impl FnOnce(Se
         return Err(Error::invalid(format!("--{} is a setting of `tune`", setting.name))
             .with_fix("leave it out, or use `chunkbench tune`"));
     }
-    let workspace = session::workspace(spec)?;
-    let mut subject = Subject::open(spec, &workspace)?;
-    let workloads = plan::workloads(spec, &subject)?;
-    subject.sample(spec, &workloads, plan::encodings(spec, &subject).contains(&Encoding::Dense))?;
-    let mut session = Session::new(spec, &subject, workspace, on_event)?;
-    let choices = plan::grid(spec, &subject, &session.workspace, &mut session.report.0.notes)?;
-    plan::fill(&mut session, &choices, &workloads)?;
-    session.record_settings();
+    let (workspace, settings) = (spec.stores.workspace(&spec.stop)?, spec.for_planning());
+    let mut array = spec.open_array(&workspace)?;
+    let workloads = plan::workloads(&spec.workloads.given, &settings, &array.facts())?;
+    let any_dense = plan::encodings(&settings, &array.facts()).contains(&Encoding::Dense);
+    array.sample(&spec.for_sampling(&workloads), any_dense)?;
+    let stores = spec.open_stores(&array)?;
+
+    let mut facts = array.facts();
+    if plan::needs_stored_values(&settings, &facts) {
+        facts.stored_values = Some(array.data.count_stored(&workspace)?);
+    }
+    let with_job = |(workload, weight)| {
+        let job = array.job(&workload, &spec.workloads);
+        (workload, weight, job)
+    };
+    let urls = stores.iter().map(|store| store.url.clone()).collect();
+    let plan = plan::plan(&settings, &facts, urls, workloads.into_iter().map(with_job).collect())?;
+
+    let mut session = spec.session(plan, &array, stores, workspace, on_event);
+    session.record.require_a_case()?;
+    spec.record_in(session.record.run_mut());
     then(session)
 }
 
-fn policy(session: &Session) -> Policy {
-    match (session.spec.quick, session.spec.repeats) {
+fn grid_settings(spec: &Spec, plan: &Plan) -> GridSettings {
+    let policy = match (spec.run.quick, spec.run.repeats) {
         (true, _) => Policy::Exactly(1),
         (_, Some(rounds)) => Policy::Exactly(rounds),
-        _ if session.report.0.baseline.is_empty() => Policy::Rank,
+        _ if plan.baseline.is_none() => Policy::Rank,
         _ => Policy::Gate,
-    }
-}
-
-/// The copies to write, in batches that fit in `--max-scratch`. Each holds the baseline.
-fn batches(session: &mut Session) -> Result<Vec<Vec<usize>>> {
-    let (live, cases) = (session.live(), &session.report.0.cases);
-    let base = session.report.0.baseline.parse::<Base>().ok().filter(|base| base.axis.is_layout());
-    let first =
-        live.iter().map(|&case| &cases[case]).find(|case| case.current).or(live.first().map(|&case| &cases[case]));
-    let is_baseline = |case: usize| {
-        base.as_ref()
-            .map_or(first.is_some_and(|first| first.layout == cases[case].layout), |base| base.holds(&cases[case]))
     };
-    let always: Vec<usize> =
-        live.iter().filter(|&&case| is_baseline(case)).map(|&case| session.setup(case).copy).collect();
-    let mut copies: Vec<usize> = live.iter().map(|&case| session.setup(case).copy).collect();
-    copies.dedup();
-    let sizes = copies.into_iter().map(|copy| Ok((copy, session.estimate(copy)?.bytes))).collect::<Result<Vec<_>>>()?;
-    plan::batches(&sizes, &|copy| always.contains(&copy), session.spec.max_scratch.unwrap_or(u64::MAX))
-}
-
-fn measure(session: &mut Session) -> Result<()> {
-    // Room is checked before the readers start, which may take minutes. They then drop some layouts.
-    for batch in batches(session)? {
-        session.check_room(&batch)?;
-    }
-    session.admit(&session.live())?;
-    session.require_a_case()?;
-    session.claim_stores()?;
-    session.emit(Event::Preparing("computing the right answers"));
-    session.find_answers(&session.live())?;
-    session.require_a_case()?;
-    session.dismiss_idle_readers();
-
-    let batches = batches(session)?;
-    if batches.len() > 1 {
-        session.note(format!(
-            "the layouts ran in {} batches to fit --max-scratch, so only the baseline took turns with all of them",
-            batches.len()
-        ));
-    }
-    for (number, batch) in batches.iter().enumerate() {
-        for (place, &copy) in batch.iter().enumerate() {
-            let doing = format!("writing layout {} of {}: {}", place + 1, batch.len(), session.layout_name(copy));
-            session.emit(Event::Preparing(&doing));
-            match session.write(copy, None) {
-                Err(error) if number > 0 && error.kind() != ErrorKind::Interrupted => session.fail_copy(copy, &error),
-                outcome => drop(outcome?),
-            }
-        }
-        if let Some(cores) = (number == 0 && !session.spec.quick).then(host::busy_cores).flatten() {
-            session.note(format!(
-                "the machine was busy: other programs used {cores:.1} of {} cores; run it again when it is idle",
-                host::cores()
-            ));
-        }
-        let cases: Vec<usize> =
-            session.live().into_iter().filter(|&case| batch.contains(&session.setup(case).copy)).collect();
-        let policy = policy(session);
-        Rounds::new(session).measure(&cases, policy)?;
-        let next = batches.get(number + 1);
-        for &copy in batch.iter().filter(|copy| next.is_some_and(|next| !next.contains(copy))) {
-            session.remove(copy)?;
-        }
-    }
-    Ok(())
+    GridSettings { policy, max_scratch: spec.stores.max_scratch.unwrap_or(u64::MAX), watch_load: !spec.run.quick }
 }
 
 /// Writes each layout of a spec's grid, times each workload on it, and checks every answer.
@@ -110,7 +57,8 @@ fn measure(session: &mut Session) -> Result<()> {
 /// Scratch data is removed however the run ends.
 pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
     planned(spec, &mut on_event, |mut session| {
-        let outcome = measure(&mut session);
+        let settings = grid_settings(spec, &session.plan);
+        let outcome = measure::measure(&mut session, settings);
         session.finish(outcome)
     })
 }
@@ -119,16 +67,17 @@ pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
 pub fn dry_run(spec: &Spec) -> Result<Value> {
     planned(spec, &mut |_| {}, |mut session| {
         // Without its Python, a reader's cases are listed as if it could run them all.
-        for case in session.live() {
+        for case in session.record.live() {
             let _ = session.admit(&[case]);
         }
-        session.require_a_case()?;
-        let batches = batches(&mut session)?;
+        session.record.require_a_case()?;
+        let settings = grid_settings(spec, &session.plan);
+        let batches = measure::batches(&mut session, settings.max_scratch)?;
         let (mut cases, mut layouts, mut bytes, mut seen) = (Vec::new(), Vec::new(), 0u64, None);
-        for index in 0..session.report.0.cases.len() {
-            let (case, copy) = (session.report.0.cases[index].clone(), session.setup(index).copy);
-            if case.status == Status::Ok && seen.replace(copy) != Some(copy) {
-                let estimate = session.estimate(copy)?;
+        for index in 0..session.record.run().cases.len() {
+            let (case, planned) = (session.record.run().cases[index].clone(), session.plan.cases[index].layout);
+            if case.status == Status::Ok && seen.replace(planned) != Some(planned) {
+                let estimate = session.layouts.estimate(&session.plan, planned)?;
                 bytes = bytes.saturating_add(estimate.bytes);
                 let mut layout = json!(case.layout);
                 (layout["store"], layout["role"]) = (case.store.as_str().into(), case.role().into());
@@ -144,15 +93,16 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
                     .collect::<serde_json::Map<_, _>>(),
             );
         }
-        let (rounds, exact) = policy(&session).planned_rounds();
+        let (rounds, exact) = settings.policy.planned_rounds();
         let turns: u64 = session
+            .record
             .live()
             .iter()
-            .map(|&case| batches.iter().filter(|batch| batch.contains(&session.setup(case).copy)).count() as u64)
+            .map(|&case| batches.iter().filter(|batch| batch.contains(&session.plan.cases[case].layout)).count() as u64)
             .sum();
-        let run = &session.report.0;
+        let run = session.record.run();
         Ok(json!({
-            "result_rows": turns * rounds + (cases.len() - session.live().len()) as u64,
+            "result_rows": turns * rounds + (cases.len() - session.record.live().len()) as u64,
             "result_rows_exact": exact,
             "rounds": rounds,
             "expected_bytes": bytes,

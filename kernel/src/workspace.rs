@@ -1,14 +1,17 @@
 //! The threads and the temporary files of work that is not timed, such as writing a layout.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::ThreadPool;
 
 use crate::read::array::Fetcher;
 use crate::store::{Local, Read};
-use crate::{Result, Stop};
+use crate::{Result, Stop, host};
+
+/// Ranges of one object that are this close become one request, unless `--merge-gap` says otherwise.
+pub(crate) const DEFAULT_MERGE_GAP: u64 = 64 << 10;
 
 /// What preparing data needs. None of its work is timed as a sample.
 #[derive(Clone)]
@@ -21,6 +24,12 @@ pub(crate) struct Workspace {
 }
 
 impl Workspace {
+    /// One with a thread for each core. Temporary files go to `folder`, or to the nearest above it that exists.
+    pub(crate) fn new(folder: &Path, stop: &Stop) -> Result<Self> {
+        let (pool, folder) = (Fetcher::pool(host::cores() as usize)?, host::existing(folder).to_owned());
+        Ok(Self { pool, folder, merge_gap: DEFAULT_MERGE_GAP, stop: stop.clone() })
+    }
+
     /// A file with no name, which vanishes even if we are killed.
     pub(crate) fn temporary(&self) -> Result<File> {
         let made = tempfile::tempfile_in(&self.folder).or_else(|_| tempfile::tempfile());

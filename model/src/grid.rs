@@ -162,6 +162,19 @@ pub fn unravel(mut place: u64, grid: &[u64]) -> Dims {
     cell
 }
 
+/// A chunk of at most `values` values, with about as many chunks along each axis.
+pub fn balanced(shape: &[u64], values: u64) -> Dims {
+    let mut chunk = Dims::from(shape);
+    while volume(&chunk) > values.max(1) {
+        let least_cut = |a: &usize, b: &usize| {
+            (chunk[*a] as f64 / shape[*a] as f64).total_cmp(&(chunk[*b] as f64 / shape[*b] as f64))
+        };
+        let axis = (0..shape.len()).rev().filter(|&axis| chunk[axis] > 1).max_by(least_cut).unwrap_or(0);
+        chunk[axis] = chunk[axis].next_power_of_two() / 2;
+    }
+    chunk
+}
+
 /// The values picked from an array: every combination of one coordinate per axis.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Selection(pub Vec<Pick>);

@@ -30,14 +30,23 @@ pub(crate) struct StoredArray {
 }
 
 impl StoredArray {
+    /// An array that we write, as `X` in a dataset of its own.
+    pub(crate) fn ours(key: String, layout: Layout, shape: Dims, dtype: Dtype) -> Self {
+        Self { key, path: "X".into(), zipped: false, ours: true, layout, shape, dtype }
+    }
+
     /// Opens it with as few requests as its format allows.
     pub(crate) fn open(&self, location: &Location, engine: Engine) -> Result<Array> {
         let location = Location { zipped: self.zipped, ..location.clone() };
         let container = format::of(self.layout.format).open(&location, engine)?;
-        let dense = |path: &str| {
+        self.assemble(&|path| {
             let array = container.dense(path).map_err(|error| error.within(shown(path)))?;
             Ok(Dense { fill: array.fill.filter(|_| !self.ours), ..array })
-        };
+        })
+    }
+
+    /// The array, made of the dense arrays that `dense` opens by their paths.
+    pub(crate) fn assemble(&self, dense: &dyn Fn(&str) -> Result<Dense>) -> Result<Array> {
         let Some(major) = self.layout.encoding.major() else { return Ok(Array::Dense(Box::new(dense(&self.path)?))) };
         let [data, indices, indptr] = self.parts.names.map(|name| child(&self.path, name));
         let parts = if self.parts.only_pointers {

@@ -303,6 +303,3 @@ impl Counter {
         Cost { index_requests, index_bytes, ..self.cost(units as f64, before, wanted) }
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -13,8 +13,9 @@ use serde::Serialize;
 use crate::convention::{Input, Item};
 use crate::format::Stored;
 use crate::store::{Read, child};
-use crate::subject::safe_name;
-use crate::{Error, Result, Spec};
+
+use crate::spec::Spec;
+use crate::{Error, Result};
 use chunkbench_model::layout::FormatName;
 use view::{Consolidation, View};
 
@@ -58,15 +59,15 @@ pub struct Inspection {
 
 /// Inspects the spec's INPUT. It uses the settings for the array, the workloads and S3.
 pub fn inspect(spec: &Spec) -> Result<Inspection> {
-    let address = spec.input.as_deref().ok_or_else(|| Error::invalid("there is no INPUT").with_fix("name a file"))?;
-    survey(address, spec).map_err(|error| error.within(safe_name(address)))
+    let address =
+        spec.data.input.as_ref().ok_or_else(|| Error::invalid("there is no INPUT").with_fix("name a file"))?;
+    survey(address, spec).map_err(|error| error.within(address.safe_name("INPUT")))
 }
 
-fn survey(address: &str, spec: &Spec) -> Result<Inspection> {
-    let asked = spec.array.as_deref().map(|path| path.trim_matches('/')).filter(|path| !path.is_empty());
+fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Result<Inspection> {
+    let asked = spec.data.one_array()?.filter(|path| !path.is_empty());
     let (root, wanted) = (asked.unwrap_or_default(), asked.unwrap_or("X"));
-    let Input { store, key, .. } =
-        Input::open(&chunkbench_model::store_url::StoreUrl::of_dataset(address), wanted, spec.access, &spec.stop)?;
+    let Input { store, key, .. } = Input::open(address, wanted, spec.stores.access, &spec.stop)?;
     let view = Arc::new(View::new(store, &key, root)?);
     let input = Input::open_in(view.clone(), &key, wanted)?;
     if input.item(root)?.is_none() {
@@ -90,7 +91,7 @@ fn survey(address: &str, spec: &Spec) -> Result<Inspection> {
     let consolidation = is_group.then_some(view.consolidation);
     let mut inspection = Inspection {
         inspect_version: VERSION,
-        input: address.to_owned(),
+        input: address.to_string(),
         format,
         zipped: input.zipped,
         stored_bytes: stored.map(|stored| stored.bytes),

@@ -8,10 +8,11 @@ use serde::Serialize;
 use super::entry::{Entry, Numbers};
 use crate::convention::Input;
 use crate::cost::{self, Cost, Imagined};
-use crate::plan::DEFAULT_MERGE_GAP;
 use crate::read::array::MAX_LENGTH;
-use crate::spec::read_text;
-use crate::{Error, ErrorKind, Result, Spec};
+use crate::workspace::DEFAULT_MERGE_GAP;
+
+use crate::spec::Spec;
+use crate::{Error, ErrorKind, Result};
 
 /// The chunks whose requests are planned one by one.
 const EFFORT: u64 = 1 << 14;
@@ -39,7 +40,7 @@ pub struct Reads {
 
 /// The workloads that were given, on the array that `run` would choose.
 pub(super) fn all(spec: &Spec, input: &Input, asked: Option<&str>, arrays: &[Entry]) -> Result<Vec<Reads>> {
-    if spec.workloads.is_empty() {
+    if spec.workloads.given.is_empty() {
         return Ok(Vec::new());
     }
     let path = input.choose(asked).map_err(|error| error.within("--workloads needs one array"))?.0.path;
@@ -62,7 +63,7 @@ pub(super) fn all(spec: &Spec, input: &Input, asked: Option<&str>, arrays: &[Ent
             ..named
         })
     };
-    spec.workloads.iter().map(reads).collect()
+    spec.workloads.given.iter().map(reads).collect()
 }
 
 fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost> {
@@ -77,7 +78,7 @@ fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost
     } else if lines > MAX_LENGTH {
         return skip("the sparse matrix is too long to be read");
     }
-    let job = workload.job(shape, &spec.params, &|file| read_text(&spec.locate(file)))?;
+    let job = spec.workloads.job(workload, shape)?;
     // `indptr` is data, so the values are taken to be spread evenly.
     let pointer = |line: u64| (u128::from(line) * u128::from(numbers.extent[0]) / u128::from(lines)) as u64;
     let imagined = Imagined {

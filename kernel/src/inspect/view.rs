@@ -12,9 +12,9 @@ use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 
 use super::listing::{Listing, consolidated, is_document};
 use crate::buffer::Buffer;
-use crate::plan::DEFAULT_MERGE_GAP;
 use crate::read::array::Fetcher;
 use crate::store::{Read, Reply, Span, Store, Upload, child};
+use crate::workspace::DEFAULT_MERGE_GAP;
 use crate::{Error, Result};
 
 /// A small read of a remote file brings the block around it.

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::Inspection;
 use super::entry::{Entry, Numbers};
 use super::view::Consolidation;
-use crate::Spec;
+use crate::spec::Spec;
 use chunkbench_model::layout::{FormatName, MAX_CHUNK_BYTES};
 
 /// A smaller array is an annotation, unless it is the largest that there is.
@@ -51,7 +51,7 @@ fn flag(name: &str, value: &str) -> String {
 
 /// `chunkbench VERB` on an array of INPUT, with the workloads and the access that were given.
 fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> String {
-    let input = spec.input.as_deref().unwrap_or_default();
+    let input = spec.data.input.as_ref().map_or("", |input| input.as_str());
     let mut words = vec![format!("chunkbench {verb}")];
     words.push(shell_word(&format!("{}{input}", if input.starts_with('-') { "./" } else { "" })));
     words.extend((!array.path.is_empty()).then(|| flag("array", &array.path)));

@@ -2,6 +2,7 @@
 
 mod convert;
 mod generated;
+mod probes;
 mod sample;
 mod staged;
 mod stored;
@@ -19,6 +20,7 @@ use chunkbench_model::dtype::Dtype;
 use crate::{Result, Stop};
 
 pub(crate) use generated::{Pattern, generate};
+pub(crate) use probes::{compression, probes};
 pub(crate) use sample::{Bands, choose_part};
 pub(crate) use stream::{Slab, slabs, stream};
 

@@ -3,7 +3,8 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Arity, Environment, Origin, Setting, Spec};
+use super::{Arity, Setting, Spec};
+use crate::reader::{Environment, Origin};
 use crate::{Error, Result};
 
 pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
@@ -34,7 +35,7 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
             named.sort_by_key(|(name, _)| name.span().start);
             for (name, value) in named {
                 let origin = origin(value).map_err(|(offset, error)| error.within(line(offset)))?;
-                spec.environments.push(Environment { name: name.get_ref().to_string(), origin });
+                spec.reading.environments.push(Environment { name: name.get_ref().to_string(), origin });
             }
         } else {
             let values = values(setting, value.get_ref()).map_err(here)?;
@@ -65,7 +66,7 @@ fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
     };
     let words = match (word(value), value) {
         (Some(word), _) => Some(vec![word]),
-        (None, DeValue::Array(items)) if setting.arity == Arity::Many => {
+        (None, DeValue::Array(items)) if setting.takes_several() => {
             items.iter().map(|item| word(item.get_ref())).collect()
         }
         _ => None,
@@ -76,7 +77,7 @@ fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
             Arity::Switch => format!("write {name} = true"),
             Arity::One if *kind == "N" => format!("write one number, such as {name} = 10"),
             Arity::One => format!("write one value: {name} = \"{kind}\""),
-            Arity::Many => format!("write one value or a list: {name} = [\"{kind}\"]"),
+            Arity::Repeated | Arity::Many => format!("write one value or a list: {name} = [\"{kind}\"]"),
         })
     })
 }
@@ -129,19 +130,19 @@ mod tests {
     #[test]
     fn keys_and_shapes_take_their_usual_spellings() {
         let spec = parse("Shape = [30, 20]\nchunks = [[5, -1], '2x2']\nin_flight = 4\nquick = true").unwrap();
-        assert_eq!(spec.shape.as_deref(), Some(&[30, 20][..]));
+        assert_eq!(spec.data.shape.as_deref(), Some(&[30, 20][..]));
         assert_eq!(spec.given("chunks"), ["5x-1", "2x2"]);
-        assert_eq!((&spec.in_flight[..], spec.quick), (&[4][..], true));
+        assert_eq!((&spec.reading.in_flight[..], spec.run.quick), (&[4][..], true));
     }
 
     #[test]
     fn environments_keep_their_order() {
         let spec = parse("[python.old]\nrequirements = ['zarr==2.18.*']\n[python.new]\npath = 'py'").unwrap();
         assert_eq!(
-            spec.environments[0].origin,
+            spec.reading.environments[0].origin,
             Origin::Requirements { packages: vec!["zarr==2.18.*".into()], python: None }
         );
-        assert_eq!(spec.environments[1], Environment { name: "new".into(), origin: Origin::Path("py".into()) });
+        assert_eq!(spec.reading.environments[1], Environment { name: "new".into(), origin: Origin::Path("py".into()) });
     }
 
     #[test]

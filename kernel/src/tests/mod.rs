@@ -1,4 +1,5 @@
 //! Tests that pass through several layers.
 
+mod cost_model;
 mod damaged_files;
 mod round_trips;

@@ -7,8 +7,10 @@ use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::{Job, Op};
 
+use crate::Stop;
 use crate::convention::StoredArray;
 use crate::format::{Destination, Engine, Location};
+use crate::measure::oracle;
 use crate::read::array::Fetcher;
 use crate::read::compute;
 use crate::rewrite::write;
@@ -16,7 +18,6 @@ use crate::source::Pattern;
 use crate::source::{Bands, Data, Source, generate};
 use crate::store::{Memory, Store};
 use crate::workspace::Workspace;
-use crate::{Stop, oracle};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 

@@ -8,10 +8,11 @@ use chunkbench_report::summary;
 
 use super::limits::Limits;
 use super::model::Footprint;
-use super::trial::Trial;
-use super::{Problem, emit};
+use super::problem::Problem;
+use super::timed_candidate::TimedCandidate;
+use super::{emit, space};
 use crate::Result;
-use crate::session::Session;
+use crate::measure::Session;
 
 /// A workload at under this share of its speed is worth a word, and worth avoiding.
 const LOSS: f64 = 2.0 / 3.0;
@@ -20,31 +21,31 @@ const LOSS: f64 = 2.0 / 3.0;
 struct Standings<'r> {
     rankings: Vec<Ranking<'r>>,
     workloads: Vec<String>,
-    baseline: &'r Trial,
+    baseline: &'r TimedCandidate,
 }
 
 impl<'r> Standings<'r> {
-    /// A trial's entry in the ranking of a workload, or else in the overall one.
-    fn entry(&self, trial: &Trial, workload: Option<&str>) -> Option<&Entry<'r>> {
+    /// A timed's entry in the ranking of a workload, or else in the overall one.
+    fn entry(&self, timed: &TimedCandidate, workload: Option<&str>) -> Option<&Entry<'r>> {
         let fitting = self.rankings.iter().rev().filter(|ranking| workload.is_none() || ranking.workload == workload);
-        fitting.flat_map(|ranking| &ranking.entries).find(|entry| trial.cases.contains(&entry.cases[0].index))
+        fitting.flat_map(|ranking| &ranking.entries).find(|entry| timed.cases.contains(&entry.cases[0].index))
     }
 
-    fn speedup(&self, trial: &Trial, over: &Trial, workload: Option<&str>) -> Option<Ratio> {
-        self.entry(over, workload)?.ratio_to(self.entry(trial, workload)?)
+    fn speedup(&self, timed: &TimedCandidate, over: &TimedCandidate, workload: Option<&str>) -> Option<Ratio> {
+        self.entry(over, workload)?.ratio_to(self.entry(timed, workload)?)
     }
 
-    /// Each workload with a trial's gain over the baseline.
-    fn gains(&self, trial: &Trial) -> impl Iterator<Item = (&String, f64)> {
+    /// Each workload with a timed's gain over the baseline.
+    fn gains(&self, timed: &TimedCandidate) -> impl Iterator<Item = (&String, f64)> {
         self.workloads
             .iter()
-            .filter_map(move |name| Some((name, self.speedup(trial, self.baseline, Some(name))?.value)))
+            .filter_map(move |name| Some((name, self.speedup(timed, self.baseline, Some(name))?.value)))
     }
 
     /// A line for each workload and for all together, and one for each that loses much.
-    fn against_baseline(&self, trial: &Trial) -> Vec<String> {
+    fn against_baseline(&self, timed: &TimedCandidate) -> Vec<String> {
         let line = |workload: Option<&str>| {
-            let (new, old) = (self.entry(trial, workload)?, self.entry(self.baseline, workload)?);
+            let (new, old) = (self.entry(timed, workload)?, self.entry(self.baseline, workload)?);
             let scaled = [new, old].iter().flat_map(|entry| &entry.cases).any(|at| at.case.basis == Basis::Scaled);
             let (gain, mark) = (summary::ratio(old.ratio_to(new)?), if scaled { ", scaled from a part" } else { "" });
             let [from, to] = [old, new].map(|entry| units::duration(entry.time));
@@ -52,28 +53,28 @@ impl<'r> Standings<'r> {
         };
         let several = self.workloads.len() > 1;
         let workloads = self.workloads.iter().map(|name| Some(name.as_str())).chain(several.then_some(None));
-        let losses = self.gains(trial).filter(|&(_, gain)| several && gain < LOSS).map(|(workload, gain)| {
+        let losses = self.gains(timed).filter(|&(_, gain)| several && gain < LOSS).map(|(workload, gain)| {
             let slower = summary::factor(gain.recip());
-            format!("It makes {workload} {slower}x slower. If that must stay fast, give it more weight, with @.")
+            format!("It makes {workload} {slower}x slower. If that must stay fast, give it more weight, with .")
         });
         workloads.filter_map(line).chain(losses).collect()
     }
 }
 
-fn name(trial: &Trial) -> String {
-    let blocks = trial.candidate.read_chunks.as_ref().map(|blocks| format!(", read in blocks of {blocks}"));
-    format!("{}{}", trial.candidate.layout, blocks.unwrap_or_default())
+fn name(timed: &TimedCandidate) -> String {
+    let blocks = timed.candidate.read_chunks.as_ref().map(|blocks| format!(", read in blocks of {blocks}"));
+    format!("{}{}", timed.candidate.layout, blocks.unwrap_or_default())
 }
 
-fn cost(problem: &Problem, trial: &Trial) -> String {
-    let Footprint { bytes, objects, .. } = trial.footprint;
-    let about = if trial.is_complete() && problem.growth <= 1.0 { "" } else { "about " };
+fn cost(problem: &Problem, timed: &TimedCandidate) -> String {
+    let Footprint { bytes, objects, .. } = timed.footprint;
+    let about = if timed.is_complete() && problem.growth <= 1.0 { "" } else { "about " };
     let plural = if objects == 1 { "" } else { "s" };
     format!(
         "{about}{} in {} object{plural}, written in {about}{}",
         units::size(bytes),
         units::count(objects),
-        units::duration(trial.write_s)
+        units::duration(timed.write_s)
     )
 }
 
@@ -90,15 +91,15 @@ pub(super) fn give(
     problem: &Problem,
     session: &mut Session,
     limits: &Limits,
-    trials: &[Trial],
+    tried: &[TimedCandidate],
     finalists: &[usize],
     priced: usize,
 ) -> Result<()> {
     let workloads = problem.jobs.iter().map(|(workload, ..)| workload.to_string()).collect();
-    let (runs, spec, baseline) = ([session.report.0.clone()], problem.spec, &trials[0]);
+    let (runs, spec, baseline) = ([session.record.run().clone()], problem.spec, &tried[0]);
     let standings = Standings { rankings: rank::rank(&runs), workloads, baseline };
-    let mut ranked: Vec<(&Trial, f64)> =
-        finalists.iter().filter_map(|&at| Some((&trials[at], standings.entry(&trials[at], None)?.time))).collect();
+    let mut ranked: Vec<(&TimedCandidate, f64)> =
+        finalists.iter().filter_map(|&at| Some((&tried[at], standings.entry(&tried[at], None)?.time))).collect();
     ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
     if ranked.is_empty() {
         return Ok(());
@@ -106,19 +107,19 @@ pub(super) fn give(
 
     // Default limits are for what we propose. INPUT itself needs to meet only those that were given.
     let given = Limits {
-        objects: spec.max_objects.unwrap_or(u64::MAX),
-        size: spec.max_size.unwrap_or(u64::MAX),
-        memory: spec.max_memory.unwrap_or(u64::MAX),
+        objects: spec.tuning.max_objects.unwrap_or(u64::MAX),
+        size: spec.tuning.max_size.unwrap_or(u64::MAX),
+        memory: spec.tuning.max_memory.unwrap_or(u64::MAX),
     };
-    let may_stay = emit::is_asked_for(problem, &baseline.candidate.layout)
+    let may_stay = space::is_asked_for(problem, &baseline.candidate.layout)
         && if baseline.current { given } else { *limits }.allow(&baseline.footprint);
     let is_allowed =
-        |trial: &Trial| if std::ptr::eq(trial, baseline) { may_stay } else { limits.allow(&trial.footprint) };
-    let worst = |trial| standings.gains(trial).map(|(_, gain)| gain).fold(f64::INFINITY, f64::min);
-    let allowed = ranked.iter().filter(|(trial, _)| is_allowed(trial));
-    let Some(fastest) = choose(allowed.map(|&(trial, time)| (trial, time, worst(trial))).collect()) else {
-        session.forget_samples();
-        return Err(limits.explain(&trials.iter().map(|trial| trial.footprint).collect::<Vec<_>>()));
+        |timed: &TimedCandidate| if std::ptr::eq(timed, baseline) { may_stay } else { limits.allow(&timed.footprint) };
+    let worst = |timed| standings.gains(timed).map(|(_, gain)| gain).fold(f64::INFINITY, f64::min);
+    let allowed = ranked.iter().filter(|(timed, _)| is_allowed(timed));
+    let Some(fastest) = choose(allowed.map(|&(timed, time)| (timed, time, worst(timed))).collect()) else {
+        session.record.forget_samples();
+        return Err(limits.explain(&tried.iter().map(|timed| timed.footprint).collect::<Vec<_>>()));
     };
     let is_clear = |gain: Ratio| gain.interval.is_some_and(|(low, _)| low > MARGIN);
     let keep = may_stay
@@ -127,7 +128,7 @@ pub(super) fn give(
     let best = if keep { baseline } else { fastest };
 
     let yardstick = if baseline.current { "the current layout" } else { "the writer's default" };
-    let link = problem.setup.link.as_ref().map(|link| format!(" over a simulated {link} link")).unwrap_or_default();
+    let link = problem.case.link.as_ref().map(|link| format!(" over a simulated {link} link")).unwrap_or_default();
     let setting = format!("with the {} reader{link}", problem.reader(best.candidate.layout.format));
     let mut lines = vec![match (keep, best.current) {
         (true, _) => format!("Keep {yardstick}, {}: nothing was clearly faster {setting}.", name(best)),
@@ -148,28 +149,28 @@ pub(super) fn give(
     };
     lines.push(format!("It takes {}{before}.", cost(problem, best)));
 
-    let others: Vec<&Trial> = ranked
+    let others: Vec<&TimedCandidate> = ranked
         .iter()
-        .map(|&(trial, _)| trial)
-        .filter(|&trial| !std::ptr::eq(trial, best) && !std::ptr::eq(trial, baseline))
+        .map(|&(timed, _)| timed)
+        .filter(|&timed| !std::ptr::eq(timed, best) && !std::ptr::eq(timed, baseline))
         .collect();
     lines.extend((!others.is_empty()).then(|| "Runners-up, with their speed against that:".to_owned()));
-    for trial in others {
+    for timed in others {
         let over =
-            if is_allowed(trial) { String::new() } else { format!("; over --max-size {}", units::size(limits.size)) };
-        let speed = standings.speedup(trial, best, None).map(summary::ratio).unwrap_or_default();
-        lines.push(format!("- {}: {speed}; {}{over}", name(trial), cost(problem, trial)));
+            if is_allowed(timed) { String::new() } else { format!("; over --max-size {}", units::size(limits.size)) };
+        let speed = standings.speedup(timed, best, None).map(summary::ratio).unwrap_or_default();
+        lines.push(format!("- {}: {speed}; {}{over}", name(timed), cost(problem, timed)));
     }
     let (priced, spent) = (units::count(priced as u64), units::duration(problem.spent_s()));
-    lines.push(format!("Of {priced} candidates, {} were measured, in {spent}.", trials.len()));
+    lines.push(format!("Of {priced} candidates, {} were measured, in {spent}.", tried.len()));
 
-    let target = emit::target(problem, best.candidate.layout.format);
-    let rewrite = !best.current || spec.emit.is_some();
+    let target = problem.emit_target(best.candidate.layout.format);
+    let rewrite = !best.current || spec.tuning.emit.is_some();
     let code = emit::code(problem, &best.candidate, rewrite).unwrap_or_else(|error| {
         lines.push(format!("There is no {target} code for it: {}.", error.one_line()));
         String::new()
     });
-    let run = &mut session.report.0;
+    let run = session.record.run_mut();
     best.cases.iter().for_each(|&case| run.cases[case].recommended = true);
     run.advice = Some(Advice { summary: lines, target: target.to_string(), code });
     Ok(())

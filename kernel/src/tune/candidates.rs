@@ -2,21 +2,19 @@
 
 use std::collections::HashMap;
 
-use chunkbench_model::grid::{grid_shape, unravel};
+use chunkbench_model::grid::{balanced, grid_shape, unravel};
+use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{GIB, KIB, MIB};
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
-use super::Problem;
 use super::limits::Limits;
-use super::model::{Candidate, Model};
+use super::model::Model;
+use super::problem::Problem;
+use super::space::{Candidate, codecs, encodings, writers_default};
 use crate::Result;
-use crate::plan::{self, balanced, stand_in};
-use crate::spec::{Emit, Spec};
-use crate::subject::Subject;
-use chunkbench_model::codec::Codec;
-use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
+use crate::plan::stand_in;
 
 const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 * KIB..=64 * MIB;
 /// The most chunk shapes that are priced at all, and that are priced with every shard, codec and block.
@@ -27,90 +25,12 @@ const SHARD_BYTES: u64 = 64 * MIB;
 const MAX_SHARD_BYTES: u64 = 5 * GIB;
 const MAX_SHARD_CHUNKS: u64 = 1 << 18;
 
-pub(super) fn encodings(spec: &Spec, subject: &Subject) -> Vec<Encoding> {
-    let open = subject.encoding() != Encoding::Dense && spec.encodings.is_empty() && spec.chunks.is_empty();
-    match spec.emit {
-        _ if !open => plan::encodings(spec, subject),
-        Some(Emit::H5repack) => vec![subject.encoding()],
-        _ if spec.sparse_chunks.is_empty() => vec![Encoding::Csr, Encoding::Csc, Encoding::Dense],
-        _ => vec![Encoding::Csr, Encoding::Csc],
-    }
-}
-
-pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
-    let given = problem
-        .spec
-        .codecs
-        .iter()
-        .map(|codec| codec.clone().unwrap_or_else(|| crate::format::of(format).default_codec()));
-    let names: &[&str] = match (format, super::emit::target(problem, format)) {
-        _ if given.len() > 0 => return given.filter(|codec| crate::codec::can_write(codec, format)).collect(),
-        // These tools have no other filter unless plugins are set up.
-        (FormatName::Hdf5, Emit::H5repack | Emit::Xarray) => &["none", "shuffle+gzip:4", "gzip:4"],
-        (FormatName::Hdf5, _) => &[
-            "none",
-            "shuffle+gzip:4",
-            "gzip:4",
-            "shuffle+lzf",
-            "zstd:3",
-            "blosc-lz4:5",
-            "blosc-lz4-bitshuffle:5",
-            "blosc-zstd:3",
-        ],
-        _ => &[
-            "none",
-            "zstd:3",
-            "zstd:1",
-            "blosc-lz4:5",
-            "blosc-lz4-bitshuffle:5",
-            "blosc-zstd:3",
-            "blosc-zstd-bitshuffle:3",
-        ],
-    };
-    names.iter().filter_map(|name| crate::codec::parse(name).ok()).collect()
-}
-
-/// The chunks that h5py and zarr-python guess: they halve each axis in turn, down to a size that
-/// doubles with each tenfold of the array's.
-fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
-    let [base, least, most] =
-        if format == FormatName::Hdf5 { [16 * KIB, 8 * KIB, MIB] } else { [256 * KIB, 128 * KIB, 64 * MIB] }
-            .map(|bytes| bytes as f64);
-    let bytes = |chunk: &[u64]| volume(chunk) as f64 * item as f64;
-    let target = (base * (bytes(shape) / MIB as f64).log10().exp2()).clamp(least, most);
-    let mut chunk = Dims::from(shape);
-    for axis in (0..shape.len()).cycle() {
-        if (bytes(&chunk) < 1.5 * target && bytes(&chunk) < most) || volume(&chunk) == 1 {
-            break;
-        }
-        chunk[axis] = chunk[axis].div_ceil(2);
-    }
-    chunk
-}
-
-/// What the usual writer makes when it is told nothing.
-pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
-    let encoding = problem.subject.encoding();
-    let chunked = format != FormatName::Hdf5 || encoding != Encoding::Dense;
-    let chunks = chunked.then(|| guessed_chunks(&problem.stored(encoding), problem.dtype.size() as u64, format));
-    Layout { format, encoding, chunks, shards: None, codec: crate::format::of(format).default_codec(), hdf5_page: None }
-}
-
-/// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's default.
-pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
-    let own = problem.subject.current.iter().map(|current| &current.stored_array.layout);
-    let own = own.map(|layout| stand_in(layout, &problem.stored(layout.encoding)));
-    let read_chunks = problem.spec.read_chunks.first().cloned().flatten();
-    own.chain([writers_default(problem, problem.formats[0])])
-        .map(|layout| Candidate { layout, read_chunks: read_chunks.clone() })
-        .collect()
-}
-
 /// Chunks whose lengths are powers of two or whole axes.
 fn chunk_shapes(problem: &Problem, encoding: Encoding) -> Result<Vec<Option<Dims>>> {
     let (spec, shape) = (problem.spec, problem.stored(encoding));
-    if encoding == Encoding::Dense && !spec.chunks.is_empty() {
+    if encoding == Encoding::Dense && !spec.layouts.chunks.is_empty() {
         return spec
+            .layouts
             .chunks
             .iter()
             .map(|chunks| {
@@ -118,8 +38,13 @@ fn chunk_shapes(problem: &Problem, encoding: Encoding) -> Result<Vec<Option<Dims
             })
             .collect();
     }
-    if encoding != Encoding::Dense && !spec.sparse_chunks.is_empty() {
-        return Ok(spec.sparse_chunks.iter().map(|length| length.map(|length| Dims::from_elem(length, 1))).collect());
+    if encoding != Encoding::Dense && !spec.layouts.sparse_chunks.is_empty() {
+        return Ok(spec
+            .layouts
+            .sparse_chunks
+            .iter()
+            .map(|length| length.map(|length| Dims::from_elem(length, 1)))
+            .collect());
     }
     let powers: Dims = shape.iter().map(|length| u64::from(length.next_power_of_two().ilog2()) + 1).collect();
     let least = problem.dtype.bytes(volume(&shape)).min(*CHUNK_BYTES.start());
@@ -127,7 +52,7 @@ fn chunk_shapes(problem: &Problem, encoding: Encoding) -> Result<Vec<Option<Dims
         unravel(place, &powers).iter().zip(&shape).map(|(power, &edge)| (1 << power).min(edge)).collect::<Dims>()
     };
     let fits = |chunk: &Dims| (least..=*CHUNK_BYTES.end()).contains(&problem.dtype.bytes(volume(chunk)));
-    let mut random = Random::new(spec.params.seed, "chunk shapes");
+    let mut random = Random::new(spec.workloads.params.seed, "chunk shapes");
     let mut shapes: Vec<Dims> =
         random.distinct(ROUGH_SHAPES * 25, volume(&powers)).into_iter().map(chunk).filter(fits).collect();
     random.shuffle(&mut shapes);
@@ -152,9 +77,10 @@ fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<V
         return Ok(vec![None]);
     };
     let shape = problem.stored(layout.encoding);
-    if !problem.spec.shards.is_empty() {
+    if !problem.spec.layouts.shards.is_empty() {
         return problem
             .spec
+            .layouts
             .shards
             .iter()
             .map(|shards| {
@@ -182,8 +108,8 @@ fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<V
 }
 
 fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<Shape>> {
-    if !problem.spec.read_chunks.is_empty() {
-        return problem.spec.read_chunks.clone();
+    if !problem.spec.reading.read_chunks.is_empty() {
+        return problem.spec.reading.read_chunks.clone();
     }
     let (shape, default) = (&problem.shape, layout.default_block(&problem.shape));
     let mut blocks = vec![None];
@@ -214,9 +140,13 @@ pub(super) fn pool(problem: &Problem, model: &Model, limits: &Limits) -> Result<
     let (mut layouts, mut refusal) = (Vec::new(), None);
     for &format in &problem.formats {
         let codecs = codecs(problem, format);
-        let own_page = problem.subject.current.as_ref().and_then(|current| current.stored_array.layout.hdf5_page);
-        let pages = if problem.spec.hdf5_pages.is_empty() { vec![own_page] } else { problem.spec.hdf5_pages.clone() };
-        for encoding in encodings(problem.spec, problem.subject)
+        let own_page = problem.array.input.as_ref().and_then(|current| current.stored_array.layout.hdf5_page);
+        let pages = if problem.spec.layouts.hdf5_pages.is_empty() {
+            vec![own_page]
+        } else {
+            problem.spec.layouts.hdf5_pages.clone()
+        };
+        for encoding in encodings(problem.spec, problem.array)
             .into_iter()
             .filter(|&encoding| encoding == Encoding::Dense || problem.shape.len() == 2)
         {
@@ -321,15 +251,4 @@ fn promising(problem: &Problem, model: &Model, limits: &Limits, plain: &Layout) 
         *place < FINE_SHAPES / 2 || *taken <= 2
     });
     Ok(kept.map(|(_, (_, layout))| layout.chunks).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_guess_is_that_of_h5py_and_zarr_python() {
-        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, FormatName::Hdf5)[..], [7813, 8]);
-        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, FormatName::Zarr3)[..], [31250, 32]);
-    }
 }

@@ -2,8 +2,10 @@
 
 use chunkbench_model::units;
 
-use super::model::{Candidate, Footprint, Model};
-use super::{Problem, candidates};
+use super::model::{Footprint, Model};
+use super::problem::Problem;
+use super::space;
+use super::space::Candidate;
 use crate::Error;
 use chunkbench_model::layout::{FormatName, Layout};
 
@@ -24,24 +26,30 @@ impl Limits {
     pub(super) fn new(problem: &Problem, model: &Model) -> Self {
         let spec = problem.spec;
         let size_with = |format: FormatName, codec| {
-            let layout = Layout { codec, ..candidates::writers_default(problem, format) };
-            let layout = Layout { chunks: candidates::writers_default(problem, FormatName::Zarr3).chunks, ..layout };
+            let layout = Layout { codec, ..space::writers_default(problem, format) };
+            let layout = Layout { chunks: space::writers_default(problem, FormatName::Zarr3).chunks, ..layout };
             model.footprint(&Candidate { layout: layout.clone(), read_chunks: None }, model.codec(&layout)[0]).bytes
         };
-        let today = problem.subject.current.as_ref().map(|current| current.stored.bytes).filter(|&bytes| bytes > 0);
+        let today = problem.array.input.as_ref().map(|current| current.stored.bytes).filter(|&bytes| bytes > 0);
         let today =
             today.unwrap_or_else(|| size_with(FormatName::Zarr3, crate::format::of(FormatName::Zarr3).default_codec()));
         // A default must not rule out every codec that was asked for.
         let sizes = problem
             .formats
             .iter()
-            .flat_map(|&format| candidates::codecs(problem, format).into_iter().map(move |codec| (format, codec)));
+            .flat_map(|&format| space::codecs(problem, format).into_iter().map(move |codec| (format, codec)));
         let least = sizes.map(|(format, codec)| size_with(format, codec)).min().unwrap_or(0);
         let usual = today.max(least);
         Self {
-            objects: spec.max_objects.unwrap_or(DEFAULT_OBJECTS),
-            size: spec.max_size.unwrap_or(((usual as f64 * GROWTH) as u64).max(usual.saturating_add(SLACK_BYTES))),
-            memory: spec.max_memory.unwrap_or_else(|| crate::host::memory().map_or(u64::MAX, |memory| memory / 4)),
+            objects: spec.tuning.max_objects.unwrap_or(DEFAULT_OBJECTS),
+            size: spec
+                .tuning
+                .max_size
+                .unwrap_or(((usual as f64 * GROWTH) as u64).max(usual.saturating_add(SLACK_BYTES))),
+            memory: spec
+                .tuning
+                .max_memory
+                .unwrap_or_else(|| crate::host::memory().map_or(u64::MAX, |memory| memory / 4)),
         }
     }
 

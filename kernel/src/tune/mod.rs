@@ -4,29 +4,32 @@
 mod advice;
 mod candidates;
 mod emit;
+mod held_values;
 mod limits;
 mod model;
-mod part;
+mod partial_workload;
 mod probe;
-mod repeated;
+mod problem;
 mod search;
-mod trial;
+mod space;
+mod timed_candidate;
 
 use std::time::Instant;
 
-use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{GIB, MIB};
-use chunkbench_model::workload::{Job, Workload};
+use chunkbench_model::workload::Workload;
 
 use crate::host::page_cache::Cache;
-use crate::reader::{Kind, can_import};
-use crate::session::{self, Session, Setup};
+use crate::measure::{Event, Report, Session};
+use crate::plan::{self, Plan};
+use crate::reader::{self, Environment, ReaderName, can_import};
 use crate::source::Source;
-use crate::spec::{Emit, Environment};
-use crate::subject::Subject;
-use crate::{Error, ErrorKind, Event, Report, Result, Spec, plan};
-use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{Encoding, FormatName};
+use crate::source_array::SourceArray;
+use crate::spec::{Emit, Spec};
+use crate::{Error, ErrorKind, Result, store};
+use problem::Problem;
 
 const DEFAULT_BUDGET_S: f64 = 60.0;
 const DEFAULT_SCRATCH: u64 = 2 * GIB;
@@ -36,73 +39,13 @@ const DENSE_BYTES_PER_SECOND: f64 = 8.0 * MIB as f64;
 /// A dense INPUT's values are held in memory.
 const MAX_HELD_BYTES: u64 = 256 * MIB;
 
-/// What is being tuned.
-struct Problem<'a> {
-    spec: &'a Spec,
-    subject: &'a Subject,
-    shape: Dims,
-    dtype: Dtype,
-    jobs: Vec<(Workload, f64, Job)>,
-    /// The values that a sparse layout stores, and where the source's own lines start.
-    stored_values: u64,
-    pointers: [Option<&'a [u64]>; 2],
-    /// How many times larger all of INPUT is than the part that is measured.
-    growth: f64,
-    /// Whether INPUT is an AnnData object, and whether it is a dataset with named axes, as xarray reads.
-    annotated: bool,
-    labelled: bool,
-    formats: Vec<FormatName>,
-    /// The reader for all formats, or `None` for the usual Python one of each.
-    reader: Option<Kind>,
-    setup: Setup,
-    merge_gap: u64,
-    started: Instant,
-    budget_s: f64,
-    scratch: u64,
-}
-
-impl Problem<'_> {
-    fn reader(&self, format: FormatName) -> Kind {
-        self.reader.clone().unwrap_or_else(|| Kind::usual_for(format))
-    }
-
-    /// The uncompressed size in an encoding.
-    fn bytes(&self, encoding: Encoding) -> u64 {
-        if encoding == Encoding::Dense {
-            self.dtype.bytes(volume(&self.shape))
-        } else {
-            self.dtype.bytes(self.stored_values) + 4 * self.stored_values
-        }
-    }
-
-    /// The shape that an encoding's chunks divide.
-    fn stored(&self, encoding: Encoding) -> Dims {
-        if encoding == Encoding::Dense { self.shape.clone() } else { Dims::from_elem(self.stored_values.max(1), 1) }
-    }
-
-    /// The values before a line. Along the axis that the source is not compressed on, lines are taken to be equal.
-    fn pointer(&self, major: usize, line: u64) -> u64 {
-        let even = || (u128::from(self.stored_values) * u128::from(line) / u128::from(self.shape[major])) as u64;
-        self.pointers[major].map_or_else(even, |pointers| pointers[line as usize])
-    }
-
-    fn spent_s(&self) -> f64 {
-        self.started.elapsed().as_secs_f64()
-    }
-
-    /// The weighted geometric mean of one figure for each workload, as its logarithm.
-    fn log_mean(&self, figures: impl Iterator<Item = Option<f64>>) -> Option<f64> {
-        let known =
-            figures.zip(&self.jobs).filter_map(|(figure, (_, weight, _))| Some((figure?.ln() * weight, *weight)));
-        known.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).map(|(sum, weights)| sum / weights)
-    }
-}
-
 /// Refuses the settings that make sense only for a grid.
 fn check(spec: &Spec) -> Result<()> {
     let single = ["store", "network", "in-flight", "cache", "reader", "workers", "threads-per-worker", "python"];
-    if let Some(flag) =
-        single.into_iter().find(|flag| spec.given(flag).len() > 1).or((spec.environments.len() > 1).then_some("python"))
+    if let Some(flag) = single
+        .into_iter()
+        .find(|flag| spec.given(flag).len() > 1)
+        .or((spec.reading.environments.len() > 1).then_some("python"))
     {
         return Err(Error::invalid(format!("tune finds the best layout for one --{flag} at a time"))
             .with_fix("tune for each, or compare them with `chunkbench run`"));
@@ -114,7 +57,7 @@ fn check(spec: &Spec) -> Result<()> {
             Error::invalid(format!("tune cannot take --{flag}")).with_fix("leave it out, or use `chunkbench run`")
         );
     }
-    if spec.workloads.iter().any(|(workload, _)| matches!(workload, Workload::Call(..))) {
+    if spec.workloads.given.iter().any(|(workload, _)| matches!(workload, Workload::Call(..))) {
         return Err(Error::invalid("tune cannot tell what a `call` workload reads")
             .with_fix("describe its reads with trace:FILE, or use `chunkbench run`"));
     }
@@ -122,34 +65,40 @@ fn check(spec: &Spec) -> Result<()> {
 }
 
 /// The formats to search: those given, or else the one that the code to print, INPUT or the reader needs.
-fn formats(spec: &Spec, subject: &Subject) -> Vec<FormatName> {
-    let own = subject.current.as_ref().map(|current| current.stored_array.layout.format);
-    let zarr = spec.zarr_format.or(own.filter(|&own| own != FormatName::Hdf5)).unwrap_or(FormatName::Zarr3);
-    let implied = match (spec.emit, spec.readers.first(), own) {
-        (Some(Emit::H5py | Emit::H5repack), ..) | (_, Some(Kind::H5py | Kind::Libhdf5), _) => vec![FormatName::Hdf5],
-        (Some(Emit::Zarr), ..) | (_, Some(Kind::ZarrPython | Kind::ZarrsPython | Kind::Tensorstore), _) => vec![zarr],
+fn formats(spec: &Spec, array: &SourceArray) -> Vec<FormatName> {
+    let own = array.input.as_ref().map(|current| current.stored_array.layout.format);
+    let zarr = spec.layouts.zarr_format.or(own.filter(|&own| own != FormatName::Hdf5)).unwrap_or(FormatName::Zarr3);
+    let reads = |format| spec.reading.readers.first().is_none_or(|reader| reader.kind.formats.contains(&format));
+    let implied = match (spec.tuning.emit, reads(FormatName::Hdf5), reads(zarr), own) {
+        (Some(Emit::H5py | Emit::H5repack), ..) | (_, _, false, _) => vec![FormatName::Hdf5],
+        (Some(Emit::Zarr), ..) | (_, false, ..) => vec![zarr],
         (.., Some(own)) => vec![own],
         (.., None) => vec![zarr, FormatName::Hdf5],
     };
-    if spec.formats.is_empty() { implied } else { spec.formats.iter().map(|format| format.unwrap_or(zarr)).collect() }
+    if spec.layouts.formats.is_empty() {
+        implied
+    } else {
+        spec.layouts.formats.iter().map(|format| format.unwrap_or(zarr)).collect()
+    }
 }
 
 /// The reader that was given, or `None` if Python has the usual one for every format, or else `native`.
-fn reader(spec: &Spec, subject: &Subject, formats: &[FormatName], sparse: bool) -> Option<Kind> {
-    spec.readers.first().cloned().or_else(|| {
-        let own = subject.current.as_ref().map(|current| current.stored_array.layout.format);
+fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool) -> Option<ReaderName> {
+    spec.reading.readers.first().cloned().or_else(|| {
+        let own = array.input.as_ref().map(|current| current.stored_array.layout.format);
         let mut modules: Vec<&str> = formats
             .iter()
             .chain(&own)
             .map(|&format| if format == FormatName::Hdf5 { "h5py" } else { "zarr" })
             .collect();
         modules.extend(sparse.then_some("anndata"));
-        let remote = spec.count_requests
-            || spec.links.iter().any(Option::is_some)
-            || spec.stores.iter().any(|store| store == "memory");
-        modules.extend(if remote { &["fsspec", "aiohttp"][..] } else { &[] });
-        modules.extend(spec.stores.iter().any(|store| store.contains("://")).then_some("s3fs"));
-        (spec.environments.is_empty() && !can_import(&Environment::default(), &modules)).then_some(Kind::Native)
+        let stores = &spec.stores.stores;
+        let through_gateway = spec.reading.python.count_requests
+            || spec.reading.links.iter().any(Option::is_some)
+            || stores.iter().any(|url| url.path().is_none() && store::fsspec_package(url).is_none());
+        modules.extend(if through_gateway { &["fsspec", "aiohttp"][..] } else { &[] });
+        modules.extend(stores.iter().filter_map(store::fsspec_package));
+        (spec.reading.environments.is_empty() && !can_import(&Environment::default(), &modules)).then(reader::native)
     })
 }
 
@@ -163,51 +112,53 @@ fn posed<T>(
     check(spec)?;
     // Candidates are written in part, and are of no use to a later run.
     let mut spec = spec.clone();
-    if let Some(folder) = spec.work_dir.take().filter(|_| spec.stores.is_empty()) {
-        spec.stores.push(folder);
+    if let Some(folder) = spec.stores.work_dir.take().filter(|_| spec.stores.stores.is_empty()) {
+        spec.stores.stores.push(folder);
     }
     // The chunks of such a file lie close together, so one block of a cache would hold them all.
-    spec.no_read_ahead = true;
+    spec.reading.python.no_read_ahead = true;
     // Behind a link, the state of this machine's page cache says nothing about the real store.
-    if spec.caches.is_empty()
-        && spec.links.iter().any(Option::is_some)
-        && !spec.stores.iter().any(|store| store.contains("://"))
+    if spec.reading.caches.is_empty()
+        && spec.reading.links.iter().any(Option::is_some)
+        && !spec.stores.stores.iter().any(StoreUrl::is_remote)
     {
-        spec.caches.push(Cache::Warm);
+        spec.reading.caches.push(Cache::Warm);
     }
     let spec = &spec;
-    let budget_s = if spec.quick { 2.0 } else { spec.budget.unwrap_or(DEFAULT_BUDGET_S) };
-    let scratch = spec.max_scratch.unwrap_or(DEFAULT_SCRATCH);
+    let budget_s = if spec.run.quick { 2.0 } else { spec.tuning.budget.unwrap_or(DEFAULT_BUDGET_S) };
+    let scratch = spec.stores.max_scratch.unwrap_or(DEFAULT_SCRATCH);
 
     on_event(Event::Preparing("reading the array"));
-    let workspace = session::workspace(spec)?;
-    let mut subject = Subject::open(spec, &workspace)?;
-    let workloads = plan::workloads(spec, &subject)?;
-    let encodings = candidates::encodings(spec, &subject);
+    let workspace = spec.stores.workspace(&spec.stop)?;
+    let mut array = spec.open_array(&workspace)?;
+    let workloads = plan::workloads(&spec.workloads.given, &spec.for_planning(), &array.facts())?;
+    let encodings = space::encodings(spec, &array);
     let sparse = encodings.iter().any(|&encoding| encoding != Encoding::Dense);
-    let before = subject.bytes(false);
+    let before = array.bytes(false);
     let mut held = 0;
-    if sparse || spec.quick {
+    if sparse || spec.run.quick {
         // A sparse matrix is staged whole, in up to two encodings.
-        let limit = if spec.quick {
+        let limit = if spec.run.quick {
             MIB
         } else {
-            spec.sample.unwrap_or(((SPARSE_BYTES_PER_SECOND * budget_s) as u64).min(scratch / 3))
+            spec.data.sample.unwrap_or(((SPARSE_BYTES_PER_SECOND * budget_s) as u64).min(scratch / 3))
         };
-        subject.cut_to(limit, spec, &workloads, false)?;
-    } else if subject.current.is_some() {
-        let limit = spec.sample.unwrap_or((DENSE_BYTES_PER_SECOND * budget_s) as u64).min(MAX_HELD_BYTES);
-        held = repeated::hold(&mut subject, limit, &workspace)?;
+        array.cut_to(limit, &spec.for_sampling(&workloads), false)?;
+    } else if array.input.is_some() {
+        let limit = spec.data.sample.unwrap_or((DENSE_BYTES_PER_SECOND * budget_s) as u64).min(MAX_HELD_BYTES);
+        held = held_values::hold(&mut array, limit, &workspace)?;
     }
 
     let mut jobs = Vec::new();
-    let mut session = Session::new(spec, &subject, workspace, on_event)?;
+    let stores = spec.open_stores(&array)?;
+    let plan = Plan::new(array.facts(), &spec.reading, stores.iter().map(|store| store.url.clone()).collect());
+    let mut session = spec.session(plan, &array, stores, workspace, on_event);
     session.held_mb = held as f64 / MIB as f64;
     for (workload, weight) in workloads.iter().cloned() {
-        match subject.job(&workload, spec) {
+        match array.job(&workload, &spec.workloads) {
             Ok(job) => jobs.push((workload, weight, job)),
             Err(error) if error.kind() == ErrorKind::Unsupported && workloads.len() > 1 => {
-                session.note(format!("left out: {}", error.one_line()));
+                session.record.note(format!("left out: {}", error.one_line()));
             }
             Err(error) => return Err(error),
         }
@@ -216,28 +167,28 @@ fn posed<T>(
         return Err(Error::invalid("none of the workloads applies to this array").with_fix("choose other --workloads"));
     }
     let mut pointers = [None; 2];
-    if let Source::Sparse(source) = &subject.data.source {
+    if let Source::Sparse(source) = &array.data.source {
         pointers[source.major()] = Some(source.pointers());
     }
-    let formats = formats(spec, &subject);
+    let formats = formats(spec, &array);
     let problem = Problem {
-        annotated: subject.is_annotated(),
-        labelled: subject.is_labelled(),
+        annotated: array.is_annotated(),
+        labelled: array.is_labelled(),
         spec,
-        subject: &subject,
-        shape: subject.data.shape().into(),
-        dtype: subject.data.dtype(),
+        array: &array,
+        shape: array.data.shape().into(),
+        dtype: array.data.dtype(),
         jobs,
-        stored_values: if sparse { subject.data.count_stored(&session.workspace)? } else { 0 },
+        stored_values: if sparse { array.data.count_stored(&session.layouts.workspace)? } else { 0 },
         pointers,
-        growth: before.max(1) as f64 / subject.bytes(false).max(1) as f64,
-        reader: reader(spec, &subject, &formats, sparse),
+        growth: before.max(1) as f64 / array.bytes(false).max(1) as f64,
+        reader: reader(spec, &array, &formats, sparse),
         formats,
-        setup: Setup::first(spec, &subject),
-        merge_gap: session.workspace.merge_gap,
+        case: plan::first_case(&spec.for_planning(), &session.plan.array),
+        merge_gap: session.layouts.workspace.merge_gap,
         started,
         budget_s,
-        scratch: scratch.min(session.room(0).map_or(u64::MAX, |(free, _)| free / 2)),
+        scratch: scratch.min(session.layouts.stores[0].room().map_or(u64::MAX, |(free, _)| free / 2)),
     };
     emit::check(&problem, &encodings)?;
     then(&problem, session)
@@ -248,7 +199,7 @@ fn posed<T>(
 pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
     posed(spec, &mut on_event, |problem, mut session| {
         let outcome = search::search(problem, &mut session);
-        session.record_settings();
+        problem.spec.record_in(session.record.run_mut());
         session.finish(outcome)
     })
 }
@@ -257,9 +208,9 @@ pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
 pub fn dry_tune(spec: &Spec) -> Result<serde_json::Value> {
     posed(spec, &mut |_| {}, |problem, session| {
         let model = model::Model::new(problem, probe::StorePrices::assumed(problem))?;
-        let (limits, pool) = search::prepare(problem, &model, &session.workspace)?;
+        let (limits, pool) = search::prepare(problem, &model, &session.layouts.workspace)?;
         Ok(serde_json::json!({
-            "data": session.report.0.data,
+            "data": session.record.run().data,
             "budget_s": problem.budget_s,
             "expected_bytes": problem.scratch,
             "max_objects": limits.objects,

@@ -4,16 +4,18 @@
 use std::collections::HashMap;
 
 use chunkbench_model::grid::grid_shape;
-use chunkbench_model::shape::{Dims, Shape, volume};
+use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::Job;
 
 use super::probe::{CodecPrices, StorePrices};
-use super::{Problem, candidates};
+use super::problem::Problem;
+use super::space;
+use super::space::Candidate;
 use crate::Result;
 
 use crate::cost::{self, Cost, Imagined};
-use crate::plan;
-use crate::reader::Kind;
+use crate::source;
+
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 
@@ -22,23 +24,6 @@ const PRICED_STEPS: usize = 16;
 /// Seconds to sum a byte of selected values.
 const COMPUTE: f64 = 4e-11;
 
-/// A layout, and the blocks to read it in.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Candidate {
-    pub(super) layout: Layout,
-    /// `None` is the default.
-    pub(super) read_chunks: Option<Shape>,
-}
-
-impl Candidate {
-    pub(super) fn block(&self, shape: &[u64]) -> Dims {
-        self.read_chunks
-            .as_ref()
-            .and_then(|block| block.clip(shape).ok())
-            .unwrap_or_else(|| self.layout.default_block(shape))
-    }
-}
-
 /// What a layout takes, for all of INPUT.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Footprint {
@@ -46,17 +31,6 @@ pub(super) struct Footprint {
     pub(super) objects: u64,
     /// The buffers that reading it holds at once.
     pub(super) memory: u64,
-}
-
-/// Rough figures for a kind of reader, in seconds.
-struct Habits {
-    /// For each chunk and each block, on one thread.
-    chunk: f64,
-    block: f64,
-    /// Whether it decodes on all workers, and only within one block at a time.
-    parallel: bool,
-    block_by_block: bool,
-    in_flight: f64,
 }
 
 pub(super) struct Model<'a> {
@@ -69,9 +43,9 @@ pub(super) struct Model<'a> {
 impl<'a> Model<'a> {
     pub(super) fn new(problem: &'a Problem<'a>, store: StorePrices) -> Result<Self> {
         let mut codecs = HashMap::new();
-        let baselines = candidates::baselines(problem);
+        let baselines = space::baselines(problem);
         let mut wanted: Vec<Codec> =
-            problem.formats.iter().flat_map(|&format| candidates::codecs(problem, format)).collect();
+            problem.formats.iter().flat_map(|&format| space::codecs(problem, format)).collect();
         wanted.extend(
             baselines
                 .iter()
@@ -79,7 +53,7 @@ impl<'a> Model<'a> {
                 .chain([crate::format::of(FormatName::Zarr3).default_codec()]),
         );
         for dense in [true, false].into_iter().filter(|&dense| dense || problem.stored_values > 0) {
-            let probes = plan::probes(&problem.subject.data, dense)?;
+            let probes = source::probes(&problem.array.data, dense)?;
             for codec in &wanted {
                 if let std::collections::hash_map::Entry::Vacant(slot) = codecs.entry((dense, codec.clone())) {
                     slot.insert(CodecPrices::measure(codec, &probes)?);
@@ -99,46 +73,31 @@ impl<'a> Model<'a> {
         prices.map_or([1.0, 0.0], |prices| prices.at(self.chunk_bytes(layout)))
     }
 
-    fn habits(&self, layout: &Layout) -> Habits {
-        let (sharded, own) = (layout.shards.is_some(), self.problem.setup.in_flight as f64);
-        let (chunk, block, parallel, in_flight) = match self.problem.reader(layout.format) {
-            Kind::Native => {
-                return Habits { chunk: 5e-7, block: 5e-7, parallel: true, block_by_block: false, in_flight: own };
-            }
-            Kind::Dask => {
-                return Habits { chunk: 2e-4, block: 2e-3, parallel: true, block_by_block: false, in_flight: own };
-            }
-            Kind::Libhdf5 => (3e-6, 5e-6, false, 1.0),
-            Kind::H5py => (4e-6, 3e-5, false, 1.0),
-            Kind::Tensorstore => (1.5e-5, 8e-5, true, own),
-            Kind::ZarrsPython => (3e-5, 3e-4, true, own),
-            Kind::ZarrPython | Kind::File(_) => (1.5e-4, if sharded { 8e-4 } else { 3e-4 }, true, own.min(10.0)),
-        };
-        Habits { chunk, block, parallel, block_by_block: true, in_flight }
-    }
-
     /// Whether other read chunks than the default could pay on this layout.
     pub(super) fn blocks_matter(&self, layout: &Layout) -> bool {
         let merges = layout.format == FormatName::Hdf5 || layout.shards.is_some();
-        self.problem.reader(layout.format) != Kind::Native
+        !self.problem.reader(layout.format).is_native()
             || (merges && (self.store.waits() || self.chunk_bytes(layout) < 64 << 10))
     }
 
     /// The seconds of one selection.
     fn price(&self, layout: &Layout, cost: &Cost) -> f64 {
-        let (habits, store, workers) = (self.habits(layout), &self.store, self.problem.setup.workers as f64);
-        let kind = self.problem.reader(layout.format);
+        let (reader, store, workers) =
+            (self.problem.reader(layout.format), &self.store, self.problem.case.workers as f64);
+        let habits = reader.kind.habits;
+        let in_flight = self.problem.case.in_flight.min(habits.most_in_flight) as f64;
+        let block_s = if layout.shards.is_some() { habits.sharded_block_s } else { habits.block_s };
         // libhdf5 inflates with zlib, which is several times slower than our libdeflate.
-        let slower = if kind != Kind::Native && layout.codec.compressor == "gzip" { 4.0 } else { 1.0 };
-        let copies = if kind == Kind::Native { 0.0 } else { 2e-10 * cost.wanted_bytes + 5e-11 * cost.decoded_bytes };
+        let slower = if !reader.is_native() && layout.codec.compressor == "gzip" { 4.0 } else { 1.0 };
+        let copies = if reader.is_native() { 0.0 } else { 2e-10 * cost.wanted_bytes + 5e-11 * cost.decoded_bytes };
         let shared = cost.requests * store.request
             + cost.bytes * store.byte
             + cost.decoded_bytes * self.codec(layout)[1] * slower
             + cost.wanted_bytes * COMPUTE;
         let groups = if habits.block_by_block { cost.blocks.max(1.0) } else { 1.0 };
-        let units = (if kind == Kind::Dask { cost.blocks } else { cost.chunks.max(cost.requests) } / groups).max(1.0);
+        let units = (if reader.is_cluster() { cost.blocks } else { cost.chunks.max(cost.requests) } / groups).max(1.0);
         let share = if habits.parallel { (units / workers).ceil() / units } else { 1.0 };
-        let working = shared * share + copies + cost.chunks * habits.chunk + cost.blocks * habits.block + 2e-6;
+        let working = shared * share + copies + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
 
         let waited = |requests: f64, bytes: f64, in_flight: f64, groups: f64| {
             let waves = (requests / groups / in_flight).ceil() * groups;
@@ -146,19 +105,14 @@ impl<'a> Model<'a> {
             (one_by_one.max(store.latency * waves.min(groups) + bytes / store.total), waves.max(1.0))
         };
         // libhdf5 walks its index one node after another.
-        let index_in_flight = if layout.format == FormatName::Hdf5 { 1.0 } else { habits.in_flight };
+        let index_in_flight = if layout.format == FormatName::Hdf5 { 1.0 } else { in_flight };
         let index = waited(cost.index_requests, cost.index_bytes, index_in_flight, 1.0).0
             + cost.index_requests * 2.0 * store.request
             + cost.index_bytes * 1e-9;
-        let (waiting, waves) = waited(cost.requests, cost.bytes, habits.in_flight, groups);
+        let (waiting, waves) = waited(cost.requests, cost.bytes, in_flight, groups);
         // Waiting and working overlap, but for the first or the last wave.
         let overlaps = if habits.block_by_block { (waves / groups).max(1.0) } else { waves };
-        index
-            + if habits.in_flight > 1.0 {
-                waiting.max(working) + waiting.min(working) / overlaps
-            } else {
-                waiting + working
-            }
+        index + if in_flight > 1.0 { waiting.max(working) + waiting.min(working) / overlaps } else { waiting + working }
     }
 
     /// The seconds to open a layout, where they count.
@@ -209,7 +163,7 @@ impl<'a> Model<'a> {
         let (problem, layout) = (self.problem, &candidate.layout);
         let dense = layout.encoding == Encoding::Dense;
         let stored = if dense {
-            problem.subject.whole.clone()
+            problem.array.whole.clone()
         } else {
             Dims::from_elem((problem.stored_values as f64 * problem.growth) as u64, 1)
         };
@@ -225,19 +179,21 @@ impl<'a> Model<'a> {
             problem.bytes(layout.encoding) as f64 * problem.growth
         };
         let entry = if layout.format == FormatName::Hdf5 { 48 } else { 16 * u64::from(layout.shards.is_some()) };
-        let objects = layout.objects(&problem.subject.whole, stored[0]);
+        let objects = layout.objects(&problem.array.whole, stored[0]);
 
-        let (kind, setup, chunk) = (problem.reader(layout.format), &problem.setup, self.chunk_bytes(layout));
+        let (reader, case, chunk) = (problem.reader(layout.format), &problem.case, self.chunk_bytes(layout));
         let block = (problem.bytes(layout.encoding) as f64 * volume(&candidate.block(&problem.shape)) as f64
             / volume(&problem.shape) as f64) as u64;
         let shard = layout.shards.as_deref().map_or(0, |shard| problem.dtype.bytes(volume(shard)));
-        let fetched = if self.store.waits() { setup.in_flight * (chunk as f64 * share) as u64 } else { 0 };
+        let fetched = if self.store.waits() { case.in_flight * (chunk as f64 * share) as u64 } else { 0 };
         // Python's libraries hold a whole block, and may hold a whole shard.
         let memory = fetched
-            + match kind {
-                Kind::Native => setup.workers * 2 * chunk,
-                Kind::Dask => setup.workers * 2 * (block + shard.max(chunk)),
-                _ => 2 * block + setup.workers * shard.max(2 * chunk),
+            + if reader.is_native() {
+                case.workers * 2 * chunk
+            } else if reader.is_cluster() {
+                case.workers * 2 * (block + shard.max(chunk))
+            } else {
+                2 * block + case.workers * shard.max(2 * chunk)
             };
         Footprint {
             bytes: ((values * share * padding) as u64).saturating_add(chunks.saturating_mul(entry)),

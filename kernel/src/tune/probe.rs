@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use chunkbench_model::units::{KIB, MIB};
 
-use super::Problem;
+use super::problem::Problem;
 use crate::Result;
 use crate::buffer::Buffer;
 
@@ -37,12 +37,12 @@ impl StorePrices {
     /// Those of a typical disk behind the simulated link, if there is one.
     pub(super) fn assumed(problem: &Problem) -> Self {
         let warm = Self { request: 4e-6, byte: 1e-10, latency: 0.0, bandwidth: f64::INFINITY, total: f64::INFINITY };
-        if problem.setup.cache == Cache::Cold { Self { latency: 2e-4, total: 1e9, ..warm } } else { warm }
+        if problem.case.cache == Cache::Cold { Self { latency: 2e-4, total: 1e9, ..warm } } else { warm }
             .behind_link(problem)
     }
 
     fn behind_link(self, problem: &Problem) -> Self {
-        problem.setup.link.as_ref().map_or(self, |link| Self {
+        problem.case.link.as_ref().map_or(self, |link| Self {
             // Handing a request from a fetching thread to a worker takes time too.
             request: self.request.max(2e-5),
             latency: self.latency.max(link.latency),

@@ -5,15 +5,18 @@ use chunkbench_model::record::Phase;
 use chunkbench_model::units::{self, MIB};
 
 use super::limits::Limits;
-use super::model::{Candidate, Footprint, Model};
-use super::part::Allowance;
+use super::model::{Footprint, Model};
+use super::partial_workload::Allowance;
 use super::probe::StorePrices;
-use super::trial::Trial;
-use super::{Problem, advice, candidates};
-use crate::schedule::Rounds;
-use crate::session::Session;
+use super::problem::Problem;
+use super::space::Candidate;
+use super::timed_candidate::TimedCandidate;
+use super::{advice, candidates, space};
+use crate::measure::Event;
+use crate::measure::Rounds;
+use crate::measure::Session;
 use crate::workspace::Workspace;
-use crate::{Error, Event, Result, plan};
+use crate::{Error, Result, plan};
 
 /// Candidates that are written and timed together.
 const WAVE: usize = 4;
@@ -56,7 +59,7 @@ struct Search<'s, 'a> {
     limits: Limits,
     pool: Vec<(Candidate, f64)>,
     /// The baseline comes first.
-    trials: Vec<Trial>,
+    tried: Vec<TimedCandidate>,
 }
 
 /// From 1 for equal candidates down to 0: how much one's measurement says about the other.
@@ -76,40 +79,40 @@ fn likeness(model: &Model, a: &Candidate, b: &Candidate) -> f64 {
 }
 
 impl Search<'_, '_> {
-    fn time(&self, trial: usize) -> Option<f64> {
-        self.trials[trial].measured(self.problem, self.session)
+    fn time(&self, timed: usize) -> Option<f64> {
+        self.tried[timed].measured(self.problem, self.session)
     }
 
-    /// The measured trials that pass a test, fastest first.
-    fn fastest(&self, among: impl Fn(&Trial) -> bool) -> Vec<usize> {
-        let mut times: Vec<(usize, f64)> = (0..self.trials.len())
-            .filter(|&trial| among(&self.trials[trial]))
-            .filter_map(|trial| Some((trial, self.time(trial)?)))
+    /// The measured tried that pass a test, fastest first.
+    fn fastest(&self, among: impl Fn(&TimedCandidate) -> bool) -> Vec<usize> {
+        let mut times: Vec<(usize, f64)> = (0..self.tried.len())
+            .filter(|&timed| among(&self.tried[timed]))
+            .filter_map(|timed| Some((timed, self.time(timed)?)))
             .collect();
         times.sort_by(|a, b| a.1.total_cmp(&b.1));
-        times.into_iter().map(|(trial, _)| trial).collect()
+        times.into_iter().map(|(timed, _)| timed).collect()
     }
 
     fn allowed(&self) -> Vec<usize> {
-        self.fastest(|trial| self.limits.allow(&trial.footprint))
+        self.fastest(|timed| self.limits.allow(&timed.footprint))
     }
 
     /// The most promising candidate left that is within the size limit, or else over it, and the
     /// time that is hoped for. Each prediction is corrected by the errors for similar candidates.
     fn next(&self, oversized: bool) -> Option<(usize, f64)> {
-        let errors: Vec<(&Trial, Option<f64>)> = (0..self.trials.len())
-            .map(|at| (&self.trials[at], self.time(at).map(|time| time - self.trials[at].predicted)))
+        let errors: Vec<(&TimedCandidate, Option<f64>)> = (0..self.tried.len())
+            .map(|at| (&self.tried[at], self.time(at).map(|time| time - self.tried[at].predicted)))
             .collect();
         let usual = chunkbench_report::stats::median(errors.iter().filter_map(|(_, error)| *error)).unwrap_or(0.0);
         let hope = |(place, (candidate, predicted)): (usize, &(Candidate, f64))| {
             let (mut seen, mut time, mut size) = (0.0, (0.05 * usual, 0.05), (0.0, 0.05));
-            for (trial, error) in &errors {
-                let weight = likeness(self.model, candidate, &trial.candidate);
+            for (timed, error) in &errors {
+                let weight = likeness(self.model, candidate, &timed.candidate);
                 seen += weight;
                 time = error.map_or(time, |error| (time.0 + weight * weight * error, time.1 + weight * weight));
-                if trial.candidate.layout.codec == candidate.layout.codec {
+                if timed.candidate.layout.codec == candidate.layout.codec {
                     size = (
-                        size.0 + weight * (trial.share / self.model.codec(&trial.candidate.layout)[0]).ln(),
+                        size.0 + weight * (timed.share / self.model.codec(&timed.candidate.layout)[0]).ln(),
                         size.1 + weight,
                     );
                 }
@@ -133,33 +136,33 @@ impl Search<'_, '_> {
     /// Writes a candidate for screening. Those that its reader refuses are dropped with their like.
     fn enter(&mut self, candidate: Candidate, predicted: f64, current: bool, strict: bool) -> Result<bool> {
         self.pool.retain(|(other, _)| *other != candidate);
-        let (mut trial, allowance) =
-            (Trial::new(self.model, candidate, predicted, current), self.screening_allowance());
+        let (mut timed, allowance) =
+            (TimedCandidate::new(self.model, candidate, predicted, current), self.screening_allowance());
         let room = self.problem.scratch as f64 / (KEPT + WAVE + 2) as f64;
-        let ready = trial.prepare(self.problem, self.model, self.session, allowance, room, strict)?;
+        let ready = timed.prepare(self.problem, self.model, self.session, allowance, room, strict)?;
         if ready {
-            self.trials.push(trial);
-        } else if !trial.cases.is_empty() {
+            self.tried.push(timed);
+        } else if !timed.cases.is_empty() {
             let kind = |layout: &chunkbench_model::layout::Layout| {
                 (layout.format, layout.encoding, layout.codec.clone(), layout.shards.is_some())
             };
-            self.pool.retain(|(other, _)| kind(&other.layout) != kind(&trial.candidate.layout));
+            self.pool.retain(|(other, _)| kind(&other.layout) != kind(&timed.candidate.layout));
         }
         Ok(ready)
     }
 
-    fn rounds(&mut self, trials: &[usize], phase: Option<Phase>, rounds: u64) -> Result<()> {
-        let cases: Vec<usize> = trials.iter().flat_map(|&trial| self.trials[trial].live(self.session)).collect();
+    fn rounds(&mut self, tried: &[usize], phase: Option<Phase>, rounds: u64) -> Result<()> {
+        let cases: Vec<usize> = tried.iter().flat_map(|&timed| self.tried[timed].live(self.session)).collect();
         Rounds::new(self.session).exactly(&cases, phase, rounds)
     }
 
-    fn round_s(&self, trials: &[usize]) -> f64 {
-        trials.iter().map(|&trial| self.trials[trial].round_s(self.session)).sum()
+    fn round_s(&self, tried: &[usize]) -> f64 {
+        tried.iter().map(|&timed| self.tried[timed].round_s(self.session)).sum()
     }
 
     fn remove_all_but(&mut self, kept: &[usize]) -> Result<()> {
-        let others = self.trials.iter_mut().enumerate().filter(|(place, _)| !kept.contains(place));
-        others.into_iter().try_for_each(|(_, trial)| trial.remove(self.session))
+        let others = self.tried.iter_mut().enumerate().filter(|(place, _)| !kept.contains(place));
+        others.into_iter().try_for_each(|(_, timed)| timed.remove(self.session))
     }
 
     /// The time that must be left for the finalists.
@@ -174,11 +177,11 @@ impl Search<'_, '_> {
         loop {
             let (start, best) = (self.problem.spent_s(), self.allowed().first().and_then(|&best| self.time(best)));
             let late = |this: &Self| this.problem.spent_s() + wave_s / 2.0 > this.problem.budget_s - this.reserve_s();
-            while fresh.len() < WAVE && self.trials.len() < MOST_TRIED {
+            while fresh.len() < WAVE && self.tried.len() < MOST_TRIED {
                 // Whatever the time, something within the limits must be measured.
-                let none_yet = self.trials[1..].iter().all(|trial| !self.limits.allow(&trial.footprint))
-                    && self.trials.len() <= 3 * WAVE;
-                let margin = if self.trials.len() < LEAST_TRIED { 1.0 } else { 0.05 };
+                let none_yet = self.tried[1..].iter().all(|timed| !self.limits.allow(&timed.footprint))
+                    && self.tried.len() <= 3 * WAVE;
+                let margin = if self.tried.len() < LEAST_TRIED { 1.0 } else { 0.05 };
                 let within = self
                     .next(false)
                     .filter(|&(_, hope)| none_yet || (!late(self) && best.is_none_or(|best| hope < best + margin)));
@@ -188,9 +191,9 @@ impl Search<'_, '_> {
                 };
                 let Some((place, _)) = larger().inspect(|_| larger_tried = true).or(within) else { break };
                 let (candidate, predicted) = self.pool[place].clone();
-                let current = self.trials[0].current && candidate.layout == self.trials[0].candidate.layout;
+                let current = self.tried[0].current && candidate.layout == self.tried[0].candidate.layout;
                 if self.enter(candidate, predicted, current, false)? {
-                    fresh.push(self.trials.len() - 1);
+                    fresh.push(self.tried.len() - 1);
                 }
             }
             if fresh.is_empty() {
@@ -200,7 +203,7 @@ impl Search<'_, '_> {
             let rounds = (self.problem.budget_s / 40.0 / self.round_s(&fresh)) as u64;
             self.rounds(&std::mem::take(&mut fresh), Some(Phase::Screen), rounds.clamp(1, 4))?;
             wave_s = self.problem.spent_s() - start;
-            let larger = self.fastest(|trial| !self.limits.allow(&trial.footprint)).into_iter().take(1);
+            let larger = self.fastest(|timed| !self.limits.allow(&timed.footprint)).into_iter().take(1);
             let kept: Vec<usize> = self.allowed().into_iter().take(KEPT).chain(larger).chain([0]).collect();
             self.remove_all_but(&kept)?;
         }
@@ -208,10 +211,12 @@ impl Search<'_, '_> {
 
     /// Notes where what was timed is not quite what the user has.
     fn qualify(&mut self) {
-        let (problem, baseline) = (self.problem, &self.trials[0]);
-        let current = problem.subject.current.as_ref().filter(|_| baseline.current);
-        let mut notes = current.map(|own| plan::stand_in_notes(own, &baseline.candidate.layout)).unwrap_or_default();
-        let mut cases = self.session.report.0.cases.iter();
+        let (problem, baseline) = (self.problem, &self.tried[0]);
+        let current = problem.array.input.as_ref().filter(|_| baseline.current);
+        let mut notes = current
+            .map(|own| plan::stand_in_notes(&own.stored_array.layout, &own.extras, &baseline.candidate.layout))
+            .unwrap_or_default();
+        let mut cases = self.session.record.run().cases.iter();
         if cases.any(|case| case.versions.get("fsspec_cache").is_some_and(|cache| cache == "none")) {
             notes.push(
                 "h5py was timed with fsspec's cache_type=\"none\", since reading ahead would flatter a partly written \
@@ -220,14 +225,14 @@ impl Search<'_, '_> {
             );
         }
         for note in notes {
-            self.session.note(note);
+            self.session.record.note(note);
         }
     }
 
     /// The best few, after further rounds that each drop the slower ones.
     fn halve(&mut self) -> Result<Vec<usize>> {
         let mut left: Vec<usize> =
-            self.allowed().into_iter().filter(|&trial| trial != 0 && self.trials[trial].is_written()).collect();
+            self.allowed().into_iter().filter(|&timed| timed != 0 && self.tried[timed].is_written()).collect();
         while left.len() > FINALISTS {
             let spare = self.problem.budget_s
                 - self.problem.spent_s()
@@ -237,7 +242,7 @@ impl Search<'_, '_> {
             left = self
                 .allowed()
                 .into_iter()
-                .filter(|trial| left.contains(trial))
+                .filter(|timed| left.contains(timed))
                 .take((left.len() * 2 / 3).max(FINALISTS))
                 .collect();
         }
@@ -247,13 +252,13 @@ impl Search<'_, '_> {
     /// Times the baseline and the finalists on fresh rounds, on as much of the array as the time allows.
     fn confirm(&mut self, mut finalists: Vec<usize>) -> Result<Vec<usize>> {
         let best = finalists.first().and_then(|&best| self.time(best));
-        let larger = self.fastest(|trial| {
-            trial.is_written()
-                && !self.limits.allow(&trial.footprint)
-                && self.limits.allow_but_for_size(&trial.footprint)
+        let larger = self.fastest(|timed| {
+            timed.is_written()
+                && !self.limits.allow(&timed.footprint)
+                && self.limits.allow_but_for_size(&timed.footprint)
         });
         finalists.extend(
-            larger.into_iter().filter(|&trial| trial != 0 && self.time(trial) < best.map(|best| best - 0.1)).take(1),
+            larger.into_iter().filter(|&timed| timed != 0 && self.time(timed) < best.map(|best| best - 0.1)).take(1),
         );
         finalists.insert(0, 0);
         let left_s = |this: &Self| this.problem.budget_s * 0.97 - this.problem.spent_s();
@@ -267,17 +272,17 @@ impl Search<'_, '_> {
         let (count, jobs) = (finalists.len() as f64, self.problem.jobs.len() as f64);
         let mut grown = Vec::new();
         for &place in &finalists {
-            let error = self.time(place).map_or(1.0, |time| (time - self.trials[place].predicted).exp());
-            let trial = &mut self.trials[place];
+            let error = self.time(place).map_or(1.0, |time| (time - self.tried[place].predicted).exp());
+            let timed = &mut self.tried[place];
             // Writing and finding the answers get 40% of the spare time, and the rounds most of the rest.
-            let bytes = 0.4 * spare_s / count / (trial.seconds_per_byte + 1e-9 * jobs);
+            let bytes = 0.4 * spare_s / count / (timed.seconds_per_byte + 1e-9 * jobs);
             // A whole array is made in large slabs, which is much cheaper for each byte than a part was.
-            let all_bytes = self.problem.bytes(trial.candidate.layout.encoding) as f64;
+            let all_bytes = self.problem.bytes(timed.candidate.layout.encoding) as f64;
             let bytes = if all_bytes <= 2.0 * bytes { bytes.max(all_bytes) } else { bytes };
             let seconds = 0.45 * spare_s / count / jobs / (LEAST_ROUNDS + 2) as f64 / error;
             let allowance = Allowance { bytes, chunks: screened.chunks * bytes / screened.bytes * 4.0, seconds };
-            if seconds > screened.seconds && (bytes > screened.bytes || trial.is_complete()) {
-                trial.prepare(
+            if seconds > screened.seconds && (bytes > screened.bytes || timed.is_complete()) {
+                timed.prepare(
                     self.problem,
                     self.model,
                     self.session,
@@ -290,8 +295,8 @@ impl Search<'_, '_> {
         }
         self.rounds(&grown, None, 1)?;
         let affordable = (left_s(self) / self.round_s(&finalists) / 1.1) as u64;
-        let rounds = self.problem.spec.repeats.unwrap_or(affordable.clamp(LEAST_ROUNDS, MOST_ROUNDS));
-        self.rounds(&finalists, Some(Phase::Confirm), if self.problem.spec.quick { 1 } else { rounds })?;
+        let rounds = self.problem.spec.run.repeats.unwrap_or(affordable.clamp(LEAST_ROUNDS, MOST_ROUNDS));
+        self.rounds(&finalists, Some(Phase::Confirm), if self.problem.spec.run.quick { 1 } else { rounds })?;
         Ok(finalists)
     }
 }
@@ -299,18 +304,18 @@ impl Search<'_, '_> {
 pub(super) fn search(problem: &Problem, session: &mut Session) -> Result<()> {
     session.claim_stores()?;
     session.emit(Event::Preparing("pricing layouts"));
-    let prices = session
+    let prices = session.layouts.stores[0]
         .scratch()
-        .map_or(Ok(StorePrices::assumed(problem)), |(store, prefix)| StorePrices::measure(problem, &*store, &prefix))?;
+        .map_or(Ok(StorePrices::assumed(problem)), |(store, prefix)| StorePrices::measure(problem, store, prefix))?;
     let model = &Model::new(problem, prices)?;
-    let (limits, pool) = prepare(problem, model, &session.workspace)?;
-    let mut search = Search { problem, model, session, limits, pool, trials: Vec::new() };
+    let (limits, pool) = prepare(problem, model, &session.layouts.workspace)?;
+    let mut search = Search { problem, model, session, limits, pool, tried: Vec::new() };
     let priced = search.pool.len();
 
-    let baselines = candidates::baselines(problem);
+    let baselines = space::baselines(problem);
     for (place, baseline) in baselines.iter().enumerate() {
         let current = place + 1 < baselines.len();
-        if search.trials.is_empty()
+        if search.tried.is_empty()
             && search.enter(baseline.clone(), model.overall(baseline, 48), current, true)?
             && current
         {
@@ -324,8 +329,8 @@ pub(super) fn search(problem: &Problem, session: &mut Session) -> Result<()> {
             search.pool.extend(others);
         }
     }
-    if search.trials.is_empty() {
-        search.session.require_a_case()?;
+    if search.tried.is_empty() {
+        search.session.record.require_a_case()?;
         return Err(Error::invalid(format!(
             "even a few chunks of the baseline, {}, do not fit in {} of scratch",
             baselines[0].layout,
@@ -336,16 +341,16 @@ pub(super) fn search(problem: &Problem, session: &mut Session) -> Result<()> {
     if problem
         .formats
         .iter()
-        .any(|&format| problem.reader(format) != problem.reader(search.trials[0].candidate.layout.format))
+        .any(|&format| problem.reader(format) != problem.reader(search.tried[0].candidate.layout.format))
     {
         // Each format has its own reader, and they must still share one ranking.
-        search.session.report.0.baseline =
-            format!("reader={}", problem.reader(search.trials[0].candidate.layout.format));
+        search.session.record.run_mut().baseline =
+            format!("reader={}", problem.reader(search.tried[0].candidate.layout.format));
     }
 
     search.explore()?;
     search.qualify();
     let finalists = search.halve()?;
     let finalists = search.confirm(finalists)?;
-    advice::give(problem, search.session, &limits, &search.trials, &finalists, priced)
+    advice::give(problem, search.session, &limits, &search.tried, &finalists, priced)
 }

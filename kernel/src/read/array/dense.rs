@@ -41,6 +41,11 @@ impl Decode for Pipeline {
 pub(crate) trait Library: Send + Sync {
     /// The values of a part of a selection, in C order.
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer>;
+
+    /// Whether several threads gain from reading at once, and the order of reads changes no count.
+    fn is_parallel(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Chunked {
@@ -84,7 +89,7 @@ impl Dense {
 
     /// Whether planning a request already reads, so that batches must be planned in order.
     pub(crate) fn reads_in_order(&self) -> bool {
-        matches!(self.storage, Storage::Library(_))
+        matches!(&self.storage, Storage::Library(library) if !library.is_parallel())
     }
 
     /// Reads the part of the chunk index that these selections need.

@@ -8,7 +8,7 @@ use chunkbench_model::shape::Dims;
 use smallvec::smallvec;
 
 use super::entries::{DATA, Entries, INDICES};
-use super::{Dense, Fetcher, Work, batches};
+use super::{Dense, Fetcher, Storage, Work, batches};
 use crate::buffer::Buffer;
 use crate::{Error, Result};
 use chunkbench_model::dtype::{Element, with_type};
@@ -124,7 +124,7 @@ impl Sparse {
         // A batch ends where a chunk of both arrays does, so that no chunk is fetched twice.
         let [a, b] = [&self.data, &self.indices].map(|part| part.chunk().map_or(1, |chunk| chunk[0]));
         let unit = (1..=64).map(|times| a.max(b) * times).find(|unit| unit % a.min(b) == 0);
-        let unit = unit.filter(|_| !whole_lines && !self.data.reads_in_order());
+        let unit = unit.filter(|_| !whole_lines && !matches!(self.data.storage, Storage::Library(_)));
         let batches = batches(lines, block, unit, |line| pointers[line as usize]);
 
         let all = Selection::all(&self.data.shape);

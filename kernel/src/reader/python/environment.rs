@@ -8,7 +8,7 @@ use std::sync::Arc;
 use chunkbench_model::text::shell_word;
 
 use super::uv::{self, Built};
-use crate::spec::{Environment, Origin, Spec};
+use crate::reader::settings::{Environment, Origin, ReaderContext};
 use crate::{Error, Result};
 
 pub(super) struct Interpreter {
@@ -26,20 +26,20 @@ impl Interpreter {
     /// worker needs besides, which we add to an environment that we build.
     pub(super) fn resolve(
         environment: &Environment,
-        spec: &Spec,
+        context: &ReaderContext,
         needed: &[&'static str],
         helpers: &[&str],
     ) -> Result<Self> {
         let name = environment.name.clone();
         let (program, built) = match &environment.origin {
-            Origin::Path(path) => (program(path, spec), None),
+            Origin::Path(path) => (program(path, context), None),
             Origin::Requirements { packages, python } => {
-                let built = uv::build(packages, helpers, python.as_deref(), spec)
+                let built = uv::build(packages, helpers, python.as_deref(), context)
                     .map_err(|error| error.within(format!("cannot build the environment `{name}`")))?;
                 (built.python(), Some(built))
             }
         };
-        Ok(Self { name, program, built, needed: needed.into(), variables: variables(spec) })
+        Ok(Self { name, program, built, needed: needed.into(), variables: variables(context) })
     }
 
     pub(super) fn command(&self) -> Command {
@@ -73,15 +73,9 @@ fn pip(modules: &[&str]) -> String {
     format!("pip install {}", modules.join(" "))
 }
 
-/// `~/` stands for the home folder, which a shell does not expand after `NAME=`, nor TOML at all.
-pub(super) fn locate(path: &str, spec: &Spec) -> PathBuf {
-    let home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    home.unwrap_or_else(|| spec.locate(path))
-}
-
 /// The interpreter that a path stands for. Links stay as they are: a virtual environment is one.
-fn program(path: &str, spec: &Spec) -> PathBuf {
-    let located = locate(path, spec);
+fn program(path: &str, context: &ReaderContext) -> PathBuf {
+    let located = context.files.locate_with_home(path);
     let inside = located.join("bin/python");
     match (path.contains('/'), located.is_dir()) {
         (true, true) => inside,
@@ -91,7 +85,7 @@ fn program(path: &str, spec: &Spec) -> PathBuf {
     }
 }
 
-fn variables(spec: &Spec) -> Vec<(&'static str, String)> {
+fn variables(context: &ReaderContext) -> Vec<(&'static str, String)> {
     let given = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     // A proxy could not reach the gateway.
     let direct = given("no_proxy").or_else(|| given("NO_PROXY"));
@@ -101,7 +95,7 @@ fn variables(spec: &Spec) -> Vec<(&'static str, String)> {
         None => "127.0.0.1".into(),
     };
     let mut variables = vec![("no_proxy", direct.clone()), ("NO_PROXY", direct), ("PYTHONUNBUFFERED", "1".into())];
-    if !spec.access.instance_credentials {
+    if !context.access.instance_credentials {
         variables.push(("AWS_EC2_METADATA_DISABLED", "true".into()));
     }
     variables

@@ -1,10 +1,11 @@
-//! What each reader needs, and what its library cannot do.
+//! What a Python library needs for a sample: its modules, and its way to the store.
 
+use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::workload::Op;
 
-use super::{Kind, Route, Trial};
-use crate::{Error, ErrorKind, Result};
-use chunkbench_model::layout::{Encoding, FormatName};
+use crate::reader::kind::SampleRequest;
+use crate::{Result, codec, store};
 
 /// Every package that a reader may need. A module's name is also its name for pip.
 pub(super) const PACKAGES: [&str; 14] = [
@@ -24,92 +25,69 @@ pub(super) const PACKAGES: [&str; 14] = [
     "s3fs",
 ];
 
-/// The modules that a reader imports in any case. `reads` is false if it only runs `call` workloads,
-/// which still run on Dask's cluster, or with zarrs as the pipeline.
-pub(super) fn of_reader(kind: &Kind, reads: bool) -> Vec<&'static str> {
-    match (kind, reads) {
-        (Kind::Dask, true) => vec!["numpy", "anndata.experimental", "dask.array", "distributed"],
-        (Kind::Dask, false) => vec!["numpy", "dask.array", "distributed"],
-        (Kind::ZarrsPython, _) => vec!["numpy", "zarr", "zarrs"],
-        (_, false) => vec![],
-        (Kind::H5py, _) => vec!["numpy", "h5py"],
-        (Kind::ZarrPython, _) => vec!["numpy", "zarr"],
-        (Kind::Tensorstore, _) => vec!["numpy", "tensorstore"],
-        _ => vec!["numpy"],
+/// How a reader reaches a store.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Route {
+    Folder,
+    /// Straight to the server, through this package of fsspec's.
+    Direct(&'static str),
+    Gateway,
+}
+
+impl Route {
+    /// `watched` says that reads must be delayed or counted.
+    pub(super) fn to(url: &StoreUrl, watched: bool) -> Self {
+        match url.kind() {
+            StoreKind::Folder if !watched => Self::Folder,
+            StoreKind::Remote(_) if !watched => store::fsspec_package(url).map_or(Self::Gateway, Self::Direct),
+            _ => Self::Gateway,
+        }
+    }
+
+    /// The modules with which fsspec takes it.
+    pub(super) fn fsspec_modules(self) -> Vec<&'static str> {
+        match self {
+            Self::Folder => Vec::new(),
+            Self::Direct(package) => vec![package],
+            Self::Gateway => vec!["fsspec.implementations.http", "aiohttp"],
+        }
     }
 }
 
-/// The modules with which a reader reaches a store.
-pub(super) fn of_route(kind: &Kind, route: Route) -> &'static [&'static str] {
-    match (kind, route) {
-        (Kind::Tensorstore | Kind::File(_), _) | (_, Route::Folder) => &[],
-        (_, Route::Gateway) => &["fsspec.implementations.http", "aiohttp"],
-        (_, Route::S3) => &["s3fs"],
-    }
+/// What sets one library's reader apart from the others.
+pub(super) struct Library {
+    /// The modules that it imports in any case, and those if it only runs `call` workloads.
+    pub(super) modules: &'static [&'static str],
+    pub(super) call_modules: &'static [&'static str],
+    /// Whether it reaches stores through fsspec, and not by itself.
+    pub(super) uses_fsspec: bool,
+    /// Why it reaches a server only through our gateway, if it does.
+    pub(super) needs_gateway: Option<&'static str>,
+    /// Whether it sizes its threads once, so that each number of workers needs a process of its own.
+    pub(super) fixed_threads: bool,
+    /// Fails as unsupported if it cannot take a sample in a format that it reads. It is given zarr-python's version.
+    pub(super) check: fn(&SampleRequest, Route, &str) -> Result<()>,
 }
 
-/// The modules that a trial needs besides the reader's own.
-pub(super) fn of_trial(kind: &Kind, trial: &Trial, route: Route) -> Vec<&'static str> {
-    let layout = &trial.stored_array.layout;
-    let hdf5 = layout.format == FormatName::Hdf5;
-    if matches!(trial.job.op, Op::Call { .. }) || matches!(kind, Kind::File(_)) {
-        return Vec::new();
+impl Library {
+    /// The modules that a sample needs besides the library's own.
+    pub(super) fn modules_for(&self, request: &SampleRequest, route: Route, cluster: bool) -> Vec<&'static str> {
+        let layout = &request.array.layout;
+        let (hdf5, sparse) = (layout.format == FormatName::Hdf5, layout.encoding != Encoding::Dense);
+        let wanted = [
+            ("h5py", cluster && hdf5),
+            ("zarr", cluster && !hdf5),
+            ("hdf5plugin", hdf5 && codec::needs_hdf5plugin(&layout.codec)),
+            ("anndata.experimental", sparse),
+            ("scipy.sparse", sparse),
+            ("scanpy", cluster && matches!(request.job.op, Op::Normalize { scanpy: true, .. })),
+        ];
+        let wanted = wanted.into_iter().filter_map(|(module, needed)| needed.then_some(module));
+        wanted.chain(if self.uses_fsspec { route.fsspec_modules() } else { Vec::new() }).collect()
     }
-    let dask = *kind == Kind::Dask;
-    let sparse = layout.encoding != Encoding::Dense;
-    let wanted = [
-        ("h5py", dask && hdf5),
-        ("zarr", dask && !hdf5),
-        ("hdf5plugin", hdf5 && crate::codec::needs_hdf5plugin(&layout.codec)),
-        ("anndata.experimental", sparse),
-        ("scipy.sparse", sparse),
-        ("scanpy", dask && matches!(trial.job.op, Op::Normalize { scanpy: true, .. })),
-    ];
-    let wanted = wanted.into_iter().filter_map(|(module, needed)| needed.then_some(module));
-    wanted.chain(of_route(kind, route).iter().copied()).collect()
 }
 
 /// The package that holds a module.
 pub(super) fn package(module: &str) -> &str {
     module.split('.').next().unwrap_or(module)
-}
-
-/// Fails as unsupported if the reader's library cannot run the trial. `zarr` is zarr-python's version.
-pub(super) fn check_support(kind: &Kind, trial: &Trial, route: Route, zarr: &str) -> Result<()> {
-    let skip = |cause: String, fix: &str| Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix));
-    if matches!(trial.job.op, Op::Call { .. }) {
-        return Ok(());
-    }
-    let stored_array = trial.stored_array;
-    let layout = &stored_array.layout;
-    let (hdf5, remote) = (layout.format == FormatName::Hdf5, route != Route::Folder);
-    match kind {
-        Kind::File(_) => Ok(()),
-        Kind::H5py if hdf5 => Ok(()),
-        Kind::H5py => skip("h5py cannot read Zarr".into(), "use --reader zarr-python"),
-        Kind::Dask if hdf5 && remote => skip(
-            "read_elem_lazy reopens an HDF5 file by its path in each task, so it cannot read from S3 or the gateway"
-                .into(),
-            "use a Zarr format, or --reader h5py",
-        ),
-        Kind::Dask if hdf5 => Ok(()),
-        _ if hdf5 => skip(format!("{kind} cannot read HDF5"), "use --reader h5py"),
-        Kind::Tensorstore if layout.encoding != Encoding::Dense => {
-            skip("TensorStore has no sparse matrices".into(), "use --reader zarr-python")
-        }
-        Kind::Tensorstore if layout.codec.shuffle => {
-            skip(format!("TensorStore lacks the codec {}", layout.codec), "Blosc has a shuffle of its own")
-        }
-        Kind::Tensorstore => Ok(()),
-        Kind::ZarrsPython if stored_array.zipped => {
-            skip("zarrs-python cannot read a zip file".into(), "unpack it, or leave out --in-place")
-        }
-        _ if stored_array.zipped && remote => {
-            skip("zarr-python reads a zip file only from a folder".into(), "leave out --in-place")
-        }
-        _ if layout.format == FormatName::Zarr3 && zarr.starts_with("2.") => {
-            skip(format!("zarr-python {zarr} cannot read Zarr v3"), "use --format zarr2")
-        }
-        _ => Ok(()),
-    }
 }

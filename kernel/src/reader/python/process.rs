@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 use super::environment::Interpreter;
 use super::protocol::{Reply, Request};
+use super::scrub::presentable;
 use crate::{Error, ErrorKind, Result, Stop};
 
 macro_rules! embed {
@@ -47,9 +48,8 @@ const MARK: &[u8] = b"@chunkbench ";
 /// How long a cluster gets to end before it is killed.
 const GRACE: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(50);
-/// How much of a worker's output is kept, and how much of any text from it is shown.
+/// How much of a worker's output is kept.
 const TAIL_BYTES: usize = 4096;
-const SHOWN_CHARS: usize = 600;
 
 /// What ends a request early.
 pub(super) struct Limits<'a> {
@@ -265,18 +265,6 @@ fn keep_tail(mut stream: impl Read, tail: &Mutex<Vec<u8>>) {
     }
 }
 
-/// Another program's words, made fit for a result: one short line, with no credentials in it.
-pub(super) fn presentable(text: &str) -> String {
-    let secrets = ["AWS_SESSION_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID"].map(std::env::var);
-    // A test server's keys may be as short as a common word.
-    let secrets = secrets.iter().flatten().filter(|secret| secret.len() >= 6);
-    let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"));
-    let words: Vec<&str> =
-        text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
-    let line = words.join(" ");
-    line.char_indices().nth(SHOWN_CHARS).map_or(line.clone(), |(end, _)| format!("{}...", &line[..end]))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -288,11 +276,5 @@ mod tests {
         let answer = receive(&mut &stream[..]).unwrap().answer;
         assert_eq!(format!("{answer:?}"), "[NaN, -inf]");
         assert!(receive(&mut &stream[..stream.len() - 1]).is_none());
-    }
-
-    #[test]
-    fn foreign_text_becomes_one_short_line() {
-        assert_eq!(presentable("a\n  b\x1b[0m"), "a b [0m");
-        assert_eq!(presentable(&"é".repeat(5000)).chars().count(), SHOWN_CHARS + 3);
     }
 }

@@ -10,9 +10,8 @@ use std::time::Duration;
 use chunkbench_model::random::digest;
 use parking_lot::Mutex;
 
-use super::environment::locate;
-use super::process::presentable;
-use crate::spec::Spec;
+use super::scrub::presentable;
+use crate::reader::settings::ReaderContext;
 use crate::{Error, Result, Stop};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -41,7 +40,7 @@ struct Requirement {
 }
 
 impl Requirement {
-    fn parse(text: &str, spec: &Spec) -> Result<Self> {
+    fn parse(text: &str, context: &ReaderContext) -> Result<Self> {
         // A path is installed afresh for each run, so an editable install would add nothing.
         let text = text.trim().strip_prefix("-e ").unwrap_or(text).trim();
         if text.is_empty() || text.starts_with('-') {
@@ -62,7 +61,7 @@ impl Requirement {
             None => (String::new(), text),
         };
         let (path, extras) = path.split_at(path.rfind('[').filter(|_| path.ends_with(']')).unwrap_or(path.len()));
-        let path = locate(path, spec).canonicalize().map_err(|error| {
+        let path = context.files.locate_with_home(path).canonicalize().map_err(|error| {
             Error::invalid(format!("cannot use the requirement `{text}`: {error}")).with_fix("check the path")
         })?;
         Ok(Self { text: format!("{name}{}{extras}", path.display()), moves: true })
@@ -70,9 +69,14 @@ impl Requirement {
 }
 
 /// The environment with these requirements. What can move is installed again; the rest is reused.
-pub(super) fn build(packages: &[String], helpers: &[&str], python: Option<&str>, spec: &Spec) -> Result<Arc<Built>> {
+pub(super) fn build(
+    packages: &[String],
+    helpers: &[&str],
+    python: Option<&str>,
+    context: &ReaderContext,
+) -> Result<Arc<Built>> {
     let texts = packages.iter().map(String::as_str).chain(helpers.iter().copied());
-    let requirements = texts.map(|text| Requirement::parse(text, spec)).collect::<Result<Vec<_>>>()?;
+    let requirements = texts.map(|text| Requirement::parse(text, context)).collect::<Result<Vec<_>>>()?;
     let all: Vec<&str> = requirements.iter().map(|requirement| requirement.text.as_str()).collect();
     let moving: Vec<&str> = requirements.iter().filter(|r| r.moves).map(|r| r.text.as_str()).collect();
     // Only its hash is kept, since a URL may hold a token.
@@ -92,7 +96,7 @@ pub(super) fn build(packages: &[String], helpers: &[&str], python: Option<&str>,
     let lock = fs::create_dir_all(&cache).and_then(|()| File::create(built.folder.with_extension("lock")));
     let lock = lock.map_err(unwritable)?;
     while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-        spec.stop.check()?;
+        context.stop.check()?;
         std::thread::sleep(POLL);
     }
 
@@ -100,14 +104,14 @@ pub(super) fn build(packages: &[String], helpers: &[&str], python: Option<&str>,
     let install = |options: &[&str], requirements: &[&str]| {
         let mut uv = Command::new("uv");
         uv.args(["pip", "install", "--compile-bytecode", "--python"]).arg(built.python());
-        if requirements.is_empty() { Ok(()) } else { run(uv.args(options).arg("--").args(requirements), &spec.stop) }
+        if requirements.is_empty() { Ok(()) } else { run(uv.args(options).arg("--").args(requirements), &context.stop) }
     };
     let kept = stamp.exists() && built.python().exists();
     if !kept {
         let _ = fs::remove_dir_all(&built.folder);
         let mut uv = Command::new("uv");
         uv.args(["venv", "--no-project"]).args(python.map(|python| format!("--python={python}"))).arg(&built.folder);
-        run(&mut uv, &spec.stop)?;
+        run(&mut uv, &context.stop)?;
     }
     if !kept || !moving.is_empty() {
         forget_bytecode(&built.folder);
@@ -164,7 +168,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Requirement> {
-        Requirement::parse(text, &Spec::default())
+        Requirement::parse(text, &ReaderContext::default())
     }
 
     #[test]

@@ -6,74 +6,44 @@ mod settings;
 use chunkbench_model::shape::join;
 use chunkbench_model::text::shell_word;
 
-use super::Problem;
-use super::model::Candidate;
+use crate::tune::problem::Problem;
+use crate::tune::space::Candidate;
 
 use crate::spec::Emit;
 use crate::store::child;
 use crate::{Error, Result};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 
-/// The library that was asked for, or the one that fits INPUT.
-pub(super) fn target(problem: &Problem, format: FormatName) -> Emit {
-    let (subject, spec) = (problem.subject, problem.spec);
-    let sparse = subject.encoding() != Encoding::Dense
-        || !spec.sparse_chunks.is_empty()
-        || spec.encodings.iter().any(|&encoding| encoding != Encoding::Dense);
-    spec.emit.unwrap_or(match format {
-        _ if problem.annotated => Emit::Anndata,
-        _ if problem.labelled && !sparse => Emit::Xarray,
-        FormatName::Hdf5 => Emit::H5py,
-        _ => Emit::Zarr,
-    })
-}
-
 /// Fails before the search if the library that was asked for could not write its result.
 pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
-    let own = problem.subject.current.as_ref().map(|current| &current.stored_array.layout);
+    let own = problem.array.input.as_ref().map(|current| &current.stored_array.layout);
     let all = |hdf5: bool| problem.formats.iter().all(|&format| (format == FormatName::Hdf5) == hdf5);
-    let local = problem.spec.input.as_ref().is_some_and(|input| !input.contains("://"));
-    let why = match problem.spec.emit {
+    let local = problem.spec.data.input.as_ref().is_some_and(|input| !input.is_remote());
+    let why = match problem.spec.tuning.emit {
         Some(Emit::Zarr) if !all(false) => "writes only Zarr",
         Some(Emit::H5py | Emit::H5repack) if !all(true) => "writes only HDF5",
         Some(Emit::H5repack) if own.is_none_or(|own| own.format != FormatName::Hdf5) || !local => {
             "needs a local HDF5 INPUT"
         }
-        Some(Emit::H5repack) if encodings != [problem.subject.encoding()] => "cannot change the encoding",
-        Some(Emit::Xarray) if encodings != [Encoding::Dense] || problem.subject.encoding() != Encoding::Dense => {
+        Some(Emit::H5repack) if encodings != [problem.array.encoding()] => "cannot change the encoding",
+        Some(Emit::Xarray) if encodings != [Encoding::Dense] || problem.array.encoding() != Encoding::Dense => {
             "has no sparse matrices"
         }
         Some(Emit::Anndata) if problem.shape.len() != 2 => "needs an array with two axes",
         _ => return Ok(()),
     };
-    Err(Error::invalid(format!("--emit {} {why}", target(problem, problem.formats[0])))
+    Err(Error::invalid(format!("--emit {} {why}", problem.emit_target(problem.formats[0])))
         .with_fix("choose another --emit or --format, or leave --emit out"))
-}
-
-/// Whether a layout is among those that the flags narrow the search to.
-pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
-    fn among<T>(given: &[T], fits: impl Fn(&T) -> bool) -> bool {
-        given.is_empty() || given.iter().any(fits)
-    }
-    let (spec, shape) = (problem.spec, &problem.stored(layout.encoding));
-    problem.formats.contains(&layout.format)
-        && among(&spec.encodings, |&encoding| encoding == layout.encoding)
-        && among(&spec.codecs, |codec| {
-            codec.clone().unwrap_or_else(|| crate::format::of(layout.format).default_codec()) == layout.codec
-        })
-        && among(&spec.chunks, |chunks| chunks.as_ref().and_then(|chunks| chunks.clip(shape).ok()) == layout.chunks)
-        && among(&spec.sparse_chunks, |&length| length == layout.chunks.as_ref().map(|chunk| chunk[0]))
-        && among(&spec.shards, |shards| shards.as_ref().and_then(|shards| shards.resolve(shape).ok()) == layout.shards)
-        && among(&spec.hdf5_pages, |&page| page == layout.hdf5_page)
 }
 
 /// The new path: in the current folder, and named after INPUT.
 fn destination(problem: &Problem, format: FormatName, target: Emit) -> String {
     let name = problem
         .spec
+        .data
         .input
-        .as_deref()
-        .and_then(|input| input.trim_end_matches('/').rsplit('/').next())
+        .as_ref()
+        .and_then(|input| input.as_str().trim_end_matches('/').rsplit('/').next())
         .unwrap_or("array");
     let name = name.strip_suffix(".zip").unwrap_or(name);
     let (stem, extension) =
@@ -93,8 +63,8 @@ fn destination(problem: &Problem, format: FormatName, target: Emit) -> String {
 
 /// The code for a candidate. Without `rewrite`, it only says how to read it.
 pub(super) fn code(problem: &Problem, candidate: &Candidate, rewrite: bool) -> Result<String> {
-    let (layout, whole) = (&candidate.layout, &problem.subject.whole);
-    let target = target(problem, layout.format);
+    let (layout, whole) = (&candidate.layout, &problem.array.whole);
+    let target = problem.emit_target(layout.format);
     let block = candidate.block(&problem.shape);
     let lengths = (0..whole.len()).map(|axis| {
         if block[axis] >= problem.shape[axis]
@@ -115,7 +85,7 @@ pub(super) fn code(problem: &Problem, candidate: &Candidate, rewrite: bool) -> R
 }
 
 fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
-    let path = &problem.subject.record.array;
+    let path = &problem.array.record.array;
     if path.contains([',', ':']) {
         return Err(
             Error::invalid("h5repack cannot name an array with `,` or `:` in its path").with_fix("use --emit h5py")
@@ -152,7 +122,7 @@ fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
     words.extend(
         layout.hdf5_page.into_iter().flat_map(|page| ["-S".into(), "PAGE".into(), "-G".into(), page.to_string()]),
     );
-    let from = problem.spec.locate(&problem.subject.record.input).display().to_string();
+    let from = problem.spec.locate(&problem.array.record.input).display().to_string();
     words.extend([if from.starts_with('-') { format!("./{from}") } else { from }, to.to_owned()]);
     Ok(format!(
         "test ! -e {} && {}\n",

@@ -12,6 +12,7 @@ use crate::convention::StoredArray;
 use crate::spec::Emit;
 use crate::tune::Problem;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::store_url::StoreUrl;
 
 /// How much a copy holds in memory at a time, unless one chunk or shard is larger.
 const STEP_BYTES: u64 = 256 * MIB;
@@ -36,8 +37,7 @@ macro_rules! add {
 }
 
 pub(super) fn script(problem: &Problem, layout: &Layout, target: Emit, to: &str) -> Result<String> {
-    let (record, own) =
-        (&problem.subject.record, problem.subject.current.as_ref().map(|current| &current.stored_array));
+    let (record, own) = (&problem.array.record, problem.array.input.as_ref().map(|current| &current.stored_array));
     let from = literal(&problem.spec.locate(&record.input).to_string_lossy());
     let path = literal(if record.array.is_empty() { "X" } else { &record.array });
     let mut script =
@@ -68,8 +68,8 @@ impl Script<'_> {
 
     /// An expression for INPUT that its libraries can open.
     fn source(&mut self, own: &StoredArray) -> String {
-        let remote = self.problem.subject.record.input.contains("://");
-        let anonymous = if self.problem.spec.access.anonymous { ", anon=True" } else { "" };
+        let remote = self.problem.spec.data.input.as_ref().is_some_and(StoreUrl::is_remote);
+        let anonymous = if self.problem.spec.stores.access.anonymous { ", anon=True" } else { "" };
         match (own.layout.format, own.zipped, remote) {
             (FormatName::Hdf5, _, true) => {
                 self.imports.insert("fsspec");
@@ -98,7 +98,7 @@ impl Script<'_> {
 
     /// Binds `x` to the values: an array that is read lazily, or a sparse matrix in memory.
     fn values(&mut self) {
-        let (whole, dtype) = (tuple(&self.problem.subject.whole), self.problem.dtype);
+        let (whole, dtype) = (tuple(&self.problem.array.whole), self.problem.dtype);
         let Some(own) = self.own else {
             if self.layout.encoding == Encoding::Dense {
                 self.imports.insert("numpy");
@@ -155,7 +155,7 @@ impl Script<'_> {
 
     /// The array alone, with h5py or zarr-python.
     fn plain(&mut self) {
-        let (hdf5, shape) = (self.layout.format == FormatName::Hdf5, &self.problem.subject.whole);
+        let (hdf5, shape) = (self.layout.format == FormatName::Hdf5, &self.problem.array.whole);
         let (new, make) = (self.create(), if hdf5 { "create_dataset" } else { "create_array" });
         if self.own.is_some() || self.layout.encoding != Encoding::Dense {
             self.values();
@@ -253,7 +253,7 @@ impl Script<'_> {
     /// The whole dataset if INPUT is one, with its values as they are stored.
     fn xarray(&mut self) {
         self.imports.insert("xarray");
-        let array = &self.problem.subject.record.array;
+        let array = &self.problem.array.record.array;
         let (group, name) = array.rsplit_once('/').unwrap_or(("", if array.is_empty() { "X" } else { array }));
         let (name, hdf5) = (literal(name), self.layout.format == FormatName::Hdf5);
         if let Some(own) = self.own.filter(|_| self.problem.labelled) {

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use chunkbench_model::random::digest;
 
+use super::report::Event;
 use crate::convention::StoredArray;
 use crate::format::{Destination, Stored};
 use crate::rewrite::Written;
 use crate::source::Data;
 use crate::store::{Local, Store, child};
-use crate::{Error, ErrorKind, Event, Result, Stop};
+use crate::{Error, ErrorKind, Result, Stop};
 use chunkbench_model::layout::Layout;
 
 const MARKER: &str = "chunkbench-layout.json";

@@ -4,31 +4,43 @@ use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::units::{self, GIB, MIB};
 use chunkbench_model::workload::{Job, Op, Workload};
 
-use super::{Current, Subject};
+use super::settings::{DataSettings, WorkloadSettings};
+use super::{InputArray, SourceArray};
 use crate::source::{Bands, Data, choose_part};
-use crate::spec::{Spec, read_text};
-use crate::{Error, ErrorKind, Result, format};
+use crate::{Error, ErrorKind, Result, Stop, format};
 use chunkbench_model::layout::{Encoding, MAX_CHUNKS};
+use chunkbench_model::shape::Shape;
 
 const DEFAULT_SAMPLE: u64 = 2 * GIB;
 const QUICK_SAMPLE: u64 = MIB;
 /// An INPUT over this size that stores under a millionth of it is hollow: no codec shrinks data so far.
 const HOLLOW_BYTES: u64 = 16 * GIB;
 
-impl Subject {
+/// What decides which part of an array is kept.
+pub(crate) struct Sampling<'a> {
+    pub(crate) data: &'a DataSettings,
+    pub(crate) settings: &'a WorkloadSettings,
+    pub(crate) workloads: &'a [(Workload, f64)],
+    /// The chunks that were asked for, each of which should fit in the part.
+    pub(crate) chunks: &'a [Option<Shape>],
+    pub(crate) quick: bool,
+    pub(crate) stop: &'a Stop,
+}
+
+impl SourceArray {
     /// Replaces a large INPUT by a part of it, and under `--quick` any array. `dense` says whether
     /// it will be stored as a dense array.
-    pub(crate) fn sample(&mut self, spec: &Spec, workloads: &[(Workload, f64)], dense: bool) -> Result<()> {
-        let limit = match (spec.quick, &self.current) {
+    pub(crate) fn sample(&mut self, sampling: &Sampling, dense: bool) -> Result<()> {
+        let limit = match (sampling.quick, &self.input) {
             (true, _) => QUICK_SAMPLE,
-            (false, Some(_)) => spec.sample.unwrap_or(DEFAULT_SAMPLE),
-            (false, None) => spec.sample.unwrap_or(u64::MAX),
+            (false, Some(_)) => sampling.data.sample.unwrap_or(DEFAULT_SAMPLE),
+            (false, None) => sampling.data.sample.unwrap_or(u64::MAX),
         };
-        self.cut_to(limit, spec, workloads, dense)?;
-        if spec.sample.is_some()
+        self.cut_to(limit, sampling, dense)?;
+        if sampling.data.sample.is_some()
             && self.record.sampled.is_some()
             && self.bytes(dense) > limit.saturating_add(limit / 8)
-            && !spec.quick
+            && !sampling.quick
         {
             return Err(Error::invalid(format!(
                 "the workloads need {} of the array, which is more than --sample",
@@ -38,10 +50,10 @@ impl Subject {
         }
         let chunks = self.own_chunks();
         let touched = |job: Job| job.steps.iter().map(|step| chunks.map_or(0, |chunks| step.cell_count(chunks))).max();
-        let read = if spec.in_place { workloads } else { &[(Workload::ReadAll, 1.0)] };
+        let read = if sampling.data.in_place { sampling.workloads } else { &[(Workload::ReadAll, 1.0)] };
         if read
             .iter()
-            .filter_map(|(workload, _)| touched(self.job(workload, spec).ok()?))
+            .filter_map(|(workload, _)| touched(self.job(workload, sampling.settings).ok()?))
             .any(|count| count > MAX_CHUNKS)
         {
             return Err(Error::invalid(format!(
@@ -54,17 +66,17 @@ impl Subject {
     }
 
     /// Cuts the array down to about `limit` bytes. It spares the axes that workloads run along.
-    pub(crate) fn cut_to(&mut self, limit: u64, spec: &Spec, workloads: &[(Workload, f64)], dense: bool) -> Result<()> {
+    pub(crate) fn cut_to(&mut self, limit: u64, sampling: &Sampling, dense: bool) -> Result<()> {
         let (shape, bytes) = (Dims::from(self.data.shape()), self.bytes(dense));
         if bytes <= limit {
             return Ok(());
         }
         let axes = shape.len();
         let (mut spanned, mut needed, mut fixed_places, mut share_read) =
-            (vec![false; axes], Dims::from_elem(1, axes), spec.in_place, 0f64);
+            (vec![false; axes], Dims::from_elem(1, axes), sampling.data.in_place, 0f64);
         let mut wished = needed.clone();
-        for (workload, _) in workloads {
-            let job = match workload.job(&shape, &spec.params, &|file| read_text(&spec.locate(file))) {
+        for (workload, _) in sampling.workloads {
+            let job = match sampling.settings.job(workload, &shape) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => continue,
                 job => job?,
             };
@@ -83,15 +95,15 @@ impl Subject {
             }
         }
         // In place, only what the workloads read counts.
-        if spec.in_place && share_read * bytes as f64 <= limit as f64 {
+        if sampling.data.in_place && share_read * bytes as f64 <= limit as f64 {
             return Ok(());
         }
-        if spec.sample.is_none() {
+        if sampling.data.sample.is_none() {
             self.check_not_hollow()?;
         }
         let current = self.own_chunks().cloned();
-        let chunks = spec.chunks.iter().flatten().filter_map(|chunks| chunks.clip(&shape).ok()).chain(current);
-        for chunk in chunks.filter(|chunk| chunk.len() == axes && !spec.quick) {
+        let chunks = sampling.chunks.iter().flatten().filter_map(|chunks| chunks.clip(&shape).ok()).chain(current);
+        for chunk in chunks.filter(|chunk| chunk.len() == axes && !sampling.quick) {
             (0..axes)
                 .filter(|&axis| chunk[axis] < shape[axis])
                 .for_each(|axis| wished[axis] = wished[axis].max(chunk[axis]));
@@ -112,7 +124,7 @@ impl Subject {
             let cuts_across = self.encoding().major().is_some_and(|major| part[1 - major] < shape[1 - major]);
             let bands = Bands::new(&shape, part, !fixed_places);
             self.record.sampled = Some(bands.describe(&shape));
-            self.data = Data::new(bands.of(source.clone()), &spec.stop);
+            self.data = Data::new(bands.of(source.clone()), sampling.stop);
             if cuts_across {
                 self.data = self.data.counted()?;
             }
@@ -127,12 +139,14 @@ impl Subject {
 
     /// The chunks of a dense INPUT.
     fn own_chunks(&self) -> Option<&Dims> {
-        self.current.as_ref().filter(|_| self.encoding() == Encoding::Dense)?.stored_array.layout.chunks.as_ref()
+        self.input.as_ref().filter(|_| self.encoding() == Encoding::Dense)?.stored_array.layout.chunks.as_ref()
     }
 
     /// Fails if a part of INPUT would hold nothing but its fill value.
     fn check_not_hollow(&self) -> Result<()> {
-        let (Some(Current { stored, extras, .. }), claimed) = (&self.current, self.bytes(false)) else { return Ok(()) };
+        let (Some(InputArray { stored, extras, .. }), claimed) = (&self.input, self.bytes(false)) else {
+            return Ok(());
+        };
         let known = stored.objects > 0 && !extras.iter().any(|extra| extra == format::IN_OTHER_FILES);
         if !known || claimed <= HOLLOW_BYTES || stored.bytes >= claimed / 1_000_000 {
             return Ok(());

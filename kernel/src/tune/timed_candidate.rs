@@ -7,14 +7,19 @@ use chunkbench_model::record::{Basis, Case, Status};
 use chunkbench_model::shape::{join, volume};
 use chunkbench_report::stats::median;
 
-use super::Problem;
-use super::model::{Candidate, Footprint, Model};
-use super::part::{self, Allowance};
-use crate::plan::Choice;
-use crate::session::{Scale, Session, Setup};
-use crate::{Event, Result};
+use super::model::{Footprint, Model};
+use super::partial_workload::{self, Allowance};
+use super::problem::Problem;
+use super::space::Candidate;
+use crate::Result;
+use crate::measure::Event;
+use crate::measure::Session;
+use crate::plan::LayoutChoice;
+use crate::plan::PlannedCase;
+use crate::plan::PlannedReader;
+use crate::plan::Scale;
 
-pub(super) struct Trial {
+pub(super) struct TimedCandidate {
     pub(super) candidate: Candidate,
     /// The logarithm of the time that the model predicted.
     pub(super) predicted: f64,
@@ -31,7 +36,7 @@ pub(super) struct Trial {
     pub(super) write_s: f64,
 }
 
-impl Trial {
+impl TimedCandidate {
     pub(super) fn new(model: &Model, candidate: Candidate, predicted: f64, current: bool) -> Self {
         let share = model.codec(&candidate.layout)[0];
         let footprint = model.footprint(&candidate, share);
@@ -57,7 +62,7 @@ impl Trial {
     }
 
     pub(super) fn live<'s>(&'s self, session: &'s Session) -> impl Iterator<Item = usize> + 's {
-        self.cases.iter().copied().filter(|&case| session.report.0.cases[case].status == Status::Ok)
+        self.cases.iter().copied().filter(|&case| session.record.is_live(case))
     }
 
     /// Sets up its cases and writes what they read, within an allowance for all of them. It gives
@@ -84,8 +89,11 @@ impl Trial {
         } else {
             Allowance { bytes: bytes / jobs, chunks: allowance.chunks / jobs, ..allowance }
         };
-        let parts: Vec<_> =
-            problem.jobs.iter().map(|(.., job)| part::of(problem, model, &self.candidate, job, each)).collect();
+        let parts: Vec<_> = problem
+            .jobs
+            .iter()
+            .map(|(.., job)| partial_workload::of(problem, model, &self.candidate, job, each))
+            .collect();
         if !complete && parts.iter().map(|part| part.bytes).sum::<f64>().min(all_bytes) * self.share > room {
             return Ok(false);
         }
@@ -93,35 +101,36 @@ impl Trial {
         if !self.is_complete() {
             self.remove(session)?;
         }
-        let choice = Choice {
+        let choice = LayoutChoice {
             layout: layout.clone(),
             current: self.current,
             refusal: None,
             stored_values: problem.stored_values,
         };
-        let copy = self.copy.map_or_else(|| session.add_copy(0, &choice), |(copy, _)| copy);
-        let kind = problem.reader(layout.format);
-        let environment = kind.is_python().then(|| problem.spec.environments.first().cloned().unwrap_or_default());
-        let reader = session.add_reader(&kind, environment);
+        let copy = self.copy.map_or_else(|| session.plan.add_layout(0, choice), |(copy, _)| copy);
+        let name = problem.reader(layout.format);
+        let environment =
+            name.is_python().then(|| problem.spec.reading.environments.first().cloned().unwrap_or_default());
+        let reader = session.plan.add_reader(PlannedReader { name, environment });
         let mut selections: Vec<Selection> = Vec::new();
         for (place, (part, (workload, weight, whole))) in parts.into_iter().zip(&problem.jobs).enumerate() {
             selections.extend(part.job.steps.iter().cloned());
-            let task = session.add_task(workload, *weight, Ok(part.job))?;
+            let workload = session.plan.add_workload(workload, *weight, Ok(part.job))?;
             // On a partial copy, the layout's own figures are scaled even if the workload is whole.
             let scale = part.scale.or((!complete).then_some(Scale::NONE));
-            let setup = Setup {
-                copy,
-                task,
+            let planned = PlannedCase {
+                layout: copy,
+                workload,
                 reader,
                 scale,
                 read_chunks: self.candidate.read_chunks.clone(),
-                ..problem.setup.clone()
+                ..problem.case.clone()
             };
             match self.cases.get(place) {
-                Some(&case) => session.replace_case(case, setup),
-                None => self.cases.push(session.add_case(setup)),
+                Some(&case) => session.replace_case(case, planned),
+                None => self.cases.push(session.add_case(planned)),
             }
-            let case = &mut session.report.0.cases[self.cases[place]];
+            let case = &mut session.record.run_mut().cases[self.cases[place]];
             (case.selected_bytes, case.result_shape) =
                 (Some(problem.dtype.bytes(whole.values())), join(&whole.result_shape()));
         }
@@ -155,7 +164,7 @@ impl Trial {
             }
         }
         for &case in &self.cases {
-            let case = &mut session.report.0.cases[case];
+            let case = &mut session.record.run_mut().cases[case];
             if case.basis == Basis::Scaled && !complete {
                 (case.stored_bytes, case.objects, case.write_s) =
                     (Some(self.footprint.bytes), Some(self.footprint.objects), Some(self.write_s));
@@ -165,12 +174,12 @@ impl Trial {
     }
 
     pub(super) fn remove(&mut self, session: &mut Session) -> Result<()> {
-        self.copy.take().map_or(Ok(()), |(copy, _)| session.remove(copy))
+        self.copy.take().map_or(Ok(()), |(copy, _)| session.layouts.remove(&session.plan, copy))
     }
 
     /// The logarithm of its overall time, as the ranking has it. It has none if a case failed.
     pub(super) fn measured(&self, problem: &Problem, session: &Session) -> Option<f64> {
-        let cases = || self.cases.iter().map(|&case| &session.report.0.cases[case]);
+        let cases = || self.cases.iter().map(|&case| &session.record.run().cases[case]);
         let time = |case: &Case| {
             let opening = |open_s: Option<f64>| open_s.filter(|_| case.is_remote()).unwrap_or(0.0);
             median(case.samples.iter().map(|sample| sample.elapsed_s + opening(sample.open_s)))

@@ -4,10 +4,11 @@ use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::shape::volume;
 use chunkbench_model::workload::{Job, Op};
 
-use super::Problem;
-use super::model::{Candidate, Model};
+use super::model::Model;
+use super::problem::Problem;
+use super::space::Candidate;
 use crate::cost::Cost;
-use crate::session::Scale;
+use crate::plan::Scale;
 use chunkbench_model::layout::Encoding;
 
 /// How closely the counts that scale a part are worked out.
@@ -23,7 +24,7 @@ pub(super) struct Allowance {
     pub(super) seconds: f64,
 }
 
-pub(super) struct Part {
+pub(super) struct PartialWorkload {
     pub(super) job: Job,
     /// `None` if it is the whole workload.
     pub(super) scale: Option<Scale>,
@@ -82,7 +83,13 @@ fn smaller(problem: &Problem, candidate: &Candidate, job: &Job, share: f64) -> O
 }
 
 /// As much of a job as the allowance lets through.
-pub(super) fn of(problem: &Problem, model: &Model, candidate: &Candidate, whole: &Job, allowance: Allowance) -> Part {
+pub(super) fn of(
+    problem: &Problem,
+    model: &Model,
+    candidate: &Candidate,
+    whole: &Job,
+    allowance: Allowance,
+) -> PartialWorkload {
     let layout = &candidate.layout;
     let mut job = whole.clone();
     job.steps.retain(|step| volume(&step.shape()) > 0);
@@ -98,7 +105,7 @@ pub(super) fn of(problem: &Problem, model: &Model, candidate: &Candidate, whole:
         rows_bytes.unwrap_or(if layout.chunks.is_some() { cost.decoded_bytes.min(all_bytes) } else { all_bytes })
     };
     // Fewer chunks than this would leave workers idle, or requests unsent, that the whole job keeps busy.
-    let fewest = if model.store.waits() { problem.setup.in_flight } else { 2 * problem.setup.workers } as f64;
+    let fewest = if model.store.waits() { problem.case.in_flight } else { 2 * problem.case.workers } as f64;
 
     let (mut seconds, mut cost) = model.job(candidate, &job, EFFORT / 8);
     loop {
@@ -128,7 +135,7 @@ pub(super) fn of(problem: &Problem, model: &Model, candidate: &Candidate, whole:
             blocks: by(|cost| cost.blocks),
         }
     });
-    Part { job, scale, bytes: to_write(&cost) }
+    PartialWorkload { job, scale, bytes: to_write(&cost) }
 }
 
 #[cfg(test)]

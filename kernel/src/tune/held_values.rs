@@ -11,7 +11,7 @@ use chunkbench_model::shape::{Dims, join, volume};
 use crate::Result;
 use crate::read::array::copy_box;
 use crate::source::{Data, DenseSource, Source};
-use crate::subject::Subject;
+use crate::source_array::SourceArray;
 use crate::workspace::Workspace;
 use chunkbench_model::dtype::Dtype;
 
@@ -23,9 +23,9 @@ struct Repeated {
     values: Vec<u8>,
 }
 
-/// Replaces the subject's source by at most `limit` bytes of it, and gives how many are held.
-pub(super) fn hold(subject: &mut Subject, limit: u64, workspace: &Workspace) -> Result<u64> {
-    let source = subject.data.dense();
+/// Replaces the array's source by at most `limit` bytes of it, and gives how many are held.
+pub(super) fn hold(array: &mut SourceArray, limit: u64, workspace: &Workspace) -> Result<u64> {
+    let source = array.data.dense();
     let (shape, dtype, grain) = (Dims::from(source.shape()), source.dtype(), source.grain());
     // Halve the longest axis, in whole chunks of the source for as long as there are several.
     let mut size = shape.clone();
@@ -43,11 +43,11 @@ pub(super) fn hold(subject: &mut Subject, limit: u64, workspace: &Workspace) -> 
     let mut values = vec![0; dtype.bytes(volume(&size)) as usize];
     source.read(&region, &mut values)?;
     if size != shape {
-        subject.record.sampled =
+        array.record.sampled =
             Some(format!("the true shape, filled with the values of a {} box from its middle", join(&size)));
     }
     let held = values.len() as u64;
-    subject.data = Data::new(Source::Dense(Arc::new(Repeated { shape, dtype, size, values })), &workspace.stop);
+    array.data = Data::new(Source::Dense(Arc::new(Repeated { shape, dtype, size, values })), &workspace.stop);
     Ok(held)
 }
 

@@ -1,9 +1,12 @@
+//! The cost model must count what the read path really does.
+
 use chunkbench_model::shape::{Shape, join};
 use chunkbench_model::workload::{Params, Workload};
 use proptest::prelude::*;
 
-use super::*;
-use crate::{Spec, plan, session, subject::Subject};
+use crate::cost::{Cost, Imagined, steps};
+use crate::plan;
+use crate::spec::Spec;
 
 /// Runs one case in memory, and gives its measured and its computed requests and bytes.
 fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
@@ -14,12 +17,14 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
     let report = crate::run(&spec, |_| {}).unwrap();
     let sample = &report.record().cases[0].samples[0];
 
-    let workspace = session::workspace(&spec).unwrap();
-    let subject = Subject::open(&spec, &workspace).unwrap();
-    let layout = &plan::grid(&spec, &subject, &workspace, &mut Vec::new()).unwrap()[0].layout;
+    let workspace = spec.stores.workspace(&spec.stop).unwrap();
+    let source = spec.open_array(&workspace).unwrap();
+    let workloads = vec![(Workload::ReadAll, 1.0, source.job(&Workload::ReadAll, &spec.workloads))];
+    let plan = plan::plan(&spec.for_planning(), &source.facts(), vec!["memory".into()], workloads).unwrap();
+    let layout = &plan.layouts[0].choice.layout;
     let pointers =
-        layout.encoding.major().map(|major| subject.data.pointers(major, &workspace).unwrap()).unwrap_or_default();
-    let (shape, dtype, merge_gap) = (subject.data.shape(), subject.data.dtype(), workspace.merge_gap);
+        layout.encoding.major().map(|major| source.data.pointers(major, &workspace).unwrap()).unwrap_or_default();
+    let (shape, dtype, merge_gap) = (source.data.shape(), source.data.dtype(), workspace.merge_gap);
     let array = Imagined {
         layout,
         shape,
@@ -29,8 +34,9 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
         merge_gap,
         effort: u64::MAX,
     };
-    let job = Workload::job(&spec.workloads[0].0, shape, &Params::default(), &|_| unreachable!()).unwrap();
+    let job = Workload::job(&spec.workloads.given[0].0, shape, &Params::default(), &|_| unreachable!()).unwrap();
     let block = spec
+        .reading
         .read_chunks
         .iter()
         .flatten()

@@ -1,0 +1,88 @@
+//! Measuring all cases of a plan, in batches of layouts that fit in `--max-scratch`.
+
+use super::report::Event;
+use super::schedule::{Policy, Rounds};
+use super::session::Session;
+use crate::{ErrorKind, Result, host, plan};
+
+/// How a grid is measured.
+#[derive(Clone, Copy)]
+pub(crate) struct GridSettings {
+    pub(crate) policy: Policy,
+    pub(crate) max_scratch: u64,
+    /// Whether to warn if other programs keep the machine busy.
+    pub(crate) watch_load: bool,
+}
+
+/// The layouts to write, in batches that fit in `max_scratch`. Each holds the baseline.
+pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec<usize>>> {
+    let Session { plan, record, layouts, .. } = session;
+    let (live, cases) = (record.live(), &record.run().cases);
+    let base = plan.baseline.as_ref().filter(|base| base.axis.is_layout());
+    let first =
+        live.iter().map(|&case| &cases[case]).find(|case| case.current).or(live.first().map(|&case| &cases[case]));
+    let is_baseline = |case: usize| {
+        base.map_or(first.is_some_and(|first| first.layout == cases[case].layout), |base| base.holds(&cases[case]))
+    };
+    let always: Vec<usize> =
+        live.iter().filter(|&&case| is_baseline(case)).map(|&case| plan.cases[case].layout).collect();
+    let mut wanted: Vec<usize> = live.iter().map(|&case| plan.cases[case].layout).collect();
+    wanted.dedup();
+    let sizes = wanted.into_iter().map(|layout| Ok((layout, layouts.estimate(plan, layout)?.bytes)));
+    plan::batches(&sizes.collect::<Result<Vec<_>>>()?, &|layout| always.contains(&layout), max_scratch)
+}
+
+/// Writes the plan's layouts and takes its samples.
+pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<()> {
+    // Room is checked before the readers start, which may take minutes. They then drop some layouts.
+    for batch in batches(session, settings.max_scratch)? {
+        session.layouts.check_room(&session.plan, &batch)?;
+    }
+    session.admit(&session.record.live())?;
+    session.record.require_a_case()?;
+    session.claim_stores()?;
+    session.emit(Event::Preparing("computing the right answers"));
+    session.find_answers(&session.record.live())?;
+    session.record.require_a_case()?;
+    session.dismiss_idle_readers();
+
+    let batches = batches(session, settings.max_scratch)?;
+    if batches.len() > 1 {
+        session.record.note(format!(
+            "the layouts ran in {} batches to fit --max-scratch, so only the baseline took turns with all of them",
+            batches.len()
+        ));
+    }
+    for (number, batch) in batches.iter().enumerate() {
+        write_batch(session, batch, number == 0)?;
+        if let Some(cores) = (number == 0 && settings.watch_load).then(host::busy_cores).flatten() {
+            session.record.note(format!(
+                "the machine was busy: other programs used {cores:.1} of {} cores; run it again when it is idle",
+                host::cores()
+            ));
+        }
+        let mut cases = session.record.live();
+        cases.retain(|&case| batch.contains(&session.plan.cases[case].layout));
+        Rounds::new(session).measure(&cases, settings.policy)?;
+        let next = batches.get(number + 1);
+        for &layout in batch.iter().filter(|layout| next.is_some_and(|next| !next.contains(layout))) {
+            session.layouts.remove(&session.plan, layout)?;
+        }
+    }
+    Ok(())
+}
+
+/// After the first batch there are samples to keep, so a layout that cannot be written fails only its own cases.
+fn write_batch(session: &mut Session, batch: &[usize], is_first: bool) -> Result<()> {
+    for (place, &layout) in batch.iter().enumerate() {
+        let name = &session.plan.layouts[layout].choice.layout;
+        session.emit(Event::Preparing(&format!("writing layout {} of {}: {name}", place + 1, batch.len())));
+        match session.write(layout, None) {
+            Err(error) if !is_first && error.kind() != ErrorKind::Interrupted => {
+                session.record.end_cases(&error, |case| session.plan.cases[case].layout == layout);
+            }
+            outcome => drop(outcome?),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,219 @@
+//! The layouts that a run has written to its stores.
+
+use std::collections::HashMap;
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::grid::Selection;
+use chunkbench_model::layout::Encoding;
+use chunkbench_model::record::Case;
+use chunkbench_model::store_url::StoreKind;
+use chunkbench_model::units::{self, KIB};
+
+use super::stores::{RunStore, Usage};
+use super::work_dir::WorkDir;
+use crate::convention::StoredArray;
+use crate::format::{self, Destination, IN_OTHER_FILES, Stored};
+use crate::host::page_cache::{Cache, Files};
+use crate::plan::{self, Estimate, Plan};
+use crate::rewrite::{self, Written};
+use crate::source::{self, Bands, Data, Source};
+use crate::source_array::SourceArray;
+use crate::store::child;
+use crate::workspace::Workspace;
+use crate::{Error, Result};
+
+/// What a file takes on a disk beyond its bytes, on average.
+const FILE_OVERHEAD: u64 = 3 * KIB;
+
+/// One of the plan's layouts, once it has been in its store.
+struct WrittenLayout {
+    array: StoredArray,
+    /// What it takes up, and our writer's time. A partial copy has neither.
+    stored: Option<Stored>,
+    write_s: Option<f64>,
+    files: Option<Files>,
+}
+
+pub(crate) struct WrittenLayouts<'a> {
+    pub(super) source: &'a SourceArray,
+    pub(crate) workspace: Workspace,
+    pub(crate) stores: Vec<RunStore>,
+    /// What tells this data from any other in a work folder, and whether to write kept layouts again.
+    identity: String,
+    force: bool,
+    /// By their places in the plan. A layout that was removed again is not here.
+    written: HashMap<usize, WrittenLayout>,
+    /// The share of the size that a codec leaves, by whether the layout is dense.
+    shares: HashMap<(bool, Codec), f64>,
+}
+
+impl<'a> WrittenLayouts<'a> {
+    pub(crate) fn new(
+        source: &'a SourceArray,
+        stores: Vec<RunStore>,
+        workspace: Workspace,
+        seed: u64,
+        force: bool,
+    ) -> Self {
+        let (written, shares) = Default::default();
+        Self { source, workspace, stores, identity: source.identity(seed), force, written, shares }
+    }
+
+    pub(super) fn store_of(&self, plan: &Plan, layout: usize) -> &RunStore {
+        &self.stores[plan.layouts[layout].store]
+    }
+
+    fn kept_name(&self, plan: &Plan, layout: usize) -> String {
+        WorkDir::name(&self.identity, &plan.layouts[layout].choice.layout)
+    }
+
+    /// Where a layout is, or will be once it is written.
+    pub(super) fn array(&self, plan: &Plan, layout: usize) -> StoredArray {
+        if let Some(written) = self.written.get(&layout) {
+            return written.array.clone();
+        }
+        let planned = &plan.layouts[layout].choice.layout;
+        let extension = format::of(planned.format).extension();
+        let key = match (&self.store_of(plan, layout).usage, &self.source.input) {
+            (Usage::InPlace, Some(input)) => return input.stored_array.clone(),
+            (Usage::Kept(_), _) => child(&self.kept_name(plan, layout), &format!("layout.{extension}")),
+            (Usage::Scratch(Some(scratch)), _) => child(scratch.key(), &format!("{layout}.{extension}")),
+            _ => format!("{layout}.{extension}"),
+        };
+        StoredArray::ours(key, planned.clone(), plan.array.shape.clone(), plan.array.dtype)
+    }
+
+    /// Puts what is known about a layout into one of its cases.
+    pub(super) fn fill_in(&self, plan: &Plan, layout: usize, case: &mut Case) {
+        let RunStore { store, usage, .. } = self.store_of(plan, layout);
+        let (key, stored, write_s) = match (self.written.get(&layout), usage, &self.source.input) {
+            (_, Usage::InPlace, Some(input)) => {
+                (&input.stored_array.key, Some(input.stored).filter(|stored| stored.objects > 0), None)
+            }
+            (Some(written), ..) => (&written.array.key, written.stored, written.write_s),
+            _ => return,
+        };
+        (case.location, case.write_s) = (store.location(key), write_s);
+        (case.stored_bytes, case.objects) = (stored.map(|stored| stored.bytes), stored.map(|stored| stored.objects));
+    }
+
+    /// What a layout will take up, and nothing for INPUT itself.
+    pub(crate) fn estimate(&mut self, plan: &Plan, layout: usize) -> Result<Estimate> {
+        if matches!(self.store_of(plan, layout).usage, Usage::InPlace) {
+            return Ok(Estimate::default());
+        }
+        let (choice, data) = (&plan.layouts[layout].choice, &self.source.data);
+        let (dense, codec) = (choice.layout.encoding == Encoding::Dense, &choice.layout.codec);
+        let share = match self.shares.get(&(dense, codec.clone())) {
+            Some(&known) => known,
+            // Probes of a dense source hold its zeros, which says nothing about a sparse layout.
+            None if !dense && data.stored_values().is_none() => 1.0,
+            None => source::compression(data, dense, codec, choice.layout.format)?,
+        };
+        self.shares.insert((dense, codec.clone()), share);
+        Ok(plan::estimate(&plan.array, choice, share))
+    }
+
+    /// Fails unless these layouts fit in their stores together.
+    pub(super) fn check_room(&mut self, plan: &Plan, layouts: &[usize]) -> Result<()> {
+        let mut needs = vec![(0u64, 0u64); self.stores.len()];
+        for &layout in layouts {
+            let RunStore { store, usage, .. } = self.store_of(plan, layout);
+            if !(matches!(usage, Usage::Kept(_)) && WorkDir::holds(&**store, &self.kept_name(plan, layout))) {
+                let (estimate, (bytes, objects)) =
+                    (self.estimate(plan, layout)?, &mut needs[plan.layouts[layout].store]);
+                *bytes =
+                    bytes.saturating_add(estimate.bytes).saturating_add(estimate.objects.saturating_mul(FILE_OVERHEAD));
+                *objects = objects.saturating_add(estimate.objects);
+            }
+        }
+        for (store, (bytes, objects)) in self.stores.iter().zip(needs) {
+            let (name, (free_bytes, free_files)) = (&store.url, store.room().unwrap_or((u64::MAX, u64::MAX)));
+            let (needed, free) = match (bytes > free_bytes, objects > free_files) {
+                (true, _) => (units::size(bytes), units::size(free_bytes)),
+                (_, true) => (format!("{} files", units::count(objects)), units::count(free_files)),
+                _ => continue,
+            };
+            return Err(Error::invalid(format!("the grid needs about {needed} of space in the store {name}, which has {free} free")).with_fix(
+                "set --max-scratch to run it in batches, use less data with --sample or --shape, or choose a larger disk with --store",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Writes a layout, unless it is there. With `only`, it gets just the chunks of those selections.
+    pub(super) fn write(&mut self, plan: &Plan, layout: usize, only: Option<&[Selection]>) -> Result<Written> {
+        let (RunStore { store, usage, .. }, mut array) = (self.store_of(plan, layout), self.array(plan, layout));
+        if self.written.contains_key(&layout) || matches!(usage, Usage::InPlace) {
+            return Ok(Written::default());
+        }
+        // Contiguous data is the same at any length, so its part is the leading one.
+        let contiguous = array.layout.chunks.is_none() && array.layout.encoding == Encoding::Dense;
+        let last_row = |steps: &[Selection]| steps.iter().map(|step| step.bounds(&step.positions())[0].end).max();
+        let whole = &self.source.data;
+        let leading = only.filter(|_| contiguous).and_then(last_row).map(|rows| {
+            array.shape[0] = rows;
+            Data::new(
+                Bands::new(whole.shape(), array.shape.clone(), false).of(Source::Dense(whole.dense())),
+                &self.workspace.stop,
+            )
+        });
+        let data = leading.as_ref().unwrap_or(whole);
+        let to = Destination {
+            store,
+            key: &array.key,
+            workspace: &self.workspace,
+            partial: only.is_some(),
+            consolidated: false,
+        };
+        let (written, reused) = match usage {
+            Usage::Kept(_) => WorkDir::write(data, &array, &to, only, &self.kept_name(plan, layout), self.force),
+            _ => rewrite::write(data, &array, &to, only).map(|written| (written, false)),
+        }
+        .map_err(|error| error.within(format!("writing {}", array.layout)))?;
+        // Figures of a partial copy would pass for the layout's own.
+        let (stored, write_s) =
+            (only.is_none().then_some(written.stored), (only.is_none() && !reused).then_some(written.seconds));
+        self.written.insert(layout, WrittenLayout { array, stored, write_s, files: None });
+        Ok(written)
+    }
+
+    /// Removes a layout from scratch. One that is kept, or is INPUT, stays.
+    pub(crate) fn remove(&mut self, plan: &Plan, layout: usize) -> Result<()> {
+        if let (RunStore { store, usage: Usage::Scratch(_), .. }, Some(written)) =
+            (self.store_of(plan, layout), self.written.get(&layout))
+        {
+            store.delete(&written.array.key)?;
+            self.written.remove(&layout);
+        }
+        Ok(())
+    }
+
+    /// Brings a layout's files into the page cache or out of it, and says which state they reached.
+    pub(super) fn prepare_cache(&mut self, plan: &Plan, layout: usize, cache: Cache) -> Result<&'static str> {
+        let (RunStore { url, store, .. }, array) = (&self.stores[plan.layouts[layout].store], self.array(plan, layout));
+        match url.kind() {
+            StoreKind::Memory => return Ok("warm"),
+            StoreKind::Remote(_) => return Ok(""),
+            // Values in other files are beyond what we evict, and beyond what we can see.
+            StoreKind::Folder if !array.ours && plan.array.extras.iter().any(|extra| extra == IN_OTHER_FILES) => {
+                return Ok("");
+            }
+            StoreKind::Folder => {}
+        }
+        let written =
+            self.written.entry(layout).or_insert(WrittenLayout { array, stored: None, write_s: None, files: None });
+        if written.files.is_none() {
+            // Of a Zarr INPUT, only this array's files count.
+            let StoredArray { key, path, .. } = &written.array;
+            let inside = store.path(key).is_some_and(|path| path.is_dir());
+            let (mut paths, mut bytes) = (Vec::new(), 0);
+            store.walk(&child(key, if inside { path } else { "" }), &mut |key, size| {
+                paths.extend(store.path(key));
+                bytes += size;
+            })?;
+            written.files = Some(Files::new(paths, bytes));
+        }
+        written.files.as_mut().map_or(Ok(""), |files| files.bring_to(cache, &self.workspace.stop))
+    }
+}

@@ -1,0 +1,21 @@
+//! Carrying out a plan: writing its layouts, running its readers, checking their answers and recording the samples.
+
+mod grid;
+mod layouts;
+pub(crate) mod oracle;
+mod readers;
+mod record;
+mod report;
+mod sample;
+mod schedule;
+mod session;
+mod stores;
+mod work_dir;
+
+pub(crate) use grid::{GridSettings, batches, measure};
+pub(crate) use layouts::WrittenLayouts;
+pub(crate) use record::{Record, RecordSettings};
+pub use report::{Event, Report};
+pub(crate) use schedule::{Policy, Rounds};
+pub(crate) use session::Session;
+pub(crate) use stores::{RunStore, StoreSettings, check_outside_input};

@@ -1,0 +1,134 @@
+//! The result as it grows, and why each case that has ended did so.
+
+use chunkbench_model::random::hash;
+use chunkbench_model::record::{Case, Data, FORMAT_VERSION, Prices, Run, State, Status};
+use chunkbench_model::workload::Params;
+
+use super::report::Report;
+use crate::{Error, ErrorKind, Result, format, host};
+
+/// What a result says about itself.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RecordSettings {
+    pub(crate) label: String,
+    pub(crate) machine: Option<String>,
+    pub(crate) prices: Prices,
+}
+
+pub(crate) struct Record {
+    pub(super) report: Report,
+    /// For each case, the error that skipped or failed it.
+    ended: Vec<Option<Error>>,
+    /// The rounds that have ended.
+    pub(super) round: u32,
+}
+
+impl Record {
+    pub(crate) fn start(settings: &RecordSettings, params: &Params, data: &Data) -> Self {
+        let now = jiff::Timestamp::now();
+        let unique = hash(std::process::id().into(), now.as_nanosecond() as u64) as u32;
+        let versions = [
+            ("chunkbench", env!("CARGO_PKG_VERSION").to_owned()),
+            ("libhdf5", format::library_version()),
+            ("zarrs", zarrs::version::version_str().to_owned()),
+            ("zstd", zstd::zstd_safe::version_string().to_owned()),
+        ];
+        let run = Run {
+            format_version: FORMAT_VERSION,
+            run_id: format!("{}-{unique:08x}", now.strftime("%Y%m%dT%H%M%S")),
+            label: settings.label.clone(),
+            started_at: now.strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string(),
+            state: State::Running,
+            host: host::describe(settings.machine.as_deref()),
+            git: host::checkout(),
+            versions: versions.into_iter().map(|(name, version)| (name.to_owned(), version)).collect(),
+            params: params.clone(),
+            data: data.clone(),
+            prices: settings.prices.clone(),
+            ..Run::default()
+        };
+        Self { report: Report(run), ended: Vec::new(), round: 0 }
+    }
+
+    pub(crate) fn run(&self) -> &Run {
+        &self.report.0
+    }
+
+    pub(crate) fn run_mut(&mut self) -> &mut Run {
+        &mut self.report.0
+    }
+
+    /// Adds what qualifies the run's numbers.
+    pub(crate) fn note(&mut self, note: String) {
+        if !self.run().notes.contains(&note) {
+            self.run_mut().notes.push(note);
+        }
+    }
+
+    /// Adds a case at the end, or puts it in the place of another.
+    pub(super) fn put(&mut self, place: usize, case: Case, skipped: Option<Error>) {
+        if place == self.ended.len() {
+            self.run_mut().cases.push(case);
+            self.ended.push(skipped);
+        } else {
+            (self.report.0.cases[place], self.ended[place]) = (case, skipped);
+        }
+    }
+
+    /// Whether a case can still be measured.
+    pub(crate) fn is_live(&self, case: usize) -> bool {
+        self.ended[case].is_none()
+    }
+
+    pub(crate) fn live(&self) -> Vec<usize> {
+        (0..self.ended.len()).filter(|&case| self.is_live(case)).collect()
+    }
+
+    /// Skips or fails a case.
+    pub(super) fn end_case(&mut self, case: usize, error: &Error) {
+        self.ended[case] = Some(error.clone());
+        let case = &mut self.run_mut().cases[case];
+        case.status = if error.kind() == ErrorKind::Unsupported { Status::Skipped } else { Status::Failed };
+        case.reason = error.one_line();
+    }
+
+    /// Ends each live case that passes a test.
+    pub(super) fn end_cases(&mut self, error: &Error, which: impl Fn(usize) -> bool) {
+        self.live().into_iter().filter(|&case| which(case)).for_each(|case| self.end_case(case, error));
+    }
+
+    /// Drops all samples, so that an error ends the run with no result.
+    pub(crate) fn forget_samples(&mut self) {
+        self.run_mut().cases.iter_mut().for_each(|case| case.samples.clear());
+    }
+
+    /// Fails if no case is left: with the reason of the first that failed, or else of the first.
+    pub(crate) fn require_a_case(&self) -> Result<()> {
+        let Some(errors) = self.ended.iter().map(Option::as_ref).collect::<Option<Vec<&Error>>>() else {
+            return Ok(());
+        };
+        let failed = self.run().cases.iter().position(|case| case.status == Status::Failed);
+        let Some(error) = errors.get(failed.unwrap_or(0)) else { return Ok(()) };
+        let fix = error.fix().unwrap_or("no case is left to measure: change the workloads, the readers or the layouts");
+        Err(Error::invalid(error.cause()).with_fix(fix))
+    }
+
+    /// An error before any sample is the result, and one after is saved in it.
+    pub(super) fn finish(mut self, outcome: Result<()>) -> Result<Report> {
+        let unmeasured: Vec<bool> = self.run().cases.iter().map(|case| case.samples.is_empty()).collect();
+        let (measured, failed) = (unmeasured.contains(&false), self.report.has_failures());
+        self.run_mut().state = State::Complete;
+        match outcome {
+            Err(error) if !measured => return Err(error),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {
+                self.run_mut().state = State::Interrupted;
+                let error = Error::new(ErrorKind::Unsupported, "the run was interrupted before its turn");
+                self.end_cases(&error, |case| unmeasured[case]);
+            }
+            Err(error) => self.end_cases(&error, |case| unmeasured[case]),
+            Ok(()) if !measured && !failed => self.require_a_case()?,
+            Ok(()) => {}
+        }
+        Ok(self.report)
+    }
+}

@@ -1,0 +1,205 @@
+//! A plan while it is carried out. What to measure, and in which order, is decided elsewhere.
+
+use std::collections::HashMap;
+
+use chunkbench_model::grid::Selection;
+use chunkbench_model::workload::{Job, Op};
+
+use super::layouts::WrittenLayouts;
+use super::oracle::{self, Expected};
+use super::readers::RunningReaders;
+use super::record::Record;
+use super::report::{Event, Report};
+use crate::host::page_cache::Cache;
+use crate::plan::{Plan, PlannedCase, PlannedReader};
+use crate::reader::{Environment, Origin, Reader, ReaderContext, SampleRequest};
+use crate::rewrite::Written;
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Session<'a> {
+    /// Its cases are those of the record, place by place.
+    pub(crate) plan: Plan,
+    pub(crate) record: Record,
+    // The readers are dropped before the layouts, so that no process still reads what is being removed.
+    readers: RunningReaders,
+    pub(crate) layouts: WrittenLayouts<'a>,
+    /// The right answers, by the workloads' places in the plan.
+    pub(super) answers: HashMap<usize, Expected>,
+    /// The seconds that each case's last sample took in all.
+    pub(super) costs: HashMap<usize, f64>,
+    /// Memory that holds the source's values, and is no part of any sample's peak.
+    pub(crate) held_mb: f64,
+    pub(super) on_event: &'a mut dyn FnMut(Event),
+}
+
+impl<'a> Session<'a> {
+    /// It writes nothing and starts no reader yet.
+    pub(crate) fn new(
+        mut plan: Plan,
+        mut record: Record,
+        layouts: WrittenLayouts<'a>,
+        readers: ReaderContext,
+        on_event: &'a mut dyn FnMut(Event),
+    ) -> Self {
+        record.run_mut().notes.clone_from(&plan.notes);
+        record.run_mut().baseline = plan.baseline.as_ref().map(ToString::to_string).unwrap_or_default();
+        let (cases, readers, (answers, costs)) =
+            (std::mem::take(&mut plan.cases), RunningReaders::new(readers), Default::default());
+        let mut session = Self { plan, record, readers, layouts, answers, costs, held_mb: 0.0, on_event };
+        for case in cases {
+            session.add_case(case);
+        }
+        session
+    }
+
+    pub(crate) fn emit(&mut self, event: Event) {
+        (self.on_event)(event);
+    }
+
+    pub(crate) fn last_cost(&self, case: usize) -> f64 {
+        self.costs.get(&case).copied().unwrap_or(0.0)
+    }
+
+    /// Adds a case, which is skipped if it cannot work.
+    pub(crate) fn add_case(&mut self, case: PlannedCase) -> usize {
+        self.plan.cases.push(case.clone());
+        self.replace_case(self.plan.cases.len() - 1, case);
+        self.plan.cases.len() - 1
+    }
+
+    /// Gives a case another copy of its layout, or another part of its workload. Its samples go,
+    /// since they would pass for the new ones'.
+    pub(crate) fn replace_case(&mut self, place: usize, planned: PlannedCase) {
+        let (mut case, skipped) = self.plan.describe(&planned);
+        self.layouts.fill_in(&self.plan, planned.layout, &mut case);
+        self.record.put(place, case, skipped);
+        self.plan.cases[place] = planned;
+    }
+
+    /// Takes a part of each store for this run.
+    pub(crate) fn claim_stores(&mut self) -> Result<()> {
+        for store in &mut self.layouts.stores {
+            store.claim(&self.record.run().run_id, &self.layouts.workspace.stop, self.on_event)?;
+            if let Some(note) = store.note(!self.plan.reading.caches.is_empty()) {
+                self.record.note(note);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a layout, unless it is there. With `only`, it gets just the chunks of those selections.
+    pub(crate) fn write(&mut self, layout: usize, only: Option<&[Selection]>) -> Result<Written> {
+        let written = self.layouts.write(&self.plan, layout, only)?;
+        let cases = self.record.run_mut().cases.iter_mut().zip(&self.plan.cases);
+        cases
+            .filter(|(_, planned)| planned.layout == layout)
+            .for_each(|(case, _)| self.layouts.fill_in(&self.plan, layout, case));
+        Ok(written)
+    }
+
+    /// Computes the answers that these cases need, from the source.
+    pub(crate) fn find_answers(&mut self, cases: &[usize]) -> Result<()> {
+        let mut workloads: Vec<usize> = cases.iter().map(|&case| self.plan.cases[case].workload).collect();
+        workloads.sort_unstable();
+        workloads.dedup();
+        workloads.retain(|workload| !self.answers.contains_key(workload) && self.plan.workloads[*workload].job.is_ok());
+        let jobs: Vec<&Job> =
+            workloads.iter().filter_map(|&workload| self.plan.workloads[workload].job.as_ref().ok()).collect();
+        for (workload, answer) in workloads.into_iter().zip(oracle::answers(
+            &self.layouts.source.data.source,
+            &jobs,
+            &self.layouts.workspace,
+        )?) {
+            match answer {
+                Ok(expected) => drop(self.answers.insert(workload, expected)),
+                Err(error) => {
+                    self.record.end_cases(&error, |case| self.plan.cases[case].workload == workload);
+                    self.plan.workloads[workload].job = Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Calls `with` with a case's reader and what it should read. `op` replaces the job's own, if it is given.
+    pub(super) fn with_reader<T>(
+        &mut self,
+        case: usize,
+        op: Option<Op>,
+        with: impl FnOnce(&mut dyn Reader, &SampleRequest) -> Result<T>,
+    ) -> Result<T> {
+        let (plan, case) = (&self.plan, &self.plan.cases[case]);
+        let job = plan.workloads[case.workload].job.as_ref().map_err(Error::clone)?;
+        let (store, array) = (self.layouts.store_of(plan, case.layout), self.layouts.array(plan, case.layout));
+        let replaced = op.map(|op| Job { op, ..job.clone() });
+        let request = SampleRequest {
+            store: &store.store,
+            store_url: &store.url,
+            link: case.link.as_ref(),
+            array: &array,
+            job: replaced.as_ref().unwrap_or(job),
+            read_chunks: case.read_chunks.as_ref(),
+            block: plan.block(case, &array.shape),
+            workers: case.workers as usize,
+            threads_per_worker: case.threads_per_worker as usize,
+            in_flight: case.in_flight as usize,
+            merge_gap: self.layouts.workspace.merge_gap,
+            cold: plan.cache(case) == Some(Cache::Cold),
+            stop: &self.layouts.workspace.stop,
+        };
+        with(self.readers.get(plan, case.reader)?, &request)
+    }
+
+    /// Starts the readers of these cases, and skips what they cannot do. A reader that lacks
+    /// something ends the run, unless its environment was ours to build: then its cases fail.
+    pub(crate) fn admit(&mut self, cases: &[usize]) -> Result<()> {
+        for &case in cases {
+            let reader = self.plan.cases[case].reader;
+            let PlannedReader { name, environment } = &self.plan.readers[reader];
+            let ours = matches!(environment, Some(Environment { origin: Origin::Requirements { .. }, .. }));
+            if let Some(environment) = environment.as_ref().filter(|_| !self.readers.is_started(reader)) {
+                (self.on_event)(Event::Preparing(&format!("starting {name} in {}", environment.name)));
+            }
+            match self.with_reader(case, None, |reader, request| reader.admit(request)) {
+                Err(error)
+                    if error.kind() == ErrorKind::Unsupported || (ours && error.kind() != ErrorKind::Interrupted) =>
+                {
+                    self.record.end_case(case, &error);
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Skips those of these cases that their reader cannot run, for whatever reason.
+    pub(crate) fn admit_or_skip(&mut self, cases: &[usize]) -> Result<()> {
+        for &case in cases {
+            match self.admit(&[case]) {
+                Err(error) if error.kind() == ErrorKind::Invalid => {
+                    let skip = Error::new(ErrorKind::Unsupported, error.cause());
+                    self.record.end_case(case, &error.fix().iter().fold(skip, Error::with_fix));
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the readers that have no case left.
+    pub(super) fn dismiss_idle_readers(&mut self) {
+        let busy: Vec<usize> = self.record.live().into_iter().map(|case| self.plan.cases[case].reader).collect();
+        self.readers.keep_only(&busy);
+    }
+
+    /// Ends the readers, removes the scratch data, and gives the result.
+    pub(crate) fn finish(mut self, outcome: Result<()>) -> Result<Report> {
+        self.readers.keep_only(&[]);
+        for store in &mut self.layouts.stores {
+            if let Err(error) = store.release() {
+                (self.on_event)(Event::Warning(&error.to_string()));
+            }
+        }
+        self.record.finish(outcome)
+    }
+}

@@ -1,0 +1,155 @@
+//! The stores of a run, and the part of each that it may write to.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use chunkbench_model::store_url::{StoreKind, StoreUrl};
+
+use super::report::Event;
+use super::work_dir::WorkDir;
+use crate::source_array::InputArray;
+use crate::store::{self, Access, Scratch, Store};
+use crate::workspace::{DEFAULT_MERGE_GAP, Workspace};
+use crate::{Error, Result, Stop, host};
+
+/// Where layouts are written.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StoreSettings {
+    pub(crate) stores: Vec<StoreUrl>,
+    /// A store whose layouts are kept.
+    pub(crate) work_dir: Option<StoreUrl>,
+    /// Whether kept layouts are written again.
+    pub(crate) force: bool,
+    pub(crate) max_scratch: Option<u64>,
+    pub(crate) merge_gap: Option<u64>,
+    pub(crate) access: Access,
+}
+
+impl StoreSettings {
+    /// Temporary files go to the first local store, since that is where the user has room.
+    pub(crate) fn workspace(&self, stop: &Stop) -> Result<Workspace> {
+        let folder = self.work_dir.iter().chain(&self.stores).find_map(StoreUrl::path).unwrap_or(Path::new("."));
+        Ok(Workspace { merge_gap: self.merge_gap.unwrap_or(DEFAULT_MERGE_GAP), ..Workspace::new(folder, stop)? })
+    }
+}
+
+/// What a run does with a store. Each `Option` is filled once the store is claimed.
+pub(super) enum Usage {
+    /// INPUT's own store, which is only read.
+    InPlace,
+    Scratch(Option<Scratch>),
+    Kept(Option<WorkDir>),
+}
+
+pub(crate) struct RunStore {
+    pub(crate) url: StoreUrl,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) usage: Usage,
+}
+
+/// A path with links resolved as far as it exists.
+fn resolved(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let real = path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
+    real.unwrap_or(path)
+}
+
+/// Fails if writing at a location would change INPUT. `what` names the location for the error.
+pub(crate) fn check_outside_input(location: &StoreUrl, what: &str, input: Option<&InputArray>) -> Result<()> {
+    let inside = |InputArray { store, stored_array, .. }: &InputArray| match store.path(&stored_array.key) {
+        Some(input) => !location.is_remote() && resolved(location.as_str().as_ref()).starts_with(resolved(&input)),
+        None => Path::new(location.as_str()).starts_with(store.location(&stored_array.key)),
+    };
+    if input.is_some_and(inside) {
+        return Err(Error::invalid(format!("{what} is INPUT or lies inside it, and INPUT is never changed")));
+    }
+    Ok(())
+}
+
+impl RunStore {
+    /// INPUT's own store, for `--in-place`.
+    pub(crate) fn in_place(address: &StoreUrl, input: &InputArray, settings: &StoreSettings) -> Result<Self> {
+        let flags = [("store", !settings.stores.is_empty()), ("work-dir", settings.work_dir.is_some())];
+        if let Some((flag, _)) = flags.into_iter().find(|&(_, given)| given) {
+            return Err(Error::invalid(format!("--in-place writes nothing, so --{flag} cannot apply"))
+                .with_fix("leave out one of the two"));
+        }
+        Ok(Self { url: address.clone(), store: input.store.clone(), usage: Usage::InPlace })
+    }
+
+    /// Opens each store once, and writes nothing yet.
+    pub(crate) fn open_all(settings: &StoreSettings, input: Option<&InputArray>, stop: &Stop) -> Result<Vec<Self>> {
+        let default = (settings.stores.is_empty() && settings.work_dir.is_none()).then(|| StoreUrl::from("."));
+        let kept = settings.work_dir.iter().map(|url| (url, Usage::Kept(None)));
+        let mut opened: Vec<Self> = Vec::new();
+        for (url, usage) in kept.chain(settings.stores.iter().chain(&default).map(|url| (url, Usage::Scratch(None)))) {
+            let store = store::open(url, settings.access, stop)?;
+            let (location, folder) = (store.location(""), store.path(""));
+            check_outside_input(&location.as_str().into(), &format!("the store {url}"), input)
+                .map_err(|error| error.with_fix("choose another folder with --store or --work-dir"))?;
+            if folder.as_ref().is_some_and(|folder| folder.ancestors().any(Path::is_file)) {
+                return Err(
+                    Error::invalid(format!("the store {url} is a file, or lies under one")).with_fix("choose a folder")
+                );
+            }
+            if folder.is_none() && matches!(usage, Usage::Kept(_)) {
+                return Err(Error::invalid(format!("--work-dir {url} is not a local folder"))
+                    .with_fix("give it with --store, or choose a folder"));
+            }
+            let same = |other: &Self| {
+                other.store.location("") == location
+                    || other.store.path("").zip(folder.as_ref()).is_some_and(|(a, b)| resolved(&a) == resolved(b))
+            };
+            if !opened.iter().any(same) {
+                let url = if *url.kind() == StoreKind::Memory { "memory".into() } else { url.clone() };
+                opened.push(Self { url, store, usage });
+            }
+        }
+        Ok(opened)
+    }
+
+    /// The store, and the prefix in it that is ours, once it is claimed as scratch.
+    pub(crate) fn scratch(&self) -> Option<(&dyn Store, &str)> {
+        let Usage::Scratch(Some(scratch)) = &self.usage else { return None };
+        Some((&*self.store, scratch.key()))
+    }
+
+    /// The bytes and files that still fit in it, if that is known.
+    pub(crate) fn room(&self) -> Option<(u64, u64)> {
+        match self.url.kind() {
+            StoreKind::Memory => host::memory().map(|memory| (memory / 4 * 3, u64::MAX)),
+            _ => host::free_space(&self.store.path("")?),
+        }
+    }
+
+    /// Takes a part of it for this run, which shows that it can be written to.
+    pub(super) fn claim(&mut self, run_id: &str, stop: &Stop, on_event: &mut dyn FnMut(Event)) -> Result<()> {
+        match &mut self.usage {
+            Usage::InPlace => {}
+            Usage::Scratch(scratch) => *scratch = Some(Scratch::create(self.store.clone(), run_id)?),
+            Usage::Kept(work_dir) => *work_dir = Some(WorkDir::lock(&*self.store, stop, on_event)?),
+        }
+        if let (Some(folder), ".") = (self.store.path(""), self.url.as_str()) {
+            on_event(Event::Notice(&format!("store: scratch in the current folder, {}", folder.display())));
+        }
+        Ok(())
+    }
+
+    /// What about it qualifies a run's numbers. `cache_given` says whether the user gave `--cache`.
+    pub(super) fn note(&self, cache_given: bool) -> Option<String> {
+        let url = &self.url;
+        if self.store.path("").as_deref().is_some_and(host::is_tmpfs) {
+            return Some(format!(
+                "the store {url} is a tmpfs, which is memory and not a disk; use --store to measure a disk"
+            ));
+        }
+        (url.is_remote() && cache_given)
+            .then(|| format!("--cache does not apply to {url}: a server's cache is beyond our reach"))
+    }
+
+    /// Removes its scratch data.
+    pub(super) fn release(&mut self) -> Result<()> {
+        let Usage::Scratch(scratch) = &mut self.usage else { return Ok(()) };
+        scratch.take().map_or(Ok(()), Scratch::remove)
+    }
+}

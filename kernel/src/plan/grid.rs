@@ -1,0 +1,212 @@
+//! Every combination of the settings, as the cases of a plan.
+
+use std::collections::HashSet;
+
+use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::layout::Layout;
+use chunkbench_model::shape::{Shape, join};
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::units;
+use chunkbench_model::workload::{Job, Workload};
+
+use super::cases::{Plan, PlannedCase, PlannedReader};
+use super::layouts;
+use super::settings::{PlanSettings, given_or};
+use crate::host::page_cache::Cache;
+use crate::reader::{self, Environment, ReaderName};
+use crate::source_array::ArrayFacts;
+use crate::{Error, Result};
+
+/// The most cases in one grid.
+const MAX_CASES: usize = 100_000;
+const DEFAULT_IN_FLIGHT: u64 = 16;
+
+/// The readers for one workload on one layout.
+fn readers(settings: &PlanSettings, layout: &Layout, workload: &Workload) -> Vec<PlannedReader> {
+    let given = &settings.reading.environments;
+    let needs_python = matches!(workload, Workload::Call(..)) || !given.is_empty();
+    let default = if needs_python { reader::usual_for(layout.format) } else { reader::native() };
+    let in_environments = |name: ReaderName| {
+        let environments = if name.is_python() {
+            given_or(given, [Environment::default()]).into_iter().map(Some).collect()
+        } else {
+            vec![None]
+        };
+        environments.into_iter().map(move |environment| PlannedReader { name: name.clone(), environment })
+    };
+    given_or(&settings.reading.readers, [default]).into_iter().flat_map(in_environments).collect()
+}
+
+/// The states of the page cache to measure in.
+fn caches(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Cache> {
+    let growth: f64 = array.whole.iter().zip(&array.shape).map(|(&all, &part)| all as f64 / part as f64).product();
+    let large = !settings.quick
+        && settings.memory.is_some_and(|memory| array.bytes(false) as f64 * growth > memory as f64 / 2.0);
+    given_or(&settings.reading.caches, [if large { Cache::Cold } else { Cache::Warm }])
+}
+
+/// A case with the first value of each setting.
+pub(crate) fn first_case(settings: &PlanSettings, array: &ArrayFacts) -> PlannedCase {
+    let reading = settings.reading;
+    PlannedCase {
+        layout: 0,
+        workload: 0,
+        reader: 0,
+        link: reading.links.first().cloned().flatten(),
+        cache: caches(settings, array)[0],
+        read_chunks: reading.read_chunks.first().cloned().flatten(),
+        workers: reading.workers.first().copied().unwrap_or(settings.cores),
+        threads_per_worker: reading.threads_per_worker.first().copied().unwrap_or(1),
+        in_flight: reading.in_flight.first().copied().unwrap_or(DEFAULT_IN_FLIGHT),
+        scale: None,
+    }
+}
+
+/// Each of these cases with each value of one setting.
+fn cross<T: Clone>(cases: &[PlannedCase], values: &[T], set: impl Fn(&mut PlannedCase, T)) -> Vec<PlannedCase> {
+    let with = |(case, value): (&PlannedCase, &T)| {
+        let mut case = case.clone();
+        set(&mut case, value.clone());
+        case
+    };
+    let pairs = cases.iter().flat_map(|case| values.iter().map(move |value| (case, value)));
+    pairs.map(with).take(MAX_CASES + 1).collect()
+}
+
+/// Every combination of the settings that apply to one reader.
+fn variations(settings: &PlanSettings, array: &ArrayFacts, reader: &ReaderName, case: PlannedCase) -> Vec<PlannedCase> {
+    let (reading, script) = (settings.reading, settings.has_script_defaults(array));
+    let read_chunks = [None, "1024x-1".parse::<Shape>().ok(), "4096x-1".parse().ok()];
+    let read_chunks = given_or(&reading.read_chunks, read_chunks.into_iter().take(if script { 3 } else { 1 }));
+    let workers = given_or(&reading.workers, if script { vec![1, 4] } else { vec![settings.cores] });
+    let threads = given_or(if reader.is_cluster() { &reading.threads_per_worker } else { &[] }, [1]);
+    let all = cross(&[case], &given_or(&reading.links, [None]), |case, link| case.link = link);
+    let all = cross(&all, &caches(settings, array), |case, cache| case.cache = cache);
+    let all = cross(&all, &read_chunks, |case, shape| case.read_chunks = shape);
+    let all = cross(&all, &workers, |case, workers| case.workers = workers);
+    let all = cross(&all, &given_or(&reading.in_flight, [DEFAULT_IN_FLIGHT]), |case, most| case.in_flight = most);
+    cross(&all, &threads, |case, threads| case.threads_per_worker = threads)
+}
+
+/// The grid that these settings ask for. Each workload comes with its weight and its job.
+pub(crate) fn plan(
+    settings: &PlanSettings,
+    array: &ArrayFacts,
+    stores: Vec<StoreUrl>,
+    workloads: Vec<(Workload, f64, Result<Job>)>,
+) -> Result<Plan> {
+    let mut plan = Plan::new(array.clone(), settings.reading, stores);
+    let choices = layouts::choices(settings, array, &mut plan.notes)?;
+    for shape in settings.reading.read_chunks.iter().flatten() {
+        shape.resolve(&array.shape).map_err(|error| error.within("--read-chunks"))?;
+    }
+    let add = |(workload, weight, job)| Ok((plan.add_workload(&workload, weight, job)?, workload));
+    let workloads = workloads.into_iter().map(add).collect::<Result<Vec<_>>>()?;
+    let (mut seen, first) = (HashSet::new(), first_case(settings, array));
+    for (store, choice) in (0..plan.stores.len()).flat_map(|store| choices.iter().map(move |choice| (store, choice))) {
+        let layout = plan.add_layout(store, choice.clone());
+        for &(workload, ref named) in &workloads {
+            for planned in readers(settings, &choice.layout, named) {
+                let case = PlannedCase { layout, workload, reader: plan.add_reader(planned.clone()), ..first.clone() };
+                for case in variations(settings, array, &planned.name, case) {
+                    // A setting that a reader or a store ignores makes no case of its own.
+                    let axes = plan.axes(&case);
+                    if seen.insert(Axis::all().map(|axis| axis.of(&axes)).collect::<Vec<_>>().join("\n")) {
+                        plan.cases.push(case);
+                    }
+                    if plan.cases.len() > MAX_CASES {
+                        return Err(Error::invalid(format!(
+                            "the grid has more than {} cases",
+                            units::count(MAX_CASES as u64)
+                        ))
+                        .with_fix("give fewer values, or let `chunkbench tune` search"));
+                    }
+                }
+            }
+        }
+    }
+    plan.baseline = baseline(settings, &plan)?;
+    Ok(plan)
+}
+
+/// `--base`, or else the first of several Python environments.
+fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Base>> {
+    let environments = &settings.reading.environments;
+    let oldest = environments.first().filter(|_| environments.len() > 1);
+    let implied = || Some(Base { axis: Axis::Python, value: oldest?.name.clone() });
+    let Some(mut base) = settings.base.cloned().or_else(implied) else { return Ok(None) };
+    let chunks = base.value.parse::<Shape>().and_then(|chunks| chunks.clip(&plan.array.shape));
+    if let (Axis::Chunks, Ok(chunks)) = (base.axis, chunks) {
+        base.value = join(&chunks);
+    }
+    let runnable: Vec<_> =
+        plan.cases.iter().filter(|case| plan.runnable_job(case).is_ok()).map(|case| plan.axes(case)).collect();
+    base.check(&runnable).map_err(|error| error.within("--base"))?;
+    Ok(Some(base))
+}
+
+#[cfg(test)]
+mod tests {
+    use chunkbench_model::dtype::Dtype;
+    use chunkbench_model::layout::{Encoding, FormatName};
+    use chunkbench_model::record::{Basis, Status};
+    use chunkbench_model::workload::Params;
+
+    use super::*;
+    use crate::plan::{LayoutSettings, ReadingSettings};
+
+    /// The cases for a petabyte that exists nowhere, on a bucket that nothing asks for.
+    fn cases(layouts: &LayoutSettings, reading: &ReadingSettings) -> Vec<chunkbench_model::record::Case> {
+        let shape = [1 << 24, 1 << 24][..].into();
+        let array = ArrayFacts {
+            whole: [1 << 24, 1 << 24][..].into(),
+            shape,
+            dtype: Dtype::F32,
+            encoding: Encoding::Dense,
+            stored_values: None,
+            current: None,
+            extras: Vec::new(),
+            basis: Basis::Measured,
+        };
+        let settings = PlanSettings {
+            layouts,
+            reading,
+            base: None,
+            in_place: false,
+            quick: false,
+            cores: 7,
+            memory: Some(1 << 30),
+        };
+        let workload: Workload = "window:2x2".parse().unwrap();
+        let job = workload.job(&array.shape, &Params::default(), &|_| unreachable!());
+        let plan =
+            plan(&settings, &array, vec!["nowhere".into(), "s3://nothing".into()], vec![(workload, 1.0, job)]).unwrap();
+        plan.cases.iter().map(|case| plan.describe(case).0).collect()
+    }
+
+    fn layouts(chunks: &[&str]) -> LayoutSettings {
+        let chunks = chunks.iter().map(|chunks| chunks.parse().ok()).collect();
+        LayoutSettings { formats: vec![Some(FormatName::Zarr3)], chunks, ..LayoutSettings::default() }
+    }
+
+    #[test]
+    fn defaults_follow_the_machine_that_is_passed_in() {
+        let cases = cases(&layouts(&["8192x8192"]), &ReadingSettings::default());
+        let found: Vec<_> = cases.iter().map(|case| (case.store.as_str(), case.cache.as_str(), case.workers)).collect();
+        assert_eq!(found, [("nowhere", "cold", Some(7)), ("s3://nothing", "", Some(7))]);
+    }
+
+    #[test]
+    fn a_setting_that_a_store_ignores_makes_no_case() {
+        let reading = ReadingSettings { caches: vec![Cache::Warm, Cache::Cold], ..ReadingSettings::default() };
+        let cases = cases(&layouts(&["8192x8192"]), &reading);
+        assert_eq!(cases.iter().map(|case| case.cache.as_str()).collect::<Vec<_>>(), ["warm", "cold", ""]);
+    }
+
+    #[test]
+    fn a_layout_with_too_many_chunks_is_skipped() {
+        let cases = cases(&layouts(&["8192x8192", "1x1"]), &ReadingSettings::default());
+        assert_eq!((cases[0].status, cases[1].status), (Status::Ok, Status::Skipped));
+        assert!(cases[1].reason.contains("over 20,000,000 chunks"));
+    }
+}

@@ -1,0 +1,104 @@
+//! What the readers in this process share: threads, counting, the clock, and the workloads' arithmetic.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::record::Sample;
+use chunkbench_model::shape::join;
+use chunkbench_model::workload::Op;
+use rayon::ThreadPool;
+
+use super::kind::{Outcome, Reader, ReaderName, SampleRequest};
+use crate::buffer::Buffer;
+use crate::convention::StoredArray;
+use crate::format::Location;
+use crate::read::array::{Array, Fetcher};
+use crate::read::compute;
+use crate::store::{Metered, Read};
+use crate::{Error, ErrorKind, Result, host};
+
+/// Opens an array for a sample. All that it reads must go through the location's `reads`.
+pub(super) type Open = fn(&StoredArray, &Location) -> Result<Array>;
+
+pub(super) struct InProcess {
+    name: ReaderName,
+    open: Open,
+    /// The library's settings that a result should record.
+    versions: BTreeMap<String, String>,
+    /// One for each number of workers, so that starting threads is never timed.
+    pools: HashMap<usize, Arc<ThreadPool>>,
+}
+
+impl InProcess {
+    pub(super) fn start(name: &ReaderName, open: Open, versions: &[(&str, String)]) -> Box<dyn Reader> {
+        let versions = versions.iter().map(|(key, value)| ((*key).to_owned(), value.clone())).collect();
+        Box::new(Self { name: name.clone(), open, versions, pools: HashMap::new() })
+    }
+}
+
+impl Reader for InProcess {
+    fn admit(&self, request: &SampleRequest) -> Result<()> {
+        let format = request.array.layout.format;
+        let cause = if !self.name.kind.formats.contains(&format) {
+            format!("{} reads only {}", self.name, if format == FormatName::Hdf5 { "Zarr" } else { "HDF5" })
+        } else if matches!(request.job.op, Op::Call { .. }) {
+            "the workload `call` needs a Python reader".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Unsupported, cause).with_fix("choose another --reader"))
+    }
+
+    fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
+        let pool = match self.pools.entry(request.workers) {
+            std::collections::hash_map::Entry::Occupied(kept) => kept.get().clone(),
+            std::collections::hash_map::Entry::Vacant(slot) => slot.insert(Fetcher::pool(request.workers)?).clone(),
+        };
+        let meter = Arc::new(Metered::new(request.linked_store(), request.stop.clone()));
+        let location = Location { reads: meter.clone(), ..Location::new(request.store, &request.array.key) };
+        let fetcher = Fetcher {
+            pool,
+            // A library makes its own requests, on the workers.
+            in_flight: if self.name.is_native() { request.in_flight } else { request.workers },
+            ahead: self.name.is_native() && (request.cold || meter.waits()),
+            merge_gap: request.merge_gap,
+        };
+        fetcher.pool.broadcast(|_| Buffer::release_large());
+        Buffer::release_large();
+        let peak = host::Peak::reset();
+
+        let start = Instant::now();
+        let array = (self.open)(request.array, &location)?;
+        let (open_s, opening) = (start.elapsed().as_secs_f64(), meter.take());
+        let start = Instant::now();
+        let answer = compute::run(&array, request.job, &request.block, &fetcher)?;
+        let (elapsed_s, reading) = (start.elapsed().as_secs_f64(), meter.take());
+
+        let counted = |count: u64| array.parts().iter().all(|part| part.counted).then_some(count);
+        let sample = Sample {
+            elapsed_s,
+            open_s: Some(open_s),
+            open_requests: counted(opening.requests),
+            requests: counted(reading.requests),
+            bytes_read: counted(reading.bytes),
+            retries: counted(opening.retries + reading.retries),
+            peak_rss_mb: peak.and_then(host::Peak::mebibytes),
+            ..Sample::default()
+        };
+        let blocks =
+            request.job.steps.iter().map(|step| if request.job.batch { 1 } else { step.cell_count(&request.block) });
+
+        Ok(Outcome {
+            sample,
+            task_count: Some(blocks.sum()),
+            read_chunksize: join(&request.block),
+            result_nbytes: Some(8 * chunkbench_model::shape::volume(&request.job.result_shape())),
+            fallback: array.fallback(),
+            versions: self.versions.clone(),
+            answer,
+            single_precision: false,
+        })
+    }
+}

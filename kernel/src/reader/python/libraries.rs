@@ -1,0 +1,136 @@
+//! The Python readers, and what each one's library cannot do.
+
+use chunkbench_model::layout::{Encoding, FormatName};
+
+use super::needs::{Library, Route};
+use super::running::start;
+use crate::reader::kind::{ALL_FORMATS, HDF5, Habits, ReaderKind, Runs, SampleRequest, ZARR};
+use crate::{Error, ErrorKind, Result};
+
+const PLAIN: Library = Library {
+    modules: &["numpy"],
+    call_modules: &[],
+    uses_fsspec: true,
+    needs_gateway: None,
+    fixed_threads: false,
+    check: |_, _, _| Ok(()),
+};
+
+const ZARR_PYTHON_HABITS: Habits =
+    Habits { sharded_block_s: 8e-4, most_in_flight: 10, ..Habits::parallel(1.5e-4, 3e-4) };
+
+pub(in crate::reader) const DASK: ReaderKind = ReaderKind {
+    name: "dask",
+    formats: ALL_FORMATS,
+    runs: Runs::OnCluster,
+    habits: Habits { block_by_block: false, ..Habits::parallel(2e-4, 2e-3) },
+    start: |name, environment, context| {
+        let modules = &["numpy", "anndata.experimental", "dask.array", "distributed"];
+        let call_modules = &["numpy", "dask.array", "distributed"];
+        start(Library { modules, call_modules, check: check_dask, ..PLAIN }, name, environment, context)
+    },
+};
+
+pub(in crate::reader) const H5PY: ReaderKind = ReaderKind {
+    name: "h5py",
+    formats: HDF5,
+    runs: Runs::InPython,
+    habits: Habits::serial(4e-6, 3e-5),
+    start: |name, environment, context| {
+        start(Library { modules: &["numpy", "h5py"], ..PLAIN }, name, environment, context)
+    },
+};
+
+pub(in crate::reader) const ZARR_PYTHON: ReaderKind = ReaderKind {
+    name: "zarr-python",
+    formats: ZARR,
+    runs: Runs::InPython,
+    habits: ZARR_PYTHON_HABITS,
+    start: |name, environment, context| {
+        let library = Library { modules: &["numpy", "zarr"], fixed_threads: true, check: check_zarr_python, ..PLAIN };
+        start(library, name, environment, context)
+    },
+};
+
+pub(in crate::reader) const ZARRS_PYTHON: ReaderKind = ReaderKind {
+    name: "zarrs-python",
+    formats: ZARR,
+    runs: Runs::InPython,
+    habits: Habits::parallel(3e-5, 3e-4),
+    start: |name, environment, context| {
+        let (modules, needs_gateway) = (&["numpy", "zarr", "zarrs"], Some("zarrs cannot use s3fs"));
+        let library = Library {
+            modules,
+            call_modules: modules,
+            needs_gateway,
+            fixed_threads: true,
+            check: check_zarrs_python,
+            ..PLAIN
+        };
+        start(library, name, environment, context)
+    },
+};
+
+pub(in crate::reader) const TENSORSTORE: ReaderKind = ReaderKind {
+    name: "tensorstore",
+    formats: ZARR,
+    runs: Runs::InPython,
+    habits: Habits::parallel(1.5e-5, 8e-5),
+    start: |name, environment, context| {
+        let library =
+            Library { modules: &["numpy", "tensorstore"], uses_fsspec: false, check: check_tensorstore, ..PLAIN };
+        start(library, name, environment, context)
+    },
+};
+
+/// `python:FILE.py`.
+pub(in crate::reader) const USER_FILE: ReaderKind = ReaderKind {
+    name: "python",
+    formats: ALL_FORMATS,
+    runs: Runs::InPython,
+    habits: ZARR_PYTHON_HABITS,
+    start: |name, environment, context| start(PLAIN, name, environment, context),
+};
+
+fn skip(cause: impl std::fmt::Display, fix: &str) -> Result<()> {
+    Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
+}
+
+fn check_zarr_python(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
+    if request.array.zipped && route != Route::Folder {
+        skip("zarr-python reads a zip file only from a folder", "leave out --in-place")
+    } else if request.array.layout.format == FormatName::Zarr3 && version.starts_with("2.") {
+        skip(format!("zarr-python {version} cannot read Zarr v3"), "use --format zarr2")
+    } else {
+        Ok(())
+    }
+}
+
+fn check_zarrs_python(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
+    if request.array.zipped {
+        return skip("zarrs-python cannot read a zip file", "unpack it, or leave out --in-place");
+    }
+    check_zarr_python(request, route, version)
+}
+
+fn check_dask(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
+    match (request.array.layout.format, route) {
+        (FormatName::Hdf5, Route::Folder) => Ok(()),
+        (FormatName::Hdf5, _) => skip(
+            "read_elem_lazy reopens an HDF5 file by its path in each task, so it cannot read from S3 or the gateway",
+            "use a Zarr format, or --reader h5py",
+        ),
+        _ => check_zarr_python(request, route, version),
+    }
+}
+
+fn check_tensorstore(request: &SampleRequest, _: Route, _: &str) -> Result<()> {
+    let layout = &request.array.layout;
+    if layout.encoding != Encoding::Dense {
+        skip("TensorStore has no sparse matrices", "use --reader zarr-python")
+    } else if layout.codec.shuffle {
+        skip(format!("TensorStore lacks the codec {}", layout.codec), "Blosc has a shuffle of its own")
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,347 @@
+//! A Python reader while a run lasts: its processes, and taking a sample in one of them.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::record::Sample;
+use chunkbench_model::shape::join;
+use chunkbench_model::units::MIB;
+use chunkbench_model::workload::{Op, Workload};
+
+use super::environment::Interpreter;
+use super::gateway::{Gateway, Lease};
+use super::needs::{self, Library, Route};
+use super::process::{Limits, Process};
+use super::protocol::{Reply, Request, Settings, Target};
+use super::worker::Worker;
+use crate::convention::StoredArray;
+use crate::reader::kind::{Outcome, Reader, ReaderName, SampleRequest};
+use crate::reader::settings::{Environment, ReaderContext};
+use crate::store::{Counts, Metered, child};
+use crate::{Error, ErrorKind, Result, Stop};
+
+const DEFAULT_TIMEOUT_S: f64 = 600.0;
+/// Imports and the start of a cluster get this long, however short `--timeout` is.
+const LEAST_START_S: f64 = 120.0;
+/// The most blocks that are read at once from S3 where `--in-flight` is no axis of the case.
+const DIRECT_IN_FLIGHT: usize = 16;
+
+/// Starts a reader in an environment, and fails if Python or a package is missing.
+pub(super) fn start(
+    library: Library,
+    name: &ReaderName,
+    environment: &Environment,
+    context: &ReaderContext,
+) -> Result<Box<dyn Reader>> {
+    let calls = context.workloads.iter().filter_map(|workload| match workload {
+        Workload::Call(file, function) => Some(user_file(file, context).map(|file| (file, function.clone()))),
+        _ => None,
+    });
+    let calls = calls.collect::<Result<Vec<_>>>()?;
+    let reads = calls.is_empty() || calls.len() < context.workloads.len();
+    let settings = Settings {
+        reader: if name.file.is_some() { "file".into() } else { name.to_string() },
+        file: name.file.as_ref().map(|file| user_file(file, context)).transpose()?,
+        calls,
+        scheduler: context.python.scheduler.clone().filter(|_| name.is_cluster()),
+        processes: !context.python.no_processes,
+        memory_limit: context.python.memory_limit,
+        read_ahead: !context.python.no_read_ahead,
+        anonymous: context.access.anonymous,
+        instance_credentials: context.access.instance_credentials,
+    };
+    let modules = if reads { library.modules } else { library.call_modules }.to_vec();
+    let packages: Vec<&str> = modules.iter().map(|module| needs::package(module)).collect();
+    let helpers = if reads { helpers(context) } else { Vec::new() };
+    let mut python = Python {
+        name: name.clone(),
+        library,
+        context: context.clone(),
+        interpreter: Arc::new(Interpreter::resolve(environment, context, &packages, &helpers)?),
+        settings,
+        modules,
+        installed: BTreeMap::new(),
+        elsewhere: false,
+        workers: RefCell::default(),
+        gateway: None,
+    };
+    let mut process = Process::spawn(&python.interpreter)?;
+    let survey = process.ask(&Request::Survey { modules: &needs::PACKAGES }, &python.to_start(&context.stop));
+    python.installed =
+        survey.map_err(|error| error.within(format!("the environment `{}`", environment.name)))?.installed;
+    // Named here too, so that one `pip install` line holds all that is known to be needed.
+    let scanpy = name.is_cluster() && context.workloads.contains(&Workload::Normalize);
+    python.require(&[&python.modules[..], if scanpy { &["scanpy"] } else { &[] }].concat())?;
+    python.elsewhere = python.load(&mut process, &context.stop)?.elsewhere;
+    python.workers.get_mut().push(Worker::new(process));
+    Ok(Box::new(python))
+}
+
+/// Whether an environment has these top-level modules. It imports none of them.
+pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
+    let context = ReaderContext::default();
+    let limits = Limits { since: Instant::now(), seconds: 30.0, memory: None, stop: &context.stop };
+    Interpreter::resolve(environment, &context, &[], &[])
+        .and_then(|interpreter| Process::spawn(&Arc::new(interpreter))?.ask(&Request::Survey { modules }, &limits))
+        .is_ok_and(|reply| modules.iter().all(|module| reply.installed.contains_key(*module)))
+}
+
+/// The packages that the worker needs on this context's stores, and the user has no reason to think of.
+fn helpers(context: &ReaderContext) -> Vec<&'static str> {
+    let watched = context.python.count_requests || context.simulated;
+    let routes = context.stores.iter().flat_map(|store| [watched, false].map(|watched| Route::to(store, watched)));
+    let modules = routes.flat_map(Route::fsspec_modules).chain(["numpy"]);
+    modules.map(needs::package).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// The absolute path of one of the user's Python files.
+fn user_file(file: &str, context: &ReaderContext) -> Result<String> {
+    let path = std::path::absolute(context.files.locate_with_home(file)).ok().filter(|path| path.is_file());
+    path.map(|path| path.display().to_string())
+        .ok_or_else(|| Error::invalid(format!("there is no Python file {file}")).with_fix("check the path"))
+}
+
+/// One reader in one environment.
+struct Python {
+    name: ReaderName,
+    library: Library,
+    context: ReaderContext,
+    interpreter: Arc<Interpreter>,
+    settings: Settings,
+    /// What every process of this reader imports.
+    modules: Vec<&'static str>,
+    installed: BTreeMap<String, String>,
+    /// Whether the user's scheduler has workers on other machines.
+    elsewhere: bool,
+    /// One for each setting of workers and threads, since libraries size their pools only once.
+    workers: RefCell<Vec<Worker>>,
+    gateway: Option<Gateway>,
+}
+
+impl Python {
+    fn to_start<'a>(&self, stop: &'a Stop) -> Limits<'a> {
+        let seconds = self.context.python.timeout.unwrap_or(DEFAULT_TIMEOUT_S).max(LEAST_START_S);
+        Limits { since: Instant::now(), seconds, memory: None, stop }
+    }
+
+    fn to_sample<'a>(&self, stop: &'a Stop) -> Limits<'a> {
+        // Dask applies the memory limit itself, to each worker.
+        let memory = self.context.python.memory_limit.filter(|&limit| limit > 0 && !self.name.is_cluster());
+        Limits {
+            since: Instant::now(),
+            seconds: self.context.python.timeout.unwrap_or(DEFAULT_TIMEOUT_S),
+            memory,
+            stop,
+        }
+    }
+
+    fn require(&self, modules: &[&str]) -> Result<()> {
+        let packages = modules.iter().map(|module| needs::package(module));
+        let lacking: Vec<&str> = packages.filter(|package| !self.installed.contains_key(*package)).collect();
+        if lacking.is_empty() {
+            Ok(())
+        } else {
+            Err(self.interpreter.lacks(&lacking, &format!("the reader {}", self.name)))
+        }
+    }
+
+    fn load(&self, process: &mut Process, stop: &Stop) -> Result<Reply> {
+        process.ask(&Request::Load { settings: &self.settings, modules: &self.modules }, &self.to_start(stop))
+    }
+
+    fn is_watched(&self, request: &SampleRequest) -> bool {
+        request.link.is_some() || self.context.python.count_requests
+    }
+
+    fn route(&self, request: &SampleRequest) -> Route {
+        match Route::to(request.store_url, self.is_watched(request)) {
+            Route::Direct(_) if self.library.needs_gateway.is_some() && !matches!(request.job.op, Op::Call { .. }) => {
+                Route::Gateway
+            }
+            route => route,
+        }
+    }
+
+    /// The limit that the case is labelled with. It has none unless it asks for the gateway.
+    fn in_flight(&self, request: &SampleRequest) -> Option<usize> {
+        let asked = Route::to(request.store_url, self.is_watched(request));
+        (asked == Route::Gateway).then_some(request.in_flight)
+    }
+
+    /// The modules that a request needs besides the reader's own.
+    fn modules_of(&self, request: &SampleRequest) -> Vec<&'static str> {
+        // The user's own code imports what it needs.
+        if matches!(request.job.op, Op::Call { .. }) || self.name.file.is_some() {
+            return Vec::new();
+        }
+        self.library.modules_for(request, self.route(request), self.name.is_cluster())
+    }
+
+    /// Takes the worker for a request out of the list, or starts one.
+    fn take_worker(&mut self, request: &SampleRequest) -> Result<Worker> {
+        let setting = match (self.name.is_cluster(), &self.settings.scheduler) {
+            (true, None) => (request.workers, request.threads_per_worker),
+            _ if self.library.fixed_threads => (request.workers, 1),
+            _ => (1, 1),
+        };
+        let workers = self.workers.get_mut();
+        workers.retain_mut(|worker| worker.process.is_healthy());
+        let found = workers.iter().position(|worker| worker.setting.is_none_or(|its| its == setting));
+        let mut worker = if let Some(place) = found {
+            workers.remove(place)
+        } else {
+            let mut process = Process::spawn(&self.interpreter)?;
+            self.load(&mut process, request.stop)?;
+            Worker::new(process)
+        };
+        worker.setting = Some(setting);
+        Ok(worker)
+    }
+
+    fn lease(&mut self, request: &SampleRequest) -> Result<Lease> {
+        let gateway = self.gateway.take().map_or_else(Gateway::start, Ok)?;
+        let store = Metered::new(request.linked_store(), request.stop.clone());
+        let in_flight = self.in_flight(request).unwrap_or(usize::MAX);
+        self.gateway.insert(gateway).offer(store, &request.array.key, in_flight)
+    }
+
+    /// Does all that a sample needs and must not be timed, and gives the slot of its job.
+    fn prepare(&self, worker: &mut Worker, request: &SampleRequest) -> Result<usize> {
+        let limits = self.to_start(request.stop);
+        let modules = [self.modules.clone(), self.modules_of(request)].concat();
+        if self.settings.scheduler.is_some() && self.route(request) != Route::Gateway {
+            worker.reach(&request.store.location(&first_file(request.array)), true, &modules, &limits)?;
+        }
+        if !worker.prepared.contains(&modules) {
+            let (workers, threads) = (request.workers, request.threads_per_worker);
+            worker.process.ask(&Request::Prepare { modules: &modules, workers, threads }, &limits)?;
+            worker.prepared.insert(modules);
+        }
+        let mut job = std::borrow::Cow::Borrowed(request.job);
+        if let Op::Call { file, function } = &request.job.op {
+            job.to_mut().op = Op::Call { file: user_file(file, &self.context)?, function: function.clone() };
+        }
+        worker.keep(&job, &limits)
+    }
+
+    fn sample(&self, worker: &mut Worker, request: &SampleRequest, lease: Option<&Lease>) -> Result<Outcome> {
+        let slot = self.prepare(worker, request)?;
+        let StoredArray { key, path: array, zipped, layout, shape, .. } = request.array;
+        let target = Target {
+            location: &lease.map_or_else(|| request.store.location(key), |lease| lease.url.clone()),
+            array,
+            format: layout.format.to_string(),
+            encoding: layout.encoding.to_string(),
+            zipped: *zipped,
+            shape,
+            // A batch that is too large for one read must still fetch each chunk once.
+            block: &if request.job.batch && !self.name.is_cluster() {
+                layout.default_block(shape)
+            } else {
+                request.block.clone()
+            },
+            block_given: request.read_chunks.is_some(),
+            workers: request.workers,
+            in_flight: self.in_flight(request).unwrap_or(DIRECT_IN_FLIGHT),
+            in_flight_given: self.in_flight(request).is_some() && self.context.in_flight_given,
+        };
+        let limits = self.to_sample(request.stop);
+        let open_s = worker.process.ask(&Request::Open { trial: &target, slot }, &limits)?.open_s;
+        let opening = lease.map(Lease::take);
+        let reply = worker.process.ask(&Request::Read, &limits)?;
+        let peak = reply.peak_rss_mb.map_or(0, |peak| (peak * MIB as f64) as u64);
+        limits.check_memory(peak).inspect_err(|_| worker.process.retire())?;
+        Ok(outcome(reply, open_s, opening.zip(lease.map(Lease::take))))
+    }
+}
+
+impl Reader for Python {
+    fn admit(&self, request: &SampleRequest) -> Result<()> {
+        let route = self.route(request);
+        if !matches!(request.job.op, Op::Call { .. }) {
+            let format = request.array.layout.format;
+            if !self.name.kind.formats.contains(&format) {
+                let (what, usual) = if format == FormatName::Hdf5 { ("HDF5", "h5py") } else { ("Zarr", "zarr-python") };
+                return Err(Error::new(ErrorKind::Unsupported, format!("{} cannot read {what}", self.name))
+                    .with_fix(format!("use --reader {usual}")));
+            }
+            (self.library.check)(request, route, self.installed.get("zarr").map_or("", String::as_str))?;
+        }
+        if self.elsewhere && route == Route::Gateway {
+            let cause = "the scheduler has workers on other machines, which cannot reach the gateway on loopback";
+            return Err(Error::new(ErrorKind::Unsupported, cause)
+                .with_fix("leave out --network and --count-requests, and use a folder or S3"));
+        }
+        let modules = self.modules_of(request);
+        self.require(&modules)?;
+        match self.workers.borrow_mut().first_mut() {
+            Some(worker) if self.settings.scheduler.is_some() && route != Route::Gateway => {
+                let key = if request.array.ours { "chunkbench-probe".into() } else { first_file(request.array) };
+                worker.reach(&request.store.location(&key), !request.array.ours, &modules, &self.to_start(request.stop))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
+        let lease = (self.route(request) == Route::Gateway).then(|| self.lease(request)).transpose()?;
+        let mut worker = self.take_worker(request)?;
+        let outcome = self.sample(&mut worker, request, lease.as_ref());
+        if self.name.is_cluster() && self.settings.scheduler.is_none() {
+            worker.process.suspend();
+        }
+        if worker.process.is_healthy() {
+            self.workers.get_mut().push(worker);
+        }
+        request.stop.check()?;
+        lease.as_ref().map_or(Ok(()), Lease::check)?;
+        let mut outcome = outcome?;
+        if let Some(why) = self.library.needs_gateway.filter(|_| lease.is_some() && self.in_flight(request).is_none()) {
+            let others = if outcome.fallback.is_empty() { "" } else { "; " };
+            outcome.fallback = format!("our gateway in front of S3, since {why}{others}{}", outcome.fallback);
+        }
+        Ok(outcome)
+    }
+}
+
+/// The key of a file that any reader of the array must open.
+fn first_file(stored_array: &StoredArray) -> String {
+    let name = match (stored_array.layout.format, stored_array.layout.encoding) {
+        _ if stored_array.zipped => return stored_array.key.clone(),
+        (FormatName::Hdf5, _) => return stored_array.key.clone(),
+        (FormatName::Zarr3, _) => "zarr.json",
+        (FormatName::Zarr2, Encoding::Dense) => ".zarray",
+        (FormatName::Zarr2, _) => ".zgroup",
+    };
+    child(&child(&stored_array.key, &stored_array.path), name)
+}
+
+/// `counts` are those of opening and of reading, if the reader went through the gateway.
+fn outcome(reply: Reply, open_s: Option<f64>, counts: Option<(Counts, Counts)>) -> Outcome {
+    let sample = Sample {
+        elapsed_s: reply.elapsed_s,
+        open_s,
+        open_requests: open_s.and(counts).map(|(opening, _)| opening.requests),
+        requests: counts.map(|(_, reading)| reading.requests),
+        bytes_read: counts.map(|(_, reading)| reading.bytes),
+        retries: counts.map(|(opening, reading)| opening.retries + reading.retries),
+        peak_rss_mb: reply.peak_rss_mb,
+        driver_max_rss_mb: reply.driver_max_rss_mb,
+        worker_rss_before_mb: reply.worker_rss_before_mb,
+        worker_rss_after_mb: reply.worker_rss_after_mb,
+        ..Sample::default()
+    };
+    Outcome {
+        sample,
+        answer: reply.answer,
+        single_precision: reply.single_precision,
+        task_count: reply.task_count,
+        read_chunksize: join(&reply.block),
+        result_nbytes: reply.result_nbytes,
+        fallback: reply.fallback,
+        versions: reply.versions,
+    }
+}

@@ -1,0 +1,32 @@
+//! What planning needs to know of an array, as a plain value.
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::{Encoding, Layout};
+use chunkbench_model::record::Basis;
+use chunkbench_model::shape::{Dims, volume};
+
+#[derive(Clone, Debug)]
+pub(crate) struct ArrayFacts {
+    /// The shape that is measured, and the one before any sampling.
+    pub(crate) shape: Dims,
+    pub(crate) whole: Dims,
+    pub(crate) dtype: Dtype,
+    /// The encoding that the values come in.
+    pub(crate) encoding: Encoding,
+    /// How many values a sparse layout of it stores. For a dense array that is known only once they were counted.
+    pub(crate) stored_values: Option<u64>,
+    /// INPUT's layout, and what INPUT has that a copy by us would lack.
+    pub(crate) current: Option<Layout>,
+    pub(crate) extras: Vec<String>,
+    pub(crate) basis: Basis,
+}
+
+impl ArrayFacts {
+    /// The uncompressed size, as a dense array if `dense` is set or the values come as one.
+    pub(crate) fn bytes(&self, dense: bool) -> u64 {
+        let stored = self.stored_values.filter(|_| !dense && self.encoding != Encoding::Dense);
+        stored.map_or(self.dtype.bytes(volume(&self.shape)), |stored| {
+            self.dtype.bytes(stored).saturating_add(stored.saturating_mul(4))
+        })
+    }
+}

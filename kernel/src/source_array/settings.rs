@@ -1,0 +1,64 @@
+//! Which array to measure, and what to read of it.
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::shape::Dims;
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::workload::{Job, Params, Workload};
+
+use crate::source::Pattern;
+use crate::user_files::UserFiles;
+use crate::{Error, Result};
+
+/// INPUT and its arrays, or the data to generate. A `None` is a setting that was not given.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DataSettings {
+    pub(crate) input: Option<StoreUrl>,
+    pub(crate) arrays: Vec<String>,
+    pub(crate) in_place: bool,
+    pub(crate) sample: Option<u64>,
+    pub(crate) shape: Option<Dims>,
+    pub(crate) dtype: Option<Dtype>,
+    pub(crate) pattern: Option<Pattern>,
+    pub(crate) density: Option<f64>,
+}
+
+impl DataSettings {
+    /// The path that `--array` gives, for a verb that takes one array.
+    pub(crate) fn one_array(&self) -> Result<Option<&str>> {
+        match &self.arrays[..] {
+            [] => Ok(None),
+            [path] => Ok(Some(path.trim_matches('/'))),
+            several => Err(Error::invalid(format!(
+                "--array is given {} times, but one array is measured at a time",
+                several.len()
+            ))
+            .with_fix("run the command once for each array")),
+        }
+    }
+
+    /// The first flag that describes generated data, if one was given.
+    pub(super) fn generating_flag(&self) -> Option<&'static str> {
+        let flags = [
+            ("--shape", self.shape.is_some()),
+            ("--dtype", self.dtype.is_some()),
+            ("--data", self.pattern.is_some()),
+            ("--density", self.density.is_some()),
+        ];
+        flags.into_iter().find_map(|(flag, given)| given.then_some(flag))
+    }
+}
+
+/// The workloads with their weights, and what they share.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct WorkloadSettings {
+    pub(crate) given: Vec<(Workload, f64)>,
+    pub(crate) params: Params,
+    pub(crate) files: UserFiles,
+}
+
+impl WorkloadSettings {
+    /// A workload's job on an array of this shape.
+    pub(crate) fn job(&self, workload: &Workload, shape: &[u64]) -> Result<Job> {
+        workload.job(shape, &self.params, &|file| self.files.read_text(file))
+    }
+}

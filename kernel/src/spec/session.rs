@@ -1,0 +1,97 @@
+//! Hands each layer its part of a spec.
+
+use chunkbench_model::axis::Axis;
+use chunkbench_model::record::Run;
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::units;
+use chunkbench_model::workload::Workload;
+use serde_json::Value;
+
+use super::Spec;
+use super::table::{Arity, SETTINGS};
+use crate::measure::{Event, Record, RunStore, Session, WrittenLayouts, check_outside_input};
+use crate::plan::{Plan, PlanSettings};
+use crate::reader::ReaderContext;
+use crate::source_array::{Sampling, SourceArray};
+use crate::workspace::{DEFAULT_MERGE_GAP, Workspace};
+use crate::{Result, host};
+
+impl Spec {
+    pub(crate) fn open_array(&self, workspace: &Workspace) -> Result<SourceArray> {
+        SourceArray::open(&self.data, &self.workloads, self.stores.access, workspace)
+    }
+
+    pub(crate) fn for_planning(&self) -> PlanSettings<'_> {
+        PlanSettings {
+            layouts: &self.layouts,
+            reading: &self.reading,
+            base: self.run.base.as_ref(),
+            in_place: self.data.in_place,
+            quick: self.run.quick,
+            cores: host::cores(),
+            memory: host::memory(),
+        }
+    }
+
+    pub(crate) fn for_sampling<'a>(&'a self, workloads: &'a [(Workload, f64)]) -> Sampling<'a> {
+        let (chunks, quick) = (&self.layouts.chunks, self.run.quick);
+        Sampling { data: &self.data, settings: &self.workloads, workloads, chunks, quick, stop: &self.stop }
+    }
+
+    /// Opens the stores, and writes nothing yet.
+    pub(crate) fn open_stores(&self, array: &SourceArray) -> Result<Vec<RunStore>> {
+        if let Some(output) = &self.run.output {
+            check_outside_input(&StoreUrl::of_dataset(output), &format!("--output {output}"), array.input.as_ref())
+                .map_err(|error| error.with_fix("choose another file"))?;
+        }
+        match (&self.data.input, &array.input) {
+            (Some(address), Some(input)) if self.data.in_place => {
+                Ok(vec![RunStore::in_place(address, input, &self.stores)?])
+            }
+            (_, input) => RunStore::open_all(&self.stores, input.as_ref(), &self.stop),
+        }
+    }
+
+    /// A session that carries out a plan on these stores.
+    pub(crate) fn session<'a>(
+        &self,
+        plan: Plan,
+        array: &'a SourceArray,
+        stores: Vec<RunStore>,
+        workspace: Workspace,
+        on_event: &'a mut dyn FnMut(Event),
+    ) -> Session<'a> {
+        let readers = ReaderContext {
+            python: self.reading.python.clone(),
+            workloads: self.workloads.given.iter().map(|(workload, _)| workload.clone()).collect(),
+            stores: plan.stores.clone(),
+            simulated: self.reading.links.iter().any(Option::is_some),
+            in_flight_given: !self.reading.in_flight.is_empty(),
+            access: self.stores.access,
+            files: self.workloads.files.clone(),
+            stop: self.stop.clone(),
+        };
+        let record = Record::start(&self.record, &self.workloads.params, &array.record);
+        let layouts = WrittenLayouts::new(array, stores, workspace, self.workloads.params.seed, self.stores.force);
+        Session::new(plan, record, layouts, readers, on_event)
+    }
+
+    /// Records the settings: those that were given, and what the grid resolved the others to.
+    pub(crate) fn record_in(&self, run: &mut Run) {
+        for setting in SETTINGS {
+            let axis = setting.name.parse::<Axis>().ok().filter(|_| setting.arity == Arity::Many);
+            let value: Value = match (self.given(setting.name), axis) {
+                ([], Some(axis)) => axis.values(&run.cases).into(),
+                ([], None) => continue,
+                _ if setting.arity == Arity::Switch => self.is_on(setting.name).into(),
+                ([one], _) if setting.arity != Arity::Many => one.as_str().into(),
+                (several, _) => several.into(),
+            };
+            if value.as_array().is_none_or(|values| !values.is_empty()) {
+                run.spec.insert(setting.name.into(), value);
+            }
+        }
+        run.spec
+            .insert("merge-gap".into(), units::exact_size(self.stores.merge_gap.unwrap_or(DEFAULT_MERGE_GAP)).into());
+    }
+}

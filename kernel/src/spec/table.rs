@@ -1,0 +1,186 @@
+//! The table of settings: each one's names, help and parser.
+
+use std::str::FromStr;
+
+use chunkbench_model::units::{parse_size, squeeze};
+use chunkbench_model::workload::Workload;
+
+use super::Spec;
+use super::values::{
+    any_text, array_shape, check_environment_names, codec, dataset, density, each, environment, integer, memory_limit,
+    or_word, page, positive, price, seconds, size_or_none, sparse_chunks, store, switch, target_sum, text, threads,
+    zarr_format,
+};
+use crate::source::Pattern;
+use crate::{Error, Result, codec, reader, store};
+
+const MAX_REPEATS: u64 = 100_000;
+
+/// How many values a setting takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arity {
+    /// None: it is on or off.
+    Switch,
+    /// One.
+    One,
+    /// One each time that its flag is given.
+    Repeated,
+    /// Any number: it is an axis of the grid.
+    Many,
+}
+
+/// One flag, which is also one key of a config file.
+#[derive(Clone, Copy)]
+pub struct Setting {
+    /// The heading under which the help lists it.
+    pub section: &'static str,
+    /// The flag without its dashes.
+    pub name: &'static str,
+    /// Other names for it.
+    pub aliases: &'static [&'static str],
+    /// How many values it takes.
+    pub arity: Arity,
+    /// What the help calls a value.
+    pub value: &'static str,
+    /// What it does. `{codecs}`, `{readers}` and `{stores}` stand for the lists of those.
+    help: &'static str,
+    parse: fn(&mut Spec, &[String]) -> Result<()>,
+}
+
+impl Setting {
+    pub(super) fn find(name: &str) -> Result<&'static Self> {
+        let plain = squeeze(name).replace('_', "-");
+        let plain = plain.trim_start_matches('-');
+        let found = SETTINGS.iter().find(|setting| setting.name == plain || setting.aliases.contains(&plain));
+        found.ok_or_else(|| {
+            Error::unknown("key", name, &SETTINGS.iter().map(|setting| setting.name).collect::<Vec<_>>())
+        })
+    }
+
+    /// What it does.
+    pub fn help(&self) -> String {
+        let lists =
+            [("{codecs}", codec::examples()), ("{readers}", reader::examples()), ("{stores}", store::examples())];
+        lists.into_iter().fold(self.help.to_owned(), |help, (slot, names)| help.replace(slot, &names.join(", ")))
+    }
+
+    /// Whether it can have more than one value.
+    pub(super) fn takes_several(&self) -> bool {
+        matches!(self.arity, Arity::Repeated | Arity::Many)
+    }
+
+    pub(super) fn flag(&self) -> String {
+        if self.name == "input" { "INPUT".into() } else { format!("--{}", self.name) }
+    }
+
+    pub(super) fn apply(&self, spec: &mut Spec, values: &[String]) -> Result<()> {
+        if values.is_empty() || (!self.takes_several() && values.len() > 1) {
+            let wanted = if self.takes_several() { "at least one value" } else { "one value" };
+            return Err(Error::invalid(format!("it has {} values", values.len())).with_fix(format!("give it {wanted}")));
+        }
+        (self.parse)(spec, values)?;
+        check_environment_names(&spec.reading.environments)
+    }
+}
+
+/// One row of [`SETTINGS`]: `section name [aliases] arity VALUE => field = parser, "help"`.
+#[rustfmt::skip]
+macro_rules! settings {
+    ($($section:literal { $($name:literal $(| $alias:literal)* $arity:ident $value:literal
+        $(=> $($field:ident).+ = $parser:expr)?, $help:literal;)+ })+) => {
+        /// Every setting, in the order of the help.
+        pub const SETTINGS: &[Setting] = &[$($(Setting {
+            section: $section,
+            name: $name,
+            aliases: &[$($alias),*],
+            arity: Arity::$arity,
+            value: $value,
+            help: $help,
+            parse: settings!(@parse $arity $($($field).+ = $parser)?),
+        },)+)+];
+    };
+    (@parse Many $($field:ident).+ = $parser:expr) => {
+        |spec, values| each(values, $parser).map(|parsed| spec.$($field).+ = parsed)
+    };
+    (@parse Repeated $($rest:tt)+) => { settings!(@parse Many $($rest)+) };
+    (@parse $arity:ident $($field:ident).+ = $parser:expr) => {
+        |spec, values| $parser(values[0].as_str()).map(|parsed| spec.$($field).+ = parsed.into())
+    };
+    // The command line acts on these, from their text.
+    (@parse Switch) => { |_, values| switch(&values[0]).map(drop) };
+    
+}
+
+settings! {
+    "Data" {
+        "input" One "INPUT" => data.input = dataset, "An HDF5 file, or a Zarr folder or zip, local or s3://. Without it, data is generated";
+        "array" Repeated "PATH" => data.arrays = any_text, "The array inside INPUT [default: X, or the only one]";
+        "in-place" Switch "" => data.in_place = switch, "Time INPUT where it is, and write nothing";
+        "sample" One "SIZE" => data.sample = size_or_none, "Use at most this much of a large INPUT, uncompressed, or `none` for all of it [default: 2GiB]";
+        "shape" One "SHAPE" => data.shape = array_shape, "The shape of generated data [default: 12000x3000]";
+        "dtype" One "TYPE" => data.dtype = chunkbench_model::dtype::Dtype::from_str, "Its type: int8 to uint64, or float16 to float64 [default: float32]";
+        "data" One "KIND" => data.pattern = Pattern::from_str, "Its values: poisson (counts with mean 1), smooth or random [default: poisson]";
+        "density" One "FRACTION" => data.density = density, "Make it a sparse matrix with this share of values stored, such as 0.02 or 2%";
+        "seed" One "N" => workloads.params.seed = |text| integer(text, 0, u64::MAX), "Seeds the data, the selections and the order of rounds [default: 0]";
+    }
+    "Layouts" {
+        "format" | "formats" | "store-types" Many "FORMAT" => layouts.formats = |text| or_word(text, &["zarr"]), "hdf5, zarr2 or zarr3 [default: INPUT's, or hdf5 and zarr3]";
+        "zarr-format" One "2|3" => layouts.zarr_format = zarr_format, "The version that the format `zarr` stands for [default: 3]";
+        "chunks" | "on-disk-chunks" Many "SHAPE" => layouts.chunks = |text| or_word(text, &["contiguous"]), "Disk chunks, such as 256x1024, with -1 for a whole axis; `contiguous` for HDF5";
+        "shards" | "zarr-shards" Many "SHAPE" => layouts.shards = |text| or_word(text, &["none", "default"]), "Zarr v3 shards, or `none`";
+        "codec" | "codecs" Many "CODEC" => layouts.codecs = codec, "{codecs}. Zarr cannot hold lzf or lz4";
+        "encoding" | "encodings" Many "ENCODING" => layouts.encodings = str::parse, "dense, csr or csc";
+        "sparse-chunks" Many "N" => layouts.sparse_chunks = sparse_chunks, "Elements per chunk of a sparse matrix's data and indices";
+        "hdf5-page" Many "SIZE" => layouts.hdf5_pages = page, "HDF5's page size, or `none`";
+    }
+    "Stores" {
+        "store" | "stores" Many "STORE" => stores.stores = store, "{stores} [default: the current folder]";
+        "network" Many "LINK" => reading.links = |text| or_word(text, &["none"]), "A simulated link: none, lan, cloud, wan, or latency=50ms,bandwidth=90MB/s,total=1GB/s";
+        "in-flight" Many "N" => reading.in_flight = threads, "The most requests in flight at once [default: 16]";
+        "merge-gap" One "SIZE" => stores.merge_gap = parse_size, "Ranges this close become one request [default: 64KiB]";
+        "cache" Many "STATE" => reading.caches = str::parse, "A warm or cold page cache [default: warm, but cold for an array over half of the memory]";
+        "work-dir" One "DIR" => stores.work_dir = store, "A local store whose layouts are kept, and reused if data and layout match";
+        "force" Switch "" => stores.force = switch, "Write kept layouts again";
+        "max-scratch" One "SIZE" => stores.max_scratch = parse_size, "The most to write at once. A larger grid runs in batches";
+        "anonymous" Switch "" => stores.access.anonymous = switch, "Send S3 no credentials, for a public bucket";
+        "instance-credentials" Switch "" => stores.access.instance_credentials = switch, "Let S3 use the cloud instance's credentials";
+        "price-requests" One "USD" => record.prices.per_1000_requests = price, "S3's price for 1,000 GET requests [default: 0.0004]";
+        "price-gb" One "USD" => record.prices.per_gb = price, "S3's price for each GB read [default: 0, as inside a region]";
+    }
+    "Readers" {
+        "reader" | "readers" Many "READER" => reading.readers = reader::parse, "{readers} [default: native]";
+        "read-chunks" | "dask-chunks" Many "SHAPE" => reading.read_chunks = |text| or_word(text, &["default", "none"]), "The block that one task reads; `default` is as in read_elem_lazy";
+        "workers" Many "N" => reading.workers = threads, "Threads, or Dask workers [default: all cores]";
+        "python" Many "NAME=PATH" => reading.environments = environment, "A Python interpreter to read with [default: python3 on PATH]";
+        "count-requests" Switch "" => reading.python.count_requests = switch, "Send Python readers through the gateway, so that their requests are counted";
+        "timeout" One "DURATION" => reading.python.timeout = seconds, "The longest that one sample of a Python reader may take [default: 10min]";
+        "scheduler" One "ADDRESS" => reading.python.scheduler = text, "An existing Dask cluster";
+        "threads-per-worker" Many "N" => reading.threads_per_worker = threads, "Threads of each Dask worker [default: 1]";
+        "no-processes" Switch "" => reading.python.no_processes = switch, "Run Dask's workers as threads of one process";
+        "memory-limit" One "SIZE" => reading.python.memory_limit = memory_limit, "The memory of each Dask worker, or of another Python reader";
+    }
+    "Workloads" {
+        "workloads" | "workload" Many "WORKLOAD" => workloads.given = Workload::parse_weighted,
+            "sum_axis0, sum_axis1, subset_mean, normalize_log1p_slice, scanpy_normalize_log1p, read_all, slice:100:200,:  window:SHAPE[:N], take:AXIS:N, trace:FILE or call:FILE.py:FUNCTION. NAME@3 sets a weight [default: sum_axis0, and a window along the first and the last axis]";
+        "slice-obs" One "N" => workloads.params.slice_obs = positive, "The rows of subset_mean and normalize_log1p_slice [default: 4096]";
+        "slice-vars" One "N" => workloads.params.slice_vars = positive, "The columns of those and of scanpy_normalize_log1p [default: 1024]";
+        "target-sum" One "SUM" => workloads.params.target_sum = target_sum, "What each row is scaled to sum to [default: 1e4]";
+    }
+    "Run" {
+        "base" One "AXIS=VALUE" => run.base = chunkbench_model::axis::Base::from_str, "The baseline, such as python=old. It makes the run fit for a gate";
+        "repeats" One "N" => run.repeats = |text| integer(text, 1, MAX_REPEATS), "Exactly this many rounds [default: as many as the ranking needs]";
+        "label" One "TEXT" => record.label = any_text, "Names the run in reports";
+        "machine" One "NAME" => record.machine = text, "Names this machine in a history [default: from its processor and cores]";
+        "output" One "FILE" => run.output = text, "The result: JSON, or CSV if it ends in .csv [default: chunkbench-TIMESTAMP.json]";
+        "append" Switch "", "Add to the result in --output";
+        "dry-run" Switch "", "Print the grid and its expected size as JSON, and write nothing";
+        "quick" Switch "" => run.quick = switch, "One round on tiny data, to check the machinery. It saves nothing";
+    }
+    "Tuning" {
+        "budget" One "DURATION" => tuning.budget = seconds, "How long to search [default: 60s]";
+        "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the layout may have [default: 100,000]";
+        "max-size" One "SIZE" => tuning.max_size = parse_size, "The largest stored size [default: 1.25 times INPUT's, or the size with zstd]";
+        "max-memory" One "SIZE" => tuning.max_memory = parse_size, "The most memory that reading may take";
+        "emit" One "TARGET" => tuning.emit = super::Emit::from_str, "The code to print: anndata, zarr, xarray, h5py or h5repack [default: what fits INPUT]";
+    }
+}

@@ -1,0 +1,168 @@
+//! From a setting's text to its type.
+
+use std::collections::HashSet;
+use std::str::FromStr;
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::shape::{Dims, Shape};
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::units::{count, parse_seconds, parse_size, squeeze};
+
+use crate::reader::{Environment, Origin};
+use crate::{Error, Result, codec};
+
+const MAX_THREADS: u64 = 1024;
+
+pub(super) fn dataset(address: &str) -> Result<StoreUrl> {
+    text(address).map(|address| StoreUrl::of_dataset(&address))
+}
+
+pub(super) fn store(address: &str) -> Result<StoreUrl> {
+    text(address).map(StoreUrl::from)
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "every setting's parser has this signature")]
+pub(super) fn any_text(text: &str) -> Result<String> {
+    Ok(text.to_owned())
+}
+
+/// Parses each value, and drops repeats.
+pub(super) fn each<T: PartialEq>(values: &[String], parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
+    const MAX_VALUES: usize = 1000;
+    if values.len() > MAX_VALUES {
+        return Err(Error::invalid(format!("it has more than {MAX_VALUES} values")).with_fix("give fewer"));
+    }
+    let mut parsed = Vec::new();
+    for value in values {
+        let value = parse(value)?;
+        if !parsed.contains(&value) {
+            parsed.push(value);
+        }
+    }
+    Ok(parsed)
+}
+
+/// `None` for one of the words, or else the parsed value.
+pub(super) fn or_word<T: FromStr<Err = Error>>(text: &str, words: &[&str]) -> Result<Option<T>> {
+    if words.contains(&squeeze(text).as_str()) { Ok(None) } else { text.parse().map(Some) }
+}
+
+pub(super) fn codec(text: &str) -> Result<Option<Codec>> {
+    if squeeze(text) == "default" { Ok(None) } else { codec::parse(text).map(Some) }
+}
+
+pub(super) fn switch(text: &str) -> Result<bool> {
+    squeeze(text)
+        .parse()
+        .map_err(|_| Error::invalid(format!("`{text}` is neither true nor false")).with_fix("write true or false"))
+}
+
+pub(super) fn text(text: &str) -> Result<String> {
+    if text.trim().is_empty() {
+        Err(Error::invalid("it is empty").with_fix("give it a value"))
+    } else {
+        Ok(text.to_owned())
+    }
+}
+
+pub(super) fn integer(text: &str, least: u64, most: u64) -> Result<u64> {
+    squeeze(text).replace('_', "").parse().ok().filter(|n| (least..=most).contains(n)).ok_or_else(|| {
+        let range =
+            if most > 1 << 60 { format!("of at least {least}") } else { format!("from {least} to {}", count(most)) };
+        Error::invalid(format!("`{text}` is not a whole number {range}")).with_fix(format!("give a number {range}"))
+    })
+}
+
+pub(super) fn positive(text: &str) -> Result<u64> {
+    integer(text, 1, 1 << 62)
+}
+
+pub(super) fn threads(text: &str) -> Result<u64> {
+    integer(text, 1, MAX_THREADS)
+}
+
+pub(super) fn real(text: &str, fits: impl Fn(f64) -> bool, what: &str) -> Result<f64> {
+    let bare = squeeze(text);
+    let number = bare.strip_suffix('%').map_or_else(|| bare.parse(), |percent| percent.parse().map(|p: f64| p / 100.0));
+    number
+        .ok()
+        .filter(|&n| fits(n))
+        .ok_or_else(|| Error::invalid(format!("`{text}` is not {what}")).with_fix(format!("give {what}")))
+}
+
+pub(super) fn density(text: &str) -> Result<f64> {
+    real(text, |n| n > 0.0 && n <= 1.0, "a fraction above 0 and up to 1")
+}
+
+pub(super) fn price(text: &str) -> Result<f64> {
+    real(text.trim_start_matches('$'), |n| (0.0..1e9).contains(&n), "a price in dollars")
+}
+
+pub(super) fn target_sum(text: &str) -> Result<f64> {
+    real(text, |n| n > 0.0 && n < crate::read::compute::MAX_TARGET_SUM, "a positive number below 1e30")
+}
+
+pub(super) fn seconds(text: &str) -> Result<f64> {
+    Some(parse_seconds(text)?)
+        .filter(|&s| s > 0.0)
+        .ok_or_else(|| Error::invalid("it is zero").with_fix("give a time such as 60s"))
+}
+
+pub(super) fn size_or_none(text: &str) -> Result<u64> {
+    if ["none", "off", "all", "full", "0"].contains(&squeeze(text).as_str()) { Ok(u64::MAX) } else { parse_size(text) }
+}
+
+pub(super) fn memory_limit(text: &str) -> Result<Option<u64>> {
+    match squeeze(text).as_str() {
+        "auto" => Ok(None),
+        "none" => Ok(Some(0)),
+        _ => parse_size(text).map(Some),
+    }
+}
+
+pub(super) fn array_shape(text: &str) -> Result<Dims> {
+    text.parse::<Shape>()?.exact().ok_or_else(|| {
+        Error::invalid(format!("`{text}` leaves a length open")).with_fix("give every length, such as 12000x3000")
+    })
+}
+
+pub(super) fn zarr_format(text: &str) -> Result<FormatName> {
+    integer(text, 2, 3).map(|version| if version == 2 { FormatName::Zarr2 } else { FormatName::Zarr3 })
+}
+
+pub(super) fn sparse_chunks(text: &str) -> Result<Option<u64>> {
+    match squeeze(text).as_str() {
+        "contiguous" => Ok(None),
+        "full" | "-1" => Ok(Some(u64::MAX)),
+        _ => positive(text).map(Some),
+    }
+}
+
+pub(super) fn page(text: &str) -> Result<Option<u64>> {
+    if squeeze(text) == "none" {
+        return Ok(None);
+    }
+    match parse_size(text)? {
+        size @ 512..=0x4000_0000 => Ok(Some(size)),
+        _ => Err(Error::invalid(format!("HDF5 cannot have pages of {text}"))
+            .with_fix("use a size from 512 bytes to 1GiB, such as 1MiB")),
+    }
+}
+
+pub(super) fn environment(value: &str) -> Result<Environment> {
+    let (name, path) = value.split_once('=').unwrap_or((value, value));
+    if name.trim().is_empty() || path.trim().is_empty() {
+        return Err(Error::invalid(format!("`{value}` is not an environment"))
+            .with_fix("write it as NAME=PATH, such as old=.venv/bin/python"));
+    }
+    Ok(Environment { name: name.trim().to_owned(), origin: Origin::Path(path.trim().to_owned()) })
+}
+
+/// Two interpreters under one name would have their times reported as one's.
+pub(super) fn check_environment_names(environments: &[Environment]) -> Result<()> {
+    let mut names = HashSet::new();
+    environments.iter().find(|environment| !names.insert(&environment.name)).map_or(Ok(()), |twice| {
+        Err(Error::invalid(format!("two environments are named `{}`", twice.name)).with_fix("give each its own name"))
+    })
+}

@@ -1,0 +1,142 @@
+//! What the search may choose from, and what it must beat.
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::shape::{Dims, Shape, volume};
+use chunkbench_model::units::{KIB, MIB};
+
+use super::problem::Problem;
+use crate::plan::{self, stand_in};
+use crate::source_array::SourceArray;
+use crate::spec::{Emit, Spec};
+use crate::{codec, format};
+
+/// A layout, and the blocks to read it in.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Candidate {
+    pub(super) layout: Layout,
+    /// `None` is the default.
+    pub(super) read_chunks: Option<Shape>,
+}
+
+impl Candidate {
+    pub(super) fn block(&self, shape: &[u64]) -> Dims {
+        self.read_chunks
+            .as_ref()
+            .and_then(|block| block.clip(shape).ok())
+            .unwrap_or_else(|| self.layout.default_block(shape))
+    }
+}
+
+pub(super) fn encodings(spec: &Spec, array: &SourceArray) -> Vec<Encoding> {
+    let open =
+        array.encoding() != Encoding::Dense && spec.layouts.encodings.is_empty() && spec.layouts.chunks.is_empty();
+    match spec.tuning.emit {
+        _ if !open => plan::encodings(&spec.for_planning(), &array.facts()),
+        Some(Emit::H5repack) => vec![array.encoding()],
+        _ if spec.layouts.sparse_chunks.is_empty() => vec![Encoding::Csr, Encoding::Csc, Encoding::Dense],
+        _ => vec![Encoding::Csr, Encoding::Csc],
+    }
+}
+
+pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
+    let given = problem
+        .spec
+        .layouts
+        .codecs
+        .iter()
+        .map(|codec| codec.clone().unwrap_or_else(|| format::of(format).default_codec()));
+    let names: &[&str] = match (format, problem.emit_target(format)) {
+        _ if given.len() > 0 => return given.filter(|codec| codec::can_write(codec, format)).collect(),
+        // These tools have no other filter unless plugins are set up.
+        (FormatName::Hdf5, Emit::H5repack | Emit::Xarray) => &["none", "shuffle+gzip:4", "gzip:4"],
+        (FormatName::Hdf5, _) => &[
+            "none",
+            "shuffle+gzip:4",
+            "gzip:4",
+            "shuffle+lzf",
+            "zstd:3",
+            "blosc-lz4:5",
+            "blosc-lz4-bitshuffle:5",
+            "blosc-zstd:3",
+        ],
+        _ => &[
+            "none",
+            "zstd:3",
+            "zstd:1",
+            "blosc-lz4:5",
+            "blosc-lz4-bitshuffle:5",
+            "blosc-zstd:3",
+            "blosc-zstd-bitshuffle:3",
+        ],
+    };
+    names.iter().filter_map(|name| codec::parse(name).ok()).collect()
+}
+
+/// The chunks that h5py and zarr-python guess: they halve each axis in turn, down to a size that
+/// doubles with each tenfold of the array's.
+fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
+    let [base, least, most] =
+        if format == FormatName::Hdf5 { [16 * KIB, 8 * KIB, MIB] } else { [256 * KIB, 128 * KIB, 64 * MIB] }
+            .map(|bytes| bytes as f64);
+    let bytes = |chunk: &[u64]| volume(chunk) as f64 * item as f64;
+    let target = (base * (bytes(shape) / MIB as f64).log10().exp2()).clamp(least, most);
+    let mut chunk = Dims::from(shape);
+    for axis in (0..shape.len()).cycle() {
+        if (bytes(&chunk) < 1.5 * target && bytes(&chunk) < most) || volume(&chunk) == 1 {
+            break;
+        }
+        chunk[axis] = chunk[axis].div_ceil(2);
+    }
+    chunk
+}
+
+/// What the usual writer makes when it is told nothing.
+pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
+    let encoding = problem.array.encoding();
+    let chunked = format != FormatName::Hdf5 || encoding != Encoding::Dense;
+    let chunks = chunked.then(|| guessed_chunks(&problem.stored(encoding), problem.dtype.size() as u64, format));
+    Layout { format, encoding, chunks, shards: None, codec: format::of(format).default_codec(), hdf5_page: None }
+}
+
+/// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's default.
+pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
+    let own = problem.array.input.iter().map(|current| &current.stored_array.layout);
+    let own = own.map(|layout| stand_in(layout, &problem.stored(layout.encoding)));
+    let read_chunks = problem.spec.reading.read_chunks.first().cloned().flatten();
+    own.chain([writers_default(problem, problem.formats[0])])
+        .map(|layout| Candidate { layout, read_chunks: read_chunks.clone() })
+        .collect()
+}
+
+/// Whether a layout is among those that the flags narrow the search to.
+pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
+    fn among<T>(given: &[T], fits: impl Fn(&T) -> bool) -> bool {
+        given.is_empty() || given.iter().any(fits)
+    }
+    let (spec, shape) = (problem.spec, &problem.stored(layout.encoding));
+    problem.formats.contains(&layout.format)
+        && among(&spec.layouts.encodings, |&encoding| encoding == layout.encoding)
+        && among(&spec.layouts.codecs, |codec| {
+            codec.clone().unwrap_or_else(|| format::of(layout.format).default_codec()) == layout.codec
+        })
+        && among(&spec.layouts.chunks, |chunks| {
+            chunks.as_ref().and_then(|chunks| chunks.clip(shape).ok()) == layout.chunks
+        })
+        && among(&spec.layouts.sparse_chunks, |&length| length == layout.chunks.as_ref().map(|chunk| chunk[0]))
+        && among(&spec.layouts.shards, |shards| {
+            shards.as_ref().and_then(|shards| shards.resolve(shape).ok()) == layout.shards
+        })
+        && among(&spec.layouts.hdf5_pages, |&page| page == layout.hdf5_page)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_guess_is_that_of_h5py_and_zarr_python() {
+        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, FormatName::Hdf5)[..], [7813, 8]);
+        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, FormatName::Zarr3)[..], [31250, 32]);
+    }
+}
