@@ -32,7 +32,7 @@ pub(crate) struct StoredArray {
 impl StoredArray {
     /// An array that we write, as `X` in a dataset of its own.
     pub(crate) fn ours(key: String, layout: Layout, shape: Dims, dtype: Dtype) -> Self {
-        Self { key, path: "X".into(), zipped: false, ours: true, layout, shape, dtype }
+        Self { key, path: "X".into(), zipped: false, ours: true, parts: Parts::default(), layout, shape, dtype }
     }
 
     /// Opens it with as few requests as its format allows.

@@ -15,7 +15,7 @@ use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Workload};
 
 use crate::convention::{Input, StoredArray};
-use crate::format::{self, Container, Engine, check_shape};
+use crate::format::{self, Engine, check_shape};
 use crate::source::{Data, Pattern, Source, generate};
 use crate::store::{Access, Store};
 use crate::workspace::Workspace;
@@ -33,7 +33,7 @@ const MAX_ANSWER: u64 = 1 << 26;
 pub(crate) struct InputArray {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) stored_array: StoredArray,
-    container: Box<dyn Container>,
+    opened: Input,
     pub(crate) stored: format::Stored,
     /// What it has that a copy by us would lack.
     pub(crate) extras: Vec<String>,
@@ -112,8 +112,8 @@ impl SourceArray {
         // Without the right to list, the size stays unknown.
         let stored = input.stored(&stored_array.path, &meta).unwrap_or_default();
         let record = record::Data { array: stored_array.path.clone(), axes, ..record::Data::default() };
-        let Input { store, container, .. } = input;
-        Ok((source, record, InputArray { store, stored_array, container, stored, extras: meta.extras }))
+        let store = input.store.clone();
+        Ok((source, record, InputArray { store, stored_array, opened: input, stored, extras: meta.extras }))
     }
 
     fn describe(&mut self) {
@@ -137,17 +137,12 @@ impl SourceArray {
 
     /// Whether INPUT is an AnnData object with the array in it.
     pub(crate) fn is_annotated(&self) -> bool {
-        let has = |name: &str| self.input.as_ref().is_some_and(|own| matches!(own.container.node(name), Ok(Some(_))));
-        self.whole.len() == 2 && has("obs") && has("var")
+        self.whole.len() == 2 && self.input.as_ref().is_some_and(|input| input.opened.is_annotated())
     }
 
     /// Whether INPUT is a dataset with named axes, as xarray reads. An OME image names its axes too, but is none.
     pub(crate) fn is_labelled(&self) -> bool {
-        let record::Data { array, axes, .. } = &self.record;
-        let parent = array.rsplit_once('/').map_or("", |(parent, _)| parent);
-        let has = |name| self.input.as_ref().is_some_and(|own| own.container.attribute(parent, name).is_some());
-        let named = !axes.is_empty() && axes.iter().all(|name| !name.is_empty());
-        named && !array.is_empty() && !has("multiscales") && !has("ome")
+        self.input.as_ref().is_some_and(|input| input.opened.is_labelled(&self.record.array))
     }
 
     /// The encoding that the values come in.
