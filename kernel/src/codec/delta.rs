@@ -2,19 +2,25 @@
 
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 
-use super::stage::{Family, Role, Stage, found};
+use super::cast::Cast;
+use super::stage::{Decoded, Family, Fault, Role, Stage, found};
 
 pub(super) const FAMILY: Family = Family {
-    zarr: |name, settings, size| {
-        let same_type = settings["astype"].is_null() || settings["astype"] == settings["dtype"];
-        let dtype: Dtype = settings["dtype"].as_str()?.parse().ok()?;
-        found(Delta(dtype)).filter(|_| name == "delta" && same_type && dtype.size() == size)
-    },
+    zarr: |name, settings, _| found(Delta(Cast::parse(settings).filter(|_| name == "delta")?)),
     ..Family::NONE
 };
 
 #[derive(Debug)]
-struct Delta(Dtype);
+struct Delta(Cast);
+
+impl Delta {
+    /// The float in which NumPy adds up the differences: the smallest that holds both types. `None` for integers.
+    fn float_of_sums(&self) -> Option<Dtype> {
+        let types = [self.0.value.dtype, self.0.stored.dtype];
+        let sizes = types.map(|dtype| if dtype.kind() == 'f' { dtype.size() } else { (2 * dtype.size()).min(8) });
+        Dtype::new('f', sizes[0].max(sizes[1])).filter(|_| types.iter().any(|dtype| dtype.kind() == 'f'))
+    }
+}
 
 impl Stage for Delta {
     fn name(&self) -> &'static str {
@@ -26,27 +32,30 @@ impl Stage for Delta {
     }
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        undo_delta(self.0, bytes, out);
-        Some(bytes.len())
+        let Cast { value, stored } = self.0;
+        let Some(float) = self.float_of_sums() else {
+            let mut sum = 0u64;
+            return self.0.each(bytes, out, |step, out| {
+                sum = sum.wrapping_add(stored.bits(step));
+                value.set_bits(sum, out);
+            });
+        };
+        // Adding to a negative zero leaves every first value as it is.
+        let mut sum = -0.0;
+        if value == stored && !value.big_endian {
+            return with_type!(float, T => self.0.each(bytes, out, |step, out| {
+                let next = T::from_f64(sum + Element::to_f64(T::load(step)));
+                next.store(out);
+                sum = Element::to_f64(next);
+            }));
+        }
+        with_type!(float, T => self.0.each(bytes, out, |step, out| {
+            sum = Element::to_f64(T::from_f64(sum + stored.get(step)));
+            value.set(sum, out);
+        }))
     }
-}
 
-fn undo_delta(dtype: Dtype, bytes: &[u8], out: &mut [u8]) {
-    let size = dtype.size();
-    let pairs = bytes.chunks_exact(size).zip(out.chunks_exact_mut(size));
-    if dtype.kind() == 'f' {
-        with_type!(dtype, T => pairs.fold(0.0, |sum, (step, out)| {
-            let value = T::from_f64(sum + Element::to_f64(T::load(step)));
-            value.store(out);
-            Element::to_f64(value)
-        }));
-    } else {
-        pairs.fold(0u64, |sum, (step, out)| {
-            let mut wide = [0; 8];
-            wide[..size].copy_from_slice(step);
-            let value = sum.wrapping_add(u64::from_le_bytes(wide));
-            out.copy_from_slice(&value.to_le_bytes()[..size]);
-            value
-        });
+    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
+        self.0.decode(self, &bytes, room)
     }
 }

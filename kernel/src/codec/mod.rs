@@ -4,6 +4,7 @@ mod bitshuffle;
 mod blosc;
 mod byte_order;
 mod bzip2;
+mod cast;
 mod checksum;
 mod delta;
 mod gzip;
@@ -13,6 +14,7 @@ mod pipeline;
 mod rounding;
 mod shuffle;
 mod stage;
+mod transpose;
 mod zstd;
 
 use std::sync::Arc;
@@ -29,6 +31,7 @@ use stage::{Family, Foreign, Levels};
 pub(crate) use byte_order::big_endian;
 pub(crate) use pipeline::Pipeline;
 pub(crate) use stage::{Decoded, Hdf5Filter, Role, SharedStage, Support};
+pub(crate) use transpose::transpose;
 
 /// In the order of the help.
 const FAMILIES: &[Family] = &[

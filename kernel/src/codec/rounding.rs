@@ -1,5 +1,6 @@
-//! numcodecs' filters that round the values before they are compressed. Reading has nothing to undo.
+//! numcodecs' filters that round the values before they are compressed. The rounding cannot be undone.
 
+use super::cast::Cast;
 use super::stage::{Decoded, Family, Fault, Role, Stage, found};
 
 pub(super) const FAMILY: Family = Family {
@@ -8,6 +9,7 @@ pub(super) const FAMILY: Family = Family {
         "quantize" if settings["astype"].is_null() || settings["astype"] == settings["dtype"] => {
             found(Rounding("quantize"))
         }
+        "quantize" => found(Converted(Cast::parse(settings)?)),
         _ => None,
     },
     ..Family::NONE
@@ -32,5 +34,27 @@ impl Stage for Rounding {
 
     fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, Fault> {
         Ok(bytes)
+    }
+}
+
+/// `quantize` that also stores the values in another type.
+#[derive(Debug)]
+struct Converted(Cast);
+
+impl Stage for Converted {
+    fn name(&self) -> &'static str {
+        "quantize"
+    }
+
+    fn role(&self) -> Role {
+        Role::Filter
+    }
+
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+        self.0.each(bytes, out, |stored, out| self.0.value.set(self.0.stored.get(stored), out))
+    }
+
+    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
+        self.0.decode(self, &bytes, room)
     }
 }

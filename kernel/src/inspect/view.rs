@@ -186,6 +186,10 @@ impl Store for View {
         self.store.walk(key, visit)
     }
 
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, crate::store::Entry)) -> Result<()> {
+        self.store.survey(key, visit)
+    }
+
     fn folders(&self, key: &str) -> Result<Vec<String>> {
         let listing = self.listing().filter(|listing| listing.covers(key));
         listing.map_or_else(|| self.store.folders(key), |listing| Ok(listing.folders(key)))

@@ -69,6 +69,16 @@ pub(crate) struct Reply {
     pub(crate) discarded: u64,
 }
 
+/// What a survey finds at a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Entry {
+    /// An object of this size.
+    Object(u64),
+    Folder,
+    /// Something that cannot be read or copied, with the reason as words that follow its name.
+    Unusable(&'static str),
+}
+
 /// The reading half of a store, which is all that a wrapper changes.
 pub(crate) trait Read: Send + Sync {
     /// Makes one request, and replaces the contents of `out` with its bytes: none if the object is missing.
@@ -91,6 +101,11 @@ pub(crate) trait Store: Read {
 
     /// Calls `visit` with the key and size of the object `key`, or else of each object under `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()>;
+
+    /// Like [`Store::walk`], but a file system also shows its folders, and what a walk leaves out.
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
+        self.walk(key, &mut |key, size| visit(key, Entry::Object(size)))
+    }
 
     /// The names of the folders directly under `key/`, sorted.
     fn folders(&self, key: &str) -> Result<Vec<String>>;
@@ -173,7 +188,7 @@ pub(crate) fn fsspec_package(address: &StoreUrl) -> Option<&'static str> {
 /// Opens the store at an address. It creates nothing.
 pub(crate) fn open(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
     match (address.kind(), scheme_of(address)) {
-        (StoreKind::Folder, _) => Ok(Arc::new(Local::new(address.as_str().as_ref())?)),
+        (StoreKind::Folder, _) => Ok(Arc::new(Local::new(address.as_str().as_ref())?.stopping_on(stop))),
         (StoreKind::Memory, _) => Ok(Arc::new(Memory::default())),
         (StoreKind::Remote(_), Some(scheme)) => (scheme.open)(address, access, stop),
         (StoreKind::Remote(scheme), None) => Err(Error::invalid(format!("{scheme}:// is not a kind of store"))

@@ -7,35 +7,35 @@ use crate::Result;
 use crate::buffer::Buffer;
 use crate::store::{Read, Reply, Span, check_size};
 
-pub(super) enum Objects {
+pub(super) enum Source {
     Zip(Arc<Zipped>),
     Store(Arc<dyn Read>),
 }
 
 /// Refuses to hold an object of over `most` bytes in memory.
 pub(super) struct Capped {
-    pub(super) objects: Objects,
+    pub(super) source: Source,
     pub(super) most: u64,
 }
 
 impl Read for Capped {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        match &self.objects {
-            Objects::Zip(zip) => {
+        match &self.source {
+            Source::Zip(zip) => {
                 check_size(key, zip.unpacked_len(key, span), self.most).and_then(|()| zip.read(key, span, out))
             }
-            Objects::Store(store) if span.is_whole() => {
+            Source::Store(store) if span.is_whole() => {
                 let reply = store.read(key, &Span::AtMost(self.most), out)?;
                 check_size(key, reply.size, self.most).map(|()| reply)
             }
-            Objects::Store(store) => store.read(key, span, out),
+            Source::Store(store) => store.read(key, span, out),
         }
     }
 
     fn waits(&self) -> bool {
-        match &self.objects {
-            Objects::Zip(zip) => zip.waits(),
-            Objects::Store(store) => store.waits(),
+        match &self.source {
+            Source::Zip(zip) => zip.waits(),
+            Source::Store(store) => store.waits(),
         }
     }
 }

@@ -3,16 +3,19 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use zarrs::array::{Array, ArrayToBytesCodecTraits, CodecOptions};
+use zarrs::metadata::v3::MetadataV3;
+use zarrs::metadata::{ArrayMetadata, Configuration};
 use zarrs::storage::store::MemoryStore;
 
-use super::metadata::extension;
+use super::chain::settings;
+use super::data_type::unit;
+use super::metadata::Metadata;
 use crate::buffer::Buffer;
-use crate::codec::{self, Decoded, Pipeline, Role, SharedStage};
+use crate::codec::{self, Decoded, Pipeline, Role};
 use crate::read::array::Decode;
 use crate::{Error, Result};
-use chunkbench_model::dtype::Dtype;
 
 /// The array is here for its codecs alone: the bytes come through our own stores.
 struct Zarrs {
@@ -23,42 +26,36 @@ struct Zarrs {
     room: usize,
 }
 
-/// More bytes than this many values take at any step of any codec.
-pub(super) fn most_encoded(values: u64) -> u64 {
-    values.saturating_mul(10).saturating_add(1 << 20)
+pub(super) fn lacking(why: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("it has a codec that chunkbench cannot decode: {why}"))
+        .with_fix("make a copy with another codec, such as zstd")
 }
 
-/// Our stage for a codec from bytes to bytes.
-fn ours(name: &str, settings: &Value, dtype: Dtype) -> Option<SharedStage> {
-    Some(codec::from_zarr(name, settings, dtype.size()))
-        .filter(|stage| !matches!(stage.role(), Role::Foreign | Role::Filter | Role::Rounding))
-}
-
-/// A decoder for chunks of an array with this metadata. For v3, `codecs` replaces the array's own.
-pub(super) fn decoder(mut json: Value, mut codecs: Vec<Value>, chunk: &[u64], dtype: Dtype) -> Result<Box<dyn Decode>> {
-    let mut outer = Pipeline::default();
-    if json["zarr_format"] == 2 {
-        let compressor = &json["compressor"];
-        if let Some(stage) = ours(compressor["id"].as_str().unwrap_or_default(), compressor, dtype) {
-            outer.0.push(stage);
-            json["compressor"] = Value::Null;
-        }
-    } else {
-        while let Some(stage) = codecs.last().map(extension).and_then(|(name, settings)| ours(name, settings, dtype)) {
-            outer.0.insert(0, stage);
-            codecs.pop();
-        }
-        json["codecs"] = codecs.into();
-        json["chunk_grid"] = json!({"name": "regular", "configuration": {"chunk_shape": chunk}});
-    }
-    let lacking = |why: String| {
-        Error::invalid(format!("it has a codec that chunkbench cannot decode: {why}"))
-            .with_fix("make a copy with another codec, such as zstd")
+/// A decoder for an array's pieces, none of which may take over `room` bytes at any step.
+pub(super) fn decoder(metadata: &Metadata, room: usize) -> Result<Box<dyn Decode>> {
+    // Our stage for a codec from bytes to bytes.
+    let ours = |name: &str, configuration: Option<&Configuration>| {
+        Some(codec::from_zarr(name, &settings(configuration), unit(&metadata.data_type).size()))
+            .filter(|stage| !matches!(stage.role(), Role::Foreign | Role::Filter | Role::Rounding))
     };
-    let metadata = serde_json::from_str(&json.to_string()).map_err(|error| lacking(error.to_string()))?;
-    let array = Array::new_with_metadata(Arc::new(MemoryStore::new()), "/", metadata)
-        .map_err(|error| lacking(error.to_string()))?;
-    let room = most_encoded(chunkbench_model::shape::volume(chunk)) as usize;
+    let (mut parsed, chunk, mut outer) = (metadata.parsed.clone(), &metadata.piece()[..], Pipeline::default());
+    match &mut parsed {
+        ArrayMetadata::V2(array) => {
+            outer.0.extend(array.compressor.as_ref().and_then(|codec| ours(codec.id(), Some(codec.configuration()))));
+            array.compressor.take_if(|_| !outer.0.is_empty());
+        }
+        ArrayMetadata::V3(array) => {
+            array.codecs.clone_from(&metadata.chain.chunk_codecs);
+            while let Some(stage) = array.codecs.last().and_then(|codec| ours(codec.name(), codec.configuration())) {
+                outer.0.insert(0, stage);
+                array.codecs.pop();
+            }
+            let grid =
+                MetadataV3::new_with_serializable_configuration("regular".into(), &json!({"chunk_shape": chunk}));
+            array.chunk_grid = grid.map_err(lacking)?;
+        }
+    }
+    let array = Array::new_with_metadata(Arc::new(MemoryStore::new()), "/", parsed).map_err(lacking)?;
     Ok(Box::new(Zarrs { array, chunk: chunk.iter().copied().filter_map(NonZeroU64::new).collect(), outer, room }))
 }
 

@@ -1,41 +1,94 @@
 //! Where a Zarr array's chunks are: each in an object of its own, or in shards.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use chunkbench_model::grid::{Selection, grid_shape, nest};
+use chunkbench_model::layout::MAX_CHUNKS;
 use chunkbench_model::shape::{Dims, join, volume};
 use parking_lot::RwLock;
 
-use super::metadata::{Keys, Shard};
+use super::chain::Shard;
+use super::keys::Keys;
+use super::metadata::Metadata;
 use crate::codec::Role;
 use crate::read::array::{Address, ChunkIndex, Fetcher, Request, Supply};
 use crate::store::{Read, Span};
 use crate::{Error, Result};
-use chunkbench_model::layout::MAX_CHUNKS;
 
 /// An offset and a length for each chunk.
 pub(super) const ENTRY_BYTES: u64 = 16;
 
-pub(super) fn new(
-    store: Arc<dyn Read>,
-    prefix: String,
-    keys: Keys,
-    object: &Dims,
-    shard: Option<Shard>,
-) -> Result<Box<dyn ChunkIndex>> {
-    let objects = Objects { prefix, keys };
-    let Some(shard) = shard else { return Ok(Box::new(objects)) };
-    let grid = grid_shape(object, &shard.chunk);
-    if volume(&grid) > MAX_CHUNKS || object.iter().zip(&shard.chunk).any(|(shard, chunk)| shard % chunk != 0) {
-        return Err(Error::invalid(format!(
-            "its shards {} do not fit its chunks {}",
-            join(object),
-            join(&shard.chunk)
-        ))
-        .with_fix(format!("a shard must be a multiple of the chunk, and hold at most {MAX_CHUNKS} chunks")));
+/// The chunks of a shard, and the index that says where each is.
+pub(super) struct ShardGrid {
+    /// The chunks of one shard along each axis.
+    pub(super) grid: Dims,
+    pub(super) shard: Shard,
+    shape: Dims,
+}
+
+fn corrupt(key: &str, error: Error) -> Error {
+    error
+        .within(format!("the chunk index of shard {key} is corrupt"))
+        .with_fix("restore the shard from a good copy, or write it again")
+}
+
+impl ShardGrid {
+    /// `None` if the array has no shards, or none whose index we can use.
+    pub(super) fn of(Metadata { chain, object, .. }: &Metadata) -> Result<Option<Self>> {
+        let Some(shard) = chain.shard.as_ref().filter(|shard| shard.indexed) else { return Ok(None) };
+        let grid = grid_shape(object, &shard.chunk);
+        if volume(&grid) > MAX_CHUNKS || object.iter().zip(&shard.chunk).any(|(shard, chunk)| shard % chunk != 0) {
+            return Err(Error::invalid(format!(
+                "its shards {} do not fit its chunks {}",
+                join(object),
+                join(&shard.chunk)
+            ))
+            .with_fix(format!("a shard must be a multiple of the chunk, and hold at most {MAX_CHUNKS} chunks")));
+        }
+        Ok(Some(Self { grid, shard: shard.clone(), shape: object.clone() }))
     }
-    Ok(Box::new(Shards { store, objects, shape: object.clone(), grid, shard, indexes: RwLock::default() }))
+
+    /// The bytes of a decoded index.
+    pub(super) fn index_len(&self) -> u64 {
+        volume(&self.grid) * ENTRY_BYTES
+    }
+
+    pub(super) fn index_span(&self) -> Span {
+        let checksums = self.shard.index.0.iter().filter(|stage| stage.role() != Role::ByteOrder).count() as u64;
+        let stored = self.index_len() + 4 * checksums;
+        if self.shard.index_at_start { Span::Range(0..stored) } else { Span::Suffix(stored) }
+    }
+
+    /// The index is empty if the shard was never written.
+    pub(super) fn decode_index(&self, key: &str, stored: Option<&[u8]>) -> Result<Vec<u8>> {
+        let index = stored.map(|bytes| self.shard.index.decode(bytes, 0, self.index_len() as usize)).transpose();
+        Ok(index.map_err(|error| corrupt(key, error))?.map_or(Vec::new(), |index| index.to_vec()))
+    }
+
+    /// The place in its shard's index of the chunk with this index in the array.
+    pub(super) fn place(&self, cell: &[u64]) -> usize {
+        self.shard.order.iter().fold(0, |place, &axis| place * self.grid[axis] + cell[axis] % self.grid[axis]) as usize
+    }
+
+    /// The bytes of its shard that a chunk takes, if it was written.
+    pub(super) fn locate(&self, key: &str, index: &[u8], cell: &[u64]) -> Result<Option<Range<u64>>> {
+        let entry = index.as_chunks::<8>().0.as_chunks::<2>().0.get(self.place(cell));
+        match entry.map(|entry| entry.map(u64::from_le_bytes)) {
+            None | Some([u64::MAX, u64::MAX]) => Ok(None),
+            Some([start, len]) if start < 1 << 62 && len < 1 << 33 => Ok(Some(start..start + len)),
+            _ => Err(corrupt(key, Error::invalid(format!("chunk {cell:?} has an impossible place")))),
+        }
+    }
+}
+
+pub(super) fn new(store: Arc<dyn Read>, prefix: String, keys: Keys, shards: Option<ShardGrid>) -> Box<dyn ChunkIndex> {
+    let objects = Objects { prefix, keys };
+    match shards {
+        Some(shards) => Box::new(Sharded { store, objects, shards, indexes: RwLock::default() }),
+        None => Box::new(objects),
+    }
 }
 
 struct Objects {
@@ -59,36 +112,25 @@ impl ChunkIndex for Objects {
     }
 }
 
-struct Shards {
+struct Sharded {
     store: Arc<dyn Read>,
     objects: Objects,
-    shape: Dims,
-    /// The chunks of one shard along each axis.
-    grid: Dims,
-    shard: Shard,
+    shards: ShardGrid,
     indexes: RwLock<HashMap<Dims, Known>>,
 }
 
-/// A shard's key and decoded index, which is empty if the shard was never written.
+/// A shard's key and decoded index.
 type Known = (Arc<str>, Vec<u8>);
 
-fn corrupt(key: &str, error: Error) -> Error {
-    error
-        .within(format!("the chunk index of shard {key} is corrupt"))
-        .with_fix("restore the shard from a good copy, or write it again")
-}
-
-impl ChunkIndex for Shards {
+impl ChunkIndex for Sharded {
     fn load(&self, selections: &[Selection], fetcher: &Fetcher) -> Result<()> {
         let mut wanted = BTreeSet::new();
         for selection in selections {
-            let (cells, known) = (selection.cells(&selection.positions(), &self.shape), self.indexes.read());
+            let (cells, known) = (selection.cells(&selection.positions(), &self.shards.shape), self.indexes.read());
             wanted.extend(cells.iter().map(|(cell, _)| cell).filter(|cell| !known.contains_key(cell)));
         }
         let wanted: Vec<(Arc<str>, Dims)> = wanted.into_iter().map(|cell| (self.objects.key(&cell), cell)).collect();
-        let len = volume(&self.grid) * ENTRY_BYTES;
-        let stored = len + 4 * self.shard.index.0.iter().filter(|stage| stage.role() != Role::ByteOrder).count() as u64;
-        let span = if self.shard.index_at_start { Span::Range(0..stored) } else { Span::Suffix(stored) };
+        let span = self.shards.index_span();
         fetcher.each(
             wanted.len() as u64,
             false,
@@ -97,8 +139,7 @@ impl ChunkIndex for Shards {
             },
             &|place, fetched| {
                 let (key, cell) = wanted[place as usize].clone();
-                let index = fetched.bytes.map(|bytes| self.shard.index.decode(bytes, 0, len as usize)).transpose();
-                let index = index.map_err(|error| corrupt(&key, error))?.map_or(Vec::new(), |index| index.to_vec());
+                let index = self.shards.decode_index(&key, fetched.bytes.map(|bytes| &bytes[..]))?;
                 self.indexes.write().insert(cell, (key, index));
                 Ok(())
             },
@@ -106,19 +147,9 @@ impl ChunkIndex for Shards {
     }
 
     fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
-        let (shard, inner) = nest(cell, &self.grid);
         let indexes = self.indexes.read();
-        let (key, index) = &indexes[&shard];
-        let place = self.shard.order.iter().fold(0, |place, &axis| place * self.grid[axis] + inner[axis]);
-        let Some(entry) = index.as_chunks::<8>().0.as_chunks::<2>().0.get(place as usize) else {
-            return Ok(None);
-        };
-        match entry.map(u64::from_le_bytes) {
-            [u64::MAX, u64::MAX] => Ok(None),
-            [start, len] if start < 1 << 62 && len < 1 << 33 => {
-                Ok(Some(Address { key: key.clone(), range: Some(start..start + len), skipped: 0 }))
-            }
-            _ => Err(corrupt(key, Error::invalid(format!("chunk {cell:?} has an impossible place")))),
-        }
+        let (key, index) = &indexes[&nest(cell, &self.shards.grid).0];
+        let range = self.shards.locate(key, index, cell)?;
+        Ok(range.map(|range| Address { key: key.clone(), range: Some(range), skipped: 0 }))
     }
 }

@@ -1,264 +1,173 @@
-//! An array's metadata in either version, as our stages. It describes any array, also one that we
-//! cannot read, so that `inspect` can list it.
+//! An array's metadata in either version. It describes any array, also one that we cannot read, so
+//! that `inspect` can list it.
+//!
+//! zarrs parses it, after [`tolerate`] has mended what zarrs refuses and other readers accept.
 
-use chunkbench_model::shape::{Dims, MAX_AXES};
-use serde_json::Value;
+use chunkbench_model::data_type::{self as model, ByteOrder, DataType};
+use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::shape::Dims;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use zarrs::metadata::v2::ArrayMetadataV2;
+use zarrs::metadata::v3::{AdditionalFieldsV3, ArrayMetadataV3, GroupMetadataV3, MetadataV3};
+use zarrs::metadata::{ArrayMetadata, ChunkKeySeparator};
 
-use crate::codec::{self, Pipeline, Role};
+use super::chain::{Chain, dims, settings};
+use super::data_type::{self, extension, text_codec, unit};
+use super::keys::{Census, Keys};
+use super::{fill, json, malformed};
+use crate::codec::{Pipeline, Role};
 use crate::format::ArraySummary;
 use crate::{Error, Result};
-use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
-
-/// The most codecs in one list.
-const MAX_CODECS: usize = 16;
-
-/// How the index of an object in the grid becomes its key.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Keys {
-    /// Whether it starts with `c`, as by default in v3.
-    pub(super) lettered: bool,
-    pub(super) separator: char,
-}
-
-impl Keys {
-    pub(super) fn key(self, prefix: &str, cell: &[u64]) -> String {
-        use std::fmt::Write;
-        let mut key = String::with_capacity(prefix.len() + 24);
-        key.push_str(prefix);
-        key.extend((!prefix.is_empty()).then_some('/').into_iter().chain(self.lettered.then_some('c')));
-        for (axis, index) in cell.iter().enumerate() {
-            key.extend((self.lettered || axis > 0).then_some(self.separator));
-            let _ = write!(key, "{index}");
-        }
-        key
-    }
-}
-
-pub(super) struct Shard {
-    pub(super) chunk: Dims,
-    /// The array's axes in the order in which the index lists chunks.
-    pub(super) order: Vec<usize>,
-    /// Whether its index gives ranges of the object. If not, only zarrs can read it, and whole.
-    pub(super) indexed: bool,
-    pub(super) index_at_start: bool,
-    pub(super) index: Pipeline,
-}
-
-/// The codecs of an array.
-#[derive(Default)]
-pub(super) struct Chain {
-    /// The array's axes in the order in which a chunk stores them.
-    pub(super) order: Vec<usize>,
-    pub(super) shard: Option<Shard>,
-    /// The stages of a chunk, inside the shard if there is one.
-    pub(super) pipeline: Pipeline,
-    /// For v3, the codecs that turn the smallest piece that we can fetch into its stored bytes.
-    pub(super) chunk_codecs: Vec<Value>,
-    /// A codec in a place where we do not expect it.
-    misplaced: Option<String>,
-}
 
 pub(super) struct Metadata {
-    pub(super) meta: ArraySummary,
+    /// As it is stored.
+    pub(super) json: Value,
+    pub(super) parsed: ArrayMetadata,
+    pub(super) summary: ArraySummary,
+    pub(super) data_type: DataType,
     pub(super) keys: Keys,
     /// The shape that one object holds: a shard, or a chunk.
     pub(super) object: Dims,
     pub(super) chain: Chain,
-    pub(super) fill: [u8; 8],
 }
 
-/// Parses JSON as Python writes it, where attributes may hold a bare `NaN` or `Infinity`.
-pub(crate) fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
-    serde_json::from_slice(bytes).or_else(|error| {
-        let text = String::from_utf8_lossy(bytes).replace("\\\\", "\\u005c").replace("\\\"", "\\u0022");
-        let quote = |outside: &str| {
-            outside.replace("NaN", "\"NaN\"").replace("Infinity", "\"Infinity\"").replace("-\"Inf", "\"-Inf")
-        };
-        let pieces = text
-            .split('"')
-            .enumerate()
-            .map(|(place, piece)| if place % 2 == 0 { quote(piece) } else { piece.to_owned() });
-        serde_json::from_str(pieces.collect::<Vec<_>>().join("\"").trim_start_matches('\u{feff}')).or(Err(error))
-    })
+fn invalid(why: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("its metadata is not valid: {why}")).with_fix("check that zarr-python opens it")
 }
 
-fn malformed(what: &str) -> Error {
-    Error::invalid(format!("its metadata has no valid {what}")).with_fix("check that zarr-python opens it")
-}
-
-fn dims(value: &Value, what: &str) -> Result<Dims> {
-    let lengths = value.as_array().ok_or_else(|| malformed(what))?;
-    if lengths.len() > MAX_AXES {
-        return Err(Error::invalid(format!("its {what} has {} axes, over the limit of {MAX_AXES}", lengths.len()))
-            .with_fix("check that its metadata is not damaged"));
+/// The metadata without what we read ourselves, and with defaults for what early writers left out.
+fn tolerate(json: &Value) -> Value {
+    let is_ours = |key: &str| ["attributes", "dimension_names"].contains(&key);
+    let fields = json.as_object().into_iter().flatten().filter(|(key, value)| !value.is_null() && !is_ours(key));
+    let mut plain = Value::Object(fields.map(|(key, value)| (key.clone(), value.clone())).collect());
+    plain["fill_value"] = json::word(&json["fill_value"]).map_or_else(|| json["fill_value"].clone(), Value::from);
+    if json["zarr_format"] == 3 {
+        plain["node_type"] = "array".into();
+        return plain;
     }
-    lengths.iter().map(Value::as_u64).collect::<Option<_>>().ok_or_else(|| malformed(what))
+    plain["order"] = if json["order"] == "F" { "F" } else { "C" }.into();
+    let codec = |codec: &Value| {
+        (!codec.is_null()).then(|| if codec["id"].is_string() { codec.clone() } else { json!({"id": ""}) })
+    };
+    plain["filters"] = json["filters"].as_array().into_iter().flatten().filter_map(codec).collect();
+    plain["compressor"] = codec(&json["compressor"]).into();
+    // zarrs has no form for most compound types.
+    if !json["dtype"].is_string() {
+        plain["dtype"] = "compound".into();
+    }
+    plain
 }
 
-/// A v2 type such as `>f4`: ours, and whether it is big-endian.
-fn typestr(value: &Value) -> std::result::Result<(Dtype, bool), String> {
-    let text = value.as_str().ok_or("compound")?;
-    let bare = text.trim_start_matches(['<', '>', '|', '=']);
-    let dtype = bare.parse::<Dtype>().map_err(|_| match bare.chars().next() {
+/// What messages call a v2 type that holds no numbers.
+fn kind_of_v2(dtype: &Value) -> &str {
+    let name = dtype.as_str().unwrap_or("-");
+    match name.trim_start_matches(['<', '>', '|', '=']).chars().next() {
+        _ if !dtype.is_string() => "compound",
         Some('U' | 'S' | 'O') => "string",
         Some('b') => "bool",
         Some('c') => "complex",
         Some('M' | 'm') => "datetime",
-        _ => text,
-    })?;
-    Ok((dtype, text.starts_with('>')))
-}
-
-/// A v3 extension is an object with a name and settings, or its name alone.
-pub(super) fn extension(value: &Value) -> (&str, &Value) {
-    (value.as_str().or(value["name"].as_str()).unwrap_or_default(), &value["configuration"])
-}
-
-impl Chain {
-    /// The first codec that needs zarrs.
-    pub(super) fn foreign(&self) -> Option<String> {
-        let mut stages = self.pipeline.0.iter();
-        self.misplaced
-            .clone()
-            .or_else(|| stages.find(|stage| stage.role() == Role::Foreign).map(|stage| stage.name().to_owned()))
-    }
-
-    fn add_v3(&mut self, codecs: &Value, size: usize) -> Result<()> {
-        let codecs = codecs.as_array().filter(|codecs| (1..=MAX_CODECS).contains(&codecs.len()));
-        let codecs = codecs.ok_or_else(|| malformed("list of codecs"))?;
-        if self.shard.is_none() {
-            self.chunk_codecs.clone_from(codecs);
-        }
-        for (place, (name, settings)) in codecs.iter().map(extension).enumerate() {
-            match name {
-                "transpose" => {
-                    let order: Vec<usize> =
-                        dims(&settings["order"], "order")?.iter().map(|&axis| axis as usize).collect();
-                    if order.len() != self.order.len() || !(0..order.len()).all(|axis| order.contains(&axis)) {
-                        return Err(malformed("order"));
-                    }
-                    if self.pipeline.0.iter().any(|stage| stage.role() != Role::Rounding) {
-                        self.misplaced = Some(name.to_owned());
-                    }
-                    self.order = order.iter().map(|&axis| self.order[axis]).collect();
-                }
-                "bytes" | "endian" => {
-                    self.pipeline.0.extend((settings["endian"] == "big").then_some(codec::big_endian(size)));
-                }
-                "sharding_indexed" if self.shard.is_some() => {
-                    self.misplaced = Some(format!("nested {name}"));
-                    self.add_v3(&settings["codecs"], size)?;
-                }
-                "sharding_indexed" => self.add_shard(settings, &codecs[..place], place + 1 == codecs.len(), size)?,
-                _ => self.pipeline.0.push(codec::from_zarr(name, settings, size)),
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds the sharding codec, which comes after `before`, and perhaps last.
-    fn add_shard(&mut self, settings: &Value, before: &[Value], last: bool, size: usize) -> Result<()> {
-        let lengths = dims(&settings["chunk_shape"], "inner chunk shape")?;
-        if lengths.len() != self.order.len() {
-            return Err(malformed("inner chunk shape"));
-        }
-        // After a transpose, the lengths are in its order.
-        let mut chunk = lengths.clone();
-        self.order.iter().zip(lengths).for_each(|(&axis, length)| chunk[axis] = length);
-        let mut index = Self::default();
-        let plain_index = index.add_v3(&settings["index_codecs"], 8).is_ok()
-            && index.shard.is_none()
-            && index.pipeline.0.iter().all(|stage| stage.is_incidental());
-        let indexed = plain_index && last && self.pipeline.0.is_empty();
-        if indexed {
-            self.chunk_codecs =
-                before.iter().chain(settings["codecs"].as_array().into_iter().flatten()).cloned().collect();
-        } else {
-            self.misplaced = Some("sharding_indexed".to_owned());
-        }
-        let (order, index_at_start) = (self.order.clone(), settings["index_location"] == "start");
-        self.shard = Some(Shard { chunk, order, indexed, index_at_start, index: index.pipeline });
-        self.add_v3(&settings["codecs"], size)
+        _ => name,
     }
 }
 
-fn fill(value: &Value, dtype: Dtype) -> Result<[u8; 8]> {
-    let mut bytes = [0; 8];
-    let whole = value.as_i64().map(|n| n as u64).or(value.as_u64()).filter(|_| dtype.kind() != 'f');
-    let bits = value.as_str().and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok());
-    match (whole.or(bits), value) {
-        (Some(bits), _) => bytes = bits.to_le_bytes(),
-        (None, Value::Null) => {}
-        (None, Value::String(text)) => dtype.set(text.parse().map_err(|_| malformed("fill value"))?, &mut bytes),
-        (None, value) => dtype.set(value.as_f64().ok_or_else(|| malformed("fill value"))?, &mut bytes),
+fn keys_of_v3(array: &ArrayMetadataV3) -> Result<Keys> {
+    let (grid, keys) = (array.chunk_grid.name(), array.chunk_key_encoding.name());
+    let transformer = array.storage_transformers.iter().find(|transformer| transformer.must_understand());
+    let lacking = [
+        ("chunk grid", Some(grid).filter(|&grid| grid != "regular")),
+        ("chunk key encoding", Some(keys).filter(|keys| !["default", "v2"].contains(keys))),
+        ("storage transformer", transformer.map(MetadataV3::name)),
+    ];
+    if let Some((kind, name)) = lacking.into_iter().find_map(|(kind, name)| Some((kind, name?))) {
+        return Err(Error::invalid(format!("it uses a Zarr extension that chunkbench lacks: the {kind} `{name}`"))
+            .with_fix("copy it to an array with regular chunks and default keys"));
     }
-    Ok(bytes)
+    let separator =
+        Option::<ChunkKeySeparator>::deserialize(&settings(array.chunk_key_encoding.configuration())["separator"]);
+    let separator = separator.map_err(|_| malformed("separator"))?.map(char::from);
+    Ok(Keys { lettered: keys == "default", separator: separator.unwrap_or(if keys == "v2" { '.' } else { '/' }) })
+}
+
+/// Fails on a field that Zarr does not define, unless it says that a reader may ignore it.
+fn check_fields(fields: &AdditionalFieldsV3) -> Result<()> {
+    let is_known = |name: &str, value: &Value| name == "consolidated_metadata" || value.is_null();
+    let mut needed = fields.iter().filter(|(name, field)| field.must_understand() && !is_known(name, field.as_value()));
+    needed.next().map_or(Ok(()), |(name, _)| {
+        Err(Error::invalid(format!(
+            "its metadata has the extension `{name}`, which a reader must understand, and chunkbench does not"
+        ))
+        .with_fix(
+            "write a copy without it; if it is safe to ignore, make it an object with \"must_understand\": false",
+        ))
+    })
+}
+
+/// Fails if a v3 group needs an extension.
+pub(super) fn check_group(mut json: Value) -> Result<()> {
+    let Some(fields) = json.as_object_mut().filter(|fields| fields.get("zarr_format") == Some(&json!(3))) else {
+        return Ok(());
+    };
+    fields.retain(|key, _| key != "attributes" && key != "consolidated_metadata");
+    check_fields(&GroupMetadataV3::deserialize(&json).map_err(invalid)?.additional_fields)
+}
+
+/// The names in a list such as `dimension_names`, where an axis may have none.
+pub(super) fn names(list: &Value) -> Option<Vec<String>> {
+    list.as_array().map(|list| list.iter().map(|axis| axis.as_str().unwrap_or_default().to_owned()).collect())
 }
 
 impl Metadata {
-    pub(super) fn parse(json: &Value) -> Result<Self> {
+    pub(super) fn parse(json: Value) -> Result<Self> {
         let shape = dims(&json["shape"], "shape")?;
-        let mut chain = Chain { order: (0..shape.len()).collect(), ..Chain::default() };
-        let separator = |value: &Value, default| match value.as_str() {
-            Some("/") => Ok('/'),
-            Some(".") => Ok('.'),
-            _ if value.is_null() => Ok(default),
-            _ => Err(malformed("separator")),
+        // An empty array, such as the values of a matrix of zeros, may have empty chunks.
+        let least = u64::from(shape.contains(&0));
+        let checked = |lengths: &[u64]| {
+            let lengths: Dims = lengths.iter().map(|&length| length.max(least)).collect();
+            if lengths.len() != shape.len() || lengths.contains(&0) {
+                Err(malformed("chunk shape"))
+            } else {
+                Ok(lengths)
+            }
         };
-        let (format, dtype, mut object, keys) = if json["zarr_format"] == 2 {
-            let typed = typestr(&json["dtype"]);
-            let size = typed.as_ref().map_or(1, |(dtype, _)| dtype.size());
-            if json["order"] == "F" {
-                chain.order.reverse();
-            }
-            chain.pipeline.0.extend(matches!(typed, Ok((_, true))).then_some(codec::big_endian(size)));
-            let codecs = json["filters"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain(json.get("compressor"))
-                .filter(|codec| !codec.is_null());
-            chain
-                .pipeline
-                .0
-                .extend(codecs.map(|codec| codec::from_zarr(codec["id"].as_str().unwrap_or_default(), codec, size)));
-            let keys = Keys { lettered: false, separator: separator(&json["dimension_separator"], '.')? };
-            if chain.pipeline.0.len() > MAX_CODECS {
-                return Err(malformed("list of filters"));
-            }
-            (FormatName::Zarr2, typed.map(|(dtype, _)| dtype), dims(&json["chunks"], "chunk shape")?, keys)
+        let mut plain = tolerate(&json);
+        let (format, name, data_type, object, keys, mut chain, parsed);
+        if json["zarr_format"] == 2 {
+            (format, name) = (FormatName::Zarr2, kind_of_v2(&json["dtype"]));
+            object = checked(&dims(&json["chunks"], "chunk shape")?)?;
+            plain["chunks"] = object[..].into();
+            let array = ArrayMetadataV2::deserialize(&plain).map_err(invalid)?;
+            let first = array.filters.iter().flatten().chain(&array.compressor).next();
+            data_type = data_type::from_v2(&json["dtype"], first.map_or("", |filter| filter.id()));
+            let big_endian =
+                data_type.number().is_some() && json["dtype"].as_str().is_some_and(|name| name.starts_with('>'));
+            chain = Chain::of_v2(&array, unit(&data_type).size(), big_endian)?;
+            keys = Keys { lettered: false, separator: array.dimension_separator.into() };
+            parsed = ArrayMetadata::V2(array);
         } else if json["zarr_format"] == 3 {
-            let name = extension(&json["data_type"]).0;
-            let dtype = name.parse::<Dtype>().map_err(|_| name.to_owned());
-            chain.add_v3(&json["codecs"], dtype.as_ref().map_or(1, |dtype| dtype.size()))?;
-            let ((grid, lengths), (keys, settings)) =
-                (extension(&json["chunk_grid"]), extension(&json["chunk_key_encoding"]));
-            if grid != "regular" || !["default", "v2"].contains(&keys) || json["storage_transformers"].get(0).is_some()
-            {
-                return Err(Error::invalid(format!(
-                    "it uses a Zarr extension that chunkbench lacks (chunk grid `{grid}`, keys `{keys}`)"
-                ))
-                .with_fix("copy it to an array with regular chunks and default keys"));
-            }
-            let keys = Keys {
-                lettered: keys == "default",
-                separator: separator(&settings["separator"], if keys == "v2" { '.' } else { '/' })?,
-            };
-            (FormatName::Zarr3, dtype, dims(&lengths["chunk_shape"], "chunk shape")?, keys)
+            (format, name) = (FormatName::Zarr3, extension(&json["data_type"]).0);
+            let array = ArrayMetadataV3::deserialize(&plain).map_err(invalid)?;
+            let size = unit(&data_type::from_v3(&json["data_type"], ByteOrder::Little)).size();
+            chain = Chain::of_v3(&array.codecs, shape.len(), size)?;
+            data_type = data_type::from_v3(
+                &json["data_type"],
+                if chain.is_big_endian() { ByteOrder::Big } else { ByteOrder::Little },
+            );
+            keys = keys_of_v3(&array)?;
+            object = checked(&dims(&extension(&json["chunk_grid"]).1["chunk_shape"], "chunk shape")?)?;
+            parsed = ArrayMetadata::V3(array);
         } else {
             return Err(malformed("zarr_format"));
-        };
-
-        // An empty array, such as the values of a matrix of zeros, may have empty chunks.
-        if shape.contains(&0) {
-            let inner = chain.shard.iter_mut().flat_map(|shard| &mut shard.chunk);
-            object.iter_mut().chain(inner).for_each(|length| *length = (*length).max(1));
         }
-        let (chunks, shards) =
-            chain.shard.as_ref().map_or((object.clone(), None), |shard| (shard.chunk.clone(), Some(object.clone())));
-        if [&chunks, &object].iter().any(|lengths| lengths.len() != shape.len() || lengths.contains(&0)) {
-            return Err(malformed("chunk shape"));
+
+        if let Some(shard) = &mut chain.shard {
+            shard.chunk = checked(&shard.chunk)?;
+        }
+        if data_type.number().is_some_and(|dtype| fill::parse_number(&json["fill_value"], dtype).is_none()) {
+            return Err(malformed("fill value"));
         }
         let incidental = chain.pipeline.0.iter().filter(|stage| stage.is_incidental()).map(|stage| stage.name());
         let transposed = (!chain.order.is_sorted()).then_some("transposed chunks");
@@ -267,23 +176,63 @@ impl Metadata {
         let layout = Layout {
             format,
             encoding: Encoding::Dense,
-            chunks: Some(chunks),
-            shards,
+            chunks: Some(chain.shard.as_ref().map_or(&object, |shard| &shard.chunk).clone()),
+            shards: chain.shard.as_ref().map(|_| object.clone()),
             codec: chain.pipeline.codec(),
             hdf5_page: None,
         };
-        let fill = dtype.as_ref().map_or(Ok([0; 8]), |&dtype| fill(&json["fill_value"], dtype))?;
-        Ok(Self { meta: ArraySummary { shape, dtype, layout, extras }, keys, object, chain, fill })
+        let summary = ArraySummary { shape, dtype: data_type.number().ok_or_else(|| name.to_owned()), layout, extras };
+        Ok(Self { json, parsed, summary, data_type, keys, object, chain })
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    /// Fails if the array needs an extension.
+    pub(super) fn check_extensions(&self) -> Result<()> {
+        if let ArrayMetadata::V3(array) = &self.parsed { check_fields(&array.additional_fields) } else { Ok(()) }
+    }
 
-    #[test]
-    fn pythons_bare_nan_is_read() {
-        let json = parse_json(br#"{"a": NaN, "b": [-Infinity], "NaN \" Infinity": "NaN\\"}"#).unwrap();
-        assert_eq!(json, serde_json::json!({"a": "NaN", "b": ["-Infinity"], "NaN \" Infinity": "NaN\\"}));
+    /// The smallest piece that we can fetch: a chunk, or a whole shard if we cannot use its index.
+    pub(super) fn piece(&self) -> &Dims {
+        self.chain.shard.as_ref().filter(|shard| shard.indexed).map_or(&self.object, |shard| &shard.chunk)
+    }
+
+    pub(super) fn census(&self) -> Census {
+        Census::new(self.keys, grid_shape(&self.summary.shape, &self.object))
+    }
+
+    /// The stages between a chunk's values and its stored bytes. For other values than numbers, those
+    /// leave out the byte order and the framing of texts, which go by the type.
+    pub(super) fn stages(&self) -> Pipeline {
+        let mut stages = self.chain.pipeline.clone();
+        if self.data_type.number().is_none() {
+            stages
+                .0
+                .retain(|stage| stage.role() != Role::ByteOrder && Some(stage.name()) != text_codec(&self.data_type));
+        }
+        stages
+    }
+
+    /// `None` if it is null.
+    pub(super) fn fill(&self) -> Result<Option<model::Value>> {
+        let parse =
+            |json| fill::parse(json, &self.data_type).map(model::Value::Bytes).ok_or_else(|| malformed("fill value"));
+        Some(&self.json["fill_value"]).filter(|json| !json.is_null()).map(parse).transpose()
+    }
+
+    pub(super) fn describe(&self) -> Result<ArrayMeta> {
+        self.check_extensions()?;
+        let ArraySummary { shape, layout, .. } = &self.summary;
+        let axes = names(&self.json["dimension_names"]).filter(|axes| axes.iter().any(|axis| !axis.is_empty()));
+        let axes = axes.filter(|_| layout.format == FormatName::Zarr3).unwrap_or_default();
+        if !axes.is_empty() && axes.len() != shape.len() {
+            return Err(malformed("dimension_names"));
+        }
+        Ok(ArrayMeta {
+            shape: shape.clone(),
+            max_shape: None,
+            axes,
+            data_type: self.data_type.clone(),
+            fill: self.fill()?,
+            layout: Layout { codec: self.stages().codec(), ..layout.clone() },
+        })
     }
 }

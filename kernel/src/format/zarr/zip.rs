@@ -1,7 +1,7 @@
 //! A zip file's entries as objects, each read from the store by a range.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, BufReader, Seek, SeekFrom};
+use std::io::{self, BufReader, Read as _, Seek, SeekFrom};
 use std::sync::{Arc, OnceLock};
 
 use crate::buffer::Buffer;
@@ -70,6 +70,15 @@ fn damaged(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the zip file is truncated or corrupt: {why}")).with_fix("download or copy it again")
 }
 
+fn mismatch(name: &str) -> Error {
+    damaged(format!("the checksum of {name} does not match"))
+}
+
+fn unreadable(name: &str) -> Error {
+    Error::invalid(format!("{name} is compressed in a way that chunkbench cannot read"))
+        .with_fix("unzip it, and give the folder")
+}
+
 fn shared_folder<'a>(a: &'a str, b: &'a str) -> &'a str {
     let same = a.split('/').zip(b.split('/')).take_while(|(a, b)| a == b);
     &a[..same.map(|(name, _)| name.len() + 1).sum::<usize>().saturating_sub(1)]
@@ -87,7 +96,7 @@ impl Zipped {
             let file = archive.by_index_data(place).map_err(damaged)?;
             let name = file.name().map_err(damaged)?.replace('\\', "/").trim_start_matches("./").to_owned();
             let (header, stored_len) = (file.header_start(), file.compressed_size());
-            // Writer_ an object again adds a second entry, and the last one counts.
+            // Writing an object again adds a second entry, and the last one counts.
             if !name.ends_with('/') && entries.get(&name).is_none_or(|earlier| earlier.header < header) {
                 if file.encrypted() {
                     return Err(Error::invalid("the zip file is encrypted").with_fix("unzip it, and give the folder"));
@@ -123,7 +132,7 @@ impl Zipped {
         &self.root
     }
 
-    fn under(&self, folder: &str) -> impl Iterator<Item = (&str, &Entry)> {
+    fn under(&self, folder: &str) -> impl Iterator<Item = (&str, &Entry)> + use<'_> {
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         self.entries.range(prefix.clone()..).map_while(move |(name, entry)| Some((name.strip_prefix(&prefix)?, entry)))
     }
@@ -131,6 +140,37 @@ impl Zipped {
     pub(super) fn folders(&self, folder: &str) -> Vec<String> {
         let names: BTreeSet<&str> = self.under(folder).filter_map(|(name, _)| Some(name.split_once('/')?.0)).collect();
         names.into_iter().map(String::from).collect()
+    }
+
+    /// The files under a folder, each with its path from there and its unpacked size.
+    pub(super) fn files(&self, folder: &str) -> impl Iterator<Item = (&str, u64)> + use<'_> {
+        self.under(folder).map(|(name, entry)| (name, entry.len))
+    }
+
+    /// Shows an entry in pieces of at most this size, and checks it at the end.
+    pub(super) fn stream(&self, name: &str, piece: u64, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let entry = self.entries.get(name).ok_or_else(|| damaged(format!("it has no {name}")))?;
+        if entry.len <= piece {
+            let mut whole = Buffer::default();
+            return self.read(name, &Span::Whole, &mut whole).and_then(|_| take(&whole));
+        }
+        // This finds where the data starts.
+        self.stored(name, entry, 0..0)?;
+        let (at, failure) = (entry.data.get().copied().unwrap_or_default(), OnceLock::new());
+        let cursor = Cursor { store: &*self.store, key: &self.key, size: at + entry.stored_len, at, failure: &failure };
+        let stored = BufReader::with_capacity(piece as usize, cursor.take(entry.stored_len));
+        let unpacked: Box<dyn io::Read> = match entry.method {
+            STORED => Box::new(stored),
+            zip::CompressionMethod::DEFLATE => Box::new(flate2::bufread::DeflateDecoder::new(stored)),
+            _ => return Err(unreadable(name)),
+        };
+        let (mut unpacked, mut bytes) = (flate2::CrcReader::new(unpacked), Buffer::default());
+        for start in (0..entry.len).step_by(piece as usize) {
+            let read = unpacked.read_exact(bytes.reset(piece.min(entry.len - start) as usize));
+            read.map_err(|error| failure.get().cloned().unwrap_or_else(|| damaged(format!("{name}: {error}"))))?;
+            take(&bytes)?;
+        }
+        if unpacked.crc().sum() == entry.crc { Ok(()) } else { Err(mismatch(name)) }
     }
 
     pub(super) fn size_under(&self, folder: &str) -> u64 {
@@ -190,11 +230,10 @@ impl Read for Zipped {
                     .deflate_decompress(&deflated, &mut whole)
                     .map_err(|_| damaged(format!("{name} does not inflate")))?;
             } else if entry.method != STORED {
-                return Err(Error::invalid(format!("{name} is compressed in a way that chunkbench cannot read"))
-                    .with_fix("unzip it, and give the folder"));
+                return Err(unreadable(name));
             }
             if whole.len() as u64 != entry.len || libdeflater::crc32(&whole) != entry.crc {
-                return Err(damaged(format!("the checksum of {name} does not match")));
+                return Err(mismatch(name));
             }
             *out = if range == (0..entry.len) {
                 whole

@@ -1,30 +1,42 @@
 //! A folder as a store.
 
+mod listing;
+mod names;
+
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind::IsADirectory, ErrorKind::NotADirectory, ErrorKind::NotFound, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::{Read, Reply, Span, Store, Upload, child};
+use super::{Entry, Read, Reply, Span, Store, Upload, child};
 use crate::buffer::Buffer;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Stop};
+use listing::Listing;
 
-/// Deeper folders are a loop of links.
-const MAX_DEPTH: usize = 100;
 /// Well under the lowest usual limit on open files, 256.
 const KEPT_OPEN: usize = 64;
+const BROKEN_LINK: &str = "is a broken link";
+const NOT_A_FILE: &str = "is a pipe or a device, not a file";
 
+#[derive(Clone)]
 pub(crate) struct Local {
     root: PathBuf,
+    stop: Stop,
 }
 
 impl Local {
     pub(crate) fn new(root: &Path) -> Result<Self> {
-        Ok(Self { root: std::path::absolute(root).map_err(|error| Self::error("use", root, &error))? })
+        let root = std::path::absolute(root).map_err(|error| Self::error("use", root, &error))?;
+        Ok(Self { root, stop: Stop::default() })
+    }
+
+    /// The same store, whose long listings end once a stop is asked for.
+    pub(crate) fn stopping_on(self, stop: &Stop) -> Self {
+        Self { stop: stop.clone(), ..self }
     }
 
     /// An error of the file system, with the fix where there is a usual one.
@@ -54,33 +66,7 @@ impl Local {
     }
 
     fn join(&self, key: &str) -> PathBuf {
-        if key.is_empty() { self.root.clone() } else { self.root.join(key) }
-    }
-
-    /// The names in a folder with what each is, following links. A missing folder is empty.
-    fn entries(&self, key: &str) -> Result<Vec<(String, fs::Metadata)>> {
-        let path = self.join(key);
-        let describe = |entry: fs::DirEntry| {
-            let metadata =
-                entry.metadata().and_then(|own| if own.is_symlink() { fs::metadata(entry.path()) } else { Ok(own) });
-            Some((entry.file_name().into_string().ok()?, metadata.ok()?))
-        };
-        match fs::read_dir(&path) {
-            Ok(entries) => Ok(entries.flatten().filter_map(describe).collect()),
-            Err(error) if missing(&error) => Ok(Vec::new()),
-            Err(error) => Err(Self::error("list", &path, &error)),
-        }
-    }
-
-    fn walk_folder(&self, key: &str, depth: usize, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        for (name, metadata) in self.entries(key)? {
-            if !metadata.is_dir() {
-                visit(&child(key, &name), metadata.len());
-            } else if depth < MAX_DEPTH {
-                self.walk_folder(&child(key, &name), depth + 1, visit)?;
-            }
-        }
-        Ok(())
+        if key.is_empty() { self.root.clone() } else { self.root.join(names::from_key(key)) }
     }
 }
 
@@ -92,9 +78,18 @@ fn missing(error: &io::Error) -> bool {
 type Opened = (File, u64);
 
 fn open(path: &Path) -> io::Result<Opened> {
-    let file = File::open(path)?;
-    let metadata = file.metadata()?;
-    if metadata.is_dir() { Err(IsADirectory.into()) } else { Ok((file, metadata.len())) }
+    // Opening a pipe would otherwise wait for a writer. The flags change nothing for a file.
+    let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
+        Err(error) if error.kind() == NotFound && path.is_symlink() => {
+            Err(io::Error::other(format!("it {BROKEN_LINK}")))
+        }
+        opened => opened,
+    }?;
+    match file.metadata()? {
+        metadata if metadata.is_file() => Ok((file, metadata.len())),
+        metadata if metadata.is_dir() => Err(IsADirectory.into()),
+        _ => Err(io::Error::other(format!("it {NOT_A_FILE}"))),
+    }
 }
 
 fn read((file, size): &Opened, span: &Span, out: &mut Buffer) -> io::Result<u64> {
@@ -159,7 +154,7 @@ impl Read for KeptOpen {
 
 impl Store for Local {
     fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
-        Some(Arc::new(KeptOpen { folder: Self { root: self.root.clone() }, files: RwLock::default() }))
+        Some(Arc::new(KeptOpen { folder: self.clone(), files: RwLock::default() }))
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
@@ -168,18 +163,38 @@ impl Store for Local {
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        self.survey(key, &mut |key, entry| {
+            if let Entry::Object(size) = entry {
+                visit(key, size);
+            }
+        })
+    }
+
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
         match fs::metadata(self.join(key)) {
-            Ok(metadata) if metadata.is_file() => visit(key, metadata.len()),
-            _ => self.walk_folder(key, 0, visit)?,
+            Ok(metadata) if metadata.is_file() => visit(key, Entry::Object(metadata.len())),
+            _ => Listing::new(&self.stop).survey(&self.join(key), key, visit)?,
         }
         Ok(())
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {
-        let mut names: Vec<String> =
-            self.entries(key)?.into_iter().filter(|(_, metadata)| metadata.is_dir()).map(|(name, _)| name).collect();
+        let mut names = Vec::new();
+        Listing::new(&self.stop).each_in(&self.join(key), |entry| {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir())) {
+                names.push(names::to_key(&entry.file_name()));
+            }
+        })?;
         names.sort();
         Ok(names)
+    }
+
+    /// Unlike the listings that the default would make, this works after a stop.
+    fn delete_except(&self, key: &str, kept: &str) -> Result<()> {
+        let mut names = Vec::new();
+        Listing::new(&Stop::default())
+            .each_in(&self.join(key), |entry| names.push(names::to_key(&entry.file_name())))?;
+        names.iter().filter(|name| *name != kept).try_for_each(|name| self.delete(&child(key, name)))
     }
 
     fn delete(&self, key: &str) -> Result<()> {

@@ -1,0 +1,119 @@
+//! The metadata objects of a store: read as they are needed, or all at once.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::OnceLock;
+
+use chunkbench_model::layout::FormatName;
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+
+use super::json::{parse_json, print};
+use super::metadata::Metadata;
+use super::objects::{Objects, split};
+use super::{CONSOLIDATED, DOCUMENTS, parallel};
+use crate::store::{Entry, MAX_METADATA_BYTES, Read, child};
+use crate::{Error, Result};
+
+pub(super) struct Documents {
+    pub(super) objects: Objects,
+    /// `None` until it is known, and then both versions' keys are tried.
+    format: Option<FormatName>,
+    all: OnceLock<All>,
+}
+
+/// Every metadata object of a store, by its path.
+#[derive(Default)]
+pub(super) struct All {
+    /// They are parsed only when asked for, since that takes ten times the memory.
+    pub(super) texts: HashMap<String, Vec<u8>>,
+    /// Those that hold consolidated metadata. That may be stale, so it is not kept.
+    pub(super) consolidated: HashSet<String>,
+}
+
+/// A v3 group's metadata without its consolidated part, if it has one.
+fn unconsolidated(text: &[u8]) -> Option<Vec<u8>> {
+    std::str::from_utf8(text).ok().filter(|text| text.contains("consolidated_metadata"))?;
+    let mut json = parse_json(text).ok()?;
+    json.as_object_mut()?.shift_remove("consolidated_metadata").filter(Value::is_object)?;
+    Some(print(&json, false).into_bytes())
+}
+
+impl Documents {
+    pub(super) fn new(objects: Objects, format: Option<FormatName>) -> Self {
+        Self { objects, format, all: OnceLock::new() }
+    }
+
+    fn fetch(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.objects.reads(MAX_METADATA_BYTES).get(&self.objects.key(path))?.map(|bytes| bytes.to_vec()))
+    }
+
+    /// Lists the store, and reads all its metadata in parallel. Later questions take no request.
+    pub(super) fn all(&self) -> Result<&All> {
+        if let Some(all) = self.all.get() {
+            return Ok(all);
+        }
+        let (mut all, mut paths) = (All::default(), Vec::new());
+        self.objects.survey_all(&mut |path, entry| match (split(path).1, entry) {
+            (name, Entry::Object(_)) if CONSOLIDATED.contains(&name) => drop(all.consolidated.insert(path.to_owned())),
+            (name, Entry::Object(_)) if DOCUMENTS.contains(&name) => paths.push(path.to_owned()),
+            _ => {}
+        })?;
+        let all = Mutex::new(all);
+        parallel::each(parallel::threads(self.objects.waits()), paths, |path| {
+            let text = self.fetch(&path)?.ok_or_else(|| {
+                Error::invalid(format!("{path} is listed, but cannot be read")).with_fix("check its permissions")
+            })?;
+            let (shorter, mut all) = (unconsolidated(&text).filter(|_| split(&path).1 == "zarr.json"), all.lock());
+            all.consolidated.extend(shorter.is_some().then(|| path.clone()));
+            all.texts.insert(path, shorter.unwrap_or(text));
+            Ok(())
+        })?;
+        Ok(self.all.get_or_init(|| all.into_inner()))
+    }
+
+    /// One metadata file of a node, if it is there and of the store's version.
+    pub(super) fn json(&self, path: &str, name: &str) -> Result<Option<Value>> {
+        if self.format.is_some_and(|format| (format == FormatName::Zarr3) != (name == "zarr.json")) {
+            return Ok(None);
+        }
+        let path = child(path, name);
+        let text = self.all.get().map_or_else(|| self.fetch(&path), |all| Ok(all.texts.get(&path).cloned()))?;
+        text.map(|text| parse_json(&text)).transpose().map_err(|why| {
+            Error::invalid(format!("{path} is not valid JSON: {why}")).with_fix("restore it from a good copy")
+        })
+    }
+
+    /// The metadata of an array or of a v3 group.
+    pub(super) fn document(&self, path: &str) -> Result<Option<Value>> {
+        self.json(path, "zarr.json")?.map_or_else(|| self.json(path, ".zarray"), |json| Ok(Some(json)))
+    }
+
+    pub(super) fn attributes(&self, path: &str) -> Result<Map<String, Value>> {
+        let v3 = self.json(path, "zarr.json")?.and_then(|mut json| Some(json.get_mut("attributes")?.take()));
+        match v3.map_or_else(|| self.json(path, ".zattrs"), |json| Ok(Some(json)))? {
+            Some(Value::Object(attributes)) => Ok(attributes),
+            None | Some(Value::Null) => Ok(Map::new()),
+            Some(_) => {
+                Err(Error::invalid("its attributes are not a JSON object").with_fix("check that zarr-python opens it"))
+            }
+        }
+    }
+
+    /// The array at a path, to read its chunks. `None` if there is none.
+    pub(super) fn find_array(&self, path: &str) -> Result<Option<Metadata>> {
+        let Some(json) = self.document(path)?.filter(|json| json["node_type"] != "group") else { return Ok(None) };
+        let mut metadata = Metadata::parse(json)?;
+        metadata.check_extensions()?;
+        // Early writers of nested keys did not say so, and then every chunk would seem to be missing.
+        let unsaid = metadata.json["zarr_format"] == 2 && metadata.json["dimension_separator"].is_null();
+        if unsaid && self.objects.has_folder(&child(path, "0")) {
+            metadata.keys.separator = '/';
+        }
+        Ok(Some(metadata))
+    }
+
+    pub(super) fn array(&self, path: &str) -> Result<Metadata> {
+        self.find_array(path)?
+            .ok_or_else(|| Error::invalid("there is no such array").with_fix("check that the store is whole"))
+    }
+}

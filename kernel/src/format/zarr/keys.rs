@@ -1,0 +1,149 @@
+//! The names of an array's objects, and what it means when other names are found in its folder.
+
+use chunkbench_model::shape::Dims;
+
+use super::DOCUMENTS;
+use crate::store::Entry;
+use crate::{Error, Result};
+
+/// How the index of an object in the grid becomes its key.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Keys {
+    /// Whether it starts with `c`, as by default in v3.
+    pub(super) lettered: bool,
+    pub(super) separator: char,
+}
+
+impl Keys {
+    pub(super) fn key(self, prefix: &str, cell: &[u64]) -> String {
+        use std::fmt::Write;
+        let mut key = String::with_capacity(prefix.len() + 24);
+        key.push_str(prefix);
+        key.extend((!prefix.is_empty()).then_some('/').into_iter().chain(self.lettered.then_some('c')));
+        for (axis, index) in cell.iter().enumerate() {
+            key.extend((self.lettered || axis > 0).then_some(self.separator));
+            let _ = write!(key, "{index}");
+        }
+        key.extend((cell.is_empty() && !self.lettered).then_some('0'));
+        key
+    }
+
+    /// The indices in a name that is spelled like a key, however many there are.
+    fn indices(self, name: &str) -> Option<Dims> {
+        let mut parts = name.split(self.separator);
+        if self.lettered && parts.next() != Some("c") {
+            return None;
+        }
+        parts.map(|part| part.parse().ok().filter(|_| part == "0" || !part.starts_with(['0', '+']))).collect()
+    }
+
+    fn cell(self, name: &str, axes: usize) -> Option<Dims> {
+        if axes == 0 {
+            (name == self.key("", &[])).then(Dims::new)
+        } else {
+            self.indices(name).filter(|cell| cell.len() == axes)
+        }
+    }
+}
+
+/// Whether a name in an array's folder is a key with any encoding and any number of axes.
+pub(super) fn is_like_a_key(name: &str) -> bool {
+    let all = [true, false].into_iter().flat_map(|lettered| ['.', '/'].map(|separator| Keys { lettered, separator }));
+    all.into_iter().any(|keys| keys.indices(name).is_some())
+}
+
+pub(super) fn unusable(name: &str, why: &str) -> Error {
+    Error::invalid(format!("{name} {why}"))
+        .with_fix("put the file in its place; in a clone, `git annex get` or `datalad get` fetches the files")
+}
+
+/// What an entry in an array's folder is.
+pub(super) enum Kind {
+    /// A chunk or a shard with this index.
+    Object(Dims),
+    /// Metadata, a folder, or a chunk that was left beyond the edge when the array shrank.
+    NoValues,
+    /// No part of the array.
+    Other,
+}
+
+/// Sorts the entries of an array's folder. A read takes a chunk that it does not find for one that
+/// was never written, so this is what notices chunks that are there and cannot be found.
+pub(super) struct Census {
+    keys: Keys,
+    grid: Dims,
+    has_objects: bool,
+    /// The first name that is no key, and has a number in it as a key would.
+    stray: Option<String>,
+}
+
+impl Census {
+    pub(super) fn new(keys: Keys, grid: Dims) -> Self {
+        Self { keys, grid, has_objects: false, stray: None }
+    }
+
+    pub(super) fn sort(&mut self, name: &str, entry: Entry) -> Result<Kind> {
+        let (keys, axes) = (self.keys, self.grid.len());
+        let misplaced = |name: &str, what: &str| {
+            Err(Error::invalid(format!("{name} is {what}")).with_fix("restore the array from a good copy"))
+        };
+        let cell = keys.cell(name, axes);
+        let holds_objects =
+            cell.is_none() && keys.separator == '/' && keys.indices(name).is_some_and(|start| start.len() < axes);
+        let is_needed = cell.is_some() || holds_objects || DOCUMENTS.contains(&name);
+        let folder =
+            name.match_indices('/').map(|(end, _)| &name[..end]).find(|folder| keys.cell(folder, axes).is_some());
+        match (entry, cell, folder) {
+            (_, _, Some(folder)) => misplaced(folder, "a folder, where a chunk should be"),
+            (Entry::Folder, Some(_), _) => misplaced(name, "a folder, where a chunk should be"),
+            (Entry::Unusable(why), ..) if is_needed => Err(unusable(name, why)),
+            (Entry::Object(_), Some(cell), _) => {
+                self.has_objects = true;
+                let inside = cell.iter().zip(&self.grid).all(|(index, length)| index < length);
+                Ok(if inside { Kind::Object(cell) } else { Kind::NoValues })
+            }
+            // Some tools mark each folder on S3 with an empty object.
+            (Entry::Object(1..), ..) if holds_objects => misplaced(name, "a file, where a folder of chunks should be"),
+            _ if is_needed || entry == Entry::Folder => Ok(Kind::NoValues),
+            _ => {
+                let is_stray = !name.starts_with('.') && (name == "c" || name.contains(|c: char| c.is_ascii_digit()));
+                if is_stray && self.stray.as_deref().is_none_or(|first| name < first) {
+                    self.stray = Some(name.to_owned());
+                }
+                Ok(Kind::Other)
+            }
+        }
+    }
+
+    /// Fails if the array has objects, and none of them is at a key.
+    pub(super) fn check(&self) -> Result<()> {
+        let Some(stray) = self.stray.as_ref().filter(|_| !self.has_objects && !self.grid.contains(&0)) else {
+            return Ok(());
+        };
+        let first = self.keys.key("", &vec![0; self.grid.len()]);
+        Err(Error::invalid(format!(
+            "none of its objects has the name of a chunk: its metadata says {first}, and the store has {stray}"
+        ))
+        .with_fix("correct `dimension_separator` in .zarray, or `chunk_key_encoding` in zarr.json"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_key_gives_its_cell_back(cell in prop::collection::vec(0..120u64, 0..4), lettered: bool, nested: bool) {
+            let keys = Keys { lettered, separator: if nested { '/' } else { '.' } };
+            let key = keys.key("", &cell);
+            prop_assert_eq!(keys.cell(&key, cell.len()).map(|cell| cell.to_vec()), Some(cell.clone()));
+            prop_assert!(is_like_a_key(&key));
+            prop_assert_eq!(keys.cell(&format!("0{key}"), cell.len()), None);
+            prop_assert_eq!(keys.cell(&key, cell.len() + 2), None);
+        }
+    }
+}

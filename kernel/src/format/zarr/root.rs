@@ -1,0 +1,104 @@
+//! An opened Zarr store.
+
+use std::ops::Range;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::Dataset;
+use serde_json::Value;
+
+use super::array::Array;
+use super::describe::describe;
+use super::documents::Documents;
+use super::metadata::{Metadata, check_group, names};
+use super::objects::ancestors;
+use crate::buffer::Buffer;
+use crate::format::{Container, Found, Stored, shown};
+use crate::read::array::Dense;
+use crate::store::{Read, Span, child};
+use crate::{Error, Result};
+
+pub(super) struct Root(pub(super) Documents);
+
+impl Root {
+    pub(super) fn array<'a>(&'a self, path: &'a str) -> Result<Array<'a>> {
+        Ok(Array { objects: &self.0.objects, path, metadata: self.0.array(path)? })
+    }
+}
+
+impl Container for Root {
+    fn node(&self, path: &str) -> Result<Option<Found>> {
+        Ok(match self.0.document(path)? {
+            Some(json) if json["node_type"] == "group" => Some(Found::Group),
+            Some(json) => {
+                Some(Found::Array(Metadata::parse(json).map_err(|error| error.within(shown(path)))?.summary.into()))
+            }
+            None => self.0.json(path, ".zgroup")?.map(|_| Found::Group),
+        })
+    }
+
+    fn members(&self, path: &str) -> Result<Vec<String>> {
+        self.0.objects.folders(path)
+    }
+
+    fn identity(&self, path: &str) -> Option<String> {
+        Some(
+            self.0
+                .objects
+                .on_disk(path)?
+                .canonicalize()
+                .ok()?
+                .as_os_str()
+                .as_encoded_bytes()
+                .escape_ascii()
+                .to_string(),
+        )
+    }
+
+    fn attribute(&self, path: &str, name: &str) -> Option<Value> {
+        self.0.attributes(path).ok()?.remove(name)
+    }
+
+    fn axes(&self, path: &str) -> Vec<String> {
+        let own = self.0.document(path).ok().flatten().and_then(|json| names(&json["dimension_names"]));
+        own.or_else(|| names(&self.attribute(path, "_ARRAY_DIMENSIONS")?)).unwrap_or_default()
+    }
+
+    fn stored(&self, path: &str) -> Result<Stored> {
+        self.0.objects.stored(path)
+    }
+
+    fn dense(&self, path: &str) -> Result<Dense> {
+        self.array(path)?.dense()
+    }
+
+    fn describe(&self) -> Result<Dataset> {
+        describe(&self.0)
+    }
+
+    fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
+        self.array(path)?.values(region)
+    }
+
+    fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
+        self.array(path)?.each_written(visit)
+    }
+
+    fn other_file(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {
+        let (objects, mut bytes) = (&self.0.objects, Buffer::default());
+        let size = objects.reads(u64::MAX).read(&objects.key(path), &Span::Range(range), &mut bytes)?.size;
+        size.map(|_| bytes.to_vec()).ok_or_else(|| Error::invalid(format!("there is no file {path}")))
+    }
+
+    fn check_sources(&self, path: &str) -> Result<()> {
+        for group in ancestors(path) {
+            // An array can be read though the metadata of a group above it is damaged.
+            let json = self.0.json(group, "zarr.json").ok().flatten().filter(|json| json["node_type"] == "group");
+            json.map_or(Ok(()), check_group).map_err(|error| error.within(child(group, "zarr.json")))?;
+        }
+        match self.array(path)?.each_object(&mut |_, _| Ok(())) {
+            // A public bucket may be read, and not listed.
+            Err(error) if error.is_denied() => Ok(()),
+            checked => checked,
+        }
+    }
+}

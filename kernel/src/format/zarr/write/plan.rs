@@ -1,0 +1,197 @@
+//! The metadata that each node gets. It follows from the dataset and its original alone, so that
+//! every process that writes a part agrees on it.
+//!
+//! It is spelled here and not by zarrs, which would add and drop fields, and lacks compound types.
+
+use std::collections::HashMap;
+
+use chunkbench_model::data_type::{self as model, DataType};
+use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Dataset, Node};
+use chunkbench_model::layout::{FormatName, Layout};
+use serde_json::{Map, Value, json};
+
+use super::codecs;
+use crate::format::zarr::data_type::{to_v2, to_v3};
+use crate::format::zarr::fill;
+use crate::format::zarr::keys::Keys;
+use crate::format::zarr::metadata::Metadata;
+use crate::format::zarr::objects::ancestors;
+use crate::format::zarr::root::Root;
+use crate::{Error, Result};
+
+/// The fields that Zarr defines, in either version.
+const DEFINED: [&str; 17] = [
+    "attributes",
+    "chunk_grid",
+    "chunk_key_encoding",
+    "chunks",
+    "codecs",
+    "compressor",
+    "consolidated_metadata",
+    "data_type",
+    "dimension_names",
+    "dimension_separator",
+    "dtype",
+    "fill_value",
+    "filters",
+    "node_type",
+    "order",
+    "shape",
+    "zarr_format",
+];
+
+pub(super) struct Plan<'a> {
+    pub(super) dataset: &'a Dataset,
+    pub(super) version: FormatName,
+    pub(super) original: Option<&'a Root>,
+    nodes: HashMap<&'a str, &'a Node>,
+}
+
+pub(super) struct PlannedArray {
+    /// Its metadata, without the attributes.
+    pub(super) json: Value,
+    /// Whether its objects are exactly those of the original, if its values are.
+    pub(super) can_be_copied: bool,
+}
+
+fn merge(json: &mut Value, fields: Value) {
+    if let (Some(json), Value::Object(fields)) = (json.as_object_mut(), fields) {
+        json.extend(fields);
+    }
+}
+
+pub(super) fn attributes(node: &Node) -> Map<String, Value> {
+    let pairs = node.attributes.iter().filter_map(|attribute| match &attribute.value {
+        AttributeValue::Json(json) => Some((attribute.name.clone(), json.clone())),
+        AttributeValue::Typed { .. } => None,
+    });
+    pairs.collect()
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(dataset: &'a Dataset, version: FormatName, original: Option<&'a Root>) -> Result<Self> {
+        // From here on, looking at the original takes no request.
+        original.map(|original| original.0.all()).transpose()?;
+        Ok(Self {
+            dataset,
+            version,
+            original,
+            nodes: dataset.nodes.iter().map(|node| (node.path.as_str(), node)).collect(),
+        })
+    }
+
+    pub(super) fn array_at(&self, path: &str) -> Result<&'a ArrayMeta> {
+        self.nodes
+            .get(path)
+            .and_then(|node| node.array())
+            .ok_or_else(|| Error::invalid(format!("there is no array {path}")))
+    }
+
+    /// A node's metadata, without the attributes.
+    pub(super) fn node(&self, node: &Node) -> Result<Value> {
+        if node.array().is_some() {
+            return Ok(self.array(&node.path)?.json);
+        }
+        let v3 = self.version == FormatName::Zarr3;
+        let mut json = if v3 { json!({"zarr_format": 3, "node_type": "group"}) } else { json!({"zarr_format": 2}) };
+        if let Some(Root(original)) = self.original {
+            let earlier = match original.document(&node.path)? {
+                Some(json) => Some(json).filter(|json| json["node_type"] == "group"),
+                None => original.json(&node.path, ".zgroup")?,
+            };
+            merge(&mut json, self.extensions(&earlier.unwrap_or_default())?);
+        }
+        Ok(json)
+    }
+
+    /// The fields of the original's metadata that Zarr does not define.
+    fn extensions(&self, earlier: &Value) -> Result<Value> {
+        let says_nothing = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+        let fields = earlier.as_object().into_iter().flatten();
+        let fields = fields.filter(|(key, value)| !DEFINED.contains(&key.as_str()) && !says_nothing(value));
+        let fields: Map<String, Value> = fields.map(|(key, value)| (key.clone(), value.clone())).collect();
+        match fields.keys().next() {
+            Some(key) if (earlier["zarr_format"] == 3) != (self.version == FormatName::Zarr3) => Err(Error::invalid(
+                format!("its metadata has the extension `{key}`, which {} has no place for", self.version),
+            )
+            .with_fix("keep its version of Zarr")),
+            _ => Ok(fields.into()),
+        }
+    }
+
+    /// Keys as the original has them in this version, or else as the version's readers expect them.
+    fn keys(&self, path: &str, original: Option<&Metadata>) -> Keys {
+        let is_image =
+            |group: &str| self.nodes.get(group).is_some_and(|group| group.attribute("multiscales").is_some());
+        match original {
+            Some(original) => original.keys,
+            None if self.version == FormatName::Zarr3 => Keys { lettered: true, separator: '/' },
+            None => Keys { lettered: false, separator: if ancestors(path).any(is_image) { '/' } else { '.' } },
+        }
+    }
+
+    /// An array's type and fill value. They are spelled as in the original, where they are the same.
+    fn type_and_fill(&self, array: &ArrayMeta, original: Option<&Metadata>) -> Result<(Value, Value)> {
+        let (v2, data_type) = (self.version == FormatName::Zarr2, &array.data_type);
+        let original = original.filter(|original| original.data_type == *data_type);
+        let spelled = match original {
+            Some(original) => Some(original.json[if v2 { "dtype" } else { "data_type" }].clone()),
+            None if v2 => to_v2(data_type),
+            None => to_v3(data_type),
+        };
+        let fill = match (original, &array.fill) {
+            (_, None | Some(model::Value::Null)) if v2 => Some(Value::Null),
+            (Some(original), Some(_)) if original.fill()? == array.fill => Some(original.json["fill_value"].clone()),
+            (_, fill) => fill::spell(&fill::or_zero(fill.as_ref(), data_type), data_type, self.version),
+        };
+        spelled
+            .zip(fill)
+            .ok_or_else(|| Error::invalid(format!("{} cannot hold its type or its fill value", self.version)))
+    }
+
+    pub(super) fn array(&self, path: &str) -> Result<PlannedArray> {
+        let (array, version) = (self.array_at(path)?, self.version);
+        let original = self.original.map(|original| original.0.find_array(path)).transpose()?.flatten();
+        let original = original.as_ref();
+        let Layout { chunks, shards, codec, .. } = &array.layout;
+        let (shape, chunks) = (&array.shape[..], chunks.as_deref().unwrap_or_default());
+        let is_unchanged = |original: &&Metadata| {
+            let earlier = &original.summary.layout;
+            (&original.summary.shape[..], &original.data_type) == (shape, &array.data_type)
+                && (earlier.chunks.as_deref(), &earlier.shards, &original.stages().codec())
+                    == (Some(chunks), shards, codec)
+        };
+        let kept = original.filter(is_unchanged).and_then(|original| codecs::kept(array, original, version));
+        let can_be_copied = kept.is_some();
+        if let (DataType::Unknown(name), false) = (&array.data_type, can_be_copied) {
+            return Err(Error::invalid(format!("chunkbench cannot read values of the type {name}"))
+                .with_fix("keep its layout and its version of Zarr, so that it is copied as it is"));
+        }
+        let codecs = kept.map_or_else(|| codecs::new(array, original, version), Ok)?;
+
+        let of_this_version = original.filter(|original| original.summary.layout.format == version);
+        let ((data_type, fill), keys) = (self.type_and_fill(array, of_this_version)?, self.keys(path, of_this_version));
+        let mut json = if version == FormatName::Zarr2 {
+            json!({
+                "zarr_format": 2, "shape": shape, "chunks": chunks, "dtype": data_type, "fill_value": fill,
+                "dimension_separator": keys.separator,
+            })
+        } else {
+            let encoding = if keys.lettered { "default" } else { "v2" };
+            json!({
+                "zarr_format": 3, "node_type": "array", "shape": shape, "data_type": data_type, "fill_value": fill,
+                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shards.as_deref().unwrap_or(chunks)}},
+                "chunk_key_encoding": {"name": encoding, "configuration": {"separator": keys.separator}},
+            })
+        };
+        merge(&mut json, codecs);
+        if version == FormatName::Zarr3 && !array.axes.is_empty() {
+            json["dimension_names"] =
+                array.axes.iter().map(|axis| Some(axis.as_str()).filter(|axis| !axis.is_empty())).collect();
+        }
+        if let Some(original) = original {
+            merge(&mut json, self.extensions(&original.json)?);
+        }
+        Ok(PlannedArray { json, can_be_copied })
+    }
+}

@@ -1,0 +1,169 @@
+//! Listing folders, whose links may be broken, lead in circles, or lead to one place many times.
+
+use std::collections::HashMap;
+use std::fs::{self, DirEntry};
+use std::path::{Path, PathBuf};
+
+use super::{BROKEN_LINK, Local, NOT_A_FILE, missing, names};
+use crate::store::{Entry, child};
+use crate::{Error, Result, Stop};
+
+/// A shorter listing goes through after a stop, since cleaning up needs some.
+const ENTRIES_BETWEEN_CHECKS: u64 = 1024;
+/// Links to folders with more links multiply the paths, so one link is followed only this often.
+const MOST_FOLLOWED: u32 = 100;
+
+pub(super) struct Listing<'a> {
+    stop: &'a Stop,
+    entries: u64,
+    /// The true places of the links that led to the folder that is being listed.
+    trail: Vec<PathBuf>,
+    followed: HashMap<PathBuf, u32>,
+}
+
+/// What an entry is, following a link. `None` if it was removed meanwhile.
+fn examine(entry: &DirEntry, is_link: bool) -> Option<Entry> {
+    Some(match if is_link { fs::metadata(entry.path()) } else { entry.metadata() } {
+        Ok(metadata) if metadata.is_file() => Entry::Object(metadata.len()),
+        Ok(metadata) if metadata.is_dir() => Entry::Folder,
+        Ok(_) => Entry::Unusable(NOT_A_FILE),
+        Err(_) if is_link => Entry::Unusable(BROKEN_LINK),
+        Err(error) if missing(&error) => return None,
+        Err(_) => Entry::Unusable("cannot be read"),
+    })
+}
+
+impl<'a> Listing<'a> {
+    pub(super) fn new(stop: &'a Stop) -> Self {
+        Self { stop, entries: 0, trail: Vec::new(), followed: HashMap::new() }
+    }
+
+    /// Shows what lies directly in a folder. A missing folder is empty.
+    pub(super) fn each_in(&mut self, folder: &Path, mut visit: impl FnMut(DirEntry)) -> Result<()> {
+        let failed = |error| Local::error("list", folder, &error);
+        let entries = match fs::read_dir(folder) {
+            Err(error) if missing(&error) => return Ok(()),
+            entries => entries.map_err(failed)?,
+        };
+        for entry in entries {
+            self.entries += 1;
+            if self.entries.is_multiple_of(ENTRIES_BETWEEN_CHECKS) {
+                self.stop.check()?;
+            }
+            visit(entry.map_err(failed)?);
+        }
+        Ok(())
+    }
+
+    /// Shows all that is under a folder, which has this key.
+    pub(super) fn survey(&mut self, folder: &Path, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
+        let mut folders = Vec::new();
+        self.each_in(folder, |entry| {
+            let (name, is_link) = (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+            let key = child(key, &names::to_key(&name));
+            if name.to_str().is_none() {
+                visit(&key, Entry::Unusable("has a name that is not UTF-8"));
+            }
+            match examine(&entry, is_link) {
+                Some(Entry::Folder) => folders.push((name, key, is_link)),
+                Some(found) => visit(&key, found),
+                None => {}
+            }
+        })?;
+        for (name, key, is_link) in folders {
+            let (path, depth) = (folder.join(&name), self.trail.len());
+            if is_link && self.leads_back(folder, &name)? {
+                visit(&key, Entry::Unusable("is a link to a folder that holds it"));
+            } else {
+                visit(&key, Entry::Folder);
+                self.survey(&path, &key, visit)?;
+            }
+            self.trail.truncate(depth);
+        }
+        Ok(())
+    }
+
+    /// Adds a link to the trail, and says if following it would come to the trail again.
+    fn leads_back(&mut self, folder: &Path, name: &std::ffi::OsStr) -> Result<bool> {
+        let resolve = |path: &Path| path.canonicalize().map_err(|error| Local::error("list", path, &error));
+        let link = resolve(folder)?.join(name);
+        let (target, times) = (resolve(&link)?, self.followed.entry(link.clone()).or_default());
+        *times += 1;
+        if *times > MOST_FOLLOWED {
+            return Err(Error::invalid(format!("links lead to {} in over {MOST_FOLLOWED} ways", link.display()))
+                .with_fix("remove the links to folders, or put the folders in their place"));
+        }
+        self.trail.push(link);
+        Ok(self.trail.iter().any(|link| link.starts_with(&target)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStrExt;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+    use crate::ErrorKind;
+    use crate::store::{Read, Store};
+
+    fn survey(store: &Local, key: &str) -> Result<Vec<(String, Entry)>> {
+        let mut found = Vec::new();
+        store.survey(key, &mut |key, entry| found.push((key.to_owned(), entry)))?;
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(found)
+    }
+
+    fn objects(store: &Local) -> Vec<String> {
+        let found = survey(store, "").unwrap().into_iter();
+        found.filter(|(_, entry)| matches!(entry, Entry::Object(_))).map(|(key, _)| key).collect()
+    }
+
+    #[test]
+    fn links_are_followed_unless_they_lead_in_a_circle() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Local::new(folder.path()).unwrap();
+        store.put("a/x", b"1").unwrap();
+        store.put("b/y", b"1").unwrap();
+        for (link, target) in [("a/here", "."), ("a/top", "/"), ("a/b", "../b"), ("b/a", "../a")] {
+            symlink(target, folder.path().join(link)).unwrap();
+        }
+        assert_eq!(objects(&store), ["a/b/y", "a/x", "b/a/x", "b/y"]);
+    }
+
+    #[test]
+    fn links_that_multiply_are_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Local::new(folder.path()).unwrap();
+        for level in 0..30 {
+            store.put(&format!("{level}/x"), b"").unwrap();
+            for name in ["left", "right"] {
+                symlink(format!("../{}", level + 1), folder.path().join(format!("{level}/{name}"))).unwrap();
+            }
+        }
+        assert!(survey(&store, "0").unwrap_err().cause().contains("in over 100 ways"));
+    }
+
+    #[test]
+    fn a_name_that_is_not_utf8_is_listed_and_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let inner = folder.path().join(std::ffi::OsStr::from_bytes(b"\xC3\xA9 caf\xE9"));
+        fs::create_dir(&inner).and_then(|()| fs::write(inner.join("x"), "7")).unwrap();
+        let store = Local::new(folder.path()).unwrap();
+        let key = child(&store.folders("").unwrap()[0], "x");
+        assert_eq!(&*store.get(&key).unwrap().unwrap(), b"7");
+        assert_eq!(objects(&store), [key]);
+    }
+
+    #[test]
+    fn a_long_listing_stops_and_cleaning_up_does_not() {
+        let (folder, stop) = (tempfile::tempdir().unwrap(), Stop::default());
+        let store = Local::new(folder.path()).unwrap().stopping_on(&stop);
+        (0..1500).for_each(|name| store.put(&name.to_string(), b"").unwrap());
+        stop.request();
+        assert_eq!(survey(&store, "").unwrap_err().kind(), ErrorKind::Interrupted);
+        assert_eq!(store.folders("").unwrap_err().kind(), ErrorKind::Interrupted);
+        store.delete_except("", "7").unwrap();
+        assert_eq!(objects(&store), ["7"]);
+    }
+}
