@@ -115,6 +115,9 @@ impl FromStr for Index {
                 .with_fix("write it as in NumPy, such as `100:200,:` or `[3,9],::2`")
         };
         let bare = squeeze(text);
+        if bare.contains(' ') {
+            return Err(wrong("has a space between two numbers, where a comma must be"));
+        }
         let mut in_list = false;
         let terms = unwrap_subscript(&bare).split_inclusive(|c| {
             in_list = (in_list || c == '[') && c != ']';
@@ -179,7 +182,7 @@ mod tests {
 
     #[test]
     fn wrong_indices_are_refused() {
-        for text in ["", "10", "1,2", "::0", "1:2:3:4", "[1,1]", "a:b", "1,,", "[1"] {
+        for text in ["", "10", "1,2", "::0", "1:2:3:4", "[1,1]", "a:b", "1,,", "[1", "0 1", "0\t1", "[0 1]", "0:0 5"] {
             assert!(picked(text, &[10]).is_err(), "{text}");
         }
     }

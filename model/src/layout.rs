@@ -1,13 +1,10 @@
 //! A layout: how an array is stored.
 
-use std::fmt;
-
 use crate::codec::Codec;
 use crate::enum_of_words;
 use crate::grid::grid_shape;
-use crate::record::SavedLayout;
-use crate::shape::{Dims, join, volume};
-use crate::units::{self, GIB};
+use crate::shape::{Dims, volume};
+use crate::units::GIB;
 
 /// The largest chunk that we read or write. It is HDF5's limit, and each worker holds a chunk.
 pub const MAX_CHUNK_BYTES: u64 = 4 * GIB - 1;
@@ -103,27 +100,5 @@ impl Layout {
                 parts.iter().sum::<u64>() + metadata
             }
         }
-    }
-
-    /// The layout as a result holds it.
-    pub fn saved(&self) -> SavedLayout {
-        let chunks = self.chunks.as_deref().map_or("contiguous".into(), join);
-        let (chunks, sparse_chunks) =
-            if self.encoding == Encoding::Dense { (chunks, String::new()) } else { (String::new(), chunks) };
-        SavedLayout {
-            format: self.format.to_string(),
-            encoding: self.encoding.to_string(),
-            chunks,
-            shards: self.shards.as_deref().map_or("none".into(), join),
-            codec: self.codec.to_string(),
-            sparse_chunks,
-            hdf5_page: self.hdf5_page.map_or("none".into(), units::exact_size),
-        }
-    }
-}
-
-impl fmt::Display for Layout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.saved().fmt(f)
     }
 }

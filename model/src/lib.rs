@@ -15,6 +15,7 @@ pub mod json;
 pub mod layout;
 pub mod random;
 pub mod record;
+mod saved_layout;
 pub mod shape;
 pub mod store_url;
 pub mod text;

@@ -7,11 +7,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::saved_layout::{LayoutText, SavedLayout};
 use crate::store_url::StoreUrl;
 use crate::workload::Params;
 
 /// The version that this release writes.
 pub const FORMAT_VERSION: u32 = 1;
+/// How the reason of a case begins if its Python environment could not be built. Nothing else in a
+/// result says so, which makes these words a part of the format.
+pub const UNBUILT_ENVIRONMENT: &str = "cannot build the environment";
 
 /// Defines an enum that is saved, shown and parsed by one name per variant.
 macro_rules! named {
@@ -101,6 +105,9 @@ pub struct Run {
     /// True if each case ran all its samples in a row, as the Dask chunk grid script does, so
     /// that equal round numbers do not make a pair.
     pub unpaired: bool,
+    /// True if it was read from a CSV that lacks some of its rows.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
     /// The machine.
     pub host: Host,
     /// The checkout in which it ran.
@@ -123,6 +130,13 @@ pub struct Run {
     pub advice: Option<Advice>,
     /// The grid, in the order in which it was asked for.
     pub cases: Vec<Case>,
+}
+
+impl Run {
+    /// The path in INPUT of the array that one of its cases reads.
+    pub fn array_of<'a>(&'a self, case: &'a Case) -> &'a str {
+        if case.array.is_empty() { &self.data.array } else { &case.array }
+    }
 }
 
 /// The machine on which a run was made.
@@ -173,7 +187,8 @@ pub struct Data {
     pub axes: Vec<String>,
     /// The size of all values of `shape` as a dense array.
     pub nbytes: Option<u64>,
-    /// Which part of INPUT was used, in words, if not all of it.
+    /// Which part of INPUT was used, in words, if not all of it. Runs are compared only if these
+    /// words are equal, so they must stay the same from release to release.
     pub sampled: Option<String>,
 }
 
@@ -205,51 +220,12 @@ pub struct Advice {
     pub code: String,
 }
 
-/// A [`Layout`](crate::layout::Layout) as a result spells it. An axis that does not apply is `none`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct SavedLayout {
-    /// `hdf5`, `zarr2` or `zarr3`.
-    pub format: String,
-    /// `dense`, `csr` or `csc`.
-    pub encoding: String,
-    /// A shape or `contiguous`. It is empty for a sparse layout.
-    pub chunks: String,
-    /// A shape or `none`. For a sparse layout it is a number of elements.
-    pub shards: String,
-    /// Such as `zstd:3`.
-    pub codec: String,
-    /// Elements per chunk or `contiguous`. It is empty for a dense layout.
-    pub sparse_chunks: String,
-    /// A size or `none`.
-    pub hdf5_page: String,
-}
-
-impl std::fmt::Display for SavedLayout {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let given = |value: &str| !value.is_empty() && value != "none";
-        f.write_str(&self.format)?;
-        match self.encoding.as_str() {
-            "" | "dense" => write!(f, " {}", self.chunks)?,
-            encoding => write!(f, " {encoding} {}", self.sparse_chunks)?,
-        }
-        if given(&self.shards) {
-            write!(f, " in {}", self.shards)?;
-        }
-        if given(&self.codec) {
-            write!(f, " {}", self.codec)?;
-        }
-        if given(&self.hdf5_page) {
-            write!(f, " page {}", self.hdf5_page)?;
-        }
-        Ok(())
-    }
-}
-
 /// A layout with a store, a reader and a workload.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Case {
+    /// The array's path in INPUT. Where a result has none, it is the run's.
+    pub array: String,
     /// How the array is stored.
     pub layout: SavedLayout,
     /// A folder, `memory`, or an `s3://` URL.
@@ -289,6 +265,11 @@ pub struct Case {
     pub basis: Basis,
     /// What read in the named reader's place and why, or empty.
     pub fallback: String,
+    /// What could not be checked and why, or empty if everything was.
+    pub unchecked: String,
+    /// A digest of the source's values that the workload selects, or empty. It must not depend on
+    /// the layout or the reader: runs whose digests differ read other data, and are not compared.
+    pub digest: String,
     /// Python's and its packages' versions, and the library's cache settings.
     pub versions: BTreeMap<String, String>,
 
@@ -327,6 +308,16 @@ impl Case {
     /// Whether the store is on a server or behind a simulated link, where opening counts towards the time.
     pub fn is_remote(&self) -> bool {
         self.store.is_remote() || self.simulated()
+    }
+
+    /// Whether some of what it read or computed was not verified.
+    pub fn is_unchecked(&self) -> bool {
+        !self.unchecked.is_empty() || self.workload.starts_with("call:")
+    }
+
+    /// Whether it failed because its Python environment could not be built.
+    pub fn lacks_its_environment(&self) -> bool {
+        self.status == Status::Failed && self.reason.starts_with(UNBUILT_ENVIRONMENT)
     }
 
     /// The workload's weight, and 1 where a file gives none.

@@ -73,7 +73,7 @@ impl FromStr for Shape {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bare = squeeze(text).replace(['×', ','], "x").replace(['_', '(', ')', '[', ']'], "");
+        let bare = squeeze(&text.replace(['(', ')', '[', ']'], " ")).replace(['×', ','], "x").replace('_', "");
         if bare == "full" || bare == "-1" {
             return Ok(Self(Vec::new()));
         }
@@ -81,6 +81,9 @@ impl FromStr for Shape {
             Error::invalid(format!("`{text}` {why}"))
                 .with_fix("write positive lengths such as 256x1024, with -1 for a whole axis")
         };
+        if bare.contains(' ') {
+            return Err(wrong("has a space between two numbers"));
+        }
         let axes = bare
             .strip_suffix('x')
             .filter(|_| text.contains(','))
@@ -126,7 +129,7 @@ mod tests {
     #[test]
     fn wrong_shapes_name_their_fault() {
         assert!("0x5".parse::<Shape>().unwrap_err().cause().contains("zero"));
-        for text in ["", "5x", "-2x5", "1.5x2"] {
+        for text in ["", "5x", "-2x5", "1.5x2", "200 300", "10x10 20", "[200][300]", "(2\t3)"] {
             assert!(text.parse::<Shape>().is_err(), "{text}");
         }
         let error = "4x4".parse::<Shape>().unwrap().clip(&[9, 9, 9]).unwrap_err();

@@ -1,37 +1,41 @@
 //! Text files as people save them, and users' text on its way into a terminal or a command.
 
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
 use crate::{Error, Result};
 
 /// Decodes UTF-8, UTF-16 or Latin-1, drops a byte order mark, and ends every line with `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok()
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => Some(match std::str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(_) => bytes.iter().map(|&byte| char::from(byte)).collect(),
-        }),
-    };
-    let text = text.filter(|text| !text.contains('\0')).ok_or_else(|| {
-        Error::invalid("it is binary data, not text").with_fix("check the file name, or save it as UTF-8")
-    })?;
+    plain_lines(&encoding_of(bytes).decode_without_bom_handling(bytes).0)
+}
+
+/// The encoding of a text file. The page lets the browser decode it, which spares it the decoders' tables.
+pub fn encoding_of(bytes: &[u8]) -> &'static Encoding {
+    match bytes {
+        [0xFF, 0xFE, ..] | [1..=127, 0, ..] => UTF_16LE,
+        [0xFE, 0xFF, ..] | [0, 1..=127, ..] => UTF_16BE,
+        _ if str::from_utf8(bytes).is_ok() => UTF_8,
+        _ => WINDOWS_1252,
+    }
+}
+
+/// Decoded text without a byte order mark, and with `\n` at the end of each line. `Err` if it is binary data.
+pub fn plain_lines(text: &str) -> Result<String> {
+    if text.contains('\0') {
+        return Err(Error::invalid("it is binary data, not text").with_fix("check the file name, or save it as UTF-8"));
+    }
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() })
 }
 
-/// The text as one word of a POSIX shell command.
+/// The text as one word of a shell command.
 pub fn shell_word(text: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "_-+=:,./@%".contains(c);
-    if !text.is_empty() && text.chars().all(plain) {
-        text.to_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
+    match shell_words::quote(text) {
+        // POSIX gives these no meaning, but bash and zsh expand them.
+        Cow::Borrowed(word) if word.contains(['{', '!', '^']) => format!("'{word}'"),
+        word => word.into_owned(),
     }
 }
 
@@ -59,12 +63,14 @@ mod tests {
         ] {
             assert_eq!(decode(bytes).unwrap(), "a\né");
         }
+        assert_eq!(decode(b"\x80 \x96").unwrap(), "€ –");
         assert!(decode(b"\x89HDF\r\n\x1a\n\0\0").is_err());
     }
 
     #[test]
     fn users_text_stays_text() {
         assert_eq!(shell_word("it's $(x)"), r"'it'\''s $(x)'");
+        assert_eq!(["a/b.h5", "{a,b}", "~", ""].map(shell_word), ["a/b.h5", "'{a,b}'", "'~'", "''"]);
         assert_eq!(printable("a\u{1b}[2J"), r"a\u{1b}[2J");
     }
 }

@@ -9,9 +9,18 @@ pub const MIB: u64 = 1 << 20;
 /// One gibibyte.
 pub const GIB: u64 = 1 << 30;
 
-/// The text without spaces and in lower case, since neither matters in a flag's value.
+/// The text in lower case and without spaces, since neither matters in a flag's value. A space
+/// between two numbers stays, so that whatever parses the text refuses it and does not join them.
 pub fn squeeze(text: &str) -> String {
-    text.chars().filter(|c| !c.is_whitespace()).flat_map(char::to_lowercase).collect()
+    let in_number = |c: char| c.is_ascii_digit() || c == '.' || c == '_';
+    let mut squeezed = String::with_capacity(text.len());
+    for word in text.split_whitespace() {
+        if squeezed.ends_with(in_number) && word.starts_with(in_number) {
+            squeezed.push(' ');
+        }
+        squeezed.extend(word.chars().flat_map(char::to_lowercase));
+    }
+    squeezed
 }
 
 fn scaled(text: &str, factor: impl Fn(&str) -> Option<f64>) -> Option<f64> {
@@ -110,7 +119,7 @@ mod tests {
         {
             assert_eq!(parse_size(text), Ok(bytes), "{text}");
         }
-        for text in ["", "-1", "1,5GB", "nan", "inf", "5 apples", "1e30"] {
+        for text in ["", "-1", "1,5GB", "nan", "inf", "5 apples", "1e30", "1 2MB", "1 .5GB", "1_ 000", "1\u{a0}0"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
     }

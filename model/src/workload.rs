@@ -173,6 +173,24 @@ impl Workload {
         }
     }
 
+    /// The settings that change what it does on an array of this shape: each one's flag and value.
+    pub fn settings(&self, shape: &[u64], params: &Params) -> Vec<(&'static str, String)> {
+        let length = |axis: usize| shape.get(axis).copied().unwrap_or(u64::MAX);
+        let rows = ("slice-obs", params.slice_obs.min(length(0)).to_string());
+        let columns = ("slice-vars", params.slice_vars.min(length(1)).to_string());
+        let target = ("target-sum", params.target_sum.to_string());
+        match self {
+            Self::SubsetMean => vec![rows, columns],
+            Self::NormalizeSlice => vec![rows, columns, target],
+            Self::Normalize => vec![columns, target],
+            // These select everything, so the seed has nothing to choose.
+            Self::Window(window, _) if window.clip(shape).is_ok_and(|size| *size == *shape) => Vec::new(),
+            Self::Take(axis, indices) if *indices >= length(*axis) => Vec::new(),
+            Self::Window(..) | Self::Take(..) => vec![("seed", params.seed.to_string())],
+            Self::Sum(_) | Self::ReadAll | Self::Slice(_) | Self::Trace(_) | Self::Call(..) => Vec::new(),
+        }
+    }
+
     /// The job on an array of this shape. `read` gives the text of a trace file.
     ///
     /// A workload that does not apply to the array gives [`ErrorKind::Unsupported`].
@@ -335,6 +353,27 @@ mod tests {
     fn a_workload_that_does_not_apply_is_unsupported() {
         for name in ["sum_axis1", "subset_mean", "scanpy_normalize_log1p", "take:1:3"] {
             assert_eq!(job(name, &[9]).unwrap_err().kind(), ErrorKind::Unsupported);
+        }
+    }
+
+    #[test]
+    fn the_settings_differ_exactly_where_the_jobs_do() {
+        let usual = Params { seed: 0, slice_obs: 50, slice_vars: 5, target_sum: 1.0 };
+        let others = [
+            Params { seed: 1, ..usual },
+            Params { slice_obs: 7, ..usual },
+            Params { slice_obs: 60, ..usual },
+            Params { slice_vars: 6, ..usual },
+            Params { target_sum: 2.0, ..usual },
+        ];
+        let names = "sum_axis0 read_all slice:1 subset_mean normalize_log1p_slice scanpy_normalize_log1p window:2x2 \
+                     window:-1x99 take:0:9 take:1:30 trace:t call:f.py:f";
+        for workload in names.split(' ').map(|name| name.parse::<Workload>().unwrap()) {
+            let job = |params| workload.job(&[40, 30], params, &|_| Ok("1".into())).unwrap();
+            let settings = |params| workload.settings(&[40, 30], params);
+            for other in &others {
+                assert_eq!(settings(other) == settings(&usual), job(other) == job(&usual), "{workload} {other:?}");
+            }
         }
     }
 

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+use crate::rank::is_ranked;
+use chunkbench_model::record::Run;
+
 /// The columns of the Dask chunk grid script come first.
 pub(crate) const SCRIPT_COLUMNS: usize = 31;
 
@@ -29,6 +32,8 @@ columns! {
 
     case current paired state input array generator sampled selected_bytes seed slice_obs slice_vars target_sum
     price_requests price_gb machine cpu commit branch committed_at dirty notes advice format_version
+
+    digest run_rows unchecked
 }
 
 impl Column {
@@ -42,14 +47,21 @@ impl Column {
     }
 }
 
+/// A run has a row for each sample, and one for each case that has no time, which says why.
+pub(crate) fn row_count(run: &Run) -> u64 {
+    run.cases.iter().map(|case| case.samples.len() as u64 + u64::from(!is_ranked(case))).sum()
+}
+
 /// Whether a spreadsheet would compute this, once any quotes that guard it are gone.
 fn is_formula(text: &str) -> bool {
     text.trim_start_matches(['\'', ' ']).starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])
 }
 
-/// The text with a quote in front if a spreadsheet would compute it.
+/// The text as a cell: with a quote in front if a spreadsheet would compute it, and without the
+/// zero bytes that would make the file binary data.
 pub(crate) fn guard(text: &str) -> Cow<'_, str> {
-    if is_formula(text) { format!("'{text}").into() } else { text.into() }
+    let text: Cow<str> = if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() };
+    if is_formula(&text) { format!("'{text}").into() } else { text }
 }
 
 /// The text as it was before [`guard`].

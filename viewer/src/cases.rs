@@ -23,7 +23,7 @@ struct Line<'r, 'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Field {
-    SavedLayout,
+    Layout,
     Axis(Axis),
     Run,
     Tier,
@@ -35,7 +35,7 @@ enum Field {
 impl Field {
     fn name(self) -> &'static str {
         match self {
-            Self::SavedLayout => "layout",
+            Self::Layout => "layout",
             Self::Axis(axis) => axis.name(),
             Self::Run => "run",
             Self::Tier => "tier",
@@ -47,7 +47,7 @@ impl Field {
 
     fn numeric(self) -> bool {
         use Axis::{InFlight, ThreadsPerWorker, Workers};
-        !matches!(self, Self::SavedLayout | Self::Run | Self::Axis(_))
+        !matches!(self, Self::Layout | Self::Run | Self::Axis(_))
             || matches!(self, Self::Axis(Workers | ThreadsPerWorker | InFlight))
     }
 
@@ -59,7 +59,7 @@ impl Field {
             Self::Metric(metric) => metric.of(entry?),
             Self::Speedup => entry?.speedup.map(|ratio| ratio.value).or(entry?.baseline.then_some(1.0)),
             Self::Stored => line.at.case.stored_bytes.map(|bytes| bytes as f64),
-            Self::SavedLayout | Self::Run => None,
+            Self::Layout | Self::Run => None,
         }
     }
 
@@ -67,7 +67,7 @@ impl Field {
         let case = line.at.case;
         match self {
             // Under the layout, where they show however wide the table is.
-            Self::SavedLayout => format!("{}\n{}", case.layout, notes(line)).trim_end().to_owned(),
+            Self::Layout => format!("{}\n{}", case.layout, notes(line)).trim_end().to_owned(),
             Self::Axis(Axis::Network) if case.simulated() => format!("simulated {}", case.network),
             Self::Axis(axis) => axis.of(case).into_owned(),
             Self::Run => run_name(line.at.run).to_owned(),
@@ -90,7 +90,7 @@ fn notes(line: &Line) -> String {
         (case.current, "current"),
         (case.recommended, "recommended"),
         (case.basis != Basis::Measured, case.basis.name()),
-        (case.workload.starts_with("call:"), "unchecked"),
+        (case.is_unchecked(), "unchecked"),
         (!case.fallback.is_empty(), "fallback"),
         (case.samples.iter().any(|sample| sample.retries > Some(0)), "retried"),
         (line.ranked.is_some_and(|(_, entry)| entry.screened_out), "screening only"),
@@ -146,7 +146,7 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
     fields.extend([Field::Tier, Field::Metric(Metric::Time), Field::Speedup]);
     fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));
     fields.push(Field::Stored);
-    fields.retain(|field| *field == Field::SavedLayout || lines.iter().any(|line| !field.text(line).is_empty()));
+    fields.retain(|field| *field == Field::Layout || lines.iter().any(|line| !field.text(line).is_empty()));
 
     let order = state.get("sort");
     let (name, descending) = order.strip_prefix('-').map_or((order, false), |name| (name, true));
@@ -194,6 +194,7 @@ pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
         ("objects", case.objects.map(count)),
         ("time to write", case.write_s.map(duration)),
         ("fallback", Some(case.fallback.clone())),
+        ("unchecked", Some(case.unchecked.clone())),
         ("versions", Some(versions.join(", "))),
         ("reason", Some(outcome(case).1.to_owned())),
     ];

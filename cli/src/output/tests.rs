@@ -1,10 +1,10 @@
-use chunkbench_model::record::{Case, FORMAT_VERSION, Sample, SavedLayout};
+use chunkbench_model::record::{Case, FORMAT_VERSION, LayoutText, Sample};
 
 use super::*;
 
 fn run(id: &str, rounds: u32) -> Run {
     let case = Case {
-        layout: SavedLayout { format: "hdf5".into(), ..SavedLayout::default() },
+        layout: LayoutText { format: "hdf5".into(), ..LayoutText::default() }.into(),
         workload: "read_all".into(),
         samples: (0..rounds).map(|round| Sample { round, elapsed_s: 1.0, ..Sample::default() }).collect(),
         ..Case::default()

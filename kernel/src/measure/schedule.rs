@@ -193,7 +193,7 @@ fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use chunkbench_model::record::{Sample, SavedLayout};
+    use chunkbench_model::record::{LayoutText, Sample};
 
     /// Each case takes its own times in turn, on a fake clock.
     struct Fake {
@@ -229,7 +229,7 @@ mod tests {
 
     fn measure_against(base: &str, times: &[Vec<f64>], policy: Policy) -> Fake {
         let case = |index: usize| Case {
-            layout: SavedLayout { chunks: index.to_string(), ..Layout::default() },
+            layout: LayoutText { chunks: index.to_string(), ..LayoutText::default() }.into(),
             ..Case::default()
         };
         let run = Run { cases: (0..times.len()).map(case).collect(), baseline: base.into(), ..Run::default() };

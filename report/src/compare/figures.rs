@@ -75,7 +75,7 @@ pub(super) struct Change {
 }
 
 /// A case's time in every round.
-pub(crate) fn times(case: &Case, with_open: bool) -> Vec<(u32, f64)> {
+fn times(case: &Case, with_open: bool) -> Vec<(u32, f64)> {
     let time = |sample: &Sample| sample.elapsed_s + sample.open_s.filter(|_| with_open).unwrap_or(0.0);
     case.samples.iter().map(|sample| (sample.round, time(sample))).collect()
 }

@@ -13,7 +13,7 @@ use chunkbench_model::record::{Run, State, Status};
 use chunkbench_model::{Error, Result};
 
 use figures::Change;
-pub(crate) use figures::{Figure, times};
+pub(crate) use figures::Figure;
 pub(crate) use pairs::store_kind;
 
 /// By default, a figure may be this many times the base's.

@@ -32,7 +32,7 @@ impl Names {
         parts.extend(self.several_runs.then(|| format!("run {}", run_name(run))));
         let marks = [
             (case.basis != Basis::Measured).then(|| case.basis.name()),
-            case.workload.starts_with("call:").then_some("unchecked"),
+            case.is_unchecked().then_some("unchecked"),
             (!case.fallback.is_empty()).then_some("fallback"),
             case.samples.iter().any(|sample| sample.retries > Some(0)).then_some("retried"),
         ];

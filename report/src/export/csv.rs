@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::columns::{COLUMNS, Column, guard};
+use crate::columns::{COLUMNS, Column, guard, row_count};
 use crate::rank::outcome;
 use chunkbench_model::record::{Case, FORMAT_VERSION, Run, Sample, Status};
 use chunkbench_model::shape::{Shape, join};
@@ -14,10 +14,12 @@ pub fn csv<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
     let _ = writer.write_record(COLUMNS.iter().map(|(_, name)| name));
     for run in runs {
         let mut first = true;
+        // How many rows a truncated run had is not known, and one more keeps it marked as such.
+        let run_rows = row_count(run) + u64::from(run.truncated);
         for (index, case) in run.cases.iter().enumerate() {
             let closing = (outcome(case).0 != Status::Ok).then_some(None);
             for sample in case.samples.iter().map(Some).chain(closing) {
-                let row = Row { run, index, case, sample, first };
+                let row = Row { run, index, case, sample, first, run_rows };
                 let cells: Vec<Cow<str>> = COLUMNS.iter().map(|&(column, _)| row.cell(column)).collect();
                 let _ = writer.write_record(cells.iter().map(|cell| cell.as_bytes()));
                 first = false;
@@ -35,6 +37,7 @@ struct Row<'a> {
     sample: Option<&'a Sample>,
     /// Whether it is the run's first row, which alone holds the long texts.
     first: bool,
+    run_rows: u64,
 }
 
 fn number<'a>(value: Option<impl ToString>) -> Cow<'a, str> {
@@ -135,7 +138,7 @@ impl<'a> Row<'a> {
             C::paired => truth(Some(!run.unpaired)),
             C::state => run.state.name().into(),
             C::input => guard(&run.data.input),
-            C::array => guard(&run.data.array),
+            C::array => guard(run.array_of(case)),
             C::generator => guard(&run.data.generator),
             C::sampled => guard(run.data.sampled.as_deref().unwrap_or_default()),
             C::selected_bytes => number(case.selected_bytes),
@@ -157,6 +160,10 @@ impl<'a> Row<'a> {
             }
             C::reason | C::notes | C::advice => "".into(),
             C::format_version => number(Some(FORMAT_VERSION)),
+
+            C::digest => guard(&case.digest),
+            C::run_rows => number(Some(self.run_rows)),
+            C::unchecked => guard(&case.unchecked),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::compare::{Figure, store_kind, times};
-use crate::rank::{data_name, describe, group, is_ranked};
+use crate::compare::{Figure, store_kind};
+use crate::rank::{Timing, data_name, describe, group, is_ranked};
 use crate::stats::{median, median_interval};
 use crate::summary::plural;
 use chunkbench_model::axis::Axis;
@@ -13,14 +13,13 @@ use chunkbench_model::record::{Basis, Case, Run};
 pub(super) struct Series<'a> {
     pub(super) name: String,
     pub(super) case: &'a Case,
+    timing: Timing,
 }
 
 impl Series<'_> {
-    /// The times that a ranking would use, in seconds.
+    /// The times that rank it, in seconds.
     pub(super) fn seconds(&self) -> Vec<f64> {
-        let last = self.case.samples.iter().map(|sample| sample.phase).max();
-        let times = times(self.case, self.case.is_remote()).into_iter().zip(&self.case.samples);
-        times.filter(|(_, sample)| Some(sample.phase) == last).map(|((_, time), _)| time).collect()
+        self.timing.seconds(self.case)
     }
 
     /// The counts that were measured.
@@ -51,11 +50,13 @@ pub(super) fn series(run: &Run) -> Vec<Series<'_>> {
         parts.extend((case.basis != Basis::Measured).then(|| case.basis.name().to_owned()));
         parts.join(", ")
     };
+    let timing = Timing::of([run]);
     let alike = group(&run.cases, |case| name(case));
     let told_apart = alike.iter().flat_map(|cases| {
         cases.iter().map(|&case| Series {
             name: if cases.len() > 1 { format!("{} {}", name(case), case.store) } else { name(case) },
             case,
+            timing,
         })
     });
     told_apart.collect()

@@ -17,7 +17,7 @@ fn marks(entry: &Entry) -> Vec<&'static str> {
     let marks = [
         ("sampled", cases().any(|case| case.basis == Basis::Sampled)),
         ("scaled", cases().any(|case| case.basis == Basis::Scaled)),
-        ("unchecked", cases().any(|case| case.workload.starts_with("call:"))),
+        ("unchecked", cases().any(|case| case.is_unchecked())),
         ("fallback", cases().any(|case| !case.fallback.is_empty())),
         ("retried", retried),
         ("screening only", entry.screened_out),
@@ -206,7 +206,7 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
         ),
         (marked("sampled"), "sampled: measured on a part of the array."),
         (marked("scaled"), "scaled: a part was written and timed, and scaled up to the whole."),
-        (marked("unchecked"), "unchecked: the result of call: is not verified."),
+        (marked("unchecked"), "unchecked: not all of what it read or computed was verified."),
         (marked("retried"), "retried: times and counts include repeated requests."),
         (
             rankings.iter().any(|ranking| !ranking.paired),

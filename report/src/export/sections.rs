@@ -72,7 +72,8 @@ fn heading(runs: &[Run], limit: usize) -> Document {
     let name = |runs: &Vec<&Run>| {
         let data = &runs[0].data;
         let generated = if data.generator.is_empty() { "" } else { "generated " };
-        let sparse = runs[0].cases.iter().any(|case| matches!(case.layout.encoding.as_str(), "csr" | "csc"));
+        let sparse =
+            runs[0].cases.iter().filter_map(|case| case.layout.typed()).any(|layout| layout.encoding.major().is_some());
         let form = if sparse { " if dense" } else { "" };
         let bytes = data.nbytes.map(|bytes| format!(" ({}{form})", size(bytes))).unwrap_or_default();
         format!("{generated}{}{bytes}", data_name(runs[0]))

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use crate::rank::{group, is_ranked};
+use crate::rank::{group, is_ranked, run_name};
 use crate::stats::median;
 use crate::summary::{listed, plural};
 use chunkbench_model::axis::Axis;
+use chunkbench_model::layout::FormatName;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::units::duration;
 
@@ -35,7 +36,21 @@ fn ranked(run: &Run) -> Vec<&Case> {
 /// The warnings about how a run measured, which matter to a gate as well as to a choice of layout.
 pub(crate) fn warnings_of(run: &Run) -> Vec<String> {
     let cases = ranked(run);
-    run.notes.iter().cloned().chain([short(&cases), cache(&cases), retried(&cases)].into_iter().flatten()).collect()
+    let found = [truncated(run), short(&cases), cache(&cases), retried(&cases)].into_iter().flatten();
+    run.notes.iter().cloned().chain(found).chain(unchecked(&cases)).collect()
+}
+
+/// Says so if a run was read from a CSV that lacks some of its rows.
+pub(crate) fn truncated(run: &Run) -> Option<String> {
+    run.truncated.then(|| {
+        let name = run_name(run);
+        format!("the CSV of run {name} is truncated: it was cut off, or rows were removed; copy the whole file again")
+    })
+}
+
+fn unchecked(cases: &[&Case]) -> Vec<String> {
+    let reasons = group(cases.iter().filter(|case| !case.unchecked.is_empty()), |case| &case.unchecked);
+    reasons.iter().map(|same| format!("unchecked in {}: {}", plural(same.len(), "case"), same[0].unchecked)).collect()
 }
 
 /// Says so if these runs' times come from different machines.
@@ -62,7 +77,7 @@ fn native_alone(cases: &[&Case]) -> Option<String> {
     let ranked: Vec<&str> =
         axes.iter().filter(|(axis, _)| values(*axis, cases).len() > 1).map(|(_, name)| *name).collect();
     (!ranked.is_empty() && values(Axis::Reader, cases) == ["native"]).then(|| {
-        let has = |hdf5: bool| cases.iter().any(|case| (case.layout.format == "hdf5") == hdf5);
+        let has = |hdf5: bool| cases.iter().any(|case| case.layout.typed().is_some_and(|layout| (layout.format == FormatName::Hdf5) == hdf5));
         let readers: Vec<&str> = [has(true).then_some("h5py"), has(false).then_some("zarr-python")].into_iter().flatten().collect();
         format!(
             "only the native reader ranked these {}, and Python's libraries may rank them otherwise; if you read from Python, run again with --reader {}",
@@ -84,7 +99,8 @@ fn mixed_codecs(cases: &[&Case]) -> Option<String> {
 }
 
 fn generated(run: &Run, cases: &[&Case]) -> Option<String> {
-    (!run.data.generator.is_empty() && values(Axis::Codec, cases).iter().any(|codec| codec != "none")).then(|| {
+    let is_compressed = |case: &&Case| case.layout.typed().is_some_and(|layout| !layout.codec.is_none());
+    (!run.data.generator.is_empty() && cases.iter().any(is_compressed)).then(|| {
         "generated data does not compress as yours does, so sizes and decoding times will differ; give your own file as INPUT".into()
     })
 }

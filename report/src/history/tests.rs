@@ -11,7 +11,7 @@ fn run(day: usize, machine: &str, time: f64, requests: u64) -> Run {
             committed_at: format!("{}-01-01T00:00:00Z", 2000 + day),
             ..Git::default()
         }),
-        cases: vec![Case { store: format!("/scratch/{day}"), samples: vec![sample], ..Case::default() }],
+        cases: vec![Case { store: format!("/scratch/{day}").into(), samples: vec![sample], ..Case::default() }],
         ..Run::default()
     }
 }

@@ -97,6 +97,9 @@ fn check(run: &mut Run) -> Result<()> {
         return Err(Error::invalid(format!("its array has more than {MAX_AXES} axes")).with_fix(RESTORE));
     }
     for case in &mut run.cases {
+        if case.array.is_empty() {
+            case.array.clone_from(&run.data.array);
+        }
         check_case(case, run.unpaired)
             .map_err(|why| Error::invalid(format!("{} on {}: {why}", case.workload, case.layout)).with_fix(RESTORE))?;
     }

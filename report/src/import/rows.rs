@@ -6,7 +6,7 @@ use super::sheet::{Row, each_row};
 use super::{MAKE_ONE, MAX_SAMPLES, RESTORE, check_version, is_time, too_many};
 use crate::columns::Column as C;
 use chunkbench_model::record::{
-    Basis, Case, Data, FORMAT_VERSION, Git, Host, Phase, Prices, Run, Sample, SavedLayout, State, Status,
+    Basis, Case, Data, FORMAT_VERSION, Git, Host, LayoutText, Phase, Prices, Run, Sample, State, Status,
 };
 use chunkbench_model::shape::Shape;
 use chunkbench_model::workload::Params;
@@ -15,8 +15,9 @@ use chunkbench_model::{Error, Result};
 /// Rows belong to one run if they agree in these.
 const RUN_KEY: [C; 5] = [C::run_id, C::run_started_at, C::commit, C::machine, C::shape];
 /// Within a run, rows belong to one case if they agree in these.
-const CASE_KEY: [C; 21] = [
+const CASE_KEY: [C; 22] = [
     C::case,
+    C::array,
     C::store_type,
     C::zarr_format,
     C::format,
@@ -182,10 +183,14 @@ fn shape(row: &Row, column: C) -> Result<String> {
     if let Ok(Some(length)) = row.whole(column) {
         return Ok(length.to_string());
     }
-    word.parse::<Shape>().map(|shape| shape.to_string()).map_err(|_| row.wrong(column, "a shape such as 256x1024"))
+    // A spreadsheet may set thousands apart by spaces.
+    word.replace(char::is_whitespace, "")
+        .parse::<Shape>()
+        .map(|shape| shape.to_string())
+        .map_err(|_| row.wrong(column, "a shape such as 256x1024"))
 }
 
-fn layout(row: &Row) -> Result<SavedLayout> {
+fn layout(row: &Row) -> Result<LayoutText> {
     let format = match (row.word(C::format), row.word(C::store_type).as_str()) {
         (format, _) if !format.is_empty() => format,
         (_, "h5ad") => "hdf5".into(),
@@ -195,7 +200,7 @@ fn layout(row: &Row) -> Result<SavedLayout> {
         _ => return Err(row.wrong(C::store_type, "h5ad or zarr")),
     };
     let shards = shape(row, C::zarr_shards)?;
-    Ok(SavedLayout {
+    Ok(LayoutText {
         format,
         encoding: ours_or(row, C::encoding, "dense"),
         chunks: shape(row, C::on_disk_chunks)?,
@@ -218,7 +223,8 @@ fn case(row: &Row) -> Result<Case> {
     let role = row.word(C::role);
     let versions = C::versions().map(|(column, key)| (key.to_owned(), row.text(column)));
     Ok(Case {
-        layout: layout(row)?,
+        array: row.text(C::array),
+        layout: layout(row)?.into(),
         store: row.text(C::store).into(),
         network: name(row, C::network),
         in_flight: row.whole(C::in_flight)?,
@@ -237,6 +243,8 @@ fn case(row: &Row) -> Result<Case> {
         reason: row.text(C::reason),
         basis: row.parsed(C::basis, "measured, sampled or scaled", Basis::from_name)?.unwrap_or_default(),
         fallback: row.text(C::fallback),
+        unchecked: row.text(C::unchecked),
+        digest: row.text(C::digest),
         versions: versions.filter(|(_, version)| !version.is_empty()).collect(),
         location: row.text(C::location),
         stored_bytes: row.whole(C::store_nbytes)?,

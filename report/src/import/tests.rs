@@ -2,17 +2,18 @@ use proptest::prelude::*;
 
 use super::parse;
 use crate::export::{self, Style};
-use chunkbench_model::record::{Case, FORMAT_VERSION, Run, Sample, SavedLayout};
+use chunkbench_model::record::{Case, FORMAT_VERSION, LayoutText, Run, Sample};
 
 fn run(text: &str, times: &[f64]) -> Run {
     let sample = |(&elapsed_s, round)| Sample { round, elapsed_s, requests: Some(u64::MAX), ..Sample::default() };
     let case = |chunks: &str| Case {
-        layout: SavedLayout {
+        layout: LayoutText {
             format: "zarr3".into(),
             chunks: chunks.into(),
             shards: "none".into(),
-            ..SavedLayout::default()
-        },
+            ..LayoutText::default()
+        }
+        .into(),
         store: text.into(),
         read_chunks: "-1x4".into(),
         workload: "read_all".into(),

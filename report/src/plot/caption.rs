@@ -115,7 +115,7 @@ pub(super) fn qualify<'e, 'a: 'e>(
             timed && runs.iter().any(|run| run[0].host.machine != runs[0][0].host.machine),
             "The runs were made on different machines.",
         ),
-        (cases().any(|at| at.case.workload.starts_with("call:")), "The result of call: is unchecked."),
+        (cases().any(|at| at.case.is_unchecked()), "Some results are unchecked."),
         (cases().any(|at| !at.case.fallback.is_empty()), "Some cases fell back to another reader."),
     ];
     let notes = notes.into_iter().map(|(holds, text)| holds.then(|| text.to_owned()));

@@ -12,6 +12,7 @@ use crate::rank::{CaseRef, Entry, Ranking, data_name};
 use crate::summary::factor;
 use chunkbench_model::Error;
 use chunkbench_model::grid::{Pick, Selection};
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::{self, Dims, MAX_AXES, join, volume};
 use chunkbench_model::units::count;
 use chunkbench_model::workload::Workload;
@@ -40,7 +41,7 @@ struct Picture<'e, 'a> {
 
 impl<'e, 'a> Picture<'e, 'a> {
     fn new(entry: &'e Entry<'a>, at: CaseRef<'a>) -> Option<Self> {
-        let (shape, layout) = (&at.run.data.shape[..], &at.case.layout);
+        let (shape, layout) = (&at.run.data.shape[..], at.case.layout.typed()?);
         if !(1..=MAX_AXES).contains(&shape.len()) || shape.iter().any(|length| !(1..1 << 48).contains(length)) {
             return None;
         }
@@ -51,17 +52,17 @@ impl<'e, 'a> Picture<'e, 'a> {
         };
         let job = workload.job(shape, &at.run.params, &|_| Err(Error::invalid("a result holds no trace"))).ok()?;
         let selection = job.steps.into_iter().next().filter(|step| volume(&step.shape()) > 0)?;
-        let lengths = |text: &str| text.parse::<shape::Shape>().ok()?.clip(shape).ok();
-        let unit = match (layout.encoding.as_str(), shape) {
-            ("csr", &[_, columns]) => Some((Dims::from_slice(&[1, columns]), "row")),
-            ("csc", &[rows, _]) => Some((Dims::from_slice(&[rows, 1]), "column")),
-            _ if layout.chunks == "contiguous" => None,
-            _ => Some((lengths(&layout.chunks)?, "chunk")),
+        let clipped = |lengths: &Dims| shape::Shape::from(&lengths[..]).clip(shape).ok();
+        let unit = match (layout.encoding, shape, &layout.chunks) {
+            (Encoding::Csr, &[_, columns], _) => Some((Dims::from_slice(&[1, columns]), "row")),
+            (Encoding::Csc, &[rows, _], _) => Some((Dims::from_slice(&[rows, 1]), "column")),
+            (_, _, None) => None,
+            (_, _, Some(chunks)) => Some((clipped(chunks)?, "chunk")),
         };
         let chunks = unit.as_ref().filter(|(_, name)| *name == "chunk").map(|(size, _)| size);
-        let shards =
-            chunks.and(lengths(&layout.shards).filter(|_| layout.shards != "none" && layout.shards != "default"));
-        let blocks = lengths(&at.case.read_chunksize).filter(|_| !job.batch).filter(|blocks| {
+        let shards = chunks.and(layout.shards.as_ref()).and_then(clipped);
+        let blocks = at.case.read_chunksize.parse::<shape::Shape>().and_then(|blocks| blocks.clip(shape));
+        let blocks = blocks.ok().filter(|_| !job.batch).filter(|blocks| {
             let few = shape.iter().zip(blocks).all(|(length, block)| length / block <= MOST);
             few && chunks.is_some_and(|size| selection.fetch_count(blocks, size) > selection.cell_count(size))
         });

@@ -2,12 +2,12 @@ use proptest::prelude::*;
 
 use super::words::Font;
 use super::*;
-use chunkbench_model::record::{Basis, Case, Data, Sample, SavedLayout};
+use chunkbench_model::record::{Basis, Case, Data, LayoutText, Sample};
 
 fn case(chunks: &str, workload: &str, time: f64) -> Case {
     let sample = |round| Sample { round, elapsed_s: time, open_s: Some(0.0), requests: Some(7), ..Sample::default() };
     Case {
-        layout: SavedLayout { format: "zarr3".into(), chunks: chunks.into(), ..SavedLayout::default() },
+        layout: LayoutText { format: "zarr3".into(), chunks: chunks.into(), ..LayoutText::default() }.into(),
         workload: workload.into(),
         samples: (0..8).map(sample).collect(),
         ..Case::default()

@@ -5,6 +5,7 @@
 //! and so are the settings of the reader when there is only one layout.
 
 mod tiers;
+mod time;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -16,6 +17,8 @@ use chunkbench_model::shape::join;
 
 pub(crate) use tiers::LEVEL;
 pub use tiers::MARGIN;
+pub(crate) use time::Timing;
+pub use time::{case_time, is_ranked};
 
 /// A case, and the run that it belongs to.
 #[derive(Clone, Copy, Debug)]
@@ -31,11 +34,6 @@ pub struct CaseRef<'a> {
 /// Every case of these runs, in order.
 pub fn cases(runs: &[Run]) -> impl Iterator<Item = CaseRef<'_>> + Clone {
     runs.iter().flat_map(|run| run.cases.iter().enumerate().map(move |(index, case)| CaseRef { run, index, case }))
-}
-
-/// Whether a case has numbers to rank.
-pub fn is_ranked(case: &Case) -> bool {
-    case.status == Status::Ok && !case.samples.is_empty()
 }
 
 /// A case's status and its reason. One that the run never reached counts as skipped.
@@ -206,6 +204,7 @@ struct Context<'b> {
     choices: Vec<Axis>,
     varying: Vec<Axis>,
     several_arrays: bool,
+    timing: Timing,
 }
 
 impl<'b> Context<'b> {
@@ -225,8 +224,9 @@ impl<'b> Context<'b> {
         choices.sort();
         choices.dedup();
         let runs = group(cases, |at| std::ptr::from_ref(at.run));
+        let timing = Timing::of(runs.iter().map(|cases| cases[0].run));
         let several_arrays = group(runs, |cases| data_name(cases[0].run)).len() > 1;
-        Self { base, choices, varying, several_arrays }
+        Self { base, choices, varying, several_arrays, timing }
     }
 
     /// A case's values on the axes that are choices, or on those that are the setting.
@@ -269,8 +269,7 @@ impl<'b> Context<'b> {
         let first = *choices.first()?.first()?;
         let all = || choices.iter().flatten();
         let several_runs = all().any(|at| !std::ptr::eq(at.run, first.run));
-        let includes_open = (self.varying.contains(&Axis::Hdf5Page) || all().any(|at| at.case.is_remote()))
-            && all().flat_map(|at| &at.case.samples).all(|sample| sample.open_s.is_some());
+        let includes_open = self.timing.includes_open(all().map(|at| at.case));
         let mut entries: Vec<Entry> = choices
             .into_iter()
             .filter_map(|cases| entry(self.label(cases[0], several_runs), cases, includes_open))
@@ -332,7 +331,7 @@ fn entry(label: String, cases: Vec<CaseRef>, includes_open: bool) -> Option<Entr
 
 /// The weighted geometric mean of the cases' times, in each round of a phase that all of them ran.
 fn times(cases: &[CaseRef], phase: Phase, includes_open: bool) -> Vec<(u32, f64)> {
-    let time = |sample: &Sample| sample.elapsed_s + sample.open_s.filter(|_| includes_open).unwrap_or(0.0);
+    let time = |sample: &Sample| time::seconds(sample, includes_open);
     let total: f64 = cases.iter().map(|at| at.case.weight_or_one()).sum();
     let mut factors: Vec<(u32, f64)> = Vec::new();
     for at in cases {

@@ -1,11 +1,11 @@
 use super::*;
 use chunkbench_model::random::{Random, unit};
-use chunkbench_model::record::Layout;
+use chunkbench_model::record::LayoutText;
 
 fn case(chunks: &str, workload: &str, times: impl IntoIterator<Item = f64>) -> Case {
     let sample = |(elapsed_s, round)| Sample { round, elapsed_s, open_s: Some(1.0), ..Sample::default() };
     Case {
-        layout: SavedLayout { format: "zarr3".into(), chunks: chunks.into(), ..SavedLayout::default() },
+        layout: LayoutText { format: "zarr3".into(), chunks: chunks.into(), ..LayoutText::default() }.into(),
         workload: workload.into(),
         weight: 1.0,
         samples: times.into_iter().zip(0..).map(sample).collect(),

@@ -34,8 +34,9 @@ impl Interpreter {
         let (program, built) = match &environment.origin {
             Origin::Path(path) => (program(path, context), None),
             Origin::Requirements { packages, python } => {
-                let built = uv::build(packages, helpers, python.as_deref(), context)
-                    .map_err(|error| error.within(format!("cannot build the environment `{name}`")))?;
+                let built = uv::build(packages, helpers, python.as_deref(), context).map_err(|error| {
+                    error.within(format!("{} `{name}`", chunkbench_model::record::UNBUILT_ENVIRONMENT))
+                })?;
                 (built.python(), Some(built))
             }
         };

@@ -1,0 +1,186 @@
+//! A layout in a result: the text that is saved, and the [`Layout`] that it stands for.
+
+use std::fmt;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::Codec;
+use crate::layout::{Encoding, Layout};
+use crate::shape::{Shape, join};
+use crate::units::{exact_size, parse_size};
+
+/// A layout as a result spells it. An axis that does not apply is `none`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LayoutText {
+    /// `hdf5`, `zarr2` or `zarr3`.
+    pub format: String,
+    /// `dense`, `csr` or `csc`.
+    pub encoding: String,
+    /// A shape or `contiguous`. It is empty for a sparse layout.
+    pub chunks: String,
+    /// A shape or `none`. For a sparse layout it is a number of elements.
+    pub shards: String,
+    /// Such as `zstd:3`.
+    pub codec: String,
+    /// Elements per chunk or `contiguous`. It is empty for a dense layout.
+    pub sparse_chunks: String,
+    /// A size or `none`.
+    pub hdf5_page: String,
+}
+
+impl fmt::Display for LayoutText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let given = |value: &str| !value.is_empty() && value != "none";
+        f.write_str(&self.format)?;
+        match self.encoding.as_str() {
+            "" | "dense" => write!(f, " {}", self.chunks)?,
+            encoding => write!(f, " {encoding} {}", self.sparse_chunks)?,
+        }
+        if given(&self.shards) {
+            write!(f, " in {}", self.shards)?;
+        }
+        if given(&self.codec) {
+            write!(f, " {}", self.codec)?;
+        }
+        if given(&self.hdf5_page) {
+            write!(f, " page {}", self.hdf5_page)?;
+        }
+        Ok(())
+    }
+}
+
+impl LayoutText {
+    fn parse(&self) -> Option<Layout> {
+        /// `Some(None)` for an axis that does not apply.
+        fn axis<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Option<T>> {
+            if matches!(text, "" | "none" | "default" | "contiguous") { Some(None) } else { parse(text).map(Some) }
+        }
+        let lengths = |text: &str| text.parse::<Shape>().ok()?.exact();
+        let encoding = axis(&self.encoding, |text| text.parse().ok())?.unwrap_or(Encoding::Dense);
+        Some(Layout {
+            format: self.format.parse().ok()?,
+            encoding,
+            chunks: axis(if encoding == Encoding::Dense { &self.chunks } else { &self.sparse_chunks }, lengths)?,
+            shards: axis(&self.shards, lengths)?,
+            codec: codec(&self.codec),
+            hdf5_page: axis(&self.hdf5_page, |text| parse_size(text).ok())?,
+        })
+    }
+}
+
+/// The codec that prints as this text. Any name will do, since INPUT's codec need not be one that we write.
+fn codec(text: &str) -> Codec {
+    let levelled = text.rsplit_once(':').and_then(|(name, level)| Some((name, Some(level.parse().ok()?))));
+    let (name, level) = levelled.unwrap_or((text, None));
+    match (name, name.strip_prefix("shuffle+")) {
+        ("none", _) => Codec::new("", level),
+        ("shuffle", _) => Codec { shuffle: true, ..Codec::new("", level) },
+        (_, Some(compressor)) => Codec { shuffle: true, ..Codec::new(compressor, level) },
+        (_, None) => Codec::new(name, level),
+    }
+}
+
+/// A case's layout. It is parsed once, when it is read, and is saved again exactly as it was spelled.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "LayoutText", into = "LayoutText")]
+pub struct SavedLayout {
+    text: LayoutText,
+    typed: Option<Layout>,
+}
+
+impl SavedLayout {
+    /// The layout, unless the text names a format or a shape that this release does not know.
+    pub fn typed(&self) -> Option<&Layout> {
+        self.typed.as_ref()
+    }
+}
+
+impl From<LayoutText> for SavedLayout {
+    fn from(text: LayoutText) -> Self {
+        Self { typed: text.parse(), text }
+    }
+}
+
+impl From<SavedLayout> for LayoutText {
+    fn from(saved: SavedLayout) -> Self {
+        saved.text
+    }
+}
+
+impl Deref for SavedLayout {
+    type Target = LayoutText;
+
+    fn deref(&self) -> &LayoutText {
+        &self.text
+    }
+}
+
+impl fmt::Display for SavedLayout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
+
+impl Layout {
+    /// The layout as a result holds it.
+    pub fn saved(&self) -> SavedLayout {
+        self.text().into()
+    }
+
+    fn text(&self) -> LayoutText {
+        let chunks = self.chunks.as_deref().map_or("contiguous".into(), join);
+        let (chunks, sparse_chunks) =
+            if self.encoding == Encoding::Dense { (chunks, String::new()) } else { (String::new(), chunks) };
+        LayoutText {
+            format: self.format.to_string(),
+            encoding: self.encoding.to_string(),
+            chunks,
+            shards: self.shards.as_deref().map_or("none".into(), join),
+            codec: self.codec.to_string(),
+            sparse_chunks,
+            hdf5_page: self.hdf5_page.map_or("none".into(), exact_size),
+        }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text().fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::FormatName;
+    use crate::shape::Dims;
+
+    fn read(json: &str) -> SavedLayout {
+        let saved = serde_json::from_str(json).unwrap();
+        assert_eq!(serde_json::to_string(&saved).unwrap(), json);
+        saved
+    }
+
+    #[test]
+    fn a_saved_layout_is_typed_when_it_is_read() {
+        let json = r#"{"format":"hdf5","encoding":"csr","chunks":"","shards":"none","codec":"shuffle+new:4","sparse_chunks":"64","hdf5_page":"4MiB"}"#;
+        let layout = Layout {
+            format: FormatName::Hdf5,
+            encoding: Encoding::Csr,
+            chunks: Some(Dims::from_elem(64, 1)),
+            shards: None,
+            codec: Codec { shuffle: true, compressor: "new".into(), level: Some(4) },
+            hdf5_page: Some(4 << 20),
+        };
+        assert_eq!(read(json).typed(), Some(&layout));
+        assert_eq!(layout.saved(), read(json));
+    }
+
+    #[test]
+    fn odd_text_is_kept() {
+        let json = r#"{"format":"N5","encoding":"","chunks":"a|b","shards":"","codec":"<x>","sparse_chunks":"","hdf5_page":"?"}"#;
+        assert_eq!((read(json).typed(), read(json).to_string()), (None, "N5 a|b <x> page ?".into()));
+    }
+}

@@ -1,0 +1,47 @@
+//! A case's time. The terminal, the page, the history, the exports, the gate and `tune` all take it from here.
+
+use crate::stats::median;
+use chunkbench_model::record::{Case, Phase, Run, Sample, Status};
+
+/// Whether a case has numbers to rank.
+pub fn is_ranked(case: &Case) -> bool {
+    case.status == Status::Ok && !case.samples.is_empty()
+}
+
+/// Says for the cases of some runs whether opening the array counts towards their time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    page_sizes_vary: bool,
+}
+
+impl Timing {
+    pub(crate) fn of<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Self {
+        let cases = runs.into_iter().flat_map(|run| &run.cases).filter(|case| is_ranked(case));
+        let mut pages = cases.map(|case| case.layout.typed().and_then(|layout| layout.hdf5_page));
+        Self { page_sizes_vary: pages.next().is_some_and(|first| pages.any(|page| page != first)) }
+    }
+
+    /// Whether these cases, which are compared with each other, are timed as open plus read. That is
+    /// so where a store is remote or page sizes vary, since a layout then decides how long opening takes.
+    pub(crate) fn includes_open<'a>(self, mut cases: impl Iterator<Item = &'a Case> + Clone) -> bool {
+        (self.page_sizes_vary || cases.clone().any(Case::is_remote))
+            && cases.all(|case| case.samples.iter().all(|sample| sample.open_s.is_some()))
+    }
+
+    /// The seconds of each round that ranks a case: the confirming rounds if it has any, and else the screening.
+    pub(crate) fn seconds(self, case: &Case) -> Vec<f64> {
+        let includes_open = self.includes_open(std::iter::once(case));
+        let confirmed = case.samples.iter().any(|sample| sample.phase == Phase::Confirm);
+        let ranked = case.samples.iter().filter(|sample| (sample.phase == Phase::Confirm) == confirmed);
+        ranked.map(|sample| seconds(sample, includes_open)).collect()
+    }
+}
+
+pub(super) fn seconds(sample: &Sample, includes_open: bool) -> f64 {
+    sample.elapsed_s + sample.open_s.filter(|_| includes_open).unwrap_or(0.0)
+}
+
+/// The time by which a case of this run is ranked, in seconds. It has none before its first sample.
+pub fn case_time(run: &Run, case: &Case) -> Option<f64> {
+    median(Timing::of([run]).seconds(case))
+}
