@@ -2,6 +2,7 @@
 //! of others, such as its translation into another format.
 
 mod stored;
+mod translate;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use crate::format::Container;
 use crate::source::{DenseSource, SparseSource};
 
 pub(crate) use stored::StoredContents;
+pub(crate) use translate::{normal_form, translate};
 
 /// Paths are those of [`Contents::dataset`].
 pub(crate) trait Contents: Send + Sync {

@@ -7,17 +7,31 @@ use crate::store::child;
 
 /// Where xarray keeps the names of the axes in Zarr v2.
 pub(crate) const ARRAY_DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
+/// The value that stands for "missing".
+pub(crate) const FILL_VALUE: &str = "_FillValue";
+/// On an array: the dimension scales of each axis.
+pub(crate) const DIMENSION_LIST: &str = "DIMENSION_LIST";
+/// On an array: HDF5's own names for its axes, which netCDF does not use.
+pub(crate) const DIMENSION_LABELS: &str = "DIMENSION_LABELS";
+/// On a dimension scale: the axes that have it.
+pub(crate) const REFERENCE_LIST: &str = "REFERENCE_LIST";
+/// The `CLASS` of a dimension scale.
+pub(crate) const SCALE_CLASS: &str = "DIMENSION_SCALE";
+/// How the `NAME` of a bare dimension starts.
+pub(crate) const BARE_DIMENSION: &str = "This is a netCDF dimension";
+/// What comes before the stored name of a variable that is named like a dimension, and is not its coordinate.
+pub(crate) const NOT_A_COORDINATE: &str = "_nc4_non_coord_";
 /// On a dimension scale: its number among the file's dimensions.
 const DIMENSION_ID: &str = "_Netcdf4Dimid";
 
 /// Whether an HDF5 array is a dimension scale, which gives its name to an axis of others.
 pub(crate) fn is_scale(tree: &dyn Tree, path: &str) -> bool {
-    tree.text(path, "CLASS").is_some_and(|class| class == "DIMENSION_SCALE")
+    tree.text(path, "CLASS").is_some_and(|class| class == SCALE_CLASS)
 }
 
 /// Whether it is one of the unwritten arrays in which netCDF-4 keeps the length of an axis.
 pub(crate) fn is_bare_dimension(tree: &dyn Tree, path: &str) -> bool {
-    tree.text(path, "NAME").is_some_and(|name| name.starts_with("This is a netCDF dimension"))
+    tree.text(path, "NAME").is_some_and(|name| name.starts_with(BARE_DIMENSION))
 }
 
 /// The names of a variable's axes.

@@ -19,7 +19,7 @@ pub(crate) fn split(path: &str) -> (&str, &str) {
 }
 
 /// The groups that hold a path, from the nearest to the root.
-pub(super) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| split(path).0)).skip(1)
 }
 

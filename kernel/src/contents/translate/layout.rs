@@ -1,0 +1,67 @@
+//! The layout and the fill value that an array keeps in another format.
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::data_type::DataType;
+use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::grid::balanced;
+use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::shape::Dims;
+use chunkbench_model::units::MIB;
+
+use super::entry::{Entry, Job};
+use super::recode::zero;
+use crate::{codec, format};
+
+/// The most bytes in a chunk of an array that was contiguous.
+const CHUNK_BYTES: u64 = 2 * MIB;
+/// About the size of a value that has no fixed one.
+const TEXT_BYTES: u64 = 32;
+
+/// The same codec if the target has it, or else the nearest or the usual one.
+fn codec_in(to: FormatName, own: &Codec, data_type: &DataType) -> Codec {
+    let has_size = data_type.packed_size().is_some();
+    let own = Codec { shuffle: own.shuffle && has_size, ..own.clone() };
+    // anndata and netCDF do not load hdf5plugin, so they could not open the file.
+    let fits = |it: &Codec| codec::can_write(it, to) && !(to == FormatName::Hdf5 && codec::needs_hdf5plugin(it));
+    Some(own.clone()).filter(fits).or_else(|| codec::nearest(&own).filter(fits)).unwrap_or_else(|| match to {
+        FormatName::Hdf5 => Codec { shuffle: has_size, ..Codec::new("gzip", Some(4)) },
+        _ => format::of(to).default_codec(),
+    })
+}
+
+fn chunks_in(to: FormatName, ArrayMeta { shape, max_shape, data_type, layout, .. }: &ArrayMeta) -> Option<Dims> {
+    if to != FormatName::Hdf5 {
+        let lengths: Dims = shape.iter().map(|&length| length.max(1)).collect();
+        let values = CHUNK_BYTES / data_type.packed_size().unwrap_or(TEXT_BYTES).max(1);
+        return layout.chunks.clone().or_else(|| Some(balanced(&lengths, values)));
+    }
+    // HDF5 has no chunk that is longer than its array may become, so none at all for an empty one.
+    let most = max_shape.as_ref().unwrap_or(shape);
+    let chunks = layout.chunks.as_ref().filter(|_| !most.is_empty() && !most.contains(&0))?;
+    Some(chunks.iter().zip(most).map(|(&chunk, &most)| chunk.min(most)).collect())
+}
+
+pub(super) fn translate(entry: &mut Entry, job: &mut Job) {
+    let (to, is_variable, path) = (job.to, entry.is_variable, entry.node.path.clone());
+    let Some(array) = entry.array_mut() else { return };
+    if job.from == FormatName::Hdf5 {
+        if array.is_null() {
+            job.refuse(&path, "has no shape and no value, and every Zarr array has a shape");
+        } else if let DataType::Opaque(_, name) = &array.data_type {
+            job.refuse(&path, format!("holds values of the type `{name}`, which Zarr has no name for"));
+        }
+        array.max_shape = None;
+    }
+    let chunks = chunks_in(to, array);
+    let is_plain = chunks.is_none() || array.shape.is_empty() && [job.from, to].contains(&FormatName::Hdf5);
+    let codec = if is_plain { Codec::default() } else { codec_in(to, &array.layout.codec, &array.data_type) };
+    array.layout = Layout { format: to, chunks, shards: None, codec, hdf5_page: None, ..array.layout.clone() };
+
+    // Each format spells a fill value of zero in its own way. In v2, xarray would take it for "missing".
+    let zero = zero(&array.data_type);
+    if to == FormatName::Hdf5 {
+        array.fill.take_if(|fill| *fill == zero && !is_variable);
+    } else if (to == FormatName::Zarr3 || !is_variable) && !matches!(array.data_type, DataType::Unknown(_)) {
+        array.fill.get_or_insert(zero);
+    }
+}

@@ -1,0 +1,71 @@
+//! What xarray and anndata choose freely when they write Zarr, taken out of a dataset.
+
+use chunkbench_model::data_type::{ByteOrder, DataType, Value};
+use chunkbench_model::dataset::{AttributeValue, Dataset, NodeKind};
+use chunkbench_model::json;
+use chunkbench_model::layout::FormatName;
+use serde_json::Value as Json;
+
+use super::xarray::from_base64;
+use crate::convention::anndata::{self, KIND, VERSION};
+use crate::convention::netcdf::{self, FILL_VALUE};
+use crate::convention::{Indexed, Tree, split};
+
+/// A dataset without the metadata that makes no difference to xarray or anndata. To compare two
+/// formats, translate one, and compare the normal forms of both. Paths, shapes and values stay.
+pub(crate) fn normal_form(dataset: &Dataset) -> Dataset {
+    let tree = Indexed::new(dataset);
+    let is_anndata = anndata::is_object(&tree, "");
+    let has_variables = dataset.arrays().any(|(path, _)| netcdf::axes(&tree, path).is_some());
+    let mut normal = dataset.clone();
+    for node in &mut normal.nodes {
+        let is_variable = |single: bool| netcdf::axes(&tree, &node.path).is_some() || single && has_variables;
+        if let NodeKind::Array(array) = &mut node.kind {
+            if is_variable(array.shape.is_empty()) && !crate::convention::ome::is_level(&tree, &node.path) {
+                // NaN is missing anyway, and only v2's fill value means anything.
+                let is_nan = |fill: &mut Value| match (fill, array.data_type.number()) {
+                    (Value::Bytes(bytes), Some(dtype)) => dtype.get(bytes).is_nan(),
+                    _ => false,
+                };
+                array.fill.take_if(|fill| dataset.format != FormatName::Zarr2 || is_nan(fill));
+                if let DataType::Number(_, order) = &mut array.data_type {
+                    *order = ByteOrder::Little;
+                }
+            } else if is_anndata {
+                (array.fill, array.max_shape) = (None, None);
+                if tree.text(split(&node.path).0, KIND).is_some_and(|kind| kind.ends_with("_matrix")) {
+                    node.attributes.retain(|attribute| ![KIND, VERSION].contains(&&*attribute.name));
+                }
+            }
+        }
+        node.attributes.retain_mut(|attribute| match &mut attribute.value {
+            AttributeValue::Json(json) if has_variables => normalise(&attribute.name, json),
+            _ => true,
+        });
+    }
+    normal
+}
+
+/// Gives one of the CF conventions' attributes one spelling. It returns false if that is to leave it out.
+fn normalise(name: &str, json: &mut Json) -> bool {
+    match (name, &mut *json) {
+        (FILL_VALUE, _) => return !from_base64(json).and_then(|it| json::as_f64(&it)).is_some_and(f64::is_nan),
+        // xarray adds this one to times that have none.
+        ("calendar", Json::String(calendar)) => return calendar != "proleptic_gregorian",
+        ("coordinates", Json::String(list)) => {
+            let mut names: Vec<&str> = list.split_whitespace().collect();
+            names.sort_unstable();
+            *list = names.join(" ");
+        }
+        ("units", Json::String(units)) => {
+            if let Some((step, start)) = units.split_once(" since ") {
+                let start = start.replacen('T', " ", 1);
+                let midnights = [" 00:00:00.0", " 00:00:00", " 00:00"];
+                let date = midnights.iter().find_map(|midnight| start.strip_suffix(midnight)).unwrap_or(&start);
+                *units = format!("{step} since {date}");
+            }
+        }
+        _ => {}
+    }
+    true
+}

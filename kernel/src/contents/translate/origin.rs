@@ -1,0 +1,151 @@
+//! Where the values of a translated array come from, and reading them from there.
+
+use std::ops::Range;
+
+use chunkbench_model::data_type::{DataType, Value, Values};
+use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::grid::{Region, extent, linear, overlap, unravel, whole};
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::shape::{Dims, volume};
+
+use super::recode::{self, fill_or_zero};
+use crate::Result;
+use crate::contents::Contents;
+
+/// How an array's shape follows from that of the source's array.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum View {
+    /// It has the same axes.
+    Whole,
+    /// The characters along the source's last axis are one text.
+    Joined,
+    /// Each of the source's values holds a small array from this byte on, whose axes come last.
+    Inside(usize),
+    /// It is the source's only value.
+    Single,
+    /// It only marks a place, and is never written.
+    Nothing,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Origin {
+    pub(super) path: String,
+    pub(super) array: ArrayMeta,
+    pub(super) view: View,
+    /// What lies past the end of the source's array, if the new one is longer.
+    pub(super) padding: Option<Value>,
+}
+
+impl Origin {
+    pub(super) fn new(path: &str, array: &ArrayMeta) -> Self {
+        Self { path: path.to_owned(), array: array.clone(), view: View::Whole, padding: None }
+    }
+
+    pub(super) fn has_values(&self) -> bool {
+        self.view != View::Nothing
+    }
+
+    /// Whether an array holds the same values in memory as the source's.
+    pub(super) fn has_same_values(&self, array: &ArrayMeta) -> bool {
+        let (old, new) = (&self.array.data_type, &array.data_type);
+        let same_type = old == new || old.number().is_some() && old.number() == new.number();
+        self.view == View::Whole && self.array.shape == array.shape && same_type
+    }
+
+    /// Whether what was never written in the source reads the same if it stays unwritten.
+    pub(super) fn keeps_gaps(&self, array: &ArrayMeta) -> bool {
+        // With no fill value, Zarr v2 does not say what a missing chunk holds.
+        let is_defined = array.fill.is_some() || array.layout.format != FormatName::Zarr2;
+        let old = || recode::value(fill_or_zero(&self.array), &self.array.data_type, &array.data_type);
+        self.view == View::Whole && self.array.shape == array.shape && is_defined && old() == fill_or_zero(array)
+    }
+
+    /// A box of the translated array.
+    pub(super) fn read(&self, source: &dyn Contents, array: &ArrayMeta, region: &[Range<u64>]) -> Result<Values> {
+        let (old, new) = (&self.array.data_type, &array.data_type);
+        let size = new.packed_size().unwrap_or(0);
+        Ok(match self.view {
+            View::Whole => recode::values(self.read_padded(source, region)?, old, new),
+            View::Single => recode::values(source.values(&self.path, &whole(&self.array.shape))?, old, new),
+            View::Joined => {
+                self.read_padded(source, &region.iter().cloned().chain(whole(&[size])).collect::<Region>())?
+            }
+            View::Inside(offset) => {
+                let axes = self.array.shape.len();
+                let (outer, inner) = region.split_at(axes);
+                let Values::Packed(bytes) = self.read_padded(source, outer)? else { unreachable!("its type is packed") };
+                let rows: Vec<Range<usize>> = rows(inner, &whole(&array.shape[axes..]), size).collect();
+                let values = bytes.chunks_exact(old.packed_size().unwrap_or(0).max(1) as usize);
+                let parts = values.flat_map(|value| rows.iter().flat_map(move |row| &value[offset..][row.clone()]));
+                Values::Packed(parts.copied().collect())
+            }
+            View::Nothing => Values::Packed(vec![0; (volume(&extent(region)) * size) as usize]),
+        })
+    }
+
+    /// A box of the source's array, which may reach past its end.
+    fn read_padded(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
+        if region.iter().zip(&self.array.shape).all(|(range, &length)| range.end <= length) {
+            return source.values(&self.path, region);
+        }
+        let data_type: &DataType = &self.array.data_type;
+        let padding = self.padding.clone().unwrap_or_else(|| fill_or_zero(&self.array));
+        let count = volume(&extent(region)) as usize;
+        let mut all = match (padding, data_type.packed_size()) {
+            (Value::Bytes(bytes), Some(_)) => Values::Packed(bytes.repeat(count)),
+            (padding, _) => Values::Each(vec![padding; count]),
+        };
+        if let Some(stored) = overlap(region, &whole(&self.array.shape)) {
+            let rows = rows(&stored, region, data_type.packed_size().unwrap_or(1));
+            match (&mut all, source.values(&self.path, &stored)?) {
+                (Values::Packed(all), Values::Packed(part)) => place(all, rows, &part),
+                (Values::Each(all), Values::Each(part)) => place(all, rows, &part),
+                _ => unreachable!("both have the same type"),
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// Where the rows of a box lie among the values of a box around it, if each value takes `size` places.
+fn rows(part: &[Range<u64>], around: &[Range<u64>], size: u64) -> impl Iterator<Item = Range<usize>> + use<> {
+    let corner: Dims = part.iter().zip(around).map(|(part, around)| part.start - around.start).collect();
+    let (mut firsts, around) = (extent(part), extent(around));
+    let length = firsts.last_mut().map_or(1, |last| std::mem::replace(last, 1));
+    (0..if length == 0 { 0 } else { volume(&firsts) }).map(move |row| {
+        let first: Dims = unravel(row, &firsts).iter().zip(&corner).map(|(step, start)| start + step).collect();
+        let start = linear(&first, &around);
+        (start * size) as usize..((start + length) * size) as usize
+    })
+}
+
+fn place<T: Clone>(all: &mut [T], rows: impl Iterator<Item = Range<usize>>, mut part: &[T]) {
+    for row in rows {
+        let (values, rest) = part.split_at(row.len());
+        all[row].clone_from_slice(values);
+        part = rest;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn the_rows_of_a_box_are_its_values_in_order(
+            sides in prop::collection::vec([0u64..3, 0..3, 0..4, 0..3], 0..4),
+        ) {
+            let part: Region = sides.iter().map(|&[a, b, c, _]| a + b..a + b + c).collect();
+            let around: Region = sides.iter().map(|&[a, b, c, d]| a..a + b + c + d).collect();
+            let mut inside = vec![true];
+            for (part, around) in part.iter().zip(&around) {
+                inside = inside.iter().flat_map(|&is| around.clone().map(move |at| is && part.contains(&at))).collect();
+            }
+            let expected: Vec<usize> = (0..2 * inside.len()).filter(|place| inside[place / 2]).collect();
+            prop_assert_eq!(rows(&part, &around, 2).flatten().collect::<Vec<_>>(), expected);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Types of text that one format lacks, and a look at each text, so that none is cut or changed.
+
+use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value};
+use chunkbench_model::grid::{Region, Selection, balanced, overlap, whole};
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::shape::volume;
+
+use super::entry::{Entry, Job};
+use super::origin::{Origin, View};
+use super::recode::{self, each, fields_of, is_text, text_of};
+use crate::Result;
+
+/// NumPy's `U`, before its length is known.
+pub(super) const UNMEASURED: DataType = DataType::FixedText(Charset::Utf32(ByteOrder::Little), 0);
+/// About how many texts are read at once.
+const BLOCK_VALUES: u64 = 1 << 16;
+
+/// Replaces the types that the target lacks.
+fn respell(data_type: &mut DataType, to: FormatName, is_field: bool) {
+    match data_type {
+        DataType::Compound(fields) => fields.iter_mut().for_each(|(_, field)| respell(field, to, true)),
+        DataType::FixedText(Charset::Utf32(_), _) if to == FormatName::Hdf5 => *data_type = DataType::Text(Charset::Utf8),
+        _ if to == FormatName::Hdf5 => {}
+        DataType::Text(_) if is_field => *data_type = UNMEASURED,
+        DataType::FixedText(charset @ Charset::Utf8, _) => *charset = Charset::Bytes,
+        DataType::Array(item, _) if item.packed_size().is_some() => respell(item, to, true),
+        _ => {}
+    }
+}
+
+/// Whether the new type cannot hold every text that the old one can.
+fn is_narrower(data_type: &DataType, to: FormatName) -> bool {
+    match data_type {
+        DataType::Compound(fields) => fields.iter().any(|(_, field)| is_narrower(field, to)),
+        DataType::Text(charset) => to == FormatName::Hdf5 || *charset == Charset::Utf8,
+        _ => matches!(data_type, DataType::FixedText(Charset::Utf32(_), _)),
+    }
+}
+
+struct Check {
+    to: FormatName,
+    /// xarray makes room for the most characters, and anndata for as many as a text has bytes.
+    counts_characters: bool,
+    /// What was found that cannot be translated.
+    fault: Option<&'static str>,
+}
+
+impl Check {
+    /// Checks the texts in one value, and lengthens the new type to hold them.
+    fn fit(&mut self, value: Value, old: &DataType, new: &mut DataType) {
+        if let (DataType::Compound(old), DataType::Compound(new)) = (old, &mut *new) {
+            for (item, ((_, old), (_, new))) in fields_of(value, old).into_iter().zip(old.iter().zip(new)) {
+                self.fit(item, old, new);
+            }
+        } else if is_text(old) && is_narrower(new, self.to) {
+            let bytes = text_of(&value, old);
+            match (bytes.as_deref(), new) {
+                (None, _) => self.fault = Some("text that is not valid UTF-32"),
+                (Some(bytes), _) if self.to == FormatName::Hdf5 => {
+                    self.fault = self.fault.or(bytes.contains(&0).then_some("text with a NUL character"));
+                }
+                (Some(bytes), new) => match (str::from_utf8(bytes), new) {
+                    (Err(_), _) => self.fault = Some("text that is not UTF-8"),
+                    (Ok(text), DataType::FixedText(_, size)) => {
+                        let length = if self.counts_characters { text.chars().count() } else { text.len() };
+                        *size = (*size).max(4 * length.max(1) as u64);
+                    }
+                    _ => {}
+                },
+            }
+        }
+    }
+}
+
+/// Shows each value that was written.
+fn each_value(job: &Job, origin: &Origin, visit: &mut dyn FnMut(Value)) -> Result<()> {
+    let Origin { path, array, .. } = origin;
+    let mut read = |region: &Region| -> Result<()> {
+        each(job.source.values(path, region)?, &array.data_type).into_iter().for_each(&mut *visit);
+        Ok(())
+    };
+    let all = whole(&array.shape);
+    if volume(&array.shape) <= BLOCK_VALUES {
+        return if array.shape.contains(&0) { Ok(()) } else { read(&all) };
+    }
+    let chunks = array.layout.chunks.clone().filter(|chunks| volume(chunks) >= BLOCK_VALUES);
+    let block = chunks.unwrap_or_else(|| balanced(&array.shape, BLOCK_VALUES));
+    let mut written = Vec::new();
+    job.source.each_written(path, &mut |region| written.extend(overlap(region, &all)))?;
+    let selection = Selection::all(&array.shape);
+    written.iter().try_for_each(|region| selection.cells(region, &block).iter().try_for_each(|(_, part)| read(&part)))
+}
+
+/// Gives an array's texts a type that the target has, and its fill value the array's new type.
+pub(super) fn translate(entry: &mut Entry, job: &mut Job) -> Result<()> {
+    let mut check = Check { to: job.to, counts_characters: entry.is_variable, fault: None };
+    let mask = entry.mask.as_ref().and_then(|mask| Some(Value::Bytes(mask.as_str()?.into())));
+    let Some((array, origin)) = entry.with_origin() else { return Ok(()) };
+    respell(&mut array.data_type, job.to, false);
+    if !matches!(origin.view, View::Whole | View::Single) {
+        return Ok(());
+    }
+    let (old, new) = (&origin.array.data_type, &mut array.data_type);
+    if [job.from, job.to].contains(&FormatName::Hdf5) && is_narrower(new, job.to) {
+        check.fit(recode::fill_or_zero(&origin.array), old, new);
+        mask.into_iter().for_each(|mask| check.fit(mask, &DataType::Text(Charset::Utf8), new));
+        each_value(job, origin, &mut |value| check.fit(value, old, new))?;
+    }
+    array.fill = array.fill.take().filter(|fill| *fill != Value::Null).map(|fill| recode::value(fill, old, new));
+    if let Some(fault) = check.fault {
+        job.refuse(&entry.node.path, format!("holds {fault}, which {} cannot", job.to));
+    }
+    Ok(())
+}
