@@ -71,7 +71,7 @@ pub struct ArrayMeta {
     /// Its lengths. A single value has none.
     pub shape: Dims,
     /// The length to which each axis of an HDF5 array may grow, or `u64::MAX` if it is unlimited.
-    /// It is `None` if no axis can grow, and in Zarr, where every axis can.
+    /// It is `None` if no axis can grow, and in Zarr, where every axis can. See also [`ArrayMeta::is_null`].
     pub max_shape: Option<Dims>,
     /// The name of each axis, which may be empty. There are none if no axis has a name.
     pub axes: Vec<String>,
@@ -117,6 +117,14 @@ impl Dataset {
     /// Each array with its path.
     pub fn arrays(&self) -> impl Iterator<Item = (&str, &ArrayMeta)> {
         self.nodes.iter().filter_map(|node| Some((node.path.as_str(), node.array()?)))
+    }
+}
+
+impl ArrayMeta {
+    /// Whether it is an HDF5 array with no shape and no value, which is `h5py.Empty`. Such an array
+    /// has `[0]` as both its `shape` and its `max_shape`, as no other has.
+    pub fn is_null(&self) -> bool {
+        self.shape[..] == [0] && self.max_shape.as_ref() == Some(&self.shape)
     }
 }
 

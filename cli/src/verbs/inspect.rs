@@ -62,7 +62,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         let fix = command.as_deref().map(|command| format!("\n  try: {}", printable(command))).unwrap_or_default();
         terminal::warning(&format!("{}: {} [{code}]{fix}", printable(subject), printable(reason)));
     }
-    Ok(if args.strict && !inspection.warnings.is_empty() { Exit::Flagged } else { Exit::Done })
+    Ok(if args.strict && inspection.warnings.iter().any(Warning::fails_strict) { Exit::Flagged } else { Exit::Done })
 }
 
 fn text(inspection: &Inspection) -> String {

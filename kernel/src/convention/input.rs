@@ -143,6 +143,11 @@ impl Input {
         anndata::is_object(&self.container, "")
     }
 
+    /// Whether it is such an object with no main matrix, so that an array must be named.
+    pub(crate) fn lacks_main_array(&self) -> bool {
+        self.is_annotated() && matches!(self.container.node(anndata::MAIN), Ok(None))
+    }
+
     /// Whether an array is a variable with named axes, as xarray reads them.
     pub(crate) fn is_labelled(&self, path: &str) -> bool {
         meaning::is_labelled(&self.container, path)

@@ -4,12 +4,13 @@ use chunkbench_model::shape::{Dims, volume};
 use serde::Serialize;
 
 use super::view::View;
-use crate::convention::{Input, Item};
+use crate::convention::anndata::frame_shape;
+use crate::convention::{Input, Item, Parts};
 use crate::format::{ArraySummary, Found, Stored, check_shape};
 use crate::store::child;
 use crate::{Error, ErrorKind, Result};
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{Encoding, Layout};
+use chunkbench_model::layout::Layout;
 
 /// What is at one path. What does not apply, or is not known, is `None`.
 #[derive(Debug, Default, Serialize)]
@@ -71,7 +72,9 @@ pub(super) fn all(input: &Input, view: &View, root: &str) -> Result<Vec<Entry>> 
         let bare = |kind| Entry { path: path.clone(), kind, ..Entry::default() };
         let described = match item {
             Ok(Item::Array(meta)) => array(input, view, path, meta),
-            Ok(Item::Frame) => frame(input, path).map(|shape| Entry { shape, ..bare("dataframe") }),
+            Ok(Item::Frame) => {
+                Ok(Entry { shape: frame_shape(&input.container, path).map(Vec::from), ..bare("dataframe") })
+            }
             Ok(Item::Group) => continue,
             Err(error) => Err(error.clone()),
         };
@@ -90,24 +93,13 @@ fn shape_at(input: &Input, path: &str) -> Result<Dims> {
     Ok(if let Some(Found::Array(meta)) = input.container.node(path)? { meta.shape } else { Dims::new() })
 }
 
-fn frame(input: &Input, path: &str) -> Result<Option<Vec<u64>>> {
-    let index = input.container.attribute(path, "_index");
-    let index = index.as_ref().and_then(|name| name.as_str()).unwrap_or("_index");
-    let columns = input.container.members(path)?.iter().filter(|&name| name != index && name != "__categories").count();
-    // An index that may hold missing values is a group.
-    let [plain, nullable] = [child(path, index), child(path, &child(index, "values"))];
-    let rows = match shape_at(input, &plain)?.first() {
-        Some(&rows) => Some(rows),
-        None => shape_at(input, &nullable)?.first().copied(),
-    };
-    Ok(rows.map(|rows| vec![rows, columns as u64]))
-}
-
 /// The number of stored values, if the lengths of a sparse matrix's parts agree.
-fn stored_values(input: &Input, path: &str, lines: u64) -> Result<u64> {
-    let values = volume(&shape_at(input, &child(path, "data"))?);
-    for (name, expected) in [("data", values), ("indices", values), ("indptr", lines.saturating_add(1))] {
-        let (part, shape) = (child(path, name), shape_at(input, &child(path, name))?);
+fn stored_values(input: &Input, path: &str, parts: Parts, lines: u64) -> Result<u64> {
+    let paths = parts.paths(path);
+    let values = if parts.only_pointers { 0 } else { volume(&shape_at(input, &paths[0])?) };
+    let lengths = [values, values, lines.saturating_add(1)];
+    for (part, &expected) in paths.iter().zip(&lengths[lengths.len() - paths.len()..]) {
+        let shape = shape_at(input, part)?;
         if shape[..] != [expected] {
             return Err(Error::invalid(format!("{part} has the shape {shape:?}, but should have {expected} elements"))
                 .with_fix("write the sparse matrix again from its source"));
@@ -118,19 +110,19 @@ fn stored_values(input: &Input, path: &str, lines: u64) -> Result<u64> {
 
 fn array(input: &Input, view: &View, path: &str, meta: &ArraySummary) -> Result<Entry> {
     let ArraySummary { shape, layout, .. } = meta;
-    let values = layout.encoding.major().map(|major| stored_values(input, path, shape[major])).transpose()?;
+    let sparse = layout.encoding.major().zip(input.parts(path, meta));
+    let values = sparse.map(|(major, parts)| stored_values(input, path, parts, shape[major])).transpose()?;
     let stored: Option<Stored> = match view.file_size() {
         Some(_) => Some(input.stored(path, meta)?),
         None => view.listing().and_then(|listing| listing.stored(&child(&input.key, path))),
     };
     let dtype = meta.dtype.as_ref().ok().copied();
     let extent = values.map_or_else(|| shape.clone(), |values| Dims::from_elem(values, 1));
-    let named = |axes: &Vec<String>| axes.len() == shape.len() && axes.iter().any(|name| !name.is_empty());
     Ok(Entry {
         path: path.to_owned(),
         kind: "array",
         shape: Some(shape.to_vec()),
-        axes: (layout.encoding == Encoding::Dense).then(|| input.axes(path)).filter(named),
+        axes: Some(input.axes(path)).filter(|axes| !axes.is_empty()),
         dtype: Some(meta.dtype.as_ref().map_or_else(String::clone, Dtype::to_string)),
         encoding: Some(layout.encoding.to_string()),
         stored_values: values,

@@ -1,5 +1,6 @@
 //! What a file holds and what is wrong with its layout, from metadata and listings alone.
 
+mod advice;
 mod entry;
 mod listing;
 mod reads;
@@ -101,17 +102,17 @@ fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Resul
         metadata_places: is_hdf5.then(|| view.places_read()),
         workloads: reads::all(spec, &input, asked, &arrays)?,
         warnings: Vec::new(),
-        notes: notes(&input, &view, asked, &arrays),
+        notes: notes(&input, &view, asked),
         arrays,
     };
     inspection.warnings = warnings::all(spec, &inspection, consolidation, view.waits());
+    inspection.warnings.extend(advice::all(spec, &input, &inspection));
     Ok(inspection)
 }
 
-fn notes(input: &Input, view: &View, asked: Option<&str>, arrays: &[Entry]) -> Vec<String> {
+fn notes(input: &Input, view: &View, asked: Option<&str>) -> Vec<String> {
     let mut notes = Vec::new();
-    let top = |name: &str| arrays.iter().any(|array| array.path.split('/').next() == Some(name));
-    if asked.is_none() && top("obs") && top("var") && !top("X") {
+    if asked.is_none() && input.lacks_main_array() {
         notes.push("It has no X: give run and tune one of its arrays with --array.".to_owned());
     }
     if view.file_size().is_none() && view.listing().and_then(|listing| listing.stored(&input.key)).is_none() {

@@ -49,14 +49,19 @@ fn flag(name: &str, value: &str) -> String {
     format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value))
 }
 
-/// `chunkbench VERB` on an array of INPUT, with the workloads and the access that were given.
-fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> String {
+/// `chunkbench VERB` on an array of INPUT, with the access that was given, and the workloads unless `flags` has some.
+pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> String {
     let input = spec.data.input.as_ref().map_or("", |input| input.as_str());
     let mut words = vec![format!("chunkbench {verb}")];
     words.push(shell_word(&format!("{}{input}", if input.starts_with('-') { "./" } else { "" })));
     words.extend((!array.path.is_empty()).then(|| flag("array", &array.path)));
     words.extend((!flags.is_empty()).then(|| flags.to_owned()));
-    words.extend(spec.given("workloads").iter().map(|workload| flag("workloads", workload)));
+    words.extend(
+        spec.given("workloads")
+            .iter()
+            .filter(|_| !flags.contains("--workloads"))
+            .map(|workload| flag("workloads", workload)),
+    );
     words.extend(
         ["anonymous", "instance-credentials"].iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")),
     );

@@ -65,7 +65,9 @@ fn array_to_zarr(entry: &mut Entry, kind: Option<&str>) {
         }
         Some("string" | "string-array") if is_text(&array.data_type) => array.data_type = UTF8,
         // Before version 0.7 a single text was a list of one, and only the reader of HDF5 unpacks it.
-        None if matches!(array.data_type, DataType::FixedText(..)) && (array.shape.is_empty() || array.shape[..] == [1]) => {
+        None if matches!(array.data_type, DataType::FixedText(..))
+            && (array.shape.is_empty() || array.shape[..] == [1]) =>
+        {
             (array.shape, array.data_type, array.layout.chunks, origin.view) = (Dims::new(), UTF8, None, View::Single);
         }
         _ => {}
@@ -91,12 +93,21 @@ fn split_fields(entry: &mut Entry) -> Vec<Entry> {
         };
         let lengthened = |outer: &Dims| outer.iter().chain(inner).copied().collect();
         let layout = Layout { chunks: whole.layout.chunks.as_ref().map(lengthened), ..whole.layout.clone() };
-        let array =
-            ArrayMeta { shape: lengthened(&whole.shape), max_shape: None, axes: Vec::new(), data_type, fill: None, layout };
+        let array = ArrayMeta {
+            shape: lengthened(&whole.shape),
+            max_shape: None,
+            axes: Vec::new(),
+            data_type,
+            fill: None,
+            layout,
+        };
         let kind = NodeKind::Array(Box::new(array));
         let origin = Origin { view: View::Inside(offset), ..Origin::new(&entry.node.path, &whole) };
         offset += field.packed_size().unwrap_or(0) as usize;
-        Entry { origin: Some(origin), ..Entry::new(&Node { path: child(&entry.node.path, name), attributes: Vec::new(), kind }) }
+        Entry {
+            origin: Some(origin),
+            ..Entry::new(&Node { path: child(&entry.node.path, name), attributes: Vec::new(), kind })
+        }
     };
     fields.iter().map(member).collect()
 }
@@ -112,7 +123,12 @@ pub(super) fn to_hdf5(entries: &mut [Entry], job: &Job) -> Vec<u8> {
         if let Some(target) = categories.filter(|target| is_anndata && job.tree.has(target)) {
             let values = Values::Each(vec![Value::Reference(target, None)]);
             let reference = AttributeValue::Typed { data_type: DataType::Reference, shape: Some(Dims::new()), values };
-            entry.node.attributes.iter_mut().filter(|it| it.name == CATEGORIES).for_each(|it| it.value = reference.clone());
+            entry
+                .node
+                .attributes
+                .iter_mut()
+                .filter(|it| it.name == CATEGORIES)
+                .for_each(|it| it.value = reference.clone());
         }
         let Some((array, origin)) = entry.with_origin() else { continue };
         match kind.as_deref() {
@@ -136,7 +152,8 @@ fn user_block(job: &Job) -> Vec<u8> {
         return Vec::new();
     }
     let (version, creator, release) = (text(VERSION), text("encoder"), text("encoder-version"));
-    let mut block = format!("MuData (format-version={version};creator={creator};creator-version={release})").into_bytes();
+    let mut block =
+        format!("MuData (format-version={version};creator={creator};creator-version={release})").into_bytes();
     block.resize(USER_BLOCK_BYTES, 0);
     block
 }

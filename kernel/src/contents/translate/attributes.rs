@@ -94,7 +94,8 @@ mod tests {
     #[test]
     fn what_hdf5_can_hold_comes_back_the_same() {
         let nan = json::from_f64(f64::NAN);
-        for json in [json!("é"), json!([]), json!([[1, 2], [3, -4]]), json!(u64::MAX), json!([true]), json!([0.1, nan])] {
+        for json in [json!("é"), json!([]), json!([[1, 2], [3, -4]]), json!(u64::MAX), json!([true]), json!([0.1, nan])]
+        {
             assert_eq!(attribute::to_json(&typed(&json).unwrap()), Ok(json));
         }
     }

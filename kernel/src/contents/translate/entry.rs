@@ -74,7 +74,9 @@ impl Entry {
         match self.node.attribute(name) {
             None => self.node.attributes.push(Attribute { name: name.into(), value }),
             Some(own) if *own == value => {}
-            Some(_) => job.refuse(&self.node.path, format!("has an attribute {name}, whose name the translation needs")),
+            Some(_) => {
+                job.refuse(&self.node.path, format!("has an attribute {name}, whose name the translation needs"))
+            }
         }
     }
 

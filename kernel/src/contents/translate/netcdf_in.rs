@@ -30,7 +30,8 @@ fn scales_of(node: &Node, array: &ArrayMeta, job: &mut Job) -> Scales {
             ancestors(&node.path).map(|group| child(group, name)).find(|path| is_scale(&job.tree, path))
         };
         let own = is_scale(&job.tree, &node.path).then(|| node.path.clone());
-        let of_axis = |axis: usize| if axis == 0 { own.clone() } else { own.as_ref().and(named(array.axes.get(axis)?)) };
+        let of_axis =
+            |axis: usize| if axis == 0 { own.clone() } else { own.as_ref().and(named(array.axes.get(axis)?)) };
         return (0..array.shape.len()).map(of_axis).collect();
     };
     let is_in_scope = |scale: &str| ancestors(&node.path).any(|group| group == split(scale).0);
@@ -87,7 +88,11 @@ fn name_axes(entry: &mut Entry, scales: &Scales, is_netcdf: bool, job: &Job) {
     let axes = array.axes.clone();
     entry.is_variable = is_netcdf || !axes.is_empty() && axes.iter().all(|name| !name.is_empty());
     entry.take(DIMENSION_LIST);
-    if job.tree.json(&path, DIMENSION_LABELS).is_some_and(|labels| labels == Json::from(&axes[..]) || matches!(&axes[..], [only] if labels == *only)) {
+    if job
+        .tree
+        .json(&path, DIMENSION_LABELS)
+        .is_some_and(|labels| labels == Json::from(&axes[..]) || matches!(&axes[..], [only] if labels == *only))
+    {
         entry.take(DIMENSION_LABELS);
     }
     if is_scale(&job.tree, &path) {
@@ -186,7 +191,8 @@ fn as_netcdf_shows(entry: &mut Entry, job: &mut Job) {
 
 /// Makes one text of the characters along an axis that nothing but such texts has.
 fn join_characters(entries: &mut [Entry]) {
-    let is_character = |array: &ArrayMeta| matches!(array.data_type, DataType::FixedText(Charset::Bytes | Charset::Utf8, 1));
+    let is_character =
+        |array: &ArrayMeta| matches!(array.data_type, DataType::FixedText(Charset::Bytes | Charset::Utf8, 1));
     let mut kept: HashSet<String> = entries.iter().map(|entry| entry.node.path.clone()).collect();
     for Entry { node, .. } in entries.iter() {
         let Some(array) = node.array() else { continue };
@@ -202,7 +208,8 @@ fn join_characters(entries: &mut [Entry]) {
             array.shape.pop();
             array.axes.pop();
             array.layout.chunks.as_mut().and_then(Dims::pop);
-            (array.data_type, array.fill, origin.view) = (DataType::FixedText(Charset::Bytes, length), None, View::Joined);
+            (array.data_type, array.fill, origin.view) =
+                (DataType::FixedText(Charset::Bytes, length), None, View::Joined);
         }
     }
 }

@@ -29,7 +29,8 @@ struct Dimension {
 
 /// Text as netCDF's tools write it, with room for the zero that ends it.
 fn characters(text: &str) -> AttributeValue {
-    let (charset, bytes) = (if text.is_ascii() { Charset::Bytes } else { Charset::Utf8 }, [text.as_bytes(), &[0]].concat());
+    let (charset, bytes) =
+        (if text.is_ascii() { Charset::Bytes } else { Charset::Utf8 }, [text.as_bytes(), &[0]].concat());
     let data_type = DataType::FixedText(charset, bytes.len() as u64);
     AttributeValue::Typed { data_type, shape: Some(Dims::new()), values: Values::Packed(bytes) }
 }
@@ -74,7 +75,12 @@ pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) {
         };
         let mut entry = Entry::new(&Node { path, attributes: Vec::new(), kind: NodeKind::Array(Box::new(array)) });
         entry.origin.iter_mut().for_each(|origin| origin.view = View::Nothing);
-        make_scale(&mut entry, &format!("{BARE_DIMENSION} but not a netCDF variable.{:10}", dimension.length), dimension, job);
+        make_scale(
+            &mut entry,
+            &format!("{BARE_DIMENSION} but not a netCDF variable.{:10}", dimension.length),
+            dimension,
+            job,
+        );
         entries.push(entry);
     }
 }
@@ -94,7 +100,8 @@ fn variable(entry: &mut Entry, job: &mut Job) {
             array.shape.push(length);
             array.axes.push(format!("string{length}"));
             array.layout.chunks.iter_mut().for_each(|chunks| chunks.push(length));
-            (array.data_type, array.fill, origin.view) = (DataType::FixedText(Charset::Bytes, 1), None, View::Inside(0));
+            (array.data_type, array.fill, origin.view) =
+                (DataType::FixedText(Charset::Bytes, 1), None, View::Inside(0));
         }
         DataType::FixedText(Charset::Bytes, _) | DataType::Bool => {}
         _ if is_text(&array.data_type) => array.data_type = DataType::Text(Charset::Utf8),
@@ -158,7 +165,10 @@ fn attach(entries: &mut [Entry], job: &mut Job) -> HashMap<String, Dimension> {
             let scale = scale.unwrap_or_else(|| child(split(path).0, &name));
             let own = dimensions.entry(scale.clone()).or_insert(Dimension { length, users: Vec::new() });
             if own.length != length || name.contains('/') {
-                job.refuse(path, format!("has an axis {name} whose length differs in its group, or whose name has a /"));
+                job.refuse(
+                    path,
+                    format!("has an axis {name} whose length differs in its group, or whose name has a /"),
+                );
             }
             scale
         };

@@ -73,7 +73,9 @@ impl Origin {
             View::Inside(offset) => {
                 let axes = self.array.shape.len();
                 let (outer, inner) = region.split_at(axes);
-                let Values::Packed(bytes) = self.read_padded(source, outer)? else { unreachable!("its type is packed") };
+                let Values::Packed(bytes) = self.read_padded(source, outer)? else {
+                    unreachable!("its type is packed")
+                };
                 let rows: Vec<Range<usize>> = rows(inner, &whole(&array.shape[axes..]), size).collect();
                 let values = bytes.chunks_exact(old.packed_size().unwrap_or(0).max(1) as usize);
                 let parts = values.flat_map(|value| rows.iter().flat_map(move |row| &value[offset..][row.clone()]));

@@ -19,7 +19,9 @@ const BLOCK_VALUES: u64 = 1 << 16;
 fn respell(data_type: &mut DataType, to: FormatName, is_field: bool) {
     match data_type {
         DataType::Compound(fields) => fields.iter_mut().for_each(|(_, field)| respell(field, to, true)),
-        DataType::FixedText(Charset::Utf32(_), _) if to == FormatName::Hdf5 => *data_type = DataType::Text(Charset::Utf8),
+        DataType::FixedText(Charset::Utf32(_), _) if to == FormatName::Hdf5 => {
+            *data_type = DataType::Text(Charset::Utf8)
+        }
         _ if to == FormatName::Hdf5 => {}
         DataType::Text(_) if is_field => *data_type = UNMEASURED,
         DataType::FixedText(charset @ Charset::Utf8, _) => *charset = Charset::Bytes,

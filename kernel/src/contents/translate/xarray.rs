@@ -24,11 +24,13 @@ pub(super) fn find_variables(entries: &mut [Entry], job: &Job) {
         let listed = entry.json(ARRAY_DIMENSIONS).and_then(|names| serde_json::from_value(names.clone()).ok());
         let path = entry.node.path.clone();
         let Some(array) = entry.array_mut() else { continue };
-        let listed = listed.filter(|names: &Vec<String>| job.from == FormatName::Zarr2 && names.len() == array.shape.len());
+        let listed =
+            listed.filter(|names: &Vec<String>| job.from == FormatName::Zarr2 && names.len() == array.shape.len());
         let is_listed = listed.is_some();
         array.axes = listed.unwrap_or(std::mem::take(&mut array.axes));
         let is_named = (is_listed || !array.axes.is_empty()) && array.axes.iter().all(|name| !name.is_empty());
-        let is_free = !path.is_empty() && !ome::is_level(&job.tree, &path) && job.tree.json(&path, anndata::KIND).is_none();
+        let is_free =
+            !path.is_empty() && !ome::is_level(&job.tree, &path) && job.tree.json(&path, anndata::KIND).is_none();
         singles.extend((is_free && array.shape.is_empty() && job.from == FormatName::Zarr3).then_some(place));
         entry.is_variable = is_named && is_free;
         if is_listed {
@@ -81,7 +83,11 @@ pub(super) fn value_of(mask: &Json, data_type: &DataType) -> Option<Value> {
         }
         (DataType::Bool, Json::Bool(flag)) => vec![u8::from(*flag)],
         (_, Json::String(text)) if is_text(data_type) => {
-            return Some(recode::value(Value::Bytes(text.as_bytes().into()), &DataType::Text(Charset::Utf8), data_type));
+            return Some(recode::value(
+                Value::Bytes(text.as_bytes().into()),
+                &DataType::Text(Charset::Utf8),
+                data_type,
+            ));
         }
         _ => return None,
     };
