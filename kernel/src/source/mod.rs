@@ -1,6 +1,7 @@
 //! Where values come from: a generator, or the user's array. Nothing here holds a whole array.
 
 mod convert;
+mod digest;
 mod generated;
 mod probes;
 mod sample;
@@ -19,6 +20,7 @@ use chunkbench_model::dtype::Dtype;
 
 use crate::{Result, Stop};
 
+pub(crate) use digest::Digest;
 pub(crate) use generated::{Pattern, generate};
 pub(crate) use probes::{compression, probes};
 pub(crate) use sample::{Bands, choose_part};
