@@ -17,8 +17,10 @@ fn planned<T>(spec: &Spec, on_event: &mut dyn FnMut(Event), then: impl FnOnce(Se
         return Err(Error::invalid(format!("--{} is a setting of `tune`", setting.name))
             .with_fix("leave it out, or use `chunkbench tune`"));
     }
-    let (workspace, settings) = (spec.stores.workspace(&spec.stop)?, spec.for_planning());
+    let workspace = spec.stores.workspace(&spec.stop)?;
     let mut array = spec.open_array(&workspace)?;
+    let spec = &spec.by_position(&array.facts())?;
+    let settings = spec.for_planning();
     let workloads = plan::workloads(&spec.workloads.given, &settings, &array.facts())?;
     let any_dense = plan::encodings(&settings, &array.facts()).contains(&Encoding::Dense);
     array.sample(&spec.for_sampling(&workloads), any_dense)?;

@@ -13,6 +13,7 @@ pub mod grid;
 pub mod index;
 pub mod json;
 pub mod layout;
+pub mod named_shape;
 pub mod random;
 pub mod record;
 mod saved_layout;

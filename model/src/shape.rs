@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use smallvec::SmallVec;
 
+use crate::named_shape::NamedShape;
 use crate::units::squeeze;
 use crate::{Error, Result};
 
@@ -29,32 +30,109 @@ pub fn strides(dims: &[u64], item: u64) -> Dims {
     (1..=dims.len()).map(|axis| volume(&dims[axis..]).saturating_mul(item)).collect()
 }
 
+/// What a shape says about one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Length {
+    Exactly(u64),
+    Whole,
+    /// A shape by names left it out. It is whole unless [`Shape::or_unnamed`] gives it a length.
+    Unnamed,
+}
+
+impl Length {
+    /// `Err` says what is wrong with the shape that has this length.
+    pub(crate) fn parse(text: &str) -> std::result::Result<Self, &'static str> {
+        let bare = squeeze(text).replace('_', "");
+        match (bare.as_str(), bare.parse::<u64>()) {
+            ("-1" | "full" | "default" | "none", _) => Ok(Self::Whole),
+            (_, Ok(0)) => Err("has an axis of length zero"),
+            (_, Ok(length)) if length < 1 << 62 => Ok(Self::Exactly(length)),
+            _ => Err("is not a shape"),
+        }
+    }
+
+    fn exact(self) -> Option<u64> {
+        if let Self::Exactly(length) = self { Some(length) } else { None }
+    }
+}
+
+impl fmt::Display for Length {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.exact().map_or("-1".into(), |length| length.to_string()).fmt(f)
+    }
+}
+
 /// A shape whose axes are a length or the whole axis. With no axes, it is the whole array.
+///
+/// One that names its axes has no lengths until [`Shape::by_position`] has placed them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Shape(Vec<Option<u64>>);
+pub struct Shape(Form);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Form {
+    Positional(Vec<Length>),
+    Named(NamedShape),
+}
 
 impl Shape {
+    fn positional(lengths: Vec<Length>) -> Self {
+        Self(Form::Positional(if lengths == [Length::Whole] { Vec::new() } else { lengths }))
+    }
+
+    /// The axis names that it mentions. There are none if it goes by position.
+    pub fn axis_names(&self) -> Vec<&str> {
+        if let Form::Named(named) = &self.0 { named.names().collect() } else { Vec::new() }
+    }
+
+    /// The same shape by position, for an array whose axes have these names.
+    pub fn by_position(&self, axes: &[String]) -> Result<Self> {
+        if let Form::Named(named) = &self.0 { named.lengths(axes).map(Self::positional) } else { Ok(self.clone()) }
+    }
+
+    /// Gives each axis that was not named its length in `lengths`, which has one for every axis.
+    #[must_use]
+    pub fn or_unnamed(&self, lengths: &[u64]) -> Self {
+        let Form::Positional(own) = &self.0 else { return self.clone() };
+        let fill = |(axis, &length): (usize, &Length)| match (length, lengths.get(axis)) {
+            (Length::Unnamed, Some(&given)) => Length::Exactly(given),
+            _ => length,
+        };
+        Self::positional(own.iter().enumerate().map(fill).collect())
+    }
+
+    /// The lengths for an array whose axes have these names, not clipped to its edge. An axis
+    /// that a shape by names leaves out has its length in `unnamed`.
+    pub fn resolve_named(&self, axes: &[String], array: &[u64], unnamed: &[u64]) -> Result<Dims> {
+        self.by_position(axes)?.or_unnamed(unnamed).resolve(array)
+    }
+
     /// The lengths, if every axis has one.
     pub fn exact(&self) -> Option<Dims> {
-        self.0.iter().copied().collect::<Option<Dims>>().filter(|dims| !dims.is_empty())
+        let Form::Positional(lengths) = &self.0 else { return None };
+        lengths.iter().map(|length| length.exact()).collect::<Option<Dims>>().filter(|dims| !dims.is_empty())
     }
 
     /// The lengths for an array, not clipped to its edge.
     pub fn resolve(&self, array: &[u64]) -> Result<Dims> {
-        if self.0.is_empty() {
-            return Ok(array.into());
-        }
-        if self.0.len() != array.len() {
-            let (has, needs) = (self.0.len(), array.len());
-            let example = Self((0..needs).map(|axis| self.0.get(axis).copied().flatten()).collect());
+        let lengths = match &self.0 {
+            Form::Positional(lengths) if lengths.is_empty() => return Ok(array.into()),
+            Form::Positional(lengths) => lengths.clone(),
+            Form::Named(named) => named.lengths(&[])?,
+        };
+        if lengths.len() != array.len() {
+            let (has, needs) = (lengths.len(), array.len());
+            let example = (0..needs).map(|axis| lengths.get(axis).copied().unwrap_or(Length::Whole));
             let axes = if has == 1 { "axis" } else { "axes" };
             return Err(Error::invalid(format!(
                 "{self} has {has} {axes}, but the array ({}) has {needs}",
                 join(array)
             ))
-            .with_fix(format!("give one length for each axis, such as {example}")));
+            .with_fix(format!(
+                "give one length for each axis, such as {}",
+                Self(Form::Positional(example.collect()))
+            )));
         }
-        Ok(self.0.iter().zip(array).map(|(length, &whole)| length.unwrap_or(whole)).collect())
+        Ok(lengths.iter().zip(array).map(|(length, &whole)| length.exact().unwrap_or(whole)).collect())
     }
 
     /// The lengths for an array, clipped to its edge.
@@ -65,7 +143,7 @@ impl Shape {
 
 impl From<&[u64]> for Shape {
     fn from(dims: &[u64]) -> Self {
-        Self(dims.iter().copied().map(Some).collect())
+        Self::positional(dims.iter().copied().map(Length::Exactly).collect())
     }
 }
 
@@ -73,10 +151,10 @@ impl FromStr for Shape {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bare = squeeze(&text.replace(['(', ')', '[', ']'], " ")).replace(['×', ','], "x").replace('_', "");
-        if bare == "full" || bare == "-1" {
-            return Ok(Self(Vec::new()));
+        if text.contains('=') {
+            return text.parse().map(|named| Self(Form::Named(named)));
         }
+        let bare = squeeze(&text.replace(['(', ')', '[', ']'], " ")).replace(['×', ','], "x").replace('_', "");
         let wrong = |why: &str| {
             Error::invalid(format!("`{text}` {why}"))
                 .with_fix("write positive lengths such as 256x1024, with -1 for a whole axis")
@@ -84,32 +162,24 @@ impl FromStr for Shape {
         if bare.contains(' ') {
             return Err(wrong("has a space between two numbers"));
         }
-        let axes = bare
-            .strip_suffix('x')
-            .filter(|_| text.contains(','))
-            .unwrap_or(&bare)
-            .split('x')
-            .map(|axis| match (axis, axis.parse::<u64>()) {
-                ("-1" | "full" | "default" | "none", _) => Ok(None),
-                (_, Ok(0)) => Err(wrong("has an axis of length zero")),
-                (_, Ok(length)) if length < 1 << 62 => Ok(Some(length)),
-                _ => Err(wrong("is not a shape")),
-            })
-            .collect::<Result<Vec<_>>>()?;
+        let axes = bare.strip_suffix('x').filter(|_| text.contains(',')).unwrap_or(&bare).split('x');
+        let axes = axes.map(|axis| Length::parse(axis).map_err(wrong)).collect::<Result<Vec<_>>>()?;
         if axes.len() > MAX_AXES {
             return Err(wrong(&format!("has more than {MAX_AXES} axes")));
         }
-        Ok(Self(if axes == [None] { Vec::new() } else { axes }))
+        Ok(Self::positional(axes))
     }
 }
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.is_empty() {
-            return f.write_str("full");
+        match &self.0 {
+            Form::Named(named) => named.fmt(f),
+            Form::Positional(lengths) if lengths.is_empty() => f.write_str("full"),
+            Form::Positional(lengths) => {
+                f.write_str(&lengths.iter().map(Length::to_string).collect::<Vec<_>>().join("x"))
+            }
         }
-        let axes = self.0.iter().map(|axis| axis.map_or("-1".into(), |length| length.to_string()));
-        f.write_str(&axes.collect::<Vec<String>>().join("x"))
     }
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::grid::{Pick, Selection, whole};
 use crate::index::Index;
+use crate::named_shape::position;
 use crate::random::Random;
 use crate::shape::{Dims, Shape, join, volume};
 use crate::units::{count, squeeze};
@@ -51,6 +52,8 @@ pub enum Workload {
     Window(Shape, Option<u64>),
     /// An axis, and how many seeded indices to take along it as one batch.
     Take(usize, u64),
+    /// The same along an axis of this name, until [`Workload::by_position`] has found it.
+    TakeNamed(String, u64),
     /// A file with one selection per line.
     Trace(String),
     /// A Python file, and the function in it to time.
@@ -173,6 +176,17 @@ impl Workload {
         }
     }
 
+    /// The same workload with no axis names, on an array whose axes have these.
+    pub fn by_position(&self, axes: &[String]) -> Result<Self> {
+        Ok(match self {
+            Self::Window(window, boxes) => {
+                Self::Window(window.by_position(axes)?.or_unnamed(&vec![1; axes.len()]), *boxes)
+            }
+            Self::TakeNamed(name, indices) => Self::Take(position(name, axes).map_err(|e| e.within(self))?, *indices),
+            _ => self.clone(),
+        })
+    }
+
     /// The settings that change what it does on an array of this shape: each one's flag and value.
     pub fn settings(&self, shape: &[u64], params: &Params) -> Vec<(&'static str, String)> {
         let length = |axis: usize| shape.get(axis).copied().unwrap_or(u64::MAX);
@@ -186,7 +200,7 @@ impl Workload {
             // These select everything, so the seed has nothing to choose.
             Self::Window(window, _) if window.clip(shape).is_ok_and(|size| *size == *shape) => Vec::new(),
             Self::Take(axis, indices) if *indices >= length(*axis) => Vec::new(),
-            Self::Window(..) | Self::Take(..) => vec![("seed", params.seed.to_string())],
+            Self::Window(..) | Self::Take(..) | Self::TakeNamed(..) => vec![("seed", params.seed.to_string())],
             Self::Sum(_) | Self::ReadAll | Self::Slice(_) | Self::Trace(_) | Self::Call(..) => Vec::new(),
         }
     }
@@ -237,6 +251,7 @@ impl Workload {
                 selection.0[*axis] = Pick::List(random.distinct(*indices, shape[*axis]));
                 (Op::Total, vec![selection])
             }
+            Self::TakeNamed(..) => return self.by_position(&[])?.job(shape, params, read),
             Self::Trace(file) => (Op::Total, trace(&read(file)?, shape).map_err(|e| e.within(file))?),
             Self::Call(file, function) => (Op::Call { file: file.clone(), function: function.clone() }, Vec::new()),
         };
@@ -291,7 +306,12 @@ impl FromStr for Workload {
             }
             ("take", _) => rest
                 .and_then(|rest| rest.split_once(':'))
-                .and_then(|(axis, n)| Some(Self::Take(axis.trim().parse::<u8>().ok()?.into(), number(n, MAX_TAKE)?)))
+                .and_then(|(axis, n)| match (axis.trim(), number(n, MAX_TAKE)?) {
+                    (name, n) if name.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
+                        Some(Self::TakeNamed(name.into(), n))
+                    }
+                    (axis, n) => Some(Self::Take(axis.parse::<u8>().ok()?.into(), n)),
+                })
                 .ok_or_else(|| {
                     usage(&format!("take:AXIS:N, such as take:0:1024, with N from 1 to {}", count(MAX_TAKE)))
                 }),
@@ -321,6 +341,7 @@ impl fmt::Display for Workload {
             Self::Window(shape, None) => write!(f, "window:{shape}"),
             Self::Window(shape, Some(boxes)) => write!(f, "window:{shape}:{boxes}"),
             Self::Take(axis, indices) => write!(f, "take:{axis}:{indices}"),
+            Self::TakeNamed(name, indices) => write!(f, "take:{name}:{indices}"),
             Self::Trace(file) => write!(f, "trace:{file}"),
             Self::Call(file, function) => write!(f, "call:{file}:{function}"),
         }

@@ -63,7 +63,7 @@ pub(super) fn all(spec: &Spec, input: &Input, asked: Option<&str>, arrays: &[Ent
             ..named
         })
     };
-    spec.workloads.given.iter().map(reads).collect()
+    spec.workloads.by_position(&input.axes(&path))?.iter().map(reads).collect()
 }
 
 fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost> {

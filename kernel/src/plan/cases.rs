@@ -2,7 +2,7 @@
 
 use chunkbench_model::axis::Base;
 use chunkbench_model::grid::Selection;
-use chunkbench_model::layout::MAX_CHUNKS;
+use chunkbench_model::layout::{Layout, MAX_CHUNKS};
 use chunkbench_model::record::{Basis, Case, Status};
 use chunkbench_model::shape::{Dims, Shape, join};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
@@ -44,6 +44,11 @@ pub(crate) struct Scale {
 
 impl Scale {
     pub(crate) const NONE: Self = Self { time: 1.0, requests: 1.0, bytes: 1.0, blocks: 1.0 };
+}
+
+/// Read chunks on one layout. An axis that they do not name is read as it is by default.
+pub(crate) fn read_chunks_on(asked: &Shape, layout: &Layout, shape: &[u64]) -> Shape {
+    asked.or_unnamed(&layout.default_block(shape))
 }
 
 /// The array in one layout in one store.

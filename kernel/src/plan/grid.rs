@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
-use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::axis::Axis;
 use chunkbench_model::layout::Layout;
-use chunkbench_model::shape::{Shape, join};
+use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Workload};
 
-use super::cases::{Plan, PlannedCase, PlannedReader};
+use super::baseline::baseline;
+use super::cases::{Plan, PlannedCase, PlannedReader, read_chunks_on};
 use super::layouts;
 use super::settings::{PlanSettings, given_or};
 use crate::host::page_cache::Cache;
@@ -108,7 +109,9 @@ pub(crate) fn plan(
         for &(workload, ref named) in &workloads {
             for planned in readers(settings, &choice.layout, named) {
                 let case = PlannedCase { layout, workload, reader: plan.add_reader(planned.clone()), ..first.clone() };
-                for case in variations(settings, array, &planned.name, case) {
+                for mut case in variations(settings, array, &planned.name, case) {
+                    case.read_chunks =
+                        case.read_chunks.map(|asked| read_chunks_on(&asked, &choice.layout, &array.shape));
                     // A setting that a reader or a store ignores makes no case of its own.
                     let axes = plan.axes(&case);
                     if seen.insert(Axis::all().map(|axis| axis.of(&axes)).collect::<Vec<_>>().join("\n")) {
@@ -129,22 +132,6 @@ pub(crate) fn plan(
     Ok(plan)
 }
 
-/// `--base`, or else the first of several Python environments.
-fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Base>> {
-    let environments = &settings.reading.environments;
-    let oldest = environments.first().filter(|_| environments.len() > 1);
-    let implied = || Some(Base { axis: Axis::Python, value: oldest?.name.clone() });
-    let Some(mut base) = settings.base.cloned().or_else(implied) else { return Ok(None) };
-    let chunks = base.value.parse::<Shape>().and_then(|chunks| chunks.clip(&plan.array.shape));
-    if let (Axis::Chunks, Ok(chunks)) = (base.axis, chunks) {
-        base.value = join(&chunks);
-    }
-    let runnable: Vec<_> =
-        plan.cases.iter().filter(|case| plan.runnable_job(case).is_ok()).map(|case| plan.axes(case)).collect();
-    base.check(&runnable).map_err(|error| error.within("--base"))?;
-    Ok(Some(base))
-}
-
 #[cfg(test)]
 mod tests {
     use chunkbench_model::dtype::Dtype;
@@ -161,6 +148,7 @@ mod tests {
         let array = ArrayFacts {
             whole: [1 << 24, 1 << 24][..].into(),
             shape,
+            axes: Vec::new(),
             dtype: Dtype::F32,
             encoding: Encoding::Dense,
             stored_values: None,

@@ -84,7 +84,7 @@ pub(crate) fn stand_in_notes(current: &Layout, extras: &[String], stand_in: &Lay
 }
 
 /// Clips chunks to the array's edge, and shards to the smallest multiple of the chunks that covers it.
-fn clip(mut layout: Layout, stored: &[u64]) -> Layout {
+pub(super) fn clip(mut layout: Layout, stored: &[u64]) -> Layout {
     for (axis, &edge) in stored.iter().enumerate() {
         let Some(chunk) = layout.chunks.as_mut().map(|chunks| &mut chunks[axis]) else { break };
         *chunk = edge.clamp(1, *chunk);
@@ -193,7 +193,7 @@ impl Builder<'_> {
         }
         let resolve = |shards: &Shape| match (encoding, shards.exact().filter(|lengths| lengths.len() == 1)) {
             (Encoding::Dense, Some(_)) if mixed => Ok(None),
-            (Encoding::Dense, _) => shards.resolve(shape).map(Some),
+            (Encoding::Dense, _) => shards.or_unnamed(chunks).resolve(shape).map(Some),
             (_, Some(elements)) => Ok(Some(elements)),
             // For a sparse layout, a shape stands for as many elements as it holds.
             (_, None) => {

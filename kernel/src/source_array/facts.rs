@@ -10,6 +10,8 @@ pub(crate) struct ArrayFacts {
     /// The shape that is measured, and the one before any sampling.
     pub(crate) shape: Dims,
     pub(crate) whole: Dims,
+    /// The names of the axes, if any has one.
+    pub(crate) axes: Vec<String>,
     pub(crate) dtype: Dtype,
     /// The encoding that the values come in.
     pub(crate) encoding: Encoding,
@@ -22,6 +24,11 @@ pub(crate) struct ArrayFacts {
 }
 
 impl ArrayFacts {
+    /// The chunks of a dense INPUT.
+    pub(crate) fn own_chunks(&self) -> Option<&[u64]> {
+        self.current.as_ref().filter(|layout| layout.encoding == Encoding::Dense)?.chunks.as_deref()
+    }
+
     /// The uncompressed size, as a dense array if `dense` is set or the values come as one.
     pub(crate) fn bytes(&self, dense: bool) -> u64 {
         let stored = self.stored_values.filter(|_| !dense && self.encoding != Encoding::Dense);

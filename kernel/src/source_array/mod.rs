@@ -126,6 +126,7 @@ impl SourceArray {
         ArrayFacts {
             shape: self.data.shape().into(),
             whole: self.whole.clone(),
+            axes: self.record.axes.clone(),
             dtype: self.data.dtype(),
             encoding: self.encoding(),
             stored_values: self.data.stored_values(),

@@ -57,6 +57,12 @@ pub(crate) struct WorkloadSettings {
 }
 
 impl WorkloadSettings {
+    /// The workloads that were given, with no axis names, on an array whose axes have these.
+    pub(crate) fn by_position(&self, axes: &[String]) -> Result<Vec<(Workload, f64)>> {
+        let place = |(workload, weight): &(Workload, f64)| Ok((workload.by_position(axes)?, *weight));
+        self.given.iter().map(place).collect::<Result<_>>().map_err(|error| error.within("--workloads"))
+    }
+
     /// A workload's job on an array of this shape.
     pub(crate) fn job(&self, workload: &Workload, shape: &[u64]) -> Result<Job> {
         workload.job(shape, &self.params, &|file| self.files.read_text(file))

@@ -1,7 +1,7 @@
 //! Config files: the flags as TOML keys, and a table for each Python environment.
 
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
 
 use super::{Arity, Setting, Spec};
 use crate::reader::{Environment, Origin};
@@ -61,6 +61,13 @@ fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
         DeValue::Array(lengths) if is_shape => {
             let lengths = lengths.iter().map(|length| length.get_ref().as_integer().map(|n| n.as_str().to_owned()));
             Some(lengths.collect::<Option<Vec<_>>>()?.join("x"))
+        }
+        // Or a table of them by axis name: { time = -1, lat = 16 }.
+        DeValue::Table(lengths) if is_shape => {
+            let named = |(name, length): (&Spanned<DeString>, &Spanned<DeValue>)| {
+                Some(format!("{}={}", name.get_ref(), length.get_ref().as_integer()?.as_str()))
+            };
+            Some(lengths.iter().map(named).collect::<Option<Vec<_>>>()?.join(","))
         }
         _ => None,
     };
@@ -147,7 +154,7 @@ mod tests {
 
     #[test]
     fn one_name_stands_for_one_interpreter() {
-        assert_eq!(parse("python = ['a=x', 'a=x', 'b=x']").unwrap().environments.len(), 2);
+        assert_eq!(parse("python = ['a=x', 'a=x', 'b=x']").unwrap().reading.environments.len(), 2);
         let error = parse("python = ['a=x', 'a=y']").unwrap_err().to_string();
         assert!(error.contains("two environments are named `a`"), "{error}");
     }

@@ -1,5 +1,6 @@
 //! What to measure. Flags, config files and programs all set it through one table of settings.
 
+mod axis_names;
 mod config;
 mod session;
 mod table;

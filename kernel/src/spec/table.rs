@@ -126,7 +126,7 @@ settings! {
     "Layouts" {
         "format" | "formats" | "store-types" Many "FORMAT" => layouts.formats = |text| or_word(text, &["zarr"]), "hdf5, zarr2 or zarr3 [default: INPUT's, or hdf5 and zarr3]";
         "zarr-format" One "2|3" => layouts.zarr_format = zarr_format, "The version that the format `zarr` stands for [default: 3]";
-        "chunks" | "on-disk-chunks" Many "SHAPE" => layouts.chunks = |text| or_word(text, &["contiguous"]), "Disk chunks, such as 256x1024, with -1 for a whole axis; `contiguous` for HDF5";
+        "chunks" | "on-disk-chunks" Many "SHAPE" => layouts.chunks = |text| or_word(text, &["contiguous"]), "Disk chunks, such as 256x1024 or time=-1,lat=16, with -1 for a whole axis; `contiguous` for HDF5";
         "shards" | "zarr-shards" Many "SHAPE" => layouts.shards = |text| or_word(text, &["none", "default"]), "Zarr v3 shards, or `none`";
         "codec" | "codecs" Many "CODEC" => layouts.codecs = codec, "{codecs}. Zarr cannot hold lzf or lz4";
         "encoding" | "encodings" Many "ENCODING" => layouts.encodings = str::parse, "dense, csr or csc";

@@ -33,14 +33,17 @@ pub(super) fn each<T: PartialEq>(values: &[String], parse: impl Fn(&str) -> Resu
     if values.len() > MAX_VALUES {
         return Err(Error::invalid(format!("it has more than {MAX_VALUES} values")).with_fix("give fewer"));
     }
-    let mut parsed = Vec::new();
+    values.iter().map(|value| parse(value)).collect::<Result<_>>().map(without_repeats)
+}
+
+pub(super) fn without_repeats<T: PartialEq>(values: Vec<T>) -> Vec<T> {
+    let mut kept = Vec::new();
     for value in values {
-        let value = parse(value)?;
-        if !parsed.contains(&value) {
-            parsed.push(value);
+        if !kept.contains(&value) {
+            kept.push(value);
         }
     }
-    Ok(parsed)
+    kept
 }
 
 /// `None` for one of the words, or else the parsed value.

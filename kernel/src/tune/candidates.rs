@@ -14,7 +14,7 @@ use super::model::Model;
 use super::problem::Problem;
 use super::space::{Candidate, codecs, encodings, writers_default};
 use crate::Result;
-use crate::plan::stand_in;
+use crate::plan::{read_chunks_on, stand_in};
 
 const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 * KIB..=64 * MIB;
 /// The most chunk shapes that are priced at all, and that are priced with every shard, codec and block.
@@ -84,7 +84,10 @@ fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<V
             .shards
             .iter()
             .map(|shards| {
-                shards.as_ref().map(|shards| shards.resolve(&shape).map_err(|e| e.within("--shards"))).transpose()
+                shards
+                    .as_ref()
+                    .map(|shards| shards.or_unnamed(chunk).resolve(&shape).map_err(|e| e.within("--shards")))
+                    .transpose()
             })
             .collect();
     }
@@ -109,7 +112,8 @@ fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<V
 
 fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<Shape>> {
     if !problem.spec.reading.read_chunks.is_empty() {
-        return problem.spec.reading.read_chunks.clone();
+        let on_layout = |asked: &Shape| read_chunks_on(asked, layout, &problem.shape);
+        return problem.spec.reading.read_chunks.iter().map(|asked| asked.as_ref().map(on_layout)).collect();
     }
     let (shape, default) = (&problem.shape, layout.default_block(&problem.shape));
     let mut blocks = vec![None];

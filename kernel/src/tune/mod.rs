@@ -131,6 +131,7 @@ fn posed<T>(
     on_event(Event::Preparing("reading the array"));
     let workspace = spec.stores.workspace(&spec.stop)?;
     let mut array = spec.open_array(&workspace)?;
+    let spec = &spec.by_position(&array.facts())?;
     let workloads = plan::workloads(&spec.workloads.given, &spec.for_planning(), &array.facts())?;
     let encodings = space::encodings(spec, &array);
     let sparse = encodings.iter().any(|&encoding| encoding != Encoding::Dense);

@@ -6,7 +6,7 @@ use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{KIB, MIB};
 
 use super::problem::Problem;
-use crate::plan::{self, stand_in};
+use crate::plan::{self, read_chunks_on, stand_in};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Spec};
 use crate::{codec, format};
@@ -105,7 +105,10 @@ pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
     let own = own.map(|layout| stand_in(layout, &problem.stored(layout.encoding)));
     let read_chunks = problem.spec.reading.read_chunks.first().cloned().flatten();
     own.chain([writers_default(problem, problem.formats[0])])
-        .map(|layout| Candidate { layout, read_chunks: read_chunks.clone() })
+        .map(|layout| Candidate {
+            read_chunks: read_chunks.as_ref().map(|asked| read_chunks_on(asked, &layout, &problem.shape)),
+            layout,
+        })
         .collect()
 }
 
@@ -125,7 +128,8 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
         })
         && among(&spec.layouts.sparse_chunks, |&length| length == layout.chunks.as_ref().map(|chunk| chunk[0]))
         && among(&spec.layouts.shards, |shards| {
-            shards.as_ref().and_then(|shards| shards.resolve(shape).ok()) == layout.shards
+            shards.as_ref().and_then(|shards| shards.or_unnamed(layout.chunks.as_deref()?).resolve(shape).ok())
+                == layout.shards
         })
         && among(&spec.layouts.hdf5_pages, |&page| page == layout.hdf5_page)
 }

@@ -1,0 +1,29 @@
+//! Turns the axis names in a spec into positions, once its array is open.
+
+use chunkbench_model::shape::Shape;
+
+use super::Spec;
+use super::values::without_repeats;
+use crate::Result;
+use crate::source_array::ArrayFacts;
+
+impl Spec {
+    /// The same settings with no axis names. In shards and read chunks, the length of an axis
+    /// that was not named stays open, since it follows from each layout's chunks.
+    pub(crate) fn by_position(&self, array: &ArrayFacts) -> Result<Self> {
+        let place = |shapes: &[Option<Shape>], flag: &str, unnamed: Option<&[u64]>| {
+            let one = |shape: &Shape| {
+                let shape = shape.by_position(&array.axes).map_err(|error| error.within(flag))?;
+                Ok(unnamed.map_or_else(|| shape.clone(), |lengths| shape.or_unnamed(lengths)))
+            };
+            let shapes = shapes.iter().map(|shape| shape.as_ref().map(one).transpose());
+            shapes.collect::<Result<Vec<_>>>().map(without_repeats)
+        };
+        let mut spec = self.clone();
+        spec.layouts.chunks = place(&self.layouts.chunks, "--chunks", array.own_chunks())?;
+        spec.layouts.shards = place(&self.layouts.shards, "--shards", None)?;
+        spec.reading.read_chunks = place(&self.reading.read_chunks, "--read-chunks", None)?;
+        spec.workloads.given = without_repeats(self.workloads.by_position(&array.axes)?);
+        Ok(spec)
+    }
+}
