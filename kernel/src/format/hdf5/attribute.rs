@@ -1,22 +1,24 @@
 //! Attributes, as JSON values like Zarr's.
 
-use std::ffi::CString;
-
 use hdf5::h5check;
 use hdf5::types::{FixedAscii, FixedUnicode, TypeDescriptor, VarLenAscii, VarLenUnicode};
 use hdf5_sys::h5::hsize_t;
 use hdf5_sys::h5a::{H5Aopen_by_name, H5Aread};
+use hdf5_sys::h5i::H5Iget_name;
 use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::h5r::H5Rdereference2;
 use hdf5_sys::h5t::{H5Tvlen_create, hvl_t};
 use serde_json::Value;
 
-use super::{c_path, locked, own};
+use super::File;
+use super::ffi::{Id, locked, own, text_from};
+use super::names::{self, c_name, c_path};
 
 /// Longer attributes hold nothing that we look for.
 const MAX_VALUES: usize = 1024;
 
 fn open(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<hdf5::Attribute> {
-    let name = CString::new(name).unwrap_or_default();
+    let name = c_name(name)?;
     // SAFETY: a plain call with a live identifier and C strings.
     locked(|| unsafe {
         hdf5::from_id(h5check(H5Aopen_by_name(
@@ -53,8 +55,26 @@ pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Op
     Ok(if single { values.pop() } else { Some(values.into()) })
 }
 
+/// The last part of the path of the scale that an attribute refers to. libhdf5 searches the whole file for it.
+fn scale_name(file: &File, attribute: &Id, address: hsize_t) -> hdf5::Result<String> {
+    locked(|| {
+        if let Some(name) = file.known.scale_names.lock().get(&address) {
+            return Ok(name.clone());
+        }
+        let kind = hdf5_sys::h5r::H5R_type_t::H5R_OBJECT1;
+        // SAFETY: an object reference is an address.
+        let scale = own(unsafe { H5Rdereference2(attribute.id(), H5P_DEFAULT, kind, (&raw const address).cast()) })?;
+        // SAFETY: the buffer has the length given.
+        let path = text_from(|out, len| unsafe { H5Iget_name(scale.id(), out, len) })?;
+        let name = names::spell(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
+        file.known.scale_names.lock().insert(address, name.clone());
+        Ok(name)
+    })
+}
+
 /// The names of a dataset's axes: its labels, or those of its dimension scales, as in netCDF-4.
-pub(super) fn axes(file: &hdf5::File, path: &str) -> hdf5::Result<Vec<String>> {
+pub(super) fn axes(opened: &File, path: &str) -> hdf5::Result<Vec<String>> {
+    let file = &opened.handle;
     if let Ok(Some(labels)) = read(file, path, "DIMENSION_LABELS") {
         return Ok(serde_json::from_value(labels).unwrap_or_default());
     }
@@ -72,32 +92,8 @@ pub(super) fn axes(file: &hdf5::File, path: &str) -> hdf5::Result<Vec<String>> {
         let name = |list: &hvl_t| {
             let reference = (list.len > 0).then(|| *list.p.cast::<hsize_t>());
             hdf5_sys::h5::H5free_memory(list.p);
-            let kind = hdf5_sys::h5r::H5R_type_t::H5R_OBJECT1;
-            let scale =
-                hdf5_sys::h5r::H5Rdereference2(file.id(), H5P_DEFAULT, kind, std::ptr::from_ref(&reference?).cast());
-            Some(hdf5::from_id::<hdf5::Location>(h5check(scale).ok()?).ok()?.name().rsplit('/').next()?.to_owned())
+            scale_name(opened, &attribute, reference?).ok()
         };
         Ok(lists.iter().map(|list| name(list).unwrap_or_default()).collect())
     })
-}
-
-/// Writes attributes that are text, or lists of whole numbers.
-pub(super) fn write(target: &hdf5::Location, attributes: &[chunkbench_model::dataset::Attribute]) -> hdf5::Result<()> {
-    use chunkbench_model::data_type::{Value, Values};
-    use chunkbench_model::dataset::{Attribute, AttributeValue};
-    for Attribute { name, value } in attributes {
-        match value {
-            AttributeValue::Typed { values: Values::Each(texts), .. } if let [Value::Bytes(text)] = &texts[..] => {
-                let text: VarLenUnicode =
-                    String::from_utf8_lossy(text).parse().map_err(|_| "the text holds a NUL character")?;
-                target.new_attr::<VarLenUnicode>().create(name.as_str())?.write_scalar(&text)?;
-            }
-            AttributeValue::Typed { values: Values::Packed(bytes), .. } => {
-                let numbers: Vec<i64> = bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect();
-                target.new_attr_builder().with_data(&numbers).create(name.as_str())?;
-            }
-            _ => return Err("TEMPORARY".into()),
-        }
-    }
-    Ok(())
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use hdf5_sys::h5i::hid_t;
 use parking_lot::Mutex;
 
+use super::ffi::{Fault, message};
 use crate::buffer::Buffer;
 use crate::store::{Local, Read, Span};
 use crate::{Error, Result};
@@ -83,6 +84,25 @@ impl Backing {
     /// Our own cause for libhdf5's last failure, if we have one.
     pub(super) fn take_error(&self) -> Option<Error> {
         self.error.lock().take()
+    }
+
+    /// The outcome of a step on a new file. Failed writes are hidden from libhdf5, so they are looked for even after a success.
+    pub(super) fn check<T>(&self, outcome: std::result::Result<T, impl Into<Fault>>) -> Result<T> {
+        self.take_error().map_or(Ok(()), Err)?;
+        outcome.map_err(|fault| match fault.into() {
+            Fault::Ours(error) => error,
+            Fault::Library(error) => Error::invalid(format!("libhdf5 cannot write it: {}", message(&error))),
+        })
+    }
+
+    /// Reads bytes that must all be there, which any thread may do.
+    pub(super) fn read_exactly(&self, range: Range<u64>) -> Result<Buffer> {
+        let len = (range.end - range.start) as usize;
+        let bytes = (range.end <= self.size).then(|| self.read_at(range.start, len)).transpose()?;
+        bytes.filter(|bytes| bytes.len() == len).ok_or_else(|| {
+            Error::invalid("the file is damaged: some of its values lie past its end")
+                .with_fix("restore it from a good copy")
+        })
     }
 
     /// The range of raw data that libhdf5 would have read during `call`.

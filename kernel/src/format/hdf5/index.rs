@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
 
-use chunkbench_model::grid::{Selection, grid_shape, linear};
+use chunkbench_model::grid::{Selection, grid_shape, linear, unravel};
 use chunkbench_model::shape::{Dims, volume};
 use hdf5::h5check;
 use hdf5_sys::h5d::{H5Dchunk_iter, H5Dget_chunk_index_type, H5Dread_chunk2};
 use hdf5_sys::h5p::H5P_DEFAULT;
 use parking_lot::RwLock;
 
-use super::{File, locked, message};
+use super::File;
+use super::ffi::{locked, message};
 use crate::Result;
 use crate::read::array::{Address, ChunkIndex, Fetcher};
 
@@ -20,11 +21,12 @@ pub(crate) const LOOKUP_COST: u64 = 8;
 /// `H5D_CHUNK_IDX_EARRAY`.
 const EXTENSIBLE_ARRAY: c_uint = 4;
 
+/// Where a chunk lies in its file, and a bit for each filter that it was stored without.
 #[derive(Clone, Copy)]
-struct Entry {
-    start: u64,
-    len: u64,
-    skipped: u32,
+pub(super) struct Entry {
+    pub(super) start: u64,
+    pub(super) len: u64,
+    pub(super) skipped: u32,
 }
 
 #[derive(Default)]
@@ -44,6 +46,36 @@ pub(super) fn can_list(dataset: &hdf5::Dataset) -> hdf5::Result<bool> {
     Ok(kind != EXTENSIBLE_ARRAY || dataset.space()?.maxdims()[0].is_none())
 }
 
+/// Shows each stored chunk of an array, with its place in C order. libhdf5's lock may be held meanwhile.
+pub(super) fn each_chunk(
+    file: &File,
+    path: &str,
+    shape: &[u64],
+    chunk: &[u64],
+    visit: &mut dyn FnMut(u64, Entry) -> Result<()>,
+) -> Result<()> {
+    let dataset = file.dataset(path)?;
+    if chunk.len() != shape.len() || chunk.contains(&0) {
+        return file.check(Err(hdf5::Error::from("its chunks do not fit its shape")));
+    }
+    if file.check(can_list(&dataset))? {
+        let mut outcome = Ok(());
+        let listed = Index::new(file.clone(), dataset, shape, chunk.into(), 0).list(&mut |place, entry| {
+            outcome = visit(place, entry);
+            outcome.is_ok()
+        });
+        return outcome.and_then(|()| file.check(listed));
+    }
+    let file = if file.page.is_some() { file.reopen_unbuffered()? } else { file.clone() };
+    let index = Index::new(file.clone(), file.dataset(path)?, shape, chunk.into(), 0);
+    for place in 0..volume(&index.grid) {
+        if let Some(entry) = file.check(locked(|| index.look_up(&unravel(place, &index.grid))))? {
+            visit(place, entry)?;
+        }
+    }
+    Ok(())
+}
+
 pub(super) struct Index {
     file: File,
     dataset: hdf5::Dataset,
@@ -61,8 +93,9 @@ impl Index {
         Self { file, dataset, key, grid: grid_shape(shape, &chunk), chunk, shift, known: RwLock::default() }
     }
 
-    fn list(&self, known: &mut Known) -> hdf5::Result<()> {
-        type State<'a> = (&'a Index, &'a mut Known);
+    /// Shows each stored chunk with its place in C order, for as long as `show` gives true.
+    fn list(&self, show: &mut dyn FnMut(u64, Entry) -> bool) -> hdf5::Result<()> {
+        type State<'a> = (&'a Index, &'a mut dyn FnMut(u64, Entry) -> bool);
         unsafe extern "C" fn visit(
             origin: *const u64,
             skipped: c_uint,
@@ -71,22 +104,18 @@ impl Index {
             state: *mut c_void,
         ) -> c_int {
             // SAFETY: `state` is the one passed below, and `origin` has one coordinate for each axis.
-            let (index, known) = unsafe { &mut *state.cast::<State>() };
+            let (index, show) = unsafe { &mut *state.cast::<State>() };
             // SAFETY: as above.
             let origin = unsafe { std::slice::from_raw_parts(origin, index.chunk.len()) };
             let cell: Dims = origin.iter().zip(&index.chunk).map(|(at, length)| at / length).collect();
-            if cell.iter().zip(&index.grid).all(|(at, length)| at < length) {
-                known.chunks.insert(linear(&cell, &index.grid), Some(Entry { start, len, skipped }));
-            }
-            0
+            let inside = cell.iter().zip(&index.grid).all(|(at, length)| at < length);
+            c_int::from(inside && !show(linear(&cell, &index.grid), Entry { start, len, skipped }))
         }
-        known.chunks.reserve(volume(&self.grid).min(1 << 20) as usize);
-        let mut state: State = (self, known);
+        let mut state: State = (self, show);
         locked(|| {
             // SAFETY: `state` outlives the call.
             h5check(unsafe { H5Dchunk_iter(self.dataset.id(), H5P_DEFAULT, Some(visit), (&raw mut state).cast()) })
         })?;
-        known.complete = true;
         Ok(())
     }
 
@@ -132,7 +161,13 @@ impl ChunkIndex for Index {
         let few = self.file.page.is_none() && wanted.saturating_mul(LOOKUP_COST) < volume(&self.grid);
         self.file.check(locked(|| {
             if !few && can_list(&self.dataset)? {
-                return self.list(&mut known);
+                known.chunks.reserve(volume(&self.grid).min(1 << 20) as usize);
+                self.list(&mut |place, entry| {
+                    known.chunks.insert(place, Some(entry));
+                    true
+                })?;
+                known.complete = true;
+                return Ok(());
             }
             for selection in selections {
                 for (cell, _) in selection.cells(&selection.positions(), &self.chunk).iter() {

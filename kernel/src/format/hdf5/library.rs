@@ -9,7 +9,8 @@ use hdf5_sys::h5d::{H5Dget_space, H5Dread};
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5s::{H5S_seloper_t, H5Screate_simple, H5Sselect_hyperslab, H5Sselect_none};
 
-use super::{File, locked, own, types};
+use super::ffi::{locked, own};
+use super::{File, types};
 use crate::Result;
 use crate::buffer::Buffer;
 use crate::read::array::Library;

@@ -1,42 +1,75 @@
 //! HDF5, through libhdf5 and our own file driver.
 //!
-//! Every raw call runs inside `locked`, since libhdf5 is not thread-safe.
+//! Every raw call runs inside `ffi::locked`, since libhdf5 is not thread-safe.
 #![expect(unsafe_code, reason = "the driver, the filters and chunk access need libhdf5's C interface")]
 
+mod array;
 mod attribute;
+mod axes;
+mod contents;
+mod copy;
+mod creation;
 mod dataset;
 mod driver;
+mod element;
+mod ffi;
 mod filter;
 mod index;
 mod library;
+mod links;
+mod names;
+mod new_type;
+mod nodes;
+mod object;
 mod other_files;
+mod references;
+mod refusals;
+mod sink;
+mod space;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod typed_attribute;
 mod types;
 mod write;
 
+use std::any::Any;
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ffi::CString;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use chunkbench_model::codec::Codec;
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::{Dataset, Link};
 use chunkbench_model::units::MIB;
-use hdf5::globals::H5P_FILE_ACCESS;
-use hdf5::{LocationType, h5check};
+use hdf5::globals::{H5P_DATASET_ACCESS, H5P_FILE_ACCESS};
+use hdf5::h5check;
+use hdf5_sys::h5d::H5Dopen2;
 use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_fspace_strategy_t, H5Fget_create_plist, H5Fopen};
 use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5o::{H5O_INFO_BASIC, H5O_info2_t, H5O_type_t};
 use hdf5_sys::h5p::{
-    H5P_DEFAULT, H5Pcreate, H5Pget_file_space_page_size, H5Pget_file_space_strategy, H5Pset_chunk_cache,
-    H5Pset_file_locking, H5Pset_page_buffer_size,
+    H5Pcreate, H5Pget_file_space_page_size, H5Pget_file_space_strategy, H5Pset_chunk_cache, H5Pset_file_locking,
+    H5Pset_page_buffer_size,
 };
+use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Container, Engine, Found, Location, Stored};
-use super::{Destination, Format, Writer};
+use super::{Container, Destination, Engine, Format, Found, Location, Stored, Writer};
 use crate::read::array::Dense;
 use crate::{Error, Result};
-use chunkbench_model::codec::Codec;
-use chunkbench_model::dataset::Dataset;
+use dataset::Described;
 use driver::Backing;
+use ffi::{Fault, Id, call, into_dataset, into_file, locked, make, message};
+use links::Tree;
+use names::c_path;
+use object::Object;
 
 pub(crate) use index::LOOKUP_COST;
 
@@ -51,26 +84,6 @@ pub(crate) fn library_version() -> String {
     format!("{major}.{minor}.{patch}")
 }
 
-fn locked<T>(calls: impl FnOnce() -> hdf5::Result<T>) -> hdf5::Result<T> {
-    hdf5::sync::sync(calls)
-}
-
-/// Owns a new identifier, and closes it when dropped.
-fn own(id: hid_t) -> hdf5::Result<hdf5::Object> {
-    // SAFETY: the identifier is checked, and nothing else owns it.
-    unsafe { hdf5::from_id(h5check(id)?) }
-}
-
-/// libhdf5's innermost message, which is the one that names the cause.
-fn message(error: &hdf5::Error) -> String {
-    let frames = error.stack().map(|stack| stack.iter().map(|frame| frame.desc().to_owned()).collect::<Vec<_>>());
-    frames.and_then(|frames| frames.last().cloned()).unwrap_or_else(|| error.to_string())
-}
-
-fn c_path(path: &str) -> hdf5::Result<CString> {
-    CString::new(format!("/{path}")).map_err(|_| "the path holds a NUL character".into())
-}
-
 /// An open file.
 #[derive(Clone)]
 struct File {
@@ -80,6 +93,15 @@ struct File {
     backing: Option<Arc<Backing>>,
     page: Option<u64>,
     engine: Engine,
+    known: Arc<Known>,
+}
+
+/// What takes a search of the whole file to learn.
+#[derive(Default)]
+struct Known {
+    tree: OnceLock<Tree>,
+    /// By address.
+    scale_names: Mutex<HashMap<u64, String>>,
 }
 
 pub(super) struct Hdf5;
@@ -95,55 +117,62 @@ impl Format for Hdf5 {
 
     fn open(&self, location: &Location, engine: Engine) -> Result<Box<dyn Container>> {
         filter::register();
-        Ok(Box::new(File::open(location, Some(Backing::reading(location.reads.clone(), &location.key)?), engine)?))
+        let backing = Backing::reading(location.reads.clone(), &location.key)?;
+        Ok(Box::new(File::open(location, Some((backing, PAGE_BUFFER_BYTES)), engine)?))
+    }
+
+    fn refusals(&self, dataset: &Dataset) -> Vec<String> {
+        refusals::refusals(dataset)
     }
 
     fn create<'a>(
         &self,
         to: &'a Destination,
         dataset: &'a Dataset,
-        _: Option<&'a dyn Container>,
+        original: Option<&'a dyn Container>,
     ) -> Result<Box<dyn Writer + 'a>> {
-        write::create(to, dataset)
+        write::create(to, dataset, original.and_then(|original| (original as &dyn Any).downcast_ref()))
     }
 }
 
 /// Opens a file with libhdf5's own driver, which can follow it to other files.
 fn open_on_disk(path: &Path) -> hdf5::Result<hdf5::File> {
     let name = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
-    // SAFETY: plain calls with live identifiers and a C string.
-    locked(|| unsafe {
-        let access = own(H5Pcreate(*H5P_FILE_ACCESS))?;
-        h5check(H5Pset_file_locking(access.id(), 0, 1))?;
-        hdf5::from_id(h5check(H5Fopen(name.as_ptr(), H5F_ACC_RDONLY, access.id()))?)
-    })
+    let access = make!(H5Pcreate(*H5P_FILE_ACCESS))?;
+    call!(H5Pset_file_locking(&access, 0, 1))?;
+    into_file(make!(H5Fopen(&name, H5F_ACC_RDONLY, &access))?)
+}
+
+fn open_through(backing: &Arc<Backing>, page_buffer_bytes: u64) -> hdf5::Result<hdf5::File> {
+    let access = make!(H5Pcreate(*H5P_FILE_ACCESS))?;
+    locked(|| h5check(backing.install(access.id())))?;
+    call!(H5Pset_page_buffer_size(&access, page_buffer_bytes as usize, 0, 0))?;
+    into_file(make!(H5Fopen(driver::NAME, H5F_ACC_RDONLY, &access))?)
+}
+
+fn page_size(file: &Id) -> hdf5::Result<Option<u64>> {
+    let creation = make!(H5Fget_create_plist(file))?;
+    let (mut strategy, mut persist, mut threshold, mut page) = (H5F_fspace_strategy_t::default(), 0, 0, 0);
+    call!(H5Pget_file_space_strategy(&creation, &mut strategy, &mut persist, &mut threshold))?;
+    call!(H5Pget_file_space_page_size(&creation, &mut page))?;
+    Ok((strategy == H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE).then_some(page))
 }
 
 impl File {
-    fn open(location: &Location, backing: Option<Arc<Backing>>, engine: Engine) -> Result<Self> {
-        // SAFETY: plain calls with live identifiers and pointers.
-        let opened = locked(|| unsafe {
-            let file: hdf5::File = if let Some(backing) = &backing {
-                let access = own(H5Pcreate(*H5P_FILE_ACCESS))?;
-                h5check(backing.install(access.id()))?;
-                h5check(H5Pset_page_buffer_size(access.id(), PAGE_BUFFER_BYTES as usize, 0, 0))?;
-                hdf5::from_id(h5check(H5Fopen(driver::NAME.as_ptr(), H5F_ACC_RDONLY, access.id()))?)?
-            } else {
-                open_on_disk(&location.store.path(&location.key).unwrap_or_default())?
-            };
-            let creation = own(H5Fget_create_plist(file.id()))?;
-            let (mut strategy, mut persist, mut threshold, mut page) = (H5F_fspace_strategy_t::default(), 0, 0, 0);
-            h5check(H5Pget_file_space_strategy(
-                creation.id(),
-                &raw mut strategy,
-                &raw mut persist,
-                &raw mut threshold,
-            ))?;
-            h5check(H5Pget_file_space_page_size(creation.id(), &raw mut page))?;
-            Ok((file, (strategy == H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE).then_some(page)))
-        });
-        let (file, page) = opened.map_err(|error| Self::explain(backing.as_deref(), &error))?;
-        Ok(Self { handle: file, location: location.clone(), backing, page, engine })
+    /// `through` is our driver's backing, and the size of the page buffer.
+    fn open(location: &Location, through: Option<(Arc<Backing>, u64)>, engine: Engine) -> Result<Self> {
+        let opened = match &through {
+            Some((backing, page_buffer_bytes)) => open_through(backing, *page_buffer_bytes),
+            None => open_on_disk(&location.store.path(&location.key).unwrap_or_default()),
+        };
+        let backing = through.map(|(backing, _)| backing);
+        let opened = opened.and_then(|handle| Ok((page_size(&handle)?, handle)));
+        let (page, handle) = opened.map_err(|error| Self::explain(backing.as_deref(), &error))?;
+        Ok(Self { handle, location: location.clone(), backing, page, engine, known: Arc::default() })
+    }
+
+    fn id(&self) -> hid_t {
+        self.handle.id()
     }
 
     fn explain(backing: Option<&Backing>, error: &hdf5::Error) -> Error {
@@ -161,86 +190,126 @@ impl File {
         })
     }
 
-    fn check<T>(&self, outcome: hdf5::Result<T>) -> Result<T> {
-        outcome.map_err(|error| Self::explain(self.backing.as_deref(), &error))
+    fn check<T>(&self, outcome: std::result::Result<T, impl Into<Fault>>) -> Result<T> {
+        outcome.map_err(|fault| match fault.into() {
+            Fault::Library(error) => Self::explain(self.backing.as_deref(), &error),
+            Fault::Ours(error) => error,
+        })
+    }
+
+    /// Fails if a request failed during a call whose failure would otherwise mean that something is absent.
+    fn check_store(&self) -> Result<()> {
+        self.backing.as_ref().and_then(|backing| backing.take_error()).map_or(Ok(()), Err)
+    }
+
+    fn is_on_disk(&self) -> bool {
+        self.location.store.path("").is_some()
+    }
+
+    fn info(&self, path: &str) -> hdf5::Result<H5O_info2_t> {
+        links::object_info(&self.handle, &c_path(path)?, H5O_INFO_BASIC)
+    }
+
+    fn tree(&self) -> Result<&Tree> {
+        if let Some(tree) = self.known.tree.get() {
+            return Ok(tree);
+        }
+        let (mut tree, mut left) = (Tree::default(), vec![String::new()]);
+        while let Some(path) = left.pop() {
+            let below = self.check(tree.add(&self.handle, &path)).map_err(|error| error.within(format!("/{path}")))?;
+            left.extend(below.into_iter().rev());
+        }
+        Ok(self.known.tree.get_or_init(|| tree))
     }
 
     /// The first part of a path that is a soft or external link which leads nowhere, and its target.
     fn dead_link<'a>(&self, path: &'a str) -> Option<(&'a str, String)> {
-        let fails = |part: &&str| self.handle.loc_type_by_name(&format!("/{part}")).is_err();
+        let fails = |part: &&str| self.info(part).is_err();
         let path = Some(path).filter(fails)?;
         let link = path.match_indices('/').map(|(end, _)| &path[..end]).find(fails).unwrap_or(path);
-        let mut value = [0u8; 4096];
-        // SAFETY: a plain call with a live identifier, a C string, and a buffer of the length given.
-        locked(|| unsafe {
-            let (out, len) = (value.as_mut_ptr().cast(), value.len() - 1);
-            h5check(hdf5_sys::h5l::H5Lget_val(self.handle.id(), c_path(link)?.as_ptr(), out, len, H5P_DEFAULT))
-        })
-        .ok()?;
-        // An external link's value is a byte of flags, which is zero, a file's name and a path.
-        let names = value.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(String::from_utf8_lossy);
-        Some((link, names.rev().collect::<Vec<_>>().join(" in ")))
+        match links::target(&self.handle, link).ok()?? {
+            Link::Hard(target) | Link::Soft(target) => Some((link, target)),
+            Link::External(file, target) => Some((link, format!("{target} in {file}"))),
+        }
     }
 
     /// The file through which a path can be reached: our driver cannot follow a link to another file.
     fn reaching(&self, path: &str) -> Result<Cow<'_, Self>> {
         let Some((link, target)) = self.dead_link(path) else { return Ok(Cow::Borrowed(self)) };
-        let on_disk = self.location.store.path("").is_some();
-        if on_disk && self.backing.is_some() {
+        if self.is_on_disk() && self.backing.is_some() {
             return Ok(Cow::Owned(self.reopen_directly()?.reaching(path)?.into_owned()));
         }
-        self.backing.as_ref().and_then(|backing| backing.take_error()).map_or(Ok(()), Err)?;
-        let why = if on_disk { "is missing" } else { "is missing, or lies in another file and not on a local disk" };
+        self.check_store()?;
+        let why = match self.info(link) {
+            Err(error) if message(&error).contains("too many links") => "leads round in a loop",
+            _ if self.is_on_disk() => "is missing",
+            _ => "is missing, or lies in another file and not on a local disk",
+        };
         Err(Error::invalid(format!("{link} is a link to {target}, which {why}"))
             .with_fix("restore what it points to, or give the file that holds the values as INPUT"))
     }
 
+    /// For looking up single chunks, which the page buffer would turn into reads of whole pages.
+    fn reopen_unbuffered(&self) -> Result<Self> {
+        let backing = Backing::reading(self.location.reads.clone(), &self.location.key)?;
+        Self::open(&self.location, Some((backing, 0)), self.engine)
+    }
+
     /// For data in other files: libhdf5 then finds and reads them itself, uncounted.
     fn reopen_directly(&self) -> Result<Self> {
-        if self.location.store.path("").is_none() {
+        if !self.is_on_disk() {
             return Err(Error::invalid("its values lie in other files, which works only on a local disk")
                 .with_fix("give the file that holds them"));
         }
         Self::open(&self.location, None, self.engine)
     }
 
-    fn dataset(&self, path: &str) -> Result<hdf5::Dataset> {
-        // SAFETY: plain calls with live identifiers and pointers.
-        self.check(locked(|| unsafe {
-            let access = own(H5Pcreate(*hdf5::globals::H5P_DATASET_ACCESS))?;
-            h5check(H5Pset_chunk_cache(access.id(), CHUNK_CACHE_SLOTS, CHUNK_CACHE_BYTES as usize, 0.75))?;
-            hdf5::from_id(h5check(hdf5_sys::h5d::H5Dopen2(self.handle.id(), c_path(path)?.as_ptr(), access.id()))?)
+    fn array(&self, path: &str) -> Result<Id> {
+        self.check(locked(|| {
+            let (path, access) = (c_path(path)?, make!(H5Pcreate(*H5P_DATASET_ACCESS))?);
+            call!(H5Pset_chunk_cache(&access, CHUNK_CACHE_SLOTS, CHUNK_CACHE_BYTES as usize, 0.75))?;
+            make!(H5Dopen2(self.id(), &path, &access))
         }))
+    }
+
+    fn dataset(&self, path: &str) -> Result<hdf5::Dataset> {
+        self.check(into_dataset(self.array(path)?))
     }
 }
 
 impl Container for File {
     fn node(&self, path: &str) -> Result<Option<Found>> {
         let file = self.reaching(path)?;
-        match file.handle.loc_type_by_name(&format!("/{path}")) {
-            Ok(LocationType::Group) => Ok(Some(Found::Group)),
-            Ok(LocationType::Dataset) => Ok(Some(Found::Array(Box::new(dataset::Described::new(&file, path)?.meta)))),
+        match file.info(path).map(|info| info.type_) {
+            Ok(H5O_type_t::H5O_TYPE_GROUP) => Ok(Some(Found::Group)),
+            Ok(H5O_type_t::H5O_TYPE_DATASET) => {
+                Ok(Some(Found::Array(Box::new(Described::new(&file, path)?.summary(&file, path)?))))
+            }
             // Either the name is there and its object cannot be read, or the group's own list is damaged.
             Err(error)
-                if file.handle.link_exists(path)
+                if links::exists(&file.handle, path)
                     || !message(&error).contains("not found") && !message(&error).contains("exist") =>
             {
                 file.check(Err(error))
             }
-            _ => file.backing.as_ref().and_then(|backing| backing.take_error()).map_or(Ok(None), Err),
+            _ => file.check_store().map(|()| None),
         }
     }
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
         let file = self.reaching(path)?;
-        file.check(file.handle.group(&format!("/{path}")).and_then(|group| group.member_names()))
+        file.check(links::members(&file.handle, path, false))
     }
 
     fn identity(&self, path: &str) -> Option<String> {
         let file = self.reaching(path).ok()?;
-        let group = file.handle.group(&format!("/{path}")).ok()?;
-        let name = if file.backing.is_some() { String::new() } else { group.filename() };
-        Some(format!("{name} {:?}", group.loc_info().ok()?.token))
+        // Links to other files may spell the name of one file in endless ways.
+        let holder = match file.backing {
+            Some(_) => self.location.store.path(&self.location.key),
+            None => other_files::holder(&Object::open(&file.handle, path).ok()?.id).ok(),
+        };
+        let holder = holder.and_then(|path| path.metadata().ok()).map(|found| (found.dev(), found.ino()));
+        Some(format!("{holder:?} {}", links::address(&file.info(path).ok()?)))
     }
 
     fn attribute(&self, path: &str, name: &str) -> Option<Value> {
@@ -248,7 +317,7 @@ impl Container for File {
     }
 
     fn axes(&self, path: &str) -> Vec<String> {
-        self.reaching(path).ok().and_then(|file| attribute::axes(&file.handle, path).ok()).unwrap_or_default()
+        self.reaching(path).ok().and_then(|file| attribute::axes(&file, path).ok()).unwrap_or_default()
     }
 
     fn stored(&self, path: &str) -> Result<Stored> {
@@ -257,12 +326,24 @@ impl Container for File {
 
     fn dense(&self, path: &str) -> Result<Dense> {
         let file = self.reaching(path)?;
-        dataset::Described::new(&file, path)?.open(&file, path)
+        Described::new(&file, path)?.open(&file, path)
+    }
+
+    fn describe(&self) -> Result<Dataset> {
+        contents::describe(self)
+    }
+
+    fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
+        contents::values(self, path, region)
+    }
+
+    fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
+        contents::each_written(self, path, visit)
     }
 
     fn check_sources(&self, path: &str) -> Result<()> {
         let file = self.reaching(path)?;
-        if !dataset::Described::new(&file, path)?.in_other_files {
+        if !Described::new(&file, path)?.in_other_files {
             return Ok(());
         }
         other_files::check(&file.reopen_directly()?.dataset(path)?)

@@ -2,20 +2,24 @@
 //! value, and the missing end of an external file as zeros, so both are looked for first.
 
 use std::collections::HashSet;
-use std::ffi::{CStr, c_char};
+use std::ffi::{OsString, c_char};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use chunkbench_model::shape::MAX_AXES;
 use chunkbench_model::units;
 use hdf5::h5check;
-use hdf5_sys::h5d::{H5D_layout_t, H5Dget_create_plist};
+use hdf5_sys::h5d::{H5D_layout_t, H5Dget_create_plist, H5Dopen2};
+use hdf5_sys::h5f::H5Fget_name;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{
-    H5Pget_layout, H5Pget_virtual_count, H5Pget_virtual_dsetname, H5Pget_virtual_filename, H5Pget_virtual_srcspace,
+    H5P_DEFAULT, H5Pget_external, H5Pget_external_count, H5Pget_layout, H5Pget_virtual_count, H5Pget_virtual_dsetname,
+    H5Pget_virtual_filename, H5Pget_virtual_srcspace,
 };
 use hdf5_sys::h5s::{H5S_sel_type, H5Sget_select_bounds, H5Sget_select_type};
 
-use super::{locked, message, own};
+use super::ffi::{Id, call, into_dataset, locked, make, message, own, text_from};
+use super::names;
 use crate::{Error, Result};
 
 /// The most virtual datasets on the way to a value. More are a loop, on which libhdf5 would crash.
@@ -38,11 +42,7 @@ fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
         }
         let mapping = |place| {
             let name = |get: unsafe extern "C" fn(hid_t, usize, *mut c_char, usize) -> isize| {
-                let mut text = [0u8; 4096];
-                h5check(get(creation.id(), place, text.as_mut_ptr().cast(), text.len() - 1))?;
-                Ok::<_, hdf5::Error>(
-                    CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned(),
-                )
+                text_from(|out, len| get(creation.id(), place, out, len)).map(|text| names::spell(&text))
             };
             let (mut first, mut last) = ([0; MAX_AXES], [0; MAX_AXES]);
             let bounded = own(H5Pget_virtual_srcspace(creation.id(), place)).is_ok_and(|space| {
@@ -57,12 +57,47 @@ fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
     })
 }
 
+/// One of the files that hold a dataset's raw bytes.
+struct External {
+    name: String,
+    offset: u64,
+    size: u64,
+}
+
+fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<External>> {
+    let creation = make!(H5Dget_create_plist(dataset.id()))?;
+    let file = |place| {
+        let (mut name, mut offset, mut size) = ([0u8; 4096], 0, 0);
+        let (len, out) = (name.len() - 1, name.as_mut_ptr().cast());
+        // SAFETY: the buffer has the length given.
+        locked(|| h5check(unsafe { H5Pget_external(creation.id(), place, len, out, &raw mut offset, &raw mut size) }))?;
+        let name = names::spell(name.split(|&byte| byte == 0).next().unwrap_or_default());
+        Ok(External { name, offset: offset as u64, size })
+    };
+    (0..call!(H5Pget_external_count(&creation))? as u32).map(file).collect()
+}
+
+/// The path of the file that holds an object, if libhdf5 reads that from the disk itself.
+pub(super) fn holder(object: &Id) -> hdf5::Result<PathBuf> {
+    // SAFETY: the buffer has the length given.
+    Ok(OsString::from_vec(text_from(|out, len| unsafe { H5Fget_name(object.id(), out, len) })?).into())
+}
+
+fn path_of(name: &str) -> PathBuf {
+    OsString::from_vec(names::bytes(name)).into()
+}
+
+fn open_source(path: &Path, name: &str) -> hdf5::Result<hdf5::Dataset> {
+    let (file, name) = (super::open_on_disk(path)?, names::c_name(name)?);
+    into_dataset(make!(H5Dopen2(file.id(), &name, H5P_DEFAULT))?)
+}
+
 /// The file that libhdf5 would take for a source's name, in the order in which it looks.
 fn find(name: &str, holder: &Path) -> Option<PathBuf> {
     if name == "." {
         return Some(holder.to_owned());
     }
-    let (name, folder) = (Path::new(name), holder.parent()?);
+    let (name, folder) = (&*path_of(name), holder.parent()?);
     let tail = if name.is_absolute() { Path::new(name.file_name()?) } else { name };
     let prefixes = std::env::var("HDF5_VDS_PREFIX").unwrap_or_default().replace("${ORIGIN}", &folder.to_string_lossy());
     let folders =
@@ -80,17 +115,16 @@ fn unreadable(error: &hdf5::Error) -> Error {
     lacking(format!("libhdf5 cannot tell where its values are: {}", message(error)))
 }
 
-fn check_external(dataset: &hdf5::Dataset) -> Result<()> {
-    let files = dataset.dcpl().and_then(|creation| creation.get_external()).map_err(|error| unreadable(&error))?;
+fn check_external(dataset: &hdf5::Dataset, holder: &Path) -> Result<()> {
+    let files = external_files(dataset).map_err(|error| unreadable(&error))?;
     let size = dataset.dtype().map_err(|error| unreadable(&error))?.size();
     let mut left = dataset.shape().iter().fold(size as u64, |bytes, &length| bytes.saturating_mul(length as u64));
-    let folder = Path::new(&dataset.filename()).parent().unwrap_or(Path::new("")).to_string_lossy().into_owned();
+    let folder = holder.parent().unwrap_or(Path::new("")).to_string_lossy().into_owned();
     let prefix = std::env::var("HDF5_EXTFILE_PREFIX").unwrap_or_default().replace("${ORIGIN}", &folder);
     for file in files {
-        // A size of 0 stands for no limit.
-        let taken = if file.size == 0 { left } else { left.min(file.size as u64) };
-        let found = Path::new(&prefix).join(&file.name).metadata().ok().filter(std::fs::Metadata::is_file);
-        let (name, end) = (file.name, taken.saturating_add(file.offset as u64));
+        let taken = left.min(file.size);
+        let found = Path::new(&prefix).join(path_of(&file.name)).metadata().ok().filter(std::fs::Metadata::is_file);
+        let (name, end) = (file.name, taken.saturating_add(file.offset));
         match found.map(|found| found.len()) {
             _ if taken == 0 => {}
             None => {
@@ -117,8 +151,8 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, done: &mut HashSet<(PathB
     if depth > MAX_DEPTH {
         return Err(lacking(format!("its virtual datasets form a loop, or are nested over {MAX_DEPTH} deep")));
     }
-    check_external(dataset)?;
-    let holder = PathBuf::from(dataset.filename());
+    let holder = holder(dataset).map_err(|error| unreadable(&error))?;
+    check_external(dataset, &holder)?;
     for Mapping { file, dataset: name, last } in mappings(dataset).map_err(|error| unreadable(&error))? {
         // A pattern stands for as many sources as there are, and the shape follows them.
         if [&file, &name].iter().any(|text| text.replace("%%", "").contains("%b")) {
@@ -127,8 +161,8 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, done: &mut HashSet<(PathB
         let [file, name] = [file, name].map(|text| text.replace("%%", "%"));
         let wrong = |why: &str| lacking(format!("it is a virtual dataset, and its source {name} in {file} {why}"));
         let path = find(&file, &holder).ok_or_else(|| wrong("is missing"))?;
-        let source = super::open_on_disk(&path).and_then(|opened| opened.dataset(&name));
-        let source = source.map_err(|error| wrong(&format!("cannot be opened: {}", message(&error))))?;
+        let source =
+            open_source(&path, &name).map_err(|error| wrong(&format!("cannot be opened: {}", message(&error))))?;
         if source.shape().iter().zip(last).any(|(&length, last)| last >= length as u64) {
             return Err(wrong("is smaller than the part that is taken from it"));
         }

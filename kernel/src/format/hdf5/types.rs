@@ -8,7 +8,7 @@ use hdf5_sys::h5t::{
     H5Tset_fields, H5Tset_order, H5Tset_precision, H5Tset_size,
 };
 
-use super::{locked, own};
+use super::ffi::{locked, own};
 use chunkbench_model::dtype::Dtype;
 
 /// How a file's numbers relate to those in our memory.

@@ -1,0 +1,106 @@
+//! All that a file holds: its tree in our model, and the values of its arrays.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::{Dataset, Node, NodeKind};
+use chunkbench_model::grid::{Region, grid_shape, whole};
+use chunkbench_model::layout::FormatName;
+use hdf5_sys::h5d::{H5D_fill_time_t, H5Dget_storage_size};
+use hdf5_sys::h5f::H5Fget_create_plist;
+use hdf5_sys::h5p::H5Pget_userblock;
+
+use super::array::Array;
+use super::element::Element;
+use super::ffi::{Outcome, ask, call, make};
+use super::object::{Class, Object};
+use super::{File, axes, filter, index, other_files, space, typed_attribute};
+use crate::Result;
+
+/// The array at a path, and the file through which its values can be read.
+fn open<'a>(file: &'a File, path: &str) -> Result<(Cow<'a, File>, Array)> {
+    let open = |file: &File| file.check(Array::new(file.array(path)?));
+    let mut file = file.reaching(path)?;
+    let mut array = open(&file)?;
+    if array.storage.in_other_files {
+        file = Cow::Owned(file.reopen_directly()?);
+        other_files::check(&file.dataset(path)?)?;
+        array = open(&file)?;
+    }
+    Ok((file, array))
+}
+
+fn node(file: &File, path: &str) -> Outcome<Node> {
+    let object = Object::open(&file.handle, path)?;
+    let kind = match object.class {
+        Class::Group => NodeKind::Group,
+        Class::NamedType => NodeKind::NamedType(Element::of(&object.id)?.data_type),
+        Class::Array => {
+            let (holder, array) = open(file, path)?;
+            NodeKind::Array(Box::new(array.meta(&holder)?))
+        }
+    };
+    let read = |name: &String| {
+        let attribute = file.check(typed_attribute::read(file, &object.id, name));
+        attribute.map_err(|error| error.within(format!("attribute {name}")))
+    };
+    let attributes = typed_attribute::names(&object.id, &object.creation)?.iter().map(read).collect::<Result<_>>()?;
+    Ok(Node { path: path.to_owned(), attributes, kind })
+}
+
+fn user_block(file: &File) -> Outcome<Vec<u8>> {
+    let (creation, mut len) = (make!(H5Fget_create_plist(file.id()))?, 0);
+    call!(H5Pget_userblock(&creation, &mut len))?;
+    let bytes = file.backing.as_ref().map(|backing| backing.read_exactly(0..len)).transpose()?;
+    Ok(bytes.map(|bytes| bytes.to_vec()).unwrap_or_default())
+}
+
+pub(super) fn describe(file: &File) -> Result<Dataset> {
+    let mut nodes = Vec::new();
+    for (path, link) in &file.tree()?.entries {
+        nodes.push(match link {
+            Some(link) => Node { path: path.clone(), attributes: Vec::new(), kind: NodeKind::Link(link.clone()) },
+            None => file.check(node(file, path)).map_err(|error| error.within(format!("/{path}")))?,
+        });
+    }
+    axes::name_all(&mut nodes);
+    let user_block = file.check(user_block(file))?;
+    Ok(Dataset { format: FormatName::Hdf5, nodes, user_block, hdf5_page: file.page, other_files: Vec::new() })
+}
+
+pub(super) fn values(file: &File, path: &str, region: &[Range<u64>]) -> Result<Values> {
+    let (file, array) = open(file, path)?;
+    filter::check_decodable(&array.storage.pipeline(1))?;
+    file.check(array.read(&file, region))
+}
+
+pub(super) fn each_written(file: &File, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
+    let (file, array) = open(file, path)?;
+    // A fill value that is never written is not what the rest reads as.
+    let has_unused_fill =
+        array.storage.fill_time == H5D_fill_time_t::H5D_FILL_TIME_NEVER && file.check(array.fill(&file))?.is_some();
+    match &array.storage.chunks {
+        _ if array.shape.contains(&0) => {}
+        _ if array.storage.in_other_files || has_unused_fill => visit(&whole(&array.shape)),
+        None if ask!(H5Dget_storage_size(&array.id)) == 0 => {}
+        None => visit(&whole(&array.shape)),
+        Some(chunk) => {
+            // `visit` may wait for threads that need libhdf5, so it is not called during the listing.
+            let mut runs: Vec<Range<u64>> = Vec::new();
+            index::each_chunk(&file, path, &array.shape, chunk, &mut |place, _| {
+                match runs.last_mut() {
+                    Some(run) if run.end == place => run.end += 1,
+                    _ => runs.push(place..place + 1),
+                }
+                Ok(())
+            })?;
+            let grid = grid_shape(&array.shape, chunk);
+            for cells in runs.into_iter().flat_map(|run| space::boxes_of_run(run, &grid)) {
+                let sides = cells.iter().zip(chunk).map(|(cells, length)| cells.start * length..cells.end * length);
+                visit(&sides.collect::<Region>());
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! The properties with which a new file and its objects are made.
+//!
+//! Our model decides what it has words for. The rest comes from the original, if there is one.
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Dataset};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::shape::volume;
+use chunkbench_model::units::KIB;
+use hdf5::globals::{H5P_DATASET_CREATE, H5P_FILE_ACCESS, H5P_FILE_CREATE};
+use hdf5::h5check;
+use hdf5_sys::h5d::{
+    H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, H5D_alloc_time_t, H5D_fill_time_t, H5D_fill_value_t, H5D_layout_t,
+};
+use hdf5_sys::h5f::{
+    H5F_LIBVER_LATEST, H5F_fspace_strategy_t, H5F_info2_t, H5F_libver_t, H5Fget_create_plist, H5Fget_info2,
+};
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5o::H5O_INFO_TIME;
+use hdf5_sys::h5p::{
+    H5Pcopy_prop, H5Pcreate, H5Pget_alloc_time, H5Pget_attr_creation_order, H5Pget_attr_phase_change,
+    H5Pget_file_space_strategy, H5Pget_link_creation_order, H5Pget_link_phase_change, H5Pmodify_filter,
+    H5Pset_alloc_time, H5Pset_attr_creation_order, H5Pset_attr_phase_change, H5Pset_chunk, H5Pset_chunk_opts,
+    H5Pset_file_space_page_size, H5Pset_file_space_strategy, H5Pset_fill_time, H5Pset_fill_value, H5Pset_filter,
+    H5Pset_fletcher32, H5Pset_layout, H5Pset_libver_bounds, H5Pset_link_creation_order, H5Pset_link_phase_change,
+    H5Pset_obj_track_times, H5Pset_userblock,
+};
+use hdf5_sys::h5z::{H5Z_FILTER_FLETCHER32, H5Z_FLAG_OPTIONAL, H5Zfilter_avail};
+
+use super::array::Array;
+use super::ffi::{Id, Outcome, call, locked, make};
+use super::object::{Class, Object};
+use super::refusals::stored_size;
+use super::storage::{Filter, Storage};
+use super::transfer::Transfer;
+use super::{File, links};
+use crate::codec;
+
+/// The oldest format holds an attribute in 64 KiB, of which its type and its shape take a little.
+const SMALL_ATTRIBUTE_BYTES: u64 = 64 * KIB - 512;
+
+fn has_large_attribute(dataset: &Dataset) -> bool {
+    dataset.nodes.iter().flat_map(|node| &node.attributes).any(|attribute| match &attribute.value {
+        AttributeValue::Typed { data_type, shape: Some(shape), .. } => {
+            volume(shape) * stored_size(data_type) + attribute.name.len() as u64 > SMALL_ATTRIBUTE_BYTES
+        }
+        _ => false,
+    })
+}
+
+/// The access properties, which say how new the file's format may be.
+pub(super) fn file_access(dataset: &Dataset, original: Option<&File>) -> hdf5::Result<Id> {
+    let mut info = H5F_info2_t::default();
+    if let Some(original) = original {
+        call!(H5Fget_info2(original.id(), &mut info))?;
+    }
+    let oldest = match info.super_.version {
+        3.. => H5F_libver_t::H5F_LIBVER_V110,
+        version if version == 2 || has_large_attribute(dataset) => H5F_libver_t::H5F_LIBVER_V18,
+        // h5py's default, so that the chunk index is the kind that users' files have.
+        _ => H5F_libver_t::H5F_LIBVER_EARLIEST,
+    };
+    // libhdf5 goes past the oldest only for what needs it, such as one of the original's types.
+    let newest = if original.is_some() { H5F_LIBVER_LATEST } else { H5F_libver_t::H5F_LIBVER_V110 };
+    let list = make!(H5Pcreate(*H5P_FILE_ACCESS))?;
+    call!(H5Pset_libver_bounds(&list, oldest, newest))?;
+    Ok(list)
+}
+
+/// The creation properties of the file, which include those of its root.
+pub(super) fn file(dataset: &Dataset, original: Option<&File>) -> hdf5::Result<Id> {
+    let root = original.map(|original| Object::open(&original.handle, "")).transpose()?;
+    let list = object(*H5P_FILE_CREATE, root.as_ref(), Class::Group)?;
+    call!(H5Pset_userblock(&list, dataset.user_block.len() as u64))?;
+    if let Some(page) = dataset.hdf5_page {
+        call!(H5Pset_file_space_strategy(&list, H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE, 0, 1))?;
+        call!(H5Pset_file_space_page_size(&list, page))?;
+    }
+    if let Some(original) = original.filter(|original| original.page == dataset.hdf5_page) {
+        let theirs = make!(H5Fget_create_plist(original.id()))?;
+        let (mut strategy, mut persist, mut threshold) = (H5F_fspace_strategy_t::default(), 0, 0);
+        call!(H5Pget_file_space_strategy(&theirs, &mut strategy, &mut persist, &mut threshold))?;
+        call!(H5Pset_file_space_strategy(&list, strategy, persist, threshold))?;
+    }
+    Ok(list)
+}
+
+/// A list of `list_class` for an object of `class`, which tracks the orders and times that the original does.
+pub(super) fn object(list_class: hid_t, original: Option<&Object>, class: Class) -> hdf5::Result<Id> {
+    let list = make!(H5Pcreate(list_class))?;
+    let Some(original) = original else {
+        if class == Class::Array {
+            call!(H5Pset_obj_track_times(&list, 0))?;
+        }
+        return Ok(list);
+    };
+    let (theirs, [mut order, mut most, mut least]) = (&original.creation, [0; 3]);
+    let has_times = links::object_info(&original.id, c".", H5O_INFO_TIME)?.ctime != 0;
+    call!(H5Pset_obj_track_times(&list, u8::from(has_times)))?;
+    call!(H5Pget_attr_creation_order(theirs, &mut order))?;
+    call!(H5Pset_attr_creation_order(&list, order))?;
+    call!(H5Pget_attr_phase_change(theirs, &mut most, &mut least))?;
+    call!(H5Pset_attr_phase_change(&list, most, least))?;
+    if class == Class::Group && original.class == Class::Group {
+        call!(H5Pget_link_creation_order(theirs, &mut order))?;
+        call!(H5Pset_link_creation_order(&list, order))?;
+        call!(H5Pget_link_phase_change(theirs, &mut most, &mut least))?;
+        call!(H5Pset_link_phase_change(&list, most, least))?;
+    }
+    Ok(list)
+}
+
+/// Gives a list the very filters of the original, with their names.
+fn keep_filters(list: &Id, original: &Storage) -> hdf5::Result<()> {
+    call!(H5Pcopy_prop(list, &original.list, c"pline"))?;
+    for Filter { id, parameters } in &original.filters {
+        // libhdf5 makes no array with a filter that it lacks, unless that is optional.
+        if call!(H5Zfilter_avail(*id))? == 0 {
+            let (count, values) = (parameters.len(), parameters.as_ptr());
+            // SAFETY: there are as many parameters as it is told.
+            locked(|| h5check(unsafe { H5Pmodify_filter(list.id(), *id, H5Z_FLAG_OPTIONAL, count, values) }))?;
+        }
+    }
+    if original.unfiltered_edges {
+        call!(H5Pset_chunk_opts(list, H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS))?;
+    }
+    Ok(())
+}
+
+fn add_filters(list: &Id, meta: &ArrayMeta, chunk: &[u64], original: Option<&Storage>) -> Outcome<()> {
+    let size = stored_size(&meta.data_type);
+    let dtype = meta.data_type.number().or(Dtype::new('u', size as usize)).unwrap_or(Dtype::U8);
+    let pipeline = codec::pipeline(&meta.layout.codec, dtype, FormatName::Hdf5)?;
+    for (id, parameters) in pipeline.encoders().filter_map(|stage| stage.hdf5_filter((volume(chunk) * size) as u32)) {
+        let (count, values) = (parameters.len(), parameters.as_ptr());
+        // SAFETY: there are as many parameters as it is told.
+        locked(|| h5check(unsafe { H5Pset_filter(list.id(), id, H5Z_FLAG_OPTIONAL, count, values) }))?;
+    }
+    if original.is_some_and(|original| original.filters.iter().any(|filter| filter.id == H5Z_FILTER_FLETCHER32)) {
+        call!(H5Pset_fletcher32(list))?;
+    }
+    Ok(())
+}
+
+/// Keeps when the original allocates its room, unless that is just the default for its kind of storage.
+fn keep_alloc_time(list: &Id, original: &Storage) -> hdf5::Result<()> {
+    let mut time = H5D_alloc_time_t::default();
+    call!(H5Pget_alloc_time(&original.list, &mut time))?;
+    match (original.class, time) {
+        (H5D_layout_t::H5D_CONTIGUOUS, H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY)
+        | (H5D_layout_t::H5D_CHUNKED, H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY | H5D_alloc_time_t::H5D_ALLOC_TIME_LATE) => {
+            call!(H5Pset_alloc_time(list, time)).map(drop)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The creation properties of an array in `file`. `original` has the same type, if it is given as an array too.
+pub(super) fn array(
+    file: &Id,
+    meta: &ArrayMeta,
+    file_type: &Id,
+    original: (Option<&Object>, Option<&Array>),
+) -> Outcome<Id> {
+    let list = object(*H5P_DATASET_CREATE, original.0, Class::Array)?;
+    let storage = original.1.map(|array| &array.storage);
+    if let Some(chunk) = &meta.layout.chunks {
+        // SAFETY: the array has the length given.
+        locked(|| h5check(unsafe { H5Pset_chunk(list.id(), chunk.len() as i32, chunk.as_ptr()) }))?;
+        match storage
+            .filter(|theirs| theirs.chunks == meta.layout.chunks && theirs.layout(None).codec == meta.layout.codec)
+        {
+            Some(same) => keep_filters(&list, same)?,
+            None => add_filters(&list, meta, chunk, storage)?,
+        }
+    } else if original
+        .1
+        .is_some_and(|array| array.storage.class == H5D_layout_t::H5D_COMPACT && array.shape == meta.shape)
+    {
+        call!(H5Pset_layout(&list, H5D_layout_t::H5D_COMPACT))?;
+    }
+    if let Some(storage) = storage {
+        keep_alloc_time(&list, storage)?;
+        call!(H5Pset_fill_time(&list, storage.fill_time))?;
+    } else {
+        call!(H5Pset_fill_time(&list, H5D_fill_time_t::H5D_FILL_TIME_IFSET))?;
+    }
+    if let Some(fill) = &meta.fill {
+        let transfer = Transfer::new(file_type.clone())?;
+        // SAFETY: the buffer holds one value of this type, which libhdf5 copies.
+        let set = |value| unsafe { H5Pset_fill_value(list.id(), file_type.id(), value) };
+        transfer.write(file, 1, &Values::Each(vec![fill.clone()]), set)?;
+    } else if storage.map(Storage::fill_status).transpose()? == Some(H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED) {
+        // SAFETY: no value is how an undefined one is set.
+        locked(|| h5check(unsafe { H5Pset_fill_value(list.id(), file_type.id(), std::ptr::null()) }))?;
+    }
+    Ok(list)
+}

@@ -1,0 +1,142 @@
+//! Safe calls of libhdf5's functions that take only identifiers, numbers, C strings and single results.
+
+use std::ffi::{CStr, CString, c_char};
+use std::mem::ManuallyDrop;
+
+use hdf5::h5check;
+use hdf5_sys::h5d::{H5D_alloc_time_t, H5D_fill_time_t, H5D_layout_t};
+use hdf5_sys::h5f::{H5F_fspace_strategy_t, H5F_libver_t};
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5s::H5S_class_t;
+use hdf5_sys::h5t::{H5T_class_t, H5T_cset_t, H5T_order_t, H5T_str_t};
+
+use crate::Error;
+
+/// An identifier of any kind, which is closed when it is dropped.
+pub(super) type Id = hdf5::Object;
+
+/// Why a step failed: libhdf5's errors need more words before a user sees them, and ours do not.
+#[derive(Debug)]
+pub(super) enum Fault {
+    Library(hdf5::Error),
+    Ours(Error),
+}
+
+pub(super) type Outcome<T> = Result<T, Fault>;
+
+impl From<hdf5::Error> for Fault {
+    fn from(error: hdf5::Error) -> Self {
+        Self::Library(error)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Ours(error)
+    }
+}
+
+/// What can be passed as a `T` without a promise from the caller. Raw pointers cannot.
+pub(super) trait Argument<T> {
+    fn raw(self) -> T;
+}
+
+macro_rules! as_they_are {
+    ($($type:ty),+) => {$(
+        impl Argument<$type> for $type {
+            fn raw(self) -> Self {
+                self
+            }
+        }
+    )+};
+}
+
+as_they_are!(u8, i32, u32, i64, u64, usize, f64, H5S_class_t, H5T_class_t, H5T_cset_t, H5T_order_t, H5T_str_t);
+as_they_are!(H5D_alloc_time_t, H5D_fill_time_t, H5D_layout_t, H5F_fspace_strategy_t, H5F_libver_t);
+
+impl Argument<hid_t> for &Id {
+    fn raw(self) -> hid_t {
+        self.id()
+    }
+}
+
+impl Argument<*const c_char> for &CStr {
+    fn raw(self) -> *const c_char {
+        self.as_ptr()
+    }
+}
+
+impl Argument<*const c_char> for &CString {
+    fn raw(self) -> *const c_char {
+        self.as_ptr()
+    }
+}
+
+/// Room for one result. A function that fills an array needs an `unsafe` block of its own.
+impl<T> Argument<*mut T> for &mut T {
+    fn raw(self) -> *mut T {
+        self
+    }
+}
+
+/// Calls a function whose result is no status.
+macro_rules! ask {
+    ($function:ident($($argument:expr),*)) => {
+        // SAFETY: the lock is held, libhdf5 checks identifiers, and each pointer is from a reference.
+        hdf5::sync::sync(|| unsafe { $function($($crate::format::hdf5::ffi::Argument::raw($argument)),*) })
+    };
+}
+
+/// Calls a function whose result is negative if it fails.
+macro_rules! call {
+    ($($call:tt)+) => {
+        hdf5::sync::sync(|| hdf5::h5check($crate::format::hdf5::ffi::ask!($($call)+)))
+    };
+}
+
+/// Calls a function that gives a new identifier.
+macro_rules! make {
+    ($($call:tt)+) => {
+        hdf5::sync::sync(|| $crate::format::hdf5::ffi::own($crate::format::hdf5::ffi::ask!($($call)+)))
+    };
+}
+
+pub(super) use {ask, call, make};
+
+/// Holds libhdf5's lock, since it is not thread-safe.
+pub(super) fn locked<T>(calls: impl FnOnce() -> hdf5::Result<T>) -> hdf5::Result<T> {
+    hdf5::sync::sync(calls)
+}
+
+/// Owns a new identifier, and closes it when dropped.
+pub(super) fn own(id: hid_t) -> hdf5::Result<Id> {
+    // SAFETY: the identifier is checked, and nothing else owns it.
+    unsafe { hdf5::from_id(h5check(id)?) }
+}
+
+pub(super) fn into_file(id: Id) -> hdf5::Result<hdf5::File> {
+    // SAFETY: the identifier passes to its new owner, which checks its kind.
+    unsafe { hdf5::from_id(ManuallyDrop::new(id).id()) }
+}
+
+pub(super) fn into_dataset(id: Id) -> hdf5::Result<hdf5::Dataset> {
+    // SAFETY: as in `into_file`.
+    unsafe { hdf5::from_id(ManuallyDrop::new(id).id()) }
+}
+
+/// libhdf5's innermost message, which is the one that names the cause.
+pub(super) fn message(error: &hdf5::Error) -> String {
+    let frames = error.stack().map(|stack| stack.iter().map(|frame| frame.desc().to_owned()).collect::<Vec<_>>());
+    frames.and_then(|frames| frames.last().cloned()).unwrap_or_else(|| error.to_string())
+}
+
+/// The text from a function that takes a buffer and its size, and gives the text's whole length.
+pub(super) fn text_from(get: impl Fn(*mut c_char, usize) -> isize) -> hdf5::Result<Vec<u8>> {
+    locked(|| {
+        let len = h5check(get(std::ptr::null_mut(), 0))? as usize;
+        let mut text = vec![0; len + 1];
+        h5check(get(text.as_mut_ptr().cast(), text.len()))?;
+        text.truncate(len);
+        Ok(text)
+    })
+}
