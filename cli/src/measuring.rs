@@ -79,7 +79,7 @@ impl Saved {
 }
 
 /// Without this, a signal ends the process at once, and `clean` must remove what is left.
-fn stop_on_signals(stop: Stop) {
+pub(crate) fn stop_on_signals(stop: Stop) {
     // A hang-up is left alone away from a terminal, so that `nohup` works. A file that outgrows
     // `ulimit -f` is an error of the write, and nothing more.
     let hang_up = std::io::stderr().is_terminal().then_some(SIGHUP);

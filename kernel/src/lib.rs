@@ -32,6 +32,7 @@ mod store;
 mod tests;
 mod tune;
 mod user_files;
+mod verify;
 mod workspace;
 
 pub use chunkbench_model::{Error, ErrorKind, Result};
@@ -49,6 +50,7 @@ pub mod internal {
     pub use crate::spec::{Arity, SETTINGS, Setting};
     pub use crate::store::{Access, clean};
     pub use crate::tune::dry_tune;
+    pub use crate::verify::{Difference, Verification, verify};
 }
 
 /// Settings that make a property test quick and repeatable.

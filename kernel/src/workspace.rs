@@ -12,6 +12,8 @@ use crate::{Result, Stop, host};
 
 /// Ranges of one object that are this close become one request, unless `--merge-gap` says otherwise.
 pub(crate) const DEFAULT_MERGE_GAP: u64 = 64 << 10;
+/// What `--max-memory` is unless it is given.
+const DEFAULT_MEMORY: u64 = 1 << 30;
 
 /// What preparing data needs. None of its work is timed as a sample.
 #[derive(Clone)]
@@ -20,6 +22,10 @@ pub(crate) struct Workspace {
     /// The folder for temporary files.
     pub(crate) folder: PathBuf,
     pub(crate) merge_gap: u64,
+    /// The memory that values may take, in bytes.
+    pub(crate) memory: u64,
+    /// The most requests of one read at once, if the user has said.
+    pub(crate) in_flight: Option<usize>,
     pub(crate) stop: Stop,
 }
 
@@ -27,7 +33,14 @@ impl Workspace {
     /// One with a thread for each core. Temporary files go to `folder`, or to the nearest above it that exists.
     pub(crate) fn new(folder: &Path, stop: &Stop) -> Result<Self> {
         let (pool, folder) = (Fetcher::pool(host::cores() as usize)?, host::existing(folder).to_owned());
-        Ok(Self { pool, folder, merge_gap: DEFAULT_MERGE_GAP, stop: stop.clone() })
+        Ok(Self {
+            pool,
+            folder,
+            merge_gap: DEFAULT_MERGE_GAP,
+            memory: DEFAULT_MEMORY,
+            in_flight: None,
+            stop: stop.clone(),
+        })
     }
 
     /// A file with no name, which vanishes even if we are killed.
@@ -41,7 +54,7 @@ impl Workspace {
     }
 
     pub(crate) fn fetcher(&self, store: &dyn Read) -> Fetcher {
-        let in_flight = self.pool.current_num_threads().max(16);
+        let in_flight = self.in_flight.unwrap_or(self.pool.current_num_threads().max(16));
         Fetcher { pool: self.pool.clone(), in_flight, ahead: store.waits(), merge_gap: self.merge_gap }
     }
 }

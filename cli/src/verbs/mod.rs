@@ -7,6 +7,7 @@ mod inspect;
 mod report;
 mod run;
 mod tune;
+mod verify;
 mod view;
 
 use chunkbench::Result;
@@ -16,6 +17,7 @@ use clap::Subcommand;
 pub(crate) enum Verb {
     Run(run::Args),
     Tune(tune::Args),
+    Verify(verify::Args),
     Inspect(inspect::Args),
     Report(report::Args),
     View(view::Args),
@@ -29,6 +31,7 @@ impl Verb {
         match self {
             Self::Run(args) => run::execute(&args),
             Self::Tune(args) => tune::execute(&args),
+            Self::Verify(args) => verify::execute(&args),
             Self::Inspect(args) => inspect::execute(&args),
             Self::Report(args) => report::execute(&args),
             Self::View(args) => view::execute(&args),
@@ -42,7 +45,7 @@ impl Verb {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Done = 0,
-    /// A regression, or a warning under `--strict`.
+    /// A regression, a difference, or a warning under `--strict`.
     Flagged = 1,
     /// Bad usage or input, or a store that cannot be used. Nothing was measured.
     BadInput = 2,

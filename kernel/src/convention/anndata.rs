@@ -79,7 +79,7 @@ pub(super) fn is_old(tree: &dyn Tree, path: &str) -> bool {
 }
 
 /// The names of the attributes that say how an array is encoded.
-pub(super) fn markers(encoding: Encoding) -> &'static [&'static str] {
+pub(crate) fn markers(encoding: Encoding) -> &'static [&'static str] {
     if encoding == Encoding::Dense { &[KIND, VERSION] } else { &[KIND, VERSION, "shape", OLD_KIND, OLD_SHAPE] }
 }
 

@@ -86,7 +86,7 @@ impl Lines {
 const BATCH_VALUES: u64 = if cfg!(test) { 1 << 8 } else { 1 << 22 };
 
 /// Splits lines into runs of at most `most` stored values, or of one line.
-fn batches(pointers: &[u64], lines: Range<u64>, most: u64) -> impl Iterator<Item = Range<u64>> + '_ {
+pub(crate) fn batches(pointers: &[u64], lines: Range<u64>, most: u64) -> impl Iterator<Item = Range<u64>> + '_ {
     chunkbench_model::grid::split(lines, move |rest| {
         let fitting = pointers.partition_point(|&pointer| pointer <= pointers[rest.start as usize] + most) as u64 - 1;
         fitting.clamp(rest.start + 1, rest.end).min(rest.start + most)

@@ -24,7 +24,14 @@ use chunkbench_model::layout::{Encoding, FormatName, Layout};
 const DTYPES: [Dtype; 7] = [Dtype::U8, Dtype::I16, Dtype::I32, Dtype::U64, Dtype::F32, Dtype::F64, Dtype::F16];
 
 pub(super) fn workspace() -> Workspace {
-    Workspace { pool: Fetcher::pool(2).unwrap(), folder: std::env::temp_dir(), merge_gap: 16, stop: Stop::default() }
+    Workspace {
+        pool: Fetcher::pool(2).unwrap(),
+        folder: std::env::temp_dir(),
+        merge_gap: 16,
+        memory: 1 << 30,
+        in_flight: None,
+        stop: Stop::default(),
+    }
 }
 
 pub(super) fn one_of<T: Clone>(random: &mut Random, items: &[T]) -> T {

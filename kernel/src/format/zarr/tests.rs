@@ -35,8 +35,14 @@ fn zarray(dtype: impl Into<serde_json::Value>, shape: &[u64], chunks: &[u64], or
 
 /// Writes a dataset with the values of an original, which are copied where they can be.
 fn write(original: &dyn Container, dataset: &Dataset, version: FormatName) -> Result<Arc<dyn Store>> {
-    let workspace =
-        Workspace { pool: Fetcher::pool(2)?, folder: std::env::temp_dir(), merge_gap: 0, stop: Stop::default() };
+    let workspace = Workspace {
+        pool: Fetcher::pool(2)?,
+        folder: std::env::temp_dir(),
+        merge_gap: 0,
+        memory: 1 << 30,
+        in_flight: None,
+        stop: Stop::default(),
+    };
     let store = store_of(&[]);
     let to = Destination { store: &store, key: "", workspace: &workspace, partial: false, consolidated: true };
     let mut writer = Zarr(version).create(&to, dataset, Some(original))?;

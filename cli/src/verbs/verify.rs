@@ -1,0 +1,95 @@
+//! `chunkbench verify`.
+
+use std::path::PathBuf;
+
+use chunkbench::Result;
+use chunkbench::internal::{Access, Verification, verify};
+use chunkbench_model::text::printable;
+use chunkbench_model::units::{count, parse_size};
+use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::Exit;
+use crate::{measuring, terminal};
+
+/// The most differences that are listed.
+const MOST_SHOWN: usize = 50;
+const MOST_THREADS: u64 = 1024;
+
+/// Say whether two datasets hold the same, whatever their layouts and formats, and list what differs
+///
+/// It compares every node, attribute, type and value, bit for bit. Across formats, "the same" means equal as xarray or
+/// anndata reads it. It exits with 0 if they are the same, and with 1 if they differ.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  chunkbench verify cells.h5ad fast.h5ad
+  chunkbench verify era5.nc s3://bucket/era5.zarr
+  chunkbench verify 'daily/*.nc' year.zarr --concat time")]
+pub(crate) struct Args {
+    /// An HDF5 file, or a Zarr folder or zip, local or s3://
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    old: String,
+    /// Another one
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    new: String,
+    /// OLD is a folder or a quoted glob of files, joined along this axis in the order of its coordinate
+    #[arg(long, value_name = "AXIS")]
+    concat: Option<String>,
+    /// The memory for values [default: 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    max_memory: Option<String>,
+    /// The folder for temporary files
+    #[arg(long, value_name = "DIR")]
+    work_dir: Option<PathBuf>,
+    /// Threads [default: all cores]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
+    workers: Option<usize>,
+    /// The most requests that one read has in flight [default: 16]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
+    in_flight: Option<usize>,
+    /// Send S3 no credentials, for a public bucket
+    #[arg(long, conflicts_with = "instance_credentials")]
+    anonymous: bool,
+    /// Let S3 use the cloud instance's credentials
+    #[arg(long)]
+    instance_credentials: bool,
+}
+
+pub(super) fn execute(args: &Args) -> Result<Exit> {
+    let max_memory = args.max_memory.as_deref().map(parse_size).transpose();
+    let asked = Verification {
+        datasets: [args.old.clone(), args.new.clone()],
+        concat: args.concat.clone(),
+        max_memory: max_memory.map_err(|error| error.within("--max-memory"))?,
+        work_dir: args.work_dir.clone(),
+        workers: args.workers,
+        in_flight: args.in_flight,
+        access: Access { anonymous: args.anonymous, instance_credentials: args.instance_credentials },
+        ..Verification::default()
+    };
+    measuring::stop_on_signals(asked.stop.clone());
+    let bar = ProgressBar::no_length();
+    if let Ok(style) = ProgressStyle::with_template("[{bar:20}] comparing {binary_total_bytes}, about {eta} left") {
+        bar.set_style(style.progress_chars("=> "));
+    }
+    let differences = verify(&asked, &|done, total| {
+        bar.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        });
+    });
+    bar.finish_and_clear();
+    let differences = differences?;
+
+    let mut lines = vec![match differences.len() {
+        0 => "OLD and NEW hold the same.".to_owned(),
+        1 => "OLD and NEW differ in one thing:".to_owned(),
+        several => format!("OLD and NEW differ in {} things:", count(several as u64)),
+    }];
+    lines.extend(differences.iter().take(MOST_SHOWN).map(|it| format!("  {}", printable(&it.to_string()))));
+    let more = differences.len().saturating_sub(MOST_SHOWN);
+    lines.extend((more > 0).then(|| format!("  and {} more", count(more as u64))));
+    terminal::print(&(lines.join("\n") + "\n"))?;
+    Ok(if differences.is_empty() { Exit::Done } else { Exit::Flagged })
+}

@@ -1,0 +1,56 @@
+//! `verify` as the command line calls it: from two addresses to what differs.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use chunkbench_model::store_url::StoreUrl;
+
+use super::{Difference, SIDES, compare, total_bytes};
+use crate::contents::{Contents, StoredContents};
+use crate::convention::Input;
+use crate::read::array::Fetcher;
+use crate::store::Access;
+use crate::workspace::Workspace;
+use crate::{Result, Stop};
+
+/// What to compare, and with what means. `None` stands for the default.
+#[derive(Clone, Debug, Default)]
+pub struct Verification {
+    /// The addresses of OLD and NEW.
+    pub datasets: [String; 2],
+    /// The axis along which the files at OLD are joined, if it is a folder or a glob of them.
+    pub concat: Option<String>,
+    /// The memory for values, in bytes.
+    pub max_memory: Option<u64>,
+    /// The folder for temporary files.
+    pub work_dir: Option<PathBuf>,
+    /// The threads that decode.
+    pub workers: Option<usize>,
+    /// The most requests at once.
+    pub in_flight: Option<usize>,
+    /// Which credentials S3 may use.
+    pub access: Access,
+    /// Stops it early.
+    pub stop: Stop,
+}
+
+/// All that differs between two datasets. `progress` is told about how many bytes are done, and of how many.
+pub fn verify(asked: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Vec<Difference>> {
+    let mut workspace = Workspace::new(&asked.work_dir.clone().unwrap_or_else(std::env::temp_dir), &asked.stop)?;
+    workspace.pool = asked.workers.map_or(Ok(workspace.pool), Fetcher::pool)?;
+    workspace.memory = asked.max_memory.unwrap_or(workspace.memory);
+    workspace.in_flight = asked.in_flight;
+    let open = |side: usize| {
+        let address = StoreUrl::of_dataset(&asked.datasets[side]);
+        let opened = Input::open(&address, "", asked.access, &asked.stop)
+            .and_then(|input| Ok(Arc::new(StoredContents::open(input, &workspace)?) as Arc<dyn Contents>));
+        opened.map_err(|error| error.within(address.safe_name(SIDES[side])))
+    };
+    let (old, new) = (open(0)?, open(1)?);
+    let (total, done) = (total_bytes(new.dataset()), AtomicU64::new(0));
+    compare(old, new, &HashMap::new(), &workspace, &|more| {
+        progress(done.fetch_add(more, Ordering::Relaxed).saturating_add(more).min(total), total);
+    })
+}

@@ -1,0 +1,333 @@
+//! Reading one array in its own order, each chunk once, for the digests of its values.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::data_type::Value;
+use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::{Region, Selection, extent, linear, overlap, whole};
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::units::MIB;
+use parking_lot::Mutex;
+
+use super::difference::{first_name, value_name};
+use super::fingerprint::{Fingerprints, bits};
+use crate::Result;
+use crate::buffer::Buffer;
+use crate::contents::Contents;
+use crate::source::{self, DenseSource, Digest, Lines, SparseSource};
+use crate::workspace::Workspace;
+
+/// What one thread reads at once, unless a chunk is larger.
+const BLOCK_BYTES: u64 = if cfg!(test) { 256 } else { 8 * MIB };
+/// A block of tiny chunks is bounded by their number too.
+const BLOCK_CHUNKS: u64 = 1 << 14;
+/// The stored values of a sparse matrix that one thread reads at once.
+const BATCH_VALUES: u64 = 1 << 21;
+/// What a value of no fixed size is taken to need in memory.
+const UNPACKED_BYTES: u64 = 128;
+/// A block is in memory this many times over: compressed, decoded and copied.
+const COPIES: u64 = 3;
+/// An array is read whole if at least one part in this many was written.
+const MOST_WASTE: u64 = 4;
+/// Scattered chunks are read one at a time, so more threads are needed to hide a server's latency.
+const SCATTERED_THREADS: usize = 16;
+
+enum Values<'a> {
+    Dense(Arc<dyn DenseSource>),
+    Sparse(Arc<dyn SparseSource>),
+    /// Any other type, and a single number.
+    Other(Fingerprints<'a>),
+}
+
+/// Equal parts of a box along one axis. The box has length 1 along all earlier axes.
+pub(super) struct Slices {
+    pub(super) region: Region,
+    pub(super) axis: usize,
+    pub(super) thickness: u64,
+}
+
+impl Slices {
+    /// All of an array as one slice.
+    pub(super) fn one(shape: &[u64]) -> Self {
+        Self { region: whole(shape), axis: 0, thickness: u64::MAX }
+    }
+
+    fn count(&self) -> usize {
+        extent(&self.region).get(self.axis).map_or(1, |length| length.div_ceil(self.thickness)) as usize
+    }
+
+    fn place(&self, coordinate: u64) -> usize {
+        ((coordinate - self.region[self.axis].start) / self.thickness) as usize
+    }
+
+    pub(super) fn get(&self, place: usize) -> Region {
+        let mut region = self.region.clone();
+        if let Some(range) = region.get_mut(self.axis) {
+            let start = range.start + place as u64 * self.thickness;
+            *range = start..range.end.min(start.saturating_add(self.thickness));
+        }
+        region
+    }
+}
+
+/// One of the two arrays that are compared.
+pub(super) struct Scanner<'a> {
+    contents: &'a dyn Contents,
+    path: &'a str,
+    pub(super) shape: Dims,
+    values: Values<'a>,
+    /// The smallest box that is worth reading, and the bytes of a value in memory.
+    grain: Dims,
+    value_bytes: u64,
+    /// The bits of its fill value. A sparse matrix has zeros.
+    pub(super) fill: u64,
+    /// Whether so little of it was written that only that should be read.
+    pub(super) is_hollow: bool,
+    workspace: &'a Workspace,
+}
+
+impl<'a> Scanner<'a> {
+    pub(super) fn of_array(
+        contents: &'a dyn Contents,
+        path: &'a str,
+        array: &ArrayMeta,
+        fingerprints: Fingerprints<'a>,
+        workspace: &'a Workspace,
+    ) -> Result<Self> {
+        let shape = array.shape.clone();
+        let value_bytes = array.data_type.packed_size().unwrap_or(UNPACKED_BYTES);
+        let (values, grain, value_bytes) = if array.data_type.number().is_some() && !shape.is_empty() {
+            let source = contents.numbers(path)?;
+            (Values::Dense(source.clone()), source.grain(), value_bytes)
+        } else {
+            let grain = array.layout.chunks.clone().unwrap_or_else(|| Dims::from_elem(1, shape.len()));
+            (Values::Other(fingerprints), grain, value_bytes.max(8))
+        };
+        let is_hollow = volume(&shape) > BLOCK_BYTES / value_bytes && is_hollow(contents, path, &shape)?;
+        let fill = array.fill.as_ref().map_or(0, |fill| fingerprints.of(fill));
+        Ok(Self { contents, path, shape, values, grain, value_bytes, fill, is_hollow, workspace })
+    }
+
+    pub(super) fn of_matrix(contents: &'a dyn Contents, path: &'a str, workspace: &'a Workspace) -> Result<Self> {
+        let source = contents.matrix(path)?;
+        let (shape, value_bytes) = (Dims::from(source.shape()), source.dtype().bytes(1) + size_of::<u32>() as u64);
+        let values = Values::Sparse(source);
+        Ok(Self {
+            contents,
+            path,
+            shape,
+            values,
+            grain: Dims::new(),
+            value_bytes,
+            fill: 0,
+            is_hollow: false,
+            workspace,
+        })
+    }
+
+    pub(super) fn is_sparse(&self) -> bool {
+        matches!(self.values, Values::Sparse(_))
+    }
+
+    /// The most values that [`Scanner::read`] should be asked for.
+    pub(super) fn block_values(&self) -> u64 {
+        (BLOCK_BYTES / self.value_bytes).max(1)
+    }
+
+    /// The digest of each slice, without the values that have the bits of `background`. For a sparse
+    /// matrix those must be zero. `progress` is told the share of the work that each block was.
+    pub(super) fn digests(
+        &self,
+        slices: &Slices,
+        background: u64,
+        progress: &(dyn Fn(f64) + Sync),
+    ) -> Result<Vec<Digest>> {
+        let sums = Mutex::new(vec![Digest::default(); slices.count()]);
+        let threads = self.workspace.pool.current_num_threads().max(2);
+        if let Values::Sparse(source) = &self.values {
+            let (pointers, lines) = (source.pointers(), slices.region[source.major()].clone());
+            let stored = |lines: &Range<u64>| (pointers[lines.end as usize] - pointers[lines.start as usize]) as f64;
+            let batches = source::batches(pointers, lines.clone(), BATCH_VALUES);
+            self.in_parallel(batches, threads, BATCH_VALUES, &|batch| {
+                self.add_lines(&**source, batch.clone(), slices, &sums)?;
+                progress(stored(&batch) / stored(&lines).max(1.0));
+                Ok(())
+            })?;
+            return Ok(sums.into_inner());
+        }
+        let (mut boxes, skips_gaps) = (Vec::new(), self.is_hollow && self.fill == background);
+        if skips_gaps {
+            self.contents.each_written(self.path, &mut |region| boxes.extend(overlap(region, &slices.region)))?;
+        } else {
+            boxes.push(slices.region.clone());
+        }
+        let all: f64 = boxes.iter().map(|region| volume(&extent(region)) as f64).sum();
+        let blocks = boxes.iter().flat_map(|region| self.blocks(region));
+        let threads = if skips_gaps { threads.max(SCATTERED_THREADS) } else { threads };
+        self.in_parallel(blocks, threads, self.block_values().max(volume(&self.grain)), &|block| {
+            self.add_block(&block, slices, background, &sums)?;
+            progress(volume(&extent(&block)) as f64 / all);
+            Ok(())
+        })?;
+        Ok(sums.into_inner())
+    }
+
+    /// Covers a box with blocks that share no chunk.
+    fn blocks(&self, region: &[Range<u64>]) -> impl Iterator<Item = Region> + Send + use<> {
+        let mut size = self.grain.clone();
+        let most_chunks = if volume(&size) == 1 { u64::MAX } else { BLOCK_CHUNKS };
+        let mut chunks = (self.block_values() / volume(&size)).clamp(1, most_chunks);
+        for (size, range) in size.iter_mut().zip(region).rev() {
+            let needed = range.end.div_ceil(*size) - range.start / *size;
+            *size = if chunks >= needed { u64::MAX } else { *size * chunks };
+            chunks = (chunks / needed).max(1);
+        }
+        let selection = Selection::from(region);
+        let cells = selection.cells(&selection.positions(), &size);
+        (0..cells.count()).map(move |place| selection.bounds(&cells.get(place).1))
+    }
+
+    /// Does jobs of this many values each, on as many threads as memory allows.
+    ///
+    /// A source decodes on the pool, and must be called from outside it. One caller alone would leave
+    /// cores idle whenever a block has few chunks.
+    fn in_parallel<T: Send>(
+        &self,
+        jobs: impl Iterator<Item = T> + Send,
+        threads: usize,
+        values: u64,
+        work: &(dyn Fn(T) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let fitting = self.workspace.memory / values.saturating_mul(COPIES * self.value_bytes);
+        let mut jobs = jobs.fuse();
+        let first: Vec<T> = jobs.by_ref().take(threads.min(fitting.max(1) as usize)).collect();
+        let (helpers, left) = (first.len().saturating_sub(1), Mutex::new(Ok(first.into_iter().chain(jobs))));
+        let next = || left.lock().as_mut().ok()?.next();
+        let drain = || {
+            while let Some(job) = next() {
+                if let Err(error) = self.workspace.stop.check().and_then(|()| work(job)) {
+                    *left.lock() = Err(error);
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..helpers).for_each(|_| drop(scope.spawn(drain)));
+            drain();
+        });
+        left.into_inner().map(drop)
+    }
+
+    fn add_block(&self, block: &Region, slices: &Slices, background: u64, sums: &Mutex<Vec<Digest>>) -> Result<()> {
+        let (dtype, bytes) = self.read(block)?;
+        let places =
+            block.get(slices.axis).map_or(0..=0, |along| slices.place(along.start)..=slices.place(along.end - 1));
+        self.workspace.pool.install(|| {
+            let mut rest = &bytes[..];
+            for (place, part) in places.filter_map(|place| Some((place, overlap(block, &slices.get(place))?))) {
+                let (bytes, later) = rest.split_at(dtype.bytes(volume(&extent(&part))) as usize);
+                let digest = Digest::of_box_without(background, &self.shape, dtype, &part, bytes);
+                sums.lock()[place] += digest;
+                rest = later;
+            }
+        });
+        Ok(())
+    }
+
+    fn add_lines(
+        &self,
+        source: &dyn SparseSource,
+        batch: Range<u64>,
+        slices: &Slices,
+        sums: &Mutex<Vec<Digest>>,
+    ) -> Result<()> {
+        let (first, lines) = (batch.start, source.lines(batch)?);
+        if slices.count() == 1 && slices.region == whole(&self.shape) {
+            let (dtype, major) = (source.dtype(), source.major());
+            let digest = self.workspace.pool.install(|| Digest::of_lines(&self.shape, dtype, major, first, &lines));
+            sums.lock()[0] += digest;
+        } else {
+            let mut sums = sums.lock();
+            each_entry(source, first, &lines, &slices.region, |at, value| {
+                sums[slices.place(at[slices.axis])] += Digest::of_value(linear(&at, &self.shape), bits(value));
+            });
+        }
+        Ok(())
+    }
+
+    /// A box in C order, as numbers of some type that are equal where the values are.
+    pub(super) fn read(&self, region: &[Range<u64>]) -> Result<(Dtype, Buffer)> {
+        let room = |dtype: Dtype| Buffer::with_len(dtype.bytes(volume(&extent(region))) as usize);
+        match &self.values {
+            Values::Dense(source) => {
+                let mut bytes = room(source.dtype());
+                source.read(region, &mut bytes).map(|()| (source.dtype(), bytes))
+            }
+            Values::Sparse(source) => {
+                let (dtype, lengths, mut bytes) = (source.dtype(), extent(region), room(source.dtype()));
+                bytes.fill(0);
+                source::each_batch(
+                    &**source,
+                    region[source.major()].clone(),
+                    &self.workspace.stop,
+                    &mut |first, lines| {
+                        each_entry(&**source, first, &lines, region, |at, value| {
+                            let place = linear(&[at[0] - region[0].start, at[1] - region[1].start], &lengths);
+                            bytes[dtype.bytes(place) as usize..][..value.len()].copy_from_slice(value);
+                        });
+                        Ok(())
+                    },
+                )?;
+                Ok((dtype, bytes))
+            }
+            Values::Other(fingerprints) => {
+                let (values, mut bytes) = (self.contents.values(self.path, region)?, room(Dtype::U64));
+                bytes.fill(0);
+                for (slot, print) in bytes.as_chunks_mut().0.iter_mut().zip(fingerprints.of_all(&values)) {
+                    *slot = print.to_le_bytes();
+                }
+                Ok((Dtype::U64, bytes))
+            }
+        }
+    }
+
+    /// Words for the value at a position, for which [`Scanner::read`] gave these bytes.
+    pub(super) fn value_name(&self, position: &[u64], dtype: Dtype, bytes: &[u8]) -> Result<String> {
+        let Values::Other(Fingerprints { data_type, .. }) = self.values else {
+            return Ok(value_name(&Value::Bytes(bytes.to_vec()), &dtype.into()));
+        };
+        let region: Region = position.iter().map(|&index| index..index + 1).collect();
+        Ok(first_name(&self.contents.values(self.path, &region)?, data_type))
+    }
+}
+
+fn is_hollow(contents: &dyn Contents, path: &str, shape: &[u64]) -> Result<bool> {
+    let (all, mut written) = (whole(shape), 0_u64);
+    let mut add = |region: &[Range<u64>]| {
+        written = written.saturating_add(overlap(region, &all).map_or(0, |part| volume(&extent(&part))));
+    };
+    match contents.each_written(path, &mut add) {
+        // A public bucket may be read, and not listed.
+        Err(error) if error.is_denied() => Ok(false),
+        listed => listed.map(|()| written < volume(shape) / MOST_WASTE),
+    }
+}
+
+/// Shows the row, the column and the value of the entries that lie in a box.
+fn each_entry(
+    source: &dyn SparseSource,
+    first_line: u64,
+    lines: &Lines,
+    region: &[Range<u64>],
+    mut visit: impl FnMut([u64; 2], &[u8]),
+) {
+    let (dtype, major) = (source.dtype(), source.major());
+    for (line, (indices, values)) in (first_line..).zip(lines.iter(dtype)) {
+        for (index, value) in indices.iter().map(|&index| u64::from(index)).zip(values.chunks_exact(dtype.size())) {
+            if region[1 - major].contains(&index) {
+                visit(if major == 0 { [line, index] } else { [index, line] }, value);
+            }
+        }
+    }
+}
