@@ -229,6 +229,16 @@ def test_anndata_becomes_zarr_and_hdf5_again(apply, tmp_path, version):
         same(read_cells(tmp_path / "in.h5ad"), read_cells(copy))
 
 
+def test_names_that_anndata_keeps_in_a_list_survive(chunkbench, apply, tmp_path):
+    data = anndata.AnnData(np.eye(2), pd.DataFrame({"a/b": [1, 2]}, ["x", "y"]), uns={"p/q": 1})
+    data.write_h5ad(tmp_path / "in.h5ad", compat="0.14")
+    data.write_zarr(tmp_path / "in.zarr", compat="0.14")
+    for copy in apply("in.h5ad", "out.zarr"), apply("in.zarr", "out.h5ad"):
+        same(read_cells(tmp_path / "in.h5ad"), read_cells(copy))
+    [obs, *_] = json.loads(chunkbench("inspect", "in.h5ad", "--array", "obs", "--json").stdout)["arrays"]
+    assert obs["shape"] == [2, 1]
+
+
 def test_the_copies_by_anndata_verify(chunkbench, apply, tmp_path):
     cells().write_h5ad(tmp_path / "in.h5ad")
     read_cells(tmp_path / "in.h5ad").write_zarr(tmp_path / "theirs.zarr")

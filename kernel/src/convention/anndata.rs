@@ -36,6 +36,12 @@ pub(super) fn is_frame(tree: &dyn Tree, path: &str) -> bool {
 
 /// The rows and the columns of a data frame.
 pub(crate) fn frame_shape(tree: &dyn Tree, path: &str) -> Option<[u64; 2]> {
+    // From version 0.3.0 of this element on, it states its shape, and counts its index as a column.
+    if let Some([rows, columns]) =
+        tree.json(path, "df:shape").and_then(|it| serde_json::from_value::<[u64; 2]>(it).ok())
+    {
+        return Some([rows, columns.saturating_sub(tree.json(path, "df:index").is_some().into())]);
+    }
     let index = child(path, tree.text(path, "_index").as_deref().unwrap_or("_index"));
     let others = [&index, &child(path, "__categories")];
     let columns = tree.children(path).iter().filter(|member| !others.contains(member)).count();

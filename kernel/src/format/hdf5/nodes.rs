@@ -14,7 +14,7 @@ use hdf5_sys::h5g::H5Gcreate2;
 use hdf5_sys::h5l::{H5Lcreate_external, H5Lcreate_hard, H5Lcreate_soft};
 use hdf5_sys::h5o::{H5O_INFO_BASIC, H5Olink, H5Oopen};
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pcreate, H5Pset_alloc_time, H5Pset_char_encoding, H5Pset_chunk_cache};
-use hdf5_sys::h5t::{H5T_cset_t, H5Tcommit_anon, H5Tcommitted, H5Tcopy, H5Tget_create_plist};
+use hdf5_sys::h5t::{H5T_cset_t, H5T_str_t, H5Tcommit_anon, H5Tcommitted, H5Tcopy, H5Tget_create_plist, H5Tset_strpad};
 
 use super::array::Array;
 use super::element::Element;
@@ -197,6 +197,10 @@ impl<'a> Nodes<'a> {
                 their_type = Some(make!(H5Aget_type(&theirs))?);
             }
             let file_type = self.file_type(data_type, their_type.as_ref())?;
+            // libhdf5 knows a dimension scale only by a class whose type says that a zero ends it.
+            if name == "CLASS" && their_type.is_none() && matches!(data_type, DataType::FixedText(..)) {
+                call!(H5Tset_strpad(&file_type, H5T_str_t::H5T_STR_NULLTERM))?;
+            }
             typed_attribute::write(object, (name, info.cset), &file_type, shape.as_deref(), values)?;
         }
         Ok(())
