@@ -270,7 +270,11 @@ def test_an_encoding_that_would_break_or_lose_something_is_refused(refused, tmp_
         file["X/extra"] = [1]
         file["layers/dense"].attrs["shape"] = "round"
         file["uns/alias"] = h5py.SoftLink("/layers/csc/indices")
-    for array, encoding, word in ("X", "dense", "X/extra"), ("layers/dense", "csr", "shape"), ("layers/csc", "csr", "alias"):
+    for array, encoding, word in (
+        ("X", "dense", "X/extra"),
+        ("layers/dense", "csr", "shape"),
+        ("layers/csc", "csr", "alias"),
+    ):
         refused("in.h5ad", "out.h5ad", "--array", array, "--encoding", encoding, says=[array, word])
     weather(tmp_path / "in.nc")
     refused("in.nc", "out.nc", "--array", "never", "--encoding", "csr", says=["never", "netCDF"])

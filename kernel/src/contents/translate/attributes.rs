@@ -19,7 +19,9 @@ fn convert_all(
     for Entry { node, .. } in entries {
         node.attributes.retain_mut(|attribute| match convert(&attribute.value) {
             Ok(converted) => {
-                converted.into_iter().for_each(|value| attribute.value = value);
+                if let Some(value) = converted {
+                    attribute.value = value;
+                }
                 true
             }
             Err(what) => {

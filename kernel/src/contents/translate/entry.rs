@@ -75,7 +75,7 @@ impl Entry {
             None => self.node.attributes.push(Attribute { name: name.into(), value }),
             Some(own) if *own == value => {}
             Some(_) => {
-                job.refuse(&self.node.path, format!("has an attribute {name}, whose name the translation needs"))
+                job.refuse(&self.node.path, format!("has an attribute {name}, whose name the translation needs"));
             }
         }
     }

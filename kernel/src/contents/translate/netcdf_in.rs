@@ -83,7 +83,9 @@ fn name_axes(entry: &mut Entry, scales: &Scales, is_netcdf: bool, job: &Job) {
     let path = entry.node.path.clone();
     let Some(array) = entry.array_mut() else { return };
     for (name, scale) in array.axes.iter_mut().zip(scales) {
-        scale.iter().for_each(|scale| split(scale).1.clone_into(name));
+        if let Some(scale) = scale {
+            split(scale).1.clone_into(name);
+        }
     }
     let axes = array.axes.clone();
     entry.is_variable = is_netcdf || !axes.is_empty() && axes.iter().all(|name| !name.is_empty());

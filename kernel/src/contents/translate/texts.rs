@@ -20,7 +20,7 @@ fn respell(data_type: &mut DataType, to: FormatName, is_field: bool) {
     match data_type {
         DataType::Compound(fields) => fields.iter_mut().for_each(|(_, field)| respell(field, to, true)),
         DataType::FixedText(Charset::Utf32(_), _) if to == FormatName::Hdf5 => {
-            *data_type = DataType::Text(Charset::Utf8)
+            *data_type = DataType::Text(Charset::Utf8);
         }
         _ if to == FormatName::Hdf5 => {}
         DataType::Text(_) if is_field => *data_type = UNMEASURED,
@@ -105,7 +105,9 @@ pub(super) fn translate(entry: &mut Entry, job: &mut Job) -> Result<()> {
     let (old, new) = (&origin.array.data_type, &mut array.data_type);
     if [job.from, job.to].contains(&FormatName::Hdf5) && is_narrower(new, job.to) {
         check.fit(recode::fill_or_zero(&origin.array), old, new);
-        mask.into_iter().for_each(|mask| check.fit(mask, &DataType::Text(Charset::Utf8), new));
+        if let Some(mask) = mask {
+            check.fit(mask, &DataType::Text(Charset::Utf8), new);
+        }
         each_value(job, origin, &mut |value| check.fit(value, old, new))?;
     }
     array.fill = array.fill.take().filter(|fill| *fill != Value::Null).map(|fill| recode::value(fill, old, new));

@@ -44,7 +44,9 @@ pub(super) fn find_variables(entries: &mut [Entry], job: &Job) {
     }
     // An HDF5 file is netCDF as a whole, or not at all.
     if job.to == FormatName::Hdf5 && entries.iter().any(|entry| entry.node.array().is_some() && !entry.is_variable) {
-        entries.iter_mut().for_each(|entry| entry.is_variable = false);
+        for entry in entries {
+            entry.is_variable = false;
+        }
     }
 }
 
