@@ -15,6 +15,7 @@ mod format;
 mod host;
 mod inspect;
 mod measure;
+mod parallel;
 mod plan;
 mod read;
 mod reader;
@@ -50,7 +51,7 @@ pub mod internal {
     pub use crate::spec::{Arity, SETTINGS, Setting};
     pub use crate::store::{Access, clean};
     pub use crate::tune::dry_tune;
-    pub use crate::verify::{Difference, Verification, verify};
+    pub use crate::verify::{Difference, Verdict, Verification, verify};
 }
 
 /// Settings that make a property test quick and repeatable.

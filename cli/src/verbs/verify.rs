@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use chunkbench::Result;
-use chunkbench::internal::{Access, Verification, verify};
+use chunkbench::internal::{Access, Verdict, Verification, verify};
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{count, parse_size};
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
@@ -73,14 +73,17 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     if let Ok(style) = ProgressStyle::with_template("[{bar:20}] comparing {binary_total_bytes}, about {eta} left") {
         bar.set_style(style.progress_chars("=> "));
     }
-    let differences = verify(&asked, &|done, total| {
+    let verdict = verify(&asked, &|done, total| {
         bar.update(|state| {
             state.set_len(total);
             state.set_pos(done);
         });
     });
     bar.finish_and_clear();
-    let differences = differences?;
+    let Verdict { differences, notes } = verdict?;
+    for note in notes {
+        terminal::note(&format!("note: {note}"));
+    }
 
     let mut lines = vec![match differences.len() {
         0 => "OLD and NEW hold the same.".to_owned(),

@@ -1,8 +1,10 @@
 //! A whole dataset with its values, as `apply` and `verify` read it: one that is stored, or a view
 //! of others, such as its translation into another format.
 
+mod concat;
 mod stored;
 mod translate;
+pub(crate) mod words;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use crate::Result;
 use crate::format::Container;
 use crate::source::{DenseSource, SparseSource};
 
+pub(crate) use concat::{concat, concat_members};
 pub(crate) use stored::StoredContents;
 pub(crate) use translate::{normal_form, translate};
 
@@ -38,4 +41,9 @@ pub(crate) trait Contents: Send + Sync {
 
     /// Whether an array has the same values as the one at the same path of [`Contents::original`].
     fn is_original(&self, path: &str) -> bool;
+
+    /// What the user should know of how this view was made, such as what joining files left out.
+    fn notes(&self) -> &[String] {
+        &[]
+    }
 }

@@ -110,6 +110,16 @@ pub(crate) trait Store: Read {
     /// The names of the folders directly under `key/`, sorted.
     fn folders(&self, key: &str) -> Result<Vec<String>>;
 
+    /// The names of the objects directly under `key/`.
+    fn objects(&self, key: &str) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        self.walk(key, &mut |object, _| {
+            let name = object.strip_prefix(key).unwrap_or_default().trim_start_matches('/');
+            names.extend((!name.is_empty() && !name.contains('/')).then(|| name.to_owned()));
+        })?;
+        Ok(names)
+    }
+
     /// Removes the object `key`, or else all objects under `key/`. It is no error if there are none.
     fn delete(&self, key: &str) -> Result<()>;
 

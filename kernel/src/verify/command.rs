@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use chunkbench_model::store_url::StoreUrl;
 
 use super::{Difference, SIDES, compare, total_bytes};
-use crate::contents::{Contents, StoredContents};
+use crate::contents::{Contents, StoredContents, concat};
 use crate::convention::Input;
 use crate::read::array::Fetcher;
 use crate::store::Access;
@@ -36,21 +36,35 @@ pub struct Verification {
     pub stop: Stop,
 }
 
-/// All that differs between two datasets. `progress` is told about how many bytes are done, and of how many.
-pub fn verify(asked: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Vec<Difference>> {
+/// What a comparison found.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    /// All that differs.
+    pub differences: Vec<Difference>,
+    /// What joining the files of OLD changed or left out.
+    pub notes: Vec<String>,
+}
+
+/// Compares two datasets. `progress` is told about how many bytes are done, and of how many.
+pub fn verify(asked: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict> {
     let mut workspace = Workspace::new(&asked.work_dir.clone().unwrap_or_else(std::env::temp_dir), &asked.stop)?;
     workspace.pool = asked.workers.map_or(Ok(workspace.pool), Fetcher::pool)?;
     workspace.memory = asked.max_memory.unwrap_or(workspace.memory);
     workspace.in_flight = asked.in_flight;
     let open = |side: usize| {
         let address = StoreUrl::of_dataset(&asked.datasets[side]);
-        let opened = Input::open(&address, "", asked.access, &asked.stop)
-            .and_then(|input| Ok(Arc::new(StoredContents::open(input, &workspace)?) as Arc<dyn Contents>));
+        let opened = match asked.concat.as_ref().filter(|_| side == 0) {
+            Some(axis) => concat(&address, axis, asked.access, &workspace),
+            None => Input::open(&address, "", asked.access, &asked.stop)
+                .and_then(|input| Ok(Arc::new(StoredContents::open(input, &workspace)?) as Arc<dyn Contents>)),
+        };
         opened.map_err(|error| error.within(address.safe_name(SIDES[side])))
     };
     let (old, new) = (open(0)?, open(1)?);
     let (total, done) = (total_bytes(new.dataset()), AtomicU64::new(0));
-    compare(old, new, &HashMap::new(), &workspace, &|more| {
+    let notes = old.notes().to_vec();
+    let differences = compare(old, new, &HashMap::new(), &workspace, &|more| {
         progress(done.fetch_add(more, Ordering::Relaxed).saturating_add(more).min(total), total);
-    })
+    })?;
+    Ok(Verdict { differences, notes })
 }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 
-use super::difference::text_bytes;
+use crate::contents::words::text_bytes;
 
 /// The bits of a value of at most 8 bytes.
 pub(super) fn bits(bytes: &[u8]) -> u64 {

@@ -7,8 +7,9 @@ use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, L
 use chunkbench_model::layout::{Encoding, FormatName};
 use serde_json::Value as Json;
 
-use super::difference::{Difference, attribute_name, kind_name, shape_name, type_name, value_name};
+use super::difference::Difference;
 use super::fingerprint::Fingerprints;
+use crate::contents::words::{attribute_name, kind_name, shape_name, type_name, value_name};
 use crate::convention::netcdf::REFERENCE_LIST;
 use crate::convention::{self, Indexed, Logical, anndata, split};
 

@@ -27,7 +27,7 @@ use metadata::{Outcome, Pair};
 use scan::Scanner;
 use values::Arrays;
 
-pub use command::{Verification, verify};
+pub use command::{Verdict, Verification, verify};
 pub use difference::Difference;
 
 /// What messages call the two datasets.

@@ -11,13 +11,13 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 use parking_lot::Mutex;
 
-use super::difference::{first_name, value_name};
 use super::fingerprint::{Fingerprints, bits};
-use crate::Result;
 use crate::buffer::Buffer;
 use crate::contents::Contents;
+use crate::contents::words::{first_name, value_name};
 use crate::source::{self, DenseSource, Digest, Lines, SparseSource};
 use crate::workspace::Workspace;
+use crate::{Result, parallel};
 
 /// What one thread reads at once, unless a chunk is larger.
 const BLOCK_BYTES: u64 = if cfg!(test) { 256 } else { 8 * MIB };
@@ -202,21 +202,11 @@ impl<'a> Scanner<'a> {
     ) -> Result<()> {
         let fitting = self.workspace.memory / values.saturating_mul(COPIES * self.value_bytes);
         let mut jobs = jobs.fuse();
+        // A small array is not worth a thread.
         let first: Vec<T> = jobs.by_ref().take(threads.min(fitting.max(1) as usize)).collect();
-        let (helpers, left) = (first.len().saturating_sub(1), Mutex::new(Ok(first.into_iter().chain(jobs))));
-        let next = || left.lock().as_mut().ok()?.next();
-        let drain = || {
-            while let Some(job) = next() {
-                if let Err(error) = self.workspace.stop.check().and_then(|()| work(job)) {
-                    *left.lock() = Err(error);
-                }
-            }
-        };
-        std::thread::scope(|scope| {
-            (0..helpers).for_each(|_| drop(scope.spawn(drain)));
-            drain();
-        });
-        left.into_inner().map(drop)
+        parallel::each(first.len(), first.into_iter().chain(jobs), |job| {
+            self.workspace.stop.check().and_then(|()| work(job))
+        })
     }
 
     fn add_block(&self, block: &Region, slices: &Slices, background: u64, sums: &Mutex<Vec<Digest>>) -> Result<()> {

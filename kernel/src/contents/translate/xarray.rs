@@ -106,7 +106,7 @@ fn each_float(mask: Json, data_type: &DataType, change: fn(&Json) -> Option<Json
 }
 
 /// A float from the base64 in which v3's `_FillValue` holds it.
-pub(super) fn from_base64(spelled: &Json) -> Option<Json> {
+pub(crate) fn from_base64(spelled: &Json) -> Option<Json> {
     Some(json::from_f64(f64::from_le_bytes(BASE64.decode(spelled.as_str()?).ok()?.try_into().ok()?)))
 }
 

@@ -30,7 +30,14 @@ impl Bench {
         let (pool, folder) = (Fetcher::pool(1).unwrap(), std::env::temp_dir());
         Self {
             store: Arc::new(Memory::default()),
-            workspace: Workspace { pool, folder, merge_gap: 8, stop: Stop::default() },
+            workspace: Workspace {
+                pool,
+                folder,
+                merge_gap: 8,
+                memory: 1 << 30,
+                in_flight: None,
+                stop: Stop::default(),
+            },
         }
     }
 

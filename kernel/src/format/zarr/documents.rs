@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 use super::json::{parse_json, print};
 use super::metadata::Metadata;
 use super::objects::{Objects, split};
-use super::{CONSOLIDATED, DOCUMENTS, parallel};
+use super::{CONSOLIDATED, DOCUMENTS};
+use crate::parallel;
 use crate::store::{Entry, MAX_METADATA_BYTES, Read, child};
 use crate::{Error, Result};
 

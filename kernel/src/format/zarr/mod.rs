@@ -14,7 +14,6 @@ mod json;
 mod keys;
 mod metadata;
 mod objects;
-mod parallel;
 mod root;
 #[cfg(test)]
 mod tests;

@@ -189,6 +189,14 @@ impl Store for Local {
         Ok(names)
     }
 
+    fn objects(&self, key: &str) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        Listing::new(&self.stop).each_in(&self.join(key), |entry| {
+            names.extend((!entry.path().is_dir()).then(|| names::to_key(&entry.file_name())));
+        })?;
+        Ok(names)
+    }
+
     /// Unlike the listings that the default would make, this works after a stop.
     fn delete_except(&self, key: &str, kept: &str) -> Result<()> {
         let mut names = Vec::new();

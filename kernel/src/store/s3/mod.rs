@@ -162,6 +162,16 @@ impl Store for S3 {
         Ok(names)
     }
 
+    fn objects(&self, key: &str) -> Result<Vec<String>> {
+        let (path, mut names) = (self.join(key)?, Vec::new());
+        self.list(Action::List, &path, true, |page| {
+            let objects = page.objects.iter().filter(|object| object.location != path);
+            names.extend(objects.filter_map(|object| object.location.filename()).map(str::to_owned));
+            Ok(())
+        })?;
+        Ok(names)
+    }
+
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.join(key)?;
         if self.empty_folder(&path, None)? || path.is_root() {

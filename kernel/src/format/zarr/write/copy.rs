@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::format::Destination;
 use crate::format::zarr::objects::{Objects, PIECE_BYTES};
-use crate::format::zarr::parallel;
+use crate::parallel;
 use crate::store::child;
 
 /// About the memory that the copies in flight may take together.

@@ -16,10 +16,10 @@ use chunkbench_model::layout::FormatName;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
 use super::metadata::Metadata;
-use super::parallel;
 use super::root::Root;
 use crate::codec::Pipeline;
 use crate::format::{Destination, Encoded, Writer};
+use crate::parallel;
 use crate::{Error, Result};
 use copy::{Move, copy};
 use plan::Plan;

@@ -5,15 +5,15 @@ use parking_lot::Mutex;
 use crate::Result;
 
 /// Requests at once to a store that waits.
-pub(super) const IN_FLIGHT: usize = 16;
+pub(crate) const IN_FLIGHT: usize = 16;
 
 /// The threads that keep a store or else the processor busy.
-pub(super) fn threads(waits: bool) -> usize {
+pub(crate) fn threads(waits: bool) -> usize {
     if waits { IN_FLIGHT } else { std::thread::available_parallelism().map_or(1, usize::from).min(IN_FLIGHT) }
 }
 
 /// Works on each item, and takes no more of them after an error.
-pub(super) fn each<T>(
+pub(crate) fn each<T>(
     threads: usize,
     items: impl IntoIterator<Item = T, IntoIter: Send>,
     work: impl Fn(T) -> Result<()> + Sync,

@@ -1,0 +1,314 @@
+//! Looking at one file: whether it can be joined with another, and what joining needs to know of it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use chunkbench_model::data_type::{DataType, Value, Values};
+use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Dataset, Node};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::{Region, whole};
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::shape::{Dims, join};
+
+use super::time_units::{Calendar, split_units};
+use super::times::{Missing, Number};
+use crate::contents::words::{attribute_name, type_name};
+use crate::convention::attribute::to_json;
+use crate::convention::{Indexed, Input, Tree, ancestors, netcdf, split};
+use crate::format::shown;
+use crate::source::slabs;
+use crate::store::child;
+use crate::{Error, Result, Stop};
+
+/// The attributes that say what a stored number means. Joined under the first file's, others would be wrong.
+const MEANING: [&str; 11] = [
+    "scale_factor",
+    "add_offset",
+    netcdf::FILL_VALUE,
+    "missing_value",
+    "_Unsigned",
+    "valid_min",
+    "valid_max",
+    "valid_range",
+    "flag_values",
+    "flag_masks",
+    "flag_meanings",
+];
+/// netCDF's bookkeeping, which says nothing about the data.
+const BOOKKEEPING: [&str; 4] = ["_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates", netcdf::REFERENCE_LIST];
+const MAKE_ALIKE: &str = "leave that file out, or write it again like the others";
+const DECODE: &str = "decode the files and write them with one encoding, as xarray's open_mfdataset and to_netcdf do";
+
+/// One file's part of a joined array.
+#[derive(Clone, Debug)]
+pub(super) struct Part {
+    /// The place of the joined axis among the array's.
+    pub(super) axis: usize,
+    pub(super) length: u64,
+    /// Its chunks, cut to its shape.
+    pub(super) chunks: Option<Dims>,
+    /// Its own units, or else those of the coordinate whose bounds it is.
+    pub(super) units: Option<String>,
+    /// Of a coordinate: its first and its last value.
+    pub(super) ends: Option<[Number; 2]>,
+}
+
+/// What is kept of each file.
+pub(super) struct Survey {
+    pub(super) parts: HashMap<String, Part>,
+    /// The attributes in which it differs from the model without harm, as `PATH:NAME`.
+    pub(super) other_attributes: BTreeSet<String>,
+    /// Whether it has a user block, or files that are no part of Zarr.
+    pub(super) has_extras: bool,
+}
+
+/// The file that all others must be like.
+pub(super) struct Model<'a> {
+    name: &'a str,
+    axis: &'a str,
+    pub(super) dataset: Dataset,
+    /// A hash of the values of each array that does not have the axis.
+    hashes: HashMap<String, u64>,
+    stop: &'a Stop,
+}
+
+/// Whether an array is the coordinate of the axis.
+pub(super) fn is_coordinate(tree: &Indexed, path: &str, axis: &str) -> bool {
+    split(path).1 == axis
+        && netcdf::axes(tree, path).is_some_and(|it| it == [axis])
+        && !netcdf::is_bare_dimension(tree, path)
+}
+
+/// For each array that holds the bounds of another, that other.
+pub(super) fn owners_of_bounds(tree: &Indexed, dataset: &Dataset) -> HashMap<String, String> {
+    let bounds = |path: &str| {
+        let name = ["bounds", "climatology"].iter().find_map(|name| tree.text(path, name))?;
+        Some((child(split(path).0, name.trim()), path.to_owned()))
+    };
+    dataset.arrays().filter_map(|(path, _)| bounds(path)).collect()
+}
+
+impl<'a> Model<'a> {
+    pub(super) fn new(name: &'a str, input: &Input, axis: &'a str, stop: &'a Stop) -> Result<Self> {
+        let mut model = Self { name, axis, dataset: input.container.describe()?, hashes: HashMap::new(), stop };
+        let tree = Indexed::new(&model.dataset);
+        let axes = |path: &str| netcdf::axes(&tree, path).unwrap_or_default();
+        if !model.dataset.arrays().any(|(path, _)| is_coordinate(&tree, path, axis)) {
+            let names: BTreeSet<String> = model.dataset.arrays().flat_map(|(path, _)| axes(path)).collect();
+            let names: Vec<&str> = names.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
+            return Err(if names.contains(&axis) {
+                Error::invalid(format!("its axis {axis} has no coordinate, so the order of the files is not known"))
+                    .with_fix(format!("give each file a variable {axis} along that axis"))
+            } else if names.is_empty() {
+                Error::invalid("its axes have no names").with_fix("--concat joins netCDF-4 files, and xarray's Zarr")
+            } else {
+                Error::unknown("axis", axis, &names)
+            });
+        }
+        let fixed = model.dataset.arrays().filter(|(path, _)| !axes(path).iter().any(|name| name == axis));
+        let hashes = fixed.map(|(path, array)| Ok((path.to_owned(), model.hash(input, path, array)?)));
+        model.hashes = hashes.collect::<Result<_>>()?;
+        Ok(model)
+    }
+
+    /// A hash of an array's values, read in the blocks of the model's `array`.
+    fn hash(&self, input: &Input, path: &str, array: &ArrayMeta) -> Result<u64> {
+        fn add(value: &Value, hasher: &mut DefaultHasher) {
+            match value {
+                Value::Bytes(bytes) => bytes.hash(hasher),
+                Value::Items(items) => {
+                    items.len().hash(hasher);
+                    items.iter().for_each(|item| add(item, hasher));
+                }
+                Value::Reference(path, region) => (path, region).hash(hasher),
+                Value::Null => 0_usize.hash(hasher),
+            }
+        }
+        let mut hasher = DefaultHasher::new();
+        input.container.check_sources(path).map_err(|error| error.within(shown(path)))?;
+        for block in blocks(&array.shape, array.layout.chunks.as_ref()) {
+            self.stop.check()?;
+            match input.container.values(path, &block).map_err(|error| error.within(shown(path)))? {
+                Values::Packed(bytes) => bytes.hash(&mut hasher),
+                Values::Each(values) => values.iter().for_each(|value| add(value, &mut hasher)),
+            }
+        }
+        Ok(hasher.finish())
+    }
+
+    fn unlike(&self, what: impl std::fmt::Display, [own, models]: [String; 2], fix: &str) -> Error {
+        Error::invalid(format!("{what} is {own}, but {models} in {}", self.name)).with_fix(fix)
+    }
+
+    /// It fails if joining the file with the model would change what some value means.
+    pub(super) fn survey(&self, input: &Input) -> Result<Survey> {
+        let dataset = input.container.describe()?;
+        if dataset.format != self.dataset.format {
+            return Err(self.unlike(
+                "its format",
+                [&dataset, &self.dataset].map(|it| it.format.to_string()),
+                MAKE_ALIKE,
+            ));
+        }
+        let trees = [Indexed::new(&dataset), Indexed::new(&self.dataset)];
+        if let Some(node) = self.dataset.nodes.iter().find(|node| !trees[0].has(&node.path)) {
+            return Err(Error::invalid(format!("it lacks {}, which {} has", node.path, self.name)).with_fix(MAKE_ALIKE));
+        }
+        let owners = owners_of_bounds(&trees[0], &dataset);
+        let has_extras = !dataset.user_block.is_empty() || !dataset.other_files.is_empty();
+        let mut survey = Survey { parts: HashMap::new(), other_attributes: BTreeSet::new(), has_extras };
+        for node in &dataset.nodes {
+            let path = &node.path;
+            let Some(model) = trees[1].node(path) else {
+                return Err(Error::invalid(format!("it has {path}, which {} lacks", self.name)).with_fix(MAKE_ALIKE));
+            };
+            let mut may_differ = &[][..];
+            if let (Some(array), Some(models)) = (node.array(), model.array()) {
+                let axis = self.check_array(path, [array, models], &trees)?;
+                let units = trees[0].text(path, "units").or_else(|| trees[0].text(owners.get(path)?, "units"));
+                self.check_meaning(path, axis.is_some(), &trees)?;
+                may_differ = &["units", "calendar"];
+                if let Some(axis) = axis {
+                    input.container.check_sources(path).map_err(|error| error.within(path))?;
+                    survey.parts.insert(path.clone(), self.part(input, node, array, axis, units, &trees[0])?);
+                } else if self.hash(input, path, models)? != self.hashes[path] {
+                    let cause = format!("{path} has no axis {}, and other values than in {}", self.axis, self.name);
+                    return Err(Error::invalid(cause).with_fix("join only files with one grid and the same constants"));
+                }
+            } else if node.kind != model.kind {
+                let cause = format!("{} is not the same kind of node as in {}", shown(path), self.name);
+                return Err(Error::invalid(cause).with_fix(MAKE_ALIKE));
+            }
+            let names = node.attributes.iter().chain(&model.attributes).map(|attribute| attribute.name.as_str());
+            let names = names.filter(|name| !BOOKKEEPING.contains(name) && !may_differ.contains(name));
+            let others = names.filter(|name| node.attribute(name) != model.attribute(name));
+            survey.other_attributes.extend(others.map(|name| format!("{path}:{name}")));
+        }
+        Ok(survey)
+    }
+
+    /// It returns the place of the joined axis, if the array has it.
+    fn check_array(&self, path: &str, arrays: [&ArrayMeta; 2], trees: &[Indexed; 2]) -> Result<Option<usize>> {
+        let axes = [0, 1].map(|side| netcdf::axes(&trees[side], path).unwrap_or_default());
+        if axes[0] != axes[1] {
+            return Err(self.unlike(
+                format!("the order of the axes of {path}"),
+                axes.map(|it| format!("{it:?}")),
+                MAKE_ALIKE,
+            ));
+        }
+        let mut joined = (0..arrays[0].shape.len()).filter(|&axis| axes[0].get(axis).is_some_and(|it| it == self.axis));
+        let axis = joined.next();
+        if joined.next().is_some() {
+            return Err(Error::invalid(format!("{path} has the axis {} twice, so it cannot be joined", self.axis))
+                .with_fix("remove it from the files"));
+        }
+        let others =
+            arrays.map(|array| (0..).zip(&array.shape).filter(|&(at, _)| Some(at) != axis).collect::<Vec<_>>());
+        if others[0] != others[1] {
+            let fix = format!("join only files whose other axes than {} have the same lengths", self.axis);
+            return Err(self.unlike(format!("the shape of {path}"), arrays.map(|array| join(&array.shape)), &fix));
+        }
+        let plain = |data_type: &DataType| data_type.number().map_or_else(|| data_type.clone(), DataType::from);
+        if plain(&arrays[0].data_type) != plain(&arrays[1].data_type) {
+            return Err(self.unlike(
+                format!("the type of {path}"),
+                arrays.map(|array| type_name(&array.data_type)),
+                DECODE,
+            ));
+        }
+        Ok(axis)
+    }
+
+    fn check_meaning(&self, path: &str, is_joined: bool, trees: &[Indexed; 2]) -> Result<()> {
+        let spelled = |name: &str| {
+            [0, 1].map(|side| {
+                let value = trees[side].node(path).and_then(|node| to_json(node.attribute(name)?).ok());
+                // netCDF stores one number as a list of one.
+                value.map(|json| if let Some([one]) = json.as_array().map(Vec::as_slice) { one.clone() } else { json })
+            })
+        };
+        let texts = |name: &str| [0, 1].map(|side| trees[side].text(path, name));
+        let are_times = texts("units").iter().all(|units| units.as_deref().and_then(split_units).is_some());
+        let calendars = texts("calendar").map(|name| Calendar::named(name.as_deref()));
+        let units = (!(are_times && is_joined)).then_some("units");
+        let calendar = (calendars[0] != calendars[1] || calendars[0].is_none()).then_some("calendar");
+        for name in MEANING.into_iter().chain(units).chain(calendar) {
+            let both = spelled(name);
+            if both[0] != both[1] {
+                let words =
+                    both.map(|json| json.map_or("not set".into(), |json| attribute_name(&AttributeValue::Json(json))));
+                let fix = if name == "calendar" { "convert it first, with xarray's convert_calendar" } else { DECODE };
+                return Err(self.unlike(format!("the {name} of {path}"), words, fix));
+            }
+        }
+        let fills = [0, 1].map(|side| trees[side].node(path).and_then(|node| node.array()?.fill.as_ref()));
+        if is_joined && fills[0] != fills[1] {
+            return Err(Error::invalid(format!("{path} has another fill value than in {}", self.name)).with_fix(DECODE));
+        }
+        Ok(())
+    }
+
+    fn part(
+        &self,
+        input: &Input,
+        node: &Node,
+        array: &ArrayMeta,
+        axis: usize,
+        units: Option<String>,
+        tree: &Indexed,
+    ) -> Result<Part> {
+        let (path, length) = (&node.path, array.shape[axis]);
+        // In netCDF, a variable may have fewer records than its unlimited axis.
+        let dimension = ancestors(path).map(|group| child(group, self.axis)).find(|it| tree.has(it));
+        let steps = dimension.filter(|it| is_coordinate(tree, it, self.axis)).and_then(|it| tree.shape(&it));
+        if let Some(steps) = steps.filter(|steps| steps[0] != length) {
+            let cause = format!("{path} has {length} steps along {}, and the coordinate has {}", self.axis, steps[0]);
+            return Err(Error::invalid(cause).with_fix("fill in the missing steps by copying the file with nccopy"));
+        }
+        let clipped = |chunks: &Dims| chunks.iter().zip(&array.shape).map(|(&it, &edge)| it.min(edge).max(1)).collect();
+        let ends = if is_coordinate(tree, path, self.axis) { ends(input, node, array)? } else { None };
+        Ok(Part { axis, length, chunks: array.layout.chunks.as_ref().map(clipped), units, ends })
+    }
+}
+
+/// Boxes of bounded size that cover an array.
+pub(super) fn blocks(shape: &[u64], chunks: Option<&Dims>) -> Vec<Region> {
+    let single = Dims::from_elem(1, shape.len());
+    if shape.contains(&0) { Vec::new() } else { slabs(&whole(shape), chunks.unwrap_or(&single), Dtype::U64).collect() }
+}
+
+/// The first and the last value of a coordinate, which must rise or fall throughout.
+fn ends(input: &Input, node: &Node, array: &ArrayMeta) -> Result<Option<[Number; 2]>> {
+    let path = &node.path;
+    let dtype = array.data_type.number().or(matches!(array.data_type, DataType::Time(..)).then_some(Dtype::I64));
+    let dtype = dtype.ok_or_else(|| {
+        Error::invalid(format!(
+            "the coordinate {path} holds {}, which gives the files no order",
+            type_name(&array.data_type)
+        ))
+        .with_fix("join along an axis whose coordinate holds numbers or times")
+    })?;
+    // A coordinate of zarr-python's has the fill value 0 by default, and often starts with it.
+    let missing = Missing::of(node, dtype, FormatName::Zarr3);
+    let (mut ends, mut direction) = (None::<[Number; 2]>, None);
+    for block in blocks(&array.shape, array.layout.chunks.as_ref()) {
+        let Values::Packed(bytes) = input.container.values(path, &block)? else { unreachable!("numbers are packed") };
+        for (index, value) in (block[0].start..).zip(bytes.chunks_exact(dtype.size())) {
+            let number = Number::read(dtype, value);
+            let step = ends.and_then(|[_, last]| number.partial_cmp(&last));
+            let fault = match step {
+                _ if missing.contains(number) => "has a missing value",
+                Some(std::cmp::Ordering::Equal) => "repeats a value",
+                Some(step) if *direction.get_or_insert(step) != step => "is out of order",
+                _ => {
+                    ends = Some([ends.map_or(number, |[first, _]| first), number]);
+                    continue;
+                }
+            };
+            return Err(Error::invalid(format!("the coordinate {path} {fault} at index {index}"))
+                .with_fix("sort the file along it, and drop the steps that are repeated or missing"));
+        }
+    }
+    Ok(ends)
+}
