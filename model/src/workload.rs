@@ -86,9 +86,6 @@ impl Default for Params {
 pub enum Op {
     /// One sum for each selection.
     Total,
-    /// One sum for each selection, with each value multiplied by the [`weight`] of each of its
-    /// coordinates. It is never timed: it shows values that were read into the wrong place.
-    Weighted,
     /// The sum of the one selection along an axis.
     Sum {
         /// The axis that is summed away.
@@ -112,12 +109,6 @@ pub enum Op {
         /// The function in it.
         function: String,
     },
-}
-
-/// The factor for one coordinate under [`Op::Weighted`]: from 1 up to 2, and with no period.
-#[inline]
-pub fn weight(axis: usize, coordinate: u64) -> f64 {
-    1.0 + (coordinate as f64 * 0.618_033_988_749_895 + axis as f64 * 0.37).fract()
 }
 
 /// A workload on one array: the value that every reader runs.
@@ -144,14 +135,14 @@ impl Job {
             Op::Sum { axis } => without(axis),
             Op::Mean => without(0),
             Op::Normalize { vars, .. } => Dims::from_elem(vars, 1),
-            Op::Total | Op::Weighted | Op::Call { .. } => Dims::new(),
+            Op::Total | Op::Call { .. } => Dims::new(),
         }
     }
 
     /// How many numbers a reader's answer holds.
     pub fn answer_len(&self) -> u64 {
         match self.op {
-            Op::Total | Op::Weighted => self.steps.len() as u64,
+            Op::Total => self.steps.len() as u64,
             Op::Call { .. } => 0,
             _ => volume(&self.result_shape()),
         }

@@ -125,7 +125,16 @@ pub(crate) fn hdf5_filters() -> impl Iterator<Item = &'static Hdf5Filter> {
 
 /// Whether h5py reads a codec only with hdf5plugin.
 pub(crate) fn needs_hdf5plugin(codec: &Codec) -> bool {
-    let plugins = || hdf5_filters().filter(|filter| filter.support == Support::Hdf5plugin);
+    has_hdf5_filter(codec, |support| support == Support::Hdf5plugin)
+}
+
+/// Whether our libhdf5 decodes a codec by calling a stage of ours.
+pub(crate) fn is_our_hdf5_plugin(codec: &Codec) -> bool {
+    has_hdf5_filter(codec, |support| support != Support::Libhdf5)
+}
+
+fn has_hdf5_filter(codec: &Codec, which: fn(Support) -> bool) -> bool {
+    let plugins = || hdf5_filters().filter(|filter| which(filter.support));
     let mut names = codec.compressor.split('+').filter_map(|name| name.split('-').next());
     names.any(|name| plugins().any(|filter| filter.name.to_bytes() == name.as_bytes()))
 }

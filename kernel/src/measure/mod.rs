@@ -1,6 +1,9 @@
 //! Carrying out a plan: writing its layouts, running its readers, checking their answers and recording the samples.
 
+pub(crate) mod exact;
+mod expected;
 mod grid;
+mod input_decoding;
 mod layouts;
 pub(crate) mod oracle;
 mod readers;
@@ -10,6 +13,7 @@ mod sample;
 mod schedule;
 mod session;
 mod stores;
+mod walk;
 mod work_dir;
 
 pub(crate) use grid::{GridSettings, batches, measure};

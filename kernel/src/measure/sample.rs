@@ -1,36 +1,127 @@
-//! One sample: the cache's state, the reader, and the check of its answer.
+//! One sample: the cache's state, the reader, and the checks of what it gives.
 
+use std::rc::Rc;
 use std::time::Instant;
 
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::{Phase, Run, Sample};
-use chunkbench_model::workload::Op;
+use chunkbench_model::workload::{Job, Op};
 
+use super::exact::Truth;
+use super::expected::Expected;
 use super::report::Event;
 use super::schedule::{Progress, Sampler};
 use super::session::Session;
 use crate::plan::Scale;
-use crate::{ErrorKind, Result};
+use crate::reader::{Outcome, Reader, SampleRequest};
+use crate::{Error, ErrorKind, Result};
+
+const CALL_IS_UNCHECKED: &str = "nothing checks what a `call` workload reads or returns";
+
+/// Fails unless the digests that a reader found for a request's job are the source's.
+fn check_digests(
+    truth: &Truth,
+    expected: &Expected,
+    found: &[u64],
+    reader: &mut dyn Reader,
+    request: &SampleRequest,
+) -> Result<()> {
+    let mut read = |job: &Job| Ok(reader.digest(&SampleRequest { job, ..request.clone() })?.digests);
+    truth.check(request.job, expected, found, &mut read)
+}
 
 impl Session<'_> {
-    fn try_sample(&mut self, index: usize, phase: Option<Phase>) -> Result<()> {
-        let planned = self.plan.cases[index].clone();
-        let cache_reached = self.layouts.prepare_cache(&self.plan, planned.layout, planned.cache)?.to_owned();
-        let own = self.plan.workloads[planned.workload].job.as_ref().map_or(Op::Total, |job| job.op.clone());
-        // The warm-up of a selection is also its check for values in the wrong place.
-        let replaced = (phase.is_none() && own == Op::Total).then_some(Op::Weighted);
-        let outcome = self.with_reader(index, replaced.clone(), |reader, request| reader.run(request))?;
-        let checked = !matches!(own, Op::Call { .. });
-        if let Some(expected) = self.answers.get(&planned.workload).filter(|_| checked) {
-            expected.check(&replaced.unwrap_or(own), &outcome.answer, outcome.single_precision)?;
+    /// What a case must give, or `None` for a `call`.
+    fn expected(&self, case: usize) -> Result<Option<Rc<Expected>>> {
+        let workload = self.plan.cases[case].workload;
+        if let Ok(Job { op: Op::Call { .. }, .. }) = self.plan.workloads[workload].job {
+            return Ok(None);
         }
+        self.answers.get(&workload).cloned().map(Some).ok_or_else(|| Error::invalid("its right answer is not known"))
+    }
 
-        let Some(phase) = phase else { return Ok(()) };
+    /// Brings the cache to its state, and calls `read` with a case's reader. It gives the state that was reached too.
+    fn read_case(
+        &mut self,
+        case: usize,
+        read: impl FnOnce(&mut dyn Reader, &SampleRequest, &Truth) -> Result<Outcome>,
+    ) -> Result<(Outcome, &'static str)> {
+        let planned = &self.plan.cases[case];
+        let cache_reached = self.layouts.prepare_cache(&self.plan, planned.layout, planned.cache)?;
+        let (array, workspace) = (self.layouts.source, self.layouts.workspace.clone());
+        let outcome = self.with_reader(case, |reader, request| {
+            let sparse_layout = request.array.layout.encoding != Encoding::Dense;
+            read(reader, request, &Truth { source: &array.data.source, workspace: &workspace, sparse_layout })
+        })?;
+        Ok((outcome, cache_reached))
+    }
+
+    /// Compares all that a case reads with the source, and gives the seconds that went into digests.
+    fn check_exactly(&mut self, case: usize, expected: &Expected) -> Result<f64> {
+        let (outcome, _) = self.read_case(case, |reader, request, truth| {
+            let outcome = reader.digest(request)?;
+            check_digests(truth, expected, &outcome.digests, reader, request).map(|()| outcome)
+        })?;
+        self.checked.insert(case);
+        Ok(outcome.digest_s)
+    }
+
+    /// The exact check reads as a sample does. But beyond a total, a cluster must load and compile its arithmetic too.
+    fn check_warms_up(&self, case: usize) -> bool {
+        let planned = &self.plan.cases[case];
+        !self.plan.readers[planned.reader].name.is_cluster()
+            || matches!(self.plan.workloads[planned.workload].job, Ok(Job { op: Op::Total, .. }))
+    }
+
+    /// Takes a sample, or warms a case up. It gives the seconds of it that later samples will not take.
+    fn try_sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
+        let (start, expected, mut once_s) = (Instant::now(), self.expected(case)?, 0.0);
+        if let Some(expected) = expected.as_ref().filter(|_| !self.checked.contains(&case)) {
+            let digest_s = self.check_exactly(case, expected)?;
+            if phase.is_none() && self.check_warms_up(case) {
+                return Ok(digest_s);
+            }
+            once_s = start.elapsed().as_secs_f64();
+        }
+        let (outcome, cache_reached) = self.read_case(case, |reader, request, truth| {
+            let Some(expected) = &expected else { return reader.run(request) };
+            let spot = expected.spot.as_ref();
+            let outcome = reader.run(&SampleRequest { spot: spot.map(|(job, _)| job), ..request.clone() })?;
+            expected.check(&outcome.answer, outcome.single_precision)?;
+            if let Some((job, expected)) = spot {
+                check_digests(truth, expected, &outcome.digests, reader, &SampleRequest { job, ..request.clone() })?;
+            }
+            Ok(outcome)
+        })?;
+        if let Some(phase) = phase {
+            self.record_sample(case, phase, outcome, cache_reached.to_owned());
+        }
+        Ok(once_s)
+    }
+
+    /// What could not be checked of a case and why, or nothing.
+    fn unchecked(&self, case: usize) -> String {
+        let planned = &self.plan.cases[case];
+        let in_place = || !self.layouts.array(&self.plan, planned.layout).ours;
+        match &self.unchecked_input {
+            _ if !self.checked.contains(&case) => CALL_IS_UNCHECKED.to_owned(),
+            // A Python library has then decoded INPUT itself, and agreed with us.
+            Some(why) if why.is_empty() || (self.plan.readers[planned.reader].name.is_python() && in_place()) => {
+                String::new()
+            }
+            why => why.clone().unwrap_or_default(),
+        }
+    }
+
+    fn record_sample(&mut self, index: usize, phase: Phase, outcome: Outcome, cache_reached: String) {
+        let (planned, checked, unchecked) =
+            (&self.plan.cases[index], self.checked.contains(&index), self.unchecked(index));
         let (case, part) = (&mut self.record.report.0.cases[index], planned.scale);
         let scale = part.unwrap_or(Scale::NONE);
         let scaled = |count: Option<u64>, by: f64| count.map(|count| (count as f64 * by).round() as u64);
         (case.task_count, case.read_chunksize) = (scaled(outcome.task_count, scale.blocks), outcome.read_chunksize);
         case.result_nbytes = outcome.result_nbytes.filter(|_| part.is_none());
-        (case.fallback, case.versions) = (outcome.fallback, outcome.versions);
+        (case.fallback, case.versions, case.unchecked) = (outcome.fallback, outcome.versions, unchecked);
         let held = if self.plan.readers[planned.reader].name.is_python() { 0.0 } else { self.held_mb };
         case.samples.push(Sample {
             round: self.record.round,
@@ -43,7 +134,6 @@ impl Session<'_> {
             answer_sum: (checked && part.is_none()).then(|| outcome.answer.iter().sum()),
             ..outcome.sample
         });
-        Ok(())
     }
 }
 
@@ -56,16 +146,17 @@ impl Sampler for Session<'_> {
     fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
         self.layouts.workspace.stop.check()?;
         let start = Instant::now();
-        if let Err(error) = self.try_sample(case, phase) {
+        let once_s = self.try_sample(case, phase);
+        if let Err(error) = &once_s {
             self.layouts.workspace.stop.check()?;
             if error.kind() == ErrorKind::Store {
                 let store_of = |case: usize| self.plan.layouts[self.plan.cases[case].layout].store;
-                self.record.end_cases(&error, |other| store_of(other) == store_of(case));
+                self.record.end_cases(error, |other| store_of(other) == store_of(case));
             } else {
-                self.record.end_case(case, &error);
+                self.record.end_case(case, error);
             }
         }
-        self.costs.insert(case, start.elapsed().as_secs_f64());
+        self.costs.insert(case, (start.elapsed().as_secs_f64() - once_s.unwrap_or(0.0)).max(0.0));
         Ok(self.last_cost(case))
     }
 

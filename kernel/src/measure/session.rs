@@ -1,15 +1,18 @@
 //! A plan while it is carried out. What to measure, and in which order, is decided elsewhere.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use chunkbench_model::grid::Selection;
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::Job;
 
+use super::expected::Expected;
 use super::layouts::WrittenLayouts;
-use super::oracle::{self, Expected};
 use super::readers::RunningReaders;
 use super::record::Record;
 use super::report::{Event, Report};
+use super::{input_decoding, oracle};
+use crate::format::Location;
 use crate::host::page_cache::Cache;
 use crate::plan::{Plan, PlannedCase, PlannedReader};
 use crate::reader::{Environment, Origin, Reader, ReaderContext, SampleRequest};
@@ -24,7 +27,11 @@ pub(crate) struct Session<'a> {
     readers: RunningReaders,
     pub(crate) layouts: WrittenLayouts<'a>,
     /// The right answers, by the workloads' places in the plan.
-    pub(super) answers: HashMap<usize, Expected>,
+    pub(super) answers: HashMap<usize, Rc<Expected>>,
+    /// The cases that have passed the exact check.
+    pub(super) checked: HashSet<usize>,
+    /// What of INPUT's decoding could not be checked, once that was tried.
+    pub(super) unchecked_input: Option<String>,
     /// The seconds that each case's last sample took in all.
     pub(super) costs: HashMap<usize, f64>,
     /// Memory that holds the source's values, and is no part of any sample's peak.
@@ -43,9 +50,20 @@ impl<'a> Session<'a> {
     ) -> Self {
         record.run_mut().notes.clone_from(&plan.notes);
         record.run_mut().baseline = plan.baseline.as_ref().map(ToString::to_string).unwrap_or_default();
-        let (cases, readers, (answers, costs)) =
+        let (cases, readers, (answers, checked, costs)) =
             (std::mem::take(&mut plan.cases), RunningReaders::new(readers), Default::default());
-        let mut session = Self { plan, record, readers, layouts, answers, costs, held_mb: 0.0, on_event };
+        let mut session = Self {
+            plan,
+            record,
+            readers,
+            layouts,
+            answers,
+            checked,
+            unchecked_input: None,
+            costs,
+            held_mb: 0.0,
+            on_event,
+        };
         for case in cases {
             session.add_case(case);
         }
@@ -74,6 +92,7 @@ impl<'a> Session<'a> {
         self.layouts.fill_in(&self.plan, planned.layout, &mut case);
         self.record.put(place, case, skipped);
         self.plan.cases[place] = planned;
+        self.checked.remove(&place);
     }
 
     /// Takes a part of each store for this run.
@@ -99,6 +118,11 @@ impl<'a> Session<'a> {
 
     /// Computes the answers that these cases need, from the source.
     pub(crate) fn find_answers(&mut self, cases: &[usize]) -> Result<()> {
+        if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
+            let (array, seed) = (&input.stored_array, self.record.run().params.seed);
+            let location = Location::new(&input.store, &array.key);
+            self.unchecked_input = Some(input_decoding::check(array, &location, seed, &self.layouts.workspace)?);
+        }
         let mut workloads: Vec<usize> = cases.iter().map(|&case| self.plan.cases[case].workload).collect();
         workloads.sort_unstable();
         workloads.dedup();
@@ -111,7 +135,7 @@ impl<'a> Session<'a> {
             &self.layouts.workspace,
         )?) {
             match answer {
-                Ok(expected) => drop(self.answers.insert(workload, expected)),
+                Ok(expected) => drop(self.answers.insert(workload, Rc::new(expected))),
                 Err(error) => {
                     self.record.end_cases(&error, |case| self.plan.cases[case].workload == workload);
                     self.plan.workloads[workload].job = Err(error);
@@ -121,23 +145,22 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Calls `with` with a case's reader and what it should read. `op` replaces the job's own, if it is given.
+    /// Calls `with` with a case's reader and what it should read.
     pub(super) fn with_reader<T>(
         &mut self,
         case: usize,
-        op: Option<Op>,
         with: impl FnOnce(&mut dyn Reader, &SampleRequest) -> Result<T>,
     ) -> Result<T> {
         let (plan, case) = (&self.plan, &self.plan.cases[case]);
         let job = plan.workloads[case.workload].job.as_ref().map_err(Error::clone)?;
         let (store, array) = (self.layouts.store_of(plan, case.layout), self.layouts.array(plan, case.layout));
-        let replaced = op.map(|op| Job { op, ..job.clone() });
         let request = SampleRequest {
             store: &store.store,
             store_url: &store.url,
             link: case.link.as_ref(),
             array: &array,
-            job: replaced.as_ref().unwrap_or(job),
+            job,
+            spot: None,
             read_chunks: case.read_chunks.as_ref(),
             block: plan.block(case, &array.shape),
             workers: case.workers as usize,
@@ -160,7 +183,7 @@ impl<'a> Session<'a> {
             if let Some(environment) = environment.as_ref().filter(|_| !self.readers.is_started(reader)) {
                 (self.on_event)(Event::Preparing(&format!("starting {name} in {}", environment.name)));
             }
-            match self.with_reader(case, None, |reader, request| reader.admit(request)) {
+            match self.with_reader(case, |reader, request| reader.admit(request)) {
                 Err(error)
                     if error.kind() == ErrorKind::Unsupported || (ours && error.kind() != ErrorKind::Interrupted) =>
                 {

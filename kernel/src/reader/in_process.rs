@@ -36,22 +36,9 @@ impl InProcess {
         let versions = versions.iter().map(|(key, value)| ((*key).to_owned(), value.clone())).collect();
         Box::new(Self { name: name.clone(), open, versions, pools: HashMap::new() })
     }
-}
 
-impl Reader for InProcess {
-    fn admit(&self, request: &SampleRequest) -> Result<()> {
-        let format = request.array.layout.format;
-        let cause = if !self.name.kind.formats.contains(&format) {
-            format!("{} reads only {}", self.name, if format == FormatName::Hdf5 { "Zarr" } else { "HDF5" })
-        } else if matches!(request.job.op, Op::Call { .. }) {
-            "the workload `call` needs a Python reader".to_owned()
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(ErrorKind::Unsupported, cause).with_fix("choose another --reader"))
-    }
-
-    fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
+    /// What one sample reads through.
+    fn connect(&mut self, request: &SampleRequest) -> Result<(Arc<Metered>, Location, Fetcher)> {
         let pool = match self.pools.entry(request.workers) {
             std::collections::hash_map::Entry::Occupied(kept) => kept.get().clone(),
             std::collections::hash_map::Entry::Vacant(slot) => slot.insert(Fetcher::pool(request.workers)?).clone(),
@@ -65,6 +52,26 @@ impl Reader for InProcess {
             ahead: self.name.is_native() && (request.cold || meter.waits()),
             merge_gap: request.merge_gap,
         };
+        Ok((meter, location, fetcher))
+    }
+}
+
+impl Reader for InProcess {
+    fn admit(&self, request: &SampleRequest) -> Result<()> {
+        let format = request.array.layout.format;
+        let cause = if !self.name.kind.formats.contains(&format) {
+            format!("{} reads only {}", self.name, if format == FormatName::Hdf5 { "Zarr" } else { "HDF5" })
+        } else if matches!(request.job.op, Op::Call { .. }) {
+            "the workload `call` needs a Python reader".to_owned()
+        } else {
+            // Each worker has sums of its own, and one more copy holds the rows' scales.
+            return compute::check_memory(request.job, request.workers as u64 + 1);
+        };
+        Err(Error::new(ErrorKind::Unsupported, cause).with_fix("choose another --reader"))
+    }
+
+    fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
+        let (meter, location, fetcher) = self.connect(request)?;
         fetcher.pool.broadcast(|_| Buffer::release_large());
         Buffer::release_large();
         let peak = host::Peak::reset();
@@ -73,7 +80,7 @@ impl Reader for InProcess {
         let array = (self.open)(request.array, &location)?;
         let (open_s, opening) = (start.elapsed().as_secs_f64(), meter.take());
         let start = Instant::now();
-        let answer = compute::run(&array, request.job, &request.block, &fetcher)?;
+        let answer = compute::run(&array, request.job, &request.block, &fetcher, request.stop)?;
         let (elapsed_s, reading) = (start.elapsed().as_secs_f64(), meter.take());
 
         let counted = |count: u64| array.parts().iter().all(|part| part.counted).then_some(count);
@@ -89,6 +96,7 @@ impl Reader for InProcess {
         };
         let blocks =
             request.job.steps.iter().map(|step| if request.job.batch { 1 } else { step.cell_count(&request.block) });
+        let spot = request.spot.map(|spot| compute::digests(&array, spot, &request.block, &fetcher, request.stop));
 
         Ok(Outcome {
             sample,
@@ -98,7 +106,23 @@ impl Reader for InProcess {
             fallback: array.fallback(),
             versions: self.versions.clone(),
             answer,
-            single_precision: false,
+            digests: spot.transpose()?.unwrap_or_default(),
+            ..Outcome::default()
         })
+    }
+
+    fn digest(&mut self, request: &SampleRequest) -> Result<Outcome> {
+        let (_, location, fetcher) = self.connect(request)?;
+        let (array, StoredArray { shape, dtype, .. }) = ((self.open)(request.array, &location)?, request.array);
+        let seen = match &array {
+            Array::Dense(dense) => (&dense.shape, dense.dtype),
+            Array::Sparse(sparse) => (&sparse.shape, sparse.data.dtype),
+        };
+        if seen != (shape, *dtype) {
+            let (seen, right) = (format!("{} {}", join(seen.0), seen.1), format!("{} {dtype}", join(shape)));
+            return Err(Error::invalid(format!("wrong answer: the reader sees {seen}, but the array is {right}")));
+        }
+        let digests = compute::digests(&array, request.job, &request.block, &fetcher, request.stop)?;
+        Ok(Outcome { digests, ..Outcome::default() })
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct SampleRequest<'a> {
     pub(crate) link: Option<&'a Link>,
     pub(crate) array: &'a StoredArray,
     pub(crate) job: &'a Job,
+    /// Selections to digest from the same opened array, once the job is timed and counted.
+    pub(crate) spot: Option<&'a Job>,
     /// The read chunks as asked. `None` is the reader's default.
     pub(crate) read_chunks: Option<&'a Shape>,
     /// The read chunks as lengths, clipped to the array.
@@ -57,6 +59,9 @@ pub(crate) struct Outcome {
     pub(crate) answer: Vec<f64>,
     /// Whether the library computed in float32, which widens the tolerance.
     pub(crate) single_precision: bool,
+    /// One for each selection that was digested, and about how many seconds that arithmetic took.
+    pub(crate) digests: Vec<u64>,
+    pub(crate) digest_s: f64,
     /// These are saved as the fields of `Case` with the same names.
     pub(crate) task_count: Option<u64>,
     pub(crate) read_chunksize: String,
@@ -73,6 +78,9 @@ pub(crate) trait Reader {
     /// Opens the array afresh and runs the job. An error of the kind `Unsupported` skips the case,
     /// `Interrupted` ends the run, `Store` fails all cases on that store, and any other fails this one.
     fn run(&mut self, request: &SampleRequest) -> Result<Outcome>;
+
+    /// Opens the array afresh, reads it as the job would, and gives only the digests of its selections.
+    fn digest(&mut self, request: &SampleRequest) -> Result<Outcome>;
 }
 
 /// Starts a reader, and fails if it lacks something that the run needs.

@@ -14,9 +14,10 @@ use crate::{Error, Result};
 use kind::ReaderKind;
 use python::libraries;
 
-pub(crate) use kind::{Reader, ReaderName, SampleRequest};
+pub(crate) use kind::{Outcome, Reader, ReaderName, SampleRequest};
 pub(crate) use python::can_import;
 pub(crate) use settings::{Environment, Origin, PythonSettings, ReaderContext};
+pub(crate) use zarrs::open as open_with_zarrs;
 
 /// In the order of the help.
 const READERS: &[&ReaderKind] = &[

@@ -92,7 +92,7 @@ impl ReadableStorageTraits for Objects {
     }
 }
 
-fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
+pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
     if stored.zipped {
         return Err(Error::new(ErrorKind::Unsupported, "zarrs cannot read a zip file by itself")
             .with_fix("unpack it, or leave out --in-place"));

@@ -112,6 +112,15 @@ pub(crate) enum Source {
     Sparse(Arc<dyn SparseSource>),
 }
 
+impl Source {
+    pub(crate) fn dtype(&self) -> Dtype {
+        match self {
+            Self::Dense(source) => source.dtype(),
+            Self::Sparse(source) => source.dtype(),
+        }
+    }
+}
+
 /// A source in every encoding.
 pub(crate) struct Data {
     pub(crate) source: Source,
@@ -133,10 +142,7 @@ impl Data {
     }
 
     pub(crate) fn dtype(&self) -> Dtype {
-        match &self.source {
-            Source::Dense(source) => source.dtype(),
-            Source::Sparse(source) => source.dtype(),
-        }
+        self.source.dtype()
     }
 
     /// How many values a sparse source stores.

@@ -118,7 +118,8 @@ fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -
 fn sum<'a>(dtype: Dtype, values: impl Iterator<Item = &'a [u8]>) -> Option<[u8; 16]> {
     let mut bytes = [0; 16];
     if dtype.kind() == 'f' {
-        dtype.set(values.map(|value| dtype.get(value)).sum(), &mut bytes);
+        // Rounded after each term, as in SciPy's `toarray`.
+        values.for_each(|value| dtype.set(dtype.get(&bytes) + dtype.get(value), &mut bytes));
         return Some(bytes);
     }
     let widen = |value: &[u8]| {

@@ -96,8 +96,11 @@ fn damage_json(random: &mut Random, value: &mut Value) {
     *value = one_of(random, odd.as_array().unwrap());
 }
 
+/// The sum of some values, and their digest.
+type Answer = (f64, u64);
+
 /// Lists a store, and reads a corner of the array that a run would choose.
-fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Vec<f64>> {
+fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Answer> {
     let store: Arc<dyn Store> = Arc::new(Memory::default());
     objects.iter().try_for_each(|(key, bytes)| store.put(key, bytes))?;
     // Damage could make a zip pass for HDF5, which is refused like any other damaged file.
@@ -107,12 +110,14 @@ fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Vec<f64>>
     let (stored_array, _) = input.choose(None)?;
     input.axes(&stored_array.path);
     let corner: Dims = stored_array.shape.iter().map(|&length| length.min(24)).collect();
-    let job = Job { op: Op::Weighted, steps: vec![Selection::from(&whole(&corner)[..])], batch: true };
-    compute::run(&stored_array.open(&location, Engine::Native)?, &job, &corner, &workspace.fetcher(&*input.store))
+    let job = Job { op: Op::Total, steps: vec![Selection::from(&whole(&corner)[..])], batch: true };
+    let (array, fetcher) = (stored_array.open(&location, Engine::Native)?, workspace.fetcher(&*input.store));
+    let sums = compute::run(&array, &job, &corner, &fetcher, &workspace.stop)?;
+    Ok((sums[0], compute::digests(&array, &job, &corner, &fetcher, &workspace.stop)?[0]))
 }
 
 /// Damages one object at a time, of those that `which` picks. `check` gets the answers before and after.
-fn fuzz(name: &str, which: fn(&str) -> bool, damage: fn(&mut Random, &mut Vec<u8>), check: fn(&[f64], &[f64])) {
+fn fuzz(name: &str, which: fn(&str) -> bool, damage: fn(&mut Random, &mut Vec<u8>), check: fn(Answer, Answer)) {
     let (workspace, sound) = (workspace(), fixture(name));
     let right = read(&sound, name, &workspace).unwrap();
     let places: Vec<usize> = (0..sound.len()).filter(|&place| which(&sound[place].0)).collect();
@@ -125,7 +130,7 @@ fn fuzz(name: &str, which: fn(&str) -> bool, damage: fn(&mut Random, &mut Vec<u8
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read(&objects, name, &workspace)))
             .expect(&context)
         {
-            Ok(answer) => check(&right, &answer),
+            Ok(answer) => check(right, answer),
             Err(error) => {
                 assert!(error.fix().is_some(), "{error}: {context}");
                 refused += 1;
@@ -139,8 +144,8 @@ fn is_metadata(key: &str) -> bool {
     ["zarr.json", ".zarray", ".zattrs"].iter().any(|name| key.ends_with(name))
 }
 
-fn unchanged(right: &[f64], found: &[f64]) {
-    assert!((found[0] / right[0] - 1.0).abs() < 1e-9, "damage went unnoticed");
+fn unchanged(right: Answer, found: Answer) {
+    assert_eq!(found.1, right.1, "damage went unnoticed");
 }
 
 #[test]
@@ -171,8 +176,8 @@ fn damaged_chunks_without_checksums_are_refused_or_read() {
 #[test]
 fn a_damaged_zip_never_gives_other_values() {
     // A chunk whose name is damaged gives way to the fill value or to an earlier entry. Both hold NaN.
-    let check = |right: &[f64], found: &[f64]| {
-        if !found[0].is_nan() {
+    let check = |right: Answer, found: Answer| {
+        if !found.0.is_nan() {
             unchanged(right, found);
         }
     };

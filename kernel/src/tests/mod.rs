@@ -2,4 +2,5 @@
 
 mod cost_model;
 mod damaged_files;
+mod planted_faults;
 mod round_trips;

@@ -10,6 +10,7 @@ use chunkbench_model::workload::{Job, Op};
 use crate::Stop;
 use crate::convention::StoredArray;
 use crate::format::{Destination, Engine, Location};
+use crate::measure::exact::Truth;
 use crate::measure::oracle;
 use crate::read::array::Fetcher;
 use crate::read::compute;
@@ -42,7 +43,7 @@ fn within(random: &mut Random, most: &[u64]) -> Dims {
     most.iter().map(|&most| 1 + random.below(most)).collect()
 }
 
-fn layout(random: &mut Random, shape: &[u64], encoding: Encoding) -> Layout {
+pub(super) fn layout(random: &mut Random, shape: &[u64], encoding: Encoding) -> Layout {
     let format =
         one_of(random, &[FormatName::Hdf5, FormatName::Hdf5, FormatName::Zarr2, FormatName::Zarr3, FormatName::Zarr3]);
     let chunks = within(random, if encoding == Encoding::Dense { shape } else { &[40] });
@@ -62,7 +63,7 @@ fn layout(random: &mut Random, shape: &[u64], encoding: Encoding) -> Layout {
 }
 
 /// A selection with steps, at most one list, and now and then nothing at all.
-fn selection(random: &mut Random, shape: &[u64]) -> Selection {
+pub(super) fn selection(random: &mut Random, shape: &[u64]) -> Selection {
     let listed = random.below(2 * shape.len() as u64) as usize;
     let pick = |(axis, &length): (usize, &u64)| {
         let (start, step, count) = (random.below(length), one_of(random, &[1, 1, 2, 5]), 1 + random.below(length));
@@ -81,8 +82,7 @@ fn jobs(random: &mut Random, shape: &[u64]) -> Vec<Job> {
     let corner = vec![Selection::from(&whole(&within(random, shape))[..])];
     let axis = random.below(shape.len() as u64) as usize;
     let mut jobs = vec![
-        Job { op: Op::Total, steps: steps.clone(), batch: random.below(2) == 0 },
-        Job { op: Op::Weighted, steps, batch: random.below(2) == 0 },
+        Job { op: Op::Total, steps, batch: random.below(2) == 0 },
         Job { op: Op::Sum { axis }, steps: vec![Selection::all(shape)], batch: false },
         Job { op: Op::Mean, steps: corner.clone(), batch: false },
     ];
@@ -128,9 +128,12 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
         let (ahead, merge_gap) = (random.below(4) == 0, one_of(random, &[0, 24, 1 << 16]));
         let fetcher = Fetcher { pool: workspace.pool.clone(), in_flight: 3, ahead, merge_gap };
         let block = within(random, &stored_array.shape);
-        let answer = compute::run(&stored_array.open(&location, engine).unwrap(), job, &block, &fetcher);
-        answer
-            .and_then(|answer| expected?.check(&job.op, &answer, false))
+        let (array, expected) = (stored_array.open(&location, engine).unwrap(), expected.unwrap());
+        let truth = Truth { source: &data.source, workspace, sparse_layout: encoding != Encoding::Dense };
+        let mut digests = |job: &Job| compute::digests(&array, job, &block, &fetcher, &workspace.stop);
+        compute::run(&array, job, &block, &fetcher, &workspace.stop)
+            .and_then(|answer| expected.check(&answer, false))
+            .and_then(|()| truth.check(job, &expected, &digests(job)?, &mut digests))
             .unwrap_or_else(|error| panic!("{error}\n{stored_array:?}\n{job:?}\n{engine:?} in blocks of {block:?}"));
     }
     let array = stored_array.open(&location, Engine::Native).unwrap();

@@ -1,9 +1,8 @@
 //! Workloads on a dense array.
 
-use chunkbench_model::grid::{Region, Selection, extent, unravel};
+use chunkbench_model::grid::{Region, Selection};
 use chunkbench_model::shape::Dims;
 use chunkbench_model::units::MIB;
-use chunkbench_model::workload::weight;
 use parking_lot::Mutex;
 use rayon::iter::{IndexedParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSlice;
@@ -14,7 +13,7 @@ use super::{Scan, Sums, scale};
 use crate::Result;
 use crate::buffer::Buffer;
 use crate::read::array::{Dense, Tile, Work};
-use chunkbench_model::dtype::{Element, with_type};
+use chunkbench_model::dtype::with_type;
 
 /// The most that is kept of a band of rows until their totals are known.
 pub(crate) const BAND_BYTES: u64 = 256 * MIB;
@@ -27,21 +26,6 @@ pub(super) fn reduce(array: &Dense, scan: &Scan, steps: &[u64], at: usize, sums:
     let start = Dims::from_elem(0, steps.len());
     array.scan(scan.selection, scan.block, scan.fetcher, &|tile| {
         sums.add(|out| add_tile(tile, steps, &start, &mut out[at..]));
-    })
-}
-
-pub(super) fn weighted(array: &Dense, scan: &Scan, at: usize, sums: &Sums) -> Result<()> {
-    array.scan(scan.selection, scan.block, scan.fetcher, &|tile| {
-        let weight = |axis: usize, position| weight(axis, scan.selection.0[axis].at(position));
-        let (last, lengths) = (tile.part.len() - 1, extent(tile.part));
-        let columns: Vec<f64> = tile.part[last].clone().map(|position| weight(last, position)).collect();
-        let mut total = 0.0;
-        for (place, row) in tile.packed().chunks_exact(columns.len() * tile.dtype.size()).enumerate() {
-            let index = unravel(place as u64, &lengths[..last]);
-            let factor: f64 = (0..last).map(|axis| weight(axis, tile.part[axis].start + index[axis])).product();
-            total += factor * with_type!(tile.dtype, T => T::raw(row).iter().zip(&columns).map(|(&raw, weight)| T::widen(raw) * weight).sum::<f64>());
-        }
-        sums.add(|out| out[at] += total);
     })
 }
 

@@ -1,50 +1,75 @@
 //! Workloads on an opened array, computed on each decoded chunk where it lies.
 
 mod dense;
+mod digest;
 mod kernels;
 mod sparse;
 
 use chunkbench_model::shape::{Dims, strides};
+use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Op};
 use parking_lot::Mutex;
 
 use crate::read::array::{Array, Fetcher};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Stop, host};
 
 pub(crate) use dense::BAND_BYTES;
+pub(crate) use digest::digests;
 pub(crate) use kernels::MAX_TARGET_SUM;
 
-/// Runs a job, reading in blocks of the given shape.
-pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) -> Result<Vec<f64>> {
+/// Fails if this many copies of a job's result and of its rows' totals would take over half the memory.
+pub(crate) fn check_memory(job: &Job, copies: u64) -> Result<()> {
+    let rows = if let Op::Normalize { .. } = job.op { job.steps[0].0[0].count() } else { 0 };
+    let needed = job.answer_len().saturating_add(rows).saturating_mul(8 * copies);
+    let Some(memory) = host::memory().filter(|memory| needed > memory / 2) else { return Ok(()) };
+    let (needed, memory) = (units::size(needed), units::size(memory));
+    let cause = format!("the workload's sums need {needed} of memory, which is over half of the {memory} here");
+    Err(Error::new(ErrorKind::Unsupported, cause).with_fix("measure a part with --sample, or use fewer --workers"))
+}
+
+/// Calls `visit` for each of a job's selections, with its number.
+fn each_scan(
+    job: &Job,
+    block: &[u64],
+    fetcher: &Fetcher,
+    stop: &Stop,
+    mut visit: impl FnMut(usize, &Scan) -> Result<()> + Send,
+) -> Result<()> {
     let one_block = Dims::from_elem(u64::MAX, block.len());
     let block = if job.batch { &one_block } else { block };
-    let sums = Sums::new(job.answer_len(), fetcher);
     fetcher.enter(|| {
         job.steps.iter().enumerate().try_for_each(|(step, selection)| {
-            // Where a value at some positions is added: at `at`, plus each position times its axis's step.
-            let mut steps = Dims::from_elem(0, block.len());
-            let mut at = 0;
-            match job.op {
-                Op::Total | Op::Weighted => at = step,
-                Op::Sum { axis } => steps = without(&selection.shape(), axis),
-                Op::Mean => steps = without(&selection.shape(), 0),
-                Op::Normalize { .. } => {}
-                Op::Call { .. } => return Err(Error::new(ErrorKind::Unsupported, "`call` needs a Python reader")),
-            }
-            let scan = Scan { selection, block, fetcher };
-            match (array, &job.op) {
-                (Array::Dense(array), Op::Weighted) => dense::weighted(array, &scan, at, &sums),
-                (Array::Sparse(array), Op::Weighted) => sparse::weighted(array, &scan, at, &sums),
-                (Array::Dense(array), &Op::Normalize { vars, target_sum, .. }) => {
-                    dense::normalize(array, &scan, vars, target_sum, &sums)
-                }
-                (Array::Sparse(array), &Op::Normalize { vars, target_sum, .. }) => {
-                    sparse::normalize(array, &scan, vars, target_sum, &sums)
-                }
-                (Array::Dense(array), _) => dense::reduce(array, &scan, &steps, at, &sums),
-                (Array::Sparse(array), _) => sparse::reduce(array, &scan, &steps, at, &sums),
-            }
+            // The store looks at it too, but a library may serve many selections from its cache.
+            stop.check()?;
+            visit(step, &Scan { selection, block, fetcher })
         })
+    })
+}
+
+/// Runs a job, reading in blocks of the given shape.
+pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher, stop: &Stop) -> Result<Vec<f64>> {
+    let sums = Sums::new(job.answer_len(), fetcher);
+    each_scan(job, block, fetcher, stop, |step, scan| {
+        // Where a value at some positions is added: at `at`, plus each position times its axis's step.
+        let mut steps = Dims::from_elem(0, block.len());
+        let mut at = 0;
+        match job.op {
+            Op::Total => at = step,
+            Op::Sum { axis } => steps = without(&scan.selection.shape(), axis),
+            Op::Mean => steps = without(&scan.selection.shape(), 0),
+            Op::Normalize { .. } => {}
+            Op::Call { .. } => return Err(Error::new(ErrorKind::Unsupported, "`call` needs a Python reader")),
+        }
+        match (array, &job.op) {
+            (Array::Dense(array), &Op::Normalize { vars, target_sum, .. }) => {
+                dense::normalize(array, scan, vars, target_sum, &sums)
+            }
+            (Array::Sparse(array), &Op::Normalize { vars, target_sum, .. }) => {
+                sparse::normalize(array, scan, vars, target_sum, &sums)
+            }
+            (Array::Dense(array), _) => dense::reduce(array, scan, &steps, at, &sums),
+            (Array::Sparse(array), _) => sparse::reduce(array, scan, &steps, at, &sums),
+        }
     })?;
     let mut answer = sums.total();
     if let Op::Mean | Op::Normalize { .. } = job.op {

@@ -1,7 +1,6 @@
 //! Workloads on the stored values of a sparse matrix, with no dense copy.
 
 use chunkbench_model::grid::{Pick, Selection};
-use chunkbench_model::workload::weight;
 
 use super::kernels::{log1p, sum};
 use super::{Scan, Sums, scale};
@@ -74,15 +73,6 @@ pub(super) fn reduce(array: &Sparse, scan: &Scan, steps: &[u64], at: usize, sums
             (0, false) => picked::<T>(minor, line, |_, value| out[0] += value),
             _ => picked::<T>(minor, line, |position, value| out[position as usize] += value),
         }
-    }))
-}
-
-pub(super) fn weighted(array: &Sparse, scan: &Scan, at: usize, sums: &Sums) -> Result<()> {
-    let (major, picks) = (array.major, &scan.selection.0);
-    let weight = |axis: usize, position| weight(axis, picks[axis].at(position));
-    with_type!(array.data.dtype, T => each_line(array, scan, false, sums, &|line, out| {
-        let factor = weight(major, line.0);
-        picked::<T>(&picks[1 - major], line, |position, value| out[at] += factor * weight(1 - major, position) * value);
     }))
 }
 

@@ -20,8 +20,10 @@ pub(super) enum Request<'a> {
     Keep { slot: usize, job: &'a Job },
     /// Open an array for the job in a slot.
     Open { trial: &'a Target<'a>, slot: usize },
-    /// Run that job.
-    Read,
+    /// Run that job, and close the array unless a digest follows.
+    Read { close: bool },
+    /// Digest the selections of the job in a slot, and close the array.
+    Digest { slot: usize },
 }
 
 /// What holds for the whole run.
@@ -50,6 +52,7 @@ pub(super) struct Target<'a> {
     pub(super) encoding: String,
     pub(super) zipped: bool,
     pub(super) shape: &'a [u64],
+    pub(super) dtype: String,
     pub(super) block: &'a [u64],
     pub(super) block_given: bool,
     pub(super) workers: usize,
@@ -69,6 +72,8 @@ pub(super) struct Reply {
     pub(super) open_s: Option<f64>,
     pub(super) elapsed_s: f64,
     pub(super) single_precision: bool,
+    pub(super) digests: Vec<u64>,
+    pub(super) digest_s: f64,
     pub(super) task_count: Option<u64>,
     pub(super) block: Vec<u64>,
     pub(super) result_nbytes: Option<u64>,

@@ -28,6 +28,8 @@ const DEFAULT_TIMEOUT_S: f64 = 600.0;
 const LEAST_START_S: f64 = 120.0;
 /// The most blocks that are read at once from S3 where `--in-flight` is no axis of the case.
 const DIRECT_IN_FLIGHT: usize = 16;
+/// Digesting is slower than summing, so it gets a second beyond `--timeout` for this many values.
+const DIGESTED_PER_SECOND: u64 = 10_000_000;
 
 /// Starts a reader in an environment, and fails if Python or a package is missing.
 pub(super) fn start(
@@ -227,9 +229,16 @@ impl Python {
         worker.keep(&job, &limits)
     }
 
-    fn sample(&self, worker: &mut Worker, request: &SampleRequest, lease: Option<&Lease>) -> Result<Outcome> {
-        let slot = self.prepare(worker, request)?;
-        let StoredArray { key, path: array, zipped, layout, shape, .. } = request.array;
+    /// Opens the array for the job in a slot, and gives the seconds that this took.
+    fn open(
+        &self,
+        worker: &mut Worker,
+        request: &SampleRequest,
+        lease: Option<&Lease>,
+        slot: usize,
+        limits: &Limits,
+    ) -> Result<Option<f64>> {
+        let StoredArray { key, path: array, zipped, layout, shape, dtype, .. } = request.array;
         let target = Target {
             location: &lease.map_or_else(|| request.store.location(key), |lease| lease.url.clone()),
             array,
@@ -237,6 +246,7 @@ impl Python {
             encoding: layout.encoding.to_string(),
             zipped: *zipped,
             shape,
+            dtype: dtype.to_string(),
             // A batch that is too large for one read must still fetch each chunk once.
             block: &if request.job.batch && !self.name.is_cluster() {
                 layout.default_block(shape)
@@ -248,13 +258,57 @@ impl Python {
             in_flight: self.in_flight(request).unwrap_or(DIRECT_IN_FLIGHT),
             in_flight_given: self.in_flight(request).is_some() && self.context.in_flight_given,
         };
+        Ok(worker.process.ask(&Request::Open { trial: &target, slot }, limits)?.open_s)
+    }
+
+    fn sample(&self, worker: &mut Worker, request: &SampleRequest, lease: Option<&Lease>) -> Result<Outcome> {
+        let slot = self.prepare(worker, request)?;
         let limits = self.to_sample(request.stop);
-        let open_s = worker.process.ask(&Request::Open { trial: &target, slot }, &limits)?.open_s;
+        let open_s = self.open(worker, request, lease, slot, &limits)?;
         let opening = lease.map(Lease::take);
-        let reply = worker.process.ask(&Request::Read, &limits)?;
+        let mut reply = worker.process.ask(&Request::Read { close: request.spot.is_none() }, &limits)?;
+        let counts = opening.zip(lease.map(Lease::take));
         let peak = reply.peak_rss_mb.map_or(0, |peak| (peak * MIB as f64) as u64);
         limits.check_memory(peak).inspect_err(|_| worker.process.retire())?;
-        Ok(outcome(reply, open_s, opening.zip(lease.map(Lease::take))))
+        if let Some(spot) = request.spot {
+            let limits = self.to_sample(request.stop);
+            let slot = worker.keep(spot, &limits)?;
+            reply.digests = worker.process.ask(&Request::Digest { slot }, &limits)?.digests;
+        }
+        Ok(outcome(reply, open_s, counts))
+    }
+
+    fn digest_in(&self, worker: &mut Worker, request: &SampleRequest, lease: Option<&Lease>) -> Result<Outcome> {
+        let slot = self.prepare(worker, request)?;
+        let mut limits = self.to_sample(request.stop);
+        limits.seconds += (request.job.values() / DIGESTED_PER_SECOND) as f64;
+        self.open(worker, request, lease, slot, &limits)?;
+        Ok(outcome(worker.process.ask(&Request::Digest { slot }, &limits)?, None, None))
+    }
+
+    /// Calls `work` with the request's worker, and with its lease on the gateway if it needs one.
+    fn with_worker(
+        &mut self,
+        request: &SampleRequest,
+        work: fn(&Self, &mut Worker, &SampleRequest, Option<&Lease>) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        let lease = (self.route(request) == Route::Gateway).then(|| self.lease(request)).transpose()?;
+        let mut worker = self.take_worker(request)?;
+        let outcome = work(self, &mut worker, request, lease.as_ref());
+        if self.name.is_cluster() && self.settings.scheduler.is_none() {
+            worker.process.suspend();
+        }
+        if worker.process.is_healthy() {
+            self.workers.get_mut().push(worker);
+        }
+        request.stop.check()?;
+        lease.as_ref().map_or(Ok(()), Lease::check)?;
+        let mut outcome = outcome?;
+        if let Some(why) = self.library.needs_gateway.filter(|_| lease.is_some() && self.in_flight(request).is_none()) {
+            let others = if outcome.fallback.is_empty() { "" } else { "; " };
+            outcome.fallback = format!("our gateway in front of S3, since {why}{others}{}", outcome.fallback);
+        }
+        Ok(outcome)
     }
 }
 
@@ -287,23 +341,11 @@ impl Reader for Python {
     }
 
     fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
-        let lease = (self.route(request) == Route::Gateway).then(|| self.lease(request)).transpose()?;
-        let mut worker = self.take_worker(request)?;
-        let outcome = self.sample(&mut worker, request, lease.as_ref());
-        if self.name.is_cluster() && self.settings.scheduler.is_none() {
-            worker.process.suspend();
-        }
-        if worker.process.is_healthy() {
-            self.workers.get_mut().push(worker);
-        }
-        request.stop.check()?;
-        lease.as_ref().map_or(Ok(()), Lease::check)?;
-        let mut outcome = outcome?;
-        if let Some(why) = self.library.needs_gateway.filter(|_| lease.is_some() && self.in_flight(request).is_none()) {
-            let others = if outcome.fallback.is_empty() { "" } else { "; " };
-            outcome.fallback = format!("our gateway in front of S3, since {why}{others}{}", outcome.fallback);
-        }
-        Ok(outcome)
+        self.with_worker(request, Self::sample)
+    }
+
+    fn digest(&mut self, request: &SampleRequest) -> Result<Outcome> {
+        self.with_worker(request, Self::digest_in)
     }
 }
 
@@ -338,6 +380,8 @@ fn outcome(reply: Reply, open_s: Option<f64>, counts: Option<(Counts, Counts)>) 
         sample,
         answer: reply.answer,
         single_precision: reply.single_precision,
+        digests: reply.digests,
+        digest_s: reply.digest_s,
         task_count: reply.task_count,
         read_chunksize: join(&reply.block),
         result_nbytes: reply.result_nbytes,

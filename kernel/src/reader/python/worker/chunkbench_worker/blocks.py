@@ -14,8 +14,8 @@ from typing import Any, Callable, TypeVar
 
 import numpy as np
 
-from . import sums
-from .protocol import Failure, Job, Outcome, Trial
+from . import digests, sums
+from .protocol import Digests, Failure, Job, Outcome, Trial
 
 # A selection up to this size is left to the library as one index, as a user would leave it.
 ONE_READ_BYTES = 256 << 20
@@ -90,8 +90,8 @@ class BlockReader:
         if self.threads > 1:
             _pool(self.threads)
         started = time.perf_counter()
-        if job.op in ("total", "weighted"):
-            answer = np.array([self._total(job, step, at_once) for step, at_once in zip(job.steps, whole)])
+        if job.op == "total":
+            answer = np.array([self._total(step, at_once) for step, at_once in zip(job.steps, whole)])
         elif job.op == "normalize":
             answer = self._normalize(job, job.steps[0]) / len(job.steps[0][0])
         else:
@@ -108,9 +108,31 @@ class BlockReader:
             versions={**self.source.settings, "reading_threads": str(1 if all(whole) else self.threads)},
         )
 
+    def digest(self, job: Job) -> Digests:
+        """Indexes the array as `run` does."""
+        seconds: list[float] = []
+
+        def of_step(step: tuple[Any, ...]) -> int:
+            def work(block: tuple[Piece, ...]) -> tuple[int, int]:
+                values, started = self._read([pick for _, pick in block]), time.perf_counter()
+                corner, shape = [place.start for place, _ in block], [len(pick) for pick in step]
+                try:
+                    part = digests.of_block(values, corner, shape, self.trial.dtype, self.trial.encoding == "dense")
+                except ValueError as error:
+                    raise Failure(str(error)) from error
+                seconds.append(time.perf_counter() - started)
+                return 0, part
+
+            if self._is_one_read(job, step):
+                return work(tuple((slice(0, len(pick)), pick) for pick in step))[1]
+            return int(self._each(itertools.product(*self._blocks(step)), work, [0])[0]) % digests.MODULUS
+
+        found = [of_step(step) if all(map(len, step)) else 0 for step in job.steps]
+        return Digests(found, sum(seconds) / self.threads)
+
     def _is_one_read(self, job: Job, step: tuple[Any, ...]) -> bool:
         lengths = [len(pick) for pick in step]
-        if job.op not in ("total", "weighted"):
+        if job.op != "total":
             return False
         if not job.batch and (self.trial.block_given or lengths == self.trial.shape):
             return False
@@ -159,17 +181,13 @@ class BlockReader:
                 done.result()
         return result
 
-    def _total(self, job: Job, step: tuple[Any, ...], at_once: bool) -> float:
-        def total(picks: Sequence[Any]) -> float:
-            block = self._read(picks)
-            return sums.weighted(block, picks) if job.op == "weighted" else sums.total(block)
-
+    def _total(self, step: tuple[Any, ...], at_once: bool) -> float:
         if not all(map(len, step)):
             return 0.0
         if at_once:
-            return total(step)
+            return sums.total(self._read(step))
         blocks = itertools.product(*([pick for _, pick in pieces] for pieces in self._blocks(step)))
-        return float(self._each(blocks, lambda picks: ((), total(picks)), np.zeros(())))
+        return float(self._each(blocks, lambda picks: ((), sums.total(self._read(picks))), np.zeros(())))
 
     def _sum(self, step: tuple[Any, ...], axis: int) -> Any:
         def work(block: tuple[Piece, ...]) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import wraps
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 import cloudpickle
 import dask
@@ -16,7 +16,7 @@ import dask.array as da
 import distributed
 from distributed.comm import CommClosedError, inproc
 
-from . import memory, stores, sums, tasks
+from . import digests, memory, stores, sums, tasks
 from .graphs import Function, LazyReader
 from .protocol import Failure, Outcome, Settings, Trial
 
@@ -25,6 +25,8 @@ CONNECT_S = 10
 # The share of its limit at which a Dask worker stops taking tasks.
 PAUSE_SHARE = 0.8
 MORE_MEMORY = "raise --memory-limit, or use smaller --read-chunks"
+
+T = TypeVar("T")
 
 
 class Cluster:
@@ -78,7 +80,7 @@ class Cluster:
         except Exception as error:
             fix = f"start some: dask worker {settings.scheduler}"
             raise Failure(f"the Dask scheduler {settings.scheduler} has no workers", fix) from error
-        for module in (memory, sums, tasks):
+        for module in (digests, memory, sums, tasks):
             cloudpickle.register_pickle_by_value(module)
         return cls(client, settings)
 
@@ -144,16 +146,21 @@ class Cluster:
     def open(self, trial: Trial, settings: Settings, resources: ExitStack) -> LazyReader:
         return LazyReader(trial, settings, resources, self.ship)
 
+    def compute(self, work: Callable[[], T]) -> T:
+        """Calls something that computes graphs."""
+        try:
+            result = work()
+        except distributed.KilledWorker as error:
+            raise self._died() from error
+        self._settle()
+        return result
+
     def watch(self, sample: Callable[[], Outcome]) -> Outcome:
         """Takes a sample, and adds the cluster's memory to it."""
         before = self._usage(start=True)
         if not before:
             raise Failure("the Dask cluster has no workers left", MORE_MEMORY, fatal=True)
-        try:
-            outcome = sample()
-        except distributed.KilledWorker as error:
-            raise self._died() from error
-        self._settle()
+        outcome = self.compute(sample)
         after = self._usage(start=False)
         if before.keys() - after.keys():
             raise self._died()

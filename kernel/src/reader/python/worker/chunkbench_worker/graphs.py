@@ -13,7 +13,7 @@ from dask.core import flatten
 
 from . import stores, sums, tasks
 from .blocks import as_index, check_shape
-from .protocol import Job, Outcome, Settings, Skip, Trial
+from .protocol import Digests, Job, Outcome, Settings, Skip, Trial
 
 # Within a block Dask sums float32 as float32. Along more values than this, that is too far off to check.
 LONGEST_SINGLE_SUM = 8192
@@ -27,7 +27,7 @@ class LazyReader:
     def __init__(self, trial: Trial, settings: Settings, resources: ExitStack, ship: Callable[[Function], Function]):
         from anndata import experimental
 
-        self.ship = ship
+        self.ship, self.dtype = ship, trial.dtype
         self.sparse = trial.encoding != "dense"
         self.fallback = ""
         self.caches: dict[str, str] = {}
@@ -76,10 +76,17 @@ class LazyReader:
             versions=dict(self.caches),
         )
 
+    def digest(self, job: Job) -> Digests:
+        of_block = partial(tasks.block_digest, source_dtype=self.dtype, signed_zeros=not self.sparse)
+
+        def of_step(step: tuple[Any, ...]) -> int:
+            x = self.array[tuple(map(as_index, step))]
+            return int(self._per_block(of_block, x, range(x.ndim), np.uint64).sum().compute())
+
+        return Digests([of_step(step) if all(map(len, step)) else 0 for step in job.steps])
+
     def _build(self, job: Job, step: tuple[Any, ...]) -> Any:
         x = self.array[tuple(map(as_index, step))]
-        if job.op == "weighted":
-            return self._per_block(partial(tasks.block_weighted, picks=step), x, range(x.ndim)).sum()
         if job.op == "total":
             if self.sparse:
                 return self._per_block(tasks.block_total, x, range(x.ndim)).sum()
@@ -92,10 +99,10 @@ class LazyReader:
             x = x.astype(np.float32)
         return self._scanpy(x, job) if job.scanpy else self._normalize(x, job)
 
-    def _per_block(self, function: Function, x: Any, reduced: Any) -> Any:
+    def _per_block(self, function: Function, x: Any, reduced: Any, dtype: Any = np.float64) -> Any:
         """Maps each block to a dense one that is one long on the reduced axes."""
         chunks = tuple((1,) * len(lengths) if axis in reduced else lengths for axis, lengths in enumerate(x.chunks))
-        return x.map_blocks(self.ship(function), chunks=chunks, meta=np.empty((0,) * x.ndim))
+        return x.map_blocks(self.ship(function), chunks=chunks, meta=np.empty((0,) * x.ndim, dtype))
 
     def _accumulator(self, x: Any, axis: int) -> Any:
         return np.float64 if x.chunksize[axis] > LONGEST_SINGLE_SUM else sums.accumulator(x.dtype)

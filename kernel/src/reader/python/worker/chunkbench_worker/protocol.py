@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -39,16 +40,29 @@ class Trial:
     """Where the array is, and how to read it."""
 
     location: str
-    array: str
+    # Bytes for a name in an HDF5 file that is not UTF-8.
+    array: str | bytes
     format: str
     encoding: str
     zipped: bool
     shape: list[int]
+    dtype: str
     block: list[int]
     block_given: bool
     workers: int
     in_flight: int
     in_flight_given: bool
+
+    @classmethod
+    def parse(cls, trial: dict[str, Any]) -> Trial:
+        if trial["format"] != "hdf5":
+            return cls(**trial)
+        # chunkbench spells such a byte like `\xe9`. See `format/hdf5/names.rs`.
+        name = re.sub(rb"\\x(5c|[89a-f][0-9a-f])", lambda found: bytes([int(found[1], 16)]), trial["array"].encode())
+        try:
+            return cls(**{**trial, "array": name.decode()})
+        except UnicodeDecodeError:
+            return cls(**{**trial, "array": name})
 
     @property
     def remote(self) -> bool:
@@ -99,7 +113,17 @@ class Outcome:
     worker_rss_after_mb: float | None = None
 
 
+@dataclass
+class Digests:
+    """One digest for each selection of a job, and about how many seconds that arithmetic took."""
+
+    digests: list[int]
+    digest_s: float = 0.0
+
+
 class Opened(Protocol):
     """An array that was opened for one sample."""
 
     def run(self, job: Job) -> Outcome: ...
+
+    def digest(self, job: Job) -> Digests: ...

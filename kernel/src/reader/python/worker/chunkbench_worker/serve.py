@@ -14,7 +14,7 @@ import time
 import traceback
 import warnings
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from . import memory, user
@@ -100,7 +100,7 @@ class Worker:
         return {}
 
     def open(self, trial: dict[str, Any], slot: int) -> dict[str, Any]:
-        self.trial, self.job = Trial(**trial), self.jobs[slot]
+        self.trial, self.job = Trial.parse(trial), self.jobs[slot]
         self.resources.close()
         gc.collect()
         memory.reset_peak()
@@ -117,15 +117,24 @@ class Worker:
             self.opened = blocks.BlockReader(source, self.trial)
         return {"open_s": time.perf_counter() - started}
 
-    def read(self) -> dict[str, Any]:
+    def read(self, close: bool = True) -> dict[str, Any]:
         with self.resources:
             if self.cluster:
                 outcome = self.cluster.watch(lambda: self.opened.run(self.job))
             else:
                 outcome = self.opened.run(self.job)
                 outcome.peak_rss_mb = memory.peak_mb()
-            del self.opened
+            if close:
+                del self.opened
+            else:
+                self.resources = self.resources.pop_all()
         return self._describe(outcome)
+
+    def digest(self, slot: int) -> dict[str, Any]:
+        work = partial(self.opened.digest, self.jobs[slot])
+        del self.opened
+        with self.resources:
+            return vars(self.cluster.compute(work) if self.cluster else work())
 
     def _describe(self, outcome: Outcome) -> dict[str, Any]:
         used = (name for name in RECORDED_IF_USED if name in sys.modules)

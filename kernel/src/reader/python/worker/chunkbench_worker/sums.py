@@ -5,7 +5,6 @@ float32 is summed as float32, which is its fastest form, in pieces short enough 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -58,17 +57,6 @@ def along(block: Any, axis: int) -> Any:
 
 def _with_values(matrix: Any, values: Any) -> Any:
     return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
-
-
-def weighted(block: Any, picks: Sequence[Any]) -> float:
-    """The sum with each value multiplied by `workload::weight` of each of its coordinates."""
-    weights = [
-        1 + (np.asarray(pick, np.float64) * 0.618033988749895 + axis * 0.37) % 1 for axis, pick in enumerate(picks)
-    ]
-    for weight in reversed(weights):
-        # `@` on a dense block would wake the BLAS threads, which then spin during the next sample.
-        block = block @ weight if is_sparse(block) else np.einsum("...i,i->...", block, weight)
-    return float(block)
 
 
 def log1p_sums(block: Any, row_sums: Any, target_sum: float) -> Any:

@@ -6,12 +6,11 @@ import importlib
 import importlib.util
 import os
 import socket
-from collections.abc import Sequence
 from typing import Any, Callable
 
 import numpy as np
 
-from . import memory, sums
+from . import digests, memory, sums
 
 
 def missing(modules: list[str]) -> list[str]:
@@ -65,9 +64,13 @@ def block_total(block: Any) -> Any:
     return np.full((1,) * block.ndim, sums.total(block))
 
 
-def block_weighted(block: Any, picks: Sequence[Any], block_info: Any = None) -> Any:
-    inside = [pick[start:end] for pick, (start, end) in zip(picks, block_info[0]["array-location"])]
-    return np.full((1,) * block.ndim, sums.weighted(block, inside))
+def block_digest(block: Any, source_dtype: str, signed_zeros: bool, block_info: Any = None) -> Any:
+    shape, box = block_info[0]["shape"], block_info[0]["array-location"]
+    lengths = tuple(end - start for start, end in box)
+    if block.shape != lengths:
+        raise ValueError(f"wrong answer: a block of {lengths} values has the shape {block.shape}")
+    digest = digests.of_block(block, [start for start, _ in box], shape, source_dtype, signed_zeros)
+    return np.full((1,) * block.ndim, digest, np.uint64)
 
 
 def block_log1p_sums(block: Any, row_sums: Any, target_sum: float) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable
 
-from .protocol import Failure, Job, Outcome, Trial
+from .protocol import Digests, Failure, Job, Outcome, Trial
 
 _loaded: dict[str, ModuleType] = {}
 
@@ -28,8 +28,8 @@ def _load(file: str) -> ModuleType:
     return module
 
 
-def function(file: str, name: str) -> Callable[[str, str], Any]:
-    found: Callable[[str, str], Any] | None = getattr(_loaded.get(file) or _load(file), name, None)
+def function(file: str, name: str) -> Callable[..., Any]:
+    found: Callable[..., Any] | None = getattr(_loaded.get(file) or _load(file), name, None)
     if not callable(found):
         raise Failure(f"{file} has no function `{name}`", f"add to it: def {name}(location, array)")
     return found
@@ -61,3 +61,6 @@ class Call:
             cause = f"`{job.function}` returned a {type(returned).__name__}, so none of its work was timed"
             raise Failure(cause, "call a plain function that finishes the work, with asyncio.run if need be")
         return Outcome(elapsed)
+
+    def digest(self, job: Job) -> Digests:
+        raise Failure(f"what `{job.function}` reads cannot be seen")

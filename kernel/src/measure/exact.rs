@@ -1,0 +1,111 @@
+//! The exact check: a reader's digests against the source's, and finding the value that differs.
+
+use std::time::{Duration, Instant};
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::{Pick, Selection};
+use chunkbench_model::random::hash;
+use chunkbench_model::shape::volume;
+use chunkbench_model::workload::Job;
+
+use super::expected::Expected;
+use super::oracle::{of_selections, part_of};
+use crate::source::Source;
+use crate::workspace::Workspace;
+use crate::{Error, Result};
+
+/// How long a failed case may go on reading to say more closely where it is wrong.
+const SEARCH_TIME: Duration = Duration::from_secs(5);
+
+/// Has the reader under test give the digests of a job's selections.
+pub(crate) type Digester<'a> = &'a mut dyn FnMut(&Job) -> Result<Vec<u64>>;
+
+/// What a reader of one layout is held to.
+pub(crate) struct Truth<'a> {
+    pub(crate) source: &'a Source,
+    pub(crate) workspace: &'a Workspace,
+    pub(crate) sparse_layout: bool,
+}
+
+/// A selection on which the reader and the source differ, and their digests of it.
+struct Difference {
+    selection: Selection,
+    found: u64,
+    right: u64,
+}
+
+impl Truth<'_> {
+    /// Fails unless `found`, a reader's digests of a job, are the source's. It then reads on through `reader`.
+    pub(crate) fn check(&self, job: &Job, expected: &Expected, found: &[u64], reader: Digester) -> Result<()> {
+        if found.len() != job.steps.len() {
+            let (found, right) = (found.len(), job.steps.len());
+            return Err(Error::invalid(format!("wrong answer: it read {found} selections instead of {right}")));
+        }
+        let right = |step: usize| expected.digests[step].in_layout(self.sparse_layout);
+        let Some(step) = (0..found.len()).find(|&step| found[step] != right(step)) else { return Ok(()) };
+        let mut difference = Difference { selection: job.steps[step].clone(), found: found[step], right: right(step) };
+        let start = Instant::now();
+        // A reader may fail on the smaller selections, or be right on them. What is known by then still stands.
+        while start.elapsed() < SEARCH_TIME
+            && let Ok(Some(half)) = self.wrong_half(job, &difference.selection, reader)
+        {
+            difference = half;
+        }
+        self.workspace.stop.check()?;
+        Err(Error::invalid(format!("wrong answer: {}", difference.describe(self.source.dtype()))))
+    }
+
+    /// The first half of a selection that is wrong when it is read alone.
+    fn wrong_half(&self, job: &Job, selection: &Selection, reader: Digester) -> Result<Option<Difference>> {
+        let Some(axis) = selection.0.iter().position(|pick| pick.count() > 1) else { return Ok(None) };
+        let (mut part, count) = (selection.positions(), selection.0[axis].count());
+        for half in [0..count / 2, count / 2..count] {
+            part[axis] = half;
+            let mut job = Job { op: job.op.clone(), steps: vec![part_of(selection, &part)], batch: job.batch };
+            let right = of_selections(self.source, &job.steps, self.workspace)?.digests[0];
+            let right = right.in_layout(self.sparse_layout);
+            if let Some(&found) = reader(&job)?.first().filter(|&&found| found != right) {
+                return Ok(Some(Difference { selection: job.steps.remove(0), found, right }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Difference {
+    fn describe(&self, dtype: Dtype) -> String {
+        let axis = |pick: &Pick| match pick.bounds(&(0..pick.count())) {
+            bounds if pick.count() == 1 => bounds.start.to_string(),
+            bounds => format!("{}:{}", bounds.start, bounds.end),
+        };
+        let place = self.selection.0.iter().map(axis).collect::<Vec<_>>().join(", ");
+        if volume(&self.selection.shape()) != 1 {
+            return format!("values in [{place}] differ from the source's, or are in the wrong places");
+        }
+        let [found, right] = [self.found, self.right].map(|digest| show_value(dtype, only_value(digest)));
+        format!("the value at [{place}] is {found} instead of {right}")
+    }
+}
+
+/// The bits of the one value that has this digest.
+fn only_value(digest: u64) -> u64 {
+    // The steps of `hash` backwards. Each factor is the inverse of one there.
+    let unmix = |z: u64| {
+        let z = (z ^ (z >> 31) ^ (z >> 62)).wrapping_mul(0x3196_42B2_D24D_8EC3);
+        let z = (z ^ (z >> 27) ^ (z >> 54)).wrapping_mul(0x96DE_1B17_3F11_9089);
+        z ^ (z >> 30) ^ (z >> 60)
+    };
+    if digest == 0 { 0 } else { unmix(digest).wrapping_sub(unmix(hash(0, 0))) }
+}
+
+/// A value in a form that no other value of its type has.
+pub(super) fn show_value(dtype: Dtype, bits: u64) -> String {
+    let (value, unused) = (dtype.get(&bits.to_le_bytes()), 64 - 8 * dtype.size());
+    match dtype.kind() {
+        'u' => bits.to_string(),
+        'i' => ((bits << unused).cast_signed() >> unused).to_string(),
+        _ if value.is_nan() => format!("NaN ({bits:#x})"),
+        _ if dtype == Dtype::F64 => format!("{value:?}"),
+        _ => format!("{:?}", value as f32),
+    }
+}

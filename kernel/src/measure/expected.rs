@@ -1,0 +1,144 @@
+//! What a job must give, and the cheap check of a timed sample's result.
+
+use chunkbench_model::workload::Job;
+
+use crate::{Error, Result};
+
+/// How far a result may be off, as a share of the sum of the absolute values in it. Dask adds up to
+/// 8,192 float32 values one after another, which can be off by half of this.
+const SINGLE_TOLERANCE: f64 = 1e-3;
+const DOUBLE_TOLERANCE: f64 = 1e-6;
+
+/// A sum, and the sum of the absolute values of its finite terms, which scales its tolerance.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Sum {
+    value: f64,
+    magnitude: f64,
+}
+
+impl Sum {
+    #[inline]
+    pub(super) fn add(&mut self, value: f64) {
+        self.value += value;
+        self.magnitude += if value.is_finite() { value.abs() } else { 0.0 };
+    }
+}
+
+/// The digest of one selection, and the part of it that comes from its negative zeros.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Digest {
+    pub(super) all: u64,
+    pub(super) negative_zeros: u64,
+}
+
+impl Digest {
+    /// As a reader of a layout must find it. A sparse layout need not keep the sign of a zero.
+    pub(super) fn in_layout(self, sparse: bool) -> u64 {
+        self.all.wrapping_sub(if sparse { self.negative_zeros } else { 0 })
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Expected {
+    /// The numbers of the result, before each is divided by `divisor`.
+    pub(super) sums: Vec<Sum>,
+    pub(super) divisor: f64,
+    /// For a normalising job: the largest row total or scale, and whether some total is NaN.
+    pub(super) largest_factor: f64,
+    pub(super) nan_total: bool,
+    /// One for each step.
+    pub(super) digests: Vec<Digest>,
+    /// A few values to read again after each sample, where its result proves nothing.
+    pub(super) spot: Option<(Job, Box<Self>)>,
+}
+
+impl Expected {
+    /// Fails unless every number of a result could have come from the right values.
+    pub(crate) fn check(&self, answer: &[f64], single_precision: bool) -> Result<()> {
+        if answer.len() != self.sums.len() {
+            let (found, right) = (answer.len(), self.sums.len());
+            return Err(Error::invalid(format!("wrong answer: it has {found} numbers instead of {right}")));
+        }
+        match answer.iter().zip(&self.sums).position(|(&found, sum)| !self.allows(sum, found, single_precision)) {
+            Some(at) => {
+                let right = if self.nan_total { f64::NAN } else { self.sums[at].value / self.divisor };
+                Err(Error::invalid(format!("wrong answer: element {at} is {:?} instead of {right:?}", answer[at])))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Whether a reader that reads nothing could pass [`Expected::check`] with a result that is not finite.
+    pub(super) fn proves_nothing(&self) -> bool {
+        let passes = |found: f64| self.sums.iter().all(|sum| self.allows(sum, found, true));
+        !self.sums.is_empty() && [f64::NAN, f64::INFINITY, f64::NEG_INFINITY].into_iter().any(passes)
+    }
+
+    fn allows(&self, sum: &Sum, found: f64, single_precision: bool) -> bool {
+        let (tolerance, least, most) = if single_precision {
+            (SINGLE_TOLERANCE, f32::MIN_POSITIVE.into(), f32::MAX.into())
+        } else {
+            (DOUBLE_TOLERANCE, f64::MIN_POSITIVE, f64::MAX)
+        };
+        // Whether a sum overflows depends on the order of its terms, which is the reader's choice.
+        let may_overflow = |magnitude: f64| magnitude >= most * (1.0 - tolerance);
+        if sum.magnitude.is_infinite() || may_overflow(self.largest_factor) {
+            return true;
+        }
+        let right = sum.value / self.divisor;
+        if found.is_finite() {
+            (found - right).abs() <= tolerance * sum.magnitude / self.divisor + least
+        } else {
+            // NumPy spreads a row's NaN to its zeros, and Scanpy on a sparse matrix does not.
+            let nan = found.is_nan() && (right.is_nan() || self.nan_total);
+            nan || found.to_bits() == right.to_bits() || may_overflow(sum.magnitude)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sum_of(terms: &[f64]) -> Expected {
+        let mut sum = Sum::default();
+        terms.iter().for_each(|&term| sum.add(term));
+        Expected { sums: vec![sum], divisor: 1.0, ..Expected::default() }
+    }
+
+    #[test]
+    fn every_order_of_summing_passes() {
+        let (fill, big) = (9.969_21e36, f64::from(f32::MAX));
+        let orders: [(&[f64], &[f64]); 4] = [
+            (&[big, big, -big, -big], &[0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN]),
+            (&[f64::MAX, f64::MAX, -f64::MAX], &[f64::MAX, f64::INFINITY]),
+            (&[fill, 3.0, -fill], &[0.0, 3.0]),
+            (&[f64::INFINITY, 1.0], &[f64::INFINITY]),
+        ];
+        for (terms, results) in orders {
+            results.iter().for_each(|&result| sum_of(terms).check(&[result], true).unwrap());
+        }
+    }
+
+    #[test]
+    fn what_no_order_gives_fails() {
+        let big = f64::from(f32::MAX);
+        let wrong: [(&[f64], f64); 6] = [
+            (&[1.0, 2.0], f64::NAN),
+            (&[1.0, 2.0], 3.001),
+            (&[1.0, f64::NAN], 1.0),
+            (&[f64::INFINITY, 1.0], f64::NAN),
+            (&[f64::INFINITY, 1.0], f64::NEG_INFINITY),
+            (&[big, big, -big, -big], f64::NAN),
+        ];
+        for (terms, result) in wrong {
+            assert!(sum_of(terms).check(&[result], false).is_err(), "{result} for {terms:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_result_that_need_not_be_finite_proves_nothing() {
+        assert!(sum_of(&[1.0, f64::NAN]).proves_nothing() && sum_of(&[f64::INFINITY]).proves_nothing());
+        assert!(!sum_of(&[1.0, 9.969_21e36]).proves_nothing());
+    }
+}

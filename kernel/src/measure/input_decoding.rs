@@ -1,0 +1,166 @@
+//! Checking our decoding of INPUT against a library's, since the oracle and `native` share that decoder.
+
+use chunkbench_model::grid::{Region, cell_region, extent, grid_shape, overlap, unravel, whole};
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::random::Random;
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::units::MIB;
+
+use super::exact::show_value;
+use crate::convention::StoredArray;
+use crate::format::{Engine, Location};
+use crate::read::array::{Dense, Fetcher, Storage};
+use crate::workspace::Workspace;
+use crate::{Error, ErrorKind, Result, codec, reader};
+
+/// How many chunks are compared besides the first and the last, while they stay within `SEEDED_BYTES`.
+const SEEDED_CHUNKS: u64 = 3;
+const SEEDED_BYTES: u64 = 16 * MIB;
+/// The most values that are compared of one chunk, and the length of a piece of contiguous data.
+const CHUNK_VALUES: u64 = 1 << 22;
+const CONTIGUOUS_VALUES: u64 = 1 << 14;
+
+/// Fails if the format's own library reads other values from some of INPUT's chunks than we do.
+/// It gives what could not be checked and why, or nothing.
+pub(super) fn check(input: &StoredArray, location: &Location, seed: u64, workspace: &Workspace) -> Result<String> {
+    let hdf5 = input.layout.format == FormatName::Hdf5;
+    let library = if hdf5 { "libhdf5" } else { "zarrs" };
+    let unchecked = |error: Error| match error.kind() {
+        ErrorKind::Interrupted | ErrorKind::Store => Err(error),
+        _ => Ok(format!("INPUT's decoding was not compared with {library}'s: {}", error.cause())),
+    };
+    let ours = input.open(location, Engine::Native)?;
+    // Where libhdf5 reads in our place, nothing of ours is left to check.
+    if ours.parts().iter().all(|part| matches!(part.storage, Storage::Library(_))) {
+        return Ok(String::new());
+    }
+    let theirs = if hdf5 { input.open(location, Engine::Libhdf5) } else { reader::open_with_zarrs(input, location) };
+    let theirs = match theirs {
+        Ok(theirs) => theirs,
+        Err(error) => return unchecked(error),
+    };
+    let (fetcher, mut random) = (workspace.fetcher(&*location.store), Random::new(seed, "INPUT's chunks"));
+    for (ours, theirs) in ours.parts().into_iter().zip(theirs.parts()) {
+        for region in some_chunks(ours, &mut random) {
+            workspace.stop.check()?;
+            match difference(ours, theirs, &region, &fetcher) {
+                Ok(None) => {}
+                Ok(Some(difference)) => {
+                    let cause = format!("chunkbench and {library} decode {} of INPUT differently", ours.name);
+                    return Err(Error::invalid(format!("{cause}: {difference}"))
+                        .with_fix("please report this; a copy with another codec may work meanwhile"));
+                }
+                Err(error) => return unchecked(error),
+            }
+        }
+    }
+    let codec = &input.layout.codec;
+    Ok(if hdf5 && codec::is_our_hdf5_plugin(codec) {
+        format!("INPUT's codec {codec} was not compared with another decoder, since our libhdf5 uses ours for it")
+    } else {
+        String::new()
+    })
+}
+
+/// The last values of a box, at most `most` of them, which lie in few runs.
+fn tail(region: &Region, most: u64) -> Region {
+    let (mut region, mut room) = (region.clone(), most);
+    for range in region.iter_mut().rev() {
+        let length = (range.end - range.start).min(room);
+        (range.start, room) = (range.end - length, room / length);
+    }
+    region
+}
+
+/// The first chunk, the last one, which lies on every edge, and a few seeded ones.
+fn some_chunks(array: &Dense, random: &mut Random) -> Vec<Region> {
+    let all = whole(&array.shape);
+    if volume(&array.shape) == 0 {
+        return Vec::new();
+    }
+    let chunk: Dims = array.chunk().cloned().unwrap_or_else(|| extent(&tail(&all, CONTIGUOUS_VALUES)));
+    let grid = grid_shape(&array.shape, &chunk);
+    let mut cells = vec![unravel(0, &grid), grid.iter().map(|count| count - 1).collect()];
+    for _ in 0..SEEDED_CHUNKS.min(SEEDED_BYTES / array.dtype.bytes(volume(&chunk))) {
+        cells.push(grid.iter().map(|&count| random.below(count)).collect());
+    }
+    cells.sort_unstable();
+    cells.dedup();
+    let inside = cells.iter().filter_map(|cell| overlap(&cell_region(cell, &chunk), &all));
+    inside.map(|region| tail(&region, CHUNK_VALUES)).collect()
+}
+
+/// How the two readings of a box differ, if they do. `Err` if only the library cannot read it.
+fn difference(ours: &Dense, theirs: &Dense, region: &Region, fetcher: &Fetcher) -> Result<Option<String>> {
+    let (dtype, lengths) = (ours.dtype, extent(region));
+    if (dtype, &ours.shape) != (theirs.dtype, &theirs.shape) {
+        return Ok(Some(format!(
+            "it is {dtype} {:?} to us, and {} {:?} to it",
+            ours.shape, theirs.dtype, theirs.shape
+        )));
+    }
+    let read = |array: &Dense| {
+        let mut bytes = vec![0; dtype.bytes(volume(&lengths)) as usize];
+        array.read(region, fetcher, &mut bytes).map(|()| bytes)
+    };
+    let our_bytes = match read(ours) {
+        // A damaged chunk is an error only for the workloads that read it.
+        Err(error) if error.kind() == ErrorKind::Invalid => return Ok(None),
+        bytes => bytes?,
+    };
+    let their_bytes = read(theirs)?;
+    if our_bytes == their_bytes {
+        return Ok(None);
+    }
+    let mut pairs = (0..).zip(our_bytes.chunks_exact(dtype.size()).zip(their_bytes.chunks_exact(dtype.size())));
+    Ok(pairs.find(|(_, (ours, theirs))| ours != theirs).map(|(place, (ours, theirs))| {
+        let at: Dims = unravel(place, &lengths).iter().zip(region).map(|(index, range)| range.start + index).collect();
+        let show = |bytes: &[u8]| show_value(dtype, bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)));
+        format!("the value at {at:?} is {} to us, and {} to it", show(ours), show(theirs))
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::Stop;
+    use crate::convention::Input;
+    use crate::read::array::{Array, Decode};
+    use crate::store::{Memory, Store};
+
+    /// A decoder that is wrong in the last byte of each chunk.
+    struct Faulty(Box<dyn Decode>);
+
+    impl Decode for Faulty {
+        fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<codec::Decoded<'a>> {
+            let mut values = crate::buffer::Buffer::copy_of(&self.0.decode(stored, skipped, len)?);
+            values[len - 1] ^= 1;
+            Ok(codec::Decoded::Made(values))
+        }
+    }
+
+    #[test]
+    fn a_fault_in_our_decoder_is_found() {
+        let (store, workspace): (Arc<dyn Store>, _) =
+            (Arc::new(Memory::default()), Workspace::new(Path::new("."), &Stop::default()).unwrap());
+        let metadata = r#"{"zarr_format": 2, "shape": [6], "chunks": [2], "dtype": "<i2", "order": "C",
+            "compressor": null, "filters": null, "fill_value": 0}"#;
+        store.put("a/.zarray", metadata.as_bytes()).unwrap();
+        (0..3).for_each(|chunk| store.put(&format!("a/{chunk}"), &[1, 0, 2, 0]).unwrap());
+        let input = Input::open_in(store.clone(), "a", "").unwrap();
+        let (stored, location) = (input.choose(None).unwrap().0, input.location());
+        assert_eq!(check(&stored, &location, 0, &workspace).unwrap(), "");
+
+        let Array::Dense(mut ours) = stored.open(&location, Engine::Native).unwrap() else { unreachable!() };
+        let Storage::Chunked(mut chunked) = ours.storage else { unreachable!() };
+        chunked.decoder = Box::new(Faulty(chunked.decoder));
+        ours.storage = Storage::Chunked(chunked);
+        let theirs = reader::open_with_zarrs(&stored, &location).unwrap();
+        let last = some_chunks(&ours, &mut Random::new(0, "")).pop().unwrap();
+        let found = difference(&ours, theirs.parts()[0], &last, &workspace.fetcher(&*store)).unwrap();
+        assert_eq!(found.unwrap(), "the value at [5] is 258 to us, and 2 to it");
+    }
+}

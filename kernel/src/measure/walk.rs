@@ -1,0 +1,221 @@
+//! Showing the source's values to the oracle, row by row, in time that follows the size of the selections.
+
+use std::ops::Range;
+
+use chunkbench_model::dtype::{Dtype, Element, with_type};
+use chunkbench_model::grid::{Region, Selection, extent, split, unravel, whole};
+use chunkbench_model::shape::{Dims, strides, volume};
+use rayon::iter::{IndexedParallelIterator, IntoParallelRefMutIterator, ParallelIterator};
+
+use crate::Result;
+use crate::source::{DenseSource, Slab, Source, SparseSource, each_batch, slabs};
+use crate::workspace::Workspace;
+
+/// The most values in a dense row, which bounds the memory and the time between looks at `Stop`.
+const ROW_VALUES: u64 = if cfg!(test) { 16 } else { 1 << 13 };
+
+/// Values of one step that differ only along one axis. Those that a sparse source does not store are left out.
+pub(super) struct Row<'a> {
+    pub(super) step: usize,
+    /// Their positions in the selection along the other axes.
+    pub(super) positions: &'a [u64],
+    pub(super) axis: usize,
+    /// Their positions along that axis.
+    pub(super) along: &'a [u64],
+    pub(super) values: &'a [f64],
+    /// The same values as they are stored.
+    pub(super) bits: &'a [u64],
+}
+
+pub(super) trait Visitor: Send {
+    fn take(&mut self, row: &Row);
+}
+
+/// One selection of one visitor.
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    visitor: usize,
+    place: usize,
+    selection: &'a Selection,
+}
+
+/// Shows each visitor the values of its own list of selections.
+pub(super) fn walk(
+    source: &Source,
+    selections: &[&[Selection]],
+    visitors: &mut [impl Visitor],
+    workspace: &Workspace,
+) -> Result<()> {
+    let all = selections.iter().enumerate().flat_map(|(visitor, own)| {
+        own.iter().enumerate().map(move |(place, selection)| Step { visitor, place, selection })
+    });
+    let steps: Vec<Step> = all.filter(|step| volume(&step.selection.shape()) > 0).collect();
+    match source {
+        Source::Dense(source) => walk_dense(&**source, whole(source.shape()), &steps, visitors, workspace),
+        Source::Sparse(source) => walk_sparse(&**source, steps, visitors, workspace),
+    }
+}
+
+/// Calls `show` for each step. The visitors work side by side.
+fn each_step<V: Visitor>(
+    steps: &[Step],
+    visitors: &mut [V],
+    workspace: &Workspace,
+    show: &(dyn Fn(&mut V, Step) -> Result<()> + Sync),
+) -> Result<()> {
+    let show_own = |(place, visitor): (usize, &mut V)| {
+        steps.iter().filter(|step| step.visitor == place).try_for_each(|&step| show(visitor, step))
+    };
+    match steps {
+        &[step] => show(&mut visitors[step.visitor], step),
+        _ => workspace.pool.install(|| visitors.par_iter_mut().enumerate().try_for_each(show_own)),
+    }
+}
+
+/// Room for the values of a row.
+#[derive(Default)]
+struct Gathered {
+    values: Vec<f64>,
+    bits: Vec<u64>,
+}
+
+impl Gathered {
+    fn fill(&mut self, dtype: Dtype, bytes: &[u8], places: &[usize]) {
+        self.values.clear();
+        self.bits.clear();
+        with_type!(dtype, T => {
+            let raw = T::raw(bytes);
+            self.values.extend(places.iter().map(|&place| T::widen(raw[place])));
+            self.bits.extend(places.iter().map(|&place| {
+                let mut bits = [0; 8];
+                bits[..T::SIZE].copy_from_slice(&raw[place]);
+                u64::from_le_bytes(bits)
+            }));
+        });
+    }
+}
+
+/// Halves a box until it is one slab, and gives each half only the steps that touch it.
+fn walk_dense(
+    source: &dyn DenseSource,
+    region: Region,
+    steps: &[Step],
+    visitors: &mut [impl Visitor],
+    workspace: &Workspace,
+) -> Result<()> {
+    let (dtype, grain) = (source.dtype(), source.grain());
+    let mut show = |region: Region, steps: &[Step]| {
+        workspace.stop.check()?;
+        let mut slab = Slab::new(region, dtype);
+        source.read(&slab.region, &mut slab.bytes)?;
+        each_step(steps, visitors, workspace, &|visitor, step| show_slab(visitor, step, &slab, dtype, workspace))
+    };
+    let cells = |region: &Region| Selection::from(&region[..]).cell_count(&grain);
+    let bounds = |step: &Step, region: &Region| step.selection.within(region).map(|part| step.selection.bounds(&part));
+    let mut waiting = vec![(region, steps.to_vec())];
+    while let Some((region, mut steps)) = waiting.pop() {
+        workspace.stop.check()?;
+        steps.retain(|step| step.selection.within(&region).is_some());
+        let boxes = || steps.iter().filter_map(|step| Some((step, bounds(step, &region)?)));
+        // Small selections are read each on its own. Otherwise one read serves them all.
+        if boxes().fold(0, |sum: u64, (_, own)| sum.saturating_add(cells(&own))) < cells(&region) || steps.len() == 1 {
+            for (&step, own) in boxes() {
+                let mut parts = slabs(&own, &grain, dtype).filter_map(|slab| bounds(&step, &slab));
+                parts.try_for_each(|part| show(part, &[step]))?;
+            }
+        } else if let Some(halves) = halves(&region, &grain).filter(|_| slabs(&region, &grain, dtype).nth(1).is_some())
+        {
+            waiting.extend(halves.into_iter().rev().map(|half| (half, steps.clone())));
+        } else {
+            show(region.clone(), &steps)?;
+        }
+    }
+    Ok(())
+}
+
+/// Cuts a box between two grains, on the first axis that has several.
+fn halves(region: &Region, grain: &[u64]) -> Option<[Region; 2]> {
+    let grains = |axis: usize| region[axis].start / grain[axis]..region[axis].end.div_ceil(grain[axis]);
+    let axis = (0..region.len()).find(|&axis| grains(axis).end - grains(axis).start > 1)?;
+    let middle = grains(axis).start.midpoint(grains(axis).end) * grain[axis];
+    let [mut first, mut second] = [region.clone(), region.clone()];
+    (first[axis].end, second[axis].start) = (middle, middle);
+    Some([first, second])
+}
+
+fn show_slab(visitor: &mut impl Visitor, step: Step, slab: &Slab, dtype: Dtype, workspace: &Workspace) -> Result<()> {
+    let Some(part) = step.selection.within(&slab.region) else { return Ok(()) };
+    let (mut lengths, strides) = (extent(&part), strides(&extent(&slab.region), 1));
+    let axis = (0..lengths.len()).rfind(|&axis| lengths[axis] > 1).unwrap_or(0);
+    lengths[axis] = 1;
+    let offset = |axis: usize, position| {
+        ((step.selection.0[axis].at(position) - slab.region[axis].start) * strides[axis]) as usize
+    };
+    let mut gathered = Gathered::default();
+    for piece in split(part[axis].clone(), |rest| rest.end.min(rest.start + ROW_VALUES)) {
+        let along: Vec<u64> = piece.collect();
+        let offsets: Vec<usize> = along.iter().map(|&position| offset(axis, position)).collect();
+        for row in 0..volume(&lengths) {
+            workspace.stop.check()?;
+            let positions: Dims =
+                unravel(row, &lengths).iter().zip(&part).map(|(index, range)| range.start + index).collect();
+            let start: usize =
+                (0..part.len()).filter(|&other| other != axis).map(|other| offset(other, positions[other])).sum();
+            gathered.fill(dtype, &slab.bytes[start * dtype.size()..], &offsets);
+            let Gathered { values, bits } = &gathered;
+            visitor.take(&Row { step: step.place, positions: &positions, axis, along: &along, values, bits });
+        }
+    }
+    Ok(())
+}
+
+/// Reads each line that some step spans once, and keeps a list of the steps that span the lines at hand.
+fn walk_sparse(
+    source: &dyn SparseSource,
+    mut steps: Vec<Step>,
+    visitors: &mut [impl Visitor],
+    workspace: &Workspace,
+) -> Result<()> {
+    let (dtype, major) = (source.dtype(), source.major());
+    let span = |step: &Step| step.selection.0[major].bounds(&(0..step.selection.0[major].count()));
+    steps.sort_by_key(|step| span(step).start);
+    let mut runs: Vec<Range<u64>> = Vec::new();
+    for own in steps.iter().map(span) {
+        match runs.last_mut() {
+            Some(run) if own.start <= run.end => run.end = run.end.max(own.end),
+            _ => runs.push(own),
+        }
+    }
+    let (mut ahead, mut open) = (steps.into_iter().peekable(), Vec::new());
+    for run in runs {
+        each_batch(source, run, &workspace.stop, &mut |first, batch| {
+            let lines: Vec<(&[u32], &[u8])> = batch.iter(dtype).collect();
+            let held = first..first + lines.len() as u64;
+            open.retain(|step| span(step).end > held.start);
+            open.extend(std::iter::from_fn(|| ahead.next_if(|step| span(step).start < held.end)));
+            each_step(&open, visitors, workspace, &|visitor, step| {
+                let (own, across) = (&step.selection.0[major], &step.selection.0[1 - major]);
+                let bounds = across.bounds(&(0..across.count()));
+                let (mut along, mut places, mut gathered) = (Vec::new(), Vec::new(), Gathered::default());
+                for position in own.within(&held) {
+                    workspace.stop.check()?;
+                    let (indices, data) = lines[(own.at(position) - first) as usize];
+                    let [from, to] = [bounds.start, bounds.end]
+                        .map(|edge| indices.partition_point(|&index| u64::from(index) < edge));
+                    along.clear();
+                    places.clear();
+                    let picked = (from..to).filter_map(|place| Some((place, across.position(indices[place].into())?)));
+                    for (place, found) in picked {
+                        along.push(found);
+                        places.push(place);
+                    }
+                    gathered.fill(dtype, data, &places);
+                    let (Gathered { values, bits }, positions) = (&gathered, &[position; 2]);
+                    visitor.take(&Row { step: step.place, positions, axis: 1 - major, along: &along, values, bits });
+                }
+                Ok(())
+            })
+        })?;
+    }
+    Ok(())
+}
