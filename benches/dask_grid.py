@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-WORKER = ROOT / "kernel/src/reader/python/worker"
+WORKER = ROOT / "python"
 SCANPY = "scanpy_normalize_log1p"
 
 

@@ -19,7 +19,7 @@ use super::scrub::presentable;
 use crate::{Error, ErrorKind, Result, Stop};
 
 macro_rules! embed {
-    ($($name:literal),+ $(,)?) => { [$(($name, include_str!(concat!("worker/", $name)))),+] };
+    ($($name:literal),+ $(,)?) => { [$(($name, include_str!(concat!("../../../../python/", $name)))),+] };
 }
 
 const SCRIPTS: [(&str, &str); 14] = embed![
