@@ -38,7 +38,7 @@ def test_a_write_that_fails_midway_leaves_the_earlier_result_whole(chunkbench):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
-    chunkbench.measure(*TINY)
+    chunkbench("report", SAVED / "v1.csv", "--output", "result.json")
     before = (chunkbench.folder / "result.json").read_bytes()
     done = chunkbench("report", SAVED / "v1.json", "--output", "result.json", preexec_fn=no_room, code=2)
     assert "cannot write result.json" in done.stderr

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use chunkbench::internal::{Arity, SETTINGS, Setting};
 use chunkbench::{Result, Spec};
+use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::shell_word;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
@@ -26,7 +27,8 @@ impl<const TUNING: bool> Flags<TUNING> {
             if let Err(error) = spec.set(name, values) {
                 return Err(match self.swallowed_input(values) {
                     Some(input) => {
-                        error.with_fix(format!("if {} is INPUT, put it before the flags", shell_word(input)))
+                        let name = shell_word(StoreUrl::of_dataset(input).safe_name("that URL"));
+                        error.with_fix(format!("if {name} is INPUT, put it before the flags"))
                     }
                     None => error,
                 });
@@ -38,7 +40,8 @@ impl<const TUNING: bool> Flags<TUNING> {
     /// A file after an axis, which has taken it for one more value.
     fn swallowed_input<'v>(&self, values: &'v [String]) -> Option<&'v String> {
         let has_input = self.values.iter().any(|(name, _)| *name == "input");
-        values.iter().skip(1).find(|value| !has_input && (value.starts_with("s3://") || Path::new(value).exists()))
+        let is_dataset = |value: &str| StoreUrl::of_dataset(value).path().is_none_or(Path::exists);
+        values.iter().skip(1).find(|value| !has_input && is_dataset(value))
     }
 }
 

@@ -4,6 +4,8 @@ mod flags;
 mod measuring;
 mod output;
 mod results;
+mod saving;
+mod signals;
 mod terminal;
 mod verbs;
 

@@ -1,20 +1,21 @@
-//! What `run` and `tune` share: progress, Ctrl-C, saving after each round, and the ranking at the end.
+//! What `run` and `tune` share: progress, saving as the rounds go by, and the ranking at the end.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use chunkbench::{Error, Event, Report, Result, Spec, Stop};
+use chunkbench::{Error, Event, Report, Result, Spec};
+use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::{printable, shell_word};
 use chunkbench_report::export;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::iterator::Signals;
 
-use crate::output::Output;
-use crate::terminal;
+use crate::saving::{Pace, ResultFile};
 use crate::verbs::Exit;
+use crate::{output, signals, terminal};
 
+/// Few runs have more samples. Only one that may have is planned ahead to see whether its result will fit.
+const USUAL_SAMPLES: u64 = 500_000;
+const USUAL_REPEATS: u64 = 1000;
 const BAR_STEPS: u64 = 1000;
 
 /// Draws only when it is told something, so that no thread of its own disturbs a sample.
@@ -50,64 +51,62 @@ impl Progress {
 
 /// The result's file, which is named when the first round has ended if no name was given.
 struct Saved {
-    output: Option<(PathBuf, Output)>,
-    append: bool,
+    file: Option<ResultFile>,
 }
 
 impl Saved {
-    fn prepare(spec: &Spec) -> Result<Self> {
+    /// Fails now for whatever would make saving fail later.
+    fn prepare(spec: &Spec, planned_samples: impl FnOnce() -> u64) -> Result<Self> {
         let append = spec.is_on("append");
-        let path = spec.given("output").first().map(PathBuf::from);
-        if append && path.is_none() {
+        let given = spec.given("output").first().map(Path::new);
+        if append && given.is_none() {
             return Err(Error::invalid("--append needs a file to add to").with_fix("give --output FILE"));
         }
-        // A folder that cannot be written to should fail now, and not after the first round.
-        let output = Output::prepare(path.as_deref().unwrap_or(Path::new("chunkbench-TIMESTAMP.json")), append)?;
-        Ok(Self { output: path.map(|path| (path, output)), append })
+        let path = given.unwrap_or(Path::new("chunkbench-TIMESTAMP.json"));
+        for input in spec.given("input").iter().filter(|input| !StoreUrl::of_dataset(input).is_remote()) {
+            output::check_outside(path, &spec.locate(input))?;
+        }
+        let file = ResultFile::prepare(path, append)?;
+        let is_usual = |repeats: &String| repeats.parse().is_ok_and(|repeats: u64| repeats <= USUAL_REPEATS);
+        if !spec.given("repeats").iter().all(is_usual) || file.check_room(USUAL_SAMPLES).is_err() {
+            // The limit also counts the run's other facts.
+            file.check_room(planned_samples().saturating_add(100))?;
+        }
+        Ok(Self { file: given.map(|_| file) })
     }
 
     fn save(&mut self, report: &Report) -> Result<()> {
         let run = report.record();
-        if self.output.is_none() {
+        if self.file.is_none() {
             let stamp = run.run_id.split('-').next().unwrap_or_default();
             let path = PathBuf::from(format!("chunkbench-{stamp}.json"));
-            let path = if path.exists() { format!("chunkbench-{}.json", run.run_id).into() } else { path };
-            self.output = Some((path.clone(), Output::prepare(&path, self.append)?));
+            let path =
+                if path.symlink_metadata().is_ok() { format!("chunkbench-{}.json", run.run_id).into() } else { path };
+            self.file = Some(ResultFile::prepare(&path, false)?);
         }
-        self.output.iter_mut().try_for_each(|(_, output)| output.save(run))
+        self.file.iter_mut().try_for_each(|file| file.save(run))
     }
 }
 
-/// Without this, a signal ends the process at once, and `clean` must remove what is left.
-pub(crate) fn stop_on_signals(stop: Stop) {
-    // A hang-up is left alone away from a terminal, so that `nohup` works. A file that outgrows
-    // `ulimit -f` is an error of the write, and nothing more.
-    let hang_up = std::io::stderr().is_terminal().then_some(SIGHUP);
-    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hang_up)) else { return };
-    std::thread::spawn(move || {
-        for (earlier, _) in signals.forever().filter(|&signal| signal != SIGXFSZ).enumerate() {
-            stop.request();
-            match earlier {
-                0 => {}
-                1 => terminal::note("\nstopping and removing scratch data; press Ctrl-C again to quit at once"),
-                _ => std::process::exit(Exit::Interrupted as i32),
-            }
-        }
-    });
-}
+/// Measures `with` a verb of the kernel. `planned_samples` says how many samples that will take.
+pub(crate) fn measure(
+    spec: &Spec,
+    planned_samples: impl FnOnce() -> u64,
+    with: impl FnOnce(&mut dyn FnMut(Event)) -> Result<Report>,
+) -> Result<Exit> {
+    signals::stop_on_signals(spec.stop());
+    let mut saved = if spec.is_on("quick") { None } else { Some(Saved::prepare(spec, planned_samples)?) };
 
-pub(crate) fn measure(spec: &Spec, with: impl FnOnce(&mut dyn FnMut(Event)) -> Result<Report>) -> Result<Exit> {
-    let mut saved = if spec.is_on("quick") { None } else { Some(Saved::prepare(spec)?) };
-    stop_on_signals(spec.stop());
-
-    let (progress, mut warned) = (Progress(ProgressBar::new(BAR_STEPS)), false);
+    let (progress, mut pace, mut warned) = (Progress(ProgressBar::new(BAR_STEPS)), Pace::default(), false);
     let report = with(&mut |event| match (event, &mut saved) {
-        (Event::Round(report), Some(saved)) => {
+        (Event::Round(report), Some(saved)) if pace.is_due(Instant::now()) => {
+            let start = Instant::now();
             // Room may come free, as when scratch is removed, so the run goes on.
             if let (Err(error), false) = (saved.save(report), warned) {
                 progress.follow(Event::Warning(&error.to_string()));
                 warned = true;
             }
+            pace.saved(start, Instant::now());
         }
         _ => progress.follow(event),
     });
@@ -116,14 +115,18 @@ pub(crate) fn measure(spec: &Spec, with: impl FnOnce(&mut dyn FnMut(Event)) -> R
 
     let saving = saved.as_mut().map_or(Ok(()), |saved| saved.save(&report));
     let (runs, style) = (std::slice::from_ref(report.record()), terminal::style());
-    terminal::print(&(export::table(runs, style) + &export::advice(runs, style)))?;
+    let printed = terminal::print(&(export::table(runs, style) + &export::advice(runs, style)));
+    // If a closed terminal stopped the run, there is nothing left to print to.
+    if !report.was_interrupted() {
+        printed?;
+    }
     for warning in export::warnings(runs) {
         terminal::warning(&warning);
     }
-    match (&saving, saved.and_then(|saved| saved.output)) {
+    match (&saving, saved.and_then(|saved| saved.file)) {
         (Err(error), _) => terminal::error(error),
-        (Ok(()), Some((path, _))) => {
-            let path = shell_word(&path.to_string_lossy());
+        (Ok(()), Some(file)) => {
+            let path = shell_word(&file.path().to_string_lossy());
             terminal::note(&format!("saved {path}; plot it with: chunkbench view {path}"));
         }
         (Ok(()), None) => {

@@ -6,22 +6,28 @@ use std::path::{Path, PathBuf};
 
 use chunkbench::{Error, Result};
 use chunkbench_model::record::Run;
-use chunkbench_report::{history::same_run, import};
+use chunkbench_report::import;
 
 use crate::terminal;
 
+/// How much of a file is read to see what kind it is.
+pub(crate) const HEAD_BYTES: u64 = 1 << 16;
+
 /// The runs in these files. A folder stands for the results in it, oldest first, and a damaged
-/// file there is named and skipped. A run that two files hold counts once.
+/// file there is named and skipped. A run that several files hold counts once.
 pub(crate) fn load(paths: &[PathBuf]) -> Result<Vec<Run>> {
-    let mut runs: Vec<Run> = Vec::new();
-    for path in paths {
-        for run in if path.is_dir() { load_folder(path)? } else { load_file(path)? } {
-            if !runs.iter().any(|other| same_run(&run, other)) {
-                runs.push(run);
-            }
-        }
+    Ok(load_each(paths)?.into_iter().flatten().collect())
+}
+
+/// The same, path by path.
+pub(crate) fn load_each(paths: &[PathBuf]) -> Result<Vec<Vec<Run>>> {
+    let each = paths.iter().map(|path| if path.is_dir() { load_folder(path) } else { load_file(path) });
+    let mut each = each.collect::<Result<Vec<_>>>()?;
+    let mut counted = import::counted(each.iter().flatten()).into_iter();
+    for runs in &mut each {
+        runs.retain(|_| counted.next() == Some(true));
     }
-    Ok(runs)
+    Ok(each)
 }
 
 pub(crate) fn load_file(path: &Path) -> Result<Vec<Run>> {
@@ -66,8 +72,8 @@ pub(crate) fn read_result(path: &Path) -> Result<Vec<u8>> {
     let failed = |error: io::Error| unreadable(path, &error);
     let mut file = File::open(path).map_err(failed)?;
     let mut bytes = Vec::new();
-    (&mut file).take(import::HEAD_BYTES).read_to_end(&mut bytes).map_err(failed)?;
-    if chunkbench_model::text::decode(&bytes).is_ok() || import::kind(&bytes).is_some() {
+    (&mut file).take(HEAD_BYTES).read_to_end(&mut bytes).map_err(failed)?;
+    if chunkbench_model::text::decode(&bytes).is_ok() {
         import::check_size(file.metadata().map_err(failed)?.len()).map_err(|error| error.within(path.display()))?;
         file.take(import::MAX_BYTES).read_to_end(&mut bytes).map_err(failed)?;
     }

@@ -49,7 +49,7 @@ pub mod internal {
     pub use crate::inspect::*;
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};
-    pub use crate::store::{Access, clean};
+    pub use crate::store::{Access, clean, lands_in, real_path, temporary_file};
     pub use crate::tune::dry_tune;
     pub use crate::verify::{Difference, Verdict, Verification, verify};
 }

@@ -53,19 +53,21 @@ impl fmt::Display for LayoutText {
 
 impl LayoutText {
     fn parse(&self) -> Option<Layout> {
-        /// `Some(None)` for an axis that does not apply.
-        fn axis<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Option<T>> {
-            if matches!(text, "" | "none" | "default" | "contiguous") { Some(None) } else { parse(text).map(Some) }
+        /// `None` for an axis that does not apply.
+        fn given(text: &str) -> Option<&str> {
+            Some(text).filter(|text| !matches!(*text, "" | "none" | "default" | "contiguous"))
         }
-        let lengths = |text: &str| text.parse::<Shape>().ok()?.exact();
-        let encoding = axis(&self.encoding, |text| text.parse().ok())?.unwrap_or(Encoding::Dense);
+        let lengths =
+            |text: &str| given(text).map(|text| text.parse::<Shape>().ok().and_then(|shape| shape.exact()).ok_or(()));
+        let encoding = given(&self.encoding).map_or(Ok(Encoding::Dense), str::parse).ok()?;
+        let chunks = if encoding == Encoding::Dense { &self.chunks } else { &self.sparse_chunks };
         Some(Layout {
             format: self.format.parse().ok()?,
             encoding,
-            chunks: axis(if encoding == Encoding::Dense { &self.chunks } else { &self.sparse_chunks }, lengths)?,
-            shards: axis(&self.shards, lengths)?,
+            chunks: lengths(chunks).transpose().ok()?,
+            shards: lengths(&self.shards).transpose().ok()?,
             codec: codec(&self.codec),
-            hdf5_page: axis(&self.hdf5_page, |text| parse_size(text).ok())?,
+            hdf5_page: given(&self.hdf5_page).map(parse_size).transpose().ok()?,
         })
     }
 }

@@ -44,11 +44,16 @@ pub(crate) fn median_interval_at(values: impl IntoIterator<Item = f64>, chance: 
 
 /// Which of these tests stay significant at `level` after Holm's correction.
 pub(crate) fn holm(p_values: &[f64], level: f64) -> Vec<bool> {
+    step_down(p_values, level, |undecided| undecided)
+}
+
+/// Holm's steps, where the tests that are still undecided count as `comparisons` of them.
+pub(crate) fn step_down(p_values: &[f64], level: f64, comparisons: impl Fn(usize) -> usize) -> Vec<bool> {
     let mut order: Vec<usize> = (0..p_values.len()).collect();
     order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
     let mut significant = vec![false; order.len()];
     for (rank, &test) in order.iter().enumerate() {
-        if p_values[test] * (order.len() - rank) as f64 > level {
+        if p_values[test] * comparisons(order.len() - rank) as f64 > level {
             break;
         }
         significant[test] = true;

@@ -25,6 +25,7 @@ struct Line<'r, 'a> {
 enum Field {
     Layout,
     Axis(Axis),
+    Data,
     Run,
     Tier,
     Metric(Metric),
@@ -37,6 +38,7 @@ impl Field {
         match self {
             Self::Layout => "layout",
             Self::Axis(axis) => axis.name(),
+            Self::Data => "data",
             Self::Run => "run",
             Self::Tier => "tier",
             Self::Metric(metric) => metric.name(),
@@ -47,7 +49,7 @@ impl Field {
 
     fn numeric(self) -> bool {
         use Axis::{InFlight, ThreadsPerWorker, Workers};
-        !matches!(self, Self::Layout | Self::Run | Self::Axis(_))
+        !matches!(self, Self::Layout | Self::Data | Self::Run | Self::Axis(_))
             || matches!(self, Self::Axis(Workers | ThreadsPerWorker | InFlight))
     }
 
@@ -59,7 +61,7 @@ impl Field {
             Self::Metric(metric) => metric.of(entry?),
             Self::Speedup => entry?.speedup.map(|ratio| ratio.value).or(entry?.baseline.then_some(1.0)),
             Self::Stored => line.at.case.stored_bytes.map(|bytes| bytes as f64),
-            Self::Layout | Self::Run => None,
+            Self::Layout | Self::Data | Self::Run => None,
         }
     }
 
@@ -69,7 +71,9 @@ impl Field {
             // Under the layout, where they show however wide the table is.
             Self::Layout => format!("{}\n{}", case.layout, notes(line)).trim_end().to_owned(),
             Self::Axis(Axis::Network) if case.simulated() => format!("simulated {}", case.network),
+            Self::Axis(Axis::Workload) => line.ranked.map_or(&*case.workload, |(ranking, _)| ranking.name()).to_owned(),
             Self::Axis(axis) => axis.of(case).into_owned(),
+            Self::Data => line.ranked.map_or_else(|| data_name(line.at.run), |(ranking, _)| ranking.data.clone()),
             Self::Run => run_name(line.at.run).to_owned(),
 
             Self::Tier => self.number(line).map(|tier| tier.to_string()).unwrap_or_default(),
@@ -142,6 +146,7 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
     let told = |axis: &Axis| varies(*axis) || *axis == Axis::Workload || (*axis == Axis::Network && simulated);
     let mut fields = vec![Field::Layout];
     fields.extend(Axis::all().filter(|axis| !axis.is_layout()).filter(told).map(Field::Axis));
+    fields.extend(rankings.iter().any(|ranking| ranking.data != rankings[0].data).then_some(Field::Data));
     fields.extend(shown.iter().any(|at| !ptr::eq(at.run, shown[0].run)).then_some(Field::Run));
     fields.extend([Field::Tier, Field::Metric(Metric::Time), Field::Speedup]);
     fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));

@@ -2,6 +2,7 @@
 //! that is to be shown, as JSON in the shapes of `model`.
 
 mod cases;
+mod decode;
 mod history;
 mod library;
 mod model;
@@ -35,7 +36,7 @@ impl Viewer {
 
     /// Adds a result file. If that fails, nothing changes.
     pub fn add(&mut self, name: &str, bytes: &[u8]) -> Result<(), String> {
-        self.library.add(name, import::parse(name, bytes).map_err(|error| error.one_line())?)
+        self.library.add(name, import::parse_text(name, &decode::text(bytes)).map_err(|error| error.one_line())?)
     }
 
     /// Removes a file, by its place among those that are shown.

@@ -1,10 +1,11 @@
 //! The files on the page, and the runs in them.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 
 use chunkbench_model::record::Run;
-use chunkbench_report::export;
-use chunkbench_report::history::{Digest, History, same_run};
+use chunkbench_report::history::{Digest, History};
+use chunkbench_report::{export, import};
 use serde::Deserialize;
 
 /// A file or a folder, as `chunkbench view` embeds it.
@@ -43,12 +44,21 @@ impl Library {
         library
     }
 
+    /// Adds a file's runs. One that is on the page already counts once, in the copy that holds more.
     pub(crate) fn add(&mut self, name: &str, mut runs: Vec<Run>) -> Result<(), String> {
-        // A run that counted twice would compete with itself.
-        runs.retain(|run| !self.runs.iter().any(|other| same_run(run, other)));
+        let mut counted = import::counted(self.runs.iter().chain(&runs));
+        let mut added = counted.split_off(self.runs.len()).into_iter();
+        runs.retain(|_| added.next() == Some(true));
         if runs.is_empty() {
             return Err(format!("{name}: its results are on the page already"));
         }
+        let mut stays = counted.iter().copied();
+        for (_, count) in &mut self.files {
+            *count = stays.by_ref().take(*count).filter(|&stays| stays).count();
+        }
+        self.files.retain(|(source, count)| *count > 0 || !source.older.is_empty());
+        let mut stays = counted.into_iter();
+        self.runs.retain(|_| stays.next() == Some(true));
         self.push(Source { name: name.to_owned(), runs, history: false, older: Vec::new() });
         Ok(())
     }
@@ -73,8 +83,11 @@ impl Library {
     }
 
     pub(crate) fn digests(&self) -> impl Iterator<Item = &Digest> {
-        let newer = self.derived.digests.get_or_init(|| self.runs.iter().map(Digest::of).collect());
-        self.files.iter().flat_map(|(source, _)| &source.older).chain(newer)
+        let newer: &Vec<Digest> = self.derived.digests.get_or_init(|| self.runs.iter().map(Digest::of).collect());
+        // One of a history's older runs may have been dropped on the page too.
+        let whole: HashSet<_> = newer.iter().map(|run: &Digest| (&run.id, &run.commit, run.machine())).collect();
+        let older = self.files.iter().flat_map(|(source, _)| &source.older);
+        older.filter(move |run| !whole.contains(&(&run.id, &run.commit, run.machine()))).chain(newer)
     }
 
     /// Whether the page is mainly a history.

@@ -117,7 +117,7 @@ fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State)
     let settings = summary::settings(rankings);
     let names = settings.iter().map(|rankings| rankings[0].setting.as_str());
     let Some(siblings) = settings.get(page.offer(state.among("setting", "Setting", names))) else { return };
-    let workloads = siblings.iter().map(|ranking| ranking.workload.unwrap_or("all workloads"));
+    let workloads = siblings.iter().map(|ranking| plot::workload(ranking));
     let focus = siblings[page.offer(state.among("workload", "Workload", workloads))];
 
     let measured = |metric: &Metric| focus.entries.iter().any(|entry| metric.of(entry).is_some());

@@ -8,13 +8,14 @@ use chunkbench_model::units::{count, size};
 use super::Exit;
 use crate::terminal;
 
-/// Remove the scratch data that a killed run left
+/// Remove the scratch data and the temporary files that a killed run left
 ///
-/// Only folders that a run made and marked as its own are removed. A run in progress is left alone.
+/// Only what a run made and marked as its own is removed. A run in progress is left alone.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  chunkbench clean .\n  chunkbench clean s3://bench/scratch --dry-run")]
 pub(crate) struct Args {
-    /// The run's --store: a folder, or `s3://bucket/prefix`. It is `.` if the run had none
+    /// The run's --store: a folder, or `s3://bucket/prefix`. It is `.` if the run had none. Temporary
+    /// files lie in the folder of its --output
     #[arg(value_name = "STORE", required = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     stores: Vec<String>,
     /// Show what would be removed, and remove nothing
@@ -52,7 +53,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
                 }
             }));
         });
-        if !found {
+        if !found || outcome.is_err() {
             show(outcome.map(|()| format!("no scratch data directly under {store}")));
         }
     }

@@ -51,5 +51,5 @@ pub(crate) enum Exit {
     BadInput = 2,
     /// Some cases failed, and the rest are saved.
     CasesFailed = 3,
-    Interrupted = 130,
+    Interrupted = crate::signals::INTERRUPTED as isize,
 }

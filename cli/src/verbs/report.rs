@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use chunkbench::internal::real_path;
 use chunkbench::{Error, Result};
 use chunkbench_model::axis::Base;
 use chunkbench_model::record::Run;
@@ -11,7 +12,7 @@ use chunkbench_report::plot;
 use chunkbench_report::summary::plural;
 
 use super::Exit;
-use crate::{output, results, terminal};
+use crate::{output, results, saving, terminal};
 
 /// Tells our pictures from the user's own.
 const SVG_MARK: &str = "<!-- chunkbench -->";
@@ -29,7 +30,7 @@ pub(crate) struct Args {
     /// What to write [default: what the name of --output says, or else table]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
-    /// Write to this file. It replaces only an earlier file of the same format
+    /// Write to this file. It replaces only an earlier report in the same format
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Rank against this baseline, such as chunks=256x1024
@@ -69,12 +70,38 @@ impl Format {
             Self::Table => text.starts_with(MARK),
             Self::Markdown => text.starts_with(&format!("## {MARK}")),
             Self::Svg => text.contains(SVG_MARK),
-            Self::Asv => false,
-            Self::Bmf => text.starts_with("{\n") && text.contains("\"latency\": {\n      \"value\""),
+            Self::Bmf => {
+                // Other programs write this format too, but do not end a name with the kind of store.
+                let name = text.lines().nth(1).unwrap_or_default();
+                name.contains(", ") && name.contains(" on ") && text.contains("\"latency\": {\n      \"value\"")
+            }
             Self::GithubActionBenchmark => text.starts_with('[') && text.contains(&format!("\"extra\": \"{MARK}")),
-            Self::Csv => import::kind(head) == Some(Kind::Csv) && import::unknown_columns(head).is_empty(),
-            Self::Json => import::kind(head) == Some(Kind::Json),
+            Self::Asv | Self::Csv | Self::Json => false,
         }
+    }
+
+    /// The kind of result that it is, if it holds whole runs.
+    fn result(self) -> Option<Kind> {
+        match self {
+            Self::Csv => Some(Kind::Csv),
+            Self::Json => Some(Kind::Json),
+            _ => None,
+        }
+    }
+}
+
+/// Fails unless these runs may take the place of what the path holds: a copy that `report` made, or
+/// a result with nothing in it that they lack.
+fn check_no_run_is_lost(path: &Path, kind: Kind, runs: &[Run]) -> Result<()> {
+    let bytes = saving::contents(path)?;
+    let Some(earlier) = saving::earlier(path, &bytes)? else { return Ok(()) };
+    let is_covered = |earlier: &Vec<Run>| !import::counted(runs.iter().chain(earlier))[runs.len()..].contains(&true);
+    if earlier.kind != kind || earlier.of_the_script {
+        Err(output::left_alone(path, "exists and is not an earlier report in this format"))
+    } else if output::is_copy(path, &bytes) || earlier.runs.as_ref().is_ok_and(is_covered) {
+        Ok(())
+    } else {
+        Err(output::left_alone(path, "holds a result that would be lost"))
     }
 }
 
@@ -89,9 +116,15 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
             run.baseline = base.to_string();
         }
     }
+    if let Some(path) = output {
+        output::check_outside_measured(path, &runs)?;
+    }
     if let Some(path) = output.filter(|_| format != Format::Asv) {
         output::check_not_input(path, &args.results)?;
-        output::check_replaceable(path, "an earlier report in this format", |head| format.wrote(head))?;
+        match format.result() {
+            Some(kind) => check_no_run_is_lost(path, kind, &runs)?,
+            None => output::check_replaceable(path, "an earlier report in this format", |head| format.wrote(head))?,
+        }
     }
     let style = match output {
         Some(_) => Style::default(),
@@ -109,6 +142,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         Format::Json => export::json_all(&runs),
     };
     match output {
+        Some(path) if format.result().is_some() => {
+            import::parse(&format!("{} could not be read again", path.display()), text.as_bytes())?;
+            output::write_copy(path, &text)?;
+        }
         Some(path) => output::write(path, text.as_bytes())?,
         None => terminal::print(&text)?,
     }
@@ -121,7 +158,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 }
 
 fn write_asv(runs: &[Run], folder: Option<&Path>) -> Result<Exit> {
-    let folder = folder.filter(|folder| folder.is_dir() || !folder.exists()).ok_or_else(|| {
+    let folder = folder.map(real_path).filter(|folder| folder.is_dir() || !folder.exists()).ok_or_else(|| {
         Error::invalid("asv's results are a folder").with_fix("name it with --output, such as --output .asv/results")
     })?;
     let read = |file: &str| match std::fs::read(folder.join(file)) {

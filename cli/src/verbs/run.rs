@@ -1,6 +1,7 @@
 //! `chunkbench run`.
 
 use chunkbench::Result;
+use chunkbench::internal::dry_run;
 
 use super::Exit;
 use crate::flags::Flags;
@@ -24,8 +25,10 @@ pub(crate) struct Args {
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let spec = args.flags.spec()?;
     if spec.is_on("dry-run") {
-        terminal::print(&format!("{:#}\n", chunkbench::internal::dry_run(&spec)?))?;
+        terminal::print(&format!("{:#}\n", dry_run(&spec)?))?;
         return Ok(Exit::Done);
     }
-    measuring::measure(&spec, |on_event| chunkbench::run(&spec, on_event))
+    // A spec that cannot be planned fails again when it is run.
+    let planned_samples = || dry_run(&spec).ok().and_then(|plan| plan["result_rows"].as_u64()).unwrap_or(0);
+    measuring::measure(&spec, planned_samples, |on_event| chunkbench::run(&spec, on_event))
 }

@@ -6,6 +6,9 @@ use super::Exit;
 use crate::flags::Flags;
 use crate::{measuring, terminal};
 
+/// About the most samples that a search takes, since it has no plan that would say.
+const SEARCH_SAMPLES: u64 = 10_000;
+
 /// Search for the best layout within a time budget, and print the code that writes it
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -27,5 +30,5 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         terminal::print(&format!("{:#}\n", chunkbench::internal::dry_tune(&spec)?))?;
         return Ok(Exit::Done);
     }
-    measuring::measure(&spec, |on_event| chunkbench::tune(&spec, on_event))
+    measuring::measure(&spec, || SEARCH_SAMPLES, |on_event| chunkbench::tune(&spec, on_event))
 }

@@ -10,7 +10,7 @@ use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Exit;
-use crate::{measuring, terminal};
+use crate::{signals, terminal};
 
 /// The most differences that are listed.
 const MOST_SHOWN: usize = 50;
@@ -68,7 +68,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         access: Access { anonymous: args.anonymous, instance_credentials: args.instance_credentials },
         ..Verification::default()
     };
-    measuring::stop_on_signals(asked.stop.clone());
+    signals::stop_on_signals(asked.stop.clone());
     let bar = ProgressBar::no_length();
     if let Ok(style) = ProgressStyle::with_template("[{bar:20}] comparing {binary_total_bytes}, about {eta} left") {
         bar.set_style(style.progress_chars("=> "));

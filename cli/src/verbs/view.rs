@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use chunkbench::Result;
-use chunkbench_report::history::same_run;
+use chunkbench::internal::real_path;
 
 use super::Exit;
 use crate::{output, results, terminal};
@@ -38,9 +38,8 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     output::check_replaceable(&output, "a page that `chunkbench view` wrote", page::is_ours)?;
 
     let mut sources: Vec<Source> = Vec::new();
-    for path in &args.results {
-        let mut runs = results::load(std::slice::from_ref(path))?;
-        runs.retain(|run| !sources.iter().flat_map(|source| &source.runs).any(|other| same_run(run, other)));
+    for (path, runs) in args.results.iter().zip(results::load_each(&args.results)?) {
+        output::check_outside_measured(&output, &runs)?;
         // The name alone, since a page is passed around.
         let whole = path.canonicalize().ok().filter(|_| path.file_name().is_none()).unwrap_or_else(|| path.clone());
         let name = whole.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -74,6 +73,6 @@ fn open(page: &Path) -> io::Result<()> {
         None => return Err(io::ErrorKind::NotFound.into()),
     };
     let mut command = Command::new(program);
-    command.arg(page.canonicalize()?).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.arg(real_path(page)).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command.spawn().map(drop)
 }

@@ -66,7 +66,10 @@ impl Record {
     }
 
     /// Adds a case at the end, or puts it in the place of another.
-    pub(super) fn put(&mut self, place: usize, case: Case, skipped: Option<Error>) {
+    pub(super) fn put(&mut self, place: usize, mut case: Case, skipped: Option<Error>) {
+        if case.array.is_empty() {
+            case.array.clone_from(&self.run().data.array);
+        }
         if place == self.ended.len() {
             self.run_mut().cases.push(case);
             self.ended.push(skipped);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use chunkbench_model::record::{Run, State, Status};
-use chunkbench_report::{export, rank};
+use chunkbench_report::{export, rank, summary};
 
 /// What a run is doing. The kernel never prints.
 #[derive(Clone, Copy, Debug)]
@@ -45,15 +45,12 @@ impl Report {
     }
 
     /// The choices that cannot be told from the fastest, fastest first: overall if there are
-    /// several workloads, and on the first store and reader.
+    /// several workloads, and on the first store and reader. With too few rounds to tell, it is only the
+    /// one with the lowest median.
     pub fn best(&self) -> Vec<String> {
         let rankings = rank::rank(std::slice::from_ref(&self.0));
-        let Some(ranking) = rankings.iter().take_while(|ranking| ranking.setting == rankings[0].setting).last() else {
-            return Vec::new();
-        };
-        let undecided =
-            ranking.entries.iter().filter(|entry| !entry.screened_out && entry.tier.is_none_or(|tier| tier == 1));
-        undecided.map(|entry| entry.label.clone()).collect()
+        let leading = summary::leading(&rankings);
+        leading.iter().take(1).flat_map(|ranking| ranking.best()).map(|entry| entry.label.clone()).collect()
     }
 
     /// Whether a case failed.

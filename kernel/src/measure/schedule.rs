@@ -59,10 +59,11 @@ fn screen_rounds(seconds: f64) -> u64 {
     if seconds < 0.1 { 5 } else { 3 }
 }
 
-/// About ten seconds' worth, but enough for a tier (8) or else an interval (6) while that is bearable.
-fn confirm_rounds(seconds: f64) -> u64 {
+/// About ten seconds' worth, but as many as tiers need, or else an interval (6), while that is bearable.
+fn confirm_rounds(seconds: f64, for_tiers: u64) -> u64 {
     match seconds {
-        ..3.0 => ((10.0 / seconds) as u64).clamp(8, CONFIRM_ROUNDS),
+        ..3.0 => ((10.0 / seconds) as u64).clamp(8, CONFIRM_ROUNDS).max(for_tiers),
+        ..20.0 if for_tiers <= 8 => for_tiers.max(6),
         ..20.0 => 6,
         _ => 3,
     }
@@ -85,10 +86,15 @@ impl<'s> Rounds<'s> {
 
     /// Measures some cases.
     pub(crate) fn measure(&mut self, cases: &[usize], policy: Policy) -> Result<()> {
-        let rounds = |seconds| if policy == Policy::Rank { confirm_rounds(seconds) } else { policy.planned_rounds().0 };
+        let entries = self.most_entries(cases);
+        // Screening may keep a few more than the finalists, and the rounds for twice as many leave room for them.
+        let for_tiers = rank::rounds_for_tiers(entries.min(2 * FINALISTS)) as u64;
+        let rounds = |seconds| {
+            if policy == Policy::Rank { confirm_rounds(seconds, for_tiers) } else { policy.planned_rounds().0 }
+        };
         let mut cases = cases.to_vec();
         self.run(&cases, None, &|_| 1, &rounds)?;
-        if policy == Policy::Rank && self.is_crowded(&cases) {
+        if policy == Policy::Rank && entries > FINALISTS + 1 {
             let share = (FINALISTS as f64 / cases.len() as f64).sqrt();
             self.run(&cases, Some(Phase::Screen), &screen_rounds, &|seconds| (rounds(seconds) as f64 * share) as u64)?;
             cases = finalists(self.sampler.result(), &cases);
@@ -108,13 +114,13 @@ impl<'s> Rounds<'s> {
         self.run(cases, phase, &|_| rounds, &|_| 0)
     }
 
-    /// Whether a ranking could have more entries than are confirmed. If not, screening would drop nothing.
-    fn is_crowded(&self, cases: &[usize]) -> bool {
+    /// The entries of the longest ranking that these cases could give.
+    fn most_entries(&self, cases: &[usize]) -> usize {
         let mut run = self.sampler.result().clone();
         for (index, case) in run.cases.iter_mut().enumerate() {
             case.samples = Vec::from_iter(cases.binary_search(&index).is_ok().then(Default::default));
         }
-        rank::rank(&[run]).iter().any(|ranking| ranking.entries.len() > FINALISTS + 1)
+        rank::rank(&[run]).iter().map(|ranking| ranking.entries.len()).max().unwrap_or(0)
     }
 
     /// Runs one phase. `rounds` says how many a case of some cost gets, and `later` how many will follow.
@@ -252,7 +258,19 @@ mod tests {
 
     #[test]
     fn slow_cases_get_fewer_rounds() {
-        assert_eq!(counts(&measure(&[0.1, 1.0, 5.0, 60.0], Policy::Rank), Phase::Confirm), [20, 10, 6, 3]);
+        assert_eq!(counts(&measure(&[0.1, 1.0, 5.0, 60.0], Policy::Rank), Phase::Confirm), [20, 10, 8, 3]);
+        assert_eq!(counts(&measure(&[5.0; 2], Policy::Rank), Phase::Confirm), [6; 2]);
+    }
+
+    #[test]
+    fn slow_cases_still_get_tiers() {
+        for cases in 2..=30 {
+            let times: Vec<f64> = (0..cases).map(|case| 2.9 * 0.96f64.powi(case)).collect();
+            let runs = [measure(&times, Policy::Rank).run];
+            let entries = rank::rank(&runs).remove(0).entries;
+            assert!(entries.iter().all(|entry| entry.tier.is_some() != entry.screened_out), "{cases}");
+            assert_eq!(entries[1].tier, Some(2), "{cases}");
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The stores of a run, and the part of each that it may write to.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
@@ -8,7 +8,7 @@ use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use super::report::Event;
 use super::work_dir::WorkDir;
 use crate::source_array::InputArray;
-use crate::store::{self, Access, Scratch, Store};
+use crate::store::{self, Access, Scratch, Store, lands_in, real_path};
 use crate::workspace::{DEFAULT_MERGE_GAP, Workspace};
 use crate::{Error, Result, Stop, host};
 
@@ -47,17 +47,10 @@ pub(crate) struct RunStore {
     pub(super) usage: Usage,
 }
 
-/// A path with links resolved as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let real = path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
-    real.unwrap_or(path)
-}
-
 /// Fails if writing at a location would change INPUT. `what` names the location for the error.
 pub(crate) fn check_outside_input(location: &StoreUrl, what: &str, input: Option<&InputArray>) -> Result<()> {
     let inside = |InputArray { store, stored_array, .. }: &InputArray| match store.path(&stored_array.key) {
-        Some(input) => !location.is_remote() && resolved(location.as_str().as_ref()).starts_with(resolved(&input)),
+        Some(input) => !location.is_remote() && lands_in(location.as_str().as_ref(), &input),
         None => Path::new(location.as_str()).starts_with(store.location(&stored_array.key)),
     };
     if input.is_some_and(inside) {
@@ -98,7 +91,7 @@ impl RunStore {
             }
             let same = |other: &Self| {
                 other.store.location("") == location
-                    || other.store.path("").zip(folder.as_ref()).is_some_and(|(a, b)| resolved(&a) == resolved(b))
+                    || other.store.path("").zip(folder.as_ref()).is_some_and(|(a, b)| real_path(&a) == real_path(b))
             };
             if !opened.iter().any(same) {
                 let url = if *url.kind() == StoreKind::Memory { "memory".into() } else { url.clone() };

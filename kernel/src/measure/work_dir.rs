@@ -13,13 +13,11 @@ use crate::convention::StoredArray;
 use crate::format::{Destination, Stored};
 use crate::rewrite::Written;
 use crate::source::Data;
-use crate::store::{Local, Store, child};
+use crate::store::{Local, Store, WORK_DIR_LOCK, child};
 use crate::{Error, ErrorKind, Result, Stop};
 use chunkbench_model::layout::Layout;
 
 const MARKER: &str = "chunkbench-layout.json";
-/// A file, since the folder itself is locked by whoever saves a result into it.
-const LOCK: &str = ".chunkbench-lock";
 
 /// The lock on a work folder, which lasts until it is dropped or the process ends.
 pub(super) struct WorkDir {
@@ -38,7 +36,7 @@ impl WorkDir {
     /// Waits for any other run in the folder: it could rewrite what we read, and would disturb our times.
     pub(super) fn lock(store: &dyn Store, stop: &Stop, on_event: &mut dyn FnMut(Event)) -> Result<Self> {
         let folder = store.path("").unwrap_or_default();
-        let (path, mut told) = (folder.join(LOCK), false);
+        let (path, mut told) = (folder.join(WORK_DIR_LOCK), false);
         let identity = |found: std::io::Result<Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
         loop {
             let file = fs::create_dir_all(&folder)

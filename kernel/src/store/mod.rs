@@ -8,6 +8,7 @@ mod link;
 mod local;
 mod memory;
 mod metered;
+mod paths;
 mod s3;
 mod scratch;
 
@@ -25,8 +26,10 @@ pub(crate) use link::{BehindLink, Link};
 pub(crate) use local::Local;
 pub(crate) use memory::Memory;
 pub(crate) use metered::{Counts, Metered};
+pub use paths::{lands_in, real_path};
 pub(crate) use scratch::Scratch;
-pub use scratch::clean;
+pub(crate) use scratch::WORK_DIR_LOCK;
+pub use scratch::{clean, temporary_file};
 
 /// Consolidated metadata is the largest that there is.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;

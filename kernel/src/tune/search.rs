@@ -26,7 +26,8 @@ const MOST_TRIED: usize = 60;
 /// How many go on to the halving.
 const KEPT: usize = 8;
 const FINALISTS: usize = 3;
-const LEAST_ROUNDS: u64 = 8;
+/// As many as tiers need for five entries: the finalists, the baseline, and one that is over the size limit.
+const LEAST_ROUNDS: u64 = 9;
 const MOST_ROUNDS: u64 = 20;
 /// How much faster than predicted a candidate that is like none measured is hoped to be, as a logarithm.
 const CURIOSITY: f64 = 0.5;

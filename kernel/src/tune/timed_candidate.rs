@@ -5,7 +5,7 @@ use std::time::Instant;
 use chunkbench_model::grid::{Selection, grid_shape};
 use chunkbench_model::record::{Basis, Case, Status};
 use chunkbench_model::shape::{join, volume};
-use chunkbench_report::stats::median;
+use chunkbench_report::rank::case_time;
 
 use super::model::{Footprint, Model};
 use super::partial_workload::{self, Allowance};
@@ -180,10 +180,7 @@ impl TimedCandidate {
     /// The logarithm of its overall time, as the ranking has it. It has none if a case failed.
     pub(super) fn measured(&self, problem: &Problem, session: &Session) -> Option<f64> {
         let cases = || self.cases.iter().map(|&case| &session.record.run().cases[case]);
-        let time = |case: &Case| {
-            let opening = |open_s: Option<f64>| open_s.filter(|_| case.is_remote()).unwrap_or(0.0);
-            median(case.samples.iter().map(|sample| sample.elapsed_s + opening(sample.open_s)))
-        };
+        let time = |case: &Case| case_time(session.record.run(), case);
         problem.log_mean(cases().map(time)).filter(|_| cases().all(|case| case.status != Status::Failed))
     }
 

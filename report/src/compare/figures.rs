@@ -1,9 +1,8 @@
 //! The figures of a pair, and how far each moved.
 
 use super::Finding;
-use crate::rank::CaseRef;
-use crate::stats::{Ratio, log_ratios, median};
-use chunkbench_model::axis::{Axis, Base};
+use crate::rank::{CaseRef, Entry, Timing};
+use crate::stats::{Ratio, median};
 use chunkbench_model::record::{Case, Sample};
 use chunkbench_model::units::{count, duration, size};
 
@@ -74,14 +73,8 @@ pub(super) struct Change {
     pub(super) finding: Finding,
 }
 
-/// A case's time in every round.
-fn times(case: &Case, with_open: bool) -> Vec<(u32, f64)> {
-    let time = |sample: &Sample| sample.elapsed_s + sample.open_s.filter(|_| with_open).unwrap_or(0.0);
-    case.samples.iter().map(|sample| (sample.round, time(sample))).collect()
-}
-
-/// The time and then the counts, each judged by the threshold alone. With `axis`, the sides are of one run.
-pub(super) fn changes(base: CaseRef, new: CaseRef, axis: Option<&Base>, threshold: f64) -> Vec<Change> {
+/// The time and then the counts, each judged by the threshold alone.
+pub(super) fn changes<'a>(base: CaseRef<'a>, new: CaseRef<'a>, timing: Timing, threshold: f64) -> Option<Vec<Change>> {
     let change = |figure, base: f64, new: f64, ratio: Option<Ratio>, logs| {
         let value = if base > 0.0 || new > 0.0 { new / base } else { 1.0 };
         let ratio = ratio.unwrap_or(Ratio { value, interval: None, paired: false });
@@ -92,15 +85,11 @@ pub(super) fn changes(base: CaseRef, new: CaseRef, axis: Option<&Base>, threshol
         };
         Change { figure, base, new, ratio, logs, finding }
     };
-    let with_open =
-        (base.case.is_remote() || new.case.is_remote() || axis.is_some_and(|base| base.axis == Axis::Hdf5Page))
-            && base.case.samples.iter().chain(&new.case.samples).all(|sample| sample.open_s.is_some());
-    let (before, after) = (times(base.case, with_open), times(new.case, with_open));
-    let middle = |times: &[(u32, f64)]| median(times.iter().map(|&(_, time)| time)).unwrap_or_default();
-    let logs = if axis.is_some() && !new.run.unpaired { log_ratios(&after, &before) } else { Vec::new() };
-    let time = change(Figure::Time, middle(&before), middle(&after), Ratio::from_logs(&logs), logs);
+    let includes_open = timing.includes_open([base.case, new.case].into_iter());
+    let (before, after) = (Entry::of(base, includes_open)?, Entry::of(new, includes_open)?);
+    let time = change(Figure::Time, before.time, after.time, after.ratio_to(&before), after.log_ratios_to(&before));
     let counts = Figure::COUNTS
         .into_iter()
         .filter_map(|figure| Some(change(figure, figure.count(base.case)?, figure.count(new.case)?, None, Vec::new())));
-    std::iter::once(time).chain(counts).collect()
+    Some(std::iter::once(time).chain(counts).collect())
 }

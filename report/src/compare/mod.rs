@@ -4,8 +4,8 @@ mod figures;
 mod pairs;
 mod show;
 
-use crate::export::{machines, warnings_of};
-use crate::rank::{CaseRef, is_ranked, outcome};
+use crate::export::{machines, truncated, warnings_of};
+use crate::rank::{CaseRef, Timing, is_ranked, outcome, runs_of};
 use crate::stats::{holm, rounds_needed, sign_test};
 use crate::summary::plural;
 use chunkbench_model::axis::Base;
@@ -64,7 +64,7 @@ pub struct Comparison<'a> {
     broken: Vec<(CaseRef<'a>, String)>,
     /// Cases that have nothing to be compared with, and why.
     uncompared: Vec<(CaseRef<'a>, String)>,
-    /// Why the gate could not have fired for some pair.
+    /// Why the gate could not have fired for some case.
     blind: Option<Error>,
     warnings: Vec<String>,
 }
@@ -101,11 +101,20 @@ pub fn undecided(run: &Run) -> Vec<[usize; 2]> {
 /// Gates the cases of some runs against the same cases of earlier runs. Time is only advice
 /// unless `gate_time`, since it varies between runs by more than their samples show.
 pub fn between<'a>(base: &'a [Run], new: &'a [Run], threshold: f64, gate_time: bool) -> Result<Comparison<'a>> {
-    let (pairs, mut warnings) = pairs::between(base, new)?;
+    let pairs::Pairing { mut pairs, unlike, mut warnings } = pairs::between(base, new)?;
+    if new.iter().any(|run| run.truncated) {
+        // A case may have been in the rows that were lost.
+        pairs.retain(|pair| pair.new.is_some());
+    }
     let both = || pairs.iter().filter_map(|pair| Some((pair.base?.run, pair.new?.run)));
     let subject = both().next_back().map(|(base, new)| show::runs(base, new)).unwrap_or_default();
     let mut comparison = Comparison::new(subject, threshold, &pairs, None);
     comparison.gates_time = gate_time;
+    if let Some((_, why)) = unlike.first() {
+        let cause = format!("{} could not be compared: {why}", plural(unlike.len(), "case"));
+        comparison.blind.get_or_insert(Error::invalid(cause).with_fix("measure both with the same config and data"));
+    }
+    comparison.uncompared.extend(unlike);
     if !gate_time {
         let times = comparison.measured.iter_mut().map(|pair| &mut pair.changes[0]);
         for time in times {
@@ -125,9 +134,6 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], threshold: f64, gate_time: b
         }
     }
     warnings.extend(both().find_map(|(base, new)| machines([base, new])));
-    if both().any(|(base, new)| base.params != new.params) {
-        warnings.push("the runs differ in --seed or in the workloads' settings, so they read different values; use one config for both".into());
-    }
     warnings.extend(new.iter().flat_map(warnings_of));
     comparison.warnings = warnings;
     Ok(comparison)
@@ -156,12 +162,18 @@ impl<'a> Comparison<'a> {
             let (status, reason) = outcome(at.case);
             format!("{}: {}", status.name(), reason.split_whitespace().collect::<Vec<_>>().join(" "))
         };
+        let sides: Vec<CaseRef> = pairs.iter().flat_map(|pair| [pair.base, pair.new]).flatten().collect();
+        let runs = runs_of(&sides);
+        let timing = Timing::of(runs.iter().copied());
         for pair in pairs {
             let ranked = |side: Option<CaseRef<'a>>| side.filter(|at| is_ranked(at.case));
             match (ranked(pair.base), ranked(pair.new), pair.new) {
                 (Some(old), Some(new), _) => {
-                    measured.push(Measured { base: old, new, changes: figures::changes(old, new, base, threshold) });
+                    let changes = figures::changes(old, new, timing, threshold);
+                    measured.extend(changes.map(|changes| Measured { base: old, new, changes }));
                 }
+                // Nothing of the change ran, so nothing got worse.
+                (_, _, Some(new)) if new.case.lacks_its_environment() => uncompared.push((new, why(new))),
                 (_, _, Some(new)) if new.case.status == Status::Failed => broken.push((new, why(new))),
                 (Some(old), _, None) => broken.push((old, "went missing".into())),
                 // A run that was cut short says nothing of the change, and `too few rounds` covers it.
@@ -183,12 +195,19 @@ impl<'a> Comparison<'a> {
                 (None, None, _) => {}
             }
         }
-        let blind = measured.is_empty().then(|| {
+        let unbuilt = sides.iter().find(|at| at.case.lacks_its_environment()).map(|at| {
+            Error::invalid(&at.case.reason)
+                .with_fix("the gate cannot tell without it: mend that environment, and run again")
+        });
+        let cut_off = runs.iter().find_map(|run| truncated(run)).map(|cause| {
+            Error::invalid(cause).with_fix("if you removed rows on purpose, also remove the column run_rows")
+        });
+        let empty = measured.is_empty().then(|| {
             let example = uncompared.first().map(|(_, why)| format!(" ({why})")).unwrap_or_default();
             Error::invalid(format!("no case has numbers on both sides{example}"))
                 .with_fix("see why in `chunkbench report`, and run again")
         });
-        let paired = base.is_some();
+        let (paired, blind) = (base.is_some(), unbuilt.or(cut_off).or(empty));
         Self { subject, threshold, paired, gates_time: true, measured, broken, uncompared, blind, warnings: Vec::new() }
     }
 
@@ -209,7 +228,7 @@ impl<'a> Comparison<'a> {
         let fewest = self.measured.iter().map(|pair| pair.changes[0].logs.len()).min();
         if let Some(rounds) = fewest.filter(|&rounds| rounds < needed) {
             let (rounds, pairs) = (plural(rounds, "paired round"), plural(self.measured.len(), "pair"));
-            self.blind = Some(
+            self.blind.get_or_insert(
                 Error::invalid(format!(
                     "too few rounds to tell: a pair has {rounds}, and a gate on the time of {pairs} needs {needed}"
                 ))

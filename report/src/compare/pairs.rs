@@ -1,10 +1,11 @@
 //! Which case is compared with which.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::Pair;
-use crate::rank::{CaseRef, cases, data_name, group, is_ranked};
+use crate::import::same_run;
+use crate::rank::{CaseRef, Labels, cases, data_name, group, is_ranked};
 use crate::summary::listed;
 use chunkbench_model::axis::{Axis, Base};
 use chunkbench_model::record::{Case, Run};
@@ -38,7 +39,7 @@ fn is_users(reader: &str) -> bool {
 pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
     let key = |case: &'a Case, loosely: bool| -> Key<'a> {
         let counts = |axis: &Axis| *axis != base.axis && !(loosely && dependents(base.axis).contains(axis));
-        Axis::all().filter(counts).map(|axis| axis.of(case)).collect()
+        Axis::all().filter(counts).map(|axis| axis.of(case)).chain([run.array_of(case).into()]).collect()
     };
     let on_axis = cases(std::slice::from_ref(run)).filter(|at| !base.axis.of(at.case).is_empty());
     let (olds, news): (Vec<CaseRef>, Vec<CaseRef>) = on_axis.partition(|at| base.holds(at.case));
@@ -57,17 +58,17 @@ pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
     pairs
 }
 
-/// `disk`, `memory` or `s3`: what stays of a store when a run moves to another checkout or bucket.
-pub(crate) fn store_kind(case: &Case) -> &'static str {
+/// `disk`, `memory` or a scheme such as `s3`: what stays of a store when a run moves to another checkout or bucket.
+pub(crate) fn store_kind(case: &Case) -> &str {
     match case.store.kind() {
         StoreKind::Memory => "memory",
-        StoreKind::Remote(_) => "s3",
+        StoreKind::Remote(scheme) => scheme,
         StoreKind::Folder => "disk",
     }
 }
 
 /// The kind of a value that may change its name between two runs of one config.
-fn kind(axis: Axis, case: &Case) -> Option<&'static str> {
+fn kind(axis: Axis, case: &Case) -> Option<&str> {
     match axis {
         Axis::Store => Some(store_kind(case)),
         Axis::Workers | Axis::Python => Some("").filter(|_| !axis.of(case).is_empty()),
@@ -80,7 +81,8 @@ fn kind(axis: Axis, case: &Case) -> Option<&'static str> {
 fn renamed<'a>(base: &[&'a Run], new: &[&'a Run]) -> Vec<(Axis, Cow<'a, str>, Cow<'a, str>)> {
     let mut renamed = Vec::new();
     for axis in Axis::all() {
-        for wanted in ["", "disk", "s3"] {
+        let kinds = base.iter().flat_map(|run| &run.cases).filter_map(|case| kind(axis, case));
+        for wanted in kinds.collect::<BTreeSet<_>>() {
             let values = |runs: &[&'a Run]| {
                 axis.values(runs.iter().flat_map(|run| &run.cases).filter(|case| kind(axis, case) == Some(wanted)))
             };
@@ -95,16 +97,17 @@ fn renamed<'a>(base: &[&'a Run], new: &[&'a Run]) -> Vec<(Axis, Cow<'a, str>, Co
 }
 
 /// The runs of a history that stand for the base: the last commit's, from the same machine if it has any.
-fn latest<'a>(base: &'a [Run], new: &[Run]) -> Vec<&'a Run> {
-    fn prefer(runs: &mut Vec<&Run>, wanted: impl Fn(&Run) -> bool) {
+fn latest<'a>(base: &'a [Run], new: &'a [Run], labels: &Labels<'a>) -> Vec<&'a Run> {
+    fn prefer<'a>(runs: &mut Vec<&'a Run>, wanted: impl Fn(&'a Run) -> bool) {
         if runs.iter().any(|run| wanted(run)) {
             runs.retain(|run| wanted(run));
         }
     }
     let mut runs: Vec<&Run> = base.iter().collect();
-    prefer(&mut runs, |run| !new.contains(run));
+    prefer(&mut runs, |run| !new.iter().any(|new| same_run(new, run)));
     prefer(&mut runs, |run| run.cases.iter().any(is_ranked));
-    prefer(&mut runs, |run| new.iter().any(|new| data_name(new) == data_name(run)));
+    let data: HashSet<&str> = cases(new).map(|at| labels.data(at)).collect();
+    prefer(&mut runs, |run| cases(std::slice::from_ref(run)).any(|at| data.contains(labels.data(at))));
     prefer(&mut runs, |run| new.iter().any(|new| new.host.machine == run.host.machine));
     let commit = |run: &'a Run| run.git.as_ref().map(|git| &git.commit);
     let last = runs.last().and_then(|run| commit(run));
@@ -112,49 +115,75 @@ fn latest<'a>(base: &'a [Run], new: &[Run]) -> Vec<&'a Run> {
     runs
 }
 
-/// The cases that are the same in both, then those of one side only; and warnings about what was
-/// taken as the same. If a side measured a case twice, the later one counts.
-pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<(Vec<Pair<'a>>, Vec<String>)> {
-    let (base, new): (_, Vec<&Run>) = (latest(base, new), new.iter().collect());
+/// The cases of two results, matched up.
+pub(super) struct Pairing<'a> {
+    /// The cases that are the same in both, and those of one side only.
+    pub(super) pairs: Vec<Pair<'a>>,
+    /// New cases that the base has too, but on other data or with other settings, and how they differ.
+    pub(super) unlike: Vec<(CaseRef<'a>, String)>,
+    /// What was taken as the same although its name differs.
+    pub(super) warnings: Vec<String>,
+}
+
+/// Matches the cases of two results. If a side measured a case twice, the later one counts.
+pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>> {
+    let labels = Labels::of(base.iter().chain(new));
+    let (base, new): (_, Vec<&Run>) = (latest(base, new, &labels), new.iter().collect());
     let renamed = renamed(&base, &new);
-    let key = |(at, _): &(CaseRef<'a>, bool)| -> Key<'a> {
+    let axes = |at: CaseRef<'a>| -> Key<'a> {
         let value = |axis: Axis| {
             let own = axis.of(at.case);
             renamed.iter().find(|(on, old, _)| *on == axis && *old == own).map_or(own, |(_, _, new)| new.clone())
         };
-        Axis::all().map(value).chain([data_name(at.run).into()]).collect()
+        Axis::all().map(value).collect()
     };
-    let side = |runs: &[&'a Run], is_new: bool| -> Vec<(CaseRef<'a>, bool)> {
-        runs.iter().flat_map(|&run| cases(std::slice::from_ref(run))).map(|at| (at, is_new)).collect()
-    };
+    let [base, new] = [base, new].map(|runs| -> Vec<CaseRef<'a>> {
+        runs.into_iter().flat_map(|run| cases(std::slice::from_ref(run))).collect()
+    });
     let pair = |same: Vec<(CaseRef<'a>, bool)>| {
         let last = |wanted: bool| same.iter().rfind(|(_, is_new)| *is_new == wanted).map(|&(at, _)| at);
         Pair { base: last(false), new: last(true) }
     };
-    let pairs: Vec<Pair> = group([side(&base, false), side(&new, true)].concat(), key).into_iter().map(pair).collect();
+    let sides = base.iter().map(|&at| (at, false)).chain(new.iter().map(|&at| (at, true)));
+    let alike = group(sides, |&(at, _)| (axes(at), labels.data(at), labels.workload(at)));
+    let mut pairs: Vec<Pair> = alike.into_iter().map(pair).collect();
     if !pairs.iter().any(|pair| pair.base.is_some() && pair.new.is_some()) {
-        return Err(Error::invalid(format!("the two results have no case in common{}", difference(&base, &new)))
-            .with_fix("measure both with the same config"));
+        let difference = difference(&base, &new, &labels);
+        return Err(Error::invalid(format!("the two results have no case in common{difference}"))
+            .with_fix("measure both with the same config and data"));
     }
+
+    // A case whose data or settings changed did not go missing.
+    let by_name = |at: CaseRef<'a>| (axes(at), data_name(at.run), at.run.array_of(at.case));
+    let added = pairs.iter().filter(|pair| pair.base.is_none()).filter_map(|pair| pair.new);
+    let added: HashMap<_, CaseRef> = added.map(|at| (by_name(at), at)).collect();
+    let mut unlike = Vec::new();
+    pairs.retain(|pair| {
+        let changed = pair.base.filter(|_| pair.new.is_none()).and_then(|old| Some((old, *added.get(&by_name(old))?)));
+        let what = |at| format!("{} on {}", labels.workload(at), labels.data(at));
+        unlike.extend(changed.map(|(old, new)| (new, format!("the base has {}, and not {}", what(old), what(new)))));
+        changed.is_none()
+    });
+    let told: HashSet<_> = unlike.iter().map(|(at, _)| std::ptr::from_ref(at.case)).collect();
+    pairs.retain(|pair| !pair.new.is_some_and(|at| is_ranked(at.case) && told.contains(&std::ptr::from_ref(at.case))));
+
     let noticed = renamed.iter().filter(|(axis, ..)| *axis != Axis::Store);
     let warn = |(axis, old, new): &(Axis, Cow<str>, Cow<str>)| {
         format!("{} is {old} in the base and {new} in the new result, and they are compared all the same", axis.name())
     };
-    Ok((pairs, noticed.map(warn).collect()))
+    Ok(Pairing { pairs, unlike, warnings: noticed.map(warn).collect() })
 }
 
 /// The first respect in which two sides share nothing.
-fn difference(base: &[&Run], new: &[&Run]) -> String {
-    let values = |axis: Option<Axis>, runs: &[&Run]| -> Vec<String> {
-        match axis {
-            Some(axis) => {
-                axis.values(runs.iter().flat_map(|run| &run.cases)).into_iter().map(Cow::into_owned).collect()
-            }
-            None => group(runs.iter().map(|run| data_name(run)), String::clone)
-                .into_iter()
-                .map(|same| same[0].clone())
-                .collect(),
-        }
+fn difference<'a>(base: &[CaseRef<'a>], new: &[CaseRef<'a>], labels: &Labels<'a>) -> String {
+    let values = |axis: Option<Axis>, cases: &[CaseRef<'a>]| -> Vec<String> {
+        let value = |&at: &CaseRef<'a>| match axis {
+            None => labels.data(at).to_owned(),
+            Some(Axis::Workload) => labels.workload(at).to_owned(),
+            Some(axis) => axis.of(at.case).into_owned(),
+        };
+        let given = cases.iter().map(value).filter(|value| !value.is_empty());
+        group(given, String::clone).into_iter().map(|mut same| same.swap_remove(0)).collect()
     };
     let axes = Axis::all().filter(|&axis| axis != Axis::Store).chain([Axis::Store]);
     let apart = std::iter::once(None).chain(axes.map(Some)).find_map(|axis| {

@@ -4,7 +4,7 @@ use super::figures::{Change, Figure};
 use super::{Comparison, Finding, LEVEL, Measured};
 use crate::export::document::{Column, Document, Table, Tone};
 use crate::export::{Style, origin};
-use crate::rank::{CaseRef, data_name, describe, group, run_name};
+use crate::rank::{CaseRef, Labels, describe, group, run_name, runs_of};
 use crate::summary::{listed, plural, ratio};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Basis, Run};
@@ -17,18 +17,19 @@ pub(super) fn runs(base: &Run, new: &Run) -> String {
 }
 
 /// Names cases by what sets them apart.
-struct Names {
+struct Names<'a> {
+    labels: Labels<'a>,
     varying: Vec<Axis>,
     several_arrays: bool,
     several_runs: bool,
 }
 
-impl Names {
-    fn of(&self, CaseRef { run, case, .. }: CaseRef) -> String {
-        let mut parts = vec![case.workload.clone(), case.layout.to_string()];
+impl<'a> Names<'a> {
+    fn of(&self, at @ CaseRef { run, case, .. }: CaseRef<'a>) -> String {
+        let mut parts = vec![self.labels.workload(at).to_owned(), case.layout.to_string()];
         let told = self.varying.iter().filter(|&&axis| axis != Axis::Network || case.simulated());
         parts.extend(told.filter_map(|&axis| describe(axis, case)));
-        parts.extend(self.several_arrays.then(|| data_name(run)));
+        parts.extend(self.several_arrays.then(|| self.labels.data(at).to_owned()));
         parts.extend(self.several_runs.then(|| format!("run {}", run_name(run))));
         let marks = [
             (case.basis != Basis::Measured).then(|| case.basis.name()),
@@ -41,7 +42,7 @@ impl Names {
     }
 }
 
-impl Comparison<'_> {
+impl<'a> Comparison<'a> {
     /// For a terminal. It leaves out the warnings.
     pub fn table(&self, style: Style) -> String {
         self.document().terminal(style)
@@ -77,16 +78,18 @@ impl Comparison<'_> {
         let settings = Axis::all().filter(|axis| !axis.is_layout() && *axis != Axis::Workload);
         let (varying, fixed): (Vec<Axis>, Vec<Axis>) =
             settings.partition(|axis| axis.values(shown.iter().map(|at| at.case)).len() > 1);
+        let labels = Labels::of(runs_of(&shown));
         let names = Names {
             varying,
-            several_arrays: group(&shown, |at| data_name(at.run)).len() > 1,
-            several_runs: self.paired && group(&shown, |at| std::ptr::from_ref(at.run)).len() > 1,
+            several_arrays: shown.iter().any(|&at| labels.data(at) != labels.data(shown[0])),
+            several_runs: self.paired && runs_of(&shown).len() > 1,
+            labels,
         };
         document.text(format!("{}.", self.subject), Tone::Plain);
         if let Some(first) = shown.first() {
             let said = [Axis::Store, Axis::Network, Axis::Reader].into_iter().filter(|axis| fixed.contains(axis));
             let said = said.filter(|&axis| axis != Axis::Network || first.case.simulated());
-            let parts = (!names.several_arrays).then(|| data_name(first.run)).into_iter();
+            let parts = (!names.several_arrays).then(|| names.labels.data(*first).to_owned()).into_iter();
             document.text(
                 parts.chain(said.filter_map(|axis| describe(axis, first.case))).collect::<Vec<_>>().join(", "),
                 Tone::Faint,
@@ -109,7 +112,7 @@ impl Comparison<'_> {
         document
     }
 
-    fn changes(&self, document: &mut Document, names: &Names, heading: &str, finding: Finding, tone: Tone) {
+    fn changes(&self, document: &mut Document, names: &Names<'a>, heading: &str, finding: Finding, tone: Tone) {
         let largest = |pair: &Measured| {
             pair.changes
                 .iter()
@@ -139,7 +142,7 @@ impl Comparison<'_> {
         more(document, pairs.len());
     }
 
-    fn unchanged(&self, document: &mut Document, names: &Names) {
+    fn unchanged(&self, document: &mut Document, names: &Names<'a>) {
         let is_same = |pair: &&Measured| pair.changes.iter().all(|change| change.finding == Finding::Same);
         let all: Vec<&Measured> = self.measured.iter().filter(is_same).collect();
         let pairs = &all[..all.len().min(ROWS)];
@@ -178,7 +181,7 @@ impl Comparison<'_> {
             (false, false) => ". Times are unpaired medians, and only --gate-time gates them.".into(),
         };
         let remote = self.measured.iter().any(|pair| pair.base.case.is_remote() || pair.new.case.is_remote());
-        format!("{counts}{time}{}", if remote { " On S3 or a link, time is open plus read." } else { "" })
+        format!("{counts}{time}{}", if remote { " On a server or a link, time is open plus read." } else { "" })
     }
 }
 
@@ -201,8 +204,8 @@ fn more(document: &mut Document, total: usize) {
     }
 }
 
-fn reasons(cases: &[(CaseRef, String)], names: &Names) -> Vec<String> {
-    let item = |same: &Vec<&(CaseRef, String)>| {
+fn reasons<'a>(cases: &[(CaseRef<'a>, String)], names: &Names<'a>) -> Vec<String> {
+    let item = |same: &Vec<&(CaseRef<'a>, String)>| {
         format!("{}: {}", listed(same.iter().map(|(at, _)| names.of(*at)), 3), same[0].1)
     };
     group(cases, |(_, why)| why).iter().take(ROWS).map(item).collect()

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use chunkbench_model::text::printable;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// How every table for people begins, which tells our files from others.
 pub const MARK: &str = "chunkbench: ";
@@ -57,7 +58,7 @@ impl Column {
     }
 
     fn width(&self) -> usize {
-        self.cells.iter().chain([&self.head]).map(|cell| length(cell)).max().unwrap_or(0)
+        self.cells.iter().chain([&self.head]).map(|cell| cell.width()).max().unwrap_or(0)
     }
 }
 
@@ -264,8 +265,8 @@ impl Screen {
                 let mut text = String::new();
                 for ((cell, column), &width) in cells.iter().zip(columns).zip(&widths) {
                     let part = cell.get(line).map_or("", String::as_str);
-                    let _ =
-                        if column.numeric { write!(text, "  {part:>width$}") } else { write!(text, "  {part:width$}") };
+                    let padding = " ".repeat(width.saturating_sub(part.width()));
+                    text.extend(if column.numeric { ["  ", &padding, part] } else { ["  ", part, &padding] });
                 }
                 self.line(&text, if row == 0 { Tone::Faint } else { tones.get(row - 1).copied().unwrap_or_default() });
             }
@@ -273,15 +274,20 @@ impl Screen {
     }
 }
 
-fn length(text: &str) -> usize {
-    text.chars().count()
+/// The first character that does not fit on a line, and its place. At least one always fits.
+fn overflow(text: &str, width: usize) -> Option<(usize, char)> {
+    let mut used = 0;
+    text.char_indices().find(|&(at, c)| {
+        used += c.width().unwrap_or(0);
+        used > width && at > 0
+    })
 }
 
 /// Breaks text at spaces, and inside a word only if that is longer than a line.
 fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     let mut rest = text;
-    while let Some((end, next)) = rest.char_indices().nth(width.max(1)) {
+    while let Some((end, next)) = overflow(rest, width) {
         let space = if next == ' ' { Some(end) } else { rest[..end].rfind(' ').filter(|&at| at > 0) };
         let (line, tail) = rest.split_at(space.unwrap_or(end));
         lines.push(line.to_owned());
@@ -332,5 +338,15 @@ mod tests {
     #[test]
     fn long_words_and_sentences_wrap() {
         assert_eq!(wrap("ab cd éfghijk l", 5), ["ab cd", "éfghi", "jk l"]);
+        assert_eq!(wrap("漢字漢 e\u{301}abcd", 5), ["漢字", "漢", "e\u{301}abcd"]);
+    }
+
+    #[test]
+    fn wide_characters_keep_the_columns_aligned() {
+        let names = Column::text("name", ["漢字漢".to_owned(), "ab".to_owned()]);
+        let mut document = Document::default();
+        let columns = vec![names, Column::figures("n", [Some("1".into()), Some("22".into())])];
+        document.table(Table { columns, ..Table::default() });
+        assert_eq!(document.terminal(Style::default()), "  name     n\n  漢字漢   1\n  ab      22\n");
     }
 }

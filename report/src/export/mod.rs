@@ -14,7 +14,7 @@ pub use dashboards::{bmf, github_action_benchmark};
 pub use document::{MARK, Style};
 pub(crate) use sections::origin;
 pub use warnings::warnings;
-pub(crate) use warnings::{machines, warnings_of};
+pub(crate) use warnings::{machines, truncated, warnings_of};
 
 use chunkbench_model::record::Run;
 use document::{Column, Document, Table};

@@ -1,9 +1,13 @@
 //! The tables of a report: a ranking, rankings side by side, and read chunks against the default.
 
+use std::collections::HashMap;
+
+use unicode_width::UnicodeWidthStr;
+
 use super::document::{Column, Document, Table, Tone};
 use crate::rank::{Entry, Ranking, group};
 use crate::summary::{self, Contest, Gain, Outcome, plural};
-use chunkbench_model::record::{Basis, Sample};
+use chunkbench_model::record::{Basis, Case, Sample};
 use chunkbench_model::units::{count, duration, rounded, size};
 
 /// The rows that a long ranking keeps, besides the baseline and the recommended layout.
@@ -17,7 +21,7 @@ fn marks(entry: &Entry) -> Vec<&'static str> {
     let marks = [
         ("sampled", cases().any(|case| case.basis == Basis::Sampled)),
         ("scaled", cases().any(|case| case.basis == Basis::Scaled)),
-        ("unchecked", cases().any(|case| case.is_unchecked())),
+        ("unchecked", cases().any(Case::is_unchecked)),
         ("fallback", cases().any(|case| !case.fallback.is_empty())),
         ("retried", retried),
         ("screening only", entry.screened_out),
@@ -40,7 +44,8 @@ fn dollars(amount: f64) -> String {
 fn heading(ranking: &Ranking, shared: &[&str]) -> String {
     let mut marks = shared.to_vec();
     marks.extend((!ranking.paired && ranking.entries.len() > 1).then_some("unpaired"));
-    with_marks(&ranking.title(), &marks)
+    let covers = if ranking.workload.is_none() { format!(": {}", summary::covered(ranking)) } else { String::new() };
+    with_marks(&ranking.title(), &marks) + &covers
 }
 
 /// One ranking. `leading` says that it is the one that answers for its setting.
@@ -137,10 +142,12 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
     let mut columns = vec![names.clone()];
     let mut legend = Vec::new();
     // Names such as `on s3://bench (simulated cloud link)` are too long for more than two columns.
-    let numbered = contest.sides.iter().map(|(name, _)| name.chars().count()).sum::<usize>() > 44;
+    let numbered = contest.sides.iter().map(|(name, _)| name.width()).sum::<usize>() > 44;
     for ((name, ranking), number) in contest.sides.iter().zip(1..) {
+        let entries: HashMap<&String, &Entry> =
+            ranking.entries.iter().rev().map(|entry| (&entry.label, entry)).collect();
         let cell = |label: &String| {
-            let entry = ranking.entries.iter().find(|entry| entry.label == *label)?;
+            let entry = *entries.get(label)?;
             let star = if entry.tier == Some(1) && ranking.entries.len() > 1 { "* " } else { "" };
             let mut marks = marks(entry);
             marks.retain(|mark| *mark == "scaled");
@@ -202,7 +209,7 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
         (marked("screening only"), "Tier out: dropped after screening."),
         (
             rankings.iter().any(|ranking| ranking.workload.is_none()),
-            "overall: the weighted geometric mean of the workloads' times, and the sums of their counts.",
+            "overall: the weighted geometric mean of the times of the workloads that all its rows have, and the sums of their counts.",
         ),
         (marked("sampled"), "sampled: measured on a part of the array."),
         (marked("scaled"), "scaled: a part was written and timed, and scaled up to the whole."),

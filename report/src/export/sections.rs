@@ -2,7 +2,7 @@
 
 use super::document::{Document, Tone};
 use super::rankings;
-use crate::rank::{self, CaseRef, Ranking, data_name, describe, group};
+use crate::rank::{self, CaseRef, Labels, Ranking, describe, group};
 use crate::summary::{self, Across, listed, plural};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Run, State, Status};
@@ -67,9 +67,14 @@ pub(crate) fn origin(run: &Run) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
 }
 
-fn heading(runs: &[Run], limit: usize) -> Document {
-    let arrays = group(runs, |run| data_name(run));
-    let name = |runs: &Vec<&Run>| {
+fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
+    let labels = Labels::of(runs);
+    let data_name = |run: &'a Run| {
+        let first = rank::cases(std::slice::from_ref(run)).next();
+        first.map_or_else(|| rank::data_name(run), |at| labels.data(at).to_owned())
+    };
+    let arrays = group(runs, |&run| data_name(run));
+    let name = |runs: &Vec<&'a Run>| {
         let data = &runs[0].data;
         let generated = if data.generator.is_empty() { "" } else { "generated " };
         let sparse =
@@ -89,7 +94,8 @@ fn heading(runs: &[Run], limit: usize) -> Document {
             document.text(format!("{id}{}", origin(run)), Tone::Faint);
         }
     }
-    for runs in group(runs.iter().filter(|run| run.data.sampled.is_some()), |run| (data_name(run), &run.data.sampled)) {
+    for runs in group(runs.iter().filter(|run| run.data.sampled.is_some()), |&run| (data_name(run), &run.data.sampled))
+    {
         let of = if arrays.len() > 1 { format!(" from {}", data_name(runs[0])) } else { String::new() };
         document.text(format!("Sampled{of}: {}", runs[0].data.sampled.as_deref().unwrap_or_default()), Tone::Plain);
     }

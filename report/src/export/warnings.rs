@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::rank::{group, is_ranked, run_name};
+use crate::rank::{Timing, group, is_ranked, run_name};
 use crate::stats::median;
 use crate::summary::{listed, plural};
 use chunkbench_model::axis::Axis;
@@ -36,7 +36,7 @@ fn ranked(run: &Run) -> Vec<&Case> {
 /// The warnings about how a run measured, which matter to a gate as well as to a choice of layout.
 pub(crate) fn warnings_of(run: &Run) -> Vec<String> {
     let cases = ranked(run);
-    let found = [truncated(run), short(&cases), cache(&cases), retried(&cases)].into_iter().flatten();
+    let found = [truncated(run), short(run, &cases), cache(&cases), retried(&cases)].into_iter().flatten();
     run.notes.iter().cloned().chain(found).chain(unchecked(&cases)).collect()
 }
 
@@ -105,8 +105,9 @@ fn generated(run: &Run, cases: &[&Case]) -> Option<String> {
     })
 }
 
-fn short(cases: &[&Case]) -> Option<String> {
-    let time = |case: &Case| median(case.samples.iter().map(|sample| sample.elapsed_s));
+fn short(run: &Run, cases: &[&Case]) -> Option<String> {
+    let timing = Timing::of([run]);
+    let time = |case: &Case| median(timing.seconds(case));
     let short = cases.iter().filter(|case| time(case).is_some_and(|time| time < TOO_SHORT)).count();
     (short > 0).then(|| {
         let (cases, limit) = (plural(short, "case"), duration(TOO_SHORT));

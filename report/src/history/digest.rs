@@ -1,11 +1,9 @@
 //! What a history keeps of a run: no samples, so that years of results fit in one page.
 
-use std::collections::HashMap;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::rank::{data_name, describe, group, rank, run_name};
+use crate::rank::{CaseRef, Entry, Identity, Timing, cases, describe, group, is_ranked, run_name};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Basis, Case, Run, Status};
 use chunkbench_model::store_url::StoreUrl;
@@ -15,6 +13,8 @@ use chunkbench_model::store_url::StoreUrl;
 pub struct Digest {
     /// The run's label, or else its id.
     pub run: String,
+    /// The run's id.
+    pub id: String,
     pub(super) machine: String,
     /// The commit's full hash, or empty.
     pub commit: String,
@@ -26,6 +26,7 @@ pub struct Digest {
     pub date: String,
     /// That moment, and then the run's start, in milliseconds.
     pub(super) order: (i64, i64),
+    pub(super) arrays: Vec<Identity>,
     /// The cases that ran.
     pub readings: Vec<Reading>,
 }
@@ -33,8 +34,14 @@ pub struct Digest {
 /// One case in one run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
-    pub(super) name: String,
+    /// Its array's place among the run's.
+    pub(super) array: usize,
+    pub(super) workload: String,
+    pub(super) layout: String,
+    /// The store, the reader and the reader's settings.
     pub(super) setting: String,
+    /// How its time was taken, where that is not the usual way.
+    pub(super) marks: String,
     /// Whether it failed, and so has no figures.
     pub failed: bool,
     pub(super) time: Option<f64>,
@@ -54,19 +61,21 @@ impl Digest {
 
     /// The figures by which `report` ranks this run alone.
     pub fn of(run: &Run) -> Self {
-        let rankings = rank(std::slice::from_ref(run));
-        let entries = rankings.iter().filter(|ranking| ranking.workload.is_some()).flat_map(|ranking| &ranking.entries);
-        let entries: HashMap<usize, _> = entries.map(|entry| (entry.cases[0].index, entry)).collect();
+        let (timing, arrays) = (Timing::of([run]), Identity::of(run));
         let stores = group(run.cases.iter().map(|case| &case.store), |&store| store);
         let stores = group(stores.iter().map(|same| same[0]), |store| place(store));
-        let (data, paged) = (data_name(run), Axis::Hdf5Page.values(&run.cases).len() > 1);
-        let reading = |(index, case): (usize, &Case)| {
-            let (entry, failed) = (entries.get(&index), case.status == Status::Failed);
+        let reading = |at @ CaseRef { case, .. }: CaseRef| {
+            let includes_open = timing.includes_open(std::iter::once(case));
+            let entry = Entry::of(at, includes_open).filter(|_| is_ranked(case));
+            let (entry, failed) = (entry.as_ref(), case.status == Status::Failed);
             let kind = place(&case.store);
             let alone = stores.iter().any(|stores| stores.len() == 1 && *stores[0] == case.store);
             (entry.is_some() || failed).then(|| Reading {
-                name: format!("{}, {}", case.workload, case.layout),
-                setting: setting(case, if alone { kind } else { case.store.as_str() }, &data, paged),
+                array: arrays.iter().position(|known| known.array == run.array_of(case)).unwrap_or_default(),
+                workload: case.workload.clone(),
+                layout: case.layout.to_string(),
+                setting: setting(case, if alone { kind } else { case.store.as_str() }),
+                marks: marks(case, includes_open),
                 failed,
                 time: entry.map(|entry| entry.time),
                 interval: entry.and_then(|entry| entry.interval),
@@ -75,16 +84,19 @@ impl Digest {
                 stored_bytes: entry.and(case.stored_bytes).map(|bytes| bytes as f64),
             })
         };
+        let readings = cases(std::slice::from_ref(run)).filter_map(reading).collect();
         let git = run.git.clone().unwrap_or_default();
         Self {
             run: run_name(run).to_owned(),
+            id: run.run_id.clone(),
             machine: run.host.machine.clone(),
             commit: git.commit,
             branch: git.branch,
             dirty: git.dirty,
             date: moments(run).0.map(|moment| moment.to_string().chars().take(10).collect()).unwrap_or_default(),
             order: Self::order(run),
-            readings: run.cases.iter().enumerate().filter_map(reading).collect(),
+            arrays,
+            readings,
         }
     }
 
@@ -113,8 +125,8 @@ fn place(store: &StoreUrl) -> &str {
     }
 }
 
-/// All that must be equal, besides the workload and the layout, for two times to be compared.
-fn setting(case: &Case, store: &str, data: &str, paged: bool) -> String {
+/// All that must be equal, besides the data, the workload and the layout, for two times to be compared.
+fn setting(case: &Case, store: &str) -> String {
     let axes = [
         Axis::Network,
         Axis::Reader,
@@ -133,22 +145,11 @@ fn setting(case: &Case, store: &str, data: &str, paged: bool) -> String {
     };
     let mut parts: Vec<String> = (!store.is_empty()).then(|| format!("on {store}")).into_iter().collect();
     parts.extend(axes.into_iter().filter(|axis| !usual(axis)).filter_map(|axis| describe(axis, case)));
-    parts.extend((!data.is_empty()).then(|| data.to_owned()));
-    parts.extend((paged || case.is_remote()).then(|| "timed with opening".to_owned()));
-    parts.extend((case.basis != Basis::Measured).then(|| case.basis.name().to_owned()));
     parts.join(", ")
 }
 
-/// Whether two runs are one, even if one of them went through a CSV.
-pub fn same_run(a: &Run, b: &Run) -> bool {
-    fn times(run: &Run) -> impl Iterator<Item = u64> {
-        run.cases.iter().flat_map(|case| &case.samples).map(|sample| sample.elapsed_s.to_bits())
-    }
-    let commits = a.git.as_ref().zip(b.git.as_ref()).is_none_or(|(a, b)| a.commit == b.commit);
-    let machines = [&a.host.machine, &b.host.machine];
-    let machines = machines[0] == machines[1] || machines.iter().any(|name| name.is_empty());
-    (&a.run_id, &a.started_at, &a.label) == (&b.run_id, &b.started_at, &b.label)
-        && commits
-        && machines
-        && times(a).eq(times(b))
+fn marks(case: &Case, includes_open: bool) -> String {
+    let marks =
+        [includes_open.then_some("timed with opening"), (case.basis != Basis::Measured).then(|| case.basis.name())];
+    marks.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

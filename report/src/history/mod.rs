@@ -3,11 +3,11 @@
 mod digest;
 mod steps;
 
-use crate::rank::group;
+use crate::rank::{group, names};
 use crate::summary::plural;
 use chunkbench_model::units::{count, duration, rounded, size};
 
-pub use digest::{Digest, Reading, same_run};
+pub use digest::{Digest, Reading};
 pub use steps::THRESHOLD;
 
 /// A figure that is followed over time. Lower is better for each.
@@ -89,6 +89,8 @@ pub struct Series<'a> {
     pub points: Vec<(&'a Digest, &'a Reading)>,
     /// The steps of all figures.
     pub steps: Vec<Step>,
+    name: String,
+    setting: String,
 }
 
 impl<'a> Series<'a> {
@@ -98,13 +100,13 @@ impl<'a> Series<'a> {
     }
 
     /// The workload and the layout.
-    pub fn name(&self) -> &'a str {
-        &self.points[0].1.name
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// The store, the reader and all else that sets the case apart.
-    pub fn setting(&self) -> &'a str {
-        &self.points[0].1.setting
+    pub fn setting(&self) -> &str {
+        &self.setting
     }
 
     /// One of its steps in words.
@@ -119,7 +121,7 @@ impl<'a> Series<'a> {
     }
 }
 
-/// Every case that more than one run measured on the same machine.
+/// Every case that more than one run measured on the same machine, with the same data and settings.
 #[derive(Clone, Debug)]
 pub struct History<'a> {
     /// The runs, oldest first.
@@ -133,15 +135,29 @@ impl<'a> History<'a> {
     pub fn new(runs: impl IntoIterator<Item = &'a Digest>) -> Self {
         let mut runs: Vec<&Digest> = runs.into_iter().collect();
         runs.sort_by_key(|run| run.order);
-        let points = runs.iter().rev().flat_map(|&run| run.readings.iter().map(move |reading| (run, reading)));
-        let cases = group(points, |&(run, reading)| (&run.machine, &reading.name, &reading.setting));
-        let series = cases.into_iter().filter_map(|mut points| {
-            points.reverse();
-            points.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
-            let steps = || Figure::ALL.into_iter().flat_map(|figure| steps_of(&points, figure)).collect();
-            (points.len() > 1).then(steps).map(|steps| Series { points, steps })
+        let mut names = names(&runs.iter().flat_map(|run| &run.arrays).collect::<Vec<_>>()).into_iter();
+        let names: Vec<Vec<_>> = runs.iter().map(|run| names.by_ref().take(run.arrays.len()).collect()).collect();
+        let points = runs.iter().zip(&names).rev().flat_map(|(&run, names)| {
+            run.readings.iter().filter_map(move |reading| Some((run, reading, names.get(reading.array)?)))
         });
-        Self { series: series.collect(), runs }
+        let cases = group(points, |&(run, reading, names)| {
+            let Reading { workload, layout, setting, marks, .. } = reading;
+            (&run.machine, &names.data, names.workload(workload), layout, setting, marks)
+        });
+        let series = cases.into_iter().filter_map(|same| {
+            let (_, reading, names) = same[0];
+            let mut points: Vec<_> = same.iter().rev().map(|&(run, reading, _)| (run, reading)).collect();
+            points.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
+            let setting = [&reading.setting, &names.data, &reading.marks].map(String::as_str);
+            (points.len() > 1).then(|| Series {
+                steps: Figure::ALL.into_iter().flat_map(|figure| steps_of(&points, figure)).collect(),
+                name: format!("{}, {}", names.workload(&reading.workload), reading.layout),
+                setting: setting.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", "),
+                points,
+            })
+        });
+        let series = series.collect();
+        Self { runs, series }
     }
 
     /// Whether most cases recur, so that the runs are better seen over time than side by side.

@@ -1,56 +1,54 @@
 //! Our JSON: one run, or an array of runs.
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 
 use super::{MAX_SAMPLES, RESTORE, check_version, foreign, too_many, truncated};
 use chunkbench_model::record::Run;
 use chunkbench_model::{Error, Result};
 
-/// What every version of the format has.
-#[derive(Deserialize)]
-struct Versioned {
-    format_version: Option<u64>,
-    cases: Option<serde::de::IgnoredAny>,
-}
-
-fn one_or_many<T: DeserializeOwned>(text: &str) -> serde_json::Result<Vec<T>> {
+fn runs<'de, D: Deserializer<'de>>(text: &str, input: D) -> std::result::Result<Vec<Run>, D::Error> {
     if text.trim_start().starts_with('[') {
-        serde_json::from_str(text)
+        Vec::deserialize(input)
     } else {
-        serde_json::from_str(text).map(|one| vec![one])
+        Run::deserialize(input).map(|run| vec![run])
     }
-}
-
-pub(super) fn begins_a_result(text: &str) -> bool {
-    // A tool that sorts the keys moves the version behind the cases.
-    let has = |keys: [&str; 2]| keys.iter().all(|key| text.contains(&format!("\"{key}\"")));
-    has(["format_version", "run_id"]) || has(["read_chunksize", "selected_bytes"])
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     // Counted first, since an empty object takes far more memory than its two bytes.
-    if text.matches('{').count() > MAX_SAMPLES {
+    if objects(text) > MAX_SAMPLES {
         return Err(too_many());
     }
-    let runs = one_or_many::<Run>(text);
-    if runs
-        .as_ref()
-        .is_ok_and(|runs| !runs.is_empty() && runs.iter().all(|run| run.format_version == 1 && !run.cases.is_empty()))
-    {
-        return runs.map_err(Error::invalid);
-    }
-    let damaged = |error: serde_json::Error| match error.to_string() {
+    let mut input = serde_json::Deserializer::from_str(text);
+    let runs = runs(text, &mut input).and_then(|runs| input.end().map(|()| runs));
+    let runs = runs.map_err(|error| match error {
         _ if error.is_eof() => truncated(&format!("after {} bytes", text.len())),
-        why if why.starts_with("recursion limit") => foreign("it is nested more than 128 levels deep"),
-        why if text.contains("\"format_version\"") => Error::invalid(format!("it is damaged: {why}")).with_fix(RESTORE),
-        _ => foreign("it is JSON of another kind"),
-    };
-    // A newer version may differ in any way, so its number is looked at before anything else.
-    let found = one_or_many::<Versioned>(text).map_err(damaged)?;
-    found.iter().filter_map(|run| run.format_version).try_for_each(check_version)?;
-    if found.is_empty() || found.iter().any(|run| run.format_version.unwrap_or(0) == 0 || run.cases.is_none()) {
+        _ if !text.contains("\"format_version\"") => foreign("it is JSON of another kind"),
+        _ => Error::invalid(format!("it is damaged, nested too deeply, or from a newer chunkbench: {error}"))
+            .with_fix(format!("{RESTORE}, or upgrade chunkbench")),
+    })?;
+    runs.iter().try_for_each(|run| check_version(run.format_version.into()))?;
+    if runs.is_empty() || runs.iter().any(|run| run.format_version == 0) || !text.contains("\"cases\"") {
         return Err(foreign("it is JSON with no format_version and cases"));
     }
-    runs.map_err(damaged)
+    Ok(runs)
+}
+
+/// At least as many as the samples in the text.
+pub(super) fn objects(text: &str) -> usize {
+    text.matches('{').count()
+}
+
+/// Whether the text begins exactly as we write a result, even if it is damaged further on.
+pub(super) fn begins_as_ours(text: &str) -> bool {
+    text.trim_start_matches('[').starts_with(r#"{"format_version":1,"run_id":""#)
+        && [r#"","label":""#, r#"","started_at":""#, r#"","state":""#].iter().all(|key| text.contains(key))
+}
+
+/// The first key in a result that is not ours.
+pub(super) fn unknown_key(text: &str) -> Option<String> {
+    let mut first = None;
+    let mut note = |path: serde_ignored::Path| _ = first.get_or_insert_with(|| path.to_string());
+    let _ = runs(text, serde_ignored::Deserializer::new(&mut serde_json::Deserializer::from_str(text), &mut note));
+    first
 }

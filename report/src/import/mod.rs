@@ -1,20 +1,25 @@
 //! Result files into runs: our JSON, our CSV, and the CSV of the Dask chunk grid script.
 
+mod cut_off;
+mod distinct;
 mod json;
+mod replacing;
 mod rows;
 mod sheet;
 
 use chunkbench_model::record::{Case, FORMAT_VERSION, Run};
 use chunkbench_model::shape::MAX_AXES;
+use chunkbench_model::text::{decode, plain_lines};
 use chunkbench_model::units::{MIB, size};
 use chunkbench_model::{Error, Result};
+
+pub use distinct::{counted, same_run};
+pub use replacing::{Earlier, check_limits, earlier};
 
 /// The size of the largest result file.
 pub const MAX_BYTES: u64 = 512 * MIB;
 /// The most samples in one file.
 const MAX_SAMPLES: usize = 2_000_000;
-/// How much of a file [`kind`] needs to see.
-pub const HEAD_BYTES: u64 = 1 << 16;
 
 /// The two kinds of result file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,20 +30,34 @@ pub enum Kind {
     Csv,
 }
 
+impl Kind {
+    fn of(text: &str) -> Self {
+        if text.trim_start().starts_with(['{', '[']) { Self::Json } else { Self::Csv }
+    }
+}
+
 /// The runs in one result file. `name` is what errors call it.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Run>> {
-    let read = || {
-        check_size(bytes.len() as u64)?;
-        let text = chunkbench_model::text::decode(bytes).map_err(|_| foreign("it is binary data"))?;
-        let mut runs = match text.trim_start().chars().next() {
-            None => return Err(Error::invalid("it is empty").with_fix(MAKE_ONE)),
-            Some('{' | '[') => json::parse(&text)?,
-            Some(_) => rows::parse(&text)?,
-        };
-        runs.iter_mut().try_for_each(check)?;
-        Ok(runs)
-    };
-    read().map_err(|error| error.within(name))
+    check_size(bytes.len() as u64).map_err(|error| error.within(name))?;
+    parse_lines(name, decode(bytes))
+}
+
+/// The same for a file that is decoded already.
+pub fn parse_text(name: &str, text: &str) -> Result<Vec<Run>> {
+    parse_lines(name, plain_lines(text))
+}
+
+fn parse_lines(name: &str, text: Result<String>) -> Result<Vec<Run>> {
+    let text = text.map_err(|_| foreign("it is binary data"));
+    text.and_then(|text| runs_in(&text)).map_err(|error| error.within(name))
+}
+
+fn runs_in(text: &str) -> Result<Vec<Run>> {
+    match Kind::of(text) {
+        _ if text.trim_start().is_empty() => Err(Error::invalid("it is empty").with_fix(MAKE_ONE)),
+        Kind::Json => json::parse(text)?.into_iter().map(checked).collect(),
+        Kind::Csv => rows::parse(text),
+    }
 }
 
 /// Fails if a result of this size is over the limit, so that it need not be read.
@@ -48,23 +67,6 @@ pub fn check_size(bytes: u64) -> Result<()> {
         return Err(Error::invalid(cause).with_fix("check the file name, or save fewer runs in one file"));
     }
     Ok(())
-}
-
-/// The kind of result that a file with this beginning is, even if it is damaged further on.
-pub fn kind(head: &[u8]) -> Option<Kind> {
-    let text = chunkbench_model::text::decode(head).ok()?;
-    if text.trim_start().starts_with(['{', '[']) {
-        json::begins_a_result(&text).then_some(Kind::Json)
-    } else {
-        sheet::Header::find(&text).is_ok().then_some(Kind::Csv)
-    }
-}
-
-/// The columns of a CSV that are not ours, which saving its runs again would lose.
-pub fn unknown_columns(bytes: &[u8]) -> Vec<String> {
-    let head = &bytes[..bytes.len().min(HEAD_BYTES as usize)];
-    let header = chunkbench_model::text::decode(head).and_then(|text| sheet::Header::find(&text));
-    header.map(|header| header.unknown).unwrap_or_default()
 }
 
 const MAKE_ONE: &str = "give a JSON or CSV file that `chunkbench run` wrote, or a CSV of the Dask chunk grid script";
@@ -92,7 +94,7 @@ fn check_version(version: u64) -> Result<()> {
 }
 
 /// Refuses numbers that no run could have measured, and sorts each case's samples by round.
-fn check(run: &mut Run) -> Result<()> {
+fn checked(mut run: Run) -> Result<Run> {
     if run.data.shape.len() > MAX_AXES {
         return Err(Error::invalid(format!("its array has more than {MAX_AXES} axes")).with_fix(RESTORE));
     }
@@ -103,7 +105,7 @@ fn check(run: &mut Run) -> Result<()> {
         check_case(case, run.unpaired)
             .map_err(|why| Error::invalid(format!("{} on {}: {why}", case.workload, case.layout)).with_fix(RESTORE))?;
     }
-    Ok(())
+    Ok(run)
 }
 
 const RESTORE: &str = "correct it, or use the file as it was first saved";

@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::cut_off::lacks_rows;
 use super::sheet::{Row, each_row};
-use super::{MAKE_ONE, MAX_SAMPLES, RESTORE, check_version, is_time, too_many};
+use super::{MAKE_ONE, MAX_SAMPLES, RESTORE, check_version, checked, is_time, too_many};
 use crate::columns::Column as C;
 use chunkbench_model::record::{
     Basis, Case, Data, FORMAT_VERSION, Git, Host, LayoutText, Phase, Prices, Run, Sample, State, Status,
@@ -41,11 +42,14 @@ const CASE_KEY: [C; 22] = [
 ];
 
 /// A run whose cases are still arriving, each with its place in the grid.
+#[derive(Default)]
 struct Growing {
     run: Run,
     places: HashMap<String, usize>,
     numbers: HashSet<u64>,
     cases: Vec<(Option<u64>, Case)>,
+    /// How many rows the run says that it has.
+    stated_rows: Option<u64>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
@@ -56,26 +60,27 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
             return Err(too_many());
         }
         if row.has(C::format_version) {
-            // It is the last column, so it also shows a row that has lost cells.
+            // It is among the last columns, so it also shows a row that has lost cells.
             check_version(
                 row.whole(C::format_version)?.ok_or_else(|| row.wrong(C::format_version, "a whole number"))?,
             )?;
         }
         let place = *places.entry(key(row, &RUN_KEY)).or_insert(runs.len());
         if place == runs.len() {
-            runs.push(Growing { run: run(row)?, places: HashMap::new(), numbers: HashSet::new(), cases: Vec::new() });
+            runs.push(Growing { run: run(row)?, ..Growing::default() });
         }
         runs[place].add(row)
     })?;
     if runs.is_empty() {
         return Err(Error::invalid("it has a header and no rows").with_fix(MAKE_ONE));
     }
-    let finish = |Growing { run, mut cases, .. }: Growing| {
+    let finish = |Growing { run, mut cases, stated_rows, .. }: Growing| {
         // The first layout is the baseline, so sorting the rows must not change their order.
         cases.sort_by_key(|(place, _)| *place);
-        Run { cases: cases.into_iter().map(|(_, case)| case).collect(), ..run }
+        let run = checked(Run { cases: cases.into_iter().map(|(_, case)| case).collect(), ..run })?;
+        Ok(Run { truncated: lacks_rows(&run, stated_rows), ..run })
     };
-    Ok(runs.into_iter().map(finish).collect())
+    runs.into_iter().map(finish).collect()
 }
 
 fn key(row: &Row, columns: &[C]) -> String {
@@ -89,6 +94,11 @@ fn key(row: &Row, columns: &[C]) -> String {
 
 impl Growing {
     fn add(&mut self, row: &Row) -> Result<()> {
+        self.stated_rows = self.stated_rows.max(row.whole(C::run_rows)?);
+        if self.run.state == State::Running {
+            // A later save of the run may follow an earlier one in the same file.
+            self.run.state = state(row)?;
+        }
         if let Some(notes) = row.parsed(C::notes, "a JSON list", |cell| serde_json::from_str(cell).ok())? {
             self.run.notes = notes;
         }
@@ -123,6 +133,10 @@ fn ours_or(row: &Row, column: C, the_scripts: &str) -> String {
     if is_the_scripts(row) && !row.has(column) { the_scripts.into() } else { row.word(column) }
 }
 
+fn state(row: &Row) -> Result<State> {
+    Ok(row.parsed(C::state, "running, complete or interrupted", State::from_name)?.unwrap_or_default())
+}
+
 fn run(row: &Row) -> Result<Run> {
     let (params, prices) = (Params::default(), Prices::default());
     let git = Git {
@@ -137,7 +151,7 @@ fn run(row: &Row) -> Result<Run> {
         run_id: row.text(if row.has(C::run_id) { C::run_id } else { C::run_started_at }),
         label: row.text(C::label),
         started_at: row.text(C::run_started_at),
-        state: row.parsed(C::state, "running, complete or interrupted", State::from_name)?.unwrap_or_default(),
+        state: state(row)?,
         unpaired: !row.truth(C::paired)?.unwrap_or(row.has(C::run_id)),
         host: Host {
             machine: row.text(C::machine),

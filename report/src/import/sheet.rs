@@ -22,7 +22,7 @@ const NEEDED: [Column; 7] = [
 pub(super) struct Header {
     separator: u8,
     /// Where its line begins.
-    offset: usize,
+    pub(super) offset: usize,
     /// The place of each of our columns in a row.
     places: Vec<Option<usize>>,
     /// The cells up to the last one with a name.
@@ -77,7 +77,7 @@ impl Header {
         }
     }
 
-    fn has(&self, column: Column) -> bool {
+    pub(super) fn has(&self, column: Column) -> bool {
         self.places[column as usize].is_some()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Metric;
 use super::canvas::Canvas;
-use crate::rank::{Entry, Ranking, data_name, group};
+use crate::rank::{Entry, Ranking, group};
 use crate::stats::Ratio;
 use crate::summary::{self, plural};
 use chunkbench_model::record::Basis;
@@ -10,14 +10,17 @@ use chunkbench_model::units::{count, size};
 
 /// The setting and the array, for under a chart's title.
 pub(super) fn setting(ranking: &Ranking) -> String {
-    let data = data_name(ranking.entries[0].cases[0].run);
-    let data = Some(data.as_str()).filter(|data| !ranking.setting.contains(data));
+    let data = Some(ranking.data.as_str()).filter(|data| !ranking.setting.contains(data));
     capital(&joined([Some(ranking.setting.as_str()), data], ", "))
 }
 
 /// What a ranking ranks on.
-pub(super) fn workload<'a>(ranking: &Ranking<'a>) -> &'a str {
-    ranking.workload.unwrap_or("all workloads")
+pub fn workload<'r>(ranking: &'r Ranking) -> &'r str {
+    match (ranking.workload, ranking.partial) {
+        (Some(_), _) => ranking.name(),
+        (None, true) => "the shared workloads",
+        (None, false) => "all workloads",
+    }
 }
 
 pub(super) fn capital(text: &str) -> String {
@@ -101,7 +104,10 @@ pub(super) fn qualify<'e, 'a: 'e>(
     let opened = drawn.iter().filter(|(ranking, _)| ranking.includes_open).count();
     let part = runs.iter().find_map(|run| run[0].data.sampled.as_deref());
     let sampled = part.is_some() || cases().any(|at| at.case.basis == Basis::Sampled);
+    let overall = drawn.iter().find(|(ranking, _)| ranking.workload.is_none());
+    let covered = overall.map(|(ranking, _)| summary::covered(ranking));
     let notes = [
+        (covered.is_some(), &*format!("Overall covers {}.", covered.unwrap_or_default())),
         (timed && opened == drawn.len(), "Times include opening the array."),
         (timed && opened > 0 && opened < drawn.len(), "Times on S3 or a simulated link include opening the array."),
         (timed && drawn.iter().any(|(_, entry)| entry.screened_out), "* From the screening rounds only."),

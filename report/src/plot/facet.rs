@@ -1,6 +1,6 @@
 //! The same choices under settings that differ in one way: the store, the reader, or a number.
 
-use crate::rank::{Entry, Ranking, data_name, describe, group};
+use crate::rank::{Entry, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Case;
 
@@ -55,12 +55,11 @@ impl Facet {
         cases.find(|case| self.axes.iter().any(|axis| axis.of(case) != axis.of(at.case)))?;
         let others = Axis::all().filter(|a| *a != Axis::Workload && !self.axes.contains(a) && !self.loose.contains(a));
         let (choices, fixed): (Vec<Axis>, Vec<Axis>) = others.partition(|axis| focus.choices.contains(axis));
-        let data = data_name(at.run);
+        let data = focus.data.clone();
         let alike = rankings.iter().filter(|ranking| {
             let first = ranking.entries[0].cases[0];
-            ranking.workload == focus.workload
+            (ranking.workload, &ranking.covers, &ranking.data) == (focus.workload, &focus.covers, &data)
                 && fixed.iter().all(|axis| axis.of(first.case) == axis.of(at.case))
-                && data_name(first.run) == data
         });
         let dots = alike.flat_map(|ranking| {
             ranking

@@ -8,7 +8,7 @@ use plotters::style::text_anchor::HPos;
 use super::canvas::{BAND, BLUE, Canvas, INK, MARGIN, MUTED, ORANGE, QUIET, RULE, Shape};
 use super::words::Font;
 use super::{Chart, Options, caption};
-use crate::rank::{CaseRef, Entry, Ranking, data_name};
+use crate::rank::{CaseRef, Entry, Ranking};
 use crate::summary::factor;
 use chunkbench_model::Error;
 use chunkbench_model::grid::{Pick, Selection};
@@ -228,7 +228,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
 
     let title = format!("What {} touches", lead.at.case.workload);
     let which = if lead.several { "Its first selection" } else { "Its selection" };
-    let mut canvas = Canvas::new(options.width, &title, &format!("{which} on {}", data_name(run)));
+    let mut canvas = Canvas::new(options.width, &title, &format!("{which} on {}", ranking.data));
     let items = [
         (true, (Shape::Square, BLUE), "selected"),
         (worst(&pictures) > 1.0, (Shape::Square, ORANGE), "read, and not needed"),

@@ -1,24 +1,29 @@
-//! The one ranking that the terminal, the page and the gate share.
+//! The one ranking that the terminal, the page, the history, `tune` and the gate share.
 //!
 //! A ranking compares *choices* (layouts and read chunks) under one *setting* (data, store, link,
 //! reader, workers, ...) for one workload, or overall. The axis of `--base` is always a choice,
 //! and so are the settings of the reader when there is only one layout.
 
+mod alike;
+mod entry;
 mod tiers;
 mod time;
+mod words;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::ptr;
 
-use crate::stats::{Ratio, log_ratios, median, median_interval};
 use chunkbench_model::axis::{Axis, Base};
-use chunkbench_model::record::{Case, Phase, Run, Sample, Status};
-use chunkbench_model::shape::join;
+use chunkbench_model::record::{Case, Run, Status};
 
+pub(crate) use alike::{Identity, Labels, names};
+pub use entry::Entry;
 pub(crate) use tiers::LEVEL;
-pub use tiers::MARGIN;
+pub use tiers::{MARGIN, rounds_for_tiers};
 pub(crate) use time::Timing;
 pub use time::{case_time, is_ranked};
+pub use words::{data_name, describe, run_name};
 
 /// A case, and the run that it belongs to.
 #[derive(Clone, Copy, Debug)]
@@ -44,64 +49,18 @@ pub fn outcome(case: &Case) -> (Status, &str) {
     }
 }
 
-/// One choice in a ranking.
-#[derive(Clone, Debug)]
-pub struct Entry<'a> {
-    /// What sets it apart from the others, such as `zarr3 256x1024 zstd:3, read 1024x-1`.
-    pub label: String,
-    /// Its case, or in an overall ranking one case for each workload.
-    pub cases: Vec<CaseRef<'a>>,
-    /// The ranked times by round: of the confirming rounds if it has any, else of the screening.
-    /// Overall, each is the weighted geometric mean across the workloads.
-    pub times: Vec<(u32, f64)>,
-    /// Their median in seconds.
-    pub time: f64,
-    /// The median's 95% interval, which needs 6 rounds.
-    pub interval: Option<(f64, f64)>,
-    /// Whether it was dropped after screening.
-    pub screened_out: bool,
-    /// Its tier, from 1. It has none if it has too few rounds to tell, or no paired ones.
-    pub tier: Option<u32>,
-    /// Whether it is the baseline.
-    pub baseline: bool,
-    /// The baseline's time over its own: above 1 is faster.
-    pub speedup: Option<Ratio>,
-    /// The times of the screening, which are all that pairs with a choice that was dropped.
-    screening: Vec<(u32, f64)>,
-}
-
-impl<'a> Entry<'a> {
-    /// Its first case, which has the layout and the role that all its cases share.
-    pub fn case(&self) -> &'a Case {
-        self.cases[0].case
-    }
-
-    /// The median of a figure over its samples, summed over its cases, if each case measured it.
-    pub fn figure(&self, of: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
-        self.cases.iter().map(|at| median(at.case.samples.iter().filter_map(&of))).sum()
-    }
-
-    /// The logarithms of its time over another's, in each round in which both took turns.
-    pub(crate) fn log_ratios_to(&self, other: &Self) -> Vec<f64> {
-        let (a, b) = (self.cases[0].run, other.cases[0].run);
-        if !std::ptr::eq(a, b) || a.unpaired {
-            return Vec::new();
-        }
-        let logs = log_ratios(&self.times, &other.times);
-        if logs.is_empty() { log_ratios(&self.screening, &other.screening) } else { logs }
-    }
-
-    /// Its time over another's, paired by round where both took turns in one run.
-    pub fn ratio_to(&self, other: &Self) -> Option<Ratio> {
-        Ratio::from_logs(&self.log_ratios_to(other)).or_else(|| Ratio::unpaired(&self.times, &other.times))
-    }
-}
-
 /// The choices under one setting, best first.
 #[derive(Clone, Debug)]
 pub struct Ranking<'a> {
     /// The workload, or `None` for the overall ranking.
     pub workload: Option<&'a str>,
+    /// What it covers: its workload, with the settings that set it apart from another run's, or each
+    /// workload of an overall ranking with its weight. Rankings compare only if this and `data` are equal.
+    pub covers: Vec<String>,
+    /// Whether it is an overall ranking that leaves out workloads, since some of its rows lack them.
+    pub partial: bool,
+    /// The data's name, with whatever sets it apart from other data of that name.
+    pub data: String,
     /// The setting in words: `on s3://bench (simulated cloud link), native reader, 2 workers`.
     pub setting: String,
     /// The axes that count as choices here. All others are the same for every entry.
@@ -115,9 +74,21 @@ pub struct Ranking<'a> {
 }
 
 impl<'a> Ranking<'a> {
+    /// The workload with the settings that set it apart, or `overall`.
+    pub fn name(&self) -> &str {
+        if self.workload.is_some() { &self.covers[0] } else { "overall" }
+    }
+
     /// The workload and the setting, as a heading.
     pub fn title(&self) -> String {
-        format!("{} {}", self.workload.unwrap_or("overall"), self.setting).trim_end().to_owned()
+        format!("{} {}", self.name(), self.setting).trim_end().to_owned()
+    }
+
+    /// The entries that cannot be told from the fastest. With too few rounds for tiers, that is
+    /// only the one with the lowest median.
+    pub fn best(&self) -> impl Iterator<Item = &Entry<'a>> {
+        let has_tiers = self.entries[0].tier.is_some();
+        self.entries[..1].iter().chain(self.entries[1..].iter().filter(move |entry| has_tiers && entry.tier == Some(1)))
     }
 
     /// The baseline's entry, if the baseline has numbers here.
@@ -138,15 +109,15 @@ pub fn rank_cases<'a>(cases: impl IntoIterator<Item = CaseRef<'a>>, base: Option
     let saved = cases.iter().find_map(|at| at.run.baseline.parse::<Base>().ok());
     let context = Context::new(&cases, base.or(saved.as_ref()));
     let mut rankings = Vec::new();
-    for setting in group(cases.iter().copied(), |at| (data_name(at.run), context.key(at.case, false))) {
-        let workloads = group(setting.iter().copied(), |at| &at.case.workload);
-        let single = |cases: &[CaseRef<'a>]| cases.iter().map(|&at| vec![at]).collect();
-        rankings
-            .extend(workloads.iter().filter_map(|cases| context.ranking(Some(&cases[0].case.workload), single(cases))));
+    for setting in group(cases, |&at| (context.labels.data(at), context.key(at.case, false))) {
+        let workloads = group(setting.iter().copied(), |&at| context.labels.workload(at));
+        for cases in &workloads {
+            let covers = vec![context.labels.workload(cases[0]).to_owned()];
+            let choices: Vec<_> = cases.iter().map(|&at| vec![(at, 1.0)]).collect();
+            rankings.extend(context.ranking(Some(&cases[0].case.workload), covers, &choices));
+        }
         if workloads.len() > 1 {
-            let mut choices = group(setting, |at| (std::ptr::from_ref(at.run), context.key(at.case, true)));
-            choices.retain(|cases| cases.len() == workloads.len());
-            rankings.extend(context.ranking(None, choices));
+            rankings.extend(context.overall(&setting, &workloads));
         }
     }
     rankings
@@ -164,51 +135,23 @@ pub fn group<T, K: Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>, key
     groups
 }
 
-/// What tells one run's array from another's: `cells.h5ad X 700x765 float32`.
-pub fn data_name(run: &Run) -> String {
-    let data = &run.data;
-    let file = data.input.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-    let parts = [file, &data.array, &data.generator, &join(&data.shape), &data.dtype];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
-}
-
-/// The run's label, or else its id.
-pub fn run_name(run: &Run) -> &str {
-    if run.label.is_empty() { &run.run_id } else { &run.label }
-}
-
-/// A case's value on an axis in words, or `None` where it says nothing.
-pub fn describe(axis: Axis, case: &Case) -> Option<String> {
-    let value = axis.of(case);
-    let plural = if value == "1" { "" } else { "s" };
-    Some(match axis {
-        _ if value.is_empty() => return None,
-        Axis::Network if !case.simulated() => "no simulated link".to_owned(),
-        Axis::Network => format!("simulated {value} link"),
-        Axis::Store if value == "." => "in the current folder".to_owned(),
-        Axis::Store => format!("on {value}"),
-        Axis::ReadChunks => format!("read {value}"),
-        Axis::Workers => format!("{value} worker{plural}"),
-        Axis::ThreadsPerWorker => format!("{value} thread{plural} each"),
-        Axis::InFlight => format!("{value} in flight"),
-        Axis::Cache => format!("{value} cache"),
-        Axis::Reader => format!("{value} reader"),
-        Axis::Workload => value.into_owned(),
-        _ => format!("{} {value}", axis.name()),
-    })
+/// The runs that these cases belong to, each once.
+pub(crate) fn runs_of<'a>(cases: &[CaseRef<'a>]) -> Vec<&'a Run> {
+    group(cases, |at| ptr::from_ref(at.run)).iter().map(|same| same[0].run).collect()
 }
 
 /// What all rankings of a set of cases share.
-struct Context<'b> {
+struct Context<'a, 'b> {
     base: Option<&'b Base>,
     choices: Vec<Axis>,
     varying: Vec<Axis>,
     several_arrays: bool,
+    labels: Labels<'a>,
     timing: Timing,
 }
 
-impl<'b> Context<'b> {
-    fn new(cases: &[CaseRef], base: Option<&'b Base>) -> Self {
+impl<'a, 'b> Context<'a, 'b> {
+    fn new(cases: &[CaseRef<'a>], base: Option<&'b Base>) -> Self {
         let varying: Vec<Axis> =
             Axis::all().filter(|axis| axis.values(cases.iter().map(|at| at.case)).len() > 1).collect();
         let base = base.filter(|base| base.axis != Axis::Workload);
@@ -223,19 +166,20 @@ impl<'b> Context<'b> {
         }
         choices.sort();
         choices.dedup();
-        let runs = group(cases, |at| std::ptr::from_ref(at.run));
-        let timing = Timing::of(runs.iter().map(|cases| cases[0].run));
-        let several_arrays = group(runs, |cases| data_name(cases[0].run)).len() > 1;
-        Self { base, choices, varying, several_arrays, timing }
+        let runs = runs_of(cases);
+        let (labels, timing) = (Labels::of(runs.iter().copied()), Timing::of(runs));
+        let several_arrays = cases.iter().any(|&at| labels.data(at) != labels.data(cases[0]));
+        Self { base, choices, varying, several_arrays, labels, timing }
     }
 
     /// A case's values on the axes that are choices, or on those that are the setting.
-    fn key<'a>(&self, case: &'a Case, choice: bool) -> Vec<Cow<'a, str>> {
+    fn key(&self, case: &'a Case, choice: bool) -> Vec<Cow<'a, str>> {
         let axes = Axis::all().filter(|axis| *axis != Axis::Workload && self.choices.contains(axis) == choice);
         axes.map(|axis| axis.of(case)).collect()
     }
 
-    fn setting(&self, CaseRef { run, case, .. }: CaseRef) -> String {
+    fn setting(&self, at: CaseRef<'a>) -> String {
+        let case = at.case;
         let part = |axis: Axis, always: bool| {
             let varies = self.varying.contains(&axis);
             let shown = if self.choices.contains(&axis) { always && !varies } else { always || varies };
@@ -251,7 +195,7 @@ impl<'b> Context<'b> {
             part(Axis::ThreadsPerWorker, false),
             part(Axis::InFlight, false),
             part(Axis::Cache, case.cache == "cold"),
-            self.several_arrays.then(|| data_name(run)),
+            self.several_arrays.then(|| self.labels.data(at).to_owned()),
         ];
         let text = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
         if place.is_empty() && !text.is_empty() { format!("with {text}") } else { text }
@@ -265,14 +209,38 @@ impl<'b> Context<'b> {
         parts.join(", ")
     }
 
-    fn ranking<'a>(&self, workload: Option<&'a str>, choices: Vec<Vec<CaseRef<'a>>>) -> Option<Ranking<'a>> {
-        let first = *choices.first()?.first()?;
-        let all = || choices.iter().flatten();
-        let several_runs = all().any(|at| !std::ptr::eq(at.run, first.run));
+    /// The overall ranking of a setting's cases, on the workloads that all of their runs measured.
+    fn overall(&self, cases: &[CaseRef<'a>], workloads: &[Vec<CaseRef<'a>>]) -> Option<Ranking<'a>> {
+        let runs = runs_of(cases).len();
+        // The first run's weights hold for all, since means with different weights do not compare.
+        let shared: Vec<(&str, f64)> = (workloads.iter().filter(|cases| runs_of(cases).len() == runs))
+            .map(|cases| (self.labels.workload(cases[0]), cases[0].case.weight_or_one()))
+            .collect();
+        let weights: HashMap<&str, f64> = shared.iter().copied().collect();
+        let weighted = cases.iter().filter_map(|&at| Some((at, *weights.get(self.labels.workload(at))?)));
+        let mut choices = group(weighted, |(at, _)| (ptr::from_ref(at.run), self.key(at.case, true)));
+        choices.retain(|cases| cases.len() == shared.len());
+        let covers = shared.iter().map(|(name, weight)| match format!("@{weight}").as_str() {
+            "@1" => (*name).to_owned(),
+            weight => format!("{name}{weight}"),
+        });
+        Some(Ranking { partial: shared.len() < workloads.len(), ..self.ranking(None, covers.collect(), &choices)? })
+    }
+
+    /// Ranks choices, each of which has a case and a weight for each workload.
+    fn ranking(
+        &self,
+        workload: Option<&'a str>,
+        covers: Vec<String>,
+        choices: &[Vec<(CaseRef<'a>, f64)>],
+    ) -> Option<Ranking<'a>> {
+        let all = || choices.iter().flatten().map(|&(at, _)| at);
+        let first = all().next()?;
+        let several_runs = all().any(|at| !ptr::eq(at.run, first.run));
         let includes_open = self.timing.includes_open(all().map(|at| at.case));
         let mut entries: Vec<Entry> = choices
-            .into_iter()
-            .filter_map(|cases| entry(self.label(cases[0], several_runs), cases, includes_open))
+            .iter()
+            .filter_map(|cases| Entry::new(self.label(cases[0].0, several_runs), cases, includes_open))
             .collect();
 
         // A run that ended while it was screening has dropped nothing.
@@ -303,47 +271,18 @@ impl<'b> Context<'b> {
         if paired {
             tiers::assign(&mut entries);
         }
-        let (setting, choices) = (self.setting(first), self.choices.clone());
-        (!entries.is_empty()).then_some(Ranking { workload, setting, choices, includes_open, paired, entries })
+        (!entries.is_empty()).then(|| Ranking {
+            workload,
+            covers,
+            partial: false,
+            data: self.labels.data(first).to_owned(),
+            setting: self.setting(first),
+            choices: self.choices.clone(),
+            includes_open,
+            paired,
+            entries,
+        })
     }
-}
-
-fn entry(label: String, cases: Vec<CaseRef>, includes_open: bool) -> Option<Entry> {
-    let screening = times(&cases, Phase::Screen, includes_open);
-    let confirmed = times(&cases, Phase::Confirm, includes_open);
-    let screened_out = confirmed.is_empty();
-    let times = if screened_out { screening.clone() } else { confirmed };
-    let seconds = || times.iter().map(|&(_, time)| time);
-    let (time, interval) = (median(seconds())?, median_interval(seconds()));
-    Some(Entry {
-        label,
-        cases,
-        times,
-        time,
-        interval,
-        screened_out,
-        tier: None,
-        baseline: false,
-        speedup: None,
-        screening,
-    })
-}
-
-/// The weighted geometric mean of the cases' times, in each round of a phase that all of them ran.
-fn times(cases: &[CaseRef], phase: Phase, includes_open: bool) -> Vec<(u32, f64)> {
-    let time = |sample: &Sample| time::seconds(sample, includes_open);
-    let total: f64 = cases.iter().map(|at| at.case.weight_or_one()).sum();
-    let mut factors: Vec<(u32, f64)> = Vec::new();
-    for at in cases {
-        let samples = at.case.samples.iter().filter(|sample| sample.phase == phase);
-        factors.extend(samples.map(|sample| (sample.round, time(sample).powf(at.case.weight_or_one() / total))));
-    }
-    factors.sort_by_key(|&(round, _)| round);
-    if cases.len() == 1 {
-        return factors;
-    }
-    let rounds = factors.chunk_by(|a, b| a.0 == b.0).filter(|round| round.len() == cases.len());
-    rounds.map(|round| (round[0].0, round.iter().map(|&(_, factor)| factor).product())).collect()
 }
 
 #[cfg(test)]

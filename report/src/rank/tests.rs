@@ -1,6 +1,8 @@
 use super::*;
 use chunkbench_model::random::{Random, unit};
-use chunkbench_model::record::LayoutText;
+use chunkbench_model::record::{LayoutText, Phase, Sample};
+
+use crate::stats::Ratio;
 
 fn case(chunks: &str, workload: &str, times: impl IntoIterator<Item = f64>) -> Case {
     let sample = |(elapsed_s, round)| Sample { round, elapsed_s, open_s: Some(1.0), ..Sample::default() };
@@ -33,12 +35,70 @@ fn too_few_rounds_give_no_tier() {
     assert_eq!(tiers(&runs), [("a", None), ("b", None)]);
 }
 
-#[test]
-fn noise_alone_rarely_splits_a_tier() {
+/// Of 2,000 seeded runs of cases with these typical times and much noise, the share with more than one tier.
+fn split_share(typical: &[f64], rounds: usize) -> f64 {
     let mut random = Random::new(1, "noise");
-    let mut noisy = |name| case(name, "w", (0..20).map(|_| 1.0 + unit(random.bits())).collect::<Vec<_>>());
-    let splits = (0..1000).filter(|_| tiers(&[run(vec![noisy("a"), noisy("b")])])[1].1 == Some(2)).count();
-    assert!(splits <= 50, "{splits} of 1000");
+    let mut noisy = |(name, time): (usize, &f64)| {
+        // The noise is so wide that the margin of 3% helps little.
+        let times: Vec<f64> = (0..rounds).map(|_| time * (6.0 * unit(random.bits())).exp()).collect();
+        case(&name.to_string(), "w", times)
+    };
+    let runs = (0..2000).map(|_| [run(typical.iter().enumerate().map(&mut noisy).collect())]);
+    runs.filter(|runs| tiers(runs).iter().any(|(_, tier)| *tier == Some(2))).count() as f64 / 2000.0
+}
+
+#[test]
+fn equal_cases_are_split_in_at_most_5_percent_of_runs() {
+    for (cases, rounds) in [(2, 6), (2, 20), (2, 30), (3, 7), (3, 30), (4, 8), (5, 16), (8, 11), (8, 20), (20, 20)] {
+        let share = split_share(&vec![1.0; cases], rounds);
+        assert!(share > 0.0 && share <= 0.05, "{share} for {cases} cases in {rounds} rounds");
+    }
+}
+
+#[test]
+fn a_case_that_is_slower_in_15_of_20_rounds_leaves_the_tier_of_one_other() {
+    // At least 15 heads or 15 tails in 20 tosses have a chance of 0.041, and 14 of 0.115.
+    for (slower, tier) in [(15, 2), (14, 1)] {
+        let times = (0..20).map(|round| if round < slower { 1.5 } else { 0.9 });
+        assert_eq!(tiers(&[run(vec![case("a", "w", [1.0; 20]), case("b", "w", times)])])[1].1, Some(tier));
+    }
+}
+
+#[test]
+fn cases_that_are_clearly_slower_cost_the_close_ones_no_power() {
+    let close = case("b", "w", (0..20).map(|round| if round < 15 { 1.5 } else { 0.9 }));
+    let slow = (0..6).map(|name| case(&name.to_string(), "w", [9.0; 20]));
+    let cases = [case("a", "w", [1.0; 20]), close].into_iter().chain(slow);
+    assert_eq!(tiers(&[run(cases.collect())])[1], ("b", Some(2)));
+}
+
+#[test]
+fn the_best_are_the_first_tier_or_else_the_fastest_alone() {
+    for (rounds, best) in [(7, &["zarr3 a", "zarr3 b"][..]), (6, &["zarr3 a"]), (1, &["zarr3 a"])] {
+        let cases = [("c", 9.0), ("a", 1.0), ("b", 1.01)].map(|(name, time)| case(name, "w", vec![time; rounds]));
+        let runs = [run(cases.into())];
+        assert_eq!(rank(&runs)[0].best().map(|entry| entry.label.as_str()).collect::<Vec<_>>(), best);
+    }
+}
+
+#[test]
+fn opening_counts_where_page_sizes_vary() {
+    let paged = |page: &str| {
+        let layout = LayoutText { format: "hdf5".into(), hdf5_page: page.into(), ..LayoutText::default() };
+        Case { layout: layout.into(), ..case("", "w", [2.0]) }
+    };
+    for (pages, time) in [(["none", "1MiB"], 3.0), (["1MiB", "1024KiB"], 2.0), (["none", ""], 2.0)] {
+        let runs = [run(pages.map(paged).into())];
+        assert_eq!([case_time(&runs[0], &runs[0].cases[0]), Some(rank(&runs)[0].entries[0].time)], [Some(time); 2]);
+    }
+}
+
+#[test]
+fn the_arrays_of_one_run_are_ranked_apart() {
+    let of = |array: &str, chunks| Case { array: array.into(), ..case(chunks, "w", [1.0]) };
+    let runs = [run(vec![of("rain", "a"), of("snow", "a"), of("rain", "b")])];
+    let rankings: Vec<_> = rank(&runs).into_iter().map(|ranking| (ranking.data, ranking.entries.len())).collect();
+    assert_eq!(rankings, [("rain".to_owned(), 2), ("snow".to_owned(), 1)]);
 }
 
 #[test]

@@ -1,17 +1,34 @@
 //! Tiers: which entries cannot be told from the best one that is left.
 
-use super::Entry;
-use crate::stats::{holm, log_ratios, rounds_needed, sign_test};
+use super::entry::Entry;
+use crate::stats::{log_ratios, rounds_needed, sign_test, step_down};
 
 /// An entry must be slower than this many times the leader to leave its tier.
 pub const MARGIN: f64 = 1.03;
 /// The chance of calling a difference clear when there is none.
 pub(crate) const LEVEL: f64 = 0.05;
 
+/// The comparisons that a leader among this many entries stands for. The data chose the leader, and
+/// any entry could have led any other, so each pair counts in both directions.
+fn comparisons(entries: usize) -> usize {
+    entries.saturating_mul(entries.saturating_sub(1))
+}
+
+/// The fewest paired rounds with which this many entries get tiers.
+pub fn rounds_for_tiers(entries: usize) -> usize {
+    rounds_needed(comparisons(entries), LEVEL)
+}
+
+/// Which of the other entries are clearly slower than the leader, from the p-value of each. One that
+/// is found slower could not have led, and no longer counts against the rest.
+fn clearly_slower(p_values: &[f64]) -> Vec<bool> {
+    step_down(p_values, LEVEL, |undecided| comparisons(undecided + 1))
+}
+
 /// Gives a tier to each entry that has enough paired rounds. The entries are sorted by median.
 pub(super) fn assign(entries: &mut [Entry]) {
     let mut left: Vec<&mut Entry> = entries.iter_mut().filter(|entry| !entry.screened_out).collect();
-    let needed = rounds_needed(left.len().saturating_sub(1), LEVEL);
+    let needed = rounds_for_tiers(left.len());
     left.retain(|entry| entry.times.len() >= needed);
 
     let mut tier = 1;
@@ -19,7 +36,7 @@ pub(super) fn assign(entries: &mut [Entry]) {
         leader.tier = Some(tier);
         let ratios: Vec<Vec<f64>> = rest.iter().map(|entry| log_ratios(&entry.times, &leader.times)).collect();
         let test = |logs: &Vec<f64>| sign_test(logs.iter().filter(|&&log| log > MARGIN.ln()).count(), logs.len());
-        let slower = holm(&ratios.iter().map(test).collect::<Vec<_>>(), LEVEL);
+        let slower = clearly_slower(&ratios.iter().map(test).collect::<Vec<_>>());
         let next = slower.iter().position(|&slower| slower).unwrap_or(rest.len());
         for (entry, logs) in rest[..next].iter_mut().zip(&ratios) {
             // Layouts of different batches share no round, so nothing says that they are alike.

@@ -1,9 +1,9 @@
 //! The same choices on several stores, with several readers or for several workloads.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::{leading, listed, plural, ratio};
-use crate::rank::{Entry, MARGIN, Ranking, data_name, describe, group};
+use super::{covered, listed, plural, ratio};
+use crate::rank::{Entry, MARGIN, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Case;
 use chunkbench_model::units::duration;
@@ -55,6 +55,12 @@ fn case_of<'a>(ranking: &Ranking<'a>) -> &'a Case {
     ranking.entries[0].case()
 }
 
+fn sorted_covers<'r>(ranking: &'r Ranking) -> Vec<&'r String> {
+    let mut covers: Vec<_> = ranking.covers.iter().collect();
+    covers.sort();
+    covers
+}
+
 /// Every set of at least two rankings that differ only in this respect, the leading ones first.
 pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Contest<'r, 'a>> {
     let Some(first) = rankings.first() else { return Vec::new() };
@@ -64,12 +70,21 @@ pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Cont
         |axis: Axis, among: &[&Ranking<'a>]| axis.values(among.iter().map(|ranking| case_of(ranking))).len() > 1;
     let all: Vec<&Ranking> = rankings.iter().collect();
     let named: Vec<Axis> = others.iter().copied().filter(|&axis| axis == Axis::Reader || varies(axis, &all)).collect();
-    let leading: HashSet<_> = leading(rankings).into_iter().map(std::ptr::from_ref).collect();
+    let several_arrays = rankings.iter().any(|ranking| ranking.data != first.data);
+    let overall = rankings.iter().filter(|ranking| ranking.workload.is_none());
+    let overall: HashMap<_, _> =
+        overall.map(|ranking| ((&ranking.data, &ranking.setting), sorted_covers(ranking))).collect();
+    // Single workloads answer for sides whose overall rankings do not cover the same ones.
+    let leading = |sides: &[&'r Ranking<'a>]| {
+        let covers = |side: &'r Ranking<'a>| overall.get(&(&side.data, &side.setting));
+        sides[0].workload.is_none()
+            || sides.iter().any(|side| covers(side).is_none() || covers(side) != covers(sides[0]))
+    };
 
     let by_workload = across == Across::Workloads;
-    let key = |ranking: &&Ranking<'a>| {
+    let key = |&ranking: &&'r Ranking<'a>| {
         let values: Vec<_> = others.iter().map(|axis| axis.of(case_of(ranking))).collect();
-        (data_name(ranking.entries[0].cases[0].run), ranking.workload.filter(|_| !by_workload), values)
+        (&ranking.data, (!by_workload).then(|| (ranking.workload, sorted_covers(ranking))), values)
     };
     let contest = |sides: Vec<&'r Ranking<'a>>| {
         let differing: Vec<Axis> = own.iter().copied().filter(|&axis| varies(axis, &sides)).collect();
@@ -78,15 +93,20 @@ pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Cont
             return None;
         }
         let case = case_of(sides[0]);
-        let mut shared: Vec<String> =
-            (!by_workload).then(|| sides[0].workload.unwrap_or("overall").to_owned()).into_iter().collect();
+        let subject = if sides[0].workload.is_none() && sides.iter().any(|side| side.partial) {
+            format!("overall on {}", covered(sides[0]))
+        } else {
+            sides[0].name().to_owned()
+        };
+        let mut shared = Vec::from_iter((!by_workload).then_some(subject));
         let shown =
             others.iter().rev().filter(|&axis| named.contains(axis) || (*axis == Axis::Network && case.simulated()));
         shared.extend(shown.filter_map(|&axis| describe(axis, case)));
+        shared.extend(several_arrays.then(|| sides[0].data.clone()));
         Some(Contest {
             across,
             shared: shared.join(", "),
-            leading: sides.iter().all(|&side| leading.contains(&std::ptr::from_ref(side))),
+            leading: leading(&sides),
             sides: sides.into_iter().map(|side| (side_name(across, side, &differing), side)).collect(),
         })
     };
@@ -105,7 +125,7 @@ fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
             (place + &link.unwrap_or_default(), &[Axis::Store, Axis::Network])
         }
         Across::Readers => (format!("with {}", case.reader), &[Axis::Reader]),
-        Across::Workloads => (format!("for {}", case.workload), &[]),
+        Across::Workloads => (format!("for {}", ranking.name()), &[]),
     };
     let rest = differing.iter().filter(|axis| !said.contains(axis)).filter_map(|&axis| describe(axis, case));
     std::iter::once(name).chain(rest).collect::<Vec<_>>().join(", ")

@@ -10,7 +10,7 @@ pub(crate) use read_chunks::{Gain, Outcome, gains};
 use std::collections::HashSet;
 use std::ptr;
 
-use crate::rank::{Entry, Ranking, data_name, group};
+use crate::rank::{Entry, Ranking, group};
 use crate::stats::Ratio;
 use chunkbench_model::record::Basis;
 use chunkbench_model::units::{count, duration, rounded};
@@ -43,7 +43,7 @@ pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
 
 /// The rankings of each setting, with the overall one first.
 pub fn settings<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<Vec<&'r Ranking<'a>>> {
-    let mut settings = group(rankings, |ranking| (data_name(ranking.entries[0].cases[0].run), &ranking.setting));
+    let mut settings = group(rankings, |ranking| (&ranking.data, &ranking.setting));
     for rankings in &mut settings {
         rankings.sort_by_key(|ranking| ranking.workload.is_some());
     }
@@ -63,14 +63,18 @@ pub(crate) fn baseline_name(ranking: &Ranking) -> &'static str {
     if only_current && ranking.baseline().is_some_and(|entry| entry.case().current) { "current" } else { "baseline" }
 }
 
+/// The workloads that a ranking covers.
+pub(crate) fn covered(ranking: &Ranking) -> String {
+    listed(&ranking.covers, 12)
+}
+
 /// `For sum_axis0 on bench, native reader`.
 fn scope(ranking: &Ranking) -> String {
-    match ranking.workload {
-        Some(_) => format!("For {}", ranking.title()),
-        None => format!("Over {} {}", plural(ranking.entries[0].cases.len(), "workload"), ranking.setting)
-            .trim_end()
-            .to_owned(),
+    if ranking.workload.is_some() {
+        return format!("For {}", ranking.title());
     }
+    let which = if ranking.partial { format!(" that all have ({})", covered(ranking)) } else { String::new() };
+    format!("Over {}{which} {}", plural(ranking.covers.len(), "workload"), ranking.setting).trim_end().to_owned()
 }
 
 /// Which choice is best in one ranking, by how much, and how sure that is.

@@ -1,16 +1,19 @@
 //! Removing what killed runs left.
 
+use std::io::ErrorKind::NotFound;
+use std::path::Path;
+
 use super::marker::Marker;
-use super::{MARKER, PREFIX, remove_emptied};
+use super::{MARKER, PREFIX, remove_emptied, temporary};
 use crate::buffer::Buffer;
-use crate::store::{Access, Span, Store, child, open};
+use crate::store::{Access, Local, Span, Store, child, open};
 use crate::{Error, Result, Stop};
 use chunkbench_model::store_url::StoreUrl;
 
 /// A marker is far smaller.
 const MAX_MARKER_BYTES: u64 = 64 << 10;
 
-/// A prefix with the name of scratch data, and what became of it.
+/// A prefix with the name of scratch data or a temporary file, and what became of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Leftover {
     /// Its path or URL.
@@ -23,8 +26,9 @@ pub struct Leftover {
     pub bytes: u64,
 }
 
-/// Removes the scratch data that killed runs left directly under `address`, or that `address` itself
-/// names. Each prefix is reported when it has been dealt with, and one that fails does not stop the rest.
+/// Removes the scratch data and the temporary files that killed runs left directly under `address`,
+/// or the scratch data that `address` itself names. Each is reported when it has been dealt with,
+/// and one that fails does not stop the rest.
 pub fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
     let stop = Stop::default();
     let store = open(&address.into(), access, &stop)?;
@@ -40,6 +44,27 @@ pub fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMu
         if name.starts_with(PREFIX) && only.is_none_or(|only| only == name) {
             report(clean_prefix(store.as_ref(), &name, dry_run));
         }
+    }
+    match store.path("").filter(|folder| only.is_none() && folder.exists()) {
+        Some(folder) => clean_files(&folder, dry_run, report),
+        None => Ok(()),
+    }
+}
+
+fn clean_files(folder: &Path, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
+    for entry in folder.read_dir().map_err(|error| Local::error("list", folder, &error))? {
+        let path = entry.map_err(|error| Local::error("list", folder, &error))?.path();
+        if !temporary::is_ours(&path) {
+            continue;
+        }
+        let leftover = Leftover { location: path.display().to_string(), ..Leftover::default() };
+        report(match temporary::remove_if_abandoned(&path, dry_run) {
+            Ok(Some(bytes)) => Ok(Leftover { objects: 1, bytes, ..leftover }),
+            Ok(None) => Ok(Leftover { kept_because: Some("a run in progress is using it".into()), ..leftover }),
+            // Its run has just finished with it.
+            Err(error) if error.kind() == NotFound => continue,
+            Err(error) => Err(Local::error("remove", &path, &error)),
+        });
     }
     Ok(())
 }

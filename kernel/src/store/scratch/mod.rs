@@ -2,6 +2,7 @@
 
 mod clean;
 mod marker;
+mod temporary;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,8 @@ use super::{Local, Store, child};
 use crate::{Error, Result};
 pub use clean::clean;
 use marker::{HEARTBEAT, Marker};
+pub(crate) use temporary::WORK_DIR_LOCK;
+pub use temporary::temporary_file;
 
 const PREFIX: &str = "chunkbench-scratch-";
 const MARKER: &str = "chunkbench-scratch.json";

@@ -89,3 +89,27 @@ fn a_folder_of_the_same_name_is_not_taken_over() {
     assert!(Scratch::create(store.clone(), "1").is_err());
     assert_eq!(contents(store.as_ref(), ""), [(child(KEY, "theirs"), 4)].into());
 }
+
+#[test]
+fn a_temporary_file_goes_only_if_it_is_ours_and_abandoned() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    let live = temporary_file(folder.path()).unwrap();
+    let (file, abandoned) = temporary_file(folder.path()).unwrap().keep().unwrap();
+    // Dropping it is not enough while another test's child process holds a copy of it.
+    file.unlock().unwrap();
+    let theirs = [".chunkbench-notes.tmp", ".chunkbench-abc123.txt", "chunkbench-abc123.tmp"].map(at);
+    for path in &theirs {
+        fs::write(path, "mine").unwrap();
+    }
+    std::os::unix::fs::symlink(&theirs[0], at(".chunkbench-linked.tmp")).unwrap();
+    fs::write(at(WORK_DIR_LOCK), "").unwrap();
+
+    for (dry_run, files_left) in [(true, 7), (false, 5)] {
+        let mut removed = 0;
+        let mut report = |leftover: Result<clean::Leftover>| removed += leftover.unwrap().objects;
+        clean(folder.path().to_str().unwrap(), Access::default(), dry_run, &mut report).unwrap();
+        assert_eq!((removed, fs::read_dir(folder.path()).unwrap().count()), (2, files_left));
+    }
+    assert!(live.path().exists() && !abandoned.exists() && !at(WORK_DIR_LOCK).exists());
+}
