@@ -81,6 +81,22 @@ fn every_chart_of_times_says_what_qualifies_them() {
     }
 }
 
+#[test]
+fn text_is_never_taken_for_narrower_than_it_is() {
+    // Helvetica's advances in thousandths of an em, and a full-width character.
+    for (text, ems) in
+        [("i", 222), ("r", 333), ("x", 500), ("0", 556), ("w", 722), ("m", 833), ("W", 944), ("漢", 1000)]
+    {
+        let share = Font::BODY.width(text) / (Font::BODY.size * f64::from(ems) / 1000.0);
+        assert!((1.0..1.4).contains(&share), "{text}: {share}");
+    }
+}
+
+#[test]
+fn users_text_cannot_leave_an_attribute() {
+    assert_eq!(escape("\"><a &\u{1}"), r"&quot;&gt;&lt;a &amp;\u{1}");
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
     #[test]
