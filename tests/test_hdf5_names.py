@@ -47,7 +47,7 @@ def test_links_between_files_may_form_loops(chunkbench, tmp_path):
         for name, start in enumerate(["./", "sub/../", ".//"]):
             file[f"link{name}"] = h5py.ExternalLink(f"{start}in.h5", "/")
         file["self"] = h5py.ExternalLink("in.h5", "/self")
-    assert list(shapes(chunkbench, "in.h5").values()) == [[12, 10]]
+    assert shapes(chunkbench, "in.h5") == {"self": None, "values": [12, 10]}
     refused(chunkbench, "in.h5", "--array", "self", says="self is a link to /self in in.h5")
 
 
@@ -73,14 +73,14 @@ def test_a_virtual_dataset_has_the_length_that_its_source_has_now(chunkbench, tm
     agrees(chunkbench, "in.h5", X, fallback="other files")
 
 
-@pytest.mark.parametrize("shape", [(6, 10), (0, 10), (20, 10)])
-def test_a_source_that_is_taken_whole_must_have_kept_its_size(chunkbench, tmp_path, shape):
+@pytest.mark.parametrize("shape", [(6, 10), (0, 10)])
+def test_a_source_that_is_taken_whole_must_not_have_shrunk(chunkbench, tmp_path, shape):
     layout = h5py.VirtualLayout(X.shape, "f4")
     layout[:] = h5py.VirtualSource("source.h5", "values", X.shape)
     with h5py.File(tmp_path / "source.h5", "w") as source, h5py.File(tmp_path / "in.h5", "w") as file:
         source["values"] = np.ones(shape, "f4")
         file.create_virtual_dataset("X", layout)
-    refused(chunkbench, "in.h5", says="values in source.h5")
+    refused(chunkbench, "in.h5", says="values in source.h5 is smaller")
 
 
 def test_a_source_whose_name_is_not_utf8_is_found(chunkbench, tmp_path):

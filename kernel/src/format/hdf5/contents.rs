@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{Dataset, Node, NodeKind};
-use chunkbench_model::grid::{Region, grid_shape, whole};
+use chunkbench_model::grid::{Region, Selection, extent, grid_shape, linear, unravel, whole};
 use chunkbench_model::layout::FormatName;
+use chunkbench_model::shape::{Dims, volume};
 use hdf5_sys::h5d::{H5D_fill_time_t, H5Dget_storage_size};
 use hdf5_sys::h5f::H5Fget_create_plist;
 use hdf5_sys::h5p::H5Pget_userblock;
@@ -72,7 +73,33 @@ pub(super) fn describe(file: &File) -> Result<Dataset> {
 pub(super) fn values(file: &File, path: &str, region: &[Range<u64>]) -> Result<Values> {
     let (file, array) = open(file, path)?;
     filter::check_decodable(&array.storage.pipeline(1))?;
-    file.check(array.read(&file, region))
+    file.check(read(&file, &array, region))
+}
+
+/// Reads a box. libhdf5 cannot read an unwritten chunk of texts or lists that has a fill value, since
+/// it tries to write that value into the file. So we put it in ourselves.
+fn read(file: &File, array: &Array, region: &[Range<u64>]) -> Outcome<Values> {
+    let fill = if array.transfer.element.packed_size.is_none() { array.fill(file)? } else { None };
+    let (Some(fill), Some(chunk)) = (fill, &array.storage.chunks) else { return array.read(file, region) };
+    let (selection, lengths) = (Selection::from(region), extent(region));
+    let mut values = vec![fill; volume(&lengths) as usize];
+    if values.is_empty() {
+        return Ok(Values::Each(values));
+    }
+    for (cell, part) in selection.cells(&selection.positions(), chunk).iter() {
+        let origin: Dims = cell.iter().zip(chunk).map(|(index, length)| index * length).collect();
+        if index::stored_len(&array.id, &origin)?.is_some()
+            && let Values::Each(found) = array.read(file, &selection.bounds(&part))?
+        {
+            let part_lengths = extent(&part);
+            for (place, value) in (0..).zip(found) {
+                let at: Dims =
+                    unravel(place, &part_lengths).iter().zip(&part).map(|(at, range)| range.start + at).collect();
+                values[linear(&at, &lengths) as usize] = value;
+            }
+        }
+    }
+    Ok(Values::Each(values))
 }
 
 pub(super) fn each_written(file: &File, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {

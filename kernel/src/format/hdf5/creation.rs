@@ -16,10 +16,9 @@ use hdf5_sys::h5d::{
 use hdf5_sys::h5f::{
     H5F_LIBVER_LATEST, H5F_fspace_strategy_t, H5F_info2_t, H5F_libver_t, H5Fget_create_plist, H5Fget_info2,
 };
-use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5o::H5O_INFO_TIME;
 use hdf5_sys::h5p::{
-    H5Pcopy_prop, H5Pcreate, H5Pget_alloc_time, H5Pget_attr_creation_order, H5Pget_attr_phase_change,
+    H5Pcopy, H5Pcreate, H5Pget_alloc_time, H5Pget_attr_creation_order, H5Pget_attr_phase_change,
     H5Pget_file_space_strategy, H5Pget_link_creation_order, H5Pget_link_phase_change, H5Pmodify_filter,
     H5Pset_alloc_time, H5Pset_attr_creation_order, H5Pset_attr_phase_change, H5Pset_chunk, H5Pset_chunk_opts,
     H5Pset_file_space_page_size, H5Pset_file_space_strategy, H5Pset_fill_time, H5Pset_fill_value, H5Pset_filter,
@@ -71,7 +70,7 @@ pub(super) fn file_access(dataset: &Dataset, original: Option<&File>) -> hdf5::R
 /// The creation properties of the file, which include those of its root.
 pub(super) fn file(dataset: &Dataset, original: Option<&File>) -> hdf5::Result<Id> {
     let root = original.map(|original| Object::open(&original.handle, "")).transpose()?;
-    let list = object(*H5P_FILE_CREATE, root.as_ref(), Class::Group)?;
+    let list = object(make!(H5Pcreate(*H5P_FILE_CREATE))?, root.as_ref(), Class::Group)?;
     call!(H5Pset_userblock(&list, dataset.user_block.len() as u64))?;
     if let Some(page) = dataset.hdf5_page {
         call!(H5Pset_file_space_strategy(&list, H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE, 0, 1))?;
@@ -86,9 +85,8 @@ pub(super) fn file(dataset: &Dataset, original: Option<&File>) -> hdf5::Result<I
     Ok(list)
 }
 
-/// A list of `list_class` for an object of `class`, which tracks the orders and times that the original does.
-pub(super) fn object(list_class: hid_t, original: Option<&Object>, class: Class) -> hdf5::Result<Id> {
-    let list = make!(H5Pcreate(list_class))?;
+/// Makes the list for an object of `class` track the orders and times that the original does.
+pub(super) fn object(list: Id, original: Option<&Object>, class: Class) -> hdf5::Result<Id> {
     let Some(original) = original else {
         if class == Class::Array {
             call!(H5Pset_obj_track_times(&list, 0))?;
@@ -111,9 +109,8 @@ pub(super) fn object(list_class: hid_t, original: Option<&Object>, class: Class)
     Ok(list)
 }
 
-/// Gives a list the very filters of the original, with their names.
+/// Makes a copy of the original's list fit for a new array with the same filters.
 fn keep_filters(list: &Id, original: &Storage) -> hdf5::Result<()> {
-    call!(H5Pcopy_prop(list, &original.list, c"pline"))?;
     for Filter { id, parameters } in &original.filters {
         // libhdf5 makes no array with a filter that it lacks, unless that is optional.
         if call!(H5Zfilter_avail(*id))? == 0 {
@@ -163,14 +160,20 @@ pub(super) fn array(
     file_type: &Id,
     original: (Option<&Object>, Option<&Array>),
 ) -> Outcome<Id> {
-    let list = object(*H5P_DATASET_CREATE, original.0, Class::Array)?;
     let storage = original.1.map(|array| &array.storage);
+    let their_fill = storage.map(Storage::fill_status).transpose()?;
+    // Only a copy of the list keeps the names of filters, and it cannot lose a fill value again.
+    let same = storage.filter(|theirs| {
+        !theirs.filters.is_empty()
+            && (&theirs.chunks, &theirs.layout(None).codec) == (&meta.layout.chunks, &meta.layout.codec)
+            && (meta.fill.is_some() || their_fill != Some(H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED))
+    });
+    let list = same.map_or_else(|| make!(H5Pcreate(*H5P_DATASET_CREATE)), |same| make!(H5Pcopy(&same.list)))?;
+    let list = object(list, original.0, Class::Array)?;
     if let Some(chunk) = &meta.layout.chunks {
         // SAFETY: the array has the length given.
         locked(|| h5check(unsafe { H5Pset_chunk(list.id(), chunk.len() as i32, chunk.as_ptr()) }))?;
-        match storage
-            .filter(|theirs| theirs.chunks == meta.layout.chunks && theirs.layout(None).codec == meta.layout.codec)
-        {
+        match same {
             Some(same) => keep_filters(&list, same)?,
             None => add_filters(&list, meta, chunk, storage)?,
         }
@@ -191,7 +194,7 @@ pub(super) fn array(
         // SAFETY: the buffer holds one value of this type, which libhdf5 copies.
         let set = |value| unsafe { H5Pset_fill_value(list.id(), file_type.id(), value) };
         transfer.write(file, 1, &Values::Each(vec![fill.clone()]), set)?;
-    } else if storage.map(Storage::fill_status).transpose()? == Some(H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED) {
+    } else if their_fill == Some(H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED) {
         // SAFETY: no value is how an undefined one is set.
         locked(|| h5check(unsafe { H5Pset_fill_value(list.id(), file_type.id(), std::ptr::null()) }))?;
     }

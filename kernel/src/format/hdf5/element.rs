@@ -21,8 +21,8 @@ use super::ffi::{Id, ask, call, locked, make};
 use super::types::{self, Form};
 use super::{names, references};
 
-/// The name of an opaque type that has no tag.
-pub(super) const UNTAGGED: &str = "opaque";
+/// The name of an opaque type that has no tag, which is also what Zarr's has.
+pub(super) const UNTAGGED: &str = "raw bytes";
 
 pub(super) struct Element {
     pub(super) data_type: DataType,

@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use chunkbench_model::grid::{Selection, grid_shape, linear, unravel};
-use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::shape::{Dims, MAX_AXES, volume};
 use hdf5::h5check;
 use hdf5_sys::h5d::{H5Dchunk_iter, H5Dget_chunk_index_type, H5Dread_chunk2};
 use hdf5_sys::h5p::H5P_DEFAULT;
 use parking_lot::RwLock;
 
 use super::File;
-use super::ffi::{locked, message};
+use super::ffi::{Id, locked, message};
 use crate::Result;
 use crate::read::array::{Address, ChunkIndex, Fetcher};
 
@@ -44,6 +45,22 @@ pub(super) fn can_list(dataset: &hdf5::Dataset) -> hdf5::Result<bool> {
     // SAFETY: a plain call with a live identifier and pointer.
     locked(|| h5check(unsafe { H5Dget_chunk_index_type(dataset.id(), &raw mut kind) }))?;
     Ok(kind != EXTENSIBLE_ARRAY || dataset.space()?.maxdims()[0].is_none())
+}
+
+/// The stored length of the chunk that starts at `origin`, which has a coordinate for each axis, if it was written.
+pub(super) fn stored_len(array: &Id, origin: &[u64]) -> hdf5::Result<Option<usize>> {
+    let (mut padded, mut skipped, mut len) = ([0; MAX_AXES], 0, 0);
+    padded[..origin.len()].copy_from_slice(origin);
+    // SAFETY: there is a coordinate for any axis, and without a buffer it gives only the length.
+    let asked = locked(|| unsafe {
+        h5check(H5Dread_chunk2(array.id(), H5P_DEFAULT, padded.as_ptr(), &raw mut skipped, null_mut(), &raw mut len))
+    });
+    match asked {
+        Err(error) if ["chunk address isn't defined", "storage is not initialized"].contains(&&*message(&error)) => {
+            Ok(None)
+        }
+        asked => asked.map(|_| Some(len)),
+    }
 }
 
 /// Shows each stored chunk of an array, with its place in C order. libhdf5's lock may be held meanwhile.
@@ -123,27 +140,18 @@ impl Index {
     /// libhdf5 is asked to read the chunk, and the driver notes the address in place of reading.
     fn look_up(&self, cell: &[u64]) -> hdf5::Result<Option<Entry>> {
         let origin: Dims = cell.iter().zip(&self.chunk).map(|(index, length)| index * length).collect();
-        let (mut skipped, mut len) = (0, 0);
-        let mut read = |out: *mut u8, len: &mut usize| {
-            locked(|| {
-                // SAFETY: `origin` has one coordinate for each axis, and `out` is null or has room for `len` bytes.
-                h5check(unsafe {
-                    H5Dread_chunk2(self.dataset.id(), H5P_DEFAULT, origin.as_ptr(), &raw mut skipped, out.cast(), len)
-                })
-            })
-        };
-        match read(std::ptr::null_mut(), &mut len) {
-            Err(error)
-                if ["chunk address isn't defined", "storage is not initialized"].contains(&&*message(&error)) =>
-            {
-                return Ok(None);
-            }
-            other => other?,
-        };
+        let Some(mut len) = stored_len(&self.dataset, &origin)? else { return Ok(None) };
+        let mut skipped = 0;
         let mut room: Vec<u8> = Vec::new();
         room.try_reserve_exact(len).map_err(|_| "a chunk claims an absurd size")?;
         let Some(backing) = &self.file.backing else { return Err("the file is not read through a store".into()) };
-        let (outcome, range) = backing.intercept(|| read(room.as_mut_ptr(), &mut len));
+        let (outcome, range) = backing.intercept(|| {
+            let (id, out) = (self.dataset.id(), room.as_mut_ptr().cast());
+            // SAFETY: `origin` has one coordinate for each axis, and `out` has room for `len` bytes.
+            locked(|| unsafe {
+                h5check(H5Dread_chunk2(id, H5P_DEFAULT, origin.as_ptr(), &raw mut skipped, out, &raw mut len))
+            })
+        });
         outcome?;
         Ok(Some(Entry { start: range.start, len: range.end - range.start, skipped }))
     }

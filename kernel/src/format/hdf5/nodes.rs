@@ -85,7 +85,7 @@ impl<'a> Nodes<'a> {
         if !self.committed.contains_key(&address) {
             let creation = make!(H5Tget_create_plist(theirs))?;
             let object = Object { id: theirs.clone(), class: Class::NamedType, creation };
-            let list = creation::object(*H5P_DATATYPE_CREATE, Some(&object), Class::NamedType)?;
+            let list = creation::object(make!(H5Pcreate(*H5P_DATATYPE_CREATE))?, Some(&object), Class::NamedType)?;
             call!(H5Tcommit_anon(&self.file, &copy, &list, H5P_DEFAULT))?;
         }
         Ok(self.committed.entry(address).or_insert(copy).clone())
@@ -158,7 +158,7 @@ impl<'a> Nodes<'a> {
             NodeKind::Link(target) => return Ok(self.make_link(&path, target, &link).map(drop)?),
             NodeKind::Group if node.path.is_empty() => make!(H5Oopen(&self.file, &path, H5P_DEFAULT))?,
             NodeKind::Group => {
-                let list = creation::object(*H5P_GROUP_CREATE, original.as_ref(), Class::Group)?;
+                let list = creation::object(make!(H5Pcreate(*H5P_GROUP_CREATE))?, original.as_ref(), Class::Group)?;
                 make!(H5Gcreate2(&self.file, &path, &link, &list, H5P_DEFAULT))?
             }
             NodeKind::Array(meta) => self.make_array((&path, &link), meta, original.as_ref(), allocated)?,

@@ -14,9 +14,9 @@ use hdf5_sys::h5f::H5Fget_name;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{
     H5P_DEFAULT, H5Pget_external, H5Pget_external_count, H5Pget_layout, H5Pget_virtual_count, H5Pget_virtual_dsetname,
-    H5Pget_virtual_filename, H5Pget_virtual_srcspace,
+    H5Pget_virtual_filename, H5Pget_virtual_srcspace, H5Pget_virtual_vspace,
 };
-use hdf5_sys::h5s::{H5S_sel_type, H5Sget_select_bounds, H5Sget_select_type};
+use hdf5_sys::h5s::{H5S_sel_type, H5Sget_select_bounds, H5Sget_select_npoints, H5Sget_select_type};
 
 use super::ffi::{Id, call, into_dataset, locked, make, message, own, text_from};
 use super::names;
@@ -31,6 +31,8 @@ struct Mapping {
     dataset: String,
     /// The last coordinates that are taken from it, if the mapping says.
     last: Vec<u64>,
+    /// How many values are taken from it, if it is taken whole.
+    whole: u64,
 }
 
 fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
@@ -45,13 +47,17 @@ fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
                 text_from(|out, len| get(creation.id(), place, out, len)).map(|text| names::spell(&text))
             };
             let (mut first, mut last) = ([0; MAX_AXES], [0; MAX_AXES]);
-            let bounded = own(H5Pget_virtual_srcspace(creation.id(), place)).is_ok_and(|space| {
-                H5Sget_select_type(space.id()) == H5S_sel_type::H5S_SEL_HYPERSLABS
-                    && H5Sget_select_bounds(space.id(), first.as_mut_ptr(), last.as_mut_ptr()) >= 0
-            });
+            let source = own(H5Pget_virtual_srcspace(creation.id(), place)).ok();
+            let is = |kind| source.as_ref().filter(|space| H5Sget_select_type(space.id()) == kind);
+            let bounded = is(H5S_sel_type::H5S_SEL_HYPERSLABS)
+                .is_some_and(|space| H5Sget_select_bounds(space.id(), first.as_mut_ptr(), last.as_mut_ptr()) >= 0);
+            let whole = match is(H5S_sel_type::H5S_SEL_ALL) {
+                Some(_) => H5Sget_select_npoints(own(H5Pget_virtual_vspace(creation.id(), place))?.id()).max(0) as u64,
+                None => 0,
+            };
             // A mapping that grows with its source has no end.
             let last = if bounded && !last.contains(&u64::MAX) { last.to_vec() } else { Vec::new() };
-            Ok(Mapping { file: name(H5Pget_virtual_filename)?, dataset: name(H5Pget_virtual_dsetname)?, last })
+            Ok(Mapping { file: name(H5Pget_virtual_filename)?, dataset: name(H5Pget_virtual_dsetname)?, last, whole })
         };
         (0..count).map(mapping).collect()
     })
@@ -153,7 +159,7 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, done: &mut HashSet<(PathB
     }
     let holder = holder(dataset).map_err(|error| unreadable(&error))?;
     check_external(dataset, &holder)?;
-    for Mapping { file, dataset: name, last } in mappings(dataset).map_err(|error| unreadable(&error))? {
+    for Mapping { file, dataset: name, last, whole } in mappings(dataset).map_err(|error| unreadable(&error))? {
         // A pattern stands for as many sources as there are, and the shape follows them.
         if [&file, &name].iter().any(|text| text.replace("%%", "").contains("%b")) {
             continue;
@@ -163,7 +169,9 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, done: &mut HashSet<(PathB
         let path = find(&file, &holder).ok_or_else(|| wrong("is missing"))?;
         let source =
             open_source(&path, &name).map_err(|error| wrong(&format!("cannot be opened: {}", message(&error))))?;
-        if source.shape().iter().zip(last).any(|(&length, last)| last >= length as u64) {
+        if (source.size() as u64) < whole
+            || source.shape().iter().zip(last).any(|(&length, last)| last >= length as u64)
+        {
             return Err(wrong("is smaller than the part that is taken from it"));
         }
         if !done.contains(&(path.clone(), name.clone())) {

@@ -127,7 +127,7 @@ fn rich_dataset() -> Dataset {
     for (place, data_type) in types().into_iter().enumerate() {
         let growing = ArrayMeta {
             max_shape: Some([u64::MAX, 9][..].into()),
-            fill: data_type.packed_size().map(|_| value(&data_type, 9)),
+            fill: (!super::nodes::has_references(&data_type)).then(|| value(&data_type, 8)),
             ..array(&[3, 4], data_type.clone(), Some(&[2, 3]), "shuffle+zstd")
         };
         let plain = [&[][..], &[0, 2], &[5]].map(|shape| array(shape, data_type.clone(), None, "none"));
@@ -225,6 +225,19 @@ fn chunks_come_in_any_order_and_the_rest_stays_unwritten() {
         file
     };
     write("copy", Some(&*write("first", None)));
+}
+
+#[test]
+fn texts_that_were_never_written_read_as_the_fill_value() {
+    let (text, none) = (DataType::Text(Charset::Utf8), Value::Bytes(b"none".into()));
+    let dataset = dataset([(
+        "x".into(),
+        ArrayMeta { fill: Some(none.clone()), ..array(&[2, 4], text.clone(), Some(&[2, 2]), "none") },
+    )]);
+    let file =
+        Bench::new().write("x", (&dataset, None), |writer| writer.put_values("x", &[0..2, 2..4], &values(&text, 4)));
+    let wanted = vec![none.clone(), value(&text, 0), none, value(&text, 2)];
+    assert_eq!(file.unwrap().values("x", &[0..2, 1..3]).unwrap(), Values::Each(wanted));
 }
 
 /// Counts requests, and says that they wait.
