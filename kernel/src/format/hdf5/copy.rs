@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use chunkbench_model::grid::{grid_shape, unravel, whole};
 use chunkbench_model::shape::volume;
-use chunkbench_model::units::MIB;
+use chunkbench_model::units::{KIB, MIB};
 use hdf5_sys::h5d::{H5D_layout_t, H5Dget_offset, H5Dget_storage_size};
 use hdf5_sys::h5t::H5Tequal;
 
@@ -18,13 +18,12 @@ use crate::buffer::Buffer;
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
-/// The bytes that are held at once, unless one chunk is larger. Unit tests reach it with small arrays.
-const BATCH_BYTES: u64 = if cfg!(test) { 1024 } else { 32 * MIB };
+/// The most bytes of values in a batch, unless one chunk is larger. More would gain nothing.
+const MAX_BATCH_BYTES: u64 = 32 * MIB;
 /// The most chunks in a batch, which bounds the time until a stop is seen.
 const BATCH_CHUNKS: usize = 8192;
-/// The most requests in flight to a store that waits. Requests are merged up to a batch's share for each.
+/// The requests in flight to a store that waits, unless the user has said. A batch has enough for them.
 const IN_FLIGHT: usize = 16;
-const REQUEST_BYTES: u64 = BATCH_BYTES / IN_FLIGHT as u64;
 
 pub(super) struct Copying<'a> {
     pub(super) original: &'a File,
@@ -45,6 +44,15 @@ fn are_alike(from: &Array, to: &Array) -> hdf5::Result<bool> {
 }
 
 impl Copying<'_> {
+    /// A batch is held in buffers with some slack, and may bring as many bytes again in its gaps.
+    fn batch_bytes(&self) -> u64 {
+        (self.workspace.memory / 4).clamp(KIB, MAX_BATCH_BYTES)
+    }
+
+    fn request_bytes(&self) -> u64 {
+        self.batch_bytes() / IN_FLIGHT as u64
+    }
+
     /// Gives false, having written nothing, if the bytes cannot be copied as they are.
     pub(super) fn array(&self, path: &str, to: Array) -> Outcome<bool> {
         let original = self.original;
@@ -71,8 +79,8 @@ impl Copying<'_> {
         let pieces = |all: Range<u64>, size: u64| {
             all.clone().step_by(size as usize).map(move |start| start..all.end.min(start + size))
         };
-        for batch in pieces(from..from.saturating_add(len), BATCH_BYTES) {
-            let requests: Vec<_> = pieces(batch, REQUEST_BYTES).collect();
+        for batch in pieces(from..from.saturating_add(len), self.batch_bytes()) {
+            let requests: Vec<_> = pieces(batch, self.request_bytes()).collect();
             self.fetch(&requests, &mut |place, bytes| {
                 self.new.write_at(to + (requests[place].start - from), bytes)?;
                 (self.progress)(bytes.len() as u64);
@@ -87,7 +95,7 @@ impl Copying<'_> {
         index::each_chunk(self.original, path, &to.shape, chunk, &mut |place, entry| {
             bytes = bytes.saturating_add(entry.len);
             batch.push((place, entry));
-            if bytes < BATCH_BYTES && batch.len() < BATCH_CHUNKS {
+            if bytes < self.batch_bytes() && batch.len() < BATCH_CHUNKS {
                 return Ok(());
             }
             bytes = 0;
@@ -100,13 +108,13 @@ impl Copying<'_> {
     fn batch(&self, mut chunks: Vec<(u64, Entry)>, grid: &[u64], to: &Array) -> Result<()> {
         chunks.sort_unstable_by_key(|(_, entry)| entry.start);
         // Each request, and the place of its first chunk. The gaps in them may add up to one more batch.
-        let (mut requests, mut firsts, mut spare) = (Vec::<Range<u64>>::new(), Vec::new(), BATCH_BYTES);
+        let (mut requests, mut firsts, mut spare) = (Vec::<Range<u64>>::new(), Vec::new(), self.batch_bytes());
         for (place, (_, Entry { start, len, .. })) in chunks.iter().enumerate() {
             let end = start.saturating_add(*len);
             if let Some(last) = requests.last_mut()
                 && let Some(gap) = start.checked_sub(last.end)
                 && gap <= self.workspace.merge_gap.min(spare)
-                && end - last.start <= REQUEST_BYTES
+                && end - last.start <= self.request_bytes()
             {
                 (last.end, spare) = (end, spare - gap);
             } else {
@@ -135,14 +143,14 @@ impl Copying<'_> {
         if ranges.len() < 2 || !self.original.location.reads.waits() {
             return (0..ranges.len()).try_for_each(|place| take(place, &read(place)?));
         }
-        let next = AtomicUsize::new(0);
+        let (next, in_flight) = (AtomicUsize::new(0), self.workspace.in_flight.unwrap_or(IN_FLIGHT).max(1));
         let read_some = || {
             let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             let found = places.take_while(|&place| place < ranges.len()).map(|place| Ok((place, read(place)?)));
             found.collect::<Result<Vec<_>>>().inspect_err(|_| next.store(ranges.len(), Ordering::Relaxed))
         };
         let found = std::thread::scope(|threads| {
-            let started: Vec<_> = (0..IN_FLIGHT.min(ranges.len())).map(|_| threads.spawn(read_some)).collect();
+            let started: Vec<_> = (0..in_flight.min(ranges.len())).map(|_| threads.spawn(read_some)).collect();
             let ended =
                 started.into_iter().map(|thread| thread.join().map_err(|_| Error::invalid("a read crashed"))?);
             ended.collect::<Result<Vec<_>>>()

@@ -15,7 +15,6 @@ use chunkbench_model::shape::{Dims, volume};
 use super::Hdf5;
 use crate::buffer::Buffer;
 use crate::format::{Container, Destination, Encoded, Engine, Format, Location, Writer};
-use crate::read::array::Fetcher;
 use crate::store::{Memory, Read, Reply, Span, Store};
 use crate::workspace::Workspace;
 use crate::{ErrorKind, Result, Stop, codec};
@@ -27,18 +26,8 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
-        let (pool, folder) = (Fetcher::pool(1).unwrap(), std::env::temp_dir());
-        Self {
-            store: Arc::new(Memory::default()),
-            workspace: Workspace {
-                pool,
-                folder,
-                merge_gap: 8,
-                memory: 1 << 30,
-                in_flight: None,
-                stop: Stop::default(),
-            },
-        }
+        let workspace = Workspace::new(&std::env::temp_dir(), &Stop::default()).unwrap();
+        Self { store: Arc::new(Memory::default()), workspace: Workspace { merge_gap: 8, memory: 4096, ..workspace } }
     }
 
     fn write(
