@@ -230,6 +230,9 @@ def facts(path, relaid=()):
 def array_facts(array, places, is_relaid):
     creation, file = array.id.get_create_plist(), array.file
     filters = [creation.get_filter(place) for place in range(creation.get_nfilters())]
+    if array.id.get_type().get_class() in (h5t.STRING, h5t.VLEN) and array.dtype.hasobject:
+        # Only newer versions of libhdf5 give the filters of such types their parameters.
+        filters = [entry[:2] for entry in filters]
     told = {"fill": (creation.fill_value_defined(), creation.get_fill_time())}
     if creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
         told["fill value"] = plain(array.fillvalue, file, places)

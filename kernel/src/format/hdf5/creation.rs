@@ -3,7 +3,7 @@
 //! Our model decides what it has words for. The rest comes from the original, if there is one.
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Dataset};
+use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, Node};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::volume;
@@ -39,13 +39,20 @@ use crate::codec;
 /// The oldest format holds an attribute in 64 KiB, of which its type and its shape take a little.
 const SMALL_ATTRIBUTE_BYTES: u64 = 64 * KIB - 512;
 
-fn has_large_attribute(dataset: &Dataset) -> bool {
-    dataset.nodes.iter().flat_map(|node| &node.attributes).any(|attribute| match &attribute.value {
+/// Whether a node has an attribute that is too large for the oldest format.
+fn needs_large_attributes(node: &Node, original: Option<&File>) -> bool {
+    let is_large = |attribute: &Attribute| match &attribute.value {
         AttributeValue::Typed { data_type, shape: Some(shape), .. } => {
             volume(shape) * stored_size(data_type) + attribute.name.len() as u64 > SMALL_ATTRIBUTE_BYTES
         }
         _ => false,
-    })
+    };
+    // An object that tracks the order of its attributes holds large ones in any file.
+    let tracks_order = |original: &File| {
+        let (object, mut order) = (Object::open(&original.handle, &node.path), 0);
+        object.and_then(|object| call!(H5Pget_attr_creation_order(&object.creation, &mut order))).is_ok() && order != 0
+    };
+    node.attributes.iter().any(is_large) && !original.is_some_and(tracks_order)
 }
 
 /// The access properties, which say how new the file's format may be.
@@ -56,7 +63,8 @@ pub(super) fn file_access(dataset: &Dataset, original: Option<&File>) -> hdf5::R
     }
     let oldest = match info.super_.version {
         3.. => H5F_libver_t::H5F_LIBVER_V110,
-        version if version == 2 || has_large_attribute(dataset) => H5F_libver_t::H5F_LIBVER_V18,
+        2 => H5F_libver_t::H5F_LIBVER_V18,
+        _ if dataset.nodes.iter().any(|node| needs_large_attributes(node, original)) => H5F_libver_t::H5F_LIBVER_V18,
         // h5py's default, so that the chunk index is the kind that users' files have.
         _ => H5F_libver_t::H5F_LIBVER_EARLIEST,
     };
