@@ -46,7 +46,8 @@ def test_columns_of_a_file_in_row_chunks_get_tall_chunks(chunkbench):
 
     table = list(csv.DictReader(chunkbench("report", "result.json", "--format", "csv").stdout.splitlines()))
     assert {row["on_disk_chunks"] for row in table if row["role"] == "recommended"} == {best["layout"]["chunks"]}
-    assert result["advice"]["code"].strip() in chunkbench("report", "result.json").stdout
+    assert result["advice"]["command"].startswith("chunkbench apply rows.h5 rows.tuned.h5 ")
+    assert result["advice"]["command"] in chunkbench("report", "result.json").stdout
     assert (chunkbench.folder / "rows.h5").read_bytes() == before
     assert sorted(path.name for path in chunkbench.folder.iterdir()) == ["result.json", "rows.h5"]
 

@@ -218,6 +218,19 @@ pub struct Advice {
     pub target: String,
     /// Code that writes the recommended layout.
     pub code: String,
+    /// The `apply` command that writes it. It is empty if code was asked for, or there is nothing to rewrite.
+    pub command: String,
+}
+
+impl Advice {
+    /// What to show of it: the command, or else the code. It comes with the name of its language.
+    pub fn next_step(&self) -> (&'static str, &str) {
+        match (self.command.as_str(), self.target.as_str()) {
+            ("", "h5repack") => ("sh", &self.code),
+            ("", _) => ("python", &self.code),
+            (command, _) => ("sh", command),
+        }
+    }
 }
 
 /// A layout with a store, a reader and a workload.

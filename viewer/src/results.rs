@@ -94,7 +94,11 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
     }
     for run in runs {
         let title = if runs.len() > 1 { format!("Advice from run {}", run_name(run)) } else { "Advice".to_owned() };
-        page.advice.extend(run.advice.clone().map(|advice| Advice { title, lines: advice.summary, code: advice.code }));
+        page.advice.extend(run.advice.clone().map(|advice| Advice {
+            title,
+            code: advice.next_step().1.to_owned(),
+            lines: advice.summary,
+        }));
     }
     page.filters = filters;
     draw(page, &rankings, baselines, state);

@@ -33,7 +33,7 @@ const MAX_ANSWER: u64 = 1 << 26;
 pub(crate) struct InputArray {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) stored_array: StoredArray,
-    opened: Input,
+    pub(crate) opened: Input,
     pub(crate) stored: format::Stored,
     /// What it has that a copy by us would lack.
     pub(crate) extras: Vec<String>,

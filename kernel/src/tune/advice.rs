@@ -1,6 +1,6 @@
 //! The answer: what to use, what it gains, what it costs, and what came close.
 
-use chunkbench_model::record::{Advice, Basis};
+use chunkbench_model::record::Basis;
 use chunkbench_model::units;
 use chunkbench_report::rank::{self, Entry, MARGIN, Ranking};
 use chunkbench_report::stats::Ratio;
@@ -164,15 +164,10 @@ pub(super) fn give(
     let (priced, spent) = (units::count(priced as u64), units::duration(problem.spent_s()));
     lines.push(format!("Of {priced} candidates, {} were measured, in {spent}.", tried.len()));
 
-    let target = problem.emit_target(best.candidate.layout.format);
-    let rewrite = !best.current || spec.tuning.emit.is_some();
-    let code = emit::code(problem, &best.candidate, rewrite).unwrap_or_else(|error| {
-        lines.push(format!("There is no {target} code for it: {}.", error.one_line()));
-        String::new()
-    });
+    let advice = emit::advice(problem, &best.candidate, best.current, lines);
     let run = session.record.run_mut();
     best.cases.iter().for_each(|&case| run.cases[case].recommended = true);
-    run.advice = Some(Advice { summary: lines, target: target.to_string(), code });
+    run.advice = Some(advice);
     Ok(())
 }
 

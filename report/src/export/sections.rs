@@ -152,9 +152,10 @@ pub(super) fn advice(runs: &[Run]) -> Document {
             "Advice".into()
         });
         advice.summary.iter().for_each(|line| document.text(line, Tone::Plain));
-        if !advice.code.is_empty() {
+        let (language, code) = advice.next_step();
+        if !code.is_empty() {
             document.space();
-            document.code(if advice.target == "h5repack" { "sh" } else { "python" }, &advice.code);
+            document.code(language, code);
         }
     }
     document

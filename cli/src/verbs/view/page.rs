@@ -141,7 +141,7 @@ pub(super) fn fixed(sources: Vec<Source>) -> String {
     let wrap = |tag: &str, inner: &mut dyn Iterator<Item = String>| -> String {
         inner.map(|inner| format!("<{tag}>{inner}</{tag}>")).collect::<Vec<_>>().join("\n")
     };
-    let code: Vec<String> = advice().flat_map(|advice| advice.code.lines().map(escape)).collect();
+    let code: Vec<String> = advice().flat_map(|advice| advice.next_step().1.lines().map(escape)).collect();
     let slots = [
         ("style", STYLE),
         ("answer", &wrap("p", &mut sentences.iter().map(|text| escape(text)))),

@@ -1,5 +1,7 @@
 //! What xarray and anndata choose freely when they write Zarr, taken out of a dataset.
 
+use std::collections::HashMap;
+
 use chunkbench_model::data_type::{ByteOrder, DataType, Value};
 use chunkbench_model::dataset::{AttributeValue, Dataset, NodeKind};
 use chunkbench_model::json;
@@ -10,15 +12,27 @@ use super::xarray::from_base64;
 use crate::convention::anndata::{self, KIND, VERSION};
 use crate::convention::netcdf::{self, FILL_VALUE};
 use crate::convention::{Indexed, Tree, split};
+use crate::store::child;
 
 /// A dataset without the metadata that makes no difference to xarray or anndata. To compare two
-/// formats, translate one, and compare the normal forms of both. Paths, shapes and values stay.
+/// formats, translate one, and compare the normal forms of both. Shapes and values stay, at their paths.
 pub(crate) fn normal_form(dataset: &Dataset) -> Dataset {
     let tree = Indexed::new(dataset);
     let is_anndata = anndata::is_object(&tree, "");
     let has_variables = dataset.arrays().any(|(path, _)| netcdf::axes(&tree, path).is_some());
     let mut normal = dataset.clone();
+    // anndata marks in Zarr that an object has no `raw`, and in HDF5 leaves it out.
+    normal
+        .nodes
+        .retain(|node| !(is_anndata && node.path == "raw" && tree.text("raw", KIND).is_some_and(|it| it == "null")));
+    let bounds = |path| Some((child(split(path).0, &tree.text(path, "bounds")?), path));
+    let owners: HashMap<String, &str> = dataset.arrays().filter_map(|(path, _)| bounds(path)).collect();
     for node in &mut normal.nodes {
+        // Bounds have the units and the calendar of their coordinate, whether they repeat them or not.
+        if let Some(owner) = owners.get(&node.path) {
+            let is_repeated = |name: &str| tree.text(&node.path, name) == tree.text(owner, name);
+            node.attributes.retain(|it| !(["units", "calendar"].contains(&&*it.name) && is_repeated(&it.name)));
+        }
         let is_variable = |single: bool| netcdf::axes(&tree, &node.path).is_some() || single && has_variables;
         if let NodeKind::Array(array) = &mut node.kind {
             if is_variable(array.shape.is_empty()) && !crate::convention::ome::is_level(&tree, &node.path) {

@@ -1,8 +1,11 @@
-//! Code that rewrites the user's array in a layout. It writes to a new path, and never over a file.
+//! The command and the code that rewrite the user's array in a layout. Each writes to a new path, and never over a file.
 
+mod command;
+mod omissions;
 mod python;
 mod settings;
 
+use chunkbench_model::record::Advice;
 use chunkbench_model::shape::join;
 use chunkbench_model::text::shell_word;
 
@@ -13,6 +16,7 @@ use crate::spec::Emit;
 use crate::store::child;
 use crate::{Error, Result};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use omissions::Scope;
 
 /// Fails before the search if the library that was asked for could not write its result.
 pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
@@ -37,7 +41,9 @@ pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
 }
 
 /// The new path: in the current folder, and named after INPUT.
-fn destination(problem: &Problem, format: FormatName, target: Emit) -> String {
+///
+/// `target` is the library that writes it, or `None` for a copy of all of INPUT.
+fn destination(problem: &Problem, format: FormatName, target: Option<Emit>) -> String {
     let name = problem
         .spec
         .data
@@ -48,12 +54,15 @@ fn destination(problem: &Problem, format: FormatName, target: Emit) -> String {
     let name = name.strip_suffix(".zip").unwrap_or(name);
     let (stem, extension) =
         name.rsplit_once('.').filter(|(stem, _)| !stem.trim_matches('.').is_empty()).unwrap_or((name, ""));
-    let extension = match (format, target) {
-        (FormatName::Hdf5, Emit::H5repack) if !extension.is_empty() => extension,
-        (FormatName::Hdf5, Emit::Anndata) => "h5ad",
-        (FormatName::Hdf5, Emit::Xarray) => "nc",
-        (FormatName::Hdf5, _) => "h5",
-        _ => "zarr",
+    let was_hdf5 = problem.array.input.as_ref().is_some_and(|own| own.stored_array.layout.format == FormatName::Hdf5);
+    let extension = match target {
+        _ if format != FormatName::Hdf5 => "zarr",
+        None | Some(Emit::H5repack) if was_hdf5 && !["", "zarr"].contains(&extension) => extension,
+        None if problem.annotated => "h5ad",
+        None if problem.labelled => "nc",
+        Some(Emit::Anndata) => "h5ad",
+        Some(Emit::Xarray) => "nc",
+        _ => "h5",
     };
     format!(
         "{}.tuned.{extension}",
@@ -61,27 +70,63 @@ fn destination(problem: &Problem, format: FormatName, target: Emit) -> String {
     )
 }
 
-/// The code for a candidate. Without `rewrite`, it only says how to read it.
-pub(super) fn code(problem: &Problem, candidate: &Candidate, rewrite: bool) -> Result<String> {
-    let (layout, whole) = (&candidate.layout, &problem.array.whole);
-    let target = problem.emit_target(layout.format);
-    let block = candidate.block(&problem.shape);
-    let lengths = (0..whole.len()).map(|axis| {
-        if block[axis] >= problem.shape[axis]
-            && (candidate.read_chunks.is_some() || layout.encoding != Encoding::Dense || block[axis] >= whole[axis])
-        {
-            -1
-        } else {
-            block[axis] as i64
-        }
+/// INPUT as an argument of a command.
+fn input_word(problem: &Problem) -> String {
+    let input = problem.spec.locate(&problem.array.record.input).display().to_string();
+    if input.starts_with('-') { format!("./{input}") } else { input }
+}
+
+/// The advice with its command and its code. `is_current` says that INPUT has the candidate's layout already.
+pub(super) fn advice(problem: &Problem, candidate: &Candidate, is_current: bool, mut summary: Vec<String>) -> Advice {
+    let (layout, asked) = (&candidate.layout, problem.spec.tuning.emit);
+    let reading = format!("Read it with chunks={}, as in Dask or read_elem_lazy.", read_chunks(problem, candidate));
+    let mut target = problem.emit_target(layout.format);
+    let code = if is_current && asked.is_none() { Ok(String::new()) } else { code(problem, layout, &mut target) };
+    let own = problem.array.input.as_ref().filter(|_| !is_current && asked.is_none());
+    let command = own.map_or_else(String::new, |own| {
+        let output = destination(problem, layout.format, None);
+        command::apply(&input_word(problem), &output, &own.stored_array, layout, problem.spec.stores.access)
     });
-    let reading = format!("# Read it with chunks={}, as in Dask or read_elem_lazy.\n", settings::tuple(lengths));
-    let to = destination(problem, layout.format, target);
-    Ok(match target {
-        _ if !rewrite => String::new(),
+    match &code {
+        _ if !command.is_empty() => summary.push(reading.clone()),
+        Err(error) => summary.push(format!("There is no {target} code for it: {}.", error.one_line())),
+        Ok(_) => {}
+    }
+    let code = code.map(|code| format!("{code}# {reading}\n")).unwrap_or_default();
+    Advice { summary, target: target.to_string(), code, command }
+}
+
+fn read_chunks(problem: &Problem, candidate: &Candidate) -> String {
+    let (whole, block) = (&problem.array.whole, candidate.block(&problem.shape));
+    let may_be_cut = candidate.read_chunks.is_none() && candidate.layout.encoding == Encoding::Dense;
+    settings::tuple((0..whole.len()).map(|axis| {
+        let is_whole = block[axis] >= problem.shape[axis] && (!may_be_cut || block[axis] >= whole[axis]);
+        if is_whole { -1 } else { block[axis] as i64 }
+    }))
+}
+
+/// The code that writes a layout. It changes `target` if nobody asked for that, and it cannot read INPUT.
+fn code(problem: &Problem, layout: &Layout, target: &mut Emit) -> Result<String> {
+    let own = problem.array.input.as_ref();
+    let dataset = own.and_then(|own| own.opened.container.describe().ok());
+    let is_one_object = problem.annotated && dataset.as_ref().is_some_and(omissions::is_one_object);
+    if *target == Emit::Anndata && !is_one_object && problem.spec.tuning.emit.is_none() {
+        *target = if layout.format == FormatName::Hdf5 { Emit::H5py } else { Emit::Zarr };
+    }
+    let scope = match target {
+        Emit::H5repack => Scope::File,
+        Emit::Anndata if is_one_object => Scope::Object,
+        Emit::Xarray if problem.labelled => Scope::Variables,
+        Emit::Anndata | Emit::Xarray => Scope::Values,
+        Emit::H5py | Emit::Zarr => Scope::Array,
+    };
+    let to = destination(problem, layout.format, Some(*target));
+    let body = match target {
         Emit::H5repack => h5repack(problem, layout, &to)?,
-        _ => python::script(problem, layout, target, &to)?,
-    } + &reading)
+        _ => python::script(problem, layout, (*target, scope), dataset.as_ref(), &to)?,
+    };
+    let comment = own.map(|own| omissions::comment(dataset.as_ref(), &own.stored_array, layout, scope));
+    Ok(comment.unwrap_or_default() + &body)
 }
 
 fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
@@ -91,10 +136,12 @@ fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
             Error::invalid("h5repack cannot name an array with `,` or `:` in its path").with_fix("use --emit h5py")
         );
     }
-    let objects = if layout.encoding == Encoding::Dense {
-        format!("/{path}")
-    } else {
-        format!("/{},/{}", child(path, "data"), child(path, "indices"))
+    let objects = match &problem.array.input {
+        Some(own) if layout.encoding != Encoding::Dense => {
+            let [data, indices, _] = own.stored_array.parts.names;
+            format!("/{},/{}", child(path, data), child(path, indices))
+        }
+        _ => format!("/{path}"),
     };
     let filter = match (layout.codec.compressor.as_str(), layout.codec.level) {
         ("", _) => None,
@@ -122,8 +169,7 @@ fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
     words.extend(
         layout.hdf5_page.into_iter().flat_map(|page| ["-S".into(), "PAGE".into(), "-G".into(), page.to_string()]),
     );
-    let from = problem.spec.locate(&problem.array.record.input).display().to_string();
-    words.extend([if from.starts_with('-') { format!("./{from}") } else { from }, to.to_owned()]);
+    words.extend([input_word(problem), to.to_owned()]);
     Ok(format!(
         "test ! -e {} && {}\n",
         shell_word(to),

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use chunkbench_model::dataset::{Dataset, Node};
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 
+use super::omissions::{Scope, keeps_attributes, refers};
 use super::settings::{self, literal, tuple};
 use crate::Result;
 use crate::convention::StoredArray;
@@ -36,7 +38,14 @@ macro_rules! add {
     }};
 }
 
-pub(super) fn script(problem: &Problem, layout: &Layout, target: Emit, to: &str) -> Result<String> {
+/// `dataset` describes INPUT, if there is one and that worked.
+pub(super) fn script(
+    problem: &Problem,
+    layout: &Layout,
+    (target, scope): (Emit, Scope),
+    dataset: Option<&Dataset>,
+    to: &str,
+) -> Result<String> {
     let (record, own) = (&problem.array.record, problem.array.input.as_ref().map(|current| &current.stored_array));
     let from = literal(&problem.spec.locate(&record.input).to_string_lossy());
     let path = literal(if record.array.is_empty() { "X" } else { &record.array });
@@ -45,7 +54,7 @@ pub(super) fn script(problem: &Problem, layout: &Layout, target: Emit, to: &str)
     let (arguments, module) = if (target, layout.format) == (Emit::Xarray, FormatName::Hdf5) {
         settings::netcdf(layout)?
     } else {
-        settings::of(layout, problem.dtype)
+        settings::of(layout, problem.dtype)?
     };
     script.imports.extend(module);
     let plugin =
@@ -53,9 +62,9 @@ pub(super) fn script(problem: &Problem, layout: &Layout, target: Emit, to: &str)
     script.imports.extend(own.is_some_and(plugin).then_some("hdf5plugin"));
     add!(script, "layout = dict({})", arguments.join(", "));
     match target {
-        Emit::Anndata => script.anndata(),
+        Emit::Anndata => script.anndata(scope == Scope::Object),
         Emit::Xarray => script.xarray(),
-        _ => script.plain(),
+        _ => script.plain(own.zip(dataset).and_then(|(own, dataset)| dataset.node(&own.path))),
     }
     let imports: Vec<String> = script.imports.iter().map(|module| format!("import {module}")).collect();
     Ok(format!("{}\n\n{}\n", imports.join("\n"), script.lines.join("\n")))
@@ -111,11 +120,13 @@ impl Script<'_> {
         add!(self, "x = {root}{}", if own.path.is_empty() { String::new() } else { format!("[{}]", self.path) });
         if own.layout.encoding != Encoding::Dense {
             self.imports.insert("scipy.sparse");
-            add!(
-                self,
-                "x = scipy.sparse.{}_matrix((x[\"data\"][:], x[\"indices\"][:], x[\"indptr\"][:]), shape={whole})",
-                own.layout.encoding
-            );
+            let parts = tuple(own.parts.names.map(|name| format!("x[\"{name}\"][:]")));
+            let values = if own.parts.only_pointers {
+                format!("{whole}, dtype=\"{dtype}\"")
+            } else {
+                format!("{parts}, shape={whole}")
+            };
+            add!(self, "x = scipy.sparse.{}_matrix({values})", own.layout.encoding);
         }
     }
 
@@ -153,8 +164,29 @@ impl Script<'_> {
         }
     }
 
-    /// The array alone, with h5py or zarr-python.
-    fn plain(&mut self) {
+    /// The arguments that give a dense array the type, the fill value and the axes of `x`.
+    fn like_input(&self, node: Option<&Node>) -> String {
+        use FormatName::{Hdf5, Zarr2, Zarr3};
+        let Some(own) = self.own.filter(|own| own.layout.encoding == Encoding::Dense) else {
+            return format!("dtype=\"{}\"", self.problem.dtype);
+        };
+        let can_grow = node.and_then(Node::array).is_some_and(|array| array.max_shape.is_some());
+        let rest = match (own.layout.format, self.layout.format) {
+            (Hdf5, Hdf5) if can_grow && self.layout.chunks.is_some() => "fillvalue=x.fillvalue, maxshape=x.maxshape",
+            (Hdf5, Hdf5) => "fillvalue=x.fillvalue",
+            (_, Hdf5) => "fillvalue=x.fill_value",
+            (Zarr2, Zarr2) => "fill_value=x.fill_value",
+            // xarray takes the fill value of Zarr v2 for "missing", which no other format's means.
+            (_, Zarr2) => "fill_value=None",
+            (Hdf5, Zarr3) => "fill_value=x.fillvalue",
+            (Zarr2, Zarr3) => "fill_value=x.fill_value, dimension_names=x.attrs.get(\"_ARRAY_DIMENSIONS\")",
+            (Zarr3, Zarr3) => "fill_value=x.fill_value, dimension_names=x.metadata.dimension_names",
+        };
+        format!("dtype=x.dtype, {rest}")
+    }
+
+    /// The array alone, with h5py or zarr-python. `node` is INPUT's.
+    fn plain(&mut self, node: Option<&Node>) {
         let (hdf5, shape) = (self.layout.format == FormatName::Hdf5, &self.problem.array.whole);
         let (new, make) = (self.create(), if hdf5 { "create_dataset" } else { "create_array" });
         if self.own.is_some() || self.layout.encoding != Encoding::Dense {
@@ -176,20 +208,16 @@ impl Script<'_> {
             return self.close();
         }
         add!(self, "new = {new}");
-        add!(
-            self,
-            "array = new.{make}({}, shape={}, dtype=\"{}\", **layout)",
-            self.path,
-            tuple(shape),
-            self.problem.dtype
-        );
+        add!(self, "array = new.{make}({}, shape={}, {}, **layout)", self.path, tuple(shape), self.like_input(node));
         let Some(own) = self.own else {
             add!(self, "# Fill it here, whole chunks or shards at a time: array[...] = values");
             return self.close();
         };
-        if own.layout.encoding == Encoding::Dense && (own.layout.format == FormatName::Hdf5) == hdf5 {
-            // References to dimension scales would point into the old file.
-            add!(self, "array.attrs.update({{key: x.attrs[key] for key in x.attrs if not key.endswith(\"_LIST\")}})");
+        if keeps_attributes(own, self.layout) {
+            let dropped = node.iter().flat_map(|node| &node.attributes).filter(|attribute| refers(attribute));
+            let dropped: Vec<String> = dropped.map(|attribute| literal(&attribute.name)).collect();
+            let only = if dropped.is_empty() { String::new() } else { format!(" if key not in {}", tuple(dropped)) };
+            add!(self, "array.attrs.update({{key: x.attrs[key] for key in x.attrs{only}}})");
         }
         let single = Dims::from_elem(1, shape.len());
         let mut step = self.layout.shards.as_ref().or(self.layout.chunks.as_ref()).unwrap_or(&single).clone();
@@ -207,7 +235,7 @@ impl Script<'_> {
 
     /// The whole AnnData object. Its own writers ignore `chunks` for a sparse matrix, so the array
     /// goes through `write_elem`.
-    fn anndata(&mut self) {
+    fn anndata(&mut self, is_one_object: bool) {
         let (hdf5, new) = (self.layout.format == FormatName::Hdf5, self.create());
         self.imports.insert("anndata");
         if !hdf5 {
@@ -217,7 +245,7 @@ impl Script<'_> {
         }
         self.values();
         self.convert();
-        let own = self.own.filter(|_| self.problem.annotated);
+        let own = self.own.filter(|_| is_one_object);
         let path = own.map_or("X".into(), |own| own.path.replace("raw.X", "raw/X"));
         match own.map(|own| (own.layout.format, self.source(own))) {
             Some((FormatName::Hdf5, source)) => add!(self, "adata = anndata.read_h5ad({source})"),
@@ -262,10 +290,11 @@ impl Script<'_> {
                 if own.layout.format == FormatName::Hdf5 { "" } else { ", engine=\"zarr\", consolidated=False" };
             self.imports.extend((own.layout.format != FormatName::Hdf5).then_some("zarr"));
             let source = self.source(own);
-            add!(
-                self,
-                "data = xarray.open_dataset({source}{group}{engine}, decode_cf=False, chunks={{}}).drop_encoding()"
-            );
+            add!(self, "old = xarray.open_dataset({source}{group}{engine}, decode_cf=False, chunks={{}})");
+            add!(self, "data = old.drop_encoding()");
+            if hdf5 && self.layout.chunks.is_some() {
+                add!(self, "data.encoding[\"unlimited_dims\"] = old.encoding.get(\"unlimited_dims\")");
+            }
         } else {
             self.values();
             self.imports.insert("dask.array");

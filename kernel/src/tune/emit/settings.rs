@@ -28,10 +28,11 @@ pub(super) fn tuple(items: impl IntoIterator<Item = impl Display>) -> String {
 /// Keyword arguments, and the module that they need besides the format's own.
 pub(super) type Arguments = (Vec<String>, Option<&'static str>);
 
-pub(super) fn of(layout: &Layout, dtype: Dtype) -> Arguments {
-    let stages = codec::pipeline(&layout.codec, dtype, layout.format).unwrap_or_default();
+/// It fails for a codec that INPUT has and that we cannot write.
+pub(super) fn of(layout: &Layout, dtype: Dtype) -> Result<Arguments> {
+    let stages = codec::pipeline(&layout.codec, dtype, layout.format)?;
     let stages = stages.encoders().map(|stage| stage.python(layout.format)).collect();
-    if layout.format == FormatName::Hdf5 { h5py(layout, stages) } else { zarr(layout, stages) }
+    Ok(if layout.format == FormatName::Hdf5 { h5py(layout, stages) } else { zarr(layout, stages) })
 }
 
 fn h5py(layout: &Layout, mut arguments: Vec<String>) -> Arguments {
