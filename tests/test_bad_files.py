@@ -213,7 +213,7 @@ def test_absurd_hdf5_metadata(chunkbench, tmp_path):
         {"compressors": numcodecs.Blosc()},
         {"compressors": numcodecs.LZ4()},
         {"compressors": numcodecs.BZ2()},
-        {"compressors": numcodecs.Zlib(), "filters": [numcodecs.FixedScaleOffset(0, 1, "<f4", "<u2")]},
+        {"compressors": numcodecs.Zlib(), "filters": [numcodecs.Adler32()]},
     ],
     ids=["zstd", "blosc", "lz4", "bz2", "zarrs"],
 )

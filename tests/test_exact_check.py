@@ -5,6 +5,7 @@ import time
 
 import h5py
 import hdf5plugin
+import numcodecs
 import numpy as np
 import pytest
 import scipy.sparse
@@ -185,6 +186,16 @@ def test_stored_zeros_and_unsorted_and_repeated_indices_fail_no_reader(chunkbenc
     path, workloads = save(tmp_path / "x.h5", x), ["--workloads", *WORKLOADS]
     assert all_pass(chunkbench.measure(path, "--in-place", "--reader", *readers, *workloads)) == set(readers)
     assert all_pass(chunkbench.measure(path, "--encoding", "dense", "csc", "--format", "hdf5", *workloads))
+
+
+@pytest.mark.parametrize(("dtype", "stored"), [("f4", "u2"), ("f8", "u2"), ("f8", "f4"), ("f4", "i8"), ("i2", "i4")])
+def test_scaled_values_are_those_of_numcodecs(chunkbench, tmp_path, dtype, stored):
+    filters = [numcodecs.FixedScaleOffset(offset=249.3, scale=97.1, dtype=dtype, astype=stored)]
+    zarr.create_array(
+        tmp_path / "x.zarr", data=temperatures(dtype=dtype), chunks=(8, 8), zarr_format=2, filters=filters
+    )
+    result = chunkbench.measure("x.zarr", "--in-place", "--reader", "native", "zarr-python", "--workloads", "read_all")
+    assert all_pass(result) == {"native", "zarr-python"}
 
 
 def test_blocks_larger_than_a_piece_are_checked_whole(chunkbench, tmp_path):

@@ -56,10 +56,10 @@ NATIVE = {
     "shards, transposed inside": sharded(TURN, BytesCodec(), Crc32cCodec()),
     "v2, bz2": v2(numcodecs.BZ2(), order="F"),
     "shards, bz2": sharded(TURN, BytesCodec(), v3.BZ2()),
-}
-FOREIGN = {
     "v2, fixedscaleoffset": v2(numcodecs.LZ4(), numcodecs.FixedScaleOffset(**SCALE)),
     "v3, fixedscaleoffset": {"filters": [v3.FixedScaleOffset(**SCALE)]},
+}
+FOREIGN = {
     "shards, adler32": sharded(TURN, BytesCodec(), v3.Adler32()),
     "shards, nested": sharded(ShardingCodec(chunk_shape=(1, 3, 2))),
     "shards, compressed whole": sharded() | {"compressors": GzipCodec()},

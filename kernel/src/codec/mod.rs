@@ -12,6 +12,7 @@ mod lz4;
 mod lzf;
 mod pipeline;
 mod rounding;
+mod scale_offset;
 mod shuffle;
 mod stage;
 mod transpose;
@@ -47,6 +48,7 @@ const FAMILIES: &[Family] = &[
     checksum::FLETCHER32,
     delta::FAMILY,
     rounding::FAMILY,
+    scale_offset::FAMILY,
 ];
 
 /// What `--codec` takes, for the help.
@@ -131,6 +133,11 @@ pub(crate) fn needs_hdf5plugin(codec: &Codec) -> bool {
 /// Whether our libhdf5 decodes a codec by calling a stage of ours.
 pub(crate) fn is_our_hdf5_plugin(codec: &Codec) -> bool {
     has_hdf5_filter(codec, |support| support != Support::Libhdf5)
+}
+
+/// Whether zarrs is known to decode a codec to other values than the library that defines it.
+pub(crate) fn is_inexact_in_zarrs(codec: &Codec) -> bool {
+    codec.compressor.split('+').any(|name| name == scale_offset::NAME)
 }
 
 fn has_hdf5_filter(codec: &Codec, which: fn(Support) -> bool) -> bool {

@@ -27,8 +27,12 @@ pub(super) fn check(input: &StoredArray, location: &Location, seed: u64, workspa
     let library = if hdf5 { "libhdf5" } else { "zarrs" };
     let unchecked = |error: Error| match error.kind() {
         ErrorKind::Interrupted | ErrorKind::Store => Err(error),
-        _ => Ok(format!("INPUT's decoding was not compared with {library}'s: {}", error.cause())),
+        _ => Ok(format!("INPUT's decoding was not compared with {library}: {}", error.cause())),
     };
+    let codec = &input.layout.codec;
+    if !hdf5 && codec::is_inexact_in_zarrs(codec) {
+        return unchecked(Error::invalid(format!("it rounds otherwise than numcodecs for {codec}")));
+    }
     let ours = input.open(location, Engine::Native)?;
     // Where libhdf5 reads in our place, nothing of ours is left to check.
     if ours.parts().iter().all(|part| matches!(part.storage, Storage::Library(_))) {
@@ -54,7 +58,6 @@ pub(super) fn check(input: &StoredArray, location: &Location, seed: u64, workspa
             }
         }
     }
-    let codec = &input.layout.codec;
     Ok(if hdf5 && codec::is_our_hdf5_plugin(codec) {
         format!("INPUT's codec {codec} was not compared with another decoder, since our libhdf5 uses ours for it")
     } else {
