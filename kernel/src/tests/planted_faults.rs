@@ -91,7 +91,8 @@ impl Matrix {
     /// What a job selects. A sparse layout has only one zero.
     fn selected(&self, job: &Job, sparse: bool) -> Vec<u64> {
         let places = job.steps.iter().flat_map(|Selection(picks)| {
-            let along = |axis: usize| (0..picks[axis].count()).map(move |position| picks[axis].at(position) as usize);
+            let along =
+                move |axis: usize| (0..picks[axis].count()).map(move |position| picks[axis].at(position) as usize);
             along(0).flat_map(move |i| along(1).map(move |j| i * SIDE + j))
         });
         let is_zero = |bits: u64| sparse && self.dtype.get(&bits.to_le_bytes()) == 0.0;
