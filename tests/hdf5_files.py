@@ -98,6 +98,14 @@ def storage(file):
     file.create_dataset("timed", data=values, track_times=True)
     low_level(file, "compact", h5t.STD_I64BE, GRID, lambda creation: creation.set_layout(h5d.COMPACT))
 
+    def packed(creation):
+        creation.set_chunk((5, 4))
+        creation.set_filter(h5z.FILTER_NBIT, h5z.FLAG_OPTIONAL)
+
+    narrow = h5t.STD_I32LE.copy()
+    narrow.set_precision(17)
+    low_level(file, "nbit", narrow, GRID, packed)
+
     def early(creation):
         creation.set_chunk((5, 4))
         creation.set_deflate(1)

@@ -11,7 +11,7 @@ use hdf5_sys::h5r::{
 };
 use hdf5_sys::h5t::H5Tequal;
 
-use super::ffi::{Id, Outcome, ask, call, locked, own};
+use super::ffi::{Id, Outcome, ask, call, locked, message, own};
 use super::links::{self, Tree};
 use super::names::c_path;
 use super::space;
@@ -69,6 +69,8 @@ pub(super) unsafe fn read(kind: Kind, memory: &[u8], file: &Id, tree: &Tree) -> 
     let object = match opened {
         _ if class == H5R_type_t::H5R_ATTR => return Err(uncarried("an attribute").into()),
         Err(_) if kind == Kind::Any => return Err(uncarried("another file, or to an object that is gone").into()),
+        // A region is kept in a heap, which deleting its array leaves as it is.
+        Err(error) if message(&error).contains("heap") => return Err(error.into()),
         Err(_) => return Ok(Value::Null),
         Ok(object) => object,
     };
