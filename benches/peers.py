@@ -3,17 +3,21 @@
 The data is 12000x3000 float32 Poisson counts, written by h5py and zarr-python. Every side has 2 cores and a
 warm cache, opens the file within its time, and has its answer checked. The work is `sum_axis0` unless a row says
 otherwise. Writing starts from values in memory, and no side syncs.
+
+With `--against`, the other side of every read and write is another build. It exits 1 if ours is clearly slower.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import shlex
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -33,6 +37,20 @@ ZSTD = Layout("Zarr v3, zstd, 256x1024", "zarr3", "zstd:3", (256, 1024))
 SHARDED = Layout("Zarr v3, zstd, 128x256 in 4096x3072 shards", "zarr3", "zstd:3", (128, 256), (4096, 3072))
 SMALL = Layout("Zarr v3, zstd, 16x512", "zarr3", "zstd:3", (16, 512))
 LAYOUTS = {"hdf5": PLAIN, "gzip": GZIP, "zstd": ZSTD, "sharded": SHARDED}
+# A build is clearly slower if the whole interval of its time over the other's lies above this.
+SLOWER = 1.05
+# The fewest turns that give a 95% interval.
+LEAST_TURNS = 6
+
+# Our side of a row, with one build.
+Ours = Callable[[Chunkbench], Side]
+
+
+def median_interval(values: list[float]) -> tuple[float, float]:
+    """At least a 95% interval of the median, by the sign test."""
+    count, ordered = len(values), sorted(values)
+    left_out = max(k for k in range(count) if sum(math.comb(count, i) for i in range(k + 1)) <= 0.025 * 2**count)
+    return ordered[left_out], ordered[-1 - left_out]
 
 
 def joined(lengths: tuple[int, int] | None) -> str:
@@ -43,6 +61,7 @@ class Bench:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options, self.folder = options, folder
         self.chunkbench = Chunkbench(options.binary, folder)
+        self.slower = False
         self.shape = (options.length, 3000)
         self.values: Any = np.random.default_rng(0).poisson(1.0, self.shape).astype(np.float32)
         self.total = float(self.values.sum(dtype=float))
@@ -65,36 +84,64 @@ class Bench:
             sides[f"{peer}, {form}"] = side
         return sides
 
-    def compare(self, work: str, ours: Side, peers: Mapping[str, Side], target: float, named: bool = False) -> None:
+    def compare(
+        self, work: str, ours: Ours, peers: Callable[[], Mapping[str, Side]], target: float, named: bool = False
+    ) -> None:
         """The target is against the fastest peer, or if it is `named`, the first."""
-        times = common.take_turns({"native": ours, **peers}, self.options.turns)
-        order = list(peers) if named else sorted(peers, key=lambda peer: statistics.median(times[peer]))
+        if self.options.against:
+            self.against_build(work, ours)
+            return
+        theirs = peers()
+        times = common.take_turns({"native": ours(self.chunkbench), **theirs}, self.options.turns)
+        order = list(theirs) if named else sorted(theirs, key=lambda peer: statistics.median(times[peer]))
         for peer in order:
             common.print_comparison(work, peer, times[peer], times["native"], target if peer == order[0] else None)
 
+    def against_build(self, work: str, ours: Ours) -> None:
+        sides = {"old": ours(Chunkbench(self.options.against, self.folder)), "new": ours(self.chunkbench)}
+        common.take_turns(sides, 1)
+        times = common.take_turns(sides, self.options.turns)
+        ratios = [new / old for old, new in zip(times["old"], times["new"])]
+        low, high = median_interval(ratios)
+        medians = (common.milliseconds(statistics.median(times[side])) for side in sides)
+        verdict = "YES" if low > SLOWER else "no" if high <= SLOWER else "no, but it may be"
+        self.slower |= low > SLOWER
+        common.print_row(work, *medians, f"{statistics.median(ratios):.3f} ({low:.3f} to {high:.3f})", verdict)
+
+    def reading(self, path: Path, workload: str, expected: float) -> Ours:
+        return lambda chunkbench: chunkbench.in_place(path, workload, expected)
+
     def scan(self, layout: Layout, target: float) -> None:
         path, is_hdf5 = self.file(layout), layout.format == "hdf5"
-        forms = peer_forms.h5py_forms(path, layout, self.shape) if is_hdf5 else {}
-        forms = forms or peer_forms.zarr_forms(path, layout, self.shape)
-        peers = self.peers(dict(list(forms.items())[: 1 if self.options.brief else None]), self.total)
-        if is_hdf5 and not self.options.brief:
-            peers["`--reader libhdf5`"] = self.chunkbench.in_place(path, "sum_axis0", self.total, "libhdf5")
-        self.compare(layout.title, self.chunkbench.in_place(path, "sum_axis0", self.total), peers, target, named=True)
+
+        def peers() -> dict[str, Side]:
+            forms = peer_forms.h5py_forms(path, layout, self.shape) if is_hdf5 else {}
+            forms = forms or peer_forms.zarr_forms(path, layout, self.shape)
+            sides = self.peers(dict(list(forms.items())[: 1 if self.options.brief else None]), self.total)
+            if is_hdf5 and not self.options.brief:
+                sides["`--reader libhdf5`"] = self.chunkbench.in_place(path, "sum_axis0", self.total, "libhdf5")
+            return sides
+
+        self.compare(layout.title, self.reading(path, "sum_axis0", self.total), peers, target, named=True)
 
     def normalize(self) -> None:
         path, workload = self.file(PLAIN), "scanpy_normalize_log1p"
         expected = float(np.log1p(self.values[:, :1024] * (1e4 / self.values.sum(1, float))[:, None]).mean(0).sum())
-        peers = self.peers(peer_forms.h5py_forms(path, PLAIN, self.shape, normalize=True), expected)
-        self.compare(f"`{workload}`, {PLAIN.title}", self.chunkbench.in_place(path, workload, expected), peers, 2.5)
+
+        def peers() -> dict[str, Side]:
+            return self.peers(peer_forms.h5py_forms(path, PLAIN, self.shape, normalize=True), expected)
+
+        self.compare(f"`{workload}`, {PLAIN.title}", self.reading(path, workload, expected), peers, 2.5)
 
     def window(self) -> None:
         # Each window draws its row, and then its only possible column.
         path, rows = self.file(SMALL), list(common.draws([self.shape[0], 1] * 64))[::2]
         expected = float(self.values[rows].sum(dtype=float))
-        peers = self.peers(peer_forms.window_forms(path, rows), expected)
-        self.compare(
-            f"`window:1x-1`, {SMALL.title}", self.chunkbench.in_place(path, "window:1x-1", expected), peers, 1.5
-        )
+
+        def peers() -> dict[str, Side]:
+            return self.peers(peer_forms.window_forms(path, rows), expected)
+
+        self.compare(f"`window:1x-1`, {SMALL.title}", self.reading(path, "window:1x-1", expected), peers, 1.5)
 
     def touch_free_memory(self) -> None:
         """A hypervisor takes idle memory back, and a write that is the first to use it again is ten times slower."""
@@ -107,9 +154,9 @@ class Bench:
         wanted |= {"chunks": joined(layout.chunks), "shards": joined(layout.shards)}
         flags = [word for name, value in wanted.items() for word in (f"--{name}", value)]
 
-        def ours() -> float:
+        def ours(chunkbench: Chunkbench) -> float:
             self.touch_free_memory()
-            _, cases = self.chunkbench.run(self.file(PLAIN), *flags, "--workloads", "slice:0,0", "--repeats", 1)
+            _, cases = chunkbench.run(self.file(PLAIN), *flags, "--workloads", "slice:0,0", "--repeats", 1)
             # INPUT's own layout is in the grid too.
             [case] = [case for case in cases if case["current"] == (layout == PLAIN)]
             return float(case["write_s"])
@@ -123,25 +170,21 @@ class Bench:
             shutil.rmtree(folder)
             return seconds
 
-        peers = {peer: partial(theirs, write) for peer, write in peer_forms.writers(layout, self.values).items()}
-        self.compare(f"Writing {layout.title}", ours, peers, 1.0)
+        def peers() -> dict[str, Side]:
+            return {peer: partial(theirs, write) for peer, write in peer_forms.writers(layout, self.values).items()}
+
+        self.compare(f"Writing {layout.title}", lambda chunkbench: partial(ours, chunkbench), peers, 1.0)
 
     @cached_property
-    def kernel_tests(self) -> str:
-        """The floors need the kernel's private parts, so they live in its test program."""
-        build = ["test", "--release", "--workspace", "--lib", "--no-run", "--message-format", "json"]
+    def floors_program(self) -> str:
+        build = ["build", "--release", "--workspace", "--bench", "floors", "--message-format", "json"]
         lines = subprocess.check_output([*shlex.split(self.options.cargo), *build], cwd=common.ROOT, text=True)
         built = [message for message in map(json.loads, lines.splitlines()) if message.get("executable")]
-        [tests] = [message for message in built if message["target"]["name"] == "chunkbench"]
-        if tests["profile"]["opt_level"] == "0":
-            common.say("warning: the kernel's test program is not optimised, so the floors mean nothing")
-        return str(tests["executable"])
+        [program] = [message["executable"] for message in built if message["target"]["name"] == "floors"]
+        return str(program)
 
     def floors(self, layout: Layout) -> dict[str, list[float]]:
-        env = os.environ | {"CHUNKBENCH_FLOORS": str(self.file(layout))}
-        output = subprocess.check_output([self.kernel_tests, "floors::", "--nocapture"], env=env, text=True)
-        [line] = [line for line in output.splitlines() if "floors: " in line]
-        times: dict[str, list[float]] = json.loads(line.split("floors: ")[1])
+        times: dict[str, list[float]] = json.loads(subprocess.check_output([self.floors_program, self.file(layout)]))
         return times
 
     def against_floor(self, work: str, floor: str, theirs: list[float], ours: list[float], margin: float) -> None:
@@ -180,8 +223,9 @@ ROWS: dict[str, Callable[[Bench], None]] = {
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="the rows to measure")
-    parser.add_argument("--turns", type=int, default=7, help="turns of each side")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, help="the rows to measure")
+    parser.add_argument("--turns", type=int, help="turns of each side: 7, or 15 with --against")
+    parser.add_argument("--against", type=Path, metavar="BINARY", help="time this build in place of the peers")
     parser.add_argument("--brief", action="store_true", help="only the peer that a row's target names")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the files here, for the next run")
     parser.add_argument(
@@ -189,12 +233,19 @@ def main() -> None:
     )
     parser.add_argument("--cargo", default="cargo", help="the command that builds the `pread` and `no-sum` floors")
     options = parser.parse_args()
+    options.turns = options.turns or (15 if options.against else 7)
+    floors = [row for row in ROWS if row.startswith(("pread", "no-sum"))] if options.against else []
+    rows = options.rows or [row for row in ROWS if row not in floors]
+    if options.against and (options.turns < LEAST_TURNS or set(rows) & set(floors)):
+        parser.error(f"--against needs at least {LEAST_TURNS} turns, and has no rows for floors")
     common.pin_cores()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options, Path(folder))
-        common.print_header(*common.COMPARISON)
-        for row in options.rows:
+        builds = ("Work", "That build", "This build", "Time ratio (95% interval)", "Clearly over 5% slower")
+        common.print_header(*builds if options.against else common.COMPARISON)
+        for row in rows:
             ROWS[row](bench)
+    sys.exit(int(bench.slower))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from pathlib import Path
 
 # From low to high. Modules of one layer may use each other, but not in a circle.
 LAYERS = [
-    "user_files buffer stop simd",
+    "user_files buffer stop simd parallel",
     "host store codec",
     "read",
     "workspace",
@@ -30,7 +30,7 @@ LAYERS = [
     "plan",
     "measure",
     "spec",
-    "run tune inspect apply verify",
+    "run tune inspect apply verify bare_read",
     "internal",
 ]
 LAYER = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

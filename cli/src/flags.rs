@@ -63,7 +63,9 @@ impl<const TUNING: bool> clap::Args for Flags<TUNING> {
     fn augment_args(command: Command) -> Command {
         let config = Arg::new("config").long("config").value_name("FILE.toml");
         let config = config.help("The same settings from a file. Flags win").help_heading("Run");
-        command.args_override_self(true).args(Self::settings().map(argument)).arg(config)
+        // `tune` still parses what it refuses, so that its error can say why.
+        let arguments = Self::settings().map(|setting| argument(setting).hide(TUNING && setting.is_only_for_run()));
+        command.args_override_self(true).args(arguments).arg(config)
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -6,6 +6,7 @@
 #![doc = include_str!("../examples/rank_layouts.rs")]
 //! ```
 
+mod bare_read;
 mod buffer;
 mod codec;
 mod contents;
@@ -43,9 +44,10 @@ pub use spec::Spec;
 pub use stop::Stop;
 pub use tune::tune;
 
-/// What the command line needs beyond the stable API. It may change in any release.
+/// What the command line and the benchmarks need beyond the stable API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::bare_read::BareRead;
     pub use crate::inspect::*;
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};

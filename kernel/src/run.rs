@@ -1,5 +1,6 @@
 //! Measuring a grid: plan, write, measure, record.
 
+use chunkbench_model::axis::Axis;
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::Status;
 use serde_json::{Value, json};
@@ -10,7 +11,12 @@ use crate::spec::{SETTINGS, Spec};
 use crate::{Error, Result};
 
 /// Plans a spec's grid, and hands the session to `then`.
-fn planned<T>(spec: &Spec, on_event: &mut dyn FnMut(Event), then: impl FnOnce(Session) -> Result<T>) -> Result<T> {
+fn planned<T>(
+    spec: &Spec,
+    dry: bool,
+    on_event: &mut dyn FnMut(Event),
+    then: impl FnOnce(Session) -> Result<T>,
+) -> Result<T> {
     if let Some(setting) =
         SETTINGS.iter().find(|setting| setting.section == "Tuning" && !spec.given(setting.name).is_empty())
     {
@@ -23,21 +29,24 @@ fn planned<T>(spec: &Spec, on_event: &mut dyn FnMut(Event), then: impl FnOnce(Se
     let settings = spec.for_planning();
     let workloads = plan::workloads(&spec.workloads.given, &settings, &array.facts())?;
     let any_dense = plan::encodings(&settings, &array.facts()).contains(&Encoding::Dense);
-    array.sample(&spec.for_sampling(&workloads), any_dense)?;
+    array.sample(&spec.for_sampling(&workloads, dry), any_dense)?;
     let stores = spec.open_stores(&array)?;
 
     let mut facts = array.facts();
     if plan::needs_stored_values(&settings, &facts) {
-        facts.stored_values = Some(array.data.count_stored(&workspace)?);
+        facts.stored_values = Some(array.count_stored(dry, &workspace)?);
     }
     let with_job = |(workload, weight)| {
-        let job = array.job(&workload, &spec.workloads);
+        let job = spec.stop.check().and_then(|()| array.job(&workload, &spec.workloads));
         (workload, weight, job)
     };
     let urls = stores.iter().map(|store| store.url.clone()).collect();
     let plan = plan::plan(&settings, &facts, urls, workloads.into_iter().map(with_job).collect())?;
 
     let mut session = spec.session(plan, &array, stores, workspace, on_event);
+    if array.is_estimated() {
+        session.record.note("the sizes of sparse layouts rest on an estimate of how many values they store".into());
+    }
     session.record.require_a_case()?;
     spec.record_in(session.record.run_mut());
     then(session)
@@ -58,7 +67,7 @@ fn grid_settings(spec: &Spec, plan: &Plan) -> GridSettings {
 /// An error means that nothing was measured. Cases that fail later are in the report, with why.
 /// Scratch data is removed however the run ends.
 pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
-    planned(spec, &mut on_event, |mut session| {
+    planned(spec, false, &mut on_event, |mut session| {
         let settings = grid_settings(spec, &session.plan);
         let outcome = measure::measure(&mut session, settings);
         session.finish(outcome)
@@ -67,9 +76,10 @@ pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
 
 /// The grid that [`run`] would measure and its expected size, as JSON. It writes nothing.
 pub fn dry_run(spec: &Spec) -> Result<Value> {
-    planned(spec, &mut |_| {}, |mut session| {
+    planned(spec, true, &mut |_| {}, |mut session| {
         // Without its Python, a reader's cases are listed as if it could run them all.
         for case in session.record.live() {
+            spec.stop.check()?;
             let _ = session.admit(&[case]);
         }
         session.record.require_a_case()?;
@@ -87,8 +97,7 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
                     (estimate.bytes.into(), estimate.objects.into());
                 layouts.push(layout);
             }
-            let axes =
-                chunkbench_model::axis::Axis::all().map(|axis| (axis.name().replace('-', "_"), axis.of(&case).into()));
+            let axes = Axis::all().map(|axis| (axis.name().replace('-', "_"), axis.of(&case).into()));
             let state = [("status", case.status.name()), ("reason", &case.reason), ("role", case.role())];
             cases.push(
                 axes.chain(state.map(|(name, value)| (name.to_owned(), value.into())))
@@ -96,12 +105,9 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
             );
         }
         let (rounds, exact) = settings.policy.planned_rounds();
-        let turns: u64 = session
-            .record
-            .live()
-            .iter()
-            .map(|&case| batches.iter().filter(|batch| batch.contains(&session.plan.cases[case].layout)).count() as u64)
-            .sum();
+        let mut batches_of = vec![0; session.plan.layouts.len()];
+        batches.iter().flatten().for_each(|&layout| batches_of[layout] += 1);
+        let turns: u64 = session.record.live().iter().map(|&case| batches_of[session.plan.cases[case].layout]).sum();
         let run = session.record.run();
         Ok(json!({
             "result_rows": turns * rounds + (cases.len() - session.record.live().len()) as u64,

@@ -55,6 +55,12 @@ impl Workspace {
 
     pub(crate) fn fetcher(&self, store: &dyn Read) -> Fetcher {
         let in_flight = self.in_flight.unwrap_or(self.pool.current_num_threads().max(16));
-        Fetcher { pool: self.pool.clone(), in_flight, ahead: store.waits(), merge_gap: self.merge_gap }
+        Fetcher {
+            pool: self.pool.clone(),
+            in_flight,
+            ahead: store.waits(),
+            merge_gap: self.merge_gap,
+            stop: self.stop.clone(),
+        }
     }
 }

@@ -71,6 +71,7 @@ impl Layout {
     }
 
     /// The layout of one of a sparse matrix's three arrays, which has `len` elements.
+    #[must_use]
     pub fn of_part(&self, len: u64) -> Self {
         // HDF5 has no chunk that is longer than its array, so none at all for an empty one.
         let chunk = self
@@ -83,6 +84,17 @@ impl Layout {
         let codec = chunk.map(|_| self.codec.clone()).unwrap_or_default();
         let [chunks, shards] = [chunk, shard].map(|length| length.map(|length| Dims::from_elem(length, 1)));
         Self { encoding: Encoding::Dense, chunks, shards, codec, ..self.clone() }
+    }
+
+    /// The layout of a sparse matrix's `data` and `indices`, which have `len` elements. Unlike
+    /// [`Layout::of_part`], it keeps a chunk or a shard that is longer than they are.
+    #[must_use]
+    pub fn of_values(&self, len: u64) -> Self {
+        if len == 0 || self.chunks.is_none() {
+            self.of_part(len)
+        } else {
+            Self { encoding: Encoding::Dense, ..self.clone() }
+        }
     }
 
     /// The files that we write for an array of this shape. A sparse layout stores `values` values.

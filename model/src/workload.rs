@@ -17,7 +17,8 @@ use crate::{Error, ErrorKind, Result};
 const MAX_STEPS: u64 = 1_000_000;
 /// The most indices in one `take`.
 const MAX_TAKE: u64 = 10_000_000;
-const DEFAULT_WINDOWS: u64 = 64;
+/// The boxes of a `window` that gives no number.
+pub const DEFAULT_WINDOWS: u64 = 64;
 
 const NAMES: [&str; 11] = [
     "sum_axis0",

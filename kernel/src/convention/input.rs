@@ -91,7 +91,8 @@ impl Input {
     /// The shape that an array of two numbers holds in reverse.
     fn read_reversed(&self, path: &str) -> Result<Option<Dims>> {
         let (lengths, mut bytes) = (self.container.dense(path)?, [0; 16]);
-        let fetcher = Fetcher { pool: Fetcher::pool(1)?, in_flight: 1, ahead: false, merge_gap: 0 };
+        let fetcher =
+            Fetcher { pool: Fetcher::pool(1)?, in_flight: 1, ahead: false, merge_gap: 0, stop: Stop::default() };
         lengths.read(&whole(&[2]), &fetcher, &mut bytes)?;
         Ok(valid_shape([lengths.dtype.size(), 0].map(|at| lengths.dtype.get(&bytes[at..]))))
     }

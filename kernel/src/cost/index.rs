@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use chunkbench_model::grid::{Selection, grid_shape, linear, nest};
+use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 
 use crate::Result;
 use crate::format::LOOKUP_COST;
 use crate::read::array::{Address, ChunkIndex, Fetcher};
-use chunkbench_model::layout::{FormatName, Layout};
 
 /// A node of HDF5's B-tree has room for this many children, and keeps this many when it splits.
 const NODE_ROOM: u64 = 64;

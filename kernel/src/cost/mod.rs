@@ -8,21 +8,22 @@ mod index;
 use std::ops::{AddAssign, Range};
 use std::sync::Arc;
 
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, Selection, extent};
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::{Job, Op};
 use smallvec::smallvec;
 
+use crate::Stop;
 use crate::codec::Pipeline;
 use crate::read::array::{Chunked, Dense, Storage, Supply, batches};
 use crate::read::compute::BAND_BYTES;
 use crate::store::{Memory, Span};
-use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use index::{Addresses, IndexReads};
 
-/// From this effort on, a sparse matrix is followed line by line.
-const EARNEST_EFFORT: u64 = 1024;
+/// From this effort on, the batches of a sparse matrix are worked out line by line.
+const LINE_BY_LINE_EFFORT: u64 = 1024;
 
 /// An array that need not exist.
 #[derive(Clone, Copy)]
@@ -37,6 +38,8 @@ pub(crate) struct Imagined<'a> {
     pub(crate) merge_gap: u64,
     /// How many chunks to plan one by one. The rest are taken to merge as those did.
     pub(crate) effort: u64,
+    /// Once a stop is asked for, the remaining selections are left out, and the counts are of no use.
+    pub(crate) stop: &'a Stop,
 }
 
 /// Counts are fractions where they are extrapolated.
@@ -112,6 +115,7 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
         _ => None,
     };
     let selections = job.steps.iter().chain(&second_pass).filter(|selection| volume(&selection.shape()) > 0);
+    let selections = selections.take_while(|_| array.stop.check().is_ok());
     let Some(major) = array.layout.encoding.major() else {
         let mut counter = Counter::new(array, array.layout.clone(), array.shape, array.dtype);
         return selections.map(|selection| counter.blocks(selection, block)).collect();
@@ -119,19 +123,20 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
 
     let (lines, stored) = (array.shape[major], (array.pointer)(array.shape[major]));
     let index_type = if i32::try_from(stored).is_ok() { Dtype::I32 } else { Dtype::I64 };
-    let part = |len: u64, dtype| Counter::new(array, array.layout.of_part(len), &[len.max(1)], dtype);
-    let mut parts = [part(stored, array.dtype), part(stored, index_type)];
-    let pointers = part(lines + 1, index_type).ranges(std::slice::from_ref(&(0..lines + 1)));
+    let part = |layout, len: u64, dtype| Counter::new(array, layout, &[len.max(1)], dtype);
+    let mut parts = [array.dtype, index_type].map(|dtype| part(array.layout.of_values(stored), stored, dtype));
+    let pointers =
+        part(array.layout.of_part(lines + 1), lines + 1, index_type).ranges(std::slice::from_ref(&(0..lines + 1)));
     let mut opening =
         Some(Cost { index_requests: pointers.all_requests(), index_bytes: pointers.all_bytes(), ..Cost::default() });
     let step = |selection: &Selection| {
         let (pick, mut cost) = (&selection.0[major], opening.take().unwrap_or_default());
         let across = selection.0[1 - major].count() as f64 / array.shape[1 - major] as f64;
-        // Normalising needs whole lines, but for the totals of CSC. Where batches end is worked out only in earnest.
+        // Normalising needs whole lines, except in the first pass over CSC, which only sums the rows.
         let whole_lines =
             matches!(job.op, Op::Normalize { .. }) && (major == 0 || !std::ptr::eq(selection, &raw const job.steps[0]));
-        let unit = array.layout.of_part(stored).chunks.map_or(1, |chunk| chunk[0]);
-        let unit = (!whole_lines && array.effort >= EARNEST_EFFORT).then_some(unit);
+        let unit = array.layout.of_values(stored).chunks.map_or(1, |chunk| chunk[0]);
+        let unit = (!whole_lines && array.effort >= LINE_BY_LINE_EFFORT).then_some(unit);
         cost.blocks = pick.cell_count(0..pick.count(), block[major]) as f64;
         for batch in batches(pick, block[major], unit, array.pointer) {
             let elements = batch.ranges(pick, array.pointer);

@@ -1,11 +1,14 @@
 //! Putting files into the page cache or out of it, and seeing whether that worked.
-#![cfg_attr(target_os = "linux", expect(unsafe_code, reason = "mincore and malloc_trim have no safe wrapper"))]
+#![cfg_attr(target_os = "linux", expect(unsafe_code, reason = "mincore has no safe wrapper"))]
 
 use std::fs::File;
+use std::io::Read;
 use std::path::PathBuf;
 
-use crate::{Result, Stop};
 use chunkbench_model::enum_of_words;
+
+use super::memory::memory;
+use crate::{Result, Stop};
 
 /// The files whose state is looked at, spread evenly over all of them.
 const CHECKED_FILES: usize = 32;
@@ -21,26 +24,29 @@ enum_of_words! {
 /// The files of one layout.
 pub(crate) struct Files {
     paths: Vec<PathBuf>,
-    bytes: u64,
+    fit_in_memory: bool,
     synced: bool,
 }
 
 impl Files {
     pub(crate) fn new(paths: Vec<PathBuf>, bytes: u64) -> Self {
-        Self { paths, bytes, synced: false }
+        Self { paths, fit_in_memory: memory().is_none_or(|memory| bytes < memory / 4 * 3), synced: false }
     }
 
     /// Brings the cache to a state. It gives the one reached, or nothing if that cannot be seen.
     pub(crate) fn bring_to(&mut self, state: Cache, stop: &Stop) -> Result<&'static str> {
-        let fits = super::memory().is_none_or(|memory| self.bytes < memory / 4 * 3);
-        if state == Cache::Warm && (!fits || matches!(self.state(), "warm" | "")) {
+        if state == Cache::Warm && (!self.fit_in_memory || matches!(self.state(), "warm" | "")) {
             return Ok(self.state());
         }
+        let mut piece = Vec::new();
         for mut file in self.paths.iter().filter_map(|path| File::open(path).ok()) {
             stop.check()?;
             // What fails here shows in the state that is reached.
             if state == Cache::Warm {
-                let _ = std::io::copy(&mut std::io::BufReader::with_capacity(1 << 20, &mut file), &mut std::io::sink());
+                piece.resize(1 << 20, 0);
+                while file.read(&mut piece).is_ok_and(|len| len > 0) {
+                    stop.check()?;
+                }
             } else {
                 evict(&file, !self.synced);
             }
@@ -116,13 +122,4 @@ fn evict(_: &File, _: bool) {}
 #[cfg(not(target_os = "linux"))]
 fn resident(_: &File) -> Option<(u64, u64)> {
     None
-}
-
-/// Gives freed memory back to the system, so that it does not count towards the next sample's peak.
-pub(super) fn return_free_memory() {
-    // SAFETY: it has no preconditions.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }

@@ -89,6 +89,7 @@ fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost
         pointer: &pointer,
         merge_gap: DEFAULT_MERGE_GAP,
         effort: EFFORT,
+        stop: &spec.stop,
     };
     Ok(cost::steps(&imagined, &job, &layout.default_block(shape)).into_iter().sum())
 }

@@ -1,9 +1,13 @@
 //! Measuring all cases of a plan, in batches of layouts that fit in `--max-scratch`.
 
+use std::collections::HashSet;
+
 use super::report::Event;
 use super::schedule::{Policy, Rounds};
 use super::session::Session;
-use crate::{ErrorKind, Result, host, plan};
+use super::stores::Usage;
+use crate::plan::{self, BatchItem};
+use crate::{ErrorKind, Result, host};
 
 /// How a grid is measured.
 #[derive(Clone, Copy)]
@@ -24,12 +28,16 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
     let is_baseline = |case: usize| {
         base.map_or(first.is_some_and(|first| first.layout == cases[case].layout), |base| base.holds(&cases[case]))
     };
-    let always: Vec<usize> =
+    let baselines: HashSet<usize> =
         live.iter().filter(|&&case| is_baseline(case)).map(|&case| plan.cases[case].layout).collect();
     let mut wanted: Vec<usize> = live.iter().map(|&case| plan.cases[case].layout).collect();
     wanted.dedup();
-    let sizes = wanted.into_iter().map(|layout| Ok((layout, layouts.estimate(plan, layout)?.bytes)));
-    plan::batches(&sizes.collect::<Result<Vec<_>>>()?, &|layout| always.contains(&layout), max_scratch)
+    let item = |layout| {
+        let bytes = if layouts.is_reused(plan, layout) { 0 } else { layouts.estimate(plan, layout)?.bytes };
+        let is_kept = matches!(layouts.store_of(plan, layout).usage, Usage::Kept(_));
+        Ok(BatchItem { layout, bytes, is_baseline: baselines.contains(&layout), is_kept })
+    };
+    plan::batches(&wanted.into_iter().map(item).collect::<Result<Vec<_>>>()?, max_scratch)
 }
 
 /// Writes the plan's layouts and takes its samples.
@@ -47,13 +55,15 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
     session.dismiss_idle_readers();
 
     let batches = batches(session, settings.max_scratch)?;
-    if batches.len() > 1 {
-        session.record.note(format!(
-            "the layouts ran in {} batches to fit --max-scratch, so only the baseline took turns with all of them",
-            batches.len()
-        ));
-    }
+    let mut cases_of = vec![Vec::new(); session.plan.layouts.len()];
+    session.plan.cases.iter().enumerate().for_each(|(case, planned)| cases_of[planned.layout].push(case));
     for (number, batch) in batches.iter().enumerate() {
+        if number == 1 {
+            session.record.note(format!(
+                "the layouts ran in {} batches to fit --max-scratch, so only the baseline took turns with all of them",
+                batches.len()
+            ));
+        }
         write_batch(session, batch, number == 0)?;
         if let Some(cores) = (number == 0 && settings.watch_load).then(host::busy_cores).flatten() {
             session.record.note(format!(
@@ -61,11 +71,12 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
                 host::cores()
             ));
         }
-        let mut cases = session.record.live();
-        cases.retain(|&case| batch.contains(&session.plan.cases[case].layout));
+        let mut cases: Vec<usize> = batch.iter().flat_map(|&layout| cases_of[layout].iter().copied()).collect();
+        cases.retain(|&case| session.record.is_live(case));
+        cases.sort_unstable();
         Rounds::new(session).measure(&cases, settings.policy)?;
-        let next = batches.get(number + 1);
-        for &layout in batch.iter().filter(|layout| next.is_some_and(|next| !next.contains(layout))) {
+        let next: Option<HashSet<&usize>> = batches.get(number + 1).map(HashSet::from_iter);
+        for &layout in batch.iter().filter(|layout| next.as_ref().is_some_and(|next| !next.contains(layout))) {
             session.layouts.remove(&session.plan, layout)?;
         }
     }

@@ -28,7 +28,7 @@ const FILE_OVERHEAD: u64 = 3 * KIB;
 /// One of the plan's layouts, once it has been in its store.
 struct WrittenLayout {
     array: StoredArray,
-    /// What it takes up, and our writer's time. A partial copy has neither.
+    /// What it takes up, and our writer's time. A partly written layout has neither.
     stored: Option<Stored>,
     write_s: Option<f64>,
     files: Option<Files>,
@@ -67,6 +67,16 @@ impl<'a> WrittenLayouts<'a> {
         WorkDir::name(&self.identity, &plan.layouts[layout].choice.layout)
     }
 
+    /// Whether the work folder holds a layout from an earlier run, which is not to be written again.
+    pub(super) fn is_reused(&self, plan: &Plan, layout: usize) -> bool {
+        !self.force && self.is_in_work_dir(plan, layout)
+    }
+
+    fn is_in_work_dir(&self, plan: &Plan, layout: usize) -> bool {
+        let RunStore { store, usage, .. } = self.store_of(plan, layout);
+        matches!(usage, Usage::Kept(_)) && WorkDir::holds(&**store, &self.kept_name(plan, layout))
+    }
+
     /// Where a layout is, or will be once it is written.
     pub(super) fn array(&self, plan: &Plan, layout: usize) -> StoredArray {
         if let Some(written) = self.written.get(&layout) {
@@ -75,7 +85,7 @@ impl<'a> WrittenLayouts<'a> {
         let planned = &plan.layouts[layout].choice.layout;
         let extension = format::of(planned.format).extension();
         let key = match (&self.store_of(plan, layout).usage, &self.source.input) {
-            (Usage::InPlace, Some(input)) => return input.stored_array.clone(),
+            (Usage::InPlace, Some(input)) => return input.original.clone(),
             (Usage::Kept(_), _) => child(&self.kept_name(plan, layout), &format!("layout.{extension}")),
             (Usage::Scratch(Some(scratch)), _) => child(scratch.key(), &format!("{layout}.{extension}")),
             _ => format!("{layout}.{extension}"),
@@ -88,7 +98,7 @@ impl<'a> WrittenLayouts<'a> {
         let RunStore { store, usage, .. } = self.store_of(plan, layout);
         let (key, stored, write_s) = match (self.written.get(&layout), usage, &self.source.input) {
             (_, Usage::InPlace, Some(input)) => {
-                (&input.stored_array.key, Some(input.stored).filter(|stored| stored.objects > 0), None)
+                (&input.original.key, Some(input.stored).filter(|stored| stored.objects > 0), None)
             }
             (Some(written), ..) => (&written.array.key, written.stored, written.write_s),
             _ => return,
@@ -102,6 +112,7 @@ impl<'a> WrittenLayouts<'a> {
         if matches!(self.store_of(plan, layout).usage, Usage::InPlace) {
             return Ok(Estimate::default());
         }
+        self.workspace.stop.check()?;
         let (choice, data) = (&plan.layouts[layout].choice, &self.source.data);
         let (dense, codec) = (choice.layout.encoding == Encoding::Dense, &choice.layout.codec);
         let share = match self.shares.get(&(dense, codec.clone())) {
@@ -118,8 +129,7 @@ impl<'a> WrittenLayouts<'a> {
     pub(super) fn check_room(&mut self, plan: &Plan, layouts: &[usize]) -> Result<()> {
         let mut needs = vec![(0u64, 0u64); self.stores.len()];
         for &layout in layouts {
-            let RunStore { store, usage, .. } = self.store_of(plan, layout);
-            if !(matches!(usage, Usage::Kept(_)) && WorkDir::holds(&**store, &self.kept_name(plan, layout))) {
+            if !self.is_in_work_dir(plan, layout) {
                 let (estimate, (bytes, objects)) =
                     (self.estimate(plan, layout)?, &mut needs[plan.layouts[layout].store]);
                 *bytes =
@@ -171,7 +181,7 @@ impl<'a> WrittenLayouts<'a> {
             _ => rewrite::write(data, &array, &to, only).map(|written| (written, false)),
         }
         .map_err(|error| error.within(format!("writing {}", array.layout)))?;
-        // Figures of a partial copy would pass for the layout's own.
+        // The figures of a part would be taken for those of the whole layout.
         let (stored, write_s) =
             (only.is_none().then_some(written.stored), (only.is_none() && !reused).then_some(written.seconds));
         self.written.insert(layout, WrittenLayout { array, stored, write_s, files: None });

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chunkbench_model::random::Random;
-use chunkbench_model::record::{Case, Phase, Run, Status};
+use chunkbench_model::record::{Case, Phase, Run, Sample, Status};
 use chunkbench_report::compare;
 use chunkbench_report::rank::{self, CaseRef};
 
@@ -103,9 +103,8 @@ impl<'s> Rounds<'s> {
         if policy != Policy::Gate {
             return Ok(());
         }
-        let mut undecided = compare::undecided(self.sampler.result());
-        undecided.retain(|pair| pair.iter().all(|case| cases.contains(case)));
-        cases.retain(|case| undecided.as_flattened().contains(case));
+        let undecided = compare::undecided(&excerpt(self.sampler.result(), &cases, Vec::clone));
+        let cases = Vec::from_iter(undecided.as_flattened().iter().map(|&place| cases[place]).collect::<BTreeSet<_>>());
         self.run(&cases, Some(Phase::Confirm), &|_| DECIDING_ROUNDS, &|_| 0)
     }
 
@@ -116,10 +115,7 @@ impl<'s> Rounds<'s> {
 
     /// The entries of the longest ranking that these cases could give.
     fn most_entries(&self, cases: &[usize]) -> usize {
-        let mut run = self.sampler.result().clone();
-        for (index, case) in run.cases.iter_mut().enumerate() {
-            case.samples = Vec::from_iter(cases.binary_search(&index).is_ok().then(Default::default));
-        }
+        let run = excerpt(self.sampler.result(), cases, |_| vec![Sample::default()]);
         rank::rank(&[run]).iter().map(|ranking| ranking.entries.len()).max().unwrap_or(0)
     }
 
@@ -177,21 +173,36 @@ impl<'s> Rounds<'s> {
     }
 }
 
+/// A run of only these cases, each with the samples that `samples` makes of its own. A grid may run
+/// in thousands of batches, so none of them may copy or rank the whole run.
+fn excerpt(run: &Run, cases: &[usize], samples: impl Fn(&Vec<Sample>) -> Vec<Sample>) -> Run {
+    let case = |&case: &usize| Case { samples: samples(&run.cases[case].samples), ..run.cases[case].clone() };
+    Run {
+        run_id: run.run_id.clone(),
+        baseline: run.baseline.clone(),
+        params: run.params.clone(),
+        data: run.data.clone(),
+        cases: cases.iter().map(case).collect(),
+        ..Run::default()
+    }
+}
+
 /// Of these screened cases, those among the best of a ranking, and what they are compared with.
 fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
     // An earlier batch may have confirmed the baseline, but only screening rounds compare here.
-    let mut run = run.clone();
-    run.cases.iter_mut().for_each(|case| case.samples.retain(|sample| sample.phase == Phase::Screen));
-    let runs = [run];
-    let screened = rank::cases(&runs).filter(|at| cases.binary_search(&at.index).is_ok());
+    let screening =
+        |samples: &Vec<Sample>| samples.iter().filter(|sample| sample.phase == Phase::Screen).cloned().collect();
+    let runs = [excerpt(run, cases, screening)];
     let mut kept = BTreeSet::new();
-    for ranking in rank::rank_cases(screened, None) {
+    for ranking in rank::rank(&runs) {
         let best = &ranking.entries[..FINALISTS.min(ranking.entries.len())];
         // Other read chunks are judged against the default ones on the same layout.
         let is_yardstick =
             |case: &Case| case.read_chunks == "default" && best.iter().any(|entry| entry.case().layout == case.layout);
         let others = ranking.entries.iter().filter(|entry| entry.baseline || is_yardstick(entry.case()));
-        kept.extend(best.iter().chain(others).flat_map(|entry| &entry.cases).map(|&CaseRef { index, .. }| index));
+        kept.extend(
+            best.iter().chain(others).flat_map(|entry| &entry.cases).map(|&CaseRef { index, .. }| cases[index]),
+        );
     }
     kept.into_iter().collect()
 }
@@ -233,13 +244,17 @@ mod tests {
         measure_against("", &times.iter().map(|&time| vec![time]).collect::<Vec<_>>(), policy)
     }
 
-    fn measure_against(base: &str, times: &[Vec<f64>], policy: Policy) -> Fake {
+    fn fake(base: &str, times: &[Vec<f64>]) -> Fake {
         let case = |index: usize| Case {
             layout: LayoutText { chunks: index.to_string(), ..LayoutText::default() }.into(),
             ..Case::default()
         };
         let run = Run { cases: (0..times.len()).map(case).collect(), baseline: base.into(), ..Run::default() };
-        let mut fake = Fake { run, times: times.to_vec(), round: 0, calls: Vec::new() };
+        Fake { run, times: times.to_vec(), round: 0, calls: Vec::new() }
+    }
+
+    fn measure_against(base: &str, times: &[Vec<f64>], policy: Policy) -> Fake {
+        let mut fake = fake(base, times);
         Rounds::new(&mut fake).measure(&(0..times.len()).collect::<Vec<_>>(), policy).unwrap();
         fake
     }
@@ -254,6 +269,20 @@ mod tests {
         let fake = measure(&times, Policy::Rank);
         assert_eq!(counts(&fake, Phase::Screen), [5; 12]);
         assert_eq!(counts(&fake, Phase::Confirm), [20, 0, 0, 0, 20, 20, 20, 20, 20, 20, 20, 20]);
+    }
+
+    #[test]
+    fn a_later_batch_finds_its_own_finalists_and_undecided_pairs() {
+        let batch = |base, times: &[Vec<f64>], cases: &[usize], policy| {
+            let mut fake = fake(base, times);
+            Rounds::new(&mut fake).measure(cases, policy).unwrap();
+            counts(&fake, Phase::Confirm)
+        };
+        let times: Vec<Vec<f64>> = (1..=14).rev().map(|time| vec![f64::from(time) / 1000.0]).collect();
+        let cases: Vec<usize> = [0].into_iter().chain(3..14).collect();
+        assert_eq!(batch("", &times, &cases, Policy::Rank), [20, 0, 0, 0, 0, 0, 20, 20, 20, 20, 20, 20, 20, 20]);
+        let times = [vec![1.0], vec![1.0], vec![1.0], vec![1.5, 1.5, 0.9]];
+        assert_eq!(batch("chunks=0", &times, &[0, 2, 3], Policy::Gate), [90, 0, 30, 90]);
     }
 
     #[test]

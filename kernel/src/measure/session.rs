@@ -119,7 +119,7 @@ impl<'a> Session<'a> {
     /// Computes the answers that these cases need, from the source.
     pub(crate) fn find_answers(&mut self, cases: &[usize]) -> Result<()> {
         if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
-            let (array, seed) = (&input.stored_array, self.record.run().params.seed);
+            let (array, seed) = (&input.original, self.record.run().params.seed);
             let location = Location::new(&input.store, &array.key);
             self.unchecked_input = Some(input_decoding::check(array, &location, seed, &self.layouts.workspace)?);
         }

@@ -7,6 +7,7 @@ use chunkbench_model::store_url::{StoreKind, StoreUrl};
 
 use super::report::Event;
 use super::work_dir::WorkDir;
+use crate::read::array::MAX_MERGED_BYTES;
 use crate::source_array::InputArray;
 use crate::store::{self, Access, Scratch, Store, lands_in, real_path};
 use crate::workspace::{DEFAULT_MERGE_GAP, Workspace};
@@ -29,7 +30,9 @@ impl StoreSettings {
     /// Temporary files go to the first local store, since that is where the user has room.
     pub(crate) fn workspace(&self, stop: &Stop) -> Result<Workspace> {
         let folder = self.work_dir.iter().chain(&self.stores).find_map(StoreUrl::path).unwrap_or(Path::new("."));
-        Ok(Workspace { merge_gap: self.merge_gap.unwrap_or(DEFAULT_MERGE_GAP), ..Workspace::new(folder, stop)? })
+        // No request is long enough to span a wider gap, and buffers are sized by it.
+        let merge_gap = self.merge_gap.unwrap_or(DEFAULT_MERGE_GAP).min(MAX_MERGED_BYTES);
+        Ok(Workspace { merge_gap, ..Workspace::new(folder, stop)? })
     }
 }
 
@@ -49,9 +52,9 @@ pub(crate) struct RunStore {
 
 /// Fails if writing at a location would change INPUT. `what` names the location for the error.
 pub(crate) fn check_outside_input(location: &StoreUrl, what: &str, input: Option<&InputArray>) -> Result<()> {
-    let inside = |InputArray { store, stored_array, .. }: &InputArray| match store.path(&stored_array.key) {
+    let inside = |InputArray { store, original, .. }: &InputArray| match store.path(&original.key) {
         Some(input) => !location.is_remote() && lands_in(location.as_str().as_ref(), &input),
-        None => Path::new(location.as_str()).starts_with(store.location(&stored_array.key)),
+        None => Path::new(location.as_str()).starts_with(store.location(&original.key)),
     };
     if input.is_some_and(inside) {
         return Err(Error::invalid(format!("{what} is INPUT or lies inside it, and INPUT is never changed")));

@@ -6,16 +6,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use chunkbench_model::grid::Selection;
+use chunkbench_model::layout::Layout;
 use chunkbench_model::random::digest;
 
 use super::report::Event;
 use crate::convention::StoredArray;
 use crate::format::{Destination, Stored};
-use crate::rewrite::Written;
+use crate::rewrite::{self, Written};
 use crate::source::Data;
 use crate::store::{Local, Store, WORK_DIR_LOCK, child};
 use crate::{Error, ErrorKind, Result, Stop};
-use chunkbench_model::layout::Layout;
 
 const MARKER: &str = "chunkbench-layout.json";
 
@@ -74,15 +75,15 @@ impl WorkDir {
     /// Writes a layout, unless a whole one with exactly the source's values is there. It says which it did.
     pub(super) fn write(
         data: &Data,
-        stored_array: &StoredArray,
+        array: &StoredArray,
         to: &Destination,
-        only: Option<&[chunkbench_model::grid::Selection]>,
+        only: Option<&[Selection]>,
         name: &str,
         force: bool,
     ) -> Result<(Written, bool)> {
         let store = &**to.store;
         if !force && only.is_none() && Self::holds(store, name) {
-            match crate::rewrite::check(data, stored_array, to) {
+            match rewrite::check(data, array, to) {
                 Ok(()) => return Ok((Written { stored: Stored::of(store, to.key)?, ..Written::default() }, true)),
                 Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
                 Err(_) => {}
@@ -94,12 +95,11 @@ impl WorkDir {
                 .with_fix("move it, or choose another --work-dir"));
         }
         let mark = |complete: bool| {
-            let json = serde_json::json!({"complete": complete, "layout": stored_array.layout.saved(), "shape": stored_array.shape[..], "dtype": stored_array.dtype.to_string()});
+            let json = serde_json::json!({"complete": complete, "layout": array.layout.saved(), "shape": array.shape[..], "dtype": array.dtype.to_string()});
             store.put(&marker, format!("{json:#}\n").as_bytes())
         };
-        let written = mark(false)
-            .and_then(|()| store.delete(to.key))
-            .and_then(|()| crate::rewrite::write(data, stored_array, to, only));
+        let written =
+            mark(false).and_then(|()| store.delete(to.key)).and_then(|()| rewrite::write(data, array, to, only));
         match written.and_then(|written| mark(only.is_none()).map(|()| written)) {
             Ok(written) => Ok((written, false)),
             Err(error) => {

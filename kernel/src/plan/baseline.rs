@@ -8,7 +8,8 @@ use chunkbench_model::shape::{Shape, join};
 use chunkbench_model::workload::Workload;
 
 use super::cases::{Plan, PlannedCase, read_chunks_on};
-use super::layouts::clip;
+use super::current::clip_shards;
+use super::layouts::chunk_lengths;
 use super::settings::PlanSettings;
 use crate::{Error, Result};
 
@@ -36,7 +37,9 @@ fn as_cases_spell_it(base: &Base, plan: &Plan) -> Result<Option<String>> {
             base.value.parse::<Workload>().ok().map(|named| Ok(named.by_position(&array.axes)?.to_string())).transpose()
         }
         Axis::Chunks => {
-            match placed().and_then(|asked| asked.or_unnamed(array.own_chunks().unwrap_or(&[])).clip(&array.shape)) {
+            let current = plan.layouts.iter().map(|planned| &planned.choice).find(|choice| choice.current);
+            let asked = placed().map(|asked| asked.or_unnamed(array.own_chunks().unwrap_or(&[])));
+            match asked.and_then(|asked| chunk_lengths(&asked, &array.shape, current.map(|own| &own.layout))) {
                 Ok(chunks) => Ok(Some(join(&chunks))),
                 Err(error) if is_named => Err(error),
                 Err(_) => Ok(None),
@@ -64,6 +67,7 @@ fn value_if_held(axis: Axis, asked: &Shape, case: &PlannedCase, plan: &Plan) -> 
         return (*held == read_chunks_on(asked, layout, shape)).then(|| held.to_string());
     }
     let chunks = layout.chunks.as_deref().filter(|_| layout.encoding == Encoding::Dense)?;
-    let meant = clip(Layout { shards: asked.or_unnamed(chunks).resolve(shape).ok(), ..layout.clone() }, shape);
-    meant.shards.filter(|shards| layout.shards.as_ref() == Some(shards)).map(|shards| join(&shards))
+    let lengths = asked.or_unnamed(chunks).resolve(shape).ok();
+    let meant = clip_shards(Layout { shards: lengths.clone(), ..layout.clone() }, shape);
+    layout.shards.as_deref().filter(|_| layout.shards == lengths || layout.shards == meant.shards).map(join)
 }

@@ -1,21 +1,22 @@
 //! A plan: the stores, layouts, workloads and readers of a run, and the cases that combine them.
 
 use chunkbench_model::axis::Base;
-use chunkbench_model::grid::Selection;
+use chunkbench_model::grid::{Selection, grid_shape};
 use chunkbench_model::layout::{Layout, MAX_CHUNKS};
 use chunkbench_model::record::{Basis, Case, Status};
-use chunkbench_model::shape::{Dims, Shape, join};
+use chunkbench_model::shape::{Dims, Shape, join, volume};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Workload};
 
 use super::layouts::LayoutChoice;
-use super::settings::ReadingSettings;
+use super::memory::Reading;
+use super::settings::{PlanSettings, ReadingSettings};
 use crate::host::page_cache::Cache;
 use crate::reader::{Environment, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::store::Link;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, host};
 
 /// What a case is made of. The first three are places in the plan's lists.
 #[derive(Clone, Debug)]
@@ -63,6 +64,10 @@ pub(crate) struct PlannedWorkload {
     weight: f64,
     /// `Err` if the workload does not fit this array.
     pub(crate) job: Result<Job>,
+    /// How many values the job selects, and which of its selections has the most. Every case needs
+    /// these, and a job may have a million selections.
+    values: u64,
+    largest: usize,
 }
 
 /// A reader, and for a Python reader its environment.
@@ -84,13 +89,15 @@ pub(crate) struct Plan {
     pub(crate) baseline: Option<Base>,
     /// What qualifies the numbers that it will give.
     pub(crate) notes: Vec<String>,
+    memory_budget: u64,
 }
 
 impl Plan {
     /// A plan with no cases yet.
-    pub(crate) fn new(array: ArrayFacts, reading: &ReadingSettings, stores: Vec<StoreUrl>) -> Self {
+    pub(crate) fn new(array: ArrayFacts, settings: &PlanSettings, stores: Vec<StoreUrl>) -> Self {
         let (layouts, workloads, readers, cases, baseline, notes) = Default::default();
-        Self { array, reading: reading.clone(), stores, layouts, workloads, readers, cases, baseline, notes }
+        let (reading, memory_budget) = (settings.reading.clone(), settings.memory_budget);
+        Self { array, reading, stores, layouts, workloads, readers, cases, baseline, notes, memory_budget }
     }
 
     pub(crate) fn add_layout(&mut self, store: usize, choice: LayoutChoice) -> usize {
@@ -105,7 +112,10 @@ impl Plan {
         }
         let name = workload.to_string();
         Ok(self.workloads.iter().position(|known| known.name == name && known.job == job).unwrap_or_else(|| {
-            self.workloads.push(PlannedWorkload { name, weight, job });
+            let steps = job.as_ref().map_or(&[][..], |job| &job.steps);
+            let largest = (0..steps.len()).max_by_key(|&step| volume(&steps[step].shape())).unwrap_or(0);
+            let values = job.as_ref().map_or(0, Job::values);
+            self.workloads.push(PlannedWorkload { name, weight, job, values, largest });
             self.workloads.len() - 1
         }))
     }
@@ -169,7 +179,7 @@ impl Plan {
         let (mut case, job) = (self.axes(planned), self.runnable_job(planned));
         match &job {
             Ok(job) => {
-                let values = job.values();
+                let values = self.workloads[planned.workload].values;
                 case.selected_bytes = (values > 0).then(|| self.array.dtype.bytes(values));
                 case.result_shape = join(&job.result_shape());
             }
@@ -184,7 +194,8 @@ impl Plan {
         choice.refusal.clone().map_or(Ok(()), Err)?;
         let job = self.workloads[case.workload].job.as_ref().map_err(Error::clone)?;
         let (block, encoding) = (self.block(case, shape), choice.layout.encoding);
-        let blocks = |step: &Selection| step.cell_count(&block);
+        let largest = job.steps.get(self.workloads[case.workload].largest);
+        let most_blocks = largest.map_or(0, |step| volume(&step.shape())).min(volume(&grid_shape(shape, &block)));
         let asked = || case.read_chunks.as_ref().map_or("default".into(), Shape::to_string);
         let (cause, fix) = match encoding.major() {
             _ if self.cache(case) == Some(Cache::Cold) && *self.store_of(case).kind() == StoreKind::Memory => {
@@ -194,12 +205,42 @@ impl Plan {
                 format!("read chunks {} split axis {}, which {encoding} cannot", asked(), 1 - major),
                 "use -1 on that axis",
             ),
-            _ if !job.batch && job.steps.iter().map(blocks).any(|count| count > MAX_CHUNKS) => (
-                format!("read chunks {} make over {} blocks", asked(), units::count(MAX_CHUNKS)),
-                "use larger read chunks",
-            ),
-            _ => return Ok(job),
+            _ if !job.batch
+                && most_blocks > MAX_CHUNKS
+                && job.steps.iter().any(|step| step.cell_count(&block) > MAX_CHUNKS) =>
+            {
+                (
+                    format!("read chunks {} make over {} blocks", asked(), units::count(MAX_CHUNKS)),
+                    "use larger read chunks",
+                )
+            }
+            _ => {
+                return largest
+                    .map_or(Ok(()), |step| self.check_memory(case, step, if job.batch { shape } else { &block }))
+                    .map(|()| job);
+            }
         };
         Err(Error::invalid(cause).with_fix(fix))
+    }
+
+    /// Fails if reading a selection in these blocks would take too much of this machine's memory.
+    fn check_memory(&self, case: &PlannedCase, selection: &Selection, block: &[u64]) -> Result<()> {
+        let reader = &self.readers[case.reader].name;
+        if reader.is_cluster() && self.reading.python.scheduler.is_some() {
+            return Ok(());
+        }
+        let waits = case.link.is_some() || self.cache(case) != Some(Cache::Warm) || case.in_flight < case.workers;
+        let reading = Reading {
+            layout: &self.layouts[case.layout].choice.layout,
+            dtype: self.array.dtype,
+            selection,
+            block,
+            workers: if reader.kind.habits.parallel { case.workers * case.threads_per_worker } else { 1 },
+            ahead: if reader.is_native() && waits { case.in_flight } else { 0 },
+            holds_blocks: !reader.is_native(),
+            overlaps_blocks: !reader.kind.habits.block_by_block,
+        };
+        let fix = "use smaller chunks or --read-chunks, or fewer --workers or --in-flight";
+        host::check_memory(format_args!("reading with {reader}"), reading.bytes(), self.memory_budget, fix)
     }
 }

@@ -63,30 +63,53 @@ pub(crate) fn first_case(settings: &PlanSettings, array: &ArrayFacts) -> Planned
     }
 }
 
-/// Each of these cases with each value of one setting.
-fn cross<T: Clone>(cases: &[PlannedCase], values: &[T], set: impl Fn(&mut PlannedCase, T)) -> Vec<PlannedCase> {
-    let with = |(case, value): (&PlannedCase, &T)| {
+/// What tells a case from all others.
+fn identity(plan: &Plan, case: &PlannedCase) -> String {
+    let axes = plan.axes(case);
+    Axis::all().map(|axis| axis.of(&axes)).collect::<Vec<_>>().join("\n")
+}
+
+/// Each of these cases with each value of one setting, or with the first where its reader or its store ignores the setting.
+fn cross<T: Clone>(
+    plan: &Plan,
+    cases: &[PlannedCase],
+    values: &[T],
+    set: impl Fn(&mut PlannedCase, T),
+) -> Vec<PlannedCase> {
+    let with = &|case: &PlannedCase, value: &T| {
         let mut case = case.clone();
         set(&mut case, value.clone());
         case
     };
-    let pairs = cases.iter().flat_map(|case| values.iter().map(move |value| (case, value)));
-    pairs.map(with).take(MAX_CASES + 1).collect()
+    let crossed = cases.iter().flat_map(|case| {
+        let ignored = matches!(values, [a, b, ..] if identity(plan, &with(case, a)) == identity(plan, &with(case, b)));
+        values.iter().take(if ignored { 1 } else { values.len() }).map(move |value| with(case, value))
+    });
+    crossed.take(MAX_CASES + 1).collect()
 }
 
-/// Every combination of the settings that apply to one reader.
-fn variations(settings: &PlanSettings, array: &ArrayFacts, reader: &ReaderName, case: PlannedCase) -> Vec<PlannedCase> {
-    let (reading, script) = (settings.reading, settings.has_script_defaults(array));
+/// The values without those that a result would spell as an earlier one. [`cross`] would take such a pair for an ignored setting.
+fn spelled_apart<T: ToString>(values: impl IntoIterator<Item = Option<T>>) -> Vec<Option<T>> {
+    let mut seen = HashSet::new();
+    values.into_iter().filter(|value| seen.insert(value.as_ref().map(T::to_string))).collect()
+}
+
+/// Every combination of the settings that apply to a case's reader.
+fn variations(settings: &PlanSettings, plan: &Plan, case: PlannedCase) -> Vec<PlannedCase> {
+    let (reading, array, reader) = (settings.reading, &plan.array, &plan.readers[case.reader].name);
+    let script = settings.has_script_defaults(array);
     let read_chunks = [None, "1024x-1".parse::<Shape>().ok(), "4096x-1".parse().ok()];
     let read_chunks = given_or(&reading.read_chunks, read_chunks.into_iter().take(if script { 3 } else { 1 }));
+    let on_layout = |asked: Shape| read_chunks_on(&asked, &plan.layouts[case.layout].choice.layout, &array.shape);
+    let read_chunks = spelled_apart(read_chunks.into_iter().map(|asked| asked.map(on_layout)));
     let workers = given_or(&reading.workers, if script { vec![1, 4] } else { vec![settings.cores] });
     let threads = given_or(if reader.is_cluster() { &reading.threads_per_worker } else { &[] }, [1]);
-    let all = cross(&[case], &given_or(&reading.links, [None]), |case, link| case.link = link);
-    let all = cross(&all, &caches(settings, array), |case, cache| case.cache = cache);
-    let all = cross(&all, &read_chunks, |case, shape| case.read_chunks = shape);
-    let all = cross(&all, &workers, |case, workers| case.workers = workers);
-    let all = cross(&all, &given_or(&reading.in_flight, [DEFAULT_IN_FLIGHT]), |case, most| case.in_flight = most);
-    cross(&all, &threads, |case, threads| case.threads_per_worker = threads)
+    let all = cross(plan, &[case], &spelled_apart(given_or(&reading.links, [None])), |case, link| case.link = link);
+    let all = cross(plan, &all, &caches(settings, array), |case, cache| case.cache = cache);
+    let all = cross(plan, &all, &read_chunks, |case, shape| case.read_chunks = shape);
+    let all = cross(plan, &all, &workers, |case, workers| case.workers = workers);
+    let all = cross(plan, &all, &given_or(&reading.in_flight, [DEFAULT_IN_FLIGHT]), |case, most| case.in_flight = most);
+    cross(plan, &all, &threads, |case, threads| case.threads_per_worker = threads)
 }
 
 /// The grid that these settings ask for. Each workload comes with its weight and its job.
@@ -96,7 +119,7 @@ pub(crate) fn plan(
     stores: Vec<StoreUrl>,
     workloads: Vec<(Workload, f64, Result<Job>)>,
 ) -> Result<Plan> {
-    let mut plan = Plan::new(array.clone(), settings.reading, stores);
+    let mut plan = Plan::new(array.clone(), settings, stores);
     let choices = layouts::choices(settings, array, &mut plan.notes)?;
     for shape in settings.reading.read_chunks.iter().flatten() {
         shape.resolve(&array.shape).map_err(|error| error.within("--read-chunks"))?;
@@ -108,13 +131,10 @@ pub(crate) fn plan(
         let layout = plan.add_layout(store, choice.clone());
         for &(workload, ref named) in &workloads {
             for planned in readers(settings, &choice.layout, named) {
-                let case = PlannedCase { layout, workload, reader: plan.add_reader(planned.clone()), ..first.clone() };
-                for mut case in variations(settings, array, &planned.name, case) {
-                    case.read_chunks =
-                        case.read_chunks.map(|asked| read_chunks_on(&asked, &choice.layout, &array.shape));
-                    // A setting that a reader or a store ignores makes no case of its own.
-                    let axes = plan.axes(&case);
-                    if seen.insert(Axis::all().map(|axis| axis.of(&axes)).collect::<Vec<_>>().join("\n")) {
+                let case = PlannedCase { layout, workload, reader: plan.add_reader(planned), ..first.clone() };
+                for case in variations(settings, &plan, case) {
+                    settings.stop.check()?;
+                    if seen.insert(identity(&plan, &case)) {
                         plan.cases.push(case);
                     }
                     if plan.cases.len() > MAX_CASES {
@@ -136,14 +156,15 @@ pub(crate) fn plan(
 mod tests {
     use chunkbench_model::dtype::Dtype;
     use chunkbench_model::layout::{Encoding, FormatName};
-    use chunkbench_model::record::{Basis, Status};
+    use chunkbench_model::record::{Basis, Case, Status};
     use chunkbench_model::workload::Params;
 
     use super::*;
+    use crate::Stop;
     use crate::plan::{LayoutSettings, ReadingSettings};
 
     /// The cases for a petabyte that exists nowhere, on a bucket that nothing asks for.
-    fn cases(layouts: &LayoutSettings, reading: &ReadingSettings) -> Vec<chunkbench_model::record::Case> {
+    fn cases(layouts: &LayoutSettings, reading: &ReadingSettings) -> Vec<Case> {
         let shape = [1 << 24, 1 << 24][..].into();
         let array = ArrayFacts {
             whole: [1 << 24, 1 << 24][..].into(),
@@ -164,6 +185,8 @@ mod tests {
             quick: false,
             cores: 7,
             memory: Some(1 << 30),
+            memory_budget: 4 << 30,
+            stop: &Stop::default(),
         };
         let workload: Workload = "window:2x2".parse().unwrap();
         let job = workload.job(&array.shape, &Params::default(), &|_| unreachable!());
@@ -189,6 +212,19 @@ mod tests {
         let reading = ReadingSettings { caches: vec![Cache::Warm, Cache::Cold], ..ReadingSettings::default() };
         let cases = cases(&layouts(&["8192x8192"]), &reading);
         assert_eq!(cases.iter().map(|case| case.cache.as_str()).collect::<Vec<_>>(), ["warm", "cold", ""]);
+    }
+
+    #[test]
+    fn many_values_of_an_ignored_setting_lose_no_case() {
+        let reading = ReadingSettings {
+            readers: vec![reader::parse("zarrs").unwrap()],
+            workers: (1..=120).collect(),
+            in_flight: (1..=1000).collect(),
+            ..ReadingSettings::default()
+        };
+        let workers: Vec<u64> =
+            cases(&layouts(&["8192x8192"]), &reading).iter().filter_map(|case| case.workers).collect();
+        assert_eq!(workers, (1..=120).chain(1..=120).collect::<Vec<_>>());
     }
 
     #[test]

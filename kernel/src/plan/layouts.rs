@@ -8,9 +8,12 @@ use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{self, KIB, MIB};
 
+use super::current::{clip, clip_shards, stand_in, stand_in_notes};
+use super::memory;
 use super::settings::{PlanSettings, given_or};
+use crate::read::array::MAX_LENGTH;
 use crate::source_array::ArrayFacts;
-use crate::{Error, Result, codec, format};
+use crate::{Error, Result, codec, format, host};
 
 const MAX_LAYOUTS: usize = 10_000;
 const DEFAULT_SPARSE_CHUNK: u64 = 1 << 16;
@@ -58,43 +61,10 @@ pub(crate) fn encodings(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Enco
     given_or(&settings.layouts.encodings, implied)
 }
 
-/// INPUT's layout, or the nearest one that we can write. `stored` is the shape that its chunks divide.
-pub(crate) fn stand_in(own: &Layout, stored: &[u64]) -> Layout {
-    let mut layout = own.clone();
-    if !codec::can_write(&own.codec, own.format) {
-        // Every HDF5 reader has gzip, as it has the filters that we leave to libhdf5.
-        let gzip = (own.format == FormatName::Hdf5).then(|| Codec { shuffle: true, ..Codec::new("gzip", Some(4)) });
-        layout.codec = codec::nearest(&own.codec).or(gzip).unwrap_or_else(|| format::of(own.format).default_codec());
-    }
-    clip(layout, stored)
-}
-
-/// How a copy in the layout that stands in for INPUT's own differs from INPUT.
-pub(crate) fn stand_in_notes(current: &Layout, extras: &[String], stand_in: &Layout) -> Vec<String> {
-    let (theirs, ours) = (&current.codec, &stand_in.codec);
-    let differences = [
-        (theirs != ours).then(|| format!("INPUT's codec {theirs} cannot be written, so {ours} stands in for it")),
-        (!extras.is_empty()).then(|| format!("the copy of the current layout lacks INPUT's {}", extras.join(" and "))),
-    ];
-    differences
-        .into_iter()
-        .flatten()
-        .map(|difference| format!("{difference}; run --in-place times INPUT itself"))
-        .collect()
-}
-
-/// Clips chunks to the array's edge, and shards to the smallest multiple of the chunks that covers it.
-pub(super) fn clip(mut layout: Layout, stored: &[u64]) -> Layout {
-    for (axis, &edge) in stored.iter().enumerate() {
-        let Some(chunk) = layout.chunks.as_mut().map(|chunks| &mut chunks[axis]) else { break };
-        *chunk = edge.clamp(1, *chunk);
-        if let Some(shards) = &mut layout.shards
-            && shards[axis] >= edge
-        {
-            shards[axis] = edge.max(1).next_multiple_of(*chunk);
-        }
-    }
-    layout
+/// The chunks that a shape asks for: clipped to the array, unless they are those of the current layout.
+pub(super) fn chunk_lengths(asked: &Shape, shape: &[u64], current: Option<&Layout>) -> Result<Dims> {
+    let lengths = asked.resolve(shape)?;
+    if current.is_some_and(|own| own.chunks.as_ref() == Some(&lengths)) { Ok(lengths) } else { asked.clip(shape) }
 }
 
 struct Builder<'a> {
@@ -119,14 +89,9 @@ impl Builder<'_> {
         let (settings, shape) = (self.settings, &self.array.shape[..]);
         let dense = encoding == Encoding::Dense;
         if dense && !settings.layouts.chunks.is_empty() {
-            return settings
-                .layouts
-                .chunks
-                .iter()
-                .map(|chunks| {
-                    chunks.as_ref().map(|chunks| chunks.clip(shape).map_err(|e| e.within("--chunks"))).transpose()
-                })
-                .collect();
+            let lengths =
+                |asked: &Shape| chunk_lengths(asked, shape, self.own.as_ref()).map_err(|e| e.within("--chunks"));
+            return settings.layouts.chunks.iter().map(|asked| asked.as_ref().map(lengths).transpose()).collect();
         }
         let sparse = |lengths: &[Option<u64>]| {
             lengths.iter().map(|length| length.map(|length| Dims::from_elem(length, 1))).collect()
@@ -208,22 +173,37 @@ impl Builder<'_> {
             .collect()
     }
 
+    /// Fails if a layout cannot be written. `stored` is the shape that its chunks divide.
+    fn check(&self, layout: &Layout, stored: &[u64]) -> Result<()> {
+        let (array, sparse) = (self.array, layout.encoding != Encoding::Dense);
+        let (cause, fix) = if sparse && array.whole.len() != 2 {
+            (format!("{} needs an array with two axes", layout.encoding), "try --encoding dense")
+        } else if sparse && array.shape.iter().any(|&length| length > MAX_LENGTH) {
+            let cause = format!("a sparse matrix may have at most {} rows or columns", units::count(MAX_LENGTH));
+            (cause, "try --encoding dense, or a smaller array")
+        } else if layout.chunks.as_ref().is_some_and(|chunks| volume(&grid_shape(stored, chunks)) > MAX_CHUNKS) {
+            let cause = format!("{layout} would have over {} chunks", units::count(MAX_CHUNKS));
+            (cause, "use larger chunks, or a smaller array")
+        } else {
+            format::check_layout(layout, stored, array.dtype)?;
+            let (lines, fix) = (if sparse { memory::to_list_lines(&array.shape) } else { 0 }, "use a smaller array");
+            host::check_memory("a sparse matrix of this shape", lines, self.settings.memory_budget, fix)?;
+            let (needed, budget) = (memory::to_write(layout, array), self.settings.memory_budget);
+            let fix = "use smaller chunks, or a smaller array";
+            return host::check_memory(format_args!("writing {layout}"), needed, budget, fix);
+        };
+        Err(Error::invalid(cause).with_fix(fix))
+    }
+
     fn choice(&self, layout: Layout) -> LayoutChoice {
         let stored = self.stored(layout.encoding);
-        let layout = clip(layout, &stored);
-        let refusal = if layout.encoding != Encoding::Dense && self.array.whole.len() != 2 {
-            Some(
-                Error::invalid(format!("{} needs an array with two axes", layout.encoding))
-                    .with_fix("try --encoding dense"),
-            )
-        } else if layout.chunks.as_ref().is_some_and(|chunks| volume(&grid_shape(&stored, chunks)) > MAX_CHUNKS) {
-            Some(
-                Error::invalid(format!("{layout} would have over {} chunks", units::count(MAX_CHUNKS)))
-                    .with_fix("use larger chunks, or a smaller array"),
-            )
-        } else {
-            format::check_layout(&layout, &stored, self.array.dtype).err()
+        // A layout that keeps INPUT's chunks or shards keeps their padding too.
+        let layout = match self.own_like(layout.encoding).filter(|own| own.chunks == layout.chunks) {
+            Some(own) if own.shards == layout.shards => layout,
+            Some(_) => clip_shards(layout, &stored),
+            None => clip(layout, &stored),
         };
+        let refusal = self.check(&layout, &stored).err();
         LayoutChoice { layout, current: false, refusal, stored_values: self.stored_values }
     }
 
@@ -303,11 +283,18 @@ fn idle_flags(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<String> 
     idle.map(|(flag, _, _, fix)| format!("--{flag} applies to no layout of this grid; add {fix}")).collect()
 }
 
+/// Whether the array or one of its layouts is a sparse matrix.
+fn has_sparse(settings: &PlanSettings, array: &ArrayFacts) -> bool {
+    let encodings = encodings(settings, array);
+    array.whole.len() == 2 && encodings.iter().chain([&array.encoding]).any(|&encoding| encoding != Encoding::Dense)
+}
+
 /// Whether planning needs [`ArrayFacts::stored_values`], which for a dense array takes a pass over it.
 pub(crate) fn needs_stored_values(settings: &PlanSettings, array: &ArrayFacts) -> bool {
-    let any_sparse =
-        encodings(settings, array).iter().chain([&array.encoding]).any(|&encoding| encoding != Encoding::Dense);
-    any_sparse && array.whole.len() == 2 && !settings.in_place
+    // A matrix that is refused whatever it stores is not worth the pass.
+    let may_be_written = array.shape.iter().all(|&length| length <= MAX_LENGTH)
+        && memory::to_list_lines(&array.shape) <= settings.memory_budget;
+    has_sparse(settings, array) && !settings.in_place && may_be_written
 }
 
 /// The layouts to measure, each once. What qualifies the current one is added to `notes`.
@@ -325,10 +312,9 @@ pub(super) fn choices(
         return Ok(vec![LayoutChoice { layout: current.clone(), current: true, refusal: None, stored_values: 0 }]);
     }
     let encodings = encodings(settings, array);
-    let any_sparse = needs_stored_values(settings, array);
+    let any_sparse = has_sparse(settings, array);
     let stored_values = array.stored_values.unwrap_or(0);
-    let mut builder = Builder { settings, array, own: None, stored_values };
-    builder.own = array.current.as_ref().map(|current| stand_in(current, &builder.stored(current.encoding)));
+    let builder = Builder { settings, array, own: stand_in(array), stored_values };
     let own = builder.own.as_ref();
 
     let mut choices = builder.product(&encodings, any_sparse)?;

@@ -2,15 +2,18 @@
 
 mod baseline;
 mod cases;
+mod current;
 mod grid;
 mod layouts;
+mod memory;
 mod settings;
 mod size;
 mod workloads;
 
 pub(crate) use cases::{Plan, PlannedCase, PlannedReader, Scale, read_chunks_on};
+pub(crate) use current::{clip, stand_in, stand_in_notes};
 pub(crate) use grid::{first_case, plan};
-pub(crate) use layouts::{LayoutChoice, encodings, needs_stored_values, stand_in, stand_in_notes};
+pub(crate) use layouts::{LayoutChoice, encodings, needs_stored_values};
 pub(crate) use settings::{LayoutSettings, PlanSettings, ReadingSettings};
-pub(crate) use size::{Estimate, batches, estimate};
+pub(crate) use size::{BatchItem, Estimate, batches, estimate};
 pub(crate) use workloads::workloads;

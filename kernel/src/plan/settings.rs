@@ -6,6 +6,7 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::shape::Shape;
 
+use crate::Stop;
 use crate::host::page_cache::Cache;
 use crate::reader::{Environment, PythonSettings, ReaderName};
 use crate::source_array::ArrayFacts;
@@ -69,6 +70,9 @@ pub(crate) struct PlanSettings<'a> {
     /// What this process may use of the machine.
     pub(crate) cores: u64,
     pub(crate) memory: Option<u64>,
+    /// The most that writing a layout or reading it may allocate.
+    pub(crate) memory_budget: u64,
+    pub(crate) stop: &'a Stop,
 }
 
 impl PlanSettings<'_> {

@@ -4,9 +4,10 @@ use chunkbench_model::shape::Shape;
 use chunkbench_model::units::MIB;
 use chunkbench_model::workload::Workload;
 
+use super::memory;
 use super::settings::{PlanSettings, given_or};
 use crate::source_array::ArrayFacts;
-use crate::{Error, Result};
+use crate::{Error, Result, host};
 
 /// `sum_axis0`, and a window along the first and along the last axis.
 fn default_workloads(array: &ArrayFacts) -> Vec<(Workload, f64)> {
@@ -33,6 +34,9 @@ pub(crate) fn workloads(
         .map(|workload| (workload, 1.0));
     let workloads =
         given_or(given, if settings.has_script_defaults(array) { script.to_vec() } else { default_workloads(array) });
+    let needed = workloads.iter().map(|(workload, _)| memory::to_select(workload, &array.whole)).sum();
+    let fix = "give fewer windows, indices or workloads";
+    host::check_memory("listing what the workloads read", needed, settings.memory_budget, fix)?;
     match (1..workloads.len())
         .find(|&later| workloads[..later].iter().any(|(earlier, _)| *earlier == workloads[later].0))
     {

@@ -51,6 +51,7 @@ impl InProcess {
             in_flight: if self.name.is_native() { request.in_flight } else { request.workers },
             ahead: self.name.is_native() && (request.cold || meter.waits()),
             merge_gap: request.merge_gap,
+            stop: request.stop.clone(),
         };
         Ok((meter, location, fetcher))
     }

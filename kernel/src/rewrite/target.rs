@@ -50,7 +50,7 @@ pub(super) fn parts(
     });
     let part = |((path, only), source): ((&'static str, _), Arc<dyn DenseSource>)| TargetArray {
         path,
-        layout: layout.of_part(source.shape()[0]),
+        layout: if path == "X/indptr" { Layout::of_part } else { Layout::of_values }(layout, source.shape()[0]),
         source,
         only,
     };

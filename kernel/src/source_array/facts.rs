@@ -17,13 +17,19 @@ pub(crate) struct ArrayFacts {
     pub(crate) encoding: Encoding,
     /// How many values a sparse layout of it stores. For a dense array that is known only once they were counted.
     pub(crate) stored_values: Option<u64>,
-    /// INPUT's layout, and what INPUT has that a copy by us would lack.
+    /// INPUT's layout, and what INPUT has that our copy of it would lack.
     pub(crate) current: Option<Layout>,
     pub(crate) extras: Vec<String>,
     pub(crate) basis: Basis,
 }
 
 impl ArrayFacts {
+    /// The memory for the list of the slabs in which an array of this size is streamed.
+    pub(crate) fn to_list_slabs(bytes: u64) -> u64 {
+        // A slab has 16 MiB, and its entry about 100 bytes.
+        bytes / (160 << 10)
+    }
+
     /// The chunks of a dense INPUT.
     pub(crate) fn own_chunks(&self) -> Option<&[u64]> {
         self.current.as_ref().filter(|layout| layout.encoding == Encoding::Dense)?.chunks.as_deref()

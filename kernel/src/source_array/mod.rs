@@ -1,5 +1,6 @@
 //! The array that a run is about: generated, or INPUT, or a part of a large one.
 
+mod counting;
 mod facts;
 mod sampling;
 mod settings;
@@ -16,10 +17,11 @@ use chunkbench_model::workload::{Job, Workload};
 
 use crate::convention::{Input, StoredArray};
 use crate::format::{self, Engine, check_shape};
+use crate::read::array::MAX_LENGTH;
 use crate::source::{Data, Pattern, Source, generate};
 use crate::store::{Access, Store};
 use crate::workspace::Workspace;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, host};
 
 pub(crate) use facts::ArrayFacts;
 pub(crate) use sampling::Sampling;
@@ -32,10 +34,10 @@ const MAX_ANSWER: u64 = 1 << 26;
 /// INPUT's own array.
 pub(crate) struct InputArray {
     pub(crate) store: Arc<dyn Store>,
-    pub(crate) stored_array: StoredArray,
+    pub(crate) original: StoredArray,
     pub(crate) opened: Input,
     pub(crate) stored: format::Stored,
-    /// What it has that a copy by us would lack.
+    /// What it has that our copy of it would lack.
     pub(crate) extras: Vec<String>,
 }
 
@@ -45,6 +47,8 @@ pub(crate) struct SourceArray {
     pub(crate) input: Option<InputArray>,
     /// The shape before any sampling.
     pub(crate) whole: Dims,
+    /// The stored values, where a dry run did not count them.
+    estimated_values: Option<u64>,
 }
 
 impl SourceArray {
@@ -78,6 +82,14 @@ impl SourceArray {
                 let (shape, pattern) =
                     (settings.shape.as_deref().unwrap_or(&DEFAULT_SHAPE), settings.pattern.unwrap_or(Pattern::Poisson));
                 check_shape(shape).map_err(|error| error.within("--shape"))?;
+                // Where each row starts is held in a list, which doubles as it grows.
+                let needed = settings.density.map_or(0, |_| shape[0].min(MAX_LENGTH) * 16);
+                host::check_memory(
+                    "a sparse matrix of this --shape",
+                    needed,
+                    host::memory_budget(),
+                    "give it fewer rows",
+                )?;
                 let source = generate(
                     shape,
                     settings.dtype.unwrap_or(Dtype::F32),
@@ -91,7 +103,7 @@ impl SourceArray {
             }
         };
         let data = Data::new(source, &workspace.stop);
-        let mut array = Self { whole: data.shape().into(), data, record, input };
+        let mut array = Self { whole: data.shape().into(), data, record, input, estimated_values: None };
         array.describe();
         Ok(array)
     }
@@ -103,17 +115,16 @@ impl SourceArray {
         workspace: &Workspace,
     ) -> Result<(Source, record::Data, InputArray)> {
         let input = Input::open(address, asked.unwrap_or("X"), access, &workspace.stop)?;
-        let (stored_array, meta) = input.choose(asked)?;
-        let array = stored_array.open(&input.location(), Engine::Native)?;
-        let source = Source::stored(array, stored_array.layout.chunks.clone(), workspace.fetcher(&*input.store))?;
-        let axes = Some(input.axes(&stored_array.path))
-            .filter(|axes| axes.len() == stored_array.shape.len())
-            .unwrap_or_default();
+        let (original, meta) = input.choose(asked)?;
+        let array = original.open(&input.location(), Engine::Native)?;
+        let source = Source::stored(array, original.layout.chunks.clone(), workspace.fetcher(&*input.store))?;
+        let axes =
+            Some(input.axes(&original.path)).filter(|axes| axes.len() == original.shape.len()).unwrap_or_default();
         // Without the right to list, the size stays unknown.
-        let stored = input.stored(&stored_array.path, &meta).unwrap_or_default();
-        let record = record::Data { array: stored_array.path.clone(), axes, ..record::Data::default() };
+        let stored = input.stored(&original.path, &meta).unwrap_or_default();
+        let record = record::Data { array: original.path.clone(), axes, ..record::Data::default() };
         let store = input.store.clone();
-        Ok((source, record, InputArray { store, stored_array, opened: input, stored, extras: meta.extras }))
+        Ok((source, record, InputArray { store, original, opened: input, stored, extras: meta.extras }))
     }
 
     fn describe(&mut self) {
@@ -129,8 +140,8 @@ impl SourceArray {
             axes: self.record.axes.clone(),
             dtype: self.data.dtype(),
             encoding: self.encoding(),
-            stored_values: self.data.stored_values(),
-            current: self.input.as_ref().map(|input| input.stored_array.layout.clone()),
+            stored_values: self.estimated_values.or(self.data.stored_values()),
+            current: self.input.as_ref().map(|input| input.original.layout.clone()),
             extras: self.input.as_ref().map(|input| input.extras.clone()).unwrap_or_default(),
             basis: if self.record.sampled.is_some() { Basis::Sampled } else { Basis::Measured },
         }
@@ -173,7 +184,7 @@ impl SourceArray {
     pub(crate) fn identity(&self, seed: u64) -> String {
         let record::Data { array, generator, shape, dtype, sampled, .. } = &self.record;
         let origin =
-            self.input.as_ref().map_or(seed.to_string(), |current| current.store.location(&current.stored_array.key));
+            self.input.as_ref().map_or(seed.to_string(), |current| current.store.location(&current.original.key));
         format!("{origin} {array} {generator} {} {dtype} {sampled:?}", join(shape))
     }
 }

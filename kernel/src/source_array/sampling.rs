@@ -1,15 +1,15 @@
 //! Which part of a large array is measured.
 
-use chunkbench_model::shape::{Dims, join, volume};
+use chunkbench_model::layout::{Encoding, MAX_CHUNKS};
+use chunkbench_model::shape::{Dims, Shape, join, volume};
 use chunkbench_model::units::{self, GIB, MIB};
 use chunkbench_model::workload::{Job, Op, Workload};
 
+use super::counting::DRY_PASS_BYTES;
 use super::settings::{DataSettings, WorkloadSettings};
 use super::{InputArray, SourceArray};
 use crate::source::{Bands, Data, choose_part};
 use crate::{Error, ErrorKind, Result, Stop, format};
-use chunkbench_model::layout::{Encoding, MAX_CHUNKS};
-use chunkbench_model::shape::Shape;
 
 const DEFAULT_SAMPLE: u64 = 2 * GIB;
 const QUICK_SAMPLE: u64 = MIB;
@@ -24,6 +24,7 @@ pub(crate) struct Sampling<'a> {
     /// The chunks that were asked for, each of which should fit in the part.
     pub(crate) chunks: &'a [Option<Shape>],
     pub(crate) quick: bool,
+    pub(crate) dry: bool,
     pub(crate) stop: &'a Stop,
 }
 
@@ -51,11 +52,11 @@ impl SourceArray {
         let chunks = self.own_chunks();
         let touched = |job: Job| job.steps.iter().map(|step| chunks.map_or(0, |chunks| step.cell_count(chunks))).max();
         let read = if sampling.data.in_place { sampling.workloads } else { &[(Workload::ReadAll, 1.0)] };
-        if read
-            .iter()
-            .filter_map(|(workload, _)| touched(self.job(workload, sampling.settings).ok()?))
-            .any(|count| count > MAX_CHUNKS)
-        {
+        for (workload, _) in read {
+            sampling.stop.check()?;
+            if self.job(workload, sampling.settings).ok().and_then(touched).is_none_or(|count| count <= MAX_CHUNKS) {
+                continue;
+            }
             return Err(Error::invalid(format!(
                 "more than {} chunks of INPUT would be read at once",
                 units::count(MAX_CHUNKS)
@@ -76,6 +77,7 @@ impl SourceArray {
             (vec![false; axes], Dims::from_elem(1, axes), sampling.data.in_place, 0f64);
         let mut wished = needed.clone();
         for (workload, _) in sampling.workloads {
+            sampling.stop.check()?;
             let job = match sampling.settings.job(workload, &shape) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => continue,
                 job => job?,
@@ -121,12 +123,18 @@ impl SourceArray {
             if part == shape {
                 break;
             }
-            let cuts_across = self.encoding().major().is_some_and(|major| part[1 - major] < shape[1 - major]);
+            // The share of each line that is kept, if a sparse matrix is cut across its lines.
+            let across = self.encoding().major().map(|major| part[1 - major] as f64 / shape[1 - major] as f64);
             let bands = Bands::new(&shape, part, !fixed_places);
             self.record.sampled = Some(bands.describe(&shape));
             self.data = Data::new(bands.of(source.clone()), sampling.stop);
-            if cuts_across {
-                self.data = self.data.counted()?;
+            self.estimated_values = None;
+            match across.filter(|&share| share < 1.0) {
+                Some(share) if sampling.dry && self.bytes(false) > DRY_PASS_BYTES => {
+                    self.estimated_values = self.data.stored_values().map(|most| (most as f64 * share) as u64);
+                }
+                Some(_) => self.data = self.data.counted()?,
+                None => {}
             }
             if self.bytes(dense) <= limit {
                 break;
@@ -139,7 +147,7 @@ impl SourceArray {
 
     /// The chunks of a dense INPUT.
     fn own_chunks(&self) -> Option<&Dims> {
-        self.input.as_ref().filter(|_| self.encoding() == Encoding::Dense)?.stored_array.layout.chunks.as_ref()
+        self.input.as_ref().filter(|_| self.encoding() == Encoding::Dense)?.original.layout.chunks.as_ref()
     }
 
     /// Fails if a part of INPUT would hold nothing but its fill value.

@@ -30,12 +30,14 @@ impl Spec {
             quick: self.run.quick,
             cores: host::cores(),
             memory: host::memory(),
+            memory_budget: host::memory_budget(),
+            stop: &self.stop,
         }
     }
 
-    pub(crate) fn for_sampling<'a>(&'a self, workloads: &'a [(Workload, f64)]) -> Sampling<'a> {
+    pub(crate) fn for_sampling<'a>(&'a self, workloads: &'a [(Workload, f64)], dry: bool) -> Sampling<'a> {
         let (chunks, quick) = (&self.layouts.chunks, self.run.quick);
-        Sampling { data: &self.data, settings: &self.workloads, workloads, chunks, quick, stop: &self.stop }
+        Sampling { data: &self.data, settings: &self.workloads, workloads, chunks, quick, dry, stop: &self.stop }
     }
 
     /// Opens the stores, and writes nothing yet.

@@ -2,15 +2,17 @@
 
 use std::str::FromStr;
 
+use chunkbench_model::axis::Base;
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::units::{parse_size, squeeze};
 use chunkbench_model::workload::Workload;
 
-use super::Spec;
 use super::values::{
     any_text, array_shape, check_environment_names, codec, dataset, density, each, environment, integer, memory_limit,
     or_word, page, positive, price, seconds, size_or_none, sparse_chunks, store, switch, target_sum, text, threads,
     zarr_format,
 };
+use super::{Emit, Spec};
 use crate::source::Pattern;
 use crate::{Error, Result, codec, reader, store};
 
@@ -64,6 +66,11 @@ impl Setting {
         lists.into_iter().fold(self.help.to_owned(), |help, (slot, names)| help.replace(slot, &names.join(", ")))
     }
 
+    /// Whether `tune` refuses it, since it makes sense only for a grid.
+    pub fn is_only_for_run(&self) -> bool {
+        ["in-place", "base"].contains(&self.name)
+    }
+
     /// Whether it can have more than one value.
     pub(super) fn takes_several(&self) -> bool {
         matches!(self.arity, Arity::Repeated | Arity::Many)
@@ -108,7 +115,6 @@ macro_rules! settings {
     };
     // The command line acts on these, from their text.
     (@parse Switch) => { |_, values| switch(&values[0]).map(drop) };
-    
 }
 
 settings! {
@@ -118,7 +124,7 @@ settings! {
         "in-place" Switch "" => data.in_place = switch, "Time INPUT where it is, and write nothing";
         "sample" One "SIZE" => data.sample = size_or_none, "Use at most this much of a large INPUT, uncompressed, or `none` for all of it [default: 2GiB]";
         "shape" One "SHAPE" => data.shape = array_shape, "The shape of generated data [default: 12000x3000]";
-        "dtype" One "TYPE" => data.dtype = chunkbench_model::dtype::Dtype::from_str, "Its type: int8 to uint64, or float16 to float64 [default: float32]";
+        "dtype" One "TYPE" => data.dtype = Dtype::from_str, "Its type: int8 to uint64, or float16 to float64 [default: float32]";
         "data" One "KIND" => data.pattern = Pattern::from_str, "Its values: poisson (counts with mean 1), smooth or random [default: poisson]";
         "density" One "FRACTION" => data.density = density, "Make it a sparse matrix with this share of values stored, such as 0.02 or 2%";
         "seed" One "N" => workloads.params.seed = |text| integer(text, 0, u64::MAX), "Seeds the data, the selections and the order of rounds [default: 0]";
@@ -167,7 +173,7 @@ settings! {
         "target-sum" One "SUM" => workloads.params.target_sum = target_sum, "What each row is scaled to sum to [default: 1e4]";
     }
     "Run" {
-        "base" One "AXIS=VALUE" => run.base = chunkbench_model::axis::Base::from_str, "The baseline, such as python=old. It makes the run fit for a gate";
+        "base" One "AXIS=VALUE" => run.base = Base::from_str, "The baseline, such as python=old. It makes the run fit for a gate";
         "repeats" One "N" => run.repeats = |text| integer(text, 1, MAX_REPEATS), "Exactly this many rounds [default: as many as the ranking needs]";
         "label" One "TEXT" => record.label = any_text, "Names the run in reports";
         "machine" One "NAME" => record.machine = text, "Names this machine in a history [default: from its processor and cores]";
@@ -181,6 +187,6 @@ settings! {
         "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the layout may have [default: 100,000]";
         "max-size" One "SIZE" => tuning.max_size = parse_size, "The largest stored size [default: 1.25 times INPUT's, or the size with zstd]";
         "max-memory" One "SIZE" => tuning.max_memory = parse_size, "The most memory that reading may take";
-        "emit" One "TARGET" => tuning.emit = super::Emit::from_str, "The code to print: anndata, zarr, xarray, h5py or h5repack [default: what fits INPUT]";
+        "emit" One "TARGET" => tuning.emit = Emit::from_str, "The code to print: anndata, zarr, xarray, h5py or h5repack [default: what fits INPUT]";
     }
 }

@@ -9,6 +9,7 @@ use chunkbench_model::shape::{Dims, Shape};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{count, parse_seconds, parse_size, squeeze};
 
+use crate::read::compute::MAX_TARGET_SUM;
 use crate::reader::{Environment, Origin};
 use crate::{Error, Result, codec};
 
@@ -103,7 +104,7 @@ pub(super) fn price(text: &str) -> Result<f64> {
 }
 
 pub(super) fn target_sum(text: &str) -> Result<f64> {
-    real(text, |n| n > 0.0 && n < crate::read::compute::MAX_TARGET_SUM, "a positive number below 1e30")
+    real(text, |n| n > 0.0 && n < MAX_TARGET_SUM, "a positive number below 1e30")
 }
 
 pub(super) fn seconds(text: &str) -> Result<f64> {

@@ -33,6 +33,7 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
         pointer: &|line| pointers[line as usize],
         merge_gap,
         effort: u64::MAX,
+        stop: &spec.stop,
     };
     let job = Workload::job(&spec.workloads.given[0].0, shape, &Params::default(), &|_| unreachable!()).unwrap();
     let block = spec

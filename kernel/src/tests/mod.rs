@@ -2,5 +2,7 @@
 
 mod cost_model;
 mod damaged_files;
+mod known_answers;
 mod planted_faults;
 mod round_trips;
+mod stopping;

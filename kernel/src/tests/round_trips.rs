@@ -126,7 +126,7 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
     for (job, expected) in jobs.iter().zip(answers) {
         let engine = one_of(random, &[Engine::Native, Engine::Native, Engine::Libhdf5]);
         let (ahead, merge_gap) = (random.below(4) == 0, one_of(random, &[0, 24, 1 << 16]));
-        let fetcher = Fetcher { pool: workspace.pool.clone(), in_flight: 3, ahead, merge_gap };
+        let fetcher = Fetcher { pool: workspace.pool.clone(), in_flight: 3, ahead, merge_gap, stop: Stop::default() };
         let block = within(random, &stored_array.shape);
         let (array, expected) = (stored_array.open(&location, engine).unwrap(), expected.unwrap());
         let truth = Truth { source: &data.source, workspace, sparse_layout: encoding != Encoding::Dense };

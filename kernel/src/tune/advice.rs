@@ -25,7 +25,7 @@ struct Standings<'r> {
 }
 
 impl<'r> Standings<'r> {
-    /// A timed's entry in the ranking of a workload, or else in the overall one.
+    /// A candidate's entry in the ranking of a workload, or else in the overall one.
     fn entry(&self, timed: &TimedCandidate, workload: Option<&str>) -> Option<&Entry<'r>> {
         let fitting = self.rankings.iter().rev().filter(|ranking| workload.is_none() || ranking.workload == workload);
         fitting.flat_map(|ranking| &ranking.entries).find(|entry| timed.cases.contains(&entry.cases[0].index))
@@ -35,7 +35,7 @@ impl<'r> Standings<'r> {
         self.entry(over, workload)?.ratio_to(self.entry(timed, workload)?)
     }
 
-    /// Each workload with a timed's gain over the baseline.
+    /// Each workload with a candidate's gain over the baseline.
     fn gains(&self, timed: &TimedCandidate) -> impl Iterator<Item = (&String, f64)> {
         self.workloads
             .iter()
@@ -55,7 +55,7 @@ impl<'r> Standings<'r> {
         let workloads = self.workloads.iter().map(|name| Some(name.as_str())).chain(several.then_some(None));
         let losses = self.gains(timed).filter(|&(_, gain)| several && gain < LOSS).map(|(workload, gain)| {
             let slower = summary::factor(gain.recip());
-            format!("It makes {workload} {slower}x slower. If that must stay fast, give it more weight, with .")
+            format!("It makes {workload} {slower}x slower. If that must stay fast, give it more weight, with @.")
         });
         workloads.filter_map(line).chain(losses).collect()
     }

@@ -1,22 +1,26 @@
 //! The layouts that are searched. An axis that was given narrows them.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use chunkbench_model::grid::{balanced, grid_shape, unravel};
 use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, Shape, volume};
-use chunkbench_model::units::{GIB, KIB, MIB};
+use chunkbench_model::units::{GIB, KIB, MIB, count};
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
 use super::limits::Limits;
 use super::model::Model;
 use super::problem::Problem;
 use super::space::{Candidate, codecs, encodings, writers_default};
-use crate::Result;
-use crate::plan::{read_chunks_on, stand_in};
+use crate::plan::{clip, read_chunks_on};
+use crate::read::array::MAX_LENGTH;
+use crate::{Error, Result, format};
 
-const CHUNK_BYTES: std::ops::RangeInclusive<u64> = 4 * KIB..=64 * MIB;
+/// The most layouts that are priced.
+const MAX_LAYOUTS: usize = 200_000;
+const CHUNK_BYTES: RangeInclusive<u64> = 4 * KIB..=64 * MIB;
 /// The most chunk shapes that are priced at all, and that are priced with every shard, codec and block.
 const ROUGH_SHAPES: u64 = 4000;
 const FINE_SHAPES: usize = 60;
@@ -141,10 +145,11 @@ fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<
 
 /// Every candidate with the logarithm of its predicted time. Limits are not applied yet.
 pub(super) fn pool(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<(Candidate, f64)>> {
+    let is_matrix = problem.shape.len() == 2 && problem.shape.iter().all(|&length| length <= MAX_LENGTH);
     let (mut layouts, mut refusal) = (Vec::new(), None);
     for &format in &problem.formats {
         let codecs = codecs(problem, format);
-        let own_page = problem.array.input.as_ref().and_then(|current| current.stored_array.layout.hdf5_page);
+        let own_page = problem.array.input.as_ref().and_then(|current| current.original.layout.hdf5_page);
         let pages = if problem.spec.layouts.hdf5_pages.is_empty() {
             vec![own_page]
         } else {
@@ -152,16 +157,22 @@ pub(super) fn pool(problem: &Problem, model: &Model, limits: &Limits) -> Result<
         };
         for encoding in encodings(problem.spec, problem.array)
             .into_iter()
-            .filter(|&encoding| encoding == Encoding::Dense || problem.shape.len() == 2)
+            .filter(|&encoding| encoding == Encoding::Dense || is_matrix)
         {
             let (stored, plain) = (problem.stored(encoding), Layout { encoding, ..writers_default(problem, format) });
             let typical = codecs.iter().find(|codec| !codec.is_none()).cloned().unwrap_or_default();
             for chunks in promising(problem, model, limits, &Layout { codec: typical, ..plain.clone() })? {
                 for shards in shard_shapes(problem, &Layout { chunks: chunks.clone(), ..plain.clone() }, limits)? {
+                    problem.spec.stop.check()?;
+                    if layouts.len() + codecs.len() * pages.len() > MAX_LAYOUTS {
+                        let cause =
+                            format!("the flags leave more than {} layouts to search", count(MAX_LAYOUTS as u64));
+                        return Err(Error::invalid(cause).with_fix("give fewer values"));
+                    }
                     for (codec, &page) in codecs.iter().flat_map(|codec| pages.iter().map(move |page| (codec, page))) {
                         let hdf5_page = page.filter(|_| format == FormatName::Hdf5);
-                        let layout = stand_in(
-                            &Layout {
+                        let layout = clip(
+                            Layout {
                                 chunks: chunks.clone(),
                                 shards: shards.clone(),
                                 codec: codec.clone(),
@@ -170,7 +181,7 @@ pub(super) fn pool(problem: &Problem, model: &Model, limits: &Limits) -> Result<
                             },
                             &stored,
                         );
-                        match crate::format::check_layout(&layout, &stored, problem.dtype) {
+                        match format::check_layout(&layout, &stored, problem.dtype) {
                             Ok(()) => layouts.push(layout),
                             Err(error) => refusal = refusal.or(Some(error)),
                         }
@@ -182,11 +193,14 @@ pub(super) fn pool(problem: &Problem, model: &Model, limits: &Limits) -> Result<
     layouts.dedup();
     if layouts.is_empty() {
         return Err(refusal.unwrap_or_else(|| {
-            crate::Error::invalid("no layout fits the flags that were given")
+            Error::invalid("no layout fits the flags that were given")
                 .with_fix("check --format, --codec and --encoding")
         }));
     }
-    Ok(layouts.into_par_iter().flat_map_iter(|layout| with_read_chunks(problem, model, limits, &layout)).collect())
+    let stop = &problem.spec.stop;
+    let price = |layout| stop.check().map(|()| with_read_chunks(problem, model, limits, &layout));
+    let priced = layouts.into_par_iter().map(price).collect::<Result<Vec<_>>>()?;
+    stop.check().map(|()| priced.into_iter().flatten().collect())
 }
 
 /// A layout with the default read chunks, and with the best others if those promise more.
@@ -244,9 +258,9 @@ fn promising(problem: &Problem, model: &Model, limits: &Limits, plain: &Layout) 
                 u64::from(layout.chunks.is_none()) * 48,
             )
         };
-        (time, layout)
+        problem.spec.stop.check().map(|()| (time, layout))
     };
-    let mut priced: Vec<(f64, Layout)> = shapes.into_par_iter().map(price).collect();
+    let mut priced: Vec<(f64, Layout)> = shapes.into_par_iter().map(price).collect::<Result<_>>()?;
     priced.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut per_size = HashMap::new();
     let kept = priced.into_iter().enumerate().filter(|(place, (_, layout))| {

@@ -4,16 +4,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkbench_model::grid::{Region, Selection, grid_shape, linear, split};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::{Region, Selection, grid_shape, linear, split, unravel};
 use chunkbench_model::random::hash;
 use chunkbench_model::shape::{Dims, join, volume};
 
 use crate::Result;
 use crate::read::array::copy_box;
-use crate::source::{Data, DenseSource, Source};
+use crate::source::{Data, DenseSource, Slab, Source};
 use crate::source_array::SourceArray;
 use crate::workspace::Workspace;
-use chunkbench_model::dtype::Dtype;
 
 struct Repeated {
     shape: Dims,
@@ -86,14 +86,14 @@ impl DenseSource for Repeated {
                 .collect();
             let counts: Dims = pieces.iter().map(|pieces| pieces.len() as u64).collect();
             for place in 0..volume(&counts) {
-                let index = chunkbench_model::grid::unravel(place, &counts);
+                let index = unravel(place, &counts);
                 let (piece, origin): (Region, Dims) =
                     pieces.iter().zip(index).map(|(pieces, at)| pieces[at as usize].clone()).unzip();
                 let held: Region = origin.iter().zip(&self.size).map(|(start, size)| *start..start + size).collect();
                 if piece == moved {
                     copy_box(self.dtype, (&self.values, &held), (out, &moved));
                 } else {
-                    let mut slab = crate::source::Slab::new(piece, self.dtype);
+                    let mut slab = Slab::new(piece, self.dtype);
                     copy_box(self.dtype, (&self.values, &held), (&mut slab.bytes, &slab.region));
                     copy_box(self.dtype, (&slab.bytes, &slab.region), (out, &moved));
                 }
@@ -115,6 +115,7 @@ mod tests {
         source.read(&[0..6, 0..8], &mut all).unwrap();
         assert_eq!(all[..4], [0, 1, 2, 3]);
         let mut last: Vec<u8> = (3..6).flat_map(|row| all[row * 8 + 4..row * 8 + 8].to_vec()).collect();
+        assert_ne!(last, source.values, "a repeat is rolled");
         last.sort_unstable();
         assert_eq!(last, source.values);
         let mut part = [0; 6];

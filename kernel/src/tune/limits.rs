@@ -1,13 +1,12 @@
 //! What a recommendation may cost.
 
+use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::units;
 
 use super::model::{Footprint, Model};
 use super::problem::Problem;
-use super::space;
-use super::space::Candidate;
-use crate::Error;
-use chunkbench_model::layout::{FormatName, Layout};
+use super::space::{self, Candidate};
+use crate::{Error, format, host};
 
 const DEFAULT_OBJECTS: u64 = 100_000;
 /// How much larger than today a layout may be, or else a warm cache would always choose no compression.
@@ -32,7 +31,7 @@ impl Limits {
         };
         let today = problem.array.input.as_ref().map(|current| current.stored.bytes).filter(|&bytes| bytes > 0);
         let today =
-            today.unwrap_or_else(|| size_with(FormatName::Zarr3, crate::format::of(FormatName::Zarr3).default_codec()));
+            today.unwrap_or_else(|| size_with(FormatName::Zarr3, format::of(FormatName::Zarr3).default_codec()));
         // A default must not rule out every codec that was asked for.
         let sizes = problem
             .formats
@@ -46,10 +45,7 @@ impl Limits {
                 .tuning
                 .max_size
                 .unwrap_or(((usual as f64 * GROWTH) as u64).max(usual.saturating_add(SLACK_BYTES))),
-            memory: spec
-                .tuning
-                .max_memory
-                .unwrap_or_else(|| crate::host::memory().map_or(u64::MAX, |memory| memory / 4)),
+            memory: spec.tuning.max_memory.unwrap_or_else(|| host::memory().map_or(u64::MAX, |memory| memory / 4)),
         }
     }
 

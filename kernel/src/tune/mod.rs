@@ -24,10 +24,11 @@ use chunkbench_model::workload::Workload;
 use crate::host::page_cache::Cache;
 use crate::measure::{Event, Report, Session};
 use crate::plan::{self, Plan};
+use crate::read::array::MAX_LENGTH;
 use crate::reader::{self, Environment, ReaderName, can_import};
 use crate::source::Source;
 use crate::source_array::SourceArray;
-use crate::spec::{Emit, Spec};
+use crate::spec::{Emit, SETTINGS, Setting, Spec};
 use crate::{Error, ErrorKind, Result, store};
 use problem::Problem;
 
@@ -50,12 +51,10 @@ fn check(spec: &Spec) -> Result<()> {
         return Err(Error::invalid(format!("tune finds the best layout for one --{flag} at a time"))
             .with_fix("tune for each, or compare them with `chunkbench run`"));
     }
-    if let Some(flag) =
-        ["in-place", "base"].into_iter().find(|flag| spec.given(flag).iter().any(|value| value != "false"))
-    {
-        return Err(
-            Error::invalid(format!("tune cannot take --{flag}")).with_fix("leave it out, or use `chunkbench run`")
-        );
+    let is_given = |setting: &&Setting| spec.given(setting.name).iter().any(|value| value != "false");
+    if let Some(setting) = SETTINGS.iter().filter(|setting| setting.is_only_for_run()).find(is_given) {
+        return Err(Error::invalid(format!("tune cannot take --{}", setting.name))
+            .with_fix("leave it out, or use `chunkbench run`"));
     }
     if spec.workloads.given.iter().any(|(workload, _)| matches!(workload, Workload::Call(..))) {
         return Err(Error::invalid("tune cannot tell what a `call` workload reads")
@@ -66,7 +65,7 @@ fn check(spec: &Spec) -> Result<()> {
 
 /// The formats to search: those given, or else the one that the code to print, INPUT or the reader needs.
 fn formats(spec: &Spec, array: &SourceArray) -> Vec<FormatName> {
-    let own = array.input.as_ref().map(|current| current.stored_array.layout.format);
+    let own = array.input.as_ref().map(|current| current.original.layout.format);
     let zarr = spec.layouts.zarr_format.or(own.filter(|&own| own != FormatName::Hdf5)).unwrap_or(FormatName::Zarr3);
     let reads = |format| spec.reading.readers.first().is_none_or(|reader| reader.kind.formats.contains(&format));
     let implied = match (spec.tuning.emit, reads(FormatName::Hdf5), reads(zarr), own) {
@@ -85,7 +84,7 @@ fn formats(spec: &Spec, array: &SourceArray) -> Vec<FormatName> {
 /// The reader that was given, or `None` if Python has the usual one for every format, or else `native`.
 fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool) -> Option<ReaderName> {
     spec.reading.readers.first().cloned().or_else(|| {
-        let own = array.input.as_ref().map(|current| current.stored_array.layout.format);
+        let own = array.input.as_ref().map(|current| current.original.layout.format);
         let mut modules: Vec<&str> = formats
             .iter()
             .chain(&own)
@@ -105,6 +104,7 @@ fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool
 /// Sets up the problem, and hands it to `then` with a session that has written nothing yet.
 fn posed<T>(
     spec: &Spec,
+    dry: bool,
     on_event: &mut dyn FnMut(Event),
     then: impl FnOnce(&Problem, Session) -> Result<T>,
 ) -> Result<T> {
@@ -144,18 +144,21 @@ fn posed<T>(
         } else {
             spec.data.sample.unwrap_or(((SPARSE_BYTES_PER_SECOND * budget_s) as u64).min(scratch / 3))
         };
-        array.cut_to(limit, &spec.for_sampling(&workloads), false)?;
+        array.cut_to(limit, &spec.for_sampling(&workloads, dry), false)?;
     } else if array.input.is_some() {
         let limit = spec.data.sample.unwrap_or((DENSE_BYTES_PER_SECOND * budget_s) as u64).min(MAX_HELD_BYTES);
         held = held_values::hold(&mut array, limit, &workspace)?;
     }
 
+    let is_matrix = array.whole.len() == 2 && array.data.shape().iter().all(|&length| length <= MAX_LENGTH);
+    let stored_values = if sparse && is_matrix { array.count_stored(dry, &workspace)? } else { 0 };
     let mut jobs = Vec::new();
     let stores = spec.open_stores(&array)?;
-    let plan = Plan::new(array.facts(), &spec.reading, stores.iter().map(|store| store.url.clone()).collect());
+    let plan = Plan::new(array.facts(), &spec.for_planning(), stores.iter().map(|store| store.url.clone()).collect());
     let mut session = spec.session(plan, &array, stores, workspace, on_event);
     session.held_mb = held as f64 / MIB as f64;
     for (workload, weight) in workloads.iter().cloned() {
+        spec.stop.check()?;
         match array.job(&workload, &spec.workloads) {
             Ok(job) => jobs.push((workload, weight, job)),
             Err(error) if error.kind() == ErrorKind::Unsupported && workloads.len() > 1 => {
@@ -168,7 +171,9 @@ fn posed<T>(
         return Err(Error::invalid("none of the workloads applies to this array").with_fix("choose other --workloads"));
     }
     let mut pointers = [None; 2];
-    if let Source::Sparse(source) = &array.data.source {
+    if let Source::Sparse(source) = &array.data.source
+        && !array.is_estimated()
+    {
         pointers[source.major()] = Some(source.pointers());
     }
     let formats = formats(spec, &array);
@@ -180,7 +185,7 @@ fn posed<T>(
         shape: array.data.shape().into(),
         dtype: array.data.dtype(),
         jobs,
-        stored_values: if sparse { array.data.count_stored(&session.layouts.workspace)? } else { 0 },
+        stored_values,
         pointers,
         growth: before.max(1) as f64 / array.bytes(false).max(1) as f64,
         reader: reader(spec, &array, &formats, sparse),
@@ -198,7 +203,7 @@ fn posed<T>(
 /// Searches for the fastest layout within the spec's `budget`. The report has the recommendation,
 /// and the code that writes it. Errors are as for [`run`](crate::run).
 pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
-    posed(spec, &mut on_event, |problem, mut session| {
+    posed(spec, false, &mut on_event, |problem, mut session| {
         let outcome = search::search(problem, &mut session);
         problem.spec.record_in(session.record.run_mut());
         session.finish(outcome)
@@ -207,7 +212,7 @@ pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
 
 /// What [`tune`] would search, as JSON. It writes nothing.
 pub fn dry_tune(spec: &Spec) -> Result<serde_json::Value> {
-    posed(spec, &mut |_| {}, |problem, session| {
+    posed(spec, true, &mut |_| {}, |problem, session| {
         let model = model::Model::new(problem, probe::StorePrices::assumed(problem))?;
         let (limits, pool) = search::prepare(problem, &model, &session.layouts.workspace)?;
         Ok(serde_json::json!({

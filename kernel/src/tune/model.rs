@@ -2,22 +2,19 @@
 //! part of a workload relates to the whole: measurements correct it, and decide.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
+use chunkbench_model::codec::Codec;
 use chunkbench_model::grid::grid_shape;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::Job;
 
 use super::probe::{CodecPrices, StorePrices};
 use super::problem::Problem;
-use super::space;
-use super::space::Candidate;
-use crate::Result;
-
+use super::space::{self, Candidate};
 use crate::cost::{self, Cost, Imagined};
-use crate::source;
-
-use chunkbench_model::codec::Codec;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use crate::{Result, format, source};
 
 /// The selections of a long workload that stand for all of them.
 const PRICED_STEPS: usize = 16;
@@ -50,12 +47,13 @@ impl<'a> Model<'a> {
             baselines
                 .iter()
                 .map(|baseline| baseline.layout.codec.clone())
-                .chain([crate::format::of(FormatName::Zarr3).default_codec()]),
+                .chain([format::of(FormatName::Zarr3).default_codec()]),
         );
         for dense in [true, false].into_iter().filter(|&dense| dense || problem.stored_values > 0) {
             let probes = source::probes(&problem.array.data, dense)?;
             for codec in &wanted {
-                if let std::collections::hash_map::Entry::Vacant(slot) = codecs.entry((dense, codec.clone())) {
+                problem.spec.stop.check()?;
+                if let Entry::Vacant(slot) = codecs.entry((dense, codec.clone())) {
                     slot.insert(CodecPrices::measure(codec, &probes)?);
                 }
             }
@@ -133,6 +131,7 @@ impl<'a> Model<'a> {
             pointer,
             merge_gap: *merge_gap,
             effort,
+            stop: &self.problem.spec.stop,
         };
         let priced = (effort as usize).max(PRICED_STEPS);
         let first = (job.steps.len() > priced).then(|| Job {

@@ -1,6 +1,7 @@
 //! A part of a workload that is quick to write and to time, on chunks of their true size.
 
 use chunkbench_model::grid::{Pick, Selection};
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::volume;
 use chunkbench_model::workload::{Job, Op};
 
@@ -9,7 +10,6 @@ use super::problem::Problem;
 use super::space::Candidate;
 use crate::cost::Cost;
 use crate::plan::Scale;
-use chunkbench_model::layout::Encoding;
 
 /// How closely the counts that scale a part are worked out.
 const EFFORT: u64 = 2048;

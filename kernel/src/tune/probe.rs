@@ -2,16 +2,16 @@
 
 use std::time::Instant;
 
+use chunkbench_model::codec::Codec;
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::FormatName;
 use chunkbench_model::units::{KIB, MIB};
 
 use super::problem::Problem;
-use crate::Result;
 use crate::buffer::Buffer;
-
 use crate::host::page_cache::Cache;
 use crate::store::{Span, Store, child};
-use chunkbench_model::codec::Codec;
-use chunkbench_model::dtype::Dtype;
+use crate::{Result, codec};
 
 /// The shortest of a few timings, in seconds.
 fn fastest(times: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
@@ -86,7 +86,7 @@ impl CodecPrices {
         for (price, size) in prices.iter_mut().zip(SIZES).filter(|_| !codec.is_none() && !probes.is_empty()) {
             let (mut before, mut after, mut seconds) = (0, 0, 0.0);
             for (dtype, values) in probes {
-                let pipeline = crate::codec::pipeline(codec, *dtype, chunkbench_model::layout::FormatName::Hdf5)?;
+                let pipeline = codec::pipeline(codec, *dtype, FormatName::Hdf5)?;
                 // Several different chunks, since the processor learns one by heart.
                 let chunks = values.chunks_exact(size.min(values.len())).take(8);
                 let stored = chunks

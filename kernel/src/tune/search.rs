@@ -1,8 +1,10 @@
 //! The search: waves of candidates that the measurements so far make promising, then successive
 //! halving among the best, then the finalists on fresh rounds.
 
+use chunkbench_model::layout::Layout;
 use chunkbench_model::record::Phase;
 use chunkbench_model::units::{self, MIB};
+use chunkbench_report::stats::median;
 
 use super::limits::Limits;
 use super::model::{Footprint, Model};
@@ -12,9 +14,7 @@ use super::problem::Problem;
 use super::space::Candidate;
 use super::timed_candidate::TimedCandidate;
 use super::{advice, candidates, space};
-use crate::measure::Event;
-use crate::measure::Rounds;
-use crate::measure::Session;
+use crate::measure::{Event, Rounds, Session};
 use crate::workspace::Workspace;
 use crate::{Error, Result, plan};
 
@@ -84,7 +84,7 @@ impl Search<'_, '_> {
         self.tried[timed].measured(self.problem, self.session)
     }
 
-    /// The measured tried that pass a test, fastest first.
+    /// The measured candidates that pass a test, fastest first.
     fn fastest(&self, among: impl Fn(&TimedCandidate) -> bool) -> Vec<usize> {
         let mut times: Vec<(usize, f64)> = (0..self.tried.len())
             .filter(|&timed| among(&self.tried[timed]))
@@ -104,7 +104,7 @@ impl Search<'_, '_> {
         let errors: Vec<(&TimedCandidate, Option<f64>)> = (0..self.tried.len())
             .map(|at| (&self.tried[at], self.time(at).map(|time| time - self.tried[at].predicted)))
             .collect();
-        let usual = chunkbench_report::stats::median(errors.iter().filter_map(|(_, error)| *error)).unwrap_or(0.0);
+        let usual = median(errors.iter().filter_map(|(_, error)| *error)).unwrap_or(0.0);
         let hope = |(place, (candidate, predicted)): (usize, &(Candidate, f64))| {
             let (mut seen, mut time, mut size) = (0.0, (0.05 * usual, 0.05), (0.0, 0.05));
             for (timed, error) in &errors {
@@ -134,7 +134,7 @@ impl Search<'_, '_> {
         Allowance { bytes: budget * MIB as f64, chunks: (budget * 100.0).max(200.0), seconds: budget / 1000.0 }
     }
 
-    /// Writes a candidate for screening. Those that its reader refuses are dropped with their like.
+    /// Writes a candidate for screening. If its reader refuses it, all with its format, encoding, codec and sharding are dropped.
     fn enter(&mut self, candidate: Candidate, predicted: f64, current: bool, strict: bool) -> Result<bool> {
         self.pool.retain(|(other, _)| *other != candidate);
         let (mut timed, allowance) =
@@ -144,9 +144,8 @@ impl Search<'_, '_> {
         if ready {
             self.tried.push(timed);
         } else if !timed.cases.is_empty() {
-            let kind = |layout: &chunkbench_model::layout::Layout| {
-                (layout.format, layout.encoding, layout.codec.clone(), layout.shards.is_some())
-            };
+            let kind =
+                |layout: &Layout| (layout.format, layout.encoding, layout.codec.clone(), layout.shards.is_some());
             self.pool.retain(|(other, _)| kind(&other.layout) != kind(&timed.candidate.layout));
         }
         Ok(ready)
@@ -215,7 +214,7 @@ impl Search<'_, '_> {
         let (problem, baseline) = (self.problem, &self.tried[0]);
         let current = problem.array.input.as_ref().filter(|_| baseline.current);
         let mut notes = current
-            .map(|own| plan::stand_in_notes(&own.stored_array.layout, &own.extras, &baseline.candidate.layout))
+            .map(|own| plan::stand_in_notes(&own.original.layout, &own.extras, &baseline.candidate.layout))
             .unwrap_or_default();
         let mut cases = self.session.record.run().cases.iter();
         if cases.any(|case| case.versions.get("fsspec_cache").is_some_and(|cache| cache == "none")) {

@@ -9,7 +9,7 @@ use super::problem::Problem;
 use crate::plan::{self, read_chunks_on, stand_in};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Spec};
-use crate::{codec, format};
+use crate::{Result, codec, format};
 
 /// A layout, and the blocks to read it in.
 #[derive(Clone, Debug, PartialEq)]
@@ -101,8 +101,7 @@ pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
 
 /// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's default.
 pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
-    let own = problem.array.input.iter().map(|current| &current.stored_array.layout);
-    let own = own.map(|layout| stand_in(layout, &problem.stored(layout.encoding)));
+    let own = stand_in(&problem.array.facts()).into_iter();
     let read_chunks = problem.spec.reading.read_chunks.first().cloned().flatten();
     own.chain([writers_default(problem, problem.formats[0])])
         .map(|layout| Candidate {
@@ -124,7 +123,9 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
             codec.clone().unwrap_or_else(|| format::of(layout.format).default_codec()) == layout.codec
         })
         && among(&spec.layouts.chunks, |chunks| {
-            chunks.as_ref().and_then(|chunks| chunks.clip(shape).ok()) == layout.chunks
+            let lengths =
+                |fit: fn(&Shape, &[u64]) -> Result<Dims>| chunks.as_ref().and_then(|chunks| fit(chunks, shape).ok());
+            lengths(Shape::clip) == layout.chunks || lengths(Shape::resolve) == layout.chunks
         })
         && among(&spec.layouts.sparse_chunks, |&length| length == layout.chunks.as_ref().map(|chunk| chunk[0]))
         && among(&spec.layouts.shards, |shards| {

@@ -1,4 +1,4 @@
-//! A candidate that is being measured: its copy in the store, and its case for each workload.
+//! A candidate that is being measured: its layout in the store, and its case for each workload.
 
 use std::time::Instant;
 
@@ -12,12 +12,8 @@ use super::partial_workload::{self, Allowance};
 use super::problem::Problem;
 use super::space::Candidate;
 use crate::Result;
-use crate::measure::Event;
-use crate::measure::Session;
-use crate::plan::LayoutChoice;
-use crate::plan::PlannedCase;
-use crate::plan::PlannedReader;
-use crate::plan::Scale;
+use crate::measure::{Event, Session};
+use crate::plan::{LayoutChoice, PlannedCase, PlannedReader, Scale};
 
 pub(super) struct TimedCandidate {
     pub(super) candidate: Candidate,
@@ -26,8 +22,8 @@ pub(super) struct TimedCandidate {
     pub(super) current: bool,
     /// One for each workload.
     pub(super) cases: Vec<usize>,
-    /// Its copy, and whether that is complete.
-    copy: Option<(usize, bool)>,
+    /// While it is in the store: its place among the plan's layouts, and whether all its chunks were written.
+    written: Option<(usize, bool)>,
     /// The share of the size that its codec left.
     pub(super) share: f64,
     pub(super) footprint: Footprint,
@@ -45,7 +41,7 @@ impl TimedCandidate {
             predicted,
             current,
             cases: Vec::new(),
-            copy: None,
+            written: None,
             share,
             footprint,
             seconds_per_byte: 0.0,
@@ -54,11 +50,11 @@ impl TimedCandidate {
     }
 
     pub(super) fn is_complete(&self) -> bool {
-        self.copy.is_some_and(|(_, complete)| complete)
+        self.written.is_some_and(|(_, complete)| complete)
     }
 
     pub(super) fn is_written(&self) -> bool {
-        self.copy.is_some()
+        self.written.is_some()
     }
 
     pub(super) fn live<'s>(&'s self, session: &'s Session) -> impl Iterator<Item = usize> + 's {
@@ -94,6 +90,7 @@ impl TimedCandidate {
             .iter()
             .map(|(.., job)| partial_workload::of(problem, model, &self.candidate, job, each))
             .collect();
+        problem.spec.stop.check()?;
         if !complete && parts.iter().map(|part| part.bytes).sum::<f64>().min(all_bytes) * self.share > room {
             return Ok(false);
         }
@@ -107,7 +104,7 @@ impl TimedCandidate {
             refusal: None,
             stored_values: problem.stored_values,
         };
-        let copy = self.copy.map_or_else(|| session.plan.add_layout(0, choice), |(copy, _)| copy);
+        let in_plan = self.written.map_or_else(|| session.plan.add_layout(0, choice), |(in_plan, _)| in_plan);
         let name = problem.reader(layout.format);
         let environment =
             name.is_python().then(|| problem.spec.reading.environments.first().cloned().unwrap_or_default());
@@ -116,10 +113,10 @@ impl TimedCandidate {
         for (place, (part, (workload, weight, whole))) in parts.into_iter().zip(&problem.jobs).enumerate() {
             selections.extend(part.job.steps.iter().cloned());
             let workload = session.plan.add_workload(workload, *weight, Ok(part.job))?;
-            // On a partial copy, the layout's own figures are scaled even if the workload is whole.
+            // If the layout is only partly written, its size is scaled even if the workload is whole.
             let scale = part.scale.or((!complete).then_some(Scale::NONE));
             let planned = PlannedCase {
-                layout: copy,
+                layout: in_plan,
                 workload,
                 reader,
                 scale,
@@ -149,9 +146,9 @@ impl TimedCandidate {
         if !self.is_written() {
             session.emit(Event::Preparing(&format!("trying {layout}")));
             let start = Instant::now();
-            let written = session.write(copy, (!complete).then_some(&selections))?;
+            let written = session.write(in_plan, (!complete).then_some(&selections))?;
             let values = written.value_bytes.max(1) as f64;
-            self.copy = Some((copy, complete));
+            self.written = Some((in_plan, complete));
             (self.seconds_per_byte, self.write_s) =
                 (start.elapsed().as_secs_f64() / values, written.seconds * all_bytes / values * problem.growth);
             if !layout.codec.is_none() {
@@ -174,7 +171,7 @@ impl TimedCandidate {
     }
 
     pub(super) fn remove(&mut self, session: &mut Session) -> Result<()> {
-        self.copy.take().map_or(Ok(()), |(copy, _)| session.layouts.remove(&session.plan, copy))
+        self.written.take().map_or(Ok(()), |(in_plan, _)| session.layouts.remove(&session.plan, in_plan))
     }
 
     /// The logarithm of its overall time, as the ranking has it. It has none if a case failed.

@@ -3,19 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, Selection, extent};
 use chunkbench_model::shape::{Dims, strides, volume};
 use parking_lot::Mutex;
 use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 
 use super::fetch::{Fetched, Fetcher};
-use super::request::{Address, Piece, Request, Supply, merge, runs_of_rows};
+use super::request::{Address, Piece, Request, Supply, check_pieces, merge, runs_of_rows};
 use super::tile::Tile;
 use crate::buffer::Buffer;
 use crate::codec::{Decoded, Pipeline};
 use crate::store::Read;
-use crate::{Error, Result};
-use chunkbench_model::dtype::Dtype;
+use crate::{Error, Result, host};
 
 /// Says where chunks are. It reads what it needs once, and keeps it while the array is open.
 pub(crate) trait ChunkIndex: Send + Sync {
@@ -104,7 +105,9 @@ impl Dense {
         match &self.storage {
             Storage::Chunked(Chunked { chunk, index, .. }) => {
                 for part in parts {
-                    for (cell, part) in selection.cells(part, chunk).iter() {
+                    let cells = selection.cells(part, chunk);
+                    check_pieces(cells.count())?;
+                    for (cell, part) in cells.iter() {
                         let origin: Dims = cell.iter().zip(chunk).map(|(index, length)| index * length).collect();
                         match pieces.last_mut() {
                             Some(last) if last.origin == origin => last.part[0].end = part[0].end,
@@ -117,7 +120,7 @@ impl Dense {
                 let (size, mut runs) = (self.dtype.size() as u64, Vec::new());
                 let strides = strides(&self.shape, size);
                 for part in parts {
-                    runs_of_rows(selection, part, &strides, gap, &mut runs);
+                    runs_of_rows(selection, part, &strides, gap, &mut runs)?;
                 }
                 pieces.extend(runs.into_iter().map(|part| {
                     let bounds = selection.bounds(&part);
@@ -131,6 +134,8 @@ impl Dense {
             }
             Storage::Library(library) => {
                 let read = |part: &Region| {
+                    let (needed, fix) = (self.dtype.bytes(volume(&extent(part))), "use smaller --read-chunks");
+                    host::check_memory("a block that a library reads", needed, host::memory_budget(), fix)?;
                     let piece = Piece { address: None, origin: Dims::new(), part: part.clone() };
                     Ok(Request::new(Supply::Ready(library.read(selection, part)?), piece))
                 };
@@ -161,13 +166,14 @@ impl Dense {
         piece: &Piece,
         visit: &dyn Fn(&Tile),
     ) -> Result<()> {
+        fetched.stop.check()?;
         let (dtype, size) = (self.dtype, self.dtype.size());
         let show = |values: Decoded, origin, strides: &[u64]| {
             let made;
             let (bytes, memory) = match values {
                 Decoded::Fetched(bytes) => (bytes, fetched.bytes),
                 Decoded::Made(buffer) => {
-                    made = bytes::Bytes::from_owner(buffer);
+                    made = Bytes::from_owner(buffer);
                     (&made[..], Some(&made))
                 }
             };

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::grid::Pick;
 use parking_lot::Mutex;
 
-use super::{Batch, Sparse, Tile};
-use crate::Result;
+use super::{Batch, Dense, Tile};
 use crate::buffer::Buffer;
 use crate::simd::vectorised;
-use chunkbench_model::dtype::{Dtype, Element, with_type};
+use crate::{Error, Result};
 
 /// A line's position in the selection, its indices as little-endian `u32`, and its values.
 pub(crate) type Line<'a> = (u64, &'a [[u8; 4]], &'a [u8]);
@@ -19,8 +19,30 @@ pub(crate) type Line<'a> = (u64, &'a [[u8; 4]], &'a [u8]);
 pub(super) const DATA: usize = 0;
 pub(super) const INDICES: usize = 1;
 
+/// The error for one of a sparse matrix's arrays that breaks the rules of the encoding.
+pub(super) fn broken(part: &Dense, why: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("{} {why}", part.name))
+        .with_fix("the sparse matrix is broken: write it again from its source")
+}
+
+/// A matrix whose `indptr` was read.
+#[derive(Clone, Copy)]
+pub(super) struct Parts<'a> {
+    pub(super) data: &'a Dense,
+    pub(super) indices: &'a Dense,
+    pub(super) pointers: &'a [u64],
+    pub(super) line_length: u64,
+}
+
+impl Parts<'_> {
+    fn out_of_range(&self, index: u32) -> Error {
+        let index = if index > i32::MAX as u32 { "that is negative or huge".into() } else { format!("of {index}") };
+        broken(self.indices, format!("holds an index {index}, out of range for an axis of length {}", self.line_length))
+    }
+}
+
 pub(crate) struct Entries<'a> {
-    matrix: &'a Sparse,
+    matrix: Parts<'a>,
     lines: &'a Pick,
     batch: &'a Batch,
     /// The elements of `data` and `indices` that are wanted.
@@ -31,9 +53,8 @@ pub(crate) struct Entries<'a> {
 
 impl<'a> Entries<'a> {
     /// Waits for one batch of the picked lines.
-    pub(super) fn new(matrix: &'a Sparse, lines: &'a Pick, batch: &'a Batch) -> Self {
-        let pointers = matrix.known_pointers();
-        let ranges = batch.ranges(lines, |line| pointers[line as usize]);
+    pub(super) fn new(matrix: Parts<'a>, lines: &'a Pick, batch: &'a Batch) -> Self {
+        let ranges = batch.ranges(lines, |line| matrix.pointers[line as usize]);
         Self { matrix, lines, batch, ranges, parts: Default::default() }
     }
 
@@ -62,8 +83,8 @@ impl<'a> Entries<'a> {
 
     /// Visits the lines in order. It fails at the first that has an index outside the minor axis.
     pub(crate) fn each_line(self, mut visit: impl FnMut(Line)) -> Result<()> {
-        let (size, length) = (self.matrix.data.dtype.size(), self.matrix.shape[1 - self.matrix.major]);
-        let pointers = self.matrix.known_pointers();
+        let (size, length) = (self.matrix.data.dtype.size(), self.matrix.line_length);
+        let pointers = self.matrix.pointers;
         let [mut data, mut indices] = self.parts.map(|parts| Cursor::new(parts.into_inner()));
         for position in self.batch.positions.clone() {
             let line = self.lines.at(position) as usize;

@@ -14,10 +14,10 @@ use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelBridge,
 
 use super::request::{Piece, Request, Supply};
 use crate::buffer::Buffer;
-use crate::{Error, Result};
+use crate::{Error, Result, Stop};
 
 /// Fetching pauses while this much is waiting to be decoded.
-const AHEAD_BYTES: usize = 64 * MIB as usize;
+pub(crate) const AHEAD_BYTES: usize = 64 * MIB as usize;
 
 #[derive(Clone)]
 pub(crate) struct Fetcher {
@@ -27,6 +27,8 @@ pub(crate) struct Fetcher {
     /// Whether reads wait.
     pub(crate) ahead: bool,
     pub(crate) merge_gap: u64,
+    /// The store looks at it too, but a chunk that was never written asks the store for nothing.
+    pub(crate) stop: Stop,
 }
 
 /// A request whose bytes have come.
@@ -37,6 +39,7 @@ pub(crate) struct Fetched<'a> {
     pub(crate) bytes: Option<&'a Bytes>,
     /// Where the bytes begin in the object.
     pub(crate) start: u64,
+    pub(super) stop: &'a Stop,
 }
 
 /// The three things that are done for each batch of requests.
@@ -61,12 +64,12 @@ impl Request<'_> {
         }
     }
 
-    fn with<'a>(&'a self, bytes: Option<&'a Bytes>) -> Fetched<'a> {
+    fn with<'a>(&'a self, bytes: Option<&'a Bytes>, stop: &'a Stop) -> Fetched<'a> {
         let start = match &self.supply {
             Supply::Store(_, _, span) => span.clip(u64::MAX).start,
             _ => 0,
         };
-        Fetched { pieces: &self.pieces, tag: self.tag, bytes, start }
+        Fetched { pieces: &self.pieces, tag: self.tag, bytes, start, stop }
     }
 }
 
@@ -93,10 +96,10 @@ impl Fetcher {
     /// libhdf5's chunk cache, and so its counts, the same in every sample.
     pub(crate) fn run<S: Send + Sync>(&self, count: u64, in_order: bool, work: &Work<S>) -> Result<()> {
         let batch = |planned: Result<(S, Vec<Request>)>| {
-            let (state, requests) = planned?;
+            let (state, requests) = self.stop.check().and(planned)?;
             requests.into_par_iter().with_max_len(1).try_for_each(|mut request| {
                 let bytes = request.fetch()?;
-                (work.take)(&state, request.with(bytes.as_ref()))
+                (work.take)(&state, request.with(bytes.as_ref(), &self.stop))
             })?;
             (work.finish)(state)
         };
@@ -104,7 +107,13 @@ impl Fetcher {
             self.pool.install(|| (0..count).map(work.plan).par_bridge().try_for_each(batch))
         } else if self.fetches_ahead() {
             let queue = Queue { batches: 0..count, requests: None, threads: 1, waiting_bytes: 0, error: None };
-            let ahead = Ahead { work, in_flight: self.in_flight, queue: Mutex::new(queue), decoded: Condvar::new() };
+            let ahead = Ahead {
+                work,
+                in_flight: self.in_flight,
+                stop: &self.stop,
+                queue: Mutex::new(queue),
+                decoded: Condvar::new(),
+            };
             self.pool.in_place_scope(|workers| std::thread::scope(|threads| ahead.fetch_all(threads, workers)));
             ahead.queue.into_inner().error.map_or(Ok(()), Err)
         } else {
@@ -138,6 +147,7 @@ struct Queue<'a, S> {
 struct Ahead<'w, 'a, S> {
     work: &'w Work<'w, 'a, S>,
     in_flight: usize,
+    stop: &'w Stop,
     queue: Mutex<Queue<'a, S>>,
     decoded: Condvar,
 }
@@ -148,6 +158,7 @@ impl<'a, S: Send + Sync> Ahead<'_, 'a, S> {
         let mut queue = self.queue.lock();
         self.decoded.wait_while(&mut queue, |queue| queue.waiting_bytes > AHEAD_BYTES && queue.error.is_none());
         while queue.error.is_none() {
+            self.stop.check()?;
             if let Some((state, mut requests)) = queue.requests.take() {
                 let Some(request) = requests.next() else {
                     Arc::into_inner(state).map_or(Ok(()), self.work.finish)?;
@@ -179,7 +190,7 @@ impl<'a, S: Send + Sync> Ahead<'_, 'a, S> {
                 let len = bytes.as_ref().map_or(0, Bytes::len) + size_of::<Request>();
                 self.queue.lock().waiting_bytes += len;
                 workers.spawn(move |_| {
-                    let taken = (self.work.take)(&state, request.with(bytes.as_ref()));
+                    let taken = (self.work.take)(&state, request.with(bytes.as_ref(), self.stop));
                     // A batch that lacks a request must not be finished. The error is noted
                     // before the state is let go, so whoever holds it last sees it.
                     self.note(taken, 0);

@@ -10,9 +10,19 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::buffer::Buffer;
 use crate::store::{Read, Span};
+use crate::{Result, host};
 
 /// Merging stops at this size.
 pub(crate) const MAX_MERGED_BYTES: u64 = 8 * MIB;
+
+/// What planning a block takes for each of its pieces.
+pub(crate) const BYTES_PER_PIECE: u64 = (size_of::<Piece>() + size_of::<Request>()) as u64;
+
+/// Fails if the plan of a block with this many pieces would not fit in memory.
+pub(super) fn check_pieces(pieces: u64) -> Result<()> {
+    let (needed, fix) = (pieces.saturating_mul(BYTES_PER_PIECE), "use smaller --read-chunks, or a smaller selection");
+    host::check_memory(format_args!("a block that lies in {pieces} pieces"), needed, host::memory_budget(), fix)
+}
 
 /// Where a chunk's stored bytes are.
 #[derive(Clone, Debug)]
@@ -91,7 +101,13 @@ pub(super) fn merge(store: &dyn Read, mut pieces: Vec<Piece>, gap: u64) -> Vec<R
 
 /// Splits a part of a selection of contiguous data into runs of rows: boxes whose values lie no
 /// more than `gap` apart, and that are no longer than a merged request.
-pub(super) fn runs_of_rows(selection: &Selection, part: &Region, strides: &[u64], gap: u64, out: &mut Vec<Region>) {
+pub(super) fn runs_of_rows(
+    selection: &Selection,
+    part: &Region,
+    strides: &[u64],
+    gap: u64,
+    out: &mut Vec<Region>,
+) -> Result<()> {
     // From the last axis outwards: as long as an axis stays in one run, the next can join in.
     let mut len = strides[strides.len() - 1];
     let mut axis = part.len();
@@ -107,6 +123,7 @@ pub(super) fn runs_of_rows(selection: &Selection, part: &Region, strides: &[u64]
             }
             pick.runs(rest.start..fitting).take_while(near).last().map_or(fitting, |run| run.end)
         })
+        .take((host::memory_budget() / BYTES_PER_PIECE + 1) as usize)
         .collect();
         if runs.len() > 1 || axis == 0 {
             break runs;
@@ -114,7 +131,9 @@ pub(super) fn runs_of_rows(selection: &Selection, part: &Region, strides: &[u64]
         len = span(part[axis].start, part[axis].end - 1);
     };
     let outer = selection.cells(&part[..axis], &Dims::from_elem(1, axis));
+    check_pieces(outer.count().saturating_mul(runs.len() as u64))?;
     for (_, leading) in outer.iter() {
         out.extend(runs.iter().map(|run| leading.iter().chain([run]).chain(&part[axis + 1..]).cloned().collect()));
     }
+    Ok(())
 }

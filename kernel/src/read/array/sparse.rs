@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use chunkbench_model::dtype::{Element, with_type};
 use chunkbench_model::grid::{Pick, Region, Selection};
 use chunkbench_model::shape::Dims;
 use smallvec::smallvec;
 
-use super::entries::{DATA, Entries, INDICES};
-use super::{Dense, Fetcher, Storage, Work, batches};
+use super::entries::{DATA, Entries, INDICES, Parts, broken};
+use super::{Batch, Dense, Fetcher, Storage, Work, batches};
 use crate::buffer::Buffer;
-use crate::{Error, Result};
-use chunkbench_model::dtype::{Element, with_type};
+use crate::{Error, Result, host};
 
 /// A line may hold this many values more than it is long, since indices may repeat.
 const MAX_REPEATS: u64 = 1 << 24;
@@ -26,11 +26,6 @@ pub(crate) struct Sparse {
     pub(crate) indices: Dense,
     pub(crate) indptr: Dense,
     pointers: OnceLock<Vec<u64>>,
-}
-
-fn broken(part: &Dense, why: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("{} {why}", part.name))
-        .with_fix("the sparse matrix is broken: write it again from its source")
 }
 
 impl Sparse {
@@ -66,6 +61,8 @@ impl Sparse {
             return Ok(pointers);
         }
         let (indptr, stored) = (&self.indptr, self.data.shape[0]);
+        let needed = indptr.shape[0] * (indptr.dtype.size() as u64 + 8);
+        host::check_memory(&indptr.name, needed, host::memory_budget(), "use a machine with more memory")?;
         let mut bytes = Buffer::with_len(indptr.dtype.bytes(indptr.shape[0]) as usize);
         indptr.read(&Selection::all(&indptr.shape).positions(), fetcher, &mut bytes)?;
         let signed: Vec<i64> =
@@ -128,8 +125,11 @@ impl Sparse {
         let batches = batches(lines, block, unit, |line| pointers[line as usize]);
 
         let all = Selection::all(&self.data.shape);
+        let matrix =
+            Parts { data: &self.data, indices: &self.indices, pointers, line_length: self.shape[1 - self.major] };
         let plan = &|place: u64| {
-            let entries = Entries::new(self, lines, &batches[place as usize]);
+            self.check_batch(&batches[place as usize], lines)?;
+            let entries = Entries::new(matrix, lines, &batches[place as usize]);
             let parts: Vec<Region> = entries.ranges.iter().map(|range| smallvec![range.clone()]).collect();
             let mut requests = self.indices.requests(&all, &parts, fetcher.merge_gap)?;
             for request in &mut requests {
@@ -149,9 +149,16 @@ impl Sparse {
         fetcher.run(batches.len() as u64, self.data.reads_in_order() || self.indices.reads_in_order(), &work)
     }
 
-    pub(super) fn out_of_range(&self, index: u32) -> Error {
-        let index = if index > i32::MAX as u32 { "that is negative or huge".into() } else { format!("of {index}") };
-        let length = self.shape[1 - self.major];
-        broken(&self.indices, format!("holds an index {index}, out of range for an axis of length {length}"))
+    /// Fails if a batch holds more stored values than fit in memory.
+    fn check_batch(&self, batch: &Batch, lines: &Pick) -> Result<()> {
+        let bytes = |values: u64| values.saturating_mul((self.data.dtype.size() + self.indices.dtype.size()) as u64);
+        let (pointers, span) = (self.known_pointers(), batch.clip(0..u64::MAX));
+        if bytes(span.end - span.start) <= host::memory_budget() {
+            return Ok(());
+        }
+        let values =
+            batch.ranges(lines, |line| pointers[line as usize]).iter().map(|range| range.end - range.start).sum();
+        let what = format_args!("a block with {values} stored values");
+        host::check_memory(what, bytes(values), host::memory_budget(), "use smaller --read-chunks")
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct Tile<'a> {
 /// Rows of neighbouring values, and where each value goes in an output.
 pub(crate) struct Rows<'a> {
     pub(crate) bytes: &'a [u8],
-    pub(crate) rows: usize,
+    pub(crate) count: usize,
     /// The bytes of one row.
     pub(crate) width: usize,
     /// The bytes from one row to the next.
@@ -85,7 +85,7 @@ impl Tile<'_> {
             for (row, count) in rows.into_iter().flat_map(runs).chain(rows.is_none().then_some(((0, 0), 1))) {
                 for (column, len) in runs(columns) {
                     let (bytes, at) = (&self.bytes[from + row.0 + column.0..], to + row.1 + column.1);
-                    visit(Rows { bytes, rows: count, width: len * size, stride, at, row_step, column_step });
+                    visit(Rows { bytes, count, width: len * size, stride, at, row_step, column_step });
                 }
             }
         }
@@ -112,7 +112,7 @@ impl Tile<'_> {
 }
 
 fn copy<const N: usize>(run: &Rows, out: &mut [u8]) {
-    for row in 0..run.rows {
+    for row in 0..run.count {
         let out = &mut out[run.at + row * run.row_step..];
         if run.column_step == N && run.width > N {
             out[..run.width].copy_from_slice(run.row(row));

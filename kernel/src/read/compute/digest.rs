@@ -87,7 +87,7 @@ fn add_dense(array: &Dense, scan: &Scan, steps: &[u64], digest: &AtomicU64) -> R
 vectorised! {
     fn of_rows<const SIZE: usize>(run: &Rows, bits: Bits) -> u64 {
         let mut sum = 0u64;
-        for row in 0..run.rows {
+        for row in 0..run.count {
             let mut position = (run.at + row * run.row_step) as u64;
             for value in run.row(row).as_chunks::<SIZE>().0 {
                 sum = sum.wrapping_add(bits.term(load(value), position));

@@ -66,15 +66,15 @@ vectorised! {
     pub(super) fn add_rows<T: Element>(run: &Rows, out: &mut [f64]) {
         let (out, len) = (&mut out[run.at..], run.width / T::SIZE);
         match (run.row_step, run.column_step) {
-            (0, 0) if run.stride == run.width => out[0] += sum_of::<T>(T::raw(&run.bytes[..run.rows * run.width])),
+            (0, 0) if run.stride == run.width => out[0] += sum_of::<T>(T::raw(&run.bytes[..run.count * run.width])),
             (step, 0) => {
-                for row in 0..run.rows {
+                for row in 0..run.count {
                     out[row * step] += sum_of::<T>(T::raw(run.row(row)));
                 }
             }
             (step, 1) => {
                 // Rows that go to the same place are added four at a time, which saves most loads and stores.
-                let fours = if step == 0 { run.rows / 4 * 4 } else { 0 };
+                let fours = if step == 0 { run.count / 4 * 4 } else { 0 };
                 for row in (0..fours).step_by(4) {
                     let values = |next: usize| &T::raw(run.row(row + next))[..len];
                     let (out, first, second, third, fourth) = (&mut out[..len], values(0), values(1), values(2), values(3));
@@ -82,14 +82,14 @@ vectorised! {
                         out[at] += (T::widen(first[at]) + T::widen(second[at])) + (T::widen(third[at]) + T::widen(fourth[at]));
                     }
                 }
-                for row in fours..run.rows {
+                for row in fours..run.count {
                     for (out, &raw) in out[row * step..][..len].iter_mut().zip(T::raw(run.row(row))) {
                         *out += T::widen(raw);
                     }
                 }
             }
             (row_step, column_step) => {
-                for row in 0..run.rows {
+                for row in 0..run.count {
                     for (column, &raw) in T::raw(run.row(row)).iter().enumerate() {
                         out[row * row_step + column * column_step] += T::widen(raw);
                     }

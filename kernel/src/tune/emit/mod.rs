@@ -20,7 +20,7 @@ use omissions::Scope;
 
 /// Fails before the search if the library that was asked for could not write its result.
 pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
-    let own = problem.array.input.as_ref().map(|current| &current.stored_array.layout);
+    let own = problem.array.input.as_ref().map(|current| &current.original.layout);
     let all = |hdf5: bool| problem.formats.iter().all(|&format| (format == FormatName::Hdf5) == hdf5);
     let local = problem.spec.data.input.as_ref().is_some_and(|input| !input.is_remote());
     let why = match problem.spec.tuning.emit {
@@ -54,7 +54,7 @@ fn destination(problem: &Problem, format: FormatName, target: Option<Emit>) -> S
     let name = name.strip_suffix(".zip").unwrap_or(name);
     let (stem, extension) =
         name.rsplit_once('.').filter(|(stem, _)| !stem.trim_matches('.').is_empty()).unwrap_or((name, ""));
-    let was_hdf5 = problem.array.input.as_ref().is_some_and(|own| own.stored_array.layout.format == FormatName::Hdf5);
+    let was_hdf5 = problem.array.input.as_ref().is_some_and(|own| own.original.layout.format == FormatName::Hdf5);
     let extension = match target {
         _ if format != FormatName::Hdf5 => "zarr",
         None | Some(Emit::H5repack) if was_hdf5 && !["", "zarr"].contains(&extension) => extension,
@@ -85,7 +85,7 @@ pub(super) fn advice(problem: &Problem, candidate: &Candidate, is_current: bool,
     let own = problem.array.input.as_ref().filter(|_| !is_current && asked.is_none());
     let command = own.map_or_else(String::new, |own| {
         let output = destination(problem, layout.format, None);
-        command::apply(&input_word(problem), &output, &own.stored_array, layout, problem.spec.stores.access)
+        command::apply(&input_word(problem), &output, &own.original, layout, problem.spec.stores.access)
     });
     match &code {
         _ if !command.is_empty() => summary.push(reading.clone()),
@@ -125,7 +125,7 @@ fn code(problem: &Problem, layout: &Layout, target: &mut Emit) -> Result<String>
         Emit::H5repack => h5repack(problem, layout, &to)?,
         _ => python::script(problem, layout, (*target, scope), dataset.as_ref(), &to)?,
     };
-    let comment = own.map(|own| omissions::comment(dataset.as_ref(), &own.stored_array, layout, scope));
+    let comment = own.map(|own| omissions::comment(dataset.as_ref(), &own.original, layout, scope));
     Ok(comment.unwrap_or_default() + &body)
 }
 
@@ -138,7 +138,7 @@ fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
     }
     let objects = match &problem.array.input {
         Some(own) if layout.encoding != Encoding::Dense => {
-            let [data, indices, _] = own.stored_array.parts.names;
+            let [data, indices, _] = own.original.parts.names;
             format!("/{},/{}", child(path, data), child(path, indices))
         }
         _ => format!("/{path}"),

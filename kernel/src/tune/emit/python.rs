@@ -46,7 +46,7 @@ pub(super) fn script(
     dataset: Option<&Dataset>,
     to: &str,
 ) -> Result<String> {
-    let (record, own) = (&problem.array.record, problem.array.input.as_ref().map(|current| &current.stored_array));
+    let (record, own) = (&problem.array.record, problem.array.input.as_ref().map(|current| &current.original));
     let from = literal(&problem.spec.locate(&record.input).to_string_lossy());
     let path = literal(if record.array.is_empty() { "X" } else { &record.array });
     let mut script =
