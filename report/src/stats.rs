@@ -140,6 +140,13 @@ mod tests {
     fn pairing_cancels_drift() {
         let slow: Vec<_> = (0..8).map(|round| (round, 2.0 * f64::from(round + 1))).collect();
         let fast: Vec<_> = (2..10).map(|round| (round, f64::from(round + 1))).collect();
-        assert!((Ratio::paired(&slow, &fast).unwrap().value - 2.0).abs() < 1e-12);
+        let Ratio { value, interval, .. } = Ratio::paired(&slow, &fast).unwrap();
+        let (low, high) = interval.unwrap();
+        assert!([value, low, high].iter().all(|ratio| (ratio - 2.0).abs() < 1e-12));
+    }
+
+    #[test]
+    fn the_median_of_an_even_number_lies_between_the_middle_two() {
+        assert_eq!([median([9.0, 1.0, 2.0, 4.0]), median([9.0, 1.0, 2.0]), median([])], [Some(3.0), Some(2.0), None]);
     }
 }

@@ -93,3 +93,38 @@ fn a_bucket_is_no_local_folder_in_any_letter_case() {
     assert_eq!(steps(&[on(0, "S3://bench", 1), on(1, "S3://bench", 2)]).len(), 1);
     assert_eq!(steps(&[on(0, "/scratch", 1), on(1, "S3://bench", 2)]).len(), 0);
 }
+
+#[test]
+fn an_older_regression_comes_first_if_it_is_larger() {
+    let runs: Vec<Run> =
+        [10, 40, 50].into_iter().enumerate().map(|(day, requests)| run(day, "a", 1.0, requests)).collect();
+    assert_eq!(
+        steps(&runs),
+        [(Figure::Requests, 1, "4.00x".into(), false), (Figure::Requests, 2, "+25%".into(), false)]
+    );
+}
+
+#[test]
+fn a_change_under_5_percent_is_no_step() {
+    for (percent, found) in [(104_u32, 0), (106, 2)] {
+        let level = |day| if day < 50 { 100 } else { percent };
+        let runs: Vec<Run> = (0..100).map(|day| run(day, "a", level(day).into(), level(day).into())).collect();
+        assert_eq!(steps(&runs).len(), found, "{percent}");
+    }
+}
+
+#[test]
+fn other_data_or_other_settings_are_no_step() {
+    let history = |change: fn(&mut Run)| {
+        let mut runs = [run(0, "a", 1.0, 1), run(1, "a", 1.0, 2)];
+        for run in &mut runs {
+            (run.cases[0].workload, run.cases[0].samples[0].answer_sum) = ("subset_mean".into(), Some(5.0));
+        }
+        change(&mut runs[1]);
+        steps(&runs).len()
+    };
+    assert_eq!(history(|run| run.params.seed = 1), 1);
+    assert_eq!(history(|run| run.params.slice_obs = 1), 0);
+    assert_eq!(history(|run| run.data.sampled = Some("a part".into())), 0);
+    assert_eq!(history(|run| run.cases[0].samples[0].answer_sum = Some(5.1)), 0);
+}

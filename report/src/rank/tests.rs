@@ -163,3 +163,35 @@ fn a_run_that_ended_while_screening_dropped_nothing() {
     only.samples[0].phase = Phase::Screen;
     assert!(!rank(&[run(vec![only])])[0].entries[0].screened_out);
 }
+
+#[test]
+fn cases_that_did_not_take_turns_are_unpaired() {
+    let runs = [Run { unpaired: true, ..run(vec![case("a", "w", [1.0; 20]), case("b", "w", [2.0; 20])]) }];
+    assert_eq!(rank(&runs)[0].entries[1].speedup, Some(Ratio { value: 0.5, interval: None, paired: false }));
+}
+
+#[test]
+fn a_case_of_another_batch_does_not_share_the_leaders_tier() {
+    let mut later = case("b", "w", [2.0; 20]);
+    for sample in &mut later.samples {
+        sample.round += 20;
+    }
+    assert_eq!(tiers(&[run(vec![case("a", "w", [1.0; 20]), later])]), [("a", Some(1)), ("b", None)]);
+}
+
+#[test]
+fn a_cases_time_leaves_out_its_screening() {
+    let mut runs = [run(vec![case("a", "w", [1.0, 1.0, 5.0])])];
+    for sample in &mut runs[0].cases[0].samples[..2] {
+        sample.phase = Phase::Screen;
+    }
+    assert_eq!(case_time(&runs[0], &runs[0].cases[0]), Some(5.0));
+}
+
+#[test]
+fn opening_counts_for_no_entry_if_one_did_not_time_it() {
+    let mut cases = ["a", "b"].map(|name| Case { network: "cloud".into(), ..case(name, "w", [2.0]) });
+    cases[1].samples[0].open_s = None;
+    let runs = [run(cases.into())];
+    assert_eq!(rank(&runs)[0].entries.iter().map(|entry| entry.time).collect::<Vec<_>>(), [2.0; 2]);
+}
