@@ -94,6 +94,26 @@ def test_two_files_with_one_name_are_told_by_their_values(chunkbench, tmp_path, 
     chunkbench("compare", *results, code=0 if alike else 2)
 
 
+def test_the_digest_depends_on_the_values_and_on_nothing_else(chunkbench, tmp_path):
+    values = np.arange(400, dtype="float32").reshape(20, 20) % 7
+    values[3, 3] = np.nan
+    digests = []
+    for stored, chunks in [(values, None), (values, (3, 7)), (values[::-1], None)]:
+        with h5py.File(tmp_path / "data.h5", "w") as file:
+            file.create_dataset("X", data=stored, chunks=chunks)
+        result = chunkbench.measure("data.h5", *TINY, "--encoding", "dense", "csr", "--workloads", "read_all")
+        [digest] = {case["digest"] for case in result["cases"]}
+        digests.append(digest)
+    assert digests[0] == digests[1] != digests[2]
+
+
+@pytest.mark.parametrize(("other", "alike"), [(1000.0001, True), (1000.5, False), ("NaN", False)])
+def test_without_a_digest_the_sums_tell_data_apart(chunkbench, other, alike):
+    save(chunkbench, "a.json", [case("8x8", [1], sample={"answer_sum": 1000})])
+    save(chunkbench, "b.json", [case("8x8", [2], sample={"answer_sum": other})])
+    assert_alike(chunkbench, alike)
+
+
 @pytest.mark.parametrize(("lines", "alike"), [("1\n2\n", True), ("3\n4\n", False), ("1\n", False)])
 def test_two_traces_with_one_name_are_told_by_what_they_select(chunkbench, tmp_path, lines, alike):
     for name, text in [("a", "1\n2\n"), ("b", lines)]:

@@ -1,5 +1,6 @@
 //! What a job must give, and the cheap check of a timed sample's result.
 
+use chunkbench_model::random::hash;
 use chunkbench_model::workload::Job;
 
 use crate::{Error, Result};
@@ -53,6 +54,12 @@ pub(crate) struct Expected {
 }
 
 impl Expected {
+    /// One digest of all that the job selects, by which results tell their data apart. A change to
+    /// how it is made would part every new result from the saved ones.
+    pub(super) fn saved_digest(&self) -> String {
+        format!("{:016x}", self.digests.iter().fold(0, |earlier, step| hash(earlier, step.all)))
+    }
+
     /// Fails unless every number of a result could have come from the right values.
     pub(crate) fn check(&self, answer: &[f64], single_precision: bool) -> Result<()> {
         if answer.len() != self.sums.len() {
