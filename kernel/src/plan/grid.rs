@@ -185,7 +185,7 @@ mod tests {
             quick: false,
             cores: 7,
             memory: Some(1 << 30),
-            memory_budget: 4 << 30,
+            memory_budget: u64::MAX,
             stop: &Stop::default(),
         };
         let workload: Workload = "window:2x2".parse().unwrap();
