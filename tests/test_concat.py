@@ -55,6 +55,15 @@ def check(chunkbench, source, paths, output="out.nc", **options):
     return result["time"].encoding["units"], result["time"].encoding["dtype"]
 
 
+def check_against_xarray(chunkbench, paths, units, dtype):
+    """Compares the join with the numbers that xarray stores for the same times in these units."""
+    expected = joined(paths)
+    for name in ["time", "span", "seen"]:
+        expected[name].encoding.update(units=units, dtype=np.dtype(dtype))
+    expected.to_zarr(chunkbench.folder / "xarray.zarr")
+    chunkbench("verify", "in", "xarray.zarr", "--concat", "time")
+
+
 def test_verify_joins_as_xarray_does(chunkbench, tmp_path):
     paths = [tmp_path / "in" / name for name in ["c.nc", "a.nc", "b.nc"]]
     for seed, (path, units) in enumerate(zip(paths, [DAYS, "days since 2000-02-28", "days since 2001-1-1 0:0:0"])):
@@ -85,14 +94,28 @@ def test_times_keep_their_units_and_type_if_those_hold_them(chunkbench, tmp_path
     paths = [tmp_path / "in/b.nc", tmp_path / "in/a.nc"]
     for seed, path in enumerate(paths):
         write(path, [0, 1, 3], units[seed], dtype, seed=seed, unlimited=dtype != "f8")
+    check_against_xarray(chunkbench, paths, *expected)
     assert check(chunkbench, "in", paths, output) == expected
+
+
+def test_floats_that_no_other_float_holds_become_nanoseconds(chunkbench, tmp_path):
+    def times(values, units):
+        return xarray.Dataset(coords={"time": ("time", values, {"units": units})})
+
+    (tmp_path / "in").mkdir()
+    times([0.0], DAYS).to_netcdf(tmp_path / "in/a.nc")
+    times([1e-9, 0.5], "seconds since 2020-01-01").to_netcdf(tmp_path / "in/b.nc")
+    start = 7305 * 86400 * 10**9
+    times([0, start + 1, start + 5 * 10**8], "nanoseconds since 2000-01-01").to_zarr(tmp_path / "all.zarr")
+    assert "time is now int64" in chunkbench("verify", "in", "all.zarr", "--concat", "time").stderr
 
 
 @pytest.mark.parametrize("calendar", ["noleap", "all_leap", "360_day", "julian", "proleptic_gregorian", "gregorian"])
 def test_calendars(chunkbench, tmp_path, calendar):
     paths = [tmp_path / f"in/{n}.nc" for n in range(3)]
-    for path, date in zip(paths, ["1500-02-01", "1582-12-01", "1900-03-01"]):
+    for path, date in zip(paths, ["1500-02-01", "1582-12-01", "2300-03-01"]):
         write(path, [0, 30], f"days since {date}", calendar=calendar)
+    check_against_xarray(chunkbench, paths, "days since 1500-02-01", "i4")
     assert check(chunkbench, "in", paths)[0] == "days since 1500-02-01"
 
 

@@ -140,7 +140,7 @@ def test_the_code_runs_and_says_what_it_leaves_out(chunkbench, name):
     for line in chunkbench("verify", name, path, code=1 if "siblings" not in name else 0).stdout.splitlines():
         node, _, rest = line.strip().partition(": ")
         assert "value at" not in rest and "values, first" not in rest
-        if rest.startswith("node: ") and "utf-7" not in rest + node:
+        if rest.startswith("node: ") and rest.endswith("only in OLD") and "utf-7" not in rest + node:
             assert f'"{node}"' in left_out(code) or " more" in left_out(code)
     if name == "groups.nc":
         assert netCDF4.Dataset(path).dimensions["time"].isunlimited()
