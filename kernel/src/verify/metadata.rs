@@ -55,7 +55,7 @@ pub(super) fn compare(datasets: [&Dataset; 2], is_translated: bool) -> Outcome {
 }
 
 /// Both sides' things by name, in OLD's order and then in NEW's.
-pub(super) fn by_name<'a, T>(sides: [Vec<&'a T>; 2], name: impl Fn(&T) -> &str) -> Vec<[Option<&'a T>; 2]> {
+pub(super) fn by_name<T>(sides: [Vec<&T>; 2], name: impl Fn(&T) -> &str) -> Vec<[Option<&T>; 2]> {
     let [old, new] = sides;
     let mut unmatched: HashMap<&str, &T> = new.iter().map(|&thing| (name(thing), thing)).collect();
     let mut both: Vec<_> = old.into_iter().map(|thing| [Some(thing), unmatched.remove(name(thing))]).collect();

@@ -57,7 +57,7 @@ pub(crate) fn concat(
     let first = files.input(order[0]).and_then(|input| StoredContents::open(input, workspace));
     let first = first.map_err(|error| error.within(files.name(order[0])))?;
     let mut rebases = Planner { dataset: first.dataset(), first: order[0], surveys: &surveys, files: &files }.plan()?;
-    let (mut dataset, mut joined) = (first.dataset().clone(), HashMap::new());
+    let (mut dataset, mut arrays) = (first.dataset().clone(), HashMap::new());
     let mut notes = left_out(&dataset, &surveys, files.name(order[0]));
     for node in &mut dataset.nodes {
         let Some(&survey::Part { axis, .. }) = surveys[0].parts.get(&node.path) else { continue };
@@ -74,9 +74,9 @@ pub(crate) fn concat(
         let chunks = surveys.iter().filter_map(|survey| survey.parts[&path].chunks.clone());
         let chunks = chunks.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect::<Dims>());
         let (array, files) = ((**array).clone(), files.clone());
-        joined.insert(path.clone(), Arc::new(JoinedArray { path, array, axis, spans, chunks, rebase, files }));
+        arrays.insert(path.clone(), Arc::new(JoinedArray { path, array, axis, spans, chunks, rebase, files }));
     }
-    Ok(Arc::new(Joined { first, dataset, joined, notes }))
+    Ok(Arc::new(Joined { first, dataset, arrays, notes }))
 }
 
 /// The dataset of the file with the first name, and a survey of each file.
@@ -131,7 +131,8 @@ fn left_out(first: &Dataset, surveys: &[Survey], name: &str) -> Vec<String> {
 struct Joined {
     first: StoredContents,
     dataset: Dataset,
-    joined: HashMap<String, Arc<JoinedArray>>,
+    /// Those that have the axis.
+    arrays: HashMap<String, Arc<JoinedArray>>,
     notes: Vec<String>,
 }
 
@@ -141,7 +142,7 @@ impl Contents for Joined {
     }
 
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
-        self.joined.get(path).map_or_else(|| self.first.numbers(path), JoinedArray::numbers)
+        self.arrays.get(path).map_or_else(|| self.first.numbers(path), JoinedArray::numbers)
     }
 
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
@@ -149,11 +150,11 @@ impl Contents for Joined {
     }
 
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
-        self.joined.get(path).map_or_else(|| self.first.values(path, region), |array| array.values(region))
+        self.arrays.get(path).map_or_else(|| self.first.values(path, region), |array| array.values(region))
     }
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
-        match self.joined.get(path) {
+        match self.arrays.get(path) {
             Some(array) => array.each_written(visit),
             None => self.first.each_written(path, visit),
         }
@@ -164,7 +165,7 @@ impl Contents for Joined {
     }
 
     fn is_original(&self, path: &str) -> bool {
-        !self.joined.contains_key(path)
+        !self.arrays.contains_key(path)
     }
 
     fn notes(&self) -> &[String] {

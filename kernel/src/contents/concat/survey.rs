@@ -118,7 +118,9 @@ impl<'a> Model<'a> {
                 Value::Bytes(bytes) => bytes.hash(hasher),
                 Value::Items(items) => {
                     items.len().hash(hasher);
-                    items.iter().for_each(|item| add(item, hasher));
+                    for item in items {
+                        add(item, hasher);
+                    }
                 }
                 Value::Reference(path, region) => (path, region).hash(hasher),
                 Value::Null => 0_usize.hash(hasher),
