@@ -109,7 +109,9 @@ mod tests {
 
     fn sum_of(terms: &[f64]) -> Expected {
         let mut sum = Sum::default();
-        terms.iter().for_each(|&term| sum.add(term));
+        for &term in terms {
+            sum.add(term);
+        }
         Expected { sums: vec![sum], divisor: 1.0, ..Expected::default() }
     }
 
@@ -123,7 +125,9 @@ mod tests {
             (&[f64::INFINITY, 1.0], &[f64::INFINITY]),
         ];
         for (terms, results) in orders {
-            results.iter().for_each(|&result| sum_of(terms).check(&[result], true).unwrap());
+            for &result in results {
+                sum_of(terms).check(&[result], true).unwrap();
+            }
         }
     }
 
