@@ -81,6 +81,11 @@ pub(crate) trait Container: Any + Send + Sync {
         Err(Error::invalid("TEMPORARY"))
     }
 
+    /// For an array whose type or codec we cannot decode, a digest of its stored bytes and their encoding.
+    fn undecoded_digest(&self, _path: &str, _stop: &crate::Stop) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
     /// A part of one of [`Dataset::other_files`].
     fn other_file(&self, path: &str, _range: Range<u64>) -> Result<Vec<u8>> {
         Err(Error::invalid(format!("there is no file {path}")))

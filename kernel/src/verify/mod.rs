@@ -142,6 +142,18 @@ impl<'a> Sides<'a> {
         if array.shape.contains(&0) {
             return Ok(None);
         }
+        // What cannot be decoded is the same if it is stored the same. If it is not, reading it says why it cannot be compared.
+        let undecoded = |side: usize| {
+            let (contents, path) = (self.contents[side], paths[side]);
+            let stored = contents.original().filter(|_| contents.is_original(path));
+            stored.map_or(Ok(None), |stored| stored.undecoded_digest(path, &self.workspace.stop))
+        };
+        if let Some(old) = undecoded(0)?
+            && undecoded(1)? == Some(old)
+        {
+            (self.progress)(bytes_of(array));
+            return Ok(None);
+        }
         self.values(paths, [Encoding::Dense; 2], bytes_of(array))
     }
 

@@ -160,6 +160,15 @@ impl Array<'_> {
         look_into(&mut cells)
     }
 
+    /// Whether we know its type, and we or zarrs have its codecs.
+    pub(super) fn can_be_decoded(&self) -> bool {
+        match &self.metadata.data_type {
+            DataType::Unknown(_) => false,
+            DataType::Text(_) => self.metadata.chain.foreign(&self.metadata.stages()).is_none(),
+            _ => self.decoder().is_ok(),
+        }
+    }
+
     /// Fails unless a piece fits in memory, and we know its type.
     fn check_readable(&self) -> Result<()> {
         let (data_type, piece) = (&self.metadata.data_type, self.metadata.piece());

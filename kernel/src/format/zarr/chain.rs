@@ -36,6 +36,8 @@ pub(super) struct Chain {
     pub(super) pipeline: Pipeline,
     /// For v3, the codecs that turn the smallest piece that we can fetch into its stored bytes.
     pub(super) chunk_codecs: Vec<MetadataV3>,
+    /// The settings of the stages whose stored bytes do not say how to undo them, as sorted text.
+    pub(super) filter_settings: Vec<String>,
     /// Whether a filter stores the values in a larger type than it is given.
     pub(super) widens: bool,
     /// A codec in a place where we do not expect it.
@@ -95,7 +97,13 @@ impl Chain {
     }
 
     fn add_stage(&mut self, name: &str, settings: &Value) {
-        self.pipeline.0.push(codec::from_zarr(name, settings, self.size));
+        let stage = codec::from_zarr(name, settings, self.size);
+        if matches!(stage.role(), Role::Filter | Role::Shuffle | Role::Foreign) {
+            let mut sorted = settings.as_object().cloned().unwrap_or_default();
+            sorted.sort_keys();
+            self.filter_settings.push(Value::Object(sorted).to_string());
+        }
+        self.pipeline.0.push(stage);
         let astype = settings["astype"].as_str().and_then(|name| name.trim_start_matches('>').parse::<Dtype>().ok());
         if let Some(stored) = astype {
             self.widens |= stored.size() > self.size;

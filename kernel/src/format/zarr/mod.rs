@@ -6,6 +6,7 @@ mod chain;
 mod chunk;
 mod data_type;
 mod describe;
+mod digest;
 mod documents;
 mod fallback;
 mod fill;

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::array::Array;
 use super::describe::describe;
+use super::digest;
 use super::documents::Documents;
 use super::metadata::{Metadata, check_group, names};
 use super::objects::ancestors;
@@ -15,7 +16,7 @@ use crate::buffer::Buffer;
 use crate::format::{Container, Found, Stored, shown};
 use crate::read::array::Dense;
 use crate::store::{Read, Span, child};
-use crate::{Error, Result};
+use crate::{Error, Result, Stop};
 
 pub(super) struct Root(pub(super) Documents);
 
@@ -81,6 +82,11 @@ impl Container for Root {
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         self.array(path)?.each_written(visit)
+    }
+
+    fn undecoded_digest(&self, path: &str, stop: &Stop) -> Result<Option<u64>> {
+        let array = self.0.find_array(path)?.map(|metadata| Array { objects: &self.0.objects, path, metadata });
+        array.filter(|array| !array.can_be_decoded()).map(|array| digest::of_stored(&array, stop)).transpose()
     }
 
     fn other_file(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {

@@ -19,7 +19,9 @@ use crate::{Result, Stop};
 
 fn store_of(objects: &[(&str, &[u8])]) -> Arc<dyn Store> {
     let store = Memory::default();
-    objects.iter().for_each(|(key, bytes)| store.put(key, bytes).unwrap());
+    for (key, bytes) in objects {
+        store.put(key, bytes).unwrap();
+    }
     Arc::new(store)
 }
 
@@ -78,7 +80,7 @@ fn a_copy_has_every_node_and_file_and_only_the_written_chunks() {
     ]);
     let original = opened(&store);
     let dataset = original.describe().unwrap();
-    assert_eq!(Vec::from_iter(dataset.nodes.iter().map(|node| &node.path)), ["", "bare", "bare/a"]);
+    assert_eq!(dataset.nodes.iter().map(|node| &node.path).collect::<Vec<_>>(), ["", "bare", "bare/a"]);
     let copy = write(&*original, &dataset, Zarr3).unwrap();
     let expected =
         ["OME/METADATA.ome.xml", "bare/a/c/1/0", "bare/a/notes", "bare/a/zarr.json", "bare/zarr.json", "zarr.json"];
@@ -130,6 +132,22 @@ fn what_zarr_cannot_hold_is_named() {
     ];
     assert_eq!(refusals.len(), starts.len(), "{refusals:?}");
     assert!(refusals.iter().zip(starts).all(|(refusal, start)| refusal.starts_with(start)), "{refusals:?}");
+}
+
+#[test]
+fn only_what_cannot_be_decoded_has_a_digest_of_its_stored_bytes() {
+    let digest = |filter: serde_json::Value, key: &str, bytes: &[u8]| {
+        let array = json!({"zarr_format": 2, "dtype": "|u1", "shape": [4], "chunks": [2], "filters": [filter]});
+        let root = opened(&store_of(&[(".zarray", array.to_string().as_bytes()), (key, bytes)]));
+        root.undecoded_digest("", &Stop::default()).unwrap()
+    };
+    let odd = |scale: u64| json!({"id": "unheard-of", "scale": scale});
+    let first = digest(odd(1), "0", b"ab").unwrap();
+    assert_eq!(digest(odd(1), "0", b"ab"), Some(first));
+    for other in [digest(odd(2), "0", b"ab"), digest(odd(1), "1", b"ab"), digest(odd(1), "0", b"ba")] {
+        assert_ne!(other.unwrap(), first);
+    }
+    assert_eq!(digest(json!({"id": "zstd"}), "0", b"ab"), None);
 }
 
 proptest! {
