@@ -28,6 +28,11 @@ pub(crate) fn sign_test(above: usize, n: usize) -> f64 {
     binomial_tails(n).nth(n.saturating_sub(above)).unwrap_or(1.0)
 }
 
+/// The chance that `n` values all lie above `n` others from the same distribution: one in "2n choose n".
+pub(crate) fn no_overlap_test(n: usize) -> f64 {
+    (1..=n).map(|k| k as f64 / (n + k) as f64).product()
+}
+
 /// An interval between two of the values that holds their true median with a chance of at least
 /// 95%. It needs 6 values.
 pub(crate) fn median_interval(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
@@ -117,6 +122,7 @@ mod tests {
         assert!((sign_test(15, 20) - 21700.0 / 1_048_576.0).abs() < 1e-12);
         assert!((sign_test(6, 6) - 1.0 / 64.0).abs() < 1e-12);
         assert!((sign_test(0, 6) - 1.0).abs() < 1e-12);
+        assert!((no_overlap_test(8) * 12870.0 - 1.0).abs() < 1e-12);
         assert!((sign_test(2501, 5001) - 0.5).abs() < 1e-6);
     }
 

@@ -298,7 +298,9 @@ mod tests {
             let runs = [measure(&times, Policy::Rank).run];
             let entries = rank::rank(&runs).remove(0).entries;
             assert!(entries.iter().all(|entry| entry.tier.is_some() != entry.screened_out), "{cases}");
-            assert_eq!(entries[1].tier, Some(2), "{cases}");
+            assert!(
+                entries[0].times.len() >= rank::rounds_for_tiers(entries.iter().filter(|e| !e.screened_out).count())
+            );
         }
     }
 

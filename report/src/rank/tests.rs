@@ -49,7 +49,9 @@ fn split_share(typical: &[f64], rounds: usize) -> f64 {
 
 #[test]
 fn equal_cases_are_split_in_at_most_5_percent_of_runs() {
-    for (cases, rounds) in [(2, 6), (2, 20), (2, 30), (3, 7), (3, 30), (4, 8), (5, 16), (8, 11), (8, 20), (20, 20)] {
+    for (cases, rounds) in
+        [(2, 5), (2, 6), (2, 20), (3, 6), (3, 30), (4, 8), (5, 16), (8, 11), (8, 20), (9, 8), (20, 13)]
+    {
         let share = split_share(&vec![1.0; cases], rounds);
         assert!(share > 0.0 && share <= 0.05, "{share} for {cases} cases in {rounds} rounds");
     }
@@ -65,6 +67,16 @@ fn a_case_that_is_slower_in_15_of_20_rounds_leaves_the_tier_of_one_other() {
 }
 
 #[test]
+fn with_few_rounds_only_times_that_do_not_overlap_are_told_apart() {
+    for (drift, tier) in [(0.0, 2), (1.0, 1)] {
+        let times = |factor: i32| (0..8).map(move |round| f64::from(factor) * (1.0 + drift * f64::from(round)));
+        let cases =
+            [1, 2, 2, 2, 2, 2].into_iter().zip(0..).map(|(factor, name)| case(&name.to_string(), "w", times(factor)));
+        assert_eq!(tiers(&[run(cases.collect())])[1].1, Some(tier));
+    }
+}
+
+#[test]
 fn cases_that_are_clearly_slower_cost_the_close_ones_no_power() {
     let close = case("b", "w", (0..20).map(|round| if round < 15 { 1.5 } else { 0.9 }));
     let slow = (0..6).map(|name| case(&name.to_string(), "w", [9.0; 20]));
@@ -74,7 +86,7 @@ fn cases_that_are_clearly_slower_cost_the_close_ones_no_power() {
 
 #[test]
 fn the_best_are_the_first_tier_or_else_the_fastest_alone() {
-    for (rounds, best) in [(7, &["zarr3 a", "zarr3 b"][..]), (6, &["zarr3 a"]), (1, &["zarr3 a"])] {
+    for (rounds, best) in [(6, &["zarr3 a", "zarr3 b"][..]), (5, &["zarr3 a"]), (1, &["zarr3 a"])] {
         let cases = [("c", 9.0), ("a", 1.0), ("b", 1.01)].map(|(name, time)| case(name, "w", vec![time; rounds]));
         let runs = [run(cases.into())];
         assert_eq!(rank(&runs)[0].best().map(|entry| entry.label.as_str()).collect::<Vec<_>>(), best);

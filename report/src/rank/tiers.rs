@@ -1,7 +1,7 @@
 //! Tiers: which entries cannot be told from the best one that is left.
 
 use super::entry::Entry;
-use crate::stats::{log_ratios, rounds_needed, sign_test, step_down};
+use crate::stats::{log_ratios, no_overlap_test, rounds_needed, sign_test, step_down};
 
 /// An entry must be slower than this many times the leader to leave its tier.
 pub const MARGIN: f64 = 1.03;
@@ -14,7 +14,8 @@ fn comparisons(entries: usize) -> usize {
     entries.saturating_mul(entries.saturating_sub(1))
 }
 
-/// The fewest paired rounds with which this many entries get tiers.
+/// The paired rounds that the sign test needs for this many entries. With a few less, an entry
+/// leaves a tier only if its times do not overlap with the leader's at all.
 pub fn rounds_for_tiers(entries: usize) -> usize {
     rounds_needed(comparisons(entries), LEVEL)
 }
@@ -25,18 +26,29 @@ fn clearly_slower(p_values: &[f64]) -> Vec<bool> {
     step_down(p_values, LEVEL, |undecided| comparisons(undecided + 1))
 }
 
+/// The chance that an entry that is as fast as the leader looks so much slower. `logs` are its paired ratios.
+fn p_value(entry: &Entry, leader: &Entry, logs: &[f64]) -> f64 {
+    let slowest = leader.times.iter().map(|&(_, time)| time).fold(0.0, f64::max);
+    if entry.times.iter().all(|&(_, time)| time > slowest * MARGIN) {
+        // The sign test finds such an entry slower too wherever it has enough rounds to find anything,
+        // so the two tests together err no more often than one.
+        return no_overlap_test(logs.len());
+    }
+    sign_test(logs.iter().filter(|&&log| log > MARGIN.ln()).count(), logs.len())
+}
+
 /// Gives a tier to each entry that has enough paired rounds. The entries are sorted by median.
 pub(super) fn assign(entries: &mut [Entry]) {
     let mut left: Vec<&mut Entry> = entries.iter_mut().filter(|entry| !entry.screened_out).collect();
-    let needed = rounds_for_tiers(left.len());
+    let needed = rounds_needed(left.len().saturating_sub(1), LEVEL);
     left.retain(|entry| entry.times.len() >= needed);
 
     let mut tier = 1;
     while let Some((leader, rest)) = left.split_first_mut() {
         leader.tier = Some(tier);
         let ratios: Vec<Vec<f64>> = rest.iter().map(|entry| log_ratios(&entry.times, &leader.times)).collect();
-        let test = |logs: &Vec<f64>| sign_test(logs.iter().filter(|&&log| log > MARGIN.ln()).count(), logs.len());
-        let slower = clearly_slower(&ratios.iter().map(test).collect::<Vec<_>>());
+        let p_values: Vec<f64> = rest.iter().zip(&ratios).map(|(entry, logs)| p_value(entry, leader, logs)).collect();
+        let slower = clearly_slower(&p_values);
         let next = slower.iter().position(|&slower| slower).unwrap_or(rest.len());
         for (entry, logs) in rest[..next].iter_mut().zip(&ratios) {
             // Layouts of different batches share no round, so nothing says that they are alike.
