@@ -98,9 +98,10 @@ pageTest("filters narrow the answer, the charts, the table and the CSV", async (
   await page.check("#filter-codec [value=none]");
   await page.keyboard.press("Escape");
   const csv = records(await downloaded(page, "text=Download CSV"));
+  const kept = samples.filter((row) => row.codec === "none");
   assert.deepEqual(
     csv,
-    samples.filter((row) => row.codec === "none"),
+    kept.map((row) => ({ ...row, run_rows: String(kept.length) })),
   );
 });
 
