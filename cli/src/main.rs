@@ -23,10 +23,12 @@ use verbs::{Exit, Verb};
 Examples:
   chunkbench inspect cells.h5ad     what is in it, and what is wrong with its layout
   chunkbench run cells.h5ad         rank a few layouts against the current one
-  chunkbench tune cells.h5ad        search for the best, and print the code that writes it
+  chunkbench tune cells.h5ad        search for the best, and print the command that writes it
+  chunkbench apply cells.h5ad new.h5ad --encoding csc
+                                    rewrite it in another layout, and check that nothing is lost
   chunkbench view result.json       plot a result
 
-Exit codes: 0 done, 1 a regression or a --strict warning, 2 bad input, 3 some cases failed, 130 interrupted")]
+Exit codes: 0 done, 1 a regression, a difference or a --strict warning, 2 bad input, 3 some work failed, 130 interrupted")]
 struct Cli {
     #[command(subcommand)]
     verb: Verb,

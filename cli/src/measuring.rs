@@ -135,7 +135,7 @@ pub(crate) fn measure(
     }
     Ok(match (report.was_interrupted(), report.has_failures() || saving.is_err()) {
         (true, _) => Exit::Interrupted,
-        (false, true) => Exit::CasesFailed,
+        (false, true) => Exit::Failed,
         (false, false) => Exit::Done,
     })
 }

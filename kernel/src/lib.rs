@@ -7,6 +7,7 @@
 //! ```
 
 mod bare_read;
+mod apply;
 mod buffer;
 mod codec;
 mod contents;
@@ -47,11 +48,12 @@ pub use tune::tune;
 /// What the command line and the benchmarks need beyond the stable API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::apply::{Applied, ArrayChange, Attempt, Progress, Request, apply_task, clean, dry_apply};
     pub use crate::bare_read::BareRead;
     pub use crate::inspect::*;
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};
-    pub use crate::store::{Access, clean, lands_in, real_path, temporary_file};
+    pub use crate::store::{Access, lands_in, real_path, temporary_file};
     pub use crate::tune::dry_tune;
     pub use crate::verify::{Difference, Verdict, Verification, verify};
 }

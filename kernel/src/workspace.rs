@@ -53,8 +53,12 @@ impl Workspace {
         Local::error("use a temporary file in", &self.folder, error)
     }
 
+    pub(crate) fn most_in_flight(&self) -> usize {
+        self.in_flight.unwrap_or(self.pool.current_num_threads().max(16))
+    }
+
     pub(crate) fn fetcher(&self, store: &dyn Read) -> Fetcher {
-        let in_flight = self.in_flight.unwrap_or(self.pool.current_num_threads().max(16));
+        let in_flight = self.most_in_flight();
         Fetcher {
             pool: self.pool.clone(),
             in_flight,

@@ -1,5 +1,6 @@
 //! One file for each verb.
 
+mod apply;
 mod clean;
 mod compare;
 mod completions;
@@ -18,6 +19,9 @@ pub(crate) enum Verb {
     Run(run::Args),
     Tune(tune::Args),
     Verify(verify::Args),
+    Apply(apply::Args),
+    #[command(hide = true)]
+    ApplyTask,
     Inspect(inspect::Args),
     Report(report::Args),
     View(view::Args),
@@ -32,6 +36,8 @@ impl Verb {
             Self::Run(args) => run::execute(&args),
             Self::Tune(args) => tune::execute(&args),
             Self::Verify(args) => verify::execute(&args),
+            Self::Apply(args) => apply::execute(&args),
+            Self::ApplyTask => apply::execute_task(),
             Self::Inspect(args) => inspect::execute(&args),
             Self::Report(args) => report::execute(&args),
             Self::View(args) => view::execute(&args),
@@ -49,7 +55,7 @@ pub(crate) enum Exit {
     Flagged = 1,
     /// Bad usage or input, or a store that cannot be used. Nothing was measured.
     BadInput = 2,
-    /// Some cases failed, and the rest are saved.
-    CasesFailed = 3,
+    /// Some cases failed and the rest are saved, or `apply` failed after it had begun.
+    Failed = 3,
     Interrupted = crate::signals::INTERRUPTED as isize,
 }

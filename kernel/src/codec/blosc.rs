@@ -63,7 +63,7 @@ fn parse(name: &str) -> Option<(&str, usize)> {
 /// `None` for a compressor that our Blosc lacks.
 fn stage(inner: &str, level: i32, shuffle: usize, size: usize) -> Option<SharedStage> {
     let inner = COMPRESSORS.iter().position(|&name| name == inner && name != "snappy")?;
-    found(Blosc { inner, level, shuffle, size }).filter(|_| shuffle < SHUFFLES.len())
+    found(Blosc { inner, shuffle, level, size }).filter(|_| shuffle < SHUFFLES.len())
 }
 
 #[derive(Debug)]

@@ -67,19 +67,13 @@ pub(crate) trait Container: Any + Send + Sync {
     fn dense(&self, path: &str) -> Result<Dense>;
 
     /// The whole tree, with every attribute. It fails, naming the node, if anything cannot be described.
-    fn describe(&self) -> Result<Dataset> {
-        Err(Error::invalid("TEMPORARY"))
-    }
+    fn describe(&self) -> Result<Dataset>;
 
     /// A box of an array of any type. A single value has a box with no axes.
-    fn values(&self, _path: &str, _region: &[Range<u64>]) -> Result<Values> {
-        Err(Error::invalid("TEMPORARY"))
-    }
+    fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values>;
 
     /// Shows boxes of an array outside of which nothing was ever written. They may reach past its edge.
-    fn each_written(&self, _path: &str, _visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
-        Err(Error::invalid("TEMPORARY"))
-    }
+    fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()>;
 
     /// For an array whose type or codec we cannot decode, a digest of its stored bytes and their encoding.
     fn undecoded_digest(&self, _path: &str, _stop: &crate::Stop) -> Result<Option<u64>> {

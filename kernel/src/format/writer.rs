@@ -10,7 +10,7 @@ use crate::buffer::Buffer;
 use crate::codec::Pipeline;
 use crate::store::Store;
 use crate::workspace::Workspace;
-use crate::{Error, Result};
+use crate::Result;
 
 /// Where a dataset goes.
 pub(crate) struct Destination<'a> {
@@ -42,9 +42,7 @@ pub(crate) trait Writer {
     fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()>;
 
     /// Writes a box of an array of any type. The box is made of whole shards, or else of whole chunks.
-    fn put_values(&mut self, _path: &str, _region: &[Range<u64>], _values: &Values) -> Result<()> {
-        Err(Error::invalid("TEMPORARY"))
-    }
+    fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()>;
 
     /// Copies an array from the original without decoding it, and tells `progress` of the stored
     /// bytes as they pass. It gives false, having written nothing, if the values must be given instead.

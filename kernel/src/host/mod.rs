@@ -42,6 +42,11 @@ pub(crate) fn describe(machine: Option<&str>) -> Host {
     }
 }
 
+/// What is the same for all processes under one running kernel, containers included. It is empty where that is unknown.
+pub(crate) fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}
+
 /// The nearest folder at or above a path that exists.
 pub(crate) fn existing(path: &Path) -> &Path {
     path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."))

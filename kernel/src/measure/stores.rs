@@ -13,6 +13,9 @@ use crate::store::{self, Access, Scratch, Store, lands_in, real_path};
 use crate::workspace::{DEFAULT_MERGE_GAP, Workspace};
 use crate::{Error, Result, Stop, host};
 
+/// The memory with which the copies are written. More would save a pass now and then, and push them out of the page cache.
+const WRITING_MEMORY: u64 = 256 << 20;
+
 /// Where layouts are written.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StoreSettings {
@@ -32,7 +35,7 @@ impl StoreSettings {
         let folder = self.work_dir.iter().chain(&self.stores).find_map(StoreUrl::path).unwrap_or(Path::new("."));
         // No request is long enough to span a wider gap, and buffers are sized by it.
         let merge_gap = self.merge_gap.unwrap_or(DEFAULT_MERGE_GAP).min(MAX_MERGED_BYTES);
-        Ok(Workspace { merge_gap, ..Workspace::new(folder, stop)? })
+        Ok(Workspace { merge_gap, memory: WRITING_MEMORY, ..Workspace::new(folder, stop)? })
     }
 }
 

@@ -13,10 +13,7 @@ use crate::{codec, format};
 pub(crate) fn stand_in(array: &ArrayFacts) -> Option<Layout> {
     let mut layout = array.current.clone()?;
     if !codec::can_write(&layout.codec, layout.format) {
-        // Every HDF5 reader has gzip, as it has the filters that we leave to libhdf5.
-        let gzip = (layout.format == FormatName::Hdf5).then(|| Codec { shuffle: true, ..Codec::new("gzip", Some(4)) });
-        layout.codec =
-            codec::nearest(&layout.codec).or(gzip).unwrap_or_else(|| format::of(layout.format).default_codec());
+        layout.codec = nearest_writable(&layout);
     }
     let edge = |length: u64, is_cut: bool| if is_cut { length } else { u64::MAX };
     let edges: Vec<u64> = if layout.encoding == Encoding::Dense {
@@ -25,6 +22,13 @@ pub(crate) fn stand_in(array: &ArrayFacts) -> Option<Layout> {
         vec![edge(array.stored_values.unwrap_or(0), array.shape != array.whole)]
     };
     Some(clip(layout, &edges))
+}
+
+/// The codec that we write in place of a layout's own, which we cannot.
+pub(crate) fn nearest_writable(layout: &Layout) -> Codec {
+    // Every HDF5 reader has gzip, as it has the filters that we leave to libhdf5.
+    let gzip = (layout.format == FormatName::Hdf5).then(|| Codec { shuffle: true, ..Codec::new("gzip", Some(4)) });
+    codec::nearest(&layout.codec).or(gzip).unwrap_or_else(|| format::of(layout.format).default_codec())
 }
 
 /// How a copy in the layout that stands in for INPUT's own differs from INPUT.

@@ -3,14 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkbench_model::grid::{Region, extent, whole};
+use chunkbench_model::grid::{extent, whole};
 use chunkbench_model::shape::{Dims, strides};
 
+use super::passes::{Blocks, Rechunking, pieces};
+use super::slab::{Slab, slabs};
 use super::staged::Staged;
-use super::{DenseSource, Lines, SparseSource, each_batch, slabs, stream};
+use super::stream::BlockStream;
+use super::{DenseSource, Lines, SparseSource, each_batch};
 use crate::workspace::Workspace;
 use crate::{Result, Stop};
 use chunkbench_model::dtype::{Dtype, Element, with_type};
+
+/// The values of a dense matrix that are searched at once.
+const BAND_VALUES: u64 = 1 << 18;
 
 pub(super) struct Densified(pub(super) Arc<dyn SparseSource>, pub(super) Stop);
 
@@ -47,35 +53,46 @@ impl DenseSource for Densified {
     }
 }
 
+/// Whether a value must be stored in a sparse matrix. `-0.0` must, or it would come back as `0.0`.
+fn is_stored<T: Element>(raw: T::Raw) -> bool {
+    T::widen(raw).to_bits() != 0
+}
+
 /// The values of a matrix that are not zero, as CSR.
 pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Result<Staged> {
-    let (shape, dtype) = (source.shape(), source.dtype());
-    let mut staged = Staged::new(shape, dtype, 0, workspace)?;
-    let bands: Vec<Region> = slabs(&whole(shape), &[1, shape[1]], dtype).collect();
-    stream(source, &bands, workspace, &mut |slabs| {
-        let mut lines = Lines::default();
-        for row in slabs.iter().flat_map(|slab| slab.bytes.chunks_exact(dtype.bytes(shape[1]) as usize)) {
-            with_type!(dtype, T => for (column, &raw) in (0..).zip(T::raw(row)).filter(|&(_, &raw)| T::widen(raw) != 0.0) {
-                lines.indices.push(column);
-                lines.data.extend(raw);
-            });
-            lines.ends.push(lines.indices.len());
+    let (shape, dtype, row) = (source.shape(), source.dtype(), [1, source.shape()[1]]);
+    let rechunking = Rechunking { shape, dtype, grain: &source.grain(), chunk: &row, object: &row, in_order: true };
+    // The other half is for decoding, and for the rows that are on their way to the file.
+    let passes = rechunking.plan(workspace.memory / 2);
+    let (mut staged, mut stream) =
+        (Staged::new(shape, dtype, 0, workspace)?, BlockStream::new(source, &passes, &|_| true, None, workspace)?);
+    stream.fill_scratch(0..passes.spill.as_ref().map_or(0, Blocks::count), 0, &mut |_, _| {})?;
+    for number in 0..passes.write.count() {
+        let Some(block) = stream.block(number, &mut |_, _| {})? else { continue };
+        for band in pieces(&block.region, &[(BAND_VALUES / shape[1]).max(1), shape[1]]) {
+            workspace.stop.check()?;
+            let mut lines = Lines::default();
+            for row in block.slab(band).bytes.chunks_exact(dtype.bytes(shape[1]) as usize) {
+                with_type!(dtype, T => for (column, &raw) in (0..).zip(T::raw(row)).filter(|&(_, &raw)| is_stored::<T>(raw)) {
+                    lines.indices.push(column);
+                    lines.data.extend(raw);
+                });
+                lines.ends.push(lines.indices.len());
+            }
+            staged.push(&lines)?;
         }
-        staged.push(&lines)
-    })?;
+    }
     Ok(staged)
 }
 
 pub(super) fn count_nonzero(source: &dyn DenseSource, workspace: &Workspace) -> Result<u64> {
     let (dtype, mut count) = (source.dtype(), 0);
-    let regions: Vec<Region> = slabs(&whole(source.shape()), &source.grain(), dtype).collect();
-    stream(source, &regions, workspace, &mut |slabs| {
-        for slab in slabs {
-            count +=
-                with_type!(dtype, T => T::raw(&slab.bytes).iter().filter(|&&raw| T::widen(raw) != 0.0).count()) as u64;
-        }
-        Ok(())
-    })?;
+    for region in slabs(&whole(source.shape()), &source.grain(), dtype) {
+        workspace.stop.check()?;
+        let mut slab = Slab::new(region, dtype);
+        source.read(&slab.region, &mut slab.bytes)?;
+        count += with_type!(dtype, T => T::raw(&slab.bytes).iter().filter(|&&raw| is_stored::<T>(raw)).count()) as u64;
+    }
     Ok(count)
 }
 

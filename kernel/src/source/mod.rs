@@ -1,10 +1,14 @@
 //! Where values come from: a generator, or the user's array. Nothing here holds a whole array.
 
+mod block;
 mod convert;
 mod digest;
 mod generated;
+mod passes;
 mod probes;
 mod sample;
+mod slab;
+mod spill;
 mod staged;
 mod stored;
 mod stream;
@@ -20,11 +24,16 @@ use chunkbench_model::dtype::Dtype;
 
 use crate::{Result, Stop};
 
+pub(crate) use block::Block;
 pub(crate) use digest::Digest;
 pub(crate) use generated::{Pattern, generate};
+pub(crate) use passes::{Blocks, Passes, Rechunking, cells_in, grow, pieces};
 pub(crate) use probes::{compression, probes};
 pub(crate) use sample::{Bands, choose_part};
-pub(crate) use stream::{Slab, slabs, stream};
+pub(crate) use slab::{Slab, slabs};
+pub(crate) use spill::Medium;
+pub(crate) use staged::staging_memory;
+pub(crate) use stream::{BlockStream, scattered};
 
 /// Gives any box of a dense array. It is called from outside the pool, and works on the pool itself.
 pub(crate) trait DenseSource: Send + Sync {
@@ -50,6 +59,11 @@ pub(crate) trait SparseSource: Send + Sync {
     fn pointers(&self) -> &[u64];
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines>;
+
+    /// The most stored values that it must decode to give one.
+    fn grain(&self) -> u64 {
+        1
+    }
 }
 
 /// Lines of a sparse matrix, with sorted indices and none twice.
@@ -100,7 +114,18 @@ pub(crate) fn each_batch(
     stop: &Stop,
     visit: &mut dyn FnMut(u64, Lines) -> Result<()>,
 ) -> Result<()> {
-    batches(source.pointers(), lines, BATCH_VALUES).try_for_each(|batch| {
+    each_batch_of(BATCH_VALUES, source, lines, stop, visit)
+}
+
+/// The same in batches of at most `most` stored values, or of one line.
+fn each_batch_of(
+    most: u64,
+    source: &dyn SparseSource,
+    lines: Range<u64>,
+    stop: &Stop,
+    visit: &mut dyn FnMut(u64, Lines) -> Result<()>,
+) -> Result<()> {
+    batches(source.pointers(), lines, most).try_for_each(|batch| {
         stop.check()?;
         visit(batch.start, source.lines(batch)?)
     })
@@ -179,6 +204,12 @@ impl Data {
             Source::Dense(_) => staged::Staged::transpose(&*self.staged(0, workspace)?, workspace)?,
         });
         Ok(self.staged.lock()[major].insert(staged).clone())
+    }
+
+    /// The same values in a temporary file, from which any part can be read without decoding more.
+    pub(crate) fn decoded(&self, workspace: &Workspace) -> Result<Self> {
+        let Source::Sparse(source) = &self.source else { return Ok(Self::new(self.source.clone(), &self.stop)) };
+        Ok(Self::new(Source::Sparse(self.staged(source.major(), workspace)?), &self.stop))
     }
 
     /// Where each line starts in the matrix that is compressed along `major`.

@@ -7,7 +7,7 @@ use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::units::KIB;
 
-use super::stream::Slab;
+use super::slab::Slab;
 use super::{Data, Source};
 use crate::buffer::Buffer;
 use crate::{Result, codec};

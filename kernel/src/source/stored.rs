@@ -81,6 +81,14 @@ impl SparseSource for StoredSparse {
         self.array.known_pointers()
     }
 
+    fn grain(&self) -> u64 {
+        [&self.array.data, &self.array.indices]
+            .iter()
+            .filter_map(|part| Some(part.chunk()?[0].min(part.shape[0])))
+            .max()
+            .unwrap_or(1)
+    }
+
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         let (dtype, out) = (self.dtype(), Mutex::new(Some(Lines::default())));
         self.array.scan(&lines.into(), u64::MAX, true, &self.fetcher, &|entries| {

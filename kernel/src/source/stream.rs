@@ -1,136 +1,121 @@
-//! Reading a dense source in slabs of bounded size, whatever its own chunks are.
+//! Reading a dense source in other boxes than its own chunks, with bounded memory.
 
-use std::io::Write;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
-use chunkbench_model::grid::{Region, Selection, extent, overlap, whole};
+use chunkbench_model::grid::{Region, Selection, overlap, whole};
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_model::units::MIB;
-use rayon::iter::ParallelIterator;
-use rayon::slice::ParallelSlice;
 
 use super::DenseSource;
+use super::block::Block;
+use super::passes::{Blocks, Passes, USUAL_BLOCK_BYTES, grow, pieces};
+use super::slab::{SLAB_CHUNKS, Slab};
+use super::spill::{Medium, Spill};
 use crate::Result;
-use crate::buffer::Buffer;
-use crate::read::array::copy_box;
 use crate::workspace::Workspace;
-use chunkbench_model::dtype::Dtype;
 
-/// The size of a slab, unless one chunk is larger. Unit tests reach it with small arrays.
-const SLAB_BYTES: u64 = if cfg!(test) { MIB / 1024 } else { 16 * MIB };
-/// A slab of tiny chunks is bounded by their number too.
-const SLAB_CHUNKS: u64 = 1 << 14;
-/// A source that would be read more than this many times over goes through a temporary file.
+/// Scattered chunks that would read a source more than this many times over go through a temporary file.
 const MAX_PASSES: u64 = 3;
 
-/// A box of values in C order.
-pub(crate) struct Slab {
-    pub(crate) region: Region,
-    pub(crate) bytes: Buffer,
+/// Takes a box of values in C order, just after it was read from the source.
+pub(crate) type OnRead<'a> = &'a mut dyn FnMut(&[Range<u64>], &[u8]);
+
+/// A source in the blocks of a plan.
+pub(crate) struct BlockStream<'a> {
+    source: &'a dyn DenseSource,
+    passes: &'a Passes,
+    /// Whether a box holds anything that is to be written.
+    wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
+    spill: Option<Spill<'a>>,
+    block: Block,
+    workspace: &'a Workspace,
 }
 
-impl Slab {
-    /// Room for a box.
-    pub(crate) fn new(region: Region, dtype: Dtype) -> Self {
-        Self { bytes: Buffer::with_len(dtype.bytes(volume(&extent(&region))) as usize), region }
+impl<'a> BlockStream<'a> {
+    /// If the plan needs scratch, that goes to `shared`, or else to a temporary file.
+    pub(crate) fn new(
+        source: &'a dyn DenseSource,
+        passes: &'a Passes,
+        wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
+        shared: Option<Medium>,
+        workspace: &'a Workspace,
+    ) -> Result<Self> {
+        let spill = |read: &Blocks| {
+            let medium = shared.map_or_else(|| workspace.temporary().map(Medium::File), Ok)?;
+            Ok(Spill::new(medium, source.shape(), &read.size, &passes.write.size, workspace))
+        };
+        let spill = passes.spill.as_ref().map(spill).transpose()?;
+        let most = passes.spill.iter().chain([&passes.write]).map(Blocks::most_values).max().unwrap_or(0);
+        Ok(Self { source, passes, wanted, spill, block: Block::with_room(most, source.dtype()), workspace })
     }
 
-    /// A checksum of its values and their order.
-    pub(crate) fn digest(&self) -> u32 {
-        let parts: Vec<u32> = self.bytes.par_chunks(1 << 20).map(libdeflater::crc32).collect();
-        libdeflater::crc32(&parts.iter().flat_map(|part| part.to_le_bytes()).collect::<Vec<u8>>())
-    }
-}
-
-/// Covers a box with slabs that are each a run of the grid's `unit`s in C order.
-pub(crate) fn slabs(region: &[Range<u64>], unit: &[u64], dtype: Dtype) -> impl Iterator<Item = Region> + use<> {
-    let mut size = Dims::from(unit);
-    let most_units = if volume(unit) == 1 { u64::MAX } else { SLAB_CHUNKS };
-    let mut units = (SLAB_BYTES / dtype.bytes(volume(unit)).max(1)).clamp(1, most_units);
-    for (size, range) in size.iter_mut().zip(region).rev() {
-        let needed = (range.end.div_ceil(*size) - range.start / *size).max(1);
-        *size = if units >= needed { u64::MAX } else { *size * units };
-        units = (units / needed).max(1);
-    }
-    let selection = Selection::from(region);
-    let cells = selection.cells(&selection.positions(), &size);
-    (0..cells.count()).map(move |place| selection.bounds(&cells.get(place).1))
-}
-
-/// Reads these boxes in order, and shows them a few at a time.
-pub(crate) fn stream(
-    source: &dyn DenseSource,
-    regions: &[Region],
-    workspace: &Workspace,
-    visit: &mut dyn FnMut(Vec<Slab>) -> Result<()>,
-) -> Result<()> {
-    let (dtype, grain) = (source.dtype(), source.grain());
-    let values = |region: &Region| Selection::from(&region[..]).cell_count(&grain).saturating_mul(volume(&grain));
-    let read_directly = regions.iter().fold(0, |sum: u64, region| sum.saturating_add(values(region)));
-    let spilled = (read_directly > MAX_PASSES.saturating_mul(values(&whole(source.shape()))))
-        .then(|| Spill::new(source, regions, workspace));
-    let spilled = spilled.transpose()?;
-
-    let (mut batch, mut bytes) = (Vec::new(), 0);
-    for (place, region) in regions.iter().enumerate() {
-        workspace.stop.check()?;
-        let mut slab = Slab::new(region.clone(), dtype);
-        match &spilled {
-            Some(spill) => spill.fill(place, &mut slab, dtype).map_err(|error| workspace.error(&error))?,
-            None => source.read(region, &mut slab.bytes)?,
-        }
-        slab.bytes = slab.bytes.fitted();
-        bytes += slab.bytes.len() as u64;
-        batch.push(slab);
-        if bytes >= SLAB_BYTES / 4 || batch.len() as u64 >= SLAB_CHUNKS || place + 1 == regions.len() {
-            visit(std::mem::take(&mut batch))?;
-            bytes = 0;
-        }
-    }
-    Ok(())
-}
-
-/// A source that was read once in its own order, and cut into the pieces that each box needs.
-struct Spill {
-    file: std::fs::File,
-    /// For each box, its pieces and where each is in the file.
-    pieces: Vec<Vec<(Region, u64)>>,
-}
-
-impl Spill {
-    fn new(source: &dyn DenseSource, regions: &[Region], workspace: &Workspace) -> Result<Self> {
-        let (dtype, mut end) = (source.dtype(), 0);
-        let mut spill = Self { file: workspace.temporary()?, pieces: vec![Vec::new(); regions.len()] };
-        for own in slabs(&whole(source.shape()), &source.grain(), dtype) {
-            workspace.stop.check()?;
-            let shared: Vec<(usize, Region)> = regions
-                .iter()
-                .enumerate()
-                .filter_map(|(place, region)| Some((place, overlap(region, &own)?)))
-                .collect();
-            if shared.is_empty() {
-                continue;
+    /// Reads these of the plan's blocks of old chunks into scratch, for the blocks to be written from `first` on.
+    pub(crate) fn fill_scratch(&mut self, numbers: Range<u64>, first: u64, on_read: OnRead) -> Result<()> {
+        let (Some(spill), Passes { spill: Some(read), write, .. }) = (&self.spill, self.passes) else { return Ok(()) };
+        let is_needed = |piece: &Region| write.number_of(piece) >= first && (self.wanted)(piece);
+        for region in numbers.filter_map(|number| read.region(number)) {
+            self.workspace.stop.check()?;
+            let mut needed = pieces(&region, &write.size).filter(is_needed).peekable();
+            if needed.peek().is_some() {
+                self.block.read(self.source, &region, self.workspace, on_read)?;
+                spill.put(&self.block, needed)?;
             }
-            let mut slab = Slab::new(own, dtype);
-            source.read(&slab.region, &mut slab.bytes)?;
-            for (place, region) in shared {
-                let mut piece = Slab::new(region, dtype);
-                copy_box(dtype, (&slab.bytes, &slab.region), (&mut piece.bytes, &piece.region));
-                spill.file.write_all(&piece.bytes).map_err(|error| workspace.error(&error))?;
-                spill.pieces[place].push((piece.region, end));
-                end += piece.bytes.len() as u64;
-            }
-        }
-        Ok(spill)
-    }
-
-    fn fill(&self, place: usize, slab: &mut Slab, dtype: Dtype) -> std::io::Result<()> {
-        for (region, start) in &self.pieces[place] {
-            let mut piece = Slab::new(region.clone(), dtype);
-            self.file.read_exact_at(&mut piece.bytes, *start)?;
-            copy_box(dtype, (&piece.bytes, region), (&mut slab.bytes, &slab.region));
         }
         Ok(())
     }
+
+    /// One of the blocks to be written, unless it holds nothing that is wanted. Scratch must be filled first.
+    pub(crate) fn block(&mut self, number: u64, on_read: OnRead) -> Result<Option<&Block>> {
+        self.workspace.stop.check()?;
+        let Some(region) = self.passes.write.region(number).filter(|region| (self.wanted)(region)) else {
+            return Ok(None);
+        };
+        match &self.spill {
+            Some(spill) => spill.get(&region, &mut self.block, &|piece| (self.wanted)(piece))?,
+            None => self.block.read(self.source, &region, self.workspace, on_read)?,
+        }
+        Ok(Some(&self.block))
+    }
+}
+
+/// Reads some of the cells of the grid `chunk`, in this order, and shows them a few at a time.
+pub(crate) fn scattered(
+    source: &dyn DenseSource,
+    regions: &[Region],
+    chunk: &[u64],
+    workspace: &Workspace,
+    visit: &mut dyn FnMut(Vec<Slab>) -> Result<()>,
+) -> Result<()> {
+    let (shape, dtype, grain) = (source.shape(), source.dtype(), source.grain());
+    let cells = |region: &Region| Selection::from(&region[..]).cell_count(&grain);
+    let read_directly = regions.iter().fold(0, |sum: u64, region| sum.saturating_add(cells(region)));
+    let (mut spilled, mut block) = (None, Block::with_room(0, dtype));
+    if read_directly > MAX_PASSES.saturating_mul(cells(&whole(shape))) {
+        let read: Dims = grow(&grain, shape, shape, USUAL_BLOCK_BYTES / dtype.size() as u64, false);
+        let spill = spilled.insert(Spill::new(Medium::File(workspace.temporary()?), shape, &read, chunk, workspace));
+        for own in pieces(&whole(shape), &read) {
+            workspace.stop.check()?;
+            let shared: Vec<Region> = regions.iter().filter_map(|region| overlap(region, &own)).collect();
+            if !shared.is_empty() {
+                block.read(source, &own, workspace, &mut |_, _| {})?;
+                spill.put(&block, shared.into_iter())?;
+            }
+        }
+    }
+    let per_batch = (USUAL_BLOCK_BYTES / 4 / dtype.bytes(volume(chunk))).clamp(1, SLAB_CHUNKS);
+    for batch in regions.chunks(per_batch as usize) {
+        let read = |region: &Region| {
+            workspace.stop.check()?;
+            let mut slab = Slab::new(region.clone(), dtype);
+            match &spilled {
+                Some(spill) => {
+                    spill.get(region, &mut block, &|_| true).map(|()| block.copy_out(region, &mut slab.bytes))?;
+                }
+                None => source.read(region, &mut slab.bytes)?,
+            }
+            slab.bytes = slab.bytes.fitted();
+            Ok(slab)
+        };
+        visit(batch.iter().map(read).collect::<Result<_>>()?)?;
+    }
+    Ok(())
 }

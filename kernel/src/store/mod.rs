@@ -21,15 +21,16 @@ use chunkbench_model::units;
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
+use std::os::unix::fs::MetadataExt;
 
 pub(crate) use link::{BehindLink, Link};
 pub(crate) use local::Local;
 pub(crate) use memory::Memory;
 pub(crate) use metered::{Counts, Metered};
 pub use paths::{lands_in, real_path};
-pub(crate) use scratch::Scratch;
-pub(crate) use scratch::WORK_DIR_LOCK;
-pub use scratch::{clean, temporary_file};
+pub(crate) use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean_prefix, has_marker};
+pub(crate) use scratch::clean;
+pub use scratch::temporary_file;
 
 /// Consolidated metadata is the largest that there is.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;
@@ -145,6 +146,19 @@ pub(crate) trait Store: Read {
     /// A faster way to read while nothing is written, if the store has one. It is dropped after the sample.
     fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
         None
+    }
+
+    /// As [`Store::walk`], but with a text for each object that changes whenever the object does.
+    fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<()> {
+        self.walk(key, &mut |key, size| {
+            let changed = |file: std::fs::Metadata| (file.ino(), file.mtime(), file.mtime_nsec());
+            visit(key, &format!("{size} {:?}", self.path(key).and_then(|path| path.metadata().ok()).map(changed)));
+        })
+    }
+
+    /// Drops what a killed process had uploaded of the object `key`, or of those under `key/`.
+    fn abort_uploads(&self, _key: &str) -> Result<()> {
+        Ok(())
     }
 
     /// Writes a whole object.

@@ -29,7 +29,7 @@ pub(super) fn workspace() -> Workspace {
         pool: Fetcher::pool(2).unwrap(),
         folder: std::env::temp_dir(),
         merge_gap: 16,
-        memory: 1 << 30,
+        memory: 4 << 10,
         in_flight: None,
         stop: Stop::default(),
     }

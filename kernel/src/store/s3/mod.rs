@@ -17,7 +17,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
-use object_store::{ListResult, ObjectStore};
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::{Access, Read, Reply, Scheme, Span, Store, Upload, child};
 use crate::buffer::Buffer;
@@ -149,6 +149,38 @@ impl Store for S3 {
             }
             Ok(())
         })
+    }
+
+    fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<()> {
+        let path = self.join(key)?;
+        let mut show = |object: &ObjectMeta| {
+            visit(object.location.as_ref(), &format!("{} {:?} {}", object.size, object.e_tag, object.last_modified));
+        };
+        if !path.is_root()
+            && read::read(&self.client, Action::Read, &path, &Span::Suffix(0), true, &mut Buffer::default())?
+                .size
+                .is_some()
+        {
+            let done = self.client.request(Action::Read, &path, |store| {
+                let path = path.clone();
+                async move { Ok(store.head(&path).await?) }
+            })?;
+            show(&done.value);
+            return Ok(());
+        }
+        self.list(Action::List, &path, false, |page| {
+            page.objects.iter().for_each(&mut show);
+            Ok(())
+        })
+    }
+
+    fn abort_uploads(&self, key: &str) -> Result<()> {
+        let mut records = Vec::new();
+        let own = format!("{key}{}", upload::RECORD_SUFFIX);
+        for key in [key].into_iter().chain((!key.is_empty()).then_some(&*own)) {
+            self.walk(key, &mut |key, _| records.extend(key.ends_with(upload::RECORD_SUFFIX).then(|| self.join(key))))?;
+        }
+        self.remove(&self.join(key)?, &records.into_iter().collect::<Result<Vec<_>>>()?)
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {

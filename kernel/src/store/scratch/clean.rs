@@ -29,7 +29,7 @@ pub struct Leftover {
 /// Removes the scratch data and the temporary files that killed runs left directly under `address`,
 /// or the scratch data that `address` itself names. Each is reported when it has been dealt with,
 /// and one that fails does not stop the rest.
-pub fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
+pub(crate) fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
     let stop = Stop::default();
     let store = open(&address.into(), access, &stop)?;
     if store.path("").is_some_and(|root| root.exists() && !root.is_dir()) {
@@ -69,7 +69,7 @@ fn clean_files(folder: &Path, dry_run: bool, report: &mut dyn FnMut(Result<Lefto
     Ok(())
 }
 
-pub(super) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Result<Leftover> {
+pub(crate) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Result<Leftover> {
     let mut leftover = Leftover { location: store.location(key), ..Leftover::default() };
     let (marker_key, mut bytes) = (child(key, MARKER), Buffer::default());
     store.read(&marker_key, &Span::Range(0..MAX_MARKER_BYTES), &mut bytes)?;

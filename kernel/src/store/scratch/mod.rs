@@ -3,6 +3,7 @@
 mod clean;
 mod marker;
 mod temporary;
+mod takeover;
 #[cfg(test)]
 mod tests;
 
@@ -13,14 +14,17 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError::Timeout, Sender};
 use std::thread::JoinHandle;
 
+pub(crate) use self::PREFIX as SCRATCH_PREFIX;
 use super::{Local, Store, child};
 use crate::{Error, Result};
-pub use clean::clean;
+pub(crate) use clean::clean;
+pub(crate) use clean::{Leftover, clean_prefix};
 use marker::{HEARTBEAT, Marker};
 pub(crate) use temporary::WORK_DIR_LOCK;
 pub use temporary::temporary_file;
+pub(crate) use takeover::has_marker;
 
-const PREFIX: &str = "chunkbench-scratch-";
+pub(crate) const PREFIX: &str = "chunkbench-scratch-";
 const MARKER: &str = "chunkbench-scratch.json";
 
 /// A prefix of our own in a store. Dropping it removes everything under the prefix.
@@ -50,6 +54,12 @@ impl Scratch {
             store.put(&marker_key, &marker.renewed())?;
             None
         };
+        Self::hold(store, key, marker, lock)
+    }
+
+    /// Keeps the marker of a prefix that is ours fresh.
+    fn hold(store: Arc<dyn Store>, key: String, marker: Marker, lock: Option<Arc<File>>) -> Result<Self> {
+        let (store, marker_key, made_folders) = (store.clone(), child(&key, MARKER), marker.made_folders);
         let mut scratch =
             Self { store: store.clone(), key, made_folders, lock: lock.clone(), heartbeat: None, removed: false };
 

@@ -1,0 +1,246 @@
+//! `chunkbench apply`.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use chunkbench::internal::{Applied, Attempt, Progress, Request, apply_task, dry_apply};
+use chunkbench::{Error, ErrorKind, Result, Stop};
+use chunkbench_model::record::SavedLayout;
+use chunkbench_model::text::printable;
+use chunkbench_model::units::{duration, size};
+use chunkbench_report::export::columns;
+use chunkbench_report::rank;
+use chunkbench_report::summary::{self, plural};
+use clap::builder::NonEmptyStringValueParser;
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+
+use super::Exit;
+use crate::{results, signals, terminal};
+
+const BAR_STEPS: u64 = 1000;
+/// The most chosen arrays that are listed.
+const MOST_SHOWN: usize = 12;
+
+/// Write all of a dataset anew, with the chosen arrays in a new layout, and verify it
+///
+/// INPUT is never changed, and OUTPUT opens only once it is whole. What no flag names stays as it is. After an
+/// interruption, the same command finishes the job.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  chunkbench apply cells.h5ad fast.h5ad --encoding csc
+  chunkbench apply era5.nc s3://bucket/era5.zarr --chunks time=-1,lat=16,lon=16 --shards lat=128,lon=128
+  chunkbench apply 'daily/*.nc' year.zarr --concat time --codec zstd:3
+  chunkbench apply cells.h5ad fast.h5ad --from result.json
+
+Exit codes: 0 done, 2 refused, 3 failed, 130 interrupted")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+pub(crate) struct Args {
+    /// An HDF5 file, or a Zarr folder or zip, local or s3://
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    input: String,
+    /// Where the new dataset goes. It must not exist. An ending of .zarr, .h5, .h5ad or .nc sets its format
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    output: String,
+
+    /// The layout that `tune` recommended, or the clear winner of a `run`. Flags beside it win
+    #[arg(long, value_name = "RESULT", help_heading = "Layout")]
+    from: Option<PathBuf>,
+    /// An array to change; repeat it for several. `all` is every array of numbers over 1 MiB [default: the main
+    /// array, all levels of an image, or those with the axes that a shape names]
+    #[arg(long, value_name = "PATH", help_heading = "Layout")]
+    array: Vec<String>,
+    /// hdf5, zarr2 or zarr3 [default: what OUTPUT's name says, or else INPUT's]
+    #[arg(long, help_heading = "Layout")]
+    format: Option<String>,
+    /// Such as 256x1024 or time=-1,lat=16, with -1 for a whole axis; `contiguous` for HDF5
+    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
+    chunks: Option<String>,
+    /// Zarr v3 shards, or `none`
+    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
+    shards: Option<String>,
+    /// As for `run`, such as none, shuffle+gzip:4, zstd:3 or blosc-lz4:5
+    #[arg(long, help_heading = "Layout")]
+    codec: Option<String>,
+    /// dense, csr or csc
+    #[arg(long, help_heading = "Layout")]
+    encoding: Option<String>,
+    /// Elements per chunk of a sparse matrix's data and indices
+    #[arg(long, value_name = "N", allow_hyphen_values = true, help_heading = "Layout")]
+    sparse_chunks: Option<String>,
+    /// HDF5's page size, or `none`
+    #[arg(long, value_name = "SIZE", help_heading = "Layout")]
+    hdf5_page: Option<String>,
+    /// INPUT is a folder or a quoted glob of files, joined along this axis in the order of its coordinate
+    #[arg(long, value_name = "AXIS", help_heading = "Layout")]
+    concat: Option<String>,
+
+    /// The most memory to use, beside 100 MiB for the program. On a cluster, of each worker [default: 1GiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Means")]
+    max_memory: Option<String>,
+    /// The folder for scratch data [default: OUTPUT's folder, or the current one]
+    #[arg(long, value_name = "DIR", help_heading = "Means")]
+    work_dir: Option<String>,
+    /// Threads [default: all cores]
+    #[arg(long, value_name = "N", help_heading = "Means")]
+    workers: Option<String>,
+    /// The most requests in flight at once [default: 16]
+    #[arg(long, value_name = "N", help_heading = "Means")]
+    in_flight: Option<String>,
+    /// Share the work on a Zarr OUTPUT among the workers of this Dask cluster. Each needs chunkbench installed
+    #[arg(long, value_name = "ADDRESS", help_heading = "Means")]
+    scheduler: Option<String>,
+    /// The Python interpreter that talks to the scheduler [default: python3 on PATH]
+    #[arg(long, value_name = "PATH", requires = "scheduler", help_heading = "Means")]
+    python: Option<String>,
+    /// Send S3 no credentials, for a public bucket
+    #[arg(long, conflicts_with = "instance_credentials", help_heading = "Means")]
+    anonymous: bool,
+    /// Let S3 use the cloud instance's credentials
+    #[arg(long, help_heading = "Means")]
+    instance_credentials: bool,
+
+    /// Do not read OUTPUT back
+    #[arg(long)]
+    no_verify: bool,
+    /// Print each array's old and new layout, the passes and the scratch space as JSON, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Args {
+    fn request(&self) -> Result<Request> {
+        let on = |flag: bool| flag.then(|| "true".to_owned());
+        let flags = [
+            ("format", &self.format),
+            ("chunks", &self.chunks),
+            ("shards", &self.shards),
+            ("codec", &self.codec),
+            ("encoding", &self.encoding),
+            ("sparse-chunks", &self.sparse_chunks),
+            ("hdf5-page", &self.hdf5_page),
+            ("max-memory", &self.max_memory),
+            ("work-dir", &self.work_dir),
+            ("workers", &self.workers),
+            ("in-flight", &self.in_flight),
+            ("scheduler", &self.scheduler),
+            ("python", &self.python),
+            ("anonymous", &on(self.anonymous)),
+            ("instance-credentials", &on(self.instance_credentials)),
+        ];
+        let flags = flags.into_iter().map(|(name, value)| (name.to_owned(), Vec::from_iter(value.clone())));
+        Ok(Request {
+            input: self.input.clone(),
+            output: self.output.clone(),
+            flags: flags
+                .chain([("array".into(), self.array.clone())])
+                .filter(|(_, values)| !values.is_empty())
+                .collect(),
+            advice: self.from.as_deref().map(advice).transpose()?,
+            concat: self.concat.clone(),
+            no_verify: self.no_verify,
+            stop: Stop::default(),
+        })
+    }
+}
+
+/// The array of a result's last run, and the layout that it recommends or clearly found fastest.
+fn advice(path: &Path) -> Result<(String, SavedLayout)> {
+    let runs = results::load_file(path)?;
+    let last = &runs[runs.len().saturating_sub(1)..];
+    let rankings = rank::rank(last);
+    let mut best: Vec<_> = rank::cases(last).map(|at| at.case).filter(|case| case.recommended).collect();
+    let is_clear = !best.is_empty()
+        || summary::leading(&rankings)
+            .iter()
+            .all(|ranking| ranking.entries.len() == 1 || ranking.entries[0].tier.is_some());
+    if best.is_empty() {
+        best = summary::leading(&rankings).iter().flat_map(|ranking| ranking.best()).map(rank::Entry::case).collect();
+    }
+    match &rank::group(best, |case| case.layout.to_string())[..] {
+        [only] if is_clear => Ok((only[0].array.clone(), only[0].layout.clone())),
+        several => {
+            let names = summary::listed(several.iter().map(|same| same[0].layout.to_string()), 4);
+            let which = if several.is_empty() { String::new() } else { format!(": the best are {names}") };
+            Err(Error::invalid(format!("{} has no recommendation and no clear winner{which}", path.display()))
+                .with_fix("give the layout with flags, or let `chunkbench tune` choose"))
+        }
+    }
+}
+
+pub(super) fn execute(args: &Args) -> Result<Exit> {
+    let request = args.request()?;
+    if args.dry_run {
+        terminal::print(&format!("{:#}\n", dry_apply(&request)?))?;
+        return Ok(Exit::Done);
+    }
+    signals::stop_on_signals(request.stop.clone());
+    let (start, attempt) = (Instant::now(), Attempt::begin(&request)?);
+    attempt.notes().iter().for_each(|note| terminal::note(note));
+    let bar = ProgressBar::new(BAR_STEPS);
+    if let Ok(style) = ProgressStyle::with_template("[{bar:20}] {wide_msg}") {
+        bar.set_style(style.progress_chars("=> "));
+    }
+    let applied = attempt.finish(&|progress| show(&bar, progress));
+    bar.finish_and_clear();
+    match applied {
+        Ok(applied) => terminal::print(&summary(args, &applied, start.elapsed())).map(|()| Exit::Done),
+        Err(error) => {
+            terminal::error(&error);
+            Ok(if error.kind() == ErrorKind::Interrupted { Exit::Interrupted } else { Exit::Failed })
+        }
+    }
+}
+
+fn show(bar: &ProgressBar, Progress { doing, done, total, resumed }: Progress) {
+    if bar.is_hidden() {
+        return;
+    }
+    let (ours, left) = (done.saturating_sub(resumed) as f64, total.saturating_sub(done) as f64);
+    let left = Duration::try_from_secs_f64(bar.elapsed().as_secs_f64() * left / ours).ok();
+    let left = left.map(|left| format!(", about {} left", HumanDuration(left))).unwrap_or_default();
+    bar.set_position((done as f64 / total as f64 * BAR_STEPS as f64) as u64);
+    bar.set_message(printable(&format!("{doing}{left}")));
+}
+
+fn summary(args: &Args, applied: &Applied, took: Duration) -> String {
+    let Applied { format, chosen, others, bytes, objects, verified } = applied;
+    let files = if *objects > 1 { format!(" in {}", plural(*objects as usize, "object")) } else { String::new() };
+    let mut text = format!(
+        "Wrote {} as {format}: {}{files}, in {}.\n",
+        printable(&args.output),
+        size(*bytes),
+        duration(took.as_secs_f64())
+    );
+    let name = |path: &str| if path.is_empty() { "/".to_owned() } else { printable(path) };
+    let rows = chosen
+        .iter()
+        .take(MOST_SHOWN)
+        .map(|array| [name(&array.path), array.old.to_string(), array.new.to_string()].map(Some));
+    if !chosen.is_empty() {
+        text.extend(["\n", &columns(["array", "was", "is now"], 3, &rows.collect::<Vec<_>>(), terminal::style())]);
+        text.extend(chosen.len().checked_sub(MOST_SHOWN + 1).map(|more| format!("  and {} more\n", more + 1)));
+        text.extend((*others > 0).then(|| format!("  with {}\n", plural(*others, "other array"))));
+        text.push('\n');
+    }
+    text + if *verified {
+        "Verified: it holds the same as INPUT.\n"
+    } else {
+        "Not verified; `chunkbench verify` can do that later.\n"
+    }
+}
+
+/// Does one task of `apply --scheduler`, which is the first line of standard input. It stops when that input ends.
+pub(super) fn execute_task() -> Result<Exit> {
+    let (mut task, stop) = (String::new(), Stop::default());
+    io::stdin().read_line(&mut task).map_err(Error::invalid)?;
+    // The worker that started us is gone, and Dask may already be running this task elsewhere.
+    std::thread::spawn(|| {
+        let _ = io::stdin().read(&mut [0]);
+        std::process::exit(Exit::Interrupted as i32);
+    });
+    let Err(error) = apply_task(&task, &stop) else { return Ok(Exit::Done) };
+    terminal::print(&serde_json::json!({"error": error.cause(), "fix": error.fix()}).to_string())?;
+    Ok(Exit::Failed)
+}

@@ -1,0 +1,48 @@
+//! Making a disk hold what was written, and giving it its name in one step.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use crate::Result;
+use crate::store::Local;
+
+/// Waits until the disk holds a file, or a folder with all that is in it.
+pub(super) fn sync(path: &Path) -> Result<()> {
+    let synced = if path.is_dir() { sync_folder(path) } else { File::open(path).and_then(|file| file.sync_all()) };
+    synced.map_err(|error| Local::error("write", path, &error))
+}
+
+/// One call for the whole file system is far quicker than one for each of many files.
+#[cfg(target_os = "linux")]
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(File::open(folder)?)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() { sync_folder(&path) } else { File::open(&path)?.sync_all() }?;
+    }
+    File::open(folder)?.sync_all()
+}
+
+/// Renames a file or a folder, unless something has the new name.
+pub(super) fn publish(from: &Path, to: &Path) -> Result<()> {
+    let renamed = match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // NFS and Lustre lack the flag.
+        Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOSYS | rustix::io::Errno::NOTSUP)
+            if to.symlink_metadata().is_err() =>
+        {
+            fs::rename(from, to)
+        }
+        renamed => renamed.map_err(io::Error::from),
+    };
+    renamed.map_err(|error| Local::error("create", to, &error))?;
+    // Not every file system can sync a folder, and the dataset is in place either way.
+    let _ = File::open(to.parent().unwrap_or(to)).and_then(|folder| folder.sync_all());
+    Ok(())
+}

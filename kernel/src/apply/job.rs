@@ -1,0 +1,287 @@
+//! All that is decided before anything is written: the new dataset, and how each of its arrays gets its values.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::units::{self, MIB};
+
+use super::input::Origin;
+use super::layouts::Wishes;
+use super::request::Request;
+use super::target::{Change, Target};
+use crate::contents::{self, Contents};
+use crate::format::{check_shape, shown};
+use crate::read::array::{Fetcher, MAX_LENGTH};
+use crate::rewrite::{Budget, Needs, WrittenChunks, rechunking};
+use crate::source::{Passes, staging_memory};
+use crate::spec::Spec;
+use crate::workspace::Workspace;
+use crate::{Error, Result};
+use chunkbench_model::random::{digest, hash};
+
+/// The most chunks in a new array. Which of them were written takes a bit for each.
+const MOST_CHUNKS: u64 = 10 * MAX_CHUNKS;
+/// What is kept in memory of each old chunk while its array is read.
+const HDF5_INDEX_BYTES: u64 = 64;
+const SHARD_INDEX_BYTES: u64 = 16;
+/// What is kept of each line of a sparse matrix while it is written.
+const LINE_BYTES: u64 = 24;
+/// Staging a sparse matrix may take this much beyond `--max-memory`, as a rewriting worker may.
+const FREE_STAGING_BYTES: u64 = 32 * MIB;
+/// What a value of no fixed size is taken to need.
+const VARIABLE_BYTES: u64 = 128;
+
+/// How a stored array gets its values.
+pub(super) enum Way {
+    /// Its stored bytes are copied, if the format can do that.
+    Copy,
+    /// Its numbers are decoded and encoded again. It has these old chunks.
+    Rewrite(Dims, Needs),
+    /// Its values pass one box at a time, whatever their type.
+    Values,
+}
+
+pub(super) struct Step {
+    pub(super) path: String,
+    pub(super) way: Way,
+    /// The size of its values without compression.
+    pub(super) bytes: u64,
+}
+
+pub(super) struct Job {
+    pub(super) spec: Spec,
+    pub(super) origin: Origin,
+    pub(super) output: StoreUrl,
+    /// INPUT as it is stored, and the same in OUTPUT's format.
+    pub(super) input: Arc<dyn Contents>,
+    pub(super) source: Arc<dyn Contents>,
+    pub(super) target: Target,
+    pub(super) steps: Vec<Step>,
+    pub(super) workspace: Workspace,
+}
+
+pub(super) fn value_bytes(array: &ArrayMeta) -> u64 {
+    array.data_type.packed_size().unwrap_or(VARIABLE_BYTES)
+}
+
+/// The type of an array that the fast path can read.
+pub(super) fn numbers_in(array: &ArrayMeta) -> Option<Dtype> {
+    array.data_type.number().filter(|_| check_shape(&array.shape).is_ok())
+}
+
+impl Job {
+    /// Reads INPUT's metadata, and refuses what cannot be done. It writes nothing.
+    pub(super) fn plan(request: &Request) -> Result<Self> {
+        let (spec, output) = (request.spec()?, StoreUrl::of_dataset(&request.output));
+        let mut workspace = workspace(&spec, &output)?;
+        let origin = Origin::new(&request.input, request.concat.as_deref(), spec.stores.access, &workspace)?;
+        origin.check_outside(&output, &format!("OUTPUT {}", output.safe_name("")))?;
+        let (input, source) = open(request, &spec, &origin, &workspace)?;
+        let advice = request.advice.as_ref().map(|(path, saved)| {
+            let unknown = || {
+                Error::invalid(format!("the result's layout, {saved}, is not known exactly"))
+                    .with_fix("give it with flags")
+            };
+            saved.typed().map(|layout| (&**path, layout)).ok_or_else(unknown)
+        });
+        let (flags, format) = (&spec.layouts, source.dataset().format);
+        let target = Target::new(
+            input.dataset(),
+            &*source,
+            &Wishes { flags, arrays: &spec.data.arrays, advice: advice.transpose()?, format },
+        )?;
+        let steps = steps(&target, &*input, &*source, origin.is_remote() || output.is_remote())?;
+
+        let asked = Budget {
+            workers: workspace.pool.current_num_threads() as u64,
+            in_flight: workspace.most_in_flight() as u64,
+        };
+        let budget = fit(&target, &steps, &*source, workspace.memory, asked)?;
+        let (input, source) = if budget == asked {
+            (input, source)
+        } else {
+            // What reads INPUT has its threads from the moment that it is opened.
+            (workspace.pool, workspace.in_flight) =
+                (Fetcher::pool(budget.workers as usize)?, Some(budget.in_flight as usize));
+            open(request, &spec, &origin, &workspace)?
+        };
+        Ok(Self { spec, origin, output, input, source, target, steps, workspace })
+    }
+
+    /// The blocks in which an array of numbers goes from these old chunks into its layout.
+    pub(super) fn passes(&self, array: &ArrayMeta, dtype: Dtype, grain: &[u64], needs: &Needs) -> Passes {
+        let room = needs.room(self.workspace.memory, self.workspace.pool.current_num_threads() as u64);
+        rechunking(&array.shape, dtype, grain, &array.layout).plan(room)
+    }
+
+    /// Which of an array's new chunks hold anything that was ever written, unless all do.
+    pub(super) fn written_chunks(&self, path: &str, array: &ArrayMeta) -> Result<Option<WrittenChunks>> {
+        let whole: Dims = array.shape.iter().map(|&edge| edge.max(1)).collect();
+        let chunk = array.layout.chunks.as_ref().unwrap_or(&whole);
+        if self.reencoded(path).is_some() || volume(&grid_shape(&array.shape, chunk)) > MOST_CHUNKS {
+            return Ok(None);
+        }
+        let mut written = WrittenChunks::new(&array.shape, chunk);
+        self.source.each_written(path, &mut |region| written.add(region))?;
+        Ok(Some(written).filter(|written| !written.is_full()))
+    }
+
+    /// The matrix that a stored array is a part of, if that changes its encoding.
+    pub(super) fn reencoded(&self, path: &str) -> Option<&Change> {
+        let is_part = |change: &&Change| change.parts.iter().any(|part| part == path);
+        self.target.reencoded.iter().map(|&place| &self.target.changes[place]).find(is_part)
+    }
+
+    /// A number that stands for the dataset that OUTPUT will be, but for its values.
+    pub(super) fn dataset_digest(&self) -> u64 {
+        let nodes = self.target.dataset.nodes.iter().map(|node| digest(&format!("{node:?}")));
+        nodes.fold(digest(&format!("{} {:?}", self.target.dataset.format, self.target.dataset.hdf5_page)), hash)
+    }
+
+    /// Whether INPUT or OUTPUT is on a server.
+    pub(super) fn is_remote(&self) -> bool {
+        self.origin.is_remote() || self.output.is_remote()
+    }
+}
+
+/// Temporary files go beside a local OUTPUT, since that is where the user has room.
+fn workspace(spec: &Spec, output: &StoreUrl) -> Result<Workspace> {
+    let (beside, given) = (output.split().0, spec.stores.work_dir.as_ref());
+    if let Some(folder) = given.filter(|folder| folder.path().is_none_or(Path::is_file)) {
+        return Err(Error::invalid(format!("--work-dir {} is not a local folder", folder.safe_name("")))
+            .with_fix("choose a folder"));
+    }
+    let mut workspace = Workspace::new(given.unwrap_or(&beside).path().unwrap_or(Path::new(".")), &spec.stop)?;
+    if let Some(&workers) = spec.reading.workers.first() {
+        workspace.pool = Fetcher::pool(workers as usize)?;
+    }
+    workspace.in_flight = spec.reading.in_flight.first().map(|&most| most as usize);
+    workspace.memory = spec.tuning.max_memory.unwrap_or(workspace.memory);
+    Ok(workspace)
+}
+
+type Views = (Arc<dyn Contents>, Arc<dyn Contents>);
+
+/// INPUT as it is stored, and in OUTPUT's format.
+fn open(request: &Request, spec: &Spec, origin: &Origin, workspace: &Workspace) -> Result<Views> {
+    let input = origin.open(workspace)?;
+    let format = request.format(spec, input.dataset().format)?;
+    Ok((input.clone(), contents::translate(input, format)?))
+}
+
+/// What rewriting an array from these old chunks needs. `old` is its layout in INPUT, if it is there.
+pub(super) fn needs(array: &ArrayMeta, dtype: Dtype, grain: &[u64], old: Option<&Layout>, remote: bool) -> Needs {
+    let stored = old.and_then(|old| old.chunks.as_deref()).filter(|chunk| chunk.len() == grain.len());
+    let index_bytes = match old {
+        Some(Layout { format: FormatName::Hdf5, chunks: Some(_), .. }) => HDF5_INDEX_BYTES,
+        Some(Layout { shards: Some(_), .. }) => SHARD_INDEX_BYTES,
+        _ => 0,
+    };
+    let (new_chunk, shard) = (array.layout.chunks.as_deref(), array.layout.shards.as_deref());
+    let new_index =
+        shard.zip(new_chunk).map_or(0, |(shard, chunk)| SHARD_INDEX_BYTES * volume(&grid_shape(shard, chunk)));
+    Needs {
+        old_chunk: dtype.bytes(volume(stored.unwrap_or(grain))),
+        new_chunk: dtype.bytes(new_chunk.map_or(1, volume)),
+        fixed: volume(&grid_shape(&array.shape, grain)).saturating_mul(index_bytes).saturating_add(new_index),
+        remote,
+    }
+}
+
+fn steps(target: &Target, input: &dyn Contents, source: &dyn Contents, remote: bool) -> Result<Vec<Step>> {
+    let old: HashMap<&str, &ArrayMeta> = input.dataset().arrays().collect();
+    let reencoded = target.reencoded.iter().map(|&place| &target.changes[place]);
+    let matrices: HashMap<&str, &Change> =
+        reencoded.flat_map(|change| change.parts.iter().map(move |part| (&**part, change))).collect();
+    let step = |(path, array): (&str, &ArrayMeta)| {
+        let way = match (matrices.get(path), numbers_in(array)) {
+            (Some(change), _) => {
+                let mut grain = Dims::from_elem(1, array.shape.len());
+                // A dense array is made of the whole lines of a sparse one.
+                if let (Encoding::Dense, Some(major)) = (change.new.encoding, change.array.layout.encoding.major()) {
+                    grain[1 - major] = array.shape[1 - major];
+                }
+                let mut needs = needs(array, array.data_type.number().unwrap_or(Dtype::F64), &grain, None, remote);
+                needs.fixed += LINE_BYTES.saturating_mul(change.array.shape[0].max(change.array.shape[1]));
+                Way::Rewrite(grain, needs)
+            }
+            _ if target.unchanged.contains(path) => Way::Copy,
+            (None, None) => Way::Values,
+            (None, Some(dtype)) => {
+                let grain = source.numbers(path)?.grain();
+                let needs = needs(array, dtype, &grain, old.get(path).map(|old| &old.layout), remote);
+                Way::Rewrite(grain, needs)
+            }
+        };
+        let chunks = array.layout.chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&array.shape, chunk)));
+        if chunks > MOST_CHUNKS
+            && !matches!(way, Way::Copy)
+            && matrices.get(path).is_none_or(|change| change.parts.len() == 1)
+        {
+            let cause = format!("{} would have over {} chunks", shown(path), units::count(MOST_CHUNKS));
+            return Err(Error::invalid(cause).with_fix("use larger chunks"));
+        }
+        Ok(Step { path: path.to_owned(), way, bytes: volume(&array.shape).saturating_mul(value_bytes(array)) })
+    };
+    target.dataset.arrays().map(step).collect()
+}
+
+pub(super) fn too_little_memory(path: &str, what: &str, needed: u64, memory: u64) -> Error {
+    let enough = units::exact_size(needed.next_multiple_of(MIB));
+    Error::invalid(format!(
+        "{}: {what} {} of memory, and --max-memory is {}",
+        shown(path),
+        units::size(needed),
+        units::size(memory)
+    ))
+    .with_fix(format!("give --max-memory {enough} or more"))
+}
+
+/// The workers and the requests with which every step stays within the memory. It fails if some cannot.
+fn fit(target: &Target, steps: &[Step], source: &dyn Contents, memory: u64, asked: Budget) -> Result<Budget> {
+    let mut least: Vec<(u64, &str, &str)> = Vec::new();
+    let mut budget = asked;
+    for step in steps {
+        if let Way::Rewrite(_, needs) = &step.way {
+            least.push((needs.least_memory(), &step.path, "moving single chunks into the new ones needs"));
+            budget = needs.fit(memory, budget);
+        }
+    }
+    for Change { array, .. } in target.reencoded.iter().map(|&place| &target.changes[place]) {
+        if array.shape.iter().any(|&length| length > MAX_LENGTH) {
+            let cause = format!(
+                "{}: a sparse matrix may have at most {} rows or columns",
+                shown(&array.path),
+                units::count(MAX_LENGTH)
+            );
+            return Err(Error::invalid(cause).with_fix("leave out --encoding"));
+        }
+        let needed = if array.layout.encoding == Encoding::Dense {
+            let dense = source.numbers(&array.path)?;
+            let (old_chunk, new_chunk) =
+                (dense.dtype().bytes(volume(&dense.grain())), dense.dtype().bytes(array.shape[1]));
+            // Half of the memory goes to the block of rows.
+            let needs = Needs { old_chunk, new_chunk, ..Needs::default() };
+            budget = needs.fit(memory / 2, budget);
+            needs
+                .least_memory()
+                .max(2 * old_chunk)
+                .max(staging_memory(&array.shape, 0).saturating_sub(FREE_STAGING_BYTES))
+        } else {
+            let chunk = array.layout.chunks.as_ref().map_or(0, |chunk| chunk[0].min(array.bytes));
+            staging_memory(&array.shape, chunk).saturating_sub(FREE_STAGING_BYTES)
+        };
+        least.push((needed, &array.path, "changing its encoding needs"));
+    }
+    match least.into_iter().max() {
+        Some((needed, path, what)) if needed > memory => Err(too_little_memory(path, what, needed, memory)),
+        _ => Ok(budget),
+    }
+}

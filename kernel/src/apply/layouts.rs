@@ -1,0 +1,272 @@
+//! Which arrays are chosen, and the layout that each gets. What is not given stays as it is.
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::dataset::Dataset;
+use chunkbench_model::grid::balanced;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::shape::{Dims, Shape, volume};
+use chunkbench_model::units::MIB;
+
+use crate::convention::{self, Logical};
+use crate::format::{self, shown};
+use crate::plan::LayoutSettings;
+use crate::{Error, Result, codec};
+
+/// The chunks of an array that has none of the right kind, and is given none.
+const DENSE_CHUNK_BYTES: u64 = MIB;
+const SPARSE_CHUNK_VALUES: u64 = 1 << 16;
+/// The most arrays that an error lists.
+const MOST_LISTED: usize = 12;
+
+/// The flags about the layout.
+pub(super) struct Wishes<'a> {
+    pub(super) flags: &'a LayoutSettings,
+    /// The paths that `--array` gives.
+    pub(super) arrays: &'a [String],
+    /// From a result: its array, and the layout that stands in place of that array's own.
+    pub(super) advice: Option<(&'a str, &'a Layout)>,
+    pub(super) format: FormatName,
+}
+
+fn listed(arrays: &[Logical]) -> String {
+    let mut numbers: Vec<&Logical> = arrays.iter().filter(|array| array.is_numbers()).collect();
+    numbers.sort_by_key(|array| std::cmp::Reverse(array.bytes));
+    let name = |array: &&Logical| if array.axes.iter().all(String::is_empty) { shown(&array.path).to_owned() } else { format!("{} ({})", shown(&array.path), array.axes.join(", ")) };
+    let more = if numbers.len() > MOST_LISTED { " and more" } else { "" };
+    format!("{}{more}", numbers.iter().take(MOST_LISTED).map(name).collect::<Vec<_>>().join(", "))
+}
+
+impl Wishes<'_> {
+    fn chunks(&self) -> Option<&Shape> {
+        self.flags.chunks.first()?.as_ref()
+    }
+
+    fn shards(&self) -> Option<&Shape> {
+        self.flags.shards.first()?.as_ref()
+    }
+
+    /// Whether any flag changes an array. The page size belongs to the file.
+    fn changes_arrays(&self) -> bool {
+        self.advice.is_some() || self.flags.flags().iter().any(|&(flag, values)| values > 0 && flag != "hdf5-page")
+    }
+
+    fn encoding(&self, array: &Logical) -> Encoding {
+        let advised = self.advice.map(|(_, layout)| layout.encoding);
+        self.flags.encodings.first().copied().or(advised).unwrap_or(array.layout.encoding)
+    }
+
+    /// Fails if a flag cannot apply to OUTPUT's format.
+    pub(super) fn check_format(&self) -> Result<()> {
+        let format = self.format;
+        if self.shards().is_some() && format != FormatName::Zarr3 {
+            return Err(Error::invalid(format!("OUTPUT is {format}, which has no shards"))
+                .with_fix("add --format zarr3, or leave out --shards"));
+        }
+        if self.flags.hdf5_pages.iter().any(Option::is_some) && format != FormatName::Hdf5 {
+            return Err(Error::invalid(format!("OUTPUT is {format}, which has no pages"))
+                .with_fix("add --format hdf5, or leave out --hdf5-page"));
+        }
+        Ok(())
+    }
+
+    /// The page size of an HDF5 OUTPUT whose INPUT has this one.
+    pub(super) fn page(&self, own: Option<u64>) -> Option<u64> {
+        let advised = self.advice.map(|(_, layout)| layout.hdf5_page);
+        self.flags.hdf5_pages.first().copied().or(advised).unwrap_or(own).filter(|_| self.format == FormatName::Hdf5)
+    }
+
+    /// The arrays that get a new layout. `arrays` are all that `dataset` has.
+    pub(super) fn choose<'l>(&self, dataset: &Dataset, arrays: &'l [Logical]) -> Result<Vec<&'l Logical>> {
+        let axes: Vec<&str> = self.chunks().into_iter().chain(self.shards()).flat_map(Shape::axis_names).collect();
+        let has_axes = |array: &&Logical| axes.iter().all(|axis| array.axes.iter().any(|own| own == axis));
+        let with_paths =
+            |paths: Vec<String>| arrays.iter().filter(|array| paths.contains(&array.path)).collect::<Vec<_>>();
+        let advised = self.advice.map(|(path, _)| path).filter(|path| self.arrays.is_empty() && !path.is_empty());
+        let (mut named, mut implied) = (Vec::new(), Vec::new());
+        for path in self.arrays.iter().map(|path| path.trim_matches('/')).chain(advised) {
+            match arrays.iter().find(|array| array.path == path) {
+                Some(array) => named.push(array),
+                None if path == "all" => implied.extend(with_paths(convention::all_arrays(dataset))),
+                None => {
+                    let is_level = |array: &&Logical| array.is_level && convention::split(&array.path).0 == path;
+                    let levels: Vec<&Logical> = arrays.iter().filter(is_level).collect();
+                    if levels.is_empty() {
+                        return Err(Error::invalid(format!("INPUT has no array {path}"))
+                            .with_fix(format!("choose from {}", listed(arrays))));
+                    }
+                    named.extend(levels);
+                }
+            }
+        }
+        if !self.changes_arrays() {
+            return Ok(Vec::new());
+        }
+        if self.arrays.is_empty() && advised.is_none() {
+            implied =
+                if axes.is_empty() { with_paths(convention::default_arrays(dataset)) } else { arrays.iter().collect() };
+        }
+        // Of arrays that were not named one by one, those are left alone that the flags cannot be meant for.
+        let fits = |array: &&Logical| {
+            let has_rank = |shape: &Shape| !shape.axis_names().is_empty() || shape.resolve(&array.shape).is_ok();
+            match self.encoding(array) {
+                Encoding::Dense => has_axes(array) && self.chunks().is_none_or(has_rank),
+                _ => has_axes(array) && array.shape.len() == 2,
+            }
+        };
+        let fitting: Vec<&Logical> = implied.iter().copied().filter(fits).collect();
+        // With none that fits, the first one's error says why.
+        named.extend(if fitting.is_empty() && named.is_empty() && axes.is_empty() {
+            implied.into_iter().take(1).collect()
+        } else {
+            fitting
+        });
+        let mut seen = std::collections::HashSet::new();
+        named.retain(|array| seen.insert(&array.path));
+        self.check_each_flag_applies(&named, &axes, arrays)?;
+        Ok(named)
+    }
+
+    fn check_each_flag_applies(&self, chosen: &[&Logical], axes: &[&str], all: &[Logical]) -> Result<()> {
+        let any = |dense: bool| chosen.iter().any(|array| (self.encoding(array) == Encoding::Dense) == dense);
+        let (cause, fix) = if chosen.is_empty() && !axes.is_empty() {
+            (
+                format!("no array has the axes {}", axes.join(", ")),
+                format!("name axes of one of these: {}", listed(all)),
+            )
+        } else if chosen.is_empty() {
+            ("INPUT has no main array, and none over 1 MiB".into(), format!("choose with --array from {}", listed(all)))
+        } else if !self.flags.chunks.is_empty() && !any(true) {
+            let cause = format!("--chunks is for dense arrays, and {} is sparse", shown(&chosen[0].path));
+            (cause, "give --sparse-chunks N instead, or add --encoding dense".into())
+        } else if !self.flags.sparse_chunks.is_empty() && !any(false) {
+            let cause = format!("--sparse-chunks is for sparse matrices, and {} is dense", shown(&chosen[0].path));
+            (cause, "give --chunks instead, or add --encoding csr or csc".into())
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(cause).with_fix(fix))
+    }
+
+    /// A chosen array's new layout. `stored_values` is what it stores if it is sparse, as far as that
+    /// is known, and `growing` says which axes are unlimited in INPUT.
+    pub(super) fn layout(&self, array: &Logical, stored_values: u64, growing: &[bool]) -> Result<Layout> {
+        let (encoding, format) = (self.encoding(array), self.format);
+        let (dense, item) = (encoding == Encoding::Dense, array.data_type.packed_size().unwrap_or(8).max(1));
+        if array.shape.is_empty() {
+            return Err(Error::invalid("it is a single value, which has no chunks").with_fix("choose another --array"));
+        }
+        if !dense && (array.shape.len() != 2 || array.data_type.number().is_none()) {
+            return Err(Error::invalid(format!("{encoding} needs an array of numbers with two axes"))
+                .with_fix("leave out --encoding"));
+        }
+        let base = self.advice.map_or(&array.layout, |(_, layout)| layout);
+        let like = Some(base).filter(|base| (base.encoding == Encoding::Dense) == dense);
+        let stored: Dims = if dense {
+            array.shape.iter().map(|&edge| edge.max(1)).collect()
+        } else {
+            Dims::from_elem(stored_values.max(1), 1)
+        };
+        let given_codec =
+            self.flags.codecs.first().map(|codec| codec.clone().unwrap_or_else(|| format::of(format).default_codec()));
+        let usual = || {
+            if dense {
+                balanced(&stored, DENSE_CHUNK_BYTES / item)
+            } else {
+                Dims::from_elem(SPARSE_CHUNK_VALUES.min(stored[0]), 1)
+            }
+        };
+        let may_be_contiguous = format == FormatName::Hdf5 && given_codec.as_ref().is_none_or(Codec::is_none);
+        let kept = match like.map(|like| &like.chunks) {
+            Some(Some(chunks)) if chunks.len() != stored.len() => {
+                return Err(Error::invalid(format!(
+                    "the result's layout, {base}, is for an array with {} axes",
+                    chunks.len()
+                ))
+                .with_fix("choose its array with --array, or tune this one"));
+            }
+            Some(Some(chunks)) => Some(chunks.clone()),
+            Some(None) if may_be_contiguous => None,
+            _ => Some(usual()),
+        };
+        // A chunk may reach past the edge only along an axis that will grow.
+        let clip = |lengths: Dims| -> Dims {
+            let clipped = |(axis, &length): (usize, &u64)| {
+                if dense && growing.get(axis) == Some(&true) { length } else { length.min(stored[axis]) }
+            };
+            lengths.iter().enumerate().map(clipped).collect()
+        };
+        let chunks = match (dense, self.flags.chunks.first(), self.flags.sparse_chunks.first()) {
+            (true, Some(Some(asked)), _) => {
+                let lengths = asked.resolve_named(&array.axes, &stored, &kept.unwrap_or_else(|| stored.clone()));
+                Some(clip(lengths.map_err(|error| error.within("--chunks"))?))
+            }
+            (false, _, Some(&Some(length))) => Some(clip(Dims::from_elem(length, 1))),
+            (true, Some(None), _) | (false, _, Some(None)) => None,
+            _ if self.advice.is_some() => kept.map(clip),
+            _ => kept,
+        };
+        let shards = match chunks.as_ref().filter(|_| format == FormatName::Zarr3) {
+            Some(chunks) => {
+                self.shards_of(array, like, chunks, &stored, growing).map_err(|error| error.within("--shards"))?
+            }
+            None => None,
+        };
+        let codec = given_codec.unwrap_or_else(|| if chunks.is_some() { base.codec.clone() } else { Codec::default() });
+        Ok(Layout { format, encoding, chunks, shards, codec, hdf5_page: array.layout.hdf5_page })
+    }
+
+    /// The shards for these chunks. Those that were not given are fitted to them.
+    fn shards_of(
+        &self,
+        array: &Logical,
+        like: Option<&Layout>,
+        chunks: &[u64],
+        stored: &[u64],
+        growing: &[bool],
+    ) -> Result<Option<Dims>> {
+        let fitted = |shards: &[u64]| {
+            shards.iter().zip(chunks).map(|(shard, &chunk)| shard.next_multiple_of(chunk)).collect::<Dims>()
+        };
+        let dense = self.encoding(array) == Encoding::Dense;
+        let mut shards = match self.flags.shards.first() {
+            None => match like.and_then(|like| like.shards.as_ref()) {
+                Some(own)
+                    if self.advice.is_none() && like.is_some_and(|like| like.chunks.as_deref() == Some(chunks)) =>
+                {
+                    return Ok(Some(own.clone()));
+                }
+                Some(own) => fitted(own),
+                None => return Ok(None),
+            },
+            Some(None) => return Ok(None),
+            Some(Some(asked)) if dense => asked.resolve_named(&array.axes, stored, chunks)?,
+            Some(Some(asked)) => match asked.exact().filter(|lengths| lengths.len() == 1) {
+                Some(elements) => elements,
+                // For a sparse layout, a shape stands for as many elements as it holds.
+                None => fitted(&[volume(&asked.resolve_named(&array.axes, &array.shape, &[1, 1])?).min(stored[0])]),
+            },
+        };
+        for (axis, length) in shards.iter_mut().enumerate() {
+            let may_grow = dense && growing.get(axis) == Some(&true) && length.is_multiple_of(chunks[axis]);
+            if *length >= stored[axis] && !may_grow {
+                *length = stored[axis].next_multiple_of(chunks[axis]);
+            }
+        }
+        Ok(Some(shards))
+    }
+}
+
+/// Gives a layout the nearest codec that we can write, if we cannot write its own, and says so.
+pub(super) fn make_writable(path: &str, layout: &mut Layout) -> Option<String> {
+    if codec::can_write(&layout.codec, layout.format) {
+        return None;
+    }
+    let nearest = crate::plan::nearest_writable(layout);
+    let own = std::mem::replace(&mut layout.codec, nearest);
+    Some(format!(
+        "{}: chunkbench cannot write {own} in {}, so it gets {}; --codec chooses another",
+        shown(path),
+        layout.format,
+        layout.codec
+    ))
+}

@@ -1,0 +1,37 @@
+//! `apply`: writing all of a dataset anew, with the chosen arrays in a new layout, and verifying it.
+
+mod attempt;
+mod clean;
+mod cluster;
+mod disk;
+mod held_back;
+mod input;
+mod job;
+mod journal;
+mod layouts;
+mod matrices;
+mod output;
+mod preview;
+mod progress;
+mod request;
+mod room;
+mod target;
+mod task;
+mod worker;
+mod write;
+
+use crate::Result;
+use job::Job;
+
+pub use attempt::{Applied, ArrayChange, Attempt};
+pub use clean::clean;
+pub use progress::Progress;
+pub use request::Request;
+pub use worker::apply_task;
+
+/// What [`Attempt::begin`] would start, as JSON. It writes nothing.
+pub fn dry_apply(request: &Request) -> Result<serde_json::Value> {
+    let job = Job::plan(request)?;
+    attempt::open_output(&job)?;
+    preview::of(&job)
+}

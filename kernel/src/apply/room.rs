@@ -1,0 +1,126 @@
+//! Whether OUTPUT and the scratch data fit on their disks.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::shape::volume;
+use chunkbench_model::units::{self, KIB};
+
+use super::job::{Job, Step, Way};
+use super::target::Change;
+use crate::source::{self, Data, Source};
+use crate::{Error, Result, host};
+
+/// What a file takes on a disk beyond its bytes, on average.
+const FILE_OVERHEAD: u64 = 2 * KIB;
+/// A stored value of a sparse matrix has an index beside it.
+const INDEX_BYTES: u64 = 4;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Room {
+    pub(super) output: u64,
+    pub(super) scratch: u64,
+}
+
+fn files(array: &ArrayMeta) -> u64 {
+    let object = array.layout.shards.as_ref().or(array.layout.chunks.as_ref());
+    object
+        .filter(|_| array.layout.format != FormatName::Hdf5)
+        .map_or(0, |object| volume(&grid_shape(&array.shape, object)))
+}
+
+/// The scratch that changing a matrix's encoding takes. How many values a dense one will store is not known before it is read.
+pub(super) fn staging_bytes(change: &Change) -> u64 {
+    let array = &change.array;
+    let item = array.data_type.packed_size().unwrap_or(8);
+    if array.layout.encoding == Encoding::Dense {
+        0
+    } else {
+        array.bytes.min(volume(&array.shape).saturating_mul(item + INDEX_BYTES))
+    }
+}
+
+impl Job {
+    /// Whether a step passes through scratch.
+    pub(super) fn spills(&self, step: &Step, array: &ArrayMeta) -> bool {
+        let (Way::Rewrite(grain, needs), Some(dtype)) = (&step.way, array.data_type.number()) else { return false };
+        !array.shape.contains(&0) && self.passes(array, dtype, grain, needs).spill.is_some()
+    }
+
+    /// The room that the job takes. With `closely`, it looks at what is written and how that
+    /// compresses, and otherwise it gives an upper bound.
+    pub(super) fn room(&self, closely: bool) -> Result<Room> {
+        let (mut room, mut spilled) = (Room::default(), 0);
+        for (step, (path, array)) in self.steps.iter().zip(self.target.dataset.arrays()) {
+            let matrix = self.reencoded(path);
+            let mut share = 1.0;
+            let bytes = match (&step.way, matrix, self.source.original()) {
+                _ if !closely => step.bytes,
+                (_, Some(change), _)
+                    if change.new.encoding != Encoding::Dense && change.array.layout.encoding == Encoding::Dense =>
+                {
+                    0
+                }
+                (Way::Copy, _, Some(original)) => original.stored(path)?.bytes,
+                (Way::Rewrite(..), ..) if step.bytes > 0 => {
+                    share = self.written_chunks(path, array)?.map_or(1.0, |written| written.share());
+                    let source = match matrix {
+                        Some(change) => Source::Sparse(self.source.matrix(&change.array.path)?),
+                        None => Source::Dense(self.source.numbers(path)?),
+                    };
+                    let (data, dense) =
+                        (Data::new(source, &self.workspace.stop), matrix.is_none_or(|change| change.parts.len() == 1));
+                    (step.bytes as f64
+                        * share
+                        * source::compression(&data, dense, &array.layout.codec, array.layout.format)?)
+                        as u64
+                }
+                // Texts of any length may be short.
+                _ => array.data_type.packed_size().map_or(0, |_| step.bytes),
+            };
+            let overhead = if bytes == 0 || (closely && matches!(step.way, Way::Copy)) {
+                0
+            } else {
+                files(array).saturating_mul(FILE_OVERHEAD)
+            };
+            room.output = room.output.saturating_add(bytes).saturating_add((overhead as f64 * share) as u64);
+            if self.spills(step, array) {
+                spilled = spilled.max((step.bytes as f64 * share) as u64);
+            }
+        }
+        let staged = self.target.reencoded.iter().map(|&place| staging_bytes(&self.target.changes[place]));
+        room.scratch = staged.fold(spilled, u64::saturating_add);
+        Ok(room)
+    }
+
+    /// Fails unless it fits. `written` bytes of OUTPUT are there from an earlier try.
+    pub(super) fn check_room(&self, written: u64) -> Result<()> {
+        let scratch = &*self.workspace.folder;
+        // An HDF5 file for a server is written here first.
+        let local = self.output.path().or((self.target.dataset.format == FormatName::Hdf5).then_some(scratch));
+        let device = |path: &Path| host::existing(path).metadata().ok().map(|folder| folder.dev());
+        let shortage = |room: Room| {
+            let output = room.output.saturating_sub(written);
+            let needs = match local {
+                Some(local) if device(local) == device(scratch) => vec![(local, output.saturating_add(room.scratch))],
+                Some(local) => vec![(local, output), (scratch, room.scratch)],
+                None => vec![(scratch, room.scratch)],
+            };
+            needs.into_iter().find_map(|(path, needed)| {
+                Some((path, needed, host::free_space(path)?.0)).filter(|&(.., free)| needed > free)
+            })
+        };
+        if shortage(self.room(false)?).is_none() {
+            return Ok(());
+        }
+        let room = self.room(true)?;
+        let Some((path, needed, free)) = shortage(room) else { return Ok(()) };
+        let [needed, free, output, scratch] = [needed, free, room.output, room.scratch].map(units::size);
+        let folder = host::existing(path).display();
+        Err(Error::invalid(format!("it needs about {needed} of space in {folder}, which has {free} free (OUTPUT {output}, scratch {scratch})"))
+            .with_fix("free some space, or put OUTPUT or --work-dir on a larger disk; more --max-memory may make scratch needless"))
+    }
+}

@@ -1,0 +1,191 @@
+//! The dataset that OUTPUT will be: INPUT in OUTPUT's format, with the chosen arrays in their new layouts.
+
+use std::collections::{HashMap, HashSet};
+
+use chunkbench_model::data_type::Value;
+use chunkbench_model::dataset::{ArrayMeta, Dataset, NodeKind};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::shape::{Dims, volume};
+
+use super::layouts::{Wishes, make_writable};
+use crate::contents::Contents;
+use crate::convention::{self, Logical};
+use crate::format::{self, shown};
+use crate::{Error, Result};
+
+/// The most refusals that an error lists.
+const MOST_REFUSALS: usize = 20;
+
+/// One array as the user sees it, before and after.
+pub(super) struct Change {
+    /// It in OUTPUT's format, with the layout that it would have if it were not chosen.
+    pub(super) array: Logical,
+    pub(super) old: Layout,
+    pub(super) new: Layout,
+    pub(super) chosen: bool,
+    /// The stored arrays that will hold it.
+    pub(super) parts: Vec<String>,
+}
+
+impl Change {
+    /// Whether it moves between dense, CSR and CSC.
+    pub(super) fn reencodes(&self) -> bool {
+        self.new.encoding != self.array.layout.encoding
+    }
+}
+
+pub(super) struct Target {
+    pub(super) dataset: Dataset,
+    pub(super) changes: Vec<Change>,
+    /// The places of those of the changes that change an encoding.
+    pub(super) reencoded: Vec<usize>,
+    /// The stored arrays whose bytes may do as they are.
+    pub(super) unchanged: HashSet<String>,
+    pub(super) notes: Vec<String>,
+}
+
+/// An array of numbers that did not exist in INPUT. What is never written in it is zero.
+pub(super) fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
+    let fill = (layout.format != FormatName::Hdf5).then(|| Value::Bytes(vec![0; dtype.size()]));
+    ArrayMeta { shape: shape.into(), max_shape: None, axes: Vec::new(), data_type: dtype.into(), fill, layout }
+}
+
+/// Gives an array the chunks, shards and codec of a layout.
+fn lay_out(array: &mut ArrayMeta, layout: Layout) {
+    array.layout = Layout { encoding: Encoding::Dense, ..layout };
+    // In HDF5, a chunk cannot be longer than its axis may ever be.
+    if let (Some(chunks), FormatName::Hdf5) = (&mut array.layout.chunks, array.layout.format) {
+        let most = array.max_shape.as_ref().unwrap_or(&array.shape);
+        chunks.iter_mut().zip(most).for_each(|(length, &most)| *length = most.clamp(1, *length));
+    }
+}
+
+/// The layout of one of a sparse matrix's arrays. One that may grow needs chunks even while it is empty.
+fn of_part(layout: &Layout, part: &ArrayMeta) -> Layout {
+    layout.of_part(volume(&part.shape).max(part.max_shape.is_some().into()))
+}
+
+impl Target {
+    /// `input` is INPUT as it is stored, and `source` the same in OUTPUT's format.
+    pub(super) fn new(input: &Dataset, source: &dyn Contents, wishes: &Wishes) -> Result<Self> {
+        wishes.check_format()?;
+        let mut dataset = source.dataset().clone();
+        let arrays = convention::arrays(&dataset);
+        let chosen: HashSet<&str> = wishes.choose(&dataset, &arrays)?.into_iter().map(|array| &*array.path).collect();
+        let stored: HashMap<&str, &ArrayMeta> = source.dataset().arrays().collect();
+        let own: HashMap<&str, &ArrayMeta> = input.arrays().collect();
+        let old: HashMap<String, Layout> =
+            convention::arrays(input).into_iter().map(|array| (array.path, array.layout)).collect();
+        let (mut changes, mut notes, mut relaid) = (Vec::new(), Vec::new(), HashMap::new());
+        for array in &arrays {
+            let (path, is_chosen) = (&array.path, chosen.contains(&*array.path));
+            let old = old.get(path).unwrap_or(&array.layout).clone();
+            let mut change = Change {
+                array: array.clone(),
+                old,
+                new: array.layout.clone(),
+                chosen: is_chosen,
+                parts: array.parts.clone(),
+            };
+            if is_chosen {
+                let most = own.get(&**path).and_then(|own| own.max_shape.as_ref());
+                let growing: Vec<bool> = most.into_iter().flatten().map(|&most| most == u64::MAX).collect();
+                let dense = array.layout.encoding == Encoding::Dense;
+                let stored_values = if dense { volume(&array.shape) } else { volume(&stored[&*array.parts[0]].shape) };
+                let named = |error: Error| error.within(shown(path));
+                change.new = wishes.layout(array, stored_values, &growing).map_err(named)?;
+                if change.new != array.layout && wishes.flags.codecs.is_empty() {
+                    notes.extend(make_writable(path, &mut change.new));
+                }
+                change.plan_parts(&mut dataset, stored_values, &stored, &mut relaid).map_err(named)?;
+            }
+            changes.push(change);
+        }
+        let reencoded: HashSet<&String> =
+            changes.iter().filter(|change| change.reencodes()).flat_map(|change| &change.parts).collect();
+        let (mut unchanged, page) = (HashSet::new(), wishes.page(dataset.hdf5_page));
+        for node in &mut dataset.nodes {
+            let NodeKind::Array(array) = &mut node.kind else { continue };
+            if let Some(layout) = relaid.remove(&node.path) {
+                lay_out(array, layout);
+            }
+            if !reencoded.contains(&node.path)
+                && source.is_original(&node.path)
+                && stored.get(&*node.path) == Some(&&**array)
+            {
+                unchanged.insert(node.path.clone());
+            } else {
+                notes.extend(make_writable(&node.path, &mut array.layout));
+            }
+            array.layout.hdf5_page = page;
+        }
+        dataset.hdf5_page = page;
+        let firsts: HashMap<&str, &ArrayMeta> = dataset.arrays().collect();
+        for change in &mut changes {
+            change.new = Layout { encoding: change.new.encoding, ..firsts[&*change.parts[0]].layout.clone() };
+        }
+        refuse(&dataset)?;
+        let reencoded = (0..changes.len()).filter(|&place| changes[place].reencodes()).collect();
+        Ok(Self { dataset, changes, reencoded, unchanged, notes })
+    }
+}
+
+impl Change {
+    /// Puts the parts of its new encoding into the dataset, or notes the new layouts of the parts that it has.
+    fn plan_parts(
+        &mut self,
+        dataset: &mut Dataset,
+        stored_values: u64,
+        stored: &HashMap<&str, &ArrayMeta>,
+        relaid: &mut HashMap<String, Layout>,
+    ) -> Result<()> {
+        let (array, new) = (&self.array, &self.new);
+        if *new == array.layout {
+            return Ok(());
+        }
+        let extent =
+            if new.encoding == Encoding::Dense { array.shape.clone() } else { Dims::from_elem(stored_values, 1) };
+        let dtype = array.data_type.number();
+        // Only a sparse matrix that we make could not hold float16.
+        let encoding = if self.reencodes() { new.encoding } else { Encoding::Dense };
+        format::check_layout(&Layout { encoding, ..new.clone() }, &extent, dtype.unwrap_or(Dtype::U8))?;
+        match (dtype.filter(|_| self.reencodes()), new.encoding.major()) {
+            (None, _) if self.reencodes() => {
+                return Err(Error::invalid("only a matrix of integers or floats can change its encoding")
+                    .with_fix("leave out --encoding"));
+            }
+            (None, None) => drop(relaid.insert(array.path.clone(), new.clone())),
+            (None, Some(_)) => {
+                relaid.extend(array.parts.iter().map(|part| (part.clone(), of_part(new, stored[&**part]))));
+            }
+            (Some(dtype), major) => {
+                format::check_shape(&array.shape)?;
+                // How many values a new sparse matrix stores is settled once they have been read.
+                let part = |(len, dtype)| new_array(&[len], dtype, new.of_part(len));
+                let parts = match major {
+                    None => vec![new_array(&array.shape, dtype, new.clone())],
+                    Some(major) => {
+                        [(stored_values, dtype), (stored_values, Dtype::I32), (array.shape[major] + 1, Dtype::I32)]
+                            .map(part)
+                            .into()
+                    }
+                };
+                self.parts = convention::reencode(dataset, &array.path, new.encoding, parts)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fails if OUTPUT's format cannot hold all of a dataset.
+fn refuse(dataset: &Dataset) -> Result<()> {
+    let refusals = format::of(dataset.format).refusals(dataset);
+    if refusals.is_empty() {
+        return Ok(());
+    }
+    let more = refusals.len().checked_sub(MOST_REFUSALS + 1).map(|more| format!("and {} more", more + 1));
+    let lines: Vec<String> = refusals.into_iter().take(MOST_REFUSALS).chain(more).collect();
+    Err(Error::invalid(format!("{} cannot hold all of INPUT:\n  - {}", dataset.format, lines.join("\n  - ")))
+        .with_fix("keep INPUT's format, or choose another layout"))
+}

@@ -1,0 +1,41 @@
+//! Boxes of values of a bounded size.
+
+use std::ops::Range;
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::{Region, Selection, extent};
+use chunkbench_model::shape::{Dims, volume};
+
+use super::passes::USUAL_BLOCK_BYTES;
+use crate::buffer::Buffer;
+
+/// A slab of tiny chunks is bounded by their number too.
+pub(super) const SLAB_CHUNKS: u64 = 1 << 14;
+
+/// A box of values in C order.
+pub(crate) struct Slab {
+    pub(crate) region: Region,
+    pub(crate) bytes: Buffer,
+}
+
+impl Slab {
+    /// Room for a box.
+    pub(crate) fn new(region: Region, dtype: Dtype) -> Self {
+        Self { bytes: Buffer::with_len(dtype.bytes(volume(&extent(&region))) as usize), region }
+    }
+}
+
+/// Covers a box with slabs that are each a run of the grid's `unit`s in C order.
+pub(crate) fn slabs(region: &[Range<u64>], unit: &[u64], dtype: Dtype) -> impl Iterator<Item = Region> + use<> {
+    let mut size = Dims::from(unit);
+    let most_units = if volume(unit) == 1 { u64::MAX } else { SLAB_CHUNKS };
+    let mut units = (USUAL_BLOCK_BYTES / dtype.bytes(volume(unit)).max(1)).clamp(1, most_units);
+    for (size, range) in size.iter_mut().zip(region).rev() {
+        let needed = (range.end.div_ceil(*size) - range.start / *size).max(1);
+        *size = if units >= needed { u64::MAX } else { *size * units };
+        units = (units / needed).max(1);
+    }
+    let selection = Selection::from(region);
+    let cells = selection.cells(&selection.positions(), &size);
+    (0..cells.count()).map(move |place| selection.bounds(&cells.get(place).1))
+}
