@@ -48,7 +48,12 @@ def sample_on_new_clusters(cases: list[dict[str, Any]]) -> None:
         normalize = {"op": "normalize", "vars": shape[1], "target_sum": 1e4, "scanpy": True}
         worker.keep(0, {**(normalize if case["workload"] == SCANPY else {"op": "sum"}), "steps": steps, "batch": False})
         trial = {"location": case["location"], "array": "X", "format": case["layout"]["format"], "encoding": "dense"}
-        trial |= {"zipped": False, "dtype": "float32", "shape": shape, "block": [int(n) for n in case["read_chunksize"].split("x")]}
+        trial |= {
+            "zipped": False,
+            "dtype": "float32",
+            "shape": shape,
+            "block": [int(n) for n in case["read_chunksize"].split("x")],
+        }
         trial |= {"block_given": case["read_chunks"] != "default", "workers": case["workers"]}
         # With no warm-up, each new worker imports only what its tasks need.
         worker.cluster = Cluster.start(worker.settings, case["workers"], 1)

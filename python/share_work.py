@@ -141,7 +141,7 @@ def main() -> None:
                 run_all(client, request["tasks"])
         except Failure as failure:
             reply(error=failure.args[0], fix=failure.args[1])
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - Dask raises what a worker did, which may be anything.
             reply(error=f"the cluster failed: {type(error).__name__}: {error}", fix="check the workers' logs")
 
 

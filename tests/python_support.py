@@ -1,10 +1,14 @@
 """What the tests of the Python readers share."""
 
 import functools
+import json
 import pickle
+import subprocess
+import sys
 import tempfile
 import textwrap
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import h5py
@@ -140,3 +144,28 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@contextmanager
+def dask_cluster(chunkbench, env, workers=1):
+    """The address of a `dask scheduler`, and the processes of its workers, which have none of our Python code."""
+    folder = chunkbench.folder / "cluster"
+    folder.mkdir()
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            command = [sys.executable, "-m", "dask", *arguments, *loopback]
+            with open(folder / "log", "a") as log:
+                process = subprocess.Popen(command, cwd=folder, env=chunkbench.env | env, stderr=log)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        file = folder / "scheduler.json"
+        start("scheduler", "--port", "0", "--scheduler-file", file)
+        address = json.loads(wait_until(lambda: file.exists() and file.read_text()))["address"]
+        flags = ["--nthreads", "1", "--no-nanny", "--local-directory", folder]
+        processes = [start("worker", address, *flags) for _ in range(workers)]
+        wait_until(lambda: (folder / "log").read_text().count("Registered to:") == workers)
+        yield address, processes

@@ -1,23 +1,21 @@
 """The Dask reader, on real clusters. A cluster is slow to start, so each test asks much of one."""
 
 import csv
-import json
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 
 import psutil
 import zarr
 from conftest import BINARY, ROOT
-from python_support import (  # noqa: F401
+from python_support import (
     SLICES,
     answers,
     check_answers,
     counts,
+    dask_cluster,
     having,
     is_alive,
-    loopback_only,
     wait_until,
     write,
 )
@@ -115,30 +113,9 @@ def test_a_worker_that_runs_out_of_memory_fails_only_its_case(chunkbench, tmp_pa
     assert fine["samples"][0]["answer_sum"] == 12000**2 and "from_zarr" in fine["fallback"]
 
 
-@contextmanager
-def users_cluster(chunkbench, env):
-    """The address of a `dask scheduler` with one `dask worker`, which has none of our code."""
-    folder = chunkbench.folder / "cluster"
-    folder.mkdir()
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    with ExitStack() as stack:
-
-        def start(*arguments):
-            command = [sys.executable, "-m", "dask", *arguments, *loopback]
-            process = subprocess.Popen(command, cwd=folder, env=chunkbench.env | env, stderr=subprocess.DEVNULL)
-            stack.enter_context(process)
-            stack.callback(process.kill)
-
-        file = folder / "scheduler.json"
-        start("scheduler", "--port", "0", "--scheduler-file", file)
-        address = json.loads(wait_until(lambda: file.exists() and file.read_text()))["address"]
-        start("worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", folder)
-        yield address
-
-
 def test_the_users_cluster_reads_from_s3_and_from_a_folder(chunkbench, tmp_path, bucket):
     x = counts(tmp_path / "x.h5")
-    with users_cluster(chunkbench, bucket.env) as address:
+    with dask_cluster(chunkbench, bucket.env) as (address, _):
         options = [*DASK, "--scheduler", address, "--workloads", "sum_axis0", "take:0:7"]
         layouts = ["--format", "zarr3", "--encoding", "dense", "csr", "--store", bucket.url]
         on_s3 = having(chunkbench.measure("x.h5", *layouts, *options, env=bucket.env), "ok")
@@ -150,7 +127,7 @@ def test_the_users_cluster_reads_from_s3_and_from_a_folder(chunkbench, tmp_path,
 
 
 def test_a_cluster_that_cannot_reach_the_store_is_refused_first(chunkbench, bucket):
-    with users_cluster(chunkbench, bucket.env | {"AWS_SECRET_ACCESS_KEY": "not-the-secret"}) as address:
+    with dask_cluster(chunkbench, bucket.env | {"AWS_SECRET_ACCESS_KEY": "not-the-secret"}) as (address, _):
         options = ["--shape", "20x10", "--format", "zarr3", *DASK, "--scheduler", address, "--store", bucket.url]
         stderr = chunkbench("run", *options, env=bucket.env, code=2).stderr
     assert "cannot reach" in stderr and not bucket.objects()

@@ -83,6 +83,7 @@ impl Job {
         let mut workspace = workspace(&spec, &output)?;
         let origin = Origin::new(&request.input, request.concat.as_deref(), spec.stores.access, &workspace)?;
         origin.check_outside(&output, &format!("OUTPUT {}", output.safe_name("")))?;
+        spec.stores.work_dir.iter().try_for_each(|folder| origin.check_outside(folder, "--work-dir"))?;
         let (input, source) = open(request, &spec, &origin, &workspace)?;
         let advice = request.advice.as_ref().map(|(path, saved)| {
             let unknown = || {

@@ -33,9 +33,7 @@ pub(crate) trait Format: Sync {
     fn open(&self, location: &Location, engine: Engine) -> Result<Box<dyn Container>>;
 
     /// What of a dataset this format cannot hold: a sentence for each thing, which names it.
-    fn refusals(&self, _dataset: &Dataset) -> Vec<String> {
-        Vec::new()
-    }
+    fn refusals(&self, dataset: &Dataset) -> Vec<String>;
 
     /// Starts to write a dataset. The writer makes every node and attribute, and is then given the arrays' values.
     ///

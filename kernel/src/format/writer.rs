@@ -46,9 +46,7 @@ pub(crate) trait Writer {
 
     /// Copies an array from the original without decoding it, and tells `progress` of the stored
     /// bytes as they pass. It gives false, having written nothing, if the values must be given instead.
-    fn copy_array(&mut self, _path: &str, _progress: &(dyn Fn(u64) + Sync)) -> Result<bool> {
-        Ok(false)
-    }
+    fn copy_array(&mut self, path: &str, progress: &(dyn Fn(u64) + Sync)) -> Result<bool>;
 
     /// Hands to the store all that it was given. No more chunks may come for a shard that has some.
     fn flush(&mut self) -> Result<()>;

@@ -6,7 +6,6 @@ mod kernels;
 mod sparse;
 
 use chunkbench_model::shape::{Dims, strides};
-use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Op};
 use parking_lot::Mutex;
 
@@ -17,14 +16,13 @@ pub(crate) use dense::BAND_BYTES;
 pub(crate) use digest::digests;
 pub(crate) use kernels::MAX_TARGET_SUM;
 
-/// Fails if this many copies of a job's result and of its rows' totals would take over half the memory.
+/// Fails if this many copies of a job's result and of its rows' totals would not fit in memory.
 pub(crate) fn check_memory(job: &Job, copies: u64) -> Result<()> {
     let rows = if let Op::Normalize { .. } = job.op { job.steps[0].0[0].count() } else { 0 };
     let needed = job.answer_len().saturating_add(rows).saturating_mul(8 * copies);
-    let Some(memory) = host::memory().filter(|memory| needed > memory / 2) else { return Ok(()) };
-    let (needed, memory) = (units::size(needed), units::size(memory));
-    let cause = format!("the workload's sums need {needed} of memory, which is over half of the {memory} here");
-    Err(Error::new(ErrorKind::Unsupported, cause).with_fix("measure a part with --sample, or use fewer --workers"))
+    let fix = "measure a part with --sample, or use fewer --workers";
+    host::check_memory("summing for this workload", needed, host::memory_budget(), fix)
+        .map_err(|error| Error::new(ErrorKind::Unsupported, error.cause()).with_fix(fix))
 }
 
 /// Calls `visit` for each of a job's selections, with its number.

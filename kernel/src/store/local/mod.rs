@@ -44,7 +44,7 @@ impl Local {
         let failure = Error::new(ErrorKind::Store, format!("cannot {verb} {}: {error}", path.display()));
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
-                failure.with_fix("free some space, use --store on a larger disk, or set --max-scratch")
+                failure.with_fix("free some space, or write to a larger disk")
             }
             io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
                 failure.with_fix("check its permissions, or choose another place")

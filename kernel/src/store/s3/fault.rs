@@ -204,7 +204,7 @@ fn explain_refusal(refusal: &Refusal, may_pass: bool, context: &Context) -> (Str
         ),
         ("RequestTimeTooSkewed", _) => (format!("this machine's clock is far from that of {server}"), "set the clock"),
         ("XMinioStorageFull" | "QuotaExceeded" | "XMinioAdminBucketQuotaExceeded", _) | (_, 507) => {
-            (format!("the bucket `{bucket}` is full"), "free some space, or set --max-scratch")
+            (format!("the bucket `{bucket}` is full"), "free some space, or write to another bucket")
         }
         (_, 401 | 403) => match action {
             Action::Write => (

@@ -1,0 +1,215 @@
+"""Times `apply` beside other tools that rewrite a dataset, in turns, on 2 cores with a warm cache.
+
+Every side's time ends once its output is synced, and every output is compared with the input by xarray or anndata.
+Each peer tries several settings, and keeps its fastest. Python peers run in this process, so their imports are not
+timed. `zarrs_reencode` (`cargo install zarrs_tools`) and `nccopy` (conda-forge's libnetcdf) must be on PATH.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import anndata
+import common
+import numpy as np
+import xarray as xr
+import zarr
+from common import Chunkbench, Side
+from matrices import counts
+
+AXES = ("time", "lat", "lon")
+MAP = (361, 360)
+TILE = 16
+SERIES = ("--chunks", f"time=-1,lat={TILE},lon={TILE}")
+ROWS = ("zarrs", "xarray", "nccopy", "anndata", "growth")
+MOST_GROWTH = 13
+# What `apply` may take beyond --max-memory.
+PROGRAM_MIB = 100
+
+# Writes a new dataset at a path.
+Rewrite = Callable[[Path], object]
+
+
+def temperatures(steps: int) -> xr.Dataset:
+    """A smooth field with weather on it, to a hundredth of a degree."""
+    random, lat, lon = np.random.default_rng(0), np.linspace(-90, 90, MAP[0]), np.linspace(0, 359, MAP[1])
+    climate = 250 + 45 * np.cos(np.radians(lat))[:, None] + 3 * np.sin(np.radians(3 * lon))
+    values = np.empty((steps, *MAP), "f4")
+    for step in range(steps):
+        values[step] = (climate + 8 * np.sin(step / 58) + random.normal(0, 0.5, MAP)).round(2)
+    return xr.Dataset({"t2m": (AXES, values)}, {"time": np.arange(steps), "lat": lat, "lon": lon})
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def synced(rewrite: Rewrite, output: Path, check: Callable[[Path], None]) -> Side:
+    """One side. Its first output is checked."""
+    unchecked = [output]
+
+    def turn() -> float:
+        remove(output)
+        os.sync()
+        started = time.perf_counter()
+        rewrite(output)
+        os.sync()
+        seconds = time.perf_counter() - started
+        if unchecked:
+            check(unchecked.pop())
+        return seconds
+
+    return turn
+
+
+def program(*arguments: object) -> Rewrite:
+    return lambda output: subprocess.run([*map(str, arguments), output], check=True, capture_output=True)
+
+
+class Bench:
+    def __init__(self, chunkbench: Chunkbench, steps: int, turns: int) -> None:
+        self.chunkbench, self.folder, self.steps, self.turns = chunkbench, chunkbench.folder, steps, turns
+        self.field = temperatures(steps)
+        self.maps = self.folder / "maps.zarr"
+        self.field.to_zarr(self.maps, encoding={"t2m": {"chunks": (1, *MAP)}})
+
+    def ours(self, source: Path, *flags: object) -> Rewrite:
+        return lambda output: self.chunkbench("apply", source, output, *flags)
+
+    def compare(
+        self,
+        work: str,
+        peer: str,
+        forms: Mapping[str, Rewrite],
+        ours: Rewrite,
+        ending: str,
+        check: Callable[[Path], None],
+        target: float,
+    ) -> None:
+        output = self.folder / f"out.{ending}"
+        form, theirs = common.fastest({name: synced(rewrite, output, check) for name, rewrite in forms.items()})
+        times = common.take_turns({"theirs": theirs, "ours": synced(ours, output, check)}, self.turns)
+        common.print_comparison(work, f"{peer}, {form}", times["theirs"], times["ours"], target)
+        remove(output)
+
+    def check_zarr(self, path: Path) -> None:
+        array = zarr.open_array(path / "t2m" if (path / "t2m").is_dir() else path)
+        if array.chunks != (self.steps, TILE, TILE) or not np.array_equal(array[...], self.field.t2m):
+            sys.exit(f"{path} does not hold the input as time series")
+
+    def zarrs(self) -> None:
+        command = ["zarrs_reencode", "--chunk-shape", f"{self.steps},{TILE},{TILE}"]
+        caches = [f"--cache-size {10**9}", f"--cache-chunks {self.steps}"]
+        settings = [f"{cache}{more}" for cache in caches for more in ("", " --concurrent-chunks 2")]
+        forms = {setting: program(*command, *setting.split(), self.maps / "t2m") for setting in settings}
+        ours = self.ours(self.maps, *SERIES, "--no-verify")
+        self.compare("Zarr, zstd, not verified", "zarrs_reencode", forms, ours, "zarr", self.check_zarr, 1.15)
+
+    def xarray(self) -> None:
+        def rewrite(read: int, write: Mapping[str, int], output: Path) -> None:
+            dataset = xr.open_zarr(self.maps, chunks={"time": read}).chunk({"time": -1, **write})
+            dataset.to_zarr(output, encoding={"t2m": {"chunks": (self.steps, TILE, TILE)}})
+
+        tasks = {"chunks": {"lat": TILE, "lon": TILE}, "bands": {"lat": 4 * TILE, "lon": -1}}
+        forms = {
+            f"reads of {read} maps, writes of {name}": partial(rewrite, read, write)
+            for read in (16, 128)
+            for name, write in tasks.items()
+        }
+        ours = self.ours(self.maps, *SERIES)
+        self.compare("Zarr, zstd, verified", "xarray with Dask", forms, ours, "zarr", self.check_zarr, 3)
+
+    def nccopy(self) -> None:
+        def check(path: Path) -> None:
+            with xr.open_dataset(path) as written:
+                found = [written.t2m.encoding[name] for name in ("chunksizes", "complevel", "shuffle")]
+                if found != [(self.steps, TILE, TILE), 4, True] or not written.equals(self.field):
+                    sys.exit(f"{path} does not hold the input as time series")
+
+        source = self.folder / "maps.nc"
+        self.field.to_netcdf(source, encoding={"t2m": {"chunksizes": (1, *MAP), "zlib": True, "complevel": 4}})
+        command = ["nccopy", "-c", f"time/{self.steps},lat/{TILE},lon/{TILE}"]
+        settings = ["-h 1G -e 20011", "-h 1G -e 20011 -m 1G", "-h 1G -e 20011 -m 1G -w"]
+        forms = {setting: program(*command, *setting.split(), source) for setting in settings}
+        self.compare("netCDF-4, gzip, verified", "nccopy", forms, self.ours(source, *SERIES), "nc", check, 2.5)
+
+    def anndata(self) -> None:
+        # 40 million values at the full size.
+        matrix, source = counts(self.steps * 100_000 // 1024), self.folder / "cells.h5ad"
+        anndata.AnnData(matrix).write_h5ad(source, compression="gzip")
+
+        def rewrite(output: Path) -> None:
+            cells = anndata.read_h5ad(source)
+            cells.X = cells.X.tocsc()
+            cells.write_h5ad(output, compression="gzip")
+
+        def check(path: Path) -> None:
+            written = anndata.read_h5ad(path).X
+            if written.format != "csc" or (written != matrix).nnz:
+                sys.exit(f"{path} does not hold the input as CSC")
+
+        ours, work = self.ours(source, "--encoding", "csc"), f"gzip .h5ad, {matrix.nnz:,} values, CSR to CSC, verified"
+        self.compare(work, "anndata", {"in memory": rewrite}, ours, "h5ad", check, 2.5)
+
+    def growth(self) -> None:
+        large = self.folder / "large.zarr"
+        shutil.copytree(self.maps, large)
+        for part in range(1, 10):
+            self.field.assign_coords(time=self.field.time + part * self.steps).to_zarr(large, append_dim="time")
+        peaks: list[float] = []
+
+        def rewrite(source: Path, output: Path) -> None:
+            peaks.append(self.chunkbench("apply", source, output, *SERIES, "--max-memory=256MiB", watch=True).peak_mib)
+
+        def check(path: Path) -> None:
+            if not np.array_equal(xr.open_zarr(path).t2m[-self.steps :, -1], self.field.t2m[:, -1]):
+                sys.exit(f"{path} does not end as the input does")
+
+        output = self.folder / "out.zarr"
+        sides = {source.name: synced(partial(rewrite, source), output, check) for source in (self.maps, large)}
+        few, many = common.take_turns(sides, self.turns).values()
+        ratios = [after / before for before, after in zip(few, many)]
+        ratio, peak = statistics.median(ratios), max(peaks)
+        goals = [
+            common.verdict(f"at most {MOST_GROWTH}x", ratio <= MOST_GROWTH),
+            common.verdict(f"peak {peak:.0f} MiB of {256 + PROGRAM_MIB}", peak <= 256 + PROGRAM_MIB),
+        ]
+        medians = (common.milliseconds(statistics.median(times)) for times in (few, many))
+        spread = f"{ratio:.1f}x the time ({min(ratios):.1f} to {max(ratios):.1f})"
+        common.print_row(
+            "ten times the Zarr data in 256 MiB", "ourselves on one tenth", *medians, spread, "; ".join(goals)
+        )
+
+
+def main() -> None:
+    options = common.parser(__doc__)
+    options.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
+    options.add_argument("--turns", type=int, default=5, help="how often each side runs")
+    options.add_argument("--steps", type=int, default=1024, help="the number of maps; 1024 are 509 MiB")
+    arguments = options.parse_args()
+    for row, name in (("zarrs", "zarrs_reencode"), ("nccopy", "nccopy")):
+        if row in arguments.rows and not shutil.which(name):
+            options.error(f"{name} is not on PATH")
+    warnings.simplefilter("ignore")
+    common.pin_cores()
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        bench = Bench(Chunkbench(arguments.binary, Path(folder).resolve()), arguments.steps, arguments.turns)
+        common.print_header("Work", "Against", "Theirs", "`apply`", "Speed-up (range over turns)", "Target")
+        for row in arguments.rows:
+            getattr(bench, row)()
+
+
+if __name__ == "__main__":
+    main()
