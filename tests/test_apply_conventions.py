@@ -175,17 +175,24 @@ def same(old, new, where=""):
         for part in ("X", "var", "varm") if old.raw else ():
             same(getattr(old.raw, part), getattr(new.raw, part), f"raw/{part}")
     elif isinstance(old, pd.DataFrame):
+        # anndata gives the same element of strings another dtype in each format.
+        old, new = (it.astype({name: object for name in it if it[name].dtype == "str"}) for it in (old, new))
         pd.testing.assert_frame_equal(old, new, obj=where)
     elif hasattr(old, "keys"):
         assert set(old.keys()) == set(new.keys()), where
         for key in old:
             same(old[key], new[key], f"{where}/{key}")
+    elif isinstance(old, pd.api.extensions.ExtensionArray):
+        pd.testing.assert_extension_array_equal(old, new, obj=where)
     elif old is None:
         assert new is None, where
     else:
         old, new = (np.asarray(it.toarray() if scipy.sparse.issparse(it) else it) for it in (old, new))
         assert old.shape == new.shape and (old.dtype == new.dtype or old.dtype.kind in "OUT"), where
-        np.testing.assert_equal(old.tolist(), new.tolist(), where)
+        if old.dtype.kind in "iuf":
+            np.testing.assert_array_equal(old, new, where)
+        else:
+            np.testing.assert_equal(old.tolist(), new.tolist(), where)
 
 
 def read_cells(path):
@@ -209,7 +216,7 @@ def cells():
     uns = {
         "none": None,
         "text": "é",
-        "numbers": {"int": 1, "float": 0.5, "bool": True, "complex": 1j, "empty": np.zeros((0, 3))},
+        "numbers": {"int": 1, "float": 0.5, "bool": True, "complex": np.array([1j]), "empty": np.zeros((0, 3))},
         "words": np.array([["a", "bé"], ["", "d"]]),
         "records": np.array([("gène", 1.5), ("", 2)], [("name", "O"), ("score", "f4")]),
         "nothing": {},

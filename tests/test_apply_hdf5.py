@@ -152,7 +152,7 @@ def test_a_disk_that_fills_up_is_an_error(chunkbench, old, new, room):
     write(old, hdf5_files.types)
     with chunkbench.start("apply", old, new, preexec_fn=limit) as process:
         stderr = process.communicate(timeout=60)[1]
-    assert process.returncode in (1, 2) and "cannot write" in stderr and "panicked" not in stderr
+    assert process.returncode == (2 if room == 100 else 3) and "cannot write" in stderr and "panicked" not in stderr
     assert not new.exists()
 
 
@@ -180,7 +180,7 @@ def same_netcdf(old, new):
         xarray.testing.assert_identical(before, after)
 
 
-@pytest.mark.parametrize("flags", [[], ["--array", "tas", "--chunks", "time=-1,y=2,x=5", "--codec", "shuffle+gzip"]])
+@pytest.mark.parametrize("flags", [[], ["--array", "tas", "--chunks", "time=3,y=2,x=5", "--codec", "shuffle+gzip"]])
 def test_netcdf4(chunkbench, old, new, flags):
     with netCDF4.Dataset(old, "w") as file:
         file.setncatts({"title": "é", "empty": "", "numbers": np.arange(3, dtype="i2"), "words": ["a", "b"]})

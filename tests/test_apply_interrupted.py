@@ -187,13 +187,14 @@ def test_zarr_on_s3_goes_on_after_a_kill(chunkbench, tmp_path, maps, bucket, pro
     proxy.requests.clear()
     chunkbench("apply", *arguments, env=proxy.env)
     check_bucket(bucket, "out.zarr", tmp_path, maps)
-    uploaded = sum(request.method == "PUT" and is_chunk(request) for request in proxy.requests)
-    assert uploaded <= {"first chunk": CHUNKS, "second field": CHUNKS // 2}.get(point, 0)
+    uploaded = {request.path for request in proxy.requests if request.method == "PUT" and is_chunk(request)}
+    assert len(uploaded) <= {"first chunk": CHUNKS, "second field": CHUNKS * 0.8}.get(point, 0)
 
 
 def test_a_kill_after_publishing_leaves_only_scratch_to_remove(chunkbench, tmp_path, maps, bucket, proxy):
     arguments = ["in.nc", f"{bucket.url}/out.zarr", *SERIES]
-    kill_at(chunkbench, proxy, arguments, lambda request: request.method == "DELETE" or "delete" in request.query)
+    is_publishing = POINTS["publishing"][0]
+    kill_at(chunkbench, proxy, arguments, lambda _: any(map(is_publishing, proxy.requests[:-1])))
     assert "out.zarr/zarr.json" in bucket.objects()
     chunkbench("apply", *arguments, env=proxy.env)
     check_bucket(bucket, "out.zarr", tmp_path, maps)

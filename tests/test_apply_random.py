@@ -95,7 +95,7 @@ def test_a_random_tree_arrives_and_verify_sees_each_change(chunkbench, tmp_path,
     flags = ["--array", chosen, "--format", new, "--chunks", "x".join(map(str, chunks))]
     if new == "zarr3" and random.integers(2):
         flags += ["--shards", "x".join(str(length * random.integers(1, 4)) for length in chunks)]
-    flags += ["--codec", pick(random, CODECS), "--max-memory", "12KiB", "--workers", random.integers(1, 4)]
+    flags += ["--codec", pick(random, CODECS), "--max-memory", "20KiB", "--workers", random.integers(1, 4)]
     chunkbench("apply", "old", "new", *flags, "--no-verify")
 
     root = opened(tmp_path / "new", "r")
@@ -112,8 +112,8 @@ def test_a_random_tree_arrives_and_verify_sees_each_change(chunkbench, tmp_path,
 
 def test_that_little_memory_sends_arrays_through_scratch(chunkbench, tmp_path):
     with h5py.File(tmp_path / "old", "w") as file:
-        file.create_dataset("X", data=np.ones((80, 80)), chunks=(4, 80))
+        file.create_dataset("X", data=np.ones((90, 90)), chunks=(4, 90))
     plan = json.loads(
-        chunkbench("apply", "old", "new", "--chunks", "80x4", "--max-memory", "12KiB", "--dry-run").stdout
+        chunkbench("apply", "old", "new", "--chunks", "90x4", "--max-memory", "20KiB", "--dry-run").stdout
     )
     assert plan["arrays"][0]["passes"] == 2

@@ -241,7 +241,7 @@ assert new["words"].chunks == new["records"].chunks == (3,)
 
 
 def test_what_only_zarr_python_2_writes(chunkbench, source, out, tmp_path):
-    python = older_python("zarr2")
+    python = older_python("python39")
     subprocess.run([python, "-c", WRITE_IN_ZARR2], cwd=tmp_path, check=True)
     chunkbench("apply", source, out, "--array", "words", "--array", "records", "--chunks", 3)
     subprocess.run([python, "-c", COMPARE_IN_ZARR2], cwd=tmp_path, check=True)

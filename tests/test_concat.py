@@ -123,8 +123,8 @@ def test_calendars(chunkbench, tmp_path, calendar):
 def test_zarr_stores_in_folders(chunkbench, tmp_path, version):
     paths = [tmp_path / f"in/{year}/data.zarr" for year in [2000, 2001, 2002]]
     for seed, path in enumerate(paths):
-        write(tmp_path / "one.nc", range(3 - seed), f"days since {path.parent.name}-01-01", seed=seed)
-        opened(tmp_path / "one.nc").to_zarr(path, zarr_format=version)
+        write(tmp_path / f"{seed}.nc", range(4 - seed), f"days since {path.parent.name}-01-01", seed=seed)
+        opened(tmp_path / f"{seed}.nc").to_zarr(path, zarr_format=version)
     check(chunkbench, "in/*/data.zarr", paths, "out.zarr")
     assert "one dataset" in chunkbench("verify", paths[0], "out.zarr", "--concat", "time", code=2).stderr
 

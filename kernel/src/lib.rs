@@ -6,8 +6,8 @@
 #![doc = include_str!("../examples/rank_layouts.rs")]
 //! ```
 
-mod bare_read;
 mod apply;
+mod bare_read;
 mod buffer;
 mod codec;
 mod contents;

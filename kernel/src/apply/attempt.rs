@@ -202,7 +202,9 @@ impl Attempt {
             job.steps.iter().map(write::work).chain([matrices::work(job), verifying]).fold(0, u64::saturating_add);
         let meter = Meter::new(work, show);
         let ((store, key), digests) = if self.published {
- ((self.output.store.clone(), self.output.key.clone()), HashMap::new()) } else { (self.output.unfinished(), self.write(&meter)?)
+            ((self.output.store.clone(), self.output.key.clone()), HashMap::new())
+        } else {
+            (self.output.unfinished(), self.write(&meter)?)
         };
         let (job, output, stage) =
             (&self.job, &self.output, meter.stage(if self.verify { "verifying" } else { "syncing" }.into(), verifying));

@@ -31,7 +31,13 @@ pub(super) struct Wishes<'a> {
 fn listed(arrays: &[Logical]) -> String {
     let mut numbers: Vec<&Logical> = arrays.iter().filter(|array| array.is_numbers()).collect();
     numbers.sort_by_key(|array| std::cmp::Reverse(array.bytes));
-    let name = |array: &&Logical| if array.axes.iter().all(String::is_empty) { shown(&array.path).to_owned() } else { format!("{} ({})", shown(&array.path), array.axes.join(", ")) };
+    let name = |array: &&Logical| {
+        if array.axes.iter().all(String::is_empty) {
+            shown(&array.path).to_owned()
+        } else {
+            format!("{} ({})", shown(&array.path), array.axes.join(", "))
+        }
+    };
     let more = if numbers.len() > MOST_LISTED { " and more" } else { "" };
     format!("{}{more}", numbers.iter().take(MOST_LISTED).map(name).collect::<Vec<_>>().join(", "))
 }

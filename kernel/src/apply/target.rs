@@ -110,7 +110,10 @@ impl Target {
             if let Some(layout) = relaid.remove(&node.path) {
                 lay_out(array, layout);
             }
+            let is_stored_alike =
+                |own: &&ArrayMeta| own.layout == Layout { format: input.format, ..array.layout.clone() };
             if !reencoded.contains(&node.path)
+                && own.get(&*node.path).is_some_and(is_stored_alike)
                 && source.is_original(&node.path)
                 && stored.get(&*node.path) == Some(&&**array)
             {
@@ -126,6 +129,7 @@ impl Target {
             change.new = Layout { encoding: change.new.encoding, ..firsts[&*change.parts[0]].layout.clone() };
         }
         refuse(&dataset)?;
+        source.original().iter().try_for_each(|&original| format::of(dataset.format).check_copy(&dataset, original))?;
         let reencoded = (0..changes.len()).filter(|&place| changes[place].reencodes()).collect();
         Ok(Self { dataset, changes, reencoded, unchanged, notes })
     }

@@ -80,6 +80,11 @@ pub(crate) trait Container: Any + Send + Sync {
         Ok(None)
     }
 
+    /// Whether the other version of its format can hold an array's stored bytes as they are.
+    fn fits_other_version(&self, _path: &str) -> bool {
+        false
+    }
+
     /// A part of one of [`Dataset::other_files`].
     fn other_file(&self, path: &str, _range: Range<u64>) -> Result<Vec<u8>> {
         Err(Error::invalid(format!("there is no file {path}")))

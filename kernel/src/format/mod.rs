@@ -35,6 +35,11 @@ pub(crate) trait Format: Sync {
     /// What of a dataset this format cannot hold: a sentence for each thing, which names it.
     fn refusals(&self, dataset: &Dataset) -> Vec<String>;
 
+    /// Fails if [`Format::create`] would, for a reason that only the original shows.
+    fn check_copy(&self, _dataset: &Dataset, _original: &dyn Container) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts to write a dataset. The writer makes every node and attribute, and is then given the arrays' values.
     ///
     /// `original` is the dataset that it is a copy of, if that has the same format or another version

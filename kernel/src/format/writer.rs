@@ -6,11 +6,11 @@ use std::sync::Arc;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::shape::Dims;
 
+use crate::Result;
 use crate::buffer::Buffer;
 use crate::codec::Pipeline;
 use crate::store::Store;
 use crate::workspace::Workspace;
-use crate::Result;
 
 /// Where a dataset goes.
 pub(crate) struct Destination<'a> {

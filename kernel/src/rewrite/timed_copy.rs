@@ -100,7 +100,9 @@ impl Member {
         };
         let (mut feed, mut seconds) = (Feed::start(path, array, dtype, to, writer)?, 0.0);
         scattered(&**source, regions, chunk, to.workspace, &mut |slabs| {
-            for slab in &*slabs { tally.read(&slab.region, &slab.bytes); }
+            for slab in &*slabs {
+                tally.read(&slab.region, &slab.bytes);
+            }
             let (start, blocks) =
                 (Instant::now(), slabs.into_iter().map(|slab| Block::of(slab, dtype)).collect::<Vec<_>>());
             let cell =

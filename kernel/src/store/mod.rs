@@ -28,9 +28,9 @@ pub(crate) use local::Local;
 pub(crate) use memory::Memory;
 pub(crate) use metered::{Counts, Metered};
 pub use paths::{lands_in, real_path};
-pub(crate) use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean_prefix, has_marker};
 pub(crate) use scratch::clean;
 pub use scratch::temporary_file;
+pub(crate) use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean_prefix, has_marker};
 
 /// Consolidated metadata is the largest that there is.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;

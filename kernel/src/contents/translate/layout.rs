@@ -54,7 +54,12 @@ pub(super) fn translate(entry: &mut Entry, job: &mut Job) {
     }
     let chunks = chunks_in(to, array);
     let is_plain = chunks.is_none() || array.shape.is_empty() && [job.from, to].contains(&FormatName::Hdf5);
-    let codec = if is_plain { Codec::default() } else { codec_in(to, &array.layout.codec, &array.data_type) };
+    let is_copied = to != FormatName::Hdf5 && job.source.original().is_some_and(|it| it.fits_other_version(&path));
+    let codec = match (is_plain, is_copied) {
+        (true, _) => Codec::default(),
+        (_, true) => array.layout.codec.clone(),
+        _ => codec_in(to, &array.layout.codec, &array.data_type),
+    };
     array.layout = Layout { format: to, chunks, shards: None, codec, hdf5_page: None, ..array.layout.clone() };
 
     // Each format spells a fill value of zero in its own way. In v2, xarray would take it for "missing".

@@ -70,10 +70,13 @@ fn nest(group: &mut Entry, job: &mut Job) {
     for name in names {
         let mut json = group.take_json(&name).unwrap_or_default();
         for part in versioned(&mut json).into_iter().filter(|_| VERSIONED.contains(&&*name)) {
+            let version = part.shift_remove(VERSION);
             // Images lacked what 0.5 requires before 0.4. The other parts did not change.
-            if let Some(version) = part.shift_remove(VERSION).filter(|it| name == "multiscales" && it != "0.4") {
+            if let Some(version) = version.filter(|it| name == "multiscales" && it != "0.4") {
                 job.refuse(&group.node.path, format!("is OME-Zarr {version}, and only \"0.4\" can become \"0.5\""));
             }
+            // The text of 0.5 still asks a plate for its own version, and validators warn without it.
+            part.extend((name == "plate").then(|| (VERSION.to_owned(), "0.5".into())));
         }
         nested.insert(name, json);
     }

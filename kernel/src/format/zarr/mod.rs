@@ -64,6 +64,10 @@ impl Format for Zarr {
         write::refusals(dataset, self.0)
     }
 
+    fn check_copy(&self, dataset: &Dataset, original: &dyn Container) -> Result<()> {
+        write::check(dataset, self.0, (original as &dyn Any).downcast_ref())
+    }
+
     fn create<'a>(
         &self,
         to: &'a Destination,

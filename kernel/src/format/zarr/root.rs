@@ -89,6 +89,10 @@ impl Container for Root {
         array.filter(|array| !array.can_be_decoded()).map(|array| digest::of_stored(&array, stop)).transpose()
     }
 
+    fn fits_other_version(&self, path: &str) -> bool {
+        self.0.find_array(path).is_ok_and(|array| array.is_some_and(|array| super::write::are_in_both_versions(&array)))
+    }
+
     fn other_file(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {
         let (objects, mut bytes) = (&self.0.objects, Buffer::default());
         let size = objects.reads(u64::MAX).read(&objects.key(path), &Span::Range(range), &mut bytes)?.size;

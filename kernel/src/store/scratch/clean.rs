@@ -29,7 +29,12 @@ pub struct Leftover {
 /// Removes the scratch data and the temporary files that killed runs left directly under `address`,
 /// or the scratch data that `address` itself names. Each is reported when it has been dealt with,
 /// and one that fails does not stop the rest.
-pub(crate) fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
+pub(crate) fn clean(
+    address: &str,
+    access: Access,
+    dry_run: bool,
+    report: &mut dyn FnMut(Result<Leftover>),
+) -> Result<()> {
     let stop = Stop::default();
     let store = open(&address.into(), access, &stop)?;
     if store.path("").is_some_and(|root| root.exists() && !root.is_dir()) {

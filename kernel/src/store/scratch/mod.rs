@@ -2,8 +2,8 @@
 
 mod clean;
 mod marker;
-mod temporary;
 mod takeover;
+mod temporary;
 #[cfg(test)]
 mod tests;
 
@@ -20,9 +20,9 @@ use crate::{Error, Result};
 pub(crate) use clean::clean;
 pub(crate) use clean::{Leftover, clean_prefix};
 use marker::{HEARTBEAT, Marker};
+pub(crate) use takeover::has_marker;
 pub(crate) use temporary::WORK_DIR_LOCK;
 pub use temporary::temporary_file;
-pub(crate) use takeover::has_marker;
 
 pub(crate) const PREFIX: &str = "chunkbench-scratch-";
 const MARKER: &str = "chunkbench-scratch.json";

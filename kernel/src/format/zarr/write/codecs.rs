@@ -131,6 +131,11 @@ impl Codecs {
     }
 }
 
+/// Whether a stored array's objects would do as they are in the other version.
+pub(in crate::format::zarr) fn are_in_both_versions(array: &Metadata) -> bool {
+    array.summary.layout.shards.is_none() && Codecs::of(array).is_some()
+}
+
 /// The fields that give an array the very codecs of its original, if the version can spell those.
 pub(super) fn kept(array: &ArrayMeta, original: &Metadata, version: FormatName) -> Option<Value> {
     let json = &original.json;

@@ -10,7 +10,7 @@ mod target;
 use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::Dataset;
+use chunkbench_model::dataset::{Dataset, Node};
 use chunkbench_model::grid::nest;
 use chunkbench_model::layout::FormatName;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
@@ -25,6 +25,7 @@ use copy::{Move, copy};
 use plan::Plan;
 use target::{OpenShard, Target};
 
+pub(super) use codecs::are_in_both_versions;
 pub(super) use refusals::refusals;
 
 /// The objects that are listed before they are copied.
@@ -38,7 +39,14 @@ struct ZarrWriter<'a> {
     open: Option<OpenShard<'a>>,
 }
 
-/// Writes nothing yet, but fails if any node's metadata could not be written in the end.
+/// Fails if any node's metadata could not be written in the end.
+pub(super) fn check(dataset: &Dataset, version: FormatName, original: Option<&Root>) -> Result<()> {
+    let plan = Plan::new(dataset, version, original)?;
+    let named = |node: &Node, error: Error| error.within(if node.path.is_empty() { "the root" } else { &node.path });
+    dataset.nodes.iter().try_for_each(|node| plan.node(node).map(drop).map_err(|error| named(node, error)))
+}
+
+/// Writes nothing yet.
 pub(super) fn create<'a>(
     to: &'a Destination,
     dataset: &'a Dataset,
@@ -51,10 +59,6 @@ pub(super) fn create<'a>(
         return Err(Error::invalid(refusal).with_fix("choose another --format, or remove it from a copy of INPUT"));
     }
     let plan = Plan::new(dataset, version, original)?;
-    for node in &dataset.nodes {
-        to.workspace.stop.check()?;
-        plan.node(node).map_err(|error| error.within(if node.path.is_empty() { "the root" } else { &node.path }))?;
-    }
     Ok(Box::new(ZarrWriter { to, plan, target: None, open: None }))
 }
 
