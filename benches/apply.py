@@ -110,9 +110,10 @@ class Bench:
             sys.exit(f"{path} does not hold the input as time series")
 
     def zarrs(self) -> None:
+        # Version 0.8.1 ignores --chunk-shape unless it also shards. One shard for each chunk takes it six times as
+        # long as one for all, so it may write large shards of the same chunks.
         command = ["zarrs_reencode", "--chunk-shape", f"{self.steps},{TILE},{TILE}"]
-        caches = [f"--cache-size {10**9}", f"--cache-chunks {self.steps}"]
-        settings = [f"{cache}{more}" for cache in caches for more in ("", " --concurrent-chunks 2")]
+        settings = ["--shard-shape 0,0,0", *(f"--shard-shape 0,{rows},0 --cache-size {10**9}" for rows in (0, 192))]
         forms = {setting: program(*command, *setting.split(), self.maps / "t2m") for setting in settings}
         ours = self.ours(self.maps, *SERIES, "--no-verify")
         self.compare("Zarr, zstd, not verified", "zarrs_reencode", forms, ours, "zarr", self.check_zarr, 1.15)
@@ -123,11 +124,8 @@ class Bench:
             dataset.to_zarr(output, encoding={"t2m": {"chunks": (self.steps, TILE, TILE)}})
 
         tasks = {"chunks": {"lat": TILE, "lon": TILE}, "bands": {"lat": 4 * TILE, "lon": -1}}
-        forms = {
-            f"reads of {read} maps, writes of {name}": partial(rewrite, read, write)
-            for read in (16, 128)
-            for name, write in tasks.items()
-        }
+        settings = [(1, "chunks"), (16, "bands"), (128, "bands")]
+        forms = {f"reads of {n} maps, writes of {name}": partial(rewrite, n, tasks[name]) for n, name in settings}
         ours = self.ours(self.maps, *SERIES)
         self.compare("Zarr, zstd, verified", "xarray with Dask", forms, ours, "zarr", self.check_zarr, 3)
 
