@@ -42,7 +42,7 @@ def test_columns_of_a_file_in_row_chunks_get_tall_chunks(chunkbench):
     for case in (best, current):
         assert sum(sample["phase"] == "confirm" for sample in case["samples"]) >= 8
     summary = "\n".join(result["advice"]["summary"])
-    assert "Recommended: hdf5" in summary and "against the current layout" in summary and " to " in summary
+    assert summary.startswith("Rewrite X as hdf5") and "faster for a column" in summary and " to " in summary
 
     table = list(csv.DictReader(chunkbench("report", "result.json", "--format", "csv").stdout.splitlines()))
     assert {row["on_disk_chunks"] for row in table if row["role"] == "recommended"} == {best["layout"]["chunks"]}
@@ -86,7 +86,7 @@ def test_without_input_the_baseline_is_what_zarr_python_would_write(chunkbench):
 def test_a_sparse_matrix_gets_the_encoding_of_its_workload(chunkbench):
     data = ["--shape", "20000x2000", "--density", "0.02", "--format", "zarr3"]
     _, [best] = tune(chunkbench, *data, "--workloads", "window:-1x1:8", *QUICKLY)
-    assert best["layout"]["encoding"] in ("csc", "dense")
+    assert best["layout"]["encoding"] == "csc"
 
 
 def test_python_reads_by_default_where_it_can(chunkbench):
@@ -116,7 +116,7 @@ def test_h5py_pays_for_each_chunk_of_a_partly_written_file(chunkbench):
     result, [best] = tune(chunkbench, *data, *flags)
     # A time series crosses 1,000 chunks, and none of them is next to another.
     assert best["basis"] == "scaled" and best["samples"][0]["requests"] >= 500
-    assert any("cache_type" in note for note in result["notes"])
+    assert best["versions"]["fsspec_cache"] == "blockcache" and len(result["advice"]["estimates"][-1]["parts"]) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 //! The `chunkbench` command.
 
+mod advised;
 mod flags;
 mod measuring;
 mod output;

@@ -19,9 +19,19 @@ const USUAL_REPEATS: u64 = 1000;
 const BAR_STEPS: u64 = 1000;
 
 /// Draws only when it is told something, so that no thread of its own disturbs a sample.
-struct Progress(ProgressBar);
+pub(crate) struct Progress(ProgressBar);
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}
 
 impl Progress {
+    pub(crate) fn new() -> Self {
+        Self(ProgressBar::new(BAR_STEPS))
+    }
+
     fn show(&self, template: &str, message: &str) {
         if let Ok(style) = ProgressStyle::with_template(template) {
             self.0.set_style(style.progress_chars("=> "));
@@ -29,7 +39,7 @@ impl Progress {
         self.0.set_message(printable(message));
     }
 
-    fn follow(&self, event: Event) {
+    pub(crate) fn follow(&self, event: Event) {
         match event {
             Event::Preparing(doing) => {
                 self.show("{wide_msg}", doing);
@@ -46,6 +56,17 @@ impl Progress {
             Event::Warning(text) => self.0.suspend(|| terminal::warning(text)),
             _ => {}
         }
+    }
+}
+
+/// A name for a result that no file has.
+pub(crate) fn default_output() -> String {
+    let stamp = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S");
+    let name = format!("chunkbench-{stamp}.json");
+    if Path::new(&name).symlink_metadata().is_ok() {
+        format!("chunkbench-{stamp}-{}.json", std::process::id())
+    } else {
+        name
     }
 }
 
@@ -93,11 +114,11 @@ pub(crate) fn measure(
     spec: &Spec,
     planned_samples: impl FnOnce() -> u64,
     with: impl FnOnce(&mut dyn FnMut(Event)) -> Result<Report>,
-) -> Result<Exit> {
+) -> Result<(Exit, Report)> {
     signals::stop_on_signals(spec.stop());
     let mut saved = if spec.is_on("quick") { None } else { Some(Saved::prepare(spec, planned_samples)?) };
 
-    let (progress, mut pace, mut warned) = (Progress(ProgressBar::new(BAR_STEPS)), Pace::default(), false);
+    let (progress, mut pace, mut warned) = (Progress::new(), Pace::default(), false);
     let report = with(&mut |event| match (event, &mut saved) {
         (Event::Round(report), Some(saved)) if pace.is_due(Instant::now()) => {
             let start = Instant::now();
@@ -110,12 +131,17 @@ pub(crate) fn measure(
         }
         _ => progress.follow(event),
     });
-    progress.0.finish_and_clear();
+    drop(progress);
     let report = report?;
 
     let saving = saved.as_mut().map_or(Ok(()), |saved| saved.save(&report));
-    let (runs, style) = (std::slice::from_ref(report.record()), terminal::style());
-    let printed = terminal::print(&(export::table(runs, style) + &export::advice(runs, style)));
+    let mut runs = [report.record().clone()];
+    // With --apply, the next step is taken and not printed.
+    for advice in runs[0].advice.iter_mut().filter(|_| !spec.given("apply").is_empty()) {
+        (advice.command, advice.code) = Default::default();
+    }
+    let (runs, table) = (&runs, if spec.is_on("all") { export::whole_table } else { export::table });
+    let printed = terminal::print(&table(runs, terminal::style()));
     // If a closed terminal stopped the run, there is nothing left to print to.
     if !report.was_interrupted() {
         printed?;
@@ -133,9 +159,10 @@ pub(crate) fn measure(
             terminal::note("--quick only checks the machinery: these times mean little, and nothing was saved");
         }
     }
-    Ok(match (report.was_interrupted(), report.has_failures() || saving.is_err()) {
+    let exit = match (report.was_interrupted(), report.has_failures() || saving.is_err()) {
         (true, _) => Exit::Interrupted,
         (false, true) => Exit::Failed,
         (false, false) => Exit::Done,
-    })
+    };
+    Ok((exit, report))
 }

@@ -54,7 +54,7 @@ pub mod internal {
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};
     pub use crate::store::{Access, lands_in, real_path, temporary_file};
-    pub use crate::tune::dry_tune;
+    pub use crate::tune::{Kept, dry_tune, measure_gain};
     pub use crate::verify::{Difference, Verdict, Verification, verify};
 }
 

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal. Programs use the `chunkbench` crate, whose API is the stable one.
 
+mod advice;
 pub mod axis;
 pub mod codec;
 pub mod data_type;

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::advice::{Advice, AdvisedArray, Estimate, Gain};
 pub use crate::saved_layout::{LayoutText, SavedLayout};
 use crate::store_url::StoreUrl;
 use crate::workload::Params;
@@ -83,7 +84,7 @@ named! {
         Measured = "measured",
         /// The whole workload on a part of the array.
         Sampled = "sampled",
-        /// A part of the workload on chunks of their true size, scaled up to the whole.
+        /// An estimate: not all chunks were written, or the times of parts of the workload were extended to the whole.
         Scaled = "scaled",
     }
 }
@@ -205,31 +206,6 @@ pub struct Prices {
 impl Default for Prices {
     fn default() -> Self {
         Self { per_1000_requests: 0.0004, per_gb: 0.0 }
-    }
-}
-
-/// What `tune` concluded.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Advice {
-    /// The answer, a sentence or a row at a time.
-    pub summary: Vec<String>,
-    /// The library that `code` is for.
-    pub target: String,
-    /// Code that writes the recommended layout.
-    pub code: String,
-    /// The `apply` command that writes it. It is empty if code was asked for, or there is nothing to rewrite.
-    pub command: String,
-}
-
-impl Advice {
-    /// What to show of it: the command, or else the code. It comes with the name of its language.
-    pub fn next_step(&self) -> (&'static str, &str) {
-        match (self.command.as_str(), self.target.as_str()) {
-            ("", "h5repack") => ("sh", &self.code),
-            ("", _) => ("python", &self.code),
-            (command, _) => ("sh", command),
-        }
     }
 }
 

@@ -20,7 +20,7 @@ const MAX_TAKE: u64 = 10_000_000;
 /// The boxes of a `window` that gives no number.
 pub const DEFAULT_WINDOWS: u64 = 64;
 
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 12] = [
     "sum_axis0",
     "sum_axis1",
     "subset_mean",
@@ -29,6 +29,7 @@ const NAMES: [&str; 11] = [
     "read_all",
     "slice",
     "window",
+    "tile",
     "take",
     "trace",
     "call",
@@ -51,6 +52,8 @@ pub enum Workload {
     Slice(Index),
     /// Boxes of this shape at seeded places, and how many if that was given.
     Window(Shape, Option<u64>),
+    /// The same at multiples of the shape, as a viewer reads. One at the array's edge is smaller.
+    Tile(Shape, Option<u64>),
     /// An axis, and how many seeded indices to take along it as one batch.
     Take(usize, u64),
     /// The same along an axis of this name, until [`Workload::by_position`] has found it.
@@ -170,10 +173,10 @@ impl Workload {
 
     /// The same workload with no axis names, on an array whose axes have these.
     pub fn by_position(&self, axes: &[String]) -> Result<Self> {
+        let placed = |shape: &Shape| shape.by_position(axes).map(|shape| shape.or_unnamed(&vec![1; axes.len()]));
         Ok(match self {
-            Self::Window(window, boxes) => {
-                Self::Window(window.by_position(axes)?.or_unnamed(&vec![1; axes.len()]), *boxes)
-            }
+            Self::Window(window, boxes) => Self::Window(placed(window)?, *boxes),
+            Self::Tile(tile, boxes) => Self::Tile(placed(tile)?, *boxes),
             Self::TakeNamed(name, indices) => Self::Take(position(name, axes).map_err(|e| e.within(self))?, *indices),
             _ => self.clone(),
         })
@@ -190,9 +193,13 @@ impl Workload {
             Self::NormalizeSlice => vec![rows, columns, target],
             Self::Normalize => vec![columns, target],
             // These select everything, so the seed has nothing to choose.
-            Self::Window(window, _) if window.clip(shape).is_ok_and(|size| *size == *shape) => Vec::new(),
+            Self::Window(size, _) | Self::Tile(size, _) if size.clip(shape).is_ok_and(|size| *size == *shape) => {
+                Vec::new()
+            }
             Self::Take(axis, indices) if *indices >= length(*axis) => Vec::new(),
-            Self::Window(..) | Self::Take(..) | Self::TakeNamed(..) => vec![("seed", params.seed.to_string())],
+            Self::Window(..) | Self::Tile(..) | Self::Take(..) | Self::TakeNamed(..) => {
+                vec![("seed", params.seed.to_string())]
+            }
             Self::Sum(_) | Self::ReadAll | Self::Slice(_) | Self::Trace(_) | Self::Call(..) => Vec::new(),
         }
     }
@@ -228,11 +235,14 @@ impl Workload {
                 (op, leading(&[if scanpy { u64::MAX } else { params.slice_obs }]))
             }
             Self::Slice(index) => (Op::Total, vec![index.select(shape).map_err(|e| e.within(self))?]),
-            Self::Window(window, boxes) => {
-                let size = window.clip(shape).map_err(|e| e.within(self))?;
+            Self::Window(size, boxes) | Self::Tile(size, boxes) => {
+                let size = size.clip(shape).map_err(|e| e.within(self))?;
                 let mut place = |(&size, &length): (&u64, &u64)| {
-                    let start = random.below(length - size + 1);
-                    Pick::from(start..start + size)
+                    let start = match self {
+                        Self::Tile(..) => random.below(length.div_ceil(size)) * size,
+                        _ => random.below(length - size + 1),
+                    };
+                    Pick::from(start..length.min(start + size))
                 };
                 let boxes = 0..boxes.unwrap_or(DEFAULT_WINDOWS);
                 (Op::Total, boxes.map(|_| Selection(size.iter().zip(shape).map(&mut place).collect())).collect())
@@ -288,12 +298,13 @@ impl FromStr for Workload {
             ("read_all", None) => Ok(Self::ReadAll),
             ("slice", Some(index)) => index.parse().map(Self::Slice),
             ("slice", None) => Err(usage("slice:100:200,:")),
-            ("window", _) => {
-                let wrong = || usage(&format!("window:SHAPE or window:SHAPE:N, with N from 1 to {}", count(MAX_STEPS)));
+            ("window" | "tile", _) => {
+                let boxes = if name == "tile" { Self::Tile } else { Self::Window };
+                let wrong = || usage(&format!("{name}:SHAPE or {name}:SHAPE:N, with N from 1 to {}", count(MAX_STEPS)));
                 let rest = rest.ok_or_else(wrong)?;
                 match rest.split_once(':') {
-                    Some((shape, n)) => Ok(Self::Window(shape.parse()?, Some(number(n, MAX_STEPS).ok_or_else(wrong)?))),
-                    None => Ok(Self::Window(rest.parse()?, None)),
+                    Some((shape, n)) => Ok(boxes(shape.parse()?, Some(number(n, MAX_STEPS).ok_or_else(wrong)?))),
+                    None => Ok(boxes(rest.parse()?, None)),
                 }
             }
             ("take", _) => rest
@@ -332,6 +343,8 @@ impl fmt::Display for Workload {
             Self::Slice(index) => write!(f, "slice:{index}"),
             Self::Window(shape, None) => write!(f, "window:{shape}"),
             Self::Window(shape, Some(boxes)) => write!(f, "window:{shape}:{boxes}"),
+            Self::Tile(shape, None) => write!(f, "tile:{shape}"),
+            Self::Tile(shape, Some(boxes)) => write!(f, "tile:{shape}:{boxes}"),
             Self::Take(axis, indices) => write!(f, "take:{axis}:{indices}"),
             Self::TakeNamed(name, indices) => write!(f, "take:{name}:{indices}"),
             Self::Trace(file) => write!(f, "trace:{file}"),
@@ -380,7 +393,7 @@ mod tests {
             Params { target_sum: 2.0, ..usual },
         ];
         let names = "sum_axis0 read_all slice:1 subset_mean normalize_log1p_slice scanpy_normalize_log1p window:2x2 \
-                     window:-1x99 take:0:9 take:1:30 trace:t call:f.py:f";
+                     window:-1x99 tile:8x8 tile:40x-1 take:0:9 take:1:30 trace:t call:f.py:f";
         for workload in names.split(' ').map(|name| name.parse::<Workload>().unwrap()) {
             let job = |params| workload.job(&[40, 30], params, &|_| Ok("1".into())).unwrap();
             let settings = |params| workload.settings(&[40, 30], params);
@@ -404,7 +417,16 @@ mod tests {
         }
 
         #[test]
-        fn what_parses_prints_back(text in "(window|take|slice|call|sum_axis)[-0-9x:,]{0,8}") {
+        fn tiles_lie_on_their_grid(shape in [1u64..50, 1u64..50], size in 1u64..60) {
+            for step in job(&format!("tile:{size}x-1:9"), &shape).unwrap().steps {
+                let bounds = step.bounds(&step.positions());
+                prop_assert!(bounds[0].start % size == 0 && bounds[0].start < shape[0]);
+                prop_assert_eq!(&bounds[..], [bounds[0].start..shape[0].min(bounds[0].start + size), 0..shape[1]]);
+            }
+        }
+
+        #[test]
+        fn what_parses_prints_back(text in "(window|tile|take|slice|call|sum_axis)[-0-9x:,]{0,8}") {
             if let Ok(workload) = text.parse::<Workload>() {
                 prop_assert_eq!(workload.to_string().parse(), Ok(workload));
             }

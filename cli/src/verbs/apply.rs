@@ -1,21 +1,20 @@
 //! `chunkbench apply`.
 
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use chunkbench::internal::{Applied, Attempt, Progress, Request, apply_task, dry_apply};
 use chunkbench::{Error, ErrorKind, Result, Stop};
-use chunkbench_model::record::SavedLayout;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{duration, size};
 use chunkbench_report::export::columns;
-use chunkbench_report::rank;
-use chunkbench_report::summary::{self, plural};
+use chunkbench_report::summary::plural;
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use super::Exit;
+use crate::advised::Advised;
 use crate::{results, signals, terminal};
 
 const BAR_STEPS: u64 = 1000;
@@ -101,7 +100,7 @@ pub(crate) struct Args {
     #[arg(long, help_heading = "Means")]
     instance_credentials: bool,
 
-    /// Do not read OUTPUT back
+    /// Neither read OUTPUT back, nor time it
     #[arg(long)]
     no_verify: bool,
     /// Print each array's old and new layout, the passes and the scratch space as JSON, and write nothing
@@ -110,7 +109,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn request(&self) -> Result<Request> {
+    fn request(&self) -> Request {
         let on = |flag: bool| flag.then(|| "true".to_owned());
         let flags = [
             ("format", &self.format),
@@ -130,53 +129,36 @@ impl Args {
             ("instance-credentials", &on(self.instance_credentials)),
         ];
         let flags = flags.into_iter().map(|(name, value)| (name.to_owned(), Vec::from_iter(value.clone())));
-        Ok(Request {
+        Request {
             input: self.input.clone(),
             output: self.output.clone(),
             flags: flags
                 .chain([("array".into(), self.array.clone())])
                 .filter(|(_, values)| !values.is_empty())
                 .collect(),
-            advice: self.from.as_deref().map(advice).transpose()?,
             concat: self.concat.clone(),
             no_verify: self.no_verify,
-            stop: Stop::default(),
-        })
-    }
-}
-
-/// The array of a result's last run, and the layout that it recommends or clearly found fastest.
-fn advice(path: &Path) -> Result<(String, SavedLayout)> {
-    let runs = results::load_file(path)?;
-    let last = &runs[runs.len().saturating_sub(1)..];
-    let rankings = rank::rank(last);
-    let mut best: Vec<_> = rank::cases(last).map(|at| at.case).filter(|case| case.recommended).collect();
-    let is_clear = !best.is_empty()
-        || summary::leading(&rankings)
-            .iter()
-            .all(|ranking| ranking.entries.len() == 1 || ranking.entries[0].tier.is_some());
-    if best.is_empty() {
-        best = summary::leading(&rankings).iter().flat_map(|ranking| ranking.best()).map(rank::Entry::case).collect();
-    }
-    match &rank::group(best, |case| case.layout.to_string())[..] {
-        [only] if is_clear => Ok((only[0].array.clone(), only[0].layout.clone())),
-        several => {
-            let names = summary::listed(several.iter().map(|same| same[0].layout.to_string()), 4);
-            let which = if several.is_empty() { String::new() } else { format!(": the best are {names}") };
-            Err(Error::invalid(format!("{} has no recommendation and no clear winner{which}", path.display()))
-                .with_fix("give the layout with flags, or let `chunkbench tune` choose"))
+            ..Request::default()
         }
     }
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let request = args.request()?;
+    let runs = args.from.as_deref().map(results::load_file).transpose()?.unwrap_or_default();
+    let advised =
+        args.from.as_deref().map(|path| Advised::of(&runs[runs.len().saturating_sub(1)..], path)).transpose()?;
+    let request = advised.iter().fold(args.request(), |request, advised| advised.added_to(request));
     if args.dry_run {
         terminal::print(&format!("{:#}\n", dry_apply(&request)?))?;
         return Ok(Exit::Done);
     }
     signals::stop_on_signals(request.stop.clone());
-    let (start, attempt) = (Instant::now(), Attempt::begin(&request)?);
+    carry_out(&request, advised.as_ref())
+}
+
+/// Writes OUTPUT, and times it if its layouts come from a result.
+pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<Exit> {
+    let (start, attempt) = (Instant::now(), Attempt::begin(request)?);
     attempt.notes().iter().for_each(|note| terminal::note(note));
     let bar = ProgressBar::new(BAR_STEPS);
     if let Ok(style) = ProgressStyle::with_template("[{bar:20}] {wide_msg}") {
@@ -185,7 +167,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     let applied = attempt.finish(&|progress| show(&bar, progress));
     bar.finish_and_clear();
     match applied {
-        Ok(applied) => terminal::print(&summary(args, &applied, start.elapsed())).map(|()| Exit::Done),
+        Ok(applied) => {
+            terminal::print(&summary(&request.output, &applied, start.elapsed()))?;
+            advised.filter(|_| !request.no_verify).map_or(Ok(Exit::Done), |advised| advised.time(request))
+        }
         Err(error) => {
             terminal::error(&error);
             Ok(if error.kind() == ErrorKind::Interrupted { Exit::Interrupted } else { Exit::Failed })
@@ -204,12 +189,12 @@ fn show(bar: &ProgressBar, Progress { doing, done, total, resumed }: Progress) {
     bar.set_message(printable(&format!("{doing}{left}")));
 }
 
-fn summary(args: &Args, applied: &Applied, took: Duration) -> String {
+fn summary(output: &str, applied: &Applied, took: Duration) -> String {
     let Applied { format, chosen, others, bytes, objects, verified } = applied;
     let files = if *objects > 1 { format!(" in {}", plural(*objects as usize, "object")) } else { String::new() };
     let mut text = format!(
         "Wrote {} as {format}: {}{files}, in {}.\n",
-        printable(&args.output),
+        printable(output),
         size(*bytes),
         duration(took.as_secs_f64())
     );

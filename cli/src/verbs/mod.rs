@@ -19,7 +19,7 @@ pub(crate) enum Verb {
     Run(run::Args),
     Tune(tune::Args),
     Verify(verify::Args),
-    Apply(apply::Args),
+    Apply(Box<apply::Args>),
     #[command(hide = true)]
     ApplyTask,
     Inspect(inspect::Args),

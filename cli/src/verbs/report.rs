@@ -131,8 +131,8 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         None => terminal::style(),
     };
     let text = match format {
-        Format::Table if args.all => export::whole_table(&runs, style) + &export::advice(&runs, style),
-        Format::Table => export::table(&runs, style) + &export::advice(&runs, style),
+        Format::Table if args.all => export::whole_table(&runs, style),
+        Format::Table => export::table(&runs, style),
         Format::Markdown => export::markdown(&runs, args.all),
         Format::Svg => plot::svg(&runs).replacen('>', &format!(">{SVG_MARK}"), 1),
         Format::Asv => return write_asv(&runs, output),

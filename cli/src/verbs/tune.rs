@@ -1,34 +1,80 @@
 //! `chunkbench tune`.
 
-use chunkbench::Result;
+use std::path::Path;
 
-use super::Exit;
+use chunkbench::internal::{Request, dry_apply};
+use chunkbench::{Result, Spec};
+use chunkbench_model::record::Advice;
+use chunkbench_model::store_url::StoreUrl;
+
+use super::{Exit, apply};
+use crate::advised::Advised;
 use crate::flags::Flags;
 use crate::{measuring, terminal};
 
 /// About the most samples that a search takes, since it has no plan that would say.
 const SEARCH_SAMPLES: u64 = 10_000;
 
-/// Search for the best layout within a time budget, and print the code that writes it
+/// Search for the best layout within a time budget, and print the command that writes it
 #[derive(clap::Args)]
 #[command(after_help = "\
 An axis of the layout that is given narrows the search, and one that is not is searched. Without --reader, layouts are \
 timed with h5py or zarr-python if python3 has them, and otherwise with the native reader.
 
 Examples:
-  chunkbench tune cells.h5ad --workloads take:0:1024 window:-1x1
-  chunkbench tune era5.zarr --array t2m --workloads window:1x-1x-1 window:-1x1x1@3 --network cloud --max-objects 10000
-  chunkbench tune --shape 20000x20000 --dtype uint16 --data smooth --workloads window:256x256 --emit zarr")]
+  chunkbench tune cells.h5ad --apply fast.h5ad
+  chunkbench tune era5.zarr --array all --workloads window:lat=-1,lon=-1 window:time=-1@3 --network cloud --max-objects 10000
+  chunkbench tune --shape 20000x20000 --dtype uint16 --data smooth --workloads tile:256x256 --emit zarr")]
 pub(crate) struct Args {
     #[command(flatten)]
     flags: Flags<true>,
 }
 
+/// What `--apply` asks of `apply`, before any layout is known.
+fn request(spec: &Spec) -> Option<Request> {
+    let shared = ["anonymous", "instance-credentials"].into_iter().filter(|flag| spec.is_on(flag));
+    Some(Request {
+        output: spec.given("apply").first()?.clone(),
+        input: spec.locate(spec.given("input").first()?).display().to_string(),
+        flags: shared.map(|flag| (flag.to_owned(), vec!["true".to_owned()])).collect(),
+        concat: spec.given("concat").first().cloned(),
+        stop: spec.stop(),
+        ..Request::default()
+    })
+}
+
+/// Whether OUTPUT would be the same as INPUT, and in the same kind of place.
+fn changes_nothing(request: &Request, advice: &Advice) -> bool {
+    let [input, output] = [&request.input, &request.output].map(|address| StoreUrl::of_dataset(address));
+    let is_same_store =
+        input.is_remote() == output.is_remote() && (!input.is_remote() || input.split().0 == output.split().0);
+    is_same_store && request.concat.is_none() && advice.arrays.iter().all(|array| array.kept)
+}
+
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let spec = args.flags.spec()?;
+    let mut spec = args.flags.spec()?;
     if spec.is_on("dry-run") {
         terminal::print(&format!("{:#}\n", chunkbench::internal::dry_tune(&spec)?))?;
         return Ok(Exit::Done);
     }
-    measuring::measure(&spec, || SEARCH_SAMPLES, |on_event| chunkbench::tune(&spec, on_event))
+    // The command that it prints names the result.
+    if spec.given("output").is_empty() && !spec.is_on("append") {
+        spec.set("output", [measuring::default_output()])?;
+    }
+    // What `apply` would refuse anyway is refused before the search.
+    let request = request(&spec);
+    if let Some(mut request) = request.clone() {
+        request.flags.extend(spec.given("format").first().map(|format| ("format".into(), vec![format.clone()])));
+        dry_apply(&request)?;
+    }
+    let (exit, report) = measuring::measure(&spec, || SEARCH_SAMPLES, |on_event| chunkbench::tune(&spec, on_event))?;
+    let (Some(request), Some(advice)) = (request, &report.record().advice) else { return Ok(exit) };
+    if changes_nothing(&request, advice) {
+        terminal::print("\nThe layout, the format and the store all stay, so nothing was written.\n")?;
+        return Ok(exit);
+    }
+    let advised = Advised::of(std::slice::from_ref(report.record()), Path::new(&spec.given("output")[0]))?;
+    terminal::print("\n")?;
+    apply::carry_out(&advised.added_to(request), Some(&advised))
+        .map(|applied| if applied == Exit::Done { exit } else { applied })
 }

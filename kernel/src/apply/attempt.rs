@@ -246,8 +246,7 @@ impl Attempt {
     fn write(&mut self, meter: &Meter) -> Result<HashMap<String, Digest>> {
         let (job, (store, key)) = (&self.job, self.output.unfinished());
         let (dataset, staged) = matrices::stage(job, meter)?;
-        let to =
-            Destination { store: &store, key: &key, workspace: &job.workspace, partial: false, consolidated: true };
+        let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: None, consolidated: true };
         let mut writer = format::of(dataset.format).create(&to, &dataset, job.source.original())?;
         let journal = Some(&mut self.journal).filter(|_| dataset.format != FormatName::Hdf5);
         let (cluster, digests) = (self.cluster.as_mut(), self.verify.then(HashMap::new));

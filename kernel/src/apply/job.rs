@@ -85,7 +85,7 @@ impl Job {
         origin.check_outside(&output, &format!("OUTPUT {}", output.safe_name("")))?;
         spec.stores.work_dir.iter().try_for_each(|folder| origin.check_outside(folder, "--work-dir"))?;
         let (input, source) = open(request, &spec, &origin, &workspace)?;
-        let advice = request.advice.as_ref().map(|(path, saved)| {
+        let advice = request.advice.iter().map(|(path, saved)| {
             let unknown = || {
                 Error::invalid(format!("the result's layout, {saved}, is not known exactly"))
                     .with_fix("give it with flags")
@@ -96,7 +96,13 @@ impl Job {
         let target = Target::new(
             input.dataset(),
             &*source,
-            &Wishes { flags, arrays: &spec.data.arrays, advice: advice.transpose()?, format },
+            &Wishes {
+                flags,
+                arrays: &spec.data.arrays,
+                advice: advice.collect::<Result<_>>()?,
+                will_grow: request.will_grow,
+                format,
+            },
         )?;
         let steps = steps(&target, &*input, &*source, origin.is_remote() || output.is_remote())?;
 

@@ -23,8 +23,9 @@ pub(super) struct Wishes<'a> {
     pub(super) flags: &'a LayoutSettings,
     /// The paths that `--array` gives.
     pub(super) arrays: &'a [String],
-    /// From a result: its array, and the layout that stands in place of that array's own.
-    pub(super) advice: Option<(&'a str, &'a Layout)>,
+    /// From a result: its arrays, each with the layout that stands in place of its own.
+    pub(super) advice: Vec<(&'a str, &'a Layout)>,
+    pub(super) will_grow: bool,
     pub(super) format: FormatName,
 }
 
@@ -51,13 +52,18 @@ impl Wishes<'_> {
         self.flags.shards.first()?.as_ref()
     }
 
+    /// The result's layout for an array. One that the result is not about gets that of its first.
+    fn advised(&self, array: &Logical) -> Option<&Layout> {
+        self.advice.iter().find(|(path, _)| *path == array.path).or(self.advice.first()).map(|&(_, layout)| layout)
+    }
+
     /// Whether any flag changes an array. The page size belongs to the file.
     fn changes_arrays(&self) -> bool {
-        self.advice.is_some() || self.flags.flags().iter().any(|&(flag, values)| values > 0 && flag != "hdf5-page")
+        !self.advice.is_empty() || self.flags.flags().iter().any(|&(flag, values)| values > 0 && flag != "hdf5-page")
     }
 
     fn encoding(&self, array: &Logical) -> Encoding {
-        let advised = self.advice.map(|(_, layout)| layout.encoding);
+        let advised = self.advised(array).map(|layout| layout.encoding);
         self.flags.encodings.first().copied().or(advised).unwrap_or(array.layout.encoding)
     }
 
@@ -77,7 +83,7 @@ impl Wishes<'_> {
 
     /// The page size of an HDF5 OUTPUT whose INPUT has this one.
     pub(super) fn page(&self, own: Option<u64>) -> Option<u64> {
-        let advised = self.advice.map(|(_, layout)| layout.hdf5_page);
+        let advised = self.advice.first().map(|(_, layout)| layout.hdf5_page);
         self.flags.hdf5_pages.first().copied().or(advised).unwrap_or(own).filter(|_| self.format == FormatName::Hdf5)
     }
 
@@ -87,9 +93,10 @@ impl Wishes<'_> {
         let has_axes = |array: &&Logical| axes.iter().all(|axis| array.axes.iter().any(|own| own == axis));
         let with_paths =
             |paths: Vec<String>| arrays.iter().filter(|array| paths.contains(&array.path)).collect::<Vec<_>>();
-        let advised = self.advice.map(|(path, _)| path).filter(|path| self.arrays.is_empty() && !path.is_empty());
+        let advised =
+            self.advice.iter().map(|&(path, _)| path).filter(|path| self.arrays.is_empty() && !path.is_empty());
         let (mut named, mut implied) = (Vec::new(), Vec::new());
-        for path in self.arrays.iter().map(|path| path.trim_matches('/')).chain(advised) {
+        for path in self.arrays.iter().map(|path| path.trim_matches('/')).chain(advised.clone()) {
             match arrays.iter().find(|array| array.path == path) {
                 Some(array) => named.push(array),
                 None if path == "all" => implied.extend(with_paths(convention::all_arrays(dataset))),
@@ -107,7 +114,7 @@ impl Wishes<'_> {
         if !self.changes_arrays() {
             return Ok(Vec::new());
         }
-        if self.arrays.is_empty() && advised.is_none() {
+        if self.arrays.is_empty() && advised.count() == 0 {
             implied =
                 if axes.is_empty() { with_paths(convention::default_arrays(dataset)) } else { arrays.iter().collect() };
         }
@@ -165,7 +172,7 @@ impl Wishes<'_> {
             return Err(Error::invalid(format!("{encoding} needs an array of numbers with two axes"))
                 .with_fix("leave out --encoding"));
         }
-        let base = self.advice.map_or(&array.layout, |(_, layout)| layout);
+        let base = self.advised(array).unwrap_or(&array.layout);
         let like = Some(base).filter(|base| (base.encoding == Encoding::Dense) == dense);
         let stored: Dims = if dense {
             array.shape.iter().map(|&edge| edge.max(1)).collect()
@@ -208,7 +215,7 @@ impl Wishes<'_> {
             }
             (false, _, Some(&Some(length))) => Some(clip(Dims::from_elem(length, 1))),
             (true, Some(None), _) | (false, _, Some(None)) => None,
-            _ if self.advice.is_some() => kept.map(clip),
+            _ if !self.advice.is_empty() => kept.map(clip),
             _ => kept,
         };
         let shards = match chunks.as_ref().filter(|_| format == FormatName::Zarr3) {
@@ -237,7 +244,7 @@ impl Wishes<'_> {
         let mut shards = match self.flags.shards.first() {
             None => match like.and_then(|like| like.shards.as_ref()) {
                 Some(own)
-                    if self.advice.is_none() && like.is_some_and(|like| like.chunks.as_deref() == Some(chunks)) =>
+                    if self.advice.is_empty() && like.is_some_and(|like| like.chunks.as_deref() == Some(chunks)) =>
                 {
                     return Ok(Some(own.clone()));
                 }

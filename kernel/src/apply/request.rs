@@ -17,8 +17,10 @@ pub struct Request {
     pub output: String,
     /// The flags that `run` has too, by their names.
     pub flags: Vec<(String, Vec<String>)>,
-    /// From a result: the array that it is about, and the layout that stands in place of INPUT's own.
-    pub advice: Option<(String, SavedLayout)>,
+    /// From a result: the arrays that it is about, each with the layout that stands in place of its own.
+    pub advice: Vec<(String, SavedLayout)>,
+    /// Whether those layouts are for a larger shape, so that their chunks may reach past the edge.
+    pub will_grow: bool,
     /// The axis along which the files at INPUT are joined.
     pub concat: Option<String>,
     /// Whether OUTPUT is left unchecked.
@@ -42,17 +44,18 @@ impl Request {
     /// OUTPUT's format: the one that was given, or the advice's, or the one that its name says, or INPUT's.
     pub(super) fn format(&self, spec: &Spec, own: FormatName) -> Result<FormatName> {
         let zarr = spec.layouts.zarr_format.unwrap_or(if own == FormatName::Zarr2 { own } else { FormatName::Zarr3 });
-        let name = self.output.trim_end_matches('/').to_ascii_lowercase();
-        let by_name = match name.rsplit_once('.').map_or("", |(_, ending)| ending) {
-            "zip" => {
-                return Err(Error::invalid("OUTPUT cannot be a zip file")
-                    .with_fix("write a folder that ends in .zarr, and zip that afterwards"));
-            }
-            "zarr" => zarr,
-            "h5" | "h5ad" | "h5mu" | "hdf5" | "nc" => FormatName::Hdf5,
-            _ => own,
-        };
-        let advised = self.advice.as_ref().and_then(|(_, layout)| Some(layout.typed()?.format));
+        if self
+            .output
+            .trim_end_matches('/')
+            .to_ascii_lowercase()
+            .rsplit_once('.')
+            .is_some_and(|(_, ending)| ending == "zip")
+        {
+            return Err(Error::invalid("OUTPUT cannot be a zip file")
+                .with_fix("write a folder that ends in .zarr, and zip that afterwards"));
+        }
+        let by_name = crate::format::by_name(&self.output, zarr).unwrap_or(own);
+        let advised = self.advice.first().and_then(|(_, layout)| Some(layout.typed()?.format));
         Ok(spec.layouts.formats.first().map(|given| given.unwrap_or(zarr)).or(advised).unwrap_or(by_name))
     }
 

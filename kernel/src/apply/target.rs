@@ -90,7 +90,9 @@ impl Target {
             };
             if is_chosen {
                 let most = own.get(&**path).and_then(|own| own.max_shape.as_ref());
-                let growing: Vec<bool> = most.into_iter().flatten().map(|&most| most == u64::MAX).collect();
+                let is_unlimited = |axis: usize| most.is_some_and(|most| most.get(axis) == Some(&u64::MAX));
+                let may_grow = wishes.will_grow && wishes.format != FormatName::Hdf5;
+                let growing: Vec<bool> = (0..array.shape.len()).map(|axis| may_grow || is_unlimited(axis)).collect();
                 let dense = array.layout.encoding == Encoding::Dense;
                 let stored_values = if dense { volume(&array.shape) } else { volume(&stored[&*array.parts[0]].shape) };
                 let named = |error: Error| error.within(shown(path));

@@ -67,7 +67,7 @@ pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
 
 fn work(job: &Job, output: &Output, (scratch, prefix): (Arc<dyn Store>, String), work: &Work) -> Result<()> {
     let ((store, key), dataset) = (output.unfinished(), &job.target.dataset);
-    let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: false, consolidated: false };
+    let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: None, consolidated: false };
     let mut writer = format::of(dataset.format).create(&to, dataset, job.source.original())?;
     let array = |step: usize| dataset.arrays().nth(step).ok_or_else(|| Error::invalid("INPUT has changed"));
     match work {

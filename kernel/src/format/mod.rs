@@ -52,6 +52,15 @@ pub(crate) trait Format: Sync {
     ) -> Result<Box<dyn Writer + 'a>>;
 }
 
+/// The format that the ending of a dataset's name stands for, where Zarr has the version `zarr`.
+pub(crate) fn by_name(name: &str, zarr: FormatName) -> Option<FormatName> {
+    match name.trim_end_matches('/').rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
+        "zarr" => Some(zarr),
+        "h5" | "h5ad" | "h5mu" | "hdf5" | "nc" => Some(FormatName::Hdf5),
+        _ => None,
+    }
+}
+
 /// The format with this name.
 pub(crate) fn of(name: FormatName) -> &'static dyn Format {
     match name {

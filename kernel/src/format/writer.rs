@@ -17,8 +17,8 @@ pub(crate) struct Destination<'a> {
     pub(crate) store: &'a Arc<dyn Store>,
     pub(crate) key: &'a str,
     pub(crate) workspace: &'a Workspace,
-    /// Whether it is a copy for timing that gets only some of its chunks, with gaps in place of the rest.
-    pub(crate) partial: bool,
+    /// For a copy that gets only some of its chunks: the longest gap to leave in place of the rest.
+    pub(crate) partial: Option<u64>,
     /// Whether a Zarr group gets consolidated metadata.
     pub(crate) consolidated: bool,
 }

@@ -1,16 +1,18 @@
 //! Warnings that explain why reading is slow, and do not fail `--strict`.
 
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::grid_shape;
-use chunkbench_model::layout::Encoding;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{join, volume};
 use chunkbench_model::units::{KIB, MIB, count, size};
 use chunkbench_report::summary::factor;
 
 use super::Inspection;
-use super::entry::Entry;
+use super::entry::{Entry, Numbers};
 use super::reads::Reads;
-use super::warnings::{Warning, command};
+use super::warnings::{Warning, command, of_array};
 use crate::convention::Input;
+use crate::format::Stored;
 use crate::spec::Spec;
 
 const AMPLIFICATION: &str = "high-amplification";
@@ -48,6 +50,20 @@ pub(super) fn all(spec: &Spec, input: &Input, inspection: &Inspection) -> Vec<Wa
         );
     }
     found
+}
+
+/// Why `inspect` would warn of an array in a layout, if it would. `extent` is the shape that the chunks divide.
+pub(crate) fn warning_about(layout: &Layout, dtype: Dtype, extent: &[u64], stored: Stored) -> Option<String> {
+    let (spec, numbers) = (Spec::default(), Numbers { layout: layout.clone(), dtype, extent: extent.into() });
+    let array = Entry {
+        stored_values: layout.encoding.major().map(|_| extent[0]),
+        stored_bytes: Some(stored.bytes),
+        objects: Some(stored.objects),
+        numbers: Some(numbers),
+        ..Entry::default()
+    };
+    let found = of_array(&spec, &array, array.numbers.as_ref()?, layout.format == FormatName::Hdf5);
+    found.into_iter().chain(padding(&spec, &array)).next().map(|warning| warning.reason)
 }
 
 fn amplification(spec: &Spec, reads: &Reads, arrays: &[Entry]) -> Option<Warning> {

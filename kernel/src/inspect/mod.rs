@@ -24,6 +24,8 @@ pub use entry::Entry;
 pub use reads::Reads;
 pub use warnings::Warning;
 
+pub(crate) use advice::warning_about;
+
 /// The version of `inspect --json`. Adding a field or a warning does not change it.
 const VERSION: u32 = 1;
 

@@ -76,7 +76,7 @@ fn stand_in(array: &Entry, Numbers { layout, dtype, .. }: &Numbers) -> String {
     format!("chunkbench tune --shape {} --dtype {dtype}{density} --format {}", join(shape), layout.format)
 }
 
-fn of_array(spec: &Spec, array: &Entry, numbers: &Numbers, one_file: bool) -> Vec<Warning> {
+pub(super) fn of_array(spec: &Spec, array: &Entry, numbers: &Numbers, one_file: bool) -> Vec<Warning> {
     let Numbers { layout, extent, .. } = numbers;
     let Some(chunks) = &layout.chunks else { return Vec::new() };
     let mut found = Vec::new();

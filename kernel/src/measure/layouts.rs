@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::grid::Selection;
-use chunkbench_model::layout::Encoding;
+use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::record::Case;
 use chunkbench_model::store_url::StoreKind;
-use chunkbench_model::units::{self, KIB};
+use chunkbench_model::units::{self, KIB, MIB};
 
 use super::stores::{RunStore, Usage};
 use super::work_dir::WorkDir;
@@ -38,6 +38,8 @@ pub(crate) struct WrittenLayouts<'a> {
     pub(super) source: &'a SourceArray,
     pub(crate) workspace: Workspace,
     pub(crate) stores: Vec<RunStore>,
+    /// How far a reader of HDF5 reads ahead. The chunks of a partly written file lie as far apart.
+    pub(crate) read_ahead: u64,
     /// What tells this data from any other in a work folder, and whether to write kept layouts again.
     identity: String,
     force: bool,
@@ -56,7 +58,7 @@ impl<'a> WrittenLayouts<'a> {
         force: bool,
     ) -> Self {
         let (written, shares) = Default::default();
-        Self { source, workspace, stores, identity: source.identity(seed), force, written, shares }
+        Self { source, workspace, stores, read_ahead: 0, identity: source.identity(seed), force, written, shares }
     }
 
     pub(super) fn store_of(&self, plan: &Plan, layout: usize) -> &RunStore {
@@ -84,11 +86,11 @@ impl<'a> WrittenLayouts<'a> {
         }
         let planned = &plan.layouts[layout].choice.layout;
         let extension = format::of(planned.format).extension();
-        let key = match (&self.store_of(plan, layout).usage, &self.source.input) {
-            (Usage::InPlace, Some(input)) => return input.original.clone(),
-            (Usage::Kept(_), _) => child(&self.kept_name(plan, layout), &format!("layout.{extension}")),
-            (Usage::Scratch(Some(scratch)), _) => child(scratch.key(), &format!("{layout}.{extension}")),
-            _ => format!("{layout}.{extension}"),
+        let key = match &self.store_of(plan, layout).usage {
+            Usage::InPlace(array, _) => return (**array).clone(),
+            Usage::Kept(_) => child(&self.kept_name(plan, layout), &format!("layout.{extension}")),
+            Usage::Scratch(Some(scratch)) => child(scratch.key(), &format!("{layout}.{extension}")),
+            Usage::Scratch(None) => format!("{layout}.{extension}"),
         };
         StoredArray::ours(key, planned.clone(), plan.array.shape.clone(), plan.array.dtype)
     }
@@ -96,11 +98,9 @@ impl<'a> WrittenLayouts<'a> {
     /// Puts what is known about a layout into one of its cases.
     pub(super) fn fill_in(&self, plan: &Plan, layout: usize, case: &mut Case) {
         let RunStore { store, usage, .. } = self.store_of(plan, layout);
-        let (key, stored, write_s) = match (self.written.get(&layout), usage, &self.source.input) {
-            (_, Usage::InPlace, Some(input)) => {
-                (&input.original.key, Some(input.stored).filter(|stored| stored.objects > 0), None)
-            }
-            (Some(written), ..) => (&written.array.key, written.stored, written.write_s),
+        let (key, stored, write_s) = match (self.written.get(&layout), usage) {
+            (_, Usage::InPlace(array, stored)) => (&array.key, Some(*stored).filter(|stored| stored.objects > 0), None),
+            (Some(written), _) => (&written.array.key, written.stored, written.write_s),
             _ => return,
         };
         (case.location, case.write_s) = (store.location(key), write_s);
@@ -109,7 +109,7 @@ impl<'a> WrittenLayouts<'a> {
 
     /// What a layout will take up, and nothing for INPUT itself.
     pub(crate) fn estimate(&mut self, plan: &Plan, layout: usize) -> Result<Estimate> {
-        if matches!(self.store_of(plan, layout).usage, Usage::InPlace) {
+        if matches!(self.store_of(plan, layout).usage, Usage::InPlace(..)) {
             return Ok(Estimate::default());
         }
         self.workspace.stop.check()?;
@@ -154,7 +154,7 @@ impl<'a> WrittenLayouts<'a> {
     /// Writes a layout, unless it is there. With `only`, it gets just the chunks of those selections.
     pub(super) fn write(&mut self, plan: &Plan, layout: usize, only: Option<&[Selection]>) -> Result<Written> {
         let (RunStore { store, usage, .. }, mut array) = (self.store_of(plan, layout), self.array(plan, layout));
-        if self.written.contains_key(&layout) || matches!(usage, Usage::InPlace) {
+        if self.written.contains_key(&layout) || matches!(usage, Usage::InPlace(..)) {
             return Ok(Written::default());
         }
         // Contiguous data is the same at any length, so its part is the leading one.
@@ -169,11 +169,15 @@ impl<'a> WrittenLayouts<'a> {
             )
         });
         let data = leading.as_ref().unwrap_or(whole);
+        let gap = self.workspace.merge_gap.min(MIB) + 1;
         let to = Destination {
             store,
             key: &array.key,
             workspace: &self.workspace,
-            partial: only.is_some(),
+            partial: only.map(|_| match array.layout.format {
+                FormatName::Hdf5 => gap.max(self.read_ahead),
+                _ => gap,
+            }),
             consolidated: false,
         };
         let (written, reused) = match usage {
@@ -188,12 +192,10 @@ impl<'a> WrittenLayouts<'a> {
         Ok(written)
     }
 
-    /// Removes a layout from scratch. One that is kept, or is INPUT, stays.
+    /// Removes a layout from scratch, also one that was only begun. One that is kept, or is INPUT, stays.
     pub(crate) fn remove(&mut self, plan: &Plan, layout: usize) -> Result<()> {
-        if let (RunStore { store, usage: Usage::Scratch(_), .. }, Some(written)) =
-            (self.store_of(plan, layout), self.written.get(&layout))
-        {
-            store.delete(&written.array.key)?;
+        if let RunStore { store, usage: Usage::Scratch(_), .. } = self.store_of(plan, layout) {
+            store.delete(&self.array(plan, layout).key)?;
             self.written.remove(&layout);
         }
         Ok(())
@@ -202,6 +204,7 @@ impl<'a> WrittenLayouts<'a> {
     /// Brings a layout's files into the page cache or out of it, and says which state they reached.
     pub(super) fn prepare_cache(&mut self, plan: &Plan, layout: usize, cache: Cache) -> Result<&'static str> {
         let (RunStore { url, store, .. }, array) = (&self.stores[plan.layouts[layout].store], self.array(plan, layout));
+        let is_partial = array.ours && self.written.get(&layout).is_some_and(|written| written.stored.is_none());
         match url.kind() {
             StoreKind::Memory => return Ok("warm"),
             StoreKind::Remote(_) => return Ok(""),
@@ -209,6 +212,8 @@ impl<'a> WrittenLayouts<'a> {
             StoreKind::Folder if !array.ours && plan.array.extras.iter().any(|extra| extra == IN_OTHER_FILES) => {
                 return Ok("");
             }
+            // It was just written, and warming it would fill the cache with its gaps.
+            StoreKind::Folder if cache == Cache::Warm && self.read_ahead > 0 && is_partial => return Ok(""),
             StoreKind::Folder => {}
         }
         let written =

@@ -5,6 +5,7 @@ mod expected;
 mod grid;
 mod input_decoding;
 mod layouts;
+mod limited;
 pub(crate) mod oracle;
 mod readers;
 mod record;
@@ -18,8 +19,9 @@ mod work_dir;
 
 pub(crate) use grid::{GridSettings, batches, measure};
 pub(crate) use layouts::WrittenLayouts;
+pub(crate) use readers::RunningReaders;
 pub(crate) use record::{Record, RecordSettings};
 pub use report::{Event, Report};
-pub(crate) use schedule::{Policy, Rounds};
+pub(crate) use schedule::{Policy, Sampler};
 pub(crate) use session::Session;
 pub(crate) use stores::{RunStore, StoreSettings, check_outside_input};

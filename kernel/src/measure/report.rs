@@ -72,7 +72,6 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (runs, style) = (std::slice::from_ref(&self.0), export::Style::default());
-        write!(f, "{}{}", export::table(runs, style), export::advice(runs, style))
+        f.write_str(&export::table(std::slice::from_ref(&self.0), export::Style::default()))
     }
 }

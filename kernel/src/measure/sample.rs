@@ -12,7 +12,6 @@ use super::expected::Expected;
 use super::report::Event;
 use super::schedule::{Progress, Sampler};
 use super::session::Session;
-use crate::plan::Scale;
 use crate::reader::{Outcome, Reader, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
@@ -32,7 +31,7 @@ fn check_digests(
 
 impl Session<'_> {
     /// What a case must give, or `None` for a `call`.
-    fn expected(&self, case: usize) -> Result<Option<Rc<Expected>>> {
+    pub(super) fn expected(&self, case: usize) -> Result<Option<Rc<Expected>>> {
         let workload = self.plan.cases[case].workload;
         if let Ok(Job { op: Op::Call { .. }, .. }) = self.plan.workloads[workload].job {
             return Ok(None);
@@ -51,13 +50,17 @@ impl Session<'_> {
         let (array, workspace) = (self.layouts.source, self.layouts.workspace.clone());
         let outcome = self.with_reader(case, |reader, request| {
             let sparse_layout = request.array.layout.encoding != Encoding::Dense;
-            read(reader, request, &Truth { source: &array.data.source, workspace: &workspace, sparse_layout })
+            read(
+                reader,
+                request,
+                &Truth { source: &array.data.source_for(request.job), workspace: &workspace, sparse_layout },
+            )
         })?;
         Ok((outcome, cache_reached))
     }
 
     /// Compares all that a case reads with the source, and gives the seconds that went into digests.
-    fn check_exactly(&mut self, case: usize, expected: &Expected) -> Result<f64> {
+    pub(super) fn check_exactly(&mut self, case: usize, expected: &Expected) -> Result<f64> {
         let (outcome, _) = self.read_case(case, |reader, request, truth| {
             let outcome = reader.digest(request)?;
             check_digests(truth, expected, &outcome.digests, reader, request).map(|()| outcome)
@@ -83,7 +86,17 @@ impl Session<'_> {
             }
             once_s = start.elapsed().as_secs_f64();
         }
-        let (outcome, cache_reached) = self.read_case(case, |reader, request, truth| {
+        let (outcome, cache_reached) = self.time_case(case)?;
+        if let Some(phase) = phase {
+            self.record_sample(case, phase, outcome, cache_reached);
+        }
+        Ok(once_s)
+    }
+
+    /// Times a case, with the cheap check of its result. It gives the state that the cache reached too.
+    pub(super) fn time_case(&mut self, case: usize) -> Result<(Outcome, &'static str)> {
+        let expected = self.expected(case)?;
+        self.read_case(case, |reader, request, truth| {
             let Some(expected) = &expected else { return reader.run(request) };
             let spot = expected.spot.as_ref();
             let outcome = reader.run(&SampleRequest { spot: spot.map(|(job, _)| job), ..request.clone() })?;
@@ -92,11 +105,21 @@ impl Session<'_> {
                 check_digests(truth, expected, &outcome.digests, reader, &SampleRequest { job, ..request.clone() })?;
             }
             Ok(outcome)
-        })?;
-        if let Some(phase) = phase {
-            self.record_sample(case, phase, outcome, cache_reached.to_owned());
+        })
+    }
+
+    /// What goes wrong ends the case, or all cases on a store that has failed. Only a stop is an error.
+    pub(super) fn or_end_case<T>(&mut self, case: usize, outcome: Result<T>) -> Result<Option<T>> {
+        if let Err(error) = &outcome {
+            self.layouts.workspace.stop.check()?;
+            if error.kind() == ErrorKind::Store {
+                let store_of = |case: usize| self.plan.layouts[self.plan.cases[case].layout].store;
+                self.record.end_cases(error, |other| store_of(other) == store_of(case));
+            } else {
+                self.record.end_case(case, error);
+            }
         }
-        Ok(once_s)
+        Ok(outcome.ok())
     }
 
     /// What could not be checked of a case and why, or nothing.
@@ -113,14 +136,12 @@ impl Session<'_> {
         }
     }
 
-    fn record_sample(&mut self, index: usize, phase: Phase, outcome: Outcome, cache_reached: String) {
+    pub(super) fn record_sample(&mut self, index: usize, phase: Phase, outcome: Outcome, cache_reached: &str) {
         let (planned, checked, unchecked) =
             (&self.plan.cases[index], self.checked.contains(&index), self.unchecked(index));
-        let (case, part) = (&mut self.record.report.0.cases[index], planned.scale);
-        let scale = part.unwrap_or(Scale::NONE);
-        let scaled = |count: Option<u64>, by: f64| count.map(|count| (count as f64 * by).round() as u64);
-        (case.task_count, case.read_chunksize) = (scaled(outcome.task_count, scale.blocks), outcome.read_chunksize);
-        case.result_nbytes = outcome.result_nbytes.filter(|_| part.is_none());
+        let case = &mut self.record.report.0.cases[index];
+        (case.task_count, case.read_chunksize) = (outcome.task_count, outcome.read_chunksize);
+        case.result_nbytes = outcome.result_nbytes.filter(|_| !planned.scaled);
         (case.fallback, case.versions, case.unchecked) = (outcome.fallback, outcome.versions, unchecked);
         if let Some(expected) = self.answers.get(&planned.workload).filter(|_| case.digest.is_empty()) {
             case.digest = expected.saved_digest();
@@ -129,12 +150,9 @@ impl Session<'_> {
         case.samples.push(Sample {
             round: self.record.round,
             phase,
-            cache_reached,
-            elapsed_s: outcome.sample.elapsed_s * scale.time,
-            requests: scaled(outcome.sample.requests, scale.requests),
-            bytes_read: scaled(outcome.sample.bytes_read, scale.bytes),
+            cache_reached: cache_reached.into(),
             peak_rss_mb: outcome.sample.peak_rss_mb.map(|peak| peak - held).filter(|&peak| peak > 0.0),
-            answer_sum: (checked && part.is_none()).then(|| outcome.answer.iter().sum()),
+            answer_sum: (checked && !planned.scaled).then(|| outcome.answer.iter().sum()),
             ..outcome.sample
         });
     }
@@ -145,22 +163,11 @@ impl Sampler for Session<'_> {
         self.record.run()
     }
 
-    /// What goes wrong ends the case. Only an interruption is an error.
     fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
         self.layouts.workspace.stop.check()?;
-        let start = Instant::now();
-        let once_s = self.try_sample(case, phase);
-        if let Err(error) = &once_s {
-            self.layouts.workspace.stop.check()?;
-            if error.kind() == ErrorKind::Store {
-                let store_of = |case: usize| self.plan.layouts[self.plan.cases[case].layout].store;
-                self.record.end_cases(error, |other| store_of(other) == store_of(case));
-            } else {
-                self.record.end_case(case, error);
-            }
-        }
-        self.costs.insert(case, (start.elapsed().as_secs_f64() - once_s.unwrap_or(0.0)).max(0.0));
-        Ok(self.last_cost(case))
+        let (start, outcome) = (Instant::now(), self.try_sample(case, phase));
+        let once_s = self.or_end_case(case, outcome)?.unwrap_or(0.0);
+        Ok((start.elapsed().as_secs_f64() - once_s).max(0.0))
     }
 
     fn progress(&mut self, Progress { doing, done_s, left_s }: Progress) {

@@ -108,11 +108,6 @@ impl<'s> Rounds<'s> {
         self.run(&cases, Some(Phase::Confirm), &|_| DECIDING_ROUNDS, &|_| 0)
     }
 
-    /// Runs a warm-up if there is no phase, or else this many rounds of a phase.
-    pub(crate) fn exactly(&mut self, cases: &[usize], phase: Option<Phase>, rounds: u64) -> Result<()> {
-        self.run(cases, phase, &|_| rounds, &|_| 0)
-    }
-
     /// The entries of the longest ranking that these cases could give.
     fn most_entries(&self, cases: &[usize]) -> usize {
         let run = excerpt(self.sampler.result(), cases, |_| vec![Sample::default()]);

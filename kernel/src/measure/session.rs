@@ -24,7 +24,7 @@ pub(crate) struct Session<'a> {
     pub(crate) plan: Plan,
     pub(crate) record: Record,
     // The readers are dropped before the layouts, so that no process still reads what is being removed.
-    readers: RunningReaders,
+    pub(crate) readers: RunningReaders,
     pub(crate) layouts: WrittenLayouts<'a>,
     /// The right answers, by the workloads' places in the plan.
     pub(super) answers: HashMap<usize, Rc<Expected>>,
@@ -32,8 +32,6 @@ pub(crate) struct Session<'a> {
     pub(super) checked: HashSet<usize>,
     /// What of INPUT's decoding could not be checked, once that was tried.
     pub(super) unchecked_input: Option<String>,
-    /// The seconds that each case's last sample took in all.
-    pub(super) costs: HashMap<usize, f64>,
     /// Memory that holds the source's values, and is no part of any sample's peak.
     pub(crate) held_mb: f64,
     pub(super) on_event: &'a mut dyn FnMut(Event),
@@ -50,20 +48,10 @@ impl<'a> Session<'a> {
     ) -> Self {
         record.run_mut().notes.clone_from(&plan.notes);
         record.run_mut().baseline = plan.baseline.as_ref().map(ToString::to_string).unwrap_or_default();
-        let (cases, readers, (answers, checked, costs)) =
+        let (cases, readers, (answers, checked)) =
             (std::mem::take(&mut plan.cases), RunningReaders::new(readers), Default::default());
-        let mut session = Self {
-            plan,
-            record,
-            readers,
-            layouts,
-            answers,
-            checked,
-            unchecked_input: None,
-            costs,
-            held_mb: 0.0,
-            on_event,
-        };
+        let mut session =
+            Self { plan, record, readers, layouts, answers, checked, unchecked_input: None, held_mb: 0.0, on_event };
         for case in cases {
             session.add_case(case);
         }
@@ -72,10 +60,6 @@ impl<'a> Session<'a> {
 
     pub(crate) fn emit(&mut self, event: Event) {
         (self.on_event)(event);
-    }
-
-    pub(crate) fn last_cost(&self, case: usize) -> f64 {
-        self.costs.get(&case).copied().unwrap_or(0.0)
     }
 
     /// Adds a case, which is skipped if it cannot work.
@@ -118,22 +102,23 @@ impl<'a> Session<'a> {
 
     /// Computes the answers that these cases need, from the source.
     pub(crate) fn find_answers(&mut self, cases: &[usize]) -> Result<()> {
+        self.find_answers_to(cases.iter().map(|&case| self.plan.cases[case].workload).collect())
+    }
+
+    /// The same for workloads, by their places in the plan.
+    pub(crate) fn find_answers_to(&mut self, mut workloads: Vec<usize>) -> Result<()> {
         if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
             let (array, seed) = (&input.original, self.record.run().params.seed);
             let location = Location::new(&input.store, &array.key);
             self.unchecked_input = Some(input_decoding::check(array, &location, seed, &self.layouts.workspace)?);
         }
-        let mut workloads: Vec<usize> = cases.iter().map(|&case| self.plan.cases[case].workload).collect();
         workloads.sort_unstable();
         workloads.dedup();
         workloads.retain(|workload| !self.answers.contains_key(workload) && self.plan.workloads[*workload].job.is_ok());
         let jobs: Vec<&Job> =
             workloads.iter().filter_map(|&workload| self.plan.workloads[workload].job.as_ref().ok()).collect();
-        for (workload, answer) in workloads.into_iter().zip(oracle::answers(
-            &self.layouts.source.data.source,
-            &jobs,
-            &self.layouts.workspace,
-        )?) {
+        let Some(source) = jobs.first().map(|job| self.layouts.source.data.source_for(job)) else { return Ok(()) };
+        for (workload, answer) in workloads.into_iter().zip(oracle::answers(&source, &jobs, &self.layouts.workspace)?) {
             match answer {
                 Ok(expected) => drop(self.answers.insert(workload, Rc::new(expected))),
                 Err(error) => {
@@ -170,15 +155,14 @@ impl<'a> Session<'a> {
             cold: plan.cache(case) == Some(Cache::Cold),
             stop: &self.layouts.workspace.stop,
         };
-        with(self.readers.get(plan, case.reader)?, &request)
+        with(self.readers.get(&plan.readers[case.reader])?, &request)
     }
 
     /// Starts the readers of these cases, and skips what they cannot do. A reader that lacks
     /// something ends the run, unless its environment was ours to build: then its cases fail.
     pub(crate) fn admit(&mut self, cases: &[usize]) -> Result<()> {
         for &case in cases {
-            let reader = self.plan.cases[case].reader;
-            let PlannedReader { name, environment } = &self.plan.readers[reader];
+            let reader @ PlannedReader { name, environment } = &self.plan.readers[self.plan.cases[case].reader];
             let ours = matches!(environment, Some(Environment { origin: Origin::Requirements { .. }, .. }));
             if let Some(environment) = environment.as_ref().filter(|_| !self.readers.is_started(reader)) {
                 (self.on_event)(Event::Preparing(&format!("starting {name} in {}", environment.name)));
@@ -211,7 +195,8 @@ impl<'a> Session<'a> {
 
     /// Ends the readers that have no case left.
     pub(super) fn dismiss_idle_readers(&mut self) {
-        let busy: Vec<usize> = self.record.live().into_iter().map(|case| self.plan.cases[case].reader).collect();
+        let reader = |case: usize| &self.plan.readers[self.plan.cases[case].reader];
+        let busy: Vec<&PlannedReader> = self.record.live().into_iter().map(reader).collect();
         self.readers.keep_only(&busy);
     }
 

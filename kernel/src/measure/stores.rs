@@ -7,6 +7,8 @@ use chunkbench_model::store_url::{StoreKind, StoreUrl};
 
 use super::report::Event;
 use super::work_dir::WorkDir;
+use crate::convention::StoredArray;
+use crate::format::Stored;
 use crate::read::array::MAX_MERGED_BYTES;
 use crate::source_array::InputArray;
 use crate::store::{self, Access, Scratch, Store, lands_in, real_path};
@@ -41,8 +43,8 @@ impl StoreSettings {
 
 /// What a run does with a store. Each `Option` is filled once the store is claimed.
 pub(super) enum Usage {
-    /// INPUT's own store, which is only read.
-    InPlace,
+    /// The store of an array that is there already, and is only read.
+    InPlace(Box<StoredArray>, Stored),
     Scratch(Option<Scratch>),
     Kept(Option<WorkDir>),
 }
@@ -73,7 +75,13 @@ impl RunStore {
             return Err(Error::invalid(format!("--in-place writes nothing, so --{flag} cannot apply"))
                 .with_fix("leave out one of the two"));
         }
-        Ok(Self { url: address.clone(), store: input.store.clone(), usage: Usage::InPlace })
+        Ok(Self::holding(address, input))
+    }
+
+    /// The store of a dataset's array, which is timed where it is.
+    pub(crate) fn holding(address: &StoreUrl, array: &InputArray) -> Self {
+        let usage = Usage::InPlace(Box::new(array.original.clone()), array.stored);
+        Self { url: address.clone(), store: array.store.clone(), usage }
     }
 
     /// Opens each store once, and writes nothing yet.
@@ -124,7 +132,7 @@ impl RunStore {
     /// Takes a part of it for this run, which shows that it can be written to.
     pub(super) fn claim(&mut self, run_id: &str, stop: &Stop, on_event: &mut dyn FnMut(Event)) -> Result<()> {
         match &mut self.usage {
-            Usage::InPlace => {}
+            Usage::InPlace(..) => {}
             Usage::Scratch(scratch) => *scratch = Some(Scratch::create(self.store.clone(), run_id)?),
             Usage::Kept(work_dir) => *work_dir = Some(WorkDir::lock(&*self.store, stop, on_event)?),
         }

@@ -30,21 +30,8 @@ pub(crate) struct PlannedCase {
     pub(crate) workers: u64,
     pub(crate) threads_per_worker: u64,
     pub(crate) in_flight: u64,
-    /// If its job is only a part of the workload: how the whole workload's figures follow from it.
-    pub(crate) scale: Option<Scale>,
-}
-
-/// What the figures of a part of a workload are multiplied by.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Scale {
-    pub(crate) time: f64,
-    pub(crate) requests: f64,
-    pub(crate) bytes: f64,
-    pub(crate) blocks: f64,
-}
-
-impl Scale {
-    pub(crate) const NONE: Self = Self { time: 1.0, requests: 1.0, bytes: 1.0, blocks: 1.0 };
+    /// Whether its figures are estimates, from a partly written layout or from parts of the workload.
+    pub(crate) scaled: bool,
 }
 
 /// Read chunks on one layout. An axis that they do not name is read as it is by default.
@@ -169,7 +156,7 @@ impl Plan {
             workload: workload.name.clone(),
             weight: workload.weight,
             current: choice.current,
-            basis: if case.scale.is_some() { Basis::Scaled } else { self.array.basis },
+            basis: if case.scaled { Basis::Scaled } else { self.array.basis },
             ..Case::default()
         }
     }

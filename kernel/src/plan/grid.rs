@@ -59,7 +59,7 @@ pub(crate) fn first_case(settings: &PlanSettings, array: &ArrayFacts) -> Planned
         workers: reading.workers.first().copied().unwrap_or(settings.cores),
         threads_per_worker: reading.threads_per_worker.first().copied().unwrap_or(1),
         in_flight: reading.in_flight.first().copied().unwrap_or(DEFAULT_IN_FLIGHT),
-        scale: None,
+        scaled: false,
     }
 }
 

@@ -75,6 +75,11 @@ pub(crate) trait Reader {
     /// written, so it must not read the array.
     fn admit(&self, request: &SampleRequest) -> Result<()>;
 
+    /// Starts what a sample needs, such as a cluster. Otherwise the first sample does that, outside its timing.
+    fn get_ready(&mut self, _request: &SampleRequest) -> Result<()> {
+        Ok(())
+    }
+
     /// Opens the array afresh and runs the job. An error of the kind `Unsupported` skips the case,
     /// `Interrupted` ends the run, `Store` fails all cases on that store, and any other fails this one.
     fn run(&mut self, request: &SampleRequest) -> Result<Outcome>;

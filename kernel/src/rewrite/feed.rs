@@ -174,10 +174,10 @@ impl Sink<'_> {
         let inner = grid_shape(layout.shards.as_ref().unwrap_or(chunk), chunk);
         for chunk in &mut self.waiting {
             self.encoded_bytes += chunk.bytes.len() as u64;
-            if to.partial && layout.hdf5_page.is_none() {
+            if let Some(longest) = to.partial.filter(|_| layout.hdf5_page.is_none()) {
                 let place = place_in_file(array, &chunk.cell);
                 let left_out = (place - self.next_place).saturating_mul(chunk.bytes.len() as u64);
-                (chunk.gap, self.next_place) = (left_out.min(to.workspace.merge_gap.min(1 << 20) + 1), place + 1);
+                (chunk.gap, self.next_place) = (left_out.min(longest), place + 1);
             }
             let in_same_object =
                 |start: &Dims| (0..inner.len()).all(|axis| start[axis] / inner[axis] == chunk.cell[axis] / inner[axis]);

@@ -166,8 +166,7 @@ fn members(data: &Data, copy: &StoredArray, only: Option<&[Selection]>, workspac
 
 /// Writes a copy, and checks it against the source.
 ///
-/// With `only`, it gets just the chunks that those selections touch. Those that are left out leave a
-/// gap of more than the workspace's `merge_gap`, if they would have filled one.
+/// With `only`, it gets just the chunks that those selections touch. Those that are left out leave a gap.
 pub(crate) fn write(data: &Data, copy: &StoredArray, to: &Destination, only: Option<&[Selection]>) -> Result<Written> {
     let (layout, workspace) = (&copy.layout, to.workspace);
     let members = members(data, copy, only, workspace)?;

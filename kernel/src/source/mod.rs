@@ -6,6 +6,8 @@ mod digest;
 mod generated;
 mod passes;
 mod probes;
+mod repeated;
+mod repeated_matrix;
 mod sample;
 mod slab;
 mod spill;
@@ -17,6 +19,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use chunkbench_model::shape::Dims;
+use chunkbench_model::workload::Job;
 use parking_lot::Mutex;
 
 use crate::workspace::Workspace;
@@ -29,6 +32,7 @@ pub(crate) use digest::Digest;
 pub(crate) use generated::{Pattern, generate};
 pub(crate) use passes::{Blocks, Passes, Rechunking, cells_in, grow, pieces};
 pub(crate) use probes::{compression, probes};
+pub(crate) use repeated::hold_box;
 pub(crate) use sample::{Bands, choose_part};
 pub(crate) use slab::{Slab, slabs};
 pub(crate) use spill::Medium;
@@ -151,12 +155,41 @@ pub(crate) struct Data {
     pub(crate) source: Source,
     /// As CSR and as CSC, once a layout has needed that.
     staged: Mutex<[Option<Arc<staged::Staged>>; 2]>,
+    /// As CSR and as CSC, if it is a repeated matrix, which needs no staging.
+    repeated: Option<[Arc<dyn SparseSource>; 2]>,
     stop: Stop,
 }
 
 impl Data {
     pub(crate) fn new(source: Source, stop: &Stop) -> Self {
-        Self { source, staged: Mutex::default(), stop: stop.clone() }
+        Self { source, staged: Mutex::default(), repeated: None, stop: stop.clone() }
+    }
+
+    /// This sparse matrix, held in memory and repeated to fill a shape that is at least as large.
+    pub(crate) fn repeated(&self, shape: &[u64], workspace: &Workspace) -> Result<Self> {
+        let all = |major: usize| self.staged(major, workspace)?.lines(0..self.shape()[major]);
+        let both = repeated_matrix::repeat([all(0)?, all(1)?], shape, self.dtype());
+        let major = if let Source::Sparse(source) = &self.source { source.major() } else { 0 };
+        Ok(Self { repeated: Some(both.clone()), ..Self::new(Source::Sparse(both[major].clone()), &self.stop) })
+    }
+
+    /// The source from which a job's values are quickest to get.
+    pub(crate) fn source_for(&self, job: &Job) -> Source {
+        let Some(both) = &self.repeated else { return self.source.clone() };
+        let spanned = |axis: usize| {
+            let bounds = job.steps.iter().map(|step| &step.0[axis]).filter(|pick| pick.count() > 0);
+            bounds.map(|pick| pick.bounds(&(0..pick.count()))).map(|range| range.end - range.start).sum()
+        };
+        Source::Sparse(both[repeated_matrix::narrower_axis([0, 1].map(spanned), self.shape())].clone())
+    }
+
+    /// Where each line starts along each axis, as far as that is known without a pass over the values.
+    pub(crate) fn known_pointers(&self) -> [Option<&[u64]>; 2] {
+        [0, 1].map(|major| match (&self.repeated, &self.source) {
+            (Some(both), _) => Some(both[major].pointers()),
+            (_, Source::Sparse(source)) if source.major() == major => Some(source.pointers()),
+            _ => None,
+        })
     }
 
     pub(crate) fn shape(&self) -> &[u64] {
@@ -187,9 +220,10 @@ impl Data {
     }
 
     pub(crate) fn dense(&self) -> Arc<dyn DenseSource> {
-        match &self.source {
-            Source::Dense(source) => source.clone(),
-            Source::Sparse(source) => Arc::new(convert::Densified(source.clone(), self.stop.clone())),
+        match (&self.source, &self.repeated) {
+            (_, Some(both)) => Arc::new(repeated_matrix::DenseView(both.clone(), self.stop.clone())),
+            (Source::Dense(source), _) => source.clone(),
+            (Source::Sparse(source), _) => Arc::new(convert::Densified(source.clone(), self.stop.clone())),
         }
     }
 
@@ -214,11 +248,17 @@ impl Data {
 
     /// Where each line starts in the matrix that is compressed along `major`.
     pub(crate) fn pointers(&self, major: usize, workspace: &Workspace) -> Result<Vec<u64>> {
-        Ok(self.staged(major, workspace)?.pointers().to_vec())
+        match &self.repeated {
+            Some(both) => Ok(both[major].pointers().to_vec()),
+            None => Ok(self.staged(major, workspace)?.pointers().to_vec()),
+        }
     }
 
     /// `data`, `indices` and `indptr` of the matrix that is compressed along `major`.
     pub(crate) fn compressed(&self, major: usize, workspace: &Workspace) -> Result<[Arc<dyn DenseSource>; 3]> {
-        Ok(self.staged(major, workspace)?.arrays())
+        match &self.repeated {
+            Some(both) => Ok(repeated_matrix::parts(&both[major])),
+            None => Ok(self.staged(major, workspace)?.arrays()),
+        }
     }
 }

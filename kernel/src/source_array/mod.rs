@@ -2,6 +2,7 @@
 
 mod counting;
 mod facts;
+mod growing;
 mod sampling;
 mod settings;
 
@@ -79,8 +80,12 @@ impl SourceArray {
                     .with_fix("name the file first: chunkbench run FILE ..."));
             }
             (None, _) => {
+                let named = || {
+                    Error::invalid("generated data has no names for its axes").with_fix("give --shape as 12000x3000")
+                };
+                let shape = settings.shape.as_ref().map(|shape| shape.exact().ok_or_else(named)).transpose()?;
                 let (shape, pattern) =
-                    (settings.shape.as_deref().unwrap_or(&DEFAULT_SHAPE), settings.pattern.unwrap_or(Pattern::Poisson));
+                    (shape.as_deref().unwrap_or(&DEFAULT_SHAPE), settings.pattern.unwrap_or(Pattern::Poisson));
                 check_shape(shape).map_err(|error| error.within("--shape"))?;
                 // Where each row starts is held in a list, which doubles as it grows.
                 let needed = settings.density.map_or(0, |_| shape[0].min(MAX_LENGTH) * 16);

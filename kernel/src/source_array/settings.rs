@@ -1,7 +1,7 @@
 //! Which array to measure, and what to read of it.
 
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::shape::Dims;
+use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Params, Workload};
 
@@ -16,7 +16,7 @@ pub(crate) struct DataSettings {
     pub(crate) arrays: Vec<String>,
     pub(crate) in_place: bool,
     pub(crate) sample: Option<u64>,
-    pub(crate) shape: Option<Dims>,
+    pub(crate) shape: Option<Shape>,
     pub(crate) dtype: Option<Dtype>,
     pub(crate) pattern: Option<Pattern>,
     pub(crate) density: Option<f64>,

@@ -137,7 +137,10 @@ mod tests {
     #[test]
     fn keys_and_shapes_take_their_usual_spellings() {
         let spec = parse("Shape = [30, 20]\nchunks = [[5, -1], '2x2']\nin_flight = 4\nquick = true").unwrap();
-        assert_eq!(spec.data.shape.as_deref(), Some(&[30, 20][..]));
+        assert_eq!(
+            spec.data.shape.as_ref().and_then(chunkbench_model::shape::Shape::exact).as_deref(),
+            Some(&[30, 20][..])
+        );
         assert_eq!(spec.given("chunks"), ["5x-1", "2x2"]);
         assert_eq!((&spec.reading.in_flight[..], spec.run.quick), (&[4][..], true));
     }

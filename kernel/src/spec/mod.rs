@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use chunkbench_model::axis::Base;
 use chunkbench_model::enum_of_words;
+use chunkbench_model::store_url::StoreUrl;
 
 use crate::measure::{RecordSettings, StoreSettings};
 use crate::plan::{LayoutSettings, ReadingSettings};
@@ -27,6 +28,14 @@ enum_of_words! {
         Xarray = "xarray",
         H5py = "h5py",
         H5repack = "h5repack",
+    }
+}
+
+enum_of_words! {
+    /// What `tune` makes as small as it can.
+    pub(crate) Goal, "goal" {
+        Time = "time",
+        Cost = "cost",
     }
 }
 
@@ -70,6 +79,11 @@ pub(crate) struct TuneSettings {
     pub(crate) max_size: Option<u64>,
     pub(crate) max_memory: Option<u64>,
     pub(crate) emit: Option<Emit>,
+    pub(crate) goal: Option<Goal>,
+    /// The axis along which the files at INPUT are joined.
+    pub(crate) concat: Option<String>,
+    /// Where the command applies the advice.
+    pub(crate) apply: Option<StoreUrl>,
 }
 
 impl Spec {

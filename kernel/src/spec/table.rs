@@ -12,7 +12,7 @@ use super::values::{
     or_word, page, positive, price, seconds, size_or_none, sparse_chunks, store, switch, target_sum, text, threads,
     zarr_format,
 };
-use super::{Emit, Spec};
+use super::{Emit, Goal, Spec};
 use crate::source::Pattern;
 use crate::{Error, Result, codec, reader, store};
 
@@ -120,10 +120,10 @@ macro_rules! settings {
 settings! {
     "Data" {
         "input" One "INPUT" => data.input = dataset, "An HDF5 file, or a Zarr folder or zip, local or s3://. Without it, data is generated";
-        "array" Repeated "PATH" => data.arrays = any_text, "The array inside INPUT [default: X, or the only one]";
+        "array" Repeated "PATH" => data.arrays = any_text, "The array inside INPUT. tune takes several, or `all` [default: X, or the only one]";
         "in-place" Switch "" => data.in_place = switch, "Time INPUT where it is, and write nothing";
         "sample" One "SIZE" => data.sample = size_or_none, "Use at most this much of a large INPUT, uncompressed, or `none` for all of it [default: 2GiB]";
-        "shape" One "SHAPE" => data.shape = array_shape, "The shape of generated data [default: 12000x3000]";
+        "shape" One "SHAPE" => data.shape = array_shape, "The shape of generated data. In tune, also the shape that INPUT will grow to [default: 12000x3000]";
         "dtype" One "TYPE" => data.dtype = Dtype::from_str, "Its type: int8 to uint64, or float16 to float64 [default: float32]";
         "data" One "KIND" => data.pattern = Pattern::from_str, "Its values: poisson (counts with mean 1), smooth or random [default: poisson]";
         "density" One "FRACTION" => data.density = density, "Make it a sparse matrix with this share of values stored, such as 0.02 or 2%";
@@ -167,7 +167,7 @@ settings! {
     }
     "Workloads" {
         "workloads" | "workload" Many "WORKLOAD" => workloads.given = Workload::parse_weighted,
-            "sum_axis0, sum_axis1, subset_mean, normalize_log1p_slice, scanpy_normalize_log1p, read_all, slice:100:200,:  window:SHAPE[:N], take:AXIS:N, trace:FILE or call:FILE.py:FUNCTION. NAME@3 sets a weight [default: sum_axis0, and a window along the first and the last axis]";
+            "sum_axis0, sum_axis1, subset_mean, normalize_log1p_slice, scanpy_normalize_log1p, read_all, slice:100:200,:  window:SHAPE[:N], tile:SHAPE[:N], take:AXIS:N, trace:FILE or call:FILE.py:FUNCTION. NAME@3 sets a weight [default: in run, sum_axis0 and a window along the first and the last axis; in tune, what fits the dataset]";
         "slice-obs" One "N" => workloads.params.slice_obs = positive, "The rows of subset_mean and normalize_log1p_slice [default: 4096]";
         "slice-vars" One "N" => workloads.params.slice_vars = positive, "The columns of those and of scanpy_normalize_log1p [default: 1024]";
         "target-sum" One "SUM" => workloads.params.target_sum = target_sum, "What each row is scaled to sum to [default: 1e4]";
@@ -179,13 +179,17 @@ settings! {
         "machine" One "NAME" => record.machine = text, "Names this machine in a history [default: from its processor and cores]";
         "output" One "FILE" => run.output = text, "The result: JSON, or CSV if it ends in .csv [default: chunkbench-TIMESTAMP.json]";
         "append" Switch "", "Add to the result in --output";
+        "all" Switch "", "Print every table";
         "dry-run" Switch "", "Print the grid and its expected size as JSON, and write nothing";
         "quick" Switch "" => run.quick = switch, "One round on tiny data, to check the machinery. It saves nothing";
     }
     "Tuning" {
         "budget" One "DURATION" => tuning.budget = seconds, "How long to search [default: 60s]";
-        "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the layout may have [default: 100,000]";
-        "max-size" One "SIZE" => tuning.max_size = parse_size, "The largest stored size [default: 1.25 times INPUT's, or the size with zstd]";
+        "goal" One "GOAL" => tuning.goal = Goal::from_str, "time, or cost: the cheapest requests and bytes among layouts within 2x of the fastest [default: time]";
+        "concat" One "AXIS" => tuning.concat = text, "INPUT is a folder or a quoted glob of files, joined along this axis";
+        "apply" One "OUTPUT" => tuning.apply = dataset, "Write INPUT there in the recommended layout, and time that. It sets the default format and store";
+        "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the dataset may have [default: 100,000]";
+        "max-size" One "SIZE" => tuning.max_size = parse_size, "The dataset's largest stored size [default: 1.25 times INPUT's, or the size with zstd]";
         "max-memory" One "SIZE" => tuning.max_memory = parse_size, "The most memory that reading may take";
         "emit" One "TARGET" => tuning.emit = Emit::from_str, "The code to print: anndata, zarr, xarray, h5py or h5repack [default: what fits INPUT]";
     }

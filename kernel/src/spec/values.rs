@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::FormatName;
-use chunkbench_model::shape::{Dims, Shape};
+use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{count, parse_seconds, parse_size, squeeze};
 
@@ -125,10 +125,10 @@ pub(super) fn memory_limit(text: &str) -> Result<Option<u64>> {
     }
 }
 
-pub(super) fn array_shape(text: &str) -> Result<Dims> {
-    text.parse::<Shape>()?.exact().ok_or_else(|| {
-        Error::invalid(format!("`{text}` leaves a length open")).with_fix("give every length, such as 12000x3000")
-    })
+pub(super) fn array_shape(text: &str) -> Result<Shape> {
+    Some(text.parse::<Shape>()?).filter(|shape| shape.exact().is_some() || !shape.axis_names().is_empty()).ok_or_else(
+        || Error::invalid(format!("`{text}` leaves a length open")).with_fix("give every length, such as 12000x3000"),
+    )
 }
 
 pub(super) fn zarr_format(text: &str) -> Result<FormatName> {

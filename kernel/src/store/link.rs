@@ -30,6 +30,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    /// A link that takes no time, but makes readers go the same way as this one does.
+    pub(crate) fn without_delay(&self) -> Self {
+        Self { latency: 0.0, bandwidth: f64::INFINITY, total: f64::INFINITY, name: self.name.clone() }
+    }
+
     /// When a reply is complete, in seconds, given when it was asked for. `free` is when the link
     /// has sent all earlier replies, and moves on by this one.
     fn arrival(&self, asked: f64, bytes: u64, free: &mut f64) -> f64 {

@@ -103,7 +103,7 @@ impl Matrix {
     fn store(&self, random: &mut Random, encoding: Encoding, workspace: &Workspace) -> (StoredArray, Location) {
         let store: Arc<dyn Store> = Arc::new(Memory::default());
         let array = StoredArray::ours("a".into(), layout(random, &SHAPE, encoding), SHAPE[..].into(), self.dtype);
-        let to = Destination { store: &store, key: "a", workspace, partial: false, consolidated: false };
+        let to = Destination { store: &store, key: "a", workspace, partial: None, consolidated: false };
         write(&Data::new(Source::Dense(Arc::new(self.clone())), &workspace.stop), &array, &to, None).unwrap();
         (array, Location::new(&store, "a"))
     }

@@ -116,7 +116,7 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
     write(
         data,
         &stored_array,
-        &Destination { store: &store, key: "a", workspace, partial: false, consolidated: false },
+        &Destination { store: &store, key: "a", workspace, partial: None, consolidated: false },
         None,
     )
     .unwrap_or_else(|error| panic!("{error}\n{stored_array:?}"));

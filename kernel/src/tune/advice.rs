@@ -1,187 +1,236 @@
-//! The answer: what to use, what it gains, what it costs, and what came close.
+//! The answer for a whole dataset: what to do, what that gains for each read, and what it costs.
 
-use chunkbench_model::record::Basis;
-use chunkbench_model::units;
-use chunkbench_report::rank::{self, Entry, MARGIN, Ranking};
-use chunkbench_report::stats::Ratio;
-use chunkbench_report::summary;
+use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::record::{Advice, AdvisedArray, Gain};
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::text::shell_word;
+use chunkbench_model::units::{count, duration, size};
+use chunkbench_report::export::{Style, columns};
+use chunkbench_report::rank::group;
+use chunkbench_report::summary::{factor, listed, plural};
 
-use super::limits::Limits;
-use super::model::Footprint;
-use super::problem::Problem;
-use super::timed_candidate::TimedCandidate;
-use super::{emit, space};
-use crate::Result;
-use crate::measure::Session;
+use super::finding::{Finding, name};
+use super::promise::{self, Timing};
+use crate::format::{Stored, shown};
+use crate::spec::{Goal, Spec};
 
-/// A workload at under this share of its speed is worth a word, and worth avoiding.
-const LOSS: f64 = 2.0 / 3.0;
+/// The most rows of layouts and of workloads, and the most remarks, that keep the answer on one screen.
+const MOST_LAYOUTS: usize = 4;
+const MOST_WORKLOADS: usize = 6;
+const MOST_REMARKS: usize = 5;
 
-/// The finalists' times.
-struct Standings<'r> {
-    rankings: Vec<Ranking<'r>>,
-    workloads: Vec<String>,
-    baseline: &'r TimedCandidate,
+/// An array that was not measured, and gets the layout of one with the same axes.
+pub(super) struct Follower {
+    pub(super) array: String,
+    pub(super) layouts: [Layout; 2],
+    /// What it takes up now, and about what it will.
+    pub(super) stored: [Stored; 2],
 }
 
-impl<'r> Standings<'r> {
-    /// A candidate's entry in the ranking of a workload, or else in the overall one.
-    fn entry(&self, timed: &TimedCandidate, workload: Option<&str>) -> Option<&Entry<'r>> {
-        let fitting = self.rankings.iter().rev().filter(|ranking| workload.is_none() || ranking.workload == workload);
-        fitting.flat_map(|ranking| &ranking.entries).find(|entry| timed.cases.contains(&entry.cases[0].index))
-    }
+/// All that the turns of the arrays have found.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) measured: Vec<Finding>,
+    pub(super) followers: Vec<Follower>,
+    /// What the arrays that are not tuned take up.
+    pub(super) rest: Stored,
+    /// What the dataset was taken to be, if that chose the workloads.
+    pub(super) taken_for: Option<&'static str>,
+    /// A sentence for each group of arrays that could not be tuned.
+    pub(super) left_out: Vec<String>,
+    pub(super) priced: usize,
+}
 
-    fn speedup(&self, timed: &TimedCandidate, over: &TimedCandidate, workload: Option<&str>) -> Option<Ratio> {
-        self.entry(over, workload)?.ratio_to(self.entry(timed, workload)?)
-    }
+/// A table as indented lines, after an empty one.
+pub(super) fn table<const N: usize>(heads: [&str; N], figures: usize, rows: &[[Option<String>; N]]) -> Vec<String> {
+    let text = columns(heads, figures, rows, Style::default());
+    std::iter::once(String::new()).chain(text.lines().filter(|line| !line.is_empty()).map(str::to_owned)).collect()
+}
 
-    /// Each workload with a candidate's gain over the baseline.
-    fn gains(&self, timed: &TimedCandidate) -> impl Iterator<Item = (&String, f64)> {
-        self.workloads
-            .iter()
-            .filter_map(move |name| Some((name, self.speedup(timed, self.baseline, Some(name))?.value)))
-    }
-
-    /// A line for each workload and for all together, and one for each that loses much.
-    fn against_baseline(&self, timed: &TimedCandidate) -> Vec<String> {
-        let line = |workload: Option<&str>| {
-            let (new, old) = (self.entry(timed, workload)?, self.entry(self.baseline, workload)?);
-            let scaled = [new, old].iter().flat_map(|entry| &entry.cases).any(|at| at.case.basis == Basis::Scaled);
-            let (gain, mark) = (summary::ratio(old.ratio_to(new)?), if scaled { ", scaled from a part" } else { "" });
-            let [from, to] = [old, new].map(|entry| units::duration(entry.time));
-            Some(format!("- {}: {gain}, from {from} to {to}{mark}", workload.unwrap_or("overall")))
-        };
-        let several = self.workloads.len() > 1;
-        let workloads = self.workloads.iter().map(|name| Some(name.as_str())).chain(several.then_some(None));
-        let losses = self.gains(timed).filter(|&(_, gain)| several && gain < LOSS).map(|(workload, gain)| {
-            let slower = summary::factor(gain.recip());
-            format!("It makes {workload} {slower}x slower. If that must stay fast, give it more weight, with @.")
-        });
-        workloads.filter_map(line).chain(losses).collect()
+/// A gain with its interval: `41.0x (34.2 to 49.1)`, or `at least 41.0x`.
+pub(super) fn gain_text(gain: &Gain) -> String {
+    match gain.interval {
+        Some((low, high)) => format!("{}x ({} to {})", factor(gain.gain), factor(low), factor(high)),
+        None => format!("at least {}x", factor(gain.gain)),
     }
 }
 
-fn name(timed: &TimedCandidate) -> String {
-    let blocks = timed.candidate.read_chunks.as_ref().map(|blocks| format!(", read in blocks of {blocks}"));
-    format!("{}{}", timed.candidate.layout, blocks.unwrap_or_default())
+/// A workload's read in words, with its spelling.
+pub(super) fn read_text(gain: &Gain) -> String {
+    if gain.words.is_empty() { gain.workload.clone() } else { format!("{} ({})", gain.words, gain.workload) }
 }
 
-fn cost(problem: &Problem, timed: &TimedCandidate) -> String {
-    let Footprint { bytes, objects, .. } = timed.footprint;
-    let about = if timed.is_complete() && problem.growth <= 1.0 { "" } else { "about " };
-    let plural = if objects == 1 { "" } else { "s" };
-    format!(
-        "{about}{} in {} object{plural}, written in {about}{}",
-        units::size(bytes),
-        units::count(objects),
-        units::duration(timed.write_s)
-    )
+/// The time of one read before and after.
+pub(super) fn times_text(gain: &Gain) -> [String; 2] {
+    let [old, new] = [gain.old_s, gain.new_s].map(|seconds| duration(seconds / gain.reads.max(1) as f64));
+    [if gain.at_least { format!("over {old}") } else { old }, new]
 }
 
-/// Of finalists that come fastest first, each with its time and its least gain on a workload: the
-/// first, unless it loses much on a workload, and one that is as fast overall does not.
-fn choose<T: Copy>(finalists: Vec<(T, f64, f64)>) -> Option<T> {
-    let &(fastest, time, worst) = finalists.first()?;
-    let safer = |&(_, other, its_worst): &(T, f64, f64)| other <= time * MARGIN && its_worst.min(1.0) * LOSS > worst;
-    Some(finalists.into_iter().find(safer).map_or(fastest, |(finalist, ..)| finalist))
+fn change_text(gain: &Gain) -> String {
+    let about = if gain.estimate { "about " } else { "" };
+    match gain.interval {
+        None if gain.gain > 1.0 => format!("at least {}x faster for {}", factor(gain.gain), gain.words),
+        Some((low, _)) if low > 1.0 => format!("{about}{}x faster for {}", factor(gain.gain), gain.words),
+        Some((_, high)) if high < 1.0 => format!("{about}{}x slower for {}", factor(gain.gain.recip()), gain.words),
+        _ => format!("no clear change for {}", gain.words),
+    }
 }
 
-/// Chooses among the finalists, of which the first is the baseline, and records the advice.
-pub(super) fn give(
-    problem: &Problem,
-    session: &mut Session,
-    limits: &Limits,
-    tried: &[TimedCandidate],
-    finalists: &[usize],
-    priced: usize,
-) -> Result<()> {
-    let workloads = problem.jobs.iter().map(|(workload, ..)| workload.to_string()).collect();
-    let (runs, spec, baseline) = ([session.record.run().clone()], problem.spec, &tried[0]);
-    let standings = Standings { rankings: rank::rank(&runs), workloads, baseline };
-    let mut ranked: Vec<(&TimedCandidate, f64)> =
-        finalists.iter().filter_map(|&at| Some((&tried[at], standings.entry(&tried[at], None)?.time))).collect();
-    ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-    if ranked.is_empty() {
-        return Ok(());
+impl Findings {
+    fn arrays(&self) -> Vec<AdvisedArray> {
+        let measured = self.measured.iter().map(|found| (&found.array, &found.new.layout, found.is_kept));
+        let followers = self.followers.iter().map(|it| (&it.array, &it.layouts[1], it.layouts[0] == it.layouts[1]));
+        measured
+            .chain(followers)
+            .map(|(array, layout, kept)| AdvisedArray { array: array.clone(), layout: layout.saved(), kept })
+            .collect()
     }
 
-    // Default limits are for what we propose. INPUT itself needs to meet only those that were given.
-    let given = Limits {
-        objects: spec.tuning.max_objects.unwrap_or(u64::MAX),
-        size: spec.tuning.max_size.unwrap_or(u64::MAX),
-        memory: spec.tuning.max_memory.unwrap_or(u64::MAX),
-    };
-    let may_stay = space::is_asked_for(problem, &baseline.candidate.layout)
-        && if baseline.current { given } else { *limits }.allow(&baseline.footprint);
-    let is_allowed =
-        |timed: &TimedCandidate| if std::ptr::eq(timed, baseline) { may_stay } else { limits.allow(&timed.footprint) };
-    let worst = |timed| standings.gains(timed).map(|(_, gain)| gain).fold(f64::INFINITY, f64::min);
-    let allowed = ranked.iter().filter(|(timed, _)| is_allowed(timed));
-    let Some(fastest) = choose(allowed.map(|&(timed, time)| (timed, time, worst(timed))).collect()) else {
-        session.record.forget_samples();
-        return Err(limits.explain(&tried.iter().map(|timed| timed.footprint).collect::<Vec<_>>()));
-    };
-    let is_clear = |gain: Ratio| gain.interval.is_some_and(|(low, _)| low > MARGIN);
-    let keep = may_stay
-        && standings.entry(baseline, None).is_some()
-        && !standings.speedup(fastest, baseline, None).is_some_and(is_clear);
-    let best = if keep { baseline } else { fastest };
-
-    let yardstick = if baseline.current { "the current layout" } else { "the writer's default" };
-    let link = problem.case.link.as_ref().map(|link| format!(" over a simulated {link} link")).unwrap_or_default();
-    let setting = format!("with the {} reader{link}", problem.reader(best.candidate.layout.format));
-    let mut lines = vec![match (keep, best.current) {
-        (true, _) => format!("Keep {yardstick}, {}: nothing was clearly faster {setting}.", name(best)),
-        (false, true) => format!("Keep the current layout, but read it in other blocks: {}.", name(best)),
-        (false, false) => format!("Recommended: {}.", name(best)),
-    }];
-    if !keep {
-        lines.push(format!("Its speed {setting}, against {yardstick} ({}):", name(baseline)));
-        lines.extend(standings.against_baseline(best));
-        if !may_stay {
-            lines.push(format!("Keeping {yardstick} was no option: it is outside the limits or the flags that apply."));
+    fn headline(&self, spec: &Spec, gains: &[Gain]) -> String {
+        let (first, arrays) = (&self.measured[0], self.arrays());
+        let (setting, yardstick) =
+            (&first.setting, if first.has_current { "the current layout" } else { "the writer's default" });
+        if self.measured.iter().all(|found| found.old == found.new) {
+            let better = if spec.tuning.goal == Some(Goal::Cost) { "cheaper" } else { "faster" };
+            return format!(
+                "Keep {yardstick}, {}: nothing allowed was clearly {better} ({setting}).",
+                name(&first.old)
+            );
         }
+        let changed: Vec<&str> = arrays.iter().filter(|array| !array.kept).map(|array| shown(&array.array)).collect();
+        let what = match (&changed[..], &spec.data.input) {
+            ([], _) => format!(
+                "Keep the current layout, but read it in blocks of {}",
+                first.new.read_chunks.as_ref().map_or("the default size".into(), ToString::to_string)
+            ),
+            (_, None) => format!("Write it as {}, and not in the writer's default", first.new.layout),
+            _ if first.array.is_empty() => format!("Rewrite it as {}", first.new.layout),
+            ([only], _) if arrays.len() == 1 => format!("Rewrite {only} as {}", first.new.layout),
+            _ => format!("Rewrite {} as below", plural(changed.len(), "array")),
+        };
+        let each = gains.iter().filter(|gain| !gain.words.is_empty());
+        format!("{what}: {} ({setting}).", listed(each.map(change_text), 3))
     }
-    let before = if best.candidate.layout == baseline.candidate.layout {
-        String::new()
-    } else {
-        format!("; {yardstick} takes {}", cost(problem, baseline))
-    };
-    lines.push(format!("It takes {}{before}.", cost(problem, best)));
 
-    let others: Vec<&TimedCandidate> = ranked
-        .iter()
-        .map(|&(timed, _)| timed)
-        .filter(|&timed| !std::ptr::eq(timed, best) && !std::ptr::eq(timed, baseline))
-        .collect();
-    lines.extend((!others.is_empty()).then(|| "Runners-up, with their speed against that:".to_owned()));
-    for timed in others {
-        let over =
-            if is_allowed(timed) { String::new() } else { format!("; over --max-size {}", units::size(limits.size)) };
-        let speed = standings.speedup(timed, best, None).map(summary::ratio).unwrap_or_default();
-        lines.push(format!("- {}: {speed}; {}{over}", name(timed), cost(problem, timed)));
+    fn layouts(&self) -> Vec<String> {
+        let measured = self.measured.iter().map(|found| (&found.array, [name(&found.old), name(&found.new)]));
+        let followers = self.followers.iter().map(|it| (&it.array, it.layouts.each_ref().map(ToString::to_string)));
+        let alike = group(measured.chain(followers), |(_, layouts)| layouts.clone());
+        let row = |same: &Vec<(&String, [String; 2])>| {
+            let [old, new] = same[0].1.clone();
+            [
+                listed(same.iter().map(|(array, _)| array.as_str()), 3),
+                old.clone(),
+                if old == new { "the same".into() } else { new },
+            ]
+            .map(Some)
+        };
+        let mut rows: Vec<_> = alike.iter().take(MOST_LAYOUTS).map(row).collect();
+        let more: usize = alike.iter().skip(MOST_LAYOUTS).map(Vec::len).sum();
+        rows.extend((more > 0).then(|| [Some(format!("and {more} more")), None, None]));
+        table(["array", "now", "then"], 3, &rows)
     }
-    let (priced, spent) = (units::count(priced as u64), units::duration(problem.spent_s()));
-    lines.push(format!("Of {priced} candidates, {} were measured, in {spent}.", tried.len()));
 
-    let advice = emit::advice(problem, &best.candidate, best.current, lines);
-    let run = session.record.run_mut();
-    best.cases.iter().for_each(|&case| run.cases[case].recommended = true);
-    run.advice = Some(advice);
-    Ok(())
-}
+    /// What the whole dataset takes up before and after.
+    fn sizes(&self) -> [String; 2] {
+        let first = &self.measured[0];
+        [0, 1].map(|side| {
+            let measured =
+                self.measured.iter().map(|found| (found.footprints[side].bytes, found.footprints[side].objects));
+            let all = measured.chain(self.followers.iter().map(|it| (it.stored[side].bytes, it.stored[side].objects)));
+            // Each array's objects include the root's metadata, which the dataset has once.
+            let (bytes, objects) = all.fold((self.rest.bytes, self.rest.objects + 1), |sum, (bytes, objects)| {
+                (sum.0.saturating_add(bytes), sum.1.saturating_add(objects.saturating_sub(1)))
+            });
+            let is_known =
+                side == 0 || (self.followers.is_empty() && self.measured.iter().all(|found| found.is_size_known));
+            let is_zarr = [&first.old, &first.new][side].layout.format != FormatName::Hdf5;
+            let objects = if is_zarr { format!(" in {} objects", count(objects)) } else { String::new() };
+            format!("{}{}{objects}", if is_known { "" } else { "about " }, size(bytes))
+        })
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::choose;
+    fn reads(&self, spec: &Spec, timings: &[Timing], gains: &[Gain]) -> Vec<String> {
+        let changes = self.measured.iter().any(|found| found.old != found.new);
+        let row = |label: String, [old, new]: [String; 2], gain: Option<String>| {
+            [Some(label), Some(old), Some(new).filter(|_| changes), gain.filter(|_| changes)]
+        };
+        let of_gain = |gain: &Gain| {
+            let times = if gain.words.is_empty() { [String::new(), String::new()] } else { times_text(gain) };
+            row(read_text(gain), times, Some(gain_text(gain) + if gain.estimate { ", an estimate" } else { "" }))
+        };
+        let shown = gains
+            .iter()
+            .enumerate()
+            .filter(|(place, gain)| if gain.words.is_empty() { changes } else { *place < MOST_WORKLOADS });
+        let mut rows: Vec<_> = shown.map(|(_, gain)| of_gain(gain)).collect();
+        rows.push(row("size of the dataset".into(), self.sizes(), None));
+        let is_paid = spec.tuning.goal == Some(Goal::Cost) || spec.stores.stores.iter().any(StoreUrl::is_remote);
+        let sides: [fn(&Timing) -> Option<f64>; 2] = [|it| it.old.dollars, |it| it.new.dollars];
+        if let ([Some(old), Some(new)], true) =
+            (sides.map(|side| timings.iter().map(side).sum::<Option<f64>>()), is_paid)
+        {
+            let dollars = [old, new].map(|dollars| format!("${}", factor(1e3 * dollars)));
+            rows.push(row("1,000 runs of the workloads".into(), dollars, Some(format!("{}x", factor(old / new)))));
+        }
+        table(["each read", "now", "then", "gain"], 4, &rows)
+    }
 
-    #[test]
-    fn a_tie_goes_to_the_layout_that_loses_on_no_workload() {
-        assert_eq!(
-            choose(vec![("columns", 1.0, 0.04), ("slightly better", 1.01, 0.05), ("rows", 1.02, 1.1)]),
-            Some("rows")
+    fn remarks(&self, gains: &[Gain]) -> Vec<String> {
+        let (first, overall) = (&self.measured[0], gains.last());
+        let is_slower = overall.is_some_and(|overall| overall.interval.is_some_and(|(low, _)| low <= 1.0));
+        let forced = "The flags or the limits rule out the layout that it has now, and nothing that they allow was clearly faster.";
+        let mut all = Vec::from_iter((first.must_change && is_slower).then(|| forced.to_owned()));
+        all.extend(self.left_out.iter().take(2).cloned());
+        all.extend(self.measured.iter().flat_map(|found| found.remarks.clone()));
+        let mut all: Vec<String> =
+            group(all, Clone::clone).into_iter().take(MOST_REMARKS).map(|mut same| same.remove(0)).collect();
+        if gains.iter().any(|gain| gain.estimate || gain.at_least) {
+            all.push("Not every read could be timed whole within the budget. A larger --budget measures more.".into());
+        }
+        all
+    }
+
+    pub(super) fn advice(&self, spec: &Spec, spent_s: f64) -> Advice {
+        let (first, arrays) = (&self.measured[0], self.arrays());
+        let timings: Vec<Timing> = self.measured.iter().flat_map(|found| found.timings.clone()).collect();
+        let gains = promise::gains(&timings);
+        let mut summary = vec![self.headline(spec, &gains)];
+        summary.extend(
+            self.taken_for.map(|kind| format!("These are the usual reads of {kind}. Give your own with --workloads.")),
         );
-        assert_eq!(choose(vec![("columns", 1.0, 0.04), ("rows", 1.1, 1.1)]), Some("columns"));
-        assert_eq!(choose(vec![("columns", 1.0, 0.9), ("rows", 1.01, 5.0)]), Some("columns"));
+        summary.extend(if self.measured.iter().any(|found| found.old != found.new) {
+            self.layouts()
+        } else {
+            Vec::new()
+        });
+        summary.extend(self.reads(spec, &timings, &gains));
+        summary.push(String::new());
+        summary.extend(self.remarks(&gains));
+
+        let is_needed = arrays.iter().any(|array| !array.kept) || spec.tuning.concat.is_some();
+        let has_command = is_needed && spec.data.input.is_some() && spec.tuning.emit.is_none();
+        if let (Err(error), false) = (&first.code.1, has_command) {
+            summary.push(format!("There is no {} code for it: {}.", first.code.0, error.one_line()));
+        }
+        let timed: usize = self.measured.iter().map(|found| found.measured).sum();
+        let (all, timed, spent) = (plural(self.priced.max(timed), "layout"), count(timed as u64), duration(spent_s));
+        let unmeasured = match self.followers.len() {
+            0 => String::new(),
+            followers => format!(" The gains leave out {} with the same axes.", plural(followers, "untimed array")),
+        };
+        summary.push(format!("It considered {all} and timed {timed}, in {spent}; --all shows them.{unmeasured}"));
+        let result = spec.run.output.as_deref().unwrap_or("result.json");
+        let result = shell_word(&format!("{}{result}", if result.starts_with('-') { "./" } else { "" }));
+        Advice {
+            summary,
+            target: first.code.0.to_string(),
+            code: first.code.1.clone().unwrap_or_default(),
+            command: if has_command { format!("{} --from {result}", first.command) } else { String::new() },
+            arrays,
+            gains,
+            estimates: self.measured.iter().flat_map(|found| found.estimates.clone()).collect(),
+            will_grow: spec.data.input.is_some() && spec.data.shape.is_some(),
+        }
     }
 }

@@ -1,77 +1,181 @@
-//! What a recommendation may cost.
+//! What a recommendation may cost, and what it must not break. The limits are those of the whole dataset.
 
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::shape::volume;
 use chunkbench_model::units;
 
-use super::model::{Footprint, Model};
+use super::model::{Footprint, Model, footprint};
 use super::problem::Problem;
 use super::space::{self, Candidate};
-use crate::{Error, format, host};
+use crate::{Error, codec, format, host, plan};
 
 const DEFAULT_OBJECTS: u64 = 100_000;
-/// How much larger than today a layout may be, or else a warm cache would always choose no compression.
+/// How much larger than today a dataset may be, or else a warm cache would always choose no compression.
 const GROWTH: f64 = 1.25;
+/// How far that gives way for a large gain.
+const STRETCHED_GROWTH: f64 = 2.0;
 /// Metadata alone makes a tiny array's layouts differ by more than that.
 const SLACK_BYTES: u64 = 16 << 10;
+
+/// Why a layout is not chosen unless a flag allows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Catch {
+    Size,
+    Objects,
+    Memory,
+    /// Programs could not open the HDF5 file without a plugin.
+    Plugin,
+    /// Programs would get a dense array in place of a sparse matrix.
+    Dense,
+}
+
+pub(super) const CATCHES: [Catch; 5] = [Catch::Size, Catch::Objects, Catch::Memory, Catch::Plugin, Catch::Dense];
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
     pub(super) objects: u64,
     pub(super) size: u64,
+    /// The size that a large gain may take. It is `size` if that was given.
+    pub(super) stretched_size: u64,
     pub(super) memory: u64,
+}
+
+/// Whether a layout needs an HDF5 plugin that INPUT does not.
+pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
+    let needs = |layout: &Layout| {
+        [codec::is_our_hdf5_plugin, codec::needs_hdf5plugin]
+            .map(|needs| layout.format == FormatName::Hdf5 && needs(&layout.codec))
+    };
+    needs(layout) > problem.array.input.as_ref().map_or([false; 2], |input| needs(&input.original.layout))
+}
+
+/// The size of the whole dataset, if its other chosen arrays change as this one does.
+fn dataset_size(problem: &Problem, bytes: u64) -> u64 {
+    problem.portion.rest.bytes.saturating_add((bytes as f64 / problem.portion.of_size) as u64)
+}
+
+/// The same for its objects, where the arrays with the same axes get this layout too.
+fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
+    if layout.format == FormatName::Hdf5 {
+        return 1;
+    }
+    let of_sibling = |(shape, bytes): &(Vec<u64>, u64)| match layout.encoding {
+        Encoding::Dense => plan::clip(layout.clone(), shape).objects(shape, volume(shape)) - 1,
+        _ => layout.objects(shape, bytes / (problem.dtype.size() as u64 + 4)) - 1,
+    };
+    let group = problem.portion.siblings.iter().map(of_sibling).fold(objects, u64::saturating_add);
+    problem.portion.rest.objects.saturating_add((group as f64 / problem.portion.of_objects) as u64)
 }
 
 impl Limits {
     pub(super) fn new(problem: &Problem, model: &Model) -> Self {
-        let spec = problem.spec;
         let size_with = |format: FormatName, codec| {
             let layout = Layout { codec, ..space::writers_default(problem, format) };
             let layout = Layout { chunks: space::writers_default(problem, FormatName::Zarr3).chunks, ..layout };
-            model.footprint(&Candidate { layout: layout.clone(), read_chunks: None }, model.codec(&layout)[0]).bytes
+            footprint(problem, &Candidate { layout: layout.clone(), read_chunks: None }, model.codec(&layout)[0]).bytes
         };
         let today = problem.array.input.as_ref().map(|current| current.stored.bytes).filter(|&bytes| bytes > 0);
         let today =
             today.unwrap_or_else(|| size_with(FormatName::Zarr3, format::of(FormatName::Zarr3).default_codec()));
-        // A default must not rule out every codec that was asked for.
-        let sizes = problem
+        // A default must not rule out every codec that may be chosen.
+        let codecs = problem
             .formats
             .iter()
             .flat_map(|&format| space::codecs(problem, format).into_iter().map(move |codec| (format, codec)));
-        let least = sizes.map(|(format, codec)| size_with(format, codec)).min().unwrap_or(0);
-        let usual = today.max(least);
+        let may_be_chosen = |(format, codec): &(FormatName, _)| {
+            let layout = Layout { codec: Clone::clone(codec), ..space::writers_default(problem, *format) };
+            !problem.spec.layouts.codecs.is_empty() || !adds_plugin(problem, &layout)
+        };
+        let least = codecs.filter(may_be_chosen).map(|(format, codec)| size_with(format, codec)).min().unwrap_or(0);
+        let (tuning, usual) = (&problem.spec.tuning, dataset_size(problem, today.max(least)));
+        let grown = |growth: f64| {
+            tuning.max_size.unwrap_or(((usual as f64 * growth) as u64).max(usual.saturating_add(SLACK_BYTES)))
+        };
         Self {
-            objects: spec.tuning.max_objects.unwrap_or(DEFAULT_OBJECTS),
-            size: spec
-                .tuning
-                .max_size
-                .unwrap_or(((usual as f64 * GROWTH) as u64).max(usual.saturating_add(SLACK_BYTES))),
-            memory: spec.tuning.max_memory.unwrap_or_else(|| host::memory().map_or(u64::MAX, |memory| memory / 4)),
+            objects: tuning.max_objects.unwrap_or(DEFAULT_OBJECTS.max(problem.portion.rest.objects.saturating_mul(2))),
+            size: grown(GROWTH),
+            stretched_size: grown(STRETCHED_GROWTH),
+            memory: tuning.max_memory.unwrap_or_else(|| host::memory().map_or(u64::MAX, |memory| memory / 4)),
         }
     }
 
-    /// Whether all but the size is within the limits.
-    pub(super) fn allow_but_for_size(&self, footprint: &Footprint) -> bool {
-        footprint.objects <= self.objects && footprint.memory <= self.memory
+    /// Only those that were given. Default limits are for what we propose, and not for INPUT as it is.
+    pub(super) fn given(problem: &Problem) -> Self {
+        let tuning = &problem.spec.tuning;
+        let [objects, size, memory] =
+            [tuning.max_objects, tuning.max_size, tuning.max_memory].map(|limit| limit.unwrap_or(u64::MAX));
+        Self { objects, size, stretched_size: size, memory }
     }
 
-    pub(super) fn allow(&self, footprint: &Footprint) -> bool {
-        self.allow_but_for_size(footprint) && footprint.bytes <= self.size
+    /// The same with the size that a large gain may take.
+    pub(super) fn stretched(self) -> Self {
+        Self { size: self.stretched_size, ..self }
+    }
+
+    /// The objects of an array that follows another were counted with that one's.
+    pub(super) fn allow_objects(&self, problem: &Problem, layout: &Layout, objects: u64) -> bool {
+        problem.follows.is_some() || dataset_objects(problem, layout, objects) <= self.objects
+    }
+
+    /// All that speaks against a layout.
+    pub(super) fn catches(&self, problem: &Problem, layout: &Layout, footprint: &Footprint) -> Vec<Catch> {
+        let applies = |catch: &Catch| match catch {
+            Catch::Size => dataset_size(problem, footprint.bytes) > self.size,
+            Catch::Objects => !self.allow_objects(problem, layout, footprint.objects),
+            Catch::Memory => footprint.memory > self.memory,
+            Catch::Plugin => problem.spec.layouts.codecs.is_empty() && adds_plugin(problem, layout),
+            Catch::Dense => layout.encoding == Encoding::Dense && space::is_encoding_open(problem.spec, problem.array),
+        };
+        CATCHES.into_iter().filter(applies).collect()
     }
 
     /// Says which limit to relax, and how far, given that none of these is allowed.
-    pub(super) fn explain(&self, all: &[Footprint]) -> Error {
-        let least = |figure: fn(&Footprint) -> u64, among: &dyn Fn(&&Footprint) -> bool| {
-            all.iter().filter(among).map(figure).min()
+    pub(super) fn explain(&self, problem: &Problem, all: &[(&Layout, Footprint)]) -> Error {
+        // The last of the catches is the hardest to live with.
+        let badness = |(layout, footprint): &&(&Layout, Footprint)| {
+            let worst = self.catches(problem, layout, footprint).pop();
+            let amount = match worst {
+                Some(Catch::Objects) => footprint.objects,
+                Some(Catch::Memory) => footprint.memory,
+                _ => footprint.bytes,
+            };
+            (worst.map(|catch| catch as usize), amount)
         };
-        let roomy = |bytes: u64| units::size(bytes + bytes / 10).replace(' ', "");
-        let (flag, limit, needed) = if let Some(bytes) = least(|one| one.bytes, &|one| self.allow_but_for_size(one)) {
-            ("--max-size", units::size(self.size), roomy(bytes))
-        } else if let Some(memory) = least(|one| one.memory, &|one| one.objects <= self.objects) {
-            ("--max-memory", units::size(self.memory), roomy(memory))
-        } else {
-            ("--max-objects", self.objects.to_string(), least(|one| one.objects, &|_| true).unwrap_or(1).to_string())
+        let Some((layout, footprint)) = all.iter().min_by_key(badness) else {
+            return Error::invalid("no layout could be tried");
         };
-        Error::invalid(format!("no layout is within the limits: {flag} is {limit}"))
-            .with_fix(format!("relax it: {flag} {needed}"))
+        let catch = self.catches(problem, layout, footprint).pop().unwrap_or(Catch::Size);
+        let (what, flag) = catch.describe(problem, layout, footprint);
+        Error::invalid(format!("no layout is within the limits: the nearest, {layout}, {what}"))
+            .with_fix(format!("relax it: {flag}"))
+    }
+}
+
+impl Catch {
+    /// What a layout with this catch does, and the flag that allows it.
+    pub(super) fn describe(self, problem: &Problem, layout: &Layout, footprint: &Footprint) -> (String, String) {
+        let roomy = |bytes: u64| units::size(bytes.saturating_add(bytes / 10)).replace(' ', "");
+        let (size, objects) =
+            (dataset_size(problem, footprint.bytes), dataset_objects(problem, layout, footprint.objects));
+        match self {
+            Self::Size => (format!("takes {}", units::size(size)), format!("--max-size {}", roomy(size))),
+            Self::Objects => (format!("makes {} objects", units::count(objects)), format!("--max-objects {objects}")),
+            Self::Memory => (
+                format!("needs {} to read", units::size(footprint.memory)),
+                format!("--max-memory {}", roomy(footprint.memory)),
+            ),
+            Self::Plugin => {
+                let who = if codec::needs_hdf5plugin(&layout.codec) {
+                    "programs that import hdf5plugin"
+                } else {
+                    "h5py, or with a plugin"
+                };
+                (format!("opens only in {who}"), format!("--codec {}", layout.codec))
+            }
+            Self::Dense => (
+                "makes the sparse matrix dense, so that scripts get NumPy arrays, with every zero in memory".into(),
+                "--encoding dense".into(),
+            ),
+        }
     }
 }

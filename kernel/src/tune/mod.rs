@@ -1,228 +1,240 @@
-//! `tune`: price every candidate by arithmetic, measure the promising ones on parts of the
-//! workloads, and confirm the finalists.
+//! `tune`: the largest array of each set of axes gets a search, and the others with those axes follow it.
 
 mod advice;
+mod bench;
 mod candidates;
+mod choice;
+mod chunk_shapes;
+mod confirm;
+mod dataset;
 mod emit;
-mod held_values;
+mod finding;
 mod limits;
 mod model;
-mod partial_workload;
+mod parts;
+mod pool;
 mod probe;
 mod problem;
+mod promise;
+mod purpose;
 mod search;
+mod session_bench;
+mod setup;
 mod space;
-mod timed_candidate;
+#[cfg(test)]
+mod tests;
+mod trial;
+mod turn;
+mod verdict;
 
 use std::time::Instant;
 
-use chunkbench_model::layout::{Encoding, FormatName};
-use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::units::{GIB, MIB};
-use chunkbench_model::workload::Workload;
+use chunkbench_model::layout::Encoding;
+use chunkbench_model::record::State;
+use chunkbench_model::shape::Dims;
 
-use crate::host::page_cache::Cache;
-use crate::measure::{Event, Report, Session};
-use crate::plan::{self, Plan};
-use crate::read::array::MAX_LENGTH;
-use crate::reader::{self, Environment, ReaderName, can_import};
-use crate::source::Source;
-use crate::source_array::SourceArray;
-use crate::spec::{Emit, SETTINGS, Setting, Spec};
-use crate::{Error, ErrorKind, Result, store};
-use problem::Problem;
+use crate::format::{Stored, shown};
+use crate::measure::{Event, Report, RunningReaders};
+use crate::spec::Spec;
+use crate::{Error, ErrorKind, Result, plan};
+use advice::{Findings, Follower};
+use dataset::{Member, Survey};
+use finding::Finding;
+use setup::Turn;
+use space::Candidate;
+
+pub use verdict::{Kept, measure_gain};
 
 const DEFAULT_BUDGET_S: f64 = 60.0;
-const DEFAULT_SCRATCH: u64 = 2 * GIB;
-/// How much of a sparse matrix is used, and how much of a dense INPUT, for each second of the budget.
-const SPARSE_BYTES_PER_SECOND: f64 = 40.0 * MIB as f64;
-const DENSE_BYTES_PER_SECOND: f64 = 8.0 * MIB as f64;
-/// A dense INPUT's values are held in memory.
-const MAX_HELD_BYTES: u64 = 256 * MIB;
+/// The share of a group's time for the search, if its other arrays are to be timed too.
+const FOR_THE_LARGEST: f64 = 0.7;
+/// An array whose turn would be shorter than this is not timed, and nor is one this much smaller than its group's largest.
+const LEAST_TURN_S: f64 = 1.5;
+const NEGLIGIBLE: u64 = 50;
 
-/// Refuses the settings that make sense only for a grid.
-fn check(spec: &Spec) -> Result<()> {
-    let single = ["store", "network", "in-flight", "cache", "reader", "workers", "threads-per-worker", "python"];
-    if let Some(flag) = single
-        .into_iter()
-        .find(|flag| spec.given(flag).len() > 1)
-        .or((spec.reading.environments.len() > 1).then_some("python"))
-    {
-        return Err(Error::invalid(format!("tune finds the best layout for one --{flag} at a time"))
-            .with_fix("tune for each, or compare them with `chunkbench run`"));
-    }
-    let is_given = |setting: &&Setting| spec.given(setting.name).iter().any(|value| value != "false");
-    if let Some(setting) = SETTINGS.iter().filter(|setting| setting.is_only_for_run()).find(is_given) {
-        return Err(Error::invalid(format!("tune cannot take --{}", setting.name))
-            .with_fix("leave it out, or use `chunkbench run`"));
-    }
-    if spec.workloads.given.iter().any(|(workload, _)| matches!(workload, Workload::Call(..))) {
-        return Err(Error::invalid("tune cannot tell what a `call` workload reads")
-            .with_fix("describe its reads with trace:FILE, or use `chunkbench run`"));
-    }
-    Ok(())
+fn budget_s(spec: &Spec) -> f64 {
+    if spec.run.quick { 2.0 } else { spec.tuning.budget.unwrap_or(DEFAULT_BUDGET_S) }
 }
 
-/// The formats to search: those given, or else the one that the code to print, INPUT or the reader needs.
-fn formats(spec: &Spec, array: &SourceArray) -> Vec<FormatName> {
-    let own = array.input.as_ref().map(|current| current.original.layout.format);
-    let zarr = spec.layouts.zarr_format.or(own.filter(|&own| own != FormatName::Hdf5)).unwrap_or(FormatName::Zarr3);
-    let reads = |format| spec.reading.readers.first().is_none_or(|reader| reader.kind.formats.contains(&format));
-    let implied = match (spec.tuning.emit, reads(FormatName::Hdf5), reads(zarr), own) {
-        (Some(Emit::H5py | Emit::H5repack), ..) | (_, _, false, _) => vec![FormatName::Hdf5],
-        (Some(Emit::Zarr), ..) | (_, false, ..) => vec![zarr],
-        (.., Some(own)) => vec![own],
-        (.., None) => vec![zarr, FormatName::Hdf5],
-    };
-    if spec.layouts.formats.is_empty() {
-        implied
-    } else {
-        spec.layouts.formats.iter().map(|format| format.unwrap_or(zarr)).collect()
-    }
+/// The turns of a dataset's arrays, and what they have given so far.
+struct Tuning<'a> {
+    spec: Spec,
+    survey: &'a Survey,
+    started: Instant,
+    readers: RunningReaders,
+    /// The cases of all turns.
+    report: Option<Report>,
+    findings: Findings,
+    on_event: &'a mut dyn FnMut(Event),
 }
 
-/// The reader that was given, or `None` if Python has the usual one for every format, or else `native`.
-fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool) -> Option<ReaderName> {
-    spec.reading.readers.first().cloned().or_else(|| {
-        let own = array.input.as_ref().map(|current| current.original.layout.format);
-        let mut modules: Vec<&str> = formats
-            .iter()
-            .chain(&own)
-            .map(|&format| if format == FormatName::Hdf5 { "h5py" } else { "zarr" })
-            .collect();
-        modules.extend(sparse.then_some("anndata"));
-        let stores = &spec.stores.stores;
-        let through_gateway = spec.reading.python.count_requests
-            || spec.reading.links.iter().any(Option::is_some)
-            || stores.iter().any(|url| url.path().is_none() && store::fsspec_package(url).is_none());
-        modules.extend(if through_gateway { &["fsspec", "aiohttp"][..] } else { &[] });
-        modules.extend(stores.iter().filter_map(store::fsspec_package));
-        (spec.reading.environments.is_empty() && !can_import(&Environment::default(), &modules)).then(reader::native)
-    })
-}
-
-/// Sets up the problem, and hands it to `then` with a session that has written nothing yet.
-fn posed<T>(
-    spec: &Spec,
-    dry: bool,
-    on_event: &mut dyn FnMut(Event),
-    then: impl FnOnce(&Problem, Session) -> Result<T>,
-) -> Result<T> {
-    let started = Instant::now();
-    check(spec)?;
-    // Candidates are written in part, and are of no use to a later run.
-    let mut spec = spec.clone();
-    if let Some(folder) = spec.stores.work_dir.take().filter(|_| spec.stores.stores.is_empty()) {
-        spec.stores.stores.push(folder);
-    }
-    // The chunks of such a file lie close together, so one block of a cache would hold them all.
-    spec.reading.python.no_read_ahead = true;
-    // Behind a link, the state of this machine's page cache says nothing about the real store.
-    if spec.reading.caches.is_empty()
-        && spec.reading.links.iter().any(Option::is_some)
-        && !spec.stores.stores.iter().any(StoreUrl::is_remote)
-    {
-        spec.reading.caches.push(Cache::Warm);
-    }
-    let spec = &spec;
-    let budget_s = if spec.run.quick { 2.0 } else { spec.tuning.budget.unwrap_or(DEFAULT_BUDGET_S) };
-    let scratch = spec.stores.max_scratch.unwrap_or(DEFAULT_SCRATCH);
-
-    on_event(Event::Preparing("reading the array"));
-    let workspace = spec.stores.workspace(&spec.stop)?;
-    let mut array = spec.open_array(&workspace)?;
-    let spec = &spec.by_position(&array.facts())?;
-    let workloads = plan::workloads(&spec.workloads.given, &spec.for_planning(), &array.facts())?;
-    let encodings = space::encodings(spec, &array);
-    let sparse = encodings.iter().any(|&encoding| encoding != Encoding::Dense);
-    let before = array.bytes(false);
-    let mut held = 0;
-    if sparse || spec.run.quick {
-        // A sparse matrix is staged whole, in up to two encodings.
-        let limit = if spec.run.quick {
-            MIB
-        } else {
-            spec.data.sample.unwrap_or(((SPARSE_BYTES_PER_SECOND * budget_s) as u64).min(scratch / 3))
-        };
-        array.cut_to(limit, &spec.for_sampling(&workloads, dry), false)?;
-    } else if array.input.is_some() {
-        let limit = spec.data.sample.unwrap_or((DENSE_BYTES_PER_SECOND * budget_s) as u64).min(MAX_HELD_BYTES);
-        held = held_values::hold(&mut array, limit, &workspace)?;
+impl Tuning<'_> {
+    fn left_s(&self) -> f64 {
+        budget_s(&self.spec) - self.started.elapsed().as_secs_f64()
     }
 
-    let is_matrix = array.whole.len() == 2 && array.data.shape().iter().all(|&length| length <= MAX_LENGTH);
-    let stored_values = if sparse && is_matrix { array.count_stored(dry, &workspace)? } else { 0 };
-    let mut jobs = Vec::new();
-    let stores = spec.open_stores(&array)?;
-    let plan = Plan::new(array.facts(), &spec.for_planning(), stores.iter().map(|store| store.url.clone()).collect());
-    let mut session = spec.session(plan, &array, stores, workspace, on_event);
-    session.held_mb = held as f64 / MIB as f64;
-    for (workload, weight) in workloads.iter().cloned() {
-        spec.stop.check()?;
-        match array.job(&workload, &spec.workloads) {
-            Ok(job) => jobs.push((workload, weight, job)),
-            Err(error) if error.kind() == ErrorKind::Unsupported && workloads.len() > 1 => {
-                session.record.note(format!("left out: {}", error.one_line()));
+    /// Takes a turn, and adds its cases to the report. It finds nothing if it ends early with something measured.
+    fn take(&mut self, spec: &Spec, turn: &Turn) -> Result<Option<(Finding, Spec)>> {
+        (self.on_event)(Event::Preparing("reading the array"));
+        let (opened, is_first) = (turn.open(spec)?, self.report.is_none());
+        // A later turn's result has only its own array, and must not be saved in place of the first's.
+        let on_event = &mut |event: Event| {
+            if is_first || !matches!(event, Event::Round(_)) {
+                (self.on_event)(event);
             }
-            Err(error) => return Err(error),
+        };
+        let (problem, mut session) = turn.pose(&opened, on_event)?;
+        session.readers.take_from(&mut self.readers);
+        let found = turn::take(&problem, &mut session);
+        self.readers.take_from(&mut session.readers);
+        opened.spec.record_in(session.record.run_mut());
+        let own = session.finish(found.as_ref().map(drop).map_err(Error::clone))?;
+        if let Some(Report(run)) = &mut self.report {
+            run.state = own.0.state;
+            run.cases.extend(own.0.cases);
+            run.notes.extend(own.0.notes.into_iter().filter(|note| !run.notes.contains(note)).collect::<Vec<_>>());
+        } else {
+            (self.report, self.findings.taken_for) = (Some(own), opened.taken_for);
         }
+        let Ok((finding, priced)) = found else { return Ok(None) };
+        self.findings.priced += priced;
+        let mut spec = opened.spec.clone();
+        spec.reading.readers.extend(problem.reader.clone().filter(|_| opened.spec.reading.readers.is_empty()));
+        Ok(Some((finding, spec)))
     }
-    if jobs.is_empty() {
-        return Err(Error::invalid("none of the workloads applies to this array").with_fix("choose other --workloads"));
+
+    /// Tunes the arrays that have the same axes. With none, it tunes the one that the spec is about.
+    fn group(&mut self, group: &[Member], budget_s: f64) -> Result<()> {
+        let (survey, started) = (self.survey, if self.report.is_none() { self.started } else { Instant::now() });
+        let turn = |member: Option<_>, follows, started, budget_s| {
+            let portion = member.map(|member| survey.portion(group, member)).unwrap_or_default();
+            Turn { survey, member, portion, follows, started, budget_s, dry: false }
+        };
+        let others = group.get(1..).unwrap_or_default();
+        let worth_timing = others.iter().filter(|other| other.array.bytes > group[0].array.bytes / NEGLIGIBLE).count();
+        let worth_timing = worth_timing.min((budget_s * (1.0 - FOR_THE_LARGEST) / LEAST_TURN_S) as usize);
+        let for_largest = if worth_timing > 0 { FOR_THE_LARGEST * budget_s } else { budget_s };
+        let Some((largest, spec)) = self.take(&self.spec.clone(), &turn(group.first(), None, started, for_largest))?
+        else {
+            return Ok(());
+        };
+
+        // A dataset has one format, and an HDF5 file one page size.
+        (self.spec.layouts.formats, self.spec.layouts.hdf5_pages) =
+            (vec![Some(largest.new.layout.format)], vec![largest.new.layout.hdf5_page]);
+        let (leader, place) = (largest.new.clone(), self.findings.measured.len());
+        let is_kept = largest.is_kept;
+        self.findings.measured.push(largest);
+        for (number, other) in others.iter().enumerate() {
+            let share_s =
+                (budget_s - started.elapsed().as_secs_f64()) / worth_timing.saturating_sub(number).max(1) as f64;
+            let timed = (!is_kept && number < worth_timing && share_s >= LEAST_TURN_S / 2.0)
+                .then(|| self.take(&spec, &turn(Some(other), Some(&leader), Instant::now(), share_s)));
+            match timed.transpose() {
+                Ok(Some(Some((finding, _)))) => self.findings.measured.push(finding),
+                Err(error) if !matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported) => {
+                    return Err(error);
+                }
+                _ => self.findings.followers.push(follower(other, &leader, &self.findings.measured[place])),
+            }
+            self.spec.stop.check()?;
+        }
+        Ok(())
     }
-    let mut pointers = [None; 2];
-    if let Source::Sparse(source) = &array.data.source
-        && !array.is_estimated()
-    {
-        pointers[source.major()] = Some(source.pointers());
+
+    fn all_groups(&mut self) -> Result<()> {
+        let weight =
+            |group: &Vec<Member>| group.iter().map(|member| member.array.bytes.max(1) as f64).sum::<f64>().sqrt();
+        let groups = &self.survey.groups;
+        if groups.is_empty() {
+            return self.group(&[], budget_s(&self.spec));
+        }
+        let mut refusal = None;
+        for (number, group) in groups.iter().enumerate() {
+            let all_s = if self.report.is_none() { budget_s(&self.spec) } else { self.left_s() };
+            let share_s =
+                (all_s * weight(group) / groups[number..].iter().map(weight).sum::<f64>()).max(LEAST_TURN_S.min(all_s));
+            let late = || Error::invalid("the budget was spent before its turn").with_fix("raise --budget");
+            match if self.report.is_some() && share_s < LEAST_TURN_S / 2.0 {
+                Err(late())
+            } else {
+                self.group(group, share_s)
+            } {
+                Err(error)
+                    if groups.len() > 1 && matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported) =>
+                {
+                    let names =
+                        chunkbench_report::summary::listed(group.iter().map(|member| shown(&member.array.path)), 3);
+                    self.findings.left_out.push(format!("Left as it is: {names}, since {}.", error.one_line()));
+                    for Member { stored, .. } in group {
+                        self.findings.rest.bytes += stored.bytes;
+                        self.findings.rest.objects += stored.objects;
+                    }
+                    refusal = refusal.or(Some(error));
+                }
+                outcome => outcome?,
+            }
+            self.spec.stop.check()?;
+        }
+        refusal.filter(|_| self.findings.measured.is_empty()).map_or(Ok(()), Err)
     }
-    let formats = formats(spec, &array);
-    let problem = Problem {
-        annotated: array.is_annotated(),
-        labelled: array.is_labelled(),
-        spec,
-        array: &array,
-        shape: array.data.shape().into(),
-        dtype: array.data.dtype(),
-        jobs,
-        stored_values,
-        pointers,
-        growth: before.max(1) as f64 / array.bytes(false).max(1) as f64,
-        reader: reader(spec, &array, &formats, sparse),
-        formats,
-        case: plan::first_case(&spec.for_planning(), &session.plan.array),
-        merge_gap: session.layouts.workspace.merge_gap,
-        started,
-        budget_s,
-        scratch: scratch.min(session.layouts.stores[0].room().map_or(u64::MAX, |(free, _)| free / 2)),
-    };
-    emit::check(&problem, &encodings)?;
-    then(&problem, session)
 }
 
-/// Searches for the fastest layout within the spec's `budget`. The report has the recommendation,
-/// and the code that writes it. Errors are as for [`run`](crate::run).
+/// An array that gets the layout of its group's largest without being timed, or keeps its own if that one does.
+fn follower(Member { array, stored }: &Member, leader: &Candidate, found: &Finding) -> Follower {
+    let values = array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4);
+    let extent =
+        if leader.layout.encoding == Encoding::Dense { array.shape.clone() } else { Dims::from_elem(values, 1) };
+    let new = if found.is_kept { array.layout.clone() } else { plan::clip(leader.layout.clone(), &extent) };
+    let growth =
+        if found.is_kept { 1.0 } else { found.footprints[1].bytes as f64 / found.footprints[0].bytes.max(1) as f64 };
+    let then = Stored { bytes: (stored.bytes as f64 * growth) as u64, objects: new.objects(&array.shape, values) };
+    let now = Stored { objects: array.layout.objects(&array.shape, values), ..*stored };
+    Follower { array: array.path.clone(), layouts: [array.layout.clone(), new], stored: [now, then] }
+}
+
+/// Searches for the fastest layouts within the spec's `budget`. The report has the recommendation,
+/// and the command or the code that writes it. Errors are as for [`run`](crate::run).
 pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
-    posed(spec, false, &mut on_event, |problem, mut session| {
-        let outcome = search::search(problem, &mut session);
-        problem.spec.record_in(session.record.run_mut());
-        session.finish(outcome)
-    })
+    let (started, spec) = (Instant::now(), setup::for_searching(spec)?);
+    on_event(Event::Preparing("reading the dataset"));
+    let survey = &Survey::of(&spec, &spec.stores.workspace(&spec.stop)?, budget_s(&spec))?;
+    let findings = Findings { rest: survey.rest, ..Findings::default() };
+    let readers = RunningReaders::default();
+    let mut tuning =
+        Tuning { spec: spec.clone(), survey, started, readers, report: None, findings, on_event: &mut on_event };
+    let outcome = tuning.all_groups();
+    let Some(mut report) = tuning.report else { return outcome.and(Err(Error::invalid("nothing was measured"))) };
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Interrupted => report.0.state = State::Interrupted,
+        Err(error) => return Err(error),
+        Ok(()) if tuning.findings.measured.is_empty() => {}
+        Ok(()) => report.0.advice = Some(tuning.findings.advice(&spec, started.elapsed().as_secs_f64())),
+    }
+    Ok(report)
 }
 
-/// What [`tune`] would search, as JSON. It writes nothing.
+/// What [`tune`] would search for the largest array, as JSON. It writes nothing.
 pub fn dry_tune(spec: &Spec) -> Result<serde_json::Value> {
-    posed(spec, true, &mut |_| {}, |problem, session| {
-        let model = model::Model::new(problem, probe::StorePrices::assumed(problem))?;
-        let (limits, pool) = search::prepare(problem, &model, &session.layouts.workspace)?;
-        Ok(serde_json::json!({
-            "data": session.record.run().data,
-            "budget_s": problem.budget_s,
-            "expected_bytes": problem.scratch,
-            "max_objects": limits.objects,
-            "max_size": limits.size,
-            "candidates": pool.len(),
-            "result_rows": null,
-        }))
-    })
+    let (started, spec) = (Instant::now(), setup::for_searching(spec)?);
+    let (budget_s, on_event) = (budget_s(&spec), &mut |_: Event| {});
+    let survey = &Survey::of(&spec, &spec.stores.workspace(&spec.stop)?, budget_s)?;
+    let (member, group) = (survey.members().next(), survey.groups.first());
+    let portion = group.zip(member).map(|(group, member)| survey.portion(group, member)).unwrap_or_default();
+    let turn = Turn { survey, member, portion, follows: None, started, budget_s, dry: true };
+    let opened = turn.open(&spec)?;
+    let (problem, session) = turn.pose(&opened, on_event)?;
+    let model = model::Model::new(&problem, probe::StorePrices::assumed(&problem))?;
+    let (limits, priced) = turn::price(&problem, &model, &session.layouts.workspace)?;
+    Ok(serde_json::json!({
+        "data": session.record.run().data,
+        "arrays": survey.members().map(|member| &member.array.path).collect::<Vec<_>>(),
+        "workloads": problem.reads.iter().map(|read| read.workload.to_string()).collect::<Vec<_>>(),
+        "budget_s": budget_s,
+        "expected_bytes": problem.scratch,
+        "max_objects": limits.objects,
+        "max_size": limits.size,
+        "candidates": priced.len(),
+        "result_rows": null,
+    }))
 }

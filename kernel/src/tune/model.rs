@@ -1,15 +1,16 @@
-//! Prices a layout's counts. It only has to say which candidates deserve a measurement, and how a
-//! part of a workload relates to the whole: measurements correct it, and decide.
+//! Prices a layout's counts. It only has to say which candidates deserve a measurement: measurements
+//! correct it, and no figure that the user sees comes from it.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use chunkbench_model::codec::Codec;
-use chunkbench_model::grid::grid_shape;
+use chunkbench_model::grid::{Pick, Selection, grid_shape, linear};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::Job;
 
+use super::parts::head;
 use super::probe::{CodecPrices, StorePrices};
 use super::problem::Problem;
 use super::space::{self, Candidate};
@@ -18,6 +19,13 @@ use crate::{Result, format, source};
 
 /// The selections of a long workload that stand for all of them.
 const PRICED_STEPS: usize = 16;
+/// How many chunks of a candidate are planned one by one, as in [`Imagined`].
+pub(super) const EFFORT: u64 = 48;
+/// The indices of a long list that stand for all of them.
+const PRICED_INDICES: u64 = 4096;
+/// The block that fsspec fetches for h5py, and how many of those it keeps.
+pub(super) const READ_AHEAD_BYTES: u64 = 5 << 20;
+const BLOCKS_KEPT: f64 = 32.0;
 /// Seconds to sum a byte of selected values.
 const COMPUTE: f64 = 4e-11;
 
@@ -30,11 +38,36 @@ pub(super) struct Footprint {
     pub(super) memory: u64,
 }
 
+/// What the model expects of a candidate.
+#[derive(Clone, Debug)]
+pub(super) struct Predicted {
+    /// The seconds of each workload, and their overall mean.
+    pub(super) seconds: Vec<f64>,
+    pub(super) overall: f64,
+    /// What all workloads cost on S3, each times its weight.
+    pub(super) dollars: f64,
+}
+
+/// The first selections of a job, and how many times as much the whole job is.
+fn start_of(job: &Job) -> (Job, f64) {
+    let shorten = |pick: &Pick| match pick {
+        Pick::List(_) => head(pick, pick.count().min(PRICED_INDICES)),
+        Pick::Stride { .. } => pick.clone(),
+    };
+    let first = &job.steps[..job.steps.len().min(PRICED_STEPS)];
+    let steps: Vec<Selection> = first.iter().map(|step| Selection(step.0.iter().map(shorten).collect())).collect();
+    let values = |steps: &[Selection]| steps.iter().map(|step| volume(&step.shape()) as f64).sum::<f64>().max(1.0);
+    let times = job.steps.len() as f64 / first.len() as f64 * values(first) / values(&steps);
+    (Job { op: job.op.clone(), steps, batch: job.batch }, times)
+}
+
 pub(super) struct Model<'a> {
     problem: &'a Problem<'a>,
     pub(super) store: StorePrices,
     /// By whether the layout is dense, and its codec.
     codecs: HashMap<(bool, Codec), CodecPrices>,
+    /// What is priced of each workload.
+    jobs: Vec<(Job, f64)>,
 }
 
 impl<'a> Model<'a> {
@@ -58,24 +91,20 @@ impl<'a> Model<'a> {
                 }
             }
         }
-        Ok(Self { problem, store, codecs })
-    }
-
-    pub(super) fn chunk_bytes(&self, layout: &Layout) -> u64 {
-        self.problem.dtype.bytes(layout.chunks.as_deref().map_or(1, volume))
+        Ok(Self { problem, store, codecs, jobs: problem.reads.iter().map(|read| start_of(&read.job)).collect() })
     }
 
     /// The share of the size that the codec leaves, and the seconds to decode a byte.
     pub(super) fn codec(&self, layout: &Layout) -> [f64; 2] {
         let prices = self.codecs.get(&(layout.encoding == Encoding::Dense, layout.codec.clone()));
-        prices.map_or([1.0, 0.0], |prices| prices.at(self.chunk_bytes(layout)))
+        prices.map_or([1.0, 0.0], |prices| prices.at(self.problem.chunk_bytes(layout)))
     }
 
     /// Whether other read chunks than the default could pay on this layout.
     pub(super) fn blocks_matter(&self, layout: &Layout) -> bool {
         let merges = layout.format == FormatName::Hdf5 || layout.shards.is_some();
         !self.problem.reader(layout.format).is_native()
-            || (merges && (self.store.waits() || self.chunk_bytes(layout) < 64 << 10))
+            || (merges && (self.store.waits() || self.problem.chunk_bytes(layout) < 64 << 10))
     }
 
     /// The seconds of one selection.
@@ -97,6 +126,9 @@ impl<'a> Model<'a> {
         let share = if habits.parallel { (units / workers).ceil() / units } else { 1.0 };
         let working = shared * share + copies + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
 
+        if self.problem.reads_ahead(layout.format) {
+            return working;
+        }
         let waited = |requests: f64, bytes: f64, in_flight: f64, groups: f64| {
             let waves = (requests / groups / in_flight).ceil() * groups;
             let one_by_one = waves * (store.latency + bytes / requests.max(1.0) / store.bandwidth);
@@ -113,91 +145,120 @@ impl<'a> Model<'a> {
         index + if in_flight > 1.0 { waiting.max(working) + waiting.min(working) / overlaps } else { waiting + working }
     }
 
-    /// The seconds to open a layout, where they count.
-    pub(super) fn opening(&self, layout: &Layout) -> f64 {
-        let requests = if layout.format == FormatName::Hdf5 { 7.0 } else { 1.0 };
-        self.store.latency * requests * if layout.encoding == Encoding::Dense { 1.0 } else { 2.5 }
+    /// The requests and the bytes that open a layout.
+    fn opening(&self, layout: &Layout) -> [f64; 2] {
+        let requests = match (layout.format, layout.hdf5_page) {
+            (format, _) if self.problem.reads_ahead(format) => 1.0,
+            (FormatName::Hdf5, Some(page)) => return [2.0, page as f64],
+            (FormatName::Hdf5, None) => 7.0,
+            _ => 1.0,
+        };
+        [requests * if layout.encoding == Encoding::Dense { 1.0 } else { 2.5 }, 0.0]
     }
 
-    /// The seconds and the counts of a job. `effort` is as in [`Imagined`].
-    pub(super) fn job(&self, candidate: &Candidate, job: &Job, effort: u64) -> (f64, Cost) {
-        let (Problem { shape, dtype, merge_gap, .. }, layout) = (self.problem, &candidate.layout);
-        let pointer = &|line| self.problem.pointer(layout.encoding.major().unwrap_or(0), line);
+    /// The requests and the bytes of a reader that fetches whole blocks of a file, and keeps some.
+    fn blocks_ahead(&self, layout: &Layout, job: &Job, costs: &[Cost], times: f64) -> [f64; 2] {
+        let (problem, block) = (self.problem, READ_AHEAD_BYTES as f64);
+        let file = problem.bytes(layout.encoding) as f64 * self.codec(layout)[0];
+        // The share of the file that lies between a selection's first chunk and its last.
+        let spanned = |step: &Selection| {
+            let single = Dims::from_elem(1, problem.shape.len());
+            let (chunk, bounds) =
+                (layout.chunks.as_ref().filter(|_| layout.encoding == Encoding::Dense), step.bounds(&step.positions()));
+            let (chunk, major) = (chunk.unwrap_or(&single), layout.encoding.major());
+            let grid = grid_shape(&problem.shape, chunk);
+            let place = |at: &dyn Fn(usize) -> u64| {
+                linear(&(0..grid.len()).map(|axis| at(axis) / chunk[axis]).collect::<Dims>(), &grid)
+            };
+            match major {
+                Some(major) => (bounds[major].end - bounds[major].start) as f64 / problem.shape[major] as f64,
+                None => {
+                    (place(&|axis| bounds[axis].end - 1) - place(&|axis| bounds[axis].start) + 1) as f64
+                        / volume(&grid) as f64
+                }
+            }
+        };
+        let steps = job.steps.iter().filter(|step| volume(&step.shape()) > 0);
+        let of_step = |(step, cost): (&Selection, &Cost)| {
+            (cost.requests + cost.bytes / block).min(spanned(step) * file / block + 1.0)
+        };
+        let (touched, all) = (steps.zip(costs).map(of_step).sum::<f64>() * times, (file / block).ceil());
+        let fetched = if all <= BLOCKS_KEPT { all * (1.0 - (1.0 - 1.0 / all).powf(touched)) } else { touched };
+        [fetched, fetched * block.min(file)]
+    }
+
+    /// `effort` is as in [`Imagined`].
+    pub(super) fn predict(&self, candidate: &Candidate, effort: u64) -> Predicted {
+        let (problem, layout, store) = (self.problem, &candidate.layout, &self.store);
         let array = Imagined {
             layout,
-            shape,
-            dtype: *dtype,
+            shape: &problem.shape,
+            dtype: problem.dtype,
             share: self.codec(layout)[0],
-            pointer,
-            merge_gap: *merge_gap,
+            pointer: &|line| problem.pointer(layout.encoding.major().unwrap_or(0), line),
+            merge_gap: problem.merge_gap,
             effort,
-            stop: &self.problem.spec.stop,
+            stop: &problem.spec.stop,
         };
-        let priced = (effort as usize).max(PRICED_STEPS);
-        let first = (job.steps.len() > priced).then(|| Job {
-            op: job.op.clone(),
-            steps: job.steps[..priced].to_vec(),
-            batch: job.batch,
-        });
-        let steps = cost::steps(&array, first.as_ref().unwrap_or(job), &candidate.block(shape));
-        let times = job.steps.len() as f64 / job.steps.len().min(priced) as f64;
-        (
-            steps.iter().map(|cost| self.price(layout, cost)).sum::<f64>() * times,
-            steps.into_iter().sum::<Cost>().times(times),
-        )
-    }
-
-    /// The logarithm of the overall time.
-    pub(super) fn overall(&self, candidate: &Candidate, effort: u64) -> f64 {
-        let times = self
-            .problem
-            .jobs
-            .iter()
-            .map(|(.., job)| Some(self.job(candidate, job, effort).0 + self.opening(&candidate.layout)));
-        self.problem.log_mean(times).unwrap_or(f64::INFINITY)
-    }
-
-    /// What a candidate takes, if its codec leaves `share` of the size.
-    pub(super) fn footprint(&self, candidate: &Candidate, share: f64) -> Footprint {
-        let (problem, layout) = (self.problem, &candidate.layout);
-        let dense = layout.encoding == Encoding::Dense;
-        let stored = if dense {
-            problem.array.whole.clone()
-        } else {
-            Dims::from_elem((problem.stored_values as f64 * problem.growth) as u64, 1)
-        };
-        let chunks = layout.chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&stored, chunk)));
-        let padding = layout
-            .chunks
-            .as_ref()
-            .filter(|_| layout.codec.is_none())
-            .map_or(1.0, |chunk| chunks as f64 * volume(chunk) as f64 / volume(&stored).max(1) as f64);
-        let values = if dense {
-            problem.dtype.bytes(volume(&stored)) as f64
-        } else {
-            problem.bytes(layout.encoding) as f64 * problem.growth
-        };
-        let entry = if layout.format == FormatName::Hdf5 { 48 } else { 16 * u64::from(layout.shards.is_some()) };
-        let objects = layout.objects(&problem.array.whole, stored[0]);
-
-        let (reader, case, chunk) = (problem.reader(layout.format), &problem.case, self.chunk_bytes(layout));
-        let block = (problem.bytes(layout.encoding) as f64 * volume(&candidate.block(&problem.shape)) as f64
-            / volume(&problem.shape) as f64) as u64;
-        let shard = layout.shards.as_deref().map_or(0, |shard| problem.dtype.bytes(volume(shard)));
-        let fetched = if self.store.waits() { case.in_flight * (chunk as f64 * share) as u64 } else { 0 };
-        // Python's libraries hold a whole block, and may hold a whole shard.
-        let memory = fetched
-            + if reader.is_native() {
-                case.workers * 2 * chunk
-            } else if reader.is_cluster() {
-                case.workers * 2 * (block + shard.max(chunk))
-            } else {
-                2 * block + case.workers * shard.max(2 * chunk)
-            };
-        Footprint {
-            bytes: ((values * share * padding) as u64).saturating_add(chunks.saturating_mul(entry)),
-            objects,
-            memory,
+        let one_by_one =
+            |[requests, bytes]: [f64; 2]| requests * store.latency + bytes / store.bandwidth.min(store.total);
+        let (opening, mut seconds, mut dollars) = (self.opening(layout), Vec::new(), 0.0);
+        for ((job, times), read) in self.jobs.iter().zip(&problem.reads) {
+            // Dask cuts a batch into its blocks, each of which reads for itself.
+            let unbatched =
+                (job.batch && problem.reader(layout.format).is_cluster()).then(|| Job { batch: false, ..job.clone() });
+            let costs = cost::steps(&array, unbatched.as_ref().unwrap_or(job), &candidate.block(&problem.shape));
+            let ahead = problem.reads_ahead(layout.format).then(|| self.blocks_ahead(layout, job, &costs, *times));
+            let priced = costs.iter().map(|cost| self.price(layout, cost)).sum::<f64>() * times;
+            seconds.push(priced + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
+            let all = costs.into_iter().sum::<Cost>().times(*times);
+            let [requests, bytes] = ahead.unwrap_or([all.all_requests(), all.all_bytes()]);
+            dollars += read.weight * problem.dollars(requests + opening[0], bytes + opening[1]);
         }
+        Predicted { overall: problem.mean(seconds.iter().copied()), seconds, dollars }
+    }
+}
+
+/// What a candidate takes, if its codec leaves `share` of the size.
+pub(super) fn footprint(problem: &Problem, candidate: &Candidate, share: f64) -> Footprint {
+    let layout = &candidate.layout;
+    let dense = layout.encoding == Encoding::Dense;
+    let stored = if dense {
+        problem.array.whole.clone()
+    } else {
+        Dims::from_elem((problem.stored_values as f64 * problem.growth) as u64, 1)
+    };
+    let chunks = layout.chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&stored, chunk)));
+    let padding = layout
+        .chunks
+        .as_ref()
+        .filter(|_| layout.codec.is_none())
+        .map_or(1.0, |chunk| chunks as f64 * volume(chunk) as f64 / volume(&stored).max(1) as f64);
+    let values = if dense {
+        problem.dtype.bytes(volume(&stored)) as f64
+    } else {
+        problem.bytes(layout.encoding) as f64 * problem.growth
+    };
+    let entry = if layout.format == FormatName::Hdf5 { 48 } else { 16 * u64::from(layout.shards.is_some()) };
+    let objects = layout.objects(&problem.array.whole, stored[0]);
+
+    let (reader, case, chunk) = (problem.reader(layout.format), &problem.case, problem.chunk_bytes(layout));
+    let block = (problem.bytes(layout.encoding) as f64 * volume(&candidate.block(&problem.shape)) as f64
+        / volume(&problem.shape) as f64) as u64;
+    let shard = layout.shards.as_deref().map_or(0, |shard| problem.dtype.bytes(volume(shard)));
+    let fetched = if problem.is_remote() { case.in_flight * (chunk as f64 * share) as u64 } else { 0 };
+    // Python's libraries hold a whole block, and may hold a whole shard.
+    let memory = fetched
+        + if reader.is_native() {
+            case.workers * 2 * chunk
+        } else if reader.is_cluster() {
+            case.workers * 2 * (block + shard.max(chunk))
+        } else {
+            2 * block + case.workers * shard.max(2 * chunk)
+        };
+    Footprint {
+        bytes: ((values * share * padding) as u64).saturating_add(chunks.saturating_mul(entry)),
+        objects,
+        memory,
     }
 }

@@ -1,28 +1,41 @@
-//! What is being tuned, and within which bounds.
+//! What is being tuned in one array, and within which bounds.
 
 use std::time::Instant;
 
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Workload};
 
+use super::dataset::Portion;
+use super::space::Candidate;
 use crate::plan::PlannedCase;
 use crate::reader::{self, ReaderName};
 use crate::source_array::SourceArray;
-use crate::spec::{Emit, Spec};
+use crate::spec::{Emit, Goal, Spec};
+
+/// A workload on the array.
+pub(super) struct Read {
+    pub(super) workload: Workload,
+    pub(super) weight: f64,
+    pub(super) job: Job,
+}
 
 /// What is being tuned.
 pub(super) struct Problem<'a> {
     pub(super) spec: &'a Spec,
     pub(super) array: &'a SourceArray,
+    pub(super) portion: &'a Portion,
+    /// The layout of an array with the same axes. This one must then have the same, but for the codec.
+    pub(super) follows: Option<&'a Candidate>,
     pub(super) shape: Dims,
     pub(super) dtype: Dtype,
-    pub(super) jobs: Vec<(Workload, f64, Job)>,
-    /// The values that a sparse layout stores, and where the source's own lines start.
+    pub(super) reads: Vec<Read>,
+    /// The values that a sparse layout stores, and where the lines start along each axis, if that is known.
     pub(super) stored_values: u64,
     pub(super) pointers: [Option<&'a [u64]>; 2],
-    /// How many times larger all of INPUT is than the part that is measured.
+    /// How many times larger all of INPUT is than the part that `--sample` leaves.
     pub(super) growth: f64,
     /// Whether INPUT is an AnnData object, and whether it is a dataset with named axes, as xarray reads.
     pub(super) annotated: bool,
@@ -33,6 +46,7 @@ pub(super) struct Problem<'a> {
     /// The settings that all candidates are read with.
     pub(super) case: PlannedCase,
     pub(super) merge_gap: u64,
+    /// When this array's turn began, and how long it may last.
     pub(super) started: Instant,
     pub(super) budget_s: f64,
     pub(super) scratch: u64,
@@ -41,6 +55,22 @@ pub(super) struct Problem<'a> {
 impl Problem<'_> {
     pub(super) fn reader(&self, format: FormatName) -> ReaderName {
         self.reader.clone().unwrap_or_else(|| reader::usual_for(format))
+    }
+
+    pub(super) fn is_for_cost(&self) -> bool {
+        self.spec.tuning.goal == Some(Goal::Cost)
+    }
+
+    /// Whether each request waits for a server, or for a simulated link.
+    pub(super) fn is_remote(&self) -> bool {
+        self.case.link.is_some() || self.spec.stores.stores.iter().any(StoreUrl::is_remote)
+    }
+
+    /// Whether a layout's reader fetches whole blocks of the file, as h5py does through fsspec.
+    pub(super) fn reads_ahead(&self, format: FormatName) -> bool {
+        let python = &self.spec.reading.python;
+        let through_fsspec = self.is_remote() || python.count_requests;
+        format == FormatName::Hdf5 && self.reader(format).is_python() && through_fsspec && !python.no_read_ahead
     }
 
     /// The library that was asked for, or the one that fits INPUT.
@@ -66,12 +96,17 @@ impl Problem<'_> {
         }
     }
 
+    /// The uncompressed size of one of a layout's chunks.
+    pub(super) fn chunk_bytes(&self, layout: &Layout) -> u64 {
+        self.dtype.bytes(layout.chunks.as_deref().map_or(1, volume))
+    }
+
     /// The shape that an encoding's chunks divide.
     pub(super) fn stored(&self, encoding: Encoding) -> Dims {
         if encoding == Encoding::Dense { self.shape.clone() } else { Dims::from_elem(self.stored_values.max(1), 1) }
     }
 
-    /// The values before a line. Along the axis that the source is not compressed on, lines are taken to be equal.
+    /// The values before a line. Where that is not known, lines are taken to be equal.
     pub(super) fn pointer(&self, major: usize, line: u64) -> u64 {
         let even = || (u128::from(self.stored_values) * u128::from(line) / u128::from(self.shape[major])) as u64;
         self.pointers[major].map_or_else(even, |pointers| pointers[line as usize])
@@ -81,10 +116,15 @@ impl Problem<'_> {
         self.started.elapsed().as_secs_f64()
     }
 
-    /// The weighted geometric mean of one figure for each workload, as its logarithm.
-    pub(super) fn log_mean(&self, figures: impl Iterator<Item = Option<f64>>) -> Option<f64> {
-        let known =
-            figures.zip(&self.jobs).filter_map(|(figure, (_, weight, _))| Some((figure?.ln() * weight, *weight)));
-        known.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).map(|(sum, weights)| sum / weights)
+    /// The weighted geometric mean of one figure for each workload.
+    pub(super) fn mean(&self, figures: impl IntoIterator<Item = f64>) -> f64 {
+        let logs = figures.into_iter().zip(&self.reads).map(|(figure, read)| figure.ln() * read.weight);
+        (logs.sum::<f64>() / self.reads.iter().map(|read| read.weight).sum::<f64>()).exp()
+    }
+
+    /// What S3 charges for this many requests and bytes.
+    pub(super) fn dollars(&self, requests: f64, bytes: f64) -> f64 {
+        let prices = &self.spec.record.prices;
+        requests / 1e3 * prices.per_1000_requests + bytes / 1e9 * prices.per_gb
     }
 }

@@ -1,356 +1,348 @@
-//! The search: waves of candidates that the measurements so far make promising, then successive
-//! halving among the best, then the finalists on fresh rounds.
+//! The search: candidates that the measurements so far make promising, then successive halving
+//! among the best, then the finalists on fresh rounds.
 
 use chunkbench_model::layout::Layout;
 use chunkbench_model::record::Phase;
 use chunkbench_model::units::{self, MIB};
-use chunkbench_report::stats::median;
 
-use super::limits::Limits;
-use super::model::{Footprint, Model};
-use super::partial_workload::Allowance;
-use super::probe::StorePrices;
+use super::bench::Bench;
+use super::choice::{MUCH, SLOWER_FOR_COST, Standings, WORTH_NO_WARNING, warning};
+use super::limits::{CATCHES, Limits};
+use super::model::{EFFORT, Model, Predicted};
+use super::pool::{Hope, Pool};
 use super::problem::Problem;
 use super::space::Candidate;
-use super::timed_candidate::TimedCandidate;
-use super::{advice, candidates, space};
-use crate::measure::{Event, Rounds, Session};
-use crate::workspace::Workspace;
-use crate::{Error, Result, plan};
+use super::trial::{Allowance, Trial};
+use super::{candidates, confirm, space};
+use crate::{Error, Result};
 
-/// Candidates that are written and timed together.
-const WAVE: usize = 4;
+/// The shares of the time by which the search for the best ends, that for what else is worth a word, and the halving.
+const FOR_THE_BEST: f64 = 0.4;
+const FOR_THE_OTHERS: f64 = 0.5;
+const FOR_HALVING: f64 = 0.56;
+/// The share of the budget that is planned. The rest is for removing what was written.
+const PLANNED: f64 = 0.96;
+/// The search gets this long even if starting the reader took all of the budget.
+const LEAST_S: f64 = 1.2;
 /// How many are tried, if the time allows: at least, however unpromising they look, and at most.
-const LEAST_TRIED: usize = 16;
-const MOST_TRIED: usize = 60;
-/// How many go on to the halving.
+const LEAST_TRIED: usize = 20;
+const MOST_TRIED: usize = 80;
+/// How many are tried past the time for that, as long as none within the limits has been timed.
+const MOST_TRIED_LATE: usize = 12;
+/// How many go on to the halving, and to the confirming rounds.
 const KEPT: usize = 8;
 const FINALISTS: usize = 3;
-/// As many as tiers need for five entries: the finalists, the baseline, and one that is over the size limit.
-const LEAST_ROUNDS: u64 = 9;
-const MOST_ROUNDS: u64 = 20;
 /// How much faster than predicted a candidate that is like none measured is hoped to be, as a logarithm.
 const CURIOSITY: f64 = 0.5;
+/// A round in screening may take this share of the budget, or as long as this many requests in a row.
+const SCREENING_SHARE: f64 = 0.004;
+const SCREENING_REQUESTS: f64 = 10.0;
 
-/// The limits, and the candidates that they may allow. Those over the size limit stay, as runners-up.
-pub(super) fn prepare(
-    problem: &Problem,
-    model: &Model,
-    workspace: &Workspace,
-) -> Result<(Limits, Vec<(Candidate, f64)>)> {
-    let limits = Limits::new(problem, model);
-    let mut pool = workspace.pool.install(|| candidates::pool(problem, model, &limits))?;
-    let footprints: Vec<Footprint> =
-        pool.iter().map(|(candidate, _)| model.footprint(candidate, model.codec(&candidate.layout)[0])).collect();
-    // A probe may be off by a little, so a size just over the limit gets its measurement.
-    if !footprints
-        .iter()
-        .any(|footprint| limits.allow(&Footprint { bytes: footprint.bytes - footprint.bytes / 5, ..*footprint }))
-    {
-        return Err(limits.explain(&footprints));
-    }
-    pool.retain(|(_, time)| time.is_finite());
-    Ok((limits, pool))
-}
-
-struct Search<'s, 'a> {
-    problem: &'s Problem<'s>,
-    model: &'s Model<'s>,
-    session: &'s mut Session<'a>,
-    limits: Limits,
-    pool: Vec<(Candidate, f64)>,
+/// What the search leaves.
+pub(super) struct Searched {
     /// The baseline comes first.
-    tried: Vec<TimedCandidate>,
+    pub(super) trials: Vec<Trial>,
+    /// The places of those that got the confirming rounds.
+    pub(super) finalists: Vec<usize>,
 }
 
-/// From 1 for equal candidates down to 0: how much one's measurement says about the other.
-fn likeness(model: &Model, a: &Candidate, b: &Candidate) -> f64 {
-    let (x, y) = (&a.layout, &b.layout);
-    let doublings = |a: u64, b: u64| (a as f64 / b as f64).log2().powi(2);
-    let lengths = x.chunks.iter().flatten().zip(y.chunks.iter().flatten()).map(|(&a, &b)| doublings(a, b));
-    let differences = [
-        (x.format != y.format, 2.0),
-        (x.encoding != y.encoding, 4.0),
-        (x.codec != y.codec, 1.0),
-        (x.shards.is_some() != y.shards.is_some(), 1.0),
-        (a.read_chunks.is_some() != b.read_chunks.is_some(), 0.7),
-    ];
-    let distance = doublings(model.chunk_bytes(x), model.chunk_bytes(y)) / 8.0 + lengths.sum::<f64>() / 24.0;
-    (-distance - differences.iter().filter(|(differs, _)| *differs).map(|(_, weight)| weight).sum::<f64>()).exp()
+struct Search<'a> {
+    problem: &'a Problem<'a>,
+    model: &'a Model<'a>,
+    limits: &'a Limits,
+    bench: &'a mut dyn Bench,
+    pool: Pool<'a>,
+    trials: Vec<Trial>,
+    /// How many were entered, of which some could not be read.
+    entered: usize,
+    /// When the trials began, and when they must end.
+    start_s: f64,
+    end_s: f64,
+    /// What the last trials took, about.
+    trial_s: f64,
 }
 
-impl Search<'_, '_> {
-    fn time(&self, timed: usize) -> Option<f64> {
-        self.tried[timed].measured(self.problem, self.session)
+/// The next candidate to try.
+type Next = (Candidate, Predicted, f64);
+
+fn least<'p>(hopes: impl Iterator<Item = (f64, Hope<'p>)>) -> Option<Next> {
+    let best = hopes.min_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, hope)| (hope.candidate.clone(), hope.predicted.clone(), hope.correction))
+}
+
+impl Search<'_> {
+    fn standings(&self) -> Standings<'_> {
+        Standings { problem: self.problem, limits: self.limits, trials: &self.trials }
     }
 
-    /// The measured candidates that pass a test, fastest first.
-    fn fastest(&self, among: impl Fn(&TimedCandidate) -> bool) -> Vec<usize> {
-        let mut times: Vec<(usize, f64)> = (0..self.tried.len())
-            .filter(|&timed| among(&self.tried[timed]))
-            .filter_map(|timed| Some((timed, self.time(timed)?)))
-            .collect();
-        times.sort_by(|a, b| a.1.total_cmp(&b.1));
-        times.into_iter().map(|(timed, _)| timed).collect()
+    fn best_time(&self) -> f64 {
+        self.standings().allowed().first().map_or(f64::INFINITY, |best| self.standings().time(best))
     }
 
-    fn allowed(&self) -> Vec<usize> {
-        self.fastest(|timed| self.limits.allow(&timed.footprint))
+    /// The moment at which a share of the time has passed.
+    fn at(&self, share: f64) -> f64 {
+        self.start_s + share * (self.end_s - self.start_s)
     }
 
-    /// The most promising candidate left that is within the size limit, or else over it, and the
-    /// time that is hoped for. Each prediction is corrected by the errors for similar candidates.
-    fn next(&self, oversized: bool) -> Option<(usize, f64)> {
-        let errors: Vec<(&TimedCandidate, Option<f64>)> = (0..self.tried.len())
-            .map(|at| (&self.tried[at], self.time(at).map(|time| time - self.tried[at].predicted)))
-            .collect();
-        let usual = median(errors.iter().filter_map(|(_, error)| *error)).unwrap_or(0.0);
-        let hope = |(place, (candidate, predicted)): (usize, &(Candidate, f64))| {
-            let (mut seen, mut time, mut size) = (0.0, (0.05 * usual, 0.05), (0.0, 0.05));
-            for (timed, error) in &errors {
-                let weight = likeness(self.model, candidate, &timed.candidate);
-                seen += weight;
-                time = error.map_or(time, |error| (time.0 + weight * weight * error, time.1 + weight * weight));
-                if timed.candidate.layout.codec == candidate.layout.codec {
-                    size = (
-                        size.0 + weight * (timed.share / self.model.codec(&timed.candidate.layout)[0]).ln(),
-                        size.1 + weight,
-                    );
-                }
-            }
-            // The less is known about its codec, the more its size gets the benefit of the doubt.
-            let share = self.model.codec(&candidate.layout)[0] * (size.0 / size.1).exp();
-            let doubt = if candidate.layout.codec.is_none() { 1.0 } else { 1.0 - 0.01 / size.1 };
-            (self.limits.allow(&self.model.footprint(candidate, share * doubt)) != oversized).then_some((
-                place,
-                predicted + time.0 / time.1 - if oversized { 0.0 } else { CURIOSITY / (1.0 + 2.0 * seen) },
-            ))
-        };
-        self.pool.iter().enumerate().filter_map(hope).min_by(|a, b| a.1.total_cmp(&b.1))
+    fn has_time(&self, share: f64) -> bool {
+        self.bench.now() + self.trial_s / 2.0 < self.at(share) && self.trials.len() < MOST_TRIED
     }
 
-    fn screening_allowance(&self) -> Allowance {
-        let budget = self.problem.budget_s.min(120.0);
-        Allowance { bytes: budget * MIB as f64, chunks: (budget * 100.0).max(200.0), seconds: budget / 1000.0 }
-    }
-
-    /// Writes a candidate for screening. If its reader refuses it, all with its format, encoding, codec and sharding are dropped.
-    fn enter(&mut self, candidate: Candidate, predicted: f64, current: bool, strict: bool) -> Result<bool> {
-        self.pool.retain(|(other, _)| *other != candidate);
-        let (mut timed, allowance) =
-            (TimedCandidate::new(self.model, candidate, predicted, current), self.screening_allowance());
-        let room = self.problem.scratch as f64 / (KEPT + WAVE + 2) as f64;
-        let ready = timed.prepare(self.problem, self.model, self.session, allowance, room, strict)?;
-        if ready {
-            self.tried.push(timed);
-        } else if !timed.cases.is_empty() {
+    /// Writes and screens a candidate. If its reader refuses it, all with its format, encoding, codec and sharding are dropped.
+    fn screen(&mut self, (candidate, predicted, correction): Next, is_current: bool) -> Result<()> {
+        let (problem, place, is_baseline) = (self.problem, self.entered, self.trials.is_empty());
+        self.entered += 1;
+        self.pool.remove(|other| *other == candidate);
+        if !self.bench.enter(place, &candidate, is_current, is_baseline)? {
             let kind =
                 |layout: &Layout| (layout.format, layout.encoding, layout.codec.clone(), layout.shards.is_some());
-            self.pool.retain(|(other, _)| kind(&other.layout) != kind(&timed.candidate.layout));
+            self.pool.remove(|other| kind(&other.layout) == kind(&candidate.layout));
+            return Ok(());
         }
-        Ok(ready)
+        let start_s = self.bench.now();
+        if is_baseline {
+            (self.start_s, self.end_s) = (start_s, (PLANNED * problem.budget_s).max(start_s + LEAST_S));
+        }
+        let (all_s, budget_s) = (self.end_s - self.start_s, problem.budget_s.min(120.0));
+        let is_needed = is_baseline || self.standings().allowed().iter().all(|trial| trial.is_baseline);
+        let within_s = if is_needed { (all_s / 4.0).max(0.5) } else { all_s / 10.0 };
+        let read_within_s = if is_baseline { (within_s / problem.reads.len() as f64).max(0.5) } else { within_s };
+        let allowance = Allowance {
+            round_s: (SCREENING_SHARE * budget_s).max(SCREENING_REQUESTS * self.model.store.latency),
+            bytes: budget_s * MIB as f64,
+            chunks: (budget_s * 100.0).max(200.0),
+            room: problem.scratch as f64 / if is_baseline { 2.0 } else { 2.0 * (KEPT + 2) as f64 },
+            read_within_s,
+            // Without the baseline there is no gain to promise.
+            within_s: if is_baseline { f64::INFINITY } else { within_s },
+        };
+        let (share, expected_s) =
+            (self.model.codec(&candidate.layout)[0], predicted.seconds.iter().map(|it| it * correction));
+        let mut trial = Trial::new(problem, place, candidate, expected_s.collect(), share);
+        (trial.is_current, trial.is_baseline) = (is_current, is_baseline);
+        trial.prepare(problem, self.bench, allowance)?;
+        for round in 0..4 {
+            if round == 0 || f64::from(round + 1) * trial.round_s() < all_s / 200.0 {
+                trial.sample(problem, self.bench, Phase::Screen, read_within_s)?;
+                self.bench.end_round();
+            }
+        }
+        self.pool.learn(&trial, predicted.overall);
+        self.trials.push(trial);
+        self.trial_s = if is_baseline { 0.0 } else { self.trial_s.midpoint(self.bench.now() - start_s) };
+        let kept: Vec<usize> = self.standings().allowed().iter().take(KEPT).map(|trial| trial.place).collect();
+        self.remove_all_but(&[kept, self.finalists()].concat())
     }
 
-    fn rounds(&mut self, tried: &[usize], phase: Option<Phase>, rounds: u64) -> Result<()> {
-        let cases: Vec<usize> = tried.iter().flat_map(|&timed| self.tried[timed].live(self.session)).collect();
-        Rounds::new(self.session).exactly(&cases, phase, rounds)
-    }
-
-    fn round_s(&self, tried: &[usize]) -> f64 {
-        tried.iter().map(|&timed| self.tried[timed].round_s(self.session)).sum()
+    fn try_next(&mut self, next: Option<Next>) -> Result<bool> {
+        let Some(next) = next else { return Ok(false) };
+        let is_current = self.trials[0].is_current && next.0.layout == self.trials[0].candidate.layout;
+        self.screen(next, is_current).map(|()| true)
     }
 
     fn remove_all_but(&mut self, kept: &[usize]) -> Result<()> {
-        let others = self.tried.iter_mut().enumerate().filter(|(place, _)| !kept.contains(place));
-        others.into_iter().try_for_each(|(_, timed)| timed.remove(self.session))
+        let others = self.trials.iter_mut().filter(|trial| !trial.is_baseline && !kept.contains(&trial.place));
+        others.into_iter().try_for_each(|trial| trial.remove(self.bench))
     }
 
-    /// The time that must be left for the finalists.
-    fn reserve_s(&self) -> f64 {
-        let best: Vec<usize> = self.allowed().into_iter().take(FINALISTS).chain([0]).collect();
-        let least = self.round_s(&best) * (LEAST_ROUNDS + 1) as f64 * 1.1;
-        least.clamp(0.45 * self.problem.budget_s, 0.85 * self.problem.budget_s)
+    /// The candidates that would be allowed if they were as fast as is hoped.
+    fn allowed_hopes(&self) -> impl Iterator<Item = Hope<'_>> {
+        let standings = self.standings();
+        let within = standings.within_limits().first().map_or(f64::INFINITY, |best| standings.time(best));
+        self.pool.hopes(self.limits).filter(move |hope| {
+            hope.catches.is_empty()
+                || standings.stretches_for(&hope.candidate.layout, &hope.footprint, hope.time(), within)
+        })
     }
 
-    fn explore(&mut self) -> Result<()> {
-        let (mut fresh, mut wave_s, mut larger_tried) = (vec![0], 0.0, false);
+    fn look_for_the_fastest(&mut self) -> Result<()> {
+        let share = if self.problem.is_for_cost() { FOR_THE_BEST / 2.0 } else { FOR_THE_BEST };
         loop {
-            let (start, best) = (self.problem.spent_s(), self.allowed().first().and_then(|&best| self.time(best)));
-            let late = |this: &Self| this.problem.spent_s() + wave_s / 2.0 > this.problem.budget_s - this.reserve_s();
-            while fresh.len() < WAVE && self.tried.len() < MOST_TRIED {
-                // Whatever the time, something within the limits must be measured.
-                let none_yet = self.tried[1..].iter().all(|timed| !self.limits.allow(&timed.footprint))
-                    && self.tried.len() <= 3 * WAVE;
-                let margin = if self.tried.len() < LEAST_TRIED { 1.0 } else { 0.05 };
-                let within = self
-                    .next(false)
-                    .filter(|&(_, hope)| none_yet || (!late(self) && best.is_none_or(|best| hope < best + margin)));
-                let larger = || {
-                    self.next(true)
-                        .filter(|&(_, time)| !larger_tried && !late(self) && best.is_some_and(|best| time < best - 0.2))
-                };
-                let Some((place, _)) = larger().inspect(|_| larger_tried = true).or(within) else { break };
-                let (candidate, predicted) = self.pool[place].clone();
-                let current = self.tried[0].current && candidate.layout == self.tried[0].candidate.layout;
-                if self.enter(candidate, predicted, current, false)? {
-                    fresh.push(self.tried.len() - 1);
-                }
-            }
-            if fresh.is_empty() {
+            let has_none = self.standings().allowed().iter().all(|trial| trial.is_baseline);
+            let must = has_none && self.trials.len() < if self.has_time(0.9) { MOST_TRIED_LATE } else { 2 };
+            let most = self.best_time() * if self.trials.len() < LEAST_TRIED { 2.7 } else { 1.05 };
+            let hoped = self.allowed_hopes().map(|hope| (hope.time() * (-CURIOSITY * hope.novelty).exp(), hope));
+            let next =
+                (must || self.has_time(share)).then(|| least(hoped.filter(|(time, _)| must || *time < most))).flatten();
+            if !self.try_next(next)? {
                 return Ok(());
             }
-            self.rounds(&fresh, None, 1)?;
-            let rounds = (self.problem.budget_s / 40.0 / self.round_s(&fresh)) as u64;
-            self.rounds(&std::mem::take(&mut fresh), Some(Phase::Screen), rounds.clamp(1, 4))?;
-            wave_s = self.problem.spent_s() - start;
-            let larger = self.fastest(|timed| !self.limits.allow(&timed.footprint)).into_iter().take(1);
-            let kept: Vec<usize> = self.allowed().into_iter().take(KEPT).chain(larger).chain([0]).collect();
-            self.remove_all_but(&kept)?;
         }
     }
 
-    /// Notes where what was timed is not quite what the user has.
-    fn qualify(&mut self) {
-        let (problem, baseline) = (self.problem, &self.tried[0]);
-        let current = problem.array.input.as_ref().filter(|_| baseline.current);
-        let mut notes = current
-            .map(|own| plan::stand_in_notes(&own.original.layout, &own.extras, &baseline.candidate.layout))
-            .unwrap_or_default();
-        let mut cases = self.session.record.run().cases.iter();
-        if cases.any(|case| case.versions.get("fsspec_cache").is_some_and(|cache| cache == "none")) {
-            notes.push(
-                "h5py was timed with fsspec's cache_type=\"none\", since reading ahead would flatter a partly written \
-                 file; `run` times it with fsspec's block cache"
-                    .into(),
-            );
+    fn look_for_the_cheapest(&mut self) -> Result<()> {
+        while self.problem.is_for_cost() && self.has_time(FOR_THE_BEST) {
+            let standings = self.standings();
+            let so_far = standings.cheapest(&standings.allowed()).and_then(|trial| trial.dollars(self.problem));
+            let most = SLOWER_FOR_COST * self.best_time();
+            let quick =
+                self.allowed_hopes().filter(|hope| hope.time() < most && Some(hope.predicted.dollars * 1.02) < so_far);
+            // Of those that cost the same, the fastest.
+            let next = least(quick.map(|hope| (hope.predicted.dollars * hope.time().powf(0.02), hope)));
+            if !self.try_next(next)? {
+                break;
+            }
         }
-        for note in notes {
-            self.session.record.note(note);
-        }
+        Ok(())
     }
 
-    /// The best few, after further rounds that each drop the slower ones.
-    fn halve(&mut self) -> Result<Vec<usize>> {
-        let mut left: Vec<usize> =
-            self.allowed().into_iter().filter(|&timed| timed != 0 && self.tried[timed].is_written()).collect();
-        while left.len() > FINALISTS {
-            let spare = self.problem.budget_s
-                - self.problem.spent_s()
-                - self.round_s(&left[..=FINALISTS]) * (LEAST_ROUNDS + 1) as f64 * 1.2;
-            let rounds = (spare.min(self.problem.budget_s / 25.0).max(0.0) / self.round_s(&left)) as u64;
-            self.rounds(&left, Some(Phase::Screen), rounds.min(6))?;
-            left = self
-                .allowed()
-                .into_iter()
-                .filter(|timed| left.contains(timed))
-                .take((left.len() * 2 / 3).max(FINALISTS))
-                .collect();
+    /// Tries what the advice should mention: the best that each catch holds back, the best that
+    /// `inspect` would not warn of, and the best for each workload alone.
+    fn look_at_the_others(&mut self) -> Result<()> {
+        let problem = self.problem;
+        let held_back = |search: &Self, is_meant: &dyn Fn(&Hope) -> bool| {
+            let most = search.best_time() / MUCH.sqrt();
+            least(
+                search
+                    .pool
+                    .hopes(search.limits)
+                    .filter(|hope| hope.time() < most && is_meant(hope))
+                    .map(|hope| (hope.time(), hope)),
+            )
+        };
+        if self.has_time(FOR_HALVING) {
+            self.try_next(held_back(self, &|hope| !hope.catches.is_empty()))?;
         }
-        Ok(left)
+        for catch in CATCHES {
+            if self.has_time(FOR_THE_OTHERS) {
+                self.try_next(held_back(self, &|hope| hope.catches == [catch]))?;
+            }
+        }
+        for _ in 0..2 {
+            let (standings, most) = (self.standings(), self.best_time() * WORTH_NO_WARNING);
+            let has_one =
+                standings.allowed().iter().any(|trial| standings.time(trial) <= most && !standings.is_warned_of(trial));
+            if !has_one && self.has_time(FOR_THE_OTHERS) {
+                let near = self.allowed_hopes().filter(|hope| hope.time() < 1.2 * most);
+                let near = near.filter(|hope| warning(problem, &hope.candidate.layout, hope.footprint).is_none());
+                self.try_next(least(near.map(|hope| (hope.time(), hope))))?;
+            }
+        }
+        for workload in (0..problem.reads.len()).filter(|_| problem.reads.len() > 1) {
+            let so_far =
+                self.standings().allowed().into_iter().filter_map(|trial| Some(trial.figure(workload)?.seconds));
+            let most = so_far.fold(f64::INFINITY, f64::min) / MUCH;
+            let alone = self.allowed_hopes().map(|hope| (hope.predicted.seconds[workload] * hope.correction, hope));
+            let next =
+                self.has_time(FOR_THE_OTHERS).then(|| least(alone.filter(|(seconds, _)| *seconds < most))).flatten();
+            self.try_next(next)?;
+        }
+        Ok(())
     }
 
-    /// Times the baseline and the finalists on fresh rounds, on as much of the array as the time allows.
-    fn confirm(&mut self, mut finalists: Vec<usize>) -> Result<Vec<usize>> {
-        let best = finalists.first().and_then(|&best| self.time(best));
-        let larger = self.fastest(|timed| {
-            timed.is_written()
-                && !self.limits.allow(&timed.footprint)
-                && self.limits.allow_but_for_size(&timed.footprint)
-        });
-        finalists.extend(
-            larger.into_iter().filter(|&timed| timed != 0 && self.time(timed) < best.map(|best| best - 0.1)).take(1),
-        );
-        finalists.insert(0, 0);
-        let left_s = |this: &Self| this.problem.budget_s * 0.97 - this.problem.spent_s();
-        while finalists.len() > 2 && self.round_s(&finalists) * LEAST_ROUNDS as f64 > left_s(self) {
+    /// Gives the best few further rounds, each of which drops the slower ones.
+    fn halve(&mut self) -> Result<()> {
+        for count in [KEPT, 5] {
+            let ready = self.standings().allowed().into_iter().filter(|trial| trial.is_ready() && !trial.is_baseline);
+            let left: Vec<usize> = ready.take(count).map(|trial| trial.place).collect();
+            let until_s =
+                self.bench.now().midpoint(self.at(FOR_HALVING)).min(self.bench.now() + self.problem.budget_s / 25.0);
+            let mut left: Vec<&mut Trial> =
+                self.trials.iter_mut().filter(|trial| left.contains(&trial.place)).collect();
+            for _ in 0..8 {
+                if left.len() <= FINALISTS
+                    || self.bench.now() + left.iter().map(|trial| trial.round_s()).sum::<f64>() > until_s
+                {
+                    break;
+                }
+                for trial in &mut left {
+                    let within_s = self.end_s - self.bench.now();
+                    trial.sample(self.problem, self.bench, Phase::Screen, within_s)?;
+                }
+                self.bench.end_round();
+                left.reverse();
+            }
+        }
+        Ok(())
+    }
+
+    /// The places of the trials that deserve the confirming rounds, the most deserving first.
+    fn finalists(&self) -> Vec<usize> {
+        let standings = self.standings();
+        let mut allowed = standings.allowed();
+        allowed.retain(|trial| trial.is_ready() && !trial.is_baseline);
+        let best = self.best_time();
+        let cheapest = standings.cheapest(&allowed).filter(|_| self.problem.is_for_cost());
+        let near = allowed.iter().copied().filter(|trial| standings.time(trial) < best * MUCH);
+        let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
+        let held_back =
+            standings.ranked().into_iter().filter(|trial| trial.is_ready() && standings.time(trial) * MUCH < best);
+        let first = self.trials.first().into_iter().chain(cheapest).chain(allowed.first().copied()).chain(unwarned);
+        let mut places: Vec<usize> = Vec::new();
+        for trial in first.chain(near.take(FINALISTS)).chain(held_back.take(1)) {
+            places.extend((!places.contains(&trial.place)).then_some(trial.place));
+        }
+        places
+    }
+
+    fn confirm(&mut self) -> Result<Vec<usize>> {
+        let (mut finalists, left_s) = (self.finalists(), self.end_s - self.bench.now());
+        let needs_s = |places: &[usize]| {
+            let among = self.trials.iter().filter(|trial| places.contains(&trial.place) && !trial.is_baseline);
+            among.map(|trial| 5.0 * trial.whole_round_s()).sum::<f64>()
+        };
+        // The gain of the best matters more than which of two close ones is the best.
+        while finalists.len() > 2 && needs_s(&finalists) > left_s / 2.0 {
             finalists.pop();
         }
         self.remove_all_but(&finalists)?;
-
-        let screened = self.screening_allowance();
-        let spare_s = left_s(self) - self.round_s(&finalists) * (LEAST_ROUNDS + 1) as f64;
-        let (count, jobs) = (finalists.len() as f64, self.problem.jobs.len() as f64);
-        let mut grown = Vec::new();
-        for &place in &finalists {
-            let error = self.time(place).map_or(1.0, |time| (time - self.tried[place].predicted).exp());
-            let timed = &mut self.tried[place];
-            // Writing and finding the answers get 40% of the spare time, and the rounds most of the rest.
-            let bytes = 0.4 * spare_s / count / (timed.seconds_per_byte + 1e-9 * jobs);
-            // A whole array is made in large slabs, which is much cheaper for each byte than a part was.
-            let all_bytes = self.problem.bytes(timed.candidate.layout.encoding) as f64;
-            let bytes = if all_bytes <= 2.0 * bytes { bytes.max(all_bytes) } else { bytes };
-            let seconds = 0.45 * spare_s / count / jobs / (LEAST_ROUNDS + 2) as f64 / error;
-            let allowance = Allowance { bytes, chunks: screened.chunks * bytes / screened.bytes * 4.0, seconds };
-            if seconds > screened.seconds && (bytes > screened.bytes || timed.is_complete()) {
-                timed.prepare(
-                    self.problem,
-                    self.model,
-                    self.session,
-                    allowance,
-                    self.problem.scratch as f64 / (count + 1.0),
-                    false,
-                )?;
-                grown.push(place);
-            }
-        }
-        self.rounds(&grown, None, 1)?;
-        let affordable = (left_s(self) / self.round_s(&finalists) / 1.1) as u64;
-        let rounds = self.problem.spec.run.repeats.unwrap_or(affordable.clamp(LEAST_ROUNDS, MOST_ROUNDS));
-        self.rounds(&finalists, Some(Phase::Confirm), if self.problem.spec.run.quick { 1 } else { rounds })?;
+        let mut trials: Vec<&mut Trial> =
+            self.trials.iter_mut().filter(|trial| finalists.contains(&trial.place)).collect();
+        confirm::confirm(self.problem, self.bench, &mut trials, self.end_s)?;
         Ok(finalists)
     }
 }
 
-pub(super) fn search(problem: &Problem, session: &mut Session) -> Result<()> {
-    session.claim_stores()?;
-    session.emit(Event::Preparing("pricing layouts"));
-    let prices = session.layouts.stores[0]
-        .scratch()
-        .map_or(Ok(StorePrices::assumed(problem)), |(store, prefix)| StorePrices::measure(problem, store, prefix))?;
-    let model = &Model::new(problem, prices)?;
-    let (limits, pool) = prepare(problem, model, &session.layouts.workspace)?;
-    let mut search = Search { problem, model, session, limits, pool, tried: Vec::new() };
-    let priced = search.pool.len();
-
+/// Times the baseline and the most promising of the priced candidates. It has no trial if the reader can read no baseline.
+pub(super) fn search<'a>(
+    problem: &'a Problem,
+    model: &'a Model,
+    limits: &'a Limits,
+    mut priced: Vec<(Candidate, Predicted)>,
+    bench: &'a mut dyn Bench,
+) -> Result<Searched> {
     let baselines = space::baselines(problem);
+    if let [current, _] = &baselines[..] {
+        // The layout may be fine, and only want other read chunks.
+        let others = candidates::with_read_chunks(problem, model, &current.layout).into_iter();
+        let is_new = |(other, _): &(Candidate, _)| priced.iter().all(|(known, _)| known != other);
+        let is_asked_for = space::is_asked_for(problem, &current.layout);
+        priced.extend(others.filter(|other| is_asked_for && is_new(other)).collect::<Vec<_>>());
+    }
+    let pool = Pool::new(problem, model, priced);
+    let mut search = Search {
+        problem,
+        model,
+        limits,
+        bench,
+        pool,
+        trials: Vec::new(),
+        entered: 0,
+        start_s: 0.0,
+        end_s: 0.0,
+        trial_s: 0.0,
+    };
     for (place, baseline) in baselines.iter().enumerate() {
-        let current = place + 1 < baselines.len();
-        if search.tried.is_empty()
-            && search.enter(baseline.clone(), model.overall(baseline, 48), current, true)?
-            && current
-        {
-            // The layout may be fine, and only want other read chunks.
-            let others = candidates::with_read_chunks(problem, model, &limits, &baseline.layout).into_iter();
-            let others: Vec<_> = others
-                .filter(|(other, time)| {
-                    time.is_finite() && other != baseline && search.pool.iter().all(|(known, _)| known != other)
-                })
-                .collect();
-            search.pool.extend(others);
+        if search.trials.is_empty() {
+            search.screen((baseline.clone(), model.predict(baseline, EFFORT), 1.0), place + 1 < baselines.len())?;
         }
     }
-    if search.tried.is_empty() {
-        search.session.record.require_a_case()?;
+    let Some(baseline) = search.trials.first() else {
+        return Ok(Searched { trials: Vec::new(), finalists: Vec::new() });
+    };
+    if baseline.seconds_per_byte == 0.0 {
+        let (layout, scratch) = (&baseline.candidate.layout, units::size(problem.scratch));
         return Err(Error::invalid(format!(
-            "even a few chunks of the baseline, {}, do not fit in {} of scratch",
-            baselines[0].layout,
-            units::size(problem.scratch)
+            "even a few chunks of the baseline, {layout}, do not fit in {scratch} of scratch"
         ))
         .with_fix("raise --max-scratch"));
     }
-    if problem
-        .formats
-        .iter()
-        .any(|&format| problem.reader(format) != problem.reader(search.tried[0].candidate.layout.format))
-    {
-        // Each format has its own reader, and they must still share one ranking.
-        search.session.record.run_mut().baseline =
-            format!("reader={}", problem.reader(search.tried[0].candidate.layout.format));
+    search.look_for_the_fastest()?;
+    if problem.follows.is_none() {
+        search.look_for_the_cheapest()?;
+        search.look_at_the_others()?;
     }
-
-    search.explore()?;
-    search.qualify();
-    let finalists = search.halve()?;
-    let finalists = search.confirm(finalists)?;
-    advice::give(problem, search.session, &limits, &search.tried, &finalists, priced)
+    search.halve()?;
+    let finalists = search.confirm()?;
+    Ok(Searched { trials: search.trials, finalists })
 }

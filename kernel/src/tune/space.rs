@@ -28,11 +28,14 @@ impl Candidate {
     }
 }
 
+/// Whether the array is sparse, and no flag says which encoding it gets.
+pub(super) fn is_encoding_open(spec: &Spec, array: &SourceArray) -> bool {
+    array.encoding() != Encoding::Dense && spec.layouts.encodings.is_empty() && spec.layouts.chunks.is_empty()
+}
+
 pub(super) fn encodings(spec: &Spec, array: &SourceArray) -> Vec<Encoding> {
-    let open =
-        array.encoding() != Encoding::Dense && spec.layouts.encodings.is_empty() && spec.layouts.chunks.is_empty();
     match spec.tuning.emit {
-        _ if !open => plan::encodings(&spec.for_planning(), &array.facts()),
+        _ if !is_encoding_open(spec, array) => plan::encodings(&spec.for_planning(), &array.facts()),
         Some(Emit::H5repack) => vec![array.encoding()],
         _ if spec.layouts.sparse_chunks.is_empty() => vec![Encoding::Csr, Encoding::Csc, Encoding::Dense],
         _ => vec![Encoding::Csr, Encoding::Csc],
@@ -117,6 +120,10 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
         given.is_empty() || given.iter().any(fits)
     }
     let (spec, shape) = (problem.spec, &problem.stored(layout.encoding));
+    if let Some(leader) = problem.follows {
+        return plan::clip(Layout { codec: layout.codec.clone(), ..leader.layout.clone() }, shape) == *layout
+            && (spec.layouts.codecs.is_empty() || codecs(problem, layout.format).contains(&layout.codec));
+    }
     problem.formats.contains(&layout.format)
         && among(&spec.layouts.encodings, |&encoding| encoding == layout.encoding)
         && among(&spec.layouts.codecs, |codec| {

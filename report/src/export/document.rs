@@ -127,10 +127,6 @@ impl Document {
         }
     }
 
-    pub(crate) fn append(&mut self, other: Self) {
-        self.0.extend(other.0);
-    }
-
     pub(crate) fn terminal(&self, style: Style) -> String {
         let mut screen = Screen { out: String::new(), style, hidden: Vec::new(), spilled: Vec::new() };
         for block in &self.0 {

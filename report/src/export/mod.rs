@@ -37,19 +37,14 @@ fn line(value: &(impl serde::Serialize + ?Sized)) -> String {
     serde_json::to_string(value).unwrap_or_default() + "\n"
 }
 
-/// The answer and the rankings for a terminal, without what `tune` advises.
+/// The answer and the rankings for a terminal. Of `tune`, it has only the advice.
 pub fn table(runs: &[Run], style: Style) -> String {
     sections::report(runs, false).terminal(style)
 }
 
-/// The same with no long table cut.
+/// The same with every table, and none cut.
 pub fn whole_table(runs: &[Run], style: Style) -> String {
     sections::report(runs, true).terminal(style)
-}
-
-/// What `tune` advises, with its code, for a terminal. It is empty for other runs.
-pub fn advice(runs: &[Run], style: Style) -> String {
-    sections::advice(runs).terminal(style)
 }
 
 /// Any table for a terminal, without its empty columns. Those from `figures` on are aligned to the
@@ -72,7 +67,6 @@ pub fn columns<const N: usize>(heads: [&str; N], figures: usize, rows: &[[Option
 /// The answer, the rankings, the advice and the warnings as Markdown. With `all`, no table is cut.
 pub fn markdown(runs: &[Run], all: bool) -> String {
     let mut document = sections::report(runs, all);
-    document.append(sections::advice(runs));
     document.list("Warnings", warnings(runs));
     document.markdown()
 }

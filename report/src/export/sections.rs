@@ -14,12 +14,19 @@ const SHOWN: usize = 12;
 pub(super) fn report(runs: &[Run], all: bool) -> Document {
     let limit = if all { usize::MAX } else { SHOWN };
     let mut document = heading(runs, limit);
+    advice(&mut document, runs);
+    let is_advice = runs.iter().all(|run| run.advice.is_some());
+    if is_advice && !all {
+        return document;
+    }
     let ranked = rank::rank(runs);
     document.space();
     if ranked.is_empty() {
         document.text("No case has a time, so there is nothing to rank.", Tone::Plain);
     }
     match summary::sentences(&ranked) {
+        // The fastest layout may be over one of `tune`'s limits, and must not pass for the answer.
+        _ if is_advice => {}
         one if one.len() == 1 => document.text(&one[0], Tone::Plain),
         several => document.items(several),
     }
@@ -143,20 +150,29 @@ fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     section("Read by a fallback", &|at| Some(at.case.fallback.clone()).filter(|why| !why.is_empty()));
 }
 
-pub(super) fn advice(runs: &[Run]) -> Document {
-    let mut document = Document::default();
+/// What `tune` advises. In its summary, the rows of a table are indented.
+fn advice(document: &mut Document, runs: &[Run]) {
     for (run, advice) in runs.iter().filter_map(|run| Some((run, run.advice.as_ref()?))) {
-        document.heading(if runs.len() > 1 {
-            format!("Advice from run {}", rank::run_name(run))
-        } else {
-            "Advice".into()
-        });
-        advice.summary.iter().for_each(|line| document.text(line, Tone::Plain));
+        document.space();
+        if runs.len() > 1 {
+            document.heading(format!("Advice from run {}", rank::run_name(run)));
+        }
+        for lines in advice.summary.chunk_by(|a, b| a.starts_with(' ') && b.starts_with(' ')) {
+            match lines[0].chars().next() {
+                None => document.space(),
+                Some(' ') => document.code("text", &lines.join("\n")),
+                Some(_) => document.text(&lines[0], Tone::Plain),
+            }
+        }
+        let failed = run.cases.iter().filter(|case| case.status == Status::Failed);
+        if let Some(first) = failed.clone().next() {
+            let reason = first.reason.split_whitespace().collect::<Vec<_>>().join(" ");
+            document.text(format!("{} failed, first with: {reason}", plural(failed.count(), "case")), Tone::Bad);
+        }
         let (language, code) = advice.next_step();
         if !code.is_empty() {
             document.space();
             document.code(language, code);
         }
     }
-    document
 }

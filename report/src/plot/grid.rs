@@ -47,6 +47,7 @@ impl<'e, 'a> Picture<'e, 'a> {
         }
         let (workload, several) = match at.case.workload.parse().ok()? {
             Workload::Window(size, boxes) => (Workload::Window(size, Some(1)), boxes != Some(1)),
+            Workload::Tile(size, boxes) => (Workload::Tile(size, Some(1)), boxes != Some(1)),
             Workload::Take(_, indices) if indices > MOST => return None,
             workload => (workload, false),
         };

@@ -22,7 +22,7 @@ pub use entry::Entry;
 pub(crate) use tiers::LEVEL;
 pub use tiers::{MARGIN, rounds_for_tiers};
 pub(crate) use time::Timing;
-pub use time::{case_time, is_ranked};
+pub use time::{case_time, case_times, is_ranked};
 pub use words::{data_name, describe, run_name};
 
 /// A case, and the run that it belongs to.

@@ -41,7 +41,12 @@ pub(super) fn seconds(sample: &Sample, includes_open: bool) -> f64 {
     sample.elapsed_s + sample.open_s.filter(|_| includes_open).unwrap_or(0.0)
 }
 
+/// The seconds of each round by which a case of this run is ranked.
+pub fn case_times(run: &Run, case: &Case) -> Vec<f64> {
+    Timing::of([run]).seconds(case)
+}
+
 /// The time by which a case of this run is ranked, in seconds. It has none before its first sample.
 pub fn case_time(run: &Run, case: &Case) -> Option<f64> {
-    median(Timing::of([run]).seconds(case))
+    median(case_times(run, case))
 }

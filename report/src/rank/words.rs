@@ -12,7 +12,9 @@ pub fn data_name(run: &Run) -> String {
 pub(super) fn array_name(run: &Run, array: &str) -> String {
     let data = &run.data;
     let file = data.input.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-    let parts = [file, array, &data.generator, &join(&data.shape), &data.dtype];
+    // A run keeps the shape and the type of its first array only.
+    let (shape, dtype) = if array == data.array { (join(&data.shape), &*data.dtype) } else { (String::new(), "") };
+    let parts = [file, array, &data.generator, &shape, dtype];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
 }
 

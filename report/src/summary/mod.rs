@@ -105,6 +105,13 @@ pub fn verdict(ranking: &Ranking) -> String {
             rounds => format!("{rounds} rounds are too few to rule out noise"),
         };
         format!("{} has the lowest median at {time}{}. {doubt}", name(best), against(rival))
+    } else if let Some(dropped) = ranking.entries.iter().find(|entry| entry.screened_out && entry.time < best.time) {
+        let (other, its_time) = (&dropped.label, duration(dropped.time));
+        format!(
+            "{} is fastest of those confirmed at {time}{}. {other} took {its_time} in screening",
+            name(best),
+            against(rival)
+        )
     } else if tied.len() == 1 {
         format!("{} is clearly fastest at {time}{}", name(best), against(rival))
     } else if let Some(baseline) = tied.iter().find(|entry| entry.baseline) {

@@ -37,7 +37,7 @@ impl Bench {
         fill: impl FnOnce(&mut dyn Writer) -> Result<()>,
     ) -> Result<Box<dyn Container>> {
         let to =
-            Destination { store: &self.store, key, workspace: &self.workspace, partial: false, consolidated: false };
+            Destination { store: &self.store, key, workspace: &self.workspace, partial: None, consolidated: false };
         let mut writer = Hdf5.create(&to, dataset, original)?;
         fill(&mut *writer)?;
         writer.finish()?;

@@ -132,7 +132,7 @@ impl Writer for Hdf5Writer<'_> {
     fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()> {
         let Current::Numbers(sink) = &self.current else { unreachable!("an array is started before its chunks come") };
         // The gaps of a partial copy must stay holes.
-        if !self.to.partial {
+        if self.to.partial.is_none() {
             self.backing.reserve(chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());
         }
         chunks.into_iter().try_for_each(|chunk| self.backing.check(sink.put(&self.nodes.file, &self.backing, &chunk)))

@@ -46,7 +46,7 @@ fn write(original: &dyn Container, dataset: &Dataset, version: FormatName) -> Re
         stop: Stop::default(),
     };
     let store = store_of(&[]);
-    let to = Destination { store: &store, key: "", workspace: &workspace, partial: false, consolidated: true };
+    let to = Destination { store: &store, key: "", workspace: &workspace, partial: None, consolidated: true };
     let mut writer = Zarr(version).create(&to, dataset, Some(original))?;
     for (path, array) in dataset.arrays() {
         if !writer.copy_array(path, &|_| {})? {

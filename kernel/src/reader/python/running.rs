@@ -340,6 +340,13 @@ impl Reader for Python {
         }
     }
 
+    fn get_ready(&mut self, request: &SampleRequest) -> Result<()> {
+        self.with_worker(request, |python, worker, request, _| {
+            python.prepare(worker, request).map(|_| Outcome::default())
+        })
+        .map(drop)
+    }
+
     fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
         self.with_worker(request, Self::sample)
     }

@@ -1,11 +1,9 @@
-//! The command and the code that rewrite the user's array in a layout. Each writes to a new path, and never over a file.
+//! The names and the code for rewriting the user's array in a layout. The code writes to a new path, and never over a file.
 
-mod command;
 mod omissions;
 mod python;
 mod settings;
 
-use chunkbench_model::record::Advice;
 use chunkbench_model::shape::join;
 use chunkbench_model::text::shell_word;
 
@@ -50,6 +48,7 @@ fn destination(problem: &Problem, format: FormatName, target: Option<Emit>) -> S
         .input
         .as_ref()
         .and_then(|input| input.as_str().trim_end_matches('/').rsplit('/').next())
+        .filter(|name| problem.spec.tuning.concat.is_none() || !name.contains(['*', '?', '[']))
         .unwrap_or("array");
     let name = name.strip_suffix(".zip").unwrap_or(name);
     let (stem, extension) =
@@ -76,24 +75,31 @@ fn input_word(problem: &Problem) -> String {
     if input.starts_with('-') { format!("./{input}") } else { input }
 }
 
-/// The advice with its command and its code. `is_current` says that INPUT has the candidate's layout already.
-pub(super) fn advice(problem: &Problem, candidate: &Candidate, is_current: bool, mut summary: Vec<String>) -> Advice {
-    let (layout, asked) = (&candidate.layout, problem.spec.tuning.emit);
-    let reading = format!("Read it with chunks={}, as in Dask or read_elem_lazy.", read_chunks(problem, candidate));
+/// The library for which there is code that writes a candidate, and that code or why there is none.
+/// `is_current` says that INPUT has its layout already.
+pub(super) fn code_for(problem: &Problem, candidate: &Candidate, is_current: bool) -> (Emit, Result<String>) {
+    let (layout, tuning) = (&candidate.layout, &problem.spec.tuning);
     let mut target = problem.emit_target(layout.format);
-    let code = if is_current && asked.is_none() { Ok(String::new()) } else { code(problem, layout, &mut target) };
-    let own = problem.array.input.as_ref().filter(|_| !is_current && asked.is_none());
-    let command = own.map_or_else(String::new, |own| {
-        let output = destination(problem, layout.format, None);
-        command::apply(&input_word(problem), &output, &own.original, layout, problem.spec.stores.access)
-    });
-    match &code {
-        _ if !command.is_empty() => summary.push(reading.clone()),
-        Err(error) => summary.push(format!("There is no {target} code for it: {}.", error.one_line())),
-        Ok(_) => {}
-    }
-    let code = code.map(|code| format!("{code}# {reading}\n")).unwrap_or_default();
-    Advice { summary, target: target.to_string(), code, command }
+    let code = match (&tuning.concat, tuning.emit) {
+        (Some(_), _) => Err(Error::invalid("only apply joins files")),
+        (_, None) if is_current => Ok(String::new()),
+        _ => code(problem, layout, &mut target),
+    };
+    (target, code.map(|code| format!("{code}# {}\n", how_to_read(problem, candidate))))
+}
+
+pub(super) fn how_to_read(problem: &Problem, candidate: &Candidate) -> String {
+    format!("Read it with chunks={}, as in Dask or read_elem_lazy.", read_chunks(problem, candidate))
+}
+
+/// The start of the `apply` command for a format, without what says which layout.
+pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
+    let (spec, mut words) = (problem.spec, vec!["chunkbench apply".to_owned()]);
+    words.extend([input_word(problem), destination(problem, format, None)].map(|word| shell_word(&word)));
+    words.extend(spec.tuning.concat.iter().map(|axis| format!("--concat={}", shell_word(axis))));
+    words.extend(spec.stores.access.anonymous.then(|| "--anonymous".to_owned()));
+    words.extend(spec.stores.access.instance_credentials.then(|| "--instance-credentials".to_owned()));
+    words.join(" ")
 }
 
 fn read_chunks(problem: &Problem, candidate: &Candidate) -> String {

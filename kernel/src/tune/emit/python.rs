@@ -12,7 +12,7 @@ use super::settings::{self, literal, tuple};
 use crate::Result;
 use crate::convention::StoredArray;
 use crate::spec::Emit;
-use crate::tune::Problem;
+use crate::tune::problem::Problem;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::store_url::StoreUrl;
 

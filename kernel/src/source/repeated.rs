@@ -1,5 +1,5 @@
-//! A dense INPUT's values in memory. Of a large one a box is held and repeated, which keeps the true
-//! shape and real values, while any chunk can be made without reading the rest.
+//! A dense array of any size, made of a box of real values that is held in memory and repeated. Any
+//! chunk of it can be made without reading the rest.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,13 +7,11 @@ use std::sync::Arc;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, Selection, grid_shape, linear, split, unravel};
 use chunkbench_model::random::hash;
-use chunkbench_model::shape::{Dims, join, volume};
+use chunkbench_model::shape::{Dims, volume};
 
+use super::{DenseSource, Slab};
 use crate::Result;
 use crate::read::array::copy_box;
-use crate::source::{Data, DenseSource, Slab, Source};
-use crate::source_array::SourceArray;
-use crate::workspace::Workspace;
 
 struct Repeated {
     shape: Dims,
@@ -23,9 +21,8 @@ struct Repeated {
     values: Vec<u8>,
 }
 
-/// Replaces the array's source by at most `limit` bytes of it, and gives how many are held.
-pub(super) fn hold(array: &mut SourceArray, limit: u64, workspace: &Workspace) -> Result<u64> {
-    let source = array.data.dense();
+/// Holds at most `limit` bytes of a source, and repeats them to fill `filled`. It gives the lengths of the box too.
+pub(crate) fn hold_box(source: &dyn DenseSource, filled: &[u64], limit: u64) -> Result<(Arc<dyn DenseSource>, Dims)> {
     let (shape, dtype, grain) = (Dims::from(source.shape()), source.dtype(), source.grain());
     // Halve the longest axis, in whole chunks of the source for as long as there are several.
     let mut size = shape.clone();
@@ -42,13 +39,7 @@ pub(super) fn hold(array: &mut SourceArray, limit: u64, workspace: &Workspace) -
     let region: Region = (0..shape.len()).map(|axis| start(axis)..start(axis) + size[axis]).collect();
     let mut values = vec![0; dtype.bytes(volume(&size)) as usize];
     source.read(&region, &mut values)?;
-    if size != shape {
-        array.record.sampled =
-            Some(format!("the true shape, filled with the values of a {} box from its middle", join(&size)));
-    }
-    let held = values.len() as u64;
-    array.data = Data::new(Source::Dense(Arc::new(Repeated { shape, dtype, size, values })), &workspace.stop);
-    Ok(held)
+    Ok((Arc::new(Repeated { shape: filled.into(), dtype, size: size.clone(), values }), size))
 }
 
 impl DenseSource for Repeated {

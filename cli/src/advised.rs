@@ -1,0 +1,81 @@
+//! The layouts that `apply` takes from a result, and timing OUTPUT against what that result promised.
+
+use std::path::Path;
+
+use chunkbench::internal::{Kept, Request, measure_gain};
+use chunkbench::{Error, ErrorKind, Result};
+use chunkbench_model::record::{Case, Run};
+use chunkbench_report::{rank, summary};
+
+use crate::measuring::Progress;
+use crate::terminal;
+use crate::verbs::Exit;
+
+/// A run, and its cases in the layouts that it recommends or clearly found fastest.
+pub(crate) struct Advised<'a> {
+    run: &'a Run,
+    cases: Vec<&'a Case>,
+}
+
+impl<'a> Advised<'a> {
+    /// `last` is the last run in the result at `path`.
+    pub(crate) fn of(last: &'a [Run], path: &Path) -> Result<Self> {
+        let recommended: Vec<&Case> = rank::cases(last).map(|at| at.case).filter(|case| case.recommended).collect();
+        if !recommended.is_empty() && last[0].advice.is_some() {
+            return Ok(Self { run: &last[0], cases: recommended });
+        }
+        let rankings = rank::rank(last);
+        let leading = summary::leading(&rankings);
+        let is_clear = leading.iter().all(|ranking| ranking.entries.len() == 1 || ranking.entries[0].tier.is_some());
+        match &rank::group(leading.iter().flat_map(|ranking| ranking.best()), |entry| entry.case().layout.to_string())[..]
+        {
+            [only] if is_clear => Ok(Self { run: &last[0], cases: only[0].cases.iter().map(|at| at.case).collect() }),
+            several => {
+                let names = summary::listed(several.iter().map(|same| same[0].case().layout.to_string()), 4);
+                let which = if several.is_empty() { String::new() } else { format!(": the best are {names}") };
+                Err(Error::invalid(format!("{} has no recommendation and no clear winner{which}", path.display()))
+                    .with_fix("give the layout with flags, or let `chunkbench tune` choose"))
+            }
+        }
+    }
+
+    /// A request with these layouts. An array that is to keep its own is left out, unless all are.
+    pub(crate) fn added_to(&self, request: Request) -> Request {
+        let Some(advice) = self.run.advice.as_ref().filter(|advice| !advice.arrays.is_empty()) else {
+            let case = self.cases[0];
+            return Request { advice: vec![(self.run.array_of(case).to_owned(), case.layout.clone())], ..request };
+        };
+        let changed =
+            advice.arrays.iter().filter(|array| !array.kept).map(|array| (array.array.clone(), array.layout.clone()));
+        let mut request = Request { advice: changed.collect(), will_grow: advice.will_grow, ..request };
+        if request.advice.is_empty() && request.flags.iter().all(|(name, _)| name != "format") {
+            request.flags.push(("format".into(), vec![advice.arrays[0].layout.format.clone()]));
+        }
+        request
+    }
+
+    /// Times OUTPUT against INPUT, and prints that. OUTPUT is whole and verified, so a failure here is only a warning.
+    pub(crate) fn time(&self, request: &Request) -> Result<Exit> {
+        let has = |flag: &&str| request.flags.iter().any(|(name, _)| name == flag);
+        let kept = Kept {
+            run: self.run,
+            cases: self.cases.clone(),
+            input: request.concat.is_none().then_some(&request.input),
+            output: &request.output,
+            access: ["anonymous", "instance-credentials"].into_iter().filter(has).collect(),
+            stop: request.stop.clone(),
+        };
+        let progress = Progress::new();
+        let lines = measure_gain(&kept, |event| progress.follow(event));
+        drop(progress);
+        match lines {
+            Ok(lines) => terminal::print(&format!("\n{}\n", lines.join("\n")))?,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {
+                terminal::note("OUTPUT is complete; only timing it was interrupted");
+                return Ok(Exit::Interrupted);
+            }
+            Err(error) => terminal::warning(&format!("OUTPUT could not be timed against INPUT: {}", error.one_line())),
+        }
+        Ok(Exit::Done)
+    }
+}

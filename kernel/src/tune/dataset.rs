@@ -1,0 +1,240 @@
+//! Which of a dataset's arrays are tuned, which of them belong together, and what all else in it takes up.
+
+use std::sync::Arc;
+
+use chunkbench_model::dataset::Dataset;
+use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::shape::{Dims, join, volume};
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_report::rank::group;
+
+use crate::contents::{self, Contents};
+use crate::convention::{self, Input, Logical};
+use crate::format::{Stored, shown};
+use crate::source_array::SourceArray;
+use crate::spec::Spec;
+use crate::workspace::Workspace;
+use crate::{Error, ErrorKind, Result, Stop};
+
+/// The share of the budget for looking at the rest of a dataset of which one array is named.
+const FOR_THE_REST: f64 = 0.1;
+
+/// An array's part in its dataset, which is what the limits are about.
+#[derive(Clone, Debug)]
+pub(super) struct Portion {
+    /// What all that is not tuned takes up. The objects are those that it has in Zarr.
+    pub(super) rest: Stored,
+    /// The array's share of the size of those that are tuned, and that of all with its axes.
+    pub(super) of_size: f64,
+    pub(super) of_objects: f64,
+    /// The shape and the uncompressed size of each other array with its axes.
+    pub(super) siblings: Vec<(Vec<u64>, u64)>,
+}
+
+impl Default for Portion {
+    fn default() -> Self {
+        Self { rest: Stored::default(), of_size: 1.0, of_objects: 1.0, siblings: Vec::new() }
+    }
+}
+
+/// An array that is tuned.
+pub(super) struct Member {
+    /// It at the shape that it will have.
+    pub(super) array: Logical,
+    pub(super) stored: Stored,
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// The arrays with the same axes, each largest first. There are none for generated data, or
+    /// where the dataset cannot be described and the one array is found as `run` finds it.
+    pub(super) groups: Vec<Vec<Member>>,
+    pub(super) rest: Stored,
+    /// The files that are joined, and the address of one of them.
+    joined: Option<(Arc<dyn Contents>, StoreUrl)>,
+}
+
+/// The arrays that `--array` names, or else the default ones. There are none if one name is not found.
+fn chosen<'a>(asked: &[String], dataset: &Dataset, arrays: &'a [Logical]) -> Result<Vec<&'a Logical>> {
+    let with_paths = |paths: Vec<String>| arrays.iter().filter(move |array| paths.contains(&array.path));
+    let mut found: Vec<&Logical> =
+        if asked.is_empty() { with_paths(convention::default_arrays(dataset)).collect() } else { Vec::new() };
+    for path in asked.iter().map(|path| path.trim_matches('/')) {
+        let mut named: Vec<&Logical> = arrays.iter().filter(|array| array.path == path && array.is_numbers()).collect();
+        if named.is_empty() && path == "all" {
+            named.extend(with_paths(convention::all_arrays(dataset)));
+        } else if named.is_empty() {
+            named.extend(arrays.iter().filter(|array| array.is_level && convention::split(&array.path).0 == path));
+        }
+        if named.is_empty() && (asked.len() > 1 || path == "all") {
+            let what = if path == "all" { "over 1 MiB" } else { shown(path) };
+            return Err(Error::invalid(format!("it has no array of numbers {what}"))
+                .with_fix("`chunkbench inspect` lists its arrays"));
+        }
+        named.retain(|array| !found.contains(array));
+        found.extend(named);
+    }
+    found.sort_by_key(|array| std::cmp::Reverse(array.bytes));
+    Ok(found)
+}
+
+/// Gives the arrays the lengths that `--shape` asks of the largest. The others grow as much along the same axes.
+fn grow(spec: &Spec, members: &mut [Member]) -> Result<()> {
+    let (Some(asked), Some(first)) = (&spec.data.shape, members.first().map(|first| first.array.clone())) else {
+        return Ok(());
+    };
+    let grown =
+        asked.resolve_named(&first.axes, &first.shape, &first.shape).map_err(|error| error.within("--shape"))?;
+    if grown.iter().zip(&first.shape).any(|(grown, own)| grown < own) {
+        return Err(Error::invalid(format!(
+            "--shape {} is smaller than {} is, {}",
+            join(&grown),
+            shown(&first.path),
+            join(&first.shape)
+        ))
+        .with_fix("give the shape that it will grow to, or use --sample"));
+    }
+    for Member { array, stored } in members {
+        let in_first = |axis: usize| match array.axes.get(axis).filter(|name| !name.is_empty()) {
+            Some(name) => first.axes.iter().position(|own| own == name),
+            None => (array.shape == first.shape).then_some(axis),
+        };
+        let length = |(axis, &own): (usize, &u64)| {
+            in_first(axis)
+                .map_or(own, |at| (u128::from(own) * u128::from(grown[at])).div_ceil(first.shape[at].into()) as u64)
+        };
+        let shape: Dims = array.shape.iter().enumerate().map(length).collect();
+        let growth = volume(&shape) as f64 / volume(&array.shape) as f64;
+        [array.bytes, stored.bytes] = [array.bytes, stored.bytes].map(|bytes| (bytes as f64 * growth) as u64);
+        array.shape = shape;
+    }
+    Ok(())
+}
+
+impl Survey {
+    pub(super) fn of(spec: &Spec, workspace: &Workspace, budget_s: f64) -> Result<Self> {
+        let Some(input) = &spec.data.input else {
+            let refusal = || {
+                Error::invalid("--concat and --apply need an INPUT").with_fix("name it first: chunkbench tune FILE ...")
+            };
+            return if spec.tuning.concat.is_none() && spec.tuning.apply.is_none() {
+                Ok(Self::default())
+            } else {
+                Err(refusal())
+            };
+        };
+        let address = StoreUrl::of_dataset(&spec.locate(input.as_str()).to_string_lossy());
+        let survey = |stop: &Stop| Self::read(spec, &address, &Workspace { stop: stop.clone(), ..workspace.clone() });
+        let is_plain = spec.tuning.concat.is_none() && spec.data.shape.is_none();
+        let outcome = match &spec.data.arrays[..] {
+            [one] if is_plain && one != "all" => workspace.stop.within((FOR_THE_REST * budget_s).max(0.5), survey),
+            _ => survey(&workspace.stop).map(Some),
+        };
+        match outcome {
+            // One array can be measured even where the rest of its dataset cannot be read.
+            Err(error)
+                if is_plain
+                    && error.kind() != ErrorKind::Interrupted
+                    && spec.data.arrays.len() < 2
+                    && spec.data.arrays != ["all"] =>
+            {
+                Ok(Self::default())
+            }
+            outcome => outcome.map(Option::unwrap_or_default).map_err(|error| error.within(input.safe_name("INPUT"))),
+        }
+    }
+
+    fn read(spec: &Spec, address: &StoreUrl, workspace: &Workspace) -> Result<Self> {
+        let (access, stop) = (spec.stores.access, &workspace.stop);
+        let (input, files, joined) = if let Some(axis) = &spec.tuning.concat {
+            let (joined, files) =
+                (contents::concat(address, axis, access, workspace)?, contents::concat_members(address, access, stop)?);
+            let first = StoreUrl::of_dataset(&files[0].0.location(&files[0].1));
+            (Input::open(&first, "", access, stop)?, files, Some((joined, first)))
+        } else {
+            let input = Input::open(address, "", access, stop)?;
+            let files = vec![(input.store.clone(), input.key.clone())];
+            (input, files, None)
+        };
+        let dataset =
+            joined.as_ref().map_or_else(|| input.container.describe(), |(joined, _)| Ok(joined.dataset().clone()))?;
+        let arrays = convention::arrays(&dataset);
+        let sizes = files.iter().map(|(store, key)| Stored::of(&**store, key)).collect::<Result<Vec<_>>>()?;
+        let all_bytes: u64 = sizes.iter().map(|stored| stored.bytes).sum();
+
+        let member = |array: &Logical| {
+            let stored = input.choose(Some(&array.path)).and_then(|(_, meta)| input.stored(&array.path, &meta))?;
+            // In each of several files, an array is taken to have the share that it has in the first.
+            let bytes = (stored.bytes as f64 * all_bytes as f64 / sizes[0].bytes.max(1) as f64) as u64;
+            Ok(Member { array: array.clone(), stored: Stored { bytes, ..stored } })
+        };
+        let mut members =
+            chosen(&spec.data.arrays, &dataset, &arrays)?.into_iter().map(member).collect::<Result<Vec<_>>>()?;
+        if members.is_empty() && (joined.is_some() || spec.data.shape.is_some()) {
+            return Err(
+                Error::invalid("it is not clear which of its arrays is meant").with_fix("name one with --array")
+            );
+        }
+        let is_other = |array: &&Logical| members.iter().all(|member| member.array.path != array.path);
+        let in_zarr = |array: &Logical| {
+            let values = array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4);
+            chunkbench_model::layout::Layout { format: FormatName::Zarr3, ..array.layout.clone() }
+                .objects(&array.shape, values)
+                - 1
+        };
+        let rest = Stored {
+            bytes: all_bytes.saturating_sub(members.iter().map(|member| member.stored.bytes).sum()),
+            objects: match (dataset.format, input.zipped || joined.is_some()) {
+                (FormatName::Hdf5, _) | (_, true) => {
+                    arrays.iter().filter(is_other).map(in_zarr).fold(0, u64::saturating_add)
+                }
+                _ => {
+                    sizes[0].objects.saturating_sub(1 + members.iter().map(|member| member.stored.objects).sum::<u64>())
+                }
+            },
+        };
+        if members.is_empty() {
+            return Ok(Self::default());
+        }
+        grow(spec, &mut members)?;
+        let kind = |Member { array, .. }: &Member| {
+            let shape =
+                array.axes.iter().all(String::is_empty).then(|| array.shape.clone()).filter(|_| !array.is_level);
+            (array.axes.clone(), shape, array.shape.len(), array.layout.encoding == Encoding::Dense)
+        };
+        Ok(Self { groups: group(members, kind), rest, joined })
+    }
+
+    pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
+        self.groups.iter().flatten()
+    }
+
+    /// The part that a member of a group has in the dataset.
+    pub(super) fn portion(&self, group: &[Member], member: &Member) -> Portion {
+        let weight = |member: &Member| member.stored.bytes.max(1) as f64;
+        let (all, others) =
+            (self.members().map(weight).sum::<f64>(), group.iter().filter(|other| !std::ptr::eq(*other, member)));
+        Portion {
+            rest: self.rest,
+            of_size: weight(member) / all,
+            of_objects: group.iter().map(weight).sum::<f64>() / all,
+            siblings: others.map(|other| (other.array.shape.to_vec(), other.array.bytes)).collect(),
+        }
+    }
+
+    /// Opens a member, or else the one array that the spec is about.
+    pub(super) fn open(&self, spec: &Spec, member: Option<&Member>, workspace: &Workspace) -> Result<SourceArray> {
+        let Some(Member { array: Logical { path, layout, .. }, .. }) = member else {
+            return spec.open_array(workspace);
+        };
+        let mut own = spec.clone();
+        (own.data.arrays, own.data.shape) = (vec![path.clone()], None);
+        let Some((joined, first)) = &self.joined else { return own.open_array(workspace) };
+        own.data.input = Some(first.clone());
+        let mut array = own.open_array(workspace)?;
+        array.become_joined(joined.numbers(path)?, workspace);
+        array.input.iter_mut().for_each(|input| input.original.layout.clone_from(layout));
+        array.record.input = spec.data.input.as_ref().map(ToString::to_string).unwrap_or_default();
+        Ok(array)
+    }
+}

@@ -1,0 +1,181 @@
+//! The bench of a real search: a session, whose result gets a case for each trial and workload.
+
+use chunkbench_model::grid::Selection;
+use chunkbench_model::record::{Basis, Phase};
+use chunkbench_model::shape::join;
+use chunkbench_report::rank::case_times;
+
+use super::bench::{Bench, Ended, Sampled};
+use super::parts::Parts;
+use super::problem::{Problem, Read};
+use super::space::Candidate;
+use super::trial::Trial;
+use crate::Result;
+use crate::measure::{Event, Sampler, Session};
+use crate::plan::{LayoutChoice, PlannedCase, PlannedReader};
+use crate::rewrite::Written;
+
+/// A trial's places in the plan.
+struct Entered {
+    layout: usize,
+    /// For each workload: its case, and the workload that is its small part.
+    cases: Vec<(usize, Option<usize>)>,
+    is_written_whole: bool,
+}
+
+pub(super) struct SessionBench<'s, 'a> {
+    problem: &'s Problem<'s>,
+    pub(super) session: &'s mut Session<'a>,
+    entered: Vec<Entered>,
+    /// Whether a reader was stopped, which ends its process.
+    must_restart: bool,
+}
+
+impl<'s, 'a> SessionBench<'s, 'a> {
+    /// With several stores, each trial is in the one at its own place.
+    pub(super) fn new(problem: &'s Problem<'s>, session: &'s mut Session<'a>) -> Self {
+        Self { problem, session, entered: Vec::new(), must_restart: false }
+    }
+
+    /// Does a step of a case within a time limit.
+    fn step<T>(
+        &mut self,
+        case: usize,
+        doing: &str,
+        within_s: f64,
+        step: impl FnOnce(&mut Session) -> Result<T>,
+    ) -> Result<Ended<T>> {
+        if std::mem::take(&mut self.must_restart) {
+            self.session.start_reader(case)?;
+        }
+        if !self.session.record.is_live(case) {
+            return Ok(Ended::Dropped);
+        }
+        let Some(done) = self.session.within(within_s, step)? else {
+            self.must_restart = true;
+            self.session.give_up(case, doing, within_s);
+            return Ok(Ended::Over);
+        };
+        Ok(if self.session.record.is_live(case) { Ended::Done(done) } else { Ended::Dropped })
+    }
+
+    /// Puts into the result what only the search knows of its trials, and which of them is recommended.
+    pub(super) fn describe(&mut self, trials: &[Trial], recommended: Option<usize>) {
+        for trial in trials {
+            for (&(case, _), read) in self.entered[trial.place].cases.iter().zip(&self.problem.reads) {
+                let case = &mut self.session.record.run_mut().cases[case];
+                case.recommended = recommended == Some(trial.place);
+                case.selected_bytes = Some(self.problem.dtype.bytes(read.job.values()));
+                case.result_shape = join(&read.job.result_shape());
+                if case.basis == Basis::Scaled && case.stored_bytes.is_none() {
+                    (case.stored_bytes, case.objects, case.write_s) =
+                        (Some(trial.footprint.bytes), Some(trial.footprint.objects), Some(trial.write_s));
+                }
+            }
+        }
+    }
+}
+
+impl Bench for SessionBench<'_, '_> {
+    fn now(&self) -> f64 {
+        self.problem.spent_s()
+    }
+
+    fn enter(&mut self, trial: usize, candidate: &Candidate, is_current: bool, strict: bool) -> Result<bool> {
+        let (problem, session, layout) = (self.problem, &mut *self.session, candidate.layout.clone());
+        let name = problem.reader(layout.format);
+        let environment =
+            name.is_python().then(|| problem.spec.reading.environments.first().cloned().unwrap_or_default());
+        let reader = session.plan.add_reader(PlannedReader { name, environment });
+        let choice = LayoutChoice { layout, current: is_current, refusal: None, stored_values: problem.stored_values };
+        let layout = session.plan.add_layout(trial.min(session.plan.stores.len() - 1), choice);
+        let mut cases = Vec::new();
+        for Read { workload, weight, job } in &problem.reads {
+            // The whole job is admitted, since that is what the user will run.
+            let workload = session.plan.add_workload(workload, *weight, Ok(job.clone()))?;
+            let read_chunks = candidate.read_chunks.clone();
+            cases.push(session.add_case(PlannedCase { layout, workload, reader, read_chunks, ..problem.case.clone() }));
+        }
+        self.entered.push(Entered {
+            layout,
+            cases: cases.iter().map(|&case| (case, None)).collect(),
+            is_written_whole: true,
+        });
+        cases.retain(|&case| session.record.is_live(case));
+        if strict { session.admit(&cases) } else { session.admit_or_skip(&cases) }?;
+        if let Some(&case) = cases.iter().find(|&&case| session.record.is_live(case)) {
+            session.start_reader(case)?;
+        }
+        Ok(cases.iter().any(|&case| session.record.is_live(case)))
+    }
+
+    fn write(&mut self, trial: usize, only: Option<&[Selection]>, within_s: f64) -> Result<Option<Written>> {
+        self.remove(trial)?;
+        let Entered { layout, cases, is_written_whole } = &mut self.entered[trial];
+        *is_written_whole = only.is_none();
+        let name = &self.session.plan.layouts[*layout].choice.layout;
+        self.session.emit(Event::Preparing(&format!("trying {name}")));
+        let written = self.session.within(within_s, |session| session.write(*layout, only))?;
+        if written.is_none() {
+            for &(case, _) in &*cases {
+                self.session.give_up(case, "writing it", within_s);
+            }
+            self.remove(trial)?;
+        }
+        Ok(written)
+    }
+
+    fn remove(&mut self, trial: usize) -> Result<()> {
+        self.session.layouts.remove(&self.session.plan, self.entered[trial].layout)
+    }
+
+    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: f64) -> Result<Ended<()>> {
+        let (Read { workload: name, weight, .. }, entered) = (&self.problem.reads[workload], &mut self.entered[trial]);
+        let (session, (case, smaller)) = (&mut *self.session, &mut entered.cases[workload]);
+        if !session.record.is_live(*case) {
+            return Ok(Ended::Dropped);
+        }
+        let large = session.plan.add_workload(name, *weight, Ok(parts.large.clone()))?;
+        *smaller = parts.small.clone().map(|job| session.plan.add_workload(name, *weight, Ok(job))).transpose()?;
+        let scaled = !(parts.is_whole && entered.is_written_whole);
+        session.replace_case(*case, PlannedCase { workload: large, scaled, ..session.plan.cases[*case].clone() });
+        let (case, jobs) = (*case, smaller.iter().copied().chain([large]).collect());
+        session.find_answers_to(jobs)?;
+        self.step(case, "a sample", within_s, |session| session.warm_up(case))
+    }
+
+    fn check(&mut self, trial: usize, workload: usize, within_s: f64) -> Result<Ended<()>> {
+        let (case, _) = self.entered[trial].cases[workload];
+        self.step(case, "checking it", within_s, |session| session.check(case))
+    }
+
+    fn sample(
+        &mut self,
+        trial: usize,
+        workload: usize,
+        parts: &Parts,
+        phase: Phase,
+        within_s: f64,
+    ) -> Result<Ended<Sampled>> {
+        let ((case, smaller), done_s) = (self.entered[trial].cases[workload], self.now());
+        let doing = if phase == Phase::Screen { "searching" } else { "confirming the best" };
+        self.session.emit(Event::Measuring { doing, done_s, left_s: (self.problem.budget_s - done_s).max(0.0) });
+        let sample =
+            |session: &mut Session| session.sample_parts(case, smaller, phase, &|figures| parts.extend(figures));
+        Ok(match self.step(case, "a sample", within_s, sample)? {
+            Ended::Done(Some(parts_s)) => {
+                let (run, case) = (self.session.record.run(), &self.session.record.run().cases[case]);
+                let counts = case.samples.last().and_then(|sample| {
+                    Some([(sample.requests? + sample.open_requests.unwrap_or(0)) as f64, sample.bytes_read? as f64])
+                });
+                Ended::Done(Sampled { parts_s, times: case_times(run, case), counts })
+            }
+            Ended::Over => Ended::Over,
+            _ => Ended::Dropped,
+        })
+    }
+
+    fn end_round(&mut self) {
+        self.session.end_round();
+    }
+}

@@ -1,0 +1,243 @@
+//! From a spec to the problem of one array, and a session to measure it in.
+
+use std::time::Instant;
+
+use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::units::{GIB, MIB};
+use chunkbench_model::workload::Workload;
+
+use super::dataset::{Member, Portion, Survey};
+use super::model::READ_AHEAD_BYTES;
+use super::problem::{Problem, Read};
+use super::space::{self, Candidate};
+use super::{emit, purpose};
+use crate::host::page_cache::Cache;
+use crate::measure::{Event, Session};
+use crate::plan::{self, Plan};
+use crate::read::array::MAX_LENGTH;
+use crate::reader::{self, Environment, ReaderName, can_import};
+use crate::source_array::SourceArray;
+use crate::spec::{Emit, Goal, SETTINGS, Setting, Spec};
+use crate::workspace::Workspace;
+use crate::{Error, ErrorKind, Result, format, store};
+
+const DEFAULT_SCRATCH: u64 = 2 * GIB;
+/// How much of a sparse matrix is staged whole, and how much of a larger array is held, for each second of the budget.
+const STAGED_BYTES_PER_SECOND: f64 = 40.0 * MIB as f64;
+const HELD_BYTES_PER_SECOND: f64 = 12.0 * MIB as f64;
+const MAX_HELD_BYTES: u64 = 256 * MIB;
+/// However short the budget, this much is used as it is.
+const LEAST_HELD_BYTES: u64 = 8 * MIB;
+
+/// Refuses the settings that make sense only for a grid.
+fn check(spec: &Spec) -> Result<()> {
+    let single = ["store", "network", "in-flight", "cache", "reader", "workers", "threads-per-worker", "python"];
+    let several = single.into_iter().find(|flag| spec.given(flag).len() > 1);
+    if let Some(flag) = several.or((spec.reading.environments.len() > 1).then_some("python")) {
+        return Err(Error::invalid(format!("tune finds the best layout for one --{flag} at a time"))
+            .with_fix("tune for each, or compare them with `chunkbench run`"));
+    }
+    let is_given = |setting: &&Setting| spec.given(setting.name).iter().any(|value| value != "false");
+    if let Some(setting) = SETTINGS.iter().filter(|setting| setting.is_only_for_run()).find(is_given) {
+        return Err(Error::invalid(format!("tune cannot take --{}", setting.name))
+            .with_fix("leave it out, or use `chunkbench run`"));
+    }
+    if spec.workloads.given.iter().any(|(workload, _)| matches!(workload, Workload::Call(..))) {
+        return Err(Error::invalid("tune cannot tell what a `call` workload reads")
+            .with_fix("describe its reads with trace:FILE, or use `chunkbench run`"));
+    }
+    Ok(())
+}
+
+/// The settings as a search uses them.
+pub(super) fn for_searching(spec: &Spec) -> Result<Spec> {
+    check(spec)?;
+    let mut spec = spec.clone();
+    // Candidates are written in part, and are of no use to a later run.
+    let beside_output = spec.tuning.apply.as_ref().map(|output| output.split().0);
+    if let Some(store) = spec.stores.work_dir.take().or(beside_output).filter(|_| spec.stores.stores.is_empty()) {
+        spec.stores.stores.push(store);
+    }
+    spec.reading.python.count_requests |= spec.tuning.goal == Some(Goal::Cost);
+    // Behind a link, the state of this machine's page cache says nothing about the real store.
+    let is_simulated =
+        spec.reading.links.iter().any(Option::is_some) && !spec.stores.stores.iter().any(StoreUrl::is_remote);
+    if spec.reading.caches.is_empty() && is_simulated {
+        spec.reading.caches.push(Cache::Warm);
+    }
+    Ok(spec)
+}
+
+/// The formats to search: those given, or else the one that OUTPUT, the code to print, INPUT or the reader needs.
+fn formats(spec: &Spec, array: &SourceArray) -> Vec<FormatName> {
+    let own = array.input.as_ref().map(|current| current.original.layout.format);
+    let zarr = spec.layouts.zarr_format.or(own.filter(|&own| own != FormatName::Hdf5)).unwrap_or(FormatName::Zarr3);
+    if !spec.layouts.formats.is_empty() {
+        return spec.layouts.formats.iter().map(|format| format.unwrap_or(zarr)).collect();
+    } else if let Some(output) = &spec.tuning.apply {
+        return format::by_name(output.as_str(), zarr).or(own).into_iter().collect();
+    }
+    let reads = |format| spec.reading.readers.first().is_none_or(|reader| reader.kind.formats.contains(&format));
+    match (spec.tuning.emit, reads(FormatName::Hdf5), reads(zarr), own) {
+        (Some(Emit::H5py | Emit::H5repack), ..) | (_, _, false, _) => vec![FormatName::Hdf5],
+        (Some(Emit::Zarr), ..) | (_, false, ..) => vec![zarr],
+        (.., Some(own)) => vec![own],
+        (.., None) => vec![zarr, FormatName::Hdf5],
+    }
+}
+
+/// The reader that was given, or `None` if Python has the usual one for every format, or else `native`.
+fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool) -> Option<ReaderName> {
+    spec.reading.readers.first().cloned().or_else(|| {
+        let own = array.input.as_ref().map(|current| current.original.layout.format);
+        let module = |&format: &FormatName| if format == FormatName::Hdf5 { "h5py" } else { "zarr" };
+        let mut modules: Vec<&str> = formats.iter().chain(&own).map(module).collect();
+        modules.extend(sparse.then_some("anndata"));
+        let stores = &spec.stores.stores;
+        let through_gateway = spec.reading.python.count_requests
+            || spec.reading.links.iter().any(Option::is_some)
+            || stores.iter().any(|url| url.path().is_none() && store::fsspec_package(url).is_none());
+        modules.extend(if through_gateway { &["fsspec", "aiohttp"][..] } else { &[] });
+        modules.extend(stores.iter().filter_map(store::fsspec_package));
+        (spec.reading.environments.is_empty() && !can_import(&Environment::default(), &modules)).then(reader::native)
+    })
+}
+
+/// One array's turn.
+pub(super) struct Turn<'a> {
+    pub(super) survey: &'a Survey,
+    pub(super) member: Option<&'a Member>,
+    pub(super) portion: Portion,
+    pub(super) follows: Option<&'a Candidate>,
+    pub(super) started: Instant,
+    pub(super) budget_s: f64,
+    pub(super) dry: bool,
+}
+
+/// The array, as much of it as is quick to get at, and what is read of it.
+pub(super) struct Opened {
+    pub(super) spec: Spec,
+    pub(super) array: SourceArray,
+    pub(super) workspace: Workspace,
+    /// What the array was taken to be, if that chose the workloads.
+    pub(super) taken_for: Option<&'static str>,
+    pub(super) stored_values: u64,
+    pub(super) growth: f64,
+    pub(super) held_bytes: u64,
+}
+
+impl Turn<'_> {
+    pub(super) fn open(&self, spec: &Spec) -> Result<Opened> {
+        let workspace = spec.stores.workspace(&spec.stop)?;
+        let mut array = self.survey.open(spec, self.member, &workspace)?;
+        let shape = self.member.map_or_else(|| array.whole.clone(), |member| member.array.shape.clone());
+        let (mut spec, mut taken_for) = (spec.clone(), None);
+        if spec.workloads.given.is_empty() {
+            let (usual, kind) = purpose::usual_workloads(&array);
+            (spec.workloads.given, taken_for) =
+                (usual.into_iter().map(|workload| (workload, 1.0)).collect(), Some(kind));
+        }
+        if self.survey.groups.len() > 1 {
+            // Among arrays with other axes, each is tuned for the workloads that can be meant for it.
+            let is_meant = |workload: &Workload| {
+                workload.by_position(&array.record.axes).and_then(|placed| spec.workloads.job(&placed, &shape)).is_ok()
+            };
+            let meant: Vec<_> =
+                spec.workloads.given.iter().filter(|(workload, _)| is_meant(workload)).cloned().collect();
+            spec.workloads.given = if meant.is_empty() { spec.workloads.given } else { meant };
+        }
+        let mut spec = spec.by_position(&array.facts())?;
+        let workloads = plan::workloads(&spec.workloads.given, &spec.for_planning(), &array.facts())?;
+
+        let is_sparse = array.encoding() != Encoding::Dense;
+        let any_sparse = space::encodings(&spec, &array).iter().any(|&encoding| encoding != Encoding::Dense);
+        let staged = ((STAGED_BYTES_PER_SECOND * self.budget_s) as u64)
+            .min(spec.stores.max_scratch.unwrap_or(DEFAULT_SCRATCH) / 3);
+        let held = ((HELD_BYTES_PER_SECOND * self.budget_s) as u64).clamp(LEAST_HELD_BYTES, MAX_HELD_BYTES);
+        let (before, grows, mut held_bytes) = (array.bytes(false), shape != array.whole, 0);
+        let mut growth = 1.0;
+        if spec.run.quick || (any_sparse && !grows && (spec.data.sample.is_some() || !is_sparse)) {
+            // A dense array that may become sparse is staged whole, in up to two encodings.
+            let limit = if spec.run.quick { MIB } else { spec.data.sample.unwrap_or(staged) };
+            array.cut_to(limit, &spec.for_sampling(&workloads, self.dry), false)?;
+            growth = before.max(1) as f64 / array.bytes(false).max(1) as f64;
+        } else if grows || if is_sparse { before > staged.max(LEAST_HELD_BYTES) } else { array.input.is_some() } {
+            held_bytes = array.repeat_to(
+                &shape,
+                spec.data.sample.map_or(held, |sample| sample.min(MAX_HELD_BYTES)),
+                &workspace,
+            )?;
+        }
+        let is_matrix = array.whole.len() == 2 && array.data.shape().iter().all(|&length| length <= MAX_LENGTH);
+        let stored_values =
+            if (any_sparse || is_sparse) && is_matrix { array.count_stored(self.dry, &workspace)? } else { 0 };
+        // Only a folder can hold the gaps that keep a reader from fetching a partly written file in one block.
+        let in_folder = spec.stores.stores.iter().all(|store| store.path().is_some());
+        spec.reading.python.no_read_ahead =
+            !in_folder && array.bytes(false) as f64 > MIB as f64 * self.budget_s.max(8.0);
+        Ok(Opened { spec, array, workspace, taken_for, stored_values, growth, held_bytes })
+    }
+
+    /// The problem, and a session that has written nothing yet.
+    pub(super) fn pose<'a>(
+        &'a self,
+        opened: &'a Opened,
+        on_event: &'a mut dyn FnMut(Event),
+    ) -> Result<(Problem<'a>, Session<'a>)> {
+        let Opened { spec, array, .. } = opened;
+        let stores = spec.open_stores(array)?;
+        let plan =
+            Plan::new(array.facts(), &spec.for_planning(), stores.iter().map(|store| store.url.clone()).collect());
+        let mut session = spec.session(plan, array, stores, opened.workspace.clone(), on_event);
+        session.held_mb = opened.held_bytes as f64 / MIB as f64;
+        let problem = self.problem(opened, &mut session)?;
+        if problem.reads_ahead(FormatName::Hdf5) && spec.stores.stores.iter().all(|store| store.path().is_some()) {
+            session.layouts.read_ahead = READ_AHEAD_BYTES;
+        }
+        emit::check(&problem, &space::encodings(spec, array))?;
+        Ok((problem, session))
+    }
+
+    pub(super) fn problem<'a>(&'a self, opened: &'a Opened, session: &mut Session) -> Result<Problem<'a>> {
+        let (Opened { spec, array, .. }, mut reads) = (opened, Vec::new());
+        for (workload, weight) in spec.workloads.given.iter().cloned() {
+            spec.stop.check()?;
+            match array.job(&workload, &spec.workloads) {
+                Ok(job) => reads.push(Read { workload, weight, job }),
+                Err(error) if error.kind() == ErrorKind::Unsupported && spec.workloads.given.len() > 1 => {
+                    session.record.note(format!("left out: {}", error.one_line()));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if reads.is_empty() {
+            return Err(
+                Error::invalid("none of the workloads applies to this array").with_fix("choose other --workloads")
+            );
+        }
+        let (formats, room) =
+            (formats(spec, array), session.layouts.stores[0].room().map_or(u64::MAX, |(free, _)| free / 2));
+        Ok(Problem {
+            annotated: array.is_annotated(),
+            labelled: array.is_labelled(),
+            spec,
+            array,
+            portion: &self.portion,
+            follows: self.follows,
+            shape: array.data.shape().into(),
+            dtype: array.data.dtype(),
+            reads,
+            stored_values: opened.stored_values,
+            pointers: if array.is_estimated() { [None; 2] } else { array.data.known_pointers() },
+            growth: opened.growth,
+            reader: reader(spec, array, &formats, opened.stored_values > 0),
+            formats,
+            case: plan::first_case(&spec.for_planning(), &session.plan.array),
+            merge_gap: session.layouts.workspace.merge_gap,
+            started: self.started,
+            budget_s: self.budget_s,
+            scratch: spec.stores.max_scratch.unwrap_or(DEFAULT_SCRATCH).min(room),
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! The part of a result that says what `tune` recommends, and what it promises for that.
+
+use serde::{Deserialize, Serialize};
+
+use crate::saved_layout::SavedLayout;
+
+/// What `tune` concluded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Advice {
+    /// The answer, a sentence or a row at a time.
+    pub summary: Vec<String>,
+    /// The library that `code` is for.
+    pub target: String,
+    /// Code that writes the recommended layout.
+    pub code: String,
+    /// The `apply` command that writes it. It is empty if code was asked for, or there is nothing to rewrite.
+    pub command: String,
+    /// The arrays that the advice is about.
+    pub arrays: Vec<AdvisedArray>,
+    /// What is promised: for each workload, and last for all together if there are several.
+    pub gains: Vec<Gain>,
+    /// How the times behind those gains were estimated, where they were not measured whole.
+    pub estimates: Vec<Estimate>,
+    /// Whether it is for a larger shape than INPUT has now.
+    pub will_grow: bool,
+}
+
+impl Advice {
+    /// What to show of it: the command, or else the code. It comes with the name of its language.
+    pub fn next_step(&self) -> (&'static str, &str) {
+        match (self.command.as_str(), self.target.as_str()) {
+            ("", "h5repack") => ("sh", &self.code),
+            ("", _) => ("python", &self.code),
+            (command, _) => ("sh", command),
+        }
+    }
+}
+
+/// What is recommended for one array.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AdvisedArray {
+    /// Its path in INPUT.
+    pub array: String,
+    /// Its recommended layout.
+    pub layout: SavedLayout,
+    /// Whether that is the one that it has.
+    pub kept: bool,
+}
+
+/// How much faster a workload gets. With several arrays, its times are the sums of theirs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gain {
+    /// The workload, or `overall` for the weighted geometric mean of all.
+    pub workload: String,
+    /// One of its reads in words, and how many of those it makes.
+    pub words: String,
+    /// See `words`.
+    pub reads: u64,
+    /// The whole workload's seconds before.
+    pub old_s: f64,
+    /// The same after.
+    pub new_s: f64,
+    /// `old_s` over `new_s`.
+    pub gain: f64,
+    /// Where another measurement of it should lie. There is none for a lower bound.
+    pub interval: Option<(f64, f64)>,
+    /// Whether the old layout was stopped after `old_s`, so that the gain is a lower bound.
+    pub at_least: bool,
+    /// Whether a time behind it is an estimate.
+    pub estimate: bool,
+}
+
+/// How one case's time was estimated.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Estimate {
+    /// The array's path in INPUT.
+    pub array: String,
+    /// The layout that was timed.
+    pub layout: SavedLayout,
+    /// The workload.
+    pub workload: String,
+    /// Whether all of the layout's chunks were written, and not only those that were read.
+    pub written_whole: bool,
+    /// Each part that was timed: its share of the workload, and its median seconds.
+    pub parts: Vec<(f64, f64)>,
+    /// The seconds that follow for the whole workload.
+    pub seconds: f64,
+    /// The error of that step, as a share.
+    pub error: f64,
+}
