@@ -120,9 +120,14 @@ def in_place(chunkbench: Chunkbench, path: str, flags: list[object], seconds: fl
 def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -> dict[str, bool]:
     """Prints a row, and says which of the targets it met."""
     flags, output = scenario.flags(seed), f"out{Path(scenario.input).suffix}"
-    took = chunkbench("tune", scenario.input, *flags, "--budget", f"{scenario.budget_s}s", "--output", "tuned.json").seconds
+    took = chunkbench(
+        "tune", scenario.input, *flags, "--budget", f"{scenario.budget_s}s", "--output", "tuned.json"
+    ).seconds
     result = json.loads((chunkbench.folder / "tuned.json").read_text())
-    gains, blocks = result["advice"]["gains"], next(case["read_chunks"] for case in result["cases"] if case["recommended"])
+    gains, blocks = (
+        result["advice"]["gains"],
+        next(case["read_chunks"] for case in result["cases"] if case["recommended"]),
+    )
     chunkbench("apply", scenario.input, output, "--from", "tuned.json", "--no-verify")
     old_s, new_s = (sum(gain[side] for gain in gains if gain["words"]) for side in ("old_s", "new_s"))
     old = in_place(chunkbench, scenario.input, flags, old_s)
@@ -153,7 +158,9 @@ def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--scenarios", nargs="+", type=int, default=range(len(SCENARIOS)), help="by their places, from 0")
+    parser.add_argument(
+        "--scenarios", nargs="+", type=int, default=range(len(SCENARIOS)), help="by their places, from 0"
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--turns", type=int, default=3, help="how often INPUT and OUTPUT are each timed")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the inputs here, for the next run")

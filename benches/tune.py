@@ -60,7 +60,9 @@ class Scenario:
         if self.is_sparse:
             return ["--encoding", "csr", "csc", "--sparse-chunks", *(str(1 << power) for power in range(10, 23))]
         windows = [list(map(int, size.split("x"))) for size in re.findall(r"window:([-\dx]+)", self.flags)]
-        axes = [lengths(edge, [size[axis] for size in windows if size[axis] > 0]) for axis, edge in enumerate(self.shape)]
+        axes = [
+            lengths(edge, [size[axis] for size in windows if size[axis] > 0]) for axis, edge in enumerate(self.shape)
+        ]
         chunks = (chunk for chunk in itertools.product(*axes) if 4 * KIB <= math.prod(chunk) * self.item <= 64 * MIB)
         return ["--chunks", *("x".join(map(str, chunk)) for chunk in chunks)]
 
@@ -73,7 +75,9 @@ COUNTS = (2048, 1024)
 SCENARIOS = {
     "row batches": Scenario(COUNTS, "--reader native --workloads take:0:128"),
     "rows and columns": Scenario(COUNTS, "--reader native --workloads take:0:32 window:-1x1:8"),
-    "image crops": Scenario((2048, 2048), "--reader native --dtype uint16 --data smooth --workloads window:200x200:32", 2),
+    "image crops": Scenario(
+        (2048, 2048), "--reader native --dtype uint16 --data smooth --workloads window:200x200:32", 2
+    ),
     "sparse row batches": Scenario((20000, 5000), "--reader native --density 0.02 --workloads take:0:256"),
     "rows and columns, zarr-python": Scenario(
         (1024, 512), "--reader zarr-python --workloads take:0:32 window:-1x1:2", rounds=15
@@ -92,7 +96,9 @@ def choice(case: Case) -> Choice:
     return layout["encoding"], layout["chunks"] or layout["sparse_chunks"], layout["shards"]
 
 
-def rounds(chunkbench: Chunkbench, scenario: Scenario, grid: list[str], seed: int, count: int) -> dict[Choice, list[float]]:
+def rounds(
+    chunkbench: Chunkbench, scenario: Scenario, grid: list[str], seed: int, count: int
+) -> dict[Choice, list[float]]:
     """Each round's overall time, for the layouts of a grid that are within the limits."""
     limits = json.loads(chunkbench("tune", *scenario.data, "--dry-run").stdout)
     times: dict[Choice, list[list[float]]] = {}

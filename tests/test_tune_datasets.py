@@ -64,7 +64,17 @@ def test_an_unknown_array_gets_tiles_and_not_stripes(chunkbench):
 
 
 def test_a_tile_is_read_at_multiples_of_its_shape(chunkbench):
-    flags = ["--shape", "640x640", "--format", "zarr3", "--chunks", "64x64", "--workloads", "tile:64x64:9", "window:64x64:9"]
+    flags = [
+        "--shape",
+        "640x640",
+        "--format",
+        "zarr3",
+        "--chunks",
+        "64x64",
+        "--workloads",
+        "tile:64x64:9",
+        "window:64x64:9",
+    ]
     tiles, windows = (case["samples"][0]["requests"] for case in chunkbench.measure(*flags)["cases"])
     assert tiles == 9 and windows > 27
 
@@ -77,14 +87,18 @@ def test_arrays_with_the_same_axes_get_the_same_chunks_and_apply_keeps_the_promi
     root = zarr.open_group(tmp_path / "out.zarr")
     assert root["rain"].chunks == root["snow"].chunks and root["rain"].chunks[0] >= 16
     assert sum(path.is_file() for path in (tmp_path / "out.zarr").rglob("*")) <= 60
-    measured, promised = map(float, re.search(r"a time series .* ([\d.]+)x +([\d.]+)x \(", said.split("Verified")[1]).groups())
+    measured, promised = map(
+        float, re.search(r"a time series .* ([\d.]+)x +([\d.]+)x \(", said.split("Verified")[1]).groups()
+    )
     assert measured > 3 and promised > 3 and "as fast as INPUT" in said
     assert names(tmp_path) == ["in.nc", "out.zarr", "result.json"]
 
 
 def test_apply_says_plainly_that_output_is_slower(chunkbench, tmp_path):
     write_maps(tmp_path / "in.nc", fields())
-    said, _ = tune(chunkbench, "in.nc", "--array", "rain", *BY_REQUESTS, "--workloads", "window:1x-1x-1:4", "--chunks", "-1x4x4")
+    said, _ = tune(
+        chunkbench, "in.nc", "--array", "rain", *BY_REQUESTS, "--workloads", "window:1x-1x-1:4", "--chunks", "-1x4x4"
+    )
     assert "slower for a map" in said and "rule out the layout that it has now" in " ".join(said.split())
     assert "OUTPUT is slower than INPUT" in chunkbench("apply", "in.nc", "out.nc", "--from", "result.json").stdout
     assert "INPUT" not in chunkbench("apply", "in.nc", "b.nc", "--from", "result.json", "--no-verify").stdout
@@ -178,12 +192,26 @@ def test_a_baseline_that_never_ends_is_stopped_and_the_gain_is_a_lower_bound(chu
 def test_a_small_array_is_never_scaled_and_all_shows_the_tables(chunkbench):
     flags = ["--shape", "1024x512", *BY_REQUESTS]
     assert "tier" not in tune(chunkbench, *flags, budget="2s")[0]
-    assert {case["basis"] for case in json.loads((chunkbench.folder / "result.json").read_text())["cases"]} == {"measured"}
+    assert {case["basis"] for case in json.loads((chunkbench.folder / "result.json").read_text())["cases"]} == {
+        "measured"
+    }
     assert "tier" in chunkbench("tune", *flags, "--budget", "1s", "--all").stdout
 
 
 def test_page_sizes_are_searched_on_a_link_and_cost_is_a_goal(chunkbench):
-    flags = ["--shape", "1024x512", "--format", "hdf5", "--codec", "none", "--max-size", "1GB", *BY_REQUESTS]
+    flags = [
+        "--shape",
+        "1024x512",
+        "--format",
+        "hdf5",
+        "--codec",
+        "none",
+        "--max-size",
+        "1GB",
+        *NATIVE,
+        "--network",
+        "lan",
+    ]
     said, _ = tune(chunkbench, *flags, "--goal", "cost", "--workloads", "window:-1x1:4")
     cases = json.loads((chunkbench.folder / "result.json").read_text())["cases"]
     assert len({case["layout"]["hdf5_page"] for case in cases}) > 1 and "$" in said

@@ -42,8 +42,8 @@ pub(super) trait Bench {
 
     fn remove(&mut self, trial: usize) -> Result<()>;
 
-    /// Sets what is timed of a workload, and forgets its samples. Then it reads that once, with no simulated link.
-    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: f64) -> Result<Ended<()>>;
+    /// Sets what is timed of a workload, and forgets its samples. Given a time limit, it then reads that once, with no simulated link.
+    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: Option<f64>) -> Result<Ended<()>>;
 
     /// Compares all that the large part reads with the source.
     fn check(&mut self, trial: usize, workload: usize, within_s: f64) -> Result<Ended<()>>;

@@ -109,11 +109,11 @@ impl<'a> Standings<'a> {
             allowed.retain(|trial| finalists.contains(&trial.place));
         }
         let (fastest, baseline) = (*allowed.first()?, &self.trials[0]);
-        let may_stay = allowed.iter().any(|trial| trial.is_baseline);
+        let may_stay = self.baseline_may_stay() && self.time(baseline).is_finite();
         if let Some(cheapest) = self.cheapest(&allowed).filter(|_| self.problem.is_for_cost()) {
             let saves =
                 baseline.dollars(self.problem) > cheapest.dollars(self.problem).map(|dollars| dollars * WORTH_SAVING);
-            let is_quick = self.time(baseline) <= SLOWER_FOR_COST * self.time(fastest);
+            let is_quick = !baseline.is_over() && self.time(baseline) <= SLOWER_FOR_COST * self.time(fastest);
             return Some(if may_stay && is_quick && !saves { baseline } else { cheapest });
         }
         let near = |best: &Trial, factor: f64| {

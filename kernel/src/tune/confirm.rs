@@ -8,58 +8,76 @@ use super::problem::Problem;
 use super::trial::{Allowance, Trial, fair_shares};
 use crate::Result;
 
-/// A whole workload that is timed this often says more than parts of it that are timed more often.
-const LEAST_ROUNDS: f64 = 3.0;
-const MOST_ROUNDS: u64 = 25;
+/// The rounds that are planned for a trial: as many as take this long, but from one to three. A whole
+/// workload that is timed seldom says more than parts of it that are timed often.
+const ROUNDS_S: f64 = 2.0;
+/// The rounds end after this many if no time is less sure than this, as a logarithm, and otherwise after the most.
+const ENOUGH_ROUNDS: u64 = 20;
+const SURE_ENOUGH: f64 = 0.04;
+const MOST_ROUNDS: u64 = 80;
 /// The share of the time that goes into the plan. The rest is for what takes longer than expected.
 const PLANNED: f64 = 0.85;
-/// Of the time of a trial that cannot be timed whole, the share for writing more of it.
+/// A trial that cannot be timed whole is still written whole if that takes at most this share of its time.
 const FOR_WRITING: f64 = 0.3;
+/// A sample of two parts takes this much longer than the large one alone.
+const WITH_SMALL_PART: f64 = 4.0 / 3.0;
 /// A trial's first round may end this long after the time is up.
 const GRACE_S: f64 = 1.0;
 
-/// The seconds that writing all of a trial would take. A whole array is made in large slabs, which is
-/// cheaper for each byte than scattered chunks were.
-fn writing_s(problem: &Problem, trial: &Trial) -> f64 {
-    let bytes = if trial.is_written_whole() { 0 } else { problem.bytes(trial.candidate.layout.encoding) };
-    0.7 * bytes as f64 * trial.seconds_per_byte
+fn planned_rounds(round_s: f64) -> f64 {
+    (ROUNDS_S / round_s).clamp(1.0, 3.0).round()
+}
+
+/// The seconds that checking and timing every workload of a trial whole would take.
+fn reading_s(problem: &Problem, trial: &Trial) -> f64 {
+    trial.whole_check_s(problem) + planned_rounds(trial.whole_round_s()) * trial.whole_round_s()
+}
+
+/// The same with writing all of its layout.
+pub(super) fn need_s(problem: &Problem, trial: &Trial) -> f64 {
+    trial.whole_write_s + reading_s(problem, trial)
+}
+
+/// The bytes to write and the seconds of a round with which a trial takes about this long.
+fn affordable(problem: &Problem, trial: &Trial, share_s: f64) -> (f64, f64) {
+    let (all_bytes, round_s) = (problem.bytes(trial.candidate.layout.encoding) as f64, trial.whole_round_s());
+    let in_parts_s = trial.whole_check_s(problem) + 2.0 * WITH_SMALL_PART * round_s;
+    if share_s >= need_s(problem, trial) {
+        return (f64::INFINITY, f64::INFINITY);
+    } else if trial.whole_write_s <= FOR_WRITING * share_s && reading_s(problem, trial) > share_s {
+        return (f64::INFINITY, round_s * (share_s - trial.whole_write_s) / in_parts_s);
+    }
+    // Only the chunks that are read are written. Each workload may need most of those.
+    let read_bytes = trial.whole_read_bytes().min(all_bytes);
+    let writing_s = (read_bytes * trial.seconds_per_byte).min(trial.whole_write_s);
+    let bytes = |share: f64| (share * read_bytes * problem.reads.len() as f64 * 1.2).min(0.99 * all_bytes);
+    if reading_s(problem, trial) + if trial.is_timed_whole() { 0.0 } else { writing_s } <= share_s {
+        return (bytes(1.0), f64::INFINITY);
+    }
+    let share = share_s / (writing_s + in_parts_s);
+    (bytes(share), share * round_s)
 }
 
 /// Gives each trial as much to read as its share of the time until `end_s` allows.
 fn grow(problem: &Problem, bench: &mut dyn Bench, trials: &mut [&mut Trial], end_s: f64) -> Result<()> {
-    let reading_s = |trial: &Trial| trial.whole_ready_s() + LEAST_ROUNDS * trial.whole_round_s();
-    let room = problem.scratch as f64 / (trials.len() as f64 + 0.5);
-    let mut reserved_s = 0.0;
-    trials.sort_by(|a, b| (writing_s(problem, a) + reading_s(a)).total_cmp(&(writing_s(problem, b) + reading_s(b))));
+    let (room, mut reserved_s) = (problem.scratch as f64 / (trials.len() as f64 + 0.5), 0.0);
+    // What cannot have all that it needs comes last, and gets what the others have left.
+    let least_s =
+        |trial: &Trial| if trial.is_timed_whole() { reading_s(problem, trial) } else { need_s(problem, trial) };
+    trials.sort_by(|a, b| least_s(a).total_cmp(&least_s(b)));
     for first in 0..trials.len() {
-        let needs: Vec<f64> =
-            trials[first..].iter().map(|trial| writing_s(problem, trial) + reading_s(trial)).collect();
+        let needs: Vec<f64> = trials[first..].iter().map(|trial| need_s(problem, trial)).collect();
         let (left_s, trial) = (end_s - bench.now() - reserved_s, &mut *trials[first]);
-        let share_s = fair_shares(&needs, PLANNED * left_s)[0];
-        let (bytes, round_s) = if share_s >= needs[0] {
-            (f64::INFINITY, f64::INFINITY)
-        } else {
-            let [for_writing, _] =
-                fair_shares(&[writing_s(problem, trial) / FOR_WRITING, reading_s(trial)], share_s)[..]
-            else {
-                unreachable!("there is a share for each need")
-            };
-            let for_writing = for_writing.max(share_s - reading_s(trial)).min(writing_s(problem, trial));
-            let bytes = if for_writing >= writing_s(problem, trial) {
-                f64::INFINITY
-            } else {
-                for_writing / trial.seconds_per_byte
-            };
-            // A sample of two parts takes a third longer than the large one alone.
-            (bytes, 0.75 * trial.whole_round_s() * (share_s - for_writing) / reading_s(trial))
-        };
+        let (bytes, round_s) = affordable(problem, trial, fair_shares(&needs, PLANNED * left_s)[0]);
         if round_s >= trial.round_s() {
             let within_s = left_s.max(GRACE_S);
-            let allowance =
-                Allowance { round_s, bytes, chunks: f64::INFINITY, room, read_within_s: within_s / 2.0, within_s };
-            trial.prepare(problem, bench, allowance)?;
+            trial.prepare(
+                problem,
+                bench,
+                Allowance { round_s, bytes, chunks: f64::INFINITY, room, read_within_s: None, within_s },
+            )?;
         }
-        reserved_s += LEAST_ROUNDS * trial.round_s();
+        reserved_s += planned_rounds(trial.round_s()) * trial.round_s();
     }
     Ok(())
 }
@@ -88,6 +106,10 @@ pub(super) fn confirm(problem: &Problem, bench: &mut dyn Bench, trials: &mut [&m
             }
         }
         bench.end_round();
+        let is_done = |(trial, taken): (&&mut Trial, &u64)| *taken >= ENOUGH_ROUNDS && trial.noise() < SURE_ENOUGH;
+        if trials.iter().zip(&taken).all(is_done) {
+            break;
+        }
     }
     Ok(())
 }

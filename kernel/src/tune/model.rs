@@ -8,7 +8,8 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::grid::{Pick, Selection, grid_shape, linear};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_model::workload::Job;
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::workload::{Job, Op};
 
 use super::parts::head;
 use super::probe::{CodecPrices, StorePrices};
@@ -26,6 +27,10 @@ const PRICED_INDICES: u64 = 4096;
 /// The block that fsspec fetches for h5py, and how many of those it keeps.
 pub(super) const READ_AHEAD_BYTES: u64 = 5 << 20;
 const BLOCKS_KEPT: f64 = 32.0;
+/// Seconds to make and to store a byte of a copy, and what each of its chunks and objects adds.
+const MAKING: f64 = 3e-9;
+const WRITING_A_CHUNK: f64 = 2e-5;
+const WRITING_AN_OBJECT: f64 = 1.5e-4;
 /// Seconds to sum a byte of selected values.
 const COMPUTE: f64 = 4e-11;
 
@@ -94,10 +99,30 @@ impl<'a> Model<'a> {
         Ok(Self { problem, store, codecs, jobs: problem.reads.iter().map(|read| start_of(&read.job)).collect() })
     }
 
-    /// The share of the size that the codec leaves, and the seconds to decode a byte.
-    pub(super) fn codec(&self, layout: &Layout) -> [f64; 2] {
+    /// The share of the size that the codec leaves, and the seconds to decode a byte and to encode one.
+    pub(super) fn codec(&self, layout: &Layout) -> [f64; 3] {
         let prices = self.codecs.get(&(layout.encoding == Encoding::Dense, layout.codec.clone()));
-        prices.map_or([1.0, 0.0], |prices| prices.at(self.problem.chunk_bytes(layout)))
+        prices.map_or([1.0, 0.0, 0.0], |prices| prices.at(self.problem.chunk_bytes(layout)))
+    }
+
+    /// About the most seconds that making, writing and checking all of a layout takes.
+    pub(super) fn writing_s(&self, layout: &Layout) -> f64 {
+        let (problem, [share, decoding, encoding]) = (self.problem, self.codec(layout));
+        let (bytes, objects) =
+            (problem.bytes(layout.encoding) as f64, layout.objects(&problem.shape, problem.stored_values));
+        let making =
+            if layout.encoding == Encoding::Dense && problem.stored_values == 0 { MAKING } else { 3.0 * MAKING };
+        let each_byte = making + 1.5 * (decoding + encoding) / crate::host::cores() as f64;
+        let (chunks, is_server) = (
+            bytes / problem.chunk_bytes(layout).max(1024) as f64,
+            problem.spec.stores.stores.iter().any(StoreUrl::is_remote),
+        );
+        let sending = if is_server {
+            2.0 * (bytes * share / self.store.bandwidth + objects as f64 * self.store.latency / 8.0)
+        } else {
+            0.0
+        };
+        bytes * each_byte + chunks * WRITING_A_CHUNK + objects as f64 * WRITING_AN_OBJECT + sending
     }
 
     /// Whether other read chunks than the default could pay on this layout.
@@ -204,10 +229,12 @@ impl<'a> Model<'a> {
             |[requests, bytes]: [f64; 2]| requests * store.latency + bytes / store.bandwidth.min(store.total);
         let (opening, mut seconds, mut dollars) = (self.opening(layout), Vec::new(), 0.0);
         for ((job, times), read) in self.jobs.iter().zip(&problem.reads) {
-            // Dask cuts a batch into its blocks, each of which reads for itself.
-            let unbatched =
-                (job.batch && problem.reader(layout.format).is_cluster()).then(|| Job { batch: false, ..job.clone() });
-            let costs = cost::steps(&array, unbatched.as_ref().unwrap_or(job), &candidate.block(&problem.shape));
+            // Dask cuts even a batch into its blocks, and other libraries are left a selection whole unless blocks are given.
+            let (reader, is_part) = (problem.reader(layout.format), job.steps[0].shape() != problem.shape);
+            let is_one_read = reader.is_python() && job.op == Op::Total && is_part && candidate.read_chunks.is_none();
+            let batch = !reader.is_cluster() && (job.batch || is_one_read);
+            let as_read = (batch != job.batch).then(|| Job { batch, ..job.clone() });
+            let costs = cost::steps(&array, as_read.as_ref().unwrap_or(job), &candidate.block(&problem.shape));
             let ahead = problem.reads_ahead(layout.format).then(|| self.blocks_ahead(layout, job, &costs, *times));
             let priced = costs.iter().map(|cost| self.price(layout, cost)).sum::<f64>() * times;
             seconds.push(priced + one_by_one(opening) + ahead.map_or(0.0, one_by_one));

@@ -76,22 +76,24 @@ impl StorePrices {
 /// The sizes at which a codec is tried. Small chunks compress worse, and cost more for each byte.
 const SIZES: [usize; 3] = [4 << 10, 32 << 10, 256 << 10];
 
-/// A codec at each of [`SIZES`]: the share of the size that is left, and the seconds to decode a byte.
+/// A codec at each of [`SIZES`]: the share of the size that is left, and the seconds to decode a byte and to encode one.
 #[derive(Clone, Debug)]
-pub(super) struct CodecPrices([[f64; 2]; 3]);
+pub(super) struct CodecPrices([[f64; 3]; 3]);
 
 impl CodecPrices {
     pub(super) fn measure(codec: &Codec, probes: &[(Dtype, Buffer)]) -> Result<Self> {
-        let mut prices = [[1.0, 0.0]; 3];
+        let mut prices = [[1.0, 0.0, 0.0]; 3];
         for (price, size) in prices.iter_mut().zip(SIZES).filter(|_| !codec.is_none() && !probes.is_empty()) {
-            let (mut before, mut after, mut seconds) = (0, 0, 0.0);
+            let (mut before, mut after, mut seconds, mut encoding_s) = (0, 0, 0.0, 0.0);
             for (dtype, values) in probes {
                 let pipeline = codec::pipeline(codec, *dtype, FormatName::Hdf5)?;
                 // Several different chunks, since the processor learns one by heart.
                 let chunks = values.chunks_exact(size.min(values.len())).take(8);
+                let start = Instant::now();
                 let stored = chunks
                     .map(|chunk| Ok((pipeline.encode(Buffer::copy_of(chunk))?, chunk.len())))
                     .collect::<Result<Vec<_>>>()?;
+                encoding_s += start.elapsed().as_secs_f64();
                 seconds += fastest(2, || {
                     stored
                         .iter()
@@ -100,15 +102,15 @@ impl CodecPrices {
                 before += stored.iter().map(|(_, len)| len).sum::<usize>();
                 after += stored.iter().map(|((bytes, _), _)| bytes.len()).sum::<usize>();
             }
-            *price = [after as f64 / before as f64, seconds / before as f64];
+            *price = [after as f64 / before as f64, seconds / before as f64, encoding_s / before as f64];
         }
         Ok(Self(prices))
     }
 
     /// The share and the seconds per byte for chunks of a size.
-    pub(super) fn at(&self, bytes: u64) -> [f64; 2] {
+    pub(super) fn at(&self, bytes: u64) -> [f64; 3] {
         let place = ((bytes as f64 / SIZES[0] as f64).log(8.0)).clamp(0.0, 2.0);
         let (low, part) = (place.min(1.0).floor() as usize, place - place.min(1.0).floor());
-        [0, 1].map(|figure| self.0[low][figure] * (1.0 - part) + self.0[low + 1][figure] * part)
+        [0, 1, 2].map(|figure| self.0[low][figure] * (1.0 - part) + self.0[low + 1][figure] * part)
     }
 }

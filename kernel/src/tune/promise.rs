@@ -9,7 +9,7 @@ use super::trial::{Figure, Trial};
 
 /// How far a gain differs from one run to the next, as a logarithm, whatever the number of samples:
 /// another process, another copy of the file, and a machine whose speed drifts.
-const BETWEEN_RUNS: f64 = 0.18;
+const BETWEEN_RUNS: f64 = 0.17;
 
 /// One workload on one array, before and after.
 #[derive(Clone, Debug)]
@@ -46,7 +46,11 @@ fn of_workload(same: &[&Timing]) -> Weighed {
         [|it: &Timing| it.old.clone(), |it: &Timing| it.new.clone()].map(|side| {
             let figures: Vec<Figure> = same.iter().copied().map(side).collect();
             let seconds: f64 = figures.iter().map(|figure| figure.seconds).sum();
-            (seconds, figures.iter().map(|figure| figure.error * figure.seconds).sum::<f64>() / seconds)
+            (
+                seconds,
+                figures.iter().map(|figure| figure.noise.hypot(figure.error_of_estimate) * figure.seconds).sum::<f64>()
+                    / seconds,
+            )
         });
     let gain = Gain {
         workload: same[0].workload.clone(),

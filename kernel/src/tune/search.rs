@@ -79,9 +79,11 @@ impl Search<'_> {
         self.standings().allowed().first().map_or(f64::INFINITY, |best| self.standings().time(best))
     }
 
-    /// The moment at which a share of the time has passed.
+    /// The moment at which a share of the time has passed. It comes sooner if the baseline can then be timed whole.
     fn at(&self, share: f64) -> f64 {
-        self.start_s + share * (self.end_s - self.start_s)
+        let all_s = self.end_s - self.start_s;
+        let spare = 1.0 - 1.4 * confirm::need_s(self.problem, &self.trials[0]) / all_s;
+        self.start_s + share * all_s * if spare > FOR_HALVING / 2.0 { (spare / FOR_HALVING).min(1.0) } else { 1.0 }
     }
 
     fn has_time(&self, share: f64) -> bool {
@@ -112,7 +114,7 @@ impl Search<'_> {
             bytes: budget_s * MIB as f64,
             chunks: (budget_s * 100.0).max(200.0),
             room: problem.scratch as f64 / if is_baseline { 2.0 } else { 2.0 * (KEPT + 2) as f64 },
-            read_within_s,
+            read_within_s: Some(read_within_s),
             // Without the baseline there is no gain to promise.
             within_s: if is_baseline { f64::INFINITY } else { within_s },
         };
@@ -120,6 +122,7 @@ impl Search<'_> {
             (self.model.codec(&candidate.layout)[0], predicted.seconds.iter().map(|it| it * correction));
         let mut trial = Trial::new(problem, place, candidate, expected_s.collect(), share);
         (trial.is_current, trial.is_baseline) = (is_current, is_baseline);
+        trial.whole_write_s = self.model.writing_s(&trial.candidate.layout);
         trial.prepare(problem, self.bench, allowance)?;
         for round in 0..4 {
             if round == 0 || f64::from(round + 1) * trial.round_s() < all_s / 200.0 {
@@ -278,11 +281,18 @@ impl Search<'_> {
     fn confirm(&mut self) -> Result<Vec<usize>> {
         let (mut finalists, left_s) = (self.finalists(), self.end_s - self.bench.now());
         let needs_s = |places: &[usize]| {
-            let among = self.trials.iter().filter(|trial| places.contains(&trial.place) && !trial.is_baseline);
-            among.map(|trial| 5.0 * trial.whole_round_s()).sum::<f64>()
+            let among = self.trials.iter().filter(|trial| places.contains(&trial.place));
+            among.map(|trial| confirm::need_s(self.problem, trial)).sum::<f64>()
         };
         // The gain of the best matters more than which of two close ones is the best.
-        while finalists.len() > 2 && needs_s(&finalists) > left_s / 2.0 {
+        let is_in_reach = needs_s(&finalists[..finalists.len().min(2)]) < 4.0 * left_s;
+        let rounds_s = |places: &[usize]| {
+            let among = self.trials.iter().filter(|trial| places.contains(&trial.place));
+            among.map(|trial| 20.0 * trial.round_s()).sum::<f64>()
+        };
+        while finalists.len() > 2
+            && if is_in_reach { needs_s(&finalists) } else { rounds_s(&finalists[2..]) * 4.0 } > 0.7 * left_s
+        {
             finalists.pop();
         }
         self.remove_all_but(&finalists)?;

@@ -15,6 +15,9 @@ use crate::measure::{Event, Sampler, Session};
 use crate::plan::{LayoutChoice, PlannedCase, PlannedReader};
 use crate::rewrite::Written;
 
+/// A read that takes less than this is made twice when its trial's turn begins.
+const QUICK_S: f64 = 0.02;
+
 /// A trial's places in the plan.
 struct Entered {
     layout: usize,
@@ -29,12 +32,13 @@ pub(super) struct SessionBench<'s, 'a> {
     entered: Vec<Entered>,
     /// Whether a reader was stopped, which ends its process.
     must_restart: bool,
+    last_trial: Option<usize>,
 }
 
 impl<'s, 'a> SessionBench<'s, 'a> {
     /// With several stores, each trial is in the one at its own place.
     pub(super) fn new(problem: &'s Problem<'s>, session: &'s mut Session<'a>) -> Self {
-        Self { problem, session, entered: Vec::new(), must_restart: false }
+        Self { problem, session, entered: Vec::new(), must_restart: false, last_trial: None }
     }
 
     /// Does a step of a case within a time limit.
@@ -129,7 +133,7 @@ impl Bench for SessionBench<'_, '_> {
         self.session.layouts.remove(&self.session.plan, self.entered[trial].layout)
     }
 
-    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: f64) -> Result<Ended<()>> {
+    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: Option<f64>) -> Result<Ended<()>> {
         let (Read { workload: name, weight, .. }, entered) = (&self.problem.reads[workload], &mut self.entered[trial]);
         let (session, (case, smaller)) = (&mut *self.session, &mut entered.cases[workload]);
         if !session.record.is_live(*case) {
@@ -141,7 +145,9 @@ impl Bench for SessionBench<'_, '_> {
         session.replace_case(*case, PlannedCase { workload: large, scaled, ..session.plan.cases[*case].clone() });
         let (case, jobs) = (*case, smaller.iter().copied().chain([large]).collect());
         session.find_answers_to(jobs)?;
-        self.step(case, "a sample", within_s, |session| session.warm_up(case))
+        within_s.map_or(Ok(Ended::Done(())), |within_s| {
+            self.step(case, "a sample", within_s, |session| session.warm_up(case))
+        })
     }
 
     fn check(&mut self, trial: usize, workload: usize, within_s: f64) -> Result<Ended<()>> {
@@ -160,8 +166,15 @@ impl Bench for SessionBench<'_, '_> {
         let ((case, smaller), done_s) = (self.entered[trial].cases[workload], self.now());
         let doing = if phase == Phase::Screen { "searching" } else { "confirming the best" };
         self.session.emit(Event::Measuring { doing, done_s, left_s: (self.problem.budget_s - done_s).max(0.0) });
-        let sample =
-            |session: &mut Session| session.sample_parts(case, smaller, phase, &|figures| parts.extend(figures));
+        // A quick read would otherwise be timed with the processor's caches full of another layout, as no user's is.
+        let last = self.session.record.run().cases[case].samples.last().map(|sample| sample.elapsed_s);
+        let is_cold = self.last_trial.replace(trial) != Some(trial) && last.is_some_and(|seconds| seconds < QUICK_S);
+        let sample = |session: &mut Session| {
+            if is_cold {
+                session.warm_up(case)?;
+            }
+            session.sample_parts(case, smaller, phase, &|figures| parts.extend(figures))
+        };
         Ok(match self.step(case, "a sample", within_s, sample)? {
             Ended::Done(Some(parts_s)) => {
                 let (run, case) = (self.session.record.run(), &self.session.record.run().cases[case]);

@@ -87,10 +87,10 @@ impl Bench for Fake<'_> {
         Ok(())
     }
 
-    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: f64) -> Result<Ended<()>> {
+    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: Option<f64>) -> Result<Ended<()>> {
         self.times.retain(|(case, _), _| *case != [trial, workload]);
         self.jobs.insert([trial, workload], parts.large.clone());
-        self.check(trial, workload, within_s)
+        within_s.map_or(Ok(Ended::Done(())), |within_s| self.check(trial, workload, within_s))
     }
 
     fn check(&mut self, trial: usize, workload: usize, within_s: f64) -> Result<Ended<()>> {

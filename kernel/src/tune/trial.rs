@@ -9,7 +9,7 @@ use chunkbench_report::stats::median;
 use super::bench::{Bench, Ended};
 use super::model::{Footprint, footprint};
 use super::parts::{Parts, Size};
-use super::problem::Problem;
+use super::problem::{Problem, Read};
 use super::space::Candidate;
 use crate::Result;
 
@@ -21,6 +21,8 @@ const DEVIATIONS_TO_INTERVAL: f64 = 3.6;
 const ERROR_OF_ONE_SAMPLE: f64 = 0.08;
 /// A partly written layout has a smaller index than the real one.
 const ERROR_OF_PARTIAL_LAYOUT: f64 = 0.04;
+/// About what the oracle and a reader take for the digest of a value.
+const CHECK_S_PER_VALUE: f64 = 1.5e-8;
 /// A sample that has been this much quicker than its limit needs no timer, whose thread would disturb it.
 const SURELY_IN_TIME: f64 = 100.0;
 
@@ -28,8 +30,8 @@ const SURELY_IN_TIME: f64 = 100.0;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Figure {
     pub(super) seconds: f64,
-    /// How far that may be off, as a logarithm: in all, and by the step from the parts to the whole.
-    pub(super) error: f64,
+    /// How far that may be off, as a logarithm: by noise, and by the step from the parts to the whole.
+    pub(super) noise: f64,
     pub(super) error_of_estimate: f64,
     /// Whether it was stopped after `seconds`.
     pub(super) is_over: bool,
@@ -64,8 +66,8 @@ pub(super) struct Allowance {
     pub(super) chunks: f64,
     /// The stored bytes that it may take up.
     pub(super) room: f64,
-    /// When a read is stopped, and when any other step is.
-    pub(super) read_within_s: f64,
+    /// When the read that shows whether it is in time at all is stopped, if there is one, and when any other step is.
+    pub(super) read_within_s: Option<f64>,
     pub(super) within_s: f64,
 }
 
@@ -86,6 +88,8 @@ pub(super) struct Trial {
     /// The seconds that an uncompressed byte took to make, write and check, and those that our writer would take for all.
     pub(super) seconds_per_byte: f64,
     pub(super) write_s: f64,
+    /// The seconds that making, writing and checking all of it would still take.
+    pub(super) whole_write_s: f64,
 }
 
 /// Shares a total among needs: each gets what it needs, or else as much as any other gets.
@@ -114,12 +118,13 @@ impl Trial {
             share,
             seconds_per_byte: 0.0,
             write_s: 0.0,
+            whole_write_s: f64::INFINITY,
         }
     }
 
     /// The same trial for a layout that is in its store already, and of which every workload is wanted.
     pub(super) fn in_place(self) -> Self {
-        Self { written: Some(true), is_baseline: true, ..self }
+        Self { written: Some(true), is_baseline: true, whole_write_s: 0.0, ..self }
     }
 
     pub(super) fn is_written_whole(&self) -> bool {
@@ -172,9 +177,31 @@ impl Trial {
         self.live().map(whole).sum()
     }
 
-    /// The seconds that getting ready to time every workload whole would take, beside the writing.
-    pub(super) fn whole_ready_s(&self) -> f64 {
-        self.live().filter(|(_, parts)| !parts.is_whole).map(|(reading, parts)| reading.ready_s / parts.shares[1]).sum()
+    pub(super) fn is_timed_whole(&self) -> bool {
+        self.live().all(|(_, parts)| parts.is_whole)
+    }
+
+    /// The seconds that the exact check of every workload would take if it were whole. A part's
+    /// check may consist mostly of what does not grow with it.
+    pub(super) fn whole_check_s(&self, problem: &Problem) -> f64 {
+        let whole = |(reading, read): (&Reading, &Read)| {
+            let (parts, figure) = (reading.parts.as_ref().filter(|parts| !parts.is_whole)?, reading.figure.as_ref()?);
+            Some(
+                (reading.ready_s / parts.shares[1])
+                    .min(1.2 * figure.seconds + CHECK_S_PER_VALUE * read.job.values() as f64),
+            )
+        };
+        self.readings.iter().zip(&problem.reads).filter_map(whole).sum()
+    }
+
+    /// The uncompressed bytes that must be written to time every workload whole.
+    pub(super) fn whole_read_bytes(&self) -> f64 {
+        self.live().map(|(_, parts)| parts.bytes / parts.shares[1]).sum()
+    }
+
+    /// How far the least sure of its times may be off by noise alone, as a logarithm.
+    pub(super) fn noise(&self) -> f64 {
+        self.readings.iter().filter_map(|reading| Some(reading.figure.as_ref()?.noise)).fold(0.0, f64::max)
     }
 
     /// Writes what its workloads need, and gets them ready to be timed. What is ready already stays as it is.
@@ -246,6 +273,8 @@ impl Trial {
         let (layout, values) = (&self.candidate.layout, written.value_bytes.max(1) as f64);
         (self.written, self.seconds_per_byte) = (Some(only.is_none()), (bench.now() - start) / values);
         self.write_s = written.seconds * problem.bytes(layout.encoding) as f64 / values * problem.growth;
+        let by_this_part = self.seconds_per_byte * problem.bytes(layout.encoding) as f64;
+        self.whole_write_s = if only.is_none() { 0.0 } else { self.whole_write_s.min(by_this_part) };
         if !layout.codec.is_none() {
             self.share = written.encoded_bytes as f64 / values;
         }
@@ -268,7 +297,7 @@ impl Trial {
                 Ended::Over => {}
                 Ended::Dropped => reading.drop_it(),
             },
-            Ended::Over => reading.ran_over(allowance.read_within_s),
+            Ended::Over => reading.ran_over(allowance.read_within_s.unwrap_or_default()),
             Ended::Dropped => reading.drop_it(),
         }
         Ok(())
@@ -336,7 +365,7 @@ fn figure(parts: &Parts, parts_s: &[[f64; 2]], times: &[f64], is_written_whole: 
     let error_of_estimate = parts.error(typical).hypot(if is_written_whole { 0.0 } else { ERROR_OF_PARTIAL_LAYOUT });
     Figure {
         seconds,
-        error: of_samples.hypot(error_of_estimate),
+        noise: of_samples,
         error_of_estimate,
         is_over: false,
         is_estimate: !(parts.is_whole && is_written_whole),

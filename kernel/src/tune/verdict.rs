@@ -147,7 +147,7 @@ impl Kept<'_> {
             bytes: 0.0,
             chunks: 0.0,
             room: f64::INFINITY,
-            read_within_s: within_s,
+            read_within_s: Some(within_s),
             within_s: f64::INFINITY,
         };
         for (place, candidate) in candidates.into_iter().enumerate() {

@@ -59,7 +59,7 @@ impl Scratch {
 
     /// Keeps the marker of a prefix that is ours fresh.
     fn hold(store: Arc<dyn Store>, key: String, marker: Marker, lock: Option<Arc<File>>) -> Result<Self> {
-        let (store, marker_key, made_folders) = (store.clone(), child(&key, MARKER), marker.made_folders);
+        let (marker_key, made_folders) = (child(&key, MARKER), marker.made_folders);
         let mut scratch =
             Self { store: store.clone(), key, made_folders, lock: lock.clone(), heartbeat: None, removed: false };
 
