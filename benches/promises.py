@@ -135,7 +135,10 @@ def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -
     before, after = common.take_turns({"old": old, "new": new}, turns).values()
     (shutil.rmtree if output.endswith(".zarr") else Path.unlink)(chunkbench.folder / output)
 
-    promise, gain = gains[-1], statistics.median(before) / statistics.median(after)
+    promise, ratios = gains[-1], [slow / fast for slow, fast in zip(before, after)]
+    gain = statistics.median(ratios)
+    for name, promised, times in (("INPUT", promise["old_s"], before), ("OUTPUT", promise["new_s"], after)):
+        common.say(f"  {name}: promised {promised:.3g} s, measured {', '.join(f'{time:.3g}' for time in times)}")
     low, high = promise["interval"] or (promise["gain"], np.inf)
     is_changed = not result["advice"]["arrays"][0]["kept"] or blocks != "default"
     met = {
@@ -149,7 +152,7 @@ def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -
         f"{scenario.input}, {scenario.reader}, {scenario.workloads}, link {scenario.link}",
         seed,
         f"{promise['gain']:.3g}x ({low:.3g} to {high:.3g}){', estimate' * promise['estimate']}",
-        f"{gain:.3g}x",
+        f"{gain:.3g}x ({min(ratios):.3g} to {max(ratios):.3g})",
         f"{took:.1f} of {scenario.budget_s} s",
         ", ".join(f"MISSED: {target}" for target, is_met in met.items() if not is_met),
     )
@@ -170,7 +173,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=".") as temporary:
         chunkbench, rows = Chunkbench(options.binary, options.keep or Path(temporary)), []
         chunkbench.folder.mkdir(exist_ok=True)
-        common.print_header("Scenario", "Seed", "Promised", "Measured", "`tune` took", "")
+        common.print_header("Scenario", "Seed", "Promised", "Measured (range over turns)", "`tune` took", "")
         for scenario in (SCENARIOS[place] for place in options.scenarios):
             if not (chunkbench.folder / scenario.input).exists():
                 INPUTS[scenario.input](chunkbench.folder / scenario.input)

@@ -153,7 +153,7 @@ def test_genes_get_csc_and_the_file_still_needs_no_plugin(chunkbench, tmp_path, 
     chunkbench(*advice["command"].split()[1:], "--no-verify")
     with h5py.File(tmp_path / "cells.tuned.h5ad") as file:
         assert file["X/data"].compression in (None, "gzip") and set(file["X/data"]._filters) <= {"gzip", "shuffle"}
-    assert (anndata.read_h5ad(tmp_path / "cells.tuned.h5ad").X != x).nnz == 0
+    assert (x != anndata.read_h5ad(tmp_path / "cells.tuned.h5ad").X).nnz == 0
 
 
 def test_a_flag_that_names_a_layout_with_a_catch_gets_it_and_is_told(chunkbench, tmp_path):
