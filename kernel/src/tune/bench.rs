@@ -5,7 +5,7 @@ use chunkbench_model::grid::Selection;
 use chunkbench_model::record::Phase;
 
 use super::parts::Parts;
-use super::space::Candidate;
+use super::problem::Candidate;
 use crate::Result;
 use crate::rewrite::Written;
 

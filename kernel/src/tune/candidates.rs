@@ -9,8 +9,8 @@ use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 use super::chunk_shapes;
 use super::limits::Limits;
 use super::model::{EFFORT, Model, Predicted, footprint};
-use super::problem::Problem;
-use super::space::{Candidate, codecs, encodings, writers_default};
+use super::problem::{Candidate, Problem};
+use super::space::{MAX_SHARD_CHUNKS, codecs, encodings, writers_default};
 use crate::plan::{clip, read_chunks_on};
 use crate::read::array::MAX_LENGTH;
 use crate::{Error, Result, format};
@@ -25,7 +25,6 @@ const PAGED_BYTES_PER_SECOND: f64 = 4.0 * MIB as f64;
 /// The usual size of a shard, and of a large read block. A shard is larger only if the limit on objects needs it.
 const SHARD_BYTES: u64 = 64 * MIB;
 const MAX_SHARD_BYTES: u64 = 5 * GIB;
-pub(super) const MAX_SHARD_CHUNKS: u64 = 1 << 18;
 
 /// Two ways to gather about `count` chunks: evenly on all axes, and from the last axis on.
 fn gatherings(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {

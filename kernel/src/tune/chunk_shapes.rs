@@ -11,11 +11,10 @@ use chunkbench_model::units::{KIB, MIB};
 use chunkbench_model::workload::Workload;
 use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
-use super::candidates::MAX_SHARD_CHUNKS;
 use super::limits::Limits;
 use super::model::{Model, Predicted};
-use super::problem::Problem;
-use super::space::Candidate;
+use super::problem::{Candidate, Problem};
+use super::space::MAX_SHARD_CHUNKS;
 use crate::Result;
 
 const CHUNK_BYTES: RangeInclusive<u64> = 4 * KIB..=64 * MIB;

@@ -5,8 +5,8 @@ use chunkbench_model::shape::volume;
 use chunkbench_model::units;
 
 use super::model::{Footprint, Model, footprint};
-use super::problem::Problem;
-use super::space::{self, Candidate};
+use super::problem::{Candidate, Problem};
+use super::space;
 use crate::{Error, codec, format, host, plan};
 
 const DEFAULT_OBJECTS: u64 = 100_000;

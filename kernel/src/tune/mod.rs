@@ -40,8 +40,8 @@ use crate::{Error, ErrorKind, Result, plan};
 use advice::{Findings, Follower};
 use dataset::{Member, Survey};
 use finding::Finding;
+use problem::Candidate;
 use setup::Turn;
-use space::Candidate;
 
 pub use verdict::{Kept, measure_gain};
 

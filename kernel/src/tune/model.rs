@@ -13,8 +13,8 @@ use chunkbench_model::workload::{Job, Op};
 
 use super::parts::head;
 use super::probe::{CodecPrices, StorePrices};
-use super::problem::Problem;
-use super::space::{self, Candidate};
+use super::problem::{Candidate, Problem};
+use super::space;
 use crate::cost::{self, Cost, Imagined};
 use crate::{Result, format, source};
 

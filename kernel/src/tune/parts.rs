@@ -6,8 +6,7 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::volume;
 use chunkbench_model::workload::{Job, Op};
 
-use super::problem::Problem;
-use super::space::Candidate;
+use super::problem::{Candidate, Problem};
 
 /// The large part has about this many times the work of the small one.
 const LARGE_OVER_SMALL: f64 = 3.0;

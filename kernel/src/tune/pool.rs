@@ -4,8 +4,7 @@ use chunkbench_model::layout::Layout;
 
 use super::limits::{Catch, Limits};
 use super::model::{Footprint, Model, Predicted, footprint};
-use super::problem::Problem;
-use super::space::Candidate;
+use super::problem::{Candidate, Problem};
 use super::trial::Trial;
 
 /// How much the error of all predictions so far, and a codec's probe, weigh against one equal candidate's measurement.

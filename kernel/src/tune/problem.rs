@@ -4,16 +4,32 @@ use std::time::Instant;
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
-use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Workload};
 
 use super::dataset::Portion;
-use super::space::Candidate;
 use crate::plan::PlannedCase;
 use crate::reader::{self, ReaderName};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Goal, Spec};
+
+/// A layout, and the blocks to read it in.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Candidate {
+    pub(super) layout: Layout,
+    /// `None` is the default.
+    pub(super) read_chunks: Option<Shape>,
+}
+
+impl Candidate {
+    pub(super) fn block(&self, shape: &[u64]) -> Dims {
+        self.read_chunks
+            .as_ref()
+            .and_then(|block| block.clip(shape).ok())
+            .unwrap_or_else(|| self.layout.default_block(shape))
+    }
+}
 
 /// A workload on the array.
 pub(super) struct Read {

@@ -10,8 +10,7 @@ use super::choice::{MUCH, SLOWER_FOR_COST, Standings, WORTH_NO_WARNING, warning}
 use super::limits::{CATCHES, Limits};
 use super::model::{EFFORT, Model, Predicted};
 use super::pool::{Hope, Pool};
-use super::problem::Problem;
-use super::space::Candidate;
+use super::problem::{Candidate, Problem};
 use super::trial::{Allowance, Trial};
 use super::{candidates, confirm, space};
 use crate::{Error, Result};

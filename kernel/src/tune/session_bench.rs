@@ -7,8 +7,7 @@ use chunkbench_report::rank::case_times;
 
 use super::bench::{Bench, Ended, Sampled};
 use super::parts::Parts;
-use super::problem::{Problem, Read};
-use super::space::Candidate;
+use super::problem::{Candidate, Problem, Read};
 use super::trial::Trial;
 use crate::Result;
 use crate::measure::{Event, Sampler, Session};

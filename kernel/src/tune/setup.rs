@@ -9,8 +9,8 @@ use chunkbench_model::workload::Workload;
 
 use super::dataset::{Member, Portion, Survey};
 use super::model::READ_AHEAD_BYTES;
-use super::problem::{Problem, Read};
-use super::space::{self, Candidate};
+use super::problem::{Candidate, Problem, Read};
+use super::space;
 use super::{emit, purpose};
 use crate::host::page_cache::Cache;
 use crate::measure::{Event, Session};

@@ -5,28 +5,14 @@ use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{KIB, MIB};
 
-use super::problem::Problem;
+use super::problem::{Candidate, Problem};
 use crate::plan::{self, read_chunks_on, stand_in};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Spec};
 use crate::{Result, codec, format};
 
-/// A layout, and the blocks to read it in.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Candidate {
-    pub(super) layout: Layout,
-    /// `None` is the default.
-    pub(super) read_chunks: Option<Shape>,
-}
-
-impl Candidate {
-    pub(super) fn block(&self, shape: &[u64]) -> Dims {
-        self.read_chunks
-            .as_ref()
-            .and_then(|block| block.clip(shape).ok())
-            .unwrap_or_else(|| self.layout.default_block(shape))
-    }
-}
+/// The most chunks in a shard.
+pub(super) const MAX_SHARD_CHUNKS: u64 = 1 << 18;
 
 /// Whether the array is sparse, and no flag says which encoding it gets.
 pub(super) fn is_encoding_open(spec: &Spec, array: &SourceArray) -> bool {

@@ -9,8 +9,7 @@ use chunkbench_report::stats::median;
 use super::bench::{Bench, Ended};
 use super::model::{Footprint, footprint};
 use super::parts::{Parts, Size};
-use super::problem::{Problem, Read};
-use super::space::Candidate;
+use super::problem::{Candidate, Problem, Read};
 use crate::Result;
 
 /// An array of up to this size is always written and timed whole.

@@ -4,6 +4,7 @@ mod array;
 mod capped;
 mod chain;
 mod chunk;
+mod codec_fields;
 mod data_type;
 mod describe;
 mod digest;

@@ -7,6 +7,7 @@ use chunkbench_model::dataset::Dataset;
 use serde_json::Value;
 
 use super::array::Array;
+use super::codec_fields::are_in_both_versions;
 use super::describe::describe;
 use super::digest;
 use super::documents::Documents;
@@ -90,7 +91,7 @@ impl Container for Root {
     }
 
     fn fits_other_version(&self, path: &str) -> bool {
-        self.0.find_array(path).is_ok_and(|array| array.is_some_and(|array| super::write::are_in_both_versions(&array)))
+        self.0.find_array(path).is_ok_and(|array| array.is_some_and(|array| are_in_both_versions(&array)))
     }
 
     fn other_file(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {

@@ -7,8 +7,7 @@ mod settings;
 use chunkbench_model::shape::join;
 use chunkbench_model::text::shell_word;
 
-use crate::tune::problem::Problem;
-use crate::tune::space::Candidate;
+use crate::tune::problem::{Candidate, Problem};
 
 use crate::spec::Emit;
 use crate::store::child;

@@ -1,6 +1,5 @@
 //! Writing a Zarr store. Every chunk that it is given is written, also one that holds only the fill value.
 
-mod codecs;
 mod copy;
 mod finish;
 mod plan;
@@ -25,7 +24,6 @@ use copy::{Move, copy};
 use plan::Plan;
 use target::{OpenShard, Target};
 
-pub(super) use codecs::are_in_both_versions;
 pub(super) use refusals::refusals;
 
 /// The objects that are listed before they are copied.

@@ -10,7 +10,7 @@ use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Dataset, Node};
 use chunkbench_model::layout::{FormatName, Layout};
 use serde_json::{Map, Value, json};
 
-use super::codecs;
+use crate::format::zarr::codec_fields;
 use crate::format::zarr::data_type::{to_v2, to_v3};
 use crate::format::zarr::fill;
 use crate::format::zarr::keys::Keys;
@@ -161,13 +161,13 @@ impl<'a> Plan<'a> {
                 && (earlier.chunks.as_deref(), &earlier.shards, &original.stages().codec())
                     == (Some(chunks), shards, codec)
         };
-        let kept = original.filter(is_unchanged).and_then(|original| codecs::kept(array, original, version));
+        let kept = original.filter(is_unchanged).and_then(|original| codec_fields::kept(array, original, version));
         let can_be_copied = kept.is_some();
         if let (DataType::Unknown(name), false) = (&array.data_type, can_be_copied) {
             return Err(Error::invalid(format!("chunkbench cannot read values of the type {name}"))
                 .with_fix("keep its layout and its version of Zarr, so that it is copied as it is"));
         }
-        let codecs = kept.map_or_else(|| codecs::new(array, original, version), Ok)?;
+        let codecs = kept.map_or_else(|| codec_fields::new(array, original, version), Ok)?;
 
         let of_this_version = original.filter(|original| original.summary.layout.format == version);
         let ((data_type, fill), keys) = (self.type_and_fill(array, of_this_version)?, self.keys(path, of_this_version));

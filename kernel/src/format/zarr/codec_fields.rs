@@ -132,7 +132,7 @@ impl Codecs {
 }
 
 /// Whether a stored array's objects would do as they are in the other version.
-pub(in crate::format::zarr) fn are_in_both_versions(array: &Metadata) -> bool {
+pub(super) fn are_in_both_versions(array: &Metadata) -> bool {
     array.summary.layout.shards.is_none() && Codecs::of(array).is_some()
 }
 
