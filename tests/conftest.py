@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+# It must come before netCDF4, which would point h5py at plugins that were built for another libhdf5.
+import hdf5plugin  # noqa: F401
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent

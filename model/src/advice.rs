@@ -15,14 +15,19 @@ pub struct Advice {
     /// Code that writes the recommended layout.
     pub code: String,
     /// The `apply` command that writes it. It is empty if code was asked for, or there is nothing to rewrite.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub command: String,
     /// The arrays that the advice is about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub arrays: Vec<AdvisedArray>,
     /// What is promised: for each workload, and last for all together if there are several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gains: Vec<Gain>,
     /// How the times behind those gains were estimated, where they were not measured whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub estimates: Vec<Estimate>,
     /// Whether it is for a larger shape than INPUT has now.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub will_grow: bool,
 }
 
