@@ -256,7 +256,7 @@ def test_the_input_is_never_changed(chunkbench, tmp_path, h5):
     (tmp_path / "link").symlink_to(path)
     before = digest(path) | {h5: h5.read_bytes()}
     for name, output in (h5, h5), (path, path / "zarr.json"):
-        refused(chunkbench, name, "--output", output, says="left alone")
+        refused(chunkbench, name, "--output", output, says="never changed")
     for args in [h5, "--work-dir", h5], [path, "--output", path / "result.json"]:
         refused(chunkbench, *args, says="never changed")
     for flag in "--work-dir", "--store":

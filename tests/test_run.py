@@ -196,9 +196,9 @@ def test_a_real_file_needs_no_flag(chunkbench, real):
         ("--chunks 5x5 lzf.h5", "not a shape", "before the flags"),
         ("--config -1.toml", "cannot read -1.toml", "check the path"),
         ("--shape 10000000x10000000 --format hdf5 --chunks 10000x10000", "of space", "--max-scratch"),
-        ("lzf.h5 --output lzf.h5", "left alone", "--output"),
+        ("lzf.h5 --output lzf.h5", "INPUT is never changed", "--output"),
         ("lzf.h5 --work-dir lzf.h5", "INPUT", "another folder"),
-        ("sharded.zarr --output sharded.zarr/r.json", "INPUT is never changed", "another file"),
+        ("sharded.zarr --output sharded.zarr/r.json", "INPUT is never changed", "outside it"),
         ("sharded.zarr --work-dir sharded.zarr/c", "INPUT is never changed", "another folder"),
     ],
 )

@@ -176,6 +176,7 @@ def test_a_matrix_that_lacks_a_part_or_a_shape(chunkbench):
     with h5py.File(path, "a") as file:
         del file["X/indices"]
     refused(chunkbench, path, says="has no `indices`")
+    path = save(chunkbench, M)
     with h5py.File(path, "a") as file:
         file["X"].attrs["shape"] = [30, -20]
     refused(chunkbench, path, says="no valid shape")

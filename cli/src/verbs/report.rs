@@ -36,7 +36,7 @@ pub(crate) struct Args {
     /// Rank against this baseline, such as chunks=256x1024
     #[arg(long, value_name = "AXIS=VALUE")]
     base: Option<String>,
-    /// Show every row of long tables
+    /// Show every table, whole
     #[arg(long)]
     all: bool,
 }

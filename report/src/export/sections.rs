@@ -16,7 +16,8 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
     let mut document = heading(runs, limit);
     advice(&mut document, runs);
     let is_advice = runs.iter().all(|run| run.advice.is_some());
-    if is_advice && !all {
+    // Advice that lists no arrays is from a release whose summary leans on the tables.
+    if !all && runs.iter().all(|run| run.advice.as_ref().is_some_and(|advice| !advice.arrays.is_empty())) {
         return document;
     }
     let ranked = rank::rank(runs);
