@@ -27,6 +27,7 @@ from matrices import counts
 MOST_OFF = 1.25
 # The rounds of one turn take about this long, but there is at least one.
 TURN_S = 1.0
+SLOW_WITHOUT_INPUT = "--shape 1000000x1000 --workloads take:0:300000 --reader native --budget 2s"
 
 
 def movie(shape: tuple[int, int, int], **options: Any) -> Callable[[Path], None]:
@@ -83,6 +84,8 @@ class Scenario:
     workloads: str
     link: str = "none"
     budget_s: int = 8
+    # Flags that narrow the search.
+    only: str = ""
 
     def flags(self, seed: int) -> list[object]:
         return ["--reader", self.reader, "--network", self.link, "--workloads", *self.workloads.split(), "--seed", seed]
@@ -100,6 +103,7 @@ SCENARIOS = [
     Scenario("cells.h5ad", "h5py", "window:-1x1:4"),
     Scenario("cells.zarr", "native", "take:0:64", "cloud"),
     Scenario("cells.zarr", "dask", "take:1:5", budget_s=15),
+    Scenario("cells.h5ad", "dask", "take:1:5", budget_s=15, only="--sparse-chunks 8388608 --codec blosc-zstd:3"),
     Scenario("large.h5ad", "native", "take:1:5"),
 ]
 
@@ -121,7 +125,14 @@ def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -
     """Prints a row, and says which of the targets it met."""
     flags, output = scenario.flags(seed), f"out{Path(scenario.input).suffix}"
     took = chunkbench(
-        "tune", scenario.input, *flags, "--budget", f"{scenario.budget_s}s", "--output", "tuned.json"
+        "tune",
+        scenario.input,
+        *flags,
+        *scenario.only.split(),
+        "--budget",
+        f"{scenario.budget_s}s",
+        "--output",
+        "tuned.json",
     ).seconds
     result = json.loads((chunkbench.folder / "tuned.json").read_text())
     gains, blocks = (
@@ -178,6 +189,8 @@ def main() -> None:
             if not (chunkbench.folder / scenario.input).exists():
                 INPUTS[scenario.input](chunkbench.folder / scenario.input)
             rows += [try_out(chunkbench, scenario, seed, options.turns) for seed in options.seeds]
+        took = chunkbench("tune", *SLOW_WITHOUT_INPUT.split(), "--output", "tuned.json").seconds
+        print(f"\n`tune {SLOW_WITHOUT_INPUT}` took {took:.1f} s")
     print("\n" + "; ".join(f"{target}: {sum(row[target] for row in rows)} of {len(rows)}" for target in rows[0]))
 
 

@@ -1,6 +1,7 @@
 //! The stores of a run, and the part of each that it may write to.
 
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
@@ -119,6 +120,13 @@ impl RunStore {
     pub(crate) fn scratch(&self) -> Option<(&dyn Store, &str)> {
         let Usage::Scratch(Some(scratch)) = &self.usage else { return None };
         Some((&*self.store, scratch.key()))
+    }
+
+    /// Whether it is a folder on the file system that holds INPUT.
+    pub(crate) fn shares_a_disk_with(&self, input: &InputArray) -> bool {
+        let device = |path: PathBuf| path.ancestors().find_map(|it| it.metadata().ok()).map(|found| found.dev());
+        let ours = self.store.path("").and_then(device);
+        ours.is_some() && ours == input.store.path(&input.original.key).and_then(device)
     }
 
     /// The bytes and files that still fit in it, if that is known.

@@ -53,6 +53,8 @@ pub(super) struct Problem<'a> {
     pub(super) pointers: [Option<&'a [u64]>; 2],
     /// How many times larger all of INPUT is than the part that `--sample` leaves.
     pub(super) growth: f64,
+    /// Whether the current layout is timed on INPUT, and not on a copy.
+    pub(super) times_input_itself: bool,
     /// Whether INPUT is an AnnData object, and whether it is a dataset with named axes, as xarray reads.
     pub(super) annotated: bool,
     pub(super) labelled: bool,

@@ -106,7 +106,9 @@ impl Search<'_> {
         }
         let (all_s, budget_s) = (self.end_s - self.start_s, problem.budget_s.min(120.0));
         let is_needed = is_baseline || self.standings().allowed().iter().all(|trial| trial.is_baseline);
-        let within_s = if is_needed { (all_s / 4.0).max(0.5) } else { all_s / 10.0 };
+        // `--repeats` overrides the budget, so there is then no reason to end without an answer.
+        let least_s = if problem.spec.run.repeats.is_some() && !is_baseline { 10.0 } else { 0.5 };
+        let within_s = if is_needed { (all_s / 4.0).max(least_s) } else { all_s / 10.0 };
         let read_within_s = if is_baseline { (within_s / problem.reads.len() as f64).max(0.5) } else { within_s };
         let allowance = Allowance {
             round_s: (SCREENING_SHARE * budget_s).max(SCREENING_REQUESTS * self.model.store.latency),
@@ -122,6 +124,10 @@ impl Search<'_> {
         let mut trial = Trial::new(problem, place, candidate, expected_s.collect(), share);
         (trial.is_current, trial.is_baseline) = (is_current, is_baseline);
         trial.whole_write_s = self.model.writing_s(&trial.candidate.layout);
+        if let Some(input) = problem.array.input.as_ref().filter(|_| is_current && problem.times_input_itself) {
+            trial.take_as_written();
+            (trial.footprint.bytes, trial.footprint.objects) = (input.stored.bytes, input.stored.objects);
+        }
         trial.prepare(problem, self.bench, allowance)?;
         for round in 0..4 {
             if round == 0 || f64::from(round + 1) * trial.round_s() < all_s / 200.0 {
@@ -339,7 +345,7 @@ pub(super) fn search<'a>(
     let Some(baseline) = search.trials.first() else {
         return Ok(Searched { trials: Vec::new(), finalists: Vec::new() });
     };
-    if baseline.seconds_per_byte == 0.0 {
+    if !baseline.is_written_whole() && baseline.seconds_per_byte == 0.0 {
         let (layout, scratch) = (&baseline.candidate.layout, units::size(problem.scratch));
         return Err(Error::invalid(format!(
             "even a few chunks of the baseline, {layout}, do not fit in {scratch} of scratch"

@@ -35,7 +35,7 @@ pub(super) struct SessionBench<'s, 'a> {
 }
 
 impl<'s, 'a> SessionBench<'s, 'a> {
-    /// With several stores, each trial is in the one at its own place.
+    /// A second store holds the current layout.
     pub(super) fn new(problem: &'s Problem<'s>, session: &'s mut Session<'a>) -> Self {
         Self { problem, session, entered: Vec::new(), must_restart: false, last_trial: None }
     }
@@ -84,14 +84,14 @@ impl Bench for SessionBench<'_, '_> {
         self.problem.spent_s()
     }
 
-    fn enter(&mut self, trial: usize, candidate: &Candidate, is_current: bool, strict: bool) -> Result<bool> {
+    fn enter(&mut self, _: usize, candidate: &Candidate, is_current: bool, strict: bool) -> Result<bool> {
         let (problem, session, layout) = (self.problem, &mut *self.session, candidate.layout.clone());
         let name = problem.reader(layout.format);
         let environment =
             name.is_python().then(|| problem.spec.reading.environments.first().cloned().unwrap_or_default());
         let reader = session.plan.add_reader(PlannedReader { name, environment });
         let choice = LayoutChoice { layout, current: is_current, refusal: None, stored_values: problem.stored_values };
-        let layout = session.plan.add_layout(trial.min(session.plan.stores.len() - 1), choice);
+        let layout = session.plan.add_layout(usize::from(is_current).min(session.plan.stores.len() - 1), choice);
         let mut cases = Vec::new();
         for Read { workload, weight, job } in &problem.reads {
             // The whole job is admitted, since that is what the user will run.

@@ -13,7 +13,7 @@ use super::problem::{Candidate, Problem, Read};
 use super::space;
 use super::{emit, purpose};
 use crate::host::page_cache::Cache;
-use crate::measure::{Event, Session};
+use crate::measure::{Event, RunStore, Session};
 use crate::plan::{self, Plan};
 use crate::read::array::MAX_LENGTH;
 use crate::reader::{self, Environment, ReaderName, can_import};
@@ -104,6 +104,17 @@ fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool
     })
 }
 
+/// INPUT as a second part of the scratch store, if it lies on the same disk and is just what a copy would stand for.
+/// No copy is quite as slow as INPUT: another writer's gzip can take half as long again to decode.
+fn input_beside(scratch: &RunStore, Opened { array, growth, .. }: &Opened) -> Option<RunStore> {
+    let input = array.input.as_ref()?;
+    let is_all_of_it =
+        array.record.sampled.is_none() && *growth <= 1.0 && input.original.shape[..] == *array.data.shape();
+    let is_copied_as_it_is = input.extras.is_empty() && plan::stand_in(&array.facts())? == input.original.layout;
+    (is_all_of_it && is_copied_as_it_is && scratch.shares_a_disk_with(input))
+        .then(|| RunStore::holding(&scratch.url, input))
+}
+
 /// One array's turn.
 pub(super) struct Turn<'a> {
     pub(super) survey: &'a Survey,
@@ -186,12 +197,14 @@ impl Turn<'_> {
         on_event: &'a mut dyn FnMut(Event),
     ) -> Result<(Problem<'a>, Session<'a>)> {
         let Opened { spec, array, .. } = opened;
-        let stores = spec.open_stores(array)?;
+        let mut stores = spec.open_stores(array)?;
+        stores.extend(input_beside(&stores[0], opened).filter(|_| !self.dry));
         let plan =
             Plan::new(array.facts(), &spec.for_planning(), stores.iter().map(|store| store.url.clone()).collect());
         let mut session = spec.session(plan, array, stores, opened.workspace.clone(), on_event);
         session.held_mb = opened.held_bytes as f64 / MIB as f64;
-        let problem = self.problem(opened, &mut session)?;
+        let mut problem = self.problem(opened, &mut session)?;
+        problem.times_input_itself = session.layouts.stores.len() > 1;
         if problem.reads_ahead(FormatName::Hdf5) && spec.stores.stores.iter().all(|store| store.path().is_some()) {
             session.layouts.read_ahead = READ_AHEAD_BYTES;
         }
@@ -228,6 +241,7 @@ impl Turn<'_> {
             shape: array.data.shape().into(),
             dtype: array.data.dtype(),
             reads,
+            times_input_itself: false,
             stored_values: opened.stored_values,
             pointers: if array.is_estimated() { [None; 2] } else { array.data.known_pointers() },
             growth: opened.growth,

@@ -121,9 +121,9 @@ impl Trial {
         }
     }
 
-    /// The same trial for a layout that is in its store already, and of which every workload is wanted.
-    pub(super) fn in_place(self) -> Self {
-        Self { written: Some(true), is_baseline: true, whole_write_s: 0.0, ..self }
+    /// Notes that its layout is a dataset's own, which needs no writing.
+    pub(super) fn take_as_written(&mut self) {
+        (self.written, self.whole_write_s) = (Some(true), 0.0);
     }
 
     pub(super) fn is_written_whole(&self) -> bool {

@@ -120,13 +120,14 @@ impl Kept<'_> {
         let (spec, old_blocks) = (&opened.spec, self.baseline_of(cases[0]).map_or("default", |case| &case.read_chunks));
         let sides = self.input.map(|input| (input, &opened.array, old_blocks)).into_iter();
         let sides = sides.chain([(self.output, &written, &*cases[0].read_chunks)]);
-        let (stores, candidates): (Vec<RunStore>, Vec<Candidate>) = sides
+        let (mut stores, candidates): (Vec<RunStore>, Vec<Candidate>) = sides
             .filter_map(|(address, array, blocks)| {
                 let own = array.input.as_ref()?;
                 let candidate = Candidate { layout: own.original.layout.clone(), read_chunks: blocks.parse().ok() };
                 Some((RunStore::holding(&StoreUrl::of_dataset(address), own), candidate))
             })
             .unzip();
+        stores.reverse();
 
         let plan = Plan::new(
             opened.array.facts(),
@@ -152,8 +153,10 @@ impl Kept<'_> {
         };
         for (place, candidate) in candidates.into_iter().enumerate() {
             let expected_s = model.predict(&candidate, EFFORT).seconds;
-            bench.enter(place, &candidate, false, true)?;
-            let mut trial = Trial::new(problem, place, candidate, expected_s, 1.0).in_place();
+            bench.enter(place, &candidate, place == 0, true)?;
+            let mut trial = Trial::new(problem, place, candidate, expected_s, 1.0);
+            trial.is_baseline = true;
+            trial.take_as_written();
             trial.prepare(problem, bench, allowance)?;
             trial.sample(problem, bench, Phase::Screen, within_s)?;
             trials.push(trial);
