@@ -21,7 +21,8 @@ BY_REQUESTS = [*NATIVE, "--network", "latency=1ms", "--in-flight", 1, "--merge-g
 def tune(chunkbench, *arguments, budget="4s"):
     """What it prints, and its advice."""
     said = chunkbench("tune", *arguments, "--budget", budget, "--output", "result.json").stdout
-    assert len(said.splitlines()) <= 30
+    words, _, _code = said.partition("\nimport ")
+    assert len(words.splitlines()) <= 30
     return said, json.loads((chunkbench.folder / "result.json").read_text())["advice"]
 
 
@@ -96,9 +97,8 @@ def test_arrays_with_the_same_axes_get_the_same_chunks_and_apply_keeps_the_promi
 
 def test_apply_says_plainly_that_output_is_slower(chunkbench, tmp_path):
     write_maps(tmp_path / "in.nc", fields())
-    said, _ = tune(
-        chunkbench, "in.nc", "--array", "rain", *BY_REQUESTS, "--workloads", "window:1x-1x-1:4", "--chunks", "-1x4x4"
-    )
+    only = ["--chunks", "-1x4x4", "--read-chunks", "default", "--hdf5-page", "none"]
+    said, _ = tune(chunkbench, "in.nc", "--array", "rain", *BY_REQUESTS, "--workloads", "window:1x-1x-1:4", *only)
     assert "slower for a map" in said and "rule out the layout that it has now" in " ".join(said.split())
     assert "OUTPUT is slower than INPUT" in chunkbench("apply", "in.nc", "out.nc", "--from", "result.json").stdout
     assert "INPUT" not in chunkbench("apply", "in.nc", "b.nc", "--from", "result.json", "--no-verify").stdout

@@ -23,7 +23,7 @@ const FOR_HALVING: f64 = 0.56;
 const PLANNED: f64 = 0.96;
 /// The search gets this long even if starting the reader took all of the budget.
 const LEAST_S: f64 = 1.2;
-/// How many are tried, if the time allows: at least, however unpromising they look, and at most.
+/// How many are tried for the best, if the time allows: at least, however unpromising they look, and at most.
 const LEAST_TRIED: usize = 20;
 const MOST_TRIED: usize = 80;
 /// How many are tried past the time for that, as long as none within the limits has been timed.
@@ -86,7 +86,9 @@ impl Search<'_> {
     }
 
     fn has_time(&self, share: f64) -> bool {
-        self.bench.now() + self.trial_s / 2.0 < self.at(share) && self.trials.len() < MOST_TRIED
+        // Each stage has its share of the trials too, or quick ones would leave none for the later stages.
+        let most = MOST_TRIED as f64 * share / FOR_THE_BEST;
+        self.bench.now() + self.trial_s / 2.0 < self.at(share) && (self.trials.len() as f64) < most
     }
 
     /// Writes and screens a candidate. If its reader refuses it, all with its format, encoding, codec and sharding are dropped.

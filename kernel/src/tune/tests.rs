@@ -1,7 +1,7 @@
 //! The search on a fake clock, with readers whose costs differ in kind from those that the model knows.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::{Encoding, Layout};
@@ -136,7 +136,8 @@ fn tuned(flags: &str, budget_s: f64, reader: Reader) -> Outcome {
         let mut words = flag.split(' ');
         spec.set(words.next().unwrap(), words).unwrap();
     }
-    let (survey, started) = (&Survey::default(), Instant::now());
+    // It starts in the future, so that the real clock never cuts the pricing short.
+    let (survey, started) = (&Survey::default(), Instant::now() + Duration::from_secs(3600));
     let turn = Turn { survey, member: None, portion: Portion::default(), follows: None, started, budget_s, dry: true };
     let (opened, on_event) = (turn.open(&for_searching(&spec).unwrap()).unwrap(), &mut |_: crate::Event| {});
     let (problem, session) = &turn.pose(&opened, on_event).unwrap();
