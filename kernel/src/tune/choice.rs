@@ -89,9 +89,9 @@ impl<'a> Standings<'a> {
         warning(self.problem, &trial.candidate.layout, trial.footprint).is_some()
     }
 
-    /// Of some trials that come fastest first, the cheapest that is not too much slower than the first.
-    pub(super) fn cheapest(&self, trials: &[&'a Trial]) -> Option<&'a Trial> {
-        let quick = trials.iter().filter(|trial| self.time(trial) <= SLOWER_FOR_COST * self.time(trials[0]));
+    /// Of some trials that come fastest first, the cheapest that takes at most `slower` times as long as the first.
+    pub(super) fn cheapest(&self, trials: &[&'a Trial], slower: f64) -> Option<&'a Trial> {
+        let quick = trials.iter().filter(|trial| self.time(trial) <= slower * self.time(trials[0]));
         let priced = quick.filter_map(|&trial| Some((trial, trial.dollars(self.problem)?)));
         priced.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(trial, _)| trial)
     }
@@ -110,7 +110,7 @@ impl<'a> Standings<'a> {
         }
         let (fastest, baseline) = (*allowed.first()?, &self.trials[0]);
         let may_stay = self.baseline_may_stay() && self.time(baseline).is_finite();
-        if let Some(cheapest) = self.cheapest(&allowed).filter(|_| self.problem.is_for_cost()) {
+        if let Some(cheapest) = self.cheapest(&allowed, SLOWER_FOR_COST).filter(|_| self.problem.is_for_cost()) {
             let saves =
                 baseline.dollars(self.problem) > cheapest.dollars(self.problem).map(|dollars| dollars * WORTH_SAVING);
             let is_quick = !baseline.is_over() && self.time(baseline) <= SLOWER_FOR_COST * self.time(fastest);

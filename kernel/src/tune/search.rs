@@ -33,6 +33,8 @@ const KEPT: usize = 8;
 const FINALISTS: usize = 3;
 /// How much faster than predicted a candidate that is like none measured is hoped to be, as a logarithm.
 const CURIOSITY: f64 = 0.5;
+/// The cheapest is sought well within the limit on its time, or the confirming rounds could leave no cheap finalist.
+const SURELY_QUICK: f64 = 0.9 * SLOWER_FOR_COST;
 /// A round in screening may take this share of the budget, or as long as this many requests in a row.
 const SCREENING_SHARE: f64 = 0.004;
 const SCREENING_REQUESTS: f64 = 10.0;
@@ -183,8 +185,9 @@ impl Search<'_> {
     fn look_for_the_cheapest(&mut self) -> Result<()> {
         while self.problem.is_for_cost() && self.has_time(FOR_THE_BEST) {
             let standings = self.standings();
-            let so_far = standings.cheapest(&standings.allowed()).and_then(|trial| trial.dollars(self.problem));
-            let most = SLOWER_FOR_COST * self.best_time();
+            let so_far =
+                standings.cheapest(&standings.allowed(), SURELY_QUICK).and_then(|trial| trial.dollars(self.problem));
+            let most = SURELY_QUICK * self.best_time();
             let quick =
                 self.allowed_hopes().filter(|hope| hope.time() < most && Some(hope.predicted.dollars * 1.02) < so_far);
             // Of those that cost the same, the fastest.
@@ -272,7 +275,7 @@ impl Search<'_> {
         let mut allowed = standings.allowed();
         allowed.retain(|trial| trial.is_ready() && !trial.is_baseline);
         let best = self.best_time();
-        let cheapest = standings.cheapest(&allowed).filter(|_| self.problem.is_for_cost());
+        let cheapest = standings.cheapest(&allowed, SURELY_QUICK).filter(|_| self.problem.is_for_cost());
         let near = allowed.iter().copied().filter(|trial| standings.time(trial) < best * MUCH);
         let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
         let held_back =
