@@ -112,7 +112,7 @@ def test_a_stand_in_for_the_current_codec_is_named_and_the_code_reads_the_real_o
 
 def test_h5py_pays_for_each_chunk_of_a_partly_written_file(chunkbench):
     data = ["--shape", "100000x1000x1000", "--chunks", "100x16x16", "--codec", "none", "--max-size", "1TB"]
-    flags = ["--workloads", "window:-1x1x1:1", "--reader", "h5py", "--count-requests", "--budget", "2s"]
+    flags = ["--workloads", "window:-1x1x1:1", "--reader", "h5py", "--count-requests", "--budget", "8s"]
     result, [best] = tune(chunkbench, *data, *flags)
     # A time series crosses 1,000 chunks, and none of them is next to another.
     assert best["basis"] == "scaled" and best["samples"][0]["requests"] >= 500

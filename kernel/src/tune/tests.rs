@@ -137,7 +137,7 @@ fn tuned(flags: &str, budget_s: f64, reader: Reader) -> Outcome {
         spec.set(words.next().unwrap(), words).unwrap();
     }
     // It starts in the future, so that the real clock never cuts the pricing short.
-    let (survey, started) = (&Survey::default(), Instant::now() + Duration::from_secs(3600));
+    let (survey, started) = (&Survey::default(), Instant::now() + Duration::from_hours(1));
     let turn = Turn { survey, member: None, portion: Portion::default(), follows: None, started, budget_s, dry: true };
     let (opened, on_event) = (turn.open(&for_searching(&spec).unwrap()).unwrap(), &mut |_: crate::Event| {});
     let (problem, session) = &turn.pose(&opened, on_event).unwrap();
