@@ -56,6 +56,10 @@ class Scenario:
         shared = f"--format zarr3 --codec zstd:3 --read-chunks default --shards {' '.join(self.shards)}"
         return ["--shape", "x".join(map(str, self.shape)), *shared.split(), *self.flags.split()]
 
+    @property
+    def search(self) -> list[str]:
+        return ["tune", *self.data, *(["--encoding", "csr", "csc"] if self.is_sparse else [])]
+
     def grid(self) -> list[str]:
         if self.is_sparse:
             return ["--encoding", "csr", "csc", "--sparse-chunks", *(str(1 << power) for power in range(10, 23))]
@@ -100,7 +104,7 @@ def rounds(
     chunkbench: Chunkbench, scenario: Scenario, grid: list[str], seed: int, count: int
 ) -> dict[Choice, list[float]]:
     """Each round's overall time, for the layouts of a grid that are within the limits."""
-    limits = json.loads(chunkbench("tune", *scenario.data, "--dry-run").stdout)
+    limits = json.loads(chunkbench(*scenario.search, "--dry-run").stdout)
     times: dict[Choice, list[list[float]]] = {}
     for case in result(chunkbench, "run", *scenario.data, *grid, "--seed", seed, "--repeats", count)["cases"]:
         if case["status"] == "ok" and (count > 2 or case["stored_bytes"] <= limits["max_size"]):
@@ -123,7 +127,7 @@ def main() -> None:
             screened = rounds(chunkbench, scenario, scenario.grid(), 0, 2)
             best = sorted(screened, key=lambda key: min(screened[key]))[:BEST]
             for seed in range(options.seeds):
-                tuned = result(chunkbench, "tune", *scenario.data, "--seed", seed, "--budget", options.budget)
+                tuned = result(chunkbench, *scenario.search, "--seed", seed, "--budget", options.budget)
                 ours = choice(next(case for case in tuned["cases"] if case["recommended"]))
                 times = rounds(chunkbench, scenario, scenario.grid_of([*best, ours]), seed, scenario.rounds)
                 # The winner is chosen on every other round, and compared on the rest, or luck would flatter it.
