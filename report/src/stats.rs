@@ -93,6 +93,11 @@ pub struct Ratio {
 }
 
 impl Ratio {
+    /// `new / base` of two plain figures. It is 1 if both are zero.
+    pub(crate) fn of(base: f64, new: f64) -> Self {
+        Self { value: if base > 0.0 || new > 0.0 { new / base } else { 1.0 }, interval: None, paired: false }
+    }
+
     /// `a / b` from the rounds that both have, if there are any.
     pub fn paired(a: &Times, b: &Times) -> Option<Self> {
         Self::from_logs(&log_ratios(a, b))

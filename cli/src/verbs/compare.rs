@@ -20,6 +20,7 @@ With two, counts are gated and time is advice. A gate that could never fire exit
 
 Examples:
   chunkbench compare result.json --base python=old
+  chunkbench compare result.json --gate open memory
   chunkbench compare main.json change.json --format markdown"
 )]
 pub(crate) struct Args {
@@ -38,6 +39,9 @@ pub(crate) struct Args {
     /// With two results, also fail on the median time
     #[arg(long)]
     gate_time: bool,
+    /// Also fail on these figures, which are otherwise only shown
+    #[arg(long, value_enum, ignore_case = true, num_args = 1.., value_delimiter = ',', value_name = "FIGURE")]
+    gate: Vec<Gated>,
     /// How to print the comparison
     #[arg(long, value_enum, ignore_case = true, default_value = "table")]
     format: Format,
@@ -48,6 +52,17 @@ enum Format {
     Table,
     #[value(alias = "md")]
     Markdown,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Gated {
+    /// The time to open the array
+    Open,
+    /// The reader's peak memory
+    Memory,
+    /// The same as --gate-time
+    Time,
 }
 
 fn threshold(text: &str) -> std::result::Result<f64, &'static str> {
@@ -76,13 +91,16 @@ fn base_of(args: &Args, runs: &[Run]) -> Result<Base> {
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let first = results::load(slice::from_ref(&args.first))?;
     let new = args.new.as_ref().map(|path| results::load(slice::from_ref(path))).transpose()?;
+    let [time, open, memory] = [Gated::Time, Gated::Open, Gated::Memory].map(|figure| args.gate.contains(&figure));
+    let gate = compare::Gate { threshold: args.threshold, time: time || args.gate_time, open, memory };
     let comparison = match &new {
-        Some(new) => compare::between(&first, new, args.threshold, args.gate_time)?,
-        None => compare::within(&first, &base_of(args, &first)?, args.threshold)?,
+        Some(new) => compare::between(&first, new, gate)?,
+        None => compare::within(&first, &base_of(args, &first)?, gate)?,
     };
     terminal::print(&match args.format {
         Format::Table => comparison.table(terminal::style()),
         Format::Markdown => comparison.markdown(),
+        Format::Json => comparison.json(),
     })?;
     for warning in comparison.warnings() {
         terminal::warning(&warning);

@@ -49,6 +49,8 @@ enum Format {
     #[value(alias = "md")]
     Markdown,
     Svg,
+    /// JSON: each ranking's rows with tier, time, ratio and interval, and the advice
+    Rankings,
     /// A results folder of airspeed velocity, which --output names
     Asv,
     /// Bencher Metric Format
@@ -70,6 +72,7 @@ impl Format {
             Self::Table => text.starts_with(MARK),
             Self::Markdown => text.starts_with(&format!("## {MARK}")),
             Self::Svg => text.contains(SVG_MARK),
+            Self::Rankings => text.starts_with(export::RANKINGS_MARK),
             Self::Bmf => {
                 // Other programs write this format too, but do not end a name with the kind of store.
                 let name = text.lines().nth(1).unwrap_or_default();
@@ -135,6 +138,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         Format::Table => export::table(&runs, style),
         Format::Markdown => export::markdown(&runs, args.all),
         Format::Svg => plot::svg(&runs).replacen('>', &format!(">{SVG_MARK}"), 1),
+        Format::Rankings => export::rankings(&runs),
         Format::Asv => return write_asv(&runs, output),
         Format::Bmf => export::bmf(&runs),
         Format::GithubActionBenchmark => export::github_action_benchmark(&runs),

@@ -1,6 +1,6 @@
 //! The figures of a pair, and how far each moved.
 
-use super::Finding;
+use super::{Finding, Gate, overheads};
 use crate::rank::{CaseRef, Entry, Timing};
 use crate::stats::{Ratio, median};
 use chunkbench_model::record::{Case, Sample};
@@ -13,10 +13,14 @@ pub(crate) enum Figure {
     BytesRead,
     Objects,
     StoredSize,
+    Open,
+    Memory,
 }
 
 impl Figure {
     pub(crate) const COUNTS: [Self; 4] = [Self::Requests, Self::BytesRead, Self::Objects, Self::StoredSize];
+    /// What fails a gate only on request.
+    pub(super) const OVERHEADS: [Self; 2] = [Self::Open, Self::Memory];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -25,22 +29,35 @@ impl Figure {
             Self::BytesRead => "bytes read",
             Self::Objects => "objects",
             Self::StoredSize => "stored size",
+            Self::Open => "open time",
+            Self::Memory => "peak memory",
+        }
+    }
+
+    /// Its name in JSON, and in `--gate`.
+    pub(super) fn key(self) -> &'static str {
+        match self {
+            Self::BytesRead => "bytes_read",
+            Self::StoredSize => "stored_bytes",
+            Self::Open => "open",
+            Self::Memory => "memory",
+            Self::Time | Self::Requests | Self::Objects => self.name(),
         }
     }
 
     pub(crate) fn unit(self) -> &'static str {
         match self {
-            Self::Time => "seconds",
-            Self::BytesRead | Self::StoredSize => "bytes",
+            Self::Time | Self::Open => "seconds",
+            Self::BytesRead | Self::StoredSize | Self::Memory => "bytes",
             Self::Requests | Self::Objects => self.name(),
         }
     }
 
     pub(super) fn show(self, value: f64) -> String {
         match self {
-            Self::Time => duration(value),
+            Self::Time | Self::Open => duration(value),
             Self::Requests | Self::Objects => count(value as u64),
-            Self::BytesRead | Self::StoredSize => size(value as u64),
+            Self::BytesRead | Self::StoredSize | Self::Memory => size(value as u64),
         }
     }
 
@@ -50,7 +67,7 @@ impl Figure {
         let fewest = case.samples.iter().map(retries).min()?;
         let calmest = || case.samples.iter().filter(|sample| retries(sample) == fewest);
         match self {
-            Self::Time => None,
+            Self::Time | Self::Open | Self::Memory => None,
             Self::Requests => {
                 median(calmest().filter_map(|sample| Some(sample.requests?.saturating_sub(fewest) as f64)))
             }
@@ -73,11 +90,11 @@ pub(super) struct Change {
     pub(super) finding: Finding,
 }
 
-/// The time and then the counts, each judged by the threshold alone.
-pub(super) fn changes<'a>(base: CaseRef<'a>, new: CaseRef<'a>, timing: Timing, threshold: f64) -> Option<Vec<Change>> {
+/// The time and the counts, each judged by the threshold alone, and then the overheads.
+pub(super) fn changes<'a>(base: CaseRef<'a>, new: CaseRef<'a>, timing: Timing, gate: Gate) -> Option<Vec<Change>> {
+    let threshold = gate.threshold;
     let change = |figure, base: f64, new: f64, ratio: Option<Ratio>, logs| {
-        let value = if base > 0.0 || new > 0.0 { new / base } else { 1.0 };
-        let ratio = ratio.unwrap_or(Ratio { value, interval: None, paired: false });
+        let ratio = ratio.unwrap_or(Ratio::of(base, new));
         let finding = match ratio.value {
             value if value > threshold => Finding::Worse,
             value if value * threshold < 1.0 => Finding::Better,
@@ -91,5 +108,11 @@ pub(super) fn changes<'a>(base: CaseRef<'a>, new: CaseRef<'a>, timing: Timing, t
     let counts = Figure::COUNTS
         .into_iter()
         .filter_map(|figure| Some(change(figure, figure.count(base.case)?, figure.count(new.case)?, None, Vec::new())));
-    Some(std::iter::once(time).chain(counts).collect())
+    let took_turns = time.ratio.paired;
+    let overheads = Figure::OVERHEADS.into_iter().filter_map(|figure| {
+        let change = overheads::change(figure, base.case, new.case, took_turns, threshold)?;
+        let is_advice = change.finding == Finding::Worse && !gate.asks_for(figure);
+        Some(if is_advice { Change { finding: Finding::Ungated, ..change } } else { change })
+    });
+    Some(std::iter::once(time).chain(counts).chain(overheads).collect())
 }

@@ -1,8 +1,13 @@
 //! The gate: what got worse between a base and a change.
 
 mod figures;
+mod json;
+mod overheads;
 mod pairs;
 mod show;
+mod versions;
+
+use std::collections::BTreeSet;
 
 use crate::export::{machines, truncated, warnings_of};
 use crate::rank::{CaseRef, Timing, is_ranked, outcome, runs_of};
@@ -23,13 +28,40 @@ const LEVEL: f64 = 0.01;
 /// A pair whose own test reaches this level deserves more rounds.
 const SUGGESTIVE: f64 = 0.05;
 
+/// What fails a gate, besides the counts.
+#[derive(Clone, Copy, Debug)]
+pub struct Gate {
+    /// A figure may be this many times the base's.
+    pub threshold: f64,
+    /// The time between two results. Within one, it is always gated.
+    pub time: bool,
+    /// The time to open the array.
+    pub open: bool,
+    /// The peak memory.
+    pub memory: bool,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self { threshold: THRESHOLD, time: false, open: false, memory: false }
+    }
+}
+
+impl Gate {
+    fn asks_for(self, overhead: Figure) -> bool {
+        (overhead == Figure::Open && self.open) || (overhead == Figure::Memory && self.memory)
+    }
+}
+
 /// What a figure's change means for the gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Finding {
     /// It fails the gate.
     Worse,
-    /// It is over the threshold, but is not gated or not significant.
+    /// A time that is over the threshold, but is not gated or not significant.
     Doubtful,
+    /// An overhead that would fail the gate if it were asked for.
+    Ungated,
     Better,
     Same,
 }
@@ -46,7 +78,7 @@ struct Pair<'a> {
 struct Measured<'a> {
     base: CaseRef<'a>,
     new: CaseRef<'a>,
-    /// The time, then each count that both sides have.
+    /// The time, then each other figure that both sides have.
     changes: Vec<Change>,
 }
 
@@ -55,10 +87,10 @@ struct Measured<'a> {
 pub struct Comparison<'a> {
     /// What was compared with what.
     subject: String,
-    threshold: f64,
+    gate: Gate,
+    versions: BTreeSet<versions::Difference<'a>>,
     /// Whether both sides took turns in one run.
     paired: bool,
-    gates_time: bool,
     measured: Vec<Measured<'a>>,
     /// Cases that failed or went missing, and how.
     broken: Vec<(CaseRef<'a>, String)>,
@@ -71,7 +103,7 @@ pub struct Comparison<'a> {
 
 /// Gates each case against the one that differs from it only in having the base's value. Both
 /// took turns in one run, so time is gated as well as counts.
-pub fn within<'a>(runs: &'a [Run], base: &Base, threshold: f64) -> Result<Comparison<'a>> {
+pub fn within<'a>(runs: &'a [Run], base: &Base, gate: Gate) -> Result<Comparison<'a>> {
     base.check(runs.iter().flat_map(|run| &run.cases))?;
     let pairs: Vec<Pair> = runs.iter().flat_map(|run| pairs::within(run, base)).collect();
     if pairs.iter().all(|pair| pair.base.is_none()) {
@@ -83,7 +115,7 @@ pub fn within<'a>(runs: &'a [Run], base: &Base, threshold: f64) -> Result<Compar
     }
     let others = base.axis.values(pairs.iter().filter_map(|pair| Some(pair.new?.case)));
     let subject = format!("{}={} against {base}", base.axis.name(), others.join(", "));
-    let mut comparison = Comparison::new(subject, threshold, &pairs, Some(base));
+    let mut comparison = Comparison::new(subject, gate, &pairs, Some(base));
     comparison.test_times();
     comparison.warnings = runs.iter().flat_map(warnings_of).collect();
     Ok(comparison)
@@ -93,14 +125,14 @@ pub fn within<'a>(runs: &'a [Run], base: &Base, threshold: f64) -> Result<Compar
 /// suggestive but not yet significant.
 pub fn undecided(run: &Run) -> Vec<[usize; 2]> {
     let base = run.baseline.parse::<Base>().ok();
-    let comparison = base.and_then(|base| within(std::slice::from_ref(run), &base, THRESHOLD).ok());
+    let comparison = base.and_then(|base| within(std::slice::from_ref(run), &base, Gate::default()).ok());
     let doubtful = comparison.iter().flat_map(|all| &all.measured).filter(|pair| pair.has(Finding::Doubtful));
     doubtful.filter(|pair| pair.chance(1.0) <= SUGGESTIVE).map(|pair| [pair.base.index, pair.new.index]).collect()
 }
 
 /// Gates the cases of some runs against the same cases of earlier runs. Time is only advice
-/// unless `gate_time`, since it varies between runs by more than their samples show.
-pub fn between<'a>(base: &'a [Run], new: &'a [Run], threshold: f64, gate_time: bool) -> Result<Comparison<'a>> {
+/// unless the gate asks for it, since it varies between runs by more than their samples show.
+pub fn between<'a>(base: &'a [Run], new: &'a [Run], gate: Gate) -> Result<Comparison<'a>> {
     let pairs::Pairing { mut pairs, unlike, mut warnings } = pairs::between(base, new)?;
     if new.iter().any(|run| run.truncated) {
         // A case may have been in the rows that were lost.
@@ -108,14 +140,13 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], threshold: f64, gate_time: b
     }
     let both = || pairs.iter().filter_map(|pair| Some((pair.base?.run, pair.new?.run)));
     let subject = both().next_back().map(|(base, new)| show::runs(base, new)).unwrap_or_default();
-    let mut comparison = Comparison::new(subject, threshold, &pairs, None);
-    comparison.gates_time = gate_time;
+    let mut comparison = Comparison::new(subject, gate, &pairs, None);
     if let Some((_, why)) = unlike.first() {
         let cause = format!("{} could not be compared: {why}", plural(unlike.len(), "case"));
         comparison.blind.get_or_insert(Error::invalid(cause).with_fix("measure both with the same config and data"));
     }
     comparison.uncompared.extend(unlike);
-    if !gate_time {
+    if !gate.time {
         let times = comparison.measured.iter_mut().map(|pair| &mut pair.changes[0]);
         for time in times {
             time.finding = match time.finding {
@@ -124,7 +155,7 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], threshold: f64, gate_time: b
             };
         }
         let uncounted = comparison.measured.iter().filter(|pair| !pair.is_counted()).count();
-        if uncounted > 0 {
+        if uncounted > 0 && !gate.open && !gate.memory {
             let cause = format!(
                 "{} had no requests counted and time is not gated, so the gate could never fire",
                 plural(uncounted, "case")
@@ -139,6 +170,20 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], threshold: f64, gate_time: b
     Ok(comparison)
 }
 
+/// Says so if a pair lacks an overhead that the gate asks for.
+fn unmeasured(pairs: &[Measured], gate: Gate) -> Option<Error> {
+    Figure::OVERHEADS.into_iter().filter(|&figure| gate.asks_for(figure)).find_map(|figure| {
+        let lacking = pairs.iter().filter(|pair| pair.change(figure).is_none()).count();
+        let (cases, name, key) = (plural(lacking, "case"), figure.name(), figure.key());
+        let fix = match figure {
+            Figure::Open => format!("measure both sides with at least {} rounds", overheads::FEWEST_OPENS),
+            _ => "measure both sides with chunkbench on Linux".to_owned(),
+        };
+        let cause = format!("{cases} had too few samples of {name}, so --gate {key} could never fire");
+        (lacking > 0).then(|| Error::invalid(cause).with_fix(fix))
+    })
+}
+
 impl Measured<'_> {
     fn is_counted(&self) -> bool {
         self.changes.iter().any(|change| matches!(change.figure, Figure::Requests | Figure::BytesRead))
@@ -150,13 +195,17 @@ impl Measured<'_> {
         sign_test(logs.iter().filter(|&&log| log * sign > 0.0).count(), logs.len())
     }
 
+    fn change(&self, figure: Figure) -> Option<&Change> {
+        self.changes.iter().find(|change| change.figure == figure)
+    }
+
     fn has(&self, finding: Finding) -> bool {
         self.changes.iter().any(|change| change.finding == finding)
     }
 }
 
 impl<'a> Comparison<'a> {
-    fn new(subject: String, threshold: f64, pairs: &[Pair<'a>], base: Option<&Base>) -> Self {
+    fn new(subject: String, gate: Gate, pairs: &[Pair<'a>], base: Option<&Base>) -> Self {
         let (mut measured, mut broken, mut uncompared) = (Vec::new(), Vec::new(), Vec::new());
         let why = |at: CaseRef| {
             let (status, reason) = outcome(at.case);
@@ -169,7 +218,7 @@ impl<'a> Comparison<'a> {
             let ranked = |side: Option<CaseRef<'a>>| side.filter(|at| is_ranked(at.case));
             match (ranked(pair.base), ranked(pair.new), pair.new) {
                 (Some(old), Some(new), _) => {
-                    let changes = figures::changes(old, new, timing, threshold);
+                    let changes = figures::changes(old, new, timing, gate);
                     measured.extend(changes.map(|changes| Measured { base: old, new, changes }));
                 }
                 // Nothing of the change ran, so nothing got worse.
@@ -207,8 +256,9 @@ impl<'a> Comparison<'a> {
             Error::invalid(format!("no case has numbers on both sides{example}"))
                 .with_fix("see why in `chunkbench report`, and run again")
         });
-        let (paired, blind) = (base.is_some(), unbuilt.or(cut_off).or(empty));
-        Self { subject, threshold, paired, gates_time: true, measured, broken, uncompared, blind, warnings: Vec::new() }
+        let (paired, blind) = (base.is_some(), unbuilt.or(cut_off).or(empty).or_else(|| unmeasured(&measured, gate)));
+        let versions = versions::differences(pairs);
+        Self { subject, gate, versions, paired, measured, broken, uncompared, blind, warnings: Vec::new() }
     }
 
     /// Keeps a change in time only where it is significant.

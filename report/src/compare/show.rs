@@ -1,6 +1,7 @@
 //! A comparison for a terminal or a job summary.
 
 use super::figures::{Change, Figure};
+use super::overheads::{LEAST_MEMORY, LEAST_OPEN_S, UNPAIRED_OPEN};
 use super::{Comparison, Finding, LEVEL, Measured};
 use crate::export::document::{Column, Document, Table, Tone};
 use crate::export::{Style, origin};
@@ -8,6 +9,7 @@ use crate::rank::{CaseRef, Labels, describe, group, run_name, runs_of};
 use crate::summary::{listed, plural, ratio};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Basis, Run};
+use chunkbench_model::units::MIB;
 
 /// The most rows of one section. A comment on GitHub holds 65,536 characters.
 const ROWS: usize = 60;
@@ -86,6 +88,10 @@ impl<'a> Comparison<'a> {
             labels,
         };
         document.text(format!("{}.", self.subject), Tone::Plain);
+        if !self.versions.is_empty() {
+            let each = self.versions.iter().map(|it| format!("{} {} to {}", it.library, it.base, it.new));
+            document.text(format!("Versions that differ, from base to new: {}.", listed(each, ROWS)), Tone::Plain);
+        }
         if let Some(first) = shown.first() {
             let said = [Axis::Store, Axis::Network, Axis::Reader].into_iter().filter(|axis| fixed.contains(axis));
             let said = said.filter(|&axis| axis != Axis::Network || first.case.simulated());
@@ -104,6 +110,14 @@ impl<'a> Comparison<'a> {
             "Slower, which is advice and does not fail the gate"
         };
         self.changes(&mut document, &names, doubt, Finding::Doubtful, Tone::Plain);
+        let ungated: Vec<&str> = (Figure::OVERHEADS.into_iter())
+            .filter(|&figure| {
+                self.measured.iter().filter_map(|pair| pair.change(figure)).any(|it| it.finding == Finding::Ungated)
+            })
+            .map(Figure::key)
+            .collect();
+        let heading = format!("Costlier, which fails only with --gate {}", ungated.join(" "));
+        self.changes(&mut document, &names, &heading, Finding::Ungated, Tone::Plain);
         self.changes(&mut document, &names, "Better", Finding::Better, Tone::Good);
         self.unchanged(&mut document, &names);
         document.list("Not compared", reasons(&self.uncompared, &names));
@@ -154,7 +168,7 @@ impl<'a> Comparison<'a> {
             let moved = pair
                 .changes
                 .iter()
-                .filter(|change| change.figure != Figure::Time && (change.new - change.base).abs() > 0.0);
+                .filter(|change| Figure::COUNTS.contains(&change.figure) && (change.new - change.base).abs() > 0.0);
             match moved.map(|change| format!("{} {}", change.figure.name(), ratio(change.ratio))).collect::<Vec<_>>() {
                 moved if !moved.is_empty() => moved.join(", "),
                 _ if pair.is_counted() => "equal".into(),
@@ -163,6 +177,10 @@ impl<'a> Comparison<'a> {
         };
         let mut columns = sides(&rows);
         columns.push(Column::text("counts", pairs.iter().map(counts)));
+        columns.extend(Figure::OVERHEADS.map(|figure| {
+            let moved = |change: &Change| format!("{} to {}", figure.show(change.base), figure.show(change.new));
+            Column::figures(figure.name(), pairs.iter().map(|pair| pair.change(figure).map(moved))).spare(1)
+        }));
         document.heading(if self.blind.is_some() { "Not shown to have changed" } else { "Unchanged" });
         document.table(Table { columns, ..Table::default() });
         more(document, all.len());
@@ -171,9 +189,9 @@ impl<'a> Comparison<'a> {
     fn legend(&self) -> String {
         let counts = format!(
             "A case fails if its requests, bytes read, objects or stored size are over {}x the base's",
-            self.threshold
+            self.gate.threshold
         );
-        let time = match (self.paired, self.gates_time) {
+        let time = match (self.paired, self.gate.time) {
             (true, _) => format!(
                 ", or its time is, and a sign test over the paired rounds agrees at {LEVEL}. Intervals are 95%."
             ),
@@ -181,7 +199,16 @@ impl<'a> Comparison<'a> {
             (false, false) => ". Times are unpaired medians, and only --gate-time gates them.".into(),
         };
         let remote = self.measured.iter().any(|pair| pair.base.case.is_remote() || pair.new.case.is_remote());
-        format!("{counts}{time}{}", if remote { " On a server or a link, time is open plus read." } else { "" })
+        let times = if self.paired { self.gate.threshold } else { self.gate.threshold.max(UNPAIRED_OPEN) };
+        let open = format!(" Open time fails if it is clearly over {times}x, and {} ms more.", LEAST_OPEN_S * 1e3);
+        let memory = format!(
+            " Peak memory fails if it is clearly over {}x, and {} MiB more.",
+            self.gate.threshold,
+            LEAST_MEMORY / MIB
+        );
+        let asked: String =
+            [self.gate.open.then_some(open), self.gate.memory.then_some(memory)].into_iter().flatten().collect();
+        format!("{counts}{time}{asked}{}", if remote { " On a server or a link, time is open plus read." } else { "" })
     }
 }
 

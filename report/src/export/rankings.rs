@@ -15,7 +15,7 @@ const ROWS: usize = 12;
 const GAIN_ROWS: usize = 24;
 
 /// What qualifies an entry's numbers.
-fn marks(entry: &Entry) -> Vec<&'static str> {
+pub(super) fn marks(entry: &Entry) -> Vec<&'static str> {
     let cases = || entry.cases.iter().map(|at| at.case);
     let retried = cases().flat_map(|case| &case.samples).any(|sample| sample.retries > Some(0));
     let marks = [
@@ -87,11 +87,7 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
         names.clone(),
         figures(if ranking.includes_open { "open+read" } else { "time" }, &|entry| Some(duration(entry.time))),
         Column::text(format!("vs {baseline}"), rows.iter().map(gain)),
-        figures("tasks", &|entry| {
-            let tasks = entry.cases.iter().map(|at| at.case.task_count.filter(|_| at.case.reader == "dask"));
-            tasks.reduce(|a, b| Some(a?.saturating_add(b?)))?.map(count)
-        })
-        .spare(2),
+        figures("tasks", &|entry| summary::dask_tasks(entry).map(count)).spare(2),
         figures("requests", &|entry| counted(entry, |sample| sample.requests).map(count)).spare(1),
         figures("read", &|entry| counted(entry, |sample| sample.bytes_read).map(size)).spare(3),
         figures("stored", &|entry| entry.case().stored_bytes.map(size)).spare(4),

@@ -62,7 +62,7 @@ proptest! {
         if let Ok(runs) = parse("", &bytes) {
             let style = Style { width: Some(width), colour: false };
             prop_assert!(!export::table(&runs, style).is_empty());
-            if let Ok(comparison) = crate::compare::between(&runs, &runs, 1.1, true) {
+            if let Ok(comparison) = crate::compare::between(&runs, &runs, crate::compare::Gate { time: true, open: true, ..Default::default() }) {
                 prop_assert!(!comparison.table(style).is_empty());
             }
         }

@@ -139,6 +139,12 @@ pub(crate) fn cost_per_1000(entry: &Entry) -> Option<f64> {
     cost.filter(|_| entry.case().store.is_remote())
 }
 
+/// The tasks in the Dask graphs of the entry's workloads.
+pub(crate) fn dask_tasks(entry: &Entry) -> Option<u64> {
+    let tasks = entry.cases.iter().map(|at| at.case.task_count.filter(|_| at.case.reader == "dask"));
+    tasks.reduce(|a, b| Some(a?.saturating_add(b?)))?
+}
+
 /// A factor with three significant digits, or two if it is small.
 pub fn factor(value: f64) -> String {
     if value > 0.0 && value < 0.095 {
