@@ -3,6 +3,7 @@
 mod advised;
 mod flags;
 mod measuring;
+mod messages;
 mod output;
 mod results;
 mod saving;

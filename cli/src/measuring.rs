@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chunkbench::{Error, Event, Report, Result, Spec};
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::text::{printable, shell_word};
+use chunkbench_model::text::printable;
 use chunkbench_report::export;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
@@ -29,7 +29,7 @@ impl Drop for Progress {
 
 impl Progress {
     pub(crate) fn new() -> Self {
-        Self(ProgressBar::new(BAR_STEPS))
+        Self(terminal::progress_bar(Some(BAR_STEPS)))
     }
 
     fn show(&self, template: &str, message: &str) {
@@ -151,10 +151,7 @@ pub(crate) fn measure(
     }
     match (&saving, saved.and_then(|saved| saved.file)) {
         (Err(error), _) => terminal::error(error),
-        (Ok(()), Some(file)) => {
-            let path = shell_word(&file.path().to_string_lossy());
-            terminal::note(&format!("saved {path}; plot it with: chunkbench view {path}"));
-        }
+        (Ok(()), Some(file)) => terminal::saved(file.path()),
         (Ok(()), None) => {
             terminal::note("--quick only checks the machinery: these times mean little, and nothing was saved");
         }

@@ -1,11 +1,18 @@
 //! Results go to standard output, and all else to standard error.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use chunkbench::{Error, Result};
-use chunkbench_model::text::printable;
+use chunkbench_model::text::{printable, shell_word};
 use chunkbench_report::export::Style;
 use console::Term;
+use indicatif::{ProgressBar, ProgressDrawTarget};
+
+use crate::messages;
+
+/// Python wakes for each message, and shares the cores with what is being timed.
+const MESSAGES_PER_SECOND: u8 = 4;
 
 /// Writes a result. A reader that has gone away, as `head` does, is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
@@ -23,6 +30,16 @@ pub(crate) fn style() -> Style {
     Style { width: Term::stdout().size_checked().map(|(_, columns)| columns.into()), colour: console::colors_enabled() }
 }
 
+/// A bar that shows on a terminal, and in the Python package.
+pub(crate) fn progress_bar(steps: Option<u64>) -> ProgressBar {
+    let target = if *messages::WANTED {
+        ProgressDrawTarget::term_like_with_hz(Box::<messages::Screen>::default(), MESSAGES_PER_SECOND)
+    } else {
+        ProgressDrawTarget::stderr()
+    };
+    ProgressBar::with_draw_target(steps, target)
+}
+
 pub(crate) fn note(text: &str) {
     tell("", text);
 }
@@ -32,7 +49,19 @@ pub(crate) fn warning(text: &str) {
 }
 
 pub(crate) fn error(error: &Error) {
+    if *messages::WANTED {
+        return messages::send("error", error.cause(), error.fix());
+    }
     tell(&format!("{} ", console::style("error:").for_stderr().red().bold()), &error.to_string());
+}
+
+/// Says where a result is.
+pub(crate) fn saved(path: &Path) {
+    if *messages::WANTED {
+        return messages::send("saved", &path.to_string_lossy(), None);
+    }
+    let path = shell_word(&path.to_string_lossy());
+    note(&format!("saved {path}; plot it with: chunkbench view {path}"));
 }
 
 fn tell(prefix: &str, text: &str) {

@@ -160,7 +160,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<Exit> {
     let (start, attempt) = (Instant::now(), Attempt::begin(request)?);
     attempt.notes().iter().for_each(|note| terminal::note(note));
-    let bar = ProgressBar::new(BAR_STEPS);
+    let bar = terminal::progress_bar(Some(BAR_STEPS));
     if let Ok(style) = ProgressStyle::with_template("[{bar:20}] {wide_msg}") {
         bar.set_style(style.progress_chars("=> "));
     }

@@ -7,7 +7,7 @@ use chunkbench::internal::{Access, Verdict, Verification, verify};
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{count, parse_size};
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressStyle;
 
 use super::Exit;
 use crate::{signals, terminal};
@@ -69,7 +69,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         ..Verification::default()
     };
     signals::stop_on_signals(asked.stop.clone());
-    let bar = ProgressBar::no_length();
+    let bar = terminal::progress_bar(None);
     if let Ok(style) = ProgressStyle::with_template("[{bar:20}] comparing {binary_total_bytes}, about {eta} left") {
         bar.set_style(style.progress_chars("=> "));
     }
