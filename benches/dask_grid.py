@@ -54,7 +54,7 @@ def sample_on_new_clusters(cases: list[dict[str, Any]]) -> None:
             "shape": shape,
             "block": [int(n) for n in case["read_chunksize"].split("x")],
         }
-        trial |= {"block_given": case["read_chunks"] != "default", "workers": case["workers"]}
+        trial |= {"read_chunks": case["read_chunks"], "workers": case["workers"]}
         # With no warm-up, each new worker imports only what its tasks need.
         worker.cluster = Cluster.start(worker.settings, case["workers"], 1)
         worker.open({**trial, "in_flight": 1, "in_flight_given": False}, 0)

@@ -35,6 +35,8 @@ class Source:
     read: Callable[[tuple[Any, ...]], Any]
     # Whether several threads gain by reading at once.
     threaded: bool = False
+    # The most rows of CSR, or columns of CSC, that a selection may have to be read as one index.
+    most_lines: int = ONE_READ_SPARSE_LINES
     settings: dict[str, str] = field(default_factory=dict)
     fallback: Callable[[], str] = str
 
@@ -138,7 +140,7 @@ class BlockReader:
             return False
         if self.trial.encoding == "dense":
             return bool(math.prod(lengths) * self.dtype.itemsize <= ONE_READ_BYTES)
-        return lengths[self.trial.encoding == "csc"] <= ONE_READ_SPARSE_LINES
+        return lengths[self.trial.encoding == "csc"] <= self.source.most_lines
 
     def _blocks(self, step: tuple[Any, ...]) -> list[list[Piece]]:
         return [split(pick, size) for pick, size in zip(step, self.trial.block)]

@@ -10,32 +10,46 @@ from . import stores, user
 from .blocks import Source
 from .protocol import Failure, Settings, Skip, Trial
 
+# A backed AnnData object reads any selection at once. We do so for lines that hold up to this many values.
+BACKED_READ_VALUES = 1 << 28
+
 # Whether zarrs handed a read of this sample back to zarr-python's own pipeline.
 _handed_back = False
 
 
-def _sparse(group: Any, trial: Trial, settings: dict[str, str]) -> Source:
+def _sparse(group: Any, trial: Trial, settings: Settings, recorded: dict[str, str]) -> Source:
     import anndata
 
     if "encoding-type" not in group.attrs and "h5sparse_format" not in group.attrs:
         raise Skip("sparse_dataset needs AnnData's attributes, which this matrix lacks", "leave out --in-place")
     matrix = (anndata.io if hasattr(anndata, "io") else anndata.experimental).sparse_dataset(group)
-    minor = int(trial.encoding == "csr")
+    minor, is_backed = int(trial.encoding == "csr"), settings.reader == "anndata"
+    lines = matrix.shape[1 - minor]
 
     def read(index: tuple[Any, ...]) -> Any:
-        if isinstance(index[minor], slice):
+        if isinstance(index[minor], slice) or (is_backed and index[1 - minor] == slice(0, lines)):
             return matrix[index]
         # Given an array for the minor axis, AnnData would load the whole matrix for each block.
         everything = slice(None)
         return matrix[index[0], everything][:, index[1]] if minor else matrix[everything, index[1]][index[0], :]
 
-    return Source(matrix.shape, matrix.dtype, read, settings=settings)
+    source = Source(matrix.shape, matrix.dtype, read, settings=recorded)
+    if is_backed:
+        source.most_lines = max(source.most_lines, lines * BACKED_READ_VALUES // max(1, group["data"].shape[0]))
+    return source
+
+
+def _anndata(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+    """As a backed AnnData object reads: on one thread."""
+    source = (_h5py if trial.format == "hdf5" else _zarr_python)(trial, settings, resources)
+    source.threaded = False
+    return source
 
 
 def _h5py(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
     element, caches = stores.open_hdf5(trial, settings, resources)
     if trial.encoding != "dense":
-        return _sparse(element, trial, caches)
+        return _sparse(element, trial, settings, caches)
     # h5py holds one lock around every call, so threads gain nothing.
     return Source(element.shape, element.dtype, element.__getitem__, settings=caches)
 
@@ -50,7 +64,7 @@ def _zarr_python(trial: Trial, settings: Settings, resources: ExitStack) -> Sour
         recorded["zarr_concurrency"] = str(zarr.config.get("async.concurrency"))
     element = stores.open_zarr(trial, settings, resources)
     if trial.encoding != "dense":
-        return _sparse(element, trial, recorded)
+        return _sparse(element, trial, settings, recorded)
 
     def read(index: tuple[Any, ...]) -> Any:
         return element[index] if all(isinstance(part, slice) for part in index) else element.oindex[index]
@@ -137,6 +151,7 @@ def _users_own(trial: Trial, settings: Settings, resources: ExitStack) -> Source
 
 
 OPENERS: dict[str, Callable[[Trial, Settings, ExitStack], Source]] = {
+    "anndata": _anndata,
     "h5py": _h5py,
     "zarr-python": _zarr_python,
     "zarrs-python": _zarrs_python,

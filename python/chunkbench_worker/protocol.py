@@ -48,10 +48,16 @@ class Trial:
     shape: list[int]
     dtype: str
     block: list[int]
-    block_given: bool
+    # `default`, `none`, `auto`, or a shape.
+    read_chunks: str
     workers: int
     in_flight: int
     in_flight_given: bool
+    # Whether it is a scratch copy, and the attributes by which xarray decodes the array that it is a copy of.
+    ours: bool = False
+    decoding: dict[str, float] = field(default_factory=dict)
+    # The modules that were imported for it, where the reader has a choice.
+    modules: list[str] = field(default_factory=list)
 
     @classmethod
     def parse(cls, trial: dict[str, Any]) -> Trial:
@@ -63,6 +69,10 @@ class Trial:
             return cls(**{**trial, "array": name.decode()})
         except UnicodeDecodeError:
             return cls(**{**trial, "array": name})
+
+    @property
+    def block_given(self) -> bool:
+        return self.read_chunks not in ("default", "none", "auto")
 
     @property
     def remote(self) -> bool:
@@ -102,6 +112,8 @@ class Outcome:
     elapsed_s: float
     answer: bytes = b""
     single_precision: bool = False
+    # Whether the answer is of masked or scaled values, and not of the stored ones.
+    decoded: bool = False
     task_count: int | None = None
     block: list[int] = field(default_factory=list)
     result_nbytes: int | None = None

@@ -26,7 +26,18 @@ if TYPE_CHECKING:
 # Tells a reply from whatever the interpreter printed while it started.
 MARK = b"\n@chunkbench "
 ALWAYS_RECORDED = ("anndata", "numpy", "h5py", "zarr", "dask", "distributed", "scanpy")
-RECORDED_IF_USED = ("scipy", "numcodecs", "hdf5plugin", "zarrs", "tensorstore", "fsspec", "s3fs")
+RECORDED_IF_USED = (
+    "scipy",
+    "numcodecs",
+    "hdf5plugin",
+    "zarrs",
+    "tensorstore",
+    "fsspec",
+    "s3fs",
+    "xarray",
+    "netCDF4",
+    "h5netcdf",
+)
 
 
 @cache
@@ -112,6 +123,10 @@ class Worker:
         started = time.perf_counter()
         if self.cluster:
             self.opened = self.cluster.open(self.trial, self.settings, self.resources)
+        elif self.settings.reader == "xarray":
+            from .labelled import Variable
+
+            self.opened = Variable(self.trial, self.settings, self.resources)
         else:
             source = libraries.OPENERS[self.settings.reader](self.trial, self.settings, self.resources)
             self.opened = blocks.BlockReader(source, self.trial)

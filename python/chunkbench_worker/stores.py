@@ -45,12 +45,10 @@ def storage_options(location: str, settings: Settings) -> dict[str, Any]:
     return {"anon": settings.anonymous, "client_kwargs": {"endpoint_url": endpoint, "region_name": region}}
 
 
-def open_hdf5(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[Any, dict[str, str]]:
-    """The dataset or group, and the settings of its caches."""
-    import h5py
-
+def hdf5_file(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[Any, dict[str, str]]:
+    """A path or a file object, and the settings of its cache."""
     file: Any = trial.location
-    caches = {"hdf5": h5py.version.hdf5_version}
+    caches: dict[str, str] = {}
     if trial.remote:
         import fsspec
 
@@ -60,6 +58,15 @@ def open_hdf5(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[A
         kind = FILE_CACHE if settings.read_ahead else "none"
         file = resources.enter_context(system.open(file, "rb", block_size=FILE_BLOCK_BYTES, cache_type=kind))
         caches |= {"fsspec_cache": kind} | ({"fsspec_block_size": str(FILE_BLOCK_BYTES)} if settings.read_ahead else {})
+    return file, caches
+
+
+def open_hdf5(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[Any, dict[str, str]]:
+    """The dataset or group, and the settings of its caches."""
+    import h5py
+
+    file, caches = hdf5_file(trial, settings, resources)
+    caches["hdf5"] = h5py.version.hdf5_version
     root = resources.enter_context(h5py.File(file, "r"))
     caches["hdf5_chunk_cache"] = str(root.id.get_access_plist().get_cache()[2])
     element = root[trial.array]
@@ -71,8 +78,8 @@ def open_hdf5(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[A
     return element, caches
 
 
-def open_zarr(trial: Trial, settings: Settings, resources: ExitStack) -> Any:
-    """The array or group, in zarr-python 2 or 3."""
+def zarr_store(trial: Trial, settings: Settings, resources: ExitStack) -> Any:
+    """A path or a store, in zarr-python 2 or 3."""
     import zarr
 
     store: Any = trial.location
@@ -85,5 +92,13 @@ def open_zarr(trial: Trial, settings: Settings, resources: ExitStack) -> Any:
         store = zarr.storage.FSStore(store, mode="r", exceptions=(KeyError, FileNotFoundError), **options)
     elif trial.remote:
         store = zarr.storage.FsspecStore.from_url(store, storage_options=options, read_only=True)
+    return store
+
+
+def open_zarr(trial: Trial, settings: Settings, resources: ExitStack) -> Any:
+    """The array or group."""
+    import zarr
+
+    store, old = zarr_store(trial, settings, resources), zarr.__version__.startswith("2.")
     opener = zarr.open_array if trial.encoding == "dense" else zarr.open_group
     return opener(store, mode="r", path=trial.array, **({} if old else {"zarr_format": int(trial.format[-1])}))

@@ -18,7 +18,7 @@ use crate::source::{DenseSource, SparseSource};
 
 pub(crate) use concat::{concat, concat_members};
 pub(crate) use stored::StoredContents;
-pub(crate) use translate::{normal_form, translate};
+pub(crate) use translate::{from_base64, normal_form, translate};
 
 /// Paths are those of [`Contents::dataset`].
 pub(crate) trait Contents: Send + Sync {

@@ -189,7 +189,20 @@ impl Input {
         }
         let (key, layout, shape) = (self.key.clone(), meta.layout.clone(), meta.shape.clone());
         let parts = parts.unwrap_or_default();
-        Ok((StoredArray { key, path: array, zipped: self.zipped, ours: false, parts, layout, shape, dtype }, meta))
+        Ok((
+            StoredArray {
+                key,
+                path: array,
+                zipped: self.zipped,
+                ours: false,
+                for_xarray: false,
+                parts,
+                layout,
+                shape,
+                dtype,
+            },
+            meta,
+        ))
     }
 
     /// The only array of numbers, or an error that lists what there is.

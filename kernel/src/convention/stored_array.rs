@@ -22,6 +22,8 @@ pub(crate) struct StoredArray {
     pub(crate) zipped: bool,
     /// Whether we wrote it. Then it has AnnData's attributes, and a missing chunk is an error.
     pub(crate) ours: bool,
+    /// Whether we gave it what xarray needs to open a Zarr store: names for its axes, and consolidated metadata.
+    pub(crate) for_xarray: bool,
     /// What the group of a sparse matrix holds.
     pub(crate) parts: Parts,
     pub(crate) layout: Layout,
@@ -32,7 +34,17 @@ pub(crate) struct StoredArray {
 impl StoredArray {
     /// An array that we write, as `X` in a dataset of its own.
     pub(crate) fn ours(key: String, layout: Layout, shape: Dims, dtype: Dtype) -> Self {
-        Self { key, path: "X".into(), zipped: false, ours: true, parts: Parts::default(), layout, shape, dtype }
+        Self {
+            key,
+            path: "X".into(),
+            zipped: false,
+            ours: true,
+            for_xarray: false,
+            parts: Parts::default(),
+            layout,
+            shape,
+            dtype,
+        }
     }
 
     /// Opens it with as few requests as its format allows.

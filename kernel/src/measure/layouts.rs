@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::grid::Selection;
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::record::Case;
 use chunkbench_model::store_url::StoreKind;
 use chunkbench_model::units::{self, KIB, MIB};
@@ -32,6 +32,11 @@ struct WrittenLayout {
     stored: Option<Stored>,
     write_s: Option<f64>,
     files: Option<Files>,
+}
+
+/// Other readers' copies stay without xarray's metadata, so that their sizes and counts are those of earlier results.
+fn is_for_xarray(plan: &Plan, layout: &Layout) -> bool {
+    layout.format != FormatName::Hdf5 && layout.encoding == Encoding::Dense && plan.reading.has_xarray()
 }
 
 pub(crate) struct WrittenLayouts<'a> {
@@ -66,7 +71,9 @@ impl<'a> WrittenLayouts<'a> {
     }
 
     fn kept_name(&self, plan: &Plan, layout: usize) -> String {
-        WorkDir::name(&self.identity, &plan.layouts[layout].choice.layout)
+        let layout = &plan.layouts[layout].choice.layout;
+        let kind = if is_for_xarray(plan, layout) { " for xarray" } else { "" };
+        WorkDir::name(&format!("{}{kind}", self.identity), layout)
     }
 
     /// Whether the work folder holds a layout from an earlier run, which is not to be written again.
@@ -92,7 +99,8 @@ impl<'a> WrittenLayouts<'a> {
             Usage::Scratch(Some(scratch)) => child(scratch.key(), &format!("{layout}.{extension}")),
             Usage::Scratch(None) => format!("{layout}.{extension}"),
         };
-        StoredArray::ours(key, planned.clone(), plan.array.shape.clone(), plan.array.dtype)
+        let copy = StoredArray::ours(key, planned.clone(), plan.array.shape.clone(), plan.array.dtype);
+        StoredArray { for_xarray: is_for_xarray(plan, planned), ..copy }
     }
 
     /// Puts what is known about a layout into one of its cases.
@@ -178,7 +186,7 @@ impl<'a> WrittenLayouts<'a> {
                 FormatName::Hdf5 => gap.max(self.read_ahead),
                 _ => gap,
             }),
-            consolidated: false,
+            consolidated: array.for_xarray,
         };
         let (written, reused) = match usage {
             Usage::Kept(_) => WorkDir::write(data, &array, &to, only, &self.kept_name(plan, layout), self.force),

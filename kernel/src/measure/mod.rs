@@ -1,5 +1,6 @@
 //! Carrying out a plan: writing its layouts, running its readers, checking their answers and recording the samples.
 
+mod decoding;
 pub(crate) mod exact;
 mod expected;
 mod grid;

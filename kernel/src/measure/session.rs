@@ -1,6 +1,6 @@
 //! A plan while it is carried out. What to measure, and in which order, is decided elsewhere.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use chunkbench_model::grid::Selection;
@@ -11,7 +11,7 @@ use super::layouts::WrittenLayouts;
 use super::readers::RunningReaders;
 use super::record::Record;
 use super::report::{Event, Report};
-use super::{input_decoding, oracle};
+use super::{decoding, input_decoding, oracle};
 use crate::format::Location;
 use crate::host::page_cache::Cache;
 use crate::plan::{Plan, PlannedCase, PlannedReader};
@@ -32,6 +32,8 @@ pub(crate) struct Session<'a> {
     pub(super) checked: HashSet<usize>,
     /// What of INPUT's decoding could not be checked, once that was tried.
     pub(super) unchecked_input: Option<String>,
+    /// How xarray decodes INPUT's values, if it is among the readers.
+    decoding: BTreeMap<&'static str, f64>,
     /// Memory that holds the source's values, and is no part of any sample's peak.
     pub(crate) held_mb: f64,
     pub(super) on_event: &'a mut dyn FnMut(Event),
@@ -50,8 +52,20 @@ impl<'a> Session<'a> {
         record.run_mut().baseline = plan.baseline.as_ref().map(ToString::to_string).unwrap_or_default();
         let (cases, readers, (answers, checked)) =
             (std::mem::take(&mut plan.cases), RunningReaders::new(readers), Default::default());
-        let mut session =
-            Self { plan, record, readers, layouts, answers, checked, unchecked_input: None, held_mb: 0.0, on_event };
+        let input = layouts.source.input.as_ref().filter(|_| plan.reading.has_xarray());
+        let decoding = input.map(decoding::attributes).unwrap_or_default();
+        let mut session = Self {
+            plan,
+            record,
+            readers,
+            layouts,
+            answers,
+            checked,
+            unchecked_input: None,
+            decoding,
+            held_mb: 0.0,
+            on_event,
+        };
         for case in cases {
             session.add_case(case);
         }
@@ -148,6 +162,7 @@ impl<'a> Session<'a> {
             spot: None,
             read_chunks: case.read_chunks.as_ref(),
             block: plan.block(case, &array.shape),
+            decoding: &self.decoding,
             workers: case.workers as usize,
             threads_per_worker: case.threads_per_worker as usize,
             in_flight: case.in_flight as usize,

@@ -7,7 +7,7 @@ use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Shape, join};
 use chunkbench_model::workload::Workload;
 
-use super::cases::{Plan, PlannedCase, read_chunks_on};
+use super::cases::{Plan, PlannedCase};
 use super::current::clip_shards;
 use super::layouts::chunk_lengths;
 use super::settings::PlanSettings;
@@ -63,8 +63,8 @@ fn as_cases_spell_it(base: &Base, plan: &Plan) -> Result<Option<String>> {
 fn value_if_held(axis: Axis, asked: &Shape, case: &PlannedCase, plan: &Plan) -> Option<String> {
     let (layout, shape) = (&plan.layouts[case.layout].choice.layout, &plan.array.shape);
     if axis == Axis::ReadChunks {
-        let held = case.read_chunks.as_ref()?;
-        return (*held == read_chunks_on(asked, layout, shape)).then(|| held.to_string());
+        let held = case.read_chunks.as_ref()?.shape()?;
+        return (*held == asked.or_unnamed(&layout.default_block(shape))).then(|| held.to_string());
     }
     let chunks = layout.chunks.as_deref().filter(|_| layout.encoding == Encoding::Dense)?;
     let lengths = asked.or_unnamed(chunks).resolve(shape).ok();

@@ -2,9 +2,9 @@
 
 use chunkbench_model::axis::Base;
 use chunkbench_model::grid::{Selection, grid_shape};
-use chunkbench_model::layout::{Layout, MAX_CHUNKS};
+use chunkbench_model::layout::MAX_CHUNKS;
 use chunkbench_model::record::{Basis, Case, Status};
-use chunkbench_model::shape::{Dims, Shape, join, volume};
+use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Workload};
@@ -13,7 +13,7 @@ use super::layouts::LayoutChoice;
 use super::memory::Reading;
 use super::settings::{PlanSettings, ReadingSettings};
 use crate::host::page_cache::Cache;
-use crate::reader::{Environment, ReaderName};
+use crate::reader::{Environment, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::store::Link;
 use crate::{Error, ErrorKind, Result, host};
@@ -26,17 +26,12 @@ pub(crate) struct PlannedCase {
     pub(crate) reader: usize,
     pub(crate) link: Option<Link>,
     pub(crate) cache: Cache,
-    pub(crate) read_chunks: Option<Shape>,
+    pub(crate) read_chunks: Option<ReadChunks>,
     pub(crate) workers: u64,
     pub(crate) threads_per_worker: u64,
     pub(crate) in_flight: u64,
     /// Whether its figures are estimates, from a partly written layout or from parts of the workload.
     pub(crate) scaled: bool,
-}
-
-/// Read chunks on one layout. An axis that they do not name is read as it is by default.
-pub(crate) fn read_chunks_on(asked: &Shape, layout: &Layout, shape: &[u64]) -> Shape {
-    asked.or_unnamed(&layout.default_block(shape))
 }
 
 /// The array in one layout in one store.
@@ -121,8 +116,8 @@ impl Plan {
 
     /// A case's read chunks as lengths.
     pub(crate) fn block(&self, case: &PlannedCase, shape: &[u64]) -> Dims {
-        let asked = case.read_chunks.as_ref().and_then(|asked| asked.clip(shape).ok());
-        asked.unwrap_or_else(|| self.layouts[case.layout].choice.layout.default_block(shape))
+        let layout = &self.layouts[case.layout].choice.layout;
+        self.readers[case.reader].name.block(case.read_chunks.as_ref(), layout, shape, self.array.dtype)
     }
 
     /// The state of the page cache for a case, where its store has one that we can reach.
@@ -149,7 +144,7 @@ impl Plan {
             cache: self.cache(case).map(|cache| cache.to_string()).unwrap_or_default(),
             reader: name.to_string(),
             python: environment.as_ref().map(|environment| environment.name.clone()).unwrap_or_default(),
-            read_chunks: case.read_chunks.as_ref().map_or("default".into(), Shape::to_string),
+            read_chunks: ReadChunks::name(case.read_chunks.as_ref()),
             workers: (own_cluster || !name.is_cluster()).then_some(case.workers),
             threads_per_worker: own_cluster.then_some(case.threads_per_worker),
             processes: own_cluster.then_some(!python.no_processes),
@@ -183,7 +178,7 @@ impl Plan {
         let (block, encoding) = (self.block(case, shape), choice.layout.encoding);
         let largest = job.steps.get(self.workloads[case.workload].largest);
         let most_blocks = largest.map_or(0, |step| volume(&step.shape())).min(volume(&grid_shape(shape, &block)));
-        let asked = || case.read_chunks.as_ref().map_or("default".into(), Shape::to_string);
+        let asked = || ReadChunks::name(case.read_chunks.as_ref());
         let (cause, fix) = match encoding.major() {
             _ if self.cache(case) == Some(Cache::Cold) && *self.store_of(case).kind() == StoreKind::Memory => {
                 ("the memory store has no page cache to empty".to_owned(), "use a folder")
@@ -217,15 +212,17 @@ impl Plan {
             return Ok(());
         }
         let waits = case.link.is_some() || self.cache(case) != Some(Cache::Warm) || case.in_flight < case.workers;
+        let layout = &self.layouts[case.layout].choice.layout;
+        let habits = reader.habits(layout.format, case.read_chunks.as_ref());
         let reading = Reading {
-            layout: &self.layouts[case.layout].choice.layout,
+            layout,
             dtype: self.array.dtype,
             selection,
             block,
-            workers: if reader.kind.habits.parallel { case.workers * case.threads_per_worker } else { 1 },
+            workers: if habits.parallel { case.workers * case.threads_per_worker } else { 1 },
             ahead: if reader.is_native() && waits { case.in_flight } else { 0 },
             holds_blocks: !reader.is_native(),
-            overlaps_blocks: !reader.kind.habits.block_by_block,
+            overlaps_blocks: !habits.block_by_block,
         };
         let fix = "use smaller chunks or --read-chunks, or fewer --workers or --in-flight";
         host::check_memory(format_args!("reading with {reader}"), reading.bytes(), self.memory_budget, fix)

@@ -4,17 +4,16 @@ use std::collections::HashSet;
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::layout::Layout;
-use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Workload};
 
 use super::baseline::baseline;
-use super::cases::{Plan, PlannedCase, PlannedReader, read_chunks_on};
+use super::cases::{Plan, PlannedCase, PlannedReader};
 use super::layouts;
 use super::settings::{PlanSettings, given_or};
 use crate::host::page_cache::Cache;
-use crate::reader::{self, Environment, ReaderName};
+use crate::reader::{self, Environment, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::{Error, Result};
 
@@ -98,10 +97,11 @@ fn spelled_apart<T: ToString>(values: impl IntoIterator<Item = Option<T>>) -> Ve
 fn variations(settings: &PlanSettings, plan: &Plan, case: PlannedCase) -> Vec<PlannedCase> {
     let (reading, array, reader) = (settings.reading, &plan.array, &plan.readers[case.reader].name);
     let script = settings.has_script_defaults(array);
-    let read_chunks = [None, "1024x-1".parse::<Shape>().ok(), "4096x-1".parse().ok()];
+    let read_chunks = [None, "1024x-1".parse::<ReadChunks>().ok(), "4096x-1".parse().ok()];
     let read_chunks = given_or(&reading.read_chunks, read_chunks.into_iter().take(if script { 3 } else { 1 }));
-    let on_layout = |asked: Shape| read_chunks_on(&asked, &plan.layouts[case.layout].choice.layout, &array.shape);
-    let read_chunks = spelled_apart(read_chunks.into_iter().map(|asked| asked.map(on_layout)));
+    let on_layout =
+        |asked: ReadChunks| reader.read_chunks_on(&asked, &plan.layouts[case.layout].choice.layout, &array.shape);
+    let read_chunks = spelled_apart(read_chunks.into_iter().map(|asked| asked.and_then(on_layout)));
     let workers = given_or(&reading.workers, if script { vec![1, 4] } else { vec![settings.cores] });
     let threads = given_or(if reader.is_cluster() { &reading.threads_per_worker } else { &[] }, [1]);
     let all = cross(plan, &[case], &spelled_apart(given_or(&reading.links, [None])), |case, link| case.link = link);
@@ -121,7 +121,7 @@ pub(crate) fn plan(
 ) -> Result<Plan> {
     let mut plan = Plan::new(array.clone(), settings, stores);
     let choices = layouts::choices(settings, array, &mut plan.notes)?;
-    for shape in settings.reading.read_chunks.iter().flatten() {
+    for shape in settings.reading.read_chunks.iter().flatten().filter_map(ReadChunks::shape) {
         shape.resolve(&array.shape).map_err(|error| error.within("--read-chunks"))?;
     }
     let add = |(workload, weight, job)| Ok((plan.add_workload(&workload, weight, job)?, workload));

@@ -8,7 +8,7 @@ use chunkbench_model::shape::Shape;
 
 use crate::Stop;
 use crate::host::page_cache::Cache;
-use crate::reader::{Environment, PythonSettings, ReaderName};
+use crate::reader::{Environment, PythonSettings, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::store::Link;
 
@@ -52,11 +52,17 @@ pub(crate) struct ReadingSettings {
     pub(crate) in_flight: Vec<u64>,
     pub(crate) caches: Vec<Cache>,
     pub(crate) readers: Vec<ReaderName>,
-    pub(crate) read_chunks: Vec<Option<Shape>>,
+    pub(crate) read_chunks: Vec<Option<ReadChunks>>,
     pub(crate) workers: Vec<u64>,
     pub(crate) threads_per_worker: Vec<u64>,
     pub(crate) environments: Vec<Environment>,
     pub(crate) python: PythonSettings,
+}
+
+impl ReadingSettings {
+    pub(crate) fn has_xarray(&self) -> bool {
+        self.readers.iter().any(ReaderName::is_xarray)
+    }
 }
 
 /// All that a plan depends on besides the array, its workloads and the stores.

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::record::Sample;
-use chunkbench_model::shape::{Dims, Shape};
+use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Job;
 
+use super::read_chunks::ReadChunks;
 use super::settings::{Environment, ReaderContext};
 use crate::convention::StoredArray;
 use crate::store::{BehindLink, Link, Read, Store};
@@ -26,9 +27,11 @@ pub(crate) struct SampleRequest<'a> {
     /// Selections to digest from the same opened array, once the job is timed and counted.
     pub(crate) spot: Option<&'a Job>,
     /// The read chunks as asked. `None` is the reader's default.
-    pub(crate) read_chunks: Option<&'a Shape>,
+    pub(crate) read_chunks: Option<&'a ReadChunks>,
     /// The read chunks as lengths, clipped to the array.
     pub(crate) block: Dims,
+    /// The attributes by which xarray decodes INPUT's values, for a reader of a copy to do the same.
+    pub(crate) decoding: &'a BTreeMap<&'static str, f64>,
     pub(crate) workers: usize,
     pub(crate) threads_per_worker: usize,
     pub(crate) in_flight: usize,
@@ -59,6 +62,8 @@ pub(crate) struct Outcome {
     pub(crate) answer: Vec<f64>,
     /// Whether the library computed in float32, which widens the tolerance.
     pub(crate) single_precision: bool,
+    /// Whether the answer is of masked or scaled values, so that only digests can be checked.
+    pub(crate) decoded: bool,
     /// One for each selection that was digested, and about how many seconds that arithmetic took.
     pub(crate) digests: Vec<u64>,
     pub(crate) digest_s: f64,
@@ -99,7 +104,7 @@ pub(crate) struct ReaderKind {
     /// The formats that it can read.
     pub(crate) formats: &'static [FormatName],
     pub(crate) runs: Runs,
-    pub(crate) habits: Habits,
+    pub(super) habits: Habits,
     pub(super) start: Start,
 }
 

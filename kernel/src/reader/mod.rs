@@ -2,8 +2,10 @@
 
 mod in_process;
 mod kind;
+mod manner;
 mod native;
 mod python;
+mod read_chunks;
 mod settings;
 mod zarrs;
 
@@ -15,7 +17,9 @@ use kind::ReaderKind;
 use python::libraries;
 
 pub(crate) use kind::{Outcome, Reader, ReaderName, SampleRequest};
+pub(crate) use manner::{DASK_BLOCK_BYTES, ONE_READ_BYTES};
 pub(crate) use python::can_import;
+pub(crate) use read_chunks::ReadChunks;
 pub(crate) use settings::{Environment, Origin, PythonSettings, ReaderContext};
 pub(crate) use zarrs::open as open_with_zarrs;
 
@@ -29,6 +33,8 @@ const READERS: &[&ReaderKind] = &[
     &libraries::ZARR_PYTHON,
     &libraries::ZARRS_PYTHON,
     &libraries::TENSORSTORE,
+    &libraries::XARRAY,
+    &libraries::ANNDATA,
 ];
 
 /// What `--reader` takes, for the help.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chunkbench_model::data_type::Value;
-use chunkbench_model::dataset::{ArrayMeta, Dataset, Node, NodeKind};
+use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, Node, NodeKind};
 use chunkbench_model::grid::{Region, Selection, cell_region, extent, overlap, whole};
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 
 use super::array::{ArrayWriting, Effort, Watcher, rechunking};
 use super::feed::{Feed, place_in_file};
+use crate::convention::netcdf::ARRAY_DIMENSIONS;
 use crate::convention::{StoredArray, anndata};
 use crate::format::{self, Destination, Engine, Location, Stored, Writer};
 use crate::source::{Block, Data, DenseSource, Digest, Slab, scattered, slabs};
@@ -164,6 +165,17 @@ fn members(data: &Data, copy: &StoredArray, only: Option<&[Selection]>, workspac
     ])
 }
 
+/// Names the axes of a Zarr array as xarray does.
+fn name_axes(node: &mut Node) {
+    let NodeKind::Array(array) = &mut node.kind else { return };
+    let names: Vec<String> = (0..array.shape.len()).map(|axis| format!("dim_{axis}")).collect();
+    if array.layout.format == FormatName::Zarr2 {
+        node.attributes.push(Attribute { name: ARRAY_DIMENSIONS.into(), value: AttributeValue::Json(names.into()) });
+    } else {
+        array.axes = names;
+    }
+}
+
 /// Writes a copy, and checks it against the source.
 ///
 /// With `only`, it gets just the chunks that those selections touch. Those that are left out leave a gap.
@@ -177,6 +189,9 @@ pub(crate) fn write(data: &Data, copy: &StoredArray, to: &Destination, only: Opt
         layout.encoding,
         members.iter().map(|member| member.array.clone()).collect(),
     ));
+    if copy.for_xarray {
+        nodes.iter_mut().for_each(name_axes);
+    }
     let (user_block, other_files) = Default::default();
     let dataset = Dataset { format: layout.format, nodes, user_block, hdf5_page: layout.hdf5_page, other_files };
 

@@ -5,6 +5,7 @@ use chunkbench_model::shape::Shape;
 use super::Spec;
 use super::values::without_repeats;
 use crate::Result;
+use crate::reader::ReadChunks;
 use crate::source_array::ArrayFacts;
 
 impl Spec {
@@ -22,7 +23,12 @@ impl Spec {
         let mut spec = self.clone();
         spec.layouts.chunks = place(&self.layouts.chunks, "--chunks", array.own_chunks())?;
         spec.layouts.shards = place(&self.layouts.shards, "--shards", None)?;
-        spec.reading.read_chunks = place(&self.reading.read_chunks, "--read-chunks", None)?;
+        for asked in spec.reading.read_chunks.iter_mut().flatten() {
+            if let ReadChunks::Blocks(shape) = asked {
+                *shape = shape.by_position(&array.axes).map_err(|error| error.within("--read-chunks"))?;
+            }
+        }
+        spec.reading.read_chunks = without_repeats(spec.reading.read_chunks);
         spec.workloads.given = without_repeats(self.workloads.by_position(&array.axes)?);
         Ok(spec)
     }

@@ -155,7 +155,7 @@ settings! {
     }
     "Readers" {
         "reader" | "readers" Many "READER" => reading.readers = reader::parse, "{readers} [default: native]";
-        "read-chunks" | "dask-chunks" Many "SHAPE" => reading.read_chunks = |text| or_word(text, &["default", "none"]), "The block that one task reads; `default` is as in read_elem_lazy";
+        "read-chunks" | "dask-chunks" Many "SHAPE" => reading.read_chunks = reader::ReadChunks::parse, "The block that one task reads; `default` is as in read_elem_lazy, `auto` is Dask's choice, and `none` is xarray without Dask";
         "workers" Many "N" => reading.workers = threads, "Threads, or Dask workers [default: all cores]";
         "python" Many "NAME=PATH" => reading.environments = environment, "A Python interpreter to read with [default: python3 on PATH]";
         "count-requests" Switch "" => reading.python.count_requests = switch, "Send Python readers through the gateway, so that their requests are counted";

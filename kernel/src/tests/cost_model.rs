@@ -41,7 +41,7 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
         .read_chunks
         .iter()
         .flatten()
-        .next()
+        .find_map(crate::reader::ReadChunks::shape)
         .map_or(layout.default_block(shape), |block: &Shape| block.clip(shape).unwrap());
     let cost: Cost = steps(&array, &job, &block).into_iter().sum();
     [

@@ -108,6 +108,7 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
         path: "X".into(),
         zipped: false,
         ours: true,
+        for_xarray: false,
         parts: crate::convention::Parts::default(),
         layout,
         shape,

@@ -9,6 +9,7 @@ use chunkbench_report::export::{Style, columns};
 use chunkbench_report::rank::group;
 use chunkbench_report::summary::{factor, listed, plural};
 
+use super::emit;
 use super::finding::{Finding, name};
 use super::promise::{self, Timing};
 use crate::format::{Stored, shown};
@@ -99,10 +100,9 @@ impl Findings {
         }
         let changed: Vec<&str> = arrays.iter().filter(|array| !array.kept).map(|array| shown(&array.array)).collect();
         let what = match (&changed[..], &spec.data.input) {
-            ([], _) => format!(
-                "Keep the current layout, but read it in blocks of {}",
-                first.new.read_chunks.as_ref().map_or("the default size".into(), ToString::to_string)
-            ),
+            ([], _) => {
+                format!("Keep the current layout, but read it {}", emit::in_blocks(first.new.read_chunks.as_ref()))
+            }
             (_, None) => format!("Write it as {}, and not in the writer's default", first.new.layout),
             _ if first.array.is_empty() => format!("Rewrite it as {}", first.new.layout),
             ([only], _) if arrays.len() == 1 => format!("Rewrite {only} as {}", first.new.layout),

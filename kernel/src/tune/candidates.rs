@@ -1,18 +1,19 @@
 //! The layouts that are searched. An axis that was given narrows them.
 
-use chunkbench_model::grid::{balanced, grid_shape};
+use chunkbench_model::grid::{Selection, balanced, grid_shape};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{GIB, KIB, MIB, count};
 use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
-use super::chunk_shapes;
 use super::limits::Limits;
 use super::model::{EFFORT, Model, Predicted, footprint};
 use super::problem::{Candidate, Problem};
 use super::space::{MAX_SHARD_CHUNKS, codecs, encodings, writers_default};
-use crate::plan::{clip, read_chunks_on};
+use super::{chunk_shapes, emit};
+use crate::plan::clip;
 use crate::read::array::MAX_LENGTH;
+use crate::reader::{ONE_READ_BYTES, ReadChunks};
 use crate::{Error, Result, format};
 
 /// The most layouts that are priced, how many between looks at the clock, and the share of the budget for that.
@@ -82,16 +83,23 @@ fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<V
     Ok(shapes)
 }
 
-fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<Shape>> {
+fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<ReadChunks>> {
     if let Some(leader) = problem.follows {
         return vec![leader.read_chunks.clone()];
     }
+    let reader = problem.reader(layout.format);
     if !problem.spec.reading.read_chunks.is_empty() {
-        let on_layout = |asked: &Shape| read_chunks_on(asked, layout, &problem.shape);
-        return problem.spec.reading.read_chunks.iter().map(|asked| asked.as_ref().map(on_layout)).collect();
+        let on_layout = |asked: &ReadChunks| reader.read_chunks_on(asked, layout, &problem.shape);
+        return problem.spec.reading.read_chunks.iter().map(|asked| asked.as_ref().and_then(on_layout)).collect();
     }
     let (shape, default) = (&problem.shape, layout.default_block(&problem.shape));
     let mut blocks = vec![None];
+    // Without Dask, xarray loads all that a read selects.
+    let fits =
+        |step: &Selection| problem.dtype.bytes(volume(&step.shape())) as f64 * problem.growth <= ONE_READ_BYTES as f64;
+    if reader.is_xarray() && problem.reads.iter().all(|read| read.job.steps.iter().all(fits)) {
+        blocks.push(Some(ReadChunks::NoDask));
+    }
     for bytes in [SHARD_BYTES / 8, SHARD_BYTES].into_iter().filter(|_| model.blocks_matter(layout)) {
         let block_bytes = problem.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
         for block in gatherings(&default, shape, (bytes as f64 / block_bytes.max(1.0)) as u64)
@@ -107,7 +115,8 @@ fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<
                 .join("x")
                 .parse::<Shape>()
                 .ok()
-                .filter(|block| block.clip(shape).is_ok_and(|block| block != default));
+                .filter(|block| block.clip(shape).is_ok_and(|block| block != default))
+                .map(ReadChunks::Blocks);
             blocks.extend(Some(block).filter(|block| !blocks.contains(block)));
         }
     }
@@ -203,18 +212,17 @@ pub(super) fn priced(problem: &Problem, model: &Model, limits: &Limits) -> Resul
 /// A layout with the default read chunks, and with the best others if those promise more.
 pub(super) fn with_read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<(Candidate, Predicted)> {
     let splits_lines = |candidate: &Candidate| {
-        layout
-            .encoding
-            .major()
-            .is_some_and(|major| candidate.block(&problem.shape)[1 - major] < problem.shape[1 - major])
+        layout.encoding.major().is_some_and(|major| candidate.block(problem)[1 - major] < problem.shape[1 - major])
     };
     let all = read_chunks(problem, model, layout)
         .into_iter()
         .map(|read_chunks| Candidate { layout: layout.clone(), read_chunks });
-    let mut all = all.filter(|candidate| !splits_lines(candidate)).map(|candidate| {
-        let predicted = model.predict(&candidate, EFFORT);
-        (candidate, predicted)
-    });
+    let mut all = all.filter(|candidate| !splits_lines(candidate) && !emit::is_one_dask_chunk(problem, candidate)).map(
+        |candidate| {
+            let predicted = model.predict(&candidate, EFFORT);
+            (candidate, predicted)
+        },
+    );
     let Some(first) = all.next() else { return Vec::new() };
     let best =
         all.min_by(|a, b| a.1.overall.total_cmp(&b.1.overall)).filter(|best| best.1.overall < 0.95 * first.1.overall);

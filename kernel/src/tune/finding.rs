@@ -48,7 +48,7 @@ pub(super) struct Finding {
 
 /// A candidate with its read chunks, if those are not the default.
 pub(super) fn name(candidate: &Candidate) -> String {
-    let blocks = candidate.read_chunks.as_ref().map(|blocks| format!(", read in blocks of {blocks}"));
+    let blocks = candidate.read_chunks.as_ref().map(|blocks| format!(", read {}", emit::in_blocks(Some(blocks))));
     format!("{}{}", candidate.layout, blocks.unwrap_or_default())
 }
 
@@ -132,7 +132,7 @@ fn remarks(standings: &Standings, best: &Trial) -> Vec<String> {
     all.extend(held_back(standings, best));
     all.extend(second_copies(standings, best));
     // Other readers take the default blocks as well as any, or say so in the table.
-    let reads_in_blocks = problem.reader(layout.format).is_cluster() || best.candidate.read_chunks.is_some();
+    let reads_in_blocks = problem.reader(layout.format).uses_dask(None) || best.candidate.read_chunks.is_some();
     all.extend(reads_in_blocks.then(|| emit::how_to_read(problem, &best.candidate)));
     all
 }

@@ -133,10 +133,11 @@ impl<'a> Model<'a> {
     }
 
     /// The seconds of one selection.
-    fn price(&self, layout: &Layout, cost: &Cost) -> f64 {
+    fn price(&self, candidate: &Candidate, cost: &Cost) -> f64 {
+        let (layout, uses_dask) = (&candidate.layout, candidate.uses_dask(self.problem));
         let (reader, store, workers) =
             (self.problem.reader(layout.format), &self.store, self.problem.case.workers as f64);
-        let habits = reader.kind.habits;
+        let habits = reader.habits(layout.format, candidate.read_chunks.as_ref());
         let in_flight = self.problem.case.in_flight.min(habits.most_in_flight) as f64;
         let block_s = if layout.shards.is_some() { habits.sharded_block_s } else { habits.block_s };
         // libhdf5 inflates with zlib, which is several times slower than our libdeflate.
@@ -147,7 +148,7 @@ impl<'a> Model<'a> {
             + cost.decoded_bytes * self.codec(layout)[1] * slower
             + cost.wanted_bytes * COMPUTE;
         let groups = if habits.block_by_block { cost.blocks.max(1.0) } else { 1.0 };
-        let units = (if reader.is_cluster() { cost.blocks } else { cost.chunks.max(cost.requests) } / groups).max(1.0);
+        let units = (if uses_dask { cost.blocks } else { cost.chunks.max(cost.requests) } / groups).max(1.0);
         let share = if habits.parallel { (units / workers).ceil() / units } else { 1.0 };
         let working = shared * share + copies + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
 
@@ -231,12 +232,13 @@ impl<'a> Model<'a> {
         for ((job, times), read) in self.jobs.iter().zip(&problem.reads) {
             // Dask cuts even a batch into its blocks, and other libraries are left a selection whole unless blocks are given.
             let (reader, is_part) = (problem.reader(layout.format), job.steps[0].shape() != problem.shape);
-            let is_one_read = reader.is_python() && job.op == Op::Total && is_part && candidate.read_chunks.is_none();
-            let batch = !reader.is_cluster() && (job.batch || is_one_read);
+            let is_cut = candidate.read_chunks.as_ref().is_some_and(|asked| asked.shape().is_some());
+            let is_one_read = reader.is_python() && job.op == Op::Total && is_part && !is_cut;
+            let batch = !candidate.uses_dask(problem) && (job.batch || is_one_read);
             let as_read = (batch != job.batch).then(|| Job { batch, ..job.clone() });
-            let costs = cost::steps(&array, as_read.as_ref().unwrap_or(job), &candidate.block(&problem.shape));
+            let costs = cost::steps(&array, as_read.as_ref().unwrap_or(job), &candidate.block(problem));
             let ahead = problem.reads_ahead(layout.format).then(|| self.blocks_ahead(layout, job, &costs, *times));
-            let priced = costs.iter().map(|cost| self.price(layout, cost)).sum::<f64>() * times;
+            let priced = costs.iter().map(|cost| self.price(candidate, cost)).sum::<f64>() * times;
             seconds.push(priced + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
             let all = costs.into_iter().sum::<Cost>().times(*times);
             let [requests, bytes] = ahead.unwrap_or([all.all_requests(), all.all_bytes()]);
@@ -270,7 +272,7 @@ pub(super) fn footprint(problem: &Problem, candidate: &Candidate, share: f64) ->
     let objects = layout.objects(&problem.array.whole, stored[0]);
 
     let (reader, case, chunk) = (problem.reader(layout.format), &problem.case, problem.chunk_bytes(layout));
-    let block = (problem.bytes(layout.encoding) as f64 * volume(&candidate.block(&problem.shape)) as f64
+    let block = (problem.bytes(layout.encoding) as f64 * volume(&candidate.block(problem)) as f64
         / volume(&problem.shape) as f64) as u64;
     let shard = layout.shards.as_deref().map_or(0, |shard| problem.dtype.bytes(volume(shard)));
     let fetched = if problem.is_remote() { case.in_flight * (chunk as f64 * share) as u64 } else { 0 };
@@ -278,7 +280,7 @@ pub(super) fn footprint(problem: &Problem, candidate: &Candidate, share: f64) ->
     let memory = fetched
         + if reader.is_native() {
             case.workers * 2 * chunk
-        } else if reader.is_cluster() {
+        } else if candidate.uses_dask(problem) {
             case.workers * 2 * (block + shard.max(chunk))
         } else {
             2 * block + case.workers * shard.max(2 * chunk)

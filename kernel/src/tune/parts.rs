@@ -110,8 +110,8 @@ impl Cutter<'_> {
     /// requests unsent that the whole workload keeps busy.
     fn least_work(&self, job: &Job) -> f64 {
         let (problem, layout) = (self.problem, &self.candidate.layout);
-        let (reader, block) = (problem.reader(layout.format), self.candidate.block(&problem.shape));
-        let habits = reader.kind.habits;
+        let (reader, block) = (problem.reader(layout.format), self.candidate.block(problem));
+        let habits = reader.habits(layout.format, self.candidate.read_chunks.as_ref());
         let in_flight = if problem.is_remote() { problem.case.in_flight.min(habits.most_in_flight) } else { 1 };
         let at_once = in_flight.max(if habits.parallel { problem.case.workers } else { 1 }).max(2) as f64;
         let (of_chunk, of_block) = match (layout.encoding.major(), self.dense_chunk()) {
@@ -123,7 +123,11 @@ impl Cutter<'_> {
             (_, Some(chunk)) => (1.0, (volume(&block) / volume(chunk)).max(1) as f64),
             _ => (1.0, 1.0),
         };
-        let least = if reader.is_cluster() { (2.0 * of_chunk).max(at_once * of_block) } else { at_once * of_chunk };
+        let least = if self.candidate.uses_dask(problem) {
+            (2.0 * of_chunk).max(at_once * of_block)
+        } else {
+            at_once * of_chunk
+        };
         // Selections are read one after another, so one of several is as wide as the work gets.
         if job.steps.len() > 1 { least.min(self.work_of(&job.steps[0])) } else { least }
     }
@@ -137,7 +141,7 @@ impl Cutter<'_> {
             sum <= work
         });
         let mut steps = job.steps[..fitting.count().max(1)].to_vec();
-        let (block, major) = (self.candidate.block(&self.problem.shape), self.candidate.layout.encoding.major());
+        let (block, major) = (self.candidate.block(self.problem), self.candidate.layout.encoding.major());
         let may_cut = |&axis: &usize| {
             (axis == 0 || !matches!(job.op, Op::Normalize { .. })) && major.is_none_or(|major| major == axis)
         };

@@ -4,13 +4,13 @@ use std::time::Instant;
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
-use chunkbench_model::shape::{Dims, Shape, volume};
+use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Workload};
 
 use super::dataset::Portion;
 use crate::plan::PlannedCase;
-use crate::reader::{self, ReaderName};
+use crate::reader::{self, ReadChunks, ReaderName};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Goal, Spec};
 
@@ -19,15 +19,16 @@ use crate::spec::{Emit, Goal, Spec};
 pub(super) struct Candidate {
     pub(super) layout: Layout,
     /// `None` is the default.
-    pub(super) read_chunks: Option<Shape>,
+    pub(super) read_chunks: Option<ReadChunks>,
 }
 
 impl Candidate {
-    pub(super) fn block(&self, shape: &[u64]) -> Dims {
-        self.read_chunks
-            .as_ref()
-            .and_then(|block| block.clip(shape).ok())
-            .unwrap_or_else(|| self.layout.default_block(shape))
+    pub(super) fn block(&self, problem: &Problem) -> Dims {
+        problem.reader(self.layout.format).block(self.read_chunks.as_ref(), &self.layout, &problem.shape, problem.dtype)
+    }
+
+    pub(super) fn uses_dask(&self, problem: &Problem) -> bool {
+        problem.reader(self.layout.format).uses_dask(self.read_chunks.as_ref())
     }
 }
 

@@ -106,7 +106,15 @@ fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool
 
 /// INPUT as a second part of the scratch store, if it lies on the same disk and is just what a copy would stand for.
 /// No copy is quite as slow as INPUT: another writer's gzip can take half as long again to decode.
-fn input_beside(scratch: &RunStore, Opened { array, growth, .. }: &Opened) -> Option<RunStore> {
+fn input_beside(scratch: &RunStore, Opened { spec, array, growth, .. }: &Opened) -> Option<RunStore> {
+    // xarray needs named axes. Behind a link, opening INPUT's other variables would count against its layout.
+    if spec.reading.has_xarray()
+        && (!array.is_labelled()
+            || spec.reading.links.iter().any(Option::is_some)
+            || spec.reading.python.count_requests)
+    {
+        return None;
+    }
     let input = array.input.as_ref()?;
     let is_all_of_it =
         array.record.sampled.is_none() && *growth <= 1.0 && input.original.shape[..] == *array.data.shape();

@@ -6,7 +6,7 @@ use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{KIB, MIB};
 
 use super::problem::{Candidate, Problem};
-use crate::plan::{self, read_chunks_on, stand_in};
+use crate::plan::{self, stand_in};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Spec};
 use crate::{Result, codec, format};
@@ -94,7 +94,9 @@ pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
     let read_chunks = problem.spec.reading.read_chunks.first().cloned().flatten();
     own.chain([writers_default(problem, problem.formats[0])])
         .map(|layout| Candidate {
-            read_chunks: read_chunks.as_ref().map(|asked| read_chunks_on(asked, &layout, &problem.shape)),
+            read_chunks: read_chunks
+                .as_ref()
+                .and_then(|asked| problem.reader(layout.format).read_chunks_on(asked, &layout, &problem.shape)),
             layout,
         })
         .collect()

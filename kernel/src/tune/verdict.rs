@@ -20,6 +20,7 @@ use super::trial::{Allowance, Figure, Trial};
 use super::{budget_s, confirm};
 use crate::measure::{Event, RunStore, RunningReaders};
 use crate::plan::Plan;
+use crate::reader::ReadChunks;
 use crate::spec::Spec;
 use crate::{Error, Result, Stop};
 
@@ -123,7 +124,10 @@ impl Kept<'_> {
         let (mut stores, candidates): (Vec<RunStore>, Vec<Candidate>) = sides
             .filter_map(|(address, array, blocks)| {
                 let own = array.input.as_ref()?;
-                let candidate = Candidate { layout: own.original.layout.clone(), read_chunks: blocks.parse().ok() };
+                let candidate = Candidate {
+                    layout: own.original.layout.clone(),
+                    read_chunks: ReadChunks::parse(blocks).ok().flatten(),
+                };
                 Some((RunStore::holding(&StoreUrl::of_dataset(address), own), candidate))
             })
             .unzip();

@@ -36,7 +36,7 @@ use entry::{Entry, Job};
 use origin::Origin;
 
 pub(crate) use normal_form::normal_form;
-pub(super) use xarray::from_base64;
+pub(crate) use xarray::from_base64;
 
 /// The most refusals that one error lists.
 const MAX_REFUSALS: usize = 100;

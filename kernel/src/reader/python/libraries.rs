@@ -2,14 +2,17 @@
 
 use chunkbench_model::layout::{Encoding, FormatName};
 
-use super::needs::{Library, Route};
+use super::needs::{Installed, Library, Route};
 use super::running::start;
 use crate::reader::kind::{ALL_FORMATS, HDF5, Habits, ReaderKind, Runs, SampleRequest, ZARR};
+use crate::reader::read_chunks::ReadChunks;
 use crate::{Error, ErrorKind, Result};
 
 const PLAIN: Library = Library {
     modules: &["numpy"],
     call_modules: &[],
+    backend: |_, _, _| Vec::new(),
+    keeps_blocks: false,
     uses_fsspec: true,
     needs_gateway: None,
     fixed_threads: false,
@@ -27,7 +30,12 @@ pub(in crate::reader) const DASK: ReaderKind = ReaderKind {
     start: |name, environment, context| {
         let modules = &["numpy", "anndata.experimental", "dask.array", "distributed"];
         let call_modules = &["numpy", "dask.array", "distributed"];
-        start(Library { modules, call_modules, check: check_dask, ..PLAIN }, name, environment, context)
+        start(
+            Library { modules, call_modules, backend: usual_backend, keeps_blocks: true, check: check_dask, ..PLAIN },
+            name,
+            environment,
+            context,
+        )
     },
 };
 
@@ -83,6 +91,41 @@ pub(in crate::reader) const TENSORSTORE: ReaderKind = ReaderKind {
     },
 };
 
+pub(in crate::reader) const XARRAY: ReaderKind = ReaderKind {
+    name: "xarray",
+    formats: ALL_FORMATS,
+    runs: Runs::InPython,
+    habits: ZARR_PYTHON_HABITS,
+    start: |name, environment, context| {
+        let library = Library {
+            modules: &["numpy", "xarray"],
+            backend: xarray_backend,
+            keeps_blocks: true,
+            fixed_threads: true,
+            check: check_xarray,
+            ..PLAIN
+        };
+        start(library, name, environment, context)
+    },
+};
+
+pub(in crate::reader) const ANNDATA: ReaderKind = ReaderKind {
+    name: "anndata",
+    formats: ALL_FORMATS,
+    runs: Runs::InPython,
+    habits: ZARR_PYTHON_HABITS,
+    start: |name, environment, context| {
+        let library = Library {
+            modules: &["numpy", "anndata"],
+            backend: usual_backend,
+            fixed_threads: true,
+            check: check_zarr_python,
+            ..PLAIN
+        };
+        start(library, name, environment, context)
+    },
+};
+
 /// `python:FILE.py`.
 pub(in crate::reader) const USER_FILE: ReaderKind = ReaderKind {
     name: "python",
@@ -91,6 +134,22 @@ pub(in crate::reader) const USER_FILE: ReaderKind = ReaderKind {
     habits: ZARR_PYTHON_HABITS,
     start: |name, environment, context| start(PLAIN, name, environment, context),
 };
+
+fn usual_backend(request: &SampleRequest, _: Route, _: &Installed) -> Vec<&'static str> {
+    vec![if request.array.layout.format == FormatName::Hdf5 { "h5py" } else { "zarr" }]
+}
+
+/// As xarray chooses: netCDF4 for a path if that is installed, and h5netcdf for a file object.
+fn xarray_backend(request: &SampleRequest, route: Route, installed: &Installed) -> Vec<&'static str> {
+    let only_h5netcdf = installed.contains_key("h5netcdf") && !installed.contains_key("netCDF4");
+    let mut modules = match request.array.layout.format {
+        FormatName::Hdf5 if route == Route::Folder && !only_h5netcdf => vec!["netCDF4"],
+        FormatName::Hdf5 => vec!["h5py", "h5netcdf"],
+        _ => vec!["zarr"],
+    };
+    modules.extend((request.read_chunks != Some(&ReadChunks::NoDask)).then_some("dask.array"));
+    modules
+}
 
 fn skip(cause: impl std::fmt::Display, fix: &str) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
@@ -122,6 +181,13 @@ fn check_dask(request: &SampleRequest, route: Route, version: &str) -> Result<()
         ),
         _ => check_zarr_python(request, route, version),
     }
+}
+
+fn check_xarray(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
+    if request.array.layout.encoding != Encoding::Dense {
+        return skip("xarray has no sparse matrices", "use --reader anndata");
+    }
+    check_zarr_python(request, route, version)
 }
 
 fn check_tensorstore(request: &SampleRequest, _: Route, _: &str) -> Result<()> {

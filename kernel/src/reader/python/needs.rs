@@ -1,5 +1,7 @@
 //! What a Python library needs for a sample: its modules, and its way to the store.
 
+use std::collections::BTreeMap;
+
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::workload::Op;
@@ -8,7 +10,7 @@ use crate::reader::kind::SampleRequest;
 use crate::{Result, codec, store};
 
 /// Every package that a reader may need. A module's name is also its name for pip.
-pub(super) const PACKAGES: [&str; 14] = [
+pub(super) const PACKAGES: [&str; 17] = [
     "numpy",
     "h5py",
     "hdf5plugin",
@@ -23,7 +25,13 @@ pub(super) const PACKAGES: [&str; 14] = [
     "fsspec",
     "aiohttp",
     "s3fs",
+    "xarray",
+    "netCDF4",
+    "h5netcdf",
 ];
+
+/// The version of each of those that an environment has.
+pub(super) type Installed = BTreeMap<String, String>;
 
 /// How a reader reaches a store.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +67,10 @@ pub(super) struct Library {
     /// The modules that it imports in any case, and those if it only runs `call` workloads.
     pub(super) modules: &'static [&'static str],
     pub(super) call_modules: &'static [&'static str],
+    /// The modules that it reads a layout with, given the packages that are installed.
+    pub(super) backend: fn(&SampleRequest, Route, &Installed) -> Vec<&'static str>,
+    /// Whether it reads even a batch in the read chunks.
+    pub(super) keeps_blocks: bool,
     /// Whether it reaches stores through fsspec, and not by itself.
     pub(super) uses_fsspec: bool,
     /// Why it reaches a server only through our gateway, if it does.
@@ -71,19 +83,29 @@ pub(super) struct Library {
 
 impl Library {
     /// The modules that a sample needs besides the library's own.
-    pub(super) fn modules_for(&self, request: &SampleRequest, route: Route, cluster: bool) -> Vec<&'static str> {
+    pub(super) fn modules_for(
+        &self,
+        request: &SampleRequest,
+        route: Route,
+        cluster: bool,
+        installed: &Installed,
+    ) -> Vec<&'static str> {
         let layout = &request.array.layout;
         let (hdf5, sparse) = (layout.format == FormatName::Hdf5, layout.encoding != Encoding::Dense);
+        let backend = (self.backend)(request, route, installed);
         let wanted = [
-            ("h5py", cluster && hdf5),
-            ("zarr", cluster && !hdf5),
-            ("hdf5plugin", hdf5 && codec::needs_hdf5plugin(&layout.codec)),
+            // netCDF4 brings its own libhdf5, and its own filters.
+            ("hdf5plugin", hdf5 && !backend.contains(&"netCDF4") && codec::needs_hdf5plugin(&layout.codec)),
             ("anndata.experimental", sparse),
             ("scipy.sparse", sparse),
             ("scanpy", cluster && matches!(request.job.op, Op::Normalize { scanpy: true, .. })),
         ];
         let wanted = wanted.into_iter().filter_map(|(module, needed)| needed.then_some(module));
-        wanted.chain(if self.uses_fsspec { route.fsspec_modules() } else { Vec::new() }).collect()
+        backend
+            .into_iter()
+            .chain(wanted)
+            .chain(if self.uses_fsspec { route.fsspec_modules() } else { Vec::new() })
+            .collect()
     }
 }
 

@@ -22,13 +22,14 @@ macro_rules! embed {
     ($($name:literal),+ $(,)?) => { [$(($name, include_str!(concat!("../../../../python/", $name)))),+] };
 }
 
-const SCRIPTS: [(&str, &str); 14] = embed![
+const SCRIPTS: &[(&str, &str)] = &embed![
     "start.py",
     "chunkbench_worker/__init__.py",
     "chunkbench_worker/blocks.py",
     "chunkbench_worker/cluster.py",
     "chunkbench_worker/digests.py",
     "chunkbench_worker/graphs.py",
+    "chunkbench_worker/labelled.py",
     "chunkbench_worker/libraries.py",
     "chunkbench_worker/memory.py",
     "chunkbench_worker/protocol.py",

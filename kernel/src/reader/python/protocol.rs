@@ -54,10 +54,13 @@ pub(super) struct Target<'a> {
     pub(super) shape: &'a [u64],
     pub(super) dtype: String,
     pub(super) block: &'a [u64],
-    pub(super) block_given: bool,
+    pub(super) read_chunks: String,
     pub(super) workers: usize,
     pub(super) in_flight: usize,
     pub(super) in_flight_given: bool,
+    pub(super) ours: bool,
+    pub(super) decoding: &'a BTreeMap<&'static str, f64>,
+    pub(super) modules: Vec<&'static str>,
 }
 
 /// The reply to any request. Each sets only its own fields.
@@ -72,6 +75,7 @@ pub(super) struct Reply {
     pub(super) open_s: Option<f64>,
     pub(super) elapsed_s: f64,
     pub(super) single_precision: bool,
+    pub(super) decoded: bool,
     pub(super) digests: Vec<u64>,
     pub(super) digest_s: f64,
     pub(super) task_count: Option<u64>,

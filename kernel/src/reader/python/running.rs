@@ -19,6 +19,7 @@ use super::protocol::{Reply, Request, Settings, Target};
 use super::worker::Worker;
 use crate::convention::StoredArray;
 use crate::reader::kind::{Outcome, Reader, ReaderName, SampleRequest};
+use crate::reader::read_chunks::ReadChunks;
 use crate::reader::settings::{Environment, ReaderContext};
 use crate::store::{Counts, Metered, child};
 use crate::{Error, ErrorKind, Result, Stop};
@@ -179,7 +180,7 @@ impl Python {
         if matches!(request.job.op, Op::Call { .. }) || self.name.file.is_some() {
             return Vec::new();
         }
-        self.library.modules_for(request, self.route(request), self.name.is_cluster())
+        self.library.modules_for(request, self.route(request), self.name.is_cluster(), &self.installed)
     }
 
     /// Takes the worker for a request out of the list, or starts one.
@@ -248,15 +249,18 @@ impl Python {
             shape,
             dtype: dtype.to_string(),
             // A batch that is too large for one read must still fetch each chunk once.
-            block: &if request.job.batch && !self.name.is_cluster() {
+            block: &if request.job.batch && !self.library.keeps_blocks {
                 layout.default_block(shape)
             } else {
                 request.block.clone()
             },
-            block_given: request.read_chunks.is_some(),
+            read_chunks: ReadChunks::name(request.read_chunks),
             workers: request.workers,
             in_flight: self.in_flight(request).unwrap_or(DIRECT_IN_FLIGHT),
             in_flight_given: self.in_flight(request).is_some() && self.context.in_flight_given,
+            ours: request.array.ours,
+            decoding: request.decoding,
+            modules: self.modules_of(request),
         };
         Ok(worker.process.ask(&Request::Open { trial: &target, slot }, limits)?.open_s)
     }
@@ -387,6 +391,7 @@ fn outcome(reply: Reply, open_s: Option<f64>, counts: Option<(Counts, Counts)>) 
         sample,
         answer: reply.answer,
         single_precision: reply.single_precision,
+        decoded: reply.decoded,
         digests: reply.digests,
         digest_s: reply.digest_s,
         task_count: reply.task_count,

@@ -2,6 +2,7 @@
 
 mod omissions;
 mod python;
+mod reading;
 mod settings;
 
 use chunkbench_model::shape::join;
@@ -14,6 +15,8 @@ use crate::store::child;
 use crate::{Error, Result};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use omissions::Scope;
+
+pub(super) use reading::{how_to_read, in_blocks, is_one_dask_chunk};
 
 /// Fails before the search if the library that was asked for could not write its result.
 pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
@@ -87,10 +90,6 @@ pub(super) fn code_for(problem: &Problem, candidate: &Candidate, is_current: boo
     (target, code.map(|code| format!("{code}# {}\n", how_to_read(problem, candidate))))
 }
 
-pub(super) fn how_to_read(problem: &Problem, candidate: &Candidate) -> String {
-    format!("Read it with chunks={}, as in Dask or read_elem_lazy.", read_chunks(problem, candidate))
-}
-
 /// The start of the `apply` command for a format, without what says which layout.
 pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     let (spec, mut words) = (problem.spec, vec!["chunkbench apply".to_owned()]);
@@ -99,15 +98,6 @@ pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     words.extend(spec.stores.access.anonymous.then(|| "--anonymous".to_owned()));
     words.extend(spec.stores.access.instance_credentials.then(|| "--instance-credentials".to_owned()));
     words.join(" ")
-}
-
-fn read_chunks(problem: &Problem, candidate: &Candidate) -> String {
-    let (whole, block) = (&problem.array.whole, candidate.block(&problem.shape));
-    let may_be_cut = candidate.read_chunks.is_none() && candidate.layout.encoding == Encoding::Dense;
-    settings::tuple((0..whole.len()).map(|axis| {
-        let is_whole = block[axis] >= problem.shape[axis] && (!may_be_cut || block[axis] >= whole[axis]);
-        if is_whole { -1 } else { block[axis] as i64 }
-    }))
 }
 
 /// The code that writes a layout. It changes `target` if nobody asked for that, and it cannot read INPUT.

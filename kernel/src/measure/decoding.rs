@@ -1,0 +1,31 @@
+//! The attributes by which xarray masks and scales INPUT's values. A copy is timed with them too, or it
+//! would seem faster than it will be.
+
+use std::collections::BTreeMap;
+
+use chunkbench_model::data_type::Value;
+use chunkbench_model::json::as_f64;
+use chunkbench_model::layout::FormatName;
+
+use crate::contents::from_base64;
+use crate::convention::netcdf::FILL_VALUE;
+use crate::source_array::InputArray;
+
+/// Those that are finite numbers. A mask that is NaN costs nothing.
+pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
+    let (container, array) = (&input.opened.container, &input.original);
+    let attribute = |name: &str| {
+        let json = container.attribute(&array.path, name)?;
+        // netCDF stores a number as a list of one.
+        as_f64(&from_base64(&json).unwrap_or_else(|| json.get(0).unwrap_or(&json).clone()))
+    };
+    let fill = || match container.describe().ok()?.node(&array.path)?.array()?.fill.as_ref()? {
+        Value::Bytes(bytes) => Some(array.dtype.get(bytes)),
+        _ => None,
+    };
+    let number = |name: &'static str| {
+        let is_zarr_fill = name == FILL_VALUE && array.layout.format == FormatName::Zarr2;
+        Some((name, if is_zarr_fill { fill() } else { attribute(name) }.filter(|number| number.is_finite())?))
+    };
+    [FILL_VALUE, "missing_value", "scale_factor", "add_offset"].into_iter().filter_map(number).collect()
+}
