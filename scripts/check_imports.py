@@ -25,7 +25,7 @@ LAYERS = [
     "format",
     "convention",
     "source cost",
-    "contents reader rewrite",
+    "contents reader recording rewrite",
     "source_array",
     "plan",
     "measure",

@@ -100,10 +100,13 @@ const GUARD: &str = "\0";
 
 /// The program's arguments, with shapes that start with `-1` guarded.
 pub(crate) fn arguments() -> Vec<OsString> {
-    let measures = std::env::args_os().nth(1).is_some_and(|verb| verb == "run" || verb == "tune");
-    let guard = |argument: OsString| match argument.to_str().map(str::as_bytes) {
-        Some([b'-', b'0'..=b'9', ..]) if measures => format!("{GUARD}{}", argument.display()).into(),
-        _ => argument,
+    let mut measures = std::env::args_os().nth(1).is_some_and(|verb| verb == "run" || verb == "tune");
+    let guard = |argument: OsString| {
+        measures &= argument != "--";
+        match argument.to_str().map(str::as_bytes) {
+            Some([b'-', b'0'..=b'9', ..]) if measures => format!("{GUARD}{}", argument.display()).into(),
+            _ => argument,
+        }
     };
     std::env::args_os().map(guard).collect()
 }

@@ -5,6 +5,7 @@ mod flags;
 mod measuring;
 mod messages;
 mod output;
+mod program;
 mod results;
 mod saving;
 mod signals;

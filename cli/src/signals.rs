@@ -1,5 +1,7 @@
 //! Ctrl-C, `kill` and a closed terminal, for every verb that has something to clean up.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use chunkbench::Stop;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -12,6 +14,11 @@ pub(crate) const INTERRUPTED: u8 = 130;
 /// From now on, a signal requests a stop. Without this it ends the process at once, and `clean`
 /// must remove what is left.
 pub(crate) fn stop_on_signals(stop: Stop) {
+    // A command has one `Stop`, and a second listener would say everything twice.
+    static IS_LISTENING: AtomicBool = AtomicBool::new(false);
+    if IS_LISTENING.swap(true, Ordering::Relaxed) {
+        return;
+    }
     let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
     let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hang_up)) else { return };
     std::thread::spawn(move || {

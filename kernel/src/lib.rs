@@ -21,7 +21,7 @@ mod parallel;
 mod plan;
 mod read;
 mod reader;
-
+mod recording;
 mod rewrite;
 mod run;
 
@@ -48,9 +48,12 @@ pub use tune::tune;
 /// What the command line and the benchmarks need beyond the stable API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::apply::{Applied, ArrayChange, Attempt, Progress, Request, apply_task, clean, dry_apply};
+    pub use crate::apply::{
+        Applied, ArrayChange, Attempt, Progress, Request, apply_task, clean, dry_apply, input_version,
+    };
     pub use crate::bare_read::BareRead;
     pub use crate::inspect::*;
+    pub use crate::recording::{Ran, UserProgram, join_parts, summarize};
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};
     pub use crate::store::{Access, lands_in, real_path, temporary_file};

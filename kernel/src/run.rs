@@ -23,6 +23,7 @@ fn planned<T>(
         return Err(Error::invalid(format!("--{} is a setting of `tune`", setting.name))
             .with_fix("leave it out, or use `chunkbench tune`"));
     }
+    let spec = &spec.with_recordings_replayed()?;
     let workspace = spec.stores.workspace(&spec.stop)?;
     let mut array = spec.open_array(&workspace)?;
     let spec = &spec.by_position(&array.facts())?;

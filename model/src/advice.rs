@@ -29,6 +29,23 @@ pub struct Advice {
     /// Whether it is for a larger shape than INPUT has now.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub will_grow: bool,
+    /// What is predicted of the whole program, if the workloads came from a recording.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<ProgramGain>,
+}
+
+/// How much faster a recorded program gets.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProgramGain {
+    /// What its recorded run took.
+    pub seconds: f64,
+    /// How much of that went into reading the dataset.
+    pub reading_s: f64,
+    /// `seconds` over the predicted time.
+    pub gain: f64,
+    /// Where a measurement of that should lie.
+    pub interval: (f64, f64),
 }
 
 impl Advice {
@@ -58,7 +75,7 @@ pub struct AdvisedArray {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gain {
-    /// The workload, or `overall` for the weighted geometric mean of all.
+    /// The workload, or `overall` for all together: their weighted geometric mean, or for a recorded program their sum.
     pub workload: String,
     /// One of its reads in words, and how many of those it makes.
     pub words: String,
@@ -76,6 +93,9 @@ pub struct Gain {
     pub at_least: bool,
     /// Whether a time behind it is an estimate.
     pub estimate: bool,
+    /// The seconds that a recorded program spent on such reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program_s: Option<f64>,
 }
 
 /// How one case's time was estimated.

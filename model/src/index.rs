@@ -61,20 +61,24 @@ impl Term {
                     None => Ok(Pick::List(list)),
                 }
             }
-            Self::Slice([start, stop, step]) => {
-                let step = step.unwrap_or(1);
-                let (low, high) = if step > 0 { (0, n) } else { (-1, n - 1) };
-                let clamp = |bound: i64| if bound < 0 { bound + n } else { bound }.clamp(low, high);
-                let (from, to) = if step > 0 { (low, high) } else { (high, low) };
-                let (start, stop) = (start.map_or(from, clamp), stop.map_or(to, clamp));
-                let len = (((stop - start) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
-                // A sum does not depend on the order, so a backward slice is read forward.
-                let first = if step > 0 || len == 0 { start.max(0) } else { start + (len as i64 - 1) * step };
-                let step = if len > 1 { step.unsigned_abs() } else { 1 };
-                Ok(Pick::Stride { start: first as u64, step, len })
-            }
+            Self::Slice(bounds) => Ok(slice_pick(*bounds, length)),
         }
     }
+}
+
+/// What a slice picks along an axis. Its step is not 0.
+pub fn slice_pick([start, stop, step]: [Option<i64>; 3], length: u64) -> Pick {
+    let n = length as i64;
+    let step = step.unwrap_or(1);
+    let (low, high) = if step > 0 { (0, n) } else { (-1, n - 1) };
+    let clamp = |bound: i64| if bound < 0 { bound + n } else { bound }.clamp(low, high);
+    let (from, to) = if step > 0 { (low, high) } else { (high, low) };
+    let (start, stop) = (start.map_or(from, clamp), stop.map_or(to, clamp));
+    let len = (((stop - start) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
+    // A sum does not depend on the order, so a backward slice is read forward.
+    let first = if step > 0 || len == 0 { start.max(0) } else { start + (len as i64 - 1) * step };
+    let step = if len > 1 { step.unsigned_abs() } else { 1 };
+    Pick::Stride { start: first as u64, step, len }
 }
 
 impl Index {
@@ -105,15 +109,27 @@ fn unwrap_subscript(text: &str) -> &str {
     if named || (name.len() == text.len() && inner.contains(':') && !inner.contains(']')) { inner } else { text }
 }
 
+fn not_an_index(text: &str, why: &str) -> Error {
+    let shown: String = text.trim().chars().take(60).collect();
+    Error::invalid(format!("`{shown}` {why}")).with_fix("write it as in NumPy, such as `100:200,:` or `[3,9],::2`")
+}
+
 impl FromStr for Index {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let wrong = |why: &str| {
-            let shown: String = text.trim().chars().take(60).collect();
-            Error::invalid(format!("`{shown}` {why}"))
-                .with_fix("write it as in NumPy, such as `100:200,:` or `[3,9],::2`")
-        };
+        let index = Self::with_many_lists(text)?;
+        if index.0.iter().filter(|term| matches!(term, Term::List(_))).count() > 1 {
+            return Err(not_an_index(text, "has more than one list of indices"));
+        }
+        Ok(index)
+    }
+}
+
+impl Index {
+    /// Parses an index in which each of several lists picks along its own axis. Not every reader can read that.
+    pub(crate) fn with_many_lists(text: &str) -> Result<Self> {
+        let wrong = |why: &str| not_an_index(text, why);
         let bare = squeeze(text);
         if bare.contains(' ') {
             return Err(wrong("has a space between two numbers, where a comma must be"));
@@ -128,9 +144,6 @@ impl FromStr for Index {
         let count = |test: fn(&&Term) -> bool| terms.iter().filter(test).count();
         if terms.is_empty() || terms.len() > MAX_AXES || count(|term| **term == Term::Rest) > 1 {
             return Err(wrong("is not a selection"));
-        }
-        if count(|term| matches!(term, Term::List(_))) > 1 {
-            return Err(wrong("has more than one list of indices"));
         }
         Ok(Self(terms))
     }

@@ -17,6 +17,7 @@ pub mod layout;
 pub mod named_shape;
 pub mod random;
 pub mod record;
+pub mod recording;
 mod saved_layout;
 pub mod shape;
 pub mod store_url;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::grid::{Pick, Selection, whole};
+use crate::grid::{Pick, Selection, grid_shape, whole};
 use crate::index::Index;
 use crate::named_shape::position;
 use crate::random::Random;
@@ -20,7 +20,7 @@ const MAX_TAKE: u64 = 10_000_000;
 /// The boxes of a `window` that gives no number.
 pub const DEFAULT_WINDOWS: u64 = 64;
 
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 13] = [
     "sum_axis0",
     "sum_axis1",
     "subset_mean",
@@ -30,6 +30,7 @@ const NAMES: [&str; 12] = [
     "slice",
     "window",
     "tile",
+    "sweep",
     "take",
     "trace",
     "call",
@@ -54,6 +55,9 @@ pub enum Workload {
     Window(Shape, Option<u64>),
     /// The same at multiples of the shape, as a viewer reads. One at the array's edge is smaller.
     Tile(Shape, Option<u64>),
+    /// An axis, a shape and a number of tiles. From a seeded one on, they follow each other along that axis and then
+    /// along the others, as a loop reads them.
+    Sweep(usize, Shape, u64),
     /// An axis, and how many seeded indices to take along it as one batch.
     Take(usize, u64),
     /// The same along an axis of this name, until [`Workload::by_position`] has found it.
@@ -177,6 +181,7 @@ impl Workload {
         Ok(match self {
             Self::Window(window, boxes) => Self::Window(placed(window)?, *boxes),
             Self::Tile(tile, boxes) => Self::Tile(placed(tile)?, *boxes),
+            Self::Sweep(axis, tile, boxes) => Self::Sweep(*axis, placed(tile)?, *boxes),
             Self::TakeNamed(name, indices) => Self::Take(position(name, axes).map_err(|e| e.within(self))?, *indices),
             _ => self.clone(),
         })
@@ -193,11 +198,13 @@ impl Workload {
             Self::NormalizeSlice => vec![rows, columns, target],
             Self::Normalize => vec![columns, target],
             // These select everything, so the seed has nothing to choose.
-            Self::Window(size, _) | Self::Tile(size, _) if size.clip(shape).is_ok_and(|size| *size == *shape) => {
+            Self::Window(size, _) | Self::Tile(size, _) | Self::Sweep(_, size, _)
+                if size.clip(shape).is_ok_and(|size| *size == *shape) =>
+            {
                 Vec::new()
             }
             Self::Take(axis, indices) if *indices >= length(*axis) => Vec::new(),
-            Self::Window(..) | Self::Tile(..) | Self::Take(..) | Self::TakeNamed(..) => {
+            Self::Window(..) | Self::Tile(..) | Self::Sweep(..) | Self::Take(..) | Self::TakeNamed(..) => {
                 vec![("seed", params.seed.to_string())]
             }
             Self::Sum(_) | Self::ReadAll | Self::Slice(_) | Self::Trace(_) | Self::Call(..) => Vec::new(),
@@ -247,6 +254,10 @@ impl Workload {
                 let boxes = 0..boxes.unwrap_or(DEFAULT_WINDOWS);
                 (Op::Total, boxes.map(|_| Selection(size.iter().zip(shape).map(&mut place).collect())).collect())
             }
+            Self::Sweep(axis, size, boxes) => {
+                needs(*axis < shape.len(), &format!("an axis {axis}"))?;
+                (Op::Total, sweep(shape, *axis, &size.clip(shape).map_err(|e| e.within(self))?, *boxes, &mut random))
+            }
             Self::Take(axis, indices) => {
                 needs(*axis < shape.len(), &format!("an axis {axis}"))?;
                 let mut selection = Selection::all(shape);
@@ -264,6 +275,24 @@ impl Workload {
         }
         Ok(job)
     }
+}
+
+fn sweep(shape: &[u64], axis: usize, size: &[u64], boxes: u64, random: &mut Random) -> Vec<Selection> {
+    let grid = grid_shape(shape, size);
+    let mut cell: Dims = grid.iter().map(|&cells| random.below(cells)).collect();
+    cell[axis] = random.below(grid[axis].saturating_sub(boxes) + 1);
+    let next = |_| {
+        let within = |((&at, &size), &length): ((&u64, &u64), &u64)| Pick::from(at * size..length.min((at + 1) * size));
+        let selection = Selection(cell.iter().zip(size).zip(shape).map(within).collect());
+        for turning in [axis].into_iter().chain((0..shape.len()).rev().filter(|&other| other != axis)) {
+            cell[turning] = (cell[turning] + 1) % grid[turning];
+            if cell[turning] > 0 {
+                break;
+            }
+        }
+        selection
+    };
+    (0..boxes).map(next).collect()
 }
 
 fn trace(text: &str, shape: &[u64]) -> Result<Vec<Selection>> {
@@ -307,6 +336,13 @@ impl FromStr for Workload {
                     None => Ok(boxes(rest.parse()?, None)),
                 }
             }
+            ("sweep", _) => match rest.map(|rest| rest.split(':').collect::<Vec<_>>()).as_deref() {
+                Some([axis, shape, n]) => match (axis.trim().parse::<u8>(), number(n, MAX_STEPS)) {
+                    (Ok(axis), Some(n)) => Ok(Self::Sweep(axis.into(), shape.parse()?, n)),
+                    _ => Err(usage(&format!("sweep:0:16x-1:N, with N from 1 to {}", count(MAX_STEPS)))),
+                },
+                _ => Err(usage("sweep:AXIS:SHAPE:N, such as sweep:0:16x-1:100")),
+            },
             ("take", _) => rest
                 .and_then(|rest| rest.split_once(':'))
                 .and_then(|(axis, n)| match (axis.trim(), number(n, MAX_TAKE)?) {
@@ -345,6 +381,7 @@ impl fmt::Display for Workload {
             Self::Window(shape, Some(boxes)) => write!(f, "window:{shape}:{boxes}"),
             Self::Tile(shape, None) => write!(f, "tile:{shape}"),
             Self::Tile(shape, Some(boxes)) => write!(f, "tile:{shape}:{boxes}"),
+            Self::Sweep(axis, shape, boxes) => write!(f, "sweep:{axis}:{shape}:{boxes}"),
             Self::Take(axis, indices) => write!(f, "take:{axis}:{indices}"),
             Self::TakeNamed(name, indices) => write!(f, "take:{name}:{indices}"),
             Self::Trace(file) => write!(f, "trace:{file}"),
@@ -393,7 +430,7 @@ mod tests {
             Params { target_sum: 2.0, ..usual },
         ];
         let names = "sum_axis0 read_all slice:1 subset_mean normalize_log1p_slice scanpy_normalize_log1p window:2x2 \
-                     window:-1x99 tile:8x8 tile:40x-1 take:0:9 take:1:30 trace:t call:f.py:f";
+                     window:-1x99 tile:8x8 sweep:0:2x-1:3 tile:40x-1 take:0:9 take:1:30 trace:t call:f.py:f";
         for workload in names.split(' ').map(|name| name.parse::<Workload>().unwrap()) {
             let job = |params| workload.job(&[40, 30], params, &|_| Ok("1".into())).unwrap();
             let settings = |params| workload.settings(&[40, 30], params);
@@ -426,7 +463,16 @@ mod tests {
         }
 
         #[test]
-        fn what_parses_prints_back(text in "(window|tile|take|slice|call|sum_axis)[-0-9x:,]{0,8}") {
+        fn a_sweep_of_every_tile_reads_each_value_once(shape in [1u64..20, 1u64..20], size in [1u64..9, 1u64..9], axis in 0..2) {
+            let tiles = volume(&grid_shape(&shape, &size));
+            let job = job(&format!("sweep:{axis}:{}:{tiles}", join(&size)), &shape).unwrap();
+            let corners = job.steps.iter().map(|step| (step.0[0].at(0), step.0[1].at(0)));
+            prop_assert_eq!(corners.collect::<std::collections::BTreeSet<_>>().len() as u64, tiles);
+            prop_assert_eq!(job.values(), volume(&shape));
+        }
+
+        #[test]
+        fn what_parses_prints_back(text in "(window|tile|sweep|take|slice|call|sum_axis)[-0-9x:,]{0,8}") {
             if let Ok(workload) = text.parse::<Workload>() {
                 prop_assert_eq!(workload.to_string().parse(), Ok(workload));
             }

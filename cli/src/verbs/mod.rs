@@ -5,6 +5,7 @@ mod clean;
 mod compare;
 mod completions;
 mod inspect;
+mod record;
 mod report;
 mod run;
 mod tune;
@@ -18,6 +19,9 @@ use clap::Subcommand;
 pub(crate) enum Verb {
     Run(run::Args),
     Tune(tune::Args),
+    Record(record::Args),
+    #[command(hide = true)]
+    RecordParts(record::Parts),
     Verify(verify::Args),
     Apply(Box<apply::Args>),
     #[command(hide = true)]
@@ -35,6 +39,8 @@ impl Verb {
         match self {
             Self::Run(args) => run::execute(&args),
             Self::Tune(args) => tune::execute(&args),
+            Self::Record(args) => record::execute(&args),
+            Self::RecordParts(args) => record::join(&args),
             Self::Verify(args) => verify::execute(&args),
             Self::Apply(args) => apply::execute(&args),
             Self::ApplyTask => apply::execute_task(),

@@ -1,16 +1,18 @@
 //! `chunkbench tune`.
 
+use std::ffi::OsString;
 use std::path::Path;
 
-use chunkbench::internal::{Request, dry_apply};
-use chunkbench::{Result, Spec};
+use chunkbench::internal::{Request, UserProgram, dry_apply};
+use chunkbench::{Error, Result, Spec};
 use chunkbench_model::record::Advice;
 use chunkbench_model::store_url::StoreUrl;
 
 use super::{Exit, apply};
 use crate::advised::Advised;
 use crate::flags::Flags;
-use crate::{measuring, terminal};
+use crate::program::Recorded;
+use crate::{measuring, signals, terminal};
 
 /// About the most samples that a search takes, since it has no plan that would say.
 const SEARCH_SAMPLES: u64 = 10_000;
@@ -22,12 +24,17 @@ An axis of the layout that is given narrows the search, and one that is not is s
 timed with h5py or zarr-python if python3 has them, and otherwise with the native reader.
 
 Examples:
+  chunkbench tune cells.h5ad --apply fast.h5ad -- python analysis.py {}
   chunkbench tune cells.h5ad --apply fast.h5ad
   chunkbench tune era5.zarr --array all --workloads window:lat=-1,lon=-1 window:time=-1@3 --network cloud --max-objects 10000
   chunkbench tune --shape 20000x20000 --dtype uint16 --data smooth --workloads tile:256x256 --emit zarr")]
 pub(crate) struct Args {
     #[command(flatten)]
     flags: Flags<true>,
+    /// A Python program whose reads are the workloads. {} stands for the dataset's path; with it and --apply, the
+    /// program is timed on both datasets
+    #[arg(last = true)]
+    command: Vec<OsString>,
 }
 
 /// What `--apply` asks of `apply`, before any layout is known.
@@ -51,9 +58,31 @@ fn changes_nothing(request: &Request, advice: &Advice) -> bool {
     is_same_store && request.concat.is_none() && advice.arrays.iter().all(|array| array.kept)
 }
 
+/// Records a command beside the result, and adds that to the workloads.
+fn record(command: &[OsString], spec: &mut Spec, request: Option<&Request>) -> Result<Recorded> {
+    let result = spec.given("output").first().cloned().unwrap_or_else(measuring::default_output);
+    let path = Path::new(&result).with_extension("reads.jsonl");
+    let input = spec.given("input").first().map(|input| spec.locate(input).display().to_string());
+    signals::stop_on_signals(spec.stop());
+    let program = UserProgram { words: command.to_vec(), stop: spec.stop() };
+    let recorded = Recorded::new(program, input.as_deref(), request, &path)?;
+    let workloads = [spec.given("workloads"), &[format!("trace:{}@1", path.display())]].concat();
+    spec.set("workloads", workloads)?;
+    Ok(recorded)
+}
+
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let mut spec = args.flags.spec()?;
-    if spec.is_on("dry-run") {
+    let mut command = &args.command[..];
+    // `--` also lets INPUT begin with a dash.
+    if let ([input], []) = (command, spec.given("input")) {
+        spec.set("input", [input.to_string_lossy()])?;
+        command = &[];
+    }
+    if spec.is_on("dry-run") && !command.is_empty() {
+        return Err(Error::invalid("--dry-run runs no program")
+            .with_fix("record it with `chunkbench record`, and give --workloads trace:reads.jsonl"));
+    } else if spec.is_on("dry-run") {
         terminal::print(&format!("{:#}\n", chunkbench::internal::dry_tune(&spec)?))?;
         return Ok(Exit::Done);
     }
@@ -67,6 +96,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         request.flags.extend(spec.given("format").first().map(|format| ("format".into(), vec![format.clone()])));
         dry_apply(&request)?;
     }
+    let recorded = (!command.is_empty()).then(|| record(command, &mut spec, request.as_ref())).transpose()?;
     let (exit, report) = measuring::measure(&spec, || SEARCH_SAMPLES, |on_event| chunkbench::tune(&spec, on_event))?;
     let (Some(request), Some(advice)) = (request, &report.record().advice) else { return Ok(exit) };
     if changes_nothing(&request, advice) {
@@ -75,6 +105,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     }
     let advised = Advised::of(std::slice::from_ref(report.record()), Path::new(&spec.given("output")[0]))?;
     terminal::print("\n")?;
-    apply::carry_out(&advised.added_to(request), Some(&advised))
-        .map(|applied| if applied == Exit::Done { exit } else { applied })
+    let request = advised.added_to(request);
+    let applied = match (apply::carry_out(&request, Some(&advised))?, recorded) {
+        (Exit::Done, Some(recorded)) => recorded.time(&request, advice.program.as_ref())?,
+        (applied, _) => applied,
+    };
+    Ok(if applied == Exit::Done { exit } else { applied })
 }

@@ -35,3 +35,10 @@ pub fn dry_apply(request: &Request) -> Result<serde_json::Value> {
     attempt::open_output(&job)?;
     preview::of(&job)
 }
+
+/// A number that changes whenever one of INPUT's files does, or `None` if its store may not be listed.
+pub fn input_version(request: &Request) -> Result<Option<u64>> {
+    let spec = request.spec()?;
+    let workspace = spec.stores.workspace(&spec.stop)?;
+    input::Origin::new(&request.input, request.concat.as_deref(), spec.stores.access, &workspace)?.version()
+}

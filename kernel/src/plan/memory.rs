@@ -23,6 +23,7 @@ pub(super) fn to_select(workload: &Workload, shape: &[u64]) -> u64 {
     let step = (size_of::<Selection>() + shape.len() * size_of::<Pick>()) as u64;
     3 * match *workload {
         Workload::Window(_, boxes) | Workload::Tile(_, boxes) => boxes.unwrap_or(DEFAULT_WINDOWS) * step,
+        Workload::Sweep(.., boxes) => boxes * step,
         Workload::Take(axis, indices) => 8 * indices.min(shape.get(axis).copied().unwrap_or(0)),
         _ => step,
     }

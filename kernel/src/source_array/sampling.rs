@@ -84,7 +84,10 @@ impl SourceArray {
             };
             share_read = share_read.max(job.values() as f64 / volume(&shape) as f64);
             let fixed = matches!(workload, Workload::Slice(_) | Workload::Trace(_));
-            let sized = matches!(workload, Workload::Window(..) | Workload::Tile(..) | Workload::Take(..));
+            let sized = matches!(
+                workload,
+                Workload::Window(..) | Workload::Tile(..) | Workload::Sweep(..) | Workload::Take(..)
+            );
             fixed_places |= fixed;
             for (axis, pick) in job.steps.iter().flat_map(|step| step.0.iter().enumerate()) {
                 if pick.count() == shape[axis] {

@@ -1,5 +1,7 @@
 //! Which array to measure, and what to read of it.
 
+use std::sync::Arc;
+
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
@@ -54,6 +56,8 @@ pub(crate) struct WorkloadSettings {
     pub(crate) given: Vec<(Workload, f64)>,
     pub(crate) params: Params,
     pub(crate) files: UserFiles,
+    /// For each file that is a recording, the trace of the array's reads.
+    pub(crate) replayed: Vec<(String, Arc<str>)>,
 }
 
 impl WorkloadSettings {
@@ -65,6 +69,10 @@ impl WorkloadSettings {
 
     /// A workload's job on an array of this shape.
     pub(crate) fn job(&self, workload: &Workload, shape: &[u64]) -> Result<Job> {
-        workload.job(shape, &self.params, &|file| self.files.read_text(file))
+        let read = |file: &str| match self.replayed.iter().find(|(recording, _)| recording == file) {
+            Some((_, trace)) => Ok(trace.to_string()),
+            None => self.files.read_text(file),
+        };
+        workload.job(shape, &self.params, &read)
     }
 }

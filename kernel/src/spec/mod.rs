@@ -2,18 +2,22 @@
 
 mod axis_names;
 mod config;
+mod recordings;
 mod session;
 mod table;
 mod values;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use chunkbench_model::axis::Base;
 use chunkbench_model::enum_of_words;
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::workload::Workload;
 
 use crate::measure::{RecordSettings, StoreSettings};
 use crate::plan::{LayoutSettings, ReadingSettings};
+use crate::recording::InputReads;
 use crate::source_array::{DataSettings, WorkloadSettings};
 use crate::user_files::read_text;
 use crate::{Result, Stop};
@@ -84,6 +88,9 @@ pub(crate) struct TuneSettings {
     pub(crate) concat: Option<String>,
     /// Where the command applies the advice.
     pub(crate) apply: Option<StoreUrl>,
+    /// What a recorded program read, and the workloads that were given beside it.
+    pub(crate) recorded: Option<Arc<InputReads>>,
+    pub(crate) beside_recorded: Vec<(Workload, f64)>,
 }
 
 impl Spec {

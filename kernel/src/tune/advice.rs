@@ -11,6 +11,7 @@ use chunkbench_report::summary::{factor, listed, plural};
 
 use super::emit;
 use super::finding::{Finding, name};
+use super::program;
 use super::promise::{self, Timing};
 use crate::format::{Stored, shown};
 use crate::spec::{Goal, Spec};
@@ -195,15 +196,16 @@ impl Findings {
         let (first, arrays) = (&self.measured[0], self.arrays());
         let timings: Vec<Timing> = self.measured.iter().flat_map(|found| found.timings.clone()).collect();
         let gains = promise::gains(&timings);
+        let changes = self.measured.iter().any(|found| found.old != found.new);
+        let untimed = self.followers.iter().filter(|it| it.layouts[0] != it.layouts[1]).map(|it| it.array.as_str());
+        let untimed: Vec<&str> = untimed.collect();
+        let program = spec.tuning.recorded.as_ref().map(|reads| program::predict(reads, &timings, &gains, &untimed));
         let mut summary = vec![self.headline(spec, &gains)];
+        summary.extend(program.as_ref().map(|program| program::in_words(program, changes)));
         summary.extend(
             self.taken_for.map(|kind| format!("These are the usual reads of {kind}. Give your own with --workloads.")),
         );
-        summary.extend(if self.measured.iter().any(|found| found.old != found.new) {
-            self.layouts()
-        } else {
-            Vec::new()
-        });
+        summary.extend(if changes { self.layouts() } else { Vec::new() });
         summary.extend(self.reads(spec, &timings, &gains));
         summary.push(String::new());
         summary.extend(self.remarks(&gains));
@@ -231,6 +233,7 @@ impl Findings {
             gains,
             estimates: self.measured.iter().flat_map(|found| found.estimates.clone()).collect(),
             will_grow: spec.data.input.is_some() && spec.data.shape.is_some(),
+            program,
         }
     }
 }

@@ -148,7 +148,9 @@ pub(super) fn promising(
         return Ok(given);
     }
     let boxes = problem.reads.iter().filter_map(|read| match &read.workload {
-        Workload::Window(size, _) | Workload::Tile(size, _) => size.clip(&problem.shape).ok(),
+        Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) => {
+            size.clip(&problem.shape).ok()
+        }
         _ => None,
     });
     let boxes: Vec<Dims> = boxes.collect();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use chunkbench_model::dataset::Dataset;
 use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::recording::Source;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::rank::group;
@@ -11,6 +12,7 @@ use chunkbench_report::rank::group;
 use crate::contents::{self, Contents};
 use crate::convention::{self, Input, Logical};
 use crate::format::{Stored, shown};
+use crate::recording::{ArrayReads, InputReads};
 use crate::source_array::SourceArray;
 use crate::spec::Spec;
 use crate::workspace::Workspace;
@@ -18,6 +20,9 @@ use crate::{Error, ErrorKind, Result, Stop};
 
 /// The share of the budget for looking at the rest of a dataset of which one array is named.
 const FOR_THE_REST: f64 = 0.1;
+/// Beside the array that a program reads most, it tunes those that take this share of that one's time, and are this large.
+const WORTH_A_TURN: f64 = 0.03;
+const LEAST_TUNED_BYTES: u64 = 256 << 10;
 
 /// An array's part in its dataset, which is what the limits are about.
 #[derive(Clone, Debug)]
@@ -42,6 +47,8 @@ pub(super) struct Member {
     /// It at the shape that it will have.
     pub(super) array: Logical,
     pub(super) stored: Stored,
+    /// What decides its share of the budget: the time that a recorded program read it, or else its size.
+    pub(super) importance: f64,
 }
 
 #[derive(Default)]
@@ -78,6 +85,28 @@ fn chosen<'a>(asked: &[String], dataset: &Dataset, arrays: &'a [Logical]) -> Res
     Ok(found)
 }
 
+/// The arrays that a recorded program spends its time on, the most costly first. `--array` narrows them.
+fn read_by<'a>(
+    reads: &InputReads,
+    asked: &[String],
+    dataset: &Dataset,
+    arrays: &'a [Logical],
+) -> Result<Vec<&'a Logical>> {
+    let allowed = if asked.is_empty() { arrays.iter().collect() } else { chosen(asked, dataset, arrays)? };
+    let own = |read: &ArrayReads| {
+        let is_meant = |array: &&&Logical| array.path == read.path && array.shape.len() == read.source.shape.len();
+        allowed.iter().find(is_meant).filter(|array| array.is_numbers()).map(|array| (*array, read.held_up_s))
+    };
+    let found: Vec<(&Logical, f64)> = reads.arrays.iter().filter_map(own).collect();
+    let Some(&(_, most_s)) = found.first() else {
+        return Err(reads.lacks(if asked.is_empty() { "an array of numbers in it" } else { "what --array names" }));
+    };
+    let is_worth_it = |&(place, (array, seconds)): &(usize, &(&Logical, f64))| {
+        place == 0 || !asked.is_empty() || (*seconds >= WORTH_A_TURN * most_s && array.bytes >= LEAST_TUNED_BYTES)
+    };
+    Ok(found.iter().enumerate().filter(is_worth_it).map(|(_, (array, _))| *array).collect())
+}
+
 /// Gives the arrays the lengths that `--shape` asks of the largest. The others grow as much along the same axes.
 fn grow(spec: &Spec, members: &mut [Member]) -> Result<()> {
     let (Some(asked), Some(first)) = (&spec.data.shape, members.first().map(|first| first.array.clone())) else {
@@ -94,7 +123,7 @@ fn grow(spec: &Spec, members: &mut [Member]) -> Result<()> {
         ))
         .with_fix("give the shape that it will grow to, or use --sample"));
     }
-    for Member { array, stored } in members {
+    for Member { array, stored, .. } in members {
         let in_first = |axis: usize| match array.axes.get(axis).filter(|name| !name.is_empty()) {
             Some(name) => first.axes.iter().position(|own| own == name),
             None => (array.shape == first.shape).then_some(axis),
@@ -125,7 +154,7 @@ impl Survey {
         };
         let address = StoreUrl::of_dataset(&spec.locate(input.as_str()).to_string_lossy());
         let survey = |stop: &Stop| Self::read(spec, &address, &Workspace { stop: stop.clone(), ..workspace.clone() });
-        let is_plain = spec.tuning.concat.is_none() && spec.data.shape.is_none();
+        let is_plain = spec.tuning.concat.is_none() && spec.data.shape.is_none() && spec.tuning.recorded.is_none();
         let outcome = match &spec.data.arrays[..] {
             [one] if is_plain && one != "all" => workspace.stop.within((FOR_THE_REST * budget_s).max(0.5), survey),
             _ => survey(&workspace.stop).map(Some),
@@ -162,14 +191,19 @@ impl Survey {
         let sizes = files.iter().map(|(store, key)| Stored::of(&**store, key)).collect::<Result<Vec<_>>>()?;
         let all_bytes: u64 = sizes.iter().map(|stored| stored.bytes).sum();
 
+        let recorded = |array: &Logical| spec.tuning.recorded.as_ref().and_then(|reads| reads.array(&array.path));
         let member = |array: &Logical| {
             let stored = input.choose(Some(&array.path)).and_then(|(_, meta)| input.stored(&array.path, &meta))?;
             // In each of several files, an array is taken to have the share that it has in the first.
             let bytes = (stored.bytes as f64 * all_bytes as f64 / sizes[0].bytes.max(1) as f64) as u64;
-            Ok(Member { array: array.clone(), stored: Stored { bytes, ..stored } })
+            let importance = recorded(array).map_or(array.bytes.max(1) as f64, |reads| reads.held_up_s.max(1e-9));
+            Ok(Member { array: array.clone(), stored: Stored { bytes, ..stored }, importance })
         };
-        let mut members =
-            chosen(&spec.data.arrays, &dataset, &arrays)?.into_iter().map(member).collect::<Result<Vec<_>>>()?;
+        let chosen = match &spec.tuning.recorded {
+            Some(reads) => read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
+            None => chosen(&spec.data.arrays, &dataset, &arrays)?,
+        };
+        let mut members = chosen.into_iter().map(member).collect::<Result<Vec<_>>>()?;
         if members.is_empty() && (joined.is_some() || spec.data.shape.is_some()) {
             return Err(
                 Error::invalid("it is not clear which of its arrays is meant").with_fix("name one with --array")
@@ -200,7 +234,12 @@ impl Survey {
         let kind = |Member { array, .. }: &Member| {
             let shape =
                 array.axes.iter().all(String::is_empty).then(|| array.shape.clone()).filter(|_| !array.is_level);
-            (array.axes.clone(), shape, array.shape.len(), array.layout.encoding == Encoding::Dense)
+            // Arrays that a program reads in different ways need chunks of their own.
+            let way = recorded(array).map(|reads| {
+                let Source { library, dask_chunks, .. } = &reads.source;
+                (library, dask_chunks, &reads.kinds[0].shape)
+            });
+            (array.axes.clone(), shape, array.shape.len(), array.layout.encoding == Encoding::Dense, way)
         };
         Ok(Self { groups: group(members, kind), rest, joined })
     }

@@ -15,6 +15,7 @@ mod parts;
 mod pool;
 mod probe;
 mod problem;
+mod program;
 mod promise;
 mod purpose;
 mod search;
@@ -50,7 +51,7 @@ const DEFAULT_BUDGET_S: f64 = 60.0;
 const FOR_THE_LARGEST: f64 = 0.7;
 /// An array whose turn would be shorter than this is not timed, and nor is one this much smaller than its group's largest.
 const LEAST_TURN_S: f64 = 1.5;
-const NEGLIGIBLE: u64 = 50;
+const NEGLIGIBLE: f64 = 50.0;
 
 fn budget_s(spec: &Spec) -> f64 {
     if spec.run.quick { 2.0 } else { spec.tuning.budget.unwrap_or(DEFAULT_BUDGET_S) }
@@ -111,7 +112,7 @@ impl Tuning<'_> {
             Turn { survey, member, portion, follows, started, budget_s, dry: false }
         };
         let others = group.get(1..).unwrap_or_default();
-        let worth_timing = others.iter().filter(|other| other.array.bytes > group[0].array.bytes / NEGLIGIBLE).count();
+        let worth_timing = others.iter().filter(|other| other.importance > group[0].importance / NEGLIGIBLE).count();
         let worth_timing = worth_timing.min((budget_s * (1.0 - FOR_THE_LARGEST) / LEAST_TURN_S) as usize);
         let for_largest = if worth_timing > 0 { FOR_THE_LARGEST * budget_s } else { budget_s };
         let Some((largest, spec)) = self.take(&self.spec.clone(), &turn(group.first(), None, started, for_largest))?
@@ -143,8 +144,7 @@ impl Tuning<'_> {
     }
 
     fn all_groups(&mut self) -> Result<()> {
-        let weight =
-            |group: &Vec<Member>| group.iter().map(|member| member.array.bytes.max(1) as f64).sum::<f64>().sqrt();
+        let weight = |group: &Vec<Member>| group.iter().map(|member| member.importance).sum::<f64>().sqrt();
         let groups = &self.survey.groups;
         if groups.is_empty() {
             return self.group(&[], budget_s(&self.spec));
@@ -181,7 +181,7 @@ impl Tuning<'_> {
 }
 
 /// An array that gets the layout of its group's largest without being timed, or keeps its own if that one does.
-fn follower(Member { array, stored }: &Member, leader: &Candidate, found: &Finding) -> Follower {
+fn follower(Member { array, stored, .. }: &Member, leader: &Candidate, found: &Finding) -> Follower {
     let values = array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4);
     let extent =
         if leader.layout.encoding == Encoding::Dense { array.shape.clone() } else { Dims::from_elem(values, 1) };

@@ -242,7 +242,7 @@ impl<'a> Model<'a> {
             seconds.push(priced + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
             let all = costs.into_iter().sum::<Cost>().times(*times);
             let [requests, bytes] = ahead.unwrap_or([all.all_requests(), all.all_bytes()]);
-            dollars += read.weight * problem.dollars(requests + opening[0], bytes + opening[1]);
+            dollars += read.times() * problem.dollars(requests + opening[0], bytes + opening[1]);
         }
         Predicted { overall: problem.mean(seconds.iter().copied()), seconds, dollars }
     }

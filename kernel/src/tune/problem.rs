@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::recording::Kind;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Workload};
@@ -37,6 +38,15 @@ pub(super) struct Read {
     pub(super) workload: Workload,
     pub(super) weight: f64,
     pub(super) job: Job,
+    /// The reads of a recorded program that it stands for.
+    pub(super) recorded: Option<Kind>,
+}
+
+impl Read {
+    /// How often it counts in a sum.
+    pub(super) fn times(&self) -> f64 {
+        self.recorded.as_ref().map_or(self.weight, |kind| kind.times)
+    }
 }
 
 /// What is being tuned.
@@ -135,8 +145,12 @@ impl Problem<'_> {
         self.started.elapsed().as_secs_f64()
     }
 
-    /// The weighted geometric mean of one figure for each workload.
+    /// The weighted geometric mean of one figure for each workload. A program waits for all of its reads, so
+    /// there it is their sum: a gain on one does not make up for a loss of the same factor on another.
     pub(super) fn mean(&self, figures: impl IntoIterator<Item = f64>) -> f64 {
+        if self.spec.tuning.recorded.is_some() {
+            return figures.into_iter().zip(&self.reads).map(|(figure, read)| figure * read.times()).sum();
+        }
         let logs = figures.into_iter().zip(&self.reads).map(|(figure, read)| figure.ln() * read.weight);
         (logs.sum::<f64>() / self.reads.iter().map(|read| read.weight).sum::<f64>()).exp()
     }

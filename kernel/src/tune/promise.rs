@@ -1,6 +1,7 @@
 //! The gain that is promised, and where another measurement of it should lie.
 
 use chunkbench_model::record::Gain;
+use chunkbench_model::recording::Kind;
 use chunkbench_report::rank::group;
 
 use super::problem::Problem;
@@ -20,6 +21,9 @@ pub(super) struct Timing {
     pub(super) weight: f64,
     pub(super) old: Figure,
     pub(super) new: Figure,
+    /// The reads of a recorded program that it stands for, and by how long they held it up.
+    pub(super) recorded: Option<Kind>,
+    pub(super) program_s: Option<f64>,
 }
 
 /// Those of each workload that both trials have a figure for.
@@ -33,6 +37,8 @@ pub(super) fn timings(problem: &Problem, old: &Trial, new: &Trial) -> Vec<Timing
             weight: read.weight,
             old: old.figure(place)?.clone(),
             new: new.figure(place)?.clone(),
+            recorded: read.recorded.clone(),
+            program_s: read.recorded.as_ref().map(|kind| kind.held_up_s),
         })
     };
     (0..problem.reads.len()).filter_map(timing).collect()
@@ -60,9 +66,35 @@ fn of_workload(same: &[&Timing]) -> Weighed {
         new_s,
         at_least: same.iter().any(|it| it.old.is_over),
         estimate: same.iter().any(|it| it.old.is_estimate || it.new.is_estimate),
+        program_s: same.iter().map(|it| it.program_s).sum(),
         ..Gain::default()
     };
     Weighed(gain, same[0].weight, old_error.hypot(new_error))
+}
+
+/// All workloads together: as a recorded program adds them up, or else their weighted geometric mean.
+fn overall(all: &[Weighed]) -> Weighed {
+    let is_program = all.iter().any(|Weighed(gain, ..)| gain.program_s.is_some());
+    let now_s = |Weighed(gain, weight, _): &Weighed| gain.program_s.unwrap_or(gain.old_s * weight);
+    let then_s = |it: &Weighed| now_s(it) * it.0.new_s / it.0.old_s;
+    let weight = |it: &Weighed| if is_program { then_s(it) } else { it.1 };
+    let total: f64 = all.iter().map(weight).sum();
+    let mean = |seconds: fn(&Gain) -> f64| all.iter().map(|it| seconds(&it.0).powf(it.1 / total)).product();
+    let (old_s, new_s) = if is_program {
+        (all.iter().map(now_s).sum(), total)
+    } else {
+        (mean(|gain| gain.old_s), mean(|gain| gain.new_s))
+    };
+    let gain = Gain {
+        workload: "overall".into(),
+        reads: 1,
+        old_s,
+        new_s,
+        at_least: all.iter().any(|Weighed(gain, ..)| gain.at_least),
+        estimate: all.iter().any(|Weighed(gain, ..)| gain.estimate),
+        ..Gain::default()
+    };
+    Weighed(gain, total, all.iter().map(|it| (it.2 * weight(it) / total).powi(2)).sum::<f64>().sqrt())
 }
 
 /// The gain of each workload over all arrays, and last that of all workloads together if there are several.
@@ -70,21 +102,7 @@ pub(super) fn gains(timings: &[Timing]) -> Vec<Gain> {
     let mut all: Vec<Weighed> =
         group(timings, |timing| &timing.workload).iter().map(|same| of_workload(same)).collect();
     if all.len() > 1 {
-        let total: f64 = all.iter().map(|Weighed(_, weight, _)| weight).sum();
-        let mean = |seconds: fn(&Gain) -> f64| {
-            all.iter().map(|Weighed(gain, weight, _)| seconds(gain).powf(weight / total)).product()
-        };
-        let overall = Gain {
-            workload: "overall".into(),
-            reads: 1,
-            old_s: mean(|gain| gain.old_s),
-            new_s: mean(|gain| gain.new_s),
-            at_least: all.iter().any(|Weighed(gain, ..)| gain.at_least),
-            estimate: all.iter().any(|Weighed(gain, ..)| gain.estimate),
-            ..Gain::default()
-        };
-        let error = all.iter().map(|Weighed(_, weight, error)| (error * weight / total).powi(2)).sum::<f64>().sqrt();
-        all.push(Weighed(overall, total, error));
+        all.push(overall(&all));
     }
     let finish = |Weighed(gain, _, error): Weighed| {
         let (value, spread) = (gain.old_s / gain.new_s, error.hypot(BETWEEN_RUNS).exp());

@@ -79,7 +79,7 @@ pub(super) fn in_words(problem: &Problem, read: &Read) -> String {
         _ => None,
     };
     match &read.workload {
-        Workload::Window(size, _) | Workload::Tile(size, _) => {
+        Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) => {
             let size = size.clip(shape).unwrap_or_default();
             let spans = |along: &[usize]| {
                 (0..size.len()).all(|axis| size[axis] == if along.contains(&axis) { shape[axis] } else { 1 })

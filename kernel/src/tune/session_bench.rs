@@ -93,7 +93,7 @@ impl Bench for SessionBench<'_, '_> {
         let choice = LayoutChoice { layout, current: is_current, refusal: None, stored_values: problem.stored_values };
         let layout = session.plan.add_layout(usize::from(is_current).min(session.plan.stores.len() - 1), choice);
         let mut cases = Vec::new();
-        for Read { workload, weight, job } in &problem.reads {
+        for Read { workload, weight, job, .. } in &problem.reads {
             // The whole job is admitted, since that is what the user will run.
             let workload = session.plan.add_workload(workload, *weight, Ok(job.clone()))?;
             let read_chunks = candidate.read_chunks.clone();

@@ -11,7 +11,7 @@ use super::dataset::{Member, Portion, Survey};
 use super::model::READ_AHEAD_BYTES;
 use super::problem::{Candidate, Problem, Read};
 use super::space;
-use super::{emit, purpose};
+use super::{emit, program, purpose};
 use crate::host::page_cache::Cache;
 use crate::measure::{Event, RunStore, Session};
 use crate::plan::{self, Plan};
@@ -53,7 +53,7 @@ fn check(spec: &Spec) -> Result<()> {
 /// The settings as a search uses them.
 pub(super) fn for_searching(spec: &Spec) -> Result<Spec> {
     check(spec)?;
-    let mut spec = spec.clone();
+    let mut spec = spec.with_recordings_joined()?;
     // Candidates are written in part, and are of no use to a later run.
     let beside_output = spec.tuning.apply.as_ref().map(|output| output.split().0);
     if let Some(store) = spec.stores.work_dir.take().or(beside_output).filter(|_| spec.stores.stores.is_empty()) {
@@ -152,7 +152,11 @@ impl Turn<'_> {
         let mut array = self.survey.open(spec, self.member, &workspace)?;
         let shape = self.member.map_or_else(|| array.whole.clone(), |member| member.array.shape.clone());
         let (mut spec, mut taken_for) = (spec.clone(), None);
-        if spec.workloads.given.is_empty() {
+        if let Some(recorded) = spec.tuning.recorded.clone() {
+            let reads =
+                recorded.array(&array.record.array).or(recorded.arrays.first().filter(|_| array.input.is_none()));
+            program::adopt(&mut spec, reads.ok_or_else(|| recorded.lacks(format::shown(&array.record.array)))?)?;
+        } else if spec.workloads.given.is_empty() {
             let (usual, kind) = purpose::usual_workloads(&array);
             (spec.workloads.given, taken_for) =
                 (usual.into_iter().map(|workload| (workload, 1.0)).collect(), Some(kind));
@@ -222,10 +226,15 @@ impl Turn<'_> {
 
     pub(super) fn problem<'a>(&'a self, opened: &'a Opened, session: &mut Session) -> Result<Problem<'a>> {
         let (Opened { spec, array, .. }, mut reads) = (opened, Vec::new());
+        let recorded = spec.tuning.recorded.as_ref().and_then(|it| it.array(&array.record.array).or(it.arrays.first()));
+        let kinds = recorded.map(|reads| &reads.kinds);
         for (workload, weight) in spec.workloads.given.iter().cloned() {
             spec.stop.check()?;
             match array.job(&workload, &spec.workloads) {
-                Ok(job) => reads.push(Read { workload, weight, job }),
+                Ok(job) => {
+                    let recorded = kinds.and_then(|kinds| kinds.iter().find(|kind| kind.workload == workload)).cloned();
+                    reads.push(Read { workload, weight, job, recorded });
+                }
                 Err(error) if error.kind() == ErrorKind::Unsupported && spec.workloads.given.len() > 1 => {
                     session.record.note(format!("left out: {}", error.one_line()));
                 }

@@ -155,7 +155,7 @@ impl Trial {
             .reads
             .iter()
             .enumerate()
-            .map(|(workload, read)| Some(self.figure(workload)?.dollars? * read.weight))
+            .map(|(workload, read)| Some(self.figure(workload)?.dollars? * read.times()))
             .sum()
     }
 

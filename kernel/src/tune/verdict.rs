@@ -201,6 +201,12 @@ pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<Vec<
     for cases in &arrays {
         timings.extend(kept.time(cases, each_s, &mut readers, &mut on_event)?);
     }
+    for promised in kept.run.advice.iter().flat_map(|advice| &advice.gains) {
+        let arrays = timings.iter().filter(|it| it.workload == promised.workload).count() as f64;
+        for timing in timings.iter_mut().filter(|it| it.workload == promised.workload) {
+            timing.program_s = promised.program_s.map(|seconds| seconds / arrays);
+        }
+    }
     let gains = promise::gains(&timings);
     let row = |gain: &Gain| {
         let [old, new] = times_text(gain).map(|time| Some(time).filter(|_| !gain.words.is_empty()));

@@ -1,0 +1,60 @@
+//! `chunkbench record`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use chunkbench::internal::{UserProgram, join_parts};
+use chunkbench::{Error, Result, Stop};
+use chunkbench_model::text::shell_word;
+
+use super::Exit;
+use crate::{program, signals, terminal};
+
+/// Run a Python program, and save what it reads
+///
+/// The program is not changed, and needs nothing installed. No values are saved.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  chunkbench record -- python analysis.py cells.h5ad
+  chunkbench tune cells.h5ad --workloads trace:reads.jsonl
+
+The exit code is the program's own.")]
+pub(crate) struct Args {
+    /// Where the reads are saved
+    #[arg(long, value_name = "FILE", default_value = "reads.jsonl")]
+    output: PathBuf,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub(super) fn execute(args: &Args) -> Result<Exit> {
+    program::check_output(&args.output)?;
+    let stop = Stop::default();
+    signals::stop_on_signals(stop.clone());
+    let (ran, recording) = UserProgram { words: args.command.clone(), stop }.record(None)?;
+    match program::save(recording.as_ref(), &args.output) {
+        Ok(()) if recording.is_some_and(|recording| !recording.reads.is_empty()) => {
+            let workload = shell_word(&format!("trace:{}", args.output.display()));
+            terminal::note(&format!("tune for these reads with: chunkbench tune --workloads {workload}"));
+        }
+        Ok(()) => {}
+        Err(error) => terminal::error(&error),
+    }
+    std::process::exit(ran.exit_code)
+}
+
+/// Saves what the Python package has recorded in its own process.
+#[derive(clap::Args)]
+pub(crate) struct Parts {
+    folder: PathBuf,
+    seconds: f64,
+    output: PathBuf,
+}
+
+pub(super) fn join(args: &Parts) -> Result<Exit> {
+    program::check_output(&args.output)?;
+    let recording = join_parts(&args.folder, args.seconds)?.ok_or_else(|| Error::invalid("nothing was recorded"))?;
+    program::save(Some(&recording), &args.output).map(|()| Exit::Done)
+}

@@ -1,0 +1,76 @@
+//! What a spec takes from the recordings among its workloads.
+
+use std::sync::Arc;
+
+use chunkbench_model::recording::Recording;
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::workload::Workload;
+
+use super::Spec;
+use crate::Result;
+use crate::format::shown;
+use crate::recording::{self, InputReads};
+
+impl Spec {
+    /// Each recording with its file and its weight.
+    fn recordings(&self) -> Result<Vec<(String, f64, Recording)>> {
+        let mut found = Vec::new();
+        for (workload, weight) in &self.workloads.given {
+            if let Workload::Trace(file) = workload {
+                found.extend(recording::load(&self.locate(file))?.map(|it| (file.clone(), *weight, it)));
+            }
+        }
+        Ok(found)
+    }
+
+    fn reads_in(&self, recording: &Recording) -> Result<InputReads> {
+        let located = |input: &StoreUrl| StoreUrl::of_dataset(&self.locate(input.as_str()).to_string_lossy());
+        // The files that are joined lie inside INPUT, but they are no part of their arrays' paths.
+        let input =
+            if self.tuning.concat.is_some() { Some("\0".into()) } else { self.data.input.as_ref().map(located) };
+        InputReads::of(recording, input.as_ref())
+    }
+
+    /// Takes the dataset that was read most for INPUT, unless the flags give one or describe generated data.
+    fn default_input(&mut self, reads: &InputReads) -> Result<()> {
+        if self.data.input.is_none() && self.data.shape.is_none() {
+            self.set("input", [&reads.dataset])?;
+        }
+        Ok(())
+    }
+
+    /// The same settings for `run`, which repeats a recording's very reads of one array.
+    pub(crate) fn with_recordings_replayed(&self) -> Result<Self> {
+        let mut spec = self.clone();
+        for (file, _, recording) in self.recordings()? {
+            let reads = spec.reads_in(&recording).map_err(|error| error.within(&file))?;
+            spec.default_input(&reads)?;
+            let array = match spec.data.one_array()? {
+                Some(path) => reads.array(path).ok_or_else(|| reads.lacks(shown(path)).within(&file))?,
+                None => &reads.arrays[0],
+            };
+            if spec.data.input.is_some() && !array.path.is_empty() {
+                spec.set("array", [&array.path])?;
+            }
+            spec.workloads.replayed.push((file, array.trace(&recording).into()));
+        }
+        Ok(spec)
+    }
+
+    /// The same settings for `tune`, with the recordings as one program, apart from the other workloads.
+    pub(crate) fn with_recordings_joined(&self) -> Result<Self> {
+        let (mut spec, mut all) = (self.clone(), None::<Recording>);
+        for (file, weight, recording) in self.recordings()? {
+            spec.workloads.given.retain(|(workload, _)| *workload != Workload::Trace(file.clone()));
+            all.get_or_insert_default().append(recording, weight);
+        }
+        let Some(all) = all else { return Ok(spec) };
+        let reads = spec.reads_in(&all)?;
+        spec.default_input(&reads)?;
+        if spec.reading.environments.is_empty() && std::path::Path::new(&reads.program.python).is_file() {
+            spec.set("python", [format!("program={}", reads.program.python)])?;
+        }
+        (spec.tuning.recorded, spec.tuning.beside_recorded) = (Some(Arc::new(reads)), spec.workloads.given.clone());
+        Ok(spec)
+    }
+}

@@ -1,0 +1,238 @@
+//! What a program read, as `record` saves it: a line about the run, and then a line for each read.
+
+mod kinds;
+mod time;
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+
+use crate::grid::{Pick, Selection};
+use crate::index::Index;
+use crate::shape::{MAX_AXES, volume};
+use crate::{Error, Result};
+
+pub use kinds::{Kind, kinds};
+pub use time::covered_s;
+
+const VERSION: u32 = 1;
+/// The first field of a recording.
+const MARK: &str = "\"chunkbench_recording\"";
+
+/// The run of a program.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Program {
+    /// From its start to its end.
+    pub seconds: f64,
+    /// How much of that went into opening datasets, beside the reads.
+    pub opening_s: f64,
+    /// The processor time of its main thread.
+    pub busy_s: f64,
+    /// The interpreter that made the reads.
+    pub python: String,
+}
+
+/// An array, as one library read it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Source {
+    /// An absolute path, or a URL.
+    pub dataset: String,
+    /// The array's path in it.
+    pub array: String,
+    /// The array's shape.
+    pub shape: Vec<u64>,
+    /// `h5py`, `zarr-python`, `netCDF4`, `xarray` or `anndata`.
+    pub library: String,
+    /// Dask's blocks, spelled as for `--read-chunks`. It is empty without Dask.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub dask_chunks: String,
+}
+
+/// One selection that the program asked for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Read {
+    /// Its place among the recording's sources.
+    pub source: usize,
+    /// What it picked.
+    pub selection: Selection,
+    /// When it began, from the program's start.
+    pub start_s: f64,
+    /// How long it took.
+    pub seconds: f64,
+    /// The processes are numbered as they started, from 0.
+    pub process: u32,
+    /// How many reads it stands for. `seconds` is then their sum.
+    pub times: u64,
+    /// Whether `seconds` includes what Dask computed from the values.
+    pub computed: bool,
+}
+
+/// A read as its line has it.
+#[derive(Deserialize)]
+struct Line {
+    #[serde(flatten)]
+    source: Source,
+    selection: String,
+    start_s: f64,
+    seconds: f64,
+    #[serde(default)]
+    process: u32,
+    times: Option<u64>,
+    #[serde(default)]
+    computed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    chunkbench_recording: u32,
+    #[serde(flatten)]
+    program: Program,
+}
+
+/// A program's run and its reads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recording {
+    /// The run.
+    pub program: Program,
+    /// What the reads refer to.
+    pub sources: Vec<Source>,
+    /// In the order in which they began.
+    pub reads: Vec<Read>,
+}
+
+/// Adds a selection to a text, as NumPy spells it.
+pub fn spell(selection: &Selection, shape: &[u64], text: &mut String) {
+    for (axis, (pick, &length)) in selection.0.iter().zip(shape).enumerate() {
+        text.extend((axis > 0).then_some(','));
+        let _ = match *pick {
+            Pick::Stride { start, len: 1, .. } => write!(text, "{start}"),
+            Pick::Stride { len, .. } if len == length => text.write_char(':'),
+            Pick::Stride { start, step: 1, len } => write!(text, "{start}:{}", start + len),
+            Pick::Stride { start, step, len } => write!(text, "{start}:{}:{step}", start + (len - 1) * step + 1),
+            Pick::List(ref list) => text.write_str(&serde_json::to_string(list).unwrap_or_default()),
+        };
+    }
+}
+
+impl Recording {
+    /// Whether a file that begins with these bytes is one.
+    pub fn begins(head: &[u8]) -> bool {
+        crate::text::decode(&head[..head.len().min(64) & !1]).is_ok_and(|text| text.contains(MARK))
+    }
+
+    /// Its lines.
+    pub fn to_text(&self) -> String {
+        let head = Head { chunkbench_recording: VERSION, program: self.program.clone() };
+        let mut text = serde_json::to_string(&head).unwrap_or_default() + "\n";
+        let starts: Vec<String> = self.sources.iter().map(|it| serde_json::to_string(it).unwrap_or_default()).collect();
+        let nanoseconds = |seconds: f64| (seconds * 1e9).round() as u64;
+        for read in &self.reads {
+            text.extend([starts[read.source].trim_end_matches('}'), ",\"selection\":\""]);
+            spell(&read.selection, &self.sources[read.source].shape, &mut text);
+            for (name, time) in [("\",\"start_s\":", read.start_s), (",\"seconds\":", read.seconds)] {
+                let time = nanoseconds(time);
+                let _ = write!(text, "{name}{}.{:09}", time / 1_000_000_000, time % 1_000_000_000);
+            }
+            let _ = write!(text, ",\"process\":{}", read.process);
+            text.extend((read.times > 1).then(|| format!(",\"times\":{}", read.times)));
+            text.push_str(if read.computed { ",\"computed\":true}\n" } else { "}\n" });
+        }
+        text
+    }
+
+    /// Reads what [`Recording::to_text`] wrote.
+    pub fn parse(text: &str) -> Result<Self> {
+        let damaged = |number: usize, why: &dyn std::fmt::Display| {
+            Error::invalid(format!("line {} of the recording is damaged: {why}", number + 1))
+                .with_fix("record the program again")
+        };
+        let mut lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
+        let (number, first) = lines.next().unwrap_or_default();
+        let head: Head = serde_json::from_str(first).map_err(|error| damaged(number, &error))?;
+        if head.chunkbench_recording > VERSION {
+            return Err(Error::invalid("a newer chunkbench made this recording").with_fix("upgrade chunkbench"));
+        }
+        let is_time = |seconds: &f64| (0.0..1e9).contains(seconds);
+        if ![head.program.seconds, head.program.opening_s, head.program.busy_s].iter().all(is_time) {
+            return Err(damaged(number, &"a time is out of range"));
+        }
+        let (mut recording, mut places) = (Self { program: head.program, ..Self::default() }, HashMap::new());
+        for (number, line) in lines {
+            let Line { source, selection, start_s, seconds, process, times, computed } =
+                serde_json::from_str(line).map_err(|error| damaged(number, &error))?;
+            if !source.is_measurable() || ![start_s, seconds].iter().all(is_time) {
+                return Err(damaged(number, &"its shape or a time is out of range"));
+            }
+            let selection = Index::with_many_lists(&selection).and_then(|index| index.select(&source.shape));
+            let selection = selection.map_err(|error| damaged(number, &error.cause()))?;
+            let source = *places.entry(source).or_insert_with_key(|source| {
+                recording.sources.push(source.clone());
+                recording.sources.len() - 1
+            });
+            let times = times.unwrap_or(1).clamp(1, u32::MAX.into());
+            let read = Read { source, selection, start_s, seconds, process, times, computed };
+            recording.reads.extend((volume(&read.selection.shape()) > 0).then_some(read));
+        }
+        recording.reads.sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
+        Ok(recording)
+    }
+
+    /// Adds another program, as if it ran `weight` times after this one.
+    pub fn append(&mut self, other: Self, weight: f64) {
+        let (sources, start_s) = (self.sources.len(), self.program.seconds);
+        self.reads.extend(other.reads.into_iter().map(|read| Read {
+            source: read.source + sources,
+            start_s: start_s + read.start_s * weight,
+            seconds: read.seconds * weight,
+            times: ((read.times as f64 * weight).round() as u64).max(1),
+            ..read
+        }));
+        self.sources.extend(other.sources);
+        self.program.seconds += other.program.seconds * weight;
+        self.program.opening_s += other.program.opening_s * weight;
+        self.program.busy_s += other.program.busy_s * weight;
+        if self.program.python.is_empty() {
+            self.program.python = other.program.python;
+        }
+    }
+}
+
+impl Source {
+    /// Whether its shape is one that chunkbench can work with. A single value has no layout to choose.
+    pub fn is_measurable(&self) -> bool {
+        (1..=MAX_AXES).contains(&self.shape.len()) && self.shape.iter().all(|length| (1..1 << 62).contains(length))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    const HEAD: &str = r#"{"chunkbench_recording":1,"seconds":2}"#;
+
+    fn line(selection: &str) -> String {
+        format!(
+            r#"{{"dataset":"/d","array":"X","shape":[9,7],"library":"h5py","selection":"{selection}","start_s":0,"seconds":1}}"#
+        )
+    }
+
+    #[test]
+    fn a_damaged_line_is_named() {
+        for wrong in [line("9"), line("1,2,3"), line("1")[..40].to_owned(), line("1").replace("9,7", "0,7")] {
+            let error = Recording::parse(&format!("{HEAD}\n\n{wrong}")).unwrap_err();
+            assert!(error.cause().starts_with("line 3 "), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn what_is_saved_opens_the_same(index in r"([0-6]|[0-6]?:[0-9]?(:[1-3])?|\[[0-2],[3-6]\])(,([0-6]|:|\[1,[2-6]\]))?") {
+            let recording = Recording::parse(&format!("{HEAD}\n{}", line(&index))).unwrap();
+            prop_assert_eq!(&Recording::parse(&recording.to_text()).unwrap().reads, &recording.reads);
+        }
+    }
+}
