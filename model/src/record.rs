@@ -342,6 +342,9 @@ pub struct Sample {
     /// The bytes that those reads brought.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_read: Option<u64>,
+    /// The bytes that a workload wrote, with all that it rewrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_written: Option<u64>,
     /// Requests that were repeated, while opening or reading.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retries: Option<u64>,

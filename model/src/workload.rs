@@ -20,7 +20,7 @@ const MAX_TAKE: u64 = 10_000_000;
 /// The boxes of a `window` that gives no number.
 pub const DEFAULT_WINDOWS: u64 = 64;
 
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 15] = [
     "sum_axis0",
     "sum_axis1",
     "subset_mean",
@@ -34,6 +34,8 @@ const NAMES: [&str; 13] = [
     "take",
     "trace",
     "call",
+    "write_all",
+    "append",
 ];
 
 /// A workload as the user names it.
@@ -66,6 +68,12 @@ pub enum Workload {
     Trace(String),
     /// A Python file, and the function in it to time.
     Call(String, String),
+    /// The reader's library writes the array.
+    WriteAll,
+    /// An axis, and how many steps the library adds along it, one at a time. They are the array's last.
+    Append(usize, u64),
+    /// The same along an axis of this name, until [`Workload::by_position`] has found it.
+    AppendNamed(String, u64),
 }
 
 /// The settings that workloads share.
@@ -117,6 +125,20 @@ pub enum Op {
         /// The function in it.
         function: String,
     },
+    /// Nothing: the one selection is written as a new array.
+    WriteAll,
+    /// Nothing: each selection is added to an array that ends just before it.
+    Append {
+        /// The axis that grows.
+        axis: usize,
+    },
+}
+
+impl Op {
+    /// Whether the selections are written, and not read.
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::WriteAll | Self::Append { .. })
+    }
 }
 
 /// A workload on one array: the value that every reader runs.
@@ -143,7 +165,7 @@ impl Job {
             Op::Sum { axis } => without(axis),
             Op::Mean => without(0),
             Op::Normalize { vars, .. } => Dims::from_elem(vars, 1),
-            Op::Total | Op::Call { .. } => Dims::new(),
+            Op::Total | Op::Call { .. } | Op::WriteAll | Op::Append { .. } => Dims::new(),
         }
     }
 
@@ -151,7 +173,7 @@ impl Job {
     pub fn answer_len(&self) -> u64 {
         match self.op {
             Op::Total => self.steps.len() as u64,
-            Op::Call { .. } => 0,
+            Op::Call { .. } | Op::WriteAll | Op::Append { .. } => 0,
             _ => volume(&self.result_shape()),
         }
     }
@@ -175,6 +197,11 @@ impl Workload {
         }
     }
 
+    /// Whether it writes, and does not read.
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::WriteAll | Self::Append(..) | Self::AppendNamed(..))
+    }
+
     /// The same workload with no axis names, on an array whose axes have these.
     pub fn by_position(&self, axes: &[String]) -> Result<Self> {
         let placed = |shape: &Shape| shape.by_position(axes).map(|shape| shape.or_unnamed(&vec![1; axes.len()]));
@@ -183,6 +210,7 @@ impl Workload {
             Self::Tile(tile, boxes) => Self::Tile(placed(tile)?, *boxes),
             Self::Sweep(axis, tile, boxes) => Self::Sweep(*axis, placed(tile)?, *boxes),
             Self::TakeNamed(name, indices) => Self::Take(position(name, axes).map_err(|e| e.within(self))?, *indices),
+            Self::AppendNamed(name, steps) => Self::Append(position(name, axes).map_err(|e| e.within(self))?, *steps),
             _ => self.clone(),
         })
     }
@@ -207,7 +235,14 @@ impl Workload {
             Self::Window(..) | Self::Tile(..) | Self::Sweep(..) | Self::Take(..) | Self::TakeNamed(..) => {
                 vec![("seed", params.seed.to_string())]
             }
-            Self::Sum(_) | Self::ReadAll | Self::Slice(_) | Self::Trace(_) | Self::Call(..) => Vec::new(),
+            Self::Sum(_)
+            | Self::ReadAll
+            | Self::Slice(_)
+            | Self::Trace(_)
+            | Self::Call(..)
+            | Self::WriteAll
+            | Self::Append(..)
+            | Self::AppendNamed(..) => Vec::new(),
         }
     }
 
@@ -264,7 +299,20 @@ impl Workload {
                 selection.0[*axis] = Pick::List(random.distinct(*indices, shape[*axis]));
                 (Op::Total, vec![selection])
             }
-            Self::TakeNamed(..) => return self.by_position(&[])?.job(shape, params, read),
+            Self::WriteAll => (Op::WriteAll, leading(&[])),
+            &Self::Append(axis, steps) => {
+                needs(
+                    shape.get(axis).is_some_and(|&length| length > steps),
+                    &format!("an axis {axis} longer than {steps}"),
+                )?;
+                let step = |position: u64| {
+                    let mut selection = Selection::all(shape);
+                    selection.0[axis] = (position..position + 1).into();
+                    selection
+                };
+                (Op::Append { axis }, (shape[axis] - steps..shape[axis]).map(step).collect())
+            }
+            Self::TakeNamed(..) | Self::AppendNamed(..) => return self.by_position(&[])?.job(shape, params, read),
             Self::Trace(file) => (Op::Total, trace(&read(file)?, shape).map_err(|e| e.within(file))?),
             Self::Call(file, function) => (Op::Call { file: file.clone(), function: function.clone() }, Vec::new()),
         };
@@ -317,6 +365,20 @@ impl FromStr for Workload {
         let usage =
             |form: &str| Error::invalid(format!("`{text}` is not a workload")).with_fix(format!("write it as {form}"));
         let number = |text: &str, most: u64| squeeze(text).parse().ok().filter(|n| (1..=most).contains(n));
+        let along_axis =
+            |numbered: fn(usize, u64) -> Self, named: fn(String, u64) -> Self, most: u64, example: &str| {
+                let parsed = rest.and_then(|rest| rest.split_once(':')).and_then(|(axis, n)| {
+                    match (axis.trim(), number(n, most)?) {
+                        (axis, n) if axis.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
+                            Some(named(axis.into(), n))
+                        }
+                        (axis, n) => Some(numbered(axis.parse::<u8>().ok()?.into(), n)),
+                    }
+                });
+                parsed.ok_or_else(|| {
+                    usage(&format!("{name}:AXIS:N, such as {name}:{example}, with N from 1 to {}", count(most)))
+                })
+            };
         if let (Some(Ok(axis)), None) = (name.strip_prefix("sum_axis").map(str::parse::<u8>), rest) {
             return Ok(Self::Sum(axis.into()));
         }
@@ -343,17 +405,9 @@ impl FromStr for Workload {
                 },
                 _ => Err(usage("sweep:AXIS:SHAPE:N, such as sweep:0:16x-1:100")),
             },
-            ("take", _) => rest
-                .and_then(|rest| rest.split_once(':'))
-                .and_then(|(axis, n)| match (axis.trim(), number(n, MAX_TAKE)?) {
-                    (name, n) if name.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
-                        Some(Self::TakeNamed(name.into(), n))
-                    }
-                    (axis, n) => Some(Self::Take(axis.parse::<u8>().ok()?.into(), n)),
-                })
-                .ok_or_else(|| {
-                    usage(&format!("take:AXIS:N, such as take:0:1024, with N from 1 to {}", count(MAX_TAKE)))
-                }),
+            ("take", _) => along_axis(Self::Take, Self::TakeNamed, MAX_TAKE, "0:1024"),
+            ("write_all", None) => Ok(Self::WriteAll),
+            ("append", _) => along_axis(Self::Append, Self::AppendNamed, MAX_STEPS, "time:4"),
             ("trace", _) => rest
                 .filter(|file| !file.is_empty())
                 .map(|file| Self::Trace(file.into()))
@@ -386,6 +440,9 @@ impl fmt::Display for Workload {
             Self::TakeNamed(name, indices) => write!(f, "take:{name}:{indices}"),
             Self::Trace(file) => write!(f, "trace:{file}"),
             Self::Call(file, function) => write!(f, "call:{file}:{function}"),
+            Self::WriteAll => f.write_str("write_all"),
+            Self::Append(axis, steps) => write!(f, "append:{axis}:{steps}"),
+            Self::AppendNamed(name, steps) => write!(f, "append:{name}:{steps}"),
         }
     }
 }
@@ -414,7 +471,7 @@ mod tests {
 
     #[test]
     fn a_workload_that_does_not_apply_is_unsupported() {
-        for name in ["sum_axis1", "subset_mean", "scanpy_normalize_log1p", "take:1:3"] {
+        for name in ["sum_axis1", "subset_mean", "scanpy_normalize_log1p", "take:1:3", "append:1:1", "append:0:9"] {
             assert_eq!(job(name, &[9]).unwrap_err().kind(), ErrorKind::Unsupported);
         }
     }
@@ -472,7 +529,7 @@ mod tests {
         }
 
         #[test]
-        fn what_parses_prints_back(text in "(window|tile|sweep|take|slice|call|sum_axis)[-0-9x:,]{0,8}") {
+        fn what_parses_prints_back(text in "(window|tile|sweep|take|append|slice|call|sum_axis)[-0-9x:,]{0,8}") {
             if let Ok(workload) = text.parse::<Workload>() {
                 prop_assert_eq!(workload.to_string().parse(), Ok(workload));
             }

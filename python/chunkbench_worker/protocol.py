@@ -58,6 +58,8 @@ class Trial:
     decoding: dict[str, float] = field(default_factory=dict)
     # The modules that were imported for it, where the reader has a choice.
     modules: list[str] = field(default_factory=list)
+    # For a job that writes. See `Writing` in `kind.rs`.
+    writing: dict[str, Any] | None = None
 
     @classmethod
     def parse(cls, trial: dict[str, Any]) -> Trial:
@@ -117,6 +119,7 @@ class Outcome:
     task_count: int | None = None
     block: list[int] = field(default_factory=list)
     result_nbytes: int | None = None
+    bytes_written: int | None = None
     fallback: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     peak_rss_mb: float | None = None

@@ -118,6 +118,11 @@ class Worker:
         if self.job.op == "call":
             self.opened = user.Call(self.trial)
             return {}
+        if self.trial.writing:
+            from .writing import Writer
+
+            self.opened = Writer(self.settings.reader, self.trial, self.job)
+            return {}
         from . import blocks, libraries
 
         started = time.perf_counter()

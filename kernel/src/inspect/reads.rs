@@ -75,6 +75,8 @@ fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost
     let lines = layout.encoding.major().map_or(1, |major| shape[major]);
     if matches!(workload, Workload::Call(..)) {
         return skip("only running the function shows what it reads");
+    } else if workload.writes() {
+        return skip("it reads nothing: `run` measures what it writes");
     } else if lines > MAX_LENGTH {
         return skip("the sparse matrix is too long to be read");
     }

@@ -69,11 +69,13 @@ impl Session<'_> {
         let count =
             |small: Option<u64>, large: Option<u64>| Some(extend([small? as f64, large? as f64]).round() as u64);
         let seconds = [small.sample.elapsed_s, outcome.sample.elapsed_s];
+        let written = count(small.sample.bytes_written, outcome.sample.bytes_written);
         (outcome.task_count, outcome.sample.requests, outcome.sample.bytes_read) = (
             count(small.task_count, outcome.task_count),
             count(small.sample.requests, outcome.sample.requests),
             count(small.sample.bytes_read, outcome.sample.bytes_read),
         );
+        outcome.sample.bytes_written = written;
         outcome.sample.elapsed_s = extend(seconds);
         self.record_sample(case, phase, outcome, cache_reached);
         Ok(Some(seconds))

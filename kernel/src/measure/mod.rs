@@ -17,6 +17,7 @@ mod session;
 mod stores;
 mod walk;
 mod work_dir;
+mod writing;
 
 pub(crate) use grid::{GridSettings, batches, measure};
 pub(crate) use layouts::WrittenLayouts;

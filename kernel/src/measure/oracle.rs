@@ -110,7 +110,7 @@ impl<'a> Tally<'a> {
                     }
                 }
             }
-            Op::Call { .. } => {}
+            Op::Call { .. } | Op::WriteAll | Op::Append { .. } => {}
         }
     }
 

@@ -12,6 +12,7 @@ use super::expected::Expected;
 use super::report::Event;
 use super::schedule::{Progress, Sampler};
 use super::session::Session;
+use super::writing;
 use crate::reader::{Outcome, Reader, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
@@ -30,10 +31,12 @@ fn check_digests(
 }
 
 impl Session<'_> {
-    /// What a case must give, or `None` for a `call`.
+    /// What a case must give, or `None` for a `call` and for a write, which has no result.
     pub(super) fn expected(&self, case: usize) -> Result<Option<Rc<Expected>>> {
         let workload = self.plan.cases[case].workload;
-        if let Ok(Job { op: Op::Call { .. }, .. }) = self.plan.workloads[workload].job {
+        if let Ok(Job { op: Op::Call { .. } | Op::WriteAll | Op::Append { .. }, .. }) =
+            self.plan.workloads[workload].job
+        {
             return Ok(None);
         }
         self.answers.get(&workload).cloned().map(Some).ok_or_else(|| Error::invalid("its right answer is not known"))
@@ -95,6 +98,13 @@ impl Session<'_> {
 
     /// Times a case, with the cheap check of its result. It gives the state that the cache reached too.
     pub(super) fn time_case(&mut self, case: usize) -> Result<(Outcome, &'static str)> {
+        if self.plan.workloads[self.plan.cases[case].workload].job.as_ref().is_ok_and(|job| job.op.writes()) {
+            let (source, workspace) = (&self.layouts.source.data, self.layouts.workspace.clone());
+            let outcome =
+                self.with_reader(case, |reader, request| writing::sample(reader, request, source, &workspace))?;
+            self.checked.insert(case);
+            return Ok((outcome, ""));
+        }
         let expected = self.expected(case)?;
         self.read_case(case, |reader, request, truth| {
             let Some(expected) = &expected else { return reader.run(request) };
@@ -154,7 +164,8 @@ impl Session<'_> {
             phase,
             cache_reached: cache_reached.into(),
             peak_rss_mb: outcome.sample.peak_rss_mb.map(|peak| peak - held).filter(|&peak| peak > 0.0),
-            answer_sum: (checked && !planned.scaled && !outcome.decoded).then(|| outcome.answer.iter().sum()),
+            answer_sum: (checked && !planned.scaled && !outcome.decoded && !outcome.answer.is_empty())
+                .then(|| outcome.answer.iter().sum()),
             ..outcome.sample
         });
     }

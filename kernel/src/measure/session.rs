@@ -160,6 +160,7 @@ impl<'a> Session<'a> {
             array: &array,
             job,
             spot: None,
+            writing: None,
             read_chunks: case.read_chunks.as_ref(),
             block: plan.block(case, &array.shape),
             decoding: &self.decoding,

@@ -2,12 +2,12 @@
 
 use chunkbench_model::axis::Base;
 use chunkbench_model::grid::{Selection, grid_shape};
-use chunkbench_model::layout::MAX_CHUNKS;
+use chunkbench_model::layout::{Encoding, Layout, MAX_CHUNKS};
 use chunkbench_model::record::{Basis, Case, Status};
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::units;
-use chunkbench_model::workload::{Job, Workload};
+use chunkbench_model::workload::{Job, Op, Workload};
 
 use super::layouts::LayoutChoice;
 use super::memory::Reading;
@@ -32,6 +32,16 @@ pub(crate) struct PlannedCase {
     pub(crate) in_flight: u64,
     /// Whether its figures are estimates, from a partly written layout or from parts of the workload.
     pub(crate) scaled: bool,
+}
+
+/// Fails if no library can do a job that writes on this layout.
+pub(crate) fn can_write(job: &Job, layout: &Layout) -> Result<()> {
+    let (cause, fix) = match job.op {
+        _ if layout.encoding != Encoding::Dense => ("writes are timed only on dense arrays", "use --encoding dense"),
+        Op::Append { .. } if layout.chunks.is_none() => ("a contiguous array cannot grow", "give it --chunks"),
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
 }
 
 /// The array in one layout in one store.
@@ -175,6 +185,9 @@ impl Plan {
         let (choice, shape) = (&self.layouts[case.layout].choice, &self.array.shape);
         choice.refusal.clone().map_or(Ok(()), Err)?;
         let job = self.workloads[case.workload].job.as_ref().map_err(Error::clone)?;
+        if job.op.writes() {
+            return can_write(job, &choice.layout).map(|()| job);
+        }
         let (block, encoding) = (self.block(case, shape), choice.layout.encoding);
         let largest = job.steps.get(self.workloads[case.workload].largest);
         let most_blocks = largest.map_or(0, |step| volume(&step.shape())).min(volume(&grid_shape(shape, &block)));

@@ -24,7 +24,7 @@ const DEFAULT_IN_FLIGHT: u64 = 16;
 /// The readers for one workload on one layout.
 fn readers(settings: &PlanSettings, layout: &Layout, workload: &Workload) -> Vec<PlannedReader> {
     let given = &settings.reading.environments;
-    let needs_python = matches!(workload, Workload::Call(..)) || !given.is_empty();
+    let needs_python = matches!(workload, Workload::Call(..)) || workload.writes() || !given.is_empty();
     let default = if needs_python { reader::usual_for(layout.format) } else { reader::native() };
     let in_environments = |name: ReaderName| {
         let environments = if name.is_python() {

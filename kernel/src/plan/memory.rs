@@ -25,6 +25,7 @@ pub(super) fn to_select(workload: &Workload, shape: &[u64]) -> u64 {
         Workload::Window(_, boxes) | Workload::Tile(_, boxes) => boxes.unwrap_or(DEFAULT_WINDOWS) * step,
         Workload::Sweep(.., boxes) => boxes * step,
         Workload::Take(axis, indices) => 8 * indices.min(shape.get(axis).copied().unwrap_or(0)),
+        Workload::Append(_, steps) => steps * step,
         _ => step,
     }
 }

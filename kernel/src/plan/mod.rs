@@ -10,7 +10,7 @@ mod settings;
 mod size;
 mod workloads;
 
-pub(crate) use cases::{Plan, PlannedCase, PlannedReader};
+pub(crate) use cases::{Plan, PlannedCase, PlannedReader, can_write};
 pub(crate) use current::nearest_writable;
 pub(crate) use current::{clip, stand_in, stand_in_notes};
 pub(crate) use grid::{first_case, plan};

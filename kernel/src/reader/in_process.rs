@@ -64,6 +64,8 @@ impl Reader for InProcess {
             format!("{} reads only {}", self.name, if format == FormatName::Hdf5 { "Zarr" } else { "HDF5" })
         } else if matches!(request.job.op, Op::Call { .. }) {
             "the workload `call` needs a Python reader".to_owned()
+        } else if request.job.op.writes() {
+            "a workload that writes needs h5py, zarr-python, tensorstore or xarray".to_owned()
         } else {
             // Each worker has sums of its own, and one more copy holds the rows' scales.
             return compute::check_memory(request.job, request.workers as u64 + 1);

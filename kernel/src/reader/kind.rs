@@ -9,12 +9,24 @@ use chunkbench_model::record::Sample;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Job;
+use serde::Serialize;
 
 use super::read_chunks::ReadChunks;
 use super::settings::{Environment, ReaderContext};
 use crate::convention::StoredArray;
 use crate::store::{BehindLink, Link, Read, Store};
 use crate::{Result, Stop};
+
+/// The files of a job that writes. The request's array only shows the layout.
+#[derive(Serialize)]
+pub(crate) struct Writing {
+    /// The path of the dataset to make.
+    pub(crate) target: String,
+    /// A file of values in C order, their shape, and where they start along the axis that grows.
+    pub(crate) values: String,
+    pub(crate) shape: Vec<u64>,
+    pub(crate) start: u64,
+}
 
 /// One sample to take.
 #[derive(Clone)]
@@ -26,6 +38,7 @@ pub(crate) struct SampleRequest<'a> {
     pub(crate) job: &'a Job,
     /// Selections to digest from the same opened array, once the job is timed and counted.
     pub(crate) spot: Option<&'a Job>,
+    pub(crate) writing: Option<&'a Writing>,
     /// The read chunks as asked. `None` is the reader's default.
     pub(crate) read_chunks: Option<&'a ReadChunks>,
     /// The read chunks as lengths, clipped to the array.

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 use kind::ReaderKind;
 use python::libraries;
 
-pub(crate) use kind::{Outcome, Reader, ReaderName, SampleRequest};
+pub(crate) use kind::{Outcome, Reader, ReaderName, SampleRequest, Writing};
 pub(crate) use manner::{DASK_BLOCK_BYTES, ONE_READ_BYTES};
 pub(crate) use python::can_import;
 pub(crate) use read_chunks::ReadChunks;

@@ -86,7 +86,11 @@ impl SourceArray {
             let fixed = matches!(workload, Workload::Slice(_) | Workload::Trace(_));
             let sized = matches!(
                 workload,
-                Workload::Window(..) | Workload::Tile(..) | Workload::Sweep(..) | Workload::Take(..)
+                Workload::Window(..)
+                    | Workload::Tile(..)
+                    | Workload::Sweep(..)
+                    | Workload::Take(..)
+                    | Workload::Append(..)
             );
             fixed_places |= fixed;
             for (axis, pick) in job.steps.iter().flat_map(|step| step.0.iter().enumerate()) {

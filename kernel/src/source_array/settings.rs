@@ -61,6 +61,11 @@ pub(crate) struct WorkloadSettings {
 }
 
 impl WorkloadSettings {
+    /// Whether any of those that were given writes.
+    pub(crate) fn writes(&self) -> bool {
+        self.given.iter().any(|(workload, _)| workload.writes())
+    }
+
     /// The workloads that were given, with no axis names, on an array whose axes have these.
     pub(crate) fn by_position(&self, axes: &[String]) -> Result<Vec<(Workload, f64)>> {
         let place = |(workload, weight): &(Workload, f64)| Ok((workload.by_position(axes)?, *weight));

@@ -167,7 +167,7 @@ settings! {
     }
     "Workloads" {
         "workloads" | "workload" Many "WORKLOAD" => workloads.given = Workload::parse_weighted,
-            "sum_axis0, sum_axis1, subset_mean, normalize_log1p_slice, scanpy_normalize_log1p, read_all, slice:100:200,:  window:SHAPE[:N], tile:SHAPE[:N], sweep:AXIS:SHAPE:N, take:AXIS:N, trace:FILE or call:FILE.py:FUNCTION. NAME@3 sets a weight [default: in run, sum_axis0 and a window along the first and the last axis; in tune, what fits the dataset]";
+            "sum_axis0, sum_axis1, subset_mean, normalize_log1p_slice, scanpy_normalize_log1p, read_all, slice:100:200,:  window:SHAPE[:N], tile:SHAPE[:N], sweep:AXIS:SHAPE:N, take:AXIS:N, trace:FILE, call:FILE.py:FUNCTION, write_all or append:AXIS:N. NAME@3 sets a weight [default: in run, sum_axis0 and a window along the first and the last axis; in tune, what fits the dataset]";
         "slice-obs" One "N" => workloads.params.slice_obs = positive, "The rows of subset_mean and normalize_log1p_slice [default: 4096]";
         "slice-vars" One "N" => workloads.params.slice_vars = positive, "The columns of those and of scanpy_normalize_log1p [default: 1024]";
         "target-sum" One "SUM" => workloads.params.target_sum = target_sum, "What each row is scaled to sum to [default: 1e4]";

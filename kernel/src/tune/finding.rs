@@ -91,7 +91,7 @@ fn second_copies(standings: &Standings, best: &Trial) -> Option<String> {
         let (trial, seconds) = others.min_by(|a, b| a.1.total_cmp(&b.1))?;
         let (read, gain) = (&problem.reads[workload], best.figure(workload)?.seconds / seconds);
         let (words, each) = (purpose::in_words(problem, read), units::duration(seconds / read.job.steps.len() as f64));
-        (gain > WORTH_A_COPY).then(|| {
+        (gain > WORTH_A_COPY && !read.job.op.writes()).then(|| {
             format!("in {} would read {words} in about {each}, {}x faster", trial.candidate.layout, factor(gain))
         })
     };

@@ -16,7 +16,7 @@ use super::probe::{CodecPrices, StorePrices};
 use super::problem::{Candidate, Problem};
 use super::space;
 use crate::cost::{self, Cost, Imagined};
-use crate::{Result, format, source};
+use crate::{Result, format, plan, source};
 
 /// The selections of a long workload that stand for all of them.
 const PRICED_STEPS: usize = 16;
@@ -31,6 +31,11 @@ const BLOCKS_KEPT: f64 = 32.0;
 const MAKING: f64 = 3e-9;
 const WRITING_A_CHUNK: f64 = 2e-5;
 const WRITING_AN_OBJECT: f64 = 1.5e-4;
+/// Seconds for a library to copy or to store a byte, and to open and close a dataset that it writes to.
+const STORING: f64 = 5e-10;
+const OPENING_TO_WRITE: f64 = 1e-3;
+/// The price of a write that a layout does not allow, which puts it last.
+const IMPOSSIBLE_S: f64 = 1e12;
 /// Seconds to sum a byte of selected values.
 const COMPUTE: f64 = 4e-11;
 
@@ -51,6 +56,11 @@ pub(super) struct Predicted {
     pub(super) overall: f64,
     /// What all workloads cost on S3, each times its weight.
     pub(super) dollars: f64,
+}
+
+/// How much slower other libraries are at a layout's codec. They use zlib, and we use libdeflate.
+fn slowdown(layout: &Layout) -> f64 {
+    if layout.codec.compressor == "gzip" { 4.0 } else { 1.0 }
 }
 
 /// The first selections of a job, and how many times as much the whole job is.
@@ -140,8 +150,7 @@ impl<'a> Model<'a> {
         let habits = reader.habits(layout.format, candidate.read_chunks.as_ref());
         let in_flight = self.problem.case.in_flight.min(habits.most_in_flight) as f64;
         let block_s = if layout.shards.is_some() { habits.sharded_block_s } else { habits.block_s };
-        // libhdf5 inflates with zlib, which is several times slower than our libdeflate.
-        let slower = if !reader.is_native() && layout.codec.compressor == "gzip" { 4.0 } else { 1.0 };
+        let slower = if reader.is_native() { 1.0 } else { slowdown(layout) };
         let copies = if reader.is_native() { 0.0 } else { 2e-10 * cost.wanted_bytes + 5e-11 * cost.decoded_bytes };
         let shared = cost.requests * store.request
             + cost.bytes * store.byte
@@ -213,6 +222,26 @@ impl<'a> Model<'a> {
         [fetched, fetched * block.min(file)]
     }
 
+    /// The seconds of a job that writes. An append decodes and encodes the chunks that it touches, and stores their shards whole.
+    fn price_write(&self, layout: &Layout, job: &Job) -> f64 {
+        let (problem, [share, decoding, encoding]) = (self.problem, self.codec(layout));
+        let (Ok(()), Some(chunk)) = (plan::can_write(job, layout), &layout.chunks) else {
+            let is_plain = layout.encoding == Encoding::Dense && job.op == Op::WriteAll;
+            return if is_plain { problem.bytes(Encoding::Dense) as f64 * STORING } else { IMPOSSIBLE_S };
+        };
+        let (habits, unit) =
+            (problem.reader(layout.format).habits(layout.format, None), layout.shards.as_ref().unwrap_or(chunk));
+        let workers = if habits.parallel { problem.case.workers as f64 } else { 1.0 };
+        let coding = (encoding + if job.op == Op::WriteAll { 0.0 } else { decoding }) * slowdown(layout) / workers;
+        let per_object = if layout.format == FormatName::Hdf5 { 0.0 } else { WRITING_AN_OBJECT + habits.block_s };
+        let per_chunk = problem.chunk_bytes(layout) as f64 * (coding + STORING) + 2.0 * habits.chunk_s;
+        let per_unit = problem.dtype.bytes(volume(unit)) as f64 * share * STORING + per_object;
+        let price = |step: &Selection| {
+            OPENING_TO_WRITE + step.cell_count(chunk) as f64 * per_chunk + step.cell_count(unit) as f64 * per_unit
+        };
+        job.steps.iter().map(price).sum()
+    }
+
     /// `effort` is as in [`Imagined`].
     pub(super) fn predict(&self, candidate: &Candidate, effort: u64) -> Predicted {
         let (problem, layout, store) = (self.problem, &candidate.layout, &self.store);
@@ -230,6 +259,10 @@ impl<'a> Model<'a> {
             |[requests, bytes]: [f64; 2]| requests * store.latency + bytes / store.bandwidth.min(store.total);
         let (opening, mut seconds, mut dollars) = (self.opening(layout), Vec::new(), 0.0);
         for ((job, times), read) in self.jobs.iter().zip(&problem.reads) {
+            if job.op.writes() {
+                seconds.push(self.price_write(layout, job) * times);
+                continue;
+            }
             // Dask cuts even a batch into its blocks, and other libraries are left a selection whole unless blocks are given.
             let (reader, is_part) = (problem.reader(layout.format), job.steps[0].shape() != problem.shape);
             let is_cut = candidate.read_chunks.as_ref().is_some_and(|asked| asked.shape().is_some());

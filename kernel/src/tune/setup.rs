@@ -47,6 +47,16 @@ fn check(spec: &Spec) -> Result<()> {
         return Err(Error::invalid("tune cannot tell what a `call` workload reads")
             .with_fix("describe its reads with trace:FILE, or use `chunkbench run`"));
     }
+    if spec.workloads.writes() {
+        let is_simulated = spec.reading.links.iter().any(Option::is_some);
+        let output =
+            spec.tuning.apply.iter().filter(|_| spec.stores.stores.is_empty() && spec.stores.work_dir.is_none());
+        let is_in_folder = spec.stores.stores.iter().chain(output).all(|store| store.path().is_some());
+        if is_simulated || !is_in_folder || spec.tuning.goal == Some(Goal::Cost) {
+            return Err(Error::invalid("tune weighs writes only by their time in a folder")
+                .with_fix("use a folder as --store, and leave out --network and --goal cost"));
+        }
+    }
     Ok(())
 }
 
@@ -100,13 +110,19 @@ fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool
             || stores.iter().any(|url| url.path().is_none() && store::fsspec_package(url).is_none());
         modules.extend(if through_gateway { &["fsspec", "aiohttp"][..] } else { &[] });
         modules.extend(stores.iter().filter_map(store::fsspec_package));
-        (spec.reading.environments.is_empty() && !can_import(&Environment::default(), &modules)).then(reader::native)
+        (spec.reading.environments.is_empty()
+            && !spec.workloads.writes()
+            && !can_import(&Environment::default(), &modules))
+        .then(reader::native)
     })
 }
 
 /// INPUT as a second part of the scratch store, if it lies on the same disk and is just what a copy would stand for.
 /// No copy is quite as slow as INPUT: another writer's gzip can take half as long again to decode.
 fn input_beside(scratch: &RunStore, Opened { spec, array, growth, .. }: &Opened) -> Option<RunStore> {
+    if spec.workloads.writes() {
+        return None;
+    }
     // xarray needs named axes. Behind a link, opening INPUT's other variables would count against its layout.
     if spec.reading.has_xarray()
         && (!array.is_labelled()

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use chunkbench_model::record::{Case, Gain, Phase, Run};
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::workload::Workload;
 use chunkbench_report::rank::{case_time, group};
 use chunkbench_report::summary::factor;
 
@@ -182,6 +183,9 @@ impl Kept<'_> {
 
     /// What the result promised for a workload.
     fn promised(&self, workload: &str) -> Option<String> {
+        if workload == "overall" && self.cases.iter().any(|case| writes(case)) {
+            return None;
+        }
         if let Some(gain) =
             self.run.advice.iter().flat_map(|advice| &advice.gains).find(|gain| gain.workload == workload)
         {
@@ -192,9 +196,14 @@ impl Kept<'_> {
     }
 }
 
+/// Writes are timed only on scratch copies, so neither on INPUT nor on OUTPUT.
+fn writes(case: &Case) -> bool {
+    case.workload.parse().as_ref().is_ok_and(Workload::writes)
+}
+
 /// Times OUTPUT against INPUT, and gives the lines that set each gain beside the promised one.
 pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<Vec<String>> {
-    let arrays = group(kept.cases.iter().copied(), |case| kept.run.array_of(case));
+    let arrays = group(kept.cases.iter().copied().filter(|case| !writes(case)), |case| kept.run.array_of(case));
     let Some(first) = arrays.first() else { return Ok(Vec::new()) };
     let each_s = (budget_s(&kept.spec(first, kept.output)?) / 2.0).max(LEAST_S) / arrays.len() as f64;
     let (mut readers, mut timings) = (RunningReaders::default(), Vec::new());

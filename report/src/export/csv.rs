@@ -125,6 +125,7 @@ impl<'a> Row<'a> {
             C::open_requests => number(sample.and_then(|s| s.open_requests)),
             C::requests => number(sample.and_then(|s| s.requests)),
             C::bytes_read => number(sample.and_then(|s| s.bytes_read)),
+            C::bytes_written => number(sample.and_then(|s| s.bytes_written)),
             C::objects => number(case.objects),
             C::write_s => number(case.write_s),
             C::peak_rss_mb => number(sample.and_then(|s| s.peak_rss_mb)),

@@ -284,6 +284,7 @@ fn sample(row: &Row) -> Result<Sample> {
         open_requests: row.whole(C::open_requests)?,
         requests: row.whole(C::requests)?,
         bytes_read: row.whole(C::bytes_read)?,
+        bytes_written: row.whole(C::bytes_written)?,
         retries: row.whole(C::retries)?,
         cache_reached: row.word(C::cache_reached),
         peak_rss_mb: row.amount(C::peak_rss_mb)?,

@@ -56,7 +56,9 @@ pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher, st
             Op::Sum { axis } => steps = without(&scan.selection.shape(), axis),
             Op::Mean => steps = without(&scan.selection.shape(), 0),
             Op::Normalize { .. } => {}
-            Op::Call { .. } => return Err(Error::new(ErrorKind::Unsupported, "`call` needs a Python reader")),
+            Op::Call { .. } | Op::WriteAll | Op::Append { .. } => {
+                return Err(Error::new(ErrorKind::Unsupported, "this workload needs a Python reader"));
+            }
         }
         match (array, &job.op) {
             (Array::Dense(array), &Op::Normalize { vars, target_sum, .. }) => {

@@ -13,6 +13,7 @@ const PLAIN: Library = Library {
     call_modules: &[],
     backend: |_, _, _| Vec::new(),
     keeps_blocks: false,
+    writes: true,
     uses_fsspec: true,
     needs_gateway: None,
     fixed_threads: false,
@@ -31,7 +32,15 @@ pub(in crate::reader) const DASK: ReaderKind = ReaderKind {
         let modules = &["numpy", "anndata.experimental", "dask.array", "distributed"];
         let call_modules = &["numpy", "dask.array", "distributed"];
         start(
-            Library { modules, call_modules, backend: usual_backend, keeps_blocks: true, check: check_dask, ..PLAIN },
+            Library {
+                modules,
+                call_modules,
+                backend: usual_backend,
+                keeps_blocks: true,
+                writes: false,
+                check: check_dask,
+                ..PLAIN
+            },
             name,
             environment,
             context,
@@ -132,7 +141,7 @@ pub(in crate::reader) const USER_FILE: ReaderKind = ReaderKind {
     formats: ALL_FORMATS,
     runs: Runs::InPython,
     habits: ZARR_PYTHON_HABITS,
-    start: |name, environment, context| start(PLAIN, name, environment, context),
+    start: |name, environment, context| start(Library { writes: false, ..PLAIN }, name, environment, context),
 };
 
 fn usual_backend(request: &SampleRequest, _: Route, _: &Installed) -> Vec<&'static str> {
@@ -141,13 +150,14 @@ fn usual_backend(request: &SampleRequest, _: Route, _: &Installed) -> Vec<&'stat
 
 /// As xarray chooses: netCDF4 for a path if that is installed, and h5netcdf for a file object.
 fn xarray_backend(request: &SampleRequest, route: Route, installed: &Installed) -> Vec<&'static str> {
-    let only_h5netcdf = installed.contains_key("h5netcdf") && !installed.contains_key("netCDF4");
+    let reads = !request.job.op.writes();
+    let only_h5netcdf = reads && installed.contains_key("h5netcdf") && !installed.contains_key("netCDF4");
     let mut modules = match request.array.layout.format {
         FormatName::Hdf5 if route == Route::Folder && !only_h5netcdf => vec!["netCDF4"],
         FormatName::Hdf5 => vec!["h5py", "h5netcdf"],
         _ => vec!["zarr"],
     };
-    modules.extend((request.read_chunks != Some(&ReadChunks::NoDask)).then_some("dask.array"));
+    modules.extend((reads && request.read_chunks != Some(&ReadChunks::NoDask)).then_some("dask.array"));
     modules
 }
 

@@ -63,6 +63,7 @@ impl Route {
 }
 
 /// What sets one library's reader apart from the others.
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct Library {
     /// The modules that it imports in any case, and those if it only runs `call` workloads.
     pub(super) modules: &'static [&'static str],
@@ -71,6 +72,8 @@ pub(super) struct Library {
     pub(super) backend: fn(&SampleRequest, Route, &Installed) -> Vec<&'static str>,
     /// Whether it reads even a batch in the read chunks.
     pub(super) keeps_blocks: bool,
+    /// Whether the worker can have it write an array.
+    pub(super) writes: bool,
     /// Whether it reaches stores through fsspec, and not by itself.
     pub(super) uses_fsspec: bool,
     /// Why it reaches a server only through our gateway, if it does.

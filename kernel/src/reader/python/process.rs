@@ -38,6 +38,7 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "chunkbench_worker/sums.py",
     "chunkbench_worker/tasks.py",
     "chunkbench_worker/user.py",
+    "chunkbench_worker/writing.py",
 ];
 
 /// Waits until our end of its input closes, as it does even if we are killed, then ends the process

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use chunkbench_model::workload::Job;
 use serde::{Deserialize, Serialize};
 
+use crate::reader::kind::Writing;
+
 #[derive(Serialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
 pub(super) enum Request<'a> {
@@ -61,6 +63,7 @@ pub(super) struct Target<'a> {
     pub(super) ours: bool,
     pub(super) decoding: &'a BTreeMap<&'static str, f64>,
     pub(super) modules: Vec<&'static str>,
+    pub(super) writing: Option<&'a Writing>,
 }
 
 /// The reply to any request. Each sets only its own fields.
@@ -80,6 +83,7 @@ pub(super) struct Reply {
     pub(super) digest_s: f64,
     pub(super) task_count: Option<u64>,
     pub(super) block: Vec<u64>,
+    pub(super) bytes_written: Option<u64>,
     pub(super) result_nbytes: Option<u64>,
     pub(super) fallback: String,
     pub(super) versions: BTreeMap<String, String>,

@@ -156,7 +156,7 @@ impl Python {
     }
 
     fn is_watched(&self, request: &SampleRequest) -> bool {
-        request.link.is_some() || self.context.python.count_requests
+        request.link.is_some() || (self.context.python.count_requests && !request.job.op.writes())
     }
 
     fn route(&self, request: &SampleRequest) -> Route {
@@ -181,6 +181,19 @@ impl Python {
             return Vec::new();
         }
         self.library.modules_for(request, self.route(request), self.name.is_cluster(), &self.installed)
+    }
+
+    fn admit_write(&self, request: &SampleRequest) -> Result<()> {
+        let (cause, fix) = if !request.array.ours {
+            ("a workload that writes runs only on a scratch copy, since INPUT is never changed", "leave out --in-place")
+        } else if !self.library.writes {
+            ("a workload that writes needs h5py, zarr-python, tensorstore or xarray", "choose another --reader")
+        } else if self.route(request) != Route::Folder {
+            ("writes are timed only in a folder, with no simulated link", "use a folder as --store, and no --network")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
     }
 
     /// Takes the worker for a request out of the list, or starts one.
@@ -261,6 +274,7 @@ impl Python {
             ours: request.array.ours,
             decoding: request.decoding,
             modules: self.modules_of(request),
+            writing: request.writing,
         };
         Ok(worker.process.ask(&Request::Open { trial: &target, slot }, limits)?.open_s)
     }
@@ -328,6 +342,9 @@ impl Reader for Python {
             }
             (self.library.check)(request, route, self.installed.get("zarr").map_or("", String::as_str))?;
         }
+        if request.job.op.writes() {
+            self.admit_write(request)?;
+        }
         if self.elsewhere && route == Route::Gateway {
             let cause = "the scheduler has workers on other machines, which cannot reach the gateway on loopback";
             return Err(Error::new(ErrorKind::Unsupported, cause)
@@ -380,6 +397,7 @@ fn outcome(reply: Reply, open_s: Option<f64>, counts: Option<(Counts, Counts)>) 
         open_requests: open_s.and(counts).map(|(opening, _)| opening.requests),
         requests: counts.map(|(_, reading)| reading.requests),
         bytes_read: counts.map(|(_, reading)| reading.bytes),
+        bytes_written: reply.bytes_written,
         retries: counts.map(|(opening, reading)| opening.retries + reading.retries),
         peak_rss_mb: reply.peak_rss_mb,
         driver_max_rss_mb: reply.driver_max_rss_mb,

@@ -1,0 +1,94 @@
+//! A sample of a workload that writes: a library makes a new dataset beside a scratch copy, and we read it back.
+
+use chunkbench_model::grid::{Region, extent, unravel};
+use chunkbench_model::layout::Layout;
+use chunkbench_model::shape::{join, volume};
+use chunkbench_model::workload::{Job, Op};
+
+use super::exact::show_value;
+use crate::convention::{Input, StoredArray};
+use crate::format::{self, Engine};
+use crate::reader::{Outcome, Reader, SampleRequest, Writing};
+use crate::source::{Data, Slab};
+use crate::workspace::Workspace;
+use crate::{Error, ErrorKind, Result, host};
+
+/// The values are held by us, by the library as it gets them and as it encodes them, and once more when they are read back.
+const COPIES_IN_MEMORY: u64 = 4;
+
+/// The values that a job needs: those that it writes, and those that are already in the chunks or shards that it adds to.
+fn region(job: &Job, layout: &Layout) -> Region {
+    let last = &job.steps[job.steps.len() - 1];
+    let mut region = last.bounds(&last.positions());
+    if let (Op::Append { axis }, Some(unit)) = (&job.op, layout.shards.as_ref().or(layout.chunks.as_ref())) {
+        let first = job.steps[0].0[*axis].at(0);
+        region[*axis].start = first - first % unit[*axis];
+    }
+    region
+}
+
+/// Times a job that writes, checks every value, and removes what was written.
+pub(super) fn sample(
+    reader: &mut dyn Reader,
+    request: &SampleRequest,
+    source: &Data,
+    workspace: &Workspace,
+) -> Result<Outcome> {
+    let (store, copy) = (request.store, request.array);
+    assert!(copy.ours, "a workload that writes is admitted only on a scratch copy");
+    let region = region(request.job, &copy.layout);
+    let needed = copy.dtype.bytes(volume(&extent(&region))).saturating_mul(COPIES_IN_MEMORY);
+    host::check_memory("holding the values to write", needed, host::memory_budget(), "use less data with --sample")
+        .map_err(|error| error.fix().iter().fold(Error::new(ErrorKind::Unsupported, error.cause()), Error::with_fix))?;
+    let mut values = Slab::new(region, copy.dtype);
+    source.dense().read(&values.region, &mut values.bytes)?;
+
+    let target = format!("{}.written.{}", copy.key, format::of(copy.layout.format).extension());
+    let values_key = format!("{}.values", copy.key);
+    let writing = Writing {
+        target: store.location(&target),
+        values: store.location(&values_key),
+        shape: extent(&values.region).to_vec(),
+        start: values.region.iter().map(|range| range.start).max().unwrap_or(0),
+    };
+    // A run that was killed may have left one in a work folder.
+    store.delete(&target)?;
+    let outcome = store
+        .put(&values_key, &values.bytes)
+        .and_then(|()| reader.run(&SampleRequest { writing: Some(&writing), ..request.clone() }))
+        .and_then(|outcome| check(request, &target, &values, workspace).map(|()| outcome));
+    let removed = store.delete(&target).and_then(|()| store.delete(&values_key));
+    outcome.and_then(|outcome| removed.map(|()| outcome))
+}
+
+/// Fails unless the dataset at a key has the copy's layout, ends where the values do, and holds exactly those.
+fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspace) -> Result<()> {
+    let copy = request.array;
+    let written = Input::open_in(request.store.clone(), key, &copy.path)?;
+    let (array @ StoredArray { dtype, .. }, _) = written.choose(Some(&copy.path))?;
+    if array.layout != copy.layout {
+        let cause = format!("the library cannot write this layout, and wrote {}", array.layout);
+        return Err(Error::new(ErrorKind::Unsupported, cause));
+    }
+    let shape: Vec<u64> = values.region.iter().map(|range| range.end).collect();
+    if (&array.shape[..], dtype) != (&shape[..], copy.dtype) {
+        let (found, right) = (join(&array.shape), join(&shape));
+        return Err(Error::invalid(format!(
+            "wrong answer: it wrote {found} {dtype} instead of {right} {}",
+            copy.dtype
+        )));
+    }
+    let (opened, mut found) =
+        (array.open(&written.location(), Engine::Native)?, Slab::new(values.region.clone(), dtype));
+    opened.parts()[0].read(&found.region, &workspace.fetcher(&**request.store), &mut found.bytes)?;
+    if found.bytes[..] == values.bytes[..] {
+        return Ok(());
+    }
+    let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    let pairs = found.bytes.chunks(dtype.size()).zip(values.bytes.chunks(dtype.size()));
+    let (place, (found, right)) = pairs.enumerate().find(|(_, (a, b))| a != b).expect("they differ");
+    let inside = unravel(place as u64, &extent(&values.region));
+    let at: Vec<String> = inside.iter().zip(&values.region).map(|(at, range)| (range.start + at).to_string()).collect();
+    let [found, right] = [found, right].map(|bytes| show_value(dtype, bits(bytes)));
+    Err(Error::invalid(format!("wrong answer: it wrote {found} instead of {right} at [{}]", at.join(", "))))
+}
