@@ -16,7 +16,7 @@ TINY = ["--shape", "16x16", "--format", "zarr3", "--chunks", "8x8", "--workloads
 
 def test_json_and_csv_give_the_same_ranking(chunkbench):
     flags = ["--network", "none", "latency=1ms", "--workloads", "sum_axis0@3", "window:1x-1:2", "--repeats", 8]
-    printed = chunkbench("run", *GRID, *flags, "--output", "r.json").stdout
+    printed = chunkbench("run", *GRID, *flags, "--all", "--output", "r.json").stdout
     chunkbench("report", "r.json", "--output", "r.csv")
     from_json, from_csv = chunkbench("report", "r.json"), chunkbench("report", "r.csv")
     assert (from_csv.stdout, from_csv.stderr) == (from_json.stdout, from_json.stderr)

@@ -46,7 +46,7 @@ def test_no_color_is_honoured(chunkbench, args):
 
 
 def test_a_narrow_terminal_gets_a_narrow_ranking(chunkbench):
-    screen = on_terminal(chunkbench, *RUN, columns=60, streams=["stdout"])
+    screen = on_terminal(chunkbench, *RUN, "--all", columns=60, streams=["stdout"])
     assert "zarr3" in screen and max(map(len, COLOUR.sub("", screen).splitlines())) <= 60
 
 
@@ -86,3 +86,30 @@ def test_bash_completes_flags(chunkbench):
     assert subprocess.check_output(["bash", "-c", script, BINARY], text=True) == "--read-chunks\n"
     for shell in ("zsh", "fish"):
         assert "read-chunks" in chunkbench("completions", shell).stdout
+
+
+LARGE_GRID = [
+    *["run", "--shape", "60x40", "--repeats", 1, "--store", "memory", "--reader", "native", "libhdf5"],
+    *["--chunks", "10x10", "20x20", "60x8", "8x40", "--codec", "none", "zstd:1", "gzip:1", "--workers", 1, 2],
+    *["--workloads", "sum_axis0", "window:1x-1", "take:1:5"],
+]
+
+
+@pytest.mark.parametrize("columns", [80, 120])
+def test_a_large_grid_ends_within_a_screen(chunkbench, columns):
+    screen = COLOUR.sub("", on_terminal(chunkbench, *LARGE_GRID, columns=columns))
+    lines = screen[screen.rindex("chunkbench: generated") :].splitlines()
+    assert sum(max(1, -(-len(line) // columns)) for line in lines) <= 30, screen
+    assert "Over 3 workloads on memory" in screen and "\noverall on memory" in screen and "--all" in screen
+
+
+def test_all_prints_every_ranking_and_workloads_are_named_in_words(chunkbench):
+    brief, whole = (chunkbench(*LARGE_GRID, *flags).stdout for flags in ([], ["--all"]))
+    assert "\nsum_axis0 on memory" not in brief and whole.count("\nsum_axis0 on memory") == 4
+    for words in [
+        "sum_axis0 is the sum of each column",
+        "window:1x-1 is 64 reads of a row",
+        "take:1:5 is one read of 5 scattered columns",
+    ]:
+        assert words in " ".join(brief.split()) and words in " ".join(whole.split())
+    assert "()" not in brief + whole

@@ -17,6 +17,10 @@ use crate::{output, signals, terminal};
 const USUAL_SAMPLES: u64 = 500_000;
 const USUAL_REPEATS: u64 = 1000;
 const BAR_STEPS: u64 = 1000;
+/// The lines of a screen, within which a run ends.
+const SCREEN: usize = 30;
+/// However many warnings there are, they leave the answer this many.
+const LEAST_ANSWER: usize = 20;
 
 /// Draws only when it is told something, so that no thread of its own disturbs a sample.
 pub(crate) struct Progress(ProgressBar);
@@ -109,6 +113,13 @@ impl Saved {
     }
 }
 
+/// The lines of a screen that are left by these warnings, and by the notes that say where the store and the result are.
+fn room_beside(warnings: &[String], style: export::Style) -> usize {
+    let lines = |length: usize| style.width.map_or(1, |width| length.div_ceil(width.max(1)));
+    let taken: usize = warnings.iter().map(|warning| lines("warning: ".len() + warning.len())).sum();
+    SCREEN.saturating_sub(taken + if style.width.is_some() { 3 } else { 2 }).max(LEAST_ANSWER)
+}
+
 /// Measures `with` a verb of the kernel. `planned_samples` says how many samples that will take.
 pub(crate) fn measure(
     spec: &Spec,
@@ -140,13 +151,17 @@ pub(crate) fn measure(
     for advice in runs[0].advice.iter_mut().filter(|_| !spec.given("apply").is_empty()) {
         (advice.command, advice.code) = Default::default();
     }
-    let (runs, table) = (&runs, if spec.is_on("all") { export::whole_table } else { export::table });
-    let printed = terminal::print(&table(runs, terminal::style()));
+    let (style, warnings) = (terminal::style(), export::warnings(&runs));
+    let printed = terminal::print(&if spec.is_on("all") {
+        export::whole_table(&runs, style)
+    } else {
+        export::brief_table(&runs, style, room_beside(&warnings, style))
+    });
     // If a closed terminal stopped the run, there is nothing left to print to.
     if !report.was_interrupted() {
         printed?;
     }
-    for warning in export::warnings(runs) {
+    for warning in warnings {
         terminal::warning(&warning);
     }
     match (&saving, saved.and_then(|saved| saved.file)) {

@@ -38,7 +38,10 @@ const actions = {
 /** @param {unknown} problem */
 function complain(problem) {
   const text = problem instanceof Error ? problem.message : String(problem);
-  find("#alerts").append(make("p", { className: "alert", role: "alert" }, text));
+  const close = make("button", { className: "plain", ariaLabel: "Close this message" }, "×");
+  const alert = make("div", { className: "alert" }, make("span", { role: "alert" }, text), close);
+  close.onclick = () => alert.remove();
+  find("#alerts").append(alert);
 }
 
 function chartWidth() {
@@ -50,6 +53,7 @@ function render() {
   /** @type {Page} */
   const page = JSON.parse(viewer.show(JSON.stringify(state)));
   const focused = document.activeElement?.id;
+  const scrolled = [...document.querySelectorAll(".scroll")].map((box) => ({ id: box.id, left: box.scrollLeft }));
 
   find("#empty").hidden = page.files.length > 0;
   find("#files").replaceChildren(...page.files.map(fileChip));
@@ -57,6 +61,7 @@ function render() {
   const brief = page.answers.length + page.sentences.length <= 3;
   const more = [...(brief ? page.sentences : []), page.scope].filter(Boolean).map((text) => make("p", {}, text));
   find("#answer").replaceChildren(...page.answers.map(answerLine), ...more);
+  find("#notices").replaceChildren(...page.notices.map((text) => make("p", { className: "alert" }, text)));
   fold("#findings", "More findings", brief ? [] : page.sentences);
   find("#advice").replaceChildren(...page.advice.map(adviceCard));
   fold("#warnings", "Warnings", page.warnings);
@@ -72,6 +77,7 @@ function render() {
   const tables = page.tables.map((table) => tableCard(table, actions, make("button", { onclick }, "Download CSV")));
   find("#tables").replaceChildren(...tables);
 
+  for (const { id, left } of scrolled) document.getElementById(id)?.scrollTo({ left });
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
@@ -110,9 +116,23 @@ function fold(selector, title, items) {
 }
 
 /** @param {Page["advice"][number]} advice */
-function adviceCard({ title, lines, code }) {
-  const text = lines.map((line) => make("p", {}, line));
-  return make("section", { className: "card advice" }, make("h2", {}, title), ...text, make("pre", {}, code));
+function adviceCard({ title, blocks, code }) {
+  const text = blocks.map((block) =>
+    block.startsWith(" ") ? make("pre", { className: "scroll" }, block) : make("p", {}, block),
+  );
+  const listing = make("pre", {}, code);
+  const copy = make("button", { ariaLive: "polite" }, "Copy");
+  copy.onclick = async () => {
+    // A page that is served without TLS has no clipboard, and the selection is then there for Ctrl-C.
+    getSelection()?.selectAllChildren(listing);
+    copy.textContent = "Selected";
+    await navigator.clipboard?.writeText(code).then(
+      () => (copy.textContent = "Copied"),
+      () => {},
+    );
+  };
+  const step = code ? [make("div", { className: "step" }, listing, copy)] : [];
+  return make("section", { className: "card advice" }, make("h2", {}, title), ...text, ...step);
 }
 
 /** @param {File[]} files */

@@ -10,9 +10,10 @@ export interface Page {
   files: string[];
   views: Choice | null;
   answers: [sentence: string, winner: string][];
+  notices: string[];
   sentences: string[];
   scope: string;
-  advice: { title: string; lines: string[]; code: string }[];
+  advice: { title: string; blocks: string[]; code: string }[];
   warnings: string[];
   filters: Filter[];
   choices: Choice[];

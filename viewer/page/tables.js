@@ -10,7 +10,11 @@ import { find, make } from "./dom.js";
 export function tableCard(table, actions, ...buttons) {
   const pages = table.pages ? [choiceMenu(table.pages, actions)] : [];
   const heading = make("div", { className: "heading" }, make("h2", {}, table.title), ...pages, ...buttons);
-  const body = make("div", { className: "scroll" }, tableElement(table, actions));
+  const body = make(
+    "div",
+    { className: "scroll", id: `scroll-${table.name}`, tabIndex: 0 },
+    tableElement(table, actions),
+  );
   return make("section", { className: "card" }, heading, make("p", { className: "note" }, table.note), body);
 }
 

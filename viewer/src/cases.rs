@@ -9,7 +9,7 @@ use chunkbench_model::record::{Basis, Case, Run, Sample, Status};
 use chunkbench_model::units::{MIB, count, duration, size};
 use chunkbench_report::plot::{Metric, speedup};
 use chunkbench_report::rank::{CaseRef, Entry, Ranking, data_name, describe, outcome, run_name};
-use chunkbench_report::summary::plural;
+use chunkbench_report::summary::{cost_per_1000, dask_tasks, dollars, plural};
 
 use crate::model::{Column, Row, Samples, State, Table};
 
@@ -31,6 +31,8 @@ enum Field {
     Metric(Metric),
     Speedup,
     Stored,
+    Tasks,
+    Cost,
 }
 
 impl Field {
@@ -44,6 +46,8 @@ impl Field {
             Self::Metric(metric) => metric.name(),
             Self::Speedup => "speed vs baseline",
             Self::Stored => "stored",
+            Self::Tasks => "Dask tasks",
+            Self::Cost => "S3 cost of 1,000 runs",
         }
     }
 
@@ -61,6 +65,8 @@ impl Field {
             Self::Metric(metric) => metric.of(entry?),
             Self::Speedup => entry?.speedup.map(|ratio| ratio.value).or(entry?.baseline.then_some(1.0)),
             Self::Stored => line.at.case.stored_bytes.map(|bytes| bytes as f64),
+            Self::Tasks => dask_tasks(entry?).map(|tasks| tasks as f64),
+            Self::Cost => cost_per_1000(entry?),
             Self::Layout | Self::Data | Self::Run => None,
         }
     }
@@ -79,6 +85,8 @@ impl Field {
             Self::Tier => self.number(line).map(|tier| tier.to_string()).unwrap_or_default(),
             Self::Metric(metric) => self.number(line).map(|value| metric.show(value)).unwrap_or_default(),
             Self::Stored => case.stored_bytes.map(size).unwrap_or_default(),
+            Self::Tasks => self.number(line).map(|tasks| count(tasks as u64)).unwrap_or_default(),
+            Self::Cost => self.number(line).map(dollars).unwrap_or_default(),
             Self::Speedup => match line.ranked {
                 Some((_, entry)) if entry.baseline => "baseline".to_owned(),
                 ranked => ranked.and_then(|(_, entry)| entry.speedup).map(speedup).unwrap_or_default(),
@@ -150,7 +158,7 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
     fields.extend(shown.iter().any(|at| !ptr::eq(at.run, shown[0].run)).then_some(Field::Run));
     fields.extend([Field::Tier, Field::Metric(Metric::Time), Field::Speedup]);
     fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));
-    fields.push(Field::Stored);
+    fields.extend([Field::Stored, Field::Tasks, Field::Cost]);
     fields.retain(|field| *field == Field::Layout || lines.iter().any(|line| !field.text(line).is_empty()));
 
     let order = state.get("sort");

@@ -1,9 +1,11 @@
 //! The view of a history: the steps, and each case over time.
 
+use chunkbench_report::export;
 use chunkbench_report::history::{Figure, History, Series, Step};
 use chunkbench_report::plot::timeline;
-use chunkbench_report::rank::group;
+use chunkbench_report::rank::{self, group};
 
+use crate::answer;
 use crate::library::Library;
 use crate::model::{Column, Page, Row, State, Table};
 
@@ -26,6 +28,10 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
     let history = History::new(library.digests().filter(|run| branch.is_none_or(|name| run.branch == name)));
     page.sentences = history.summary();
     page.answers.push((page.sentences.remove(0), String::new()));
+    let newest = history.runs.last().and_then(|last| library.runs.iter().find(|run| run.run_id == last.id));
+    let newest = newest.map(std::slice::from_ref).unwrap_or_default();
+    let unfinished = export::unfinished(newest).map(|sentence| sentence.replacen("This run", "The newest run", 1));
+    page.notices = unfinished.chain(answer::failures(rank::cases(newest))).collect();
     page.lists = [true, false].into_iter().filter_map(|worse| changes(&history, worse, state)).collect();
 
     // The cases with the largest regressions come first, and so does their machine.

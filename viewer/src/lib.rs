@@ -1,6 +1,8 @@
 //! The page's logic. The script passes in files and the state of the controls, and gets back all
 //! that is to be shown, as JSON in the shapes of `model`.
 
+mod answer;
+mod arrays;
 mod cases;
 mod decode;
 mod history;

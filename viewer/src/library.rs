@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use chunkbench_model::record::Run;
 use chunkbench_report::history::{Digest, History};
+use chunkbench_report::rank::run_name;
 use chunkbench_report::{export, import};
 use serde::Deserialize;
 
@@ -13,7 +14,7 @@ use serde::Deserialize;
 pub(crate) struct Source {
     name: String,
     runs: Vec<Run>,
-    /// Whether it is a folder in which the same cases recur.
+    /// Whether it is a folder, or one of several files, in which the same cases recur.
     history: bool,
     /// That folder's runs beyond the newest few, which come without their samples.
     older: Vec<Digest>,
@@ -23,7 +24,10 @@ pub(crate) struct Source {
 pub(crate) struct Library {
     /// Each file, without its runs, and how many of them it brought.
     files: Vec<(Source, usize)>,
+    /// Each is labelled with its file, so that the charts and the tables name that.
     pub runs: Vec<Run>,
+    /// The label that each run came with.
+    pub labels: Vec<String>,
     derived: Derived,
 }
 
@@ -57,6 +61,8 @@ impl Library {
             *count = stays.by_ref().take(*count).filter(|&stays| stays).count();
         }
         self.files.retain(|(source, count)| *count > 0 || !source.older.is_empty());
+        let mut stays = counted.iter().copied();
+        self.labels.retain(|_| stays.next() == Some(true));
         let mut stays = counted.into_iter();
         self.runs.retain(|_| stays.next() == Some(true));
         self.push(Source { name: name.to_owned(), runs, history: false, older: Vec::new() });
@@ -65,6 +71,14 @@ impl Library {
 
     fn push(&mut self, mut source: Source) {
         let count = source.runs.len();
+        for run in &mut source.runs {
+            self.labels.push(run.label.clone());
+            if count == 1 && run.label.is_empty() && self.runs.iter().all(|other| other.label != source.name) {
+                run.label.clone_from(&source.name);
+            } else if count == 1 || !source.history {
+                run.label = format!("{} in {}", run_name(run), source.name);
+            }
+        }
         self.runs.append(&mut source.runs);
         self.files.push((source, count));
         self.derived = Derived::default();
@@ -73,7 +87,9 @@ impl Library {
     pub(crate) fn remove(&mut self, place: usize) {
         if place < self.files.len() {
             let start: usize = self.files[..place].iter().map(|(_, count)| count).sum();
-            self.runs.drain(start..start + self.files.remove(place).1);
+            let places = start..start + self.files.remove(place).1;
+            self.labels.drain(places.clone());
+            self.runs.drain(places);
             self.derived = Derived::default();
         }
     }

@@ -71,6 +71,8 @@ pub(crate) struct Page {
     pub views: Option<Choice>,
     /// The sentences that the page opens with, each with the words in it that stand out.
     pub answers: Vec<(String, String)>,
+    /// Runs that did not finish and cases that failed, which are never folded away.
+    pub notices: Vec<String>,
     /// The rest of the summary.
     pub sentences: Vec<String>,
     /// What the filters leave, if not all.
@@ -117,7 +119,8 @@ pub(crate) struct Filter {
 #[derive(Serialize)]
 pub(crate) struct Advice {
     pub title: String,
-    pub lines: Vec<String>,
+    /// Sentences, and tables, which begin with a space.
+    pub blocks: Vec<String>,
     pub code: String,
 }
 

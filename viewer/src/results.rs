@@ -8,13 +8,12 @@ use chunkbench_report::plot::{self, Metric, Options};
 use chunkbench_report::rank::{self, CaseRef, Ranking, run_name};
 use chunkbench_report::{export, summary};
 
-use crate::cases;
 use crate::library::Library;
-use crate::model::{Advice, Choice, Filter, Page, State};
+use crate::model::{Choice, Filter, Page, State};
+use crate::{answer, arrays, cases};
 
 /// The most values of one axis that are offered as a baseline.
 const MOST_BASELINES: usize = 200;
-const MOST_ANSWERS: usize = 4;
 
 /// The runs that are looked at: all, or one. In a history, that is at first the newest.
 fn runs<'a>(library: &'a Library, state: &State) -> (Choice, &'a [Run]) {
@@ -77,50 +76,33 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
     page.answers = match (shown.len(), rankings.len()) {
         (0, _) if !filters.is_empty() => vec![("No case passes the filters.".to_owned(), String::new())],
         (_, 0) => vec![("No case has a time: the table gives each one's reason.".to_owned(), String::new())],
-        _ => answers(&rankings),
+        _ => Vec::new(),
     };
-    page.sentences = summary::sentences(&rankings);
-    page.sentences.retain(|sentence| page.answers.iter().all(|(answer, _)| answer != sentence));
+    page.notices = export::unfinished(runs).chain(answer::failures(shown.iter().copied())).collect();
     let all: usize = runs.iter().map(|run| run.cases.len()).sum();
     if (1..all).contains(&shown.len()) {
         page.scope = format!("The filters leave {} of {}.", count(shown.len() as u64), summary::plural(all, "case"));
     }
-    for status in [Status::Failed, Status::Skipped] {
-        let count = shown.iter().filter(|at| rank::outcome(at.case).0 == status).count();
-        let text = || {
-            format!("{} {}, so not ranked; the table gives the reasons", summary::plural(count, "case"), status.name())
-        };
-        page.warnings.extend((count > 0).then(text));
-    }
-    for run in runs {
-        let title = if runs.len() > 1 { format!("Advice from run {}", run_name(run)) } else { "Advice".to_owned() };
-        page.advice.extend(run.advice.clone().map(|advice| Advice {
-            title,
-            code: advice.next_step().1.to_owned(),
-            lines: advice.summary,
-        }));
-    }
+    let skipped = shown.iter().filter(|at| rank::outcome(at.case).0 == Status::Skipped).count();
+    let text = || format!("{} skipped, so not ranked; the table gives the reasons", summary::plural(skipped, "case"));
+    page.warnings.extend((skipped > 0).then(text));
+    page.advice = answer::advice(runs);
     page.filters = filters;
     draw(page, &rankings, baselines, state);
     page.tables.push(cases::table(&library.runs, &shown, &rankings, state));
 }
 
-/// The verdict for each store, under its first setting. Only a clear winner stands out.
-fn answers(rankings: &[Ranking]) -> Vec<(String, String)> {
-    let store =
-        |ranking: &&Ranking| [Axis::Store, Axis::Network].map(|axis| axis.of(ranking.entries[0].case()).into_owned());
-    let answer = |ranking: &Ranking| {
-        let alone =
-            ranking.entries[0].tier == Some(1) && ranking.entries.get(1).is_some_and(|next| next.tier == Some(2));
-        (summary::verdict(ranking), if alone { ranking.entries[0].label.clone() } else { String::new() })
-    };
-    rank::group(summary::leading(rankings), store).iter().take(MOST_ANSWERS).map(|same| answer(same[0])).collect()
-}
-
 fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State) {
     let settings = summary::settings(rankings);
     let names = settings.iter().map(|rankings| rankings[0].setting.as_str());
-    let Some(siblings) = settings.get(page.offer(state.among("setting", "Setting", names))) else { return };
+    let advised = |rankings: &Vec<&Ranking>| rankings[0].entries.iter().any(|entry| entry.case().recommended);
+    let choice = state.choice(
+        "setting",
+        "Setting",
+        names.map(|name| (name, name)),
+        settings.iter().position(advised).unwrap_or(0),
+    );
+    let Some(siblings) = settings.get(page.offer(choice)) else { return };
     let workloads = siblings.iter().map(|ranking| plot::workload(ranking));
     let focus = siblings[page.offer(state.among("workload", "Workload", workloads))];
 
@@ -133,11 +115,17 @@ fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State)
     let rows = page.offer(state.choice("rows", "Rows", limits.iter().map(|n| (n.to_string(), format!("best {n}"))), 0));
     let options =
         Options { width: state.width, metric: metrics.get(metric).copied().unwrap_or_default(), rows: limits[rows] };
+    answer::tell(page, rankings, focus, options.metric);
+    page.lists.extend(arrays::table(rankings, focus));
     page.charts = plot::charts(rankings, focus, options).into_iter().map(Into::into).collect();
 }
 
 pub(crate) fn csv(library: &Library, state: &State) -> String {
-    let mut runs = runs(library, state).1.to_vec();
+    let (choice, runs) = runs(library, state);
+    let mut runs = runs.to_vec();
+    for (run, label) in runs.iter_mut().zip(&library.labels[choice.selected.saturating_sub(1)..]) {
+        run.label.clone_from(label);
+    }
     let passes = filters(&runs, state).1;
     for run in &mut runs {
         run.cases.retain(&passes);

@@ -216,7 +216,7 @@ pageTest("advice, roles, failures and scaled numbers are shown as such", async (
   }
   const page = await view();
   await drop(page, { "tuned.json": JSON.stringify(run) });
-  assert.deepEqual(await texts(page, "#advice :is(p, pre)"), ["Use 64x64.", run.advice.code]);
+  assert.deepEqual(await texts(page, "#answer .lead, #advice pre"), ["Use 64x64.", run.advice.code]);
   const drawn = Object.fromEntries((await marks(page, "ranking")).map((mark) => [mark.label, mark.texts.join(" ")]));
   assert.match(drawn["zarr3 64x64"], /\(recommended\) ≈/);
   assert.match(drawn["zarr3 256x32"], /\(current\) .* baseline$/);

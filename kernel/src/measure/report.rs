@@ -29,7 +29,7 @@ pub enum Event<'a> {
     Warning(&'a str),
 }
 
-/// The result of a run. It prints as the table that the command line shows.
+/// The result of a run. It prints as the tables that `chunkbench report` shows.
 #[derive(Clone, Debug, Default)]
 pub struct Report(pub(crate) Run);
 

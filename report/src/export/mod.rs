@@ -1,6 +1,7 @@
 //! Results as text: tables for people, and files for other programs.
 
 mod asv;
+mod brief;
 mod csv;
 mod dashboards;
 pub(crate) mod document;
@@ -11,11 +12,13 @@ mod warnings;
 
 pub use self::csv::csv;
 pub use asv::asv;
+pub use brief::brief_table;
 pub use dashboards::{bmf, github_action_benchmark};
 pub use document::{MARK, Style};
 pub(crate) use ranked_json::axes;
 pub use ranked_json::{RANKINGS_MARK, rankings};
 pub(crate) use sections::origin;
+pub use sections::unfinished;
 pub use warnings::warnings;
 pub(crate) use warnings::{machines, truncated, warnings_of};
 

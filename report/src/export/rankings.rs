@@ -6,12 +6,12 @@ use unicode_width::UnicodeWidthStr;
 
 use super::document::{Column, Document, Table, Tone};
 use crate::rank::{Entry, Ranking, group};
-use crate::summary::{self, Contest, Gain, Outcome, plural};
+use crate::summary::{self, Contest, Gain, Outcome, dollars, plural};
 use chunkbench_model::record::{Basis, Case, Sample};
 use chunkbench_model::units::{count, duration, rounded, size};
 
 /// The rows that a long ranking keeps, besides the baseline and the recommended layout.
-const ROWS: usize = 12;
+pub(super) const ROWS: usize = 12;
 const GAIN_ROWS: usize = 24;
 
 /// What qualifies an entry's numbers.
@@ -37,10 +37,6 @@ fn counted(entry: &Entry, of: impl Fn(&Sample) -> Option<u64>) -> Option<u64> {
     entry.figure(|sample| of(sample).map(|number| number as f64)).map(|number| number.round() as u64)
 }
 
-fn dollars(amount: f64) -> String {
-    if amount > 0.0 && amount < 0.1 { format!("${amount:.4}") } else { format!("${amount:.2}") }
-}
-
 fn heading(ranking: &Ranking, shared: &[&str]) -> String {
     let mut marks = shared.to_vec();
     marks.extend((!ranking.paired && ranking.entries.len() > 1).then_some("unpaired"));
@@ -48,12 +44,12 @@ fn heading(ranking: &Ranking, shared: &[&str]) -> String {
     with_marks(&ranking.title(), &marks) + &covers
 }
 
-/// One ranking. `leading` says that it is the one that answers for its setting.
-pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool, all: bool) {
+/// About the `most` rows of one ranking. If it is `leading`, columns that do not fit get a second table.
+pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool, most: usize) {
     let mut shared = marks(&ranking.entries[0]);
     shared.retain(|mark| ranking.entries.iter().all(|entry| marks(entry).contains(mark)));
     let kept = |(place, entry): &(usize, &Entry)| {
-        all || *place < ROWS || ranking.entries.len() == ROWS + 1 || entry.baseline || entry.case().recommended
+        *place < most || ranking.entries.len() - 1 == most || entry.baseline || entry.case().recommended
     };
     let rows: Vec<&Entry> = ranking.entries.iter().enumerate().filter(kept).map(|(_, entry)| entry).collect();
     let label = |entry: &&Entry| {
@@ -116,6 +112,18 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
         spill: (remote && leading).then_some(names),
     });
     cut(document, ranking.entries.len() - rows.len(), "slower one");
+}
+
+/// What the first `most` workloads are, and how much one time of each covers.
+pub(super) fn workloads(document: &mut Document, rankings: &[Ranking], most: usize) {
+    let single = rankings.iter().filter(|ranking| ranking.workload.is_some());
+    let told = |ranking: &Ranking| {
+        let at = ranking.entries[0].cases[0];
+        Some(format!("{} is {}", ranking.name(), summary::in_words(at.run, at.case)?))
+    };
+    let all = group(single.filter_map(told), Clone::clone);
+    document.list("What is timed", all.iter().take(most).map(|same| same[0].clone()).collect());
+    cut(document, if most > 0 { all.len().saturating_sub(most) } else { 0 }, "more workload");
 }
 
 fn cut(document: &mut Document, hidden: usize, what: &str) {
@@ -199,13 +207,19 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
     });
     let lines = [
         (entries().any(|entry| entry.speedup.is_some()), "vs: above 1x is faster."),
-        (entries().any(|entry| entry.speedup.is_some_and(|ratio| ratio.interval.is_some())), "Intervals are 95%."),
+        (
+            entries().any(|entry| entry.speedup.is_some_and(|ratio| ratio.interval.is_some())),
+            "Its 95% interval is in brackets.",
+        ),
         (rivals().any(|entry| entry.tier.is_some()), "Within a tier there is no clear difference."),
-        (rivals().any(|entry| entry.tier.is_none() && !entry.screened_out), "Tier -: too few paired rounds to tell."),
-        (marked("screening only"), "Tier out: dropped after screening."),
+        (
+            rivals().any(|entry| entry.tier.is_none() && !entry.screened_out),
+            "Tier -: too few paired rounds to tell them apart.",
+        ),
+        (marked("screening only"), "Tier out: dropped after the first few rounds."),
         (
             rankings.iter().any(|ranking| ranking.workload.is_none()),
-            "overall: the weighted geometric mean of the times of the workloads that all its rows have, and the sums of their counts.",
+            "overall: the weighted geometric mean of the workloads' times, and the sums of their counts.",
         ),
         (marked("sampled"), "sampled: measured on a part of the array."),
         (marked("scaled"), "scaled: a part was written and timed, and scaled up to the whole."),

@@ -21,15 +21,9 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
         return document;
     }
     let ranked = rank::rank(runs);
-    document.space();
-    if ranked.is_empty() {
-        document.text("No case has a time, so there is nothing to rank.", Tone::Plain);
-    }
-    match summary::sentences(&ranked) {
-        // The fastest layout may be over one of `tune`'s limits, and must not pass for the answer.
-        _ if is_advice => {}
-        one if one.len() == 1 => document.text(&one[0], Tone::Plain),
-        several => document.items(several),
+    // The fastest layout may be over one of `tune`'s limits, and must not pass for the answer.
+    if !is_advice || ranked.is_empty() {
+        answer(&mut document, summary::sentences(&ranked));
     }
 
     let mut starred = false;
@@ -43,7 +37,7 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
     let hidden = settings.split_off(settings.len().min(limit)).len();
     for setting in &settings {
         for (place, ranking) in setting.iter().enumerate() {
-            rankings::ranking(&mut document, ranking, place == 0, all);
+            rankings::ranking(&mut document, ranking, place == 0, if all { usize::MAX } else { rankings::ROWS });
             rankings::read_chunks(&mut document, ranking, all);
         }
     }
@@ -51,6 +45,7 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
         document.space();
         document.text(format!("report --all also shows {}.", plural(hidden, "more setting")), Tone::Plain);
     }
+    rankings::workloads(&mut document, &ranked, limit);
     reasons(&mut document, runs, limit);
 
     let shown: Vec<&Ranking> = settings.into_iter().flatten().collect();
@@ -61,6 +56,15 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
         document.text(legend.join(" "), Tone::Faint);
     }
     document
+}
+
+pub(super) fn answer(document: &mut Document, sentences: Vec<String>) {
+    document.space();
+    match &sentences[..] {
+        [] => document.text("No case has a time, so there is nothing to rank.", Tone::Plain),
+        [one] => document.text(one, Tone::Plain),
+        _ => document.items(sentences),
+    }
 }
 
 /// A run's label, date, commit and machine.
@@ -75,7 +79,7 @@ pub(crate) fn origin(run: &Run) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
 }
 
-fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
+pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
     let labels = Labels::of(runs);
     let data_name = |run: &'a Run| {
         let first = rank::cases(std::slice::from_ref(run)).next();
@@ -107,20 +111,27 @@ fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
         let of = if arrays.len() > 1 { format!(" from {}", data_name(runs[0])) } else { String::new() };
         document.text(format!("Sampled{of}: {}", runs[0].data.sampled.as_deref().unwrap_or_default()), Tone::Plain);
     }
-    for run in runs {
-        let subject = if several { format!("Run {}", rank::run_name(run)) } else { "This run".into() };
-        let what = match run.state {
-            State::Complete => continue,
-            State::Interrupted => "was interrupted",
-            State::Running => "was still going, or was killed",
-        };
-        document.text(format!("{subject} {what}: these are the rounds that it finished."), Tone::Bad);
+    for sentence in unfinished(runs) {
+        document.text(sentence, Tone::Bad);
     }
     document
 }
 
+/// A sentence for each run that did not reach its end.
+pub fn unfinished(runs: &[Run]) -> impl Iterator<Item = String> {
+    runs.iter().filter_map(|run| {
+        let subject = if runs.len() > 1 { format!("Run {}", rank::run_name(run)) } else { "This run".into() };
+        let what = match run.state {
+            State::Complete => return None,
+            State::Interrupted => "was interrupted",
+            State::Running => "was still going, or was killed",
+        };
+        Some(format!("{subject} {what}: these are the rounds that it finished."))
+    })
+}
+
 /// Failed and skipped cases and those that another reader stood in for, each reason once.
-fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
+pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     let varying: Vec<Axis> = Axis::all()
         .filter(|axis| !axis.is_layout() && axis.values(rank::cases(runs).map(|at| at.case)).len() > 1)
         .collect();
@@ -137,7 +148,10 @@ fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
         let item = |cases: &Vec<CaseRef>| format!("{}: {}", which(cases), reason(&cases[0]).unwrap_or_default());
         let mut items: Vec<String> = groups.iter().take(limit).map(item).collect();
         let rest = groups.iter().skip(limit).map(Vec::len).sum();
-        items.extend((rest > 0).then(|| format!("and {}, which report --all shows", plural(rest, "more case"))));
+        items.extend((rest > 0).then(|| {
+            let cases = if limit > 0 { format!("and {}", plural(rest, "more case")) } else { plural(rest, "case") };
+            format!("{cases}, which report --all shows")
+        }));
         document.list(heading, items);
     };
     let with = |status: Status| {

@@ -4,7 +4,7 @@ mod digest;
 mod steps;
 
 use crate::rank::{group, names};
-use crate::summary::plural;
+use crate::summary::{listed, plural};
 use chunkbench_model::units::{count, duration, rounded, size};
 
 pub use digest::{Digest, Reading};
@@ -128,6 +128,8 @@ pub struct History<'a> {
     pub runs: Vec<&'a Digest>,
     /// The cases, in the order of the newest runs.
     pub series: Vec<Series<'a>>,
+    /// The cases that failed in their machine's newest run, in words.
+    failing: Vec<String>,
 }
 
 impl<'a> History<'a> {
@@ -144,20 +146,28 @@ impl<'a> History<'a> {
             let Reading { workload, layout, setting, marks, .. } = reading;
             (&run.machine, &names.data, names.workload(workload), layout, setting, marks)
         });
-        let series = cases.into_iter().filter_map(|same| {
+        let series = cases.into_iter().map(|same| {
             let (_, reading, names) = same[0];
             let mut points: Vec<_> = same.iter().rev().map(|&(run, reading, _)| (run, reading)).collect();
             points.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
             let setting = [&reading.setting, &names.data, &reading.marks].map(String::as_str);
-            (points.len() > 1).then(|| Series {
+            Series {
                 steps: Figure::ALL.into_iter().flat_map(|figure| steps_of(&points, figure)).collect(),
                 name: format!("{}, {}", names.workload(&reading.workload), reading.layout),
                 setting: setting.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", "),
                 points,
-            })
+            }
         });
-        let series = series.collect();
-        Self { runs, series }
+        let mut series: Vec<Series> = series.collect();
+        let is_newest = |run: &Digest| {
+            runs.iter().rfind(|other| other.machine == run.machine).is_some_and(|last| std::ptr::eq(*last, run))
+        };
+        let fails =
+            |series: &&Series| series.points.last().is_some_and(|(run, reading)| reading.failed && is_newest(run));
+        let failing =
+            series.iter().filter(fails).map(|series| format!("{} ({})", series.name, series.setting)).collect();
+        series.retain(|series| series.points.len() > 1);
+        Self { runs, series, failing }
     }
 
     /// Whether most cases recur, so that the runs are better seen over time than side by side.
@@ -180,26 +190,36 @@ impl<'a> History<'a> {
         let mut standing = self.changes(true);
         let all = standing.len();
         standing.retain(|(_, step)| !step.undone);
-        let mut sentences = vec![match standing.first() {
+        let failed = (!self.failing.is_empty()).then(|| {
+            format!("{} failed in the newest result: {}.", plural(self.failing.len(), "case"), listed(&self.failing, 2))
+        });
+        let regressed = match standing.first() {
+            None if failed.is_some() => "No other case has a regression that stands.".to_owned(),
             None if all == 0 => "No regression was found.".to_owned(),
             None => format!("No regression still stands: {} came and went.", plural(all, "regression")),
             Some((at, step)) if standing.len() == 1 => format!("1 regression stands: {}.", self.series[*at].tell(step)),
             Some((at, step)) => {
                 format!("{} stand. The largest: {}.", plural(standing.len(), "regression"), self.series[*at].tell(step))
             }
-        }];
+        };
+        let mut sentences: Vec<String> = failed.into_iter().chain([regressed]).collect();
+        let is_lone =
+            |(at, step): &&(usize, Step)| step.figure == Figure::Time && step.to + 1 == self.series[*at].points.len();
+        sentences.extend(
+            standing
+                .first()
+                .filter(is_lone)
+                .map(|_| "Only the newest result shows it: run again to rule out a busy machine.".into()),
+        );
         let machines = group(&self.runs, |run| &run.machine).len();
         let (runs, cases) = (plural(self.runs.len(), "result"), plural(self.series.len(), "case"));
         let apart = if machines > 1 { format!(" on {machines} machines, which are kept apart") } else { String::new() };
         sentences.push(format!("{cases} followed through {runs}{apart}."));
-        let failing = self.series.iter().filter(|series| series.points.last().is_some_and(|point| point.1.failed));
-        sentences.extend(
-            Some(failing.count()).filter(|&n| n > 0).map(|n| format!("{} failed when last run.", plural(n, "case"))),
-        );
         let short = self.series.iter().filter(|series| values(&series.points, Figure::Time).len() < steps::FEWEST);
         sentences.extend(Some(short.count()).filter(|&n| n > 0).map(|n| {
             format!(
-                "A step in time shows only after {} results, which is more than there are for {}.",
+                "A slowdown of under {}x shows only after {} results, which is more than there are for {}.",
+                steps::JUMP,
                 steps::FEWEST,
                 plural(n, "case")
             )
@@ -215,7 +235,7 @@ pub(crate) fn values(points: &[(&Digest, &Reading)], figure: Figure) -> Vec<(usi
 
 fn steps_of(points: &[(&Digest, &Reading)], figure: Figure) -> Vec<Step> {
     let (places, values): (Vec<usize>, Vec<f64>) = values(points, figure).into_iter().unzip();
-    let levels = if figure == Figure::Time { steps::noisy(&values) } else { steps::exact(&values) };
+    let levels = if figure == Figure::Time { steps::of_times(&values) } else { steps::exact(&values) };
     let newest = levels.last().map_or(0.0, |level| level.value);
     let step = |pair: &[steps::Level]| {
         let (before, after) = (pair[0].value, pair[1].value);

@@ -6,6 +6,8 @@ use crate::stats::median;
 pub const THRESHOLD: f64 = 1.05;
 /// With fewer values than this, nothing says how noisy they are.
 pub(super) const FEWEST: usize = 6;
+/// A busy machine seldom slows a run by this factor, so the newest results need no others to confirm it.
+pub(super) const JUMP: f64 = 2.0;
 /// No time repeats better than this, however alike a few of them happen to be.
 const LEAST_NOISE: f64 = 0.005;
 
@@ -27,7 +29,24 @@ pub(super) fn exact(values: &[f64]) -> Vec<Level> {
     levels
 }
 
-/// The levels of a time: the least-squares fit to its logarithm, where each step has a price
+/// The levels of a time: those that last, and a jump in the newest few results.
+pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
+    let mut levels = noisy(values);
+    let from = levels.last().map_or(0, |level| level.start);
+    let jump = (values.len().saturating_sub(FEWEST).max(from + 1)..values.len()).find_map(|start| {
+        let [before, after] = [&values[from..start], &values[start..]].map(|part| median(part.iter().copied()));
+        let (before, after) = (before?, after?);
+        let is_jump = values[start..].iter().all(|&value| value >= before * JUMP);
+        is_jump.then_some([Level { start: from, value: before }, Level { start, value: after }])
+    });
+    if let Some(jump) = jump {
+        levels.pop();
+        levels.extend(jump);
+    }
+    levels
+}
+
+/// The levels that last: the least-squares fit to the times' logarithms, where each step has a price
 /// that follows the noise. A level needs two values, so one slow run is no step.
 pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
     let n = values.len();

@@ -79,7 +79,18 @@ fn a_failed_case_has_no_time_and_is_told() {
     runs[6..].iter_mut().for_each(|run| run.cases[0].status = Status::Failed);
     assert_eq!(steps(&runs), []);
     let digests: Vec<Digest> = runs.iter().map(Digest::of).collect();
-    assert!(History::new(&digests).summary().contains(&"1 case failed when last run.".to_owned()));
+    assert!(History::new(&digests).summary()[0].starts_with("1 case failed in the newest result: "));
+}
+
+#[test]
+fn a_jump_in_the_newest_results_is_a_step_however_few_there_are() {
+    for (days, slow, factor, found) in
+        [(2, 1, 10.0, 1), (5, 2, 10.0, 1), (30, 1, 10.0, 1), (30, 2, 10.0, 1), (30, 1, 1.9, 0)]
+    {
+        let runs: Vec<Run> =
+            (0..days).map(|day| run(day, "a", if day + slow < days { 1.0 } else { factor }, 1)).collect();
+        assert_eq!(steps(&runs), vec![(Figure::Time, days - slow, "10.0x".into(), false); found], "{days} days");
+    }
 }
 
 #[test]

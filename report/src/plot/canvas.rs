@@ -3,10 +3,13 @@
 
 use std::fmt::Write;
 
-use plotters::prelude::{Color, DrawingBackend, FontStyle, IntoFont, RGBColor, SVGBackend};
+use plotters::prelude::{
+    ChartBuilder, Color, DrawingBackend, IntoDrawingArea, RGBColor, SVGBackend, SeriesLabelPosition,
+};
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::Chart;
+use super::symbol::{Mark, Shape, Symbol};
 use super::words::{self, Font, escape};
 
 // viewer/page/theme.css swaps these for dark ones by their value.
@@ -25,20 +28,6 @@ pub(super) const RED: RGBColor = RGBColor(0xD5, 0x5E, 0x00);
 const PINK: RGBColor = RGBColor(0xCC, 0x79, 0xA7);
 const SKY: RGBColor = RGBColor(0x56, 0xB4, 0xE9);
 
-/// A symbol's outline.
-#[derive(Clone, Copy)]
-pub(super) enum Shape {
-    Circle,
-    Square,
-    Diamond,
-    Triangle,
-    Ring,
-    Bar,
-    Dash,
-}
-
-pub(super) type Symbol = (Shape, RGBColor);
-
 /// Series differ in shape too, so that a chart survives printing in grey.
 pub(super) const SERIES: [Symbol; 8] = [
     (Shape::Circle, BLUE),
@@ -55,7 +44,6 @@ pub(super) const SERIES: [Symbol; 8] = [
 pub(super) type Point = (f64, f64);
 
 pub(super) const MARGIN: f64 = 14.0;
-pub(super) const LINE: f64 = 16.0;
 
 fn pixel((x, y): Point) -> (i32, i32) {
     // plotters subtracts coordinates, which must not overflow whatever a file holds.
@@ -98,9 +86,14 @@ impl Canvas {
 
     /// Lets plotters draw, and keeps what it wrote inside its `<svg>` element.
     fn paint<E>(&mut self, draw: impl FnOnce(&mut SVGBackend) -> Result<(), E>) {
+        self.paint_down_to(0.0, |mut svg| draw(&mut svg));
+    }
+
+    /// The same for plotters' chart builder, which lays out a surface of a known size.
+    pub(super) fn paint_down_to<E>(&mut self, bottom: f64, draw: impl FnOnce(SVGBackend) -> Result<(), E>) {
         let mut document = String::new();
         // Drawing into a string cannot fail.
-        let _ = draw(&mut SVGBackend::with_string(&mut document, (0, 0)));
+        let _ = draw(SVGBackend::with_string(&mut document, (self.width as u32, bottom as u32)));
         let marks = document.split_once('\n').map_or("", |(_, rest)| rest);
         self.body.push_str(marks.trim_end().trim_end_matches("</svg>"));
     }
@@ -119,10 +112,9 @@ impl Canvas {
         if text.is_empty() {
             return;
         }
-        let weight = if font.bold { FontStyle::Bold } else { FontStyle::Normal };
-        // plotters divides a font's size by 1.24.
-        let style = (words::FAMILY, font.size * 1.24, weight).into_font().color(&font.colour);
-        self.paint(|svg| svg.draw_text(&words::plain(text), &style.pos(Pos::new(anchor, VPos::Center)), pixel(at)));
+        self.paint(|svg| {
+            svg.draw_text(&words::plain(text), &font.style().pos(Pos::new(anchor, VPos::Center)), pixel(at))
+        });
     }
 
     /// Lines of text, centred on `at` from top to bottom.
@@ -147,21 +139,34 @@ impl Canvas {
 
     /// Symbols and their meanings, under what is there.
     pub(super) fn legend(&mut self, items: &[(Symbol, String)]) {
-        let mut x = MARGIN;
-        for (symbol, text) in items {
-            let lines = Font::BODY.wrap(text, self.inner() - 18.0, 3);
-            let width = 18.0 + Font::BODY.widest(&lines);
-            if x > MARGIN && (x + width > self.right() || lines.len() > 1) {
-                (x, self.y) = (MARGIN, self.y + LINE + 2.0);
+        // plotters breaks no lines, so each further line of a text is an entry with no symbol.
+        let lines = |(symbol, text): &(Symbol, String)| {
+            let symbols = std::iter::once(Some(*symbol)).chain(std::iter::repeat(None));
+            symbols.zip(Font::BODY.wrap(text, self.inner() - 20.0, 3))
+        };
+        let entries: Vec<_> = items.iter().flat_map(lines).collect();
+        let (top, pitch) = (self.y + 2.0, Font::BODY.style().font.get_size() * 1.25);
+        self.y += entries.len() as f64 * pitch + if entries.is_empty() { 0.0 } else { 6.0 };
+        self.paint_down_to(self.y + MARGIN, |svg| {
+            let area = svg.into_drawing_area();
+            let mut chart = ChartBuilder::on(&area).build_cartesian_2d(0..1, 0..1)?;
+            for ((symbol, text), place) in entries.into_iter().zip(0..) {
+                let series = chart.draw_series(std::iter::empty::<Mark>())?.label(text);
+                // plotters centres a symbol by measuring the text, which a browser and a terminal do differently.
+                let y = (top + f64::from(place) * pitch) as i32 + 5;
+                if let Some(symbol) = symbol {
+                    series.legend(move |(x, _)| Mark { at: (x + 6, y), symbol, radius: 5 });
+                }
             }
-            self.symbol((x + 6.0, self.y + LINE / 2.0), *symbol, 5.0);
-            for (place, line) in lines.iter().enumerate() {
-                self.y += if place > 0 { LINE } else { 0.0 };
-                self.text((x + 18.0, self.y + LINE / 2.0), line, Font::BODY, HPos::Left);
-            }
-            x += if lines.len() > 1 { self.width } else { width + 16.0 };
-        }
-        self.y += if items.is_empty() { 0.0 } else { LINE + 8.0 };
+            let corner = SeriesLabelPosition::Coordinate(MARGIN as i32, top as i32);
+            chart
+                .configure_series_labels()
+                .position(corner)
+                .margin(0)
+                .legend_area_size(20)
+                .label_font(Font::BODY.style())
+                .draw()
+        });
     }
 
     pub(super) fn line(&mut self, from: Point, to: Point, colour: RGBColor, width: u32) {
@@ -204,18 +209,7 @@ impl Canvas {
         }
     }
 
-    pub(super) fn symbol(&mut self, (x, y): Point, (shape, colour): Symbol, radius: f64) {
-        let (x, y, r) = (x.round(), y.round(), radius);
-        match shape {
-            Shape::Circle => self.paint(|svg| svg.draw_circle(pixel((x, y)), r as u32, &colour.filled(), true)),
-            Shape::Ring => self.paint(|svg| svg.draw_circle(pixel((x, y)), r as u32, &colour.stroke_width(2), false)),
-            Shape::Square => self.rect((x - r, y - r), (x + r, y + r), colour),
-            Shape::Diamond => {
-                self.area(&[(x - r - 1.0, y), (x, y - r - 1.0), (x + r + 1.0, y), (x, y + r + 1.0)], colour);
-            }
-            Shape::Triangle => self.area(&[(x - r - 1.0, y + r), (x, y - r - 1.0), (x + r + 1.0, y + r)], colour),
-            Shape::Bar => self.line((x - 6.0, y), (x + 7.0, y), colour, 2),
-            Shape::Dash => self.dashed((x - 6.0, y), (x + 7.0, y), colour),
-        }
+    pub(super) fn symbol(&mut self, at: Point, symbol: Symbol, radius: f64) {
+        self.paint(|svg| Mark { at: pixel(at), symbol, radius: radius as i32 }.draw_on(svg));
     }
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use plotters::style::Color;
 use plotters::style::text_anchor::HPos;
 
-use super::canvas::{BAND, BLUE, Canvas, INK, MARGIN, MUTED, ORANGE, QUIET, RULE, Shape};
+use super::canvas::{BAND, BLUE, Canvas, INK, MARGIN, MUTED, ORANGE, QUIET, RULE};
+use super::symbol::Shape;
 use super::words::Font;
 use super::{Chart, Options, caption};
 use crate::rank::{CaseRef, Entry, Ranking};
@@ -42,6 +43,10 @@ struct Picture<'e, 'a> {
 impl<'e, 'a> Picture<'e, 'a> {
     fn new(entry: &'e Entry<'a>, at: CaseRef<'a>) -> Option<Self> {
         let (shape, layout) = (&at.run.data.shape[..], at.case.layout.typed()?);
+        // A run keeps the shape of its first array only.
+        if at.run.array_of(at.case) != at.run.data.array {
+            return None;
+        }
         if !(1..=MAX_AXES).contains(&shape.len()) || shape.iter().any(|length| !(1..1 << 48).contains(length)) {
             return None;
         }
@@ -201,7 +206,8 @@ fn view(pictures: &[Picture], axis: Option<usize>) -> Range<u64> {
 
 /// The best choice beside the baseline, under the workload on which one of them reads the most in vain.
 pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
-    let first = &ranking.entries[0];
+    let recommended = ranking.entries.iter().find(|entry| entry.case().recommended && options.metric.follows_time());
+    let first = recommended.or(options.metric.best(ranking).map(|(entry, _)| entry))?;
     let differs = |entry: &&Entry| {
         let (a, b) = (entry.case(), first.case());
         (&a.layout.chunks, &a.layout.shards, &a.layout.encoding, &a.read_chunksize)
@@ -244,7 +250,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         let name = |picture: &Picture| {
             let entry = picture.entry;
             let role = if std::ptr::eq(entry, first) {
-                "Ranked first"
+                if recommended.is_some() { "Recommended" } else { "Ranked first" }
             } else if entry.baseline {
                 "Baseline"
             } else {

@@ -1,6 +1,6 @@
 //! The figures that a chart can show.
 
-use crate::rank::Entry;
+use crate::rank::{Entry, Ranking};
 use crate::stats::median;
 use chunkbench_model::record::Sample;
 use chunkbench_model::units::{self, MIB};
@@ -101,8 +101,14 @@ impl Metric {
         if self == Self::Throughput { value.recip() } else { value }
     }
 
+    /// The entry that ranks first by it, and its value.
+    pub fn best<'e, 'a>(self, ranking: &'e Ranking<'a>) -> Option<(&'e Entry<'a>, f64)> {
+        let mut measured = ranking.entries.iter().filter_map(|entry| Some((entry, self.of(entry)?)));
+        if self.follows_time() { measured.next() } else { measured.min_by(|a, b| a.1.total_cmp(&b.1)) }
+    }
+
     /// Whether the ranking's order and tiers hold for it.
-    pub(super) fn follows_time(self) -> bool {
+    pub fn follows_time(self) -> bool {
         matches!(self, Self::Time | Self::Throughput)
     }
 

@@ -14,6 +14,7 @@ mod rows;
 mod scale;
 mod scaling;
 mod sides;
+mod symbol;
 mod timeline;
 mod words;
 

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use plotters::style::text_anchor::HPos;
 
-use super::canvas::{BLUE, Canvas, MUTED, ORANGE, PAPER, Point, QUIET, Shape};
+use super::canvas::{BLUE, Canvas, MUTED, ORANGE, PAPER, Point, QUIET};
 use super::metric::Unit;
-use super::scale::{Scale, upright};
+use super::scale::{Above, Scale, axes, upright};
+use super::symbol::Shape;
 use super::words::Font;
 use super::{Chart, Options, caption};
 use crate::rank::{Entry, Ranking};
@@ -50,7 +51,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     let (values, across) = upright(&mut canvas, values, &metric.title(ranking.workload.is_none()), 260.0);
     let down = values.pixels.end..values.pixels.start;
     let sizes = Scale::around(spots.iter().map(|spot| spot.size), Unit::Bytes, across.clone());
-    sizes.draw_below(&mut canvas, std::slice::from_ref(&down), "Stored size");
+    axes(&mut canvas, &sizes, "Stored size", Above::Plot(&values));
     let point = |spot: &Spot| (sizes.at(spot.size), values.at(spot.value));
 
     let front: Vec<Point> = spots.iter().filter(|spot| spot.front).map(point).collect();

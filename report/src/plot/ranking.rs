@@ -3,9 +3,10 @@
 use plotters::style::RGBColor;
 use plotters::style::text_anchor::HPos;
 
-use super::canvas::{BAND, BLUE, Canvas, INK, MARGIN, ORANGE, QUIET, Shape};
+use super::canvas::{BAND, BLUE, Canvas, INK, MARGIN, ORANGE, QUIET};
 use super::rows::{Frame, best};
-use super::scale::Scale;
+use super::scale::{Scale, axes};
+use super::symbol::Shape;
 use super::words::Font;
 use super::{Chart, Metric, Options, caption};
 use crate::rank::{Entry, Ranking};
@@ -60,7 +61,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     let ends =
         shown.iter().flat_map(|&(entry, value)| <[f64; 2]>::from(metric.interval(entry).unwrap_or((value, value))));
     let scale = Scale::from_zero(ends, metric.unit(), frame.left..end.max(frame.left + 20.0));
-    scale.draw_below(&mut canvas, &frame.spans(&rows), &metric.title(ranking.workload.is_none()));
+    axes(&mut canvas, &scale, &metric.title(ranking.workload.is_none()), frame.above(&rows));
 
     if let Some(row) = rows.get(options.rows).filter(|_| shown.len() < measured) {
         canvas.dashed((MARGIN, row.whole.start), (canvas.right(), row.whole.start), QUIET);

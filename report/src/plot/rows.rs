@@ -6,6 +6,7 @@ use std::ops::Range;
 use plotters::style::text_anchor::HPos;
 
 use super::canvas::{Canvas, MARGIN};
+use super::scale::Above;
 use super::words::Font;
 
 /// Under this width, a label beside its row leaves the row too little room.
@@ -70,12 +71,14 @@ impl Frame {
         self.labels.iter().map(row).collect()
     }
 
-    /// The stretches through which a grid line may run without crossing a label.
-    pub(super) fn spans(&self, rows: &[Row]) -> Vec<Range<f64>> {
-        match (rows.first(), rows.last()) {
-            (Some(first), Some(last)) if !self.narrow => vec![first.whole.start..last.whole.end; 1],
-            _ => rows.iter().map(|row| row.marks.clone()).collect(),
-        }
+    /// How far up grid lines may run. Where labels stand above their rows, the lines would cross them.
+    pub(super) fn above(&self, rows: &[Row]) -> Above<'static> {
+        let top = if self.narrow {
+            rows.last().map(|row| row.whole.end - 1.0)
+        } else {
+            rows.first().map(|row| row.whole.start)
+        };
+        Above::Rows(top.unwrap_or_default())
     }
 }
 

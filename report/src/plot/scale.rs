@@ -1,12 +1,12 @@
-//! Axes: where a value lies, and which ticks fit.
+//! A coordinate for plotters that knows our units, and the axes that its chart builder draws from it.
 
 use std::ops::Range;
 
-use plotters::coord::ranged1d::Ranged;
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 use plotters::coord::types::RangedCoordf64;
-use plotters::style::text_anchor::HPos;
+use plotters::prelude::{ChartBuilder, IntoDrawingArea};
 
-use super::canvas::{Canvas, LINE, MARGIN, MUTED, RULE};
+use super::canvas::{Canvas, MARGIN, MUTED, RULE};
 use super::metric::Unit;
 use super::words::Font;
 
@@ -21,6 +21,8 @@ pub(super) struct Scale {
     unit: Unit,
     /// Where the lowest and the highest value lie.
     pub pixels: Range<f64>,
+    /// The values that have a label. Without any, round ones are chosen.
+    labels: Vec<(f64, String)>,
 }
 
 fn extremes(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
@@ -37,7 +39,7 @@ impl Scale {
         if low > 1e-30 && high / low > WIDE {
             return Self::around([low, high], unit, pixels);
         }
-        Self { low: 0.0, high: high * 1.04, log: false, unit, pixels }
+        Self { low: 0.0, high: high * 1.04, log: false, unit, pixels, labels: Vec::new() }
     }
 
     /// Close around the values, on a log scale if they are far apart.
@@ -45,28 +47,32 @@ impl Scale {
         let (low, high) = extremes(values);
         if low > 1e-30 && high / low > 6.0 {
             let room = (high / low).powf(0.07);
-            return Self { low: low / room, high: high * room, log: true, unit, pixels };
+            return Self { low: low / room, high: high * room, log: true, unit, pixels, labels: Vec::new() };
         }
         let room = ((high - low) * 0.1).max(high * 0.05);
-        Self { low: (low - room).max(0.0), high: high + room, log: false, unit, pixels }
+        Self { low: (low - room).max(0.0), high: high + room, log: false, unit, pixels, labels: Vec::new() }
+    }
+
+    /// Over these values, with labels of the caller's.
+    pub(super) fn labelled(values: Range<f64>, log: bool, labels: Vec<(f64, String)>, pixels: Range<f64>) -> Self {
+        Self { low: values.start, high: values.end, log, unit: Unit::Count, pixels, labels }
     }
 
     pub(super) fn at(&self, value: f64) -> f64 {
-        let value = if value.is_nan() { self.low } else { value.clamp(self.low, self.high) };
-        let bend = |value: f64| if self.log { value.ln() } else { value };
-        let limits = (self.pixels.start as i32, self.pixels.end as i32);
-        RangedCoordf64::from(bend(self.low)..bend(self.high)).map(&bend(value), limits).into()
+        self.map(&value, (self.pixels.start as i32, self.pixels.end as i32)).into()
     }
 
     /// The axis's title, which owns up to a log scale.
-    pub(super) fn title(&self, name: &str) -> String {
+    fn title(&self, name: &str) -> String {
         if self.log { format!("{name} (log scale)") } else { name.to_owned() }
     }
 
     /// Round values and their labels, as many as fit if a label takes `room` pixels.
-    fn ticks(&self, room: impl Fn(&str) -> f64) -> Vec<(f64, String)> {
+    fn round_labels(&self, room: impl Fn(&str) -> f64) -> Vec<(f64, String)> {
         let fit = |ticks: &Vec<(f64, String)>| {
-            let apart = |a: &(f64, String), b: &(f64, String)| (a.0 - b.0).abs() >= room(&a.1).midpoint(room(&b.1));
+            let apart = |a: &(f64, String), b: &(f64, String)| {
+                (self.at(a.0) - self.at(b.0)).abs() >= room(&a.1).midpoint(room(&b.1))
+            };
             ticks.windows(2).all(|pair| apart(&pair[0], &pair[1]))
         };
         let tick = |value: f64, (factor, suffix): (f64, &str)| {
@@ -76,7 +82,7 @@ impl Scale {
                 1e3.. if self.unit == Unit::Count => chunkbench_model::units::count(number.round() as u64),
                 _ => format!("{number:.4}").trim_end_matches('0').trim_end_matches('.').to_owned(),
             };
-            (self.at(value), if value > 0.0 { format!("{text} {suffix}").trim_end().to_owned() } else { text })
+            (value, if value > 0.0 { format!("{text} {suffix}").trim_end().to_owned() } else { text })
         };
         let dense = |level: usize| -> Vec<(f64, String)> {
             if self.log {
@@ -104,65 +110,103 @@ impl Scale {
         values.filter(|value| (self.low..=self.high).contains(value)).collect()
     }
 
-    fn upright_ticks(&self) -> Vec<(f64, String)> {
-        self.ticks(|_| 30.0)
-    }
-
-    /// The width that its labels need as the upright axis.
-    pub(super) fn gutter(&self) -> f64 {
-        Font::SMALL.widest(self.upright_ticks().iter().map(|(_, text)| text)) + 8.0
-    }
-
-    /// Draws it as the upright axis, with a grid line at each tick.
-    pub(super) fn draw_left(&self, canvas: &mut Canvas, across: &Range<f64>) {
-        for (y, text) in self.upright_ticks() {
-            canvas.line((across.start, y), (across.end, y), RULE, 1);
-            canvas.text((across.start - 6.0, y), &text, Font::SMALL, HPos::Right);
-        }
-    }
-
-    /// Draws it under a plot, with a grid line at each tick through each of `spans`.
-    pub(super) fn draw_below(&self, canvas: &mut Canvas, spans: &[Range<f64>], name: &str) {
-        let ticks = self.ticks(|text| Font::SMALL.width(text) + 18.0);
-        for (span, (x, _)) in spans.iter().flat_map(|span| ticks.iter().map(move |tick| (span, tick))) {
-            canvas.line((*x, span.start), (*x, span.end), RULE, 1);
-        }
-        below(canvas, &self.pixels, &ticks, &self.title(name));
+    /// The same with those labels that fit side by side on a chart of this width.
+    fn level(&self, width: f64) -> Self {
+        let mut labels = if self.labels.is_empty() {
+            self.round_labels(|text| Font::SMALL.width(text) + 18.0)
+        } else {
+            self.labels.clone()
+        };
+        let mut taken = 0.0;
+        labels.retain(|(value, text)| {
+            let (x, half) = (self.at(*value), Font::SMALL.width(text) / 2.0);
+            let fits = x - half >= taken && x + half <= width;
+            taken = if fits { x + half + 10.0 } else { taken };
+            fits
+        });
+        Self { labels, ..self.clone() }
     }
 }
 
-/// An axis at the foot of what is there, with those of its labels that fit.
-pub(super) fn below(canvas: &mut Canvas, across: &Range<f64>, ticks: &[(f64, String)], title: &str) {
-    let y = canvas.y;
-    canvas.line((across.start, y), (across.end, y), MUTED, 1);
-    let mut taken = f64::MIN;
-    for (x, text) in ticks {
-        let half = Font::SMALL.width(text) / 2.0;
-        let middle = x.max(half + 2.0).min(canvas.width - half - 2.0);
-        if middle - half >= taken {
-            canvas.line((*x, y), (*x, y + 4.0), MUTED, 1);
-            canvas.text((middle, y + 13.0), text, Font::SMALL, HPos::Center);
-            taken = middle + half + 10.0;
-        }
+impl Ranged for Scale {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, value: &f64, limits: (i32, i32)) -> i32 {
+        let value = if value.is_nan() { self.low } else { value.clamp(self.low, self.high) };
+        let bend = |value: f64| if self.log { value.ln() } else { value };
+        RangedCoordf64::from(bend(self.low)..bend(self.high)).map(&bend(value), limits)
     }
-    canvas.y += 24.0;
-    for line in Font::BODY.wrap(title, canvas.inner(), 2) {
-        let half = Font::BODY.width(&line) / 2.0;
-        let middle = across.start.midpoint(across.end).max(MARGIN + half).min(canvas.right() - half);
-        canvas.text((middle, canvas.y + LINE / 2.0), &line, Font::BODY, HPos::Center);
-        canvas.y += LINE;
+
+    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
+        self.labels.iter().map(|(value, _)| *value).filter(|_| !hint.weight().allow_light_points()).collect()
     }
-    canvas.y += 8.0;
+
+    fn range(&self) -> Range<f64> {
+        self.low..self.high
+    }
 }
 
-/// Starts a plot with an upright axis: writes its title, draws it, and moves to its foot. It
-/// gives the axis, and the pixels that are left beside it.
+impl ValueFormatter<f64> for Scale {
+    fn format_ext(&self, value: &f64) -> String {
+        let label = self.labels.iter().find(|(own, _)| own.total_cmp(value).is_eq());
+        label.map(|(_, text)| text.clone()).unwrap_or_default()
+    }
+}
+
+/// Makes room for a plot with an upright axis: writes that axis's title, and moves to the plot's
+/// foot. It gives the axis, and the pixels that are left beside it.
 pub(super) fn upright(canvas: &mut Canvas, mut scale: Scale, name: &str, height: f64) -> (Scale, Range<f64>) {
     canvas.paragraph(&scale.title(name), Font::BODY);
     let top = canvas.y + 10.0;
     canvas.y = top + height;
     scale.pixels = canvas.y..top;
-    let across = MARGIN + scale.gutter()..canvas.right();
-    scale.draw_left(canvas, &across);
-    (scale, across)
+    scale.labels = scale.round_labels(|_| 30.0);
+    let gutter = Font::SMALL.widest(scale.labels.iter().map(|(_, text)| text)) + 10.0;
+    (scale, MARGIN + gutter..canvas.right())
+}
+
+/// What stands above a level axis.
+#[derive(Clone, Copy)]
+pub(super) enum Above<'s> {
+    /// A plot with this upright axis.
+    Plot(&'s Scale),
+    /// Rows, through which grid lines run up to this pixel.
+    Rows(f64),
+}
+
+/// Draws the axes and the grid of the plot that ends at the foot of what is there.
+pub(super) fn axes(canvas: &mut Canvas, across: &Scale, name: &str, above: Above) {
+    let (foot, title) = (canvas.y, across.title(name));
+    let (down, gutter) = match above {
+        Above::Plot(scale) => (scale.clone(), across.pixels.start as i32),
+        Above::Rows(top) => (Scale::labelled(0.0..1.0, false, Vec::new(), foot..top), 0),
+    };
+    // plotters centres the title under the plot, and breaks no lines.
+    let middle = across.pixels.start.midpoint(across.pixels.end);
+    let fits = Font::BODY.width(&title) / 2.0 <= middle.min(canvas.width - middle) - 4.0;
+    let (width, below) = (canvas.width, if fits { 42 } else { 24 });
+    canvas.y += f64::from(below);
+    canvas.paint_down_to(canvas.y + 1.0, |svg| {
+        let area = svg.into_drawing_area();
+        ChartBuilder::on(&area)
+            .margin_top(down.pixels.end as i32)
+            .margin_left(across.pixels.start as i32 - gutter)
+            .margin_right(width as i32 - across.pixels.end as i32 - 1)
+            .y_label_area_size(gutter)
+            .x_label_area_size(below)
+            .build_cartesian_2d(across.level(width), down)?
+            .configure_mesh()
+            .bold_line_style(RULE)
+            .axis_style(MUTED)
+            .set_all_tick_mark_size(4)
+            .label_style(Font::SMALL.style())
+            .axis_desc_style(Font::BODY.style())
+            .x_desc(if fits { title.as_str() } else { "" })
+            .draw()
+    });
+    if !fits {
+        canvas.paragraph(&title, Font::BODY);
+    }
+    canvas.y += 10.0;
 }

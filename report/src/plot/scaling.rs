@@ -3,7 +3,7 @@
 use super::canvas::{Canvas, SERIES};
 use super::facet::{Dot, Facet};
 use super::rows::best;
-use super::scale::{Scale, below, upright};
+use super::scale::{self, Above, Scale, upright};
 use super::{Chart, Options, caption};
 use crate::rank::Ranking;
 use chunkbench_model::axis::Axis;
@@ -45,13 +45,12 @@ pub(super) fn draw(
     let ends = dots().flat_map(|dot| <[f64; 2]>::from(metric.interval(dot.entry).unwrap_or((dot.value, dot.value))));
     let scale = Scale::from_zero(ends, metric.unit(), 0.0..1.0);
     let (scale, across) = upright(&mut canvas, scale, &metric.title(focus.workload.is_none()), 230.0);
-    let x = |n: u64| across.start + 24.0 + (n as f64 / least).log(most / least) * (across.end - across.start - 48.0);
-    let ticks: Vec<_> = numbers.iter().map(|&n| (x(n), n.to_string())).collect();
-    let axis = caption::capital(words) + if numbers.len() > 2 { " (log scale)" } else { "" };
-    below(&mut canvas, &across, &ticks, &axis);
+    let (room, labels) = ((most / least).powf(0.08), numbers.iter().map(|&n| (n as f64, n.to_string())).collect());
+    let across = Scale::labelled(least / room..most * room, numbers.len() > 2, labels, across);
+    scale::axes(&mut canvas, &across, &caption::capital(words), Above::Plot(&scale));
 
     for ((label, dots), symbol) in lines.iter().zip(SERIES).rev() {
-        let point = |dot: &Dot| (x(number(dot)), scale.at(dot.value));
+        let point = |dot: &Dot| (across.at(number(dot) as f64), scale.at(dot.value));
         canvas.path(&dots.iter().map(point).collect::<Vec<_>>(), symbol.1, 2);
         for dot in dots {
             let label = format!("{label}, {}", spread.sides[dot.side].0);

@@ -5,7 +5,7 @@ use plotters::style::text_anchor::HPos;
 use super::canvas::{BAND, Canvas, MARGIN, SERIES};
 use super::facet::{Dot, Facet};
 use super::rows::{Frame, best};
-use super::scale::Scale;
+use super::scale::{Scale, axes};
 use super::words::Font;
 use super::{Chart, Options, caption};
 use crate::rank::Ranking;
@@ -56,7 +56,7 @@ fn draw(facet: Facet, what: &str, rankings: &[Ranking], focus: &Ranking, options
     let lowest = Font { size: Font::SMALL.size, ..Font::BOLD };
     let end = canvas.right() - lowest.widest(dots().map(text)) - 10.0;
     let scale = Scale::from_zero(dots().flat_map(|dot| <[f64; 2]>::from(ends(dot))), metric.unit(), frame.left..end);
-    scale.draw_below(&mut canvas, &frame.spans(&rows), &metric.title(focus.workload.is_none()));
+    axes(&mut canvas, &scale, &metric.title(focus.workload.is_none()), frame.above(&rows));
 
     for (row, (label, dots)) in rows.iter().zip(&shown) {
         row.draw_label(&mut canvas);

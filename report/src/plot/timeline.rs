@@ -3,9 +3,10 @@
 use plotters::style::Color;
 use plotters::style::text_anchor::HPos;
 
-use super::canvas::{BLUE, Canvas, GREEN, INK, Point, RED, Shape};
+use super::canvas::{BLUE, Canvas, GREEN, INK, Point, RED};
 use super::metric::Unit;
-use super::scale::{Scale, below, upright};
+use super::scale::{Above, Scale, axes, upright};
+use super::symbol::Shape;
 use super::words::Font;
 use super::{Chart, caption};
 use crate::history::{Digest, Figure, Series, Step, values};
@@ -32,9 +33,12 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
     let by_date = series.points[0].0.date != series.points[n - 1].0.date;
     let label =
         |run: &Digest| if by_date { run.date.clone() } else { Font::SMALL.wrap(&run.name(), 120.0, 1).concat() };
-    let ticks: Vec<_> =
-        (0..n).step_by((110.0 / pitch).ceil() as usize).map(|at| (x(at), label(series.points[at].0))).collect();
-    below(&mut canvas, &across, &ticks, "Results, oldest first");
+    let ticks: Vec<_> = (0..n)
+        .step_by((110.0 / pitch).ceil() as usize)
+        .map(|at| (at as f64 + 0.5, label(series.points[at].0)))
+        .collect();
+    let results = Scale::labelled(0.0..n as f64, false, ticks, across.clone());
+    axes(&mut canvas, &results, "Results, oldest first", Above::Plot(&scale));
 
     let interval = |at: usize| series.points[at].1.interval.filter(|_| figure == Figure::Time);
     let edge = |pick: fn((f64, f64)) -> f64| -> Vec<Point> {

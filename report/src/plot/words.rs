@@ -1,11 +1,11 @@
 //! Measures and breaks text with no font at hand, so that labels never overlap.
 
-use plotters::style::RGBColor;
+use plotters::style::{FontStyle, IntoFont, RGBColor, TextStyle};
 
 use super::canvas::{INK, MUTED};
 
 /// These three have the same widths, and every common system has one of them.
-pub(super) const FAMILY: &str = "Helvetica, Arial, Liberation Sans, sans-serif";
+const FAMILY: &str = "Helvetica, Arial, Liberation Sans, sans-serif";
 
 #[derive(Clone, Copy)]
 pub(super) struct Font {
@@ -20,6 +20,12 @@ impl Font {
     pub(super) const BOLD: Self = Self { bold: true, ..Self::BODY };
     pub(super) const NOTE: Self = Self { colour: MUTED, ..Self::BODY };
     pub(super) const SMALL: Self = Self { size: 11.0, ..Self::NOTE };
+
+    pub(super) fn style(self) -> TextStyle<'static> {
+        let weight = if self.bold { FontStyle::Bold } else { FontStyle::Normal };
+        // plotters divides a font's size by 1.24.
+        (FAMILY, self.size * 1.24, weight).into_font().color(&self.colour)
+    }
 
     /// An upper bound on a character's width.
     fn advance(self, c: char) -> f64 {

@@ -164,6 +164,11 @@ impl<'a, 'b> Context<'a, 'b> {
             // These apply to some readers only, and would part the readers again.
             choices.extend([Axis::ThreadsPerWorker, Axis::InFlight, Axis::Python]);
         }
+        if choices.contains(&Axis::Store) || choices.contains(&Axis::Network) {
+            // A server has no page cache, for one, and that would part it from a folder again.
+            let is_partial = |axis: &Axis| cases.iter().any(|at| axis.of(at.case).is_empty());
+            choices.extend([Axis::Cache, Axis::InFlight].into_iter().filter(is_partial));
+        }
         choices.sort();
         choices.dedup();
         let runs = runs_of(cases);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{covered, listed, plural, ratio};
+use super::{covered, lead, listed, plural, ratio};
 use crate::rank::{Entry, MARGIN, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Case;
@@ -29,12 +29,9 @@ impl Across {
         }
     }
 
-    fn noun(self) -> &'static str {
-        match self {
-            Self::Stores => "store",
-            Self::Readers => "reader",
-            Self::Workloads => "workload",
-        }
+    /// Whether two cases differ in the respect itself, and not only in what goes with it.
+    fn parts(self, a: &Case, b: &Case) -> bool {
+        self == Self::Workloads || self.axes()[..2].iter().any(|axis| axis.of(a) != axis.of(b))
     }
 }
 
@@ -132,9 +129,24 @@ fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
 }
 
 impl Contest<'_, '_> {
+    fn noun(&self) -> &'static str {
+        let reader = |side: usize| &case_of(self.sides[side].1).reader;
+        match self.across {
+            Across::Stores => "store",
+            Across::Readers if (1..self.sides.len()).all(|side| reader(side) == reader(0)) => "Python environment",
+            Across::Readers => "reader",
+            Across::Workloads => "workload",
+        }
+    }
+
+    /// What the sides share, in brackets after a space.
+    fn aside(&self) -> String {
+        if self.shared.is_empty() { String::new() } else { format!(" ({})", self.shared) }
+    }
+
     /// A heading for the sides' times next to each other.
     pub fn title(&self) -> String {
-        format!("{}s side by side: {}", self.across.noun(), self.shared)
+        format!("{}s side by side: {}", self.noun(), self.shared)
     }
 
     /// Which side's best choice is fastest, and by how much. Its sides need not share a choice.
@@ -143,13 +155,15 @@ impl Contest<'_, '_> {
         sides.sort_by(|a, b| a.1.time.total_cmp(&b.1.time));
         let (name, best) = sides[0];
         let against = |&(name, other): &(&String, &Entry)| {
-            let gain = other.ratio_to(best)?;
+            let Some(gain) = lead(best, other) else {
+                return format!("no clear difference from {} {name}", other.label);
+            };
             let unpaired = if gain.paired { "" } else { " (unpaired)" };
-            Some(format!("{} as fast as {} {name}{unpaired}", ratio(gain), other.label))
+            format!("{} as fast as {} {name}{unpaired}", ratio(gain), other.label)
         };
-        let others = listed(sides[1..].iter().filter_map(against), 3);
+        let others = listed(sides[1..].iter().map(against), 3);
         let alike = self.sides.iter().all(|(_, side)| side.includes_open == self.sides[0].1.includes_open);
-        let (noun, time) = (self.across.noun(), duration(best.time));
+        let (noun, time) = (self.noun(), duration(best.time));
         alike.then(|| {
             format!(
                 "Across {noun}s ({}): {} {name} has the lowest median at {time}, {others}.",
@@ -185,12 +199,12 @@ fn tops<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Top<'c, 'a>>
 
 /// Whether the winner differs, and a sentence that says so or names the choice that suits all.
 fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
-    let (noun, sure) = (contest.across.noun(), tops.iter().all(|top| top.sure));
+    let (noun, sure) = (contest.noun(), tops.iter().all(|top| top.sure));
     let everywhere =
         |entry: &&&Entry| tops.iter().all(|top| top.entries.iter().any(|other| other.label == entry.label));
     if let Some(entry) = tops[0].entries.iter().find(everywhere) {
         let names = listed(tops.iter().map(|top| top.name), 4);
-        let text = format!("The {noun}s agree ({}): {} is among the fastest {names}.", contest.shared, entry.label);
+        let text = format!("The {noun}s agree{}: {} is among the fastest {names}.", contest.aside(), entry.label);
         return sure.then_some((false, text));
     }
     let winner = |same: &Vec<&Top>| {
@@ -203,10 +217,10 @@ fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
     };
     let winners: Vec<String> = group(tops, |top| &top.entries[0].label).iter().take(6).map(winner).collect();
     let doubt = if sure { "" } else { " That goes by the medians alone, and may be noise." };
-    let disagree = if contest.across == Across::Readers { "The readers disagree, and the" } else { "The" };
+    let disagree = if noun == "reader" { "The readers disagree, and the" } else { "The" };
     Some((
         true,
-        format!("{disagree} winner differs between {noun}s ({}): {}.{doubt}", contest.shared, winners.join("; ")),
+        format!("{disagree} winner differs between {noun}s{}: {}.{doubt}", contest.aside(), winners.join("; ")),
     ))
 }
 
@@ -222,6 +236,7 @@ pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
         let pairs = || {
             (1..sides.len().min(8))
                 .flat_map(|b| (0..b).map(move |a| (a, b)))
+                .filter(|&(a, b)| across.parts(case_of(sides[a].1), case_of(sides[b].1)))
                 .filter_map(|(a, b)| tops(&[sides[a], sides[b]]))
         };
         for tops in tops(&sides).map_or_else(|| pairs().collect(), |tops| vec![tops]) {

@@ -2,15 +2,17 @@
 
 mod contests;
 mod read_chunks;
+mod workloads;
 
 pub use contests::{Across, Contest, contests};
 pub use read_chunks::rule;
 pub(crate) use read_chunks::{Gain, Outcome, gains};
+pub(crate) use workloads::in_words;
 
 use std::collections::HashSet;
 use std::ptr;
 
-use crate::rank::{Entry, Ranking, group};
+use crate::rank::{Entry, MARGIN, Ranking, group};
 use crate::stats::Ratio;
 use chunkbench_model::record::Basis;
 use chunkbench_model::units::{count, duration, rounded};
@@ -69,12 +71,23 @@ pub(crate) fn covered(ranking: &Ranking) -> String {
 }
 
 /// `For sum_axis0 on bench, native reader`.
-fn scope(ranking: &Ranking) -> String {
+pub fn scope(ranking: &Ranking) -> String {
     if ranking.workload.is_some() {
         return format!("For {}", ranking.title());
     }
     let which = if ranking.partial { format!(" that all have ({})", covered(ranking)) } else { String::new() };
     format!("Over {}{which} {}", plural(ranking.covers.len(), "workload"), ranking.setting).trim_end().to_owned()
+}
+
+/// How many times as fast as another an entry is, unless the two are too close to tell apart.
+fn lead(best: &Entry, other: &Entry) -> Option<Ratio> {
+    let gain = other.ratio_to(best)?;
+    let overlap = match (gain.interval, best.interval, other.interval) {
+        (Some((low, _)), ..) => low <= 1.0,
+        (None, Some((_, high)), Some((low, _))) => low <= high,
+        _ => false,
+    };
+    (gain.value >= MARGIN && !overlap).then_some(gain)
 }
 
 /// Which choice is best in one ranking, by how much, and how sure that is.
@@ -92,8 +105,7 @@ pub fn verdict(ranking: &Ranking) -> String {
         return format!("{}: {} takes {time}.", scope(ranking), best.label);
     };
     let against = |other: &Entry| {
-        // The paired ratio of a near tie can point the other way than the medians do.
-        let gain = other.ratio_to(best).filter(|gain| gain.value >= 1.0);
+        let gain = lead(best, other);
         gain.map(|gain| format!(", {} as fast as {}", ratio(gain), name(other))).unwrap_or_default()
     };
     let rival = ranking.baseline().filter(|_| !best.baseline).unwrap_or(next);
@@ -104,7 +116,10 @@ pub fn verdict(ranking: &Ranking) -> String {
             1 => "One round is too few to rule out noise".to_owned(),
             rounds => format!("{rounds} rounds are too few to rule out noise"),
         };
-        format!("{} has the lowest median at {time}{}. {doubt}", name(best), against(rival))
+        match lead(best, rival) {
+            None => format!("no clear difference between {} and {}; the fastest takes {time}", name(best), name(rival)),
+            Some(_) => format!("{} has the lowest median at {time}{}. {doubt}", name(best), against(rival)),
+        }
     } else if let Some(dropped) = ranking.entries.iter().find(|entry| entry.screened_out && entry.time < best.time) {
         let (other, its_time) = (&dropped.label, duration(dropped.time));
         format!(
@@ -130,7 +145,7 @@ pub fn verdict(ranking: &Ranking) -> String {
 }
 
 /// What S3 charges for opening the array and running the entry's workloads 1,000 times, in dollars.
-pub(crate) fn cost_per_1000(entry: &Entry) -> Option<f64> {
+pub fn cost_per_1000(entry: &Entry) -> Option<f64> {
     let prices = &entry.cases[0].run.prices;
     let cost = entry.figure(|sample| {
         let requests = sample.requests? as f64 + sample.open_requests.unwrap_or(0) as f64;
@@ -139,8 +154,13 @@ pub(crate) fn cost_per_1000(entry: &Entry) -> Option<f64> {
     cost.filter(|_| entry.case().store.is_remote())
 }
 
+/// An amount in dollars, with more digits if it is small.
+pub fn dollars(amount: f64) -> String {
+    if amount > 0.0 && amount < 0.1 { format!("${amount:.4}") } else { format!("${amount:.2}") }
+}
+
 /// The tasks in the Dask graphs of the entry's workloads.
-pub(crate) fn dask_tasks(entry: &Entry) -> Option<u64> {
+pub fn dask_tasks(entry: &Entry) -> Option<u64> {
     let tasks = entry.cases.iter().map(|at| at.case.task_count.filter(|_| at.case.reader == "dask"));
     tasks.reduce(|a, b| Some(a?.saturating_add(b?)))?
 }

@@ -47,6 +47,22 @@ impl Source {
     }
 }
 
+/// Several files in which the same cases recur are a history, as their folder would be. This says whether they
+/// do, and makes one source of them if there are more than a history keeps whole.
+fn files_recur(sources: &mut Vec<Source>, keep_apart: usize) -> bool {
+    if sources.len() < 2 || sources.iter().any(|source| source.folder) {
+        return false;
+    }
+    let digests: Vec<Digest> = sources.iter().flat_map(|source| &source.runs).map(Digest::of).collect();
+    let recur = History::new(&digests).recurs();
+    if recur && sources.len() > keep_apart {
+        let name = summary::plural(sources.len(), "file");
+        let runs = sources.drain(..).flat_map(|source| source.runs).collect();
+        sources.push(Source { name, runs, folder: true });
+    }
+    recur
+}
+
 /// Whether a file that begins like this is one of our pages.
 pub(super) fn is_ours(head: &[u8]) -> bool {
     let head = String::from_utf8_lossy(head);
@@ -93,12 +109,13 @@ fn compact(run: &Run) -> String {
 }
 
 /// The viewer, with these results inside.
-pub(super) fn full(sources: Vec<Source>) -> String {
+pub(super) fn full(mut sources: Vec<Source>) -> String {
+    let recur = files_recur(&mut sources, NEWEST);
     let embed = |mut source: Source| {
         let history = source.history();
         let older = history.as_ref().map_or(&[][..], |digests| &digests[..digests.len().saturating_sub(NEWEST)]);
         // Piece by piece, since a `Value` of all samples would take many times their memory.
-        let head = json!({ "name": source.name, "history": history.is_some(), "older": older }).to_string();
+        let head = json!({ "name": source.name, "history": recur || history.is_some(), "older": older }).to_string();
         let runs: Vec<String> = source.runs[older.len()..].iter().map(compact).collect();
         format!("{{\"runs\":[{}],{}", runs.join(","), &head[1..])
     };
@@ -111,7 +128,8 @@ pub(super) fn full(sources: Vec<Source>) -> String {
 }
 
 /// The answer and the charts, with no script.
-pub(super) fn fixed(sources: Vec<Source>) -> String {
+pub(super) fn fixed(mut sources: Vec<Source>) -> String {
+    files_recur(&mut sources, 0);
     let (mut sentences, mut notes, mut charts, mut runs) = (Vec::new(), Vec::new(), Vec::<Chart>::new(), Vec::new());
     let options = Options::default();
     for mut source in sources {
@@ -133,8 +151,12 @@ pub(super) fn fixed(sources: Vec<Source>) -> String {
     let advice = || runs.iter().filter_map(|run| run.advice.as_ref());
     if !runs.is_empty() {
         let rankings = rank::rank(&runs);
-        sentences.extend(summary::sentences(&rankings));
+        sentences.extend(export::unfinished(&runs));
         sentences.extend(advice().flat_map(|advice| advice.summary.clone()));
+        // The fastest layout may be over one of `tune`'s limits, and must not pass for the answer.
+        if advice().count() < runs.len() {
+            sentences.extend(summary::sentences(&rankings));
+        }
         notes.extend(export::warnings(&runs).into_iter().map(|warning| format!("Warning: {warning}")));
         charts.extend(plot::gallery(&rankings, options));
     }

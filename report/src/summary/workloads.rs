@@ -1,0 +1,79 @@
+//! A workload in the user's own words.
+
+use chunkbench_model::record::{Case, Run};
+use chunkbench_model::shape::join;
+use chunkbench_model::units::count;
+use chunkbench_model::workload::{DEFAULT_WINDOWS, Workload};
+
+/// An array's axes, as far as a result knows them.
+struct Axes<'a> {
+    shape: &'a [u64],
+    names: &'a [String],
+}
+
+impl Axes<'_> {
+    fn name(&self, axis: usize) -> String {
+        self.names.get(axis).filter(|name| !name.is_empty()).cloned().unwrap_or_else(|| format!("axis {axis}"))
+    }
+
+    /// What one index along an axis of a matrix selects.
+    fn line(&self, axis: usize) -> Option<&'static str> {
+        match (self.name(axis).as_str(), self.shape.len()) {
+            ("obs", 2) => Some("cell"),
+            ("var", 2) => Some("gene"),
+            (_, 2) => ["row", "column"].get(axis).copied(),
+            _ => None,
+        }
+    }
+
+    /// A box of this size, if it is a whole line or a whole plane of the array.
+    fn part(&self, size: &[u64]) -> Option<String> {
+        let spanned: Vec<usize> = (0..size.len()).filter(|&axis| size[axis] > 1).collect();
+        let is_time = |axis: usize| self.name(axis).to_lowercase().contains("time");
+        match spanned[..] {
+            _ if spanned.iter().any(|&axis| size[axis] < self.shape[axis]) => None,
+            [axis] if is_time(axis) => Some("a time series".into()),
+            [axis] if size.len() == 2 => self.line(1 - axis).map(|line| format!("a {line}")),
+            [a, b] if (0..size.len()).any(is_time) && !is_time(a) && !is_time(b) => Some("a map".into()),
+            _ => None,
+        }
+    }
+}
+
+/// All that one time of a case covers, such as `64 reads of a gene`.
+pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
+    // A run keeps the axes of its first array only.
+    let known = Some(&run.data).filter(|data| run.array_of(case) == data.array);
+    let axes = known.map_or(Axes { shape: &[], names: &[] }, |data| Axes { shape: &data.shape, names: &data.axes });
+    let reads = |boxes: Option<u64>, each: String| match boxes.unwrap_or(DEFAULT_WINDOWS) {
+        1 => format!("one read of {each}"),
+        boxes => format!("{} reads of {each}, all together", count(boxes)),
+    };
+    Some(match case.workload.parse().ok()? {
+        Workload::Window(size, boxes) => {
+            let clipped = size.clip(axes.shape).ok();
+            let named = clipped.as_ref().and_then(|size| axes.part(size));
+            let size = clipped.map_or_else(|| size.to_string(), |size| join(&size));
+            reads(boxes, named.unwrap_or_else(|| format!("a box of {size}")))
+        }
+        Workload::Tile(size, boxes) => reads(boxes, format!("a tile of {size}")),
+        Workload::Take(axis, indices) => {
+            let indices = indices.min(axes.shape.get(axis).copied().unwrap_or(indices));
+            let (number, ending) = (count(indices), if indices == 1 { "" } else { "s" });
+            let scattered = axes.line(axis).map(|line| format!("one read of {number} scattered {line}{ending}"));
+            scattered
+                .unwrap_or_else(|| format!("one read of {number} scattered place{ending} along {}", axes.name(axis)))
+        }
+        Workload::Sum(axis) => {
+            let each = axes.line(1_usize.wrapping_sub(axis)).map(|line| format!("the sum of each {line}"));
+            each.unwrap_or_else(|| format!("the sum along {}", axes.name(axis))) + ", which reads everything once"
+        }
+        Workload::ReadAll => "one read of everything".into(),
+        Workload::Slice(_) => "one read of that selection".into(),
+        Workload::SubsetMean => "the mean of the first rows and columns".into(),
+        Workload::NormalizeSlice => "normalising the first rows".into(),
+        Workload::Normalize => "normalising every row".into(),
+        Workload::Trace(_) => "the reads in that file, all together".into(),
+        _ => return None,
+    })
+}
