@@ -105,6 +105,11 @@ def test_the_reader_is_the_programs_own(chunkbench):
     _, result = tune(chunkbench, *command(chunkbench, genes))
     assert {case["reader"] for case in result["cases"]} == {"anndata"}
     assert result["advice"]["arrays"][0]["layout"]["encoding"] == "csc"
+    lazily = (
+        "import anndata; X = anndata.experimental.read_lazy('cells.h5ad').X; X[:, 3].compute(), X[:, 900].compute()"
+    )
+    _, result = tune(chunkbench, *command(chunkbench, lazily))
+    assert ({case["reader"] for case in result["cases"]}, result["spec"]["scheduler"]) == ({"dask"}, "threads")
 
     field = xarray.Dataset({"t": (("time", "lat", "lon"), np.random.default_rng(0).random((60, 40, 40), "f4"))})
     field.to_zarr(chunkbench.folder / "field.zarr", encoding={"t": {"chunks": (1, 40, 40)}}, consolidated=False)

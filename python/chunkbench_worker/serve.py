@@ -22,6 +22,7 @@ from .protocol import Failure, Job, Opened, Outcome, Settings, Skip, Trial
 
 if TYPE_CHECKING:
     from .cluster import Cluster
+    from .threads import Threads
 
 # Tells a reply from whatever the interpreter printed while it started.
 MARK = b"\n@chunkbench "
@@ -58,7 +59,7 @@ class Worker:
     job: Job
 
     def __init__(self) -> None:
-        self.cluster: Cluster | None = None
+        self.cluster: Cluster | Threads | None = None
         self.jobs: dict[int, Job] = {}
         self.resources = ExitStack()
 
@@ -76,7 +77,11 @@ class Worker:
             user.function(self.settings.file, "open_array")
         for file, name in self.settings.calls:
             user.function(file, name)
-        if self.settings.scheduler:
+        if self.settings.scheduler == "threads":
+            from .threads import Threads
+
+            self.cluster = Threads()
+        elif self.settings.scheduler:
             from .cluster import Cluster
 
             self.cluster = Cluster.connect(self.settings)
@@ -87,9 +92,10 @@ class Worker:
     def prepare(self, modules: list[str], workers: int, threads: int) -> dict[str, Any]:
         """Does all that must not be timed. A process serves one setting of workers and threads."""
         if self.settings.reader == "dask":
-            from .cluster import Cluster
+            if self.cluster is None:
+                from .cluster import Cluster
 
-            self.cluster = self.cluster or Cluster.start(self.settings, workers, threads)
+                self.cluster = Cluster.start(self.settings, workers, threads)
             self.cluster.warm_up(modules, meanwhile=lambda: self._import(modules))
         else:
             self._import(modules)

@@ -18,7 +18,7 @@ use crate::plan::{self, Estimate, Plan};
 use crate::rewrite::{self, Written};
 use crate::source::{self, Bands, Data, Source};
 use crate::source_array::SourceArray;
-use crate::store::child;
+use crate::store::{Store, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
@@ -227,16 +227,19 @@ impl<'a> WrittenLayouts<'a> {
         let written =
             self.written.entry(layout).or_insert(WrittenLayout { array, stored: None, write_s: None, files: None });
         if written.files.is_none() {
-            // Of a Zarr INPUT, only this array's files count.
-            let StoredArray { key, path, .. } = &written.array;
-            let inside = store.path(key).is_some_and(|path| path.is_dir());
-            let (mut paths, mut bytes) = (Vec::new(), 0);
-            store.walk(&child(key, if inside { path } else { "" }), &mut |key, size| {
-                paths.extend(store.path(key));
-                bytes += size;
-            })?;
-            written.files = Some(Files::new(paths, bytes));
+            written.files = Some(files_of(&**store, &written.array)?);
         }
         written.files.as_mut().map_or(Ok(""), |files| files.bring_to(cache, &self.workspace.stop))
     }
+}
+
+/// The files that the page cache holds of an array. Of a Zarr dataset, only the array's own count.
+pub(crate) fn files_of(store: &dyn Store, StoredArray { key, path, .. }: &StoredArray) -> Result<Files> {
+    let inside = store.path(key).is_some_and(|path| path.is_dir());
+    let (mut paths, mut bytes) = (Vec::new(), 0);
+    store.walk(&child(key, if inside { path } else { "" }), &mut |key, size| {
+        paths.extend(store.path(key));
+        bytes += size;
+    })?;
+    Ok(Files::new(paths, bytes))
 }

@@ -39,6 +39,11 @@ impl Session<'_> {
         self.without_waiting(case, |session| session.time_case(case))
     }
 
+    /// Takes a case's samples with no check, until the case is replaced.
+    pub(crate) fn only_time(&mut self, case: usize) {
+        self.only_timed.insert(case);
+    }
+
     /// The exact check of a case.
     pub(crate) fn check(&mut self, case: usize) -> Result<()> {
         self.without_waiting(case, |session| {

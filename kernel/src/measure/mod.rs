@@ -20,7 +20,7 @@ mod work_dir;
 mod writing;
 
 pub(crate) use grid::{GridSettings, batches, measure};
-pub(crate) use layouts::WrittenLayouts;
+pub(crate) use layouts::{WrittenLayouts, files_of};
 pub(crate) use readers::RunningReaders;
 pub(crate) use record::{Record, RecordSettings};
 pub use report::{Event, Report};

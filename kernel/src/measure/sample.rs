@@ -16,6 +16,7 @@ use super::writing;
 use crate::reader::{Outcome, Reader, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
+const ONLY_TIMED: &str = "a dataset was timed where it lies, and checking all that was read would not fit the budget";
 const CALL_IS_UNCHECKED: &str = "nothing checks what a `call` workload reads or returns";
 
 /// Fails unless the digests that a reader found for a request's job are the source's.
@@ -31,11 +32,12 @@ fn check_digests(
 }
 
 impl Session<'_> {
-    /// What a case must give, or `None` for a `call` and for a write, which has no result.
+    /// What a case must give. There is nothing for a `call`, for a write, and for a case that is only timed.
     pub(super) fn expected(&self, case: usize) -> Result<Option<Rc<Expected>>> {
         let workload = self.plan.cases[case].workload;
-        if let Ok(Job { op: Op::Call { .. } | Op::WriteAll | Op::Append { .. }, .. }) =
-            self.plan.workloads[workload].job
+        let job = &self.plan.workloads[workload].job;
+        if self.only_timed.contains(&case)
+            || matches!(job, Ok(Job { op: Op::Call { .. } | Op::WriteAll | Op::Append { .. }, .. }))
         {
             return Ok(None);
         }
@@ -139,6 +141,7 @@ impl Session<'_> {
         let planned = &self.plan.cases[case];
         let in_place = || !self.layouts.array(&self.plan, planned.layout).ours;
         match &self.unchecked_input {
+            _ if self.only_timed.contains(&case) => ONLY_TIMED.to_owned(),
             _ if !self.checked.contains(&case) => CALL_IS_UNCHECKED.to_owned(),
             // A Python library has then decoded INPUT itself, and agreed with us.
             Some(why) if why.is_empty() || (self.plan.readers[planned.reader].name.is_python() && in_place()) => {
@@ -155,7 +158,9 @@ impl Session<'_> {
         (case.task_count, case.read_chunksize) = (outcome.task_count, outcome.read_chunksize);
         case.result_nbytes = outcome.result_nbytes.filter(|_| !planned.scaled);
         (case.fallback, case.versions, case.unchecked) = (outcome.fallback, outcome.versions, unchecked);
-        if let Some(expected) = self.answers.get(&planned.workload).filter(|_| case.digest.is_empty()) {
+        if let Some(expected) =
+            self.answers.get(&planned.workload).filter(|_| case.digest.is_empty() && !self.only_timed.contains(&index))
+        {
             case.digest = expected.saved_digest();
         }
         let held = if self.plan.readers[planned.reader].name.is_python() { 0.0 } else { self.held_mb };

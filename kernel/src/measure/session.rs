@@ -30,6 +30,8 @@ pub(crate) struct Session<'a> {
     pub(super) answers: HashMap<usize, Rc<Expected>>,
     /// The cases that have passed the exact check.
     pub(super) checked: HashSet<usize>,
+    /// The cases whose answers are not known, and so not checked.
+    pub(super) only_timed: HashSet<usize>,
     /// What of INPUT's decoding could not be checked, once that was tried.
     pub(super) unchecked_input: Option<String>,
     /// How xarray decodes INPUT's values, if it is among the readers.
@@ -61,6 +63,7 @@ impl<'a> Session<'a> {
             layouts,
             answers,
             checked,
+            only_timed: HashSet::new(),
             unchecked_input: None,
             decoding,
             held_mb: 0.0,
@@ -91,6 +94,7 @@ impl<'a> Session<'a> {
         self.record.put(place, case, skipped);
         self.plan.cases[place] = planned;
         self.checked.remove(&place);
+        self.only_timed.remove(&place);
     }
 
     /// Takes a part of each store for this run.

@@ -57,3 +57,6 @@ pub(crate) struct ReaderContext {
     pub(crate) files: UserFiles,
     pub(crate) stop: Stop,
 }
+
+/// The `--scheduler` that stands for Dask's own threads, which is what a script without a client computes on.
+pub(crate) const DASK_THREADS: &str = "threads";

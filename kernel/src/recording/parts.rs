@@ -134,6 +134,7 @@ struct Compute {
     end: u64,
     building_ns: u64,
     is_computed: bool,
+    has_cluster: bool,
     reads: Vec<(usize, Key)>,
 }
 
@@ -180,7 +181,8 @@ impl Joined {
         };
         reads.extend(line.reads.0.iter().filter_map(|(source, key, start, end)| read(*source, key, *start, *end, 1)));
         reads.extend(line.sums.iter().filter_map(|sum| read(sum.0, &sum.1, sum.2, sum.3, sum.4)));
-        for Compute { start, end, building_ns, is_computed, reads: meant } in &line.computes {
+        for Compute { start, end, building_ns, is_computed, has_cluster, reads: meant } in &line.computes {
+            program.has_cluster |= has_cluster;
             let meant = meant.iter().filter_map(|(source, key)| read(*source, key, *start, *end, 1));
             self.computations.push(Computation {
                 span: at(*start)..at(*end),

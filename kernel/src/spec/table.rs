@@ -160,7 +160,7 @@ settings! {
         "python" Many "NAME=PATH" => reading.environments = environment, "A Python interpreter to read with [default: python3 on PATH]";
         "count-requests" Switch "" => reading.python.count_requests = switch, "Send Python readers through the gateway, so that their requests are counted";
         "timeout" One "DURATION" => reading.python.timeout = seconds, "The longest that one sample of a Python reader may take [default: 10min]";
-        "scheduler" One "ADDRESS" => reading.python.scheduler = text, "An existing Dask cluster";
+        "scheduler" One "ADDRESS" => reading.python.scheduler = text, "An existing Dask cluster, or `threads` for none, as in a plain script";
         "threads-per-worker" Many "N" => reading.threads_per_worker = threads, "Threads of each Dask worker [default: 1]";
         "no-processes" Switch "" => reading.python.no_processes = switch, "Run Dask's workers as threads of one process";
         "memory-limit" One "SIZE" => reading.python.memory_limit = memory_limit, "The memory of each Dask worker, or of another Python reader";

@@ -34,6 +34,8 @@ pub(super) struct Parts {
     pub(super) is_whole: bool,
     /// At most this much must be written for them, uncompressed.
     pub(super) bytes: f64,
+    /// Whether what is read of them goes unchecked.
+    pub(super) are_only_timed: bool,
 }
 
 /// What the large part may be.
@@ -201,6 +203,7 @@ impl Parts {
             is_whole: large_work >= all_work
                 && large.steps.iter().eq(whole.steps.iter().filter(|step| volume(&step.shape()) > 0)),
             bytes: if layout.chunks.is_some() { cutter.bytes(&large) } else { bytes },
+            are_only_timed: false,
             large,
             small,
         }

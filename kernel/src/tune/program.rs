@@ -7,7 +7,7 @@ use chunkbench_report::summary::factor;
 
 use super::promise::Timing;
 use crate::Result;
-use crate::reader::can_import;
+use crate::reader::{DASK_THREADS, can_import};
 use crate::recording::{ArrayReads, InputReads, percent};
 use crate::spec::Spec;
 
@@ -19,7 +19,7 @@ const BY_CHANCE: f64 = 1.5;
 const BETWEEN_RUNS: f64 = 0.12;
 
 /// The reader that reads as a program did, and its read chunks.
-pub(super) fn reader_like<'a>(source: &'a Source, spec: &Spec) -> (&'static str, &'a str) {
+fn reader_like<'a>(source: &'a Source, spec: &Spec) -> (&'static str, &'a str) {
     let has = |modules: &[&str]| can_import(&spec.reading.environments.first().cloned().unwrap_or_default(), modules);
     match (source.library.as_str(), source.dask_chunks.as_str()) {
         ("xarray", "") => ("xarray", "none"),
@@ -28,8 +28,7 @@ pub(super) fn reader_like<'a>(source: &'a Source, spec: &Spec) -> (&'static str,
         // Without Dask, xarray adds little to netCDF4, whose chunk cache differs from h5py's.
         ("netCDF4", "") if has(&["xarray"]) => ("xarray", "none"),
         ("netCDF4", "") if !has(&["h5py"]) => ("native", "default"),
-        (_, blocks) if !blocks.is_empty() && has(&["anndata", "distributed"]) => ("dask", blocks),
-        ("anndata", blocks) => ("anndata", blocks),
+        (_, blocks) if !blocks.is_empty() && has(&["anndata"]) => ("dask", blocks),
         ("zarr-python", _) => ("zarr-python", "default"),
         _ => ("h5py", "default"),
     }
@@ -42,13 +41,14 @@ pub(super) fn adopt(spec: &mut Spec, reads: &ArrayReads) -> Result<()> {
         spec.tuning.beside_recorded.iter().filter(|(other, _)| reads.kinds.iter().all(|it| it.workload != *other));
     spec.workloads.given = own.chain(others.cloned()).collect();
     if spec.reading.readers.is_empty() {
+        let has_cluster = spec.tuning.recorded.as_ref().is_some_and(|reads| reads.program.has_cluster);
         let (reader, blocks) = reader_like(&reads.source, spec);
         spec.set("reader", [reader])?;
         if spec.reading.read_chunks.is_empty() {
             spec.set("read-chunks", [blocks])?;
         }
-        if reader == "dask" && spec.reading.python.scheduler.is_none() {
-            spec.set("no-processes", ["true"])?;
+        if reader == "dask" && spec.reading.python.scheduler.is_none() && !has_cluster {
+            spec.set("scheduler", [DASK_THREADS])?;
         }
     } else if spec.reading.read_chunks.is_empty() {
         // The program stays as it is, so it cannot be told to read in other blocks.

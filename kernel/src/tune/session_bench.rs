@@ -143,7 +143,11 @@ impl Bench for SessionBench<'_, '_> {
         let scaled = !(parts.is_whole && entered.is_written_whole);
         session.replace_case(*case, PlannedCase { workload: large, scaled, ..session.plan.cases[*case].clone() });
         let (case, jobs) = (*case, smaller.iter().copied().chain([large]).collect());
-        session.find_answers_to(jobs)?;
+        if parts.are_only_timed {
+            session.only_time(case);
+        } else {
+            session.find_answers_to(jobs)?;
+        }
         within_s.map_or(Ok(Ended::Done(())), |within_s| {
             self.step(case, "a sample", within_s, |session| session.warm_up(case))
         })

@@ -13,14 +13,14 @@ use super::problem::{Candidate, Problem, Read};
 use super::space;
 use super::{emit, program, purpose};
 use crate::host::page_cache::Cache;
-use crate::measure::{Event, RunStore, Session};
+use crate::measure::{Event, RunStore, Session, files_of};
 use crate::plan::{self, Plan};
 use crate::read::array::MAX_LENGTH;
 use crate::reader::{self, Environment, ReaderName, can_import};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Goal, SETTINGS, Setting, Spec};
 use crate::workspace::Workspace;
-use crate::{Error, ErrorKind, Result, format, store};
+use crate::{Error, ErrorKind, Result, Stop, format, store};
 
 const DEFAULT_SCRATCH: u64 = 2 * GIB;
 /// How much of a sparse matrix is staged whole, and how much of a larger array is held, for each second of the budget.
@@ -29,6 +29,10 @@ const HELD_BYTES_PER_SECOND: f64 = 12.0 * MIB as f64;
 const MAX_HELD_BYTES: u64 = 256 * MIB;
 /// However short the budget, this much is used as it is.
 const LEAST_HELD_BYTES: u64 = 8 * MIB;
+
+/// The shares of the budget that reading INPUT into the page cache may take once, and evicting it each time.
+const FOR_WARMING: f64 = 0.15;
+const FOR_EVICTING: f64 = 0.02;
 
 /// Refuses the settings that make sense only for a grid.
 fn check(spec: &Spec) -> Result<()> {
@@ -119,7 +123,7 @@ fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool
 
 /// INPUT as a second part of the scratch store, if it lies on the same disk and is just what a copy would stand for.
 /// No copy is quite as slow as INPUT: another writer's gzip can take half as long again to decode.
-fn input_beside(scratch: &RunStore, Opened { spec, array, growth, .. }: &Opened) -> Option<RunStore> {
+fn input_beside(scratch: &RunStore, Opened { spec, array, growth, .. }: &Opened, budget_s: f64) -> Option<RunStore> {
     if spec.workloads.writes() {
         return None;
     }
@@ -132,11 +136,21 @@ fn input_beside(scratch: &RunStore, Opened { spec, array, growth, .. }: &Opened)
         return None;
     }
     let input = array.input.as_ref()?;
-    let is_all_of_it =
-        array.record.sampled.is_none() && *growth <= 1.0 && input.original.shape[..] == *array.data.shape();
+    let is_all_of_it = *growth <= 1.0 && input.original.shape[..] == *array.data.shape();
     let is_copied_as_it_is = input.extras.is_empty() && plan::stand_in(&array.facts())? == input.original.layout;
-    (is_all_of_it && is_copied_as_it_is && scratch.shares_a_disk_with(input))
-        .then(|| RunStore::holding(&scratch.url, input))
+    // Each sample begins by bringing all of its files into the page cache, or out of it, which must be quick.
+    let is_quick = || {
+        let cache = plan::first_case(&spec.for_planning(), &array.facts()).cache;
+        let ready = |stop: &Stop| files_of(&*input.store, &input.original)?.bring_to(cache, stop).map(drop);
+        let seconds = if cache == Cache::Warm { FOR_WARMING } else { FOR_EVICTING } * budget_s.max(5.0);
+        spec.stop.within(seconds, ready).is_ok_and(|ended| ended.is_some())
+    };
+    (is_all_of_it
+        && is_copied_as_it_is
+        && spec.tuning.concat.is_none()
+        && scratch.shares_a_disk_with(input)
+        && is_quick())
+    .then(|| RunStore::holding(&scratch.url, input))
 }
 
 /// One array's turn.
@@ -226,7 +240,7 @@ impl Turn<'_> {
     ) -> Result<(Problem<'a>, Session<'a>)> {
         let Opened { spec, array, .. } = opened;
         let mut stores = spec.open_stores(array)?;
-        stores.extend(input_beside(&stores[0], opened).filter(|_| !self.dry));
+        stores.extend((!self.dry).then(|| input_beside(&stores[0], opened, self.budget_s)).flatten());
         let plan =
             Plan::new(array.facts(), &spec.for_planning(), stores.iter().map(|store| store.url.clone()).collect());
         let mut session = spec.session(plan, array, stores, opened.workspace.clone(), on_event);

@@ -22,6 +22,8 @@ const ERROR_OF_ONE_SAMPLE: f64 = 0.08;
 const ERROR_OF_PARTIAL_LAYOUT: f64 = 0.04;
 /// About what the oracle and a reader take for the digest of a value.
 const CHECK_S_PER_VALUE: f64 = 1.5e-8;
+/// A real dataset is checked whole if that takes at most this share of the budget.
+const QUICK_CHECK: f64 = 0.05;
 /// A sample that has been this much quicker than its limit needs no timer, whose thread would disturb it.
 const SURELY_IN_TIME: f64 = 100.0;
 
@@ -81,6 +83,8 @@ pub(super) struct Trial {
     readings: Vec<Reading>,
     /// While it is in the store: whether all its chunks are.
     written: Option<bool>,
+    /// Whether it is a dataset itself, and no copy of ours.
+    is_real: bool,
     /// The share of the size that its codec left.
     pub(super) share: f64,
     pub(super) footprint: Footprint,
@@ -114,6 +118,7 @@ impl Trial {
             readings: expected_s.iter().map(|_| Reading::default()).collect(),
             expected_s,
             written: None,
+            is_real: false,
             share,
             seconds_per_byte: 0.0,
             write_s: 0.0,
@@ -123,7 +128,7 @@ impl Trial {
 
     /// Notes that its layout is a dataset's own, which needs no writing.
     pub(super) fn take_as_written(&mut self) {
-        (self.written, self.whole_write_s) = (Some(true), 0.0);
+        (self.written, self.is_real, self.whole_write_s) = (Some(true), true, 0.0);
     }
 
     pub(super) fn is_written_whole(&self) -> bool {
@@ -180,9 +185,20 @@ impl Trial {
         self.live().all(|(_, parts)| parts.is_whole)
     }
 
-    /// The seconds that the exact check of every workload would take if it were whole. A part's
-    /// check may consist mostly of what does not grow with it.
+    /// Whether its reads go unchecked from now on. A real dataset holds the right values by definition, and a
+    /// part has shown that the reader reads them. So the time goes into timing it whole, which the promise rests on.
+    fn is_only_timed(&self, problem: &Problem) -> bool {
+        self.is_real
+            && (problem.array.record.sampled.is_some() || self.checking_s(problem) > QUICK_CHECK * problem.budget_s)
+    }
+
+    /// The seconds that the exact check of every workload would still take if it were whole.
     pub(super) fn whole_check_s(&self, problem: &Problem) -> f64 {
+        if self.is_only_timed(problem) { 0.0 } else { self.checking_s(problem) }
+    }
+
+    /// A part's check may consist mostly of what does not grow with it.
+    fn checking_s(&self, problem: &Problem) -> f64 {
         let whole = |(reading, read): (&Reading, &Read)| {
             let (parts, figure) = (reading.parts.as_ref().filter(|parts| !parts.is_whole)?, reading.figure.as_ref()?);
             Some(
@@ -229,8 +245,11 @@ impl Trial {
             .map(|(size, read)| Parts::of(problem, &self.candidate, &read.job, size))
             .collect();
         for (new, reading) in parts.iter_mut().zip(&self.readings) {
-            if let Some(old) =
-                reading.parts.as_ref().filter(|old| old.is_whole || (!whole && old.shares[1] * 1.5 > new.shares[1]))
+            new.are_only_timed = self.is_only_timed(problem);
+            if let Some(old) = reading
+                .parts
+                .as_ref()
+                .filter(|old| old.is_whole || old.large == new.large || (!whole && old.shares[1] * 1.5 > new.shares[1]))
             {
                 new.clone_from(old);
             }
@@ -287,8 +306,15 @@ impl Trial {
     fn get_ready(&mut self, bench: &mut dyn Bench, workload: usize, parts: Parts, allowance: Allowance) -> Result<()> {
         let (start, reading) = (bench.now(), &mut self.readings[workload]);
         let grown = reading.parts.take().map_or(0.0, |old| parts.shares[1] / old.shares[1]);
+        let check = |bench: &mut dyn Bench| {
+            if parts.are_only_timed {
+                Ok(Ended::Done(()))
+            } else {
+                bench.check(self.place, workload, allowance.within_s)
+            }
+        };
         match bench.warm_up(self.place, workload, &parts, allowance.read_within_s)? {
-            Ended::Done(()) => match bench.check(self.place, workload, allowance.within_s)? {
+            Ended::Done(()) => match check(bench)? {
                 Ended::Done(()) => {
                     (reading.ready_s, reading.sample_s) = (bench.now() - start, reading.sample_s * grown);
                     (reading.parts, reading.parts_s) = (Some(parts), Vec::new());

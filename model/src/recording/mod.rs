@@ -32,6 +32,8 @@ pub struct Program {
     pub busy_s: f64,
     /// The interpreter that made the reads.
     pub python: String,
+    /// Whether Dask computed on a cluster, and not on its own threads.
+    pub has_cluster: bool,
 }
 
 /// An array, as one library read it.
@@ -193,6 +195,7 @@ impl Recording {
         self.program.seconds += other.program.seconds * weight;
         self.program.opening_s += other.program.opening_s * weight;
         self.program.busy_s += other.program.busy_s * weight;
+        self.program.has_cluster |= other.program.has_cluster;
         if self.program.python.is_empty() {
             self.program.python = other.program.python;
         }

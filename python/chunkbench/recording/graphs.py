@@ -171,6 +171,12 @@ def _meant(collections: list[Any]) -> dict[str, Any]:
     return {"reads": reads, "is_computed": is_computed, "building_ns": building_ns}
 
 
+def _has_cluster() -> bool:
+    with suppress(KeyError, ValueError):
+        return bool(sys.modules["distributed"].default_client())
+    return False
+
+
 def _computing(original: Function) -> Function:
     def compute(*arguments: Any, **options: Any) -> Any:
         start = now()
@@ -184,7 +190,7 @@ def _computing(original: Function) -> Function:
             collections, _ = sys.modules["dask.base"].unpack_collections(*arguments)
             meant = _meant([one for one in collections if hasattr(one, "__dask_layers__")])
             if meant["reads"]:
-                log.add("computes", {**meant, "start": start, "end": end})
+                log.add("computes", {**meant, "start": start, "end": end, "has_cluster": _has_cluster()})
         return results
 
     return compute

@@ -37,6 +37,7 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "chunkbench_worker/stores.py",
     "chunkbench_worker/sums.py",
     "chunkbench_worker/tasks.py",
+    "chunkbench_worker/threads.py",
     "chunkbench_worker/user.py",
     "chunkbench_worker/writing.py",
 ];

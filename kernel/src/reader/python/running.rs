@@ -20,7 +20,7 @@ use super::worker::Worker;
 use crate::convention::StoredArray;
 use crate::reader::kind::{Outcome, Reader, ReaderName, SampleRequest};
 use crate::reader::read_chunks::ReadChunks;
-use crate::reader::settings::{Environment, ReaderContext};
+use crate::reader::settings::{DASK_THREADS, Environment, ReaderContext};
 use crate::store::{Counts, Metered, child};
 use crate::{Error, ErrorKind, Result, Stop};
 
@@ -56,7 +56,8 @@ pub(super) fn start(
         anonymous: context.access.anonymous,
         instance_credentials: context.access.instance_credentials,
     };
-    let modules = if reads { library.modules } else { library.call_modules }.to_vec();
+    let mut modules = if reads { library.modules } else { library.call_modules }.to_vec();
+    modules.retain(|&module| module != "distributed" || settings.scheduler.as_deref() != Some(DASK_THREADS));
     let packages: Vec<&str> = modules.iter().map(|module| needs::package(module)).collect();
     let helpers = if reads { helpers(context) } else { Vec::new() };
     let mut python = Python {
