@@ -55,6 +55,11 @@ need_compilers() {
   fi
 }
 
+need_node() {
+  has_version 20.0 node --version && command -v npm >/dev/null && return
+  install_group node && PATH=$tools/node/bin:$PATH
+}
+
 # Every cargo command takes these, since another profile would build the C libraries again.
 cargo_flags=(--release --workspace --locked)
 

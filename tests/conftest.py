@@ -22,8 +22,9 @@ class Chunkbench:
 
     def __init__(self, folder):
         self.folder = folder
-        # No test may reach AWS by default: an S3 test passes its loopback endpoint and keys in `env`.
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        # No test may reach a cloud by default: one that uses a store passes its loopback endpoint and keys in `env`.
+        clouds = ("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(clouds)}
         self.env["UV_PYTHON_DOWNLOADS"] = "never"
         # Importing netCDF4 points this at its own plugins, which belong to another libhdf5 than h5py does.
         self.env.pop("HDF5_PLUGIN_PATH", None)

@@ -47,7 +47,7 @@ class Bucket:
 
     def __init__(self, minio):
         self.client, self.env = minio.client, minio.env
-        self.name = f"test-{uuid.uuid4().hex[:12]}"
+        self.name = f"test{uuid.uuid4().hex[:12]}"
         self.url = f"s3://{self.name}"
         self.client.create_bucket(Bucket=self.name)
 

@@ -128,6 +128,7 @@ def test_instance_credentials_are_used_when_asked_for(chunkbench, bucket):
             body = (role if self.path.endswith("/name") else "name").encode()
             self.send_response_only(200)
             self.send_header("Content-Length", len(body))
+            self.send_header("x-aws-ec2-metadata-token-ttl-seconds", 21600)
             self.end_headers()
             self.wfile.write(body)
 

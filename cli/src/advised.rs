@@ -62,7 +62,7 @@ impl<'a> Advised<'a> {
             cases: self.cases.clone(),
             input: request.concat.is_none().then_some(&request.input),
             output: &request.output,
-            access: ["anonymous", "instance-credentials"].into_iter().filter(has).collect(),
+            access: chunkbench::internal::Access::FLAGS.into_iter().filter(has).collect(),
             stop: request.stop.clone(),
         };
         let progress = Progress::new();

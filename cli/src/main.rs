@@ -1,5 +1,6 @@
 //! The `chunkbench` command.
 
+mod access;
 mod advised;
 mod flags;
 mod measuring;

@@ -1,4 +1,4 @@
-//! Measures HDF5 and Zarr layouts on local and S3-compatible stores.
+//! Measures HDF5 and Zarr layouts on disks and object stores.
 //!
 //! Build a [`Spec`] from the settings of `chunkbench run`, call [`run`], and get a [`Report`]:
 //!

@@ -5,12 +5,14 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-/// A folder, `memory`, or `SCHEME://...`. It prints as it was given.
+/// A folder, `memory`, or `SCHEME://...`. It prints as it was given, but for the password and the query of a web address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct StoreUrl {
     text: String,
     kind: StoreKind,
+    /// The whole web address that it was made from.
+    web: Option<String>,
 }
 
 /// Where a store keeps its bytes.
@@ -32,9 +34,14 @@ impl StoreUrl {
         if url.kind == StoreKind::Memory { Self { kind: StoreKind::Folder, ..url } } else { url }
     }
 
-    /// The address as it was given.
+    /// The address as it prints.
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// The address as it was given, only for opening it. The store that a web address was split into keeps all of that.
+    pub fn with_secrets(&self) -> &str {
+        self.web.as_deref().unwrap_or(&self.text)
     }
 
     /// Where it keeps its bytes.
@@ -68,7 +75,7 @@ impl StoreUrl {
         let trimmed = self.text.trim_end_matches('/');
         match trimmed.rsplit_once('/') {
             _ if self.origin().is_some_and(|origin| origin.len() >= trimmed.len()) => (self.clone(), ""),
-            Some((parent, key)) if self.is_remote() => (parent.into(), key),
+            Some((parent, key)) if self.is_remote() => (Self { text: parent.into(), ..self.clone() }, key),
             Some((parent, key)) => (format!("{parent}/").into(), key),
             None => (".".into(), trimmed),
         }
@@ -76,7 +83,13 @@ impl StoreUrl {
 
     /// The address for a message, or `role` if it could hold a signature or a password.
     pub fn safe_name<'a>(&'a self, role: &'a str) -> &'a str {
-        if self.is_remote() && self.text.contains(['?', '@']) { role } else { &self.text }
+        if self.is_remote() && (self.text.contains(['?', '@']) || self.has_odd_host()) { role } else { &self.text }
+    }
+
+    /// Whether what follows a colon in its host is no port, as when a password holds a `?` or a `#`.
+    fn has_odd_host(&self) -> bool {
+        let host = self.origin().and_then(|origin| origin.rsplit(['/', ']']).next()).unwrap_or_default();
+        host.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err())
     }
 }
 
@@ -87,7 +100,13 @@ impl From<String> for StoreUrl {
             None if text.eq_ignore_ascii_case("memory") => StoreKind::Memory,
             None => StoreKind::Folder,
         };
-        Self { text, kind }
+        if !matches!(&kind, StoreKind::Remote(scheme) if scheme == "http" || scheme == "https") {
+            return Self { text, kind, web: None };
+        }
+        let (scheme, rest) = text.split_once("://").unwrap_or_default();
+        let rest = rest.split(['?', '#']).next().unwrap_or_default();
+        let user = rest.split('/').next().and_then(|host| host.rfind('@')).map_or(0, |end| end + 1);
+        Self { text: format!("{scheme}://{}", &rest[user..]), kind, web: Some(text) }
     }
 }
 
@@ -139,7 +158,14 @@ mod tests {
 
     #[test]
     fn a_signed_url_is_never_named() {
-        assert_eq!(StoreUrl::from("https://host/a?sig=1").safe_name("INPUT"), "INPUT");
+        for address in ["s3://bucket/a?sig=1", "https://me:a/b@host/a", "https://me:a?b@host/a"] {
+            assert_eq!(StoreUrl::from(address).safe_name("INPUT"), "INPUT");
+        }
+        let given = "HTTPS://me:p@ss@host:1/a/b.h5?sig=c/d#e";
+        let (url, printed) = (StoreUrl::from(given), "HTTPS://host:1/a/b.h5");
+        assert_eq!([url.safe_name("INPUT"), &url.to_string(), &String::from(url.clone())], [printed; 3]);
+        let (store, key) = url.split();
+        assert_eq!([store.as_str(), key, store.with_secrets()], ["HTTPS://host:1/a", "b.h5", given]);
         assert_eq!(StoreUrl::from("what?.h5").safe_name("INPUT"), "what?.h5");
     }
 }

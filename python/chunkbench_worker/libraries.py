@@ -100,6 +100,9 @@ def _kvstore(trial: Trial, settings: Settings) -> dict[str, Any]:
     store: dict[str, Any]
     end = "" if trial.zipped else "/"
     if trial.location.startswith("s3://"):
+        if settings.requester_pays:
+            # It sends x-amz-requester-payer, where S3 looks for x-amz-request-payer.
+            raise Skip("TensorStore cannot agree to pay", "with --count-requests, it reads through our gateway")
         bucket, _, path = trial.location.removeprefix("s3://").partition("/")
         store = {"driver": "s3", "bucket": bucket, "path": path and path + end}
         endpoint, region = stores.s3_server()

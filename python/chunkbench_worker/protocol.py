@@ -33,6 +33,7 @@ class Settings:
     read_ahead: bool
     anonymous: bool
     instance_credentials: bool
+    requester_pays: bool
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ def storage_options(location: str, settings: Settings) -> dict[str, Any]:
     if not location.startswith("s3://"):
         return {}
     endpoint, region = s3_server()
-    return {"anon": settings.anonymous, "client_kwargs": {"endpoint_url": endpoint, "region_name": region}}
+    server = {"endpoint_url": endpoint, "region_name": region}
+    return {"anon": settings.anonymous, "requester_pays": settings.requester_pays, "client_kwargs": server}
 
 
 def hdf5_file(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[Any, dict[str, str]]:

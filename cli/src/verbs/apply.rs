@@ -34,9 +34,8 @@ Examples:
   chunkbench apply cells.h5ad fast.h5ad --from result.json
 
 Exit codes: 0 done, 2 refused, 3 failed, 130 interrupted")]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Args {
-    /// An HDF5 file, or a Zarr folder or zip, local or s3://
+    /// An HDF5 file, or a Zarr folder or zip, as a path or a URL
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     input: String,
     /// Where the new dataset goes. It must not exist. An ending of .zarr, .h5, .h5ad or .nc sets its format
@@ -93,12 +92,8 @@ pub(crate) struct Args {
     /// The Python interpreter that talks to the scheduler [default: python3 on PATH]
     #[arg(long, value_name = "PATH", requires = "scheduler", help_heading = "Means")]
     python: Option<String>,
-    /// Send S3 no credentials, for a public bucket
-    #[arg(long, conflicts_with = "instance_credentials", help_heading = "Means")]
-    anonymous: bool,
-    /// Let S3 use the cloud instance's credentials
-    #[arg(long, help_heading = "Means")]
-    instance_credentials: bool,
+    #[command(flatten, next_help_heading = "Means")]
+    access: crate::access::AccessFlags,
 
     /// Neither read OUTPUT back, nor time it
     #[arg(long)]
@@ -110,7 +105,6 @@ pub(crate) struct Args {
 
 impl Args {
     fn request(&self) -> Request {
-        let on = |flag: bool| flag.then(|| "true".to_owned());
         let flags = [
             ("format", &self.format),
             ("chunks", &self.chunks),
@@ -125,10 +119,9 @@ impl Args {
             ("in-flight", &self.in_flight),
             ("scheduler", &self.scheduler),
             ("python", &self.python),
-            ("anonymous", &on(self.anonymous)),
-            ("instance-credentials", &on(self.instance_credentials)),
         ];
         let flags = flags.into_iter().map(|(name, value)| (name.to_owned(), Vec::from_iter(value.clone())));
+        let flags = flags.chain(self.access.given().map(|name| (name.to_owned(), vec!["true".to_owned()])));
         Request {
             input: self.input.clone(),
             output: self.output.clone(),

@@ -1,7 +1,7 @@
 //! `chunkbench clean`.
 
 use chunkbench::Result;
-use chunkbench::internal::{Access, clean};
+use chunkbench::internal::clean;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{count, size};
 
@@ -14,24 +14,20 @@ use crate::terminal;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  chunkbench clean .\n  chunkbench clean s3://bench/scratch --dry-run")]
 pub(crate) struct Args {
-    /// The run's --store: a folder, or `s3://bucket/prefix`. It is `.` if the run had none. Temporary
+    /// The run's --store: a folder, or a URL such as `s3://bucket/prefix`. It is `.` if the run had none. Temporary
     /// files lie in the folder of its --output
     #[arg(value_name = "STORE", required = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     stores: Vec<String>,
     /// Show what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
-    /// Send no keys to S3
-    #[arg(long, conflicts_with = "instance_credentials")]
-    anonymous: bool,
-    /// Use this machine's role for S3 if there are no other keys
-    #[arg(long)]
-    instance_credentials: bool,
+    #[command(flatten)]
+    access: crate::access::AccessFlags,
 }
 
 #[allow(clippy::unnecessary_wraps, reason = "every verb has this signature")]
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let access = Access { anonymous: args.anonymous, instance_credentials: args.instance_credentials };
+    let access = args.access.access();
     let removed = if args.dry_run { "would remove" } else { "removed" };
     let mut exit = Exit::Done;
     let mut show = |line: Result<String>| {

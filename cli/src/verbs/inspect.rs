@@ -18,9 +18,8 @@ Examples:
   chunkbench inspect cells.h5ad
   chunkbench inspect cells.h5ad --array X --workloads take:0:1024 window:-1x1
   chunkbench inspect s3://bucket/climate.zarr --anonymous --json --strict")]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Args {
-    /// An HDF5 file, or a Zarr folder or zip, local or s3://
+    /// An HDF5 file, or a Zarr folder or zip, as a path or a URL
     input: String,
     /// Only this array, or what is in this group
     #[arg(long, value_name = "PATH")]
@@ -34,18 +33,16 @@ pub(crate) struct Args {
     /// Exit with 1 if there is a warning
     #[arg(long)]
     strict: bool,
-    /// Send S3 no credentials, for a public bucket
-    #[arg(long, conflicts_with = "instance_credentials")]
-    anonymous: bool,
-    /// Let S3 use the cloud instance's credentials
-    #[arg(long)]
-    instance_credentials: bool,
+    #[command(flatten)]
+    access: crate::access::AccessFlags,
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let mut spec = Spec::default();
-    spec.set("input", [&args.input])?.set("anonymous", [args.anonymous.to_string()])?;
-    spec.set("instance-credentials", [args.instance_credentials.to_string()])?;
+    spec.set("input", [&args.input])?;
+    for name in args.access.given() {
+        spec.set(name, ["true"])?;
+    }
     for (name, values) in [("array", args.array.as_slice()), ("workloads", &args.workloads)] {
         if !values.is_empty() {
             spec.set(name, values)?;

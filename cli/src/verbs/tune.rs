@@ -39,7 +39,7 @@ pub(crate) struct Args {
 
 /// What `--apply` asks of `apply`, before any layout is known.
 fn request(spec: &Spec) -> Option<Request> {
-    let shared = ["anonymous", "instance-credentials"].into_iter().filter(|flag| spec.is_on(flag));
+    let shared = chunkbench::internal::Access::FLAGS.into_iter().filter(|flag| spec.is_on(flag));
     Some(Request {
         output: spec.given("apply").first()?.clone(),
         input: spec.locate(spec.given("input").first()?).display().to_string(),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use chunkbench::Result;
-use chunkbench::internal::{Access, Verdict, Verification, verify};
+use chunkbench::internal::{Verdict, Verification, verify};
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{count, parse_size};
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
@@ -27,7 +27,7 @@ Examples:
   chunkbench verify era5.nc s3://bucket/era5.zarr
   chunkbench verify 'daily/*.nc' year.zarr --concat time")]
 pub(crate) struct Args {
-    /// An HDF5 file, or a Zarr folder or zip, local or s3://
+    /// An HDF5 file, or a Zarr folder or zip, as a path or a URL
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     old: String,
     /// Another one
@@ -48,12 +48,8 @@ pub(crate) struct Args {
     /// The most requests that one read has in flight [default: 16]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
     in_flight: Option<usize>,
-    /// Send S3 no credentials, for a public bucket
-    #[arg(long, conflicts_with = "instance_credentials")]
-    anonymous: bool,
-    /// Let S3 use the cloud instance's credentials
-    #[arg(long)]
-    instance_credentials: bool,
+    #[command(flatten)]
+    access: crate::access::AccessFlags,
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
@@ -65,7 +61,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         work_dir: args.work_dir.clone(),
         workers: args.workers,
         in_flight: args.in_flight,
-        access: Access { anonymous: args.anonymous, instance_credentials: args.instance_credentials },
+        access: args.access.access(),
         ..Verification::default()
     };
     signals::stop_on_signals(asked.stop.clone());

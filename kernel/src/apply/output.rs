@@ -50,6 +50,7 @@ pub(super) fn beside(name: &str) -> String {
 impl Output {
     /// It writes nothing yet.
     pub(super) fn open(address: &StoreUrl, format: FormatName, access: Access, stop: &Stop) -> Result<Self> {
+        store::check_writable(address)?;
         let (parent, key) = address.split();
         if address.is_remote() && format != FormatName::Hdf5 {
             let store = store::open(address, access, stop)?;

@@ -18,12 +18,15 @@ pub(crate) struct StoredContents {
     input: Input,
     dataset: Dataset,
     fetcher: Fetcher,
+    notes: Vec<String>,
 }
 
 impl StoredContents {
     /// Reads all of a dataset's metadata.
     pub(crate) fn open(input: Input, workspace: &Workspace) -> Result<Self> {
-        Ok(Self { dataset: input.container.describe()?, fetcher: workspace.fetcher(&*input.store), input })
+        let (dataset, notes) =
+            (input.container.describe()?, Vec::from_iter(input.container.caveat().map(String::from)));
+        Ok(Self { dataset, fetcher: workspace.fetcher(&*input.store), notes, input })
     }
 }
 
@@ -65,5 +68,9 @@ impl Contents for StoredContents {
 
     fn is_original(&self, _: &str) -> bool {
         true
+    }
+
+    fn notes(&self) -> &[String] {
+        &self.notes
     }
 }

@@ -69,6 +69,11 @@ pub(crate) trait Container: Any + Send + Sync {
     /// The whole tree, with every attribute. It fails, naming the node, if anything cannot be described.
     fn describe(&self) -> Result<Dataset>;
 
+    /// What its description may lack, for the user.
+    fn caveat(&self) -> Option<&'static str> {
+        None
+    }
+
     /// A box of an array of any type. A single value has a box with no axes.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values>;
 
@@ -109,6 +114,11 @@ impl Stored {
         let mut stored = Self::default();
         store.walk(key, &mut |_, size| stored = Self { bytes: stored.bytes + size, objects: stored.objects + 1 })?;
         Ok(stored)
+    }
+
+    /// Zeros, which stand for an unknown size, in place of a store's refusal to be listed.
+    pub(crate) fn unless_denied(error: Error) -> Result<Self> {
+        if error.is_denied() { Ok(Self::default()) } else { Err(error) }
     }
 }
 

@@ -62,9 +62,7 @@ pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> St
             .filter(|_| !flags.contains("--workloads"))
             .map(|workload| flag("workloads", workload)),
     );
-    words.extend(
-        ["anonymous", "instance-credentials"].iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")),
-    );
+    words.extend(crate::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")));
     words.join(" ")
 }
 

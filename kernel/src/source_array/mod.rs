@@ -68,7 +68,7 @@ impl SourceArray {
             (Some(input), None) => {
                 let (asked, located) = (
                     settings.one_array()?,
-                    StoreUrl::of_dataset(&workloads.files.locate(input.as_str()).to_string_lossy()),
+                    StoreUrl::of_dataset(&workloads.files.locate(input.with_secrets()).to_string_lossy()),
                 );
                 let (source, record, own) = Self::read(&located, asked, access, workspace)
                     .map_err(|error| error.within(input.safe_name("INPUT")))?;

@@ -86,6 +86,7 @@ impl Spec {
                 ([], Some(axis)) => axis.values(&run.cases).into(),
                 ([], None) => continue,
                 _ if setting.arity == Arity::Switch => self.is_on(setting.name).into(),
+                ([one], _) if setting.name == "input" => StoreUrl::of_dataset(one).as_str().into(),
                 ([one], _) if setting.arity != Arity::Many => one.as_str().into(),
                 (several, _) => several.into(),
             };

@@ -119,7 +119,7 @@ macro_rules! settings {
 
 settings! {
     "Data" {
-        "input" One "INPUT" => data.input = dataset, "An HDF5 file, or a Zarr folder or zip, local or s3://. Without it, data is generated";
+        "input" One "INPUT" => data.input = dataset, "An HDF5 file, or a Zarr folder or zip, as a path or a URL. Without it, data is generated";
         "array" Repeated "PATH" => data.arrays = any_text, "The array inside INPUT. tune takes several, or `all` [default: X, or the only one]";
         "in-place" Switch "" => data.in_place = switch, "Time INPUT where it is, and write nothing";
         "sample" One "SIZE" => data.sample = size_or_none, "Use at most this much of a large INPUT, uncompressed, or `none` for all of it [default: 2GiB]";
@@ -148,8 +148,9 @@ settings! {
         "work-dir" One "DIR" => stores.work_dir = store, "A local store whose layouts are kept, and reused if data and layout match";
         "force" Switch "" => stores.force = switch, "Write kept layouts again";
         "max-scratch" One "SIZE" => stores.max_scratch = parse_size, "The most to write at once. A larger grid runs in batches";
-        "anonymous" Switch "" => stores.access.anonymous = switch, "Send S3 no credentials, for a public bucket";
-        "instance-credentials" Switch "" => stores.access.instance_credentials = switch, "Let S3 use the cloud instance's credentials";
+        "anonymous" Switch "" => stores.access.anonymous = switch, "Send no credentials, for a public bucket";
+        "instance-credentials" Switch "" => stores.access.instance_credentials = switch, "Use the role of this cloud instance or container if there are no other keys";
+        "requester-pays" Switch "" => stores.access.requester_pays = switch, "Agree to pay for requests to an S3 bucket whose owner does not";
         "price-requests" One "USD" => record.prices.per_1000_requests = price, "S3's price for 1,000 GET requests [default: 0.0004]";
         "price-gb" One "USD" => record.prices.per_gb = price, "S3's price for each GB read [default: 0, as inside a region]";
     }

@@ -20,7 +20,8 @@ pub(super) fn dataset(address: &str) -> Result<StoreUrl> {
 }
 
 pub(super) fn store(address: &str) -> Result<StoreUrl> {
-    text(address).map(StoreUrl::from)
+    let url = StoreUrl::from(text(address)?);
+    crate::store::check_writable(&url).map(|()| url)
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every setting's parser has this signature")]

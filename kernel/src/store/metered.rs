@@ -41,7 +41,7 @@ impl Read for Metered {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         self.stop.check()?;
         let reply = self.inner.read(key, span, out)?;
-        self.requests.fetch_add(1 + reply.retries, Relaxed);
+        self.requests.fetch_add(1 + reply.retries + reply.extra_requests, Relaxed);
         self.bytes.fetch_add(out.len() as u64 + reply.discarded, Relaxed);
         self.retries.fetch_add(reply.retries, Relaxed);
         Ok(reply)

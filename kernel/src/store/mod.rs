@@ -2,15 +2,20 @@
 //!
 //! Keys are relative to the store's root, with `/` between their parts.
 
+mod azure;
+mod bucket;
 #[cfg(test)]
 mod conformance;
+mod gcs;
 mod link;
 mod local;
 mod memory;
 mod metered;
 mod paths;
+mod remote;
 mod s3;
 mod scratch;
+mod web;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -71,6 +76,20 @@ pub(crate) struct Reply {
     pub(crate) retries: u64,
     /// Bytes that failed attempts brought.
     pub(crate) discarded: u64,
+    /// Requests that did not fail, and only served to learn the size.
+    pub(crate) extra_requests: u64,
+}
+
+impl Reply {
+    /// The reply to a read that took a second request.
+    fn followed_by(self, second: Self) -> Self {
+        Self {
+            size: second.size,
+            retries: self.retries + second.retries,
+            discarded: self.discarded + second.discarded,
+            extra_requests: self.extra_requests + 1 + second.extra_requests,
+        }
+    }
 }
 
 /// What a survey finds at a key.
@@ -135,7 +154,7 @@ pub(crate) trait Store: Read {
         objects.iter().filter(|object| **object != child(key, kept)).try_for_each(|object| self.delete(object))
     }
 
-    /// What another program calls the key: an absolute path, or an `s3://` or `memory://` URL.
+    /// What another program calls the key: an absolute path, or a URL that holds no secret.
     fn location(&self, key: &str) -> String;
 
     /// The key's path, if the store is a folder.
@@ -175,28 +194,39 @@ pub(crate) trait Upload: Send {
     fn finish(self: Box<Self>) -> Result<()>;
 }
 
-/// Which credentials S3 may use, besides those in the environment and the AWS profile.
+/// How a cloud may be used, besides what the environment and its own files say.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Access {
     /// Send no credentials.
     pub anonymous: bool,
     /// Ask the instance metadata service if there are no others.
     pub instance_credentials: bool,
+    /// Agree to pay for the requests to an S3 bucket whose owner does not.
+    pub requester_pays: bool,
+}
+
+impl Access {
+    /// The names of the flags that set it.
+    pub const FLAGS: [&str; 3] = ["anonymous", "instance-credentials", "requester-pays"];
 }
 
 /// A kind of store that lies on a server. Each has one file, and one line in [`SCHEMES`].
 pub(crate) struct Scheme {
     /// What comes before `://`, in lower case.
     name: &'static str,
-    /// An address, for the help.
-    example: &'static str,
-    /// Opens a store, without a request to the server.
-    open: fn(&StoreUrl, Access, &Stop) -> Result<Arc<dyn Store>>,
+    /// An address, for the help. `None` if it cannot be written to.
+    example: Option<&'static str>,
+    open: Opener,
     /// The package through which fsspec reaches it. Without one, Python readers go through our gateway.
     fsspec_package: Option<&'static str>,
+    /// What tells fsspec to send no credentials, as Python that follows another argument.
+    fsspec_anonymous: &'static str,
 }
 
-const SCHEMES: &[Scheme] = &[s3::SCHEME];
+/// Opens a store, without a request to its server.
+type Opener = fn(&StoreUrl, &remote::Variables, Access, &Stop) -> Result<Arc<dyn Store>>;
+
+const SCHEMES: &[Scheme] = &[s3::SCHEME, gcs::SCHEME, azure::SCHEME, web::HTTPS, web::HTTP];
 
 fn scheme_of(address: &StoreUrl) -> Option<&'static Scheme> {
     SCHEMES.iter().find(|scheme| Some(scheme.name) == address.scheme())
@@ -204,7 +234,7 @@ fn scheme_of(address: &StoreUrl) -> Option<&'static Scheme> {
 
 /// The kinds of address, for the help.
 pub(crate) fn examples() -> Vec<&'static str> {
-    ["a folder", "memory"].into_iter().chain(SCHEMES.iter().map(|scheme| scheme.example)).collect()
+    ["a folder", "memory"].into_iter().chain(SCHEMES.iter().filter_map(|scheme| scheme.example)).collect()
 }
 
 /// The package through which fsspec reaches a store on a server, if there is one.
@@ -212,15 +242,37 @@ pub(crate) fn fsspec_package(address: &StoreUrl) -> Option<&'static str> {
     scheme_of(address)?.fsspec_package
 }
 
+/// The arguments with which fsspec opens an address as we do, as Python that follows another argument.
+pub(crate) fn fsspec_arguments(address: &StoreUrl, access: Access) -> &'static str {
+    match scheme_of(address) {
+        Some(scheme) if access.anonymous => scheme.fsspec_anonymous,
+        Some(scheme) if access.requester_pays && scheme.name == s3::SCHEME.name => ", requester_pays=True",
+        _ => "",
+    }
+}
+
+/// Fails if an address is of a kind that can only be read.
+pub(crate) fn check_writable(address: &StoreUrl) -> Result<()> {
+    if scheme_of(address).is_some_and(|scheme| scheme.example.is_none()) {
+        return Err(read_only(address.safe_name("that URL")));
+    }
+    Ok(())
+}
+
+fn read_only(address: &str) -> Error {
+    Error::invalid(format!("cannot write to {address}: a web server can only hold INPUT"))
+        .with_fix(format!("use one of: {}", examples().join(", ")))
+}
+
 /// Opens the store at an address. It creates nothing.
 pub(crate) fn open(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
     match (address.kind(), scheme_of(address)) {
         (StoreKind::Folder, _) => Ok(Arc::new(Local::new(address.as_str().as_ref())?.stopping_on(stop))),
         (StoreKind::Memory, _) => Ok(Arc::new(Memory::default())),
-        (StoreKind::Remote(_), Some(scheme)) => (scheme.open)(address, access, stop),
+        (StoreKind::Remote(_), Some(scheme)) => (scheme.open)(address, &remote::Variables::of_process(), access, stop),
         (StoreKind::Remote(scheme), None) => Err(Error::invalid(format!("{scheme}:// is not a kind of store"))
             .with_fix(format!(
-                "use one of: {}; AWS_ENDPOINT_URL names an S3-compatible server",
+                "use one of: {}, or https:// for INPUT; AWS_ENDPOINT_URL names an S3-compatible server",
                 examples().join(", ")
             ))),
     }

@@ -152,7 +152,7 @@ impl Survey {
                 Err(refusal())
             };
         };
-        let address = StoreUrl::of_dataset(&spec.locate(input.as_str()).to_string_lossy());
+        let address = StoreUrl::of_dataset(&spec.locate(input.with_secrets()).to_string_lossy());
         let survey = |stop: &Stop| Self::read(spec, &address, &Workspace { stop: stop.clone(), ..workspace.clone() });
         let is_plain = spec.tuning.concat.is_none() && spec.data.shape.is_none() && spec.tuning.recorded.is_none();
         let outcome = match &spec.data.arrays[..] {
@@ -188,12 +188,17 @@ impl Survey {
         let dataset =
             joined.as_ref().map_or_else(|| input.container.describe(), |(joined, _)| Ok(joined.dataset().clone()))?;
         let arrays = convention::arrays(&dataset);
-        let sizes = files.iter().map(|(store, key)| Stored::of(&**store, key)).collect::<Result<Vec<_>>>()?;
+        let sizes = files
+            .iter()
+            .map(|(store, key)| Stored::of(&**store, key).or_else(Stored::unless_denied))
+            .collect::<Result<Vec<_>>>()?;
         let all_bytes: u64 = sizes.iter().map(|stored| stored.bytes).sum();
 
         let recorded = |array: &Logical| spec.tuning.recorded.as_ref().and_then(|reads| reads.array(&array.path));
         let member = |array: &Logical| {
-            let stored = input.choose(Some(&array.path)).and_then(|(_, meta)| input.stored(&array.path, &meta))?;
+            let stored = input
+                .choose(Some(&array.path))
+                .and_then(|(_, meta)| input.stored(&array.path, &meta).or_else(Stored::unless_denied))?;
             // In each of several files, an array is taken to have the share that it has in the first.
             let bytes = (stored.bytes as f64 * all_bytes as f64 / sizes[0].bytes.max(1) as f64) as u64;
             let importance = recorded(array).map_or(array.bytes.max(1) as f64, |reads| reads.held_up_s.max(1e-9));

@@ -16,7 +16,7 @@ use super::index::{self, ShardGrid};
 use super::keys::Kind;
 use super::metadata::Metadata;
 use super::objects::Objects;
-use super::{data_type, fallback, fill};
+use super::{data_type, fallback, fill, probe};
 use crate::buffer::Buffer;
 use crate::codec::{Decoded, Pipeline};
 use crate::format::limits::check_chunk;
@@ -105,6 +105,22 @@ impl Array<'_> {
 
     /// Shows the index and the size of each stored chunk or shard. It fails if there are some that a read would not find.
     pub(super) fn each_object(&self, visit: &mut dyn FnMut(Dims, u64) -> Result<()>) -> Result<()> {
+        // `visit` may write, and be denied that.
+        let mut is_listed = false;
+        let listed = self.each_listed(&mut |cell, size| {
+            is_listed = true;
+            visit(cell, size)
+        });
+        match listed {
+            Err(error) if error.is_denied() && !is_listed => probe::all(self.objects, self.path, &self.metadata)?
+                .iter()
+                .try_for_each(|(cell, size)| visit(cell.clone(), *size)),
+            listed => listed,
+        }
+    }
+
+    /// The same, but it also fails if the store cannot be listed.
+    pub(super) fn each_listed(&self, visit: &mut dyn FnMut(Dims, u64) -> Result<()>) -> Result<()> {
         let mut census = self.metadata.census();
         self.objects.survey(self.path, &mut |name, entry| match (census.sort(name, entry)?, entry) {
             (Kind::Object(cell), Entry::Object(size)) => visit(cell, size),

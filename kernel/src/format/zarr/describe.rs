@@ -9,7 +9,7 @@ use super::documents::{All, Documents};
 use super::keys::{Census, Kind, unusable};
 use super::metadata::check_group;
 use super::objects::{ancestors, below, split};
-use super::{CONSOLIDATED, DOCUMENTS};
+use super::{CONSOLIDATED, DOCUMENTS, probe};
 use crate::store::{Entry, child};
 use crate::{Error, Result};
 
@@ -37,7 +37,7 @@ pub(super) fn describe(documents: &Documents) -> Result<Dataset> {
     let has = |node: &Node, name| all.texts.contains_key(&child(&node.path, name));
     let first = nodes.iter().find(|node| ["zarr.json", ".zgroup", ".zarray"].iter().any(|name| has(node, name)));
     let format = if first.is_some_and(|node| has(node, "zarr.json")) { FormatName::Zarr3 } else { FormatName::Zarr2 };
-    let other_files = other_files(documents, &nodes, arrays)?;
+    let other_files = if all.is_unlisted { Vec::new() } else { other_files(documents, &nodes, arrays)? };
     Ok(Dataset { format, nodes, user_block: Vec::new(), hdf5_page: None, other_files })
 }
 
@@ -48,6 +48,9 @@ fn node(documents: &Documents, all: &All, path: &str) -> Result<(Node, Option<Ce
             .with_fix("convert that file with iconv"));
     }
     let (kind, census) = if let Some(array) = documents.find_array(path)? {
+        if all.is_unlisted && array.json["zarr_format"] == 2 && array.json["dimension_separator"].is_null() {
+            probe::check_keys(&documents.objects, path, &array)?;
+        }
         (NodeKind::Array(array.describe()?.into()), Some(array.census()))
     } else {
         documents.json(path, ".zgroup")?;

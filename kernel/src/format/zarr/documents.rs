@@ -1,6 +1,6 @@
 //! The metadata objects of a store: read as they are needed, or all at once.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
 
 use chunkbench_model::layout::FormatName;
@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::json::{parse_json, print};
 use super::metadata::Metadata;
 use super::objects::{Objects, split};
-use super::{CONSOLIDATED, DOCUMENTS};
+use super::{CONSOLIDATED, DOCUMENTS, unlisted};
 use crate::parallel;
 use crate::store::{Entry, MAX_METADATA_BYTES, Read, child};
 use crate::{Error, Result};
@@ -20,6 +20,7 @@ pub(super) struct Documents {
     /// `None` until it is known, and then both versions' keys are tried.
     format: Option<FormatName>,
     all: OnceLock<All>,
+    named_nodes: OnceLock<Option<BTreeSet<String>>>,
 }
 
 /// Every metadata object of a store, by its path.
@@ -29,6 +30,8 @@ pub(super) struct All {
     pub(super) texts: HashMap<String, Vec<u8>>,
     /// Those that hold consolidated metadata. That may be stale, so it is not kept.
     pub(super) consolidated: HashSet<String>,
+    /// Whether they are only those that other metadata names.
+    pub(super) is_unlisted: bool,
 }
 
 /// A v3 group's metadata without its consolidated part, if it has one.
@@ -41,7 +44,7 @@ fn unconsolidated(text: &[u8]) -> Option<Vec<u8>> {
 
 impl Documents {
     pub(super) fn new(objects: Objects, format: Option<FormatName>) -> Self {
-        Self { objects, format, all: OnceLock::new() }
+        Self { objects, format, all: OnceLock::new(), named_nodes: OnceLock::new() }
     }
 
     fn fetch(&self, path: &str) -> Result<Option<Vec<u8>>> {
@@ -54,22 +57,50 @@ impl Documents {
             return Ok(all);
         }
         let (mut all, mut paths) = (All::default(), Vec::new());
-        self.objects.survey_all(&mut |path, entry| match (split(path).1, entry) {
+        let listed = self.objects.survey_all(&mut |path, entry| match (split(path).1, entry) {
             (name, Entry::Object(_)) if CONSOLIDATED.contains(&name) => drop(all.consolidated.insert(path.to_owned())),
             (name, Entry::Object(_)) if DOCUMENTS.contains(&name) => paths.push(path.to_owned()),
             _ => {}
-        })?;
-        let all = Mutex::new(all);
+        });
+        match listed {
+            Err(denial) if denial.is_denied() => {
+                let (v3, v2) = DOCUMENTS.split_at(1);
+                let names = if self.json("", "zarr.json")?.is_some() { v3 } else { v2 };
+                let nodes = self.named_nodes(&denial)?.iter();
+                paths.extend(nodes.flat_map(|node| names.iter().map(|name| child(node, name))));
+                all.consolidated.extend(self.json("", CONSOLIDATED[0])?.map(|_| CONSOLIDATED[0].to_owned()));
+                all.is_unlisted = true;
+            }
+            listed => listed?,
+        }
+        let (is_unlisted, all) = (all.is_unlisted, Mutex::new(all));
         parallel::each(parallel::threads(self.objects.waits()), paths, |path| {
-            let text = self.fetch(&path)?.ok_or_else(|| {
-                Error::invalid(format!("{path} is listed, but cannot be read")).with_fix("check its permissions")
-            })?;
+            let text = match self.fetch(&path)? {
+                None if is_unlisted => return Ok(()),
+                text => text.ok_or_else(|| {
+                    Error::invalid(format!("{path} is listed, but cannot be read")).with_fix("check its permissions")
+                })?,
+            };
             let (shorter, mut all) = (unconsolidated(&text).filter(|_| split(&path).1 == "zarr.json"), all.lock());
             all.consolidated.extend(shorter.is_some().then(|| path.clone()));
             all.texts.insert(path, shorter.unwrap_or(text));
             Ok(())
         })?;
         Ok(self.all.get_or_init(|| all.into_inner()))
+    }
+
+    /// The nodes that the metadata names, in place of a listing that was denied.
+    pub(super) fn named_nodes(&self, denial: &Error) -> Result<&BTreeSet<String>> {
+        if self.named_nodes.get().is_none() {
+            let (root, consolidated) = (self.document("")?, self.json("", CONSOLIDATED[0])?);
+            let _ = self.named_nodes.set(unlisted::nodes(root, consolidated, &|path| self.attributes(path))?);
+        }
+        self.named_nodes.get().and_then(Option::as_ref).ok_or_else(|| {
+            let others = denial.fix().unwrap_or_default();
+            denial.clone().with_fix(format!(
+                "it has no consolidated metadata to name its arrays: name one with --array or by its own address, or {others}"
+            ))
+        })
     }
 
     /// One metadata file of a node, if it is there and of the store's version.

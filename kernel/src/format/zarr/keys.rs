@@ -53,8 +53,9 @@ pub(super) fn is_like_a_key(name: &str) -> bool {
 }
 
 pub(super) fn unusable(name: &str, why: &str) -> Error {
-    Error::invalid(format!("{name} {why}"))
-        .with_fix("put the file in its place; in a clone, `git annex get` or `datalad get` fetches the files")
+    Error::invalid(format!("{name} {why}")).with_fix(
+        "put a plain file in its place, or remove it; in a clone, `git annex get` or `datalad get` fetches the files",
+    )
 }
 
 /// What an entry in an array's folder is.
@@ -71,7 +72,7 @@ pub(super) enum Kind {
 /// was never written, so this is what notices chunks that are there and cannot be found.
 pub(super) struct Census {
     keys: Keys,
-    grid: Dims,
+    pub(super) grid: Dims,
     has_objects: bool,
     /// The first name that is no key, and has a number in it as a key would.
     stray: Option<String>,

@@ -1,4 +1,4 @@
-//! Zarr v2 and v3, in a folder, on S3 or in a zip. zarrs decodes what our own stages cannot.
+//! Zarr v2 and v3, in a folder, on a server or in a zip. zarrs decodes what our own stages cannot.
 
 mod array;
 mod capped;
@@ -16,9 +16,11 @@ mod json;
 mod keys;
 mod metadata;
 mod objects;
+mod probe;
 mod root;
 #[cfg(test)]
 mod tests;
+mod unlisted;
 mod write;
 mod zip;
 

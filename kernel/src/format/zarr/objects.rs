@@ -1,7 +1,11 @@
 //! The objects of a Zarr store, in a zip or not. Paths start at the store's root.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+
+use chunkbench_model::shape::Dims;
+use parking_lot::Mutex;
 
 use super::capped::{Capped, Source};
 use super::zip::Zipped;
@@ -20,7 +24,12 @@ pub(super) struct Objects {
     zip: Option<Arc<Zipped>>,
     /// Every entry, sorted by path.
     listing: OnceLock<Vec<(Box<str>, Entry)>>,
+    /// By the array's path. They are kept, since each took a request.
+    pub(super) probed: Mutex<HashMap<String, Probed>>,
 }
+
+/// The index and the size of each object of an array that could not be listed.
+pub(super) type Probed = Arc<Vec<(Dims, u64)>>;
 
 /// What follows `folder/` in a path.
 pub(super) fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
@@ -41,7 +50,12 @@ impl Objects {
     /// Nothing is read yet, but a zip's directory.
     pub(super) fn open(location: &Location) -> Result<Self> {
         let zip = location.zipped.then(|| Zipped::open(location.reads.clone(), &location.key)).transpose()?;
-        Ok(Self { location: location.clone(), zip: zip.map(Arc::new), listing: OnceLock::new() })
+        Ok(Self {
+            location: location.clone(),
+            zip: zip.map(Arc::new),
+            listing: OnceLock::new(),
+            probed: Mutex::default(),
+        })
     }
 
     pub(super) fn key(&self, path: &str) -> String {

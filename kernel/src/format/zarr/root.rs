@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::array::Array;
 use super::codec_fields::are_in_both_versions;
 use super::describe::describe;
-use super::digest;
 use super::documents::Documents;
 use super::metadata::{Metadata, check_group, names};
-use super::objects::ancestors;
+use super::objects::{ancestors, below};
+use super::{digest, probe};
 use crate::buffer::Buffer;
 use crate::format::{Container, Found, Stored, shown};
 use crate::read::array::Dense;
@@ -39,7 +39,13 @@ impl Container for Root {
     }
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
-        self.0.objects.folders(path)
+        match self.0.objects.folders(path) {
+            Err(denial) if denial.is_denied() => {
+                let inside = self.0.named_nodes(&denial)?.iter().filter_map(|node| below(node, path));
+                Ok(inside.filter(|name| !name.is_empty() && !name.contains('/')).map(String::from).collect())
+            }
+            listed => listed,
+        }
     }
 
     fn identity(&self, path: &str) -> Option<String> {
@@ -77,6 +83,12 @@ impl Container for Root {
         describe(&self.0)
     }
 
+    fn caveat(&self) -> Option<&'static str> {
+        self.0.all().is_ok_and(|all| all.is_unlisted).then_some(
+            "this store cannot be listed, so it is taken to hold only the arrays and groups that its metadata names",
+        )
+    }
+
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
         self.array(path)?.values(region)
     }
@@ -106,9 +118,10 @@ impl Container for Root {
             let json = self.0.json(group, "zarr.json").ok().flatten().filter(|json| json["node_type"] == "group");
             json.map_or(Ok(()), check_group).map_err(|error| error.within(child(group, "zarr.json")))?;
         }
-        match self.array(path)?.each_object(&mut |_, _| Ok(())) {
+        let array = self.array(path)?;
+        match array.each_listed(&mut |_, _| Ok(())) {
             // A public bucket may be read, and not listed.
-            Err(error) if error.is_denied() => Ok(()),
+            Err(error) if error.is_denied() => probe::check_keys(array.objects, path, &array.metadata),
             checked => checked,
         }
     }

@@ -43,6 +43,7 @@ pub(super) struct Settings {
     pub(super) read_ahead: bool,
     pub(super) anonymous: bool,
     pub(super) instance_credentials: bool,
+    pub(super) requester_pays: bool,
 }
 
 /// Where the array is, and how to read it.

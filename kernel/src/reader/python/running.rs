@@ -55,6 +55,7 @@ pub(super) fn start(
         read_ahead: !context.python.no_read_ahead,
         anonymous: context.access.anonymous,
         instance_credentials: context.access.instance_credentials,
+        requester_pays: context.access.requester_pays,
     };
     let mut modules = if reads { library.modules } else { library.call_modules }.to_vec();
     modules.retain(|&module| module != "distributed" || settings.scheduler.as_deref() != Some(DASK_THREADS));
@@ -323,9 +324,17 @@ impl Python {
         request.stop.check()?;
         lease.as_ref().map_or(Ok(()), Lease::check)?;
         let mut outcome = outcome?;
-        if let Some(why) = self.library.needs_gateway.filter(|_| lease.is_some() && self.in_flight(request).is_none()) {
+        let scheme = request.store_url.scheme().filter(|_| crate::store::fsspec_package(request.store_url).is_none());
+        let own = scheme.map(|scheme| format!("{scheme}://"));
+        let why = own.as_ref().map(|_| "Python readers reach only S3 by themselves");
+        let why = why.or(self.library.needs_gateway.filter(|_| request.store_url.is_remote()));
+        if let Some(why) = why.filter(|_| lease.is_some() && !self.is_watched(request)) {
             let others = if outcome.fallback.is_empty() { "" } else { "; " };
-            outcome.fallback = format!("our gateway in front of S3, since {why}{others}{}", outcome.fallback);
+            outcome.fallback = format!(
+                "our gateway in front of {}, since {why}{others}{}",
+                own.as_deref().unwrap_or("S3"),
+                outcome.fallback
+            );
         }
         Ok(outcome)
     }

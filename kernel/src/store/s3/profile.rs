@@ -1,52 +1,90 @@
 //! The AWS CLI's sources of settings: variables first, then one profile of its two files.
 
-use std::collections::HashMap;
 use std::io::ErrorKind::NotFound;
-use std::path::PathBuf;
 
-use ini::{Ini, ParseOption};
+use aws_config::profile::ProfileSet;
+use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
+use aws_runtime::env_config::property::PropertiesKey;
+use aws_types::os_shim_internal::{Env, Fs};
 
-use crate::{Error, Result};
+use crate::store::remote::{Variables, block_on};
+use crate::{Error, Result, Stop};
 
 /// It has no `Debug`, since it holds keys.
 pub(super) struct Profile {
     pub(super) name: String,
-    variables: HashMap<String, String>,
-    /// A nested setting is `parent.name`, and one of the profile's `services` is `services.s3.name`.
-    settings: HashMap<String, String>,
+    pub(super) variables: Variables,
+    pub(super) files: EnvConfigFiles,
+    all: ProfileSet,
 }
 
 impl Profile {
-    pub(super) fn load(variables: HashMap<String, String>) -> Result<Self> {
-        let mut profile = Self { name: String::new(), variables, settings: HashMap::new() };
-        let chosen = profile.variable("AWS_PROFILE").or(profile.variable("AWS_DEFAULT_PROFILE"));
-        let name = chosen.unwrap_or("default").to_owned();
-        let config = profile.file("AWS_CONFIG_FILE", "config")?;
-        let credentials = profile.file("AWS_SHARED_CREDENTIALS_FILE", "credentials")?;
-
-        let mut found = name == "default" && profile.take(&config, &["default"], "");
-        found |= profile.take(&config, &["profile", &name], "");
-        found |= profile.take(&credentials, &name.split_whitespace().collect::<Vec<_>>(), "");
-        if !found && name != "default" {
+    pub(super) fn load(variables: &Variables, stop: &Stop) -> Result<Self> {
+        let name = variables.first(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]).map_or("default", |(_, name)| name);
+        let (mut files, mut all) = (EnvConfigFiles::builder(), ProfileSet::default());
+        let mut titles = Vec::new();
+        for (kind, variable, usual) in [
+            (EnvConfigFileKind::Config, "AWS_CONFIG_FILE", "~/.aws/config"),
+            (EnvConfigFileKind::Credentials, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
+        ] {
+            let path = variables.expand_home(variables.get(variable).unwrap_or(usual));
+            let failure = |cause: &dyn std::fmt::Display| {
+                Error::invalid(format!("cannot read {}: {cause}", path.display()))
+                    .with_fix(format!("correct it, or set {variable} to another file"))
+            };
+            let text = match std::fs::read_to_string(&path) {
+                Err(error) if error.kind() == NotFound => String::new(),
+                text => text.map_err(|error| failure(&error))?,
+            };
+            titles.extend(
+                text.lines().filter_map(|line| Some(line[..=line.find(']')?].split_whitespace().collect::<String>())),
+            );
+            files = files.with_contents(kind, tidy(&text, kind));
+            let (so_far, chosen) = (files.clone().build(), Some(identifier(name).into()));
+            let parse =
+                async move { aws_config::profile::load(&Fs::real(), &Env::from_slice(&[]), &so_far, chosen).await };
+            // The parser's own message may quote a key.
+            all = block_on(parse, stop)?.map_err(|_| failure(&"it is not an INI file"))?;
+        }
+        if all.get_profile(all.selected_profile()).is_none() && name != "default" {
             return Err(Error::invalid(format!("there is no AWS profile `{name}`"))
                 .with_fix("set AWS_PROFILE to one that `aws configure list-profiles` shows, or unset it"));
         }
-        if let Some(services) = profile.setting("services").map(str::to_owned)
-            && !profile.take(&config, &["services", &services], "services.")
+        let profile = Self { name: name.to_owned(), variables: variables.clone(), files: files.build(), all };
+        // `aws-config` would pass over this, and the requests would go to AWS itself.
+        if let Some(services) = profile.setting("services")
+            && !titles.contains(&format!("[services{services}]"))
         {
             return Err(Error::invalid(format!("the AWS profile `{name}` names services that are not defined"))
                 .with_fix(format!("add [services {services}] to the AWS config file")));
         }
-        Ok(Self { name, ..profile })
+        Ok(profile)
     }
 
-    /// An empty variable counts as unset.
+    /// Its name as `aws-config` knows it.
+    pub(super) fn identifier(&self) -> &str {
+        self.all.selected_profile()
+    }
+
     pub(super) fn variable(&self, name: &str) -> Option<&str> {
-        self.variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+        self.variables.get(name)
     }
 
     pub(super) fn setting(&self, name: &str) -> Option<&str> {
-        self.settings.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.all.get(name).filter(|value| !value.is_empty())
+    }
+
+    /// A setting that is indented below `s3 =`.
+    pub(super) fn s3_setting(&self, name: &str) -> Option<&str> {
+        let mut settings = self.setting("s3")?.lines().filter_map(|line| line.split_once('='));
+        settings.find(|(found, _)| found.trim() == name).map(|(_, value)| value.trim())
+    }
+
+    /// S3's server in the profile's `services` section.
+    pub(super) fn s3_endpoint(&self) -> Option<&str> {
+        let section = PropertiesKey::builder().section_key("services").section_name(self.setting("services")?);
+        let key = section.property_name("s3").sub_property_name("endpoint_url").build().ok()?;
+        self.all.other_sections().get(&key).map(String::as_str)
     }
 
     /// The variable `AWS_NAME`, or else the setting `name`.
@@ -54,71 +92,65 @@ impl Profile {
         self.variable(&format!("AWS_{}", name.to_uppercase())).or(self.setting(name))
     }
 
-    pub(super) fn expand_home(&self, path: &str) -> PathBuf {
-        match (path.strip_prefix("~/"), self.variable("HOME")) {
-            (Some(rest), Some(home)) => [home, rest].iter().collect(),
-            _ => path.into(),
-        }
-    }
-
-    fn file(&self, variable: &str, name: &str) -> Result<Ini> {
-        let path = self.expand_home(self.variable(variable).unwrap_or(&format!("~/.aws/{name}")));
-        let failure = |cause: String| {
-            Error::invalid(format!("cannot read {}: {cause}", path.display()))
-                .with_fix(format!("correct it, or set {variable} to another file"))
-        };
-        match std::fs::read_to_string(&path) {
-            // The parser's own message may quote a key.
-            Ok(text) => parse(&text).map_err(|line| failure(format!("it is not an INI file, near line {line}"))),
-            Err(error) if error.kind() == NotFound => Ok(Ini::new()),
-            Err(error) => Err(failure(error.to_string())),
-        }
-    }
-
-    /// Takes over the settings of the section with these words as its title, and says if there is one.
-    fn take(&mut self, file: &Ini, title: &[&str], prefix: &str) -> bool {
-        let words = |text: &str| text.replace(['"', '\''], "").split_whitespace().collect::<Vec<_>>().join(" ");
-        let mut found = false;
-        for (_, section) in file.iter().filter(|(name, _)| name.is_some_and(|name| words(name) == title.join(" "))) {
-            found = true;
-            let settings =
-                section.iter().map(|(name, value)| (format!("{prefix}{}", name.to_lowercase()), value.into()));
-            self.settings.extend(settings);
-        }
-        found
+    /// A setting of this profile, or of one through which it gets its role.
+    pub(super) fn inherited(&self, name: &str) -> Option<&str> {
+        let source = |profile: &&aws_config::profile::Profile| self.all.get_profile(profile.get("source_profile")?);
+        let chain = std::iter::successors(self.all.get_profile(self.identifier()), source);
+        // Profiles may name each other in a circle.
+        chain.take(self.all.profiles().count()).find_map(|profile| profile.get(name))
     }
 }
 
-/// Parses a file, in which a line that is indented below `parent =` sets `parent.name`. The error is a line number.
-fn parse(text: &str) -> std::result::Result<Ini, usize> {
-    let mut parent: Option<(usize, &str)> = None;
-    let mut flat = Vec::new();
-    for line in text.trim_start_matches('\u{feff}').lines() {
+/// A profile's name in the letters that `aws-config` takes. The CLI takes any.
+fn identifier(name: &str) -> String {
+    const ESCAPED: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    let words = name.replace(['"', '\''], "").split_whitespace().collect::<Vec<_>>().join(" ");
+    percent_encoding::utf8_percent_encode(&words, ESCAPED).to_string()
+}
+
+/// Respells what the CLI reads and `aws-config` does not: odd names of profiles, `name: value`, and indented settings.
+fn tidy(text: &str, kind: EnvConfigFileKind) -> String {
+    // The indentation of a `parent =`, below which settings are indented further.
+    let mut parent = None;
+    let line = |line: &str| {
         let (bare, indent) = (line.trim(), line.len() - line.trim_start().len());
-        flat.push(match parent {
-            _ if bare.is_empty() || bare.starts_with(['#', ';']) => String::new(),
-            Some((outer, name)) if indent > outer => format!("{name}.{bare}"),
-            _ if !bare.starts_with('[') && !bare.contains(['=', ':']) => return Err(flat.len() + 1),
-            _ => {
-                parent =
-                    bare.split_once('=').filter(|(_, value)| value.is_empty()).map(|(name, _)| (indent, name.trim()));
-                bare.to_owned()
-            }
-        });
-    }
-    let literal = ParseOption { enabled_quote: false, enabled_escape: false, ..ParseOption::default() };
-    Ini::load_from_str_opt(&flat.join("\n"), literal).map_err(|error| error.line)
+        if bare.is_empty() || bare.starts_with(['#', ';']) {
+            return String::new();
+        } else if parent.is_some_and(|outer| indent > outer) {
+            return line.to_owned();
+        }
+        parent = bare.split_once('=').filter(|(_, value)| value.is_empty()).map(|_| indent);
+        let title = bare.strip_prefix('[').and_then(|rest| rest.split_once(']')).map(|(title, _)| title.trim());
+        match (title, bare.split_once(['=', ':'])) {
+            (Some(name), _) if matches!(kind, EnvConfigFileKind::Credentials) => format!("[{}]", identifier(name)),
+            (Some(title), _) => match title.split_once(char::is_whitespace) {
+                Some(("profile", name)) => format!("[profile {}]", identifier(name)),
+                _ => bare.to_owned(),
+            },
+            (None, Some((name, value))) if name.trim() == "source_profile" => format!("{name}= {}", identifier(value)),
+            (None, Some((name, value))) => format!("{}={value}", name.to_lowercase()),
+            (None, None) => bare.to_owned(),
+        }
+    };
+    text.trim_start_matches('\u{feff}').lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
+    use super::*;
+
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn no_file_panics(text in r"[\[\]a=: \n\t#é\\]{0,40}") {
-            let _ = super::parse(&text);
+        fn no_file_panics(text in r"(\[default\]\n)?[\[\]a=: \n\t#é\\]{0,40}") {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, text).unwrap();
+            let variables = ["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"].map(|name| (name, file.path().to_str().unwrap()));
+            let error = Profile::load(&variables.into_iter().collect(), &Stop::default()).err();
+            prop_assert!(error.is_none_or(|error| error.cause().ends_with("it is not an INI file")));
         }
     }
 }

@@ -1,49 +1,10 @@
-//! Where requests go: the bucket, the server and the way to it.
+//! Where requests go: the region and the server.
 
-use std::net::IpAddr;
-use std::path::PathBuf;
-
-use object_store::path::Path;
 use reqwest::Url;
 
 use super::profile::Profile;
+use crate::store::remote::{DEFAULT_ATTEMPTS, Refusal, Route, parse_url};
 use crate::{Error, Result};
-
-const DEFAULT_ATTEMPTS: u64 = 10;
-
-/// Splits `s3://bucket/prefix`.
-pub(super) fn parse_address(address: &str) -> Result<(String, Path)> {
-    let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
-    let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-    refuse_signature(rest)?;
-    // A secret key may hold a slash, so there need be no `@` before the first one.
-    if bucket.contains([':', '@']) {
-        return Err(Error::invalid("an s3:// address cannot hold keys or a port").with_fix(
-            "write s3://bucket/prefix, and set AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
-        ));
-    }
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    if !bucket.starts_with(|c: char| c.is_ascii_alphanumeric()) || !bucket.chars().all(allowed) {
-        return Err(Error::invalid(format!("{address} does not start with the name of a bucket"))
-            .with_fix("write s3://bucket/prefix; the server goes in AWS_ENDPOINT_URL"));
-    }
-    let prefix = prefix.trim_end_matches('/');
-    let prefix = Path::parse(prefix).ok().filter(|_| !prefix.starts_with('/')).ok_or_else(|| {
-        Error::invalid(format!("{address} has an empty part, `.`, `..` or a control character"))
-            .with_fix("write s3://bucket/prefix")
-    })?;
-    Ok((bucket.to_owned(), prefix))
-}
-
-/// Refuses the query of a signed URL, which would be sent as a key and repeated in messages.
-pub(super) fn refuse_signature(key: &str) -> Result<()> {
-    let query = key.split_once('?').map(|(_, query)| query.to_lowercase()).unwrap_or_default();
-    if query.contains("x-amz-") || query.contains("signature=") {
-        return Err(Error::invalid("an s3:// address cannot hold a signature")
-            .with_fix("write s3://bucket/key, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"));
-    }
-    Ok(())
-}
 
 pub(super) struct Settings {
     pub(super) bucket: String,
@@ -56,32 +17,11 @@ pub(super) struct Settings {
     virtual_host: bool,
 }
 
-/// How to reach a server. It has no `Debug`, since a proxy's URL may hold a password.
-pub(super) struct Route {
-    pub(super) secure: bool,
-    pub(super) proxy: Option<String>,
-    pub(super) no_proxy: String,
-    pub(super) ca_bundle: Option<PathBuf>,
-}
-
-impl Route {
-    pub(super) fn new(profile: &Profile, secure: bool, direct: bool) -> Self {
-        let variable =
-            |name: &str| profile.variable(name).or(profile.variable(&name.to_uppercase())).map(str::to_owned);
-        Self {
-            secure,
-            proxy: variable(if secure { "https_proxy" } else { "http_proxy" }).filter(|_| !direct),
-            no_proxy: variable("no_proxy").unwrap_or_default(),
-            ca_bundle: profile.either("ca_bundle").map(|path| profile.expand_home(path)),
-        }
-    }
-}
-
 impl Settings {
     pub(super) fn new(bucket: String, profile: &Profile) -> Result<Self> {
         let region = profile.variable("AWS_REGION").or(profile.variable("AWS_DEFAULT_REGION"));
         let region = region.or(profile.setting("region")).unwrap_or("us-east-1");
-        if !is_region(region) {
+        if !Refusal::is_region(region) {
             return Err(
                 Error::invalid(format!("`{region}` is not a region")).with_fix("set AWS_REGION, as in us-east-1")
             );
@@ -95,13 +35,13 @@ impl Settings {
         let endpoint = endpoint(profile)?;
         let fits_a_host = bucket.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
         let virtual_host = fits_a_host
-            && match (profile.setting("s3.addressing_style"), &endpoint) {
+            && match (profile.s3_setting("addressing_style"), &endpoint) {
                 (Some("path"), _) => false,
                 (style, Some(url)) => style == Some("virtual") && url.domain().is_some(),
                 (_, None) => true,
             };
-        let secure = endpoint.as_ref().is_none_or(|url| url.scheme() == "https");
-        let route = Route::new(profile, secure, endpoint.as_ref().is_some_and(is_loopback));
+        let mut route = Route::to(endpoint.as_ref(), &profile.variables);
+        route.ca_bundle = profile.either("ca_bundle").map(|path| profile.variables.expand_home(path));
         Ok(Self { bucket, region: region.to_owned(), endpoint, attempts, route, virtual_host })
     }
 
@@ -124,37 +64,13 @@ impl Settings {
     }
 }
 
-/// A region becomes part of a host name, so nothing else may pass for one.
-pub(super) fn is_region(text: &str) -> bool {
-    (1..64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-}
-
 fn endpoint(profile: &Profile) -> Result<Option<Url>> {
     if profile.either("ignore_configured_endpoint_urls").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
         return Ok(None);
     }
     let variables = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"].map(|name| (name, profile.variable(name)));
-    let settings = ["services.s3.endpoint_url", "endpoint_url"];
-    let settings = settings.map(|name| ("the AWS profile's endpoint_url", profile.setting(name)));
+    let settings = [profile.s3_endpoint(), profile.setting("endpoint_url")];
+    let settings = settings.map(|url| ("the AWS profile's endpoint_url", url));
     let mut given = variables.into_iter().chain(settings).filter_map(|(source, text)| Some((source, text?)));
     given.next().map(|(source, text)| parse_url(source, text)).transpose()
-}
-
-/// The error does not repeat the text, which may hold a password.
-pub(super) fn parse_url(source: &str, text: &str) -> Result<Url> {
-    let plain = |url: &Url| {
-        ["http", "https"].contains(&url.scheme())
-            && (url.username(), url.password(), url.query(), url.fragment()) == ("", None, None, None)
-            && url.as_str().parse::<http::Uri>().is_ok()
-    };
-    Url::parse(text).ok().filter(plain).ok_or_else(|| {
-        Error::invalid(format!("{source} is not the URL of a server"))
-            .with_fix("write it as https://host or http://host:9000, with no keys in it")
-    })
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.');
-    let local = |address: IpAddr| address.to_canonical().is_loopback() || address.is_unspecified();
-    host == "localhost" || host.ends_with(".localhost") || host.parse().is_ok_and(local)
 }

@@ -3,11 +3,11 @@
 use proptest::prelude::*;
 
 use super::credentials::Credentials;
-use super::settings::{Settings, parse_address};
+use super::credentials::Service;
 use super::*;
 use crate::ErrorKind;
-use crate::store::Scratch;
 use crate::store::conformance::{contents, minio};
+use crate::store::{Scratch, child};
 
 const CONFIG: &str = r#"
 [default]
@@ -34,7 +34,23 @@ s3 =
 credential_process = echo '{"Version": 1, "AccessKeyId": "made", "SecretAccessKey": "a;b#c"}'
 
 [profile role]
+  role_arn: arn:aws:iam::1:role/reader
+  source_profile = my tool
+
+[profile with-code]
 role_arn = arn:aws:iam::1:role/reader
+mfa_serial = arn:aws:iam::1:mfa/me
+
+[profile of-machine]
+role_arn = arn:aws:iam::1:role/reader
+credential_source = Ec2InstanceMetadata
+
+[profile through-machine]
+role_arn = arn:aws:iam::1:role/reader
+source_profile = of-machine
+
+[profile lost]
+services = theirs
 "#;
 const CREDENTIALS: &str =
     "[lab]\r\nAWS_ACCESS_KEY_ID = lab-id\r\naws_secret_access_key = a/b+c=\r\naws_session_token = t==";
@@ -45,7 +61,7 @@ fn profile(variables: &[(&str, &str)]) -> Result<Profile> {
     files.put(".aws/config", CONFIG.as_bytes()).unwrap();
     files.put(".aws/credentials", CREDENTIALS.as_bytes()).unwrap();
     let home = [("HOME", home.path().to_str().unwrap())];
-    Profile::load(variables.iter().chain(&home).map(|&(name, value)| (name.into(), value.into())).collect())
+    Profile::load(&variables.iter().chain(&home).copied().collect(), &Stop::default())
 }
 
 fn settings(bucket: &str, variables: &[(&str, &str)]) -> Result<Settings> {
@@ -78,11 +94,17 @@ fn keys_come_from_variables_then_the_profile() {
     let (lab, id) = (("AWS_PROFILE", "lab"), ("AWS_ACCESS_KEY_ID", "id"));
     assert_eq!(keys(&[lab]).unwrap(), "lab-id a/b+c= t==");
     assert_eq!(keys(&[lab, id, ("AWS_SECRET_ACCESS_KEY", "secret\n")]).unwrap(), "id secret ");
-    assert_eq!(keys(&[("AWS_PROFILE", "my tool")]).unwrap(), "made a;b#c ");
+    for name in ["my tool", "role"] {
+        let profile = profile(&[("AWS_PROFILE", name)]).unwrap();
+        assert!(matches!(Credentials::find(&profile, Access::default()), Ok(Credentials::Fetched(Service::Profile))));
+        assert!(profile.inherited("credential_process").unwrap().ends_with(r#""a;b#c"}'"#));
+    }
     for (variables, message) in [
         (&[][..], "--anonymous"),
         (&[lab, id], "secret access key is missing"),
-        (&[("AWS_PROFILE", "role")], "export-credentials"),
+        (&[("AWS_PROFILE", "with-code")], "export-credentials"),
+        (&[("AWS_PROFILE", "through-machine")], "allow that with --instance-credentials"),
+        (&[("AWS_PROFILE", "lost")], "[services theirs]"),
         (&[("AWS_PROFILE", "typo")], "no AWS profile `typo`"),
         (&[("AWS_ACCESS_KEY_ID", "i\nd"), ("AWS_SECRET_ACCESS_KEY", "secret")], "line break"),
     ] {
@@ -95,7 +117,8 @@ fn a_proxy_goes_by_the_scheme_and_is_never_used_for_loopback() {
     let proxy = |endpoint| {
         let proxies =
             [("http_proxy", "lower"), ("HTTP_PROXY", "upper"), ("HTTPS_PROXY", "secure"), ("ALL_PROXY", "all")];
-        settings("b", &[&proxies[..], &[("AWS_ENDPOINT_URL", endpoint)]].concat()).unwrap().route.proxy
+        let route = settings("b", &[&proxies[..], &[("AWS_ENDPOINT_URL", endpoint)]].concat()).unwrap().route;
+        route.http_proxy.xor(route.https_proxy)
     };
     assert_eq!(proxy("http://s3.example").as_deref(), Some("lower"));
     assert_eq!(proxy("https://s3.example").as_deref(), Some("secure"));
@@ -107,10 +130,10 @@ fn a_proxy_goes_by_the_scheme_and_is_never_used_for_loopback() {
 #[test]
 fn wrong_addresses_are_refused_without_repeating_a_secret() {
     for address in ["s3://", "s3:///a", "s3://../a", "s3://b/a//c", "s3://b/../c", "s3://host:9000/b"] {
-        assert!(parse_address(address).is_err(), "{address}");
+        assert!(parse_address(&CLOUD, address).is_err(), "{address}");
     }
     for address in ["s3://id:hush@b/a", "s3://id:hush/hush@b/a", "s3://b/a?X-Amz-Signature=hush"] {
-        assert!(!parse_address(address).unwrap_err().to_string().contains("hush"));
+        assert!(!parse_address(&CLOUD, address).unwrap_err().to_string().contains("hush"));
     }
     for endpoint in ["id:hush@host", "http://id:hush@host", "https://host/?token=hush", "localhost:9000", "ftp://host"]
     {
@@ -154,7 +177,7 @@ proptest! {
     #![proptest_config(crate::seeded())]
     #[test]
     fn an_address_is_refused_or_reads_back(rest in "[ab.@:?%é ]{0,3}(/[ab.%é \n]{0,3}){0,3}") {
-        if let Ok((bucket, prefix)) = parse_address(&format!("s3://{rest}")) {
+        if let Ok((bucket, prefix)) = parse_address(&CLOUD, &format!("s3://{rest}")) {
             prop_assert_eq!(child(&bucket, prefix.as_ref()), rest.trim_end_matches('/'));
         }
     }

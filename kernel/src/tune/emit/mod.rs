@@ -95,8 +95,7 @@ pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     let (spec, mut words) = (problem.spec, vec!["chunkbench apply".to_owned()]);
     words.extend([input_word(problem), destination(problem, format, None)].map(|word| shell_word(&word)));
     words.extend(spec.tuning.concat.iter().map(|axis| format!("--concat={}", shell_word(axis))));
-    words.extend(spec.stores.access.anonymous.then(|| "--anonymous".to_owned()));
-    words.extend(spec.stores.access.instance_credentials.then(|| "--instance-credentials".to_owned()));
+    words.extend(crate::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")));
     words.join(" ")
 }
 

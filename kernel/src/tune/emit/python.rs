@@ -78,7 +78,8 @@ impl Script<'_> {
     /// An expression for INPUT that its libraries can open.
     fn source(&mut self, own: &StoredArray) -> String {
         let remote = self.problem.spec.data.input.as_ref().is_some_and(StoreUrl::is_remote);
-        let anonymous = if self.problem.spec.stores.access.anonymous { ", anon=True" } else { "" };
+        let (input, access) = (self.problem.spec.data.input.as_ref(), self.problem.spec.stores.access);
+        let anonymous = input.map_or("", |input| crate::store::fsspec_arguments(input, access));
         match (own.layout.format, own.zipped, remote) {
             (FormatName::Hdf5, _, true) => {
                 self.imports.insert("fsspec");

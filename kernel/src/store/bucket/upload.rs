@@ -3,19 +3,20 @@
 //! The parts of an unfinished upload cost money but show in no listing of objects, and not every
 //! server can list uploads by prefix. So a small object beside the key holds the upload's ID for as
 //! long as it is unfinished. Removing that record aborts the upload, also after a `kill -9`.
+//! Azure has no IDs, and drops such parts by itself after a week.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use object_store::multipart::{MultipartStore, PartId};
+use object_store::multipart::PartId;
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutPayload};
 
 use super::client::Client;
-use super::fault::{Action, Fault};
 use super::read::read;
 use crate::buffer::Buffer;
+use crate::store::remote::{Action, Fault};
 use crate::store::{Span, Upload};
 use crate::{Error, ErrorKind, Result};
 
@@ -27,7 +28,7 @@ fn part_bytes(index: usize) -> usize {
     8 << 20 << (index.saturating_sub(3400) / 600).min(9)
 }
 
-pub(super) struct S3Upload {
+pub(super) struct BucketUpload {
     client: Arc<Client>,
     path: Path,
     pending: Vec<u8>,
@@ -38,7 +39,7 @@ pub(super) struct S3Upload {
     sending: VecDeque<JoinHandle<Result<PartId>>>,
 }
 
-impl S3Upload {
+impl BucketUpload {
     pub(super) fn new(client: Arc<Client>, path: Path) -> Self {
         Self { client, path, pending: Vec::new(), size: 0, id: None, sent: Vec::new(), sending: VecDeque::new() }
     }
@@ -53,7 +54,9 @@ impl S3Upload {
             async move { Ok(store.create_multipart(&path).await?) }
         })?;
         self.id = Some(begun.value.clone());
-        put(&self.client, &record_of(&self.path), &begun.value.clone().into())?;
+        if !begun.value.is_empty() {
+            put(&self.client, &record_of(&self.path), &begun.value.clone().into())?;
+        }
         Ok(begun.value)
     }
 
@@ -107,7 +110,7 @@ impl S3Upload {
     }
 }
 
-impl Upload for S3Upload {
+impl Upload for BucketUpload {
     fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         self.size += bytes.len() as u64;
         while !bytes.is_empty() {
@@ -130,15 +133,15 @@ impl Upload for S3Upload {
         self.wait_until(0)?;
         self.complete(&id)?;
         self.id = None;
-        remove_object(&self.client, &record_of(&self.path))
+        if id.is_empty() { Ok(()) } else { remove_object(&self.client, &record_of(&self.path)) }
     }
 }
 
-impl Drop for S3Upload {
+impl Drop for BucketUpload {
     fn drop(&mut self) {
         // A part that arrives after the abort would be kept.
         self.sending.drain(..).for_each(|thread| drop(thread.join()));
-        if let Some(id) = &self.id {
+        if let Some(id) = self.id.as_ref().filter(|id| !id.is_empty()) {
             // If this fails the record stays, and whoever removes it tries again.
             let _ =
                 abort(&self.client, &self.path, id).and_then(|()| remove_object(&self.client, &record_of(&self.path)));

@@ -1,20 +1,18 @@
-//! One read is one GET.
+//! One read is one GET, but for the end of an object on a cloud that must be asked for its size first.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::TryStreamExt;
 use http::StatusCode;
-use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectStore};
 use parking_lot::Mutex;
 
-use super::client::{Attempt, Client};
-use super::fault::{Action, Fault};
-use super::transport::PROGRESS;
+use super::client::{Api, Client};
 use crate::Result;
 use crate::buffer::Buffer;
+use crate::store::remote::{Action, Attempt, Fault, Meaning, PROGRESS};
 use crate::store::{Reply, Span};
 
 enum Found {
@@ -38,6 +36,13 @@ pub(super) fn read(
     denied_is_missing: bool,
     out: &mut Buffer,
 ) -> Result<Reply> {
+    let again = |span: Span, out: &mut Buffer| read(client, action, path, &span, denied_is_missing, out);
+    let reads_suffixes = client.cloud.reads_suffixes;
+    if let (Span::Suffix(1..), false) = (span, reads_suffixes) {
+        let probe = again(Span::Suffix(0), out)?;
+        let Some(size @ 1..) = probe.size else { return Ok(probe) };
+        return Ok(probe.followed_by(again(Span::Range(span.clip(size)), out)?));
+    }
     // HTTP has no empty range, and the caller still wants the size.
     let (range, wanted) = match span {
         Span::Whole | Span::AtMost(_) => (None, true),
@@ -47,7 +52,8 @@ pub(super) fn read(
             (Some(GetRange::Bounded(range.start.min(limit - 1)..range.end.min(limit))), true)
         }
         Span::Suffix(len @ 1..) => (Some(GetRange::Suffix((*len).min(i64::MAX as u64))), true),
-        _ => (Some(GetRange::Suffix(1)), false),
+        _ if reads_suffixes => (Some(GetRange::Suffix(1)), false),
+        _ => (Some(GetRange::Bounded(0..1)), false),
     };
     let most = if let Span::AtMost(most) = *span { most } else { u64::MAX };
     let memory = Arc::new(Mutex::new(std::mem::take(out)));
@@ -58,15 +64,14 @@ pub(super) fn read(
                 Err(Fault::Refused(refusal)) if refusal.status == StatusCode::RANGE_NOT_SATISFIABLE => {
                     Ok(Found::PastTheEnd { size: refusal.size })
                 }
-                // Any other 404 is a missing bucket, or no S3 server: not an array of fill values.
-                Err(fault) if fault.is("NoSuchKey") || (denied_is_missing && fault.is("AccessDenied")) => {
+                Err(fault) if fault.means(Meaning::NoObject) || (denied_is_missing && fault.is("AccessDenied")) => {
                     Ok(Found::Missing)
                 }
                 outcome => outcome,
             }
         }
     })?;
-    let mut reply = Reply { size: None, retries: done.retries, discarded: done.discarded };
+    let mut reply = Reply { size: None, retries: done.retries, discarded: done.discarded, extra_requests: 0 };
     match done.value {
         Found::Bytes { bytes, size } => {
             (*out, reply.size) = (bytes, Some(size));
@@ -75,11 +80,15 @@ pub(super) fn read(
             }
             reply.discarded += out.len() as u64;
         }
+        // Only a whole read tells an empty object from a folder on Azure.
+        Found::PastTheEnd { .. }
+            if !reads_suffixes && matches!(&range, Some(GetRange::Bounded(range)) if range.start == 0) =>
+        {
+            reply = reply.followed_by(again(Span::AtMost(0), out)?);
+        }
         Found::PastTheEnd { size: Some(size) } => reply.size = Some(size),
         Found::PastTheEnd { size: None } if matches!(range, Some(GetRange::Bounded(_))) => {
-            let again = read(client, action, path, &Span::Suffix(0), denied_is_missing, out)?;
-            let (retries, discarded) = (reply.retries + 1 + again.retries, reply.discarded + again.discarded);
-            reply = Reply { size: again.size, retries, discarded };
+            reply = reply.followed_by(again(Span::Suffix(0), out)?);
         }
         // Only an empty object has no last byte.
         Found::PastTheEnd { size: None } => reply.size = Some(0),
@@ -89,13 +98,7 @@ pub(super) fn read(
     Ok(reply)
 }
 
-async fn get(
-    store: AmazonS3,
-    path: Path,
-    range: Option<GetRange>,
-    most: u64,
-    memory: Arc<Mutex<Buffer>>,
-) -> Attempt<Found> {
+async fn get(store: Api, path: Path, range: Option<GetRange>, most: u64, memory: Arc<Mutex<Buffer>>) -> Attempt<Found> {
     let reply = store.get_opts(&path, GetOptions { range, ..GetOptions::default() }).await?;
     let (size, len) = (reply.meta.size, (reply.range.end - reply.range.start) as usize);
     if size > most {

@@ -1,20 +1,15 @@
-//! One suite that every store passes. MinIO's part is ignored unless asked for, under `scripts/minio`.
+//! One suite that every store passes. The clouds' parts are ignored unless asked for, under `scripts/minio` and
+//! `scripts/azurite`.
 
-use std::collections::{BTreeMap, HashMap};
+mod servers;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Access, Local, Memory, Reply, Scratch, Span, Store, s3};
+use super::{Local, Memory, Reply, Scratch, Span, Store};
 use crate::Stop;
 use crate::buffer::Buffer;
-
-/// A new prefix on the surrounding MinIO. Only these variables are passed on, so no other server is reached.
-pub(super) fn minio(name: &str, stop: &Stop) -> Arc<dyn Store> {
-    let variables: HashMap<String, String> = ["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
-        .map(|name| (name.into(), std::env::var(name).expect("run this under scripts/minio")))
-        .into();
-    assert!(variables["AWS_ENDPOINT_URL"].starts_with("http://127.0.0.1:"), "run this under scripts/minio");
-    s3::open_with(&format!("s3://bench/{}/{name}", std::process::id()), variables, Access::default(), stop).unwrap()
-}
+pub(super) use servers::minio;
 
 pub(super) fn contents(store: &dyn Store, key: &str) -> BTreeMap<String, u64> {
     let mut found = BTreeMap::new();
@@ -150,6 +145,22 @@ fn scratch_leaves_what_was_there(store: &Arc<dyn Store>) {
     assert_eq!(contents(store.as_ref(), ""), before);
 }
 
+fn check_and_empty(check: fn(&Arc<dyn Store>), store: &Arc<dyn Store>) {
+    check(store);
+    store.delete("").unwrap();
+    assert!(keys(store.as_ref(), "").is_empty());
+}
+
+/// The reading half, with each habit that web servers have.
+#[test]
+fn web() {
+    for habit in servers::HABITS {
+        spans_are_clipped_to_the_object(&servers::web(habit));
+        a_folder_is_no_object(&servers::web(habit));
+        odd_keys_and_overwrites_read_back(&servers::web(habit));
+    }
+}
+
 macro_rules! suite {
     ($($check:ident),*) => {$(
         mod $check {
@@ -169,10 +180,19 @@ macro_rules! suite {
             #[test]
             #[ignore = "needs scripts/minio"]
             fn s3() {
-                let store = minio(stringify!($check), &Stop::default());
-                $check(&store);
-                store.delete("").unwrap();
-                assert!(keys(store.as_ref(), "").is_empty());
+                check_and_empty($check, &minio(stringify!($check), &Stop::default()));
+            }
+
+            #[test]
+            #[ignore = "needs scripts/minio"]
+            fn gcs() {
+                check_and_empty($check, &servers::gcs(stringify!($check)));
+            }
+
+            #[test]
+            #[ignore = "needs scripts/azurite"]
+            fn azure() {
+                check_and_empty($check, &servers::azurite(stringify!($check)));
             }
         }
     )*};

@@ -3,21 +3,20 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use http::header::{CONTENT_LENGTH, CONTENT_RANGE, RANGE};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE, RANGE};
 use http::{Method, StatusCode, response};
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
 };
-use reqwest::{Certificate, NoProxy, Proxy};
 
 use super::fault::Refusal;
-use super::settings::Route;
-use crate::{Error, Result};
+use super::listing::mark_odd_names;
+use super::route::Route;
+use crate::Result;
 
 /// A body is sent in pieces of this size, so that a slow upload does not look like a stalled one.
 const PIECE_BYTES: usize = 64 << 10;
@@ -26,62 +25,28 @@ const MAX_DOCUMENT_BYTES: usize = 32 << 20;
 
 /// The progress of one attempt.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(in crate::store) struct Progress {
     /// Rises whenever something is sent or arrives.
-    pub(super) steps: AtomicU64,
+    pub(in crate::store) steps: AtomicU64,
     /// The bytes of an object that have arrived.
-    pub(super) received: AtomicU64,
+    pub(in crate::store) received: AtomicU64,
 }
 
 tokio::task_local! {
-    pub(super) static PROGRESS: Arc<Progress>;
+    pub(in crate::store) static PROGRESS: Arc<Progress>;
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Transport(reqwest::Client);
+pub(in crate::store) struct Transport(reqwest::Client);
 
 impl Transport {
-    pub(super) fn new(route: &Route) -> Result<Self> {
-        // This fails only if the program has chosen a provider already.
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds with no more than a C compiler"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("chunkbench/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .http1_only()
-            // A round may be long, and the next sample should find its connections open.
-            .pool_idle_timeout(Duration::from_hours(1))
-            .no_proxy();
-        if let Some(url) = &route.proxy {
-            let proxy = if route.secure { Proxy::https(url) } else { Proxy::http(url) }.map_err(|_| {
-                Error::invalid("https_proxy or http_proxy is not the URL of a proxy")
-                    .with_fix("correct it, or unset it")
-            })?;
-            builder = builder.proxy(proxy.no_proxy(NoProxy::from_string(&route.no_proxy)));
-        }
-        if !route.secure {
-            // The system's certificates take time to load, and a bare machine has none.
-            builder = builder.tls_certs_only([]);
-        } else if let Some(path) = &route.ca_bundle {
-            let certificates = std::fs::read(path).ok().and_then(|pem| Certificate::from_pem_bundle(&pem).ok());
-            builder = builder.tls_certs_only(certificates.filter(|all| !all.is_empty()).ok_or_else(|| {
-                Error::invalid(format!("cannot read certificates from {}", path.display()))
-                    .with_fix("set AWS_CA_BUNDLE to a PEM file, or unset it")
-            })?);
-        }
-        builder.build().map(Self).map_err(|error| {
-            Error::invalid(format!("cannot set up HTTPS: {}", super::fault::root_cause(&error)))
-                .with_fix("install the system's CA certificates, or set AWS_CA_BUNDLE")
-        })
+    pub(in crate::store) fn new(route: &Route) -> Result<Self> {
+        route.client(|builder| builder).map(Self)
     }
 
     /// Sends a request whose reply is at most a small document.
     async fn exchange(&self, request: HttpRequest, progress: Arc<Progress>) -> HttpResult<HttpResponse> {
-        let (head, body) = request.into_parts();
+        let (is_listing, (head, body)) = (is_listing(&request), request.into_parts());
         let mut request = self.0.request(head.method, head.uri.to_string()).headers(head.headers);
         request = if let Some(bytes) = body.as_bytes() {
             request.body(bytes.clone())
@@ -97,6 +62,7 @@ impl Transport {
         if !head.status.is_success() {
             return Err(refused(&head, &document));
         }
+        let document = if is_listing { mark_odd_names(&String::from_utf8_lossy(&document)).into() } else { document };
         Ok(HttpResponse::from_parts(head, document.into()))
     }
 
@@ -108,12 +74,16 @@ impl Transport {
         if !head.status.is_success() {
             return Err(refused(&head, &collect(body.bytes_stream(), &progress).await?));
         }
-        // Servers differ on a range of an empty object, and on one that covers a whole object.
+        // On Azure, a folder may be an empty blob with this mark.
+        if head.headers.get("x-ms-meta-hdi_isfolder").is_some_and(|value| value == "true") {
+            return Err(HttpError::new(HttpErrorKind::Unknown, Refusal::new(StatusCode::NOT_FOUND, "BlobNotFound")));
+        }
+        // Servers differ on a range that starts at an object's end, and on one that covers a whole object.
+        let end = head.headers.get(CONTENT_RANGE).map_or(Some(0), |range| size_if_at_end(range.to_str().ok()?));
         match head.headers.get(CONTENT_LENGTH).and_then(|len| len.to_str().ok()?.parse::<u64>().ok()) {
-            Some(0)
-                if ranged && head.headers.get(CONTENT_RANGE).is_none_or(|range| range.as_bytes().ends_with(b"/0")) =>
-            {
-                return Err(HttpError::new(HttpErrorKind::Unknown, Refusal::empty_object()));
+            Some(0) if ranged && end.is_some() => {
+                let past = Refusal { size: end, ..Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, "") };
+                return Err(HttpError::new(HttpErrorKind::Unknown, past));
             }
             Some(len @ 1..) if ranged && head.status == StatusCode::OK => {
                 head.status = StatusCode::PARTIAL_CONTENT;
@@ -130,7 +100,7 @@ impl Transport {
 type HttpResult<T> = std::result::Result<T, HttpError>;
 
 impl Progress {
-    pub(super) fn step(&self) {
+    pub(in crate::store) fn step(&self) {
         self.steps.fetch_add(1, Relaxed);
     }
 }
@@ -151,7 +121,18 @@ async fn collect(body: impl Stream<Item = HttpResult<Bytes>>, progress: &Progres
     Ok(document)
 }
 
-fn broken(error: reqwest::Error) -> HttpError {
+/// The size in a `Content-Range` that can hold no bytes, such as `bytes 10-9/10`.
+fn size_if_at_end(range: &str) -> Option<u64> {
+    let (range, size) = range.rsplit_once('/')?;
+    size.parse().ok().filter(|_| size == "0" || range.starts_with(&format!("bytes {size}-")))
+}
+
+fn is_listing(request: &HttpRequest) -> bool {
+    request.uri().query().is_some_and(|query| query.split('&').any(|pair| matches!(pair, "list-type=2" | "comp=list")))
+}
+
+/// The error without its URL, which may hold a signature.
+pub(in crate::store) fn broken(error: reqwest::Error) -> HttpError {
     let kind = if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Interrupted };
     HttpError::new(kind, error.without_url())
 }
@@ -162,9 +143,13 @@ fn refused(head: &response::Parts, document: &[u8]) -> HttpError {
 
 #[async_trait::async_trait]
 impl HttpService for Transport {
-    async fn call(&self, request: HttpRequest) -> HttpResult<HttpResponse> {
+    async fn call(&self, mut request: HttpRequest) -> HttpResult<HttpResponse> {
         let progress = PROGRESS.try_with(Arc::clone).unwrap_or_default();
-        if request.method() == Method::GET && request.uri().query().is_none() {
+        // The client for GCS signs a write even where it is told not to.
+        if request.headers().get(AUTHORIZATION).is_some_and(|value| value == "Bearer ") {
+            request.headers_mut().remove(AUTHORIZATION);
+        }
+        if request.method() == Method::GET && !is_listing(&request) {
             self.fetch(request, progress).await
         } else {
             self.exchange(request, progress).await

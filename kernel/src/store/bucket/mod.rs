@@ -1,0 +1,239 @@
+//! A bucket on S3, GCS or Azure as a store. Each cloud's own module sets one up.
+
+mod address;
+mod client;
+mod cloud;
+mod explain;
+mod read;
+mod tokens;
+mod upload;
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::list::PaginatedListOptions;
+use object_store::path::Path;
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
+
+use super::remote::{Action, Fault, Meaning, has_odd_name, may_be_absent, original_name};
+use super::{Entry, Read, Reply, Span, Store, Upload, child};
+use crate::buffer::Buffer;
+use crate::{Error, Result, Stop};
+use client::Client;
+
+pub(super) use address::parse_address;
+pub(super) use client::{Server, Setup, no_retries};
+pub(super) use cloud::Cloud;
+pub(super) use tokens::fetch_first_token;
+
+/// Keys in one request to delete. S3 takes 1000, which a small server is slow to answer.
+const DELETE_BATCH: usize = 250;
+
+pub(super) fn open(setup: Setup, prefix: Path, stop: &Stop) -> Result<Arc<dyn Store>> {
+    Ok(Arc::new(Bucket { client: Arc::new(Client::new(setup, stop)?), prefix }))
+}
+
+struct Bucket {
+    client: Arc<Client>,
+    prefix: Path,
+}
+
+impl Bucket {
+    fn join(&self, key: &str) -> Result<Path> {
+        address::refuse_signature(self.client.cloud, key)?;
+        Path::parse(child(self.prefix.as_ref(), key)).map_err(|_| {
+            Error::invalid(format!("`{key}` cannot be part of a key in a bucket")).within(self.location(""))
+        })
+    }
+
+    /// Lists what is under `folder/`, a page at a time: all of it, or only one level.
+    fn list(
+        &self,
+        action: Action,
+        folder: &Path,
+        one_level: bool,
+        mut each_page: impl FnMut(ListResult) -> Result<()>,
+    ) -> Result<()> {
+        let prefix = (!folder.is_root()).then(|| format!("{folder}/"));
+        let mut options = PaginatedListOptions { delimiter: one_level.then(|| "/".into()), ..Default::default() };
+        loop {
+            let done = self.client.request(action, folder, |store| {
+                let (prefix, options) = (prefix.clone(), options.clone());
+                async move { Ok(store.list_paginated(prefix.as_deref(), options).await?) }
+            })?;
+            each_page(done.value.result)?;
+            options.page_token = done.value.page_token.filter(|token| !token.is_empty());
+            if options.page_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Removes what is under `folder/`, and says if there was anything.
+    fn empty_folder(&self, folder: &Path, kept: Option<&Path>) -> Result<bool> {
+        let mut found = false;
+        self.list(Action::Remove, folder, false, |page| {
+            // Whatever a server lists, nothing outside the folder is removed.
+            let doomed = |path: &Path| path != folder && path.prefix_matches(folder) && Some(path) != kept;
+            let paths: Vec<Path> = page
+                .objects
+                .into_iter()
+                .map(|object| object.location)
+                .filter(|path| doomed(path) && !has_odd_name(path.as_ref()))
+                .collect();
+            found |= !paths.is_empty();
+            self.remove(folder, &paths)
+        })?;
+        Ok(found)
+    }
+
+    fn remove(&self, whole: &Path, paths: &[Path]) -> Result<()> {
+        paths.iter().try_for_each(|path| upload::abort_recorded(&self.client, path))?;
+        paths.chunks(DELETE_BATCH).try_for_each(|batch| remove_objects(&self.client, whole, batch))
+    }
+}
+
+impl Read for Bucket {
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        let path = self.join(key)?;
+        if path.is_root() {
+            out.truncate(0);
+            return Ok(Reply::default());
+        }
+        read::read(&self.client, Action::Read, &path, span, may_be_absent(key), out)
+    }
+
+    fn waits(&self) -> bool {
+        true
+    }
+}
+
+impl Store for Bucket {
+    fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
+        Ok(Box::new(upload::BucketUpload::new(self.client.clone(), self.join(key)?)))
+    }
+
+    fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        self.survey(key, &mut |key, entry| {
+            if let Entry::Object(size) = entry {
+                visit(key, size);
+            }
+        })
+    }
+
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
+        let path = self.join(key)?;
+        // The object first, which takes no right to list.
+        if !path.is_root()
+            && let Some(size) =
+                read::read(&self.client, Action::Read, &path, &Span::Suffix(0), true, &mut Buffer::default())?.size
+        {
+            visit(key, Entry::Object(size));
+            return Ok(());
+        }
+        self.list(Action::List, &path, false, |page| {
+            // Consoles show an empty folder by an object named `folder/`.
+            for object in page.objects.iter().filter(|object| object.location != path) {
+                let inside = object.location.as_ref().strip_prefix(self.prefix.as_ref()).unwrap_or_default();
+                match (inside.trim_start_matches('/'), object.size) {
+                    (key, size) if !has_odd_name(key) => visit(key, Entry::Object(size)),
+                    (_, 0) => {}
+                    (key, _) => visit(&original_name(key), Entry::Unusable("has a name that is no valid path")),
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<()> {
+        let path = self.join(key)?;
+        let mut show = |object: &ObjectMeta| {
+            visit(object.location.as_ref(), &format!("{} {:?} {}", object.size, object.e_tag, object.last_modified));
+        };
+        if !path.is_root()
+            && read::read(&self.client, Action::Read, &path, &Span::Suffix(0), true, &mut Buffer::default())?
+                .size
+                .is_some()
+        {
+            let done = self.client.request(Action::Read, &path, |store| {
+                let path = path.clone();
+                async move { Ok(store.head(&path).await?) }
+            })?;
+            show(&done.value);
+            return Ok(());
+        }
+        self.list(Action::List, &path, false, |page| {
+            page.objects.iter().for_each(&mut show);
+            Ok(())
+        })
+    }
+
+    fn abort_uploads(&self, key: &str) -> Result<()> {
+        let mut records = Vec::new();
+        let own = format!("{key}{}", upload::RECORD_SUFFIX);
+        for key in [key].into_iter().chain((!key.is_empty()).then_some(&*own)) {
+            self.walk(key, &mut |key, _| records.extend(key.ends_with(upload::RECORD_SUFFIX).then(|| self.join(key))))?;
+        }
+        self.remove(&self.join(key)?, &records.into_iter().collect::<Result<Vec<_>>>()?)
+    }
+
+    fn folders(&self, key: &str) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        self.list(Action::List, &self.join(key)?, true, |page| {
+            names.extend(
+                page.common_prefixes
+                    .iter()
+                    .filter_map(Path::filename)
+                    .filter(|name| !has_odd_name(name))
+                    .map(str::to_owned),
+            );
+            Ok(())
+        })?;
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    fn objects(&self, key: &str) -> Result<Vec<String>> {
+        let (path, mut names) = (self.join(key)?, Vec::new());
+        self.list(Action::List, &path, true, |page| {
+            let objects =
+                page.objects.iter().filter(|object| object.location != path && !has_odd_name(object.location.as_ref()));
+            names.extend(objects.filter_map(|object| object.location.filename()).map(str::to_owned));
+            Ok(())
+        })?;
+        Ok(names)
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        let path = self.join(key)?;
+        if self.empty_folder(&path, None)? || path.is_root() {
+            Ok(())
+        } else {
+            self.remove(&path, std::slice::from_ref(&path))
+        }
+    }
+
+    /// Unlike the listings that the default would make, this works after a stop.
+    fn delete_except(&self, key: &str, kept: &str) -> Result<()> {
+        self.empty_folder(&self.join(key)?, Some(&self.join(&child(key, kept))?)).map(drop)
+    }
+
+    fn location(&self, key: &str) -> String {
+        child(&self.client.location(&self.prefix), key)
+    }
+}
+
+/// Deletes objects in one request. An error names `whole`.
+fn remove_objects(client: &Client, whole: &Path, paths: &[Path]) -> Result<()> {
+    let done = client.request(Action::Remove, whole, |store| {
+        let deleted = store.delete_stream(stream::iter(paths.to_vec()).map(Ok).boxed());
+        // Unlike S3, GCS and Azure object to a key that is not there.
+        let deleted = deleted.map(|outcome| match outcome.map_err(Fault::from) {
+            Err(fault) if fault.means(Meaning::NoObject) => Ok(()),
+            outcome => outcome.map(drop),
+        });
+        deleted.try_collect::<()>()
+    });
+    done.map(drop)
+}

@@ -1,0 +1,77 @@
+//! Names such as `a//b`, which a bucket may hold. `object_store` fails a whole listing on one, so each is marked first.
+
+/// A character that Unicode sets aside for a program's own use, so that no real name has it.
+const MARK: char = '\u{fdd0}';
+/// The elements that hold a key or a folder, on S3, GCS and Azure.
+const TAGS: [&str; 3] = ["Key", "Prefix", "Name"];
+
+/// The XML of a listing, with a mark in each name that could not be part of a path.
+pub(super) fn mark_odd_names(listing: &str) -> String {
+    let mut marked = String::with_capacity(listing.len());
+    for piece in listing.split_inclusive('<') {
+        match piece.split_once('>').filter(|(tag, _)| TAGS.contains(tag)) {
+            Some((tag, rest)) => {
+                let name = rest.trim_end_matches('<');
+                marked.extend([tag, ">", &mark(name), &rest[name.len()..]]);
+            }
+            None => marked.push_str(piece),
+        }
+    }
+    marked
+}
+
+fn mark(name: &str) -> String {
+    let mut marked = String::with_capacity(name.len());
+    for part in name.split_inclusive('/') {
+        marked.extend(matches!(part.trim_end_matches('/'), "" | "." | "..").then_some(MARK));
+        for (place, c) in part.char_indices() {
+            let is_control = c.is_ascii_control() || (c == '&' && is_control_reference(&part[place..]));
+            marked.push(if is_control { MARK } else { c });
+        }
+    }
+    marked
+}
+
+/// Whether a text starts with a reference such as `&#x9;`.
+fn is_control_reference(text: &str) -> bool {
+    let number = text.strip_prefix("&#").and_then(|rest| Some(rest.split_once(';')?.0));
+    let code = |number: &str| number.strip_prefix('x').map_or(number.parse(), |hex| u8::from_str_radix(hex, 16)).ok();
+    number.and_then(code).is_some_and(|code| code.is_ascii_control())
+}
+
+/// Whether a listed name was marked. Its object cannot be read or removed.
+pub(in crate::store) fn has_odd_name(key: &str) -> bool {
+    key.contains(MARK)
+}
+
+/// A marked name, for a message.
+pub(in crate::store) fn original_name(key: &str) -> String {
+    key.replace(MARK, "")
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::path::Path;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn only_a_name_that_is_no_path_is_marked_and_then_it_is_one(name in "[a./é\t]{1,8}") {
+            let listing = mark_odd_names(&format!("<Contents><Key>{name}</Key><ETag>//</ETag></Contents>"));
+            let marked = listing.strip_prefix("<Contents><Key>").unwrap();
+            let marked = marked.strip_suffix("</Key><ETag>//</ETag></Contents>").unwrap();
+            prop_assert!(Path::parse(marked).is_ok());
+            prop_assert_eq!(has_odd_name(marked), Path::parse(&name).is_err() || name.starts_with('/'));
+            prop_assert_eq!(original_name(marked), name.replace('\t', ""));
+        }
+    }
+
+    #[test]
+    fn a_reference_is_marked_only_if_it_is_a_control_character() {
+        let odd = ["a&#x9;", "a&#13;", "a&#34;", "a&amp;#9;"].map(|name| has_odd_name(&mark(name)));
+        assert_eq!(odd, [true, true, false, false]);
+    }
+}

@@ -1,0 +1,22 @@
+//! What all stores on a server share: the way there, retries, and why a request failed.
+
+mod fault;
+mod listing;
+mod requests;
+mod route;
+mod transport;
+mod variables;
+
+pub(super) use fault::{Action, Fault, Meaning, Refusal, causes};
+pub(super) use listing::{has_odd_name, original_name};
+pub(super) use requests::{Attempt, DEFAULT_ATTEMPTS, Done, Requests, block_on};
+pub(super) use route::{Route, parse_url};
+pub(super) use transport::{PROGRESS, Transport, broken};
+pub(super) use variables::Variables;
+
+/// Without the right to list, S3 says "denied" for a missing object, also behind a web address. That is taken at its
+/// word, or a forbidden chunk would pass for fill values, except for the names that are only tried to tell what an input is.
+pub(super) fn may_be_absent(key: &str) -> bool {
+    let name = key.rsplit('/').next().unwrap_or(key);
+    ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"].contains(&name)
+}
