@@ -72,9 +72,13 @@ pub struct Shape(Form);
 enum Form {
     Positional(Vec<Length>),
     Named(NamedShape),
+    Auto,
 }
 
 impl Shape {
+    /// What a library would choose by itself. It has no lengths: they must be asked for.
+    pub const AUTO: Self = Self(Form::Auto);
+
     fn positional(lengths: Vec<Length>) -> Self {
         Self(Form::Positional(if lengths == [Length::Whole] { Vec::new() } else { lengths }))
     }
@@ -118,6 +122,7 @@ impl Shape {
             Form::Positional(lengths) if lengths.is_empty() => return Ok(array.into()),
             Form::Positional(lengths) => lengths.clone(),
             Form::Named(named) => named.lengths(&[])?,
+            Form::Auto => return Err(Error::invalid("`auto` cannot stand here").with_fix("give the lengths")),
         };
         if lengths.len() != array.len() {
             let (has, needs) = (lengths.len(), array.len());
@@ -175,6 +180,7 @@ impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Form::Named(named) => named.fmt(f),
+            Form::Auto => f.write_str("auto"),
             Form::Positional(lengths) if lengths.is_empty() => f.write_str("full"),
             Form::Positional(lengths) => {
                 f.write_str(&lengths.iter().map(Length::to_string).collect::<Vec<_>>().join("x"))

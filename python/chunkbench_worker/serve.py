@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from . import memory, user
+from . import choices, memory, user
 from .protocol import Failure, Job, Opened, Outcome, Settings, Skip, Trial
 
 if TYPE_CHECKING:
@@ -111,6 +111,9 @@ class Worker:
         self.cluster.require(modules)
         self.cluster.check_reach(location, written, self.settings)
         return {}
+
+    def choose(self, question: dict[str, Any]) -> dict[str, Any]:
+        return choices.choose(**question)
 
     def keep(self, slot: int, job: dict[str, Any]) -> dict[str, Any]:
         self.jobs[slot] = Job.parse(job)

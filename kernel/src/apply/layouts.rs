@@ -2,6 +2,7 @@
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::dataset::Dataset;
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
@@ -10,6 +11,7 @@ use chunkbench_model::units::MIB;
 use crate::convention::{self, Logical};
 use crate::format::{self, shown};
 use crate::plan::LayoutSettings;
+use crate::reader::NewArray;
 use crate::{Error, Result, codec};
 
 /// The chunks of an array that has none of the right kind, and is given none.
@@ -120,7 +122,9 @@ impl Wishes<'_> {
         }
         // Of arrays that were not named one by one, those are left alone that the flags cannot be meant for.
         let fits = |array: &&Logical| {
-            let has_rank = |shape: &Shape| !shape.axis_names().is_empty() || shape.resolve(&array.shape).is_ok();
+            let has_rank = |shape: &Shape| {
+                *shape == Shape::AUTO || !shape.axis_names().is_empty() || shape.resolve(&array.shape).is_ok()
+            };
             match self.encoding(array) {
                 Encoding::Dense => has_axes(array) && self.chunks().is_none_or(has_rank),
                 _ => has_axes(array) && array.shape.len() == 2,
@@ -210,6 +214,7 @@ impl Wishes<'_> {
         };
         let chunks = match (dense, self.flags.chunks.first(), self.flags.sparse_chunks.first()) {
             (true, Some(Some(asked)), _) => {
+                let asked = self.flags.chunks_of(asked, self.new_array(array, &stored))?;
                 let lengths = asked.resolve_named(&array.axes, &stored, &kept.unwrap_or_else(|| stored.clone()));
                 Some(clip(lengths.map_err(|error| error.within("--chunks"))?))
             }
@@ -228,6 +233,16 @@ impl Wishes<'_> {
         Ok(Layout { format, encoding, chunks, shards, codec, hdf5_page: array.layout.hdf5_page })
     }
 
+    /// An array as a library is asked about it, for `auto`. Values that are no numbers count as eight bytes.
+    fn new_array<'s>(&self, array: &Logical, shape: &'s [u64]) -> NewArray<'s> {
+        NewArray {
+            environment: None,
+            format: self.format,
+            shape,
+            dtype: array.data_type.number().unwrap_or(Dtype::F64),
+        }
+    }
+
     /// The shards for these chunks. Those that were not given are fitted to them.
     fn shards_of(
         &self,
@@ -241,7 +256,9 @@ impl Wishes<'_> {
             shards.iter().zip(chunks).map(|(shard, &chunk)| shard.next_multiple_of(chunk)).collect::<Dims>()
         };
         let dense = self.encoding(array) == Encoding::Dense;
-        let mut shards = match self.flags.shards.first() {
+        let chosen = |asked: &Shape| self.flags.shards_of(asked, self.new_array(array, stored), chunks);
+        let asked = self.flags.shards.first().map(|asked| asked.as_ref().map_or(Ok(None), chosen)).transpose()?;
+        let mut shards = match &asked {
             None => match like.and_then(|like| like.shards.as_ref()) {
                 Some(own)
                     if self.advice.is_empty() && like.is_some_and(|like| like.chunks.as_deref() == Some(chunks)) =>

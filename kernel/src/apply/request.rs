@@ -38,6 +38,10 @@ impl Request {
         for (name, values) in &self.flags {
             spec.set(name, values)?;
         }
+        if spec.layouts.has_auto() && spec.reading.python.scheduler.is_some() {
+            return Err(Error::invalid("each worker of a cluster could take `auto` for other lengths")
+                .with_fix("give the lengths that --dry-run shows without --scheduler"));
+        }
         Ok(spec)
     }
 

@@ -130,7 +130,11 @@ pub(crate) fn plan(
     for (store, choice) in (0..plan.stores.len()).flat_map(|store| choices.iter().map(move |choice| (store, choice))) {
         let layout = plan.add_layout(store, choice.clone());
         for &(workload, ref named) in &workloads {
-            for planned in readers(settings, &choice.layout, named) {
+            let is_meant = |reader: &PlannedReader| {
+                choice.only_for.is_empty()
+                    || reader.environment.as_ref().is_none_or(|it| choice.only_for.contains(&it.name))
+            };
+            for planned in readers(settings, &choice.layout, named).into_iter().filter(is_meant) {
                 let case = PlannedCase { layout, workload, reader: plan.add_reader(planned), ..first.clone() };
                 for case in variations(settings, &plan, case) {
                     settings.stop.check()?;

@@ -10,8 +10,9 @@ use chunkbench_model::units::{self, KIB, MIB};
 
 use super::current::{clip, clip_shards, stand_in, stand_in_notes};
 use super::memory;
-use super::settings::{PlanSettings, given_or};
+use super::settings::{LayoutSettings, PlanSettings, given_or};
 use crate::read::array::MAX_LENGTH;
+use crate::reader::{Environment, NewArray};
 use crate::source_array::ArrayFacts;
 use crate::{Error, Result, codec, format, host};
 
@@ -28,6 +29,8 @@ pub(crate) struct LayoutChoice {
     pub(crate) refusal: Option<Error>,
     /// The values that a sparse layout stores.
     pub(crate) stored_values: u64,
+    /// The Python environments that read it, if it is what `auto` means in only some. Otherwise it is empty.
+    pub(crate) only_for: Vec<String>,
 }
 
 /// A chunk of about `values` values, grown along the axes in this order.
@@ -71,6 +74,8 @@ struct Builder<'a> {
     settings: &'a PlanSettings<'a>,
     array: &'a ArrayFacts,
     own: Option<Layout>,
+    /// The environment whose libraries say what `auto` means.
+    environment: Option<&'a Environment>,
     stored_values: u64,
 }
 
@@ -78,6 +83,10 @@ impl Builder<'_> {
     /// The shape that an encoding's chunks divide.
     fn stored(&self, encoding: Encoding) -> Dims {
         if encoding == Encoding::Dense { self.array.shape.clone() } else { Dims::from_elem(self.stored_values, 1) }
+    }
+
+    fn new_array<'s>(&'s self, format: FormatName, shape: &'s [u64]) -> NewArray<'s> {
+        NewArray { environment: self.environment, format, shape, dtype: self.array.dtype }
     }
 
     /// INPUT's layout, if it has chunks of the same kind as this encoding's.
@@ -89,8 +98,12 @@ impl Builder<'_> {
         let (settings, shape) = (self.settings, &self.array.shape[..]);
         let dense = encoding == Encoding::Dense;
         if dense && !settings.layouts.chunks.is_empty() {
-            let lengths =
-                |asked: &Shape| chunk_lengths(asked, shape, self.own.as_ref()).map_err(|e| e.within("--chunks"));
+            let lengths = |asked: &Shape| {
+                let asked = settings.layouts.chunks_of(asked, self.new_array(format, &self.array.whole));
+                asked
+                    .and_then(|asked| chunk_lengths(&asked, shape, self.own.as_ref()))
+                    .map_err(|e| e.within("--chunks"))
+            };
             return settings.layouts.chunks.iter().map(|asked| asked.as_ref().map(lengths).transpose()).collect();
         }
         let sparse = |lengths: &[Option<u64>]| {
@@ -165,11 +178,17 @@ impl Builder<'_> {
                 shards.resolve(shape).map(|lengths| Some(fitted(&[volume(&lengths).min(self.stored_values.max(1))])))
             }
         };
-        self.settings
-            .layouts
+        let (flags, whole) = (
+            self.settings.layouts,
+            if encoding == Encoding::Dense { self.array.whole.clone() } else { self.stored(encoding) },
+        );
+        let lengths = |asked: &Shape| {
+            flags.shards_of(asked, self.new_array(format, &whole), chunks)?.as_ref().map_or(Ok(None), resolve)
+        };
+        flags
             .shards
             .iter()
-            .map(|shards| shards.as_ref().map_or(Ok(None), resolve).map_err(|e| e.within("--shards")))
+            .map(|shards| shards.as_ref().map_or(Ok(None), lengths).map_err(|e| e.within("--shards")))
             .collect()
     }
 
@@ -204,7 +223,7 @@ impl Builder<'_> {
             None => clip(layout, &stored),
         };
         let refusal = self.check(&layout, &stored).err();
-        LayoutChoice { layout, current: false, refusal, stored_values: self.stored_values }
+        LayoutChoice { layout, current: false, refusal, stored_values: self.stored_values, only_for: Vec::new() }
     }
 
     /// Every combination of the axes, with those merged that come out equal.
@@ -252,6 +271,29 @@ impl Builder<'_> {
         let mut seen = HashSet::new();
         choices.retain(|choice| seen.insert(choice.layout.clone()));
         Ok(choices)
+    }
+
+    /// The product with `auto` in it. Each environment reads what its own libraries choose, and not what another's do.
+    fn as_each_library_chooses(&self, encodings: &[Encoding], mixed: bool) -> Result<Vec<LayoutChoice>> {
+        let (flags, given) = (self.settings.layouts, &self.settings.reading.environments);
+        // The chunks that zarr-python chooses depend on the shards, so those are taken one at a time.
+        let is_apart = flags.chunks.contains(&Some(Shape::AUTO)) && !flags.shards.is_empty();
+        let shards: Vec<_> = if is_apart { flags.shards.chunks(1).collect() } else { vec![&flags.shards[..]] };
+        let mut all: Vec<LayoutChoice> = Vec::new();
+        for environment in given_or(&given.iter().map(Some).collect::<Vec<_>>(), [None]) {
+            for shards in &shards {
+                let layouts = &LayoutSettings { shards: shards.to_vec(), ..flags.clone() };
+                let settings = &PlanSettings { layouts, ..*self.settings };
+                for choice in
+                    (Builder { settings, environment, own: self.own.clone(), ..*self }).product(encodings, mixed)?
+                {
+                    let place = all.iter().position(|known| known.layout == choice.layout).unwrap_or(all.len());
+                    all.extend((place == all.len()).then_some(choice));
+                    all[place].only_for.extend(environment.map(|environment| environment.name.clone()));
+                }
+            }
+        }
+        Ok(all)
     }
 }
 
@@ -309,15 +351,25 @@ pub(super) fn choices(
             return Err(Error::invalid(format!("--in-place writes nothing, so --{flag} cannot apply"))
                 .with_fix("leave out one of the two"));
         }
-        return Ok(vec![LayoutChoice { layout: current.clone(), current: true, refusal: None, stored_values: 0 }]);
+        return Ok(vec![LayoutChoice {
+            layout: current.clone(),
+            current: true,
+            refusal: None,
+            stored_values: 0,
+            only_for: Vec::new(),
+        }]);
     }
     let encodings = encodings(settings, array);
     let any_sparse = has_sparse(settings, array);
     let stored_values = array.stored_values.unwrap_or(0);
-    let builder = Builder { settings, array, own: stand_in(array), stored_values };
+    let builder = Builder { settings, array, own: stand_in(array), environment: None, stored_values };
     let own = builder.own.as_ref();
 
-    let mut choices = builder.product(&encodings, any_sparse)?;
+    let mut choices = if settings.layouts.has_auto() {
+        builder.as_each_library_chooses(&encodings, any_sparse)
+    } else {
+        builder.product(&encodings, any_sparse)
+    }?;
     notes.extend(idle_flags(settings, &choices));
     // INPUT's own layout must not hide that nothing of what was asked for can work.
     if let Some(refusal) = choices
@@ -332,7 +384,7 @@ pub(super) fn choices(
     let (Some(own), Some(current)) = (own, &array.current) else { return Ok(choices) };
     notes.extend(stand_in_notes(current, &array.extras, own));
     match choices.iter_mut().find(|choice| choice.layout == *own) {
-        Some(choice) => choice.current = true,
+        Some(choice) => (choice.current, choice.only_for) = (true, Vec::new()),
         None => choices.insert(0, LayoutChoice { current: true, ..builder.choice(own.clone()) }),
     }
     Ok(choices)

@@ -1,4 +1,5 @@
-//! From settings and the facts about an array to a [`Plan`]. Nothing here reads, writes or looks at the machine.
+//! From settings and the facts about an array to a [`Plan`]. Nothing here reads, writes or looks at the machine,
+//! but for asking a library what `auto` stands for.
 
 mod baseline;
 mod cases;

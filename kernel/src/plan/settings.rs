@@ -6,11 +6,11 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::shape::Shape;
 
-use crate::Stop;
 use crate::host::page_cache::Cache;
-use crate::reader::{Environment, PythonSettings, ReadChunks, ReaderName};
+use crate::reader::{Chooser, Environment, NewArray, PythonSettings, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::store::Link;
+use crate::{Result, Stop};
 
 /// How the array is stored.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +24,8 @@ pub(crate) struct LayoutSettings {
     pub(crate) encodings: Vec<Encoding>,
     pub(crate) sparse_chunks: Vec<Option<u64>>,
     pub(crate) hdf5_pages: Vec<Option<u64>>,
+    /// What says which chunks and shards `auto` stands for.
+    pub(crate) chooser: Chooser,
 }
 
 impl LayoutSettings {
@@ -37,6 +39,28 @@ impl LayoutSettings {
             ("sparse-chunks", self.sparse_chunks.len()),
             ("hdf5-page", self.hdf5_pages.len()),
         ]
+    }
+
+    pub(crate) fn has_auto(&self) -> bool {
+        self.chunks.iter().chain(&self.shards).flatten().any(|shape| *shape == Shape::AUTO)
+    }
+
+    /// One of the chunks, with lengths for `auto`. zarr-python chooses other chunks if it chooses the shards too.
+    pub(crate) fn chunks_of(&self, asked: &Shape, array: NewArray) -> Result<Shape> {
+        if *asked != Shape::AUTO {
+            return Ok(asked.clone());
+        }
+        let chosen = self.chooser.choose(array, None, self.shards == [Some(Shape::AUTO)]);
+        Ok(chosen.map_err(|error| error.within("`auto`"))?.0[..].into())
+    }
+
+    /// One of the shards, with lengths for `auto` unless the library would make none.
+    pub(crate) fn shards_of(&self, asked: &Shape, array: NewArray, chunks: &[u64]) -> Result<Option<Shape>> {
+        if *asked != Shape::AUTO {
+            return Ok(Some(asked.clone()));
+        }
+        let chosen = self.chooser.choose(array, Some(chunks), true);
+        Ok(chosen.map_err(|error| error.within("`auto`"))?.1.map(|shards| shards[..].into()))
     }
 
     /// The first of those that was given.

@@ -5,7 +5,7 @@ use chunkbench_model::shape::Shape;
 use super::Spec;
 use super::values::without_repeats;
 use crate::Result;
-use crate::reader::ReadChunks;
+use crate::reader::{Chooser, ReadChunks};
 use crate::source_array::ArrayFacts;
 
 impl Spec {
@@ -29,6 +29,9 @@ impl Spec {
             }
         }
         spec.reading.read_chunks = without_repeats(spec.reading.read_chunks);
+        // With the readers' own context, an environment that we build for them serves for `auto` too.
+        let stores = if self.stores.stores.is_empty() { vec![".".into()] } else { self.stores.stores.clone() };
+        spec.layouts.chooser = Chooser::new(self.for_readers(stores));
         spec.workloads.given = without_repeats(self.workloads.by_position(&array.axes)?);
         Ok(spec)
     }

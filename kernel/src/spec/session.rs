@@ -54,6 +54,19 @@ impl Spec {
         }
     }
 
+    pub(super) fn for_readers(&self, stores: Vec<StoreUrl>) -> ReaderContext {
+        ReaderContext {
+            python: self.reading.python.clone(),
+            workloads: self.workloads.given.iter().map(|(workload, _)| workload.clone()).collect(),
+            stores,
+            simulated: self.reading.links.iter().any(Option::is_some),
+            in_flight_given: !self.reading.in_flight.is_empty(),
+            access: self.stores.access,
+            files: self.workloads.files.clone(),
+            stop: self.stop.clone(),
+        }
+    }
+
     /// A session that carries out a plan on these stores.
     pub(crate) fn session<'a>(
         &self,
@@ -63,16 +76,7 @@ impl Spec {
         workspace: Workspace,
         on_event: &'a mut dyn FnMut(Event),
     ) -> Session<'a> {
-        let readers = ReaderContext {
-            python: self.reading.python.clone(),
-            workloads: self.workloads.given.iter().map(|(workload, _)| workload.clone()).collect(),
-            stores: plan.stores.clone(),
-            simulated: self.reading.links.iter().any(Option::is_some),
-            in_flight_given: !self.reading.in_flight.is_empty(),
-            access: self.stores.access,
-            files: self.workloads.files.clone(),
-            stop: self.stop.clone(),
-        };
+        let readers = self.for_readers(plan.stores.clone());
         let record = Record::start(&self.record, &self.workloads.params, &array.record);
         let layouts = WrittenLayouts::new(array, stores, workspace, self.workloads.params.seed, self.stores.force);
         Session::new(plan, record, layouts, readers, on_event)

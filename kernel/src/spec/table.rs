@@ -9,8 +9,8 @@ use chunkbench_model::workload::Workload;
 
 use super::values::{
     any_text, array_shape, check_environment_names, codec, dataset, density, each, environment, integer, memory_limit,
-    or_word, page, positive, price, seconds, size_or_none, sparse_chunks, store, switch, target_sum, text, threads,
-    zarr_format,
+    or_word, page, positive, price, seconds, size_or_none, sparse_chunks, store, stored_shape, switch, target_sum,
+    text, threads, zarr_format,
 };
 use super::{Emit, Goal, Spec};
 use crate::source::Pattern;
@@ -132,8 +132,8 @@ settings! {
     "Layouts" {
         "format" | "formats" | "store-types" Many "FORMAT" => layouts.formats = |text| or_word(text, &["zarr"]), "hdf5, zarr2 or zarr3 [default: INPUT's, or hdf5 and zarr3]";
         "zarr-format" One "2|3" => layouts.zarr_format = zarr_format, "The version that the format `zarr` stands for [default: 3]";
-        "chunks" | "on-disk-chunks" Many "SHAPE" => layouts.chunks = |text| or_word(text, &["contiguous"]), "Disk chunks, such as 256x1024 or time=-1,lat=16, with -1 for a whole axis; `contiguous` for HDF5";
-        "shards" | "zarr-shards" Many "SHAPE" => layouts.shards = |text| or_word(text, &["none", "default"]), "Zarr v3 shards, or `none`";
+        "chunks" | "on-disk-chunks" Many "SHAPE" => layouts.chunks = |text| stored_shape(text, &["contiguous"]), "Disk chunks, such as 256x1024 or time=-1,lat=16, with -1 for a whole axis; `auto` for what h5py or zarr-python would choose; `contiguous` for HDF5";
+        "shards" | "zarr-shards" Many "SHAPE" => layouts.shards = |text| stored_shape(text, &["none", "default"]), "Zarr v3 shards, `auto` or `none`";
         "codec" | "codecs" Many "CODEC" => layouts.codecs = codec, "{codecs}. Zarr cannot hold lzf or lz4";
         "encoding" | "encodings" Many "ENCODING" => layouts.encodings = str::parse, "dense, csr or csc";
         "sparse-chunks" Many "N" => layouts.sparse_chunks = sparse_chunks, "Elements per chunk of a sparse matrix's data and indices";

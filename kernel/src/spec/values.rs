@@ -53,6 +53,11 @@ pub(super) fn or_word<T: FromStr<Err = Error>>(text: &str, words: &[&str]) -> Re
     if words.contains(&squeeze(text).as_str()) { Ok(None) } else { text.parse().map(Some) }
 }
 
+/// The same for chunks or shards, which may be `auto`.
+pub(super) fn stored_shape(text: &str, words: &[&str]) -> Result<Option<Shape>> {
+    if squeeze(text) == "auto" { Ok(Some(Shape::AUTO)) } else { or_word(text, words) }
+}
+
 pub(super) fn codec(text: &str) -> Result<Option<Codec>> {
     if squeeze(text) == "default" { Ok(None) } else { codec::parse(text).map(Some) }
 }

@@ -45,18 +45,9 @@ fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<V
     };
     let shape = problem.stored(layout.encoding);
     if !problem.spec.layouts.shards.is_empty() {
-        return problem
-            .spec
-            .layouts
-            .shards
-            .iter()
-            .map(|shards| {
-                shards
-                    .as_ref()
-                    .map(|shards| shards.or_unnamed(chunk).resolve(&shape).map_err(|e| e.within("--shards")))
-                    .transpose()
-            })
-            .collect();
+        let lengths =
+            |asked: &Option<Shape>| problem.shards_of(asked.as_ref(), layout).map_err(|e| e.within("--shards"));
+        return problem.spec.layouts.shards.iter().map(lengths).collect();
     }
     let bytes = problem.dtype.bytes(volume(chunk));
     let fits = |shard: &&Dims| {

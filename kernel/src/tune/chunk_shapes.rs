@@ -54,13 +54,14 @@ fn lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
 }
 
 /// The chunks that the flags give for an encoding, if they give any.
-fn given(problem: &Problem, encoding: Encoding) -> Result<Vec<Option<Dims>>> {
+fn given(problem: &Problem, format: FormatName, encoding: Encoding) -> Result<Vec<Option<Dims>>> {
     let flags = &problem.spec.layouts;
     if encoding != Encoding::Dense {
         return Ok(flags.sparse_chunks.iter().map(|length| length.map(|length| Dims::from_elem(length, 1))).collect());
     }
-    let clipped =
-        flags.chunks.iter().map(|chunks| chunks.as_ref().map(|chunks| chunks.clip(&problem.shape)).transpose());
+    let clipped = flags.chunks.iter().map(|chunks| {
+        chunks.as_ref().map(|chunks| problem.chunks_of(chunks, format)?.clip(&problem.shape)).transpose()
+    });
     clipped.collect::<Result<_>>().map_err(|error| error.within("--chunks"))
 }
 
@@ -142,8 +143,11 @@ pub(super) fn promising(
     plain: &Layout,
     until_s: f64,
 ) -> Result<Vec<Option<Dims>>> {
-    let (given, stored, is_dense) =
-        (given(problem, plain.encoding)?, problem.stored(plain.encoding), plain.encoding == Encoding::Dense);
+    let (given, stored, is_dense) = (
+        given(problem, plain.format, plain.encoding)?,
+        problem.stored(plain.encoding),
+        plain.encoding == Encoding::Dense,
+    );
     if !given.is_empty() {
         return Ok(given);
     }

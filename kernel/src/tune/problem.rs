@@ -5,13 +5,14 @@ use std::time::Instant;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::recording::Kind;
-use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Workload};
 
 use super::dataset::Portion;
+use crate::Result;
 use crate::plan::PlannedCase;
-use crate::reader::{self, ReadChunks, ReaderName};
+use crate::reader::{self, NewArray, ReadChunks, ReaderName};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Goal, Spec};
 
@@ -84,6 +85,24 @@ pub(super) struct Problem<'a> {
 impl Problem<'_> {
     pub(super) fn reader(&self, format: FormatName) -> ReaderName {
         self.reader.clone().unwrap_or_else(|| reader::usual_for(format))
+    }
+
+    /// The array as its library is asked about it, for `auto`.
+    fn new_array<'s>(&'s self, format: FormatName, shape: &'s [u64]) -> NewArray<'s> {
+        NewArray { environment: self.spec.reading.environments.first(), format, shape, dtype: self.dtype }
+    }
+
+    /// One of `--chunks`, with lengths for `auto`.
+    pub(super) fn chunks_of(&self, asked: &Shape, format: FormatName) -> Result<Shape> {
+        self.spec.layouts.chunks_of(asked, self.new_array(format, &self.array.whole))
+    }
+
+    /// One of `--shards` as lengths, for a layout's chunks.
+    pub(super) fn shards_of(&self, asked: Option<&Shape>, layout: &Layout) -> Result<Option<Dims>> {
+        let (Some(asked), Some(chunk)) = (asked, &layout.chunks) else { return Ok(None) };
+        let shape = self.stored(layout.encoding);
+        let asked = self.spec.layouts.shards_of(asked, self.new_array(layout.format, &shape), chunk)?;
+        asked.map(|asked| asked.or_unnamed(chunk).resolve(&shape)).transpose()
     }
 
     pub(super) fn is_for_cost(&self) -> bool {

@@ -90,7 +90,13 @@ impl Bench for SessionBench<'_, '_> {
         let environment =
             name.is_python().then(|| problem.spec.reading.environments.first().cloned().unwrap_or_default());
         let reader = session.plan.add_reader(PlannedReader { name, environment });
-        let choice = LayoutChoice { layout, current: is_current, refusal: None, stored_values: problem.stored_values };
+        let choice = LayoutChoice {
+            layout,
+            current: is_current,
+            refusal: None,
+            stored_values: problem.stored_values,
+            only_for: Vec::new(),
+        };
         let layout = session.plan.add_layout(usize::from(is_current).min(session.plan.stores.len() - 1), choice);
         let mut cases = Vec::new();
         for Read { workload, weight, job, .. } in &problem.reads {

@@ -118,14 +118,14 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
             codec.clone().unwrap_or_else(|| format::of(layout.format).default_codec()) == layout.codec
         })
         && among(&spec.layouts.chunks, |chunks| {
+            let chunks = chunks.as_ref().and_then(|chunks| problem.chunks_of(chunks, layout.format).ok());
             let lengths =
                 |fit: fn(&Shape, &[u64]) -> Result<Dims>| chunks.as_ref().and_then(|chunks| fit(chunks, shape).ok());
             lengths(Shape::clip) == layout.chunks || lengths(Shape::resolve) == layout.chunks
         })
         && among(&spec.layouts.sparse_chunks, |&length| length == layout.chunks.as_ref().map(|chunk| chunk[0]))
         && among(&spec.layouts.shards, |shards| {
-            shards.as_ref().and_then(|shards| shards.or_unnamed(layout.chunks.as_deref()?).resolve(shape).ok())
-                == layout.shards
+            problem.shards_of(shards.as_ref(), layout).ok().flatten() == layout.shards
         })
         && among(&spec.layouts.hdf5_pages, |&page| page == layout.hdf5_page)
 }

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::Hash;
+
+use serde_json::Value;
 
 use super::Pair;
 use crate::import::same_run;
@@ -21,6 +24,8 @@ fn dependents(axis: Axis) -> &'static [Axis] {
         Axis::Encoding => &[Axis::Chunks, Axis::SparseChunks, Axis::Shards],
         Axis::Chunks | Axis::SparseChunks => &[Axis::Shards],
         Axis::Reader => &[Axis::Python, Axis::InFlight, Axis::ThreadsPerWorker, Axis::Workers],
+        // `auto` is what each environment's own library chooses.
+        Axis::Python => &[Axis::Chunks, Axis::Shards],
         Axis::Store | Axis::Network => &[Axis::Cache, Axis::InFlight],
         _ => &[],
     }
@@ -147,6 +152,13 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
     let sides = base.iter().map(|&at| (at, false)).chain(new.iter().map(|&at| (at, true)));
     let alike = group(sides, |&(at, _)| (axes(at), labels.data(at), labels.workload(at)));
     let mut pairs: Vec<Pair> = alike.into_iter().map(pair).collect();
+    join_chosen(&mut pairs, |at| {
+        let is_auto = |axis: Axis| {
+            at.run.spec.get(axis.name()).and_then(Value::as_array).is_some_and(|given| given.contains(&"auto".into()))
+        };
+        let others = Axis::all().zip(axes(at)).filter(|&(axis, _)| !(axis.is_layout() && is_auto(axis)));
+        (others.collect::<Vec<_>>(), labels.data(at), labels.workload(at))
+    });
     if !pairs.iter().any(|pair| pair.base.is_some() && pair.new.is_some()) {
         let difference = difference(&base, &new, &labels);
         return Err(Error::invalid(format!("the two results have no case in common{difference}"))
@@ -172,6 +184,21 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
         format!("{} is {old} in the base and {new} in the new result, and they are compared all the same", axis.name())
     };
     Ok(Pairing { pairs, unlike, warnings: noticed.map(warn).collect() })
+}
+
+/// Pairs a case that only the base has with the one new case that has the same key. A library's own choice
+/// of chunks or shards may change between two results, and that is what `auto` is there to measure.
+fn join_chosen<'a, K: Eq + Hash>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(CaseRef<'a>) -> K) {
+    let lone = pairs.iter().enumerate().filter_map(|(place, pair)| Some((place, pair.base.xor(pair.new)?)));
+    for same in group(lone.collect::<Vec<_>>(), |&(_, at)| key(at)) {
+        if let [(old, _), (new, _)] = same[..]
+            && pairs[old].base.is_some()
+            && pairs[new].new.is_some()
+        {
+            pairs[old].new = pairs[new].new.take();
+        }
+    }
+    pairs.retain(|pair| pair.base.or(pair.new).is_some());
 }
 
 /// The first respect in which two sides share nothing.

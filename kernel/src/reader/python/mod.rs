@@ -1,5 +1,6 @@
 //! Readers that run in a Python process, which times itself and stays warm between samples.
 
+mod chooser;
 mod environment;
 mod gateway;
 pub(super) mod libraries;
@@ -11,4 +12,5 @@ mod scrub;
 mod uv;
 mod worker;
 
+pub(crate) use chooser::{Chooser, NewArray};
 pub(crate) use running::can_import;

@@ -26,6 +26,7 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "start.py",
     "chunkbench_worker/__init__.py",
     "chunkbench_worker/blocks.py",
+    "chunkbench_worker/choices.py",
     "chunkbench_worker/cluster.py",
     "chunkbench_worker/digests.py",
     "chunkbench_worker/graphs.py",

@@ -18,6 +18,8 @@ pub(super) enum Request<'a> {
     Prepare { modules: &'a [&'a str], workers: usize, threads: usize },
     /// Fail unless the workers of the user's scheduler have these modules, and can read this file.
     Reach { location: &'a str, written: bool, modules: &'a [&'a str] },
+    /// Which chunks and shards would the format's library choose? It needs no earlier request.
+    Choose { question: &'a Question },
     /// Remember a job.
     Keep { slot: usize, job: &'a Job },
     /// Open an array for the job in a slot.
@@ -26,6 +28,16 @@ pub(super) enum Request<'a> {
     Read { close: bool },
     /// Digest the selections of the job in a slot, and close the array.
     Digest { slot: usize },
+}
+
+#[derive(PartialEq, Serialize)]
+pub(super) struct Question {
+    pub(super) format: String,
+    pub(super) shape: Vec<u64>,
+    pub(super) dtype: String,
+    /// `None` where the library is to choose them.
+    pub(super) chunks: Option<Vec<u64>>,
+    pub(super) sharded: bool,
 }
 
 /// What holds for the whole run.
@@ -76,6 +88,8 @@ pub(super) struct Reply {
     pub(super) installed: BTreeMap<String, String>,
     /// Whether the scheduler has workers on other machines.
     pub(super) elsewhere: bool,
+    pub(super) chunks: Vec<u64>,
+    pub(super) shards: Option<Vec<u64>>,
     pub(super) open_s: Option<f64>,
     pub(super) elapsed_s: f64,
     pub(super) single_precision: bool,

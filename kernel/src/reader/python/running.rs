@@ -26,7 +26,7 @@ use crate::{Error, ErrorKind, Result, Stop};
 
 const DEFAULT_TIMEOUT_S: f64 = 600.0;
 /// Imports and the start of a cluster get this long, however short `--timeout` is.
-const LEAST_START_S: f64 = 120.0;
+pub(super) const LEAST_START_S: f64 = 120.0;
 /// The most blocks that are read at once from S3 where `--in-flight` is no axis of the case.
 const DIRECT_IN_FLIGHT: usize = 16;
 /// Digesting is slower than summing, so it gets a second beyond `--timeout` for this many values.
@@ -95,7 +95,7 @@ pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
 }
 
 /// The packages that the worker needs on this context's stores, and the user has no reason to think of.
-fn helpers(context: &ReaderContext) -> Vec<&'static str> {
+pub(super) fn helpers(context: &ReaderContext) -> Vec<&'static str> {
     let watched = context.python.count_requests || context.simulated;
     let routes = context.stores.iter().flat_map(|store| [watched, false].map(|watched| Route::to(store, watched)));
     let modules = routes.flat_map(Route::fsspec_modules).chain(["numpy"]);
