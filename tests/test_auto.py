@@ -92,7 +92,7 @@ def test_a_choice_that_changed_between_results_is_gated_and_not_missing(chunkben
         chunkbench("run", *SMALL, "--chunks", "auto", "--repeats", 1, "--output", f"{name}.json", env={"ROWS": rows})
     verdict = json.loads(chunkbench("compare", "old.json", "new.json", "--format", "json", code=1).stdout)
     [case] = verdict["cases"]
-    assert not verdict["failed"] and case["figures"]["bytes_read"]["ratio"] == 15
+    assert not verdict["failed"] and case["figures"]["bytes_read"]["verdict"] == "regression"
 
 
 @pytest.mark.parametrize("reader", ["dask", "xarray"])

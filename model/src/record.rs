@@ -14,6 +14,9 @@ use crate::workload::Params;
 
 /// The version that this release writes.
 pub const FORMAT_VERSION: u32 = 1;
+/// The way in which this release counts requests and bytes. A result that names none has the first way, which differs in three things:
+/// what fsspec read ahead while h5py opened a file counted as opening, h5py had no page buffer, and `native` fetched each chunk of a shard apart.
+pub const COUNTING: u32 = 2;
 /// How the reason of a case begins if its Python environment could not be built. Nothing else in a
 /// result says so, which makes these words a part of the format.
 pub const UNBUILT_ENVIRONMENT: &str = "cannot build the environment";
@@ -109,6 +112,9 @@ pub struct Run {
     /// True if it was read from a CSV that lacks some of its rows.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    /// See [`COUNTING`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counting: Option<u32>,
     /// The machine.
     pub host: Host,
     /// The checkout in which it ran.
@@ -333,10 +339,10 @@ pub struct Sample {
     /// The time to open the array.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_s: Option<f64>,
-    /// Store reads while opening.
+    /// Store reads while opening, without those that read ahead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_requests: Option<u64>,
-    /// Store reads within `elapsed_s`, index reads and retries included.
+    /// Store reads within `elapsed_s`, index reads and retries included, and those that read ahead while opening.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requests: Option<u64>,
     /// The bytes that those reads brought.

@@ -54,6 +54,7 @@ class Trial:
     workers: int
     in_flight: int
     in_flight_given: bool
+    hdf5_page: int | None = None
     # Whether it is a scratch copy, and the attributes by which xarray decodes the array that it is a copy of.
     ours: bool = False
     decoding: dict[str, float] = field(default_factory=dict)

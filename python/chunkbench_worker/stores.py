@@ -14,6 +14,8 @@ from .protocol import Settings, Skip, Trial
 # fsspec's own defaults differ between HTTP and S3, and the gateway has to stand in for S3.
 FILE_CACHE = "blockcache"
 FILE_BLOCK_BYTES = 5 << 20
+# What `native` has too. Without one, the pages of a paged file save no request.
+PAGE_BUFFER_BYTES = 64 << 20
 
 
 def aws_profile() -> str:
@@ -68,7 +70,12 @@ def open_hdf5(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[A
 
     file, caches = hdf5_file(trial, settings, resources)
     caches["hdf5"] = h5py.version.hdf5_version
-    root = resources.enter_context(h5py.File(file, "r"))
+    # anndata opens a file by itself, with no page buffer.
+    page = trial.hdf5_page if settings.reader == "h5py" else None
+    root = resources.enter_context(
+        h5py.File(file, "r", **({"page_buf_size": max(page, PAGE_BUFFER_BYTES)} if page else {}))
+    )
+    caches |= {"hdf5_page_buffer": str(root.id.get_access_plist().get_page_buffer_size()[0])} if page else {}
     caches["hdf5_chunk_cache"] = str(root.id.get_access_plist().get_cache()[2])
     element = root[trial.array]
     if isinstance(element, h5py.Dataset):

@@ -33,7 +33,7 @@ columns! {
     case current paired state input array generator sampled selected_bytes seed slice_obs slice_vars target_sum
     price_requests price_gb machine cpu commit branch committed_at dirty notes advice format_version
 
-    digest run_rows unchecked bytes_written
+    digest run_rows unchecked bytes_written counting
 }
 
 impl Column {

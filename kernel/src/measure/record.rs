@@ -1,7 +1,7 @@
 //! The result as it grows, and why each case that has ended did so.
 
 use chunkbench_model::random::hash;
-use chunkbench_model::record::{Case, Data, FORMAT_VERSION, Prices, Run, State, Status};
+use chunkbench_model::record::{COUNTING, Case, Data, FORMAT_VERSION, Prices, Run, State, Status};
 use chunkbench_model::workload::Params;
 
 use super::report::Report;
@@ -39,6 +39,7 @@ impl Record {
             label: settings.label.clone(),
             started_at: now.strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string(),
             state: State::Running,
+            counting: Some(COUNTING),
             host: host::describe(settings.machine.as_deref()),
             git: host::checkout(),
             versions: versions.into_iter().map(|(name, version)| (name.to_owned(), version)).collect(),

@@ -131,6 +131,7 @@ fn remarks(standings: &Standings, best: &Trial) -> Vec<String> {
     }
     all.extend(held_back(standings, best));
     all.extend(second_copies(standings, best));
+    all.extend(emit::page_buffer(problem, &best.candidate));
     // Other readers take the default blocks as well as any, or say so in the table.
     let reads_in_blocks = problem.reader(layout.format).uses_dask(None) || best.candidate.read_chunks.is_some();
     all.extend(reads_in_blocks.then(|| emit::how_to_read(problem, &best.candidate)));

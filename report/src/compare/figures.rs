@@ -1,6 +1,6 @@
 //! The figures of a pair, and how far each moved.
 
-use super::{Finding, Gate, overheads};
+use super::{Finding, Gate, counting, overheads};
 use crate::rank::{CaseRef, Entry, Timing};
 use crate::stats::{Ratio, median};
 use chunkbench_model::record::{Case, Sample};
@@ -108,6 +108,10 @@ pub(super) fn changes<'a>(base: CaseRef<'a>, new: CaseRef<'a>, timing: Timing, g
     let counts = Figure::COUNTS
         .into_iter()
         .filter_map(|figure| Some(change(figure, figure.count(base.case)?, figure.count(new.case)?, None, Vec::new())));
+    let counts = counts.map(|change| {
+        let is_recounted = change.finding != Finding::Same && counting::explains(&change, base, new, threshold);
+        if is_recounted { Change { finding: Finding::Recounted, ..change } } else { change }
+    });
     let took_turns = time.ratio.paired;
     let overheads = Figure::OVERHEADS.into_iter().filter_map(|figure| {
         let change = overheads::change(figure, base.case, new.case, took_turns, threshold)?;

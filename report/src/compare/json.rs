@@ -19,7 +19,7 @@ fn case(at: CaseRef, more: Value) -> Value {
 fn figure(change: &Change) -> (String, Value) {
     let verdict = match change.finding {
         Finding::Worse => "regression",
-        Finding::Doubtful | Finding::Ungated => "advice",
+        Finding::Doubtful | Finding::Ungated | Finding::Recounted => "advice",
         Finding::Better => "better",
         Finding::Same => "same",
     };

@@ -1,5 +1,6 @@
 //! The gate: what got worse between a base and a change.
 
+mod counting;
 mod figures;
 mod json;
 mod overheads;
@@ -62,6 +63,8 @@ enum Finding {
     Doubtful,
     /// An overhead that would fail the gate if it were asked for.
     Ungated,
+    /// A count that moved, but only as the way of counting explains.
+    Recounted,
     Better,
     Same,
 }

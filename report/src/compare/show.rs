@@ -118,6 +118,8 @@ impl<'a> Comparison<'a> {
             .collect();
         let heading = format!("Costlier, which fails only with --gate {}", ungated.join(" "));
         self.changes(&mut document, &names, &heading, Finding::Ungated, Tone::Plain);
+        let heading = "Counted in another way by the other version of chunkbench, which is advice: save a new base";
+        self.changes(&mut document, &names, heading, Finding::Recounted, Tone::Plain);
         self.changes(&mut document, &names, "Better", Finding::Better, Tone::Good);
         self.unchanged(&mut document, &names);
         document.list("Not compared", reasons(&self.uncompared, &names));

@@ -126,6 +126,7 @@ impl<'a> Row<'a> {
             C::requests => number(sample.and_then(|s| s.requests)),
             C::bytes_read => number(sample.and_then(|s| s.bytes_read)),
             C::bytes_written => number(sample.and_then(|s| s.bytes_written)),
+            C::counting => number(run.counting),
             C::objects => number(case.objects),
             C::write_s => number(case.write_s),
             C::peak_rss_mb => number(sample.and_then(|s| s.peak_rss_mb)),

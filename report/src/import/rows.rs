@@ -153,6 +153,7 @@ fn run(row: &Row) -> Result<Run> {
         started_at: row.text(C::run_started_at),
         state: state(row)?,
         unpaired: !row.truth(C::paired)?.unwrap_or(row.has(C::run_id)),
+        counting: row.parsed(C::counting, "a whole number", |cell| cell.parse().ok())?,
         host: Host {
             machine: row.text(C::machine),
             platform: row.text(C::platform),

@@ -66,6 +66,7 @@ pub(super) struct Target<'a> {
     pub(super) format: String,
     pub(super) encoding: String,
     pub(super) zipped: bool,
+    pub(super) hdf5_page: Option<u64>,
     pub(super) shape: &'a [u64],
     pub(super) dtype: String,
     pub(super) block: &'a [u64],

@@ -170,6 +170,12 @@ impl Python {
         }
     }
 
+    /// Whether the worker opens the file through fsspec's block cache, where it opens it through fsspec.
+    fn reads_ahead(&self, request: &SampleRequest) -> bool {
+        let is_users = self.name.file.is_some() || matches!(request.job.op, Op::Call { .. });
+        request.array.layout.format == FormatName::Hdf5 && self.settings.read_ahead && !is_users
+    }
+
     /// The limit that the case is labelled with. It has none unless it asks for the gateway.
     fn in_flight(&self, request: &SampleRequest) -> Option<usize> {
         let asked = Route::to(request.store_url, self.is_watched(request));
@@ -261,6 +267,7 @@ impl Python {
             format: layout.format.to_string(),
             encoding: layout.encoding.to_string(),
             zipped: *zipped,
+            hdf5_page: layout.hdf5_page,
             shape,
             dtype: dtype.to_string(),
             // A batch that is too large for one read must still fetch each chunk once.
@@ -285,9 +292,16 @@ impl Python {
         let slot = self.prepare(worker, request)?;
         let limits = self.to_sample(request.stop);
         let open_s = self.open(worker, request, lease, slot, &limits)?;
-        let opening = lease.map(Lease::take);
+        // fsspec's first block holds values too, which the workload would otherwise fetch. So only asking for the size is opening.
+        let reads_ahead = self.reads_ahead(request);
+        let opening = lease.map(|lease| {
+            if reads_ahead { Counts { requests: lease.take_sizes(), ..Counts::default() } } else { lease.take() }
+        });
         let mut reply = worker.process.ask(&Request::Read { close: request.spot.is_none() }, &limits)?;
-        let counts = opening.zip(lease.map(Lease::take));
+        let counts = opening.zip(lease.map(Lease::take)).map(|(opening, reading)| {
+            let counted_twice = if reads_ahead { opening.requests } else { 0 };
+            (opening, Counts { requests: reading.requests.saturating_sub(counted_twice), ..reading })
+        });
         let peak = reply.peak_rss_mb.map_or(0, |peak| (peak * MIB as f64) as u64);
         limits.check_memory(peak).inspect_err(|_| worker.process.retire())?;
         if let Some(spot) = request.spot {

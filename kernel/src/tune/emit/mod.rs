@@ -16,7 +16,7 @@ use crate::{Error, Result};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use omissions::Scope;
 
-pub(super) use reading::{how_to_read, in_blocks, is_one_dask_chunk};
+pub(super) use reading::{how_to_read, in_blocks, is_one_dask_chunk, page_buffer};
 
 /// Fails before the search if the library that was asked for could not write its result.
 pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {

@@ -2,10 +2,11 @@
 
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::shape::volume;
+use chunkbench_model::units::MIB;
 
 use super::settings::{literal, tuple};
 use crate::convention::split;
-use crate::reader::{DASK_BLOCK_BYTES, ReadChunks};
+use crate::reader::{DASK_BLOCK_BYTES, ReadChunks, usual_for};
 use crate::tune::problem::{Candidate, Problem};
 
 /// Read chunks as the end of a sentence that starts "read it".
@@ -65,6 +66,13 @@ fn with_xarray(problem: &Problem, candidate: &Candidate) -> String {
         }
     };
     format!("Open it with {call}.")
+}
+
+/// What h5py must be told to read a paged file as it was timed. The size is `PAGE_BUFFER_BYTES` in `stores.py`.
+pub(in crate::tune) fn page_buffer(problem: &Problem, candidate: &Candidate) -> Option<String> {
+    let is_h5py = problem.reader(FormatName::Hdf5) == usual_for(FormatName::Hdf5);
+    let mebibytes = candidate.layout.hdf5_page.filter(|_| is_h5py)?.div_ceil(MIB).max(64);
+    Some(format!("Open it with h5py.File(path, page_buf_size={mebibytes} * 2**20), as it was timed."))
 }
 
 pub(in crate::tune) fn how_to_read(problem: &Problem, candidate: &Candidate) -> String {

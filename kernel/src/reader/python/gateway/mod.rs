@@ -6,7 +6,7 @@ use std::fmt::Write as _;
 use std::io::{self, BufRead, BufReader, Read as _, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
@@ -37,6 +37,8 @@ struct Offer {
     path: String,
     key: String,
     store: Metered,
+    /// The requests that only asked for a size.
+    heads: AtomicU64,
     free: Mutex<usize>,
     freed: Condvar,
     failure: Mutex<Option<Error>>,
@@ -82,6 +84,7 @@ impl Gateway {
             store,
             free: Mutex::new(in_flight.max(1)),
             freed: Condvar::new(),
+            heads: AtomicU64::default(),
             failure: Mutex::default(),
         });
         *self.shared.offer.lock() = Some(offer.clone());
@@ -102,6 +105,11 @@ impl Lease {
     /// The counts since the last call.
     pub(super) fn take(&self) -> Counts {
         self.offer.store.take()
+    }
+
+    /// How many requests since the last call only asked for a size.
+    pub(super) fn take_sizes(&self) -> u64 {
+        self.offer.heads.swap(0, Relaxed)
     }
 
     /// Fails if the store did, which says more than the HTTP status that the reader saw.
@@ -180,6 +188,7 @@ fn respond(head: &Head, offer: Option<&Offer>, body: &mut Buffer) -> String {
     let Some((offer, key)) = offer.and_then(|offer| Some((offer, offer.key_of(&head.target)?))) else {
         return empty("403 Forbidden");
     };
+    offer.heads.fetch_add(u64::from(head.method == "HEAD"), Relaxed);
     let size = match offer.read(&key, &span, body) {
         Ok(Some(size)) => size,
         Ok(None) => return empty("404 Not Found"),
