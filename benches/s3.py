@@ -26,7 +26,7 @@ import s3fs  # type: ignore[import-untyped]
 import tensorstore
 import zarr
 
-BINARY = Path(__file__).resolve().parent.parent / "target/release/chunkbench"
+BINARY = os.environ.get("CHUNKBENCH") or Path(__file__).resolve().parent.parent / "target/release/chunkbench"
 LATENCY_MS = 50
 IN_FLIGHT = 32
 WORKERS = 2
@@ -42,8 +42,7 @@ LAYOUTS: dict[str, dict[str, Any]] = {
 def run(*flags: object) -> list[dict[str, Any]]:
     """The cases of one `chunkbench run` of `read_all`."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [BINARY, "run", *flags, "--workloads", "read_all", "--workers", WORKERS, "--in-flight", IN_FLIGHT]
-        command += ["--output", "r.json"]
+        command = [BINARY, "run", *flags, "--workloads", "read_all", "--output", "r.json"]
         done = subprocess.run(list(map(str, command)), check=False, cwd=folder, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stdout + done.stderr)
@@ -54,6 +53,7 @@ def run(*flags: object) -> list[dict[str, Any]]:
 def latency(rounds: int) -> None:
     """Each block is one chunk, so no two chunks share a request."""
     flags = ["--shape", "1024x1024", "--chunks", "64x64", "--format", *TARGETS_MS, "--store", "s3://bench/latency"]
+    flags += ["--workers", str(WORKERS), "--in-flight", str(IN_FLIGHT)]
     print(f"\n`read_all` of 256 chunks at {LATENCY_MS} ms, {IN_FLIGHT} in flight, {WORKERS} workers\n")
     print("| Format | Requests | Median ms | Slowest ms | Floor ms | Target ms |\n|---|--:|--:|--:|--:|--:|")
     for case in run(*flags, "--network", f"latency={LATENCY_MS}ms", "--repeats", rounds):
@@ -80,8 +80,7 @@ def published(values: np.ndarray[Any, Any], **layout: Any) -> Iterator[str]:
 
 def tensorstore_seconds(key: str, rounds: int, expected: float) -> list[float]:
     """Times only the read, after a warm-up. Summing is left out, which is to TensorStore's advantage."""
-    limits = {"data_copy_concurrency": {"limit": WORKERS}, "s3_request_concurrency": {"limit": IN_FLIGHT}}
-    context = tensorstore.Context(limits)
+    context = tensorstore.Context()
     store = {"driver": "s3", "bucket": "bench", "path": f"{key}/", "endpoint": os.environ["AWS_ENDPOINT_URL"]}
     store |= {"aws_region": os.environ["AWS_REGION"]}
     spec = {"driver": "zarr3", "kvstore": {**store, "aws_credentials": {"type": "environment"}}}
@@ -98,26 +97,20 @@ def tensorstore_seconds(key: str, rounds: int, expected: float) -> list[float]:
 def against_tensorstore(rounds: int, rows: int, names: list[str]) -> None:
     values = np.random.default_rng(0).poisson(1, (rows, 3000)).astype("f4")
     expected = float(values.sum(dtype="f8"))
-    print(f"\n`read_all` of {rows}x3000 float32 Zarr v3 on MinIO, {IN_FLIGHT} in flight, {WORKERS} workers\n")
-    print("| Layout | Read chunks | Requests | native ms | TensorStore ms | Speed-up |\n|---|---|--:|--:|--:|--:|")
+    print(f"\n`read_all` of {rows}x3000 float32 Zarr v3 on MinIO, each reader with its defaults\n")
+    print("| Layout | Requests | native ms | TensorStore ms | Speed-up |\n|---|--:|--:|--:|--:|")
     for name in names:
-        layout = LAYOUTS[name]
-        # TensorStore fetches whole shards. So does `native` if a block is a shard; by default it is an inner chunk.
-        blocks = ["default"] + (["x".join(map(str, layout["shards"]))] if "shards" in layout else [])
-        ours: list[list[dict[str, Any]]] = [[] for _ in blocks]
+        ours: list[dict[str, Any]] = []
         theirs: list[float] = []
-        with published(values, **layout) as key:
+        with published(values, **LAYOUTS[name]) as key:
             # The two take turns, so that drift hits both.
             for _ in range(2):
-                flags = ["--in-place", "--read-chunks", *blocks, "--repeats", math.ceil(rounds / 2)]
-                for case in run(f"s3://bench/{key}", *flags):
-                    ours[case["read_chunks"] != "default"] += case["samples"]
+                [case] = run(f"s3://bench/{key}", "--in-place", "--repeats", math.ceil(rounds / 2))
+                ours += case["samples"]
                 theirs += tensorstore_seconds(key, math.ceil(rounds / 2), expected)
-        for block, samples in zip(blocks, ours):
-            assert all(sample["answer_sum"] == expected for sample in samples)
-            native, peer = statistics.median(sample["elapsed_s"] for sample in samples), statistics.median(theirs)
-            figures = f"{samples[0]['requests']} | {native * 1e3:.0f} | {peer * 1e3:.0f} | {peer / native:.2f}x"
-            print(f"| {name} | {block} | {figures} |")
+        assert all(sample["answer_sum"] == expected for sample in ours)
+        native, peer = statistics.median(sample["elapsed_s"] for sample in ours), statistics.median(theirs)
+        print(f"| {name} | {ours[0]['requests']} | {native * 1e3:.0f} | {peer * 1e3:.0f} | {peer / native:.2f}x |")
 
 
 def main() -> None:

@@ -158,6 +158,14 @@ def test_azure_needs_one_more_request_for_each_shards_index(chunkbench, containe
     assert (there["requests"], there["retries"]) == (here["requests"] + 3, 0)
 
 
+def test_inspect_predicts_the_requests_that_shards_take_in_a_bucket(chunkbench, gcs, local):
+    url, flags = gcs.upload(local), ["--array", "X", "--workloads", "read_all"]
+    [reads] = json.loads(chunkbench("inspect", url, *flags, "--json", env=gcs.env).stdout)["workloads"]
+    [sample] = samples(chunkbench.measure(url, *flags, "--in-place", env=gcs.env))
+    # Each of three shards has its index, and then all its chunks.
+    assert reads["requests"] == sample["requests"] == 3 * 2
+
+
 def test_azure_takes_a_key_or_a_signature(chunkbench, container, local):
     url, flags = container.upload(local), ["--in-place", "--workloads", "read_all"]
     for keys in [{"AZURE_STORAGE_KEY": container.key}, {"AZURE_STORAGE_SAS_TOKEN": container.signature("rl")}]:

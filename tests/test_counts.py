@@ -105,3 +105,25 @@ def test_contiguous_data_is_fetched_as_runs_of_rows(chunkbench, tmp_path, block,
 def test_windows_share_nothing_and_a_batch_fetches_each_chunk_once(chunkbench, workload, chunks):
     layout = ["--shape", "100x60", "--format", "zarr2", "--chunks", "10x20", "--codec", "none"]
     assert counts(chunkbench, *layout, workload=workload) == (chunks, chunks * 10 * 20 * 4)
+
+
+@pytest.mark.parametrize(
+    ("workload", "columns"), [("read_all", range(3)), ("slice::,20:", [1, 2]), ("slice::,:5", [0])]
+)
+def test_chunks_that_touch_in_a_shard_share_a_request_behind_a_link(chunkbench, tmp_path, workload, columns):
+    zarr.create_array(tmp_path / "a.zarr", data=X, chunks=(10, 20), shards=(50, 60))
+    lengths = []
+    for shard in range(2):
+        index = np.frombuffer((tmp_path / f"a.zarr/c/{shard}/0").read_bytes()[-244:-4], "<u8").reshape(5, 3, 2)
+        lengths += [244, *merged(index[:, list(columns)].reshape(-1, 2).tolist(), 0)]
+    assert counts(chunkbench, "a.zarr", "--in-place", "--network", "lan", workload=workload) == (
+        len(lengths),
+        sum(lengths),
+    )
+
+
+def test_a_request_in_a_shard_stops_growing_at_2_mib(chunkbench, tmp_path):
+    zarr.create_array(
+        tmp_path / "a.zarr", data=np.ones(5 << 20, "u1"), chunks=(1 << 18,), shards=(5 << 20,), compressors=None
+    )
+    assert counts(chunkbench, "a.zarr", "--in-place", "--network", "lan") == (1 + 3, (5 << 20) + 20 * 16 + 4)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pandas
 
 # The flags of `tune` that say how INPUT is opened, which `apply` needs again.
-_OPENING = ("concat", "anonymous", "instance-credentials")
+_OPENING = ("concat", "anonymous", "instance-credentials", "requester-pays")
 
 
 class Result:

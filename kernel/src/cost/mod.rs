@@ -17,7 +17,7 @@ use smallvec::smallvec;
 
 use crate::Stop;
 use crate::codec::Pipeline;
-use crate::read::array::{Chunked, Dense, Storage, Supply, batches};
+use crate::read::array::{Chunked, Dense, Merging, Storage, Supply, batches};
 use crate::read::compute::BAND_BYTES;
 use crate::store::{Memory, Span};
 use index::{Addresses, IndexReads};
@@ -36,6 +36,8 @@ pub(crate) struct Imagined<'a> {
     /// For a sparse layout: how many values are stored before a line.
     pub(crate) pointer: &'a (dyn Fn(u64) -> u64 + Sync),
     pub(crate) merge_gap: u64,
+    /// Whether blocks that are neighbouring chunks of a shard share requests, as they do for `native` where reads wait.
+    pub(crate) merges_in_shards: bool,
     /// How many chunks to plan one by one. The rest are taken to merge as those did.
     pub(crate) effort: u64,
     /// Once a stop is asked for, the remaining selections are left out, and the counts are of no use.
@@ -118,7 +120,9 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
     let selections = selections.take_while(|_| array.stop.check().is_ok());
     let Some(major) = array.layout.encoding.major() else {
         let mut counter = Counter::new(array, array.layout.clone(), array.shape, array.dtype);
-        return selections.map(|selection| counter.blocks(selection, block)).collect();
+        // Normalising in one pass goes a band of rows at a time.
+        let first_axis = usize::from(matches!(job.op, Op::Normalize { .. }) && second_pass.is_none());
+        return selections.map(|selection| counter.blocks(selection, block, first_axis)).collect();
     };
 
     let (lines, stored) = (array.shape[major], (array.pointer)(array.shape[major]));
@@ -171,6 +175,7 @@ impl Counter {
                 let index = Box::new(Addresses { layout: layout.clone(), shape: shape.into(), stored });
                 Storage::Chunked(Chunked {
                     chunk: chunk.clone(),
+                    shard: layout.shards.clone().filter(|_| imagined.merges_in_shards),
                     strides: Dims::new(),
                     index,
                     decoder: Box::new(Pipeline::default()),
@@ -214,10 +219,10 @@ impl Counter {
     }
 
     /// Plans one block, and notes how its `units` merged.
-    fn plan(&mut self, selection: &Selection, parts: &[Region], units: u64) {
+    fn plan(&mut self, selection: &Selection, parts: &[Region], units: u64, merging: Merging) {
         self.effort = self.effort.saturating_sub(units);
         self.planned[0] += units as f64;
-        for request in self.array.requests(selection, parts, self.merge_gap).unwrap_or_default() {
+        for request in self.array.requests(selection, parts, merging).unwrap_or_default() {
             if let Supply::Store(_, _, Span::Range(range)) = request.supply {
                 self.planned[1] += 1.0;
                 self.planned[2] += (range.end - range.start) as f64;
@@ -247,8 +252,10 @@ impl Counter {
         }
     }
 
-    /// A selection that is read in blocks.
-    fn blocks(&mut self, selection: &Selection, block: &[u64]) -> Cost {
+    /// A selection that is read in blocks. `first_axis` is as in [`Dense::together`].
+    fn blocks(&mut self, selection: &Selection, block: &[u64], first_axis: usize) -> Cost {
+        let tasks = selection.cell_count(block);
+        let (block, merging) = &self.array.together(block, first_axis, self.merge_gap);
         let (before, blocks, last) = (self.planned, selection.cell_count(block), block.len() - 1);
         let units = match self.array.chunk() {
             Some(chunk) => selection.fetch_count(block, chunk),
@@ -275,7 +282,7 @@ impl Counter {
                     part[axis].end = part[axis].start + len.div_ceil(excess);
                 }
                 let units = volume(&self.units(selection, &part));
-                self.plan(selection, &[part], units);
+                self.plan(selection, &[part], units, *merging);
                 if self.effort == 0 {
                     break;
                 }
@@ -285,7 +292,7 @@ impl Counter {
         Cost {
             index_requests,
             index_bytes,
-            blocks: blocks as f64,
+            blocks: tasks as f64,
             ..self.cost(units as f64, before, volume(&selection.shape()))
         }
     }
@@ -301,7 +308,7 @@ impl Counter {
         });
         if self.merges && (self.stored.is_none() || (self.effort > 0 && units <= self.effort.saturating_mul(64))) {
             let parts: Vec<Region> = ranges.iter().map(|range| smallvec![range.clone()]).collect();
-            self.plan(&Selection::all(&self.array.shape), &parts, units);
+            self.plan(&Selection::all(&self.array.shape), &parts, units, Merging::across(self.merge_gap));
         }
         let selections: Vec<Selection> = ranges.iter().map(|range| Selection(vec![range.clone().into()])).collect();
         let (index_requests, index_bytes) = self.index.load(&selections);

@@ -2,6 +2,7 @@
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::shape::volume;
+use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Workload;
 use serde::Serialize;
 
@@ -90,6 +91,7 @@ fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost
         share: share(array, numbers),
         pointer: &pointer,
         merge_gap: DEFAULT_MERGE_GAP,
+        merges_in_shards: spec.data.input.as_ref().is_some_and(StoreUrl::is_remote),
         effort: EFFORT,
         stop: &spec.stop,
     };

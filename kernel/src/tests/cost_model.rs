@@ -32,6 +32,7 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
         share: 1.0,
         pointer: &|line| pointers[line as usize],
         merge_gap,
+        merges_in_shards: !spec.reading.links.is_empty(),
         effort: u64::MAX,
         stop: &spec.stop,
     };
@@ -75,6 +76,18 @@ proptest! {
         let [measured, computed] = measured_and_computed(&[
             ("shape", "37x29".into()), ("format", "zarr3".into()), ("codec", "none".into()), ("chunks", join(&chunk)),
             ("shards", shards), ("read-chunks", join(&block)), ("workloads", workload), ("merge-gap", gap),
+        ]);
+        prop_assert_eq!(measured, computed);
+    }
+
+    #[test]
+    fn counts_in_shards_behind_a_link_are_the_measured_ones(
+        chunk in [1..12u64, 1..40u64], shard in [1..9u64, 1..5u64], workload in workload(), gap in gap(),
+    ) {
+        let [measured, computed] = measured_and_computed(&[
+            ("shape", "37x29".into()), ("format", "zarr3".into()), ("codec", "none".into()), ("chunks", join(&chunk)),
+            ("shards", join(&[shard[0] * chunk[0], shard[1] * chunk[1]])), ("workloads", workload), ("merge-gap", gap),
+            ("network", "total=100GB/s".into()),
         ]);
         prop_assert_eq!(measured, computed);
     }

@@ -252,6 +252,7 @@ impl<'a> Model<'a> {
             share: self.codec(layout)[0],
             pointer: &|line| problem.pointer(layout.encoding.major().unwrap_or(0), line),
             merge_gap: problem.merge_gap,
+            merges_in_shards: problem.reader(layout.format).is_native() && problem.is_remote(),
             effort,
             stop: &problem.spec.stop,
         };

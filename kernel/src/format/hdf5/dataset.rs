@@ -100,6 +100,7 @@ impl Described {
         let key = file.location.key.as_str().into();
         let storage = match (chunk, offset) {
             (Some(chunk), _) if why.is_none() && file.engine == Engine::Native => Storage::Chunked(Chunked {
+                shard: None,
                 strides: strides(&chunk, dtype.size() as u64),
                 index: Box::new(Index::new(file.clone(), self.dataset, &shape, chunk.clone(), shift)),
                 decoder: Box::new(pipeline),

@@ -88,7 +88,10 @@ impl Array<'_> {
         let dtype = summary.dtype.clone().map_err(|name| not_numbers("it", &name))?;
         let (chunk, store) = (self.metadata.piece().clone(), self.reads());
         check_chunk(&chunk, &summary.shape, dtype)?;
-        let index = index::new(store.clone(), self.objects.key(self.path), *keys, ShardGrid::of(&self.metadata)?);
+        let shards = ShardGrid::of(&self.metadata)?;
+        // Only where a request waits is it worth more than reading a chunk on the core that decodes it.
+        let shard = (shards.is_some() && store.waits()).then(|| self.metadata.object.clone());
+        let index = index::new(store.clone(), self.objects.key(self.path), *keys, shards);
         let PieceDecoder { decoder, order, foreign } = self.decoder()?;
         let strides = stored_strides(&chunk, &order, dtype.size() as u64);
         Ok(Dense {
@@ -96,7 +99,7 @@ impl Array<'_> {
             shape: summary.shape.clone(),
             dtype,
             store,
-            storage: Storage::Chunked(Chunked { chunk, strides, index, decoder }),
+            storage: Storage::Chunked(Chunked { chunk, shard, strides, index, decoder }),
             fill: fill::parse_number(&json["fill_value"], dtype),
             fallback: foreign.map(|name| format!("zarrs, for the {name} codec")),
             counted: true,

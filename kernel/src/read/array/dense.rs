@@ -11,12 +11,15 @@ use parking_lot::Mutex;
 use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 
 use super::fetch::{Fetched, Fetcher};
-use super::request::{Address, Piece, Request, Supply, check_pieces, merge, runs_of_rows};
+use super::request::{Address, Merging, Piece, Request, Supply, check_pieces, merge, runs_of_rows};
 use super::tile::Tile;
 use crate::buffer::Buffer;
 use crate::codec::{Decoded, Pipeline};
 use crate::store::Read;
 use crate::{Error, Result, host};
+
+/// The most chunks of a shard that are planned at once, which bounds the memory of a plan.
+const MOST_TOGETHER: u64 = 4096;
 
 /// Says where chunks are. It reads what it needs once, and keeps it while the array is open.
 pub(crate) trait ChunkIndex: Send + Sync {
@@ -51,6 +54,8 @@ pub(crate) trait Library: Send + Sync {
 
 pub(crate) struct Chunked {
     pub(crate) chunk: Dims,
+    /// The shape of a shard, if its chunks should share requests.
+    pub(crate) shard: Option<Dims>,
     /// Bytes between neighbours in a decoded chunk, which need not be in C order.
     pub(crate) strides: Dims,
     pub(crate) index: Box<dyn ChunkIndex>,
@@ -98,9 +103,32 @@ impl Dense {
         if let Storage::Chunked(chunked) = &self.storage { chunked.index.load(selections, fetcher) } else { Ok(()) }
     }
 
+    /// The blocks that are fetched at once, and how their ranges merge. Where each block is one chunk of a shard, its
+    /// neighbours along the axes from `first_axis` on are fetched with it.
+    pub(crate) fn together(&self, block: &[u64], first_axis: usize, gap: u64) -> (Dims, Merging) {
+        let mut together = Dims::from(block);
+        let is_chunk = |chunk: &Dims| (0..block.len()).all(|axis| block[axis] == chunk[axis].min(self.shape[axis]));
+        match &self.storage {
+            Storage::Chunked(Chunked { chunk, shard: Some(shard), .. }) if is_chunk(chunk) => {
+                let mut room = MOST_TOGETHER;
+                for axis in (first_axis..block.len()).rev() {
+                    let count = shard[axis].min(self.shape[axis]).div_ceil(chunk[axis]).clamp(1, room);
+                    (together[axis], room) = (count * chunk[axis], room / count);
+                }
+                (together, Merging::IN_SHARD)
+            }
+            _ => (together, Merging::across(gap)),
+        }
+    }
+
     /// The requests of one block, which reads these parts of a selection. Several parts must be
     /// rising ranges of a single axis, and then a chunk that they share is fetched once.
-    pub(crate) fn requests(&self, selection: &Selection, parts: &[Region], gap: u64) -> Result<Vec<Request<'_>>> {
+    pub(crate) fn requests(
+        &self,
+        selection: &Selection,
+        parts: &[Region],
+        merging: Merging,
+    ) -> Result<Vec<Request<'_>>> {
         let mut pieces: Vec<Piece> = Vec::new();
         match &self.storage {
             Storage::Chunked(Chunked { chunk, index, .. }) => {
@@ -120,7 +148,7 @@ impl Dense {
                 let (size, mut runs) = (self.dtype.size() as u64, Vec::new());
                 let strides = strides(&self.shape, size);
                 for part in parts {
-                    runs_of_rows(selection, part, &strides, gap, &mut runs)?;
+                    runs_of_rows(selection, part, &strides, merging.gap(), &mut runs)?;
                 }
                 pieces.extend(runs.into_iter().map(|part| {
                     let bounds = selection.bounds(&part);
@@ -142,7 +170,7 @@ impl Dense {
                 return parts.iter().map(read).collect();
             }
         }
-        Ok(merge(&*self.store, pieces, gap))
+        Ok(merge(&*self.store, pieces, merging))
     }
 
     /// Decodes the pieces of a request, and shows each to `visit`.
@@ -233,7 +261,7 @@ impl Dense {
             .with_fix("restore the file from a good copy, or write it again")
     }
 
-    /// Reads a selection in blocks, each of which fetches and decodes for itself.
+    /// Reads a selection in blocks, each of which decodes for itself.
     pub(crate) fn scan(
         &self,
         selection: &Selection,
@@ -242,11 +270,12 @@ impl Dense {
         visit: &(dyn Fn(&Tile) + Sync),
     ) -> Result<()> {
         self.prepare(std::slice::from_ref(selection), fetcher)?;
-        let blocks = selection.cells(&selection.positions(), block);
+        let (block, merging) = self.together(block, 0, fetcher.merge_gap);
+        let blocks = selection.cells(&selection.positions(), &block);
         fetcher.each(
             blocks.count(),
             self.reads_in_order(),
-            &|place| self.requests(selection, &[blocks.get(place).1], fetcher.merge_gap),
+            &|place| self.requests(selection, &[blocks.get(place).1], merging),
             &|_, fetched| self.deliver(selection, &fetched, visit),
         )
     }

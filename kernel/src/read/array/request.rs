@@ -15,6 +15,31 @@ use crate::{Result, host};
 /// Merging stops at this size.
 pub(crate) const MAX_MERGED_BYTES: u64 = 8 * MIB;
 
+/// The chunks of a shard merge up to this size. That is about what a cloud sends in the time of a round trip, so larger
+/// requests would save less than they lose by not overlapping. Unit tests reach it with small arrays.
+const MAX_IN_SHARD_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 2 * MIB };
+
+/// Which ranges of one object share a request.
+#[derive(Clone, Copy)]
+pub(crate) struct Merging {
+    gap: u64,
+    most: u64,
+}
+
+impl Merging {
+    /// Those of a shard that touch, so that no more bytes are read than one by one.
+    pub(super) const IN_SHARD: Self = Self { gap: 0, most: MAX_IN_SHARD_BYTES };
+
+    /// Those that lie no more than `gap` apart.
+    pub(crate) fn across(gap: u64) -> Self {
+        Self { gap, most: MAX_MERGED_BYTES }
+    }
+
+    pub(super) fn gap(self) -> u64 {
+        self.gap
+    }
+}
+
 /// What planning a block takes for each of its pieces.
 pub(crate) const BYTES_PER_PIECE: u64 = (size_of::<Piece>() + size_of::<Request>()) as u64;
 
@@ -71,8 +96,8 @@ impl<'a> Request<'a> {
     }
 }
 
-/// The requests for these pieces. Ranges of one object merge across gaps of up to `gap`.
-pub(super) fn merge(store: &dyn Read, mut pieces: Vec<Piece>, gap: u64) -> Vec<Request<'_>> {
+/// The requests for these pieces.
+pub(super) fn merge(store: &dyn Read, mut pieces: Vec<Piece>, Merging { gap, most }: Merging) -> Vec<Request<'_>> {
     fn place(piece: &Piece) -> Option<(&str, u64)> {
         piece.address.as_ref().and_then(|address| Some((&*address.key, address.range.as_ref()?.start)))
     }
@@ -87,7 +112,7 @@ pub(super) fn merge(store: &dyn Read, mut pieces: Vec<Piece>, gap: u64) -> Vec<R
             && let Supply::Store(_, last_key, Span::Range(merged)) = &mut last.supply
             && last_key == key
             && range.start <= merged.end.saturating_add(gap)
-            && range.end - merged.start <= MAX_MERGED_BYTES
+            && range.end - merged.start <= most
         {
             merged.end = merged.end.max(range.end);
             last.pieces.push(piece);

@@ -9,7 +9,7 @@ use chunkbench_model::shape::Dims;
 use smallvec::smallvec;
 
 use super::entries::{DATA, Entries, INDICES, Parts, broken};
-use super::{Batch, Dense, Fetcher, Storage, Work, batches};
+use super::{Batch, Dense, Fetcher, Merging, Storage, Work, batches};
 use crate::buffer::Buffer;
 use crate::{Error, Result, host};
 
@@ -131,11 +131,11 @@ impl Sparse {
             self.check_batch(&batches[place as usize], lines)?;
             let entries = Entries::new(matrix, lines, &batches[place as usize]);
             let parts: Vec<Region> = entries.ranges.iter().map(|range| smallvec![range.clone()]).collect();
-            let mut requests = self.indices.requests(&all, &parts, fetcher.merge_gap)?;
+            let mut requests = self.indices.requests(&all, &parts, Merging::across(fetcher.merge_gap))?;
             for request in &mut requests {
                 request.tag = INDICES;
             }
-            requests.extend(self.data.requests(&all, &parts, fetcher.merge_gap)?);
+            requests.extend(self.data.requests(&all, &parts, Merging::across(fetcher.merge_gap))?);
             Ok((entries, requests))
         };
         let work = Work {

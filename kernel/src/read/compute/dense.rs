@@ -44,14 +44,15 @@ pub(super) fn normalize(array: &Dense, scan: &Scan, vars: u64, target: f64, sums
         return normalize_in_two_passes(array, scan, vars, target, sums);
     }
     array.prepare(std::slice::from_ref(selection), fetcher)?;
-    let blocks = selection.cells(&selection.positions(), block);
+    let (block, merging) = array.together(block, 1, fetcher.merge_gap);
+    let blocks = selection.cells(&selection.positions(), &block);
     let (bands, across) = (blocks.shape()[0], blocks.shape()[1]);
     let work = Work {
         plan: &|band| {
             let rows = blocks.get(band * across).1[0].clone();
             let mut requests = Vec::new();
             for place in band * across..(band + 1) * across {
-                requests.extend(array.requests(selection, &[blocks.get(place).1], fetcher.merge_gap)?);
+                requests.extend(array.requests(selection, &[blocks.get(place).1], merging)?);
             }
             let count = rows.end - rows.start;
             let values = Mutex::new(Buffer::with_len(dtype.bytes(count * vars) as usize));
