@@ -7,10 +7,14 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from pathlib import Path
 
+import anndata
+import numpy as np
 import pytest
+import scipy.sparse
 from conftest import ROOT
 
 pytestmark = pytest.mark.install
@@ -42,11 +46,64 @@ def dist(tmp_path_factory):
     return folder
 
 
-def test_the_wheel_runs_and_views_in_a_clean_environment(dist, tmp_path):
+def installed(dist, folder):
+    """The programs of a new environment that holds the wheel and nothing else."""
     [wheel] = dist.glob("*.whl")
-    shell(sys.executable, "-m", "venv", tmp_path / "venv")
-    shell(tmp_path / "venv/bin/pip", "install", "--no-index", wheel, cwd=tmp_path)
-    assert page_of_a_run(tmp_path / "venv/bin/chunkbench", tmp_path).startswith(b"\0asm")
+    shell(sys.executable, "-m", "venv", folder / "venv")
+    shell(folder / "venv/bin/pip", "install", "--no-index", wheel, cwd=folder)
+    return folder / "venv/bin"
+
+
+def test_the_wheel_runs_and_views_in_a_clean_environment(dist, tmp_path):
+    programs = installed(dist, tmp_path)
+    assert page_of_a_run(programs / "chunkbench", tmp_path).startswith(b"\0asm")
+    bare = {"cwd": tmp_path, "env": {"PATH": "/nowhere"}}
+    assert "hdf5 50x50" in shell(
+        programs / "python", "-c", "import chunkbench as c; print(c.load('result.json'))", **bare
+    )
+    assert shell(programs / "python", "-m", "chunkbench", "--version", **bare).startswith("chunkbench ")
+    (tmp_path / "typed.py").write_text("import chunkbench\nreveal_type(chunkbench.tune('x.h5').apply('y.h5').path)\n")
+    types = shell(sys.executable, "-m", "mypy", "--python-executable", programs / "python", "typed.py", cwd=tmp_path)
+    assert re.search(r'Revealed type is "(builtins\.)?str"', types)
+
+
+ANALYSIS = """
+import anndata
+
+def my_analysis(path):
+    cells = anndata.read_h5ad(path, backed="r")
+    total = sum(cells.X[:, gene].sum() for gene in range(0, 300, 50))
+    cells.file.close()
+    return total
+"""
+NOTEBOOK = """
+import json, sys, nbclient, nbformat
+notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in json.load(sys.stdin)])
+print(json.dumps([cell.outputs for cell in nbclient.execute(notebook, timeout=600).cells]))
+"""
+
+
+@pytest.mark.parametrize("in_notebook", [False, True], ids=["script", "notebook"])
+def test_the_manuals_python_example_runs_from_the_wheel(dist, tmp_path, in_notebook):
+    python = installed(dist, tmp_path) / "python"
+    [packages] = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    counts = np.random.default_rng(0).poisson(0.2, (2000, 300)).astype("f4")
+    anndata.AnnData(scipy.sparse.csr_matrix(counts)).write_h5ad(tmp_path / "cells.h5ad")
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    outside = {"cwd": tmp_path, "env": {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)}}
+    if in_notebook:
+        cells = [ANALYSIS, example.replace("30s", "6s"), "result", "result.rankings()"]
+        _, ran, [result], [table] = json.loads(shell(python, "-c", NOTEBOOK, input=json.dumps(cells), **outside))
+        assert "\r" in "".join(output.get("text", "") for output in ran), "there was no progress"
+        assert "Verified" in ran[-1]["data"]["text/plain"]
+        assert "<table" in result["data"]["text/html"] and "<svg" in result["data"]["text/html"]
+        assert "tier" in table["data"]["text/html"]
+    else:
+        assert "a gene" in shell(python, "-c", f"{ANALYSIS}{example}print(result)", **outside)
+    np.testing.assert_array_equal(
+        scipy.sparse.csr_matrix(anndata.read_h5ad(tmp_path / "fast.h5ad").X).toarray(), counts
+    )
 
 
 def test_the_tarball_needs_no_library_and_names_no_folder_of_this_machine(dist, tmp_path):

@@ -1,6 +1,7 @@
 """`tune` for a recorded program, and the one command from a slow program to a faster dataset."""
 
 import json
+import re
 import sys
 import textwrap
 
@@ -62,6 +63,10 @@ def test_one_command_from_a_slow_program_to_a_faster_dataset(chunkbench, table):
     for words in ("The whole program should take", "x as fast on OUTPUT", "It printed the same on both"):
         assert words in ended.stdout
     assert (chunkbench.folder / "table.h5").read_bytes() == before
+    measured = result["advice"]["measured"]
+    [printed] = re.findall(r"runs ([\d.]+)x as fast on OUTPUT", ended.stdout)
+    assert measured["program"] == pytest.approx(float(printed), rel=0.01)
+    assert [gain["workload"] for gain in measured["gains"]] == [gain["workload"] for gain in result["advice"]["gains"]]
 
 
 def test_a_program_that_wrote_to_input_is_not_run_again(chunkbench, table):

@@ -101,15 +101,15 @@ impl Recorded {
         })
     }
 
-    /// Runs it on both datasets in turns, and prints its gain beside the predicted one.
-    pub(crate) fn time(&self, request: &Request, predicted: Option<&ProgramGain>) -> Result<Exit> {
+    /// Runs it on both datasets in turns, and prints its gain beside the predicted one. It also gives that gain.
+    pub(crate) fn time(&self, request: &Request, predicted: Option<&ProgramGain>) -> Result<(Exit, Option<f64>)> {
         let (turns, progress) = (if self.seconds > LONG_RUN_S { 1 } else { TURNS }, Progress::new());
         let (sides, mut runs) = ([("INPUT", &request.input), ("OUTPUT", &request.output)], [Vec::new(), Vec::new()]);
         // OUTPUT comes first, so that a program that cannot read it is not run in vain.
         for (number, side) in (0..2 * turns).map(|number| (number, 1 - number % 2)) {
             if let Some(why) = self.hindrance(request)? {
                 terminal::print(&format!("\nThe program was not run again, since {why}.\n"))?;
-                return Ok(Exit::Done);
+                return Ok((Exit::Done, None));
             }
             let (name, dataset) = sides[side];
             progress.follow(Event::Preparing(&format!(
@@ -121,12 +121,13 @@ impl Recorded {
             if ran.exit_code != 0 {
                 drop(progress);
                 terminal::print(&failure(name, dataset, &ran))?;
-                return Ok(Exit::Failed);
+                return Ok((Exit::Failed, None));
             }
             runs[side].push(Ran { printed: [ran.printed[0].replace(dataset.as_str(), "{}"), String::new()], ..ran });
         }
         drop(progress);
-        terminal::print(&verdict(&runs, predicted)).map(|()| Exit::Done)
+        let (text, gain) = verdict(&runs, predicted);
+        terminal::print(&text).map(|()| (Exit::Done, Some(gain)))
     }
 }
 
@@ -145,7 +146,7 @@ fn failure(name: &str, dataset: &str, ran: &Ran) -> String {
     format!("\nThe program fails on {name}, {shown}, with exit code {}:\n{last}{advice}\n", ran.exit_code)
 }
 
-fn verdict([old, new]: &[Vec<Ran>; 2], predicted: Option<&ProgramGain>) -> String {
+fn verdict([old, new]: &[Vec<Ran>; 2], predicted: Option<&ProgramGain>) -> (String, f64) {
     let [old_s, new_s] = [old, new].map(|runs| median(runs.iter().map(|ran| ran.seconds)).unwrap_or_default());
     let gain = old_s / new_s;
     let change = if gain < 0.95 {
@@ -162,5 +163,5 @@ fn verdict([old, new]: &[Vec<Ran>; 2], predicted: Option<&ProgramGain>) -> Strin
         (false, _) => "It prints something else each time, so its outputs were not compared.\n",
     };
     let runs = if old.len() > 1 { format!("the medians of {} runs", old.len()) } else { "one run each".into() };
-    format!("\n{change}, {} against {} ({runs}).{predicted}\n{output}", duration(new_s), duration(old_s))
+    (format!("\n{change}, {} against {} ({runs}).{predicted}\n{output}", duration(new_s), duration(old_s)), gain)
 }

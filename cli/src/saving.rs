@@ -60,6 +60,14 @@ impl ResultFile {
         Ok(Self { path: path.to_owned(), seen, kept, replaced })
     }
 
+    /// Saves a run again in the file that holds it. A path that does not hold it is left alone.
+    pub(crate) fn amend(path: &Path, run: &Run) -> Result<()> {
+        let mut file = Self::prepare(path, true)?;
+        let before = file.kept.len();
+        file.kept.retain(|other| other.run_id != run.run_id);
+        if file.kept.len() < before { file.save(run) } else { Ok(()) }
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

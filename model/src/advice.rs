@@ -32,6 +32,19 @@ pub struct Advice {
     /// What is predicted of the whole program, if the workloads came from a recording.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub program: Option<ProgramGain>,
+    /// What `tune --apply` then measured on the real OUTPUT.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub measured: Option<Measured>,
+}
+
+/// The gains of OUTPUT over INPUT.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measured {
+    /// For the workloads, as in [`Advice::gains`].
+    pub gains: Vec<Gain>,
+    /// For the whole program, if it was run on both.
+    pub program: Option<f64>,
 }
 
 /// How much faster a recorded program gets.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::advice::{Advice, AdvisedArray, Estimate, Gain, ProgramGain};
+pub use crate::advice::{Advice, AdvisedArray, Estimate, Gain, Measured, ProgramGain};
 pub use crate::saved_layout::{LayoutText, SavedLayout};
 use crate::store_url::StoreUrl;
 use crate::workload::Params;

@@ -1,6 +1,8 @@
 """Finds the fastest HDF5 or Zarr layout for your reads, and rewrites your dataset in it.
 
-    result = chunkbench.tune("cells.h5ad")
+    with chunkbench.record() as reads:
+        my_analysis("cells.h5ad")
+    result = chunkbench.tune("cells.h5ad", workloads=[reads])
     result.apply("fast.h5ad")
 
 Each function runs the `chunkbench` command, and takes its flags as keywords.
@@ -9,16 +11,19 @@ Each function runs the `chunkbench` command, and takes its flags as keywords.
 from ._outcomes import Applied, Error, Verdict
 from ._result import Result
 from ._verbs import apply, compare, inspect, load, run, tune, verify
+from .recording import Recording, record
 
 __all__ = [
     "Applied",
     "Error",
+    "Recording",
     "Result",
     "Verdict",
     "apply",
     "compare",
     "inspect",
     "load",
+    "record",
     "run",
     "tune",
     "verify",

@@ -31,6 +31,7 @@ enum Field {
     Metric(Metric),
     Speedup,
     Stored,
+    Written,
     Tasks,
     Cost,
 }
@@ -46,6 +47,7 @@ impl Field {
             Self::Metric(metric) => metric.name(),
             Self::Speedup => "speed vs baseline",
             Self::Stored => "stored",
+            Self::Written => "bytes written",
             Self::Tasks => "Dask tasks",
             Self::Cost => "S3 cost of 1,000 runs",
         }
@@ -65,6 +67,7 @@ impl Field {
             Self::Metric(metric) => metric.of(entry?),
             Self::Speedup => entry?.speedup.map(|ratio| ratio.value).or(entry?.baseline.then_some(1.0)),
             Self::Stored => line.at.case.stored_bytes.map(|bytes| bytes as f64),
+            Self::Written => entry?.figure(|sample| sample.bytes_written.map(|bytes| bytes as f64)),
             Self::Tasks => dask_tasks(entry?).map(|tasks| tasks as f64),
             Self::Cost => cost_per_1000(entry?),
             Self::Layout | Self::Data | Self::Run => None,
@@ -84,7 +87,7 @@ impl Field {
 
             Self::Tier => self.number(line).map(|tier| tier.to_string()).unwrap_or_default(),
             Self::Metric(metric) => self.number(line).map(|value| metric.show(value)).unwrap_or_default(),
-            Self::Stored => case.stored_bytes.map(size).unwrap_or_default(),
+            Self::Stored | Self::Written => self.number(line).map(|bytes| size(bytes as u64)).unwrap_or_default(),
             Self::Tasks => self.number(line).map(|tasks| count(tasks as u64)).unwrap_or_default(),
             Self::Cost => self.number(line).map(dollars).unwrap_or_default(),
             Self::Speedup => match line.ranked {
@@ -158,7 +161,7 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
     fields.extend(shown.iter().any(|at| !ptr::eq(at.run, shown[0].run)).then_some(Field::Run));
     fields.extend([Field::Tier, Field::Metric(Metric::Time), Field::Speedup]);
     fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));
-    fields.extend([Field::Stored, Field::Tasks, Field::Cost]);
+    fields.extend([Field::Written, Field::Stored, Field::Tasks, Field::Cost]);
     fields.retain(|field| *field == Field::Layout || lines.iter().any(|line| !field.text(line).is_empty()));
 
     let order = state.get("sort");

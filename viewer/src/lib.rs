@@ -5,6 +5,7 @@ mod answer;
 mod arrays;
 mod cases;
 mod decode;
+mod gains;
 mod history;
 mod library;
 mod model;

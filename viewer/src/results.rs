@@ -10,7 +10,7 @@ use chunkbench_report::{export, summary};
 
 use crate::library::Library;
 use crate::model::{Choice, Filter, Page, State};
-use crate::{answer, arrays, cases};
+use crate::{answer, arrays, cases, gains};
 
 /// The most values of one axis that are offered as a baseline.
 const MOST_BASELINES: usize = 200;
@@ -116,6 +116,7 @@ fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State)
     let options =
         Options { width: state.width, metric: metrics.get(metric).copied().unwrap_or_default(), rows: limits[rows] };
     answer::tell(page, rankings, focus, options.metric);
+    page.lists.extend(focus.entries.iter().find_map(|entry| gains::table(entry.cases[0].run)));
     page.lists.extend(arrays::table(rankings, focus));
     page.charts = plot::charts(rankings, focus, options).into_iter().map(Into::into).collect();
 }

@@ -207,3 +207,36 @@ pageTest("a dataset's arrays stand side by side", async (view) => {
   await page.click("[data-table=arrays] tr:nth-child(2) button");
   assert.match(await page.textContent("[data-chart=ranking]"), /msl/);
 });
+
+pageTest(
+  "a program's reads lie over the old and the new grid, and its promise beside what was measured",
+  async (view) => {
+    const workload = ["window:1x-1", "sweep:1:-1x8:9"];
+    const run = timed(made("program", { chunks: ["64x64", "32x8"], workload }), () => 1);
+    for (const each of run.cases) each.recommended = !each.current;
+    const gain = (at, gain) => ({
+      workload: workload[at],
+      words: ["a cell", "8 genes"][at],
+      reads: 4,
+      gain,
+      program_s: 1,
+    });
+    run.advice = {
+      summary: ["Rewrite it."],
+      gains: [gain(0, 2), { ...gain(1, 30), estimate: true }],
+      program: { gain: 5, interval: [4, 6] },
+      measured: { program: 4.5, gains: [{ ...gain(1, 25), old_s: 10, new_s: 0.4 }] },
+    };
+    const page = await dropped(view, run);
+    assert.deepEqual((await rows(page, "gains")).map(Object.values), [
+      ["the whole program", "5.00x (4.00 to 6.00)", "4.50x", "", ""],
+      ["8 genes\nsweep:1:-1x8:9", "about 30.0x", "25.0x", "2.50 s", "100 ms"],
+    ]);
+    assert.match((await texts(page, "[data-chart=grid]")).join(), /program touches for a cell.*for 8 genes/s);
+    // A row lies in chunks of 32 and of 64 rows, and 8 columns in chunks of 8 and of 64.
+    assert.deepEqual(
+      (await marks(page, "grid")).map((mark) => mark.value),
+      [32, 64, 1, 8],
+    );
+  },
+);

@@ -232,6 +232,7 @@ impl Findings {
             arrays,
             gains,
             estimates: self.measured.iter().flat_map(|found| found.estimates.clone()).collect(),
+            measured: None,
             will_grow: spec.data.input.is_some() && spec.data.shape.is_some(),
             program,
         }

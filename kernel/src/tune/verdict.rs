@@ -201,10 +201,10 @@ fn writes(case: &Case) -> bool {
     case.workload.parse().as_ref().is_ok_and(Workload::writes)
 }
 
-/// Times OUTPUT against INPUT, and gives the lines that set each gain beside the promised one.
-pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<Vec<String>> {
+/// Times OUTPUT against INPUT, and gives the lines that set each gain beside the promised one, and those gains.
+pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<(Vec<String>, Vec<Gain>)> {
     let arrays = group(kept.cases.iter().copied().filter(|case| !writes(case)), |case| kept.run.array_of(case));
-    let Some(first) = arrays.first() else { return Ok(Vec::new()) };
+    let Some(first) = arrays.first() else { return Ok(Default::default()) };
     let each_s = (budget_s(&kept.spec(first, kept.output)?) / 2.0).max(LEAST_S) / arrays.len() as f64;
     let (mut readers, mut timings) = (RunningReaders::default(), Vec::new());
     for cases in &arrays {
@@ -225,7 +225,7 @@ pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<Vec<
         };
         [Some(read_text(gain)), old, new, Some(measured), kept.promised(&gain.workload)]
     };
-    let Some(overall) = gains.last() else { return Ok(Vec::new()) };
+    let Some(overall) = gains.last() else { return Ok(Default::default()) };
     let mut lines = vec![match overall.interval {
         _ if timings.iter().any(|timing| timing.new.is_over) => "OUTPUT is too slow to time within the budget.".into(),
         _ if overall.gain < 0.95 && !overall.at_least => {
@@ -250,5 +250,5 @@ pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<Vec<
             .is_none()
             .then(|| "\nINPUT is several files, so its times are those that tune found for them joined.".to_owned()),
     );
-    Ok(lines)
+    Ok((lines, gains))
 }

@@ -42,6 +42,7 @@ fn row(entry: &Entry) -> Value {
         "marks": marks(entry),
         "requests": counted(|sample| sample.requests),
         "bytes_read": counted(|sample| sample.bytes_read),
+        "bytes_written": counted(|sample| sample.bytes_written),
         "stored_bytes": case.stored_bytes,
         "objects": case.objects,
         "tasks": summary::dask_tasks(entry),

@@ -22,6 +22,8 @@ use chunkbench_model::workload::Workload;
 const MOST: u64 = 200_000;
 /// A picture zooms in rather than show more chunks than this along an axis that is selected in part.
 const MOST_IN_VIEW: u64 = 20;
+/// The most kinds of read that are drawn for advice.
+const MOST_READS: usize = 4;
 const HEIGHT: f64 = 190.0;
 /// Lines closer than this would hide what is under them.
 const SPACING: f64 = 3.0;
@@ -53,6 +55,8 @@ impl<'e, 'a> Picture<'e, 'a> {
         let (workload, several) = match at.case.workload.parse().ok()? {
             Workload::Window(size, boxes) => (Workload::Window(size, Some(1)), boxes != Some(1)),
             Workload::Tile(size, boxes) => (Workload::Tile(size, Some(1)), boxes != Some(1)),
+            Workload::Sweep(axis, size, boxes) => (Workload::Sweep(axis, size, 1), boxes != 1),
+            workload if workload.writes() => return None,
             Workload::Take(_, indices) if indices > MOST => return None,
             workload => (workload, false),
         };
@@ -204,10 +208,16 @@ fn view(pictures: &[Picture], axis: Option<usize>) -> Range<u64> {
     start..start + span
 }
 
+/// How many times as many values as it needs the most wasteful of these reads.
+fn worst(pictures: &[Picture]) -> f64 {
+    pictures.iter().map(Picture::excess).fold(0.0, f64::max)
+}
+
 /// The best choice beside the baseline, under the workload on which one of them reads the most in vain.
-pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
+/// Advice gets a chart for each kind of read, which for a recorded program are its own.
+pub(super) fn draw(ranking: &Ranking, options: Options) -> Vec<Chart> {
     let recommended = ranking.entries.iter().find(|entry| entry.case().recommended && options.metric.follows_time());
-    let first = recommended.or(options.metric.best(ranking).map(|(entry, _)| entry))?;
+    let Some(first) = recommended.or(options.metric.best(ranking).map(|(entry, _)| entry)) else { return Vec::new() };
     let differs = |entry: &&Entry| {
         let (a, b) = (entry.case(), first.case());
         (&a.layout.chunks, &a.layout.shards, &a.layout.encoding, &a.read_chunksize)
@@ -218,9 +228,15 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         let entries = [Some(first), other].into_iter().flatten();
         entries.filter_map(|e| Picture::new(e, *e.cases.iter().find(|at| at.case.workload == workload)?)).collect()
     };
-    let worst = |pictures: &Vec<Picture>| pictures.iter().map(Picture::excess).fold(0.0, f64::max);
-    let candidates = first.cases.iter().rev().map(|at| pictures(&at.case.workload));
-    let pictures = candidates.max_by(|a, b| worst(a).total_cmp(&worst(b))).filter(|pictures| !pictures.is_empty())?;
+    let mut all: Vec<_> =
+        first.cases.iter().map(|at| pictures(&at.case.workload)).filter(|it| !it.is_empty()).collect();
+    all.sort_by(|a, b| worst(b).total_cmp(&worst(a)));
+    let (most, role) = if recommended.is_some() { (MOST_READS, "Recommended") } else { (1, "Ranked first") };
+    all.iter().take(most).filter_map(|pictures| chart(pictures, &ranking.data, (first, role), options)).collect()
+}
+
+/// One workload's pictures. `first` is the entry that leads, and what to call it.
+fn chart(pictures: &[Picture], data: &str, (first, first_role): (&Entry, &str), options: Options) -> Option<Chart> {
     let (run, lead) = (pictures[0].at.run, &pictures[0]);
 
     // The axis along which most is selected, and of the others the one along which most is wasted.
@@ -231,14 +247,19 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         Some(second) => [Some(longest.min(second)), Some(longest.max(second))],
         None => [None, Some(longest)],
     };
-    let views = axes.map(|axis| view(&pictures, axis));
+    let views = axes.map(|axis| view(pictures, axis));
 
-    let title = format!("What {} touches", lead.at.case.workload);
+    let workload = &lead.at.case.workload;
+    let gain = run.advice.iter().flat_map(|advice| &advice.gains).find(|gain| gain.workload == *workload);
+    let title = match gain {
+        Some(gain) if gain.program_s.is_some() => format!("What the program touches for {} ({workload})", gain.words),
+        _ => format!("What {workload} touches"),
+    };
     let which = if lead.several { "Its first selection" } else { "Its selection" };
-    let mut canvas = Canvas::new(options.width, &title, &format!("{which} on {}", ranking.data));
+    let mut canvas = Canvas::new(options.width, &title, &format!("{which} on {data}"));
     let items = [
         (true, (Shape::Square, BLUE), "selected"),
-        (worst(&pictures) > 1.0, (Shape::Square, ORANGE), "read, and not needed"),
+        (worst(pictures) > 1.0, (Shape::Square, ORANGE), "read, and not needed"),
         (pictures.iter().any(|picture| picture.shards.is_some()), (Shape::Bar, INK), "shard"),
         (pictures.iter().any(|picture| picture.blocks.is_some()), (Shape::Dash, INK), "read chunk"),
     ];
@@ -250,7 +271,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         let name = |picture: &Picture| {
             let entry = picture.entry;
             let role = if std::ptr::eq(entry, first) {
-                if recommended.is_some() { "Recommended" } else { "Ranked first" }
+                first_role
             } else if entry.baseline {
                 "Baseline"
             } else {

@@ -87,8 +87,7 @@ pub fn charts<'a>(rankings: &[Ranking<'a>], focus: &Ranking<'a>, options: Option
         pareto::draw(focus, options),
     ];
     charts.extend(scaling::AXES.map(|axis| scaling::draw(axis, rankings, focus, options)));
-    charts.push(grid::draw(focus, options));
-    charts.into_iter().flatten().collect()
+    charts.into_iter().flatten().chain(grid::draw(focus, options)).collect()
 }
 
 /// The charts for a reader who cannot choose a ranking: those around each setting's main

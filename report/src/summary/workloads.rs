@@ -57,6 +57,11 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
             reads(boxes, named.unwrap_or_else(|| format!("a box of {size}")))
         }
         Workload::Tile(size, boxes) => reads(boxes, format!("a tile of {size}")),
+        Workload::Sweep(axis, size, boxes) => {
+            reads(Some(boxes), format!("a box of {size}, in order along {}", axes.name(axis)))
+        }
+        Workload::WriteAll => "writing the whole array".into(),
+        Workload::Append(axis, steps) => format!("adding {} along {}, one at a time", count(steps), axes.name(axis)),
         Workload::Take(axis, indices) => {
             let indices = indices.min(axes.shape.get(axis).copied().unwrap_or(indices));
             let (number, ending) = (count(indices), if indices == 1 { "" } else { "s" });
@@ -74,6 +79,6 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
         Workload::NormalizeSlice => "normalising the first rows".into(),
         Workload::Normalize => "normalising every row".into(),
         Workload::Trace(_) => "the reads in that file, all together".into(),
-        _ => return None,
+        Workload::Call(..) | Workload::TakeNamed(..) | Workload::AppendNamed(..) => return None,
     })
 }

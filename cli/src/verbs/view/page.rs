@@ -83,7 +83,7 @@ fn fill(template: &str, slots: &[(&str, &str)]) -> String {
 fn compact(run: &Run) -> String {
     let sample = |s: &Sample| {
         let answer = s.answer_sum.map(|sum| if sum.is_finite() { json!(sum) } else { json!(sum.to_string()) });
-        let counts = [s.open_requests, s.requests, s.bytes_read, s.retries].map(|count| json!(count));
+        let counts = [s.open_requests, s.requests, s.bytes_read, s.bytes_written, s.retries].map(|count| json!(count));
         let dask = [s.driver_max_rss_mb, s.worker_rss_before_mb, s.worker_rss_after_mb].map(|mib| json!(mib));
         let head = [json!(s.round), json!(s.phase), json!(s.elapsed_s), json!(s.open_s)];
         let middle = [json!(s.cache_reached), json!(s.peak_rss_mb), json!(answer)];
@@ -182,7 +182,7 @@ mod tests {
 
     #[test]
     fn a_run_is_embedded_without_its_keys_and_reads_back() {
-        let sample = Sample { elapsed_s: 0.1, requests: Some(3), answer_sum: Some(f64::INFINITY), ..Sample::default() };
+        let sample = Sample { elapsed_s: 0.1, retries: Some(3), answer_sum: Some(f64::INFINITY), ..Sample::default() };
         let run = Run { cases: vec![Case { samples: vec![sample], ..Case::default() }], ..Run::default() };
         let text = compact(&run);
         assert!(!text.contains("elapsed_s"), "{text}");

@@ -1,0 +1,56 @@
+//! The gains that `tune` promised, beside those that it then measured on the rewritten dataset.
+
+use chunkbench_model::record::{Gain, Run};
+use chunkbench_model::units::duration;
+use chunkbench_report::stats::Ratio;
+use chunkbench_report::summary::ratio;
+
+use crate::model::{Column, Row, Table};
+
+fn times(value: f64, interval: Option<(f64, f64)>) -> String {
+    ratio(Ratio { value, interval, paired: true })
+}
+
+fn shown(gain: &Gain) -> String {
+    let hedge = match (gain.at_least, gain.estimate) {
+        (true, _) => "at least ",
+        (_, true) => "about ",
+        _ => "",
+    };
+    format!("{hedge}{}", times(gain.gain, gain.interval))
+}
+
+/// It has a row for the whole program, if there was one, and for each workload that was measured.
+pub(crate) fn table(run: &Run) -> Option<Table> {
+    let advice = run.advice.as_ref()?;
+    let measured = advice.measured.as_ref()?;
+    let program = advice.program.iter().map(|promised| {
+        let found = measured.program.map_or("not run again".to_owned(), |gain| times(gain, None));
+        [
+            "the whole program".to_owned(),
+            times(promised.gain, Some(promised.interval)),
+            found,
+            String::new(),
+            String::new(),
+        ]
+    });
+    let workloads = measured.gains.iter().map(|found| {
+        let promised = advice.gains.iter().find(|gain| gain.workload == found.workload);
+        let each = |seconds: f64| {
+            if found.words.is_empty() { String::new() } else { duration(seconds / found.reads.max(1) as f64) }
+        };
+        let name = format!("{}\n{}", found.words, found.workload).trim_start().to_owned();
+        let old =
+            format!("{}{}", if found.at_least && !found.words.is_empty() { "over " } else { "" }, each(found.old_s));
+        [name, promised.map(shown).unwrap_or_default(), shown(found), old, each(found.new_s)]
+    });
+    let columns = ["read", "promised", "measured", "before", "after"];
+    Some(Table {
+        name: "gains",
+        title: "Promised and measured".to_owned(),
+        note: "How many times as fast the rewritten dataset is. Times are for one read.".to_owned(),
+        columns: columns.into_iter().zip(0..).map(|(name, place)| Column::plain(name, place > 0)).collect(),
+        rows: program.chain(workloads).map(|cells| Row { cells: cells.into(), ..Row::default() }).collect(),
+        pages: None,
+    })
+}
