@@ -98,7 +98,8 @@ def test_to_contiguous(chunkbench, old, new, name):
 def test_chunks_that_we_cannot_decode_are_copied_as_they_are(chunkbench, old, new):
     with h5py.File(old, "w") as file:
         file.create_dataset("zfp", data=GRID / 7, chunks=(8, 8), **hdf5plugin.Zfp(accuracy=0.1))
-        file.create_dataset("szip", data=GRID, chunks=(8, 8), compression="szip")
+        file.create_dataset("szip", data=GRID, chunks=(8, 8), compression="szip", compression_opts=("nn", 10))
+        file.create_dataset("sz3", data=GRID / 7, chunks=(8, 8), **hdf5plugin.SZ3(absolute=0.1))
     chunkbench("apply", old, new, "--no-verify")
     assert differences(old, new) == {}
 

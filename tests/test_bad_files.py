@@ -89,7 +89,7 @@ def test_what_is_no_array_of_numbers(chunkbench, tmp_path):
     anndata.AnnData(layers={"counts": X}, shape=X.shape).write_h5ad(tmp_path / "in.h5ad")
     with h5py.File(tmp_path / "in.h5ad", "a") as file:
         file.update(records=np.zeros(3, "i4,f4"), one=1.5, none=np.zeros((0, 3)), flags=X > 9, waves=X * 1j)
-        file.create_dataset("packed", data=X, **hdf5plugin.Zfp(reversible=True))
+        file.create_dataset("packed", data=X, **hdf5plugin.SZ3(absolute=0.1))
         wide = h5py.h5t.IEEE_F32LE.copy()
         wide.set_fields(15, 7, 8, 0, 7)
         wide.set_precision(16)
@@ -108,7 +108,7 @@ def test_what_is_no_array_of_numbers(chunkbench, tmp_path):
         "flags": "bool",
         "waves": "not numbers",
         "bfloat": "16-bit float",
-        "packed": "zfp",
+        "packed": "filter-32024",
     }.items():
         refused(chunkbench, "in.h5ad", "--array", array, says=says)
 

@@ -119,6 +119,11 @@ impl Bitshuffle {
     }
 }
 
+/// Undoes the shuffle of one block of values of `size` bytes.
+pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) -> Option<()> {
+    Bitshuffle { size, block: out.len().next_multiple_of(8), inner: Inner::None }.undo(bytes, out).map(drop)
+}
+
 vectorised! {
     /// In 8 rows, swaps bit `k` of row `b` with bit `b` of row `k`, in each column.
     fn transpose(rows: &mut [u8]) {

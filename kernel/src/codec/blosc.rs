@@ -76,6 +76,17 @@ struct Blosc {
     size: usize,
 }
 
+/// Fills `out` from a stream with no header, whose compressor has this code in a header's flags.
+pub(super) fn decompress_stream(stream: &[u8], code: u8, out: &mut [u8]) -> Option<()> {
+    const BEFORE: u32 = 24;
+    let (len, stored) = (u32::try_from(out.len()).ok()?, u32::try_from(stream.len()).ok()?);
+    // A chunk of single bytes with one block, which is not split: its header, the block's place, and the stream's length.
+    let words =
+        [u32::from_le_bytes([2, 1, code << 5 | 0x10, 1]), len, len, stored.checked_add(BEFORE)?, BEFORE - 4, stored];
+    let chunk = [words.map(u32::to_le_bytes).as_flattened(), stream].concat();
+    (Blosc { inner: 0, shuffle: 0, level: 0, size: 1 }.undo(&chunk, out)? == out.len()).then_some(())
+}
+
 fn room(out: &[u8]) -> usize {
     out.len().min(c_int::MAX as usize)
 }

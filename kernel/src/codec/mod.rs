@@ -2,6 +2,7 @@
 
 mod bitshuffle;
 mod blosc;
+mod blosc2;
 mod byte_order;
 mod bzip2;
 mod cast;
@@ -15,7 +16,9 @@ mod rounding;
 mod scale_offset;
 mod shuffle;
 mod stage;
+mod szip;
 mod transpose;
+mod zfp;
 mod zstd;
 
 use std::sync::Arc;
@@ -44,6 +47,9 @@ const FAMILIES: &[Family] = &[
     shuffle::FAMILY,
     bitshuffle::FAMILY,
     bzip2::FAMILY,
+    szip::FAMILY,
+    blosc2::FAMILY,
+    zfp::FAMILY,
     checksum::CRC32C,
     checksum::FLETCHER32,
     delta::FAMILY,

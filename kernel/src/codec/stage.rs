@@ -122,6 +122,12 @@ pub(super) fn found(stage: impl Stage + 'static) -> Option<SharedStage> {
     Some(Arc::new(stage))
 }
 
+/// Ends an `undo` whose library gives bytes of its own.
+pub(super) fn copy_into(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    out.get_mut(..bytes.len())?.copy_from_slice(bytes);
+    Some(bytes.len())
+}
+
 /// The levels that `--codec` takes after a name.
 pub(super) enum Levels {
     None,

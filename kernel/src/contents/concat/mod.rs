@@ -1,4 +1,4 @@
-//! Several files as one dataset, joined along a named axis. `docs/concat.md` lists the rules for users.
+//! Several files as one dataset, joined along a named axis. `docs/apply.md` lists the rules for users.
 
 mod files;
 mod joined;

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Once;
 
 use hdf5_sys::h5::{H5allocate_memory, H5free_memory};
-use hdf5_sys::h5z::{H5Z_CLASS_T_VERS, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Zregister};
+use hdf5_sys::h5z::{H5Z_CLASS_T_VERS, H5Z_FILTER_RESERVED, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Zregister};
 
 use crate::buffer::Buffer;
 use crate::codec::{self, Pipeline, Role, SharedStage, Support};
@@ -14,15 +14,19 @@ use chunkbench_model::layout::MAX_CHUNK_BYTES;
 /// Constant values shrink by more than any ratio says, so a chunk may always inflate this far.
 const ALWAYS_ALLOWED_BYTES: u64 = 128 << 20;
 
+unsafe extern "C" {
+    /// What `H5Zregister` calls once it has refused the ids of libhdf5's own filters, such as szip's. Our libhdf5 is
+    /// linked in, so a version without this function would fail to build.
+    fn H5Z_register(class: *const c_void) -> c_int;
+}
+
 /// The stage for a filter with these parameters, on values of `size` bytes.
 pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
     let ours = codec::hdf5_filters().find(|filter| filter.id == id).and_then(|filter| (filter.stage)(values, size));
     ours.unwrap_or_else(|| match id {
-        4 => codec::foreign("szip"),
+        4 => codec::foreign("szip-with-unusual-blocks"),
         5 => codec::foreign("nbit"),
         6 => codec::foreign("scaleoffset"),
-        32013 => codec::foreign("zfp"),
-        32026 => codec::foreign("blosc2"),
         _ => codec::foreign(&format!("filter-{id}")),
     })
 }
@@ -55,8 +59,9 @@ pub(super) fn register() {
                 set_local: None,
                 filter: Some(functions[place]),
             };
+            let register = if plugin.id < H5Z_FILTER_RESERVED { H5Z_register } else { H5Zregister };
             // SAFETY: libhdf5 copies the class, and the name is static. A failure shows when the filter is needed.
-            hdf5::sync::sync(|| unsafe { H5Zregister((&raw const class).cast()) });
+            hdf5::sync::sync(|| unsafe { register((&raw const class).cast()) });
         }
     });
 }

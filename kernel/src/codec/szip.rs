@@ -1,0 +1,67 @@
+//! HDF5's szip, which we read and do not write. It is the CCSDS 121 coder, applied to lines of samples.
+
+use oxiarc_szip::SzipParams;
+
+use super::stage::{Family, Hdf5Filter, SharedStage, Stage, Support, copy_into, found};
+
+/// Two bits of the first parameter.
+const BIG_ENDIAN: u32 = 16;
+const PREDICTED: u32 = 32;
+
+pub(super) const FAMILY: Family =
+    Family { hdf5: Some(Hdf5Filter { id: 4, name: c"szip", support: Support::H5py, stage }), ..Family::NONE };
+
+/// `None` for a length of block that the standard lacks, though HDF5 allows it.
+fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {
+    let &[options, block, bits, line, ..] = parameters else { return None };
+    found(Szip { options, block, bits, line }).filter(|_| matches!(block, 8 | 16 | 32) && (1..=4096).contains(&line))
+}
+
+#[derive(Debug)]
+struct Szip {
+    options: u32,
+    /// The samples in a block.
+    block: u32,
+    /// The bits of a value.
+    bits: u32,
+    /// The samples in a line, before it is padded to whole blocks.
+    line: u32,
+}
+
+impl Stage for Szip {
+    fn name(&self) -> &'static str {
+        "szip"
+    }
+
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+        let out = out.get_mut(..self.claimed_len(bytes)? as usize)?;
+        // Values of 32 and 64 bits are shuffled, and coded as single bytes.
+        let is_shuffled = matches!(self.bits, 32 | 64);
+        let bits = if is_shuffled { 8 } else { u8::try_from(self.bits).ok()? };
+        let padded = self.line.next_multiple_of(self.block);
+        let mut settings = SzipParams {
+            bits_per_pixel: bits,
+            pixels_per_block: self.block,
+            reference_sample_interval: padded,
+            nn_preprocess: self.options & PREDICTED != 0,
+            ..SzipParams::default()
+        };
+        let (size, line, padded) = (settings.bytes_per_sample(), self.line as usize, padded as usize);
+        let samples = out.len() / size;
+        settings.samples = samples / line * padded + samples % line;
+        let mut decoded = oxiarc_szip::decode(&bytes[4..], &settings).ok()?;
+        if self.options & BIG_ENDIAN == 0 {
+            decoded.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+        }
+        let lines: Vec<&[u8]> = decoded.chunks(padded * size).map(|all| &all[..all.len().min(line * size)]).collect();
+        if is_shuffled {
+            super::shuffle::stage(self.bits as usize / 8).undo(&lines.concat(), out)
+        } else {
+            copy_into(&lines.concat(), out)
+        }
+    }
+
+    fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
+        Some(u32::from_le_bytes(*bytes.first_chunk()?).into())
+    }
+}
