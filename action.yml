@@ -41,6 +41,12 @@ runs:
         echo "key=chunkbench-$RUNNER_OS-$RUNNER_ARCH-${ImageOS:-}-${hash%% *}" >>"$GITHUB_OUTPUT"
         echo "binary=$PWD/target/release/chunkbench" >>"$GITHUB_OUTPUT"
 
+    # The scripts install a missing compiler, or MinIO, from conda-forge. Newer runners have no conda.
+    - uses: mamba-org/setup-micromamba@v2
+      with:
+        init-shell: none
+        generate-run-shell: false
+
     # Saved at once, and not when the job ends, so that a gate that fails keeps its build.
     - id: cache
       uses: actions/cache/restore@v4

@@ -15,9 +15,10 @@ import anndata
 import numpy as np
 import pytest
 import scipy.sparse
-from conftest import ROOT
+from conftest import ROOT, TOOLS
 
 pytestmark = pytest.mark.install
+RELEASE = os.environ.get("CHUNKBENCH_DIST")
 
 
 def shell(*command, **options):
@@ -41,9 +42,20 @@ def page_of_a_run(binary, folder):
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
+    """The packages that $CHUNKBENCH_DIST holds, as in a release, or else ones that need no second build."""
+    if RELEASE:
+        return Path(RELEASE).absolute()
     folder = tmp_path_factory.mktemp("dist")
-    shell(ROOT / "scripts/package", folder)
+    shell(ROOT / "scripts/package", "--this-machine", folder)
     return folder
+
+
+def test_auditwheel_confirms_the_wheels_tag(dist):
+    [wheel] = dist.glob("*.whl")
+    shown = shell(TOOLS / "venv-package/bin/auditwheel", "show", wheel).partition(wheel.name)[2]
+    needed, promised = (int(re.search(r"manylinux_2_(\d+)", text)[1]) for text in (shown, wheel.name))
+    assert needed <= promised
+    assert promised == 28 or not RELEASE
 
 
 def installed(dist, folder):
