@@ -15,6 +15,7 @@ MOST_ADDED = 1.15
 # Ten times the work may take this many times as long. The rest is room for noise.
 MOST_GROWTH = 12
 
+DEFAULT: list[str] = []
 DENSE = ["--shape", "20000x2000", "--format", "hdf5", "--chunks", "16x2000", "--codec", "none"]
 SPARSE = ["--shape", "200000x100", "--density", "0.01", "--format", "hdf5", "--encoding", "csr"]
 # Each job's arguments, in which {} is the number that grows, and the smaller value of that number.
@@ -51,9 +52,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=".") as folder:
         ours, theirs = (Chunkbench(binary, Path(folder)) for binary in (arguments.binary, arguments.against))
         print_header("Work", "First", "Second", "Ratio (range over turns)", "Target")
-        compare(
-            "the default run: --against, then ours", whole_run(theirs), whole_run(ours), MOST_ADDED, arguments.turns
-        )
+        sides = [whole_run(build, *DEFAULT) for build in (theirs, ours)]
+        compare("the default run: --against, then ours", sides[0], sides[1], MOST_ADDED, arguments.turns)
         for name, (flags, few) in GROWING.items():
             sides = [whole_run(ours, *(flag.format(count) for flag in flags)) for count in (few, 10 * few)]
             compare(f"{few:,} {name}, then {10 * few:,}", sides[0], sides[1], MOST_GROWTH, arguments.turns)

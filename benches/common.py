@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+BINARY = Path(os.environ.get("CHUNKBENCH") or ROOT / "target/release/chunkbench")
 THREADS = 2
 # Samples in one turn. A slow side takes fewer.
 REPEATS = 5
@@ -28,7 +29,7 @@ Side = Callable[[], float]
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    options.add_argument("--binary", type=Path, default=ROOT / "target/release/chunkbench", help="the build to time")
+    options.add_argument("--binary", type=Path, default=BINARY, help="the build to time")
     return options
 
 

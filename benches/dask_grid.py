@@ -17,7 +17,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
+from common import BINARY, ROOT
+
 WORKER = ROOT / "python"
 SCANPY = "scanpy_normalize_log1p"
 
@@ -92,7 +93,7 @@ def compare_read_chunks(binary: Path, folder: Path, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/chunkbench", help="the build to time")
+    parser.add_argument("--binary", type=Path, default=BINARY, help="the build to time")
     parser.add_argument("--small", action="store_true", help="4 cases, to check that the benchmark works")
     parser.add_argument("--rounds", type=int, help="compare the read chunks over this many rounds")
     arguments = parser.parse_args()

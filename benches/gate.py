@@ -20,8 +20,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from common import BINARY
+
 HERE = Path(__file__).resolve().parent
-BINARY = HERE.parent / "target/release/chunkbench"
 GRID = [
     *("--shape", "256x256", "--format", "zarr3", "--chunks", "64x64", "128x128", "64x128", "128x64"),
     *("--workloads", "window:1x-1:4", "window:-1x1:4", "--reader", "zarr-python", "--base", "python=old"),

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ Box = tuple[slice, slice]
 Forms = dict[str, dict[str, Callable[[], float]]]
 PIPELINES = {"zarrs-python": "zarrs.ZarrsCodecPipeline", "zarr-python": zarr.config.get("codec_pipeline.path")}
 POOL = ThreadPoolExecutor(THREADS)
+# They start at their first use, which is a trial, and are then kept.
+PROCESSES = ProcessPoolExecutor(THREADS, get_context("spawn"))
 # Syncing is off since no other writer here syncs.
 CONTEXT = tensorstore.Context(
     {"data_copy_concurrency": {"limit": THREADS}, "file_io_concurrency": {"limit": THREADS}, "file_io_sync": False}
@@ -63,6 +66,11 @@ def h5py_blocks(dataset: Any, parts: list[Box]) -> Iterator[tuple[Box, Any]]:
         yield box, buffers[shape]
 
 
+def h5py_share(path: Path, parts: list[Box]) -> float:
+    with h5py.File(path) as file:
+        return float(sum_axis0(file["X"].shape[1], h5py_blocks(file["X"], parts)).sum(dtype=float))
+
+
 def h5py_forms(path: Path, layout: Layout, shape: tuple[int, int], normalize: bool = False) -> Forms:
     def normalized(width: int, blocks: Iterable[tuple[Box, Any]]) -> Any:
         total = np.zeros(min(width, 1024), np.float32)
@@ -92,7 +100,15 @@ def h5py_forms(path: Path, layout: Layout, shape: tuple[int, int], normalize: bo
         for name, block in blocks.items()
         for how, setting in settings.items()
     }
-    return {"NumPy on h5py" if normalize else "h5py": forms}
+    if normalize:
+        return {"NumPy on h5py": forms}
+
+    def in_processes(block: tuple[int, int]) -> float:
+        shares = (boxes(shape, block)[process::THREADS] for process in range(THREADS))
+        return sum(PROCESSES.map(partial(h5py_share, path), shares))
+
+    shared = {name: partial(in_processes, block) for name, block in blocks.items()}
+    return {"h5py": forms, f"h5py on {THREADS} processes": {**shared}}
 
 
 def open_tensorstore(path: Path, metadata: dict[str, Any] | None = None) -> Any:

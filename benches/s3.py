@@ -25,8 +25,8 @@ import numpy as np
 import s3fs  # type: ignore[import-untyped]
 import tensorstore
 import zarr
+from common import BINARY
 
-BINARY = os.environ.get("CHUNKBENCH") or Path(__file__).resolve().parent.parent / "target/release/chunkbench"
 LATENCY_MS = 50
 IN_FLIGHT = 32
 WORKERS = 2

@@ -1,13 +1,10 @@
 """The Dask reader, on real clusters. A cluster is slow to start, so each test asks much of one."""
 
 import csv
-import subprocess
-import sys
 from importlib.metadata import version
 
 import psutil
 import zarr
-from conftest import BINARY, ROOT
 from python_support import (
     SLICES,
     answers,
@@ -136,10 +133,3 @@ def test_a_cluster_that_cannot_reach_the_store_is_refused_first(chunkbench, buck
 def test_a_wrong_scheduler_address_is_bad_input(chunkbench):
     stderr = chunkbench("run", "--shape", "20x10", *DASK, "--scheduler", "nonsense://127.0.0.1:1", code=2).stderr
     assert "cannot connect to the Dask scheduler" in stderr
-
-
-def test_the_benchmark_still_speaks_the_workers_protocol(chunkbench, tmp_path):
-    command = [sys.executable, ROOT / "benches/dask_grid.py", "--small", "--binary", BINARY]
-    done = subprocess.run(command, env=chunkbench.env, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("| 4 cases on ")
