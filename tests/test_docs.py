@@ -4,12 +4,43 @@ import os
 import re
 import subprocess
 
+import anndata
+import numpy as np
 import pytest
+import scipy.sparse
+import zarr
+from apply_support import fields, write_maps
 from conftest import BINARY, ROOT
 from python_support import loopback_only  # noqa: F401
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+ANALYSIS = """import sys, anndata
+cells = anndata.read_h5ad(sys.argv[1], backed="r")
+print(sum(cells.X[:, gene].sum() for gene in range(0, 300, 50)))
+"""
+
+
+def write_users_files(folder):
+    """Small forms of what the pages take their reader to have."""
+    counts = np.random.default_rng(0).poisson(0.2, (2000, 300)).astype("f4")
+    anndata.AnnData(scipy.sparse.csr_matrix(counts)).write_h5ad(folder / "cells.h5ad")
+    (folder / "analysis.py").write_text(ANALYSIS)
+    (folder / "monthly").mkdir()
+    for month in (1, 2):
+        dataset = fields(seed=month).assign_coords(time=24 * month + np.arange(24))
+        write_maps(folder / f"monthly/0{month}.nc", dataset, unlimited_dims=["time"])
+    image, levels = zarr.open_group(folder / "image.ome.zarr", mode="w", zarr_format=2), []
+    for level in (0, 1):
+        values = np.random.default_rng(0).poisson(9, (8, 512 >> level, 512 >> level)).astype("u1")
+        keys = {"name": "v2", "separator": "/"}
+        image.create_array(str(level), data=values, chunks=(1, 128, 128), chunk_key_encoding=keys)
+        scale = {"type": "scale", "scale": [1, 1 << level, 1 << level]}
+        levels.append({"path": str(level), "coordinateTransformations": [scale]})
+    axes = [{"name": name, "type": "space"} for name in "zyx"]
+    image.attrs["multiscales"] = [{"version": "0.4", "axes": axes, "datasets": levels}]
 
 
 def blocks(page):
@@ -32,9 +63,12 @@ def test_commands_run(chunkbench, tmp_path, page):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/chunkbench").symlink_to(BINARY)
     env = chunkbench.env | {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{chunkbench.env['PATH']}"}
+    write_users_files(tmp_path)
     for block in blocks(page):
-        assert "s3://" not in block or "scripts/minio" in block, f"this would reach AWS:\n{block}"
-        command = ["bash", "-euo", "pipefail", "-c", block]
+        assert not re.search("(gs|az|https?)://", block), f"this would leave the machine:\n{block}"
+        # The search would take a minute.
+        block = re.sub(r"(chunkbench tune (?:'[^']*'|[^-]\S*)?)", r"\1 --budget 6s ", block)
+        command = [*["scripts/minio"] * ("s3://" in block), "bash", "-euo", "pipefail", "-c", block]
         done = subprocess.run(
             command,
             cwd=tmp_path,
