@@ -95,7 +95,7 @@ impl Attempt {
             job.spec.reading.python.scheduler.as_deref().map(|address| Cluster::connect(&job, address)).transpose()?;
 
         let scratch = Scratch::take_over(output.store.clone(), &output.scratch_name)?;
-        let mut notes: Vec<String> = job.input.notes().iter().chain(&job.target.notes).cloned().collect();
+        let mut notes = job.notes();
         let claimed = Self::take_up(&job, &output, version, there, begun.then_some(&mut notes)).and_then(|found| {
             cluster.iter_mut().try_for_each(|cluster| cluster.check(request, &job, &output))?;
             Ok(found)

@@ -14,7 +14,7 @@ pub fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMu
     let (url, stop, inside) = (StoreUrl::of_dataset(address), Stop::default(), format!("{SCRATCH_PREFIX}{INSIDE}"));
     let (parent, name) = url.split();
     let (parent, own) = (store::open(&parent, access, &stop)?, format!("{SCRATCH_PREFIX}{}", beside(name)));
-    // Keys that reach only the address itself may not look beside it.
+    // Credentials may cover only the address itself, so a failure to look beside it is no error.
     if !name.is_empty() && has_marker(&*parent, &own).unwrap_or(false) {
         report(clean_beside(&*parent, &own, dry_run));
         return Ok(());

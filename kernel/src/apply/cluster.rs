@@ -175,7 +175,7 @@ impl Cluster {
         self.ask(&json!({"tasks": tasks}), on_done).map(drop)
     }
 
-    /// Has the workers take a step, unless it is not worth sharing. It says which.
+    /// Has the workers take a step. It returns false, and does nothing, if this process should take the step itself.
     pub(super) fn take_on(
         &mut self,
         job: &Job,

@@ -114,7 +114,7 @@ impl Job {
         let (input, source) = if budget == asked {
             (input, source)
         } else {
-            // What reads INPUT has its threads from the moment that it is opened.
+            // An open INPUT keeps the thread pool that it was opened with, so it is opened again with the smaller one.
             (workspace.pool, workspace.in_flight) =
                 (Fetcher::pool(budget.workers as usize)?, Some(budget.in_flight as usize));
             open(request, &spec, &origin, &workspace)?
@@ -143,13 +143,18 @@ impl Job {
     /// The matrix that a stored array is a part of, if that changes its encoding.
     pub(super) fn reencoded(&self, path: &str) -> Option<&Change> {
         let is_part = |change: &&Change| change.parts.iter().any(|part| part == path);
-        self.target.reencoded.iter().map(|&place| &self.target.changes[place]).find(is_part)
+        self.target.reencodings().find(is_part)
     }
 
-    /// A number that stands for the dataset that OUTPUT will be, but for its values.
+    /// A hash of OUTPUT's metadata: all of the dataset that it will be, except the values.
     pub(super) fn dataset_digest(&self) -> u64 {
         let nodes = self.target.dataset.nodes.iter().map(|node| digest(&format!("{node:?}")));
         nodes.fold(digest(&format!("{} {:?}", self.target.dataset.format, self.target.dataset.hdf5_page)), hash)
+    }
+
+    /// What the user should know of how INPUT is read and OUTPUT is laid out.
+    pub(super) fn notes(&self) -> Vec<String> {
+        self.input.notes().iter().chain(&self.target.notes).cloned().collect()
     }
 
     /// Whether INPUT or OUTPUT is on a server.
@@ -204,9 +209,8 @@ pub(super) fn needs(array: &ArrayMeta, dtype: Dtype, grain: &[u64], old: Option<
 
 fn steps(target: &Target, input: &dyn Contents, source: &dyn Contents, remote: bool) -> Result<Vec<Step>> {
     let old: HashMap<&str, &ArrayMeta> = input.dataset().arrays().collect();
-    let reencoded = target.reencoded.iter().map(|&place| &target.changes[place]);
     let matrices: HashMap<&str, &Change> =
-        reencoded.flat_map(|change| change.parts.iter().map(move |part| (&**part, change))).collect();
+        target.reencodings().flat_map(|change| change.parts.iter().map(move |part| (&**part, change))).collect();
     let step = |(path, array): (&str, &ArrayMeta)| {
         let way = match (matrices.get(path), numbers_in(array)) {
             (Some(change), _) => {
@@ -261,7 +265,7 @@ fn fit(target: &Target, steps: &[Step], source: &dyn Contents, memory: u64, aske
             budget = needs.fit(memory, budget);
         }
     }
-    for Change { array, .. } in target.reencoded.iter().map(|&place| &target.changes[place]) {
+    for Change { array, .. } in target.reencodings() {
         if array.shape.iter().any(|&length| length > MAX_LENGTH) {
             let cause = format!(
                 "{}: a sparse matrix may have at most {} rows or columns",

@@ -38,7 +38,7 @@ struct Entry {
     job: u64,
     /// Counts the entries, so that the later of the two is known.
     number: u64,
-    /// The start of the machine whose page cache holds what came after `synced`.
+    /// The machine's boot ID. After a reboot only `synced` counts, since later writes may not have reached the disk.
     boot: String,
     latest: Position,
     synced: Position,

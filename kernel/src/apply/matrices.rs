@@ -9,9 +9,9 @@ use chunkbench_model::layout::Encoding;
 
 use super::job::Job;
 use super::progress::{Meter, READING};
-use super::target::new_array;
 use crate::Result;
 use crate::format::shown;
+use crate::rewrite::new_array;
 use crate::source::{Data, DenseSource, Source};
 
 /// The values of new stored arrays, by their paths.
@@ -19,17 +19,13 @@ pub(super) type Staged = HashMap<String, Arc<dyn DenseSource>>;
 
 /// The work of [`stage`].
 pub(super) fn work(job: &Job) -> u64 {
-    job.target
-        .reencoded
-        .iter()
-        .map(|&place| job.target.changes[place].array.bytes.saturating_mul(READING))
-        .fold(0, u64::saturating_add)
+    job.target.reencodings().map(|change| change.array.bytes.saturating_mul(READING)).fold(0, u64::saturating_add)
 }
 
 /// Reads those matrices into scratch, and gives the dataset with the true lengths of their new arrays.
 pub(super) fn stage(job: &Job, meter: &Meter) -> Result<(Dataset, Staged)> {
     let (workspace, mut staged, mut layouts) = (&job.workspace, Staged::new(), HashMap::new());
-    for change in job.target.reencoded.iter().map(|&place| &job.target.changes[place]) {
+    for change in job.target.reencodings() {
         let path = &change.array.path;
         let _stage = meter.stage(format!("reading {}", shown(path)), change.array.bytes.saturating_mul(READING));
         let source = match change.array.layout.encoding {

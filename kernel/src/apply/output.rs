@@ -37,7 +37,7 @@ pub(super) struct Output {
     /// The store that holds the scratch prefix, and OUTPUT's key in it.
     pub(super) store: Arc<dyn Store>,
     pub(super) key: String,
-    /// The scratch prefix without what all of them start with.
+    /// The name of the scratch prefix, without the leading [`SCRATCH_PREFIX`].
     pub(super) scratch_name: String,
     held_back: Option<Arc<HeldBack>>,
 }

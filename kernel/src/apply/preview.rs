@@ -38,6 +38,6 @@ pub(super) fn of(job: &Job) -> Result<Value> {
         "scratch_bytes": room.scratch,
         "max_memory": job.workspace.memory,
         "workers": job.workspace.pool.current_num_threads(),
-        "notes": job.input.notes().iter().chain(&job.target.notes).collect::<Vec<_>>(),
+        "notes": job.notes(),
     }))
 }

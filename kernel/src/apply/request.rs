@@ -39,7 +39,7 @@ impl Request {
             spec.set(name, values)?;
         }
         if spec.layouts.has_auto() && spec.reading.python.scheduler.is_some() {
-            return Err(Error::invalid("each worker of a cluster could take `auto` for other lengths")
+            return Err(Error::invalid("each worker of a cluster could choose different lengths for `auto`")
                 .with_fix("give the lengths that --dry-run shows without --scheduler"));
         }
         Ok(spec)

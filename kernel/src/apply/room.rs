@@ -78,7 +78,7 @@ impl Job {
                         * source::compression(&data, dense, &array.layout.codec, array.layout.format)?)
                         as u64
                 }
-                // Texts of any length may be short.
+                // Values of no fixed size, such as texts, count as nothing, since they may be short.
                 _ => array.data_type.packed_size().map_or(0, |_| step.bytes),
             };
             let overhead = if bytes == 0 || (closely && matches!(step.way, Way::Copy)) {
@@ -91,7 +91,7 @@ impl Job {
                 spilled = spilled.max((step.bytes as f64 * share) as u64);
             }
         }
-        let staged = self.target.reencoded.iter().map(|&place| staging_bytes(&self.target.changes[place]));
+        let staged = self.target.reencodings().map(staging_bytes);
         room.scratch = staged.fold(spilled, u64::saturating_add);
         Ok(room)
     }

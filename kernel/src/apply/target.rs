@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use chunkbench_model::data_type::Value;
 use chunkbench_model::dataset::{ArrayMeta, Dataset, NodeKind};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
@@ -12,6 +11,7 @@ use super::layouts::{Wishes, make_writable};
 use crate::contents::Contents;
 use crate::convention::{self, Logical};
 use crate::format::{self, shown};
+use crate::rewrite::new_array;
 use crate::{Error, Result};
 
 /// The most refusals that an error lists.
@@ -19,7 +19,7 @@ const MOST_REFUSALS: usize = 20;
 
 /// One array as the user sees it, before and after.
 pub(super) struct Change {
-    /// It in OUTPUT's format, with the layout that it would have if it were not chosen.
+    /// The array in OUTPUT's format, with the layout that it would have if it were not chosen.
     pub(super) array: Logical,
     pub(super) old: Layout,
     pub(super) new: Layout,
@@ -38,17 +38,11 @@ impl Change {
 pub(super) struct Target {
     pub(super) dataset: Dataset,
     pub(super) changes: Vec<Change>,
-    /// The places of those of the changes that change an encoding.
-    pub(super) reencoded: Vec<usize>,
-    /// The stored arrays whose bytes may do as they are.
+    /// The indices in `changes` of those that change an encoding.
+    reencoded: Vec<usize>,
+    /// The stored arrays whose bytes can be copied without decoding.
     pub(super) unchanged: HashSet<String>,
     pub(super) notes: Vec<String>,
-}
-
-/// An array of numbers that did not exist in INPUT. What is never written in it is zero.
-pub(super) fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
-    let fill = (layout.format != FormatName::Hdf5).then(|| Value::Bytes(vec![0; dtype.size()]));
-    ArrayMeta { shape: shape.into(), max_shape: None, axes: Vec::new(), data_type: dtype.into(), fill, layout }
 }
 
 /// Gives an array the chunks, shards and codec of a layout.
@@ -135,6 +129,11 @@ impl Target {
         let reencoded = (0..changes.len()).filter(|&place| changes[place].reencodes()).collect();
         Ok(Self { dataset, changes, reencoded, unchanged, notes })
     }
+
+    /// The changes that move a matrix between dense, CSR and CSC.
+    pub(super) fn reencodings(&self) -> impl Iterator<Item = &Change> {
+        self.reencoded.iter().map(|&place| &self.changes[place])
+    }
 }
 
 impl Change {
@@ -153,7 +152,7 @@ impl Change {
         let extent =
             if new.encoding == Encoding::Dense { array.shape.clone() } else { Dims::from_elem(stored_values, 1) };
         let dtype = array.data_type.number();
-        // Only a sparse matrix that we make could not hold float16.
+        // A sparse float16 matrix is refused only if we would make it, so one that INPUT has is checked as dense.
         let encoding = if self.reencodes() { new.encoding } else { Encoding::Dense };
         format::check_layout(&Layout { encoding, ..new.clone() }, &extent, dtype.unwrap_or(Dtype::U8))?;
         match (dtype.filter(|_| self.reencodes()), new.encoding.major()) {

@@ -9,8 +9,8 @@ use chunkbench_model::dataset::Dataset;
 use super::Contents;
 use crate::convention::Input;
 use crate::format::{Container, Engine, shown};
-use crate::read::array::{Array, Fetcher};
-use crate::source::{DenseSource, Source, SparseSource};
+use crate::read::array::Fetcher;
+use crate::source::{DenseSource, Source, SparseSource, stored_dense};
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
@@ -38,12 +38,9 @@ impl Contents for StoredContents {
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
         let container = &self.input.container;
         let array = container.check_sources(path).and_then(|()| container.dense(path));
-        let array = Array::Dense(Box::new(array.map_err(|error| error.within(shown(path)))?));
+        let array = Box::new(array.map_err(|error| error.within(shown(path)))?);
         let chunks = self.dataset.node(path).and_then(|node| node.array()?.layout.chunks.clone());
-        match Source::stored(array, chunks, self.fetcher.clone())? {
-            Source::Dense(source) => Ok(source),
-            Source::Sparse(_) => unreachable!("a dense array gives a dense source"),
-        }
+        Ok(stored_dense(array, chunks, self.fetcher.clone()))
     }
 
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {

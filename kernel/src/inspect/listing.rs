@@ -5,15 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::Value;
 
 use crate::Result;
+use crate::convention::split;
 use crate::format::{Stored, parse_json};
 use crate::store::{Store, child};
 
 const DOCUMENTS: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
-
-/// A key's folder and name.
-fn split(key: &str) -> (&str, &str) {
-    key.rsplit_once('/').unwrap_or(("", key))
-}
 
 pub(super) fn is_document(key: &str) -> bool {
     DOCUMENTS.contains(&split(key).1)

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use chunkbench_model::data_type::Value;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{cell_region, extent};
@@ -19,6 +20,12 @@ use crate::source::{BlockStream, DenseSource, Medium, Passes, Rechunking, cells_
 
 /// Buffers over this size are given back between reading a block and encoding it.
 const LARGE_BYTES: u64 = 2 * MIB;
+
+/// An array of numbers that did not exist in INPUT. What is never written in it is zero.
+pub(crate) fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
+    let fill = (layout.format != FormatName::Hdf5).then(|| Value::Bytes(vec![0; dtype.size()]));
+    ArrayMeta { shape: shape.into(), max_shape: None, axes: Vec::new(), data_type: dtype.into(), fill, layout }
+}
 
 /// The move of an array from the chunks `grain` into a layout.
 pub(crate) fn rechunking<'a>(shape: &'a [u64], dtype: Dtype, grain: &'a [u64], layout: &'a Layout) -> Rechunking<'a> {
@@ -63,8 +70,7 @@ pub(crate) struct Effort {
 impl<'a> ArrayWriting<'a> {
     /// All of an array, from its start.
     pub(crate) fn whole(path: &'a str, array: &'a ArrayMeta, source: &'a dyn DenseSource, passes: &'a Passes) -> Self {
-        let (to_spill, to_write) =
-            (0..passes.spill.as_ref().map_or(0, crate::source::Blocks::count), 0..passes.write.count());
+        let (to_spill, to_write) = (0..passes.spill_count(), 0..passes.write.count());
         Self { path, array, source, passes, written: None, to_spill, to_write, resume_at: None, shared_scratch: None }
     }
 

@@ -4,7 +4,7 @@ use chunkbench_model::units::MIB;
 
 /// What a worker takes whatever the chunks are: a merged request, and its codecs' contexts.
 const WORKER_BYTES: u64 = 8 * MIB;
-/// This much of that comes on top of the limit, as the program's own code does.
+/// This much of the workers' overhead is not counted against `--max-memory`, just as the program's own code is not.
 const FREE_BYTES: u64 = 20 * MIB;
 /// A worker holds a chunk as it is stored, as it is decoded, and between two stages of its codec.
 const COPIES_WHILE_READING: u64 = 3;

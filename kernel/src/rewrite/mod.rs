@@ -6,7 +6,7 @@ mod feed;
 mod timed_copy;
 mod written_chunks;
 
-pub(crate) use array::{ArrayWriting, Watcher, rechunking};
+pub(crate) use array::{ArrayWriting, Watcher, new_array, rechunking};
 pub(crate) use budget::{Budget, Needs};
 pub(crate) use timed_copy::{Written, check, write};
 pub(crate) use written_chunks::WrittenChunks;

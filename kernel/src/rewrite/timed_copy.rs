@@ -4,13 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use chunkbench_model::data_type::Value;
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, Node, NodeKind};
 use chunkbench_model::grid::{Region, Selection, cell_region, extent, overlap, whole};
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 
-use super::array::{ArrayWriting, Effort, Watcher, rechunking};
+use super::array::{ArrayWriting, Effort, Watcher, new_array, rechunking};
 use super::feed::{Feed, place_in_file};
 use crate::convention::netcdf::ARRAY_DIMENSIONS;
 use crate::convention::{StoredArray, anndata};
@@ -46,14 +45,8 @@ impl Member {
         let grown = |chunk: &Dims| {
             chunk.iter().zip(shape).map(|(&length, &edge)| if length > edge { u64::MAX } else { edge }).collect()
         };
-        let array = ArrayMeta {
-            shape: shape.into(),
-            max_shape: layout.chunks.as_ref().filter(|_| hdf5).map(grown).filter(|most: &Dims| most[..] != *shape),
-            axes: Vec::new(),
-            data_type: dtype.into(),
-            fill: (!hdf5).then(|| Value::Bytes(vec![0; dtype.size()])),
-            layout,
-        };
+        let max_shape = layout.chunks.as_ref().filter(|_| hdf5).map(grown).filter(|most: &Dims| most[..] != *shape);
+        let array = ArrayMeta { max_shape, ..new_array(shape, dtype, layout) };
         let only = only.zip(array.layout.chunks.as_ref()).map(|(selections, chunk)| {
             let touched = |step: &Selection| {
                 step.cells(&step.positions(), chunk).iter().map(|(cell, _)| cell).collect::<Vec<_>>()

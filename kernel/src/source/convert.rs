@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chunkbench_model::grid::{extent, whole};
 use chunkbench_model::shape::{Dims, strides};
 
-use super::passes::{Blocks, Rechunking, pieces};
+use super::passes::{Rechunking, pieces};
 use super::slab::{Slab, slabs};
 use super::staged::Staged;
 use super::stream::BlockStream;
@@ -66,7 +66,7 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
     let passes = rechunking.plan(workspace.memory / 2);
     let (mut staged, mut stream) =
         (Staged::new(shape, dtype, 0, workspace)?, BlockStream::new(source, &passes, &|_| true, None, workspace)?);
-    stream.fill_scratch(0..passes.spill.as_ref().map_or(0, Blocks::count), 0, &mut |_, _| {})?;
+    stream.fill_scratch(0..passes.spill_count(), 0, &mut |_, _| {})?;
     for number in 0..passes.write.count() {
         let Some(block) = stream.block(number, &mut |_, _| {})? else { continue };
         for band in pieces(&block.region, &[(BAND_VALUES / shape[1]).max(1), shape[1]]) {

@@ -10,6 +10,7 @@ mod repeated;
 mod repeated_matrix;
 mod sample;
 mod slab;
+mod sparse_parts;
 mod spill;
 mod staged;
 mod stored;
@@ -30,16 +31,17 @@ use crate::{Result, Stop};
 pub(crate) use block::Block;
 pub(crate) use digest::Digest;
 pub(crate) use generated::{Pattern, generate};
-pub(crate) use passes::{Blocks, Passes, Rechunking, cells_in, grow, pieces};
+pub(crate) use passes::{Passes, Rechunking, cells_in, grow, pieces};
 pub(crate) use probes::{compression, probes};
 pub(crate) use repeated::hold_box;
 pub(crate) use sample::{Bands, choose_part};
-pub(crate) use slab::{Slab, slabs};
+pub(crate) use slab::{Slab, slabs, slabs_of};
 pub(crate) use spill::Medium;
 pub(crate) use staged::staging_memory;
+pub(crate) use stored::stored_dense;
 pub(crate) use stream::{BlockStream, scattered};
 
-/// Gives any box of a dense array. It is called from outside the pool, and works on the pool itself.
+/// Gives any box of a dense array. Call it from outside the thread pool, since it hands its own work to that pool.
 pub(crate) trait DenseSource: Send + Sync {
     fn shape(&self) -> &[u64];
     fn dtype(&self) -> Dtype;

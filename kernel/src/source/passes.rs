@@ -149,6 +149,13 @@ pub(crate) struct Passes {
     pub(crate) decodes: u64,
 }
 
+impl Passes {
+    /// How many blocks are read into scratch.
+    pub(crate) fn spill_count(&self) -> u64 {
+        self.spill.as_ref().map_or(0, Blocks::count)
+    }
+}
+
 fn least_common_multiple(a: u64, b: u64) -> u64 {
     let (mut x, mut y) = (a, b);
     while y > 0 {

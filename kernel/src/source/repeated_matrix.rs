@@ -10,6 +10,7 @@ use chunkbench_model::shape::Dims;
 use parking_lot::Mutex;
 
 use super::convert::Densified;
+use super::sparse_parts::{Part, parts_of};
 use super::{DenseSource, Lines, SparseSource};
 use crate::{Result, Stop};
 
@@ -153,13 +154,6 @@ impl DenseSource for DenseView {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Part {
-    Data,
-    Indices,
-    Indptr,
-}
-
 /// One of a matrix's three arrays, made from its lines.
 struct PartView {
     matrix: Arc<dyn SparseSource>,
@@ -170,14 +164,11 @@ struct PartView {
     last: Mutex<(Range<u64>, Lines)>,
 }
 
-/// `data`, `indices` and `indptr`, with the index type that SciPy would choose.
+/// `data`, `indices` and `indptr` of a matrix, each made as it is read.
 pub(super) fn parts(matrix: &Arc<dyn SparseSource>) -> [Arc<dyn DenseSource>; 3] {
-    let (pointers, stored) = (matrix.pointers().len() as u64, matrix.pointers().last().copied().unwrap_or(0));
-    let index_type = if i32::try_from(stored).is_ok() { Dtype::I32 } else { Dtype::I64 };
-    [(Part::Data, stored, matrix.dtype()), (Part::Indices, stored, index_type), (Part::Indptr, pointers, index_type)]
-        .map(|(part, len, dtype)| {
-            Arc::new(PartView { matrix: matrix.clone(), part, shape: [len], dtype, last: Mutex::default() }) as _
-        })
+    parts_of(&**matrix).map(|(part, len, dtype)| {
+        Arc::new(PartView { matrix: matrix.clone(), part, shape: [len], dtype, last: Mutex::default() }) as _
+    })
 }
 
 impl DenseSource for PartView {

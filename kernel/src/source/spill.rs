@@ -86,7 +86,7 @@ impl<'a> Spill<'a> {
         }
     }
 
-    /// Reads a block that is to be written. Those of its pieces that `was_put` denies stay arbitrary.
+    /// Reads a block that is to be written. A piece for which `was_put` is false is skipped, and holds stale bytes.
     pub(crate) fn get(
         &self,
         region: &[Range<u64>],

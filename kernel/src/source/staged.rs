@@ -1,6 +1,6 @@
 //! A sparse matrix in temporary files, from which every sparse layout is written.
 //!
-//! To compress a matrix along its other axis, each batch of its lines is turned in memory and stored
+//! To compress a matrix along its other axis, each batch of its lines is transposed in memory and stored
 //! as a run. A new line is then its part of each run, in order. So the source is decoded once.
 
 use std::fs::File;
@@ -12,6 +12,7 @@ use chunkbench_model::shape::Dims;
 use rayon::iter::{IndexedParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
+use super::sparse_parts::{Part, parts_of};
 use super::{BATCH_VALUES, DenseSource, Lines, SparseSource, each_batch_of};
 use crate::Result;
 use crate::buffer::Buffer;
@@ -130,7 +131,7 @@ impl Staged {
         Ok(staged)
     }
 
-    /// Turns a batch of lines of the other axis, of which the first has this number, and stores it as a run.
+    /// Transposes a batch of lines of the other axis, which starts at line `first`, and stores it as a run.
     fn add_run<T: Element>(&mut self, first: u32, lines: &Lines) -> Result<()> {
         let mut starts = vec![0usize; self.pointers.len()];
         lines.indices.iter().for_each(|&line| starts[line as usize + 1] += 1);
@@ -212,15 +213,10 @@ impl Staged {
         })
     }
 
-    /// `data`, `indices` and `indptr`, with the index type that SciPy would choose.
+    /// `data`, `indices` and `indptr`, read from the temporary files.
     pub(super) fn arrays(self: Arc<Self>) -> [Arc<dyn DenseSource>; 3] {
-        let index_type = if i32::try_from(self.stored()).is_ok() { Dtype::I32 } else { Dtype::I64 };
-        [
-            (Which::Data, self.stored(), self.dtype),
-            (Which::Indices, self.stored(), index_type),
-            (Which::Indptr, self.pointers.len() as u64, index_type),
-        ]
-        .map(|(which, len, dtype)| Arc::new(View { staged: self.clone(), which, shape: [len], dtype }) as _)
+        parts_of(&*self)
+            .map(|(part, len, dtype)| Arc::new(View { staged: self.clone(), part, shape: [len], dtype }) as _)
     }
 }
 
@@ -254,16 +250,10 @@ impl SparseSource for Staged {
     }
 }
 
-enum Which {
-    Data,
-    Indices,
-    Indptr,
-}
-
 /// One of a staged matrix's three arrays.
 struct View {
     staged: Arc<Staged>,
-    which: Which,
+    part: Part,
     shape: [u64; 1],
     dtype: Dtype,
 }
@@ -279,14 +269,14 @@ impl DenseSource for View {
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
         let (places, size) = (&region[0], self.dtype.size());
-        let numbers: Vec<u64> = match self.which {
-            Which::Data => return self.staged.read_shared(&self.staged.data, places, out),
-            Which::Indices if size == 4 => return self.staged.read_shared(&self.staged.indices, places, out),
-            Which::Indices => u32::raw(&self.staged.read_new(&self.staged.indices, places)?)
+        let numbers: Vec<u64> = match self.part {
+            Part::Data => return self.staged.read_shared(&self.staged.data, places, out),
+            Part::Indices if size == 4 => return self.staged.read_shared(&self.staged.indices, places, out),
+            Part::Indices => u32::raw(&self.staged.read_new(&self.staged.indices, places)?)
                 .iter()
                 .map(|&raw| u32::from_le_bytes(raw).into())
                 .collect(),
-            Which::Indptr => self.staged.pointers[places.start as usize..places.end as usize].to_vec(),
+            Part::Indptr => self.staged.pointers[places.start as usize..places.end as usize].to_vec(),
         };
         out.chunks_exact_mut(size)
             .zip(numbers)

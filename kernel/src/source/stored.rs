@@ -23,12 +23,14 @@ struct StoredSparse {
     fetcher: Fetcher,
 }
 
+pub(crate) fn stored_dense(array: Box<Dense>, chunks: Option<Dims>, fetcher: Fetcher) -> Arc<dyn DenseSource> {
+    Arc::new(StoredDense { chunks: array.chunk().cloned().or(chunks), array, fetcher })
+}
+
 impl Source {
     pub(crate) fn stored(array: Array, chunks: Option<Dims>, fetcher: Fetcher) -> Result<Self> {
         Ok(match array {
-            Array::Dense(array) => {
-                Self::Dense(Arc::new(StoredDense { chunks: array.chunk().cloned().or(chunks), array, fetcher }))
-            }
+            Array::Dense(array) => Self::Dense(stored_dense(array, chunks, fetcher)),
             Array::Sparse(array) => {
                 array.pointers(&fetcher)?;
                 Self::Sparse(Arc::new(StoredSparse { array, fetcher }))

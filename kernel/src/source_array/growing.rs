@@ -23,7 +23,7 @@ impl SourceArray {
         self.describe();
     }
 
-    /// Makes it the array that several files give together, of which it was one's.
+    /// Replaces the array of one file by the array that all files give when they are joined.
     pub(crate) fn become_joined(&mut self, joined: Arc<dyn DenseSource>, workspace: &Workspace) {
         self.resize(Data::new(Source::Dense(joined), &workspace.stop));
     }

@@ -157,7 +157,7 @@ impl SourceArray {
         self.whole.len() == 2 && self.input.as_ref().is_some_and(|input| input.opened.is_annotated())
     }
 
-    /// Whether INPUT is a dataset with named axes, as xarray reads. An OME image names its axes too, but is none.
+    /// Whether INPUT is a dataset with named axes, as xarray reads. An OME image names its axes too, but does not count.
     pub(crate) fn is_labelled(&self) -> bool {
         self.input.as_ref().is_some_and(|input| input.opened.is_labelled(&self.record.array))
     }

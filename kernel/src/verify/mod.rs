@@ -142,7 +142,8 @@ impl<'a> Sides<'a> {
         if array.shape.contains(&0) {
             return Ok(None);
         }
-        // What cannot be decoded is the same if it is stored the same. If it is not, reading it says why it cannot be compared.
+        // Arrays that we cannot decode count as equal if their stored bytes are. If those differ, the read
+        // below fails, and its error says why the values cannot be compared.
         let undecoded = |side: usize| {
             let (contents, path) = (self.contents[side], paths[side]);
             let stored = contents.original().filter(|_| contents.is_original(path));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chunkbench_model::data_type::Value;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::{Region, Selection, extent, linear, overlap, whole};
+use chunkbench_model::grid::{Region, extent, linear, overlap, whole};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 use parking_lot::Mutex;
@@ -15,21 +15,19 @@ use super::fingerprint::{Fingerprints, bits};
 use crate::buffer::Buffer;
 use crate::contents::Contents;
 use crate::contents::words::{first_name, value_name};
-use crate::source::{self, DenseSource, Digest, Lines, SparseSource};
+use crate::source::{self, Data, DenseSource, Digest, Lines, Source, SparseSource};
 use crate::workspace::Workspace;
 use crate::{Result, parallel};
 
 /// What one thread reads at once, unless a chunk is larger.
 const BLOCK_BYTES: u64 = if cfg!(test) { 256 } else { 8 * MIB };
-/// A block of tiny chunks is bounded by their number too.
-const BLOCK_CHUNKS: u64 = 1 << 14;
 /// The stored values of a sparse matrix that one thread reads at once.
 const BATCH_VALUES: u64 = 1 << 21;
 /// What a value of no fixed size is taken to need in memory.
 const UNPACKED_BYTES: u64 = 128;
 /// A block is in memory this many times over: compressed, decoded and copied.
 const COPIES: u64 = 3;
-/// An array is read whole if at least one part in this many was written.
+/// An array is read whole if at least 1/`MOST_WASTE` of it was written. Otherwise only its written chunks are.
 const MOST_WASTE: u64 = 4;
 /// Scattered chunks are read one at a time, so more threads are needed to hide a server's latency.
 const SCATTERED_THREADS: usize = 16;
@@ -164,7 +162,7 @@ impl<'a> Scanner<'a> {
             boxes.push(slices.region.clone());
         }
         let all: f64 = boxes.iter().map(|region| volume(&extent(region)) as f64).sum();
-        let blocks = boxes.iter().flat_map(|region| self.blocks(region));
+        let blocks = boxes.iter().flat_map(|region| source::slabs_of(self.block_values(), region, &self.grain));
         let threads = if skips_gaps { threads.max(SCATTERED_THREADS) } else { threads };
         self.in_parallel(blocks, threads, self.block_values().max(volume(&self.grain)), &|block| {
             self.add_block(&block, slices, background, &sums)?;
@@ -172,21 +170,6 @@ impl<'a> Scanner<'a> {
             Ok(())
         })?;
         Ok(sums.into_inner())
-    }
-
-    /// Covers a box with blocks that share no chunk.
-    fn blocks(&self, region: &[Range<u64>]) -> impl Iterator<Item = Region> + Send + use<> {
-        let mut size = self.grain.clone();
-        let most_chunks = if volume(&size) == 1 { u64::MAX } else { BLOCK_CHUNKS };
-        let mut chunks = (self.block_values() / volume(&size)).clamp(1, most_chunks);
-        for (size, range) in size.iter_mut().zip(region).rev() {
-            let needed = range.end.div_ceil(*size) - range.start / *size;
-            *size = if chunks >= needed { u64::MAX } else { *size * chunks };
-            chunks = (chunks / needed).max(1);
-        }
-        let selection = Selection::from(region);
-        let cells = selection.cells(&selection.positions(), &size);
-        (0..cells.count()).map(move |place| selection.bounds(&cells.get(place).1))
     }
 
     /// Does jobs of this many values each, on as many threads as memory allows.
@@ -249,27 +232,14 @@ impl<'a> Scanner<'a> {
     /// A box in C order, as numbers of some type that are equal where the values are.
     pub(super) fn read(&self, region: &[Range<u64>]) -> Result<(Dtype, Buffer)> {
         let room = |dtype: Dtype| Buffer::with_len(dtype.bytes(volume(&extent(region))) as usize);
+        let numbers = |source: &dyn DenseSource| {
+            let mut bytes = room(source.dtype());
+            source.read(region, &mut bytes).map(|()| (source.dtype(), bytes))
+        };
         match &self.values {
-            Values::Dense(source) => {
-                let mut bytes = room(source.dtype());
-                source.read(region, &mut bytes).map(|()| (source.dtype(), bytes))
-            }
+            Values::Dense(source) => numbers(&**source),
             Values::Sparse(source) => {
-                let (dtype, lengths, mut bytes) = (source.dtype(), extent(region), room(source.dtype()));
-                bytes.fill(0);
-                source::each_batch(
-                    &**source,
-                    region[source.major()].clone(),
-                    &self.workspace.stop,
-                    &mut |first, lines| {
-                        each_entry(&**source, first, &lines, region, |at, value| {
-                            let place = linear(&[at[0] - region[0].start, at[1] - region[1].start], &lengths);
-                            bytes[dtype.bytes(place) as usize..][..value.len()].copy_from_slice(value);
-                        });
-                        Ok(())
-                    },
-                )?;
-                Ok((dtype, bytes))
+                numbers(&*Data::new(Source::Sparse(source.clone()), &self.workspace.stop).dense())
             }
             Values::Other(fingerprints) => {
                 let (values, mut bytes) = (self.contents.values(self.path, region)?, room(Dtype::U64));

@@ -12,8 +12,7 @@ use super::members::Member;
 use crate::Result;
 use crate::convention::Input;
 use crate::format::shown;
-use crate::read::array::Array;
-use crate::source::{DenseSource, Source};
+use crate::source::{DenseSource, stored_dense};
 use crate::workspace::Workspace;
 
 /// Each open file holds its metadata in memory, and may hold a descriptor.
@@ -93,10 +92,8 @@ impl Files {
     fn source(&self, open: &Open, path: &str) -> Result<Arc<dyn DenseSource>> {
         let mut numbers = open.numbers.lock();
         if !numbers.contains_key(path) {
-            let array = Array::Dense(Box::new(open.input.container.dense(path)?));
-            let Source::Dense(source) = Source::stored(array, None, self.workspace.fetcher(&*open.input.store))? else {
-                unreachable!("a dense array gives a dense source")
-            };
+            let array = Box::new(open.input.container.dense(path)?);
+            let source = stored_dense(array, None, self.workspace.fetcher(&*open.input.store));
             numbers.insert(path.to_owned(), source);
         }
         Ok(numbers[path].clone())

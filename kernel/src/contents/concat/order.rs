@@ -31,7 +31,7 @@ pub(super) fn parse_units(path: &str, text: Option<&str>, calendar: Option<&str>
     })
 }
 
-/// The places of the files in the order of a coordinate. Those that have none of its values are left out.
+/// The indices of the files in the order of a coordinate. Those that have none of its values are left out.
 fn by_coordinate(path: &str, tree: &Indexed, surveys: &[Survey], files: &Files) -> Result<Vec<usize>> {
     let units = differing_units(path, tree.text(path, "calendar").as_deref(), surveys, files)?;
     let comparable = |file: usize, number: Number| match &units {
@@ -60,7 +60,7 @@ fn by_coordinate(path: &str, tree: &Indexed, surveys: &[Survey], files: &Files) 
     Ok(order)
 }
 
-/// The places of all files, in the order of the first of these coordinates. Those of other groups must agree.
+/// The indices of all files, in the order of the first of these coordinates. Those of other groups must agree.
 pub(super) fn order(coordinates: &[&str], tree: &Indexed, surveys: &[Survey], files: &Files) -> Result<Vec<usize>> {
     let mut order = by_coordinate(coordinates[0], tree, surveys, files)?;
     order.extend((0..surveys.len()).filter(|&file| surveys[file].parts[coordinates[0]].ends.is_none()));

@@ -208,7 +208,7 @@ impl<'a> Model<'a> {
         let others =
             arrays.map(|array| (0..).zip(&array.shape).filter(|&(at, _)| Some(at) != axis).collect::<Vec<_>>());
         if others[0] != others[1] {
-            let fix = format!("join only files whose other axes than {} have the same lengths", self.axis);
+            let fix = format!("join only files whose axes other than {} have the same lengths", self.axis);
             return Err(self.unlike(format!("the shape of {path}"), arrays.map(|array| join(&array.shape)), &fix));
         }
         let plain = |data_type: &DataType| data_type.number().map_or_else(|| data_type.clone(), DataType::from);

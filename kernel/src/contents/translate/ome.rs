@@ -32,7 +32,7 @@ pub(super) fn translate(entries: &mut [Entry], job: &mut Job) {
                 } else if to == FormatName::Zarr3 && array.axes.is_empty() {
                     array.axes = axes;
                 } else if to == FormatName::Zarr3 && array.axes != axes {
-                    job.refuse(&path, "names its axes otherwise than its image does, which OME-Zarr 0.5 forbids");
+                    job.refuse(&path, "names its axes differently from its image, which OME-Zarr 0.5 forbids");
                 }
             }
         }
