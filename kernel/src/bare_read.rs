@@ -43,7 +43,7 @@ impl BareRead {
 
     /// `sum_axis0`.
     pub fn sum(&self) -> Result<Vec<f64>> {
-        compute::run(&self.open()?, &self.job, &self.block, &self.fetcher, &self.fetcher.stop)
+        compute::run(&self.open()?, &self.job, &self.block, &self.fetcher)
     }
 
     /// Fetches and decodes the same chunks, and computes nothing. It fails unless every value came.

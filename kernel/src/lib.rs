@@ -24,7 +24,6 @@ mod reader;
 mod recording;
 mod rewrite;
 mod run;
-
 mod simd;
 mod source;
 mod source_array;

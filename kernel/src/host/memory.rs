@@ -17,6 +17,11 @@ fn kibibytes(file: &str, name: &str) -> Option<u64> {
     Some(field(file, name)?.trim_end_matches(" kB").parse::<u64>().ok()? * KIB)
 }
 
+/// The memory that a process holds now.
+pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
+    kibibytes(&format!("/proc/{pid}/status"), "VmRSS")
+}
+
 /// The memory that this process may use.
 pub(crate) fn memory() -> Option<u64> {
     static MEMORY: OnceLock<Option<u64>> = OnceLock::new();
@@ -63,7 +68,7 @@ pub(crate) fn check_memory(what: impl std::fmt::Display, needed: u64, budget: u6
         .with_fix(fix))
 }
 
-/// This process's peak memory since it was made.
+/// This process's peak memory since [`Peak::reset`].
 pub(crate) struct Peak;
 
 impl Peak {

@@ -98,8 +98,13 @@ fn only_value(digest: u64) -> u64 {
     if digest == 0 { 0 } else { unmix(digest).wrapping_sub(unmix(hash(0, 0))) }
 }
 
+/// [`show_value`] for a value's little-endian bytes.
+pub(super) fn show_bytes(dtype: Dtype, bytes: &[u8]) -> String {
+    show_value(dtype, bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+}
+
 /// A value in a form that no other value of its type has.
-pub(super) fn show_value(dtype: Dtype, bits: u64) -> String {
+fn show_value(dtype: Dtype, bits: u64) -> String {
     let (value, unused) = (dtype.get(&bits.to_le_bytes()), 64 - 8 * dtype.size());
     match dtype.kind() {
         'u' => bits.to_string(),

@@ -6,7 +6,7 @@ use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 
-use super::exact::show_value;
+use super::exact::show_bytes;
 use crate::convention::StoredArray;
 use crate::format::{Engine, Location};
 use crate::read::array::{Dense, Fetcher, Storage};
@@ -118,8 +118,7 @@ fn difference(ours: &Dense, theirs: &Dense, region: &Region, fetcher: &Fetcher) 
     let mut pairs = (0..).zip(our_bytes.chunks_exact(dtype.size()).zip(their_bytes.chunks_exact(dtype.size())));
     Ok(pairs.find(|(_, (ours, theirs))| ours != theirs).map(|(place, (ours, theirs))| {
         let at: Dims = unravel(place, &lengths).iter().zip(region).map(|(index, range)| range.start + index).collect();
-        let show = |bytes: &[u8]| show_value(dtype, bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)));
-        format!("the value at {at:?} is {} to us, and {} to it", show(ours), show(theirs))
+        format!("the value at {at:?} is {} to us, and {} to it", show_bytes(dtype, ours), show_bytes(dtype, theirs))
     }))
 }
 

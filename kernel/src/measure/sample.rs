@@ -74,7 +74,8 @@ impl Session<'_> {
         Ok(outcome.digest_s)
     }
 
-    /// The exact check reads as a sample does. But beyond a total, a cluster must load and compile its arithmetic too.
+    /// Whether the exact check serves as the warm-up, since it reads as a sample does. On a cluster it does so only
+    /// for a plain total: any other arithmetic must still be loaded and compiled there.
     fn check_warms_up(&self, case: usize) -> bool {
         let planned = &self.plan.cases[case];
         !self.plan.readers[planned.reader].name.is_cluster()

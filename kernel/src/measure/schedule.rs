@@ -59,7 +59,9 @@ fn screen_rounds(seconds: f64) -> u64 {
     if seconds < 0.1 { 5 } else { 3 }
 }
 
-/// About ten seconds' worth, but as many as tiers need, or else an interval (6), while that is bearable.
+/// The rounds for a case whose sample takes `seconds`. A fast one gets about ten seconds' worth, and at least
+/// `for_tiers`, which sorting into tiers needs. A slower one gets at least the 6 that a confidence interval needs,
+/// and the slowest get 3.
 fn confirm_rounds(seconds: f64, for_tiers: u64) -> u64 {
     match seconds {
         ..3.0 => ((10.0 / seconds) as u64).clamp(8, CONFIRM_ROUNDS).max(for_tiers),

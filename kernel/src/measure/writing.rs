@@ -5,7 +5,7 @@ use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{join, volume};
 use chunkbench_model::workload::{Job, Op};
 
-use super::exact::show_value;
+use super::exact::show_bytes;
 use crate::convention::{Input, StoredArray};
 use crate::format::{self, Engine};
 use crate::reader::{Outcome, Reader, SampleRequest, Writing};
@@ -84,11 +84,10 @@ fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspac
     if found.bytes[..] == values.bytes[..] {
         return Ok(());
     }
-    let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
     let pairs = found.bytes.chunks(dtype.size()).zip(values.bytes.chunks(dtype.size()));
     let (place, (found, right)) = pairs.enumerate().find(|(_, (a, b))| a != b).expect("they differ");
     let inside = unravel(place as u64, &extent(&values.region));
     let at: Vec<String> = inside.iter().zip(&values.region).map(|(at, range)| (range.start + at).to_string()).collect();
-    let [found, right] = [found, right].map(|bytes| show_value(dtype, bits(bytes)));
+    let [found, right] = [found, right].map(|bytes| show_bytes(dtype, bytes));
     Err(Error::invalid(format!("wrong answer: it wrote {found} instead of {right} at [{}]", at.join(", "))))
 }

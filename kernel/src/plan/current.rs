@@ -24,7 +24,7 @@ pub(crate) fn stand_in(array: &ArrayFacts) -> Option<Layout> {
     Some(clip(layout, &edges))
 }
 
-/// The codec that we write in place of a layout's own, which we cannot.
+/// The codec to use where we cannot write a layout's own.
 pub(crate) fn nearest_writable(layout: &Layout) -> Codec {
     // Every HDF5 reader has gzip, as it has the filters that we leave to libhdf5.
     let gzip = (layout.format == FormatName::Hdf5).then(|| Codec { shuffle: true, ..Codec::new("gzip", Some(4)) });

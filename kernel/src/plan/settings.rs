@@ -63,7 +63,7 @@ impl LayoutSettings {
         Ok(chosen.map_err(|error| error.within("`auto`"))?.1.map(|shards| shards[..].into()))
     }
 
-    /// The first of those that was given.
+    /// The first of [`Self::flags`] that was given.
     pub(super) fn first_flag(&self) -> Option<&'static str> {
         self.flags().into_iter().find_map(|(flag, values)| (values > 0).then_some(flag))
     }
@@ -106,7 +106,7 @@ pub(crate) struct PlanSettings<'a> {
 }
 
 impl PlanSettings<'_> {
-    /// Whether the defaults are those of the Dask chunk grid script.
+    /// Whether the defaults are those of the Dask chunk grid script, which `docs/flags.md` describes.
     pub(super) fn has_script_defaults(&self, array: &ArrayFacts) -> bool {
         self.reading.readers.iter().any(ReaderName::is_cluster) && array.current.is_none() && array.whole.len() == 2
     }

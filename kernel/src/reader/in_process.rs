@@ -83,7 +83,7 @@ impl Reader for InProcess {
         let array = (self.open)(request.array, &location)?;
         let (open_s, opening) = (start.elapsed().as_secs_f64(), meter.take());
         let start = Instant::now();
-        let answer = compute::run(&array, request.job, &request.block, &fetcher, request.stop)?;
+        let answer = compute::run(&array, request.job, &request.block, &fetcher)?;
         let (elapsed_s, reading) = (start.elapsed().as_secs_f64(), meter.take());
 
         let counted = |count: u64| array.parts().iter().all(|part| part.counted).then_some(count);
@@ -99,7 +99,7 @@ impl Reader for InProcess {
         };
         let blocks =
             request.job.steps.iter().map(|step| if request.job.batch { 1 } else { step.cell_count(&request.block) });
-        let spot = request.spot.map(|spot| compute::digests(&array, spot, &request.block, &fetcher, request.stop));
+        let spot = request.spot.map(|spot| compute::digests(&array, spot, &request.block, &fetcher));
 
         Ok(Outcome {
             sample,
@@ -125,7 +125,7 @@ impl Reader for InProcess {
             let (seen, right) = (format!("{} {}", join(seen.0), seen.1), format!("{} {dtype}", join(shape)));
             return Err(Error::invalid(format!("wrong answer: the reader sees {seen}, but the array is {right}")));
         }
-        let digests = compute::digests(&array, request.job, &request.block, &fetcher, request.stop)?;
+        let digests = compute::digests(&array, request.job, &request.block, &fetcher)?;
         Ok(Outcome { digests, ..Outcome::default() })
     }
 }

@@ -51,7 +51,7 @@ fn reads_of(meant: Vec<Read>, pieces: &[&Read]) -> Vec<Read> {
     }
 }
 
-/// It also puts the reads in order.
+/// Replaces the reads of each computation's tasks by what it was meant to read, and sorts all reads by their start.
 pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Computation>) {
     let Recording { sources, reads, .. } = recording;
     let mut numbers = HashMap::new();

@@ -25,7 +25,8 @@ impl Spec {
 
     fn reads_in(&self, recording: &Recording) -> Result<InputReads> {
         let located = |input: &StoreUrl| StoreUrl::of_dataset(&self.locate(input.as_str()).to_string_lossy());
-        // The files that are joined lie inside INPUT, but they are no part of their arrays' paths.
+        // With --concat, the files lie inside INPUT, but their names are no part of an array's path. An address
+        // that matches no dataset makes `InputReads::of` go by the arrays' own paths.
         let input =
             if self.tuning.concat.is_some() { Some("\0".into()) } else { self.data.input.as_ref().map(located) };
         InputReads::of(recording, input.as_ref())

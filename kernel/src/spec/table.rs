@@ -119,7 +119,7 @@ macro_rules! settings {
 
 settings! {
     "Data" {
-        "input" One "INPUT" => data.input = dataset, "An HDF5 file, or a Zarr folder or zip, as a path or a URL. Without it, data is generated";
+        "input" One "INPUT" => data.input = dataset, "An HDF5 file, or a Zarr folder or zip, as a path or an s3://, gs://, az:// or https:// URL. Without it, data is generated";
         "array" Repeated "PATH" => data.arrays = any_text, "The array inside INPUT. tune takes several, or `all` [default: X, or the only one]";
         "in-place" Switch "" => data.in_place = switch, "Time INPUT where it is, and write nothing";
         "sample" One "SIZE" => data.sample = size_or_none, "Use at most this much of a large INPUT, uncompressed, or `none` for all of it [default: 2GiB]";
@@ -147,19 +147,19 @@ settings! {
         "cache" Many "STATE" => reading.caches = str::parse, "A warm or cold page cache [default: warm, but cold for an array over half of the memory]";
         "work-dir" One "DIR" => stores.work_dir = store, "A local store whose layouts are kept, and reused if data and layout match";
         "force" Switch "" => stores.force = switch, "Write kept layouts again";
-        "max-scratch" One "SIZE" => stores.max_scratch = parse_size, "The most to write at once. A larger grid runs in batches";
+        "max-scratch" One "SIZE" => stores.max_scratch = parse_size, "The most to write at once. A larger grid runs in batches [default: no limit in run, 2GiB in tune]";
         "anonymous" Switch "" => stores.access.anonymous = switch, "Send no credentials, for a public bucket";
         "instance-credentials" Switch "" => stores.access.instance_credentials = switch, "Use the role of this cloud instance or container if there are no other keys";
         "requester-pays" Switch "" => stores.access.requester_pays = switch, "Agree to pay for requests to an S3 bucket whose owner does not";
-        "price-requests" One "USD" => record.prices.per_1000_requests = price, "S3's price for 1,000 GET requests [default: 0.0004]";
-        "price-gb" One "USD" => record.prices.per_gb = price, "S3's price for each GB read [default: 0, as inside a region]";
+        "price-requests" One "USD" => record.prices.per_1000_requests = price, "A remote store's price for 1,000 GET requests [default: 0.0004, as on S3]";
+        "price-gb" One "USD" => record.prices.per_gb = price, "A remote store's price for each GB read [default: 0, as inside a region]";
     }
     "Readers" {
-        "reader" | "readers" Many "READER" => reading.readers = reader::parse, "{readers} [default: native]";
+        "reader" | "readers" Many "READER" => reading.readers = reader::parse, "{readers} [default: in run, native; in tune, h5py or zarr-python if Python has them]";
         "read-chunks" | "dask-chunks" Many "SHAPE" => reading.read_chunks = reader::ReadChunks::parse, "The block that one task reads; `default` is as in read_elem_lazy, `auto` is Dask's choice, and `none` is xarray without Dask";
         "workers" Many "N" => reading.workers = threads, "Threads, or Dask workers [default: all cores]";
         "python" Many "NAME=PATH" => reading.environments = environment, "A Python interpreter to read with [default: python3 on PATH]";
-        "count-requests" Switch "" => reading.python.count_requests = switch, "Send Python readers through the gateway, so that their requests are counted";
+        "count-requests" Switch "" => reading.python.count_requests = switch, "Send Python readers through a local HTTP gateway, so that their requests are counted";
         "timeout" One "DURATION" => reading.python.timeout = seconds, "The longest that one sample of a Python reader may take [default: 10min]";
         "scheduler" One "ADDRESS" => reading.python.scheduler = text, "An existing Dask cluster, or `threads` for none, as in a plain script";
         "threads-per-worker" Many "N" => reading.threads_per_worker = threads, "Threads of each Dask worker [default: 1]";
@@ -191,7 +191,7 @@ settings! {
         "apply" One "OUTPUT" => tuning.apply = dataset, "Write INPUT there in the recommended layout, and time that. It sets the default format and store";
         "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the dataset may have [default: 100,000]";
         "max-size" One "SIZE" => tuning.max_size = parse_size, "The dataset's largest stored size [default: 1.25 times INPUT's, or the size with zstd]";
-        "max-memory" One "SIZE" => tuning.max_memory = parse_size, "The most memory that reading may take";
+        "max-memory" One "SIZE" => tuning.max_memory = parse_size, "The most memory that reading may take [default: a quarter of this machine's]";
         "emit" One "TARGET" => tuning.emit = Emit::from_str, "The code to print: anndata, zarr, xarray, h5py or h5repack [default: what fits INPUT]";
     }
 }

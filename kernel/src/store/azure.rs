@@ -35,7 +35,8 @@ const CLOUD: Cloud = Cloud {
     reads_suffixes: false,
 };
 
-/// A setting that the connection string holds as `field`, or else one of these variables. It comes after its source.
+/// A setting that the connection string holds as `field`, or else one of these variables: the name of the
+/// variable that it came from, and its value.
 fn setting<'v>(variables: &'v Variables, field: &str, names: &[&'static str]) -> Option<(&'static str, &'v str)> {
     let mut fields =
         variables.get(CONNECTION_STRING).unwrap_or_default().split(';').filter_map(|it| it.split_once('='));

@@ -33,9 +33,8 @@ pub(crate) use local::Local;
 pub(crate) use memory::Memory;
 pub(crate) use metered::{Counts, Metered};
 pub use paths::{lands_in, real_path};
-pub(crate) use scratch::clean;
 pub use scratch::temporary_file;
-pub(crate) use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean_prefix, has_marker};
+pub(crate) use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean, clean_prefix, has_marker};
 
 /// Consolidated metadata is the largest that there is.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;
@@ -186,6 +185,15 @@ pub(crate) trait Store: Read {
         upload.append(bytes)?;
         upload.finish()
     }
+}
+
+/// [`Store::walk`] for a store that has its own [`Store::survey`].
+fn walk_by_survey(store: &dyn Store, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+    store.survey(key, &mut |key, entry| {
+        if let Entry::Object(size) = entry {
+            visit(key, size);
+        }
+    })
 }
 
 /// An object that is being written.

@@ -112,8 +112,8 @@ fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Answer> {
     let corner: Dims = stored_array.shape.iter().map(|&length| length.min(24)).collect();
     let job = Job { op: Op::Total, steps: vec![Selection::from(&whole(&corner)[..])], batch: true };
     let (array, fetcher) = (stored_array.open(&location, Engine::Native)?, workspace.fetcher(&*input.store));
-    let sums = compute::run(&array, &job, &corner, &fetcher, &workspace.stop)?;
-    Ok((sums[0], compute::digests(&array, &job, &corner, &fetcher, &workspace.stop)?[0]))
+    let sums = compute::run(&array, &job, &corner, &fetcher)?;
+    Ok((sums[0], compute::digests(&array, &job, &corner, &fetcher)?[0]))
 }
 
 /// Damages one object at a time, of those that `which` picks. `check` gets the answers before and after.

@@ -1,19 +1,12 @@
-//! Answers that were worked out by hand, for code that both sides of a round trip or of the cost model share.
+//! Answers that follow from plain arithmetic, for code that both sides of a round trip or of the cost model share.
 
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::whole;
 use chunkbench_model::layout::FormatName;
 
-use super::round_trips::workspace;
+use super::round_trips::{values, workspace};
 use crate::buffer::Buffer;
 use crate::source::{Bands, Data, Pattern, generate};
 use crate::{Spec, codec};
-
-fn values(data: &Data) -> Vec<u8> {
-    let mut bytes = vec![0; data.shape().iter().product::<u64>() as usize];
-    data.dense().read(&whole(data.shape()), &mut bytes).unwrap();
-    bytes
-}
 
 fn generated(shape: &[u64], pattern: Pattern) -> Data {
     let workspace = workspace();

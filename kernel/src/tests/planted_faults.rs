@@ -115,7 +115,7 @@ fn check(source: &Source, returned: &Matrix, encoding: Encoding, job: &Job, rand
     let (array, location) = returned.store(random, encoding, workspace);
     let array = array.open(&location, one_of(random, &[Engine::Native, Engine::Libhdf5])).unwrap();
     let (block, fetcher) = ([0; 2].map(|_| 1 + random.below(SIDE as u64)), workspace.fetcher(&*location.store));
-    let mut read = |job: &Job| compute::digests(&array, job, &block, &fetcher, &workspace.stop);
+    let mut read = |job: &Job| compute::digests(&array, job, &block, &fetcher);
     let expected = oracle::answers(source, &[job], workspace).unwrap().remove(0).unwrap();
     let truth = Truth { source, workspace, sparse_layout: encoding != Encoding::Dense };
     truth.check(job, &expected, &read(job).unwrap(), &mut read)

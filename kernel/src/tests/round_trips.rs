@@ -93,7 +93,7 @@ fn jobs(random: &mut Random, shape: &[u64]) -> Vec<Job> {
     jobs
 }
 
-fn values(data: &Data) -> Vec<u8> {
+pub(super) fn values(data: &Data) -> Vec<u8> {
     let mut bytes = vec![0; data.dtype().bytes(volume(data.shape())) as usize];
     data.dense().read(&whole(data.shape()), &mut bytes).unwrap();
     bytes
@@ -131,8 +131,8 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
         let block = within(random, &stored_array.shape);
         let (array, expected) = (stored_array.open(&location, engine).unwrap(), expected.unwrap());
         let truth = Truth { source: &data.source, workspace, sparse_layout: encoding != Encoding::Dense };
-        let mut digests = |job: &Job| compute::digests(&array, job, &block, &fetcher, &workspace.stop);
-        compute::run(&array, job, &block, &fetcher, &workspace.stop)
+        let mut digests = |job: &Job| compute::digests(&array, job, &block, &fetcher);
+        compute::run(&array, job, &block, &fetcher)
             .and_then(|answer| expected.check(&answer, false))
             .and_then(|()| truth.check(job, &expected, &digests(job)?, &mut digests))
             .unwrap_or_else(|error| panic!("{error}\n{stored_array:?}\n{job:?}\n{engine:?} in blocks of {block:?}"));

@@ -71,7 +71,7 @@ pub(crate) struct Piece {
 /// Where a request's bytes come from.
 pub(crate) enum Supply<'a> {
     Store(&'a dyn Read, Arc<str>, Span),
-    /// They are here already: libhdf5 read them.
+    /// They are here already: a library read them.
     Ready(Buffer),
     /// There are none.
     Nothing,

@@ -13,9 +13,9 @@ use chunkbench_model::shape::{Dims, strides};
 use chunkbench_model::workload::Job;
 
 use super::{Scan, each_scan};
+use crate::Result;
 use crate::read::array::{Array, Dense, Fetcher, Line, Rows, Sparse};
 use crate::simd::vectorised;
-use crate::{Result, Stop};
 
 /// What some bits of a type mean.
 #[derive(Clone, Copy)]
@@ -55,9 +55,9 @@ fn load(value: &[u8]) -> u64 {
 }
 
 /// The digest of each of a job's selections, read in the blocks in which the job reads them.
-pub(crate) fn digests(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher, stop: &Stop) -> Result<Vec<u64>> {
+pub(crate) fn digests(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) -> Result<Vec<u64>> {
     let mut digests = Vec::with_capacity(job.steps.len());
-    each_scan(job, block, fetcher, stop, |_, scan| {
+    each_scan(job, block, fetcher, |_, scan| {
         let (digest, steps) = (AtomicU64::new(0), strides(&scan.selection.shape(), 1));
         match array {
             Array::Dense(array) => add_dense(array, scan, &steps, &digest)?,

@@ -10,7 +10,7 @@ use chunkbench_model::workload::{Job, Op};
 use parking_lot::Mutex;
 
 use crate::read::array::{Array, Fetcher};
-use crate::{Error, ErrorKind, Result, Stop, host};
+use crate::{Error, ErrorKind, Result, host};
 
 pub(crate) use dense::BAND_BYTES;
 pub(crate) use digest::digests;
@@ -30,7 +30,6 @@ fn each_scan(
     job: &Job,
     block: &[u64],
     fetcher: &Fetcher,
-    stop: &Stop,
     mut visit: impl FnMut(usize, &Scan) -> Result<()> + Send,
 ) -> Result<()> {
     let one_block = Dims::from_elem(u64::MAX, block.len());
@@ -38,16 +37,16 @@ fn each_scan(
     fetcher.enter(|| {
         job.steps.iter().enumerate().try_for_each(|(step, selection)| {
             // The store looks at it too, but a library may serve many selections from its cache.
-            stop.check()?;
+            fetcher.stop.check()?;
             visit(step, &Scan { selection, block, fetcher })
         })
     })
 }
 
 /// Runs a job, reading in blocks of the given shape.
-pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher, stop: &Stop) -> Result<Vec<f64>> {
+pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) -> Result<Vec<f64>> {
     let sums = Sums::new(job.answer_len(), fetcher);
-    each_scan(job, block, fetcher, stop, |step, scan| {
+    each_scan(job, block, fetcher, |step, scan| {
         // Where a value at some positions is added: at `at`, plus each position times its axis's step.
         let mut steps = Dims::from_elem(0, block.len());
         let mut at = 0;

@@ -30,7 +30,7 @@ pub(super) const PACKAGES: [&str; 17] = [
     "h5netcdf",
 ];
 
-/// The version of each of those that an environment has.
+/// The version of each of [`PACKAGES`] that an environment has.
 pub(super) type Installed = BTreeMap<String, String>;
 
 /// How a reader reaches a store.
@@ -52,7 +52,7 @@ impl Route {
         }
     }
 
-    /// The modules with which fsspec takes it.
+    /// The modules that fsspec needs for this route.
     pub(super) fn fsspec_modules(self) -> Vec<&'static str> {
         match self {
             Self::Folder => Vec::new(),

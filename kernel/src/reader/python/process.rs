@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use super::environment::Interpreter;
 use super::protocol::{Reply, Request};
 use super::scrub::presentable;
-use crate::{Error, ErrorKind, Result, Stop};
+use crate::{Error, ErrorKind, Result, Stop, host};
 
 macro_rules! embed {
     ($($name:literal),+ $(,)?) => { [$(($name, include_str!(concat!("../../../../python/", $name)))),+] };
@@ -189,15 +189,9 @@ impl Process {
                     .with_fix("raise --timeout if it is only slow"));
             }
             if limits.memory.is_some() {
-                limits.check_memory(self.resident_bytes().unwrap_or(0))?;
+                limits.check_memory(host::resident_bytes(self.child.id()).unwrap_or(0))?;
             }
         }
-    }
-
-    fn resident_bytes(&self) -> Option<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
-        Some(kib.parse::<u64>().ok()? << 10)
     }
 
     fn ended(&self, status: ExitStatus) -> Error {

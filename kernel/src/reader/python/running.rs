@@ -292,7 +292,8 @@ impl Python {
         let slot = self.prepare(worker, request)?;
         let limits = self.to_sample(request.stop);
         let open_s = self.open(worker, request, lease, slot, &limits)?;
-        // fsspec's first block holds values too, which the workload would otherwise fetch. So only asking for the size is opening.
+        // fsspec's first block holds values too, which the workload would otherwise fetch. So that block counts as
+        // reading, and only the requests for the size count as opening.
         let reads_ahead = self.reads_ahead(request);
         let opening = lease.map(|lease| {
             if reads_ahead { Counts { requests: lease.take_sizes(), ..Counts::default() } } else { lease.take() }

@@ -46,6 +46,14 @@ impl Bucket {
         })
     }
 
+    /// The size of the object at a path. `None` if there is none, or if we may not read it.
+    fn object_size(&self, path: &Path) -> Result<Option<u64>> {
+        if path.is_root() {
+            return Ok(None);
+        }
+        Ok(read::read(&self.client, Action::Read, path, &Span::Suffix(0), true, &mut Buffer::default())?.size)
+    }
+
     /// Lists what is under `folder/`, a page at a time: all of it, or only one level.
     fn list(
         &self,
@@ -114,20 +122,13 @@ impl Store for Bucket {
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        self.survey(key, &mut |key, entry| {
-            if let Entry::Object(size) = entry {
-                visit(key, size);
-            }
-        })
+        super::walk_by_survey(self, key, visit)
     }
 
     fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
         let path = self.join(key)?;
-        // The object first, which takes no right to list.
-        if !path.is_root()
-            && let Some(size) =
-                read::read(&self.client, Action::Read, &path, &Span::Suffix(0), true, &mut Buffer::default())?.size
-        {
+        // Try the key as an object first, since that needs no permission to list.
+        if let Some(size) = self.object_size(&path)? {
             visit(key, Entry::Object(size));
             return Ok(());
         }
@@ -150,11 +151,7 @@ impl Store for Bucket {
         let mut show = |object: &ObjectMeta| {
             visit(object.location.as_ref(), &format!("{} {:?} {}", object.size, object.e_tag, object.last_modified));
         };
-        if !path.is_root()
-            && read::read(&self.client, Action::Read, &path, &Span::Suffix(0), true, &mut Buffer::default())?
-                .size
-                .is_some()
-        {
+        if self.object_size(&path)?.is_some() {
             let done = self.client.request(Action::Read, &path, |store| {
                 let path = path.clone();
                 async move { Ok(store.head(&path).await?) }
@@ -228,7 +225,7 @@ impl Store for Bucket {
 fn remove_objects(client: &Client, whole: &Path, paths: &[Path]) -> Result<()> {
     let done = client.request(Action::Remove, whole, |store| {
         let deleted = store.delete_stream(stream::iter(paths.to_vec()).map(Ok).boxed());
-        // Unlike S3, GCS and Azure object to a key that is not there.
+        // GCS and Azure report an error for a key that is not there. S3 does not.
         let deleted = deleted.map(|outcome| match outcome.map_err(Fault::from) {
             Err(fault) if fault.means(Meaning::NoObject) => Ok(()),
             outcome => outcome.map(drop),

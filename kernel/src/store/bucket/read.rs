@@ -1,4 +1,4 @@
-//! One read is one GET, but for the end of an object on a cloud that must be asked for its size first.
+//! One read is one GET. Only where a cloud cannot serve the last bytes of an object is the size asked for first.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

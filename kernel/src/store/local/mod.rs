@@ -163,11 +163,7 @@ impl Store for Local {
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        self.survey(key, &mut |key, entry| {
-            if let Entry::Object(size) = entry {
-                visit(key, size);
-            }
-        })
+        super::walk_by_survey(self, key, visit)
     }
 
     fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {

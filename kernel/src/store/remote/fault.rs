@@ -59,7 +59,7 @@ impl Refusal {
         }
     }
 
-    /// One that the server should have sent.
+    /// A refusal of our own making, for a reply that means this but says it in another way.
     pub(in crate::store) fn new(status: StatusCode, code: &str) -> Self {
         Self { status, code: code.into(), region: None, size: None }
     }

@@ -14,8 +14,9 @@ pub(super) use route::{Route, parse_url};
 pub(super) use transport::{PROGRESS, Transport, broken};
 pub(super) use variables::Variables;
 
-/// Without the right to list, S3 says "denied" for a missing object, also behind a web address. That is taken at its
-/// word, or a forbidden chunk would pass for fill values, except for the names that are only tried to tell what an input is.
+/// Whether "denied" may be read as "missing" for this key. Without the right to list, S3 says "denied" for a missing
+/// object, also behind a web address. Only the metadata names that are tried to tell what an input is get this
+/// allowance: a forbidden chunk must stay an error, or it would pass for fill values.
 pub(super) fn may_be_absent(key: &str) -> bool {
     let name = key.rsplit('/').next().unwrap_or(key);
     ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"].contains(&name)

@@ -16,7 +16,7 @@ use super::transport::{PROGRESS, Progress};
 use crate::{Error, Result, Stop};
 
 pub(in crate::store) const DEFAULT_ATTEMPTS: u64 = 10;
-/// How often a waiting thread looks up.
+/// How often a waiting thread checks for a stop or a stall.
 const TICK: Duration = Duration::from_millis(100);
 /// An attempt fails when nothing has moved for this long.
 const STALL: Duration = Duration::from_secs(10);
@@ -72,7 +72,7 @@ pub(in crate::store) struct Requests {
     has_answered: AtomicBool,
     /// Set once retries have run out, so that the other requests need not wait as long.
     given_up: Mutex<Option<Error>>,
-    /// When removing was last given up too.
+    /// The same for removals, with the time at which their retries last ran out.
     removal_given_up: Mutex<Option<(Instant, Error)>>,
 }
 

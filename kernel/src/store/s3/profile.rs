@@ -1,6 +1,7 @@
 //! The AWS CLI's sources of settings: variables first, then one profile of its two files.
 
 use std::io::ErrorKind::NotFound;
+use std::path::PathBuf;
 
 use aws_config::profile::ProfileSet;
 use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
@@ -90,6 +91,11 @@ impl Profile {
     /// The variable `AWS_NAME`, or else the setting `name`.
     pub(super) fn either(&self, name: &str) -> Option<&str> {
         self.variable(&format!("AWS_{}", name.to_uppercase())).or(self.setting(name))
+    }
+
+    /// The file of certificates to trust in place of the system's.
+    pub(super) fn ca_bundle(&self) -> Option<PathBuf> {
+        self.either("ca_bundle").map(|path| self.variables.expand_home(path))
     }
 
     /// A setting of this profile, or of one through which it gets its role.

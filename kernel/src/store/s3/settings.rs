@@ -41,7 +41,7 @@ impl Settings {
                 (_, None) => true,
             };
         let mut route = Route::to(endpoint.as_ref(), &profile.variables);
-        route.ca_bundle = profile.either("ca_bundle").map(|path| profile.variables.expand_home(path));
+        route.ca_bundle = profile.ca_bundle();
         Ok(Self { bucket, region: region.to_owned(), endpoint, attempts, route, virtual_host })
     }
 

@@ -39,7 +39,7 @@ pub(super) struct SignIn {
 impl SignIn {
     pub(super) fn new(service: Service, profile: &Profile, region: &str) -> Result<Self> {
         let mut route = Route::anywhere(&profile.variables);
-        route.ca_bundle = profile.either("ca_bundle").map(|path| profile.variables.expand_home(path));
+        route.ca_bundle = profile.ca_bundle();
         let connector =
             Connector { client: route.client(|builder| builder.timeout(TIMEOUT))?, last_fault: Arc::default() };
         let shared = SharedHttpConnector::new(connector.clone());

@@ -17,8 +17,7 @@ use std::thread::JoinHandle;
 pub(crate) use self::PREFIX as SCRATCH_PREFIX;
 use super::{Local, Store, child};
 use crate::{Error, Result};
-pub(crate) use clean::clean;
-pub(crate) use clean::{Leftover, clean_prefix};
+pub(crate) use clean::{Leftover, clean, clean_prefix};
 use marker::{HEARTBEAT, Marker};
 pub(crate) use takeover::has_marker;
 pub(crate) use temporary::WORK_DIR_LOCK;
@@ -89,15 +88,19 @@ impl Scratch {
         self.end().map_err(|error| left_behind(&error, self.store.as_ref()))
     }
 
+    fn stop_heartbeat(&mut self) {
+        if let Some((sender, thread)) = self.heartbeat.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+
     fn end(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.removed, true) {
             return Ok(());
         }
         // A late heartbeat would bring the marker back.
-        if let Some((sender, thread)) = self.heartbeat.take() {
-            drop(sender);
-            let _ = thread.join();
-        }
+        self.stop_heartbeat();
         self.store.delete_except(&self.key, MARKER)?;
         // NFS keeps a removed file, and so its folder, for as long as it is open.
         self.lock = None;

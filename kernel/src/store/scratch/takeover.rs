@@ -63,10 +63,7 @@ impl Scratch {
     /// Lets go of it and leaves its data. Any machine may then take it over at once.
     pub(crate) fn keep(mut self) {
         self.removed = true;
-        if let Some((sender, thread)) = self.heartbeat.take() {
-            drop(sender);
-            let _ = thread.join();
-        }
+        self.stop_heartbeat();
         let mut released = Marker::new(&self.key, self.made_folders);
         (released.heartbeat, released.pid_namespace) = (0, String::new());
         let mut bytes = serde_json::to_vec_pretty(&released).expect("a marker is plain data");

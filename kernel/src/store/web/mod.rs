@@ -23,7 +23,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'
 
 /// It has no `Debug`, since `given` may hold a password and a signature.
 struct Web {
-    /// The folder's URL without those, and with no slash at its end.
+    /// The folder's URL without a password or a query, and with no slash at its end.
     folder: String,
     /// The URL that the user gave. Its password and its query go with every request.
     given: Url,
