@@ -15,7 +15,7 @@ use super::stage::{
 const FILTER: i32 = 32001;
 /// Blosc's compressors and its shuffles, each at the place of its code.
 const COMPRESSORS: [&str; 6] = ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"];
-const SHUFFLES: [&str; 3] = ["noshuffle", "shuffle", "bitshuffle"];
+pub(crate) const SHUFFLES: [&str; 3] = ["noshuffle", "shuffle", "bitshuffle"];
 const BYTE_SHUFFLE: usize = 1;
 const BIT_SHUFFLE: usize = 2;
 

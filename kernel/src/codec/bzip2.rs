@@ -13,7 +13,7 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
-/// With the name that its format has for it.
+/// It holds its name, which differs between HDF5 and Zarr.
 #[derive(Debug)]
 struct Bzip2(&'static str);
 

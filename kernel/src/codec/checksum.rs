@@ -4,7 +4,7 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 
-use super::stage::{DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, Stage, Support, found};
+use super::stage::{DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, Stage, Support, copy_into, found};
 
 const FLETCHER32_ID: i32 = 3;
 
@@ -48,9 +48,7 @@ impl Stage for Checksum {
     }
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        let body = self.body(bytes).ok()?;
-        out.get_mut(..body.len())?.copy_from_slice(body);
-        Some(body.len())
+        copy_into(self.body(bytes).ok()?, out)
     }
 
     fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, Fault> {

@@ -32,6 +32,7 @@ use serde_json::Value;
 use crate::{Error, Result};
 use stage::{Family, Foreign, Levels};
 
+pub(crate) use blosc::SHUFFLES as BLOSC_SHUFFLES;
 pub(crate) use byte_order::big_endian;
 pub(crate) use pipeline::Pipeline;
 pub(crate) use stage::{Decoded, Hdf5Filter, Role, SharedStage, Support};

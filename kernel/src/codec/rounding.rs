@@ -1,7 +1,7 @@
 //! numcodecs' filters that round the values before they are compressed. The rounding cannot be undone.
 
 use super::cast::Cast;
-use super::stage::{Decoded, Family, Fault, Role, Stage, found};
+use super::stage::{Decoded, Family, Fault, Role, Stage, copy_into, found};
 
 pub(super) const FAMILY: Family = Family {
     zarr: |name, settings, _| match name {
@@ -28,8 +28,7 @@ impl Stage for Rounding {
     }
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        out.get_mut(..bytes.len())?.copy_from_slice(bytes);
-        Some(bytes.len())
+        copy_into(bytes, out)
     }
 
     fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, Fault> {

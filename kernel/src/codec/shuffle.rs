@@ -28,7 +28,7 @@ pub(super) fn stage(size: usize) -> SharedStage {
     Arc::new(Shuffle(size))
 }
 
-/// With the bytes of a value.
+/// It holds the size of a value in bytes.
 #[derive(Debug)]
 struct Shuffle(usize);
 

@@ -76,7 +76,7 @@ pub(crate) trait Stage: Debug + Send + Sync {
         None
     }
 
-    /// What only a stage that we can write has.
+    /// Its writing half. `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         None
     }
@@ -106,7 +106,7 @@ pub(crate) trait Encoder {
         None
     }
 
-    /// It in Python: keyword arguments for h5py, or a codec object for zarr-python.
+    /// How Python asks for it: keyword arguments for h5py, or a codec object for zarr-python.
     fn python(&self, format: FormatName) -> String;
 
     /// The most bytes in a chunk, if it has a limit.
@@ -122,7 +122,7 @@ pub(super) fn found(stage: impl Stage + 'static) -> Option<SharedStage> {
     Some(Arc::new(stage))
 }
 
-/// Ends an `undo` whose library gives bytes of its own.
+/// Copies `bytes` to the start of `out`, and gives their length. `None` if `out` is too short.
 pub(super) fn copy_into(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     out.get_mut(..bytes.len())?.copy_from_slice(bytes);
     Some(bytes.len())

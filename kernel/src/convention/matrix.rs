@@ -32,7 +32,7 @@ pub(super) struct Matrix {
     pub(super) encoding: Encoding,
     /// `None` if the metadata has no valid one.
     pub(super) shape: Option<Dims>,
-    /// The path of an array that holds the shape in reverse. It counts for more than `shape`.
+    /// The path of an array that holds the shape in reverse. Where it can be read, it overrides `shape`.
     pub(super) reversed_shape: Option<String>,
     pub(super) parts: Parts,
     /// The name of the convention, if its readers know this encoding alone.

@@ -4,6 +4,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::Dims;
 
+use super::anndata;
 use super::matrix::Parts;
 use crate::Result;
 use crate::codec::Pipeline;
@@ -36,7 +37,7 @@ impl StoredArray {
     pub(crate) fn ours(key: String, layout: Layout, shape: Dims, dtype: Dtype) -> Self {
         Self {
             key,
-            path: "X".into(),
+            path: anndata::MAIN.into(),
             zipped: false,
             ours: true,
             for_xarray: false,

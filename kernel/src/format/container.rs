@@ -15,7 +15,7 @@ use crate::read::array::Dense;
 use crate::store::{Read, Store};
 use crate::{Error, Result};
 
-/// Among the extras of an array whose values lie in other files.
+/// The entry in [`ArraySummary::extras`] for an array whose values lie in other files.
 pub(crate) const IN_OTHER_FILES: &str = "data in other files";
 
 /// What decodes an array.
@@ -40,7 +40,7 @@ pub(crate) struct ArraySummary {
     /// Its type, or the name of one that holds no numbers.
     pub(crate) dtype: std::result::Result<Dtype, String>,
     pub(crate) layout: Layout,
-    /// Whether it has something that a copy by us would lack: a byte order, a checksum, another order of axes.
+    /// What it has that a copy by us would lack: a byte order, a checksum, another order of axes.
     pub(crate) extras: Vec<String>,
 }
 
@@ -51,7 +51,7 @@ pub(crate) trait Container: Any + Send + Sync {
     /// The names in a group.
     fn members(&self, path: &str) -> Result<Vec<String>>;
 
-    /// What is the same for all links to one group, if there can be several.
+    /// A key that is equal for all paths to one group. `None` if the store has no links.
     fn identity(&self, path: &str) -> Option<String>;
 
     /// An attribute that is text or numbers.

@@ -50,7 +50,7 @@ pub(crate) fn open_any(store: &Arc<dyn Store>, key: &str, array: &str) -> Result
         }
     }
     let mut head = Buffer::default();
-    // Without the right to list, S3 refuses a key that is no object, which a Zarr root is not.
+    // Without the right to list, S3 denies any key that is not an object, such as a Zarr root. So we go on.
     let probed =
         if key.is_empty() { Ok(store::Reply::default()) } else { store.read(key, &Span::Range(0..32), &mut head) };
     let is_file = probed.as_ref().is_ok_and(|reply| reply.size.is_some());

@@ -79,7 +79,7 @@ impl<T> Argument<*mut T> for &mut T {
     }
 }
 
-/// Calls a function whose result is no status.
+/// Calls a function, and gives its result without checking it for failure.
 macro_rules! ask {
     ($function:ident($($argument:expr),*)) => {
         // SAFETY: the lock is held, libhdf5 checks identifiers, and each pointer is from a reference.

@@ -42,7 +42,7 @@ struct PieceDecoder {
     decoder: Box<dyn Decode>,
     /// The array's axes in the order in which it gives them.
     order: Vec<usize>,
-    /// The codec because of which it is zarrs.
+    /// The codec that we have no stage for, if zarrs decodes instead of us.
     foreign: Option<String>,
 }
 
@@ -89,7 +89,7 @@ impl Array<'_> {
         let (chunk, store) = (self.metadata.piece().clone(), self.reads());
         check_chunk(&chunk, &summary.shape, dtype)?;
         let shards = ShardGrid::of(&self.metadata)?;
-        // Only where a request waits is it worth more than reading a chunk on the core that decodes it.
+        // A shard's chunks share requests only on a store that waits. Elsewhere each core reads its own chunks.
         let shard = (shards.is_some() && store.waits()).then(|| self.metadata.object.clone());
         let index = index::new(store.clone(), self.objects.key(self.path), *keys, shards);
         let PieceDecoder { decoder, order, foreign } = self.decoder()?;
@@ -108,7 +108,7 @@ impl Array<'_> {
 
     /// Shows the index and the size of each stored chunk or shard. It fails if there are some that a read would not find.
     pub(super) fn each_object(&self, visit: &mut dyn FnMut(Dims, u64) -> Result<()>) -> Result<()> {
-        // `visit` may write, and be denied that.
+        // A denial may also come from a write in `visit`. Only one before the first visit means that listing is denied.
         let mut is_listed = false;
         let listed = self.each_listed(&mut |cell, size| {
             is_listed = true;
@@ -192,8 +192,7 @@ impl Array<'_> {
     fn check_readable(&self) -> Result<()> {
         let (data_type, piece) = (&self.metadata.data_type, self.metadata.piece());
         if let DataType::Unknown(name) = data_type {
-            return Err(Error::invalid(format!("chunkbench cannot read values of the type {name}"))
-                .with_fix("keep its layout and its version of Zarr, so that it is copied as it is"));
+            return Err(data_type::unreadable(name));
         }
         if volume(piece).saturating_mul(data_type.packed_size().unwrap_or(4)) > MAX_CHUNK_BYTES {
             return Err(Error::invalid(format!("its chunks {} are over the limit of 4 GiB", join(piece)))

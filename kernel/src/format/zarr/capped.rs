@@ -1,4 +1,4 @@
-//! A Zarr store's objects, but for those that are far too large to be what their names say.
+//! Reading a Zarr store's objects, and refusing any that is far too large for a chunk or for metadata.
 
 use std::sync::Arc;
 

@@ -6,11 +6,10 @@ use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::codec::{self, Role};
+use crate::codec::{self, BLOSC_SHUFFLES, Role};
 use crate::format::zarr::data_type::{extension, parts_in, text_codec, unit};
 use crate::format::zarr::metadata::Metadata;
 
-const BLOSC_SHUFFLES: [&str; 3] = ["noshuffle", "shuffle", "bitshuffle"];
 /// numcodecs' codecs that v3 has under its prefix: those on bytes, and those on an array's values.
 const ON_BYTES: [&str; 9] =
     ["adler32", "bz2", "crc32", "fletcher32", "jenkins_lookup3", "lz4", "lzma", "shuffle", "zlib"];

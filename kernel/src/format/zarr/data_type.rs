@@ -7,9 +7,17 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::volume;
 use serde_json::{Value, json};
 
+use crate::Error;
+
 /// A type with larger values is taken for damaged metadata.
 const MAX_VALUE_BYTES: u64 = 1 << 28;
 const RAW: &str = "raw bytes";
+
+/// The error for a [`DataType::Unknown`] whose values are needed.
+pub(super) fn unreadable(name: &str) -> Error {
+    Error::invalid(format!("chunkbench cannot read values of the type {name}"))
+        .with_fix("keep its layout and its version of Zarr, so that it is copied as it is")
+}
 
 /// A v3 extension is an object with a name and settings, or its name alone.
 pub(super) fn extension(value: &Value) -> (&str, &Value) {

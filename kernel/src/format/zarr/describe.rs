@@ -9,13 +9,9 @@ use super::documents::{All, Documents};
 use super::keys::{Census, Kind, unusable};
 use super::metadata::check_group;
 use super::objects::{ancestors, below, split};
-use super::{CONSOLIDATED, DOCUMENTS, probe};
+use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, node_name, probe};
 use crate::store::{Entry, child};
 use crate::{Error, Result};
-
-fn named(path: &str) -> &str {
-    if path.is_empty() { "the root" } else { path }
-}
 
 pub(super) fn describe(documents: &Documents) -> Result<Dataset> {
     let all = documents.all()?;
@@ -29,13 +25,13 @@ pub(super) fn describe(documents: &Documents) -> Result<Dataset> {
     let (mut nodes, mut arrays) = (Vec::new(), HashMap::new());
     for path in folders {
         if !ancestors(path).any(|folder| arrays.contains_key(folder)) {
-            let (node, census) = node(documents, all, path).map_err(|error| error.within(named(path)))?;
+            let (node, census) = node(documents, all, path).map_err(|error| error.within(node_name(path)))?;
             nodes.push(node);
             arrays.extend(census.map(|census| (path, census)));
         }
     }
     let has = |node: &Node, name| all.texts.contains_key(&child(&node.path, name));
-    let first = nodes.iter().find(|node| ["zarr.json", ".zgroup", ".zarray"].iter().any(|name| has(node, name)));
+    let first = nodes.iter().find(|node| NODE_DOCUMENTS.iter().any(|name| has(node, name)));
     let format = if first.is_some_and(|node| has(node, "zarr.json")) { FormatName::Zarr3 } else { FormatName::Zarr2 };
     let other_files = if all.is_unlisted { Vec::new() } else { other_files(documents, &nodes, arrays)? };
     Ok(Dataset { format, nodes, user_block: Vec::new(), hdf5_page: None, other_files })
@@ -48,7 +44,7 @@ fn node(documents: &Documents, all: &All, path: &str) -> Result<(Node, Option<Ce
             .with_fix("convert that file with iconv"));
     }
     let (kind, census) = if let Some(array) = documents.find_array(path)? {
-        if all.is_unlisted && array.json["zarr_format"] == 2 && array.json["dimension_separator"].is_null() {
+        if all.is_unlisted && array.omits_separator() {
             probe::check_keys(&documents.objects, path, &array)?;
         }
         (NodeKind::Array(array.describe()?.into()), Some(array.census()))
@@ -70,7 +66,7 @@ fn other_files(documents: &Documents, nodes: &[Node], mut arrays: HashMap<&str, 
         let is_other = if let Some(array) = ancestors(path).find(|folder| arrays.contains_key(folder)) {
             let census = arrays.get_mut(array).expect("it was just found");
             let kind = census.sort(below(path, array).unwrap_or(path), entry);
-            matches!(kind.map_err(|error| error.within(named(array)))?, Kind::Other)
+            matches!(kind.map_err(|error| error.within(node_name(array)))?, Kind::Other)
         } else {
             let (folder, name) = split(path);
             !(paths.contains(folder) && (DOCUMENTS.contains(&name) || CONSOLIDATED.contains(&name)))
@@ -86,7 +82,7 @@ fn other_files(documents: &Documents, nodes: &[Node], mut arrays: HashMap<&str, 
         arrays
             .get(node.path.as_str())
             .map_or(Ok(()), Census::check)
-            .map_err(|error| error.within(named(&node.path)))?;
+            .map_err(|error| error.within(node_name(&node.path)))?;
     }
     // Some tools mark each folder on S3 with an empty object.
     let folders: HashSet<String> = files.iter().flat_map(|file| ancestors(&file.path)).map(String::from).collect();

@@ -137,8 +137,7 @@ impl Documents {
         let mut metadata = Metadata::parse(json)?;
         metadata.check_extensions()?;
         // Early writers of nested keys did not say so, and then every chunk would seem to be missing.
-        let unsaid = metadata.json["zarr_format"] == 2 && metadata.json["dimension_separator"].is_null();
-        if unsaid && self.objects.has_folder(&child(path, "0")) {
+        if metadata.omits_separator() && self.objects.has_folder(&child(path, "0")) {
             metadata.keys.separator = '/';
         }
         Ok(Some(metadata))

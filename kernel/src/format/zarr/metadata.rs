@@ -190,6 +190,11 @@ impl Metadata {
         if let ArrayMetadata::V3(array) = &self.parsed { check_fields(&array.additional_fields) } else { Ok(()) }
     }
 
+    /// Whether it is a v2 array that does not say how its keys are separated.
+    pub(super) fn omits_separator(&self) -> bool {
+        self.json["zarr_format"] == 2 && self.json["dimension_separator"].is_null()
+    }
+
     /// The smallest piece that we can fetch: a chunk, or a whole shard if we cannot use its index.
     pub(super) fn piece(&self) -> &Dims {
         self.chain.shard.as_ref().filter(|shard| shard.indexed).map_or(&self.object, |shard| &shard.chunk)
@@ -219,7 +224,6 @@ impl Metadata {
     }
 
     pub(super) fn describe(&self) -> Result<ArrayMeta> {
-        self.check_extensions()?;
         let ArraySummary { shape, layout, .. } = &self.summary;
         let axes = names(&self.json["dimension_names"]).filter(|axes| axes.iter().any(|axis| !axis.is_empty()));
         let axes = axes.filter(|_| layout.format == FormatName::Zarr3).unwrap_or_default();

@@ -40,11 +40,18 @@ pub(crate) use json::parse_json;
 
 /// The names of a node's metadata, in both versions.
 const DOCUMENTS: [&str; 4] = ["zarr.json", ".zarray", ".zgroup", ".zattrs"];
+/// Those of [`DOCUMENTS`] that make a folder an array or a group.
+const NODE_DOCUMENTS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 /// The names of a v2 group's consolidated metadata: the usual one, and that of the `spatialdata` package.
 const CONSOLIDATED: [&str; 2] = [".zmetadata", "zmetadata"];
 
 fn malformed(what: &str) -> Error {
     Error::invalid(format!("its metadata has no valid {what}")).with_fix("check that zarr-python opens it")
+}
+
+/// A node's path for a message.
+fn node_name(path: &str) -> &str {
+    if path.is_empty() { "the root" } else { path }
 }
 
 /// Zarr in one of its versions.

@@ -1,6 +1,7 @@
 //! Finding an array's objects in a store that cannot be listed, by asking for each.
 
 use chunkbench_model::grid::unravel;
+use chunkbench_model::shape::volume;
 use chunkbench_model::units::count;
 use parking_lot::Mutex;
 
@@ -42,7 +43,7 @@ pub(super) fn all(objects: &Objects, path: &str, metadata: &Metadata) -> Result<
     }
     check_keys(objects, path, metadata)?;
     let (grid, found) = (metadata.census().grid, Mutex::new(Vec::new()));
-    let total = grid.iter().fold(1, |total: u64, &length| total.saturating_mul(length));
+    let total = volume(&grid);
     if total > MOST_OBJECTS {
         let cause = format!("it cannot be listed, and its {} objects are too many to ask for one by one", count(total));
         return Err(Error::invalid(cause).with_fix("use an address at which it can be listed").denied());

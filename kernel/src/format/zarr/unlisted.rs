@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::objects::ancestors;
+use super::objects::{ancestors, split};
 use crate::Result;
 use crate::store::child;
 
@@ -22,7 +22,7 @@ pub(super) fn nodes(
     attributes: Attributes,
 ) -> Result<Option<BTreeSet<String>>> {
     let keys = |all: &Value| all["metadata"].as_object().map(|all| all.keys().cloned().collect::<Vec<_>>());
-    let folder = |key: String| key.rsplit_once('/').unwrap_or_default().0.to_owned();
+    let folder = |key: String| split(&key).0.to_owned();
     let named = match root {
         Some(root) if root["node_type"] == "group" => keys(&root["consolidated_metadata"]),
         Some(_) => Some(Vec::new()),

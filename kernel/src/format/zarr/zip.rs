@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Read as _, Seek, SeekFrom};
 use std::sync::{Arc, OnceLock};
 
+use super::NODE_DOCUMENTS;
+use super::objects::split;
 use crate::buffer::Buffer;
 use crate::store::{Read, Reply, Span};
 use crate::{Error, Result};
@@ -120,8 +122,8 @@ impl Zipped {
         drop(archive);
         // A zipped folder has the store further down: in the deepest folder that holds every node.
         let nodes = entries.keys().filter_map(|name| {
-            let (folder, file) = name.rsplit_once('/').unwrap_or(("", name));
-            ["zarr.json", ".zgroup", ".zarray"].contains(&file).then_some(folder)
+            let (folder, file) = split(name);
+            NODE_DOCUMENTS.contains(&file).then_some(folder)
         });
         let root = nodes.reduce(shared_folder).unwrap_or_default().to_owned();
         Ok(Self { store, key: key.to_owned(), entries, root })

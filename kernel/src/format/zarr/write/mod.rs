@@ -9,12 +9,13 @@ mod target;
 use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::{Dataset, Node};
+use chunkbench_model::dataset::Dataset;
 use chunkbench_model::grid::nest;
 use chunkbench_model::layout::FormatName;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
 use super::metadata::Metadata;
+use super::node_name;
 use super::root::Root;
 use crate::codec::Pipeline;
 use crate::format::{Destination, Encoded, Writer};
@@ -40,8 +41,10 @@ struct ZarrWriter<'a> {
 /// Fails if any node's metadata could not be written in the end.
 pub(super) fn check(dataset: &Dataset, version: FormatName, original: Option<&Root>) -> Result<()> {
     let plan = Plan::new(dataset, version, original)?;
-    let named = |node: &Node, error: Error| error.within(if node.path.is_empty() { "the root" } else { &node.path });
-    dataset.nodes.iter().try_for_each(|node| plan.node(node).map(drop).map_err(|error| named(node, error)))
+    dataset
+        .nodes
+        .iter()
+        .try_for_each(|node| plan.node(node).map(drop).map_err(|error| error.within(node_name(&node.path))))
 }
 
 /// Writes nothing yet.

@@ -11,7 +11,7 @@ use chunkbench_model::layout::{FormatName, Layout};
 use serde_json::{Map, Value, json};
 
 use crate::format::zarr::codec_fields;
-use crate::format::zarr::data_type::{to_v2, to_v3};
+use crate::format::zarr::data_type::{to_v2, to_v3, unreadable};
 use crate::format::zarr::fill;
 use crate::format::zarr::keys::Keys;
 use crate::format::zarr::metadata::Metadata;
@@ -164,8 +164,7 @@ impl<'a> Plan<'a> {
         let kept = original.filter(is_unchanged).and_then(|original| codec_fields::kept(array, original, version));
         let can_be_copied = kept.is_some();
         if let (DataType::Unknown(name), false) = (&array.data_type, can_be_copied) {
-            return Err(Error::invalid(format!("chunkbench cannot read values of the type {name}"))
-                .with_fix("keep its layout and its version of Zarr, so that it is copied as it is"));
+            return Err(unreadable(name));
         }
         let codecs = kept.map_or_else(|| codec_fields::new(array, original, version), Ok)?;
 

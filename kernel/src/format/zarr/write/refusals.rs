@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::format::zarr::data_type::{parts_in, to_v2, to_v3};
 use crate::format::zarr::keys::is_like_a_key;
 use crate::format::zarr::objects::{ancestors, below, split};
-use crate::format::zarr::{CONSOLIDATED, DOCUMENTS, fill};
+use crate::format::zarr::{CONSOLIDATED, DOCUMENTS, fill, node_name};
 
 /// The longest name of a file on the usual file systems.
 const MAX_NAME_BYTES: usize = 255;
@@ -24,7 +24,7 @@ pub(in crate::format::zarr) fn refusals(dataset: &Dataset, version: FormatName) 
         ));
     }
     for node in &dataset.nodes {
-        let path = if node.path.is_empty() { "the root" } else { &node.path };
+        let path = node_name(&node.path);
         found.extend(of_node(node, version).into_iter().map(|why| format!("{path} {why}")));
     }
     let nodes: HashMap<&str, &Node> = dataset.nodes.iter().map(|node| (node.path.as_str(), node)).collect();
