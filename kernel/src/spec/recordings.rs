@@ -7,9 +7,9 @@ use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Workload;
 
 use super::Spec;
-use crate::Result;
 use crate::format::shown;
 use crate::recording::{self, InputReads};
+use crate::{Error, Result};
 
 impl Spec {
     /// Each recording with its file and its weight.
@@ -48,7 +48,10 @@ impl Spec {
             spec.default_input(&reads)?;
             let array = match spec.data.one_array()? {
                 Some(path) => reads.array(path).ok_or_else(|| reads.lacks(shown(path)).within(&file))?,
-                None => &reads.arrays[0],
+                None => reads.arrays.first().ok_or_else(|| {
+                    Error::invalid(format!("{file}: all of its reads of INPUT select nothing"))
+                        .with_fix("record the program again, or describe its reads with --workloads")
+                })?,
             };
             if spec.data.input.is_some() && !array.path.is_empty() {
                 spec.set("array", [&array.path])?;
