@@ -67,9 +67,11 @@ def inspect(input: Input, **flags: Any) -> dict[str, Any]:
     """A dataset's `arrays` with their layouts, and the `warnings` about them, from metadata alone."""
     dataset = Dataset(input)
     ended = call(["inspect", dataset.address, *spelled({**flags, "json": True})], (0, _FLAGGED))
+    found = dict(json.loads(ended.printed))
     if ended.code == _FLAGGED:
-        raise Error(f"{dataset.address} has warnings", "follow them, or leave out strict=True")
-    return dict(json.loads(ended.printed))
+        # The command's name for INPUT lacks the password and the signature that a URL may hold.
+        raise Error(f"{found['input']} has warnings", "follow them, or leave out strict=True")
+    return found
 
 
 @overload
