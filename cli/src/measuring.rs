@@ -7,16 +7,16 @@ use chunkbench::{Error, Event, Report, Result, Spec};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::printable;
 use chunkbench_report::export;
-use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar};
 
 use crate::saving::{Pace, ResultFile};
+use crate::terminal::BAR_STEPS;
 use crate::verbs::Exit;
 use crate::{output, signals, terminal};
 
 /// Few runs have more samples. Only one that may have is planned ahead to see whether its result will fit.
 const USUAL_SAMPLES: u64 = 500_000;
 const USUAL_REPEATS: u64 = 1000;
-const BAR_STEPS: u64 = 1000;
 /// The lines of a screen, within which a run ends.
 const SCREEN: usize = 30;
 /// However many warnings there are, they leave the answer this many.
@@ -37,9 +37,7 @@ impl Progress {
     }
 
     fn show(&self, template: &str, message: &str) {
-        if let Ok(style) = ProgressStyle::with_template(template) {
-            self.0.set_style(style.progress_chars("=> "));
-        }
+        terminal::set_template(&self.0, template);
         self.0.set_message(printable(message));
     }
 

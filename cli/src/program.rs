@@ -63,7 +63,7 @@ impl Recorded {
         path: &Path,
     ) -> Result<Self> {
         if input.is_none() && (program.takes_a_dataset() || request.is_some()) {
-            return Err(Error::invalid("{} and --apply need an INPUT")
+            return Err(Error::invalid("both `{}` in the command and --apply need an INPUT")
                 .with_fix("name it first: chunkbench tune FILE -- python analysis.py {}"));
         }
         check_output(path)?;

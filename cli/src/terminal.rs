@@ -7,12 +7,14 @@ use chunkbench::{Error, Result};
 use chunkbench_model::text::{printable, shell_word};
 use chunkbench_report::export::Style;
 use console::Term;
-use indicatif::{ProgressBar, ProgressDrawTarget};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::messages;
 
 /// Python wakes for each message, and shares the cores with what is being timed.
 const MESSAGES_PER_SECOND: u8 = 4;
+/// The length of a bar that shows a share of the work.
+pub(crate) const BAR_STEPS: u64 = 1000;
 
 /// Writes a result. A reader that has gone away, as `head` does, is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
@@ -38,6 +40,18 @@ pub(crate) fn progress_bar(steps: Option<u64>) -> ProgressBar {
         ProgressDrawTarget::stderr()
     };
     ProgressBar::with_draw_target(steps, target)
+}
+
+/// Sets what a bar shows, in indicatif's template language.
+pub(crate) fn set_template(bar: &ProgressBar, template: &str) {
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        bar.set_style(style.progress_chars("=> "));
+    }
+}
+
+/// An array's path for a table. The root's is empty, and shows as `/`.
+pub(crate) fn array_name(path: &str) -> String {
+    if path.is_empty() { "/".into() } else { printable(path) }
 }
 
 pub(crate) fn note(text: &str) {

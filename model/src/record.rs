@@ -223,7 +223,7 @@ pub struct Case {
     pub array: String,
     /// How the array is stored.
     pub layout: SavedLayout,
-    /// A folder, `memory`, or an `s3://` URL.
+    /// A folder, `memory`, or a server's URL such as `s3://bucket/prefix`.
     pub store: StoreUrl,
     /// The simulated link, or `none`.
     pub network: String,
@@ -308,6 +308,11 @@ impl Case {
     /// Whether some of what it read or computed was not verified.
     pub fn is_unchecked(&self) -> bool {
         !self.unchecked.is_empty() || self.workload.starts_with("call:")
+    }
+
+    /// Whether a request was repeated in any of its samples.
+    pub fn was_retried(&self) -> bool {
+        self.samples.iter().any(|sample| sample.retries > Some(0))
     }
 
     /// Whether it failed because its Python environment could not be built.

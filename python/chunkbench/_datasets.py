@@ -90,7 +90,7 @@ def _array(folder: Path, values: numpy.ndarray[Any, Any]) -> None:
 
     if values.dtype.kind not in "iuf" or values.itemsize > 8 or values.ndim == 0:
         raise Error(
-            f"INPUT is an array of {values.dtype} with {values.ndim} axes",
+            f"INPUT is an array of {values.dtype} with the shape {values.shape}",
             "give integers or floats on at least one axis",
         )
     chunks: list[int] = []

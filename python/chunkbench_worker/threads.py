@@ -17,9 +17,6 @@ T = TypeVar("T")
 class Threads:
     """It has the methods of `Cluster` that the worker calls. This process is the only one, so most have nothing to do."""
 
-    def is_elsewhere(self) -> bool:
-        return False
-
     def require(self, modules: list[str]) -> None:
         pass
 

@@ -72,7 +72,7 @@ pub(crate) fn rounds_needed(tests: usize, level: f64) -> usize {
 }
 
 /// One side's times, as (round, seconds), sorted by round.
-pub type Times = [(u32, f64)];
+type Times = [(u32, f64)];
 
 /// The logarithm of `a / b` in each round that both have.
 pub(crate) fn log_ratios(a: &Times, b: &Times) -> Vec<f64> {
@@ -98,12 +98,7 @@ impl Ratio {
         Self { value: if base > 0.0 || new > 0.0 { new / base } else { 1.0 }, interval: None, paired: false }
     }
 
-    /// `a / b` from the rounds that both have, if there are any.
-    pub fn paired(a: &Times, b: &Times) -> Option<Self> {
-        Self::from_logs(&log_ratios(a, b))
-    }
-
-    /// The same from the logarithm of each round's ratio.
+    /// A paired ratio from the logarithm of each round's ratio, if there is any round.
     pub(crate) fn from_logs(logs: &[f64]) -> Option<Self> {
         let interval = median_interval(logs.iter().copied()).map(|(low, high)| (low.exp(), high.exp()));
         Some(Self { value: median(logs.iter().copied())?.exp(), interval, paired: true })
@@ -151,7 +146,7 @@ mod tests {
     fn pairing_cancels_drift() {
         let slow: Vec<_> = (0..8).map(|round| (round, 2.0 * f64::from(round + 1))).collect();
         let fast: Vec<_> = (2..10).map(|round| (round, f64::from(round + 1))).collect();
-        let Ratio { value, interval, .. } = Ratio::paired(&slow, &fast).unwrap();
+        let Ratio { value, interval, .. } = Ratio::from_logs(&log_ratios(&slow, &fast)).unwrap();
         let (low, high) = interval.unwrap();
         assert!([value, low, high].iter().all(|ratio| (ratio - 2.0).abs() < 1e-12));
     }

@@ -3,7 +3,7 @@
 use chunkbench_report::export;
 use chunkbench_report::history::{Figure, History, Series, Step};
 use chunkbench_report::plot::timeline;
-use chunkbench_report::rank::{self, group};
+use chunkbench_report::rank::{self, distinct};
 
 use crate::answer;
 use crate::library::Library;
@@ -11,10 +11,6 @@ use crate::model::{Column, Page, Row, State, Table};
 
 const CHARTS: usize = 12;
 const ROWS: usize = 20;
-
-fn distinct<'t>(texts: impl Iterator<Item = &'t str>) -> Vec<&'t str> {
-    group(texts, |text| *text).into_iter().map(|same| same[0]).collect()
-}
 
 fn id(series: &Series) -> String {
     format!("{}, {}", series.name(), series.setting())
@@ -37,7 +33,7 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
     // The cases with the largest regressions come first, and so does their machine.
     let regressions = history.changes(true);
     let order = regressions.iter().map(|(at, _)| *at).chain(0..history.series.len());
-    let mut series: Vec<&Series> = group(order, |at| *at).iter().map(|same| &history.series[same[0]]).collect();
+    let mut series: Vec<&Series> = distinct(order).into_iter().map(|at| &history.series[at]).collect();
     let machines = distinct(series.iter().map(|series| series.machine()));
     let Some(machine) = machines.get(page.offer(state.among("machine", "Machine", machines.clone()))) else { return };
     series.retain(|series| series.machine() == *machine);

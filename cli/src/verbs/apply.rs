@@ -11,13 +11,13 @@ use chunkbench_model::units::{duration, size};
 use chunkbench_report::export::columns;
 use chunkbench_report::summary::plural;
 use clap::builder::NonEmptyStringValueParser;
-use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar};
 
 use super::Exit;
 use crate::advised::Advised;
+use crate::terminal::{BAR_STEPS, array_name};
 use crate::{results, signals, terminal};
 
-const BAR_STEPS: u64 = 1000;
 /// The most chosen arrays that are listed.
 const MOST_SHOWN: usize = 12;
 
@@ -38,7 +38,8 @@ pub(crate) struct Args {
     /// An HDF5 file, or a Zarr folder or zip, as a path or a URL
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     input: String,
-    /// Where the new dataset goes. It must not exist. An ending of .zarr, .h5, .h5ad or .nc sets its format
+    /// Where the new dataset goes: a path, or an `s3://`, `gs://` or `az://` URL. It must not exist. An ending such as
+    /// .zarr, .h5, .h5ad or .nc sets its format
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     output: String,
 
@@ -154,9 +155,7 @@ pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<
     let (start, attempt) = (Instant::now(), Attempt::begin(request)?);
     attempt.notes().iter().for_each(|note| terminal::note(note));
     let bar = terminal::progress_bar(Some(BAR_STEPS));
-    if let Ok(style) = ProgressStyle::with_template("[{bar:20}] {wide_msg}") {
-        bar.set_style(style.progress_chars("=> "));
-    }
+    terminal::set_template(&bar, "[{bar:20}] {wide_msg}");
     let applied = attempt.finish(&|progress| show(&bar, progress));
     bar.finish_and_clear();
     match applied {
@@ -191,11 +190,10 @@ fn summary(output: &str, applied: &Applied, took: Duration) -> String {
         size(*bytes),
         duration(took.as_secs_f64())
     );
-    let name = |path: &str| if path.is_empty() { "/".to_owned() } else { printable(path) };
     let rows = chosen
         .iter()
         .take(MOST_SHOWN)
-        .map(|array| [name(&array.path), array.old.to_string(), array.new.to_string()].map(Some));
+        .map(|array| [array_name(&array.path), array.old.to_string(), array.new.to_string()].map(Some));
     if !chosen.is_empty() {
         text.extend(["\n", &columns(["array", "was", "is now"], 3, &rows.collect::<Vec<_>>(), terminal::style())]);
         text.extend(chosen.len().checked_sub(MOST_SHOWN + 1).map(|more| format!("  and {} more\n", more + 1)));

@@ -14,7 +14,7 @@ use crate::terminal;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  chunkbench clean .\n  chunkbench clean s3://bench/scratch --dry-run")]
 pub(crate) struct Args {
-    /// The run's --store: a folder, or a URL such as `s3://bucket/prefix`. It is `.` if the run had none. Temporary
+    /// The run's --store: a folder, or an `s3://`, `gs://` or `az://` URL. It is `.` if the run had none. Temporary
     /// files lie in the folder of its --output
     #[arg(value_name = "STORE", required = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     stores: Vec<String>,

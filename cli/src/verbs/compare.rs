@@ -11,7 +11,7 @@ use chunkbench_report::compare;
 use super::Exit;
 use crate::{results, terminal};
 
-/// Gates a change: exits 1 if something got worse
+/// Gate a change: exit with 1 if something got worse
 #[derive(clap::Args)]
 #[command(
     override_usage = "chunkbench compare [OPTIONS] RESULT\n       chunkbench compare [OPTIONS] BASE NEW",

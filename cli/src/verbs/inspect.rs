@@ -9,7 +9,7 @@ use chunkbench_report::export::columns;
 use chunkbench_report::summary::{factor, plural};
 
 use super::Exit;
-use crate::terminal;
+use crate::terminal::{self, array_name};
 
 /// List a file's arrays and their layouts from metadata alone, and warn about bad ones
 #[derive(clap::Args)]
@@ -81,7 +81,7 @@ fn text(inspection: &Inspection) -> String {
     parts.push(if arrays.is_empty() { "No arrays.\n".into() } else { columns(heads, 8, &rows, terminal::style()) });
     if let Some(Reads { array, .. }) = workloads.first() {
         let heads = ["workload", "requests", "read", "decoded", "selected", "amplification"];
-        let mut part = format!("Estimated reads of {}, by arithmetic:\n", name(array));
+        let mut part = format!("Estimated reads of {}, by arithmetic:\n", array_name(array));
         part += &columns(heads, 1, &workloads.iter().map(reads_row).collect::<Vec<_>>(), terminal::style());
         let skipped = workloads.iter().filter_map(|reads| Some((&reads.workload, reads.skipped.as_ref()?)));
         part.extend(skipped.map(|(workload, why)| printable(&format!("{workload} is skipped: {why}")) + "\n"));
@@ -91,10 +91,6 @@ fn text(inspection: &Inspection) -> String {
     parts.push(inspection.notes.iter().map(String::as_str).chain(verdict).flat_map(|line| [line, "\n"]).collect());
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
-}
-
-fn name(path: &str) -> String {
-    if path.is_empty() { "/".into() } else { printable(path) }
 }
 
 fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
@@ -109,7 +105,7 @@ fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
         array.stored_values.map(|values| format!(", {}", plural(values as usize, "value"))).unwrap_or_default();
     let axis = |name: &String| if name.is_empty() { "?".to_owned() } else { name.clone() };
     [
-        Some(name(&array.path)),
+        Some(array_name(&array.path)),
         array.shape.as_deref().map(|shape| if shape.is_empty() { "scalar".into() } else { join(shape) }),
         array.axes.as_ref().map(|axes| axes.iter().map(axis).collect::<Vec<_>>().join(",")),
         array.dtype.clone().or_else(|| Some(array.kind.replace("dataframe", "data frame"))),

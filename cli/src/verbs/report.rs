@@ -17,7 +17,7 @@ use crate::{output, results, saving, terminal};
 /// Tells our pictures from the user's own.
 const SVG_MARK: &str = "<!-- chunkbench -->";
 
-/// Ranks saved results, or converts them
+/// Rank saved results, or convert them
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   chunkbench report result.json

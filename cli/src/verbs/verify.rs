@@ -7,7 +7,6 @@ use chunkbench::internal::{Verdict, Verification, verify};
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{count, parse_size};
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
-use indicatif::ProgressStyle;
 
 use super::Exit;
 use crate::{signals, terminal};
@@ -66,9 +65,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     };
     signals::stop_on_signals(asked.stop.clone());
     let bar = terminal::progress_bar(None);
-    if let Ok(style) = ProgressStyle::with_template("[{bar:20}] comparing {binary_total_bytes}, about {eta} left") {
-        bar.set_style(style.progress_chars("=> "));
-    }
+    terminal::set_template(&bar, "[{bar:20}] comparing {binary_total_bytes}, about {eta} left");
     let verdict = verify(&asked, &|done, total| {
         bar.update(|state| {
             state.set_len(total);

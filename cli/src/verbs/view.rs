@@ -13,7 +13,7 @@ use super::Exit;
 use crate::{output, results, terminal};
 use page::Source;
 
-/// Writes the viewer as one offline page with these results inside, and opens it
+/// Write the viewer as one offline page with these results inside, and open it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   chunkbench view result.json

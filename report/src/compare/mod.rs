@@ -11,9 +11,9 @@ mod versions;
 use std::collections::BTreeSet;
 
 use crate::export::{machines, truncated, warnings_of};
-use crate::rank::{CaseRef, Timing, is_ranked, outcome, runs_of};
+use crate::rank::{CaseRef, Timing, distinct, is_ranked, outcome, runs_of};
 use crate::stats::{holm, rounds_needed, sign_test};
-use crate::summary::plural;
+use crate::summary::{on_one_line, plural};
 use chunkbench_model::axis::Base;
 use chunkbench_model::record::{Run, State, Status};
 use chunkbench_model::{Error, Result};
@@ -212,7 +212,7 @@ impl<'a> Comparison<'a> {
         let (mut measured, mut broken, mut uncompared) = (Vec::new(), Vec::new(), Vec::new());
         let why = |at: CaseRef| {
             let (status, reason) = outcome(at.case);
-            format!("{}: {}", status.name(), reason.split_whitespace().collect::<Vec<_>>().join(" "))
+            format!("{}: {}", status.name(), on_one_line(reason))
         };
         let sides: Vec<CaseRef> = pairs.iter().flat_map(|pair| [pair.base, pair.new]).flatten().collect();
         let runs = runs_of(&sides);
@@ -307,9 +307,6 @@ impl<'a> Comparison<'a> {
     /// What qualifies the comparison, each with its fix.
     pub fn warnings(&self) -> Vec<String> {
         let blind = self.blind.iter().filter(|_| self.regressions() > 0).map(Error::one_line);
-        crate::rank::group(blind.chain(self.warnings.iter().cloned()), String::clone)
-            .into_iter()
-            .map(|mut same| same.remove(0))
-            .collect()
+        distinct(blind.chain(self.warnings.iter().cloned()))
     }
 }

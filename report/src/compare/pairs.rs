@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Pair;
 use crate::import::same_run;
-use crate::rank::{CaseRef, Labels, cases, data_name, group, is_ranked};
+use crate::rank::{CaseRef, Labels, cases, data_name, distinct, group, is_ranked};
 use crate::summary::listed;
 use chunkbench_model::axis::{Axis, Base};
 use chunkbench_model::record::{Case, Run};
@@ -209,8 +209,7 @@ fn difference<'a>(base: &[CaseRef<'a>], new: &[CaseRef<'a>], labels: &Labels<'a>
             Some(Axis::Workload) => labels.workload(at).to_owned(),
             Some(axis) => axis.of(at.case).into_owned(),
         };
-        let given = cases.iter().map(value).filter(|value| !value.is_empty());
-        group(given, String::clone).into_iter().map(|mut same| same.swap_remove(0)).collect()
+        distinct(cases.iter().map(value).filter(|value| !value.is_empty()))
     };
     let axes = Axis::all().filter(|&axis| axis != Axis::Store).chain([Axis::Store]);
     let apart = std::iter::once(None).chain(axes.map(Some)).find_map(|axis| {

@@ -37,7 +37,7 @@ impl<'a> Names<'a> {
             (case.basis != Basis::Measured).then(|| case.basis.name()),
             case.is_unchecked().then_some("unchecked"),
             (!case.fallback.is_empty()).then_some("fallback"),
-            case.samples.iter().any(|sample| sample.retries > Some(0)).then_some("retried"),
+            case.was_retried().then_some("retried"),
         ];
         let marks: Vec<&str> = marks.into_iter().flatten().collect();
         if marks.is_empty() { parts.join(", ") } else { format!("{} [{}]", parts.join(", "), marks.join(", ")) }

@@ -7,7 +7,7 @@ use super::warnings;
 use crate::rank::{self, CaseRef, Entry, Ranking};
 use crate::summary;
 use chunkbench_model::axis::Axis;
-use chunkbench_model::record::{Run, Sample};
+use chunkbench_model::record::Run;
 
 /// How the text of [`rankings`] begins, which tells it from a result.
 pub const RANKINGS_MARK: &str = "{\n  \"chunkbench_rankings\": ";
@@ -27,7 +27,6 @@ pub(crate) fn axes(CaseRef { run, case, .. }: CaseRef) -> Map<String, Value> {
 
 fn row(entry: &Entry) -> Value {
     let case = entry.case();
-    let counted = |of: fn(&Sample) -> Option<u64>| entry.figure(|sample| of(sample).map(|number| number as f64));
     let mut row = json!({
         "label": entry.label,
         "tier": entry.tier,
@@ -40,9 +39,9 @@ fn row(entry: &Entry) -> Value {
         "current": case.current,
         "recommended": case.recommended,
         "marks": marks(entry),
-        "requests": counted(|sample| sample.requests),
-        "bytes_read": counted(|sample| sample.bytes_read),
-        "bytes_written": counted(|sample| sample.bytes_written),
+        "requests": entry.count(|sample| sample.requests),
+        "bytes_read": entry.count(|sample| sample.bytes_read),
+        "bytes_written": entry.count(|sample| sample.bytes_written),
         "stored_bytes": case.stored_bytes,
         "objects": case.objects,
         "tasks": summary::dask_tasks(entry),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use unicode_width::UnicodeWidthStr;
 
 use super::document::{Column, Document, Table, Tone};
-use crate::rank::{Entry, Ranking, group};
+use crate::rank::{Entry, Ranking, distinct, group};
 use crate::summary::{self, Contest, Gain, Outcome, dollars, plural};
 use chunkbench_model::record::{Basis, Case, Sample};
 use chunkbench_model::units::{count, duration, rounded, size};
@@ -17,13 +17,12 @@ const GAIN_ROWS: usize = 24;
 /// What qualifies an entry's numbers.
 pub(super) fn marks(entry: &Entry) -> Vec<&'static str> {
     let cases = || entry.cases.iter().map(|at| at.case);
-    let retried = cases().flat_map(|case| &case.samples).any(|sample| sample.retries > Some(0));
     let marks = [
         ("sampled", cases().any(|case| case.basis == Basis::Sampled)),
         ("scaled", cases().any(|case| case.basis == Basis::Scaled)),
         ("unchecked", cases().any(Case::is_unchecked)),
         ("fallback", cases().any(|case| !case.fallback.is_empty())),
-        ("retried", retried),
+        ("retried", cases().any(Case::was_retried)),
         ("screening only", entry.screened_out),
     ];
     marks.into_iter().filter(|(_, holds)| *holds).map(|(mark, _)| mark).collect()
@@ -34,7 +33,7 @@ fn with_marks(text: &str, marks: &[&str]) -> String {
 }
 
 fn counted(entry: &Entry, of: impl Fn(&Sample) -> Option<u64>) -> Option<u64> {
-    entry.figure(|sample| of(sample).map(|number| number as f64)).map(|number| number.round() as u64)
+    entry.count(of).map(|number| number.round() as u64)
 }
 
 fn heading(ranking: &Ranking, shared: &[&str]) -> String {
@@ -121,8 +120,8 @@ pub(super) fn workloads(document: &mut Document, rankings: &[Ranking], most: usi
         let at = ranking.entries[0].cases[0];
         Some(format!("{} is {}", ranking.name(), summary::in_words(at.run, at.case)?))
     };
-    let all = group(single.filter_map(told), Clone::clone);
-    document.list("What is timed", all.iter().take(most).map(|same| same[0].clone()).collect());
+    let all = distinct(single.filter_map(told));
+    document.list("What is timed", all.iter().take(most).cloned().collect());
     cut(document, if most > 0 { all.len().saturating_sub(most) } else { 0 }, "more workload");
 }
 

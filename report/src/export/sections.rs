@@ -3,7 +3,7 @@
 use super::document::{Document, Tone};
 use super::rankings;
 use crate::rank::{self, CaseRef, Labels, Ranking, describe, group};
-use crate::summary::{self, Across, listed, plural};
+use crate::summary::{self, Across, listed, on_one_line, plural};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Run, State, Status};
 use chunkbench_model::units::size;
@@ -97,7 +97,7 @@ pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
     };
     let mut document = Document::new(&listed(arrays.iter().map(name), 3));
     let several = runs.len() > 1;
-    if runs.len() > limit.min(4) && limit == SHOWN {
+    if runs.len() > 4 && limit == SHOWN {
         let (first, last) = (origin(&runs[0]), origin(&runs[runs.len() - 1]));
         document.text(format!("{}, from {first} to {last}", plural(runs.len(), "run")), Tone::Faint);
     } else {
@@ -157,7 +157,7 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     let with = |status: Status| {
         move |at: &CaseRef| {
             let (own, reason) = rank::outcome(at.case);
-            (own == status).then(|| reason.split_whitespace().collect::<Vec<_>>().join(" "))
+            (own == status).then(|| on_one_line(reason))
         }
     };
     section("Failed", &with(Status::Failed));
@@ -181,7 +181,7 @@ fn advice(document: &mut Document, runs: &[Run]) {
         }
         let failed = run.cases.iter().filter(|case| case.status == Status::Failed);
         if let Some(first) = failed.clone().next() {
-            let reason = first.reason.split_whitespace().collect::<Vec<_>>().join(" ");
+            let reason = on_one_line(&first.reason);
             document.text(format!("{} failed, first with: {reason}", plural(failed.count(), "case")), Tone::Bad);
         }
         let (language, code) = advice.next_step();

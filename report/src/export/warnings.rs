@@ -1,8 +1,6 @@
 //! What a result itself shows about how far its numbers can be trusted.
 
-use std::collections::HashSet;
-
-use crate::rank::{Timing, group, is_ranked, run_name};
+use crate::rank::{Timing, distinct, group, is_ranked, run_name};
 use crate::stats::median;
 use crate::summary::{listed, plural};
 use chunkbench_model::axis::Axis;
@@ -24,9 +22,7 @@ pub fn warnings(runs: &[Run]) -> Vec<String> {
         all.extend(warnings_of(run));
     }
     all.extend(machines(runs));
-    let mut seen = HashSet::new();
-    all.retain(|warning| seen.insert(warning.clone()));
-    all
+    distinct(all)
 }
 
 fn ranked(run: &Run) -> Vec<&Case> {

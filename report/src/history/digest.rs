@@ -79,8 +79,8 @@ impl Digest {
                 failed,
                 time: entry.map(|entry| entry.time),
                 interval: entry.and_then(|entry| entry.interval),
-                requests: entry.and_then(|entry| entry.figure(|sample| sample.requests.map(|n| n as f64))),
-                bytes_read: entry.and_then(|entry| entry.figure(|sample| sample.bytes_read.map(|n| n as f64))),
+                requests: entry.and_then(|entry| entry.count(|sample| sample.requests)),
+                bytes_read: entry.and_then(|entry| entry.count(|sample| sample.bytes_read)),
                 stored_bytes: entry.and(case.stored_bytes).map(|bytes| bytes as f64),
             })
         };

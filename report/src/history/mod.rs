@@ -8,7 +8,7 @@ use crate::summary::{listed, plural};
 use chunkbench_model::units::{count, duration, rounded, size};
 
 pub use digest::{Digest, Reading};
-pub use steps::THRESHOLD;
+use steps::THRESHOLD;
 
 /// A figure that is followed over time. Lower is better for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

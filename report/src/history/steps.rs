@@ -3,7 +3,7 @@
 use crate::stats::median;
 
 /// Two levels are told apart only if one is at least this many times the other.
-pub const THRESHOLD: f64 = 1.05;
+pub(super) const THRESHOLD: f64 = 1.05;
 /// With fewer values than this, nothing says how noisy they are.
 pub(super) const FEWEST: usize = 6;
 /// A busy machine seldom slows a run by this factor, so the newest results need no others to confirm it.

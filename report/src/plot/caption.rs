@@ -40,11 +40,13 @@ pub(super) fn label(entry: &Entry) -> String {
     if roles.is_empty() { entry.label.clone() } else { format!("{} ({roles})", entry.label) }
 }
 
-/// An entry's claim to be drawn when there is no room for all. A winner's lies between the two.
+/// An entry's claim to be drawn when there is no room for all. The baseline and the recommended layout have the
+/// strongest, then comes a [`WINNER`], and then the current layout.
 pub(super) fn claim(entry: &Entry) -> u8 {
     if entry.baseline || entry.case().recommended { WINNER + 1 } else { u8::from(entry.case().current) }
 }
 
+/// The claim of an entry that is the best of its column or side.
 pub(super) const WINNER: u8 = 2;
 
 /// Whether an entry's label stands out.
@@ -109,7 +111,10 @@ pub(super) fn qualify<'e, 'a: 'e>(
     let notes = [
         (covered.is_some(), &*format!("Overall covers {}.", covered.unwrap_or_default())),
         (timed && opened == drawn.len(), "Times include opening the array."),
-        (timed && opened > 0 && opened < drawn.len(), "Times on S3 or a simulated link include opening the array."),
+        (
+            timed && opened > 0 && opened < drawn.len(),
+            "Times on a server or a simulated link include opening the array.",
+        ),
         (timed && drawn.iter().any(|(_, entry)| entry.screened_out), "* From the screening rounds only."),
         (drawn.iter().any(|(_, entry)| scaled(entry)), "≈ Scaled up from a part of the workload."),
         (sampled, &format!("Sampled: measured on {}.", part.unwrap_or("a part of the array"))),

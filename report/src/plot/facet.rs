@@ -23,8 +23,8 @@ pub(super) struct Dot<'e, 'a> {
 }
 
 pub(super) struct Spread<'e, 'a> {
-    /// The facet's values: each one's name, and a case that has it.
-    pub sides: Vec<(String, &'a Case)>,
+    /// The names of the facet's values.
+    pub sides: Vec<String>,
     /// Each choice's label and its dots, the best choice first.
     pub rows: Vec<(String, Vec<Dot<'e, 'a>>)>,
     /// What all of them share, in words.
@@ -82,7 +82,7 @@ impl Facet {
         let cases: Vec<&Case> = sides.iter().map(|side| side[0].entry.case()).collect();
         let (differing, shared): (Vec<Axis>, Vec<Axis>) =
             self.loose.iter().partition(|axis| axis.values(cases.iter().copied()).len() > 1);
-        let named = |case| (words(self.axes.iter().chain(&differing).copied(), case), case);
+        let named = |case| words(self.axes.iter().chain(&differing).copied(), case);
 
         let dots = || sides.iter().flatten();
         let varies = |axis: &Axis| !axis.is_layout() && axis.values(dots().map(|dot| dot.entry.case())).len() > 1;

@@ -76,8 +76,8 @@ impl Metric {
         let value = match self {
             Self::Time => Some(entry.time),
             Self::Throughput => Some(selected(entry)? / entry.time),
-            Self::Requests => entry.figure(|sample| sample.requests.map(|n| n as f64)),
-            Self::Bytes => entry.figure(|sample| sample.bytes_read.map(|n| n as f64)),
+            Self::Requests => entry.count(|sample| sample.requests),
+            Self::Bytes => entry.count(|sample| sample.bytes_read),
             Self::Memory => {
                 let peak = |samples: &[Sample]| median(samples.iter().filter_map(|sample| sample.peak_rss_mb));
                 entry.cases.iter().try_fold(0.0, |most: f64, at| Some(most.max(peak(&at.case.samples)? * MIB as f64)))

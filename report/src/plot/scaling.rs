@@ -53,7 +53,7 @@ pub(super) fn draw(
         let point = |dot: &Dot| (across.at(number(dot) as f64), scale.at(dot.value));
         canvas.path(&dots.iter().map(point).collect::<Vec<_>>(), symbol.1, 2);
         for dot in dots {
-            let label = format!("{label}, {}", spread.sides[dot.side].0);
+            let label = format!("{label}, {}", spread.sides[dot.side]);
             canvas.datum(&label, dot.value, &caption::hover(dot.entry, dot.ranking), |canvas| {
                 let (x, y) = point(dot);
                 if let Some((low, high)) = metric.interval(dot.entry) {

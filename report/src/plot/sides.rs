@@ -44,7 +44,7 @@ fn draw(facet: Facet, what: &str, rankings: &[Ranking], focus: &Ranking, options
 
     let title = format!("{} by {what}: {}", caption::capital(metric.name()), caption::workload(focus));
     let mut canvas = Canvas::new(options.width, &title, &spread.setting);
-    let names = spread.sides.iter().map(|(name, _)| name.strip_prefix("on ").unwrap_or(name).to_owned());
+    let names = spread.sides.iter().map(|name| name.strip_prefix("on ").unwrap_or(name).to_owned());
     canvas.legend(&SERIES.into_iter().zip(names).collect::<Vec<_>>());
     let frame = Frame::new(&canvas, shown.iter().map(|(label, dots)| (label.clone(), notable(dots))), 4.0);
     let rows = frame.place(&mut canvas, sides as f64 * STEP + 8.0);
@@ -63,7 +63,7 @@ fn draw(facet: Facet, what: &str, rankings: &[Ranking], focus: &Ranking, options
         for dot in dots {
             let y = row.middle() + (dot.side as f64 - (sides - 1) as f64 / 2.0) * STEP;
             let (low, high, symbol) = (scale.at(ends(dot).0), scale.at(ends(dot).1), SERIES[dot.side]);
-            let label = format!("{label}, {}", spread.sides[dot.side].0);
+            let label = format!("{label}, {}", spread.sides[dot.side]);
             canvas.datum(&label, dot.value, &caption::hover(dot.entry, dot.ranking), |canvas| {
                 canvas.target((frame.left, y - STEP / 2.0), (canvas.right(), y + STEP / 2.0));
                 canvas.whisker((low, y), (high, y), symbol.1);

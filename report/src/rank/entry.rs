@@ -69,6 +69,11 @@ impl<'a> Entry<'a> {
         self.cases.iter().map(|at| median(at.case.samples.iter().filter_map(&of))).sum()
     }
 
+    /// The same for a whole number, such as requests or bytes.
+    pub fn count(&self, of: impl Fn(&Sample) -> Option<u64>) -> Option<f64> {
+        self.figure(|sample| of(sample).map(|number| number as f64))
+    }
+
     /// The logarithms of its time over another's, in each round in which both took turns.
     pub(crate) fn log_ratios_to(&self, other: &Self) -> Vec<f64> {
         let (a, b) = (self.cases[0].run, other.cases[0].run);

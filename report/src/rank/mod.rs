@@ -11,7 +11,7 @@ mod time;
 mod words;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ptr;
 
 use chunkbench_model::axis::{Axis, Base};
@@ -135,6 +135,12 @@ pub fn group<T, K: Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>, key
     groups
 }
 
+/// Each item once, in order of first appearance.
+pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+}
+
 /// The runs that these cases belong to, each once.
 pub(crate) fn runs_of<'a>(cases: &[CaseRef<'a>]) -> Vec<&'a Run> {
     group(cases, |at| ptr::from_ref(at.run)).iter().map(|same| same[0].run).collect()
@@ -161,11 +167,11 @@ impl<'a, 'b> Context<'a, 'b> {
             choices.extend(Axis::all().filter(|axis| (Axis::Workers..=Axis::Reader).contains(axis)));
         }
         if choices.contains(&Axis::Reader) {
-            // These apply to some readers only, and would part the readers again.
+            // These apply to some readers only. As settings, they would put each reader in a ranking of its own.
             choices.extend([Axis::ThreadsPerWorker, Axis::InFlight, Axis::Python]);
         }
         if choices.contains(&Axis::Store) || choices.contains(&Axis::Network) {
-            // A server has no page cache, for one, and that would part it from a folder again.
+            // A server has no page cache, for one. As a setting, that would put it in another ranking than a folder.
             let is_partial = |axis: &Axis| cases.iter().any(|at| axis.of(at.case).is_empty());
             choices.extend([Axis::Cache, Axis::InFlight].into_iter().filter(is_partial));
         }

@@ -208,7 +208,7 @@ fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
         return sure.then_some((false, text));
     }
     let winner = |same: &Vec<&Top>| {
-        let requests = same[0].entries[0].figure(|sample| sample.requests.map(|n| n as f64));
+        let requests = same[0].entries[0].count(|sample| sample.requests);
         let why = requests
             .filter(|_| contest.across == Across::Stores)
             .map(|n| format!(" ({})", plural(n as usize, "request")));

@@ -5,7 +5,7 @@ mod read_chunks;
 mod workloads;
 
 pub use contests::{Across, Contest, contests};
-pub use read_chunks::rule;
+use read_chunks::rule;
 pub(crate) use read_chunks::{Gain, Outcome, gains};
 pub(crate) use workloads::in_words;
 
@@ -178,6 +178,11 @@ pub fn factor(value: f64) -> String {
 pub fn ratio(ratio: Ratio) -> String {
     let interval = ratio.interval.map(|(low, high)| format!(" ({} to {})", factor(low), factor(high)));
     format!("{}x{}", factor(ratio.value), interval.unwrap_or_default())
+}
+
+/// The text with each run of white space, line breaks too, as one space.
+pub(crate) fn on_one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// `1 case`, `2 cases`.

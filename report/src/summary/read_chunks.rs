@@ -88,7 +88,7 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<Gain> {
 }
 
 /// Whether one choice of read chunks wins across the disk layouts, if the ranking compares any.
-pub fn rule(ranking: &Ranking) -> Option<String> {
+pub(super) fn rule(ranking: &Ranking) -> Option<String> {
     let gains = gains(ranking);
     let layouts = group(&gains, |gain| &gain.layout).len();
     let with = |rule: &[&Gain], outcome| rule.iter().filter(|gain| gain.outcome == outcome).count();

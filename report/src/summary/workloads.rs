@@ -51,7 +51,7 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
     };
     Some(match case.workload.parse().ok()? {
         Workload::Window(size, boxes) => {
-            let clipped = size.clip(axes.shape).ok();
+            let clipped = size.clip(axes.shape).ok().filter(|size| !size.is_empty());
             let named = clipped.as_ref().and_then(|size| axes.part(size));
             let size = clipped.map_or_else(|| size.to_string(), |size| join(&size));
             reads(boxes, named.unwrap_or_else(|| format!("a box of {size}")))
