@@ -27,6 +27,8 @@ class Answer:
     headers: tuple = ()
     # Whether only half of the body is sent before the connection closes.
     cut: bool = False
+    # The length that it claims, if not the true one.
+    length: int = 0
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -45,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
             answer = self.server.answer(asked)
         content = answer.body.encode() if isinstance(answer.body, str) else answer.body
         self.send_response_only(answer.status)
-        for name, value in [*answer.headers, ("Content-Length", len(content))]:
+        for name, value in [*answer.headers, ("Content-Length", answer.length or len(content))]:
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content[: len(content) // 2] if answer.cut else content)

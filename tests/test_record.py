@@ -240,3 +240,10 @@ def test_a_recording_of_format_1_opens_however_it_was_saved(chunkbench):
         (chunkbench.folder / "reads.jsonl").write_bytes(text.replace("\n", end).encode(encoding))
         flags = ["--shape", "400x300", "--chunks", "50x50", "--format", "hdf5", "--workloads", "trace:reads.jsonl"]
         assert {case["selected_bytes"] for case in chunkbench.measure(*flags)["cases"]} == {4 * (400 + 3 * 10)}
+
+
+def test_a_recording_whose_reads_select_nothing_is_refused(chunkbench, tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["X"] = np.ones((20, 10))
+    chunkbench("record", "--", sys.executable, "-c", "import h5py; h5py.File('in.h5')['X'][0:0, 7]")
+    assert "read" in chunkbench("run", "in.h5", "--workloads", "trace:reads.jsonl", code=2).stderr

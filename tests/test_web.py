@@ -70,6 +70,15 @@ def test_a_failed_reply_behind_a_redirect_is_asked_for_again(chunkbench, site, f
     assert (sample["requests"], sample["retries"]) == (2 * expected["requests"], expected["requests"])
 
 
+def test_a_chunk_that_claims_more_than_memory_is_refused(chunkbench, site):
+    def boast(asked):
+        answer = file_in(site.files, asked)
+        return Answer(200, answer.body, length=1 << 60) if asked.path.endswith("/0.0") else answer
+
+    site.answer = boast
+    assert "more than memory" in chunkbench("run", f"{site.url}/v2.zarr", *IN_PLACE, code=2).stderr
+
+
 def test_a_server_that_ignores_ranges_serves_only_whole_chunks(chunkbench, site):
     site.answer = lambda asked: file_in(site.files, dataclasses.replace(asked, headers={}))
     assert sample_of(chunkbench.measure(f"{site.url}/v2.zarr", *IN_PLACE))["answer_sum"] == VALUES.sum()
@@ -180,6 +189,9 @@ def test_a_signature_and_a_password_are_sent_and_never_shown(chunkbench, site, t
         chunkbench("run", url.replace("me:", "me:hush?"), code=2),
         chunkbench("apply", url, url, code=2),
         chunkbench("clean", url, code=2),
+        chunkbench("run", "--codec", "none", url, code=2),
+        chunkbench("run", "new.zarr", "--codec", url, code=2),
+        chunkbench("inspect", "new.zarr", url, code=2),
     ]
     for done in shown:
         assert "hush" not in done.stdout + done.stderr, done.args

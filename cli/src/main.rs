@@ -13,9 +13,11 @@ mod signals;
 mod terminal;
 mod verbs;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use chunkbench::ErrorKind;
+use chunkbench_model::store_url::StoreUrl;
 use clap::Parser;
 
 use verbs::{Exit, Verb};
@@ -26,10 +28,12 @@ use verbs::{Exit, Verb};
 #[command(after_help = "\
 Examples:
   chunkbench inspect cells.h5ad     what is in it, and what is wrong with its layout
-  chunkbench run cells.h5ad         rank a few layouts against the current one
   chunkbench tune cells.h5ad        search for the best, and print the command that writes it
   chunkbench apply cells.h5ad new.h5ad --encoding csc
                                     rewrite it in another layout, and check that nothing is lost
+  chunkbench tune cells.h5ad --apply fast.h5ad -- python analysis.py {}
+                                    all of that for your own program, with its measured gain
+  chunkbench run cells.h5ad         rank a few layouts against the current one
   chunkbench view result.json       plot a result
 
 Exit codes: 0 done, 1 a regression, a difference or a --strict warning, 2 bad input, 3 some work failed, 130 interrupted")]
@@ -38,8 +42,17 @@ struct Cli {
     verb: Verb,
 }
 
+/// A usage error quotes the argument, so it is made again without the URLs that could hold a secret.
+fn parse() -> Cli {
+    Cli::try_parse_from(flags::arguments()).unwrap_or_else(|error| {
+        let hidden =
+            |word: OsString| if StoreUrl::may_be_secret(&word.to_string_lossy()) { "URL".into() } else { word };
+        Cli::try_parse_from(flags::arguments().into_iter().map(hidden)).err().unwrap_or(error).exit()
+    })
+}
+
 fn main() -> ExitCode {
-    let exit = Cli::parse_from(flags::arguments()).verb.execute().unwrap_or_else(|error| {
+    let exit = parse().verb.execute().unwrap_or_else(|error| {
         terminal::error(&error);
         if error.kind() == ErrorKind::Interrupted { Exit::Interrupted } else { Exit::BadInput }
     });

@@ -86,6 +86,11 @@ impl StoreUrl {
         if self.is_remote() && (self.text.contains(['?', '@']) || self.has_odd_host()) { role } else { &self.text }
     }
 
+    /// Whether this text is a URL that could hold a signature or a password, and so must not be quoted.
+    pub fn may_be_secret(text: &str) -> bool {
+        text.contains("://") && text.contains(['?', '@'])
+    }
+
     /// Whether what follows a colon in its host is no port, as when a password holds a `?` or a `#`.
     fn has_odd_host(&self) -> bool {
         let host = self.origin().and_then(|origin| origin.rsplit(['/', ']']).next()).unwrap_or_default();

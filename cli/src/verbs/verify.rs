@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// The memory for values [default: 1GiB]
     #[arg(long, value_name = "SIZE")]
     max_memory: Option<String>,
-    /// The folder for temporary files
+    /// Taken as `apply` takes it, though verifying writes no file
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
     /// Threads [default: all cores]

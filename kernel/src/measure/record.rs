@@ -129,6 +129,9 @@ impl Record {
                 let error = Error::new(ErrorKind::Unsupported, "the run was interrupted before its turn");
                 self.end_cases(&error, |case| unmeasured[case]);
             }
+            Err(error) if !unmeasured.contains(&true) => {
+                self.run_mut().notes.push(format!("the run ended early: {}", error.one_line()));
+            }
             Err(error) => self.end_cases(&error, |case| unmeasured[case]),
             Ok(()) if !measured && !failed => self.require_a_case()?,
             Ok(()) => {}

@@ -20,7 +20,7 @@ use crate::plan::{LayoutSettings, ReadingSettings};
 use crate::recording::InputReads;
 use crate::source_array::{DataSettings, WorkloadSettings};
 use crate::user_files::read_text;
-use crate::{Result, Stop};
+use crate::{Error, Result, Stop};
 
 pub use table::{Arity, SETTINGS, Setting};
 
@@ -99,7 +99,12 @@ impl Spec {
     pub fn set(&mut self, name: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Result<&mut Self> {
         let setting = Setting::find(name)?;
         let values: Vec<String> = values.into_iter().map(|value| value.as_ref().to_owned()).collect();
-        setting.apply(self, &values).map_err(|error| error.within(setting.flag()))?;
+        setting.apply(self, &values).map_err(|error| {
+            let is_secret = !["input", "store", "apply"].contains(&setting.name)
+                && values.iter().any(|value| StoreUrl::may_be_secret(value));
+            let unquoted = || Error::invalid("a URL is among its values").with_fix("put INPUT before the flags");
+            if is_secret { unquoted() } else { error }.within(setting.flag())
+        })?;
         self.given.retain(|(name, _)| *name != setting.name);
         self.given.push((setting.name, values));
         Ok(self)

@@ -202,7 +202,7 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
         entries().find(|entry| summary::cost_per_1000(entry).is_some()).map(|entry| &entry.cases[0].run.prices);
     let prices = priced.map(|prices| {
         let (requests, bytes) = (prices.per_1000_requests, rounded(prices.per_gb));
-        format!("cost: what S3 charges for 1,000 runs, at ${requests} for 1,000 requests and ${bytes} a GB.")
+        format!("cost: the price of 1,000 runs, at ${requests} for 1,000 requests and ${bytes} a GB.")
     });
     let lines = [
         (entries().any(|entry| entry.speedup.is_some()), "vs: above 1x is faster."),

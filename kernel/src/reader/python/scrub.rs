@@ -1,10 +1,21 @@
 //! Another program's words, made fit for a result.
 
 const SHOWN_CHARS: usize = 600;
+/// The variables with credentials that a worker inherits.
+const SECRETS: [&str; 8] = [
+    "AWS_SESSION_TOKEN",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_ACCESS_KEY_ID",
+    "AZURE_STORAGE_CONNECTION_STRING",
+    "AZURE_STORAGE_KEY",
+    "AZURE_STORAGE_SAS_TOKEN",
+    "AZURE_CLIENT_SECRET",
+    "GOOGLE_OAUTH_ACCESS_TOKEN",
+];
 
 /// One short line, with no credentials in it.
 pub(super) fn presentable(text: &str) -> String {
-    let secrets = ["AWS_SESSION_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID"].map(std::env::var);
+    let secrets = SECRETS.map(std::env::var);
     // A test server's keys may be as short as a common word.
     let secrets = secrets.iter().flatten().filter(|secret| secret.len() >= 6);
     let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"));

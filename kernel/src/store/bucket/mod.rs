@@ -67,7 +67,14 @@ impl Bucket {
         loop {
             let done = self.client.request(action, folder, |store| {
                 let (prefix, options) = (prefix.clone(), options.clone());
-                async move { Ok(store.list_paginated(prefix.as_deref(), options).await?) }
+                async move {
+                    let asked = options.page_token.clone();
+                    let page = store.list_paginated(prefix.as_deref(), options).await?;
+                    if asked.is_some() && page.page_token == asked {
+                        return Err(Fault::Unexpected("its listing repeats one page".into()));
+                    }
+                    Ok(page)
+                }
             })?;
             each_page(done.value.result)?;
             options.page_token = done.value.page_token.filter(|token| !token.is_empty());

@@ -100,10 +100,11 @@ pub(super) fn read(
 
 async fn get(store: Api, path: Path, range: Option<GetRange>, most: u64, memory: Arc<Mutex<Buffer>>) -> Attempt<Found> {
     let reply = store.get_opts(&path, GetOptions { range, ..GetOptions::default() }).await?;
-    let (size, len) = (reply.meta.size, (reply.range.end - reply.range.start) as usize);
+    let size = reply.meta.size;
     if size > most {
         return Ok(Found::Bytes { bytes: Buffer::default(), size });
     }
+    let len = Fault::unless_too_long(reply.range.end - reply.range.start)?;
     let mut bytes = std::mem::take(&mut *memory.lock());
     bytes.reset(len);
     let (mut frames, mut filled) = (reply.into_stream(), 0);

@@ -94,6 +94,9 @@ fn open(path: &Path) -> io::Result<Opened> {
 
 fn read((file, size): &Opened, span: &Span, out: &mut Buffer) -> io::Result<u64> {
     let range = span.clip(*size);
+    if range.end - range.start > crate::host::memory_budget() {
+        return Err(io::Error::other("it is larger than memory"));
+    }
     file.read_exact_at(out.reset((range.end - range.start) as usize), range.start).map(|()| *size)
 }
 

@@ -3,11 +3,12 @@
 use std::error::Error as StdError;
 use std::fmt;
 
+use chunkbench_model::units;
 use http::header::CONTENT_RANGE;
 use http::{StatusCode, response};
 use object_store::client::{HttpError, HttpErrorKind};
 
-use crate::Error;
+use crate::{Error, host};
 
 /// What a request is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -183,6 +184,12 @@ impl Fault {
                 Self::Unexpected(cause.split(['<', '\n', '?']).next().unwrap_or_default().chars().take(200).collect())
             }
         }
+    }
+
+    /// The length that a reply claims, if there is memory for it.
+    pub(in crate::store) fn unless_too_long(len: u64) -> Result<usize, Self> {
+        let too_long = || Self::Unexpected(format!("it holds {}, which is more than memory does", units::size(len)));
+        (len <= host::memory_budget()).then_some(len as usize).ok_or_else(too_long)
     }
 
     /// Whether the server replied with this code.

@@ -184,7 +184,7 @@ impl Body {
     }
 
     async fn fill(&mut self, bytes: &mut Buffer, len: u64) -> Attempt<()> {
-        let (room, mut filled) = (bytes.reset(len as usize), 0);
+        let (room, mut filled) = (bytes.reset(Fault::unless_too_long(len)?), 0);
         while let Some(piece) = self.piece.as_ref().filter(|_| filled <= room.len()) {
             if let Some(room) = room.get_mut(filled..filled + piece.len()) {
                 room.copy_from_slice(piece);
