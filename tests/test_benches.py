@@ -20,7 +20,7 @@ TOYS = {
         "POOL = MOST_ROUNDS; GRID[6:9] = []",
         "False alarms",
     ),
-    "large": ("--gigabytes 0.005 --objects 50", "", "objects"),
+    "large": ("--gigabytes 0.005 --objects 100", "", "objects"),
     "peers": ("--rows gzip sharded window write-zstd --length 256 --turns 1", "common.REPEATS = 1", "Writing"),
     "programs": (
         "--programs crops --budget 3s --turns 1 --reads 0",

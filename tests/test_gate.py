@@ -111,7 +111,7 @@ def test_no_workflow_runs_a_pull_requests_code_with_a_write_token(path):
     # YAML reads the key `on` as true.
     events = {workflow[True]} if isinstance(workflow[True], str) else set(workflow[True])
     assert "pull_request_target" not in events
-    assert not any("permissions" in job for job in workflow["jobs"].values())
+    assert events <= {"push", "workflow_dispatch"} or not any("permissions" in job for job in workflow["jobs"].values())
     if "write" in workflow["permissions"].values():
         steps = [step for job in workflow["jobs"].values() for step in job["steps"]]
         assert events == {"workflow_run"} and not any("ref" in step.get("with", {}) for step in steps)

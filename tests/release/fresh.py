@@ -18,6 +18,8 @@ RULES = dict.fromkeys(TIMES + MEMORY + MACHINE, same_type) | {
 # How a library opens an array and builds its graph is up to the version that is installed.
 PYTHON_RULES = RULES | {"open_requests": same_type}
 DASK_RULES = PYTHON_RULES | {"task_count": same_type}
+# The release left out what fsspec reads ahead for h5py while it opens. `tests/test_counting.py` has the right counts.
+READ_AHEAD_RULES = dict.fromkeys(["requests", "bytes_read"], lambda old, new: old == new or new > old == 0)
 LIBRARIES = {"chunkbench", "python", "numpy", "h5py", "zarr", "tensorstore", "anndata", "dask", "distributed"}
 
 
@@ -28,7 +30,7 @@ def assert_same_run(name, new):
         assert LIBRARIES & before.pop("versions").keys() <= after["versions"].keys()
     for before, after in zip(old.pop("cases"), new["cases"]):
         rules = DASK_RULES if before["reader"] == "dask" else PYTHON_RULES if before["python"] else RULES
-        assert_keeps(before, after, rules)
+        assert_keeps(before, after, rules | (READ_AHEAD_RULES if before["reader"] == "h5py" else {}))
     # These say where the run was made and saved.
     del old["git"], old["spec"]["output"]
     old["spec"].pop("append", None)

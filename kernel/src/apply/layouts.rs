@@ -12,6 +12,7 @@ use crate::convention::{self, Logical};
 use crate::format::{self, shown};
 use crate::plan::LayoutSettings;
 use crate::reader::NewArray;
+use crate::store::split;
 use crate::{Error, Result, codec};
 
 /// The chunks of an array that has none of the right kind, and is given none.
@@ -103,7 +104,7 @@ impl Wishes<'_> {
                 Some(array) => named.push(array),
                 None if path == "all" => implied.extend(with_paths(convention::all_arrays(dataset))),
                 None => {
-                    let is_level = |array: &&Logical| array.is_level && convention::split(&array.path).0 == path;
+                    let is_level = |array: &&Logical| array.is_level && split(&array.path).0 == path;
                     let levels: Vec<&Logical> = arrays.iter().filter(is_level).collect();
                     if levels.is_empty() {
                         return Err(Error::invalid(format!("INPUT has no array {path}"))

@@ -11,11 +11,11 @@ use chunkbench_model::units::count;
 
 use super::matrix::{Matrix, Parts, valid_shape};
 use super::stored_array::StoredArray;
-use super::tree::{Tree, split};
+use super::tree::Tree;
 use super::{anndata, meaning};
 use crate::format::{self, ArraySummary, Container, Found, Location, Stored, check_shape, not_numbers, shown};
 use crate::read::array::Fetcher;
-use crate::store::{self, Access, Store, child};
+use crate::store::{self, Access, Store, child, split};
 use crate::{Error, Result, Stop};
 
 /// Deeper groups are not listed.

@@ -20,4 +20,4 @@ pub(crate) use matrix::Parts;
 pub(crate) use meaning::is_signature;
 pub(crate) use reencode::reencode;
 pub(crate) use stored_array::StoredArray;
-pub(crate) use tree::{Indexed, Tree, ancestors, split};
+pub(crate) use tree::{Indexed, Tree, ancestors};

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::tree::{Tree, ancestors, split};
-use crate::store::child;
+use super::tree::{Tree, ancestors};
+use crate::store::{child, split};
 
 /// Where xarray keeps the names of the axes in Zarr v2.
 pub(crate) const ARRAY_DIMENSIONS: &str = "_ARRAY_DIMENSIONS";

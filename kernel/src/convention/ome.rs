@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::tree::{Tree, ancestors, split};
-use crate::store::child;
+use super::tree::{Tree, ancestors};
+use crate::store::{child, split};
 
 /// The descriptions of the images that a group holds. Most groups have none, and few have several.
 fn images(tree: &dyn Tree, group: &str) -> Vec<Value> {

@@ -8,15 +8,10 @@ use serde_json::Value;
 
 use super::attribute::to_json;
 use crate::format::{Container, Found};
-use crate::store::child;
+use crate::store::{child, split};
 
 /// A longer chain of links is taken to be a circle.
 const MAX_LINKS: usize = 16;
-
-/// A path's group and its last name.
-pub(crate) fn split(path: &str) -> (&str, &str) {
-    path.rsplit_once('/').unwrap_or(("", path))
-}
 
 /// The groups that hold a path, from the nearest to the root.
 pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::Value;
 
 use crate::Result;
-use crate::convention::split;
 use crate::format::{Stored, parse_json};
-use crate::store::{Store, child};
+use crate::store::{Store, child, split};
 
 const DOCUMENTS: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
 

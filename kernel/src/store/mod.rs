@@ -294,6 +294,11 @@ pub(crate) fn check_size(key: &str, size: Option<u64>, most: u64) -> Result<()> 
         .with_fix("restore it from a good copy"))
 }
 
+/// A key's or a node's parent, and its last name.
+pub(crate) fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
 /// The key of `name` under `parent`. Either may be empty.
 pub(crate) fn child(parent: &str, name: &str) -> String {
     if parent.is_empty() || name.is_empty() { format!("{parent}{name}") } else { format!("{parent}/{name}") }

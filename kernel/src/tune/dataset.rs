@@ -15,6 +15,7 @@ use crate::format::{Stored, shown};
 use crate::recording::{ArrayReads, InputReads};
 use crate::source_array::SourceArray;
 use crate::spec::Spec;
+use crate::store::split;
 use crate::workspace::Workspace;
 use crate::{Error, ErrorKind, Result, Stop};
 
@@ -71,7 +72,7 @@ fn chosen<'a>(asked: &[String], dataset: &Dataset, arrays: &'a [Logical]) -> Res
         if named.is_empty() && path == "all" {
             named.extend(with_paths(convention::all_arrays(dataset)));
         } else if named.is_empty() {
-            named.extend(arrays.iter().filter(|array| array.is_level && convention::split(&array.path).0 == path));
+            named.extend(arrays.iter().filter(|array| array.is_level && split(&array.path).0 == path));
         }
         if named.is_empty() && (asked.len() > 1 || path == "all") {
             let what = if path == "all" { "over 1 MiB" } else { shown(path) };

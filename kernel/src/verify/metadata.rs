@@ -11,7 +11,8 @@ use super::difference::Difference;
 use super::fingerprint::Fingerprints;
 use crate::contents::words::{attribute_name, kind_name, shape_name, type_name, value_name};
 use crate::convention::netcdf::REFERENCE_LIST;
-use crate::convention::{self, Indexed, Logical, anndata, split};
+use crate::convention::{self, Indexed, Logical, anndata};
+use crate::store::split;
 
 /// Two arrays whose values are to be compared. Here and below, OLD's comes first.
 pub(super) enum Pair {

@@ -14,10 +14,10 @@ use super::time_units::{Calendar, split_units};
 use super::times::{Missing, Number};
 use crate::contents::words::{attribute_name, type_name};
 use crate::convention::attribute::to_json;
-use crate::convention::{Indexed, Input, Tree, ancestors, netcdf, split};
+use crate::convention::{Indexed, Input, Tree, ancestors, netcdf};
 use crate::format::shown;
 use crate::source::slabs;
-use crate::store::child;
+use crate::store::{child, split};
 use crate::{Error, Result, Stop};
 
 /// The attributes that say what a stored number means. Joined under the first file's, others would be wrong.

@@ -10,9 +10,9 @@ use smallvec::smallvec;
 use super::entry::{Entry, Job};
 use super::origin::{Origin, View};
 use super::recode::is_text;
+use crate::convention::Tree;
 use crate::convention::anndata::{KIND, VERSION, is_object};
-use crate::convention::{Tree, split};
-use crate::store::child;
+use crate::store::{child, split};
 
 /// In version 0.7, the codes of a categorical column name their categories in this attribute.
 const CATEGORIES: &str = "categories";

@@ -12,8 +12,8 @@ use super::entry::{Entry, Job};
 use super::origin::View;
 use super::texts::UNMEASURED;
 use crate::convention::netcdf::{self, DIMENSION_LABELS, DIMENSION_LIST, FILL_VALUE, NOT_A_COORDINATE, is_scale};
-use crate::convention::{Tree, ancestors, split};
-use crate::store::child;
+use crate::convention::{Tree, ancestors};
+use crate::store::{child, split};
 
 /// What netCDF keeps for itself. xarray takes the last for a setting of the writer.
 const HIDDEN: [&str; 5] =

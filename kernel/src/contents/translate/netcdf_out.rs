@@ -14,11 +14,11 @@ use super::entry::{Entry, Job};
 use super::origin::View;
 use super::recode::{self, is_text};
 use super::xarray::value_of;
+use crate::convention::ancestors;
 use crate::convention::netcdf::{
     BARE_DIMENSION, DIMENSION_LABELS, DIMENSION_LIST, FILL_VALUE, NOT_A_COORDINATE, REFERENCE_LIST, SCALE_CLASS,
 };
-use crate::convention::{ancestors, split};
-use crate::store::child;
+use crate::store::{child, split};
 
 /// One of netCDF's dimensions.
 struct Dimension {

@@ -11,8 +11,8 @@ use serde_json::Value as Json;
 use super::xarray::from_base64;
 use crate::convention::anndata::{self, KIND, VERSION};
 use crate::convention::netcdf::{self, FILL_VALUE};
-use crate::convention::{Indexed, Tree, split};
-use crate::store::child;
+use crate::convention::{Indexed, Tree};
+use crate::store::{child, split};
 
 /// A dataset without the metadata that makes no difference to xarray or anndata. To compare two
 /// formats, translate one, and compare the normal forms of both. Shapes and values stay, at their paths.

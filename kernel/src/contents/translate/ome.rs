@@ -7,7 +7,8 @@ use chunkbench_model::layout::FormatName;
 use serde_json::{Map, Value as Json};
 
 use super::entry::{Entry, Job};
-use crate::convention::{ome, split};
+use crate::convention::ome;
+use crate::store::split;
 
 const OME: &str = "ome";
 const VERSION: &str = "version";

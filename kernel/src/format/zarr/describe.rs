@@ -8,9 +8,9 @@ use chunkbench_model::layout::FormatName;
 use super::documents::{All, Documents};
 use super::keys::{Census, Kind, unusable};
 use super::metadata::check_group;
-use super::objects::{ancestors, below, split};
+use super::objects::{ancestors, below};
 use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, node_name, probe};
-use crate::store::{Entry, child};
+use crate::store::{Entry, child, split};
 use crate::{Error, Result};
 
 pub(super) fn describe(documents: &Documents) -> Result<Dataset> {

@@ -9,10 +9,10 @@ use serde_json::{Map, Value};
 
 use super::json::{parse_json, print};
 use super::metadata::Metadata;
-use super::objects::{Objects, split};
+use super::objects::Objects;
 use super::{CONSOLIDATED, DOCUMENTS, unlisted};
 use crate::parallel;
-use crate::store::{Entry, MAX_METADATA_BYTES, Read, child};
+use crate::store::{Entry, MAX_METADATA_BYTES, Read, child, split};
 use crate::{Error, Result};
 
 pub(super) struct Documents {

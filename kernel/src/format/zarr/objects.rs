@@ -36,11 +36,6 @@ pub(super) fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     if folder.is_empty() { Some(path) } else { path.strip_prefix(folder)?.strip_prefix('/') }
 }
 
-/// A path's folder and name.
-pub(super) fn split(path: &str) -> (&str, &str) {
-    path.rsplit_once('/').unwrap_or(("", path))
-}
-
 /// The folders above a path, from the root down.
 pub(super) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     (!path.is_empty()).then_some("").into_iter().chain(path.match_indices('/').map(|(end, _)| &path[..end]))

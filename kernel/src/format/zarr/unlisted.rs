@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::objects::{ancestors, split};
+use super::objects::ancestors;
 use crate::Result;
-use crate::store::child;
+use crate::store::{child, split};
 
 /// An OME-Zarr plate has wells, which have images, which have labels, which have levels.
 const MOST_DEPTH: usize = 6;

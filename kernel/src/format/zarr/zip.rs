@@ -5,9 +5,8 @@ use std::io::{self, BufReader, Read as _, Seek, SeekFrom};
 use std::sync::{Arc, OnceLock};
 
 use super::NODE_DOCUMENTS;
-use super::objects::split;
 use crate::buffer::Buffer;
-use crate::store::{Read, Reply, Span};
+use crate::store::{Read, Reply, Span, split};
 use crate::{Error, Result};
 
 /// The fixed part of an entry's own header, which ends in the lengths of its name and extra field.

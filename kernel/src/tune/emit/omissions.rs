@@ -5,7 +5,8 @@ use chunkbench_model::dataset::{Attribute, AttributeValue, Dataset, Node, NodeKi
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 
 use super::settings::literal;
-use crate::convention::{Indexed, Logical, StoredArray, Tree, ancestors, anndata, arrays, netcdf, split};
+use crate::convention::{Indexed, Logical, StoredArray, Tree, ancestors, anndata, arrays, netcdf};
+use crate::store::split;
 
 /// The most names in one line of the comment.
 const MOST_NAMED: usize = 8;

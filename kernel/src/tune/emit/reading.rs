@@ -5,8 +5,8 @@ use chunkbench_model::shape::volume;
 use chunkbench_model::units::MIB;
 
 use super::settings::{literal, tuple};
-use crate::convention::split;
 use crate::reader::{DASK_BLOCK_BYTES, ReadChunks, usual_for};
+use crate::store::split;
 use crate::tune::problem::{Candidate, Problem};
 
 /// Read chunks as the end of a sentence that starts "read it".

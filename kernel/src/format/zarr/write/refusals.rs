@@ -9,8 +9,9 @@ use serde_json::json;
 
 use crate::format::zarr::data_type::{parts_in, to_v2, to_v3};
 use crate::format::zarr::keys::is_like_a_key;
-use crate::format::zarr::objects::{ancestors, below, split};
+use crate::format::zarr::objects::{ancestors, below};
 use crate::format::zarr::{CONSOLIDATED, DOCUMENTS, fill, node_name};
+use crate::store::split;
 
 /// The longest name of a file on the usual file systems.
 const MAX_NAME_BYTES: usize = 255;
