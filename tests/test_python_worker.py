@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -174,3 +175,21 @@ def test_call_times_a_function_with_no_package_installed(chunkbench, tmp_path):
     assert (sample["requests"], sample["bytes_read"]) == (1, size)
     assert "answer_sum" not in sample and "open_s" not in sample
     assert "none of its work was timed" in having(result, "failed")[0]["reason"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="this is about glibc's allocator")
+def test_a_readers_buffers_cost_the_same_whatever_was_read_before(chunkbench, tmp_path):
+    (tmp_path / "steps.py").write_text("""
+import resource
+
+def buffers(location, array):
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        [bytearray(1 << 20) for _ in range(8)]
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    assert min(faults() for _ in range(4)) < 100
+""")
+    chunkbench.measure(
+        "--shape", "10x10", "--format", "hdf5", "--chunks", "5x5", "--workloads", "call:steps.py:buffers"
+    )

@@ -131,6 +131,7 @@ def test_a_folder_is_tuned_as_the_dataset_that_it_joins_to(chunkbench, tmp_path)
     flags = ["--concat", "time", "--array", "rain", "--array", "snow", *BY_REQUESTS, "--workloads", "window:time=-1:2"]
     said = chunkbench("tune", "days", *flags, "--budget", "4s", "--apply", "all.zarr", "--output", "result.json").stdout
     assert json.loads((tmp_path / "result.json").read_text())["data"]["shape"] == [60, 40, 48] and "promised" in said
+    assert "NaN" not in said
     assert_holds(tmp_path / "all.zarr", whole)
     assert xr.open_zarr(tmp_path / "all.zarr").snow.encoding["chunks"][0] > 20
 

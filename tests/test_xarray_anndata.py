@@ -107,6 +107,14 @@ def test_input_and_its_copies_are_timed_decoded_and_checked_undecoded(chunkbench
     assert all(tree(tmp_path)[path] == content for path, content in before.items())
 
 
+def test_on_a_link_input_opens_with_as_many_requests_as_its_copy(chunkbench, tmp_path):
+    field(tmp_path / "a.zarr", zarr_format=3)
+    flags = ["a.zarr", "--reader", "xarray", "--count-requests", "--workloads", "window:time=-1:1"]
+    results = [chunkbench.measure(*flags, *more) for more in (["--in-place"], ["--chunks", "1x10x12"])]
+    own, copy = (result["cases"][0]["samples"][0] for result in results)
+    assert (own["open_requests"], own["requests"]) == (copy["open_requests"], 24)
+
+
 def test_xarray_says_why_it_cannot_open_an_array_without_axis_names(chunkbench, tmp_path):
     zarr.open_group(tmp_path / "x.zarr", mode="w").create_array("X", data=np.ones((4, 4)))
     assert "names for the axes" in chunkbench("run", "x.zarr", "--in-place", "--reader", "xarray", code=2).stderr

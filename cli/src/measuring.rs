@@ -1,5 +1,7 @@
 //! What `run` and `tune` share: progress, saving as the rounds go by, and the ranking at the end.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -23,22 +25,26 @@ const SCREEN: usize = 30;
 const LEAST_ANSWER: usize = 20;
 
 /// Draws only when it is told something, so that no thread of its own disturbs a sample.
-pub(crate) struct Progress(ProgressBar);
+pub(crate) struct Progress {
+    bar: ProgressBar,
+    /// `tune` has the same to say for each of its arrays.
+    noticed: RefCell<HashSet<String>>,
+}
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.0.finish_and_clear();
+        self.bar.finish_and_clear();
     }
 }
 
 impl Progress {
     pub(crate) fn new() -> Self {
-        Self(terminal::progress_bar(Some(BAR_STEPS)))
+        Self { bar: terminal::progress_bar(Some(BAR_STEPS)), noticed: RefCell::default() }
     }
 
     fn show(&self, template: &str, message: &str) {
-        terminal::set_template(&self.0, template);
-        self.0.set_message(printable(message));
+        terminal::set_template(&self.bar, template);
+        self.bar.set_message(printable(message));
     }
 
     pub(crate) fn follow(&self, event: Event) {
@@ -46,16 +52,18 @@ impl Progress {
             Event::Preparing(doing) => {
                 self.show("{wide_msg}", doing);
                 // A long step may follow a short one sooner than the bar would draw again.
-                self.0.force_draw();
+                self.bar.force_draw();
             }
             Event::Measuring { doing, done_s, left_s, .. } => {
-                self.0.set_position((done_s / (done_s + left_s) * BAR_STEPS as f64) as u64);
+                self.bar.set_position((done_s / (done_s + left_s) * BAR_STEPS as f64) as u64);
                 let left = Duration::try_from_secs_f64(left_s).ok().filter(|_| done_s > 0.0);
                 let left = left.map(|left| format!(", about {} left", HumanDuration(left))).unwrap_or_default();
                 self.show("[{bar:20}] {wide_msg}", &format!("{doing}{left}"));
             }
-            Event::Notice(text) => self.0.suspend(|| terminal::note(text)),
-            Event::Warning(text) => self.0.suspend(|| terminal::warning(text)),
+            Event::Notice(text) if self.noticed.borrow_mut().insert(text.to_owned()) => {
+                self.bar.suspend(|| terminal::note(text))
+            }
+            Event::Warning(text) => self.bar.suspend(|| terminal::warning(text)),
             _ => {}
         }
     }

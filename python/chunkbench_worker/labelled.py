@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import posixpath
 from contextlib import ExitStack
 from typing import Any, Callable, TypeVar
@@ -18,21 +19,32 @@ from .protocol import Digests, Job, Opened, Outcome, Settings, Skip, Trial
 # What netCDF puts before the name of a variable that is named like a dimension, and is not its coordinate.
 NOT_A_COORDINATE = "_nc4_non_coord_"
 CHUNKS: dict[str, Any] = {"default": {}, "auto": "auto"}
+# An older xarray always loads the coordinates.
+NO_INDEXES = dict.fromkeys({"create_default_indexes"} & inspect.signature(xr.open_dataset).parameters.keys(), False)
 
 T = TypeVar("T")
 
 
-class OurCopy(xr.backends.BackendEntrypoint):  # type: ignore[misc]
-    """Opens a scratch copy with what INPUT has and a copy lacks, and makes reads cost more: indexes, and decoding."""
+class OneVariable(xr.backends.BackendEntrypoint):  # type: ignore[misc]
+    """Opens a dataset or a scratch copy so that both cost the same.
+
+    A copy gets what INPUT has and makes reads slower: indexes, and decoding. A dataset on a server does not fetch its
+    coordinates, which a copy lacks and no layout of the variable changes.
+    """
 
     def open_dataset(self, source: Any, *, drop_variables: Any = None, trial: Any = None, options: Any = None) -> Any:
-        stored = xr.open_dataset(source, decode_cf=False, chunks=None, cache=False, **options)
-        for variable in stored.variables.values():
+        stored = xr.open_dataset(source, decode_cf=False, chunks=None, cache=False, **NO_INDEXES, **options)
+        own = stored.drop_vars(stored.variables.keys() - {_name(trial)})
+        for variable in own.variables.values() if trial.ours else ():
             variable.attrs = {name: _as_stored(name, value, trial) for name, value in trial.decoding.items()}
-        indexed = stored.assign_coords({axis: pd.RangeIndex(length) for axis, length in stored.sizes.items()})
-        decoded = xr.decode_cf(indexed)
+        indexes = {axis: pd.RangeIndex(length) for axis, length in own.sizes.items() if axis not in own.variables}
+        decoded = xr.decode_cf(own.assign_coords(indexes))
         decoded.set_close(stored.close)
         return decoded
+
+
+def _name(trial: Trial) -> str:
+    return posixpath.basename(str(trial.array)).removeprefix(NOT_A_COORDINATE)
 
 
 def _as_stored(name: str, value: float, trial: Trial) -> Any:
@@ -55,16 +67,15 @@ def _source(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[Any
 def _open(trial: Trial, settings: Settings, resources: ExitStack, decode: bool) -> tuple[Any, dict[str, str]]:
     if isinstance(trial.array, bytes) or not trial.array:
         raise Skip("xarray reads only an array that has a name in a group", "leave out --in-place")
-    group, name = posixpath.split(trial.array)
-    name = name.removeprefix(NOT_A_COORDINATE)
+    group, name = posixpath.dirname(trial.array), _name(trial)
     source, options, recorded = _source(trial, settings, resources)
     recorded["xarray_engine"] = options["engine"]
     if group:
         options["group"] = group
     if not decode:
         options["decode_cf"] = False
-    elif trial.ours:
-        options = {"engine": OurCopy, "trial": trial, "options": options}
+    elif trial.ours or trial.remote:
+        options = {"engine": OneVariable, "trial": trial, "options": options}
     try:
         dataset = resources.enter_context(xr.open_dataset(source, chunks=CHUNKS.get(trial.read_chunks), **options))
     except KeyError as error:

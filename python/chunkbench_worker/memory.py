@@ -7,6 +7,17 @@ import sys
 
 _earlier_peak = 0.0
 _was_reset = False
+# Just under the most that glibc learns to keep.
+_LARGE_BLOCK_BYTES = 31 << 20
+
+
+def settle_allocator() -> None:
+    """Frees one large block, as most programs soon do.
+
+    glibc then reuses buffers of up to that size, and before that maps them anew each time. Without this, a layout's time
+    would depend on what was read earlier, by up to a factor of three.
+    """
+    bytes(_LARGE_BLOCK_BYTES)
 
 
 def _status_mb(field: str) -> float | None:

@@ -208,6 +208,7 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     warnings.simplefilter("ignore")
+    memory.settle_allocator()
     worker = Worker()
     for line in requests:
         arguments = json.loads(line)

@@ -62,6 +62,11 @@ pub(super) fn read_text(gain: &Gain) -> String {
     if gain.words.is_empty() { gain.workload.clone() } else { format!("{} ({})", gain.words, gain.workload) }
 }
 
+/// The heading over the reads, whose times add up over the arrays that were timed.
+pub(super) fn each_read(arrays: usize) -> String {
+    if arrays > 1 { format!("each read, of {arrays} arrays in turn") } else { "each read".into() }
+}
+
 /// The time of one read before and after.
 pub(super) fn times_text(gain: &Gain) -> [String; 2] {
     let [old, new] = [gain.old_s, gain.new_s].map(|seconds| duration(seconds / gain.reads.max(1) as f64));
@@ -174,7 +179,7 @@ impl Findings {
             let dollars = [old, new].map(|dollars| format!("${}", factor(1e3 * dollars)));
             rows.push(row("1,000 runs of the workloads".into(), dollars, Some(format!("{}x", factor(old / new)))));
         }
-        table(["each read", "now", "then", "gain"], 4, &rows)
+        table([&each_read(self.measured.len()), "now", "then", "gain"], 4, &rows)
     }
 
     fn remarks(&self, gains: &[Gain]) -> Vec<String> {

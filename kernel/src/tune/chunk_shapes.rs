@@ -25,7 +25,7 @@ const PRICED_AT_ONCE: usize = 100;
 const CLIMBS: usize = 8;
 const CLIMBERS: usize = 4;
 /// How many of the best shapes go on: overall, of each size, and for each workload or the cost alone.
-const BEST: usize = 30;
+const BEST: usize = 60;
 const BEST_OF_EACH: usize = 2;
 /// An axis is searched for divisors up to this.
 const LARGEST_DIVISOR: u64 = 1 << 14;

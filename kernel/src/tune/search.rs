@@ -26,6 +26,10 @@ const LEAST_S: f64 = 1.2;
 /// How many are tried for the best, if the time allows: at least, however unpromising they look, and at most.
 const LEAST_TRIED: usize = 20;
 const MOST_TRIED: usize = 80;
+/// A candidate is tried if it is hoped to take at most this much of the best time: among the least, and after them. A
+/// corrected prediction is still off by about a fifth.
+const WORTH_A_FIRST_TRY: f64 = 2.7;
+const WORTH_A_TRY: f64 = 1.2;
 /// How many are tried past the time for that, as long as none within the limits has been timed.
 const MOST_TRIED_LATE: usize = 12;
 /// How many go on to the halving, and to the confirming rounds.
@@ -172,7 +176,7 @@ impl Search<'_> {
         loop {
             let has_none = self.standings().allowed().iter().all(|trial| trial.is_baseline);
             let must = has_none && self.trials.len() < if self.has_time(0.9) { MOST_TRIED_LATE } else { 2 };
-            let most = self.best_time() * if self.trials.len() < LEAST_TRIED { 2.7 } else { 1.05 };
+            let most = self.best_time() * if self.trials.len() < LEAST_TRIED { WORTH_A_FIRST_TRY } else { WORTH_A_TRY };
             let hoped = self.allowed_hopes().map(|hope| (hope.time() * (-CURIOSITY * hope.novelty).exp(), hope));
             let next =
                 (must || self.has_time(share)).then(|| least(hoped.filter(|(time, _)| must || *time < most))).flatten();

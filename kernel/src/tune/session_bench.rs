@@ -1,7 +1,9 @@
 //! The bench of a real search: a session, whose result gets a case for each trial and workload.
 
+use std::collections::HashMap;
+
 use chunkbench_model::grid::Selection;
-use chunkbench_model::record::{Basis, Phase};
+use chunkbench_model::record::{Basis, Case, Phase, Status};
 use chunkbench_model::shape::join;
 use chunkbench_report::rank::case_times;
 
@@ -32,12 +34,14 @@ pub(super) struct SessionBench<'s, 'a> {
     /// Whether a reader was stopped, which ends its process.
     must_restart: bool,
     last_trial: Option<usize>,
+    /// Each case as it was before it was given more to read. It stands if no time is left for a new sample.
+    earlier: HashMap<usize, Case>,
 }
 
 impl<'s, 'a> SessionBench<'s, 'a> {
     /// A second store holds the current layout.
     pub(super) fn new(problem: &'s Problem<'s>, session: &'s mut Session<'a>) -> Self {
-        Self { problem, session, entered: Vec::new(), must_restart: false, last_trial: None }
+        Self { problem, session, entered: Vec::new(), must_restart: false, last_trial: None, earlier: HashMap::new() }
     }
 
     /// Does a step of a case within a time limit.
@@ -66,7 +70,10 @@ impl<'s, 'a> SessionBench<'s, 'a> {
     pub(super) fn describe(&mut self, trials: &[Trial], recommended: Option<usize>) {
         for trial in trials {
             for (&(case, _), read) in self.entered[trial.place].cases.iter().zip(&self.problem.reads) {
-                let case = &mut self.session.record.run_mut().cases[case];
+                let (earlier, case) = (self.earlier.remove(&case), &mut self.session.record.run_mut().cases[case]);
+                if let Some(earlier) = earlier.filter(|_| case.samples.is_empty() && case.status == Status::Ok) {
+                    *case = earlier;
+                }
                 case.recommended = recommended == Some(trial.place);
                 case.selected_bytes = Some(self.problem.dtype.bytes(read.job.values()));
                 case.result_shape = join(&read.job.result_shape());
@@ -146,6 +153,8 @@ impl Bench for SessionBench<'_, '_> {
         }
         let large = session.plan.add_workload(name, *weight, Ok(parts.large.clone()))?;
         *smaller = parts.small.clone().map(|job| session.plan.add_workload(name, *weight, Ok(job))).transpose()?;
+        let so_far = &session.record.run().cases[*case];
+        self.earlier.extend((!so_far.samples.is_empty()).then(|| (*case, so_far.clone())));
         let scaled = !(parts.is_whole && entered.is_written_whole);
         session.replace_case(*case, PlannedCase { workload: large, scaled, ..session.plan.cases[*case].clone() });
         let (case, jobs) = (*case, smaller.iter().copied().chain([large]).collect());

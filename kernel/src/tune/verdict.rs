@@ -8,7 +8,7 @@ use chunkbench_model::workload::Workload;
 use chunkbench_report::rank::{case_time, group};
 use chunkbench_report::summary::factor;
 
-use super::advice::{gain_text, read_text, table, times_text};
+use super::advice::{each_read, gain_text, read_text, table, times_text};
 use super::bench::Bench;
 use super::dataset::{Portion, Survey};
 use super::model::{EFFORT, Model};
@@ -176,7 +176,8 @@ impl Kept<'_> {
         }
         for (timing, case) in timings.iter_mut().zip(cases).filter(|_| self.input.is_none()) {
             let seconds = self.baseline_of(case).and_then(|old| case_time(self.run, old));
-            timing.old = Figure { seconds: seconds.unwrap_or(f64::NAN), is_estimate: true, ..Figure::default() };
+            let seconds = seconds.ok_or_else(|| Error::invalid("the result has no time for the joined files"))?;
+            timing.old = Figure { seconds, is_estimate: true, ..Figure::default() };
         }
         Ok(timings)
     }
@@ -239,7 +240,7 @@ pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<(Vec
         ),
     }];
     lines.extend(table(
-        ["each read", "INPUT", "OUTPUT", "measured", "promised"],
+        [&each_read(arrays.len()), "INPUT", "OUTPUT", "measured", "promised"],
         5,
         &gains.iter().map(row).collect::<Vec<_>>(),
     ));
