@@ -129,21 +129,28 @@ def try_out(chunkbench: Chunkbench, name: str, budget: str, turns: int) -> None:
 
 
 def recording_cost(chunkbench: Chunkbench, reads: int, turns: int) -> None:
-    """The time of the whole `record` command, with its summary, over that of the program alone."""
+    """The time of the recorded program, and of the whole command with its summary, over that of the program alone."""
     folder, values = chunkbench.folder, np.random.default_rng(0).random((10_000, 100), "f4")
     with h5py.File(folder / "small.h5", "w") as file:
         file.create_dataset("table", data=values, chunks=(100, 100))
     forms = {"h5py": "h5py.File('small.h5')['table']", "netCDF4": "netCDF4.Dataset('small.h5')['table']"}
-    common.print_header(f"{reads:,} small reads in", "Alone", "Recorded", "Ratio")
+    common.print_header(f"{reads:,} small reads in", "Alone", "Recorded", "The whole command")
     for library, opened in forms.items():
         (folder / "program.py").write_text(SMALL_READS.format(library=library, opened=opened, reads=reads))
         command: list[object] = [sys.executable, "program.py"]
-        recorded = [chunkbench.binary.resolve(), "record", "--", *command]
-        sides = {"alone": running(folder, command, set()), "recorded": running(folder, recorded, set())}
-        alone, slowed = common.take_turns(sides, turns).values()
-        ratio = statistics.median(b / a for a, b in zip(alone, slowed))
-        times = (common.milliseconds(statistics.median(each)) for each in (alone, slowed))
-        common.print_row(library, *times, common.verdict(f"{ratio:.2f}x, at most 15% more", ratio <= MOST_SLOWED))
+        recorded: list[object] = [chunkbench.binary.resolve(), "record", "--", *command]
+        inner: list[float] = []
+
+        def record(recorded: list[object] = recorded, inner: list[float] = inner) -> float:
+            seconds = running(folder, recorded, set())()
+            with open(folder / "reads.jsonl") as recording:
+                inner.append(json.loads(recording.readline())["seconds"])
+            return seconds
+
+        alone, whole = common.take_turns({"alone": running(folder, command, set()), "whole": record}, turns).values()
+        ratios = (statistics.median(b / a for a, b in zip(alone, times)) for times in (inner, whole))
+        verdicts = (common.verdict(f"{ratio:.2f}x, at most 15% more", ratio <= MOST_SLOWED) for ratio in ratios)
+        common.print_row(library, common.milliseconds(statistics.median(alone)), *verdicts)
 
 
 def main() -> None:

@@ -2,7 +2,10 @@
 
 import csv
 from importlib.metadata import version
+from types import SimpleNamespace
 
+import dask.array
+import numpy as np
 import psutil
 import zarr
 from python_support import (
@@ -133,3 +136,17 @@ def test_a_cluster_that_cannot_reach_the_store_is_refused_first(chunkbench, buck
 def test_a_wrong_scheduler_address_is_bad_input(chunkbench):
     stderr = chunkbench("run", "--shape", "20x10", *DASK, "--scheduler", "nonsense://127.0.0.1:1", code=2).stderr
     assert "cannot connect to the Dask scheduler" in stderr
+
+
+def test_the_start_of_a_scan_has_the_tasks_of_a_smaller_array():
+    from chunkbench_worker.graphs import Graphs
+    from chunkbench_worker.protocol import Job
+
+    values = np.arange(40 * 6, dtype="f8").reshape(40, 6)
+    whole, small = (dask.array.from_array(each, (4, 3), inline_array=True) + 0 for each in (values, values[:12]))
+    trial = SimpleNamespace(shape=[40, 6], dtype="float64", encoding="dense")
+    job = Job("sum", [(range(12), range(6))], batch=False, starts_a_scan=True)
+    part = Graphs(whole, trial, whole.__getitem__, None)._build(job, job.steps[0])
+    np.testing.assert_array_equal(part.compute(), values[:12].sum(0))
+    assert not any(name.startswith("getitem") for name in part.dask.layers)
+    assert len(dask.optimize(part)[0].dask) == len(dask.optimize(small.sum(0))[0].dask)

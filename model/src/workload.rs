@@ -151,9 +151,17 @@ pub struct Job {
     pub steps: Vec<Selection>,
     /// Whether each selection is one batch, which fetches each chunk once whatever the read chunks.
     pub batch: bool,
+    /// Whether its selection is the start of a read of the whole array. It is then read as a smaller array would be.
+    pub starts_a_scan: bool,
 }
 
 impl Job {
+    /// The same computation on other selections.
+    #[must_use]
+    pub fn with_steps(&self, steps: Vec<Selection>) -> Self {
+        Self { op: self.op.clone(), steps, batch: self.batch, starts_a_scan: false }
+    }
+
     /// The shape of the result. It has no axes where the result is one sum.
     pub fn result_shape(&self) -> Dims {
         let without = |axis| {
@@ -316,7 +324,7 @@ impl Workload {
             Self::Trace(file) => (Op::Total, trace(&read(file)?, shape).map_err(|e| e.within(file))?),
             Self::Call(file, function) => (Op::Call { file: file.clone(), function: function.clone() }, Vec::new()),
         };
-        let job = Job { op, steps, batch: matches!(self, Self::Take(..)) };
+        let job = Job { op, steps, batch: matches!(self, Self::Take(..)), starts_a_scan: false };
         if job.op == Op::Total && job.values() == 0 {
             return Err(Error::invalid(format!("{self} selects no value of the {} array", join(shape)))
                 .with_fix("choose a selection that lies inside the array"));

@@ -136,7 +136,7 @@ class BlockReader:
         lengths = [len(pick) for pick in step]
         if job.op != "total":
             return False
-        if not job.batch and (self.trial.block_given or lengths == self.trial.shape):
+        if not job.batch and (self.trial.block_given or job.starts_a_scan or lengths == self.trial.shape):
             return False
         if self.trial.encoding == "dense":
             return bool(math.prod(lengths) * self.dtype.itemsize <= ONE_READ_BYTES)

@@ -12,6 +12,7 @@ from typing import Any, Callable
 import dask.array as da
 import numpy as np
 from dask.core import flatten
+from tlz import identity
 
 from . import stores, sums, tasks
 from .blocks import ONE_READ_BYTES, as_index, check_shape, split
@@ -40,8 +41,18 @@ class Graphs:
 
         return Digests([of_step(step) if all(map(len, step)) else 0 for step in job.steps])
 
+    def _as_smaller_array(self, x: Any) -> Any:
+        """The first blocks of the array without the tasks that select them, which a scan of all of it does not have."""
+        if any(own != whole[: len(own)] for own, whole in zip(x.chunks, self.array.chunks)):
+            return x
+        first = da.Array(self.array.dask, self.array.name, x.chunks, meta=self.array._meta)
+        # Under the array's own name, the scheduler would take its tasks for those of another size.
+        return first.map_blocks(identity, name=f"start-{x.name}", meta=self.array._meta)
+
     def _build(self, job: Job, step: tuple[Any, ...]) -> Any:
         x = self.select(tuple(map(as_index, step)))
+        if job.starts_a_scan:
+            x = self._as_smaller_array(x)
         if job.op == "total":
             if self.sparse:
                 return self._per_block(tasks.block_total, x, range(x.ndim)).sum()
@@ -164,7 +175,8 @@ class OnThreads(Graphs):
         started = time.perf_counter()
         for step in job.steps:
             lengths = list(map(len, step))
-            is_loaded = lengths != list(self.array.shape) and math.prod(lengths) * self.array.itemsize <= ONE_READ_BYTES
+            is_scan = job.starts_a_scan or lengths == list(self.array.shape)
+            is_loaded = not is_scan and math.prod(lengths) * self.array.itemsize <= ONE_READ_BYTES
             if not all(lengths):
                 results.append(np.zeros(()))
             elif job.op == "total" and is_loaded:

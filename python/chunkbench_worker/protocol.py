@@ -90,6 +90,7 @@ class Job:
     op: str
     steps: list[tuple[Any, ...]]
     batch: bool
+    starts_a_scan: bool = False
     axis: int = 0
     vars: int = 0
     target_sum: float = 0.0

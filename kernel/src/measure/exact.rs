@@ -61,7 +61,7 @@ impl Truth<'_> {
         let (mut part, count) = (selection.positions(), selection.0[axis].count());
         for half in [0..count / 2, count / 2..count] {
             part[axis] = half;
-            let mut job = Job { op: job.op.clone(), steps: vec![part_of(selection, &part)], batch: job.batch };
+            let mut job = job.with_steps(vec![part_of(selection, &part)]);
             let right = of_selections(self.source, &job.steps, self.workspace)?.digests[0];
             let right = right.in_layout(self.sparse_layout);
             if let Some(&found) = reader(&job)?.first().filter(|&&found| found != right) {

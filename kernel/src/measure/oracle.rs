@@ -130,7 +130,7 @@ impl<'a> Tally<'a> {
         let mut part: Region = positions.iter().map(|&position| position..position + 1).collect();
         let end = (positions[last] + SPOT_VALUES).min(step.0[last].count());
         part[last] = end.saturating_sub(SPOT_VALUES)..end;
-        Some(Job { op: Op::Total, steps: vec![part_of(step, &part)], batch: true })
+        Some(Job { op: Op::Total, steps: vec![part_of(step, &part)], batch: true, starts_a_scan: false })
     }
 
     fn finish(mut self, source: &Source, workspace: &Workspace) -> Result<Expected> {
@@ -164,7 +164,7 @@ pub(super) fn part_of(selection: &Selection, part: &Region) -> Selection {
 
 /// The totals and digests of some selections.
 pub(super) fn of_selections(source: &Source, steps: &[Selection], workspace: &Workspace) -> Result<Expected> {
-    let job = Job { op: Op::Total, steps: steps.to_vec(), batch: false };
+    let job = Job { op: Op::Total, steps: steps.to_vec(), batch: false, starts_a_scan: false };
     let mut tallies = [Tally::new(&job, source.dtype())];
     walk(source, &[steps], &mut tallies, workspace)?;
     let [tally] = tallies;

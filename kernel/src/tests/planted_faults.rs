@@ -140,10 +140,13 @@ fn every_planted_fault_is_caught_and_right_values_pass() {
                 source = Source::stored(array, None, workspace.fetcher(&*location.store)).unwrap();
             }
             let job = match one_of(random, &[Op::Total, Op::Sum { axis: 0 }, Op::Mean]) {
-                Op::Total => {
-                    Job { op: Op::Total, steps: [0; 6].map(|_| selection(random, &SHAPE)).into(), batch: true }
-                }
-                op => Job { op, steps: vec![Selection::all(&SHAPE)], batch: false },
+                Op::Total => Job {
+                    op: Op::Total,
+                    steps: [0; 6].map(|_| selection(random, &SHAPE)).into(),
+                    batch: true,
+                    starts_a_scan: false,
+                },
+                op => Job { op, steps: vec![Selection::all(&SHAPE)], batch: false, starts_a_scan: false },
             };
             let [before, after] = [&right, &returned].map(|matrix| matrix.selected(&job, encoding != Encoding::Dense));
             let outcome = check(&source, &returned, encoding, &job, random);
@@ -157,7 +160,7 @@ fn every_planted_fault_is_caught_and_right_values_pass() {
 #[test]
 fn the_error_names_the_place_and_both_values() {
     let random = &mut Random::new(0, "place");
-    let job = Job { op: Op::Sum { axis: 1 }, steps: vec![Selection::all(&SHAPE)], batch: false };
+    let job = Job { op: Op::Sum { axis: 1 }, steps: vec![Selection::all(&SHAPE)], batch: false, starts_a_scan: false };
     let changes = [
         (Dtype::I64, (1 << 53) + 1, 1 << 53, "9007199254740992 instead of 9007199254740993"),
         (Dtype::I16, 0xFFFF, 0, "0 instead of -1"),

@@ -82,13 +82,13 @@ fn jobs(random: &mut Random, shape: &[u64]) -> Vec<Job> {
     let corner = vec![Selection::from(&whole(&within(random, shape))[..])];
     let axis = random.below(shape.len() as u64) as usize;
     let mut jobs = vec![
-        Job { op: Op::Total, steps, batch: random.below(2) == 0 },
-        Job { op: Op::Sum { axis }, steps: vec![Selection::all(shape)], batch: false },
-        Job { op: Op::Mean, steps: corner.clone(), batch: false },
+        Job { op: Op::Total, steps, batch: random.below(2) == 0, starts_a_scan: false },
+        Job { op: Op::Sum { axis }, steps: vec![Selection::all(shape)], batch: false, starts_a_scan: false },
+        Job { op: Op::Mean, steps: corner.clone(), batch: false, starts_a_scan: false },
     ];
     if shape.len() == 2 {
         let op = Op::Normalize { vars: 1 + random.below(corner[0].0[1].count()), target_sum: 100.0, scanpy: false };
-        jobs.push(Job { op, steps: corner, batch: false });
+        jobs.push(Job { op, steps: corner, batch: false, starts_a_scan: false });
     }
     jobs
 }

@@ -73,7 +73,7 @@ fn start_of(job: &Job) -> (Job, f64) {
     let steps: Vec<Selection> = first.iter().map(|step| Selection(step.0.iter().map(shorten).collect())).collect();
     let values = |steps: &[Selection]| steps.iter().map(|step| volume(&step.shape()) as f64).sum::<f64>().max(1.0);
     let times = job.steps.len() as f64 / first.len() as f64 * values(first) / values(&steps);
-    (Job { op: job.op.clone(), steps, batch: job.batch }, times)
+    (job.with_steps(steps), times)
 }
 
 pub(super) struct Model<'a> {

@@ -160,7 +160,8 @@ impl Cutter<'_> {
             let count = pick.cells(0..pick.count(), size).nth(kept(size).max(1) - 1).map_or(1, |cell| cell.end);
             *pick = head(pick, count);
         }
-        Job { op: job.op.clone(), steps, batch: job.batch }
+        let starts_a_scan = job.starts_a_scan || job.steps == [Selection::all(&self.problem.shape)];
+        Job { starts_a_scan, ..job.with_steps(steps) }
     }
 }
 

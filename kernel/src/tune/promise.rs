@@ -10,7 +10,7 @@ use super::trial::{Figure, Trial};
 
 /// How far a gain differs from one run to the next, as a logarithm, whatever the number of samples:
 /// another process, another copy of the file, and a machine whose speed drifts.
-const BETWEEN_RUNS: f64 = 0.19;
+const BETWEEN_RUNS: f64 = 0.17;
 
 /// One workload on one array, before and after.
 #[derive(Clone, Debug)]

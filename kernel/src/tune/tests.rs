@@ -189,6 +189,14 @@ fn a_fixed_time_for_each_sample_is_not_multiplied_with_the_work() {
 }
 
 #[test]
+fn a_fixed_time_for_each_sample_does_not_keep_the_baseline_from_being_timed_whole() {
+    let reader: Reader = |_, layout, job| 0.3 + 0.02 * chunks(layout, &job.steps);
+    let outcome = tuned("shape 4096x4096; chunks 2048x2048; max-size 1GB; workloads read_all", 20.0, reader);
+    assert!(!outcome.promised.estimate, "{:?}", outcome.found.estimates);
+    outcome.keeps_its_promise(20.0);
+}
+
+#[test]
 fn a_reader_that_decodes_a_chunk_again_for_each_block_gets_no_false_gain() {
     let reader: Reader = |problem, layout, job| {
         let blocks = job.steps[0].0[0].count().div_ceil(1000) as f64;

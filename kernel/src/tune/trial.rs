@@ -305,7 +305,9 @@ impl Trial {
 
     fn get_ready(&mut self, bench: &mut dyn Bench, workload: usize, parts: Parts, allowance: Allowance) -> Result<()> {
         let (start, reading) = (bench.now(), &mut self.readings[workload]);
-        let grown = reading.parts.take().map_or(0.0, |old| parts.shares[1] / old.shares[1]);
+        // Only a sample's reading grows with its parts. Opening and checking it do not.
+        let added = reading.parts.take().map(|old| parts.shares.iter().sum::<f64>() - old.shares.iter().sum::<f64>());
+        let added_s = added.zip(reading.figure.as_ref()).map_or(0.0, |(share, figure)| share.max(0.0) * figure.seconds);
         let check = |bench: &mut dyn Bench| {
             if parts.are_only_timed {
                 Ok(Ended::Done(()))
@@ -316,7 +318,7 @@ impl Trial {
         match bench.warm_up(self.place, workload, &parts, allowance.read_within_s)? {
             Ended::Done(()) => match check(bench)? {
                 Ended::Done(()) => {
-                    (reading.ready_s, reading.sample_s) = (bench.now() - start, reading.sample_s * grown);
+                    (reading.ready_s, reading.sample_s) = (bench.now() - start, reading.sample_s + added_s);
                     (reading.parts, reading.parts_s) = (Some(parts), Vec::new());
                 }
                 Ended::Over => {}

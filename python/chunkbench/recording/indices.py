@@ -36,6 +36,8 @@ def _saved(part: Any) -> Any:
 
 def outer(index: Any) -> list[Any]:
     """The one read of an index whose lists each pick along their own axis."""
+    if UNCHANGING.issuperset(map(type, index if type(index) is tuple else (index,))):
+        return [index]
     return [tuple(map(_saved, parts(index)))]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Callable
 
 from . import indices, log, places
@@ -20,9 +21,11 @@ _reading: set[int] = set()
 lazy_sources: dict[str, int] = {}
 lazy_chunks: dict[str, str] = {}
 
+_source = lru_cache(maxsize=1024)(log.source)
+
 
 def _note(library: str, place: Place, asked: list[Any], start: int, end: int) -> None:
-    source, each = log.source(*place, library), (end - start) // len(asked)
+    source, each = _source(*place[:2], tuple(place[2]), library), (end - start) // len(asked)
     for number, index in enumerate(asked):
         log.reads.extend((source, index, start + number * each, start + (number + 1) * each))
     if end > log.due:
@@ -159,8 +162,15 @@ def patch_zarr(zarr: Any) -> None:
 
 
 def patch_netcdf4(netcdf: Any) -> None:
-    replace_method(netcdf.Variable, "__getitem__", _read("netCDF4", places.of_variable, _outer))
-    replace_method(netcdf.Dataset, "__init__", _open())
+    # Finding a variable's place takes a third as long as a small read. Its numbers hold until another file is opened.
+    known: dict[tuple[int, int], Place] = {}
+
+    def place(variable: Any) -> Place:
+        numbers = variable._grpid, variable._varid
+        return known.get(numbers) or known.setdefault(numbers, places.of_variable(variable))
+
+    replace_method(netcdf.Variable, "__getitem__", _read("netCDF4", place, _outer))
+    replace_method(netcdf.Dataset, "__init__", _open(lambda *_, **__: known.clear()))
 
 
 def patch_xarray(xarray: Any) -> None:
