@@ -217,3 +217,10 @@ def test_clean_refuses_what_is_no_store(chunkbench):
     (chunkbench.folder / "file").write_text("data")
     assert "not a folder" in chunkbench("clean", "file", code=2).stderr
     assert "not a kind of store" in chunkbench("clean", "nonsense://127.0.0.1:1/bucket", code=2).stderr
+
+
+def test_tune_lets_h5py_read_ahead_in_a_bucket_where_the_file_is_quick_to_write(chunkbench, bucket):
+    flags = ["--shape", "3000x1000", "--format", "hdf5", "--chunks", "50x1000", "--codec", "none", "--reader", "h5py"]
+    flags += ["--workloads", "window:1x-1:2", "--store", f"{bucket.url}/scratch", "--budget", "6s"]
+    timed = [case for case in chunkbench.measure(*flags, verb="tune", env=bucket.env)["cases"] if case["samples"]]
+    assert {(case["basis"], case["versions"]["fsspec_cache"] == "none") for case in timed} == {("measured", False)}

@@ -9,7 +9,7 @@ use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 use super::limits::Limits;
 use super::model::{EFFORT, Model, Predicted, footprint};
 use super::problem::{Candidate, Problem};
-use super::space::{MAX_SHARD_CHUNKS, codecs, encodings, writers_default};
+use super::space::{MAX_SHARD_CHUNKS, WHOLE_BYTES_PER_SECOND, codecs, encodings, writers_default};
 use super::{chunk_shapes, emit};
 use crate::plan::clip;
 use crate::read::array::MAX_LENGTH;
@@ -22,7 +22,6 @@ const PRICED_AT_ONCE: usize = 64;
 const PRICING_SHARE: f64 = 0.1;
 /// A page that holds a small file's metadata, and one for a large file's.
 const PAGES: [u64; 2] = [128 * KIB, 2 * MIB];
-const PAGED_BYTES_PER_SECOND: f64 = 4.0 * MIB as f64;
 /// The usual size of a shard, and of a large read block. A shard is larger only if the limit on objects needs it.
 const SHARD_BYTES: u64 = 64 * MIB;
 const MAX_SHARD_BYTES: u64 = 5 * GIB;
@@ -120,7 +119,7 @@ fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
     if pages.is_empty() {
         pages.push(problem.array.input.as_ref().and_then(|current| current.original.layout.hdf5_page));
         // A paged file can only be timed whole.
-        let is_quick = problem.bytes(encoding) as f64 <= PAGED_BYTES_PER_SECOND * problem.budget_s;
+        let is_quick = problem.bytes(encoding) as f64 <= WHOLE_BYTES_PER_SECOND * problem.budget_s;
         let others = PAGES.map(Some).into_iter().filter(|page| *page != pages[0]);
         pages.extend(others.filter(|_| problem.is_remote() && is_quick).collect::<Vec<_>>());
     }

@@ -121,6 +121,11 @@ impl Problem<'_> {
         format == FormatName::Hdf5 && self.reader(format).is_python() && through_fsspec && !python.no_read_ahead
     }
 
+    /// Only a folder can hold the gaps that keep such a reader from fetching a partly written file in one block.
+    pub(super) fn must_be_written_whole(&self, format: FormatName) -> bool {
+        self.reads_ahead(format) && self.spec.stores.stores.iter().any(|store| store.path().is_none())
+    }
+
     /// The library that was asked for, or the one that fits INPUT.
     pub(super) fn emit_target(&self, format: FormatName) -> Emit {
         let (array, spec) = (self.array, self.spec);

@@ -11,6 +11,7 @@ use super::dataset::{Member, Portion, Survey};
 use super::model::READ_AHEAD_BYTES;
 use super::problem::{Candidate, Problem, Read};
 use super::space;
+use super::space::WHOLE_BYTES_PER_SECOND;
 use super::{emit, program, purpose};
 use crate::host::page_cache::Cache;
 use crate::measure::{Event, RunStore, Session, files_of};
@@ -225,10 +226,10 @@ impl Turn<'_> {
         let is_matrix = array.whole.len() == 2 && array.data.shape().iter().all(|&length| length <= MAX_LENGTH);
         let stored_values =
             if (any_sparse || is_sparse) && is_matrix { array.count_stored(self.dry, &workspace)? } else { 0 };
-        // Only a folder can hold the gaps that keep a reader from fetching a partly written file in one block.
+        // Elsewhere than in a folder, a reader may read ahead only if each file is quick to write whole.
         let in_folder = spec.stores.stores.iter().all(|store| store.path().is_some());
         spec.reading.python.no_read_ahead =
-            !in_folder && array.bytes(false) as f64 > MIB as f64 * self.budget_s.max(8.0);
+            !in_folder && array.bytes(false) as f64 > WHOLE_BYTES_PER_SECOND * super::budget_s(&spec).max(2.0);
         Ok(Opened { spec, array, workspace, taken_for, stored_values, growth, held_bytes })
     }
 

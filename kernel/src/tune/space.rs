@@ -13,6 +13,8 @@ use crate::{Result, codec, format};
 
 /// The most chunks in a shard.
 pub(super) const MAX_SHARD_CHUNKS: u64 = 1 << 18;
+/// For each second of the budget, the size up to which every candidate can be written whole.
+pub(super) const WHOLE_BYTES_PER_SECOND: f64 = (4 << 20) as f64;
 
 /// Whether the array is sparse, and no flag says which encoding it gets.
 pub(super) fn is_encoding_open(spec: &Spec, array: &SourceArray) -> bool {

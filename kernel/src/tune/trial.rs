@@ -231,6 +231,7 @@ impl Trial {
         // The chunks of a paged file lie side by side, however many are left out.
         let whole = self.is_written_whole()
             || is_small
+            || (problem.must_be_written_whole(layout.format) && all_bytes <= most_bytes)
             || all_bytes <= if layout.hdf5_page.is_some() { most_bytes.min(4.0 * bytes) } else { bytes };
 
         let needs: Vec<f64> =

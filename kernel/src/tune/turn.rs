@@ -47,7 +47,8 @@ fn qualify(problem: &Problem, session: &mut Session, Searched { trials, .. }: &S
     if run.cases.iter().any(|case| case.versions.get("fsspec_cache").is_some_and(|cache| cache == "none")) {
         notes.push(
             "h5py was timed with fsspec's cache_type=\"none\", since reading ahead would flatter a partly written \
-             file on this store; `run` times it with fsspec's block cache"
+             file on this store. With fsspec's default cache, the times and the gain can be far from these: \
+             `run` measures that"
                 .into(),
         );
     }
