@@ -30,7 +30,7 @@ def write_users_files(folder):
     (folder / "analysis.py").write_text(ANALYSIS)
     (folder / "monthly").mkdir()
     for month in (1, 2):
-        dataset = fields().assign_coords(time=24 * month + np.arange(24))
+        dataset = fields((24, 80, 96)).assign_coords(time=24 * month + np.arange(24))
         write_maps(folder / f"monthly/0{month}.nc", dataset, unlimited_dims=["time"])
     image, levels = zarr.open_group(folder / "image.ome.zarr", mode="w", zarr_format=2), []
     for level in (0, 1):

@@ -76,7 +76,7 @@ def test_a_chunk_that_claims_more_than_memory_is_refused(chunkbench, site):
         return Answer(200, answer.body, length=1 << 60) if asked.path.endswith("/0.0") else answer
 
     site.answer = boast
-    assert "more than memory" in chunkbench("run", f"{site.url}/v2.zarr", *IN_PLACE, code=2).stderr
+    assert "1.00 EiB" in chunkbench("run", f"{site.url}/v2.zarr", *IN_PLACE, code=2).stderr
 
 
 def test_a_server_that_ignores_ranges_serves_only_whole_chunks(chunkbench, site):

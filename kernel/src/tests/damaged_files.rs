@@ -110,7 +110,8 @@ fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Answer> {
     let (stored_array, _) = input.choose(None)?;
     input.axes(&stored_array.path);
     let corner: Dims = stored_array.shape.iter().map(|&length| length.min(24)).collect();
-    let job = Job { op: Op::Total, steps: vec![Selection::from(&whole(&corner)[..])], batch: true };
+    let job =
+        Job { op: Op::Total, steps: vec![Selection::from(&whole(&corner)[..])], batch: true, starts_a_scan: false };
     let (array, fetcher) = (stored_array.open(&location, Engine::Native)?, workspace.fetcher(&*input.store));
     let sums = compute::run(&array, &job, &corner, &fetcher)?;
     Ok((sums[0], compute::digests(&array, &job, &corner, &fetcher)?[0]))

@@ -55,6 +55,9 @@ pub(super) fn name(candidate: &Candidate) -> String {
 /// The fastest layout that each set of catches held back, unless one with fewer is nearly as fast.
 fn held_back(standings: &Standings, best: &Trial) -> Vec<String> {
     let (problem, mut shown) = (standings.problem, Vec::<(&Trial, Vec<Catch>)>::new());
+    // The machine's speed drifts between screening and confirming, so it must also beat the allowed ones that were only screened.
+    let best_s =
+        standings.allowed().into_iter().map(|trial| standings.time(trial)).fold(standings.time(best), f64::min);
     let mut ranked = standings.ranked();
     ranked.sort_by_key(|trial| standings.catches(trial).len());
     for trial in ranked.into_iter().filter(|trial| !trial.is_baseline && trial.place != best.place) {
@@ -63,7 +66,7 @@ fn held_back(standings: &Standings, best: &Trial) -> Vec<String> {
         let is_covered = |(other, own): &(&Trial, Vec<Catch>)| {
             own.iter().all(|catch| catches.contains(catch)) && standings.time(other) < time * MUCH
         };
-        let is_faster = time * if breaks { WORTH_SHOWING } else { MUCH } < standings.time(best);
+        let is_faster = time * if breaks { WORTH_SHOWING } else { MUCH } < best_s;
         if !catches.is_empty() && is_faster && !shown.iter().any(is_covered) {
             shown.push((trial, catches));
         }
@@ -71,7 +74,7 @@ fn held_back(standings: &Standings, best: &Trial) -> Vec<String> {
     let sentence = |(trial, catches): (&Trial, Vec<Catch>)| {
         let (whats, flags): (Vec<String>, Vec<String>) =
             catches.iter().map(|catch| catch.describe(problem, &trial.candidate.layout, &trial.footprint)).unzip();
-        let (name, faster) = (name(&trial.candidate), factor(standings.time(best) / standings.time(trial)));
+        let (name, faster) = (name(&trial.candidate), factor(best_s / standings.time(trial)));
         format!(
             "{name} would be {faster}x faster still, but it {}. To allow it, add {}.",
             listed(whats, 5),
