@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import zarr
-from apply_support import fields, write_maps
+from apply_support import fields
 from conftest import BINARY, ROOT
 from python_support import loopback_only  # noqa: F401
 
@@ -31,7 +31,7 @@ def write_users_files(folder):
     (folder / "monthly").mkdir()
     for month in (1, 2):
         dataset = fields((24, 80, 96)).assign_coords(time=24 * month + np.arange(24))
-        write_maps(folder / f"monthly/0{month}.nc", dataset, unlimited_dims=["time"])
+        dataset.to_netcdf(folder / f"monthly/0{month}.nc", unlimited_dims=["time"])
     image, levels = zarr.open_group(folder / "image.ome.zarr", mode="w", zarr_format=2), []
     for level in (0, 1):
         values = np.random.default_rng(0).poisson(9, (8, 512 >> level, 512 >> level)).astype("u1")

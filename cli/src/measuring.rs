@@ -61,7 +61,7 @@ impl Progress {
                 self.show("[{bar:20}] {wide_msg}", &format!("{doing}{left}"));
             }
             Event::Notice(text) if self.noticed.borrow_mut().insert(text.to_owned()) => {
-                self.bar.suspend(|| terminal::note(text))
+                self.bar.suspend(|| terminal::note(text));
             }
             Event::Warning(text) => self.bar.suspend(|| terminal::warning(text)),
             _ => {}

@@ -61,9 +61,10 @@ fn a_kept_layout_can_be_the_input_of_the_next_run() {
 #[test]
 fn a_saved_result_reports_the_ranking_that_the_run_printed() {
     let folder = tempdir().unwrap();
-    let (printed, _) = chunkbench(folder.path(), "run --shape 40x30 --store memory --repeats 6 --output r.json", 0);
+    let (printed, _) =
+        chunkbench(folder.path(), "run --shape 40x30 --store memory --repeats 6 --all --output r.json", 0);
     assert!(printed.contains("tier"));
-    assert_eq!(chunkbench(folder.path(), "report r.json", 0).0, printed);
+    assert_eq!(chunkbench(folder.path(), "report r.json --all", 0).0, printed);
 }
 
 #[test]
