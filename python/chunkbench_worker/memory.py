@@ -15,7 +15,7 @@ def settle_allocator() -> None:
     """Frees one large block, as most programs soon do.
 
     glibc then reuses buffers of up to that size, and before that maps them anew each time. Without this, a layout's time
-    would depend on what was read earlier, by up to a factor of three.
+    would depend on what was read earlier, by a factor of two in one measurement.
     """
     bytes(_LARGE_BLOCK_BYTES)
 
