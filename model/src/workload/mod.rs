@@ -1,7 +1,7 @@
 //! Workloads by name, and the job that each stands for on a given array.
 
-use std::fmt;
-use std::str::FromStr;
+mod job;
+mod spelling;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,34 +9,16 @@ use crate::grid::{Pick, Selection, grid_shape, whole};
 use crate::index::Index;
 use crate::named_shape::position;
 use crate::random::Random;
-use crate::shape::{Dims, Shape, join, volume};
-use crate::units::{count, squeeze};
+use crate::shape::{Dims, Shape, join};
+use crate::units::count;
 use crate::{Error, ErrorKind, Result};
+
+pub use job::{Job, Op};
 
 /// The most selections in one workload: windows, or lines of a trace.
 const MAX_STEPS: u64 = 1_000_000;
-/// The most indices in one `take`.
-const MAX_TAKE: u64 = 10_000_000;
 /// The boxes of a `window` that gives no number.
 pub const DEFAULT_WINDOWS: u64 = 64;
-
-const NAMES: [&str; 15] = [
-    "sum_axis0",
-    "sum_axis1",
-    "subset_mean",
-    "normalize_log1p_slice",
-    "scanpy_normalize_log1p",
-    "read_all",
-    "slice",
-    "window",
-    "tile",
-    "sweep",
-    "take",
-    "trace",
-    "call",
-    "write_all",
-    "append",
-];
 
 /// A workload as the user names it.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,115 +78,7 @@ impl Default for Params {
     }
 }
 
-/// What is computed on the selected values. Every result is an array of float64 in C order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "op", rename_all = "snake_case")]
-pub enum Op {
-    /// One sum for each selection.
-    Total,
-    /// The sum of the one selection along an axis.
-    Sum {
-        /// The axis that is summed away.
-        axis: usize,
-    },
-    /// The mean of the one selection along axis 0.
-    Mean,
-    /// Each row of the one selection scaled, then `log1p`, then the mean of the first columns.
-    Normalize {
-        /// How many columns the result has.
-        vars: u64,
-        /// What each row is scaled to sum to.
-        target_sum: f64,
-        /// Whether a Dask reader calls Scanpy for it.
-        scanpy: bool,
-    },
-    /// The user's own Python function. Nothing checks its result.
-    Call {
-        /// The Python file.
-        file: String,
-        /// The function in it.
-        function: String,
-    },
-    /// Nothing: the one selection is written as a new array.
-    WriteAll,
-    /// Nothing: each selection is added to an array that ends just before it.
-    Append {
-        /// The axis that grows.
-        axis: usize,
-    },
-}
-
-impl Op {
-    /// Whether the selections are written, and not read.
-    pub fn writes(&self) -> bool {
-        matches!(self, Self::WriteAll | Self::Append { .. })
-    }
-}
-
-/// A workload on one array: the value that every reader runs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Job {
-    /// What is computed.
-    #[serde(flatten)]
-    pub op: Op,
-    /// What is read, one selection after another.
-    pub steps: Vec<Selection>,
-    /// Whether each selection is one batch, which fetches each chunk once whatever the read chunks.
-    pub batch: bool,
-    /// Whether its selection is the start of a read of the whole array. It is then read as a smaller array would be.
-    pub starts_a_scan: bool,
-}
-
-impl Job {
-    /// The same computation on other selections.
-    #[must_use]
-    pub fn with_steps(&self, steps: Vec<Selection>) -> Self {
-        Self { op: self.op.clone(), steps, batch: self.batch, starts_a_scan: false }
-    }
-
-    /// The shape of the result. It has no axes where the result is one sum.
-    pub fn result_shape(&self) -> Dims {
-        let without = |axis| {
-            let mut shape = self.steps[0].shape();
-            shape.remove(axis);
-            shape
-        };
-        match self.op {
-            Op::Sum { axis } => without(axis),
-            Op::Mean => without(0),
-            Op::Normalize { vars, .. } => Dims::from_elem(vars, 1),
-            Op::Total | Op::Call { .. } | Op::WriteAll | Op::Append { .. } => Dims::new(),
-        }
-    }
-
-    /// How many numbers a reader's answer holds.
-    pub fn answer_len(&self) -> u64 {
-        match self.op {
-            Op::Total => self.steps.len() as u64,
-            Op::Call { .. } | Op::WriteAll | Op::Append { .. } => 0,
-            _ => volume(&self.result_shape()),
-        }
-    }
-
-    /// How many values it selects.
-    pub fn values(&self) -> u64 {
-        self.steps.iter().fold(0, |total: u64, step| total.saturating_add(volume(&step.shape())))
-    }
-}
-
 impl Workload {
-    /// Parses `NAME` or `NAME@WEIGHT`.
-    pub fn parse_weighted(text: &str) -> Result<(Self, f64)> {
-        let weighted =
-            text.rsplit_once('@').and_then(|(name, weight)| Some((name, weight.trim().parse::<f64>().ok()?)));
-        match weighted {
-            Some((name, weight)) if weight > 0.0 && weight < 1e9 => Ok((name.parse()?, weight)),
-            Some(_) => Err(Error::invalid(format!("the weight in `{text}` is not a positive number"))
-                .with_fix("write it as sum_axis0@3")),
-            None => Ok((text.parse()?, 1.0)),
-        }
-    }
-
     /// Whether it writes, and does not read.
     pub fn writes(&self) -> bool {
         matches!(self, Self::WriteAll | Self::Append(..) | Self::AppendNamed(..))
@@ -364,111 +238,14 @@ fn trace(text: &str, shape: &[u64]) -> Result<Vec<Selection>> {
     lines().map(|(number, line)| select(line).map_err(|e| e.within(format!("line {}", number + 1)))).collect()
 }
 
-impl FromStr for Workload {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (name, rest) = text.split_once(':').map_or((text, None), |(name, rest)| (name, Some(rest.trim())));
-        let name = squeeze(name).replace('-', "_");
-        let usage =
-            |form: &str| Error::invalid(format!("`{text}` is not a workload")).with_fix(format!("write it as {form}"));
-        let number = |text: &str, most: u64| squeeze(text).parse().ok().filter(|n| (1..=most).contains(n));
-        let along_axis =
-            |numbered: fn(usize, u64) -> Self, named: fn(String, u64) -> Self, most: u64, example: &str| {
-                let parsed = rest.and_then(|rest| rest.split_once(':')).and_then(|(axis, n)| {
-                    match (axis.trim(), number(n, most)?) {
-                        (axis, n) if axis.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
-                            Some(named(axis.into(), n))
-                        }
-                        (axis, n) => Some(numbered(axis.parse::<u8>().ok()?.into(), n)),
-                    }
-                });
-                parsed.ok_or_else(|| {
-                    usage(&format!("{name}:AXIS:N, such as {name}:{example}, with N from 1 to {}", count(most)))
-                })
-            };
-        if let (Some(Ok(axis)), None) = (name.strip_prefix("sum_axis").map(str::parse::<u8>), rest) {
-            return Ok(Self::Sum(axis.into()));
-        }
-        match (name.as_str(), rest) {
-            ("subset_mean", None) => Ok(Self::SubsetMean),
-            ("normalize_log1p_slice", None) => Ok(Self::NormalizeSlice),
-            ("scanpy_normalize_log1p", None) => Ok(Self::Normalize),
-            ("read_all", None) => Ok(Self::ReadAll),
-            ("slice", Some(index)) => index.parse().map(Self::Slice),
-            ("slice", None) => Err(usage("slice:100:200,:")),
-            ("window" | "tile", _) => {
-                let boxes = if name == "tile" { Self::Tile } else { Self::Window };
-                let wrong = || usage(&format!("{name}:SHAPE or {name}:SHAPE:N, with N from 1 to {}", count(MAX_STEPS)));
-                let rest = rest.ok_or_else(wrong)?;
-                match rest.split_once(':') {
-                    Some((shape, n)) => Ok(boxes(shape.parse()?, Some(number(n, MAX_STEPS).ok_or_else(wrong)?))),
-                    None => Ok(boxes(rest.parse()?, None)),
-                }
-            }
-            ("sweep", _) => match rest.map(|rest| rest.split(':').collect::<Vec<_>>()).as_deref() {
-                Some([axis, shape, n]) => match (axis.trim().parse::<u8>(), number(n, MAX_STEPS)) {
-                    (Ok(axis), Some(n)) => Ok(Self::Sweep(axis.into(), shape.parse()?, n)),
-                    _ => Err(usage(&format!("sweep:0:16x-1:N, with N from 1 to {}", count(MAX_STEPS)))),
-                },
-                _ => Err(usage("sweep:AXIS:SHAPE:N, such as sweep:0:16x-1:100")),
-            },
-            ("take", _) => along_axis(Self::Take, Self::TakeNamed, MAX_TAKE, "0:1024"),
-            ("write_all", None) => Ok(Self::WriteAll),
-            ("append", _) => along_axis(Self::Append, Self::AppendNamed, MAX_STEPS, "time:4"),
-            ("trace", _) => rest
-                .filter(|file| !file.is_empty())
-                .map(|file| Self::Trace(file.into()))
-                .ok_or_else(|| usage("trace:FILE")),
-            ("call", _) => rest
-                .and_then(|rest| rest.rsplit_once(':'))
-                .filter(|(file, function)| !file.is_empty() && !function.is_empty())
-                .map(|(file, function)| Self::Call(file.into(), function.trim().into()))
-                .ok_or_else(|| usage("call:FILE.py:FUNCTION")),
-            _ => Err(Error::unknown("workload", text, &NAMES)),
-        }
-    }
-}
-
-impl fmt::Display for Workload {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Sum(axis) => write!(f, "sum_axis{axis}"),
-            Self::SubsetMean => f.write_str("subset_mean"),
-            Self::NormalizeSlice => f.write_str("normalize_log1p_slice"),
-            Self::Normalize => f.write_str("scanpy_normalize_log1p"),
-            Self::ReadAll => f.write_str("read_all"),
-            Self::Slice(index) => write!(f, "slice:{index}"),
-            Self::Window(shape, None) => write!(f, "window:{shape}"),
-            Self::Window(shape, Some(boxes)) => write!(f, "window:{shape}:{boxes}"),
-            Self::Tile(shape, None) => write!(f, "tile:{shape}"),
-            Self::Tile(shape, Some(boxes)) => write!(f, "tile:{shape}:{boxes}"),
-            Self::Sweep(axis, shape, boxes) => write!(f, "sweep:{axis}:{shape}:{boxes}"),
-            Self::Take(axis, indices) => write!(f, "take:{axis}:{indices}"),
-            Self::TakeNamed(name, indices) => write!(f, "take:{name}:{indices}"),
-            Self::Trace(file) => write!(f, "trace:{file}"),
-            Self::Call(file, function) => write!(f, "call:{file}:{function}"),
-            Self::WriteAll => f.write_str("write_all"),
-            Self::Append(axis, steps) => write!(f, "append:{axis}:{steps}"),
-            Self::AppendNamed(name, steps) => write!(f, "append:{name}:{steps}"),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::shape::volume;
     use proptest::prelude::*;
 
     fn job(text: &str, shape: &[u64]) -> Result<Job> {
         text.parse::<Workload>()?.job(shape, &Params::default(), &|_| Ok("# rows\n0, :\n\n2:4, 1 # two\n".into()))
-    }
-
-    #[test]
-    fn a_weight_follows_the_name() {
-        assert_eq!(Workload::parse_weighted("Sum_Axis0 @ 3"), Ok((Workload::Sum(0), 3.0)));
-        assert_eq!(Workload::parse_weighted("trace:A@b.txt"), Ok((Workload::Trace("A@b.txt".into()), 1.0)));
-        assert!(Workload::parse_weighted("read_all@0").is_err());
     }
 
     #[test]
@@ -534,13 +311,6 @@ mod tests {
             let corners = job.steps.iter().map(|step| (step.0[0].at(0), step.0[1].at(0)));
             prop_assert_eq!(corners.collect::<std::collections::BTreeSet<_>>().len() as u64, tiles);
             prop_assert_eq!(job.values(), volume(&shape));
-        }
-
-        #[test]
-        fn what_parses_prints_back(text in "(window|tile|sweep|take|append|slice|call|sum_axis)[-0-9x:,]{0,8}") {
-            if let Ok(workload) = text.parse::<Workload>() {
-                prop_assert_eq!(workload.to_string().parse(), Ok(workload));
-            }
         }
     }
 }
