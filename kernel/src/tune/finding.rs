@@ -183,9 +183,9 @@ impl Finding {
     }
 
     /// Why there is nothing to recommend.
-    pub(super) fn none(standings: &Standings) -> Error {
+    pub(super) fn none(standings: &Standings, was_cut_short: bool) -> Error {
         let (problem, trials) = (standings.problem, standings.trials);
-        if trials.len() == 1 || trials[1..].iter().any(|trial| standings.catches(trial).is_empty()) {
+        if was_cut_short || trials.len() == 1 || trials[1..].iter().any(|trial| standings.catches(trial).is_empty()) {
             let budget = units::duration(problem.budget_s);
             return Error::invalid(format!("no layout within the limits could be timed in {budget}"))
                 .with_fix("raise --budget or --max-scratch, or give smaller --workloads");

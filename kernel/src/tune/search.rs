@@ -49,6 +49,8 @@ pub(super) struct Searched {
     pub(super) trials: Vec<Trial>,
     /// The places of those that got the confirming rounds.
     pub(super) finalists: Vec<usize>,
+    /// Whether the time ran out while untried candidates were still hoped to be within the limits.
+    pub(super) was_cut_short: bool,
 }
 
 struct Search<'a> {
@@ -352,7 +354,7 @@ pub(super) fn search<'a>(
         }
     }
     let Some(baseline) = search.trials.first() else {
-        return Ok(Searched { trials: Vec::new(), finalists: Vec::new() });
+        return Ok(Searched { trials: Vec::new(), finalists: Vec::new(), was_cut_short: false });
     };
     if !baseline.is_written_whole() && baseline.seconds_per_byte == 0.0 {
         let (layout, scratch) = (&baseline.candidate.layout, units::size(problem.scratch));
@@ -362,11 +364,12 @@ pub(super) fn search<'a>(
         .with_fix("raise --max-scratch"));
     }
     search.look_for_the_fastest()?;
+    let was_cut_short = search.trials.len() < MOST_TRIED_LATE && search.allowed_hopes().next().is_some();
     if problem.follows.is_none() {
         search.look_for_the_cheapest()?;
         search.look_at_the_others()?;
     }
     search.halve()?;
     let finalists = search.confirm()?;
-    Ok(Searched { trials: search.trials, finalists })
+    Ok(Searched { trials: search.trials, finalists, was_cut_short })
 }

@@ -128,6 +128,10 @@ struct Outcome {
 }
 
 fn tuned(flags: &str, budget_s: f64, reader: Reader) -> Outcome {
+    try_to_tune(flags, budget_s, reader).unwrap()
+}
+
+fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
     let mut spec = Spec::default();
     for flag in
         format!("reader native; store memory; workers 1; format zarr3; codec none; read-chunks default; {flags}")
@@ -150,10 +154,11 @@ fn tuned(flags: &str, budget_s: f64, reader: Reader) -> Outcome {
     let mut fake = Fake { problem, reader, now: 0.0, layouts, jobs, times };
     let searched = search::search(problem, &model, &limits, priced, &mut fake).unwrap();
     let standings = Standings { problem, limits: &limits, trials: &searched.trials };
-    let found = Finding::new(&standings, standings.choose(&searched.finalists).unwrap());
+    let chosen = standings.choose(&searched.finalists);
+    let found = Finding::new(&standings, chosen.ok_or_else(|| Finding::none(&standings, searched.was_cut_short))?);
     let (old, new) = (time(&found.old.layout), time(&found.new.layout));
     let promised = promise::gains(&found.timings).pop().unwrap();
-    Outcome { found, promised, true_gain: old / new, over_best: new / best, seconds: fake.now }
+    Ok(Outcome { found, promised, true_gain: old / new, over_best: new / best, seconds: fake.now })
 }
 
 impl Outcome {
@@ -236,6 +241,15 @@ fn a_limit_that_holds_back_a_much_faster_layout_is_named_with_its_flag() {
         "{:?}",
         found.remarks
     );
+}
+
+#[test]
+fn a_limit_is_blamed_only_if_there_was_time_to_try_what_may_be_within_it() {
+    // The fake writer compresses nothing, so each codec turns out to be over the limit once it is tried.
+    let flags = "shape 1024x1024; chunks 256x256; shards none; codec zstd:3 gzip:4; max-size 3MB; workloads read_all";
+    let fix = |budget_s| try_to_tune(flags, budget_s, |_, _, _| 0.3).err().unwrap().one_line();
+    assert!(fix(1.0).contains("--budget"), "{}", fix(1.0));
+    assert!(fix(60.0).contains("--max-size") && !fix(60.0).contains("--budget"), "{}", fix(60.0));
 }
 
 #[test]

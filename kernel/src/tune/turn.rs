@@ -83,7 +83,7 @@ pub(super) fn take(problem: &Problem, session: &mut Session) -> Result<(Finding,
     let Some(best) = best else {
         bench.session.record.require_a_case()?;
         bench.session.record.forget_samples();
-        return Err(Finding::none(&standings));
+        return Err(Finding::none(&standings, searched.was_cut_short));
     };
     let mut finding = Finding::new(&standings, best);
     if let Some(input) = problem.array.input.as_ref().filter(|input| finding.has_current && input.stored.bytes > 0) {
