@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
+from loopback import Answer, Server
 from s3_minio import bucket, minio  # noqa: F401
 from s3_proxy import DIE, DROP, LOSE_REPLY, SHORT, STALL, STALL_IN_BODY, Proxy, Reply, proxy  # noqa: F401
 from test_s3 import LARGE, samples, start_until
@@ -80,6 +81,16 @@ def test_no_server_is_named(chunkbench, minio, listens, message):
         endpoint = f"http://127.0.0.1:{port.getsockname()[1]}"
         error = refusal(chunkbench, "s3://bench", minio.env | {"AWS_ENDPOINT_URL": endpoint})
     assert message in error and endpoint in error
+
+
+def test_a_listing_that_never_ends_is_refused(chunkbench, minio):
+    page = (
+        "<ListBucketResult><IsTruncated>true</IsTruncated>"
+        "<NextContinuationToken>same</NextContinuationToken></ListBucketResult>"
+    )
+    with Server(lambda asked: Answer(200, page) if "list-type" in asked.query else Answer(404)) as server:
+        env = minio.env | {"AWS_ENDPOINT_URL": server.url}
+        assert "repeats one page" in chunkbench("clean", "s3://bench", code=2, env=env, timeout=10).stderr
 
 
 def test_no_request_goes_anywhere_but_the_endpoint(chunkbench, bucket, proxy):

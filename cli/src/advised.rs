@@ -1,6 +1,5 @@
 //! The layouts that `apply` takes from a result, and timing OUTPUT against what that result promised.
 
-use std::cell::RefCell;
 use std::path::Path;
 
 use chunkbench::internal::{Kept, Request, measure_gain};
@@ -17,27 +16,21 @@ use crate::verbs::Exit;
 pub(crate) struct Advised<'a> {
     run: &'a Run,
     cases: Vec<&'a Case>,
-    /// What timing OUTPUT found.
-    measured: RefCell<Vec<Gain>>,
 }
 
 impl<'a> Advised<'a> {
-    fn new(run: &'a Run, cases: Vec<&'a Case>) -> Self {
-        Self { run, cases, measured: RefCell::default() }
-    }
-
     /// `last` is the last run in the result at `path`.
     pub(crate) fn of(last: &'a [Run], path: &Path) -> Result<Self> {
         let recommended: Vec<&Case> = rank::cases(last).map(|at| at.case).filter(|case| case.recommended).collect();
         if !recommended.is_empty() && last[0].advice.is_some() {
-            return Ok(Self::new(&last[0], recommended));
+            return Ok(Self { run: &last[0], cases: recommended });
         }
         let rankings = rank::rank(last);
         let leading = summary::leading(&rankings);
         let is_clear = leading.iter().all(|ranking| ranking.entries.len() == 1 || ranking.entries[0].tier.is_some());
         match &rank::group(leading.iter().flat_map(|ranking| ranking.best()), |entry| entry.case().layout.to_string())[..]
         {
-            [only] if is_clear => Ok(Self::new(&last[0], only[0].cases.iter().map(|at| at.case).collect())),
+            [only] if is_clear => Ok(Self { run: &last[0], cases: only[0].cases.iter().map(|at| at.case).collect() }),
             several => {
                 let names = summary::listed(several.iter().map(|same| same[0].case().layout.to_string()), 4);
                 let which = if several.is_empty() { String::new() } else { format!(": the best are {names}") };
@@ -63,8 +56,8 @@ impl<'a> Advised<'a> {
     }
 
     /// Adds what was measured on OUTPUT to the result that this run has just saved. A failure is only a warning.
-    pub(crate) fn save_measured(&self, path: &Path, program: Option<f64>) {
-        let (mut run, gains) = (self.run.clone(), self.measured.take());
+    pub(crate) fn save_measured(&self, path: &Path, gains: Vec<Gain>, program: Option<f64>) {
+        let mut run = self.run.clone();
         let Some(advice) = run.advice.as_mut().filter(|_| !gains.is_empty() || program.is_some()) else { return };
         advice.measured = Some(Measured { gains, program });
         if let Err(error) = ResultFile::amend(path, &run) {
@@ -73,7 +66,7 @@ impl<'a> Advised<'a> {
     }
 
     /// Times OUTPUT against INPUT, and prints that. OUTPUT is whole and verified, so a failure here is only a warning.
-    pub(crate) fn time(&self, request: &Request) -> Result<Exit> {
+    pub(crate) fn time(&self, request: &Request) -> Result<(Exit, Vec<Gain>)> {
         let has = |flag: &&str| request.flags.iter().any(|(name, _)| name == flag);
         let kept = Kept {
             run: self.run,
@@ -88,15 +81,17 @@ impl<'a> Advised<'a> {
         drop(progress);
         match lines {
             Ok((lines, gains)) => {
-                self.measured.replace(gains);
                 terminal::print(&format!("\n{}\n", lines.join("\n")))?;
+                Ok((Exit::Done, gains))
             }
             Err(error) if error.kind() == ErrorKind::Interrupted => {
                 terminal::note("OUTPUT is complete; only timing it was interrupted");
-                return Ok(Exit::Interrupted);
+                Ok((Exit::Interrupted, Vec::new()))
             }
-            Err(error) => terminal::warning(&format!("OUTPUT could not be timed against INPUT: {}", error.one_line())),
+            Err(error) => {
+                terminal::warning(&format!("OUTPUT could not be timed against INPUT: {}", error.one_line()));
+                Ok((Exit::Done, Vec::new()))
+            }
         }
-        Ok(Exit::Done)
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use chunkbench::internal::{Arity, SETTINGS, Setting};
-use chunkbench::{Error, Result, Spec};
+use chunkbench::{Result, Spec};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::shell_word;
 use clap::{Arg, ArgAction, ArgMatches, Command};
@@ -25,17 +25,10 @@ impl<const TUNING: bool> Flags<TUNING> {
         let mut spec = self.config.as_ref().map_or_else(|| Ok(Spec::default()), Spec::from_file)?;
         for (name, values) in &self.values {
             if let Err(error) = spec.set(name, values) {
-                return Err(match self.swallowed_input(values) {
+                return Err(match self.swallowed_input(values).map(|input| StoreUrl::of_dataset(input)) {
                     Some(input) => {
-                        let url = StoreUrl::of_dataset(input);
-                        let shown = url.safe_name("that URL");
-                        // The parser's error quotes the value, with any password or signature in it.
-                        let error = if shown == input {
-                            error
-                        } else {
-                            Error::invalid(format!("--{name}: a URL is among its values"))
-                        };
-                        error.with_fix(format!("if {} is INPUT, put it before the flags", shell_word(shown)))
+                        let shown = shell_word(input.safe_name("that URL"));
+                        error.with_fix(format!("if {shown} is INPUT, put it before the flags"))
                     }
                     None => error,
                 });

@@ -83,12 +83,12 @@ impl StoreUrl {
 
     /// The address for a message, or `role` if it could hold a signature or a password.
     pub fn safe_name<'a>(&'a self, role: &'a str) -> &'a str {
-        if self.is_remote() && (self.text.contains(['?', '@']) || self.has_odd_host()) { role } else { &self.text }
+        if Self::may_be_secret(&self.text) { role } else { &self.text }
     }
 
     /// Whether this text is a URL that could hold a signature or a password, and so must not be quoted.
     pub fn may_be_secret(text: &str) -> bool {
-        text.contains("://") && text.contains(['?', '@'])
+        text.contains("://") && (text.contains(['?', '@']) || Self::from(text).has_odd_host())
     }
 
     /// Whether what follows a colon in its host is no port, as when a password holds a `?` or a `#`.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use chunkbench::internal::{Applied, Attempt, Progress, Request, apply_task, dry_apply};
 use chunkbench::{Error, ErrorKind, Result, Stop};
+use chunkbench_model::record::Gain;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{duration, size};
 use chunkbench_report::export::columns;
@@ -147,11 +148,11 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     signals::stop_on_signals(request.stop.clone());
-    carry_out(&request, advised.as_ref())
+    carry_out(&request, advised.as_ref()).map(|(exit, _)| exit)
 }
 
-/// Writes OUTPUT, and times it if its layouts come from a result.
-pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<Exit> {
+/// Writes OUTPUT, and times it if its layouts come from a result. The gains are those that it measured.
+pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<(Exit, Vec<Gain>)> {
     let (start, attempt) = (Instant::now(), Attempt::begin(request)?);
     attempt.notes().iter().for_each(|note| terminal::note(note));
     let bar = terminal::progress_bar(Some(BAR_STEPS));
@@ -161,11 +162,11 @@ pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<
     match applied {
         Ok(applied) => {
             terminal::print(&summary(&request.output, &applied, start.elapsed()))?;
-            advised.filter(|_| !request.no_verify).map_or(Ok(Exit::Done), |advised| advised.time(request))
+            advised.filter(|_| !request.no_verify).map_or(Ok((Exit::Done, Vec::new())), |advised| advised.time(request))
         }
         Err(error) => {
             terminal::error(&error);
-            Ok(if error.kind() == ErrorKind::Interrupted { Exit::Interrupted } else { Exit::Failed })
+            Ok((if error.kind() == ErrorKind::Interrupted { Exit::Interrupted } else { Exit::Failed }, Vec::new()))
         }
     }
 }

@@ -106,10 +106,11 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     let advised = Advised::of(std::slice::from_ref(report.record()), Path::new(&spec.given("output")[0]))?;
     terminal::print("\n")?;
     let request = advised.added_to(request);
-    let (applied, program_gain) = match (apply::carry_out(&request, Some(&advised))?, recorded) {
+    let (applied, gains) = apply::carry_out(&request, Some(&advised))?;
+    let (applied, program_gain) = match (applied, recorded) {
         (Exit::Done, Some(recorded)) => recorded.time(&request, advice.program.as_ref())?,
         (applied, _) => (applied, None),
     };
-    advised.save_measured(Path::new(&spec.given("output")[0]), program_gain);
+    advised.save_measured(Path::new(&spec.given("output")[0]), gains, program_gain);
     Ok(if applied == Exit::Done { exit } else { applied })
 }

@@ -33,6 +33,10 @@ pub(crate) struct StoreSettings {
 }
 
 impl StoreSettings {
+    pub(crate) fn are_folders(&self) -> bool {
+        self.stores.iter().all(|store| store.path().is_some())
+    }
+
     /// Temporary files go to the first local store, since that is where the user has room.
     pub(crate) fn workspace(&self, stop: &Stop) -> Result<Workspace> {
         let folder = self.work_dir.iter().chain(&self.stores).find_map(StoreUrl::path).unwrap_or(Path::new("."));

@@ -123,7 +123,7 @@ impl Problem<'_> {
 
     /// Only a folder can hold the gaps that keep such a reader from fetching a partly written file in one block.
     pub(super) fn must_be_written_whole(&self, format: FormatName) -> bool {
-        self.reads_ahead(format) && self.spec.stores.stores.iter().any(|store| store.path().is_none())
+        self.reads_ahead(format) && !self.spec.stores.are_folders()
     }
 
     /// The library that was asked for, or the one that fits INPUT.

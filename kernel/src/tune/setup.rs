@@ -227,9 +227,8 @@ impl Turn<'_> {
         let stored_values =
             if (any_sparse || is_sparse) && is_matrix { array.count_stored(self.dry, &workspace)? } else { 0 };
         // Elsewhere than in a folder, a reader may read ahead only if each file is quick to write whole.
-        let in_folder = spec.stores.stores.iter().all(|store| store.path().is_some());
-        spec.reading.python.no_read_ahead =
-            !in_folder && array.bytes(false) as f64 > WHOLE_BYTES_PER_SECOND * super::budget_s(&spec).max(2.0);
+        spec.reading.python.no_read_ahead = !spec.stores.are_folders()
+            && array.bytes(false) as f64 > WHOLE_BYTES_PER_SECOND * super::budget_s(&spec).max(2.0);
         Ok(Opened { spec, array, workspace, taken_for, stored_values, growth, held_bytes })
     }
 
@@ -248,7 +247,7 @@ impl Turn<'_> {
         session.held_mb = opened.held_bytes as f64 / MIB as f64;
         let mut problem = self.problem(opened, &mut session)?;
         problem.times_input_itself = session.layouts.stores.len() > 1;
-        if problem.reads_ahead(FormatName::Hdf5) && spec.stores.stores.iter().all(|store| store.path().is_some()) {
+        if problem.reads_ahead(FormatName::Hdf5) && spec.stores.are_folders() {
             session.layouts.read_ahead = READ_AHEAD_BYTES;
         }
         emit::check(&problem, &space::encodings(spec, array))?;
