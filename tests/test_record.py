@@ -69,6 +69,24 @@ def test_h5py_zarr_python_and_netcdf4(chunkbench, data):
     assert "Opening and reading took" in ended.stderr and "opening" in ended.stderr
 
 
+def test_a_netcdf_axis_may_grow_between_reads(chunkbench, tmp_path):
+    reads, _ = record(
+        chunkbench,
+        tmp_path,
+        """
+        import netCDF4
+        with netCDF4.Dataset("grows.nc", "w") as file:
+            file.createDimension("time")
+            t = file.createVariable("t", "f4", ["time"])
+            t[:3] = 1
+            t[1]
+            t[3:9] = 2
+            t[7], t[-1]
+        """,
+    )
+    assert selections(reads, tmp_path.resolve() / "grows.nc", "t") == ["1", "7", "8"]
+
+
 def test_xarray_with_and_without_dask(chunkbench, data):
     reads, _ = record(
         chunkbench,

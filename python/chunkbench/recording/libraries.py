@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, Callable
 
 from . import indices, log, places
@@ -21,18 +20,20 @@ _reading: set[int] = set()
 lazy_sources: dict[str, int] = {}
 lazy_chunks: dict[str, str] = {}
 
-_source = lru_cache(maxsize=1024)(log.source)
+
+def _source_in(library: str, place: Callable[[Any], Place]) -> Callable[[Any], int]:
+    return lambda array: log.source(*place(array), library)
 
 
-def _note(library: str, place: Place, asked: list[Any], start: int, end: int) -> None:
-    source, each = _source(*place[:2], tuple(place[2]), library), (end - start) // len(asked)
+def _note(source: int, asked: list[Any], start: int, end: int) -> None:
+    each = (end - start) // len(asked)
     for number, index in enumerate(asked):
         log.reads.extend((source, index, start + number * each, start + (number + 1) * each))
     if end > log.due:
         log.save()
 
 
-def _read(library: str, place: Callable[[Any], Place], asked: Function) -> Callable[[Function], Function]:
+def _read(source: Callable[[Any], int], asked: Function) -> Callable[[Function], Function]:
     """Wraps a method that reads. `asked` takes the method's arguments, and gives the index of each read."""
 
     def wrap(original: Function) -> Function:
@@ -51,7 +52,7 @@ def _read(library: str, place: Callable[[Any], Place], asked: Function) -> Calla
             if is_outermost:
                 end = now()
                 with suppress(Exception):
-                    _note(library, place(self), asked(self, *arguments, **options), start, end)
+                    _note(source(self), asked(self, *arguments, **options), start, end)
             return values
 
         return read
@@ -131,7 +132,7 @@ def patch_h5py(h5py: Any) -> None:
         return indices.outer(source_sel)
 
     replace_method(h5py.Dataset, "__getitem__", _h5py_getitem)
-    replace_method(h5py.Dataset, "read_direct", _read("h5py", places.of_element, direct))
+    replace_method(h5py.Dataset, "read_direct", _read(_source_in("h5py", places.of_element), direct))
     replace_method(h5py.File, "__init__", _open(opened))
 
 
@@ -156,20 +157,36 @@ def patch_zarr(zarr: Any) -> None:
         "block": _blocks,
     }
     for kind, asked in kinds.items():
-        replace_method(zarr.Array, f"get_{kind}_selection", _read("zarr-python", places.of_element, asked))
+        replace_method(zarr.Array, f"get_{kind}_selection", _read(_source_in("zarr-python", places.of_element), asked))
     for name in ("open", "open_array", "open_group", "open_consolidated"):
         replace_function(zarr, name, _open())
 
 
 def patch_netcdf4(netcdf: Any) -> None:
-    # Finding a variable's place takes a third as long as a small read. Its numbers hold until another file is opened.
-    known: dict[tuple[int, int], Place] = {}
+    # Finding a variable's place takes a third as long as a small read. It holds until another file is opened, which may
+    # get the same numbers, or until a write makes an axis grow.
+    known: dict[tuple[int, int], int] = {}
 
-    def place(variable: Any) -> Place:
+    def source(variable: Any) -> int:
         numbers = variable._grpid, variable._varid
-        return known.get(numbers) or known.setdefault(numbers, places.of_variable(variable))
+        number = known.get(numbers)
+        if number is None:
+            number = known[numbers] = log.source(*places.of_variable(variable), "netCDF4")
+        return number
 
-    replace_method(netcdf.Variable, "__getitem__", _read("netCDF4", place, _outer))
+    def forgetting(original: Function) -> Function:
+        def write(*arguments: Any) -> None:
+            known.clear()
+            try:
+                original(*arguments)
+            except BaseException as error:
+                hide_our_frame(error)
+                raise
+
+        return write
+
+    replace_method(netcdf.Variable, "__getitem__", _read(source, _outer))
+    replace_method(netcdf.Variable, "__setitem__", forgetting)
     replace_method(netcdf.Dataset, "__init__", _open(lambda *_, **__: known.clear()))
 
 
@@ -189,7 +206,7 @@ def patch_xarray(xarray: Any) -> None:
     wrappers = {"netCDF4_": "NetCDF4ArrayWrapper", "h5netcdf_": "H5NetCDFArrayWrapper", "zarr": "ZarrArrayWrapper"}
     for module, name in wrappers.items():
         wrapper = getattr(sys.modules.get(f"xarray.backends.{module}"), name, None)
-        replace_method(wrapper, "__getitem__", _read("xarray", places.of_backend, asked))
+        replace_method(wrapper, "__getitem__", _read(_source_in("xarray", places.of_backend), asked))
     replace_function(xarray, "open_dataset", _open(opened))
     for name in ("open_zarr", "open_mfdataset", "open_datatree"):
         replace_function(xarray, name, _open())
@@ -219,7 +236,7 @@ def _reading_sparse_whole(original: Function) -> Function:
             _reading.difference_update([thread] * is_matrix)
         if is_matrix and hasattr(element, "nnz"):
             with suppress(Exception):
-                _note("anndata", _of_stored(elem), [()], start, now())
+                _note(log.source(*_of_stored(elem), "anndata"), [()], start, now())
         return element
 
     return read_elem
@@ -233,7 +250,7 @@ def patch_anndata(anndata: Any) -> None:
 
     sparse = sys.modules["anndata._core.sparse_dataset"].BaseCompressedSparseDataset
     for name in ("__getitem__", "to_memory"):
-        replace_method(sparse, name, _read("anndata", places.of_sparse, _outer))
+        replace_method(sparse, name, _read(_source_in("anndata", places.of_sparse), _outer))
     registry = sys.modules["anndata._io.specs.registry"]
     replace_method(registry.Reader, "read_elem", _reading_sparse_whole)
     for name in ("LazyReader", "DaskReader"):
