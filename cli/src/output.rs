@@ -107,17 +107,24 @@ pub(crate) fn folder_of(path: &Path) -> PathBuf {
 
 /// Writes a file atomically: after a full disk, a kill or a power cut, it is whole or as it was.
 pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_with(path, |file| file.write_all(bytes))
+}
+
+/// The same for what is too large to be held in memory first.
+pub(crate) fn write_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     if is_discarded(path) {
         return Ok(());
     }
     let (target, folder) = (real_path(path), folder_of(path));
     let attempt = || {
         fs::create_dir_all(&folder)?;
-        let mut file = temporary_file(&folder)?;
+        let file = temporary_file(&folder)?;
         if let Ok(earlier) = fs::metadata(&target) {
             file.as_file().set_permissions(earlier.permissions())?;
         }
-        file.as_file_mut().write_all(bytes)?;
+        let mut buffered = io::BufWriter::with_capacity(1 << 16, file.as_file());
+        fill(&mut buffered)?;
+        buffered.into_inner()?;
         file.as_file().sync_all()?;
         file.persist(&target)?;
         // Not every file system can sync a folder, and the file is in place either way.

@@ -36,7 +36,7 @@ pub(crate) fn save(recording: Option<&Recording>, path: &Path) -> Result<()> {
     })?;
     recording.sources.iter().try_for_each(|source| output::check_outside(path, Path::new(&source.dataset)))?;
     let (written, summary) = std::thread::scope(|scope| {
-        let written = scope.spawn(|| output::write(path, recording.to_text().as_bytes()));
+        let written = scope.spawn(|| output::write_with(path, |file| write!(file, "{recording}")));
         let summary = summarize(recording);
         (written.join(), summary)
     });

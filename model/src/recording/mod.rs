@@ -4,7 +4,7 @@ mod kinds;
 mod time;
 
 use std::collections::HashMap;
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
@@ -124,29 +124,9 @@ impl Recording {
         crate::text::decode(&head[..head.len().min(64) & !1]).is_ok_and(|text| text.contains(MARK))
     }
 
-    /// Its lines.
-    pub fn to_text(&self) -> String {
-        let head = Head { chunkbench_recording: VERSION, program: self.program.clone() };
-        let mut text = serde_json::to_string(&head).unwrap_or_default() + "\n";
-        let starts: Vec<String> = self.sources.iter().map(|it| serde_json::to_string(it).unwrap_or_default()).collect();
-        let nanoseconds = |seconds: f64| (seconds * 1e9).round() as u64;
-        for read in &self.reads {
-            text.extend([starts[read.source].trim_end_matches('}'), ",\"selection\":\""]);
-            spell(&read.selection, &self.sources[read.source].shape, &mut text);
-            for (name, time) in [("\",\"start_s\":", read.start_s), (",\"seconds\":", read.seconds)] {
-                let time = nanoseconds(time);
-                let _ = write!(text, "{name}{}.{:09}", time / 1_000_000_000, time % 1_000_000_000);
-            }
-            let _ = write!(text, ",\"process\":{}", read.process);
-            text.extend((read.times > 1).then(|| format!(",\"times\":{}", read.times)));
-            text.push_str(if read.computed { ",\"computed\":true}\n" } else { "}\n" });
-        }
-        text
-    }
-
-    /// Reads what [`Recording::to_text`] wrote.
+    /// Reads the lines that it prints as.
     pub fn parse(text: &str) -> Result<Self> {
-        let damaged = |number: usize, why: &dyn std::fmt::Display| {
+        let damaged = |number: usize, why: &dyn fmt::Display| {
             Error::invalid(format!("line {} of the recording is damaged: {why}", number + 1))
                 .with_fix("record the program again")
         };
@@ -202,6 +182,29 @@ impl Recording {
     }
 }
 
+impl fmt::Display for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let head = Head { chunkbench_recording: VERSION, program: self.program.clone() };
+        writeln!(f, "{}", serde_json::to_string(&head).unwrap_or_default())?;
+        let starts: Vec<String> = self.sources.iter().map(|it| serde_json::to_string(it).unwrap_or_default()).collect();
+        let mut line = String::new();
+        for read in &self.reads {
+            line.clear();
+            line.extend([starts[read.source].trim_end_matches('}'), ",\"selection\":\""]);
+            spell(&read.selection, &self.sources[read.source].shape, &mut line);
+            for (name, seconds) in [("\",\"start_s\":", read.start_s), (",\"seconds\":", read.seconds)] {
+                let nanoseconds = (seconds * 1e9).round() as u64;
+                write!(line, "{name}{}.{:09}", nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000)?;
+            }
+            write!(line, ",\"process\":{}", read.process)?;
+            line.extend((read.times > 1).then(|| format!(",\"times\":{}", read.times)));
+            line.push_str(if read.computed { ",\"computed\":true}\n" } else { "}\n" });
+            f.write_str(&line)?;
+        }
+        Ok(())
+    }
+}
+
 impl Source {
     /// Whether its shape is one that chunkbench can work with. A single value has no layout to choose.
     pub fn is_measurable(&self) -> bool {
@@ -235,7 +238,7 @@ mod tests {
         #[test]
         fn what_is_saved_opens_the_same(index in r"([0-6]|[0-6]?:[0-9]?(:[1-3])?|\[[0-2],[3-6]\])(,([0-6]|:|\[1,[2-6]\]))?") {
             let recording = Recording::parse(&format!("{HEAD}\n{}", line(&index))).unwrap();
-            prop_assert_eq!(&Recording::parse(&recording.to_text()).unwrap().reads, &recording.reads);
+            prop_assert_eq!(&Recording::parse(&recording.to_string()).unwrap().reads, &recording.reads);
         }
     }
 }
