@@ -16,8 +16,12 @@ use crate::measure::{Event, Sampler, Session};
 use crate::plan::{LayoutChoice, PlannedCase, PlannedReader};
 use crate::rewrite::Written;
 
-/// A read that takes less than this is made twice when its trial's turn begins.
+/// A read that takes less than this is made once more, untimed, when its trial's turn begins.
 const QUICK_S: f64 = 0.02;
+/// In the confirming rounds, it is repeated for this long, up to a number of times. One of a tenth of a millisecond
+/// needs several to become as quick as it is in a loop.
+const WARMING_S: f64 = 0.0015;
+const MOST_WARM_UPS: f64 = 8.0;
 
 /// A trial's places in the plan.
 struct Entered {
@@ -186,11 +190,12 @@ impl Bench for SessionBench<'_, '_> {
         self.session.emit(Event::Measuring { doing, done_s, left_s: (self.problem.budget_s - done_s).max(0.0) });
         // A quick read would otherwise be timed with the processor's caches full of another layout, as no user's is.
         let last = self.session.record.run().cases[case].samples.last().map(|sample| sample.elapsed_s);
-        let is_cold = self.last_trial.replace(trial) != Some(trial) && last.is_some_and(|seconds| seconds < QUICK_S);
+        let is_cold = self.last_trial.replace(trial) != Some(trial);
+        let most = if phase == Phase::Screen { 1.0 } else { MOST_WARM_UPS };
+        let quick = last.filter(|&seconds| is_cold && seconds < QUICK_S);
+        let warm_ups = quick.map_or(0, |seconds| (WARMING_S / seconds).clamp(1.0, most) as u32);
         let sample = |session: &mut Session| {
-            if is_cold {
-                session.warm_up(case)?;
-            }
+            (0..warm_ups).try_for_each(|_| session.warm_up(case))?;
             session.sample_parts(case, smaller, phase, &|figures| parts.extend(figures))
         };
         Ok(match self.step(case, "a sample", within_s, sample)? {
