@@ -41,7 +41,7 @@ def sample_on_new_clusters(cases: list[dict[str, Any]]) -> None:
 
     worker = Worker()
     settings: dict[str, Any] = {"reader": "dask", "file": None, "calls": [], "scheduler": None, "processes": True}
-    access = {"anonymous": False, "instance_credentials": False, "requester_pays": False, "read_ahead": True}
+    access = {"anonymous": False, "instance_credentials": False, "requester_pays": False}
     worker.load({**settings, **access, "memory_limit": None}, [])
     shape = [3000, 800]
     steps = [[{"start": 0, "step": 1, "len": length} for length in shape]]

@@ -2,11 +2,14 @@
 
 Each scenario has a real INPUT that h5py, zarr-python or anndata wrote. `tune` advises, `apply` writes OUTPUT, and
 `run --in-place` then times INPUT and OUTPUT in turns, each whole workload in a process of its own.
+
+Run it as `scripts/minio python benches/promises.py`, or the scenarios in a bucket are left out.
 """
 
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import statistics
 import tempfile
@@ -20,11 +23,13 @@ import anndata
 import common
 import h5py
 import numpy as np
+import s3fs  # type: ignore[import-untyped]
 import zarr
 from common import Chunkbench
 from matrices import counts
 
 MOST_OFF = 1.25
+BUCKET = "s3://bench/promises"
 # The rounds of one turn take about this long, but there is at least one.
 TURN_S = 1.0
 SLOW_WITHOUT_INPUT = "--shape 1000000x1000 --workloads take:0:300000 --reader native --budget 2s"
@@ -70,6 +75,7 @@ INPUTS = {
     "table.zarr": table,
     "movie.h5": movie((400, 256, 256), compression="gzip"),
     "movie.zarr": movie((400, 256, 256)),
+    "long.h5": movie((1500, 256, 256), compression="gzip"),
     "large.zarr": movie((3000, 512, 512)),
     "cells.h5ad": cells(20_000),
     "cells.zarr": cells(20_000),
@@ -86,6 +92,7 @@ class Scenario:
     budget_s: int = 8
     # Flags that narrow the search.
     only: str = ""
+    in_bucket: bool = False
 
     def flags(self, seed: int) -> list[object]:
         return ["--reader", self.reader, "--network", self.link, "--workloads", *self.workloads.split(), "--seed", seed]
@@ -105,6 +112,7 @@ SCENARIOS = [
     Scenario("cells.zarr", "dask", "take:1:5", budget_s=15),
     Scenario("cells.h5ad", "dask", "take:1:5", budget_s=15, only="--sparse-chunks 8388608 --codec blosc-zstd:3"),
     Scenario("large.h5ad", "native", "take:1:5"),
+    Scenario("long.h5", "h5py", "window:-1x22x22:4", budget_s=15, in_bucket=True),
 ]
 
 
@@ -114,7 +122,7 @@ def in_place(chunkbench: Chunkbench, path: str, flags: list[object], seconds: fl
     def turn() -> float:
         repeats = min(30, max(1, round(TURN_S / seconds)))
         _, cases = chunkbench.run(path, "--in-place", "--sample", "none", *flags, "--repeats", repeats)
-        opens = cases[0]["network"] != "none"
+        opens = cases[0]["network"] != "none" or path.startswith(BUCKET)
         times = ([sample["elapsed_s"] + opens * sample["open_s"] for sample in case["samples"]] for case in cases)
         return statistics.geometric_mean(map(statistics.median, times))
 
@@ -123,12 +131,14 @@ def in_place(chunkbench: Chunkbench, path: str, flags: list[object], seconds: fl
 
 def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -> dict[str, bool]:
     """Prints a row, and says which of the targets it met."""
-    flags, output = scenario.flags(seed), f"out{Path(scenario.input).suffix}"
+    flags, folder = scenario.flags(seed), f"{BUCKET}/" * scenario.in_bucket
+    source, output = folder + scenario.input, f"{folder}out{Path(scenario.input).suffix}"
     took = chunkbench(
         "tune",
-        scenario.input,
+        source,
         *flags,
         *scenario.only.split(),
+        *["--store", f"{BUCKET}/scratch"] * scenario.in_bucket,
         "--budget",
         f"{scenario.budget_s}s",
         "--output",
@@ -139,12 +149,15 @@ def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -
         result["advice"]["gains"],
         next(case["read_chunks"] for case in result["cases"] if case["recommended"]),
     )
-    chunkbench("apply", scenario.input, output, "--from", "tuned.json", "--no-verify")
+    chunkbench("apply", source, output, "--from", "tuned.json", "--no-verify")
     old_s, new_s = (sum(gain[side] for gain in gains if gain["words"]) for side in ("old_s", "new_s"))
-    old = in_place(chunkbench, scenario.input, flags, old_s)
+    old = in_place(chunkbench, source, flags, old_s)
     new = in_place(chunkbench, output, [*flags, "--read-chunks", blocks], new_s)
     before, after = common.take_turns({"old": old, "new": new}, turns).values()
-    (shutil.rmtree if output.endswith(".zarr") else Path.unlink)(chunkbench.folder / output)
+    if scenario.in_bucket:
+        s3fs.S3FileSystem().rm_file(output)
+    else:
+        (shutil.rmtree if output.endswith(".zarr") else Path.unlink)(chunkbench.folder / output)
 
     promise, ratios = gains[-1], [slow / fast for slow, fast in zip(before, after)]
     gain = statistics.median(ratios)
@@ -160,7 +173,7 @@ def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -
         "in time": took <= scenario.budget_s + max(0.2 * scenario.budget_s, 3),
     }
     common.print_row(
-        f"{scenario.input}, {scenario.reader}, {scenario.workloads}, link {scenario.link}",
+        f"{source}, {scenario.reader}, {scenario.workloads}, link {scenario.link}",
         seed,
         f"{promise['gain']:.3g}x ({low:.3g} to {high:.3g}){', estimate' * promise['estimate']}",
         f"{gain:.3g}x ({min(ratios):.3g} to {max(ratios):.3g})",
@@ -186,8 +199,13 @@ def main() -> None:
         chunkbench.folder.mkdir(exist_ok=True)
         common.print_header("Scenario", "Seed", "Promised", "Measured (range over turns)", "`tune` took", "")
         for scenario in (SCENARIOS[place] for place in options.scenarios):
+            if scenario.in_bucket and not os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://127.0.0.1:"):
+                common.say(f"left out {scenario.input} in a bucket, since this was not started by scripts/minio")
+                continue
             if not (chunkbench.folder / scenario.input).exists():
                 INPUTS[scenario.input](chunkbench.folder / scenario.input)
+            if scenario.in_bucket:
+                s3fs.S3FileSystem().put_file(chunkbench.folder / scenario.input, f"{BUCKET}/{scenario.input}")
             rows += [try_out(chunkbench, scenario, seed, options.turns) for seed in options.seeds]
         took = chunkbench("tune", *SLOW_WITHOUT_INPUT.split(), "--output", "tuned.json").seconds
         print(f"\n`tune {SLOW_WITHOUT_INPUT}` took {took:.1f} s")

@@ -223,4 +223,18 @@ def test_tune_lets_h5py_read_ahead_in_a_bucket_where_the_file_is_quick_to_write(
     flags = ["--shape", "3000x1000", "--format", "hdf5", "--chunks", "50x1000", "--codec", "none", "--reader", "h5py"]
     flags += ["--workloads", "window:1x-1:2", "--store", f"{bucket.url}/scratch", "--budget", "6s"]
     timed = [case for case in chunkbench.measure(*flags, verb="tune", env=bucket.env)["cases"] if case["samples"]]
-    assert {(case["basis"], case["versions"]["fsspec_cache"] == "none") for case in timed} == {("measured", False)}
+    assert {(case["basis"], case["versions"]["fsspec_cache"]) for case in timed} == {("measured", "blockcache")}
+
+
+def test_tune_fetches_the_blocks_of_a_large_hdf5_file_from_the_bucket_and_never_sends_it(chunkbench, bucket, proxy):
+    block, row = 5 << 20, 4 * 100_000
+    flags = ["--shape", "100000x100000", "--format", "hdf5", "--chunks", "1x100000", "--codec", "none"]
+    flags += ["--reader", "h5py", "--workloads", "window:1x-1:3", "--store", f"{bucket.url}/scratch", "--budget", "8s"]
+    result = chunkbench.measure(*flags, verb="tune", env=proxy.env)
+    best = next(case for case in result["cases"] if case["recommended"])
+    assert (best["basis"], best["versions"]["fsspec_cache"]) == ("scaled", "blockcache")
+    # Three rows of 40 GB lie in three blocks or more, though they would fit in one side by side.
+    assert 3 * row < block and best["samples"][-1]["bytes_read"] > 2 * block
+    assert sum(request.sent for request in proxy.reads()) >= sum(sample["bytes_read"] for sample in best["samples"])
+    assert sum(request.body_size for request in proxy.requests) < 2 * block
+    assert bucket.objects() == {} and list(chunkbench.folder.glob("chunkbench-scratch-*")) == []

@@ -30,7 +30,6 @@ class Settings:
     scheduler: str | None
     processes: bool
     memory_limit: int | None
-    read_ahead: bool
     anonymous: bool
     instance_credentials: bool
     requester_pays: bool

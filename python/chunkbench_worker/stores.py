@@ -58,9 +58,8 @@ def hdf5_file(trial: Trial, settings: Settings, resources: ExitStack) -> tuple[A
         system = fsspec.filesystem(file.partition(":")[0], **storage_options(file, settings))
         # What an earlier sample learnt of the file's size would save this one a request.
         system.invalidate_cache()
-        kind = FILE_CACHE if settings.read_ahead else "none"
-        file = resources.enter_context(system.open(file, "rb", block_size=FILE_BLOCK_BYTES, cache_type=kind))
-        caches |= {"fsspec_cache": kind} | ({"fsspec_block_size": str(FILE_BLOCK_BYTES)} if settings.read_ahead else {})
+        file = resources.enter_context(system.open(file, "rb", block_size=FILE_BLOCK_BYTES, cache_type=FILE_CACHE))
+        caches |= {"fsspec_cache": FILE_CACHE, "fsspec_block_size": str(FILE_BLOCK_BYTES)}
     return file, caches
 
 

@@ -4,15 +4,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use chunkbench_model::layout::FormatName;
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 
 use super::report::Event;
 use super::work_dir::WorkDir;
 use crate::convention::StoredArray;
-use crate::format::Stored;
+use crate::format::{self, Stored};
 use crate::read::array::MAX_MERGED_BYTES;
 use crate::source_array::InputArray;
-use crate::store::{self, Access, Scratch, Store, lands_in, real_path};
+use crate::store::{self, Access, Local, Scratch, StandIn, Store, lands_in, real_path};
 use crate::workspace::{DEFAULT_MERGE_GAP, Workspace};
 use crate::{Error, Result, Stop, host};
 
@@ -58,6 +59,8 @@ pub(crate) struct RunStore {
     pub(crate) url: StoreUrl,
     pub(super) store: Arc<dyn Store>,
     pub(super) usage: Usage,
+    /// The scratch on this machine that holds a bucket's HDF5 files, if they are not sent there.
+    local_scratch: Option<Scratch>,
 }
 
 /// Fails if writing at a location would change INPUT. `what` names the location for the error.
@@ -86,7 +89,7 @@ impl RunStore {
     /// The store of a dataset's array, which is timed where it is.
     pub(crate) fn holding(address: &StoreUrl, array: &InputArray) -> Self {
         let usage = Usage::InPlace(Box::new(array.original.clone()), array.stored);
-        Self { url: address.clone(), store: array.store.clone(), usage }
+        Self { url: address.clone(), store: array.store.clone(), usage, local_scratch: None }
     }
 
     /// Opens each store once, and writes nothing yet.
@@ -114,7 +117,7 @@ impl RunStore {
             };
             if !opened.iter().any(same) {
                 let url = if *url.kind() == StoreKind::Memory { "memory".into() } else { url.clone() };
-                opened.push(Self { url, store, usage });
+                opened.push(Self { url, store, usage, local_scratch: None });
             }
         }
         Ok(opened)
@@ -124,6 +127,16 @@ impl RunStore {
     pub(crate) fn scratch(&self) -> Option<(&dyn Store, &str)> {
         let Usage::Scratch(Some(scratch)) = &self.usage else { return None };
         Some((&*self.store, scratch.key()))
+    }
+
+    /// Keeps its HDF5 files in a folder from now on, for a reader that fetches blocks of this size. See [`StandIn`].
+    pub(crate) fn keep_hdf5_in(&mut self, folder: &Path, block_bytes: u64) -> Result<()> {
+        let Usage::Scratch(Some(scratch)) = &self.usage else { return Ok(()) };
+        let (bucket, extension) = (self.store.clone(), format::of(FormatName::Hdf5).extension());
+        let folder = Arc::new(Local::new(folder)?);
+        self.local_scratch = Some(scratch.twin_in(folder.clone())?);
+        self.store = Arc::new(StandIn::new(bucket, folder, scratch.key(), extension, block_bytes)?);
+        Ok(())
     }
 
     /// Whether it is a folder on the file system that holds INPUT.
@@ -169,6 +182,6 @@ impl RunStore {
     /// Removes its scratch data.
     pub(super) fn release(&mut self) -> Result<()> {
         let Usage::Scratch(scratch) = &mut self.usage else { return Ok(()) };
-        scratch.take().map_or(Ok(()), Scratch::remove)
+        [scratch.take(), self.local_scratch.take()].into_iter().flatten().try_for_each(Scratch::remove)
     }
 }

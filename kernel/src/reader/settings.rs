@@ -32,8 +32,6 @@ impl Default for Environment {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PythonSettings {
     pub(crate) count_requests: bool,
-    /// Whether h5py fetches only what it asks for. `tune` sets it.
-    pub(crate) no_read_ahead: bool,
     /// Seconds that one sample may take.
     pub(crate) timeout: Option<f64>,
     pub(crate) scheduler: Option<String>,

@@ -88,6 +88,8 @@ pub(crate) struct TuneSettings {
     pub(crate) concat: Option<String>,
     /// Where the command applies the advice.
     pub(crate) apply: Option<StoreUrl>,
+    /// Whether HDF5 candidates are too large to send to the bucket, and stay on this machine. The search sets it.
+    pub(crate) hdf5_stays_here: bool,
     /// What a recorded program read, and the workloads that were given beside it.
     pub(crate) recorded: Option<Arc<InputReads>>,
     pub(crate) beside_recorded: Vec<(Workload, f64)>,

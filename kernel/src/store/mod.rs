@@ -15,6 +15,7 @@ mod paths;
 mod remote;
 mod s3;
 mod scratch;
+mod stand_in;
 mod web;
 
 use std::ops::Range;
@@ -35,6 +36,7 @@ pub(crate) use metered::{Counts, Metered};
 pub use paths::{lands_in, real_path};
 pub use scratch::temporary_file;
 pub(crate) use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean, clean_prefix, has_marker};
+pub(crate) use stand_in::StandIn;
 
 /// Consolidated metadata is the largest that there is.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;

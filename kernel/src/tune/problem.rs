@@ -116,14 +116,18 @@ impl Problem<'_> {
 
     /// Whether a layout's reader fetches whole blocks of the file, as h5py does through fsspec.
     pub(super) fn reads_ahead(&self, format: FormatName) -> bool {
-        let python = &self.spec.reading.python;
-        let through_fsspec = self.is_remote() || python.count_requests;
-        format == FormatName::Hdf5 && self.reader(format).is_python() && through_fsspec && !python.no_read_ahead
+        let through_fsspec = self.is_remote() || self.spec.reading.python.count_requests;
+        format == FormatName::Hdf5 && self.reader(format).is_python() && through_fsspec
     }
 
     /// Only a folder can hold the gaps that keep such a reader from fetching a partly written file in one block.
     pub(super) fn must_be_written_whole(&self, format: FormatName) -> bool {
-        self.reads_ahead(format) && !self.spec.stores.are_folders()
+        self.reads_ahead(format) && !self.spec.stores.are_folders() && !self.stands_in(format)
+    }
+
+    /// Whether a layout is written to a folder in place of the bucket, which only gives the time of its requests.
+    pub(super) fn stands_in(&self, format: FormatName) -> bool {
+        self.reads_ahead(format) && self.spec.tuning.hdf5_stays_here
     }
 
     /// The library that was asked for, or the one that fits INPUT.

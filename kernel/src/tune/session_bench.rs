@@ -132,8 +132,8 @@ impl Bench for SessionBench<'_, '_> {
     fn write(&mut self, trial: usize, only: Option<&[Selection]>, within_s: f64) -> Result<Option<Written>> {
         self.remove(trial)?;
         let Entered { layout, cases, is_written_whole } = &mut self.entered[trial];
-        *is_written_whole = only.is_none();
         let name = &self.session.plan.layouts[*layout].choice.layout;
+        *is_written_whole = only.is_none() && !self.problem.stands_in(name.format);
         self.session.emit(Event::Preparing(&format!("trying {name}")));
         let written = self.session.within(within_s, |session| session.write(*layout, only))?;
         if written.is_none() {

@@ -17,7 +17,7 @@ use crate::host::page_cache::Cache;
 use crate::measure::{Event, RunStore, Session, files_of};
 use crate::plan::{self, Plan};
 use crate::read::array::MAX_LENGTH;
-use crate::reader::{self, Environment, ReaderName, can_import};
+use crate::reader::{self, DASK_THREADS, Environment, ReaderName, can_import};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Goal, SETTINGS, Setting, Spec};
 use crate::workspace::Workspace;
@@ -120,6 +120,16 @@ fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool
             && !can_import(&Environment::default(), &modules))
         .then(reader::native)
     })
+}
+
+/// Whether a Python reader may get HDF5 files that take too long to send to the bucket whole. Only our gateway can
+/// serve them from this machine, and a scheduler's workers may not reach that.
+fn hdf5_stays_here(spec: &Spec, array: &SourceArray) -> bool {
+    !spec.stores.are_folders()
+        && array.bytes(false) as f64 > WHOLE_BYTES_PER_SECOND * super::budget_s(spec).max(2.0)
+        && formats(spec, array).contains(&FormatName::Hdf5)
+        && spec.reading.readers.iter().all(ReaderName::is_python)
+        && spec.reading.python.scheduler.as_deref().is_none_or(|scheduler| scheduler == DASK_THREADS)
 }
 
 /// INPUT as a second part of the scratch store, if it lies on the same disk and is just what a copy would stand for.
@@ -226,9 +236,8 @@ impl Turn<'_> {
         let is_matrix = array.whole.len() == 2 && array.data.shape().iter().all(|&length| length <= MAX_LENGTH);
         let stored_values =
             if (any_sparse || is_sparse) && is_matrix { array.count_stored(self.dry, &workspace)? } else { 0 };
-        // Elsewhere than in a folder, a reader may read ahead only if each file is quick to write whole.
-        spec.reading.python.no_read_ahead = !spec.stores.are_folders()
-            && array.bytes(false) as f64 > WHOLE_BYTES_PER_SECOND * super::budget_s(&spec).max(2.0);
+        spec.tuning.hdf5_stays_here = hdf5_stays_here(&spec, &array);
+        spec.reading.python.count_requests |= spec.tuning.hdf5_stays_here;
         Ok(Opened { spec, array, workspace, taken_for, stored_values, growth, held_bytes })
     }
 
@@ -247,7 +256,7 @@ impl Turn<'_> {
         session.held_mb = opened.held_bytes as f64 / MIB as f64;
         let mut problem = self.problem(opened, &mut session)?;
         problem.times_input_itself = session.layouts.stores.len() > 1;
-        if problem.reads_ahead(FormatName::Hdf5) && spec.stores.are_folders() {
+        if problem.reads_ahead(FormatName::Hdf5) {
             session.layouts.read_ahead = READ_AHEAD_BYTES;
         }
         emit::check(&problem, &space::encodings(spec, array))?;

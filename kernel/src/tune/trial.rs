@@ -340,8 +340,8 @@ impl Trial {
         within_s: f64,
     ) -> Result<()> {
         for workload in 0..self.readings.len() {
-            let (goes_on, is_written_whole) =
-                (self.written.is_some() && (self.is_baseline || !self.is_over()), self.is_written_whole());
+            let goes_on = self.written.is_some() && (self.is_baseline || !self.is_over());
+            let is_written_whole = self.is_written_whole() && !problem.stands_in(self.candidate.layout.format);
             let (start, reading) = (bench.now(), &mut self.readings[workload]);
             let Some(parts) = reading.parts.as_ref().filter(|_| goes_on) else { continue };
             let is_quick = !reading.parts_s.is_empty() && reading.sample_s * SURELY_IN_TIME < within_s;

@@ -1,12 +1,12 @@
 //! One array's turn: price every candidate by arithmetic, search among them, and choose.
 
-use chunkbench_model::layout::Layout;
+use chunkbench_model::layout::{FormatName, Layout};
 
 use super::candidates;
 use super::choice::Standings;
 use super::finding::Finding;
 use super::limits::Limits;
-use super::model::{Footprint, Model, Predicted, footprint};
+use super::model::{Footprint, Model, Predicted, READ_AHEAD_BYTES, footprint};
 use super::probe::StorePrices;
 use super::problem::{Candidate, Problem};
 use super::search::{self, Searched};
@@ -44,11 +44,10 @@ fn qualify(problem: &Problem, session: &mut Session, Searched { trials, .. }: &S
     let mut notes =
         current.map(|own| plan::stand_in_notes(&own.original.layout, &own.extras, baseline)).unwrap_or_default();
     let run = session.record.run_mut();
-    if run.cases.iter().any(|case| case.versions.get("fsspec_cache").is_some_and(|cache| cache == "none")) {
+    if problem.stands_in(FormatName::Hdf5) {
         notes.push(
-            "h5py was timed with fsspec's cache_type=\"none\", since reading ahead would flatter a partly written \
-             file on this store. With fsspec's default cache, the times and the gain can be far from these: \
-             `run` measures that"
+            "the HDF5 candidates were too large to send to the store, so they stayed on this machine, and each \
+             request waited for one of the same size on the store"
                 .into(),
         );
     }
@@ -68,6 +67,9 @@ pub(super) fn take(problem: &Problem, session: &mut Session) -> Result<(Finding,
     let scratch = session.layouts.stores[0].scratch();
     let prices = scratch
         .map_or(Ok(StorePrices::assumed(problem)), |(store, prefix)| StorePrices::measure(problem, store, prefix))?;
+    if problem.stands_in(FormatName::Hdf5) {
+        session.layouts.stores[0].keep_hdf5_in(&session.layouts.workspace.folder, READ_AHEAD_BYTES)?;
+    }
     let model = Model::new(problem, prices)?;
     let (limits, priced) = price(problem, &model, &session.layouts.workspace)?;
     let (count, mut bench) = (priced.len(), SessionBench::new(problem, session));

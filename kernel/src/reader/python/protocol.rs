@@ -52,7 +52,6 @@ pub(super) struct Settings {
     pub(super) scheduler: Option<String>,
     pub(super) processes: bool,
     pub(super) memory_limit: Option<u64>,
-    pub(super) read_ahead: bool,
     pub(super) anonymous: bool,
     pub(super) instance_credentials: bool,
     pub(super) requester_pays: bool,

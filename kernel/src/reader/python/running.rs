@@ -52,7 +52,6 @@ pub(super) fn start(
         scheduler: context.python.scheduler.clone().filter(|_| name.is_cluster()),
         processes: !context.python.no_processes,
         memory_limit: context.python.memory_limit,
-        read_ahead: !context.python.no_read_ahead,
         anonymous: context.access.anonymous,
         instance_credentials: context.access.instance_credentials,
         requester_pays: context.access.requester_pays,
@@ -173,7 +172,7 @@ impl Python {
     /// Whether the worker opens the file through fsspec's block cache, where it opens it through fsspec.
     fn reads_ahead(&self, request: &SampleRequest) -> bool {
         let is_users = self.name.file.is_some() || matches!(request.job.op, Op::Call { .. });
-        request.array.layout.format == FormatName::Hdf5 && self.settings.read_ahead && !is_users
+        request.array.layout.format == FormatName::Hdf5 && !is_users
     }
 
     /// The limit that the case is labelled with. It has none unless it asks for the gateway.

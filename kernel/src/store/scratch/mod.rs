@@ -56,6 +56,11 @@ impl Scratch {
         Self::hold(store, key, marker, lock)
     }
 
+    /// Claims the same prefix in another store.
+    pub(crate) fn twin_in(&self, store: Arc<dyn Store>) -> Result<Self> {
+        Self::create(store, &self.key[PREFIX.len()..])
+    }
+
     /// Keeps the marker of a prefix that is ours fresh.
     fn hold(store: Arc<dyn Store>, key: String, marker: Marker, lock: Option<Arc<File>>) -> Result<Self> {
         let (marker_key, made_folders) = (child(&key, MARKER), marker.made_folders);
