@@ -110,6 +110,15 @@ def test_a_stand_in_for_the_current_codec_is_named_and_the_code_reads_the_real_o
         np.testing.assert_array_equal(file["X"], x)
 
 
+@pytest.mark.parametrize("codec", ["none", "gzip:1"])
+def test_scattered_chunks_of_a_partly_written_file_each_cost_a_node_of_its_index(chunkbench, codec):
+    data = ["--shape", "100000000x1000", "--format", "hdf5", "--chunks", "1x1000", "--codec", codec]
+    flags = ["--workloads", "window:1x-1:40", "--reader", "native", "--max-size", "1TB", "--budget", "3s"]
+    _, [best] = tune(chunkbench, *data, *flags)
+    # A node has room for 64 chunks, so 40 rows among 100 million share none.
+    assert best["basis"] == "scaled" and best["samples"][0]["requests"] >= 40 + 35
+
+
 def test_h5py_pays_for_each_chunk_of_a_partly_written_file(chunkbench):
     data = ["--shape", "100000x1000x1000", "--chunks", "100x16x16", "--codec", "none", "--max-size", "1TB"]
     flags = ["--workloads", "window:-1x1x1:1", "--reader", "h5py", "--count-requests", "--budget", "8s"]

@@ -7,12 +7,11 @@ use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 
 use crate::Result;
-use crate::format::LOOKUP_COST;
+use crate::format::{LOOKUP_COST, NODE_KEPT};
 use crate::read::array::{Address, ChunkIndex, Fetcher};
 
-/// A node of HDF5's B-tree has room for this many children, and keeps this many when it splits.
+/// A node of HDF5's B-tree has room for this many children.
 const NODE_ROOM: u64 = 64;
-const NODE_KEPT: u64 = 57;
 
 /// Chunks of one stored size, side by side in the order in which we write them.
 pub(super) struct Addresses {

@@ -17,9 +17,9 @@ pub(crate) use container::{
     ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stored, not_numbers, shown,
 };
 pub(crate) use detect::open_any;
-pub(crate) use hdf5::{CHUNK_CACHE_BYTES, LOOKUP_COST, library_version};
+pub(crate) use hdf5::{CHUNK_CACHE_BYTES, LOOKUP_COST, NODE_KEPT, library_version};
 pub(crate) use limits::{check_layout, check_shape};
-pub(crate) use writer::{Destination, Encoded, Writer};
+pub(crate) use writer::{Destination, Encoded, Partial, Writer};
 pub(crate) use zarr::parse_json;
 
 pub(crate) trait Format: Sync {

@@ -17,10 +17,19 @@ pub(crate) struct Destination<'a> {
     pub(crate) store: &'a Arc<dyn Store>,
     pub(crate) key: &'a str,
     pub(crate) workspace: &'a Workspace,
-    /// For a copy that gets only some of its chunks: the longest gap to leave in place of the rest.
-    pub(crate) partial: Option<u64>,
+    /// For a copy that gets only some of its chunks.
+    pub(crate) partial: Option<Partial>,
     /// Whether a Zarr group gets consolidated metadata.
     pub(crate) consolidated: bool,
+}
+
+/// What stands in a copy for each run of chunks that is left out, so that reading the others costs what it would.
+#[derive(Clone, Copy)]
+pub(crate) struct Partial {
+    /// The most bytes that stay unused.
+    pub(crate) gap: u64,
+    /// How many of the run's last chunks get an entry in the index all the same. Those cannot be read.
+    pub(crate) entries: u64,
 }
 
 /// A chunk that is ready to store. Contiguous data comes as runs of values in C order.

@@ -12,7 +12,7 @@ use chunkbench_model::units::{self, KIB, MIB};
 use super::stores::{RunStore, Usage};
 use super::work_dir::WorkDir;
 use crate::convention::StoredArray;
-use crate::format::{self, Destination, IN_OTHER_FILES, Stored};
+use crate::format::{self, Destination, IN_OTHER_FILES, NODE_KEPT, Partial, Stored};
 use crate::host::page_cache::{Cache, Files};
 use crate::plan::{self, Estimate, Plan};
 use crate::rewrite::{self, Written};
@@ -45,6 +45,9 @@ pub(crate) struct WrittenLayouts<'a> {
     pub(crate) stores: Vec<RunStore>,
     /// How far a reader of HDF5 reads ahead. The chunks of a partly written file lie as far apart.
     pub(crate) read_ahead: u64,
+    /// Whether a reader of HDF5 touches no chunk outside its selections. The chunks of a partly written file then lie in
+    /// different nodes of its index, as those of the whole file would.
+    pub(crate) reads_exactly: bool,
     /// What tells this data from any other in a work folder, and whether to write kept layouts again.
     identity: String,
     force: bool,
@@ -63,7 +66,17 @@ impl<'a> WrittenLayouts<'a> {
         force: bool,
     ) -> Self {
         let (written, shares) = Default::default();
-        Self { source, workspace, stores, read_ahead: 0, identity: source.identity(seed), force, written, shares }
+        Self {
+            source,
+            workspace,
+            stores,
+            read_ahead: 0,
+            reads_exactly: false,
+            identity: source.identity(seed),
+            force,
+            written,
+            shares,
+        }
     }
 
     pub(super) fn store_of(&self, plan: &Plan, layout: usize) -> &RunStore {
@@ -183,8 +196,10 @@ impl<'a> WrittenLayouts<'a> {
             key: &array.key,
             workspace: &self.workspace,
             partial: only.map(|_| match array.layout.format {
-                FormatName::Hdf5 => gap.max(self.read_ahead),
-                _ => gap,
+                FormatName::Hdf5 => {
+                    Partial { gap: gap.max(self.read_ahead), entries: if self.reads_exactly { NODE_KEPT } else { 0 } }
+                }
+                _ => Partial { gap, entries: 0 },
             }),
             consolidated: array.for_xarray,
         };

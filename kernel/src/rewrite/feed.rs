@@ -1,18 +1,19 @@
 //! Encoding chunks in parallel, and storing them in order.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::mpsc;
 
 use chunkbench_model::data_type::Value;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::{cell_region, grid_shape, linear, nest};
+use chunkbench_model::grid::{cell_region, grid_shape, linear, nest, unravel};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{KIB, MIB};
 
 use crate::buffer::Buffer;
 use crate::codec::Pipeline;
-use crate::format::{Destination, Encoded, Writer};
+use crate::format::{Destination, Encoded, Partial, Writer};
 use crate::source::{Block, slabs};
 use crate::{Error, Result};
 
@@ -32,6 +33,22 @@ pub(super) fn place_in_file(array: &ArrayMeta, cell: &[u64]) -> u64 {
     let inner = grid_shape(object, chunk);
     let (outer, within) = nest(cell, &inner);
     linear(&outer, &grid_shape(&array.shape, object)) * volume(&inner) + linear(&within, &inner)
+}
+
+/// The entries that stand for the chunks which are left out before `next`. It gives that one its gap too.
+fn stand_ins(array: &ArrayMeta, left_out: Range<u64>, next: &mut Encoded, partial: Partial) -> Vec<Encoded> {
+    let (count, len) = (left_out.end - left_out.start, next.bytes.len() as u64);
+    let (entries, gap) = (count.min(partial.entries), |chunks: u64| chunks.saturating_mul(len).min(partial.gap));
+    // The node of the index that they fill lies among them, on average half of them before the next chunk.
+    let before = entries.div_ceil(2) + if entries > 0 { count - entries } else { 0 };
+    next.gap = gap(count - before);
+    let grid = grid_shape(&array.shape, array.layout.chunks.as_deref().unwrap_or_default());
+    let first = left_out.end - entries;
+    let entry = |place: u64| {
+        let gap = if place == first { gap(before) } else { 0 };
+        Encoded { cell: unravel(place, &grid), bytes: vec![0].into(), skipped: 0, gap }
+    };
+    (first..left_out.end).map(entry).collect()
 }
 
 /// What encodes the chunks of one array.
@@ -172,20 +189,22 @@ impl Sink<'_> {
         let (layout, count) = (&array.layout, self.waiting.len() as u64);
         let Some(chunk) = layout.chunks.as_ref().filter(|_| count > 0) else { return Ok(()) };
         let inner = grid_shape(layout.shards.as_ref().unwrap_or(chunk), chunk);
-        for chunk in &mut self.waiting {
+        let mut ready = Vec::with_capacity(self.waiting.len());
+        for mut chunk in std::mem::take(&mut self.waiting) {
             self.encoded_bytes += chunk.bytes.len() as u64;
-            if let Some(longest) = to.partial.filter(|_| layout.hdf5_page.is_none()) {
+            if let Some(partial) = to.partial.filter(|_| layout.hdf5_page.is_none()) {
                 let place = place_in_file(array, &chunk.cell);
-                let left_out = (place - self.next_place).saturating_mul(chunk.bytes.len() as u64);
-                (chunk.gap, self.next_place) = (left_out.min(longest), place + 1);
+                ready.extend(stand_ins(array, self.next_place..place, &mut chunk, partial));
+                self.next_place = place + 1;
             }
             let in_same_object =
                 |start: &Dims| (0..inner.len()).all(|axis| start[axis] / inner[axis] == chunk.cell[axis] / inner[axis]);
             if !self.object_start.as_ref().is_some_and(in_same_object) {
                 self.object_start = Some(chunk.cell.clone());
             }
+            ready.push(chunk);
         }
-        self.writer.put_chunks(std::mem::take(&mut self.waiting))?;
+        self.writer.put_chunks(ready)?;
         on_stored(count, self.object_start.as_deref().unwrap_or_default())
     }
 }

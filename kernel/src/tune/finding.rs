@@ -5,7 +5,7 @@ use chunkbench_model::record::Estimate;
 use chunkbench_model::units;
 use chunkbench_report::summary::{factor, listed};
 
-use super::choice::{MUCH, Standings, warning};
+use super::choice::{MUCH, Standings, WORTH_NO_WARNING, warning};
 use super::limits::{Catch, adds_plugin};
 use super::model::Footprint;
 use super::problem::{Candidate, Problem};
@@ -127,8 +127,12 @@ fn remarks(standings: &Standings, best: &Trial) -> Vec<String> {
     if let Some(reason) = warning(problem, layout, best.footprint).filter(|_| !best.is_current) {
         let other = standings.allowed().into_iter().find(|trial| !standings.is_warned_of(trial));
         let trade = other.map_or("No layout without a warning came close".into(), |other| {
-            let slower = factor(standings.time(other) / standings.time(best));
-            format!("The best layout without a warning, {}, took {slower}x as long", other.candidate.layout)
+            let (layout, slower) = (&other.candidate.layout, standings.time(other) / standings.time(best));
+            if slower > WORTH_NO_WARNING {
+                format!("The best layout without a warning, {layout}, took {}x as long", factor(slower))
+            } else {
+                format!("{layout} has no warning and came close, but a larger --budget is needed to confirm it")
+            }
         });
         all.push(format!("`inspect` will warn that {reason}. {trade}."));
     }

@@ -20,7 +20,7 @@ use crate::rewrite::Written;
 const QUICK_S: f64 = 0.02;
 /// In the confirming rounds, it is repeated for this long, up to a number of times. One of a tenth of a millisecond
 /// needs several to become as quick as it is in a loop.
-const WARMING_S: f64 = 0.0015;
+const WARMING_S: f64 = 0.004;
 const MOST_WARM_UPS: f64 = 8.0;
 
 /// A trial's places in the plan.

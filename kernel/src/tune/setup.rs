@@ -259,6 +259,8 @@ impl Turn<'_> {
         if problem.reads_ahead(FormatName::Hdf5) {
             session.layouts.read_ahead = READ_AHEAD_BYTES;
         }
+        let reader = problem.reader(FormatName::Hdf5);
+        session.layouts.reads_exactly = reader.is_native() || reader == reader::usual_for(FormatName::Hdf5);
         emit::check(&problem, &space::encodings(spec, array))?;
         Ok((problem, session))
     }

@@ -19,6 +19,8 @@ use crate::read::array::{Address, ChunkIndex, Fetcher};
 
 /// One lookup costs about as much as listing this many chunks.
 pub(crate) const LOOKUP_COST: u64 = 8;
+/// A node of the B-tree of chunks keeps this many children when it splits.
+pub(crate) const NODE_KEPT: u64 = 57;
 /// `H5D_CHUNK_IDX_EARRAY`.
 const EXTENSIBLE_ARRAY: c_uint = 4;
 

@@ -71,7 +71,7 @@ use links::Tree;
 use names::c_path;
 use object::Object;
 
-pub(crate) use index::LOOKUP_COST;
+pub(crate) use index::{LOOKUP_COST, NODE_KEPT};
 
 /// libhdf5's chunk cache. This is its default since version 2.0, set here so that it stays put.
 pub(crate) const CHUNK_CACHE_BYTES: u64 = 8 * MIB;
