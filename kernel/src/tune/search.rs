@@ -286,7 +286,10 @@ impl Search<'_> {
         let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
         let held_back =
             standings.ranked().into_iter().filter(|trial| trial.is_ready() && standings.time(trial) * MUCH < best);
-        let first = self.trials.first().into_iter().chain(cheapest).chain(allowed.first().copied()).chain(unwarned);
+        // If only one can be confirmed, it must be the one that would be chosen.
+        let preferred =
+            cheapest.into_iter().chain(unwarned.filter(|trial| standings.time(trial) <= best * WORTH_NO_WARNING));
+        let first = self.trials.first().into_iter().chain(preferred).chain(allowed.first().copied()).chain(unwarned);
         let mut places: Vec<usize> = Vec::new();
         for trial in first.chain(near.take(FINALISTS)).chain(held_back.take(1)) {
             places.extend((!places.contains(&trial.place)).then_some(trial.place));

@@ -246,10 +246,23 @@ fn a_limit_that_holds_back_a_much_faster_layout_is_named_with_its_flag() {
 #[test]
 fn a_limit_is_blamed_only_if_there_was_time_to_try_what_may_be_within_it() {
     // The fake writer compresses nothing, so each codec turns out to be over the limit once it is tried.
-    let flags = "shape 1024x1024; chunks 256x256; shards none; codec zstd:3 gzip:4; max-size 3MB; workloads read_all";
+    let flags =
+        "shape 1024x1024; chunks 256x256; shards none; codec blosc-zstd:3 gzip:4; max-size 3MB; workloads read_all";
     let fix = |budget_s| try_to_tune(flags, budget_s, |_, _, _| 0.3).err().unwrap().one_line();
     assert!(fix(1.0).contains("--budget"), "{}", fix(1.0));
     assert!(fix(60.0).contains("--max-size") && !fix(60.0).contains("--budget"), "{}", fix(60.0));
+}
+
+#[test]
+fn with_time_to_confirm_only_one_layout_a_warning_is_still_avoided() {
+    let reader: Reader = |_, layout, _| match (layout.chunks.as_deref(), &layout.shards) {
+        (Some([3000, 4, 4]), None) => 0.01,
+        (Some([3000, 4, 4]), _) => 0.0105,
+        _ => 0.1,
+    };
+    let flags = "shape 3000x512x512; dtype uint16; chunks -1x4x4; shards none -1x128x128; workloads window:-1x4x4:1";
+    let Outcome { found, .. } = tuned(flags, 10.0, reader);
+    assert!(found.new.layout.shards.is_some(), "{:?}", found.remarks);
 }
 
 #[test]
