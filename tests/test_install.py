@@ -46,7 +46,7 @@ def dist(tmp_path_factory):
     if RELEASE:
         return Path(RELEASE).absolute()
     folder = tmp_path_factory.mktemp("dist")
-    shell(ROOT / "scripts/package", folder)
+    shell(ROOT / "scripts/package", "--this-machine", folder)
     return folder
 
 

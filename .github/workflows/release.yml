@@ -22,10 +22,7 @@ jobs:
           init-shell: none
           generate-run-shell: false
       - uses: astral-sh/setup-uv@v6
-      - if: runner.os == 'Linux'
-        run: scripts/package --manylinux
-      - if: runner.os != 'Linux'
-        run: scripts/package
+      - run: scripts/package
       - name: Try the wheel
         run: |
           python3 -m venv "$RUNNER_TEMP/venv"
