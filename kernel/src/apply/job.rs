@@ -104,6 +104,7 @@ impl Job {
                 format,
             },
         )?;
+        super::readable::check(&*input, &target, !request.no_verify)?;
         let steps = steps(&target, &*input, &*source, origin.is_remote() || output.is_remote())?;
 
         let asked = Budget {
@@ -183,8 +184,11 @@ type Views = (Arc<dyn Contents>, Arc<dyn Contents>);
 
 /// INPUT as it is stored, and in OUTPUT's format.
 fn open(request: &Request, spec: &Spec, origin: &Origin, workspace: &Workspace) -> Result<Views> {
-    let input = origin.open(workspace)?;
+    let mut input = origin.open(workspace)?;
     let format = request.format(spec, input.dataset().format)?;
+    if format == FormatName::Hdf5 {
+        input = contents::relink_for(input, &StoreUrl::of_dataset(&request.output))?;
+    }
     Ok((input.clone(), contents::translate(input, format)?))
 }
 

@@ -6,6 +6,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
+use chunkbench_model::text::shell_word;
 use chunkbench_model::units::MIB;
 
 use crate::convention::{self, Logical};
@@ -33,7 +34,8 @@ pub(super) struct Wishes<'a> {
 }
 
 fn listed(arrays: &[Logical]) -> String {
-    let mut numbers: Vec<&Logical> = arrays.iter().filter(|array| array.is_numbers()).collect();
+    let mut numbers: Vec<&Logical> =
+        arrays.iter().filter(|array| array.is_numbers() && array.private_to.is_none()).collect();
     numbers.sort_by_key(|array| std::cmp::Reverse(array.bytes));
     let name = |array: &&Logical| {
         if array.axes.iter().all(String::is_empty) {
@@ -98,7 +100,10 @@ impl Wishes<'_> {
             |paths: Vec<String>| arrays.iter().filter(|array| paths.contains(&array.path)).collect::<Vec<_>>();
         let advised =
             self.advice.iter().map(|&(path, _)| path).filter(|path| self.arrays.is_empty() && !path.is_empty());
-        let (mut named, mut implied) = (Vec::new(), Vec::new());
+        let mut named = Vec::new();
+        // Those that are meant without being named, and whether they are meant as the main arrays.
+        let mut implied = Vec::new();
+        let mut are_main = false;
         for path in self.arrays.iter().map(|path| path.trim_matches('/')).chain(advised.clone()) {
             match arrays.iter().find(|array| array.path == path) {
                 Some(array) => named.push(array),
@@ -118,8 +123,17 @@ impl Wishes<'_> {
             return Ok(Vec::new());
         }
         if self.arrays.is_empty() && advised.count() == 0 {
-            implied =
-                if axes.is_empty() { with_paths(convention::default_arrays(dataset)) } else { arrays.iter().collect() };
+            if !axes.is_empty() {
+                implied = arrays.iter().filter(|array| array.private_to.is_none()).collect();
+            } else if let Some(main) = convention::main_arrays(dataset) {
+                implied = with_paths(main);
+                are_main = true;
+            } else {
+                implied = with_paths(convention::all_arrays(dataset));
+            }
+        }
+        if !are_main {
+            self.keep_dense_arrays_dense(&mut implied, &named)?;
         }
         // Of arrays that were not named one by one, those are left alone that the flags cannot be meant for.
         let fits = |array: &&Logical| {
@@ -142,6 +156,23 @@ impl Wishes<'_> {
         named.retain(|array| seen.insert(&array.path));
         self.check_each_flag_applies(&named, &axes, arrays)?;
         Ok(named)
+    }
+
+    /// Leaves out the dense arrays that would become sparse, since their readers expect them dense, as with the
+    /// result of a PCA. It fails if that leaves no array at all.
+    fn keep_dense_arrays_dense(&self, implied: &mut Vec<&Logical>, named: &[&Logical]) -> Result<()> {
+        let Some(&first) = implied.first() else { return Ok(()) };
+        implied.retain(|array| {
+            let becomes_sparse = array.layout.encoding == Encoding::Dense && self.encoding(array) != Encoding::Dense;
+            !becomes_sparse || self.advice.iter().any(|(path, _)| *path == array.path)
+        });
+        if implied.is_empty() && named.is_empty() {
+            let encoding = self.encoding(first);
+            let cause =
+                format!("INPUT has no sparse matrix over 1 MiB, and a dense array becomes {encoding} only by name");
+            return Err(Error::invalid(cause).with_fix(format!("name it, as in --array {}", shell_word(&first.path))));
+        }
+        Ok(())
     }
 
     fn check_each_flag_applies(&self, chosen: &[&Logical], axes: &[&str], all: &[Logical]) -> Result<()> {

@@ -13,6 +13,7 @@ mod matrices;
 mod output;
 mod preview;
 mod progress;
+mod readable;
 mod request;
 mod room;
 mod target;

@@ -94,6 +94,9 @@ impl Target {
                 if change.new != array.layout && wishes.flags.codecs.is_empty() {
                     notes.extend(make_writable(path, &mut change.new));
                 }
+                if let Some(library) = array.private_to {
+                    notes.push(format!("{path} is private to {library}, which may misread it in another layout"));
+                }
                 change.plan_parts(&mut dataset, stored_values, &stored, &mut relaid).map_err(named)?;
             }
             changes.push(change);

@@ -2,7 +2,9 @@
 //! of others, such as its translation into another format.
 
 mod concat;
+mod relinked;
 mod stored;
+mod times;
 mod translate;
 pub(crate) mod words;
 
@@ -17,7 +19,9 @@ use crate::format::Container;
 use crate::source::{DenseSource, SparseSource};
 
 pub(crate) use concat::{concat, concat_members};
+pub(crate) use relinked::{external_links, relink, relink_for};
 pub(crate) use stored::StoredContents;
+pub(crate) use times::calendars_agree;
 pub(crate) use translate::{from_base64, normal_form, translate};
 
 /// Paths are those of [`Contents::dataset`].

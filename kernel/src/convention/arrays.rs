@@ -9,6 +9,7 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 use smallvec::smallvec;
 
+use super::private::private_to;
 use super::tree::{Indexed, Tree, ancestors};
 use super::{meaning, ome};
 use crate::format::check_shape;
@@ -34,6 +35,8 @@ pub(crate) struct Logical {
     pub(crate) bytes: u64,
     /// The convention whose readers need it to keep its encoding. With none, a matrix may have any.
     pub(crate) encoding_fixed_by: Option<&'static str>,
+    /// The library that keeps it for itself. Such an array is chosen only by its name.
+    pub(crate) private_to: Option<&'static str>,
     pub(crate) is_coordinate: bool,
     /// Whether it is one resolution of an OME-Zarr image.
     pub(crate) is_level: bool,
@@ -66,6 +69,7 @@ pub(super) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
         parts,
         bytes: sizes.fold(0, u64::saturating_add),
         encoding_fixed_by: None,
+        private_to: private_to(tree, path),
         is_coordinate: false,
         is_level: ome::is_level(tree, path),
     };
@@ -97,31 +101,36 @@ pub(crate) fn arrays(dataset: &Dataset) -> Vec<Logical> {
     arrays
 }
 
-/// What `--array all` means: every array of numbers over 1 MiB.
+/// What `--array all` means: every array of numbers over 1 MiB that is not private.
 pub(crate) fn all_arrays(dataset: &Dataset) -> Vec<String> {
     let large = arrays(dataset).into_iter().filter(|array| array.is_numbers() && array.bytes > SMALL_BYTES);
-    large.map(|array| array.path).collect()
+    large.filter(|array| array.private_to.is_none()).map(|array| array.path).collect()
 }
 
-/// What no `--array` means for a whole dataset: all levels of an image, the array that `run` would choose, or else all.
+/// What no `--array` means for a whole dataset: its main arrays, or else all.
 pub(crate) fn default_arrays(dataset: &Dataset) -> Vec<String> {
+    main_arrays(dataset).unwrap_or_else(|| all_arrays(dataset))
+}
+
+/// All levels of an image, or the array that `run` would choose, if there is one.
+pub(crate) fn main_arrays(dataset: &Dataset) -> Option<Vec<String>> {
     let (tree, arrays) = (Indexed::new(dataset), arrays(dataset));
     let is_sparse = |array: &Logical| array.layout.encoding.major().is_some();
     // The arrays in a matrix's group, such as Cell Ranger's shape, belong to it.
     let matrices: HashSet<&str> = arrays.iter().filter(|array| is_sparse(array)).map(|array| &*array.path).collect();
     let in_matrix = |array: &Logical| ancestors(&array.path).any(|group| matrices.contains(group));
-    let numbers = arrays.iter().filter(|array| array.is_numbers() && !in_matrix(array));
+    let numbers = arrays.iter().filter(|array| array.is_numbers() && array.private_to.is_none() && !in_matrix(array));
     let numbers: Vec<&str> = numbers.map(|array| &*array.path).collect();
 
     let levels = meaning::levels(&tree, "");
     let levels: Vec<_> = numbers.iter().filter(|path| levels.iter().any(|level| level == **path)).collect();
     if !levels.is_empty() {
-        return levels.into_iter().map(|&path| path.to_owned()).collect();
+        return Some(levels.into_iter().map(|&path| path.to_owned()).collect());
     }
     let main = meaning::main_array(&tree).and_then(|path| Some(&*tree.follow(path)?.path));
     let one = match main.filter(|path| tree.shape(path).is_some() || matrices.contains(path)) {
         Some(main) => Some(main).filter(|main| numbers.contains(main)),
         None => meaning::only_data(&tree, &numbers),
     };
-    one.map_or_else(|| all_arrays(dataset), |path| vec![path.to_owned()])
+    one.map(|path| vec![path.to_owned()])
 }

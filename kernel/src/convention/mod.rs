@@ -10,11 +10,12 @@ mod matrix;
 mod meaning;
 pub(crate) mod netcdf;
 pub(crate) mod ome;
+mod private;
 mod reencode;
 mod stored_array;
 mod tree;
 
-pub(crate) use arrays::{Logical, all_arrays, arrays, default_arrays};
+pub(crate) use arrays::{Logical, all_arrays, arrays, default_arrays, main_arrays};
 pub(crate) use input::{Input, Item};
 pub(crate) use matrix::Parts;
 pub(crate) use meaning::is_signature;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
@@ -85,6 +86,21 @@ pub(crate) trait Container: Any + Send + Sync {
         Ok(None)
     }
 
+    /// Fails if an array has a codec that we lack, and no [`Container::undecoded_digest`] to stand in for its values.
+    fn check_decodable(&self, _path: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// All in which its consolidated metadata differs from that of its nodes.
+    fn stale_metadata(&self) -> Result<Vec<Stale>> {
+        Ok(Vec::new())
+    }
+
+    /// Its path, if it is an HDF5 file on a local disk.
+    fn local_file(&self) -> Option<PathBuf> {
+        None
+    }
+
     /// Whether the other version of its format can hold an array's stored bytes as they are.
     fn fits_other_version(&self, _path: &str) -> bool {
         false
@@ -99,6 +115,38 @@ pub(crate) trait Container: Any + Send + Sync {
     fn check_sources(&self, _path: &str) -> Result<()> {
         Ok(())
     }
+}
+
+/// One thing in which consolidated metadata differs from a node's own.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stale {
+    pub(crate) node: String,
+    /// Such as `shape` or `attribute units`.
+    pub(crate) what: String,
+    /// What the node says. `None` if it lacks the thing.
+    pub(crate) own: Option<String>,
+    /// What the consolidated copy says.
+    pub(crate) copy: Option<String>,
+}
+
+impl Stale {
+    /// Stands in [`Stale::what`] for the node as a whole.
+    pub(crate) const NODE: &str = "node";
+}
+
+/// Fails if a dataset's consolidated metadata contradicts its nodes, since it is then unknown which of them is meant.
+/// A node that it only lacks was added later.
+pub(crate) fn check_consolidated(container: &dyn Container) -> Result<()> {
+    let is_added = |stale: &Stale| stale.what == Stale::NODE && stale.copy.is_none();
+    let Some(stale) = container.stale_metadata()?.into_iter().find(|stale| !is_added(stale)) else { return Ok(()) };
+    let cause = format!(
+        "its consolidated metadata, which xarray and zarr-python believe, is stale: /{}: {}: {} there, but {} in the store",
+        stale.node,
+        stale.what,
+        stale.copy.as_deref().unwrap_or("nothing"),
+        stale.own.as_deref().unwrap_or("nothing"),
+    );
+    Err(Error::invalid(cause).with_fix("if the store is right, renew the copy with zarr.consolidate_metadata"))
 }
 
 /// What something takes up in a store.

@@ -8,6 +8,7 @@ use chunkbench_model::units::{KIB, MIB, count, size};
 use chunkbench_report::summary::factor;
 
 use super::Inspection;
+use super::axis_lengths::SHORT_VARIABLE;
 use super::entry::{Entry, Numbers};
 use super::reads::Reads;
 use super::warnings::{Warning, command, of_array};
@@ -28,9 +29,9 @@ const MANY_COORDINATE_CHUNKS: u64 = 1000;
 const SHORT_CHUNK_VALUES: u64 = 2048;
 
 impl Warning {
-    /// Whether `--strict` fails on it. Codes that came after the first release do not, so that no pipeline breaks.
+    /// Whether `--strict` fails on it. Later codes do not, so that no pipeline breaks, unless readers cannot open INPUT.
     pub fn fails_strict(&self) -> bool {
-        ![AMPLIFICATION, PADDING, COORDINATE].contains(&self.code)
+        ![AMPLIFICATION, PADDING, COORDINATE, SHORT_VARIABLE].contains(&self.code)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a file holds and what is wrong with its layout, from metadata and listings alone.
 
 mod advice;
+mod axis_lengths;
 mod entry;
 mod listing;
 mod reads;
@@ -108,6 +109,7 @@ fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Resul
         arrays,
     };
     inspection.warnings = warnings::all(spec, &inspection, consolidation, view.waits());
+    inspection.warnings.extend(axis_lengths::warnings(&input, &inspection));
     inspection.warnings.extend(advice::all(spec, &input, &inspection));
     Ok(inspection)
 }

@@ -1,13 +1,13 @@
 //! `verify` as the command line calls it: from two addresses to what differs.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use chunkbench_model::store_url::StoreUrl;
 
-use super::{Difference, SIDES, compare, total_bytes};
+use super::readers_view::compare_as_read;
+use super::{Difference, SIDES, total_bytes};
 use crate::contents::{Contents, StoredContents, concat};
 use crate::convention::Input;
 use crate::read::array::Fetcher;
@@ -63,7 +63,7 @@ pub fn verify(asked: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Res
     let (old, new) = (open(0)?, open(1)?);
     let (total, done) = (total_bytes(new.dataset()), AtomicU64::new(0));
     let notes = old.notes().to_vec();
-    let differences = compare(old, new, &HashMap::new(), &workspace, &|more| {
+    let differences = compare_as_read(old, new, &workspace, &|more| {
         progress(done.fetch_add(more, Ordering::Relaxed).saturating_add(more).min(total), total);
     })?;
     Ok(Verdict { differences, notes })

@@ -11,7 +11,7 @@ use super::difference::Difference;
 use super::fingerprint::Fingerprints;
 use crate::contents::words::{attribute_name, kind_name, shape_name, type_name, value_name};
 use crate::convention::netcdf::REFERENCE_LIST;
-use crate::convention::{self, Indexed, Logical, anndata};
+use crate::convention::{self, Indexed, Logical, Tree, anndata};
 use crate::store::split;
 
 /// Two arrays whose values are to be compared. Here and below, OLD's comes first.
@@ -21,17 +21,20 @@ pub(super) enum Pair {
     Matrices(Box<[Logical; 2]>),
 }
 
+#[derive(Default)]
 pub(super) struct Outcome {
     pub(super) differences: Vec<Difference>,
     pub(super) pairs: Vec<Pair>,
     /// NEW's path for each of OLD's nodes that has several names, if the two list another one first.
     pub(super) renamed: HashMap<String, String>,
+    /// Between formats: the arrays whose calendars have other names, which may give their times the same dates.
+    pub(super) calendars: Vec<(String, [Option<String>; 2])>,
 }
 
 /// Compares two datasets of one format. If one `is_translated`, types count only as far as Python tells them apart.
 pub(super) fn compare(datasets: [&Dataset; 2], is_translated: bool) -> Outcome {
     let trees = datasets.map(Indexed::new);
-    let mut outcome = Outcome { differences: Vec::new(), pairs: Vec::new(), renamed: HashMap::new() };
+    let mut outcome = Outcome::default();
     let arrays = datasets.map(|dataset| {
         let numbers = convention::arrays(dataset).into_iter().filter(Logical::is_numbers);
         numbers.map(|array| (array.path.clone(), array)).collect::<HashMap<_, _>>()
@@ -203,10 +206,24 @@ impl Comparison<'_> {
         }
     }
 
+    /// Leaves two different names of calendars to be judged by the times, and returns whether they are such names.
+    fn defers_calendars(&mut self, path: &str, values: [Option<&AttributeValue>; 2]) -> bool {
+        let names = self.trees.each_ref().map(|tree| tree.text(path, "calendar"));
+        let are_names = (0..2).all(|side| names[side].is_some() == values[side].is_some());
+        if !are_names || names[0] == names[1] {
+            return false;
+        }
+        self.outcome.calendars.push((path.to_owned(), names));
+        true
+    }
+
     fn attributes(&mut self, path: &str, sides: [Vec<&Attribute>; 2]) {
         for both in by_name(sides, |attribute| &attribute.name) {
             let name = both[0].or(both[1]).map_or("", |attribute| &attribute.name);
             let values = both.map(|attribute| Some(&attribute?.value));
+            if self.is_translated && name == "calendar" && self.defers_calendars(path, values) {
+                continue;
+            }
             let is_same = match values {
                 [Some(AttributeValue::Json(old)), Some(AttributeValue::Json(new))] => is_same_json(old, new),
                 [

@@ -4,6 +4,7 @@ mod command;
 mod difference;
 mod fingerprint;
 mod metadata;
+mod readers_view;
 mod scan;
 mod values;
 
@@ -17,7 +18,7 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::{MIB, count};
 
-use crate::contents::{Contents, normal_form, translate};
+use crate::contents::{Contents, calendars_agree, normal_form, translate};
 use crate::convention::{Indexed, Logical};
 use crate::source::Digest;
 use crate::workspace::Workspace;
@@ -48,7 +49,7 @@ pub(crate) fn compare(
 ) -> Result<Vec<Difference>> {
     let stored = [old, new];
     let (sides, outcome) = in_one_format(&stored)?;
-    let Outcome { mut differences, pairs, renamed } = outcome;
+    let Outcome { mut differences, pairs, renamed, calendars } = outcome;
     let is_known = sides[0].dataset().format == stored[1].dataset().format;
     let sides = Sides {
         contents: [&*sides[0], &*sides[1]],
@@ -58,6 +59,13 @@ pub(crate) fn compare(
         workspace,
         progress,
     };
+    for (path, names) in calendars {
+        let names = names.each_ref().map(Option::as_deref);
+        if !calendars_agree(sides.contents[1], &sides.trees[1], &path, names, &workspace.stop)? {
+            let quoted = names.map(|name| Some(format!("{:?}", name?)));
+            differences.push(Difference::new(&path, "attribute calendar", quoted));
+        }
+    }
     for pair in &pairs {
         workspace.stop.check()?;
         match pair {

@@ -1,13 +1,13 @@
 //! Several files as one dataset, joined along a named axis. `docs/apply.md` lists the rules for users.
 
+mod attributes;
+mod bounds;
 mod files;
 mod joined;
 mod members;
 mod order;
 mod rebase;
 mod survey;
-mod time_units;
-mod times;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -56,7 +56,8 @@ pub(crate) fn concat(
 
     let first = files.input(order[0]).and_then(|input| StoredContents::open(input, workspace));
     let first = first.map_err(|error| error.within(files.name(order[0])))?;
-    let mut rebases = Planner { dataset: first.dataset(), first: order[0], surveys: &surveys, files: &files }.plan()?;
+    let planner = Planner { dataset: first.dataset(), axis, first: order[0], surveys: &surveys, files: &files };
+    let mut rebases = planner.plan()?;
     let (mut dataset, mut arrays) = (first.dataset().clone(), HashMap::new());
     let mut notes = left_out(&dataset, &surveys, files.name(order[0]));
     for node in &mut dataset.nodes {

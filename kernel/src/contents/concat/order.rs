@@ -2,8 +2,7 @@
 
 use super::files::Files;
 use super::survey::Survey;
-use super::time_units::{Calendar, TimeUnits};
-use super::times::Number;
+use crate::contents::times::{Calendar, Number, TimeUnits};
 use crate::convention::{Indexed, Tree};
 use crate::{Error, Result};
 

@@ -1,23 +1,43 @@
 //! Giving the times of all files the same units: the first file's, if those can hold them exactly.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Dataset, Node};
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::whole;
 
+use super::bounds::{self, Bounds, Evidence};
 use super::files::Files;
 use super::order::{differing_units, parse_units};
-use super::survey::{Survey, blocks, owners_of_bounds};
-use super::time_units::{STEPS, TimeUnits, split_units};
-use super::times::{Missing, Spelling, retype};
+use super::survey::{Survey, blocks};
+use crate::contents::times::{MICROSECOND, Missing, Number, STEPS, Spelling, TimeUnits, retype, split_units};
 use crate::convention::{Indexed, Tree};
+use crate::store::split;
 use crate::{Error, Result, parallel};
 
 /// These are stated in each file's own units, so they would be wrong in any others.
 const IN_OWN_UNITS: [&str; 5] = ["scale_factor", "add_offset", "valid_min", "valid_max", "valid_range"];
+
+/// The attribute of a netCDF-4 file that keeps to the classic model, which has no `int64`.
+const CLASSIC_MODEL: &str = "_nc3_strict";
+
+/// The types to try for times of this type in steps of this length, narrowest first.
+fn types_for(own: Dtype, step: i128, is_classic: bool) -> Vec<Dtype> {
+    let mut types = match (own.kind(), is_classic) {
+        ('f', true) => vec![own, Dtype::F64],
+        (_, true) => vec![own, Dtype::I32, Dtype::F64],
+        // No float counts that many steps exactly.
+        ('f', false) if step <= MICROSECOND => vec![own, Dtype::I64],
+        ('f', false) => vec![own, Dtype::F64],
+        (_, false) => vec![own, Dtype::I64],
+    };
+    types.dedup();
+    types
+}
 
 /// How the times of one array are converted.
 pub(super) struct Rebase {
@@ -47,6 +67,7 @@ impl Rebase {
         }
         let units = node.attributes.iter_mut().filter(|it| it.name == "units" && from.units != to.units);
         units.for_each(|attribute| set_text(&mut attribute.value, &self.units));
+        node.attributes.retain(|attribute| attribute.name != "actual_range" || from.units == to.units);
         let (path, units, dtype) = (&node.path, &self.units, to.dtype);
         (from != to).then(|| format!("{path} is now {dtype} in {units}, since the first file's cannot hold all times"))
     }
@@ -66,6 +87,7 @@ fn set_text(value: &mut AttributeValue, text: &str) {
 /// What all steps of planning share. `dataset` is that of the file `first`.
 pub(super) struct Planner<'a> {
     pub(super) dataset: &'a Dataset,
+    pub(super) axis: &'a str,
     pub(super) first: usize,
     pub(super) surveys: &'a [Survey],
     pub(super) files: &'a Files,
@@ -75,8 +97,20 @@ impl Planner<'_> {
     /// A conversion for each array whose units differ between the files.
     pub(super) fn plan(&self) -> Result<HashMap<String, Rebase>> {
         let (tree, parts) = (Indexed::new(self.dataset), &self.surveys[self.first].parts);
-        let mut owners = owners_of_bounds(&tree, self.dataset);
-        owners.retain(|bounds, owner| bounds != owner && parts.contains_key(bounds) && parts.contains_key(owner));
+        let mut owners = HashMap::new();
+        let mut all_bounds = Vec::from_iter(bounds::find(&tree, self.dataset, self.axis));
+        all_bounds.sort_by(|a, b| a.0.cmp(&b.0));
+        for (path, bounds) in all_bounds {
+            if parts.contains_key(&path)
+                && parts.contains_key(&bounds.owner)
+                && self.are_bounds(&path, &bounds, &tree)?
+            {
+                owners.insert(path, bounds.owner);
+            }
+        }
+        // Bounds of bounds are converted by themselves.
+        let bounds_paths: HashSet<String> = owners.keys().cloned().collect();
+        owners.retain(|_, owner| !bounds_paths.contains(owner));
         let mut plans = HashMap::new();
         for (path, _) in
             self.dataset.arrays().filter(|(path, _)| parts.contains_key(*path) && !owners.contains_key(*path))
@@ -84,6 +118,9 @@ impl Planner<'_> {
             // Bounds have the units of their coordinate, whether they say so or not.
             let bounds = owners.iter().filter(|(_, owner)| *owner == path).map(|(bounds, _)| bounds.as_str());
             let family: Vec<&str> = std::iter::once(path).chain(bounds).collect();
+            if family.len() == 1 && !bounds::has_dates(&tree, path) {
+                continue;
+            }
             let calendar = tree.text(path, "calendar");
             let differing =
                 family.iter().map(|path| differing_units(path, calendar.as_deref(), self.surveys, self.files));
@@ -94,14 +131,74 @@ impl Planner<'_> {
         Ok(plans)
     }
 
+    /// Whether an array is converted with the times that it may bound. It fails if its name and its values disagree.
+    fn are_bounds(&self, path: &str, bounds: &Bounds, tree: &Indexed) -> Result<bool> {
+        let owner = &bounds.owner;
+        let units = |survey: &Survey, path: &str| survey.parts[path].units.clone();
+        let has_same_units = self.surveys.iter().all(|survey| units(survey, owner) == units(&self.surveys[0], owner));
+        if bounds.evidence == Evidence::Attribute || bounds::has_dates(tree, path) {
+            return Ok(true);
+        }
+        if has_same_units
+            || tree.text(path, "units").is_some() && units(&self.surveys[0], path) != units(&self.surveys[0], owner)
+        {
+            return Ok(false);
+        }
+        let doubt = match (bounds.evidence, self.encloses(path, owner, tree)?) {
+            (Evidence::Name, true) => return Ok(true),
+            (Evidence::Name, false) => "is named like its bounds, but does not enclose its values",
+            (_, true) => "encloses its values as its bounds would, but no attribute says that it is",
+            (_, false) => return Ok(false),
+        };
+        Err(Error::invalid(format!("{owner} has other units in each file, and {path} {doubt}")).with_fix(format!(
+            "in copies of the files, give {owner} the attribute bounds = \"{}\", or give {path} units of its own",
+            split(path).1
+        )))
+    }
+
+    /// Whether each of the times lies between its two numbers of another array, in every file.
+    fn encloses(&self, path: &str, times: &str, tree: &Indexed) -> Result<bool> {
+        for (file, survey) in self.surveys.iter().enumerate() {
+            let part = &survey.parts[path];
+            for block in blocks(&[part.length], None) {
+                let middles = self.floats(file, times, &block, tree)?;
+                let mut ends = Vec::new();
+                for side in 0..2 {
+                    let mut region = whole(&[2, 2]);
+                    region[part.axis] = block[0].clone();
+                    region[1 - part.axis] = side..side + 1;
+                    ends.push(self.floats(file, path, &region, tree)?);
+                }
+                // A missing value is NaN, which lies on neither side.
+                let is_outside = |step: usize| (ends[0][step] - middles[step]) * (ends[1][step] - middles[step]) > 0.0;
+                if (0..middles.len()).any(is_outside) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// A box of one file's array, with NaN for what is missing.
+    fn floats(&self, file: usize, path: &str, region: &[Range<u64>], tree: &Indexed) -> Result<Vec<f64>> {
+        let node = tree.node(path).expect("a joined array is a node");
+        let dtype = node.array().and_then(|array| array.data_type.number());
+        let (Some(dtype), Values::Packed(bytes)) = (dtype, self.files.values(file, path, region)?) else {
+            return Err(Error::invalid(format!("{path} has units of time, and holds no numbers")));
+        };
+        let missing = Missing::of(node, dtype, self.dataset.format);
+        let float =
+            |value: &[u8]| if missing.contains(Number::read(dtype, value)) { f64::NAN } else { dtype.get(value) };
+        Ok(bytes.chunks_exact(dtype.size()).map(float).collect())
+    }
+
     /// Arrays that must share their units get the longest step, and then the narrowest types, that hold them.
     fn plan_family(&self, family: &[&str], calendar: Option<&str>, tree: &Indexed) -> Result<Vec<(String, Rebase)>> {
         let text = self.surveys[self.first].parts[family[0]].units.as_deref();
         let own = parse_units(family[0], text, calendar, self.files.name(self.first))?;
         let date = text.and_then(split_units).map_or("", |(_, date)| date);
         let shorter = STEPS.iter().filter(|(step, _)| *step < own.step);
-        let shorter =
-            shorter.map(|(step, names)| (TimeUnits { step: *step, ..own }, format!("{} since {date}", names[0])));
+        let shorter = shorter.map(|(step, names)| (own.with_step(*step), format!("{} since {date}", names[0])));
         let choices: Vec<_> = std::iter::once((own, text.unwrap_or_default().to_owned())).chain(shorter).collect();
         let fitting = family.iter().map(|path| self.fitting(path, calendar, &choices, tree));
         let mut fitting = fitting.collect::<Result<Vec<_>>>()?;
@@ -137,11 +234,11 @@ impl Planner<'_> {
         };
         let from: Vec<Spelling> = self.surveys.iter().enumerate().map(spelling).collect::<Result<_>>()?;
         let missing = Missing::of(node, dtype, self.dataset.format);
-        let wide = if dtype.kind() == 'f' { Dtype::F64 } else { Dtype::I64 };
-        let mut targets: Vec<_> = choices.iter().flat_map(|choice| [(choice, dtype), (choice, wide)]).collect();
-        // Only this holds floats whose last digits are noise.
-        targets.extend(choices.last().map(|choice| (choice, Dtype::I64)));
-        targets.dedup();
+        let is_classic = tree.node("").is_some_and(|root| root.attribute(CLASSIC_MODEL).is_some());
+        let mut targets = Vec::new();
+        for choice in choices {
+            targets.extend(types_for(dtype, choice.0.step, is_classic).into_iter().map(|dtype| (choice, dtype)));
+        }
         let plan = |((units, text), dtype): (&(TimeUnits, String), Dtype)| {
             let to = Spelling { units: *units, dtype };
             (Rebase { from: from.clone(), to, missing: missing.clone(), units: text.clone() }, true.into())

@@ -10,34 +10,22 @@ use chunkbench_model::grid::{Region, whole};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, join};
 
-use super::time_units::{Calendar, split_units};
-use super::times::{Missing, Number};
+use super::attributes::{self, Descriptive};
+use super::bounds::{self, has_dates};
+use crate::contents::times::{Calendar, Missing, Number};
 use crate::contents::words::{attribute_name, type_name};
-use crate::convention::attribute::to_json;
 use crate::convention::{Indexed, Input, Tree, ancestors, netcdf};
-use crate::format::shown;
+use crate::format::{check_consolidated, shown};
 use crate::source::slabs;
 use crate::store::{child, split};
-use crate::{Error, Result, Stop};
+use crate::{Error, Result, Stop, codec};
 
-/// The attributes that say what a stored number means. Joined under the first file's, others would be wrong.
-const MEANING: [&str; 11] = [
-    "scale_factor",
-    "add_offset",
-    netcdf::FILL_VALUE,
-    "missing_value",
-    "_Unsigned",
-    "valid_min",
-    "valid_max",
-    "valid_range",
-    "flag_values",
-    "flag_masks",
-    "flag_meanings",
-];
-/// netCDF's bookkeeping, which says nothing about the data.
-const BOOKKEEPING: [&str; 4] = ["_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates", netcdf::REFERENCE_LIST];
+/// The attributes by which xarray unpacks and masks stored numbers.
+const PACKING: [&str; 5] = ["scale_factor", "add_offset", netcdf::FILL_VALUE, "missing_value", "_Unsigned"];
 const MAKE_ALIKE: &str = "leave that file out, or write it again like the others";
-const DECODE: &str = "decode the files and write them with one encoding, as xarray's open_mfdataset and to_netcdf do";
+/// Writing the files together would pack them all as the first one is packed, which need not hold their values.
+const UNPACK: &str = "unpack each file by itself with xarray.open_dataset(old).drop_encoding().to_netcdf(new), \
+    and join the new files";
 
 /// One file's part of a joined array.
 #[derive(Clone, Debug)]
@@ -69,6 +57,7 @@ pub(super) struct Model<'a> {
     pub(super) dataset: Dataset,
     /// A hash of the values of each array that does not have the axis.
     hashes: HashMap<String, u64>,
+    descriptive: Descriptive,
     stop: &'a Stop,
 }
 
@@ -79,18 +68,18 @@ pub(super) fn is_coordinate(tree: &Indexed, path: &str, axis: &str) -> bool {
         && !netcdf::is_bare_dimension(tree, path)
 }
 
-/// For each array that holds the bounds of another, that other.
-pub(super) fn owners_of_bounds(tree: &Indexed, dataset: &Dataset) -> HashMap<String, String> {
-    let bounds = |path: &str| {
-        let name = ["bounds", "climatology"].iter().find_map(|name| tree.text(path, name))?;
-        Some((child(split(path).0, name.trim()), path.to_owned()))
-    };
-    dataset.arrays().filter_map(|(path, _)| bounds(path)).collect()
+/// Whether the coordinate of the axis holds dates.
+fn counts_dates(dataset: &Dataset, axis: &str) -> bool {
+    let tree = Indexed::new(dataset);
+    let mut coordinates = dataset.arrays().filter(|(path, _)| is_coordinate(&tree, path, axis));
+    coordinates.any(|(path, array)| has_dates(&tree, path) || matches!(array.data_type, DataType::Time(..)))
 }
 
 impl<'a> Model<'a> {
     pub(super) fn new(name: &'a str, input: &Input, axis: &'a str, stop: &'a Stop) -> Result<Self> {
-        let mut model = Self { name, axis, dataset: input.container.describe()?, hashes: HashMap::new(), stop };
+        let dataset = input.container.describe()?;
+        let descriptive = Descriptive { has_dates: counts_dates(&dataset, axis) };
+        let mut model = Self { name, axis, dataset, hashes: HashMap::new(), descriptive, stop };
         let tree = Indexed::new(&model.dataset);
         let axes = |path: &str| netcdf::axes(&tree, path).unwrap_or_default();
         if !model.dataset.arrays().any(|(path, _)| is_coordinate(&tree, path, axis)) {
@@ -152,11 +141,12 @@ impl<'a> Model<'a> {
                 MAKE_ALIKE,
             ));
         }
+        check_consolidated(&*input.container)?;
         let trees = [Indexed::new(&dataset), Indexed::new(&self.dataset)];
         if let Some(node) = self.dataset.nodes.iter().find(|node| !trees[0].has(&node.path)) {
             return Err(Error::invalid(format!("it lacks {}, which {} has", node.path, self.name)).with_fix(MAKE_ALIKE));
         }
-        let owners = owners_of_bounds(&trees[0], &dataset);
+        let all_bounds = bounds::find(&trees[0], &dataset, self.axis);
         let has_extras = !dataset.user_block.is_empty() || !dataset.other_files.is_empty();
         let mut survey = Survey { parts: HashMap::new(), other_attributes: BTreeSet::new(), has_extras };
         for node in &dataset.nodes {
@@ -164,14 +154,16 @@ impl<'a> Model<'a> {
             let Some(model) = trees[1].node(path) else {
                 return Err(Error::invalid(format!("it has {path}, which {} lacks", self.name)).with_fix(MAKE_ALIKE));
             };
-            let mut may_differ = &[][..];
+            let mut is_joined = false;
             if let (Some(array), Some(models)) = (node.array(), model.array()) {
                 let axis = self.check_array(path, [array, models], &trees)?;
-                let units = trees[0].text(path, "units").or_else(|| trees[0].text(owners.get(path)?, "units"));
-                self.check_meaning(path, axis.is_some(), &trees)?;
-                may_differ = &["units", "calendar"];
+                is_joined = axis.is_some();
                 if let Some(axis) = axis {
                     input.container.check_sources(path).map_err(|error| error.within(path))?;
+                    if !array.shape.contains(&0) && !codec::can_write(&array.layout.codec, dataset.format) {
+                        input.container.check_decodable(path).map_err(|error| error.within(path))?;
+                    }
+                    let units = bounds::units(&trees[0], path, all_bounds.get(path));
                     survey.parts.insert(path.clone(), self.part(input, node, array, axis, units, &trees[0])?);
                 } else if self.hash(input, path, models)? != self.hashes[path] {
                     let cause = format!("{path} has no axis {}, and other values than in {}", self.axis, self.name);
@@ -181,10 +173,13 @@ impl<'a> Model<'a> {
                 let cause = format!("{} is not the same kind of node as in {}", shown(path), self.name);
                 return Err(Error::invalid(cause).with_fix(MAKE_ALIKE));
             }
-            let names = node.attributes.iter().chain(&model.attributes).map(|attribute| attribute.name.as_str());
-            let names = names.filter(|name| !BOOKKEEPING.contains(name) && !may_differ.contains(name));
-            let others = names.filter(|name| node.attribute(name) != model.attribute(name));
-            survey.other_attributes.extend(others.map(|name| format!("{path}:{name}")));
+            let described = self.check_attributes([node, model], is_joined, &trees)?;
+            survey.other_attributes.extend(described.into_iter().map(|name| format!("{path}:{name}")));
+            let fills = [node, model].map(|node| node.array().map(|array| &array.fill));
+            if is_joined && fills[0] != fills[1] {
+                let cause = format!("{path} has another fill value than in {}", self.name);
+                return Err(Error::invalid(cause).with_fix(UNPACK));
+            }
         }
         Ok(survey)
     }
@@ -216,39 +211,51 @@ impl<'a> Model<'a> {
             return Err(self.unlike(
                 format!("the type of {path}"),
                 arrays.map(|array| type_name(&array.data_type)),
-                DECODE,
+                "give it one type in all files with xarray's drop_encoding and astype, in each file by itself",
             ));
         }
         Ok(axis)
     }
 
-    fn check_meaning(&self, path: &str, is_joined: bool, trees: &[Indexed; 2]) -> Result<()> {
-        let spelled = |name: &str| {
-            [0, 1].map(|side| {
-                let value = trees[side].node(path).and_then(|node| to_json(node.attribute(name)?).ok());
-                // netCDF stores one number as a list of one.
-                value.map(|json| if let Some([one]) = json.as_array().map(Vec::as_slice) { one.clone() } else { json })
-            })
-        };
-        let texts = |name: &str| [0, 1].map(|side| trees[side].text(path, name));
-        let are_times = texts("units").iter().all(|units| units.as_deref().and_then(split_units).is_some());
-        let calendars = texts("calendar").map(|name| Calendar::named(name.as_deref()));
-        let units = (!(are_times && is_joined)).then_some("units");
-        let calendar = (calendars[0] != calendars[1] || calendars[0].is_none()).then_some("calendar");
-        for name in MEANING.into_iter().chain(units).chain(calendar) {
-            let both = spelled(name);
-            if both[0] != both[1] {
-                let words =
-                    both.map(|json| json.map_or("not set".into(), |json| attribute_name(&AttributeValue::Json(json))));
-                let fix = if name == "calendar" { "convert it first, with xarray's convert_calendar" } else { DECODE };
-                return Err(self.unlike(format!("the {name} of {path}"), words, fix));
-            }
+    /// Fails if an attribute differs that may say what numbers mean. It returns the descriptive ones that differ.
+    fn check_attributes<'n>(
+        &self,
+        nodes: [&'n Node; 2],
+        is_joined: bool,
+        trees: &[Indexed; 2],
+    ) -> Result<Vec<&'n str>> {
+        let path = &nodes[0].path;
+        let calendars = trees.each_ref().map(|tree| Calendar::named(tree.text(path, "calendar").as_deref()));
+        let mut described = Vec::new();
+        for name in attributes::differing(nodes) {
+            let fix = match name {
+                "units" if is_joined && trees.iter().all(|tree| has_dates(tree, path)) => continue,
+                "calendar" if calendars[0].is_some() && calendars[0] == calendars[1] => continue,
+                // It holds the length of the axis.
+                "NAME" if trees.iter().all(|tree| netcdf::is_bare_dimension(tree, path)) => continue,
+                _ if self.descriptive.contains(name) => {
+                    described.push(name);
+                    continue;
+                }
+                "calendar" => "convert that file first, with xarray's convert_calendar",
+                "units" => "convert the values of that file to the units of the others",
+                _ if PACKING.contains(&name) => UNPACK,
+                _ => {
+                    "a join keeps one value of it, which may change what the other files' numbers mean: \
+                     join only files that agree on it or, if it only describes them, remove it from copies of them"
+                }
+            };
+            let words = nodes.map(|node| match node.attribute(name) {
+                Some(value) => match attributes::plain(value) {
+                    Some(json) => attribute_name(&AttributeValue::Json(json)),
+                    None => attribute_name(value),
+                },
+                None => "not set".into(),
+            });
+            let holder = if path.is_empty() { "the file" } else { path };
+            return Err(self.unlike(format!("the {name} of {holder}"), words, fix));
         }
-        let fills = [0, 1].map(|side| trees[side].node(path).and_then(|node| node.array()?.fill.as_ref()));
-        if is_joined && fills[0] != fills[1] {
-            return Err(Error::invalid(format!("{path} has another fill value than in {}", self.name)).with_fix(DECODE));
-        }
-        Ok(())
+        Ok(described)
     }
 
     fn part(
@@ -266,7 +273,8 @@ impl<'a> Model<'a> {
         let steps = dimension.filter(|it| is_coordinate(tree, it, self.axis)).and_then(|it| tree.shape(&it));
         if let Some(steps) = steps.filter(|steps| steps[0] != length) {
             let cause = format!("{path} has {length} steps along {}, and the coordinate has {}", self.axis, steps[0]);
-            return Err(Error::invalid(cause).with_fix("fill in the missing steps by copying the file with nccopy"));
+            return Err(Error::invalid(cause)
+                .with_fix("write the missing steps in a copy of the file, as masked values if they are unknown"));
         }
         let clipped = |chunks: &Dims| chunks.iter().zip(&array.shape).map(|(&it, &edge)| it.min(edge).max(1)).collect();
         let ends = if is_coordinate(tree, path, self.axis) { ends(input, node, array)? } else { None };

@@ -64,8 +64,6 @@ pub(crate) fn normal_form(dataset: &Dataset) -> Dataset {
 fn normalise(name: &str, json: &mut Json) -> bool {
     match (name, &mut *json) {
         (FILL_VALUE, _) => return !from_base64(json).and_then(|it| json::as_f64(&it)).is_some_and(f64::is_nan),
-        // xarray adds this one to times that have none.
-        ("calendar", Json::String(calendar)) => return calendar != "proleptic_gregorian",
         ("coordinates", Json::String(list)) => {
             let mut names: Vec<&str> = list.split_whitespace().collect();
             names.sort_unstable();

@@ -16,7 +16,7 @@ use super::array::Array;
 use super::element::Element;
 use super::ffi::{Outcome, ask, call, make};
 use super::object::{Class, Object};
-use super::{File, axes, filter, index, other_files, space, typed_attribute};
+use super::{File, axes, filter, index, other_files, short_chunks, space, typed_attribute};
 use crate::Result;
 
 /// The array at a path, and the file through which its values can be read.
@@ -73,7 +73,12 @@ pub(super) fn describe(file: &File) -> Result<Dataset> {
 pub(super) fn values(file: &File, path: &str, region: &[Range<u64>]) -> Result<Values> {
     let (file, array) = open(file, path)?;
     filter::check_decodable(&array.storage.pipeline(1))?;
-    file.check(read(&file, &array, region))
+    match (read(&file, &array, region), &array.storage.chunks) {
+        (Err(fault), Some(chunk)) if short_chunks::is_the_cause(&fault) => {
+            file.check(short_chunks::read(&file, &array, chunk, region))
+        }
+        (outcome, _) => file.check(outcome),
+    }
 }
 
 /// Reads a box. libhdf5 cannot read an unwritten chunk of texts or lists that has a fill value, since

@@ -7,6 +7,7 @@ use hdf5_sys::h5p::H5Pget_fill_value;
 use super::ffi::locked;
 use super::index::{Index, can_list};
 use super::library::Reading;
+use super::short_chunks::Filters;
 use super::types::{self, Form};
 use super::{File, filter, storage};
 use crate::Result;
@@ -103,7 +104,7 @@ impl Described {
                 shard: None,
                 strides: strides(&chunk, dtype.size() as u64),
                 index: Box::new(Index::new(file.clone(), self.dataset, &shape, chunk.clone(), shift)),
-                decoder: Box::new(pipeline),
+                decoder: Box::new(Filters(pipeline)),
                 chunk,
             }),
             (None, Some(offset)) if why.is_none() && file.engine == Engine::Native => {

@@ -27,6 +27,7 @@ pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
         4 => codec::foreign("szip-with-unusual-blocks"),
         5 => codec::foreign("nbit"),
         6 => codec::foreign("scaleoffset"),
+        305 => codec::foreign("lzo"),
         _ => codec::foreign(&format!("filter-{id}")),
     })
 }
@@ -35,8 +36,10 @@ pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
 pub(super) fn check_decodable(pipeline: &Pipeline) -> Result<()> {
     let mut foreign = pipeline.0.iter().filter(|stage| stage.role() == Role::Foreign).map(|stage| stage.name());
     let Some(name) = foreign.find(|name| !matches!(*name, "nbit" | "scaleoffset")) else { return Ok(()) };
+    // Only PyTables has LZO.
+    let tool = if name == "lzo" { "ptrepack --complib zlib --complevel 4" } else { "h5repack -f NONE" };
     Err(Error::invalid(format!("it is compressed with {name}, which chunkbench cannot decode"))
-        .with_fix("make a copy without it, such as with: h5repack -f NONE in.h5 out.h5"))
+        .with_fix(format!("make a copy without it, such as with: {tool} in.h5 out.h5")))
 }
 
 /// Lets `H5Dread` decode what hdf5plugin can, and `H5Dwrite` encode what we can.

@@ -9,10 +9,12 @@ mod axes;
 mod contents;
 mod copy;
 mod creation;
+mod creation_order;
 mod dataset;
 mod driver;
 mod element;
 mod ffi;
+mod file_names;
 mod filter;
 mod index;
 mod library;
@@ -24,6 +26,7 @@ mod object;
 mod other_files;
 mod references;
 mod refusals;
+mod short_chunks;
 mod sink;
 mod space;
 mod storage;
@@ -41,7 +44,7 @@ use std::ffi::CString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use chunkbench_model::codec::Codec;
@@ -71,6 +74,7 @@ use links::Tree;
 use names::c_path;
 use object::Object;
 
+pub(crate) use file_names::{link_name, linked_file};
 pub(crate) use index::{LOOKUP_COST, NODE_KEPT};
 
 /// libhdf5's chunk cache. This is its default since version 2.0, set here so that it stays put.
@@ -335,6 +339,15 @@ impl Container for File {
 
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
         contents::values(self, path, region)
+    }
+
+    fn check_decodable(&self, path: &str) -> Result<()> {
+        let file = self.reaching(path)?;
+        filter::check_decodable(&file.check(storage::Storage::of(&file.array(path)?))?.pipeline(1))
+    }
+
+    fn local_file(&self) -> Option<PathBuf> {
+        self.location.store.path(&self.location.key)
     }
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {

@@ -19,6 +19,7 @@ use hdf5_sys::h5p::{
 use hdf5_sys::h5s::{H5S_sel_type, H5Sget_select_bounds, H5Sget_select_npoints, H5Sget_select_type};
 
 use super::ffi::{Id, call, into_dataset, locked, make, message, own, text_from};
+use super::file_names::{self, path_of};
 use super::names;
 use crate::{Error, Result};
 
@@ -89,10 +90,6 @@ pub(super) fn holder(object: &Id) -> hdf5::Result<PathBuf> {
     Ok(OsString::from_vec(text_from(|out, len| unsafe { H5Fget_name(object.id(), out, len) })?).into())
 }
 
-fn path_of(name: &str) -> PathBuf {
-    OsString::from_vec(names::bytes(name)).into()
-}
-
 fn open_source(path: &Path, name: &str) -> hdf5::Result<hdf5::Dataset> {
     let (file, name) = (super::open_on_disk(path)?, names::c_name(name)?);
     into_dataset(make!(H5Dopen2(file.id(), &name, H5P_DEFAULT))?)
@@ -103,14 +100,10 @@ fn find(name: &str, holder: &Path) -> Option<PathBuf> {
     if name == "." {
         return Some(holder.to_owned());
     }
-    let (name, folder) = (&*path_of(name), holder.parent()?);
-    let tail = if name.is_absolute() { Path::new(name.file_name()?) } else { name };
+    let folder = holder.parent()?;
     let prefixes = std::env::var("HDF5_VDS_PREFIX").unwrap_or_default().replace("${ORIGIN}", &folder.to_string_lossy());
-    let folders =
-        prefixes.split(':').filter(|prefix| !prefix.is_empty()).map(Path::new).chain([folder, Path::new(".")]);
-    let beside_the_target = holder.canonicalize().ok().map(|real| real.with_file_name(tail));
-    let places = name.is_absolute().then(|| name.to_owned()).into_iter();
-    places.chain(folders.map(|folder| folder.join(tail))).chain(beside_the_target).find(|path| path.is_file())
+    let prefixes = prefixes.split(':').filter(|prefix| !prefix.is_empty()).map(Path::new);
+    file_names::find(name, holder, &prefixes.chain([folder, Path::new(".")]).collect::<Vec<_>>())
 }
 
 fn lacking(cause: String) -> Error {

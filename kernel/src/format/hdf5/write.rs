@@ -12,6 +12,7 @@ use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5Fclose, H5Fcreate};
 
 use super::array::Array;
 use super::copy::Copying;
+use super::creation_order::creation_order;
 use super::driver::{self, Backing};
 use super::ffi::{Id, Outcome, call, locked, make};
 use super::nodes::{Nodes, has_references, points_to_others};
@@ -80,7 +81,7 @@ pub(super) fn create<'a>(
     // Where the order does not matter, an array is made when its values come. Its header then lies
     // just before them, as in a file that h5py writes.
     let (in_order, mut waiting) = (original.is_some() || dataset.nodes.iter().any(needs_others), HashMap::new());
-    for node in &dataset.nodes {
+    for node in creation_order(dataset) {
         to.workspace.stop.check()?;
         if in_order || node.array().is_none() {
             check_at(&backing, &node.path, nodes.make(node, false))?;

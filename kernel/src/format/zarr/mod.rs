@@ -5,6 +5,7 @@ mod capped;
 mod chain;
 mod chunk;
 mod codec_fields;
+mod consolidated;
 mod data_type;
 mod describe;
 mod digest;

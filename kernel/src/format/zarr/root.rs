@@ -102,6 +102,10 @@ impl Container for Root {
         array.filter(|array| !array.can_be_decoded()).map(|array| digest::of_stored(&array, stop)).transpose()
     }
 
+    fn stale_metadata(&self) -> Result<Vec<crate::format::Stale>> {
+        super::consolidated::stale(&self.0)
+    }
+
     fn fits_other_version(&self, path: &str) -> bool {
         self.0.find_array(path).is_ok_and(|array| array.is_some_and(|array| are_in_both_versions(&array)))
     }

@@ -33,6 +33,11 @@ pub(crate) trait ChunkIndex: Send + Sync {
 /// Turns a chunk's stored bytes into `len` bytes of values.
 pub(crate) trait Decode: Send + Sync {
     fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>>;
+
+    /// The same for a chunk that may end after `needed` bytes, if the format's readers accept that.
+    fn decode_short(&self, _stored: &[u8], _skipped: u32, _len: usize, _needed: usize) -> Option<Decoded<'static>> {
+        None
+    }
 }
 
 impl Decode for Pipeline {
@@ -229,7 +234,12 @@ impl Dense {
         match &self.storage {
             Storage::Chunked(Chunked { chunk, strides, decoder, .. }) => {
                 let skipped = piece.address.as_ref().map_or(0, |address| address.skipped);
-                let decoded = decoder.decode(stored, skipped, dtype.bytes(volume(chunk)) as usize);
+                let len = dtype.bytes(volume(chunk)) as usize;
+                let decoded = decoder.decode(stored, skipped, len).or_else(|error| {
+                    let last_inside = |axis: usize| chunk[axis].min(self.shape[axis] - piece.origin[axis]) - 1;
+                    let last_offset: u64 = (0..chunk.len()).map(|axis| last_inside(axis) * strides[axis]).sum();
+                    decoder.decode_short(stored, skipped, len, last_offset as usize + size).ok_or(error)
+                });
                 show(decoded.map_err(|error| self.corrupt(piece, error))?, Some(&piece.origin), strides);
             }
             Storage::Contiguous { pipeline, .. } => {

@@ -6,30 +6,30 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::json;
 use chunkbench_model::layout::FormatName;
 
-use super::time_units::TimeUnits;
+use super::units::{MICROSECOND, SECOND, TimeUnits};
 use crate::contents::translate::from_base64;
 use crate::convention::attribute::{self, integer, to_json};
 use crate::convention::netcdf::FILL_VALUE;
 
 /// The attributes that list values which stand for "missing".
-pub(super) const MASKS: [&str; 2] = [FILL_VALUE, "missing_value"];
+pub(in crate::contents) const MASKS: [&str; 2] = [FILL_VALUE, "missing_value"];
 /// No time is this many steps from its start, and the nanoseconds of fewer fit in an `i128`.
 const MOST_STEPS: f64 = 1e20;
 
 /// A number of any type, exactly.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum Number {
+pub(in crate::contents) enum Number {
     Whole(i128),
     Float(f64),
 }
 
 impl Number {
-    pub(super) fn read(dtype: Dtype, bytes: &[u8]) -> Self {
+    pub(in crate::contents) fn read(dtype: Dtype, bytes: &[u8]) -> Self {
         if dtype.kind() == 'f' { Self::Float(dtype.get(bytes)) } else { Self::Whole(integer(dtype, bytes)) }
     }
 
     /// The bytes of the same number in a type, if that holds it. The first of them count.
-    pub(super) fn bytes(self, dtype: Dtype) -> Option<[u8; 16]> {
+    pub(in crate::contents) fn bytes(self, dtype: Dtype) -> Option<[u8; 16]> {
         let mut bytes = [0; 16];
         match self {
             Self::Float(float) if dtype.kind() == 'f' => {
@@ -46,7 +46,7 @@ impl Number {
     }
 
     /// The instant that it stands for. A float is rounded to the nearest nanosecond.
-    pub(super) fn instant(self, units: TimeUnits) -> Option<i128> {
+    pub(in crate::contents) fn instant(self, units: TimeUnits) -> Option<i128> {
         match self {
             Self::Whole(steps) => Some(units.start + steps * units.step),
             Self::Float(steps) => (steps.abs() < MOST_STEPS).then(|| {
@@ -54,14 +54,29 @@ impl Number {
             }),
         }
     }
+
+    /// The instant that cftime takes it for: the nearest microsecond, or a whole second that is less than one away.
+    fn rounded_instant(self, units: TimeUnits) -> Option<i128> {
+        let exact = self.instant(units)?;
+        let Self::Float(steps) = self else { return Some(exact) };
+        if units.step < MICROSECOND {
+            return Some(exact);
+        }
+        let mut microseconds = steps.fract() * (units.step / MICROSECOND) as f64;
+        let whole_second = (microseconds / 1e6).round() * 1e6;
+        if units.step >= SECOND && (microseconds - whole_second).abs() < 1.0 {
+            microseconds = whole_second;
+        }
+        Some(units.start + steps as i128 * units.step + microseconds.round_ties_even() as i128 * MICROSECOND)
+    }
 }
 
 /// The values that stand for no time at all.
 #[derive(Clone, Debug)]
-pub(super) struct Missing(Vec<Number>);
+pub(in crate::contents) struct Missing(Vec<Number>);
 
 impl Missing {
-    pub(super) fn of(node: &Node, dtype: Dtype, format: FormatName) -> Self {
+    pub(in crate::contents) fn of(node: &Node, dtype: Dtype, format: FormatName) -> Self {
         let listed = MASKS.iter().filter_map(|name| to_json(node.attribute(name)?).ok());
         let listed = listed.flat_map(|json| json.as_array().cloned().unwrap_or_else(|| vec![json]));
         let number = |json: serde_json::Value| {
@@ -78,7 +93,7 @@ impl Missing {
         Self(numbers)
     }
 
-    pub(super) fn contains(&self, number: Number) -> bool {
+    pub(in crate::contents) fn contains(&self, number: Number) -> bool {
         let equals = |mask: &Number| match (*mask, number) {
             (Number::Float(mask), Number::Whole(whole)) => {
                 Number::Whole(whole).bytes(Dtype::F64) == Number::Float(mask).bytes(Dtype::F64)
@@ -96,32 +111,62 @@ impl Missing {
 
 /// The units and the type of an array of times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Spelling {
-    pub(super) units: TimeUnits,
-    pub(super) dtype: Dtype,
+pub(in crate::contents) struct Spelling {
+    pub(in crate::contents) units: TimeUnits,
+    pub(in crate::contents) dtype: Dtype,
 }
 
 impl Spelling {
-    /// The same instant, or the same mark for "missing", in another spelling, if that holds it exactly.
-    pub(super) fn convert(self, value: &[u8], to: Self, missing: &Missing) -> Option<[u8; 16]> {
+    /// The same instant, or the same mark for "missing", in another spelling, if readers find it there.
+    pub(in crate::contents) fn convert(self, value: &[u8], to: Self, missing: &Missing) -> Option<[u8; 16]> {
         let number = Number::read(self.dtype, value);
         if missing.contains(number) || self.units == to.units {
             return number.bytes(to.dtype);
         }
-        let instant = number.instant(self.units)?;
-        let (elapsed, step) = (instant - to.units.start, to.units.step);
-        let mut bytes = (elapsed / step).to_le_bytes();
-        if to.dtype.kind() == 'f' {
-            to.dtype.set((elapsed / step) as f64 + (elapsed % step) as f64 / step as f64, &mut bytes);
+        let exact = number.instant(self.units)?;
+        let rounded = number.rounded_instant(self.units)?;
+        let has_nanoseconds = self.units.decodes_to_nanoseconds(exact);
+        if to.units.step < MICROSECOND && self.units.step >= MICROSECOND && !to.units.decodes_to_nanoseconds(exact) {
+            return None;
         }
-        let stored = Number::read(to.dtype, &bytes);
-        (stored.instant(to.units) == Some(instant) && !missing.contains(stored)).then_some(bytes)
+        // A float cannot hold most times of day. What it is off by is no part of the time, and need not be kept.
+        let may_round = !has_nanoseconds || (exact - rounded).abs() as f64 <= self.precision(number);
+        let instants = match self.dtype {
+            _ if !may_round => [exact, exact],
+            Dtype::F64 => [rounded, exact],
+            // The error of a narrower float is large enough for readers to show it, so it stays if it can.
+            _ => [exact, rounded],
+        };
+        instants.into_iter().find_map(|instant| {
+            let bytes = to.spell(instant);
+            let stored = Number::read(to.dtype, &bytes);
+            let is_read_alike = has_nanoseconds || stored.rounded_instant(to.units) == Some(rounded);
+            (stored.instant(to.units) == Some(instant) && is_read_alike && !missing.contains(stored)).then_some(bytes)
+        })
+    }
+
+    /// At least the nanoseconds between a number and its neighbour in the type.
+    fn precision(self, number: Number) -> f64 {
+        let Number::Float(steps) = number else { return 0.0 };
+        let epsilon = if self.dtype == Dtype::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        (steps.abs() * epsilon * self.units.step as f64).ceil()
+    }
+
+    /// The bytes of a number near an instant. The first of them count.
+    fn spell(self, instant: i128) -> [u8; 16] {
+        let elapsed = instant - self.units.start;
+        let step = self.units.step;
+        let mut bytes = (elapsed / step).to_le_bytes();
+        if self.dtype.kind() == 'f' {
+            self.dtype.set((elapsed / step) as f64 + (elapsed % step) as f64 / step as f64, &mut bytes);
+        }
+        bytes
     }
 }
 
 /// Gives an array, its fill value and its masks another type. A mask that the type cannot hold is in no
 /// use, or the type would not have been chosen, so it is left out.
-pub(super) fn retype(node: &mut Node, from: Dtype, to: Dtype) {
+pub(in crate::contents) fn retype(node: &mut Node, from: Dtype, to: Dtype) {
     let convert = |from: Dtype, bytes: &[u8]| -> Option<Vec<u8>> {
         let each = bytes
             .chunks_exact(from.size())

@@ -1,21 +1,22 @@
 //! The CF conventions' units of time, such as `days since 1850-01-01`, in each of their calendars.
 
-const SECOND: i128 = 1_000_000_000;
+pub(in crate::contents) const MICROSECOND: i128 = 1000;
+pub(super) const SECOND: i128 = 1_000_000_000;
 const DAY: i128 = 86_400 * SECOND;
 
 /// Each step with its nanoseconds and its names, of which we write the first. The longest comes first.
-pub(super) const STEPS: [(i128, &[&str]); 7] = [
+pub(in crate::contents) const STEPS: [(i128, &[&str]); 7] = [
     (DAY, &["days", "day", "d"]),
     (3600 * SECOND, &["hours", "hour", "hrs", "hr", "h"]),
     (60 * SECOND, &["minutes", "minute", "mins", "min"]),
     (SECOND, &["seconds", "second", "secs", "sec", "s"]),
     (1_000_000, &["milliseconds", "millisecond", "millisecs", "millisec", "msecs", "msec", "ms"]),
-    (1000, &["microseconds", "microsecond", "microsecs", "microsec", "us"]),
+    (MICROSECOND, &["microseconds", "microsecond", "microsecs", "microsec", "us"]),
     (1, &["nanoseconds", "nanosecond", "ns"]),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Calendar {
+pub(in crate::contents) enum Calendar {
     /// Julian until 1582-10-04, and Gregorian from the next day, which is 1582-10-15.
     Standard,
     Gregorian,
@@ -27,7 +28,7 @@ pub(super) enum Calendar {
 
 impl Calendar {
     /// From the attribute `calendar`, if there is one.
-    pub(super) fn named(name: Option<&str>) -> Option<Self> {
+    pub(in crate::contents) fn named(name: Option<&str>) -> Option<Self> {
         Some(match name.unwrap_or("standard").trim().to_lowercase().as_str() {
             "standard" | "gregorian" => Self::Standard,
             "proleptic_gregorian" => Self::Gregorian,
@@ -37,6 +38,11 @@ impl Calendar {
             "360_day" => Self::Days360,
             _ => return None,
         })
+    }
+
+    /// The first instant at which the standard calendar is the Gregorian one.
+    pub(super) fn reform() -> i128 {
+        Self::Gregorian.day_number(1582, 10, 15).expect("that date exists") * DAY
     }
 
     /// The days from some fixed day to a date, if the calendar has that date.
@@ -76,14 +82,15 @@ impl Calendar {
 
 /// What the numbers of a time variable count, in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct TimeUnits {
-    pub(super) step: i128,
+pub(in crate::contents) struct TimeUnits {
+    pub(in crate::contents) step: i128,
     /// The instant that 0 stands for. Instants count from a fixed day of the calendar.
-    pub(super) start: i128,
+    pub(in crate::contents) start: i128,
+    calendar: Calendar,
 }
 
 /// The name of the step, and the date, if the text has the form of units of time.
-pub(super) fn split_units(text: &str) -> Option<(&str, &str)> {
+pub(in crate::contents) fn split_units(text: &str) -> Option<(&str, &str)> {
     let (step, rest) = text.trim().split_once(char::is_whitespace)?;
     let (since, date) = rest.trim_start().split_once(char::is_whitespace)?;
     since.eq_ignore_ascii_case("since").then_some((step, date.trim_start()))
@@ -91,13 +98,27 @@ pub(super) fn split_units(text: &str) -> Option<(&str, &str)> {
 
 impl TimeUnits {
     /// `None` also for months and years, whose lengths vary.
-    pub(super) fn parse(text: &str, calendar: Calendar) -> Option<Self> {
+    pub(in crate::contents) fn parse(text: &str, calendar: Calendar) -> Option<Self> {
         let (name, date) = split_units(text)?;
         let step = match (name.to_lowercase().as_str(), calendar) {
             ("months" | "month", Calendar::Days360) => 30 * DAY,
             (name, _) => STEPS.iter().find(|(_, names)| names.contains(&name))?.0,
         };
-        Some(Self { step, start: instant(date, calendar)? })
+        Some(Self { step, start: instant(date, calendar)?, calendar })
+    }
+
+    /// The same start with another step.
+    pub(in crate::contents) fn with_step(self, step: i128) -> Self {
+        Self { step, ..self }
+    }
+
+    /// Whether xarray decodes an instant in these units to `datetime64[ns]`. For all others it needs cftime, whose finest
+    /// unit is the microsecond.
+    pub(in crate::contents) fn decodes_to_nanoseconds(self, instant: i128) -> bool {
+        let new_year = |year| Calendar::Gregorian.day_number(year, 1, 1).expect("that date exists") * DAY;
+        let range = new_year(1678)..new_year(2262);
+        let is_gregorian = matches!(self.calendar, Calendar::Standard | Calendar::Gregorian);
+        is_gregorian && range.contains(&self.start) && range.contains(&instant)
     }
 }
 
