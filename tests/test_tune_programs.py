@@ -51,7 +51,7 @@ def write_recording(chunkbench, seconds, reads, **source):
 def test_one_command_from_a_slow_program_to_a_faster_dataset(chunkbench, table):
     counting = COLUMNS + "open('runs', 'a').write(sys.argv[1] + ' ')"
     before = (chunkbench.folder / "table.h5").read_bytes()
-    ended, result = tune(chunkbench, "table.h5", "--apply", "fast.h5", *command(chunkbench, counting), "{}")
+    ended, result = tune(chunkbench, "table.h5", "--apply", "fast.h5", "--rerun", *command(chunkbench, counting), "{}")
     assert [array["array"] for array in result["advice"]["arrays"]] == ["g/table"]
     assert {(case["reader"], case["workload"].rpartition(":")[0]) for case in result["cases"]} == {
         ("h5py", "window:-1x1")

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use chunkbench::internal::{Kept, Request, measure_gain};
-use chunkbench::{Error, ErrorKind, Result};
+use chunkbench::internal::{Kept, Request, measure_gain, unused_by_apply};
+use chunkbench::{Error, ErrorKind, Result, Spec};
 use chunkbench_model::record::{Case, Gain, Measured, Run};
 use chunkbench_report::{rank, summary};
 
@@ -16,21 +16,25 @@ use crate::verbs::Exit;
 pub(crate) struct Advised<'a> {
     run: &'a Run,
     cases: Vec<&'a Case>,
+    /// The user's own settings, which alone choose the programs that time OUTPUT.
+    flags: &'a Spec,
 }
 
 impl<'a> Advised<'a> {
     /// `last` is the last run in the result at `path`.
-    pub(crate) fn of(last: &'a [Run], path: &Path) -> Result<Self> {
+    pub(crate) fn of(last: &'a [Run], path: &Path, flags: &'a Spec) -> Result<Self> {
         let recommended: Vec<&Case> = rank::cases(last).map(|at| at.case).filter(|case| case.recommended).collect();
         if !recommended.is_empty() && last[0].advice.is_some() {
-            return Ok(Self { run: &last[0], cases: recommended });
+            return Ok(Self { run: &last[0], cases: recommended, flags });
         }
         let rankings = rank::rank(last);
         let leading = summary::leading(&rankings);
         let is_clear = leading.iter().all(|ranking| ranking.entries.len() == 1 || ranking.entries[0].tier.is_some());
         match &rank::group(leading.iter().flat_map(|ranking| ranking.best()), |entry| entry.case().layout.to_string())[..]
         {
-            [only] if is_clear => Ok(Self { run: &last[0], cases: only[0].cases.iter().map(|at| at.case).collect() }),
+            [only] if is_clear => {
+                Ok(Self { run: &last[0], cases: only[0].cases.iter().map(|at| at.case).collect(), flags })
+            }
             several => {
                 let names = summary::listed(several.iter().map(|same| same[0].case().layout.to_string()), 4);
                 let which = if several.is_empty() { String::new() } else { format!(": the best are {names}") };
@@ -55,6 +59,13 @@ impl<'a> Advised<'a> {
         request
     }
 
+    /// Says which flag would use each program that only the result names.
+    pub(crate) fn note_unused_programs(&self, output: &str) {
+        for note in unused_by_apply(self.run, &self.cases, self.flags, output) {
+            terminal::note(&format!("note: {note}"));
+        }
+    }
+
     /// Adds what was measured on OUTPUT to the result that this run has just saved. A failure is only a warning.
     pub(crate) fn save_measured(&self, path: &Path, gains: Vec<Gain>, program: Option<f64>) {
         let mut run = self.run.clone();
@@ -71,6 +82,7 @@ impl<'a> Advised<'a> {
         let kept = Kept {
             run: self.run,
             cases: self.cases.clone(),
+            flags: self.flags,
             input: request.concat.is_none().then_some(&request.input),
             output: &request.output,
             access: chunkbench::internal::Access::FLAGS.into_iter().filter(has).collect(),
@@ -80,6 +92,7 @@ impl<'a> Advised<'a> {
         let lines = measure_gain(&kept, |event| progress.follow(event));
         drop(progress);
         match lines {
+            Ok((lines, gains)) if lines.is_empty() => Ok((Exit::Done, gains)),
             Ok((lines, gains)) => {
                 terminal::print(&format!("\n{}\n", lines.join("\n")))?;
                 Ok((Exit::Done, gains))

@@ -13,11 +13,10 @@ mod signals;
 mod terminal;
 mod verbs;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 use chunkbench::ErrorKind;
-use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::secrets::has_secrets;
 use clap::Parser;
 
 use verbs::{Exit, Verb};
@@ -42,12 +41,15 @@ struct Cli {
     verb: Verb,
 }
 
-/// A usage error quotes the argument, so it is made again without the URLs that could hold a secret.
 fn parse() -> Cli {
     Cli::try_parse_from(flags::arguments()).unwrap_or_else(|error| {
-        let hidden =
-            |word: OsString| if StoreUrl::may_be_secret(&word.to_string_lossy()) { "URL".into() } else { word };
-        Cli::try_parse_from(flags::arguments().into_iter().map(hidden)).err().unwrap_or(error).exit()
+        // A usage error quotes the argument, which may be a URL with a password.
+        let text = error.render().to_string();
+        if has_secrets(&text) {
+            terminal::note(&text);
+            std::process::exit(Exit::BadInput as i32);
+        }
+        error.exit()
     })
 }
 

@@ -23,6 +23,9 @@ pub(crate) fn left_alone(path: &Path, why: &str) -> Error {
 /// The beginning of what a path holds, which is empty if there is nothing to lose. It fails if that
 /// is no file that could be replaced.
 pub(crate) fn head_of(path: &Path) -> Result<Vec<u8>> {
+    if path.to_string_lossy().contains("://") {
+        return Err(Error::invalid(format!("{} is a URL", path.display())).with_fix("give a local path for --output"));
+    }
     let target = real_path(path);
     let metadata = match fs::metadata(&target) {
         _ if is_discarded(path) => return Ok(Vec::new()),

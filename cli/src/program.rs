@@ -1,8 +1,8 @@
 //! The user's own program: saving what it read, and timing it on INPUT and on OUTPUT.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use chunkbench::internal::{Ran, Request, UserProgram, input_version, summarize};
+use chunkbench::internal::{Effect, FirstRun, Ran, Request, UserProgram, input_version, summarize};
 use chunkbench::{Error, Event, Result};
 use chunkbench_model::record::ProgramGain;
 use chunkbench_model::recording::Recording;
@@ -28,13 +28,28 @@ pub(crate) fn check_output(path: &Path) -> Result<()> {
     output::check_writable(path)
 }
 
-/// Saves a recording, and says what it holds on standard error.
-pub(crate) fn save(recording: Option<&Recording>, path: &Path) -> Result<()> {
+/// The path, or a free one beside it if it holds something that is no recording, as the program may have seen to.
+fn free_path(path: &Path) -> PathBuf {
+    let Err(error) = output::check_replaceable(path, "a recording", Recording::begins) else { return path.to_owned() };
+    terminal::warning(error.cause());
+    let mut number = 1;
+    loop {
+        let other = path.with_extension(format!("{number}.jsonl"));
+        if other.symlink_metadata().is_err() {
+            return other;
+        }
+        number += 1;
+    }
+}
+
+/// Saves a recording, says what it holds on standard error, and gives the path that it got.
+pub(crate) fn save(recording: Option<&Recording>, path: &Path) -> Result<PathBuf> {
     let recording = recording.ok_or_else(|| {
         Error::invalid("the command started no Python that could be recorded")
             .with_fix("it needs Python 3.9 or later on this machine, run without -I, -E or -S")
     })?;
     recording.sources.iter().try_for_each(|source| output::check_outside(path, Path::new(&source.dataset)))?;
+    let path = &free_path(path);
     let (written, summary) = std::thread::scope(|scope| {
         let written = scope.spawn(|| output::write_with(path, |file| write!(file, "{recording}")));
         let summary = summarize(recording);
@@ -43,7 +58,7 @@ pub(crate) fn save(recording: Option<&Recording>, path: &Path) -> Result<()> {
     terminal::note(&format!("\n{summary}"));
     written.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
     terminal::note(&format!("saved {}", path.display()));
-    Ok(())
+    Ok(path.clone())
 }
 
 /// A program that `tune` has recorded.
@@ -52,6 +67,14 @@ pub(crate) struct Recorded {
     /// INPUT's version before the program ran, if it can be told.
     version: Option<u64>,
     seconds: f64,
+    /// It is `None` if the program is not to run again in any case.
+    first_run: Option<FirstRun>,
+    /// Whether `--rerun` allows further runs whatever the program writes.
+    may_write: bool,
+    /// Where the recording is.
+    pub(crate) path: PathBuf,
+    /// The interpreter that made the reads.
+    pub(crate) python: String,
 }
 
 impl Recorded {
@@ -61,6 +84,7 @@ impl Recorded {
         input: Option<&str>,
         request: Option<&Request>,
         path: &Path,
+        may_write: bool,
     ) -> Result<Self> {
         if input.is_none() && (program.takes_a_dataset() || request.is_some()) {
             return Err(Error::invalid("both `{}` in the command and --apply need an INPUT")
@@ -70,15 +94,22 @@ impl Recorded {
         let will_rerun = request.filter(|_| program.takes_a_dataset());
         terminal::note(&if will_rerun.is_some() {
             format!(
-                "the program runs once now, to record its reads. After the rewrite it runs {TURNS} times on each \
+                "the program runs once now, to record its reads. After the rewrite{} it runs {TURNS} times on each \
                  dataset, or once on each if it takes over a minute: at most {} runs in all",
+                if may_write { "" } else { ", unless it writes files," },
                 1 + 2 * TURNS
             )
         } else {
             "the program runs once, to record its reads".into()
         });
         let version = will_rerun.map(input_version).transpose()?.flatten();
-        let (ran, recording) = program.record(input)?;
+        let (ran, recording, first_run) = if will_rerun.is_some() {
+            let (ran, recording, first_run) = program.record_first_run(input)?;
+            (ran, recording, Some(first_run))
+        } else {
+            let (ran, recording) = program.record(input)?;
+            (ran, recording, None)
+        };
         program.check_not_stopped()?;
         if ran.exit_code != 0 {
             return Err(Error::invalid(format!(
@@ -87,28 +118,47 @@ impl Recorded {
             ))
             .with_fix("make it run by itself first"));
         }
-        save(recording.as_ref(), path)?;
-        Ok(Self { program, version, seconds: ran.seconds })
+        let path = save(recording.as_ref(), path)?;
+        let python = recording.map(|recording| recording.program.python).unwrap_or_default();
+        Ok(Self { program, version, seconds: ran.seconds, first_run, may_write, path, python })
     }
 
     /// Why the program must not run again, if it must not.
-    fn hindrance(&self, request: &Request) -> Result<Option<&'static str>> {
-        Ok(match (self.version, input_version(request)?) {
-            _ if !self.program.takes_a_dataset() => Some("the command has no {} for the dataset's path"),
-            (Some(before), Some(now)) if before == now => None,
-            (Some(_), Some(_)) => Some("it wrote to INPUT"),
-            _ => Some("it cannot be told whether it wrote to INPUT, whose store cannot be listed"),
-        })
+    fn hindrance(&self, first_run: &FirstRun, request: &Request) -> Result<Option<Hindrance>> {
+        const RERUN: &str = "With --rerun, tune would have done that.\n";
+        let versions = self.version.zip(input_version(request)?);
+        let (why, remedy) = match &first_run.effect {
+            _ if versions.is_some_and(|(before, now)| before != now) => ("it wrote to INPUT".into(), ""),
+            Some(Effect::ReadTerminal) => {
+                ("it read from the terminal".into(), "With its input in a file or a pipe, tune could have done that.\n")
+            }
+            _ if self.may_write => return Ok(None),
+            Some(Effect::Seen(what)) => (format!("it {what}"), RERUN),
+            Some(Effect::Unseen(what)) => (format!("it {what}, so what it writes cannot be seen"), RERUN),
+            None if versions.is_none() => {
+                ("it cannot be told whether it wrote to INPUT, whose store cannot be listed".into(), RERUN)
+            }
+            None => return Ok(None),
+        };
+        Ok(Some(Hindrance { why, remedy }))
     }
 
     /// Runs it on both datasets in turns, and prints its gain beside the predicted one. It also gives that gain.
     pub(crate) fn time(&self, request: &Request, predicted: Option<&ProgramGain>) -> Result<(Exit, Option<f64>)> {
+        let Some(first_run) = &self.first_run else {
+            let why = "the command has no {} for the dataset's path";
+            terminal::print(&not_run_again(why, predicted))?;
+            return Ok((Exit::Done, None));
+        };
         let (turns, progress) = (if self.seconds > LONG_RUN_S { 1 } else { TURNS }, Progress::new());
         let (sides, mut runs) = ([("INPUT", &request.input), ("OUTPUT", &request.output)], [Vec::new(), Vec::new()]);
         // OUTPUT comes first, so that a program that cannot read it is not run in vain.
         for (number, side) in (0..2 * turns).map(|number| (number, 1 - number % 2)) {
-            if let Some(why) = self.hindrance(request)? {
-                terminal::print(&format!("\nThe program was not run again, since {why}.\n"))?;
+            if let Some(Hindrance { why, remedy }) = self.hindrance(first_run, request)? {
+                drop(progress);
+                let [old, new] = [&request.input, &request.output].map(|it| printable(&self.program.spelled_for(it)));
+                let commands = format!("To measure its gain:\n  time {new}\n  time {old}\n");
+                terminal::print(&[not_run_again(&why, predicted), commands, remedy.into()].concat())?;
                 return Ok((Exit::Done, None));
             }
             let (name, dataset) = sides[side];
@@ -117,7 +167,7 @@ impl Recorded {
                 number + 1,
                 2 * turns
             )));
-            let ran = self.program.time(dataset)?;
+            let ran = self.program.time(dataset, first_run)?;
             if ran.exit_code != 0 {
                 drop(progress);
                 terminal::print(&failure(name, dataset, &ran))?;
@@ -129,6 +179,17 @@ impl Recorded {
         let (text, gain) = verdict(&runs, predicted);
         terminal::print(&text).map(|()| (Exit::Done, Some(gain)))
     }
+}
+
+/// Why a program does not run again, and a line on what would allow that.
+struct Hindrance {
+    why: String,
+    remedy: &'static str,
+}
+
+fn not_run_again(why: &str, predicted: Option<&ProgramGain>) -> String {
+    let prediction = predicted.map(|it| format!(" It should run {}x as fast on OUTPUT.", factor(it.gain)));
+    format!("\nThe program was not run again, since {}.{}\n", printable(why), prediction.unwrap_or_default())
 }
 
 fn failure(name: &str, dataset: &str, ran: &Ran) -> String {

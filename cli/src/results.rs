@@ -64,7 +64,12 @@ pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
 }
 
 pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
-    Error::invalid(format!("{}: cannot read it: {error}", path.display())).with_fix("check the path")
+    let is_url = path.to_string_lossy().contains("://");
+    Error::invalid(format!("{}: cannot read it: {error}", path.display())).with_fix(if is_url {
+        "download it, and give the file's path"
+    } else {
+        "check the path"
+    })
 }
 
 /// Reads a file, but only its beginning if that already shows it to be no result.

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use chunkbench::{Error, Result};
-use chunkbench_model::text::{printable, shell_word};
+use chunkbench_model::secrets::{has_secrets, without_secrets};
+use chunkbench_model::text::{path_word, printable};
 use chunkbench_report::export::Style;
 use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -18,6 +19,9 @@ pub(crate) const BAR_STEPS: u64 = 1000;
 
 /// Writes a result. A reader that has gone away, as `head` does, is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
+    // Results may be data for other programs, and are left as they are unless they could repeat a secret argument.
+    let was_given_secrets = std::env::args_os().any(|word| has_secrets(&word.to_string_lossy()));
+    let text = if was_given_secrets { without_secrets(text) } else { text.into() };
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -74,7 +78,7 @@ pub(crate) fn saved(path: &Path) {
     if *messages::WANTED {
         return messages::send("saved", &path.to_string_lossy(), None);
     }
-    let path = shell_word(&path.to_string_lossy());
+    let path = path_word(&path.to_string_lossy());
     note(&format!("saved {path}; plot it with: chunkbench view {path}"));
 }
 

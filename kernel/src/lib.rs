@@ -52,11 +52,11 @@ pub mod internal {
     };
     pub use crate::bare_read::BareRead;
     pub use crate::inspect::*;
-    pub use crate::recording::{Ran, UserProgram, join_parts, summarize};
+    pub use crate::recording::{Effect, FirstRun, Ran, UserProgram, join_parts, summarize};
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};
     pub use crate::store::{Access, lands_in, real_path, temporary_file};
-    pub use crate::tune::{Kept, dry_tune, measure_gain};
+    pub use crate::tune::{Kept, as_python_value, dry_tune, measure_gain, unused_by_apply};
     pub use crate::verify::{Difference, Verdict, Verification, verify};
 }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::secrets::without_secrets;
+
 /// A result whose error names a cause and a fix.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -19,7 +21,7 @@ pub enum ErrorKind {
     Interrupted,
 }
 
-/// What went wrong, and what to do about it.
+/// What went wrong, and what to do about it. Neither holds a URL's password or signature.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
@@ -32,7 +34,7 @@ impl Error {
     /// An error of the given kind.
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        Self { kind, cause: cause.to_string(), fix: None, denied: false }
+        Self { kind, cause: without_secrets(&cause.to_string()).into_owned(), fix: None, denied: false }
     }
 
     /// A wrong setting, file or value.
@@ -45,7 +47,7 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn with_fix(mut self, fix: impl fmt::Display) -> Self {
-        self.fix = Some(fix.to_string());
+        self.fix = Some(without_secrets(&fix.to_string()).into_owned());
         self
     }
 
@@ -53,7 +55,7 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn within(mut self, thing: impl fmt::Display) -> Self {
-        self.cause = format!("{thing}: {}", self.cause);
+        self.cause = format!("{}: {}", without_secrets(&thing.to_string()), self.cause);
         self
     }
 

@@ -19,6 +19,7 @@ pub mod random;
 pub mod record;
 pub mod recording;
 mod saved_layout;
+pub mod secrets;
 pub mod shape;
 pub mod store_url;
 pub mod text;

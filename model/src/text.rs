@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
+use crate::secrets::without_secrets;
 use crate::{Error, Result};
 
 /// Decodes UTF-8, UTF-16 or Latin-1, drops a byte order mark, and ends every line with `\n`.
@@ -39,10 +40,20 @@ pub fn shell_word(text: &str) -> String {
     }
 }
 
-/// The text with control characters spelled out, so that it cannot steer a terminal.
+/// A path or a URL as one word of a shell command, which no program takes for a flag.
+pub fn path_word(path: &str) -> String {
+    shell_word(&format!("{}{path}", if path.starts_with('-') { "./" } else { "" }))
+}
+
+/// A flag and its value as words that neither a shell nor our own parser takes for anything else.
+pub fn flag_words(name: &str, value: &str) -> String {
+    format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value))
+}
+
+/// The text without the secrets of its URLs, and with control characters spelled out, so that it cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
-    for c in text.chars() {
+    for c in without_secrets(text).chars() {
         if c.is_control() { out.extend(c.escape_default()) } else { out.push(c) }
     }
     out

@@ -27,8 +27,14 @@ _OPENING = ("concat", "anonymous", "instance-credentials", "requester-pays")
 class Result:
     """What `run` or `tune` measured. It prints as the command's answer, and a notebook adds a table and a chart."""
 
-    def __init__(self, saved: bytes | None, printed: str | None = None, uses: object = None) -> None:
-        """Use `run`, `tune` or `load`. `uses` keeps alive the temporary files that the result names."""
+    def __init__(
+        self, saved: bytes | None, printed: str | None = None, uses: object = None, is_own: bool = False
+    ) -> None:
+        """Use `run`, `tune` or `load`. `uses` keeps alive the temporary files that the result names.
+
+        `is_own` says that this process measured it, so that the caller chose the programs that it names.
+        """
+        self._is_own = is_own
         self._saved, self._printed, self._uses = saved, printed, uses
         self._folder = os.getcwd()
 
@@ -100,6 +106,15 @@ class Result:
         last: dict[str, Any] = runs[-1] if isinstance(runs, list) else runs
         return last
 
+    def _chosen_programs(self) -> dict[str, str]:
+        """The Python and the reader script to time OUTPUT with. A result that was loaded chooses neither."""
+        if not self._is_own:
+            return {}
+        settings = self._last_run()["spec"]
+        pythons = [python for python in settings.get("python", []) if "=" in python or "/" in python]
+        scripts = [reader for reader in settings.get("reader", []) if ":" in reader]
+        return {name: values[0] for name, values in (("python", pythons), ("reader", scripts)) if values}
+
     def _report(self, **flags: Any) -> str:
         with as_file(self) as path:
             return call(["report", path, *spelled(flags)]).printed
@@ -141,6 +156,6 @@ def write(dataset: str, output: str | os.PathLike[str], flags: dict[str, Any]) -
     """Runs `apply`."""
     if isinstance(flags.get("from_"), Result):
         with as_file(flags["from_"]) as path:
-            return write(dataset, output, {**flags, "from_": path})
+            return write(dataset, output, {**flags["from_"]._chosen_programs(), **flags, "from_": path})
     printed = call(["apply", dataset, address(output), *spelled(flags)]).printed
     return dict(json.loads(printed)) if flags.get("dry_run") else Applied(os.fspath(output), printed.rstrip())

@@ -34,7 +34,7 @@ def _measure(verb: str, input: Input | None, flags: dict[str, Any], last: Sequen
         if ended.code == _SOME_FAILED:
             print("warning: some of the work failed; print the result to see why", file=sys.stderr)
         saved = _runs_in([address(ended.saved)]) if ended.saved else None
-    return Result(saved, ended.printed, uses=(dataset, flags))
+    return Result(saved, ended.printed, uses=(dataset, flags), is_own=True)
 
 
 @overload

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use chunkbench::internal::{Applied, Attempt, Progress, Request, apply_task, dry_apply};
-use chunkbench::{Error, ErrorKind, Result, Stop};
+use chunkbench::{Error, ErrorKind, Result, Spec, Stop};
 use chunkbench_model::record::Gain;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{duration, size};
@@ -91,9 +91,12 @@ pub(crate) struct Args {
     /// Share the work on a Zarr OUTPUT among the workers of this Dask cluster. Each needs chunkbench installed
     #[arg(long, value_name = "ADDRESS", help_heading = "Means")]
     scheduler: Option<String>,
-    /// The Python interpreter that talks to the scheduler [default: python3 on PATH]
-    #[arg(long, value_name = "PATH", requires = "scheduler", help_heading = "Means")]
+    /// The Python interpreter that checks and times OUTPUT, and talks to the scheduler [default: python3 on PATH]
+    #[arg(long, value_name = "PATH", help_heading = "Means")]
     python: Option<String>,
+    /// The reader that times OUTPUT, such as python:FILE.py [default: the result's, unless that is a script]
+    #[arg(long, value_name = "READER", requires = "from", help_heading = "Means")]
+    reader: Option<String>,
     #[command(flatten, next_help_heading = "Means")]
     access: crate::access::AccessFlags,
 
@@ -106,6 +109,17 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    /// The flags that name programs.
+    fn programs(&self) -> Result<Spec> {
+        let mut spec = Spec::default();
+        for (name, value) in [("python", &self.python), ("reader", &self.reader), ("scheduler", &self.scheduler)] {
+            if let Some(value) = value {
+                spec.set(name, [value])?;
+            }
+        }
+        Ok(spec)
+    }
+
     fn request(&self) -> Request {
         let flags = [
             ("format", &self.format),
@@ -140,8 +154,12 @@ impl Args {
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let runs = args.from.as_deref().map(results::load_file).transpose()?.unwrap_or_default();
-    let advised =
-        args.from.as_deref().map(|path| Advised::of(&runs[runs.len().saturating_sub(1)..], path)).transpose()?;
+    let last_run = &runs[runs.len().saturating_sub(1)..];
+    let programs = args.programs()?;
+    let advised = args.from.as_deref().map(|path| Advised::of(last_run, path, &programs)).transpose()?;
+    if let Some(advised) = advised.as_ref().filter(|_| !args.no_verify) {
+        advised.note_unused_programs(&args.output);
+    }
     let request = advised.iter().fold(args.request(), |request, advised| advised.added_to(request));
     if args.dry_run {
         terminal::print(&format!("{:#}\n", dry_apply(&request)?))?;

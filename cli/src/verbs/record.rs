@@ -35,17 +35,17 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     signals::stop_on_signals(stop.clone());
     let (ran, recording) = UserProgram { words: args.command.clone(), stop }.record(None)?;
     match program::save(recording.as_ref(), &args.output) {
-        Ok(()) if recording.is_some_and(|recording| !recording.reads.is_empty()) => {
-            let workload = shell_word(&format!("trace:{}", args.output.display()));
+        Ok(path) if recording.is_some_and(|recording| !recording.reads.is_empty()) => {
+            let workload = shell_word(&format!("trace:{}", path.display()));
             terminal::note(&format!("tune for these reads with: chunkbench tune --workloads {workload}"));
         }
-        Ok(()) => {}
+        Ok(_) => {}
         Err(error) => terminal::error(&error),
     }
     std::process::exit(ran.exit_code)
 }
 
-/// Saves what the Python package has recorded in its own process.
+/// Saves what the Python package has recorded in its own process, and prints where.
 #[derive(clap::Args)]
 pub(crate) struct Parts {
     folder: PathBuf,
@@ -54,7 +54,8 @@ pub(crate) struct Parts {
 }
 
 pub(super) fn join(args: &Parts) -> Result<Exit> {
-    program::check_output(&args.output)?;
     let recording = join_parts(&args.folder, args.seconds)?.ok_or_else(|| Error::invalid("nothing was recorded"))?;
-    program::save(Some(&recording), &args.output).map(|()| Exit::Done)
+    let path = program::save(Some(&recording), &args.output)?;
+    terminal::print(&format!("{}\n", path.display()))?;
+    Ok(Exit::Done)
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use chunkbench::internal::{Request, UserProgram, dry_apply};
+use chunkbench::internal::{Request, UserProgram, as_python_value, dry_apply};
 use chunkbench::{Error, Result, Spec};
 use chunkbench_model::record::Advice;
 use chunkbench_model::store_url::StoreUrl;
@@ -32,7 +32,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     flags: Flags<true>,
     /// A Python program whose reads are the workloads. {} stands for the dataset's path; with it and --apply, the
-    /// program is timed on both datasets
+    /// program is timed on both datasets, unless it writes files
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -65,9 +65,13 @@ fn record(command: &[OsString], spec: &mut Spec, request: Option<&Request>) -> R
     let input = spec.given("input").first().map(|input| spec.locate(input).display().to_string());
     signals::stop_on_signals(spec.stop());
     let program = UserProgram { words: command.to_vec(), stop: spec.stop() };
-    let recorded = Recorded::new(program, input.as_deref(), request, &path)?;
-    let workloads = [spec.given("workloads"), &[format!("trace:{}@1", path.display())]].concat();
+    let recorded = Recorded::new(program, input.as_deref(), request, &path, spec.is_on("rerun"))?;
+    let workloads = [spec.given("workloads"), &[format!("trace:{}@1", recorded.path.display())]].concat();
     spec.set("workloads", workloads)?;
+    // The user's own command has just started this Python, which a recording from a file cannot claim.
+    if !spec.has_python() && Path::new(&recorded.python).is_file() {
+        spec.set("python", [format!("program={}", recorded.python)])?;
+    }
     Ok(recorded)
 }
 
@@ -103,9 +107,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         terminal::print("\nThe layout, the format and the store all stay, so nothing was written.\n")?;
         return Ok(exit);
     }
-    let advised = Advised::of(std::slice::from_ref(report.record()), Path::new(&spec.given("output")[0]))?;
+    let advised = Advised::of(std::slice::from_ref(report.record()), Path::new(&spec.given("output")[0]), &spec)?;
     terminal::print("\n")?;
-    let request = advised.added_to(request);
+    let mut request = advised.added_to(request);
+    request.flags.extend(spec.python_path().map(|python| ("python".into(), vec![as_python_value(&python)])));
     let (applied, gains) = apply::carry_out(&request, Some(&advised))?;
     let (applied, program_gain) = match (applied, recorded) {
         (Exit::Done, Some(recorded)) => recorded.time(&request, advice.program.as_ref())?,

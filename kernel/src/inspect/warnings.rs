@@ -4,7 +4,7 @@
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::shape::{Dims, join, volume};
-use chunkbench_model::text::shell_word;
+use chunkbench_model::text::{flag_words, path_word};
 use chunkbench_model::units::{KIB, MIB, count, size};
 use serde::Serialize;
 
@@ -44,23 +44,18 @@ pub struct Warning {
     pub command: Option<String>,
 }
 
-/// A flag and its value as words that neither a shell nor our own parser takes for anything else.
-fn flag(name: &str, value: &str) -> String {
-    format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value))
-}
-
 /// `chunkbench VERB` on an array of INPUT, with the access that was given, and the workloads unless `flags` has some.
 pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> String {
     let input = spec.data.input.as_ref().map_or("", |input| input.as_str());
     let mut words = vec![format!("chunkbench {verb}")];
-    words.push(shell_word(&format!("{}{input}", if input.starts_with('-') { "./" } else { "" })));
-    words.extend((!array.path.is_empty()).then(|| flag("array", &array.path)));
+    words.push(path_word(input));
+    words.extend((!array.path.is_empty()).then(|| flag_words("array", &array.path)));
     words.extend((!flags.is_empty()).then(|| flags.to_owned()));
     words.extend(
         spec.given("workloads")
             .iter()
             .filter(|_| !flags.contains("--workloads"))
-            .map(|workload| flag("workloads", workload)),
+            .map(|workload| flag_words("workloads", workload)),
     );
     words.extend(crate::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")));
     words.join(" ")

@@ -183,6 +183,11 @@ impl ReaderName {
         matches!(self.kind.runs, Runs::InPython | Runs::OnCluster)
     }
 
+    /// Whether it is a Python file of the user's.
+    pub(crate) fn is_script(&self) -> bool {
+        self.file.is_some()
+    }
+
     pub(crate) fn is_cluster(&self) -> bool {
         self.kind.runs == Runs::OnCluster
     }

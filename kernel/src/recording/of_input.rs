@@ -13,6 +13,8 @@ use crate::store::real_path;
 use crate::{Error, Result};
 
 const MAX_RECORDING_BYTES: u64 = 2 << 30;
+/// How much of a file is read to see whether it is a recording.
+const HEAD_BYTES: u64 = 1 << 16;
 /// The most kinds of reads of one array that are timed.
 const MOST_KINDS: usize = 8;
 
@@ -22,8 +24,8 @@ pub(crate) fn load(path: &Path) -> Result<Option<Recording>> {
     let Some(mut file) = path.is_file().then(|| std::fs::File::open(path).ok()).flatten() else { return Ok(None) };
     let (mut bytes, unreadable) =
         (Vec::new(), |error| Error::invalid(format!("cannot read {}: {error}", path.display())));
-    file.by_ref().take(64).read_to_end(&mut bytes).map_err(unreadable)?;
-    if !Recording::begins(&bytes) {
+    file.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
+    if !Recording::seems_to_begin(&bytes) {
         return Ok(None);
     } else if file.metadata().map_err(unreadable)?.len() > MAX_RECORDING_BYTES {
         return Err(Error::invalid(format!("{} is larger than 2 GiB", path.display())).with_fix("record a shorter run"));

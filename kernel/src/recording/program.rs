@@ -4,15 +4,18 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Seek};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use chunkbench_model::recording::Recording;
+use chunkbench_model::text::shell_word;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use super::effects::{Effect, Watch};
 use super::parts::join_parts;
+use super::standard_input::{FirstInput, StandardInput};
 use crate::{Error, Result, Stop};
 
 macro_rules! embed {
@@ -21,8 +24,9 @@ macro_rules! embed {
     };
 }
 
-const RECORDER: [(&str, &str); 8] = embed![
+const RECORDER: [(&str, &str); 9] = embed![
     "startup/sitecustomize.py",
+    "effects.py",
     "graphs.py",
     "hooks.py",
     "indices.py",
@@ -56,6 +60,13 @@ pub struct Ran {
     pub exit_code: i32,
     /// The end of its standard output and of its standard error, if they were captured.
     pub printed: [String; 2],
+}
+
+/// What further runs of a program must know of its first.
+pub struct FirstRun {
+    /// Why it should not simply run again, if anything says so.
+    pub effect: Option<Effect>,
+    input: StandardInput,
 }
 
 fn no_temporary_folder(error: &io::Error) -> Error {
@@ -95,11 +106,25 @@ impl UserProgram {
         !self.placeholders().is_empty()
     }
 
-    fn command(&self, dataset: Option<&str>) -> Command {
+    fn words_for(&self, dataset: Option<&str>) -> Vec<OsString> {
         let mut words = self.words.clone();
         for (place, dataset) in self.placeholders().into_iter().zip(std::iter::from_fn(|| dataset)) {
+            // The program would take such a name for a flag.
+            let dataset = if dataset.starts_with('-') { &format!("./{dataset}") } else { dataset };
             words[place] = filled(&words[place], dataset);
         }
+        words
+    }
+
+    /// The command for a dataset, as one would type it into a shell.
+    pub fn spelled_for(&self, dataset: &str) -> String {
+        let words: Vec<String> =
+            self.words_for(Some(dataset)).iter().map(|word| shell_word(&word.to_string_lossy())).collect();
+        words.join(" ")
+    }
+
+    fn command(&self, dataset: Option<&str>) -> Command {
+        let words = self.words_for(dataset);
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         command
@@ -136,7 +161,27 @@ impl UserProgram {
     /// Runs it with our own input and output. There is no recording if it started no Python that could be recorded.
     pub fn record(&self, dataset: Option<&str>) -> Result<(Ran, Option<Recording>)> {
         let folder = unpack().map_err(|error| no_temporary_folder(&error))?;
-        let (mut command, parts) = (self.command(dataset), folder.path().join("parts"));
+        self.record_in(&folder, self.command(dataset))
+    }
+
+    /// The same for a program that may run again: it also watches for its effects, and keeps its standard input.
+    pub fn record_first_run(&self, dataset: Option<&str>) -> Result<(Ran, Option<Recording>, FirstRun)> {
+        let folder = unpack().map_err(|error| no_temporary_folder(&error))?;
+        let notes_file = folder.path().join("parts/effects");
+        let watch = Watch::begin(&self.words_for(dataset), folder.path());
+        let (first_input, stdin) = FirstInput::begin().map_err(|error| no_temporary_folder(&error))?;
+        let mut command = self.command(dataset);
+        command.stdin(stdin).env("CHUNKBENCH_EFFECTS", &notes_file);
+        let recorded = self.record_in(&folder, command);
+        let input = first_input.end().map_err(|error| no_temporary_folder(&error))?;
+        let (ran, recording) = recorded?;
+        // There is no file if no process had anything to note.
+        let effect = watch.effect(&std::fs::read(notes_file).unwrap_or_default());
+        Ok((ran, recording, FirstRun { effect, input }))
+    }
+
+    fn record_in(&self, folder: &TempDir, mut command: Command) -> Result<(Ran, Option<Recording>)> {
+        let parts = folder.path().join("parts");
         let mut path = folder.path().join("startup").into_os_string();
         if let Some(own) = std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty()) {
             path.extend([OsStr::new(":"), &own]);
@@ -151,12 +196,12 @@ impl UserProgram {
         self.stop.check()
     }
 
-    /// Runs it with no input, and keeps the end of its output.
-    pub fn time(&self, dataset: &str) -> Result<Ran> {
+    /// Runs it with the input of its first run, and keeps the end of its output.
+    pub fn time(&self, dataset: &str, first: &FirstRun) -> Result<Ran> {
         let attempt = || -> io::Result<Result<Ran>> {
             let (mut command, mut files) =
                 (self.command(Some(dataset)), [tempfile::tempfile()?, tempfile::tempfile()?]);
-            command.stdin(Stdio::null()).stdout(files[0].try_clone()?).stderr(files[1].try_clone()?);
+            command.stdin(first.input.again()?).stdout(files[0].try_clone()?).stderr(files[1].try_clone()?);
             let (ran, mut printed) = (self.wait_for(command), <[String; 2]>::default());
             for (file, text) in files.iter_mut().zip(&mut printed) {
                 let (length, mut bytes) = (file.metadata()?.len(), Vec::new());

@@ -17,10 +17,11 @@ use chunkbench_model::workload::Workload;
 
 use crate::measure::{RecordSettings, StoreSettings};
 use crate::plan::{LayoutSettings, ReadingSettings};
+use crate::reader::Origin;
 use crate::recording::InputReads;
 use crate::source_array::{DataSettings, WorkloadSettings};
 use crate::user_files::read_text;
-use crate::{Error, Result, Stop};
+use crate::{Result, Stop};
 
 pub use table::{Arity, SETTINGS, Setting};
 
@@ -101,12 +102,7 @@ impl Spec {
     pub fn set(&mut self, name: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Result<&mut Self> {
         let setting = Setting::find(name)?;
         let values: Vec<String> = values.into_iter().map(|value| value.as_ref().to_owned()).collect();
-        setting.apply(self, &values).map_err(|error| {
-            let is_secret = !["input", "store", "apply"].contains(&setting.name)
-                && values.iter().any(|value| StoreUrl::may_be_secret(value));
-            let unquoted = || Error::invalid("a URL is among its values").with_fix("put INPUT before the flags");
-            if is_secret { unquoted() } else { error }.within(setting.flag())
-        })?;
+        setting.apply(self, &values).map_err(|error| error.within(setting.flag()))?;
         self.given.retain(|(name, _)| *name != setting.name);
         self.given.push((setting.name, values));
         Ok(self)
@@ -136,6 +132,21 @@ impl Spec {
     #[doc(hidden)]
     pub fn is_on(&self, name: &str) -> bool {
         self.given(name).first().is_some_and(|value| values::switch(value) == Ok(true))
+    }
+
+    /// Whether a flag or a config names a Python environment.
+    #[doc(hidden)]
+    pub fn has_python(&self) -> bool {
+        !self.reading.environments.is_empty()
+    }
+
+    /// The path of the first Python environment, unless there is none or uv builds it.
+    #[doc(hidden)]
+    pub fn python_path(&self) -> Option<String> {
+        match &self.reading.environments.first()?.origin {
+            Origin::Path(path) => Some(self.workloads.files.locate_with_home(path).display().to_string()),
+            Origin::Requirements { .. } => None,
+        }
     }
 
     /// A file to read: as it is named, or else beside the config file if it is only there.

@@ -71,9 +71,6 @@ impl Spec {
         let Some(all) = all else { return Ok(spec) };
         let reads = spec.reads_in(&all)?;
         spec.default_input(&reads)?;
-        if spec.reading.environments.is_empty() && std::path::Path::new(&reads.program.python).is_file() {
-            spec.set("python", [format!("program={}", reads.program.python)])?;
-        }
         (spec.tuning.recorded, spec.tuning.beside_recorded) = (Some(Arc::new(reads)), spec.workloads.given.clone());
         Ok(spec)
     }

@@ -2,6 +2,7 @@
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Run;
+use chunkbench_model::secrets::without_secrets;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
 use chunkbench_model::workload::Workload;
@@ -91,8 +92,8 @@ impl Spec {
                 ([], None) => continue,
                 _ if setting.arity == Arity::Switch => self.is_on(setting.name).into(),
                 ([one], _) if setting.name == "input" => StoreUrl::of_dataset(one).as_str().into(),
-                ([one], _) if setting.arity != Arity::Many => one.as_str().into(),
-                (several, _) => several.into(),
+                ([one], _) if setting.arity != Arity::Many => without_secrets(one).into(),
+                (several, _) => several.iter().map(|value| without_secrets(value)).collect(),
             };
             if value.as_array().is_none_or(|values| !values.is_empty()) {
                 run.spec.insert(setting.name.into(), value);

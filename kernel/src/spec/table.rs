@@ -4,13 +4,14 @@ use std::str::FromStr;
 
 use chunkbench_model::axis::Base;
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{parse_size, squeeze};
 use chunkbench_model::workload::Workload;
 
 use super::values::{
-    any_text, array_shape, check_environment_names, codec, dataset, density, each, environment, integer, memory_limit,
-    or_word, page, positive, price, seconds, size_or_none, sparse_chunks, store, stored_shape, switch, target_sum,
-    text, threads, zarr_format,
+    any_text, array_shape, check_environment_names, codec, dataset, density, each, environment, integer, label,
+    memory_limit, or_word, page, positive, price, seconds, size_or_none, sparse_chunks, store, stored_shape, switch,
+    target_sum, text, threads, zarr_format,
 };
 use super::{Emit, Goal, Spec};
 use crate::source::Pattern;
@@ -85,7 +86,14 @@ impl Setting {
             let wanted = if self.takes_several() { "at least one value" } else { "one value" };
             return Err(Error::invalid(format!("it has {} values", values.len())).with_fix(format!("give it {wanted}")));
         }
-        (self.parse)(spec, values)?;
+        (self.parse)(spec, values).map_err(|error| {
+            // A parser's error may quote a piece of a value, which is then no longer known for a URL.
+            let takes_a_url = ["input", "store", "apply"].contains(&self.name);
+            if !takes_a_url && values.iter().any(|value| StoreUrl::may_be_secret(value)) {
+                return Error::invalid("a URL is among its values").with_fix("put INPUT before the flags");
+            }
+            error
+        })?;
         check_environment_names(&spec.reading.environments)
     }
 }
@@ -176,8 +184,8 @@ settings! {
     "Run" {
         "base" One "AXIS=VALUE" => run.base = Base::from_str, "The baseline, such as python=old. It makes the run fit for a gate";
         "repeats" One "N" => run.repeats = |text| integer(text, 1, MAX_REPEATS), "Exactly this many rounds [default: as many as the ranking needs]";
-        "label" One "TEXT" => record.label = any_text, "Names the run in reports";
-        "machine" One "NAME" => record.machine = text, "Names this machine in a history [default: from its processor and cores]";
+        "label" One "TEXT" => record.label = label, "Names the run in reports";
+        "machine" One "NAME" => record.machine = |name| text(name).and_then(|name| label(&name)), "Names this machine in a history [default: from its processor and cores]";
         "output" One "FILE" => run.output = text, "The result: JSON, or CSV if it ends in .csv [default: chunkbench-TIMESTAMP.json]";
         "append" Switch "", "Add to the result in --output";
         "all" Switch "", "Print every table";
@@ -189,6 +197,7 @@ settings! {
         "goal" One "GOAL" => tuning.goal = Goal::from_str, "time, or cost: the cheapest requests and bytes among layouts within 2x of the fastest [default: time]";
         "concat" One "AXIS" => tuning.concat = text, "INPUT is a folder or a quoted glob of files, joined along this axis";
         "apply" One "OUTPUT" => tuning.apply = dataset, "Write INPUT there in the recommended layout, and time that. It sets the default format and store";
+        "rerun" Switch "", "With --apply, time the program on both datasets though it writes files, or though that cannot be seen";
         "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the dataset may have [default: 100,000]";
         "max-size" One "SIZE" => tuning.max_size = parse_size, "The dataset's largest stored size [default: 1.25 times INPUT's, or the size with zstd]";
         "max-memory" One "SIZE" => tuning.max_memory = parse_size, "The most memory that reading may take [default: a quarter of this machine's]";

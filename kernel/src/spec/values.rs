@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::FormatName;
+use chunkbench_model::secrets::without_secrets;
 use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{count, parse_seconds, parse_size, squeeze};
@@ -27,6 +28,11 @@ pub(super) fn store(address: &str) -> Result<StoreUrl> {
 #[expect(clippy::unnecessary_wraps, reason = "every setting's parser has this signature")]
 pub(super) fn any_text(text: &str) -> Result<String> {
     Ok(text.to_owned())
+}
+
+/// Text that a result keeps and shows.
+pub(super) fn label(text: &str) -> Result<String> {
+    any_text(&without_secrets(text))
 }
 
 /// Parses each value, and drops repeats.
@@ -162,7 +168,7 @@ pub(super) fn page(text: &str) -> Result<Option<u64>> {
 
 pub(super) fn environment(value: &str) -> Result<Environment> {
     let (name, path) = value.split_once('=').unwrap_or((value, value));
-    if name.trim().is_empty() || path.trim().is_empty() {
+    if name.trim().is_empty() || path.trim().is_empty() || value.contains("://") {
         return Err(Error::invalid(format!("`{value}` is not an environment"))
             .with_fix("write it as NAME=PATH, such as old=.venv/bin/python"));
     }

@@ -3,7 +3,7 @@
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::record::{Advice, AdvisedArray, Gain};
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::text::shell_word;
+use chunkbench_model::text::path_word;
 use chunkbench_model::units::{count, duration, size};
 use chunkbench_report::export::{Style, columns};
 use chunkbench_report::rank::group;
@@ -227,8 +227,7 @@ impl Findings {
             followers => format!(" The gains leave out {} with the same axes.", plural(followers, "untimed array")),
         };
         summary.push(format!("It considered {all} and timed {timed}, in {spent}; --all shows them.{unmeasured}"));
-        let result = spec.run.output.as_deref().unwrap_or("result.json");
-        let result = shell_word(&format!("{}{result}", if result.starts_with('-') { "./" } else { "" }));
+        let result = path_word(spec.run.output.as_deref().unwrap_or("result.json"));
         Advice {
             summary,
             target: first.code.0.to_string(),

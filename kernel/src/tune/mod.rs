@@ -11,6 +11,7 @@ mod emit;
 mod finding;
 mod limits;
 mod model;
+mod named_programs;
 mod parts;
 mod pool;
 mod probe;
@@ -44,6 +45,7 @@ use finding::Finding;
 use problem::Candidate;
 use setup::Turn;
 
+pub use named_programs::{as_python_value, unused_by_apply};
 pub use verdict::{Kept, measure_gain};
 
 const DEFAULT_BUDGET_S: f64 = 60.0;
@@ -197,6 +199,9 @@ fn follower(Member { array, stored, .. }: &Member, leader: &Candidate, found: &F
 /// and the command or the code that writes it. Errors are as for [`run`](crate::run).
 pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
     let (started, spec) = (Instant::now(), setup::for_searching(spec)?);
+    if let Some(note) = named_programs::unused_by_tune(&spec) {
+        on_event(Event::Notice(&note));
+    }
     on_event(Event::Preparing("reading the dataset"));
     let survey = &Survey::of(&spec, &spec.stores.workspace(&spec.stop)?, budget_s(&spec))?;
     let findings = Findings { rest: survey.rest, ..Findings::default() };

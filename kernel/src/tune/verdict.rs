@@ -12,6 +12,7 @@ use super::advice::{each_read, gain_text, read_text, table, times_text};
 use super::bench::Bench;
 use super::dataset::{Portion, Survey};
 use super::model::{EFFORT, Model};
+use super::named_programs::{calls_a_function, has_reader_script, setting, weighted_workload};
 use super::probe::StorePrices;
 use super::problem::Candidate;
 use super::promise::{self, Timing};
@@ -21,22 +22,13 @@ use super::trial::{Allowance, Figure, Trial};
 use super::{budget_s, confirm};
 use crate::measure::{Event, RunStore, RunningReaders};
 use crate::plan::Plan;
-use crate::reader::ReadChunks;
+use crate::reader::{DASK_THREADS, ReadChunks};
 use crate::spec::Spec;
 use crate::{Error, Result, Stop};
 
-/// The settings that a result's cases do not hold, and that its reads need.
-const SHARED: [&str; 9] = [
-    "merge-gap",
-    "count-requests",
-    "timeout",
-    "scheduler",
-    "no-processes",
-    "memory-limit",
-    "budget",
-    "price-requests",
-    "price-gb",
-];
+/// The settings that a result's cases do not hold, and that its reads need. None of them names a program.
+const SHARED: [&str; 8] =
+    ["merge-gap", "count-requests", "timeout", "no-processes", "memory-limit", "budget", "price-requests", "price-gb"];
 /// The timing takes half as long as the search was given, and at least this long if its reads are slow.
 const LEAST_S: f64 = 10.0;
 
@@ -50,6 +42,8 @@ pub struct Kept<'a> {
     pub input: Option<&'a str>,
     /// See `input`.
     pub output: &'a str,
+    /// What the user chose in flags or a config. Only this names the Python, a reader script or a cluster.
+    pub flags: &'a Spec,
     /// The flags that say how S3 is reached.
     pub access: Vec<&'static str>,
     /// Stops it early.
@@ -60,24 +54,19 @@ impl Kept<'_> {
     /// The settings with which some cases of one array were measured.
     fn spec(&self, cases: &[&Case], address: &str) -> Result<Spec> {
         let (run, case, mut spec) = (self.run, cases[0], Spec::default());
-        let texts = |name: &str| match run.spec.get(name) {
-            Some(serde_json::Value::Array(values)) => {
-                values.iter().filter_map(|it| Some(it.as_str()?.to_owned())).collect()
-            }
-            value => Vec::from_iter(value.map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned))),
-        };
+        let texts = |name: &str| setting(run, name);
         let number = |value: Option<u64>| Vec::from_iter(value.map(|it| it.to_string()));
         let word = |text: &str| Vec::from_iter((!text.is_empty()).then(|| text.to_owned()));
         let own = [
             ("input", word(address)),
             ("array", word(run.array_of(case))),
-            ("workloads", cases.iter().map(|case| format!("{}@{}", case.workload, case.weight_or_one())).collect()),
+            ("workloads", cases.iter().copied().map(weighted_workload).collect()),
             ("network", word(&case.network)),
             ("cache", word(&case.cache)),
             ("in-flight", number(case.in_flight.filter(|_| texts("in-flight").len() == 1))),
             ("workers", number(case.workers)),
             ("threads-per-worker", number(case.threads_per_worker)),
-            ("python", texts("python").into_iter().filter(|it| it.contains(['=', '/'])).take(1).collect()),
+            ("scheduler", texts("scheduler").into_iter().filter(|it| it == DASK_THREADS).collect()),
         ];
         let access = self.access.iter().map(|&flag| (flag, word("true")));
         for (name, values) in own.into_iter().chain(SHARED.map(|name| (name, texts(name)))).chain(access) {
@@ -86,9 +75,18 @@ impl Kept<'_> {
             }
         }
         // Where each format was timed in its usual library, that holds here too.
-        if !run.baseline.starts_with("reader=") || run.advice.is_none() {
+        let has_one_reader = !run.baseline.starts_with("reader=") || run.advice.is_none();
+        let chosen = &self.flags.reading;
+        if !chosen.readers.is_empty() {
+            spec.reading.readers.clone_from(&chosen.readers);
+        } else if has_one_reader && !has_reader_script(case) {
             spec.set("reader", [&case.reader])?;
         }
+        spec.reading.environments.clone_from(&chosen.environments);
+        if let Some(scheduler) = &chosen.python.scheduler {
+            spec.set("scheduler", [scheduler])?;
+        }
+        spec.workloads.files = self.flags.workloads.files.clone();
         (spec.workloads.params, spec.stop) = (run.params.clone(), self.stop.clone());
         Ok(spec)
     }
@@ -184,7 +182,7 @@ impl Kept<'_> {
 
     /// What the result promised for a workload.
     fn promised(&self, workload: &str) -> Option<String> {
-        if workload == "overall" && self.cases.iter().any(|case| writes(case)) {
+        if workload == "overall" && self.cases.iter().any(|case| !is_timed(case)) {
             return None;
         }
         if let Some(gain) =
@@ -197,14 +195,14 @@ impl Kept<'_> {
     }
 }
 
-/// Writes are timed only on scratch copies, so neither on INPUT nor on OUTPUT.
-fn writes(case: &Case) -> bool {
-    case.workload.parse().as_ref().is_ok_and(Workload::writes)
+/// Writes are timed only on scratch copies, so neither on INPUT nor on OUTPUT. A result's function is never called.
+fn is_timed(case: &Case) -> bool {
+    !case.workload.parse().as_ref().is_ok_and(Workload::writes) && !calls_a_function(case)
 }
 
 /// Times OUTPUT against INPUT, and gives the lines that set each gain beside the promised one, and those gains.
 pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<(Vec<String>, Vec<Gain>)> {
-    let arrays = group(kept.cases.iter().copied().filter(|case| !writes(case)), |case| kept.run.array_of(case));
+    let arrays = group(kept.cases.iter().copied().filter(|case| is_timed(case)), |case| kept.run.array_of(case));
     let Some(first) = arrays.first() else { return Ok(Default::default()) };
     let each_s = (budget_s(&kept.spec(first, kept.output)?) / 2.0).max(LEAST_S) / arrays.len() as f64;
     let (mut readers, mut timings) = (RunningReaders::default(), Vec::new());

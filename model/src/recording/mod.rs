@@ -17,8 +17,8 @@ pub use kinds::{Kind, kinds};
 pub use time::covered_s;
 
 const VERSION: u32 = 1;
-/// The first field of a recording.
-const MARK: &str = "\"chunkbench_recording\"";
+/// The field that the first line of a recording has.
+const MARK: &str = "chunkbench_recording";
 
 /// The run of a program.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -118,10 +118,23 @@ pub fn spell(selection: &Selection, shape: &[u64], text: &mut String) {
     }
 }
 
+/// The first line with any text in the beginning of a file, which may end within a character.
+fn first_line(head: &[u8]) -> String {
+    let text = crate::text::decode(head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head)).unwrap_or_default();
+    text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default().to_owned()
+}
+
 impl Recording {
     /// Whether a file that begins with these bytes is one.
     pub fn begins(head: &[u8]) -> bool {
-        crate::text::decode(&head[..head.len().min(64) & !1]).is_ok_and(|text| text.contains(MARK))
+        let fields = serde_json::from_str::<serde_json::Value>(&first_line(head));
+        fields.is_ok_and(|fields| fields[MARK].is_u64())
+    }
+
+    /// Whether a file that begins with these bytes is meant to be one, though it may be damaged.
+    pub fn seems_to_begin(head: &[u8]) -> bool {
+        let line = first_line(head);
+        line.starts_with('{') && line.contains(MARK)
     }
 
     /// Reads the lines that it prints as.

@@ -74,4 +74,6 @@ def record(output: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
             finally:
                 seconds = time.perf_counter() - start
                 hooks.stop()
-        call(["record-parts", parts, str(seconds), str(recording.path)])
+        # It is saved under another name if the path holds something else by now.
+        saved = call(["record-parts", parts, str(seconds), str(recording.path)]).printed
+        recording.path = Path(saved.removesuffix("\n"))

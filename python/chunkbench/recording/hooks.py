@@ -45,6 +45,12 @@ def start(folder: str) -> None:
     # A forked worker ends through this, and runs no exit handler.
     patching.replace_method(os, "_exit", _saving_first)
     patches = {name: _patch(*place) for name, place in PATCHES.items()}
+    # Only `tune --apply` asks for this, since an audit hook slows a program a little and cannot be removed.
+    if notes_file := os.environ.get("CHUNKBENCH_EFFECTS"):
+        from . import effects
+
+        effects.start(notes_file)
+        patches.update(effects.PATCHES)
     patching.watch({**patches, "multiprocessing.connection": _patch_connection})
 
 

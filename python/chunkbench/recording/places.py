@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from functools import lru_cache
 from typing import Any
@@ -19,10 +20,11 @@ def address(name: Any) -> str:
     text = os.fsdecode(name)
     if "://" not in text:
         return _real_path(os.getcwd(), text)
+    # The password goes first, since it may hold a `?` or a `#`.
+    text = re.sub(r"://[^/]*@", "://", text)
     scheme, _, rest = text.partition("?")[0].partition("#")[0].rpartition("://")
-    host, slash, path = rest.partition("/")
     scheme = scheme.rpartition("::")[2]
-    return address(rest) if scheme == "file" else f"{scheme}://{host.rpartition('@')[2]}{slash}{path}".rstrip("/")
+    return address(rest) if scheme == "file" else f"{scheme}://{rest}".rstrip("/")
 
 
 @lru_cache(maxsize=1024)

@@ -81,7 +81,8 @@ fn program(path: &str, context: &ReaderContext) -> PathBuf {
     match (path.contains('/'), located.is_dir()) {
         (true, true) => inside,
         (true, false) => located,
-        (false, _) if inside.exists() => inside,
+        // A folder that happens to be named as the default interpreter was chosen by nobody.
+        (false, _) if inside.exists() && path != Environment::default().name => inside,
         (false, _) => Path::new(path).into(),
     }
 }

@@ -96,6 +96,7 @@ pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     words.extend([input_word(problem), destination(problem, format, None)].map(|word| shell_word(&word)));
     words.extend(spec.tuning.concat.iter().map(|axis| format!("--concat={}", shell_word(axis))));
     words.extend(crate::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")));
+    words.extend(super::named_programs::flags_of(spec));
     words.join(" ")
 }
 

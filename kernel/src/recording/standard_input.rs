@@ -1,0 +1,139 @@
+//! Gives each run of a program the standard input that its first run had.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, PipeWriter, Read, Seek, SeekFrom, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// How often the copying thread looks whether the program has ended.
+const POLL: Duration = Duration::from_millis(5);
+/// A pipe that is ready takes this much without blocking.
+const BLOCK_BYTES: usize = 4096;
+
+/// What the first run read.
+pub(super) enum StandardInput {
+    /// A terminal or a device, which cannot be read twice.
+    Nothing,
+    /// A file, from this position on.
+    File(File, u64),
+}
+
+/// Standard input during the first run.
+pub(super) enum FirstInput {
+    Shared(StandardInput),
+    /// A pipe, which a thread passes on and copies into a file.
+    Copied {
+        has_ended: Arc<AtomicBool>,
+        thread: JoinHandle<io::Result<File>>,
+    },
+}
+
+impl FirstInput {
+    /// It also gives what the first run should have as its standard input.
+    pub(super) fn begin() -> io::Result<(Self, Stdio)> {
+        let mut ours = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let kind = ours.metadata()?.file_type();
+        if kind.is_file() {
+            let position = ours.stream_position()?;
+            return Ok((Self::Shared(StandardInput::File(ours, position)), Stdio::inherit()));
+        }
+        if ours.is_terminal() || kind.is_char_device() {
+            return Ok((Self::Shared(StandardInput::Nothing), Stdio::inherit()));
+        }
+        let (theirs, pipe) = io::pipe()?;
+        let has_ended = Arc::new(AtomicBool::new(false));
+        let copier = Copier { ours, pipe, copy: tempfile::tempfile()?, has_ended: has_ended.clone() };
+        Ok((Self::Copied { has_ended, thread: std::thread::spawn(|| copier.run()) }, theirs.into()))
+    }
+
+    /// Call it once the first run has ended.
+    pub(super) fn end(self) -> io::Result<StandardInput> {
+        match self {
+            Self::Shared(input) => Ok(input),
+            Self::Copied { has_ended, thread } => {
+                has_ended.store(true, Ordering::Relaxed);
+                let copy = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                Ok(StandardInput::File(copy, 0))
+            }
+        }
+    }
+}
+
+impl StandardInput {
+    pub(super) fn again(&self) -> io::Result<Stdio> {
+        let Self::File(file, position) = self else { return Ok(Stdio::null()) };
+        let mut file = file.try_clone()?;
+        file.seek(SeekFrom::Start(*position))?;
+        Ok(file.into())
+    }
+}
+
+struct Copier {
+    ours: File,
+    pipe: PipeWriter,
+    copy: File,
+    has_ended: Arc<AtomicBool>,
+}
+
+impl Copier {
+    fn run(mut self) -> io::Result<File> {
+        let Some(shown) = self.show_first_block()? else { return Ok(self.copy) };
+        io::copy(&mut (&self.ours).take(shown), &mut self.copy)?;
+        let mut block = [0; BLOCK_BYTES];
+        while self.wait_for(self.ours.as_fd(), PollFlags::IN) {
+            let length = self.ours.read(&mut block)?;
+            self.copy.write_all(&block[..length])?;
+            let has_room = length > 0 && self.wait_for(self.pipe.as_fd(), PollFlags::OUT);
+            // A program may close its input before the end.
+            if !has_room || self.pipe.write_all(&block[..length]).is_err() {
+                break;
+            }
+        }
+        Ok(self.copy)
+    }
+
+    /// Lets the program see the first bytes without taking them from our own input, and gives their number once it has
+    /// read some. It gives `None` if it never does: the input may be meant for a loop in the shell around us.
+    fn show_first_block(&self) -> io::Result<Option<u64>> {
+        if !self.wait_for(self.ours.as_fd(), PollFlags::IN) {
+            return Ok(None);
+        }
+        let shown = self.duplicate_block();
+        loop {
+            let has_ended = self.has_ended.load(Ordering::Relaxed);
+            if shown == 0 || rustix::io::ioctl_fionread(&self.pipe)? < shown {
+                return Ok(Some(shown));
+            } else if has_ended {
+                return Ok(None);
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Only Linux can do this, and only from a pipe.
+    fn duplicate_block(&self) -> u64 {
+        #[cfg(target_os = "linux")]
+        if let Ok(length) = rustix::pipe::tee(&self.ours, &self.pipe, BLOCK_BYTES, rustix::pipe::SpliceFlags::empty()) {
+            return length as u64;
+        }
+        0
+    }
+
+    /// Whether a descriptor became ready before the program ended.
+    fn wait_for(&self, descriptor: BorrowedFd, readiness: PollFlags) -> bool {
+        let timeout = Timespec { tv_sec: 0, tv_nsec: POLL.subsec_nanos().into() };
+        while !self.has_ended.load(Ordering::Relaxed) {
+            if poll(&mut [PollFd::new(&descriptor, readiness)], Some(&timeout)).is_ok_and(|ready| ready > 0) {
+                return true;
+            }
+        }
+        false
+    }
+}
