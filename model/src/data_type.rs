@@ -4,7 +4,7 @@ use crate::dtype::Dtype;
 use crate::shape::{Dims, volume};
 
 /// The order of a number's bytes in a store. In memory, every number is little-endian.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum ByteOrder {
     /// The least significant byte comes first. A type of one byte has this order too.
     #[default]
@@ -14,7 +14,7 @@ pub enum ByteOrder {
 }
 
 /// How text is spelled in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Charset {
     /// ASCII, or bytes with no stated meaning, as in NumPy's `S`.
     Bytes,
@@ -25,7 +25,7 @@ pub enum Charset {
 }
 
 /// The type of one value.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DataType {
     /// An integer or a float.
     Number(Dtype, ByteOrder),
@@ -94,7 +94,7 @@ pub enum Values {
 }
 
 /// One value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
     /// A value of a type with a packed size, or the bytes of a text.
     Bytes(Vec<u8>),

@@ -5,6 +5,7 @@
 use crate::data_type::{DataType, Value, Values};
 use crate::layout::{FormatName, Layout};
 use crate::shape::Dims;
+use crate::shared::{Interner, Shared};
 
 /// All that a dataset holds but the values of its arrays.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,8 +47,8 @@ pub struct Node {
 pub enum NodeKind {
     /// A group. A sparse matrix is one too, with three arrays in it.
     Group,
-    /// A dense array, or a single value.
-    Array(Box<ArrayMeta>),
+    /// A dense array, or a single value. Arrays that are alike, and copies of a dataset, share their metadata.
+    Array(Shared<ArrayMeta>),
     /// Another name for a node.
     Link(Link),
     /// A type that an HDF5 file stores under a name.
@@ -66,7 +67,7 @@ pub enum Link {
 }
 
 /// A dense array, as its metadata describes it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ArrayMeta {
     /// Its lengths. A single value has none.
     pub shape: Dims,
@@ -132,6 +133,18 @@ impl Node {
     /// The array, if it is one.
     pub fn array(&self) -> Option<&ArrayMeta> {
         if let NodeKind::Array(array) = &self.kind { Some(array) } else { None }
+    }
+
+    /// The same, for keeping without a copy.
+    pub fn shared_array(&self) -> Option<&Shared<ArrayMeta>> {
+        if let NodeKind::Array(array) = &self.kind { Some(array) } else { None }
+    }
+
+    /// Makes an array share its metadata with the earlier arrays that are alike.
+    pub fn intern(&mut self, earlier: &mut Interner<ArrayMeta>) {
+        if let NodeKind::Array(array) = &mut self.kind {
+            earlier.intern(array);
+        }
     }
 
     /// The value of one of its attributes.

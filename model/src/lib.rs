@@ -21,6 +21,7 @@ pub mod recording;
 mod saved_layout;
 pub mod secrets;
 pub mod shape;
+pub mod shared;
 pub mod store_url;
 pub mod text;
 pub mod units;

@@ -206,6 +206,7 @@ impl Attempt {
         } else {
             (self.output.unfinished(), self.write(&meter)?)
         };
+        self.job.free_plan();
         let (job, output, stage) =
             (&self.job, &self.output, meter.stage(if self.verify { "verifying" } else { "syncing" }.into(), verifying));
         // The disk takes its time while the processor verifies.
@@ -230,7 +231,7 @@ impl Attempt {
             job.workspace.stop.check()?;
             output.publish()?;
         }
-        let chosen = job.target.changes.iter().filter(|change| change.chosen);
+        let chosen = job.target.changes.iter();
         let chosen: Vec<_> = chosen
             .map(|change| ArrayChange {
                 path: change.array.path.clone(),
@@ -238,7 +239,7 @@ impl Attempt {
                 new: change.new.clone(),
             })
             .collect();
-        let others = job.target.changes.len() - chosen.len();
+        let others = job.target.others;
         Ok(Ok(Applied { format: job.target.dataset.format, chosen, others, bytes, objects, verified: self.verify }))
     }
 

@@ -184,9 +184,8 @@ impl Cluster {
         journal: &mut Journal,
         stage: &Stage,
     ) -> Result<bool> {
-        let (planned, is_chosen) = (&job.steps[step], |path| {
-            job.target.changes.iter().any(|change| change.chosen && change.parts.contains(path))
-        });
+        let (planned, is_chosen) =
+            (&job.steps[step], |path| job.target.changes.iter().any(|change| change.parts.contains(path)));
         // A matrix that changes its encoding lies in this machine's scratch.
         if job.reencoded(&planned.path).is_some() || (planned.bytes < LEAST_SHARED_BYTES && !is_chosen(&planned.path)) {
             return Ok(false);

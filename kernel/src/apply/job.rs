@@ -23,7 +23,7 @@ use crate::rewrite::{Budget, Needs, WrittenChunks, rechunking};
 use crate::source::{Passes, staging_memory};
 use crate::spec::Spec;
 use crate::workspace::Workspace;
-use crate::{Error, Result};
+use crate::{Error, Result, host};
 use chunkbench_model::random::{digest, hash};
 
 /// The most chunks in a new array. Which of them were written takes a bit for each.
@@ -153,6 +153,13 @@ impl Job {
         nodes.fold(digest(&format!("{} {:?}", self.target.dataset.format, self.target.dataset.hdf5_page)), hash)
     }
 
+    /// Frees the steps and OUTPUT's nodes once all is written, since verifying reads a third copy of the nodes.
+    pub(super) fn free_plan(&mut self) {
+        self.steps = Vec::new();
+        self.target.dataset.nodes = Vec::new();
+        host::return_free_memory();
+    }
+
     /// What the user should know of how INPUT is read and OUTPUT is laid out.
     pub(super) fn notes(&self) -> Vec<String> {
         self.input.notes().iter().chain(&self.target.notes).cloned().collect()
@@ -215,7 +222,7 @@ fn steps(target: &Target, input: &dyn Contents, source: &dyn Contents, remote: b
     let old: HashMap<&str, &ArrayMeta> = input.dataset().arrays().collect();
     let matrices: HashMap<&str, &Change> =
         target.reencodings().flat_map(|change| change.parts.iter().map(move |part| (&**part, change))).collect();
-    let step = |(path, array): (&str, &ArrayMeta)| {
+    let step = |((path, array), &is_unchanged): ((&str, &ArrayMeta), &bool)| {
         let way = match (matrices.get(path), numbers_in(array)) {
             (Some(change), _) => {
                 let mut grain = Dims::from_elem(1, array.shape.len());
@@ -227,7 +234,7 @@ fn steps(target: &Target, input: &dyn Contents, source: &dyn Contents, remote: b
                 needs.fixed += LINE_BYTES.saturating_mul(change.array.shape[0].max(change.array.shape[1]));
                 Way::Rewrite(grain, needs)
             }
-            _ if target.unchanged.contains(path) => Way::Copy,
+            _ if is_unchanged => Way::Copy,
             (None, None) => Way::Values,
             (None, Some(dtype)) => {
                 let grain = source.numbers(path)?.grain();
@@ -245,7 +252,7 @@ fn steps(target: &Target, input: &dyn Contents, source: &dyn Contents, remote: b
         }
         Ok(Step { path: path.to_owned(), way, bytes: volume(&array.shape).saturating_mul(value_bytes(array)) })
     };
-    target.dataset.arrays().map(step).collect()
+    target.dataset.arrays().zip(&target.unchanged).map(step).collect()
 }
 
 pub(super) fn too_little_memory(path: &str, what: &str, needed: u64, memory: u64) -> Error {

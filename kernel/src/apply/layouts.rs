@@ -96,8 +96,10 @@ impl Wishes<'_> {
     pub(super) fn choose<'l>(&self, dataset: &Dataset, arrays: &'l [Logical]) -> Result<Vec<&'l Logical>> {
         let axes: Vec<&str> = self.chunks().into_iter().chain(self.shards()).flat_map(Shape::axis_names).collect();
         let has_axes = |array: &&Logical| axes.iter().all(|axis| array.axes.iter().any(|own| own == axis));
-        let with_paths =
-            |paths: Vec<String>| arrays.iter().filter(|array| paths.contains(&array.path)).collect::<Vec<_>>();
+        let with_paths = |paths: Vec<String>| {
+            let paths = std::collections::HashSet::<String>::from_iter(paths);
+            arrays.iter().filter(|array| paths.contains(&array.path)).collect::<Vec<_>>()
+        };
         let advised =
             self.advice.iter().map(|&(path, _)| path).filter(|path| self.arrays.is_empty() && !path.is_empty());
         let mut named = Vec::new();
@@ -107,7 +109,7 @@ impl Wishes<'_> {
         for path in self.arrays.iter().map(|path| path.trim_matches('/')).chain(advised.clone()) {
             match arrays.iter().find(|array| array.path == path) {
                 Some(array) => named.push(array),
-                None if path == "all" => implied.extend(with_paths(convention::all_arrays(dataset))),
+                None if path == "all" => implied.extend(with_paths(convention::large_arrays(arrays))),
                 None => {
                     let is_level = |array: &&Logical| array.is_level && split(&array.path).0 == path;
                     let levels: Vec<&Logical> = arrays.iter().filter(is_level).collect();
@@ -125,11 +127,11 @@ impl Wishes<'_> {
         if self.arrays.is_empty() && advised.count() == 0 {
             if !axes.is_empty() {
                 implied = arrays.iter().filter(|array| array.private_to.is_none()).collect();
-            } else if let Some(main) = convention::main_arrays(dataset) {
+            } else if let Some(main) = convention::main_arrays(dataset, arrays) {
                 implied = with_paths(main);
                 are_main = true;
             } else {
-                implied = with_paths(convention::all_arrays(dataset));
+                implied = with_paths(convention::large_arrays(arrays));
             }
         }
         if !are_main {

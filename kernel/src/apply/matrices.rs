@@ -1,6 +1,7 @@
 //! Matrices that change their encoding. They are read before OUTPUT is begun, since only then is it
 //! known how long their new arrays are.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ pub(super) fn work(job: &Job) -> u64 {
 }
 
 /// Reads those matrices into scratch, and gives the dataset with the true lengths of their new arrays.
-pub(super) fn stage(job: &Job, meter: &Meter) -> Result<(Dataset, Staged)> {
+pub(super) fn stage<'a>(job: &'a Job, meter: &Meter) -> Result<(Cow<'a, Dataset>, Staged)> {
     let (workspace, mut staged, mut layouts) = (&job.workspace, Staged::new(), HashMap::new());
     for change in job.target.reencodings() {
         let path = &change.array.path;
@@ -41,6 +42,9 @@ pub(super) fn stage(job: &Job, meter: &Meter) -> Result<(Dataset, Staged)> {
             None => staged.extend(parts.zip([data.decoded(workspace)?.dense()])),
         }
     }
+    if layouts.is_empty() {
+        return Ok((Cow::Borrowed(&job.target.dataset), staged));
+    }
     let mut dataset = job.target.dataset.clone();
     for node in &mut dataset.nodes {
         if let (Some(layout), NodeKind::Array(array)) = (layouts.get(&node.path), &mut node.kind) {
@@ -48,5 +52,5 @@ pub(super) fn stage(job: &Job, meter: &Meter) -> Result<(Dataset, Staged)> {
             **array = new_array(source.shape(), source.dtype(), layout.of_part(source.shape()[0]));
         }
     }
-    Ok((dataset, staged))
+    Ok((Cow::Owned(dataset), staged))
 }

@@ -14,7 +14,7 @@ use crate::Result;
 pub(super) fn of(job: &Job) -> Result<Value> {
     let steps: HashMap<&str, (&Step, &ArrayMeta)> =
         job.steps.iter().zip(job.target.dataset.arrays()).map(|(step, (path, array))| (path, (step, array))).collect();
-    let describe = |change: &Change| {
+    let describe = |change: &Change, is_chosen: bool| {
         let parts = || change.parts.iter().map(|part| steps[&**part]);
         let spilled = parts().filter(|(step, array)| job.spills(step, array)).map(|(step, _)| step.bytes).max();
         let staged = change.reencodes().then(|| staging_bytes(change));
@@ -22,7 +22,7 @@ pub(super) fn of(job: &Job) -> Result<Value> {
         json!({
             "path": change.array.path,
             "shape": change.array.shape[..],
-            "chosen": change.chosen,
+            "chosen": is_chosen,
             "old": change.old.saved(),
             "new": change.new.saved(),
             "action": if copied { "copy" } else { "rewrite" },
@@ -30,10 +30,14 @@ pub(super) fn of(job: &Job) -> Result<Value> {
             "scratch_bytes": spilled.unwrap_or(0).saturating_add(staged.unwrap_or(0)),
         })
     };
+    let mut arrays = Vec::new();
+    job.target.each_array(job.input.dataset(), job.source.dataset(), &mut |change, is_chosen| {
+        arrays.push(describe(change, is_chosen));
+    });
     let room = job.room(true)?;
     Ok(json!({
         "format": job.target.dataset.format.to_string(),
-        "arrays": job.target.changes.iter().map(describe).collect::<Vec<_>>(),
+        "arrays": arrays,
         "expected_bytes": room.output,
         "scratch_bytes": room.scratch,
         "max_memory": job.workspace.memory,

@@ -1,5 +1,7 @@
 //! Refusing an INPUT that would fail on the way, or that readers see otherwise than we do.
 
+use std::collections::HashSet;
+
 use super::target::Target;
 use crate::contents::Contents;
 use crate::format::{check_consolidated, shown};
@@ -10,8 +12,10 @@ use crate::{Result, codec};
 pub(super) fn check(input: &dyn Contents, target: &Target, verifies: bool) -> Result<()> {
     let Some(container) = input.original() else { return Ok(()) };
     check_consolidated(container).map_err(|error| error.within("INPUT"))?;
+    let arrays = target.dataset.arrays().zip(&target.unchanged);
+    let copied: HashSet<&str> = arrays.filter(|(_, is_unchanged)| **is_unchanged).map(|((path, _), _)| path).collect();
     for (path, array) in input.dataset().arrays() {
-        let is_copied = target.unchanged.contains(path);
+        let is_copied = copied.contains(path);
         let is_decoded = !array.shape.contains(&0) && (verifies || !is_copied);
         if !is_decoded || codec::can_write(&array.layout.codec, array.layout.format) {
             continue;

@@ -6,10 +6,11 @@ use chunkbench_model::dataset::{ArrayMeta, Dataset, NodeKind};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::shared::Interner;
 
 use super::layouts::{Wishes, make_writable};
 use crate::contents::Contents;
-use crate::convention::{self, Logical};
+use crate::convention::{self, Indexed, Logical};
 use crate::format::{self, shown};
 use crate::rewrite::new_array;
 use crate::{Error, Result};
@@ -23,12 +24,28 @@ pub(super) struct Change {
     pub(super) array: Logical,
     pub(super) old: Layout,
     pub(super) new: Layout,
-    pub(super) chosen: bool,
     /// The stored arrays that will hold it.
     pub(super) parts: Vec<String>,
 }
 
 impl Change {
+    /// An array before it gets a new layout. `input` is INPUT as it is stored.
+    fn new(array: &Logical, input: &Indexed) -> Self {
+        let stored = input.node(&array.path).and_then(|node| convention::logical(input, node));
+        Self {
+            array: array.clone(),
+            old: stored.as_ref().unwrap_or(array).layout.clone(),
+            new: array.layout.clone(),
+            parts: array.parts.clone(),
+        }
+    }
+
+    /// Takes the layout that the array has in OUTPUT in the end.
+    fn settle(&mut self, output: &Indexed) {
+        let first = stored_array(output, &self.parts[0]).expect("a change names the arrays that hold it");
+        self.new = Layout { encoding: self.new.encoding, ..first.layout.clone() };
+    }
+
     /// Whether it moves between dense, CSR and CSC.
     pub(super) fn reencodes(&self) -> bool {
         self.new.encoding != self.array.layout.encoding
@@ -37,12 +54,26 @@ impl Change {
 
 pub(super) struct Target {
     pub(super) dataset: Dataset,
+    /// The arrays that were chosen, and how many there are besides.
     pub(super) changes: Vec<Change>,
+    pub(super) others: usize,
     /// The indices in `changes` of those that change an encoding.
     reencoded: Vec<usize>,
-    /// The stored arrays whose bytes can be copied without decoding.
-    pub(super) unchanged: HashSet<String>,
+    /// For each stored array in order, whether its bytes can be copied without decoding.
+    pub(super) unchanged: Vec<bool>,
     pub(super) notes: Vec<String>,
+}
+
+pub(super) fn stored_array<'a>(tree: &Indexed<'a>, path: &str) -> Option<&'a ArrayMeta> {
+    tree.node(path)?.array()
+}
+
+/// The arrays that get a new layout, in the order of the dataset, and how many there are besides.
+fn choose(dataset: &Dataset, wishes: &Wishes) -> Result<(Vec<Logical>, usize)> {
+    let arrays = convention::arrays(dataset);
+    let paths: HashSet<&str> = wishes.choose(dataset, &arrays)?.into_iter().map(|array| &*array.path).collect();
+    let chosen: Vec<Logical> = arrays.iter().filter(|array| paths.contains(&*array.path)).cloned().collect();
+    Ok((chosen, arrays.len() - paths.len()))
 }
 
 /// Gives an array the chunks, shards and codec of a layout.
@@ -64,73 +95,81 @@ impl Target {
     /// `input` is INPUT as it is stored, and `source` the same in OUTPUT's format.
     pub(super) fn new(input: &Dataset, source: &dyn Contents, wishes: &Wishes) -> Result<Self> {
         wishes.check_format()?;
+        let (chosen, others) = choose(source.dataset(), wishes)?;
         let mut dataset = source.dataset().clone();
-        let arrays = convention::arrays(&dataset);
-        let chosen: HashSet<&str> = wishes.choose(&dataset, &arrays)?.into_iter().map(|array| &*array.path).collect();
-        let stored: HashMap<&str, &ArrayMeta> = source.dataset().arrays().collect();
-        let own: HashMap<&str, &ArrayMeta> = input.arrays().collect();
-        let old: HashMap<String, Layout> =
-            convention::arrays(input).into_iter().map(|array| (array.path, array.layout)).collect();
+        let stored = Indexed::new(source.dataset());
+        let own = Indexed::new(input);
         let (mut changes, mut notes, mut relaid) = (Vec::new(), Vec::new(), HashMap::new());
-        for array in &arrays {
-            let (path, is_chosen) = (&array.path, chosen.contains(&*array.path));
-            let old = old.get(path).unwrap_or(&array.layout).clone();
-            let mut change = Change {
-                array: array.clone(),
-                old,
-                new: array.layout.clone(),
-                chosen: is_chosen,
-                parts: array.parts.clone(),
-            };
-            if is_chosen {
-                let most = own.get(&**path).and_then(|own| own.max_shape.as_ref());
-                let is_unlimited = |axis: usize| most.is_some_and(|most| most.get(axis) == Some(&u64::MAX));
-                let may_grow = wishes.will_grow && wishes.format != FormatName::Hdf5;
-                let growing: Vec<bool> = (0..array.shape.len()).map(|axis| may_grow || is_unlimited(axis)).collect();
-                let dense = array.layout.encoding == Encoding::Dense;
-                let stored_values = if dense { volume(&array.shape) } else { volume(&stored[&*array.parts[0]].shape) };
-                let named = |error: Error| error.within(shown(path));
-                change.new = wishes.layout(array, stored_values, &growing).map_err(named)?;
-                if change.new != array.layout && wishes.flags.codecs.is_empty() {
-                    notes.extend(make_writable(path, &mut change.new));
-                }
-                if let Some(library) = array.private_to {
-                    notes.push(format!("{path} is private to {library}, which may misread it in another layout"));
-                }
-                change.plan_parts(&mut dataset, stored_values, &stored, &mut relaid).map_err(named)?;
+        for array in &chosen {
+            let path = &array.path;
+            let mut change = Change::new(array, &own);
+            let most = stored_array(&own, path).and_then(|own| own.max_shape.as_ref());
+            let is_unlimited = |axis: usize| most.is_some_and(|most| most.get(axis) == Some(&u64::MAX));
+            let may_grow = wishes.will_grow && wishes.format != FormatName::Hdf5;
+            let growing: Vec<bool> = (0..array.shape.len()).map(|axis| may_grow || is_unlimited(axis)).collect();
+            let stored_values = stored_array(&stored, &array.parts[0]).map_or(0, |first| volume(&first.shape));
+            let named = |error: Error| error.within(shown(path));
+            change.new = wishes.layout(array, stored_values, &growing).map_err(named)?;
+            if change.new != array.layout && wishes.flags.codecs.is_empty() {
+                notes.extend(make_writable(path, &mut change.new));
             }
+            if let Some(library) = array.private_to {
+                notes.push(format!("{path} is private to {library}, which may misread it in another layout"));
+            }
+            change.plan_parts(&mut dataset, stored_values, &stored, &mut relaid).map_err(named)?;
             changes.push(change);
         }
         let reencoded: HashSet<&String> =
             changes.iter().filter(|change| change.reencodes()).flat_map(|change| &change.parts).collect();
-        let (mut unchanged, page) = (HashSet::new(), wishes.page(dataset.hdf5_page));
+        let page = wishes.page(dataset.hdf5_page);
+        let mut unchanged = Vec::new();
+        let mut alike = Interner::default();
         for node in &mut dataset.nodes {
             let NodeKind::Array(array) = &mut node.kind else { continue };
             if let Some(layout) = relaid.remove(&node.path) {
                 lay_out(array, layout);
             }
             let is_stored_alike =
-                |own: &&ArrayMeta| own.layout == Layout { format: input.format, ..array.layout.clone() };
-            if !reencoded.contains(&node.path)
-                && own.get(&*node.path).is_some_and(is_stored_alike)
+                |own: &ArrayMeta| own.layout == Layout { format: input.format, ..array.layout.clone() };
+            let is_unchanged = !reencoded.contains(&node.path)
+                && stored_array(&own, &node.path).is_some_and(is_stored_alike)
                 && source.is_original(&node.path)
-                && stored.get(&*node.path) == Some(&&**array)
-            {
-                unchanged.insert(node.path.clone());
-            } else {
+                && stored_array(&stored, &node.path) == Some(&**array);
+            unchanged.push(is_unchanged);
+            if !is_unchanged {
                 notes.extend(make_writable(&node.path, &mut array.layout));
             }
-            array.layout.hdf5_page = page;
+            if array.layout.hdf5_page != page {
+                array.layout.hdf5_page = page;
+            }
+            alike.intern(array);
         }
         dataset.hdf5_page = page;
-        let firsts: HashMap<&str, &ArrayMeta> = dataset.arrays().collect();
+        drop((stored, own));
+        let output = Indexed::new(&dataset);
         for change in &mut changes {
-            change.new = Layout { encoding: change.new.encoding, ..firsts[&*change.parts[0]].layout.clone() };
+            change.settle(&output);
         }
         refuse(&dataset)?;
         source.original().iter().try_for_each(|&original| format::of(dataset.format).check_copy(&dataset, original))?;
         let reencoded = (0..changes.len()).filter(|&place| changes[place].reencodes()).collect();
-        Ok(Self { dataset, changes, reencoded, unchanged, notes })
+        Ok(Self { dataset, changes, others, reencoded, unchanged, notes })
+    }
+
+    /// Shows every array before and after, and whether it was chosen. `input` and `source` are as in [`Target::new`].
+    pub(super) fn each_array(&self, input: &Dataset, source: &Dataset, visit: &mut dyn FnMut(&Change, bool)) {
+        let input = Indexed::new(input);
+        let output = Indexed::new(&self.dataset);
+        let mut chosen = self.changes.iter().peekable();
+        for array in convention::arrays(source) {
+            if let Some(change) = chosen.next_if(|change| change.array.path == array.path) {
+                visit(change, true);
+            } else {
+                let mut change = Change::new(&array, &input);
+                change.settle(&output);
+                visit(&change, false);
+            }
+        }
     }
 
     /// The changes that move a matrix between dense, CSR and CSC.
@@ -145,7 +184,7 @@ impl Change {
         &mut self,
         dataset: &mut Dataset,
         stored_values: u64,
-        stored: &HashMap<&str, &ArrayMeta>,
+        stored: &Indexed,
         relaid: &mut HashMap<String, Layout>,
     ) -> Result<()> {
         let (array, new) = (&self.array, &self.new);
@@ -165,7 +204,9 @@ impl Change {
             }
             (None, None) => drop(relaid.insert(array.path.clone(), new.clone())),
             (None, Some(_)) => {
-                relaid.extend(array.parts.iter().map(|part| (part.clone(), of_part(new, stored[&**part]))));
+                for part in &array.parts {
+                    relaid.extend(stored_array(stored, part).map(|stored| (part.clone(), of_part(new, stored))));
+                }
             }
             (Some(dtype), major) => {
                 format::check_shape(&array.shape)?;

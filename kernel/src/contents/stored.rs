@@ -8,8 +8,8 @@ use chunkbench_model::dataset::Dataset;
 
 use super::Contents;
 use crate::convention::Input;
-use crate::format::{Container, Engine, shown};
-use crate::read::array::Fetcher;
+use crate::format::{Container, Engine, Found, shown};
+use crate::read::array::{Fetcher, Storage};
 use crate::source::{DenseSource, Source, SparseSource, stored_dense};
 use crate::workspace::Workspace;
 use crate::{Error, Result};
@@ -39,7 +39,12 @@ impl Contents for StoredContents {
         let container = &self.input.container;
         let array = container.check_sources(path).and_then(|()| container.dense(path));
         let array = Box::new(array.map_err(|error| error.within(shown(path)))?);
-        let chunks = self.dataset.node(path).and_then(|node| node.array()?.layout.chunks.clone());
+        let mut chunks = None;
+        if matches!(array.storage, Storage::Library(_))
+            && let Some(Found::Array(summary)) = container.node(path)?
+        {
+            chunks = summary.layout.chunks;
+        }
         Ok(stored_dense(array, chunks, self.fetcher.clone()))
     }
 

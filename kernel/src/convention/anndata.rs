@@ -105,7 +105,7 @@ pub(super) fn old_attributes(shape: &[u64], encoding: Encoding, format: FormatNa
 /// The nodes of an array as AnnData writes it. `parts` are the array itself, or `data`, `indices` and `indptr`.
 pub(crate) fn nodes(path: &str, shape: &[u64], encoding: Encoding, parts: Vec<ArrayMeta>) -> Vec<Node> {
     let format = parts[0].layout.format;
-    let arrays = parts.into_iter().map(|part| NodeKind::Array(Box::new(part)));
+    let arrays = parts.into_iter().map(|part| NodeKind::Array(part.into()));
     if encoding == Encoding::Dense {
         let attributes = || element("array", "0.2.0", format);
         return arrays.map(|kind| Node { path: path.into(), attributes: attributes(), kind }).collect();

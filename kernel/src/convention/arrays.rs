@@ -1,11 +1,11 @@
 //! A dataset's arrays as a user sees them, and which of them are meant when none is named.
 
 use std::collections::HashSet;
+use std::ops::Deref;
 
-use chunkbench_model::data_type::DataType;
-use chunkbench_model::dataset::{Dataset, Node, NodeKind};
-use chunkbench_model::layout::Layout;
-use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::dataset::{ArrayMeta, Dataset, Node, NodeKind};
+use chunkbench_model::shape::volume;
+use chunkbench_model::shared::{Interner, Shared};
 use chunkbench_model::units::MIB;
 use smallvec::smallvec;
 
@@ -21,13 +21,9 @@ const SMALL_BYTES: u64 = MIB;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Logical {
     pub(crate) path: String,
-    /// Its lengths. Cell Ranger keeps them among the values, so without its list of genes the second is 0.
-    pub(crate) shape: Dims,
-    /// The name of each axis, which may be empty. There are none if no axis has a name.
-    pub(crate) axes: Vec<String>,
-    pub(crate) data_type: DataType,
-    /// For a sparse matrix, that of its values, with the matrix's encoding.
-    pub(crate) layout: Layout,
+    /// A sparse matrix has the type and the layout of its values, with its own encoding and shape. Cell Ranger keeps
+    /// that shape among the values, so without its list of genes the second length is 0.
+    pub(crate) meta: Shared<ArrayMeta>,
     /// The stored arrays that hold it: itself, or `data`, `indices` and `indptr`. MATLAB's matrix of
     /// zeros has only the last.
     pub(crate) parts: Vec<String>,
@@ -42,6 +38,14 @@ pub(crate) struct Logical {
     pub(crate) is_level: bool,
 }
 
+impl Deref for Logical {
+    type Target = ArrayMeta;
+
+    fn deref(&self) -> &ArrayMeta {
+        &self.meta
+    }
+}
+
 impl Logical {
     /// Whether it holds integers or floats, and has at least one axis and one value.
     pub(crate) fn is_numbers(&self) -> bool {
@@ -50,7 +54,7 @@ impl Logical {
 }
 
 /// The array that a node is or stands for. A matrix whose parts are missing, or are links, is a plain group.
-pub(super) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
+pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
     let path = &node.path;
     let matrix = match node.kind {
         NodeKind::Group => Some(meaning::matrix(tree, path)?),
@@ -58,14 +62,11 @@ pub(super) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
         _ => return None,
     };
     let parts = matrix.as_ref().map_or_else(|| vec![path.clone()], |matrix| matrix.parts.paths(path));
-    let stored = parts.iter().map(|part| tree.node(part)?.array()).collect::<Option<Vec<_>>>()?;
+    let stored = parts.iter().map(|part| tree.node(part)?.shared_array()).collect::<Option<Vec<_>>>()?;
     let sizes = stored.iter().map(|part| volume(&part.shape).saturating_mul(part.data_type.packed_size().unwrap_or(0)));
     let mut array = Logical {
         path: path.clone(),
-        shape: stored[0].shape.clone(),
-        axes: Vec::new(),
-        data_type: stored[0].data_type.clone(),
-        layout: stored[0].layout.clone(),
+        meta: stored[0].clone(),
         parts,
         bytes: sizes.fold(0, u64::saturating_add),
         encoding_fixed_by: None,
@@ -75,22 +76,31 @@ pub(super) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
     };
     if let Some(matrix) = matrix {
         let lines = volume(&stored.last()?.shape).saturating_sub(1);
-        array.shape = matrix.shape.or(matrix.reversed_shape.map(|_| smallvec![lines, 0]))?;
-        (array.layout.encoding, array.encoding_fixed_by) = (matrix.encoding, matrix.fixed_by);
+        array.meta.shape = matrix.shape.or(matrix.reversed_shape.map(|_| smallvec![lines, 0]))?;
+        array.meta.layout.encoding = matrix.encoding;
+        array.encoding_fixed_by = matrix.fixed_by;
         if matrix.parts.only_pointers {
-            array.data_type = meaning::type_of_zeros(tree, path).into();
+            array.meta.data_type = meaning::type_of_zeros(tree, path).into();
         }
     } else {
         array.encoding_fixed_by = meaning::needs_dense(tree, path);
     }
-    array.axes = meaning::axes(tree, path, array.shape.len());
+    let axes = meaning::axes(tree, path, array.shape.len());
+    if axes != array.axes {
+        array.meta.axes = axes;
+    }
     Some(array)
 }
 
 /// Every array of any type, in the order of the dataset. Links and netCDF's bare dimensions are left out.
 pub(crate) fn arrays(dataset: &Dataset) -> Vec<Logical> {
     let tree = Indexed::new(dataset);
-    let mut arrays: Vec<Logical> = dataset.nodes.iter().filter_map(|node| logical(&tree, node)).collect();
+    let mut alike = Interner::default();
+    let mut arrays = Vec::new();
+    for mut array in dataset.nodes.iter().filter_map(|node| logical(&tree, node)) {
+        alike.intern(&mut array.meta);
+        arrays.push(array);
+    }
     let matrices = arrays.iter().filter(|array| array.layout.encoding.major().is_some());
     let parts: HashSet<String> = matrices.flat_map(|matrix| matrix.parts.clone()).collect();
     arrays.retain(|array| !parts.contains(&array.path));
@@ -103,18 +113,24 @@ pub(crate) fn arrays(dataset: &Dataset) -> Vec<Logical> {
 
 /// What `--array all` means: every array of numbers over 1 MiB that is not private.
 pub(crate) fn all_arrays(dataset: &Dataset) -> Vec<String> {
-    let large = arrays(dataset).into_iter().filter(|array| array.is_numbers() && array.bytes > SMALL_BYTES);
-    large.filter(|array| array.private_to.is_none()).map(|array| array.path).collect()
+    large_arrays(&arrays(dataset))
+}
+
+/// The same, given all of a dataset's [`arrays`].
+pub(crate) fn large_arrays(arrays: &[Logical]) -> Vec<String> {
+    let large = arrays.iter().filter(|array| array.is_numbers() && array.bytes > SMALL_BYTES);
+    large.filter(|array| array.private_to.is_none()).map(|array| array.path.clone()).collect()
 }
 
 /// What no `--array` means for a whole dataset: its main arrays, or else all.
 pub(crate) fn default_arrays(dataset: &Dataset) -> Vec<String> {
-    main_arrays(dataset).unwrap_or_else(|| all_arrays(dataset))
+    let arrays = arrays(dataset);
+    main_arrays(dataset, &arrays).unwrap_or_else(|| large_arrays(&arrays))
 }
 
-/// All levels of an image, or the array that `run` would choose, if there is one.
-pub(crate) fn main_arrays(dataset: &Dataset) -> Option<Vec<String>> {
-    let (tree, arrays) = (Indexed::new(dataset), arrays(dataset));
+/// All levels of an image, or the array that `run` would choose, if there is one. `arrays` are all of the dataset's.
+pub(crate) fn main_arrays(dataset: &Dataset, arrays: &[Logical]) -> Option<Vec<String>> {
+    let tree = Indexed::new(dataset);
     let is_sparse = |array: &Logical| array.layout.encoding.major().is_some();
     // The arrays in a matrix's group, such as Cell Ranger's shape, belong to it.
     let matrices: HashSet<&str> = arrays.iter().filter(|array| is_sparse(array)).map(|array| &*array.path).collect();

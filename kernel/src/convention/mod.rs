@@ -15,7 +15,7 @@ mod reencode;
 mod stored_array;
 mod tree;
 
-pub(crate) use arrays::{Logical, all_arrays, arrays, default_arrays, main_arrays};
+pub(crate) use arrays::{Logical, all_arrays, arrays, default_arrays, large_arrays, logical, main_arrays};
 pub(crate) use input::{Input, Item};
 pub(crate) use matrix::Parts;
 pub(crate) use meaning::is_signature;

@@ -30,7 +30,7 @@ pub(crate) fn reencode(
         // MATLAB's matrix of zeros has only the last part.
         for (path, part) in old.parts.iter().rev().zip(parts.into_iter().rev()) {
             if let Some(node) = dataset.nodes.iter_mut().find(|node| node.path == *path) {
-                node.kind = NodeKind::Array(Box::new(part));
+                node.kind = NodeKind::Array(part.into());
             }
         }
         return Ok(old.parts);

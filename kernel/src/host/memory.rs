@@ -91,8 +91,8 @@ impl Peak {
     }
 }
 
-/// Gives freed memory back to the system, so that it does not count towards the next sample's peak.
-fn return_free_memory() {
+/// Gives freed memory back to the system, so that it does not count towards the peak of the work that follows.
+pub(crate) fn return_free_memory() {
     // SAFETY: it has no preconditions.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[expect(unsafe_code, reason = "malloc_trim has no safe wrapper")]

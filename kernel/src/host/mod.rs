@@ -14,7 +14,7 @@ use chunkbench_model::record::Host;
 
 pub(crate) use git::checkout;
 pub(crate) use load::busy_cores;
-pub(crate) use memory::{Peak, check_memory, memory, memory_budget, resident_bytes};
+pub(crate) use memory::{Peak, check_memory, memory, memory_budget, resident_bytes, return_free_memory};
 
 /// The rest of the first line of a file that starts with `name`.
 fn field(file: &str, name: &str) -> Option<String> {

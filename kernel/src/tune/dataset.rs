@@ -136,7 +136,7 @@ fn grow(spec: &Spec, members: &mut [Member]) -> Result<()> {
         let shape: Dims = array.shape.iter().enumerate().map(length).collect();
         let growth = volume(&shape) as f64 / volume(&array.shape) as f64;
         [array.bytes, stored.bytes] = [array.bytes, stored.bytes].map(|bytes| (bytes as f64 * growth) as u64);
-        array.shape = shape;
+        array.meta.shape = shape;
     }
     Ok(())
 }
@@ -269,7 +269,7 @@ impl Survey {
 
     /// Opens a member, or else the one array that the spec is about.
     pub(super) fn open(&self, spec: &Spec, member: Option<&Member>, workspace: &Workspace) -> Result<SourceArray> {
-        let Some(Member { array: Logical { path, layout, .. }, .. }) = member else {
+        let Some(Member { array: Logical { path, meta, .. }, .. }) = member else {
             return spec.open_array(workspace);
         };
         let mut own = spec.clone();
@@ -278,7 +278,7 @@ impl Survey {
         own.data.input = Some(first.clone());
         let mut array = own.open_array(workspace)?;
         array.become_joined(joined.numbers(path)?, workspace);
-        array.input.iter_mut().for_each(|input| input.original.layout.clone_from(layout));
+        array.input.iter_mut().for_each(|input| input.original.layout.clone_from(&meta.layout));
         array.record.input = spec.data.input.as_ref().map(ToString::to_string).unwrap_or_default();
         Ok(array)
     }

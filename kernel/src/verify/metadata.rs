@@ -35,19 +35,18 @@ pub(super) struct Outcome {
 pub(super) fn compare(datasets: [&Dataset; 2], is_translated: bool) -> Outcome {
     let trees = datasets.map(Indexed::new);
     let mut outcome = Outcome::default();
-    let arrays = datasets.map(|dataset| {
-        let numbers = convention::arrays(dataset).into_iter().filter(Logical::is_numbers);
-        numbers.map(|array| (array.path.clone(), array)).collect::<HashMap<_, _>>()
-    });
     let matrices = |nodes: [&Node; 2]| {
-        let both = [arrays[0].get(&nodes[0].path)?, arrays[1].get(&nodes[1].path)?];
-        both.iter().any(|array| array.layout.encoding != Encoding::Dense).then_some(both)
+        if nodes.iter().all(|node| node.array().is_some()) {
+            return None;
+        }
+        let both = [convention::logical(&trees[0], nodes[0])?, convention::logical(&trees[1], nodes[1])?];
+        both.iter().all(Logical::is_numbers).then_some(both)
     };
     let paired = pair_nodes(datasets, &trees, &matrices, &mut outcome);
     let mut comparison = Comparison { trees: &trees, format: datasets[0].format, is_translated, outcome };
     for nodes in paired {
         match matrices(nodes) {
-            Some(both) => comparison.matrices(nodes, both),
+            Some(both) => comparison.matrices(nodes, both.each_ref()),
             None => comparison.nodes(nodes),
         }
     }
@@ -70,10 +69,10 @@ pub(super) fn by_name<T>(sides: [Vec<&T>; 2], name: impl Fn(&T) -> &str) -> Vec<
 /// Walks both trees by name, and gives each pair of nodes once, without the parts of matrices.
 ///
 /// Which name of a node counts as a hard link depends on the order of the members, so those are followed.
-fn pair_nodes<'a, 'b>(
+fn pair_nodes<'a>(
     datasets: [&'a Dataset; 2],
     trees: &[Indexed<'a>; 2],
-    matrices: &dyn Fn([&Node; 2]) -> Option<[&'b Logical; 2]>,
+    matrices: &dyn Fn([&Node; 2]) -> Option<[Logical; 2]>,
     outcome: &mut Outcome,
 ) -> Vec<[&'a Node; 2]> {
     // In Zarr, an array need not have a group above it.
@@ -107,8 +106,9 @@ fn pair_nodes<'a, 'b>(
         taken.insert(new);
         outcome.renamed.extend((old != new).then(|| (old.clone(), new.clone())));
         paired.push(nodes);
+        let matrices = matrices(nodes);
         let members = [0, 1].map(|side| {
-            let parts = matrices(nodes).map_or(&[][..], |both| &both[side].parts);
+            let parts = matrices.as_ref().map_or(&[][..], |both| &both[side].parts);
             trees[side].members(&nodes[side].path).iter().copied().filter(|node| !parts.contains(&node.path)).collect()
         });
         left.extend(by_name(members, |node| split(&node.path).1).into_iter().rev());

@@ -101,8 +101,8 @@ fn split_fields(entry: &mut Entry) -> Vec<Entry> {
             fill: None,
             layout,
         };
-        let kind = NodeKind::Array(Box::new(array));
-        let origin = Origin { view: View::Inside(offset), ..Origin::new(&entry.node.path, &whole) };
+        let kind = NodeKind::Array(array.into());
+        let origin = Origin { view: View::Inside(offset), ..Origin::new(&entry.node.path, &whole.clone().into()) };
         offset += field.packed_size().unwrap_or(0) as usize;
         Entry {
             origin: Some(origin),

@@ -39,7 +39,7 @@ pub(super) struct Entry {
 
 impl Entry {
     pub(super) fn new(node: &Node) -> Self {
-        let origin = node.array().map(|array| Origin::new(&node.path, array));
+        let origin = node.shared_array().map(|array| Origin::new(&node.path, array));
         Self { node: node.clone(), origin, is_variable: false, mask: None }
     }
 

@@ -26,6 +26,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::whole;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::shared::{Interner, Shared};
 
 use super::Contents;
 use crate::convention::{Indexed, is_signature};
@@ -70,18 +71,22 @@ pub(crate) fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<A
     } else if from != FormatName::Hdf5 {
         ome::translate(&mut entries, job);
     }
+    let mut alike = Interner::default();
     for entry in &mut entries {
         texts::translate(entry, job)?;
         if to != FormatName::Hdf5 {
             xarray::spell(entry, job);
         }
         layout::translate(entry, job);
+        entry.node.intern(&mut alike);
     }
 
     let mut origins = HashMap::new();
     let mut nodes = Vec::new();
     for Entry { node, origin, .. } in entries {
-        origins.extend(origin.zip(node.array()).map(|(origin, array)| (node.path.clone(), (origin, array.clone()))));
+        origins.extend(
+            origin.zip(node.shared_array()).map(|(origin, array)| (node.path.clone(), (origin, array.clone()))),
+        );
         nodes.push(node);
     }
     let dataset = Dataset { format: to, nodes, user_block, hdf5_page: None, other_files: original.other_files.clone() };
@@ -103,11 +108,11 @@ struct Translated {
     source: Arc<dyn Contents>,
     dataset: Dataset,
     /// Where each array's values come from, and what the array is now.
-    origins: HashMap<String, (Origin, ArrayMeta)>,
+    origins: HashMap<String, (Origin, Shared<ArrayMeta>)>,
 }
 
 impl Translated {
-    fn array(&self, path: &str) -> Result<&(Origin, ArrayMeta)> {
+    fn array(&self, path: &str) -> Result<&(Origin, Shared<ArrayMeta>)> {
         self.origins.get(path).ok_or_else(|| Error::invalid(format!("it has no array {}", shown(path))))
     }
 }
@@ -151,7 +156,8 @@ impl Contents for Translated {
     }
 
     fn is_original(&self, path: &str) -> bool {
-        let is_same = |(origin, array): &(Origin, ArrayMeta)| origin.has_same_values(array) && origin.keeps_gaps(array);
+        let is_same =
+            |(origin, array): &(Origin, Shared<ArrayMeta>)| origin.has_same_values(array) && origin.keeps_gaps(array);
         self.original().is_some() && self.origins.get(path).is_some_and(is_same) && self.source.is_original(path)
     }
 }
@@ -160,7 +166,7 @@ impl Contents for Translated {
 struct Converted {
     source: Arc<dyn Contents>,
     origin: Origin,
-    array: ArrayMeta,
+    array: Shared<ArrayMeta>,
     dtype: Dtype,
 }
 

@@ -73,7 +73,7 @@ pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) {
             fill: None,
             layout: Layout { chunks: None, ..layout.clone() },
         };
-        let mut entry = Entry::new(&Node { path, attributes: Vec::new(), kind: NodeKind::Array(Box::new(array)) });
+        let mut entry = Entry::new(&Node { path, attributes: Vec::new(), kind: NodeKind::Array(array.into()) });
         entry.origin.iter_mut().for_each(|origin| origin.view = View::Nothing);
         make_scale(
             &mut entry,

@@ -37,7 +37,8 @@ pub(crate) fn normal_form(dataset: &Dataset) -> Dataset {
         if let NodeKind::Array(array) = &mut node.kind {
             if is_variable(array.shape.is_empty()) && !crate::convention::ome::is_level(&tree, &node.path) {
                 // NaN is missing anyway, and only v2's fill value means anything.
-                let is_nan = |fill: &mut Value| match (fill, array.data_type.number()) {
+                let number = array.data_type.number();
+                let is_nan = |fill: &mut Value| match (fill, number) {
                     (Value::Bytes(bytes), Some(dtype)) => dtype.get(bytes).is_nan(),
                     _ => false,
                 };

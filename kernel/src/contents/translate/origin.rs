@@ -7,6 +7,7 @@ use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::grid::{Region, extent, linear, overlap, unravel, whole};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::shared::Shared;
 
 use super::recode::{self, fill_or_zero};
 use crate::Result;
@@ -30,14 +31,14 @@ pub(super) enum View {
 #[derive(Clone, Debug)]
 pub(super) struct Origin {
     pub(super) path: String,
-    pub(super) array: ArrayMeta,
+    pub(super) array: Shared<ArrayMeta>,
     pub(super) view: View,
     /// What lies past the end of the source's array, if the new one is longer.
     pub(super) padding: Option<Value>,
 }
 
 impl Origin {
-    pub(super) fn new(path: &str, array: &ArrayMeta) -> Self {
+    pub(super) fn new(path: &str, array: &Shared<ArrayMeta>) -> Self {
         Self { path: path.to_owned(), array: array.clone(), view: View::Whole, padding: None }
     }
 

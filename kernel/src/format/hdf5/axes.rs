@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use chunkbench_model::data_type::{DataType, Value, Values};
-use chunkbench_model::dataset::{AttributeValue, Node, NodeKind};
+use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Node, NodeKind};
+use chunkbench_model::shared::Interner;
 
 use super::names;
 
@@ -62,7 +63,7 @@ fn scales(node: &Node, by_id: &HashMap<i64, String>) -> Vec<String> {
 }
 
 /// Names the axes of every array that has labels or scales.
-pub(super) fn name_all(nodes: &mut [Node]) {
+pub(super) fn name_all(nodes: &mut [Node], alike: &mut Interner<ArrayMeta>) {
     let id_of = |node: &Node| Some((*integers(node, "_Netcdf4Dimid").first()?, last_part(&node.path)));
     let by_id = nodes.iter().filter(|node| is_scale(node)).filter_map(id_of).collect();
     for node in nodes {
@@ -72,6 +73,7 @@ pub(super) fn name_all(nodes: &mut [Node]) {
         let axes: Vec<String> = (0..array.shape.len()).map(|axis| name(axis).unwrap_or_default()).collect();
         if axes.iter().any(|name| !name.is_empty()) {
             array.axes = axes;
+            alike.intern(array);
         }
     }
 }

@@ -8,6 +8,7 @@ use chunkbench_model::dataset::{Dataset, Node, NodeKind};
 use chunkbench_model::grid::{Region, Selection, extent, grid_shape, linear, unravel, whole};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::shared::Interner;
 use hdf5_sys::h5d::{H5D_fill_time_t, H5Dget_storage_size};
 use hdf5_sys::h5f::H5Fget_create_plist;
 use hdf5_sys::h5p::H5Pget_userblock;
@@ -39,14 +40,16 @@ fn node(file: &File, path: &str) -> Outcome<Node> {
         Class::NamedType => NodeKind::NamedType(Element::of(&object.id)?.data_type),
         Class::Array => {
             let (holder, array) = open(file, path)?;
-            NodeKind::Array(Box::new(array.meta(&holder)?))
+            NodeKind::Array(array.meta(&holder)?.into())
         }
     };
     let read = |name: &String| {
         let attribute = file.check(typed_attribute::read(file, &object.id, name));
         attribute.map_err(|error| error.within(format!("attribute {name}")))
     };
-    let attributes = typed_attribute::names(&object.id, &object.creation)?.iter().map(read).collect::<Result<_>>()?;
+    let mut attributes =
+        typed_attribute::names(&object.id, &object.creation)?.iter().map(read).collect::<Result<Vec<_>>>()?;
+    attributes.shrink_to_fit();
     Ok(Node { path: path.to_owned(), attributes, kind })
 }
 
@@ -58,14 +61,18 @@ fn user_block(file: &File) -> Outcome<Vec<u8>> {
 }
 
 pub(super) fn describe(file: &File) -> Result<Dataset> {
-    let mut nodes = Vec::new();
-    for (path, link) in &file.tree()?.entries {
-        nodes.push(match link {
-            Some(link) => Node { path: path.clone(), attributes: Vec::new(), kind: NodeKind::Link(link.clone()) },
-            None => file.check(node(file, path)).map_err(|error| error.within(format!("/{path}")))?,
-        });
+    let entries = file.walk()?.into_entries();
+    let mut nodes = Vec::with_capacity(entries.len());
+    let mut alike = Interner::default();
+    for (path, link) in entries {
+        let mut node = match link {
+            Some(link) => Node { path, attributes: Vec::new(), kind: NodeKind::Link(link) },
+            None => file.check(node(file, &path)).map_err(|error| error.within(format!("/{path}")))?,
+        };
+        node.intern(&mut alike);
+        nodes.push(node);
     }
-    axes::name_all(&mut nodes);
+    axes::name_all(&mut nodes, &mut alike);
     let user_block = file.check(user_block(file))?;
     Ok(Dataset { format: FormatName::Hdf5, nodes, user_block, hdf5_page: file.page, other_files: Vec::new() })
 }

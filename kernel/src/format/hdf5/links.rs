@@ -113,7 +113,7 @@ pub(super) fn members(file: &Id, path: &str, as_made: bool) -> hdf5::Result<Vec<
 #[derive(Default)]
 pub(super) struct Tree {
     /// Depth first. The first path to an object has no link.
-    pub(super) entries: Vec<(String, Option<Link>)>,
+    entries: Vec<(String, Option<Link>)>,
     /// The place of each object's first path, by its address.
     places: HashMap<u64, usize>,
 }
@@ -137,6 +137,10 @@ impl Tree {
         }
         self.entries.push((path.to_owned(), link));
         Ok(names.iter().map(|name| child(path, name)).collect())
+    }
+
+    pub(super) fn into_entries(self) -> Vec<(String, Option<Link>)> {
+        self.entries
     }
 
     pub(super) fn path_of(&self, address: u64) -> Option<&str> {

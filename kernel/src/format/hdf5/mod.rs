@@ -218,12 +218,18 @@ impl File {
         if let Some(tree) = self.known.tree.get() {
             return Ok(tree);
         }
+        let tree = self.walk()?;
+        Ok(self.known.tree.get_or_init(|| tree))
+    }
+
+    /// The same without keeping it, since only references need it again.
+    fn walk(&self) -> Result<Tree> {
         let (mut tree, mut left) = (Tree::default(), vec![String::new()]);
         while let Some(path) = left.pop() {
             let below = self.check(tree.add(&self.handle, &path)).map_err(|error| error.within(format!("/{path}")))?;
             left.extend(below.into_iter().rev());
         }
-        Ok(self.known.tree.get_or_init(|| tree))
+        Ok(tree)
     }
 
     /// The first part of a path that is a soft or external link which leads nowhere, and its target.

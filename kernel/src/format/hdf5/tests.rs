@@ -57,7 +57,7 @@ fn node(path: &str, kind: NodeKind) -> Node {
 }
 
 fn dataset(arrays: impl IntoIterator<Item = (String, ArrayMeta)>) -> Dataset {
-    let arrays = arrays.into_iter().map(|(path, meta)| node(&path, NodeKind::Array(Box::new(meta))));
+    let arrays = arrays.into_iter().map(|(path, meta)| node(&path, NodeKind::Array(meta.into())));
     let nodes = std::iter::once(node("", NodeKind::Group)).chain(arrays).collect();
     Dataset { format: FormatName::Hdf5, nodes, user_block: Vec::new(), hdf5_page: None, other_files: Vec::new() }
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use chunkbench_model::dataset::{Attribute, AttributeValue, Dataset, Node, NodeKind, OtherFile};
 use chunkbench_model::layout::FormatName;
+use chunkbench_model::shared::Interner;
 
 use super::documents::{All, Documents};
 use super::keys::{Census, Kind, unusable};
@@ -23,9 +24,11 @@ pub(super) fn describe(documents: &Documents) -> Result<Dataset> {
     folders.sort_unstable_by(|a, b| a.split('/').cmp(b.split('/')));
 
     let (mut nodes, mut arrays) = (Vec::new(), HashMap::new());
+    let mut alike = Interner::default();
     for path in folders {
         if !ancestors(path).any(|folder| arrays.contains_key(folder)) {
-            let (node, census) = node(documents, all, path).map_err(|error| error.within(node_name(path)))?;
+            let (mut node, census) = node(documents, all, path).map_err(|error| error.within(node_name(path)))?;
+            node.intern(&mut alike);
             nodes.push(node);
             arrays.extend(census.map(|census| (path, census)));
         }
