@@ -14,6 +14,11 @@ TOYS = {
         "DEFAULT += ['--quick', '--shape', '20x20']; GROWING.update(dict.fromkeys(GROWING, (GROWING['rounds'][0], 1)))",
         "sparse windows",
     ),
+    "corpus": (
+        ".",
+        "import xarray; xarray.Dataset({'rain': ('day', [1.5, 2])}, {'day': [0, 1]}).to_netcdf('rain.nc')",
+        "3 right",
+    ),
     "dask_grid": ("--small", "", "| 4 cases on "),
     "gate": (
         "--slowed 1 --unchanged 1 --resamples 2",

@@ -15,20 +15,22 @@ const BOOKKEEPING: [&str; 5] = ["_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coord
 const DESCRIPTIVE_NAMES: &str = "title summary description source references long_name id conventions keywords \
     project program institution institution_id cdo cdi nco nco_openmp_thread_number _chunksizes \
     actual_range actual_min actual_max data_min data_max least_significant_digit \
-    tracking_id experiment experiment_id sub_experiment sub_experiment_id activity_id \
+    tracking_id experiment experiment_id sub_experiment sub_experiment_id activity_id parent_experiment \
+    parent_experiment_id parent_activity_id parent_time_units branch_time branch_time_in_child branch_time_in_parent \
     product_name dataset_name localgranuleid inputpointer";
 /// A name with one of these words tells how, when or by whom a file was made, or sums up what it holds.
 const DESCRIPTIVE_WORDS: &str = "history comment comments note notes provenance command software version \
     created creation creator modified modification issued production produced processed generated generation \
     author contact publisher contributor acknowledgement acknowledgment license citation \
-    uuid doi url identifier checksum md5 sha256 file files filename filenames granule orbit host hostname \
-    parent branch geospatial";
-/// A name with one of these words is never descriptive.
-const DECODING_WORDS: &str = "scale scaling factor offset slope intercept gain fill missing \
-    crs srs proj projection epsg datum positive epoch reference base origin";
-/// A name that is made of these words alone gives the span of time that a file covers.
-const SPAN_WORDS: &str = "time date datetime timestamp year month day hour julyr julday gmt utc \
-    start begin beginning first end ending stop last min max range coverage duration temporal of data observation";
+    uuid doi url identifier checksum md sha file files filename filenames granule orbit host hostname \
+    geospatial";
+/// A name with one of these words is not descriptive, whatever its other words are.
+const DECODING_WORDS: &str = "scale scaling factor offset slope intercept gain calibration units fill missing \
+    crs srs zone proj projection epsg datum positive epoch reference base origin";
+/// A name that is made of words for a time and words for a span gives the time that a file covers.
+const TIME_WORDS: &str = "time date datetime timestamp year month day hour julyr julday gmt utc temporal";
+const SPAN_WORDS: &str = "start begin beginning first end ending stop last min max range coverage duration \
+    of data observation";
 
 /// What may differ without harm.
 #[derive(Clone, Copy)]
@@ -40,18 +42,18 @@ pub(super) struct Descriptive {
 impl Descriptive {
     pub(super) fn contains(self, name: &str) -> bool {
         let lists = |list: &str, word: &str| list.split_whitespace().any(|listed| listed == word);
-        let words = words_of(name);
-        if words.iter().any(|word| lists(DECODING_WORDS, word)) {
-            return false;
+        if lists(DESCRIPTIVE_NAMES, &name.to_lowercase()) {
+            return true;
         }
-        let is_span = !words.is_empty() && words.iter().all(|word| lists(SPAN_WORDS, word));
-        lists(DESCRIPTIVE_NAMES, &name.to_lowercase())
-            || words.iter().any(|word| lists(DESCRIPTIVE_WORDS, word))
-            || self.has_dates && is_span && words.iter().any(|word| !["data", "min", "max", "range"].contains(&&**word))
+        let words = words_of(name);
+        let has_word_of = |list: &str| words.iter().any(|word| lists(list, word));
+        let is_span =
+            has_word_of(TIME_WORDS) && words.iter().all(|word| lists(TIME_WORDS, word) || lists(SPAN_WORDS, word));
+        !has_word_of(DECODING_WORDS) && (has_word_of(DESCRIPTIVE_WORDS) || self.has_dates && is_span)
     }
 }
 
-/// The words of a name in lower case, whether it is spelled `date_created` or `DateCreated`.
+/// The words of a name in lower case and without digits, whether it is spelled `date_created` or `DateCreated`.
 fn words_of(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut follows_lower_case = false;
@@ -60,7 +62,7 @@ fn words_of(name: &str) -> Vec<String> {
             spaced.push(' ');
         }
         follows_lower_case = letter.is_lowercase();
-        spaced.push(if letter.is_alphanumeric() { letter.to_ascii_lowercase() } else { ' ' });
+        spaced.push(if letter.is_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
     }
     spaced.split_whitespace().map(String::from).collect()
 }

@@ -149,7 +149,7 @@ impl Spelling {
     fn precision(self, number: Number) -> f64 {
         let Number::Float(steps) = number else { return 0.0 };
         let epsilon = if self.dtype == Dtype::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-        (steps.abs() * epsilon * self.units.step as f64).ceil()
+        steps.abs() * epsilon * self.units.step as f64
     }
 
     /// The bytes of a number near an instant. The first of them count.

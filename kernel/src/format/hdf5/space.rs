@@ -5,15 +5,16 @@ use std::ops::Range;
 use std::ptr::{null, null_mut};
 
 use chunkbench_model::grid::{Region, extent, unravel};
-use chunkbench_model::shape::{Dims, MAX_AXES, strides};
+use chunkbench_model::shape::{Dims, MAX_AXES, strides, volume};
 use hdf5::h5check;
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5s::{
-    H5S_class_t, H5S_seloper_t, H5Screate, H5Screate_simple, H5Sdecode, H5Sencode2, H5Sget_simple_extent_dims,
-    H5Sget_simple_extent_type, H5Sselect_hyperslab,
+    H5S_class_t, H5S_sel_type, H5S_seloper_t, H5Screate, H5Screate_simple, H5Sdecode, H5Sencode2,
+    H5Sget_select_npoints, H5Sget_select_type, H5Sget_simple_extent_dims, H5Sget_simple_extent_type, H5Sselect_copy,
+    H5Sselect_hyperslab,
 };
 
-use super::ffi::{Id, ask, locked, make, own};
+use super::ffi::{Id, ask, call, locked, make, own};
 
 /// The lengths of a space, and those to which it may grow. A null space has neither.
 pub(super) fn lengths(space: &Id) -> hdf5::Result<Option<(Dims, Dims)>> {
@@ -61,8 +62,22 @@ pub(super) fn select(space: &Id, region: &[Range<u64>]) -> hdf5::Result<()> {
     Ok(())
 }
 
-/// A space with its selection, as bytes.
+/// The same selection in a space of the same shape that says nothing else. A space from a file also tells of that
+/// file's version, and of how far its array may grow.
+fn plain_copy(space: &Id) -> hdf5::Result<Id> {
+    let Some((shape, _)) = lengths(space)? else { return Ok(space.clone()) };
+    let copy = fixed(&shape)?;
+    let is_boxes = ask!(H5Sget_select_type(space)) == H5S_sel_type::H5S_SEL_HYPERSLABS;
+    // A new space has all of itself selected.
+    if !is_boxes || call!(H5Sget_select_npoints(space))? as u64 != volume(&shape) {
+        call!(H5Sselect_copy(&copy, space))?;
+    }
+    Ok(copy)
+}
+
+/// A space with its selection, as bytes. They are equal for equal selections, whatever file those come from.
 pub(super) fn encode(space: &Id) -> hdf5::Result<Vec<u8>> {
+    let space = plain_copy(space)?;
     let mut len = 0;
     // SAFETY: without a buffer, it gives only the length.
     locked(|| h5check(unsafe { H5Sencode2(space.id(), null_mut(), &raw mut len, H5P_DEFAULT) }))?;
@@ -100,7 +115,6 @@ pub(super) fn boxes_of_run(mut run: Range<u64>, shape: &[u64]) -> impl Iterator<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use chunkbench_model::shape::volume;
     use proptest::prelude::*;
 
     proptest! {
