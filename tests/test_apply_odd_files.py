@@ -37,6 +37,16 @@ def test_fill_values_that_refer_to_later_nodes(chunkbench, tmp_path):
         assert [file[reference].name for reference in file["b"]] == ["/m", "/item"]
 
 
+def test_a_complex_sparse_matrix_of_matlab_gets_a_codec(chunkbench, tmp_path):
+    values = np.array([(1, 2), (3, 4)], [("real", "f8"), ("imag", "f8")])
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["m/data"], file["m/ir"], file["m/jc"] = values, np.array([0, 2], "u8"), np.array([0, 1, 2], "u8")
+        file["m"].attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(3))
+    chunkbench("apply", "in.h5", "out.h5", "--array", "m", "--codec", "gzip:3")
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert file["m/data"].compression_opts == 3 and np.array_equal(file["m/data"], values)
+
+
 EVENTS = np.rec.fromarrays([np.arange(23), np.arange(23) / 4], dtype=[("start", ">u4"), ("mean", ">f8")])
 SHORT = {"table": EVENTS, "numbers": np.arange(23, dtype=">i2"), "rows": GRID, "texts": np.array([b"ab", b"c"] * 7)}
 

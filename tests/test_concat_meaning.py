@@ -47,6 +47,15 @@ def test_an_attribute_that_differs_is_refused(chunkbench, tmp_path, holder, name
     assert f"1.nc: the {name} of {holder or 'the file'} is" in chunkbench("apply", "in", "out.nc", *JOIN, code=2).stderr
 
 
+def test_files_join_once_the_attribute_is_removed(chunkbench, tmp_path):
+    paths = write(tmp_path, lambda file, number: file.setncattr("operator", f"shift {number}"))
+    assert "remove it" in chunkbench("apply", "in", "out.nc", *JOIN, code=2).stderr
+    for path in paths:
+        with netCDF4.Dataset(path, "a") as file:
+            file.delncattr("operator")
+    chunkbench("apply", "in", "out.nc", *JOIN)
+
+
 def describe(file, number):
     names = ["history", "creation_date", "tracking_id", "time_coverage_end", "RangeBeginningDate", "date_modified"]
     file.setncatts({name: f"text {number}" for name in names})

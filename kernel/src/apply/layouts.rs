@@ -206,7 +206,8 @@ impl Wishes<'_> {
         if array.shape.is_empty() {
             return Err(Error::invalid("it is a single value, which has no chunks").with_fix("choose another --array"));
         }
-        if !dense && (array.shape.len() != 2 || array.data_type.number().is_none()) {
+        let becomes_sparse = !dense && encoding != array.layout.encoding;
+        if becomes_sparse && (array.shape.len() != 2 || array.data_type.number().is_none()) {
             return Err(Error::invalid(format!("{encoding} needs an array of numbers with two axes"))
                 .with_fix("leave out --encoding"));
         }

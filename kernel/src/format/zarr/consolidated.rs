@@ -4,10 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chunkbench_model::shape::join;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::documents::{All, Documents};
-use super::json::{parse_json, print};
+use super::documents::Documents;
+use super::json::{parse_as, parse_json, print};
 use super::metadata::{Metadata, names};
 use super::objects::below;
 use super::{CONSOLIDATED, DOCUMENTS};
@@ -18,53 +19,77 @@ use crate::store::{MAX_METADATA_BYTES, Read, child, split};
 /// The metadata objects of one node, by name.
 type NodeDocuments = Map<String, Value>;
 
+/// A metadata object as text. Parsed, those of a large store would take ten times the memory.
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+struct Text(String);
+
+impl From<Value> for Text {
+    fn from(json: Value) -> Self {
+        Self(print(&json, false))
+    }
+}
+
+/// v2's `.zmetadata`, or the same within the metadata of a v3 group.
+#[derive(Deserialize)]
+struct Consolidated {
+    metadata: BTreeMap<String, Text>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    consolidated_metadata: Consolidated,
+}
+
 /// All that is stale, in the consolidated metadata of any group.
 pub(super) fn stale(documents: &Documents) -> Result<Vec<Stale>> {
     let all = documents.all()?;
+    let own_nodes: BTreeSet<&str> = all.texts.keys().map(|key| split(key).0).collect();
     let mut found = BTreeSet::new();
     for key in &all.consolidated {
-        let Some(mut copies) = copies_in(documents, key)? else { continue };
-        let group = split(key).0;
-        let has_own_copy = key.ends_with(CONSOLIDATED[0]);
-        let folders = all.texts.keys().map(|path| split(path).0);
-        let nodes: BTreeSet<&str> =
-            folders.filter(|&path| if path == group { has_own_copy } else { below(path, group).is_some() }).collect();
-        for path in nodes {
-            compare(path, &own_documents(all, path), &copies.remove(path).unwrap_or_default(), &mut found);
+        let Some(copies) = copies_in(documents, key)? else { continue };
+        let (group, name) = split(key);
+        let first = child(group, "\0");
+        let inside = own_nodes.range(first.as_str()..).copied().take_while(|path| below(path, group).is_some());
+        let mut nodes: BTreeSet<&str> = inside.chain(copies.keys().map(|key| split(key).0)).collect();
+        // In v2, the copy is of the group itself too.
+        if name == CONSOLIDATED[0] {
+            nodes.insert(group);
         }
-        for (path, copy) in copies {
-            compare(&path, &NodeDocuments::new(), &copy, &mut found);
+        for path in nodes {
+            let own = parse_node(path, |key| Some(all.texts.get(key)?));
+            let copy = parse_node(path, |key| Some(copies.get(key)?.0.as_bytes()));
+            if own != copy {
+                compare(path, &own, &copy, &mut found);
+            }
         }
     }
     Ok(found.into_iter().collect())
 }
 
-/// The copies in one object, by the paths of their nodes. `None` if readers make no use of it.
-fn copies_in(documents: &Documents, key: &str) -> Result<Option<BTreeMap<String, NodeDocuments>>> {
+/// The copies in one object, by the keys of their originals. `None` if readers make no use of it.
+fn copies_in(documents: &Documents, key: &str) -> Result<Option<BTreeMap<String, Text>>> {
     let (group, name) = split(key);
     let is_v3 = name == "zarr.json";
     if !is_v3 && (name != CONSOLIDATED[0] || documents.json(group, ".zgroup")?.is_none()) {
         return Ok(None);
     }
-    let text = documents.objects.reads(MAX_METADATA_BYTES).get(&documents.objects.key(key))?;
-    let Some(mut json) = text.and_then(|text| parse_json(&text).ok()) else { return Ok(None) };
-    let pointer = if is_v3 { "/consolidated_metadata/metadata" } else { "/metadata" };
-    let Some(Value::Object(entries)) = json.pointer_mut(pointer).map(Value::take) else { return Ok(None) };
+    let Some(text) = documents.objects.reads(MAX_METADATA_BYTES).get(&documents.objects.key(key))? else {
+        return Ok(None);
+    };
+    let parsed =
+        if is_v3 { parse_as::<Group>(&text).map(|group| group.consolidated_metadata) } else { parse_as(&text) };
+    let Ok(Consolidated { metadata }) = parsed else { return Ok(None) };
     // zarr-python leaves an empty list in a group that it changes through the consolidated metadata of the root.
-    if entries.is_empty() && !group.is_empty() {
+    if metadata.is_empty() && !group.is_empty() {
         return Ok(None);
     }
-    let mut copies = BTreeMap::<String, NodeDocuments>::new();
-    for (entry, document) in entries {
-        let (path, name) = if is_v3 { (entry.as_str(), "zarr.json") } else { split(&entry) };
-        let path = if path.is_empty() { group.to_owned() } else { child(group, path) };
-        copies.entry(path).or_default().insert(name.to_owned(), document);
-    }
-    Ok(Some(copies))
+    let original_key = |entry: &str| if is_v3 { child(&child(group, entry), name) } else { child(group, entry) };
+    Ok(Some(metadata.into_iter().map(|(entry, text)| (original_key(&entry), text)).collect()))
 }
 
-fn own_documents(all: &All, path: &str) -> NodeDocuments {
-    let parsed = |name: &str| Some((name.to_owned(), parse_json(all.texts.get(&child(path, name))?).ok()?));
+fn parse_node<'a>(path: &str, text_at: impl Fn(&str) -> Option<&'a [u8]>) -> NodeDocuments {
+    let parsed = |name: &str| Some((name.to_owned(), parse_json(text_at(&child(path, name))?).ok()?));
     DOCUMENTS.into_iter().filter_map(parsed).collect()
 }
 
@@ -108,7 +133,7 @@ fn facts(documents: &NodeDocuments) -> Map<String, Value> {
         facts.insert("shards".into(), layout.shards.as_deref().map(join).into());
         facts.insert("order of values".into(), array.chain.order.iter().copied().collect());
         facts.insert("shuffle".into(), codec.shuffle.into());
-        facts.insert("compressor".into(), codec.compressor.to_string().into());
+        facts.insert("compressor".into(), codec.compressor.into());
         if let Some(dtype) = array.data_type.number() {
             let fill = super::fill::parse_number(&node["fill_value"], dtype).filter(|_| !node["fill_value"].is_null());
             facts.insert("fill value".into(), fill.map(|bytes| dtype.get(&bytes).to_string()).into());

@@ -4,6 +4,7 @@
 use std::fmt::Write;
 
 use chunkbench_model::json::BARE_WORD;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// [`BARE_WORD`] as a key in JSON text.
@@ -25,6 +26,11 @@ fn is_bare(word: &str) -> bool {
 
 /// Parses metadata, which may also start with a byte order mark. Bytes that are not UTF-8 are replaced.
 pub(crate) fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
+    parse_as(bytes)
+}
+
+/// The same into a type, which may take less memory than a [`Value`] does.
+pub(super) fn parse_as<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
     let text = String::from_utf8_lossy(bytes);
     let (mut rest, mut plain) = (text.trim_start_matches('\u{feff}'), String::with_capacity(text.len()));
     let in_word = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
