@@ -13,7 +13,7 @@ use crate::contents::Contents;
 use crate::convention::{self, Indexed, Logical};
 use crate::format::{self, shown};
 use crate::rewrite::new_array;
-use crate::{Error, Result};
+use crate::{Error, Result, codec};
 
 /// The most refusals that an error lists.
 const MOST_REFUSALS: usize = 20;
@@ -116,16 +116,26 @@ impl Target {
             if let Some(library) = array.private_to {
                 notes.push(format!("{path} is private to {library}, which may misread it in another layout"));
             }
+            // Within one format, the writer finds the checksum on the original, unless the parts are new.
+            let has_original = source.original().is_some() && !change.reencodes();
+            if !has_original && change.new.chunks.is_some() && source.has_checksum(&array.parts[0]) {
+                change.new.codec = codec::with_checksum(&change.new.codec, change.new.format);
+            }
             change.plan_parts(&mut dataset, stored_values, &stored, &mut relaid).map_err(named)?;
             changes.push(change);
         }
         let reencoded: HashSet<&String> =
             changes.iter().filter(|change| change.reencodes()).flat_map(|change| &change.parts).collect();
+        // Only arrays with chunks can grow. From Zarr, growing is our choice, which gives way to the user's.
+        let stops_growing = input.format != FormatName::Hdf5 && changes.iter().any(|change| change.new.chunks.is_none());
         let page = wishes.page(dataset.hdf5_page);
         let mut unchanged = Vec::new();
         let mut alike = Interner::default();
         for node in &mut dataset.nodes {
             let NodeKind::Array(array) = &mut node.kind else { continue };
+            if stops_growing && array.max_shape.is_some() && !array.is_null() {
+                array.max_shape = None;
+            }
             if let Some(layout) = relaid.remove(&node.path) {
                 lay_out(array, layout);
             }

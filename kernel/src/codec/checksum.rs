@@ -1,10 +1,15 @@
 //! Four bytes after a chunk that show whether it is damaged.
 
-use chunkbench_model::codec::Codec;
+use std::sync::Arc;
+
+use chunkbench_model::codec::{Checksum as Kind, Codec};
 use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 
-use super::stage::{DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, Stage, Support, copy_into, found};
+use super::stage::{
+    DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, Support, copy_into, found,
+};
+use crate::Error;
 
 const FLETCHER32_ID: i32 = 3;
 
@@ -25,6 +30,28 @@ pub(super) const FLETCHER32: Family = Family {
     zarr: |name, _, _| found(Checksum("fletcher32", fletcher32)).filter(|_| name == "fletcher32"),
     ..Family::NONE
 };
+
+/// The stage that writes a checksum. It fails if the format lacks that one.
+pub(super) fn writer(kind: Kind, format: FormatName) -> crate::Result<SharedStage> {
+    match (kind, format) {
+        (Kind::Crc32c, FormatName::Hdf5) => {
+            Err(Error::invalid("hdf5 cannot hold the checksum crc32c").with_fix("end the codec with +fletcher32"))
+        }
+        (Kind::Crc32c, _) => Ok(Arc::new(Checksum("crc32c", crc32c::crc32c))),
+        (Kind::Fletcher32, _) => Ok(Arc::new(Checksum("fletcher32", fletcher32))),
+    }
+}
+
+/// The codec with a format's usual checksum, unless it has one already.
+pub(crate) fn with_checksum(codec: &Codec, format: FormatName) -> Codec {
+    let usual = match format {
+        FormatName::Zarr3 => Some(Kind::Crc32c),
+        // Both frames of deflate end with a checksum, and TensorStore reads no separate one in v2.
+        FormatName::Zarr2 if ["gzip", super::gzip::ZLIB].contains(&&*codec.compressor) => None,
+        FormatName::Zarr2 | FormatName::Hdf5 => Some(Kind::Fletcher32),
+    };
+    Codec { checksum: codec.checksum.or(usual), ..codec.clone() }
+}
 
 /// Its name, and how it is computed.
 #[derive(Debug)]
@@ -87,8 +114,15 @@ impl Encoder for Checksum {
         Some((if is_extension { "numcodecs.fletcher32" } else { self.0 }, json!({})))
     }
 
-    fn python(&self, _: FormatName) -> String {
-        String::new()
+    fn python(&self, format: FormatName) -> String {
+        let code = match (format, self.0) {
+            (FormatName::Hdf5, _) => "fletcher32=True",
+            (FormatName::Zarr2, "crc32c") => "numcodecs.CRC32C()",
+            (FormatName::Zarr2, _) => "numcodecs.Fletcher32()",
+            (FormatName::Zarr3, "crc32c") => "zarr.codecs.Crc32cCodec()",
+            (FormatName::Zarr3, _) => "{\"name\": \"numcodecs.fletcher32\", \"configuration\": {}}",
+        };
+        code.to_owned()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Deflate, through libdeflate. It has a zlib header in HDF5, and gzip's own in the Zarr that we write.
+//! Deflate, through libdeflate. It has a zlib header in HDF5 and in Zarr's `zlib`, and gzip's own in Zarr's `gzip`.
 
 use std::cell::RefCell;
 
@@ -10,13 +10,21 @@ use serde_json::{Value, json};
 use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, Support, found, parameter, setting};
 
 const FILTER: i32 = 1;
+/// The name of deflate with a zlib header. netCDF reads that in Zarr v2, and not `gzip`.
+pub(super) const ZLIB: &str = "zlib";
 
 pub(super) const FAMILY: Family = Family {
     examples: &["gzip:4", "shuffle+gzip:4"],
-    levels: |name| (name == "gzip").then_some(Levels::Within(0..=9, 4)),
+    levels: |name| (name == "gzip" || name == ZLIB).then_some(Levels::Within(0..=9, 4)),
     writer: |codec, _, format| {
-        let level = codec.level.filter(|_| codec.compressor == "gzip")?;
-        found(Deflate { level, zlib_header: format == FormatName::Hdf5 })
+        let level = codec.level?;
+        match (codec.compressor.as_str(), format) {
+            ("gzip", FormatName::Hdf5) | (ZLIB, FormatName::Hdf5 | FormatName::Zarr2) => {
+                found(Deflate { level, zlib_header: true })
+            }
+            ("gzip", _) => found(Deflate { level, zlib_header: false }),
+            _ => None,
+        }
     },
     hdf5: Some(Hdf5Filter {
         id: FILTER,
@@ -78,12 +86,13 @@ impl Encoder for Deflate {
     }
 
     fn zarr_codec(&self, _: FormatName) -> Option<(&'static str, Value)> {
-        Some(("gzip", json!({"level": self.level})))
+        Some((if self.zlib_header { ZLIB } else { "gzip" }, json!({"level": self.level})))
     }
 
     fn python(&self, format: FormatName) -> String {
         match format {
             FormatName::Hdf5 => format!("compression=\"gzip\", compression_opts={}", self.level),
+            FormatName::Zarr2 if self.zlib_header => format!("numcodecs.Zlib(level={})", self.level),
             FormatName::Zarr2 => format!("numcodecs.GZip(level={})", self.level),
             FormatName::Zarr3 => format!("zarr.codecs.GzipCodec(level={})", self.level),
         }

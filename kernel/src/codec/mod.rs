@@ -12,6 +12,7 @@ mod gzip;
 mod lz4;
 mod lzf;
 mod pipeline;
+mod portable;
 mod rounding;
 mod scale_offset;
 mod shuffle;
@@ -23,7 +24,7 @@ mod zstd;
 
 use std::sync::Arc;
 
-use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::{Checksum, Codec};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::units::squeeze;
@@ -34,7 +35,9 @@ use stage::{Family, Foreign, Levels};
 
 pub(crate) use blosc::SHUFFLES as BLOSC_SHUFFLES;
 pub(crate) use byte_order::big_endian;
+pub(crate) use checksum::with_checksum;
 pub(crate) use pipeline::Pipeline;
+pub(crate) use portable::portable;
 pub(crate) use stage::{Decoded, Hdf5Filter, Role, SharedStage, Support};
 pub(crate) use transpose::transpose;
 
@@ -66,10 +69,11 @@ pub(crate) fn examples() -> Vec<&'static str> {
 /// The codec that `--codec` names, with its full name and its level.
 pub(crate) fn parse(text: &str) -> Result<Codec> {
     let bare = squeeze(text).replace('_', "-");
+    let (bare, checksum) = Checksum::split_off(&bare);
     let (shuffle, rest) = match bare.strip_prefix("shuffle+") {
         Some(rest) => (true, rest),
         None if bare == "shuffle" => (true, "none"),
-        None => (false, bare.as_str()),
+        None => (false, bare),
     };
     let (name, given) = rest.split_once(':').map_or((rest, None), |(name, level)| (name, Some(level)));
     let unknown = || {
@@ -92,10 +96,14 @@ pub(crate) fn parse(text: &str) -> Result<Codec> {
         }
     };
     let codec = Codec { shuffle, ..Codec::new(if name == "none" { "" } else { name }, level) };
+    // zlib is gzip in another frame, so its stage would call it gzip.
+    if codec.compressor == gzip::ZLIB {
+        return Ok(Codec { checksum, ..codec });
+    }
     // The stage knows the full name, such as blosc-lz4 for blosc.
     let stages =
         [FormatName::Hdf5, FormatName::Zarr3].into_iter().find_map(|format| pipeline(&codec, Dtype::U8, format).ok());
-    stages.map(|stages| stages.codec()).ok_or_else(unknown)
+    stages.map(|stages| Codec { checksum, ..stages.codec() }).ok_or_else(unknown)
 }
 
 /// The stages that write a codec. It fails if we cannot write that codec in this format.
@@ -109,7 +117,15 @@ pub(crate) fn pipeline(codec: &Codec, dtype: Dtype, format: FormatName) -> Resul
             },
         )?);
     }
+    if let Some(checksum) = codec.checksum {
+        stages.push(checksum::writer(checksum, format)?);
+    }
     Ok(Pipeline(stages))
+}
+
+/// The stages of a codec in any format that has it, for trying its speed.
+pub(crate) fn pipeline_in_any_format(codec: &Codec, dtype: Dtype) -> Result<Pipeline> {
+    pipeline(codec, dtype, FormatName::Hdf5).or_else(|_| pipeline(codec, dtype, FormatName::Zarr2))
 }
 
 /// Whether we can write a codec in a format.
@@ -214,6 +230,11 @@ mod tests {
             ("blosc", "blosc-lz4:5"),
             ("blosc-zstd-bitshuffle", "blosc-zstd-bitshuffle:3"),
             ("shuffle", "shuffle"),
+            ("zlib", "zlib:4"),
+            ("zstd + CRC32C", "zstd:3+crc32c"),
+            ("shuffle+gzip:1+fletcher32", "shuffle+gzip:1+fletcher32"),
+            ("shuffle+fletcher32", "shuffle+fletcher32"),
+            ("crc32c", "none+crc32c"),
         ] {
             assert_eq!(parse(text).unwrap().to_string(), printed);
         }

@@ -25,6 +25,10 @@ impl Pipeline {
         Codec { shuffle, ..writable.unwrap_or_else(|| Codec::new(names(), None)) }
     }
 
+    pub(crate) fn has_checksum(&self) -> bool {
+        self.0.iter().any(|stage| stage.has_checksum())
+    }
+
     /// The writing halves of the stages that have one.
     pub(crate) fn encoders(&self) -> impl Iterator<Item = &dyn Encoder> {
         self.0.iter().filter_map(|stage| stage.encoder())

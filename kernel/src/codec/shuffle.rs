@@ -18,8 +18,10 @@ pub(super) const FAMILY: Family = Family {
         support: Support::Libhdf5,
         stage: |parameters, size| found(Shuffle(parameter(parameters, 0, size as i32) as u32 as usize)),
     }),
-    zarr: |name, settings, _| {
-        found(Shuffle(setting(settings, "elementsize", 4).max(0) as usize)).filter(|_| name == "shuffle")
+    zarr: |name, settings, size| {
+        let stated = setting(settings, "elementsize", 4).max(0) as usize;
+        // netCDF writes 0 for the size of the array's values.
+        found(Shuffle(if stated == 0 { size } else { stated })).filter(|_| name == "shuffle")
     },
     ..Family::NONE
 };

@@ -81,6 +81,11 @@ pub(crate) trait Stage: Debug + Send + Sync {
         None
     }
 
+    /// Whether it is a checksum, or was told to add one.
+    fn has_checksum(&self) -> bool {
+        self.role() == Role::Checksum
+    }
+
     /// Whether a layout that lacks it still counts as the same layout.
     fn is_incidental(&self) -> bool {
         matches!(self.role(), Role::ByteOrder | Role::Checksum)
@@ -184,7 +189,9 @@ pub(super) fn parameter(parameters: &[u32], place: usize, default: i32) -> i32 {
 
 /// One of a Zarr codec's settings.
 pub(super) fn setting(settings: &Value, key: &str, default: i32) -> i32 {
-    settings[key].as_i64().map_or(default, |value| value as i32)
+    // Older versions of netCDF put numbers in quotes.
+    let quoted = || settings[key].as_str()?.parse().ok();
+    settings[key].as_i64().or_else(quoted).map_or(default, |value| value as i32)
 }
 
 /// A stage that we know by its name alone.
@@ -198,6 +205,10 @@ impl Stage for Foreign {
 
     fn role(&self) -> Role {
         Role::Foreign
+    }
+
+    fn has_checksum(&self) -> bool {
+        ["adler32", "crc32", "crc32c", "jenkins_lookup3"].contains(&self.name())
     }
 
     fn undo(&self, _: &[u8], _: &mut [u8]) -> Option<usize> {

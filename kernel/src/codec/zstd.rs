@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
-use zstd::zstd_safe::{self, CCtx, DCtx};
+use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 
 use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, Support, found, parameter, setting};
 
@@ -16,14 +16,17 @@ const DEFAULT_LEVEL: i32 = 3;
 pub(super) const FAMILY: Family = Family {
     examples: &["zstd:3"],
     levels: |name| (name == "zstd").then_some(Levels::Within(-22..=22, DEFAULT_LEVEL)),
-    writer: |codec, _, _| found(Zstd { level: codec.level.filter(|_| codec.compressor == "zstd")? }),
+    writer: |codec, _, _| found(Zstd { level: codec.level.filter(|_| codec.compressor == "zstd")?, checksum: false }),
     hdf5: Some(Hdf5Filter {
         id: FILTER,
         name: c"zstd",
         support: Support::Hdf5plugin,
-        stage: |parameters, _| found(Zstd { level: parameter(parameters, 0, DEFAULT_LEVEL) }),
+        stage: |parameters, _| found(Zstd { level: parameter(parameters, 0, DEFAULT_LEVEL), checksum: false }),
     }),
-    zarr: |name, settings, _| found(Zstd { level: setting(settings, "level", 0) }).filter(|_| name == "zstd"),
+    zarr: |name, settings, _| {
+        let stage = Zstd { level: setting(settings, "level", 0), checksum: settings["checksum"] == true };
+        found(stage).filter(|_| name == "zstd")
+    },
     ..Family::NONE
 };
 
@@ -40,6 +43,8 @@ pub(super) fn decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
 #[derive(Debug)]
 struct Zstd {
     level: i32,
+    /// Whether a frame ends with zstd's own checksum.
+    checksum: bool,
 }
 
 impl Stage for Zstd {
@@ -55,6 +60,10 @@ impl Stage for Zstd {
         zstd_safe::get_frame_content_size(bytes).ok()?
     }
 
+    fn has_checksum(&self) -> bool {
+        self.checksum
+    }
+
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }
@@ -66,7 +75,16 @@ impl Encoder for Zstd {
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
-        COMPRESS.with_borrow_mut(|context| context.compress(out, bytes, self.level)).map(Some).or(Err(REFUSED))
+        let compressed = COMPRESS.with_borrow_mut(|context| {
+            if !self.checksum {
+                // This call ignores the context's parameters.
+                return context.compress(out, bytes, self.level);
+            }
+            context.set_parameter(CParameter::CompressionLevel(self.level))?;
+            context.set_parameter(CParameter::ChecksumFlag(true))?;
+            context.compress2(out, bytes)
+        });
+        compressed.map(Some).or(Err(REFUSED))
     }
 
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
@@ -78,7 +96,7 @@ impl Encoder for Zstd {
         Some((
             "zstd",
             if version == FormatName::Zarr3 {
-                json!({"level": level, "checksum": false})
+                json!({"level": level, "checksum": self.checksum})
             } else {
                 json!({"level": level})
             },

@@ -46,6 +46,11 @@ pub(crate) trait Contents: Send + Sync {
     /// Whether an array has the same values as the one at the same path of [`Contents::original`].
     fn is_original(&self, path: &str) -> bool;
 
+    /// Whether an array's chunks have a checksum where they are stored.
+    fn has_checksum(&self, path: &str) -> bool {
+        self.original().is_some_and(|original| original.has_checksum(path))
+    }
+
     /// What the user should know of how this view was made, such as what joining files left out.
     fn notes(&self) -> &[String] {
         &[]

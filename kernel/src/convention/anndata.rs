@@ -8,7 +8,7 @@ use chunkbench_model::layout::{Encoding, FormatName};
 use super::attribute::{lengths, text};
 use super::matrix::{Matrix, Parts, valid_shape};
 use super::tree::{Tree, ancestors};
-use crate::store::child;
+use crate::store::{child, split};
 
 /// The name of the main matrix.
 pub(super) const MAIN: &str = "X";
@@ -23,6 +23,12 @@ pub(super) const MUDATA_SIGNATURE: &[u8] = b"MuData (";
 /// Whether a group is an AnnData or a MuData object.
 pub(crate) fn is_object(tree: &dyn Tree, group: &str) -> bool {
     ["obs", "var"].iter().all(|name| tree.has(&child(group, name)))
+}
+
+/// Whether a node only marks that its object has no `raw`. anndata does that in Zarr, and leaves it out of HDF5.
+pub(crate) fn is_absent_raw(tree: &dyn Tree, path: &str) -> bool {
+    let (group, name) = split(path);
+    name == "raw" && is_object(tree, group) && tree.text(path, KIND).is_some_and(|kind| kind == "null")
 }
 
 /// Whether a group has annotations, so that none of its other arrays stands in for a missing `X`.

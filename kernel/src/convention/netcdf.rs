@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use chunkbench_model::dtype::Dtype;
+
 use super::tree::{Tree, ancestors};
 use crate::store::{child, split};
 
@@ -22,7 +24,29 @@ pub(crate) const BARE_DIMENSION: &str = "This is a netCDF dimension";
 /// What comes before the stored name of a variable that is named like a dimension, and is not its coordinate.
 pub(crate) const NOT_A_COORDINATE: &str = "_nc4_non_coord_";
 /// On a dimension scale: its number among the file's dimensions.
-const DIMENSION_ID: &str = "_Netcdf4Dimid";
+pub(crate) const DIMENSION_ID: &str = "_Netcdf4Dimid";
+/// On the root: what wrote the file.
+pub(crate) const PROPERTIES: &str = "_NCProperties";
+/// On the root: it keeps to the classic model, which has no groups, no strings and few types of integers.
+pub(crate) const CLASSIC: &str = "_nc3_strict";
+
+/// What netCDF reads where a variable of numbers has no value and no fill value of its own. Its tools take
+/// that for "missing". These are the `NC_FILL_*` of netcdf.h.
+pub(crate) fn default_fill(dtype: Dtype) -> Vec<u8> {
+    let mut bytes = vec![0; dtype.size()];
+    let whole: i128 = match dtype {
+        Dtype::I64 => i128::from(i64::MIN) + 2,
+        Dtype::U64 => i128::from(u64::MAX) - 1,
+        _ if dtype.kind() == 'i' => 1 - (1 << (8 * dtype.size() - 1)),
+        _ if dtype.kind() == 'u' => (1 << (8 * dtype.size())) - 1,
+        _ => {
+            dtype.set(9.969_209_968_386_869e36, &mut bytes);
+            return bytes;
+        }
+    };
+    bytes.copy_from_slice(&whole.to_le_bytes()[..dtype.size()]);
+    bytes
+}
 
 /// Whether an HDF5 array is a dimension scale, which gives its name to an axis of others.
 pub(crate) fn is_scale(tree: &dyn Tree, path: &str) -> bool {

@@ -45,6 +45,17 @@ pub(crate) struct ArraySummary {
     pub(crate) extras: Vec<String>,
 }
 
+/// Which texts of a fixed size in a value end at their first NUL. The bytes after it mean nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Terminated {
+    #[default]
+    None,
+    /// The value is such a text, or a small array of them.
+    Text,
+    /// The value is a compound, or a small array of them, with such a text in some field.
+    Fields(Vec<Terminated>),
+}
+
 /// An opened HDF5 file or Zarr store. Paths have no leading `/`, and the root is empty.
 pub(crate) trait Container: Any + Send + Sync {
     fn node(&self, path: &str) -> Result<Option<Found>>;
@@ -99,6 +110,14 @@ pub(crate) trait Container: Any + Send + Sync {
     /// Its path, if it is an HDF5 file on a local disk.
     fn local_file(&self) -> Option<PathBuf> {
         None
+    }
+
+    /// Whether an array's chunks have a checksum.
+    fn has_checksum(&self, path: &str) -> bool;
+
+    /// The terminated texts in an array, or in one of a node's attributes. Values are read with all their bytes.
+    fn terminated(&self, _path: &str, _attribute: Option<&str>) -> Result<Terminated> {
+        Ok(Terminated::None)
     }
 
     /// Whether the other version of its format can hold an array's stored bytes as they are.

@@ -14,7 +14,7 @@ use chunkbench_model::layout::FormatName;
 use crate::Result;
 
 pub(crate) use container::{
-    ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stale, Stored, check_consolidated, not_numbers,
+    ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stale, Stored, Terminated, check_consolidated, not_numbers,
     shown,
 };
 pub(crate) use detect::open_any;
@@ -53,11 +53,17 @@ pub(crate) trait Format: Sync {
     ) -> Result<Box<dyn Writer + 'a>>;
 }
 
+/// The endings of HDF5 files, and of the formats that are built on it.
+const HDF5_ENDINGS: [&str; 20] = [
+    "h5", "hdf5", "hdf", "he5", "h5ad", "h5mu", "h5seurat", "loom", "nc", "nc4", "cdf", "netcdf", "nwb", "mat", "cool",
+    "mcool", "scool", "ims", "nxs", "jld2",
+];
+
 /// The format that the ending of a dataset's name stands for, where Zarr has the version `zarr`.
 pub(crate) fn by_name(name: &str, zarr: FormatName) -> Option<FormatName> {
     match name.trim_end_matches('/').rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
         "zarr" => Some(zarr),
-        "h5" | "h5ad" | "h5mu" | "hdf5" | "nc" => Some(FormatName::Hdf5),
+        ending if HDF5_ENDINGS.contains(&ending) => Some(FormatName::Hdf5),
         _ => None,
     }
 }

@@ -142,7 +142,7 @@ settings! {
         "zarr-format" One "2|3" => layouts.zarr_format = zarr_format, "The version that the format `zarr` stands for [default: 3]";
         "chunks" | "on-disk-chunks" Many "SHAPE" => layouts.chunks = |text| stored_shape(text, &["contiguous"]), "Disk chunks, such as 256x1024 or time=-1,lat=16, with -1 for a whole axis; `auto` for what h5py or zarr-python would choose; `contiguous` for HDF5";
         "shards" | "zarr-shards" Many "SHAPE" => layouts.shards = |text| stored_shape(text, &["none", "default"]), "Zarr v3 shards, `auto` or `none`";
-        "codec" | "codecs" Many "CODEC" => layouts.codecs = codec, "{codecs}. Zarr cannot hold lzf or lz4";
+        "codec" | "codecs" Many "CODEC" => layouts.codecs = codec, "{codecs}. End it with +crc32c (Zarr) or +fletcher32 (HDF5) for a checksum. Zarr cannot hold lzf or lz4";
         "encoding" | "encodings" Many "ENCODING" => layouts.encodings = str::parse, "dense, csr or csc";
         "sparse-chunks" Many "N" => layouts.sparse_chunks = sparse_chunks, "Elements per chunk of a sparse matrix's data and indices";
         "hdf5-page" Many "SIZE" => layouts.hdf5_pages = page, "HDF5's page size, or `none`";

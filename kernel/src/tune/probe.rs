@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::units::{KIB, MIB};
 
 use super::problem::Problem;
@@ -86,7 +85,7 @@ impl CodecPrices {
         for (price, size) in prices.iter_mut().zip(SIZES).filter(|_| !codec.is_none() && !probes.is_empty()) {
             let (mut before, mut after, mut seconds, mut encoding_s) = (0, 0, 0.0, 0.0);
             for (dtype, values) in probes {
-                let pipeline = codec::pipeline(codec, *dtype, FormatName::Hdf5)?;
+                let pipeline = codec::pipeline_in_any_format(codec, *dtype)?;
                 // Several different chunks, since the processor learns one by heart.
                 let chunks = values.chunks_exact(size.min(values.len())).take(8);
                 let start = Instant::now();

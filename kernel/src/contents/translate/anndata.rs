@@ -11,7 +11,7 @@ use super::entry::{Entry, Job};
 use super::origin::{Origin, View};
 use super::recode::is_text;
 use crate::convention::Tree;
-use crate::convention::anndata::{KIND, VERSION, is_object};
+use crate::convention::anndata::{KIND, VERSION, is_absent_raw, is_object};
 use crate::store::{child, split};
 
 /// In version 0.7, the codes of a categorical column name their categories in this attribute.
@@ -113,8 +113,9 @@ fn split_fields(entry: &mut Entry) -> Vec<Entry> {
 }
 
 /// It returns the user block that the file needs, which is empty unless it is MuData.
-pub(super) fn to_hdf5(entries: &mut [Entry], job: &Job) -> Vec<u8> {
+pub(super) fn to_hdf5(entries: &mut Vec<Entry>, job: &Job) -> Vec<u8> {
     let is_anndata = is_anndata(entries, job);
+    entries.retain(|entry| !is_absent_raw(&job.tree, &entry.node.path));
     for entry in entries {
         let path = entry.node.path.clone();
         let (kind, group) = (job.tree.text(&path, KIND), split(&path).0);

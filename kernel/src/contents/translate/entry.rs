@@ -35,12 +35,15 @@ pub(super) struct Entry {
     pub(super) is_variable: bool,
     /// A variable's `_FillValue`: a number, a pair of them, a boolean or a text.
     pub(super) mask: Option<Json>,
+    /// Whether the source's fill value is that mask, as it is for xarray in Zarr v2.
+    pub(super) fill_is_mask: bool,
 }
 
 impl Entry {
     pub(super) fn new(node: &Node) -> Self {
         let origin = node.shared_array().map(|array| Origin::new(&node.path, array));
-        Self { node: node.clone(), origin, is_variable: false, mask: None }
+        let fill_is_mask = node.array().is_some_and(|array| array.layout.format == FormatName::Zarr2);
+        Self { node: node.clone(), origin, is_variable: false, mask: None, fill_is_mask }
     }
 
     pub(super) fn array_mut(&mut self) -> Option<&mut ArrayMeta> {

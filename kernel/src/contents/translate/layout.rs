@@ -5,7 +5,7 @@ use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::{FormatName, Layout};
-use chunkbench_model::shape::Dims;
+use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 
 use super::entry::{Entry, Job};
@@ -18,7 +18,7 @@ const CHUNK_BYTES: u64 = 2 * MIB;
 const TEXT_BYTES: u64 = 32;
 
 /// The same codec if the target has it, or else the nearest or the usual one.
-fn codec_in(to: FormatName, own: &Codec, data_type: &DataType) -> Codec {
+fn nearest_codec(to: FormatName, own: &Codec, data_type: &DataType) -> Codec {
     let has_size = data_type.packed_size().is_some();
     let own = Codec { shuffle: own.shuffle && has_size, ..own.clone() };
     // anndata and netCDF do not load hdf5plugin, so they could not open the file.
@@ -27,6 +27,23 @@ fn codec_in(to: FormatName, own: &Codec, data_type: &DataType) -> Codec {
         FormatName::Hdf5 => Codec { shuffle: has_size, ..Codec::new("gzip", Some(4)) },
         _ => format::of(to).default_codec(),
     })
+}
+
+/// The codec of an array that goes from HDF5 to Zarr, or back. All usual readers of the target have it.
+fn portable_codec(array: &ArrayMeta, chunks: &[u64], is_variable: bool, has_checksum: bool, to: FormatName) -> Codec {
+    let mut codec = nearest_codec(to, &array.layout.codec, &array.data_type);
+    if to != FormatName::Hdf5 {
+        let value_bytes = array.data_type.packed_size();
+        let chunk_bytes = volume(chunks).saturating_mul(value_bytes.unwrap_or(TEXT_BYTES));
+        let portable = codec::portable(&codec, to, value_bytes, has_checksum);
+        let fits = codec::chunk_limit(&portable, to).is_none_or(|limit| chunk_bytes <= limit);
+        codec = if fits { portable } else { Codec { shuffle: false, ..codec } };
+    }
+    // netCDF reads Zarr v2 too, but deflate only as zlib.
+    if to == FormatName::Zarr2 && is_variable && codec.compressor == "gzip" {
+        codec.compressor = "zlib".into();
+    }
+    if has_checksum { codec::with_checksum(&codec, to) } else { codec }
 }
 
 fn chunks_in(to: FormatName, ArrayMeta { shape, max_shape, data_type, layout, .. }: &ArrayMeta) -> Option<Dims> {
@@ -38,12 +55,14 @@ fn chunks_in(to: FormatName, ArrayMeta { shape, max_shape, data_type, layout, ..
     // HDF5 has no chunk that is longer than its array may become, so none at all for an empty one.
     let most = max_shape.as_ref().unwrap_or(shape);
     let chunks = layout.chunks.as_ref().filter(|_| !most.is_empty() && !most.contains(&0))?;
-    Some(chunks.iter().zip(most).map(|(&chunk, &most)| chunk.min(most)).collect())
+    // A chunk stays whole along an axis that is still empty.
+    let clipped = |(&chunk, &length): (&u64, &u64)| if length == 0 { chunk } else { chunk.min(length) };
+    Some(chunks.iter().zip(shape).map(clipped).collect())
 }
 
 pub(super) fn translate(entry: &mut Entry, job: &mut Job) {
     let (to, is_variable, path) = (job.to, entry.is_variable, entry.node.path.clone());
-    let Some(array) = entry.array_mut() else { return };
+    let Some((array, origin)) = entry.with_origin() else { return };
     if job.from == FormatName::Hdf5 {
         if array.is_null() {
             job.refuse(&path, "has no shape and no value, and every Zarr array has a shape");
@@ -58,7 +77,11 @@ pub(super) fn translate(entry: &mut Entry, job: &mut Job) {
     let codec = match (is_plain, is_copied) {
         (true, _) => Codec::default(),
         (_, true) => array.layout.codec.clone(),
-        _ => codec_in(to, &array.layout.codec, &array.data_type),
+        _ if [job.from, to].contains(&FormatName::Hdf5) => {
+            let has_checksum = job.source.has_checksum(&origin.path);
+            portable_codec(array, chunks.as_deref().unwrap_or_default(), is_variable, has_checksum, to)
+        }
+        _ => nearest_codec(to, &array.layout.codec, &array.data_type),
     };
     array.layout = Layout { format: to, chunks, shards: None, codec, hdf5_page: None, ..array.layout.clone() };
 

@@ -7,12 +7,16 @@ mod anndata;
 mod attributes;
 mod entry;
 mod layout;
+mod nczarr;
+mod netcdf_details;
 mod netcdf_in;
 mod netcdf_out;
+mod netcdf_types;
 mod normal_form;
 mod ome;
 mod origin;
 mod recode;
+mod terminators;
 mod texts;
 mod xarray;
 
@@ -56,10 +60,12 @@ pub(crate) fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<A
     let mut entries: Vec<Entry> = original.nodes.iter().map(Entry::new).collect();
     let mut user_block = if is_signature(&original.user_block) { Vec::new() } else { original.user_block.clone() };
     if from == FormatName::Hdf5 {
-        netcdf_in::translate(&mut entries, job);
+        let is_netcdf = netcdf_in::translate(&mut entries, job);
+        texts::end_at_terminators(&mut entries, is_netcdf, job)?;
         anndata::to_zarr(&mut entries, job);
         attributes::to_json(&mut entries, job);
     } else {
+        nczarr::translate(&mut entries, job);
         xarray::find_variables(&mut entries, job);
     }
     xarray::take_masks(&mut entries, job);
@@ -153,6 +159,10 @@ impl Contents for Translated {
     fn original(&self) -> Option<&dyn Container> {
         let both_zarr = ![self.dataset.format, self.source.dataset().format].contains(&FormatName::Hdf5);
         self.source.original().filter(|_| both_zarr)
+    }
+
+    fn has_checksum(&self, path: &str) -> bool {
+        self.origins.get(path).is_some_and(|(origin, _)| self.source.has_checksum(&origin.path))
     }
 
     fn is_original(&self, path: &str) -> bool {

@@ -1,6 +1,6 @@
 //! HDF5's dimension scales, and the rest of netCDF-4, as xarray reads them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Node, NodeKind};
@@ -9,6 +9,8 @@ use chunkbench_model::shape::Dims;
 use serde_json::Value as Json;
 
 use super::entry::{Entry, Job};
+use super::netcdf_details::{Details, ENUM_NAMES, is_time_axis};
+use super::netcdf_types::note_attribute_types;
 use super::origin::View;
 use super::texts::UNMEASURED;
 use crate::convention::netcdf::{self, DIMENSION_LABELS, DIMENSION_LIST, FILL_VALUE, NOT_A_COORDINATE, is_scale};
@@ -17,9 +19,7 @@ use crate::store::{child, split};
 
 /// What netCDF keeps for itself. xarray takes the last for a setting of the writer.
 const HIDDEN: [&str; 5] =
-    ["_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "least_significant_digit"];
-/// Where the names of an enum's values go. xarray's own copy would lose them.
-const ENUM_NAMES: &str = "_nc_enum";
+    [netcdf::PROPERTIES, netcdf::DIMENSION_ID, "_Netcdf4Coordinates", netcdf::CLASSIC, "least_significant_digit"];
 
 /// For each axis of an array, the path of its dimension scale.
 type Scales = Vec<Option<String>>;
@@ -51,7 +51,8 @@ fn scales_of(node: &Node, array: &ArrayMeta, job: &mut Job) -> Scales {
 }
 
 /// Turns dimension scales into names of axes, and a netCDF file's arrays into the variables that xarray sees.
-pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) {
+/// It returns whether the file is netCDF.
+pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) -> bool {
     entries.retain(|entry| !netcdf::is_bare_dimension(&job.tree, &entry.node.path));
     let scales: Vec<Scales> = (entries.iter())
         .map(|entry| entry.node.array().map(|array| scales_of(&entry.node, array, job)).unwrap_or_default())
@@ -63,19 +64,45 @@ pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) {
         name_axes(entry, scales, is_netcdf, job);
     }
     if !is_netcdf {
-        return;
+        return false;
     }
-    pad_records(entries, &scales, job);
+    let dimensions: BTreeSet<&String> = scales.iter().flatten().flatten().collect();
+    let unlimited: BTreeSet<&String> = dimensions.iter().copied().filter(|path| is_unlimited(path, job)).collect();
+    let mut details = Details { classic: job.tree.json("", netcdf::CLASSIC).is_some(), ..Details::default() };
+    let times = dimensions.iter().filter(|path| is_time_axis(path, job.tree.text(path, "units").as_deref()));
+    if !times.eq(&unlimited) {
+        details.unlimited = unlimited.iter().map(|&path| path.clone()).collect();
+    }
+    pad_records(entries, &scales, &unlimited);
     name_other_axes(entries);
-    for entry in entries.iter_mut() {
-        as_netcdf_shows(entry, job);
+    for (entry, scales) in entries.iter_mut().zip(&scales) {
+        let can_grow = unlimited.is_empty() || scales.iter().flatten().any(|scale| unlimited.contains(scale));
+        let enum_type = entry.node.array().and_then(|array| named_enum(&entry.node.path, array, job));
+        as_netcdf_shows(entry, can_grow, job);
+        details.enum_types.extend(enum_type.map(|path| (entry.node.path.clone(), path)));
+        note_attribute_types(&entry.node, &mut details);
     }
+    details.store(entries);
     join_characters(entries);
     // A type that an array has is spelled out in the array's own metadata.
     let used: Vec<&DataType> = job.source.dataset().arrays().map(|(_, array)| &array.data_type).collect();
     entries.retain(|Entry { node, .. }| {
         !matches!(&node.kind, NodeKind::NamedType(it) if node.attributes.is_empty() && used.contains(&it))
     });
+    true
+}
+
+fn is_unlimited(scale: &str, job: &Job) -> bool {
+    let most = job.tree.node(scale).and_then(|scale| scale.array()?.max_shape.as_ref());
+    most.is_some_and(|most| most.first() == Some(&u64::MAX))
+}
+
+/// The path of the named type that an enum variable has.
+fn named_enum(path: &str, array: &ArrayMeta, job: &Job) -> Option<String> {
+    let DataType::Enum(..) = array.data_type else { return None };
+    let mut in_scope = ancestors(path).flat_map(|group| job.tree.members(group));
+    let named = in_scope.find(|node| matches!(&node.kind, NodeKind::NamedType(it) if *it == array.data_type))?;
+    Some(named.path.clone())
 }
 
 /// Names an array's axes, and removes the attributes that the names replace.
@@ -107,31 +134,21 @@ fn name_axes(entry: &mut Entry, scales: &Scales, is_netcdf: bool, job: &Job) {
 }
 
 /// An unlimited axis is as long as its longest variable, and netCDF pads the others when it reads them.
-fn pad_records(entries: &mut [Entry], scales: &[Scales], job: &Job) {
-    let is_unlimited = |scale: &&String| {
-        let most = job.tree.node(scale).and_then(|scale| scale.array()?.max_shape.as_ref());
-        most.is_some_and(|most| most.first() == Some(&u64::MAX))
-    };
+fn pad_records(entries: &mut [Entry], scales: &[Scales], unlimited: &BTreeSet<&String>) {
     let mut longest = HashMap::<&String, u64>::new();
     for (entry, scales) in entries.iter().zip(scales) {
         for (scale, &length) in scales.iter().zip(entry.node.array().iter().flat_map(|array| &array.shape)) {
-            if let Some(scale) = scale.as_ref().filter(is_unlimited) {
+            if let Some(scale) = scale.as_ref().filter(|scale| unlimited.contains(scale)) {
                 longest.entry(scale).and_modify(|most| *most = length.max(*most)).or_insert(length);
             }
         }
     }
     for (entry, scales) in entries.iter_mut().zip(scales) {
-        let mask = match entry.node.attribute(FILL_VALUE) {
-            Some(AttributeValue::Typed { data_type, values: Values::Packed(bytes), .. }) => {
-                Some((data_type.clone(), bytes.clone()))
-            }
-            _ => None,
-        };
         let Some((array, origin)) = entry.with_origin() else { continue };
-        let fits = |(data_type, bytes): &(DataType, Vec<u8>)| {
-            *data_type == array.data_type && data_type.packed_size() == Some(bytes.len() as u64)
-        };
-        origin.padding = mask.filter(fits).map(|(_, bytes)| Value::Bytes(bytes));
+        // In no-fill mode HDF5 has no fill value. netCDF then pads with its default, whatever `_FillValue` says.
+        if let (None, DataType::Number(dtype, _) | DataType::Enum(dtype, ..)) = (&array.fill, &array.data_type) {
+            origin.padding = Some(Value::Bytes(netcdf::default_fill(*dtype)));
+        }
         for (length, scale) in array.shape.iter_mut().zip(scales) {
             *length = scale.as_ref().and_then(|scale| longest.get(scale)).copied().unwrap_or(*length);
         }
@@ -152,7 +169,8 @@ fn name_other_axes(entries: &mut [Entry]) {
 }
 
 /// Gives a node the name, the attributes and the type that xarray gets from netCDF.
-fn as_netcdf_shows(entry: &mut Entry, job: &mut Job) {
+/// `can_grow` says whether values may be appended to it.
+fn as_netcdf_shows(entry: &mut Entry, can_grow: bool, job: &mut Job) {
     let is_array = entry.node.array().is_some();
     entry.node.attributes.retain(|attribute| !HIDDEN[..4 + usize::from(is_array)].contains(&&*attribute.name));
     for attribute in &mut entry.node.attributes {
@@ -181,7 +199,9 @@ fn as_netcdf_shows(entry: &mut Entry, job: &mut Job) {
             let names = names.into_iter().map(|(name, value)| (name, number(value)));
             entry.add_json(ENUM_NAMES, Json::Object(names.collect()), job);
         }
-        // xarray appends to an array of text only if that has the type which it gave to the new part.
+        // A fixed size would cut longer strings that are appended.
+        DataType::Text(_) | DataType::FixedText(_, 2..) if can_grow => array.data_type = DataType::Text(Charset::Utf8),
+        // To append a file's records, xarray wants its other strings in the very type that it read them in.
         DataType::Text(_) | DataType::FixedText(_, 2..) => array.data_type = UNMEASURED,
         _ => {}
     }

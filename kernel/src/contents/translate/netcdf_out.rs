@@ -1,7 +1,8 @@
 //! Names of axes in HDF5: xarray's variables become netCDF-4, and other arrays get labels.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Node, NodeKind};
 use chunkbench_model::dtype::Dtype;
@@ -11,14 +12,20 @@ use serde_json::Value as Json;
 use smallvec::smallvec;
 
 use super::entry::{Entry, Job};
+use super::netcdf_details::{Details, is_time_axis};
+use super::netcdf_types::{is_classic, restore_enums, type_attributes};
 use super::origin::View;
 use super::recode::{self, is_text};
 use super::xarray::value_of;
-use crate::convention::ancestors;
 use crate::convention::netcdf::{
-    BARE_DIMENSION, DIMENSION_LABELS, DIMENSION_LIST, FILL_VALUE, NOT_A_COORDINATE, REFERENCE_LIST, SCALE_CLASS,
+    BARE_DIMENSION, CLASSIC, DIMENSION_ID, DIMENSION_LABELS, DIMENSION_LIST, FILL_VALUE, NOT_A_COORDINATE, PROPERTIES,
+    REFERENCE_LIST, SCALE_CLASS, default_fill,
 };
+use crate::convention::{Tree, ancestors, anndata};
 use crate::store::{child, split};
+
+/// What a file says about its writer, in netCDF's form.
+const PROVENANCE: &str = "version=2,writer=chunkbench";
 
 /// One of netCDF's dimensions.
 struct Dimension {
@@ -35,53 +42,135 @@ fn characters(text: &str) -> AttributeValue {
     AttributeValue::Typed { data_type, shape: Some(Dims::new()), values: Values::Packed(bytes) }
 }
 
+fn integer(number: i32) -> AttributeValue {
+    let values = Values::Packed(number.to_le_bytes().into());
+    AttributeValue::Typed { data_type: Dtype::I32.into(), shape: Some(Dims::new()), values }
+}
+
 fn list(data_type: DataType, values: Vec<Value>) -> AttributeValue {
     AttributeValue::Typed { data_type, shape: Some(smallvec![values.len() as u64]), values: Values::Each(values) }
 }
 
 pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) {
-    if !entries.iter().any(|entry| entry.is_variable) {
-        for entry in entries {
-            let axes = entry.node.array().map(|array| array.axes.clone()).unwrap_or_default();
-            if !axes.is_empty() {
-                entry.add_json(DIMENSION_LABELS, axes, job);
-            }
-        }
-        return;
+    let details = Details::take(entries);
+    // Without axes, nothing but the details shows that a store came from netCDF.
+    let has_axes = entries.iter().any(|entry| entry.node.array().is_some_and(|array| !array.shape.is_empty()));
+    let was_netcdf = !has_axes && details != Details::default();
+    if !was_netcdf && !entries.iter().any(|entry| entry.is_variable) {
+        return plain_arrays(entries, job);
     }
+    restore_enums(entries, &details);
     for entry in entries.iter_mut() {
         variable(entry, job);
         attributes(entry, job);
+        type_attributes(&mut entry.node, &details);
     }
-    let mut dimensions = attach(entries, job);
-    // What is left after the coordinates has no values of its own.
-    for entry in entries.iter_mut() {
-        if let Some(dimension) = dimensions.remove(&entry.node.path) {
-            let name = split(&entry.node.path).1.to_owned();
-            make_scale(entry, &name, dimension, job);
+    let has_classic_types = entries.iter().all(|entry| is_classic(&entry.node));
+    let dimensions = attach(entries, job);
+    add_bare_dimensions(entries, &dimensions);
+    let mut unlimited = choose_unlimited(&dimensions, &details, job);
+    // The classic model has one unlimited dimension, which comes first in its variables.
+    if details.classic && has_classic_types {
+        unlimited.retain(|path| dimensions[path].users.iter().all(|&(_, axis)| axis == 0));
+        unlimited.truncate(1);
+        entries[0].add(CLASSIC, integer(1), job);
+    }
+    make_unlimited(entries, &dimensions, &unlimited);
+    make_scales(entries, dimensions, job);
+    entries[0].take(PROPERTIES);
+    entries[0].add(PROPERTIES, characters(PROVENANCE), job);
+}
+
+/// Arrays that are no variables get labels on their axes, and can grow as they could in Zarr.
+fn plain_arrays(entries: &mut [Entry], job: &mut Job) {
+    let is_anndata = anndata::is_object(&job.tree, "");
+    for entry in entries {
+        let Some(array) = entry.array_mut() else { continue };
+        if !is_anndata && !array.shape.is_empty() && array.max_shape.is_none() {
+            array.max_shape = Some(Dims::from_elem(u64::MAX, array.shape.len()));
+        }
+        let axes = array.axes.clone();
+        if !axes.is_empty() {
+            entry.add_json(DIMENSION_LABELS, axes, job);
         }
     }
-    let mut bare: Vec<_> = dimensions.into_iter().collect();
-    bare.sort_by(|a, b| a.0.cmp(&b.0));
+}
+
+/// Adds an array without values for each dimension that has no coordinate.
+fn add_bare_dimensions(entries: &mut Vec<Entry>, dimensions: &HashMap<String, Dimension>) {
     let Some(layout) = entries.iter().find_map(|entry| Some(entry.node.array()?.layout.clone())) else { return };
+    let paths: HashSet<&String> = entries.iter().map(|entry| &entry.node.path).collect();
+    let mut bare: Vec<_> = dimensions.iter().filter(|(path, _)| !paths.contains(path)).collect();
+    bare.sort_by_key(|&(path, _)| path);
     for (path, dimension) in bare {
         let array = ArrayMeta {
             shape: smallvec![dimension.length],
             max_shape: None,
-            axes: vec![split(&path).1.to_owned()],
+            axes: vec![split(path).1.to_owned()],
             data_type: DataType::Number(Dtype::F32, ByteOrder::Big),
             fill: None,
-            layout: Layout { chunks: None, ..layout.clone() },
+            layout: Layout { chunks: None, codec: Codec::default(), ..layout.clone() },
         };
-        let mut entry = Entry::new(&Node { path, attributes: Vec::new(), kind: NodeKind::Array(array.into()) });
+        let kind = NodeKind::Array(array.into());
+        let mut entry = Entry::new(&Node { path: path.clone(), attributes: Vec::new(), kind });
         entry.origin.iter_mut().for_each(|origin| origin.view = View::Nothing);
-        make_scale(
-            &mut entry,
-            &format!("{BARE_DIMENSION} but not a netCDF variable.{:10}", dimension.length),
-            dimension,
-            job,
-        );
         entries.push(entry);
+    }
+}
+
+/// The dimensions that were unlimited in netCDF, or else those of time. In netCDF, an empty one is always unlimited.
+fn choose_unlimited(dimensions: &HashMap<String, Dimension>, details: &Details, job: &Job) -> Vec<String> {
+    let is_chosen = |path: &String| {
+        if details.unlimited.is_empty() {
+            is_time_axis(path, job.tree.text(path, "units").as_deref())
+        } else {
+            // A dimension without a coordinate may have moved down to the group that uses it.
+            ancestors(path).any(|group| details.unlimited.contains(&child(group, split(path).1)))
+        }
+    };
+    let chosen = dimensions.iter().filter(|(path, dimension)| dimension.length == 0 || is_chosen(path));
+    let mut paths: Vec<String> = chosen.map(|(path, _)| path.clone()).collect();
+    paths.sort();
+    paths
+}
+
+/// Lets these dimensions grow, and all variables along them.
+fn make_unlimited(entries: &mut [Entry], dimensions: &HashMap<String, Dimension>, unlimited: &[String]) {
+    let mut growing = HashMap::<&String, Vec<usize>>::new();
+    for path in unlimited {
+        growing.entry(path).or_default().push(0);
+        for (user, axis) in &dimensions[path].users {
+            growing.entry(user).or_default().push(*axis as usize);
+        }
+    }
+    for entry in entries {
+        let Some(axes) = growing.get(&entry.node.path) else { continue };
+        let has_mask = entry.node.attribute(FILL_VALUE).is_some();
+        let Some((array, origin)) = entry.with_origin() else { continue };
+        let mut most = array.shape.clone();
+        axes.iter().for_each(|&axis| most[axis] = u64::MAX);
+        array.max_shape = Some(most);
+        array.layout.chunks.get_or_insert_with(|| Dims::from_elem(1, array.shape.len()));
+        // Records that an append leaves out must read as missing, and not as zero.
+        let is_zero = recode::fill_or_zero(array) == recode::zero(&array.data_type);
+        if let Some(dtype) = array.data_type.number().filter(|_| is_zero && !has_mask && origin.has_values()) {
+            array.fill = Some(Value::Bytes(default_fill(dtype)));
+        }
+    }
+}
+
+/// Turns the array of each dimension into a dimension scale.
+fn make_scales(entries: &mut [Entry], mut dimensions: HashMap<String, Dimension>, job: &mut Job) {
+    let mut number = 0;
+    for entry in entries {
+        let Some(dimension) = dimensions.remove(&entry.node.path) else { continue };
+        let name = if entry.origin.as_ref().is_some_and(|origin| origin.has_values()) {
+            split(&entry.node.path).1.to_owned()
+        } else {
+            format!("{BARE_DIMENSION} but not a netCDF variable.{:10}", dimension.length)
+        };
+        make_scale(entry, &name, number, dimension, job);
+        number += 1;
     }
 }
 
@@ -103,12 +192,13 @@ fn variable(entry: &mut Entry, job: &mut Job) {
             (array.data_type, array.fill, origin.view) =
                 (DataType::FixedText(Charset::Bytes, 1), None, View::Inside(0));
         }
-        DataType::FixedText(Charset::Bytes, _) | DataType::Bool => {}
+        DataType::FixedText(Charset::Bytes, _) | DataType::Bool | DataType::Enum(..) => {}
         _ if is_text(&array.data_type) => array.data_type = DataType::Text(Charset::Utf8),
         _ => return job.refuse(&path, "is a variable of a type that netCDF lacks"),
     }
-    let is_flags = array.data_type == DataType::Bool;
-    if is_flags {
+    // xarray would turn a masked value into `True`, so booleans with a mask stay plain integers.
+    let is_flags = array.data_type == DataType::Bool && value.is_none();
+    if array.data_type == DataType::Bool {
         array.data_type = Dtype::I8.into();
     }
     let data_type = array.data_type.clone();
@@ -193,9 +283,10 @@ fn attach(entries: &mut [Entry], job: &mut Job) -> HashMap<String, Dimension> {
     dimensions
 }
 
-fn make_scale(entry: &mut Entry, name: &str, Dimension { users, .. }: Dimension, job: &mut Job) {
+fn make_scale(entry: &mut Entry, name: &str, number: i32, Dimension { users, .. }: Dimension, job: &mut Job) {
     entry.add("CLASS", characters(SCALE_CLASS), job);
     entry.add("NAME", characters(name), job);
+    entry.add(DIMENSION_ID, integer(number), job);
     if !users.is_empty() {
         let fields = vec![("dataset".into(), DataType::Reference), ("dimension".into(), Dtype::U32.into())];
         let user = |(path, axis): (String, u32)| {

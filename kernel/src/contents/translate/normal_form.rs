@@ -8,6 +8,7 @@ use chunkbench_model::json;
 use chunkbench_model::layout::FormatName;
 use serde_json::Value as Json;
 
+use super::netcdf_details::DETAILS;
 use super::xarray::from_base64;
 use crate::convention::anndata::{self, KIND, VERSION};
 use crate::convention::netcdf::{self, FILL_VALUE};
@@ -21,10 +22,7 @@ pub(crate) fn normal_form(dataset: &Dataset) -> Dataset {
     let is_anndata = anndata::is_object(&tree, "");
     let has_variables = dataset.arrays().any(|(path, _)| netcdf::axes(&tree, path).is_some());
     let mut normal = dataset.clone();
-    // anndata marks in Zarr that an object has no `raw`, and in HDF5 leaves it out.
-    normal
-        .nodes
-        .retain(|node| !(is_anndata && node.path == "raw" && tree.text("raw", KIND).is_some_and(|it| it == "null")));
+    normal.nodes.retain(|node| !anndata::is_absent_raw(&tree, &node.path));
     let bounds = |path| Some((child(split(path).0, &tree.text(path, "bounds")?), path));
     let owners: HashMap<String, &str> = dataset.arrays().filter_map(|(path, _)| bounds(path)).collect();
     for node in &mut normal.nodes {
@@ -33,8 +31,13 @@ pub(crate) fn normal_form(dataset: &Dataset) -> Dataset {
             let is_repeated = |name: &str| tree.text(&node.path, name) == tree.text(owner, name);
             node.attributes.retain(|it| !(["units", "calendar"].contains(&&*it.name) && is_repeated(&it.name)));
         }
+        node.attributes.retain(|attribute| attribute.name != DETAILS);
         let is_variable = |single: bool| netcdf::axes(&tree, &node.path).is_some() || single && has_variables;
         if let NodeKind::Array(array) = &mut node.kind {
+            // Zarr does not say which axes can grow.
+            if array.max_shape.is_some() && !array.is_null() {
+                array.max_shape = None;
+            }
             if is_variable(array.shape.is_empty()) && !crate::convention::ome::is_level(&tree, &node.path) {
                 // NaN is missing anyway, and only v2's fill value means anything.
                 let number = array.data_type.number();

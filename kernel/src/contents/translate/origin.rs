@@ -10,8 +10,10 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::shared::Shared;
 
 use super::recode::{self, fill_or_zero};
+use super::terminators;
 use crate::Result;
 use crate::contents::Contents;
+use crate::format::Terminated;
 
 /// How an array's shape follows from that of the source's array.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,11 +37,19 @@ pub(super) struct Origin {
     pub(super) view: View,
     /// What lies past the end of the source's array, if the new one is longer.
     pub(super) padding: Option<Value>,
+    /// The source's texts that end at their first NUL.
+    pub(super) terminated: Terminated,
 }
 
 impl Origin {
     pub(super) fn new(path: &str, array: &Shared<ArrayMeta>) -> Self {
-        Self { path: path.to_owned(), array: array.clone(), view: View::Whole, padding: None }
+        Self {
+            path: path.to_owned(),
+            array: array.clone(),
+            view: View::Whole,
+            padding: None,
+            terminated: Terminated::None,
+        }
     }
 
     pub(super) fn has_values(&self) -> bool {
@@ -50,13 +60,18 @@ impl Origin {
     pub(super) fn has_same_values(&self, array: &ArrayMeta) -> bool {
         let (old, new) = (&self.array.data_type, &array.data_type);
         let same_type = old == new || old.number().is_some() && old.number() == new.number();
-        self.view == View::Whole && self.array.shape == array.shape && same_type
+        self.view == View::Whole && self.array.shape == array.shape && same_type && self.terminated == Terminated::None
     }
 
     /// Whether what was never written in the source reads the same if it stays unwritten.
     pub(super) fn keeps_gaps(&self, array: &ArrayMeta) -> bool {
         // With no fill value, Zarr v2 does not say what a missing chunk holds.
-        let is_defined = array.fill.is_some() || array.layout.format != FormatName::Zarr2;
+        // libhdf5 reads the fill value of texts by writing it, which fails in a file that is open for reading.
+        let is_defined = match array.layout.format {
+            FormatName::Zarr2 => array.fill.is_some(),
+            FormatName::Zarr3 => true,
+            FormatName::Hdf5 => array.fill.is_none() || array.data_type.packed_size().is_some(),
+        };
         let old = || recode::value(fill_or_zero(&self.array), &self.array.data_type, &array.data_type);
         self.view == View::Whole && self.array.shape == array.shape && is_defined && old() == fill_or_zero(array)
     }
@@ -67,7 +82,7 @@ impl Origin {
         let size = new.packed_size().unwrap_or(0);
         Ok(match self.view {
             View::Whole => recode::values(self.read_padded(source, region)?, old, new),
-            View::Single => recode::values(source.values(&self.path, &whole(&self.array.shape))?, old, new),
+            View::Single => recode::values(self.read_source(source, &whole(&self.array.shape))?, old, new),
             View::Joined => {
                 self.read_padded(source, &region.iter().cloned().chain(whole(&[size])).collect::<Region>())?
             }
@@ -86,10 +101,17 @@ impl Origin {
         })
     }
 
+    /// A box of the source's array, as its readers see it.
+    pub(super) fn read_source(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
+        let mut values = source.values(&self.path, region)?;
+        terminators::cut_values(&mut values, &self.array.data_type, &self.terminated);
+        Ok(values)
+    }
+
     /// A box of the source's array, which may reach past its end.
     fn read_padded(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
         if region.iter().zip(&self.array.shape).all(|(range, &length)| range.end <= length) {
-            return source.values(&self.path, region);
+            return self.read_source(source, region);
         }
         let data_type: &DataType = &self.array.data_type;
         let padding = self.padding.clone().unwrap_or_else(|| fill_or_zero(&self.array));
@@ -100,7 +122,7 @@ impl Origin {
         };
         if let Some(stored) = overlap(region, &whole(&self.array.shape)) {
             let rows = rows(&stored, region, data_type.packed_size().unwrap_or(1));
-            match (&mut all, source.values(&self.path, &stored)?) {
+            match (&mut all, self.read_source(source, &stored)?) {
                 (Values::Packed(all), Values::Packed(part)) => place(all, rows, &part),
                 (Values::Each(all), Values::Each(part)) => place(all, rows, &part),
                 _ => unreachable!("both have the same type"),

@@ -88,7 +88,8 @@ pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
 
 /// A box in the new type.
 pub(super) fn values(values: Values, old: &DataType, new: &DataType) -> Values {
-    let same_bytes = matches!(new, DataType::Number(..)) || old == new && matches!(values, Values::Packed(_));
+    let same_bytes =
+        matches!(new, DataType::Number(..) | DataType::Enum(..)) || old == new && matches!(values, Values::Packed(_));
     if same_bytes {
         return values;
     }

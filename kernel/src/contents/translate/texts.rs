@@ -1,6 +1,7 @@
 //! Types of text that one format lacks, and a look at each text, so that none is cut or changed.
 
-use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value};
+use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
+use chunkbench_model::dataset::AttributeValue;
 use chunkbench_model::grid::{Region, Selection, balanced, overlap, whole};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::volume;
@@ -8,12 +9,23 @@ use chunkbench_model::shape::volume;
 use super::entry::{Entry, Job};
 use super::origin::{Origin, View};
 use super::recode::{self, each, fields_of, is_text, text_of};
+use super::terminators::{cut_packed, cut_value};
 use crate::Result;
+use crate::convention::attribute::unpadded;
 
 /// NumPy's `U`, before its length is known.
 pub(super) const UNMEASURED: DataType = DataType::FixedText(Charset::Utf32(ByteOrder::Little), 0);
 /// About how many texts are read at once.
 const BLOCK_VALUES: u64 = 1 << 16;
+
+/// Makes a compound's numbers little-endian, as zarr-python 3.1 takes them to be in v3.
+fn make_little_endian(data_type: &mut DataType) {
+    match data_type {
+        DataType::Compound(fields) => fields.iter_mut().for_each(|(_, field)| make_little_endian(field)),
+        DataType::Number(_, order) | DataType::Complex(_, order) => *order = ByteOrder::Little,
+        _ => {}
+    }
+}
 
 /// Replaces the types that the target lacks.
 fn respell(data_type: &mut DataType, to: FormatName, is_field: bool) {
@@ -74,11 +86,43 @@ impl Check {
     }
 }
 
+/// Ends the texts in attributes and fill values, and notes which arrays need it when they are read.
+pub(super) fn end_at_terminators(entries: &mut [Entry], is_netcdf: bool, job: &Job) -> Result<()> {
+    let Some(original) = job.source.original() else { return Ok(()) };
+    for entry in entries {
+        let path = entry.origin.as_ref().map_or(&entry.node.path, |origin| &origin.path).clone();
+        for attribute in &mut entry.node.attributes {
+            let AttributeValue::Typed { data_type, values: Values::Packed(bytes), .. } = &mut attribute.value else {
+                continue;
+            };
+            let DataType::FixedText(_, size @ 1..) = *data_type else { continue };
+            if !bytes.chunks(size as usize).any(|text| unpadded(text).contains(&0)) {
+                continue;
+            }
+            if is_netcdf {
+                // netCDF4 reads all characters of an attribute, and leaves out the NULs. The sort is stable.
+                bytes.chunks_mut(size as usize).for_each(|text| text.sort_by_key(|&byte| byte == 0));
+            } else {
+                cut_packed(bytes, data_type, &original.terminated(&path, Some(&attribute.name))?);
+            }
+        }
+        let Some((array, origin)) = entry.with_origin() else { continue };
+        if matches!(origin.array.data_type, DataType::FixedText(_, 2..) | DataType::Compound(_)) {
+            origin.terminated = original.terminated(&path, None)?;
+            let source = &mut *origin.array;
+            for fill in [&mut array.fill, &mut source.fill].into_iter().flatten() {
+                cut_value(fill, &source.data_type, &origin.terminated);
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Shows each value that was written.
 fn each_value(job: &Job, origin: &Origin, visit: &mut dyn FnMut(Value)) -> Result<()> {
     let Origin { path, array, .. } = origin;
     let mut read = |region: &Region| -> Result<()> {
-        each(job.source.values(path, region)?, &array.data_type).into_iter().for_each(&mut *visit);
+        each(origin.read_source(job.source, region)?, &array.data_type).into_iter().for_each(&mut *visit);
         Ok(())
     };
     let all = whole(&array.shape);
@@ -99,6 +143,9 @@ pub(super) fn translate(entry: &mut Entry, job: &mut Job) -> Result<()> {
     let mask = entry.mask.as_ref().and_then(|mask| Some(Value::Bytes(mask.as_str()?.into())));
     let Some((array, origin)) = entry.with_origin() else { return Ok(()) };
     respell(&mut array.data_type, job.to, false);
+    if (job.from, job.to) == (FormatName::Hdf5, FormatName::Zarr3) && matches!(array.data_type, DataType::Compound(_)) {
+        make_little_endian(&mut array.data_type);
+    }
     if !matches!(origin.view, View::Whole | View::Single) {
         return Ok(());
     }

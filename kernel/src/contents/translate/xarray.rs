@@ -17,6 +17,8 @@ use crate::convention::attribute::number;
 use crate::convention::netcdf::{ARRAY_DIMENSIONS, FILL_VALUE};
 use crate::convention::{Tree, anndata, ome};
 
+const MISSING_VALUE: &str = "missing_value";
+
 /// Moves the names of a Zarr array's axes into its metadata, and marks the variables.
 pub(super) fn find_variables(entries: &mut [Entry], job: &Job) {
     let mut singles = Vec::new();
@@ -62,7 +64,8 @@ fn mask_of(fill: &Value, data_type: &DataType) -> Option<Json> {
     }
 }
 
-fn number_bytes(mask: &Json, dtype: Dtype) -> Option<Vec<u8>> {
+/// A number in a type. A float is rounded, and an integer must fit.
+pub(super) fn number_bytes(mask: &Json, dtype: Dtype) -> Option<Vec<u8>> {
     let mut bytes = [0; 16];
     if dtype.kind() == 'f' {
         // Zarr v2 can spell only the usual NaN.
@@ -79,7 +82,7 @@ fn number_bytes(mask: &Json, dtype: Dtype) -> Option<Vec<u8>> {
 /// A mask as a value of the array's type, if that can hold it.
 pub(super) fn value_of(mask: &Json, data_type: &DataType) -> Option<Value> {
     let bytes = match (data_type, mask) {
-        (DataType::Number(dtype, _), _) => number_bytes(mask, *dtype)?,
+        (DataType::Number(dtype, _) | DataType::Enum(dtype, ..), _) => number_bytes(mask, *dtype)?,
         (DataType::Complex(part, _), Json::Array(pair)) if pair.len() == 2 => {
             [number_bytes(&pair[0], *part)?, number_bytes(&pair[1], *part)?].concat()
         }
@@ -119,7 +122,7 @@ pub(super) fn take_masks(entries: &mut [Entry], job: &mut Job) {
     for entry in entries.iter_mut().filter(|entry| entry.is_variable) {
         let Some(array) = entry.node.array().cloned() else { continue };
         let attribute = entry.take_json(FILL_VALUE).filter(|mask| !mask.is_null());
-        let fill = array.fill.as_ref().filter(|_| job.from == FormatName::Zarr2);
+        let fill = array.fill.as_ref().filter(|_| entry.fill_is_mask);
         entry.mask = (fill.and_then(|fill| mask_of(fill, &array.data_type)))
             .or(attribute.map(|mask| each_float(mask, &array.data_type, from_base64)));
         if entry.mask.take_if(|mask| value_of(mask, &array.data_type).is_none()).is_some() {
@@ -143,6 +146,9 @@ pub(super) fn spell(entry: &mut Entry, job: &mut Job) {
         }
     } else if let Some(mask) = value.and_then(|value| mask_of(&value, &array.data_type)) {
         let spelled = each_float(mask, &array.data_type, to_base64);
-        entry.add_json(FILL_VALUE, spelled, job);
+        // xarray cannot append to strings of any length that have a `_FillValue` in v3. It masks both names alike.
+        let is_string = matches!(array.data_type, DataType::Text(_));
+        let is_renamed = is_string && job.from == FormatName::Hdf5 && entry.node.attribute(MISSING_VALUE).is_none();
+        entry.add_json(if is_renamed { MISSING_VALUE } else { FILL_VALUE }, spelled, job);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Our model decides what it has words for. The rest comes from the original, if there is one.
 
+use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, Node};
 use chunkbench_model::dtype::Dtype;
@@ -18,14 +19,14 @@ use hdf5_sys::h5f::{
 };
 use hdf5_sys::h5o::H5O_INFO_TIME;
 use hdf5_sys::h5p::{
-    H5Pcopy, H5Pcreate, H5Pget_alloc_time, H5Pget_attr_creation_order, H5Pget_attr_phase_change,
-    H5Pget_file_space_strategy, H5Pget_link_creation_order, H5Pget_link_phase_change, H5Pmodify_filter,
-    H5Pset_alloc_time, H5Pset_attr_creation_order, H5Pset_attr_phase_change, H5Pset_chunk, H5Pset_chunk_opts,
-    H5Pset_file_space_page_size, H5Pset_file_space_strategy, H5Pset_fill_time, H5Pset_fill_value, H5Pset_filter,
-    H5Pset_fletcher32, H5Pset_layout, H5Pset_libver_bounds, H5Pset_link_creation_order, H5Pset_link_phase_change,
-    H5Pset_obj_track_times, H5Pset_userblock,
+    H5P_CRT_ORDER_INDEXED, H5P_CRT_ORDER_TRACKED, H5Pcopy, H5Pcreate, H5Pget_alloc_time, H5Pget_attr_creation_order,
+    H5Pget_attr_phase_change, H5Pget_file_space_strategy, H5Pget_link_creation_order, H5Pget_link_phase_change,
+    H5Pmodify_filter, H5Pset_alloc_time, H5Pset_attr_creation_order, H5Pset_attr_phase_change, H5Pset_chunk,
+    H5Pset_chunk_opts, H5Pset_file_space_page_size, H5Pset_file_space_strategy, H5Pset_fill_time, H5Pset_fill_value,
+    H5Pset_filter, H5Pset_fletcher32, H5Pset_layout, H5Pset_libver_bounds, H5Pset_link_creation_order,
+    H5Pset_link_phase_change, H5Pset_obj_track_times, H5Pset_userblock,
 };
-use hdf5_sys::h5z::{H5Z_FILTER_FLETCHER32, H5Z_FLAG_OPTIONAL, H5Zfilter_avail};
+use hdf5_sys::h5z::{H5Z_FLAG_OPTIONAL, H5Zfilter_avail};
 
 use super::array::Array;
 use super::ffi::{Id, Outcome, call, locked, make};
@@ -75,10 +76,28 @@ pub(super) fn file_access(dataset: &Dataset, original: Option<&File>) -> hdf5::R
     Ok(list)
 }
 
+/// Whether a dataset is netCDF that has no original to take its properties from.
+pub(super) fn is_new_netcdf(dataset: &Dataset, original: Option<&File>) -> bool {
+    original.is_none() && dataset.node("").is_some_and(|root| root.attribute("_NCProperties").is_some())
+}
+
+/// Makes an object keep the order of its attributes and members. netCDF writes to no file whose groups do not.
+pub(super) fn track_order(list: &Id, class: Class) -> hdf5::Result<()> {
+    let order = H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED;
+    call!(H5Pset_attr_creation_order(list, order))?;
+    if class == Class::Group {
+        call!(H5Pset_link_creation_order(list, order))?;
+    }
+    Ok(())
+}
+
 /// The creation properties of the file, which include those of its root.
 pub(super) fn file(dataset: &Dataset, original: Option<&File>) -> hdf5::Result<Id> {
     let root = original.map(|original| Object::open(&original.handle, "")).transpose()?;
     let list = object(make!(H5Pcreate(*H5P_FILE_CREATE))?, root.as_ref(), Class::Group)?;
+    if is_new_netcdf(dataset, original) {
+        track_order(&list, Class::Group)?;
+    }
     call!(H5Pset_userblock(&list, dataset.user_block.len() as u64))?;
     if let Some(page) = dataset.hdf5_page {
         call!(H5Pset_file_space_strategy(&list, H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE, 0, 1))?;
@@ -136,13 +155,16 @@ fn keep_filters(list: &Id, original: &Storage) -> hdf5::Result<()> {
 fn add_filters(list: &Id, meta: &ArrayMeta, chunk: &[u64], original: Option<&Storage>) -> Outcome<()> {
     let size = stored_size(&meta.data_type);
     let dtype = meta.data_type.number().or(Dtype::new('u', size as usize)).unwrap_or(Dtype::U8);
-    let pipeline = codec::pipeline(&meta.layout.codec, dtype, FormatName::Hdf5)?;
+    let pipeline = codec::pipeline(&Codec { checksum: None, ..meta.layout.codec.clone() }, dtype, FormatName::Hdf5)?;
     for (id, parameters) in pipeline.encoders().filter_map(|stage| stage.hdf5_filter((volume(chunk) * size) as u32)) {
         let (count, values) = (parameters.len(), parameters.as_ptr());
         // SAFETY: there are as many parameters as it is told.
         locked(|| h5check(unsafe { H5Pset_filter(list.id(), id, H5Z_FLAG_OPTIONAL, count, values) }))?;
     }
-    if original.is_some_and(|original| original.filters.iter().any(|filter| filter.id == H5Z_FILTER_FLETCHER32)) {
+    let had_checksum = original.is_some_and(|original| original.pipeline(1).has_checksum());
+    // libhdf5 refuses a checksum on texts of any length, whose chunks hold only addresses.
+    let gets_checksum = meta.layout.codec.checksum.is_some() && meta.data_type.packed_size().is_some();
+    if had_checksum || gets_checksum {
         call!(H5Pset_fletcher32(list))?;
     }
     Ok(())

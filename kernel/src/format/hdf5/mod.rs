@@ -30,6 +30,7 @@ mod short_chunks;
 mod sink;
 mod space;
 mod storage;
+mod terminated;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -358,6 +359,15 @@ impl Container for File {
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         contents::each_written(self, path, visit)
+    }
+
+    fn has_checksum(&self, path: &str) -> bool {
+        let storage = self.array(path).ok().and_then(|array| storage::Storage::of(&array).ok());
+        storage.is_some_and(|storage| storage.pipeline(1).has_checksum())
+    }
+
+    fn terminated(&self, path: &str, attribute: Option<&str>) -> Result<super::Terminated> {
+        self.check(terminated::find(self, path, attribute))
     }
 
     fn check_sources(&self, path: &str) -> Result<()> {

@@ -53,11 +53,13 @@ pub(super) struct Nodes<'a> {
     committed: HashMap<u64, Id>,
     pub(super) file: Id,
     pub(super) original: Option<&'a File>,
+    /// Whether every new object keeps the order of its attributes and members.
+    tracks_order: bool,
 }
 
 impl<'a> Nodes<'a> {
-    pub(super) fn new(file: Id, original: Option<&'a File>) -> Self {
-        Self { committed: HashMap::new(), file, original }
+    pub(super) fn new(file: Id, original: Option<&'a File>, tracks_order: bool) -> Self {
+        Self { committed: HashMap::new(), file, original, tracks_order }
     }
 
     /// What a step found in the original, which is nothing if the original lacks it.
@@ -129,6 +131,9 @@ impl<'a> Nodes<'a> {
         let theirs = theirs.transpose()?.filter(|theirs| *theirs.data_type() == meta.data_type);
         let file_type = self.file_type(&meta.data_type, theirs.as_ref().map(|theirs| &theirs.transfer.id))?;
         let list = creation::array(&self.file, meta, &file_type, (original, theirs.as_ref()))?;
+        if self.tracks_order {
+            creation::track_order(&list, Class::Array)?;
+        }
         if allocated && meta.layout.chunks.is_none() {
             call!(H5Pset_alloc_time(&list, H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY))?;
         }
@@ -159,6 +164,9 @@ impl<'a> Nodes<'a> {
             NodeKind::Group if node.path.is_empty() => make!(H5Oopen(&self.file, &path, H5P_DEFAULT))?,
             NodeKind::Group => {
                 let list = creation::object(make!(H5Pcreate(*H5P_GROUP_CREATE))?, original.as_ref(), Class::Group)?;
+                if self.tracks_order {
+                    creation::track_order(&list, Class::Group)?;
+                }
                 make!(H5Gcreate2(&self.file, &path, &link, &list, H5P_DEFAULT))?
             }
             NodeKind::Array(meta) => self.make_array((&path, &link), meta, original.as_ref(), allocated)?,

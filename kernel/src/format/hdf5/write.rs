@@ -77,7 +77,8 @@ pub(super) fn create<'a>(
             Some(staged),
         )
     };
-    let mut nodes = Nodes::new(backing.check(create_file(&backing, dataset, original))?, original);
+    let file = backing.check(create_file(&backing, dataset, original))?;
+    let mut nodes = Nodes::new(file, original, creation::is_new_netcdf(dataset, original));
     // Where the order does not matter, an array is made when its values come. Its header then lies
     // just before them, as in a file that h5py writes.
     let (in_order, mut waiting) = (original.is_some() || dataset.nodes.iter().any(needs_others), HashMap::new());

@@ -59,7 +59,7 @@ fn codec_to_v3(codec: &Value, size: usize) -> Option<Value> {
     settings.shift_remove("id");
     Some(match id {
         "crc32c" if codec["location"] != "start" => named(id, &json!({})),
-        "gzip" | "zstd" | "blosc" => {
+        "gzip" | "zstd" | "blosc" | "shuffle" => {
             let (name, mut settings) = codec::from_zarr(id, codec, size).encoder()?.zarr_codec(FormatName::Zarr3)?;
             for key in ["checksum", "blocksize"].into_iter().filter(|key| !codec[key].is_null()) {
                 settings[key] = codec[key].clone();
@@ -149,12 +149,32 @@ pub(super) fn kept(array: &ArrayMeta, original: &Metadata, version: FormatName) 
     }
 }
 
+/// The original's own fields for new chunks, if the codec has the same name, and we can write each of its stages.
+/// The name alone would lose such things as zlib's frame, zstd's checksum and the order of the stages.
+fn same_codec(array: &ArrayMeta, original: &Metadata, version: FormatName) -> Option<Value> {
+    let stages = original.stages();
+    let is_same = (original.summary.layout.format, &original.data_type) == (version, &array.data_type)
+        && original.summary.shape.len() == array.shape.len()
+        && stages.codec() == array.layout.codec;
+    if !is_same || stages.0.iter().any(|stage| stage.encoder().is_none()) {
+        return None;
+    }
+    Some(Codecs::of(original)?.fields(array, version))
+}
+
 /// The fields for an array's layout, with the checksums and the order of axes that its original has.
 pub(super) fn new(array: &ArrayMeta, original: Option<&Metadata>, version: FormatName) -> Result<Value> {
-    let mut stages = codec::pipeline(&array.layout.codec, unit(&array.data_type), version)?;
+    if let Some(fields) = original.and_then(|original| same_codec(array, original, version)) {
+        return Ok(fields);
+    }
     let chain = original.map(|original| &original.chain);
-    let earlier = chain.into_iter().flat_map(|chain| &chain.pipeline.0);
-    stages.0.extend(earlier.filter(|stage| stage.role() == Role::Checksum).cloned());
+    let mut codec = array.layout.codec.clone();
+    if let Some(earlier) = chain.map(|chain| &chain.pipeline).filter(|earlier| earlier.has_checksum()) {
+        let own = earlier.0.iter().filter(|stage| stage.role() == Role::Checksum).find_map(|it| it.name().parse().ok());
+        codec.checksum = codec.checksum.or(own);
+        codec = codec::with_checksum(&codec, version);
+    }
+    let stages = codec::pipeline(&codec, unit(&array.data_type), version)?;
     let spelled = stages.encoders().filter_map(|stage| stage.zarr_codec(FormatName::Zarr3));
     let on_bytes = spelled.map(|(name, settings)| named(name, &settings)).collect();
     let order = chain.map(|chain| chain.order.clone()).filter(|order| order.len() == array.shape.len());

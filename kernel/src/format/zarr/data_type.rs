@@ -141,6 +141,12 @@ pub(super) fn to_v2(data_type: &DataType) -> Option<Value> {
     Some(name.into())
 }
 
+/// Whether v3 gets a compound as `structured`, which zarr-python has read since 3.1, and not as the newer `struct`.
+/// Those older versions take every field for little-endian.
+pub(super) fn has_older_name(compound: &DataType) -> bool {
+    parts_in(ByteOrder::Big, compound).is_empty()
+}
+
 /// `None` for a type that v3 lacks.
 pub(super) fn to_v3(data_type: &DataType) -> Option<Value> {
     let sized = |name: &str, len: &u64| json!({"name": name, "configuration": {"length_bytes": len}});
@@ -159,6 +165,11 @@ pub(super) fn to_v3(data_type: &DataType) -> Option<Value> {
         DataType::FixedText(Charset::Utf32(_), len) => sized("fixed_length_utf32", len),
         DataType::FixedText(_, len) => sized("null_terminated_bytes", len),
         DataType::Opaque(len, _) => sized("raw_bytes", len),
+        DataType::Compound(fields) if is_packed(data_type) && has_older_name(data_type) => {
+            let field = |(name, field): &(String, DataType)| Some(json!([name, to_v3(field)?]));
+            let fields: Value = fields.iter().map(field).collect::<Option<_>>()?;
+            json!({"name": "structured", "configuration": {"fields": fields}})
+        }
         DataType::Compound(fields) if is_packed(data_type) => {
             let field = |(name, field): &(String, DataType)| Some(json!({"name": name, "data_type": to_v3(field)?}));
             json!({"name": "struct", "configuration": {"fields": fields.iter().map(field).collect::<Option<Value>>()?}})

@@ -7,7 +7,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 
-use super::data_type::swap;
+use super::data_type::{has_older_name, swap};
 use super::json::word;
 
 /// A number in the first bytes. `None` if it is spelled wrongly.
@@ -94,7 +94,7 @@ pub(super) fn spell(bytes: &[u8], data_type: &DataType, version: FormatName) -> 
             characters.collect::<Option<String>>()?.trim_end_matches('\0').into()
         }
         DataType::FixedText(..) => BASE64.encode(unpadded).into(),
-        DataType::Compound(fields) if version == FormatName::Zarr3 => {
+        DataType::Compound(fields) if version == FormatName::Zarr3 && !has_older_name(data_type) => {
             let mut rest = bytes;
             let field = |(name, field): &(String, DataType)| {
                 let bytes = rest.split_off(..field.packed_size()? as usize)?;

@@ -106,6 +106,10 @@ impl Container for Root {
         super::consolidated::stale(&self.0)
     }
 
+    fn has_checksum(&self, path: &str) -> bool {
+        self.0.array(path).is_ok_and(|array| array.chain.pipeline.has_checksum())
+    }
+
     fn fits_other_version(&self, path: &str) -> bool {
         self.0.find_array(path).is_ok_and(|array| array.is_some_and(|array| are_in_both_versions(&array)))
     }

@@ -1,5 +1,6 @@
 //! The Python readers, and what each one's library cannot do.
 
+use chunkbench_model::codec::Checksum;
 use chunkbench_model::layout::{Encoding, FormatName};
 
 use super::needs::{Installed, Library, Route};
@@ -206,6 +207,8 @@ fn check_tensorstore(request: &SampleRequest, _: Route, _: &str) -> Result<()> {
         skip("TensorStore has no sparse matrices", "use --reader zarr-python")
     } else if layout.codec.shuffle {
         skip(format!("TensorStore lacks the codec {}", layout.codec), "Blosc has a shuffle of its own")
+    } else if layout.codec.checksum.is_some_and(|it| (it, layout.format) != (Checksum::Crc32c, FormatName::Zarr3)) {
+        skip(format!("TensorStore lacks the checksum of {}", layout.codec), "it reads +crc32c in zarr3")
     } else {
         Ok(())
     }

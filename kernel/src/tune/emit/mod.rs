@@ -140,14 +140,17 @@ fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
     };
     let filter = match (layout.codec.compressor.as_str(), layout.codec.level) {
         ("", _) => None,
-        ("gzip", Some(level)) => Some(format!("GZIP={level}")),
+        ("gzip" | "zlib", Some(level)) => Some(format!("GZIP={level}")),
         _ => {
             return Err(
                 Error::invalid(format!("h5repack has no {} without plugins", layout.codec)).with_fix("use --emit h5py")
             );
         }
     };
-    let filters: Vec<String> = layout.codec.shuffle.then(|| "SHUF".to_owned()).into_iter().chain(filter).collect();
+    let mut filters: Vec<String> = layout.codec.shuffle.then(|| "SHUF".to_owned()).into_iter().chain(filter).collect();
+    if layout.codec.checksum.is_some() {
+        filters.push("FLET".into());
+    }
     let mut words = vec![
         "h5repack".to_owned(),
         "-l".into(),

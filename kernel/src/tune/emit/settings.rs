@@ -46,8 +46,10 @@ fn zarr(layout: &Layout, mut stages: Vec<String>) -> Arguments {
         .iter()
         .filter_map(|(name, lengths)| Some(format!("{name}={}", tuple(lengths.as_ref()?))))
         .collect();
-    if v2 && layout.codec.shuffle {
-        arguments.push(format!("filters=[{}]", stages.remove(0)));
+    // Zarr v2 has one compressor, so all that comes before the last stage is a filter. A shuffle always is.
+    let filters = stages.len().saturating_sub(1).max(layout.codec.shuffle.into());
+    if v2 && filters > 0 {
+        arguments.push(format!("filters=[{}]", stages.drain(..filters).collect::<Vec<_>>().join(", ")));
     }
     arguments.push(format!(
         "compressors={}",
@@ -61,13 +63,16 @@ pub(super) fn netcdf(layout: &Layout) -> Result<Arguments> {
         vec![layout.chunks.as_ref().map_or("contiguous=True".into(), |chunk| format!("chunksizes={}", tuple(chunk)))];
     match (layout.codec.compressor.as_str(), layout.codec.level) {
         ("", _) if !layout.codec.shuffle && layout.hdf5_page.is_none() => {}
-        ("gzip", Some(level)) if layout.hdf5_page.is_none() => {
+        ("gzip" | "zlib", Some(level)) if layout.hdf5_page.is_none() => {
             arguments.push(format!(
                 "zlib=True, complevel={level}, shuffle={}",
                 if layout.codec.shuffle { "True" } else { "False" }
             ));
         }
         _ => return Err(Error::invalid(format!("xarray cannot write {layout} to netCDF")).with_fix("use --emit h5py")),
+    }
+    if layout.codec.checksum.is_some() {
+        arguments.push("fletcher32=True".into());
     }
     Ok((arguments, None))
 }

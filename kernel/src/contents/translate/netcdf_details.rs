@@ -1,0 +1,59 @@
+//! What netCDF says about a dataset and Zarr has no place for. It is kept in one attribute of the root, which
+//! xarray hides, so that the store can become the same netCDF file again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chunkbench_model::dataset::AttributeValue;
+use serde::{Deserialize, Serialize};
+
+use super::entry::Entry;
+use crate::store::split;
+
+pub(super) const DETAILS: &str = "_nc_details";
+/// On a variable: the names of an enum's values. xarray's own copy would lose them.
+pub(super) const ENUM_NAMES: &str = "_nc_enum";
+
+/// Each field holds only what differs from the choice that is made for a store without details.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Details {
+    /// Whether the file keeps to the classic model.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) classic: bool,
+    /// The paths of the unlimited dimensions, if those are not the axes of time.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) unlimited: BTreeSet<String>,
+    /// The types of attributes, such as `float32`, by the path of their node and their name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) attribute_types: BTreeMap<String, BTreeMap<String, String>>,
+    /// The path of each enum variable's type.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) enum_types: BTreeMap<String, String>,
+}
+
+impl Details {
+    /// Puts them on the root, unless there are none.
+    pub(super) fn store(&self, entries: &mut [Entry]) {
+        let Some(root) = entries.iter_mut().find(|entry| entry.node.path.is_empty()) else { return };
+        if *self != Self::default()
+            && root.node.attribute(DETAILS).is_none()
+            && let Ok(json) = serde_json::to_value(self)
+        {
+            let value = AttributeValue::Json(json);
+            root.node.attributes.push(chunkbench_model::dataset::Attribute { name: DETAILS.into(), value });
+        }
+    }
+
+    /// Takes them off the root. An attribute of that name which holds something else stays.
+    pub(super) fn take(entries: &mut [Entry]) -> Self {
+        let Some(root) = entries.iter_mut().find(|entry| entry.node.path.is_empty()) else { return Self::default() };
+        let Some(Ok(details)) = root.json(DETAILS).map(Self::deserialize) else { return Self::default() };
+        root.take(DETAILS);
+        details
+    }
+}
+
+/// Whether an array is a coordinate of times, or a dimension that is named `time`.
+pub(super) fn is_time_axis(path: &str, units: Option<&str>) -> bool {
+    split(path).1.eq_ignore_ascii_case("time") || units.is_some_and(|units| units.contains(" since "))
+}
