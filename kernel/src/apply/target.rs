@@ -91,6 +91,17 @@ fn of_part(layout: &Layout, part: &ArrayMeta) -> Layout {
     layout.of_part(volume(&part.shape).max(part.max_shape.is_some().into()))
 }
 
+/// Whether a stored array keeps a codec that we can write only by taking its settings from INPUT.
+fn keeps_own_codec(path: &str, new: &ArrayMeta, input: &Indexed, source: &dyn Contents) -> bool {
+    let is_alike = |old: &ArrayMeta| {
+        (old.layout.format, &old.layout.codec) == (new.layout.format, &new.layout.codec)
+            && (&old.data_type, old.shape.len()) == (&new.data_type, new.shape.len())
+    };
+    !codec::can_write(&new.layout.codec, new.layout.format)
+        && stored_array(input, path).is_some_and(is_alike)
+        && source.original().is_some_and(|original| original.can_keep_codec(path))
+}
+
 impl Target {
     /// `input` is INPUT as it is stored, and `source` the same in OUTPUT's format.
     pub(super) fn new(input: &Dataset, source: &dyn Contents, wishes: &Wishes) -> Result<Self> {
@@ -110,7 +121,8 @@ impl Target {
             let stored_values = stored_array(&stored, &array.parts[0]).map_or(0, |first| volume(&first.shape));
             let named = |error: Error| error.within(shown(path));
             change.new = wishes.layout(array, stored_values, &growing).map_err(named)?;
-            if change.new != array.layout && wishes.flags.codecs.is_empty() {
+            // The array's own codec may yet be kept, unless its parts are new.
+            if (change.reencodes() || change.new.codec != array.layout.codec) && wishes.flags.codecs.is_empty() {
                 notes.extend(make_writable(path, &mut change.new));
             }
             if let Some(library) = array.private_to {
@@ -127,7 +139,8 @@ impl Target {
         let reencoded: HashSet<&String> =
             changes.iter().filter(|change| change.reencodes()).flat_map(|change| &change.parts).collect();
         // Only arrays with chunks can grow. From Zarr, growing is our choice, which gives way to the user's.
-        let stops_growing = input.format != FormatName::Hdf5 && changes.iter().any(|change| change.new.chunks.is_none());
+        let stops_growing =
+            input.format != FormatName::Hdf5 && changes.iter().any(|change| change.new.chunks.is_none());
         let page = wishes.page(dataset.hdf5_page);
         let mut unchanged = Vec::new();
         let mut alike = Interner::default();
@@ -146,7 +159,8 @@ impl Target {
                 && source.is_original(&node.path)
                 && stored_array(&stored, &node.path) == Some(&**array);
             unchanged.push(is_unchanged);
-            if !is_unchanged {
+            let keeps_codec = || !reencoded.contains(&node.path) && keeps_own_codec(&node.path, array, &own, source);
+            if !is_unchanged && !keeps_codec() {
                 notes.extend(make_writable(&node.path, &mut array.layout));
             }
             if array.layout.hdf5_page != page {
@@ -206,7 +220,12 @@ impl Change {
         let dtype = array.data_type.number();
         // A sparse float16 matrix is refused only if we would make it, so one that INPUT has is checked as dense.
         let encoding = if self.reencodes() { new.encoding } else { Encoding::Dense };
-        format::check_layout(&Layout { encoding, ..new.clone() }, &extent, dtype.unwrap_or(Dtype::U8))?;
+        // A codec of INPUT's that we cannot write is settled later, for each stored array.
+        let mut checked = Layout { encoding, ..new.clone() };
+        if new.codec == array.layout.codec {
+            make_writable(&array.path, &mut checked);
+        }
+        format::check_layout(&checked, &extent, dtype.unwrap_or(Dtype::U8))?;
         match (dtype.filter(|_| self.reencodes()), new.encoding.major()) {
             (None, _) if self.reencodes() => {
                 return Err(Error::invalid("only a matrix of integers or floats can change its encoding")

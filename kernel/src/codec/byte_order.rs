@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
-use chunkbench_model::layout::FormatName;
 
 use super::shuffle;
 use super::stage::{Encoder, Fault, Role, SharedStage, Stage};
@@ -43,9 +42,5 @@ impl Encoder for BigEndian {
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
         Ok(self.undo(bytes, out))
-    }
-
-    fn python(&self, _: FormatName) -> String {
-        String::new()
     }
 }

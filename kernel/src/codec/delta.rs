@@ -1,9 +1,10 @@
 //! numcodecs' differences between neighbours.
 
+use chunkbench_model::codec::Codec;
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 
 use super::cast::Cast;
-use super::stage::{Decoded, Family, Fault, Role, Stage, found};
+use super::stage::{Decoded, Encoder, Family, Fault, REFUSED, Role, Stage, found};
 
 pub(super) const FAMILY: Family = Family {
     zarr: |name, settings, _| found(Delta(Cast::parse(settings).filter(|_| name == "delta")?)),
@@ -57,5 +58,27 @@ impl Stage for Delta {
 
     fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
         self.0.decode(self, &bytes, room)
+    }
+
+    /// The differences of floats, or those in a smaller type, may not add up to the same values in other chunks.
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        (self.0.value == self.0.stored && self.float_of_sums().is_none()).then_some(self)
+    }
+}
+
+impl Encoder for Delta {
+    fn codec(&self) -> Codec {
+        Codec::new(self.name(), None)
+    }
+
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+        let number = self.0.value;
+        let mut previous = 0u64;
+        let len = self.0.each(bytes, out, |value, out| {
+            let bits = number.bits(value);
+            number.set_bits(bits.wrapping_sub(previous), out);
+            previous = bits;
+        });
+        len.map(Some).ok_or(REFUSED)
     }
 }

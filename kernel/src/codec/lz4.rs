@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::FormatName;
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, Stage, Support, found};
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, Support, found};
 
 const FILTER: i32 = 32004;
 
@@ -50,6 +50,23 @@ impl Stage for OneBlock {
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         decompress(bytes.get(4..)?, out)
+    }
+
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        Some(self)
+    }
+}
+
+impl Encoder for OneBlock {
+    fn codec(&self) -> Codec {
+        Codec::new(self.name(), None)
+    }
+
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+        let (header, body) = out.split_at_mut(4);
+        let len = compress(bytes, body).ok_or(REFUSED)?;
+        header.copy_from_slice(&(bytes.len() as u32).to_le_bytes());
+        Ok(Some(header.len() + len))
     }
 }
 

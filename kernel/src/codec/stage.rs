@@ -111,8 +111,11 @@ pub(crate) trait Encoder {
         None
     }
 
-    /// How Python asks for it: keyword arguments for h5py, or a codec object for zarr-python.
-    fn python(&self, format: FormatName) -> String;
+    /// How Python asks for it: keyword arguments for h5py, or a codec object for zarr-python. A stage that
+    /// `--codec` cannot name has none.
+    fn python(&self, _format: FormatName) -> String {
+        String::new()
+    }
 
     /// The most bytes in a chunk, if it has a limit.
     fn chunk_limit(&self) -> Option<u64> {

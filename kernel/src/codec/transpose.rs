@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, strides};
 
 use super::stage::{Encoder, Fault, Role, SharedStage, Stage};
@@ -64,9 +63,5 @@ impl Encoder for Transpose {
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
         self.gather(0, bytes, &mut out[..bytes.len()]);
         Ok(Some(bytes.len()))
-    }
-
-    fn python(&self, _: FormatName) -> String {
-        String::new()
     }
 }

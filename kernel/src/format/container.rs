@@ -112,6 +112,11 @@ pub(crate) trait Container: Any + Send + Sync {
         None
     }
 
+    /// Whether a copy of an array can have its codec in other chunks, even if `--codec` has no name for that.
+    fn can_keep_codec(&self, _path: &str) -> bool {
+        false
+    }
+
     /// Whether an array's chunks have a checksum.
     fn has_checksum(&self, path: &str) -> bool;
 

@@ -14,8 +14,8 @@ use chunkbench_model::layout::FormatName;
 use crate::Result;
 
 pub(crate) use container::{
-    ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stale, Stored, Terminated, check_consolidated, not_numbers,
-    shown,
+    ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stale, Stored, Terminated, check_consolidated,
+    not_numbers, shown,
 };
 pub(crate) use detect::open_any;
 pub(crate) use hdf5::{CHUNK_CACHE_BYTES, LOOKUP_COST, NODE_KEPT, library_version, link_name, linked_file};

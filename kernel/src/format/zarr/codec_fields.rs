@@ -149,14 +149,18 @@ pub(super) fn kept(array: &ArrayMeta, original: &Metadata, version: FormatName) 
     }
 }
 
-/// The original's own fields for new chunks, if the codec has the same name, and we can write each of its stages.
-/// The name alone would lose such things as zlib's frame, zstd's checksum and the order of the stages.
+/// Whether we can write new chunks with each of a stored array's own codecs.
+pub(super) fn can_be_written(array: &Metadata) -> bool {
+    array.stages().0.iter().all(|stage| stage.encoder().is_some()) && Codecs::of(array).is_some()
+}
+
+/// The original's own fields for new chunks, if the codec has the same name. That name alone would lose such
+/// things as zlib's frame, zstd's checksum and the order of the stages.
 fn same_codec(array: &ArrayMeta, original: &Metadata, version: FormatName) -> Option<Value> {
-    let stages = original.stages();
     let is_same = (original.summary.layout.format, &original.data_type) == (version, &array.data_type)
         && original.summary.shape.len() == array.shape.len()
-        && stages.codec() == array.layout.codec;
-    if !is_same || stages.0.iter().any(|stage| stage.encoder().is_none()) {
+        && original.stages().codec() == array.layout.codec;
+    if !is_same || !can_be_written(original) {
         return None;
     }
     Some(Codecs::of(original)?.fields(array, version))

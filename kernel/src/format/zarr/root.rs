@@ -106,6 +106,10 @@ impl Container for Root {
         super::consolidated::stale(&self.0)
     }
 
+    fn can_keep_codec(&self, path: &str) -> bool {
+        self.0.array(path).is_ok_and(|array| super::codec_fields::can_be_written(&array))
+    }
+
     fn has_checksum(&self, path: &str) -> bool {
         self.0.array(path).is_ok_and(|array| array.chain.pipeline.has_checksum())
     }
