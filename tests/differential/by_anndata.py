@@ -74,6 +74,12 @@ def plain(value):
     return [value.dtype.name if value.dtype.kind in "biuf" else "other", value.shape, value.tolist()]
 
 
+def choose_zarr_version(version):
+    """anndata 0.12 writes its elements for the version in its settings, whatever the store's is."""
+    if hasattr(getattr(anndata, "settings", None), "zarr_write_format"):
+        anndata.settings.zarr_write_format = version
+
+
 def read(path):
     return anndata.read_zarr(path) if path.endswith(".zarr") else anndata.read_h5ad(path)
 
@@ -94,6 +100,7 @@ def check(dice, apply):
         data.write_h5ad(source, compression=dice.choice([None, "gzip", "lzf"]))
     else:
         source = "in.zarr"
+        choose_zarr_version(dice.choice([2, 3]))
         data.write_zarr(source)
     expected = read(source)
     chunks = ["--sparse-chunks", "3"] if scipy.sparse.issparse(data.X) else ["--chunks", "2x2"]
@@ -102,6 +109,7 @@ def check(dice, apply):
         with about(copy):
             assert plain(read(copy)) == plain(expected)
             if copy.endswith(".zarr"):
+                choose_zarr_version(int(copy[-6]))
                 append(
                     zarr.open_group(copy, mode="r+", **({"use_consolidated": False} if HAS_ZARR_3 else {})), expected
                 )
