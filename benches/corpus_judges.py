@@ -142,12 +142,12 @@ def by_h5py(path: Path, exact: bool = False) -> Iterator[Facts]:
 
 
 @contextlib.contextmanager
-def by_zarr(path: Path) -> Iterator[Facts]:
+def by_zarr(path: Path, ignored: set[str] = FORMAT_ATTRIBUTES) -> Iterator[Facts]:
     root = zarr.open_group(path, mode="r")
     facts: Facts = {}
     for name, node in [("", root), *root.members(max_depth=None)]:
         facts[f"/{name}: node"] = partial(str, type(node).__name__)
-        for key in set(node.attrs) - FORMAT_ATTRIBUTES:
+        for key in set(node.attrs) - ignored:
             facts[f"/{name}: attribute {key}"] = partial(node.attrs.get, key)
         if isinstance(node, zarr.Array):
             facts[f"/{name}: values"] = partial(node.__getitem__, ())
@@ -182,7 +182,7 @@ def by_xarray(path: Path, **options: Any) -> Iterator[Facts]:
 
 @contextlib.contextmanager
 def by_netcdf4(path: Path) -> Iterator[Facts]:
-    with netCDF4.Dataset(path) as file:
+    with netCDF4.Dataset(f"{path.as_uri()}#mode=nczarr,file" if path.is_dir() else path) as file:
         file.set_auto_maskandscale(False)
         facts: Facts = {"data model": partial(str, file.data_model)}
         groups = [file]
@@ -294,7 +294,10 @@ def judge(old: Path, new: Path) -> dict[str, list[str]]:
         readers["xarray"] = (by_xarray, by_xarray)
         readers["xarray, times as numbers"] = (partial(by_xarray, decode_times=False),) * 2
         if old.is_dir() and new.is_dir():
-            readers["zarr-python"] = (by_zarr, by_zarr)
+            # Zarr v3 spells out the value for "missing", which in v2 is the fill value.
+            readers["zarr-python"] = (partial(by_zarr, ignored=FORMAT_ATTRIBUTES | {"_FillValue"}),) * 2
+        elif old.is_dir() and any("_nczarr" in file.read_text().lower() for file in old.glob(".z*")):
+            readers["netCDF4"] = (by_netcdf4, by_netcdf4)
     else:
         readers["h5py and zarr-python"] = (
             by_h5py if old.is_file() else by_zarr,

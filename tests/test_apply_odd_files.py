@@ -5,6 +5,7 @@ import os
 import zlib
 
 import h5py
+import numcodecs
 import numpy as np
 import pytest
 import zarr
@@ -85,6 +86,12 @@ def test_a_codec_that_we_lack_is_refused_at_once(chunkbench, tmp_path, values):
     assert os.listdir(tmp_path) == ["in.h5"]
     chunkbench("apply", "in.h5", "out.h5", "--no-verify")
     assert h5py.File(tmp_path / "out.h5")["x"].id.read_direct_chunk((0,)) == (0, b"packed")
+
+
+@pytest.mark.parametrize("values", [EVENTS, GRID > 5, np.array(2.5)], ids=["table", "flags", "single"])
+def test_a_zarr_codec_that_we_lack_is_refused_at_once(chunkbench, tmp_path, values):
+    zarr.open_group(tmp_path / "in.zarr", zarr_format=2).create_array("x", data=values, compressors=numcodecs.LZMA())
+    assert "cannot decode" in chunkbench("apply", "in.zarr", "out.h5", code=2).stderr
 
 
 @pytest.fixture

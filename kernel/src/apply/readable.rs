@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use chunkbench_model::grid::whole;
+
 use super::target::Target;
 use crate::contents::Contents;
 use crate::format::{check_consolidated, shown};
@@ -26,6 +28,10 @@ pub(super) fn check(input: &dyn Contents, target: &Target, verifies: bool) -> Re
                 error = error.with_fix(fix);
             }
             return Err(error.within(shown(path)));
+        }
+        // Planning opens an array of numbers anyway. For any other, only a read shows whether zarrs has its codec.
+        if !is_copied && (array.data_type.number().is_none() || array.shape.is_empty()) {
+            input.values(path, &whole(&vec![1; array.shape.len()]))?;
         }
     }
     Ok(())

@@ -36,10 +36,12 @@ pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
 pub(super) fn check_decodable(pipeline: &Pipeline) -> Result<()> {
     let mut foreign = pipeline.0.iter().filter(|stage| stage.role() == Role::Foreign).map(|stage| stage.name());
     let Some(name) = foreign.find(|name| !matches!(*name, "nbit" | "scaleoffset")) else { return Ok(()) };
-    // Only PyTables has LZO.
-    let tool = if name == "lzo" { "ptrepack --complib zlib --complevel 4" } else { "h5repack -f NONE" };
+    let tool = match name {
+        "lzo" => "a PyTables that was built with LZO: ptrepack --complib zlib --complevel 4",
+        _ => "h5repack -f NONE",
+    };
     Err(Error::invalid(format!("it is compressed with {name}, which chunkbench cannot decode"))
-        .with_fix(format!("make a copy without it, such as with: {tool} in.h5 out.h5")))
+        .with_fix(format!("make a copy without it, such as with {tool} in.h5 out.h5")))
 }
 
 /// Lets `H5Dread` decode what hdf5plugin can, and `H5Dwrite` encode what we can.
