@@ -5,6 +5,7 @@ import os
 import zlib
 
 import h5py
+import netCDF4
 import numcodecs
 import numpy as np
 import pytest
@@ -92,6 +93,17 @@ def test_a_codec_that_we_lack_is_refused_at_once(chunkbench, tmp_path, values):
 def test_a_zarr_codec_that_we_lack_is_refused_at_once(chunkbench, tmp_path, values):
     zarr.open_group(tmp_path / "in.zarr", zarr_format=2).create_array("x", data=values, compressors=numcodecs.LZMA())
     assert "cannot decode" in chunkbench("apply", "in.zarr", "out.h5", code=2).stderr
+
+
+def test_a_dimension_of_nczarr_stays_in_its_group(chunkbench, tmp_path):
+    with netCDF4.Dataset(f"{tmp_path.as_uri()}/in.zarr#mode=nczarr,file", "w") as store:
+        store.createDimension("station", 10)
+        for name in "north", "south":
+            store.createGroup(name).createVariable("height", "i4", "station")[:] = GRID[0]
+    chunkbench("apply", "in.zarr", "out.nc")
+    with netCDF4.Dataset(tmp_path / "out.nc") as file:
+        assert list(file.dimensions) == ["station"] and not file["north"].dimensions
+        assert file["south/height"][:].tolist() == GRID[0].tolist()
 
 
 @pytest.fixture

@@ -38,6 +38,7 @@ pub(super) fn translate(entries: &mut [Entry], job: &Job) {
     for entry in entries.iter_mut() {
         let group = own(entry, "group");
         for (name, dimension) in group["dimensions"].as_object().into_iter().flatten() {
+            details.dimensions.insert(child(&entry.node.path, name));
             if dimension["unlimited"] == 1 {
                 details.unlimited.insert(child(&entry.node.path, name));
             }

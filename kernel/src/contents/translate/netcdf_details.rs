@@ -23,6 +23,9 @@ pub(super) struct Details {
     /// The paths of the unlimited dimensions, if those are not the axes of time.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) unlimited: BTreeSet<String>,
+    /// The paths of the dimensions, if the store says in which groups they lie, as NCZarr does.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) dimensions: BTreeSet<String>,
     /// The types of attributes, such as `float32`, by the path of their node and their name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) attribute_types: BTreeMap<String, BTreeMap<String, String>>,

@@ -66,7 +66,7 @@ pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) {
         type_attributes(&mut entry.node, &details);
     }
     let has_classic_types = entries.iter().all(|entry| is_classic(&entry.node));
-    let dimensions = attach(entries, job);
+    let dimensions = attach(entries, &details, job);
     add_bare_dimensions(entries, &dimensions);
     let mut unlimited = choose_unlimited(&dimensions, &details, job);
     // The classic model has one unlimited dimension, which comes first in its variables.
@@ -233,7 +233,7 @@ fn attributes(Entry { node, .. }: &mut Entry, job: &mut Job) {
 }
 
 /// Finds the dimension of each axis, and lists it on the variable. It returns them by their paths.
-fn attach(entries: &mut [Entry], job: &mut Job) -> HashMap<String, Dimension> {
+fn attach(entries: &mut [Entry], details: &Details, job: &mut Job) -> HashMap<String, Dimension> {
     let is_coordinate = |node: &Node| node.array().is_some_and(|array| array.axes == [split(&node.path).1]);
     let mut dimensions = HashMap::new();
     for Entry { node, .. } in entries.iter().filter(|entry| is_coordinate(&entry.node)) {
@@ -250,8 +250,9 @@ fn attach(entries: &mut [Entry], job: &mut Job) -> HashMap<String, Dimension> {
     for entry in &others {
         let path = &entry.node.path;
         let mut find = |(name, length): (String, u64)| {
-            let nearest = ancestors(path).map(|group| child(group, &name)).find(|it| dimensions.contains_key(it));
-            let scale = nearest.filter(|it| dimensions[it].length == length);
+            let is_known = |scale: &String| dimensions.contains_key(scale) || details.dimensions.contains(scale);
+            let nearest = ancestors(path).map(|group| child(group, &name)).find(is_known);
+            let scale = nearest.filter(|scale| dimensions.get(scale).is_none_or(|known| known.length == length));
             let scale = scale.unwrap_or_else(|| child(split(path).0, &name));
             let own = dimensions.entry(scale.clone()).or_insert(Dimension { length, users: Vec::new() });
             if own.length != length || name.contains('/') {
