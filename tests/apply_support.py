@@ -1,7 +1,11 @@
 """What the tests of `apply`'s flags, interruptions and clusters share."""
 
+import signal
+import time
+
 import numpy as np
 import xarray as xr
+from s3_proxy import DROP
 
 SERIES = ["--chunks", "time=-1,lat=8,lon=8"]
 
@@ -41,3 +45,40 @@ def download(bucket, name, folder):
 
 def names(folder):
     return sorted(path.name for path in folder.iterdir())
+
+
+def interrupt(chunkbench, arguments, has_come, sent=signal.SIGKILL):
+    """Sends a signal once `has_come` holds. It looks only while the process stands still, so it cannot be late."""
+    with chunkbench.start("apply", *arguments) as process:
+        try:
+            while process.poll() is None:
+                process.send_signal(signal.SIGSTOP)
+                time.sleep(0.002)
+                if has_come():
+                    break
+                process.send_signal(signal.SIGCONT)
+                time.sleep(0.002)
+            process.send_signal(sent)
+        finally:
+            process.send_signal(signal.SIGCONT)
+        said = process.communicate(timeout=60)[1]
+    assert process.returncode == (-sent if sent == signal.SIGKILL else 130), said
+    return said
+
+
+def kill_at(chunkbench, proxy, arguments, matches, count=1):
+    """Kills `apply` when it has sent this many matching requests. The last does not reach the server."""
+    seen = []
+
+    def fault(request):
+        seen.extend([request] * bool(matches(request)))
+        if len(seen) >= count:
+            process.kill()
+            return DROP
+        return None
+
+    with proxy.lock:
+        process, proxy.fault = chunkbench.start("apply", *arguments, env=proxy.env), fault
+    said = process.communicate(timeout=120)[1]
+    proxy.fault = lambda request: None
+    assert process.returncode == -signal.SIGKILL, said

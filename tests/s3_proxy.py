@@ -65,13 +65,34 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def serve(self):
+        self.server.busy.add(self)
+        try:
+            self.pass_on()
+        finally:
+            self.server.busy.discard(self)
+
+    def read_body(self, length):
+        if not self.server.bytes_per_second:
+            return self.rfile.read(length)
+        body = b""
+        while len(body) < length and (piece := self.rfile.read1(min(4096, length - len(body)))):
+            time.sleep(len(piece) / self.server.bytes_per_second)
+            body += piece
+        return body
+
+    def pass_on(self):
         proxy, url = self.server, urlsplit(self.path)
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.read_body(int(self.headers.get("Content-Length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Request(self.command, unquote(url.path), url.query, headers, len(body), self.client_address[1])
         with proxy.lock:
             proxy.requests.append(request)
             fault = proxy.fault(request)
+        if proxy.is_held(request):
+            proxy.meet()
+        if any(name in headers for name in proxy.rejected_headers):
+            fault = Reply(501, "NotImplemented")
+        headers = {name: value for name, value in headers.items() if name not in proxy.dropped_headers}
         if proxy.latency and request.is_read:
             proxy.delay()
 
@@ -87,10 +108,11 @@ class Handler(BaseHTTPRequestHandler):
             self.upstream.request(self.command, self.path, body, headers)
             reply = self.upstream.getresponse()
             content = reply.read()
+            length = reply.getheader("Content-Length", 0) if self.command == "HEAD" else len(content)
             passed = [(n, v) for n, v in reply.getheaders() if n.lower() not in ("content-length", "transfer-encoding")]
             part = content[: len(content) // 2] if fault in (SHORT, STALL_IN_BODY) else content
             if fault != LOSE_REPLY:
-                self.reply(request, reply.status, [*passed, ("Content-Length", len(content))], part)
+                self.reply(request, reply.status, [*passed, ("Content-Length", length)], part)
         if fault in (STALL, STALL_IN_BODY):
             proxy.stopped.wait()
 
@@ -110,8 +132,9 @@ class Proxy(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, env, certificate=None):
+    def __init__(self, env, certificate=None, bytes_per_second=None):
         super().__init__(("127.0.0.1", 0), Handler)
+        self.bytes_per_second = bytes_per_second
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*certificate)
@@ -120,7 +143,10 @@ class Proxy(ThreadingHTTPServer):
         self.endpoint = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         self.env = env | {"AWS_ENDPOINT_URL": self.endpoint}
         self.fault = lambda request: None
-        self.requests, self.connections = [], []
+        self.requests, self.connections, self.busy = [], [], set()
+        # The request headers that the server behind it is taken to ignore, and not to implement.
+        self.dropped_headers, self.rejected_headers = [], []
+        self.is_held, self.meeting = lambda request: False, None
         # Seconds that each read is held, and the most that were held at once.
         self.latency = self.waiting = self.most_waiting = 0
         self.lock, self.stopped = threading.Lock(), threading.Event()
@@ -133,6 +159,21 @@ class Proxy(ThreadingHTTPServer):
         time.sleep(self.latency)
         with self.lock:
             self.waiting -= 1
+
+    def hold_until_two(self, matches):
+        """Holds the first matching request until a second has come."""
+        self.meeting = threading.Barrier(2, action=lambda: setattr(self, "is_held", lambda request: False))
+        self.is_held = matches
+
+    def meet(self):
+        self.meeting.wait(timeout=60)
+
+    def wait_until_idle(self):
+        """Waits for the requests that a killed process had already sent."""
+        seen = None
+        while self.busy or seen != len(self.requests):
+            seen = len(self.requests)
+            time.sleep(0.1)
 
     def reads(self):
         return [request for request in self.requests if request.is_read]

@@ -3,12 +3,11 @@
 # ruff: noqa: F811
 import resource
 import signal
-import time
 
 import pytest
-from apply_support import SERIES, assert_holds, download, fields, names, write_maps
+from apply_support import SERIES, assert_holds, download, fields, interrupt, kill_at, names, write_maps
 from s3_minio import bucket, minio  # noqa: F401
-from s3_proxy import DIE, DROP, proxy  # noqa: F401
+from s3_proxy import DIE, proxy  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 # Slow enough to be caught at it. Each field gets 144 chunks.
@@ -26,25 +25,6 @@ def chunk_files(folder):
     """When each chunk of the two fields was written, by its path within the store."""
     found = (path for name in ("rain", "snow") for path in folder.glob(f"**/{name}/c/*/*/*"))
     return {path.parts[-5:]: path.stat().st_mtime_ns for path in found}
-
-
-def interrupt(chunkbench, arguments, has_come, sent=signal.SIGKILL):
-    """Sends a signal once `has_come` holds. It looks only while the process stands still, so it cannot be late."""
-    with chunkbench.start("apply", *arguments) as process:
-        try:
-            while process.poll() is None:
-                process.send_signal(signal.SIGSTOP)
-                time.sleep(0.002)
-                if has_come():
-                    break
-                process.send_signal(signal.SIGCONT)
-                time.sleep(0.002)
-            process.send_signal(sent)
-        finally:
-            process.send_signal(signal.SIGCONT)
-        said = process.communicate(timeout=60)[1]
-    assert process.returncode == (-sent if sent == signal.SIGKILL else 130), said
-    return said
 
 
 @pytest.mark.parametrize(
@@ -145,24 +125,6 @@ def test_a_full_disk(chunkbench, tmp_path, maps, flags):
 
 def is_chunk(request):
     return "/c/0/" in request.path and ("/rain/" in request.path or "/snow/" in request.path)
-
-
-def kill_at(chunkbench, proxy, arguments, matches, count=1):
-    """Kills `apply` when it has sent this many matching requests. The last does not reach the server."""
-    seen = []
-
-    def fault(request):
-        seen.extend([request] * bool(matches(request)))
-        if len(seen) >= count:
-            process.kill()
-            return DROP
-        return None
-
-    with proxy.lock:
-        process, proxy.fault = chunkbench.start("apply", *arguments, env=proxy.env), fault
-    said = process.communicate(timeout=120)[1]
-    proxy.fault = lambda request: None
-    assert process.returncode == -signal.SIGKILL, said
 
 
 def check_bucket(bucket, name, tmp_path, maps):

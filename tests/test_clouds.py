@@ -146,6 +146,16 @@ def test_tune_and_apply_read_and_write_there(chunkbench, cloud, local, tmp_path)
     assert "never replaced" in chunkbench("apply", url, new, code=2, env=cloud.env).stderr
 
 
+def test_apply_writes_objects_in_parts_there(chunkbench, cloud, tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["X"] = np.ones((1200, 1024))
+    flags = ["--chunks", "1200x1024", "--codec", "none"]
+    chunkbench("apply", "in.h5", f"{cloud.url}/out.h5", *flags, env=cloud.env)
+    chunkbench("apply", "in.h5", f"{cloud.url}/out.zarr", *flags, env=cloud.env)
+    assert cloud.get("out.zarr/X/c/0/0") == np.ones((1200, 1024)).tobytes()
+    assert sorted(cloud.objects()) == ["out.h5", "out.zarr/X/c/0/0", "out.zarr/X/zarr.json", "out.zarr/zarr.json"]
+
+
 def test_without_keys_no_metadata_service_is_asked(chunkbench, cloud):
     assert "--instance-credentials" in refusal(chunkbench, cloud.url, cloud.no_keys)
     assert "signature" in refusal(chunkbench, f"{cloud.url}/a?sv=1&sig=hush", cloud.env)

@@ -87,3 +87,13 @@ fn tell(prefix: &str, text: &str) {
     // There is nowhere left to report a failure to.
     let _ = writeln!(io::stderr(), "{prefix}{}", lines.join("\n"));
 }
+
+/// The names of some arrays on one line. Of very many it gives the first, and the number of the rest.
+pub(crate) fn array_list(paths: &[String]) -> String {
+    const MOST_NAMED: usize = 50;
+    let names = printable(&paths[..paths.len().min(MOST_NAMED)].join(", "));
+    match paths.len().saturating_sub(MOST_NAMED) {
+        0 => names,
+        more => format!("{names} and {more} more"),
+    }
+}

@@ -179,6 +179,7 @@ pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<
     bar.finish_and_clear();
     match applied {
         Ok(applied) => {
+            applied.notes.iter().for_each(|note| terminal::note(note));
             terminal::print(&summary(&request.output, &applied, start.elapsed()))?;
             advised.filter(|_| !request.no_verify).map_or(Ok((Exit::Done, Vec::new())), |advised| advised.time(request))
         }
@@ -201,7 +202,7 @@ fn show(bar: &ProgressBar, Progress { doing, done, total, resumed }: Progress) {
 }
 
 fn summary(output: &str, applied: &Applied, took: Duration) -> String {
-    let Applied { format, chosen, others, bytes, objects, verified } = applied;
+    let Applied { format, chosen, others, bytes, objects, verified, only_arrays, .. } = applied;
     let files = if *objects > 1 { format!(" in {}", plural(*objects as usize, "object")) } else { String::new() };
     let mut text = format!(
         "Wrote {} as {format}: {}{files}, in {}.\n",
@@ -219,11 +220,15 @@ fn summary(output: &str, applied: &Applied, took: Duration) -> String {
         text.extend((*others > 0).then(|| format!("  with {}\n", plural(*others, "other array"))));
         text.push('\n');
     }
-    text + if *verified {
-        "Verified: it holds the same as INPUT.\n"
-    } else {
-        "Not verified; `chunkbench verify` can do that later.\n"
+    text += match (verified, only_arrays) {
+        (true, None) => "Verified: it holds the same as INPUT.\n",
+        (true, Some(_)) => "Verified for the arrays that were found.\n",
+        (false, _) => "Not verified; `chunkbench verify` can do that later.\n",
+    };
+    if let Some(arrays) = only_arrays {
+        text += &format!("INPUT cannot be listed, and may hold more than these: {}.\n", terminal::array_list(arrays));
     }
+    text
 }
 
 /// Does one task of `apply --scheduler`, which is the first line of standard input. It stops when that input ends.

@@ -8,14 +8,14 @@ use chunkbench_model::units::{count, size};
 use super::Exit;
 use crate::terminal;
 
-/// Remove the scratch data and the temporary files that a killed run left
+/// Remove what a killed run or an unfinished apply left
 ///
-/// Only what a run made and marked as its own is removed. A run in progress is left alone.
+/// Only what it can show to be chunkbench's own is removed, and all else is named. A run in progress is left alone.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  chunkbench clean .\n  chunkbench clean s3://bench/scratch --dry-run")]
 pub(crate) struct Args {
-    /// The run's --store: a folder, or an `s3://`, `gs://` or `az://` URL. It is `.` if the run had none. Temporary
-    /// files lie in the folder of its --output
+    /// The run's --store, or the OUTPUT of an apply: a path, or an `s3://`, `gs://` or `az://` URL. It is `.` if the
+    /// run had no --store. Temporary files lie in the folder of its --output
     #[arg(value_name = "STORE", required = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     stores: Vec<String>,
     /// Show what would be removed, and remove nothing
@@ -43,9 +43,11 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
             show(leftover.map(|leftover| {
                 let (location, objects) = (&leftover.location, count(leftover.objects));
                 let noun = if leftover.objects == 1 { "object" } else { "objects" };
-                match &leftover.kept_because {
-                    Some(reason) => format!("left {location}: {reason}"),
-                    None => format!("{removed} {location}: {objects} {noun}, {}", size(leftover.bytes)),
+                let amount = format!("{objects} {noun}, {}", size(leftover.bytes));
+                match (&leftover.kept_because, &leftover.foreign) {
+                    (Some(reason), _) => format!("left {location}: {reason}"),
+                    (None, Some(foreign)) => format!("{removed} from {location}: {amount}; {foreign}"),
+                    (None, None) => format!("{removed} {location}: {amount}"),
                 }
             }));
         });

@@ -73,12 +73,13 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         });
     });
     bar.finish_and_clear();
-    let Verdict { differences, notes } = verdict?;
+    let Verdict { differences, notes, only_arrays } = verdict?;
     for note in notes {
         terminal::note(&format!("note: {note}"));
     }
 
     let mut lines = vec![match differences.len() {
+        0 if only_arrays.is_some() => "The arrays that were found are the same in OLD and NEW.".to_owned(),
         0 => "OLD and NEW hold the same.".to_owned(),
         1 => "OLD and NEW differ in one thing:".to_owned(),
         several => format!("OLD and NEW differ in {} things:", count(several as u64)),
@@ -86,6 +87,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     lines.extend(differences.iter().take(MOST_SHOWN).map(|it| format!("  {}", printable(&it.to_string()))));
     let more = differences.len().saturating_sub(MOST_SHOWN);
     lines.extend((more > 0).then(|| format!("  and {} more", count(more as u64))));
+    if let Some(arrays) = only_arrays {
+        let names = terminal::array_list(&arrays);
+        lines.push(format!("One of them cannot be listed, and may hold more than these: {names}."));
+    }
     terminal::print(&(lines.join("\n") + "\n"))?;
     Ok(if differences.is_empty() { Exit::Done } else { Exit::Flagged })
 }

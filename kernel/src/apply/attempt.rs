@@ -4,22 +4,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use chunkbench_model::layout::{FormatName, Layout};
-use chunkbench_model::random::hash;
+use chunkbench_model::random::{digest, hash};
 use chunkbench_model::text::shell_word;
 
 use super::cluster::Cluster;
+use super::foreign::Foreign;
 use super::job::Job;
-use super::journal::{Journal, Position};
-use super::output::{Manner, Output};
+use super::journal::{self, Journal, Position};
+use super::matrices;
+use super::output::{Inventory, Output};
+use super::place::{self, Place, Publishing};
 use super::progress::{Meter, READING, Show};
 use super::request::Request;
 use super::write::{self, Writing};
-use super::{held_back, matrices};
 use crate::contents::StoredContents;
 use crate::convention::Input;
 use crate::format::{self, Destination, Stored};
 use crate::source::Digest;
-use crate::store::{Scratch, Store};
+use crate::store::{Scratch, Store, Totals};
 use crate::{Error, ErrorKind, Result, verify};
 
 /// The most differences that an error lists.
@@ -51,6 +53,10 @@ pub struct Applied {
     pub objects: u64,
     /// Whether OUTPUT was read back and found to hold the same as INPUT.
     pub verified: bool,
+    /// If INPUT could not be listed and so may hold more, the arrays that were copied.
+    pub only_arrays: Option<Vec<String>>,
+    /// What the user should know of OUTPUT.
+    pub notes: Vec<String>,
 }
 
 /// A job that was accepted, with its place in OUTPUT's store claimed.
@@ -61,11 +67,30 @@ pub struct Attempt {
     cluster: Option<Cluster>,
     journal: Journal,
     scratch: Scratch,
-    /// INPUT's version when it was opened.
-    version: Option<u64>,
     /// Whether an earlier try got as far as giving the dataset OUTPUT's address.
-    published: bool,
+    was_published: bool,
     notes: Vec<String>,
+}
+
+/// Why an attempt ended without its OUTPUT.
+enum Failure {
+    /// What was written is wrong, so no later try may build on it.
+    Wrong(Error),
+    /// Something stood in the way, and what was written is still good.
+    Stopped(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Stopped(error)
+    }
+}
+
+/// Where a try begins.
+enum Start {
+    Writing(Journal),
+    /// An earlier try was killed after it had published the dataset.
+    Published(Journal),
 }
 
 fn exists(job: &Job) -> Error {
@@ -73,86 +98,98 @@ fn exists(job: &Job) -> Error {
         .with_fix("choose another OUTPUT, or remove it yourself")
 }
 
-/// OUTPUT, and whether anything is at its address. It fails if that is not from an earlier try.
-pub(super) fn open_output(job: &Job) -> Result<(Output, bool)> {
-    let output = Output::open(&job.output, job.target.dataset.format, job.spec.stores.access, &job.workspace.stop)?;
-    let there = output.exists()?;
-    if there && !output.was_begun()? {
+/// The place of OUTPUT. It fails if something is there and no earlier try can have put it there.
+pub(super) fn free_place(job: &Job) -> Result<Place> {
+    let place = Place::of_output(&job.output, job.target.dataset.format, job.spec.stores.access, &job.workspace.stop)?;
+    if place.is_taken()? && !place.was_begun()? {
         return Err(exists(job));
     }
-    Ok((output, there))
+    job.origin.check_not_in(&place.store.location(&place.key))?;
+    job.origin.check_not_in(&place.store.location(&place.scratch))?;
+    Ok(place)
+}
+
+/// Decides what to do with all that an earlier try has left, if there was one.
+fn take_up(job: &Job, output: &Output, scratch: &Scratch, notes: &mut Vec<String>) -> Result<Start> {
+    let Place { store, scratch: prefix, .. } = &output.place;
+    let version = job.origin.at_opening().version;
+    let identity = hash(hash(version.unwrap_or(0), job.dataset_digest()), digest(scratch.attempt()));
+    if scratch.is_new() {
+        // Another `apply` may have finished between our first look and our claim.
+        if output.place.is_taken()? {
+            return Err(exists(job));
+        }
+        return Journal::start(store, prefix, identity).map(Start::Writing);
+    }
+    // Without a version, nothing says that INPUT is still what it was.
+    let journal = Journal::find(store, prefix, identity)?.filter(|_| version.is_some());
+    if output.is_published()? {
+        return journal.map(Start::Published).ok_or_else(|| exists(job));
+    }
+    output.take_inventory().map_err(|error| with_ways_on(error, job))?;
+    match journal {
+        Some(journal) if job.target.dataset.format != FormatName::Hdf5 => {
+            notes.push("going on from where an earlier try stopped".into());
+            output.abort_uploads()?;
+            return Ok(Start::Writing(journal));
+        }
+        Some(_) => {}
+        None => notes.push("starting again, since INPUT or the layout has changed since the earlier try".into()),
+    }
+    // The journal goes first, so that it never speaks of objects that are gone.
+    journal::forget(&**store, prefix)?;
+    output.discard()?;
+    Journal::start(store, prefix, identity).map(Start::Writing)
+}
+
+/// Adds to an error's fix what can be done with an unfinished OUTPUT.
+fn with_ways_on(error: Error, job: &Job) -> Error {
+    let first = error.fix().map(|fix| format!("{fix}; then ")).unwrap_or_default();
+    let output = shell_word(job.output.safe_name("OUTPUT"));
+    error.with_fix(format!(
+        "{first}run the same command to go on, or remove what was written with: chunkbench clean {output}"
+    ))
+}
+
+fn input_changed() -> Failure {
+    let error = Error::invalid("INPUT changed while it was read");
+    Failure::Wrong(error.with_fix("run the same command when nothing writes to it"))
 }
 
 impl Attempt {
     /// Plans the job and claims OUTPUT. An error means that the request is refused, and that nothing is left of it.
     pub fn begin(request: &Request) -> Result<Self> {
         let job = Job::plan(request)?;
-        let (output, there) = open_output(&job)?;
-        let (begun, version) = (output.was_begun()?, job.origin.version()?);
-        let (store, key) = output.unfinished();
-        job.check_room(if begun && output.manner == Manner::Renamed { Stored::of(&*store, &key)?.bytes } else { 0 })?;
-        let mut cluster =
-            job.spec.reading.python.scheduler.as_deref().map(|address| Cluster::connect(&job, address)).transpose()?;
+        let place = free_place(&job)?;
+        let is_on_disk = place.publishing == Publishing::Rename;
+        job.check_room(if is_on_disk { Stored::of(&*place.store, &place.staged())?.bytes } else { 0 })?;
+        let scheduler = job.spec.reading.python.scheduler.as_deref();
+        let mut cluster = scheduler.map(|address| Cluster::connect(&job, address)).transpose()?;
 
-        let scratch = Scratch::take_over(output.store.clone(), &output.scratch_name)?;
+        let scratch = place.claim()?;
         let mut notes = job.notes();
-        let claimed = Self::take_up(&job, &output, version, there, begun.then_some(&mut notes)).and_then(|found| {
-            cluster.iter_mut().try_for_each(|cluster| cluster.check(request, &job, &output))?;
-            Ok(found)
+        let prepared = Output::new(place, scratch.attempt(), &job).and_then(|output| {
+            let start = take_up(&job, &output, &scratch, &mut notes)?;
+            if let Some(cluster) = &mut cluster {
+                cluster.check(request, &job, &output.place)?;
+            }
+            Ok((output, start))
         });
-        match claimed {
-            Ok((journal, published)) => Ok(Self {
-                job,
-                verify: !request.no_verify,
-                output,
-                cluster,
-                journal,
-                scratch,
-                version,
-                published,
-                notes,
-            }),
+        match prepared {
+            Ok((output, start)) => {
+                let was_published = matches!(start, Start::Published(_));
+                let (Start::Writing(journal) | Start::Published(journal)) = start;
+                Ok(Self { job, verify: !request.no_verify, output, cluster, journal, scratch, was_published, notes })
+            }
             Err(error) => {
                 drop(cluster);
-                if begun {
-                    scratch.keep();
+                if scratch.is_new() {
+                    // The first error is the one to report.
+                    let _ = place::remove_scratch(scratch);
                 }
                 Err(error)
             }
         }
-    }
-
-    /// The journal to go on with, and whether the dataset has its address already. `notes` is given if there was an earlier try.
-    fn take_up(
-        job: &Job,
-        output: &Output,
-        version: Option<u64>,
-        there: bool,
-        notes: Option<&mut Vec<String>>,
-    ) -> Result<(Journal, bool)> {
-        let identity = hash(version.unwrap_or(0), job.dataset_digest());
-        let Some(notes) = notes else {
-            return Ok((Journal::start(&output.store, &output.scratch(), identity)?, false));
-        };
-        // Without a version, nothing says that INPUT is still what it was.
-        let journal = Journal::find(&output.store, &output.scratch(), identity)?.filter(|_| version.is_some());
-        let published = there && (output.manner != Manner::InPlace || held_back::opens(&*output.store)?);
-        match journal {
-            Some(journal) if published && journal.position().steps == job.steps.len() => {
-                return Ok((journal, output.manner != Manner::InPlace));
-            }
-            _ if published => return Err(exists(job)),
-            Some(journal) if job.target.dataset.format != FormatName::Hdf5 => {
-                notes.push("going on from where an earlier try stopped".into());
-                output.store.abort_uploads(&output.key)?;
-                return Ok((journal, false));
-            }
-            Some(_) => {}
-            None => notes.push("starting again, since INPUT or the layout has changed since the earlier try".into()),
-        }
-        // The journal goes first, so that it never speaks of objects that are gone.
-        let journal = Journal::start(&output.store, &output.scratch(), identity)?;
-        output.discard().map(|()| (journal, false))
     }
 
     /// What the user should know before it starts.
@@ -164,101 +201,171 @@ impl Attempt {
     pub fn finish(mut self, show: Show) -> Result<Applied> {
         let outcome = self.make(show);
         self.cluster = None;
-        let name = self.job.output.safe_name("OUTPUT").to_owned();
         match outcome {
-            Ok(Ok(applied)) => self.scratch.remove().map(|()| applied),
-            // What was written is wrong, so no later try may build on it.
-            Ok(Err(error)) => {
-                self.output.discard()?;
-                if self.output.manner == Manner::Uploaded && !self.published {
-                    self.output.store.delete(&self.output.key)?;
-                }
-                self.scratch.remove().and(Err(error))
+            Ok(mut inventory) => {
+                inventory.foreign.add_unless_named(place::remove_scratch(self.scratch)?);
+                Ok(applied(&self.job, &inventory, self.verify))
             }
-            Err(error)
-                if self.job.target.dataset.format == FormatName::Hdf5 && self.output.manner == Manner::Renamed =>
+            // A dataset that has appeared is the user's, who may have changed it since.
+            Err(Failure::Wrong(_)) if self.was_published => {
+                place::remove_scratch(self.scratch)?;
+                let name = self.job.output.safe_name("OUTPUT");
+                Err(Error::invalid(format!("an earlier try wrote {name}, which now differs from INPUT"))
+                    .with_fix("`chunkbench verify` lists the differences; to write it again, remove it yourself"))
+            }
+            Err(Failure::Wrong(error)) => Err(self.give_up(error)),
+            // No later try can go on with an HDF5 file.
+            Err(Failure::Stopped(error))
+                if self.job.target.dataset.format == FormatName::Hdf5 && self.output.is_published() == Ok(false) =>
             {
-                Err(error)
+                Err(self.give_up(error))
             }
-            Err(error) => {
-                // If this fails too, the next try goes on from the position that was saved last.
-                let _ = self.journal.save();
-                self.scratch.keep();
-                let first = error.fix().map(|fix| format!("{fix}; then ")).unwrap_or_default();
-                Err(error.with_fix(format!(
-                    "{first}run the same command to go on, or remove what was written with: chunkbench clean {}",
-                    shell_word(&name)
-                )))
+            Err(Failure::Stopped(error)) => {
+                if self.scratch.check_held().is_ok() {
+                    // If this fails too, the next try goes on from the position that was saved last.
+                    let _ = self.journal.save();
+                }
+                Err(with_ways_on(error, &self.job))
             }
         }
     }
 
-    /// The inner error says that what was written is not what INPUT holds.
-    fn make(&mut self, show: Show) -> Result<Result<Applied>> {
+    /// Removes all that this attempt wrote, and adds to the error what stays.
+    fn give_up(self, error: Error) -> Error {
+        let Self { job, output, scratch, .. } = self;
+        let remove = || {
+            scratch.check_held()?;
+            journal::forget(&*output.place.store, &output.place.scratch)?;
+            let mut foreign = output.discard()?;
+            foreign.add_unless_named(place::remove_scratch(scratch)?);
+            Ok::<_, Error>(foreign)
+        };
+        let fix = error.fix().map(|fix| format!("{fix}\n  ")).unwrap_or_default();
+        match remove().map(|foreign| foreign.left_alone()) {
+            Ok(None) => error,
+            Ok(Some(left)) => error.with_fix(format!("{fix}{left}")),
+            Err(_) => with_ways_on(error, &job),
+        }
+    }
+
+    fn make(&mut self, show: Show) -> std::result::Result<Inventory, Failure> {
         let job = &self.job;
         let bytes = job.steps.iter().fold(0, |sum: u64, step| sum.saturating_add(step.bytes));
         let verifying = if self.verify { bytes.saturating_mul(READING) } else { 0 };
         let work =
             job.steps.iter().map(write::work).chain([matrices::work(job), verifying]).fold(0, u64::saturating_add);
         let meter = Meter::new(work, show);
-        let ((store, key), digests) = if self.published {
-            ((self.output.store.clone(), self.output.key.clone()), HashMap::new())
-        } else {
-            (self.output.unfinished(), self.write(&meter)?)
-        };
+        let digests = if self.was_published { HashMap::new() } else { self.write(&meter)? };
         self.job.free_plan();
-        let (job, output, stage) =
-            (&self.job, &self.output, meter.stage(if self.verify { "verifying" } else { "syncing" }.into(), verifying));
+        let stage = meter.stage(if self.verify { "verifying" } else { "syncing" }.into(), verifying);
+        let progress = |bytes| stage.advance(bytes * READING);
+        if self.was_published {
+            let (store, key) = self.output.published();
+            self.check(&store, &key, &digests, &progress)?;
+            let Stored { bytes, objects } = Stored::of(&*store, &key)?;
+            return Ok(Inventory { ours: Totals { objects, bytes }, foreign: Foreign::default() });
+        }
+
+        let (store, key) = self.output.unfinished();
+        let (output, readers) = (&self.output, self.job.origin.at_opening().readers);
         // The disk takes its time while the processor verifies.
-        let (synced, differences) = std::thread::scope(|threads| {
-            let syncing = threads.spawn(|| if self.published { Ok(()) } else { output.sync() });
-            let differences =
-                self.verify.then(|| compare(job, &store, &key, &digests, &|bytes| stage.advance(bytes * READING)));
-            (syncing.join().expect("syncing does not panic"), differences)
+        let (sealed, checked) = std::thread::scope(|threads| {
+            let sealing = threads.spawn(|| output.seal(readers));
+            let checked = self.check(&store, &key, &digests, &progress);
+            (sealing.join().expect("syncing does not panic"), checked)
         });
-        synced?;
-        if job.origin.version()? != self.version {
-            return Ok(Err(Error::invalid("INPUT changed while it was read")
-                .with_fix("run the same command when nothing writes to it")));
+        sealed?;
+        if let Err(Failure::Stopped(error)) = checked {
+            return Err(error.into());
         }
-        match differences.transpose() {
-            Err(error) if error.kind() != ErrorKind::Invalid => return Err(error),
-            Err(error) => return Ok(Err(error)),
-            Ok(_) => {}
+        // Another's object among ours, or a change to INPUT, explains a difference better than a faulty store does.
+        let inventory = output.take_inventory()?;
+        if checked.is_err() && self.input_has_changed()? {
+            return Err(input_changed());
         }
-        let Stored { bytes, objects } = Stored::of(&*store, &key)?;
-        if !self.published {
-            job.workspace.stop.check()?;
-            output.publish()?;
+        checked?;
+        drop(stage);
+        let _stage = meter.stage("publishing".into(), 0);
+        self.publish()?;
+        Ok(inventory)
+    }
+
+    fn input_has_changed(&self) -> Result<bool> {
+        self.job.origin.has_changed(&*self.job.input, &self.job.workspace)
+    }
+
+    /// Verifies a dataset against INPUT, if that is wanted.
+    fn check(
+        &self,
+        store: &Arc<dyn Store>,
+        key: &str,
+        digests: &HashMap<String, Digest>,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> std::result::Result<(), Failure> {
+        if !self.verify {
+            return Ok(());
         }
-        let chosen = job.target.changes.iter();
-        let chosen: Vec<_> = chosen
-            .map(|change| ArrayChange {
-                path: change.array.path.clone(),
-                old: change.old.clone(),
-                new: change.new.clone(),
-            })
-            .collect();
-        let others = job.target.others;
-        Ok(Ok(Applied { format: job.target.dataset.format, chosen, others, bytes, objects, verified: self.verify }))
+        match compare(&self.job, store, key, digests, progress) {
+            Err(error) if error.kind() == ErrorKind::Invalid => Err(Failure::Wrong(error)),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    fn publish(&self) -> std::result::Result<(), Failure> {
+        let mut has_changed = false;
+        let published = self.output.publish(&mut || {
+            has_changed = self.input_has_changed()?;
+            if has_changed {
+                return Err(Error::invalid("INPUT has changed"));
+            }
+            self.scratch.check_held()?;
+            self.job.workspace.stop.check()
+        });
+        if has_changed {
+            return Err(input_changed());
+        }
+        published?;
+        if self.verify && !self.output.upload_is_intact()? {
+            let error = Error::invalid("the server does not give back the file that was uploaded");
+            return Err(Failure::Wrong(error.with_fix("check the store, and run the same command again")));
+        }
+        Ok(())
     }
 
     /// Writes all that is left to write, and gives the digests of what it read whole.
     fn write(&mut self, meter: &Meter) -> Result<HashMap<String, Digest>> {
-        let (job, (store, key)) = (&self.job, self.output.unfinished());
+        let (job, (store, key)) = (&self.job, self.output.writable());
         let (dataset, staged) = matrices::stage(job, meter)?;
         let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: None, consolidated: true };
         let mut writer = format::of(dataset.format).create(&to, &dataset, job.source.original())?;
         let journal = Some(&mut self.journal).filter(|_| dataset.format != FormatName::Hdf5);
-        let (cluster, digests) = (self.cluster.as_mut(), self.verify.then(HashMap::new));
+        let cluster = self.cluster.as_mut();
+        // Where a change to INPUT might not show in its version, verifying reads it a second time.
+        let digests = (self.verify && job.origin.at_opening().is_certain).then(HashMap::new);
         let mut writing = Writing { job, to: &to, writer: &mut *writer, staged, journal, cluster, digests };
         writing.all(dataset.arrays().map(|(_, array)| array), meter)?;
         let digests = writing.digests.take().unwrap_or_default();
         drop(writing);
-        // A try that is killed from here on may have given the dataset its address, and the next must know that.
         self.journal.advance(|position| *position = Position { steps: job.steps.len(), ..Position::default() })?;
         self.journal.save()?;
         writer.finish().map(|()| digests)
+    }
+}
+
+fn applied(job: &Job, inventory: &Inventory, verified: bool) -> Applied {
+    let chosen = job.target.changes.iter();
+    let chosen: Vec<_> = chosen
+        .map(|change| ArrayChange { path: change.array.path.clone(), old: change.old.clone(), new: change.new.clone() })
+        .collect();
+    Applied {
+        format: job.target.dataset.format,
+        others: job.target.others,
+        chosen,
+        bytes: inventory.ours.bytes,
+        objects: inventory.ours.objects,
+        verified,
+        only_arrays: verify::arrays_if_unlisted(&*job.input),
+        notes: Vec::from_iter(inventory.foreign.left_alone()),
     }
 }
 
@@ -272,7 +379,9 @@ fn compare(
 ) -> Result<()> {
     let written = Input::open_in(store.clone(), key, "").and_then(|input| StoredContents::open(input, &job.workspace));
     let written = Arc::new(written.map_err(|error| error.within("what was written does not open"))?);
-    let differences = verify::compare(job.input.clone(), written, digests, &job.workspace, progress)?;
+    let is_certain = job.origin.at_opening().is_certain;
+    let input = if is_certain { job.input.clone() } else { job.origin.open(&job.workspace)? };
+    let differences = verify::compare(input, written, digests, &job.workspace, progress)?;
     if differences.is_empty() {
         return Ok(());
     }
@@ -281,5 +390,5 @@ fn compare(
         "what was written differs from INPUT, and is removed again:\n  - {}",
         lines.join("\n  - ")
     ))
-    .with_fix("check the disk or the store, and run the same command again"))
+    .with_fix("check that nothing writes to INPUT, and that the disk or the store is sound; then run it again"))
 }

@@ -1,69 +1,88 @@
-//! `clean`: removing what killed runs left, and an OUTPUT that `apply` did not finish.
+//! `clean`: removing what killed runs left, and what `apply` wrote of an OUTPUT that it did not finish.
 
 use chunkbench_model::store_url::StoreUrl;
 
+use super::foreign::Foreign;
 use super::held_back;
-use super::output::{INSIDE, beside, empty_but_for};
-use crate::format::Stored;
-use crate::store::{self, Access, Leftover, SCRATCH_PREFIX, Store, child, clean_prefix, has_marker};
+use super::place::{self, Place, Publishing, is_scratch_of_output};
+use crate::store::{self, Access, Leftover, Owned, Totals, child, find_attempt, has_marker};
 use crate::{Result, Stop};
 
 /// Removes what was abandoned at an address: a run's store, an unfinished OUTPUT, or the folder of one.
 /// Each leftover is reported when it has been dealt with, and one that fails does not stop the rest.
 pub fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
-    let (url, stop, inside) = (StoreUrl::of_dataset(address), Stop::default(), format!("{SCRATCH_PREFIX}{INSIDE}"));
+    let open = |url: &StoreUrl| store::open(url, access, &Stop::default());
+    let url = StoreUrl::of_dataset(address);
     let (parent, name) = url.split();
-    let (parent, own) = (store::open(&parent, access, &stop)?, format!("{SCRATCH_PREFIX}{}", beside(name)));
+    let parent = open(&parent)?;
+    let scratch = if is_scratch_of_output(name) { name.to_owned() } else { place::scratch_beside(name) };
     // Credentials may cover only the address itself, so a failure to look beside it is no error.
-    if !name.is_empty() && has_marker(&*parent, &own).unwrap_or(false) {
-        report(clean_beside(&*parent, &own, dry_run));
+    if !name.is_empty() && has_marker(&*parent, &scratch).unwrap_or(false) {
+        report(clean_output(&Place::of_scratch(parent, &scratch), dry_run));
         return Ok(());
     }
-    if url.is_remote() {
-        let store = store::open(&url, access, &stop)?;
-        let folders = store.folders("")?;
-        if folders.contains(&inside) && has_marker(&*store, &inside)? {
-            report(clean_in_place(&*store, &inside, dry_run));
-            return Ok(());
-        }
-        for folder in folders {
-            if !folder.starts_with(SCRATCH_PREFIX) && has_marker(&*store, &child(&folder, &inside))? {
-                let output = store::open(&store.location(&folder).into(), access, &stop)?;
-                report(clean_in_place(&*output, &inside, dry_run));
-            } else if !dry_run
-                && folder.ends_with(&beside(""))
-                && clean_prefix(&*store, &folder, true)?.kept_because.is_none()
-            {
-                abort_upload(&*store, &folder)?;
-            }
+    let store = open(&url)?;
+    let inside = place::scratch_inside();
+    for folder in store.folders("")? {
+        if is_scratch_of_output(&folder) {
+            report(clean_output(&Place::of_scratch(store.clone(), &folder), dry_run));
+        } else if url.is_remote() && has_marker(&*store, &child(&folder, &inside))? {
+            let output = open(&store.location(&folder).into())?;
+            report(clean_output(&Place::of_scratch(output, &inside), dry_run));
         }
     }
-    store::clean(address, access, dry_run, report)
+    store::clean(address, access, dry_run, is_scratch_of_output, report)
 }
 
-/// Drops the parts of the HDF5 file that a scratch prefix lies beside.
-fn abort_upload(store: &dyn Store, scratch: &str) -> Result<()> {
-    let name = scratch.strip_prefix(SCRATCH_PREFIX).and_then(|rest| rest.strip_suffix(&beside("")));
-    name.filter(|name| !name.is_empty()).map_or(Ok(()), |name| store.abort_uploads(name))
+/// What the attempt wrote of its dataset, unless that has been published and so is the user's now.
+fn unpublished(place: &Place, attempt: &str) -> Result<Option<Box<dyn Owned>>> {
+    let store = &*place.store;
+    Ok(match place.publishing {
+        Publishing::Rename => Some(Box::new(place.owned_files())),
+        Publishing::Upload => None,
+        Publishing::Metadata => {
+            let is_published =
+                store.get(&place.publishing_note())?.is_some() && held_back::root_document(store)?.is_some();
+            if is_published { None } else { Some(Box::new(place.owned_objects(attempt, 0)?)) }
+        }
+    })
 }
 
-fn clean_beside(store: &dyn Store, scratch: &str, dry_run: bool) -> Result<Leftover> {
-    if !dry_run && clean_prefix(store, scratch, true)?.kept_because.is_none() {
-        abort_upload(store, scratch)?;
+fn clean_output(place: &Place, dry_run: bool) -> Result<Leftover> {
+    let store = &*place.store;
+    let mut leftover = Leftover { location: store.location(&place.scratch), ..Leftover::default() };
+    let Some(found) = find_attempt(store, &place.scratch)? else {
+        return Ok(Leftover { kept_because: Some("no marker shows that a run made it".into()), ..leftover });
+    };
+    if found.sign_of_life.is_some() {
+        return Ok(Leftover { kept_because: found.sign_of_life, ..leftover });
     }
-    clean_prefix(store, scratch, dry_run)
-}
-
-/// A Zarr store on a server goes as a whole, unless it was finished and only its scratch prefix is left.
-fn clean_in_place(store: &dyn Store, scratch: &str, dry_run: bool) -> Result<Leftover> {
-    let leftover = clean_prefix(store, scratch, true)?;
-    if leftover.kept_because.is_some() || held_back::opens(store)? {
-        return clean_prefix(store, scratch, dry_run);
+    // With the claim, no `apply` can go on with what is being removed.
+    let scratch = if dry_run { None } else { Some(place.claim()?) };
+    let attempt = scratch.as_ref().map_or(&*found.id, |scratch| scratch.attempt());
+    let mut totals = Totals::default();
+    let mut foreign = Foreign::default();
+    if let Some(owned) = unpublished(place, attempt)? {
+        let mut name = |key: &str| foreign.add(store.location(key));
+        if dry_run {
+            totals = owned.count_own(&mut name)?;
+        } else {
+            // The journal goes first, so that it never speaks of objects that are gone.
+            super::journal::forget(store, &place.scratch)?;
+            totals = owned.remove_own(&mut name)?;
+        }
+        if place.publishing == Publishing::Metadata {
+            leftover.location = store.location("");
+        }
     }
-    let Stored { bytes, objects } = Stored::of(store, "")?;
-    if !dry_run {
-        empty_but_for(store, scratch)?;
-        clean_prefix(store, scratch, false)?;
+    let staged = place.staged();
+    store.walk(&place.scratch, &mut |key, size| {
+        if !key.starts_with(&staged) {
+            totals.add(size);
+        }
+    })?;
+    if let Some(scratch) = scratch {
+        foreign.add_unless_named(place::remove_scratch(scratch)?);
     }
-    Ok(Leftover { location: store.location(""), kept_because: None, objects, bytes })
+    Ok(Leftover { objects: totals.objects, bytes: totals.bytes, foreign: foreign.left_alone(), ..leftover })
 }

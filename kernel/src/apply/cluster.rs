@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::job::{Job, Way, numbers_in, too_little_memory};
 use super::journal::{Journal, Position};
-use super::output::Output;
+use super::place::{self, Place};
 use super::progress::{READING, Stage, WRITING};
 use super::request::Request;
 use super::task::{SPILL, TRY, Task, VERSION, Work};
@@ -141,12 +141,12 @@ impl Cluster {
     }
 
     /// Fails unless every worker reaches INPUT, OUTPUT and the scratch.
-    pub(super) fn check(&mut self, request: &Request, job: &Job, output: &Output) -> Result<()> {
+    pub(super) fn check(&mut self, request: &Request, job: &Job, output: &Place) -> Result<()> {
         let (marker, attempt) =
-            (child(&output.scratch(), TRY), format!("{} {}", std::process::id(), jiff::Timestamp::now()));
+            (child(&output.scratch, TRY), format!("{} {}", std::process::id(), jiff::Timestamp::now()));
         let earlier = output.store.get(&marker)?.is_some();
         output.store.put(&marker, attempt.as_bytes())?;
-        self.scratch = Some((output.store.clone(), output.scratch()));
+        self.scratch = Some((output.store.clone(), output.scratch.clone()));
         if earlier {
             // The tasks of a killed try end once they have seen that another has begun.
             std::thread::sleep(3 * TASK_POLL);
@@ -253,6 +253,10 @@ impl Drop for Cluster {
         }
         let _ = self.process.kill();
         let _ = self.process.wait();
+        if let Some(scratch) = self.work_dir.take() {
+            // If this fails, `clean` can remove it.
+            let _ = place::remove_scratch(scratch);
+        }
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
 
 use crate::Result;
 use crate::store::Local;
@@ -30,19 +32,32 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
+/// What tells a file or a folder from any other that takes its name, even one that reuses its inode.
+pub(super) fn identity(path: &Path) -> Option<String> {
+    let found = path.symlink_metadata().ok()?;
+    Some(format!("{} {} {}", found.ino(), found.mtime(), found.mtime_nsec()))
+}
+
 /// Renames a file or a folder, unless something has the new name.
 pub(super) fn publish(from: &Path, to: &Path) -> Result<()> {
     let renamed = match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
         // NFS and Lustre lack the flag.
-        Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOSYS | rustix::io::Errno::NOTSUP)
-            if to.symlink_metadata().is_err() =>
-        {
-            fs::rename(from, to)
-        }
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => rename_without_the_flag(from, to),
         renamed => renamed.map_err(io::Error::from),
     };
     renamed.map_err(|error| Local::error("create", to, &error))?;
     // Not every file system can sync a folder, and the dataset is in place either way.
     let _ = File::open(to.parent().unwrap_or(to)).and_then(|folder| folder.sync_all());
     Ok(())
+}
+
+/// A new link never replaces anything, and a folder replaces only an empty folder.
+fn rename_without_the_flag(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_file() && fs::hard_link(from, to).is_ok() {
+        return fs::remove_file(from);
+    }
+    if to.symlink_metadata().is_ok() {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
+    fs::rename(from, to)
 }

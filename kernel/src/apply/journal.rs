@@ -52,6 +52,11 @@ pub(super) struct Journal {
     synced_at: Instant,
 }
 
+/// Removes the journal under a prefix, so that the next try starts again.
+pub(super) fn forget(store: &dyn Store, prefix: &str) -> Result<()> {
+    SLOTS.iter().try_for_each(|slot| store.delete(&child(prefix, slot)))
+}
+
 impl Journal {
     /// The journal under a prefix, if it is of this job.
     pub(super) fn find(store: &Arc<dyn Store>, prefix: &str, job: u64) -> Result<Option<Self>> {

@@ -4,6 +4,7 @@ mod attempt;
 mod clean;
 mod cluster;
 mod disk;
+mod foreign;
 mod held_back;
 mod input;
 mod job;
@@ -11,11 +12,14 @@ mod journal;
 mod layouts;
 mod matrices;
 mod output;
+mod place;
 mod preview;
+mod privacy;
 mod progress;
 mod readable;
 mod request;
 mod room;
+mod snapshot;
 mod target;
 mod task;
 mod worker;
@@ -33,7 +37,7 @@ pub use worker::apply_task;
 /// What [`Attempt::begin`] would start, as JSON. It writes nothing.
 pub fn dry_apply(request: &Request) -> Result<serde_json::Value> {
     let job = Job::plan(request)?;
-    attempt::open_output(&job)?;
+    attempt::free_place(&job)?;
     preview::of(&job)
 }
 
@@ -41,5 +45,6 @@ pub fn dry_apply(request: &Request) -> Result<serde_json::Value> {
 pub fn input_version(request: &Request) -> Result<Option<u64>> {
     let spec = request.spec()?;
     let workspace = spec.stores.workspace(&spec.stop)?;
-    input::Origin::new(&request.input, request.concat.as_deref(), spec.stores.access, &workspace)?.version()
+    let origin = input::Origin::new(&request.input, request.concat.as_deref(), spec.stores.access, &workspace)?;
+    Ok(origin.snapshot()?.version)
 }

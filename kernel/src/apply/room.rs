@@ -64,7 +64,11 @@ impl Job {
                 {
                     0
                 }
-                (Way::Copy, _, Some(original)) => original.stored(path)?.bytes,
+                (Way::Copy, _, Some(original)) => match original.stored(path) {
+                    // A store that cannot be listed does not tell its size.
+                    Err(error) if error.is_denied() => step.bytes,
+                    stored => stored?.bytes,
+                },
                 (Way::Rewrite(..), ..) if step.bytes > 0 => {
                     share = self.written_chunks(path, array)?.map_or(1.0, |written| written.share());
                     let source = match matrix {

@@ -8,6 +8,7 @@ use super::cluster::TASK_POLL;
 use super::job::Job;
 use super::matrices::Staged;
 use super::output::Output;
+use super::place::Place;
 use super::progress::Meter;
 use super::task::{SPILL, TRY, Task, Work};
 use super::write::Writing;
@@ -34,20 +35,22 @@ pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
     })?;
     task.request.stop = stop.clone();
     let job = Job::plan(&task.request)?;
-    let output = Output::open(&job.output, job.target.dataset.format, job.spec.stores.access, stop)?;
-    let marker = child(&output.scratch(), TRY);
+    let place = Place::of_output(&job.output, job.target.dataset.format, job.spec.stores.access, stop)?;
+    let marker = child(&place.scratch, TRY);
     let is_wanted =
-        || Ok::<_, Error>(output.store.get(&marker)?.is_some_and(|found| *found == *task.attempt.as_bytes()));
-    if !is_wanted()? {
+        || Ok::<_, Error>(place.store.get(&marker)?.is_some_and(|found| *found == *task.attempt.as_bytes()));
+    let attempt = if is_wanted()? { store::find_attempt(&*place.store, &place.scratch)? } else { None };
+    let Some(attempt) = attempt else {
         return Err(Error::invalid(format!(
             "it does not reach OUTPUT: {} is not the same there",
-            output.store.location(&output.scratch())
+            place.store.location(&place.scratch)
         ))
         .with_fix("put OUTPUT on S3, or on a file system that all workers share under the same path"));
-    }
+    };
+    let output = Output::new(place.clone(), &attempt.id, &job)?;
     let scratch = match &task.work_dir {
         Some(folder) => (store::open(&folder.as_str().into(), job.spec.stores.access, stop)?, String::new()),
-        None => (output.store.clone(), output.scratch()),
+        None => (place.store.clone(), place.scratch.clone()),
     };
     let (sender, ended) = mpsc::channel::<()>();
     std::thread::scope(|threads| {
@@ -66,7 +69,7 @@ pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
 }
 
 fn work(job: &Job, output: &Output, (scratch, prefix): (Arc<dyn Store>, String), work: &Work) -> Result<()> {
-    let ((store, key), dataset) = (output.unfinished(), &job.target.dataset);
+    let ((store, key), dataset) = (output.writable(), &job.target.dataset);
     let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: None, consolidated: false };
     let mut writer = format::of(dataset.format).create(&to, dataset, job.source.original())?;
     let array = |step: usize| dataset.arrays().nth(step).ok_or_else(|| Error::invalid("INPUT has changed"));
@@ -81,7 +84,8 @@ fn work(job: &Job, output: &Output, (scratch, prefix): (Arc<dyn Store>, String),
         }
         Work::Check { .. } => {
             let name = format!("probe-{}-{}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
-            let probes = [(&output.store, child(&output.scratch(), &name)), (&scratch, child(&prefix, &name))];
+            let probes =
+                [(&output.place.store, child(&output.place.scratch, &name)), (&scratch, child(&prefix, &name))];
             return probes
                 .iter()
                 .try_for_each(|(store, key)| store.put(key, b"reached").and_then(|()| store.delete(key)));
@@ -114,5 +118,5 @@ fn work(job: &Job, output: &Output, (scratch, prefix): (Arc<dyn Store>, String),
     }
     writer.flush()?;
     // What this machine has written must not be lost with it once the task counts as done.
-    output.store.path(&output.scratch()).map_or(Ok(()), |folder| super::disk::sync(&folder))
+    output.place.store.path(&output.place.scratch).map_or(Ok(()), |folder| super::disk::sync(&folder))
 }

@@ -9,6 +9,7 @@ mod translate;
 pub(crate) mod words;
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
@@ -49,6 +50,11 @@ pub(crate) trait Contents: Send + Sync {
     /// Whether an array's chunks have a checksum where they are stored.
     fn has_checksum(&self, path: &str) -> bool {
         self.original().is_some_and(|original| original.has_checksum(path))
+    }
+
+    /// The files outside it that hold some of its values, such as the sources of a virtual dataset.
+    fn source_files(&self) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     /// What the user should know of how this view was made, such as what joining files left out.

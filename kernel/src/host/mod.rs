@@ -6,6 +6,7 @@ mod git;
 mod load;
 mod memory;
 pub(crate) mod page_cache;
+mod sockets;
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -15,6 +16,7 @@ use chunkbench_model::record::Host;
 pub(crate) use git::checkout;
 pub(crate) use load::busy_cores;
 pub(crate) use memory::{Peak, check_memory, memory, memory_budget, resident_bytes, return_free_memory};
+pub(crate) use sockets::SendQueues;
 
 /// The rest of the first line of a file that starts with `name`.
 fn field(file: &str, name: &str) -> Option<String> {
@@ -50,6 +52,12 @@ pub(crate) fn boot_id() -> String {
 /// The nearest folder at or above a path that exists.
 pub(crate) fn existing(path: &Path) -> &Path {
     path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."))
+}
+
+/// A new folder in the system's temporary one, which only this user can enter. Dropping it removes it.
+pub(crate) fn private_temporary_folder(prefix: &str) -> std::io::Result<tempfile::TempDir> {
+    let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new().prefix(prefix).permissions(owner_only).tempdir()
 }
 
 /// The bytes and the files that still fit on the file system of a path.

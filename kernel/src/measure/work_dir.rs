@@ -94,6 +94,10 @@ impl WorkDir {
             return Err(Error::invalid(format!("{} is in the way, and is not ours", store.location(name)))
                 .with_fix("move it, or choose another --work-dir"));
         }
+        if let Some(folder) = store.path(name).filter(|folder| !folder.exists()) {
+            // It holds a copy of the user's data.
+            Local::create_private_folder(&folder).map_err(|error| Local::error("write", &folder, &error))?;
+        }
         let mark = |complete: bool| {
             let json = serde_json::json!({"complete": complete, "layout": array.layout.saved(), "shape": array.shape[..], "dtype": array.dtype.to_string()});
             store.put(&marker, format!("{json:#}\n").as_bytes())

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use chunkbench_model::store_url::StoreUrl;
-use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use http::header::AUTHORIZATION;
+use object_store::azure::{AzureAccessKey, AzureAuthorizer, AzureConfigKey, AzureCredential, MicrosoftAzureBuilder};
 
 use super::bucket::{self, Cloud, Server, Setup, fetch_first_token, no_retries, parse_address};
 use super::remote::{DEFAULT_ATTEMPTS, Route, Transport, Variables, parse_url};
@@ -33,6 +34,8 @@ const CLOUD: Cloud = Cloud {
         "listing and deleting there, as the role Storage Blob Data Contributor does, and check the keys",
     ],
     reads_suffixes: false,
+    completes_conditionally: true,
+    late_metadata_prefix: Some("x-ms-meta-"),
 };
 
 /// A setting that the connection string holds as `field`, or else one of these variables: the name of the
@@ -69,7 +72,7 @@ fn account(variables: &Variables) -> Result<(String, reqwest::Url)> {
 /// Where the keys come from, and the settings that make `object_store` use those and no others.
 fn credentials(variables: &Variables, access: Access) -> Result<(&'static str, Vec<(AzureConfigKey, &str)>)> {
     use AzureConfigKey as Key;
-    let key = setting(variables, "AccountKey", &["AZURE_STORAGE_KEY", "AZURE_STORAGE_ACCOUNT_KEY"]);
+    let key = account_key(variables);
     let signature = setting(variables, "SharedAccessSignature", &["AZURE_STORAGE_SAS_TOKEN"]);
     let identity = [
         (Key::ClientId, "AZURE_CLIENT_ID"),
@@ -100,16 +103,36 @@ fn credentials(variables: &Variables, access: Access) -> Result<(&'static str, V
     })
 }
 
+fn account_key(variables: &Variables) -> Option<(&'static str, &str)> {
+    setting(variables, "AccountKey", &["AZURE_STORAGE_KEY", "AZURE_STORAGE_ACCOUNT_KEY"])
+}
+
+/// A signature by the account's key covers a request's condition and metadata, so it is made again once we add those.
+fn transport(variables: &Variables, account: &str) -> Result<Transport> {
+    let transport = Transport::new(&Route::anywhere(variables))?;
+    let Some(Ok(key)) = account_key(variables).map(|(_, key)| AzureAccessKey::try_new(key)) else {
+        return Ok(transport);
+    };
+    let credential = AzureCredential::AccessKey(key);
+    let account = account.to_owned();
+    Ok(transport.with_signer(move |request| {
+        if request.headers_mut().remove(AUTHORIZATION).is_some() {
+            // If this fails, the server refuses the request and says why.
+            let _ = AzureAuthorizer::new(&credential, &account).try_authorize(request);
+        }
+    }))
+}
+
 pub(super) fn open(address: &StoreUrl, variables: &Variables, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
     let (bucket, prefix) = parse_address(&CLOUD, address.as_str())?;
     let (name, server) = account(variables)?;
     let url = server.as_str().trim_end_matches('/').to_owned();
     let builder = MicrosoftAzureBuilder::new()
+        .with_http_connector(transport(variables, &name)?)
         .with_account(name)
         .with_container_name(&bucket)
         .with_endpoint(url.clone())
-        .with_retry(no_retries())
-        .with_http_connector(Transport::new(&Route::anywhere(variables))?);
+        .with_retry(no_retries());
     let (keys, secrets, api) = if access.anonymous {
         // With no keys at all, the builder would choose the instance metadata service.
         let api = builder.with_bearer_token_authorization("").with_skip_signature(true).build();

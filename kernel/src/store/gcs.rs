@@ -32,6 +32,8 @@ const CLOUD: Cloud = Cloud {
         "storage.objects.list and storage.objects.delete there",
     ],
     reads_suffixes: true,
+    completes_conditionally: false,
+    late_metadata_prefix: None,
 };
 
 /// The file of keys that is named, or else the one that `gcloud` left.
@@ -54,7 +56,7 @@ pub(super) fn open(address: &StoreUrl, variables: &Variables, access: Access, st
         .with_bucket_name(&bucket)
         .with_base_url(&url)
         .with_retry(no_retries())
-        .with_http_connector(Transport::new(&Route::anywhere(variables))?);
+        .with_http_connector(Transport::new(&Route::anywhere(variables))?.accepting_gzip());
     let token = variables.first(&["GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"]);
     let (keys, builder) = match (token, keys_file(variables)) {
         // With no keys at all, the builder would choose the instance metadata service.

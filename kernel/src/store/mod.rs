@@ -11,13 +11,16 @@ mod link;
 mod local;
 mod memory;
 mod metered;
+mod owned;
 mod paths;
 mod remote;
 mod s3;
 mod scratch;
 mod stand_in;
+mod unnamed_file;
 mod web;
 
+use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,16 +30,18 @@ use chunkbench_model::units;
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
-use std::os::unix::fs::MetadataExt;
+use remote::ContentEncoding;
 
 pub(crate) use link::{BehindLink, Link};
 pub(crate) use local::Local;
 pub(crate) use memory::Memory;
 pub(crate) use metered::{Counts, Metered};
+pub(crate) use owned::{Owned, OwnedFiles, OwnedObjects, Totals};
 pub use paths::{lands_in, real_path};
 pub use scratch::temporary_file;
-pub(crate) use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean, clean_prefix, has_marker};
+pub(crate) use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean, find_attempt, has_marker};
 pub(crate) use stand_in::StandIn;
+pub(crate) use unnamed_file::UnnamedFile;
 
 /// Consolidated metadata is the largest that there is.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;
@@ -79,16 +84,20 @@ pub(crate) struct Reply {
     pub(crate) discarded: u64,
     /// Requests that did not fail, and only served to learn the size.
     pub(crate) extra_requests: u64,
+    /// Whether the size is `None` only because the server refused to show a piece of metadata, which may well exist.
+    pub(crate) withheld: bool,
+    /// How the server had compressed the object. A store's reads undo that, so its listing gives another size.
+    pub(crate) encoding: Option<ContentEncoding>,
 }
 
 impl Reply {
     /// The reply to a read that took a second request.
     fn followed_by(self, second: Self) -> Self {
         Self {
-            size: second.size,
             retries: self.retries + second.retries,
             discarded: self.discarded + second.discarded,
             extra_requests: self.extra_requests + 1 + second.extra_requests,
+            ..second
         }
     }
 }
@@ -123,6 +132,16 @@ pub(crate) trait Store: Read {
     /// Starts an object, which may be of any size. It is whole once the upload is finished.
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>>;
 
+    /// The same for an object of at most about this size, by which a server's parts are chosen.
+    fn create_sized(&self, key: &str, _most_bytes: u64) -> Result<Box<dyn Upload + '_>> {
+        self.create(key)
+    }
+
+    /// Starts an object as a file that can be written in any order, if the store holds files.
+    fn create_file(&self, key: &str) -> Result<Option<File>> {
+        self.path(key).map(|path| Local::create_file(&path)).transpose()
+    }
+
     /// Calls `visit` with the key and size of the object `key`, or else of each object under `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()>;
 
@@ -147,12 +166,10 @@ pub(crate) trait Store: Read {
     /// Removes the object `key`, or else all objects under `key/`. It is no error if there are none.
     fn delete(&self, key: &str) -> Result<()>;
 
-    /// Removes all under `key/` but the object `key/kept`.
-    fn delete_except(&self, key: &str, kept: &str) -> Result<()> {
-        self.folders(key)?.iter().try_for_each(|name| self.delete(&child(key, name)))?;
-        let mut objects = Vec::new();
-        self.walk(key, &mut |object, _| objects.push(object.to_owned()))?;
-        objects.iter().filter(|object| **object != child(key, kept)).try_for_each(|object| self.delete(object))
+    /// Removes the objects and folders directly under `key/` whose names are chosen, and gives the keys of the others.
+    fn delete_chosen(&self, key: &str, is_chosen: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
+        let names = self.folders(key)?.into_iter().chain(self.objects(key)?);
+        delete_named(self, key, names, is_chosen)
     }
 
     /// What another program calls the key: an absolute path, or a URL that holds no secret.
@@ -168,22 +185,21 @@ pub(crate) trait Store: Read {
         None
     }
 
-    /// As [`Store::walk`], but with a text for each object that changes whenever the object does.
-    fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<()> {
-        self.walk(key, &mut |key, size| {
-            let changed = |file: std::fs::Metadata| (file.ino(), file.mtime(), file.mtime_nsec());
-            visit(key, &format!("{size} {:?}", self.path(key).and_then(|path| path.metadata().ok()).map(changed)));
-        })
+    /// As [`Store::walk`], but with a text for each object that changes when the object does. It says whether that is
+    /// certain, which it is not of a size alone.
+    fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
+        self.walk(key, &mut |key, size| visit(key, &size.to_string()))?;
+        Ok(false)
     }
 
-    /// Drops what a killed process had uploaded of the object `key`, or of those under `key/`.
-    fn abort_uploads(&self, _key: &str) -> Result<()> {
-        Ok(())
+    /// The store as a bucket, which can write on a condition and tag what it writes.
+    fn as_bucket(&self) -> Option<&bucket::Bucket> {
+        None
     }
 
     /// Writes a whole object.
     fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
-        let mut upload = self.create(key)?;
+        let mut upload = self.create_sized(key, bytes.len() as u64)?;
         upload.append(bytes)?;
         upload.finish()
     }
@@ -196,6 +212,39 @@ fn walk_by_survey(store: &dyn Store, key: &str, visit: &mut dyn FnMut(&str, u64)
             visit(key, size);
         }
     })
+}
+
+/// [`Store::delete_chosen`], given the names directly under `key/`.
+fn delete_named(
+    store: &(impl Store + ?Sized),
+    key: &str,
+    names: impl IntoIterator<Item = String>,
+    is_chosen: &dyn Fn(&str) -> bool,
+) -> Result<Vec<String>> {
+    let mut left = Vec::new();
+    for name in names {
+        if is_chosen(&name) {
+            store.delete(&child(key, &name))?;
+        } else {
+            left.push(child(key, &name));
+        }
+    }
+    Ok(left)
+}
+
+/// Shows an object a piece at a time, so that it may be of any size. One that is missing has no pieces.
+fn each_piece(store: &dyn Read, key: &str, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    const PIECE_BYTES: u64 = 8 * units::MIB;
+    let mut piece = Buffer::default();
+    let mut start = 0;
+    loop {
+        let reply = store.read(key, &Span::Range(start..start + PIECE_BYTES), &mut piece)?;
+        take(&piece)?;
+        start += PIECE_BYTES;
+        if reply.size.is_none_or(|size| start >= size) {
+            return Ok(());
+        }
+    }
 }
 
 /// An object that is being written.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use chunkbench_model::store_url::StoreUrl;
 
 use super::readers_view::compare_as_read;
-use super::{Difference, SIDES, total_bytes};
+use super::{Difference, SIDES, arrays_if_unlisted, total_bytes};
 use crate::contents::{Contents, StoredContents, concat};
 use crate::convention::Input;
 use crate::read::array::Fetcher;
@@ -43,6 +43,8 @@ pub struct Verdict {
     pub differences: Vec<Difference>,
     /// What joining the files of OLD changed or left out.
     pub notes: Vec<String>,
+    /// If a side could not be listed and so may hold more, the arrays that were compared.
+    pub only_arrays: Option<Vec<String>>,
 }
 
 /// Compares two datasets. `progress` is told about how many bytes are done, and of how many.
@@ -63,8 +65,9 @@ pub fn verify(asked: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Res
     let (old, new) = (open(0)?, open(1)?);
     let (total, done) = (total_bytes(new.dataset()), AtomicU64::new(0));
     let notes = old.notes().to_vec();
+    let only_arrays = arrays_if_unlisted(&*old).or_else(|| arrays_if_unlisted(&*new));
     let differences = compare_as_read(old, new, &workspace, &|more| {
         progress(done.fetch_add(more, Ordering::Relaxed).saturating_add(more).min(total), total);
     })?;
-    Ok(Verdict { differences, notes })
+    Ok(Verdict { differences, notes, only_arrays })
 }

@@ -1,6 +1,7 @@
 //! Whether two datasets hold the same, whatever their layouts and formats.
 
 mod command;
+mod coverage;
 mod difference;
 mod fingerprint;
 mod metadata;
@@ -29,6 +30,7 @@ use scan::Scanner;
 use values::Arrays;
 
 pub use command::{Verdict, Verification, verify};
+pub(crate) use coverage::arrays_if_unlisted;
 pub use difference::Difference;
 
 /// What messages call the two datasets.

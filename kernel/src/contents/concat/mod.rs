@@ -11,6 +11,7 @@ mod survey;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
@@ -77,7 +78,8 @@ pub(crate) fn concat(
         let (array, files) = ((**array).clone(), files.clone());
         arrays.insert(path.clone(), Arc::new(JoinedArray { path, array, axis, spans, chunks, rebase, files }));
     }
-    Ok(Arc::new(Joined { first, dataset, arrays, notes }))
+    let source_files = surveys.into_iter().flat_map(|survey| survey.source_files).collect();
+    Ok(Arc::new(Joined { first, dataset, arrays, notes, source_files }))
 }
 
 /// The dataset of the file with the first name, and a survey of each file.
@@ -135,6 +137,7 @@ struct Joined {
     /// Those that have the axis.
     arrays: HashMap<String, Arc<JoinedArray>>,
     notes: Vec<String>,
+    source_files: Vec<PathBuf>,
 }
 
 impl Contents for Joined {
@@ -167,6 +170,10 @@ impl Contents for Joined {
 
     fn is_original(&self, path: &str) -> bool {
         !self.arrays.contains_key(path)
+    }
+
+    fn source_files(&self) -> Vec<PathBuf> {
+        self.source_files.clone()
     }
 
     fn notes(&self) -> &[String] {

@@ -43,6 +43,8 @@ pub(super) struct Part {
 
 /// What is kept of each file.
 pub(super) struct Survey {
+    /// The other files that hold some of its values.
+    pub(super) source_files: Vec<std::path::PathBuf>,
     pub(super) parts: HashMap<String, Part>,
     /// The attributes in which it differs from the model without harm, as `PATH:NAME`.
     pub(super) other_attributes: BTreeSet<String>,
@@ -148,7 +150,8 @@ impl<'a> Model<'a> {
         }
         let all_bounds = bounds::find(&trees[0], &dataset, self.axis);
         let has_extras = !dataset.user_block.is_empty() || !dataset.other_files.is_empty();
-        let mut survey = Survey { parts: HashMap::new(), other_attributes: BTreeSet::new(), has_extras };
+        let source_files = Vec::new();
+        let mut survey = Survey { source_files, parts: HashMap::new(), other_attributes: BTreeSet::new(), has_extras };
         for node in &dataset.nodes {
             let path = &node.path;
             let Some(model) = trees[1].node(path) else {

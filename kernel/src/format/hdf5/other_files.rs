@@ -114,7 +114,7 @@ fn unreadable(error: &hdf5::Error) -> Error {
     lacking(format!("libhdf5 cannot tell where its values are: {}", message(error)))
 }
 
-fn check_external(dataset: &hdf5::Dataset, holder: &Path) -> Result<()> {
+fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources) -> Result<()> {
     let files = external_files(dataset).map_err(|error| unreadable(&error))?;
     let size = dataset.dtype().map_err(|error| unreadable(&error))?.size();
     let mut left = dataset.shape().iter().fold(size as u64, |bytes, &length| bytes.saturating_mul(length as u64));
@@ -122,7 +122,9 @@ fn check_external(dataset: &hdf5::Dataset, holder: &Path) -> Result<()> {
     let prefix = std::env::var("HDF5_EXTFILE_PREFIX").unwrap_or_default().replace("${ORIGIN}", &folder);
     for file in files {
         let taken = left.min(file.size);
-        let found = Path::new(&prefix).join(path_of(&file.name)).metadata().ok().filter(std::fs::Metadata::is_file);
+        let path = Path::new(&prefix).join(path_of(&file.name));
+        let found = path.metadata().ok().filter(std::fs::Metadata::is_file);
+        sources.files.insert(path);
         let (name, end) = (file.name, taken.saturating_add(file.offset));
         match found.map(|found| found.len()) {
             _ if taken == 0 => {}
@@ -141,20 +143,41 @@ fn check_external(dataset: &hdf5::Dataset, holder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Fails unless all that a dataset takes from other files is there.
-pub(super) fn check(dataset: &hdf5::Dataset) -> Result<()> {
-    check_within(dataset, 0, &mut HashSet::new())
+/// What has been found of a dataset's sources.
+#[derive(Default)]
+struct Sources {
+    files: HashSet<PathBuf>,
+    /// The file and the name of each source that was checked.
+    checked: HashSet<(PathBuf, String)>,
 }
 
-fn check_within(dataset: &hdf5::Dataset, depth: usize, done: &mut HashSet<(PathBuf, String)>) -> Result<()> {
+/// Fails unless all that a dataset takes from other files is there.
+pub(super) fn check(dataset: &hdf5::Dataset) -> Result<()> {
+    let mut sources = Sources::default();
+    check_within(dataset, 0, &mut sources)?;
+    Ok(())
+}
+
+/// The files that a name stands for, in which `%b` counts from 0 until one is missing.
+fn numbered_files(pattern: &str, holder: &Path) -> Vec<PathBuf> {
+    let name = |number: u64| {
+        let parts: Vec<String> = pattern.split("%%").map(|part| part.replace("%b", &number.to_string())).collect();
+        parts.join("%")
+    };
+    let count = if name(0) == name(1) { 1 } else { u64::MAX };
+    (0..count).map_while(|number| find(&name(number), holder)).collect()
+}
+
+fn check_within(dataset: &hdf5::Dataset, depth: usize, sources: &mut Sources) -> Result<()> {
     if depth > MAX_DEPTH {
         return Err(lacking(format!("its virtual datasets form a loop, or are nested over {MAX_DEPTH} deep")));
     }
     let holder = holder(dataset).map_err(|error| unreadable(&error))?;
-    check_external(dataset, &holder)?;
+    check_external(dataset, &holder, sources)?;
     for Mapping { file, dataset: name, last, whole } in mappings(dataset).map_err(|error| unreadable(&error))? {
         // A pattern stands for as many sources as there are, and the shape follows them.
         if [&file, &name].iter().any(|text| text.replace("%%", "").contains("%b")) {
+            sources.files.extend(numbered_files(&file, &holder));
             continue;
         }
         let [file, name] = [file, name].map(|text| text.replace("%%", "%"));
@@ -167,10 +190,13 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, done: &mut HashSet<(PathB
         {
             return Err(wrong("is smaller than the part that is taken from it"));
         }
-        if !done.contains(&(path.clone(), name.clone())) {
-            check_within(&source, depth + 1, done)?;
-            done.insert((path, name));
+        if !sources.checked.contains(&(path.clone(), name.clone())) {
+            check_within(&source, depth + 1, sources)?;
+            sources.files.insert(path.clone());
+            sources.checked.insert((path, name));
         }
     }
+    // A source's name may be a link into yet another file.
+    sources.files.insert(holder);
     Ok(())
 }

@@ -10,9 +10,10 @@ use serde_json::{Map, Value};
 use super::json::{parse_json, print};
 use super::metadata::Metadata;
 use super::objects::Objects;
-use super::{CONSOLIDATED, DOCUMENTS, unlisted};
+use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, unlisted};
+use crate::buffer::Buffer;
 use crate::parallel;
-use crate::store::{Entry, MAX_METADATA_BYTES, Read, child, split};
+use crate::store::{Entry, MAX_METADATA_BYTES, Read, Span, child, split};
 use crate::{Error, Result};
 
 pub(super) struct Documents {
@@ -21,6 +22,16 @@ pub(super) struct Documents {
     format: Option<FormatName>,
     all: OnceLock<All>,
     named_nodes: OnceLock<Option<BTreeSet<String>>>,
+    /// The root's consolidated metadata, by the path of each object. It is read only in place of one that we do not get.
+    copies: OnceLock<Option<HashMap<String, Vec<u8>>>>,
+}
+
+/// What a store gives for a metadata object.
+enum Fetched {
+    Text(Vec<u8>),
+    Absent,
+    /// The server refuses it, so it may or may not exist.
+    Withheld,
 }
 
 /// Every metadata object of a store, by its path.
@@ -42,13 +53,86 @@ fn unconsolidated(text: &[u8]) -> Option<Vec<u8>> {
     Some(print(&json, false).into_bytes())
 }
 
+fn withheld(path: &str) -> Error {
+    Error::invalid(format!("the server refuses {path}, and no consolidated metadata says what it holds, if it exists"))
+        .with_fix("get the right to read it and to list the store, or have its owner run zarr.consolidate_metadata")
+}
+
 impl Documents {
     pub(super) fn new(objects: Objects, format: Option<FormatName>) -> Self {
-        Self { objects, format, all: OnceLock::new(), named_nodes: OnceLock::new() }
+        Self { objects, format, all: OnceLock::new(), named_nodes: OnceLock::new(), copies: OnceLock::new() }
     }
 
+    fn request(&self, path: &str) -> Result<Fetched> {
+        let mut bytes = Buffer::default();
+        let reply = self.objects.reads(MAX_METADATA_BYTES).read(&self.objects.key(path), &Span::Whole, &mut bytes)?;
+        Ok(match reply.size {
+            Some(_) => Fetched::Text(bytes.to_vec()),
+            None if reply.withheld => Fetched::Withheld,
+            None => Fetched::Absent,
+        })
+    }
+
+    /// A metadata object. In place of one that is withheld it takes the consolidated copy.
     fn fetch(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.objects.reads(MAX_METADATA_BYTES).get(&self.objects.key(path))?.map(|bytes| bytes.to_vec()))
+        match self.request(path)? {
+            Fetched::Text(text) => return Ok(Some(text)),
+            Fetched::Absent => return Ok(None),
+            Fetched::Withheld => {}
+        }
+        if let Some(copies) = self.copies()? {
+            return Ok(copies.get(path).cloned());
+        }
+        // The other names are tried to learn what a node is, and a node for which all are withheld is not found.
+        let (node, name) = split(path);
+        if name == ".zattrs"
+            && (self.fetch(&child(node, ".zarray"))?.or(self.fetch(&child(node, ".zgroup"))?)).is_some()
+        {
+            return Err(withheld(path));
+        }
+        Ok(None)
+    }
+
+    fn copies(&self) -> Result<Option<&HashMap<String, Vec<u8>>>> {
+        if self.copies.get().is_none() {
+            let copies = match self.request("zarr.json")? {
+                Fetched::Text(root) => unlisted::copies(&root, FormatName::Zarr3),
+                _ => match self.request(CONSOLIDATED[0])? {
+                    Fetched::Text(all) => unlisted::copies(&all, FormatName::Zarr2),
+                    _ => None,
+                },
+            };
+            let _ = self.copies.set(copies);
+        }
+        Ok(self.copies.get().and_then(Option::as_ref))
+    }
+
+    /// A metadata object of a node that other metadata names. Some servers answer "not found" for what they hide.
+    fn fetch_named(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        let text = self.fetch(path)?;
+        Ok(if text.is_some() { text } else { self.copies()?.and_then(|copies| copies.get(path).cloned()) })
+    }
+
+    /// Fails if a node that other metadata names was not found only because its own is withheld.
+    fn check_none_withheld(&self, all: &All, names: &[&str]) -> Result<()> {
+        if self.copies()?.is_some() {
+            return Ok(());
+        }
+        let is_withheld = |path: &str| Ok::<_, Error>(matches!(self.request(path)?, Fetched::Withheld));
+        let nodes = self.named_nodes.get().into_iter().flatten().flatten();
+        for node in nodes.filter(|node| !NODE_DOCUMENTS.iter().any(|name| all.texts.contains_key(&child(node, name)))) {
+            // Nothing names an image's labels: we only look for them. A server that refuses all that is absent
+            // cannot tell us of them, and the verdict says which arrays it covers.
+            if split(node).1 == unlisted::LABELS && is_withheld(&child(node, "no-such-node/zarr.json"))? {
+                continue;
+            }
+            for path in names.iter().map(|name| child(node, name)) {
+                if is_withheld(&path)? {
+                    return Err(withheld(&path));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Lists the store, and reads all its metadata in parallel. Later questions take no request.
@@ -62,10 +146,14 @@ impl Documents {
             (name, Entry::Object(_)) if DOCUMENTS.contains(&name) => paths.push(path.to_owned()),
             _ => {}
         });
+        let (v3, mut names) = DOCUMENTS.split_at(1);
         match listed {
             Err(denial) if denial.is_denied() => {
-                let (v3, v2) = DOCUMENTS.split_at(1);
-                let names = if self.json("", "zarr.json")?.is_some() { v3 } else { v2 };
+                // Threads that each found an object missing would each fetch the copies.
+                self.copies()?;
+                if self.json("", "zarr.json")?.is_some() {
+                    names = v3;
+                }
                 let nodes = self.named_nodes(&denial)?.iter();
                 paths.extend(nodes.flat_map(|node| names.iter().map(|name| child(node, name))));
                 all.consolidated.extend(self.json("", CONSOLIDATED[0])?.map(|_| CONSOLIDATED[0].to_owned()));
@@ -75,7 +163,8 @@ impl Documents {
         }
         let (is_unlisted, all) = (all.is_unlisted, Mutex::new(all));
         parallel::each(parallel::threads(self.objects.waits()), paths, |path| {
-            let text = match self.fetch(&path)? {
+            let text = if is_unlisted { self.fetch_named(&path)? } else { self.fetch(&path)? };
+            let text = match text {
                 None if is_unlisted => return Ok(()),
                 text => text.ok_or_else(|| {
                     Error::invalid(format!("{path} is listed, but cannot be read")).with_fix("check its permissions")
@@ -86,7 +175,11 @@ impl Documents {
             all.texts.insert(path, shorter.unwrap_or(text));
             Ok(())
         })?;
-        Ok(self.all.get_or_init(|| all.into_inner()))
+        let all = all.into_inner();
+        if is_unlisted {
+            self.check_none_withheld(&all, names)?;
+        }
+        Ok(self.all.get_or_init(|| all))
     }
 
     /// The nodes that the metadata names, in place of a listing that was denied.

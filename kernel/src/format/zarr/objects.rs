@@ -139,12 +139,19 @@ impl Objects {
         if let Some(zip) = &self.zip {
             return zip.stream(&key, PIECE_BYTES, take);
         }
-        for start in (0..size).step_by(PIECE_BYTES as usize) {
-            let span = Span::Range(start..size.min(start + PIECE_BYTES));
-            if self.location.reads.read(&key, &span, &mut piece)?.size != Some(size) {
+        let mut size = size;
+        let mut start = 0;
+        while start < size {
+            let reply = self.location.reads.read(&key, &Span::Range(start..start + PIECE_BYTES), &mut piece)?;
+            // A listing gives the size of an object as the server has compressed it.
+            if start == 0 && reply.encoding.is_some() {
+                size = reply.size.unwrap_or(size);
+            }
+            if reply.size != Some(size) {
                 return Err(Error::invalid(format!("{path} changed while it was copied"))
                     .with_fix("wait until nothing writes to the store, and try again"));
             }
+            start += PIECE_BYTES;
             take(&piece)?;
         }
         Ok(())

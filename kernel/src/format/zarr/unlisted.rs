@@ -1,15 +1,19 @@
 //! The nodes of a store that cannot be listed, as on a web server: those that its metadata names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
+use chunkbench_model::layout::FormatName;
 use serde_json::{Map, Value};
 
+use super::json::{parse_json, print};
 use super::objects::ancestors;
 use crate::Result;
 use crate::store::{child, split};
 
 /// An OME-Zarr plate has wells, which have images, which have labels, which have levels.
 const MOST_DEPTH: usize = 6;
+/// The group in which an image may have labels.
+pub(super) const LABELS: &str = "labels";
 
 /// Gives a group's attributes.
 type Attributes<'a> = &'a dyn Fn(&str) -> Result<Map<String, Value>>;
@@ -32,6 +36,16 @@ pub(super) fn nodes(
     let is_inside = |path: &String| path.split('/').all(|part| !matches!(part, "" | "." | ".."));
     let with_groups = |path: String| ancestors(&path).map(String::from).chain([path.clone()]).collect::<Vec<_>>();
     Ok(named.map(|all| all.into_iter().filter(is_inside).flat_map(with_groups).chain([String::new()]).collect()))
+}
+
+/// The text of each object that consolidated metadata has a copy of, by its path. `text` is the root's `zarr.json`, or
+/// its `.zmetadata`. `None` if it holds no such copies.
+pub(super) fn copies(text: &[u8], format: FormatName) -> Option<HashMap<String, Vec<u8>>> {
+    let json = parse_json(text).ok()?;
+    let (all, name) =
+        if format == FormatName::Zarr3 { (&json["consolidated_metadata"], "zarr.json") } else { (&json, "") };
+    let copies = all["metadata"].as_object()?.iter();
+    Some(copies.map(|(path, copy)| (child(path, name), print(copy, false).into_bytes())).collect())
 }
 
 /// The nodes that OME-Zarr's attributes name below a group.
@@ -59,7 +73,7 @@ fn image_members(attributes: &Map<String, Value>) -> (Vec<&str>, Vec<&str>) {
     let levels: Vec<&str> =
         items(attributes.get("multiscales")).flat_map(|image| paths(image.get("datasets"))).collect();
     let labels =
-        items(attributes.get("labels")).filter_map(Value::as_str).chain((!levels.is_empty()).then_some("labels"));
+        items(attributes.get("labels")).filter_map(Value::as_str).chain((!levels.is_empty()).then_some(LABELS));
     let groups = paths(inner("plate", "wells")).chain(paths(inner("well", "images"))).chain(labels).collect();
     (levels, groups)
 }

@@ -234,7 +234,7 @@ impl Drop for Process {
 }
 
 fn unpack() -> io::Result<TempDir> {
-    let folder = tempfile::Builder::new().prefix("chunkbench-python-").tempdir()?;
+    let folder = crate::host::private_temporary_folder("chunkbench-python-")?;
     std::fs::create_dir(folder.path().join("chunkbench_worker"))?;
     SCRIPTS.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
     Ok(folder)

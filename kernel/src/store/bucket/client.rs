@@ -1,7 +1,8 @@
 //! One bucket on one cloud, through `object_store`.
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use object_store::list::PaginatedListStore;
 use object_store::multipart::MultipartStore;
@@ -11,7 +12,7 @@ use parking_lot::RwLock;
 
 use super::Cloud;
 use super::explain::{Context, explain};
-use crate::store::remote::{Action, Attempt, Done, Fault, Requests};
+use crate::store::remote::{Action, Attempt, Decoder, Done, Fault, Requests};
 use crate::{Error, ErrorKind, Result, Stop};
 
 pub(in crate::store) trait Objects: ObjectStore + MultipartStore + PaginatedListStore {}
@@ -56,13 +57,29 @@ pub(super) struct Client {
     keys: Option<String>,
     secrets: Vec<String>,
     requests: Requests,
+    pub(super) decoder: Decoder,
+    /// Set once the server has answered a conditional write with "not implemented".
+    pub(super) rejects_conditions: AtomicBool,
+    /// Whether it refuses a conditional write to a key that is taken, once that has been tried.
+    pub(super) honours_conditions: OnceLock<bool>,
 }
 
 impl Client {
     pub(super) fn new(setup: Setup, stop: &Stop) -> Result<Self> {
         let Setup { cloud, bucket, server, in_region, keys, secrets, attempts } = setup;
         let (server, requests) = (RwLock::new(server.into()), Requests::new(attempts, stop)?);
-        Ok(Self { cloud, bucket, server, in_region, keys, secrets, requests })
+        Ok(Self {
+            cloud,
+            bucket,
+            server,
+            in_region,
+            keys,
+            secrets,
+            requests,
+            decoder: Decoder::default(),
+            rejects_conditions: false.into(),
+            honours_conditions: OnceLock::new(),
+        })
     }
 
     pub(super) fn location(&self, path: &Path) -> String {

@@ -14,6 +14,10 @@ pub(in crate::store) struct Cloud {
     pub(in crate::store) permissions: [&'static str; 3],
     /// Whether it serves the last bytes of an object whose size is not known.
     pub(in crate::store) reads_suffixes: bool,
+    /// Whether an upload in parts can be completed on the condition that its key is free.
+    pub(in crate::store) completes_conditionally: bool,
+    /// If such an upload gets its metadata at its end and not at its start, what the headers for that begin with.
+    pub(in crate::store) late_metadata_prefix: Option<&'static str>,
 }
 
 impl Cloud {

@@ -64,7 +64,7 @@ fn explain_refusal(refusal: &Refusal, context: &Context) -> (String, String) {
         (Meaning::Full, _) => {
             (format!("the {noun} `{bucket}` is full"), format!("free some space, or write to another {noun}"))
         }
-        (Meaning::Denied, Action::Write) => (
+        (Meaning::Denied, Action::Write | Action::Complete) => (
             format!("the {noun} is read-only or closed to {keys}"),
             "use a --store that you may write to, or time INPUT where it is with --in-place".into(),
         ),
@@ -78,7 +78,7 @@ fn explain_refusal(refusal: &Refusal, context: &Context) -> (String, String) {
         (Meaning::Passing, _) => {
             (format!("the server at {server} keeps failing"), "try again later, or with a lower --in-flight".into())
         }
-        (Meaning::NoObject | Meaning::Other, _) => (
+        (Meaning::NoObject | Meaning::Exists | Meaning::NotImplemented | Meaning::Other, _) => (
             format!("the server at {server} refused"),
             format!("check that {endpoint_variable} names a server for {name}"),
         ),

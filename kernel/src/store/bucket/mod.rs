@@ -3,11 +3,14 @@
 mod address;
 mod client;
 mod cloud;
+mod conditional;
 mod explain;
+mod part_memory;
 mod read;
 mod tokens;
 mod upload;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -24,7 +27,10 @@ use client::Client;
 pub(super) use address::parse_address;
 pub(super) use client::{Server, Setup, no_retries};
 pub(super) use cloud::Cloud;
+pub(super) use conditional::Listed;
+pub(super) use part_memory::PartMemory;
 pub(super) use tokens::fetch_first_token;
+pub(super) use upload::{BucketUpload, Mode, UploadOptions};
 
 /// Keys in one request to delete. S3 takes 1000, which a small server is slow to answer.
 const DELETE_BATCH: usize = 250;
@@ -33,7 +39,8 @@ pub(super) fn open(setup: Setup, prefix: Path, stop: &Stop) -> Result<Arc<dyn St
     Ok(Arc::new(Bucket { client: Arc::new(Client::new(setup, stop)?), prefix }))
 }
 
-struct Bucket {
+#[derive(Clone)]
+pub(crate) struct Bucket {
     client: Arc<Client>,
     prefix: Path,
 }
@@ -84,22 +91,27 @@ impl Bucket {
         }
     }
 
-    /// Removes what is under `folder/`, and says if there was anything.
-    fn empty_folder(&self, folder: &Path, kept: Option<&Path>) -> Result<bool> {
+    /// Removes what is chosen under `folder/`, by its first name there, and says if there was anything.
+    fn empty_folder(&self, folder: &Path, is_chosen: &mut dyn FnMut(&str) -> bool) -> Result<bool> {
         let mut found = false;
         self.list(Action::Remove, folder, false, |page| {
-            // Whatever a server lists, nothing outside the folder is removed.
-            let doomed = |path: &Path| path != folder && path.prefix_matches(folder) && Some(path) != kept;
-            let paths: Vec<Path> = page
-                .objects
-                .into_iter()
-                .map(|object| object.location)
-                .filter(|path| doomed(path) && !has_odd_name(path.as_ref()))
-                .collect();
+            let mut paths = Vec::new();
+            for path in page.objects.into_iter().map(|object| object.location) {
+                // Whatever a server lists, nothing outside the folder is removed.
+                let first_name = path.prefix_match(folder).and_then(|mut names| names.next());
+                if first_name.is_some_and(|name| is_chosen(name.as_ref())) && !has_odd_name(path.as_ref()) {
+                    paths.push(path);
+                }
+            }
             found |= !paths.is_empty();
             self.remove(folder, &paths)
         })?;
         Ok(found)
+    }
+
+    /// The key of an object that a listing names.
+    fn key_of<'a>(&self, path: &'a Path) -> &'a str {
+        path.as_ref().strip_prefix(self.prefix.as_ref()).unwrap_or_default().trim_start_matches('/')
     }
 
     fn remove(&self, whole: &Path, paths: &[Path]) -> Result<()> {
@@ -115,7 +127,10 @@ impl Read for Bucket {
             out.truncate(0);
             return Ok(Reply::default());
         }
-        read::read(&self.client, Action::Read, &path, span, may_be_absent(key), out)
+        let fetch = |span: &Span, out: &mut Buffer| {
+            read::read(&self.client, Action::Read, &path, span, may_be_absent(key), out)
+        };
+        self.client.decoder.read(span, out, &fetch, &|| self.location(key))
     }
 
     fn waits(&self) -> bool {
@@ -125,7 +140,16 @@ impl Read for Bucket {
 
 impl Store for Bucket {
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
-        Ok(Box::new(upload::BucketUpload::new(self.client.clone(), self.join(key)?)))
+        Ok(Box::new(self.start_upload(key, UploadOptions::default())?))
+    }
+
+    fn create_sized(&self, key: &str, most_bytes: u64) -> Result<Box<dyn Upload + '_>> {
+        let options = UploadOptions { most_bytes: Some(most_bytes), ..UploadOptions::default() };
+        Ok(Box::new(self.start_upload(key, options)?))
+    }
+
+    fn as_bucket(&self) -> Option<&Bucket> {
+        Some(self)
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
@@ -142,8 +166,7 @@ impl Store for Bucket {
         self.list(Action::List, &path, false, |page| {
             // Consoles show an empty folder by an object named `folder/`.
             for object in page.objects.iter().filter(|object| object.location != path) {
-                let inside = object.location.as_ref().strip_prefix(self.prefix.as_ref()).unwrap_or_default();
-                match (inside.trim_start_matches('/'), object.size) {
+                match (self.key_of(&object.location), object.size) {
                     (key, size) if !has_odd_name(key) => visit(key, Entry::Object(size)),
                     (_, 0) => {}
                     (key, _) => visit(&original_name(key), Entry::Unusable("has a name that is no valid path")),
@@ -153,7 +176,7 @@ impl Store for Bucket {
         })
     }
 
-    fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<()> {
+    fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
         let path = self.join(key)?;
         let mut show = |object: &ObjectMeta| {
             visit(object.location.as_ref(), &format!("{} {:?} {}", object.size, object.e_tag, object.last_modified));
@@ -164,21 +187,13 @@ impl Store for Bucket {
                 async move { Ok(store.head(&path).await?) }
             })?;
             show(&done.value);
-            return Ok(());
+            return Ok(true);
         }
         self.list(Action::List, &path, false, |page| {
             page.objects.iter().for_each(&mut show);
             Ok(())
-        })
-    }
-
-    fn abort_uploads(&self, key: &str) -> Result<()> {
-        let mut records = Vec::new();
-        let own = format!("{key}{}", upload::RECORD_SUFFIX);
-        for key in [key].into_iter().chain((!key.is_empty()).then_some(&*own)) {
-            self.walk(key, &mut |key, _| records.extend(key.ends_with(upload::RECORD_SUFFIX).then(|| self.join(key))))?;
-        }
-        self.remove(&self.join(key)?, &records.into_iter().collect::<Result<Vec<_>>>()?)
+        })?;
+        Ok(true)
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {
@@ -211,7 +226,7 @@ impl Store for Bucket {
 
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.join(key)?;
-        if self.empty_folder(&path, None)? || path.is_root() {
+        if self.empty_folder(&path, &mut |_| true)? || path.is_root() {
             Ok(())
         } else {
             self.remove(&path, std::slice::from_ref(&path))
@@ -219,8 +234,15 @@ impl Store for Bucket {
     }
 
     /// Unlike the listings that the default would make, this works after a stop.
-    fn delete_except(&self, key: &str, kept: &str) -> Result<()> {
-        self.empty_folder(&self.join(key)?, Some(&self.join(&child(key, kept))?)).map(drop)
+    fn delete_chosen(&self, key: &str, is_chosen: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
+        let mut left = BTreeSet::new();
+        self.empty_folder(&self.join(key)?, &mut |name| {
+            if !is_chosen(name) {
+                left.insert(child(key, name));
+            }
+            is_chosen(name)
+        })?;
+        Ok(left.into_iter().collect())
     }
 
     fn location(&self, key: &str) -> String {

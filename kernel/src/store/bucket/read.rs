@@ -6,37 +6,39 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::TryStreamExt;
 use http::StatusCode;
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ObjectStore};
+use object_store::{Attribute, GetOptions, GetRange, ObjectStore};
 use parking_lot::Mutex;
 
 use super::client::{Api, Client};
 use crate::Result;
 use crate::buffer::Buffer;
-use crate::store::remote::{Action, Attempt, Fault, Meaning, PROGRESS};
+use crate::store::remote::{Action, Attempt, ContentEncoding, Fault, Meaning, PROGRESS};
 use crate::store::{Reply, Span};
 
 enum Found {
     Bytes {
         bytes: Buffer,
         size: u64,
+        encoding: Option<ContentEncoding>,
     },
     /// The range starts past the object's end. Not every server says where that is.
     PastTheEnd {
         size: Option<u64>,
     },
     Missing,
+    Withheld,
 }
 
-/// Reads into `out`. With `denied_is_missing`, an object that we may not read counts as one that is not there.
+/// Reads into `out`, as the server sends it. With `may_be_denied`, an object that we may not read is no error.
 pub(super) fn read(
     client: &Client,
     action: Action,
     path: &Path,
     span: &Span,
-    denied_is_missing: bool,
+    may_be_denied: bool,
     out: &mut Buffer,
 ) -> Result<Reply> {
-    let again = |span: Span, out: &mut Buffer| read(client, action, path, &span, denied_is_missing, out);
+    let again = |span: Span, out: &mut Buffer| read(client, action, path, &span, may_be_denied, out);
     let reads_suffixes = client.cloud.reads_suffixes;
     if let (Span::Suffix(1..), false) = (span, reads_suffixes) {
         let probe = again(Span::Suffix(0), out)?;
@@ -64,17 +66,18 @@ pub(super) fn read(
                 Err(Fault::Refused(refusal)) if refusal.status == StatusCode::RANGE_NOT_SATISFIABLE => {
                     Ok(Found::PastTheEnd { size: refusal.size })
                 }
-                Err(fault) if fault.means(Meaning::NoObject) || (denied_is_missing && fault.is("AccessDenied")) => {
-                    Ok(Found::Missing)
-                }
+                Err(fault) if fault.means(Meaning::NoObject) => Ok(Found::Missing),
+                Err(fault) if may_be_denied && fault.is("AccessDenied") => Ok(Found::Withheld),
                 outcome => outcome,
             }
         }
     })?;
-    let mut reply = Reply { size: None, retries: done.retries, discarded: done.discarded, extra_requests: 0 };
+    let mut reply = Reply { retries: done.retries, discarded: done.discarded, ..Reply::default() };
     match done.value {
-        Found::Bytes { bytes, size } => {
-            (*out, reply.size) = (bytes, Some(size));
+        Found::Bytes { bytes, size, encoding } => {
+            *out = bytes;
+            reply.size = Some(size);
+            reply.encoding = encoding;
             if wanted {
                 return Ok(reply);
             }
@@ -93,6 +96,7 @@ pub(super) fn read(
         // Only an empty object has no last byte.
         Found::PastTheEnd { size: None } => reply.size = Some(0),
         Found::Missing => {}
+        Found::Withheld => reply.withheld = true,
     }
     out.truncate(0);
     Ok(reply)
@@ -101,8 +105,9 @@ pub(super) fn read(
 async fn get(store: Api, path: Path, range: Option<GetRange>, most: u64, memory: Arc<Mutex<Buffer>>) -> Attempt<Found> {
     let reply = store.get_opts(&path, GetOptions { range, ..GetOptions::default() }).await?;
     let size = reply.meta.size;
+    let encoding = reply.attributes.get(&Attribute::ContentEncoding).and_then(|header| ContentEncoding::parse(header));
     if size > most {
-        return Ok(Found::Bytes { bytes: Buffer::default(), size });
+        return Ok(Found::Bytes { bytes: Buffer::default(), size, encoding });
     }
     let len = Fault::unless_too_long(reply.range.end - reply.range.start)?;
     let mut bytes = std::mem::take(&mut *memory.lock());
@@ -120,5 +125,5 @@ async fn get(store: Api, path: Path, range: Option<GetRange>, most: u64, memory:
     if filled != len {
         return Err(Fault::Broken(format!("it sent {filled} bytes for a range of {len}")));
     }
-    Ok(Found::Bytes { bytes, size })
+    Ok(Found::Bytes { bytes, size, encoding })
 }

@@ -6,7 +6,7 @@ mod servers;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Local, Memory, Reply, Scratch, Span, Store};
+use super::{Local, Memory, Owned, OwnedObjects, Reply, Scratch, Span, Store};
 use crate::Stop;
 use crate::buffer::Buffer;
 pub(super) use servers::minio;
@@ -84,7 +84,7 @@ fn deleting_spares_the_neighbours(store: &Arc<dyn Store>) {
     let store = store.as_ref();
     fill(store);
     store.put("a/0", b"").unwrap();
-    store.delete_except("a", "1").unwrap();
+    assert_eq!(store.delete_chosen("a", &|name| name != "1").unwrap(), ["a/1"]);
     assert_eq!(keys(store, ""), ["a-b/4", "a/1", "ab/5", "top"]);
     for key in ["a", "to", "missing/too", "ab/5"] {
         store.delete(key).unwrap();
@@ -143,6 +143,22 @@ fn scratch_leaves_what_was_there(store: &Arc<dyn Store>) {
     assert_eq!(keys(store.as_ref(), second.key()).len(), 3);
     drop(second);
     assert_eq!(contents(store.as_ref(), ""), before);
+}
+
+fn only_what_an_attempt_wrote_is_its_own(store: &Arc<dyn Store>) {
+    let owned_by = |attempt| OwnedObjects::new(&**store, &format!("scratch-{attempt}"), attempt, "", 0);
+    let (Some(ours), Some(theirs)) = (owned_by("a"), owned_by("b")) else { return };
+    let in_parts = vec![7; 9 << 20];
+    for (key, bytes) in [("small", &in_parts[..9]), ("large", &in_parts[..])] {
+        ours.put(key, bytes).unwrap();
+        ours.put(key, bytes).unwrap();
+        assert!(theirs.put(key, &bytes[1..]).unwrap_err().cause().contains("never replaced"));
+        assert_eq!((ours.is_ours(key), theirs.is_ours(key)), (Ok(true), Ok(false)));
+    }
+    store.put("small", b"replaced").unwrap();
+    let mut foreign = Vec::new();
+    assert_eq!(ours.remove_own(&mut |key| foreign.push(key.to_owned())).unwrap().objects, 1);
+    assert!(foreign.contains(&"small".to_owned()) && keys(&**store, "large").is_empty());
 }
 
 fn check_and_empty(check: fn(&Arc<dyn Store>), store: &Arc<dyn Store>) {
@@ -206,5 +222,6 @@ suite!(
     odd_keys_and_overwrites_read_back,
     large_objects_keep_their_order,
     many_threads_fill_more_than_one_page,
-    scratch_leaves_what_was_there
+    scratch_leaves_what_was_there,
+    only_what_an_attempt_wrote_is_its_own
 );

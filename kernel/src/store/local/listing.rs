@@ -163,7 +163,7 @@ mod tests {
         stop.request();
         assert_eq!(survey(&store, "").unwrap_err().kind(), ErrorKind::Interrupted);
         assert_eq!(store.folders("").unwrap_err().kind(), ErrorKind::Interrupted);
-        store.delete_except("", "7").unwrap();
+        store.delete_chosen("", &|name| name != "7").unwrap();
         assert_eq!(objects(&store), ["7"]);
     }
 }

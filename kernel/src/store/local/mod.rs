@@ -6,13 +6,13 @@ mod names;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind::IsADirectory, ErrorKind::NotADirectory, ErrorKind::NotFound, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::{Entry, Read, Reply, Span, Store, Upload, child};
+use super::{Entry, Read, Reply, Span, Store, Upload};
 use crate::buffer::Buffer;
 use crate::{Error, ErrorKind, Result, Stop};
 use listing::Listing;
@@ -63,6 +63,17 @@ impl Local {
             (created, _) => created,
         };
         created.map_err(|error| Self::error("write", path, &error))
+    }
+
+    /// Creates a folder that only its owner can enter. Missing folders above it get the usual mode.
+    pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        fs::DirBuilder::new().mode(0o700).create(path)
+    }
+
+    /// The part of a key that stands for a file's name.
+    pub(super) fn key_of(name: &std::ffi::OsStr) -> String {
+        names::to_key(name)
     }
 
     fn join(&self, key: &str) -> PathBuf {
@@ -197,11 +208,11 @@ impl Store for Local {
     }
 
     /// Unlike the listings that the default would make, this works after a stop.
-    fn delete_except(&self, key: &str, kept: &str) -> Result<()> {
+    fn delete_chosen(&self, key: &str, is_chosen: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
         let mut names = Vec::new();
         Listing::new(&Stop::default())
             .each_in(&self.join(key), |entry| names.push(names::to_key(&entry.file_name())))?;
-        names.iter().filter(|name| *name != kept).try_for_each(|name| self.delete(&child(key, name)))
+        super::delete_named(self, key, names, is_chosen)
     }
 
     fn delete(&self, key: &str) -> Result<()> {

@@ -16,6 +16,8 @@ pub(in crate::store) enum Action {
     Read,
     List,
     Write,
+    /// Joining the parts of an upload, which may take a server minutes.
+    Complete,
     /// Any request that serves a removal.
     Remove,
 }
@@ -25,7 +27,7 @@ impl fmt::Display for Action {
         f.write_str(match self {
             Self::Read => "read",
             Self::List => "list",
-            Self::Write => "write",
+            Self::Write | Self::Complete => "write",
             Self::Remove => "remove",
         })
     }
@@ -81,10 +83,13 @@ impl Refusal {
             ("SignatureDoesNotMatch", _) => Meaning::WrongSecret,
             ("AuthenticationFailed" | "InvalidAuthenticationInfo" | "AuthenticationRequired", _) => Meaning::WrongKeys,
             ("ExpiredToken" | "TokenRefreshRequired" | "InvalidToken" | "InvalidTokenId", _) => Meaning::WrongToken,
+            ("BlobAlreadyExists", _) | (_, 304 | 412) => Meaning::Exists,
+            (_, 501) => Meaning::NotImplemented,
             ("RequestTimeTooSkewed", _) => Meaning::WrongClock,
             ("InvalidObjectState" | "BlobArchived" | "BlobBeingRehydrated", _) => Meaning::Archived,
             ("XMinioStorageFull" | "QuotaExceeded" | "XMinioAdminBucketQuotaExceeded", _) | (_, 507) => Meaning::Full,
             ("RequestTimeout" | "IncompleteBody" | "BadDigest" | "OperationAborted", _)
+            | ("ConditionalRequestConflict", _)
             | (_, 408 | 429 | 500 | 502..=504) => Meaning::Passing,
             // Azure hides a container that is not public.
             ("ResourceNotFound" | "PublicAccessNotPermitted", _) | (_, 401 | 403) => Meaning::Denied,
@@ -106,6 +111,9 @@ pub(in crate::store) enum Meaning {
     WrongClock,
     /// The keys are valid, and lack the permission.
     Denied,
+    /// A write on the condition that its key is free found an object there.
+    Exists,
+    NotImplemented,
     Archived,
     Full,
     Elsewhere,

@@ -13,6 +13,7 @@ use tokio::runtime::Runtime;
 
 use super::fault::{Action, Fault};
 use super::transport::{PROGRESS, Progress};
+use crate::host::SendQueues;
 use crate::{Error, Result, Stop};
 
 pub(in crate::store) const DEFAULT_ATTEMPTS: u64 = 10;
@@ -24,6 +25,10 @@ const STALL: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The same for a server that has never answered, or has been given up.
 const SHORT_PATIENCE: Duration = Duration::from_secs(6);
+/// A server may be silent for this long while it joins the parts of an upload. GCS's manual says "several minutes".
+const COMPLETION_PATIENCE: Duration = Duration::from_mins(15);
+/// How often a silent request looks whether bytes are still leaving this machine.
+const QUEUE_CHECK: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// The most attempts where more are unlikely to help.
@@ -107,13 +112,20 @@ impl Requests {
     {
         let doubtful = !self.has_answered.load(Relaxed) || self.given_up.lock().is_some();
         let mut patience = if doubtful { SHORT_PATIENCE } else { PATIENCE };
+        let mut stall = STALL;
+        if action == Action::Complete {
+            patience = COMPLETION_PATIENCE;
+            stall = COMPLETION_PATIENCE;
+        }
         let (mut retries, mut discarded) = (0, 0);
         loop {
             self.may_go_on(action)?;
             let progress = Arc::default();
-            // A write that is cut off may still arrive, and after its folder has been removed.
-            let check = || if action == Action::Write { Ok(()) } else { self.may_go_on(action) };
-            let (outcome, silence) = self.wait(attempt(), &progress, patience.min(STALL), check)?;
+            let start = Instant::now();
+            // A write that is cut off may still arrive, and after its folder has been removed. So it gets time to end.
+            let is_write = matches!(action, Action::Write | Action::Complete);
+            let check = || if is_write && start.elapsed() < STALL { Ok(()) } else { self.may_go_on(action) };
+            let (outcome, silence) = self.wait(attempt(), &progress, patience.min(stall), check)?;
             let fault = match outcome {
                 Ok(value) => {
                     self.has_answered.store(true, Relaxed);
@@ -161,6 +173,7 @@ impl Requests {
             let _ = sender.send(attempt.await);
         }));
         let (mut steps, mut silence) = (0, Duration::ZERO);
+        let mut queues = SendQueues::default();
         loop {
             match receiver.recv_timeout(TICK) {
                 Ok(outcome) => return Ok((outcome, silence)),
@@ -171,6 +184,13 @@ impl Requests {
             }
             let before = std::mem::replace(&mut steps, progress.steps.load(Relaxed));
             silence = if steps == before { silence + TICK } else { Duration::ZERO };
+            // The system takes megabytes from us at once, and on a slow link needs long to send them.
+            if !silence.is_zero() && silence.as_millis().is_multiple_of(QUEUE_CHECK.as_millis()) {
+                let earlier = std::mem::replace(&mut queues, SendQueues::now());
+                if queues.have_moved_since(&earlier) {
+                    silence = Duration::ZERO;
+                }
+            }
             let checked = check();
             if checked.is_err() || silence >= stall {
                 task.abort();

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE, RANGE};
-use http::{Method, StatusCode, response};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE, RANGE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, response};
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
@@ -34,20 +34,45 @@ pub(in crate::store) struct Progress {
 
 tokio::task_local! {
     pub(in crate::store) static PROGRESS: Arc<Progress>;
+    /// Headers for the request that completes an upload, to which `object_store` lets us add none.
+    pub(in crate::store) static COMPLETION_HEADERS: HeaderMap;
 }
 
-#[derive(Clone, Debug)]
-pub(in crate::store) struct Transport(reqwest::Client);
+/// Signs a request again after its headers have changed.
+type Signer = Arc<dyn Fn(&mut HttpRequest) + Send + Sync>;
+
+#[derive(Clone)]
+pub(in crate::store) struct Transport {
+    client: reqwest::Client,
+    signer: Option<Signer>,
+    accepts_gzip: bool,
+}
+
+impl std::fmt::Debug for Transport {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Transport").finish_non_exhaustive()
+    }
+}
 
 impl Transport {
     pub(in crate::store) fn new(route: &Route) -> Result<Self> {
-        route.client(|builder| builder).map(Self)
+        Ok(Self { client: route.client(|builder| builder)?, signer: None, accepts_gzip: false })
+    }
+
+    /// For a cloud whose signature covers [`COMPLETION_HEADERS`].
+    pub(in crate::store) fn with_signer(self, signer: impl Fn(&mut HttpRequest) + Send + Sync + 'static) -> Self {
+        Self { signer: Some(Arc::new(signer)), ..self }
+    }
+
+    /// For a cloud that would otherwise unpack a gzipped object itself, and send it with no size.
+    pub(in crate::store) fn accepting_gzip(self) -> Self {
+        Self { accepts_gzip: true, ..self }
     }
 
     /// Sends a request whose reply is at most a small document.
     async fn exchange(&self, request: HttpRequest, progress: Arc<Progress>) -> HttpResult<HttpResponse> {
         let (is_listing, (head, body)) = (is_listing(&request), request.into_parts());
-        let mut request = self.0.request(head.method, head.uri.to_string()).headers(head.headers);
+        let mut request = self.client.request(head.method, head.uri.to_string()).headers(head.headers);
         request = if let Some(bytes) = body.as_bytes() {
             request.body(bytes.clone())
         } else {
@@ -67,9 +92,12 @@ impl Transport {
     }
 
     /// Asks for an object, and leaves its body to the caller.
-    async fn fetch(&self, request: HttpRequest, progress: Arc<Progress>) -> HttpResult<HttpResponse> {
+    async fn fetch(&self, mut request: HttpRequest, progress: Arc<Progress>) -> HttpResult<HttpResponse> {
+        if self.accepts_gzip {
+            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
         let ranged = request.headers().contains_key(RANGE);
-        let (mut head, body) = HttpService::call(&self.0, request).await?.into_parts();
+        let (mut head, body) = HttpService::call(&self.client, request).await?.into_parts();
         progress.step();
         if !head.status.is_success() {
             return Err(refused(&head, &collect(body.bytes_stream(), &progress).await?));
@@ -131,6 +159,11 @@ fn is_listing(request: &HttpRequest) -> bool {
     request.uri().query().is_some_and(|query| query.split('&').any(|pair| matches!(pair, "list-type=2" | "comp=list")))
 }
 
+fn is_completion(request: &HttpRequest) -> bool {
+    let mut pairs = request.uri().query().unwrap_or_default().split('&');
+    pairs.any(|pair| pair.starts_with("uploadId=") || pair == "comp=blocklist")
+}
+
 /// The error without its URL, which may hold a signature.
 pub(in crate::store) fn broken(error: reqwest::Error) -> HttpError {
     let kind = if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Interrupted };
@@ -148,6 +181,14 @@ impl HttpService for Transport {
         // The client for GCS signs a write even where it is told not to.
         if request.headers().get(AUTHORIZATION).is_some_and(|value| value == "Bearer ") {
             request.headers_mut().remove(AUTHORIZATION);
+        }
+        if let Ok(headers) = COMPLETION_HEADERS.try_with(HeaderMap::clone)
+            && is_completion(&request)
+        {
+            request.headers_mut().extend(headers);
+            if let Some(sign) = &self.signer {
+                sign(&mut request);
+            }
         }
         if request.method() == Method::GET && !is_listing(&request) {
             self.fetch(request, progress).await

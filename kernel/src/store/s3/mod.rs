@@ -45,6 +45,8 @@ const CLOUD: Cloud = Cloud {
         "s3:ListBucket and s3:DeleteObject there",
     ],
     reads_suffixes: true,
+    completes_conditionally: true,
+    late_metadata_prefix: None,
 };
 
 pub(super) fn open(address: &StoreUrl, variables: &Variables, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {

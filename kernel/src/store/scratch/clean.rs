@@ -5,13 +5,9 @@ use std::path::Path;
 
 use super::marker::Marker;
 use super::{MARKER, PREFIX, remove_emptied, temporary};
-use crate::buffer::Buffer;
-use crate::store::{Access, Local, Span, Store, child, open};
+use crate::store::{Access, Local, Store, child, open};
 use crate::{Error, Result, Stop};
 use chunkbench_model::store_url::StoreUrl;
-
-/// A marker is far smaller.
-const MAX_MARKER_BYTES: u64 = 64 << 10;
 
 /// A prefix with the name of scratch data or a temporary file, and what became of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,15 +20,18 @@ pub struct Leftover {
     pub objects: u64,
     /// Their total size.
     pub bytes: u64,
+    /// What stays in it because it is not ours, in words.
+    pub foreign: Option<String>,
 }
 
 /// Removes the scratch data and the temporary files that killed runs left directly under `address`,
 /// or the scratch data that `address` itself names. Each is reported when it has been dealt with,
-/// and one that fails does not stop the rest.
+/// and one that fails does not stop the rest. It passes over each prefix that `is_an_output`.
 pub(crate) fn clean(
     address: &str,
     access: Access,
     dry_run: bool,
+    is_an_output: fn(&str) -> bool,
     report: &mut dyn FnMut(Result<Leftover>),
 ) -> Result<()> {
     let stop = Stop::default();
@@ -46,7 +45,7 @@ pub(crate) fn clean(
         _ => (store, None),
     };
     for name in store.folders("")? {
-        if name.starts_with(PREFIX) && only.is_none_or(|only| only == name) {
+        if name.starts_with(PREFIX) && !is_an_output(&name) && only.is_none_or(|only| only == name) {
             report(clean_prefix(store.as_ref(), &name, dry_run));
         }
     }
@@ -74,14 +73,10 @@ fn clean_files(folder: &Path, dry_run: bool, report: &mut dyn FnMut(Result<Lefto
     Ok(())
 }
 
-pub(crate) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Result<Leftover> {
+pub(super) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Result<Leftover> {
     let mut leftover = Leftover { location: store.location(key), ..Leftover::default() };
-    let (marker_key, mut bytes) = (child(key, MARKER), Buffer::default());
-    store.read(&marker_key, &Span::Range(0..MAX_MARKER_BYTES), &mut bytes)?;
-    let is_link = store.path(key).is_some_and(|folder| folder.is_symlink());
-    let marker =
-        serde_json::from_slice::<Marker>(&bytes).ok().filter(|marker| marker.chunkbench_scratch == key && !is_link);
-    let Some(marker) = marker else {
+    let marker_key = child(key, MARKER);
+    let Some(marker) = Marker::read(store, key)? else {
         return Ok(Leftover { kept_because: Some("no marker shows that a run made it".into()), ..leftover });
     };
     leftover.kept_because = marker.sign_of_life(&Marker::new(key, 0), store.path(&marker_key).as_deref());
@@ -90,7 +85,7 @@ pub(crate) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Resul
             (leftover.objects, leftover.bytes) = (leftover.objects + 1, leftover.bytes + size);
         })?;
         if !dry_run {
-            store.delete_except(key, MARKER)?;
+            store.delete_chosen(key, &|name| name != MARKER)?;
             remove_emptied(store, key, marker.made_folders)?;
         }
     }

@@ -17,20 +17,24 @@ use std::thread::JoinHandle;
 pub(crate) use self::PREFIX as SCRATCH_PREFIX;
 use super::{Local, Store, child};
 use crate::{Error, Result};
-pub(crate) use clean::{Leftover, clean, clean_prefix};
+pub(crate) use clean::{Leftover, clean};
+pub(super) use marker::random_id;
 use marker::{HEARTBEAT, Marker};
-pub(crate) use takeover::has_marker;
+pub(crate) use takeover::{find_attempt, has_marker};
 pub(crate) use temporary::WORK_DIR_LOCK;
 pub use temporary::temporary_file;
 
 pub(crate) const PREFIX: &str = "chunkbench-scratch-";
 const MARKER: &str = "chunkbench-scratch.json";
 
-/// A prefix of our own in a store. Dropping it removes everything under the prefix.
+/// A private prefix of our own in a store. Dropping a run's removes everything under it: its name is never used again.
 pub(crate) struct Scratch {
     store: Arc<dyn Store>,
     key: String,
-    made_folders: usize,
+    marker: Marker,
+    /// Whether it is one that a later process may take over, and if so whether this process made it.
+    outlives_process: bool,
+    is_new: bool,
     /// In a folder, the marker. It is locked for as long as the run lives.
     lock: Option<Arc<File>>,
     /// Renews the marker until the sender is dropped.
@@ -63,13 +67,24 @@ impl Scratch {
 
     /// Keeps the marker of a prefix that is ours fresh.
     fn hold(store: Arc<dyn Store>, key: String, marker: Marker, lock: Option<Arc<File>>) -> Result<Self> {
-        let (marker_key, made_folders) = (child(&key, MARKER), marker.made_folders);
-        let mut scratch =
-            Self { store: store.clone(), key, made_folders, lock: lock.clone(), heartbeat: None, removed: false };
+        let marker_key = child(&key, MARKER);
+        let mut scratch = Self {
+            store: store.clone(),
+            key,
+            marker: marker.clone(),
+            outlives_process: false,
+            is_new: true,
+            lock: lock.clone(),
+            heartbeat: None,
+            removed: false,
+        };
 
         let (sender, ended) = mpsc::channel();
         let renew = move || {
             while ended.recv_timeout(HEARTBEAT) == Err(Timeout) {
+                if marker.is_current(&*store) == Ok(false) {
+                    return;
+                }
                 // A store that fails here fails the run's own requests too, and they report it.
                 match &lock {
                     Some(file) => drop(file.write_all_at(&marker.renewed(), 0).and_then(|()| file.sync_data())),
@@ -106,16 +121,20 @@ impl Scratch {
         }
         // A late heartbeat would bring the marker back.
         self.stop_heartbeat();
-        self.store.delete_except(&self.key, MARKER)?;
+        self.store.delete_chosen(&self.key, &|name| name != MARKER)?;
         // NFS keeps a removed file, and so its folder, for as long as it is open.
         self.lock = None;
-        remove_emptied(self.store.as_ref(), &self.key, self.made_folders)
+        remove_emptied(self.store.as_ref(), &self.key, self.marker.made_folders)
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let _ = self.end();
+        if !self.outlives_process {
+            let _ = self.end();
+        } else if !self.removed {
+            self.release();
+        }
     }
 }
 
@@ -130,7 +149,7 @@ fn left_behind(error: &Error, store: &dyn Store) -> Error {
 fn claim_folder(folder: &Path, marker: &Marker) -> Result<File> {
     let root = folder.parent().unwrap_or(folder);
     let failure = |error| Local::error("write to", root, &error);
-    fs::create_dir_all(root).and_then(|()| fs::create_dir(folder)).map_err(failure)?;
+    Local::create_private_folder(folder).map_err(failure)?;
     let claim = || {
         let file = File::create_new(folder.join(MARKER))?;
         // Some network file systems have no locks, and then the marker's contents decide.

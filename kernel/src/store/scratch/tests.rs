@@ -62,7 +62,7 @@ fn a_renamed_copy_and_a_link_are_not_ours() {
     std::os::unix::fs::symlink(store.path(KEY).unwrap(), folder.path().join(KEY)).unwrap();
     let mut kept = Vec::new();
     let mut report = |leftover: Result<clean::Leftover>| kept.push(leftover.unwrap().kept_because.is_some());
-    clean(folder.path().to_str().unwrap(), Access::default(), false, &mut report).unwrap();
+    clean(folder.path().to_str().unwrap(), Access::default(), false, |_| false, &mut report).unwrap();
     assert_eq!((kept, contents(&store, "").len()), (vec![true], 2));
 }
 
@@ -108,7 +108,7 @@ fn a_temporary_file_goes_only_if_it_is_ours_and_abandoned() {
     for (dry_run, files_left) in [(true, 7), (false, 5)] {
         let mut removed = 0;
         let mut report = |leftover: Result<clean::Leftover>| removed += leftover.unwrap().objects;
-        clean(folder.path().to_str().unwrap(), Access::default(), dry_run, &mut report).unwrap();
+        clean(folder.path().to_str().unwrap(), Access::default(), dry_run, |_| false, &mut report).unwrap();
         assert_eq!((removed, fs::read_dir(folder.path()).unwrap().count()), (2, files_left));
     }
     assert!(live.path().exists() && !abandoned.exists() && !at(WORK_DIR_LOCK).exists());

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
-use http::header::{ACCEPT_ENCODING, CONTENT_RANGE, CONTENT_TYPE, ETAG, HeaderName, LAST_MODIFIED, LOCATION, RANGE};
+use http::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE, ETAG, HeaderName, LAST_MODIFIED, LOCATION, RANGE,
+};
 use parking_lot::Mutex;
 use reqwest::redirect::Policy;
 use reqwest::{RequestBuilder, Response, Url};
 
 use crate::buffer::Buffer;
 use crate::store::Span;
-use crate::store::remote::{Attempt, Fault, PROGRESS, Refusal, broken};
+use crate::store::remote::{Attempt, ContentEncoding, Fault, PROGRESS, Refusal, broken};
 
 const MOST_REDIRECTS: usize = 10;
 /// Servers parse a signed number.
@@ -24,9 +26,17 @@ pub(super) enum Found {
         size: u64,
         version: String,
     },
+    /// The object is sent compressed. Its bytes are there only if all of it was asked for, and is within the limit.
+    Encoded {
+        bytes: Buffer,
+        size: u64,
+        version: String,
+        encoding: ContentEncoding,
+    },
     /// The range starts past the object's end, and the server does not say where that is.
     PastTheEnd,
     Missing,
+    Denied,
     /// A login, or the index of a folder.
     Page,
     RangeIgnored,
@@ -82,6 +92,11 @@ pub(super) async fn get(request: RequestBuilder, span: Span, memory: Arc<Mutex<B
     PROGRESS.get().step();
     let version = format!("{} {}", header(&reply, &ETAG), header(&reply, &LAST_MODIFIED));
     let status = reply.status();
+    if let Some(encoding) = ContentEncoding::parse(header(&reply, &CONTENT_ENCODING))
+        && status.is_success()
+    {
+        return encoded(reply, &span, version, encoding).await;
+    }
     let size = match status {
         StatusCode::OK => reply.content_length(),
         StatusCode::PARTIAL_CONTENT => {
@@ -113,6 +128,20 @@ pub(super) async fn get(request: RequestBuilder, span: Span, memory: Arc<Mutex<B
         _ => return Ok(Found::RangeIgnored),
     }
     Ok(Found::Bytes { bytes, size, version })
+}
+
+async fn encoded(reply: Response, span: &Span, version: String, encoding: ContentEncoding) -> Attempt<Found> {
+    let most = match span {
+        Span::Whole => crate::host::memory_budget(),
+        Span::AtMost(most) => *most,
+        Span::Range(_) | Span::Suffix(_) => 0,
+    };
+    let mut bytes = Body::start(reply).await?.rest(most).await?;
+    let size = bytes.len() as u64;
+    if size > most {
+        bytes.clear();
+    }
+    Ok(Found::Encoded { bytes: bytes.into(), size, version, encoding })
 }
 
 /// What a reply means that brings no part of an object.

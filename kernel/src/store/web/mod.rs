@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 
-use super::remote::{Action, DEFAULT_ATTEMPTS, Fault, Meaning, Requests, Route, Variables, may_be_absent};
+use super::remote::{Action, DEFAULT_ATTEMPTS, Decoder, Fault, Meaning, Requests, Route, Variables, may_be_absent};
 use super::{Access, Read, Reply, Scheme, Span, Store, Upload, child};
 use crate::buffer::Buffer;
 use crate::{Error, ErrorKind, Result, Stop};
@@ -31,6 +31,7 @@ struct Web {
     dataset: String,
     client: reqwest::Client,
     requests: Requests,
+    decoder: Decoder,
 }
 
 pub(super) fn open(address: &StoreUrl, variables: &Variables, _: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
@@ -45,6 +46,7 @@ pub(super) fn open(address: &StoreUrl, variables: &Variables, _: Access, stop: &
         dataset: StoreUrl::from(address.with_secrets()).split().1.to_owned(),
         client: Route::anywhere(variables).client(|builder| builder.redirect(get::redirects()).referer(false))?,
         requests: Requests::new(DEFAULT_ATTEMPTS, stop)?,
+        decoder: Decoder::default(),
     }))
 }
 
@@ -61,8 +63,8 @@ impl Web {
         Ok(url)
     }
 
-    /// With `denied_is_missing`, an object that we may not read counts as one that is not there. Also gives its version.
-    fn fetch(&self, key: &str, span: &Span, denied_is_missing: bool, out: &mut Buffer) -> Result<(Reply, String)> {
+    /// Reads an object as the server sends it, and gives its version. With `may_be_denied`, a refusal is no error.
+    fn fetch(&self, key: &str, span: &Span, may_be_denied: bool, out: &mut Buffer) -> Result<(Reply, String)> {
         out.truncate(0);
         if key.is_empty() {
             return Ok(Default::default());
@@ -72,7 +74,7 @@ impl Web {
             let attempt = get::get(self.client.get(url.clone()), span.clone(), memory.clone());
             async move {
                 match attempt.await {
-                    Err(fault) if denied_is_missing && fault.means(Meaning::Denied) => Ok(Found::Missing),
+                    Err(fault) if may_be_denied && fault.means(Meaning::Denied) => Ok(Found::Denied),
                     outcome => outcome,
                 }
             }
@@ -86,14 +88,19 @@ impl Web {
                 *out = bytes;
                 Ok((Reply { size: Some(size), ..reply }, version))
             }
+            Found::Encoded { bytes, size, version, encoding } => {
+                *out = bytes;
+                Ok((Reply { size: Some(size), encoding: Some(encoding), ..reply }, version))
+            }
             Found::PastTheEnd => {
-                let (size, version) = self.fetch(key, &Span::Range(0..0), denied_is_missing, out)?;
+                let (size, version) = self.fetch(key, &Span::Range(0..0), may_be_denied, out)?;
                 Ok((reply.followed_by(size), version))
             }
-            Found::Page if !denied_is_missing => Err(refusal("it is a web page, not the data")
+            Found::Page if !may_be_denied => Err(refusal("it is a web page, not the data")
                 .with_fix("give the link that downloads the file, and check whether it needs a login")
                 .denied()),
-            Found::Missing | Found::Page => Ok((reply, String::new())),
+            Found::Missing => Ok((reply, String::new())),
+            Found::Denied | Found::Page => Ok((Reply { withheld: true, ..reply }, String::new())),
             Found::RangeIgnored => Err(refusal("the server ignores range requests, and sends the whole file")
                 .with_fix("download the file, and give its path")),
         }
@@ -128,7 +135,8 @@ impl Web {
 
 impl Read for Web {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        Ok(self.fetch(key, span, may_be_absent(key), out)?.0)
+        let fetch = |span: &Span, out: &mut Buffer| Ok(self.fetch(key, span, may_be_absent(key), out)?.0);
+        self.decoder.read(span, out, &fetch, &|| self.location(key))
     }
 
     fn waits(&self) -> bool {
@@ -149,8 +157,11 @@ impl Store for Web {
         self.object(key).map(|(size, _)| visit(key, size))
     }
 
-    fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<()> {
-        self.object(key).map(|(size, version)| visit(key, &format!("{size} {version}")))
+    fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
+        let (size, version) = self.object(key)?;
+        visit(key, &format!("{size} {version}"));
+        // The version begins with the ETag. A date alone counts whole seconds, and can be put back.
+        Ok(version.starts_with('"'))
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {

@@ -85,12 +85,12 @@ impl<'a> Target<'a> {
     pub(super) fn open_shard(&self, shards: &ShardGrid, cell: Dims) -> Result<OpenShard<'a>> {
         let mut index = Buffer::with_len(shards.index_len() as usize);
         index.fill(0xFF);
-        Ok(OpenShard {
-            upload: self.to.store.create(&self.metadata.keys.key(&self.prefix, &cell))?,
-            cell,
-            len: 0,
-            index,
-        })
+        let key = self.metadata.keys.key(&self.prefix, &cell);
+        let upload = match self.metadata.data_type.packed_size() {
+            Some(size) => self.to.store.create_sized(&key, size.saturating_mul(volume(&self.metadata.object))),
+            None => self.to.store.create(&key),
+        };
+        Ok(OpenShard { upload: upload?, cell, len: 0, index })
     }
 
     pub(super) fn put_values(&self, region: &[Range<u64>], values: &Values) -> Result<()> {

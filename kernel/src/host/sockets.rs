@@ -1,0 +1,41 @@
+//! What this process has written to its TCP connections, and the other ends have not yet received.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+
+/// The bytes that wait in each connection, by the number of its socket. It is empty on a system without `/proc`.
+#[derive(Default)]
+pub(crate) struct SendQueues(HashMap<String, u64>);
+
+impl SendQueues {
+    pub(crate) fn now() -> Self {
+        let ours = own_sockets();
+        let mut queues = HashMap::new();
+        for table in ["/proc/self/net/tcp", "/proc/self/net/tcp6"] {
+            let text = fs::read_to_string(table).unwrap_or_default();
+            queues.extend(text.lines().filter_map(parse_row).filter(|(socket, _)| ours.contains(socket)));
+        }
+        Self(queues)
+    }
+
+    /// Whether a connection that was already open at `earlier` has sent anything since.
+    pub(crate) fn have_moved_since(&self, earlier: &Self) -> bool {
+        self.0.iter().any(|(socket, waiting)| earlier.0.get(socket).is_some_and(|before| before != waiting))
+    }
+}
+
+fn own_sockets() -> HashSet<String> {
+    let descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let targets = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
+    targets
+        .filter_map(|target| Some(target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.to_owned()))
+        .collect()
+}
+
+/// The socket's number and its `tx_queue`, from a row of the kernel's table of connections.
+fn parse_row(row: &str) -> Option<(String, u64)> {
+    let columns: Vec<&str> = row.split_whitespace().collect();
+    let (sending, _receiving) = columns.get(4)?.split_once(':')?;
+    let socket = *columns.get(9)?;
+    Some((socket.to_owned(), u64::from_str_radix(sending, 16).ok()?))
+}
