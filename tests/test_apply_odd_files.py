@@ -95,6 +95,12 @@ def test_a_zarr_codec_that_we_lack_is_refused_at_once(chunkbench, tmp_path, valu
     assert "cannot decode" in chunkbench("apply", "in.zarr", "out.h5", code=2).stderr
 
 
+def test_fields_that_zarr_python_cannot_read_are_refused(chunkbench, tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["tracks"] = np.zeros(3, [("id", "i4"), ("position", "f4", (3,))])
+    assert "tracks has fields" in chunkbench("apply", "in.h5", "out.zarr", "--format", "zarr2", code=2).stderr
+
+
 def test_a_dimension_of_nczarr_stays_in_its_group(chunkbench, tmp_path):
     with netCDF4.Dataset(f"{tmp_path.as_uri()}/in.zarr#mode=nczarr,file", "w") as store:
         store.createDimension("station", 10)

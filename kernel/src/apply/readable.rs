@@ -1,19 +1,42 @@
-//! Refusing an INPUT that would fail on the way, or that readers see otherwise than we do.
+//! Refusing a job that would fail on the way, or whose datasets readers see otherwise than we do.
 
 use std::collections::HashSet;
 
+use chunkbench_model::data_type::DataType;
+use chunkbench_model::dataset::Dataset;
 use chunkbench_model::grid::whole;
+use chunkbench_model::layout::FormatName;
 
 use super::target::Target;
 use crate::contents::Contents;
-use crate::format::{check_consolidated, shown};
-use crate::{Result, codec};
+use crate::format::{Container, check_consolidated, shown};
+use crate::{Error, Result, codec};
 
-/// Fails if INPUT's consolidated metadata is wrong, or if an array that must be decoded, to be rewritten or verified,
-/// has a codec that we lack.
 pub(super) fn check(input: &dyn Contents, target: &Target, verifies: bool) -> Result<()> {
+    if input.dataset().format == FormatName::Hdf5 && target.dataset.format == FormatName::Zarr2 {
+        check_fields(&target.dataset)?;
+    }
     let Some(container) = input.original() else { return Ok(()) };
     check_consolidated(container).map_err(|error| error.within("INPUT"))?;
+    check_codecs(input, container, target, verifies)
+}
+
+/// Zarr v2 can spell a field that is an array, but zarr-python 3 then lists no member of the array's group.
+fn check_fields(dataset: &Dataset) -> Result<()> {
+    let Some((path, _)) = dataset.arrays().find(|(_, array)| holds_arrays(&array.data_type)) else { return Ok(()) };
+    Err(Error::invalid(format!("{path} has fields that are small arrays, which zarr-python 3 cannot read"))
+        .with_fix("write an HDF5 file instead"))
+}
+
+fn holds_arrays(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Compound(fields) => fields.iter().any(|(_, field)| holds_arrays(field)),
+        other => matches!(other, DataType::Array(..)),
+    }
+}
+
+/// Fails if an array that must be decoded, to be rewritten or verified, has a codec that we lack.
+fn check_codecs(input: &dyn Contents, container: &dyn Container, target: &Target, verifies: bool) -> Result<()> {
     let arrays = target.dataset.arrays().zip(&target.unchanged);
     let copied: HashSet<&str> = arrays.filter(|(_, is_unchanged)| **is_unchanged).map(|((path, _), _)| path).collect();
     for (path, array) in input.dataset().arrays() {
