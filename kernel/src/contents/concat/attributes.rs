@@ -68,7 +68,7 @@ fn words_of(name: &str) -> Vec<String> {
 }
 
 /// The names of the attributes in which two nodes differ, beside bookkeeping.
-pub(super) fn differing<'a>(nodes: [&'a Node; 2]) -> Vec<&'a str> {
+pub(super) fn differing(nodes: [&Node; 2]) -> Vec<&str> {
     let only_second = nodes[1].attributes.iter().filter(|attribute| nodes[0].attribute(&attribute.name).is_none());
     let names = nodes[0].attributes.iter().chain(only_second).map(|attribute| attribute.name.as_str());
     let differs = |name: &&str| match nodes.map(|node| node.attribute(name)) {

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod bounds;
+mod bounds_check;
 mod files;
 mod joined;
 mod members;

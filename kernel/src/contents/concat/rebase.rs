@@ -1,22 +1,20 @@
 //! Giving the times of all files the same units: the first file's, if those can hold them exactly.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::Range;
+use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Dataset, Node};
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::whole;
 
-use super::bounds::{self, Bounds, Evidence};
+use super::bounds;
+use super::bounds_check::BoundsCheck;
 use super::files::Files;
 use super::order::{differing_units, parse_units};
 use super::survey::{Survey, blocks};
-use crate::contents::times::{MICROSECOND, Missing, Number, STEPS, Spelling, TimeUnits, retype, split_units};
+use crate::contents::times::{MICROSECOND, Missing, STEPS, Spelling, TimeUnits, retype, split_units};
 use crate::convention::{Indexed, Tree};
-use crate::store::split;
 use crate::{Error, Result, parallel};
 
 /// These are stated in each file's own units, so they would be wrong in any others.
@@ -97,20 +95,8 @@ impl Planner<'_> {
     /// A conversion for each array whose units differ between the files.
     pub(super) fn plan(&self) -> Result<HashMap<String, Rebase>> {
         let (tree, parts) = (Indexed::new(self.dataset), &self.surveys[self.first].parts);
-        let mut owners = HashMap::new();
-        let mut all_bounds = Vec::from_iter(bounds::find(&tree, self.dataset, self.axis));
-        all_bounds.sort_by(|a, b| a.0.cmp(&b.0));
-        for (path, bounds) in all_bounds {
-            if parts.contains_key(&path)
-                && parts.contains_key(&bounds.owner)
-                && self.are_bounds(&path, &bounds, &tree)?
-            {
-                owners.insert(path, bounds.owner);
-            }
-        }
-        // Bounds of bounds are converted by themselves.
-        let bounds_paths: HashSet<String> = owners.keys().cloned().collect();
-        owners.retain(|_, owner| !bounds_paths.contains(owner));
+        let check = BoundsCheck { dataset: self.dataset, tree: &tree, surveys: self.surveys, files: self.files };
+        let owners = check.owners(self.axis)?;
         let mut plans = HashMap::new();
         for (path, _) in
             self.dataset.arrays().filter(|(path, _)| parts.contains_key(*path) && !owners.contains_key(*path))
@@ -129,67 +115,6 @@ impl Planner<'_> {
             }
         }
         Ok(plans)
-    }
-
-    /// Whether an array is converted with the times that it may bound. It fails if its name and its values disagree.
-    fn are_bounds(&self, path: &str, bounds: &Bounds, tree: &Indexed) -> Result<bool> {
-        let owner = &bounds.owner;
-        let units = |survey: &Survey, path: &str| survey.parts[path].units.clone();
-        let has_same_units = self.surveys.iter().all(|survey| units(survey, owner) == units(&self.surveys[0], owner));
-        if bounds.evidence == Evidence::Attribute || bounds::has_dates(tree, path) {
-            return Ok(true);
-        }
-        if has_same_units
-            || tree.text(path, "units").is_some() && units(&self.surveys[0], path) != units(&self.surveys[0], owner)
-        {
-            return Ok(false);
-        }
-        let doubt = match (bounds.evidence, self.encloses(path, owner, tree)?) {
-            (Evidence::Name, true) => return Ok(true),
-            (Evidence::Name, false) => "is named like its bounds, but does not enclose its values",
-            (_, true) => "encloses its values as its bounds would, but no attribute says that it is",
-            (_, false) => return Ok(false),
-        };
-        Err(Error::invalid(format!("{owner} has other units in each file, and {path} {doubt}")).with_fix(format!(
-            "in copies of the files, give {owner} the attribute bounds = \"{}\", or give {path} units of its own",
-            split(path).1
-        )))
-    }
-
-    /// Whether each of the times lies between its two numbers of another array, in every file.
-    fn encloses(&self, path: &str, times: &str, tree: &Indexed) -> Result<bool> {
-        for (file, survey) in self.surveys.iter().enumerate() {
-            let part = &survey.parts[path];
-            for block in blocks(&[part.length], None) {
-                let middles = self.floats(file, times, &block, tree)?;
-                let mut ends = Vec::new();
-                for side in 0..2 {
-                    let mut region = whole(&[2, 2]);
-                    region[part.axis] = block[0].clone();
-                    region[1 - part.axis] = side..side + 1;
-                    ends.push(self.floats(file, path, &region, tree)?);
-                }
-                // A missing value is NaN, which lies on neither side.
-                let is_outside = |step: usize| (ends[0][step] - middles[step]) * (ends[1][step] - middles[step]) > 0.0;
-                if (0..middles.len()).any(is_outside) {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    /// A box of one file's array, with NaN for what is missing.
-    fn floats(&self, file: usize, path: &str, region: &[Range<u64>], tree: &Indexed) -> Result<Vec<f64>> {
-        let node = tree.node(path).expect("a joined array is a node");
-        let dtype = node.array().and_then(|array| array.data_type.number());
-        let (Some(dtype), Values::Packed(bytes)) = (dtype, self.files.values(file, path, region)?) else {
-            return Err(Error::invalid(format!("{path} has units of time, and holds no numbers")));
-        };
-        let missing = Missing::of(node, dtype, self.dataset.format);
-        let float =
-            |value: &[u8]| if missing.contains(Number::read(dtype, value)) { f64::NAN } else { dtype.get(value) };
-        Ok(bytes.chunks_exact(dtype.size()).map(float).collect())
     }
 
     /// Arrays that must share their units get the longest step, and then the narrowest types, that hold them.
