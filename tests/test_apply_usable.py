@@ -152,6 +152,14 @@ def test_a_classic_file_comes_back_with_its_model_and_its_unlimited_axis(apply, 
             assert (file["packed"][:].dtype, file["packed"].count.dtype) == ("f4", "i4")
 
 
+def test_a_file_of_single_values_comes_back_as_netcdf(apply, tmp_path):
+    with netCDF4.Dataset(tmp_path / "in.nc", "w") as file:
+        file.createVariable("height", "i4")[...] = 2
+    with netCDF4.Dataset(apply(apply("in.nc", "out.zarr"), "back.nc"), "a") as file:
+        file.history = "changed"
+        assert file["height"][...] == 2
+
+
 def test_a_classic_store_that_gained_a_wide_integer_is_classic_no_more(apply, tmp_path):
     xarray.Dataset({"a": ("x", [0.5])}).to_netcdf(tmp_path / "in.nc", format="NETCDF4_CLASSIC")
     zarr.open_group(apply("in.nc", "out.zarr")).create_array("b", data=np.array([1 << 40]), dimension_names=["x"])

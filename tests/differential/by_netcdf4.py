@@ -38,7 +38,7 @@ def add_numbers(dice, group, name, axes, shape, is_classic):
     }
     if fill is None:
         attributes["missing_value"] = own(5)
-    if dtype[0] == "i":
+    if dtype in ("i1", "i2"):
         # These factors unpack to the same numbers in float32, and in the float64 that xarray takes from JSON.
         attributes["scale_factor"] = dice.choice([np.float32, np.float64])(0.5)
     variable.setncatts({key: value for key, value in attributes.items() if dice.chance(0.3)})

@@ -20,6 +20,9 @@ pub(super) struct Details {
     /// Whether the file keeps to the classic model.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) classic: bool,
+    /// Whether the file is netCDF though no variable has a dimension, whose name would show that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) no_dimensions: bool,
     /// The paths of the unlimited dimensions, if those are not the axes of time.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) unlimited: BTreeSet<String>,

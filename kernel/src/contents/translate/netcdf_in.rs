@@ -69,6 +69,7 @@ pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) -> bool {
     let dimensions: BTreeSet<&String> = scales.iter().flatten().flatten().collect();
     let unlimited: BTreeSet<&String> = dimensions.iter().copied().filter(|path| is_unlimited(path, job)).collect();
     let mut details = Details { classic: job.tree.json("", netcdf::CLASSIC).is_some(), ..Details::default() };
+    details.no_dimensions = dimensions.is_empty();
     let times = dimensions.iter().filter(|path| is_time_axis(path, job.tree.text(path, "units").as_deref()));
     if !times.eq(&unlimited) {
         details.unlimited = unlimited.iter().map(|&path| path.clone()).collect();

@@ -53,9 +53,8 @@ fn list(data_type: DataType, values: Vec<Value>) -> AttributeValue {
 
 pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) {
     let details = Details::take(entries);
-    // Without axes, nothing but the details shows that a store came from netCDF.
     let has_axes = entries.iter().any(|entry| entry.node.array().is_some_and(|array| !array.shape.is_empty()));
-    let was_netcdf = !has_axes && details != Details::default();
+    let was_netcdf = details.no_dimensions && !has_axes;
     if !was_netcdf && !entries.iter().any(|entry| entry.is_variable) {
         return plain_arrays(entries, job);
     }
