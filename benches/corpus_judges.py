@@ -188,7 +188,9 @@ def by_netcdf4(path: Path) -> Iterator[Facts]:
         groups = [file]
         for group in groups:
             groups += group.groups.values()
-            facts[f"{group.path}: dimensions"] = partial(dict, {name: repr(axis) for name, axis in group.dimensions.items()})
+            facts[f"{group.path}: dimensions"] = partial(
+                dict, {name: repr(axis) for name, axis in group.dimensions.items()}
+            )
             facts[f"{group.path}: attributes"] = partial(getattr, group, "__dict__")
             for name, variable in group.variables.items():
                 facts[f"{group.path}/{name}: axes"] = partial(getattr, variable, "dimensions")

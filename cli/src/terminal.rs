@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use chunkbench::internal::Opinion;
 use chunkbench::{Error, Result};
 use chunkbench_model::secrets::{has_secrets, without_secrets};
 use chunkbench_model::text::{path_word, printable};
@@ -80,6 +81,21 @@ pub(crate) fn saved(path: &Path) {
     }
     let path = path_word(&path.to_string_lossy());
     note(&format!("saved {path}; plot it with: chunkbench view {path}"));
+}
+
+/// The names of a verdict's judges: our own check, and the libraries that gave an opinion.
+pub(crate) fn judges(opinion: Option<&Opinion>) -> Vec<&str> {
+    let libraries = opinion.iter().flat_map(|opinion| opinion.libraries.iter().map(String::as_str));
+    std::iter::once("chunkbench").chain(libraries).collect()
+}
+
+/// Names them to the Python package.
+pub(crate) fn send_judges(opinion: Option<&Opinion>) {
+    if *messages::WANTED {
+        for judge in judges(opinion) {
+            messages::send("judge", judge, None);
+        }
+    }
 }
 
 fn tell(prefix: &str, text: &str) {

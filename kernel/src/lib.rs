@@ -57,7 +57,7 @@ pub mod internal {
     pub use crate::spec::{Arity, SETTINGS, Setting};
     pub use crate::store::{Access, lands_in, real_path, temporary_file};
     pub use crate::tune::{Kept, as_python_value, dry_tune, measure_gain, unused_by_apply};
-    pub use crate::verify::{Difference, Verdict, Verification, verify};
+    pub use crate::verify::{Difference, Opinion, Verdict, Verification, verify};
 }
 
 /// Settings that make a property test quick and repeatable.

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ._outcomes import Error
 
-# With CHUNKBENCH_MESSAGES=json, each error, state of progress or saved path follows this character, as in RFC 7464.
+# With CHUNKBENCH_MESSAGES=json, each error, progress, judge or saved path follows this character, as in RFC 7464.
 _MESSAGE = "\x1e"
 _INTERRUPTED = 130
 
@@ -43,6 +43,7 @@ class _Listener:
     def __init__(self) -> None:
         self.error: Error | None = None
         self.saved: str | None = None
+        self.judges: list[str] = []
         self.usage: list[str] = []
         self._drawn = 0
         self._draws = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
@@ -75,6 +76,8 @@ class _Listener:
             self.error = Error(text, message["fix"])
         elif kind == "saved":
             self.saved = text
+        elif kind == "judge":
+            self.judges.append(text)
 
     def failure(self, code: int) -> Error:
         """The parser of flags prints its own errors: the cause, any tips, and then the usage."""
@@ -88,8 +91,11 @@ class _Listener:
 class Ended:
     """A command that did its job."""
 
-    def __init__(self, code: int, printed: str, saved: str | None) -> None:
-        self.code, self.printed, self.saved = code, printed, saved
+    def __init__(self, code: int, printed: str, saved: str | None, judges: list[str]) -> None:
+        self.code = code
+        self.printed = printed
+        self.saved = saved
+        self.judges = judges
 
 
 def call(arguments: Sequence[str], codes: Container[int] = (0,)) -> Ended:
@@ -124,7 +130,7 @@ def call(arguments: Sequence[str], codes: Container[int] = (0,)) -> Ended:
             raise listener.error or listener.failure(process.returncode)
         print("".join(listener.usage), end="", file=sys.stderr)
         printed.seek(0)
-        return Ended(process.returncode, printed.read(), listener.saved)
+        return Ended(process.returncode, printed.read(), listener.saved, listener.judges)
 
 
 def _stop(process: subprocess.Popen[str]) -> None:

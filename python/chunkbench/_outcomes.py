@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 
 class Error(Exception):
     """What went wrong, and what to do about it if that is known."""
@@ -15,10 +17,15 @@ class Error(Exception):
 
 
 class Applied:
-    """A dataset that `apply` wrote. It prints as the command's summary, and opens as a path."""
+    """A dataset that `apply` wrote. It prints as the command's summary, and opens as a path.
 
-    def __init__(self, path: str, summary: str) -> None:
-        self.path, self.summary = path, summary
+    `judges` names what verified it: `chunkbench`, and each library that read both datasets, with its version.
+    """
+
+    def __init__(self, path: str, summary: str, judges: Sequence[str] = ()) -> None:
+        self.path = path
+        self.summary = summary
+        self.judges = list(judges)
 
     def __fspath__(self) -> str:
         return self.path
@@ -28,10 +35,12 @@ class Applied:
 
 
 class Verdict:
-    """It is true if two datasets hold the same, and prints as what differs."""
+    """It is true if two datasets hold the same, and prints as what differs. `judges` is as in `Applied`."""
 
-    def __init__(self, same: bool, summary: str) -> None:
-        self.same, self.summary = same, summary
+    def __init__(self, same: bool, summary: str, judges: Sequence[str] = ()) -> None:
+        self.same = same
+        self.summary = summary
+        self.judges = list(judges)
 
     def __bool__(self) -> bool:
         return self.same

@@ -157,5 +157,7 @@ def write(dataset: str, output: str | os.PathLike[str], flags: dict[str, Any]) -
     if isinstance(flags.get("from_"), Result):
         with as_file(flags["from_"]) as path:
             return write(dataset, output, {**flags["from_"]._chosen_programs(), **flags, "from_": path})
-    printed = call(["apply", dataset, address(output), *spelled(flags)]).printed
-    return dict(json.loads(printed)) if flags.get("dry_run") else Applied(os.fspath(output), printed.rstrip())
+    ended = call(["apply", dataset, address(output), *spelled(flags)])
+    if flags.get("dry_run"):
+        return dict(json.loads(ended.printed))
+    return Applied(os.fspath(output), ended.printed.rstrip(), ended.judges)

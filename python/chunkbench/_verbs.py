@@ -88,7 +88,7 @@ def verify(old: Input, new: Input, **flags: Any) -> Verdict:
     """Whether two datasets hold the same, whatever their layouts and formats."""
     datasets = Dataset(old), Dataset(new)
     ended = call(["verify", *(dataset.address for dataset in datasets), *spelled(flags)], (0, _FLAGGED))
-    return Verdict(ended.code != _FLAGGED, ended.printed.rstrip())
+    return Verdict(ended.code != _FLAGGED, ended.printed.rstrip(), ended.judges)
 
 
 def compare(*results: Result | str | os.PathLike[str], **flags: Any) -> dict[str, Any]:

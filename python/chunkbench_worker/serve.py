@@ -18,6 +18,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from . import choices, memory, user
+from .judge.requests import JudgeRequests
 from .protocol import Failure, Job, Opened, Outcome, Settings, Skip, Trial
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def version(package: str) -> str:
         return ""
 
 
-class Worker:
+class Worker(JudgeRequests):
     """Each public method answers the request of that name."""
 
     settings: Settings

@@ -180,6 +180,9 @@ pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<
     match applied {
         Ok(applied) => {
             applied.notes.iter().for_each(|note| terminal::note(note));
+            if applied.verified {
+                terminal::send_judges(applied.opinion.as_ref());
+            }
             terminal::print(&summary(&request.output, &applied, start.elapsed()))?;
             advised.filter(|_| !request.no_verify).map_or(Ok((Exit::Done, Vec::new())), |advised| advised.time(request))
         }
@@ -225,6 +228,10 @@ fn summary(output: &str, applied: &Applied, took: Duration) -> String {
         (true, Some(_)) => "Verified for the arrays that were found.\n",
         (false, _) => "Not verified; `chunkbench verify` can do that later.\n",
     };
+    if let Some(opinion) = &applied.opinion {
+        text += &printable(&opinion.summary);
+        text.push('\n');
+    }
     if let Some(arrays) = only_arrays {
         text += &format!("INPUT cannot be listed, and may hold more than these: {}.\n", terminal::array_list(arrays));
     }

@@ -47,6 +47,12 @@ pub(crate) struct Args {
     /// The most requests that one read has in flight [default: 16]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
     in_flight: Option<usize>,
+    /// The Python interpreter in which the dataset's own library judges too [default: python3 on PATH]
+    #[arg(long, value_name = "PATH")]
+    python: Option<String>,
+    /// Print the verdict as JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     access: crate::access::AccessFlags,
 }
@@ -60,6 +66,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         work_dir: args.work_dir.clone(),
         workers: args.workers,
         in_flight: args.in_flight,
+        python: args.python.clone(),
         access: args.access.access(),
         ..Verification::default()
     };
@@ -73,9 +80,27 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         });
     });
     bar.finish_and_clear();
-    let Verdict { differences, notes, only_arrays } = verdict?;
+    let Verdict { differences, notes, only_arrays, opinion } = verdict?;
     for note in notes {
         terminal::note(&format!("note: {note}"));
+    }
+
+    let mut differences: Vec<String> = differences.iter().map(ToString::to_string).collect();
+    if let Some(opinion) = &opinion {
+        let libraries = opinion.libraries.join(" and ");
+        differences.extend(opinion.differences.iter().map(|difference| format!("{difference} (by {libraries})")));
+    }
+    let exit = if differences.is_empty() { Exit::Done } else { Exit::Flagged };
+    terminal::send_judges(opinion.as_ref());
+    if args.json {
+        let verdict = serde_json::json!({
+            "same": differences.is_empty(),
+            "differences": differences.iter().map(|difference| printable(difference)).collect::<Vec<_>>(),
+            "judges": terminal::judges(opinion.as_ref()),
+            "judged": opinion.as_ref().map(|opinion| printable(&opinion.summary)),
+            "only_arrays": only_arrays,
+        });
+        return terminal::print(&format!("{verdict:#}\n")).map(|()| exit);
     }
 
     let mut lines = vec![match differences.len() {
@@ -84,13 +109,14 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         1 => "OLD and NEW differ in one thing:".to_owned(),
         several => format!("OLD and NEW differ in {} things:", count(several as u64)),
     }];
-    lines.extend(differences.iter().take(MOST_SHOWN).map(|it| format!("  {}", printable(&it.to_string()))));
+    lines.extend(differences.iter().take(MOST_SHOWN).map(|it| format!("  {}", printable(it))));
     let more = differences.len().saturating_sub(MOST_SHOWN);
     lines.extend((more > 0).then(|| format!("  and {} more", count(more as u64))));
+    lines.extend(opinion.map(|opinion| printable(&opinion.summary)));
     if let Some(arrays) = only_arrays {
         let names = terminal::array_list(&arrays);
         lines.push(format!("One of them cannot be listed, and may hold more than these: {names}."));
     }
     terminal::print(&(lines.join("\n") + "\n"))?;
-    Ok(if differences.is_empty() { Exit::Done } else { Exit::Flagged })
+    Ok(exit)
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::random::{digest, hash};
-use chunkbench_model::text::shell_word;
+use chunkbench_model::text::path_word;
 
 use super::cluster::Cluster;
 use super::foreign::Foreign;
 use super::job::Job;
 use super::journal::{self, Journal, Position};
+use super::judging::{self, MOST_DIFFERENCES};
 use super::matrices;
 use super::output::{Inventory, Output};
 use super::place::{self, Place, Publishing};
@@ -22,10 +23,8 @@ use crate::convention::Input;
 use crate::format::{self, Destination, Stored};
 use crate::source::Digest;
 use crate::store::{Scratch, Store, Totals};
+use crate::verify::{Opinion, SecondJudge};
 use crate::{Error, ErrorKind, Result, verify};
-
-/// The most differences that an error lists.
-const MOST_DIFFERENCES: usize = 10;
 
 /// One array whose layout has changed.
 #[derive(Clone, Debug)]
@@ -53,6 +52,8 @@ pub struct Applied {
     pub objects: u64,
     /// Whether OUTPUT was read back and found to hold the same as INPUT.
     pub verified: bool,
+    /// What the dataset's own library said, if more than chunks and codecs changed.
+    pub opinion: Option<Opinion>,
     /// If INPUT could not be listed and so may hold more, the arrays that were copied.
     pub only_arrays: Option<Vec<String>>,
     /// What the user should know of OUTPUT.
@@ -145,7 +146,7 @@ fn take_up(job: &Job, output: &Output, scratch: &Scratch, notes: &mut Vec<String
 /// Adds to an error's fix what can be done with an unfinished OUTPUT.
 fn with_ways_on(error: Error, job: &Job) -> Error {
     let first = error.fix().map(|fix| format!("{fix}; then ")).unwrap_or_default();
-    let output = shell_word(job.output.safe_name("OUTPUT"));
+    let output = path_word(job.output.safe_name("OUTPUT"));
     error.with_fix(format!(
         "{first}run the same command to go on, or remove what was written with: chunkbench clean {output}"
     ))
@@ -202,9 +203,9 @@ impl Attempt {
         let outcome = self.make(show);
         self.cluster = None;
         match outcome {
-            Ok(mut inventory) => {
+            Ok((mut inventory, opinion)) => {
                 inventory.foreign.add_unless_named(place::remove_scratch(self.scratch)?);
-                Ok(applied(&self.job, &inventory, self.verify))
+                Ok(applied(&self.job, &inventory, self.verify, opinion))
             }
             // A dataset that has appeared is the user's, who may have changed it since.
             Err(Failure::Wrong(_)) if self.was_published => {
@@ -248,8 +249,10 @@ impl Attempt {
         }
     }
 
-    fn make(&mut self, show: Show) -> std::result::Result<Inventory, Failure> {
+    fn make(&mut self, show: Show) -> std::result::Result<(Inventory, Option<Opinion>), Failure> {
         let job = &self.job;
+        // Python starts and reads INPUT while we write.
+        let judge = if self.verify { judging::start(job) } else { None };
         let bytes = job.steps.iter().fold(0, |sum: u64, step| sum.saturating_add(step.bytes));
         let verifying = if self.verify { bytes.saturating_mul(READING) } else { 0 };
         let work =
@@ -261,9 +264,9 @@ impl Attempt {
         let progress = |bytes| stage.advance(bytes * READING);
         if self.was_published {
             let (store, key) = self.output.published();
-            self.check(&store, &key, &digests, &progress)?;
+            let opinion = self.check(&store, &key, &digests, judge, &progress)?;
             let Stored { bytes, objects } = Stored::of(&*store, &key)?;
-            return Ok(Inventory { ours: Totals { objects, bytes }, foreign: Foreign::default() });
+            return Ok((Inventory { ours: Totals { objects, bytes }, foreign: Foreign::default() }, opinion));
         }
 
         let (store, key) = self.output.unfinished();
@@ -271,7 +274,7 @@ impl Attempt {
         // The disk takes its time while the processor verifies.
         let (sealed, checked) = std::thread::scope(|threads| {
             let sealing = threads.spawn(|| output.seal(readers));
-            let checked = self.check(&store, &key, &digests, &progress);
+            let checked = self.check(&store, &key, &digests, judge, &progress);
             (sealing.join().expect("syncing does not panic"), checked)
         });
         sealed?;
@@ -283,11 +286,11 @@ impl Attempt {
         if checked.is_err() && self.input_has_changed()? {
             return Err(input_changed());
         }
-        checked?;
+        let opinion = checked?;
         drop(stage);
         let _stage = meter.stage("publishing".into(), 0);
         self.publish()?;
-        Ok(inventory)
+        Ok((inventory, opinion))
     }
 
     fn input_has_changed(&self) -> Result<bool> {
@@ -300,15 +303,23 @@ impl Attempt {
         store: &Arc<dyn Store>,
         key: &str,
         digests: &HashMap<String, Digest>,
+        judge: Option<SecondJudge>,
         progress: &(dyn Fn(u64) + Sync),
-    ) -> std::result::Result<(), Failure> {
+    ) -> std::result::Result<Option<Opinion>, Failure> {
         if !self.verify {
-            return Ok(());
+            return Ok(None);
+        }
+        if let Some(judge) = &judge {
+            judge.offer((store.clone(), key.to_owned()));
         }
         match compare(&self.job, store, key, digests, progress) {
-            Err(error) if error.kind() == ErrorKind::Invalid => Err(Failure::Wrong(error)),
-            outcome => Ok(outcome?),
+            Err(error) if error.kind() == ErrorKind::Invalid => return Err(Failure::Wrong(error)),
+            outcome => outcome?,
         }
+        let Some(judge) = judge else { return Ok(None) };
+        let opinion = judge.opinion(&self.job.workspace.stop)?;
+        judging::check(&opinion).map_err(Failure::Wrong)?;
+        Ok(Some(opinion))
     }
 
     fn publish(&self) -> std::result::Result<(), Failure> {
@@ -352,7 +363,7 @@ impl Attempt {
     }
 }
 
-fn applied(job: &Job, inventory: &Inventory, verified: bool) -> Applied {
+fn applied(job: &Job, inventory: &Inventory, verified: bool, opinion: Option<Opinion>) -> Applied {
     let chosen = job.target.changes.iter();
     let chosen: Vec<_> = chosen
         .map(|change| ArrayChange { path: change.array.path.clone(), old: change.old.clone(), new: change.new.clone() })
@@ -364,6 +375,7 @@ fn applied(job: &Job, inventory: &Inventory, verified: bool) -> Applied {
         bytes: inventory.ours.bytes,
         objects: inventory.ours.objects,
         verified,
+        opinion,
         only_arrays: verify::arrays_if_unlisted(&*job.input),
         notes: Vec::from_iter(inventory.foreign.left_alone()),
     }

@@ -61,6 +61,14 @@ impl Origin {
         Ok(Self { concat: concat.map(str::to_owned), access, members, address, at_opening: OnceLock::new() })
     }
 
+    pub(super) fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    pub(super) fn joined_axis(&self) -> Option<&str> {
+        self.concat.as_deref()
+    }
+
     pub(super) fn is_remote(&self) -> bool {
         self.address.is_remote()
     }

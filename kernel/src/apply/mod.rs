@@ -9,6 +9,7 @@ mod held_back;
 mod input;
 mod job;
 mod journal;
+mod judging;
 mod layouts;
 mod matrices;
 mod output;

@@ -18,7 +18,7 @@ use python::libraries;
 
 pub(crate) use kind::{Outcome, Reader, ReaderName, SampleRequest, Writing};
 pub(crate) use manner::{DASK_BLOCK_BYTES, ONE_READ_BYTES};
-pub(crate) use python::{Chooser, NewArray, can_import};
+pub(crate) use python::{Brief, Chooser, Convention, NewArray, Place, RunningJudge, can_import};
 pub(crate) use read_chunks::ReadChunks;
 pub(crate) use settings::{DASK_THREADS, Environment, Origin, PythonSettings, ReaderContext};
 pub(crate) use zarrs::open as open_with_zarrs;

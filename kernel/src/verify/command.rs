@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use chunkbench_model::store_url::StoreUrl;
 
 use super::readers_view::compare_as_read;
-use super::{Difference, SIDES, arrays_if_unlisted, total_bytes};
-use crate::contents::{Contents, StoredContents, concat};
+use super::{Difference, Opinion, Original, SIDES, SecondJudge, arrays_if_unlisted, total_bytes};
+use crate::contents::{Contents, StoredContents, concat, concat_members};
 use crate::convention::Input;
 use crate::read::array::Fetcher;
-use crate::store::Access;
+use crate::spec::Spec;
+use crate::store::{self, Access};
 use crate::workspace::Workspace;
 use crate::{Result, Stop};
 
@@ -30,6 +31,8 @@ pub struct Verification {
     pub workers: Option<usize>,
     /// The most requests at once.
     pub in_flight: Option<usize>,
+    /// The Python in which the dataset's own library judges too, as `--python` takes it.
+    pub python: Option<String>,
     /// Which credentials S3 may use.
     pub access: Access,
     /// Stops it early.
@@ -45,6 +48,8 @@ pub struct Verdict {
     pub notes: Vec<String>,
     /// If a side could not be listed and so may hold more, the arrays that were compared.
     pub only_arrays: Option<Vec<String>>,
+    /// What the dataset's own library says, if more than layouts differ and our own check found nothing.
+    pub opinion: Option<Opinion>,
 }
 
 /// Compares two datasets. `progress` is told about how many bytes are done, and of how many.
@@ -66,8 +71,34 @@ pub fn verify(asked: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Res
     let (total, done) = (total_bytes(new.dataset()), AtomicU64::new(0));
     let notes = old.notes().to_vec();
     let only_arrays = arrays_if_unlisted(&*old).or_else(|| arrays_if_unlisted(&*new));
+    let judge = start_judge(asked, &*old, &*new)?;
     let differences = compare_as_read(old, new, &workspace, &|more| {
         progress(done.fetch_add(more, Ordering::Relaxed).saturating_add(more).min(total), total);
     })?;
-    Ok(Verdict { differences, notes, only_arrays })
+    let opinion = judge.filter(|_| differences.is_empty()).map(|judge| judge.opinion(&asked.stop)).transpose()?;
+    Ok(Verdict { differences, notes, only_arrays, opinion })
+}
+
+fn start_judge(asked: &Verification, old: &dyn Contents, new: &dyn Contents) -> Result<Option<SecondJudge>> {
+    let mut spec = Spec::default();
+    if let Some(python) = &asked.python {
+        spec.set("python", [python])?;
+    }
+    let [old_address, new_address] = [0, 1].map(|side| StoreUrl::of_dataset(&asked.datasets[side]));
+    let place = |address: &StoreUrl| {
+        let (parent, key) = address.split();
+        store::open(&parent, asked.access, &asked.stop).map(|store| (store, key.to_owned()))
+    };
+    let axis = asked.concat.as_deref();
+    if !SecondJudge::is_needed(old.dataset(), new.dataset(), axis) {
+        return Ok(None);
+    }
+    let places = match axis {
+        Some(_) => concat_members(&old_address, asked.access, &asked.stop)?,
+        None => vec![place(&old_address)?],
+    };
+    let original = Original { dataset: old.dataset(), places, axis };
+    let judge = SecondJudge::start(original, spec.reading.environments.first(), SIDES);
+    judge.offer(place(&new_address)?);
+    Ok(Some(judge))
 }

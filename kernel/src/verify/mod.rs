@@ -7,6 +7,7 @@ mod fingerprint;
 mod metadata;
 mod readers_view;
 mod scan;
+mod second_judge;
 mod values;
 
 use std::collections::HashMap;
@@ -32,6 +33,8 @@ use values::Arrays;
 pub use command::{Verdict, Verification, verify};
 pub(crate) use coverage::arrays_if_unlisted;
 pub use difference::Difference;
+pub use second_judge::Opinion;
+pub(crate) use second_judge::{Original, SecondJudge};
 
 /// What messages call the two datasets.
 const SIDES: [&str; 2] = ["OLD", "NEW"];

@@ -16,6 +16,7 @@ from .patching import Function, hide_our_frame, replace_function, replace_method
 
 # Programs that libraries start to learn about the machine.
 _INQUIRIES = {"uname", "lscpu", "sysctl", "getconf", "nproc", "ldconfig", "file", "fc-list", "nvidia-smi"}
+_INQUIRING_MODULES = {"ctypes", "platform", "uuid"}
 _GIT_INQUIRIES = {"describe", "rev-parse", "rev-list", "show", "log", "--version"}
 # Libraries that write files, buckets or databases from compiled code that we do not watch.
 _OPAQUE_LIBRARIES = [
@@ -102,7 +103,7 @@ def _on_start(program: Any, arguments: Any, environment: Any) -> None:
     keeps_recorder = _has_recorder(os.environ if environment is None else environment)
     is_recorded = name.startswith("python") and keeps_recorder and not {"-I", "-E", "-S"} & set(words)
     is_inquiry = name in _INQUIRIES or (name == "git" and bool(_GIT_INQUIRIES & set(words[1:3])))
-    if not is_recorded and not is_inquiry:
+    if not is_recorded and not is_inquiry and not _is_called_from(_INQUIRING_MODULES):
         _note("unseen", f"started {name}")
 
 
@@ -111,13 +112,16 @@ def _has_recorder(environment: Any) -> bool:
     return "CHUNKBENCH_EFFECTS" in environment and startup in environment.get("PYTHONPATH", "")
 
 
-def _on_connect(_socket: Any, address: Any) -> None:
+def _is_called_from(packages: set[str]) -> bool:
     frame: Any = sys._getframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__", "").partition(".")[0] in _KNOWN_CONNECTORS:
-            return
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] not in packages:
         frame = frame.f_back
-    _note("unseen", f"connected to {address[0] if isinstance(address, tuple) else address}")
+    return frame is not None
+
+
+def _on_connect(_socket: Any, address: Any) -> None:
+    if not _is_called_from(_KNOWN_CONNECTORS):
+        _note("unseen", f"connected to {address[0] if isinstance(address, tuple) else address}")
 
 
 def _on_c_function(_library: Any, name: Any) -> None:

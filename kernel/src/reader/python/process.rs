@@ -30,6 +30,16 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "chunkbench_worker/cluster.py",
     "chunkbench_worker/digests.py",
     "chunkbench_worker/graphs.py",
+    "chunkbench_worker/judge/__init__.py",
+    "chunkbench_worker/judge/anndata_view.py",
+    "chunkbench_worker/judge/comparing.py",
+    "chunkbench_worker/judge/joins.py",
+    "chunkbench_worker/judge/plain_view.py",
+    "chunkbench_worker/judge/requests.py",
+    "chunkbench_worker/judge/session.py",
+    "chunkbench_worker/judge/stores.py",
+    "chunkbench_worker/judge/views.py",
+    "chunkbench_worker/judge/xarray_view.py",
     "chunkbench_worker/labelled.py",
     "chunkbench_worker/libraries.py",
     "chunkbench_worker/memory.py",
@@ -235,7 +245,7 @@ impl Drop for Process {
 
 fn unpack() -> io::Result<TempDir> {
     let folder = crate::host::private_temporary_folder("chunkbench-python-")?;
-    std::fs::create_dir(folder.path().join("chunkbench_worker"))?;
+    std::fs::create_dir_all(folder.path().join("chunkbench_worker/judge"))?;
     SCRIPTS.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
     Ok(folder)
 }

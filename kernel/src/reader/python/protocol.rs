@@ -28,6 +28,10 @@ pub(super) enum Request<'a> {
     Read { close: bool },
     /// Digest the selections of the job in a slot, and close the array.
     Digest { slot: usize },
+    /// As the second judge, read INPUT. It needs no earlier request.
+    Expect { convention: Convention, locations: &'a [String], axis: Option<&'a str>, names: [&'a str; 2] },
+    /// Compare a dataset with what was read then.
+    Judge { location: &'a str },
 }
 
 #[derive(PartialEq, Serialize)]
@@ -106,10 +110,36 @@ pub(super) struct Reply {
     pub(super) driver_max_rss_mb: Option<f64>,
     pub(super) worker_rss_before_mb: Option<f64>,
     pub(super) worker_rss_after_mb: Option<f64>,
+    pub(super) findings: Findings,
     /// The size of the answer, which follows the line as little-endian float64.
     pub(super) answer_bytes: u64,
     #[serde(skip)]
     pub(super) answer: Vec<f64>,
+}
+
+/// Whose rules give a dataset its meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Convention {
+    Xarray,
+    Anndata,
+    /// Groups and arrays, as h5py and zarr-python show them.
+    Plain,
+}
+
+/// What the second judge found.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Findings {
+    /// Why it could not judge, if it could not. All else is then empty.
+    pub(crate) unable: Option<String>,
+    /// Each library's name and version.
+    pub(crate) libraries: Vec<String>,
+    pub(crate) differences: Vec<String>,
+    /// How many arrays had values compared, and how many have any.
+    pub(crate) arrays: (u64, u64),
+    /// How many of INPUT's files it opened, and how many there are.
+    pub(crate) files: (u64, u64),
 }
 
 /// Why a request was not done.

@@ -1,0 +1,167 @@
+"""A dataset as h5py or zarr-python shows it, and the sparse matrices in it."""
+
+from __future__ import annotations
+
+import posixpath
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .stores import Stored
+from .views import Array, Box, Item, View, array_item, attribute_facts, child, netcdf_attribute_facts, plain, type_name
+
+# The most stored values of a sparse matrix that one read takes.
+MOST_SPARSE_VALUES = 1 << 21
+# The attributes that say how a matrix is encoded, and those that name axes.
+ENCODING_ATTRIBUTES = ("encoding-type", "encoding-version", "h5sparse_format", "h5sparse_shape")
+AXIS_ATTRIBUTES = ("DIMENSION_LABELS", "DIMENSION_LIST", "REFERENCE_LIST", "_ARRAY_DIMENSIONS")
+
+
+def is_group(node: Any) -> bool:
+    return hasattr(node, "keys")
+
+
+def members(group: Any) -> Iterator[tuple[str, Any]]:
+    """Links by name are left out: they lead to what is judged in its own place, or out of the dataset."""
+    if hasattr(group, "members"):
+        yield from group.members()
+        return
+    for name in group:
+        if not hasattr(group, "id") or type(group.get(name, getlink=True)).__name__ == "HardLink":
+            yield name, group[name]
+
+
+def sparse_format(node: Any) -> str | None:
+    name = plain(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format"))) if is_group(node) else None
+    return str(name)[:3] if name in ("csr_matrix", "csc_matrix", "csr", "csc") else None
+
+
+@dataclass
+class Matrix(Array):
+    """A sparse matrix. A line is a row of CSR, or a column of CSC."""
+
+    group: Any = None
+    line_axis: int = 0
+
+    def random_place(self, seeded: random.Random) -> list[int]:
+        """That of a stored value, since a box elsewhere may hold only zeros."""
+        line = seeded.randrange(self.shape[self.line_axis])
+        start, stop = map(int, self.group["indptr"][line : line + 2])
+        if start == stop:
+            return super().random_place(seeded)
+        across = int(self.group["indices"][seeded.randrange(start, stop)])
+        return [across, line] if self.line_axis else [line, across]
+
+    def affordable(self, box: Box) -> Box | None:
+        while True:
+            lines = box[self.line_axis]
+            pointers = self.group["indptr"][lines.start : lines.stop + 1]
+            if pointers[-1] - pointers[0] <= MOST_SPARSE_VALUES:
+                return box
+            if len(pointers) == 2:
+                return None
+            box = self.halved(box, self.line_axis)
+
+
+def matrix_item(group: Any, read_lines: Any, facts: dict[str, Any]) -> Item:
+    """`read_lines` gives a slice of the lines as a matrix of SciPy's."""
+    shape = tuple(map(int, group.attrs.get("shape", group.attrs.get("h5sparse_shape"))))
+    line_axis = int(sparse_format(group) == "csc")
+
+    def read(box: Box) -> Any:
+        lines = read_lines(box[line_axis])
+        return (lines[box[0], :] if line_axis else lines[:, box[1]]).toarray()
+
+    matrix = Matrix(shape, read, group=group, line_axis=line_axis)
+    return Item({"shape": list(shape), "type": type_name(group["data"].dtype), **facts}, matrix)
+
+
+def _plain_matrix(group: Any, attributes: dict[str, Any]) -> Item:
+    import scipy.sparse
+
+    shape = attributes.pop("shape", None)
+    shape = group.attrs["h5sparse_shape"] if shape is None else shape
+    is_csc = sparse_format(group) == "csc"
+
+    def read_lines(lines: slice) -> Any:
+        pointers = group["indptr"][lines.start : lines.stop + 1].astype(np.int64)
+        stored = slice(int(pointers[0]), int(pointers[-1]))
+        values = group["data"][stored]
+        # SciPy takes neither float16 nor another byte order.
+        values = values.astype("f4" if values.dtype.name == "float16" else values.dtype.name)
+        parts = (values, group["indices"][stored].astype(np.int64), pointers - pointers[0])
+        found = scipy.sparse.csr_matrix(parts, (len(pointers) - 1, int(shape[0 if is_csc else 1])))
+        return found.T if is_csc else found
+
+    return matrix_item(group, read_lines, attribute_facts(attributes) | {"axes": []})
+
+
+def _axes(array: Any) -> list[str]:
+    if hasattr(array, "dims"):
+        names = [posixpath.basename(axis[0].name) if len(axis) else axis.label for axis in array.dims]
+        if array.is_scale and names and not len(array.dims[0]):
+            names[0] = posixpath.basename(array.name)
+    else:
+        own = getattr(getattr(array, "metadata", None), "dimension_names", None)
+        names = own or array.attrs.get("_ARRAY_DIMENSIONS") or []
+    return [name or "" for name in names] if any(names) else []
+
+
+def _without_versions(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_versions(part) for part in value]
+    return {name: part for name, part in value.items() if name != "version"} if isinstance(value, dict) else value
+
+
+def _without_ome_versions(attributes: dict[str, Any]) -> dict[str, Any]:
+    """OME-Zarr 0.5 has the attributes of 0.4 under `ome`, and each states its own version."""
+    if isinstance(attributes.get("ome"), dict):
+        attributes |= _without_versions(attributes.pop("ome"))
+    return {name: _without_versions(value) for name, value in attributes.items()}
+
+
+def _walk(root: Any) -> Iterator[tuple[str, Any]]:
+    # HDF5 cannot hold an array at its root, so that goes by AnnData's name for the main array.
+    waiting = [("" if is_group(root) else "X", root)]
+    entered = set()
+    while waiting:
+        path, node = waiting.pop()
+        yield path, node
+        # Hard links may lead back up.
+        identity = getattr(node, "id", path)
+        if is_group(node) and not sparse_format(node) and identity not in entered:
+            entered.add(identity)
+            waiting += [(child(path, name), it) for name, it in sorted(members(node), key=lambda member: member[0])]
+
+
+class Opener:
+    """Opens OUTPUT in the same way as INPUT."""
+
+    def __init__(self) -> None:
+        # With dimension scales, an HDF5 file is one that netCDF reads.
+        self.has_scales = False
+        # The levels of an image have names for their axes only since OME-Zarr 0.5.
+        self.is_image = False
+
+    def view(self, stored: Stored) -> View:
+        nodes = dict(_walk(stored.root()))
+        self.has_scales |= any(getattr(node, "is_scale", False) for node in nodes.values())
+        self.is_image |= any("multiscales" in node.attrs or "ome" in node.attrs for node in nodes.values())
+        return {"": Item({})} | {path: self._item(node) for path, node in nodes.items()}
+
+    def _item(self, node: Any) -> Item:
+        left_out = AXIS_ATTRIBUTES + (ENCODING_ATTRIBUTES if sparse_format(node) or not is_group(node) else ())
+        attributes = {name: node.attrs[name] for name in node.attrs if name not in left_out}
+        as_facts = netcdf_attribute_facts if self.has_scales else attribute_facts
+        if sparse_format(node):
+            return _plain_matrix(node, attributes)
+        if is_group(node) or getattr(node, "shape", None) is None:
+            return Item(as_facts(_without_ome_versions(attributes) if self.is_image else attributes))
+        axes = _axes(node)
+        if axes or self.has_scales:
+            # Only xarray gives it a meaning, and spells it in each format in another way.
+            attributes.pop("_FillValue", None)
+        return array_item(node, as_facts(attributes) | {"axes": [] if self.is_image else axes})
