@@ -26,6 +26,7 @@ TOYS = {
         "False alarms",
     ),
     "large": ("--gigabytes 0.005 --objects 100", "", "objects"),
+    "memory": ("--scales 0.01", "", "in one shard, to MinIO"),
     "peers": ("--rows gzip sharded window write-zstd --length 256 --turns 1", "common.REPEATS = 1", "Writing"),
     "programs": (
         "--programs crops --budget 3s --turns 1 --reads 0",
@@ -64,7 +65,13 @@ def test_every_benchmark_is_tried():
 def test_it_runs(chunkbench, name):
     arguments, shrink, words = TOYS[name]
     program = f"import {name}; exec({shrink!r}, vars({name})); {name}.main()"
-    command = [*[ROOT / "scripts/minio"] * (name == "s3"), sys.executable, "-c", program, *arguments.split()]
+    command = [
+        *[ROOT / "scripts/minio"] * (name in ("s3", "memory")),
+        sys.executable,
+        "-c",
+        program,
+        *arguments.split(),
+    ]
     env = chunkbench.env | {"PYTHONPATH": str(ROOT / "benches")}
     done = subprocess.run(command, cwd=chunkbench.folder, env=env, check=False, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

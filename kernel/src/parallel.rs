@@ -1,5 +1,7 @@
 //! Work on many objects at once, on threads of its own.
 
+use std::sync::LazyLock;
+
 use parking_lot::Mutex;
 
 use crate::Result;
@@ -9,7 +11,9 @@ pub(crate) const IN_FLIGHT: usize = 16;
 
 /// The threads that keep a store or else the processor busy.
 pub(crate) fn threads(waits: bool) -> usize {
-    if waits { IN_FLIGHT } else { std::thread::available_parallelism().map_or(1, usize::from).min(IN_FLIGHT) }
+    // Counting the cores reads several files.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    if waits { IN_FLIGHT } else { IN_FLIGHT.min(*CORES) }
 }
 
 /// Works on each item, and takes no more of them after an error.

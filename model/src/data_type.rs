@@ -96,9 +96,9 @@ pub enum Values {
 /// One value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
-    /// A value of a type with a packed size, or the bytes of a text.
+    /// A value of a type with a packed size, the packed items of a list of such values, or the bytes of a text.
     Bytes(Vec<u8>),
-    /// The items of a list or of a small array, or the fields of a compound, if it has no packed size.
+    /// The items of any other list or of a small array, or the fields of a compound, if it has no packed size.
     Items(Vec<Value>),
     /// The path of the node that a reference points to, and for a region its selection as HDF5 encodes it.
     Reference(String, Option<Vec<u8>>),

@@ -28,13 +28,20 @@ pub struct Error {
     cause: String,
     fix: Option<String>,
     denied: bool,
+    exceeds_memory: bool,
 }
 
 impl Error {
     /// An error of the given kind.
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        Self { kind, cause: without_secrets(&cause.to_string()).into_owned(), fix: None, denied: false }
+        Self {
+            kind,
+            cause: without_secrets(&cause.to_string()).into_owned(),
+            fix: None,
+            denied: false,
+            exceeds_memory: false,
+        }
     }
 
     /// A wrong setting, file or value.
@@ -71,6 +78,20 @@ impl Error {
     #[doc(hidden)]
     pub fn is_denied(&self) -> bool {
         self.denied
+    }
+
+    /// Marks it as a read that would not fit in the memory that it was given.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn exceeding_memory(mut self) -> Self {
+        self.exceeds_memory = true;
+        self
+    }
+
+    /// Whether a read would not fit in its memory, so that a smaller one may.
+    #[doc(hidden)]
+    pub fn exceeds_memory(&self) -> bool {
+        self.exceeds_memory
     }
 
     /// The kind of error.

@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// The memory for values [default: 1GiB]
     #[arg(long, value_name = "SIZE")]
     max_memory: Option<String>,
-    /// Taken as `apply` takes it, though verifying writes no file
+    /// Where temporary files go, if --max-memory is too small for an index or an unsorted sparse row
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
     /// Threads [default: all cores]

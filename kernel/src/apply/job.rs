@@ -1,26 +1,28 @@
 //! All that is decided before anything is written: the new dataset, and how each of its arrays gets its values.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::grid_shape;
-use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
+use chunkbench_model::grid::{grid_shape, whole};
+use chunkbench_model::layout::{Encoding, FormatName, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::units::{self, MIB};
+use chunkbench_model::units;
 
 use super::input::Origin;
 use super::layouts::Wishes;
 use super::request::Request;
 use super::target::{Change, Target};
-use crate::contents::{self, Contents};
-use crate::format::{check_shape, shown};
+use crate::contents::{self, BoxReader, Contents};
+use crate::format::{self, MemoryLimit, check_shape, shard_index_bytes, shown};
 use crate::read::array::{Fetcher, MAX_LENGTH};
 use crate::rewrite::{Budget, Needs, WrittenChunks, rechunking};
-use crate::source::{Passes, staging_memory};
+use crate::source::{FREE_STAGING_BYTES, Passes, is_large_matrix, pieces, scratch_grain, staging_memory};
 use crate::spec::Spec;
 use crate::workspace::Workspace;
 use crate::{Error, Result, host};
@@ -28,13 +30,8 @@ use chunkbench_model::random::{digest, hash};
 
 /// The most chunks in a new array. Which of them were written takes a bit for each.
 const MOST_CHUNKS: u64 = 10 * MAX_CHUNKS;
-/// What is kept in memory of each old chunk while its array is read.
-const HDF5_INDEX_BYTES: u64 = 64;
-const SHARD_INDEX_BYTES: u64 = 16;
 /// What is kept of each line of a sparse matrix while it is written.
 const LINE_BYTES: u64 = 24;
-/// Staging a sparse matrix may take this much beyond `--max-memory`, as a rewriting worker may.
-const FREE_STAGING_BYTES: u64 = 32 * MIB;
 /// What a value of no fixed size is taken to need.
 const VARIABLE_BYTES: u64 = 128;
 
@@ -65,6 +62,8 @@ pub(super) struct Job {
     pub(super) target: Target,
     pub(super) steps: Vec<Step>,
     pub(super) workspace: Workspace,
+    /// Whether OUTPUT will be read back.
+    pub(super) verifies: bool,
 }
 
 pub(super) fn value_bytes(array: &ArrayMeta) -> u64 {
@@ -107,6 +106,8 @@ impl Job {
         super::readable::check(&*input, &target, !request.no_verify)?;
         let steps = steps(&target, &*input, &*source, origin.is_remote() || output.is_remote())?;
 
+        check_chunks(&target, &steps, &*input, !request.no_verify)?;
+
         let asked = Budget {
             workers: workspace.pool.current_num_threads() as u64,
             in_flight: workspace.most_in_flight() as u64,
@@ -120,7 +121,7 @@ impl Job {
                 (Fetcher::pool(budget.workers as usize)?, Some(budget.in_flight as usize));
             open(request, &spec, &origin, &workspace)?
         };
-        Ok(Self { spec, origin, output, input, source, target, steps, workspace })
+        Ok(Self { spec, origin, output, input, source, target, steps, workspace, verifies: !request.no_verify })
     }
 
     /// The blocks in which an array of numbers goes from these old chunks into its layout.
@@ -141,6 +142,35 @@ impl Job {
         Ok(Some(written).filter(|written| !written.is_full()))
     }
 
+    /// Shows the values of an array of any type, in the boxes in which it is written. It returns false if it left
+    /// out some that were never written.
+    pub(super) fn each_box(
+        &self,
+        path: &str,
+        array: &ArrayMeta,
+        visit: &mut dyn FnMut(&[Range<u64>], Values) -> Result<()>,
+    ) -> Result<bool> {
+        if array.shape.contains(&0) {
+            return Ok(false);
+        }
+        let mut reader = match array.layout.format {
+            FormatName::Hdf5 => BoxReader::new(&*self.source, path, array),
+            _ => BoxReader::of_whole_chunks(&*self.source, path, array),
+        };
+        let mut read = |region: &[Range<u64>]| {
+            reader.read(region, &mut |part, values| self.workspace.stop.check().and_then(|()| visit(part, values)))
+        };
+        let all = whole(&array.shape);
+        let Some(written) = self.written_chunks(path, array)? else { return read(&all).map(|()| true) };
+        // An object that was never written must not be written along with its neighbours.
+        if let Some(object) = array.layout.shards.as_ref().or(array.layout.chunks.as_ref()) {
+            for region in pieces(&all, object).filter(|region| written.touches(region)) {
+                read(&region)?;
+            }
+        }
+        Ok(false)
+    }
+
     /// The matrix that a stored array is a part of, if that changes its encoding.
     pub(super) fn reencoded(&self, path: &str) -> Option<&Change> {
         let is_part = |change: &&Change| change.parts.iter().any(|part| part == path);
@@ -153,9 +183,10 @@ impl Job {
         nodes.fold(digest(&format!("{} {:?}", self.target.dataset.format, self.target.dataset.hdf5_page)), hash)
     }
 
-    /// Frees the steps and OUTPUT's nodes once all is written, since verifying reads a third copy of the nodes.
+    /// Frees the steps, OUTPUT's nodes and INPUT's translation once all is written, since verifying makes its own.
     pub(super) fn free_plan(&mut self) {
         self.steps = Vec::new();
+        self.source = self.input.clone();
         self.target.dataset.nodes = Vec::new();
         host::return_free_memory();
     }
@@ -199,46 +230,55 @@ fn open(request: &Request, spec: &Spec, origin: &Origin, workspace: &Workspace) 
     Ok((input.clone(), contents::translate(input, format)?))
 }
 
-/// What rewriting an array from these old chunks needs. `old` is its layout in INPUT, if it is there.
-pub(super) fn needs(array: &ArrayMeta, dtype: Dtype, grain: &[u64], old: Option<&Layout>, remote: bool) -> Needs {
-    let stored = old.and_then(|old| old.chunks.as_deref()).filter(|chunk| chunk.len() == grain.len());
-    let index_bytes = match old {
-        Some(Layout { format: FormatName::Hdf5, chunks: Some(_), .. }) => HDF5_INDEX_BYTES,
-        Some(Layout { shards: Some(_), .. }) => SHARD_INDEX_BYTES,
-        _ => 0,
-    };
-    let (new_chunk, shard) = (array.layout.chunks.as_deref(), array.layout.shards.as_deref());
-    let new_index =
-        shard.zip(new_chunk).map_or(0, |(shard, chunk)| SHARD_INDEX_BYTES * volume(&grid_shape(shard, chunk)));
+/// What rewriting an array from these old chunks needs. `old` is the array in INPUT, if it is there.
+pub(super) fn needs(
+    array: &ArrayMeta,
+    dtype: Dtype,
+    grain: &[u64],
+    old: Option<&ArrayMeta>,
+    limit: MemoryLimit,
+    remote: bool,
+) -> Needs {
+    let stored = old.and_then(|old| old.layout.chunks.as_deref()).filter(|chunk| chunk.len() == grain.len());
     Needs {
         old_chunk: dtype.bytes(volume(stored.unwrap_or(grain))),
-        new_chunk: dtype.bytes(new_chunk.map_or(1, volume)),
-        fixed: volume(&grid_shape(&array.shape, grain)).saturating_mul(index_bytes).saturating_add(new_index),
+        new_chunk: dtype.bytes(array.layout.chunks.as_deref().map_or(1, volume)),
+        // A new shard's index is copied as it is encoded.
+        fixed: old.map_or(0, |old| limit.index_bytes(old)).saturating_add(2 * shard_index_bytes(array)),
         remote,
     }
 }
 
 fn steps(target: &Target, input: &dyn Contents, source: &dyn Contents, remote: bool) -> Result<Vec<Step>> {
+    let limit = source.memory_limit();
     let old: HashMap<&str, &ArrayMeta> = input.dataset().arrays().collect();
     let matrices: HashMap<&str, &Change> =
         target.reencodings().flat_map(|change| change.parts.iter().map(move |part| (&**part, change))).collect();
     let step = |((path, array), &is_unchanged): ((&str, &ArrayMeta), &bool)| {
         let way = match (matrices.get(path), numbers_in(array)) {
+            (Some(change), Some(dtype)) if is_large_matrix(&change.array, limit.0) => {
+                let grain = scratch_grain(&array.shape);
+                let needs = needs(array, dtype, &grain, None, limit, remote);
+                Way::Rewrite(grain, needs)
+            }
             (Some(change), _) => {
                 let mut grain = Dims::from_elem(1, array.shape.len());
                 // A dense array is made of the whole lines of a sparse one.
                 if let (Encoding::Dense, Some(major)) = (change.new.encoding, change.array.layout.encoding.major()) {
                     grain[1 - major] = array.shape[1 - major];
                 }
-                let mut needs = needs(array, array.data_type.number().unwrap_or(Dtype::F64), &grain, None, remote);
-                needs.fixed += LINE_BYTES.saturating_mul(change.array.shape[0].max(change.array.shape[1]));
+                let mut needs =
+                    needs(array, array.data_type.number().unwrap_or(Dtype::F64), &grain, None, limit, remote);
+                if !is_large_matrix(&change.array, limit.0) {
+                    needs.fixed += LINE_BYTES.saturating_mul(change.array.shape[0].max(change.array.shape[1]));
+                }
                 Way::Rewrite(grain, needs)
             }
             _ if is_unchanged => Way::Copy,
             (None, None) => Way::Values,
             (None, Some(dtype)) => {
                 let grain = source.numbers(path)?.grain();
-                let needs = needs(array, dtype, &grain, old.get(path).map(|old| &old.layout), remote);
+                let needs = needs(array, dtype, &grain, old.get(path).copied(), limit, remote);
                 Way::Rewrite(grain, needs)
             }
         };
@@ -256,14 +296,21 @@ fn steps(target: &Target, input: &dyn Contents, source: &dyn Contents, remote: b
 }
 
 pub(super) fn too_little_memory(path: &str, what: &str, needed: u64, memory: u64) -> Error {
-    let enough = units::exact_size(needed.next_multiple_of(MIB));
-    Error::invalid(format!(
-        "{}: {what} {} of memory, and --max-memory is {}",
-        shown(path),
-        units::size(needed),
-        units::size(memory)
-    ))
-    .with_fix(format!("give --max-memory {enough} or more"))
+    format::too_little_memory(what, needed, memory).within(shown(path))
+}
+
+/// Fails if a chunk is too large for the memory. Those that are rewritten as numbers are left to [`fit`].
+fn check_chunks(target: &Target, steps: &[Step], input: &dyn Contents, verifies: bool) -> Result<()> {
+    let limit = input.memory_limit();
+    let old: HashMap<&str, &ArrayMeta> = input.dataset().arrays().collect();
+    for (step, (path, array)) in steps.iter().zip(target.dataset.arrays()) {
+        if matches!(step.way, Way::Values) || (verifies && matches!(step.way, Way::Copy)) {
+            for array in old.get(path).into_iter().chain([&array]) {
+                limit.check_chunk(array).map_err(|error| error.within(shown(path)))?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The workers and the requests with which every step stays within the memory. It fails if some cannot.
@@ -284,6 +331,10 @@ fn fit(target: &Target, steps: &[Step], source: &dyn Contents, memory: u64, aske
                 units::count(MAX_LENGTH)
             );
             return Err(Error::invalid(cause).with_fix("leave out --encoding"));
+        }
+        if is_large_matrix(array, memory) {
+            source.memory_limit().check_chunk(array).map_err(|error| error.within(shown(&array.path)))?;
+            continue;
         }
         let needed = if array.layout.encoding == Encoding::Dense {
             let dense = source.numbers(&array.path)?;

@@ -10,10 +10,11 @@ use chunkbench_model::layout::Encoding;
 
 use super::job::Job;
 use super::progress::{Meter, READING};
+use super::target::Change;
 use crate::Result;
 use crate::format::shown;
 use crate::rewrite::new_array;
-use crate::source::{Data, DenseSource, Source};
+use crate::source::{self, Data, DenseSource, Source};
 
 /// The values of new stored arrays, by their paths.
 pub(super) type Staged = HashMap<String, Arc<dyn DenseSource>>;
@@ -23,23 +24,33 @@ pub(super) fn work(job: &Job) -> u64 {
     job.target.reencodings().map(|change| change.array.bytes.saturating_mul(READING)).fold(0, u64::saturating_add)
 }
 
+/// The stored arrays of a matrix in its new encoding.
+fn new_parts(job: &Job, change: &Change) -> Result<Vec<Arc<dyn DenseSource>>> {
+    let (matrix, workspace) = (&change.array, &job.workspace);
+    if source::is_large_matrix(matrix, workspace.memory) {
+        return source::reencode(matrix, &|path| job.source.numbers(path), change.new.encoding, workspace);
+    }
+    let source = match matrix.layout.encoding {
+        Encoding::Dense => Source::Dense(job.source.numbers(&matrix.path)?),
+        _ => Source::Sparse(job.source.matrix(&matrix.path)?),
+    };
+    let data = Data::new(source, &workspace.stop);
+    Ok(match change.new.encoding.major() {
+        Some(major) => data.compressed(major, workspace)?.into(),
+        None => vec![data.decoded(workspace)?.dense()],
+    })
+}
+
 /// Reads those matrices into scratch, and gives the dataset with the true lengths of their new arrays.
 pub(super) fn stage<'a>(job: &'a Job, meter: &Meter) -> Result<(Cow<'a, Dataset>, Staged)> {
-    let (workspace, mut staged, mut layouts) = (&job.workspace, Staged::new(), HashMap::new());
+    let mut staged = Staged::new();
+    let mut layouts = HashMap::new();
     for change in job.target.reencodings() {
         let path = &change.array.path;
         let _stage = meter.stage(format!("reading {}", shown(path)), change.array.bytes.saturating_mul(READING));
-        let source = match change.array.layout.encoding {
-            Encoding::Dense => Source::Dense(job.source.numbers(path)?),
-            _ => Source::Sparse(job.source.matrix(path)?),
-        };
-        let (data, parts) = (Data::new(source, &workspace.stop), change.parts.iter().cloned());
-        match change.new.encoding.major() {
-            Some(major) => {
-                staged.extend(parts.clone().zip(data.compressed(major, workspace)?));
-                layouts.extend(parts.map(|part| (part, &change.new)));
-            }
-            None => staged.extend(parts.zip([data.decoded(workspace)?.dense()])),
+        staged.extend(change.parts.iter().cloned().zip(new_parts(job, change)?));
+        if change.new.encoding != Encoding::Dense {
+            layouts.extend(change.parts.iter().map(|part| (part.clone(), &change.new)));
         }
     }
     if layouts.is_empty() {

@@ -17,7 +17,7 @@ pub(super) fn of(job: &Job) -> Result<Value> {
     let describe = |change: &Change, is_chosen: bool| {
         let parts = || change.parts.iter().map(|part| steps[&**part]);
         let spilled = parts().filter(|(step, array)| job.spills(step, array)).map(|(step, _)| step.bytes).max();
-        let staged = change.reencodes().then(|| staging_bytes(change));
+        let staged = change.reencodes().then(|| staging_bytes(change, job.workspace.memory));
         let copied = parts().all(|(step, _)| matches!(step.way, Way::Copy));
         json!({
             "path": change.array.path,
@@ -34,6 +34,7 @@ pub(super) fn of(job: &Job) -> Result<Value> {
     job.target.each_array(job.input.dataset(), job.source.dataset(), &mut |change, is_chosen| {
         arrays.push(describe(change, is_chosen));
     });
+    job.check_long_values()?;
     let room = job.room(true)?;
     Ok(json!({
         "format": job.target.dataset.format.to_string(),

@@ -1,8 +1,9 @@
-//! Whether OUTPUT and the scratch data fit on their disks.
+//! Whether OUTPUT and the scratch data fit on their disks, and long values in memory.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::{Encoding, FormatName};
@@ -11,8 +12,9 @@ use chunkbench_model::units::{self, KIB};
 
 use super::job::{Job, Step, Way};
 use super::target::Change;
+use crate::contents::BoxReader;
 use crate::source::{self, Data, Source};
-use crate::{Error, Result, host};
+use crate::{Error, ErrorKind, Result, host};
 
 /// What a file takes on a disk beyond its bytes, on average.
 const FILE_OVERHEAD: u64 = 2 * KIB;
@@ -33,11 +35,13 @@ fn files(array: &ArrayMeta) -> u64 {
 }
 
 /// The scratch that changing a matrix's encoding takes. How many values a dense one will store is not known before it is read.
-pub(super) fn staging_bytes(change: &Change) -> u64 {
+pub(super) fn staging_bytes(change: &Change, memory: u64) -> u64 {
     let array = &change.array;
     let item = array.data_type.packed_size().unwrap_or(8);
     if array.layout.encoding == Encoding::Dense {
         0
+    } else if let Some(dtype) = array.data_type.number().filter(|_| source::is_large_matrix(array, memory)) {
+        source::scratch_bytes(array.bytes, dtype)
     } else {
         array.bytes.min(volume(&array.shape).saturating_mul(item + INDEX_BYTES))
     }
@@ -64,6 +68,8 @@ impl Job {
                 {
                     0
                 }
+                // Probing how it compresses would take its lines into memory.
+                (_, Some(change), _) if source::is_large_matrix(&change.array, self.workspace.memory) => step.bytes,
                 (Way::Copy, _, Some(original)) => match original.stored(path) {
                     // A store that cannot be listed does not tell its size.
                     Err(error) if error.is_denied() => step.bytes,
@@ -95,13 +101,50 @@ impl Job {
                 spilled = spilled.max((step.bytes as f64 * share) as u64);
             }
         }
-        let staged = self.target.reencodings().map(staging_bytes);
+        let staged = self.target.reencodings().map(|change| staging_bytes(change, self.workspace.memory));
         room.scratch = staged.fold(spilled, u64::saturating_add);
         Ok(room)
     }
 
+    /// Fails if a text, a list or a chunk of them is too long for the memory. Only reading them all shows that.
+    pub(super) fn check_long_values(&self) -> Result<()> {
+        for (step, (path, array)) in self.steps.iter().zip(self.target.dataset.arrays()) {
+            // The texts in a compound get a fixed length on their way from HDF5 to Zarr.
+            let is_translated = self.input.dataset().format != array.layout.format;
+            let may_have_had_texts = is_translated && matches!(array.data_type, DataType::Compound(_));
+            if array.data_type.packed_size().is_some() && !may_have_had_texts {
+                continue;
+            }
+            let read = if matches!(step.way, Way::Copy) && array.layout.format != FormatName::Hdf5 {
+                if !self.verifies {
+                    continue;
+                }
+                self.read_as_stored(path, array)
+            } else {
+                self.each_box(path, array, &mut |_, _| Ok(())).map(drop)
+            };
+            // An array that cannot be read may still be copied. If not, its step says why.
+            if let Err(error) = read
+                && (error.exceeds_memory() || error.kind() != ErrorKind::Invalid)
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads what was written of an array, as verifying its copy will.
+    fn read_as_stored(&self, path: &str, array: &ArrayMeta) -> Result<()> {
+        BoxReader::new(&*self.source, path, array).read_written(&array.shape, &mut |_, _| self.workspace.stop.check())
+    }
+
     /// Fails unless it fits. `written` bytes of OUTPUT are there from an earlier try.
     pub(super) fn check_room(&self, written: u64) -> Result<()> {
+        self.check_disks(written)?;
+        self.check_long_values()
+    }
+
+    fn check_disks(&self, written: u64) -> Result<()> {
         let scratch = &*self.workspace.folder;
         // An HDF5 file for a server is written here first.
         let local = self.output.path().or((self.target.dataset.format == FormatName::Hdf5).then_some(scratch));

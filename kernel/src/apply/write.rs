@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::{extent, whole};
-use chunkbench_model::shape::{Dims, volume};
-use chunkbench_model::units::MIB;
+use chunkbench_model::grid::extent;
+use chunkbench_model::shape::volume;
 
 use super::cluster::Cluster;
 use super::job::{self, Job, Step, Way, numbers_in, value_bytes};
@@ -18,10 +17,8 @@ use super::progress::{Meter, READING, Stage, WRITING};
 use crate::Result;
 use crate::format::{Destination, Writer, shown};
 use crate::rewrite::{ArrayWriting, Needs, Watcher};
-use crate::source::{self, DenseSource, Digest, pieces};
-
-/// Values of any type pass in boxes of about this size.
-const BOX_BYTES: u64 = 4 * MIB;
+use crate::source::{DenseSource, Digest};
+use crate::verify::digest_of_values;
 
 pub(super) fn work(step: &Step) -> u64 {
     step.bytes.saturating_mul(if matches!(step.way, Way::Copy) { READING } else { READING + WRITING })
@@ -102,7 +99,7 @@ impl Writing<'_> {
         let source = self.staged.get(path).cloned().map_or_else(|| job.source.numbers(path), Ok)?;
         let needs = match way {
             Way::Rewrite(_, needs) => *needs,
-            _ => job::needs(array, dtype, &source.grain(), Some(&array.layout), job.is_remote()),
+            _ => job::needs(array, dtype, &source.grain(), Some(array), job.source.memory_limit(), job.is_remote()),
         };
         self.numbers(path, array, &source, &needs, stage)
     }
@@ -143,28 +140,24 @@ impl Writing<'_> {
         Ok(())
     }
 
-    /// An array of any type, in boxes of whole objects.
+    /// An array of any type, in boxes that fit in memory.
     fn values(&mut self, path: &str, array: &ArrayMeta, stage: &Stage) -> Result<()> {
-        let (job, shape, item) = (self.job, &array.shape, value_bytes(array).max(1));
-        if shape.contains(&0) {
-            return Ok(());
-        }
-        let written = job.written_chunks(path, array)?;
-        let object = array
-            .layout
-            .shards
-            .clone()
-            .or_else(|| array.layout.chunks.clone())
-            .unwrap_or_else(|| Dims::from_elem(1, shape.len()));
-        // An object that was never written must not be written along with its neighbours.
-        let by_object = written.is_some() && array.layout.chunks.is_some();
-        let size = if by_object { object } else { source::grow(&object, shape, shape, BOX_BYTES / item, false) };
-        for region in
-            pieces(&whole(shape), &size).filter(|region| written.as_ref().is_none_or(|written| written.touches(region)))
-        {
-            job.workspace.stop.check()?;
-            self.writer.put_values(path, &region, &job.source.values(path, &region)?)?;
-            stage.advance(volume(&extent(&region)) * item * (READING + WRITING));
+        let job = self.job;
+        let wants_digest = self.digests.is_some() && array.data_type.number().is_none();
+        let mut digest = wants_digest.then(Digest::default);
+        let is_whole = job.each_box(path, array, &mut |region, values| {
+            self.writer.put_values(path, region, &values)?;
+            if let Some(sum) = &mut digest {
+                match job.workspace.pool.install(|| digest_of_values(array, region, &values)) {
+                    Some(part) => *sum += part,
+                    None => digest = None,
+                }
+            }
+            stage.advance(volume(&extent(region)) * value_bytes(array) * (READING + WRITING));
+            Ok(())
+        })?;
+        if let (Some(digests), Some(digest), true) = (&mut self.digests, digest, is_whole) {
+            digests.insert(path.to_owned(), digest);
         }
         Ok(())
     }

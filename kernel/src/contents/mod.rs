@@ -1,6 +1,7 @@
 //! A whole dataset with its values, as `apply` and `verify` read it: one that is stored, or a view
 //! of others, such as its translation into another format.
 
+mod boxes;
 mod concat;
 mod relinked;
 mod stored;
@@ -16,9 +17,10 @@ use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::Dataset;
 
 use crate::Result;
-use crate::format::Container;
+use crate::format::{Container, MemoryLimit};
 use crate::source::{DenseSource, SparseSource};
 
+pub(crate) use boxes::{BoxReader, count_written, is_hollow};
 pub(crate) use concat::{concat, concat_members};
 pub(crate) use relinked::{external_links, relink, relink_for};
 pub(crate) use stored::StoredContents;
@@ -36,10 +38,15 @@ pub(crate) trait Contents: Send + Sync {
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>>;
 
     /// A box of an array of any type. A single value has a box with no axes.
+    ///
+    /// It fails if the values are too long for the memory, which [`BoxReader`] takes care of.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values>;
 
     /// Shows boxes of an array outside of which it holds only its fill value. They may reach past its edge.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()>;
+
+    /// The memory within which it reads.
+    fn memory_limit(&self) -> MemoryLimit;
 
     /// The stored dataset behind it, if that has the same format or another version of it.
     fn original(&self) -> Option<&dyn Container>;

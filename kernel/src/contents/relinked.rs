@@ -10,7 +10,7 @@ use chunkbench_model::dataset::{Dataset, Link, NodeKind};
 use chunkbench_model::store_url::StoreUrl;
 
 use super::Contents;
-use crate::format::{self, Container};
+use crate::format::{self, Container, MemoryLimit};
 use crate::source::{DenseSource, SparseSource};
 use crate::{Error, Result};
 
@@ -111,6 +111,10 @@ impl Contents for Relinked {
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         self.source.each_written(path, visit)
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.source.memory_limit()
     }
 
     fn original(&self) -> Option<&dyn Container> {

@@ -8,25 +8,29 @@ use chunkbench_model::dataset::Dataset;
 
 use super::Contents;
 use crate::convention::Input;
-use crate::format::{Container, Engine, Found, shown};
+use crate::format::{Container, Found, MemoryLimit, shown};
 use crate::read::array::{Fetcher, Storage};
 use crate::source::{DenseSource, Source, SparseSource, stored_dense};
 use crate::workspace::Workspace;
-use crate::{Error, Result};
+use crate::{Error, Result, host};
 
 pub(crate) struct StoredContents {
     input: Input,
     dataset: Dataset,
     fetcher: Fetcher,
+    memory_limit: MemoryLimit,
     notes: Vec<String>,
 }
 
 impl StoredContents {
     /// Reads all of a dataset's metadata.
-    pub(crate) fn open(input: Input, workspace: &Workspace) -> Result<Self> {
+    pub(crate) fn open(mut input: Input, workspace: &Workspace) -> Result<Self> {
+        input.container.limit_memory(workspace)?;
         let (dataset, notes) =
             (input.container.describe()?, Vec::from_iter(input.container.caveat().map(String::from)));
-        Ok(Self { dataset, fetcher: workspace.fetcher(&*input.store), notes, input })
+        host::return_free_memory();
+        let memory_limit = MemoryLimit(workspace.memory);
+        Ok(Self { dataset, memory_limit, fetcher: workspace.fetcher(&*input.store), notes, input })
     }
 }
 
@@ -49,7 +53,8 @@ impl Contents for StoredContents {
     }
 
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
-        let array = self.input.choose(Some(path))?.0.open(&self.input.location(), Engine::Native)?;
+        let part = |path: &str| self.input.container.dense(path).map_err(|error| error.within(shown(path)));
+        let array = self.input.choose(Some(path))?.0.assemble(&part)?;
         match Source::stored(array, None, self.fetcher.clone())? {
             Source::Sparse(source) => Ok(source),
             Source::Dense(_) => Err(Error::invalid(format!("{} is not a sparse matrix", shown(path)))),
@@ -62,6 +67,10 @@ impl Contents for StoredContents {
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         self.input.container.each_written(path, visit)
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.memory_limit
     }
 
     fn original(&self) -> Option<&dyn Container> {

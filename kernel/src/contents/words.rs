@@ -101,7 +101,7 @@ fn packed_name(bytes: &[u8], data_type: &DataType) -> String {
             let mut next = |field| Some(packed_name(rest.split_off(..DataType::packed_size(field)? as usize)?, field));
             list(fields.iter().filter_map(|(_, field)| next(field)))
         }
-        DataType::Array(item, _) => all_packed_names(bytes, item),
+        DataType::Array(item, _) | DataType::List(item) => all_packed_names(bytes, item),
         _ => hex(bytes.iter()),
     }
 }

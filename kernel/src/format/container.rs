@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::read::array::Dense;
 use crate::store::{Read, Store};
+use crate::workspace::Workspace;
 use crate::{Error, Result};
 
 /// The entry in [`ArraySummary::extras`] for an array whose values lie in other files.
@@ -60,6 +61,10 @@ pub(crate) enum Terminated {
 pub(crate) trait Container: Any + Send + Sync {
     fn node(&self, path: &str) -> Result<Option<Found>>;
 
+    /// Keeps its caches within a share of the workspace's memory from now on. Without this they are as in the
+    /// format's usual reader, which is what a timed read needs.
+    fn limit_memory(&mut self, workspace: &Workspace) -> Result<()>;
+
     /// The names in a group.
     fn members(&self, path: &str) -> Result<Vec<String>>;
 
@@ -87,6 +92,8 @@ pub(crate) trait Container: Any + Send + Sync {
     }
 
     /// A box of an array of any type. A single value has a box with no axes.
+    ///
+    /// After [`Container::limit_memory`], it fails with an error that `exceeds_memory` if they are too long.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values>;
 
     /// Shows boxes of an array outside of which nothing was ever written. They may reach past its edge.

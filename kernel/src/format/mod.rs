@@ -4,6 +4,7 @@ mod container;
 mod detect;
 mod hdf5;
 mod limits;
+mod memory;
 mod writer;
 mod zarr;
 
@@ -18,8 +19,11 @@ pub(crate) use container::{
     not_numbers, shown,
 };
 pub(crate) use detect::open_any;
-pub(crate) use hdf5::{CHUNK_CACHE_BYTES, LOOKUP_COST, NODE_KEPT, library_version, link_name, linked_file};
+pub(crate) use hdf5::{
+    CHUNK_CACHE_BYTES, LOOKUP_COST, NODE_KEPT, boxes_of_run, library_version, link_name, linked_file,
+};
 pub(crate) use limits::{check_layout, check_shape};
+pub(crate) use memory::{MemoryLimit, VALUE_OVERHEAD_BYTES, shard_index_bytes, size_in_memory, too_little_memory};
 pub(crate) use writer::{Destination, Encoded, Partial, Writer};
 pub(crate) use zarr::parse_json;
 

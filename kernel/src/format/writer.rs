@@ -50,7 +50,8 @@ pub(crate) trait Writer {
     /// Adds chunks to that array. Those of one shard come together, in C order.
     fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()>;
 
-    /// Writes a box of an array of any type. The box is made of whole shards, or else of whole chunks.
+    /// Writes a box of an array of any type. In Zarr it is made of whole chunks, and the boxes of one
+    /// shard come together.
     fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()>;
 
     /// Copies an array from the original without decoding it, and tells `progress` of the stored

@@ -101,6 +101,18 @@ pub(crate) fn return_free_memory() {
     }
 }
 
+/// Makes the allocator give large blocks back as they are freed, for the rest of the process. By default each
+/// thread keeps twice the largest block that was freed, which [`return_free_memory`] does not reach.
+pub(crate) fn stop_keeping_large_blocks() {
+    // SAFETY: it has no preconditions.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "mallopt has no safe wrapper")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, KEPT_FREE_BYTES as i32);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, KEPT_FREE_BYTES as i32);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;

@@ -15,7 +15,9 @@ use chunkbench_model::record::Host;
 
 pub(crate) use git::checkout;
 pub(crate) use load::busy_cores;
-pub(crate) use memory::{Peak, check_memory, memory, memory_budget, resident_bytes, return_free_memory};
+pub(crate) use memory::{
+    Peak, check_memory, memory, memory_budget, resident_bytes, return_free_memory, stop_keeping_large_blocks,
+};
 pub(crate) use sockets::SendQueues;
 
 /// The rest of the first line of a file that starts with `name`.

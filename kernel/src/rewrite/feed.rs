@@ -26,6 +26,9 @@ const LARGE_CHUNK_BYTES: u64 = 2 * MIB;
 /// A store that waits gets about this much at once, so that many objects go up together.
 const UPLOAD_BYTES: u64 = 32 * MIB;
 
+/// What a chunk that waits for the store takes beside its bytes.
+const WAITING_CHUNK_BYTES: u64 = 2 * KIB;
+
 /// A chunk's place in the order of the file: by shard, then inside the shard.
 pub(super) fn place_in_file(array: &ArrayMeta, cell: &[u64]) -> u64 {
     let chunk = array.layout.chunks.as_deref().unwrap_or_default();
@@ -141,7 +144,7 @@ impl<'a> Feed<'a> {
         let (per_task, large) = ((TASK_BYTES / chunk_bytes).clamp(1, TASK_CHUNKS), chunk_bytes > LARGE_CHUNK_BYTES);
         // On a disk, working just ahead reuses a few buffers.
         let uploads = if to.store.waits() {
-            (UPLOAD_BYTES.min(to.workspace.memory / 8) / (per_task * chunk_bytes)) as usize
+            (UPLOAD_BYTES.min(to.workspace.memory / 8) / (per_task * (chunk_bytes + WAITING_CHUNK_BYTES))) as usize
         } else {
             0
         };

@@ -4,6 +4,7 @@ mod block;
 mod convert;
 mod digest;
 mod generated;
+mod large_matrix;
 mod passes;
 mod probes;
 mod repeated;
@@ -31,6 +32,9 @@ use crate::{Result, Stop};
 pub(crate) use block::Block;
 pub(crate) use digest::Digest;
 pub(crate) use generated::{Pattern, generate};
+pub(crate) use large_matrix::{
+    FREE_STAGING_BYTES, LargeMatrix, is_large_matrix, reencode, scratch_bytes, scratch_grain,
+};
 pub(crate) use passes::{Passes, Rechunking, cells_in, grow, pieces};
 pub(crate) use probes::{compression, probes};
 pub(crate) use repeated::hold_box;

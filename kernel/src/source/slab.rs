@@ -10,7 +10,7 @@ use super::passes::USUAL_BLOCK_BYTES;
 use crate::buffer::Buffer;
 
 /// A slab of tiny chunks is bounded by their number too.
-pub(super) const SLAB_CHUNKS: u64 = 1 << 14;
+pub(super) const SLAB_CHUNKS: u64 = 1 << 12;
 
 /// A box of values in C order.
 pub(crate) struct Slab {

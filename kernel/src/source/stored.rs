@@ -99,11 +99,13 @@ impl SparseSource for StoredSparse {
                 out.take_if(|out| add_line(out, dtype, indices, values).is_none());
             })
         })?;
-        out.into_inner().ok_or_else(|| {
-            Error::invalid(format!("{} has repeated entries whose sum overflows {dtype}", self.array.data.name))
-                .with_fix("write it again with a wider type, after SciPy's sum_duplicates()")
-        })
+        out.into_inner().ok_or_else(|| sum_overflows(&self.array.data.name, dtype))
     }
+}
+
+pub(super) fn sum_overflows(data: &str, dtype: Dtype) -> Error {
+    Error::invalid(format!("{data} has repeated entries whose sum overflows {dtype}"))
+        .with_fix("write it again with a wider type, after SciPy's sum_duplicates()")
 }
 
 /// Adds a line with its indices sorted, and the values of repeated ones summed. `None` if a sum overflows.
@@ -117,7 +119,10 @@ fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -
         entries.sort_by_key(|&(index, _)| index);
         for same in entries.chunk_by(|a, b| a.0 == b.0) {
             out.indices.push(same[0].0);
-            out.data.extend(&sum(dtype, same.iter().map(|entry| entry.1))?[..dtype.size()]);
+            match same {
+                [(_, only)] => out.data.extend(*only),
+                _ => out.data.extend(&sum(dtype, same.iter().map(|entry| entry.1))?[..dtype.size()]),
+            }
         }
     }
     out.ends.push(out.indices.len());
@@ -125,7 +130,7 @@ fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -
 }
 
 /// The sum of some values in their own type. Integers stay exact, also those that a float64 cannot hold.
-fn sum<'a>(dtype: Dtype, values: impl Iterator<Item = &'a [u8]>) -> Option<[u8; 16]> {
+pub(super) fn sum<'a>(dtype: Dtype, values: impl Iterator<Item = &'a [u8]>) -> Option<[u8; 16]> {
     let mut bytes = [0; 16];
     if dtype.kind() == 'f' {
         // Rounded after each term, as in SciPy's `toarray`.

@@ -25,7 +25,7 @@ pub struct Verification {
     pub concat: Option<String>,
     /// The memory for values, in bytes.
     pub max_memory: Option<u64>,
-    /// The folder for temporary files. It has no effect at present, since comparing writes none.
+    /// The folder for temporary files. Only a huge sparse line that is unsorted, or many large shards' indexes, need any.
     pub work_dir: Option<PathBuf>,
     /// The threads that decode.
     pub workers: Option<usize>,

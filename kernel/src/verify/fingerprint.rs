@@ -2,14 +2,30 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 
 use chunkbench_model::data_type::{DataType, Value, Values};
+use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::dtype::Dtype;
 
 use crate::contents::words::text_bytes;
+use crate::source::Digest;
 
 /// The bits of a value of at most 8 bytes.
 pub(super) fn bits(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+}
+
+/// The digest that a box adds to an array of any type but numbers. `None` if the type may hold references,
+/// whose fingerprints depend on the other dataset.
+pub(crate) fn digest_of_values(array: &ArrayMeta, region: &[Range<u64>], values: &Values) -> Option<Digest> {
+    let data_type = &array.data_type;
+    let item = if let DataType::List(item) = data_type { item } else { data_type };
+    if item.packed_size().is_none() && !matches!(item, DataType::Text(_)) {
+        return None;
+    }
+    let prints = Fingerprints { data_type, renamed: None }.bytes_of_all(values);
+    Some(Digest::of_box(&array.shape, Dtype::U64, region, &prints))
 }
 
 /// Gives equal values equal numbers. A value that is empty or all zeros gets 0.
@@ -29,6 +45,11 @@ impl Fingerprints<'_> {
                 bytes.chunks_exact(size).map(|value| self.of_bytes(value)).collect()
             }
         }
+    }
+
+    /// The same as little-endian bytes.
+    pub(super) fn bytes_of_all(self, values: &Values) -> Vec<u8> {
+        self.of_all(values).into_iter().flat_map(u64::to_le_bytes).collect()
     }
 
     pub(super) fn of(self, value: &Value) -> u64 {
@@ -57,6 +78,8 @@ impl Fingerprints<'_> {
             DataType::Text(_) | DataType::FixedText(..) => {
                 Some(text_bytes(bytes, self.data_type)).filter(|text| !text.is_empty()).map_or(0, |text| hash(&text))
             }
+            DataType::List(_) if bytes.is_empty() => 0,
+            DataType::List(_) => hash(&bytes),
             _ if bytes.len() <= 8 || bytes.iter().all(|&byte| byte == 0) => bits(bytes),
             _ => hash(&bytes),
         }

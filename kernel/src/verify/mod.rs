@@ -33,6 +33,7 @@ use values::Arrays;
 pub use command::{Verdict, Verification, verify};
 pub(crate) use coverage::arrays_if_unlisted;
 pub use difference::Difference;
+pub(crate) use fingerprint::digest_of_values;
 pub use second_judge::Opinion;
 pub(crate) use second_judge::{Original, SecondJudge};
 
@@ -126,20 +127,25 @@ impl<'a> Sides<'a> {
         self.trees[side].node(path).and_then(|node| node.array()).expect("only arrays are paired")
     }
 
-    fn scanner(&self, side: usize, path: &'a str, encoding: Encoding) -> Result<Scanner<'a>> {
-        let scanner = if encoding == Encoding::Dense {
+    fn scanner(&self, side: usize, path: &'a str, matrix: Option<&'a Logical>) -> Result<Scanner<'a>> {
+        let scanner = if let Some(matrix) = matrix.filter(|matrix| matrix.layout.encoding != Encoding::Dense) {
+            Scanner::of_matrix(self.contents[side], matrix, self.workspace)
+        } else {
             let array = self.meta(side, path);
             let fingerprints =
                 Fingerprints { data_type: &array.data_type, renamed: (side == 0).then_some(self.renamed) };
             Scanner::of_array(self.contents[side], path, array, fingerprints, self.workspace)
-        } else {
-            Scanner::of_matrix(self.contents[side], path, self.workspace)
         };
         scanner.map_err(|error| error.within(SIDES[side]))
     }
 
-    fn values(&self, paths: [&'a str; 2], encodings: [Encoding; 2], bytes: u64) -> Result<Option<Difference>> {
-        let arrays = Arrays([self.scanner(0, paths[0], encodings[0])?, self.scanner(1, paths[1], encodings[1])?]);
+    fn values(
+        &self,
+        paths: [&'a str; 2],
+        matrices: [Option<&'a Logical>; 2],
+        bytes: u64,
+    ) -> Result<Option<Difference>> {
+        let arrays = Arrays([self.scanner(0, paths[0], matrices[0])?, self.scanner(1, paths[1], matrices[1])?]);
         let told = AtomicU64::new(0);
         let found = arrays.compare(paths[0], self.known.and_then(|known| known.get(paths[0])).copied(), &|share| {
             let more = (share * bytes as f64) as u64;
@@ -168,7 +174,7 @@ impl<'a> Sides<'a> {
             (self.progress)(bytes_of(array));
             return Ok(None);
         }
-        self.values(paths, [Encoding::Dense; 2], bytes_of(array))
+        self.values(paths, [None; 2], bytes_of(array))
     }
 
     fn matrices(&self, [old, new]: &'a [Logical; 2]) -> Result<Vec<Difference>> {
@@ -177,7 +183,7 @@ impl<'a> Sides<'a> {
             let (old, new) = (self.meta(0, old), self.meta(1, new));
             old.shape == new.shape && old.data_type == new.data_type
         };
-        match self.values([&old.path, &new.path], [old.layout.encoding, new.layout.encoding], new.bytes) {
+        match self.values([&old.path, &new.path], [Some(old), Some(new)], new.bytes) {
             // A matrix with, say, an index out of range has no values as a matrix, but its parts can be copied.
             Err(error)
                 if error.kind() == ErrorKind::Invalid

@@ -13,9 +13,12 @@ use parking_lot::Mutex;
 
 use super::fingerprint::{Fingerprints, bits};
 use crate::buffer::Buffer;
-use crate::contents::Contents;
 use crate::contents::words::{first_name, value_name};
-use crate::source::{self, Data, DenseSource, Digest, Lines, Source, SparseSource};
+use crate::contents::{BoxReader, Contents, count_written, is_hollow};
+use crate::convention::Logical;
+use crate::format::shown;
+use crate::read::array::copy_box;
+use crate::source::{self, Data, DenseSource, Digest, LargeMatrix, Lines, Source, SparseSource};
 use crate::workspace::Workspace;
 use crate::{Result, parallel};
 
@@ -27,16 +30,17 @@ const BATCH_VALUES: u64 = 1 << 21;
 const UNPACKED_BYTES: u64 = 128;
 /// A block is in memory this many times over: compressed, decoded and copied.
 const COPIES: u64 = 3;
-/// An array is read whole if at least 1/`MOST_WASTE` of it was written. Otherwise only its written chunks are.
-const MOST_WASTE: u64 = 4;
 /// Scattered chunks are read one at a time, so more threads are needed to hide a server's latency.
 const SCATTERED_THREADS: usize = 16;
+/// The most written boxes that are listed before they are read.
+const LISTED_BOXES: usize = if cfg!(test) { 3 } else { 4096 };
 
 enum Values<'a> {
     Dense(Arc<dyn DenseSource>),
     Sparse(Arc<dyn SparseSource>),
+    LargeSparse(LargeMatrix),
     /// Any other type, and a single number.
-    Other(Fingerprints<'a>),
+    Other(&'a ArrayMeta, Fingerprints<'a>),
 }
 
 /// Equal parts of a box along one axis. The box has length 1 along all earlier axes.
@@ -83,6 +87,8 @@ pub(super) struct Scanner<'a> {
     pub(super) fill: u64,
     /// Whether so little of it was written that only that should be read.
     pub(super) is_hollow: bool,
+    /// How many of its values were written, at most.
+    written: u64,
     workspace: &'a Workspace,
 }
 
@@ -90,10 +96,11 @@ impl<'a> Scanner<'a> {
     pub(super) fn of_array(
         contents: &'a dyn Contents,
         path: &'a str,
-        array: &ArrayMeta,
+        array: &'a ArrayMeta,
         fingerprints: Fingerprints<'a>,
         workspace: &'a Workspace,
     ) -> Result<Self> {
+        contents.memory_limit().check_chunk(array).map_err(|error| error.within(shown(path)))?;
         let shape = array.shape.clone();
         let value_bytes = array.data_type.packed_size().unwrap_or(UNPACKED_BYTES);
         let (values, grain, value_bytes) = if array.data_type.number().is_some() && !shape.is_empty() {
@@ -101,17 +108,28 @@ impl<'a> Scanner<'a> {
             (Values::Dense(source.clone()), source.grain(), value_bytes)
         } else {
             let grain = array.layout.chunks.clone().unwrap_or_else(|| Dims::from_elem(1, shape.len()));
-            (Values::Other(fingerprints), grain, value_bytes.max(8))
+            (Values::Other(array, fingerprints), grain, value_bytes.max(8))
         };
-        let is_hollow = volume(&shape) > BLOCK_BYTES / value_bytes && is_hollow(contents, path, &shape)?;
+        let mut written = volume(&shape);
+        if written > BLOCK_BYTES / value_bytes {
+            written = count_written(contents, path, &shape)?;
+        }
+        let is_hollow = is_hollow(written, &shape);
         let fill = array.fill.as_ref().map_or(0, |fill| fingerprints.of(fill));
-        Ok(Self { contents, path, shape, values, grain, value_bytes, fill, is_hollow, workspace })
+        Ok(Self { contents, path, shape, values, grain, value_bytes, fill, is_hollow, written, workspace })
     }
 
-    pub(super) fn of_matrix(contents: &'a dyn Contents, path: &'a str, workspace: &'a Workspace) -> Result<Self> {
-        let source = contents.matrix(path)?;
-        let (shape, value_bytes) = (Dims::from(source.shape()), source.dtype().bytes(1) + size_of::<u32>() as u64);
-        let values = Values::Sparse(source);
+    pub(super) fn of_matrix(contents: &'a dyn Contents, matrix: &'a Logical, workspace: &'a Workspace) -> Result<Self> {
+        let path = &matrix.path;
+        contents.memory_limit().check_chunk(matrix).map_err(|error| error.within(shown(path)))?;
+        let (shape, dtype, values) = if source::is_large_matrix(matrix, workspace.memory) {
+            let source = LargeMatrix::open(matrix, &|part| contents.numbers(part))?;
+            (source.shape.clone(), source.dtype, Values::LargeSparse(source))
+        } else {
+            let source = contents.matrix(path)?;
+            (Dims::from(source.shape()), source.dtype(), Values::Sparse(source))
+        };
+        let value_bytes = dtype.bytes(1) + size_of::<u32>() as u64;
         Ok(Self {
             contents,
             path,
@@ -121,12 +139,13 @@ impl<'a> Scanner<'a> {
             value_bytes,
             fill: 0,
             is_hollow: false,
+            written: 0,
             workspace,
         })
     }
 
     pub(super) fn is_sparse(&self) -> bool {
-        matches!(self.values, Values::Sparse(_))
+        matches!(self.values, Values::Sparse(_) | Values::LargeSparse(_))
     }
 
     /// The most values that [`Scanner::read`] should be asked for.
@@ -142,6 +161,9 @@ impl<'a> Scanner<'a> {
         background: u64,
         progress: &(dyn Fn(f64) + Sync),
     ) -> Result<Vec<Digest>> {
+        if let Values::LargeSparse(matrix) = &self.values {
+            return self.digests_of_large(matrix, slices, progress);
+        }
         let sums = Mutex::new(vec![Digest::default(); slices.count()]);
         let threads = self.workspace.pool.current_num_threads().max(2);
         if let Values::Sparse(source) = &self.values {
@@ -155,21 +177,49 @@ impl<'a> Scanner<'a> {
             })?;
             return Ok(sums.into_inner());
         }
-        let (mut boxes, skips_gaps) = (Vec::new(), self.is_hollow && self.fill == background);
-        if skips_gaps {
-            self.contents.each_written(self.path, &mut |region| boxes.extend(overlap(region, &slices.region)))?;
-        } else {
-            boxes.push(slices.region.clone());
+        let add_boxes = |boxes: &[Region], threads: usize, total: u64| {
+            let blocks = boxes.iter().flat_map(|region| source::slabs_of(self.block_values(), region, &self.grain));
+            self.in_parallel(blocks, threads, self.block_values().max(volume(&self.grain)), &|block| {
+                self.add_block(&block, slices, background, &sums)?;
+                progress(volume(&extent(&block)) as f64 / total as f64);
+                Ok(())
+            })
+        };
+        if !self.is_hollow || self.fill != background {
+            add_boxes(std::slice::from_ref(&slices.region), threads, volume(&extent(&slices.region)))?;
+            return Ok(sums.into_inner());
         }
-        let all: f64 = boxes.iter().map(|region| volume(&extent(region)) as f64).sum();
-        let blocks = boxes.iter().flat_map(|region| source::slabs_of(self.block_values(), region, &self.grain));
-        let threads = if skips_gaps { threads.max(SCATTERED_THREADS) } else { threads };
-        self.in_parallel(blocks, threads, self.block_values().max(volume(&self.grain)), &|block| {
-            self.add_block(&block, slices, background, &sums)?;
-            progress(volume(&extent(&block)) as f64 / all);
+        let threads = threads.max(SCATTERED_THREADS);
+        let mut boxes = Vec::new();
+        let mut outcome = Ok(());
+        self.contents.each_written(self.path, &mut |region| {
+            if outcome.is_ok() {
+                boxes.extend(overlap(region, &slices.region));
+            }
+            if boxes.len() == LISTED_BOXES {
+                outcome = add_boxes(&std::mem::take(&mut boxes), threads, self.written);
+            }
+        })?;
+        outcome?;
+        add_boxes(&boxes, threads, self.written)?;
+        Ok(sums.into_inner())
+    }
+
+    fn digests_of_large(&self, matrix: &LargeMatrix, slices: &Slices, progress: &dyn Fn(f64)) -> Result<Vec<Digest>> {
+        let mut sums = vec![Digest::default(); slices.count()];
+        let mut seen = 0_u64;
+        matrix.each_value(self.workspace, |at, value| {
+            if contains(&slices.region, at) {
+                sums[slices.place(at[slices.axis])] +=
+                    Digest::of_value(linear(&at, &self.shape), u64::from_le_bytes(value));
+            }
+            seen += 1;
+            if seen.is_multiple_of(BATCH_VALUES) {
+                progress(BATCH_VALUES as f64 / matrix.stored() as f64);
+            }
             Ok(())
         })?;
-        Ok(sums.into_inner())
+        Ok(sums)
     }
 
     /// Does jobs of this many values each, on as many threads as memory allows.
@@ -183,7 +233,14 @@ impl<'a> Scanner<'a> {
         values: u64,
         work: &(dyn Fn(T) -> Result<()> + Sync),
     ) -> Result<()> {
-        let fitting = self.workspace.memory / values.saturating_mul(COPIES * self.value_bytes);
+        let block_bytes = values.saturating_mul(COPIES * self.value_bytes);
+        let fitting = match &self.values {
+            // One read of long values may take all of the memory.
+            Values::Other(array, _) if array.data_type.packed_size().is_none() => 1,
+            // Other types are converted on their way, which takes as many copies again.
+            Values::Other(..) => self.workspace.memory / block_bytes / 2,
+            _ => self.workspace.memory / block_bytes,
+        };
         let mut jobs = jobs.fuse();
         // A small array is not worth a thread.
         let first: Vec<T> = jobs.by_ref().take(threads.min(fitting.max(1) as usize)).collect();
@@ -241,12 +298,33 @@ impl<'a> Scanner<'a> {
             Values::Sparse(source) => {
                 numbers(&*Data::new(Source::Sparse(source.clone()), &self.workspace.stop).dense())
             }
-            Values::Other(fingerprints) => {
-                let (values, mut bytes) = (self.contents.values(self.path, region)?, room(Dtype::U64));
+            Values::LargeSparse(matrix) => {
+                let size = matrix.dtype.size();
+                let width = extent(region)[1];
+                let mut bytes = room(matrix.dtype);
                 bytes.fill(0);
-                for (slot, print) in bytes.as_chunks_mut().0.iter_mut().zip(fingerprints.of_all(&values)) {
-                    *slot = print.to_le_bytes();
-                }
+                matrix.each_value(self.workspace, |at, value| {
+                    if contains(region, at) {
+                        let place = (at[0] - region[0].start) * width + at[1] - region[1].start;
+                        bytes[place as usize * size..][..size].copy_from_slice(&value[..size]);
+                    }
+                    Ok(())
+                })?;
+                Ok((matrix.dtype, bytes))
+            }
+            Values::Other(array, fingerprints) => {
+                let mut bytes = room(Dtype::U64);
+                BoxReader::new(self.contents, self.path, array).read(region, &mut |part, values| {
+                    let mut prints = fingerprints.bytes_of_all(&values);
+                    // A type of no bytes has no values to take fingerprints of.
+                    prints.resize(Dtype::U64.bytes(volume(&extent(part))) as usize, 0);
+                    if part == region {
+                        bytes.copy_from_slice(&prints);
+                    } else {
+                        copy_box(Dtype::U64, (&prints, part), (&mut bytes, region));
+                    }
+                    self.workspace.stop.check()
+                })?;
                 Ok((Dtype::U64, bytes))
             }
         }
@@ -254,7 +332,7 @@ impl<'a> Scanner<'a> {
 
     /// Words for the value at a position, for which [`Scanner::read`] gave these bytes.
     pub(super) fn value_name(&self, position: &[u64], dtype: Dtype, bytes: &[u8]) -> Result<String> {
-        let Values::Other(Fingerprints { data_type, .. }) = self.values else {
+        let Values::Other(_, Fingerprints { data_type, .. }) = self.values else {
             return Ok(value_name(&Value::Bytes(bytes.to_vec()), &dtype.into()));
         };
         let region: Region = position.iter().map(|&index| index..index + 1).collect();
@@ -262,16 +340,8 @@ impl<'a> Scanner<'a> {
     }
 }
 
-fn is_hollow(contents: &dyn Contents, path: &str, shape: &[u64]) -> Result<bool> {
-    let (all, mut written) = (whole(shape), 0_u64);
-    let mut add = |region: &[Range<u64>]| {
-        written = written.saturating_add(overlap(region, &all).map_or(0, |part| volume(&extent(&part))));
-    };
-    match contents.each_written(path, &mut add) {
-        // A public bucket may be read, and not listed.
-        Err(error) if error.is_denied() => Ok(false),
-        listed => listed.map(|()| written < volume(shape) / MOST_WASTE),
-    }
+fn contains(region: &[Range<u64>], [row, column]: [u64; 2]) -> bool {
+    region[0].contains(&row) && region[1].contains(&column)
 }
 
 /// Shows the row, the column and the value of the entries that lie in a box.

@@ -55,7 +55,11 @@ impl Files {
         let known = self.open.lock().iter().find(|(place, _)| *place == file).map(|(_, open)| open.clone());
         let opened = match known {
             Some(opened) => opened,
-            None => Arc::new(Open { input: self.input(file)?, numbers: Mutex::default() }),
+            None => {
+                let mut input = self.input(file)?;
+                input.container.limit_memory(&self.workspace)?;
+                Arc::new(Open { input, numbers: Mutex::default() })
+            }
         };
         let mut open = self.open.lock();
         open.retain(|(place, _)| *place != file);

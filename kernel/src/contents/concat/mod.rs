@@ -165,6 +165,10 @@ impl Contents for Joined {
         }
     }
 
+    fn memory_limit(&self) -> crate::format::MemoryLimit {
+        self.first.memory_limit()
+    }
+
     fn original(&self) -> Option<&dyn Container> {
         self.first.original()
     }

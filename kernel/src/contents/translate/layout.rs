@@ -46,7 +46,10 @@ fn portable_codec(array: &ArrayMeta, chunks: &[u64], is_variable: bool, has_chec
     if has_checksum { codec::with_checksum(&codec, to) } else { codec }
 }
 
-fn chunks_in(to: FormatName, ArrayMeta { shape, max_shape, data_type, layout, .. }: &ArrayMeta) -> Option<Dims> {
+pub(super) fn chunks_in(
+    to: FormatName,
+    ArrayMeta { shape, max_shape, data_type, layout, .. }: &ArrayMeta,
+) -> Option<Dims> {
     if to != FormatName::Hdf5 {
         let lengths: Dims = shape.iter().map(|&length| length.max(1)).collect();
         let values = CHUNK_BYTES / data_type.packed_size().unwrap_or(TEXT_BYTES).max(1);

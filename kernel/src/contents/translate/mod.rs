@@ -17,10 +17,10 @@ mod ome;
 mod origin;
 mod recode;
 mod terminators;
+mod text_chunks;
 mod texts;
 mod xarray;
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ use chunkbench_model::shared::{Interner, Shared};
 
 use super::Contents;
 use crate::convention::{Indexed, is_signature};
-use crate::format::{self, Container, shown};
+use crate::format::{self, Container, MemoryLimit, shown};
 use crate::source::{DenseSource, SparseSource};
 use crate::{Error, Result};
 use entry::{Entry, Job};
@@ -87,14 +87,13 @@ pub(crate) fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<A
         entry.node.intern(&mut alike);
     }
 
-    let mut origins = HashMap::new();
+    let mut origins = Vec::new();
     let mut nodes = Vec::new();
     for Entry { node, origin, .. } in entries {
-        origins.extend(
-            origin.zip(node.shared_array()).map(|(origin, array)| (node.path.clone(), (origin, array.clone()))),
-        );
+        origins.extend(origin.filter(|_| node.array().is_some()).map(|origin| (nodes.len(), origin)));
         nodes.push(node);
     }
+    origins.sort_unstable_by_key(|&(place, _)| &nodes[place].path);
     let dataset = Dataset { format: to, nodes, user_block, hdf5_page: None, other_files: original.other_files.clone() };
     if !job.refusals.is_empty() {
         job.refusals.extend(format::of(to).refusals(&dataset));
@@ -113,13 +112,18 @@ fn refused(refusals: &[String], from: FormatName, to: FormatName) -> Error {
 struct Translated {
     source: Arc<dyn Contents>,
     dataset: Dataset,
-    /// Where each array's values come from, and what the array is now.
-    origins: HashMap<String, (Origin, Shared<ArrayMeta>)>,
+    /// Each array's place among the nodes, and where its values come from. They are sorted by path.
+    origins: Vec<(usize, Origin)>,
 }
 
 impl Translated {
-    fn array(&self, path: &str) -> Result<&(Origin, Shared<ArrayMeta>)> {
-        self.origins.get(path).ok_or_else(|| Error::invalid(format!("it has no array {}", shown(path))))
+    /// Where an array's values come from, and what the array is now.
+    fn array(&self, path: &str) -> Result<(&Origin, &Shared<ArrayMeta>)> {
+        let nodes = &self.dataset.nodes;
+        let found = self.origins.binary_search_by_key(&path, |&(place, _)| &nodes[place].path);
+        let found = found.map_err(|_| Error::invalid(format!("it has no array {}", shown(path))))?;
+        let (place, origin) = &self.origins[found];
+        Ok((origin, nodes[*place].shared_array().expect("only arrays have origins")))
     }
 }
 
@@ -156,19 +160,23 @@ impl Contents for Translated {
         Ok(())
     }
 
+    fn memory_limit(&self) -> MemoryLimit {
+        self.source.memory_limit()
+    }
+
     fn original(&self) -> Option<&dyn Container> {
         let both_zarr = ![self.dataset.format, self.source.dataset().format].contains(&FormatName::Hdf5);
         self.source.original().filter(|_| both_zarr)
     }
 
     fn has_checksum(&self, path: &str) -> bool {
-        self.origins.get(path).is_some_and(|(origin, _)| self.source.has_checksum(&origin.path))
+        self.array(path).is_ok_and(|(origin, _)| self.source.has_checksum(&origin.path))
     }
 
     fn is_original(&self, path: &str) -> bool {
         let is_same =
-            |(origin, array): &(Origin, Shared<ArrayMeta>)| origin.has_same_values(array) && origin.keeps_gaps(array);
-        self.original().is_some() && self.origins.get(path).is_some_and(is_same) && self.source.is_original(path)
+            |(origin, array): (&Origin, &Shared<ArrayMeta>)| origin.has_same_values(array) && origin.keeps_gaps(array);
+        self.original().is_some() && self.array(path).is_ok_and(is_same) && self.source.is_original(path)
     }
 }
 

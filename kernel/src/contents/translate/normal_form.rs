@@ -6,6 +6,7 @@ use chunkbench_model::data_type::{ByteOrder, DataType, Value};
 use chunkbench_model::dataset::{AttributeValue, Dataset, NodeKind};
 use chunkbench_model::json;
 use chunkbench_model::layout::FormatName;
+use chunkbench_model::shared::Interner;
 use serde_json::Value as Json;
 
 use super::netcdf_details::DETAILS;
@@ -25,6 +26,7 @@ pub(crate) fn normal_form(dataset: &Dataset) -> Dataset {
     normal.nodes.retain(|node| !anndata::is_absent_raw(&tree, &node.path));
     let bounds = |path| Some((child(split(path).0, &tree.text(path, "bounds")?), path));
     let owners: HashMap<String, &str> = dataset.arrays().filter_map(|(path, _)| bounds(path)).collect();
+    let mut alike = Interner::default();
     for node in &mut normal.nodes {
         // Bounds have the units and the calendar of their coordinate, whether they repeat them or not.
         if let Some(owner) = owners.get(&node.path) {
@@ -60,6 +62,7 @@ pub(crate) fn normal_form(dataset: &Dataset) -> Dataset {
             AttributeValue::Json(json) if has_variables => normalise(&attribute.name, json),
             _ => true,
         });
+        node.intern(&mut alike);
     }
     normal
 }

@@ -102,7 +102,7 @@ impl Origin {
     }
 
     /// A box of the source's array, as its readers see it.
-    pub(super) fn read_source(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
+    fn read_source(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
         let mut values = source.values(&self.path, region)?;
         terminators::cut_values(&mut values, &self.array.data_type, &self.terminated);
         Ok(values)

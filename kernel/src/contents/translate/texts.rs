@@ -2,21 +2,19 @@
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::AttributeValue;
-use chunkbench_model::grid::{Region, Selection, balanced, overlap, whole};
 use chunkbench_model::layout::FormatName;
-use chunkbench_model::shape::volume;
 
 use super::entry::{Entry, Job};
 use super::origin::{Origin, View};
 use super::recode::{self, each, fields_of, is_text, text_of};
-use super::terminators::{cut_packed, cut_value};
+use super::terminators::{cut_packed, cut_value, cut_values};
+use super::text_chunks::TextLengths;
 use crate::Result;
+use crate::contents::BoxReader;
 use crate::convention::attribute::unpadded;
 
 /// NumPy's `U`, before its length is known.
 pub(super) const UNMEASURED: DataType = DataType::FixedText(Charset::Utf32(ByteOrder::Little), 0);
-/// About how many texts are read at once.
-const BLOCK_VALUES: u64 = 1 << 16;
 
 /// Makes a compound's numbers little-endian, as zarr-python 3.1 takes them to be in v3.
 fn make_little_endian(data_type: &mut DataType) {
@@ -121,20 +119,11 @@ pub(super) fn end_at_terminators(entries: &mut [Entry], is_netcdf: bool, job: &J
 /// Shows each value that was written.
 fn each_value(job: &Job, origin: &Origin, visit: &mut dyn FnMut(Value)) -> Result<()> {
     let Origin { path, array, .. } = origin;
-    let mut read = |region: &Region| -> Result<()> {
-        each(origin.read_source(job.source, region)?, &array.data_type).into_iter().for_each(&mut *visit);
+    BoxReader::new(job.source, path, array).read_written(&array.shape, &mut |_, mut values| {
+        cut_values(&mut values, &array.data_type, &origin.terminated);
+        each(values, &array.data_type).into_iter().for_each(&mut *visit);
         Ok(())
-    };
-    let all = whole(&array.shape);
-    if volume(&array.shape) <= BLOCK_VALUES {
-        return if array.shape.contains(&0) { Ok(()) } else { read(&all) };
-    }
-    let chunks = array.layout.chunks.clone().filter(|chunks| volume(chunks) >= BLOCK_VALUES);
-    let block = chunks.unwrap_or_else(|| balanced(&array.shape, BLOCK_VALUES));
-    let mut written = Vec::new();
-    job.source.each_written(path, &mut |region| written.extend(overlap(region, &all)))?;
-    let selection = Selection::all(&array.shape);
-    written.iter().try_for_each(|region| selection.cells(region, &block).iter().try_for_each(|(_, part)| read(&part)))
+    })
 }
 
 /// Gives an array's texts a type that the target has, and its fill value the array's new type.
@@ -150,14 +139,22 @@ pub(super) fn translate(entry: &mut Entry, job: &mut Job) -> Result<()> {
         return Ok(());
     }
     let (old, new) = (&origin.array.data_type, &mut array.data_type);
-    if [job.from, job.to].contains(&FormatName::Hdf5) && is_narrower(new, job.to) {
+    let leaves_heap = job.from == FormatName::Hdf5 && matches!(new, DataType::Text(_));
+    let mut lengths = TextLengths::default();
+    if leaves_heap || [job.from, job.to].contains(&FormatName::Hdf5) && is_narrower(new, job.to) {
         check.fit(recode::fill_or_zero(&origin.array), old, new);
         if let Some(mask) = mask {
             check.fit(mask, &DataType::Text(Charset::Utf8), new);
         }
-        each_value(job, origin, &mut |value| check.fit(value, old, new))?;
+        each_value(job, origin, &mut |value| {
+            lengths.add(&value);
+            check.fit(value, old, new);
+        })?;
     }
     array.fill = array.fill.take().filter(|fill| *fill != Value::Null).map(|fill| recode::value(fill, old, new));
+    if job.from == FormatName::Hdf5 && origin.array.data_type.packed_size().is_none() {
+        lengths.limit_chunks(array);
+    }
     if let Some(fault) = check.fault {
         job.refuse(&entry.node.path, format!("holds {fault}, which {} cannot", job.to));
     }

@@ -4,16 +4,21 @@ use std::ops::Range;
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
-use chunkbench_model::grid::extent;
+use chunkbench_model::grid::{Selection, extent};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
+use hdf5::h5check;
 use hdf5_sys::h5d::{H5D_fill_value_t, H5Dget_space, H5Dget_type, H5Dread, H5Dwrite};
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_fill_value};
 
-use super::ffi::{Id, Outcome, make};
+use super::arena::Arena;
+use super::ffi::{Id, Outcome, locked, make};
 use super::storage::Storage;
 use super::transfer::Transfer;
 use super::{File, space};
+
+/// libhdf5 takes some KiB for each chunk that one call touches.
+const MOST_CHUNKS_AT_ONCE: u64 = 1024;
 
 pub(super) struct Array {
     pub(super) id: Id,
@@ -78,29 +83,57 @@ impl Array {
         Ok(meta)
     }
 
-    /// The spaces of a box in memory and in the file.
-    fn spaces(&self, region: &[Range<u64>]) -> hdf5::Result<(Id, Id)> {
+    /// Shows the spaces in memory and in the file of each part of a box that libhdf5 should take at once.
+    fn each_part(&self, region: &[Range<u64>], visit: &mut dyn FnMut(&Id, &Id) -> Outcome<()>) -> Outcome<()> {
+        let memory = space::fixed(&extent(region))?;
         let in_file = make!(H5Dget_space(&self.id))?;
-        if region.iter().all(|range| !range.is_empty()) {
+        let selection = Selection::from(region);
+        let chunk = self.storage.chunks.as_ref().filter(|chunk| chunk.len() == region.len());
+        let Some(chunk) = chunk.filter(|chunk| selection.cell_count(chunk) > MOST_CHUNKS_AT_ONCE) else {
             space::select(&in_file, region)?;
+            return visit(&memory, &in_file);
+        };
+        let mut block = chunk.clone();
+        let mut room = MOST_CHUNKS_AT_ONCE;
+        for (length, range) in block.iter_mut().zip(region).rev() {
+            let count = (range.end - range.start).div_ceil(*length).clamp(1, room);
+            *length *= count;
+            room /= count;
         }
-        Ok((space::fixed(&extent(region))?, in_file))
+        for (_, part) in selection.cells(&selection.positions(), &block).iter() {
+            space::select(&memory, &part)?;
+            space::select(&in_file, &selection.bounds(&part))?;
+            visit(&memory, &in_file)?;
+        }
+        Ok(())
     }
 
-    pub(super) fn read(&self, file: &File, region: &[Range<u64>]) -> Outcome<Values> {
-        let ((memory, in_file), file_type) = (self.spaces(region)?, self.transfer.id.id());
-        // SAFETY: the space in memory has as many values as the box, which are read in their own type.
-        unsafe {
-            let read = |out| H5Dread(self.id.id(), file_type, memory.id(), in_file.id(), H5P_DEFAULT, out);
-            self.transfer.read(file, volume(&extent(region)), read)
-        }
+    /// Reads a box. Its texts and lists pass through `arena`.
+    pub(super) fn read(&self, file: &File, region: &[Range<u64>], arena: &Arena) -> Outcome<Values> {
+        // SAFETY: the arena is borrowed for as long as the list is used.
+        let properties = unsafe { arena.transfer_list() }?;
+        let (id, file_type) = (self.id.id(), self.transfer.id.id());
+        let read = |out| {
+            self.each_part(region, &mut |memory, in_file| {
+                // SAFETY: the buffer has as many values as the space in memory, in the array's own type.
+                let read = || unsafe { H5Dread(id, file_type, memory.id(), in_file.id(), properties.id(), out) };
+                let status = locked(|| h5check(read()));
+                arena.check()?;
+                Ok(status.map(drop)?)
+            })
+        };
+        // SAFETY: the space in memory has as many values as the box.
+        unsafe { self.transfer.read_with(file, volume(&extent(region)), properties.id(), read) }
     }
 
     pub(super) fn write(&self, region: &[Range<u64>], values: &Values) -> Outcome<()> {
-        let ((memory, in_file), file_type) = (self.spaces(region)?, self.transfer.id.id());
-        // SAFETY: the buffer has as many values as the space in memory, in the array's own type.
-        let write =
-            |values| unsafe { H5Dwrite(self.id.id(), file_type, memory.id(), in_file.id(), H5P_DEFAULT, values) };
-        self.transfer.write(&self.id, volume(&extent(region)), values, write)
+        let (id, file_type) = (self.id.id(), self.transfer.id.id());
+        self.transfer.write_with(&self.id, volume(&extent(region)), values, |values| {
+            self.each_part(region, &mut |memory, in_file| {
+                // SAFETY: the buffer has as many values as the space in memory, in the array's own type.
+                let write = || unsafe { H5Dwrite(id, file_type, memory.id(), in_file.id(), H5P_DEFAULT, values) };
+                Ok(locked(|| h5check(write())).map(drop)?)
+            })
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! All that a file holds: its tree in our model, and the values of its arrays.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
@@ -13,12 +14,14 @@ use hdf5_sys::h5d::{H5D_fill_time_t, H5Dget_storage_size};
 use hdf5_sys::h5f::H5Fget_create_plist;
 use hdf5_sys::h5p::H5Pget_userblock;
 
+use super::arena::Arena;
 use super::array::Array;
 use super::element::Element;
 use super::ffi::{Outcome, ask, call, make};
 use super::object::{Class, Object};
 use super::{File, axes, filter, index, other_files, short_chunks, space, typed_attribute};
 use crate::Result;
+use crate::format::MemoryLimit;
 
 /// The array at a path, and the file through which its values can be read.
 fn open<'a>(file: &'a File, path: &str) -> Result<(Cow<'a, File>, Array)> {
@@ -91,8 +94,9 @@ pub(super) fn values(file: &File, path: &str, region: &[Range<u64>]) -> Result<V
 /// Reads a box. libhdf5 cannot read an unwritten chunk of texts or lists that has a fill value, since
 /// it tries to write that value into the file. So we put it in ourselves.
 fn read(file: &File, array: &Array, region: &[Range<u64>]) -> Outcome<Values> {
+    let arena = Arena::new(file.limit.unwrap_or(MemoryLimit::NONE));
     let fill = if array.transfer.element.packed_size.is_none() { array.fill(file)? } else { None };
-    let (Some(fill), Some(chunk)) = (fill, &array.storage.chunks) else { return array.read(file, region) };
+    let (Some(fill), Some(chunk)) = (fill, &array.storage.chunks) else { return array.read(file, region, &arena) };
     let (selection, lengths) = (Selection::from(region), extent(region));
     let mut values = vec![fill; volume(&lengths) as usize];
     if values.is_empty() {
@@ -101,7 +105,7 @@ fn read(file: &File, array: &Array, region: &[Range<u64>]) -> Outcome<Values> {
     for (cell, part) in selection.cells(&selection.positions(), chunk).iter() {
         let origin: Dims = cell.iter().zip(chunk).map(|(index, length)| index * length).collect();
         if index::stored_len(&array.id, &origin)?.is_some()
-            && let Values::Each(found) = array.read(file, &selection.bounds(&part))?
+            && let Values::Each(found) = array.read(file, &selection.bounds(&part), &arena)?
         {
             let part_lengths = extent(&part);
             for (place, value) in (0..).zip(found) {
@@ -112,6 +116,21 @@ fn read(file: &File, array: &Array, region: &[Range<u64>]) -> Outcome<Values> {
         }
     }
     Ok(Values::Each(values))
+}
+
+/// The runs of places whose bits are set. `words` has 64 places under each key.
+fn runs(words: BTreeMap<u64, u64>) -> impl Iterator<Item = Range<u64>> {
+    let places_in =
+        |(key, word): (u64, u64)| (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| key * 64 + bit);
+    let mut places = words.into_iter().flat_map(places_in).peekable();
+    std::iter::from_fn(move || {
+        let start = places.next()?;
+        let mut end = start + 1;
+        while places.next_if_eq(&end).is_some() {
+            end += 1;
+        }
+        Some(start..end)
+    })
 }
 
 pub(super) fn each_written(file: &File, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
@@ -126,16 +145,13 @@ pub(super) fn each_written(file: &File, path: &str, visit: &mut dyn FnMut(&[Rang
         None => visit(&whole(&array.shape)),
         Some(chunk) => {
             // `visit` may wait for threads that need libhdf5, so it is not called during the listing.
-            let mut runs: Vec<Range<u64>> = Vec::new();
+            let mut bits = BTreeMap::<u64, u64>::new();
             index::each_chunk(&file, path, &array.shape, chunk, &mut |place, _| {
-                match runs.last_mut() {
-                    Some(run) if run.end == place => run.end += 1,
-                    _ => runs.push(place..place + 1),
-                }
+                *bits.entry(place / 64).or_default() |= 1 << (place % 64);
                 Ok(())
             })?;
             let grid = grid_shape(&array.shape, chunk);
-            for cells in runs.into_iter().flat_map(|run| space::boxes_of_run(run, &grid)) {
+            for cells in runs(bits).flat_map(|run| space::boxes_of_run(run, &grid)) {
                 let sides = cells.iter().zip(chunk).map(|(cells, length)| cells.start * length..cells.end * length);
                 visit(&sides.collect::<Region>());
             }

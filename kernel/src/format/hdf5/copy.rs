@@ -9,12 +9,14 @@ use chunkbench_model::units::{KIB, MIB};
 use hdf5_sys::h5d::{H5D_layout_t, H5Dget_offset, H5Dget_storage_size};
 use hdf5_sys::h5t::H5Tequal;
 
+use super::arena::Arena;
 use super::array::Array;
 use super::driver::Backing;
 use super::ffi::{Outcome, ask, call};
 use super::index::{self, Entry};
 use super::{File, sink};
 use crate::buffer::Buffer;
+use crate::format::MemoryLimit;
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
@@ -66,7 +68,7 @@ impl Copying<'_> {
             Some(chunk) => self.chunks(path, chunk, &to)?,
             None if from.storage.class == H5D_layout_t::H5D_COMPACT => {
                 let region = whole(&from.shape);
-                to.write(&region, &original.check(from.read(original, &region))?)?;
+                to.write(&region, &original.check(from.read(original, &region, &Arena::new(MemoryLimit::NONE)))?)?;
                 (self.progress)(len);
             }
             None if ask!(H5Dget_storage_size(&from.id)) == 0 => {}

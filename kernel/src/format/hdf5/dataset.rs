@@ -103,7 +103,7 @@ impl Described {
             (Some(chunk), _) if why.is_none() && file.engine == Engine::Native => Storage::Chunked(Chunked {
                 shard: None,
                 strides: strides(&chunk, dtype.size() as u64),
-                index: Box::new(Index::new(file.clone(), self.dataset, &shape, chunk.clone(), shift)),
+                index: Index::open(file, path, self.dataset, &shape, chunk.clone(), shift)?,
                 decoder: Box::new(Filters(pipeline)),
                 chunk,
             }),

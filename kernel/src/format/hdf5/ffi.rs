@@ -72,6 +72,12 @@ impl Argument<*const c_char> for &CString {
     }
 }
 
+impl<T> Argument<*const T> for &T {
+    fn raw(self) -> *const T {
+        self
+    }
+}
+
 /// Room for one result. A function that fills an array needs an `unsafe` block of its own.
 impl<T> Argument<*mut T> for &mut T {
     fn raw(self) -> *mut T {

@@ -85,10 +85,9 @@ pub(super) fn each_chunk(
         });
         return outcome.and_then(|()| file.check(listed));
     }
-    let file = if file.page.is_some() { file.reopen_unbuffered()? } else { file.clone() };
-    let index = Index::new(file.clone(), file.dataset(path)?, shape, chunk.into(), 0);
+    let index = Index::for_look_ups(file, path, shape, chunk.into(), 0)?;
     for place in 0..volume(&index.grid) {
-        if let Some(entry) = file.check(locked(|| index.look_up(&unravel(place, &index.grid))))? {
+        if let Some(entry) = index.file.check(locked(|| index.look_up(&unravel(place, &index.grid))))? {
             visit(place, entry)?;
         }
     }
@@ -107,9 +106,34 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub(super) fn new(file: File, dataset: hdf5::Dataset, shape: &[u64], chunk: Dims, shift: u32) -> Self {
+    fn new(file: File, dataset: hdf5::Dataset, shape: &[u64], chunk: Dims, shift: u32) -> Self {
         let key = file.location.key.as_str().into();
         Self { file, dataset, key, grid: grid_shape(shape, &chunk), chunk, shift, known: RwLock::default() }
+    }
+
+    /// The index of an array that is read. If it has too many chunks to keep their addresses, each is looked up.
+    pub(super) fn open(
+        file: &File,
+        path: &str,
+        dataset: hdf5::Dataset,
+        shape: &[u64],
+        chunk: Dims,
+        shift: u32,
+    ) -> Result<Box<dyn ChunkIndex>> {
+        let chunks = volume(&grid_shape(shape, &chunk));
+        if file.limit.is_none_or(|limit| limit.can_keep_addresses(chunks)) {
+            return Ok(Box::new(Self::new(file.clone(), dataset, shape, chunk, shift)));
+        }
+        Ok(Box::new(Uncached(Self::for_look_ups(file, path, shape, chunk, shift)?)))
+    }
+
+    fn for_look_ups(file: &File, path: &str, shape: &[u64], chunk: Dims, shift: u32) -> Result<Self> {
+        let file = if file.page.is_some() { file.reopen_unbuffered()? } else { file.clone() };
+        Ok(Self::new(file.clone(), file.dataset(path)?, shape, chunk, shift))
+    }
+
+    fn address(&self, Entry { start, len, skipped }: Entry) -> Address {
+        Address { key: self.key.clone(), range: Some(start..start.saturating_add(len)), skipped: skipped << self.shift }
     }
 
     /// Shows each stored chunk with its place in C order, for as long as `show` gives true.
@@ -194,10 +218,21 @@ impl ChunkIndex for Index {
 
     fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
         let entry = self.known.read().chunks.get(&linear(cell, &self.grid)).copied().flatten();
-        Ok(entry.map(|Entry { start, len, skipped }| Address {
-            key: self.key.clone(),
-            range: Some(start..start.saturating_add(len)),
-            skipped: skipped << self.shift,
-        }))
+        Ok(entry.map(|entry| self.address(entry)))
+    }
+}
+
+/// An index that keeps nothing but what libhdf5 has in its cache.
+struct Uncached(Index);
+
+impl ChunkIndex for Uncached {
+    fn load(&self, _: &[Selection], _: &Fetcher) -> Result<()> {
+        Ok(())
+    }
+
+    fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
+        let index = &self.0;
+        let entry = index.file.check(locked(|| index.look_up(cell)))?;
+        Ok(entry.map(|entry| index.address(entry)))
     }
 }

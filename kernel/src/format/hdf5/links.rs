@@ -139,6 +139,10 @@ impl Tree {
         Ok(names.iter().map(|name| child(path, name)).collect())
     }
 
+    pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|(path, _)| path.as_str())
+    }
+
     pub(super) fn into_entries(self) -> Vec<(String, Option<Link>)> {
         self.entries
     }

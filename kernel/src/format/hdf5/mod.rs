@@ -3,6 +3,7 @@
 //! Every raw call runs inside `ffi::locked`, since libhdf5 is not thread-safe.
 #![expect(unsafe_code, reason = "the driver, the filters and chunk access need libhdf5's C interface")]
 
+mod arena;
 mod array;
 mod attribute;
 mod axes;
@@ -19,6 +20,7 @@ mod filter;
 mod index;
 mod library;
 mod links;
+mod metadata_cache;
 mod names;
 mod new_type;
 mod nodes;
@@ -65,8 +67,9 @@ use hdf5_sys::h5p::{
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Container, Destination, Engine, Format, Found, Location, Stored, Writer};
+use super::{Container, Destination, Engine, Format, Found, Location, MemoryLimit, Stored, Writer};
 use crate::read::array::Dense;
+use crate::workspace::Workspace;
 use crate::{Error, Result};
 use dataset::Described;
 use driver::Backing;
@@ -77,6 +80,7 @@ use object::Object;
 
 pub(crate) use file_names::{link_name, linked_file};
 pub(crate) use index::{LOOKUP_COST, NODE_KEPT};
+pub(crate) use space::boxes_of_run;
 
 /// libhdf5's chunk cache. This is its default since version 2.0, set here so that it stays put.
 pub(crate) const CHUNK_CACHE_BYTES: u64 = 8 * MIB;
@@ -99,6 +103,8 @@ struct File {
     page: Option<u64>,
     engine: Engine,
     known: Arc<Known>,
+    /// `None` while its caches are as in h5py.
+    limit: Option<MemoryLimit>,
 }
 
 /// What takes a search of the whole file to learn.
@@ -173,7 +179,20 @@ impl File {
         let backing = through.map(|(backing, _)| backing);
         let opened = opened.and_then(|handle| Ok((page_size(&handle)?, handle)));
         let (page, handle) = opened.map_err(|error| Self::explain(backing.as_deref(), &error))?;
-        Ok(Self { handle, location: location.clone(), backing, page, engine, known: Arc::default() })
+        Ok(Self { handle, location: location.clone(), backing, page, engine, known: Arc::default(), limit: None })
+    }
+
+    /// Opens it again with the same limit on its memory.
+    fn reopen(&self, through: Option<(Arc<Backing>, u64)>) -> Result<Self> {
+        let file = Self { limit: self.limit, ..Self::open(&self.location, through, self.engine)? };
+        file.bound_cache(metadata_cache::USUAL_ROOM_BYTES)?;
+        Ok(file)
+    }
+
+    /// Bounds the metadata cache, if the file has a limit on its memory.
+    fn bound_cache(&self, room: u64) -> Result<()> {
+        let Some(limit) = self.limit else { return Ok(()) };
+        self.check(metadata_cache::bound(&self.handle, limit, room))
     }
 
     fn id(&self) -> hid_t {
@@ -225,11 +244,13 @@ impl File {
 
     /// The same without keeping it, since only references need it again.
     fn walk(&self) -> Result<Tree> {
+        self.bound_cache(metadata_cache::LARGEST_BYTES)?;
         let (mut tree, mut left) = (Tree::default(), vec![String::new()]);
         while let Some(path) = left.pop() {
             let below = self.check(tree.add(&self.handle, &path)).map_err(|error| error.within(format!("/{path}")))?;
             left.extend(below.into_iter().rev());
         }
+        self.bound_cache(metadata_cache::room_for(tree.paths()))?;
         Ok(tree)
     }
 
@@ -263,7 +284,7 @@ impl File {
     /// For looking up single chunks, which the page buffer would turn into reads of whole pages.
     fn reopen_unbuffered(&self) -> Result<Self> {
         let backing = Backing::reading(self.location.reads.clone(), &self.location.key)?;
-        Self::open(&self.location, Some((backing, 0)), self.engine)
+        self.reopen(Some((backing, 0)))
     }
 
     /// For data in other files: libhdf5 then finds and reads them itself, uncounted.
@@ -272,7 +293,7 @@ impl File {
             return Err(Error::invalid("its values lie in other files, which works only on a local disk")
                 .with_fix("give the file that holds them"));
         }
-        Self::open(&self.location, None, self.engine)
+        self.reopen(None)
     }
 
     fn array(&self, path: &str) -> Result<Id> {
@@ -305,6 +326,19 @@ impl Container for File {
             }
             _ => file.check_store().map(|()| None),
         }
+    }
+
+    fn limit_memory(&mut self, workspace: &Workspace) -> Result<()> {
+        let limit = MemoryLimit(workspace.memory);
+        self.limit = Some(limit);
+        if let Some(page) = self.page
+            && limit.hdf5_page_buffer() < PAGE_BUFFER_BYTES
+        {
+            // A page buffer gets its size when the file is opened.
+            let backing = Backing::reading(self.location.reads.clone(), &self.location.key)?;
+            *self = self.reopen(Some((backing, limit.hdf5_page_buffer().max(page))))?;
+        }
+        self.bound_cache(metadata_cache::USUAL_ROOM_BYTES)
     }
 
     fn members(&self, path: &str) -> Result<Vec<String>> {

@@ -10,11 +10,13 @@ use hdf5::h5check;
 use hdf5_sys::h5d::H5Dread_chunk2;
 use hdf5_sys::h5p::H5P_DEFAULT;
 
+use super::arena::Arena;
 use super::array::Array;
 use super::ffi::{Fault, Outcome, locked, message};
 use super::{File, index};
 use crate::Result;
 use crate::codec::{Decoded, Pipeline};
+use crate::format::MemoryLimit;
 use crate::read::array::Decode;
 
 /// An array's filters, for our own read path.
@@ -51,7 +53,7 @@ pub(super) fn read(file: &File, array: &Array, chunk: &[u64], region: &[Range<u6
     for (cell, part) in selection.cells(&selection.positions(), chunk).iter() {
         let wanted = selection.bounds(&part);
         // The bytes, and the box of the array that they stand for.
-        let (bytes, held) = match array.read(file, &wanted) {
+        let (bytes, held) = match array.read(file, &wanted, &Arena::new(MemoryLimit::NONE)) {
             Ok(Values::Packed(bytes)) => (bytes, wanted.clone()),
             Ok(Values::Each(_)) => unreachable!("values of a fixed size are packed"),
             Err(fault) if is_the_cause(&fault) => {

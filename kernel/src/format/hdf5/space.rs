@@ -95,7 +95,7 @@ pub(super) unsafe fn decode(bytes: &[u8]) -> hdf5::Result<Id> {
 }
 
 /// The few boxes that make up a run of places in C order, in that order. `shape` has an axis or more.
-pub(super) fn boxes_of_run(mut run: Range<u64>, shape: &[u64]) -> impl Iterator<Item = Region> {
+pub(crate) fn boxes_of_run(mut run: Range<u64>, shape: &[u64]) -> impl Iterator<Item = Region> {
     let steps = strides(shape, 1);
     std::iter::from_fn(move || {
         let left = run.end - run.start;

@@ -95,6 +95,9 @@ fn value(data_type: &DataType, seed: u64) -> Value {
         (DataType::Reference, _) => Value::Reference(["", "z"][seed as usize % 2].into(), None),
         (DataType::Compound(fields), _) => Value::Items(fields.iter().map(|(_, field)| value(field, seed)).collect()),
         (DataType::Array(item, shape), _) => items(item, volume(shape)),
+        (DataType::List(item), _) if item.packed_size().is_some() => {
+            Value::Bytes((0..item.packed_size().unwrap() * (seed % 3)).map(|place| (seed + place) as u8).collect())
+        }
         (DataType::List(item), _) => items(item, seed % 3),
         _ => unreachable!(),
     }

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_void};
 
 use chunkbench_model::data_type::{Value, Values};
 use hdf5::h5check;
+use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5t::{H5Treclaim, hvl_t};
 
@@ -42,9 +43,24 @@ impl Transfer {
         count: u64,
         read: impl FnOnce(*mut c_void) -> i32,
     ) -> Outcome<Values> {
+        // SAFETY: the caller's promise.
+        unsafe { self.read_with(file, count, H5P_DEFAULT, |out| Ok(locked(|| h5check(read(out))).map(drop)?)) }
+    }
+
+    /// The same for a read with these transfer properties.
+    ///
+    /// # Safety
+    /// As for [`Transfer::read`].
+    pub(super) unsafe fn read_with(
+        &self,
+        file: &File,
+        count: u64,
+        properties: hid_t,
+        read: impl FnOnce(*mut c_void) -> Outcome<()>,
+    ) -> Outcome<Values> {
         let (element, mut memory) = (&self.element, self.memory(count)?);
         if count > 0 {
-            locked(|| h5check(read(memory.as_mut_ptr().cast())))?;
+            read(memory.as_mut_ptr().cast())?;
         }
         if matches!(element.parts, Parts::Plain) {
             return Ok(Values::Packed(memory));
@@ -59,7 +75,7 @@ impl Transfer {
         if count > 0 {
             let (space, buffer) = (space::fixed(&[count])?, memory.as_mut_ptr().cast());
             // SAFETY: libhdf5 frees what it allocated for these values, which are not used again.
-            locked(|| h5check(unsafe { H5Treclaim(self.id.id(), space.id(), H5P_DEFAULT, buffer) }))?;
+            locked(|| h5check(unsafe { H5Treclaim(self.id.id(), space.id(), properties, buffer) }))?;
         }
         Ok(Values::Each(values?))
     }
@@ -72,6 +88,17 @@ impl Transfer {
         values: &Values,
         write: impl FnOnce(*const c_void) -> i32,
     ) -> Outcome<()> {
+        self.write_with(file, count, values, |values| Ok(locked(|| h5check(write(values))).map(drop)?))
+    }
+
+    /// The same for a write that takes several calls.
+    pub(super) fn write_with(
+        &self,
+        file: &Id,
+        count: u64,
+        values: &Values,
+        write: impl FnOnce(*const c_void) -> Outcome<()>,
+    ) -> Outcome<()> {
         let (element, mut memory, mut held) = (&self.element, self.memory(count)?, Held::default());
         match (values, element.packed_size) {
             (Values::Packed(bytes), Some(size)) if bytes.len() == count as usize * size => {
@@ -81,7 +108,7 @@ impl Transfer {
             _ => return Err(misfit().into()),
         }
         if count > 0 {
-            locked(|| h5check(write(memory.as_ptr().cast())))?;
+            write(memory.as_ptr().cast())?;
         }
         Ok(())
     }
@@ -119,7 +146,10 @@ unsafe fn take(element: &Element, memory: &[u8], file: &File) -> Outcome<Value> 
         Parts::List(item) => unsafe {
             let hvl_t { len, p } = memory.as_ptr().cast::<hvl_t>().read_unaligned();
             let items = if p.is_null() { &[] } else { std::slice::from_raw_parts(p.cast::<u8>(), len * item.size) };
-            take_each(item, items, file).map(Value::Items)
+            let Some(size) = item.packed_size else { return take_each(item, items, file).map(Value::Items) };
+            let mut bytes = Vec::with_capacity(len * size);
+            item.pack(items, &mut bytes)?;
+            Ok(Value::Bytes(bytes))
         },
         // SAFETY: the caller's promise holds for each item.
         Parts::Repeated(item) => unsafe { take_each(item, memory, file) }.map(Value::Items),
@@ -176,6 +206,15 @@ impl Held {
                         .with_fix("keep it in Zarr")
                 })?;
                 memory.copy_from_slice(&self.keep(text.into_bytes_with_nul()));
+            }
+            (Value::Bytes(bytes), Parts::List(item)) => {
+                let size = item.packed_size.filter(|&size| size > 0 && bytes.len().is_multiple_of(size));
+                let len = bytes.len() / size.ok_or_else(misfit)?;
+                if len > 0 {
+                    let mut buffer = vec![0; len * item.size];
+                    item.unpack(&mut &bytes[..], &mut buffer)?;
+                    memory.copy_from_slice([len.to_ne_bytes(), self.keep(buffer)].as_flattened());
+                }
             }
             (Value::Items(items), Parts::List(item)) => {
                 if !items.is_empty() {

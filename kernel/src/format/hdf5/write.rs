@@ -17,9 +17,9 @@ use super::driver::{self, Backing};
 use super::ffi::{Id, Outcome, call, locked, make};
 use super::nodes::{Nodes, has_references, points_to_others};
 use super::sink::{self, Sink};
-use super::{File, creation, filter, refusals};
+use super::{File, creation, filter, metadata_cache, refusals};
 use crate::codec::Pipeline;
-use crate::format::{Destination, Encoded, Writer};
+use crate::format::{Destination, Encoded, MemoryLimit, Writer};
 use crate::store::Local;
 use crate::{Error, Result};
 
@@ -79,6 +79,8 @@ pub(super) fn create<'a>(
     };
     let file = backing.check(create_file(&backing, dataset, original))?;
     let mut nodes = Nodes::new(file, original, creation::is_new_netcdf(dataset, original));
+    let room = metadata_cache::room_for(dataset.nodes.iter().map(|node| node.path.as_str()));
+    backing.check(metadata_cache::bound(&nodes.file, MemoryLimit(to.workspace.memory), room))?;
     // Where the order does not matter, an array is made when its values come. Its header then lies
     // just before them, as in a file that h5py writes.
     let (in_order, mut waiting) = (original.is_some() || dataset.nodes.iter().any(needs_others), HashMap::new());

@@ -1,35 +1,32 @@
-//! Reading a stored array: its numbers through the read path, a box of any type, and which of its
-//! chunks were written.
+//! Reading a stored array: its numbers through the read path, and which of its chunks were written.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkbench_model::data_type::{DataType, Values};
-use chunkbench_model::grid::{Selection, cell_region, extent, grid_shape, nest, overlap, unravel, whole};
-use chunkbench_model::layout::MAX_CHUNK_BYTES;
-use chunkbench_model::shape::{Dims, join, strides, volume};
+use chunkbench_model::data_type::DataType;
+use chunkbench_model::grid::{cell_region, grid_shape, overlap, unravel, whole};
+use chunkbench_model::shape::{Dims, volume};
 use parking_lot::Mutex;
 
-use super::chunk::{self, Frame, MAX_TEXT_BYTES, stored_strides};
+use super::chunk::{MAX_TEXT_BYTES, stored_strides};
 use super::index::{self, ShardGrid};
 use super::keys::Kind;
 use super::metadata::Metadata;
 use super::objects::Objects;
-use super::{data_type, fallback, fill, probe};
-use crate::buffer::Buffer;
+use super::{fallback, fill, probe};
 use crate::codec::{Decoded, Pipeline};
 use crate::format::limits::check_chunk;
 use crate::format::{not_numbers, shown};
 use crate::parallel;
 use crate::read::array::{Chunked, Decode, Dense, Storage};
-use crate::store::{Entry, Read, Span};
+use crate::store::{Entry, Read};
 use crate::{Error, Result};
 
 /// More than the headers of a chunk and its entry in a shard's index ever take.
 const CHUNK_OVERHEAD_BYTES: u64 = 256;
 /// The shards whose indexes are held at once while all are looked at.
-const INDEXES_AT_ONCE: usize = 32;
+const INDEXES_AT_ONCE: u64 = 32;
 
 pub(super) struct Array<'a> {
     pub(super) objects: &'a Objects,
@@ -38,12 +35,12 @@ pub(super) struct Array<'a> {
 }
 
 /// What decodes a piece of packed values.
-struct PieceDecoder {
-    decoder: Box<dyn Decode>,
+pub(super) struct PieceDecoder {
+    pub(super) decoder: Box<dyn Decode>,
     /// The array's axes in the order in which it gives them.
-    order: Vec<usize>,
+    pub(super) order: Vec<usize>,
     /// The codec that we have no stage for, if zarrs decodes instead of us.
-    foreign: Option<String>,
+    pub(super) foreign: Option<String>,
 }
 
 /// Stages of which one stores the values in a larger type, so that they need more room than a chunk.
@@ -63,7 +60,7 @@ impl Array<'_> {
         volume(shape).saturating_mul(size.div_ceil(8) * 10).saturating_add(1 << 20)
     }
 
-    fn reads(&self) -> Arc<dyn Read> {
+    pub(super) fn reads(&self) -> Arc<dyn Read> {
         let Metadata { object, summary, .. } = &self.metadata;
         let chunks = volume(&grid_shape(object, summary.layout.chunks.as_ref().unwrap_or(object)));
         Arc::new(
@@ -71,7 +68,7 @@ impl Array<'_> {
         )
     }
 
-    fn decoder(&self) -> Result<PieceDecoder> {
+    pub(super) fn decoder(&self) -> Result<PieceDecoder> {
         let (metadata, stages) = (&self.metadata, self.metadata.stages());
         let (chain, room) = (&metadata.chain, self.most_encoded(metadata.piece()) as usize);
         let foreign = chain.foreign(&stages);
@@ -91,7 +88,8 @@ impl Array<'_> {
         let shards = ShardGrid::of(&self.metadata)?;
         // A shard's chunks share requests only on a store that waits. Elsewhere each core reads its own chunks.
         let shard = (shards.is_some() && store.waits()).then(|| self.metadata.object.clone());
-        let index = index::new(store.clone(), self.objects.key(self.path), *keys, shards);
+        let index =
+            index::new(store.clone(), self.objects.key(self.path), *keys, shards, self.objects.workspace.clone());
         let PieceDecoder { decoder, order, foreign } = self.decoder()?;
         let strides = stored_strides(&chunk, &order, dtype.size() as u64);
         Ok(Dense {
@@ -132,17 +130,19 @@ impl Array<'_> {
         census.check()
     }
 
-    fn key(&self, cell: &[u64]) -> String {
+    pub(super) fn key(&self, cell: &[u64]) -> String {
         self.metadata.keys.key(&self.objects.key(self.path), cell)
     }
 
     /// The decoded index of each of these shards.
-    fn indexes(&self, shards: &ShardGrid, cells: impl Iterator<Item = Dims> + Send) -> Result<HashMap<Dims, Vec<u8>>> {
+    pub(super) fn indexes(
+        &self,
+        shards: &ShardGrid,
+        cells: impl Iterator<Item = Dims> + Send,
+    ) -> Result<HashMap<Dims, Vec<u8>>> {
         let (indexes, store) = (Mutex::new(HashMap::new()), self.reads());
         parallel::each(if store.waits() { parallel::IN_FLIGHT } else { 1 }, cells, |cell| {
-            let (key, mut bytes) = (self.key(&cell), Buffer::default());
-            let found = store.read(&key, &shards.index_span(), &mut bytes)?.size.is_some();
-            let index = shards.decode_index(&key, found.then_some(&bytes))?;
+            let index = shards.read_index(&*store, &self.key(&cell))?;
             indexes.lock().insert(cell, index);
             Ok(())
         })?;
@@ -171,10 +171,11 @@ impl Array<'_> {
             }
             Ok(())
         };
+        let at_once = (self.objects.memory_limit().chunk_index() / shards.index_len()).min(INDEXES_AT_ONCE);
         let mut cells = Vec::new();
         self.each_object(&mut |cell, _| {
             cells.push(cell);
-            if cells.len() < INDEXES_AT_ONCE { Ok(()) } else { look_into(&mut cells) }
+            if (cells.len() as u64) < at_once { Ok(()) } else { look_into(&mut cells) }
         })?;
         look_into(&mut cells)
     }
@@ -186,71 +187,5 @@ impl Array<'_> {
             DataType::Text(_) => self.metadata.chain.foreign(&self.metadata.stages()).is_none(),
             _ => self.decoder().is_ok(),
         }
-    }
-
-    /// Fails unless a piece fits in memory, and we know its type.
-    fn check_readable(&self) -> Result<()> {
-        let (data_type, piece) = (&self.metadata.data_type, self.metadata.piece());
-        if let DataType::Unknown(name) = data_type {
-            return Err(data_type::unreadable(name));
-        }
-        if volume(piece).saturating_mul(data_type.packed_size().unwrap_or(4)) > MAX_CHUNK_BYTES {
-            return Err(Error::invalid(format!("its chunks {} are over the limit of 4 GiB", join(piece)))
-                .with_fix("check that its metadata is not damaged, or write it again with other chunks"));
-        }
-        Ok(())
-    }
-
-    pub(super) fn values(&self, region: &[Range<u64>]) -> Result<Values> {
-        self.check_readable()?;
-        let Metadata { data_type, chain, object, .. } = &self.metadata;
-        let (piece, stages, size) = (self.metadata.piece(), self.metadata.stages(), data_type.packed_size());
-        let packed = size.map(|_| self.decoder()).transpose()?;
-        if let Some(name) = chain.foreign(&stages).filter(|_| packed.is_none()) {
-            return Err(fallback::lacking(name));
-        }
-        let decode = |stored: &[u8]| {
-            let Some(PieceDecoder { decoder, foreign, .. }) = &packed else {
-                return chunk::decode_texts(stored, &stages, volume(piece));
-            };
-            let mut bytes = decoder.decode(stored, 0, (volume(piece) * size.unwrap_or(0)) as usize)?.to_vec();
-            if foreign.is_none() && data_type.number().is_none() {
-                data_type::swap(data_type, &mut bytes);
-            }
-            Ok(Values::Packed(bytes))
-        };
-        let in_piece = stored_strides(piece, packed.as_ref().map_or(&chain.order, |packed| &packed.order), 1);
-
-        let (lengths, fill) = (extent(region), fill::or_zero(self.metadata.fill()?.as_ref(), data_type));
-        let (values, in_region) =
-            (Mutex::new(chunk::repeated(&fill, data_type, volume(&lengths))), strides(&lengths, 1));
-        let (selection, shards, store) = (Selection::from(region), ShardGrid::of(&self.metadata)?, self.reads());
-        let [objects, pieces] = [object, piece].map(|size| selection.cells(&selection.positions(), size));
-        let indexes =
-            shards.as_ref().map(|shards| self.indexes(shards, objects.iter().map(|(cell, _)| cell))).transpose()?;
-        parallel::each(parallel::threads(store.waits()), pieces.iter(), |(cell, _)| {
-            let (key, span) = if let Some((shards, indexes)) = shards.as_ref().zip(indexes.as_ref()) {
-                let shard = nest(&cell, &shards.grid).0;
-                let key = self.key(&shard);
-                let Some(range) = shards.locate(&key, &indexes[&shard], &cell)? else { return Ok(()) };
-                (key, Span::Range(range))
-            } else {
-                (self.key(&cell), Span::Whole)
-            };
-            let mut stored = Buffer::default();
-            if store.read(&key, &span, &mut stored)?.size.is_none() && span.is_whole() {
-                return Ok(());
-            }
-            let decoded = decode(&stored).map_err(|error: Error| {
-                error.within(format!("chunk {cell:?} ({key}) is corrupt")).with_fix("restore it from a good copy")
-            })?;
-            let (source, target) = (
-                Frame { region: &cell_region(&cell, piece), strides: &in_piece },
-                Frame { region, strides: &in_region },
-            );
-            chunk::copy(size.unwrap_or(0) as usize, (&decoded, &source), (&mut values.lock(), &target));
-            Ok(())
-        })?;
-        Ok(values.into_inner())
     }
 }

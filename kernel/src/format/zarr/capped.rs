@@ -25,7 +25,8 @@ impl Read for Capped {
                 check_size(key, zip.unpacked_len(key, span), self.most).and_then(|()| zip.read(key, span, out))
             }
             Source::Store(store) if span.is_whole() => {
-                let reply = store.read(key, &Span::AtMost(self.most), out)?;
+                let most = if let Span::AtMost(most) = span { self.most.min(*most) } else { self.most };
+                let reply = store.read(key, &Span::AtMost(most), out)?;
                 check_size(key, reply.size, self.most).map(|()| reply)
             }
             Source::Store(store) => store.read(key, span, out),

@@ -8,11 +8,15 @@ use chunkbench_model::layout::MAX_CHUNK_BYTES;
 use chunkbench_model::shape::{Dims, strides, volume};
 
 use super::data_type::swap;
+use crate::buffer::Buffer;
 use crate::codec::{Decoded, Pipeline};
 use crate::{Error, Result};
 
 /// A chunk of texts may take at most this much at any step, as in numcodecs.
 pub(super) const MAX_TEXT_BYTES: u64 = MAX_CHUNK_BYTES / 2;
+
+/// The most that gzip inflates. A chunk that fails with this much room is damaged, and not too large.
+const MOST_INFLATION: u64 = 1032;
 
 /// This many times one value.
 pub(super) fn repeated(value: &[u8], data_type: &DataType, count: u64) -> Values {
@@ -37,8 +41,8 @@ pub(super) struct Frame<'a> {
     pub(super) strides: &'a [u64],
 }
 
-/// Copies the values that two boxes share. Packed ones have `size` bytes each.
-pub(super) fn copy(size: usize, (from, source): (&Values, &Frame), (to, target): (&mut Values, &Frame)) {
+/// Shows each run of the values that two boxes share, as its places in the one and in the other.
+pub(super) fn each_run(source: &Frame, target: &Frame, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
     let Some(shared) = chunkbench_model::grid::overlap(source.region, target.region) else { return };
     let mut runs = extent(&shared);
     let in_rows = [source, target].iter().all(|frame| frame.strides.last() == Some(&1));
@@ -49,14 +53,19 @@ pub(super) fn copy(size: usize, (from, source): (&Values, &Frame), (to, target):
             let place = |axis: usize| (shared[axis].start + offsets[axis] - region[axis].start) * strides[axis];
             (0..offsets.len()).map(place).sum::<u64>() as usize
         });
-        match (from, &mut *to) {
-            (Values::Packed(from), Values::Packed(to)) => {
-                to[at * size..][..len * size].copy_from_slice(&from[start * size..][..len * size]);
-            }
-            (Values::Each(from), Values::Each(to)) => to[at..at + len].clone_from_slice(&from[start..start + len]),
-            _ => unreachable!("both hold values of one type"),
-        }
+        visit(start..start + len, at..at + len);
     }
+}
+
+/// Copies the values that two boxes share. Packed ones have `size` bytes each.
+pub(super) fn copy(size: usize, (from, source): (&Values, &Frame), (to, target): (&mut Values, &Frame)) {
+    each_run(source, target, |old, new| match (from, &mut *to) {
+        (Values::Packed(from), Values::Packed(to)) => {
+            to[new.start * size..new.end * size].copy_from_slice(&from[old.start * size..old.end * size]);
+        }
+        (Values::Each(from), Values::Each(to)) => to[new].clone_from_slice(&from[old]),
+        _ => unreachable!("both hold values of one type"),
+    });
 }
 
 /// A chunk's values as the first of its stages takes them. Numbers get their byte order from a stage.
@@ -89,28 +98,64 @@ pub(super) fn to_bytes(values: Values, data_type: &DataType) -> Result<Vec<u8>> 
     Ok(bytes)
 }
 
-/// The texts in a stored chunk, which must be `count`.
-pub(super) fn decode_texts(stored: &[u8], stages: &Pipeline, count: u64) -> Result<Values> {
-    let mut bytes = Decoded::Fetched(stored);
-    for stage in stages.0.iter().rev() {
-        // Not every compressor states its length, and then only trying shows how much room it needs.
-        let (one, claimed) = (Pipeline(vec![stage.clone()]), stage.claimed_len(&bytes));
-        let mut room = claimed.unwrap_or(8 * bytes.len() as u64 + (1 << 16)).min(MAX_TEXT_BYTES);
-        let decoded = loop {
-            match one.decode_within(&bytes, 0, room as usize) {
-                Err(_) if claimed.is_none() && room < MAX_TEXT_BYTES => room = (8 * room).min(MAX_TEXT_BYTES),
-                decoded => break decoded?,
+/// A decoded chunk of texts, in which each follows its length.
+pub(super) struct Texts {
+    bytes: Buffer,
+    /// Where each text's length lies, and where the last text ends.
+    starts: Vec<u32>,
+}
+
+impl Texts {
+    /// Decodes a stored chunk, which must hold `count` texts. If it inflates to over `most_bytes`, the inner error
+    /// has its size, as far as that is known.
+    pub(super) fn decode(
+        mut bytes: Buffer,
+        stages: &Pipeline,
+        count: u64,
+        most_bytes: u64,
+    ) -> Result<std::result::Result<Self, u64>> {
+        let most_room = most_bytes.min(MAX_TEXT_BYTES);
+        for stage in stages.0.iter().rev() {
+            let one = Pipeline(vec![stage.clone()]);
+            let claimed = stage.claimed_len(&bytes);
+            if let Some(claimed) = claimed.filter(|&claimed| claimed > most_bytes && claimed <= MAX_TEXT_BYTES) {
+                return Ok(Err(claimed));
             }
-        };
-        bytes = Decoded::Made(match decoded {
-            Decoded::Made(made) => made,
-            Decoded::Fetched(part) => crate::buffer::Buffer::copy_of(part),
-        });
+            // Not every compressor states its length, and then only trying shows how much room it needs.
+            let mut room = claimed.unwrap_or(8 * bytes.len() as u64 + (1 << 16)).min(most_room);
+            let most_inflated = (MOST_INFLATION * bytes.len() as u64).min(MAX_TEXT_BYTES);
+            bytes = loop {
+                match one.decode_within(&bytes, 0, room as usize) {
+                    Ok(Decoded::Made(made)) => break made,
+                    Ok(Decoded::Fetched(part)) => break Buffer::copy_of(part),
+                    Err(_) if claimed.is_none() && room < most_room => room = (8 * room).min(most_room),
+                    Err(_) if claimed.is_none() && room < most_inflated => {
+                        return Ok(Err(2 * room));
+                    }
+                    Err(error) => return Err(error),
+                }
+            };
+        }
+        let starts = Self::find_starts(&bytes, count);
+        let starts = starts.ok_or_else(|| Error::invalid(format!("it does not hold {count} texts")))?;
+        Ok(Ok(Self { bytes, starts }))
     }
-    let length = |rest: &mut &[u8]| Some(u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?) as usize);
-    let mut rest = &bytes[..];
-    let stated = length(&mut rest).filter(|&stated| stated as u64 == count);
-    let text = |_| length(&mut rest).and_then(|len| rest.split_off(..len)).map(|text| Value::Bytes(text.to_vec()));
-    let texts = stated.and_then(|count| (0..count).map(text).collect());
-    texts.map(Values::Each).ok_or_else(|| Error::invalid(format!("it does not hold {count} texts")))
+
+    fn find_starts(bytes: &[u8], count: u64) -> Option<Vec<u32>> {
+        let number_at = |at: u32| Some(u32::from_le_bytes(*bytes.get(at as usize..)?.first_chunk()?));
+        if u64::from(number_at(0)?) != count {
+            return None;
+        }
+        let mut end: u32 = 4;
+        let mut starts = vec![end];
+        for _ in 0..count {
+            end = end.checked_add(number_at(end)?)?.checked_add(4)?;
+            starts.push(end);
+        }
+        (end as usize <= bytes.len()).then_some(starts)
+    }
+
+    pub(super) fn get(&self, place: usize) -> &[u8] {
+        &self.bytes[self.starts[place] as usize + 4..self.starts[place + 1] as usize]
+    }
 }

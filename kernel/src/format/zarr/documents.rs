@@ -4,10 +4,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
 
 use chunkbench_model::layout::FormatName;
+use chunkbench_model::shared::{Interner, Shared};
 use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use super::json::{parse_json, print};
+use super::json::{parse_as, parse_json, print};
 use super::metadata::Metadata;
 use super::objects::Objects;
 use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, unlisted};
@@ -37,20 +40,27 @@ enum Fetched {
 /// Every metadata object of a store, by its path.
 #[derive(Default)]
 pub(super) struct All {
-    /// They are parsed only when asked for, since that takes ten times the memory.
-    pub(super) texts: HashMap<String, Vec<u8>>,
+    /// They are parsed only when asked for, since that takes ten times the memory. Equal ones share theirs.
+    pub(super) texts: HashMap<String, Shared<Vec<u8>>>,
     /// Those that hold consolidated metadata. That may be stale, so it is not kept.
     pub(super) consolidated: HashSet<String>,
     /// Whether they are only those that other metadata names.
     pub(super) is_unlisted: bool,
 }
 
+/// A v3 group's metadata. Its consolidated part is skipped, since that may take gigabytes once it is parsed.
+#[derive(Deserialize)]
+struct Group {
+    consolidated_metadata: Option<HashMap<String, IgnoredAny>>,
+    #[serde(flatten)]
+    own: Map<String, Value>,
+}
+
 /// A v3 group's metadata without its consolidated part, if it has one.
 fn unconsolidated(text: &[u8]) -> Option<Vec<u8>> {
     std::str::from_utf8(text).ok().filter(|text| text.contains("consolidated_metadata"))?;
-    let mut json = parse_json(text).ok()?;
-    json.as_object_mut()?.shift_remove("consolidated_metadata").filter(Value::is_object)?;
-    Some(print(&json, false).into_bytes())
+    let Group { consolidated_metadata, own } = parse_as(text).ok()?;
+    consolidated_metadata.map(|_| print(&own.into(), false).into_bytes())
 }
 
 fn withheld(path: &str) -> Error {
@@ -162,6 +172,7 @@ impl Documents {
             listed => listed?,
         }
         let (is_unlisted, all) = (all.is_unlisted, Mutex::new(all));
+        let alike = Mutex::new(Interner::default());
         parallel::each(parallel::threads(self.objects.waits()), paths, |path| {
             let text = if is_unlisted { self.fetch_named(&path)? } else { self.fetch(&path)? };
             let text = match text {
@@ -172,7 +183,9 @@ impl Documents {
             };
             let (shorter, mut all) = (unconsolidated(&text).filter(|_| split(&path).1 == "zarr.json"), all.lock());
             all.consolidated.extend(shorter.is_some().then(|| path.clone()));
-            all.texts.insert(path, shorter.unwrap_or(text));
+            let mut text = Shared::from(shorter.unwrap_or(text));
+            alike.lock().intern(&mut text);
+            all.texts.insert(path, text);
             Ok(())
         })?;
         let all = all.into_inner();
@@ -185,7 +198,12 @@ impl Documents {
     /// The nodes that the metadata names, in place of a listing that was denied.
     pub(super) fn named_nodes(&self, denial: &Error) -> Result<&BTreeSet<String>> {
         if self.named_nodes.get().is_none() {
-            let (root, consolidated) = (self.document("")?, self.json("", CONSOLIDATED[0])?);
+            let mut root = self.document("")?;
+            if root.as_ref().is_some_and(|root| root["node_type"] == "group") {
+                // Only the text has the consolidated part.
+                root = self.fetch("zarr.json")?.and_then(|text| parse_json(&text).ok());
+            }
+            let consolidated = self.json("", CONSOLIDATED[0])?;
             let _ = self.named_nodes.set(unlisted::nodes(root, consolidated, &|path| self.attributes(path))?);
         }
         self.named_nodes.get().and_then(Option::as_ref).ok_or_else(|| {
@@ -196,13 +214,17 @@ impl Documents {
         })
     }
 
-    /// One metadata file of a node, if it is there and of the store's version.
+    /// One metadata file of a node, if it is there and of the store's version. A v3 group's lacks its consolidated part.
     pub(super) fn json(&self, path: &str, name: &str) -> Result<Option<Value>> {
         if self.format.is_some_and(|format| (format == FormatName::Zarr3) != (name == "zarr.json")) {
             return Ok(None);
         }
         let path = child(path, name);
-        let text = self.all.get().map_or_else(|| self.fetch(&path), |all| Ok(all.texts.get(&path).cloned()))?;
+        let text = match self.all.get() {
+            Some(all) => all.texts.get(&path).cloned(),
+            None if name == "zarr.json" => self.fetch(&path)?.map(|text| unconsolidated(&text).unwrap_or(text).into()),
+            None => self.fetch(&path)?.map(Shared::from),
+        };
         text.map(|text| parse_json(&text)).transpose().map_err(|why| {
             Error::invalid(format!("{path} is not valid JSON: {why}")).with_fix("restore it from a good copy")
         })

@@ -1,6 +1,6 @@
 //! Where a Zarr array's chunks are: each in an object of its own, or in shards.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,15 +10,15 @@ use chunkbench_model::shape::{Dims, join, volume};
 use parking_lot::RwLock;
 
 use super::chain::Shard;
+use super::index_cache::{ENTRY_BYTES, Entry, IndexCache, entry_in};
 use super::keys::Keys;
 use super::metadata::Metadata;
+use crate::buffer::Buffer;
 use crate::codec::Role;
 use crate::read::array::{Address, ChunkIndex, Fetcher, Request, Supply};
 use crate::store::{Read, Span};
+use crate::workspace::Workspace;
 use crate::{Error, Result};
-
-/// An offset and a length for each chunk.
-pub(super) const ENTRY_BYTES: u64 = 16;
 
 /// The chunks of a shard, and the index that says where each is.
 pub(super) struct ShardGrid {
@@ -67,6 +67,13 @@ impl ShardGrid {
         Ok(index.map_err(|error| corrupt(key, error))?.map_or(Vec::new(), |index| index.to_vec()))
     }
 
+    /// Reads and decodes a shard's index.
+    pub(super) fn read_index(&self, store: &dyn Read, key: &str) -> Result<Vec<u8>> {
+        let mut bytes = Buffer::default();
+        let found = store.read(key, &self.index_span(), &mut bytes)?.size.is_some();
+        self.decode_index(key, found.then_some(&bytes))
+    }
+
     /// The place in its shard's index of the chunk with this index in the array.
     pub(super) fn place(&self, cell: &[u64]) -> usize {
         self.shard.order.iter().fold(0, |place, &axis| place * self.grid[axis] + cell[axis] % self.grid[axis]) as usize
@@ -74,8 +81,11 @@ impl ShardGrid {
 
     /// The bytes of its shard that a chunk takes, if it was written.
     pub(super) fn locate(&self, key: &str, index: &[u8], cell: &[u64]) -> Result<Option<Range<u64>>> {
-        let entry = index.as_chunks::<8>().0.as_chunks::<2>().0.get(self.place(cell));
-        match entry.map(|entry| entry.map(u64::from_le_bytes)) {
+        Self::range_of(key, entry_in(index, self.place(cell)), cell)
+    }
+
+    fn range_of(key: &str, entry: Entry, cell: &[u64]) -> Result<Option<Range<u64>>> {
+        match entry.map(u128::from_le_bytes).map(|both| [both as u64, (both >> 64) as u64]) {
             None | Some([u64::MAX, u64::MAX]) => Ok(None),
             Some([start, len]) if start < 1 << 62 && len < 1 << 33 => Ok(Some(start..start + len)),
             _ => Err(corrupt(key, Error::invalid(format!("chunk {cell:?} has an impossible place")))),
@@ -83,10 +93,16 @@ impl ShardGrid {
     }
 }
 
-pub(super) fn new(store: Arc<dyn Read>, prefix: String, keys: Keys, shards: Option<ShardGrid>) -> Box<dyn ChunkIndex> {
+pub(super) fn new(
+    store: Arc<dyn Read>,
+    prefix: String,
+    keys: Keys,
+    shards: Option<ShardGrid>,
+    workspace: Option<Workspace>,
+) -> Box<dyn ChunkIndex> {
     let objects = Objects { prefix, keys };
     match shards {
-        Some(shards) => Box::new(Sharded { store, objects, shards, indexes: RwLock::default() }),
+        Some(shards) => Box::new(Sharded { store, objects, shards, indexes: RwLock::new(IndexCache::new(workspace)) }),
         None => Box::new(objects),
     }
 }
@@ -116,18 +132,19 @@ struct Sharded {
     store: Arc<dyn Read>,
     objects: Objects,
     shards: ShardGrid,
-    indexes: RwLock<HashMap<Dims, Known>>,
+    indexes: RwLock<IndexCache>,
 }
-
-/// A shard's key and decoded index.
-type Known = (Arc<str>, Vec<u8>);
 
 impl ChunkIndex for Sharded {
     fn load(&self, selections: &[Selection], fetcher: &Fetcher) -> Result<()> {
+        // Large indexes are read one at a time, when a chunk needs them.
+        if !self.indexes.read().has_room_for_several(self.shards.index_len()) {
+            return Ok(());
+        }
         let mut wanted = BTreeSet::new();
         for selection in selections {
             let (cells, known) = (selection.cells(&selection.positions(), &self.shards.shape), self.indexes.read());
-            wanted.extend(cells.iter().map(|(cell, _)| cell).filter(|cell| !known.contains_key(cell)));
+            wanted.extend(cells.iter().map(|(cell, _)| cell).filter(|cell| !known.has(cell)));
         }
         let wanted: Vec<(Arc<str>, Dims)> = wanted.into_iter().map(|cell| (self.objects.key(&cell), cell)).collect();
         let span = self.shards.index_span();
@@ -140,16 +157,26 @@ impl ChunkIndex for Sharded {
             &|place, fetched| {
                 let (key, cell) = wanted[place as usize].clone();
                 let index = self.shards.decode_index(&key, fetched.bytes.map(|bytes| &bytes[..]))?;
-                self.indexes.write().insert(cell, (key, index));
-                Ok(())
+                self.indexes.write().insert(cell, key, index)
             },
         )
     }
 
     fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
-        let indexes = self.indexes.read();
-        let (key, index) = &indexes[&nest(cell, &self.shards.grid).0];
-        let range = self.shards.locate(key, index, cell)?;
-        Ok(range.map(|range| Address { key: key.clone(), range: Some(range), skipped: 0 }))
+        let shard = nest(cell, &self.shards.grid).0;
+        let place = self.shards.place(cell);
+        let mut found = self.indexes.read().get(&shard, place)?;
+        if found.is_none() {
+            let mut indexes = self.indexes.write();
+            if !indexes.has(&shard) {
+                let key = self.objects.key(&shard);
+                let index = self.shards.read_index(&*self.store, &key)?;
+                indexes.insert(shard.clone(), key, index)?;
+            }
+            found = indexes.get(&shard, place)?;
+        }
+        let (key, entry) = found.expect("its index was just read");
+        let range = ShardGrid::range_of(&key, entry, cell)?;
+        Ok(range.map(|range| Address { key, range: Some(range), skipped: 0 }))
     }
 }

@@ -13,6 +13,7 @@ mod documents;
 mod fallback;
 mod fill;
 mod index;
+mod index_cache;
 mod json;
 mod keys;
 mod metadata;
@@ -22,6 +23,7 @@ mod root;
 #[cfg(test)]
 mod tests;
 mod unlisted;
+mod values;
 mod write;
 mod zip;
 

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use super::capped::{Capped, Source};
 use super::zip::Zipped;
 use crate::buffer::Buffer;
-use crate::format::{Location, Stored};
+use crate::format::{Location, MemoryLimit, Stored};
 use crate::store::{Entry, Span, child};
+use crate::workspace::Workspace;
 use crate::{Error, Result};
 
 /// A listing of up to this many entries is kept, which saves one for each array.
@@ -26,6 +27,8 @@ pub(super) struct Objects {
     listing: OnceLock<Vec<(Box<str>, Entry)>>,
     /// By the array's path. They are kept, since each took a request.
     pub(super) probed: Mutex<HashMap<String, Probed>>,
+    /// The memory and the temporary files that reads may use, if they are limited.
+    pub(super) workspace: Option<Workspace>,
 }
 
 /// The index and the size of each object of an array that could not be listed.
@@ -50,11 +53,16 @@ impl Objects {
             zip: zip.map(Arc::new),
             listing: OnceLock::new(),
             probed: Mutex::default(),
+            workspace: None,
         })
     }
 
     pub(super) fn key(&self, path: &str) -> String {
         child(self.zip.as_ref().map_or(&self.location.key, |zip| zip.root()), path)
+    }
+
+    pub(super) fn memory_limit(&self) -> MemoryLimit {
+        self.workspace.as_ref().map_or(MemoryLimit::NONE, |workspace| MemoryLimit(workspace.memory))
     }
 
     pub(super) fn waits(&self) -> bool {

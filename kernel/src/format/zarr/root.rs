@@ -17,6 +17,7 @@ use crate::buffer::Buffer;
 use crate::format::{Container, Found, Stored, shown};
 use crate::read::array::Dense;
 use crate::store::{Read, Span, child};
+use crate::workspace::Workspace;
 use crate::{Error, Result, Stop};
 
 pub(super) struct Root(pub(super) Documents);
@@ -36,6 +37,11 @@ impl Container for Root {
             }
             None => self.0.json(path, ".zgroup")?.map(|_| Found::Group),
         })
+    }
+
+    fn limit_memory(&mut self, workspace: &Workspace) -> Result<()> {
+        self.0.objects.workspace = Some(workspace.clone());
+        Ok(())
     }
 
     fn members(&self, path: &str) -> Result<Vec<String>> {

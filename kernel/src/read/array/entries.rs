@@ -21,8 +21,12 @@ pub(super) const INDICES: usize = 1;
 
 /// The error for one of a sparse matrix's arrays that breaks the rules of the encoding.
 pub(super) fn broken(part: &Dense, why: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("{} {why}", part.name))
-        .with_fix("the sparse matrix is broken: write it again from its source")
+    broken_matrix(&part.name, why)
+}
+
+/// The same for the array at a path.
+pub(crate) fn broken_matrix(part: &str, why: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("{part} {why}")).with_fix("the sparse matrix is broken: write it again from its source")
 }
 
 /// A matrix whose `indptr` was read.

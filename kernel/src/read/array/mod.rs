@@ -10,7 +10,7 @@ mod tile;
 
 pub(crate) use batches::{Batch, batches};
 pub(crate) use dense::{ChunkIndex, Chunked, Decode, Dense, Library, Storage};
-pub(crate) use entries::Line;
+pub(crate) use entries::{Line, broken_matrix};
 pub(crate) use fetch::{AHEAD_BYTES, Fetcher, Work};
 pub(crate) use request::{Address, BYTES_PER_PIECE, MAX_MERGED_BYTES, Merging, Request, Supply};
 pub(crate) use sparse::{MAX_LENGTH, Sparse};

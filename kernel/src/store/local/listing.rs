@@ -33,6 +33,16 @@ fn examine(entry: &DirEntry, is_link: bool) -> Option<Entry> {
     })
 }
 
+/// What lies directly in a folder. A missing folder is empty.
+fn entries_of(folder: &Path) -> Result<impl Iterator<Item = Result<DirEntry>>> {
+    let failed = move |error| Local::error("list", folder, &error);
+    let entries = match fs::read_dir(folder) {
+        Err(error) if missing(&error) => None,
+        entries => Some(entries.map_err(failed)?),
+    };
+    Ok(entries.into_iter().flatten().map(move |entry| entry.map_err(failed)))
+}
+
 impl<'a> Listing<'a> {
     pub(super) fn new(stop: &'a Stop) -> Self {
         Self { stop, entries: 0, trail: Vec::new(), followed: HashMap::new() }
@@ -40,43 +50,41 @@ impl<'a> Listing<'a> {
 
     /// Shows what lies directly in a folder. A missing folder is empty.
     pub(super) fn each_in(&mut self, folder: &Path, mut visit: impl FnMut(DirEntry)) -> Result<()> {
-        let failed = |error| Local::error("list", folder, &error);
-        let entries = match fs::read_dir(folder) {
-            Err(error) if missing(&error) => return Ok(()),
-            entries => entries.map_err(failed)?,
-        };
-        for entry in entries {
-            self.entries += 1;
-            if self.entries.is_multiple_of(ENTRIES_BETWEEN_CHECKS) {
-                self.stop.check()?;
-            }
-            visit(entry.map_err(failed)?);
+        for entry in entries_of(folder)? {
+            self.count_entry()?;
+            visit(entry?);
         }
         Ok(())
     }
 
+    fn count_entry(&mut self) -> Result<()> {
+        self.entries += 1;
+        if self.entries.is_multiple_of(ENTRIES_BETWEEN_CHECKS) { self.stop.check() } else { Ok(()) }
+    }
+
     /// Shows all that is under a folder, which has this key.
     pub(super) fn survey(&mut self, folder: &Path, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
-        let mut folders = Vec::new();
-        self.each_in(folder, |entry| {
-            let (name, is_link) = (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        // Each folder is entered when it comes, since an array may have one for each of millions of chunks.
+        for entry in entries_of(folder)? {
+            self.count_entry()?;
+            let entry = entry?;
+            let name = entry.file_name();
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
             let key = child(key, &names::to_key(&name));
             if name.to_str().is_none() {
                 visit(&key, Entry::Unusable("has a name that is not UTF-8"));
             }
+            let depth = self.trail.len();
             match examine(&entry, is_link) {
-                Some(Entry::Folder) => folders.push((name, key, is_link)),
+                Some(Entry::Folder) if is_link && self.leads_back(folder, &name)? => {
+                    visit(&key, Entry::Unusable("is a link to a folder that holds it"));
+                }
+                Some(Entry::Folder) => {
+                    visit(&key, Entry::Folder);
+                    self.survey(&folder.join(&name), &key, visit)?;
+                }
                 Some(found) => visit(&key, found),
                 None => {}
-            }
-        })?;
-        for (name, key, is_link) in folders {
-            let (path, depth) = (folder.join(&name), self.trail.len());
-            if is_link && self.leads_back(folder, &name)? {
-                visit(&key, Entry::Unusable("is a link to a folder that holds it"));
-            } else {
-                visit(&key, Entry::Folder);
-                self.survey(&path, &key, visit)?;
             }
             self.trail.truncate(depth);
         }

@@ -24,12 +24,14 @@ fn documents(plan: &Plan, node: &Node) -> Result<Vec<(&'static str, Value)>> {
     Ok((!attributes.is_empty()).then(|| (".zattrs", attributes.into())).into_iter().chain([own]).collect())
 }
 
-/// The metadata of all that is in a group, as the text of a JSON object. `nodes` are sorted by path.
-fn consolidate(plan: &Plan, group: &Node, nodes: &[&Node]) -> Result<String> {
+/// Shows the metadata of all that is in a group, as the members of a JSON object with their commas, for as long as
+/// `visit` returns true. `nodes` are sorted by path.
+fn each_member(plan: &Plan, group: &Node, nodes: &[&Node], visit: &mut dyn FnMut(&str) -> bool) -> Result<()> {
     let first = child(&group.path, "\0");
     let inside = nodes[nodes.partition_point(|node| node.path < first)..].iter();
     let inside = inside.map_while(|node| Some((below(&node.path, &group.path)?, *node)));
-    let (v2, mut text) = (plan.version == FormatName::Zarr2, String::from("{"));
+    let v2 = plan.version == FormatName::Zarr2;
+    let mut comma = "";
     for (path, node) in v2.then_some(("", group)).into_iter().chain(inside) {
         for (name, mut json) in documents(plan, node)? {
             // zarr-python takes a group without this for one whose members must be listed from the store.
@@ -37,10 +39,34 @@ fn consolidate(plan: &Plan, group: &Node, nodes: &[&Node]) -> Result<String> {
                 json["consolidated_metadata"] = json!({"kind": "inline", "must_understand": false, "metadata": {}});
             }
             let key = print(&child(path, if v2 { name } else { "" }).into(), false);
-            text.extend([if text.len() > 1 { ",\n" } else { "\n" }, &key, ":", &print(&json, false)]);
+            if !visit(&format!("{comma}\n{key}:{}", print(&json, false))) {
+                return Ok(());
+            }
+            comma = ",";
         }
     }
-    Ok(text + "\n}")
+    Ok(())
+}
+
+/// The consolidated metadata of a group, between two texts. It only saves requests, so there is none if it would be
+/// too large for us to open the store again.
+fn consolidate(plan: &Plan, group: &Node, nodes: &[&Node], before: &str, after: &str) -> Result<Option<String>> {
+    let most = MAX_METADATA_BYTES as usize;
+    let mut len = before.len() + after.len();
+    each_member(plan, group, nodes, &mut |member| {
+        len += member.len();
+        len < most
+    })?;
+    if len >= most {
+        return Ok(None);
+    }
+    let mut text = String::with_capacity(len);
+    text.push_str(before);
+    each_member(plan, group, nodes, &mut |member| {
+        text.push_str(member);
+        true
+    })?;
+    Ok(Some(text + after))
 }
 
 /// The names under which a group gets consolidated metadata.
@@ -56,21 +82,26 @@ fn consolidated_names(plan: &Plan, to: &Destination, node: &Node) -> Result<Vec<
 fn write_node(plan: &Plan, to: &Destination, node: &Node, nodes: &[&Node]) -> Result<()> {
     let mut texts: Vec<(&str, String)> =
         documents(plan, node)?.iter().map(|(name, json)| (*name, print(json, true))).collect();
-    let (names, last) = (consolidated_names(plan, to, node)?, texts.len() - 1);
-    let all = (!names.is_empty()).then(|| consolidate(plan, node, nodes)).transpose()?;
-    // It only saves requests, and with one that is too large we could not open the store again.
-    if let Some(all) = all.filter(|all| ((all.len() + texts[last].1.len()) as u64) < MAX_METADATA_BYTES - 1024) {
-        if plan.version == FormatName::Zarr2 {
-            let text = format!("{{\"zarr_consolidated_format\": 1, \"metadata\": {all}}}");
-            texts.splice(last..last, names.into_iter().map(|name| (name, text.clone())));
-        } else {
-            let own = texts[last].1.strip_suffix("\n}").unwrap_or_default();
-            texts[last].1 = format!(
-                "{own},\n  \"consolidated_metadata\": {{\"kind\": \"inline\", \"must_understand\": false, \"metadata\": {all}}}\n}}"
-            );
-        }
+    let names = consolidated_names(plan, to, node)?;
+    let put = |name: &str, text: &str| to.store.put(&child(&child(to.key, &node.path), name), text.as_bytes());
+    let (own_name, mut own) = texts.pop().expect("a node has metadata");
+    texts.iter().try_for_each(|(name, text)| put(name, text))?;
+    if names.is_empty() {
+        return put(own_name, &own);
     }
-    texts.iter().try_for_each(|(name, text)| to.store.put(&child(&child(to.key, &node.path), name), text.as_bytes()))
+    if plan.version == FormatName::Zarr2 {
+        if let Some(all) = consolidate(plan, node, nodes, "{\"zarr_consolidated_format\": 1, \"metadata\": {", "\n}}")?
+        {
+            names.iter().try_for_each(|name| put(name, &all))?;
+        }
+    } else {
+        let before = format!(
+            "{},\n  \"consolidated_metadata\": {{\"kind\": \"inline\", \"must_understand\": false, \"metadata\": {{",
+            own.strip_suffix("\n}").unwrap_or_default()
+        );
+        own = consolidate(plan, node, nodes, &before, "\n}}\n}")?.unwrap_or(own);
+    }
+    put(own_name, &own)
 }
 
 pub(super) fn write_metadata(plan: &Plan, to: &Destination) -> Result<()> {

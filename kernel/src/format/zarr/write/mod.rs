@@ -17,6 +17,7 @@ use rayon::iter::{IntoParallelIterator, ParallelIterator};
 use super::metadata::Metadata;
 use super::node_name;
 use super::root::Root;
+use crate::buffer::Buffer;
 use crate::codec::Pipeline;
 use crate::format::{Destination, Encoded, Writer};
 use crate::parallel;
@@ -29,6 +30,9 @@ pub(super) use refusals::refusals;
 
 /// The objects that are listed before they are copied.
 const COPY_BATCH: usize = if cfg!(test) { 5 } else { 4096 };
+
+/// The chunks of other values than numbers that are encoded before they are stored.
+const ENCODE_BATCH: usize = if cfg!(test) { 3 } else { 2048 };
 
 struct ZarrWriter<'a> {
     to: &'a Destination<'a>,
@@ -75,7 +79,9 @@ fn each<T: Send>(to: &Destination, objects: Vec<T>, write: impl Fn(T) -> Result<
 
 impl<'a> ZarrWriter<'a> {
     fn turn_to(&mut self, path: &str) -> Result<&Target<'a>> {
-        self.flush()?;
+        if self.target.as_ref().is_some_and(|target| target.path != path) {
+            self.flush()?;
+        }
         let target = match self.target.take().filter(|target| target.path == path) {
             Some(target) => target,
             None => Target::new(self.to, path, Metadata::parse(self.plan.array(path)?.json)?)?,
@@ -86,6 +92,7 @@ impl<'a> ZarrWriter<'a> {
 
 impl Writer for ZarrWriter<'_> {
     fn start_array(&mut self, path: &str) -> Result<Pipeline> {
+        self.flush()?;
         Ok(self.turn_to(path)?.pipeline())
     }
 
@@ -112,7 +119,14 @@ impl Writer for ZarrWriter<'_> {
     }
 
     fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()> {
-        self.turn_to(path)?.put_values(region, values)
+        let mut cells = self.turn_to(path)?.cells(region).peekable();
+        while cells.peek().is_some() {
+            let batch: Vec<_> = cells.by_ref().take(ENCODE_BATCH).collect();
+            let chunks = self.turn_to(path)?.encode(&batch, region, values)?;
+            self.put_chunks(chunks)?;
+        }
+        self.to.workspace.pool.broadcast(|_| Buffer::release_large());
+        Ok(())
     }
 
     fn copy_array(&mut self, path: &str, progress: &(dyn Fn(u64) + Sync)) -> Result<bool> {

@@ -3,15 +3,16 @@
 use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::grid::{Selection, cell_region, extent, overlap};
+use chunkbench_model::grid::{Selection, cell_region, extent};
 use chunkbench_model::shape::{Dims, strides, volume};
+use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 
-use super::each;
 use crate::buffer::Buffer;
 use crate::codec::{self, Pipeline};
 use crate::format::zarr::chunk::{self, Frame, stored_strides};
 use crate::format::zarr::fill;
-use crate::format::zarr::index::{ENTRY_BYTES, ShardGrid};
+use crate::format::zarr::index::ShardGrid;
+use crate::format::zarr::index_cache::ENTRY_BYTES;
 use crate::format::zarr::metadata::Metadata;
 use crate::format::{Destination, Encoded};
 use crate::store::{Upload, child};
@@ -93,8 +94,20 @@ impl<'a> Target<'a> {
         Ok(OpenShard { upload: upload?, cell, len: 0, index })
     }
 
-    pub(super) fn put_values(&self, region: &[Range<u64>], values: &Values) -> Result<()> {
-        let Metadata { data_type, chain, object, .. } = &self.metadata;
+    /// The chunks of a box, shard by shard.
+    pub(super) fn cells(&self, region: &[Range<u64>]) -> impl Iterator<Item = Dims> + use<> {
+        let selection = Selection::from(region);
+        let objects = selection.cells(&selection.positions(), &self.metadata.object);
+        let piece = self.metadata.piece().clone();
+        (0..objects.count()).flat_map(move |object| {
+            let pieces = selection.cells(&objects.get(object).1, &piece);
+            (0..pieces.count()).map(move |place| pieces.get(place).0)
+        })
+    }
+
+    /// Encodes some chunks of a box of any type, on the workers.
+    pub(super) fn encode(&self, cells: &[Dims], region: &[Range<u64>], values: &Values) -> Result<Vec<Encoded>> {
+        let Metadata { data_type, chain, .. } = &self.metadata;
         let (lengths, size) = (extent(region), data_type.packed_size());
         let is_whole = match values {
             Values::Packed(bytes) => size.is_some_and(|size| size * volume(&lengths) == bytes.len() as u64),
@@ -106,29 +119,17 @@ impl<'a> Target<'a> {
         let (piece, stages, fill) =
             (self.metadata.piece(), self.metadata.stages(), fill::or_zero(self.metadata.fill()?.as_ref(), data_type));
         let (in_region, in_piece) = (strides(&lengths, 1), stored_strides(piece, &chain.order, 1));
-        let encode = |cell: Dims| {
+        let encode = |cell: &Dims| {
+            self.to.workspace.stop.check()?;
             let mut chunk = chunk::repeated(&fill, data_type, volume(piece));
             let (source, target) = (
                 Frame { region, strides: &in_region },
-                Frame { region: &cell_region(&cell, piece), strides: &in_piece },
+                Frame { region: &cell_region(cell, piece), strides: &in_piece },
             );
             chunk::copy(size.unwrap_or(0) as usize, (values, &source), (&mut chunk, &target));
-            let (bytes, skipped) = stages.encode(Buffer::copy_of(&chunk::to_bytes(chunk, data_type)?))?;
-            Ok::<_, Error>(Encoded { cell, bytes, skipped, gap: 0 })
+            let (bytes, skipped) = stages.encode(Buffer::from(chunk::to_bytes(chunk, data_type)?))?;
+            Ok(Encoded { cell: cell.clone(), bytes: bytes.fitted(), skipped, gap: 0 })
         };
-        let cells = |region: &[Range<u64>], size: &[u64]| {
-            let selection = Selection::from(region);
-            selection.cells(&selection.positions(), size).iter().map(|(cell, _)| cell).collect::<Vec<_>>()
-        };
-        each(self.to, cells(region, object), |cell| {
-            let Some(shards) = &self.shards else { return self.put_chunk(&encode(cell)?) };
-            let inside = overlap(region, &cell_region(&cell, object)).unwrap_or_default();
-            let mut shard = self.open_shard(shards, cell)?;
-            for cell in cells(&inside, piece) {
-                self.to.workspace.stop.check()?;
-                shard.add(shards, &encode(cell)?)?;
-            }
-            shard.finish(shards)
-        })
+        self.to.workspace.pool.install(|| cells.par_iter().map(encode).collect())
     }
 }

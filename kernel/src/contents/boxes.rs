@@ -1,0 +1,176 @@
+//! Reading an array of any type in boxes that fit in memory, however long its values turn out to be.
+//!
+//! The size of each box follows from the values in the one before. A read that meets much longer values gives up
+//! at the limit, and is tried again with a smaller box.
+
+use std::ops::Range;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::grid::{Region, extent, overlap, whole};
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::units::MIB;
+
+use super::Contents;
+use crate::buffer::Buffer;
+use crate::format::{VALUE_OVERHEAD_BYTES, boxes_of_run, shown, size_in_memory};
+use crate::{Error, Result, host};
+
+/// A larger box gains nothing.
+const MOST_BOX_BYTES: u64 = 32 * MIB;
+/// What a value of no fixed size is taken to need until some were read.
+const FIRST_GUESS_BYTES: u64 = VALUE_OVERHEAD_BYTES + 48;
+
+/// An array with no more values is read whole, which costs less than finding out what was written.
+const SMALL_VALUES: u64 = 1 << 16;
+
+/// An array is read whole if at least 1/`MOST_WASTE` of it was written.
+const MOST_WASTE: u64 = 4;
+
+/// Takes a box, and its values in C order.
+type Visit<'a> = &'a mut dyn FnMut(&[Range<u64>], Values) -> Result<()>;
+
+pub(crate) struct BoxReader<'a> {
+    contents: &'a dyn Contents,
+    path: &'a str,
+    /// Grids from coarse to fine. A box is made of whole cells of one, or else lies in one cell.
+    grids: Vec<Dims>,
+    /// What the next values are expected to take in memory, each.
+    value_bytes: u64,
+}
+
+/// How many of the values of an array of this shape were written, at most.
+pub(crate) fn count_written(contents: &dyn Contents, path: &str, shape: &[u64]) -> Result<u64> {
+    let all = whole(shape);
+    let mut written = 0_u64;
+    let mut add = |region: &[Range<u64>]| {
+        written = written.saturating_add(overlap(region, &all).map_or(0, |part| volume(&extent(&part))));
+    };
+    match contents.each_written(path, &mut add) {
+        // A public bucket may be read, and not listed.
+        Err(error) if error.is_denied() => Ok(volume(shape)),
+        listed => listed.map(|()| written),
+    }
+}
+
+/// Whether so few values were written that only their chunks should be read.
+pub(crate) fn is_hollow(written: u64, shape: &[u64]) -> bool {
+    written < volume(shape) / MOST_WASTE
+}
+
+/// Gives back what a large box took. The next may need other sizes, on other threads, and would not reuse it.
+fn release_memory() {
+    host::stop_keeping_large_blocks();
+    Buffer::release_large();
+    host::return_free_memory();
+}
+
+impl<'a> BoxReader<'a> {
+    /// Its boxes follow the shards and the chunks of `array`, and cut a chunk that is too large for one.
+    pub(crate) fn new(contents: &'a dyn Contents, path: &'a str, array: &ArrayMeta) -> Self {
+        let mut reader = Self::of_whole_chunks(contents, path, array);
+        // Cutting a chunk saves no memory if its values all have one size, since it is decoded whole.
+        if array.layout.chunks.is_some() && array.data_type.packed_size().is_none() {
+            reader.grids.push(Dims::from_elem(1, array.shape.len()));
+        }
+        reader
+    }
+
+    /// The same, but it fails on a chunk that is too large for one box.
+    pub(crate) fn of_whole_chunks(contents: &'a dyn Contents, path: &'a str, array: &ArrayMeta) -> Self {
+        let mut grids = Vec::from_iter(array.layout.shards.clone());
+        grids.push(array.layout.chunks.clone().unwrap_or_else(|| Dims::from_elem(1, array.shape.len())));
+        let value_bytes = array.data_type.packed_size().unwrap_or(FIRST_GUESS_BYTES).max(1);
+        Self { contents, path, grids, value_bytes }
+    }
+
+    /// Shows all of a region, one box after another.
+    pub(crate) fn read(&mut self, region: &[Range<u64>], visit: Visit) -> Result<()> {
+        if region.is_empty() {
+            return visit(region, self.contents.values(self.path, region)?);
+        }
+        if region.iter().any(Range::is_empty) {
+            return Ok(());
+        }
+        self.read_cells(region, 0, visit)
+    }
+
+    /// Shows all that was ever written of the array, which has this shape.
+    pub(crate) fn read_written(&mut self, shape: &[u64], visit: Visit) -> Result<()> {
+        let all = whole(shape);
+        if volume(shape) <= SMALL_VALUES || !is_hollow(count_written(self.contents, self.path, shape)?, shape) {
+            return self.read(&all, visit);
+        }
+        let mut outcome = Ok(());
+        let contents = self.contents;
+        contents.each_written(self.path, &mut |written| {
+            if let (Ok(()), Some(region)) = (&outcome, overlap(written, &all)) {
+                outcome = self.read(&region, visit);
+            }
+        })?;
+        outcome
+    }
+
+    /// Reads a region in runs of the cells of the grid at `level`.
+    fn read_cells(&mut self, region: &[Range<u64>], level: usize, visit: Visit) -> Result<()> {
+        let cell = self.grids[level].clone();
+        let is_finest = level + 1 == self.grids.len();
+        let limit = self.contents.memory_limit().values();
+        let first: Dims = region.iter().zip(&cell).map(|(range, length)| range.start / length).collect();
+        let counts: Dims = (0..cell.len()).map(|axis| region[axis].end.div_ceil(cell[axis]) - first[axis]).collect();
+        let mut left = 0..volume(&counts);
+        while !left.is_empty() {
+            let wanted = ((limit / 2).min(MOST_BOX_BYTES) / self.value_bytes / volume(&cell)).max(1);
+            let run = left.start..left.end.min(left.start + wanted);
+            let cells = boxes_of_run(run, &counts).next().expect("the run is not empty");
+            let cell_count = volume(&extent(&cells));
+            let side = |axis: usize| {
+                (first[axis] + cells[axis].start) * cell[axis]..(first[axis] + cells[axis].end) * cell[axis]
+            };
+            let part = overlap(&(0..cell.len()).map(side).collect::<Region>(), region).expect("its cells touch it");
+            let count = volume(&extent(&part));
+            if cell_count == 1 && !is_finest && count.saturating_mul(self.value_bytes) > limit {
+                self.read_cells(&part, level + 1, visit)?;
+            } else {
+                match self.contents.values(self.path, &part) {
+                    Ok(values) => {
+                        let bytes = size_in_memory(&values);
+                        self.value_bytes = bytes.div_ceil(count).max(self.value_bytes / 2).max(1);
+                        visit(&part, values)?;
+                        if bytes > limit / 4 {
+                            release_memory();
+                        }
+                    }
+                    Err(error) if !error.exceeds_memory() => return Err(error),
+                    Err(error) if cell_count == 1 && is_finest => return Err(self.refusal(&part, error)),
+                    Err(_) => {
+                        release_memory();
+                        // With this guess, the next box has at most an eighth of these values.
+                        self.value_bytes = (limit / count + 1).saturating_mul(4).max(self.value_bytes);
+                        continue;
+                    }
+                }
+            }
+            left.start += cell_count;
+        }
+        Ok(())
+    }
+
+    /// The error for a chunk that does not fit. The read that gave up has not seen all of its values.
+    fn refusal(&self, chunk: &[Range<u64>], error: Error) -> Error {
+        if volume(&extent(chunk)) == 1 {
+            return error;
+        }
+        let mut by_value = Self { grids: vec![Dims::from_elem(1, chunk.len())], ..*self };
+        let mut bytes = 0;
+        let measured = by_value.read(chunk, &mut |_, values| {
+            bytes += size_in_memory(&values);
+            Ok(())
+        });
+        if let Err(error) = measured {
+            return error;
+        }
+        let checked = self.contents.memory_limit().check_values("a chunk", bytes);
+        checked.err().map_or(error, |error| error.within(shown(self.path)))
+    }
+}

@@ -1,0 +1,43 @@
+//! A bound on libhdf5's metadata cache, which by default may grow to some hundred MiB of memory.
+//!
+//! The cache stays small, except that it makes room for an entry that would not fit. That is the heap with the
+//! names of a large group, which every look-up in the group would otherwise read again.
+
+use chunkbench_model::units::MIB;
+use hdf5_sys::h5ac::{H5AC__CURR_CACHE_CONFIG_VERSION, H5AC_cache_config_t};
+use hdf5_sys::h5c::{H5C_cache_decr_mode, H5C_cache_incr_mode};
+use hdf5_sys::h5f::{H5Fget_mdc_config, H5Fset_mdc_config};
+
+use super::ffi::{Id, call};
+use crate::format::MemoryLimit;
+use crate::store::split;
+
+/// libhdf5 takes no larger cache.
+pub(super) const LARGEST_BYTES: u64 = 128 * MIB;
+/// The room for large entries while the names are not known to need more.
+pub(super) const USUAL_ROOM_BYTES: u64 = 4 * MIB;
+/// Once the cache has grown, it drops what was not used during this many accesses.
+const EPOCH_ACCESSES: std::ffi::c_long = 2000;
+
+/// The room that the heaps of these paths' groups may need. A heap pads each name, and doubles when it is full.
+pub(super) fn room_for<'a>(paths: impl Iterator<Item = &'a str>) -> u64 {
+    let names: u64 = paths.map(|path| split(path).1.len() as u64 + 8).sum();
+    USUAL_ROOM_BYTES + 3 * names
+}
+
+/// Bounds a file's cache, with this much more room for large entries.
+pub(super) fn bound(file: &Id, limit: MemoryLimit, room: u64) -> hdf5::Result<()> {
+    let mut config = H5AC_cache_config_t { version: H5AC__CURR_CACHE_CONFIG_VERSION, ..Default::default() };
+    call!(H5Fget_mdc_config(file, &mut config))?;
+    config.min_size = limit.hdf5_metadata_cache() as usize;
+    config.max_size = (limit.hdf5_metadata_cache() + room).min(LARGEST_BYTES) as usize;
+    config.set_initial_size = 1;
+    config.initial_size = config.min_size;
+    config.incr_mode = H5C_cache_incr_mode::H5C_incr__off;
+    config.decr_mode = H5C_cache_decr_mode::H5C_decr__age_out;
+    config.epoch_length = EPOCH_ACCESSES;
+    config.epochs_before_eviction = 1;
+    config.apply_max_decrement = 0;
+    call!(H5Fset_mdc_config(file, &config))?;
+    Ok(())
+}

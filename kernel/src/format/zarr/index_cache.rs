@@ -1,0 +1,111 @@
+//! The indexes of the shards that were read, within a limit on memory.
+//!
+//! When the memory is full, a small index empties it, since reading one again costs little. A large one goes to a
+//! temporary file, or a read that crosses many shards would fetch it again for every few chunks.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use chunkbench_model::shape::Dims;
+use chunkbench_model::units::KIB;
+
+use crate::Result;
+use crate::format::MemoryLimit;
+use crate::workspace::Workspace;
+
+/// An offset and a length for each chunk.
+pub(super) const ENTRY_BYTES: u64 = 16;
+/// An index that is no larger than this is never written to the file.
+const SMALL_BYTES: usize = 4 * KIB as usize;
+/// What the table takes for a shard beside its index.
+const OVERHEAD_BYTES: u64 = 256;
+
+/// A chunk's entry in an index. `None` if its shard was never written.
+pub(super) type Entry = Option<[u8; ENTRY_BYTES as usize]>;
+
+pub(super) fn entry_in(index: &[u8], place: usize) -> Entry {
+    index.as_chunks().0.get(place).copied()
+}
+
+pub(super) struct IndexCache {
+    /// Without one, there is no limit.
+    workspace: Option<Workspace>,
+    /// By the shard's cell: its key, and its decoded index.
+    in_memory: HashMap<Dims, (Arc<str>, Vec<u8>)>,
+    memory_bytes: u64,
+    /// The same, with the offset of the index in the file.
+    in_file: HashMap<Dims, (Arc<str>, u64)>,
+    file: Option<File>,
+    file_bytes: u64,
+}
+
+impl IndexCache {
+    pub(super) fn new(workspace: Option<Workspace>) -> Self {
+        Self {
+            workspace,
+            in_memory: HashMap::new(),
+            memory_bytes: 0,
+            in_file: HashMap::new(),
+            file: None,
+            file_bytes: 0,
+        }
+    }
+
+    pub(super) fn has(&self, shard: &Dims) -> bool {
+        self.in_memory.contains_key(shard) || self.in_file.contains_key(shard)
+    }
+
+    /// Whether an index of this size fits in memory several times.
+    pub(super) fn has_room_for_several(&self, index_bytes: u64) -> bool {
+        index_bytes <= self.most_bytes() / 8
+    }
+
+    fn most_bytes(&self) -> u64 {
+        self.workspace.as_ref().map_or(u64::MAX, |workspace| MemoryLimit(workspace.memory).chunk_index())
+    }
+
+    /// Adds an index, which stays at least until the next is added.
+    pub(super) fn insert(&mut self, shard: Dims, key: Arc<str>, index: Vec<u8>) -> Result<()> {
+        let bytes = index.len() as u64 + OVERHEAD_BYTES;
+        if self.memory_bytes + bytes > self.most_bytes() {
+            if index.len() > SMALL_BYTES {
+                let offset = self.append(&index)?;
+                self.in_file.insert(shard, (key, offset));
+                return Ok(());
+            }
+            self.in_memory.clear();
+            self.memory_bytes = 0;
+        }
+        self.memory_bytes += bytes;
+        self.in_memory.insert(shard, (key, index));
+        Ok(())
+    }
+
+    fn append(&mut self, index: &[u8]) -> Result<u64> {
+        let workspace = self.workspace.as_ref().expect("only a limit fills the memory");
+        let file = match &mut self.file {
+            Some(file) => file,
+            absent => absent.insert(workspace.temporary()?),
+        };
+        let offset = self.file_bytes;
+        file.write_all_at(index, offset).map_err(|error| workspace.error(&error))?;
+        self.file_bytes += index.len() as u64;
+        Ok(offset)
+    }
+
+    /// A shard's key and the entry at a place in its index. `None` if that index is not here.
+    pub(super) fn get(&self, shard: &Dims, place: usize) -> Result<Option<(Arc<str>, Entry)>> {
+        if let Some((key, index)) = self.in_memory.get(shard) {
+            return Ok(Some((key.clone(), entry_in(index, place))));
+        }
+        let (Some((key, offset)), Some(file), Some(workspace)) = (self.in_file.get(shard), &self.file, &self.workspace)
+        else {
+            return Ok(None);
+        };
+        let mut entry = [0; ENTRY_BYTES as usize];
+        file.read_exact_at(&mut entry, offset + place as u64 * ENTRY_BYTES).map_err(|error| workspace.error(&error))?;
+        Ok(Some((key.clone(), Some(entry))))
+    }
+}

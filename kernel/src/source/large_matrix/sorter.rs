@@ -1,0 +1,152 @@
+//! A stable merge sort of more entries than fit in memory, through a temporary file.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use chunkbench_model::units::MIB;
+
+use super::{BATCH_ENTRIES, Entry, Visit};
+use crate::Result;
+use crate::workspace::Workspace;
+
+/// An entry in the file: its key, and then its value.
+pub(super) const ENTRY_BYTES: u64 = 16;
+/// The entries that are written, and at most those of one run that are read, at once.
+const PIECE_ENTRIES: usize = 1 << 14;
+
+pub(super) struct Sorter<'a> {
+    workspace: &'a Workspace,
+    file: File,
+    /// The entries that are not yet in the file, and how many it may hold.
+    waiting: Vec<Entry>,
+    capacity: usize,
+    /// The places of the entries of each sorted run in the file.
+    runs: Vec<Range<u64>>,
+    /// The key of the last entry in the file.
+    last_key: u64,
+}
+
+/// What is left of a run while it is merged.
+struct Run {
+    in_file: Range<u64>,
+    /// The next entries, the first of them last.
+    in_memory: Vec<Entry>,
+}
+
+impl<'a> Sorter<'a> {
+    pub(super) fn new(workspace: &'a Workspace) -> Result<Self> {
+        // Sorting takes half as much again, and one sorter may feed another.
+        let bytes = (workspace.memory / 6).clamp(4 * MIB, 256 * MIB);
+        Self::with_capacity((bytes / ENTRY_BYTES) as usize, workspace)
+    }
+
+    fn with_capacity(capacity: usize, workspace: &'a Workspace) -> Result<Self> {
+        let file = workspace.temporary()?;
+        Ok(Self { workspace, file, waiting: Vec::with_capacity(capacity), capacity, runs: Vec::new(), last_key: 0 })
+    }
+
+    /// How many entries it was given.
+    pub(super) fn count(&self) -> u64 {
+        self.runs.last().map_or(0, |run| run.end) + self.waiting.len() as u64
+    }
+
+    pub(super) fn add(&mut self, entry: Entry) -> Result<()> {
+        self.waiting.push(entry);
+        if self.waiting.len() == self.capacity { self.write_run() } else { Ok(()) }
+    }
+
+    fn write_run(&mut self) -> Result<()> {
+        self.waiting.sort_by_key(|entry| entry.key);
+        let (Some(first), Some(last)) = (self.waiting.first(), self.waiting.last()) else { return Ok(()) };
+        let start = self.runs.last().map_or(0, |run| run.end);
+        let mut end = start;
+        for piece in self.waiting.chunks(PIECE_ENTRIES) {
+            let bytes: Vec<[[u8; 8]; 2]> = piece.iter().map(|entry| [entry.key.to_le_bytes(), entry.value]).collect();
+            let written = self.file.write_all_at(bytes.as_flattened().as_flattened(), end * ENTRY_BYTES);
+            written.map_err(|error| self.workspace.error(&error))?;
+            end += piece.len() as u64;
+        }
+        match self.runs.last_mut() {
+            Some(run) if self.last_key <= first.key => run.end = end,
+            _ => self.runs.push(start..end),
+        }
+        self.last_key = last.key;
+        self.waiting.clear();
+        Ok(())
+    }
+
+    /// The key of a run's next entry, which is then in memory. It reads at most `most` entries.
+    fn next_key(&self, run: &mut Run, most: u64) -> Result<Option<u64>> {
+        if run.in_memory.is_empty() && !run.in_file.is_empty() {
+            self.workspace.stop.check()?;
+            let count = most.min(run.in_file.end - run.in_file.start);
+            let mut bytes = vec![[[0; 8]; 2]; count as usize];
+            let read =
+                self.file.read_exact_at(bytes.as_flattened_mut().as_flattened_mut(), run.in_file.start * ENTRY_BYTES);
+            read.map_err(|error| self.workspace.error(&error))?;
+            run.in_file.start += count;
+            run.in_memory.extend(bytes.iter().rev().map(|&[key, value]| Entry { key: u64::from_le_bytes(key), value }));
+        }
+        Ok(run.in_memory.last().map(|entry| entry.key))
+    }
+
+    /// Shows all entries by their keys. Those with one key come in one batch, in the order in which they were added.
+    pub(super) fn finish(mut self, visit: Visit) -> Result<()> {
+        self.write_run()?;
+        self.waiting = Vec::new();
+        let at_once = (self.capacity / self.runs.len().max(1)).clamp(1, PIECE_ENTRIES) as u64;
+        let mut runs: Vec<Run> =
+            self.runs.iter().map(|run| Run { in_file: run.clone(), in_memory: Vec::new() }).collect();
+        let mut heads = BinaryHeap::new();
+        for (number, run) in runs.iter_mut().enumerate() {
+            heads.extend(self.next_key(run, at_once)?.map(|key| Reverse((key, number))));
+        }
+        let mut batch: Vec<Entry> = Vec::new();
+        while let Some(mut head) = heads.peek_mut() {
+            let Reverse((key, number)) = *head;
+            if batch.len() >= BATCH_ENTRIES.min(self.capacity) && batch.last().is_some_and(|last| last.key != key) {
+                visit(&batch)?;
+                batch.clear();
+            }
+            batch.extend(runs[number].in_memory.pop());
+            match self.next_key(&mut runs[number], at_once)? {
+                Some(key) => *head = Reverse((key, number)),
+                None => drop(PeekMut::pop(head)),
+            }
+        }
+        visit(&batch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Stop;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn it_sorts_as_a_stable_sort_in_memory(keys in prop::collection::vec(0..20u64, 0..60), capacity in 1..9usize) {
+            let workspace = Workspace::new(&std::env::temp_dir(), &Stop::default()).unwrap();
+            let mut sorter = Sorter::with_capacity(capacity, &workspace).unwrap();
+            let mut expected: Vec<(u64, [u8; 8])> = keys.into_iter().zip((0u64..).map(u64::to_le_bytes)).collect();
+            for &(key, value) in &expected {
+                sorter.add(Entry { key, value }).unwrap();
+            }
+            expected.sort_by_key(|&(key, _)| key);
+            let mut batches: Vec<Vec<(u64, [u8; 8])>> = Vec::new();
+            sorter.finish(&mut |batch| {
+                batches.push(batch.iter().map(|entry| (entry.key, entry.value)).collect());
+                Ok(())
+            }).unwrap();
+            prop_assert_eq!(batches.concat(), expected);
+            prop_assert!(batches.windows(2).all(|pair| pair[0].last().unwrap().0 < pair[1][0].0));
+        }
+    }
+}
