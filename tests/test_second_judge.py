@@ -141,6 +141,11 @@ print(chunkbench.apply(*sys.argv[1:], concat="time").judges, chunkbench.verify(*
     ]
 
 
+def test_xarray_judges_its_zarr_v2(chunkbench, tmp_path):
+    weather().to_zarr(tmp_path / "in.zarr", zarr_format=2)
+    assert "and by xarray" in chunkbench("apply", "in.zarr", "out.nc").stdout
+
+
 def test_it_is_absent_without_harm_and_imports_nothing_from_the_working_folder(chunkbench, tmp_path):
     weather().to_netcdf(tmp_path / "in.nc")
     (tmp_path / "xarray.py").write_text("open('imported', 'w')")

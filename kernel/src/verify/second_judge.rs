@@ -87,25 +87,28 @@ fn sparse_encodings(dataset: &Dataset) -> HashMap<String, Encoding> {
 }
 
 fn convention_of(dataset: &Dataset) -> Convention {
-    let has = |name: &str| dataset.nodes.iter().any(|node| node.attribute(name).is_some());
     let tree = Indexed::new(dataset);
-    let is_variable = |(path, array): (&str, &ArrayMeta)| {
-        !path.is_empty() && array.axes.len() == array.shape.len() && array.axes.iter().all(|name| !name.is_empty())
-    };
-    let is_for_xarray = if dataset.format == FormatName::Hdf5 {
-        let marks = ["_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict"];
-        marks.into_iter().any(has) || dataset.arrays().any(|(path, _)| netcdf::is_bare_dimension(&tree, path))
-    } else {
-        let has_names = dataset.arrays().any(|(_, array)| !array.axes.is_empty());
-        let mut attributes = dataset.nodes.iter().flat_map(|node| &node.attributes);
-        let is_nczarr = attributes.any(|attribute| attribute.name.to_ascii_lowercase().starts_with("_nczarr"));
-        is_nczarr || has_names && dataset.arrays().all(is_variable) && !has("multiscales") && !has("ome")
-    };
-    if is_for_xarray {
+    let is_hdf5 = dataset.format == FormatName::Hdf5;
+    // netCDF's own attributes, also those that it or we leave in Zarr, start so.
+    let is_netcdfs = |name: &str| ["_nc", "_netcdf4"].iter().any(|start| name.to_ascii_lowercase().starts_with(start));
+    let is_netcdf = dataset.nodes.iter().flat_map(|node| &node.attributes).any(|attribute| is_netcdfs(&attribute.name))
+        || dataset.arrays().any(|(path, _)| netcdf::is_bare_dimension(&tree, path));
+    if is_netcdf || !is_hdf5 && names_all_axes(dataset, &tree) {
         Convention::Xarray
     } else if convention::anndata::is_object(&tree, "") {
         Convention::Anndata
     } else {
         Convention::Plain
     }
+}
+
+/// Whether a Zarr store is one that xarray opens. An image names its axes too, for other readers.
+fn names_all_axes(dataset: &Dataset, tree: &Indexed) -> bool {
+    let is_image = dataset.nodes.iter().any(|node| node.attribute("multiscales").or(node.attribute("ome")).is_some());
+    let has_names = dataset.arrays().any(|(path, _)| netcdf::axes(tree, path).is_some());
+    let is_variable = |(path, array): (&str, &ArrayMeta)| {
+        let names = netcdf::axes(tree, path).unwrap_or_default();
+        !path.is_empty() && names.len() == array.shape.len() && names.iter().all(|name| !name.is_empty())
+    };
+    has_names && !is_image && dataset.arrays().all(is_variable)
 }
