@@ -52,6 +52,9 @@ def _groups(stored: Stored, options: dict[str, Any]) -> Iterator[tuple[str, Any,
             yield path, group, xarray.open_dataset(store_class(root, group=path or None), engine="store", **options)
             waiting += [(child(path, name), member) for name, member in group.groups.items()]
         else:
+            # xarray's Zarr engine would mask every fill value, and knows none of the types that NCZarr lists.
+            if any(name.lower().startswith("_nczarr_") for name in group.attrs):
+                raise Unable("it reads NCZarr otherwise than netCDF does")
             yield path, group, xarray.open_zarr(stored.zarr_store, group=path or None, chunks=None, **options)
             waiting += [(child(path, name), member) for name, member in members(group) if is_group(member)]
 
