@@ -14,7 +14,7 @@ use smallvec::smallvec;
 use super::entry::{Entry, Job};
 use super::netcdf_details::{Details, is_time_axis};
 use super::netcdf_types::{is_classic, restore_enums, type_attributes};
-use super::origin::View;
+use super::origin::{Origin, View};
 use super::recode::{self, is_text};
 use super::xarray::value_of;
 use crate::convention::netcdf::{
@@ -147,7 +147,9 @@ fn make_unlimited(entries: &mut [Entry], dimensions: &HashMap<String, Dimension>
         let has_mask = entry.node.attribute(FILL_VALUE).is_some();
         let Some((array, origin)) = entry.with_origin() else { continue };
         let mut most = array.shape.clone();
-        axes.iter().for_each(|&axis| most[axis] = u64::MAX);
+        for &axis in axes {
+            most[axis] = u64::MAX;
+        }
         array.max_shape = Some(most);
         array.layout.chunks.get_or_insert_with(|| Dims::from_elem(1, array.shape.len()));
         // Records that an append leaves out must read as missing, and not as zero.
@@ -163,7 +165,7 @@ fn make_scales(entries: &mut [Entry], mut dimensions: HashMap<String, Dimension>
     let mut number = 0;
     for entry in entries {
         let Some(dimension) = dimensions.remove(&entry.node.path) else { continue };
-        let name = if entry.origin.as_ref().is_some_and(|origin| origin.has_values()) {
+        let name = if entry.origin.as_ref().is_some_and(Origin::has_values) {
             split(&entry.node.path).1.to_owned()
         } else {
             format!("{BARE_DIMENSION} but not a netCDF variable.{:10}", dimension.length)
