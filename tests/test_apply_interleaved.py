@@ -16,7 +16,7 @@ from apply_support import download
 from s3_minio import bucket, minio  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-STEPS = 40
+OUTPUTS, STEPS = 8, 4
 LAYOUTS = [["--chunks", "8x256"], ["--chunks", "256x8"]]
 
 
@@ -96,7 +96,11 @@ class World:
 
     def kill(self):
         self.start()
-        self.end_all(self.random.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]))
+        self.end_all(signal.SIGKILL)
+
+    def interrupt(self):
+        self.start()
+        self.end_all(signal.SIGINT)
 
     def clean(self):
         address = self.random.choice([self.store.url, f"{self.store.url}/{self.output}"])
@@ -125,15 +129,16 @@ class World:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-@pytest.mark.parametrize("kind", ["bucket", "folder"])
+@pytest.mark.parametrize(("kind", "seed"), [("bucket", 1), ("folder", 2)])
 def test_no_strangers_byte_is_lost_and_what_was_verified_is_whole(chunkbench, tmp_path, bucket, kind, seed):
     world = World(chunkbench, bucket if kind == "bucket" else Folder(tmp_path / "store"), seed)
-    actions = [world.start, world.kill, world.meddle, world.clean, world.finish]
+    actions = [world.start, world.kill, world.interrupt, world.meddle, world.meddle, world.clean]
     try:
-        for action in world.random.choices(actions, weights=[2, 4, 4, 3, 3], k=STEPS):
-            action()
-            assert {key: world.store.get(key) for key in world.strangers} == world.strangers
+        for _ in range(OUTPUTS):
+            first = world.random.choice([world.kill, world.kill, world.start])
+            for action in [first, *world.random.choices(actions, k=STEPS), world.finish]:
+                action()
+                assert {key: world.store.get(key) for key in world.strangers} == world.strangers
     finally:
         world.end_all(signal.SIGKILL)
     world.clean()
