@@ -61,7 +61,7 @@ pub(crate) trait Contents: Send + Sync {
 
     /// The files outside it that hold some of its values, such as the sources of a virtual dataset.
     fn source_files(&self) -> Vec<PathBuf> {
-        Vec::new()
+        self.original().map(Container::source_files).unwrap_or_default()
     }
 
     /// What the user should know of how this view was made, such as what joining files left out.

@@ -142,6 +142,11 @@ pub(crate) trait Container: Any + Send + Sync {
         Err(Error::invalid(format!("there is no file {path}")))
     }
 
+    /// The other files that hold values of the arrays that [`Container::describe`] has found.
+    fn source_files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
     /// Fails if values of an array lie where a read would not find them, such as in files that are not there.
     fn check_sources(&self, _path: &str) -> Result<()> {
         Ok(())

@@ -84,11 +84,6 @@ impl Store for UnnamedFile {
         Err(Self::only_a_file())
     }
 
-    fn path(&self, key: &str) -> Option<PathBuf> {
-        let descriptor = std::os::fd::AsRawFd::as_raw_fd(&self.file);
-        (key == self.key).then(|| format!("/proc/{}/fd/{descriptor}", std::process::id()).into())
-    }
-
     fn location(&self, _: &str) -> String {
         self.folder.display().to_string()
     }

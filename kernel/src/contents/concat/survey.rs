@@ -150,7 +150,7 @@ impl<'a> Model<'a> {
         }
         let all_bounds = bounds::find(&trees[0], &dataset, self.axis);
         let has_extras = !dataset.user_block.is_empty() || !dataset.other_files.is_empty();
-        let source_files = Vec::new();
+        let source_files = input.container.source_files();
         let mut survey = Survey { source_files, parts: HashMap::new(), other_attributes: BTreeSet::new(), has_extras };
         for node in &dataset.nodes {
             let path = &node.path;

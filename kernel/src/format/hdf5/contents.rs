@@ -26,11 +26,13 @@ use crate::format::MemoryLimit;
 /// The array at a path, and the file through which its values can be read.
 fn open<'a>(file: &'a File, path: &str) -> Result<(Cow<'a, File>, Array)> {
     let open = |file: &File| file.check(Array::new(file.array(path)?));
+    let known = &file.known;
     let mut file = file.reaching(path)?;
     let mut array = open(&file)?;
     if array.storage.in_other_files {
         file = Cow::Owned(file.reopen_directly()?);
-        other_files::check(&file.dataset(path)?)?;
+        let sources = other_files::check(&file.dataset(path)?)?;
+        known.source_files.lock().extend(sources);
         array = open(&file)?;
     }
     Ok((file, array))

@@ -42,7 +42,7 @@ mod write;
 
 use std::any::Any;
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::CString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -113,6 +113,8 @@ struct Known {
     tree: OnceLock<Tree>,
     /// By address.
     scale_names: Mutex<HashMap<u64, String>>,
+    /// The other files that hold values of the arrays that were opened.
+    source_files: Mutex<BTreeSet<PathBuf>>,
 }
 
 pub(super) struct Hdf5;
@@ -404,11 +406,15 @@ impl Container for File {
         self.check(terminated::find(self, path, attribute))
     }
 
+    fn source_files(&self) -> Vec<PathBuf> {
+        self.known.source_files.lock().iter().cloned().collect()
+    }
+
     fn check_sources(&self, path: &str) -> Result<()> {
         let file = self.reaching(path)?;
         if !Described::new(&file, path)?.in_other_files {
             return Ok(());
         }
-        other_files::check(&file.reopen_directly()?.dataset(path)?)
+        other_files::check(&file.reopen_directly()?.dataset(path)?).map(drop)
     }
 }

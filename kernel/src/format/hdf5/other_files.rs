@@ -151,11 +151,11 @@ struct Sources {
     checked: HashSet<(PathBuf, String)>,
 }
 
-/// Fails unless all that a dataset takes from other files is there.
-pub(super) fn check(dataset: &hdf5::Dataset) -> Result<()> {
+/// Fails unless all that a dataset takes from other files is there, and gives those files.
+pub(super) fn check(dataset: &hdf5::Dataset) -> Result<HashSet<PathBuf>> {
     let mut sources = Sources::default();
     check_within(dataset, 0, &mut sources)?;
-    Ok(())
+    Ok(sources.files)
 }
 
 /// The files that a name stands for, in which `%b` counts from 0 until one is missing.

@@ -1,7 +1,6 @@
 //! Writing an HDF5 file.
 
 use std::collections::HashMap;
-use std::io::{Read, Seek};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,7 +19,7 @@ use super::sink::{self, Sink};
 use super::{File, creation, filter, metadata_cache, refusals};
 use crate::codec::Pipeline;
 use crate::format::{Destination, Encoded, MemoryLimit, Writer};
-use crate::store::Local;
+use crate::store::{Local, UnnamedFile};
 use crate::{Error, Result};
 
 /// The array that values are coming for.
@@ -67,8 +66,8 @@ pub(super) fn create<'a>(
         return Err(Error::invalid(refusal));
     }
     filter::register();
-    let (backing, staged) = if let Some(path) = to.store.path(to.key) {
-        (Backing::writing(Local::create_file(&path)?, path), None)
+    let (backing, staged) = if let Some(file) = to.store.create_file(to.key)? {
+        (Backing::writing(file, to.store.location(to.key).into()), None)
     } else {
         let staged = to.workspace.temporary()?;
         let name = to.workspace.folder.clone();
@@ -170,16 +169,10 @@ impl Writer for Hdf5Writer<'_> {
         drop(nodes);
         backing.check(call!(H5Fclose(&*file)))?;
         assert_eq!(Arc::strong_count(&backing), 1, "libhdf5 completes a file only once all its objects are closed");
-        let Some(mut staged) = staged else { return Ok(()) };
-        let failed = |error| Local::error("read", &to.workspace.folder, &error);
-        let (mut upload, mut part) = (to.store.create(to.key)?, vec![0; 8 << 20]);
-        staged.rewind().map_err(failed)?;
-        loop {
-            to.workspace.stop.check()?;
-            match staged.read(&mut part).map_err(failed)? {
-                0 => return upload.finish(),
-                len => upload.append(&part[..len])?,
-            }
-        }
+        let Some(staged) = staged else { return Ok(()) };
+        let staged = UnnamedFile::new(staged, to.key, to.workspace.folder.clone());
+        let mut upload = to.store.create_sized(to.key, staged.size()?)?;
+        staged.append_to(&mut *upload, &to.workspace.stop)?;
+        upload.finish()
     }
 }

@@ -152,9 +152,6 @@ impl Store for OwnedFiles {
     }
 
     fn path(&self, key: &str) -> Option<PathBuf> {
-        if key == self.dataset {
-            self.note(key).ok()?;
-        }
         self.folder.path(key)
     }
 }
