@@ -123,6 +123,11 @@ def _without_ome_versions(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: _without_versions(value) for name, value in attributes.items()}
 
 
+def _is_bare_dimension(node: Any) -> bool:
+    """netCDF keeps the length of an axis without a coordinate in an array that holds no data."""
+    return getattr(node, "is_scale", False) and "This is a netCDF dimension" in str(node.attrs.get("NAME"))
+
+
 def _walk(root: Any) -> Iterator[tuple[str, Any]]:
     # HDF5 cannot hold an array at its root, so that goes by AnnData's name for the main array.
     waiting = [("" if is_group(root) else "X", root)]
@@ -150,7 +155,7 @@ class Opener:
         nodes = dict(_walk(stored.root()))
         self.has_scales |= any(getattr(node, "is_scale", False) for node in nodes.values())
         self.is_image |= any("multiscales" in node.attrs or "ome" in node.attrs for node in nodes.values())
-        return {"": Item({})} | {path: self._item(node) for path, node in nodes.items()}
+        return {"": Item({})} | {path: self._item(node) for path, node in nodes.items() if not _is_bare_dimension(node)}
 
     def _item(self, node: Any) -> Item:
         left_out = AXIS_ATTRIBUTES + (ENCODING_ATTRIBUTES if sparse_format(node) or not is_group(node) else ())
