@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import zlib
 
 import h5py
@@ -9,6 +10,7 @@ import netCDF4
 import numcodecs
 import numpy as np
 import pytest
+import xarray
 import zarr
 from hdf5_files import GRID
 from s3_minio import bucket, minio  # noqa: F401
@@ -99,6 +101,14 @@ def test_fields_that_zarr_python_cannot_read_are_refused(chunkbench, tmp_path):
     with h5py.File(tmp_path / "in.h5", "w") as file:
         file["tracks"] = np.zeros(3, [("id", "i4"), ("position", "f4", (3,))])
     assert "tracks has fields" in chunkbench("apply", "in.h5", "out.zarr", "--format", "zarr2", code=2).stderr
+
+
+def test_a_zipped_store_without_coordinates_becomes_netcdf(chunkbench, tmp_path):
+    rain = xarray.Dataset({"rain": (("day", "station"), GRID)})
+    rain.to_zarr(tmp_path / "rain", zarr_format=2, consolidated=False)
+    shutil.make_archive(tmp_path / "in", "zip", tmp_path, "rain")
+    chunkbench("apply", "in.zip", "out.nc")
+    assert xarray.open_dataset(tmp_path / "out.nc").identical(rain)
 
 
 def test_a_dimension_of_nczarr_stays_in_its_group(chunkbench, tmp_path):
