@@ -20,9 +20,7 @@ def random_values(dice, shape):
     texts = np.char.encode(dice.words(shape).astype(str), "utf-8").astype("S9")
     if kind == "bytes":
         return texts
-    # From v2 to v3, big-endian fields stay so, and zarr-python 3.1 has no type for them.
-    real = "f4" if zarr.__version__.startswith("3.1.") else ">f4"
-    records = np.zeros(shape, [("number", dice.choice(["i2", real, "?"])), ("name", "S9")])
+    records = np.zeros(shape, [("number", dice.choice(["i2", ">f4", "?"])), ("name", "S9")])
     records["number"] = dice.numbers(shape, "i2")
     records["name"] = texts
     return records

@@ -20,7 +20,10 @@ pub(super) const UNMEASURED: DataType = DataType::FixedText(Charset::Utf32(ByteO
 fn make_little_endian(data_type: &mut DataType) {
     match data_type {
         DataType::Compound(fields) => fields.iter_mut().for_each(|(_, field)| make_little_endian(field)),
-        DataType::Number(_, order) | DataType::Complex(_, order) => *order = ByteOrder::Little,
+        DataType::Number(_, order)
+        | DataType::Complex(_, order)
+        | DataType::Time(_, order)
+        | DataType::FixedText(Charset::Utf32(order), _) => *order = ByteOrder::Little,
         _ => {}
     }
 }
@@ -132,7 +135,7 @@ pub(super) fn translate(entry: &mut Entry, job: &mut Job) -> Result<()> {
     let mask = entry.mask.as_ref().and_then(|mask| Some(Value::Bytes(mask.as_str()?.into())));
     let Some((array, origin)) = entry.with_origin() else { return Ok(()) };
     respell(&mut array.data_type, job.to, false);
-    if (job.from, job.to) == (FormatName::Hdf5, FormatName::Zarr3) && matches!(array.data_type, DataType::Compound(_)) {
+    if job.to == FormatName::Zarr3 && matches!(array.data_type, DataType::Compound(_)) {
         make_little_endian(&mut array.data_type);
     }
     if !matches!(origin.view, View::Whole | View::Single) {
