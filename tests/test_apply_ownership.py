@@ -212,6 +212,8 @@ def test_in_a_folder_anothers_files_stay_even_in_our_scratch(chunkbench, tmp_pat
     theirs = [tmp_path / LOCAL_SCRATCH / name for name in ("notes.txt", "dataset/rain/notes.txt")]
     for path in theirs:
         path.write_bytes(THEIRS)
+    (tmp_path / "chunk").write_bytes(THEIRS)
+    theirs.append((tmp_path / "chunk").replace(next(tmp_path.glob(f"{LOCAL_SCRATCH}/dataset/rain/c/*/*/*"))))
     assert str(theirs[1]) in chunkbench("apply", *arguments, code=2).stderr
     said = chunkbench("clean", "out.zarr").stdout
     assert all(str(path) in said for path in theirs)

@@ -186,6 +186,7 @@ def test_fill_values_that_only_one_version_has(chunkbench, source, out, tmp_path
     chunkbench("apply", source, "v3.zarr", "--format", "zarr3")
     assert document(tmp_path / "v3.zarr/a")["fill_value"] == 0
     edit(tmp_path / "v3.zarr/a/zarr.json", fill_value="0x7fc00001")
+    edit(tmp_path / "v3.zarr/zarr.json", consolidated_metadata=None)
     chunkbench("apply", "v3.zarr", "payload.zarr", "--chunks", 3)
     assert document(tmp_path / "payload.zarr/a")["fill_value"] == "0x7fc00001"
     assert "fill value" in chunkbench("apply", "v3.zarr", "v2.zarr", "--format", "zarr2", code=2).stderr

@@ -80,3 +80,12 @@ def test_a_recordings_python_starts_only_with_the_flag(chunkbench, tmp_path, res
     chunkbench(*shlex.split(ended.stderr.split("plot it with: chunkbench ")[1]), "--no-open")
     ended = chunkbench(*tune, "--python", tmp_path / "python")
     assert started(tmp_path) == ["started-python"] and "would use it" not in ended.stderr
+
+
+def test_a_results_command_is_shown_as_one_apply(chunkbench, tmp_path, result):
+    flags = ["--reader", "native", "--budget", "0.2s", "--format", "zarr3"]
+    tuned = chunkbench.measure("in.h5", *flags, verb="tune")
+    (tmp_path / "theirs.json").write_text(json.dumps(tuned).replace("--from result.json", "--from r; touch started-sh"))
+    [line] = [line for line in chunkbench("report", "theirs.json").stdout.splitlines() if "touch" in line]
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    assert ";" not in list(lexer)

@@ -56,6 +56,8 @@ def tune(chunkbench, tmp_path, elsewhere):
             "/d",
         ),
         ("import subprocess; subprocess.run(['true'])", "started true"),
+        ("os.open('new', os.O_CREAT, dir_fd=os.open(os.environ['AWAY'], os.O_RDONLY))", "os.open"),
+        ("import sqlite3; sqlite3.connect(':memory:')", "SQLite"),
         ("os.system('true')", "started a shell"),
         (IN_C, "seems to have changed old.txt"),
     ],
@@ -64,6 +66,12 @@ def test_a_program_with_effects_runs_once(tune, code, why):
     printed = tune(code)
     assert why in printed.partition("not run again")[2].splitlines()[0]
     assert "It should run" in printed and f"time {sys.executable} program.py fast.h5" in printed
+
+
+def test_a_write_to_an_inherited_file_is_an_effect(tune, elsewhere):
+    with (elsewhere / "log").open("a") as log:
+        tune(f"os.write({log.fileno()}, b'once')", pass_fds=[log.fileno()])
+    assert (elsewhere / "log").read_text() == "once"
 
 
 def test_a_shell_may_write_unseen(tune):

@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -20,6 +21,10 @@ thread_local! {
 }
 /// Takes the overflow, as when one thread fetches into buffers and another is the last to use them.
 static SHARED: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+
+/// The largest buffer that a thread keeps for itself, and the most that the shared ones take together.
+static LARGEST_NEAR: AtomicUsize = AtomicUsize::new(usize::MAX);
+static MOST_SHARED: AtomicUsize = AtomicUsize::new(KEPT_SHARED_BYTES);
 
 /// Bytes in recycled memory.
 #[derive(Debug, Default)]
@@ -73,6 +78,12 @@ impl Buffer {
         Self { memory: self.to_vec(), start: 0, len: self.len }
     }
 
+    /// For the rest of the process, keeps so few unused buffers that they take only a small part of this much memory.
+    pub(crate) fn keep_little_of(memory: usize) {
+        LARGEST_NEAR.store(memory / 256, Relaxed);
+        MOST_SHARED.store(KEPT_SHARED_BYTES.min(memory / 4), Relaxed);
+    }
+
     /// Frees the large buffers that this thread keeps, and the shared ones.
     pub(crate) fn release_large() {
         NEAR.with_borrow_mut(|kept| kept.retain(|memory| memory.len() <= KEPT_BETWEEN_SAMPLES_BYTES));
@@ -92,13 +103,15 @@ impl Drop for Buffer {
         // This fails only while the thread is ending, and then the shared pool takes the memory.
         let _ = NEAR.try_with(|kept| {
             let mut kept = kept.borrow_mut();
-            kept.extend(memory.take());
-            memory = (kept.len() > KEPT_PER_THREAD).then(|| kept.remove(0));
+            kept.extend(memory.take_if(|memory| memory.len() <= LARGEST_NEAR.load(Relaxed)));
+            if kept.len() > KEPT_PER_THREAD {
+                memory = Some(kept.remove(0));
+            }
         });
         if let Some(memory) = memory {
             let mut shared = SHARED.lock();
             shared.push(memory);
-            while shared.len() > KEPT_SHARED || shared.iter().map(Vec::len).sum::<usize>() > KEPT_SHARED_BYTES {
+            while shared.len() > KEPT_SHARED || shared.iter().map(Vec::len).sum::<usize>() > MOST_SHARED.load(Relaxed) {
                 shared.remove(0);
             }
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rayon::ThreadPool;
 
+use crate::buffer::Buffer;
 use crate::read::array::Fetcher;
 use crate::store::{Local, Read};
 use crate::{Result, Stop, host};
@@ -41,6 +42,15 @@ impl Workspace {
             in_flight: None,
             stop: stop.clone(),
         })
+    }
+
+    /// Sets `--max-memory`. Under a tight limit, memory that was freed is given back rather than kept for speed.
+    pub(crate) fn limit_memory(&mut self, memory: Option<u64>) {
+        self.memory = memory.unwrap_or(self.memory);
+        if self.memory < DEFAULT_MEMORY {
+            Buffer::keep_little_of(self.memory as usize);
+            host::stop_keeping_large_blocks();
+        }
     }
 
     /// A file with no name, which vanishes even if we are killed.

@@ -63,13 +63,24 @@ pub struct ProgramGain {
 
 impl Advice {
     /// What to show of it: the command, or else the code. It comes with the name of its language.
-    pub fn next_step(&self) -> (&'static str, &str) {
+    pub fn next_step(&self) -> (&'static str, String) {
         match (self.command.as_str(), self.target.as_str()) {
-            ("", "h5repack") => ("sh", &self.code),
-            ("", _) => ("python", &self.code),
-            (command, _) => ("sh", command),
+            ("", "h5repack") => ("sh", self.code.clone()),
+            ("", _) => ("python", self.code.clone()),
+            (command, _) => ("sh", only_apply(command)),
         }
     }
+}
+
+/// A result may come from anyone, and its command gets pasted. So it is shown as one `chunkbench apply`, or not at all.
+fn only_apply(command: &str) -> String {
+    let Some(arguments) = command.strip_prefix("chunkbench apply ") else { return String::new() };
+    if arguments.chars().all(|c| c.is_alphanumeric() || " -_./:=,+@".contains(c)) {
+        return command.to_owned();
+    }
+    let Ok(words) = shell_words::split(arguments) else { return String::new() };
+    let quoted: Vec<String> = words.iter().map(|word| crate::text::shell_word(word)).collect();
+    format!("chunkbench apply {}", quoted.join(" "))
 }
 
 /// What is recommended for one array.

@@ -82,7 +82,7 @@ pub(crate) fn advice(runs: &[Run]) -> Vec<Advice> {
         Some(Advice {
             title: if runs.len() > 1 { format!("Advice from run {}", run_name(run)) } else { "Advice".to_owned() },
             blocks: blocks.filter(|block| !block.is_empty()).collect(),
-            code: advice.next_step().1.to_owned(),
+            code: advice.next_step().1,
         })
     };
     runs.iter().filter_map(card).collect()

@@ -233,7 +233,7 @@ fn summary(output: &str, applied: &Applied, took: Duration) -> String {
         text.push('\n');
     }
     if let Some(arrays) = only_arrays {
-        text += &format!("INPUT cannot be listed, and may hold more than these: {}.\n", terminal::array_list(arrays));
+        text.extend(["INPUT cannot be listed, and may hold more than these: ", &terminal::array_list(arrays), ".\n"]);
     }
     text
 }

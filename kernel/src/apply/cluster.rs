@@ -27,6 +27,8 @@ use crate::store::{self, Scratch, Store, child};
 use crate::{Error, ErrorKind, Result, Stop};
 
 const DRIVER: &str = include_str!("../../../python/share_work.py");
+/// `python -c` would import from the working folder, whose files are not the user's choice of a program.
+const START: &str = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())";
 /// An array that was not chosen is not worth a task's start unless it is this large.
 const LEAST_SHARED_BYTES: u64 = 16 * MIB;
 /// Tasks are few and large, but enough of them that a slow or lost one holds up little.
@@ -77,8 +79,12 @@ impl Cluster {
         // In a group of its own, so that Ctrl-C reaches only us.
         let mut command = Command::new(python);
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        let spawned =
-            command.args(["-c", DRIVER]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+        let spawned = command
+            .args(["-c", START, DRIVER])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn();
         let mut process = spawned.map_err(|error| {
             Error::invalid(format!("cannot run {python}: {error}"))
                 .with_fix("name a Python that has distributed with --python")

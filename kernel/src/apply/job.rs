@@ -45,6 +45,9 @@ pub(super) enum Way {
     Values,
 }
 
+/// Takes a box of an array, with its values.
+type BoxVisitor<'a> = &'a mut dyn FnMut(&[Range<u64>], Values) -> Result<()>;
+
 pub(super) struct Step {
     pub(super) path: String,
     pub(super) way: Way,
@@ -144,12 +147,7 @@ impl Job {
 
     /// Shows the values of an array of any type, in the boxes in which it is written. It returns false if it left
     /// out some that were never written.
-    pub(super) fn each_box(
-        &self,
-        path: &str,
-        array: &ArrayMeta,
-        visit: &mut dyn FnMut(&[Range<u64>], Values) -> Result<()>,
-    ) -> Result<bool> {
+    pub(super) fn each_box(&self, path: &str, array: &ArrayMeta, visit: BoxVisitor) -> Result<bool> {
         if array.shape.contains(&0) {
             return Ok(false);
         }
@@ -214,7 +212,7 @@ fn workspace(spec: &Spec, output: &StoreUrl) -> Result<Workspace> {
         workspace.pool = Fetcher::pool(workers as usize)?;
     }
     workspace.in_flight = spec.reading.in_flight.first().map(|&most| most as usize);
-    workspace.memory = spec.tuning.max_memory.unwrap_or(workspace.memory);
+    workspace.limit_memory(spec.tuning.max_memory);
     Ok(workspace)
 }
 

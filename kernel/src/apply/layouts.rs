@@ -6,7 +6,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
-use chunkbench_model::text::shell_word;
+use chunkbench_model::text::flag_words;
 use chunkbench_model::units::MIB;
 
 use crate::convention::{self, Logical};
@@ -172,7 +172,7 @@ impl Wishes<'_> {
             let encoding = self.encoding(first);
             let cause =
                 format!("INPUT has no sparse matrix over 1 MiB, and a dense array becomes {encoding} only by name");
-            return Err(Error::invalid(cause).with_fix(format!("name it, as in --array {}", shell_word(&first.path))));
+            return Err(Error::invalid(cause).with_fix(format!("name it, as in {}", flag_words("array", &first.path))));
         }
         Ok(())
     }

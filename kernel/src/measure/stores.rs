@@ -51,7 +51,7 @@ impl StoreSettings {
 pub(super) enum Usage {
     /// The store of an array that is there already, and is only read.
     InPlace(Box<StoredArray>, Stored),
-    Scratch(Option<Scratch>),
+    Scratch(Option<Box<Scratch>>),
     Kept(Option<WorkDir>),
 }
 
@@ -158,7 +158,7 @@ impl RunStore {
     pub(super) fn claim(&mut self, run_id: &str, stop: &Stop, on_event: &mut dyn FnMut(Event)) -> Result<()> {
         match &mut self.usage {
             Usage::InPlace(..) => {}
-            Usage::Scratch(scratch) => *scratch = Some(Scratch::create(self.store.clone(), run_id)?),
+            Usage::Scratch(scratch) => *scratch = Some(Box::new(Scratch::create(self.store.clone(), run_id)?)),
             Usage::Kept(work_dir) => *work_dir = Some(WorkDir::lock(&*self.store, stop, on_event)?),
         }
         if let (Some(folder), ".") = (self.store.path(""), self.url.as_str()) {
@@ -182,6 +182,9 @@ impl RunStore {
     /// Removes its scratch data.
     pub(super) fn release(&mut self) -> Result<()> {
         let Usage::Scratch(scratch) = &mut self.usage else { return Ok(()) };
-        [scratch.take(), self.local_scratch.take()].into_iter().flatten().try_for_each(Scratch::remove)
+        [scratch.take().map(|scratch| *scratch), self.local_scratch.take()]
+            .into_iter()
+            .flatten()
+            .try_for_each(Scratch::remove)
     }
 }

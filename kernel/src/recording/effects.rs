@@ -113,11 +113,12 @@ impl Watch {
         None
     }
 
-    /// The files in the working folder, and those that the command's arguments name.
+    /// The files in the working folder, those that the program inherits, and those that the command's arguments name.
     fn files_around(&self) -> BTreeMap<PathBuf, (u64, i64, i64)> {
         let arguments = self.words[1..].iter().filter_map(|word| word.as_bytes().rsplit(|&byte| byte == b'=').next());
         let named = arguments.filter(|word| !word.is_empty()).map(|word| Path::new(OsStr::from_bytes(word)));
         let mut waiting: VecDeque<PathBuf> = named.chain([Path::new(".")]).map(real_path).collect();
+        waiting.extend(inherited_files());
         // What the program prints may be sent to a file here.
         let printed_to = [rustix::fs::fstat(std::io::stdout()), rustix::fs::fstat(std::io::stderr())];
         let mut room = MOST_FILES;
@@ -145,6 +146,12 @@ impl Watch {
         let removed = || self.before.keys().find(|path| !after.contains_key(*path) && !path.exists());
         written.or_else(removed).cloned()
     }
+}
+
+/// The files that our caller has opened for us, as with `3>>log`. The program has them open too.
+fn inherited_files() -> impl Iterator<Item = PathBuf> {
+    let descriptors = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok()).filter(|path| path.is_file())
 }
 
 /// A note's kind and its text.

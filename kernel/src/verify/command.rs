@@ -56,7 +56,7 @@ pub struct Verdict {
 pub fn verify(asked: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict> {
     let mut workspace = Workspace::new(&asked.work_dir.clone().unwrap_or_else(std::env::temp_dir), &asked.stop)?;
     workspace.pool = asked.workers.map_or(Ok(workspace.pool), Fetcher::pool)?;
-    workspace.memory = asked.max_memory.unwrap_or(workspace.memory);
+    workspace.limit_memory(asked.max_memory);
     workspace.in_flight = asked.in_flight;
     let open = |side: usize| {
         let address = StoreUrl::of_dataset(&asked.datasets[side]);

@@ -69,10 +69,14 @@ def _about_to_change(path: Any, folder_descriptor: int | None = None) -> None:
         _note("changed" if os.path.lexists(name) else "created", name)
 
 
-def _on_open(path: Any, _mode: Any, flags: int) -> None:
+def _on_open(path: Any, mode: Any, flags: int) -> None:
     # A folder is opened for writing to get a file that has no name.
-    if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC) and not os.path.isdir(path):
-        _about_to_change(path)
+    if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC) or os.path.isdir(path):
+        return
+    _about_to_change(path)
+    # Only `os.open` gives no mode. Its event leaves out the `dir_fd` at which a relative name may start.
+    if mode is None and not os.path.isabs(path):
+        _note("unseen", f"opened {os.fsdecode(path)} with os.open")
 
 
 def _on_mkdir(path: Any, _mode: int, folder_descriptor: int) -> None:
@@ -95,6 +99,8 @@ def _on_database(database: Any) -> None:
     name = os.fsdecode(database)
     if name and ":memory:" not in name and "mode=ro" not in name:
         _about_to_change(name.removeprefix("file:").partition("?")[0])
+    else:
+        _note("unseen", "opened a SQLite database, which can attach others")
 
 
 def _on_start(program: Any, arguments: Any, environment: Any) -> None:

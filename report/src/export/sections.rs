@@ -187,7 +187,7 @@ fn advice(document: &mut Document, runs: &[Run]) {
         let (language, code) = advice.next_step();
         if !code.is_empty() {
             document.space();
-            document.code(language, code);
+            document.code(language, &code);
         }
     }
 }

@@ -163,7 +163,8 @@ pub(super) fn fixed(mut sources: Vec<Source>) -> String {
     let wrap = |tag: &str, inner: &mut dyn Iterator<Item = String>| -> String {
         inner.map(|inner| format!("<{tag}>{inner}</{tag}>")).collect::<Vec<_>>().join("\n")
     };
-    let code: Vec<String> = advice().flat_map(|advice| advice.next_step().1.lines().map(escape)).collect();
+    let steps: Vec<String> = advice().map(|advice| advice.next_step().1).collect();
+    let code: Vec<String> = steps.iter().flat_map(|step| step.lines().map(escape)).collect();
     let slots = [
         ("style", STYLE),
         ("answer", &wrap("p", &mut sentences.iter().map(|text| escape(text)))),

@@ -53,13 +53,12 @@ impl Files {
 
     fn get(&self, file: usize) -> Result<Arc<Open>> {
         let known = self.open.lock().iter().find(|(place, _)| *place == file).map(|(_, open)| open.clone());
-        let opened = match known {
-            Some(opened) => opened,
-            None => {
-                let mut input = self.input(file)?;
-                input.container.limit_memory(&self.workspace)?;
-                Arc::new(Open { input, numbers: Mutex::default() })
-            }
+        let opened = if let Some(opened) = known {
+            opened
+        } else {
+            let mut input = self.input(file)?;
+            input.container.limit_memory(&self.workspace)?;
+            Arc::new(Open { input, numbers: Mutex::default() })
         };
         let mut open = self.open.lock();
         open.retain(|(place, _)| *place != file);

@@ -51,7 +51,7 @@ pub(super) struct All {
 /// A v3 group's metadata. Its consolidated part is skipped, since that may take gigabytes once it is parsed.
 #[derive(Deserialize)]
 struct Group {
-    consolidated_metadata: Option<HashMap<String, IgnoredAny>>,
+    consolidated_metadata: Option<IgnoredAny>,
     #[serde(flatten)]
     own: Map<String, Value>,
 }
@@ -209,7 +209,7 @@ impl Documents {
         self.named_nodes.get().and_then(Option::as_ref).ok_or_else(|| {
             let others = denial.fix().unwrap_or_default();
             denial.clone().with_fix(format!(
-                "it has no consolidated metadata to name its arrays: name one with --array or by its own address, or {others}"
+                "it has no consolidated metadata to name its arrays: give one array's own address, or in `run` and `tune` name it with --array; or {others}"
             ))
         })
     }

@@ -1,7 +1,8 @@
 //! The files that one attempt wrote in a folder.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -19,9 +20,15 @@ pub(crate) struct OwnedFiles {
     dataset: String,
     /// The folder of the lists. Each process has its own, since appending is not atomic on NFS.
     lists: PathBuf,
-    /// This process's list: the keys, each ended by a zero byte.
+    /// This process's list. It has each key before its file is created, and then that file's [`identity`]. A zero byte
+    /// ends each entry.
     list: OnceLock<Result<File>>,
     known: KeySum,
+}
+
+/// What tells a file from any other that takes its name.
+fn identity(key: &str, file: &Metadata) -> String {
+    format!("{key}\n{} {:?}", file.ino(), file.created().ok())
 }
 
 impl OwnedFiles {
@@ -30,19 +37,28 @@ impl OwnedFiles {
         Self { folder, dataset, lists, list: OnceLock::new(), known: KeySum::default() }
     }
 
-    fn note(&self, key: &str) -> Result<()> {
+    /// Creates a file in such a way that the list shows it to be ours wherever we are killed.
+    fn create_noted<T>(&self, key: &str, create: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.note(key)?;
+        let created = create()?;
+        let path = self.folder.path(key).unwrap_or_default();
+        let file = path.symlink_metadata().map_err(|error| Local::error("write", &path, &error))?;
+        self.note(&identity(key, &file))?;
+        self.known.add(key);
+        Ok(created)
+    }
+
+    fn note(&self, entry: &str) -> Result<()> {
         let failure = |error| Local::error("write to", &self.lists, &error);
         let list = self.list.get_or_init(|| {
             fs::create_dir_all(&self.lists).map_err(failure)?;
             File::options().append(true).create_new(true).open(self.lists.join(random_id())).map_err(failure)
         });
         let mut list = list.as_ref().map_err(Clone::clone)?;
-        list.write_all(format!("{key}\0").as_bytes()).map_err(failure)?;
-        self.known.add(key);
-        Ok(())
+        list.write_all(format!("{entry}\0").as_bytes()).map_err(failure)
     }
 
-    /// The digests of the keys in all lists, sorted.
+    /// The digests of the entries in all lists, sorted.
     fn noted_keys(&self) -> Result<Vec<u64>> {
         let failure = |error| Local::error("read", &self.lists, &error);
         let mut digests = Vec::new();
@@ -63,6 +79,7 @@ impl OwnedFiles {
     fn sort_out(&self, key: &str, noted: &[u64], remove: bool, visit: &mut dyn FnMut(&str, Option<u64>)) -> Result<()> {
         let path = self.folder.path(key).unwrap_or_default();
         let Ok(found) = path.symlink_metadata() else { return Ok(()) };
+        let is_noted = |entry: &str| noted.binary_search(&digest(entry)).is_ok();
         if found.is_dir() {
             for entry in path.read_dir().map_err(|error| Local::error("list", &path, &error))? {
                 let entry = entry.map_err(|error| Local::error("list", &path, &error))?;
@@ -72,7 +89,7 @@ impl OwnedFiles {
                 // This fails if anything is left in it.
                 let _ = fs::remove_dir(&path);
             }
-        } else if found.is_file() && noted.binary_search(&digest(key)).is_ok() {
+        } else if found.is_file() && (is_noted(&identity(key, &found)) || (found.len() == 0 && is_noted(key))) {
             visit(key, Some(found.len()));
             if remove {
                 fs::remove_file(&path).map_err(|error| Local::error("remove", &path, &error))?;
@@ -126,13 +143,11 @@ impl Read for OwnedFiles {
 
 impl Store for OwnedFiles {
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
-        self.note(key)?;
-        self.folder.create(key)
+        self.create_noted(key, || self.folder.create(key))
     }
 
     fn create_file(&self, key: &str) -> Result<Option<File>> {
-        self.note(key)?;
-        self.folder.create_file(key)
+        self.create_noted(key, || self.folder.create_file(key))
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {

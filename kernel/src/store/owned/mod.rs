@@ -2,7 +2,7 @@
 //!
 //! | Store | The proof that an object is ours |
 //! |---|---|
-//! | a folder | its name is in a list that we extend before we create it |
+//! | a folder | its name and its inode are in a list that we extend as we create it |
 //! | a bucket | it carries a tag made of the attempt and its key, which any write by another drops |
 //! | a bucket that keeps no tags | we left a receipt for its key and its checksum before we wrote it |
 //!

@@ -88,8 +88,10 @@ impl Refusal {
             ("RequestTimeTooSkewed", _) => Meaning::WrongClock,
             ("InvalidObjectState" | "BlobArchived" | "BlobBeingRehydrated", _) => Meaning::Archived,
             ("XMinioStorageFull" | "QuotaExceeded" | "XMinioAdminBucketQuotaExceeded", _) | (_, 507) => Meaning::Full,
-            ("RequestTimeout" | "IncompleteBody" | "BadDigest" | "OperationAborted", _)
-            | ("ConditionalRequestConflict", _)
+            (
+                "RequestTimeout" | "IncompleteBody" | "BadDigest" | "OperationAborted" | "ConditionalRequestConflict",
+                _,
+            )
             | (_, 408 | 429 | 500 | 502..=504) => Meaning::Passing,
             // Azure hides a container that is not public.
             ("ResourceNotFound" | "PublicAccessNotPermitted", _) | (_, 401 | 403) => Meaning::Denied,
