@@ -3,6 +3,7 @@
 import anndata
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import tables
@@ -66,3 +67,21 @@ def test_dense_arrays_become_sparse_only_by_name(chunkbench, tmp_path, flags):
     assert "--array obsm/X_umap" in refused.stderr
     chunkbench("apply", "dense.h5ad", "named.h5ad", *flags, "--encoding", "csc", "--array", "obsm/X_umap")
     assert anndata.read_h5ad(tmp_path / "named.h5ad").obsm["X_umap"].format == "csc"
+
+
+def test_a_table_keeps_the_chunks_that_its_index_counts_in(chunkbench, tmp_path):
+    frame = pd.DataFrame({"a": READINGS[:3000]})
+    frame.to_hdf(tmp_path / "in.h5", key="t", format="table", data_columns=["a"])
+    refusal = chunkbench("apply", "in.h5", "out.h5", "--array", "t/table", "--chunks", 100, code=2)
+    assert "ptrepack" in refusal.stderr
+    chunkbench("apply", "in.h5", "out.h5", "--array", "t/table", "--codec", "gzip:1")
+    assert pd.read_hdf(tmp_path / "out.h5", where="a < 5000").equals(frame[frame.a < 5000])
+
+
+def test_a_matrix_in_a_new_encoding_can_be_appended_to(chunkbench, tmp_path):
+    matrix = scipy.sparse.random(30, 20, 0.3, "csr", "f4", rng=0)
+    anndata.AnnData(matrix).write_h5ad(tmp_path / "in.h5ad")
+    chunkbench("apply", "in.h5ad", "out.h5ad", "--encoding", "csc")
+    with h5py.File(tmp_path / "out.h5ad", "a") as file:
+        anndata.io.sparse_dataset(file["X"]).append(matrix.tocsc())
+        assert (anndata.io.read_elem(file["X"]) != scipy.sparse.hstack([matrix, matrix])).nnz == 0

@@ -173,3 +173,13 @@ def test_anndatas_own_two_copies_are_the_same(chunkbench, tmp_path, version, has
     for store in "elements.zarr", "cells.zarr":
         chunkbench("verify", "cells.h5ad", store)
         chunkbench("verify", store, "cells.h5ad")
+
+
+@pytest.mark.parametrize(
+    ("units", "code"), [("days since 2000-01-01 00:00:00.000000", 0), ("days since 2000-01-02", 1)]
+)
+def test_units_of_time_count_by_what_they_mean(chunkbench, tmp_path, units, code):
+    with_units = lambda units: xarray.Dataset(coords={"time": ("time", [0, 1], {"units": units, "calendar": "noleap"})})
+    with_units("days since 2000-01-01").to_netcdf(tmp_path / "a.nc")
+    with_units(units).to_zarr(tmp_path / "b.zarr")
+    chunkbench("verify", "a.nc", "b.zarr", code=code)

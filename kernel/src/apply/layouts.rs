@@ -36,6 +36,9 @@ pub(super) struct Wishes<'a> {
 fn listed(arrays: &[Logical]) -> String {
     let mut numbers: Vec<&Logical> =
         arrays.iter().filter(|array| array.is_numbers() && array.private_to.is_none()).collect();
+    if numbers.is_empty() {
+        numbers.extend(arrays.iter().filter(|array| array.private_to.is_none()));
+    }
     numbers.sort_by_key(|array| std::cmp::Reverse(array.bytes));
     let name = |array: &&Logical| {
         if array.axes.iter().all(String::is_empty) {
@@ -185,7 +188,10 @@ impl Wishes<'_> {
                 format!("name axes of one of these: {}", listed(all)),
             )
         } else if chosen.is_empty() {
-            ("INPUT has no main array, and none over 1 MiB".into(), format!("choose with --array from {}", listed(all)))
+            (
+                "INPUT has no main array, and none of numbers over 1 MiB".into(),
+                format!("choose with --array from {}", listed(all)),
+            )
         } else if !self.flags.chunks.is_empty() && !any(true) {
             let cause = format!("--chunks is for dense arrays, and {} is sparse", shown(&chosen[0].path));
             (cause, "give --sparse-chunks N instead, or add --encoding dense".into())

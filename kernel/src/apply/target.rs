@@ -121,6 +121,12 @@ impl Target {
             let stored_values = stored_array(&stored, &array.parts[0]).map_or(0, |first| volume(&first.shape));
             let named = |error: Error| error.within(shown(path));
             change.new = wishes.layout(array, stored_values, &growing).map_err(named)?;
+            if change.new.chunks != array.layout.chunks && convention::has_index_by_chunks(input, &own, path) {
+                let cause = "its PyTables index finds rows by their chunks, and would find the wrong ones in others";
+                let fix =
+                    "leave out --chunks, or have PyTables rebuild the index: ptrepack --propindexes --chunkshape N";
+                return Err(named(Error::invalid(cause).with_fix(fix)));
+            }
             // The array's own codec may yet be kept, unless its parts are new.
             if (change.reencodes() || change.new.codec != array.layout.codec) && wishes.flags.codecs.is_empty() {
                 notes.extend(make_writable(path, &mut change.new));

@@ -24,7 +24,7 @@ pub(crate) use boxes::{BoxReader, count_written, is_hollow};
 pub(crate) use concat::{concat, concat_members};
 pub(crate) use relinked::{external_links, relink, relink_for};
 pub(crate) use stored::StoredContents;
-pub(crate) use times::calendars_agree;
+pub(crate) use times::{calendars_agree, time_units_agree};
 pub(crate) use translate::{from_base64, normal_form, translate};
 
 /// Paths are those of [`Contents::dataset`].

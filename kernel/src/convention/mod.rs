@@ -19,6 +19,7 @@ pub(crate) use arrays::{Logical, all_arrays, arrays, default_arrays, large_array
 pub(crate) use input::{Input, Item};
 pub(crate) use matrix::Parts;
 pub(crate) use meaning::is_signature;
+pub(crate) use private::has_index_by_chunks;
 pub(crate) use reencode::reencode;
 pub(crate) use stored_array::StoredArray;
 pub(crate) use tree::{Indexed, Tree, ancestors};

@@ -1,8 +1,10 @@
 //! Arrays that a library keeps for itself. It may depend on their chunk shapes, so they keep their layout unless the
 //! user names them.
 
+use chunkbench_model::dataset::Dataset;
+
 use super::tree::{Tree, ancestors};
-use crate::store::split;
+use crate::store::{child, split};
 
 /// How the names of PyTables' hidden nodes start: those of indexes, and those of its undo log.
 const PYTABLES_PREFIXES: [&str; 2] = ["_i_", "_p_"];
@@ -22,4 +24,17 @@ pub(super) fn private_to(tree: &dyn Tree, path: &str) -> Option<&'static str> {
         }
     }
     None
+}
+
+/// Whether a table has an index that finds rows by their chunks. In PyTables, all but a full index do: only that has
+/// the eight bytes of a row's own number.
+pub(crate) fn has_index_by_chunks(dataset: &Dataset, tree: &dyn Tree, path: &str) -> bool {
+    let (group, name) = split(path);
+    let indexes = child(group, &format!("_i_{name}"));
+    if private_to(tree, &indexes).is_none() {
+        return false;
+    }
+    let inside = indexes + "/";
+    let mut row_numbers = dataset.arrays().filter(|(path, _)| path.starts_with(&inside) && path.ends_with("/indices"));
+    row_numbers.any(|(_, array)| array.data_type.packed_size() != Some(8))
 }

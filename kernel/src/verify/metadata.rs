@@ -224,6 +224,9 @@ impl Comparison<'_> {
             if self.is_translated && name == "calendar" && self.defers_calendars(path, values) {
                 continue;
             }
+            if self.is_translated && name == "units" && crate::contents::time_units_agree(self.trees, path) {
+                continue;
+            }
             let is_same = match values {
                 [Some(AttributeValue::Json(old)), Some(AttributeValue::Json(new))] => is_same_json(old, new),
                 [

@@ -240,7 +240,7 @@ impl<'a> Model<'a> {
                     described.push(name);
                     continue;
                 }
-                "calendar" => "convert that file first, with xarray's convert_calendar",
+                "calendar" => "convert that file first, with xarray's convert_calendar(CALENDAR, use_cftime=True)",
                 "units" => "convert the values of that file to the units of the others",
                 _ if PACKING.contains(&name) => UNPACK,
                 _ => {

@@ -38,6 +38,15 @@ pub(crate) fn calendars_agree(
     }
 }
 
+/// Whether an array's `units` are the same step since the same instant in two datasets, however they are spelled.
+pub(crate) fn time_units_agree(trees: &[Indexed; 2], path: &str) -> bool {
+    let [old, new] = trees.each_ref().map(|tree| {
+        let calendar = Calendar::named(tree.text(path, "calendar").as_deref())?;
+        TimeUnits::parse(&tree.text(path, "units")?, calendar)
+    });
+    old.is_some() && old == new
+}
+
 /// Whether the date in an array's units and all its times are known to lie after the reform.
 fn is_after_reform(contents: &dyn Contents, tree: &Indexed, path: &str, units: TimeUnits, stop: &Stop) -> Result<bool> {
     let reform = Calendar::reform();
