@@ -61,6 +61,10 @@ fn url_length(text: &str) -> usize {
 fn user_length(text: &str) -> usize {
     let url = &text[..url_length(text)];
     let authority = url.split(['/', '?', '#']).next().unwrap_or_default();
+    // In `zip://a::https://host`, the next URL begins where a host would end.
+    if authority.contains("::") && !authority.contains('@') && url[authority.len()..].starts_with("//") {
+        return 0;
+    }
     let host = authority.rsplit('@').next().unwrap_or_default();
     // In `me:123/x@host`, the digits begin a password. A real host with a port mostly has a dot.
     let is_bare_name = host.split_once(':').is_some_and(|(name, _)| !name.contains(['.', '[']) && name != "localhost");

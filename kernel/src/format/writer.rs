@@ -51,7 +51,7 @@ pub(crate) trait Writer {
     fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()>;
 
     /// Writes a box of an array of any type. In Zarr it is made of whole chunks, and the boxes of one
-    /// shard come together.
+    /// shard come together. The last shard is whole only after [`Writer::flush`].
     fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()>;
 
     /// Copies an array from the original without decoding it, and tells `progress` of the stored

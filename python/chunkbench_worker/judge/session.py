@@ -47,6 +47,7 @@ class Session:
         self.open = _opener(convention)
         # Zarr's pickle codec would run whatever a chunk names.
         sys.addaudithook(_refuse_pickles)
+        self.first_location = locations[0]
         self.all_files = len(locations)
         self.files: list[View] = []
         # The first file by name is most often the one whose attributes the joined dataset has.
@@ -94,7 +95,10 @@ class Session:
 
     def _compare(self, comparison: Comparison, view: View) -> None:
         if self.axis is None:
-            comparison.views(self.files[0], view)
+            # The library does not show the nodes that INPUT's consolidated metadata lacks. They are copied too.
+            original = Stored(self.first_location)
+            unlisted = {path for path in view.keys() - self.files[0].keys() if original.has_zarr_node(path)}
+            comparison.views(self.files[0], {path: item for path, item in view.items() if path not in unlisted})
             return
         from .joins import Join
 

@@ -141,6 +141,13 @@ class Stored:
         """A path or a file object."""
         return ServedFile(self.served, self.file_size or 0) if self.served else self.location
 
+    def has_zarr_node(self, path: str) -> bool:
+        """Whether a node's own metadata is there, whatever the consolidated copy says."""
+        keys = [child(path, name) for name in ZARR_METADATA]
+        if self.served and self.file_size is None:
+            return any(self.served.size(key) is not None for key in keys)
+        return any(os.path.isfile(os.path.join(self.location, key)) for key in keys)
+
     @cached_property
     def zarr_store(self) -> Any:
         import zarr

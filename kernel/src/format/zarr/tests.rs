@@ -53,6 +53,7 @@ fn write(original: &dyn Container, dataset: &Dataset, version: FormatName) -> Re
             writer.put_values(path, &whole(&array.shape), &original.values(path, &whole(&array.shape))?)?;
         }
     }
+    writer.flush()?;
     drop(writer);
     assert!(opened(&store).node("")?.is_none());
     // Another writer, as after an interruption.
