@@ -270,7 +270,8 @@ impl Attempt {
         }
 
         let (store, key) = self.output.unfinished();
-        let (output, readers) = (&self.output, self.job.origin.at_opening().readers);
+        let output = &self.output;
+        let readers = self.job.origin.at_opening().readers;
         // The disk takes its time while the processor verifies.
         let (sealed, checked) = std::thread::scope(|threads| {
             let sealing = threads.spawn(|| output.seal(readers));
@@ -345,7 +346,8 @@ impl Attempt {
 
     /// Writes all that is left to write, and gives the digests of what it read whole.
     fn write(&mut self, meter: &Meter) -> Result<HashMap<String, Digest>> {
-        let (job, (store, key)) = (&self.job, self.output.writable());
+        let job = &self.job;
+        let (store, key) = self.output.writable();
         let (dataset, staged) = matrices::stage(job, meter)?;
         let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: None, consolidated: true };
         let mut writer = format::of(dataset.format).create(&to, &dataset, job.source.original())?;

@@ -27,7 +27,8 @@ pub(super) fn work(job: &Job) -> u64 {
 
 /// The stored arrays of a matrix in its new encoding.
 fn new_parts(job: &Job, change: &Change) -> Result<Vec<Arc<dyn DenseSource>>> {
-    let (matrix, workspace) = (&change.array, &job.workspace);
+    let matrix = &change.array;
+    let workspace = &job.workspace;
     if source::is_large_matrix(matrix, workspace.memory) {
         return source::reencode(matrix, &|path| job.source.numbers(path), change.new.encoding, workspace);
     }

@@ -69,7 +69,8 @@ pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
 }
 
 fn work(job: &Job, output: &Output, (scratch, prefix): (Arc<dyn Store>, String), work: &Work) -> Result<()> {
-    let ((store, key), dataset) = (output.writable(), &job.target.dataset);
+    let (store, key) = output.writable();
+    let dataset = &job.target.dataset;
     let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: None, consolidated: false };
     let mut writer = format::of(dataset.format).create(&to, dataset, job.source.original())?;
     let array = |step: usize| dataset.arrays().nth(step).ok_or_else(|| Error::invalid("INPUT has changed"));

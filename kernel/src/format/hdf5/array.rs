@@ -112,7 +112,8 @@ impl Array {
     pub(super) fn read(&self, file: &File, region: &[Range<u64>], arena: &Arena) -> Outcome<Values> {
         // SAFETY: the arena is borrowed for as long as the list is used.
         let properties = unsafe { arena.transfer_list() }?;
-        let (id, file_type) = (self.id.id(), self.transfer.id.id());
+        let id = self.id.id();
+        let file_type = self.transfer.id.id();
         let read = |out| {
             self.each_part(region, &mut |memory, in_file| {
                 // SAFETY: the buffer has as many values as the space in memory, in the array's own type.
@@ -127,7 +128,8 @@ impl Array {
     }
 
     pub(super) fn write(&self, region: &[Range<u64>], values: &Values) -> Outcome<()> {
-        let (id, file_type) = (self.id.id(), self.transfer.id.id());
+        let id = self.id.id();
+        let file_type = self.transfer.id.id();
         self.transfer.write_with(&self.id, volume(&extent(region)), values, |values| {
             self.each_part(region, &mut |memory, in_file| {
                 // SAFETY: the buffer has as many values as the space in memory, in the array's own type.

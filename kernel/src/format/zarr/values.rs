@@ -47,7 +47,8 @@ enum Outcome {
 impl Array<'_> {
     /// Fails unless a piece fits in memory, and we know its type.
     fn check_readable(&self) -> Result<()> {
-        let (data_type, piece) = (&self.metadata.data_type, self.metadata.piece());
+        let data_type = &self.metadata.data_type;
+        let piece = self.metadata.piece();
         if let DataType::Unknown(name) = data_type {
             return Err(data_type::unreadable(name));
         }

@@ -154,7 +154,8 @@ impl BucketUpload {
             options.attributes = self.attributes();
         }
         let begun = self.client.request(Action::Write, &self.path, |store| {
-            let (path, options) = (self.path.clone(), options.clone());
+            let path = self.path.clone();
+            let options = options.clone();
             async move { Ok(store.create_multipart_opts(&path, options).await?) }
         })?;
         let id = begun.value;
@@ -176,7 +177,8 @@ impl BucketUpload {
             let cause = format!("{} is over {}", self.client.location(&self.path), units::size(self.size));
             return Err(Error::invalid(format!("{cause}, which takes too many parts")).with_fix("use smaller shards"));
         }
-        let (client, path) = (self.client.clone(), self.path.clone());
+        let client = self.client.clone();
+        let path = self.path.clone();
         let part = PutPayload::from(std::mem::take(&mut self.pending));
         let permit = self.permit.take();
         let send = move || {
@@ -298,7 +300,9 @@ fn is_about_the_condition(fault: &Fault) -> bool {
 /// Writes an object in one request. It gives the server's refusal of the condition, if there is one.
 fn put(client: &Client, path: &Path, payload: &PutPayload, options: &PutOptions) -> Result<Option<Fault>> {
     let done = client.request(Action::Write, path, |store| {
-        let (path, payload, options) = (path.clone(), payload.clone(), options.clone());
+        let path = path.clone();
+        let payload = payload.clone();
+        let options = options.clone();
         async move {
             match store.put_opts(&path, payload, options).await.map_err(Fault::from) {
                 Err(fault) if is_about_the_condition(&fault) => Ok(Some(fault)),
