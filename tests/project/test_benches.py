@@ -1,0 +1,78 @@
+"""Each benchmark still runs to its table, on a toy of its input. No time is judged here."""
+
+import subprocess
+import sys
+
+import pytest
+from support.binary import BINARY, ROOT
+
+# Each one's arguments, Python that shrinks what has no flag, and words of its last row.
+TOYS = {
+    "apply": ("--rows xarray --steps 2 --turns 1", "", "xarray"),
+    "checking": (
+        f"--against {BINARY} --turns 1",
+        "DEFAULT += ['--quick', '--shape', '20x20']; GROWING.update(dict.fromkeys(GROWING, (GROWING['rounds'][0], 1)))",
+        "sparse windows",
+    ),
+    "corpus": (
+        ".",
+        "import xarray; xarray.Dataset({'rain': ('day', [1.5, 2])}, {'day': [0, 1]}).to_netcdf('rain.nc')",
+        "3 right",
+    ),
+    "dask_grid": ("--small", "", "| 4 cases on "),
+    "gate": (
+        "--slowed 1 --unchanged 1 --resamples 2",
+        "POOL = MOST_ROUNDS; GRID[6:9] = []",
+        "False alarms",
+    ),
+    "large": ("--gigabytes 0.005 --objects 100", "", "objects"),
+    "memory": ("--scales 0.01", "", "in one shard, to MinIO"),
+    "peers": ("--rows gzip sharded window write-zstd --length 256 --turns 1", "common.REPEATS = 1", "Writing"),
+    "programs": (
+        "--programs crops --budget 3s --turns 1 --reads 0",
+        (
+            "write = lambda path: zarr.create_array(path, name='0', data=np.ones((70, 80, 80), 'u2'));"
+            "PROGRAMS['crops'] = (CROPS.replace('400', '5'), 'image.zarr', write, 1)"
+        ),
+        "crops",
+    ),
+    "promises": (
+        "--scenarios 0 --seeds 0 --turns 1",
+        (
+            "INPUTS['movie.h5'] = movie((20, 32, 32)); SCENARIOS[0] = Scenario('movie.h5', 'native', 'read_all', budget_s=3);"
+            "SLOW_WITHOUT_INPUT = '--shape 100x100 --reader native --budget 3s'"
+        ),
+        "in time",
+    ),
+    "s3": ("--rounds 1 --rows 256", "", "4096x3072"),
+    "scale": ("--rows length --length 20 --repeats 1", "", "200"),
+    "sparse_reads": ("--length 1024 --turns 1", "common.REPEATS = 1", "sum_axis0"),
+    "tiers": ("--runs 1", "", "All, in"),
+    "tune": (
+        "--scenarios toy --seeds 1 --budget 3s",
+        "SCENARIOS['toy'] = Scenario((64, 32), '--reader native --workloads take:0:4', rounds=4)",
+        "toy",
+    ),
+}
+
+
+def test_every_benchmark_is_tried():
+    scripts = (ROOT / "benches").glob("*.py")
+    assert {script.stem for script in scripts if "\ndef main(" in script.read_text()} == set(TOYS)
+
+
+@pytest.mark.parametrize("name", TOYS)
+def test_it_runs(chunkbench, name):
+    arguments, shrink, words = TOYS[name]
+    program = f"import {name}; exec({shrink!r}, vars({name})); {name}.main()"
+    command = [
+        *[ROOT / "scripts/minio"] * (name in ("s3", "memory")),
+        sys.executable,
+        "-c",
+        program,
+        *arguments.split(),
+    ]
+    env = chunkbench.env | {"PYTHONPATH": str(ROOT / "benches")}
+    done = subprocess.run(command, cwd=chunkbench.folder, env=env, check=False, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert words in done.stdout

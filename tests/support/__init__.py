@@ -1,0 +1,1 @@
+"""The helpers and fixtures that test modules share. `tests/conftest.py` offers the fixtures to every test."""
