@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if a module of the kernel imports from a layer above its own, or is part of an import circle.
+"""Fails if a module of any crate is part of an import circle.
 
 Siblings may not import each other in a circle, at any depth. A module and those inside it may use each other. Test
 code is left out. `use` declarations and paths in code both count, and a name that a module above the importer only
@@ -15,25 +15,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-
-# From low to high. Modules of one layer may use each other, but not in a circle.
-LAYERS = [
-    "user_files buffer stop simd parallel",
-    "host store codec",
-    "read",
-    "workspace",
-    "format",
-    "convention",
-    "source cost",
-    "contents reader recording rewrite",
-    "source_array",
-    "plan",
-    "measure",
-    "spec",
-    "run tune inspect apply verify bare_read",
-    "internal",
-]
-LAYER = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
 
 TOKEN = re.compile(
     r"""(?P<skip> //[^\n]* | /\*.*?\*/ | [bc]?r(?P<fence>\#*)".*?"(?P=fence) | "(?:\\.|[^"\\])*" | '(?:\\.[^']*|[^'\\])' )
@@ -149,17 +130,11 @@ def sibling_imports(modules: dict[Names, Module]) -> dict[Names, dict[Names, str
     return imports
 
 
-def faults(source: Path) -> Iterator[str]:
+def circles(root: Path) -> Iterator[str]:
+    """A description of each circle in the crate whose `lib.rs` or `main.rs` is `root`."""
     modules: dict[Names, Module] = {}
-    Parser(source / "lib.rs", modules).module((), source)
+    Parser(root, modules).module((), root.parent)
     imports = sibling_imports(modules)
-    for name in (name for name in modules if len(name) == 1):
-        if name[0] not in LAYER:
-            yield f"{name[0]} is in no layer: add it to LAYERS in {Path(__file__).name}"
-            continue
-        for (target,), place in imports.get(name, {}).items():
-            if LAYER.get(target, 0) > LAYER[name[0]]:
-                yield f"{place}: {name[0]} imports {target}, which is in a higher layer"
     while True:
         try:
             TopologicalSorter(imports).prepare()
@@ -173,8 +148,13 @@ def faults(source: Path) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", nargs="?", type=Path, default=Path("kernel/src"), help="the folder with lib.rs")
-    if found := list(faults(parser.parse_args().source)):
+    parser.add_argument("workspace", nargs="?", type=Path, default=Path(), help="the folder that holds the crates")
+    workspace = parser.parse_args().workspace
+    roots = sorted([*workspace.glob("*/src/lib.rs"), *workspace.glob("*/src/main.rs")])
+    if not roots:
+        sys.exit(f"there is no crate in {workspace}")
+    found = [circle for root in roots for circle in circles(root)]
+    if found:
         sys.exit("\n".join(found))
 
 

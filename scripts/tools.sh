@@ -69,7 +69,7 @@ build() {
   cd "$root" || return
   export CARGO_TARGET_DIR=$root/target
   [ -x $binary ] || say "building chunkbench and its C libraries: the first time takes about ten minutes on two cores"
-  if [ ! -x $binary ] || [ -n "$(find Cargo.* cli kernel model python report -type f \( -name '*.rs' -o -name '*.py' -o -name 'Cargo.*' \) -newer $binary)" ]; then
+  if [ ! -x $binary ] || [ -n "$(find Cargo.* cli dataset kernel model python report storage -type f \( -name '*.rs' -o -name '*.py' -o -name 'Cargo.*' \) -newer $binary)" ]; then
     verbosity=
   fi
   cargo build "${cargo_flags[@]}" $verbosity >&2 || return 2

@@ -7,13 +7,13 @@ use chunkbench_model::grid::extent;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Params, Workload};
+use chunkbench_storage::array::{Array, Fetcher};
+use chunkbench_storage::format::Engine;
+use chunkbench_storage::store::Access;
+use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
 
+use crate::compute;
 use crate::convention::{Input, StoredArray};
-use crate::format::Engine;
-use crate::read::array::{Array, Fetcher};
-use crate::read::compute;
-use crate::store::Access;
-use crate::workspace::DEFAULT_MERGE_GAP;
 use crate::{Error, Result, Stop};
 
 /// Reads all of a local dataset's main array as the reader `native` does. Each read opens it afresh.

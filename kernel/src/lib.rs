@@ -8,40 +8,31 @@
 
 mod apply;
 mod bare_read;
-mod buffer;
-mod codec;
+mod compute;
 mod contents;
 mod convention;
 mod cost;
-mod format;
-mod host;
 mod inspect;
 mod measure;
-mod parallel;
 mod plan;
-mod read;
 mod reader;
 mod recording;
 mod rewrite;
 mod run;
-mod simd;
 mod source;
 mod source_array;
 mod spec;
-mod stop;
-mod store;
 #[cfg(test)]
 mod tests;
 mod tune;
 mod user_files;
 mod verify;
-mod workspace;
 
 pub use chunkbench_model::{Error, ErrorKind, Result};
+pub use chunkbench_storage::Stop;
 pub use measure::{Event, Report};
 pub use run::run;
 pub use spec::Spec;
-pub use stop::Stop;
 pub use tune::tune;
 
 /// What the command line and the benchmarks need beyond the stable API. It may change in any release.
@@ -55,9 +46,9 @@ pub mod internal {
     pub use crate::recording::{Effect, FirstRun, Ran, UserProgram, join_parts, summarize};
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, SETTINGS, Setting};
-    pub use crate::store::{Access, lands_in, real_path, temporary_file};
     pub use crate::tune::{Kept, as_python_value, dry_tune, measure_gain, unused_by_apply};
     pub use crate::verify::{Difference, Opinion, Verdict, Verification, verify};
+    pub use chunkbench_storage::store::{Access, lands_in, real_path, temporary_file};
 }
 
 /// Settings that make a property test quick and repeatable.

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::random::{digest, hash};
 use chunkbench_model::text::path_word;
+use chunkbench_storage::format::{self, Destination, Stored};
+use chunkbench_storage::store::{Scratch, Store, Totals};
 
 use super::cluster::Cluster;
 use super::foreign::Foreign;
@@ -20,9 +22,7 @@ use super::request::Request;
 use super::write::{self, Writing};
 use crate::contents::StoredContents;
 use crate::convention::Input;
-use crate::format::{self, Destination, Stored};
 use crate::source::Digest;
-use crate::store::{Scratch, Store, Totals};
 use crate::verify::{Opinion, SecondJudge};
 use crate::{Error, ErrorKind, Result, verify};
 

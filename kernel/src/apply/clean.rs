@@ -1,11 +1,11 @@
 //! `clean`: removing what killed runs left, and what `apply` wrote of an OUTPUT that it did not finish.
 
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::store::{self, Access, Leftover, Owned, Totals, child, find_attempt, has_marker};
 
 use super::foreign::Foreign;
 use super::held_back;
 use super::place::{self, Place, Publishing, is_scratch_of_output};
-use crate::store::{self, Access, Leftover, Owned, Totals, child, find_attempt, has_marker};
 use crate::{Result, Stop};
 
 /// Removes what was abandoned at an address: a run's store, an unfinished OUTPUT, or the folder of one.

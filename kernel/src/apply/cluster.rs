@@ -12,6 +12,7 @@ use std::time::Duration;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::units::MIB;
+use chunkbench_storage::store::{self, Scratch, Store, child};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,7 +24,6 @@ use super::request::Request;
 use super::task::{SPILL, TRY, Task, VERSION, Work};
 use crate::reader::{Environment, Origin};
 use crate::rewrite::rechunking;
-use crate::store::{self, Scratch, Store, child};
 use crate::{Error, ErrorKind, Result, Stop};
 
 const DRIVER: &str = include_str!("../../../python/share_work.py");

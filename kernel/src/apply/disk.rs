@@ -5,11 +5,11 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use chunkbench_storage::store::Local;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use crate::Result;
-use crate::store::Local;
 
 /// Waits until the disk holds a file, or a folder with all that is in it.
 pub(super) fn sync(path: &Path) -> Result<()> {

@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use chunkbench_model::dataset::Dataset;
 use chunkbench_model::random::digest;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::parallel;
+use chunkbench_storage::store::{Memory, Read, Reply, Span, Store, Totals, Upload, child, split};
 
-use crate::buffer::Buffer;
-use crate::store::{Memory, Read, Reply, Span, Store, Totals, Upload, child, split};
-use crate::{Result, parallel};
+use crate::Result;
 
 /// The names of Zarr's metadata, in the order in which those of the root go up.
 const DOCUMENTS: [&str; 5] = [".zattrs", ".zmetadata", ".zarray", ".zgroup", "zarr.json"];

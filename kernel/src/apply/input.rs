@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::store::{self, Access, Store};
+use chunkbench_storage::workspace::Workspace;
 
 use super::snapshot::Snapshot;
 use crate::contents::{self, Contents, StoredContents};
 use crate::convention::Input;
-use crate::store::{self, Access, Store};
-use crate::workspace::Workspace;
 use crate::{Error, Result};
 
 /// The store and the key of one dataset.

@@ -10,23 +10,24 @@ use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{grid_shape, whole};
 use chunkbench_model::layout::{Encoding, FormatName, MAX_CHUNKS};
+use chunkbench_model::random::{digest, hash};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
+use chunkbench_storage::array::{Fetcher, MAX_LENGTH};
+use chunkbench_storage::format::{self, MemoryLimit, check_shape, shard_index_bytes, shown};
+use chunkbench_storage::host;
+use chunkbench_storage::workspace::Workspace;
 
 use super::input::Origin;
 use super::layouts::Wishes;
 use super::request::Request;
 use super::target::{Change, Target};
 use crate::contents::{self, BoxReader, Contents};
-use crate::format::{self, MemoryLimit, check_shape, shard_index_bytes, shown};
-use crate::read::array::{Fetcher, MAX_LENGTH};
 use crate::rewrite::{Budget, Needs, WrittenChunks, rechunking};
 use crate::source::{FREE_STAGING_BYTES, Passes, is_large_matrix, pieces, scratch_grain, staging_memory};
 use crate::spec::Spec;
-use crate::workspace::Workspace;
-use crate::{Error, Result, host};
-use chunkbench_model::random::{digest, hash};
+use crate::{Error, Result};
 
 /// The most chunks in a new array. Which of them were written takes a bit for each.
 const MOST_CHUNKS: u64 = 10 * MAX_CHUNKS;

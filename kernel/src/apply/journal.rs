@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use chunkbench_storage::host;
+use chunkbench_storage::store::{Store, child};
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::source::Passes;
-use crate::store::{Store, child};
-use crate::{Result, host};
 
 /// Two objects take turns, since a kill may leave the one that is being written empty.
 const SLOTS: [&str; 2] = ["progress-a.json", "progress-b.json"];

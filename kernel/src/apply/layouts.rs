@@ -8,13 +8,14 @@ use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::text::flag_words;
 use chunkbench_model::units::MIB;
+use chunkbench_storage::codec;
+use chunkbench_storage::format::{self, shown};
+use chunkbench_storage::store::split;
 
 use crate::convention::{self, Logical};
-use crate::format::{self, shown};
 use crate::plan::LayoutSettings;
 use crate::reader::NewArray;
-use crate::store::split;
-use crate::{Error, Result, codec};
+use crate::{Error, Result};
 
 /// The chunks of an array that has none of the right kind, and is given none.
 const DENSE_CHUNK_BYTES: u64 = MIB;

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use chunkbench_model::dataset::{Dataset, NodeKind};
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::format::shown;
 
 use super::job::Job;
 use super::progress::{Meter, READING};
 use super::target::Change;
 use crate::Result;
-use crate::format::shown;
 use crate::rewrite::new_array;
 use crate::source::{self, Data, DenseSource, Source};
 

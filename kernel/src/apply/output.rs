@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use chunkbench_model::units::MIB;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::parallel;
+use chunkbench_storage::store::{Owned, OwnedFiles, OwnedObjects, Read, Span, Store, Totals, UnnamedFile, Upload};
+use chunkbench_storage::workspace::Workspace;
 
 use super::disk;
 use super::foreign::Foreign;
@@ -10,10 +14,7 @@ use super::held_back::{self, HeldBack};
 use super::job::Job;
 use super::place::{Place, Publishing};
 use super::privacy::Readers;
-use crate::buffer::Buffer;
-use crate::store::{Owned, OwnedFiles, OwnedObjects, Read, Span, Store, Totals, UnnamedFile, Upload};
-use crate::workspace::Workspace;
-use crate::{Error, ErrorKind, Result, parallel};
+use crate::{Error, ErrorKind, Result};
 
 enum Unfinished {
     OnDisk(Arc<OwnedFiles>),

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::random::digest;
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::store::{self, Access, OwnedFiles, OwnedObjects, SCRATCH_PREFIX, Scratch, Store, child};
 
-use crate::store::{self, Access, OwnedFiles, OwnedObjects, SCRATCH_PREFIX, Scratch, Store, child};
 use crate::{Error, Result, Stop};
 
 /// The name of the scratch prefix inside a Zarr store in a bucket.

@@ -5,8 +5,9 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use chunkbench_storage::store::Local;
+
 use crate::Result;
-use crate::store::Local;
 
 const GROUP_BITS: u32 = 0o070;
 const OTHERS_BITS: u32 = 0o007;

@@ -6,11 +6,12 @@ use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::Dataset;
 use chunkbench_model::grid::whole;
 use chunkbench_model::layout::FormatName;
+use chunkbench_storage::codec;
+use chunkbench_storage::format::{Container, check_consolidated, shown};
 
 use super::target::Target;
 use crate::contents::Contents;
-use crate::format::{Container, check_consolidated, shown};
-use crate::{Error, Result, codec};
+use crate::{Error, Result};
 
 pub(super) fn check(input: &dyn Contents, target: &Target, verifies: bool) -> Result<()> {
     if input.dataset().format == FormatName::Hdf5 && target.dataset.format == FormatName::Zarr2 {

@@ -58,7 +58,7 @@ impl Request {
             return Err(Error::invalid("OUTPUT cannot be a zip file")
                 .with_fix("write a folder that ends in .zarr, and zip that afterwards"));
         }
-        let by_name = crate::format::by_name(&self.output, zarr).unwrap_or(own);
+        let by_name = chunkbench_storage::format::by_name(&self.output, zarr).unwrap_or(own);
         let advised = self.advice.first().and_then(|(_, layout)| Some(layout.typed()?.format));
         Ok(spec.layouts.formats.first().map(|given| given.unwrap_or(zarr)).or(advised).unwrap_or(by_name))
     }

@@ -9,12 +9,13 @@ use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::{self, KIB};
+use chunkbench_storage::host;
 
 use super::job::{Job, Step, Way};
 use super::target::Change;
 use crate::contents::BoxReader;
 use crate::source::{self, Data, Source};
-use crate::{Error, ErrorKind, Result, host};
+use crate::{Error, ErrorKind, Result};
 
 /// What a file takes on a disk beyond its bytes, on average.
 const FILE_OVERHEAD: u64 = 2 * KIB;

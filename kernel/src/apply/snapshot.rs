@@ -4,10 +4,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use chunkbench_model::random::{digest, hash};
+use chunkbench_storage::store::Store;
 
 use super::privacy::Readers;
 use crate::Result;
-use crate::store::Store;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Snapshot {

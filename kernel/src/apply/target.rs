@@ -7,13 +7,14 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::shared::Interner;
+use chunkbench_storage::codec;
+use chunkbench_storage::format::{self, shown};
 
 use super::layouts::{Wishes, make_writable};
 use crate::contents::Contents;
 use crate::convention::{self, Indexed, Logical};
-use crate::format::{self, shown};
 use crate::rewrite::new_array;
-use crate::{Error, Result, codec};
+use crate::{Error, Result};
 
 /// The most refusals that an error lists.
 const MOST_REFUSALS: usize = 20;

@@ -4,6 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
+use chunkbench_storage::format::{self, Destination};
+use chunkbench_storage::store::{self, Store, child};
+
 use super::cluster::TASK_POLL;
 use super::job::Job;
 use super::matrices::Staged;
@@ -12,10 +15,8 @@ use super::place::Place;
 use super::progress::Meter;
 use super::task::{SPILL, TRY, Task, Work};
 use super::write::Writing;
-use crate::format::{self, Destination};
 use crate::rewrite::{ArrayWriting, Watcher};
 use crate::source::Medium;
-use crate::store::{self, Store, child};
 use crate::{Error, Result, Stop};
 
 struct Unwatched;

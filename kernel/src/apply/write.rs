@@ -8,6 +8,7 @@ use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::extent;
 use chunkbench_model::shape::volume;
+use chunkbench_storage::format::{Destination, Writer, shown};
 
 use super::cluster::Cluster;
 use super::job::{self, Job, Step, Way, numbers_in, value_bytes};
@@ -15,7 +16,6 @@ use super::journal::{Journal, Position};
 use super::matrices::Staged;
 use super::progress::{Meter, READING, Stage, WRITING};
 use crate::Result;
-use crate::format::{Destination, Writer, shown};
 use crate::rewrite::{ArrayWriting, Needs, Watcher};
 use crate::source::{DenseSource, Digest};
 use crate::verify::digest_of_values;

@@ -10,11 +10,12 @@ use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::grid::{Region, extent, overlap, whole};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::format::{VALUE_OVERHEAD_BYTES, boxes_of_run, shown, size_in_memory};
+use chunkbench_storage::host;
 
 use super::Contents;
-use crate::buffer::Buffer;
-use crate::format::{VALUE_OVERHEAD_BYTES, boxes_of_run, shown, size_in_memory};
-use crate::{Error, Result, host};
+use crate::{Error, Result};
 
 /// A larger box gains nothing.
 const MOST_BOX_BYTES: u64 = 32 * MIB;

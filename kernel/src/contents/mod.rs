@@ -15,9 +15,9 @@ use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::Dataset;
+use chunkbench_storage::format::{Container, MemoryLimit};
 
 use crate::Result;
-use crate::format::{Container, MemoryLimit};
 use crate::source::{DenseSource, SparseSource};
 
 pub(crate) use boxes::{BoxReader, count_written, is_hollow};

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{Dataset, Link, NodeKind};
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::format::{self, Container, MemoryLimit};
 
 use super::Contents;
-use crate::format::{self, Container, MemoryLimit};
 use crate::source::{DenseSource, SparseSource};
 use crate::{Error, Result};
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::Dataset;
+use chunkbench_storage::array::{Fetcher, Storage};
+use chunkbench_storage::format::{Container, Found, MemoryLimit, shown};
+use chunkbench_storage::host;
+use chunkbench_storage::workspace::Workspace;
 
 use super::Contents;
 use crate::convention::Input;
-use crate::format::{Container, Found, MemoryLimit, shown};
-use crate::read::array::{Fetcher, Storage};
 use crate::source::{DenseSource, Source, SparseSource, stored_dense};
-use crate::workspace::Workspace;
-use crate::{Error, Result, host};
+use crate::{Error, Result};
 
 pub(crate) struct StoredContents {
     input: Input,

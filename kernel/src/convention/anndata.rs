@@ -4,11 +4,11 @@
 
 use chunkbench_model::dataset::{ArrayMeta, Attribute, Node, NodeKind};
 use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_storage::store::{child, split};
 
 use super::attribute::{lengths, text};
 use super::matrix::{Matrix, Parts, valid_shape};
 use super::tree::{Tree, ancestors};
-use crate::store::{child, split};
 
 /// The name of the main matrix.
 pub(super) const MAIN: &str = "X";

@@ -7,12 +7,12 @@ use chunkbench_model::dataset::{ArrayMeta, Dataset, Node, NodeKind};
 use chunkbench_model::shape::volume;
 use chunkbench_model::shared::{Interner, Shared};
 use chunkbench_model::units::MIB;
+use chunkbench_storage::format::check_shape;
 use smallvec::smallvec;
 
 use super::private::private_to;
 use super::tree::{Indexed, Tree, ancestors};
 use super::{meaning, ome};
-use crate::format::check_shape;
 
 /// The layout of a smaller array hardly matters.
 const SMALL_BYTES: u64 = MIB;

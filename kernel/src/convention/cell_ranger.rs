@@ -1,11 +1,11 @@
 //! Cell Ranger's matrices of counts.
 
 use chunkbench_model::layout::Encoding;
+use chunkbench_storage::store::child;
 use smallvec::smallvec;
 
 use super::matrix::{Matrix, Parts};
 use super::tree::Tree;
-use crate::store::child;
 
 /// It stores genes x cells as CSC. That is cells x genes as CSR, which is how Scanpy reads it.
 pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {

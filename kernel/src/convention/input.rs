@@ -8,14 +8,16 @@ use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::count;
+use chunkbench_storage::array::Fetcher;
+use chunkbench_storage::format::{
+    self, ArraySummary, Container, Found, Location, Stored, check_shape, not_numbers, shown,
+};
+use chunkbench_storage::store::{self, Access, Store, child, split};
 
 use super::matrix::{Matrix, Parts, valid_shape};
 use super::stored_array::StoredArray;
 use super::tree::Tree;
 use super::{anndata, meaning};
-use crate::format::{self, ArraySummary, Container, Found, Location, Stored, check_shape, not_numbers, shown};
-use crate::read::array::Fetcher;
-use crate::store::{self, Access, Store, child, split};
 use crate::{Error, Result, Stop};
 
 /// Deeper groups are not listed.

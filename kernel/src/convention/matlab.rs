@@ -2,10 +2,10 @@
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Encoding;
+use chunkbench_storage::store::child;
 
 use super::matrix::{Matrix, Parts, valid_shape};
 use super::tree::Tree;
-use crate::store::child;
 
 const CLASS: &str = "MATLAB_class";
 

@@ -2,8 +2,7 @@
 
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::Dims;
-
-use crate::store::child;
+use chunkbench_storage::store::child;
 
 /// The names of a sparse matrix's three arrays in its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use chunkbench_model::dtype::Dtype;
+use chunkbench_storage::store::{child, split};
 
 use super::tree::{Tree, ancestors};
-use crate::store::{child, split};
 
 /// Where xarray keeps the names of the axes in Zarr v2.
 pub(crate) const ARRAY_DIMENSIONS: &str = "_ARRAY_DIMENSIONS";

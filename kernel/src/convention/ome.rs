@@ -1,9 +1,9 @@
 //! OME-Zarr: an image at several resolutions. Version 0.4 is Zarr v2, and 0.5 is v3 with its attributes under `ome`.
 
+use chunkbench_storage::store::{child, split};
 use serde_json::Value;
 
 use super::tree::{Tree, ancestors};
-use crate::store::{child, split};
 
 /// The descriptions of the images that a group holds. Most groups have none, and few have several.
 fn images(tree: &dyn Tree, group: &str) -> Vec<Value> {

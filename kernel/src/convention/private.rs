@@ -2,9 +2,9 @@
 //! user names them.
 
 use chunkbench_model::dataset::Dataset;
+use chunkbench_storage::store::{child, split};
 
 use super::tree::{Tree, ancestors};
-use crate::store::{child, split};
 
 /// How the names of PyTables' hidden nodes start: those of indexes, and those of its undo log.
 const PYTABLES_PREFIXES: [&str; 2] = ["_i_", "_p_"];

@@ -4,11 +4,11 @@ use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, Link, Node, NodeKind};
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::join;
+use chunkbench_storage::format::shown;
 
 use super::anndata;
 use super::arrays::{Logical, logical};
 use super::tree::Indexed;
-use crate::format::shown;
 use crate::{Error, Result};
 
 /// Gives an array another encoding, and returns the paths of its new parts. `parts` describe

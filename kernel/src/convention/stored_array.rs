@@ -3,14 +3,14 @@
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::array::{Array, Dense, Sparse, Storage};
+use chunkbench_storage::codec::Pipeline;
+use chunkbench_storage::format::{self, Engine, Location, shown};
+use chunkbench_storage::store::child;
 
 use super::anndata;
 use super::matrix::Parts;
 use crate::Result;
-use crate::codec::Pipeline;
-use crate::format::{self, Engine, Location, shown};
-use crate::read::array::{Array, Dense, Sparse, Storage};
-use crate::store::child;
 
 /// A dense array or a sparse matrix in a store: one that we wrote, or INPUT's.
 #[derive(Clone, Debug)]

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use chunkbench_model::dataset::{AttributeValue, Dataset, Link, Node, NodeKind};
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::format::{Container, Found};
+use chunkbench_storage::store::{child, split};
 use serde_json::Value;
 
 use super::attribute::to_json;
-use crate::format::{Container, Found};
-use crate::store::{child, split};
 
 /// A longer chain of links is taken to be a circle.
 const MAX_LINKS: usize = 16;

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use chunkbench_model::grid::{Selection, grid_shape, linear, nest};
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::array::{Address, ChunkIndex, Fetcher};
+use chunkbench_storage::format::{LOOKUP_COST, NODE_KEPT};
 
 use crate::Result;
-use crate::format::{LOOKUP_COST, NODE_KEPT};
-use crate::read::array::{Address, ChunkIndex, Fetcher};
 
 /// A node of HDF5's B-tree has room for this many children.
 const NODE_ROOM: u64 = 64;

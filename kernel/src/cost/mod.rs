@@ -13,13 +13,13 @@ use chunkbench_model::grid::{Region, Selection, extent};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::{Job, Op};
+use chunkbench_storage::array::{Chunked, Dense, Merging, Storage, Supply, batches};
+use chunkbench_storage::codec::Pipeline;
+use chunkbench_storage::store::{Memory, Span};
 use smallvec::smallvec;
 
 use crate::Stop;
-use crate::codec::Pipeline;
-use crate::read::array::{Chunked, Dense, Merging, Storage, Supply, batches};
-use crate::read::compute::BAND_BYTES;
-use crate::store::{Memory, Span};
+use crate::compute::BAND_BYTES;
 use index::{Addresses, IndexReads};
 
 /// From this effort on, the batches of a sparse matrix are worked out line by line.

@@ -6,6 +6,7 @@ use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{join, volume};
 use chunkbench_model::units::{KIB, MIB, count, size};
 use chunkbench_report::summary::factor;
+use chunkbench_storage::format::Stored;
 
 use super::Inspection;
 use super::axis_lengths::SHORT_VARIABLE;
@@ -13,7 +14,6 @@ use super::entry::{Entry, Numbers};
 use super::reads::Reads;
 use super::warnings::{Warning, command, of_array};
 use crate::convention::Input;
-use crate::format::Stored;
 use crate::spec::Spec;
 
 const AMPLIFICATION: &str = "high-amplification";

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use chunkbench_model::units::count;
+use chunkbench_storage::store::{child, split};
 
 use super::Inspection;
 use super::entry::Entry;
 use super::warnings::Warning;
 use crate::convention::{Input, Tree, ancestors, anndata, netcdf};
-use crate::store::{child, split};
 
 const MISMATCH: &str = "mismatched-axis";
 /// netCDF allows this, and pads the variable.

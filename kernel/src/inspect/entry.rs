@@ -1,16 +1,16 @@
 //! One line of an inspection: an array, a data frame, or something that cannot be described.
 
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::format::{ArraySummary, Found, Stored, check_shape};
+use chunkbench_storage::store::child;
 use serde::Serialize;
 
 use super::view::View;
 use crate::convention::anndata::frame_shape;
 use crate::convention::{Input, Item, Parts};
-use crate::format::{ArraySummary, Found, Stored, check_shape};
-use crate::store::child;
 use crate::{Error, ErrorKind, Result};
-use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::Layout;
 
 /// What is at one path. What does not apply, or is not known, is `None`.
 #[derive(Debug, Default, Serialize)]

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use chunkbench_storage::format::{Stored, parse_json};
+use chunkbench_storage::store::{Store, child, split};
 use serde_json::Value;
 
 use crate::Result;
-use crate::format::{Stored, parse_json};
-use crate::store::{Store, child, split};
 
 const DOCUMENTS: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
 
@@ -83,8 +83,9 @@ pub(super) fn consolidated(store: &dyn Store, root: &str) -> Result<Option<HashM
 
 #[cfg(test)]
 mod tests {
+    use chunkbench_storage::store::Memory;
+
     use super::*;
-    use crate::store::Memory;
 
     #[test]
     fn a_folder_is_not_confused_with_one_whose_name_it_begins() {

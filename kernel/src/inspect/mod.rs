@@ -10,15 +10,14 @@ mod warnings;
 
 use std::sync::Arc;
 
+use chunkbench_model::layout::FormatName;
+use chunkbench_storage::format::Stored;
+use chunkbench_storage::store::{Read, child};
 use serde::Serialize;
 
 use crate::convention::{Input, Item};
-use crate::format::Stored;
-use crate::store::{Read, child};
-
 use crate::spec::Spec;
 use crate::{Error, Result};
-use chunkbench_model::layout::FormatName;
 use view::{Consolidation, View};
 
 pub use entry::Entry;

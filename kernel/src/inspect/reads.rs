@@ -4,14 +4,13 @@ use chunkbench_model::grid::grid_shape;
 use chunkbench_model::shape::volume;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Workload;
+use chunkbench_storage::array::MAX_LENGTH;
+use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
 use serde::Serialize;
 
 use super::entry::{Entry, Numbers};
 use crate::convention::Input;
 use crate::cost::{self, Cost, Imagined};
-use crate::read::array::MAX_LENGTH;
-use crate::workspace::DEFAULT_MERGE_GAP;
-
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
 

@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use chunkbench_model::units::KIB;
+use chunkbench_storage::array::Fetcher;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::store::{Read, Reply, Span, Store, Upload, child};
+use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
 use parking_lot::Mutex;
 use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 
 use super::listing::{Listing, consolidated, is_document};
-use crate::buffer::Buffer;
-use crate::read::array::Fetcher;
-use crate::store::{Read, Reply, Span, Store, Upload, child};
-use crate::workspace::DEFAULT_MERGE_GAP;
 use crate::{Error, Result};
 
 /// A small read of a remote file brings the block around it.
@@ -186,7 +186,7 @@ impl Store for View {
         self.store.walk(key, visit)
     }
 
-    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, crate::store::Entry)) -> Result<()> {
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, chunkbench_storage::store::Entry)) -> Result<()> {
         self.store.survey(key, visit)
     }
 

@@ -3,6 +3,7 @@
 //! `--strict` fails a pipeline on any of these, so each fires only where it costs a reader much.
 
 use chunkbench_model::grid::grid_shape;
+use chunkbench_model::layout::{FormatName, MAX_CHUNK_BYTES};
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::text::{flag_words, path_word};
 use chunkbench_model::units::{KIB, MIB, count, size};
@@ -12,7 +13,6 @@ use super::Inspection;
 use super::entry::{Entry, Numbers};
 use super::view::Consolidation;
 use crate::spec::Spec;
-use chunkbench_model::layout::{FormatName, MAX_CHUNK_BYTES};
 
 /// A smaller array is an annotation, unless it is the largest that there is.
 const ANNOTATION_BYTES: u64 = MIB;
@@ -57,7 +57,9 @@ pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> St
             .filter(|_| !flags.contains("--workloads"))
             .map(|workload| flag_words("workloads", workload)),
     );
-    words.extend(crate::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")));
+    words.extend(
+        chunkbench_storage::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")),
+    );
     words.join(" ")
 }
 
@@ -82,7 +84,9 @@ pub(super) fn of_array(spec: &Spec, array: &Entry, numbers: &Numbers, one_file: 
 
     let bytes = numbers.bytes(chunks);
     let held = format!("chunks of {} hold {}", named(chunks), size(bytes));
-    if let Some(limit) = crate::codec::chunk_limit(&layout.codec, layout.format).filter(|&limit| bytes > limit) {
+    if let Some(limit) =
+        chunkbench_storage::codec::chunk_limit(&layout.codec, layout.format).filter(|&limit| bytes > limit)
+    {
         let (limit, codec) = (size(limit), &layout.codec);
         let reason = format!("{held}, over the {limit} that {codec} can compress, so writing one fails");
         warn("codec-limit", reason, stand_in(array, numbers));

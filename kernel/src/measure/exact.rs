@@ -7,11 +7,11 @@ use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::random::hash;
 use chunkbench_model::shape::volume;
 use chunkbench_model::workload::Job;
+use chunkbench_storage::workspace::Workspace;
 
 use super::expected::Expected;
 use super::oracle::{of_selections, part_of};
 use crate::source::Source;
-use crate::workspace::Workspace;
 use crate::{Error, Result};
 
 /// How long a failed case may go on reading to say more closely where it is wrong.

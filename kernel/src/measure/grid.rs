@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use chunkbench_storage::host;
+
 use super::report::Event;
 use super::schedule::{Policy, Rounds};
 use super::session::Session;
 use super::stores::Usage;
 use crate::plan::{self, BatchItem};
-use crate::{ErrorKind, Result, host};
+use crate::{ErrorKind, Result};
 
 /// How a grid is measured.
 #[derive(Clone, Copy)]

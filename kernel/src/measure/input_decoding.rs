@@ -5,13 +5,14 @@ use chunkbench_model::layout::FormatName;
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
+use chunkbench_storage::array::{Dense, Fetcher, Storage};
+use chunkbench_storage::codec;
+use chunkbench_storage::format::{Engine, Location};
+use chunkbench_storage::workspace::Workspace;
 
 use super::exact::show_bytes;
 use crate::convention::StoredArray;
-use crate::format::{Engine, Location};
-use crate::read::array::{Dense, Fetcher, Storage};
-use crate::workspace::Workspace;
-use crate::{Error, ErrorKind, Result, codec, reader};
+use crate::{Error, ErrorKind, Result, reader};
 
 /// How many chunks are compared besides the first and the last, while they stay within `SEEDED_BYTES`.
 const SEEDED_CHUNKS: u64 = 3;
@@ -127,18 +128,19 @@ mod tests {
     use std::path::Path;
     use std::sync::Arc;
 
+    use chunkbench_storage::array::{Array, Decode};
+    use chunkbench_storage::store::{Memory, Store};
+
     use super::*;
     use crate::Stop;
     use crate::convention::Input;
-    use crate::read::array::{Array, Decode};
-    use crate::store::{Memory, Store};
 
     /// A decoder that is wrong in the last byte of each chunk.
     struct Faulty(Box<dyn Decode>);
 
     impl Decode for Faulty {
         fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<codec::Decoded<'a>> {
-            let mut values = crate::buffer::Buffer::copy_of(&self.0.decode(stored, skipped, len)?);
+            let mut values = chunkbench_storage::buffer::Buffer::copy_of(&self.0.decode(stored, skipped, len)?);
             values[len - 1] ^= 1;
             Ok(codec::Decoded::Made(values))
         }

@@ -8,18 +8,18 @@ use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::record::Case;
 use chunkbench_model::store_url::StoreKind;
 use chunkbench_model::units::{self, KIB, MIB};
+use chunkbench_storage::format::{self, Destination, IN_OTHER_FILES, NODE_KEPT, Partial, Stored};
+use chunkbench_storage::host::page_cache::{Cache, Files};
+use chunkbench_storage::store::{Store, child};
+use chunkbench_storage::workspace::Workspace;
 
 use super::stores::{RunStore, Usage};
 use super::work_dir::WorkDir;
 use crate::convention::StoredArray;
-use crate::format::{self, Destination, IN_OTHER_FILES, NODE_KEPT, Partial, Stored};
-use crate::host::page_cache::{Cache, Files};
 use crate::plan::{self, Estimate, Plan};
 use crate::rewrite::{self, Written};
 use crate::source::{self, Bands, Data, Source};
 use crate::source_array::SourceArray;
-use crate::store::{Store, child};
-use crate::workspace::Workspace;
 use crate::{Error, Result};
 
 /// What a file takes on a disk beyond its bytes, on average.

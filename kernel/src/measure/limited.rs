@@ -2,9 +2,9 @@
 
 use chunkbench_model::record::Phase;
 use chunkbench_model::units;
+use chunkbench_storage::store::Link;
 
 use super::session::Session;
-use crate::store::Link;
 use crate::{Error, ErrorKind, Result};
 
 impl Session<'_> {

@@ -6,12 +6,12 @@ use chunkbench_model::grid::{Pick, Region, Selection};
 use chunkbench_model::random::hash;
 use chunkbench_model::shape::{Dims, strides, volume};
 use chunkbench_model::workload::{Job, Op};
+use chunkbench_storage::workspace::Workspace;
 
 use super::expected::{Digest, Expected, Sum};
 use super::walk::{Row, Visitor, walk};
-use crate::read::compute::check_memory;
+use crate::compute::check_memory;
 use crate::source::Source;
-use crate::workspace::Workspace;
 use crate::{Error, ErrorKind, Result};
 
 /// The values along the last axis that are read again after a sample whose result proves nothing.

@@ -3,9 +3,10 @@
 use chunkbench_model::random::hash;
 use chunkbench_model::record::{COUNTING, Case, Data, FORMAT_VERSION, Prices, Run, State, Status};
 use chunkbench_model::workload::Params;
+use chunkbench_storage::{format, host};
 
 use super::report::Report;
-use crate::{Error, ErrorKind, Result, format, host};
+use crate::{Error, ErrorKind, Result};
 
 /// What a result says about itself.
 #[derive(Clone, Debug, Default)]

@@ -206,8 +206,9 @@ fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use chunkbench_model::record::{LayoutText, Sample};
+
+    use super::*;
 
     /// Each case takes its own times in turn, on a fake clock.
     struct Fake {

@@ -5,6 +5,8 @@ use std::rc::Rc;
 
 use chunkbench_model::grid::Selection;
 use chunkbench_model::workload::Job;
+use chunkbench_storage::format::Location;
+use chunkbench_storage::host::page_cache::Cache;
 
 use super::expected::Expected;
 use super::layouts::WrittenLayouts;
@@ -12,8 +14,6 @@ use super::readers::RunningReaders;
 use super::record::Record;
 use super::report::{Event, Report};
 use super::{decoding, input_decoding, oracle};
-use crate::format::Location;
-use crate::host::page_cache::Cache;
 use crate::plan::{Plan, PlannedCase, PlannedReader};
 use crate::reader::{Environment, Origin, Reader, ReaderContext, SampleRequest};
 use crate::rewrite::Written;

@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
+use chunkbench_storage::array::MAX_MERGED_BYTES;
+use chunkbench_storage::format::{self, Stored};
+use chunkbench_storage::host;
+use chunkbench_storage::store::{self, Access, Local, Scratch, StandIn, Store, lands_in, real_path};
+use chunkbench_storage::workspace::{DEFAULT_MERGE_GAP, Workspace};
 
 use super::report::Event;
 use super::work_dir::WorkDir;
 use crate::convention::StoredArray;
-use crate::format::{self, Stored};
-use crate::read::array::MAX_MERGED_BYTES;
 use crate::source_array::InputArray;
-use crate::store::{self, Access, Local, Scratch, StandIn, Store, lands_in, real_path};
-use crate::workspace::{DEFAULT_MERGE_GAP, Workspace};
-use crate::{Error, Result, Stop, host};
+use crate::{Error, Result, Stop};
 
 /// The memory with which the copies are written. More would save a pass now and then, and push them out of the page cache.
 const WRITING_MEMORY: u64 = 256 << 20;

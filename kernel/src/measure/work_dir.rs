@@ -9,13 +9,13 @@ use std::time::Duration;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::random::digest;
+use chunkbench_storage::format::{Destination, Stored};
+use chunkbench_storage::store::{Local, Store, WORK_DIR_LOCK, child};
 
 use super::report::Event;
 use crate::convention::StoredArray;
-use crate::format::{Destination, Stored};
 use crate::rewrite::{self, Written};
 use crate::source::Data;
-use crate::store::{Local, Store, WORK_DIR_LOCK, child};
 use crate::{Error, ErrorKind, Result, Stop};
 
 const MARKER: &str = "chunkbench-layout.json";

@@ -4,14 +4,15 @@ use chunkbench_model::grid::{Region, extent, unravel};
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{join, volume};
 use chunkbench_model::workload::{Job, Op};
+use chunkbench_storage::format::{self, Engine};
+use chunkbench_storage::host;
+use chunkbench_storage::workspace::Workspace;
 
 use super::exact::show_bytes;
 use crate::convention::{Input, StoredArray};
-use crate::format::{self, Engine};
 use crate::reader::{Outcome, Reader, SampleRequest, Writing};
 use crate::source::{Data, Slab};
-use crate::workspace::Workspace;
-use crate::{Error, ErrorKind, Result, host};
+use crate::{Error, ErrorKind, Result};
 
 /// The values are held by us, by the library as it gets them and as it encodes them, and once more when they are read back.
 const COPIES_IN_MEMORY: u64 = 4;

@@ -8,15 +8,16 @@ use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Op, Workload};
+use chunkbench_storage::host;
+use chunkbench_storage::host::page_cache::Cache;
+use chunkbench_storage::store::Link;
 
 use super::layouts::LayoutChoice;
 use super::memory::Reading;
 use super::settings::{PlanSettings, ReadingSettings};
-use crate::host::page_cache::Cache;
 use crate::reader::{Environment, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
-use crate::store::Link;
-use crate::{Error, ErrorKind, Result, host};
+use crate::{Error, ErrorKind, Result};
 
 /// What a case is made of. The first three are places in the plan's lists.
 #[derive(Clone, Debug)]

@@ -2,9 +2,9 @@
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_storage::{codec, format};
 
 use crate::source_array::ArrayFacts;
-use crate::{codec, format};
 
 /// INPUT's layout, or the nearest one that we can write.
 ///

@@ -7,12 +7,12 @@ use chunkbench_model::layout::Layout;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Workload};
+use chunkbench_storage::host::page_cache::Cache;
 
 use super::baseline::baseline;
 use super::cases::{Plan, PlannedCase, PlannedReader};
 use super::layouts;
 use super::settings::{PlanSettings, given_or};
-use crate::host::page_cache::Cache;
 use crate::reader::{self, Environment, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::{Error, Result};

@@ -7,14 +7,15 @@ use chunkbench_model::grid::{balanced, grid_shape};
 use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{self, KIB, MIB};
+use chunkbench_storage::array::MAX_LENGTH;
+use chunkbench_storage::{codec, format, host};
 
 use super::current::{clip, clip_shards, stand_in, stand_in_notes};
 use super::memory;
 use super::settings::{LayoutSettings, PlanSettings, given_or};
-use crate::read::array::MAX_LENGTH;
 use crate::reader::{Environment, NewArray};
 use crate::source_array::ArrayFacts;
-use crate::{Error, Result, codec, format, host};
+use crate::{Error, Result};
 
 const MAX_LAYOUTS: usize = 10_000;
 const DEFAULT_SPARSE_CHUNK: u64 = 1 << 16;

@@ -7,8 +7,8 @@ use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::{DEFAULT_WINDOWS, Workload};
+use chunkbench_storage::array::{AHEAD_BYTES, BYTES_PER_PIECE};
 
-use crate::read::array::{AHEAD_BYTES, BYTES_PER_PIECE};
 use crate::source_array::ArrayFacts;
 
 /// While a sparse matrix is converted, it is held in both encodings, and each has a few lists with an entry for every line.

@@ -5,11 +5,11 @@ use chunkbench_model::axis::Base;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::shape::Shape;
+use chunkbench_storage::host::page_cache::Cache;
+use chunkbench_storage::store::Link;
 
-use crate::host::page_cache::Cache;
 use crate::reader::{Chooser, Environment, NewArray, PythonSettings, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
-use crate::store::Link;
 use crate::{Result, Stop};
 
 /// How the array is stored.

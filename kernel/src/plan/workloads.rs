@@ -3,11 +3,12 @@
 use chunkbench_model::shape::Shape;
 use chunkbench_model::units::MIB;
 use chunkbench_model::workload::Workload;
+use chunkbench_storage::host;
 
 use super::memory;
 use super::settings::{PlanSettings, given_or};
 use crate::source_array::ArrayFacts;
-use crate::{Error, Result, host};
+use crate::{Error, Result};
 
 /// `sum_axis0`, and a window along the first and along the last axis.
 fn default_workloads(array: &ArrayFacts) -> Vec<(Workload, f64)> {

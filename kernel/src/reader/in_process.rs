@@ -8,16 +8,17 @@ use chunkbench_model::layout::FormatName;
 use chunkbench_model::record::Sample;
 use chunkbench_model::shape::join;
 use chunkbench_model::workload::Op;
+use chunkbench_storage::array::{Array, Fetcher};
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::format::Location;
+use chunkbench_storage::host;
+use chunkbench_storage::store::{Metered, Read};
 use rayon::ThreadPool;
 
 use super::kind::{Outcome, Reader, ReaderName, SampleRequest};
-use crate::buffer::Buffer;
+use crate::compute;
 use crate::convention::StoredArray;
-use crate::format::Location;
-use crate::read::array::{Array, Fetcher};
-use crate::read::compute;
-use crate::store::{Metered, Read};
-use crate::{Error, ErrorKind, Result, host};
+use crate::{Error, ErrorKind, Result};
 
 /// Opens an array for a sample. All that it reads must go through the location's `reads`.
 pub(super) type Open = fn(&StoredArray, &Location) -> Result<Array>;

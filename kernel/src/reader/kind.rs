@@ -9,12 +9,12 @@ use chunkbench_model::record::Sample;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Job;
+use chunkbench_storage::store::{BehindLink, Link, Read, Store};
 use serde::Serialize;
 
 use super::read_chunks::ReadChunks;
 use super::settings::{Environment, ReaderContext};
 use crate::convention::StoredArray;
-use crate::store::{BehindLink, Link, Read, Store};
 use crate::{Result, Stop};
 
 /// The files of a job that writes. The request's array only shows the layout.

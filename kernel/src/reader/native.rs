@@ -1,10 +1,10 @@
 //! Our own reader, and `libhdf5`, which differs from it only in what reads and decodes.
 
 use chunkbench_model::units::exact_size;
+use chunkbench_storage::format::{CHUNK_CACHE_BYTES, Engine};
 
 use super::in_process::InProcess;
 use super::kind::{ALL_FORMATS, HDF5, Habits, ReaderKind, Runs};
-use crate::format::{CHUNK_CACHE_BYTES, Engine};
 
 pub(super) const NATIVE: ReaderKind = ReaderKind {
     name: "native",

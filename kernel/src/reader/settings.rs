@@ -2,9 +2,9 @@
 
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Workload;
+use chunkbench_storage::store::Access;
 
 use crate::Stop;
-use crate::store::Access;
 use crate::user_files::UserFiles;
 
 /// A Python environment.

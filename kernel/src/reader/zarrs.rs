@@ -7,6 +7,10 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, Selection, extent};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, strides, volume};
+use chunkbench_storage::array::{Array, Dense, Library, Storage, Tile};
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::format::{Location, shown};
+use chunkbench_storage::store::{Read, Span, child};
 use parking_lot::Mutex;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 use zarrs::array::{ArrayBytes, ArrayCreateError, ArrayShardedExt, ArraySubset};
@@ -16,11 +20,7 @@ use zarrs::storage::{Bytes, MaybeBytes, MaybeBytesIterator, ReadableStorageTrait
 
 use super::in_process::InProcess;
 use super::kind::{Habits, ReaderKind, Runs, ZARR};
-use crate::buffer::Buffer;
 use crate::convention::StoredArray;
-use crate::format::{Location, shown};
-use crate::read::array::{Array, Dense, Library, Storage, Tile};
-use crate::store::{Read, Span, child};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const ZARRS: ReaderKind = ReaderKind {

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::store::real_path;
+use chunkbench_storage::store::real_path;
 
 /// Programs that only set up an environment, and then start the command that follows their own options.
 const LAUNCHERS: [&str; 10] =

@@ -8,8 +8,8 @@ use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::recording::{Kind, Program, Read, Recording, Source, kinds, spell};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::summary::listed;
+use chunkbench_storage::store::real_path;
 
-use crate::store::real_path;
 use crate::{Error, Result};
 
 const MAX_RECORDING_BYTES: u64 = 2 << 30;

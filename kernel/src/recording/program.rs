@@ -75,7 +75,7 @@ fn no_temporary_folder(error: &io::Error) -> Error {
 }
 
 fn unpack() -> io::Result<TempDir> {
-    let folder = crate::host::private_temporary_folder("chunkbench-recording-")?;
+    let folder = chunkbench_storage::host::private_temporary_folder("chunkbench-recording-")?;
     ["startup", "parts"].iter().try_for_each(|name| std::fs::create_dir(folder.path().join(name)))?;
     RECORDER.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
     Ok(folder)

@@ -10,12 +10,12 @@ use chunkbench_model::grid::{cell_region, extent};
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::{Dims, MAX_AXES, volume};
 use chunkbench_model::units::MIB;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::format::{Destination, Writer};
 
 use super::feed::Feed;
 use super::written_chunks::WrittenChunks;
 use crate::Result;
-use crate::buffer::Buffer;
-use crate::format::{Destination, Writer};
 use crate::source::{BlockStream, DenseSource, Medium, Passes, Rechunking, cells_in, pieces};
 
 /// Buffers over this size are given back between reading a block and encoding it.

@@ -10,10 +10,10 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{cell_region, grid_shape, linear, nest, unravel};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{KIB, MIB};
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::codec::Pipeline;
+use chunkbench_storage::format::{Destination, Encoded, Partial, Writer};
 
-use crate::buffer::Buffer;
-use crate::codec::Pipeline;
-use crate::format::{Destination, Encoded, Partial, Writer};
 use crate::source::{Block, slabs};
 use crate::{Error, Result};
 

@@ -8,15 +8,15 @@ use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, N
 use chunkbench_model::grid::{Region, Selection, cell_region, extent, overlap, whole};
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::format::{self, Destination, Engine, Location, Stored, Writer};
+use chunkbench_storage::store::child;
+use chunkbench_storage::workspace::Workspace;
 
 use super::array::{ArrayWriting, Effort, Watcher, new_array, rechunking};
 use super::feed::{Feed, place_in_file};
 use crate::convention::netcdf::ARRAY_DIMENSIONS;
 use crate::convention::{StoredArray, anndata};
-use crate::format::{self, Destination, Engine, Location, Stored, Writer};
 use crate::source::{Block, Data, DenseSource, Digest, Slab, scattered, slabs};
-use crate::store::child;
-use crate::workspace::Workspace;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -132,7 +132,7 @@ impl Watcher for Tally<'_> {
     }
 }
 
-/// The dense arrays of a copy, in the order of [`crate::read::array::Array::parts`].
+/// The dense arrays of a copy, in the order of [`chunkbench_storage::array::Array::parts`].
 fn members(data: &Data, copy: &StoredArray, only: Option<&[Selection]>, workspace: &Workspace) -> Result<Vec<Member>> {
     let layout = &copy.layout;
     let Some(major) = layout.encoding.major() else {

@@ -5,14 +5,14 @@ use std::ops::Range;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, cell_region, extent, overlap};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::array::copy_box;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::workspace::Workspace;
 
 use super::DenseSource;
 use super::passes::{USUAL_BLOCK_BYTES, cells_in, grow, pieces, values_before};
 use super::slab::{SLAB_CHUNKS, Slab};
 use crate::Result;
-use crate::buffer::Buffer;
-use crate::read::array::copy_box;
-use crate::workspace::Workspace;
 
 /// A box that is held as tiles, one after another and each in C order, since that is how it was read.
 pub(crate) struct Block {

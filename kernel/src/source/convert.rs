@@ -3,17 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::grid::{extent, whole};
 use chunkbench_model::shape::{Dims, strides};
+use chunkbench_storage::workspace::Workspace;
 
 use super::passes::{Rechunking, pieces};
 use super::slab::{Slab, slabs};
 use super::staged::Staged;
 use super::stream::BlockStream;
 use super::{DenseSource, Lines, SparseSource, each_batch};
-use crate::workspace::Workspace;
 use crate::{Result, Stop};
-use chunkbench_model::dtype::{Dtype, Element, with_type};
 
 /// The values of a dense matrix that are searched at once.
 const BAND_VALUES: u64 = 1 << 18;

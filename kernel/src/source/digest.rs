@@ -9,10 +9,10 @@ use std::ops::{AddAssign, Range};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::extent;
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::vectorised;
 use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 
 use super::Lines;
-use crate::simd::vectorised;
 
 /// A value's key is its position in C order times this odd number, which spreads neighbours over all 64 bits.
 const KEY_STEP: u64 = 0x9E37_79B9_7F4A_7C15;

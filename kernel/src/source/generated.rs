@@ -3,20 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use chunkbench_model::dtype::{Dtype, Element, with_type};
+use chunkbench_model::enum_of_words;
 use chunkbench_model::grid::{extent, linear, unravel};
 use chunkbench_model::random::{Random, hash, unit};
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::array::MAX_LENGTH;
+use chunkbench_storage::vectorised;
+use chunkbench_storage::workspace::Workspace;
 use rayon::ThreadPool;
 use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
 use super::{DenseSource, Lines, Source, SparseSource};
-use crate::read::array::MAX_LENGTH;
-use crate::simd::vectorised;
-use crate::workspace::Workspace;
 use crate::{Error, Result};
-use chunkbench_model::dtype::{Dtype, Element, with_type};
-use chunkbench_model::enum_of_words;
 
 /// The values that one task makes.
 const TASK_VALUES: usize = 1 << 15;

@@ -20,12 +20,11 @@ mod stream;
 use std::ops::Range;
 use std::sync::Arc;
 
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::workload::Job;
+use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
-
-use crate::workspace::Workspace;
-use chunkbench_model::dtype::Dtype;
 
 use crate::{Result, Stop};
 

@@ -6,11 +6,12 @@ use chunkbench_model::grid::{Region, balanced};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::units::KIB;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::codec;
 
 use super::slab::Slab;
 use super::{Data, Source};
-use crate::buffer::Buffer;
-use crate::{Result, codec};
+use crate::Result;
 
 /// The size of the pieces from which a codec's effect is judged.
 const PROBE_BYTES: u64 = 256 * KIB;

@@ -8,10 +8,10 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, Selection, grid_shape, linear, split, unravel};
 use chunkbench_model::random::hash;
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::array::copy_box;
 
 use super::{DenseSource, Slab};
 use crate::Result;
-use crate::read::array::copy_box;
 
 struct Repeated {
     shape: Dims,

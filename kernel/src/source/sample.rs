@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, overlap};
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::units::count;
+use chunkbench_storage::array::copy_box;
 
 use super::{DenseSource, Lines, Slab, Source, SparseSource};
 use crate::Result;
-use crate::read::array::copy_box;
-use chunkbench_model::dtype::Dtype;
 
 /// Rows are often sorted by sample or by time, so a part is taken from this many places.
 const BANDS: u64 = 8;

@@ -5,9 +5,9 @@ use std::ops::Range;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, Selection, extent};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::buffer::Buffer;
 
 use super::passes::USUAL_BLOCK_BYTES;
-use crate::buffer::Buffer;
 
 /// A slab of tiny chunks is bounded by their number too.
 pub(super) const SLAB_CHUNKS: u64 = 1 << 12;

@@ -12,14 +12,14 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, cell_region, extent, overlap, whole};
 use chunkbench_model::shape::{Dims, join};
 use chunkbench_model::units::KIB;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::store::{Span, Store, child};
+use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelBridge, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
 use super::block::Block;
 use super::passes::{cells_in, grow, pieces, values_before};
-use crate::buffer::Buffer;
-use crate::store::{Span, Store, child};
-use crate::workspace::Workspace;
 use crate::{Error, ErrorKind, Result};
 
 /// Values go to a file in runs of this size, which stay in a core's cache on their way.

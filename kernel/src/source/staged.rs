@@ -8,16 +8,16 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{IndexedParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
 use super::sparse_parts::{Part, parts_of};
 use super::{BATCH_VALUES, DenseSource, Lines, SparseSource, each_batch_of};
 use crate::Result;
-use crate::buffer::Buffer;
-use crate::workspace::Workspace;
-use chunkbench_model::dtype::{Dtype, Element, with_type};
 
 pub(super) struct Staged {
     shape: Dims,

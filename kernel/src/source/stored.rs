@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::array::{Array, Dense, Fetcher, Sparse};
 use parking_lot::Mutex;
 
 use super::{DenseSource, Lines, Source, SparseSource};
-use crate::read::array::{Array, Dense, Fetcher, Sparse};
 use crate::{Error, Result};
-use chunkbench_model::dtype::Dtype;
 
 struct StoredDense {
     array: Box<Dense>,

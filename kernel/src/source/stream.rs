@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use chunkbench_model::grid::{Region, Selection, overlap, whole};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::workspace::Workspace;
 
 use super::DenseSource;
 use super::block::Block;
@@ -11,7 +12,6 @@ use super::passes::{Blocks, Passes, USUAL_BLOCK_BYTES, grow, pieces};
 use super::slab::{SLAB_CHUNKS, Slab};
 use super::spill::{Medium, Spill};
 use crate::Result;
-use crate::workspace::Workspace;
 
 /// Scattered chunks that would read a source more than this many times over go through a temporary file.
 const MAX_PASSES: u64 = 3;

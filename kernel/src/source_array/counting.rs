@@ -3,10 +3,11 @@
 use chunkbench_model::dtype::{Element, with_type};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::{self, GIB, MIB};
+use chunkbench_storage::host;
+use chunkbench_storage::workspace::Workspace;
 
 use super::{ArrayFacts, SourceArray};
-use crate::workspace::Workspace;
-use crate::{Error, Result, host, source};
+use crate::{Error, Result, source};
 
 /// A dry run makes no pass over more than this.
 pub(super) const DRY_PASS_BYTES: u64 = 256 * MIB;

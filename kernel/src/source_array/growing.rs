@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::{Dims, join, volume};
+use chunkbench_storage::array::MAX_LENGTH;
+use chunkbench_storage::format::check_shape;
+use chunkbench_storage::workspace::Workspace;
 
 use super::SourceArray;
-use crate::format::check_shape;
-use crate::read::array::MAX_LENGTH;
 use crate::source::{Bands, Data, DenseSource, Source, hold_box};
-use crate::workspace::Workspace;
 use crate::{Error, Result};
 
 impl SourceArray {

@@ -15,14 +15,15 @@ use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Workload};
+use chunkbench_storage::array::MAX_LENGTH;
+use chunkbench_storage::format::{self, Engine, check_shape};
+use chunkbench_storage::host;
+use chunkbench_storage::store::{Access, Store};
+use chunkbench_storage::workspace::Workspace;
 
 use crate::convention::{Input, StoredArray};
-use crate::format::{self, Engine, check_shape};
-use crate::read::array::MAX_LENGTH;
 use crate::source::{Data, Pattern, Source, generate};
-use crate::store::{Access, Store};
-use crate::workspace::Workspace;
-use crate::{Error, ErrorKind, Result, host};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) use facts::ArrayFacts;
 pub(crate) use sampling::Sampling;

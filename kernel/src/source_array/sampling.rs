@@ -4,12 +4,13 @@ use chunkbench_model::layout::{Encoding, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, Shape, join, volume};
 use chunkbench_model::units::{self, GIB, MIB};
 use chunkbench_model::workload::{Job, Op, Workload};
+use chunkbench_storage::format;
 
 use super::counting::DRY_PASS_BYTES;
 use super::settings::{DataSettings, WorkloadSettings};
 use super::{InputArray, SourceArray};
 use crate::source::{Bands, Data, choose_part};
-use crate::{Error, ErrorKind, Result, Stop, format};
+use crate::{Error, ErrorKind, Result, Stop};
 
 const DEFAULT_SAMPLE: u64 = 2 * GIB;
 const QUICK_SAMPLE: u64 = MIB;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use chunkbench_model::recording::Recording;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Workload;
+use chunkbench_storage::format::shown;
 
 use super::Spec;
-use crate::format::shown;
 use crate::recording::{self, InputReads};
 use crate::{Error, Result};
 

@@ -6,16 +6,17 @@ use chunkbench_model::secrets::without_secrets;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
 use chunkbench_model::workload::Workload;
+use chunkbench_storage::host;
+use chunkbench_storage::workspace::{DEFAULT_MERGE_GAP, Workspace};
 use serde_json::Value;
 
 use super::Spec;
 use super::table::{Arity, SETTINGS};
+use crate::Result;
 use crate::measure::{Event, Record, RunStore, Session, WrittenLayouts, check_outside_input};
 use crate::plan::{Plan, PlanSettings};
 use crate::reader::ReaderContext;
 use crate::source_array::{Sampling, SourceArray};
-use crate::workspace::{DEFAULT_MERGE_GAP, Workspace};
-use crate::{Result, host};
 
 impl Spec {
     pub(crate) fn open_array(&self, workspace: &Workspace) -> Result<SourceArray> {

@@ -7,6 +7,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{parse_size, squeeze};
 use chunkbench_model::workload::Workload;
+use chunkbench_storage::{codec, store};
 
 use super::values::{
     any_text, array_shape, check_environment_names, codec, dataset, density, each, environment, integer, label,
@@ -15,7 +16,7 @@ use super::values::{
 };
 use super::{Emit, Goal, Spec};
 use crate::source::Pattern;
-use crate::{Error, Result, codec, reader, store};
+use crate::{Error, Result, reader};
 
 const MAX_REPEATS: u64 = 100_000;
 

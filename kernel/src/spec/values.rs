@@ -9,10 +9,11 @@ use chunkbench_model::secrets::without_secrets;
 use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{count, parse_seconds, parse_size, squeeze};
+use chunkbench_storage::codec;
 
-use crate::read::compute::MAX_TARGET_SUM;
+use crate::compute::MAX_TARGET_SUM;
 use crate::reader::{Environment, Origin};
-use crate::{Error, Result, codec};
+use crate::{Error, Result};
 
 const MAX_THREADS: u64 = 1024;
 
@@ -22,7 +23,7 @@ pub(super) fn dataset(address: &str) -> Result<StoreUrl> {
 
 pub(super) fn store(address: &str) -> Result<StoreUrl> {
     let url = StoreUrl::from(text(address)?);
-    crate::store::check_writable(&url).map(|()| url)
+    chunkbench_storage::store::check_writable(&url).map(|()| url)
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every setting's parser has this signature")]

@@ -4,23 +4,23 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Selection, whole};
+use chunkbench_model::layout::FormatName;
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::workload::{Job, Op};
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::codec;
+use chunkbench_storage::format::Engine;
+use chunkbench_storage::store::{Local, Memory, Read, Store};
+use chunkbench_storage::workspace::Workspace;
 use serde_json::{Value, json};
 
 use super::round_trips::{one_of, workspace};
 use crate::Result;
-use crate::buffer::Buffer;
-use crate::codec;
+use crate::compute;
 use crate::convention::Input;
-use crate::format::Engine;
-use crate::read::compute;
-use crate::store::{Local, Memory, Read, Store};
-use crate::workspace::Workspace;
-use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::FormatName;
 
 type Objects = Vec<(String, Vec<u8>)>;
 

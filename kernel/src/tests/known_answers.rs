@@ -2,11 +2,12 @@
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::FormatName;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::codec;
 
 use super::round_trips::{values, workspace};
-use crate::buffer::Buffer;
+use crate::Spec;
 use crate::source::{Bands, Data, Pattern, generate};
-use crate::{Spec, codec};
 
 fn generated(shape: &[u64], pattern: Pattern) -> Data {
     let workspace = workspace();

@@ -8,19 +8,19 @@ use chunkbench_model::grid::{Selection, whole};
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::random::Random;
 use chunkbench_model::workload::{Job, Op};
+use chunkbench_storage::array::copy_box;
+use chunkbench_storage::format::{Destination, Engine, Location};
+use chunkbench_storage::store::{Memory, Store};
+use chunkbench_storage::workspace::Workspace;
 
 use super::round_trips::{layout, one_of, selection, workspace};
 use crate::Result;
+use crate::compute;
 use crate::convention::StoredArray;
-use crate::format::{Destination, Engine, Location};
 use crate::measure::exact::Truth;
 use crate::measure::oracle;
-use crate::read::array::copy_box;
-use crate::read::compute;
 use crate::rewrite::write;
 use crate::source::{Data, DenseSource, Source};
-use crate::store::{Memory, Store};
-use crate::workspace::Workspace;
 
 const SIDE: usize = 12;
 const SHAPE: [u64; 2] = [SIDE as u64; 2];

@@ -2,25 +2,25 @@
 
 use std::sync::Arc;
 
+use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Pick, Selection, whole};
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::{Job, Op};
+use chunkbench_storage::array::Fetcher;
+use chunkbench_storage::format::{Destination, Engine, Location};
+use chunkbench_storage::store::{Memory, Store};
+use chunkbench_storage::workspace::Workspace;
 
 use crate::Stop;
+use crate::compute;
 use crate::convention::StoredArray;
-use crate::format::{Destination, Engine, Location};
 use crate::measure::exact::Truth;
 use crate::measure::oracle;
-use crate::read::array::Fetcher;
-use crate::read::compute;
 use crate::rewrite::write;
 use crate::source::Pattern;
 use crate::source::{Bands, Data, Source, generate};
-use crate::store::{Memory, Store};
-use crate::workspace::Workspace;
-use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
 
 const DTYPES: [Dtype; 7] = [Dtype::U8, Dtype::I16, Dtype::I32, Dtype::U64, Dtype::F32, Dtype::F64, Dtype::F16];
 
@@ -50,14 +50,19 @@ pub(super) fn layout(random: &mut Random, shape: &[u64], encoding: Encoding) -> 
     let shards = (format == FormatName::Zarr3 && random.below(2) == 0)
         .then(|| chunks.iter().map(|length| length * (1 + random.below(3))).collect());
     let contiguous = format == FormatName::Hdf5 && random.below(3) == 0;
-    let codec =
-        crate::codec::parse(one_of(random, &["none", "shuffle+gzip:1", "zstd:1", "blosc-lz4", "lzf", "lz4"])).ok();
+    let codec = chunkbench_storage::codec::parse(one_of(
+        random,
+        &["none", "shuffle+gzip:1", "zstd:1", "blosc-lz4", "lzf", "lz4"],
+    ))
+    .ok();
     Layout {
         format,
         encoding,
         chunks: (!contiguous).then_some(chunks),
         shards,
-        codec: codec.filter(|codec| crate::codec::can_write(codec, format) && !contiguous).unwrap_or_default(),
+        codec: codec
+            .filter(|codec| chunkbench_storage::codec::can_write(codec, format) && !contiguous)
+            .unwrap_or_default(),
         hdf5_page: (format == FormatName::Hdf5 && random.below(4) == 0).then_some(4096),
     }
 }

@@ -3,13 +3,13 @@
 use std::fs;
 
 use chunkbench_model::grid::Selection;
+use chunkbench_storage::array::Fetcher;
+use chunkbench_storage::format::Engine;
+use chunkbench_storage::host::page_cache::{Cache, Files};
+use chunkbench_storage::store::Access;
 use parking_lot::Mutex;
 
 use crate::convention::Input;
-use crate::format::Engine;
-use crate::host::page_cache::{Cache, Files};
-use crate::read::array::Fetcher;
-use crate::store::Access;
 use crate::{ErrorKind, Spec, Stop, internal};
 
 fn stopped() -> Stop {

@@ -8,12 +8,12 @@ use chunkbench_model::units::{count, duration, size};
 use chunkbench_report::export::{Style, columns};
 use chunkbench_report::rank::group;
 use chunkbench_report::summary::{factor, listed, plural};
+use chunkbench_storage::format::{Stored, shown};
 
 use super::emit;
 use super::finding::{Finding, name};
 use super::program;
 use super::promise::{self, Timing};
-use crate::format::{Stored, shown};
 use crate::spec::{Goal, Spec};
 
 /// The most rows of layouts and of workloads, and the most remarks, that keep the answer on one screen.

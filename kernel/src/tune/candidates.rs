@@ -4,6 +4,8 @@ use chunkbench_model::grid::{Selection, balanced, grid_shape};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{GIB, KIB, MIB, count};
+use chunkbench_storage::array::MAX_LENGTH;
+use chunkbench_storage::format;
 use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
 use super::limits::Limits;
@@ -12,9 +14,8 @@ use super::problem::{Candidate, Problem};
 use super::space::{MAX_SHARD_CHUNKS, WHOLE_BYTES_PER_SECOND, codecs, encodings, writers_default};
 use super::{chunk_shapes, emit};
 use crate::plan::clip;
-use crate::read::array::MAX_LENGTH;
 use crate::reader::{ONE_READ_BYTES, ReadChunks};
-use crate::{Error, Result, format};
+use crate::{Error, Result};
 
 /// The most layouts that are priced, how many between looks at the clock, and the share of the budget for that.
 const MAX_LAYOUTS: usize = 200_000;

@@ -2,6 +2,7 @@
 
 use chunkbench_model::layout::Layout;
 use chunkbench_report::rank::MARGIN;
+use chunkbench_storage::format::Stored;
 
 use super::limits::{Catch, Limits};
 use super::model::Footprint;
@@ -9,7 +10,6 @@ use super::problem::Problem;
 use super::promise;
 use super::space;
 use super::trial::Trial;
-use crate::format::Stored;
 use crate::inspect::warning_about;
 
 /// The gain over the baseline for which the default size limit gives way.

@@ -8,15 +8,15 @@ use chunkbench_model::recording::Source;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::rank::group;
+use chunkbench_storage::format::{Stored, shown};
+use chunkbench_storage::store::split;
+use chunkbench_storage::workspace::Workspace;
 
 use crate::contents::{self, Contents};
 use crate::convention::{self, Input, Logical};
-use crate::format::{Stored, shown};
 use crate::recording::{ArrayReads, InputReads};
 use crate::source_array::SourceArray;
 use crate::spec::Spec;
-use crate::store::split;
-use crate::workspace::Workspace;
 use crate::{Error, ErrorKind, Result, Stop};
 
 /// The share of the budget for looking at the rest of a dataset of which one array is named.

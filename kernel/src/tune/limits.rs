@@ -3,11 +3,12 @@
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units;
+use chunkbench_storage::{codec, format, host};
 
 use super::model::{Footprint, Model, footprint};
 use super::problem::{Candidate, Problem};
 use super::space;
-use crate::{Error, codec, format, host, plan};
+use crate::{Error, plan};
 
 const DEFAULT_OBJECTS: u64 = 100_000;
 /// How much larger than today a dataset may be, or else a warm cache would always choose no compression.

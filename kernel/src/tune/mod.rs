@@ -34,8 +34,8 @@ use std::time::Instant;
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::State;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::format::{Stored, shown};
 
-use crate::format::{Stored, shown};
 use crate::measure::{Event, Report, RunningReaders};
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, plan};

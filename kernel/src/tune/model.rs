@@ -10,13 +10,14 @@ use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Op};
+use chunkbench_storage::format;
 
 use super::parts::head;
 use super::probe::{CodecPrices, StorePrices};
 use super::problem::{Candidate, Problem};
 use super::space;
 use crate::cost::{self, Cost, Imagined};
-use crate::{Result, format, plan, source};
+use crate::{Result, plan, source};
 
 /// The selections of a long workload that stand for all of them.
 const PRICED_STEPS: usize = 16;
@@ -122,7 +123,7 @@ impl<'a> Model<'a> {
             (problem.bytes(layout.encoding) as f64, layout.objects(&problem.shape, problem.stored_values));
         let making =
             if layout.encoding == Encoding::Dense && problem.stored_values == 0 { MAKING } else { 3.0 * MAKING };
-        let each_byte = making + 1.5 * (decoding + encoding) / crate::host::cores() as f64;
+        let each_byte = making + 1.5 * (decoding + encoding) / chunkbench_storage::host::cores() as f64;
         let (chunks, is_server) = (
             bytes / problem.chunk_bytes(layout).max(1024) as f64,
             problem.spec.stores.stores.iter().any(StoreUrl::is_remote),

@@ -5,12 +5,13 @@ use std::time::Instant;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::units::{KIB, MIB};
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::codec;
+use chunkbench_storage::host::page_cache::Cache;
+use chunkbench_storage::store::{Span, Store, child};
 
 use super::problem::Problem;
-use crate::buffer::Buffer;
-use crate::host::page_cache::Cache;
-use crate::store::{Span, Store, child};
-use crate::{Result, codec};
+use crate::Result;
 
 /// The shortest of a few timings, in seconds.
 fn fastest(times: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {

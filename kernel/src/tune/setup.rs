@@ -6,6 +6,10 @@ use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{GIB, MIB};
 use chunkbench_model::workload::Workload;
+use chunkbench_storage::array::MAX_LENGTH;
+use chunkbench_storage::host::page_cache::Cache;
+use chunkbench_storage::workspace::Workspace;
+use chunkbench_storage::{format, store};
 
 use super::dataset::{Member, Portion, Survey};
 use super::model::READ_AHEAD_BYTES;
@@ -13,15 +17,12 @@ use super::problem::{Candidate, Problem, Read};
 use super::space;
 use super::space::WHOLE_BYTES_PER_SECOND;
 use super::{emit, program, purpose};
-use crate::host::page_cache::Cache;
 use crate::measure::{Event, RunStore, Session, files_of};
 use crate::plan::{self, Plan};
-use crate::read::array::MAX_LENGTH;
 use crate::reader::{self, DASK_THREADS, Environment, ReaderName, can_import};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Goal, SETTINGS, Setting, Spec};
-use crate::workspace::Workspace;
-use crate::{Error, ErrorKind, Result, Stop, format, store};
+use crate::{Error, ErrorKind, Result, Stop};
 
 const DEFAULT_SCRATCH: u64 = 2 * GIB;
 /// How much of a sparse matrix is staged whole, and how much of a larger array is held, for each second of the budget.

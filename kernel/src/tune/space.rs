@@ -4,12 +4,13 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{KIB, MIB};
+use chunkbench_storage::{codec, format};
 
 use super::problem::{Candidate, Problem};
+use crate::Result;
 use crate::plan::{self, stand_in};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Spec};
-use crate::{Result, codec, format};
 
 /// The most chunks in a shard.
 pub(super) const MAX_SHARD_CHUNKS: u64 = 1 << 18;

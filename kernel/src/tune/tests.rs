@@ -9,6 +9,7 @@ use chunkbench_model::random::{hash, unit};
 use chunkbench_model::record::{Gain, Phase};
 use chunkbench_model::shape::volume;
 use chunkbench_model::workload::Job;
+use chunkbench_storage::format::Stored;
 
 use super::bench::{Bench, Ended, Sampled};
 use super::choice::Standings;
@@ -21,7 +22,6 @@ use super::problem::{Candidate, Problem};
 use super::setup::{Turn, for_searching};
 use super::{promise, search, turn};
 use crate::Result;
-use crate::format::Stored;
 use crate::rewrite::Written;
 use crate::spec::Spec;
 

@@ -1,6 +1,7 @@
 //! One array's turn: price every candidate by arithmetic, search among them, and choose.
 
 use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_storage::workspace::Workspace;
 
 use super::candidates;
 use super::choice::Standings;
@@ -12,7 +13,6 @@ use super::problem::{Candidate, Problem};
 use super::search::{self, Searched};
 use super::session_bench::SessionBench;
 use crate::measure::{Event, Session};
-use crate::workspace::Workspace;
 use crate::{Error, Result, plan};
 
 /// The limits and the candidates, of which some must be within the limits.

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::array::Fetcher;
+use chunkbench_storage::store::{self, Access};
+use chunkbench_storage::workspace::Workspace;
 
 use super::readers_view::compare_as_read;
 use super::{Difference, Opinion, Original, SIDES, SecondJudge, arrays_if_unlisted, total_bytes};
 use crate::contents::{Contents, StoredContents, concat, concat_members};
 use crate::convention::Input;
-use crate::read::array::Fetcher;
 use crate::spec::Spec;
-use crate::store::{self, Access};
-use crate::workspace::Workspace;
 use crate::{Result, Stop};
 
 /// What to compare, and with what means. `None` stands for the default.

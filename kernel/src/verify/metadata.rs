@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value};
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, Link, Node, NodeKind};
 use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_storage::store::split;
 use serde_json::Value as Json;
 
 use super::difference::Difference;
@@ -12,7 +13,6 @@ use super::fingerprint::Fingerprints;
 use crate::contents::words::{attribute_name, kind_name, shape_name, type_name, value_name};
 use crate::convention::netcdf::REFERENCE_LIST;
 use crate::convention::{self, Indexed, Logical, Tree, anndata};
-use crate::store::split;
 
 /// Two arrays whose values are to be compared. Here and below, OLD's comes first.
 pub(super) enum Pair {

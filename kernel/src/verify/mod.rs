@@ -19,11 +19,11 @@ use chunkbench_model::grid::split;
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::{MIB, count};
+use chunkbench_storage::workspace::Workspace;
 
 use crate::contents::{Contents, calendars_agree, normal_form, translate};
 use crate::convention::{Indexed, Logical};
 use crate::source::Digest;
-use crate::workspace::Workspace;
 use crate::{Error, ErrorKind, Result};
 use fingerprint::Fingerprints;
 use metadata::{Outcome, Pair};

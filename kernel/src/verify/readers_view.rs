@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::format::Stale;
+use chunkbench_storage::store::Access;
+use chunkbench_storage::workspace::Workspace;
 
 use super::{Difference, SIDES, compare};
 use crate::Result;
 use crate::contents::{Contents, StoredContents, external_links, relink};
 use crate::convention::Input;
-use crate::format::Stale;
-use crate::store::Access;
-use crate::workspace::Workspace;
 
 /// What differs between pairs of linked files. A pair that is still being compared has no differences yet.
 type Compared = HashMap<[PathBuf; 2], Vec<Difference>>;

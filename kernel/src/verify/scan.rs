@@ -9,18 +9,19 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, extent, linear, overlap, whole};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
+use chunkbench_storage::array::copy_box;
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::format::shown;
+use chunkbench_storage::parallel;
+use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
 
 use super::fingerprint::{Fingerprints, bits};
-use crate::buffer::Buffer;
+use crate::Result;
 use crate::contents::words::{first_name, value_name};
 use crate::contents::{BoxReader, Contents, count_written, is_hollow};
 use crate::convention::Logical;
-use crate::format::shown;
-use crate::read::array::copy_box;
 use crate::source::{self, Data, DenseSource, Digest, LargeMatrix, Lines, Source, SparseSource};
-use crate::workspace::Workspace;
-use crate::{Result, parallel};
 
 /// What one thread reads at once, unless a chunk is larger.
 const BLOCK_BYTES: u64 = if cfg!(test) { 256 } else { 8 * MIB };

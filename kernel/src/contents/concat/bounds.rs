@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use chunkbench_model::dataset::Dataset;
+use chunkbench_storage::store::{child, split};
 
 use crate::contents::times::split_units;
 use crate::convention::{Indexed, Tree, ancestors, netcdf};
-use crate::store::{child, split};
 
 /// The attributes by which a coordinate names its bounds: the two of the CF conventions, and Ferret's.
 const LINKS: [&str; 3] = ["bounds", "climatology", "edges"];

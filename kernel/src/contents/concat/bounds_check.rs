@@ -6,13 +6,13 @@ use std::ops::Range;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::Dataset;
 use chunkbench_model::grid::whole;
+use chunkbench_storage::store::split;
 
 use super::bounds::{self, Bounds, Evidence};
 use super::files::Files;
 use super::survey::{Survey, blocks};
 use crate::contents::times::{Missing, Number};
 use crate::convention::Indexed;
-use crate::store::split;
 use crate::{Error, Result};
 
 /// `dataset` and `tree` are those of one of the files.

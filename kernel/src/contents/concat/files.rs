@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::format::shown;
+use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
 
 use super::members::Member;
 use crate::Result;
 use crate::convention::Input;
-use crate::format::shown;
 use crate::source::{DenseSource, stored_dense};
-use crate::workspace::Workspace;
 
 /// Each open file holds its metadata in memory, and may hold a descriptor.
 const MOST_OPEN: usize = 32;

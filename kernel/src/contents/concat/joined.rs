@@ -8,13 +8,14 @@ use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, extent, overlap, whole};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::parallel;
 use parking_lot::Mutex;
 
 use super::files::Files;
 use super::rebase::Rebase;
-use crate::buffer::Buffer;
 use crate::source::DenseSource;
-use crate::{Error, Result, parallel};
+use crate::{Error, Result};
 
 pub(super) struct JoinedArray {
     pub(super) path: String,

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::store::{self, Access, Store, child};
 use glob::Pattern;
 
-use crate::store::{self, Access, Store, child};
 use crate::{Error, Result, Stop};
 
 /// What makes an address a glob, unless something has that very name.

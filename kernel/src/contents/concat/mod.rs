@@ -20,15 +20,16 @@ use chunkbench_model::dataset::{ArrayMeta, Dataset, NodeKind};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::format::Container;
+use chunkbench_storage::parallel;
+use chunkbench_storage::store::Access;
+use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
 
 use super::{Contents, StoredContents};
 use crate::convention::{Indexed, Input};
-use crate::format::Container;
 use crate::source::{DenseSource, SparseSource};
-use crate::store::Access;
-use crate::workspace::Workspace;
-use crate::{Error, ErrorKind, Result, parallel};
+use crate::{Error, ErrorKind, Result};
 use files::Files;
 use joined::JoinedArray;
 use rebase::Planner;
@@ -165,7 +166,7 @@ impl Contents for Joined {
         }
     }
 
-    fn memory_limit(&self) -> crate::format::MemoryLimit {
+    fn memory_limit(&self) -> chunkbench_storage::format::MemoryLimit {
         self.first.memory_limit()
     }
 

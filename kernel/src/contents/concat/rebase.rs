@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Dataset, Node};
 use chunkbench_model::dtype::Dtype;
+use chunkbench_storage::parallel;
 
 use super::bounds;
 use super::bounds_check::BoundsCheck;
@@ -15,7 +16,7 @@ use super::order::{differing_units, parse_units};
 use super::survey::{Survey, blocks};
 use crate::contents::times::{MICROSECOND, Missing, STEPS, Spelling, TimeUnits, retype, split_units};
 use crate::convention::{Indexed, Tree};
-use crate::{Error, Result, parallel};
+use crate::{Error, Result};
 
 /// These are stated in each file's own units, so they would be wrong in any others.
 const IN_OWN_UNITS: [&str; 5] = ["scale_factor", "add_offset", "valid_min", "valid_max", "valid_range"];

@@ -9,16 +9,17 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, whole};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, join};
+use chunkbench_storage::codec;
+use chunkbench_storage::format::{check_consolidated, shown};
+use chunkbench_storage::store::{child, split};
 
 use super::attributes::{self, Descriptive};
 use super::bounds::{self, has_dates};
 use crate::contents::times::{Calendar, Missing, Number};
 use crate::contents::words::{attribute_name, type_name};
 use crate::convention::{Indexed, Input, Tree, ancestors, netcdf};
-use crate::format::{check_consolidated, shown};
 use crate::source::slabs;
-use crate::store::{child, split};
-use crate::{Error, Result, Stop, codec};
+use crate::{Error, Result, Stop};
 
 /// The attributes by which xarray unpacks and masks stored numbers.
 const PACKING: [&str; 5] = ["scale_factor", "add_offset", netcdf::FILL_VALUE, "missing_value", "_Unsigned"];

@@ -3,13 +3,13 @@
 use chunkbench_model::data_type::Values;
 use chunkbench_model::grid::whole;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::store::{child, split};
 
 use super::units::{Calendar, TimeUnits};
 use super::values::{Missing, Number};
 use crate::contents::Contents;
 use crate::convention::{Indexed, Tree};
 use crate::source::slabs;
-use crate::store::{child, split};
 use crate::{Result, Stop};
 
 /// `names` are two values of the attribute `calendar`. xarray writes `proleptic_gregorian` where a file had none, which

@@ -163,8 +163,9 @@ fn zone_minutes(zone: &str) -> Option<i128> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use proptest::prelude::*;
+
+    use super::*;
 
     fn days_between(from: &str, to: &str, calendar: Calendar) -> Option<i128> {
         Some((instant(to, calendar)? - instant(from, calendar)?) / DAY)

@@ -5,6 +5,7 @@ use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Node, NodeKind};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::store::{child, split};
 use smallvec::smallvec;
 
 use super::entry::{Entry, Job};
@@ -12,7 +13,6 @@ use super::origin::{Origin, View};
 use super::recode::is_text;
 use crate::convention::Tree;
 use crate::convention::anndata::{KIND, VERSION, is_absent_raw, is_object};
-use crate::store::{child, split};
 
 /// In version 0.7, the codes of a categorical column name their categories in this attribute.
 const CATEGORIES: &str = "categories";

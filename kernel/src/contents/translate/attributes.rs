@@ -90,8 +90,9 @@ pub(super) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use serde_json::json;
+
+    use super::*;
 
     #[test]
     fn what_hdf5_can_hold_comes_back_the_same() {

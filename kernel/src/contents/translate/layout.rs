@@ -7,10 +7,10 @@ use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
+use chunkbench_storage::{codec, format};
 
 use super::entry::{Entry, Job};
 use super::recode::zero;
-use crate::{codec, format};
 
 /// The most bytes in a chunk of an array that was contiguous.
 const CHUNK_BYTES: u64 = 2 * MIB;

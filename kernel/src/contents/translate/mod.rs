@@ -31,10 +31,10 @@ use chunkbench_model::grid::whole;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::shared::{Interner, Shared};
+use chunkbench_storage::format::{self, Container, MemoryLimit, shown};
 
 use super::Contents;
 use crate::convention::{Indexed, is_signature};
-use crate::format::{self, Container, MemoryLimit, shown};
 use crate::source::{DenseSource, SparseSource};
 use crate::{Error, Result};
 use entry::{Entry, Job};

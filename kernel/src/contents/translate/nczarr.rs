@@ -6,6 +6,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::json;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::store::{child, split};
 use serde_json::Value as Json;
 
 use super::entry::{Entry, Job};
@@ -13,7 +14,6 @@ use super::netcdf_details::Details;
 use super::origin::View;
 use crate::convention::attribute::number;
 use crate::convention::netcdf::{ARRAY_DIMENSIONS, PROPERTIES};
-use crate::store::{child, split};
 
 /// How the names of its own attributes start. Older versions spell them in capitals.
 const PREFIX: &str = "_nczarr_";

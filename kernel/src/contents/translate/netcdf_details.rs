@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chunkbench_model::dataset::AttributeValue;
+use chunkbench_storage::store::split;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
-use crate::store::split;
 
 pub(super) const DETAILS: &str = "_nc_details";
 /// On a variable: the names of an enum's values. xarray's own copy would lose them.

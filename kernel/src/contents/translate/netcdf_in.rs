@@ -6,6 +6,7 @@ use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Node, NodeKind};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::store::{child, split};
 use serde_json::Value as Json;
 
 use super::entry::{Entry, Job};
@@ -15,7 +16,6 @@ use super::origin::View;
 use super::texts::UNMEASURED;
 use crate::convention::netcdf::{self, DIMENSION_LABELS, DIMENSION_LIST, FILL_VALUE, NOT_A_COORDINATE, is_scale};
 use crate::convention::{Tree, ancestors};
-use crate::store::{child, split};
 
 /// What netCDF keeps for itself. xarray takes the last for a setting of the writer.
 const HIDDEN: [&str; 5] =

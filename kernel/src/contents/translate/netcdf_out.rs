@@ -8,6 +8,7 @@ use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Node, NodeKind};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::store::{child, split};
 use serde_json::Value as Json;
 use smallvec::smallvec;
 
@@ -22,7 +23,6 @@ use crate::convention::netcdf::{
     REFERENCE_LIST, SCALE_CLASS, default_fill,
 };
 use crate::convention::{Tree, ancestors, anndata};
-use crate::store::{child, split};
 
 /// What a file says about its writer, in netCDF's form.
 const PROVENANCE: &str = "version=2,writer=chunkbench";

@@ -6,6 +6,7 @@ use chunkbench_model::data_type::{DataType, Values};
 use chunkbench_model::dataset::{AttributeValue, Node, NodeKind};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::json;
+use chunkbench_storage::store::split;
 use serde_json::Value as Json;
 use smallvec::smallvec;
 
@@ -14,7 +15,6 @@ use super::netcdf_details::{Details, ENUM_NAMES};
 use super::xarray::number_bytes;
 use crate::convention::netcdf::FILL_VALUE;
 use crate::convention::{ancestors, attribute};
-use crate::store::split;
 
 /// The attributes to which the CF conventions give the type of their variable. netCDF4 ignores some of another type.
 const LIKE_THEIR_VARIABLE: [&str; 7] =

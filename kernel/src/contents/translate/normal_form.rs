@@ -7,6 +7,7 @@ use chunkbench_model::dataset::{AttributeValue, Dataset, NodeKind};
 use chunkbench_model::json;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shared::Interner;
+use chunkbench_storage::store::{child, split};
 use serde_json::Value as Json;
 
 use super::netcdf_details::DETAILS;
@@ -14,7 +15,6 @@ use super::xarray::from_base64;
 use crate::convention::anndata::{self, KIND, VERSION};
 use crate::convention::netcdf::{self, FILL_VALUE};
 use crate::convention::{Indexed, Tree};
-use crate::store::{child, split};
 
 /// A dataset without the metadata that makes no difference to xarray or anndata. To compare two
 /// formats, translate one, and compare the normal forms of both. Shapes and values stay, at their paths.

@@ -4,11 +4,11 @@
 //! part, and it names the axes on each level too.
 
 use chunkbench_model::layout::FormatName;
+use chunkbench_storage::store::split;
 use serde_json::{Map, Value as Json};
 
 use super::entry::{Entry, Job};
 use crate::convention::ome;
-use crate::store::split;
 
 const OME: &str = "ome";
 const VERSION: &str = "version";

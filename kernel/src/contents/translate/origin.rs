@@ -8,12 +8,12 @@ use chunkbench_model::grid::{Region, extent, linear, overlap, unravel, whole};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::shared::Shared;
+use chunkbench_storage::format::Terminated;
 
 use super::recode::{self, fill_or_zero};
 use super::terminators;
 use crate::Result;
 use crate::contents::Contents;
-use crate::format::Terminated;
 
 /// How an array's shape follows from that of the source's array.
 #[derive(Clone, Debug, PartialEq)]
@@ -154,8 +154,9 @@ fn place<T: Clone>(all: &mut [T], rows: impl Iterator<Item = Range<usize>>, mut 
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use proptest::prelude::*;
+
+    use super::*;
 
     proptest! {
         #![proptest_config(crate::seeded())]

@@ -1,8 +1,7 @@
 //! Texts of a fixed size that end at a NUL. C programs leave old bytes after it, which h5py hides and Zarr would show.
 
 use chunkbench_model::data_type::{DataType, Value, Values};
-
-use crate::format::Terminated;
+use chunkbench_storage::format::Terminated;
 
 /// Sets all bytes after a terminator to zero.
 pub(super) fn cut_values(values: &mut Values, data_type: &DataType, terminated: &Terminated) {

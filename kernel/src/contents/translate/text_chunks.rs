@@ -8,9 +8,9 @@ use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::volume;
+use chunkbench_storage::format::{MemoryLimit, VALUE_OVERHEAD_BYTES};
 
 use super::layout::chunks_in;
-use crate::format::{MemoryLimit, VALUE_OVERHEAD_BYTES};
 
 /// The chunks are such that they can be written within this. They do not depend on `--max-memory`.
 const PLANNED_MEMORY: MemoryLimit = MemoryLimit(64 << 20);

@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use chunkbench_model::units::MIB;
+use chunkbench_storage::store::Metered;
 
 use super::environment::Interpreter;
 use super::gateway::{Gateway, Lease};
@@ -13,7 +14,6 @@ use super::process::{Limits, Process};
 use super::protocol::{Convention, Findings, Request};
 use super::served::{Place, Served};
 use crate::reader::settings::{Environment, ReaderContext};
-use crate::store::Metered;
 use crate::{Error, Result, Stop};
 
 /// The judge gives up when one side takes longer than this, or when its process holds more memory.

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::workload::Op;
+use chunkbench_storage::{codec, store};
 
+use crate::Result;
 use crate::reader::kind::SampleRequest;
-use crate::{Result, codec, store};
 
 /// Every package that a reader may need. A module's name is also its name for pip.
 pub(super) const PACKAGES: [&str; 17] = [

@@ -9,6 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use chunkbench_model::units;
+use chunkbench_storage::host;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tempfile::TempDir;
@@ -16,7 +17,7 @@ use tempfile::TempDir;
 use super::environment::Interpreter;
 use super::protocol::{Reply, Request};
 use super::scrub::presentable;
-use crate::{Error, ErrorKind, Result, Stop, host};
+use crate::{Error, ErrorKind, Result, Stop};
 
 macro_rules! embed {
     ($($name:literal),+ $(,)?) => { [$(($name, include_str!(concat!("../../../../python/", $name)))),+] };
@@ -244,7 +245,7 @@ impl Drop for Process {
 }
 
 fn unpack() -> io::Result<TempDir> {
-    let folder = crate::host::private_temporary_folder("chunkbench-python-")?;
+    let folder = chunkbench_storage::host::private_temporary_folder("chunkbench-python-")?;
     std::fs::create_dir_all(folder.path().join("chunkbench_worker/judge"))?;
     SCRIPTS.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
     Ok(folder)

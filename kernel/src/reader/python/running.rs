@@ -10,6 +10,7 @@ use chunkbench_model::record::Sample;
 use chunkbench_model::shape::join;
 use chunkbench_model::units::MIB;
 use chunkbench_model::workload::{Op, Workload};
+use chunkbench_storage::store::{Counts, Metered, child};
 
 use super::environment::Interpreter;
 use super::gateway::{Gateway, Lease};
@@ -21,7 +22,6 @@ use crate::convention::StoredArray;
 use crate::reader::kind::{Outcome, Reader, ReaderName, SampleRequest};
 use crate::reader::read_chunks::ReadChunks;
 use crate::reader::settings::{DASK_THREADS, Environment, ReaderContext};
-use crate::store::{Counts, Metered, child};
 use crate::{Error, ErrorKind, Result, Stop};
 
 const DEFAULT_TIMEOUT_S: f64 = 600.0;
@@ -338,7 +338,10 @@ impl Python {
         request.stop.check()?;
         lease.as_ref().map_or(Ok(()), Lease::check)?;
         let mut outcome = outcome?;
-        let scheme = request.store_url.scheme().filter(|_| crate::store::fsspec_package(request.store_url).is_none());
+        let scheme = request
+            .store_url
+            .scheme()
+            .filter(|_| chunkbench_storage::store::fsspec_package(request.store_url).is_none());
         let own = scheme.map(|scheme| format!("{scheme}://"));
         let why = own.as_ref().map(|_| "Python readers reach only S3 by themselves");
         let why = why.or(self.library.needs_gateway.filter(|_| request.store_url.is_remote()));

@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::store::{Read, Reply, SCRATCH_PREFIX, Span, Store, child};
 use parking_lot::RwLock;
 
 use crate::Result;
-use crate::buffer::Buffer;
-use crate::store::{Read, Reply, SCRATCH_PREFIX, Span, Store, child};
 
 /// A dataset's store, and its key there.
 pub(crate) type Place = (Arc<dyn Store>, String);

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::buffer::Buffer;
+use chunkbench_storage::buffer::Buffer;
+
 use crate::source::DenseSource;
 use crate::{Result, Stop};
 

@@ -13,12 +13,12 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::units::MIB;
+use chunkbench_storage::workspace::Workspace;
 
 use super::DenseSource;
 use super::staged::staging_memory;
 use super::stored::{sum, sum_overflows};
 use crate::convention::Logical;
-use crate::workspace::Workspace;
 use crate::{Error, Result};
 use cursor::Cursor;
 use sorter::Sorter;
@@ -77,7 +77,7 @@ impl LargeMatrix {
     }
 
     fn broken(&self, part: usize, why: impl std::fmt::Display) -> Error {
-        crate::read::array::broken_matrix(&self.paths[part], why)
+        chunkbench_storage::array::broken_matrix(&self.paths[part], why)
     }
 
     fn check_parts(&self) -> Result<()> {

@@ -10,6 +10,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{extent, linear, whole};
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::workspace::Workspace;
 
 use super::cursor::padded;
 use super::sorter::{ENTRY_BYTES, Sorter};
@@ -18,7 +19,6 @@ use crate::Result;
 use crate::convention::Logical;
 use crate::source::sparse_parts::index_type;
 use crate::source::{DenseSource, Slab, grow, slabs_of};
-use crate::workspace::Workspace;
 
 /// A shorter read of a temporary file saves nothing.
 const GRAIN_VALUES: u64 = 1 << 14;

@@ -8,10 +8,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use chunkbench_model::units::MIB;
+use chunkbench_storage::workspace::Workspace;
 
 use super::{BATCH_ENTRIES, Entry, Visit};
 use crate::Result;
-use crate::workspace::Workspace;
 
 /// An entry in the file: its key, and then its value.
 pub(super) const ENTRY_BYTES: u64 = 16;

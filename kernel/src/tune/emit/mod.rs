@@ -5,15 +5,14 @@ mod python;
 mod reading;
 mod settings;
 
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::join;
 use chunkbench_model::text::shell_word;
-
-use crate::tune::problem::{Candidate, Problem};
+use chunkbench_storage::store::child;
 
 use crate::spec::Emit;
-use crate::store::child;
+use crate::tune::problem::{Candidate, Problem};
 use crate::{Error, Result};
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use omissions::Scope;
 
 pub(super) use reading::{how_to_read, in_blocks, is_one_dask_chunk, page_buffer};
@@ -95,7 +94,9 @@ pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     let (spec, mut words) = (problem.spec, vec!["chunkbench apply".to_owned()]);
     words.extend([input_word(problem), destination(problem, format, None)].map(|word| shell_word(&word)));
     words.extend(spec.tuning.concat.iter().map(|axis| format!("--concat={}", shell_word(axis))));
-    words.extend(crate::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")));
+    words.extend(
+        chunkbench_storage::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")),
+    );
     words.extend(super::named_programs::flags_of(spec));
     words.join(" ")
 }

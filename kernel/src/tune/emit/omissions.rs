@@ -3,10 +3,10 @@
 use chunkbench_model::data_type::{DataType, Values};
 use chunkbench_model::dataset::{Attribute, AttributeValue, Dataset, Node, NodeKind};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_storage::store::split;
 
 use super::settings::literal;
 use crate::convention::{Indexed, Logical, StoredArray, Tree, ancestors, anndata, arrays, netcdf};
-use crate::store::split;
 
 /// The most names in one line of the comment.
 const MOST_NAMED: usize = 8;

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use chunkbench_model::dataset::{Dataset, Node};
 use chunkbench_model::grid::grid_shape;
+use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::MIB;
 
 use super::omissions::{Scope, keeps_attributes, refers};
@@ -13,8 +15,6 @@ use crate::Result;
 use crate::convention::StoredArray;
 use crate::spec::Emit;
 use crate::tune::problem::Problem;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
-use chunkbench_model::store_url::StoreUrl;
 
 /// How much a copy holds in memory at a time, unless one chunk or shard is larger.
 const STEP_BYTES: u64 = 256 * MIB;
@@ -57,8 +57,9 @@ pub(super) fn script(
         settings::of(layout, problem.dtype)?
     };
     script.imports.extend(module);
-    let plugin =
-        |own: &StoredArray| own.layout.format == FormatName::Hdf5 && crate::codec::needs_hdf5plugin(&own.layout.codec);
+    let plugin = |own: &StoredArray| {
+        own.layout.format == FormatName::Hdf5 && chunkbench_storage::codec::needs_hdf5plugin(&own.layout.codec)
+    };
     script.imports.extend(own.is_some_and(plugin).then_some("hdf5plugin"));
     add!(script, "layout = dict({})", arguments.join(", "));
     match target {
@@ -79,7 +80,7 @@ impl Script<'_> {
     fn source(&mut self, own: &StoredArray) -> String {
         let remote = self.problem.spec.data.input.as_ref().is_some_and(StoreUrl::is_remote);
         let (input, access) = (self.problem.spec.data.input.as_ref(), self.problem.spec.stores.access);
-        let anonymous = input.map_or("", |input| crate::store::fsspec_arguments(input, access));
+        let anonymous = input.map_or("", |input| chunkbench_storage::store::fsspec_arguments(input, access));
         match (own.layout.format, own.zipped, remote) {
             (FormatName::Hdf5, _, true) => {
                 self.imports.insert("fsspec");

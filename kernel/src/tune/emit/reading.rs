@@ -3,10 +3,10 @@
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::MIB;
+use chunkbench_storage::store::split;
 
 use super::settings::{literal, tuple};
 use crate::reader::{DASK_BLOCK_BYTES, ReadChunks, usual_for};
-use crate::store::split;
 use crate::tune::problem::{Candidate, Problem};
 
 /// Read chunks as the end of a sentence that starts "read it".

@@ -2,10 +2,11 @@
 
 use std::fmt::{Display, Write};
 
-use crate::codec;
-use crate::{Error, Result};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_storage::codec;
+
+use crate::{Error, Result};
 
 /// Text as a Python literal that is plain ASCII, whatever it holds.
 pub(super) fn literal(text: &str) -> String {

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
+use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::store::{Counts, Metered, Read, Span, child};
 use parking_lot::{Condvar, Mutex};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::buffer::Buffer;
-use crate::store::{Counts, Metered, Read, Span, child};
 use crate::{Error, Result};
 
 const MAX_HEAD_BYTES: u64 = 64 << 10;

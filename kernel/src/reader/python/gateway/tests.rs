@@ -1,11 +1,11 @@
 use std::sync::Barrier;
 use std::sync::atomic::AtomicUsize;
 
+use chunkbench_storage::store::{Memory, Reply, Store};
 use proptest::prelude::*;
 
 use super::*;
 use crate::Stop;
-use crate::store::{Memory, Reply, Store};
 
 fn offered(store: Arc<dyn Read>, in_flight: usize) -> (Gateway, Lease) {
     let gateway = Gateway::start().unwrap();

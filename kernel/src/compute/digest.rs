@@ -1,0 +1,137 @@
+//! Digests of what a selection holds, for the exact check. They are never timed.
+//!
+//! A digest is the wrapping sum of `hash(bits, position)` over the values whose bits are not all
+//! zero, with positions counted in C order within the selection. So it depends neither on the order
+//! of reading nor on whether zeros are stored. The oracle and `digests.py` each have a loop of their own.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::{Pick, Selection};
+use chunkbench_model::random::hash;
+use chunkbench_model::shape::{Dims, strides};
+use chunkbench_model::workload::Job;
+use chunkbench_storage::array::{Array, Dense, Fetcher, Line, Rows, Sparse};
+use chunkbench_storage::vectorised;
+
+use super::{Scan, each_scan};
+use crate::Result;
+
+/// What some bits of a type mean.
+#[derive(Clone, Copy)]
+struct Bits {
+    /// All but a float's sign.
+    magnitude: u64,
+    /// A magnitude above this is a NaN.
+    infinity: u64,
+    /// The bit that makes a NaN quiet. It is always set here, since a processor sets it when it widens one.
+    quiet: u64,
+}
+
+impl Bits {
+    fn of(dtype: Dtype) -> Self {
+        let (magnitude, infinity, quiet) = match dtype {
+            Dtype::F16 => (0x7FFF, 0x7C00, 1 << 9),
+            Dtype::F32 => (0x7FFF_FFFF, 0x7F80_0000, 1 << 22),
+            Dtype::F64 => (u64::MAX >> 1, 0x7FF << 52, 1 << 51),
+            _ => (u64::MAX, u64::MAX, 0),
+        };
+        Self { magnitude, infinity, quiet }
+    }
+
+    #[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
+    #[inline(always)]
+    fn term(self, bits: u64, position: u64) -> u64 {
+        let quiet = if bits & self.magnitude > self.infinity { self.quiet } else { 0 };
+        if bits == 0 { 0 } else { hash(bits | quiet, position) }
+    }
+}
+
+#[inline]
+fn load(value: &[u8]) -> u64 {
+    let mut bytes = [0; 8];
+    bytes[..value.len()].copy_from_slice(value);
+    u64::from_le_bytes(bytes)
+}
+
+/// The digest of each of a job's selections, read in the blocks in which the job reads them.
+pub(crate) fn digests(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) -> Result<Vec<u64>> {
+    let mut digests = Vec::with_capacity(job.steps.len());
+    each_scan(job, block, fetcher, |_, scan| {
+        let (digest, steps) = (AtomicU64::new(0), strides(&scan.selection.shape(), 1));
+        match array {
+            Array::Dense(array) => add_dense(array, scan, &steps, &digest)?,
+            Array::Sparse(array) => add_sparse(array, scan, &steps, &digest)?,
+        }
+        digests.push(digest.into_inner());
+        Ok(())
+    })?;
+    Ok(digests)
+}
+
+fn add_dense(array: &Dense, scan: &Scan, steps: &[u64], digest: &AtomicU64) -> Result<()> {
+    let (bits, start) = (Bits::of(array.dtype), Dims::from_elem(0, steps.len()));
+    let of_run = match array.dtype.size() {
+        1 => of_rows::<1>,
+        2 => of_rows::<2>,
+        4 => of_rows::<4>,
+        _ => of_rows::<8>,
+    };
+    array.scan(scan.selection, scan.block, scan.fetcher, &|tile| {
+        let mut sum = 0u64;
+        tile.each_run(steps, &start, &mut |run| sum = sum.wrapping_add(of_run(&run, bits)));
+        digest.fetch_add(sum, Ordering::Relaxed);
+    })
+}
+
+vectorised! {
+    fn of_rows<const SIZE: usize>(run: &Rows, bits: Bits) -> u64 {
+        let mut sum = 0u64;
+        for row in 0..run.count {
+            let mut position = (run.at + row * run.row_step) as u64;
+            for value in run.row(row).as_chunks::<SIZE>().0 {
+                sum = sum.wrapping_add(bits.term(load(value), position));
+                position += run.column_step as u64;
+            }
+        }
+        sum
+    }
+}
+
+fn add_sparse(array: &Sparse, scan: &Scan, steps: &[u64], digest: &AtomicU64) -> Result<()> {
+    let (Selection(picks), major, dtype) = (scan.selection, array.major, array.data.dtype);
+    let steps = [steps[major], steps[1 - major]];
+    array.scan(&picks[major], scan.block[major], true, scan.fetcher, &|entries| {
+        let mut sum = 0u64;
+        entries.each_line(|line| sum = sum.wrapping_add(of_line(dtype, line, &picks[1 - major], steps)))?;
+        digest.fetch_add(sum, Ordering::Relaxed);
+        Ok(())
+    })
+}
+
+/// The values of a repeated index are summed first, and a stored -0.0 is a zero like any other.
+fn of_line(dtype: Dtype, (line, indices, values): Line, minor: &Pick, [line_step, step]: [u64; 2]) -> u64 {
+    let kind = Bits::of(dtype);
+    let add = |sum: u64, (index, bits): (u32, u64)| match minor.position(index.into()) {
+        Some(at) if bits & kind.magnitude != 0 => sum.wrapping_add(kind.term(bits, line * line_step + at * step)),
+        _ => sum,
+    };
+    let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
+    let entries = indices.clone().zip(values.chunks_exact(dtype.size()).map(load));
+    if indices.is_sorted_by(|a, b| a < b) {
+        return entries.fold(0, add);
+    }
+    let mut entries: Vec<(u32, u64)> = entries.collect();
+    entries.sort_by_key(|&(index, _)| index);
+    let summed = |same: &[(u32, u64)]| same.iter().copied().reduce(|a, b| (a.0, plus(dtype, a.1, b.1)));
+    entries.chunk_by(|a, b| a.0 == b.0).filter_map(summed).fold(0, add)
+}
+
+/// The bits of the sum of two values, in their own type.
+fn plus(dtype: Dtype, a: u64, b: u64) -> u64 {
+    let mut sum = a.wrapping_add(b).to_le_bytes();
+    if dtype.kind() == 'f' {
+        dtype.set(dtype.get(&a.to_le_bytes()) + dtype.get(&b.to_le_bytes()), &mut sum);
+    }
+    load(&sum[..dtype.size()])
+}

@@ -1,0 +1,153 @@
+//! The inner loops. All sums are in float64.
+
+use chunkbench_model::dtype::Element;
+use chunkbench_storage::array::Rows;
+use chunkbench_storage::vectorised;
+
+/// Independent partial sums, which let a sum vectorise without the compiler reordering it.
+const LANES: usize = 32;
+/// The rows that share a logarithm, and a bound on their scaled values that keeps their product finite.
+const FACTORS: usize = 8;
+pub(crate) const MAX_TARGET_SUM: f64 = 1e30;
+
+#[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
+#[inline(always)]
+fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
+    let (groups, rest) = values.as_chunks::<LANES>();
+    let mut total = rest.iter().fold(0.0, |total, &raw| total + T::widen(raw));
+    if !groups.is_empty() {
+        let mut lanes = [0.0; LANES];
+        for group in groups {
+            for lane in 0..LANES {
+                lanes[lane] += T::widen(group[lane]);
+            }
+        }
+        let quarter = LANES / 4;
+        for lane in 0..quarter {
+            total += (lanes[lane] + lanes[lane + quarter]) + (lanes[lane + 2 * quarter] + lanes[lane + 3 * quarter]);
+        }
+    }
+    total
+}
+
+/// `ln(1 + x)` for `x >= 0`, to a relative 1e-11, with no branch or table so that it vectorises.
+#[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
+#[inline(always)]
+#[expect(clippy::many_single_char_names, reason = "they are the names in the formulas")]
+pub(super) fn log1p(x: f64) -> f64 {
+    // 1 + x = 2^k (1 + f), with 1 + f between the roots of 1/2 and 2.
+    let bits = (1.0 + x).to_bits();
+    let k = bits.wrapping_sub(std::f64::consts::FRAC_1_SQRT_2.to_bits()) >> 52;
+    let f = if k == 0 { x } else { f64::from_bits(bits.wrapping_sub(k << 52)) - 1.0 };
+    // ln(1 + f) = 2 atanh(s), whose series has odd powers of s alone.
+    let s = f / (2.0 + f);
+    let (z, z2) = (s * s, s * s * (s * s));
+    let series = (2.0 + z * (2.0 / 3.0))
+        + z2 * ((0.4 + z * (2.0 / 7.0)) + z2 * ((2.0 / 9.0 + z * (2.0 / 11.0)) + z2 * (2.0 / 13.0)));
+    // Not every instruction set converts 64-bit integers, but k fits in the low bits of 2^52.
+    let big = (1u64 << 52) as f64;
+    let k = f64::from_bits(big.to_bits() | k) - big;
+    // The last term passes NaN on.
+    k * std::f64::consts::LN_2 + s * series + x * 0.0
+}
+
+/// `(1 + a)(1 + b) - 1`, which keeps its precision for tiny values that are not negative.
+#[inline]
+fn both(a: f64, b: f64) -> f64 {
+    (a + b) + a * b
+}
+
+vectorised! {
+    pub(super) fn sum<T: Element>(bytes: &[u8]) -> f64 {
+        sum_of::<T>(T::raw(bytes))
+    }
+
+    /// Adds each value of a run to its place in `out`.
+    pub(super) fn add_rows<T: Element>(run: &Rows, out: &mut [f64]) {
+        let (out, len) = (&mut out[run.at..], run.width / T::SIZE);
+        match (run.row_step, run.column_step) {
+            (0, 0) if run.stride == run.width => out[0] += sum_of::<T>(T::raw(&run.bytes[..run.count * run.width])),
+            (step, 0) => {
+                for row in 0..run.count {
+                    out[row * step] += sum_of::<T>(T::raw(run.row(row)));
+                }
+            }
+            (step, 1) => {
+                // Rows that go to the same place are added four at a time, which saves most loads and stores.
+                let fours = if step == 0 { run.count / 4 * 4 } else { 0 };
+                for row in (0..fours).step_by(4) {
+                    let values = |next: usize| &T::raw(run.row(row + next))[..len];
+                    let (out, first, second, third, fourth) = (&mut out[..len], values(0), values(1), values(2), values(3));
+                    for at in 0..len {
+                        out[at] += (T::widen(first[at]) + T::widen(second[at])) + (T::widen(third[at]) + T::widen(fourth[at]));
+                    }
+                }
+                for row in fours..run.count {
+                    for (out, &raw) in out[row * step..][..len].iter_mut().zip(T::raw(run.row(row))) {
+                        *out += T::widen(raw);
+                    }
+                }
+            }
+            (row_step, column_step) => {
+                for row in 0..run.count {
+                    for (column, &raw) in T::raw(run.row(row)).iter().enumerate() {
+                        out[row * row_step + column * column_step] += T::widen(raw);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds `log1p` of each row, times its scale, to `out`, which is as long as a row.
+    pub(super) fn add_log1p<T: Element>(rows: &[u8], scales: &[f64], out: &mut [f64]) {
+        // A sum of logarithms is the logarithm of a product, which takes one for several rows.
+        let (rows, len) = (T::raw(rows), out.len());
+        let (groups, rest) = scales.as_chunks::<FACTORS>();
+        for (rows, scales) in rows.chunks_exact(FACTORS * len).zip(groups) {
+            let rows: [&[T::Raw]; FACTORS] = std::array::from_fn(|row| &rows[row * len..][..len]);
+            for at in 0..len {
+                let x = |row: usize| T::widen(rows[row][at]) * scales[row];
+                out[at] += log1p(both(both(both(x(0), x(1)), both(x(2), x(3))), both(both(x(4), x(5)), both(x(6), x(7)))));
+            }
+        }
+        for (row, &scale) in rows[groups.len() * FACTORS * len..].chunks_exact(len).zip(rest) {
+            for (out, &raw) in out.iter_mut().zip(row) {
+                *out += log1p(T::widen(raw) * scale);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn log1p_matches_the_standard_one(exponent in prop_oneof![-300.0..300.0f64, -1.0..1.0f64]) {
+            let x = 10f64.powf(exponent);
+            prop_assert!((super::log1p(x) / x.ln_1p() - 1.0).abs() < 1e-11);
+        }
+    }
+
+    #[test]
+    fn rows_that_share_a_logarithm_give_the_sum_of_their_own() {
+        let values: Vec<f64> = (0..19 * 3).map(|at| f64::from(at % 7) / 6.0).collect();
+        let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        for scale in [1e-200, 1e-9, 1.0, 1e4, super::MAX_TARGET_SUM] {
+            let mut sums = [0.0; 3];
+            super::add_log1p::<f64>(&bytes, &[scale; 19], &mut sums);
+            for (column, sum) in sums.iter().enumerate() {
+                let expected: f64 = values.iter().skip(column).step_by(3).map(|value| (value * scale).ln_1p()).sum();
+                assert!((sum / expected - 1.0).abs() < 1e-11, "{sum} for {expected} at {scale}");
+            }
+        }
+    }
+
+    #[test]
+    fn log1p_keeps_zero_and_nan() {
+        assert_eq!(super::log1p(0.0).to_bits(), 0);
+        assert!(super::log1p(f64::NAN).is_nan() && super::log1p(-f64::NAN).is_nan());
+    }
+}

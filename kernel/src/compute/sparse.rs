@@ -1,0 +1,134 @@
+//! Workloads on the stored values of a sparse matrix, with no dense copy.
+
+use chunkbench_model::dtype::{Dtype, Element, with_type};
+use chunkbench_model::grid::{Pick, Selection};
+use chunkbench_storage::array::{Line, Sparse};
+
+use super::kernels::{log1p, sum};
+use super::{Scan, Sums, scale};
+use crate::Result;
+
+fn each_line(
+    array: &Sparse,
+    scan: &Scan,
+    whole: bool,
+    sums: &Sums,
+    add: &(dyn Fn(Line, &mut [f64]) + Sync),
+) -> Result<()> {
+    array.scan(&scan.selection.0[array.major], scan.block[array.major], whole, scan.fetcher, &|entries| {
+        sums.add(|out| entries.each_line(|line| add(line, out)))
+    })
+}
+
+/// Calls `visit` with the position and value of each entry that is picked on the minor axis.
+#[inline]
+fn picked<T: Element>(minor: &Pick, (_, indices, values): Line, mut visit: impl FnMut(u64, f64)) {
+    let entries = indices.iter().zip(T::raw(values)).map(|(&index, &raw)| (u64::from(u32::from_le_bytes(index)), raw));
+    if let Pick::Stride { start, step: 1, len } = *minor {
+        let inside =
+            entries.map(|(index, raw)| (index.wrapping_sub(start), raw)).filter(|&(position, _)| position < len);
+        inside.for_each(|(position, raw)| visit(position, T::widen(raw)));
+    } else {
+        entries
+            .filter_map(|(index, raw)| Some((minor.position(index)?, raw)))
+            .for_each(|(position, raw)| visit(position, T::widen(raw)));
+    }
+}
+
+/// Adds each value at its index, and gives `None` at one that `out` lacks. Loading many indices, two at
+/// a time, before storing any value keeps the processor busy.
+fn scatter<T: Element>(indices: &[[u8; 4]], values: &[u8], out: &mut [f64]) -> Option<()> {
+    let ((indices, last_indices), (values, last_values)) =
+        (indices.as_chunks::<16>(), T::raw(values).as_chunks::<16>());
+    for (indices, values) in indices.iter().zip(values) {
+        let pairs: [u64; 8] = std::array::from_fn(|pair| u64::from_le_bytes(u64::raw(indices.as_flattened())[pair]));
+        for pair in 0..8 {
+            *out.get_mut(pairs[pair] as u32 as usize)? += T::widen(values[2 * pair]);
+            *out.get_mut((pairs[pair] >> 32) as usize)? += T::widen(values[2 * pair + 1]);
+        }
+    }
+    for (&index, &raw) in last_indices.iter().zip(last_values) {
+        *out.get_mut(u32::from_le_bytes(index) as usize)? += T::widen(raw);
+    }
+    Some(())
+}
+
+pub(super) fn reduce(array: &Sparse, scan: &Scan, steps: &[u64], at: usize, sums: &Sums) -> Result<()> {
+    let (lines, minor) = (&scan.selection.0[array.major], &scan.selection.0[1 - array.major]);
+    let (line_step, step) = (steps[array.major], steps[1 - array.major]);
+    let (dtype, all) = (array.data.dtype, minor.count() == array.shape[1 - array.major]);
+    if all && step == 1 {
+        // Every line adds to the same sums, so where one ends does not matter.
+        return array.scan(lines, scan.block[array.major], false, scan.fetcher, &|entries| {
+            sums.add(|out| {
+                let out = &mut out[at..][..minor.count() as usize];
+                entries.each_run(|indices, values| with_type!(dtype, T => scatter::<T>(indices, values, out)))
+            })
+        });
+    }
+    with_type!(dtype, T => each_line(array, scan, false, sums, &|line, out| {
+        let out = &mut out[at + (line.0 * line_step) as usize..];
+        match (step, all) {
+            (0, true) => out[0] += sum::<T>(line.2),
+            (0, false) => picked::<T>(minor, line, |_, value| out[0] += value),
+            _ => picked::<T>(minor, line, |position, value| out[position as usize] += value),
+        }
+    }))
+}
+
+/// A line with its indices sorted and the values of repeated ones summed, as SciPy reads it.
+/// `None` if it is so already.
+fn canonical(dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -> Option<Vec<(u32, f64)>> {
+    let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
+    if indices.clone().is_sorted_by(|a, b| a < b) {
+        return None;
+    }
+    let mut entries: Vec<(u32, f64)> =
+        indices.zip(values.chunks_exact(dtype.size()).map(|bytes| dtype.get(bytes))).collect();
+    entries.sort_by_key(|&(index, _)| index);
+    Some(entries.chunk_by(|a, b| a.0 == b.0).map(|same| (same[0].0, same.iter().map(|entry| entry.1).sum())).collect())
+}
+
+pub(super) fn normalize(array: &Sparse, scan: &Scan, vars: u64, target: f64, sums: &Sums) -> Result<()> {
+    let dtype = array.data.dtype;
+    // The entries of a line below `end`. Repeated ones must be summed before log1p.
+    let below = |end: u64, line: Line, visit: &mut dyn FnMut(usize, f64)| match canonical(dtype, line.1, line.2) {
+        Some(entries) => entries
+            .into_iter()
+            .filter(|entry| u64::from(entry.0) < end)
+            .for_each(|(index, value)| visit(index as usize, value)),
+        None => {
+            with_type!(dtype, T => picked::<T>(&(0..end).into(), line, |index, value| visit(index as usize, value)));
+        }
+    };
+    if array.major == 0 {
+        let columns = &scan.selection.0[1];
+        return each_line(array, scan, true, sums, &|line, out| {
+            let mut total = 0.0;
+            if columns.count() == array.shape[1] {
+                total = with_type!(dtype, T => sum::<T>(line.2));
+            } else {
+                // A sample that is read in place may lack the last columns.
+                with_type!(dtype, T => picked::<T>(columns, line, |_, value| total += value));
+            }
+            let scale = scale(total, target);
+            if scale.is_nan() {
+                // In NumPy it spreads to the values that are not stored too.
+                out.fill(f64::NAN);
+            }
+            below(vars, line, &mut |column, value| out[column] += log1p(value * scale));
+        });
+    }
+    // A row's total needs every column, so CSC takes one pass for the totals, and another over the first columns.
+    let rows = &scan.selection.0[0];
+    let totals = Sums::new(rows.count(), scan.fetcher);
+    reduce(array, scan, &[1, 0], 0, &totals)?;
+    let scales: Vec<f64> = totals.total().into_iter().map(|total| scale(total, target)).collect();
+    if scales.iter().any(|scale| scale.is_nan()) {
+        sums.add(|out| out.fill(f64::NAN));
+    }
+    let selection = &Selection(vec![rows.clone(), (0..vars).into()]);
+    each_line(array, &Scan { selection, ..*scan }, true, sums, &|line, out| {
+        below(rows.count(), line, &mut |row, value| out[line.0 as usize] += log1p(value * scales[row]));
+    })
+}

@@ -1,0 +1,164 @@
+//! Requests, and merging neighbouring ranges into them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::grid::{Region, Selection, split};
+use chunkbench_model::shape::Dims;
+use chunkbench_model::units::MIB;
+use smallvec::{SmallVec, smallvec};
+
+use crate::buffer::Buffer;
+use crate::store::{Read, Span};
+use crate::{Result, host};
+
+/// Merging stops at this size.
+pub const MAX_MERGED_BYTES: u64 = 8 * MIB;
+
+/// The chunks of a shard merge up to this size. That is about what a cloud sends in the time of a round trip, so larger
+/// requests would save less than they lose by not overlapping. Unit tests reach it with small arrays.
+const MAX_IN_SHARD_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 2 * MIB };
+
+/// Which ranges of one object share a request.
+#[derive(Clone, Copy)]
+pub struct Merging {
+    gap: u64,
+    most: u64,
+}
+
+impl Merging {
+    /// Those of a shard that touch, so that no more bytes are read than one by one.
+    pub(super) const IN_SHARD: Self = Self { gap: 0, most: MAX_IN_SHARD_BYTES };
+
+    /// Those that lie no more than `gap` apart.
+    pub fn across(gap: u64) -> Self {
+        Self { gap, most: MAX_MERGED_BYTES }
+    }
+
+    pub(super) fn gap(self) -> u64 {
+        self.gap
+    }
+}
+
+/// What planning a block takes for each of its pieces.
+pub const BYTES_PER_PIECE: u64 = (size_of::<Piece>() + size_of::<Request>()) as u64;
+
+/// Fails if the plan of a block with this many pieces would not fit in memory.
+pub(super) fn check_pieces(pieces: u64) -> Result<()> {
+    let (needed, fix) = (pieces.saturating_mul(BYTES_PER_PIECE), "use smaller --read-chunks, or a smaller selection");
+    host::check_memory(format_args!("a block that lies in {pieces} pieces"), needed, host::memory_budget(), fix)
+}
+
+/// Where a chunk's stored bytes are.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub key: Arc<str>,
+    /// `None` is the whole object.
+    pub range: Option<Range<u64>>,
+    /// A bit for each stage of the codec that was left out.
+    pub skipped: u32,
+}
+
+/// One chunk, or one run of contiguous data, and the part of the selection that it holds.
+pub struct Piece {
+    /// `None` if it was never written.
+    pub address: Option<Address>,
+    /// The coordinates of its first value.
+    pub origin: Dims,
+    pub part: Region,
+}
+
+/// Where a request's bytes come from.
+pub enum Supply<'a> {
+    Store(&'a dyn Read, Arc<str>, Span),
+    /// They are here already: a library read them.
+    Ready(Buffer),
+    /// There are none.
+    Nothing,
+}
+
+/// One read of a store, and the pieces that it brings.
+pub struct Request<'a> {
+    pub supply: Supply<'a>,
+    pub pieces: SmallVec<[Piece; 1]>,
+    /// Tells a sparse matrix's arrays apart.
+    pub tag: usize,
+}
+
+impl<'a> Request<'a> {
+    /// A request for something other than chunks.
+    pub fn bare(supply: Supply<'a>) -> Self {
+        Self { supply, pieces: SmallVec::new(), tag: 0 }
+    }
+
+    pub(super) fn new(supply: Supply<'a>, piece: Piece) -> Self {
+        Self { supply, pieces: smallvec![piece], tag: 0 }
+    }
+}
+
+/// The requests for these pieces.
+pub(super) fn merge(store: &dyn Read, mut pieces: Vec<Piece>, Merging { gap, most }: Merging) -> Vec<Request<'_>> {
+    fn place(piece: &Piece) -> Option<(&str, u64)> {
+        piece.address.as_ref().and_then(|address| Some((&*address.key, address.range.as_ref()?.start)))
+    }
+    pieces.sort_by(|a, b| place(a).cmp(&place(b)));
+    let mut requests: Vec<Request> = Vec::new();
+    for piece in pieces {
+        let Some(Address { key, range, .. }) = &piece.address else {
+            requests.push(Request::new(Supply::Nothing, piece));
+            continue;
+        };
+        if let (Some(range), Some(last)) = (range, requests.last_mut())
+            && let Supply::Store(_, last_key, Span::Range(merged)) = &mut last.supply
+            && last_key == key
+            && range.start <= merged.end.saturating_add(gap)
+            && range.end - merged.start <= most
+        {
+            merged.end = merged.end.max(range.end);
+            last.pieces.push(piece);
+        } else {
+            let supply = Supply::Store(store, key.clone(), range.clone().map_or(Span::Whole, Span::Range));
+            requests.push(Request::new(supply, piece));
+        }
+    }
+    requests
+}
+
+/// Splits a part of a selection of contiguous data into runs of rows: boxes whose values lie no
+/// more than `gap` apart, and that are no longer than a merged request.
+pub(super) fn runs_of_rows(
+    selection: &Selection,
+    part: &Region,
+    strides: &[u64],
+    gap: u64,
+    out: &mut Vec<Region>,
+) -> Result<()> {
+    // From the last axis outwards: as long as an axis stays in one run, the next can join in.
+    let mut len = strides[strides.len() - 1];
+    let mut axis = part.len();
+    let runs = loop {
+        axis -= 1;
+        let (pick, stride) = (&selection.0[axis], strides[axis]);
+        let span = |first: u64, last: u64| (pick.at(last) - pick.at(first)) * stride + len;
+        let runs: Vec<Range<u64>> = split(part[axis].clone(), |rest| {
+            let fitting = pick.below(pick.at(rest.start) + (MAX_MERGED_BYTES - len) / stride + 1).min(rest.end);
+            let near = |run: &Range<u64>| run.start == rest.start || span(run.start - 1, run.start) - 2 * len <= gap;
+            if stride - len > gap {
+                return rest.start + 1;
+            }
+            pick.runs(rest.start..fitting).take_while(near).last().map_or(fitting, |run| run.end)
+        })
+        .take((host::memory_budget() / BYTES_PER_PIECE + 1) as usize)
+        .collect();
+        if runs.len() > 1 || axis == 0 {
+            break runs;
+        }
+        len = span(part[axis].start, part[axis].end - 1);
+    };
+    let outer = selection.cells(&part[..axis], &Dims::from_elem(1, axis));
+    check_pieces(outer.count().saturating_mul(runs.len() as u64))?;
+    for (_, leading) in outer.iter() {
+        out.extend(runs.iter().map(|run| leading.iter().chain([run]).chain(&part[axis + 1..]).cloned().collect()));
+    }
+    Ok(())
+}

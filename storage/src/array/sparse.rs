@@ -1,0 +1,164 @@
+//! An opened CSR or CSC matrix: three dense arrays. A *line* is a row of CSR, or a column of CSC.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use chunkbench_model::dtype::{Element, with_type};
+use chunkbench_model::grid::{Pick, Region, Selection};
+use chunkbench_model::shape::Dims;
+use smallvec::smallvec;
+
+use super::entries::{DATA, Entries, INDICES, Parts, broken};
+use super::{Batch, Dense, Fetcher, Merging, Storage, Work, batches};
+use crate::buffer::Buffer;
+use crate::{Error, Result, host};
+
+/// A line may hold this many values more than it is long, since indices may repeat.
+const MAX_REPEATS: u64 = 1 << 24;
+/// The longest axis, since `indptr` is held whole.
+pub const MAX_LENGTH: u64 = 200_000_000;
+
+pub struct Sparse {
+    pub shape: Dims,
+    /// The axis of the lines.
+    pub major: usize,
+    pub data: Dense,
+    pub indices: Dense,
+    pub indptr: Dense,
+    pointers: OnceLock<Vec<u64>>,
+}
+
+impl Sparse {
+    pub fn new(shape: Dims, major: usize, [data, indices, indptr]: [Dense; 3]) -> Result<Self> {
+        if let Some(part) = [&data, &indices, &indptr].into_iter().find(|part| part.shape.len() != 1) {
+            return Err(broken(part, format!("has {} axes instead of one", part.shape.len())));
+        }
+        if let Some(part) = [&indices, &indptr].into_iter().find(|part| part.dtype.kind() == 'f') {
+            return Err(broken(part, format!("holds {} instead of integers", part.dtype)));
+        }
+        if indices.shape != data.shape {
+            return Err(broken(
+                &indices,
+                format!("has {} elements, but {} has {}", indices.shape[0], data.name, data.shape[0]),
+            ));
+        }
+        if shape.iter().any(|&length| length > MAX_LENGTH) {
+            return Err(Error::invalid(format!("a sparse matrix may have at most {MAX_LENGTH} rows or columns"))
+                .with_fix("measure a part of it"));
+        }
+        if indptr.shape[0] != shape[major] + 1 {
+            return Err(broken(
+                &indptr,
+                format!("has {} elements, but the shape needs {}", indptr.shape[0], shape[major] + 1),
+            ));
+        }
+        Ok(Self { shape, major, data, indices, indptr, pointers: OnceLock::new() })
+    }
+
+    /// Where each line starts, and the last one ends. It is read once, like a chunk index.
+    pub fn pointers(&self, fetcher: &Fetcher) -> Result<&[u64]> {
+        if let Some(pointers) = self.pointers.get() {
+            return Ok(pointers);
+        }
+        let (indptr, stored) = (&self.indptr, self.data.shape[0]);
+        let needed = indptr.shape[0] * (indptr.dtype.size() as u64 + 8);
+        host::check_memory(&indptr.name, needed, host::memory_budget(), "use a machine with more memory")?;
+        let mut bytes = Buffer::with_len(indptr.dtype.bytes(indptr.shape[0]) as usize);
+        indptr.read(&Selection::all(&indptr.shape).positions(), fetcher, &mut bytes)?;
+        let signed: Vec<i64> =
+            with_type!(indptr.dtype, T => T::raw(&bytes).iter().map(|&raw| T::widen(raw) as i64).collect());
+        if let Some(place) = signed.windows(2).position(|pair| pair[1] < pair[0]) {
+            let (from, to) = (signed[place], signed[place + 1]);
+            let overflow = if to < 0 || from - to > 1 << 30 {
+                format!(", as if it overflowed {}", indptr.dtype)
+            } else {
+                String::new()
+            };
+            return Err(broken(indptr, format!("decreases from {from} to {to} at element {}{overflow}", place + 1)));
+        }
+        let (first, last) = (signed[0], signed[signed.len() - 1]);
+        if first != 0 {
+            return Err(broken(indptr, format!("starts at {first} instead of 0")));
+        }
+        if last as u64 > stored {
+            return Err(broken(indptr, format!("ends at {last}, but {} has {stored} elements", self.data.name)));
+        }
+        let length = self.shape[1 - self.major];
+        if let Some(line) = signed.windows(2).position(|pair| (pair[1] - pair[0]) as u64 > length + MAX_REPEATS) {
+            let values = signed[line + 1] - signed[line];
+            return Err(broken(
+                indptr,
+                format!("claims {values} values at element {line}, for an axis of length {length}"),
+            ));
+        }
+        Ok(self.pointers.get_or_init(|| signed.into_iter().map(|pointer| pointer as u64).collect()))
+    }
+
+    /// The pointers, once [`Sparse::pointers`] has read them.
+    pub fn known_pointers(&self) -> &[u64] {
+        self.pointers.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Reads the picked lines in blocks of `block` lines, each of which fetches and decodes for
+    /// itself. Unless `whole_lines` is set, `visit` may get a line in several parts.
+    pub fn scan(
+        &self,
+        lines: &Pick,
+        block: u64,
+        whole_lines: bool,
+        fetcher: &Fetcher,
+        visit: &(dyn Fn(Entries<'_>) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let pointers = self.pointers(fetcher)?;
+        let elements = |positions: &Range<u64>| {
+            let bounds = lines.bounds(positions);
+            pointers[bounds.start as usize]..pointers[bounds.end as usize]
+        };
+        let wanted = lines.runs(0..lines.count()).map(|run| Selection(vec![elements(&run).into()])).collect::<Vec<_>>();
+        self.data.prepare(&wanted, fetcher)?;
+        self.indices.prepare(&wanted, fetcher)?;
+
+        // A batch ends where a chunk of both arrays does, so that no chunk is fetched twice.
+        let [a, b] = [&self.data, &self.indices].map(|part| part.chunk().map_or(1, |chunk| chunk[0]));
+        let unit = (1..=64).map(|times| a.max(b) * times).find(|unit| unit % a.min(b) == 0);
+        let unit = unit.filter(|_| !whole_lines && !matches!(self.data.storage, Storage::Library(_)));
+        let batches = batches(lines, block, unit, |line| pointers[line as usize]);
+
+        let all = Selection::all(&self.data.shape);
+        let matrix =
+            Parts { data: &self.data, indices: &self.indices, pointers, line_length: self.shape[1 - self.major] };
+        let plan = &|place: u64| {
+            self.check_batch(&batches[place as usize], lines)?;
+            let entries = Entries::new(matrix, lines, &batches[place as usize]);
+            let parts: Vec<Region> = entries.ranges.iter().map(|range| smallvec![range.clone()]).collect();
+            let mut requests = self.indices.requests(&all, &parts, Merging::across(fetcher.merge_gap))?;
+            for request in &mut requests {
+                request.tag = INDICES;
+            }
+            requests.extend(self.data.requests(&all, &parts, Merging::across(fetcher.merge_gap))?);
+            Ok((entries, requests))
+        };
+        let work = Work {
+            plan,
+            take: &|entries: &Entries, fetched| {
+                let part = if fetched.tag == DATA { &self.data } else { &self.indices };
+                part.deliver(&all, &fetched, &|tile| entries.take(fetched.tag, tile))
+            },
+            finish: &|entries| visit(entries),
+        };
+        fetcher.run(batches.len() as u64, self.data.reads_in_order() || self.indices.reads_in_order(), &work)
+    }
+
+    /// Fails if a batch holds more stored values than fit in memory.
+    fn check_batch(&self, batch: &Batch, lines: &Pick) -> Result<()> {
+        let bytes = |values: u64| values.saturating_mul((self.data.dtype.size() + self.indices.dtype.size()) as u64);
+        let (pointers, span) = (self.known_pointers(), batch.clip(0..u64::MAX));
+        if bytes(span.end - span.start) <= host::memory_budget() {
+            return Ok(());
+        }
+        let values =
+            batch.ranges(lines, |line| pointers[line as usize]).iter().map(|range| range.end - range.start).sum();
+        let what = format_args!("a block with {values} stored values");
+        host::check_memory(what, bytes(values), host::memory_budget(), "use smaller --read-chunks")
+    }
+}

@@ -1,0 +1,170 @@
+//! Undoing HDF5's bitshuffle filter, which most X-ray and electron detectors write with.
+//!
+//! Values come in blocks of a multiple of 8. A block holds each bit of all its values together, and
+//! may be compressed. The last few values, which fill no block, stay as they are.
+
+use super::stage::{Family, Foreign, Hdf5Filter, Stage, Support, found};
+use super::{lz4, shuffle, zstd};
+use crate::buffer::Buffer;
+use crate::vectorised;
+
+pub(super) const FAMILY: Family = Family {
+    hdf5: Some(Hdf5Filter {
+        id: 32008,
+        name: c"bitshuffle",
+        support: Support::Hdf5plugin,
+        stage: |parameters, _| {
+            Bitshuffle::new(parameters).map_or_else(|| found(Foreign("an unknown bitshuffle".into())), found)
+        },
+    }),
+    nearest: |name| match name {
+        "bitshuffle" => Some("none"),
+        "bitshuffle+lz4" => Some("blosc-lz4-bitshuffle"),
+        "bitshuffle+zstd" => Some("blosc-zstd-bitshuffle"),
+        _ => None,
+    },
+    ..Family::NONE
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Bitshuffle {
+    /// The bytes of a value.
+    size: usize,
+    /// The values in a block, where the data does not say.
+    block: usize,
+    inner: Inner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Inner {
+    None,
+    Lz4,
+    Zstd,
+}
+
+impl Bitshuffle {
+    /// From the filter's parameters, which start with its version.
+    fn new(parameters: &[u32]) -> Option<Self> {
+        let size = *parameters.get(2).filter(|&&size| size > 0)? as usize;
+        let block = match parameters.get(3) {
+            None | Some(0) => (8192 / size / 8 * 8).max(128),
+            Some(&block) => block as usize,
+        };
+        let inner = match parameters.get(4) {
+            None | Some(0) => Inner::None,
+            Some(2) => Inner::Lz4,
+            Some(3) => Inner::Zstd,
+            Some(_) => return None,
+        };
+        Some(Self { size, block, inner })
+    }
+}
+
+impl Stage for Bitshuffle {
+    fn name(&self) -> &'static str {
+        match self.inner {
+            Inner::None => "bitshuffle",
+            Inner::Lz4 => "bitshuffle+lz4",
+            Inner::Zstd => "bitshuffle+zstd",
+        }
+    }
+
+    fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
+        if self.inner == Inner::None {
+            Some(bytes.len() as u64)
+        } else {
+            Some(u64::from_be_bytes(*bytes.first_chunk()?))
+        }
+    }
+
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+        let out = out.get_mut(..self.claimed_len(bytes)? as usize)?;
+        let (block_len, mut rest) = match self.inner {
+            Inner::None => (self.block * self.size, bytes),
+            _ => (u32::from_be_bytes(*bytes.get(8..)?.first_chunk()?) as usize, &bytes[12..]),
+        };
+        let (len, eight) = (out.len(), 8 * self.size);
+        if block_len == 0 || !block_len.is_multiple_of(eight) {
+            return None;
+        }
+        let (blocks, last) = out.split_at_mut(len / eight * eight);
+        let (mut bits, mut planes) = (Buffer::default(), Buffer::default());
+        for block in blocks.chunks_mut(block_len) {
+            rest = self.unpack(rest, bits.reset(block.len()))?;
+            let plane_len = block.len() / self.size;
+            for (bits, plane) in
+                bits.chunks_exact_mut(plane_len).zip(planes.reset(block.len()).chunks_exact_mut(plane_len))
+            {
+                transpose(bits);
+                shuffle::join(bits, plane, 8);
+            }
+            shuffle::join(&planes, block, self.size);
+        }
+        last.copy_from_slice(rest.get(..last.len())?);
+        Some(len)
+    }
+}
+
+impl Bitshuffle {
+    /// Fills `bits` from the next block, and gives what follows that.
+    fn unpack<'a>(self, bytes: &'a [u8], bits: &mut [u8]) -> Option<&'a [u8]> {
+        if self.inner == Inner::None {
+            bits.copy_from_slice(bytes.get(..bits.len())?);
+            return Some(&bytes[bits.len()..]);
+        }
+        let (len, after) = bytes.split_first_chunk()?;
+        let (body, rest) = after.split_at_checked(u32::from_be_bytes(*len) as usize)?;
+        let len = if self.inner == Inner::Lz4 { lz4::decompress(body, bits) } else { zstd::decompress(body, bits) };
+        (len? == bits.len()).then_some(rest)
+    }
+}
+
+/// Undoes the shuffle of one block of values of `size` bytes.
+pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) -> Option<()> {
+    Bitshuffle { size, block: out.len().next_multiple_of(8), inner: Inner::None }.undo(bytes, out).map(drop)
+}
+
+vectorised! {
+    /// In 8 rows, swaps bit `k` of row `b` with bit `b` of row `k`, in each column.
+    fn transpose(rows: &mut [u8]) {
+        let len = rows.len() / 8;
+        for (shift, mask) in [(1, 0x55), (2, 0x33), (4, 0x0F)] {
+            for pair in rows.chunks_exact_mut(2 * shift * len) {
+                let (lows, highs) = pair.split_at_mut(shift * len);
+                for (low, high) in lows.iter_mut().zip(highs) {
+                    let differing = ((*low >> shift) ^ *high) & mask;
+                    (*low, *high) = (*low ^ (differing << shift), *high ^ differing);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn each_bit_returns_to_its_value(values in prop::collection::vec(any::<u16>(), 16)) {
+            let bit = |at: usize| (values[at % 16] >> (at / 16) & 1) as u8;
+            let stored: Vec<u8> = (0..32).map(|byte| (0..8).map(|k| bit(8 * byte + k) << k).sum()).collect();
+            let mut out = [0; 32];
+            prop_assert_eq!(Bitshuffle::new(&[0, 0, 2]).unwrap().undo(&stored, &mut out), Some(32));
+            prop_assert_eq!(out.as_chunks().0.iter().map(|&raw| u16::from_le_bytes(raw)).collect::<Vec<_>>(), values);
+        }
+
+        #[test]
+        fn no_bytes_panic(
+            size in 1u32..9, block in 0u32..40, inner in 0u32..4, len in 0u64..300, block_len in 0u32..130,
+            body in prop::collection::vec(prop_oneof![Just(0u8), any::<u8>()], 0..200),
+        ) {
+            let bytes = [&len.to_be_bytes()[..], &block_len.to_be_bytes(), &body].concat();
+            let decoded = Bitshuffle::new(&[0, 0, size, block, inner]).and_then(|filter| filter.undo(&bytes, &mut [0; 256]));
+            prop_assert!(decoded.is_none_or(|len| len <= 256));
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Codecs. Each has one file, and one line in [`FAMILIES`].
+
+mod bitshuffle;
+mod blosc;
+mod blosc2;
+mod byte_order;
+mod bzip2;
+mod cast;
+mod checksum;
+mod delta;
+mod gzip;
+mod lz4;
+mod lzf;
+mod pipeline;
+mod portable;
+mod rounding;
+mod scale_offset;
+mod shuffle;
+mod stage;
+mod szip;
+mod transpose;
+mod zfp;
+mod zstd;
+
+use std::sync::Arc;
+
+use chunkbench_model::codec::{Checksum, Codec};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::units::squeeze;
+use serde_json::Value;
+
+use crate::{Error, Result};
+use stage::{Family, Foreign, Levels};
+
+pub(crate) use blosc::SHUFFLES as BLOSC_SHUFFLES;
+pub(crate) use byte_order::big_endian;
+pub use checksum::with_checksum;
+pub use pipeline::Pipeline;
+pub use portable::portable;
+pub use stage::Decoded;
+pub(crate) use stage::{Hdf5Filter, Role, SharedStage, Support};
+pub use transpose::transpose;
+
+/// In the order of the help.
+const FAMILIES: &[Family] = &[
+    gzip::FAMILY,
+    zstd::FAMILY,
+    blosc::FAMILY,
+    lzf::FAMILY,
+    lz4::FAMILY,
+    shuffle::FAMILY,
+    bitshuffle::FAMILY,
+    bzip2::FAMILY,
+    szip::FAMILY,
+    blosc2::FAMILY,
+    zfp::FAMILY,
+    checksum::CRC32C,
+    checksum::FLETCHER32,
+    delta::FAMILY,
+    rounding::FAMILY,
+    scale_offset::FAMILY,
+];
+
+/// What `--codec` takes, for the help.
+pub fn examples() -> Vec<&'static str> {
+    ["none", "default"].into_iter().chain(FAMILIES.iter().flat_map(|family| family.examples).copied()).collect()
+}
+
+/// The codec that `--codec` names, with its full name and its level.
+pub fn parse(text: &str) -> Result<Codec> {
+    let bare = squeeze(text).replace('_', "-");
+    let (bare, checksum) = Checksum::split_off(&bare);
+    let (shuffle, rest) = match bare.strip_prefix("shuffle+") {
+        Some(rest) => (true, rest),
+        None if bare == "shuffle" => (true, "none"),
+        None => (false, bare),
+    };
+    let (name, given) = rest.split_once(':').map_or((rest, None), |(name, level)| (name, Some(level)));
+    let unknown = || {
+        let names: Vec<&str> = examples().into_iter().filter_map(|example| example.split(':').next()).collect();
+        Error::unknown("codec", text, &names)
+    };
+    let levels = FAMILIES.iter().find_map(|family| (family.levels)(name));
+    let level = match (levels.or((name == "none").then_some(Levels::None)).ok_or_else(unknown)?, given) {
+        (Levels::None, None) => None,
+        (Levels::None, Some(_)) => {
+            return Err(Error::invalid(format!("{name} takes no level")).with_fix(format!("write it as {name}")));
+        }
+        (Levels::Within(_, default), None) => Some(default),
+        (Levels::Within(range, default), Some(level)) => {
+            let (least, most) = (range.start(), range.end());
+            Some(level.parse().ok().filter(|level| range.contains(level)).ok_or_else(|| {
+                Error::invalid(format!("`{text}` has a level that {name} lacks"))
+                    .with_fix(format!("use a level from {least} to {most}, such as {name}:{default}"))
+            })?)
+        }
+    };
+    let codec = Codec { shuffle, ..Codec::new(if name == "none" { "" } else { name }, level) };
+    // zlib is gzip in another frame, so its stage would call it gzip.
+    if codec.compressor == gzip::ZLIB {
+        return Ok(Codec { checksum, ..codec });
+    }
+    // The stage knows the full name, such as blosc-lz4 for blosc.
+    let stages =
+        [FormatName::Hdf5, FormatName::Zarr3].into_iter().find_map(|format| pipeline(&codec, Dtype::U8, format).ok());
+    stages.map(|stages| Codec { checksum, ..stages.codec() }).ok_or_else(unknown)
+}
+
+/// The stages that write a codec. It fails if we cannot write that codec in this format.
+pub fn pipeline(codec: &Codec, dtype: Dtype, format: FormatName) -> Result<Pipeline> {
+    let mut stages = Vec::from_iter(codec.shuffle.then(|| shuffle::stage(dtype.size())));
+    if !codec.compressor.is_empty() {
+        stages.push(FAMILIES.iter().find_map(|family| (family.writer)(codec, dtype.size(), format)).ok_or_else(
+            || {
+                Error::invalid(format!("{format} cannot hold the codec {codec}"))
+                    .with_fix("try --codec blosc-lz4, or --format hdf5")
+            },
+        )?);
+    }
+    if let Some(checksum) = codec.checksum {
+        stages.push(checksum::writer(checksum, format)?);
+    }
+    Ok(Pipeline(stages))
+}
+
+/// The stages of a codec in any format that has it, for trying its speed.
+pub fn pipeline_in_any_format(codec: &Codec, dtype: Dtype) -> Result<Pipeline> {
+    pipeline(codec, dtype, FormatName::Hdf5).or_else(|_| pipeline(codec, dtype, FormatName::Zarr2))
+}
+
+/// Whether we can write a codec in a format.
+pub fn can_write(codec: &Codec, format: FormatName) -> bool {
+    pipeline(codec, Dtype::U8, format).is_ok()
+}
+
+/// The most bytes in a chunk, if the codec has a limit.
+pub fn chunk_limit(codec: &Codec, format: FormatName) -> Option<u64> {
+    pipeline(codec, Dtype::U8, format).ok()?.encoders().filter_map(stage::Encoder::chunk_limit).min()
+}
+
+/// For a codec that we cannot write, the one that is most like it, if there is one.
+pub fn nearest(codec: &Codec) -> Option<Codec> {
+    parse(FAMILIES.iter().find_map(|family| (family.nearest)(&codec.to_string()))?).ok()
+}
+
+/// Every HDF5 filter that we have a stage for.
+pub(crate) fn hdf5_filters() -> impl Iterator<Item = &'static Hdf5Filter> {
+    FAMILIES.iter().filter_map(|family| family.hdf5.as_ref())
+}
+
+/// Whether h5py reads a codec only with hdf5plugin.
+pub fn needs_hdf5plugin(codec: &Codec) -> bool {
+    has_hdf5_filter(codec, |support| support == Support::Hdf5plugin)
+}
+
+/// Whether our libhdf5 decodes a codec by calling a stage of ours.
+pub fn is_our_hdf5_plugin(codec: &Codec) -> bool {
+    has_hdf5_filter(codec, |support| support != Support::Libhdf5)
+}
+
+/// Whether zarrs is known to decode a codec to other values than the library that defines it.
+pub fn is_inexact_in_zarrs(codec: &Codec) -> bool {
+    codec.compressor.split('+').any(|name| name == scale_offset::NAME)
+}
+
+fn has_hdf5_filter(codec: &Codec, which: fn(Support) -> bool) -> bool {
+    let plugins = || hdf5_filters().filter(|filter| which(filter.support));
+    let mut names = codec.compressor.split('+').filter_map(|name| name.split('-').next());
+    names.any(|name| plugins().any(|filter| filter.name.to_bytes() == name.as_bytes()))
+}
+
+/// The stage for a Zarr codec from bytes to bytes, on values of `size` bytes.
+pub(crate) fn from_zarr(name: &str, settings: &Value, size: usize) -> SharedStage {
+    let name = name.trim_start_matches("numcodecs.");
+    FAMILIES.iter().find_map(|family| (family.zarr)(name, settings, size)).unwrap_or_else(|| foreign(name))
+}
+
+/// A stage that we know by its name alone.
+pub fn foreign(name: &str) -> SharedStage {
+    Arc::new(Foreign(name.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::buffer::Buffer;
+
+    fn pipelines() -> impl Iterator<Item = Pipeline> {
+        let names = ["none", "shuffle", "gzip", "shuffle+zstd", "blosc-lz4", "blosc-zstd-bitshuffle", "lzf", "lz4"];
+        names.into_iter().map(|name| pipeline(&parse(name).unwrap(), Dtype::F32, FormatName::Hdf5).unwrap())
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn decoding_undoes_encoding(values in prop::collection::vec(prop_oneof![Just(0u8), any::<u8>()], 1..600)) {
+            for pipeline in pipelines() {
+                let (stored, skipped) = pipeline.encode(Buffer::copy_of(&values)).unwrap();
+                prop_assert_eq!(&*pipeline.decode(&stored, skipped, values.len()).unwrap(), &values[..]);
+            }
+        }
+
+        #[test]
+        fn damage_never_gives_another_length(place in 0usize..40, byte: u8, cut in 0usize..40) {
+            for pipeline in pipelines() {
+                let (mut stored, _) = pipeline.encode(Buffer::copy_of(&[7; 400])).unwrap();
+                let place = place % stored.len();
+                stored[place] = byte;
+                let decoded = pipeline.decode(&stored[..stored.len().saturating_sub(cut)], 0, 400);
+                prop_assert!(decoded.map_or(true, |bytes| bytes.len() == 400));
+            }
+        }
+    }
+
+    #[test]
+    fn a_chunk_cannot_inflate_past_its_size() {
+        for pipeline in pipelines() {
+            let (stored, _) = pipeline.encode(Buffer::copy_of(&vec![0; 1 << 20])).unwrap();
+            assert!(pipeline.decode(&stored, 0, 100).is_err(), "{pipeline:?}");
+        }
+    }
+
+    #[test]
+    fn names_print_with_their_level() {
+        for (text, printed) in [
+            ("GZIP", "gzip:4"),
+            ("shuffle + gzip:9", "shuffle+gzip:9"),
+            ("zstd:0", "zstd:3"),
+            ("blosc", "blosc-lz4:5"),
+            ("blosc-zstd-bitshuffle", "blosc-zstd-bitshuffle:3"),
+            ("shuffle", "shuffle"),
+            ("zlib", "zlib:4"),
+            ("zstd + CRC32C", "zstd:3+crc32c"),
+            ("shuffle+gzip:1+fletcher32", "shuffle+gzip:1+fletcher32"),
+            ("shuffle+fletcher32", "shuffle+fletcher32"),
+            ("crc32c", "none+crc32c"),
+        ] {
+            assert_eq!(parse(text).unwrap().to_string(), printed);
+        }
+    }
+
+    #[test]
+    fn a_wrong_name_or_level_names_the_fix() {
+        let fix = |text: &str| parse(text).unwrap_err().fix().unwrap().to_owned();
+        assert!(fix("zsdt").starts_with("did you mean `zstd`"));
+        assert!(fix("gzip:12").contains("from 0 to 9"));
+        assert!(fix("blosc-snappy").contains("blosc-lz4"));
+    }
+}

@@ -1,0 +1,79 @@
+//! The stages of one array, run in order.
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::units;
+
+use super::stage::{Decoded, Encoder, Role, SharedStage};
+use crate::buffer::Buffer;
+use crate::{Error, Result};
+
+/// The stages that turn a chunk's values into its stored bytes, in that order.
+#[derive(Clone, Debug, Default)]
+pub struct Pipeline(pub Vec<SharedStage>);
+
+impl Pipeline {
+    /// The codec that these stages amount to. Byte order and checksums are no part of its name.
+    pub fn codec(&self) -> Codec {
+        let mut stages: Vec<&SharedStage> = self.0.iter().filter(|stage| !stage.is_incidental()).collect();
+        let shuffle = stages.first().is_some_and(|stage| stage.role() == Role::Shuffle);
+        stages.drain(..usize::from(shuffle));
+        let writable = match stages[..] {
+            [only] if only.role() == Role::Compressor => only.encoder().map(Encoder::codec),
+            _ => None,
+        };
+        let names = || stages.iter().map(|stage| stage.name()).collect::<Vec<_>>().join("+");
+        Codec { shuffle, ..writable.unwrap_or_else(|| Codec::new(names(), None)) }
+    }
+
+    pub fn has_checksum(&self) -> bool {
+        self.0.iter().any(|stage| stage.has_checksum())
+    }
+
+    /// The writing halves of the stages that have one.
+    pub fn encoders(&self) -> impl Iterator<Item = &dyn Encoder> {
+        self.0.iter().filter_map(|stage| stage.encoder())
+    }
+
+    /// The stored bytes of a chunk, and a bit for each stage that was left out as useless.
+    pub fn encode(&self, mut bytes: Buffer) -> Result<(Buffer, u32)> {
+        let mut skipped = 0;
+        for (place, stage) in self.0.iter().enumerate() {
+            let mut out = Buffer::with_len(bytes.len() + bytes.len() / 128 + 1024);
+            let encoder = stage.encoder().ok_or("it can be read, but not written");
+            let len = encoder.and_then(|encoder| encoder.encode(&bytes, &mut out));
+            match len.map_err(|why| Error::invalid(why).within(stage.name()))? {
+                Some(len) => {
+                    out.truncate(len);
+                    bytes = out;
+                }
+                None => skipped |= 1 << place,
+            }
+        }
+        Ok((bytes, skipped))
+    }
+
+    /// The values of a chunk, which must come to exactly `len` bytes.
+    pub fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
+        // The room beyond `len` is for checksums, and for data that was compressed twice.
+        let room = len
+            + 64
+            + if self.0.iter().filter(|stage| stage.role() == Role::Compressor).count() > 1 { len / 8 } else { 0 };
+        let bytes = self.decode_within(stored, skipped, room)?;
+        if bytes.len() != len {
+            let (found, len) = (units::count(bytes.len() as u64), units::count(len as u64));
+            return Err(Error::invalid(format!("it holds {found} bytes instead of {len}")));
+        }
+        Ok(bytes)
+    }
+
+    /// Undoes the stages, none of which may inflate to over `room` bytes.
+    pub fn decode_within<'a>(&self, stored: &'a [u8], skipped: u32, room: usize) -> Result<Decoded<'a>> {
+        let mut bytes = Decoded::Fetched(stored);
+        for (place, stage) in self.0.iter().enumerate().rev() {
+            if skipped.checked_shr(place as u32).unwrap_or(0) & 1 == 0 {
+                bytes = stage.decode(bytes, room).map_err(|why| Error::invalid(why).within(stage.name()))?;
+            }
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,152 @@
+//! Reordering the bytes of values. Bytes beyond the last whole value stay where they are.
+
+use std::sync::Arc;
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::FormatName;
+use serde_json::{Value, json};
+
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, Support, found, parameter, setting};
+use crate::vectorised;
+
+const FILTER: i32 = 2;
+
+pub(super) const FAMILY: Family = Family {
+    hdf5: Some(Hdf5Filter {
+        id: FILTER,
+        name: c"shuffle",
+        support: Support::Libhdf5,
+        stage: |parameters, size| found(Shuffle(parameter(parameters, 0, size as i32) as u32 as usize)),
+    }),
+    zarr: |name, settings, size| {
+        let stated = setting(settings, "elementsize", 4).max(0) as usize;
+        // netCDF writes 0 for the size of the array's values.
+        found(Shuffle(if stated == 0 { size } else { stated })).filter(|_| name == "shuffle")
+    },
+    ..Family::NONE
+};
+
+pub(super) fn stage(size: usize) -> SharedStage {
+    Arc::new(Shuffle(size))
+}
+
+/// It holds the size of a value in bytes.
+#[derive(Debug)]
+struct Shuffle(usize);
+
+impl Stage for Shuffle {
+    fn name(&self) -> &'static str {
+        "shuffle"
+    }
+
+    fn role(&self) -> Role {
+        Role::Shuffle
+    }
+
+    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+        join(bytes, out.get_mut(..bytes.len())?, self.0);
+        Some(bytes.len())
+    }
+
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        Some(self)
+    }
+}
+
+impl Encoder for Shuffle {
+    fn codec(&self) -> Codec {
+        Codec { shuffle: true, ..Codec::default() }
+    }
+
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+        split(bytes, &mut out[..bytes.len()], self.0);
+        Ok(Some(bytes.len()))
+    }
+
+    fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
+        Some((FILTER, vec![self.0 as u32]))
+    }
+
+    fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
+        Some((
+            if version == FormatName::Zarr3 { "numcodecs.shuffle" } else { "shuffle" },
+            json!({"elementsize": self.0}),
+        ))
+    }
+
+    fn python(&self, format: FormatName) -> String {
+        match format {
+            FormatName::Hdf5 => "shuffle=True".into(),
+            FormatName::Zarr2 => format!("numcodecs.Shuffle(elementsize={})", self.0),
+            FormatName::Zarr3 => format!("zarr.codecs.numcodecs.Shuffle(elementsize={})", self.0),
+        }
+    }
+}
+
+/// Calls `$fixed::<N>` for the usual sizes, whose loops then vectorise.
+macro_rules! by_size {
+    ($fixed:ident($bytes:ident, $out:ident, $size:ident), $other:expr) => {{
+        let whole = $bytes.len() - $bytes.len() % $size.max(1);
+        $out[whole..].copy_from_slice(&$bytes[whole..]);
+        let ($bytes, $out) = (&$bytes[..whole], &mut $out[..whole]);
+        match $size {
+            0 | 1 => $out.copy_from_slice($bytes),
+            2 => $fixed::<2>($bytes, $out),
+            4 => $fixed::<4>($bytes, $out),
+            8 => $fixed::<8>($bytes, $out),
+            _ => $other,
+        }
+    }};
+}
+
+/// Puts the first bytes of all values together, then the second ones, and so on.
+fn split(bytes: &[u8], out: &mut [u8], size: usize) {
+    by_size!(split_fixed(bytes, out, size), transpose(bytes, out, size));
+}
+
+/// Undoes [`split`].
+pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) {
+    by_size!(join_fixed(bytes, out, size), transpose(bytes, out, bytes.len() / size));
+}
+
+/// Reverses the bytes of each value.
+pub(super) fn swap(bytes: &[u8], out: &mut [u8], size: usize) {
+    by_size!(swap_fixed(bytes, out, size), unreachable!("no type has {size} bytes"));
+}
+
+fn transpose(bytes: &[u8], out: &mut [u8], columns: usize) {
+    for (place, &byte) in bytes.iter().enumerate() {
+        out[place % columns * (bytes.len() / columns) + place / columns] = byte;
+    }
+}
+
+vectorised! {
+    fn split_fixed<const N: usize>(bytes: &[u8], out: &mut [u8]) {
+        let values = bytes.as_chunks::<N>().0;
+        for (byte, plane) in out.chunks_exact_mut(values.len().max(1)).enumerate() {
+            for (out, value) in plane.iter_mut().zip(values) {
+                let mut wide = [0; 8];
+                wide[..N].copy_from_slice(value);
+                *out = (u64::from_le_bytes(wide) >> (8 * byte)) as u8;
+            }
+        }
+    }
+
+    fn join_fixed<const N: usize>(bytes: &[u8], out: &mut [u8]) {
+        let values = out.as_chunks_mut::<N>().0;
+        let len = values.len();
+        let planes: [&[u8]; N] = std::array::from_fn(|byte| &bytes[byte * len..][..len]);
+        for place in 0..len {
+            for byte in 0..N {
+                values[place][byte] = planes[byte][place];
+            }
+        }
+    }
+
+    fn swap_fixed<const N: usize>(bytes: &[u8], out: &mut [u8]) {
+        for (out, value) in out.as_chunks_mut::<N>().0.iter_mut().zip(bytes.as_chunks::<N>().0) {
+            *out = *value;
+            out.reverse();
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Chunks whose axes are stored in another order. Only writing needs a stage for it, since a read
+//! takes the values where they are.
+
+use std::sync::Arc;
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::shape::{Dims, strides};
+
+use super::stage::{Encoder, Fault, Role, SharedStage, Stage};
+
+/// The stage that stores a chunk's axes in this order, for values of `size` bytes.
+pub fn transpose(chunk: &[u64], order: &[usize], size: usize) -> SharedStage {
+    let strides = strides(chunk, size as u64);
+    let (lengths, strides) = order.iter().map(|&axis| (chunk[axis], strides[axis])).unzip();
+    Arc::new(Transpose { lengths, strides, size })
+}
+
+#[derive(Debug)]
+struct Transpose {
+    /// For each axis in the stored order: its length, and the bytes between neighbours in C order.
+    lengths: Dims,
+    strides: Dims,
+    size: usize,
+}
+
+impl Transpose {
+    /// Fills `out` with the values along this axis and those after it.
+    fn gather(&self, axis: usize, bytes: &[u8], out: &mut [u8]) {
+        let piece = out.len() / self.lengths[axis] as usize;
+        for (out, start) in out.chunks_exact_mut(piece).zip((0..).step_by(self.strides[axis] as usize)) {
+            if piece == self.size {
+                out.copy_from_slice(&bytes[start..start + piece]);
+            } else {
+                self.gather(axis + 1, &bytes[start..], out);
+            }
+        }
+    }
+}
+
+impl Stage for Transpose {
+    fn name(&self) -> &'static str {
+        "transpose"
+    }
+
+    fn role(&self) -> Role {
+        Role::ByteOrder
+    }
+
+    fn undo(&self, _: &[u8], _: &mut [u8]) -> Option<usize> {
+        None
+    }
+
+    fn encoder(&self) -> Option<&dyn Encoder> {
+        Some(self)
+    }
+}
+
+impl Encoder for Transpose {
+    fn codec(&self) -> Codec {
+        Codec::default()
+    }
+
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+        self.gather(0, bytes, &mut out[..bytes.len()]);
+        Ok(Some(bytes.len()))
+    }
+}

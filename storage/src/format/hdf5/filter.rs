@@ -1,0 +1,135 @@
+//! HDF5's filters as our stages, and the plugins that our libhdf5 lacks.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::Once;
+
+use chunkbench_model::layout::MAX_CHUNK_BYTES;
+use hdf5_sys::h5::{H5allocate_memory, H5free_memory};
+use hdf5_sys::h5z::{H5Z_CLASS_T_VERS, H5Z_FILTER_RESERVED, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Zregister};
+
+use crate::buffer::Buffer;
+use crate::codec::{self, Pipeline, Role, SharedStage, Support};
+use crate::{Error, Result};
+
+/// Constant values shrink by more than any ratio says, so a chunk may always inflate this far.
+const ALWAYS_ALLOWED_BYTES: u64 = 128 << 20;
+
+unsafe extern "C" {
+    /// What `H5Zregister` calls once it has refused the ids of libhdf5's own filters, such as szip's. Our libhdf5 is
+    /// linked in, so a version without this function would fail to build.
+    fn H5Z_register(class: *const c_void) -> c_int;
+}
+
+/// The stage for a filter with these parameters, on values of `size` bytes.
+pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
+    let ours = codec::hdf5_filters().find(|filter| filter.id == id).and_then(|filter| (filter.stage)(values, size));
+    ours.unwrap_or_else(|| match id {
+        4 => codec::foreign("szip-with-unusual-blocks"),
+        5 => codec::foreign("nbit"),
+        6 => codec::foreign("scaleoffset"),
+        305 => codec::foreign("lzo"),
+        _ => codec::foreign(&format!("filter-{id}")),
+    })
+}
+
+/// Fails unless each stage is one that we or libhdf5 can undo.
+pub(super) fn check_decodable(pipeline: &Pipeline) -> Result<()> {
+    let mut foreign = pipeline.0.iter().filter(|stage| stage.role() == Role::Foreign).map(|stage| stage.name());
+    let Some(name) = foreign.find(|name| !matches!(*name, "nbit" | "scaleoffset")) else { return Ok(()) };
+    let tool = match name {
+        "lzo" => "a PyTables that was built with LZO: ptrepack --complib zlib --complevel 4",
+        _ => "h5repack -f NONE",
+    };
+    Err(Error::invalid(format!("it is compressed with {name}, which chunkbench cannot decode"))
+        .with_fix(format!("make a copy without it, such as with {tool} in.h5 out.h5")))
+}
+
+/// Lets `H5Dread` decode what hdf5plugin can, and `H5Dwrite` encode what we can.
+pub(super) fn register() {
+    // libhdf5 does not tell a function which filter it is called for, so each filter gets its own.
+    macro_rules! functions {
+        ($($place:literal)+) => { [$(run::<$place> as _),+] };
+    }
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let functions = functions!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+        for (place, plugin) in plugins().enumerate() {
+            let class = H5Z_class2_t {
+                version: H5Z_CLASS_T_VERS as c_int,
+                id: plugin.id,
+                encoder_present: 1,
+                decoder_present: 1,
+                name: plugin.name.as_ptr(),
+                can_apply: None,
+                set_local: None,
+                filter: Some(functions[place]),
+            };
+            let register = if plugin.id < H5Z_FILTER_RESERVED { H5Z_register } else { H5Zregister };
+            // SAFETY: libhdf5 copies the class, and the name is static. A failure shows when the filter is needed.
+            hdf5::sync::sync(|| unsafe { register((&raw const class).cast()) });
+        }
+    });
+}
+
+fn plugins() -> impl Iterator<Item = &'static codec::Hdf5Filter> {
+    codec::hdf5_filters().filter(|filter| filter.support != Support::Libhdf5)
+}
+
+/// Memory from libhdf5 with the bytes that `fill` put in it, and their length.
+fn filled(room: usize, fill: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<(*mut c_void, usize)> {
+    // SAFETY: the memory has `room` bytes, which are cleared, and is freed unless it is handed on.
+    unsafe {
+        let out = Some(H5allocate_memory(room, 1)).filter(|out| !out.is_null())?;
+        let len = fill(std::slice::from_raw_parts_mut(out.cast(), room));
+        if len.is_none() {
+            H5free_memory(out);
+        }
+        Some((out, len?))
+    }
+}
+
+fn decode(stage: &SharedStage, parameters: &[c_uint], bytes: &[u8]) -> Option<(*mut c_void, usize)> {
+    let (claimed, len) = (stage.claimed_len(bytes), bytes.len() as u64);
+    let guess = parameters.get(2).map_or(0, |&len| len.into()).max(len).max(1);
+    // Without a length in the data, the room doubles until it fits, or nothing could inflate so far.
+    let rooms = std::iter::successors(Some(claimed.unwrap_or(guess)), |room| claimed.is_none().then_some(room * 2));
+    let most = MAX_CHUNK_BYTES.min((len * 40_000).max(guess).max(ALWAYS_ALLOWED_BYTES));
+    let mut rooms = rooms.take_while(|&room| room > 0 && room <= most);
+    rooms.find_map(|room| filled(room as usize, |out| stage.undo(bytes, out)))
+}
+
+/// `None` makes libhdf5 store the chunk without the filter.
+fn encode(stage: SharedStage, bytes: &[u8]) -> Option<(*mut c_void, usize)> {
+    let (encoded, skipped) = Pipeline(vec![stage]).encode(Buffer::copy_of(bytes)).ok()?;
+    filled(encoded.len(), |out| {
+        out.copy_from_slice(&encoded);
+        (skipped == 0).then_some(out.len())
+    })
+}
+
+/// Replaces `*buffer` by its decoded or encoded bytes and gives their length, or 0 on failure.
+unsafe extern "C" fn run<const PLACE: usize>(
+    flags: c_uint,
+    count: usize,
+    parameters: *const c_uint,
+    len: usize,
+    capacity: *mut usize,
+    buffer: *mut *mut c_void,
+) -> usize {
+    let Some(plugin) = plugins().nth(PLACE) else { return 0 };
+    // SAFETY: libhdf5 gives `count` parameters, and `len` bytes in the buffer.
+    let (parameters, bytes) = unsafe {
+        let parameters = if count == 0 { &[] } else { std::slice::from_raw_parts(parameters, count) };
+        (parameters, std::slice::from_raw_parts((*buffer).cast::<u8>(), len))
+    };
+    // Blosc alone needs the size of a value to encode, and has it as its third parameter.
+    let stage = stage(plugin.id, parameters, parameters.get(2).map_or(1, |&size| size.clamp(1, 255) as usize));
+    let made = if flags & H5Z_FLAG_REVERSE == 0 { encode(stage, bytes) } else { decode(&stage, parameters, bytes) };
+    let Some((out, len)) = made else { return 0 };
+    // SAFETY: libhdf5 allocated the buffer, and takes over the one that replaces it.
+    unsafe {
+        H5free_memory(buffer.replace(out));
+        *capacity = len;
+    }
+    len
+}

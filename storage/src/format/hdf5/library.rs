@@ -1,0 +1,78 @@
+//! Reading with `H5Dread`, as h5py does.
+
+use std::ptr::null;
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::{Pick, Region, Selection, extent};
+use chunkbench_model::shape::{Dims, volume};
+use hdf5::h5check;
+use hdf5_sys::h5d::{H5Dget_space, H5Dread};
+use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::h5s::{H5S_seloper_t, H5Screate_simple, H5Sselect_hyperslab, H5Sselect_none};
+
+use super::ffi::{locked, own};
+use super::{File, types};
+use crate::Result;
+use crate::array::Library;
+use crate::buffer::Buffer;
+
+pub(super) struct Reading {
+    file: File,
+    dataset: hdf5::Dataset,
+    dtype: Dtype,
+    memory_type: hdf5::Object,
+    name: String,
+}
+
+impl Reading {
+    pub(super) fn new(file: File, dataset: hdf5::Dataset, dtype: Dtype, name: &str) -> Result<Self> {
+        Ok(Self { memory_type: file.check(types::to_hdf5(dtype))?, file, dataset, dtype, name: name.to_owned() })
+    }
+}
+
+impl Library for Reading {
+    fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer> {
+        let lengths = extent(part);
+        let mut out = Buffer::with_len(self.dtype.bytes(volume(&lengths)) as usize);
+        // libhdf5 leaves the values of unwritten chunks untouched if the fill time is "never".
+        out.fill(0);
+        let mut start: Dims = selection.bounds(part).iter().map(|range| range.start).collect();
+        let steps: Dims =
+            selection.0.iter().map(|pick| if let Pick::Stride { step, .. } = pick { *step } else { 1 }).collect();
+        let mut count = lengths.clone();
+        // A selection has at most one list. Each of its runs is one hyperslab.
+        let axis = selection.0.iter().position(|pick| matches!(pick, Pick::List(_)));
+        let runs: Vec<_> =
+            axis.map_or_else(|| part[..1].to_vec(), |axis| selection.0[axis].runs(part[axis].clone()).collect());
+        let axis = axis.unwrap_or(0);
+        // SAFETY: each array has one length for each axis, and `out` has room for the memory space.
+        let read = locked(|| unsafe {
+            let space = own(H5Dget_space(self.dataset.id()))?;
+            h5check(H5Sselect_none(space.id()))?;
+            for run in runs {
+                (start[axis], count[axis]) = (selection.0[axis].at(run.start), run.end - run.start);
+                h5check(H5Sselect_hyperslab(
+                    space.id(),
+                    H5S_seloper_t::H5S_SELECT_OR,
+                    start.as_ptr(),
+                    steps.as_ptr(),
+                    count.as_ptr(),
+                    null(),
+                ))?;
+            }
+            let memory = own(H5Screate_simple(lengths.len() as i32, lengths.as_ptr(), null()))?;
+            h5check(H5Dread(
+                self.dataset.id(),
+                self.memory_type.id(),
+                memory.id(),
+                space.id(),
+                H5P_DEFAULT,
+                out.as_mut_ptr().cast(),
+            ))
+        });
+        let within =
+            |error: crate::Error| error.within(format!("a chunk of {} in {:?}", self.name, selection.bounds(part)));
+        self.file.check(read).map_err(within)?;
+        Ok(out)
+    }
+}

@@ -1,0 +1,102 @@
+//! Chunks at an array's edge that end after their last value, as some sequencers write them. libhdf5 read them up to
+//! version 2.0, and ours refuses them.
+
+use std::ops::Range;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::grid::{Selection, cell_region, extent, linear, overlap, unravel, whole};
+use chunkbench_model::shape::{Dims, volume};
+use hdf5::h5check;
+use hdf5_sys::h5d::H5Dread_chunk2;
+use hdf5_sys::h5p::H5P_DEFAULT;
+
+use super::arena::Arena;
+use super::array::Array;
+use super::ffi::{Fault, Outcome, locked, message};
+use super::{File, index};
+use crate::Result;
+use crate::array::Decode;
+use crate::codec::{Decoded, Pipeline};
+use crate::format::MemoryLimit;
+
+/// An array's filters, for our own read path.
+pub(super) struct Filters(pub(super) Pipeline);
+
+impl Decode for Filters {
+    fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
+        self.0.decode(stored, skipped, len)
+    }
+
+    fn decode_short(&self, stored: &[u8], skipped: u32, len: usize, needed: usize) -> Option<Decoded<'static>> {
+        let bytes = self.0.decode_within(stored, skipped, len).ok()?;
+        if !(needed..=len).contains(&bytes.len()) {
+            return None;
+        }
+        let mut padded = crate::buffer::Buffer::with_len(len);
+        padded[..bytes.len()].copy_from_slice(&bytes);
+        padded[bytes.len()..].fill(0);
+        Some(Decoded::Made(padded))
+    }
+}
+
+/// Whether libhdf5 refused a chunk for its length.
+pub(super) fn is_the_cause(fault: &Fault) -> bool {
+    matches!(fault, Fault::Library(error) if message(error).contains("chunk size is incorrect"))
+}
+
+/// Reads a box of values of a fixed size chunk by chunk, and decodes the short chunks itself.
+pub(super) fn read(file: &File, array: &Array, chunk: &[u64], region: &[Range<u64>]) -> Outcome<Values> {
+    let size = array.transfer.element.packed_size.ok_or_else(|| hdf5::Error::from("a chunk has the wrong length"))?;
+    let lengths = extent(region);
+    let mut all = vec![0; volume(&lengths) as usize * size];
+    let selection = Selection::from(region);
+    for (cell, part) in selection.cells(&selection.positions(), chunk).iter() {
+        let wanted = selection.bounds(&part);
+        // The bytes, and the box of the array that they stand for.
+        let (bytes, held) = match array.read(file, &wanted, &Arena::new(MemoryLimit::NONE)) {
+            Ok(Values::Packed(bytes)) => (bytes, wanted.clone()),
+            Ok(Values::Each(_)) => unreachable!("values of a fixed size are packed"),
+            Err(fault) if is_the_cause(&fault) => {
+                (decode_chunk(array, chunk, &cell)?.ok_or(fault)?, cell_region(&cell, chunk))
+            }
+            Err(fault) => return Err(fault),
+        };
+        let part_lengths = extent(&part);
+        for place in 0..volume(&part_lengths) {
+            let step = unravel(place, &part_lengths);
+            let offset_in = |around: &[Range<u64>]| {
+                let at: Dims =
+                    (0..step.len()).map(|axis| wanted[axis].start + step[axis] - around[axis].start).collect();
+                linear(&at, &extent(around)) as usize * size
+            };
+            all[offset_in(region)..][..size].copy_from_slice(&bytes[offset_in(&held)..][..size]);
+        }
+    }
+    Ok(Values::Packed(all))
+}
+
+/// The packed values of a whole chunk, or `None` if it lacks some that lie inside the array.
+fn decode_chunk(array: &Array, chunk: &[u64], cell: &[u64]) -> Outcome<Option<Vec<u8>>> {
+    let held = cell_region(cell, chunk);
+    let origin: Dims = held.iter().map(|range| range.start).collect();
+    let Some(inside) = overlap(&held, &whole(&array.shape)) else { return Ok(None) };
+    let Some(mut len) = index::stored_len(&array.id, &origin)? else { return Ok(None) };
+    let mut stored = vec![0u8; len];
+    let mut skipped = 0;
+    let out = stored.as_mut_ptr().cast();
+    // SAFETY: `origin` has one coordinate for each axis, and `out` has room for `len` bytes.
+    locked(|| unsafe {
+        h5check(H5Dread_chunk2(array.id.id(), H5P_DEFAULT, origin.as_ptr(), &raw mut skipped, out, &raw mut len))
+    })?;
+
+    let element = &array.transfer.element;
+    let last: Dims = extent(&inside).iter().map(|length| length - 1).collect();
+    let needed = (linear(&last, chunk) as usize + 1) * element.size;
+    let filters = Filters(array.storage.pipeline(element.size));
+    let Some(memory) = filters.decode_short(&stored, skipped, volume(chunk) as usize * element.size, needed) else {
+        return Ok(None);
+    };
+    let mut packed = Vec::new();
+    element.pack(&memory, &mut packed)?;
+    Ok(Some(packed))
+}

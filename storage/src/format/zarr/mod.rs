@@ -1,0 +1,97 @@
+//! Zarr v2 and v3, in a folder, on a server or in a zip. zarrs decodes what our own stages cannot.
+
+mod array;
+mod capped;
+mod chain;
+mod chunk;
+mod codec_fields;
+mod consolidated;
+mod data_type;
+mod describe;
+mod digest;
+mod documents;
+mod fallback;
+mod fill;
+mod index;
+mod index_cache;
+mod json;
+mod keys;
+mod metadata;
+mod objects;
+mod probe;
+mod root;
+#[cfg(test)]
+mod tests;
+mod unlisted;
+mod values;
+mod write;
+mod zip;
+
+use std::any::Any;
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::dataset::Dataset;
+use chunkbench_model::layout::FormatName;
+
+use super::{Container, Destination, Engine, Format, Location, Writer};
+use crate::{Error, Result};
+use documents::Documents;
+use objects::Objects;
+use root::Root;
+
+pub use json::parse_json;
+
+/// The names of a node's metadata, in both versions.
+const DOCUMENTS: [&str; 4] = ["zarr.json", ".zarray", ".zgroup", ".zattrs"];
+/// Those of [`DOCUMENTS`] that make a folder an array or a group.
+const NODE_DOCUMENTS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
+/// The names of a v2 group's consolidated metadata: the usual one, and that of the `spatialdata` package.
+const CONSOLIDATED: [&str; 2] = [".zmetadata", "zmetadata"];
+
+fn malformed(what: &str) -> Error {
+    Error::invalid(format!("its metadata has no valid {what}")).with_fix("check that zarr-python opens it")
+}
+
+/// A node's path for a message.
+fn node_name(path: &str) -> &str {
+    if path.is_empty() { "the root" } else { path }
+}
+
+/// Zarr in one of its versions.
+pub(super) struct Zarr(pub(super) FormatName);
+
+impl Format for Zarr {
+    fn default_codec(&self) -> Codec {
+        if self.0 == FormatName::Zarr2 { Codec::new("blosc-lz4", Some(5)) } else { Codec::new("zstd", Some(3)) }
+    }
+
+    fn extension(&self) -> &'static str {
+        "zarr"
+    }
+
+    fn open(&self, location: &Location, _: Engine) -> Result<Box<dyn Container>> {
+        open(location, Some(self.0))
+    }
+
+    fn refusals(&self, dataset: &Dataset) -> Vec<String> {
+        write::refusals(dataset, self.0)
+    }
+
+    fn check_copy(&self, dataset: &Dataset, original: &dyn Container) -> Result<()> {
+        write::check(dataset, self.0, (original as &dyn Any).downcast_ref())
+    }
+
+    fn create<'a>(
+        &self,
+        to: &'a Destination,
+        dataset: &'a Dataset,
+        original: Option<&'a dyn Container>,
+    ) -> Result<Box<dyn Writer + 'a>> {
+        write::create(to, dataset, self.0, original.and_then(|original| (original as &dyn Any).downcast_ref()))
+    }
+}
+
+/// Opens a Zarr store. Nothing is read yet, but a zip's directory.
+pub(super) fn open(location: &Location, format: Option<FormatName>) -> Result<Box<dyn Container>> {
+    Ok(Box::new(Root(Documents::new(Objects::open(location)?, format))))
+}

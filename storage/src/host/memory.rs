@@ -1,0 +1,135 @@
+//! How much memory there is, and how much a sample takes.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use chunkbench_model::units::{self, KIB, MIB};
+use rustix::process::{Resource, getrlimit};
+
+use super::field;
+use crate::{Error, Result};
+
+/// How much freed memory of earlier samples may count towards a sample's peak.
+const KEPT_FREE_BYTES: u64 = 2 * MIB;
+
+fn kibibytes(file: &str, name: &str) -> Option<u64> {
+    Some(field(file, name)?.trim_end_matches(" kB").parse::<u64>().ok()? * KIB)
+}
+
+/// The memory that a process holds now.
+pub fn resident_bytes(pid: u32) -> Option<u64> {
+    kibibytes(&format!("/proc/{pid}/status"), "VmRSS")
+}
+
+/// The memory that this process may use.
+pub fn memory() -> Option<u64> {
+    static MEMORY: OnceLock<Option<u64>> = OnceLock::new();
+    *MEMORY.get_or_init(|| {
+        let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let limit = group_limit(Path::new("/sys/fs/cgroup"), &groups);
+        Some(kibibytes("/proc/meminfo", "MemTotal")?.min(limit.unwrap_or(u64::MAX)))
+    })
+}
+
+/// The least memory limit of a process's control groups and of those above them, where a batch
+/// scheduler or a container sets it. `groups` has a line `ID:CONTROLLERS:PATH` for each.
+fn group_limit(root: &Path, groups: &str) -> Option<u64> {
+    let limit = |line: &str| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+        let (folder, file) = match controllers {
+            "" => (root.to_owned(), "memory.max"),
+            "memory" => (root.join("memory"), "memory.limit_in_bytes"),
+            _ => return None,
+        };
+        let read = |group: &Path| std::fs::read_to_string(folder.join(group).join(file)).ok()?.trim().parse().ok();
+        Path::new(group).ancestors().filter_map(read).min()
+    };
+    groups.lines().filter_map(limit).min()
+}
+
+/// The most that one piece of work may allocate, which leaves a quarter for all else. Unlike
+/// [`memory`], it heeds `ulimit`, which binds allocations and not the page cache.
+pub fn memory_budget() -> u64 {
+    static BUDGET: OnceLock<u64> = OnceLock::new();
+    *BUDGET.get_or_init(|| {
+        let limits = [memory(), getrlimit(Resource::As).current, getrlimit(Resource::Data).current];
+        limits.into_iter().flatten().min().map_or(u64::MAX, |least| least / 4 * 3)
+    })
+}
+
+/// Fails if `what` needs more bytes of memory than the budget.
+pub fn check_memory(what: impl std::fmt::Display, needed: u64, budget: u64, fix: &str) -> Result<()> {
+    if needed <= budget {
+        return Ok(());
+    }
+    let (needed, budget) = (units::size(needed), units::size(budget));
+    Err(Error::invalid(format!("{what} needs about {needed} of memory, but only {budget} can be used here"))
+        .with_fix(fix))
+}
+
+/// This process's peak memory since [`Peak::reset`].
+pub struct Peak;
+
+impl Peak {
+    /// `None` where the peak cannot be reset, since it would then be some earlier case's.
+    pub fn reset() -> Option<Self> {
+        // Memory that is given back costs the sample page faults, so a little may stay.
+        static TRIMMED: AtomicU64 = AtomicU64::new(0);
+        let resident = || kibibytes("/proc/self/status", "VmRSS");
+        let now = resident()?;
+        if now > TRIMMED.fetch_min(now, Relaxed) + KEPT_FREE_BYTES {
+            return_free_memory();
+            TRIMMED.store(resident()?, Relaxed);
+        }
+        std::fs::write("/proc/self/clear_refs", "5").ok().map(|()| Self)
+    }
+
+    #[expect(clippy::unused_self, reason = "it proves that the peak was reset")]
+    pub fn mebibytes(self) -> Option<f64> {
+        kibibytes("/proc/self/status", "VmHWM").map(|bytes| bytes as f64 / f64::from(1 << 20))
+    }
+}
+
+/// Gives freed memory back to the system, so that it does not count towards the peak of the work that follows.
+pub fn return_free_memory() {
+    // SAFETY: it has no preconditions.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "malloc_trim has no safe wrapper")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Makes the allocator give large blocks back as they are freed, for the rest of the process. By default each
+/// thread keeps twice the largest block that was freed, which [`return_free_memory`] does not reach.
+pub fn stop_keeping_large_blocks() {
+    // SAFETY: it has no preconditions.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "mallopt has no safe wrapper")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, KEPT_FREE_BYTES as i32);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, KEPT_FREE_BYTES as i32);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    #[test]
+    fn a_memory_limit_above_our_group_counts() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, limit) in
+            [("job/step/memory.max", "max\n"), ("job/memory.max", "500\n"), ("memory/memory.limit_in_bytes", "700\n")]
+        {
+            let file = root.path().join(file);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, limit).unwrap();
+        }
+        let limit = |groups| super::group_limit(root.path(), groups);
+        assert_eq!(limit("0::/job/step\n"), Some(500));
+        assert_eq!(limit("3:cpu:/job\n4:memory:/docker/abc\n"), Some(700));
+        assert_eq!(limit("0::/\n"), None);
+    }
+}

@@ -1,0 +1,141 @@
+//! A simulated network link in front of a store.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chunkbench_model::units::{parse_seconds, parse_size, squeeze};
+use parking_lot::Mutex;
+
+use super::{Read, Reply, Span};
+use crate::buffer::Buffer;
+use crate::{Error, Result, Stop};
+
+const PRESETS: [(&str, &str); 3] = [
+    ("lan", "latency=1ms,total=110MB/s"),
+    ("cloud", "latency=30ms,bandwidth=90MB/s,total=1.25GB/s"),
+    ("wan", "latency=100ms,total=12MB/s"),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Link {
+    name: String,
+    /// Seconds before a request's first byte.
+    pub latency: f64,
+    /// Bytes per second of one request. It is infinite if there is no limit.
+    pub bandwidth: f64,
+    /// Bytes per second of all requests together.
+    pub total: f64,
+}
+
+impl Link {
+    /// A link that takes no time, but makes readers go the same way as this one does.
+    pub fn without_delay(&self) -> Self {
+        Self { latency: 0.0, bandwidth: f64::INFINITY, total: f64::INFINITY, name: self.name.clone() }
+    }
+
+    /// When a reply is complete, in seconds, given when it was asked for. `free` is when the link
+    /// has sent all earlier replies, and moves on by this one.
+    fn arrival(&self, asked: f64, bytes: u64, free: &mut f64) -> f64 {
+        let first_byte = asked + self.latency;
+        *free = free.max(first_byte) + bytes as f64 / self.total;
+        free.max(first_byte + bytes as f64 / self.bandwidth)
+    }
+}
+
+impl FromStr for Link {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let bare = squeeze(text);
+        let preset = PRESETS.iter().find(|(name, _)| *name == bare);
+        let name = if preset.is_some() { bare.clone() } else { text.split_whitespace().collect() };
+        let mut link = Self { name, latency: 0.0, bandwidth: f64::INFINITY, total: f64::INFINITY };
+        let rate = |value: &str| match parse_size(value.trim_end_matches("/s"))? {
+            0 => Err(Error::invalid(format!("`{text}` has a bandwidth of zero")).with_fix("write it as 90MB/s")),
+            bytes => Ok(bytes as f64),
+        };
+        for setting in preset.map_or(bare.as_str(), |(_, settings)| settings).split(',') {
+            match setting.split_once('=') {
+                Some(("latency", value)) if value != "0" && value.parse::<f64>().is_ok() => {
+                    return Err(Error::invalid(format!("the latency `{value}` has no unit"))
+                        .with_fix(format!("write latency={value}ms")));
+                }
+                Some(("latency", value)) => link.latency = parse_seconds(value)?,
+                Some(("bandwidth", value)) => link.bandwidth = rate(value)?,
+                Some(("total", value)) => link.total = rate(value)?,
+                _ => {
+                    return Err(Error::invalid(format!("`{text}` is not a link"))
+                        .with_fix("use none, lan, cloud, wan, or any of latency=50ms,bandwidth=90MB/s,total=1GB/s"));
+                }
+            }
+        }
+        Ok(link)
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+/// Holds each reply back until the link would have delivered it. The store's own time passes
+/// meanwhile, so a request takes the longer of the two.
+pub struct BehindLink {
+    inner: Arc<dyn Read>,
+    link: Link,
+    stop: Stop,
+    epoch: Instant,
+    free: Mutex<f64>,
+}
+
+impl BehindLink {
+    pub fn new(inner: Arc<dyn Read>, link: Link, stop: Stop) -> Self {
+        Self { inner, link, stop, epoch: Instant::now(), free: Mutex::new(0.0) }
+    }
+}
+
+impl Read for BehindLink {
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        let now = || self.epoch.elapsed().as_secs_f64();
+        let asked = now();
+        let reply = self.inner.read(key, span, out)?;
+        let last_attempt = asked + reply.retries as f64 * self.link.latency;
+        let arrival = self.link.arrival(last_attempt, out.len() as u64 + reply.discarded, &mut self.free.lock());
+        while let Ok(left) = Duration::try_from_secs_f64(arrival - now()) {
+            self.stop.check()?;
+            std::thread::sleep(left.min(Duration::from_millis(200)));
+        }
+        Ok(reply)
+    }
+
+    fn waits(&self) -> bool {
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arrivals(link: &str, bytes: u64) -> [u64; 3] {
+        let (link, mut free) = (link.parse::<Link>().unwrap(), 0.0);
+        [(); 3].map(|()| (link.arrival(0.0, bytes, &mut free) * 1e3).round() as u64)
+    }
+
+    #[test]
+    fn requests_share_the_total_but_not_the_latency() {
+        assert_eq!(arrivals("wan", 1_200_000), [200, 300, 400]);
+        assert_eq!(arrivals("Cloud", 9_000_000), [130, 130, 130]);
+        assert_eq!(arrivals("latency = 50 ms", 9_000_000), [50, 50, 50]);
+    }
+
+    #[test]
+    fn wrong_links_are_refused() {
+        for text in ["fast", "latency=50", "total=0", "bandwidth=90Mbps", "latency=1ms,"] {
+            assert!(text.parse::<Link>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! A store in this process's memory, which takes the file system out of a measurement.
+
+use std::collections::BTreeMap;
+
+use parking_lot::RwLock;
+
+use super::{Read, Reply, Span, Store, Upload};
+use crate::Result;
+use crate::buffer::Buffer;
+
+#[derive(Default)]
+pub struct Memory {
+    objects: RwLock<BTreeMap<String, Vec<u8>>>,
+}
+
+/// What follows `key/` in `other`, or nothing at all if they are equal.
+fn below<'a>(key: &str, other: &'a str) -> Option<&'a str> {
+    let rest = other.strip_prefix(key)?;
+    if key.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+}
+
+impl Read for Memory {
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        let objects = self.objects.read();
+        let object = objects.get(key);
+        let bytes = object.map_or(&[][..], Vec::as_slice);
+        let range = span.clip(bytes.len() as u64);
+        let part = &bytes[range.start as usize..range.end as usize];
+        out.reset(part.len()).copy_from_slice(part);
+        Ok(Reply { size: object.map(|bytes| bytes.len() as u64), ..Reply::default() })
+    }
+
+    fn waits(&self) -> bool {
+        false
+    }
+}
+
+impl Store for Memory {
+    fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
+        Ok(Box::new(MemoryUpload { store: self, key: key.to_owned(), bytes: Vec::new() }))
+    }
+
+    fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        let objects = self.objects.read();
+        let inside = objects.iter().filter(|(other, _)| below(key, other).is_some());
+        inside.for_each(|(other, bytes)| visit(other, bytes.len() as u64));
+        Ok(())
+    }
+
+    fn folders(&self, key: &str) -> Result<Vec<String>> {
+        let objects = self.objects.read();
+        let names = objects.keys().filter_map(|other| Some(below(key, other)?.split_once('/')?.0.to_owned()));
+        Ok(names.collect::<std::collections::BTreeSet<_>>().into_iter().collect())
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        self.objects.write().retain(|other, _| below(key, other).is_none());
+        Ok(())
+    }
+
+    fn location(&self, key: &str) -> String {
+        format!("memory://{key}")
+    }
+}
+
+struct MemoryUpload<'a> {
+    store: &'a Memory,
+    key: String,
+    bytes: Vec<u8>,
+}
+
+impl Upload for MemoryUpload<'_> {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.bytes.shrink_to_fit();
+        self.store.objects.write().insert(self.key, self.bytes);
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! The files that one attempt wrote in a folder.
+
+use std::fs::{self, File, Metadata};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use chunkbench_model::random::digest;
+
+use super::{KeySum, Owned, Totals, WRITTEN, no_deleting_by_prefix};
+use crate::Result;
+use crate::buffer::Buffer;
+use crate::store::scratch::random_id;
+use crate::store::{Entry, Local, Read, Reply, Span, Store, Upload, child};
+
+pub struct OwnedFiles {
+    folder: Arc<dyn Store>,
+    /// The key of the dataset: a file, or a folder of them.
+    dataset: String,
+    /// The folder of the lists. Each process has its own, since appending is not atomic on NFS.
+    lists: PathBuf,
+    /// This process's list. It has each key before its file is created, and then that file's [`identity`]. A zero byte
+    /// ends each entry.
+    list: OnceLock<Result<File>>,
+    known: KeySum,
+}
+
+/// What tells a file from any other that takes its name.
+fn identity(key: &str, file: &Metadata) -> String {
+    format!("{key}\n{} {:?}", file.ino(), file.created().ok())
+}
+
+impl OwnedFiles {
+    pub fn new(folder: Arc<dyn Store>, scratch: &str, dataset: String) -> Self {
+        let lists = folder.path(&child(scratch, WRITTEN)).unwrap_or_default();
+        Self { folder, dataset, lists, list: OnceLock::new(), known: KeySum::default() }
+    }
+
+    /// Creates a file in such a way that the list shows it to be ours wherever we are killed.
+    fn create_noted<T>(&self, key: &str, create: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.note(key)?;
+        let created = create()?;
+        let path = self.folder.path(key).unwrap_or_default();
+        let file = path.symlink_metadata().map_err(|error| Local::error("write", &path, &error))?;
+        self.note(&identity(key, &file))?;
+        self.known.add(key);
+        Ok(created)
+    }
+
+    fn note(&self, entry: &str) -> Result<()> {
+        let failure = |error| Local::error("write to", &self.lists, &error);
+        let list = self.list.get_or_init(|| {
+            fs::create_dir_all(&self.lists).map_err(failure)?;
+            File::options().append(true).create_new(true).open(self.lists.join(random_id())).map_err(failure)
+        });
+        let mut list = list.as_ref().map_err(Clone::clone)?;
+        list.write_all(format!("{entry}\0").as_bytes()).map_err(failure)
+    }
+
+    /// The digests of the entries in all lists, sorted.
+    fn noted_keys(&self) -> Result<Vec<u64>> {
+        let failure = |error| Local::error("read", &self.lists, &error);
+        let mut digests = Vec::new();
+        if self.lists.exists() {
+            for entry in self.lists.read_dir().map_err(failure)? {
+                let list = File::open(entry.map_err(failure)?.path()).map_err(failure)?;
+                for key in BufReader::new(list).split(0) {
+                    digests.push(digest(&String::from_utf8_lossy(&key.map_err(failure)?)));
+                }
+            }
+        }
+        digests.sort_unstable();
+        Ok(digests)
+    }
+
+    /// Goes through the dataset without following links, which are never ours. With `remove`, our files go, and so do
+    /// the folders that are then empty.
+    fn sort_out(&self, key: &str, noted: &[u64], remove: bool, visit: &mut dyn FnMut(&str, Option<u64>)) -> Result<()> {
+        let path = self.folder.path(key).unwrap_or_default();
+        let Ok(found) = path.symlink_metadata() else { return Ok(()) };
+        let is_noted = |entry: &str| noted.binary_search(&digest(entry)).is_ok();
+        if found.is_dir() {
+            for entry in path.read_dir().map_err(|error| Local::error("list", &path, &error))? {
+                let entry = entry.map_err(|error| Local::error("list", &path, &error))?;
+                self.sort_out(&child(key, &Local::key_of(&entry.file_name())), noted, remove, visit)?;
+            }
+            if remove {
+                // This fails if anything is left in it.
+                let _ = fs::remove_dir(&path);
+            }
+        } else if found.is_file() && (is_noted(&identity(key, &found)) || (found.len() == 0 && is_noted(key))) {
+            visit(key, Some(found.len()));
+            if remove {
+                fs::remove_file(&path).map_err(|error| Local::error("remove", &path, &error))?;
+            }
+        } else {
+            visit(key, None);
+        }
+        Ok(())
+    }
+
+    fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<Totals> {
+        let mut totals = Totals::default();
+        self.sort_out(&self.dataset, &self.noted_keys()?, remove, &mut |key, size| match size {
+            Some(size) => totals.add(size),
+            None => foreign(key),
+        })?;
+        Ok(totals)
+    }
+}
+
+impl Owned for OwnedFiles {
+    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<Totals> {
+        let mut totals = Totals::default();
+        let listed = KeySum::default();
+        self.folder.survey(&self.dataset, &mut |key, entry| match entry {
+            Entry::Folder => {}
+            Entry::Object(size) => {
+                listed.add(key);
+                totals.add(size);
+            }
+            Entry::Unusable(_) => listed.add(key),
+        })?;
+        if listed.equals(&self.known) { Ok(totals) } else { self.check_each(false, foreign) }
+    }
+
+    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<Totals> {
+        self.known.reset();
+        self.check_each(true, foreign)
+    }
+}
+
+impl Read for OwnedFiles {
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        self.folder.read(key, span, out)
+    }
+
+    fn waits(&self) -> bool {
+        false
+    }
+}
+
+impl Store for OwnedFiles {
+    fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
+        self.create_noted(key, || self.folder.create(key))
+    }
+
+    fn create_file(&self, key: &str) -> Result<Option<File>> {
+        self.create_noted(key, || self.folder.create_file(key))
+    }
+
+    fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        self.folder.walk(key, visit)
+    }
+
+    fn folders(&self, key: &str) -> Result<Vec<String>> {
+        self.folder.folders(key)
+    }
+
+    fn delete(&self, _: &str) -> Result<()> {
+        Err(no_deleting_by_prefix())
+    }
+
+    fn location(&self, key: &str) -> String {
+        self.folder.location(key)
+    }
+
+    fn path(&self, key: &str) -> Option<PathBuf> {
+        self.folder.path(key)
+    }
+}

@@ -1,0 +1,61 @@
+//! Where a local path really leads.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+/// As many as Linux follows, so that a loop of links ends.
+const MOST_LINKS: u32 = 40;
+
+/// The place that writing to a path would write to, once its missing folders are made. Unlike
+/// [`Path::canonicalize`], it also follows a link to nothing, and `..` after a missing folder.
+pub fn real_path(path: &Path) -> PathBuf {
+    fn follow(path: &Path, links_left: &mut u32) -> PathBuf {
+        let mut real = PathBuf::new();
+        for part in path.components().filter(|part| *part != Component::CurDir) {
+            if part == Component::ParentDir {
+                real.pop();
+            } else if let (1.., Ok(target)) = (*links_left, fs::read_link(real.join(part))) {
+                *links_left -= 1;
+                real = follow(&real.join(target), links_left);
+            } else {
+                real.push(part);
+            }
+        }
+        real
+    }
+    std::path::absolute(path).map_or_else(|_| path.to_owned(), |path| follow(&path, &mut { MOST_LINKS }))
+}
+
+/// Whether writing to a path, or making the folders on the way to it, would change `dataset`.
+pub fn lands_in(path: &Path, dataset: &Path) -> bool {
+    // Not by name, which a second mount or a disk that ignores letter case would get past.
+    let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+    let Some(dataset) = identity(&real_path(dataset)) else { return false };
+    let made =
+        path.ancestors().filter(|step| !step.as_os_str().is_empty()).map(real_path).filter(|step| !step.exists());
+    made.chain([real_path(path)]).any(|place| place.ancestors().any(|above| identity(above) == Some(dataset)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn every_way_into_a_dataset_is_seen() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |path: &str| folder.path().join(path);
+        fs::create_dir_all(at("x.zarr/c")).unwrap();
+        for (link, target) in [("deep", "x.zarr/c"), ("dangling", "x.zarr/new.json"), ("loop", "loop")] {
+            symlink(target, at(link)).unwrap();
+        }
+        for path in ["x.zarr", "x.zarr/a/b", "new/../x.zarr/a", "deep/../a", "dangling", "x.zarr/new/../../a"] {
+            assert!(lands_in(&at(path), &at("x.zarr")), "{path}");
+        }
+        for path in ["x.zarr2", "x.zarr/../a", "deep/../../a", "loop/a", "."] {
+            assert!(!lands_in(&at(path), &at("x.zarr")), "{path}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! A bucket whose HDF5 files stay in a folder, and still take the bucket's time to read.
+//!
+//! A partly written file has long gaps, so that a reader which fetches whole blocks finds as little in each as it would
+//! in the real file. A disk holds those gaps for nothing, but a bucket would have to be sent them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Read, Reply, Span, Store, Upload, child};
+use crate::Result;
+use crate::buffer::Buffer;
+
+pub struct StandIn {
+    bucket: Arc<dyn Store>,
+    folder: Arc<dyn Store>,
+    /// What the keys of the files in the folder end with.
+    ending: String,
+    /// An object in the bucket, of which each read of such a file fetches as many bytes.
+    ballast: String,
+}
+
+impl StandIn {
+    /// `prefix` is ours in both stores. No request is for more than `longest_read` bytes.
+    pub fn new(
+        bucket: Arc<dyn Store>,
+        folder: Arc<dyn Store>,
+        prefix: &str,
+        extension: &str,
+        longest_read: u64,
+    ) -> Result<Self> {
+        let ballast = child(prefix, "ballast");
+        bucket.put(&ballast, &vec![1; longest_read as usize])?;
+        Ok(Self { bucket, folder, ending: format!(".{extension}"), ballast })
+    }
+
+    fn holder_of(&self, key: &str) -> &dyn Store {
+        if key.ends_with(&self.ending) { &*self.folder } else { &*self.bucket }
+    }
+}
+
+impl Read for StandIn {
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        let reply = self.holder_of(key).read(key, span, out)?;
+        if !key.ends_with(&self.ending) {
+            return Ok(reply);
+        }
+        let fetched = self.bucket.read(&self.ballast, &Span::Range(0..out.len() as u64), &mut Buffer::default())?;
+        Ok(Reply { size: reply.size, ..fetched })
+    }
+
+    fn waits(&self) -> bool {
+        self.bucket.waits()
+    }
+}
+
+impl Store for StandIn {
+    fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
+        self.holder_of(key).create(key)
+    }
+
+    fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        self.holder_of(key).walk(key, visit)
+    }
+
+    fn folders(&self, key: &str) -> Result<Vec<String>> {
+        self.holder_of(key).folders(key)
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        self.holder_of(key).delete(key)
+    }
+
+    fn location(&self, key: &str) -> String {
+        self.holder_of(key).location(key)
+    }
+
+    fn path(&self, key: &str) -> Option<PathBuf> {
+        self.holder_of(key).path(key)
+    }
+}

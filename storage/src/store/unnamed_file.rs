@@ -1,0 +1,90 @@
+//! A store of one temporary file that has no name, and so vanishes even if we are killed.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use super::{Local, Read, Reply, Span, Store, Upload};
+use crate::buffer::Buffer;
+use crate::{Error, Result, Stop};
+
+pub struct UnnamedFile {
+    file: File,
+    /// The one key that the store has.
+    key: String,
+    /// Where the file lies, for messages.
+    folder: PathBuf,
+}
+
+impl UnnamedFile {
+    pub fn new(file: File, key: &str, folder: PathBuf) -> Self {
+        Self { file, key: key.to_owned(), folder }
+    }
+
+    fn error(&self, error: &std::io::Error) -> Error {
+        Local::error("use a temporary file in", &self.folder, error)
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        Ok(self.file.metadata().map_err(|error| self.error(&error))?.len())
+    }
+
+    /// Copies the whole file into an object.
+    pub fn append_to(&self, upload: &mut dyn Upload, stop: &Stop) -> Result<()> {
+        super::each_piece(self, &self.key, &mut |piece| {
+            stop.check()?;
+            upload.append(piece)
+        })
+    }
+
+    fn only_a_file() -> Error {
+        Error::invalid("a temporary file can only be written as a file")
+    }
+}
+
+impl Read for UnnamedFile {
+    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        if key != self.key {
+            out.truncate(0);
+            return Ok(Reply::default());
+        }
+        let size = self.size()?;
+        let range = span.clip(size);
+        let room = out.reset((range.end - range.start) as usize);
+        self.file.read_exact_at(room, range.start).map_err(|error| self.error(&error))?;
+        Ok(Reply { size: Some(size), ..Reply::default() })
+    }
+
+    fn waits(&self) -> bool {
+        false
+    }
+}
+
+impl Store for UnnamedFile {
+    fn create(&self, _: &str) -> Result<Box<dyn Upload + '_>> {
+        Err(Self::only_a_file())
+    }
+
+    fn create_file(&self, _: &str) -> Result<Option<File>> {
+        self.file.try_clone().map(Some).map_err(|error| self.error(&error))
+    }
+
+    fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        if key.is_empty() || key == self.key {
+            visit(&self.key, self.size()?);
+        }
+        Ok(())
+    }
+
+    fn folders(&self, _: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn delete(&self, _: &str) -> Result<()> {
+        Err(Self::only_a_file())
+    }
+
+    fn location(&self, _: &str) -> String {
+        self.folder.display().to_string()
+    }
+}

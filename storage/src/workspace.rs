@@ -1,0 +1,80 @@
+//! The threads and the temporary files of work that is not timed, such as writing a layout.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rayon::ThreadPool;
+
+use crate::array::Fetcher;
+use crate::buffer::Buffer;
+use crate::store::{Local, Read};
+use crate::{Result, Stop, host};
+
+/// Ranges of one object that are this close become one request, unless `--merge-gap` says otherwise.
+pub const DEFAULT_MERGE_GAP: u64 = 64 << 10;
+/// What `--max-memory` is unless it is given.
+const DEFAULT_MEMORY: u64 = 1 << 30;
+
+/// What preparing data needs. None of its work is timed as a sample.
+#[derive(Clone)]
+pub struct Workspace {
+    pub pool: Arc<ThreadPool>,
+    /// The folder for temporary files.
+    pub folder: PathBuf,
+    pub merge_gap: u64,
+    /// The memory that values may take, in bytes.
+    pub memory: u64,
+    /// The most requests of one read at once, if the user has said.
+    pub in_flight: Option<usize>,
+    pub stop: Stop,
+}
+
+impl Workspace {
+    /// One with a thread for each core. Temporary files go to `folder`, or to the nearest above it that exists.
+    pub fn new(folder: &Path, stop: &Stop) -> Result<Self> {
+        let (pool, folder) = (Fetcher::pool(host::cores() as usize)?, host::existing(folder).to_owned());
+        Ok(Self {
+            pool,
+            folder,
+            merge_gap: DEFAULT_MERGE_GAP,
+            memory: DEFAULT_MEMORY,
+            in_flight: None,
+            stop: stop.clone(),
+        })
+    }
+
+    /// Sets `--max-memory`. Under a tight limit, memory that was freed is given back rather than kept for speed.
+    pub fn limit_memory(&mut self, memory: Option<u64>) {
+        self.memory = memory.unwrap_or(self.memory);
+        if self.memory < DEFAULT_MEMORY {
+            Buffer::keep_little_of(self.memory as usize);
+            host::stop_keeping_large_blocks();
+        }
+    }
+
+    /// A file with no name, which vanishes even if we are killed.
+    pub fn temporary(&self) -> Result<File> {
+        let made = tempfile::tempfile_in(&self.folder).or_else(|_| tempfile::tempfile());
+        made.map_err(|error| self.error(&error))
+    }
+
+    pub fn error(&self, error: &std::io::Error) -> crate::Error {
+        Local::error("use a temporary file in", &self.folder, error)
+    }
+
+    pub fn most_in_flight(&self) -> usize {
+        self.in_flight.unwrap_or(self.pool.current_num_threads().max(16))
+    }
+
+    pub fn fetcher(&self, store: &dyn Read) -> Fetcher {
+        let in_flight = self.most_in_flight();
+        Fetcher {
+            pool: self.pool.clone(),
+            in_flight,
+            ahead: store.waits(),
+            merge_gap: self.merge_gap,
+            stop: self.stop.clone(),
+        }
+    }
+}
