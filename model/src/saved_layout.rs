@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{Checksum, Codec};
+use crate::codec::Codec;
 use crate::layout::{Encoding, Layout};
 use crate::shape::{Shape, join};
 use crate::units::{exact_size, parse_size};
@@ -66,24 +66,10 @@ impl LayoutText {
             encoding,
             chunks: lengths(chunks).transpose().ok()?,
             shards: lengths(&self.shards).transpose().ok()?,
-            codec: codec(&self.codec),
+            codec: Codec::from(self.codec.clone()),
             hdf5_page: given(&self.hdf5_page).map(parse_size).transpose().ok()?,
         })
     }
-}
-
-/// The codec that prints as this text. Any name will do, since INPUT's codec need not be one that we write.
-fn codec(text: &str) -> Codec {
-    let (text, checksum) = Checksum::split_off(text);
-    let levelled = text.rsplit_once(':').and_then(|(name, level)| Some((name, Some(level.parse().ok()?))));
-    let (name, level) = levelled.unwrap_or((text, None));
-    let codec = match (name, name.strip_prefix("shuffle+")) {
-        ("none", _) => Codec::new("", level),
-        ("shuffle", _) => Codec { shuffle: true, ..Codec::new("", level) },
-        (_, Some(compressor)) => Codec { shuffle: true, ..Codec::new(compressor, level) },
-        (_, None) => Codec::new(name, level),
-    };
-    Codec { checksum, ..codec }
 }
 
 /// A case's layout. It is parsed once, when it is read, and is saved again exactly as it was spelled.
@@ -175,7 +161,7 @@ mod tests {
             encoding: Encoding::Csr,
             chunks: Some(Dims::from_elem(64, 1)),
             shards: None,
-            codec: Codec { shuffle: true, ..Codec::new("new", Some(4)) },
+            codec: Codec { shuffle: true, ..Codec::new(crate::codec::CodecStage::Other("new".into()), Some(4)) },
             hdf5_page: Some(4 << 20),
         };
         assert_eq!(read(json).typed(), Some(&layout));

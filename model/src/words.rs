@@ -7,8 +7,8 @@ macro_rules! enum_of_words {
         $($variant:ident = $word:literal $(| $alias:literal)*,)+
     }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        $visibility enum $name { $(#[doc = $word] $variant,)+ }
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        $visibility enum $name { $(#[doc = $word] #[serde(rename = $word)] $variant,)+ }
 
         impl std::str::FromStr for $name {
             type Err = $crate::Error;

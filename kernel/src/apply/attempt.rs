@@ -6,8 +6,8 @@ use std::sync::Arc;
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::random::{digest, hash};
 use chunkbench_model::text::path_word;
-use chunkbench_storage::format::{self, Destination, Stored};
-use chunkbench_storage::store::{Scratch, Store, Totals};
+use chunkbench_storage::format::{self, Destination};
+use chunkbench_storage::store::{Scratch, Store, StoredSize};
 
 use super::cluster::Cluster;
 use super::foreign::Foreign;
@@ -129,7 +129,7 @@ fn take_up(job: &Job, output: &Output, scratch: &Scratch, notes: &mut Vec<String
     }
     output.take_inventory().map_err(|error| with_ways_on(error, job))?;
     match journal {
-        Some(journal) if job.target.dataset.format != FormatName::Hdf5 => {
+        Some(journal) if !job.target.dataset.format.features().one_file => {
             notes.push("going on from where an earlier try stopped".into());
             output.abort_uploads()?;
             return Ok(Start::Writing(journal));
@@ -163,7 +163,7 @@ impl Attempt {
         let job = Job::plan(request)?;
         let place = free_place(&job)?;
         let is_on_disk = place.publishing == Publishing::Rename;
-        job.check_room(if is_on_disk { Stored::of(&*place.store, &place.staged())?.bytes } else { 0 })?;
+        job.check_room(if is_on_disk { StoredSize::of(&*place.store, &place.staged())?.bytes } else { 0 })?;
         let scheduler = job.spec.reading.python.scheduler.as_deref();
         let mut cluster = scheduler.map(|address| Cluster::connect(&job, address)).transpose()?;
 
@@ -217,7 +217,7 @@ impl Attempt {
             Err(Failure::Wrong(error)) => Err(self.give_up(error)),
             // No later try can go on with an HDF5 file.
             Err(Failure::Stopped(error))
-                if self.job.target.dataset.format == FormatName::Hdf5 && self.output.is_published() == Ok(false) =>
+                if self.job.target.dataset.format.features().one_file && self.output.is_published() == Ok(false) =>
             {
                 Err(self.give_up(error))
             }
@@ -265,8 +265,8 @@ impl Attempt {
         if self.was_published {
             let (store, key) = self.output.published();
             let opinion = self.check(&store, &key, &digests, judge, &progress)?;
-            let Stored { bytes, objects } = Stored::of(&*store, &key)?;
-            return Ok((Inventory { ours: Totals { objects, bytes }, foreign: Foreign::default() }, opinion));
+            let StoredSize { bytes, objects } = StoredSize::of(&*store, &key)?;
+            return Ok((Inventory { ours: StoredSize { objects, bytes }, foreign: Foreign::default() }, opinion));
         }
 
         let (store, key) = self.output.unfinished();
@@ -350,8 +350,8 @@ impl Attempt {
         let (store, key) = self.output.writable();
         let (dataset, staged) = matrices::stage(job, meter)?;
         let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: None, consolidated: true };
-        let mut writer = format::of(dataset.format).create(&to, &dataset, job.source.original())?;
-        let journal = Some(&mut self.journal).filter(|_| dataset.format != FormatName::Hdf5);
+        let mut writer = format::writer(dataset.format).create(&to, &dataset, job.source.original())?;
+        let journal = Some(&mut self.journal).filter(|_| !dataset.format.features().one_file);
         let cluster = self.cluster.as_mut();
         // Where a change to INPUT might not show in its version, verifying reads it a second time.
         let digests = (self.verify && job.origin.at_opening().is_certain).then(HashMap::new);

@@ -1,7 +1,7 @@
 //! `clean`: removing what killed runs left, and what `apply` wrote of an OUTPUT that it did not finish.
 
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_storage::store::{self, Access, Leftover, Owned, Totals, child, find_attempt, has_marker};
+use chunkbench_storage::store::{self, Access, Leftover, Owned, StoredSize, child, find_attempt, has_marker};
 
 use super::foreign::Foreign;
 use super::held_back;
@@ -60,7 +60,7 @@ fn clean_output(place: &Place, dry_run: bool) -> Result<Leftover> {
     // With the claim, no `apply` can go on with what is being removed.
     let scratch = if dry_run { None } else { Some(place.claim()?) };
     let attempt = scratch.as_ref().map_or(&*found.id, |scratch| scratch.attempt());
-    let mut totals = Totals::default();
+    let mut totals = StoredSize::default();
     let mut foreign = Foreign::default();
     if let Some(owned) = unpublished(place, attempt)? {
         let mut name = |key: &str| foreign.add(store.location(key));

@@ -10,7 +10,6 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use chunkbench_model::dataset::ArrayMeta;
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::units::MIB;
 use chunkbench_storage::store::{self, Scratch, Store, child};
 use serde::Deserialize;
@@ -68,7 +67,7 @@ pub(super) struct Cluster {
 impl Cluster {
     /// Connects to the scheduler, and refuses a job that it cannot share.
     pub(super) fn connect(job: &Job, address: &str) -> Result<Self> {
-        if job.target.dataset.format == FormatName::Hdf5 {
+        if job.target.dataset.format.features().one_file {
             return Err(Error::invalid("several machines cannot write one HDF5 file")
                 .with_fix("write Zarr, or leave out --scheduler"));
         }

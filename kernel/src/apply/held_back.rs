@@ -10,7 +10,7 @@ use chunkbench_model::dataset::Dataset;
 use chunkbench_model::random::digest;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::parallel;
-use chunkbench_storage::store::{Memory, Read, Reply, Span, Store, Totals, Upload, child, split};
+use chunkbench_storage::store::{Memory, Read, Reply, Span, Store, StoredSize, Upload, child, split};
 
 use crate::Result;
 
@@ -64,7 +64,7 @@ impl HeldBack {
     }
 
     /// Adds the metadata that is held back to what is on the server.
-    pub(super) fn with_metadata(&self, mut totals: Totals) -> Result<Totals> {
+    pub(super) fn with_metadata(&self, mut totals: StoredSize) -> Result<StoredSize> {
         if let Some(held) = &self.held {
             held.walk("", &mut |_, size| totals.add(size))?;
         }

@@ -9,7 +9,7 @@ use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{grid_shape, whole};
-use chunkbench_model::layout::{Encoding, FormatName, MAX_CHUNKS};
+use chunkbench_model::layout::{Encoding, MAX_CHUNKS};
 use chunkbench_model::random::{digest, hash};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
@@ -152,9 +152,10 @@ impl Job {
         if array.shape.contains(&0) {
             return Ok(false);
         }
-        let mut reader = match array.layout.format {
-            FormatName::Hdf5 => BoxReader::new(&*self.source, path, array),
-            _ => BoxReader::of_whole_chunks(&*self.source, path, array),
+        let mut reader = if array.layout.format.features().one_file {
+            BoxReader::new(&*self.source, path, array)
+        } else {
+            BoxReader::of_whole_chunks(&*self.source, path, array)
         };
         let mut read = |region: &[Range<u64>]| {
             reader.read(region, &mut |part, values| self.workspace.stop.check().and_then(|()| visit(part, values)))
@@ -223,7 +224,7 @@ type Views = (Arc<dyn Contents>, Arc<dyn Contents>);
 fn open(request: &Request, spec: &Spec, origin: &Origin, workspace: &Workspace) -> Result<Views> {
     let mut input = origin.open(workspace)?;
     let format = request.format(spec, input.dataset().format)?;
-    if format == FormatName::Hdf5 {
+    if format.features().links {
         input = contents::relink_for(input, &StoreUrl::of_dataset(&request.output))?;
     }
     Ok((input.clone(), contents::translate(input, format)?))

@@ -225,8 +225,11 @@ impl Wishes<'_> {
         } else {
             Dims::from_elem(stored_values.max(1), 1)
         };
-        let given_codec =
-            self.flags.codecs.first().map(|codec| codec.clone().unwrap_or_else(|| format::of(format).default_codec()));
+        let given_codec = self
+            .flags
+            .codecs
+            .first()
+            .map(|codec| codec.clone().unwrap_or_else(|| format::writer(format).default_codec()));
         let usual = || {
             if dense {
                 balanced(&stored, DENSE_CHUNK_BYTES / item)

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use chunkbench_model::dataset::{Dataset, NodeKind};
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::format::shown;
 
@@ -64,7 +64,7 @@ pub(super) fn stage<'a>(job: &'a Job, meter: &Meter) -> Result<(Cow<'a, Dataset>
             let source = &staged[&node.path];
             **array = new_array(source.shape(), source.dtype(), layout.of_part(source.shape()[0]));
             // anndata appends to a matrix by resizing its parts.
-            if array.layout.format == FormatName::Hdf5 && array.layout.chunks.is_some() {
+            if array.layout.format.features().max_shape && array.layout.chunks.is_some() {
                 array.max_shape = Some(Dims::from_elem(u64::MAX, 1));
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chunkbench_model::units::MIB;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::parallel;
-use chunkbench_storage::store::{Owned, OwnedFiles, OwnedObjects, Read, Span, Store, Totals, UnnamedFile, Upload};
+use chunkbench_storage::store::{Owned, OwnedFiles, OwnedObjects, Read, Span, Store, StoredSize, UnnamedFile, Upload};
 use chunkbench_storage::workspace::Workspace;
 
 use super::disk;
@@ -30,7 +30,7 @@ pub(super) struct Output {
 
 /// What an unfinished dataset holds.
 pub(super) struct Inventory {
-    pub(super) ours: Totals,
+    pub(super) ours: StoredSize,
     /// Others' objects under OUTPUT that no reader would take for a part of the dataset.
     pub(super) foreign: Foreign,
 }
@@ -110,7 +110,7 @@ impl Output {
                 })?;
                 held_back.with_metadata(stored)?
             }
-            Unfinished::ToUpload(_, file) => Totals { objects: 1, bytes: file.size()? },
+            Unfinished::ToUpload(_, file) => StoredSize { objects: 1, bytes: file.size()? },
         };
         if self.place.publishing != Publishing::Metadata && self.place.is_taken()? {
             in_the_way.add(store.location(&self.place.key));

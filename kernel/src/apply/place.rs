@@ -67,7 +67,7 @@ impl Place {
     /// It writes nothing yet.
     pub(super) fn of_output(address: &StoreUrl, format: FormatName, access: Access, stop: &Stop) -> Result<Self> {
         store::check_writable(address)?;
-        if address.is_remote() && format != FormatName::Hdf5 {
+        if address.is_remote() && !format.features().one_file {
             return Ok(Self::of_scratch(store::open(address, access, stop)?, &scratch_inside()));
         }
         let (parent, key) = address.split();

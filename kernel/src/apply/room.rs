@@ -6,7 +6,7 @@ use std::path::Path;
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::grid::grid_shape;
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::{self, KIB};
 use chunkbench_storage::host;
@@ -31,7 +31,7 @@ pub(super) struct Room {
 fn files(array: &ArrayMeta) -> u64 {
     let object = array.layout.shards.as_ref().or(array.layout.chunks.as_ref());
     object
-        .filter(|_| array.layout.format != FormatName::Hdf5)
+        .filter(|_| !array.layout.format.features().one_file)
         .map_or(0, |object| volume(&grid_shape(&array.shape, object)))
 }
 
@@ -116,7 +116,7 @@ impl Job {
             if array.data_type.packed_size().is_some() && !may_have_had_texts {
                 continue;
             }
-            let read = if matches!(step.way, Way::Copy) && array.layout.format != FormatName::Hdf5 {
+            let read = if matches!(step.way, Way::Copy) && array.layout.format.is_zarr() {
                 if !self.verifies {
                     continue;
                 }
@@ -148,7 +148,7 @@ impl Job {
     fn check_disks(&self, written: u64) -> Result<()> {
         let scratch = &*self.workspace.folder;
         // An HDF5 file for a server is written here first.
-        let local = self.output.path().or((self.target.dataset.format == FormatName::Hdf5).then_some(scratch));
+        let local = self.output.path().or((self.target.dataset.format.features().one_file).then_some(scratch));
         let device = |path: &Path| host::existing(path).metadata().ok().map(|folder| folder.dev());
         let shortage = |room: Room| {
             let output = room.output.saturating_sub(written);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use chunkbench_model::dataset::{ArrayMeta, Dataset, NodeKind};
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::shared::Interner;
 use chunkbench_storage::codec;
@@ -81,7 +81,9 @@ fn choose(dataset: &Dataset, wishes: &Wishes) -> Result<(Vec<Logical>, usize)> {
 fn lay_out(array: &mut ArrayMeta, layout: Layout) {
     array.layout = Layout { encoding: Encoding::Dense, ..layout };
     // In HDF5, a chunk cannot be longer than its axis may ever be.
-    if let (Some(chunks), FormatName::Hdf5) = (&mut array.layout.chunks, array.layout.format) {
+    if array.layout.format.features().max_shape
+        && let Some(chunks) = &mut array.layout.chunks
+    {
         let most = array.max_shape.as_ref().unwrap_or(&array.shape);
         chunks.iter_mut().zip(most).for_each(|(length, &most)| *length = most.clamp(1, *length));
     }
@@ -117,7 +119,7 @@ impl Target {
             let mut change = Change::new(array, &own);
             let most = stored_array(&own, path).and_then(|own| own.max_shape.as_ref());
             let is_unlimited = |axis: usize| most.is_some_and(|most| most.get(axis) == Some(&u64::MAX));
-            let may_grow = wishes.will_grow && wishes.format != FormatName::Hdf5;
+            let may_grow = wishes.will_grow && !wishes.format.features().max_shape;
             let growing: Vec<bool> = (0..array.shape.len()).map(|axis| may_grow || is_unlimited(axis)).collect();
             let stored_values = stored_array(&stored, &array.parts[0]).map_or(0, |first| volume(&first.shape));
             let named = |error: Error| error.within(shown(path));
@@ -146,8 +148,7 @@ impl Target {
         let reencoded: HashSet<&String> =
             changes.iter().filter(|change| change.reencodes()).flat_map(|change| &change.parts).collect();
         // Only arrays with chunks can grow. From Zarr, growing is our choice, which gives way to the user's.
-        let stops_growing =
-            input.format != FormatName::Hdf5 && changes.iter().any(|change| change.new.chunks.is_none());
+        let stops_growing = input.format.is_zarr() && changes.iter().any(|change| change.new.chunks.is_none());
         let page = wishes.page(dataset.hdf5_page);
         let mut unchanged = Vec::new();
         let mut alike = Interner::default();
@@ -182,7 +183,10 @@ impl Target {
             change.settle(&output);
         }
         refuse(&dataset)?;
-        source.original().iter().try_for_each(|&original| format::of(dataset.format).check_copy(&dataset, original))?;
+        source
+            .original()
+            .iter()
+            .try_for_each(|&original| format::writer(dataset.format).check_copy(&dataset, original))?;
         let reencoded = (0..changes.len()).filter(|&place| changes[place].reencodes()).collect();
         Ok(Self { dataset, changes, others, reencoded, unchanged, notes })
     }
@@ -265,7 +269,7 @@ impl Change {
 
 /// Fails if OUTPUT's format cannot hold all of a dataset.
 fn refuse(dataset: &Dataset) -> Result<()> {
-    let refusals = format::of(dataset.format).refusals(dataset);
+    let refusals = format::writer(dataset.format).refusals(dataset);
     if refusals.is_empty() {
         return Ok(());
     }

@@ -73,7 +73,7 @@ fn work(job: &Job, output: &Output, (scratch, prefix): (Arc<dyn Store>, String),
     let (store, key) = output.writable();
     let dataset = &job.target.dataset;
     let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: None, consolidated: false };
-    let mut writer = format::of(dataset.format).create(&to, dataset, job.source.original())?;
+    let mut writer = format::writer(dataset.format).create(&to, dataset, job.source.original())?;
     let array = |step: usize| dataset.arrays().nth(step).ok_or_else(|| Error::invalid("INPUT has changed"));
     match work {
         Work::Check { dataset } if *dataset != job.dataset_digest() => {

@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 /// An attribute that holds one text.
 pub(crate) fn text(name: &str, text: &str, format: FormatName) -> Attribute {
-    let value = if format == FormatName::Hdf5 {
+    let value = if format.features().typed_attributes {
         let values = Values::Each(vec![Value::Bytes(text.into())]);
         AttributeValue::Typed { data_type: DataType::Text(Charset::Utf8), shape: Some(Dims::new()), values }
     } else {
@@ -21,7 +21,7 @@ pub(crate) fn text(name: &str, text: &str, format: FormatName) -> Attribute {
 
 /// An attribute that holds a shape.
 pub(super) fn lengths(name: &str, lengths: &[u64], format: FormatName) -> Attribute {
-    let value = if format == FormatName::Hdf5 {
+    let value = if format.features().typed_attributes {
         let values = Values::Packed(lengths.iter().flat_map(|length| length.to_le_bytes()).collect());
         let shape = Some(Dims::from_elem(lengths.len() as u64, 1));
         AttributeValue::Typed { data_type: Dtype::I64.into(), shape, values }

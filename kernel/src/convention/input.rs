@@ -1,17 +1,15 @@
 //! What a user's file holds, and which of its arrays is meant.
 
+use chunkbench_storage::store::StoredSize;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use chunkbench_model::grid::whole;
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::count;
 use chunkbench_storage::array::Fetcher;
-use chunkbench_storage::format::{
-    self, ArraySummary, Container, Found, Location, Stored, check_shape, not_numbers, shown,
-};
+use chunkbench_storage::format::{self, ArraySummary, Container, Found, Location, check_shape, not_numbers, shown};
 use chunkbench_storage::store::{self, Access, Store, child, split};
 
 use super::matrix::{Matrix, Parts, valid_shape};
@@ -162,12 +160,12 @@ impl Input {
     }
 
     /// What the array at a path takes up.
-    pub(crate) fn stored(&self, path: &str, meta: &ArraySummary) -> Result<Stored> {
+    pub(crate) fn stored(&self, path: &str, meta: &ArraySummary) -> Result<StoredSize> {
         // In Zarr, the folder of a sparse matrix holds its parts.
-        let parts = (meta.layout.format == FormatName::Hdf5).then(|| self.parts(path, meta)).flatten();
+        let parts = (meta.layout.format.features().one_file).then(|| self.parts(path, meta)).flatten();
         let Some(parts) = parts else { return self.container.stored(path) };
         let sizes = parts.paths(path).into_iter().map(|part| Ok(self.container.stored(&part)?.bytes));
-        Ok(Stored { bytes: sizes.sum::<Result<u64>>()?, objects: 1 })
+        Ok(StoredSize { bytes: sizes.sum::<Result<u64>>()?, objects: 1 })
     }
 
     /// The array that is asked for, or else an image's full resolution, the main array, or the only one.

@@ -51,7 +51,7 @@ impl StoredArray {
     /// Opens it with as few requests as its format allows.
     pub(crate) fn open(&self, location: &Location, engine: Engine) -> Result<Array> {
         let location = Location { zipped: self.zipped, ..location.clone() };
-        let container = format::of(self.layout.format).open(&location, engine)?;
+        let container = format::open(self.layout.format, &location, engine)?;
         self.assemble(&|path| {
             let array = container.dense(path).map_err(|error| error.within(shown(path)))?;
             Ok(Dense { fill: array.fill.filter(|_| !self.ours), ..array })

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, Selection, extent};
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::{Job, Op};
 use chunkbench_storage::array::{Chunked, Dense, Merging, Storage, Supply, batches};
@@ -194,7 +194,7 @@ impl Counter {
             fallback: None,
             counted: true,
         };
-        let merges = layout.format == FormatName::Hdf5 || layout.shards.is_some();
+        let merges = layout.format.features().one_file || layout.shards.is_some();
         let Imagined { merge_gap, effort, .. } = *imagined;
         Self {
             array,

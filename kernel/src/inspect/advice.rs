@@ -2,11 +2,11 @@
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::grid_shape;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{join, volume};
 use chunkbench_model::units::{KIB, MIB, count, size};
 use chunkbench_report::summary::factor;
-use chunkbench_storage::format::Stored;
+use chunkbench_storage::store::StoredSize;
 
 use super::Inspection;
 use super::axis_lengths::SHORT_VARIABLE;
@@ -54,7 +54,7 @@ pub(super) fn all(spec: &Spec, input: &Input, inspection: &Inspection) -> Vec<Wa
 }
 
 /// Why `inspect` would warn of an array in a layout, if it would. `extent` is the shape that the chunks divide.
-pub(crate) fn warning_about(layout: &Layout, dtype: Dtype, extent: &[u64], stored: Stored) -> Option<String> {
+pub(crate) fn warning_about(layout: &Layout, dtype: Dtype, extent: &[u64], stored: StoredSize) -> Option<String> {
     let (spec, numbers) = (Spec::default(), Numbers { layout: layout.clone(), dtype, extent: extent.into() });
     let array = Entry {
         stored_values: layout.encoding.major().map(|_| extent[0]),
@@ -63,7 +63,7 @@ pub(crate) fn warning_about(layout: &Layout, dtype: Dtype, extent: &[u64], store
         numbers: Some(numbers),
         ..Entry::default()
     };
-    let found = of_array(&spec, &array, array.numbers.as_ref()?, layout.format == FormatName::Hdf5);
+    let found = of_array(&spec, &array, array.numbers.as_ref()?, layout.format.features().one_file);
     found.into_iter().chain(padding(&spec, &array)).next().map(|warning| warning.reason)
 }
 

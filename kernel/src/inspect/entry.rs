@@ -3,7 +3,8 @@
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_storage::format::{ArraySummary, Found, Stored, check_shape};
+use chunkbench_storage::format::{ArraySummary, Found, check_shape};
+use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::child;
 use serde::Serialize;
 
@@ -112,7 +113,7 @@ fn array(input: &Input, view: &View, path: &str, meta: &ArraySummary) -> Result<
     let ArraySummary { shape, layout, .. } = meta;
     let sparse = layout.encoding.major().zip(input.parts(path, meta));
     let values = sparse.map(|(major, parts)| stored_values(input, path, parts, shape[major])).transpose()?;
-    let stored: Option<Stored> = match view.file_size() {
+    let stored: Option<StoredSize> = match view.file_size() {
         Some(_) => Some(input.stored(path, meta)?),
         None => view.listing().and_then(|listing| listing.stored(&child(&input.key, path))),
     };

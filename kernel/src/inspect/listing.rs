@@ -1,8 +1,9 @@
 //! What one listing of a Zarr store and its consolidated metadata say about it.
 
+use chunkbench_storage::store::StoredSize;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use chunkbench_storage::format::{Stored, parse_json};
+use chunkbench_storage::format::parse_json;
 use chunkbench_storage::store::{Store, child, split};
 use serde_json::Value;
 
@@ -23,16 +24,16 @@ fn below<'a>(key: &'a str, folder: &str) -> Option<&'a str> {
 pub(super) struct Listing {
     root: String,
     /// What lies directly in each folder. `None` if the names come from consolidated metadata alone.
-    sizes: Option<BTreeMap<String, Stored>>,
+    sizes: Option<BTreeMap<String, StoredSize>>,
     pub(super) documents: BTreeSet<String>,
 }
 
 impl Listing {
     pub(super) fn of(store: &dyn Store, root: &str) -> Result<Self> {
-        let (mut sizes, mut documents) = (BTreeMap::<String, Stored>::new(), BTreeSet::new());
+        let (mut sizes, mut documents) = (BTreeMap::<String, StoredSize>::new(), BTreeSet::new());
         store.walk(root, &mut |key, bytes| {
             let folder = sizes.entry(split(key).0.to_owned()).or_default();
-            *folder = Stored { bytes: folder.bytes + bytes, objects: folder.objects + 1 };
+            *folder = StoredSize { bytes: folder.bytes + bytes, objects: folder.objects + 1 };
             documents.extend(is_document(key).then(|| key.to_owned()));
         })?;
         Ok(Self { root: root.to_owned(), sizes: Some(sizes), documents })
@@ -48,12 +49,12 @@ impl Listing {
         key == self.root || below(key, &self.root).is_some()
     }
 
-    pub(super) fn stored(&self, folder: &str) -> Option<Stored> {
+    pub(super) fn stored(&self, folder: &str) -> Option<StoredSize> {
         let sizes = self.sizes.as_ref()?;
         let nested = sizes.range(child(folder, "\0")..).take_while(|(key, _)| below(key, folder).is_some());
         Some(sizes.get(folder).into_iter().chain(nested.map(|(_, stored)| stored)).fold(
-            Stored::default(),
-            |total, more| Stored { bytes: total.bytes + more.bytes, objects: total.objects + more.objects },
+            StoredSize::default(),
+            |total, more| StoredSize { bytes: total.bytes + more.bytes, objects: total.objects + more.objects },
         ))
     }
 
@@ -94,8 +95,8 @@ mod tests {
             store.put(key, &vec![0; len]).unwrap();
         }
         let listing = Listing::of(&store, "").unwrap();
-        assert_eq!(listing.stored("a"), Some(Stored { bytes: 3, objects: 2 }));
-        assert_eq!(listing.stored(""), Some(Stored { bytes: 31, objects: 5 }));
+        assert_eq!(listing.stored("a"), Some(StoredSize { bytes: 3, objects: 2 }));
+        assert_eq!(listing.stored(""), Some(StoredSize { bytes: 31, objects: 5 }));
         assert_eq!(listing.folders(""), ["a", "a-b", "ab"]);
         assert_eq!((listing.folders("a"), listing.folders("ab")), (vec![], vec!["x".to_owned()]));
     }

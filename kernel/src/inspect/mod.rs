@@ -11,7 +11,7 @@ mod warnings;
 use std::sync::Arc;
 
 use chunkbench_model::layout::FormatName;
-use chunkbench_storage::format::Stored;
+use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::{Read, child};
 use serde::Serialize;
 
@@ -89,7 +89,7 @@ fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Resul
         _ => "zarr2",
     };
     let listed = view.listing().filter(|_| asked.is_none()).and_then(|listing| listing.stored(&key));
-    let stored = view.file_size().map(|bytes| Stored { bytes, objects: 1 }).or(listed);
+    let stored = view.file_size().map(|bytes| StoredSize { bytes, objects: 1 }).or(listed);
     let is_group = view.file_size().is_none() && matches!(input.item("")?, Some(Item::Group | Item::Frame));
     let consolidation = is_group.then_some(view.consolidation);
     let mut inspection = Inspection {

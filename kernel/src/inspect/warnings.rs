@@ -3,7 +3,7 @@
 //! `--strict` fails a pipeline on any of these, so each fires only where it costs a reader much.
 
 use chunkbench_model::grid::grid_shape;
-use chunkbench_model::layout::{FormatName, MAX_CHUNK_BYTES};
+use chunkbench_model::layout::MAX_CHUNK_BYTES;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::text::{flag_words, path_word};
 use chunkbench_model::units::{KIB, MIB, count, size};
@@ -128,7 +128,7 @@ pub(super) fn of_array(spec: &Spec, array: &Entry, numbers: &Numbers, one_file: 
         warn(
             "too-many-objects",
             reason,
-            tune(if layout.format == FormatName::Zarr3 { "" } else { "--format zarr2 zarr3" }),
+            tune(if layout.format.features().shards { "" } else { "--format zarr2 zarr3" }),
         );
     }
     found

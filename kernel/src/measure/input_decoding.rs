@@ -1,12 +1,12 @@
 //! Checking our decoding of INPUT against a library's, since the oracle and `native` share that decoder.
 
+use chunkbench_model::codec::CodecReader;
 use chunkbench_model::grid::{Region, cell_region, extent, grid_shape, overlap, unravel, whole};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 use chunkbench_storage::array::{Dense, Fetcher, Storage};
-use chunkbench_storage::codec;
 use chunkbench_storage::format::{Engine, Location};
 use chunkbench_storage::workspace::Workspace;
 
@@ -24,6 +24,12 @@ const CONTIGUOUS_VALUES: u64 = 1 << 14;
 /// Fails if the format's own library reads other values from some of INPUT's chunks than we do.
 /// It gives what could not be checked and why, or nothing.
 pub(super) fn check(input: &StoredArray, location: &Location, seed: u64, workspace: &Workspace) -> Result<String> {
+    if !input.layout.format.features().writable {
+        return Ok(format!(
+            "INPUT's decoding was not checked, since chunkbench has no second reader of {}",
+            input.layout.format
+        ));
+    }
     let hdf5 = input.layout.format == FormatName::Hdf5;
     let library = if hdf5 { "libhdf5" } else { "zarrs" };
     let unchecked = |error: Error| match error.kind() {
@@ -31,7 +37,7 @@ pub(super) fn check(input: &StoredArray, location: &Location, seed: u64, workspa
         _ => Ok(format!("INPUT's decoding was not compared with {library}: {}", error.cause())),
     };
     let codec = &input.layout.codec;
-    if !hdf5 && codec::is_inexact_in_zarrs(codec) {
+    if !hdf5 && !codec.opens_in(CodecReader::Zarrs, input.layout.format) {
         return unchecked(Error::invalid(format!("it rounds otherwise than numcodecs for {codec}")));
     }
     let ours = input.open(location, Engine::Native)?;
@@ -59,7 +65,7 @@ pub(super) fn check(input: &StoredArray, location: &Location, seed: u64, workspa
             }
         }
     }
-    Ok(if hdf5 && codec::is_our_hdf5_plugin(codec) {
+    Ok(if hdf5 && !codec.opens_in(CodecReader::Libhdf5, input.layout.format) {
         format!("INPUT's codec {codec} was not compared with another decoder, since our libhdf5 uses ours for it")
     } else {
         String::new()

@@ -1,5 +1,6 @@
 //! The layouts that a run has written to its stores.
 
+use chunkbench_storage::store::StoredSize;
 use std::collections::HashMap;
 
 use chunkbench_model::codec::Codec;
@@ -8,7 +9,7 @@ use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::record::Case;
 use chunkbench_model::store_url::StoreKind;
 use chunkbench_model::units::{self, KIB, MIB};
-use chunkbench_storage::format::{self, Destination, IN_OTHER_FILES, NODE_KEPT, Partial, Stored};
+use chunkbench_storage::format::{self, Destination, IN_OTHER_FILES, NODE_KEPT, Partial};
 use chunkbench_storage::host::page_cache::{Cache, Files};
 use chunkbench_storage::store::{Store, child};
 use chunkbench_storage::workspace::Workspace;
@@ -29,14 +30,14 @@ const FILE_OVERHEAD: u64 = 3 * KIB;
 struct WrittenLayout {
     array: StoredArray,
     /// What it takes up, and our writer's time. A partly written layout has neither.
-    stored: Option<Stored>,
+    stored: Option<StoredSize>,
     write_s: Option<f64>,
     files: Option<Files>,
 }
 
 /// Other readers' copies stay without xarray's metadata, so that their sizes and counts are those of earlier results.
 fn is_for_xarray(plan: &Plan, layout: &Layout) -> bool {
-    layout.format != FormatName::Hdf5 && layout.encoding == Encoding::Dense && plan.reading.has_xarray()
+    layout.format.is_zarr() && layout.encoding == Encoding::Dense && plan.reading.has_xarray()
 }
 
 pub(crate) struct WrittenLayouts<'a> {
@@ -105,7 +106,7 @@ impl<'a> WrittenLayouts<'a> {
             return written.array.clone();
         }
         let planned = &plan.layouts[layout].choice.layout;
-        let extension = format::of(planned.format).extension();
+        let extension = format::writer(planned.format).extension();
         let key = match &self.store_of(plan, layout).usage {
             Usage::InPlace(array, _) => return (**array).clone(),
             Usage::Kept(_) => child(&self.kept_name(plan, layout), &format!("layout.{extension}")),

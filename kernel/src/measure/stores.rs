@@ -1,5 +1,6 @@
 //! The stores of a run, and the part of each that it may write to.
 
+use chunkbench_storage::store::StoredSize;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_storage::array::MAX_MERGED_BYTES;
-use chunkbench_storage::format::{self, Stored};
+use chunkbench_storage::format::{self};
 use chunkbench_storage::host;
 use chunkbench_storage::store::{self, Access, Local, Scratch, StandIn, Store, lands_in, real_path};
 use chunkbench_storage::workspace::{DEFAULT_MERGE_GAP, Workspace};
@@ -51,7 +52,7 @@ impl StoreSettings {
 /// What a run does with a store. Each `Option` is filled once the store is claimed.
 pub(super) enum Usage {
     /// The store of an array that is there already, and is only read.
-    InPlace(Box<StoredArray>, Stored),
+    InPlace(Box<StoredArray>, StoredSize),
     Scratch(Option<Box<Scratch>>),
     Kept(Option<WorkDir>),
 }
@@ -133,7 +134,7 @@ impl RunStore {
     /// Keeps its HDF5 files in a folder from now on, for a reader that fetches blocks of this size. See [`StandIn`].
     pub(crate) fn keep_hdf5_in(&mut self, folder: &Path, block_bytes: u64) -> Result<()> {
         let Usage::Scratch(Some(scratch)) = &self.usage else { return Ok(()) };
-        let (bucket, extension) = (self.store.clone(), format::of(FormatName::Hdf5).extension());
+        let (bucket, extension) = (self.store.clone(), format::writer(FormatName::Hdf5).extension());
         let folder = Arc::new(Local::new(folder)?);
         self.local_scratch = Some(scratch.twin_in(folder.clone())?);
         self.store = Arc::new(StandIn::new(bucket, folder, scratch.key(), extension, block_bytes)?);

@@ -1,6 +1,7 @@
 //! Layouts that are kept between runs. Each has a folder that is named after its data and layout,
 //! with a marker that shows it to be ours.
 
+use chunkbench_storage::store::StoredSize;
 use std::fs::{self, File, Metadata, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::random::digest;
-use chunkbench_storage::format::{Destination, Stored};
+use chunkbench_storage::format::Destination;
 use chunkbench_storage::store::{Local, Store, WORK_DIR_LOCK, child};
 
 use super::report::Event;
@@ -84,13 +85,13 @@ impl WorkDir {
         let store = &**to.store;
         if !force && only.is_none() && Self::holds(store, name) {
             match rewrite::check(data, array, to) {
-                Ok(()) => return Ok((Written { stored: Stored::of(store, to.key)?, ..Written::default() }, true)),
+                Ok(()) => return Ok((Written { stored: StoredSize::of(store, to.key)?, ..Written::default() }, true)),
                 Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
                 Err(_) => {}
             }
         }
         let marker = child(name, MARKER);
-        if store.get(&marker)?.is_none() && Stored::of(store, name)?.objects > 0 {
+        if store.get(&marker)?.is_none() && StoredSize::of(store, name)?.objects > 0 {
             return Err(Error::invalid(format!("{} is in the way, and is not ours", store.location(name)))
                 .with_fix("move it, or choose another --work-dir"));
         }

@@ -44,7 +44,7 @@ pub(super) fn sample(
     let mut values = Slab::new(region, copy.dtype);
     source.dense().read(&values.region, &mut values.bytes)?;
 
-    let target = format!("{}.written.{}", copy.key, format::of(copy.layout.format).extension());
+    let target = format!("{}.written.{}", copy.key, format::writer(copy.layout.format).extension());
     let values_key = format!("{}.values", copy.key);
     let writing = Writing {
         target: store.location(&target),

@@ -1,6 +1,7 @@
 //! INPUT's own layout in a plan, and fitting other layouts to the array.
 
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_storage::{codec, format};
 
@@ -27,8 +28,9 @@ pub(crate) fn stand_in(array: &ArrayFacts) -> Option<Layout> {
 /// The codec to use where we cannot write a layout's own.
 pub(crate) fn nearest_writable(layout: &Layout) -> Codec {
     // Every HDF5 reader has gzip, as it has the filters that we leave to libhdf5.
-    let gzip = (layout.format == FormatName::Hdf5).then(|| Codec { shuffle: true, ..Codec::new("gzip", Some(4)) });
-    codec::nearest(&layout.codec).or(gzip).unwrap_or_else(|| format::of(layout.format).default_codec())
+    let gzip =
+        (layout.format == FormatName::Hdf5).then(|| Codec { shuffle: true, ..Codec::new(CodecStage::Gzip, Some(4)) });
+    codec::nearest(&layout.codec).or(gzip).unwrap_or_else(|| format::writer(layout.format).default_codec())
 }
 
 /// How a copy in the layout that stands in for INPUT's own differs from INPUT.

@@ -242,7 +242,7 @@ impl Builder<'_> {
                 .layouts
                 .codecs
                 .iter()
-                .map(|codec| Some(codec.clone().unwrap_or_else(|| format::of(format).default_codec())));
+                .map(|codec| Some(codec.clone().unwrap_or_else(|| format::writer(format).default_codec())));
             let pages = if format == FormatName::Hdf5 {
                 given_or(&settings.layouts.hdf5_pages, [own.and_then(|own| own.hdf5_page)])
             } else {
@@ -253,7 +253,7 @@ impl Builder<'_> {
                     let kept = own
                         .map(|own| own.codec.clone())
                         .filter(|codec| codec::can_write(codec, format) && chunks.is_some());
-                    let codec = codec.clone().or(kept).unwrap_or_else(|| format::of(format).default_codec());
+                    let codec = codec.clone().or(kept).unwrap_or_else(|| format::writer(format).default_codec());
                     for shards in self.shards(format, encoding, chunks.as_ref(), mixed)? {
                         choices.extend(pages.iter().map(|&hdf5_page| {
                             let (chunks, shards, codec) = (chunks.clone(), shards.clone(), codec.clone());

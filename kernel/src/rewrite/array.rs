@@ -7,7 +7,7 @@ use chunkbench_model::data_type::Value;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{cell_region, extent};
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, MAX_AXES, volume};
 use chunkbench_model::units::MIB;
 use chunkbench_storage::buffer::Buffer;
@@ -23,7 +23,7 @@ const LARGE_BYTES: u64 = 2 * MIB;
 
 /// An array of numbers that did not exist in INPUT. What is never written in it is zero.
 pub(crate) fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
-    let fill = (layout.format != FormatName::Hdf5).then(|| Value::Bytes(vec![0; dtype.size()]));
+    let fill = (layout.format.is_zarr()).then(|| Value::Bytes(vec![0; dtype.size()]));
     ArrayMeta { shape: shape.into(), max_shape: None, axes: Vec::new(), data_type: dtype.into(), fill, layout }
 }
 
@@ -31,7 +31,7 @@ pub(crate) fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMet
 pub(crate) fn rechunking<'a>(shape: &'a [u64], dtype: Dtype, grain: &'a [u64], layout: &'a Layout) -> Rechunking<'a> {
     let chunk = layout.chunks.as_deref().unwrap_or(&[1; MAX_AXES][..shape.len()]);
     let object = layout.shards.as_deref().unwrap_or(chunk);
-    Rechunking { shape, dtype, grain, chunk, object, in_order: layout.format == FormatName::Hdf5 }
+    Rechunking { shape, dtype, grain, chunk, object, in_order: layout.format.features().one_file }
 }
 
 /// Follows the writing of an array.

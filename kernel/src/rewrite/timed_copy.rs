@@ -1,5 +1,6 @@
 //! The copies that `run` and `tune` time: one array as `X` in a dataset of its own, checked against its source.
 
+use chunkbench_storage::store::StoredSize;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,7 +9,7 @@ use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, N
 use chunkbench_model::grid::{Region, Selection, cell_region, extent, overlap, whole};
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_storage::format::{self, Destination, Engine, Location, Stored, Writer};
+use chunkbench_storage::format::{self, Destination, Engine, Location, Writer};
 use chunkbench_storage::store::child;
 use chunkbench_storage::workspace::Workspace;
 
@@ -21,7 +22,7 @@ use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Written {
-    pub(crate) stored: Stored,
+    pub(crate) stored: StoredSize,
     /// The time to encode and store, without that to get the values from the source.
     pub(crate) seconds: f64,
     /// The values that were written, before and after encoding.
@@ -189,7 +190,7 @@ pub(crate) fn write(data: &Data, copy: &StoredArray, to: &Destination, only: Opt
     let dataset = Dataset { format: layout.format, nodes, user_block, hdf5_page: layout.hdf5_page, other_files };
 
     let start = Instant::now();
-    let mut writer = format::of(layout.format).create(to, &dataset, None)?;
+    let mut writer = format::writer(layout.format).create(to, &dataset, None)?;
     let (mut written, mut digests) =
         (Written { seconds: start.elapsed().as_secs_f64(), ..Written::default() }, Vec::new());
     for member in &members {
@@ -204,7 +205,7 @@ pub(crate) fn write(data: &Data, copy: &StoredArray, to: &Destination, only: Opt
     writer.finish()?;
     written.seconds += start.elapsed().as_secs_f64();
     compare(&members, &digests, copy, to)?;
-    Ok(Written { stored: Stored::of(&**to.store, to.key)?, ..written })
+    Ok(Written { stored: StoredSize::of(&**to.store, to.key)?, ..written })
 }
 
 /// Fails unless a copy that was written earlier holds exactly the source's values.

@@ -16,7 +16,7 @@ use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
 use chunkbench_model::workload::{Job, Workload};
 use chunkbench_storage::array::MAX_LENGTH;
-use chunkbench_storage::format::{self, Engine, check_shape};
+use chunkbench_storage::format::{Engine, check_shape};
 use chunkbench_storage::host;
 use chunkbench_storage::store::{Access, Store};
 use chunkbench_storage::workspace::Workspace;
@@ -38,7 +38,7 @@ pub(crate) struct InputArray {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) original: StoredArray,
     pub(crate) opened: Input,
-    pub(crate) stored: format::Stored,
+    pub(crate) stored: chunkbench_storage::store::StoredSize,
     /// What it has that our copy of it would lack.
     pub(crate) extras: Vec<String>,
 }

@@ -8,7 +8,8 @@ use chunkbench_model::units::{count, duration, size};
 use chunkbench_report::export::{Style, columns};
 use chunkbench_report::rank::group;
 use chunkbench_report::summary::{factor, listed, plural};
-use chunkbench_storage::format::{Stored, shown};
+use chunkbench_storage::format::shown;
+use chunkbench_storage::store::StoredSize;
 
 use super::emit;
 use super::finding::{Finding, name};
@@ -26,7 +27,7 @@ pub(super) struct Follower {
     pub(super) array: String,
     pub(super) layouts: [Layout; 2],
     /// What it takes up now, and about what it will.
-    pub(super) stored: [Stored; 2],
+    pub(super) stored: [StoredSize; 2],
 }
 
 /// All that the turns of the arrays have found.
@@ -35,7 +36,7 @@ pub(super) struct Findings {
     pub(super) measured: Vec<Finding>,
     pub(super) followers: Vec<Follower>,
     /// What the arrays that are not tuned take up.
-    pub(super) rest: Stored,
+    pub(super) rest: StoredSize,
     /// What the dataset was taken to be, if that chose the workloads.
     pub(super) taken_for: Option<&'static str>,
     /// A sentence for each group of arrays that could not be tuned.

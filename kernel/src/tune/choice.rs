@@ -2,7 +2,7 @@
 
 use chunkbench_model::layout::Layout;
 use chunkbench_report::rank::MARGIN;
-use chunkbench_storage::format::Stored;
+use chunkbench_storage::store::StoredSize;
 
 use super::limits::{Catch, Limits};
 use super::model::Footprint;
@@ -28,7 +28,7 @@ pub(super) fn warning(
     layout: &Layout,
     Footprint { bytes, objects, .. }: Footprint,
 ) -> Option<String> {
-    warning_about(layout, problem.dtype, &problem.stored(layout.encoding), Stored { bytes, objects })
+    warning_about(layout, problem.dtype, &problem.stored(layout.encoding), StoredSize { bytes, objects })
 }
 
 /// The trials so far, of which the first is the baseline.

@@ -1,5 +1,6 @@
 //! Which of a dataset's arrays are tuned, which of them belong together, and what all else in it takes up.
 
+use chunkbench_storage::store::StoredSize;
 use std::sync::Arc;
 
 use chunkbench_model::dataset::Dataset;
@@ -8,7 +9,7 @@ use chunkbench_model::recording::Source;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::rank::group;
-use chunkbench_storage::format::{Stored, shown};
+use chunkbench_storage::format::shown;
 use chunkbench_storage::store::split;
 use chunkbench_storage::workspace::Workspace;
 
@@ -29,7 +30,7 @@ const LEAST_TUNED_BYTES: u64 = 256 << 10;
 #[derive(Clone, Debug)]
 pub(super) struct Portion {
     /// What all that is not tuned takes up. The objects are those that it has in Zarr.
-    pub(super) rest: Stored,
+    pub(super) rest: StoredSize,
     /// The array's share of the size of those that are tuned, and that of all with its axes.
     pub(super) of_size: f64,
     pub(super) of_objects: f64,
@@ -39,7 +40,7 @@ pub(super) struct Portion {
 
 impl Default for Portion {
     fn default() -> Self {
-        Self { rest: Stored::default(), of_size: 1.0, of_objects: 1.0, siblings: Vec::new() }
+        Self { rest: StoredSize::default(), of_size: 1.0, of_objects: 1.0, siblings: Vec::new() }
     }
 }
 
@@ -47,7 +48,7 @@ impl Default for Portion {
 pub(super) struct Member {
     /// It at the shape that it will have.
     pub(super) array: Logical,
-    pub(super) stored: Stored,
+    pub(super) stored: StoredSize,
     /// What decides its share of the budget: the time that a recorded program read it, or else its size.
     pub(super) importance: f64,
 }
@@ -57,7 +58,7 @@ pub(super) struct Survey {
     /// The arrays with the same axes, each largest first. There are none for generated data, or
     /// where the dataset cannot be described and the one array is found as `run` finds it.
     pub(super) groups: Vec<Vec<Member>>,
-    pub(super) rest: Stored,
+    pub(super) rest: StoredSize,
     /// The files that are joined, and the address of one of them.
     joined: Option<(Arc<dyn Contents>, StoreUrl)>,
 }
@@ -191,7 +192,7 @@ impl Survey {
         let arrays = convention::arrays(&dataset);
         let sizes = files
             .iter()
-            .map(|(store, key)| Stored::of(&**store, key).or_else(Stored::unless_denied))
+            .map(|(store, key)| StoredSize::of(&**store, key).or_else(StoredSize::unless_denied))
             .collect::<Result<Vec<_>>>()?;
         let all_bytes: u64 = sizes.iter().map(|stored| stored.bytes).sum();
 
@@ -199,11 +200,11 @@ impl Survey {
         let member = |array: &Logical| {
             let stored = input
                 .choose(Some(&array.path))
-                .and_then(|(_, meta)| input.stored(&array.path, &meta).or_else(Stored::unless_denied))?;
+                .and_then(|(_, meta)| input.stored(&array.path, &meta).or_else(StoredSize::unless_denied))?;
             // In each of several files, an array is taken to have the share that it has in the first.
             let bytes = (stored.bytes as f64 * all_bytes as f64 / sizes[0].bytes.max(1) as f64) as u64;
             let importance = recorded(array).map_or(array.bytes.max(1) as f64, |reads| reads.held_up_s.max(1e-9));
-            Ok(Member { array: array.clone(), stored: Stored { bytes, ..stored }, importance })
+            Ok(Member { array: array.clone(), stored: StoredSize { bytes, ..stored }, importance })
         };
         let chosen = match &spec.tuning.recorded {
             Some(reads) => read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
@@ -222,7 +223,7 @@ impl Survey {
                 .objects(&array.shape, values)
                 - 1
         };
-        let rest = Stored {
+        let rest = StoredSize {
             bytes: all_bytes.saturating_sub(members.iter().map(|member| member.stored.bytes).sum()),
             objects: match (dataset.format, input.zipped || joined.is_some()) {
                 (FormatName::Hdf5, _) | (_, true) => {

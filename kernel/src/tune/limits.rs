@@ -1,9 +1,10 @@
 //! What a recommendation may cost, and what it must not break. The limits are those of the whole dataset.
 
+use chunkbench_model::codec::CodecReader;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units;
-use chunkbench_storage::{codec, format, host};
+use chunkbench_storage::{format, host};
 
 use super::model::{Footprint, Model, footprint};
 use super::problem::{Candidate, Problem};
@@ -44,8 +45,8 @@ pub(super) struct Limits {
 /// Whether a layout needs an HDF5 plugin that INPUT does not.
 pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
     let needs = |layout: &Layout| {
-        [codec::is_our_hdf5_plugin, codec::needs_hdf5plugin]
-            .map(|needs| layout.format == FormatName::Hdf5 && needs(&layout.codec))
+        [CodecReader::Libhdf5, CodecReader::H5py]
+            .map(|reader| layout.format == FormatName::Hdf5 && !layout.codec.opens_in(reader, layout.format))
     };
     needs(layout) > problem.array.input.as_ref().map_or([false; 2], |input| needs(&input.original.layout))
 }
@@ -77,7 +78,7 @@ impl Limits {
         };
         let today = problem.array.input.as_ref().map(|current| current.stored.bytes).filter(|&bytes| bytes > 0);
         let today =
-            today.unwrap_or_else(|| size_with(FormatName::Zarr3, format::of(FormatName::Zarr3).default_codec()));
+            today.unwrap_or_else(|| size_with(FormatName::Zarr3, format::writer(FormatName::Zarr3).default_codec()));
         // A default must not rule out every codec that may be chosen.
         let codecs = problem
             .formats
@@ -166,7 +167,7 @@ impl Catch {
                 format!("--max-memory {}", roomy(footprint.memory)),
             ),
             Self::Plugin => {
-                let who = if codec::needs_hdf5plugin(&layout.codec) {
+                let who = if !layout.codec.opens_in(CodecReader::H5py, layout.format) {
                     "programs that import hdf5plugin"
                 } else {
                     "h5py, or with a plugin"

@@ -29,12 +29,13 @@ mod trial;
 mod turn;
 mod verdict;
 
+use chunkbench_storage::store::StoredSize;
 use std::time::Instant;
 
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::State;
 use chunkbench_model::shape::Dims;
-use chunkbench_storage::format::{Stored, shown};
+use chunkbench_storage::format::shown;
 
 use crate::measure::{Event, Report, RunningReaders};
 use crate::spec::Spec;
@@ -190,8 +191,8 @@ fn follower(Member { array, stored, .. }: &Member, leader: &Candidate, found: &F
     let new = if found.is_kept { array.layout.clone() } else { plan::clip(leader.layout.clone(), &extent) };
     let growth =
         if found.is_kept { 1.0 } else { found.footprints[1].bytes as f64 / found.footprints[0].bytes.max(1) as f64 };
-    let then = Stored { bytes: (stored.bytes as f64 * growth) as u64, objects: new.objects(&array.shape, values) };
-    let now = Stored { objects: array.layout.objects(&array.shape, values), ..*stored };
+    let then = StoredSize { bytes: (stored.bytes as f64 * growth) as u64, objects: new.objects(&array.shape, values) };
+    let now = StoredSize { objects: array.layout.objects(&array.shape, values), ..*stored };
     Follower { array: array.path.clone(), layouts: [array.layout.clone(), new], stored: [now, then] }
 }
 

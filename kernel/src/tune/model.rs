@@ -1,6 +1,7 @@
 //! Prices a layout's counts. It only has to say which candidates deserve a measurement: measurements
 //! correct it, and no figure that the user sees comes from it.
 
+use chunkbench_model::codec::CodecStage;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
@@ -61,7 +62,7 @@ pub(super) struct Predicted {
 
 /// How much slower other libraries are at a layout's codec. They use zlib, and we use libdeflate.
 fn slowdown(layout: &Layout) -> f64 {
-    if layout.codec.compressor == "gzip" { 4.0 } else { 1.0 }
+    if layout.codec.stages == [CodecStage::Gzip] { 4.0 } else { 1.0 }
 }
 
 /// The first selections of a job, and how many times as much the whole job is.
@@ -96,7 +97,7 @@ impl<'a> Model<'a> {
             baselines
                 .iter()
                 .map(|baseline| baseline.layout.codec.clone())
-                .chain([format::of(FormatName::Zarr3).default_codec()]),
+                .chain([format::writer(FormatName::Zarr3).default_codec()]),
         );
         for dense in [true, false].into_iter().filter(|&dense| dense || problem.stored_values > 0) {
             let probes = source::probes(&problem.array.data, dense)?;

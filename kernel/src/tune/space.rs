@@ -37,7 +37,7 @@ pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
         .layouts
         .codecs
         .iter()
-        .map(|codec| codec.clone().unwrap_or_else(|| format::of(format).default_codec()));
+        .map(|codec| codec.clone().unwrap_or_else(|| format::writer(format).default_codec()));
     let names: &[&str] = match (format, problem.emit_target(format)) {
         _ if given.len() > 0 => return given.filter(|codec| codec::can_write(codec, format)).collect(),
         // These tools have no other filter unless plugins are set up.
@@ -88,7 +88,7 @@ pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
     let encoding = problem.array.encoding();
     let chunked = format != FormatName::Hdf5 || encoding != Encoding::Dense;
     let chunks = chunked.then(|| guessed_chunks(&problem.stored(encoding), problem.dtype.size() as u64, format));
-    Layout { format, encoding, chunks, shards: None, codec: format::of(format).default_codec(), hdf5_page: None }
+    Layout { format, encoding, chunks, shards: None, codec: format::writer(format).default_codec(), hdf5_page: None }
 }
 
 /// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's default.
@@ -118,7 +118,7 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
     problem.formats.contains(&layout.format)
         && among(&spec.layouts.encodings, |&encoding| encoding == layout.encoding)
         && among(&spec.layouts.codecs, |codec| {
-            codec.clone().unwrap_or_else(|| format::of(layout.format).default_codec()) == layout.codec
+            codec.clone().unwrap_or_else(|| format::writer(layout.format).default_codec()) == layout.codec
         })
         && among(&spec.layouts.chunks, |chunks| {
             let chunks = chunks.as_ref().and_then(|chunks| problem.chunks_of(chunks, layout.format).ok());

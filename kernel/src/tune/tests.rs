@@ -9,7 +9,7 @@ use chunkbench_model::random::{hash, unit};
 use chunkbench_model::record::{Gain, Phase};
 use chunkbench_model::shape::volume;
 use chunkbench_model::workload::Job;
-use chunkbench_storage::format::Stored;
+use chunkbench_storage::store::StoredSize;
 
 use super::bench::{Bench, Ended, Sampled};
 use super::choice::Standings;
@@ -78,7 +78,8 @@ impl Bench for Fake<'_> {
             only.filter(|_| layout.encoding == Encoding::Dense).map(|steps| decoded(problem, layout, steps) as u64);
         let bytes = part.map_or(all, |part| part.min(all));
         let seconds = bytes as f64 * WRITING_S_PER_BYTE;
-        let written = Written { stored: Stored { bytes, objects }, seconds, value_bytes: bytes, encoded_bytes: bytes };
+        let written =
+            Written { stored: StoredSize { bytes, objects }, seconds, value_bytes: bytes, encoded_bytes: bytes };
         Ok(matches!(self.spend(seconds, within_s, ()), Ended::Done(())).then_some(written))
     }
 

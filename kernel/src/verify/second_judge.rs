@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use chunkbench_model::dataset::{ArrayMeta, Dataset};
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::units::count;
 
 use crate::convention::{self, Indexed, netcdf};
@@ -88,12 +88,11 @@ fn sparse_encodings(dataset: &Dataset) -> HashMap<String, Encoding> {
 
 fn convention_of(dataset: &Dataset) -> Convention {
     let tree = Indexed::new(dataset);
-    let is_hdf5 = dataset.format == FormatName::Hdf5;
     // netCDF's own attributes, also those that it or we leave in Zarr, start so.
     let is_netcdfs = |name: &str| ["_nc", "_netcdf4"].iter().any(|start| name.to_ascii_lowercase().starts_with(start));
     let is_netcdf = dataset.nodes.iter().flat_map(|node| &node.attributes).any(|attribute| is_netcdfs(&attribute.name))
         || dataset.arrays().any(|(path, _)| netcdf::is_bare_dimension(&tree, path));
-    if is_netcdf || !is_hdf5 && names_all_axes(dataset, &tree) {
+    if is_netcdf || dataset.format.is_zarr() && names_all_axes(dataset, &tree) {
         Convention::Xarray
     } else if convention::anndata::is_object(&tree, "") {
         Convention::Anndata

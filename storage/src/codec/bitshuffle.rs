@@ -3,7 +3,7 @@
 //! Values come in blocks of a multiple of 8. A block holds each bit of all its values together, and
 //! may be compressed. The last few values, which fill no block, stay as they are.
 
-use super::stage::{Family, Foreign, Hdf5Filter, Stage, Support, found};
+use super::stage::{Family, Foreign, Hdf5Filter, Stage, found};
 use super::{lz4, shuffle, zstd};
 use crate::buffer::Buffer;
 use crate::vectorised;
@@ -12,7 +12,6 @@ pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: 32008,
         name: c"bitshuffle",
-        support: Support::Hdf5plugin,
         stage: |parameters, _| {
             Bitshuffle::new(parameters).map_or_else(|| found(Foreign("an unknown bitshuffle".into())), found)
         },

@@ -1,6 +1,8 @@
 //! Blosc 1, which shuffles blocks of a chunk and then compresses them.
 #![expect(unsafe_code, reason = "Blosc is a C library with no safe wrapper")]
 
+use chunkbench_model::codec::CodecStage;
+use chunkbench_model::codec::{BloscCompressor, BloscShuffle};
 use std::ffi::{CString, c_int};
 
 use chunkbench_model::codec::Codec;
@@ -8,8 +10,7 @@ use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 
 use super::stage::{
-    Encoder, Family, Fault, Foreign, Hdf5Filter, Levels, REFUSED, SharedStage, Stage, Support, found, parameter,
-    setting,
+    Encoder, Family, Fault, Foreign, Hdf5Filter, Levels, REFUSED, SharedStage, Stage, found, parameter, setting,
 };
 
 const FILTER: i32 = 32001;
@@ -21,15 +22,17 @@ const BIT_SHUFFLE: usize = 2;
 
 pub(super) const FAMILY: Family = Family {
     examples: &["blosc-lz4:5", "blosc-zstd:3"],
-    levels: |name| parse(name).map(|(inner, _)| Levels::Within(0..=9, if inner == "zstd" { 3 } else { 5 })),
+    levels: |name| {
+        let (compressor, _) = settings_of(&name.into())?;
+        Some(Levels::Within(0..=9, if compressor == BloscCompressor::Zstd { 3 } else { 5 }))
+    },
     writer: |codec, size, _| {
-        let (inner, shuffle) = parse(&codec.compressor)?;
-        stage(inner, codec.level?, shuffle, size)
+        let (inner, shuffle) = settings_of(codec.compressor()?)?;
+        stage(COMPRESSORS[inner as usize], codec.level?, shuffle as usize, size)
     },
     hdf5: Some(Hdf5Filter {
         id: FILTER,
         name: c"blosc",
-        support: Support::Hdf5plugin,
         stage: |parameters, size| {
             let (level, shuffle) = (parameter(parameters, 4, 5), parameter(parameters, 5, 1) as usize);
             let inner = COMPRESSORS.get(parameter(parameters, 6, 0) as usize);
@@ -49,15 +52,10 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
-/// The compressor and the shuffle in a name such as `blosc-zstd-bitshuffle`.
-fn parse(name: &str) -> Option<(&str, usize)> {
-    match name.split('-').collect::<Vec<_>>()[..] {
-        ["blosc"] => Some(("lz4", BYTE_SHUFFLE)),
-        ["blosc", inner] => Some((inner, BYTE_SHUFFLE)),
-        ["blosc", inner, "bitshuffle"] => Some((inner, BIT_SHUFFLE)),
-        ["blosc", inner, "noshuffle"] => Some((inner, 0)),
-        _ => None,
-    }
+/// The compressor and the shuffle of a stage, if it is Blosc. Plain `blosc` has those of numcodecs.
+fn settings_of(stage: &CodecStage) -> Option<(BloscCompressor, BloscShuffle)> {
+    let CodecStage::Blosc(settings) = stage else { return None };
+    Some(settings.unwrap_or((BloscCompressor::Lz4, BloscShuffle::Bytes)))
 }
 
 /// `None` for a compressor that our Blosc lacks.
@@ -120,8 +118,8 @@ impl Stage for Blosc {
 
 impl Encoder for Blosc {
     fn codec(&self) -> Codec {
-        let shuffle = ["-noshuffle", "", "-bitshuffle"][self.shuffle];
-        Codec::new(format!("blosc-{}{shuffle}", COMPRESSORS[self.inner]), Some(self.level))
+        let settings = COMPRESSORS[self.inner].parse().ok().zip(SHUFFLES[self.shuffle].parse().ok());
+        Codec::new(CodecStage::Blosc(settings), Some(self.level))
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {

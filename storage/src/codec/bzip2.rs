@@ -4,15 +4,10 @@ use std::io::Write;
 
 use chunkbench_model::codec::Codec;
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, REFUSED, Stage, Support, found, setting};
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, REFUSED, Stage, found, setting};
 
 pub(super) const FAMILY: Family = Family {
-    hdf5: Some(Hdf5Filter {
-        id: 307,
-        name: c"bzip2",
-        support: Support::Hdf5plugin,
-        stage: |_, _| found(Bzip2 { name: "bzip2", level: None }),
-    }),
+    hdf5: Some(Hdf5Filter { id: 307, name: c"bzip2", stage: |_, _| found(Bzip2 { name: "bzip2", level: None }) }),
     zarr: |name, settings, _| {
         let level = bzip2::Compression::try_new(setting(settings, "level", 1) as u32);
         found(Bzip2 { name: "bz2", level }).filter(|_| name == "bz2")
@@ -44,7 +39,7 @@ impl Stage for Bzip2 {
 
 impl Encoder for Bzip2 {
     fn codec(&self) -> Codec {
-        Codec::new(self.name, None)
+        Codec::new(self.name.into(), None)
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {

@@ -1,14 +1,13 @@
 //! Four bytes after a chunk that show whether it is damaged.
 
+use chunkbench_model::codec::CodecStage;
 use std::sync::Arc;
 
 use chunkbench_model::codec::{Checksum as Kind, Codec};
 use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 
-use super::stage::{
-    DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, Support, copy_into, found,
-};
+use super::stage::{DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, copy_into, found};
 use crate::Error;
 
 const FLETCHER32_ID: i32 = 3;
@@ -24,7 +23,6 @@ pub(super) const FLETCHER32: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: FLETCHER32_ID,
         name: c"fletcher32",
-        support: Support::Libhdf5,
         stage: |_, _| found(Checksum("fletcher32", fletcher32)),
     }),
     zarr: |name, _, _| found(Checksum("fletcher32", fletcher32)).filter(|_| name == "fletcher32"),
@@ -47,7 +45,7 @@ pub fn with_checksum(codec: &Codec, format: FormatName) -> Codec {
     let usual = match format {
         FormatName::Zarr3 => Some(Kind::Crc32c),
         // Both frames of deflate end with a checksum, and TensorStore reads no separate one in v2.
-        FormatName::Zarr2 if ["gzip", super::gzip::ZLIB].contains(&&*codec.compressor) => None,
+        FormatName::Zarr2 if matches!(codec.compressor(), Some(CodecStage::Gzip | CodecStage::Zlib)) => None,
         FormatName::Zarr2 | FormatName::Hdf5 => Some(Kind::Fletcher32),
     };
     Codec { checksum: codec.checksum.or(usual), ..codec.clone() }

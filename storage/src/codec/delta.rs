@@ -68,7 +68,7 @@ impl Stage for Delta {
 
 impl Encoder for Delta {
     fn codec(&self) -> Codec {
-        Codec::new(self.name(), None)
+        Codec::new(self.name().into(), None)
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {

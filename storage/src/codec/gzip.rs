@@ -1,5 +1,6 @@
 //! Deflate, through libdeflate. It has a zlib header in HDF5 and in Zarr's `zlib`, and gzip's own in Zarr's `gzip`.
 
+use chunkbench_model::codec::CodecStage;
 use std::cell::RefCell;
 
 use chunkbench_model::codec::Codec;
@@ -7,29 +8,26 @@ use chunkbench_model::layout::FormatName;
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use serde_json::{Value, json};
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, Support, found, parameter, setting};
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found, parameter, setting};
 
 const FILTER: i32 = 1;
-/// The name of deflate with a zlib header. netCDF reads that in Zarr v2, and not `gzip`.
-pub(super) const ZLIB: &str = "zlib";
 
 pub(super) const FAMILY: Family = Family {
     examples: &["gzip:4", "shuffle+gzip:4"],
-    levels: |name| (name == "gzip" || name == ZLIB).then_some(Levels::Within(0..=9, 4)),
+    levels: |name| (name == "gzip" || name == "zlib").then_some(Levels::Within(0..=9, 4)),
     writer: |codec, _, format| {
         let level = codec.level?;
-        match (codec.compressor.as_str(), format) {
-            ("gzip", FormatName::Hdf5) | (ZLIB, FormatName::Hdf5 | FormatName::Zarr2) => {
+        match (codec.compressor()?, format) {
+            (CodecStage::Gzip, FormatName::Hdf5) | (CodecStage::Zlib, FormatName::Hdf5 | FormatName::Zarr2) => {
                 found(Deflate { level, zlib_header: true })
             }
-            ("gzip", _) => found(Deflate { level, zlib_header: false }),
+            (CodecStage::Gzip, _) => found(Deflate { level, zlib_header: false }),
             _ => None,
         }
     },
     hdf5: Some(Hdf5Filter {
         id: FILTER,
         name: c"gzip",
-        support: Support::Libhdf5,
         stage: |parameters, _| found(Deflate { level: parameter(parameters, 0, 6), zlib_header: true }),
     }),
     zarr: |name, settings, _| match name {
@@ -68,7 +66,7 @@ impl Stage for Deflate {
 
 impl Encoder for Deflate {
     fn codec(&self) -> Codec {
-        Codec::new("gzip", Some(self.level))
+        Codec::new(CodecStage::Gzip, Some(self.level))
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
@@ -86,7 +84,7 @@ impl Encoder for Deflate {
     }
 
     fn zarr_codec(&self, _: FormatName) -> Option<(&'static str, Value)> {
-        Some((if self.zlib_header { ZLIB } else { "gzip" }, json!({"level": self.level})))
+        Some((if self.zlib_header { "zlib" } else { "gzip" }, json!({"level": self.level})))
     }
 
     fn python(&self, format: FormatName) -> String {

@@ -1,20 +1,23 @@
 //! LZ4, in the frames of HDF5's filter and of numcodecs.
 #![expect(unsafe_code, reason = "liblz4 is a C library with no safe wrapper")]
 
+use chunkbench_model::codec::CodecStage;
 use std::ffi::c_int;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::FormatName;
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, Support, found};
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found};
 
 const FILTER: i32 = 32004;
 
 pub(super) const FAMILY: Family = Family {
     examples: &["lz4"],
     levels: |name| (name == "lz4").then_some(Levels::None),
-    writer: |codec, _, format| found(Blocks).filter(|_| codec.compressor == "lz4" && format == FormatName::Hdf5),
-    hdf5: Some(Hdf5Filter { id: FILTER, name: c"lz4", support: Support::Hdf5plugin, stage: |_, _| found(Blocks) }),
+    writer: |codec, _, format| {
+        found(Blocks).filter(|_| codec.stages == [CodecStage::Lz4] && format == FormatName::Hdf5)
+    },
+    hdf5: Some(Hdf5Filter { id: FILTER, name: c"lz4", stage: |_, _| found(Blocks) }),
     zarr: |name, _, _| found(OneBlock).filter(|_| name == "lz4"),
     ..Family::NONE
 };
@@ -59,7 +62,7 @@ impl Stage for OneBlock {
 
 impl Encoder for OneBlock {
     fn codec(&self) -> Codec {
-        Codec::new(self.name(), None)
+        Codec::new(self.name().into(), None)
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
@@ -107,7 +110,7 @@ impl Stage for Blocks {
 
 impl Encoder for Blocks {
     fn codec(&self) -> Codec {
-        Codec::new("lz4", None)
+        Codec::new(CodecStage::Lz4, None)
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {

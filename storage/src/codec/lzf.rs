@@ -1,20 +1,21 @@
 //! LZF, which h5py brings along.
 #![expect(unsafe_code, reason = "liblzf is a C library with no safe wrapper")]
 
+use chunkbench_model::codec::CodecStage;
 use std::ffi::c_uint;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::FormatName;
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, Stage, Support, found};
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, Stage, found};
 
 const FILTER: i32 = 32000;
 
 pub(super) const FAMILY: Family = Family {
     examples: &["lzf"],
     levels: |name| (name == "lzf").then_some(Levels::None),
-    writer: |codec, _, format| found(Lzf).filter(|_| codec.compressor == "lzf" && format == FormatName::Hdf5),
-    hdf5: Some(Hdf5Filter { id: FILTER, name: c"lzf", support: Support::H5py, stage: |_, _| found(Lzf) }),
+    writer: |codec, _, format| found(Lzf).filter(|_| codec.stages == [CodecStage::Lzf] && format == FormatName::Hdf5),
+    hdf5: Some(Hdf5Filter { id: FILTER, name: c"lzf", stage: |_, _| found(Lzf) }),
     ..Family::NONE
 };
 
@@ -45,7 +46,7 @@ impl Stage for Lzf {
 
 impl Encoder for Lzf {
     fn codec(&self) -> Codec {
-        Codec::new("lzf", None)
+        Codec::new(CodecStage::Lzf, None)
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {

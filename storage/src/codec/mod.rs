@@ -24,7 +24,7 @@ mod zstd;
 
 use std::sync::Arc;
 
-use chunkbench_model::codec::{Checksum, Codec};
+use chunkbench_model::codec::{Checksum, Codec, CodecStage};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::units::squeeze;
@@ -39,7 +39,7 @@ pub use checksum::with_checksum;
 pub use pipeline::Pipeline;
 pub use portable::portable;
 pub use stage::Decoded;
-pub(crate) use stage::{Hdf5Filter, Role, SharedStage, Support};
+pub(crate) use stage::{Hdf5Filter, Role, SharedStage};
 pub use transpose::transpose;
 
 /// In the order of the help.
@@ -70,7 +70,9 @@ pub fn examples() -> Vec<&'static str> {
 /// The codec that `--codec` names, with its full name and its level.
 pub fn parse(text: &str) -> Result<Codec> {
     let bare = squeeze(text).replace('_', "-");
-    let (bare, checksum) = Checksum::split_off(&bare);
+    let (before_last, last) = bare.rsplit_once('+').unwrap_or(("none", &bare));
+    let checksum: Option<Checksum> = last.parse().ok();
+    let bare = if checksum.is_some() { before_last } else { &bare };
     let (shuffle, rest) = match bare.strip_prefix("shuffle+") {
         Some(rest) => (true, rest),
         None if bare == "shuffle" => (true, "none"),
@@ -96,9 +98,9 @@ pub fn parse(text: &str) -> Result<Codec> {
             })?)
         }
     };
-    let codec = Codec { shuffle, ..Codec::new(if name == "none" { "" } else { name }, level) };
+    let codec = Codec { shuffle, level, ..Codec::from(name.to_owned()) };
     // zlib is gzip in another frame, so its stage would call it gzip.
-    if codec.compressor == gzip::ZLIB {
+    if codec.stages == [CodecStage::Zlib] {
         return Ok(Codec { checksum, ..codec });
     }
     // The stage knows the full name, such as blosc-lz4 for blosc.
@@ -110,7 +112,7 @@ pub fn parse(text: &str) -> Result<Codec> {
 /// The stages that write a codec. It fails if we cannot write that codec in this format.
 pub fn pipeline(codec: &Codec, dtype: Dtype, format: FormatName) -> Result<Pipeline> {
     let mut stages = Vec::from_iter(codec.shuffle.then(|| shuffle::stage(dtype.size())));
-    if !codec.compressor.is_empty() {
+    if !codec.stages.is_empty() {
         stages.push(FAMILIES.iter().find_map(|family| (family.writer)(codec, dtype.size(), format)).ok_or_else(
             || {
                 Error::invalid(format!("{format} cannot hold the codec {codec}"))
@@ -147,27 +149,6 @@ pub fn nearest(codec: &Codec) -> Option<Codec> {
 /// Every HDF5 filter that we have a stage for.
 pub(crate) fn hdf5_filters() -> impl Iterator<Item = &'static Hdf5Filter> {
     FAMILIES.iter().filter_map(|family| family.hdf5.as_ref())
-}
-
-/// Whether h5py reads a codec only with hdf5plugin.
-pub fn needs_hdf5plugin(codec: &Codec) -> bool {
-    has_hdf5_filter(codec, |support| support == Support::Hdf5plugin)
-}
-
-/// Whether our libhdf5 decodes a codec by calling a stage of ours.
-pub fn is_our_hdf5_plugin(codec: &Codec) -> bool {
-    has_hdf5_filter(codec, |support| support != Support::Libhdf5)
-}
-
-/// Whether zarrs is known to decode a codec to other values than the library that defines it.
-pub fn is_inexact_in_zarrs(codec: &Codec) -> bool {
-    codec.compressor.split('+').any(|name| name == scale_offset::NAME)
-}
-
-fn has_hdf5_filter(codec: &Codec, which: fn(Support) -> bool) -> bool {
-    let plugins = || hdf5_filters().filter(|filter| which(filter.support));
-    let mut names = codec.compressor.split('+').filter_map(|name| name.split('-').next());
-    names.any(|name| plugins().any(|filter| filter.name.to_bytes() == name.as_bytes()))
 }
 
 /// The stage for a Zarr codec from bytes to bytes, on values of `size` bytes.

@@ -1,6 +1,7 @@
 //! The stages of one array, run in order.
 
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::units;
 
 use super::stage::{Decoded, Encoder, Role, SharedStage};
@@ -21,8 +22,12 @@ impl Pipeline {
             [only] if only.role() == Role::Compressor => only.encoder().map(Encoder::codec),
             _ => None,
         };
-        let names = || stages.iter().map(|stage| stage.name()).collect::<Vec<_>>().join("+");
-        Codec { shuffle, ..writable.unwrap_or_else(|| Codec::new(names(), None)) }
+        if let Some(codec) = writable {
+            return Codec { shuffle, ..codec };
+        }
+        // HDF5's bitshuffle filter holds a compressor, so one stage here may have two names.
+        let names = stages.iter().flat_map(|stage| stage.name().split('+'));
+        Codec { shuffle, stages: names.map(CodecStage::from).collect(), ..Codec::default() }
     }
 
     pub fn has_checksum(&self) -> bool {

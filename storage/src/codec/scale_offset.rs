@@ -5,7 +5,7 @@ use chunkbench_model::dtype::{Dtype, Element, with_type};
 use super::cast::Cast;
 use super::stage::{Decoded, Family, Fault, Role, Stage, found};
 
-pub(super) const NAME: &str = "fixedscaleoffset";
+const NAME: &str = "fixedscaleoffset";
 
 pub(super) const FAMILY: Family = Family {
     zarr: |name, settings, _| {

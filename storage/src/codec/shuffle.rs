@@ -6,7 +6,7 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, Support, found, parameter, setting};
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, found, parameter, setting};
 use crate::vectorised;
 
 const FILTER: i32 = 2;
@@ -15,7 +15,6 @@ pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: FILTER,
         name: c"shuffle",
-        support: Support::Libhdf5,
         stage: |parameters, size| found(Shuffle(parameter(parameters, 0, size as i32) as u32 as usize)),
     }),
     zarr: |name, settings, size| {

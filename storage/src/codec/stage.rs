@@ -143,18 +143,9 @@ pub(super) enum Levels {
     Within(RangeInclusive<i32>, i32),
 }
 
-/// Who can undo an HDF5 filter.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Support {
-    Libhdf5,
-    H5py,
-    Hdf5plugin,
-}
-
 pub(crate) struct Hdf5Filter {
     pub id: i32,
     pub name: &'static CStr,
-    pub(crate) support: Support,
     /// The stage for the filter's parameters, on values of a size.
     pub stage: fn(&[u32], usize) -> Option<SharedStage>,
 }

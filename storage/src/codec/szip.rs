@@ -2,14 +2,13 @@
 
 use oxiarc_szip::SzipParams;
 
-use super::stage::{Family, Hdf5Filter, SharedStage, Stage, Support, copy_into, found};
+use super::stage::{Family, Hdf5Filter, SharedStage, Stage, copy_into, found};
 
 /// Two bits of the first parameter.
 const BIG_ENDIAN: u32 = 16;
 const PREDICTED: u32 = 32;
 
-pub(super) const FAMILY: Family =
-    Family { hdf5: Some(Hdf5Filter { id: 4, name: c"szip", support: Support::H5py, stage }), ..Family::NONE };
+pub(super) const FAMILY: Family = Family { hdf5: Some(Hdf5Filter { id: 4, name: c"szip", stage }), ..Family::NONE };
 
 /// `None` for a length of block that the standard lacks, though HDF5 allows it.
 fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {

@@ -2,10 +2,9 @@
 
 use zfp_rs::{ZfpBitStream, ZfpConfig, ZfpFieldMetadata, ZfpFieldMut, ZfpHeaderMask, ZfpScalar, ZfpScalarType};
 
-use super::stage::{Family, Hdf5Filter, SharedStage, Stage, Support, copy_into, found};
+use super::stage::{Family, Hdf5Filter, SharedStage, Stage, copy_into, found};
 
-pub(super) const FAMILY: Family =
-    Family { hdf5: Some(Hdf5Filter { id: 32013, name: c"zfp", support: Support::Hdf5plugin, stage }), ..Family::NONE };
+pub(super) const FAMILY: Family = Family { hdf5: Some(Hdf5Filter { id: 32013, name: c"zfp", stage }), ..Family::NONE };
 
 /// The parameters are a version, and then zfp's own header, which the chunks leave out.
 fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {

@@ -1,5 +1,6 @@
 //! Zstandard.
 
+use chunkbench_model::codec::CodecStage;
 use std::cell::RefCell;
 
 use chunkbench_model::codec::Codec;
@@ -7,7 +8,7 @@ use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, Support, found, parameter, setting};
+use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found, parameter, setting};
 
 const FILTER: i32 = 32015;
 /// zstd itself reads level 0 as this one.
@@ -16,11 +17,12 @@ const DEFAULT_LEVEL: i32 = 3;
 pub(super) const FAMILY: Family = Family {
     examples: &["zstd:3"],
     levels: |name| (name == "zstd").then_some(Levels::Within(-22..=22, DEFAULT_LEVEL)),
-    writer: |codec, _, _| found(Zstd { level: codec.level.filter(|_| codec.compressor == "zstd")?, checksum: false }),
+    writer: |codec, _, _| {
+        found(Zstd { level: codec.level.filter(|_| codec.stages == [CodecStage::Zstd])?, checksum: false })
+    },
     hdf5: Some(Hdf5Filter {
         id: FILTER,
         name: c"zstd",
-        support: Support::Hdf5plugin,
         stage: |parameters, _| found(Zstd { level: parameter(parameters, 0, DEFAULT_LEVEL), checksum: false }),
     }),
     zarr: |name, settings, _| {
@@ -71,7 +73,7 @@ impl Stage for Zstd {
 
 impl Encoder for Zstd {
     fn codec(&self) -> Codec {
-        Codec::new("zstd", Some(if self.level == 0 { DEFAULT_LEVEL } else { self.level }))
+        Codec::new(CodecStage::Zstd, Some(if self.level == 0 { DEFAULT_LEVEL } else { self.level }))
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {

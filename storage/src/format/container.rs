@@ -1,5 +1,6 @@
 //! An opened dataset of any format.
 
+use crate::store::StoredSize;
 use std::any::Any;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::Dataset;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::Layout;
+use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::Dims;
 use serde_json::Value;
 
@@ -59,6 +60,9 @@ pub enum Terminated {
 
 /// An opened HDF5 file or Zarr store. Paths have no leading `/`, and the root is empty.
 pub trait Container: Any + Send + Sync {
+    /// The format of its root.
+    fn format(&self) -> Result<FormatName>;
+
     fn node(&self, path: &str) -> Result<Option<Found>>;
 
     /// Keeps its caches within a share of the workspace's memory from now on. Without this they are as in the
@@ -78,7 +82,7 @@ pub trait Container: Any + Send + Sync {
     fn axes(&self, path: &str) -> Vec<String>;
 
     /// The bytes and objects that an array takes up.
-    fn stored(&self, path: &str) -> Result<Stored>;
+    fn stored(&self, path: &str) -> Result<StoredSize>;
 
     /// Opens an array for reading, with as few requests as it can.
     fn dense(&self, path: &str) -> Result<Dense>;
@@ -183,27 +187,6 @@ pub fn check_consolidated(container: &dyn Container) -> Result<()> {
         stale.own.as_deref().unwrap_or("nothing"),
     );
     Err(Error::invalid(cause).with_fix("if the store is right, renew the copy with zarr.consolidate_metadata"))
-}
-
-/// What something takes up in a store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Stored {
-    pub bytes: u64,
-    pub objects: u64,
-}
-
-impl Stored {
-    /// The object `key`, or those under it.
-    pub fn of(store: &dyn Store, key: &str) -> Result<Self> {
-        let mut stored = Self::default();
-        store.walk(key, &mut |_, size| stored = Self { bytes: stored.bytes + size, objects: stored.objects + 1 })?;
-        Ok(stored)
-    }
-
-    /// Zeros, which stand for an unknown size, in place of a store's refusal to be listed.
-    pub fn unless_denied(error: Error) -> Result<Self> {
-        if error.is_denied() { Ok(Self::default()) } else { Err(error) }
-    }
 }
 
 /// A file or Zarr root in a store. Listing goes to `store`, and reading to `reads`, which may wrap it.

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::container::{Container, Engine, Location};
-use super::hdf5::Hdf5;
-use super::{Format, zarr};
+use super::{FORMATS, hdf5, zarr};
 use crate::buffer::Buffer;
 use crate::store::{self, Span, Store};
 use crate::{Error, Result};
@@ -54,7 +53,11 @@ pub fn open_any(store: &Arc<dyn Store>, key: &str, array: &str) -> Result<(Locat
     let probed =
         if key.is_empty() { Ok(store::Reply::default()) } else { store.read(key, &Span::Range(0..32), &mut head) };
     let is_file = probed.as_ref().is_ok_and(|reply| reply.size.is_some());
-    if let Some((what, fix)) = recognise(&head).filter(|_| is_file) {
+    let known = FORMATS.iter().find(|format| format.signature.is_some_and(|signature| head.starts_with(signature)));
+    if is_file
+        && known.is_none()
+        && let Some((what, fix)) = recognise(&head)
+    {
         return Err(Error::invalid(format!("it is {what}")).with_fix(fix));
     }
     if let Err(error) = &probed
@@ -63,8 +66,11 @@ pub fn open_any(store: &Arc<dyn Store>, key: &str, array: &str) -> Result<(Locat
         return Err(error.clone());
     }
     let location = Location { zipped: is_file && head.starts_with(b"PK"), ..Location::new(store, key) };
-    let container =
-        if is_file && !location.zipped { Hdf5.open(&location, Engine::Native)? } else { zarr::open(&location, None)? };
+    let container = if is_file && !location.zipped {
+        (known.unwrap_or(&hdf5::FORMAT).open)(&location, Engine::Native)?
+    } else {
+        zarr::open(&location, None)?
+    };
     if container.node("")?.is_none() && (array.is_empty() || container.node(array)?.is_none()) {
         probed?;
         return Err(Error::invalid(

@@ -1,4 +1,6 @@
-//! HDF5 and Zarr behind one trait. A [`Format`] opens a dataset as a [`Container`], and creates one through a [`Writer`].
+//! The file formats. Each opens a dataset as a [`Container`], and the writable ones create one through a [`Writer`].
+//!
+//! A format that is only read is a module here, a row of [`FORMATS`], and a variant of [`FormatName`].
 
 mod container;
 mod detect;
@@ -15,7 +17,7 @@ use chunkbench_model::layout::FormatName;
 use crate::Result;
 
 pub use container::{
-    ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stale, Stored, Terminated, check_consolidated,
+    ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stale, Terminated, check_consolidated,
     not_numbers, shown,
 };
 pub use detect::open_any;
@@ -25,20 +27,34 @@ pub use memory::{MemoryLimit, VALUE_OVERHEAD_BYTES, shard_index_bytes, size_in_m
 pub use writer::{Destination, Encoded, Partial, Writer};
 pub use zarr::parse_json;
 
-pub trait Format: Sync {
+/// How datasets of one format are recognised, opened and written.
+struct Format {
+    name: FormatName,
+    /// The bytes that each of its files starts with, if that tells it from the other formats.
+    signature: Option<&'static [u8]>,
+    open: fn(&Location, Engine) -> Result<Box<dyn Container>>,
+    /// A format that is only read borrows another's writer. It then describes its datasets in that format's terms,
+    /// and copies of them have that format by default.
+    writer: &'static dyn FormatWriter,
+}
+
+const FORMATS: &[Format] = &[hdf5::FORMAT, zarr::V2, zarr::V3];
+
+/// What a format needs for writing.
+pub trait FormatWriter: Sync {
+    /// The format that it writes.
+    fn name(&self) -> FormatName;
+
     /// What the format's usual writer compresses with.
     fn default_codec(&self) -> Codec;
 
     /// The usual ending of a dataset's name, without the dot.
     fn extension(&self) -> &'static str;
 
-    /// Opens a dataset that is known to have this format.
-    fn open(&self, location: &Location, engine: Engine) -> Result<Box<dyn Container>>;
-
     /// What of a dataset this format cannot hold: a sentence for each thing, which names it.
     fn refusals(&self, dataset: &Dataset) -> Vec<String>;
 
-    /// Fails if [`Format::create`] would, for a reason that only the original shows.
+    /// Fails if [`FormatWriter::create`] would, for a reason that only the original shows.
     fn check_copy(&self, _dataset: &Dataset, _original: &dyn Container) -> Result<()> {
         Ok(())
     }
@@ -70,11 +86,16 @@ pub fn by_name(name: &str, zarr: FormatName) -> Option<FormatName> {
     }
 }
 
-/// The format with this name.
-pub fn of(name: FormatName) -> &'static dyn Format {
-    match name {
-        FormatName::Hdf5 => &hdf5::Hdf5,
-        FormatName::Zarr2 => &zarr::Zarr(FormatName::Zarr2),
-        FormatName::Zarr3 => &zarr::Zarr(FormatName::Zarr3),
-    }
+fn find(name: FormatName) -> &'static Format {
+    FORMATS.iter().find(|format| format.name == name).expect("every format has a row")
+}
+
+/// Opens a dataset that is known to have this format.
+pub fn open(name: FormatName, location: &Location, engine: Engine) -> Result<Box<dyn Container>> {
+    (find(name).open)(location, engine)
+}
+
+/// The writer of a format. For a format that is only read, it is the writer of its copies.
+pub fn writer(name: FormatName) -> &'static dyn FormatWriter {
+    find(name).writer
 }

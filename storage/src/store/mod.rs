@@ -16,6 +16,7 @@ mod paths;
 mod remote;
 mod s3;
 mod scratch;
+mod size;
 mod stand_in;
 mod unnamed_file;
 mod web;
@@ -36,10 +37,11 @@ pub use link::{BehindLink, Link};
 pub use local::Local;
 pub use memory::Memory;
 pub use metered::{Counts, Metered};
-pub use owned::{Owned, OwnedFiles, OwnedObjects, Totals};
+pub use owned::{Owned, OwnedFiles, OwnedObjects};
 pub use paths::{lands_in, real_path};
 pub use scratch::temporary_file;
 pub use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean, find_attempt, has_marker};
+pub use size::StoredSize;
 pub use stand_in::StandIn;
 pub use unnamed_file::UnnamedFile;
 
@@ -254,7 +256,7 @@ pub trait Upload: Send {
 }
 
 /// How a cloud may be used, besides what the environment and its own files say.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Access {
     /// Send no credentials.
     pub anonymous: bool,

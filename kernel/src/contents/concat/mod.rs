@@ -17,7 +17,6 @@ use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{ArrayMeta, Dataset, NodeKind};
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::format::Container;
@@ -125,7 +124,7 @@ fn left_out(first: &Dataset, surveys: &[Survey], name: &str) -> Vec<String> {
     names.extend(attributes.len().checked_sub(MOST_NAMED + 1).map(|more| format!("and {} more", more + 1)));
     let differing = format!("these attributes differ between the files, and are those of {name}: {}", names.join(", "));
     let has_extras = surveys.len() > 1 && surveys.iter().any(|survey| survey.has_extras);
-    let extras = if first.format == FormatName::Hdf5 {
+    let extras = if first.format.features().one_file {
         format!("the user block is that of {name}")
     } else {
         format!("the files in the stores that are no part of Zarr are those of {name}")

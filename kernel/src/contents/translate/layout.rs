@@ -1,6 +1,8 @@
 //! The layout and the fill value that an array keeps in another format.
 
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::CodecReader;
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::grid::balanced;
@@ -22,10 +24,11 @@ fn nearest_codec(to: FormatName, own: &Codec, data_type: &DataType) -> Codec {
     let has_size = data_type.packed_size().is_some();
     let own = Codec { shuffle: own.shuffle && has_size, ..own.clone() };
     // anndata and netCDF do not load hdf5plugin, so they could not open the file.
-    let fits = |it: &Codec| codec::can_write(it, to) && !(to == FormatName::Hdf5 && codec::needs_hdf5plugin(it));
+    let fits =
+        |it: &Codec| codec::can_write(it, to) && !(to == FormatName::Hdf5 && !it.opens_in(CodecReader::H5py, to));
     Some(own.clone()).filter(fits).or_else(|| codec::nearest(&own).filter(fits)).unwrap_or_else(|| match to {
-        FormatName::Hdf5 => Codec { shuffle: has_size, ..Codec::new("gzip", Some(4)) },
-        _ => format::of(to).default_codec(),
+        FormatName::Hdf5 => Codec { shuffle: has_size, ..Codec::new(CodecStage::Gzip, Some(4)) },
+        _ => format::writer(to).default_codec(),
     })
 }
 
@@ -40,8 +43,8 @@ fn portable_codec(array: &ArrayMeta, chunks: &[u64], is_variable: bool, has_chec
         codec = if fits { portable } else { Codec { shuffle: false, ..codec } };
     }
     // netCDF reads Zarr v2 too, but deflate only as zlib.
-    if to == FormatName::Zarr2 && is_variable && codec.compressor == "gzip" {
-        codec.compressor = "zlib".into();
+    if to == FormatName::Zarr2 && is_variable && codec.stages == [CodecStage::Gzip] {
+        codec.stages = vec![CodecStage::Zlib];
     }
     if has_checksum { codec::with_checksum(&codec, to) } else { codec }
 }

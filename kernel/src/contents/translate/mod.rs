@@ -96,7 +96,7 @@ pub(crate) fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<A
     origins.sort_unstable_by_key(|&(place, _)| &nodes[place].path);
     let dataset = Dataset { format: to, nodes, user_block, hdf5_page: None, other_files: original.other_files.clone() };
     if !job.refusals.is_empty() {
-        job.refusals.extend(format::of(to).refusals(&dataset));
+        job.refusals.extend(format::writer(to).refusals(&dataset));
         return Err(refused(&job.refusals, from, to));
     }
     Ok(Arc::new(Translated { source: contents, dataset, origins }))
@@ -165,7 +165,7 @@ impl Contents for Translated {
     }
 
     fn original(&self) -> Option<&dyn Container> {
-        let both_zarr = ![self.dataset.format, self.source.dataset().format].contains(&FormatName::Hdf5);
+        let both_zarr = self.dataset.format.is_zarr() && self.source.dataset().format.is_zarr();
         self.source.original().filter(|_| both_zarr)
     }
 

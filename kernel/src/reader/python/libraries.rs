@@ -1,6 +1,6 @@
 //! The Python readers, and what each one's library cannot do.
 
-use chunkbench_model::codec::Checksum;
+use chunkbench_model::codec::CodecReader;
 use chunkbench_model::layout::{Encoding, FormatName};
 
 use super::needs::{Installed, Library, Route};
@@ -205,10 +205,9 @@ fn check_tensorstore(request: &SampleRequest, _: Route, _: &str) -> Result<()> {
     let layout = &request.array.layout;
     if layout.encoding != Encoding::Dense {
         skip("TensorStore has no sparse matrices", "use --reader zarr-python")
-    } else if layout.codec.shuffle {
-        skip(format!("TensorStore lacks the codec {}", layout.codec), "Blosc has a shuffle of its own")
-    } else if layout.codec.checksum.is_some_and(|it| (it, layout.format) != (Checksum::Crc32c, FormatName::Zarr3)) {
-        skip(format!("TensorStore lacks the checksum of {}", layout.codec), "it reads +crc32c in zarr3")
+    } else if !layout.codec.opens_in(CodecReader::TensorStore, layout.format) {
+        let fix = "it reads Blosc's own shuffle, and the checksum +crc32c in zarr3";
+        skip(format!("TensorStore lacks the codec {}", layout.codec), fix)
     } else {
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! What a Python library needs for a sample: its modules, and its way to the store.
 
+use chunkbench_model::codec::CodecReader;
 use std::collections::BTreeMap;
 
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::workload::Op;
-use chunkbench_storage::{codec, store};
+use chunkbench_storage::store;
 
 use crate::Result;
 use crate::reader::kind::SampleRequest;
@@ -99,7 +100,10 @@ impl Library {
         let backend = (self.backend)(request, route, installed);
         let wanted = [
             // netCDF4 brings its own libhdf5, and its own filters.
-            ("hdf5plugin", hdf5 && !backend.contains(&"netCDF4") && codec::needs_hdf5plugin(&layout.codec)),
+            (
+                "hdf5plugin",
+                hdf5 && !backend.contains(&"netCDF4") && !layout.codec.opens_in(CodecReader::H5py, layout.format),
+            ),
             ("anndata.experimental", sparse),
             ("scipy.sparse", sparse),
             ("scanpy", cluster && matches!(request.job.op, Op::Normalize { scanpy: true, .. })),

@@ -5,6 +5,7 @@ mod python;
 mod reading;
 mod settings;
 
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::join;
 use chunkbench_model::text::shell_word;
@@ -139,9 +140,9 @@ fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
         }
         _ => format!("/{path}"),
     };
-    let filter = match (layout.codec.compressor.as_str(), layout.codec.level) {
-        ("", _) => None,
-        ("gzip" | "zlib", Some(level)) => Some(format!("GZIP={level}")),
+    let filter = match (&layout.codec.stages[..], layout.codec.level) {
+        ([], _) => None,
+        ([CodecStage::Gzip | CodecStage::Zlib], Some(level)) => Some(format!("GZIP={level}")),
         _ => {
             return Err(
                 Error::invalid(format!("h5repack has no {} without plugins", layout.codec)).with_fix("use --emit h5py")

@@ -1,5 +1,6 @@
 //! Python scripts for anndata, xarray, h5py and zarr-python.
 
+use chunkbench_model::codec::CodecReader;
 use std::collections::BTreeSet;
 
 use chunkbench_model::dataset::{Dataset, Node};
@@ -58,7 +59,7 @@ pub(super) fn script(
     };
     script.imports.extend(module);
     let plugin = |own: &StoredArray| {
-        own.layout.format == FormatName::Hdf5 && chunkbench_storage::codec::needs_hdf5plugin(&own.layout.codec)
+        own.layout.format == FormatName::Hdf5 && !own.layout.codec.opens_in(CodecReader::H5py, FormatName::Hdf5)
     };
     script.imports.extend(own.is_some_and(plugin).then_some("hdf5plugin"));
     add!(script, "layout = dict({})", arguments.join(", "));

@@ -1,5 +1,7 @@
 //! A layout as the keyword arguments of h5py, zarr-python and netCDF4.
 
+use chunkbench_model::codec::CodecReader;
+use chunkbench_model::codec::CodecStage;
 use std::fmt::{Display, Write};
 
 use chunkbench_model::dtype::Dtype;
@@ -38,7 +40,7 @@ pub(super) fn of(layout: &Layout, dtype: Dtype) -> Result<Arguments> {
 
 fn h5py(layout: &Layout, mut arguments: Vec<String>) -> Arguments {
     arguments.insert(0, format!("chunks={}", layout.chunks.as_ref().map_or("None".into(), tuple)));
-    (arguments, codec::needs_hdf5plugin(&layout.codec).then_some("hdf5plugin"))
+    (arguments, (!layout.codec.opens_in(CodecReader::H5py, layout.format)).then_some("hdf5plugin"))
 }
 
 fn zarr(layout: &Layout, mut stages: Vec<String>) -> Arguments {
@@ -62,9 +64,9 @@ fn zarr(layout: &Layout, mut stages: Vec<String>) -> Arguments {
 pub(super) fn netcdf(layout: &Layout) -> Result<Arguments> {
     let mut arguments =
         vec![layout.chunks.as_ref().map_or("contiguous=True".into(), |chunk| format!("chunksizes={}", tuple(chunk)))];
-    match (layout.codec.compressor.as_str(), layout.codec.level) {
-        ("", _) if !layout.codec.shuffle && layout.hdf5_page.is_none() => {}
-        ("gzip" | "zlib", Some(level)) if layout.hdf5_page.is_none() => {
+    match (&layout.codec.stages[..], layout.codec.level) {
+        ([], _) if !layout.codec.shuffle && layout.hdf5_page.is_none() => {}
+        ([CodecStage::Gzip | CodecStage::Zlib], Some(level)) if layout.hdf5_page.is_none() => {
             arguments.push(format!(
                 "zlib=True, complevel={level}, shuffle={}",
                 if layout.codec.shuffle { "True" } else { "False" }

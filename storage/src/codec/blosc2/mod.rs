@@ -8,7 +8,7 @@ mod chunk;
 use chunkbench_model::grid::{grid_shape, linear, nest, unravel};
 use chunkbench_model::shape::{Dims, volume};
 
-use super::stage::{Family, Hdf5Filter, Stage, Support, found};
+use super::stage::{Family, Hdf5Filter, Stage, found};
 use crate::buffer::Buffer;
 
 /// Where a frame's header has its own length, the length of its chunks, and the number of its metalayers.
@@ -24,7 +24,6 @@ pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: 32026,
         name: c"blosc2",
-        support: Support::Hdf5plugin,
         stage: |parameters, _| found(Blosc2 { chunk_bytes: *parameters.get(3)? as usize }),
     }),
     ..Family::NONE

@@ -1,5 +1,7 @@
 //! HDF5's filters as our stages, and the plugins that our libhdf5 lacks.
 
+use chunkbench_model::codec::{Codec, CodecReader};
+use chunkbench_model::layout::FormatName;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Once;
 
@@ -8,7 +10,7 @@ use hdf5_sys::h5::{H5allocate_memory, H5free_memory};
 use hdf5_sys::h5z::{H5Z_CLASS_T_VERS, H5Z_FILTER_RESERVED, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Zregister};
 
 use crate::buffer::Buffer;
-use crate::codec::{self, Pipeline, Role, SharedStage, Support};
+use crate::codec::{self, Pipeline, Role, SharedStage};
 use crate::{Error, Result};
 
 /// Constant values shrink by more than any ratio says, so a chunk may always inflate this far.
@@ -72,7 +74,10 @@ pub(super) fn register() {
 }
 
 fn plugins() -> impl Iterator<Item = &'static codec::Hdf5Filter> {
-    codec::hdf5_filters().filter(|filter| filter.support != Support::Libhdf5)
+    codec::hdf5_filters().filter(|filter| {
+        let codec = Codec::from(filter.name.to_string_lossy().into_owned());
+        !codec.opens_in(CodecReader::Libhdf5, FormatName::Hdf5)
+    })
 }
 
 /// Memory from libhdf5 with the bytes that `fill` put in it, and their length.

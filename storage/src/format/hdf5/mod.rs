@@ -40,6 +40,9 @@ mod typed_attribute;
 mod types;
 mod write;
 
+use super::FormatWriter;
+use crate::store::StoredSize;
+use chunkbench_model::layout::FormatName;
 use std::any::Any;
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
@@ -67,7 +70,7 @@ use hdf5_sys::h5p::{
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Container, Destination, Engine, Format, Found, Location, MemoryLimit, Stored, Writer};
+use super::{Container, Destination, Engine, Format, Found, Location, MemoryLimit, Writer};
 use crate::array::Dense;
 use crate::workspace::Workspace;
 use crate::{Error, Result};
@@ -119,19 +122,29 @@ struct Known {
 
 pub(super) struct Hdf5;
 
-impl Format for Hdf5 {
+pub(super) const FORMAT: Format = Format {
+    name: FormatName::Hdf5,
+    // A user block may come before HDF5's signature, so libhdf5 is asked about every file that is nothing else.
+    signature: None,
+    open: |location, engine| {
+        filter::register();
+        let backing = Backing::reading(location.reads.clone(), &location.key)?;
+        Ok(Box::new(File::open(location, Some((backing, PAGE_BUFFER_BYTES)), engine)?))
+    },
+    writer: &Hdf5,
+};
+
+impl FormatWriter for Hdf5 {
+    fn name(&self) -> FormatName {
+        FormatName::Hdf5
+    }
+
     fn default_codec(&self) -> Codec {
         Codec::default()
     }
 
     fn extension(&self) -> &'static str {
         "h5"
-    }
-
-    fn open(&self, location: &Location, engine: Engine) -> Result<Box<dyn Container>> {
-        filter::register();
-        let backing = Backing::reading(location.reads.clone(), &location.key)?;
-        Ok(Box::new(File::open(location, Some((backing, PAGE_BUFFER_BYTES)), engine)?))
     }
 
     fn refusals(&self, dataset: &Dataset) -> Vec<String> {
@@ -312,6 +325,10 @@ impl File {
 }
 
 impl Container for File {
+    fn format(&self) -> Result<FormatName> {
+        Ok(FormatName::Hdf5)
+    }
+
     fn node(&self, path: &str) -> Result<Option<Found>> {
         let file = self.reaching(path)?;
         match file.info(path).map(|info| info.type_) {
@@ -367,8 +384,8 @@ impl Container for File {
         self.reaching(path).ok().and_then(|file| attribute::axes(&file, path).ok()).unwrap_or_default()
     }
 
-    fn stored(&self, path: &str) -> Result<Stored> {
-        Ok(Stored { bytes: self.reaching(path)?.dataset(path)?.storage_size(), objects: 1 })
+    fn stored(&self, path: &str) -> Result<StoredSize> {
+        Ok(StoredSize { bytes: self.reaching(path)?.dataset(path)?.storage_size(), objects: 1 })
     }
 
     fn dense(&self, path: &str) -> Result<Dense> {

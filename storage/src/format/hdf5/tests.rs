@@ -1,5 +1,6 @@
 //! Files that are written from the model, copied, and described again.
 
+use crate::format::FormatWriter;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,7 +15,7 @@ use chunkbench_model::shape::{Dims, volume};
 
 use super::Hdf5;
 use crate::buffer::Buffer;
-use crate::format::{Container, Destination, Encoded, Engine, Format, Location, Writer};
+use crate::format::{Container, Destination, Encoded, Engine, Location, Writer};
 use crate::store::{Memory, Read, Reply, Span, Store};
 use crate::workspace::Workspace;
 use crate::{ErrorKind, Result, Stop, codec};
@@ -41,7 +42,7 @@ impl Bench {
         let mut writer = Hdf5.create(&to, dataset, original)?;
         fill(&mut *writer)?;
         writer.finish()?;
-        Hdf5.open(&Location::new(&self.store, key), Engine::Native)
+        (super::FORMAT.open)(&Location::new(&self.store, key), Engine::Native)
     }
 }
 
@@ -254,7 +255,7 @@ fn a_copy_merges_requests_and_stops_when_asked() {
     bench.write("first", (&dataset, None), |writer| writer.put_values("x", &whole(&shape), &all)).unwrap();
     let distant = Arc::new(Distant(bench.store.clone(), AtomicU64::new(0)));
     let location = Location { reads: distant.clone(), ..Location::new(&bench.store, "first") };
-    let (original, copied) = (Hdf5.open(&location, Engine::Native).unwrap(), AtomicU64::new(0));
+    let (original, copied) = ((super::FORMAT.open)(&location, Engine::Native).unwrap(), AtomicU64::new(0));
     let copy = |progress: &(dyn Fn(u64) + Sync)| {
         bench.write("copy", (&dataset, Some(&*original)), |writer| {
             writer.copy_array("x", progress).map(|done| assert!(done))
@@ -272,7 +273,7 @@ fn refusals_name_each_thing() {
     let mut sharded = array(&[4], Dtype::U8.into(), Some(&[2]), "none");
     sharded.layout.shards = Some([4][..].into());
     let mut squeezed = plain(Dtype::U8.into());
-    squeezed.layout.codec = Codec::new("gzip", Some(1));
+    squeezed.layout.codec = Codec::new("gzip".into(), Some(1));
     let cases = [
         ("UTF-32", plain(DataType::List(Box::new(DataType::FixedText(Charset::Utf32(ByteOrder::Little), 8))))),
         ("M8[s]", plain(DataType::Time("M8[s]".into(), ByteOrder::Little))),

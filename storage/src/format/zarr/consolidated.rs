@@ -133,7 +133,10 @@ fn facts(documents: &NodeDocuments) -> Map<String, Value> {
         facts.insert("shards".into(), layout.shards.as_deref().map(join).into());
         facts.insert("order of values".into(), array.chain.order.iter().copied().collect());
         facts.insert("shuffle".into(), codec.shuffle.into());
-        facts.insert("compressor".into(), codec.compressor.into());
+        facts.insert(
+            "compressor".into(),
+            codec.stages.iter().map(ToString::to_string).collect::<Vec<_>>().join("+").into(),
+        );
         if let Some(dtype) = array.data_type.number() {
             let fill = super::fill::parse_number(&node["fill_value"], dtype).filter(|_| !node["fill_value"].is_null());
             facts.insert("fill value".into(), fill.map(|bytes| dtype.get(&bytes).to_string()).into());

@@ -27,13 +27,15 @@ mod values;
 mod write;
 mod zip;
 
+use super::FormatWriter;
+use chunkbench_model::codec::{BloscCompressor, BloscShuffle, CodecStage};
 use std::any::Any;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::dataset::Dataset;
 use chunkbench_model::layout::FormatName;
 
-use super::{Container, Destination, Engine, Format, Location, Writer};
+use super::{Container, Destination, Format, Location, Writer};
 use crate::{Error, Result};
 use documents::Documents;
 use objects::Objects;
@@ -57,20 +59,38 @@ fn node_name(path: &str) -> &str {
     if path.is_empty() { "the root" } else { path }
 }
 
-/// Zarr in one of its versions.
-pub(super) struct Zarr(pub(super) FormatName);
+pub(super) const V2: Format = Format {
+    name: FormatName::Zarr2,
+    signature: None,
+    open: |location, _| open(location, Some(FormatName::Zarr2)),
+    writer: &Zarr(FormatName::Zarr2),
+};
 
-impl Format for Zarr {
+pub(super) const V3: Format = Format {
+    name: FormatName::Zarr3,
+    signature: None,
+    open: |location, _| open(location, Some(FormatName::Zarr3)),
+    writer: &Zarr(FormatName::Zarr3),
+};
+
+/// The writer of one version of Zarr.
+struct Zarr(FormatName);
+
+impl FormatWriter for Zarr {
+    fn name(&self) -> FormatName {
+        self.0
+    }
+
     fn default_codec(&self) -> Codec {
-        if self.0 == FormatName::Zarr2 { Codec::new("blosc-lz4", Some(5)) } else { Codec::new("zstd", Some(3)) }
+        if self.0 == FormatName::Zarr2 {
+            Codec::new(CodecStage::Blosc(Some((BloscCompressor::Lz4, BloscShuffle::Bytes))), Some(5))
+        } else {
+            Codec::new(CodecStage::Zstd, Some(3))
+        }
     }
 
     fn extension(&self) -> &'static str {
         "zarr"
-    }
-
-    fn open(&self, location: &Location, _: Engine) -> Result<Box<dyn Container>> {
-        open(location, Some(self.0))
     }
 
     fn refusals(&self, dataset: &Dataset) -> Vec<String> {

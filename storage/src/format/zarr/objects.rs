@@ -1,5 +1,6 @@
 //! The objects of a Zarr store, in a zip or not. Paths start at the store's root.
 
+use crate::store::StoredSize;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 use super::capped::{Capped, Source};
 use super::zip::Zipped;
 use crate::buffer::Buffer;
-use crate::format::{Location, MemoryLimit, Stored};
+use crate::format::{Location, MemoryLimit};
 use crate::store::{Entry, Span, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result};
@@ -95,10 +96,10 @@ impl Objects {
         }
     }
 
-    pub(super) fn stored(&self, path: &str) -> Result<Stored> {
+    pub(super) fn stored(&self, path: &str) -> Result<StoredSize> {
         match &self.zip {
-            Some(zip) => Ok(Stored { bytes: zip.size_under(&self.key(path)), objects: 1 }),
-            None => Stored::of(&*self.location.store, &self.key(path)),
+            Some(zip) => Ok(StoredSize { bytes: zip.size_under(&self.key(path)), objects: 1 }),
+            None => StoredSize::of(&*self.location.store, &self.key(path)),
         }
     }
 

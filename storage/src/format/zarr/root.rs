@@ -1,5 +1,7 @@
 //! An opened Zarr store.
 
+use crate::store::StoredSize;
+use chunkbench_model::layout::FormatName;
 use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
@@ -15,7 +17,7 @@ use super::objects::{ancestors, below};
 use super::{digest, probe};
 use crate::array::Dense;
 use crate::buffer::Buffer;
-use crate::format::{Container, Found, Stored, shown};
+use crate::format::{Container, Found, shown};
 use crate::store::{Read, Span, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result, Stop};
@@ -29,6 +31,10 @@ impl Root {
 }
 
 impl Container for Root {
+    fn format(&self) -> Result<FormatName> {
+        Ok(if self.0.json("", "zarr.json")?.is_some() { FormatName::Zarr3 } else { FormatName::Zarr2 })
+    }
+
     fn node(&self, path: &str) -> Result<Option<Found>> {
         Ok(match self.0.document(path)? {
             Some(json) if json["node_type"] == "group" => Some(Found::Group),
@@ -77,7 +83,7 @@ impl Container for Root {
         own.or_else(|| names(&self.attribute(path, "_ARRAY_DIMENSIONS")?)).unwrap_or_default()
     }
 
-    fn stored(&self, path: &str) -> Result<Stored> {
+    fn stored(&self, path: &str) -> Result<StoredSize> {
         self.0.objects.stored(path)
     }
 

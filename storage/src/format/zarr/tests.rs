@@ -1,5 +1,6 @@
 //! Stores that are written by hand, read, and copied. Python's tests compare with zarr-python.
 
+use crate::format::FormatWriter;
 use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
@@ -12,7 +13,7 @@ use serde_json::json;
 
 use super::{Zarr, open};
 use crate::array::Fetcher;
-use crate::format::{Container, Destination, Format, Location};
+use crate::format::{Container, Destination, Location};
 use crate::store::{Memory, Store};
 use crate::workspace::Workspace;
 use crate::{Result, Stop};
@@ -168,7 +169,7 @@ proptest! {
         let NodeKind::Array(array) = &mut dataset.nodes[0].kind else { unreachable!() };
         array.layout.chunks = Some(axes.iter().map(|axis| axis.1).collect());
         array.layout.shards = v3.then(|| axes.iter().map(|axis| axis.1 * axis.2).collect());
-        array.layout.codec = Codec { shuffle: true, ..Codec::new("gzip", Some(1)) };
+        array.layout.codec = Codec { shuffle: true, ..Codec::new("gzip".into(), Some(1)) };
         let copy = opened(&write(&*original, &dataset, if v3 { Zarr3 } else { Zarr2 }).unwrap());
         let region: Region = axes.iter().map(|axis| axis.3 % axis.0..axis.0).collect();
         prop_assert_eq!(copy.values("", &region).unwrap(), original.values("", &region).unwrap());

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use chunkbench_model::random::digest;
 
-use super::{KeySum, Owned, Totals, WRITTEN, no_deleting_by_prefix};
+use super::{KeySum, Owned, StoredSize, WRITTEN, no_deleting_by_prefix};
 use crate::Result;
 use crate::buffer::Buffer;
 use crate::store::scratch::random_id;
@@ -100,8 +100,8 @@ impl OwnedFiles {
         Ok(())
     }
 
-    fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<Totals> {
-        let mut totals = Totals::default();
+    fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+        let mut totals = StoredSize::default();
         self.sort_out(&self.dataset, &self.noted_keys()?, remove, &mut |key, size| match size {
             Some(size) => totals.add(size),
             None => foreign(key),
@@ -111,8 +111,8 @@ impl OwnedFiles {
 }
 
 impl Owned for OwnedFiles {
-    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<Totals> {
-        let mut totals = Totals::default();
+    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+        let mut totals = StoredSize::default();
         let listed = KeySum::default();
         self.folder.survey(&self.dataset, &mut |key, entry| match entry {
             Entry::Folder => {}
@@ -125,7 +125,7 @@ impl Owned for OwnedFiles {
         if listed.equals(&self.known) { Ok(totals) } else { self.check_each(false, foreign) }
     }
 
-    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<Totals> {
+    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         self.known.reset();
         self.check_each(true, foreign)
     }

@@ -11,6 +11,7 @@
 mod files;
 mod objects;
 
+use super::StoredSize;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use chunkbench_model::random::digest;
@@ -24,25 +25,11 @@ pub use objects::OwnedObjects;
 /// In the scratch prefix, the folder of the lists or the receipts.
 const WRITTEN: &str = "written";
 
-/// How much of a dataset is ours.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Totals {
-    pub objects: u64,
-    pub bytes: u64,
-}
-
-impl Totals {
-    pub fn add(&mut self, size: u64) {
-        self.objects += 1;
-        self.bytes += size;
-    }
-}
-
 /// A store that notes what is written through it. Both methods show the key of each object that is not ours.
 pub trait Owned: Store {
-    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<Totals>;
+    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize>;
 
-    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<Totals>;
+    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize>;
 }
 
 /// A sum over the keys that this process knows to be ours. If a listing has the same sum, it holds no other key, and no

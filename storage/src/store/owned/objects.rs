@@ -6,7 +6,7 @@ use chunkbench_model::random::{digest, hash};
 use chunkbench_model::units::MIB;
 use parking_lot::Mutex;
 
-use super::{KeySum, Owned, Totals, WRITTEN, no_deleting_by_prefix};
+use super::{KeySum, Owned, StoredSize, WRITTEN, no_deleting_by_prefix};
 use crate::buffer::Buffer;
 use crate::store::bucket::{Bucket, BucketUpload, Listed, Mode, PartMemory, UploadOptions};
 use crate::store::{Read, Reply, Span, Store, Upload, child, each_piece};
@@ -142,8 +142,8 @@ impl OwnedObjects {
         })
     }
 
-    fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<Totals> {
-        let mut totals = Totals::default();
+    fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+        let mut totals = StoredSize::default();
         self.known.reset();
         self.each_batch(&mut |objects| {
             let owners = Mutex::new(vec![Owner::Another; objects.len()]);
@@ -177,8 +177,8 @@ impl OwnedObjects {
 }
 
 impl Owned for OwnedObjects {
-    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<Totals> {
-        let mut totals = Totals::default();
+    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+        let mut totals = StoredSize::default();
         let listed = KeySum::default();
         self.each_batch(&mut |objects| {
             for object in objects {
@@ -191,7 +191,7 @@ impl Owned for OwnedObjects {
         if listed.equals(&self.known) { Ok(totals) } else { self.check_each(false, foreign) }
     }
 
-    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<Totals> {
+    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         self.abort_uploads()?;
         self.check_each(true, foreign)
     }
