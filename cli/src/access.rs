@@ -1,6 +1,7 @@
 //! The flags that say how a cloud may be used, for the verbs that have no table of settings.
 
-use chunkbench::internal::Access;
+use chunkbench::{Result, Spec};
+use chunkbench_storage::store::Access;
 
 #[derive(clap::Args, Clone, Copy)]
 pub(crate) struct AccessFlags {
@@ -21,9 +22,15 @@ impl AccessFlags {
         Access { anonymous, instance_credentials, requester_pays }
     }
 
-    /// The names of those that are on.
-    pub(crate) fn given(self) -> impl Iterator<Item = &'static str> {
-        let values = [self.anonymous, self.instance_credentials, self.requester_pays];
-        Access::FLAGS.into_iter().zip(values).filter_map(|(name, is_on)| is_on.then_some(name))
+    /// A spec with these flags, and with each of the other settings that has a value.
+    pub(crate) fn spec_with(self, settings: &[(&str, &[String])]) -> Result<Spec> {
+        let mut spec = Spec::default();
+        for (name, values) in settings.iter().filter(|(_, values)| !values.is_empty()) {
+            spec.set(name, *values)?;
+        }
+        for name in self.access().flags() {
+            spec.set(name, ["true"])?;
+        }
+        Ok(spec)
     }
 }

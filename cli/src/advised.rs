@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use chunkbench::internal::{Kept, Request, measure_gain, unused_by_apply};
+use chunkbench::internal::{Kept, measure_gain, unused_by_apply};
 use chunkbench::{Error, ErrorKind, Result, Spec};
+use chunkbench_dataset::apply::Request;
+use chunkbench_dataset::layout::Flag;
 use chunkbench_model::record::{Case, Gain, Measured, Run};
 use chunkbench_report::{rank, summary};
 
@@ -53,8 +55,9 @@ impl<'a> Advised<'a> {
         let changed =
             advice.arrays.iter().filter(|array| !array.kept).map(|array| (array.array.clone(), array.layout.clone()));
         let mut request = Request { advice: changed.collect(), will_grow: advice.will_grow, ..request };
-        if request.advice.is_empty() && request.flags.iter().all(|(name, _)| name != "format") {
-            request.flags.push(("format".into(), vec![advice.arrays[0].layout.format.clone()]));
+        if request.advice.is_empty() && !request.layout.format.is_given() {
+            request.layout.format =
+                advice.arrays[0].layout.typed().map_or(Flag::Absent, |layout| Flag::Value(layout.format));
         }
         request
     }
@@ -78,14 +81,13 @@ impl<'a> Advised<'a> {
 
     /// Times OUTPUT against INPUT, and prints that. OUTPUT is whole and verified, so a failure here is only a warning.
     pub(crate) fn time(&self, request: &Request) -> Result<(Exit, Vec<Gain>)> {
-        let has = |flag: &&str| request.flags.iter().any(|(name, _)| name == flag);
         let kept = Kept {
             run: self.run,
             cases: self.cases.clone(),
             flags: self.flags,
-            input: request.concat.is_none().then_some(&request.input),
+            input: request.input.concat.is_none().then_some(&request.input.url),
             output: &request.output,
-            access: chunkbench::internal::Access::FLAGS.into_iter().filter(has).collect(),
+            access: request.input.access.flags().collect(),
             stop: request.stop.clone(),
         };
         let progress = Progress::new();

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use chunkbench::internal::SCRIPT_FLAGS;
 use chunkbench::internal::{Arity, SETTINGS, Setting};
 use chunkbench::{Result, Spec};
 use chunkbench_model::store_url::StoreUrl;
@@ -45,6 +46,17 @@ impl<const TUNING: bool> Flags<TUNING> {
     }
 }
 
+/// The name under which a setting was given, if that is one of the Dask script's. clap does not tell aliases apart.
+fn spelling(setting: &Setting) -> &'static str {
+    let arguments: Vec<OsString> = std::env::args_os().take_while(|argument| argument != "--").collect();
+    let was_typed = |name: &&str| {
+        let flag = format!("--{name}");
+        arguments.iter().any(|argument| argument.to_string_lossy().split('=').next() == Some(&flag))
+    };
+    let mut script_names = setting.aliases.iter().copied().filter(|alias| SCRIPT_FLAGS.contains(alias));
+    script_names.find(was_typed).unwrap_or(setting.name)
+}
+
 fn argument(setting: &Setting) -> Arg {
     let argument = Arg::new(setting.name).help(setting.help());
     if setting.name == "input" {
@@ -81,7 +93,7 @@ impl<const TUNING: bool> clap::FromArgMatches for Flags<TUNING> {
                 Arity::Switch => matches.get_flag(setting.name).then(|| vec!["true".to_owned()])?,
                 _ => matches.get_many::<String>(setting.name)?.map(unguarded).collect(),
             };
-            Some((setting.name, values))
+            Some((spelling(setting), values))
         };
         Ok(Self {
             config: matches.get_one("config").map(unguarded),

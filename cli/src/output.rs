@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use chunkbench::internal::{lands_in, real_path, temporary_file};
 use chunkbench::{Error, Result};
 use chunkbench_model::random::digest;
 use chunkbench_model::record::Run;
+use chunkbench_storage::store::{lands_in, real_path, temporary_file};
 
 use crate::results::{HEAD_BYTES, files_in, load_file, unreadable};
 

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use chunkbench::internal::{Effect, FirstRun, Ran, Request, UserProgram, input_version, summarize};
+use chunkbench::internal::{Effect, FirstRun, Ran, UserProgram, summarize};
 use chunkbench::{Error, Event, Result};
+use chunkbench_dataset::apply::{Request, input_version};
 use chunkbench_model::record::ProgramGain;
 use chunkbench_model::recording::Recording;
 use chunkbench_model::store_url::StoreUrl;
@@ -151,12 +152,14 @@ impl Recorded {
             return Ok((Exit::Done, None));
         };
         let (turns, progress) = (if self.seconds > LONG_RUN_S { 1 } else { TURNS }, Progress::new());
-        let (sides, mut runs) = ([("INPUT", &request.input), ("OUTPUT", &request.output)], [Vec::new(), Vec::new()]);
+        let (sides, mut runs) =
+            ([("INPUT", &request.input.url), ("OUTPUT", &request.output)], [Vec::new(), Vec::new()]);
         // OUTPUT comes first, so that a program that cannot read it is not run in vain.
         for (number, side) in (0..2 * turns).map(|number| (number, 1 - number % 2)) {
             if let Some(Hindrance { why, remedy }) = self.hindrance(first_run, request)? {
                 drop(progress);
-                let [old, new] = [&request.input, &request.output].map(|it| printable(&self.program.spelled_for(it)));
+                let [old, new] =
+                    [&request.input.url, &request.output].map(|it| printable(&self.program.spelled_for(it)));
                 let commands = format!("To measure its gain:\n  time {new}\n  time {old}\n");
                 terminal::print(&[not_run_again(&why, predicted), commands, remedy.into()].concat())?;
                 return Ok((Exit::Done, None));

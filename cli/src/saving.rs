@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use chunkbench::internal::real_path;
 use chunkbench::{Error, Result};
 use chunkbench_model::record::Run;
 use chunkbench_report::{export, import};
+use chunkbench_storage::store::real_path;
 
 use crate::output::{self, left_alone};
 use crate::results::{has_extension, read_result};

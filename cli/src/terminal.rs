@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use chunkbench::internal::Opinion;
 use chunkbench::{Error, Result};
+use chunkbench_dataset::verify::Opinion;
 use chunkbench_model::secrets::{has_secrets, without_secrets};
 use chunkbench_model::text::{path_word, printable};
 use chunkbench_report::export::Style;

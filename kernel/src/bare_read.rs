@@ -1,24 +1,25 @@
 //! The read path with nothing around it, for `benches/floors.rs`.
 
 use std::hint::black_box;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use chunkbench_dataset::convention::{DatasetFile, StoredArray};
+use chunkbench_dataset::open::{Dataset, DatasetAddress};
 use chunkbench_model::grid::extent;
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Params, Workload};
 use chunkbench_storage::array::{Array, Fetcher};
 use chunkbench_storage::format::Engine;
-use chunkbench_storage::store::Access;
 use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
+use chunkbench_storage::workspace::Workspace;
 
 use crate::compute;
-use crate::convention::{Input, StoredArray};
 use crate::{Error, Result, Stop};
 
 /// Reads all of a local dataset's main array as the reader `native` does. Each read opens it afresh.
 pub struct BareRead {
-    input: Input,
+    input: DatasetFile,
     array: StoredArray,
     job: Job,
     block: Dims,
@@ -29,7 +30,8 @@ impl BareRead {
     /// Finds the array, and starts the workers.
     pub fn new(dataset: &str, workers: usize) -> Result<Self> {
         let stop = Stop::default();
-        let input = Input::open(&StoreUrl::of_dataset(dataset), "X", Access::default(), &stop)?;
+        let address = DatasetAddress { url: dataset.into(), ..DatasetAddress::default() };
+        let input = Dataset::open(&address, &stop)?.first_file("X", &Workspace::new(Path::new("."), &stop)?)?;
         let array = input.choose(None)?.0;
         let job = Workload::Sum(0).job(&array.shape, &Params::default(), &|_| Ok(String::new()))?;
         let pool = Fetcher::pool(workers)?;

@@ -6,27 +6,20 @@
 #![doc = include_str!("../examples/rank_layouts.rs")]
 //! ```
 
-mod apply;
 mod bare_read;
 mod compute;
-mod contents;
-mod convention;
 mod cost;
 mod inspect;
 mod measure;
 mod plan;
 mod reader;
 mod recording;
-mod rewrite;
 mod run;
-mod source;
 mod source_array;
 mod spec;
 #[cfg(test)]
 mod tests;
 mod tune;
-mod user_files;
-mod verify;
 
 pub use chunkbench_model::{Error, ErrorKind, Result};
 pub use chunkbench_storage::Stop;
@@ -38,17 +31,12 @@ pub use tune::tune;
 /// What the command line and the benchmarks need beyond the stable API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::apply::{
-        Applied, ArrayChange, Attempt, Progress, Request, apply_task, clean, dry_apply, input_version,
-    };
     pub use crate::bare_read::BareRead;
     pub use crate::inspect::*;
     pub use crate::recording::{Effect, FirstRun, Ran, UserProgram, join_parts, summarize};
     pub use crate::run::dry_run;
-    pub use crate::spec::{Arity, SETTINGS, Setting};
-    pub use crate::tune::{Kept, as_python_value, dry_tune, measure_gain, unused_by_apply};
-    pub use crate::verify::{Difference, Opinion, Verdict, Verification, verify};
-    pub use chunkbench_storage::store::{Access, lands_in, real_path, temporary_file};
+    pub use crate::spec::{Arity, SCRIPT_FLAGS, SETTINGS, Setting};
+    pub use crate::tune::{Kept, dry_tune, measure_gain, unused_by_apply};
 }
 
 /// Settings that make a property test quick and repeatable.

@@ -9,7 +9,7 @@ use crate::shared::{Interner, Shared};
 
 /// All that a dataset holds but the values of its arrays.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Dataset {
+pub struct DatasetMeta {
     /// Its format.
     pub format: FormatName,
     /// Each node after its group, and the members of a group in the order in which they were made.
@@ -109,7 +109,7 @@ pub enum AttributeValue {
     },
 }
 
-impl Dataset {
+impl DatasetMeta {
     /// The node at a path. It searches them all, so index them for many look-ups.
     pub fn node(&self, path: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.path == path)

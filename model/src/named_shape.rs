@@ -7,7 +7,7 @@ use crate::shape::{Length, MAX_AXES};
 use crate::{Error, Result};
 
 /// Some axes by name, each with a length. A [`Shape`](crate::shape::Shape) holds one until its array is known.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct NamedShape(Vec<(String, Length)>);
 
 impl NamedShape {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::named_shape::NamedShape;
@@ -31,7 +32,7 @@ pub fn strides(dims: &[u64], item: u64) -> Dims {
 }
 
 /// What a shape says about one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Length {
     Exactly(u64),
     Whole,
@@ -65,10 +66,10 @@ impl fmt::Display for Length {
 /// A shape whose axes are a length or the whole axis. With no axes, it is the whole array.
 ///
 /// One that names its axes has no lengths until [`Shape::by_position`] has placed them.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape(Form);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Form {
     Positional(Vec<Length>),
     Named(NamedShape),

@@ -16,6 +16,19 @@ pub const DEFAULT_MERGE_GAP: u64 = 64 << 10;
 /// What `--max-memory` is unless it is given.
 const DEFAULT_MEMORY: u64 = 1 << 30;
 
+/// What `apply` and `verify` may use of the machine. `None` stands for the default.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Resources {
+    /// The memory for values, in bytes.
+    pub max_memory: Option<u64>,
+    /// The folder for temporary files.
+    pub work_dir: Option<PathBuf>,
+    /// The threads that decode and encode.
+    pub workers: Option<usize>,
+    /// The most requests at once.
+    pub in_flight: Option<usize>,
+}
+
 /// What preparing data needs. None of its work is timed as a sample.
 #[derive(Clone)]
 pub struct Workspace {
@@ -44,13 +57,20 @@ impl Workspace {
         })
     }
 
-    /// Sets `--max-memory`. Under a tight limit, memory that was freed is given back rather than kept for speed.
-    pub fn limit_memory(&mut self, memory: Option<u64>) {
-        self.memory = memory.unwrap_or(self.memory);
-        if self.memory < DEFAULT_MEMORY {
-            Buffer::keep_little_of(self.memory as usize);
+    /// A workspace within these resources. Temporary files go to `default_folder`, unless they name another.
+    pub fn within(resources: &Resources, default_folder: &Path, stop: &Stop) -> Result<Self> {
+        let mut workspace = Self::new(resources.work_dir.as_deref().unwrap_or(default_folder), stop)?;
+        if let Some(workers) = resources.workers {
+            workspace.pool = Fetcher::pool(workers)?;
+        }
+        workspace.in_flight = resources.in_flight;
+        workspace.memory = resources.max_memory.unwrap_or(DEFAULT_MEMORY);
+        // Under a tight limit, memory that was freed is given back rather than kept for speed.
+        if workspace.memory < DEFAULT_MEMORY {
+            Buffer::keep_little_of(workspace.memory as usize);
             host::stop_keeping_large_blocks();
         }
+        Ok(workspace)
     }
 
     /// A file with no name, which vanishes even if we are killed.

@@ -2,10 +2,11 @@
 
 use std::io::{self, Read};
 use std::path::PathBuf;
+use std::slice;
 use std::time::{Duration, Instant};
 
-use chunkbench::internal::{Applied, Attempt, Progress, Request, apply_task, dry_apply};
 use chunkbench::{Error, ErrorKind, Result, Spec, Stop};
+use chunkbench_dataset::apply::{Applied, Attempt, Progress, Request, apply_task, dry_apply};
 use chunkbench_model::record::Gain;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{duration, size};
@@ -120,35 +121,26 @@ impl Args {
         Ok(spec)
     }
 
-    fn request(&self) -> Request {
-        let flags = [
-            ("format", &self.format),
-            ("chunks", &self.chunks),
-            ("shards", &self.shards),
-            ("codec", &self.codec),
-            ("encoding", &self.encoding),
-            ("sparse-chunks", &self.sparse_chunks),
-            ("hdf5-page", &self.hdf5_page),
-            ("max-memory", &self.max_memory),
-            ("work-dir", &self.work_dir),
-            ("workers", &self.workers),
-            ("in-flight", &self.in_flight),
-            ("scheduler", &self.scheduler),
-            ("python", &self.python),
-        ];
-        let flags = flags.into_iter().map(|(name, value)| (name.to_owned(), Vec::from_iter(value.clone())));
-        let flags = flags.chain(self.access.given().map(|name| (name.to_owned(), vec!["true".to_owned()])));
-        Request {
-            input: self.input.clone(),
-            output: self.output.clone(),
-            flags: flags
-                .chain([("array".into(), self.array.clone())])
-                .filter(|(_, values)| !values.is_empty())
-                .collect(),
-            concat: self.concat.clone(),
-            no_verify: self.no_verify,
-            ..Request::default()
-        }
+    fn request(&self) -> Result<Request> {
+        let spec = self.access.spec_with(&[
+            ("input", slice::from_ref(&self.input)),
+            ("array", &self.array),
+            ("concat", self.concat.as_slice()),
+            ("format", self.format.as_slice()),
+            ("chunks", self.chunks.as_slice()),
+            ("shards", self.shards.as_slice()),
+            ("codec", self.codec.as_slice()),
+            ("encoding", self.encoding.as_slice()),
+            ("sparse-chunks", self.sparse_chunks.as_slice()),
+            ("hdf5-page", self.hdf5_page.as_slice()),
+            ("max-memory", self.max_memory.as_slice()),
+            ("work-dir", self.work_dir.as_slice()),
+            ("workers", self.workers.as_slice()),
+            ("in-flight", self.in_flight.as_slice()),
+            ("scheduler", self.scheduler.as_slice()),
+            ("python", self.python.as_slice()),
+        ])?;
+        Ok(Request { no_verify: self.no_verify, ..spec.apply_request(&self.output)? })
     }
 }
 
@@ -160,7 +152,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     if let Some(advised) = advised.as_ref().filter(|_| !args.no_verify) {
         advised.note_unused_programs(&args.output);
     }
-    let request = advised.iter().fold(args.request(), |request, advised| advised.added_to(request));
+    let request = advised.iter().fold(args.request()?, |request, advised| advised.added_to(request));
     if args.dry_run {
         terminal::print(&format!("{:#}\n", dry_apply(&request)?))?;
         return Ok(Exit::Done);

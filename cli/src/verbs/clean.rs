@@ -1,7 +1,7 @@
 //! `chunkbench clean`.
 
 use chunkbench::Result;
-use chunkbench::internal::clean;
+use chunkbench_dataset::apply::clean;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{count, size};
 

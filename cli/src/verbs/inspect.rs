@@ -1,10 +1,11 @@
 //! `chunkbench inspect`.
 
+use chunkbench::internal::WARNING_CODES;
 use chunkbench::internal::{Entry, Inspection, Reads, Warning, inspect};
-use chunkbench::{Error, Result, Spec};
+use chunkbench::{Error, Result};
 use chunkbench_model::shape::join;
 use chunkbench_model::text::printable;
-use chunkbench_model::units::{count, exact_size, size};
+use chunkbench_model::units::{count, exact_size, size, squeeze};
 use chunkbench_report::export::columns;
 use chunkbench_report::summary::{factor, plural};
 
@@ -21,6 +22,9 @@ Examples:
 pub(crate) struct Args {
     /// An HDF5 file, or a Zarr folder or zip, as a path or a URL
     input: String,
+    /// INPUT is a folder or a quoted glob of files, joined along this axis
+    #[arg(long, value_name = "AXIS")]
+    concat: Option<String>,
     /// Only this array, or what is in this group
     #[arg(long, value_name = "PATH")]
     array: Option<String>,
@@ -33,21 +37,23 @@ pub(crate) struct Args {
     /// Exit with 1 if there is a warning
     #[arg(long)]
     strict: bool,
+    /// A warning that does not fail --strict, such as padded-chunks; repeat it for several
+    #[arg(long, value_name = "CODE", num_args = 1.., requires = "strict")]
+    allow: Vec<String>,
     #[command(flatten)]
     access: crate::access::AccessFlags,
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let mut spec = Spec::default();
-    spec.set("input", [&args.input])?;
-    for name in args.access.given() {
-        spec.set(name, ["true"])?;
+    if let Some(unknown) = args.allow.iter().find(|code| !WARNING_CODES.contains(&&*squeeze(code))) {
+        return Err(Error::unknown("warning", unknown, &WARNING_CODES).within("--allow"));
     }
-    for (name, values) in [("array", args.array.as_slice()), ("workloads", &args.workloads)] {
-        if !values.is_empty() {
-            spec.set(name, values)?;
-        }
-    }
+    let spec = args.access.spec_with(&[
+        ("input", std::slice::from_ref(&args.input)),
+        ("concat", args.concat.as_slice()),
+        ("array", args.array.as_slice()),
+        ("workloads", &args.workloads),
+    ])?;
     let inspection = inspect(&spec)?;
     if args.json {
         terminal::print(&(serde_json::to_string_pretty(&inspection).map_err(Error::invalid)? + "\n"))?;
@@ -59,12 +65,13 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         let fix = command.as_deref().map(|command| format!("\n  try: {}", printable(command))).unwrap_or_default();
         terminal::warning(&format!("{}: {} [{code}]{fix}", printable(subject), printable(reason)));
     }
-    Ok(if args.strict && inspection.warnings.iter().any(Warning::fails_strict) { Exit::Flagged } else { Exit::Done })
+    let is_allowed = |warning: &Warning| args.allow.iter().any(|code| squeeze(code) == warning.code);
+    Ok(if args.strict && !inspection.warnings.iter().all(is_allowed) { Exit::Flagged } else { Exit::Done })
 }
 
 fn text(inspection: &Inspection) -> String {
     let Inspection { format, zipped, arrays, workloads, .. } = inspection;
-    let one_file = *zipped || *format == "hdf5";
+    let one_file = *zipped || format.features().one_file;
     let facts = [
         Some(format!("{format}{}", if *zipped { " in a zip" } else { "" })),
         inspection.stored_bytes.map(size),

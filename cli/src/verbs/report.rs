@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use chunkbench::internal::real_path;
 use chunkbench::{Error, Result};
 use chunkbench_model::axis::Base;
 use chunkbench_model::record::Run;
@@ -10,6 +9,7 @@ use chunkbench_report::export::{self, MARK, Style};
 use chunkbench_report::import::{self, Kind};
 use chunkbench_report::plot;
 use chunkbench_report::summary::plural;
+use chunkbench_storage::store::real_path;
 
 use super::Exit;
 use crate::{output, results, saving, terminal};

@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use chunkbench::internal::{Request, UserProgram, as_python_value, dry_apply};
+use chunkbench::internal::UserProgram;
 use chunkbench::{Error, Result, Spec};
+use chunkbench_dataset::apply::{Request, dry_apply};
+use chunkbench_dataset::python::{Environment, Origin};
 use chunkbench_model::record::Advice;
 use chunkbench_model::store_url::StoreUrl;
 
@@ -39,23 +41,16 @@ pub(crate) struct Args {
 
 /// What `--apply` asks of `apply`, before any layout is known.
 fn request(spec: &Spec) -> Option<Request> {
-    let shared = chunkbench::internal::Access::FLAGS.into_iter().filter(|flag| spec.is_on(flag));
-    Some(Request {
-        output: spec.given("apply").first()?.clone(),
-        input: spec.locate(spec.given("input").first()?).display().to_string(),
-        flags: shared.map(|flag| (flag.to_owned(), vec!["true".to_owned()])).collect(),
-        concat: spec.given("concat").first().cloned(),
-        stop: spec.stop(),
-        ..Request::default()
-    })
+    let output = spec.given("apply").first()?.clone();
+    Some(Request { input: spec.input_address()?, output, stop: spec.stop(), ..Request::default() })
 }
 
 /// Whether OUTPUT would be the same as INPUT, and in the same kind of place.
 fn changes_nothing(request: &Request, advice: &Advice) -> bool {
-    let [input, output] = [&request.input, &request.output].map(|address| StoreUrl::of_dataset(address));
+    let [input, output] = [&request.input.url, &request.output].map(|address| StoreUrl::of_dataset(address));
     let is_same_store =
         input.is_remote() == output.is_remote() && (!input.is_remote() || input.split().0 == output.split().0);
-    is_same_store && request.concat.is_none() && advice.arrays.iter().all(|array| array.kept)
+    is_same_store && request.input.concat.is_none() && advice.arrays.iter().all(|array| array.kept)
 }
 
 /// Records a command beside the result, and adds that to the workloads.
@@ -97,7 +92,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     // What `apply` would refuse anyway is refused before the search.
     let request = request(&spec);
     if let Some(mut request) = request.clone() {
-        request.flags.extend(spec.given("format").first().map(|format| ("format".into(), vec![format.clone()])));
+        request.layout.format = spec.apply_request(&request.output).map(|all| all.layout.format).unwrap_or_default();
         dry_apply(&request)?;
     }
     let recorded = (!command.is_empty()).then(|| record(command, &mut spec, request.as_ref())).transpose()?;
@@ -110,7 +105,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     let advised = Advised::of(std::slice::from_ref(report.record()), Path::new(&spec.given("output")[0]), &spec)?;
     terminal::print("\n")?;
     let mut request = advised.added_to(request);
-    request.flags.extend(spec.python_path().map(|python| ("python".into(), vec![as_python_value(&python)])));
+    request.python = spec.python_path().map(|path| Environment { name: path.clone(), origin: Origin::Path(path) });
     let (applied, gains) = apply::carry_out(&request, Some(&advised))?;
     let (applied, program_gain) = match (applied, recorded) {
         (Exit::Done, Some(recorded)) => recorded.time(&request, advice.program.as_ref())?,

@@ -1,19 +1,17 @@
 //! `chunkbench verify`.
 
-use std::path::PathBuf;
 
 use chunkbench::Result;
-use chunkbench::internal::{Verdict, Verification, verify};
+use chunkbench_dataset::verify::{Verdict, verify};
 use chunkbench_model::text::printable;
-use chunkbench_model::units::{count, parse_size};
-use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
+use chunkbench_model::units::count;
+use clap::builder::NonEmptyStringValueParser;
 
 use super::Exit;
 use crate::{signals, terminal};
 
 /// The most differences that are listed.
 const MOST_SHOWN: usize = 50;
-const MOST_THREADS: u64 = 1024;
 
 /// Say whether two datasets hold the same, whatever their layouts and formats, and list what differs
 ///
@@ -40,13 +38,13 @@ pub(crate) struct Args {
     max_memory: Option<String>,
     /// Where temporary files go, if --max-memory is too small for an index or an unsorted sparse row
     #[arg(long, value_name = "DIR")]
-    work_dir: Option<PathBuf>,
+    work_dir: Option<String>,
     /// Threads [default: all cores]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
-    workers: Option<usize>,
+    #[arg(long, value_name = "N")]
+    workers: Option<String>,
     /// The most requests that one read has in flight [default: 16]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
-    in_flight: Option<usize>,
+    #[arg(long, value_name = "N")]
+    in_flight: Option<String>,
     /// The Python interpreter in which the dataset's own library judges too [default: python3 on PATH]
     #[arg(long, value_name = "PATH")]
     python: Option<String>,
@@ -58,18 +56,16 @@ pub(crate) struct Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let max_memory = args.max_memory.as_deref().map(parse_size).transpose();
-    let asked = Verification {
-        datasets: [args.old.clone(), args.new.clone()],
-        concat: args.concat.clone(),
-        max_memory: max_memory.map_err(|error| error.within("--max-memory"))?,
-        work_dir: args.work_dir.clone(),
-        workers: args.workers,
-        in_flight: args.in_flight,
-        python: args.python.clone(),
-        access: args.access.access(),
-        ..Verification::default()
-    };
+    let spec = args.access.spec_with(&[
+        ("input", std::slice::from_ref(&args.old)),
+        ("concat", args.concat.as_slice()),
+        ("max-memory", args.max_memory.as_slice()),
+        ("work-dir", args.work_dir.as_slice()),
+        ("workers", args.workers.as_slice()),
+        ("in-flight", args.in_flight.as_slice()),
+        ("python", args.python.as_slice()),
+    ])?;
+    let asked = spec.verification(&args.new)?;
     signals::stop_on_signals(asked.stop.clone());
     let bar = terminal::progress_bar(None);
     terminal::set_template(&bar, "[{bar:20}] comparing {binary_total_bytes}, about {eta} left");

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use chunkbench::Result;
-use chunkbench::internal::real_path;
+use chunkbench_storage::store::real_path;
 
 use super::Exit;
 use crate::{output, results, terminal};

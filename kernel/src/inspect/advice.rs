@@ -1,5 +1,6 @@
-//! Warnings that explain why reading is slow, and do not fail `--strict`.
+//! Warnings that explain why reading is slow, however small the array is.
 
+use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::{Encoding, Layout};
@@ -9,11 +10,9 @@ use chunkbench_report::summary::factor;
 use chunkbench_storage::store::StoredSize;
 
 use super::Inspection;
-use super::axis_lengths::SHORT_VARIABLE;
 use super::entry::{Entry, Numbers};
 use super::reads::Reads;
 use super::warnings::{Warning, command, of_array};
-use crate::convention::Input;
 use crate::spec::Spec;
 
 const AMPLIFICATION: &str = "high-amplification";
@@ -28,14 +27,7 @@ const MANY_COORDINATE_CHUNKS: u64 = 1000;
 /// A coordinate with longer chunks has many only because it is long.
 const SHORT_CHUNK_VALUES: u64 = 2048;
 
-impl Warning {
-    /// Whether `--strict` fails on it. Later codes do not, so that no pipeline breaks, unless readers cannot open INPUT.
-    pub fn fails_strict(&self) -> bool {
-        ![AMPLIFICATION, PADDING, COORDINATE, SHORT_VARIABLE].contains(&self.code)
-    }
-}
-
-pub(super) fn all(spec: &Spec, input: &Input, inspection: &Inspection) -> Vec<Warning> {
+pub(super) fn all(spec: &Spec, input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
     let Inspection { arrays, workloads, warnings, .. } = inspection;
     let mut found: Vec<Warning> = workloads.iter().filter_map(|reads| amplification(spec, reads, arrays)).collect();
     found.extend(arrays.iter().filter_map(|array| padding(spec, array)));

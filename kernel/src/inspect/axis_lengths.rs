@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use chunkbench_dataset::convention::{DatasetFile, Tree, ancestors, anndata, netcdf};
 use chunkbench_model::units::count;
 use chunkbench_storage::store::{child, split};
 
 use super::Inspection;
 use super::entry::Entry;
 use super::warnings::Warning;
-use crate::convention::{Input, Tree, ancestors, anndata, netcdf};
 
 const MISMATCH: &str = "mismatched-axis";
 /// netCDF allows this, and pads the variable.
-pub(super) const SHORT_VARIABLE: &str = "short-variable";
+const SHORT_VARIABLE: &str = "short-variable";
 
 /// One array's length along a shared axis.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ struct Length<'a> {
     length: u64,
 }
 
-pub(super) fn warnings(input: &Input, inspection: &Inspection) -> Vec<Warning> {
+pub(super) fn warnings(input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
     let mut found = of_variables(input, inspection);
     found.extend(of_anndata(input, &inspection.arrays));
     found
@@ -33,7 +33,7 @@ fn named_axes(array: &Entry) -> impl Iterator<Item = (&str, Length<'_>)> {
 }
 
 /// xarray needs one length for each axis in a group.
-fn of_variables(input: &Input, inspection: &Inspection) -> Vec<Warning> {
+fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
     let mut axes = BTreeMap::<_, Vec<Length>>::new();
     for (axis, length) in inspection.arrays.iter().flat_map(named_axes) {
         axes.entry((split(length.path).0, axis)).or_default().push(length);
@@ -46,7 +46,7 @@ fn of_variables(input: &Input, inspection: &Inspection) -> Vec<Warning> {
         }
         lengths.retain(|length| input.is_labelled(length.path));
         let Some((path, what)) = disagreement(axis, &lengths) else { continue };
-        if inspection.format != "hdf5" {
+        if inspection.format.is_zarr() {
             let reason = format!("{what}, so xarray cannot open their group; an append may have been cut off");
             found.push(Warning { code: MISMATCH, array: Some(path.into()), reason, command: None });
         } else if ancestors(path).any(|group| netcdf::is_scale(&input.container, &child(group, axis))) {
@@ -58,7 +58,7 @@ fn of_variables(input: &Input, inspection: &Inspection) -> Vec<Warning> {
 }
 
 /// anndata needs one number of cells in an object, and one number of genes beside those of `raw`.
-fn of_anndata(input: &Input, arrays: &[Entry]) -> Vec<Warning> {
+fn of_anndata(input: &DatasetFile, arrays: &[Entry]) -> Vec<Warning> {
     let mut axes = BTreeMap::<_, Vec<Length>>::new();
     for array in arrays {
         let mut named: Vec<_> = named_axes(array).collect();

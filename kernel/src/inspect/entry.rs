@@ -1,16 +1,18 @@
 //! One line of an inspection: an array, a data frame, or something that cannot be described.
 
+use chunkbench_dataset::convention::anndata::frame_shape;
+use chunkbench_dataset::convention::{DatasetFile, Item, Parts};
+use chunkbench_dataset::open::Dataset;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::format::{ArraySummary, Found, check_shape};
 use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::child;
+use chunkbench_storage::workspace::Workspace;
 use serde::Serialize;
 
 use super::view::View;
-use crate::convention::anndata::frame_shape;
-use crate::convention::{Input, Item, Parts};
 use crate::{Error, ErrorKind, Result};
 
 /// What is at one path. What does not apply, or is not known, is `None`.
@@ -66,13 +68,26 @@ impl Numbers {
 }
 
 /// Describes everything at or under a path, but plain groups.
-pub(super) fn all(input: &Input, view: &View, root: &str) -> Result<Vec<Entry>> {
-    let items = input.list(root)?;
+pub(super) fn all(
+    dataset: &Dataset,
+    input: &DatasetFile,
+    view: &View,
+    root: &str,
+    workspace: &Workspace,
+) -> Result<Vec<Entry>> {
+    let items = dataset.list(input, root, workspace)?;
     let mut entries = Vec::new();
     for (path, item) in &items {
         let bare = |kind| Entry { path: path.clone(), kind, ..Entry::default() };
         let described = match item {
-            Ok(Item::Array(meta)) => array(input, view, path, meta),
+            Ok(Item::Array(meta)) => {
+                let stored = if view.file_size().is_some() || dataset.address.concat.is_some() {
+                    dataset.array_size(input, path, meta, workspace).map(Some)
+                } else {
+                    Ok(view.listing().and_then(|listing| listing.stored(&child(&input.key, path))))
+                };
+                array(input, path, meta, stored)
+            }
             Ok(Item::Frame) => {
                 Ok(Entry { shape: frame_shape(&input.container, path).map(Vec::from), ..bare("dataframe") })
             }
@@ -90,12 +105,12 @@ pub(super) fn all(input: &Input, view: &View, root: &str) -> Result<Vec<Entry>> 
 }
 
 /// The shape of a dense array, or none.
-fn shape_at(input: &Input, path: &str) -> Result<Dims> {
+fn shape_at(input: &DatasetFile, path: &str) -> Result<Dims> {
     Ok(if let Some(Found::Array(meta)) = input.container.node(path)? { meta.shape } else { Dims::new() })
 }
 
 /// The number of stored values, if the lengths of a sparse matrix's parts agree.
-fn stored_values(input: &Input, path: &str, parts: Parts, lines: u64) -> Result<u64> {
+fn stored_values(input: &DatasetFile, path: &str, parts: Parts, lines: u64) -> Result<u64> {
     let paths = parts.paths(path);
     let values = if parts.only_pointers { 0 } else { volume(&shape_at(input, &paths[0])?) };
     let lengths = [values, values, lines.saturating_add(1)];
@@ -109,14 +124,11 @@ fn stored_values(input: &Input, path: &str, parts: Parts, lines: u64) -> Result<
     Ok(values)
 }
 
-fn array(input: &Input, view: &View, path: &str, meta: &ArraySummary) -> Result<Entry> {
+fn array(input: &DatasetFile, path: &str, meta: &ArraySummary, stored: Result<Option<StoredSize>>) -> Result<Entry> {
     let ArraySummary { shape, layout, .. } = meta;
     let sparse = layout.encoding.major().zip(input.parts(path, meta));
     let values = sparse.map(|(major, parts)| stored_values(input, path, parts, shape[major])).transpose()?;
-    let stored: Option<StoredSize> = match view.file_size() {
-        Some(_) => Some(input.stored(path, meta)?),
-        None => view.listing().and_then(|listing| listing.stored(&child(&input.key, path))),
-    };
+    let stored = stored?;
     let dtype = meta.dtype.as_ref().ok().copied();
     let extent = values.map_or_else(|| shape.clone(), |values| Dims::from_elem(values, 1));
     Ok(Entry {

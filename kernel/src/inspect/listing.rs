@@ -1,9 +1,9 @@
 //! What one listing of a Zarr store and its consolidated metadata say about it.
 
-use chunkbench_storage::store::StoredSize;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use chunkbench_storage::format::parse_json;
+use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::{Store, child, split};
 use serde_json::Value;
 

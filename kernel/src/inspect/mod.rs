@@ -10,19 +10,20 @@ mod warnings;
 
 use std::sync::Arc;
 
+use chunkbench_dataset::convention::{DatasetFile, Item};
+use chunkbench_dataset::open::Dataset;
 use chunkbench_model::layout::FormatName;
+use chunkbench_storage::store::Read;
 use chunkbench_storage::store::StoredSize;
-use chunkbench_storage::store::{Read, child};
 use serde::Serialize;
 
-use crate::convention::{Input, Item};
 use crate::spec::Spec;
 use crate::{Error, Result};
 use view::{Consolidation, View};
 
 pub use entry::Entry;
 pub use reads::Reads;
-pub use warnings::Warning;
+pub use warnings::{WARNING_CODES, Warning};
 
 pub(crate) use advice::warning_about;
 
@@ -37,7 +38,7 @@ pub struct Inspection {
     /// INPUT as it was given.
     pub input: String,
     /// `hdf5`, `zarr2` or `zarr3`.
-    pub format: &'static str,
+    pub format: FormatName,
     /// Whether it is a Zarr store in a zip file.
     pub zipped: bool,
     /// The size of all of INPUT.
@@ -70,26 +71,27 @@ pub fn inspect(spec: &Spec) -> Result<Inspection> {
 fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Result<Inspection> {
     let asked = spec.data.one_array()?.filter(|path| !path.is_empty());
     let (root, wanted) = (asked.unwrap_or_default(), asked.unwrap_or("X"));
-    let Input { store, key, .. } = Input::open(address, wanted, spec.stores.access, &spec.stop)?;
+    let dataset = Dataset::open(&spec.input_address().unwrap_or_default(), &spec.stop)?;
+    let workspace = spec.stores.workspace(&spec.stop)?;
+    let is_joined = dataset.address.concat.is_some();
+    let DatasetFile { store, key, .. } = dataset.first_file(wanted, &workspace)?;
     let view = Arc::new(View::new(store, &key, root)?);
-    let input = Input::open_in(view.clone(), &key, wanted)?;
+    let input = DatasetFile::open(view.clone(), &key, wanted)?;
     if input.item(root)?.is_none() {
         // Its error lists what there is.
         input.choose(Some(root))?;
     }
-    let mut arrays = entry::all(&input, &view, root)?;
+    let mut arrays = entry::all(&dataset, &input, &view, root, &workspace)?;
     arrays.sort_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
 
     let layout = arrays.iter().find_map(|array| array.layout.as_ref());
-    let is_hdf5 = view.file_size().is_some() && !input.zipped;
-    let format = match layout.map(|layout| layout.format) {
-        _ if is_hdf5 => "hdf5",
-        Some(FormatName::Zarr3) => "zarr3",
-        None if !input.zipped && view.get(&child(&key, "zarr.json"))?.is_some() => "zarr3",
-        _ => "zarr2",
+    // A Zarr root may lack metadata of its own, so an array knows the version better.
+    let format = layout.map_or_else(|| input.container.format(), |layout| Ok(layout.format))?;
+    let stored = match view.file_size() {
+        _ if is_joined => Some(dataset.size()?),
+        Some(bytes) => Some(StoredSize { bytes, objects: 1 }),
+        None => view.listing().filter(|_| asked.is_none()).and_then(|listing| listing.stored(&key)),
     };
-    let listed = view.listing().filter(|_| asked.is_none()).and_then(|listing| listing.stored(&key));
-    let stored = view.file_size().map(|bytes| StoredSize { bytes, objects: 1 }).or(listed);
     let is_group = view.file_size().is_none() && matches!(input.item("")?, Some(Item::Group | Item::Frame));
     let consolidation = is_group.then_some(view.consolidation);
     let mut inspection = Inspection {
@@ -101,10 +103,10 @@ fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Resul
         objects: stored.map(|stored| stored.objects),
         consolidated: consolidation.map(|state| state != Consolidation::Missing),
         hdf5_page: layout.and_then(|layout| layout.hdf5_page),
-        metadata_places: is_hdf5.then(|| view.places_read()),
+        metadata_places: (format == FormatName::Hdf5 && !is_joined).then(|| view.places_read()),
         workloads: reads::all(spec, &input, asked, &arrays)?,
         warnings: Vec::new(),
-        notes: notes(&input, &view, asked),
+        notes: notes(&dataset, &input, &view, asked),
         arrays,
     };
     inspection.warnings = warnings::all(spec, &inspection, consolidation, view.waits());
@@ -113,8 +115,15 @@ fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Resul
     Ok(inspection)
 }
 
-fn notes(input: &Input, view: &View, asked: Option<&str>) -> Vec<String> {
+fn notes(dataset: &Dataset, input: &DatasetFile, view: &View, asked: Option<&str>) -> Vec<String> {
     let mut notes = Vec::new();
+    if let Some(axis) = &dataset.address.concat {
+        let files = dataset.files.len();
+        notes.push(format!(
+            "{files} files are joined along {axis}. Chunks and codecs are those of the first, {}.",
+            input.key
+        ));
+    }
     if asked.is_none() && input.lacks_main_array() {
         notes.push("It has no X: give run and tune one of its arrays with --array.".to_owned());
     }

@@ -1,5 +1,6 @@
 //! What workloads would read of an array, by arithmetic on its metadata.
 
+use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::shape::volume;
 use chunkbench_model::store_url::StoreUrl;
@@ -9,7 +10,6 @@ use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
 use serde::Serialize;
 
 use super::entry::{Entry, Numbers};
-use crate::convention::Input;
 use crate::cost::{self, Cost, Imagined};
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
@@ -39,7 +39,7 @@ pub struct Reads {
 }
 
 /// The workloads that were given, on the array that `run` would choose.
-pub(super) fn all(spec: &Spec, input: &Input, asked: Option<&str>, arrays: &[Entry]) -> Result<Vec<Reads>> {
+pub(super) fn all(spec: &Spec, input: &DatasetFile, asked: Option<&str>, arrays: &[Entry]) -> Result<Vec<Reads>> {
     if spec.workloads.given.is_empty() {
         return Ok(Vec::new());
     }

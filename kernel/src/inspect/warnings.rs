@@ -31,6 +31,24 @@ const SCATTERED_ON_S3: u64 = 32;
 /// A disk hardly minds, so there only a file that would be very slow once published is named.
 const SCATTERED_ON_DISK: u64 = 200;
 
+/// Every value that [`Warning::code`] may have.
+pub const WARNING_CODES: [&str; 14] = [
+    "tiny-chunks",
+    "huge-chunks",
+    "codec-limit",
+    "small-shards",
+    "huge-shards",
+    "too-many-objects",
+    "unconsolidated-metadata",
+    "scattered-metadata",
+    "unreadable",
+    "mismatched-axis",
+    "short-variable",
+    "high-amplification",
+    "padded-chunks",
+    "fragmented-coordinate",
+];
+
 /// One thing that is wrong.
 #[derive(Debug, Serialize)]
 pub struct Warning {
@@ -49,6 +67,7 @@ pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> St
     let input = spec.data.input.as_ref().map_or("", |input| input.as_str());
     let mut words = vec![format!("chunkbench {verb}")];
     words.push(path_word(input));
+    words.extend(spec.data.concat.iter().map(|axis| flag_words("concat", axis)));
     words.extend((!array.path.is_empty()).then(|| flag_words("array", &array.path)));
     words.extend((!flags.is_empty()).then(|| flags.to_owned()));
     words.extend(
@@ -150,7 +169,7 @@ pub(super) fn all(
     let weight = |numbers: &Numbers| numbers.bytes(&numbers.extent);
     let measurable = || inspection.arrays.iter().filter_map(|array| Some((array, array.numbers.as_ref()?)));
     let largest = measurable().rev().max_by_key(|(_, numbers)| weight(numbers)).map(|(array, _)| array);
-    let one_file = inspection.zipped || inspection.format == "hdf5";
+    let one_file = inspection.zipped || inspection.format.features().one_file;
     let mut found: Vec<Warning> = measurable()
         .filter(|&(array, numbers)| {
             weight(numbers) >= ANNOTATION_BYTES || largest.is_some_and(|main| main.path == array.path)
@@ -188,7 +207,8 @@ pub(super) fn all(
         _ => None,
     };
     if let Some(what) = unconsolidated {
-        warn("unconsolidated-metadata", format!("{what}; zarr.consolidate_metadata writes it"), "run", "--in-place");
+        let flags = if spec.data.concat.is_some() { "" } else { "--in-place" };
+        warn("unconsolidated-metadata", format!("{what}; zarr.consolidate_metadata writes it"), "run", flags);
     }
     let most = if remote { SCATTERED_ON_S3 } else { SCATTERED_ON_DISK };
     if let Some(places) = inspection.metadata_places.filter(|&places| places > most) {

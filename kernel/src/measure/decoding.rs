@@ -3,17 +3,16 @@
 
 use std::collections::BTreeMap;
 
+use chunkbench_dataset::convention::netcdf::FILL_VALUE;
+use chunkbench_dataset::open::InputArray;
+use chunkbench_dataset::translate::from_base64;
 use chunkbench_model::data_type::Value;
 use chunkbench_model::json::as_f64;
 use chunkbench_model::layout::FormatName;
 
-use crate::contents::from_base64;
-use crate::convention::netcdf::FILL_VALUE;
-use crate::source_array::InputArray;
-
 /// Those that are finite numbers. A mask that is NaN costs nothing.
 pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
-    let (container, array) = (&input.opened.container, &input.original);
+    let (container, array) = (&input.file.container, &input.original);
     let attribute = |name: &str| {
         let json = container.attribute(&array.path, name)?;
         // netCDF stores a number as a list of one.

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use chunkbench_dataset::source::Source;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::random::hash;
@@ -11,7 +12,6 @@ use chunkbench_storage::workspace::Workspace;
 
 use super::expected::Expected;
 use super::oracle::{of_selections, part_of};
-use crate::source::Source;
 use crate::{Error, Result};
 
 /// How long a failed case may go on reading to say more closely where it is wrong.

@@ -1,5 +1,6 @@
 //! Checking our decoding of INPUT against a library's, since the oracle and `native` share that decoder.
 
+use chunkbench_dataset::convention::StoredArray;
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::grid::{Region, cell_region, extent, grid_shape, overlap, unravel, whole};
 use chunkbench_model::layout::FormatName;
@@ -11,7 +12,6 @@ use chunkbench_storage::format::{Engine, Location};
 use chunkbench_storage::workspace::Workspace;
 
 use super::exact::show_bytes;
-use crate::convention::StoredArray;
 use crate::{Error, ErrorKind, Result, reader};
 
 /// How many chunks are compared besides the first and the last, while they stay within `SEEDED_BYTES`.
@@ -134,21 +134,26 @@ mod tests {
     use std::path::Path;
     use std::sync::Arc;
 
+    use chunkbench_dataset::convention::DatasetFile;
     use chunkbench_storage::array::{Array, Decode};
     use chunkbench_storage::store::{Memory, Store};
 
     use super::*;
     use crate::Stop;
-    use crate::convention::Input;
 
     /// A decoder that is wrong in the last byte of each chunk.
     struct Faulty(Box<dyn Decode>);
 
     impl Decode for Faulty {
-        fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<codec::Decoded<'a>> {
+        fn decode<'a>(
+            &self,
+            stored: &'a [u8],
+            skipped: u32,
+            len: usize,
+        ) -> Result<chunkbench_storage::codec::Decoded<'a>> {
             let mut values = chunkbench_storage::buffer::Buffer::copy_of(&self.0.decode(stored, skipped, len)?);
             values[len - 1] ^= 1;
-            Ok(codec::Decoded::Made(values))
+            Ok(chunkbench_storage::codec::Decoded::Made(values))
         }
     }
 
@@ -160,7 +165,7 @@ mod tests {
             "compressor": null, "filters": null, "fill_value": 0}"#;
         store.put("a/.zarray", metadata.as_bytes()).unwrap();
         (0..3).for_each(|chunk| store.put(&format!("a/{chunk}"), &[1, 0, 2, 0]).unwrap());
-        let input = Input::open_in(store.clone(), "a", "").unwrap();
+        let input = DatasetFile::open(store.clone(), "a", "").unwrap();
         let (stored, location) = (input.choose(None).unwrap().0, input.location());
         assert_eq!(check(&stored, &location, 0, &workspace).unwrap(), "");
 

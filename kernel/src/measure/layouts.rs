@@ -1,8 +1,10 @@
 //! The layouts that a run has written to its stores.
 
-use chunkbench_storage::store::StoredSize;
 use std::collections::HashMap;
 
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_dataset::rewrite::{self, Written};
+use chunkbench_dataset::source::{self, Bands, Data, Source};
 use chunkbench_model::codec::Codec;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
@@ -11,15 +13,13 @@ use chunkbench_model::store_url::StoreKind;
 use chunkbench_model::units::{self, KIB, MIB};
 use chunkbench_storage::format::{self, Destination, IN_OTHER_FILES, NODE_KEPT, Partial};
 use chunkbench_storage::host::page_cache::{Cache, Files};
+use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::{Store, child};
 use chunkbench_storage::workspace::Workspace;
 
 use super::stores::{RunStore, Usage};
 use super::work_dir::WorkDir;
-use crate::convention::StoredArray;
 use crate::plan::{self, Estimate, Plan};
-use crate::rewrite::{self, Written};
-use crate::source::{self, Bands, Data, Source};
 use crate::source_array::SourceArray;
 use crate::{Error, Result};
 

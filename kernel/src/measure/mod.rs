@@ -26,4 +26,4 @@ pub(crate) use record::{Record, RecordSettings};
 pub use report::{Event, Report};
 pub(crate) use schedule::{Policy, Sampler};
 pub(crate) use session::Session;
-pub(crate) use stores::{RunStore, StoreSettings, check_outside_input};
+pub(crate) use stores::{RunStore, StoreSettings};

@@ -1,6 +1,7 @@
 //! The right answers and digests, computed from the source in the plainest way. It shares no loop
 //! with the readers that it checks.
 
+use chunkbench_dataset::source::Source;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Pick, Region, Selection};
 use chunkbench_model::random::hash;
@@ -11,7 +12,6 @@ use chunkbench_storage::workspace::Workspace;
 use super::expected::{Digest, Expected, Sum};
 use super::walk::{Row, Visitor, walk};
 use crate::compute::check_memory;
-use crate::source::Source;
 use crate::{Error, ErrorKind, Result};
 
 /// The values along the last axis that are read again after a sample whose result proves nothing.

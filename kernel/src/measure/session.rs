@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
+use chunkbench_dataset::python::Environment;
+use chunkbench_dataset::python::Origin;
+use chunkbench_dataset::rewrite::Written;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::workload::Job;
 use chunkbench_storage::format::Location;
@@ -15,8 +18,7 @@ use super::record::Record;
 use super::report::{Event, Report};
 use super::{decoding, input_decoding, oracle};
 use crate::plan::{Plan, PlannedCase, PlannedReader};
-use crate::reader::{Environment, Origin, Reader, ReaderContext, SampleRequest};
-use crate::rewrite::Written;
+use crate::reader::{Reader, ReaderContext, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Session<'a> {
@@ -127,7 +129,7 @@ impl<'a> Session<'a> {
     pub(crate) fn find_answers_to(&mut self, mut workloads: Vec<usize>) -> Result<()> {
         if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
             let (array, seed) = (&input.original, self.record.run().params.seed);
-            let location = Location::new(&input.store, &array.key);
+            let location = Location::new(&input.file.store, &array.key);
             self.unchecked_input = Some(input_decoding::check(array, &location, seed, &self.layouts.workspace)?);
         }
         workloads.sort_unstable();

@@ -1,22 +1,22 @@
 //! The stores of a run, and the part of each that it may write to.
 
-use chunkbench_storage::store::StoredSize;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_dataset::open::InputArray;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_storage::array::MAX_MERGED_BYTES;
 use chunkbench_storage::format::{self};
 use chunkbench_storage::host;
-use chunkbench_storage::store::{self, Access, Local, Scratch, StandIn, Store, lands_in, real_path};
+use chunkbench_storage::store::StoredSize;
+use chunkbench_storage::store::{self, Access, Local, Scratch, StandIn, Store, real_path};
 use chunkbench_storage::workspace::{DEFAULT_MERGE_GAP, Workspace};
 
 use super::report::Event;
 use super::work_dir::WorkDir;
-use crate::convention::StoredArray;
-use crate::source_array::InputArray;
 use crate::{Error, Result, Stop};
 
 /// The memory with which the copies are written. More would save a pass now and then, and push them out of the page cache.
@@ -65,18 +65,6 @@ pub(crate) struct RunStore {
     local_scratch: Option<Scratch>,
 }
 
-/// Fails if writing at a location would change INPUT. `what` names the location for the error.
-pub(crate) fn check_outside_input(location: &StoreUrl, what: &str, input: Option<&InputArray>) -> Result<()> {
-    let inside = |InputArray { store, original, .. }: &InputArray| match store.path(&original.key) {
-        Some(input) => !location.is_remote() && lands_in(location.as_str().as_ref(), &input),
-        None => Path::new(location.as_str()).starts_with(store.location(&original.key)),
-    };
-    if input.is_some_and(inside) {
-        return Err(Error::invalid(format!("{what} is INPUT or lies inside it, and INPUT is never changed")));
-    }
-    Ok(())
-}
-
 impl RunStore {
     /// INPUT's own store, for `--in-place`.
     pub(crate) fn in_place(address: &StoreUrl, input: &InputArray, settings: &StoreSettings) -> Result<Self> {
@@ -85,13 +73,17 @@ impl RunStore {
             return Err(Error::invalid(format!("--in-place writes nothing, so --{flag} cannot apply"))
                 .with_fix("leave out one of the two"));
         }
+        if input.dataset.address.concat.is_some() {
+            return Err(Error::invalid("--in-place times one file or store, and --concat joins several")
+                .with_fix("leave out --in-place, which times a joined copy, or name one file"));
+        }
         Ok(Self::holding(address, input))
     }
 
     /// The store of a dataset's array, which is timed where it is.
     pub(crate) fn holding(address: &StoreUrl, array: &InputArray) -> Self {
         let usage = Usage::InPlace(Box::new(array.original.clone()), array.stored);
-        Self { url: address.clone(), store: array.store.clone(), usage, local_scratch: None }
+        Self { url: address.clone(), store: array.file.store.clone(), usage, local_scratch: None }
     }
 
     /// Opens each store once, and writes nothing yet.
@@ -102,8 +94,12 @@ impl RunStore {
         for (url, usage) in kept.chain(settings.stores.iter().chain(&default).map(|url| (url, Usage::Scratch(None)))) {
             let store = store::open(url, settings.access, stop)?;
             let (location, folder) = (store.location(""), store.path(""));
-            check_outside_input(&location.as_str().into(), &format!("the store {url}"), input)
-                .map_err(|error| error.with_fix("choose another folder with --store or --work-dir"))?;
+            if let Some(input) = input {
+                input
+                    .dataset
+                    .check_outside(&location.as_str().into(), &format!("the store {url}"))
+                    .map_err(|error| error.with_fix("choose another folder with --store or --work-dir"))?;
+            }
             if folder.as_ref().is_some_and(|folder| folder.ancestors().any(Path::is_file)) {
                 return Err(
                     Error::invalid(format!("the store {url} is a file, or lies under one")).with_fix("choose a folder")
@@ -145,7 +141,7 @@ impl RunStore {
     pub(crate) fn shares_a_disk_with(&self, input: &InputArray) -> bool {
         let device = |path: PathBuf| path.ancestors().find_map(|it| it.metadata().ok()).map(|found| found.dev());
         let ours = self.store.path("").and_then(device);
-        ours.is_some() && ours == input.store.path(&input.original.key).and_then(device)
+        ours.is_some() && ours == input.file.store.path(&input.original.key).and_then(device)
     }
 
     /// The bytes and files that still fit in it, if that is known.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use chunkbench_dataset::source::{DenseSource, Slab, Source, SparseSource, each_batch, slabs};
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::grid::{Region, Selection, extent, split, unravel, whole};
 use chunkbench_model::shape::{Dims, strides, volume};
@@ -9,7 +10,6 @@ use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{IndexedParallelIterator, IntoParallelRefMutIterator, ParallelIterator};
 
 use crate::Result;
-use crate::source::{DenseSource, Slab, Source, SparseSource, each_batch, slabs};
 
 /// The most values in a dense row, which bounds the memory and the time between looks at `Stop`.
 const ROW_VALUES: u64 = if cfg!(test) { 16 } else { 1 << 13 };

@@ -1,22 +1,22 @@
 //! Layouts that are kept between runs. Each has a folder that is named after its data and layout,
 //! with a marker that shows it to be ours.
 
-use chunkbench_storage::store::StoredSize;
 use std::fs::{self, File, Metadata, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_dataset::rewrite::{self, Written};
+use chunkbench_dataset::source::Data;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::random::digest;
 use chunkbench_storage::format::Destination;
+use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::{Local, Store, WORK_DIR_LOCK, child};
 
 use super::report::Event;
-use crate::convention::StoredArray;
-use crate::rewrite::{self, Written};
-use crate::source::Data;
 use crate::{Error, ErrorKind, Result, Stop};
 
 const MARKER: &str = "chunkbench-layout.json";

@@ -1,5 +1,8 @@
 //! A sample of a workload that writes: a library makes a new dataset beside a scratch copy, and we read it back.
 
+use chunkbench_dataset::convention::{DatasetFile, StoredArray};
+use chunkbench_dataset::python::protocol::Writing;
+use chunkbench_dataset::source::{Data, Slab};
 use chunkbench_model::grid::{Region, extent, unravel};
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{join, volume};
@@ -9,9 +12,7 @@ use chunkbench_storage::host;
 use chunkbench_storage::workspace::Workspace;
 
 use super::exact::show_bytes;
-use crate::convention::{Input, StoredArray};
-use crate::reader::{Outcome, Reader, SampleRequest, Writing};
-use crate::source::{Data, Slab};
+use crate::reader::{Outcome, Reader, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
 /// The values are held by us, by the library as it gets them and as it encodes them, and once more when they are read back.
@@ -65,7 +66,7 @@ pub(super) fn sample(
 /// Fails unless the dataset at a key has the copy's layout, ends where the values do, and holds exactly those.
 fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspace) -> Result<()> {
     let copy = request.array;
-    let written = Input::open_in(request.store.clone(), key, &copy.path)?;
+    let written = DatasetFile::open(request.store.clone(), key, &copy.path)?;
     let (array @ StoredArray { dtype, .. }, _) = written.choose(Some(&copy.path))?;
     if array.layout != copy.layout {
         let cause = format!("the library cannot write this layout, and wrote {}", array.layout);

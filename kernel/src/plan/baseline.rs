@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use chunkbench_dataset::layout::clip_shards;
 use chunkbench_model::axis::{Axis, Base};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Shape, join};
 use chunkbench_model::workload::Workload;
 
 use super::cases::{Plan, PlannedCase};
-use super::current::clip_shards;
-use super::layouts::chunk_lengths;
 use super::settings::PlanSettings;
 use crate::{Error, Result};
 
@@ -39,7 +38,13 @@ fn as_cases_spell_it(base: &Base, plan: &Plan) -> Result<Option<String>> {
         Axis::Chunks => {
             let current = plan.layouts.iter().map(|planned| &planned.choice).find(|choice| choice.current);
             let asked = placed().map(|asked| asked.or_unnamed(array.own_chunks().unwrap_or(&[])));
-            match asked.and_then(|asked| chunk_lengths(&asked, &array.shape, current.map(|own| &own.layout))) {
+            let lengths = asked.and_then(|asked| {
+                // Only the current layout's chunks are not clipped to the array.
+                let unclipped = asked.resolve(&array.shape)?;
+                let is_current = current.is_some_and(|own| own.layout.chunks.as_ref() == Some(&unclipped));
+                if is_current { Ok(unclipped) } else { asked.clip(&array.shape) }
+            });
+            match lengths {
                 Ok(chunks) => Ok(Some(join(&chunks))),
                 Err(error) if is_named => Err(error),
                 Err(_) => Ok(None),

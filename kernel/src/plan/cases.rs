@@ -1,5 +1,6 @@
 //! A plan: the stores, layouts, workloads and readers of a run, and the cases that combine them.
 
+use chunkbench_dataset::python::Environment;
 use chunkbench_model::axis::Base;
 use chunkbench_model::grid::{Selection, grid_shape};
 use chunkbench_model::layout::{Encoding, Layout, MAX_CHUNKS};
@@ -15,7 +16,7 @@ use chunkbench_storage::store::Link;
 use super::layouts::LayoutChoice;
 use super::memory::Reading;
 use super::settings::{PlanSettings, ReadingSettings};
-use crate::reader::{Environment, ReadChunks, ReaderName};
+use crate::reader::{ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::{Error, ErrorKind, Result};
 

@@ -1,8 +1,7 @@
-//! INPUT's own layout in a plan, and fitting other layouts to the array.
+//! INPUT's own layout in a plan.
 
-use chunkbench_model::codec::Codec;
-use chunkbench_model::codec::CodecStage;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_dataset::layout::{clip, nearest_writable};
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_storage::{codec, format};
 
 use crate::source_array::ArrayFacts;
@@ -13,6 +12,7 @@ use crate::source_array::ArrayFacts;
 /// the file costs. They are clipped only where sampling has made the array shorter.
 pub(crate) fn stand_in(array: &ArrayFacts) -> Option<Layout> {
     let mut layout = array.current.clone()?;
+    layout.format = format::writer(layout.format).name();
     if !codec::can_write(&layout.codec, layout.format) {
         layout.codec = nearest_writable(&layout);
     }
@@ -25,18 +25,13 @@ pub(crate) fn stand_in(array: &ArrayFacts) -> Option<Layout> {
     Some(clip(layout, &edges))
 }
 
-/// The codec to use where we cannot write a layout's own.
-pub(crate) fn nearest_writable(layout: &Layout) -> Codec {
-    // Every HDF5 reader has gzip, as it has the filters that we leave to libhdf5.
-    let gzip =
-        (layout.format == FormatName::Hdf5).then(|| Codec { shuffle: true, ..Codec::new(CodecStage::Gzip, Some(4)) });
-    codec::nearest(&layout.codec).or(gzip).unwrap_or_else(|| format::writer(layout.format).default_codec())
-}
-
 /// How a copy in the layout that stands in for INPUT's own differs from INPUT.
 pub(crate) fn stand_in_notes(current: &Layout, extras: &[String], stand_in: &Layout) -> Vec<String> {
     let (theirs, ours) = (&current.codec, &stand_in.codec);
     let differences = [
+        (current.format != stand_in.format).then(|| {
+            format!("{} cannot be written, so {} stands in for INPUT's format", current.format, stand_in.format)
+        }),
         (theirs != ours).then(|| format!("INPUT's codec {theirs} cannot be written, so {ours} stands in for it")),
         (!extras.is_empty()).then(|| format!("the copy of the current layout lacks INPUT's {}", extras.join(" and "))),
     ];
@@ -45,23 +40,4 @@ pub(crate) fn stand_in_notes(current: &Layout, extras: &[String], stand_in: &Lay
         .flatten()
         .map(|difference| format!("{difference}; run --in-place times INPUT itself"))
         .collect()
-}
-
-/// Clips chunks to the array's edge, and shards to the smallest multiple of the chunks that covers it.
-/// `stored` is the shape that the chunks divide.
-pub(crate) fn clip(mut layout: Layout, stored: &[u64]) -> Layout {
-    for (chunk, &edge) in layout.chunks.iter_mut().flatten().zip(stored) {
-        *chunk = edge.clamp(1, *chunk);
-    }
-    clip_shards(layout, stored)
-}
-
-pub(super) fn clip_shards(mut layout: Layout, stored: &[u64]) -> Layout {
-    let lengths = layout.shards.iter_mut().flatten().zip(layout.chunks.iter().flatten());
-    for ((shard, &chunk), &edge) in lengths.zip(stored) {
-        if *shard >= edge {
-            *shard = edge.max(1).next_multiple_of(chunk);
-        }
-    }
-    layout
 }

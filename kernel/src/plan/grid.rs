@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use chunkbench_dataset::python::Environment;
 use chunkbench_model::axis::Axis;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::store_url::StoreUrl;
@@ -13,7 +14,7 @@ use super::baseline::baseline;
 use super::cases::{Plan, PlannedCase, PlannedReader};
 use super::layouts;
 use super::settings::{PlanSettings, given_or};
-use crate::reader::{self, Environment, ReadChunks, ReaderName};
+use crate::reader::{self, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::{Error, Result};
 
@@ -179,6 +180,8 @@ mod tests {
             stored_values: None,
             current: None,
             extras: Vec::new(),
+            is_variable: false,
+            has_checksum: false,
             basis: Basis::Measured,
         };
         let settings = PlanSettings {

@@ -1,24 +1,23 @@
 //! The layouts of a grid: from the flags, from INPUT, and from defaults.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use chunkbench_model::codec::Codec;
+use chunkbench_dataset::layout::{ArrayToLayOut, DEFAULT_SPARSE_CHUNK, Flag, LayoutRequest, dividing_shards};
+use chunkbench_dataset::python::Environment;
 use chunkbench_model::grid::{balanced, grid_shape};
 use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{self, KIB, MIB};
 use chunkbench_storage::array::MAX_LENGTH;
-use chunkbench_storage::{codec, format, host};
+use chunkbench_storage::{format, host};
 
-use super::current::{clip, clip_shards, stand_in, stand_in_notes};
+use super::current::{stand_in, stand_in_notes};
 use super::memory;
-use super::settings::{LayoutSettings, PlanSettings, given_or};
-use crate::reader::{Environment, NewArray};
+use super::settings::{PlanSettings, choices_of, given_or};
 use crate::source_array::ArrayFacts;
 use crate::{Error, Result};
 
 const MAX_LAYOUTS: usize = 10_000;
-const DEFAULT_SPARSE_CHUNK: u64 = 1 << 16;
 
 /// A layout in a grid.
 #[derive(Clone, Debug)]
@@ -65,132 +64,104 @@ pub(crate) fn encodings(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Enco
     given_or(&settings.layouts.encodings, implied)
 }
 
-/// The chunks that a shape asks for: clipped to the array, unless they are those of the current layout.
-pub(super) fn chunk_lengths(asked: &Shape, shape: &[u64], current: Option<&Layout>) -> Result<Dims> {
-    let lengths = asked.resolve(shape)?;
-    if current.is_some_and(|own| own.chunks.as_ref() == Some(&lengths)) { Ok(lengths) } else { asked.clip(shape) }
-}
-
-struct Builder<'a> {
+/// Makes the layouts of a grid: every combination of the layout flags, resolved on the array.
+struct LayoutGrid<'a> {
     settings: &'a PlanSettings<'a>,
     array: &'a ArrayFacts,
+    /// INPUT's layout as we can write it, if there is an INPUT.
     own: Option<Layout>,
-    /// The environment whose libraries say what `auto` means.
-    environment: Option<&'a Environment>,
+    encodings: Vec<Encoding>,
     stored_values: u64,
 }
 
-impl Builder<'_> {
-    /// The shape that an encoding's chunks divide.
-    fn stored(&self, encoding: Encoding) -> Dims {
-        if encoding == Encoding::Dense { self.array.shape.clone() } else { Dims::from_elem(self.stored_values, 1) }
+impl LayoutGrid<'_> {
+    /// The values in a dense chunk that we choose: a sixteenth of the array, but from 16 KiB to 1 MiB.
+    fn default_chunk_values(&self) -> u64 {
+        (self.array.bytes(true) / 16).clamp(16 * KIB, MIB) / self.array.dtype.size() as u64
     }
 
-    fn new_array<'s>(&'s self, format: FormatName, shape: &'s [u64]) -> NewArray<'s> {
-        NewArray { environment: self.environment, format, shape, dtype: self.array.dtype }
-    }
-
-    /// INPUT's layout, if it has chunks of the same kind as this encoding's.
-    fn own_like(&self, encoding: Encoding) -> Option<&Layout> {
-        self.own.as_ref().filter(|own| (own.encoding == Encoding::Dense) == (encoding == Encoding::Dense))
-    }
-
-    fn chunks(&self, format: FormatName, encoding: Encoding, codec: Option<&Codec>) -> Result<Vec<Option<Dims>>> {
-        let (settings, shape) = (self.settings, &self.array.shape[..]);
-        let dense = encoding == Encoding::Dense;
-        if dense && !settings.layouts.chunks.is_empty() {
-            let lengths = |asked: &Shape| {
-                let asked = settings.layouts.chunks_of(asked, self.new_array(format, &self.array.whole));
-                asked
-                    .and_then(|asked| chunk_lengths(&asked, shape, self.own.as_ref()))
-                    .map_err(|e| e.within("--chunks"))
-            };
-            return settings.layouts.chunks.iter().map(|asked| asked.as_ref().map(lengths).transpose()).collect();
-        }
-        let sparse = |lengths: &[Option<u64>]| {
-            lengths.iter().map(|length| length.map(|length| Dims::from_elem(length, 1))).collect()
-        };
-        let values = (self.array.bytes(true) / 16).clamp(16 * KIB, MIB) / self.array.dtype.size() as u64;
-        let can_be_contiguous = format == FormatName::Hdf5 && codec.is_none_or(Codec::is_none);
-        let own = self
-            .own_like(encoding)
-            .map(|own| own.chunks.clone())
-            .filter(|chunks| chunks.is_some() || can_be_contiguous);
-        Ok(match own {
-            _ if !dense && !settings.layouts.sparse_chunks.is_empty() => sparse(&settings.layouts.sparse_chunks),
-            _ if dense && settings.has_script_defaults(self.array) => {
-                vec![Some([256, 1024][..].into()), Some([1024, 1024][..].into())]
-            }
-            _ if is_open(settings, self.array) && !dense => {
-                sparse(&[Some(DEFAULT_SPARSE_CHUNK / 8), Some(DEFAULT_SPARSE_CHUNK * 2)])
-            }
-            _ if is_open(settings, self.array) && shape.len() == 1 => {
-                [values / 8, values, values * 4].map(|values| Some(balanced(shape, values))).into()
-            }
-            _ if is_open(settings, self.array) => {
-                let axes = 0..shape.len();
-                [balanced(shape, values), along(shape, values, axes.clone().rev()), along(shape, values, axes)]
-                    .map(Some)
-                    .into()
-            }
-            Some(own) => vec![own],
-            None if dense => vec![Some(self.dividing_shards(balanced(shape, values)))],
-            None => sparse(&[Some(DEFAULT_SPARSE_CHUNK)]),
-        })
-    }
-
-    /// The nearest chunk that divides all shards of the grid, for when the choice of chunks is ours.
-    fn dividing_shards(&self, mut chunk: Dims) -> Dims {
+    /// The values of `--chunks`, or the chunks to try without it.
+    fn dense_chunks(&self) -> Vec<Flag<Shape>> {
         let shape = &self.array.shape[..];
-        let shards: Vec<Dims> =
-            self.settings.layouts.shards.iter().flatten().filter_map(|shards| shards.clip(shape).ok()).collect();
-        for (axis, length) in chunk.iter_mut().enumerate() {
-            // A shard that covers its axis is fitted to the chunk instead.
-            let cutting: Vec<u64> = shards.iter().map(|shard| shard[axis]).filter(|&len| len < shape[axis]).collect();
-            let Some(&least) = cutting.iter().min() else { continue };
-            let wanted = (*length).min(least);
-            let divides = |candidate: &u64| cutting.iter().all(|shard| shard.is_multiple_of(*candidate));
-            *length = (wanted.div_ceil(4)..=wanted).rev().find(divides).unwrap_or(least);
-        }
-        chunk
+        let values = self.default_chunk_values();
+        let defaults: Vec<Dims> = if !self.settings.layouts.chunks.is_empty() {
+            return choices_of(&self.settings.layouts.chunks);
+        } else if self.settings.has_script_defaults(self.array) {
+            vec![[256, 1024][..].into(), [1024, 1024][..].into()]
+        } else if !is_open(self.settings, self.array) {
+            return vec![Flag::Absent];
+        } else if shape.len() == 1 {
+            [values / 8, values, values * 4].map(|values| balanced(shape, values)).into()
+        } else {
+            let axes = 0..shape.len();
+            vec![balanced(shape, values), along(shape, values, axes.clone().rev()), along(shape, values, axes)]
+        };
+        defaults.iter().map(|chunks| Flag::Value(chunks[..].into())).collect()
     }
 
-    /// The shards for these chunks. One that cannot apply to the encoding is left out.
-    fn shards(
-        &self,
-        format: FormatName,
-        encoding: Encoding,
-        chunks: Option<&Dims>,
-        mixed: bool,
-    ) -> Result<Vec<Option<Dims>>> {
-        let shape = &self.array.shape[..];
-        let Some(chunks) = chunks.filter(|_| format == FormatName::Zarr3) else { return Ok(vec![None]) };
-        let fitted =
-            |shards: &[u64]| shards.iter().zip(chunks).map(|(shard, &chunk)| shard.next_multiple_of(chunk)).collect();
-        if self.settings.layouts.shards.is_empty() {
-            return Ok(vec![self.own_like(encoding).and_then(|own| own.shards.as_deref()).map(fitted)]);
+    /// The values of `--sparse-chunks`, or the chunks to try without it.
+    fn sparse_chunks(&self) -> Vec<Flag<u64>> {
+        if is_open(self.settings, self.array) {
+            return vec![Flag::Value(DEFAULT_SPARSE_CHUNK / 8), Flag::Value(DEFAULT_SPARSE_CHUNK * 2)];
         }
-        let resolve = |shards: &Shape| match (encoding, shards.exact().filter(|lengths| lengths.len() == 1)) {
-            (Encoding::Dense, Some(_)) if mixed => Ok(None),
-            (Encoding::Dense, _) => shards.or_unnamed(chunks).resolve(shape).map(Some),
-            (_, Some(elements)) => Ok(Some(elements)),
-            // For a sparse layout, a shape stands for as many elements as it holds.
-            (_, None) => {
-                shards.resolve(shape).map(|lengths| Some(fitted(&[volume(&lengths).min(self.stored_values.max(1))])))
+        choices_of(&self.settings.layouts.sparse_chunks)
+    }
+
+    /// The values of `--shards` for an encoding. If the grid has sparse layouts, a single length is only for those.
+    fn shards(&self, encoding: Encoding) -> Vec<Flag<Shape>> {
+        let mut choices = choices_of(&self.settings.layouts.shards);
+        if encoding == Encoding::Dense && has_sparse(self.settings, self.array) {
+            for shards in &mut choices {
+                if shards.value().and_then(Shape::exact).is_some_and(|lengths| lengths.len() == 1) {
+                    *shards = Flag::Keyword;
+                }
             }
+        }
+        choices
+    }
+
+    /// A request for each combination of the flags, in one format and one encoding.
+    fn requests(&self, format: FormatName, encoding: Encoding) -> Result<Vec<LayoutRequest>> {
+        let flags = self.settings.layouts;
+        let first = LayoutRequest { format: Flag::Value(format), encoding: Some(encoding), ..LayoutRequest::default() };
+        let mut requests = combine(&[first], &choices_of(&flags.codecs), |request, codec| request.codec = codec)?;
+        requests = if encoding == Encoding::Dense {
+            combine(&requests, &self.dense_chunks(), |request, chunks| request.chunks = chunks)?
+        } else {
+            combine(&requests, &self.sparse_chunks(), |request, chunks| request.sparse_chunks = chunks)?
         };
-        let (flags, whole) = (
-            self.settings.layouts,
-            if encoding == Encoding::Dense { self.array.whole.clone() } else { self.stored(encoding) },
-        );
-        let lengths = |asked: &Shape| {
-            flags.shards_of(asked, self.new_array(format, &whole), chunks)?.as_ref().map_or(Ok(None), resolve)
+        if format.features().shards {
+            requests = combine(&requests, &self.shards(encoding), |request, shards| request.shards = shards)?;
+        }
+        if format.features().pages {
+            requests = combine(&requests, &choices_of(&flags.hdf5_pages), |request, page| request.hdf5_page = page)?;
+        }
+        Ok(requests)
+    }
+
+    /// The array to resolve requests on. Generated data has no layout of its own, so it gets a default one.
+    fn subject(&self, format: FormatName, encoding: Encoding) -> ArrayToLayOut {
+        if let Some(own) = &self.own {
+            return self.array.to_lay_out(own.clone());
+        }
+        let shape = &self.array.shape[..];
+        let chunks = if encoding == Encoding::Dense {
+            let shards = self.settings.layouts.shards.iter().flatten().filter_map(|shards| shards.clip(shape).ok());
+            dividing_shards(&balanced(shape, self.default_chunk_values()), &shards.collect::<Vec<_>>(), shape)
+        } else {
+            Dims::from_elem(self.stored_values.clamp(1, DEFAULT_SPARSE_CHUNK), 1)
         };
-        flags
-            .shards
-            .iter()
-            .map(|shards| shards.as_ref().map_or(Ok(None), lengths).map_err(|e| e.within("--shards")))
-            .collect()
+        let codec = format::writer(format).default_codec();
+        self.array.to_lay_out(Layout { format, encoding, chunks: Some(chunks), shards: None, codec, hdf5_page: None })
+    }
+
+    /// The formats of the grid.
+    fn formats(&self) -> Vec<FormatName> {
+        let own = self.own.as_ref().map(|own| own.format);
+        let zarr = self.settings.layouts.first_request().zarr_version(own);
+        let given: Vec<FormatName> =
+            self.settings.layouts.formats.iter().map(|format| format.unwrap_or(zarr)).collect();
+        given_or(&given, own.map_or(vec![FormatName::Hdf5, zarr], |own| vec![own]))
     }
 
     /// Fails if a layout cannot be written. `stored` is the shape that its chunks divide.
@@ -215,87 +186,78 @@ impl Builder<'_> {
         Err(Error::invalid(cause).with_fix(fix))
     }
 
+    /// A layout as the grid holds it, with the reason why it cannot be written, if there is one.
     fn choice(&self, layout: Layout) -> LayoutChoice {
-        let stored = self.stored(layout.encoding);
-        // A layout that keeps INPUT's chunks or shards keeps their padding too.
-        let layout = match self.own_like(layout.encoding).filter(|own| own.chunks == layout.chunks) {
-            Some(own) if own.shards == layout.shards => layout,
-            Some(_) => clip_shards(layout, &stored),
-            None => clip(layout, &stored),
+        let stored_shape = if layout.encoding == Encoding::Dense {
+            self.array.shape.clone()
+        } else {
+            Dims::from_elem(self.stored_values, 1)
         };
-        let refusal = self.check(&layout, &stored).err();
+        let refusal = self.check(&layout, &stored_shape).err();
         LayoutChoice { layout, current: false, refusal, stored_values: self.stored_values, only_for: Vec::new() }
     }
 
-    /// Every combination of the axes, with those merged that come out equal.
-    fn product(&self, encodings: &[Encoding], mixed: bool) -> Result<Vec<LayoutChoice>> {
-        let (settings, own) = (self.settings, self.own.as_ref());
-        let formats = given_or(
-            &settings.layouts.formats,
-            own.map_or(vec![Some(FormatName::Hdf5), None], |own| vec![Some(own.format)]),
-        );
-        let formats =
-            formats.into_iter().map(|format| format.or(settings.layouts.zarr_format).unwrap_or(FormatName::Zarr3));
-        let mut choices = Vec::new();
-        for (format, &encoding) in formats.flat_map(|format| encodings.iter().map(move |encoding| (format, encoding))) {
-            let codecs = settings
-                .layouts
-                .codecs
-                .iter()
-                .map(|codec| Some(codec.clone().unwrap_or_else(|| format::writer(format).default_codec())));
-            let pages = if format == FormatName::Hdf5 {
-                given_or(&settings.layouts.hdf5_pages, [own.and_then(|own| own.hdf5_page)])
-            } else {
-                vec![None]
-            };
-            for codec in given_or(&codecs.collect::<Vec<_>>(), [None]) {
-                for chunks in self.chunks(format, encoding, codec.as_ref())? {
-                    let kept = own
-                        .map(|own| own.codec.clone())
-                        .filter(|codec| codec::can_write(codec, format) && chunks.is_some());
-                    let codec = codec.clone().or(kept).unwrap_or_else(|| format::writer(format).default_codec());
-                    for shards in self.shards(format, encoding, chunks.as_ref(), mixed)? {
-                        choices.extend(pages.iter().map(|&hdf5_page| {
-                            let (chunks, shards, codec) = (chunks.clone(), shards.clone(), codec.clone());
-                            self.choice(Layout { format, encoding, chunks, shards, codec, hdf5_page })
-                        }));
-                        if choices.len() > MAX_LAYOUTS {
-                            let cause = format!("the grid has more than {} layouts", units::count(MAX_LAYOUTS as u64));
-                            return Err(
-                                Error::invalid(cause).with_fix("give fewer values, or let `chunkbench tune` search")
-                            );
-                        }
-                    }
+    /// The layout of each combination of the flags, where `auto` is what this environment's libraries choose.
+    fn layouts(&self, environment: Option<&Environment>) -> Result<Vec<Layout>> {
+        let mut layouts = Vec::new();
+        for format in self.formats() {
+            for &encoding in &self.encodings {
+                let subject = self.subject(format, encoding);
+                for request in self.requests(format, encoding)? {
+                    layouts.push(self.settings.layouts.resolve(&request, &subject, environment)?);
                 }
+                check_count(layouts.len())?;
             }
         }
-        let mut seen = HashSet::new();
-        choices.retain(|choice| seen.insert(choice.layout.clone()));
-        Ok(choices)
+        Ok(layouts)
     }
 
-    /// The product with `auto` in it. Each environment reads what its own libraries choose, and not what another's do.
-    fn as_each_library_chooses(&self, encodings: &[Encoding], mixed: bool) -> Result<Vec<LayoutChoice>> {
-        let (flags, given) = (self.settings.layouts, &self.settings.reading.environments);
-        // The chunks that zarr-python chooses depend on the shards, so those are taken one at a time.
-        let is_apart = flags.chunks.contains(&Some(Shape::AUTO)) && !flags.shards.is_empty();
-        let shards: Vec<_> = if is_apart { flags.shards.chunks(1).collect() } else { vec![&flags.shards[..]] };
-        let mut all: Vec<LayoutChoice> = Vec::new();
-        for environment in given_or(&given.iter().map(Some).collect::<Vec<_>>(), [None]) {
-            for shards in &shards {
-                let layouts = &LayoutSettings { shards: shards.to_vec(), ..flags.clone() };
-                let settings = &PlanSettings { layouts, ..*self.settings };
-                for choice in
-                    (Builder { settings, environment, own: self.own.clone(), ..*self }).product(encodings, mixed)?
-                {
-                    let place = all.iter().position(|known| known.layout == choice.layout).unwrap_or(all.len());
-                    all.extend((place == all.len()).then_some(choice));
-                    all[place].only_for.extend(environment.map(|environment| environment.name.clone()));
+    /// Each layout once. With `auto`, each environment reads only the layouts that its own libraries choose.
+    fn choices(&self) -> Result<Vec<LayoutChoice>> {
+        let mut environments: Vec<Option<&Environment>> = self.settings.reading.environments.iter().map(Some).collect();
+        if environments.is_empty() || !self.settings.layouts.has_auto() {
+            environments = vec![None];
+        }
+        let mut choices: Vec<LayoutChoice> = Vec::new();
+        let mut places = HashMap::new();
+        for environment in environments {
+            for layout in self.layouts(environment)? {
+                let place = *places.entry(layout.clone()).or_insert(choices.len());
+                if place == choices.len() {
+                    choices.push(self.choice(layout));
                 }
+                choices[place].only_for.extend(environment.map(|environment| environment.name.clone()));
             }
         }
-        Ok(all)
+        Ok(choices)
     }
+}
+
+/// Each request with each value of one flag.
+fn combine<T: Clone>(
+    requests: &[LayoutRequest],
+    values: &[T],
+    set: fn(&mut LayoutRequest, T),
+) -> Result<Vec<LayoutRequest>> {
+    check_count(requests.len() * values.len())?;
+    let mut combined = Vec::new();
+    for request in requests {
+        for value in values {
+            let mut request = request.clone();
+            set(&mut request, value.clone());
+            combined.push(request);
+        }
+    }
+    Ok(combined)
+}
+
+/// Fails if a grid of this many layouts is too large.
+fn check_count(layouts: usize) -> Result<()> {
+    if layouts > MAX_LAYOUTS {
+        let cause = format!("the grid has more than {} layouts", units::count(MAX_LAYOUTS as u64));
+        return Err(Error::invalid(cause).with_fix("give fewer values, or let `chunkbench tune` search"));
+    }
+    Ok(())
 }
 
 /// A note for each flag that no layout of the grid can hold, which would otherwise seem to have been measured.
@@ -305,13 +267,13 @@ fn idle_flags(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<String> 
         (
             "shards",
             settings.layouts.shards.iter().any(Option::is_some),
-            any(|l| l.format == FormatName::Zarr3),
+            any(|l| l.format.features().shards),
             "--format zarr3",
         ),
         (
             "hdf5-page",
             settings.layouts.hdf5_pages.iter().any(Option::is_some),
-            any(|l| l.format == FormatName::Hdf5),
+            any(|l| l.format.features().pages),
             "--format hdf5",
         ),
         ("chunks", !settings.layouts.chunks.is_empty(), any(|l| l.encoding == Encoding::Dense), "--encoding dense"),
@@ -360,17 +322,15 @@ pub(super) fn choices(
             only_for: Vec::new(),
         }]);
     }
-    let encodings = encodings(settings, array);
-    let any_sparse = has_sparse(settings, array);
-    let stored_values = array.stored_values.unwrap_or(0);
-    let builder = Builder { settings, array, own: stand_in(array), environment: None, stored_values };
-    let own = builder.own.as_ref();
-
-    let mut choices = if settings.layouts.has_auto() {
-        builder.as_each_library_chooses(&encodings, any_sparse)
-    } else {
-        builder.product(&encodings, any_sparse)
-    }?;
+    let grid = LayoutGrid {
+        settings,
+        array,
+        own: stand_in(array),
+        encodings: encodings(settings, array),
+        stored_values: array.stored_values.unwrap_or(0),
+    };
+    let own = grid.own.as_ref();
+    let mut choices = grid.choices()?;
     notes.extend(idle_flags(settings, &choices));
     // INPUT's own layout must not hide that nothing of what was asked for can work.
     if let Some(refusal) = choices
@@ -386,7 +346,7 @@ pub(super) fn choices(
     notes.extend(stand_in_notes(current, &array.extras, own));
     match choices.iter_mut().find(|choice| choice.layout == *own) {
         Some(choice) => (choice.current, choice.only_for) = (true, Vec::new()),
-        None => choices.insert(0, LayoutChoice { current: true, ..builder.choice(own.clone()) }),
+        None => choices.insert(0, LayoutChoice { current: true, ..grid.choice(own.clone()) }),
     }
     Ok(choices)
 }

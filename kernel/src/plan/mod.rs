@@ -12,7 +12,7 @@ mod size;
 mod workloads;
 
 pub(crate) use cases::{Plan, PlannedCase, PlannedReader, can_write};
-pub(crate) use current::{clip, nearest_writable, stand_in, stand_in_notes};
+pub(crate) use current::{stand_in, stand_in_notes};
 pub(crate) use grid::{first_case, plan};
 pub(crate) use layouts::{LayoutChoice, encodings, needs_stored_values};
 pub(crate) use settings::{LayoutSettings, PlanSettings, ReadingSettings};

@@ -1,14 +1,18 @@
 //! The axes of a grid. An empty list is a setting that was not given. In a list, `None` is the
 //! value `none`, `default` or `contiguous`.
 
+use chunkbench_dataset::layout::{self, ArrayToLayOut, Flag, LayoutRequest};
+use chunkbench_dataset::python::Chooser;
+use chunkbench_dataset::python::Environment;
 use chunkbench_model::axis::Base;
 use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::Layout;
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::shape::Shape;
 use chunkbench_storage::host::page_cache::Cache;
 use chunkbench_storage::store::Link;
 
-use crate::reader::{Chooser, Environment, NewArray, PythonSettings, ReadChunks, ReaderName};
+use crate::reader::{PythonSettings, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::{Result, Stop};
 
@@ -26,6 +30,8 @@ pub(crate) struct LayoutSettings {
     pub(crate) hdf5_pages: Vec<Option<u64>>,
     /// What says which chunks and shards `auto` stands for.
     pub(crate) chooser: Chooser,
+    /// Whether a flag was given under its name in the Dask chunk grid script.
+    pub(crate) uses_script_flag: bool,
 }
 
 impl LayoutSettings {
@@ -45,22 +51,28 @@ impl LayoutSettings {
         self.chunks.iter().chain(&self.shards).flatten().any(|shape| *shape == Shape::AUTO)
     }
 
-    /// One of the chunks, with lengths for `auto`. zarr-python chooses other chunks if it chooses the shards too.
-    pub(crate) fn chunks_of(&self, asked: &Shape, array: NewArray) -> Result<Shape> {
-        if *asked != Shape::AUTO {
-            return Ok(asked.clone());
+    /// The request that the first value of each flag makes.
+    pub(crate) fn first_request(&self) -> LayoutRequest {
+        LayoutRequest {
+            format: choices_of(&self.formats)[0],
+            zarr_format: self.zarr_format,
+            encoding: self.encodings.first().copied(),
+            chunks: choices_of(&self.chunks).swap_remove(0),
+            sparse_chunks: choices_of(&self.sparse_chunks)[0],
+            shards: choices_of(&self.shards).swap_remove(0),
+            codec: choices_of(&self.codecs).swap_remove(0),
+            hdf5_page: choices_of(&self.hdf5_pages)[0],
         }
-        let chosen = self.chooser.choose(array, None, self.shards == [Some(Shape::AUTO)]);
-        Ok(chosen.map_err(|error| error.within("`auto`"))?.0[..].into())
     }
 
-    /// One of the shards, with lengths for `auto` unless the library would make none.
-    pub(crate) fn shards_of(&self, asked: &Shape, array: NewArray, chunks: &[u64]) -> Result<Option<Shape>> {
-        if *asked != Shape::AUTO {
-            return Ok(Some(asked.clone()));
-        }
-        let chosen = self.chooser.choose(array, Some(chunks), true);
-        Ok(chosen.map_err(|error| error.within("`auto`"))?.1.map(|shards| shards[..].into()))
+    /// The layout that a request gives to an array. `auto` is what the libraries of this environment choose.
+    pub(crate) fn resolve(
+        &self,
+        request: &LayoutRequest,
+        array: &ArrayToLayOut,
+        environment: Option<&Environment>,
+    ) -> Result<Layout> {
+        layout::resolve(request, array, &|question| self.chooser.choose(environment, question))
     }
 
     /// The first of [`Self::flags`] that was given.
@@ -108,8 +120,19 @@ pub(crate) struct PlanSettings<'a> {
 impl PlanSettings<'_> {
     /// Whether the defaults are those of the Dask chunk grid script, which `docs/flags.md` describes.
     pub(super) fn has_script_defaults(&self, array: &ArrayFacts) -> bool {
-        self.reading.readers.iter().any(ReaderName::is_cluster) && array.current.is_none() && array.whole.len() == 2
+        self.layouts.uses_script_flag
+            && self.reading.readers.iter().any(ReaderName::is_cluster)
+            && array.current.is_none()
+            && array.whole.len() == 2
     }
+}
+
+/// Each value that a layout flag was given, or else the one choice of leaving it out.
+pub(super) fn choices_of<T: Clone>(given: &[Option<T>]) -> Vec<Flag<T>> {
+    if given.is_empty() {
+        return vec![Flag::Absent];
+    }
+    given.iter().cloned().map(Flag::from).collect()
 }
 
 /// The values that were given, or else the default ones.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
+use chunkbench_dataset::convention::StoredArray;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::record::Sample;
 use chunkbench_model::shape::join;
@@ -17,7 +18,6 @@ use rayon::ThreadPool;
 
 use super::kind::{Outcome, Reader, ReaderName, SampleRequest};
 use crate::compute;
-use crate::convention::StoredArray;
 use crate::{Error, ErrorKind, Result};
 
 /// Opens an array for a sample. All that it reads must go through the location's `reads`.

@@ -4,29 +4,19 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_dataset::python::Environment;
+use chunkbench_dataset::python::protocol::Writing;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::record::Sample;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Job;
 use chunkbench_storage::store::{BehindLink, Link, Read, Store};
-use serde::Serialize;
 
 use super::read_chunks::ReadChunks;
-use super::settings::{Environment, ReaderContext};
-use crate::convention::StoredArray;
+use super::settings::ReaderContext;
 use crate::{Result, Stop};
-
-/// The files of a job that writes. The request's array only shows the layout.
-#[derive(Serialize)]
-pub(crate) struct Writing {
-    /// The path of the dataset to make.
-    pub(crate) target: String,
-    /// A file of values in C order, their shape, and where they start along the axis that grows.
-    pub(crate) values: String,
-    pub(crate) shape: Vec<u64>,
-    pub(crate) start: u64,
-}
 
 /// One sample to take.
 #[derive(Clone)]

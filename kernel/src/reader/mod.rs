@@ -16,11 +16,11 @@ use crate::{Error, Result};
 use kind::ReaderKind;
 use python::libraries;
 
-pub(crate) use kind::{Outcome, Reader, ReaderName, SampleRequest, Writing};
+pub(crate) use kind::{Outcome, Reader, ReaderName, SampleRequest};
 pub(crate) use manner::{DASK_BLOCK_BYTES, ONE_READ_BYTES};
-pub(crate) use python::{Brief, Chooser, Convention, NewArray, Place, RunningJudge, can_import};
+pub(crate) use python::{can_import, launch_settings};
 pub(crate) use read_chunks::ReadChunks;
-pub(crate) use settings::{DASK_THREADS, Environment, Origin, PythonSettings, ReaderContext};
+pub(crate) use settings::{DASK_THREADS, PythonSettings, ReaderContext};
 pub(crate) use zarrs::open as open_with_zarrs;
 
 /// In the order of the help.

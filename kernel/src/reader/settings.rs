@@ -1,32 +1,11 @@
 //! The settings that readers share.
 
+use chunkbench_dataset::user_files::UserFiles;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Workload;
 use chunkbench_storage::store::Access;
 
 use crate::Stop;
-use crate::user_files::UserFiles;
-
-/// A Python environment.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Environment {
-    pub(crate) name: String,
-    pub(crate) origin: Origin,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Origin {
-    /// An interpreter or a virtual environment's folder, or a program on PATH.
-    Path(String),
-    /// One that uv builds from requirements, with this version of Python if one is given.
-    Requirements { packages: Vec<String>, python: Option<String> },
-}
-
-impl Default for Environment {
-    fn default() -> Self {
-        Self { name: "python3".into(), origin: Origin::Path("python3".into()) }
-    }
-}
 
 /// How Python readers run.
 #[derive(Clone, Debug, Default)]

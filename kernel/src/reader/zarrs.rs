@@ -3,6 +3,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use chunkbench_dataset::convention::StoredArray;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, Selection, extent};
 use chunkbench_model::layout::FormatName;
@@ -20,7 +21,6 @@ use zarrs::storage::{Bytes, MaybeBytes, MaybeBytesIterator, ReadableStorageTrait
 
 use super::in_process::InProcess;
 use super::kind::{Habits, ReaderKind, Runs, ZARR};
-use crate::convention::StoredArray;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const ZARRS: ReaderKind = ReaderKind {

@@ -189,7 +189,7 @@ fn starts_python(words: &[OsString]) -> bool {
 }
 
 fn is_python_script(program: &Path) -> bool {
-    let path = crate::user_files::find_program(program).unwrap_or_else(|| program.to_owned());
+    let path = chunkbench_dataset::user_files::find_program(program).unwrap_or_else(|| program.to_owned());
     let mut head = Vec::new();
     if path.is_file() {
         let _ = File::open(&path).and_then(|file| file.take(256).read_to_end(&mut head));

@@ -1,5 +1,6 @@
 //! How many values a sparse layout of the array stores, which for a dense one takes a pass over it.
 
+use chunkbench_dataset::source;
 use chunkbench_model::dtype::{Element, with_type};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::{self, GIB, MIB};
@@ -7,7 +8,7 @@ use chunkbench_storage::host;
 use chunkbench_storage::workspace::Workspace;
 
 use super::{ArrayFacts, SourceArray};
-use crate::{Error, Result, source};
+use crate::{Error, Result};
 
 /// A dry run makes no pass over more than this.
 pub(super) const DRY_PASS_BYTES: u64 = 256 * MIB;

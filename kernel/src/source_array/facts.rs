@@ -1,5 +1,6 @@
 //! What planning needs to know of an array, as a plain value.
 
+use chunkbench_dataset::layout::ArrayToLayOut;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::record::Basis;
@@ -20,10 +21,29 @@ pub(crate) struct ArrayFacts {
     /// INPUT's layout, and what INPUT has that our copy of it would lack.
     pub(crate) current: Option<Layout>,
     pub(crate) extras: Vec<String>,
+    /// Whether xarray reads INPUT's array as a variable, and whether its chunks have a checksum.
+    pub(crate) is_variable: bool,
+    pub(crate) has_checksum: bool,
     pub(crate) basis: Basis,
 }
 
 impl ArrayFacts {
+    /// The array as the layout flags are resolved on it. `layout` fills in what they leave out.
+    pub(crate) fn to_lay_out(&self, layout: Layout) -> ArrayToLayOut {
+        ArrayToLayOut {
+            shape: self.shape.clone(),
+            whole_shape: self.whole.clone(),
+            axes: self.axes.clone(),
+            data_type: self.dtype.into(),
+            stored_values: self.stored_values.unwrap_or(0),
+            has_own_chunks: layout.chunks.is_some(),
+            layout,
+            growing: Vec::new(),
+            is_variable: self.is_variable,
+            has_checksum: self.has_checksum,
+        }
+    }
+
     /// The memory for the list of the slabs in which an array of this size is streamed.
     pub(crate) fn to_list_slabs(bytes: u64) -> u64 {
         // A slab has 16 MiB, and its entry about 100 bytes.

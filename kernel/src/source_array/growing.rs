@@ -1,7 +1,6 @@
 //! An array at its true size, or at a larger one, with values from a part of it that is held in memory.
 
-use std::sync::Arc;
-
+use chunkbench_dataset::source::{Bands, Data, DenseSource, Source, hold_box};
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_storage::array::MAX_LENGTH;
@@ -9,7 +8,6 @@ use chunkbench_storage::format::check_shape;
 use chunkbench_storage::workspace::Workspace;
 
 use super::SourceArray;
-use crate::source::{Bands, Data, DenseSource, Source, hold_box};
 use crate::{Error, Result};
 
 impl SourceArray {
@@ -21,11 +19,6 @@ impl SourceArray {
         }
         (self.whole, self.data) = (data.shape().into(), data);
         self.describe();
-    }
-
-    /// Replaces the array of one file by the array that all files give when they are joined.
-    pub(crate) fn become_joined(&mut self, joined: Arc<dyn DenseSource>, workspace: &Workspace) {
-        self.resize(Data::new(Source::Dense(joined), &workspace.stop));
     }
 
     /// Holds at most `limit` bytes of its values in memory, and repeats them to fill `shape`. It gives how many it holds.

@@ -1,15 +1,16 @@
 //! Which part of a large array is measured.
 
+use chunkbench_dataset::open::InputArray;
+use chunkbench_dataset::source::{Bands, Data, choose_part};
 use chunkbench_model::layout::{Encoding, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, Shape, join, volume};
 use chunkbench_model::units::{self, GIB, MIB};
 use chunkbench_model::workload::{Job, Op, Workload};
 use chunkbench_storage::format;
 
+use super::SourceArray;
 use super::counting::DRY_PASS_BYTES;
 use super::settings::{DataSettings, WorkloadSettings};
-use super::{InputArray, SourceArray};
-use crate::source::{Bands, Data, choose_part};
 use crate::{Error, ErrorKind, Result, Stop};
 
 const DEFAULT_SAMPLE: u64 = 2 * GIB;

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
+use chunkbench_dataset::source::Pattern;
+use chunkbench_dataset::user_files::UserFiles;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Params, Workload};
 
-use crate::source::Pattern;
-use crate::user_files::UserFiles;
 use crate::{Error, Result};
 
 /// INPUT and its arrays, or the data to generate. A `None` is a setting that was not given.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DataSettings {
     pub(crate) input: Option<StoreUrl>,
+    /// The axis along which the files at INPUT are joined.
+    pub(crate) concat: Option<String>,
     pub(crate) arrays: Vec<String>,
     pub(crate) in_place: bool,
     pub(crate) sample: Option<u64>,
@@ -38,15 +40,24 @@ impl DataSettings {
         }
     }
 
-    /// The first flag that describes generated data, if one was given.
-    pub(super) fn generating_flag(&self) -> Option<&'static str> {
+    /// The first flag that makes sense only with an INPUT, if one was given.
+    pub(super) fn flag_for_input(&self) -> Option<&'static str> {
+        let flags =
+            [("--in-place", self.in_place), ("--array", !self.arrays.is_empty()), ("--concat", self.concat.is_some())];
+        flags.into_iter().find_map(|(flag, given)| given.then_some(flag))
+    }
+
+    /// Fails if a flag describes generated data. It is called where there is an INPUT.
+    pub(crate) fn check_not_generated(&self) -> Result<()> {
         let flags = [
             ("--shape", self.shape.is_some()),
             ("--dtype", self.dtype.is_some()),
             ("--data", self.pattern.is_some()),
             ("--density", self.density.is_some()),
         ];
-        flags.into_iter().find_map(|(flag, given)| given.then_some(flag))
+        let Some((flag, _)) = flags.into_iter().find(|&(_, given)| given) else { return Ok(()) };
+        Err(Error::invalid(format!("{flag} describes generated data, but there is an INPUT"))
+            .with_fix("leave out one of the two"))
     }
 }
 

@@ -1,11 +1,12 @@
 //! Turns the axis names in a spec into positions, once its array is open.
 
+use chunkbench_dataset::python::Chooser;
 use chunkbench_model::shape::Shape;
 
 use super::Spec;
 use super::values::without_repeats;
 use crate::Result;
-use crate::reader::{Chooser, ReadChunks};
+use crate::reader::ReadChunks;
 use crate::source_array::ArrayFacts;
 
 impl Spec {
@@ -31,7 +32,7 @@ impl Spec {
         spec.reading.read_chunks = without_repeats(spec.reading.read_chunks);
         // With the readers' own context, an environment that we build for them serves for `auto` too.
         let stores = if self.stores.stores.is_empty() { vec![".".into()] } else { self.stores.stores.clone() };
-        spec.layouts.chooser = Chooser::new(self.for_readers(stores));
+        spec.layouts.chooser = Chooser::new(crate::reader::launch_settings(&self.for_readers(stores)));
         spec.workloads.given = without_repeats(self.workloads.by_position(&array.axes)?);
         Ok(spec)
     }

@@ -1,10 +1,11 @@
 //! Config files: the flags as TOML keys, and a table for each Python environment.
 
+use chunkbench_dataset::python::Environment;
+use chunkbench_dataset::python::Origin;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
 use super::{Arity, Setting, Spec};
-use crate::reader::{Environment, Origin};
 use crate::{Error, Result};
 
 pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
@@ -30,6 +31,7 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
             ));
         }
         seen.push(setting.name);
+        spec.layouts.uses_script_flag |= super::table::is_script_flag(key.get_ref());
         if let ("python", DeValue::Table(table)) = (setting.name, value.get_ref()) {
             let mut named: Vec<_> = table.iter().collect();
             named.sort_by_key(|(name, _)| name.span().start);

@@ -3,6 +3,7 @@
 mod axis_names;
 mod config;
 mod recordings;
+mod requests;
 mod session;
 mod table;
 mod values;
@@ -10,6 +11,8 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use chunkbench_dataset::python::Origin;
+use chunkbench_dataset::user_files::read_text;
 use chunkbench_model::axis::Base;
 use chunkbench_model::enum_of_words;
 use chunkbench_model::store_url::StoreUrl;
@@ -17,13 +20,11 @@ use chunkbench_model::workload::Workload;
 
 use crate::measure::{RecordSettings, StoreSettings};
 use crate::plan::{LayoutSettings, ReadingSettings};
-use crate::reader::Origin;
 use crate::recording::InputReads;
 use crate::source_array::{DataSettings, WorkloadSettings};
-use crate::user_files::read_text;
 use crate::{Result, Stop};
 
-pub use table::{Arity, SETTINGS, Setting};
+pub use table::{Arity, SCRIPT_FLAGS, SETTINGS, Setting};
 
 enum_of_words! {
     /// The library for which `tune` prints code.
@@ -85,8 +86,6 @@ pub(crate) struct TuneSettings {
     pub(crate) max_memory: Option<u64>,
     pub(crate) emit: Option<Emit>,
     pub(crate) goal: Option<Goal>,
-    /// The axis along which the files at INPUT are joined.
-    pub(crate) concat: Option<String>,
     /// Where the command applies the advice.
     pub(crate) apply: Option<StoreUrl>,
     /// Whether HDF5 candidates are too large to send to the bucket, and stay on this machine. The search sets it.
@@ -101,6 +100,7 @@ impl Spec {
     /// without its dashes, or `input`. A flag that takes no value is set to `true` or `false`.
     pub fn set(&mut self, name: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Result<&mut Self> {
         let setting = Setting::find(name)?;
+        self.layouts.uses_script_flag |= table::is_script_flag(name);
         let values: Vec<String> = values.into_iter().map(|value| value.as_ref().to_owned()).collect();
         setting.apply(self, &values).map_err(|error| error.within(setting.flag()))?;
         self.given.retain(|(name, _)| *name != setting.name);

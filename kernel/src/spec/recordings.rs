@@ -27,8 +27,7 @@ impl Spec {
         let located = |input: &StoreUrl| StoreUrl::of_dataset(&self.locate(input.as_str()).to_string_lossy());
         // With --concat, the files lie inside INPUT, but their names are no part of an array's path. An address
         // that matches no dataset makes `InputReads::of` go by the arrays' own paths.
-        let input =
-            if self.tuning.concat.is_some() { Some("\0".into()) } else { self.data.input.as_ref().map(located) };
+        let input = if self.data.concat.is_some() { Some("\0".into()) } else { self.data.input.as_ref().map(located) };
         InputReads::of(recording, input.as_ref())
     }
 

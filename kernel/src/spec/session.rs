@@ -1,5 +1,8 @@
 //! Hands each layer its part of a spec.
 
+use std::sync::Arc;
+
+use chunkbench_dataset::open::Dataset;
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Run;
 use chunkbench_model::secrets::without_secrets;
@@ -13,14 +16,27 @@ use serde_json::Value;
 use super::Spec;
 use super::table::{Arity, SETTINGS};
 use crate::Result;
-use crate::measure::{Event, Record, RunStore, Session, WrittenLayouts, check_outside_input};
+use crate::Stop;
+use crate::measure::{Event, Record, RunStore, Session, WrittenLayouts};
 use crate::plan::{Plan, PlanSettings};
 use crate::reader::ReaderContext;
 use crate::source_array::{Sampling, SourceArray};
 
 impl Spec {
+    /// Finds INPUT's files, if there is an INPUT.
+    pub(crate) fn open_dataset(&self, stop: &Stop) -> Result<Option<Arc<Dataset>>> {
+        let (Some(name), Some(address)) = (&self.data.input, self.input_address()) else { return Ok(None) };
+        let dataset = Dataset::open(&address, stop).map_err(|error| error.within(name.safe_name("INPUT")))?;
+        Ok(Some(Arc::new(dataset)))
+    }
+
+    /// The one array that the settings describe: one of INPUT's, or generated data.
     pub(crate) fn open_array(&self, workspace: &Workspace) -> Result<SourceArray> {
-        SourceArray::open(&self.data, &self.workloads, self.stores.access, workspace)
+        let (Some(name), Some(dataset)) = (&self.data.input, self.open_dataset(&workspace.stop)?) else {
+            return SourceArray::generated(&self.data, self.workloads.params.seed, workspace);
+        };
+        self.data.check_not_generated()?;
+        SourceArray::of_dataset(&dataset, name, self.data.one_array()?, workspace)
     }
 
     pub(crate) fn for_planning(&self) -> PlanSettings<'_> {
@@ -44,8 +60,10 @@ impl Spec {
 
     /// Opens the stores, and writes nothing yet.
     pub(crate) fn open_stores(&self, array: &SourceArray) -> Result<Vec<RunStore>> {
-        if let Some(output) = &self.run.output {
-            check_outside_input(&StoreUrl::of_dataset(output), &format!("--output {output}"), array.input.as_ref())
+        if let (Some(output), Some(input)) = (&self.run.output, &array.input) {
+            input
+                .dataset
+                .check_outside(&StoreUrl::of_dataset(output), &format!("--output {output}"))
                 .map_err(|error| error.with_fix("choose another file"))?;
         }
         match (&self.data.input, &array.input) {

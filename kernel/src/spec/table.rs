@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use chunkbench_dataset::source::Pattern;
 use chunkbench_model::axis::Base;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::store_url::StoreUrl;
@@ -10,15 +11,22 @@ use chunkbench_model::workload::Workload;
 use chunkbench_storage::{codec, store};
 
 use super::values::{
-    any_text, array_shape, check_environment_names, codec, dataset, density, each, environment, integer, label,
+    any_text, array_shape, check_environment_names, codec, dataset, density, each, environment, format, integer, label,
     memory_limit, or_word, page, positive, price, seconds, size_or_none, sparse_chunks, store, stored_shape, switch,
     target_sum, text, threads, zarr_format,
 };
 use super::{Emit, Goal, Spec};
-use crate::source::Pattern;
 use crate::{Error, Result, reader};
 
 const MAX_REPEATS: u64 = 100_000;
+
+/// The flags that only the Dask chunk grid script has. With one of them, a grid gets that script's defaults.
+pub const SCRIPT_FLAGS: [&str; 5] = ["store-types", "zarr-format", "on-disk-chunks", "zarr-shards", "dask-chunks"];
+
+/// Whether a flag's name or a config's key is one of [`SCRIPT_FLAGS`].
+pub(super) fn is_script_flag(name: &str) -> bool {
+    SCRIPT_FLAGS.contains(&squeeze(name).replace('_', "-").trim_start_matches('-'))
+}
 
 /// How many values a setting takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,6 +138,7 @@ settings! {
     "Data" {
         "input" One "INPUT" => data.input = dataset, "An HDF5 file, or a Zarr folder or zip, as a path or an s3://, gs://, az:// or https:// URL. Without it, data is generated";
         "array" Repeated "PATH" => data.arrays = any_text, "The array inside INPUT. tune takes several, or `all` [default: X, or the only one]";
+        "concat" One "AXIS" => data.concat = text, "INPUT is a folder or a quoted glob of files, joined along this axis";
         "in-place" Switch "" => data.in_place = switch, "Time INPUT where it is, and write nothing";
         "sample" One "SIZE" => data.sample = size_or_none, "Use at most this much of a large INPUT, uncompressed, or `none` for all of it [default: 2GiB]";
         "shape" One "SHAPE" => data.shape = array_shape, "The shape of generated data. In tune, also the shape that INPUT will grow to [default: 12000x3000]";
@@ -139,8 +148,8 @@ settings! {
         "seed" One "N" => workloads.params.seed = |text| integer(text, 0, u64::MAX), "Seeds the data, the selections and the order of rounds [default: 0]";
     }
     "Layouts" {
-        "format" | "formats" | "store-types" Many "FORMAT" => layouts.formats = |text| or_word(text, &["zarr"]), "hdf5, zarr2 or zarr3 [default: INPUT's, or hdf5 and zarr3]";
-        "zarr-format" One "2|3" => layouts.zarr_format = zarr_format, "The version that the format `zarr` stands for [default: 3]";
+        "format" | "formats" | "store-types" Many "FORMAT" => layouts.formats = format, "hdf5, zarr2 or zarr3. `zarr` is the version that INPUT has, or else 3 [default: INPUT's, or hdf5 and zarr3]";
+        "zarr-format" One "2|3" => layouts.zarr_format = zarr_format, "The version that the format `zarr` stands for [default: INPUT's, or 3]";
         "chunks" | "on-disk-chunks" Many "SHAPE" => layouts.chunks = |text| stored_shape(text, &["contiguous"]), "Disk chunks, such as 256x1024 or time=-1,lat=16, with -1 for a whole axis; `auto` for what h5py or zarr-python would choose; `contiguous` for HDF5";
         "shards" | "zarr-shards" Many "SHAPE" => layouts.shards = |text| stored_shape(text, &["none", "default"]), "Zarr v3 shards, `auto` or `none`";
         "codec" | "codecs" Many "CODEC" => layouts.codecs = codec, "{codecs}. End it with +crc32c (Zarr) or +fletcher32 (HDF5) for a checksum. Zarr cannot hold lzf or lz4";
@@ -196,7 +205,6 @@ settings! {
     "Tuning" {
         "budget" One "DURATION" => tuning.budget = seconds, "How long to search [default: 60s]";
         "goal" One "GOAL" => tuning.goal = Goal::from_str, "time, or cost: the cheapest requests and bytes among layouts within 2x of the fastest [default: time]";
-        "concat" One "AXIS" => tuning.concat = text, "INPUT is a folder or a quoted glob of files, joined along this axis";
         "apply" One "OUTPUT" => tuning.apply = dataset, "Write INPUT there in the recommended layout, and time that. It sets the default format and store";
         "rerun" Switch "", "With --apply, time the program on both datasets though it writes files, or though that cannot be seen";
         "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the dataset may have [default: 100,000]";

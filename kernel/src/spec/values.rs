@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::str::FromStr;
 
+use chunkbench_dataset::python::Environment;
+use chunkbench_dataset::python::Origin;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::secrets::without_secrets;
@@ -12,7 +14,6 @@ use chunkbench_model::units::{count, parse_seconds, parse_size, squeeze};
 use chunkbench_storage::codec;
 
 use crate::compute::MAX_TARGET_SUM;
-use crate::reader::{Environment, Origin};
 use crate::{Error, Result};
 
 const MAX_THREADS: u64 = 1024;
@@ -127,7 +128,7 @@ pub(super) fn seconds(text: &str) -> Result<f64> {
 }
 
 pub(super) fn size_or_none(text: &str) -> Result<u64> {
-    if ["none", "off", "all", "full", "0"].contains(&squeeze(text).as_str()) { Ok(u64::MAX) } else { parse_size(text) }
+    if squeeze(text) == "none" { Ok(u64::MAX) } else { parse_size(text) }
 }
 
 pub(super) fn memory_limit(text: &str) -> Result<Option<u64>> {
@@ -142,6 +143,16 @@ pub(super) fn array_shape(text: &str) -> Result<Shape> {
     Some(text.parse::<Shape>()?).filter(|shape| shape.exact().is_some() || !shape.axis_names().is_empty()).ok_or_else(
         || Error::invalid(format!("`{text}` leaves a length open")).with_fix("give every length, such as 12000x3000"),
     )
+}
+
+/// A format that we can write, or `None` for `zarr` with no version.
+pub(super) fn format(text: &str) -> Result<Option<FormatName>> {
+    match or_word::<FormatName>(text, &["zarr"])? {
+        Some(format) if !format.features().writable => {
+            Err(Error::invalid(format!("chunkbench only reads {format}")).with_fix("use hdf5, zarr2 or zarr3"))
+        }
+        format => Ok(format),
+    }
 }
 
 pub(super) fn zarr_format(text: &str) -> Result<FormatName> {

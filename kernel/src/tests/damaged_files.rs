@@ -4,6 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Selection, whole};
 use chunkbench_model::layout::FormatName;
@@ -20,7 +21,6 @@ use serde_json::{Value, json};
 use super::round_trips::{one_of, workspace};
 use crate::Result;
 use crate::compute;
-use crate::convention::Input;
 
 type Objects = Vec<(String, Vec<u8>)>;
 
@@ -104,7 +104,7 @@ fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Answer> {
     let store: Arc<dyn Store> = Arc::new(Memory::default());
     objects.iter().try_for_each(|(key, bytes)| store.put(key, bytes))?;
     // Damage could make a zip pass for HDF5, which is refused like any other damaged file.
-    let input = Input::open_in(store, key, "")?;
+    let input = DatasetFile::open(store, key, "")?;
     let location = input.location();
     input.list("")?;
     let (stored_array, _) = input.choose(None)?;

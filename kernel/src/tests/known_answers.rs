@@ -1,5 +1,6 @@
 //! Answers that follow from plain arithmetic, for code that both sides of a round trip or of the cost model share.
 
+use chunkbench_dataset::source::{Bands, Data, Pattern, generate};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::FormatName;
 use chunkbench_storage::buffer::Buffer;
@@ -7,7 +8,6 @@ use chunkbench_storage::codec;
 
 use super::round_trips::{values, workspace};
 use crate::Spec;
-use crate::source::{Bands, Data, Pattern, generate};
 
 fn generated(shape: &[u64], pattern: Pattern) -> Data {
     let workspace = workspace();

@@ -3,6 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_dataset::rewrite::write;
+use chunkbench_dataset::source::{Data, DenseSource, Source};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Selection, whole};
 use chunkbench_model::layout::Encoding;
@@ -16,11 +19,8 @@ use chunkbench_storage::workspace::Workspace;
 use super::round_trips::{layout, one_of, selection, workspace};
 use crate::Result;
 use crate::compute;
-use crate::convention::StoredArray;
 use crate::measure::exact::Truth;
 use crate::measure::oracle;
-use crate::rewrite::write;
-use crate::source::{Data, DenseSource, Source};
 
 const SIDE: usize = 12;
 const SHAPE: [u64; 2] = [SIDE as u64; 2];

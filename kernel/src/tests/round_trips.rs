@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_dataset::rewrite::write;
+use chunkbench_dataset::source::Pattern;
+use chunkbench_dataset::source::{Bands, Data, Source, generate};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Pick, Selection, whole};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
@@ -15,12 +19,8 @@ use chunkbench_storage::workspace::Workspace;
 
 use crate::Stop;
 use crate::compute;
-use crate::convention::StoredArray;
 use crate::measure::exact::Truth;
 use crate::measure::oracle;
-use crate::rewrite::write;
-use crate::source::Pattern;
-use crate::source::{Bands, Data, Source, generate};
 
 const DTYPES: [Dtype; 7] = [Dtype::U8, Dtype::I16, Dtype::I32, Dtype::U64, Dtype::F32, Dtype::F64, Dtype::F16];
 
@@ -114,7 +114,7 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
         zipped: false,
         ours: true,
         for_xarray: false,
-        parts: crate::convention::Parts::default(),
+        parts: chunkbench_dataset::convention::Parts::default(),
         layout,
         shape,
         dtype: data.dtype(),

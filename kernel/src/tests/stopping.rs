@@ -2,14 +2,13 @@
 
 use std::fs;
 
+use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::grid::Selection;
 use chunkbench_storage::array::Fetcher;
 use chunkbench_storage::format::Engine;
 use chunkbench_storage::host::page_cache::{Cache, Files};
-use chunkbench_storage::store::Access;
 use parking_lot::Mutex;
 
-use crate::convention::Input;
 use crate::{ErrorKind, Spec, Stop, internal};
 
 fn stopped() -> Stop {
@@ -24,8 +23,8 @@ fn a_scan_of_unwritten_chunks_ends_with_the_chunk_that_it_is_at() {
     let metadata = r#"{"zarr_format": 2, "shape": [50, 50], "chunks": [1, 1], "dtype": "|u1", "fill_value": 1,
                        "order": "C", "compressor": null, "filters": null}"#;
     fs::write(folder.path().join(".zarray"), metadata).unwrap();
-    let address = folder.path().to_str().unwrap().into();
-    let input = Input::open(&address, "X", Access::default(), &Stop::default()).unwrap();
+    let store = chunkbench_storage::store::Local::new(folder.path()).unwrap();
+    let input = DatasetFile::open(std::sync::Arc::new(store), "", "X").unwrap();
     let array = input.choose(None).unwrap().0.open(&input.location(), Engine::Native).unwrap();
     let array = array.parts()[0];
     for (ahead, block) in [(false, [1, 1]), (false, [50, 50]), (true, [1, 1]), (true, [50, 50])] {

@@ -216,7 +216,7 @@ impl Findings {
         summary.push(String::new());
         summary.extend(self.remarks(&gains));
 
-        let is_needed = arrays.iter().any(|array| !array.kept) || spec.tuning.concat.is_some();
+        let is_needed = arrays.iter().any(|array| !array.kept) || spec.data.concat.is_some();
         let has_command = is_needed && spec.data.input.is_some() && spec.tuning.emit.is_none();
         if let (Err(error), false) = (&first.code.1, has_command) {
             summary.push(format!("There is no {} code for it: {}.", first.code.0, error.one_line()));

@@ -1,13 +1,13 @@
 //! What the search asks of the world: to write layouts and to time reads, each within a time limit.
 //! The search has no clock of its own, so its tests give it a fake one.
 
+use chunkbench_dataset::rewrite::Written;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::record::Phase;
 
 use super::parts::Parts;
 use super::problem::Candidate;
 use crate::Result;
-use crate::rewrite::Written;
 
 /// How a step with a time limit ended.
 pub(super) enum Ended<T> {

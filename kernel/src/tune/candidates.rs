@@ -1,5 +1,6 @@
 //! The layouts that are searched. An axis that was given narrows them.
 
+use chunkbench_dataset::layout::clip;
 use chunkbench_model::grid::{Selection, balanced, grid_shape};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
@@ -13,7 +14,6 @@ use super::model::{EFFORT, Model, Predicted, footprint};
 use super::problem::{Candidate, Problem};
 use super::space::{MAX_SHARD_CHUNKS, WHOLE_BYTES_PER_SECOND, codecs, encodings, writers_default};
 use super::{chunk_shapes, emit};
-use crate::plan::clip;
 use crate::reader::{ONE_READ_BYTES, ReadChunks};
 use crate::{Error, Result};
 
@@ -45,8 +45,7 @@ fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<V
     };
     let shape = problem.stored(layout.encoding);
     if !problem.spec.layouts.shards.is_empty() {
-        let lengths =
-            |asked: &Option<Shape>| problem.shards_of(asked.as_ref(), layout).map_err(|e| e.within("--shards"));
+        let lengths = |asked: &Option<Shape>| problem.shards_of(asked.as_ref(), layout);
         return problem.spec.layouts.shards.iter().map(lengths).collect();
     }
     let bytes = problem.dtype.bytes(volume(chunk));

@@ -59,10 +59,11 @@ fn given(problem: &Problem, format: FormatName, encoding: Encoding) -> Result<Ve
     if encoding != Encoding::Dense {
         return Ok(flags.sparse_chunks.iter().map(|length| length.map(|length| Dims::from_elem(length, 1))).collect());
     }
-    let clipped = flags.chunks.iter().map(|chunks| {
-        chunks.as_ref().map(|chunks| problem.chunks_of(chunks, format)?.clip(&problem.shape)).transpose()
-    });
-    clipped.collect::<Result<_>>().map_err(|error| error.within("--chunks"))
+    flags
+        .chunks
+        .iter()
+        .map(|chunks| chunks.as_ref().map_or(Ok(None), |chunks| problem.chunks_of(chunks, format)))
+        .collect()
 }
 
 /// A shape, by the place of its length on each axis, and what is predicted of it.

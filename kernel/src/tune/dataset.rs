@@ -1,21 +1,21 @@
 //! Which of a dataset's arrays are tuned, which of them belong together, and what all else in it takes up.
 
-use chunkbench_storage::store::StoredSize;
 use std::sync::Arc;
 
-use chunkbench_model::dataset::Dataset;
+use chunkbench_dataset::contents::Contents;
+use chunkbench_dataset::convention::{self, Logical};
+use chunkbench_dataset::open::{Dataset, DatasetAddress};
+use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::recording::Source;
 use chunkbench_model::shape::{Dims, join, volume};
-use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::rank::group;
 use chunkbench_storage::format::shown;
-use chunkbench_storage::store::split;
+use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::workspace::Workspace;
 
-use crate::contents::{self, Contents};
-use crate::convention::{self, Input, Logical};
 use crate::recording::{ArrayReads, InputReads};
+use crate::source_array::DataSettings;
 use crate::source_array::SourceArray;
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, Stop};
@@ -59,29 +59,27 @@ pub(super) struct Survey {
     /// where the dataset cannot be described and the one array is found as `run` finds it.
     pub(super) groups: Vec<Vec<Member>>,
     pub(super) rest: StoredSize,
-    /// The files that are joined, and the address of one of them.
-    joined: Option<(Arc<dyn Contents>, StoreUrl)>,
+    /// INPUT, if there are groups.
+    dataset: Option<Arc<Dataset>>,
 }
 
-/// The arrays that `--array` names, or else the default ones. There are none if one name is not found.
-fn chosen<'a>(asked: &[String], dataset: &Dataset, arrays: &'a [Logical]) -> Result<Vec<&'a Logical>> {
-    let with_paths = |paths: Vec<String>| arrays.iter().filter(move |array| paths.contains(&array.path));
-    let mut found: Vec<&Logical> =
-        if asked.is_empty() { with_paths(convention::default_arrays(dataset)).collect() } else { Vec::new() };
-    for path in asked.iter().map(|path| path.trim_matches('/')) {
-        let mut named: Vec<&Logical> = arrays.iter().filter(|array| array.path == path && array.is_numbers()).collect();
-        if named.is_empty() && path == "all" {
-            named.extend(with_paths(convention::all_arrays(dataset)));
-        } else if named.is_empty() {
-            named.extend(arrays.iter().filter(|array| array.is_level && split(&array.path).0 == path));
-        }
-        if named.is_empty() && (asked.len() > 1 || path == "all") {
-            let what = if path == "all" { "over 1 MiB" } else { shown(path) };
-            return Err(Error::invalid(format!("it has no array of numbers {what}"))
+/// The arrays that `--array` names, or else the default ones.
+fn chosen<'a>(asked: &[String], dataset: &DatasetMeta, arrays: &'a [Logical]) -> Result<Vec<&'a Logical>> {
+    let selected = convention::select_arrays(asked, dataset, arrays)?;
+    let mut found: Vec<&Logical> = Vec::new();
+    for array in selected.named.into_iter().chain(selected.implied) {
+        if !array.is_numbers() {
+            return Err(Error::invalid(format!("it has no array of numbers {}", shown(&array.path)))
                 .with_fix("`chunkbench inspect` lists its arrays"));
         }
-        named.retain(|array| !found.contains(array));
-        found.extend(named);
+        if found.iter().all(|known| known.path != array.path) {
+            found.push(array);
+        }
+    }
+    if found.is_empty() && !asked.is_empty() {
+        return Err(
+            Error::invalid("it has no array of numbers over 1 MiB").with_fix("`chunkbench inspect` lists its arrays")
+        );
     }
     found.sort_by_key(|array| std::cmp::Reverse(array.bytes));
     Ok(found)
@@ -91,7 +89,7 @@ fn chosen<'a>(asked: &[String], dataset: &Dataset, arrays: &'a [Logical]) -> Res
 fn read_by<'a>(
     reads: &InputReads,
     asked: &[String],
-    dataset: &Dataset,
+    dataset: &DatasetMeta,
     arrays: &'a [Logical],
 ) -> Result<Vec<&'a Logical>> {
     let allowed = if asked.is_empty() { arrays.iter().collect() } else { chosen(asked, dataset, arrays)? };
@@ -148,15 +146,15 @@ impl Survey {
             let refusal = || {
                 Error::invalid("--concat and --apply need an INPUT").with_fix("name it first: chunkbench tune FILE ...")
             };
-            return if spec.tuning.concat.is_none() && spec.tuning.apply.is_none() {
+            return if spec.data.concat.is_none() && spec.tuning.apply.is_none() {
                 Ok(Self::default())
             } else {
                 Err(refusal())
             };
         };
-        let address = StoreUrl::of_dataset(&spec.locate(input.with_secrets()).to_string_lossy());
+        let address = spec.input_address().unwrap_or_default();
         let survey = |stop: &Stop| Self::read(spec, &address, &Workspace { stop: stop.clone(), ..workspace.clone() });
-        let is_plain = spec.tuning.concat.is_none() && spec.data.shape.is_none() && spec.tuning.recorded.is_none();
+        let is_plain = spec.data.concat.is_none() && spec.data.shape.is_none() && spec.tuning.recorded.is_none();
         let outcome = match &spec.data.arrays[..] {
             [one] if is_plain && one != "all" => workspace.stop.within((FOR_THE_REST * budget_s).max(0.5), survey),
             _ => survey(&workspace.stop).map(Some),
@@ -175,43 +173,27 @@ impl Survey {
         }
     }
 
-    fn read(spec: &Spec, address: &StoreUrl, workspace: &Workspace) -> Result<Self> {
-        let (access, stop) = (spec.stores.access, &workspace.stop);
-        let (input, files, joined) = if let Some(axis) = &spec.tuning.concat {
-            let (joined, files) =
-                (contents::concat(address, axis, access, workspace)?, contents::concat_members(address, access, stop)?);
-            let first = StoreUrl::of_dataset(&files[0].0.location(&files[0].1));
-            (Input::open(&first, "", access, stop)?, files, Some((joined, first)))
-        } else {
-            let input = Input::open(address, "", access, stop)?;
-            let files = vec![(input.store.clone(), input.key.clone())];
-            (input, files, None)
-        };
-        let dataset =
-            joined.as_ref().map_or_else(|| input.container.describe(), |(joined, _)| Ok(joined.dataset().clone()))?;
+    fn read(spec: &Spec, address: &DatasetAddress, workspace: &Workspace) -> Result<Self> {
+        let opened = Arc::new(Dataset::open(address, &workspace.stop)?);
+        let is_joined = address.concat.is_some();
+        let input = opened.first_file("", workspace)?;
+        let dataset = opened.describe(&input, workspace)?;
         let arrays = convention::arrays(&dataset);
-        let sizes = files
-            .iter()
-            .map(|(store, key)| StoredSize::of(&**store, key).or_else(StoredSize::unless_denied))
-            .collect::<Result<Vec<_>>>()?;
-        let all_bytes: u64 = sizes.iter().map(|stored| stored.bytes).sum();
-
+        let size = opened.size()?;
         let recorded = |array: &Logical| spec.tuning.recorded.as_ref().and_then(|reads| reads.array(&array.path));
         let member = |array: &Logical| {
-            let stored = input
-                .choose(Some(&array.path))
-                .and_then(|(_, meta)| input.stored(&array.path, &meta).or_else(StoredSize::unless_denied))?;
-            // In each of several files, an array is taken to have the share that it has in the first.
-            let bytes = (stored.bytes as f64 * all_bytes as f64 / sizes[0].bytes.max(1) as f64) as u64;
+            let (_, summary) = input.choose(Some(&array.path))?;
+            let stored =
+                opened.array_size(&input, &array.path, &summary, workspace).or_else(StoredSize::unless_denied)?;
             let importance = recorded(array).map_or(array.bytes.max(1) as f64, |reads| reads.held_up_s.max(1e-9));
-            Ok(Member { array: array.clone(), stored: StoredSize { bytes, ..stored }, importance })
+            Ok(Member { array: array.clone(), stored, importance })
         };
         let chosen = match &spec.tuning.recorded {
             Some(reads) => read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
             None => chosen(&spec.data.arrays, &dataset, &arrays)?,
         };
         let mut members = chosen.into_iter().map(member).collect::<Result<Vec<_>>>()?;
-        if members.is_empty() && (joined.is_some() || spec.data.shape.is_some()) {
+        if members.is_empty() && (is_joined || spec.data.shape.is_some()) {
             return Err(
                 Error::invalid("it is not clear which of its arrays is meant").with_fix("name one with --array")
             );
@@ -224,14 +206,12 @@ impl Survey {
                 - 1
         };
         let rest = StoredSize {
-            bytes: all_bytes.saturating_sub(members.iter().map(|member| member.stored.bytes).sum()),
-            objects: match (dataset.format, input.zipped || joined.is_some()) {
+            bytes: size.bytes.saturating_sub(members.iter().map(|member| member.stored.bytes).sum()),
+            objects: match (dataset.format, input.zipped || is_joined) {
                 (FormatName::Hdf5, _) | (_, true) => {
                     arrays.iter().filter(is_other).map(in_zarr).fold(0, u64::saturating_add)
                 }
-                _ => {
-                    sizes[0].objects.saturating_sub(1 + members.iter().map(|member| member.stored.objects).sum::<u64>())
-                }
+                _ => size.objects.saturating_sub(1 + members.iter().map(|member| member.stored.objects).sum::<u64>()),
             },
         };
         if members.is_empty() {
@@ -248,7 +228,7 @@ impl Survey {
             });
             (array.axes.clone(), shape, array.shape.len(), array.layout.encoding == Encoding::Dense, way)
         };
-        Ok(Self { groups: group(members, kind), rest, joined })
+        Ok(Self { groups: group(members, kind), rest, dataset: Some(opened) })
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
@@ -270,17 +250,13 @@ impl Survey {
 
     /// Opens a member, or else the one array that the spec is about.
     pub(super) fn open(&self, spec: &Spec, member: Option<&Member>, workspace: &Workspace) -> Result<SourceArray> {
-        let Some(Member { array: Logical { path, meta, .. }, .. }) = member else {
-            return spec.open_array(workspace);
-        };
-        let mut own = spec.clone();
-        (own.data.arrays, own.data.shape) = (vec![path.clone()], None);
-        let Some((joined, first)) = &self.joined else { return own.open_array(workspace) };
-        own.data.input = Some(first.clone());
-        let mut array = own.open_array(workspace)?;
-        array.become_joined(joined.numbers(path)?, workspace);
-        array.input.iter_mut().for_each(|input| input.original.layout.clone_from(&meta.layout));
-        array.record.input = spec.data.input.as_ref().map(ToString::to_string).unwrap_or_default();
-        Ok(array)
+        match (member, &self.dataset, &spec.data.input) {
+            (Some(member), Some(dataset), Some(name)) => {
+                // `--shape` is the shape that INPUT will grow to, and no flag for generated data here.
+                DataSettings { shape: None, ..spec.data.clone() }.check_not_generated()?;
+                SourceArray::of_dataset(dataset, name, Some(&member.array.path), workspace)
+            }
+            _ => spec.open_array(workspace),
+        }
     }
 }

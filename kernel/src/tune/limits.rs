@@ -9,7 +9,7 @@ use chunkbench_storage::{format, host};
 use super::model::{Footprint, Model, footprint};
 use super::problem::{Candidate, Problem};
 use super::space;
-use crate::{Error, plan};
+use crate::Error;
 
 const DEFAULT_OBJECTS: u64 = 100_000;
 /// How much larger than today a dataset may be, or else a warm cache would always choose no compression.
@@ -62,7 +62,7 @@ fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
         return 1;
     }
     let of_sibling = |(shape, bytes): &(Vec<u64>, u64)| match layout.encoding {
-        Encoding::Dense => plan::clip(layout.clone(), shape).objects(shape, volume(shape)) - 1,
+        Encoding::Dense => chunkbench_dataset::layout::clip(layout.clone(), shape).objects(shape, volume(shape)) - 1,
         _ => layout.objects(shape, bytes / (problem.dtype.size() as u64 + 4)) - 1,
     };
     let group = problem.portion.siblings.iter().map(of_sibling).fold(objects, u64::saturating_add);

@@ -29,24 +29,24 @@ mod trial;
 mod turn;
 mod verdict;
 
-use chunkbench_storage::store::StoredSize;
 use std::time::Instant;
 
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::State;
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::format::shown;
+use chunkbench_storage::store::StoredSize;
 
 use crate::measure::{Event, Report, RunningReaders};
 use crate::spec::Spec;
-use crate::{Error, ErrorKind, Result, plan};
+use crate::{Error, ErrorKind, Result};
 use advice::{Findings, Follower};
 use dataset::{Member, Survey};
 use finding::Finding;
 use problem::Candidate;
 use setup::Turn;
 
-pub use named_programs::{as_python_value, unused_by_apply};
+pub use named_programs::unused_by_apply;
 pub use verdict::{Kept, measure_gain};
 
 const DEFAULT_BUDGET_S: f64 = 60.0;
@@ -188,7 +188,11 @@ fn follower(Member { array, stored, .. }: &Member, leader: &Candidate, found: &F
     let values = array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4);
     let extent =
         if leader.layout.encoding == Encoding::Dense { array.shape.clone() } else { Dims::from_elem(values, 1) };
-    let new = if found.is_kept { array.layout.clone() } else { plan::clip(leader.layout.clone(), &extent) };
+    let new = if found.is_kept {
+        array.layout.clone()
+    } else {
+        chunkbench_dataset::layout::clip(leader.layout.clone(), &extent)
+    };
     let growth =
         if found.is_kept { 1.0 } else { found.footprints[1].bytes as f64 / found.footprints[0].bytes.max(1) as f64 };
     let then = StoredSize { bytes: (stored.bytes as f64 * growth) as u64, objects: new.objects(&array.shape, values) };

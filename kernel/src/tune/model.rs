@@ -1,11 +1,12 @@
 //! Prices a layout's counts. It only has to say which candidates deserve a measurement: measurements
 //! correct it, and no figure that the user sees comes from it.
 
-use chunkbench_model::codec::CodecStage;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use chunkbench_dataset::source;
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::grid::{Pick, Selection, grid_shape, linear};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
@@ -18,7 +19,7 @@ use super::probe::{CodecPrices, StorePrices};
 use super::problem::{Candidate, Problem};
 use super::space;
 use crate::cost::{self, Cost, Imagined};
-use crate::{Result, plan, source};
+use crate::{Result, plan};
 
 /// The selections of a long workload that stand for all of them.
 const PRICED_STEPS: usize = 16;

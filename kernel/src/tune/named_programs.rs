@@ -3,13 +3,14 @@
 
 use std::path::Path;
 
+use chunkbench_dataset::python::Environment;
+use chunkbench_dataset::user_files::find_program;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::text::{flag_words, path_word};
 use chunkbench_model::workload::Workload;
 
-use crate::reader::{self, DASK_THREADS, Environment};
+use crate::reader::{self, DASK_THREADS};
 use crate::spec::Spec;
-use crate::user_files::find_program;
 
 /// The values of a setting in a result.
 pub(super) fn setting(run: &Run, name: &str) -> Vec<String> {
@@ -55,7 +56,7 @@ pub(super) fn flags_of(spec: &Spec) -> Vec<String> {
 }
 
 /// A path as a value of `--python`, where what precedes a `=` is a name.
-pub fn as_python_value(path: &str) -> String {
+pub(super) fn as_python_value(path: &str) -> String {
     if path.contains('=') { format!("program={path}") } else { path.to_owned() }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use chunkbench_dataset::layout::{ArrayToLayOut, Flag, LayoutRequest};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::recording::Kind;
@@ -12,7 +13,7 @@ use chunkbench_model::workload::{Job, Workload};
 use super::dataset::Portion;
 use crate::Result;
 use crate::plan::PlannedCase;
-use crate::reader::{self, NewArray, ReadChunks, ReaderName};
+use crate::reader::{self, ReadChunks, ReaderName};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Goal, Spec};
 
@@ -87,22 +88,35 @@ impl Problem<'_> {
         self.reader.clone().unwrap_or_else(|| reader::usual_for(format))
     }
 
-    /// The array as its library is asked about it, for `auto`.
-    fn new_array<'s>(&'s self, format: FormatName, shape: &'s [u64]) -> NewArray<'s> {
-        NewArray { environment: self.spec.reading.environments.first(), format, shape, dtype: self.dtype }
+    /// The layout that a request gives to the array, where it has the layout `own`.
+    fn resolve(&self, request: &LayoutRequest, own: Layout) -> Result<Layout> {
+        let array = ArrayToLayOut { stored_values: self.stored_values, ..self.array.facts().to_lay_out(own) };
+        self.spec.layouts.resolve(request, &array, self.spec.reading.environments.first())
     }
 
-    /// One of `--chunks`, with lengths for `auto`.
-    pub(super) fn chunks_of(&self, asked: &Shape, format: FormatName) -> Result<Shape> {
-        self.spec.layouts.chunks_of(asked, self.new_array(format, &self.array.whole))
+    /// One of `--chunks` as lengths.
+    pub(super) fn chunks_of(&self, asked: &Shape, format: FormatName) -> Result<Option<Dims>> {
+        let has_auto_shards = self.spec.layouts.shards == [Some(Shape::AUTO)];
+        let request = LayoutRequest {
+            chunks: Flag::Value(asked.clone()),
+            shards: if has_auto_shards { Flag::Value(Shape::AUTO) } else { Flag::Keyword },
+            ..LayoutRequest::default()
+        };
+        let contiguous = Layout {
+            format,
+            encoding: Encoding::Dense,
+            chunks: None,
+            shards: None,
+            codec: Default::default(),
+            hdf5_page: None,
+        };
+        Ok(self.resolve(&request, contiguous)?.chunks)
     }
 
     /// One of `--shards` as lengths, for a layout's chunks.
     pub(super) fn shards_of(&self, asked: Option<&Shape>, layout: &Layout) -> Result<Option<Dims>> {
-        let (Some(asked), Some(chunk)) = (asked, &layout.chunks) else { return Ok(None) };
-        let shape = self.stored(layout.encoding);
-        let asked = self.spec.layouts.shards_of(asked, self.new_array(layout.format, &shape), chunk)?;
-        asked.map(|asked| asked.or_unnamed(chunk).resolve(&shape)).transpose()
+        let request = LayoutRequest { shards: asked.cloned().into(), ..LayoutRequest::default() };
+        Ok(self.resolve(&request, layout.clone())?.shards)
     }
 
     pub(super) fn is_for_cost(&self) -> bool {

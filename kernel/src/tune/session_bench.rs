@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use chunkbench_dataset::rewrite::Written;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::record::{Basis, Case, Phase, Status};
 use chunkbench_model::shape::join;
@@ -14,7 +15,6 @@ use super::trial::Trial;
 use crate::Result;
 use crate::measure::{Event, Sampler, Session};
 use crate::plan::{LayoutChoice, PlannedCase, PlannedReader};
-use crate::rewrite::Written;
 
 /// A read that takes less than this is made once more, untimed, when its trial's turn begins.
 const QUICK_S: f64 = 0.02;

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use chunkbench_dataset::python::Environment;
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{GIB, MIB};
@@ -19,7 +20,7 @@ use super::space::WHOLE_BYTES_PER_SECOND;
 use super::{emit, program, purpose};
 use crate::measure::{Event, RunStore, Session, files_of};
 use crate::plan::{self, Plan};
-use crate::reader::{self, DASK_THREADS, Environment, ReaderName, can_import};
+use crate::reader::{self, DASK_THREADS, ReaderName, can_import};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Goal, SETTINGS, Setting, Spec};
 use crate::{Error, ErrorKind, Result, Stop};
@@ -87,8 +88,8 @@ pub(super) fn for_searching(spec: &Spec) -> Result<Spec> {
 
 /// The formats to search: those given, or else the one that OUTPUT, the code to print, INPUT or the reader needs.
 fn formats(spec: &Spec, array: &SourceArray) -> Vec<FormatName> {
-    let own = array.input.as_ref().map(|current| current.original.layout.format);
-    let zarr = spec.layouts.zarr_format.or(own.filter(|&own| own != FormatName::Hdf5)).unwrap_or(FormatName::Zarr3);
+    let own = array.input.as_ref().map(|current| format::writer(current.original.layout.format).name());
+    let zarr = spec.layouts.first_request().zarr_version(own);
     if !spec.layouts.formats.is_empty() {
         return spec.layouts.formats.iter().map(|format| format.unwrap_or(zarr)).collect();
     } else if let Some(output) = &spec.tuning.apply {
@@ -106,7 +107,7 @@ fn formats(spec: &Spec, array: &SourceArray) -> Vec<FormatName> {
 /// The reader that was given, or `None` if Python has the usual one for every format, or else `native`.
 fn reader(spec: &Spec, array: &SourceArray, formats: &[FormatName], sparse: bool) -> Option<ReaderName> {
     spec.reading.readers.first().cloned().or_else(|| {
-        let own = array.input.as_ref().map(|current| current.original.layout.format);
+        let own = array.input.as_ref().map(|current| format::writer(current.original.layout.format).name());
         let module = |&format: &FormatName| if format == FormatName::Hdf5 { "h5py" } else { "zarr" };
         let mut modules: Vec<&str> = formats.iter().chain(&own).map(module).collect();
         modules.extend(sparse.then_some("anndata"));
@@ -153,13 +154,13 @@ fn input_beside(scratch: &RunStore, Opened { spec, array, growth, .. }: &Opened,
     // Each sample begins by bringing all of its files into the page cache, or out of it, which must be quick.
     let is_quick = || {
         let cache = plan::first_case(&spec.for_planning(), &array.facts()).cache;
-        let ready = |stop: &Stop| files_of(&*input.store, &input.original)?.bring_to(cache, stop).map(drop);
+        let ready = |stop: &Stop| files_of(&*input.file.store, &input.original)?.bring_to(cache, stop).map(drop);
         let seconds = if cache == Cache::Warm { FOR_WARMING } else { FOR_EVICTING } * budget_s.max(5.0);
         spec.stop.within(seconds, ready).is_ok_and(|ended| ended.is_some())
     };
     (is_all_of_it
         && is_copied_as_it_is
-        && spec.tuning.concat.is_none()
+        && spec.data.concat.is_none()
         && scratch.shares_a_disk_with(input)
         && is_quick())
     .then(|| RunStore::holding(&scratch.url, input))

@@ -2,12 +2,11 @@
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
-use chunkbench_model::shape::{Dims, Shape, volume};
+use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{KIB, MIB};
 use chunkbench_storage::{codec, format};
 
 use super::problem::{Candidate, Problem};
-use crate::Result;
 use crate::plan::{self, stand_in};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Spec};
@@ -112,7 +111,10 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
     }
     let (spec, shape) = (problem.spec, &problem.stored(layout.encoding));
     if let Some(leader) = problem.follows {
-        return plan::clip(Layout { codec: layout.codec.clone(), ..leader.layout.clone() }, shape) == *layout
+        return chunkbench_dataset::layout::clip(
+            Layout { codec: layout.codec.clone(), ..leader.layout.clone() },
+            shape,
+        ) == *layout
             && (spec.layouts.codecs.is_empty() || codecs(problem, layout.format).contains(&layout.codec));
     }
     problem.formats.contains(&layout.format)
@@ -121,10 +123,9 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
             codec.clone().unwrap_or_else(|| format::writer(layout.format).default_codec()) == layout.codec
         })
         && among(&spec.layouts.chunks, |chunks| {
-            let chunks = chunks.as_ref().and_then(|chunks| problem.chunks_of(chunks, layout.format).ok());
-            let lengths =
-                |fit: fn(&Shape, &[u64]) -> Result<Dims>| chunks.as_ref().and_then(|chunks| fit(chunks, shape).ok());
-            lengths(Shape::clip) == layout.chunks || lengths(Shape::resolve) == layout.chunks
+            let Some(chunks) = chunks else { return layout.chunks.is_none() };
+            problem.chunks_of(chunks, layout.format).ok().flatten() == layout.chunks
+                || chunks.resolve(shape).ok() == layout.chunks
         })
         && among(&spec.layouts.sparse_chunks, |&length| length == layout.chunks.as_ref().map(|chunk| chunk[0]))
         && among(&spec.layouts.shards, |shards| {

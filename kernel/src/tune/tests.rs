@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use chunkbench_dataset::rewrite::Written;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::random::{hash, unit};
@@ -22,7 +23,6 @@ use super::problem::{Candidate, Problem};
 use super::setup::{Turn, for_searching};
 use super::{promise, search, turn};
 use crate::Result;
-use crate::rewrite::Written;
 use crate::spec::Spec;
 
 const WRITING_S_PER_BYTE: f64 = 5e-9;

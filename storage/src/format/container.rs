@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::Dataset;
+use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_model::shape::Dims;
@@ -88,7 +88,7 @@ pub trait Container: Any + Send + Sync {
     fn dense(&self, path: &str) -> Result<Dense>;
 
     /// The whole tree, with every attribute. It fails, naming the node, if anything cannot be described.
-    fn describe(&self) -> Result<Dataset>;
+    fn describe(&self) -> Result<DatasetMeta>;
 
     /// What its description may lack, for the user.
     fn caveat(&self) -> Option<&'static str> {
@@ -141,7 +141,7 @@ pub trait Container: Any + Send + Sync {
         false
     }
 
-    /// A part of one of [`Dataset::other_files`].
+    /// A part of one of [`DatasetMeta::other_files`].
     fn other_file(&self, path: &str, _range: Range<u64>) -> Result<Vec<u8>> {
         Err(Error::invalid(format!("there is no file {path}")))
     }

@@ -11,7 +11,7 @@ mod writer;
 mod zarr;
 
 use chunkbench_model::codec::Codec;
-use chunkbench_model::dataset::Dataset;
+use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::layout::FormatName;
 
 use crate::Result;
@@ -52,21 +52,21 @@ pub trait FormatWriter: Sync {
     fn extension(&self) -> &'static str;
 
     /// What of a dataset this format cannot hold: a sentence for each thing, which names it.
-    fn refusals(&self, dataset: &Dataset) -> Vec<String>;
+    fn refusals(&self, dataset: &DatasetMeta) -> Vec<String>;
 
     /// Fails if [`FormatWriter::create`] would, for a reason that only the original shows.
-    fn check_copy(&self, _dataset: &Dataset, _original: &dyn Container) -> Result<()> {
+    fn check_copy(&self, _dataset: &DatasetMeta, _original: &dyn Container) -> Result<()> {
         Ok(())
     }
 
     /// Starts to write a dataset. The writer makes every node and attribute, and is then given the arrays' values.
     ///
     /// `original` is the dataset that it is a copy of, if that has the same format or another version
-    /// of it. What a [`Dataset`] has no words for is taken from the nodes at the same paths there.
+    /// of it. What a [`DatasetMeta`] has no words for is taken from the nodes at the same paths there.
     fn create<'a>(
         &self,
         to: &'a Destination,
-        dataset: &'a Dataset,
+        dataset: &'a DatasetMeta,
         original: Option<&'a dyn Container>,
     ) -> Result<Box<dyn Writer + 'a>>;
 }

@@ -269,6 +269,12 @@ pub struct Access {
 impl Access {
     /// The names of the flags that set it.
     pub const FLAGS: [&str; 3] = ["anonymous", "instance-credentials", "requester-pays"];
+
+    /// The names of the flags that are on.
+    pub fn flags(self) -> impl Iterator<Item = &'static str> {
+        let values = [self.anonymous, self.instance_credentials, self.requester_pays];
+        Self::FLAGS.into_iter().zip(values).filter_map(|(name, is_on)| is_on.then_some(name))
+    }
 }
 
 /// A kind of store that lies on a server. Each has one file, and one line in [`SCHEMES`].

@@ -10,6 +10,13 @@ pub struct StoredSize {
     pub objects: u64,
 }
 
+impl std::ops::AddAssign for StoredSize {
+    fn add_assign(&mut self, more: Self) {
+        self.bytes += more.bytes;
+        self.objects += more.objects;
+    }
+}
+
 impl StoredSize {
     /// Counts one more object of this size.
     pub fn add(&mut self, bytes: u64) {

@@ -1,8 +1,8 @@
 //! What a Python library needs for a sample: its modules, and its way to the store.
 
-use chunkbench_model::codec::CodecReader;
 use std::collections::BTreeMap;
 
+use chunkbench_model::codec::CodecReader;
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::workload::Op;

@@ -5,6 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_dataset::python::Environment;
+use chunkbench_dataset::python::LaunchSettings;
+use chunkbench_dataset::python::environment::Interpreter;
+use chunkbench_dataset::python::gateway::{Gateway, Lease};
+use chunkbench_dataset::python::process::LEAST_START_S;
+use chunkbench_dataset::python::process::{Limits, Process};
+use chunkbench_dataset::python::protocol::{Reply, Request, Settings, Target};
 use chunkbench_model::layout::{Encoding, FormatName};
 use chunkbench_model::record::Sample;
 use chunkbench_model::shape::join;
@@ -12,21 +20,14 @@ use chunkbench_model::units::MIB;
 use chunkbench_model::workload::{Op, Workload};
 use chunkbench_storage::store::{Counts, Metered, child};
 
-use super::environment::Interpreter;
-use super::gateway::{Gateway, Lease};
 use super::needs::{self, Library, Route};
-use super::process::{Limits, Process};
-use super::protocol::{Reply, Request, Settings, Target};
 use super::worker::Worker;
-use crate::convention::StoredArray;
 use crate::reader::kind::{Outcome, Reader, ReaderName, SampleRequest};
 use crate::reader::read_chunks::ReadChunks;
-use crate::reader::settings::{DASK_THREADS, Environment, ReaderContext};
+use crate::reader::settings::{DASK_THREADS, ReaderContext};
 use crate::{Error, ErrorKind, Result, Stop};
 
 const DEFAULT_TIMEOUT_S: f64 = 600.0;
-/// Imports and the start of a cluster get this long, however short `--timeout` is.
-pub(super) const LEAST_START_S: f64 = 120.0;
 /// The most blocks that are read at once from S3 where `--in-flight` is no axis of the case.
 const DIRECT_IN_FLIGHT: usize = 16;
 /// Digesting is slower than summing, so it gets a second beyond `--timeout` for this many values.
@@ -59,12 +60,15 @@ pub(super) fn start(
     let mut modules = if reads { library.modules } else { library.call_modules }.to_vec();
     modules.retain(|&module| module != "distributed" || settings.scheduler.as_deref() != Some(DASK_THREADS));
     let packages: Vec<&str> = modules.iter().map(|module| needs::package(module)).collect();
-    let helpers = if reads { helpers(context) } else { Vec::new() };
+    let mut launch = launch_settings(context);
+    if !reads {
+        launch.extra_packages.clear();
+    }
     let mut python = Python {
         name: name.clone(),
         library,
         context: context.clone(),
-        interpreter: Arc::new(Interpreter::resolve(environment, context, &packages, &helpers)?),
+        interpreter: Arc::new(Interpreter::resolve(environment, &launch, &packages)?),
         settings,
         modules,
         installed: BTreeMap::new(),
@@ -86,19 +90,25 @@ pub(super) fn start(
 
 /// Whether an environment has these top-level modules. It imports none of them.
 pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
-    let context = ReaderContext::default();
+    let context = LaunchSettings::default();
     let limits = Limits { since: Instant::now(), seconds: 30.0, memory: None, stop: &context.stop };
-    Interpreter::resolve(environment, &context, &[], &[])
+    Interpreter::resolve(environment, &context, &[])
         .and_then(|interpreter| Process::spawn(&Arc::new(interpreter))?.ask(&Request::Survey { modules }, &limits))
         .is_ok_and(|reply| modules.iter().all(|module| reply.installed.contains_key(*module)))
 }
 
-/// The packages that the worker needs on this context's stores, and the user has no reason to think of.
-pub(super) fn helpers(context: &ReaderContext) -> Vec<&'static str> {
+/// How Python is started in a run. The extra packages are those that the worker needs on the run's stores.
+pub(crate) fn launch_settings(context: &ReaderContext) -> LaunchSettings {
     let watched = context.python.count_requests || context.simulated;
     let routes = context.stores.iter().flat_map(|store| [watched, false].map(|watched| Route::to(store, watched)));
     let modules = routes.flat_map(Route::fsspec_modules).chain(["numpy"]);
-    modules.map(needs::package).collect::<BTreeSet<_>>().into_iter().collect()
+    let packages: BTreeSet<_> = modules.map(needs::package).collect();
+    LaunchSettings {
+        files: context.files.clone(),
+        instance_credentials: context.access.instance_credentials,
+        extra_packages: packages.into_iter().collect(),
+        stop: context.stop.clone(),
+    }
 }
 
 /// The absolute path of one of the user's Python files.

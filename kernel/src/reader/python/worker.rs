@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use chunkbench_dataset::python::process::{Limits, Process};
+use chunkbench_dataset::python::protocol::Request;
 use chunkbench_model::workload::Job;
 
-use super::process::{Limits, Process};
-use super::protocol::Request;
 use crate::Result;
 
 /// How many jobs a worker remembers, so that a long trace is not sent for each sample.

@@ -50,7 +50,7 @@ fn destination(problem: &Problem, format: FormatName, target: Option<Emit>) -> S
         .input
         .as_ref()
         .and_then(|input| input.as_str().trim_end_matches('/').rsplit('/').next())
-        .filter(|name| problem.spec.tuning.concat.is_none() || !name.contains(['*', '?', '[']))
+        .filter(|name| problem.spec.data.concat.is_none() || !name.contains(['*', '?', '[']))
         .unwrap_or("array");
     let name = name.strip_suffix(".zip").unwrap_or(name);
     let (stem, extension) =
@@ -82,7 +82,7 @@ fn input_word(problem: &Problem) -> String {
 pub(super) fn code_for(problem: &Problem, candidate: &Candidate, is_current: bool) -> (Emit, Result<String>) {
     let (layout, tuning) = (&candidate.layout, &problem.spec.tuning);
     let mut target = problem.emit_target(layout.format);
-    let code = match (&tuning.concat, tuning.emit) {
+    let code = match (&problem.spec.data.concat, tuning.emit) {
         (Some(_), _) => Err(Error::invalid("only apply joins files")),
         (_, None) if is_current => Ok(String::new()),
         _ => code(problem, layout, &mut target),
@@ -94,7 +94,7 @@ pub(super) fn code_for(problem: &Problem, candidate: &Candidate, is_current: boo
 pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     let (spec, mut words) = (problem.spec, vec!["chunkbench apply".to_owned()]);
     words.extend([input_word(problem), destination(problem, format, None)].map(|word| shell_word(&word)));
-    words.extend(spec.tuning.concat.iter().map(|axis| format!("--concat={}", shell_word(axis))));
+    words.extend(spec.data.concat.iter().map(|axis| format!("--concat={}", shell_word(axis))));
     words.extend(
         chunkbench_storage::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")),
     );
@@ -105,7 +105,7 @@ pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
 /// The code that writes a layout. It changes `target` if nobody asked for that, and it cannot read INPUT.
 fn code(problem: &Problem, layout: &Layout, target: &mut Emit) -> Result<String> {
     let own = problem.array.input.as_ref();
-    let dataset = own.and_then(|own| own.opened.container.describe().ok());
+    let dataset = own.and_then(|own| own.file.container.describe().ok());
     let is_one_object = problem.annotated && dataset.as_ref().is_some_and(omissions::is_one_object);
     if *target == Emit::Anndata && !is_one_object && problem.spec.tuning.emit.is_none() {
         *target = if layout.format == FormatName::Hdf5 { Emit::H5py } else { Emit::Zarr };

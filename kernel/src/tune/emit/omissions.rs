@@ -1,12 +1,12 @@
 //! What printed code leaves out of INPUT. The code begins with a comment that says so.
 
+use chunkbench_dataset::convention::{Indexed, Logical, StoredArray, Tree, ancestors, anndata, arrays, netcdf};
 use chunkbench_model::data_type::{DataType, Values};
-use chunkbench_model::dataset::{Attribute, AttributeValue, Dataset, Node, NodeKind};
+use chunkbench_model::dataset::{Attribute, AttributeValue, DatasetMeta, Node, NodeKind};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_storage::store::split;
 
 use super::settings::literal;
-use crate::convention::{Indexed, Logical, StoredArray, Tree, ancestors, anndata, arrays, netcdf};
 
 /// The most names in one line of the comment.
 const MOST_NAMED: usize = 8;
@@ -29,7 +29,7 @@ pub(super) enum Scope {
 }
 
 /// Whether anndata can read a dataset as one object. It fails on any other member, such as MuData's `mod`.
-pub(super) fn is_one_object(dataset: &Dataset) -> bool {
+pub(super) fn is_one_object(dataset: &DatasetMeta) -> bool {
     let is_element = |path: &str| path.split(['/', '.']).next().is_some_and(|top| ANNDATA_ELEMENTS.contains(&top));
     dataset.nodes.iter().all(|node| node.path.is_empty() || is_element(&node.path))
 }
@@ -49,7 +49,7 @@ fn named<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Option<Str
 }
 
 /// The comment, which is empty only where the copy is sure to hold all of INPUT. `dataset` describes INPUT, if that worked.
-pub(super) fn comment(dataset: Option<&Dataset>, own: &StoredArray, layout: &Layout, scope: Scope) -> String {
+pub(super) fn comment(dataset: Option<&DatasetMeta>, own: &StoredArray, layout: &Layout, scope: Scope) -> String {
     let mut lines = dataset.map_or_else(|| vec![general(scope).to_owned()], |it| found(it, own, layout, scope));
     lines.extend(unchecked(dataset, own, layout, scope).map(String::from));
     if lines.is_empty() {
@@ -70,7 +70,7 @@ fn general(scope: Scope) -> &'static str {
 }
 
 /// What the description does not settle, since it depends on how the library spells things.
-fn unchecked(dataset: Option<&Dataset>, own: &StoredArray, layout: &Layout, scope: Scope) -> Option<&'static str> {
+fn unchecked(dataset: Option<&DatasetMeta>, own: &StoredArray, layout: &Layout, scope: Scope) -> Option<&'static str> {
     let is_unusual = |node: &Node| match &node.kind {
         NodeKind::Array(array) => {
             let may_refer = array.data_type.packed_size().is_none() && !matches!(array.data_type, DataType::Text(_));
@@ -90,7 +90,7 @@ fn unchecked(dataset: Option<&Dataset>, own: &StoredArray, layout: &Layout, scop
     }
 }
 
-fn found(dataset: &Dataset, own: &StoredArray, layout: &Layout, scope: Scope) -> Vec<String> {
+fn found(dataset: &DatasetMeta, own: &StoredArray, layout: &Layout, scope: Scope) -> Vec<String> {
     if scope == Scope::File {
         return Vec::new();
     }

@@ -1,9 +1,10 @@
 //! Python scripts for anndata, xarray, h5py and zarr-python.
 
-use chunkbench_model::codec::CodecReader;
 use std::collections::BTreeSet;
 
-use chunkbench_model::dataset::{Dataset, Node};
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_model::codec::CodecReader;
+use chunkbench_model::dataset::{DatasetMeta, Node};
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
 use chunkbench_model::shape::{Dims, volume};
@@ -13,7 +14,6 @@ use chunkbench_model::units::MIB;
 use super::omissions::{Scope, keeps_attributes, refers};
 use super::settings::{self, literal, tuple};
 use crate::Result;
-use crate::convention::StoredArray;
 use crate::spec::Emit;
 use crate::tune::problem::Problem;
 
@@ -44,7 +44,7 @@ pub(super) fn script(
     problem: &Problem,
     layout: &Layout,
     (target, scope): (Emit, Scope),
-    dataset: Option<&Dataset>,
+    dataset: Option<&DatasetMeta>,
     to: &str,
 ) -> Result<String> {
     let (record, own) = (&problem.array.record, problem.array.input.as_ref().map(|current| &current.original));

@@ -1,9 +1,9 @@
 //! A layout as the keyword arguments of h5py, zarr-python and netCDF4.
 
-use chunkbench_model::codec::CodecReader;
-use chunkbench_model::codec::CodecStage;
 use std::fmt::{Display, Write};
 
+use chunkbench_model::codec::CodecReader;
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::{FormatName, Layout};
 use chunkbench_storage::codec;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::{Dataset, Node, NodeKind};
+use chunkbench_model::dataset::{DatasetMeta, Node, NodeKind};
 use chunkbench_model::grid::{Region, Selection, extent, grid_shape, linear, unravel, whole};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, volume};
@@ -65,7 +65,7 @@ fn user_block(file: &File) -> Outcome<Vec<u8>> {
     Ok(bytes.map(|bytes| bytes.to_vec()).unwrap_or_default())
 }
 
-pub(super) fn describe(file: &File) -> Result<Dataset> {
+pub(super) fn describe(file: &File) -> Result<DatasetMeta> {
     let entries = file.walk()?.into_entries();
     let mut nodes = Vec::with_capacity(entries.len());
     let mut alike = Interner::default();
@@ -79,7 +79,7 @@ pub(super) fn describe(file: &File) -> Result<Dataset> {
     }
     axes::name_all(&mut nodes, &mut alike);
     let user_block = file.check(user_block(file))?;
-    Ok(Dataset { format: FormatName::Hdf5, nodes, user_block, hdf5_page: file.page, other_files: Vec::new() })
+    Ok(DatasetMeta { format: FormatName::Hdf5, nodes, user_block, hdf5_page: file.page, other_files: Vec::new() })
 }
 
 pub(super) fn values(file: &File, path: &str, region: &[Range<u64>]) -> Result<Values> {

@@ -4,7 +4,7 @@
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, Node};
+use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, DatasetMeta, Node};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::volume;
@@ -57,7 +57,7 @@ fn needs_large_attributes(node: &Node, original: Option<&File>) -> bool {
 }
 
 /// The access properties, which say how new the file's format may be.
-pub(super) fn file_access(dataset: &Dataset, original: Option<&File>) -> hdf5::Result<Id> {
+pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&File>) -> hdf5::Result<Id> {
     let mut info = H5F_info2_t::default();
     if let Some(original) = original {
         call!(H5Fget_info2(original.id(), &mut info))?;
@@ -77,7 +77,7 @@ pub(super) fn file_access(dataset: &Dataset, original: Option<&File>) -> hdf5::R
 }
 
 /// Whether a dataset is netCDF that has no original to take its properties from.
-pub(super) fn is_new_netcdf(dataset: &Dataset, original: Option<&File>) -> bool {
+pub(super) fn is_new_netcdf(dataset: &DatasetMeta, original: Option<&File>) -> bool {
     original.is_none() && dataset.node("").is_some_and(|root| root.attribute("_NCProperties").is_some())
 }
 
@@ -92,7 +92,7 @@ pub(super) fn track_order(list: &Id, class: Class) -> hdf5::Result<()> {
 }
 
 /// The creation properties of the file, which include those of its root.
-pub(super) fn file(dataset: &Dataset, original: Option<&File>) -> hdf5::Result<Id> {
+pub(super) fn file(dataset: &DatasetMeta, original: Option<&File>) -> hdf5::Result<Id> {
     let root = original.map(|original| Object::open(&original.handle, "")).transpose()?;
     let list = object(make!(H5Pcreate(*H5P_FILE_CREATE))?, root.as_ref(), Class::Group)?;
     if is_new_netcdf(dataset, original) {

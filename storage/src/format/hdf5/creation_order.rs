@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use chunkbench_model::data_type::Value;
-use chunkbench_model::dataset::{Dataset, Link, Node, NodeKind};
+use chunkbench_model::dataset::{DatasetMeta, Link, Node, NodeKind};
 
 /// The dataset's own order, except that a node waits for those that it needs. A fill value is set when its array is
 /// made, and MATLAB fills cell arrays with a reference to a node that may come later.
-pub(super) fn creation_order(dataset: &Dataset) -> Vec<&Node> {
+pub(super) fn creation_order(dataset: &DatasetMeta) -> Vec<&Node> {
     let mut order = Vec::with_capacity(dataset.nodes.len());
     let mut made = HashSet::new();
     // By the path of the node that they wait for.

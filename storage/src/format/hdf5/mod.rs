@@ -55,7 +55,7 @@ use std::sync::{Arc, OnceLock};
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::{Dataset, Link};
+use chunkbench_model::dataset::{DatasetMeta, Link};
 use chunkbench_model::units::MIB;
 use hdf5::globals::{H5P_DATASET_ACCESS, H5P_FILE_ACCESS};
 use hdf5::h5check;
@@ -147,14 +147,14 @@ impl FormatWriter for Hdf5 {
         "h5"
     }
 
-    fn refusals(&self, dataset: &Dataset) -> Vec<String> {
+    fn refusals(&self, dataset: &DatasetMeta) -> Vec<String> {
         refusals::refusals(dataset)
     }
 
     fn create<'a>(
         &self,
         to: &'a Destination,
-        dataset: &'a Dataset,
+        dataset: &'a DatasetMeta,
         original: Option<&'a dyn Container>,
     ) -> Result<Box<dyn Writer + 'a>> {
         write::create(to, dataset, original.and_then(|original| (original as &dyn Any).downcast_ref()))
@@ -393,7 +393,7 @@ impl Container for File {
         Described::new(&file, path)?.open(&file, path)
     }
 
-    fn describe(&self) -> Result<Dataset> {
+    fn describe(&self) -> Result<DatasetMeta> {
         contents::describe(self)
     }
 

@@ -1,7 +1,7 @@
 //! What a dataset may hold, and an HDF5 file cannot.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
-use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Dataset, Node, NodeKind};
+use chunkbench_model::dataset::{ArrayMeta, AttributeValue, DatasetMeta, Node, NodeKind};
 use chunkbench_model::layout::MAX_CHUNK_BYTES;
 use chunkbench_model::shape::{MAX_AXES, join, volume};
 use chunkbench_model::units;
@@ -94,7 +94,7 @@ fn of_node(Node { path, attributes, kind }: &Node, found: &mut Vec<String>) {
     }
 }
 
-pub(super) fn refusals(dataset: &Dataset) -> Vec<String> {
+pub(super) fn refusals(dataset: &DatasetMeta) -> Vec<String> {
     let mut found = Vec::new();
     if dataset.node("").is_some_and(|root| root.kind != NodeKind::Group) {
         found.push("the root is an array, and in HDF5 it must be a group".into());

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
-use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Dataset, Link, Node, NodeKind};
+use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, DatasetMeta, Link, Node, NodeKind};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, whole};
 use chunkbench_model::layout::{Encoding, FormatName, Layout};
@@ -34,7 +34,7 @@ impl Bench {
     fn write(
         &self,
         key: &str,
-        (dataset, original): (&Dataset, Option<&dyn Container>),
+        (dataset, original): (&DatasetMeta, Option<&dyn Container>),
         fill: impl FnOnce(&mut dyn Writer) -> Result<()>,
     ) -> Result<Box<dyn Container>> {
         let to =
@@ -57,10 +57,10 @@ fn node(path: &str, kind: NodeKind) -> Node {
     Node { path: path.into(), attributes: Vec::new(), kind }
 }
 
-fn dataset(arrays: impl IntoIterator<Item = (String, ArrayMeta)>) -> Dataset {
+fn dataset(arrays: impl IntoIterator<Item = (String, ArrayMeta)>) -> DatasetMeta {
     let arrays = arrays.into_iter().map(|(path, meta)| node(&path, NodeKind::Array(meta.into())));
     let nodes = std::iter::once(node("", NodeKind::Group)).chain(arrays).collect();
-    Dataset { format: FormatName::Hdf5, nodes, user_block: Vec::new(), hdf5_page: None, other_files: Vec::new() }
+    DatasetMeta { format: FormatName::Hdf5, nodes, user_block: Vec::new(), hdf5_page: None, other_files: Vec::new() }
 }
 
 fn types() -> Vec<DataType> {
@@ -115,7 +115,7 @@ fn values(data_type: &DataType, count: u64) -> Values {
 }
 
 /// Every type in every kind of shape, as an array and as an attribute, in the order of their names.
-fn rich_dataset() -> Dataset {
+fn rich_dataset() -> DatasetMeta {
     let (mut arrays, mut attributes) = (Vec::new(), Vec::new());
     for (place, data_type) in types().into_iter().enumerate() {
         let growing = ArrayMeta {

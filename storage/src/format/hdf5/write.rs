@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::{Dataset, Node, NodeKind};
+use chunkbench_model::dataset::{DatasetMeta, Node, NodeKind};
 use hdf5::h5check;
 use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5Fclose, H5Fcreate};
 
@@ -37,12 +37,12 @@ struct Hdf5Writer<'a> {
     waiting: HashMap<&'a str, &'a Node>,
     backing: Arc<Backing>,
     to: &'a Destination<'a>,
-    dataset: &'a Dataset,
+    dataset: &'a DatasetMeta,
     /// The file on disk, if it must still be uploaded.
     staged: Option<std::fs::File>,
 }
 
-fn create_file(backing: &Arc<Backing>, dataset: &Dataset, original: Option<&File>) -> Outcome<Id> {
+fn create_file(backing: &Arc<Backing>, dataset: &DatasetMeta, original: Option<&File>) -> Outcome<Id> {
     let (access, creation) = (creation::file_access(dataset, original)?, creation::file(dataset, original)?);
     locked(|| h5check(backing.install(access.id())))?;
     let file = make!(H5Fcreate(driver::NAME, H5F_ACC_TRUNC, &creation, &access))?;
@@ -59,7 +59,7 @@ fn needs_others(node: &Node) -> bool {
 
 pub(super) fn create<'a>(
     to: &'a Destination,
-    dataset: &'a Dataset,
+    dataset: &'a DatasetMeta,
     original: Option<&'a File>,
 ) -> Result<Box<dyn Writer + 'a>> {
     if let Some(refusal) = refusals::refusals(dataset).into_iter().next() {

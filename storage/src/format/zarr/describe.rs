@@ -1,8 +1,8 @@
-//! A whole store as a [`Dataset`], from one listing and each node's own metadata.
+//! A whole store as a [`DatasetMeta`], from one listing and each node's own metadata.
 
 use std::collections::{HashMap, HashSet};
 
-use chunkbench_model::dataset::{Attribute, AttributeValue, Dataset, Node, NodeKind, OtherFile};
+use chunkbench_model::dataset::{Attribute, AttributeValue, DatasetMeta, Node, NodeKind, OtherFile};
 use chunkbench_model::layout::FormatName;
 use chunkbench_model::shared::Interner;
 
@@ -14,7 +14,7 @@ use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, node_name, probe};
 use crate::store::{Entry, child, split};
 use crate::{Error, Result};
 
-pub(super) fn describe(documents: &Documents) -> Result<Dataset> {
+pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
     let all = documents.all()?;
     // A folder with no metadata of its own is a group if there are nodes below it.
     let described = all.texts.keys().map(|path| split(path)).filter(|(_, name)| *name != ".zattrs");
@@ -37,7 +37,7 @@ pub(super) fn describe(documents: &Documents) -> Result<Dataset> {
     let first = nodes.iter().find(|node| NODE_DOCUMENTS.iter().any(|name| has(node, name)));
     let format = if first.is_some_and(|node| has(node, "zarr.json")) { FormatName::Zarr3 } else { FormatName::Zarr2 };
     let other_files = if all.is_unlisted { Vec::new() } else { other_files(documents, &nodes, arrays)? };
-    Ok(Dataset { format, nodes, user_block: Vec::new(), hdf5_page: None, other_files })
+    Ok(DatasetMeta { format, nodes, user_block: Vec::new(), hdf5_page: None, other_files })
 }
 
 fn node(documents: &Documents, all: &All, path: &str) -> Result<(Node, Option<Census>)> {

@@ -32,7 +32,7 @@ use chunkbench_model::codec::{BloscCompressor, BloscShuffle, CodecStage};
 use std::any::Any;
 
 use chunkbench_model::codec::Codec;
-use chunkbench_model::dataset::Dataset;
+use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::layout::FormatName;
 
 use super::{Container, Destination, Format, Location, Writer};
@@ -93,18 +93,18 @@ impl FormatWriter for Zarr {
         "zarr"
     }
 
-    fn refusals(&self, dataset: &Dataset) -> Vec<String> {
+    fn refusals(&self, dataset: &DatasetMeta) -> Vec<String> {
         write::refusals(dataset, self.0)
     }
 
-    fn check_copy(&self, dataset: &Dataset, original: &dyn Container) -> Result<()> {
+    fn check_copy(&self, dataset: &DatasetMeta, original: &dyn Container) -> Result<()> {
         write::check(dataset, self.0, (original as &dyn Any).downcast_ref())
     }
 
     fn create<'a>(
         &self,
         to: &'a Destination,
-        dataset: &'a Dataset,
+        dataset: &'a DatasetMeta,
         original: Option<&'a dyn Container>,
     ) -> Result<Box<dyn Writer + 'a>> {
         write::create(to, dataset, self.0, original.and_then(|original| (original as &dyn Any).downcast_ref()))

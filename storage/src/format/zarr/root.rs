@@ -5,7 +5,7 @@ use chunkbench_model::layout::FormatName;
 use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::Dataset;
+use chunkbench_model::dataset::DatasetMeta;
 use serde_json::Value;
 
 use super::array::Array;
@@ -91,7 +91,7 @@ impl Container for Root {
         self.array(path)?.dense()
     }
 
-    fn describe(&self) -> Result<Dataset> {
+    fn describe(&self) -> Result<DatasetMeta> {
         describe(&self.0)
     }
 

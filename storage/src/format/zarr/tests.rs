@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::{Value, Values};
-use chunkbench_model::dataset::{Dataset, Link, Node, NodeKind};
+use chunkbench_model::dataset::{DatasetMeta, Link, Node, NodeKind};
 use chunkbench_model::grid::{Region, whole};
 use chunkbench_model::layout::FormatName::{self, Zarr2, Zarr3};
 use proptest::prelude::*;
@@ -37,7 +37,7 @@ fn zarray(dtype: impl Into<serde_json::Value>, shape: &[u64], chunks: &[u64], or
 }
 
 /// Writes a dataset with the values of an original, which are copied where they can be.
-fn write(original: &dyn Container, dataset: &Dataset, version: FormatName) -> Result<Arc<dyn Store>> {
+fn write(original: &dyn Container, dataset: &DatasetMeta, version: FormatName) -> Result<Arc<dyn Store>> {
     let workspace = Workspace {
         pool: Fetcher::pool(2)?,
         folder: std::env::temp_dir(),

@@ -9,7 +9,7 @@ mod target;
 use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::Dataset;
+use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::grid::nest;
 use chunkbench_model::layout::FormatName;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
@@ -43,7 +43,7 @@ struct ZarrWriter<'a> {
 }
 
 /// Fails if any node's metadata could not be written in the end.
-pub(super) fn check(dataset: &Dataset, version: FormatName, original: Option<&Root>) -> Result<()> {
+pub(super) fn check(dataset: &DatasetMeta, version: FormatName, original: Option<&Root>) -> Result<()> {
     let plan = Plan::new(dataset, version, original)?;
     dataset
         .nodes
@@ -54,7 +54,7 @@ pub(super) fn check(dataset: &Dataset, version: FormatName, original: Option<&Ro
 /// Writes nothing yet.
 pub(super) fn create<'a>(
     to: &'a Destination,
-    dataset: &'a Dataset,
+    dataset: &'a DatasetMeta,
     version: FormatName,
     original: Option<&'a Root>,
 ) -> Result<Box<dyn Writer + 'a>> {

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use chunkbench_model::data_type::{self as model, DataType};
-use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Dataset, Node};
+use chunkbench_model::dataset::{ArrayMeta, AttributeValue, DatasetMeta, Node};
 use chunkbench_model::layout::{FormatName, Layout};
 use serde_json::{Map, Value, json};
 
@@ -41,7 +41,7 @@ const DEFINED: [&str; 17] = [
 ];
 
 pub(super) struct Plan<'a> {
-    pub(super) dataset: &'a Dataset,
+    pub(super) dataset: &'a DatasetMeta,
     pub(super) version: FormatName,
     pub(super) original: Option<&'a Root>,
     nodes: HashMap<&'a str, &'a Node>,
@@ -69,7 +69,7 @@ pub(super) fn attributes(node: &Node) -> Map<String, Value> {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(dataset: &'a Dataset, version: FormatName, original: Option<&'a Root>) -> Result<Self> {
+    pub(super) fn new(dataset: &'a DatasetMeta, version: FormatName, original: Option<&'a Root>) -> Result<Self> {
         // From here on, looking at the original takes no request.
         original.map(|original| original.0.all()).transpose()?;
         Ok(Self {

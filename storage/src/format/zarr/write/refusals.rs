@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use chunkbench_model::data_type::{ByteOrder, DataType};
-use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Dataset, Link, Node, NodeKind};
+use chunkbench_model::dataset::{ArrayMeta, AttributeValue, DatasetMeta, Link, Node, NodeKind};
 use chunkbench_model::layout::FormatName;
 use serde_json::json;
 
@@ -16,7 +16,7 @@ use crate::store::split;
 /// The longest name of a file on the usual file systems.
 const MAX_NAME_BYTES: usize = 255;
 
-pub(in crate::format::zarr) fn refusals(dataset: &Dataset, version: FormatName) -> Vec<String> {
+pub(in crate::format::zarr) fn refusals(dataset: &DatasetMeta, version: FormatName) -> Vec<String> {
     let mut found = Vec::new();
     if !dataset.user_block.is_empty() {
         found.push(format!(

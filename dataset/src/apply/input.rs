@@ -1,0 +1,81 @@
+//! INPUT while `apply` works on it: whether it has changed, and whether OUTPUT would overlap it.
+
+use std::sync::{Arc, OnceLock};
+
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::workspace::Workspace;
+
+use super::snapshot::Snapshot;
+use crate::contents::Contents;
+use crate::open::{self, Dataset, DatasetAddress, lies_in};
+use crate::{Error, Result, Stop};
+
+/// INPUT, with the state in which its files were when it was first read.
+pub(super) struct WatchedInput {
+    pub(super) dataset: Dataset,
+    /// Taken before the first byte was read.
+    at_opening: OnceLock<Snapshot>,
+}
+
+/// Adds the files outside INPUT that hold some of its values, such as the sources of a virtual dataset.
+fn with_sources(mut snapshot: Snapshot, input: &dyn Contents) -> Snapshot {
+    for path in input.source_files() {
+        snapshot.add_path(&path.to_string_lossy(), &path);
+    }
+    snapshot
+}
+
+impl WatchedInput {
+    /// Finds INPUT's files, and reads nothing yet.
+    pub(super) fn new(address: &DatasetAddress, stop: &Stop) -> Result<Self> {
+        let url = StoreUrl::of_dataset(&address.url);
+        let dataset = Dataset::open(address, stop).map_err(|error| error.within(url.safe_name("INPUT")))?;
+        Ok(Self { dataset, at_opening: OnceLock::new() })
+    }
+
+    /// Reads its metadata. The first call notes the state of its files before it does so.
+    pub(super) fn contents(&self, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
+        let named = |error: Error| error.within(self.dataset.url().safe_name("INPUT"));
+        if self.at_opening.get().is_some() {
+            return self.dataset.contents(workspace).map_err(named);
+        }
+        let before = Snapshot::of(&self.dataset).map_err(named)?;
+        let contents = self.dataset.contents(workspace).map_err(named)?;
+        self.at_opening.get_or_init(|| with_sources(before, &*contents));
+        Ok(contents)
+    }
+
+    /// The state of all its files when it was first read.
+    pub(super) fn at_opening(&self) -> Snapshot {
+        *self.at_opening.get().expect("a job opens its INPUT")
+    }
+
+    /// Whether any of its files has changed since then, or a folder or a glob now stands for other files.
+    pub(super) fn has_changed(&self, opened: &dyn Contents, workspace: &Workspace) -> Result<bool> {
+        let now = match self.dataset.address.concat {
+            Some(_) => Snapshot::of(&Dataset::open(&self.dataset.address, &workspace.stop)?)?,
+            None => Snapshot::of(&self.dataset)?,
+        };
+        Ok(with_sources(now, opened).version != self.at_opening().version)
+    }
+
+    /// Its files, and for a join their folder too, since a new file there would become part of INPUT.
+    fn addresses(&self) -> impl Iterator<Item = StoreUrl> {
+        let folder = self.dataset.address.concat.as_ref().map(|_| self.dataset.url());
+        self.dataset.file_urls().chain(folder)
+    }
+
+    /// Fails if writing at an address would change INPUT. `what` names the address for the error.
+    pub(super) fn check_outside(&self, address: &StoreUrl, what: &str) -> Result<()> {
+        self.addresses().try_for_each(|input| open::check_outside(address, &input, what))
+    }
+
+    /// Fails if INPUT lies where an unfinished OUTPUT does.
+    pub(super) fn check_not_in(&self, location: &str) -> Result<()> {
+        if self.addresses().any(|input| lies_in(&input, &StoreUrl::of_dataset(location))) {
+            return Err(Error::invalid(format!("INPUT lies in {location}, where OUTPUT is written"))
+                .with_fix("choose another OUTPUT"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! The state of INPUT's files at one moment, by which a change to them shows.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use chunkbench_model::random::{digest, hash};
+use chunkbench_storage::store::Store;
+
+use super::privacy::Readers;
+use crate::Result;
+use crate::open::Dataset;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Snapshot {
+    /// A number that changes when one of the files does, or `None` if a store may not be listed.
+    pub(super) version: Option<u64>,
+    /// Whether no change can leave that number as it is.
+    pub(super) is_certain: bool,
+    pub(super) readers: Readers,
+}
+
+impl Snapshot {
+    /// The state of a dataset's own files now.
+    pub(super) fn of(dataset: &Dataset) -> Result<Self> {
+        let mut snapshot = Self { version: Some(0), is_certain: true, readers: Readers::Everyone };
+        for file in &dataset.files {
+            snapshot.add_dataset(&*file.store, &file.key)?;
+        }
+        Ok(snapshot)
+    }
+
+    /// Adds the file at a key, or all that is under it.
+    fn add_dataset(&mut self, store: &dyn Store, key: &str) -> Result<()> {
+        if let Some(root) = store.path(key) {
+            if root.is_dir() {
+                self.add_path(key, &root);
+            }
+            return store.survey(key, &mut |key, _| self.add_path(key, &store.path(key).unwrap_or_default()));
+        }
+        match store.versions(key, &mut |key, version| self.add_version(key, version)) {
+            Ok(is_certain) => self.is_certain &= is_certain,
+            Err(error) if error.is_denied() => {
+                self.version = None;
+                self.is_certain = false;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Adds one file or folder, which need not exist.
+    pub(super) fn add_path(&mut self, name: &str, path: &Path) {
+        let Ok(found) = path.metadata() else { return };
+        self.readers = self.readers.narrowed_by(&found);
+        if !found.is_dir() {
+            // A program can put the time of the last modification back, but not that of the last change.
+            let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];
+            self.add_version(name, &format!("{} {} {times:?}", found.len(), found.ino()));
+        }
+    }
+
+    /// Versions are summed, since a folder's files come in any order.
+    fn add_version(&mut self, name: &str, version: &str) {
+        self.version = self.version.map(|sum| sum.wrapping_add(hash(digest(name), digest(version))));
+    }
+}

@@ -1,0 +1,88 @@
+//! A dataset as it is in its store.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::DatasetMeta;
+use chunkbench_storage::array::{Fetcher, Storage};
+use chunkbench_storage::format::{Container, Found, MemoryLimit, shown};
+use chunkbench_storage::host;
+use chunkbench_storage::workspace::Workspace;
+
+use super::Contents;
+use crate::convention::DatasetFile;
+use crate::source::{DenseSource, Source, SparseSource, stored_dense};
+use crate::{Error, Result};
+
+pub(crate) struct StoredContents {
+    input: DatasetFile,
+    dataset: DatasetMeta,
+    fetcher: Fetcher,
+    memory_limit: MemoryLimit,
+    notes: Vec<String>,
+}
+
+impl StoredContents {
+    /// Reads all of a dataset's metadata.
+    pub(crate) fn open(mut input: DatasetFile, workspace: &Workspace) -> Result<Self> {
+        input.container.limit_memory(workspace)?;
+        let (dataset, notes) =
+            (input.container.describe()?, Vec::from_iter(input.container.caveat().map(String::from)));
+        host::return_free_memory();
+        let memory_limit = MemoryLimit(workspace.memory);
+        Ok(Self { dataset, memory_limit, fetcher: workspace.fetcher(&*input.store), notes, input })
+    }
+}
+
+impl Contents for StoredContents {
+    fn meta(&self) -> &DatasetMeta {
+        &self.dataset
+    }
+
+    fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
+        let container = &self.input.container;
+        let array = container.check_sources(path).and_then(|()| container.dense(path));
+        let array = Box::new(array.map_err(|error| error.within(shown(path)))?);
+        let mut chunks = None;
+        if matches!(array.storage, Storage::Library(_))
+            && let Some(Found::Array(summary)) = container.node(path)?
+        {
+            chunks = summary.layout.chunks;
+        }
+        Ok(stored_dense(array, chunks, self.fetcher.clone()))
+    }
+
+    fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
+        let part = |path: &str| self.input.container.dense(path).map_err(|error| error.within(shown(path)));
+        let array = self.input.choose(Some(path))?.0.assemble(&part)?;
+        match Source::stored(array, None, self.fetcher.clone())? {
+            Source::Sparse(source) => Ok(source),
+            Source::Dense(_) => Err(Error::invalid(format!("{} is not a sparse matrix", shown(path)))),
+        }
+    }
+
+    fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
+        self.input.container.values(path, region).map_err(|error| error.within(shown(path)))
+    }
+
+    fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
+        self.input.container.each_written(path, visit)
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.memory_limit
+    }
+
+    fn original(&self) -> Option<&dyn Container> {
+        Some(&*self.input.container)
+    }
+
+    fn is_original(&self, _: &str) -> bool {
+        true
+    }
+
+    fn notes(&self) -> &[String] {
+        &self.notes
+    }
+}

@@ -1,0 +1,29 @@
+//! What a dataset's nodes mean. Each community's convention has one file.
+
+pub mod anndata;
+mod arrays;
+pub mod attribute;
+mod cell_ranger;
+mod file;
+mod matlab;
+mod matrix;
+mod meaning;
+pub mod netcdf;
+pub(crate) mod ome;
+mod private;
+mod reencode;
+mod selection;
+mod stored_array;
+mod tree;
+
+pub(crate) use arrays::logical;
+pub use arrays::{Logical, arrays};
+pub use file::{DatasetFile, Item};
+pub use matrix::Parts;
+pub(crate) use meaning::is_signature;
+pub(crate) use private::has_index_by_chunks;
+pub(crate) use reencode::reencode;
+pub(crate) use selection::list_of_arrays;
+pub use selection::{SelectedArrays, select_arrays};
+pub use stored_array::StoredArray;
+pub use tree::{Indexed, Tree, ancestors};

@@ -1,0 +1,87 @@
+//! An array in a store whose layout is known, and opening it for reading.
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::layout::Layout;
+use chunkbench_model::shape::Dims;
+use chunkbench_storage::array::{Array, Dense, Sparse, Storage};
+use chunkbench_storage::codec::Pipeline;
+use chunkbench_storage::format::{self, Engine, Location, shown};
+use chunkbench_storage::store::child;
+
+use super::anndata;
+use super::matrix::Parts;
+use crate::Result;
+
+/// A dense array or a sparse matrix in a store: one that we wrote, or INPUT's.
+#[derive(Clone, Debug)]
+pub struct StoredArray {
+    /// The key of the HDF5 file, the zip file, or the Zarr root.
+    pub key: String,
+    /// The array's path inside that: `X` for what we wrote, and empty for a Zarr root that is the array.
+    pub path: String,
+    /// Whether `key` is a zip file that holds a Zarr store.
+    pub zipped: bool,
+    /// Whether we wrote it. Then it has AnnData's attributes, and a missing chunk is an error.
+    pub ours: bool,
+    /// Whether we gave it what xarray needs to open a Zarr store: names for its axes, and consolidated metadata.
+    pub for_xarray: bool,
+    /// What the group of a sparse matrix holds.
+    pub parts: Parts,
+    pub layout: Layout,
+    pub shape: Dims,
+    pub dtype: Dtype,
+}
+
+impl StoredArray {
+    /// An array that we write, as `X` in a dataset of its own.
+    pub fn ours(key: String, layout: Layout, shape: Dims, dtype: Dtype) -> Self {
+        Self {
+            key,
+            path: anndata::MAIN.into(),
+            zipped: false,
+            ours: true,
+            for_xarray: false,
+            parts: Parts::default(),
+            layout,
+            shape,
+            dtype,
+        }
+    }
+
+    /// Opens it with as few requests as its format allows.
+    pub fn open(&self, location: &Location, engine: Engine) -> Result<Array> {
+        let location = Location { zipped: self.zipped, ..location.clone() };
+        let container = format::open(self.layout.format, &location, engine)?;
+        self.assemble(&|path| {
+            let array = container.dense(path).map_err(|error| error.within(shown(path)))?;
+            Ok(Dense { fill: array.fill.filter(|_| !self.ours), ..array })
+        })
+    }
+
+    /// The array, made of the dense arrays that `dense` opens by their paths.
+    pub fn assemble(&self, dense: &dyn Fn(&str) -> Result<Dense>) -> Result<Array> {
+        let Some(major) = self.layout.encoding.major() else { return Ok(Array::Dense(Box::new(dense(&self.path)?))) };
+        let [data, indices, indptr] = self.parts.names.map(|name| child(&self.path, name));
+        let parts = if self.parts.only_pointers {
+            let indptr = dense(&indptr)?;
+            [empty(data, self.dtype, &indptr), empty(indices, indptr.dtype, &indptr), indptr]
+        } else {
+            [dense(&data)?, dense(&indices)?, dense(&indptr)?]
+        };
+        Ok(Array::Sparse(Box::new(Sparse::new(self.shape.clone(), major, parts)?)))
+    }
+}
+
+/// An array with no values, in place of a part that is left out. It is never read.
+fn empty(name: String, dtype: Dtype, beside: &Dense) -> Dense {
+    Dense {
+        name,
+        shape: Dims::from_elem(0, 1),
+        dtype,
+        store: beside.store.clone(),
+        storage: Storage::Contiguous { key: "".into(), offset: 0, pipeline: Pipeline(Vec::new()) },
+        fill: None,
+        fallback: None,
+        counted: beside.counted,
+    }
+}

@@ -1,0 +1,129 @@
+//! What the conventions ask of a dataset, so that each is written once for an opened file and for a [`DatasetMeta`].
+
+use std::collections::HashMap;
+
+use chunkbench_model::dataset::{AttributeValue, DatasetMeta, Link, Node, NodeKind};
+use chunkbench_model::shape::Dims;
+use chunkbench_storage::format::{Container, Found};
+use chunkbench_storage::store::{child, split};
+use serde_json::Value;
+
+use super::attribute::to_json;
+
+/// A longer chain of links is taken to be a circle.
+const MAX_LINKS: usize = 16;
+
+/// The groups that hold a path, from the nearest to the root.
+pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| split(path).0)).skip(1)
+}
+
+/// Nodes by their paths. What cannot be read counts as absent, and opening it then names the damage.
+pub trait Tree {
+    fn has(&self, path: &str) -> bool;
+
+    /// The shape of a dense array.
+    fn shape(&self, path: &str) -> Option<Dims>;
+
+    /// The paths of a group's members.
+    fn children(&self, path: &str) -> Vec<String>;
+
+    /// An attribute that is text or numbers.
+    fn json(&self, path: &str, name: &str) -> Option<Value>;
+
+    /// The names that the format itself gives to an array's axes, or none.
+    fn own_axes(&self, path: &str) -> Vec<String>;
+
+    fn text(&self, path: &str, name: &str) -> Option<String> {
+        Some(self.json(path, name)?.as_str()?.to_owned())
+    }
+}
+
+impl Tree for Box<dyn Container> {
+    fn has(&self, path: &str) -> bool {
+        matches!(self.node(path), Ok(Some(_)))
+    }
+
+    fn shape(&self, path: &str) -> Option<Dims> {
+        if let Ok(Some(Found::Array(array))) = self.node(path) { Some(array.shape) } else { None }
+    }
+
+    fn children(&self, path: &str) -> Vec<String> {
+        self.members(path).unwrap_or_default().iter().map(|name| child(path, name)).collect()
+    }
+
+    fn json(&self, path: &str, name: &str) -> Option<Value> {
+        self.attribute(path, name)
+    }
+
+    fn own_axes(&self, path: &str) -> Vec<String> {
+        self.axes(path)
+    }
+}
+
+/// A dataset whose nodes can be looked up quickly.
+pub struct Indexed<'a> {
+    nodes: HashMap<&'a str, &'a Node>,
+    members: HashMap<&'a str, Vec<&'a Node>>,
+}
+
+impl<'a> Indexed<'a> {
+    pub fn new(dataset: &'a DatasetMeta) -> Self {
+        let mut members = HashMap::<_, Vec<_>>::new();
+        for node in dataset.nodes.iter().filter(|node| !node.path.is_empty()) {
+            members.entry(split(&node.path).0).or_default().push(node);
+        }
+        Self { nodes: dataset.nodes.iter().map(|node| (node.path.as_str(), node)).collect(), members }
+    }
+
+    pub fn node(&self, path: &str) -> Option<&'a Node> {
+        self.nodes.get(path).copied()
+    }
+
+    pub fn members(&self, path: &str) -> &[&'a Node] {
+        self.members.get(path).map_or(&[], Vec::as_slice)
+    }
+
+    /// The node at a path or, if that is a link inside the dataset, the one that it leads to.
+    pub fn follow(&self, path: &str) -> Option<&'a Node> {
+        let mut node = self.node(path)?;
+        for _ in 0..MAX_LINKS {
+            node = match &node.kind {
+                NodeKind::Link(Link::Hard(target)) => self.node(target)?,
+                NodeKind::Link(Link::Soft(target)) => match target.strip_prefix('/') {
+                    Some(absolute) => self.node(absolute)?,
+                    None => self.node(&child(split(&node.path).0, target))?,
+                },
+                _ => return Some(node),
+            };
+        }
+        None
+    }
+}
+
+impl Tree for Indexed<'_> {
+    fn has(&self, path: &str) -> bool {
+        self.nodes.contains_key(path)
+    }
+
+    fn shape(&self, path: &str) -> Option<Dims> {
+        Some(self.follow(path)?.array()?.shape.clone())
+    }
+
+    fn children(&self, path: &str) -> Vec<String> {
+        self.members(path).iter().map(|node| node.path.clone()).collect()
+    }
+
+    fn json(&self, path: &str, name: &str) -> Option<Value> {
+        let value = self.node(path)?.attribute(name)?;
+        match (to_json(value).ok()?, value) {
+            // R writes a single string as a list of one.
+            (Value::Array(mut one), AttributeValue::Typed { .. }) if matches!(one[..], [Value::String(_)]) => one.pop(),
+            (json, _) => Some(json),
+        }
+    }
+
+    fn own_axes(&self, path: &str) -> Vec<String> {
+        self.node(path).and_then(Node::array).map(|array| array.axes.clone()).unwrap_or_default()
+    }
+}

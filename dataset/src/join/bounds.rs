@@ -1,0 +1,113 @@
+//! Which arrays hold the bounds of times. They have the units of those times, whether they say so or not.
+
+use std::collections::HashMap;
+
+use chunkbench_model::dataset::DatasetMeta;
+use chunkbench_storage::store::{child, split};
+
+use crate::convention::{Indexed, Tree, ancestors, netcdf};
+use crate::times::split_units;
+
+/// The attributes by which a coordinate names its bounds: the two of the CF conventions, and Ferret's.
+const LINKS: [&str; 3] = ["bounds", "climatology", "edges"];
+/// With the name of a coordinate, one of these makes the name of its bounds, as in `time_bnds`.
+const NAME_PARTS: [&str; 5] = ["bnds", "bnd", "bounds", "bound", "edges"];
+
+/// How bounds were found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Evidence {
+    /// An attribute of the times names them.
+    Attribute,
+    /// They are named after the times.
+    Name,
+    /// They only look like bounds: two numbers with no units for each time.
+    Shape,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Bounds {
+    /// The path of the times.
+    pub(super) owner: String,
+    pub(super) evidence: Evidence,
+}
+
+/// All that are or may be bounds along an axis, by their paths.
+pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap<String, Bounds> {
+    let mut found = HashMap::new();
+    let mut times = Vec::new();
+    for (path, array) in dataset.arrays() {
+        for bounds in LINKS.iter().filter_map(|link| resolve(tree, path, tree.text(path, link)?.trim())) {
+            if bounds != path {
+                found.insert(bounds, Bounds { owner: path.to_owned(), evidence: Evidence::Attribute });
+            }
+        }
+        if array.shape.len() == 1 && has_axis(tree, path, axis) && has_dates(tree, path) {
+            times.push(path);
+        }
+    }
+    for (path, array) in dataset.arrays() {
+        let is_pair = array.shape.len() == 2 && array.data_type.number().is_some() && has_axis(tree, path, axis) && {
+            let axes = netcdf::axes(tree, path).unwrap_or_default();
+            axes.iter().zip(&array.shape).any(|(name, &length)| name != axis && length == 2)
+        };
+        if !is_pair || found.contains_key(path) {
+            continue;
+        }
+        // The nearest group comes first.
+        let in_reach = || ancestors(path).flat_map(|group| times.iter().filter(move |owner| split(owner).0 == group));
+        let has_same_calendar = |owner: &str| {
+            tree.text(path, "calendar").is_none_or(|calendar| Some(calendar) == tree.text(owner, "calendar"))
+        };
+        if let Some(&owner) = in_reach().find(|owner| is_named_after(path, owner) && has_same_calendar(owner)) {
+            found.insert(path.to_owned(), Bounds { owner: owner.to_owned(), evidence: Evidence::Name });
+        } else if let Some(&owner) = in_reach().find(|owner| split(owner).1 == axis && lacks_units(tree, path, owner)) {
+            let has_bounds_in_name = NAME_PARTS.iter().any(|part| split(path).1.to_lowercase().ends_with(part));
+            let is_climatology = has_bounds_in_name && split(path).1.to_lowercase().starts_with("clim");
+            let evidence = if is_climatology { Evidence::Name } else { Evidence::Shape };
+            found.insert(path.to_owned(), Bounds { owner: owner.to_owned(), evidence });
+        }
+    }
+    found
+}
+
+/// The units of an array's numbers: its own, or else those of the times whose bounds it is.
+pub(super) fn units(tree: &Indexed, path: &str, bounds: Option<&Bounds>) -> Option<String> {
+    match bounds {
+        Some(Bounds { owner, .. }) if lacks_units(tree, path, owner) => tree.text(owner, "units"),
+        _ => tree.text(path, "units"),
+    }
+}
+
+/// Whether an array has no units, or only the step of its owner's, such as `days`.
+fn lacks_units(tree: &Indexed, path: &str, owner: &str) -> bool {
+    let own = tree.text(path, "units").unwrap_or_default();
+    let owners = tree.text(owner, "units").unwrap_or_default();
+    own.trim().is_empty() || split_units(&owners).is_some_and(|(step, _)| step.eq_ignore_ascii_case(own.trim()))
+}
+
+pub(super) fn has_dates(tree: &Indexed, path: &str) -> bool {
+    tree.text(path, "units").is_some_and(|units| split_units(&units).is_some())
+}
+
+fn has_axis(tree: &Indexed, path: &str, axis: &str) -> bool {
+    netcdf::axes(tree, path).is_some_and(|axes| axes.iter().any(|name| name == axis))
+}
+
+fn is_named_after(path: &str, owner: &str) -> bool {
+    let name = split(path).1.to_lowercase();
+    let owner = split(owner).1.to_lowercase();
+    let rest = name.strip_prefix(&owner).or_else(|| name.strip_suffix(&owner));
+    rest.is_some_and(|rest| NAME_PARTS.contains(&rest.trim_matches(['_', '-'])))
+}
+
+/// The array that a name in an attribute of `holder` stands for, by the rules of the CF conventions.
+fn resolve(tree: &Indexed, holder: &str, name: &str) -> Option<String> {
+    if !name.contains('/') {
+        return ancestors(holder).map(|group| child(group, name)).find(|path| tree.has(path));
+    }
+    let mut path = if name.starts_with('/') { String::new() } else { split(holder).0.to_owned() };
+    for part in name.split('/').filter(|part| !["", "."].contains(part)) {
+        path = if part == ".." { split(&path).0.to_owned() } else { child(&path, part) };
+    }
+    tree.has(&path).then_some(path)
+}

@@ -1,0 +1,102 @@
+//! Which of the arrays that may be bounds are converted with their times. Where no attribute says so, their values must.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::DatasetMeta;
+use chunkbench_model::grid::whole;
+use chunkbench_storage::store::split;
+
+use super::bounds::{self, Bounds, Evidence};
+use super::files::Files;
+use super::survey::{Survey, blocks};
+use crate::convention::Indexed;
+use crate::times::{Missing, Number};
+use crate::{Error, Result};
+
+/// `dataset` and `tree` are those of one of the files.
+pub(super) struct BoundsCheck<'a> {
+    pub(super) dataset: &'a DatasetMeta,
+    pub(super) tree: &'a Indexed<'a>,
+    pub(super) surveys: &'a [Survey],
+    pub(super) files: &'a Files,
+}
+
+impl BoundsCheck<'_> {
+    /// For each joined array of bounds, the path of its times.
+    pub(super) fn owners(&self, axis: &str) -> Result<HashMap<String, String>> {
+        let is_joined = |path: &str| self.surveys[0].parts.contains_key(path);
+        let mut candidates = Vec::from_iter(bounds::find(self.tree, self.dataset, axis));
+        candidates.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut owners = HashMap::new();
+        for (path, bounds) in candidates {
+            if is_joined(&path) && is_joined(&bounds.owner) && self.are_bounds(&path, &bounds)? {
+                owners.insert(path, bounds.owner);
+            }
+        }
+        // Bounds of bounds are converted by themselves.
+        let bounds_paths: HashSet<String> = owners.keys().cloned().collect();
+        owners.retain(|_, owner| !bounds_paths.contains(owner));
+        Ok(owners)
+    }
+
+    /// It fails if the times need converting, and the array's name and its values tell different things.
+    fn are_bounds(&self, path: &str, bounds: &Bounds) -> Result<bool> {
+        if bounds.evidence == Evidence::Attribute || bounds::has_dates(self.tree, path) {
+            return Ok(true);
+        }
+        let owner = &bounds.owner;
+        if self.surveys.iter().all(|survey| survey.parts[owner].units == self.surveys[0].parts[owner].units) {
+            return Ok(false);
+        }
+        let doubt = match (bounds.evidence, self.encloses(path, owner)?) {
+            (Evidence::Name, true) => return Ok(true),
+            (Evidence::Name, false) => "is named like its bounds, but does not enclose its values",
+            (_, true) => "encloses its values as its bounds would, but no attribute names it so",
+            (_, false) => return Ok(false),
+        };
+        let cause = format!("{owner} has other units in each file, and {path} {doubt}");
+        let name = split(path).1;
+        Err(Error::invalid(cause).with_fix(format!(
+            "in copies of the files, give {owner} the attribute bounds = \"{name}\"; or if it holds no bounds, give \
+             {path} units, and a name that is not that of bounds"
+        )))
+    }
+
+    /// Whether each of the times lies between its two numbers of another array, in every file.
+    fn encloses(&self, path: &str, times: &str) -> Result<bool> {
+        for (file, survey) in self.surveys.iter().enumerate() {
+            let part = &survey.parts[path];
+            for block in blocks(&[part.length], None) {
+                let middles = self.floats(file, times, &block)?;
+                let mut ends = Vec::new();
+                for side in 0..2 {
+                    let mut region = whole(&[2, 2]);
+                    region[part.axis] = block[0].clone();
+                    region[1 - part.axis] = side..side + 1;
+                    ends.push(self.floats(file, path, &region)?);
+                }
+                // A missing value is NaN, which lies on neither side.
+                let is_outside = |step: usize| (ends[0][step] - middles[step]) * (ends[1][step] - middles[step]) > 0.0;
+                if (0..middles.len()).any(is_outside) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// A box of one file's array, with NaN for what is missing.
+    fn floats(&self, file: usize, path: &str, region: &[Range<u64>]) -> Result<Vec<f64>> {
+        let node = self.tree.node(path).expect("a joined array is a node");
+        let dtype = node.array().and_then(|array| array.data_type.number());
+        let (Some(dtype), Values::Packed(bytes)) = (dtype, self.files.values(file, path, region)?) else {
+            return Err(Error::invalid(format!("{path} has units of time, and holds no numbers")));
+        };
+        let missing = Missing::of(node, dtype, self.dataset.format);
+        let float =
+            |value: &[u8]| if missing.contains(Number::read(dtype, value)) { f64::NAN } else { dtype.get(value) };
+        Ok(bytes.chunks_exact(dtype.size()).map(float).collect())
+    }
+}

@@ -1,0 +1,94 @@
+//! The layout flags, with one value each.
+
+use chunkbench_model::codec::Codec;
+use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::shape::Shape;
+use chunkbench_storage::format;
+use serde::{Deserialize, Serialize};
+
+/// What the user gave for one layout flag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Flag<T> {
+    /// The flag was not given, so the array keeps what it has.
+    #[default]
+    Absent,
+    /// The flag's special word, such as `none` or `contiguous`.
+    Keyword,
+    /// Any other value.
+    Value(T),
+}
+
+impl<T> Flag<T> {
+    /// The value, if there is one.
+    pub fn value(&self) -> Option<&T> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
+
+    /// Whether the flag was given at all.
+    pub fn is_given(&self) -> bool {
+        !matches!(self, Self::Absent)
+    }
+}
+
+/// A flag that was given, where `None` is its special word.
+impl<T> From<Option<T>> for Flag<T> {
+    fn from(given: Option<T>) -> Self {
+        given.map_or(Self::Keyword, Self::Value)
+    }
+}
+
+/// The layout that the user asks for. The default asks for no change.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LayoutRequest {
+    /// `--format`. Its keyword is `zarr`, with no version.
+    pub format: Flag<FormatName>,
+    /// `--zarr-format`: the version that `zarr` stands for.
+    pub zarr_format: Option<FormatName>,
+    /// `--encoding`.
+    pub encoding: Option<Encoding>,
+    /// `--chunks`, for a dense layout. Its keyword is `contiguous`.
+    pub chunks: Flag<Shape>,
+    /// `--sparse-chunks`, for a sparse layout. Its keyword is `contiguous`.
+    pub sparse_chunks: Flag<u64>,
+    /// `--shards`. Its keyword is `none`.
+    pub shards: Flag<Shape>,
+    /// `--codec`. Its keyword is `default`, for the format's usual codec.
+    pub codec: Flag<Codec>,
+    /// `--hdf5-page`. Its keyword is `none`.
+    pub hdf5_page: Flag<u64>,
+}
+
+impl LayoutRequest {
+    /// The version that `zarr` stands for: the one that was asked for, or else INPUT's own, or else v3.
+    pub fn zarr_version(&self, own: Option<FormatName>) -> FormatName {
+        self.zarr_format.or(own.filter(|own| own.is_zarr())).unwrap_or(FormatName::Zarr3)
+    }
+
+    /// The format that a dataset in the format `own` gets.
+    pub fn format_for(&self, own: FormatName) -> FormatName {
+        match self.format {
+            Flag::Value(format) => format,
+            Flag::Keyword => self.zarr_version(Some(own)),
+            Flag::Absent => format::writer(own).name(),
+        }
+    }
+
+    /// The page size that a file with the page size `own` gets in a format.
+    pub fn page_for(&self, own: Option<u64>, format: FormatName) -> Option<u64> {
+        match self.hdf5_page {
+            _ if !format.features().pages => None,
+            Flag::Value(page) => Some(page),
+            Flag::Keyword => None,
+            Flag::Absent => own,
+        }
+    }
+
+    /// Whether it asks for a change to single arrays. The format and the page size belong to the whole dataset.
+    pub(crate) fn changes_arrays(&self) -> bool {
+        self.encoding.is_some()
+            || self.chunks.is_given()
+            || self.sparse_chunks.is_given()
+            || self.shards.is_given()
+            || self.codec.is_given()
+    }
+}

@@ -1,0 +1,205 @@
+//! Opening a dataset: one file or store, or several that are joined. Every verb starts with [`Dataset::open`].
+
+mod files;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use chunkbench_model::dataset::DatasetMeta;
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::format::{ArraySummary, Engine, Location};
+use chunkbench_storage::store::{self, Access, StoredSize};
+use chunkbench_storage::workspace::Workspace;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::contents::{Contents, StoredContents};
+use crate::convention::{DatasetFile, Item, StoredArray};
+use crate::join::Joined;
+use crate::source::Source;
+use crate::{Error, Result, Stop};
+
+/// What the user says about where a dataset is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DatasetAddress {
+    /// A path or a URL. With `concat`, it is a folder or a glob.
+    pub url: String,
+    /// The axis along which the files at `url` are joined.
+    pub concat: Option<String>,
+    /// Which credentials a cloud may be asked with.
+    pub access: Access,
+}
+
+/// A dataset whose files have been found. Nothing in them is read until a method needs it.
+pub struct Dataset {
+    /// Where it is.
+    pub address: DatasetAddress,
+    /// Its one file or store, or those that are joined, in the order of their names.
+    pub files: Vec<Location>,
+    /// The join of those files, once it was needed. Making it reads the metadata of every file.
+    joined: Mutex<Option<Arc<Joined>>>,
+}
+
+/// One array of numbers in a dataset, as `run` and `tune` measure it.
+pub struct InputArray {
+    /// The dataset that it is in.
+    pub dataset: Arc<Dataset>,
+    /// The file that holds it. In a join, this is the first file along the axis.
+    pub file: DatasetFile,
+    /// The array as that file stores it. In a join, the whole array is longer, and has the same layout.
+    pub original: StoredArray,
+    /// What the whole array takes up. It is zero if the store may not be listed.
+    pub stored: StoredSize,
+    /// What it has that our copy of it would lack, such as another byte order.
+    pub extras: Vec<String>,
+    /// Whether xarray reads it as a variable.
+    pub is_variable: bool,
+    /// Whether its chunks have a checksum.
+    pub has_checksum: bool,
+}
+
+impl Dataset {
+    /// Finds the files at an address.
+    pub fn open(address: &DatasetAddress, stop: &Stop) -> Result<Self> {
+        let url = StoreUrl::of_dataset(&address.url);
+        let files = if address.concat.is_some() {
+            files::matching(&url, address.access, stop)?
+        } else {
+            let (parent, key) = url.split();
+            vec![Location::new(&store::open(&parent, address.access, stop)?, key)]
+        };
+        Ok(Self { address: address.clone(), files, joined: Mutex::default() })
+    }
+
+    /// Its address as a URL, which prints without secrets.
+    pub fn url(&self) -> StoreUrl {
+        StoreUrl::of_dataset(&self.address.url)
+    }
+
+    /// Reads all of its metadata afresh, and gives access to all of its values within the workspace's memory.
+    pub fn contents(&self, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
+        if let Some(axis) = &self.address.concat {
+            return Ok(Arc::new(Joined::new(self.files.clone(), axis, workspace)?));
+        }
+        Ok(Arc::new(StoredContents::open(self.first_file("", workspace)?, workspace)?))
+    }
+
+    /// The join of its files, or `None` if it is one file.
+    fn joined(&self, workspace: &Workspace) -> Result<Option<Arc<Joined>>> {
+        let Some(axis) = &self.address.concat else { return Ok(None) };
+        let mut joined = self.joined.lock();
+        if joined.is_none() {
+            *joined = Some(Arc::new(Joined::new(self.files.clone(), axis, workspace)?));
+        }
+        Ok(joined.clone())
+    }
+
+    /// Opens its one file, or the first along the joined axis, which gives a join all but its lengths.
+    ///
+    /// A Zarr root with no metadata of its own is accepted if it holds `array`.
+    pub fn first_file(&self, array: &str, workspace: &Workspace) -> Result<DatasetFile> {
+        let first = self.joined(workspace)?.map_or(0, |joined| joined.first_index);
+        DatasetFile::open(self.files[first].store.clone(), &self.files[first].key, array)
+    }
+
+    /// All of its metadata. `file` is its [`Dataset::first_file`].
+    pub fn describe(&self, file: &DatasetFile, workspace: &Workspace) -> Result<DatasetMeta> {
+        match self.joined(workspace)? {
+            Some(joined) => Ok(joined.meta().clone()),
+            None => file.container.describe(),
+        }
+    }
+
+    /// Everything under a group, as [`DatasetFile::list`] gives it, but with the lengths of the whole dataset.
+    pub fn list(&self, file: &DatasetFile, group: &str, workspace: &Workspace) -> Result<Vec<(String, Result<Item>)>> {
+        let mut items = file.list(group)?;
+        let Some(joined) = self.joined(workspace)? else { return Ok(items) };
+        for (path, item) in &mut items {
+            if let (Ok(Item::Array(summary)), Some(array)) = (item, joined.array(path)) {
+                summary.shape.clone_from(&array.shape);
+            }
+        }
+        Ok(items)
+    }
+
+    /// What all of its files take up. Those in a store that may not be listed count as nothing.
+    pub fn size(&self) -> Result<StoredSize> {
+        let mut total = StoredSize::default();
+        for file in &self.files {
+            total += StoredSize::of(&*file.store, &file.key).or_else(StoredSize::unless_denied)?;
+        }
+        Ok(total)
+    }
+
+    /// What one of its arrays takes up. `summary` describes the array in `file`, its [`Dataset::first_file`].
+    pub fn array_size(
+        &self,
+        file: &DatasetFile,
+        path: &str,
+        summary: &ArraySummary,
+        workspace: &Workspace,
+    ) -> Result<StoredSize> {
+        match self.joined(workspace)? {
+            Some(joined) if joined.array(path).is_some() => joined.array_size(path),
+            _ => file.stored(path, summary),
+        }
+    }
+
+    /// Opens the array that `--array` names, or else the main one. It gives the array and its values.
+    pub fn array(self: &Arc<Self>, asked: Option<&str>, workspace: &Workspace) -> Result<(InputArray, Source)> {
+        let file = self.first_file(asked.unwrap_or("X"), workspace)?;
+        let (original, summary) = file.choose(asked)?;
+        let values = match self.joined(workspace)? {
+            Some(joined) if joined.array(&original.path).is_some() => Source::Dense(joined.numbers(&original.path)?),
+            _ => {
+                let array = original.open(&file.location(), Engine::Native)?;
+                Source::stored(array, original.layout.chunks.clone(), workspace.fetcher(&*file.store))?
+            }
+        };
+        // Without the right to list, the size stays unknown.
+        let stored = self.array_size(&file, &original.path, &summary, workspace).unwrap_or_default();
+        let is_sparse = original.layout.encoding.major().is_some();
+        let values_path =
+            if is_sparse { original.parts.paths(&original.path).remove(0) } else { original.path.clone() };
+        let array = InputArray {
+            dataset: self.clone(),
+            is_variable: file.is_labelled(&original.path),
+            has_checksum: file.container.has_checksum(&values_path),
+            file,
+            original,
+            stored,
+            extras: summary.extras,
+        };
+        Ok((array, values))
+    }
+
+    /// The address of each of its files.
+    pub(crate) fn file_urls(&self) -> impl Iterator<Item = StoreUrl> {
+        self.files.iter().map(|file| StoreUrl::of_dataset(&file.store.location(&file.key)))
+    }
+
+    /// Fails if writing at `address` would change one of its files. `what` names that address for the error.
+    pub fn check_outside(&self, address: &StoreUrl, what: &str) -> Result<()> {
+        self.file_urls().try_for_each(|file| check_outside(address, &file, what))
+    }
+}
+
+/// Fails if `address` is `input` or lies inside it. `what` names the address for the error.
+pub fn check_outside(address: &StoreUrl, input: &StoreUrl, what: &str) -> Result<()> {
+    if lies_in(address, input) {
+        return Err(Error::invalid(format!("{what} is INPUT or lies inside it, and INPUT is never changed"))
+            .with_fix("choose a place outside it"));
+    }
+    Ok(())
+}
+
+/// Whether `address` is `outer`, or lies inside it.
+pub(crate) fn lies_in(address: &StoreUrl, outer: &StoreUrl) -> bool {
+    if let (Some(path), Some(outer)) = (address.path(), outer.path()) {
+        return store::lands_in(path, outer);
+    }
+    match (address.as_str().split_once("://"), outer.as_str().split_once("://")) {
+        (Some((_, path)), Some((_, outer))) => Path::new(path).starts_with(outer),
+        _ => false,
+    }
+}

@@ -1,0 +1,213 @@
+//! Generated values. Each is a function of the seed and its place, so any part can be made alone.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::dtype::{Dtype, Element, with_type};
+use chunkbench_model::enum_of_words;
+use chunkbench_model::grid::{extent, linear, unravel};
+use chunkbench_model::random::{Random, hash, unit};
+use chunkbench_model::shape::Dims;
+use chunkbench_storage::array::MAX_LENGTH;
+use chunkbench_storage::vectorised;
+use chunkbench_storage::workspace::Workspace;
+use rayon::ThreadPool;
+use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
+use rayon::slice::ParallelSliceMut;
+
+use super::{DenseSource, Lines, Source, SparseSource};
+use crate::{Error, Result};
+
+/// The values that one task makes.
+const TASK_VALUES: usize = 1 << 15;
+/// How unequal the rows of a sparse matrix are: the deviation of the logarithm of their lengths.
+const ROW_SPREAD: f64 = 0.5;
+
+/// The chances of a Poisson count with mean 1 being at most 0, 1, 2, ..., in units of 2^-32.
+const POISSON: [u32; 12] = {
+    let (mut table, mut term, mut total, mut count) = ([0; 12], 1.0 / std::f64::consts::E, 0.0, 0);
+    while count < table.len() {
+        total += term;
+        table[count] = (total * 4_294_967_296.0) as u32;
+        count += 1;
+        term /= count as f64;
+    }
+    table
+};
+
+enum_of_words! {
+    /// What generated values look like.
+    pub Pattern, "kind of data" {
+        Poisson = "poisson",
+        Smooth = "smooth",
+        Random = "random",
+    }
+}
+
+struct Generator {
+    shape: Dims,
+    dtype: Dtype,
+    pattern: Pattern,
+    seed: u64,
+    pool: Arc<ThreadPool>,
+}
+
+pub fn generate(
+    shape: &[u64],
+    dtype: Dtype,
+    pattern: Pattern,
+    density: Option<f64>,
+    seed: u64,
+    workspace: &Workspace,
+) -> Result<Source> {
+    let seed = Random::new(seed, "values").bits();
+    let generator = Generator { shape: shape.into(), dtype, pattern, seed, pool: workspace.pool.clone() };
+    let Some(density) = density else { return Ok(Source::Dense(Arc::new(generator))) };
+    let &[rows @ ..=MAX_LENGTH, columns @ ..=MAX_LENGTH] = shape else {
+        return Err(Error::invalid(format!("a sparse matrix needs two axes, of at most {MAX_LENGTH} each"))
+            .with_fix("change --shape, or leave out --density"));
+    };
+    // Log-normal lengths around the mean, narrower where a row could not hold them.
+    let spread = ROW_SPREAD.min(-density.ln() / 3.0);
+    let mut random = Random::new(seed, "rows");
+    let mut pointers = vec![0];
+    for row in 0..rows as usize {
+        let normal = (0..4).map(|_| unit(random.bits()) - 0.5).sum::<f64>() * 3f64.sqrt();
+        let length = density * columns as f64 * (spread * normal - spread * spread / 2.0).exp() + unit(random.bits());
+        pointers.push(pointers[row] + (length as u64).min(columns));
+    }
+    Ok(Source::Sparse(Arc::new(SparseGenerator { generator, pointers })))
+}
+
+#[inline]
+fn poisson(bits: u64) -> u32 {
+    POISSON.iter().map(|&bound| u32::from((bits >> 32) as u32 >= bound)).sum()
+}
+
+vectorised! {
+    /// Fills a run of values that starts at `place` in C order. For smooth data, `level` is what
+    /// the other axes add, and `waves` what the last one does.
+    fn fill<T: Element>(generator: &Generator, place: u64, level: f64, waves: &[f64], out: &mut [u8]) {
+        let (seed, top) = (generator.seed, generator.top());
+        let values = T::raw_mut(out).iter_mut().enumerate().map(|(at, out)| (out, hash(seed, place + at as u64)));
+        match generator.pattern {
+            Pattern::Poisson => values.for_each(|(out, bits)| *out = T::from_f64(poisson(bits).into()).to_raw()),
+            Pattern::Random => values.for_each(|(out, bits)| *out = T::from_f64(unit(bits) * top).to_raw()),
+            // A measured field: noise in the last digits, and no more digits than an instrument gives.
+            Pattern::Smooth => values.zip(waves).for_each(|((out, bits), wave)| {
+                *out = T::from_f64(f64::from(((level + wave) * 64.0) as i32 + (bits >> 61) as i32) / 64.0).to_raw();
+            }),
+        }
+    }
+}
+
+impl Generator {
+    /// The largest random value.
+    fn top(&self) -> f64 {
+        let bits = 8 * self.dtype.size() as i32 - i32::from(self.dtype.kind() == 'i');
+        if self.dtype.kind() == 'f' { 1.0 } else { 2f64.powi(bits.min(53)) - 1.0 }
+    }
+
+    /// One axis's share of a smooth field that stays between 10 and 110.
+    fn wave(&self, axis: usize, coordinate: u64) -> f64 {
+        let (x, phase) = (coordinate as f64, unit(hash(!self.seed, axis as u64)) * std::f64::consts::TAU);
+        (60.0 + 40.0 * (x / 211.0 + phase).sin() + 10.0 * (x / 23.0 + 2.0 * phase).sin()) / self.shape.len() as f64
+    }
+}
+
+impl DenseSource for Generator {
+    fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
+        let (lengths, size, last) = (extent(region), self.dtype.size(), region.len() - 1);
+        let smooth = self.pattern == Pattern::Smooth;
+        let waves: Vec<Vec<f64>> = region
+            .iter()
+            .enumerate()
+            .map(|(axis, range)| range.clone().take_while(|_| smooth).map(|at| self.wave(axis, at)).collect())
+            .collect();
+        self.pool.install(|| {
+            out.par_chunks_mut(TASK_VALUES * size).enumerate().for_each(|(task, mut out)| {
+                let mut done = (task * TASK_VALUES) as u64;
+                while !out.is_empty() {
+                    let index = unravel(done, &lengths);
+                    let count = ((lengths[last] - index[last]) as usize).min(out.len() / size);
+                    let place = linear(
+                        &index.iter().zip(region).map(|(at, range)| range.start + at).collect::<Dims>(),
+                        &self.shape,
+                    );
+                    let level = (0..last).filter_map(|axis| waves[axis].get(index[axis] as usize)).sum();
+                    let along = waves[last].get(index[last] as usize..).unwrap_or_default();
+                    let run;
+                    (run, out) = out.split_at_mut(count * size);
+                    with_type!(self.dtype, T => fill::<T>(self, place, level, along, run));
+                    done += count as u64;
+                }
+            });
+        });
+        Ok(())
+    }
+}
+
+struct SparseGenerator {
+    generator: Generator,
+    pointers: Vec<u64>,
+}
+
+impl SparseGenerator {
+    /// A row has one value in each of as many equal strata, so its indices are sorted and distinct.
+    fn add_row<T: Element>(&self, row: u64, lines: &mut Lines) {
+        let generator = &self.generator;
+        let (start, end) = (self.pointers[row as usize], self.pointers[row as usize + 1]);
+        let (width, top) = (generator.shape[1] as f64 / (end - start) as f64, generator.top());
+        let edge = |stratum: u64| ((stratum as f64 * width) as u64).min(generator.shape[1]);
+        let first = lines.data.len();
+        lines.data.resize(first + (end - start) as usize * T::SIZE, 0);
+        for (stratum, out) in (0..).zip(T::raw_mut(&mut lines.data[first..])) {
+            let bits = hash(generator.seed, start + stratum);
+            let column = edge(stratum) + (((bits & 0xFFFF_FFFF) * (edge(stratum + 1) - edge(stratum))) >> 32);
+            let value = match generator.pattern {
+                Pattern::Poisson => f64::from(1 + poisson(bits)),
+                Pattern::Random => (1.0 - unit(bits)) * top,
+                Pattern::Smooth => ((generator.wave(0, row) + generator.wave(1, column)) * 64.0).round() / 64.0,
+            };
+            lines.indices.push(column as u32);
+            *out = T::from_f64(value).to_raw();
+        }
+        lines.ends.push(lines.indices.len());
+    }
+}
+
+impl SparseSource for SparseGenerator {
+    fn shape(&self) -> &[u64] {
+        &self.generator.shape
+    }
+
+    fn dtype(&self) -> Dtype {
+        self.generator.dtype
+    }
+
+    fn major(&self) -> usize {
+        0
+    }
+
+    fn pointers(&self) -> &[u64] {
+        &self.pointers
+    }
+
+    fn lines(&self, rows: Range<u64>) -> Result<Lines> {
+        let parts = rows.into_par_iter().fold(Lines::default, |mut lines, row| {
+            with_type!(self.dtype(), T => self.add_row::<T>(row, &mut lines));
+            lines
+        });
+        let mut all = Lines::default();
+        self.generator.pool.install(|| parts.collect::<Vec<_>>()).into_iter().for_each(|part| all.append(part));
+        Ok(all)
+    }
+}

@@ -1,0 +1,74 @@
+//! Whether two calendars give the numbers of an array the same dates.
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::grid::whole;
+use chunkbench_model::shape::Dims;
+use chunkbench_storage::store::{child, split};
+
+use super::units::{Calendar, TimeUnits};
+use super::values::{Missing, Number};
+use crate::contents::Contents;
+use crate::convention::{Indexed, Tree};
+use crate::source::slabs;
+use crate::{Result, Stop};
+
+/// `names` are two values of the attribute `calendar`. xarray writes `proleptic_gregorian` where a file had none, which
+/// means `standard`. Those two agree only from the reform of 1582 on.
+pub(crate) fn calendars_agree(
+    contents: &dyn Contents,
+    tree: &Indexed,
+    path: &str,
+    names: [Option<&str>; 2],
+    stop: &Stop,
+) -> Result<bool> {
+    let Some(units) = tree.text(path, "units") else { return Ok(false) };
+    match names.map(Calendar::named) {
+        [Some(first), Some(second)] if first == second => return Ok(true),
+        [Some(Calendar::Standard), Some(Calendar::Gregorian)]
+        | [Some(Calendar::Gregorian), Some(Calendar::Standard)] => {}
+        _ => return Ok(false),
+    }
+    let Some(units) = TimeUnits::parse(&units, Calendar::Standard) else { return Ok(false) };
+    if !is_after_reform(contents, tree, path, units, stop)? {
+        return Ok(false);
+    }
+    match tree.text(path, "bounds").map(|name| child(split(path).0, &name)) {
+        Some(bounds) if tree.has(&bounds) => is_after_reform(contents, tree, &bounds, units, stop),
+        _ => Ok(true),
+    }
+}
+
+/// Whether an array's `units` are the same step since the same instant in two datasets, however they are spelled.
+pub(crate) fn time_units_agree(trees: &[Indexed; 2], path: &str) -> bool {
+    let [old, new] = trees.each_ref().map(|tree| {
+        let calendar = Calendar::named(tree.text(path, "calendar").as_deref())?;
+        TimeUnits::parse(&tree.text(path, "units")?, calendar)
+    });
+    old.is_some() && old == new
+}
+
+/// Whether the date in an array's units and all its times are known to lie after the reform.
+fn is_after_reform(contents: &dyn Contents, tree: &Indexed, path: &str, units: TimeUnits, stop: &Stop) -> Result<bool> {
+    let reform = Calendar::reform();
+    let Some((node, array)) = tree.node(path).and_then(|node| Some((node, node.array()?))) else { return Ok(false) };
+    let Some(dtype) = array.data_type.number() else { return Ok(false) };
+    let is_packed = ["scale_factor", "add_offset"].iter().any(|name| node.attribute(name).is_some());
+    if is_packed || units.start < reform {
+        return Ok(false);
+    }
+    if array.shape.contains(&0) {
+        return Ok(true);
+    }
+    let missing = Missing::of(node, dtype, contents.meta().format);
+    let chunks = array.layout.chunks.clone().unwrap_or_else(|| Dims::from_elem(1, array.shape.len()));
+    for block in slabs(&whole(&array.shape), &chunks, dtype) {
+        stop.check()?;
+        let Values::Packed(bytes) = contents.values(path, &block)? else { unreachable!("numbers are packed") };
+        let numbers = bytes.chunks_exact(dtype.size()).map(|value| Number::read(dtype, value));
+        let mut instants = numbers.filter(|number| !missing.contains(*number)).map(|number| number.instant(units));
+        if instants.any(|instant| instant.is_some_and(|instant| instant < reform)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,195 @@
+//! How one array stores times, and the same instants in other units and another type.
+
+use chunkbench_model::data_type::{DataType, Value, Values};
+use chunkbench_model::dataset::{AttributeValue, Node, NodeKind};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::json;
+use chunkbench_model::layout::FormatName;
+
+use super::units::{MICROSECOND, SECOND, TimeUnits};
+use crate::convention::attribute::{self, integer, to_json};
+use crate::convention::netcdf::FILL_VALUE;
+use crate::translate::from_base64;
+
+/// The attributes that list values which stand for "missing".
+pub(crate) const MASKS: [&str; 2] = [FILL_VALUE, "missing_value"];
+/// No time is this many steps from its start, and the nanoseconds of fewer fit in an `i128`.
+const MOST_STEPS: f64 = 1e20;
+
+/// A number of any type, exactly.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Number {
+    Whole(i128),
+    Float(f64),
+}
+
+impl Number {
+    pub(crate) fn read(dtype: Dtype, bytes: &[u8]) -> Self {
+        if dtype.kind() == 'f' { Self::Float(dtype.get(bytes)) } else { Self::Whole(integer(dtype, bytes)) }
+    }
+
+    /// The bytes of the same number in a type, if that holds it. The first of them count.
+    pub(crate) fn bytes(self, dtype: Dtype) -> Option<[u8; 16]> {
+        let mut bytes = [0; 16];
+        match self {
+            Self::Float(float) if dtype.kind() == 'f' => {
+                dtype.set(float, &mut bytes);
+                (float.is_nan() || dtype.get(&bytes).to_bits() == float.to_bits()).then_some(bytes)
+            }
+            Self::Float(float) if float.fract() == 0.0 => Self::Whole(float as i128).bytes(dtype),
+            Self::Whole(whole) if dtype.kind() != 'f' => {
+                Some(whole.to_le_bytes()).filter(|bytes| integer(dtype, bytes) == whole)
+            }
+            Self::Whole(whole) if whole as f64 as i128 == whole => Self::Float(whole as f64).bytes(dtype),
+            _ => None,
+        }
+    }
+
+    /// The instant that it stands for. A float is rounded to the nearest nanosecond.
+    pub(crate) fn instant(self, units: TimeUnits) -> Option<i128> {
+        match self {
+            Self::Whole(steps) => Some(units.start + steps * units.step),
+            Self::Float(steps) => (steps.abs() < MOST_STEPS).then(|| {
+                units.start + steps as i128 * units.step + (steps.fract() * units.step as f64).round() as i128
+            }),
+        }
+    }
+
+    /// The instant that cftime takes it for: the nearest microsecond, or a whole second that is less than one away.
+    fn rounded_instant(self, units: TimeUnits) -> Option<i128> {
+        let exact = self.instant(units)?;
+        let Self::Float(steps) = self else { return Some(exact) };
+        if units.step < MICROSECOND {
+            return Some(exact);
+        }
+        let mut microseconds = steps.fract() * (units.step / MICROSECOND) as f64;
+        let whole_second = (microseconds / 1e6).round() * 1e6;
+        if units.step >= SECOND && (microseconds - whole_second).abs() < 1.0 {
+            microseconds = whole_second;
+        }
+        Some(units.start + steps as i128 * units.step + microseconds.round_ties_even() as i128 * MICROSECOND)
+    }
+}
+
+/// The values that stand for no time at all.
+#[derive(Clone, Debug)]
+pub(crate) struct Missing(Vec<Number>);
+
+impl Missing {
+    pub(crate) fn of(node: &Node, dtype: Dtype, format: FormatName) -> Self {
+        let listed = MASKS.iter().filter_map(|name| to_json(node.attribute(name)?).ok());
+        let listed = listed.flat_map(|json| json.as_array().cloned().unwrap_or_else(|| vec![json]));
+        let number = |json: serde_json::Value| {
+            let whole = json.as_i64().map(i128::from).or(json.as_u64().map(i128::from)).map(Number::Whole);
+            let number = whole.or_else(|| json::as_f64(&from_base64(&json).unwrap_or(json)).map(Number::Float))?;
+            Some(Number::read(dtype, &number.bytes(dtype)?))
+        };
+        let mut numbers: Vec<Number> = listed.filter_map(number).collect();
+        if let Some(Value::Bytes(fill)) = node.array().and_then(|array| array.fill.as_ref()) {
+            // Zarr v3 must have a fill value, so a zero there means nothing.
+            let is_mask = format == FormatName::Zarr2 || fill.iter().any(|&byte| byte != 0);
+            numbers.extend(is_mask.then(|| Number::read(dtype, fill)));
+        }
+        Self(numbers)
+    }
+
+    pub(crate) fn contains(&self, number: Number) -> bool {
+        let equals = |mask: &Number| match (*mask, number) {
+            (Number::Float(mask), Number::Whole(whole)) => {
+                Number::Whole(whole).bytes(Dtype::F64) == Number::Float(mask).bytes(Dtype::F64)
+            }
+            _ => *mask == number,
+        };
+        match number {
+            // This is how xarray writes NaT.
+            Number::Whole(whole) if whole == i64::MIN.into() => true,
+            Number::Float(float) if !float.is_finite() => true,
+            _ => self.0.iter().any(equals),
+        }
+    }
+}
+
+/// The units and the type of an array of times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Spelling {
+    pub units: TimeUnits,
+    pub dtype: Dtype,
+}
+
+impl Spelling {
+    /// The same instant, or the same mark for "missing", in another spelling, if readers find it there.
+    pub(crate) fn convert(self, value: &[u8], to: Self, missing: &Missing) -> Option<[u8; 16]> {
+        let number = Number::read(self.dtype, value);
+        if missing.contains(number) || self.units == to.units {
+            return number.bytes(to.dtype);
+        }
+        let exact = number.instant(self.units)?;
+        let rounded = number.rounded_instant(self.units)?;
+        let has_nanoseconds = self.units.decodes_to_nanoseconds(exact);
+        if to.units.step < MICROSECOND && self.units.step >= MICROSECOND && !to.units.decodes_to_nanoseconds(exact) {
+            return None;
+        }
+        // A float cannot hold most times of day. What it is off by is no part of the time, and need not be kept.
+        let may_round = !has_nanoseconds || (exact - rounded).abs() as f64 <= self.precision(number);
+        let instants = match self.dtype {
+            _ if !may_round => [exact, exact],
+            Dtype::F64 => [rounded, exact],
+            // The error of a narrower float is large enough for readers to show it, so it stays if it can.
+            _ => [exact, rounded],
+        };
+        instants.into_iter().find_map(|instant| {
+            let bytes = to.spell(instant);
+            let stored = Number::read(to.dtype, &bytes);
+            let is_read_alike = has_nanoseconds || stored.rounded_instant(to.units) == Some(rounded);
+            (stored.instant(to.units) == Some(instant) && is_read_alike && !missing.contains(stored)).then_some(bytes)
+        })
+    }
+
+    /// At least the nanoseconds between a number and its neighbour in the type.
+    fn precision(self, number: Number) -> f64 {
+        let Number::Float(steps) = number else { return 0.0 };
+        let epsilon = if self.dtype == Dtype::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        steps.abs() * epsilon * self.units.step as f64
+    }
+
+    /// The bytes of a number near an instant. The first of them count.
+    fn spell(self, instant: i128) -> [u8; 16] {
+        let elapsed = instant - self.units.start;
+        let step = self.units.step;
+        let mut bytes = (elapsed / step).to_le_bytes();
+        if self.dtype.kind() == 'f' {
+            self.dtype.set((elapsed / step) as f64 + (elapsed % step) as f64 / step as f64, &mut bytes);
+        }
+        bytes
+    }
+}
+
+/// Gives an array, its fill value and its masks another type. A mask that the type cannot hold is in no
+/// use, or the type would not have been chosen, so it is left out.
+pub(crate) fn retype(node: &mut Node, from: Dtype, to: Dtype) {
+    let convert = |from: Dtype, bytes: &[u8]| -> Option<Vec<u8>> {
+        let each = bytes
+            .chunks_exact(from.size())
+            .map(|value| Some(Number::read(from, value).bytes(to)?[..to.size()].to_vec()));
+        Some(each.collect::<Option<Vec<_>>>()?.concat())
+    };
+    node.attributes.retain_mut(|attribute| match &mut attribute.value {
+        _ if !MASKS.contains(&&*attribute.name) => true,
+        AttributeValue::Typed { data_type: DataType::Number(dtype, _), values: Values::Packed(bytes), .. } => {
+            convert(*dtype, bytes).map(|converted| (*dtype, *bytes) = (to, converted)).is_some()
+        }
+        AttributeValue::Json(json) if from.kind() == 'f' && to.kind() != 'f' => {
+            let float = json::as_f64(&from_base64(json).unwrap_or_else(|| json.clone()));
+            let bytes = float.and_then(|float| Number::Float(float).bytes(to));
+            bytes.map(|bytes| *json = attribute::number(to, &bytes)).is_some()
+        }
+        _ => true,
+    });
+    let NodeKind::Array(array) = &mut node.kind else { return };
+    if let DataType::Number(dtype, _) = &mut array.data_type {
+        *dtype = to;
+    }
+    let is_needed = array.layout.format == FormatName::Zarr3;
+    let fill = if let Some(Value::Bytes(bytes)) = &array.fill { convert(from, bytes) } else { None };
+    array.fill = fill.or_else(|| is_needed.then(|| vec![0; to.size()])).map(Value::Bytes);
+}

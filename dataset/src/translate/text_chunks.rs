@@ -1,0 +1,66 @@
+//! Chunks for texts that move from HDF5 to Zarr.
+//!
+//! An HDF5 chunk holds only the addresses of its texts, and a Zarr chunk the texts themselves. So the same chunks
+//! could hold more than fits in memory.
+
+use chunkbench_model::data_type::{DataType, Value};
+use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::grid::balanced;
+use chunkbench_model::layout::FormatName;
+use chunkbench_model::shape::volume;
+use chunkbench_storage::format::{MemoryLimit, VALUE_OVERHEAD_BYTES};
+
+use crate::layout::chunks_in;
+
+/// The chunks are such that they can be written within this. They do not depend on `--max-memory`.
+const PLANNED_MEMORY: MemoryLimit = MemoryLimit(64 << 20);
+
+/// How long the texts of an array are: for each power of two, how many come up to it, and the longest of those.
+pub(super) struct TextLengths([(u64, u64); 65]);
+
+impl Default for TextLengths {
+    fn default() -> Self {
+        Self([(0, 0); 65])
+    }
+}
+
+impl TextLengths {
+    pub(super) fn add(&mut self, value: &Value) {
+        let len = if let Value::Bytes(text) = value { text.len() as u64 } else { 0 };
+        let (count, longest) = &mut self.0[(u64::BITS - len.leading_zeros()) as usize];
+        *count += 1;
+        *longest = len.max(*longest);
+    }
+
+    /// How many texts fit in some bytes of memory, even if the longest all come together.
+    fn fitting(&self, mut bytes: u64) -> u64 {
+        let mut fitting = 0;
+        for &(count, longest) in self.0.iter().rev() {
+            let each = longest + VALUE_OVERHEAD_BYTES + 1;
+            if count > bytes / each {
+                return fitting + bytes / each;
+            }
+            fitting += count;
+            bytes -= count * each;
+        }
+        // The rest was never written, or lies past the edge.
+        fitting + bytes / VALUE_OVERHEAD_BYTES
+    }
+
+    /// Makes the chunks of an array smaller if they could be too large in Zarr. It has its type in Zarr already.
+    pub(super) fn limit_chunks(&self, array: &mut ArrayMeta) {
+        let room = PLANNED_MEMORY.values();
+        let fitting = match (&array.data_type, array.data_type.packed_size()) {
+            // It is read from HDF5 with each field as a value of its own.
+            (DataType::Compound(fields), Some(size)) => {
+                room / (size + VALUE_OVERHEAD_BYTES * (1 + fields.len() as u64))
+            }
+            _ => self.fitting(room),
+        };
+        if let Some(chunk) = chunks_in(FormatName::Zarr3, array)
+            && volume(&chunk) > fitting
+        {
+            array.layout.chunks = Some(balanced(&chunk, (fitting / 2).max(1)));
+        }
+    }
+}

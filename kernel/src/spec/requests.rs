@@ -1,0 +1,64 @@
+//! Turns a spec into the requests that the `dataset` crate takes.
+
+use std::path::Path;
+
+use chunkbench_dataset::apply::Request;
+use chunkbench_dataset::open::DatasetAddress;
+use chunkbench_dataset::verify::Verification;
+use chunkbench_storage::workspace::Resources;
+
+use super::Spec;
+use crate::{Error, Result};
+
+#[doc(hidden)]
+impl Spec {
+    /// Where INPUT is, if there is one.
+    pub fn input_address(&self) -> Option<DatasetAddress> {
+        let url = self.locate(self.data.input.as_ref()?.with_secrets());
+        Some(DatasetAddress {
+            url: url.to_string_lossy().into_owned(),
+            concat: self.data.concat.clone(),
+            access: self.stores.access,
+        })
+    }
+
+    /// The request to write INPUT to `output`, with the first value of each layout flag.
+    pub fn apply_request(&self, output: &str) -> Result<Request> {
+        Ok(Request {
+            input: self.input_address().unwrap_or_default(),
+            output: output.to_owned(),
+            arrays: self.data.arrays.clone(),
+            layout: self.layouts.first_request(),
+            resources: self.resources()?,
+            python: self.reading.environments.first().cloned(),
+            scheduler: self.reading.python.scheduler.clone(),
+            stop: self.stop(),
+            ..Request::default()
+        })
+    }
+
+    /// The request to compare INPUT with the dataset at `new`.
+    pub fn verification(&self, new: &str) -> Result<Verification> {
+        Ok(Verification {
+            old: self.input_address().unwrap_or_default(),
+            new: DatasetAddress { url: new.to_owned(), concat: None, access: self.stores.access },
+            resources: self.resources()?,
+            python: self.reading.environments.first().cloned(),
+            stop: self.stop(),
+        })
+    }
+
+    fn resources(&self) -> Result<Resources> {
+        let work_dir = self.stores.work_dir.as_ref();
+        if let Some(folder) = work_dir.filter(|folder| folder.path().is_none_or(Path::is_file)) {
+            return Err(Error::invalid(format!("--work-dir {} is not a local folder", folder.safe_name("")))
+                .with_fix("choose a folder"));
+        }
+        Ok(Resources {
+            max_memory: self.tuning.max_memory,
+            work_dir: work_dir.and_then(|folder| folder.path()).map(Path::to_owned),
+            workers: self.reading.workers.first().map(|&workers| workers as usize),
+            in_flight: self.reading.in_flight.first().map(|&requests| requests as usize),
+        })
+    }
+}
