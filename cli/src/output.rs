@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use chunkbench::{Error, Result};
 use chunkbench_model::random::digest;
 use chunkbench_model::record::Run;
+use chunkbench_storage::host;
 use chunkbench_storage::store::{lands_in, real_path, temporary_file};
 
 use crate::results::{HEAD_BYTES, files_in, load_file, unreadable};
@@ -141,16 +142,13 @@ pub(crate) fn write_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::R
 /// saved, so an attribute of the file says that it is a copy. A file system may refuse that.
 pub(crate) fn write_copy(path: &Path, text: &str) -> Result<()> {
     write(path, text.as_bytes())?;
-    let _ =
-        rustix::fs::setxattr(real_path(path), COPY_MARK, &digest(text).to_le_bytes(), rustix::fs::XattrFlags::empty());
+    host::set_mark(&real_path(path), COPY_MARK, digest(text));
     Ok(())
 }
 
 /// Whether a file that holds these bytes is still the one that [`write_copy`] wrote.
 pub(crate) fn is_copy(path: &Path, bytes: &[u8]) -> bool {
-    let mut mark = [0; 8];
-    rustix::fs::getxattr(real_path(path), COPY_MARK, &mut mark).is_ok()
-        && str::from_utf8(bytes).is_ok_and(|text| digest(text).to_le_bytes() == mark)
+    str::from_utf8(bytes).is_ok_and(|text| host::mark(&real_path(path), COPY_MARK) == Some(digest(text)))
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Error {

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::fs::File;
 use std::hint::black_box;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use chunkbench::internal::BareRead;
+use chunkbench_storage::host::PositionedIo;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 type Outcome = Result<(), Box<dyn Error>>;

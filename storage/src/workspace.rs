@@ -8,7 +8,7 @@ use rayon::ThreadPool;
 
 use crate::array::Fetcher;
 use crate::buffer::Buffer;
-use crate::store::{Local, Read};
+use crate::store::Read;
 use crate::{Result, Stop, host};
 
 /// Ranges of one object that are this close become one request, unless `--merge-gap` says otherwise.
@@ -80,7 +80,7 @@ impl Workspace {
     }
 
     pub fn error(&self, error: &std::io::Error) -> crate::Error {
-        Local::error("use a temporary file in", &self.folder, error)
+        host::file_error("use a temporary file in", &self.folder, error)
     }
 
     pub fn most_in_flight(&self) -> usize {

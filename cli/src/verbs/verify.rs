@@ -1,6 +1,5 @@
 //! `chunkbench verify`.
 
-
 use chunkbench::Result;
 use chunkbench_dataset::verify::{Verdict, verify};
 use chunkbench_model::text::printable;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use chunkbench::Result;
+use chunkbench_storage::host;
 use chunkbench_storage::store::real_path;
 
 use super::Exit;
@@ -64,14 +65,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 
 /// Starts a browser, and does not wait for it.
 fn open(page: &Path) -> io::Result<()> {
-    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let program = match set("BROWSER") {
-        Some(browser) => browser,
-        None if cfg!(target_os = "macos") => "open".into(),
-        None if set("DISPLAY").or_else(|| set("WAYLAND_DISPLAY")).is_some() => "xdg-open".into(),
-        // With no screen, xdg-open would start a text browser, which cannot show the page.
-        None => return Err(io::ErrorKind::NotFound.into()),
-    };
+    let program = host::browser().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
     command.arg(real_path(page)).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command.spawn().map(drop)

@@ -12,6 +12,7 @@ use std::time::Duration;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::MIB;
+use chunkbench_storage::host;
 use chunkbench_storage::store::{self, Scratch, Store, child};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -77,7 +78,7 @@ impl Cluster {
         };
         // In a group of its own, so that Ctrl-C reaches only us.
         let mut command = Command::new(python);
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        host::process::in_own_group(&mut command);
         let spawned = command
             .args(["-c", START, DRIVER])
             .stdin(Stdio::piped())

@@ -102,7 +102,7 @@ impl Journal {
 
     pub(super) fn save(&mut self) -> Result<()> {
         if let Some(folder) = self.store.path(&self.prefix).filter(|_| self.synced_at.elapsed() >= SYNC_EVERY) {
-            super::disk::sync(&folder)?;
+            host::disk::sync(&folder)?;
             (self.entry.synced, self.synced_at) = (self.entry.latest.clone(), Instant::now());
         }
         self.entry.number += 1;

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use chunkbench_model::units::MIB;
 use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::host::disk;
+use chunkbench_storage::host::permissions::Readers;
 use chunkbench_storage::parallel;
 use chunkbench_storage::store::{Owned, OwnedFiles, OwnedObjects, Read, Span, Store, StoredSize, UnnamedFile, Upload};
 use chunkbench_storage::workspace::Workspace;
 
-use super::disk;
 use super::foreign::Foreign;
 use super::held_back::{self, HeldBack};
 use super::job::Job;
 use super::place::{Place, Publishing};
-use super::privacy::Readers;
 use crate::{Error, ErrorKind, Result};
 
 enum Unfinished {

@@ -1,7 +1,5 @@
 //! Whether OUTPUT and the scratch data fit on their disks, and long values in memory.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::ArrayMeta;
@@ -149,11 +147,12 @@ impl Job {
         let scratch = &*self.workspace.folder;
         // An HDF5 file for a server is written here first.
         let local = self.output.path().or((self.target.dataset.format.features().one_file).then_some(scratch));
-        let device = |path: &Path| host::existing(path).metadata().ok().map(|folder| folder.dev());
         let shortage = |room: Room| {
             let output = room.output.saturating_sub(written);
             let needs = match local {
-                Some(local) if device(local) == device(scratch) => vec![(local, output.saturating_add(room.scratch))],
+                Some(local) if host::is_on_same_disk(local, scratch) => {
+                    vec![(local, output.saturating_add(room.scratch))]
+                }
                 Some(local) => vec![(local, output), (scratch, room.scratch)],
                 None => vec![(scratch, room.scratch)],
             };

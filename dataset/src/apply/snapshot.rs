@@ -1,12 +1,12 @@
 //! The state of INPUT's files at one moment, by which a change to them shows.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use chunkbench_model::random::{digest, hash};
+use chunkbench_storage::host;
+use chunkbench_storage::host::permissions::Readers;
 use chunkbench_storage::store::Store;
 
-use super::privacy::Readers;
 use crate::Result;
 use crate::open::Dataset;
 
@@ -53,9 +53,7 @@ impl Snapshot {
         let Ok(found) = path.metadata() else { return };
         self.readers = self.readers.narrowed_by(&found);
         if !found.is_dir() {
-            // A program can put the time of the last modification back, but not that of the last change.
-            let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];
-            self.add_version(name, &format!("{} {} {times:?}", found.len(), found.ino()));
+            self.add_version(name, &host::file_version(&found));
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
 use chunkbench_storage::format::{self, Destination};
+use chunkbench_storage::host;
 use chunkbench_storage::store::{self, Store, child};
 
 use super::cluster::TASK_POLL;
@@ -120,5 +121,5 @@ fn work(job: &Job, output: &Output, (scratch, prefix): (Arc<dyn Store>, String),
     }
     writer.flush()?;
     // What this machine has written must not be lost with it once the task counts as done.
-    output.place.store.path(&output.place.scratch).map_or(Ok(()), |folder| super::disk::sync(&folder))
+    output.place.store.path(&output.place.scratch).map_or(Ok(()), |folder| host::disk::sync(&folder))
 }

@@ -1,7 +1,6 @@
 //! One worker process: starting it, asking it, and making sure that it ends.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -10,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use chunkbench_model::units;
 use chunkbench_storage::host;
+use chunkbench_storage::host::process::{Signal, exit_code, group_is_alive, in_own_group, signal_group};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tempfile::TempDir;
 
 use super::environment::Interpreter;
@@ -111,13 +110,13 @@ impl Process {
                 .with_fix("set TMPDIR to a folder that can be written")
         })?;
         // In a group of its own, Ctrl-C reaches only us, and one signal reaches all its children.
-        let mut child = (interpreter.command().arg(scripts.path().join("start.py")).process_group(0))
+        let mut child = (in_own_group(interpreter.command().arg(scripts.path().join("start.py"))))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
             .map_err(|error| interpreter.cannot_run(&error))?;
-        let guard = (Command::new("/bin/sh").args(["-c", GUARD, "chunkbench-guard"]).process_group(0))
+        let guard = (in_own_group(Command::new("/bin/sh").args(["-c", GUARD, "chunkbench-guard"])))
             .arg(child.id().to_string())
             .arg(scripts.path())
             .env("PATH", format!("{}:/usr/bin:/bin", std::env::var("PATH").unwrap_or_default()))
@@ -165,12 +164,12 @@ impl Process {
     /// Suspends it and its children until the next request. An idle Dask cluster takes CPU time.
     pub fn suspend(&mut self) {
         self.clustered = true;
-        self.signal(Signal::STOP);
+        signal_group(&self.child, Signal::STOP);
     }
 
     pub fn ask(&mut self, request: &Request, limits: &Limits) -> Result<Reply> {
         if self.clustered {
-            self.signal(Signal::CONT);
+            signal_group(&self.child, Signal::CONT);
         }
         let mut line = serde_json::to_vec(request).map_err(Error::invalid)?;
         line.push(b'\n');
@@ -213,33 +212,26 @@ impl Process {
         let last_words = printed.lines().rfind(|line| !line.trim().is_empty());
         let last_words = last_words.map_or(String::new(), |line| format!(", after printing: {}", presentable(line)));
         let error = Error::invalid(format!("the Python process crashed ({status}){last_words}"));
-        if status.signal() == Some(Signal::KILL.as_raw()) {
+        if status.code().is_none() && exit_code(status) == 128 + Signal::KILL.as_raw() {
             error.with_fix("it most likely ran out of memory: use smaller chunks")
         } else {
             error
         }
-    }
-
-    fn signal(&self, signal: Signal) {
-        // It fails only if the group is gone.
-        let _ = kill_process_group(Pid::from_child(&self.child), signal);
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
         if self.clustered {
-            self.signal(Signal::TERM);
-            self.signal(Signal::CONT);
+            signal_group(&self.child, Signal::TERM);
+            signal_group(&self.child, Signal::CONT);
             let asked = Instant::now();
-            while asked.elapsed() < GRACE
-                && (matches!(self.child.try_wait(), Ok(None))
-                    || test_kill_process_group(Pid::from_child(&self.child)).is_ok())
+            while asked.elapsed() < GRACE && (matches!(self.child.try_wait(), Ok(None)) || group_is_alive(&self.child))
             {
                 thread::sleep(POLL / 5);
             }
         }
-        self.signal(Signal::KILL);
+        signal_group(&self.child, Signal::KILL);
         for process in [&mut self.guard, &mut self.child] {
             let _ = process.kill();
             let _ = process.wait();

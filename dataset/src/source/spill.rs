@@ -5,7 +5,6 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use chunkbench_model::dtype::Dtype;
@@ -13,6 +12,7 @@ use chunkbench_model::grid::{Region, cell_region, extent, overlap, whole};
 use chunkbench_model::shape::{Dims, join};
 use chunkbench_model::units::KIB;
 use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::host::PositionedIo;
 use chunkbench_storage::store::{Span, Store, child};
 use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelBridge, ParallelIterator};

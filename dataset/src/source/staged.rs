@@ -5,12 +5,12 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::buffer::Buffer;
+use chunkbench_storage::host::PositionedIo;
 use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{IndexedParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;

@@ -1,6 +1,5 @@
 //! What readers see beside a dataset's own nodes: its consolidated metadata, and the files that its links lead to.
 
-use crate::open::{Dataset, DatasetAddress};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use chunkbench_storage::workspace::Workspace;
 use super::{Difference, SIDES, compare};
 use crate::Result;
 use crate::contents::{Contents, external_links, relink};
+use crate::open::{Dataset, DatasetAddress};
 
 /// What differs between pairs of linked files. A pair that is still being compared has no differences yet.
 type Compared = HashMap<[PathBuf; 2], Vec<Difference>>;

@@ -1,7 +1,6 @@
 //! The stores of a run, and the part of each that it may write to.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use chunkbench_dataset::convention::StoredArray;
@@ -139,9 +138,8 @@ impl RunStore {
 
     /// Whether it is a folder on the file system that holds INPUT.
     pub(crate) fn shares_a_disk_with(&self, input: &InputArray) -> bool {
-        let device = |path: PathBuf| path.ancestors().find_map(|it| it.metadata().ok()).map(|found| found.dev());
-        let ours = self.store.path("").and_then(device);
-        ours.is_some() && ours == input.file.store.path(&input.original.key).and_then(device)
+        let paths = self.store.path("").zip(input.file.store.path(&input.original.key));
+        paths.is_some_and(|(ours, inputs)| host::is_on_same_disk(&ours, &inputs))
     }
 
     /// The bytes and files that still fit in it, if that is known.

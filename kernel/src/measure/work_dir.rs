@@ -1,8 +1,7 @@
 //! Layouts that are kept between runs. Each has a folder that is named after its data and layout,
 //! with a marker that shows it to be ours.
 
-use std::fs::{self, File, Metadata, TryLockError};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,8 +12,9 @@ use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::random::digest;
 use chunkbench_storage::format::Destination;
+use chunkbench_storage::host;
 use chunkbench_storage::store::StoredSize;
-use chunkbench_storage::store::{Local, Store, WORK_DIR_LOCK, child};
+use chunkbench_storage::store::{Store, WORK_DIR_LOCK, child};
 
 use super::report::Event;
 use crate::{Error, ErrorKind, Result, Stop};
@@ -39,18 +39,17 @@ impl WorkDir {
     pub(super) fn lock(store: &dyn Store, stop: &Stop, on_event: &mut dyn FnMut(Event)) -> Result<Self> {
         let folder = store.path("").unwrap_or_default();
         let (path, mut told) = (folder.join(WORK_DIR_LOCK), false);
-        let identity = |found: std::io::Result<Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
         loop {
             let file = fs::create_dir_all(&folder)
                 .and_then(|()| File::options().append(true).create(true).open(&path))
-                .map_err(|error| Local::error("write", &folder, &error))?;
+                .map_err(|error| host::file_error("write", &folder, &error))?;
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) if !std::mem::replace(&mut told, true) => {
                     on_event(Event::Notice(&format!("waiting for another run that uses {}", folder.display())));
                 }
                 Err(TryLockError::WouldBlock) => {}
                 // The run before us removed this file after we had opened it.
-                Ok(()) if identity(file.metadata()) != identity(fs::metadata(&path)) => {}
+                Ok(()) if file.metadata().ok().as_ref().map(host::FileId::of) != host::FileId::at(&path) => {}
                 // A file system without locks is used without one.
                 _ => return Ok(Self { path, _file: file }),
             }
@@ -97,7 +96,7 @@ impl WorkDir {
         }
         if let Some(folder) = store.path(name).filter(|folder| !folder.exists()) {
             // It holds a copy of the user's data.
-            Local::create_private_folder(&folder).map_err(|error| Local::error("write", &folder, &error))?;
+            host::create_private_folder(&folder).map_err(|error| host::file_error("write", &folder, &error))?;
         }
         let mark = |complete: bool| {
             let json = serde_json::json!({"complete": complete, "layout": array.layout.saved(), "shape": array.shape[..], "dtype": array.dtype.to_string()});

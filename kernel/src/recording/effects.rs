@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
+use chunkbench_storage::host;
 use chunkbench_storage::store::real_path;
 
 /// Programs that only set up an environment, and then start the command that follows their own options.
@@ -40,7 +40,7 @@ pub(super) struct Watch {
     words: Vec<OsString>,
     caches: Vec<PathBuf>,
     /// The size and the time of the last change of the files around the program, before it ran.
-    before: BTreeMap<PathBuf, (u64, i64, i64)>,
+    before: BTreeMap<PathBuf, (u64, Option<SystemTime>)>,
 }
 
 impl Watch {
@@ -59,7 +59,8 @@ impl Watch {
 
     /// The weightiest effect of the run that has just ended. `notes` is what its Python processes wrote.
     pub(super) fn effect(&self, notes: &[u8]) -> Option<Effect> {
-        let notes: Vec<(&[u8], &OsStr)> = notes.split(|&byte| byte == 0).filter_map(split_note).collect();
+        let notes: Vec<(&[u8], OsString)> = notes.split(|&byte| byte == 0).filter_map(split_note).collect();
+        let notes: Vec<(&[u8], &OsStr)> = notes.iter().map(|(kind, text)| (*kind, text.as_os_str())).collect();
         let first = |kind: &[u8]| notes.iter().find(|note| note.0 == kind).map(|note| note.1.display());
         if first(b"typed").is_some() {
             return Some(Effect::ReadTerminal);
@@ -106,7 +107,7 @@ impl Watch {
             // A library may have to create `~/.config` for its cache.
             let is_for_cache =
                 self.is_cache(&real) || self.caches.iter().any(|cache| is_new && cache.starts_with(&real));
-            if !is_temporary && !is_device(path) && !is_for_cache {
+            if !is_temporary && !host::is_device(path) && !is_for_cache {
                 return Some(path.to_owned());
             }
         }
@@ -114,20 +115,21 @@ impl Watch {
     }
 
     /// The files in the working folder, those that the program inherits, and those that the command's arguments name.
-    fn files_around(&self) -> BTreeMap<PathBuf, (u64, i64, i64)> {
-        let arguments = self.words[1..].iter().filter_map(|word| word.as_bytes().rsplit(|&byte| byte == b'=').next());
-        let named = arguments.filter(|word| !word.is_empty()).map(|word| Path::new(OsStr::from_bytes(word)));
-        let mut waiting: VecDeque<PathBuf> = named.chain([Path::new(".")]).map(real_path).collect();
-        waiting.extend(inherited_files());
+    fn files_around(&self) -> BTreeMap<PathBuf, (u64, Option<SystemTime>)> {
+        let arguments =
+            self.words[1..].iter().filter_map(|word| word.as_encoded_bytes().rsplit(|&byte| byte == b'=').next());
+        let named = arguments.filter(|word| !word.is_empty()).map(|word| PathBuf::from(host::os_string(word.to_vec())));
+        let mut waiting: VecDeque<PathBuf> = named.chain([".".into()]).map(|path| real_path(&path)).collect();
+        waiting.extend(host::inherited_files());
         // What the program prints may be sent to a file here.
-        let printed_to = [rustix::fs::fstat(std::io::stdout()), rustix::fs::fstat(std::io::stderr())];
+        let printed_to = host::output_inodes();
         let mut room = MOST_FILES;
         let mut files = BTreeMap::new();
         while let Some(path) = waiting.pop_front() {
             let Ok(metadata) = path.symlink_metadata() else { continue };
-            if metadata.is_file() && printed_to.iter().flatten().all(|stream| stream.st_ino != metadata.ino()) {
-                files.insert(path, (metadata.len(), metadata.mtime(), metadata.mtime_nsec()));
-            } else if metadata.is_dir() && !is_device(&path) && !self.is_cache(&path) {
+            if metadata.is_file() && !printed_to.contains(&host::FileId::of(&metadata).inode) {
+                files.insert(path, (metadata.len(), metadata.modified().ok()));
+            } else if metadata.is_dir() && !host::is_device(&path) && !self.is_cache(&path) {
                 let entries = fs::read_dir(&path).into_iter().flatten().flatten();
                 let entries: Vec<PathBuf> = entries.take(room + 1).map(|entry| entry.path()).collect();
                 // A folder is taken whole or not at all, so that both looks see the same files.
@@ -148,20 +150,10 @@ impl Watch {
     }
 }
 
-/// The files that our caller has opened for us, as with `3>>log`. The program has them open too.
-fn inherited_files() -> impl Iterator<Item = PathBuf> {
-    let descriptors = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok()).filter(|path| path.is_file())
-}
-
 /// A note's kind and its text.
-fn split_note(note: &[u8]) -> Option<(&[u8], &OsStr)> {
+fn split_note(note: &[u8]) -> Option<(&[u8], OsString)> {
     let space = note.iter().position(|&byte| byte == b' ')?;
-    Some((&note[..space], OsStr::from_bytes(&note[space + 1..])))
-}
-
-fn is_device(path: &Path) -> bool {
-    path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm")
+    Some((&note[..space], host::os_string(note[space + 1..].to_vec())))
 }
 
 fn shown(path: &Path) -> String {
@@ -177,8 +169,8 @@ fn starts_python(words: &[OsString]) -> bool {
         if name.starts_with("python") || name.starts_with("ipython") || is_python_script(Path::new(word)) {
             return true;
         }
-        let is_option = word.as_bytes().starts_with(b"-");
-        let is_setting = word.as_bytes().contains(&b'=') || name.starts_with(|c: char| c.is_ascii_digit());
+        let is_option = word.as_encoded_bytes().starts_with(b"-");
+        let is_setting = word.as_encoded_bytes().contains(&b'=') || name.starts_with(|c: char| c.is_ascii_digit());
         let is_launcher = LAUNCHERS.contains(&&*name) || name == "run";
         if !(is_launcher || is_option || follows_option || is_setting) {
             return false;

@@ -5,7 +5,6 @@ mod effects;
 mod of_input;
 mod parts;
 mod program;
-mod standard_input;
 mod summary;
 
 pub use effects::Effect;

@@ -2,20 +2,19 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Seek};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use chunkbench_model::recording::Recording;
 use chunkbench_model::text::shell_word;
-use rustix::process::{Pid, Signal, kill_process};
+use chunkbench_storage::host;
+use chunkbench_storage::host::process::Signal;
+use chunkbench_storage::host::standard_input::{FirstInput, StandardInput};
 use tempfile::TempDir;
 
 use super::effects::{Effect, Watch};
 use super::parts::join_parts;
-use super::standard_input::{FirstInput, StandardInput};
 use crate::{Error, Result, Stop};
 
 macro_rules! embed {
@@ -82,12 +81,12 @@ fn unpack() -> io::Result<TempDir> {
 }
 
 fn filled(word: &OsStr, dataset: &str) -> OsString {
-    let (mut rest, mut bytes) = (word.as_bytes(), Vec::new());
+    let (mut rest, mut bytes) = (word.as_encoded_bytes(), Vec::new());
     while let Some(at) = rest.windows(PLACEHOLDER.len()).position(|pair| pair == PLACEHOLDER) {
         bytes.extend([&rest[..at], dataset.as_bytes()].concat());
         rest = &rest[at + PLACEHOLDER.len()..];
     }
-    OsString::from_vec([&bytes, rest].concat())
+    host::os_string([&bytes, rest].concat())
 }
 
 impl UserProgram {
@@ -96,8 +95,9 @@ impl UserProgram {
         let with = |test: &dyn Fn(&OsString) -> bool| -> Vec<usize> {
             (0..self.words.len()).filter(|&place| test(&self.words[place])).collect()
         };
-        let alone = with(&|word| word.as_bytes() == PLACEHOLDER);
-        let is_code = |word: &OsString| word.as_bytes().iter().any(u8::is_ascii_whitespace) && !alone.is_empty();
+        let alone = with(&|word| word.as_encoded_bytes() == PLACEHOLDER);
+        let is_code =
+            |word: &OsString| word.as_encoded_bytes().iter().any(u8::is_ascii_whitespace) && !alone.is_empty();
         with(&|word| filled(word, "") != *word && !is_code(word))
     }
 
@@ -137,14 +137,14 @@ impl UserProgram {
         };
         let start = Instant::now();
         let mut child = command.spawn().map_err(cannot_run)?;
-        let (pid, (sender, ended)) = (Pid::from_child(&child), mpsc::channel());
+        let (pid, (sender, ended)) = (child.id(), mpsc::channel());
         std::thread::spawn(move || sender.send(child.wait().map(|status| (status, start.elapsed()))));
         let (mut stopped_for, mut signals) = (Duration::ZERO, [Signal::TERM, Signal::KILL].into_iter());
         loop {
             match ended.recv_timeout(POLL) {
                 Ok(outcome) => {
                     let (status, took) = outcome.map_err(cannot_run)?;
-                    let exit_code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
+                    let exit_code = host::process::exit_code(status);
                     return Ok(Ran { seconds: took.as_secs_f64(), exit_code, printed: Default::default() });
                 }
                 Err(RecvTimeoutError::Timeout) if self.stop.check().is_err() => stopped_for += POLL,
@@ -153,7 +153,9 @@ impl UserProgram {
             }
             // A program that saves its work when it is told to end gets much longer for that.
             if stopped_for > if signals.len() == 2 { GRACE } else { 15 * GRACE } {
-                let _ = signals.next().map(|signal| kill_process(pid, signal));
+                if let Some(signal) = signals.next() {
+                    host::process::signal(pid, signal);
+                }
             }
         }
     }

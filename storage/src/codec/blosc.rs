@@ -1,11 +1,11 @@
 //! Blosc 1, which shuffles blocks of a chunk and then compresses them.
 #![expect(unsafe_code, reason = "Blosc is a C library with no safe wrapper")]
 
-use chunkbench_model::codec::CodecStage;
-use chunkbench_model::codec::{BloscCompressor, BloscShuffle};
 use std::ffi::{CString, c_int};
 
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::CodecStage;
+use chunkbench_model::codec::{BloscCompressor, BloscShuffle};
 use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 

@@ -1,8 +1,8 @@
 //! Four bytes after a chunk that show whether it is damaged.
 
-use chunkbench_model::codec::CodecStage;
 use std::sync::Arc;
 
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::codec::{Checksum as Kind, Codec};
 use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};

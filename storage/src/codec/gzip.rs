@@ -1,9 +1,9 @@
 //! Deflate, through libdeflate. It has a zlib header in HDF5 and in Zarr's `zlib`, and gzip's own in Zarr's `gzip`.
 
-use chunkbench_model::codec::CodecStage;
 use std::cell::RefCell;
 
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::layout::FormatName;
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use serde_json::{Value, json};

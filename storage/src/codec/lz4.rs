@@ -1,10 +1,10 @@
 //! LZ4, in the frames of HDF5's filter and of numcodecs.
 #![expect(unsafe_code, reason = "liblz4 is a C library with no safe wrapper")]
 
-use chunkbench_model::codec::CodecStage;
 use std::ffi::c_int;
 
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::layout::FormatName;
 
 use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found};

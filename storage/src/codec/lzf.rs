@@ -1,10 +1,10 @@
 //! LZF, which h5py brings along.
 #![expect(unsafe_code, reason = "liblzf is a C library with no safe wrapper")]
 
-use chunkbench_model::codec::CodecStage;
 use std::ffi::c_uint;
 
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::layout::FormatName;
 
 use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, Stage, found};

@@ -1,9 +1,9 @@
 //! Zstandard.
 
-use chunkbench_model::codec::CodecStage;
 use std::cell::RefCell;
 
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::layout::FormatName;
 use serde_json::{Value, json};
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};

@@ -1,6 +1,5 @@
 //! An opened dataset of any format.
 
-use crate::store::StoredSize;
 use std::any::Any;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -14,6 +13,7 @@ use chunkbench_model::shape::Dims;
 use serde_json::Value;
 
 use crate::array::Dense;
+use crate::store::StoredSize;
 use crate::store::{Read, Store};
 use crate::workspace::Workspace;
 use crate::{Error, Result};

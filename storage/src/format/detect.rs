@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::container::{Container, Engine, Location};
 use super::{FORMATS, hdf5, zarr};
 use crate::buffer::Buffer;
+use crate::host;
 use crate::store::{self, Span, Store};
 use crate::{Error, Result};
 
@@ -40,7 +41,7 @@ pub fn open_any(store: &Arc<dyn Store>, key: &str, array: &str) -> Result<(Locat
             std::io::ErrorKind::NotFound => {
                 Error::invalid("there is no such file or folder").with_fix("check the path")
             }
-            _ => store::Local::error("read", &path, &error),
+            _ => host::file_error("read", &path, &error),
         })?;
         if !kind.is_dir() && !kind.is_file() {
             return Err(

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use chunkbench_model::units::{self, KIB, MIB};
 use rustix::process::{Resource, getrlimit};
+use sysinfo::{MemoryRefreshKind, System};
 
 use super::field;
 use crate::{Error, Result};
@@ -28,7 +29,10 @@ pub fn memory() -> Option<u64> {
     *MEMORY.get_or_init(|| {
         let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let limit = group_limit(Path::new("/sys/fs/cgroup"), &groups);
-        Some(kibibytes("/proc/meminfo", "MemTotal")?.min(limit.unwrap_or(u64::MAX)))
+        let mut system = System::new();
+        system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0)?;
+        Some(installed.min(limit.unwrap_or(u64::MAX)))
     })
 }
 

@@ -1,12 +1,17 @@
-//! The machine: what it is, how busy it is, and how much memory a sample takes.
+//! The machine and its operating system. Every call that only Unix or Linux has is in this module.
 //!
 //! What comes from `/proc` and `/sys` is simply absent on systems that lack them.
 
+pub mod disk;
+mod files;
 mod git;
 mod load;
 mod memory;
 pub mod page_cache;
+pub mod permissions;
+pub mod process;
 mod sockets;
+pub mod standard_input;
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -19,6 +24,12 @@ pub use memory::{
     Peak, check_memory, memory, memory_budget, resident_bytes, return_free_memory, stop_keeping_large_blocks,
 };
 pub(crate) use sockets::SendQueues;
+
+pub use files::{
+    FileId, PositionedIo, create_private_folder, file_error, file_version, inherited_files, is_device, is_on_same_disk,
+    mark, os_string, output_inodes, set_mark,
+};
+pub(crate) use files::{is_unlinked, open_without_waiting};
 
 /// The rest of the first line of a file that starts with `name`.
 fn field(file: &str, name: &str) -> Option<String> {
@@ -43,6 +54,23 @@ pub fn describe(machine: Option<&str>) -> Host {
         cpu,
         cores: Some(cores()),
         memory_bytes: memory(),
+    }
+}
+
+/// This machine's name on the network.
+pub(crate) fn name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The program that opens a page in the user's browser, if there is a screen to show it on.
+pub fn browser() -> Option<std::ffi::OsString> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    match variable("BROWSER") {
+        Some(browser) => Some(browser),
+        None if cfg!(target_os = "macos") => Some("open".into()),
+        None if variable("DISPLAY").or_else(|| variable("WAYLAND_DISPLAY")).is_some() => Some("xdg-open".into()),
+        // With no screen, xdg-open would start a text browser, which cannot show the page.
+        None => None,
     }
 }
 

@@ -1,8 +1,9 @@
 //! Where a local path really leads.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+
+use crate::host;
 
 /// As many as Linux follows, so that a loop of links ends.
 const MOST_LINKS: u32 = 40;
@@ -30,11 +31,10 @@ pub fn real_path(path: &Path) -> PathBuf {
 /// Whether writing to a path, or making the folders on the way to it, would change `dataset`.
 pub fn lands_in(path: &Path, dataset: &Path) -> bool {
     // Not by name, which a second mount or a disk that ignores letter case would get past.
-    let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
-    let Some(dataset) = identity(&real_path(dataset)) else { return false };
+    let Some(dataset) = host::FileId::at(&real_path(dataset)) else { return false };
     let made =
         path.ancestors().filter(|step| !step.as_os_str().is_empty()).map(real_path).filter(|step| !step.exists());
-    made.chain([real_path(path)]).any(|place| place.ancestors().any(|above| identity(above) == Some(dataset)))
+    made.chain([real_path(path)]).any(|place| place.ancestors().any(|above| host::FileId::at(above) == Some(dataset)))
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
 //! A store of one temporary file that has no name, and so vanishes even if we are killed.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use super::{Local, Read, Reply, Span, Store, Upload};
+use super::{Read, Reply, Span, Store, Upload};
 use crate::buffer::Buffer;
+use crate::host;
+use crate::host::PositionedIo;
 use crate::{Error, Result, Stop};
 
 pub struct UnnamedFile {
@@ -22,7 +23,7 @@ impl UnnamedFile {
     }
 
     fn error(&self, error: &std::io::Error) -> Error {
-        Local::error("use a temporary file in", &self.folder, error)
+        host::file_error("use a temporary file in", &self.folder, error)
     }
 
     pub fn size(&self) -> Result<u64> {

@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::io::{BufWriter, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{extent, linear, whole};
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::host::PositionedIo;
 use chunkbench_storage::workspace::Workspace;
 
 use super::cursor::padded;

@@ -5,9 +5,9 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use chunkbench_model::units::MIB;
+use chunkbench_storage::host::PositionedIo;
 use chunkbench_storage::workspace::Workspace;
 
 use super::{BATCH_ENTRIES, Entry, Visit};

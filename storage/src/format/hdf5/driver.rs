@@ -3,7 +3,6 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,7 +11,9 @@ use parking_lot::Mutex;
 
 use super::ffi::{Fault, message};
 use crate::buffer::Buffer;
-use crate::store::{Local, Read, Span};
+use crate::host;
+use crate::host::PositionedIo;
+use crate::store::{Read, Span};
 use crate::{Error, Result};
 
 /// What libhdf5 calls the file.
@@ -126,7 +127,7 @@ impl Backing {
 
     fn change(&self, change: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
         match &self.medium {
-            Medium::New(file, name) => change(file).map_err(|error| Local::error("write", name, &error)),
+            Medium::New(file, name) => change(file).map_err(|error| host::file_error("write", name, &error)),
             Medium::Store { key, .. } => Err(Error::invalid(format!("{key} is open for reading only"))),
         }
     }
@@ -145,7 +146,7 @@ impl Backing {
             }
             Medium::New(file, name) => {
                 let read =
-                    file.read_at(bytes.reset(len), address).map_err(|error| Local::error("read", name, &error))?;
+                    file.read_at(bytes.reset(len), address).map_err(|error| host::file_error("read", name, &error))?;
                 bytes.truncate(read);
             }
         }

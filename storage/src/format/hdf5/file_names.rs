@@ -1,14 +1,13 @@
 //! The names by which one file points to another, and where libhdf5 looks for them.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::names;
+use crate::host;
 use crate::store::real_path;
 
 pub(super) fn path_of(name: &str) -> PathBuf {
-    OsString::from_vec(names::bytes(name)).into()
+    host::os_string(names::bytes(name)).into()
 }
 
 /// The file that libhdf5 takes for a name in the file `holder`, if it looks in these folders.
@@ -42,5 +41,5 @@ pub fn link_name(file: &Path, holder: &Path) -> String {
         }
         name.push("..");
     }
-    names::spell(name.as_os_str().as_bytes())
+    names::spell(name.as_os_str().as_encoded_bytes())
 }

@@ -40,22 +40,19 @@ mod typed_attribute;
 mod types;
 mod write;
 
-use super::FormatWriter;
-use crate::store::StoredSize;
-use chunkbench_model::layout::FormatName;
+use crate::host;
 use std::any::Any;
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::CString;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{DatasetMeta, Link};
+use chunkbench_model::layout::FormatName;
 use chunkbench_model::units::MIB;
 use hdf5::globals::{H5P_DATASET_ACCESS, H5P_FILE_ACCESS};
 use hdf5::h5check;
@@ -70,8 +67,10 @@ use hdf5_sys::h5p::{
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::FormatWriter;
 use super::{Container, Destination, Engine, Format, Found, Location, MemoryLimit, Writer};
 use crate::array::Dense;
+use crate::store::StoredSize;
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 use dataset::Described;
@@ -163,7 +162,7 @@ impl FormatWriter for Hdf5 {
 
 /// Opens a file with libhdf5's own driver, which can follow it to other files.
 fn open_on_disk(path: &Path) -> hdf5::Result<hdf5::File> {
-    let name = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
+    let name = CString::new(path.as_os_str().as_encoded_bytes()).unwrap_or_default();
     let access = make!(H5Pcreate(*H5P_FILE_ACCESS))?;
     call!(H5Pset_file_locking(&access, 0, 1))?;
     into_file(make!(H5Fopen(&name, H5F_ACC_RDONLY, &access))?)
@@ -372,7 +371,7 @@ impl Container for File {
             Some(_) => self.location.store.path(&self.location.key),
             None => other_files::holder(&Object::open(&file.handle, path).ok()?.id).ok(),
         };
-        let holder = holder.and_then(|path| path.metadata().ok()).map(|found| (found.dev(), found.ino()));
+        let holder = holder.and_then(|path| host::FileId::at(&path));
         Some(format!("{holder:?} {}", links::address(&file.info(path).ok()?)))
     }
 

@@ -2,8 +2,7 @@
 //! value, and the missing end of an external file as zeros, so both are looked for first.
 
 use std::collections::HashSet;
-use std::ffi::{OsString, c_char};
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::c_char;
 use std::path::{Path, PathBuf};
 
 use chunkbench_model::shape::MAX_AXES;
@@ -21,6 +20,7 @@ use hdf5_sys::h5s::{H5S_sel_type, H5Sget_select_bounds, H5Sget_select_npoints, H
 use super::ffi::{Id, call, into_dataset, locked, make, message, own, text_from};
 use super::file_names::{self, path_of};
 use super::names;
+use crate::host;
 use crate::{Error, Result};
 
 /// The most virtual datasets on the way to a value. More are a loop, on which libhdf5 would crash.
@@ -87,7 +87,7 @@ fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<External>> {
 /// The path of the file that holds an object, if libhdf5 reads that from the disk itself.
 pub(super) fn holder(object: &Id) -> hdf5::Result<PathBuf> {
     // SAFETY: the buffer has the length given.
-    Ok(OsString::from_vec(text_from(|out, len| unsafe { H5Fget_name(object.id(), out, len) })?).into())
+    Ok(host::os_string(text_from(|out, len| unsafe { H5Fget_name(object.id(), out, len) })?).into())
 }
 
 fn open_source(path: &Path, name: &str) -> hdf5::Result<hdf5::Dataset> {

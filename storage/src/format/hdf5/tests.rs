@@ -1,6 +1,5 @@
 //! Files that are written from the model, copied, and described again.
 
-use crate::format::FormatWriter;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,6 +14,7 @@ use chunkbench_model::shape::{Dims, volume};
 
 use super::Hdf5;
 use crate::buffer::Buffer;
+use crate::format::FormatWriter;
 use crate::format::{Container, Destination, Encoded, Engine, Location, Writer};
 use crate::store::{Memory, Read, Reply, Span, Store};
 use crate::workspace::Workspace;

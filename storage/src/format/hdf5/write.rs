@@ -19,7 +19,8 @@ use super::sink::{self, Sink};
 use super::{File, creation, filter, metadata_cache, refusals};
 use crate::codec::Pipeline;
 use crate::format::{Destination, Encoded, MemoryLimit, Writer};
-use crate::store::{Local, UnnamedFile};
+use crate::host;
+use crate::store::UnnamedFile;
 use crate::{Error, Result};
 
 /// The array that values are coming for.
@@ -72,7 +73,7 @@ pub(super) fn create<'a>(
         let staged = to.workspace.temporary()?;
         let name = to.workspace.folder.clone();
         (
-            Backing::writing(staged.try_clone().map_err(|error| Local::error("write", &name, &error))?, name),
+            Backing::writing(staged.try_clone().map_err(|error| host::file_error("write", &name, &error))?, name),
             Some(staged),
         )
     };

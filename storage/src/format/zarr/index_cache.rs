@@ -5,7 +5,6 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use chunkbench_model::shape::Dims;
@@ -13,6 +12,7 @@ use chunkbench_model::units::KIB;
 
 use crate::Result;
 use crate::format::MemoryLimit;
+use crate::host::PositionedIo;
 use crate::workspace::Workspace;
 
 /// An offset and a length for each chunk.

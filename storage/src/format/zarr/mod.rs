@@ -27,14 +27,14 @@ mod values;
 mod write;
 mod zip;
 
-use super::FormatWriter;
-use chunkbench_model::codec::{BloscCompressor, BloscShuffle, CodecStage};
 use std::any::Any;
 
 use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::{BloscCompressor, BloscShuffle, CodecStage};
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::layout::FormatName;
 
+use super::FormatWriter;
 use super::{Container, Destination, Format, Location, Writer};
 use crate::{Error, Result};
 use documents::Documents;

@@ -1,6 +1,5 @@
 //! The objects of a Zarr store, in a zip or not. Paths start at the store's root.
 
-use crate::store::StoredSize;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -12,6 +11,7 @@ use super::capped::{Capped, Source};
 use super::zip::Zipped;
 use crate::buffer::Buffer;
 use crate::format::{Location, MemoryLimit};
+use crate::store::StoredSize;
 use crate::store::{Entry, Span, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result};

@@ -1,11 +1,10 @@
 //! An opened Zarr store.
 
-use crate::store::StoredSize;
-use chunkbench_model::layout::FormatName;
 use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::DatasetMeta;
+use chunkbench_model::layout::FormatName;
 use serde_json::Value;
 
 use super::array::Array;
@@ -18,6 +17,7 @@ use super::{digest, probe};
 use crate::array::Dense;
 use crate::buffer::Buffer;
 use crate::format::{Container, Found, shown};
+use crate::store::StoredSize;
 use crate::store::{Read, Span, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result, Stop};

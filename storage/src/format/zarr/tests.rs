@@ -1,6 +1,5 @@
 //! Stores that are written by hand, read, and copied. Python's tests compare with zarr-python.
 
-use crate::format::FormatWriter;
 use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
@@ -13,6 +12,7 @@ use serde_json::json;
 
 use super::{Zarr, open};
 use crate::array::Fetcher;
+use crate::format::FormatWriter;
 use crate::format::{Container, Destination, Location};
 use crate::store::{Memory, Store};
 use crate::workspace::Workspace;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
 
-use super::{BROKEN_LINK, Local, NOT_A_FILE, missing, names};
+use super::{BROKEN_LINK, NOT_A_FILE, missing, names};
+use crate::host;
 use crate::store::{Entry, child};
 use crate::{Error, Result, Stop};
 
@@ -35,7 +36,7 @@ fn examine(entry: &DirEntry, is_link: bool) -> Option<Entry> {
 
 /// What lies directly in a folder. A missing folder is empty.
 fn entries_of(folder: &Path) -> Result<impl Iterator<Item = Result<DirEntry>>> {
-    let failed = move |error| Local::error("list", folder, &error);
+    let failed = move |error| host::file_error("list", folder, &error);
     let entries = match fs::read_dir(folder) {
         Err(error) if missing(&error) => None,
         entries => Some(entries.map_err(failed)?),
@@ -93,7 +94,7 @@ impl<'a> Listing<'a> {
 
     /// Adds a link to the trail, and says if following it would come to the trail again.
     fn leads_back(&mut self, folder: &Path, name: &std::ffi::OsStr) -> Result<bool> {
-        let resolve = |path: &Path| path.canonicalize().map_err(|error| Local::error("list", path, &error));
+        let resolve = |path: &Path| path.canonicalize().map_err(|error| host::file_error("list", path, &error));
         let link = resolve(folder)?.join(name);
         let (target, times) = (resolve(&link)?, self.followed.entry(link.clone()).or_default());
         *times += 1;

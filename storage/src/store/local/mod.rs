@@ -6,7 +6,6 @@ mod names;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind::IsADirectory, ErrorKind::NotADirectory, ErrorKind::NotFound, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,7 +13,9 @@ use parking_lot::RwLock;
 
 use super::{Entry, Read, Reply, Span, Store, Upload};
 use crate::buffer::Buffer;
-use crate::{Error, ErrorKind, Result, Stop};
+use crate::host;
+use crate::host::PositionedIo;
+use crate::{Result, Stop};
 use listing::Listing;
 
 /// Well under the lowest usual limit on open files, 256.
@@ -30,27 +31,13 @@ pub struct Local {
 
 impl Local {
     pub fn new(root: &Path) -> Result<Self> {
-        let root = std::path::absolute(root).map_err(|error| Self::error("use", root, &error))?;
+        let root = std::path::absolute(root).map_err(|error| host::file_error("use", root, &error))?;
         Ok(Self { root, stop: Stop::default() })
     }
 
     /// The same store, whose long listings end once a stop is asked for.
     pub(crate) fn stopping_on(self, stop: &Stop) -> Self {
         Self { stop: stop.clone(), ..self }
-    }
-
-    /// An error of the file system, with the fix where there is a usual one.
-    pub fn error(verb: &str, path: &Path, error: &io::Error) -> Error {
-        let failure = Error::new(ErrorKind::Store, format!("cannot {verb} {}: {error}", path.display()));
-        match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
-                failure.with_fix("free some space, or write to a larger disk")
-            }
-            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
-                failure.with_fix("check its permissions, or choose another place")
-            }
-            _ => failure.with_fix("check the path"),
-        }
     }
 
     /// Creates a file, and the folders that it needs.
@@ -62,13 +49,7 @@ impl Local {
             }
             (created, _) => created,
         };
-        created.map_err(|error| Self::error("write", path, &error))
-    }
-
-    /// Creates a folder that only its owner can enter. Missing folders above it get the usual mode.
-    pub fn create_private_folder(path: &Path) -> io::Result<()> {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        fs::DirBuilder::new().mode(0o700).create(path)
+        created.map_err(|error| host::file_error("write", path, &error))
     }
 
     /// The part of a key that stands for a file's name.
@@ -89,8 +70,7 @@ fn missing(error: &io::Error) -> bool {
 type Opened = (File, u64);
 
 fn open(path: &Path) -> io::Result<Opened> {
-    // Opening a pipe would otherwise wait for a writer. The flags change nothing for a file.
-    let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
+    let file = match host::open_without_waiting(path) {
         Err(error) if error.kind() == NotFound && path.is_symlink() => {
             Err(io::Error::other(format!("it {BROKEN_LINK}")))
         }
@@ -119,7 +99,7 @@ impl Local {
                 out.truncate(0);
                 Ok(Reply::default())
             }
-            Err(error) => Err(Self::error("read", &self.join(key), &error)),
+            Err(error) => Err(host::file_error("read", &self.join(key), &error)),
         }
     }
 }
@@ -220,7 +200,7 @@ impl Store for Local {
         let removed = fs::symlink_metadata(&path)
             .and_then(|metadata| if metadata.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) });
         match removed {
-            Err(error) if !missing(&error) => Err(Self::error("remove", &path, &error)),
+            Err(error) if !missing(&error) => Err(host::file_error("remove", &path, &error)),
             _ => Ok(()),
         }
     }
@@ -241,7 +221,7 @@ struct LocalUpload {
 
 impl Upload for LocalUpload {
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(|error| Local::error("write", &self.path, &error))
+        self.file.write_all(bytes).map_err(|error| host::file_error("write", &self.path, &error))
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

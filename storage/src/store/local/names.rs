@@ -2,15 +2,16 @@
 //! as a private-use character.
 
 use std::borrow::Cow;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsStr;
+
+use crate::host;
 
 /// Added to a byte from 0x80 on, it gives one of the last 128 characters of Unicode.
 const ESCAPE: u32 = 0x10_FF00;
 
 pub(super) fn to_key(name: &OsStr) -> String {
     let mut key = String::with_capacity(name.len());
-    for run in name.as_bytes().utf8_chunks() {
+    for run in name.as_encoded_bytes().utf8_chunks() {
         key.push_str(run.valid());
         key.extend(run.invalid().iter().filter_map(|&byte| char::from_u32(ESCAPE + u32::from(byte))));
     }
@@ -28,5 +29,5 @@ pub(super) fn from_key(key: &str) -> Cow<'_, OsStr> {
             _ => bytes.extend(character.encode_utf8(&mut [0; 4]).bytes()),
         }
     }
-    Cow::Owned(OsString::from_vec(bytes))
+    Cow::Owned(host::os_string(bytes))
 }

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -11,6 +10,7 @@ use chunkbench_model::random::digest;
 use super::{KeySum, Owned, StoredSize, WRITTEN, no_deleting_by_prefix};
 use crate::Result;
 use crate::buffer::Buffer;
+use crate::host;
 use crate::store::scratch::random_id;
 use crate::store::{Entry, Local, Read, Reply, Span, Store, Upload, child};
 
@@ -28,7 +28,7 @@ pub struct OwnedFiles {
 
 /// What tells a file from any other that takes its name.
 fn identity(key: &str, file: &Metadata) -> String {
-    format!("{key}\n{} {:?}", file.ino(), file.created().ok())
+    format!("{key}\n{} {:?}", host::FileId::of(file).inode, file.created().ok())
 }
 
 impl OwnedFiles {
@@ -42,14 +42,14 @@ impl OwnedFiles {
         self.note(key)?;
         let created = create()?;
         let path = self.folder.path(key).unwrap_or_default();
-        let file = path.symlink_metadata().map_err(|error| Local::error("write", &path, &error))?;
+        let file = path.symlink_metadata().map_err(|error| host::file_error("write", &path, &error))?;
         self.note(&identity(key, &file))?;
         self.known.add(key);
         Ok(created)
     }
 
     fn note(&self, entry: &str) -> Result<()> {
-        let failure = |error| Local::error("write to", &self.lists, &error);
+        let failure = |error| host::file_error("write to", &self.lists, &error);
         let list = self.list.get_or_init(|| {
             fs::create_dir_all(&self.lists).map_err(failure)?;
             File::options().append(true).create_new(true).open(self.lists.join(random_id())).map_err(failure)
@@ -60,7 +60,7 @@ impl OwnedFiles {
 
     /// The digests of the entries in all lists, sorted.
     fn noted_keys(&self) -> Result<Vec<u64>> {
-        let failure = |error| Local::error("read", &self.lists, &error);
+        let failure = |error| host::file_error("read", &self.lists, &error);
         let mut digests = Vec::new();
         if self.lists.exists() {
             for entry in self.lists.read_dir().map_err(failure)? {
@@ -81,8 +81,8 @@ impl OwnedFiles {
         let Ok(found) = path.symlink_metadata() else { return Ok(()) };
         let is_noted = |entry: &str| noted.binary_search(&digest(entry)).is_ok();
         if found.is_dir() {
-            for entry in path.read_dir().map_err(|error| Local::error("list", &path, &error))? {
-                let entry = entry.map_err(|error| Local::error("list", &path, &error))?;
+            for entry in path.read_dir().map_err(|error| host::file_error("list", &path, &error))? {
+                let entry = entry.map_err(|error| host::file_error("list", &path, &error))?;
                 self.sort_out(&child(key, &Local::key_of(&entry.file_name())), noted, remove, visit)?;
             }
             if remove {
@@ -92,7 +92,7 @@ impl OwnedFiles {
         } else if found.is_file() && (is_noted(&identity(key, &found)) || (found.len() == 0 && is_noted(key))) {
             visit(key, Some(found.len()));
             if remove {
-                fs::remove_file(&path).map_err(|error| Local::error("remove", &path, &error))?;
+                fs::remove_file(&path).map_err(|error| host::file_error("remove", &path, &error))?;
             }
         } else {
             visit(key, None);

@@ -11,12 +11,12 @@
 mod files;
 mod objects;
 
-use super::StoredSize;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use chunkbench_model::random::digest;
 
 use super::Store;
+use super::StoredSize;
 use crate::{Error, Result};
 
 pub use files::OwnedFiles;

@@ -7,7 +7,8 @@ use chunkbench_model::store_url::StoreUrl;
 
 use super::marker::Marker;
 use super::{MARKER, PREFIX, remove_emptied, temporary};
-use crate::store::{Access, Local, Store, child, open};
+use crate::host;
+use crate::store::{Access, Store, child, open};
 use crate::{Error, Result, Stop};
 
 /// A prefix with the name of scratch data or a temporary file, and what became of it.
@@ -57,8 +58,8 @@ pub fn clean(
 }
 
 fn clean_files(folder: &Path, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
-    for entry in folder.read_dir().map_err(|error| Local::error("list", folder, &error))? {
-        let path = entry.map_err(|error| Local::error("list", folder, &error))?.path();
+    for entry in folder.read_dir().map_err(|error| host::file_error("list", folder, &error))? {
+        let path = entry.map_err(|error| host::file_error("list", folder, &error))?.path();
         if !temporary::is_ours(&path) {
             continue;
         }
@@ -68,7 +69,7 @@ fn clean_files(folder: &Path, dry_run: bool, report: &mut dyn FnMut(Result<Lefto
             Ok(None) => Ok(Leftover { kept_because: Some("a run in progress is using it".into()), ..leftover }),
             // Its run has just finished with it.
             Err(error) if error.kind() == NotFound => continue,
-            Err(error) => Err(Local::error("remove", &path, &error)),
+            Err(error) => Err(host::file_error("remove", &path, &error)),
         });
     }
     Ok(())

@@ -1,20 +1,19 @@
 //! The object that marks a prefix as ours, and tells whether its run is still going.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use super::MARKER;
 use crate::Result;
 use crate::buffer::Buffer;
+use crate::host;
+use crate::host::PositionedIo;
 use crate::store::{Span, Store, child};
 
 /// A marker is far smaller.
@@ -54,14 +53,14 @@ pub(in crate::store) fn random_id() -> String {
 
 impl Marker {
     pub(super) fn new(name: &str, made_folders: usize) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = host::name();
         Self {
             chunkbench_scratch: name.to_owned(),
-            boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").map_or(host.clone(), |id| id.trim().to_owned()),
+            boot: Some(host::boot_id()).filter(|id| !id.is_empty()).unwrap_or_else(|| host.clone()),
             host,
-            pid_namespace: fs::read_link("/proc/self/ns/pid").unwrap_or_default().display().to_string(),
+            pid_namespace: host::process::pid_namespace(),
             pid: std::process::id(),
-            process_start: process_status(std::process::id()).map(|(_, start)| start),
+            process_start: host::process::status(std::process::id()).map(|(_, start)| start),
             heartbeat: Timestamp::now().as_second(),
             made_folders,
             attempt: random_id(),
@@ -131,7 +130,7 @@ impl Marker {
             _ => {}
         }
         if (&self.boot, &self.pid_namespace) == (&us.boot, &us.pid_namespace) {
-            return self.process_lives().then(running);
+            return host::process::is_alive(self.pid, self.process_start).then(running);
         }
         let left = self.heartbeat.saturating_add(EXPIRY).saturating_sub(us.heartbeat);
         (left > 0).then(|| {
@@ -139,21 +138,4 @@ impl Marker {
             format!("its run on {} may be in progress; if it was killed, try again in {minutes} min", self.host)
         })
     }
-
-    fn process_lives(&self) -> bool {
-        match (process_status(self.pid), self.process_start) {
-            (Some((ended, start)), Some(recorded)) => !ended && start == recorded,
-            // There is no /proc, or it hides other users' processes.
-            _ => Pid::from_raw(self.pid.min(i32::MAX as u32) as i32)
-                .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
-        }
-    }
-}
-
-/// Whether a process has ended and only waits for its parent, and its start in ticks since boot.
-fn process_status(pid: u32) -> Option<(bool, u64)> {
-    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The program's name comes before these, and may hold anything.
-    let mut fields = text.rsplit_once(')')?.1.split_whitespace();
-    Some((matches!(fields.next()?, "Z" | "X"), fields.nth(18)?.parse().ok()?))
 }

@@ -7,15 +7,17 @@ mod temporary;
 #[cfg(test)]
 mod tests;
 
+use crate::host;
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 use std::path::{Component, Path};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError::Timeout, Sender};
 use std::thread::JoinHandle;
 
+use crate::host::PositionedIo;
+
 pub use self::PREFIX as SCRATCH_PREFIX;
-use super::{Local, Store, child};
+use super::{Store, child};
 use crate::{Error, Result};
 pub use clean::{Leftover, clean};
 pub(super) use marker::random_id;
@@ -148,8 +150,8 @@ fn left_behind(error: &Error, store: &dyn Store) -> Error {
 /// Makes the folder, which must be new, with its marker locked before it is valid.
 fn claim_folder(folder: &Path, marker: &Marker) -> Result<File> {
     let root = folder.parent().unwrap_or(folder);
-    let failure = |error| Local::error("write to", root, &error);
-    Local::create_private_folder(folder).map_err(failure)?;
+    let failure = |error| host::file_error("write to", root, &error);
+    host::create_private_folder(folder).map_err(failure)?;
     let claim = || {
         let file = File::create_new(folder.join(MARKER))?;
         // Some network file systems have no locks, and then the marker's contents decide.

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind::AlreadyExists, ErrorKind::NotFound, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,8 +9,9 @@ use chunkbench_model::random::digest;
 
 use super::marker::Marker;
 use super::{MARKER, PREFIX, Scratch, left_behind, missing_folders, remove_empty_parents};
+use crate::host;
 use crate::store::bucket::Bucket;
-use crate::store::{Local, Read as _, Store, child};
+use crate::store::{Read as _, Store, child};
 use crate::{Error, Result};
 
 /// What the name of a ticket begins with. Whoever writes the ticket for a dead process's marker succeeds that process.
@@ -59,9 +59,9 @@ struct Claim {
 fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
     let location = folder.display().to_string();
     let path = folder.join(MARKER);
-    let failure = |error| Local::error("write to", folder.parent().unwrap_or(folder), &error);
+    let failure = |error| host::file_error("write to", folder.parent().unwrap_or(folder), &error);
     let mut marker = Marker::new(key, folder.parent().map_or(0, missing_folders));
-    match Local::create_private_folder(folder) {
+    match host::create_private_folder(folder) {
         Err(error) if error.kind() != AlreadyExists => {
             remove_empty_parents(folder, marker.made_folders);
             return Err(failure(error));
@@ -82,7 +82,7 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
         return Err(earlier.map_or_else(|| just_taken(&location), |earlier| in_use(&location, &earlier.in_progress())));
     }
     // The process before us may have removed the file after we had opened it.
-    if file.metadata().map_err(failure)?.nlink() == 0 {
+    if host::is_unlinked(&file.metadata().map_err(failure)?) {
         return Err(just_taken(&location));
     }
     match &earlier {

@@ -5,16 +5,16 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use chunkbench_storage::store::Local;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
+use super::file_error;
 use crate::Result;
 
 /// Waits until the disk holds a file, or a folder with all that is in it.
-pub(super) fn sync(path: &Path) -> Result<()> {
+pub fn sync(path: &Path) -> Result<()> {
     let synced = if path.is_dir() { sync_folder(path) } else { File::open(path).and_then(|file| file.sync_all()) };
-    synced.map_err(|error| Local::error("write", path, &error))
+    synced.map_err(|error| file_error("write", path, &error))
 }
 
 /// One call for the whole file system is far quicker than one for each of many files.
@@ -33,19 +33,19 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// What tells a file or a folder from any other that takes its name, even one that reuses its inode.
-pub(super) fn identity(path: &Path) -> Option<String> {
+pub fn identity(path: &Path) -> Option<String> {
     let found = path.symlink_metadata().ok()?;
     Some(format!("{} {} {}", found.ino(), found.mtime(), found.mtime_nsec()))
 }
 
 /// Renames a file or a folder, unless something has the new name.
-pub(super) fn publish(from: &Path, to: &Path) -> Result<()> {
+pub fn publish(from: &Path, to: &Path) -> Result<()> {
     let renamed = match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
         // NFS and Lustre lack the flag.
         Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => rename_without_the_flag(from, to),
         renamed => renamed.map_err(io::Error::from),
     };
-    renamed.map_err(|error| Local::error("create", to, &error))?;
+    renamed.map_err(|error| file_error("create", to, &error))?;
     // Not every file system can sync a folder, and the dataset is in place either way.
     let _ = File::open(to.parent().unwrap_or(to)).and_then(|folder| folder.sync_all());
     Ok(())

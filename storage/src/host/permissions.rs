@@ -5,8 +5,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use chunkbench_storage::store::Local;
-
+use super::file_error;
 use crate::Result;
 
 const GROUP_BITS: u32 = 0o070;
@@ -14,7 +13,7 @@ const OTHERS_BITS: u32 = 0o007;
 
 /// Who besides the owner may read every file that has been seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Readers {
+pub enum Readers {
     Everyone,
     /// The members of the group with this ID.
     Group(u32),
@@ -23,7 +22,7 @@ pub(super) enum Readers {
 
 impl Readers {
     /// Those of them who may also read this file, or enter this folder.
-    pub(super) fn narrowed_by(self, found: &Metadata) -> Self {
+    pub fn narrowed_by(self, found: &Metadata) -> Self {
         let needed = if found.is_dir() { 0o1 } else { 0o4 };
         let group_may = found.mode() >> 3 & needed != 0;
         let others_may = found.mode() & needed != 0;
@@ -36,11 +35,11 @@ impl Readers {
     }
 
     /// Takes from a file, or from a folder and all in it, the rights of everyone else.
-    pub(super) fn restrict(self, path: &Path) -> Result<()> {
+    pub fn restrict(self, path: &Path) -> Result<()> {
         if self == Self::Everyone {
             return Ok(());
         }
-        self.restrict_tree(path).map_err(|error| Local::error("set the permissions of", path, &error))
+        self.restrict_tree(path).map_err(|error| file_error("set the permissions of", path, &error))
     }
 
     fn restrict_tree(self, path: &Path) -> io::Result<()> {

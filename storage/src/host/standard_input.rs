@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_millis(5);
 const BLOCK_BYTES: usize = 4096;
 
 /// What the first run read.
-pub(super) enum StandardInput {
+pub enum StandardInput {
     /// A terminal or a device, which cannot be read twice.
     Nothing,
     /// A file, from this position on.
@@ -26,7 +26,7 @@ pub(super) enum StandardInput {
 }
 
 /// Standard input during the first run.
-pub(super) enum FirstInput {
+pub enum FirstInput {
     Shared(StandardInput),
     /// A pipe, which a thread passes on and copies into a file.
     Copied {
@@ -37,7 +37,7 @@ pub(super) enum FirstInput {
 
 impl FirstInput {
     /// It also gives what the first run should have as its standard input.
-    pub(super) fn begin() -> io::Result<(Self, Stdio)> {
+    pub fn begin() -> io::Result<(Self, Stdio)> {
         let mut ours = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let kind = ours.metadata()?.file_type();
         if kind.is_file() {
@@ -54,7 +54,7 @@ impl FirstInput {
     }
 
     /// Call it once the first run has ended.
-    pub(super) fn end(self) -> io::Result<StandardInput> {
+    pub fn end(self) -> io::Result<StandardInput> {
         match self {
             Self::Shared(input) => Ok(input),
             Self::Copied { has_ended, thread } => {
@@ -67,7 +67,7 @@ impl FirstInput {
 }
 
 impl StandardInput {
-    pub(super) fn again(&self) -> io::Result<Stdio> {
+    pub fn again(&self) -> io::Result<Stdio> {
         let Self::File(file, position) = self else { return Ok(Stdio::null()) };
         let mut file = file.try_clone()?;
         file.seek(SeekFrom::Start(*position))?;
