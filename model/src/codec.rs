@@ -7,7 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::enum_of_words;
-use crate::layout::FormatName;
+use crate::format::FormatName;
 
 enum_of_words! {
     /// Four bytes after a chunk that show whether it is damaged.

@@ -3,7 +3,8 @@
 //! Paths have no leading `/`, and the root's is empty.
 
 use crate::data_type::{DataType, Value, Values};
-use crate::layout::{FormatName, Layout};
+use crate::format::FormatName;
+use crate::layout::Layout;
 use crate::shape::Dims;
 use crate::shared::{Interner, Shared};
 

@@ -10,6 +10,7 @@ pub mod data_type;
 pub mod dataset;
 pub mod dtype;
 pub mod error;
+pub mod format;
 pub mod grid;
 pub mod index;
 pub mod json;

@@ -144,7 +144,7 @@ impl fmt::Display for Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layout::FormatName;
+    use crate::format::FormatName;
     use crate::shape::Dims;
 
     fn read(json: &str) -> SavedLayout {

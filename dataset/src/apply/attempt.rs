@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Layout;
 use chunkbench_model::random::{digest, hash};
 use chunkbench_model::text::path_word;
 use chunkbench_storage::format::{self, Destination};

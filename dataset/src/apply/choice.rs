@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use chunkbench_model::dataset::DatasetMeta;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::Shape;
 use chunkbench_model::text::flag_words;
 use chunkbench_storage::codec;

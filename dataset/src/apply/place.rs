@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::random::digest;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::store::{self, Access, OwnedFiles, OwnedObjects, SCRATCH_PREFIX, Scratch, Store, child};

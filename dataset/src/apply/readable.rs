@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::DatasetMeta;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::whole;
-use chunkbench_model::layout::FormatName;
 use chunkbench_storage::codec;
 use chunkbench_storage::format::{Container, check_consolidated, shown};
 

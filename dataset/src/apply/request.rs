@@ -1,6 +1,6 @@
 //! What `apply` is asked to do, as a value that can also be sent to a cluster's workers.
 
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::record::SavedLayout;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::format;

@@ -1,6 +1,5 @@
 //! Whether OUTPUT and the scratch data fit on their disks, and long values in memory.
 
-
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::grid::grid_shape;

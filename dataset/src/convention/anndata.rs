@@ -3,7 +3,8 @@
 //! Before version 0.7, its sparse matrices had h5sparse's attributes, and its data frames were compound arrays.
 
 use chunkbench_model::dataset::{ArrayMeta, Attribute, Node, NodeKind};
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Encoding;
 use chunkbench_storage::store::{child, split};
 
 use super::attribute::{lengths, text};

@@ -3,8 +3,8 @@
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{Attribute, AttributeValue};
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::json;
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, volume};
 use serde_json::Value as Json;
 

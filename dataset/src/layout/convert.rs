@@ -3,8 +3,9 @@
 use chunkbench_model::codec::{Codec, CodecReader, CodecStage};
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::balanced;
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 use chunkbench_storage::{codec, format};

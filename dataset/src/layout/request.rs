@@ -1,7 +1,8 @@
 //! The layout flags, with one value each.
 
 use chunkbench_model::codec::Codec;
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::Shape;
 use chunkbench_storage::format;
 use serde::{Deserialize, Serialize};

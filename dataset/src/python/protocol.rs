@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::workload::Job;
 use serde::{Deserialize, Serialize};

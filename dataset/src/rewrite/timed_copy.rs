@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, DatasetMeta, Node, NodeKind};
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, Selection, cell_region, extent, overlap, whole};
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::format::{self, Destination, Engine, Location, Writer};
 use chunkbench_storage::store::StoredSize;

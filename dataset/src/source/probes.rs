@@ -2,8 +2,8 @@
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, balanced};
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::units::KIB;
 use chunkbench_storage::buffer::Buffer;

@@ -3,8 +3,8 @@
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Node, NodeKind};
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::json;
-use chunkbench_model::layout::FormatName;
 
 use super::units::{MICROSECOND, SECOND, TimeUnits};
 use crate::convention::attribute::{self, integer, to_json};

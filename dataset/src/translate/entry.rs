@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Node, NodeKind};
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::Value as Json;
 
 use super::origin::Origin;

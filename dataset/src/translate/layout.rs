@@ -1,7 +1,7 @@
 //! The layout and the fill value that an array keeps in another format.
 
 use chunkbench_model::data_type::DataType;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 
 use super::entry::{Entry, Job};
 use super::recode::zero;

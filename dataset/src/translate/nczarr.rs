@@ -3,8 +3,8 @@
 use chunkbench_model::data_type::{Charset, DataType};
 use chunkbench_model::dataset::AttributeValue;
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::json;
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::store::{child, split};
 use serde_json::Value as Json;

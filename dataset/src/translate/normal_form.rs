@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use chunkbench_model::data_type::{ByteOrder, DataType, Value};
 use chunkbench_model::dataset::{AttributeValue, DatasetMeta, NodeKind};
+use chunkbench_model::format::FormatName;
 use chunkbench_model::json;
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shared::Interner;
 use chunkbench_storage::store::{child, split};
 use serde_json::Value as Json;

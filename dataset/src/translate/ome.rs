@@ -3,7 +3,7 @@
 //! 0.5 has the same attributes inside one named `ome`, with the version once in place of in each
 //! part, and it names the axes on each level too.
 
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_storage::store::split;
 use serde_json::{Map, Value as Json};
 

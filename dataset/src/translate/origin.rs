@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, extent, linear, overlap, unravel, whole};
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::shared::Shared;
 use chunkbench_storage::format::Terminated;

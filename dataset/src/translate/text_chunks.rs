@@ -5,8 +5,8 @@
 
 use chunkbench_model::data_type::{DataType, Value};
 use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::balanced;
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::volume;
 use chunkbench_storage::format::{MemoryLimit, VALUE_OVERHEAD_BYTES};
 

@@ -2,7 +2,7 @@
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::AttributeValue;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 
 use super::entry::{Entry, Job};
 use super::origin::{Origin, View};

@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use chunkbench_model::data_type::{Charset, DataType, Value};
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::json;
-use chunkbench_model::layout::FormatName;
 use serde_json::Value as Json;
 
 use super::entry::{Entry, Job};

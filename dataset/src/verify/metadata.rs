@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value};
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, DatasetMeta, Link, Node, NodeKind};
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Encoding;
 use chunkbench_storage::store::split;
 use serde_json::Value as Json;
 

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Selection, grid_shape, linear, nest};
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::array::{Address, ChunkIndex, Fetcher};
 use chunkbench_storage::format::{LOOKUP_COST, NODE_KEPT};

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use chunkbench_dataset::convention::{DatasetFile, Item};
 use chunkbench_dataset::open::Dataset;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_storage::store::Read;
 use chunkbench_storage::store::StoredSize;
 use serde::Serialize;

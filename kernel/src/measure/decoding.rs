@@ -7,8 +7,8 @@ use chunkbench_dataset::convention::netcdf::FILL_VALUE;
 use chunkbench_dataset::open::InputArray;
 use chunkbench_dataset::translate::from_base64;
 use chunkbench_model::data_type::Value;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::json::as_f64;
-use chunkbench_model::layout::FormatName;
 
 /// Those that are finite numbers. A mask that is NaN costs nothing.
 pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {

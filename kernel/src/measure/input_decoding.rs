@@ -2,8 +2,8 @@
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_model::codec::CodecReader;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, cell_region, extent, grid_shape, overlap, unravel, whole};
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_dataset::open::InputArray;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_storage::array::MAX_MERGED_BYTES;
 use chunkbench_storage::format::{self};

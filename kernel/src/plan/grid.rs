@@ -160,7 +160,8 @@ pub(crate) fn plan(
 #[cfg(test)]
 mod tests {
     use chunkbench_model::dtype::Dtype;
-    use chunkbench_model::layout::{Encoding, FormatName};
+    use chunkbench_model::format::FormatName;
+    use chunkbench_model::layout::Encoding;
     use chunkbench_model::record::{Basis, Case, Status};
     use chunkbench_model::workload::Params;
 

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use chunkbench_dataset::layout::{ArrayToLayOut, DEFAULT_SPARSE_CHUNK, Flag, LayoutRequest, dividing_shards};
 use chunkbench_dataset::python::Environment;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{balanced, grid_shape};
-use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
+use chunkbench_model::layout::{Encoding, Layout, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{self, KIB, MIB};
 use chunkbench_storage::array::MAX_LENGTH;

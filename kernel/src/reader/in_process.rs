@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chunkbench_dataset::convention::StoredArray;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::record::Sample;
 use chunkbench_model::shape::join;
 use chunkbench_model::workload::Op;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_dataset::python::Environment;
 use chunkbench_dataset::python::protocol::Writing;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::record::Sample;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;

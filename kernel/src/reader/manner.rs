@@ -1,8 +1,9 @@
 //! How a reader goes through one layout: in which blocks, and at about what cost.
 
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::grid_shape;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 

@@ -9,7 +9,7 @@ mod read_chunks;
 mod settings;
 mod zarrs;
 
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::units::squeeze;
 
 use crate::{Error, Result};

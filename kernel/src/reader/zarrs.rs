@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, Selection, extent};
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, strides, volume};
 use chunkbench_storage::array::{Array, Dense, Library, Storage, Tile};
 use chunkbench_storage::buffer::Buffer;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use chunkbench_dataset::python::Environment;
 use chunkbench_dataset::python::Origin;
 use chunkbench_model::codec::Codec;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::secrets::without_secrets;
 use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Selection, whole};
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::workload::{Job, Op};

@@ -2,7 +2,7 @@
 
 use chunkbench_dataset::source::{Bands, Data, Pattern, generate};
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::codec;
 

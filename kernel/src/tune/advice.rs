@@ -1,6 +1,7 @@
 //! The answer for a whole dataset: what to do, what that gains for each read, and what it costs.
 
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Layout;
 use chunkbench_model::record::{Advice, AdvisedArray, Gain};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::path_word;

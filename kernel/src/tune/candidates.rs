@@ -1,8 +1,9 @@
 //! The layouts that are searched. An axis that was given narrows them.
 
 use chunkbench_dataset::layout::clip;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Selection, balanced, grid_shape};
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::{GIB, KIB, MIB, count};
 use chunkbench_storage::array::MAX_LENGTH;

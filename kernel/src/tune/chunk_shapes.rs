@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{grid_shape, unravel};
-use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNKS};
+use chunkbench_model::layout::{Encoding, Layout, MAX_CHUNKS};
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{KIB, MIB};

@@ -1,7 +1,8 @@
 //! What a recommendation may cost, and what it must not break. The limits are those of the whole dataset.
 
 use chunkbench_model::codec::CodecReader;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units;
 use chunkbench_storage::{format, host};

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use chunkbench_dataset::layout::{ArrayToLayOut, Flag, LayoutRequest};
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::recording::Kind;
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::store_url::StoreUrl;

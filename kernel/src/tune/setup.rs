@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use chunkbench_dataset::python::Environment;
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{GIB, MIB};
 use chunkbench_model::workload::Workload;

@@ -1,7 +1,8 @@
 //! What the search may choose from, and what it must beat.
 
 use chunkbench_model::codec::Codec;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{KIB, MIB};
 use chunkbench_storage::{codec, format};

@@ -1,6 +1,7 @@
 //! One array's turn: price every candidate by arithmetic, search among them, and choose.
 
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Layout;
 use chunkbench_storage::workspace::Workspace;
 
 use super::candidates;

@@ -4,7 +4,7 @@ use crate::rank::{Timing, distinct, group, is_ranked, run_name};
 use crate::stats::median;
 use crate::summary::{listed, plural};
 use chunkbench_model::axis::Axis;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::units::duration;
 

@@ -6,7 +6,7 @@ use std::ffi::{CString, c_int};
 use chunkbench_model::codec::Codec;
 use chunkbench_model::codec::CodecStage;
 use chunkbench_model::codec::{BloscCompressor, BloscShuffle};
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use super::stage::{

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chunkbench_model::codec::CodecStage;
 use chunkbench_model::codec::{Checksum as Kind, Codec};
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use super::stage::{DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, copy_into, found};

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::codec::CodecStage;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use serde_json::{Value, json};
 

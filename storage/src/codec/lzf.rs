@@ -5,7 +5,7 @@ use std::ffi::c_uint;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::codec::CodecStage;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 
 use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, Stage, found};
 

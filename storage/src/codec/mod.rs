@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use chunkbench_model::codec::{Checksum, Codec, CodecStage};
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::units::squeeze;
 use serde_json::Value;
 

@@ -3,7 +3,7 @@
 use chunkbench_model::codec::Codec;
 use chunkbench_model::codec::CodecStage;
 use chunkbench_model::codec::{BloscCompressor, BloscShuffle};
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 
 /// The level of gzip where it is chosen only for its checksum.
 const FASTEST_GZIP: i32 = 1;

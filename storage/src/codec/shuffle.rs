@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use super::stage::{Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, found, parameter, setting};

@@ -7,7 +7,7 @@ use std::ops::{Deref, RangeInclusive};
 use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::Value;
 
 use crate::buffer::Buffer;

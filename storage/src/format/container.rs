@@ -8,7 +8,8 @@ use std::sync::Arc;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::Dims;
 use serde_json::Value;
 

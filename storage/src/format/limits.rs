@@ -1,8 +1,9 @@
 //! The shapes and the layouts that we can read and write.
 
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::grid_shape;
-use chunkbench_model::layout::{Encoding, FormatName, Layout, MAX_CHUNK_BYTES, MAX_CHUNKS};
+use chunkbench_model::layout::{Encoding, Layout, MAX_CHUNK_BYTES, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, MAX_AXES, join, volume};
 use chunkbench_model::units;
 

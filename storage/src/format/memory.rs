@@ -2,8 +2,8 @@
 
 use chunkbench_model::data_type::{Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::grid_shape;
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::{self, KIB, MIB};
 

@@ -12,7 +12,7 @@ mod zarr;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::dataset::DatasetMeta;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 
 use crate::Result;
 

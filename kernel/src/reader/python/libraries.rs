@@ -1,7 +1,8 @@
 //! The Python readers, and what each one's library cannot do.
 
 use chunkbench_model::codec::CodecReader;
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Encoding;
 
 use super::needs::{Installed, Library, Route};
 use super::running::start;

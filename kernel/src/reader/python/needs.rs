@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use chunkbench_model::codec::CodecReader;
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::workload::Op;
 use chunkbench_storage::store;

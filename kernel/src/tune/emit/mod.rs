@@ -6,7 +6,8 @@ mod reading;
 mod settings;
 
 use chunkbench_model::codec::CodecStage;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::join;
 use chunkbench_model::text::shell_word;
 use chunkbench_storage::store::child;

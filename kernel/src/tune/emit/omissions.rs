@@ -3,7 +3,8 @@
 use chunkbench_dataset::convention::{Indexed, Logical, StoredArray, Tree, ancestors, anndata, arrays, netcdf};
 use chunkbench_model::data_type::{DataType, Values};
 use chunkbench_model::dataset::{Attribute, AttributeValue, DatasetMeta, Node, NodeKind};
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_storage::store::split;
 
 use super::settings::literal;

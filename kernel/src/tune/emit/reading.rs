@@ -1,6 +1,7 @@
 //! How to read a recommended layout, in the words of the reader that it was timed with.
 
-use chunkbench_model::layout::{Encoding, FormatName};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::MIB;
 use chunkbench_storage::store::split;

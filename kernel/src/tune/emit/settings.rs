@@ -5,7 +5,8 @@ use std::fmt::{Display, Write};
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::codec::CodecStage;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Layout;
 use chunkbench_storage::codec;
 
 use crate::{Error, Result};

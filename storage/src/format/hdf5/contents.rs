@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{DatasetMeta, Node, NodeKind};
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, Selection, extent, grid_shape, linear, unravel, whole};
-use chunkbench_model::layout::FormatName;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::shared::Interner;
 use hdf5_sys::h5d::{H5D_fill_time_t, H5Dget_storage_size};

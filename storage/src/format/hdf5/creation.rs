@@ -6,7 +6,7 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, DatasetMeta, Node};
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::KIB;
 use hdf5::globals::{H5P_DATASET_CREATE, H5P_FILE_ACCESS, H5P_FILE_CREATE};

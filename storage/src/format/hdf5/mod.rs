@@ -52,7 +52,7 @@ use std::sync::{Arc, OnceLock};
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{DatasetMeta, Link};
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::units::MIB;
 use hdf5::globals::{H5P_DATASET_ACCESS, H5P_FILE_ACCESS};
 use hdf5::h5check;

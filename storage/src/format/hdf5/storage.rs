@@ -2,7 +2,8 @@
 
 use std::ptr::null_mut;
 
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, MAX_AXES};
 use hdf5::h5check;
 use hdf5_sys::h5d::{

@@ -8,8 +8,9 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, DatasetMeta, Link, Node, NodeKind};
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, whole};
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 
 use super::Hdf5;

@@ -2,7 +2,7 @@
 
 use chunkbench_model::data_type::{ByteOrder, DataType};
 use chunkbench_model::dataset::ArrayMeta;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use crate::Result;

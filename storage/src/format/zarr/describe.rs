@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use chunkbench_model::dataset::{Attribute, AttributeValue, DatasetMeta, Node, NodeKind, OtherFile};
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::shared::Interner;
 
 use super::documents::{All, Documents};

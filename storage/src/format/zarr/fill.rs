@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use chunkbench_model::data_type::{Charset, DataType};
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use super::data_type::{has_older_name, swap};

@@ -5,8 +5,9 @@
 
 use chunkbench_model::data_type::{self as model, ByteOrder, DataType};
 use chunkbench_model::dataset::ArrayMeta;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::grid_shape;
-use chunkbench_model::layout::{Encoding, FormatName, Layout};
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::Dims;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -32,7 +32,7 @@ use std::any::Any;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::codec::{BloscCompressor, BloscShuffle, CodecStage};
 use chunkbench_model::dataset::DatasetMeta;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 
 use super::FormatWriter;
 use super::{Container, Destination, Format, Location, Writer};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::DatasetMeta;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::Value;
 
 use super::array::Array;

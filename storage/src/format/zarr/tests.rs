@@ -5,8 +5,8 @@ use std::sync::Arc;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::{Value, Values};
 use chunkbench_model::dataset::{DatasetMeta, Link, Node, NodeKind};
+use chunkbench_model::format::FormatName::{self, Zarr2, Zarr3};
 use chunkbench_model::grid::{Region, whole};
-use chunkbench_model::layout::FormatName::{self, Zarr2, Zarr3};
 use proptest::prelude::*;
 use serde_json::json;
 

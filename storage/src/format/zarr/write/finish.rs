@@ -1,7 +1,7 @@
 //! Writing a store's metadata. The root's comes last, so that the store opens only once it is whole.
 
 use chunkbench_model::dataset::Node;
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use super::each;

@@ -10,8 +10,8 @@ use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::DatasetMeta;
+use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::nest;
-use chunkbench_model::layout::FormatName;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
 use super::metadata::Metadata;

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 
 use chunkbench_model::data_type::{self as model, DataType};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, DatasetMeta, Node};
-use chunkbench_model::layout::{FormatName, Layout};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Layout;
 use serde_json::{Map, Value, json};
 
 use crate::format::zarr::codec_fields;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use chunkbench_model::data_type::{ByteOrder, DataType};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, DatasetMeta, Link, Node, NodeKind};
-use chunkbench_model::layout::FormatName;
+use chunkbench_model::format::FormatName;
 use serde_json::json;
 
 use crate::format::zarr::data_type::{parts_in, to_v2, to_v3};
