@@ -18,8 +18,16 @@ pub(crate) struct AccessFlags {
 
 impl AccessFlags {
     pub(crate) fn access(self) -> Access {
-        let Self { anonymous, instance_credentials, requester_pays } = self;
-        Access { anonymous, instance_credentials, requester_pays }
+        let Self {
+            anonymous,
+            instance_credentials,
+            requester_pays,
+        } = self;
+        Access {
+            anonymous,
+            instance_credentials,
+            requester_pays,
+        }
     }
 
     /// A spec with these flags, and with each of the other settings that has a value.

@@ -18,21 +18,31 @@ pub(crate) struct Flags<const TUNING: bool> {
 
 impl<const TUNING: bool> Flags<TUNING> {
     fn settings() -> impl Iterator<Item = &'static Setting> {
-        SETTINGS.iter().filter(|setting| TUNING || setting.section != "Tuning")
+        SETTINGS
+            .iter()
+            .filter(|setting| TUNING || setting.section != "Tuning")
     }
 
     /// The config file's settings, and over them the flags.
     pub(crate) fn spec(&self) -> Result<Spec> {
-        let mut spec = self.config.as_ref().map_or_else(|| Ok(Spec::default()), Spec::from_file)?;
+        let mut spec = self
+            .config
+            .as_ref()
+            .map_or_else(|| Ok(Spec::default()), Spec::from_file)?;
         for (name, values) in &self.values {
             if let Err(error) = spec.set(name, values) {
-                return Err(match self.swallowed_input(values).map(|input| StoreUrl::of_dataset(input)) {
-                    Some(input) => {
-                        let shown = shell_word(input.safe_name("that URL"));
-                        error.with_fix(format!("if {shown} is INPUT, put it before the flags"))
-                    }
-                    None => error,
-                });
+                return Err(
+                    match self
+                        .swallowed_input(values)
+                        .map(|input| StoreUrl::of_dataset(input))
+                    {
+                        Some(input) => {
+                            let shown = shell_word(input.safe_name("that URL"));
+                            error.with_fix(format!("if {shown} is INPUT, put it before the flags"))
+                        }
+                        None => error,
+                    },
+                );
             }
         }
         Ok(spec)
@@ -42,18 +52,29 @@ impl<const TUNING: bool> Flags<TUNING> {
     fn swallowed_input<'v>(&self, values: &'v [String]) -> Option<&'v String> {
         let has_input = self.values.iter().any(|(name, _)| *name == "input");
         let is_dataset = |value: &str| StoreUrl::of_dataset(value).path().is_none_or(Path::exists);
-        values.iter().skip(1).find(|value| !has_input && is_dataset(value))
+        values
+            .iter()
+            .skip(1)
+            .find(|value| !has_input && is_dataset(value))
     }
 }
 
 /// The name under which a setting was given, if that is one of the Dask script's. clap does not tell aliases apart.
 fn spelling(setting: &Setting) -> &'static str {
-    let arguments: Vec<OsString> = std::env::args_os().take_while(|argument| argument != "--").collect();
+    let arguments: Vec<OsString> = std::env::args_os()
+        .take_while(|argument| argument != "--")
+        .collect();
     let was_typed = |name: &&str| {
         let flag = format!("--{name}");
-        arguments.iter().any(|argument| argument.to_string_lossy().split('=').next() == Some(&flag))
+        arguments
+            .iter()
+            .any(|argument| argument.to_string_lossy().split('=').next() == Some(&flag))
     };
-    let mut script_names = setting.aliases.iter().copied().filter(|alias| SCRIPT_FLAGS.contains(alias));
+    let mut script_names = setting
+        .aliases
+        .iter()
+        .copied()
+        .filter(|alias| SCRIPT_FLAGS.contains(alias));
     script_names.find(was_typed).unwrap_or(setting.name)
 }
 
@@ -62,21 +83,32 @@ fn argument(setting: &Setting) -> Arg {
     if setting.name == "input" {
         return argument.value_name(setting.value);
     }
-    let flag = argument.long(setting.name).aliases(setting.aliases).help_heading(setting.section);
+    let flag = argument
+        .long(setting.name)
+        .aliases(setting.aliases)
+        .help_heading(setting.section);
     match setting.arity {
         Arity::Switch => flag.action(ArgAction::SetTrue),
-        Arity::One => flag.value_name(setting.value).allow_hyphen_values(setting.value == "TEXT"),
+        Arity::One => flag
+            .value_name(setting.value)
+            .allow_hyphen_values(setting.value == "TEXT"),
         Arity::Repeated => flag.value_name(setting.value).action(ArgAction::Append),
-        Arity::Many => flag.value_name(setting.value).action(ArgAction::Append).num_args(1..),
+        Arity::Many => flag
+            .value_name(setting.value)
+            .action(ArgAction::Append)
+            .num_args(1..),
     }
 }
 
 impl<const TUNING: bool> clap::Args for Flags<TUNING> {
     fn augment_args(command: Command) -> Command {
         let config = Arg::new("config").long("config").value_name("FILE.toml");
-        let config = config.help("The same settings from a file. Flags win").help_heading("Run");
+        let config = config
+            .help("The same settings from a file. Flags win")
+            .help_heading("Run");
         // `tune` still parses what it refuses, so that its error can say why.
-        let arguments = Self::settings().map(|setting| argument(setting).hide(TUNING && setting.is_only_for_run()));
+        let arguments = Self::settings()
+            .map(|setting| argument(setting).hide(TUNING && setting.is_only_for_run()));
         command.args_override_self(true).args(arguments).arg(config)
     }
 
@@ -90,8 +122,13 @@ impl<const TUNING: bool> clap::FromArgMatches for Flags<TUNING> {
         let unguarded = |value: &String| value.strip_prefix(GUARD).unwrap_or(value).to_owned();
         let given = |setting: &Setting| {
             let values = match setting.arity {
-                Arity::Switch => matches.get_flag(setting.name).then(|| vec!["true".to_owned()])?,
-                _ => matches.get_many::<String>(setting.name)?.map(unguarded).collect(),
+                Arity::Switch => matches
+                    .get_flag(setting.name)
+                    .then(|| vec!["true".to_owned()])?,
+                _ => matches
+                    .get_many::<String>(setting.name)?
+                    .map(unguarded)
+                    .collect(),
             };
             Some((spelling(setting), values))
         };
@@ -101,7 +138,10 @@ impl<const TUNING: bool> clap::FromArgMatches for Flags<TUNING> {
         })
     }
 
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> std::result::Result<(), clap::Error> {
+    fn update_from_arg_matches(
+        &mut self,
+        matches: &ArgMatches,
+    ) -> std::result::Result<(), clap::Error> {
         *self = Self::from_arg_matches(matches)?;
         Ok(())
     }
@@ -112,11 +152,15 @@ const GUARD: &str = "\0";
 
 /// The program's arguments, with shapes that start with `-1` guarded.
 pub(crate) fn arguments() -> Vec<OsString> {
-    let mut measures = std::env::args_os().nth(1).is_some_and(|verb| verb == "run" || verb == "tune");
+    let mut measures = std::env::args_os()
+        .nth(1)
+        .is_some_and(|verb| verb == "run" || verb == "tune");
     let guard = |argument: OsString| {
         measures &= argument != "--";
         match argument.to_str().map(str::as_bytes) {
-            Some([b'-', b'0'..=b'9', ..]) if measures => format!("{GUARD}{}", argument.display()).into(),
+            Some([b'-', b'0'..=b'9', ..]) if measures => {
+                format!("{GUARD}{}", argument.display()).into()
+            }
             _ => argument,
         }
     };

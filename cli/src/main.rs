@@ -56,7 +56,11 @@ fn parse() -> Cli {
 fn main() -> ExitCode {
     let exit = parse().verb.execute().unwrap_or_else(|error| {
         terminal::error(&error);
-        if error.kind() == ErrorKind::Interrupted { Exit::Interrupted } else { Exit::BadInput }
+        if error.kind() == ErrorKind::Interrupted {
+            Exit::Interrupted
+        } else {
+            Exit::BadInput
+        }
     });
     ExitCode::from(exit as u8)
 }

@@ -39,7 +39,10 @@ impl Drop for Progress {
 
 impl Progress {
     pub(crate) fn new() -> Self {
-        Self { bar: terminal::progress_bar(Some(BAR_STEPS)), noticed: RefCell::default() }
+        Self {
+            bar: terminal::progress_bar(Some(BAR_STEPS)),
+            noticed: RefCell::default(),
+        }
     }
 
     fn show(&self, template: &str, message: &str) {
@@ -54,10 +57,20 @@ impl Progress {
                 // A long step may follow a short one sooner than the bar would draw again.
                 self.bar.force_draw();
             }
-            Event::Measuring { doing, done_s, left_s, .. } => {
-                self.bar.set_position((done_s / (done_s + left_s) * BAR_STEPS as f64) as u64);
-                let left = Duration::try_from_secs_f64(left_s).ok().filter(|_| done_s > 0.0);
-                let left = left.map(|left| format!(", about {} left", HumanDuration(left))).unwrap_or_default();
+            Event::Measuring {
+                doing,
+                done_s,
+                left_s,
+                ..
+            } => {
+                self.bar
+                    .set_position((done_s / (done_s + left_s) * BAR_STEPS as f64) as u64);
+                let left = Duration::try_from_secs_f64(left_s)
+                    .ok()
+                    .filter(|_| done_s > 0.0);
+                let left = left
+                    .map(|left| format!(", about {} left", HumanDuration(left)))
+                    .unwrap_or_default();
                 self.show("[{bar:20}] {wide_msg}", &format!("{doing}{left}"));
             }
             Event::Notice(text) if self.noticed.borrow_mut().insert(text.to_owned()) => {
@@ -91,19 +104,31 @@ impl Saved {
         let append = spec.is_on("append");
         let given = spec.given("output").first().map(Path::new);
         if append && given.is_none() {
-            return Err(Error::invalid("--append needs a file to add to").with_fix("give --output FILE"));
+            return Err(
+                Error::invalid("--append needs a file to add to").with_fix("give --output FILE")
+            );
         }
         let path = given.unwrap_or(Path::new("chunkbench-TIMESTAMP.json"));
-        for input in spec.given("input").iter().filter(|input| !StoreUrl::of_dataset(input).is_remote()) {
+        for input in spec
+            .given("input")
+            .iter()
+            .filter(|input| !StoreUrl::of_dataset(input).is_remote())
+        {
             output::check_outside(path, &spec.locate(input))?;
         }
         let file = ResultFile::prepare(path, append)?;
-        let is_usual = |repeats: &String| repeats.parse().is_ok_and(|repeats: u64| repeats <= USUAL_REPEATS);
+        let is_usual = |repeats: &String| {
+            repeats
+                .parse()
+                .is_ok_and(|repeats: u64| repeats <= USUAL_REPEATS)
+        };
         if !spec.given("repeats").iter().all(is_usual) || file.check_room(USUAL_SAMPLES).is_err() {
             // The limit also counts the run's other facts.
             file.check_room(planned_samples().saturating_add(100))?;
         }
-        Ok(Self { file: given.map(|_| file) })
+        Ok(Self {
+            file: given.map(|_| file),
+        })
     }
 
     fn save(&mut self, report: &Report) -> Result<()> {
@@ -111,8 +136,11 @@ impl Saved {
         if self.file.is_none() {
             let stamp = run.run_id.split('-').next().unwrap_or_default();
             let path = PathBuf::from(format!("chunkbench-{stamp}.json"));
-            let path =
-                if path.symlink_metadata().is_ok() { format!("chunkbench-{}.json", run.run_id).into() } else { path };
+            let path = if path.symlink_metadata().is_ok() {
+                format!("chunkbench-{}.json", run.run_id).into()
+            } else {
+                path
+            };
             self.file = Some(ResultFile::prepare(&path, false)?);
         }
         self.file.iter_mut().try_for_each(|file| file.save(run))
@@ -122,8 +150,13 @@ impl Saved {
 /// The lines of a screen that are left by these warnings, and by the notes that say where the store and the result are.
 fn room_beside(warnings: &[String], style: export::Style) -> usize {
     let lines = |length: usize| style.width.map_or(1, |width| length.div_ceil(width.max(1)));
-    let taken: usize = warnings.iter().map(|warning| lines("warning: ".len() + warning.len())).sum();
-    SCREEN.saturating_sub(taken + if style.width.is_some() { 3 } else { 2 }).max(LEAST_ANSWER)
+    let taken: usize = warnings
+        .iter()
+        .map(|warning| lines("warning: ".len() + warning.len()))
+        .sum();
+    SCREEN
+        .saturating_sub(taken + if style.width.is_some() { 3 } else { 2 })
+        .max(LEAST_ANSWER)
 }
 
 /// Measures `with` a verb of the kernel. `planned_samples` says how many samples that will take.
@@ -133,7 +166,11 @@ pub(crate) fn measure(
     with: impl FnOnce(&mut dyn FnMut(Event)) -> Result<Report>,
 ) -> Result<(Exit, Report)> {
     signals::stop_on_signals(spec.stop());
-    let mut saved = if spec.is_on("quick") { None } else { Some(Saved::prepare(spec, planned_samples)?) };
+    let mut saved = if spec.is_on("quick") {
+        None
+    } else {
+        Some(Saved::prepare(spec, planned_samples)?)
+    };
 
     let (progress, mut pace, mut warned) = (Progress::new(), Pace::default(), false);
     let report = with(&mut |event| match (event, &mut saved) {
@@ -154,7 +191,11 @@ pub(crate) fn measure(
     let saving = saved.as_mut().map_or(Ok(()), |saved| saved.save(&report));
     let mut runs = [report.record().clone()];
     // With --apply, the next step is taken and not printed.
-    for advice in runs[0].advice.iter_mut().filter(|_| !spec.given("apply").is_empty()) {
+    for advice in runs[0]
+        .advice
+        .iter_mut()
+        .filter(|_| !spec.given("apply").is_empty())
+    {
         (advice.command, advice.code) = Default::default();
     }
     let (style, warnings) = (terminal::style(), export::warnings(&runs));
@@ -174,10 +215,15 @@ pub(crate) fn measure(
         (Err(error), _) => terminal::error(error),
         (Ok(()), Some(file)) => terminal::saved(file.path()),
         (Ok(()), None) => {
-            terminal::note("--quick only checks the machinery: these times mean little, and nothing was saved");
+            terminal::note(
+                "--quick only checks the machinery: these times mean little, and nothing was saved",
+            );
         }
     }
-    let exit = match (report.was_interrupted(), report.has_failures() || saving.is_err()) {
+    let exit = match (
+        report.was_interrupted(),
+        report.has_failures() || saving.is_err(),
+    ) {
         (true, _) => Exit::Interrupted,
         (false, true) => Exit::Failed,
         (false, false) => Exit::Done,

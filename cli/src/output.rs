@@ -25,17 +25,24 @@ pub(crate) fn left_alone(path: &Path, why: &str) -> Error {
 /// is no file that could be replaced.
 pub(crate) fn head_of(path: &Path) -> Result<Vec<u8>> {
     if path.to_string_lossy().contains("://") {
-        return Err(Error::invalid(format!("{} is a URL", path.display())).with_fix("give a local path for --output"));
+        return Err(Error::invalid(format!("{} is a URL", path.display()))
+            .with_fix("give a local path for --output"));
     }
     let target = real_path(path);
     let metadata = match fs::metadata(&target) {
         _ if is_discarded(path) => return Ok(Vec::new()),
         _ if target.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-            return Err(Error::invalid(format!("{} is a folder", path.display())).with_fix(ANOTHER_NAME));
+            return Err(
+                Error::invalid(format!("{} is a folder", path.display())).with_fix(ANOTHER_NAME)
+            );
         }
         // A link to a pipe, as /dev/stdout may be, names no place but still leads somewhere.
-        Err(error) if error.kind() == io::ErrorKind::NotFound && !path.exists() => return Ok(Vec::new()),
-        other => other.or_else(|_| fs::metadata(path)).map_err(|error| unwritable(path, &error))?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound && !path.exists() => {
+            return Ok(Vec::new());
+        }
+        other => other
+            .or_else(|_| fs::metadata(path))
+            .map_err(|error| unwritable(path, &error))?,
     };
     if !metadata.is_file() {
         return Err(left_alone(path, "is not a regular file"));
@@ -49,19 +56,34 @@ pub(crate) fn head_of(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// Fails unless the path is free, or holds a file whose beginning passes `is_ours`. `what` names that kind of file.
-pub(crate) fn check_replaceable(path: &Path, what: &str, is_ours: impl Fn(&[u8]) -> bool) -> Result<()> {
+pub(crate) fn check_replaceable(
+    path: &Path,
+    what: &str,
+    is_ours: impl Fn(&[u8]) -> bool,
+) -> Result<()> {
     let head = head_of(path)?;
-    if head.is_empty() || is_ours(&head) { Ok(()) } else { Err(left_alone(path, &format!("exists and is not {what}"))) }
+    if head.is_empty() || is_ours(&head) {
+        Ok(())
+    } else {
+        Err(left_alone(path, &format!("exists and is not {what}")))
+    }
 }
 
 /// Fails if the output is one of the result files that these inputs stand for.
 pub(crate) fn check_not_input(output: &Path, inputs: &[PathBuf]) -> Result<()> {
     let target = real_path(output);
     let is_target = |path: &PathBuf| real_path(path) == target;
-    let holds_it =
-        |input: &PathBuf| files_in(input).is_ok_and(|files| files.iter().any(is_target)) && load_file(&target).is_ok();
-    if inputs.iter().any(|input| is_target(input) || holds_it(input)) {
-        return Err(Error::invalid(format!("{} is one of the inputs", output.display())).with_fix(ANOTHER_NAME));
+    let holds_it = |input: &PathBuf| {
+        files_in(input).is_ok_and(|files| files.iter().any(is_target)) && load_file(&target).is_ok()
+    };
+    if inputs
+        .iter()
+        .any(|input| is_target(input) || holds_it(input))
+    {
+        return Err(
+            Error::invalid(format!("{} is one of the inputs", output.display()))
+                .with_fix(ANOTHER_NAME),
+        );
     }
     Ok(())
 }
@@ -69,21 +91,40 @@ pub(crate) fn check_not_input(output: &Path, inputs: &[PathBuf]) -> Result<()> {
 /// Fails if the output is a dataset, or would land inside it.
 pub(crate) fn check_outside(output: &Path, dataset: &Path) -> Result<()> {
     if lands_in(output, dataset) {
-        let cause = format!("{} is INPUT or lies inside it, and INPUT is never changed", output.display());
+        let cause = format!(
+            "{} is INPUT or lies inside it, and INPUT is never changed",
+            output.display()
+        );
         return Err(Error::invalid(cause).with_fix("give an --output outside it"));
     }
     Ok(())
 }
 
 /// Fails if the output would land inside a Zarr folder that one of these runs measured.
-pub(crate) fn check_outside_measured<'a>(output: &Path, runs: impl IntoIterator<Item = &'a Run>) -> Result<()> {
+pub(crate) fn check_outside_measured<'a>(
+    output: &Path,
+    runs: impl IntoIterator<Item = &'a Run>,
+) -> Result<()> {
     let target = real_path(output);
-    let is_zarr = |folder: &&Path| ["zarr.json", ".zgroup", ".zarray"].iter().any(|name| folder.join(name).is_file());
+    let is_zarr = |folder: &&Path| {
+        ["zarr.json", ".zgroup", ".zarray"]
+            .iter()
+            .any(|name| folder.join(name).is_file())
+    };
     let datasets: Vec<&Path> = target.ancestors().filter(is_zarr).collect();
-    for input in runs.into_iter().map(|run| Path::new(&run.data.input)).filter(|input| *input != Path::new("")) {
+    for input in runs
+        .into_iter()
+        .map(|run| Path::new(&run.data.input))
+        .filter(|input| *input != Path::new(""))
+    {
         // The run may have been started in another folder, so an equal name is enough.
-        let measured = |dataset: &&&Path| dataset.file_name() == input.file_name() || **dataset == real_path(input);
-        datasets.iter().filter(measured).try_for_each(|dataset| check_outside(output, dataset))?;
+        let measured = |dataset: &&&Path| {
+            dataset.file_name() == input.file_name() || **dataset == real_path(input)
+        };
+        datasets
+            .iter()
+            .filter(measured)
+            .try_for_each(|dataset| check_outside(output, dataset))?;
     }
     Ok(())
 }
@@ -94,8 +135,13 @@ pub(crate) fn check_writable(path: &Path) -> Result<()> {
         return Ok(());
     }
     let folder = folder_of(path);
-    let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(&folder);
-    temporary_file(existing).map(drop).map_err(|error| unwritable(path, &error))
+    let existing = folder
+        .ancestors()
+        .find(|folder| folder.exists())
+        .unwrap_or(&folder);
+    temporary_file(existing)
+        .map(drop)
+        .map_err(|error| unwritable(path, &error))
 }
 
 pub(crate) fn is_discarded(path: &Path) -> bool {
@@ -115,7 +161,10 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// The same for what is too large to be held in memory first.
-pub(crate) fn write_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+pub(crate) fn write_with(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     if is_discarded(path) {
         return Ok(());
     }
@@ -148,11 +197,15 @@ pub(crate) fn write_copy(path: &Path, text: &str) -> Result<()> {
 
 /// Whether a file that holds these bytes is still the one that [`write_copy`] wrote.
 pub(crate) fn is_copy(path: &Path, bytes: &[u8]) -> bool {
-    str::from_utf8(bytes).is_ok_and(|text| host::mark(&real_path(path), COPY_MARK) == Some(digest(text)))
+    str::from_utf8(bytes)
+        .is_ok_and(|text| host::mark(&real_path(path), COPY_MARK) == Some(digest(text)))
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Error {
-    let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    let full = matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    );
     Error::invalid(format!("cannot write {}: {error}", path.display())).with_fix(if full {
         "free some space, or put --output on another disk"
     } else {

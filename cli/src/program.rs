@@ -31,7 +31,9 @@ pub(crate) fn check_output(path: &Path) -> Result<()> {
 
 /// The path, or a free one beside it if it holds something that is no recording, as the program may have seen to.
 fn free_path(path: &Path) -> PathBuf {
-    let Err(error) = output::check_replaceable(path, "a recording", Recording::begins) else { return path.to_owned() };
+    let Err(error) = output::check_replaceable(path, "a recording", Recording::begins) else {
+        return path.to_owned();
+    };
     terminal::warning(error.cause());
     let mut number = 1;
     loop {
@@ -49,7 +51,10 @@ pub(crate) fn save(recording: Option<&Recording>, path: &Path) -> Result<PathBuf
         Error::invalid("the command started no Python that could be recorded")
             .with_fix("it needs Python 3.9 or later on this machine, run without -I, -E or -S")
     })?;
-    recording.sources.iter().try_for_each(|source| output::check_outside(path, Path::new(&source.dataset)))?;
+    recording
+        .sources
+        .iter()
+        .try_for_each(|source| output::check_outside(path, Path::new(&source.dataset)))?;
     let path = &free_path(path);
     let (written, summary) = std::thread::scope(|scope| {
         let written = scope.spawn(|| output::write_with(path, |file| write!(file, "{recording}")));
@@ -88,8 +93,10 @@ impl Recorded {
         may_write: bool,
     ) -> Result<Self> {
         if input.is_none() && (program.takes_a_dataset() || request.is_some()) {
-            return Err(Error::invalid("both `{}` in the command and --apply need an INPUT")
-                .with_fix("name it first: chunkbench tune FILE -- python analysis.py {}"));
+            return Err(
+                Error::invalid("both `{}` in the command and --apply need an INPUT")
+                    .with_fix("name it first: chunkbench tune FILE -- python analysis.py {}"),
+            );
         }
         check_output(path)?;
         let will_rerun = request.filter(|_| program.takes_a_dataset());
@@ -97,7 +104,11 @@ impl Recorded {
             format!(
                 "the program runs once now, to record its reads. After the rewrite{} it runs {TURNS} times on each \
                  dataset, or once on each if it takes over a minute: at most {} runs in all",
-                if may_write { "" } else { ", unless it writes files," },
+                if may_write {
+                    ""
+                } else {
+                    ", unless it writes files,"
+                },
                 1 + 2 * TURNS
             )
         } else {
@@ -120,8 +131,18 @@ impl Recorded {
             .with_fix("make it run by itself first"));
         }
         let path = save(recording.as_ref(), path)?;
-        let python = recording.map(|recording| recording.program.python).unwrap_or_default();
-        Ok(Self { program, version, seconds: ran.seconds, first_run, may_write, path, python })
+        let python = recording
+            .map(|recording| recording.program.python)
+            .unwrap_or_default();
+        Ok(Self {
+            program,
+            version,
+            seconds: ran.seconds,
+            first_run,
+            may_write,
+            path,
+            python,
+        })
     }
 
     /// Why the program must not run again, if it must not.
@@ -129,39 +150,57 @@ impl Recorded {
         const RERUN: &str = "With --rerun, tune would have done that.\n";
         let versions = self.version.zip(input_version(request)?);
         let (why, remedy) = match &first_run.effect {
-            _ if versions.is_some_and(|(before, now)| before != now) => ("it wrote to INPUT".into(), ""),
-            Some(Effect::ReadTerminal) => {
-                ("it read from the terminal".into(), "With its input in a file or a pipe, tune could have done that.\n")
+            _ if versions.is_some_and(|(before, now)| before != now) => {
+                ("it wrote to INPUT".into(), "")
             }
+            Some(Effect::ReadTerminal) => (
+                "it read from the terminal".into(),
+                "With its input in a file or a pipe, tune could have done that.\n",
+            ),
             _ if self.may_write => return Ok(None),
             Some(Effect::Seen(what)) => (format!("it {what}"), RERUN),
-            Some(Effect::Unseen(what)) => (format!("it {what}, so what it writes cannot be seen"), RERUN),
-            None if versions.is_none() => {
-                ("it cannot be told whether it wrote to INPUT, whose store cannot be listed".into(), RERUN)
-            }
+            Some(Effect::Unseen(what)) => (
+                format!("it {what}, so what it writes cannot be seen"),
+                RERUN,
+            ),
+            None if versions.is_none() => (
+                "it cannot be told whether it wrote to INPUT, whose store cannot be listed".into(),
+                RERUN,
+            ),
             None => return Ok(None),
         };
         Ok(Some(Hindrance { why, remedy }))
     }
 
     /// Runs it on both datasets in turns, and prints its gain beside the predicted one. It also gives that gain.
-    pub(crate) fn time(&self, request: &Request, predicted: Option<&ProgramGain>) -> Result<(Exit, Option<f64>)> {
+    pub(crate) fn time(
+        &self,
+        request: &Request,
+        predicted: Option<&ProgramGain>,
+    ) -> Result<(Exit, Option<f64>)> {
         let Some(first_run) = &self.first_run else {
             let why = "the command has no {} for the dataset's path";
             terminal::print(&not_run_again(why, predicted))?;
             return Ok((Exit::Done, None));
         };
-        let (turns, progress) = (if self.seconds > LONG_RUN_S { 1 } else { TURNS }, Progress::new());
-        let (sides, mut runs) =
-            ([("INPUT", &request.input.url), ("OUTPUT", &request.output)], [Vec::new(), Vec::new()]);
+        let (turns, progress) = (
+            if self.seconds > LONG_RUN_S { 1 } else { TURNS },
+            Progress::new(),
+        );
+        let (sides, mut runs) = (
+            [("INPUT", &request.input.url), ("OUTPUT", &request.output)],
+            [Vec::new(), Vec::new()],
+        );
         // OUTPUT comes first, so that a program that cannot read it is not run in vain.
         for (number, side) in (0..2 * turns).map(|number| (number, 1 - number % 2)) {
             if let Some(Hindrance { why, remedy }) = self.hindrance(first_run, request)? {
                 drop(progress);
-                let [old, new] =
-                    [&request.input.url, &request.output].map(|it| printable(&self.program.spelled_for(it)));
+                let [old, new] = [&request.input.url, &request.output]
+                    .map(|it| printable(&self.program.spelled_for(it)));
                 let commands = format!("To measure its gain:\n  time {new}\n  time {old}\n");
-                terminal::print(&[not_run_again(&why, predicted), commands, remedy.into()].concat())?;
+                terminal::print(
+                    &[not_run_again(&why, predicted), commands, remedy.into()].concat(),
+                )?;
                 return Ok((Exit::Done, None));
             }
             let (name, dataset) = sides[side];
@@ -176,7 +215,13 @@ impl Recorded {
                 terminal::print(&failure(name, dataset, &ran))?;
                 return Ok((Exit::Failed, None));
             }
-            runs[side].push(Ran { printed: [ran.printed[0].replace(dataset.as_str(), "{}"), String::new()], ..ran });
+            runs[side].push(Ran {
+                printed: [
+                    ran.printed[0].replace(dataset.as_str(), "{}"),
+                    String::new(),
+                ],
+                ..ran
+            });
         }
         drop(progress);
         let (text, gain) = verdict(&runs, predicted);
@@ -191,8 +236,13 @@ struct Hindrance {
 }
 
 fn not_run_again(why: &str, predicted: Option<&ProgramGain>) -> String {
-    let prediction = predicted.map(|it| format!(" It should run {}x as fast on OUTPUT.", factor(it.gain)));
-    format!("\nThe program was not run again, since {}.{}\n", printable(why), prediction.unwrap_or_default())
+    let prediction =
+        predicted.map(|it| format!(" It should run {}x as fast on OUTPUT.", factor(it.gain)));
+    format!(
+        "\nThe program was not run again, since {}.{}\n",
+        printable(why),
+        prediction.unwrap_or_default()
+    )
 }
 
 fn failure(name: &str, dataset: &str, ran: &Ran) -> String {
@@ -207,25 +257,47 @@ fn failure(name: &str, dataset: &str, ran: &Ran) -> String {
     } else {
         "It ran on INPUT before, so it may not be able to run twice."
     };
-    format!("\nThe program fails on {name}, {shown}, with exit code {}:\n{last}{advice}\n", ran.exit_code)
+    format!(
+        "\nThe program fails on {name}, {shown}, with exit code {}:\n{last}{advice}\n",
+        ran.exit_code
+    )
 }
 
 fn verdict([old, new]: &[Vec<Ran>; 2], predicted: Option<&ProgramGain>) -> (String, f64) {
-    let [old_s, new_s] = [old, new].map(|runs| median(runs.iter().map(|ran| ran.seconds)).unwrap_or_default());
+    let [old_s, new_s] =
+        [old, new].map(|runs| median(runs.iter().map(|ran| ran.seconds)).unwrap_or_default());
     let gain = old_s / new_s;
     let change = if gain < 0.95 {
-        format!("The program is slower on OUTPUT: it takes {}x as long", factor(gain.recip()))
+        format!(
+            "The program is slower on OUTPUT: it takes {}x as long",
+            factor(gain.recip())
+        )
     } else {
         format!("The program runs {}x as fast on OUTPUT", factor(gain))
     };
-    let predicted = predicted.map(|it| format!(" The prediction was {}x.", factor(it.gain))).unwrap_or_default();
+    let predicted = predicted
+        .map(|it| format!(" The prediction was {}x.", factor(it.gain)))
+        .unwrap_or_default();
     let printed = |ran: &Ran| ran.printed[0] == old[0].printed[0];
     let output = match (old.iter().all(printed), new.iter().all(printed)) {
         _ if old[0].printed[0].is_empty() && new.iter().all(printed) => "",
         (true, true) => "It printed the same on both.\n",
-        (true, false) => "It printed something else on OUTPUT. Unless it prints times or the layout, look at why.\n",
+        (true, false) => {
+            "It printed something else on OUTPUT. Unless it prints times or the layout, look at why.\n"
+        }
         (false, _) => "It prints something else each time, so its outputs were not compared.\n",
     };
-    let runs = if old.len() > 1 { format!("the medians of {} runs", old.len()) } else { "one run each".into() };
-    (format!("\n{change}, {} against {} ({runs}).{predicted}\n{output}", duration(new_s), duration(old_s)), gain)
+    let runs = if old.len() > 1 {
+        format!("the medians of {} runs", old.len())
+    } else {
+        "one run each".into()
+    };
+    (
+        format!(
+            "\n{change}, {} against {} ({runs}).{predicted}\n{output}",
+            duration(new_s),
+            duration(old_s)
+        ),
+        gain,
+    )
 }

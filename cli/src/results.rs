@@ -21,7 +21,13 @@ pub(crate) fn load(paths: &[PathBuf]) -> Result<Vec<Run>> {
 
 /// The same, path by path.
 pub(crate) fn load_each(paths: &[PathBuf]) -> Result<Vec<Vec<Run>>> {
-    let each = paths.iter().map(|path| if path.is_dir() { load_folder(path) } else { load_file(path) });
+    let each = paths.iter().map(|path| {
+        if path.is_dir() {
+            load_folder(path)
+        } else {
+            load_file(path)
+        }
+    });
     let mut each = each.collect::<Result<Vec<_>>>()?;
     let mut counted = import::counted(each.iter().flatten()).into_iter();
     for runs in &mut each {
@@ -43,8 +49,10 @@ fn load_folder(folder: &Path) -> Result<Vec<Run>> {
         }
     }
     if runs.is_empty() {
-        return Err(Error::invalid(format!("the folder {} holds no result", folder.display()))
-            .with_fix("give a folder with the .json or .csv files that `chunkbench run` wrote"));
+        return Err(
+            Error::invalid(format!("the folder {} holds no result", folder.display()))
+                .with_fix("give a folder with the .json or .csv files that `chunkbench run` wrote"),
+        );
     }
     runs.sort_by(|a, b| a.started_at.cmp(&b.started_at));
     Ok(runs)
@@ -52,15 +60,25 @@ fn load_folder(folder: &Path) -> Result<Vec<Run>> {
 
 /// The files in a folder that may be results. JSON comes first, since it holds more than its CSV.
 pub(crate) fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    let hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    paths.retain(|path| (has_extension(path, "json") || has_extension(path, "csv")) && !hidden(path) && path.is_file());
+    let mut paths = fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    let hidden = |path: &Path| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    paths.retain(|path| {
+        (has_extension(path, "json") || has_extension(path, "csv"))
+            && !hidden(path)
+            && path.is_file()
+    });
     paths.sort_by_key(|path| (has_extension(path, "csv"), path.clone()));
     Ok(paths)
 }
 
 pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+    path.extension()
+        .is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
 pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
@@ -77,10 +95,16 @@ pub(crate) fn read_result(path: &Path) -> Result<Vec<u8>> {
     let failed = |error: io::Error| unreadable(path, &error);
     let mut file = File::open(path).map_err(failed)?;
     let mut bytes = Vec::new();
-    (&mut file).take(HEAD_BYTES).read_to_end(&mut bytes).map_err(failed)?;
+    (&mut file)
+        .take(HEAD_BYTES)
+        .read_to_end(&mut bytes)
+        .map_err(failed)?;
     if chunkbench_model::text::decode(&bytes).is_ok() {
-        import::check_size(file.metadata().map_err(failed)?.len()).map_err(|error| error.within(path.display()))?;
-        file.take(import::MAX_BYTES).read_to_end(&mut bytes).map_err(failed)?;
+        import::check_size(file.metadata().map_err(failed)?.len())
+            .map_err(|error| error.within(path.display()))?;
+        file.take(import::MAX_BYTES)
+            .read_to_end(&mut bytes)
+            .map_err(failed)?;
     }
     Ok(bytes)
 }

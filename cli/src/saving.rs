@@ -49,15 +49,25 @@ impl ResultFile {
         let seen = contents(path)?;
         let (kept, replaced) = match earlier(path, &seen)? {
             None => (Vec::new(), Vec::new()),
-            Some(earlier) if append => (earlier.runs.map_err(|error| error.within(path.display()))?, Vec::new()),
+            Some(earlier) if append => (
+                earlier.runs.map_err(|error| error.within(path.display()))?,
+                Vec::new(),
+            ),
             Some(earlier) if earlier.of_the_script => {
-                return Err(left_alone(path, "is a result of the Dask chunk grid script")
-                    .with_fix("choose another name for --output, or add to it with --append"));
+                return Err(
+                    left_alone(path, "is a result of the Dask chunk grid script")
+                        .with_fix("choose another name for --output, or add to it with --append"),
+                );
             }
             Some(earlier) => (Vec::new(), earlier.runs.unwrap_or_default()),
         };
         output::check_writable(path)?;
-        Ok(Self { path: path.to_owned(), seen, kept, replaced })
+        Ok(Self {
+            path: path.to_owned(),
+            seen,
+            kept,
+            replaced,
+        })
     }
 
     /// Saves a run again in the file that holds it. A path that does not hold it is left alone.
@@ -65,7 +75,11 @@ impl ResultFile {
         let mut file = Self::prepare(path, true)?;
         let before = file.kept.len();
         file.kept.retain(|other| other.run_id != run.run_id);
-        if file.kept.len() < before { file.save(run) } else { Ok(()) }
+        if file.kept.len() < before {
+            file.save(run)
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -74,7 +88,11 @@ impl ResultFile {
 
     /// Fails if the file could not be read again with so many more samples in it.
     pub(crate) fn check_room(&self, samples: u64) -> Result<()> {
-        if output::is_discarded(&self.path) { Ok(()) } else { self.text(None, samples).map(drop) }
+        if output::is_discarded(&self.path) {
+            Ok(())
+        } else {
+            self.text(None, samples).map(drop)
+        }
     }
 
     /// Saves the run atomically, beside any that another process has saved there meanwhile.
@@ -87,8 +105,11 @@ impl ResultFile {
         if found != self.seen
             && let Some(earlier) = earlier(&self.path, &found)?
         {
-            self.kept = earlier.runs.map_err(|error| error.within(self.path.display()))?;
-            self.kept.retain(|other| other.run_id != run.run_id && !self.replaced.contains(other));
+            self.kept = earlier
+                .runs
+                .map_err(|error| error.within(self.path.display()))?;
+            self.kept
+                .retain(|other| other.run_id != run.run_id && !self.replaced.contains(other));
         }
         let text = self.text(Some(run), 0)?;
         output::write(&self.path, text.as_bytes())?;
@@ -99,12 +120,21 @@ impl ResultFile {
 
     fn text(&self, run: Option<&Run>, more_samples: u64) -> Result<String> {
         let runs = self.kept.iter().chain(run);
-        let text = if has_extension(&self.path, "csv") { export::csv(runs) } else { export::json_all(runs) };
+        let text = if has_extension(&self.path, "csv") {
+            export::csv(runs)
+        } else {
+            export::json_all(runs)
+        };
         import::check_limits(&text, more_samples).map_err(|error| {
             let (path, why) = (self.path.display(), error.cause());
-            Error::invalid(format!("with this run, {path} would be too large to read again: {why}")).with_fix(
-                if self.kept.is_empty() { "use fewer --repeats, or a smaller grid" } else { "save to a new file" },
-            )
+            Error::invalid(format!(
+                "with this run, {path} would be too large to read again: {why}"
+            ))
+            .with_fix(if self.kept.is_empty() {
+                "use fewer --repeats, or a smaller grid"
+            } else {
+                "save to a new file"
+            })
         })?;
         Ok(text)
     }
@@ -112,12 +142,18 @@ impl ResultFile {
 
 /// The bytes of the file that an output would replace. There are none if the path is free.
 pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
-    if output::head_of(path)?.is_empty() { Ok(Vec::new()) } else { read_result(&real_path(path)) }
+    if output::head_of(path)?.is_empty() {
+        Ok(Vec::new())
+    } else {
+        read_result(&real_path(path))
+    }
 }
 
 /// The result in those bytes, if there are any. It fails if they hold anything else.
 pub(crate) fn earlier(path: &Path, bytes: &[u8]) -> Result<Option<import::Earlier>> {
-    (!bytes.is_empty()).then(|| import::earlier(bytes).map_err(|why| left_alone(path, &why))).transpose()
+    (!bytes.is_empty())
+        .then(|| import::earlier(bytes).map_err(|why| left_alone(path, &why)))
+        .transpose()
 }
 
 /// Makes other runs wait to save into this folder. Locking the folder leaves no lock file behind.
@@ -128,7 +164,9 @@ fn lock(folder: &Path) -> Option<File> {
     // Another program may hold the folder for good, as `flock . COMMAND` does.
     for _ in 0..1000 {
         match folder.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(5)),
+            Err(fs::TryLockError::WouldBlock) => {
+                std::thread::sleep(std::time::Duration::from_millis(5))
+            }
             _ => break,
         }
     }

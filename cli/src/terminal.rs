@@ -22,25 +22,37 @@ pub(crate) const BAR_STEPS: u64 = 1000;
 pub(crate) fn print(text: &str) -> Result<()> {
     // Results may be data for other programs, and are left as they are unless they could repeat a secret argument.
     let was_given_secrets = std::env::args_os().any(|word| has_secrets(&word.to_string_lossy()));
-    let text = if was_given_secrets { without_secrets(text) } else { text.into() };
+    let text = if was_given_secrets {
+        without_secrets(text)
+    } else {
+        text.into()
+    };
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::invalid(format!("cannot write to standard output: {error}")))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::invalid(format!(
+            "cannot write to standard output: {error}"
+        ))),
         _ => Ok(()),
     }
 }
 
 /// How standard output takes tables: its width if it is a terminal, and whether in colour.
 pub(crate) fn style() -> Style {
-    Style { width: Term::stdout().size_checked().map(|(_, columns)| columns.into()), colour: console::colors_enabled() }
+    Style {
+        width: Term::stdout()
+            .size_checked()
+            .map(|(_, columns)| columns.into()),
+        colour: console::colors_enabled(),
+    }
 }
 
 /// A bar that shows on a terminal, and in the Python package.
 pub(crate) fn progress_bar(steps: Option<u64>) -> ProgressBar {
     let target = if *messages::WANTED {
-        ProgressDrawTarget::term_like_with_hz(Box::<messages::Screen>::default(), MESSAGES_PER_SECOND)
+        ProgressDrawTarget::term_like_with_hz(
+            Box::<messages::Screen>::default(),
+            MESSAGES_PER_SECOND,
+        )
     } else {
         ProgressDrawTarget::stderr()
     };
@@ -56,7 +68,11 @@ pub(crate) fn set_template(bar: &ProgressBar, template: &str) {
 
 /// An array's path for a table. The root's is empty, and shows as `/`.
 pub(crate) fn array_name(path: &str) -> String {
-    if path.is_empty() { "/".into() } else { printable(path) }
+    if path.is_empty() {
+        "/".into()
+    } else {
+        printable(path)
+    }
 }
 
 pub(crate) fn note(text: &str) {
@@ -64,14 +80,23 @@ pub(crate) fn note(text: &str) {
 }
 
 pub(crate) fn warning(text: &str) {
-    tell(&format!("{} ", console::style("warning:").for_stderr().yellow().bold()), text);
+    tell(
+        &format!(
+            "{} ",
+            console::style("warning:").for_stderr().yellow().bold()
+        ),
+        text,
+    );
 }
 
 pub(crate) fn error(error: &Error) {
     if *messages::WANTED {
         return messages::send("error", error.cause(), error.fix());
     }
-    tell(&format!("{} ", console::style("error:").for_stderr().red().bold()), &error.to_string());
+    tell(
+        &format!("{} ", console::style("error:").for_stderr().red().bold()),
+        &error.to_string(),
+    );
 }
 
 /// Says where a result is.
@@ -80,12 +105,16 @@ pub(crate) fn saved(path: &Path) {
         return messages::send("saved", &path.to_string_lossy(), None);
     }
     let path = path_word(&path.to_string_lossy());
-    note(&format!("saved {path}; plot it with: chunkbench view {path}"));
+    note(&format!(
+        "saved {path}; plot it with: chunkbench view {path}"
+    ));
 }
 
 /// The names of a verdict's judges: our own check, and the libraries that gave an opinion.
 pub(crate) fn judges(opinion: Option<&Opinion>) -> Vec<&str> {
-    let libraries = opinion.iter().flat_map(|opinion| opinion.libraries.iter().map(String::as_str));
+    let libraries = opinion
+        .iter()
+        .flat_map(|opinion| opinion.libraries.iter().map(String::as_str));
     std::iter::once("chunkbench").chain(libraries).collect()
 }
 

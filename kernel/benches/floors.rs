@@ -31,27 +31,44 @@ fn pread(path: &Path, piece: usize, pool: &ThreadPool) -> Outcome {
         Ok(read)
     });
     let read = shares.into_iter().sum::<std::io::Result<u64>>()?;
-    if read == file.metadata()?.len() { Ok(()) } else { Err("pread missed a part of the file".into()) }
+    if read == file.metadata()?.len() {
+        Ok(())
+    } else {
+        Err("pread missed a part of the file".into())
+    }
 }
 
 fn main() -> Outcome {
     // Cargo adds `--bench` to the arguments.
-    let dataset =
-        std::env::args().skip(1).find(|argument| argument != "--bench").ok_or("give the path of a dataset")?;
-    let (read, pool) = (BareRead::new(&dataset, THREADS)?, ThreadPoolBuilder::new().num_threads(THREADS).build()?);
+    let dataset = std::env::args()
+        .skip(1)
+        .find(|argument| argument != "--bench")
+        .ok_or("give the path of a dataset")?;
+    let (read, pool) = (
+        BareRead::new(&dataset, THREADS)?,
+        ThreadPoolBuilder::new().num_threads(THREADS).build()?,
+    );
     let mut times = BTreeMap::<String, Vec<f64>>::new();
     for round in 0..=ROUNDS {
         let mut time = |name: &str, work: &dyn Fn() -> Outcome| {
             let start = Instant::now();
             let (outcome, seconds) = (work(), start.elapsed().as_secs_f64());
             // Round 0 warms up.
-            times.entry(name.to_owned()).or_default().extend((round > 0).then_some(seconds));
+            times
+                .entry(name.to_owned())
+                .or_default()
+                .extend((round > 0).then_some(seconds));
             outcome
         };
         time("sum", &|| Ok(black_box(read.sum()).map(drop)?))?;
         time("no sum", &|| Ok(read.decode()?))?;
-        for kibibytes in [128, 256, 1024].into_iter().filter(|_| Path::new(&dataset).is_file()) {
-            time(&format!("pread {kibibytes}KiB"), &|| pread(dataset.as_ref(), kibibytes << 10, &pool))?;
+        for kibibytes in [128, 256, 1024]
+            .into_iter()
+            .filter(|_| Path::new(&dataset).is_file())
+        {
+            time(&format!("pread {kibibytes}KiB"), &|| {
+                pread(dataset.as_ref(), kibibytes << 10, &pool)
+            })?;
         }
     }
     println!("{}", serde_json::json!(times));

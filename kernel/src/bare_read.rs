@@ -30,13 +30,29 @@ impl BareRead {
     /// Finds the array, and starts the workers.
     pub fn new(dataset: &str, workers: usize) -> Result<Self> {
         let stop = Stop::default();
-        let address = DatasetAddress { url: dataset.into(), ..DatasetAddress::default() };
-        let input = Dataset::open(&address, &stop)?.first_file("X", &Workspace::new(Path::new("."), &stop)?)?;
+        let address = DatasetAddress {
+            url: dataset.into(),
+            ..DatasetAddress::default()
+        };
+        let input = Dataset::open(&address, &stop)?
+            .first_file("X", &Workspace::new(Path::new("."), &stop)?)?;
         let array = input.choose(None)?.0;
         let job = Workload::Sum(0).job(&array.shape, &Params::default(), &|_| Ok(String::new()))?;
         let pool = Fetcher::pool(workers)?;
-        let fetcher = Fetcher { pool, in_flight: workers, ahead: false, merge_gap: DEFAULT_MERGE_GAP, stop };
-        Ok(Self { block: array.layout.default_block(&array.shape), input, array, job, fetcher })
+        let fetcher = Fetcher {
+            pool,
+            in_flight: workers,
+            ahead: false,
+            merge_gap: DEFAULT_MERGE_GAP,
+            stop,
+        };
+        Ok(Self {
+            block: array.layout.default_block(&array.shape),
+            input,
+            array,
+            job,
+            fetcher,
+        })
     }
 
     fn open(&self) -> Result<Array> {
@@ -51,13 +67,21 @@ impl BareRead {
     /// Fetches and decodes the same chunks, and computes nothing. It fails unless every value came.
     pub fn decode(&self) -> Result<()> {
         let (array, seen) = (self.open()?, AtomicU64::new(0));
-        let Array::Dense(array) = &array else { return Err(Error::invalid("the array is not dense")) };
+        let Array::Dense(array) = &array else {
+            return Err(Error::invalid("the array is not dense"));
+        };
         self.fetcher.enter(|| {
             array.scan(&self.job.steps[0], &self.block, &self.fetcher, &|tile| {
                 seen.fetch_add(volume(&extent(black_box(tile).part)), Relaxed);
             })
         })?;
         let (seen, all) = (seen.into_inner(), volume(&array.shape));
-        if seen == all { Ok(()) } else { Err(Error::invalid(format!("{seen} of {all} values were decoded"))) }
+        if seen == all {
+            Ok(())
+        } else {
+            Err(Error::invalid(format!(
+                "{seen} of {all} values were decoded"
+            )))
+        }
     }
 }

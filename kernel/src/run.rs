@@ -17,11 +17,14 @@ fn planned<T>(
     on_event: &mut dyn FnMut(Event),
     then: impl FnOnce(Session) -> Result<T>,
 ) -> Result<T> {
-    if let Some(setting) =
-        SETTINGS.iter().find(|setting| setting.section == "Tuning" && !spec.given(setting.name).is_empty())
+    if let Some(setting) = SETTINGS
+        .iter()
+        .find(|setting| setting.section == "Tuning" && !spec.given(setting.name).is_empty())
     {
-        return Err(Error::invalid(format!("--{} is a setting of `tune`", setting.name))
-            .with_fix("leave it out, or use `chunkbench tune`"));
+        return Err(
+            Error::invalid(format!("--{} is a setting of `tune`", setting.name))
+                .with_fix("leave it out, or use `chunkbench tune`"),
+        );
     }
     let spec = &spec.with_recordings_replayed()?;
     let workspace = spec.stores.workspace(&spec.stop)?;
@@ -38,15 +41,25 @@ fn planned<T>(
         facts.stored_values = Some(array.count_stored(dry, &workspace)?);
     }
     let with_job = |(workload, weight)| {
-        let job = spec.stop.check().and_then(|()| array.job(&workload, &spec.workloads));
+        let job = spec
+            .stop
+            .check()
+            .and_then(|()| array.job(&workload, &spec.workloads));
         (workload, weight, job)
     };
     let urls = stores.iter().map(|store| store.url.clone()).collect();
-    let plan = plan::plan(&settings, &facts, urls, workloads.into_iter().map(with_job).collect())?;
+    let plan = plan::plan(
+        &settings,
+        &facts,
+        urls,
+        workloads.into_iter().map(with_job).collect(),
+    )?;
 
     let mut session = spec.session(plan, &array, stores, workspace, on_event);
     if array.is_estimated() {
-        session.record.note("the sizes of sparse layouts rest on an estimate of how many values they store".into());
+        session.record.note(
+            "the sizes of sparse layouts rest on an estimate of how many values they store".into(),
+        );
     }
     session.record.require_a_case()?;
     spec.record_in(session.record.run_mut());
@@ -60,7 +73,11 @@ fn grid_settings(spec: &Spec, plan: &Plan) -> GridSettings {
         _ if plan.baseline.is_none() => Policy::Rank,
         _ => Policy::Gate,
     };
-    GridSettings { policy, max_scratch: spec.stores.max_scratch.unwrap_or(u64::MAX), watch_load: !spec.run.quick }
+    GridSettings {
+        policy,
+        max_scratch: spec.stores.max_scratch.unwrap_or(u64::MAX),
+        watch_load: !spec.run.quick,
+    }
 }
 
 /// Writes each layout of a spec's grid, times each workload on it, and checks every answer.
@@ -88,18 +105,27 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
         let batches = measure::batches(&mut session, settings.max_scratch)?;
         let (mut cases, mut layouts, mut bytes, mut seen) = (Vec::new(), Vec::new(), 0u64, None);
         for index in 0..session.record.run().cases.len() {
-            let (case, planned) = (session.record.run().cases[index].clone(), session.plan.cases[index].layout);
+            let (case, planned) = (
+                session.record.run().cases[index].clone(),
+                session.plan.cases[index].layout,
+            );
             if case.status == Status::Ok && seen.replace(planned) != Some(planned) {
                 let estimate = session.layouts.estimate(&session.plan, planned)?;
                 bytes = bytes.saturating_add(estimate.bytes);
                 let mut layout = json!(case.layout);
-                (layout["store"], layout["role"]) = (case.store.as_str().into(), case.role().into());
+                (layout["store"], layout["role"]) =
+                    (case.store.as_str().into(), case.role().into());
                 (layout["expected_bytes"], layout["expected_objects"]) =
                     (estimate.bytes.into(), estimate.objects.into());
                 layouts.push(layout);
             }
-            let axes = Axis::all().map(|axis| (axis.name().replace('-', "_"), axis.of(&case).into()));
-            let state = [("status", case.status.name()), ("reason", &case.reason), ("role", case.role())];
+            let axes =
+                Axis::all().map(|axis| (axis.name().replace('-', "_"), axis.of(&case).into()));
+            let state = [
+                ("status", case.status.name()),
+                ("reason", &case.reason),
+                ("role", case.role()),
+            ];
             cases.push(
                 axes.chain(state.map(|(name, value)| (name.to_owned(), value.into())))
                     .collect::<serde_json::Map<_, _>>(),
@@ -107,8 +133,16 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
         }
         let (rounds, exact) = settings.policy.planned_rounds();
         let mut batches_of = vec![0; session.plan.layouts.len()];
-        batches.iter().flatten().for_each(|&layout| batches_of[layout] += 1);
-        let turns: u64 = session.record.live().iter().map(|&case| batches_of[session.plan.cases[case].layout]).sum();
+        batches
+            .iter()
+            .flatten()
+            .for_each(|&layout| batches_of[layout] += 1);
+        let turns: u64 = session
+            .record
+            .live()
+            .iter()
+            .map(|&case| batches_of[session.plan.cases[case].layout])
+            .sum();
         let run = session.record.run();
         Ok(json!({
             "result_rows": turns * rounds + (cases.len() - session.record.live().len()) as u64,

@@ -30,7 +30,11 @@ const _: fn(PathBuf) -> Result<Spec> = {
     from_file
 };
 const _: for<'a> fn(&'a mut Spec, &str, Vec<String>) -> Result<&'a mut Spec> = {
-    fn set<'a>(spec: &'a mut Spec, name: &str, to: impl IntoIterator<Item = impl AsRef<str>>) -> Result<&'a mut Spec> {
+    fn set<'a>(
+        spec: &'a mut Spec,
+        name: &str,
+        to: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<&'a mut Spec> {
         spec.set(name, to)
     }
     set
@@ -61,13 +65,20 @@ implements!(Error: std::error::Error + Eq + 'static);
 implements!(ErrorKind: Copy + Eq + 'static);
 
 // A program can build these variants, and can pass an event on where a shorter life is enough.
-const _: [ErrorKind; 4] = [ErrorKind::Invalid, ErrorKind::Store, ErrorKind::Unsupported, ErrorKind::Interrupted];
+const _: [ErrorKind; 4] = [
+    ErrorKind::Invalid,
+    ErrorKind::Store,
+    ErrorKind::Unsupported,
+    ErrorKind::Interrupted,
+];
 const _: [Event<'static>; 3] = [Event::Preparing(""), Event::Notice(""), Event::Warning("")];
 const _: fn(&Report) -> Event<'_> = |report| Event::Round(report);
 const _: for<'a> fn(Event<'static>, &'a ()) -> Event<'a> = |event, ()| event;
 
 fn released(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/release-1").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../fixtures/release-1")
+        .join(path)
 }
 
 fn parsed(json: &str) -> Value {
@@ -80,7 +91,12 @@ fn saved(path: &str) -> String {
 
 /// One field of each case of a run.
 fn of_cases(run: &Value, pointer: &str) -> Vec<Value> {
-    run["cases"].as_array().unwrap().iter().map(|case| case.pointer(pointer).unwrap().clone()).collect()
+    run["cases"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|case| case.pointer(pointer).unwrap().clone())
+        .collect()
 }
 
 fn rows_and_columns() -> Result<Spec> {
@@ -96,10 +112,19 @@ fn rows_and_columns() -> Result<Spec> {
 
 #[test]
 fn a_run_tells_its_progress_and_gives_a_report() -> Result<()> {
-    let (mut steps, mut samples, mut rounds) = (Vec::<String>::new(), Vec::<(f64, f64)>::new(), Vec::<Report>::new());
+    let (mut steps, mut samples, mut rounds) = (
+        Vec::<String>::new(),
+        Vec::<(f64, f64)>::new(),
+        Vec::<Report>::new(),
+    );
     let report = run(&rows_and_columns()?, |event| match event {
         Event::Preparing(doing) => steps.push(doing.to_owned()),
-        Event::Measuring { doing, done_s, left_s, .. } => {
+        Event::Measuring {
+            doing,
+            done_s,
+            left_s,
+            ..
+        } => {
             let doing: &str = doing;
             assert!(!doing.is_empty());
             samples.push((done_s, left_s));
@@ -109,14 +134,28 @@ fn a_run_tells_its_progress_and_gives_a_report() -> Result<()> {
     })?;
 
     assert!(!steps.is_empty() && samples.len() >= 6);
-    assert!(samples.iter().all(|&(done_s, left_s)| done_s >= 0.0 && left_s >= 0.0));
-    let taken = |report: &Report| parsed(&report.to_json())["cases"][0]["samples"].as_array().map_or(0, Vec::len);
+    assert!(
+        samples
+            .iter()
+            .all(|&(done_s, left_s)| done_s >= 0.0 && left_s >= 0.0)
+    );
+    let taken = |report: &Report| {
+        parsed(&report.to_json())["cases"][0]["samples"]
+            .as_array()
+            .map_or(0, Vec::len)
+    };
     let so_far: Vec<usize> = rounds.iter().map(taken).collect();
-    assert!([1, 2, 3].iter().all(|rounds| so_far.contains(rounds)), "{so_far:?}");
+    assert!(
+        [1, 2, 3].iter().all(|rounds| so_far.contains(rounds)),
+        "{so_far:?}"
+    );
 
     assert!(!report.has_failures() && !report.was_interrupted());
     assert!(!report.to_string().is_empty());
-    assert_eq!(of_cases(&parsed(&report.to_json()), "/layout/chunks"), ["1x64", "64x1"]);
+    assert_eq!(
+        of_cases(&parsed(&report.to_json()), "/layout/chunks"),
+        ["1x64", "64x1"]
+    );
     Ok(())
 }
 
@@ -124,7 +163,9 @@ fn a_run_tells_its_progress_and_gives_a_report() -> Result<()> {
 fn the_best_choice_is_the_one_that_is_far_faster() -> Result<()> {
     // A row is one request in one layout, and 64 in a row in the other.
     let mut spec = rows_and_columns()?;
-    spec.set("network", ["latency=1ms"])?.set("in-flight", ["1"])?.set("workloads", ["window:1x-1:1"])?;
+    spec.set("network", ["latency=1ms"])?
+        .set("in-flight", ["1"])?
+        .set("workloads", ["window:1x-1:1"])?;
     spec.set("repeats", ["12"])?;
     let best = run(&spec, |_| {})?.best();
     assert!(best[0].contains("1x64"), "{best:?}");
@@ -134,13 +175,29 @@ fn the_best_choice_is_the_one_that_is_far_faster() -> Result<()> {
 #[test]
 fn a_released_config_gives_the_released_cases_and_columns() -> Result<()> {
     let report = run(&Spec::from_file(released("configs/link.toml"))?, |_| {})?;
-    let (old, new) = (parsed(&saved("results/link.json")), parsed(&report.to_json()));
-    for field in ["/layout/chunks", "/network", "/workload", "/samples/7/requests", "/samples/7/answer_sum"] {
+    let (old, new) = (
+        parsed(&saved("results/link.json")),
+        parsed(&report.to_json()),
+    );
+    for field in [
+        "/layout/chunks",
+        "/network",
+        "/workload",
+        "/samples/7/requests",
+        "/samples/7/answer_sum",
+    ] {
         assert_eq!(of_cases(&new, field), of_cases(&old, field), "{field}");
     }
 
     let (old, new) = (saved("results/link.csv"), report.to_csv());
-    let columns = |csv: &str| csv.lines().next().unwrap().split(',').map(String::from).collect::<Vec<_>>();
+    let columns = |csv: &str| {
+        csv.lines()
+            .next()
+            .unwrap()
+            .split(',')
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
     assert!(columns(&new).starts_with(&columns(&old)));
     assert_eq!(new.lines().count(), old.lines().count());
     Ok(())
@@ -149,10 +206,15 @@ fn a_released_config_gives_the_released_cases_and_columns() -> Result<()> {
 #[test]
 fn a_setting_replaces_its_earlier_values_and_a_switch_takes_true_or_false() -> Result<()> {
     let mut spec = rows_and_columns()?;
-    spec.set("chunks", ["8x8"])?.set("in-place", ["false"])?.set("quick", ["true"])?;
+    spec.set("chunks", ["8x8"])?
+        .set("in-place", ["false"])?
+        .set("quick", ["true"])?;
     let result = parsed(&run(&spec, |_| {})?.to_json());
     assert_eq!(of_cases(&result, "/layout/chunks"), ["8x8"]);
-    assert_eq!(result["cases"][0]["samples"].as_array().map(Vec::len), Some(1));
+    assert_eq!(
+        result["cases"][0]["samples"].as_array().map(Vec::len),
+        Some(1)
+    );
     Ok(())
 }
 
@@ -168,7 +230,10 @@ fn every_released_flag_names_a_setting() -> Result<()> {
         .filter(|name| name != "config" && name != "help")
         .chain(["input".into()])
         .collect();
-    for command in [&commands, &tuning].into_iter().flat_map(|all| all.as_array().unwrap()) {
+    for command in [&commands, &tuning]
+        .into_iter()
+        .flat_map(|all| all.as_array().unwrap())
+    {
         let words = command["arguments"].as_str().unwrap();
         let mut spec = Spec::default();
         // The verb stands where the name of INPUT would.
@@ -199,7 +264,10 @@ fn the_library_saves_no_result() -> Result<()> {
 
 #[test]
 fn tune_gives_a_report_with_a_recommendation() -> Result<()> {
-    let report = tune(&Spec::from_file(released("configs/tune-dense.toml"))?, |_| {})?;
+    let report = tune(
+        &Spec::from_file(released("configs/tune-dense.toml"))?,
+        |_| {},
+    )?;
     let result = parsed(&report.to_json());
     assert!(of_cases(&result, "/recommended").contains(&Value::Bool(true)));
     assert!(result["advice"]["summary"].is_array() && result["advice"]["code"].is_string());
@@ -220,7 +288,9 @@ fn another_thread_stops_a_run_and_its_samples_are_kept() -> Result<()> {
         }
     })?;
     assert!(report.was_interrupted() && !report.has_failures());
-    let kept = parsed(&report.to_json())["cases"][0]["samples"].as_array().map_or(0, Vec::len);
+    let kept = parsed(&report.to_json())["cases"][0]["samples"]
+        .as_array()
+        .map_or(0, Vec::len);
     assert!((1..500).contains(&kept), "{kept}");
     Ok(())
 }
@@ -229,7 +299,10 @@ fn another_thread_stops_a_run_and_its_samples_are_kept() -> Result<()> {
 fn a_stop_before_any_sample_is_an_error() -> Result<()> {
     let spec = rows_and_columns()?;
     spec.stop().request();
-    assert_eq!(run(&spec, |_| {}).unwrap_err().kind(), ErrorKind::Interrupted);
+    assert_eq!(
+        run(&spec, |_| {}).unwrap_err().kind(),
+        ErrorKind::Interrupted
+    );
     Ok(())
 }
 
@@ -241,8 +314,14 @@ fn an_error_has_a_kind_a_cause_and_a_fix() {
     let shown = Box::<dyn std::error::Error + Send + Sync>::from(error.clone()).to_string();
     assert!(shown.contains(error.cause()) && shown.contains(error.fix().unwrap()));
 
-    assert_eq!(Spec::default().set("repeats", ["many"]).unwrap_err().kind(), ErrorKind::Invalid);
-    assert_eq!(Spec::from_file("no-such-file.toml").unwrap_err().kind(), ErrorKind::Invalid);
+    assert_eq!(
+        Spec::default().set("repeats", ["many"]).unwrap_err().kind(),
+        ErrorKind::Invalid
+    );
+    assert_eq!(
+        Spec::from_file("no-such-file.toml").unwrap_err().kind(),
+        ErrorKind::Invalid
+    );
 }
 
 #[test]

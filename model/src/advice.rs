@@ -74,12 +74,22 @@ impl Advice {
 
 /// A result may come from anyone, and its command gets pasted. So it is shown as one `chunkbench apply`, or not at all.
 fn only_apply(command: &str) -> String {
-    let Some(arguments) = command.strip_prefix("chunkbench apply ") else { return String::new() };
-    if arguments.chars().all(|c| c.is_alphanumeric() || " -_./:=,+@".contains(c)) {
+    let Some(arguments) = command.strip_prefix("chunkbench apply ") else {
+        return String::new();
+    };
+    if arguments
+        .chars()
+        .all(|c| c.is_alphanumeric() || " -_./:=,+@".contains(c))
+    {
         return command.to_owned();
     }
-    let Ok(words) = shell_words::split(arguments) else { return String::new() };
-    let quoted: Vec<String> = words.iter().map(|word| crate::text::shell_word(word)).collect();
+    let Ok(words) = shell_words::split(arguments) else {
+        return String::new();
+    };
+    let quoted: Vec<String> = words
+        .iter()
+        .map(|word| crate::text::shell_word(word))
+        .collect();
     format!("chunkbench apply {}", quoted.join(" "))
 }
 

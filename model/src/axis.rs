@@ -9,7 +9,10 @@ use crate::{Error, Result};
 
 /// One way in which cases differ. Each is named after its flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[expect(missing_docs, reason = "each variant is the field of `Case` with the same name")]
+#[expect(
+    missing_docs,
+    reason = "each variant is the field of `Case` with the same name"
+)]
 pub enum Axis {
     Format,
     Encoding,
@@ -94,7 +97,9 @@ impl Axis {
     pub fn values<'a>(self, cases: impl IntoIterator<Item = &'a Case>) -> Vec<Cow<'a, str>> {
         let mut seen = std::collections::HashSet::new();
         let values = cases.into_iter().map(|case| self.of(case));
-        values.filter(|value| !value.is_empty() && seen.insert(value.clone())).collect()
+        values
+            .filter(|value| !value.is_empty() && seen.insert(value.clone()))
+            .collect()
     }
 }
 
@@ -130,8 +135,12 @@ impl Base {
         let plain = |text: &str| squeeze(text).replace(',', "x").replace("full", "-1");
         let value = self.axis.of(case);
         match self.axis {
-            Axis::Store | Axis::Python => value.trim_end_matches('/') == self.value.trim_end_matches('/'),
-            Axis::Codec if !self.value.contains(':') => value.split(':').next() == Some(&squeeze(&self.value)),
+            Axis::Store | Axis::Python => {
+                value.trim_end_matches('/') == self.value.trim_end_matches('/')
+            }
+            Axis::Codec if !self.value.contains(':') => {
+                value.split(':').next() == Some(&squeeze(&self.value))
+            }
             _ => plain(&value) == plain(&self.value),
         }
     }
@@ -142,11 +151,15 @@ impl Base {
             return Ok(());
         }
         let (name, values) = (self.axis.name(), self.axis.values(cases));
-        Err(Error::invalid(format!("no case has the baseline {self}")).with_fix(if values.is_empty() {
-            format!("no case has a value for {name}: choose another axis")
-        } else {
-            format!("the values of {name} are {}", values.join(", "))
-        }))
+        Err(
+            Error::invalid(format!("no case has the baseline {self}")).with_fix(
+                if values.is_empty() {
+                    format!("no case has a value for {name}: choose another axis")
+                } else {
+                    format!("the values of {name} are {}", values.join(", "))
+                },
+            ),
+        )
     }
 }
 
@@ -158,7 +171,10 @@ impl FromStr for Base {
             return Err(Error::invalid(format!("`{text}` is not a baseline"))
                 .with_fix("write it as AXIS=VALUE, such as python=old or chunks=256x1024"));
         };
-        Ok(Self { axis: axis.parse()?, value: value.trim().to_owned() })
+        Ok(Self {
+            axis: axis.parse()?,
+            value: value.trim().to_owned(),
+        })
     }
 }
 

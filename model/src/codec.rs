@@ -146,7 +146,11 @@ pub struct Codec {
 impl Codec {
     /// A compressor with no shuffle before it.
     pub fn new(compressor: CodecStage, level: Option<i32>) -> Self {
-        Self { stages: vec![compressor], level, ..Self::default() }
+        Self {
+            stages: vec![compressor],
+            level,
+            ..Self::default()
+        }
     }
 
     /// Whether chunks are stored as they are.
@@ -156,20 +160,34 @@ impl Codec {
 
     /// The stage between the shuffle and the checksum, if there is exactly one.
     pub fn compressor(&self) -> Option<&CodecStage> {
-        if let [only] = &self.stages[..] { Some(only) } else { None }
+        if let [only] = &self.stages[..] {
+            Some(only)
+        } else {
+            None
+        }
     }
 
     /// Whether a library is free of known trouble with this codec in this format.
     pub fn opens_in(&self, reader: CodecReader, format: FormatName) -> bool {
-        use CodecStage::{Bitshuffle, Blosc, Blosc2, Bzip2, Lz4, Lzf, ScaleOffset, Szip, Zfp, Zstd};
-        let needs_plugin =
-            |stage: &CodecStage| matches!(stage, Bitshuffle | Blosc(_) | Blosc2 | Bzip2 | Lz4 | Zfp | Zstd);
+        use CodecStage::{
+            Bitshuffle, Blosc, Blosc2, Bzip2, Lz4, Lzf, ScaleOffset, Szip, Zfp, Zstd,
+        };
+        let needs_plugin = |stage: &CodecStage| {
+            matches!(
+                stage,
+                Bitshuffle | Blosc(_) | Blosc2 | Bzip2 | Lz4 | Zfp | Zstd
+            )
+        };
         let comes_with_h5py = |stage: &CodecStage| matches!(stage, Lzf | Szip);
         match reader {
-            CodecReader::Libhdf5 => !self.stages.iter().any(|stage| needs_plugin(stage) || comes_with_h5py(stage)),
+            CodecReader::Libhdf5 => !self
+                .stages
+                .iter()
+                .any(|stage| needs_plugin(stage) || comes_with_h5py(stage)),
             CodecReader::H5py => !self.stages.iter().any(needs_plugin),
             CodecReader::TensorStore => {
-                let has_known_checksum = self.checksum == Some(Checksum::Crc32c) && format == FormatName::Zarr3;
+                let has_known_checksum =
+                    self.checksum == Some(Checksum::Crc32c) && format == FormatName::Zarr3;
                 !self.shuffle && (self.checksum.is_none() || has_known_checksum)
             }
             // zarrs rounds these values differently from numcodecs, which defines the stage.
@@ -196,7 +214,10 @@ impl From<String> for Codec {
         }
         codec.shuffle = names.first() == Some(&"shuffle");
         let after_shuffle = names.into_iter().skip(codec.shuffle.into());
-        codec.stages = after_shuffle.filter(|name| !["", "none"].contains(name)).map(CodecStage::from).collect();
+        codec.stages = after_shuffle
+            .filter(|name| !["", "none"].contains(name))
+            .map(CodecStage::from)
+            .collect();
         codec
     }
 }
@@ -247,7 +268,8 @@ mod tests {
 
     #[test]
     fn a_stage_inside_a_chain_decides_who_opens_it() {
-        let opens = |text: &str, reader| Codec::from(text.to_owned()).opens_in(reader, FormatName::Hdf5);
+        let opens =
+            |text: &str, reader| Codec::from(text.to_owned()).opens_in(reader, FormatName::Hdf5);
         assert!(opens("shuffle+gzip:4+fletcher32", CodecReader::Libhdf5));
         assert!(!opens("lzf", CodecReader::Libhdf5));
         assert!(opens("lzf", CodecReader::H5py));

@@ -66,7 +66,11 @@ impl From<Dtype> for DataType {
 impl DataType {
     /// The type, if it is an integer or a float.
     pub fn number(&self) -> Option<Dtype> {
-        if let Self::Number(dtype, _) = self { Some(*dtype) } else { None }
+        if let Self::Number(dtype, _) = self {
+            Some(*dtype)
+        } else {
+            None
+        }
     }
 
     /// The bytes of one value in [`Values::Packed`], if all values have the same size.
@@ -79,7 +83,11 @@ impl DataType {
             Self::FixedText(_, bytes) | Self::Opaque(bytes, _) => Some(*bytes),
             Self::Compound(fields) => fields.iter().map(|(_, field)| field.packed_size()).sum(),
             Self::Array(item, shape) => Some(item.packed_size()?.saturating_mul(volume(shape))),
-            Self::Text(_) | Self::List(_) | Self::Reference | Self::RegionReference | Self::Unknown(_) => None,
+            Self::Text(_)
+            | Self::List(_)
+            | Self::Reference
+            | Self::RegionReference
+            | Self::Unknown(_) => None,
         }
     }
 }

@@ -118,7 +118,9 @@ impl DatasetMeta {
 
     /// Each array with its path.
     pub fn arrays(&self) -> impl Iterator<Item = (&str, &ArrayMeta)> {
-        self.nodes.iter().filter_map(|node| Some((node.path.as_str(), node.array()?)))
+        self.nodes
+            .iter()
+            .filter_map(|node| Some((node.path.as_str(), node.array()?)))
     }
 }
 
@@ -133,12 +135,20 @@ impl ArrayMeta {
 impl Node {
     /// The array, if it is one.
     pub fn array(&self) -> Option<&ArrayMeta> {
-        if let NodeKind::Array(array) = &self.kind { Some(array) } else { None }
+        if let NodeKind::Array(array) = &self.kind {
+            Some(array)
+        } else {
+            None
+        }
     }
 
     /// The same, for keeping without a copy.
     pub fn shared_array(&self) -> Option<&Shared<ArrayMeta>> {
-        if let NodeKind::Array(array) = &self.kind { Some(array) } else { None }
+        if let NodeKind::Array(array) = &self.kind {
+            Some(array)
+        } else {
+            None
+        }
     }
 
     /// Makes an array share its metadata with the earlier arrays that are alike.
@@ -150,6 +160,9 @@ impl Node {
 
     /// The value of one of its attributes.
     pub fn attribute(&self, name: &str) -> Option<&AttributeValue> {
-        self.attributes.iter().find(|attribute| attribute.name == name).map(|attribute| &attribute.value)
+        self.attributes
+            .iter()
+            .find(|attribute| attribute.name == name)
+            .map(|attribute| &attribute.value)
     }
 }

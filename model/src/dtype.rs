@@ -10,7 +10,10 @@ use crate::{Error, Result};
 
 /// A type of numbers that workloads can compute on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[expect(missing_docs, reason = "each variant is the Rust type with the same name")]
+#[expect(
+    missing_docs,
+    reason = "each variant is the Rust type with the same name"
+)]
 pub enum Dtype {
     I8,
     I16,
@@ -43,7 +46,10 @@ const TYPES: [(Dtype, &str, char, usize); 11] = [
 impl Dtype {
     /// The type with NumPy's kind letter (`i`, `u` or `f`) and this size.
     pub fn new(kind: char, size: usize) -> Option<Self> {
-        TYPES.iter().find(|entry| (entry.2, entry.3) == (kind, size)).map(|entry| entry.0)
+        TYPES
+            .iter()
+            .find(|entry| (entry.2, entry.3) == (kind, size))
+            .map(|entry| entry.0)
     }
 
     /// NumPy's kind letter.
@@ -78,8 +84,12 @@ impl FromStr for Dtype {
     fn from_str(text: &str) -> Result<Self> {
         let name = squeeze(text);
         let short = name.trim_start_matches(['<', '|', '=']);
-        let found = TYPES.iter().find(|(_, long, kind, size)| *long == name || format!("{kind}{size}") == short);
-        found.map(|entry| entry.0).ok_or_else(|| Error::unknown("type", text, &TYPES.map(|entry| entry.1)))
+        let found = TYPES
+            .iter()
+            .find(|(_, long, kind, size)| *long == name || format!("{kind}{size}") == short);
+        found
+            .map(|entry| entry.0)
+            .ok_or_else(|| Error::unknown("type", text, &TYPES.map(|entry| entry.1)))
     }
 }
 
@@ -90,7 +100,10 @@ impl fmt::Display for Dtype {
 }
 
 /// A Rust type that stands for a [`Dtype`].
-#[expect(missing_docs, reason = "each method is a conversion that its name spells out")]
+#[expect(
+    missing_docs,
+    reason = "each method is a conversion that its name spells out"
+)]
 pub trait Element: Copy + Send + Sync + 'static {
     const SIZE: usize;
     /// One value's bytes, as an array, which lets loops over them vectorise.

@@ -37,7 +37,11 @@ impl FormatName {
     /// What the format can do.
     pub fn features(self) -> Features {
         if self.is_zarr() {
-            return Features { writable: true, shards: self == Self::Zarr3, ..Features::default() };
+            return Features {
+                writable: true,
+                shards: self == Self::Zarr3,
+                ..Features::default()
+            };
         }
         if self == Self::Hdf5 {
             return Features {
@@ -51,7 +55,10 @@ impl FormatName {
                 links: true,
             };
         }
-        Features { one_file: true, ..Features::default() }
+        Features {
+            one_file: true,
+            ..Features::default()
+        }
     }
 
     /// Whether it is Zarr, in either version.

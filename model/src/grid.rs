@@ -27,7 +27,11 @@ pub enum Pick {
 
 impl From<Range<u64>> for Pick {
     fn from(range: Range<u64>) -> Self {
-        Self::Stride { start: range.start, step: 1, len: range.end.saturating_sub(range.start) }
+        Self::Stride {
+            start: range.start,
+            step: 1,
+            len: range.end.saturating_sub(range.start),
+        }
     }
 }
 
@@ -53,8 +57,14 @@ impl Pick {
     #[inline]
     pub fn below(&self, coordinate: u64) -> u64 {
         match self {
-            Self::Stride { start, step: 1, len } => coordinate.saturating_sub(*start).min(*len),
-            Self::Stride { start, step, len } => coordinate.saturating_sub(*start).div_ceil(*step).min(*len),
+            Self::Stride {
+                start,
+                step: 1,
+                len,
+            } => coordinate.saturating_sub(*start).min(*len),
+            Self::Stride { start, step, len } => {
+                coordinate.saturating_sub(*start).div_ceil(*step).min(*len)
+            }
             Self::List(list) => list.partition_point(|&picked| picked < coordinate) as u64,
         }
     }
@@ -73,14 +83,20 @@ impl Pick {
 
     /// The coordinates from the first of these positions to just after the last.
     pub fn bounds(&self, positions: &Range<u64>) -> Range<u64> {
-        if positions.is_empty() { 0..0 } else { self.at(positions.start)..self.at(positions.end - 1) + 1 }
+        if positions.is_empty() {
+            0..0
+        } else {
+            self.at(positions.start)..self.at(positions.end - 1) + 1
+        }
     }
 
     /// Splits positions into runs of neighbouring coordinates.
     pub fn runs(&self, positions: Range<u64>) -> impl Iterator<Item = Range<u64>> + '_ {
         split(positions, move |rest| match self {
             Self::Stride { step: 1, .. } => rest.end,
-            _ => (rest.start + 1..rest.end).find(|&p| self.at(p) != self.at(p - 1) + 1).unwrap_or(rest.end),
+            _ => (rest.start + 1..rest.end)
+                .find(|&p| self.at(p) != self.at(p - 1) + 1)
+                .unwrap_or(rest.end),
         })
     }
 
@@ -97,14 +113,19 @@ impl Pick {
         match self {
             _ if positions.is_empty() => 0,
             Self::Stride { step, .. } if *step >= size => positions.end - positions.start,
-            Self::Stride { .. } => self.at(positions.end - 1) / size - self.at(positions.start) / size + 1,
+            Self::Stride { .. } => {
+                self.at(positions.end - 1) / size - self.at(positions.start) / size + 1
+            }
             Self::List(_) => self.cells(positions, size).count() as u64,
         }
     }
 }
 
 /// Cuts a range into pieces. `end` is given what is left, and says where its first piece ends.
-pub fn split(mut rest: Range<u64>, mut end: impl FnMut(&Range<u64>) -> u64) -> impl Iterator<Item = Range<u64>> {
+pub fn split(
+    mut rest: Range<u64>,
+    mut end: impl FnMut(&Range<u64>) -> u64,
+) -> impl Iterator<Item = Range<u64>> {
     std::iter::from_fn(move || {
         (!rest.is_empty()).then(|| {
             let piece = rest.start..end(&rest);
@@ -124,33 +145,53 @@ pub fn whole(shape: &[u64]) -> Region {
 
 /// The lengths of a box.
 pub fn extent(region: &[Range<u64>]) -> Dims {
-    region.iter().map(|range| range.end.saturating_sub(range.start)).collect()
+    region
+        .iter()
+        .map(|range| range.end.saturating_sub(range.start))
+        .collect()
 }
 
 /// The box that two boxes share, if there is one.
 pub fn overlap(a: &[Range<u64>], b: &[Range<u64>]) -> Option<Region> {
-    let shared = a.iter().zip(b).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
-    shared.map(|range| (!range.is_empty()).then_some(range)).collect()
+    let shared = a
+        .iter()
+        .zip(b)
+        .map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
+    shared
+        .map(|range| (!range.is_empty()).then_some(range))
+        .collect()
 }
 
 /// The box of one cell of a grid, which may reach past the array's edge.
 pub fn cell_region(cell: &[u64], size: &[u64]) -> Region {
-    cell.iter().zip(size).map(|(index, size)| index * size..(index + 1) * size).collect()
+    cell.iter()
+        .zip(size)
+        .map(|(index, size)| index * size..(index + 1) * size)
+        .collect()
 }
 
 /// How many cells of `size` cover `shape` along each axis.
 pub fn grid_shape(shape: &[u64], size: &[u64]) -> Dims {
-    shape.iter().zip(size).map(|(length, size)| length.div_ceil(*size)).collect()
+    shape
+        .iter()
+        .zip(size)
+        .map(|(length, size)| length.div_ceil(*size))
+        .collect()
 }
 
 /// Which group of `inner` cells a cell lies in, and its index there: a chunk's shard and its place in that.
 pub fn nest(cell: &[u64], inner: &[u64]) -> (Dims, Dims) {
-    cell.iter().zip(inner).map(|(index, length)| (index / length, index % length)).unzip()
+    cell.iter()
+        .zip(inner)
+        .map(|(index, length)| (index / length, index % length))
+        .unzip()
 }
 
 /// The place of a cell in C order.
 pub fn linear(cell: &[u64], grid: &[u64]) -> u64 {
-    cell.iter().zip(grid).fold(0, |place, (index, length)| place * length + index)
+    cell.iter()
+        .zip(grid)
+        .fold(0, |place, (index, length)| place * length + index)
 }
 
 /// The cell at a place in C order.
@@ -169,7 +210,11 @@ pub fn balanced(shape: &[u64], values: u64) -> Dims {
         let least_cut = |a: &usize, b: &usize| {
             (chunk[*a] as f64 / shape[*a] as f64).total_cmp(&(chunk[*b] as f64 / shape[*b] as f64))
         };
-        let axis = (0..shape.len()).rev().filter(|&axis| chunk[axis] > 1).max_by(least_cut).unwrap_or(0);
+        let axis = (0..shape.len())
+            .rev()
+            .filter(|&axis| chunk[axis] > 1)
+            .max_by(least_cut)
+            .unwrap_or(0);
         chunk[axis] = chunk[axis].next_power_of_two() / 2;
     }
     chunk
@@ -203,38 +248,65 @@ impl Selection {
 
     /// The positions that lie in a box of coordinates, if any do.
     pub fn within(&self, region: &[Range<u64>]) -> Option<Region> {
-        let axes = self.0.iter().zip(region).map(|(pick, range)| pick.within(range));
-        axes.map(|positions| (!positions.is_empty()).then_some(positions)).collect()
+        let axes = self
+            .0
+            .iter()
+            .zip(region)
+            .map(|(pick, range)| pick.within(range));
+        axes.map(|positions| (!positions.is_empty()).then_some(positions))
+            .collect()
     }
 
     /// The smallest box of coordinates around a part of the selection.
     pub fn bounds(&self, part: &[Range<u64>]) -> Region {
-        self.0.iter().zip(part).map(|(pick, positions)| pick.bounds(positions)).collect()
+        self.0
+            .iter()
+            .zip(part)
+            .map(|(pick, positions)| pick.bounds(positions))
+            .collect()
     }
 
     /// The cells of a grid that a part of the selection touches.
     pub fn cells(&self, part: &[Range<u64>], size: &[u64]) -> Cells {
-        let axes = self.0.iter().zip(part).zip(size).map(|((pick, positions), &size)| {
-            pick.cells(positions.clone(), size).map(|piece| (pick.at(piece.start) / size, piece)).collect()
-        });
+        let axes = self
+            .0
+            .iter()
+            .zip(part)
+            .zip(size)
+            .map(|((pick, positions), &size)| {
+                pick.cells(positions.clone(), size)
+                    .map(|piece| (pick.at(piece.start) / size, piece))
+                    .collect()
+            });
         Cells(axes.collect())
     }
 
     /// How many cells of a grid the selection touches.
     pub fn cell_count(&self, size: &[u64]) -> u64 {
-        let counts = self.0.iter().zip(size).map(|(pick, &size)| pick.cell_count(0..pick.count(), size));
+        let counts = self
+            .0
+            .iter()
+            .zip(size)
+            .map(|(pick, &size)| pick.cell_count(0..pick.count(), size));
         volume(&counts.collect::<Dims>())
     }
 
     /// How many chunks are fetched when each block fetches its own.
     pub fn fetch_count(&self, block: &[u64], chunk: &[u64]) -> u64 {
-        let counts = self.0.iter().zip(block).zip(chunk).map(|((pick, &block), &chunk)| {
-            if block.is_multiple_of(chunk) {
-                pick.cell_count(0..pick.count(), chunk)
-            } else {
-                pick.cells(0..pick.count(), block).map(|piece| pick.cell_count(piece, chunk)).sum()
-            }
-        });
+        let counts = self
+            .0
+            .iter()
+            .zip(block)
+            .zip(chunk)
+            .map(|((pick, &block), &chunk)| {
+                if block.is_multiple_of(chunk) {
+                    pick.cell_count(0..pick.count(), chunk)
+                } else {
+                    pick.cells(0..pick.count(), block)
+                        .map(|piece| pick.cell_count(piece, chunk))
+                        .sum()
+                }
+            });
         volume(&counts.collect::<Dims>())
     }
 }
@@ -260,7 +332,10 @@ impl Cells {
 
     /// One cell's index in the grid, and the positions of the selection that lie in it.
     pub fn get(&self, mut place: u64) -> (Dims, Region) {
-        let (mut cell, mut part) = (Dims::from_elem(0, self.0.len()), Region::from_elem(0..0, self.0.len()));
+        let (mut cell, mut part) = (
+            Dims::from_elem(0, self.0.len()),
+            Region::from_elem(0..0, self.0.len()),
+        );
         for (axis, cells) in self.0.iter().enumerate().rev() {
             (cell[axis], part[axis]) = cells[(place % cells.len() as u64) as usize].clone();
             place /= cells.len() as u64;
@@ -282,14 +357,22 @@ mod tests {
 
     fn pick() -> impl Strategy<Value = Pick> {
         prop_oneof![
-            (0u64..9, 1u64..7, 0u64..9).prop_map(|(start, step, len)| Pick::Stride { start, step, len }),
-            prop::collection::btree_set(0u64..40, 0..9).prop_map(|set| Pick::List(set.into_iter().collect())),
+            (0u64..9, 1u64..7, 0u64..9).prop_map(|(start, step, len)| Pick::Stride {
+                start,
+                step,
+                len
+            }),
+            prop::collection::btree_set(0u64..40, 0..9)
+                .prop_map(|set| Pick::List(set.into_iter().collect())),
         ]
     }
 
     fn points(selection: &Selection, part: &Region) -> Vec<[u64; 2]> {
         let [rows, columns] = [0, 1].map(|axis| &selection.0[axis]);
-        part[0].clone().flat_map(|i| part[1].clone().map(move |j| [rows.at(i), columns.at(j)])).collect()
+        part[0]
+            .clone()
+            .flat_map(|i| part[1].clone().map(move |j| [rows.at(i), columns.at(j)]))
+            .collect()
     }
 
     proptest! {

@@ -22,7 +22,11 @@ pub struct Index(Vec<Term>);
 
 impl Term {
     fn parse(text: &str) -> Option<Self> {
-        let number = |text: &str| text.parse::<i64>().ok().filter(|n| n.unsigned_abs() < 1 << 62);
+        let number = |text: &str| {
+            text.parse::<i64>()
+                .ok()
+                .filter(|n| n.unsigned_abs() < 1 << 62)
+        };
         if text == "..." || text == "…" {
             return Some(Self::Rest);
         }
@@ -35,7 +39,11 @@ impl Term {
         }
         let mut bounds = [None; 3];
         for (place, bound) in text.split(':').enumerate() {
-            *bounds.get_mut(place)? = if bound.is_empty() { None } else { Some(number(bound)?) };
+            *bounds.get_mut(place)? = if bound.is_empty() {
+                None
+            } else {
+                Some(number(bound)?)
+            };
         }
         (bounds[2] != Some(0)).then_some(Self::Slice(bounds))
     }
@@ -46,14 +54,19 @@ impl Term {
             if (-n..n).contains(&index) {
                 return Ok(index.rem_euclid(n) as u64);
             }
-            Err(Error::invalid(format!("index {index} is outside axis {axis}, of length {length}"))
-                .with_fix(format!("use an index below {length}")))
+            Err(Error::invalid(format!(
+                "index {index} is outside axis {axis}, of length {length}"
+            ))
+            .with_fix(format!("use an index below {length}")))
         };
         match self {
             Self::Rest => Ok((0..length).into()),
             Self::One(index) => coordinate(*index).map(|at| (at..at + 1).into()),
             Self::List(indices) => {
-                let mut list = indices.iter().map(|&index| coordinate(index)).collect::<Result<Vec<_>>>()?;
+                let mut list = indices
+                    .iter()
+                    .map(|&index| coordinate(index))
+                    .collect::<Result<Vec<_>>>()?;
                 list.sort_unstable();
                 match list.windows(2).find(|pair| pair[0] == pair[1]) {
                     Some(pair) => Err(Error::invalid(format!("index {} is listed twice", pair[0]))
@@ -76,9 +89,17 @@ pub fn slice_pick([start, stop, step]: [Option<i64>; 3], length: u64) -> Pick {
     let (start, stop) = (start.map_or(from, clamp), stop.map_or(to, clamp));
     let len = (((stop - start) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
     // A sum does not depend on the order, so a backward slice is read forward.
-    let first = if step > 0 || len == 0 { start.max(0) } else { start + (len as i64 - 1) * step };
+    let first = if step > 0 || len == 0 {
+        start.max(0)
+    } else {
+        start + (len as i64 - 1) * step
+    };
     let step = if len > 1 { step.unsigned_abs() } else { 1 };
-    Pick::Stride { start: first as u64, step, len }
+    Pick::Stride {
+        start: first as u64,
+        step,
+        len,
+    }
 }
 
 impl Index {
@@ -93,10 +114,19 @@ impl Index {
             ))
             .with_fix("give at most one index for each axis"));
         };
-        let gap = self.0.iter().position(|term| *term == Term::Rest).unwrap_or(self.0.len());
-        let terms =
-            self.0[..gap].iter().chain(std::iter::repeat_n(&Term::Rest, missing)).chain(self.0.iter().skip(gap + 1));
-        let picks = terms.zip(shape).enumerate().map(|(axis, (term, &length))| term.pick(axis, length));
+        let gap = self
+            .0
+            .iter()
+            .position(|term| *term == Term::Rest)
+            .unwrap_or(self.0.len());
+        let terms = self.0[..gap]
+            .iter()
+            .chain(std::iter::repeat_n(&Term::Rest, missing))
+            .chain(self.0.iter().skip(gap + 1));
+        let picks = terms
+            .zip(shape)
+            .enumerate()
+            .map(|(axis, (term, &length))| term.pick(axis, length));
         picks.collect::<Result<_>>().map(Selection)
     }
 }
@@ -104,14 +134,24 @@ impl Index {
 /// Drops what surrounds an index that was pasted from code: `X[1:2, :]`.
 fn unwrap_subscript(text: &str) -> &str {
     let name = text.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_' || c == '.');
-    let Some(inner) = name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else { return text };
+    let Some(inner) = name
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    else {
+        return text;
+    };
     let named = text.starts_with(|c: char| c.is_ascii_alphabetic());
-    if named || (name.len() == text.len() && inner.contains(':') && !inner.contains(']')) { inner } else { text }
+    if named || (name.len() == text.len() && inner.contains(':') && !inner.contains(']')) {
+        inner
+    } else {
+        text
+    }
 }
 
 fn not_an_index(text: &str, why: &str) -> Error {
     let shown: String = text.trim().chars().take(60).collect();
-    Error::invalid(format!("`{shown}` {why}")).with_fix("write it as in NumPy, such as `100:200,:` or `[3,9],::2`")
+    Error::invalid(format!("`{shown}` {why}"))
+        .with_fix("write it as in NumPy, such as `100:200,:` or `[3,9],::2`")
 }
 
 impl FromStr for Index {
@@ -119,7 +159,13 @@ impl FromStr for Index {
 
     fn from_str(text: &str) -> Result<Self> {
         let index = Self::with_many_lists(text)?;
-        if index.0.iter().filter(|term| matches!(term, Term::List(_))).count() > 1 {
+        if index
+            .0
+            .iter()
+            .filter(|term| matches!(term, Term::List(_)))
+            .count()
+            > 1
+        {
             return Err(not_an_index(text, "has more than one list of indices"));
         }
         Ok(index)
@@ -132,7 +178,9 @@ impl Index {
         let wrong = |why: &str| not_an_index(text, why);
         let bare = squeeze(text);
         if bare.contains(' ') {
-            return Err(wrong("has a space between two numbers, where a comma must be"));
+            return Err(wrong(
+                "has a space between two numbers, where a comma must be",
+            ));
         }
         let mut in_list = false;
         let terms = unwrap_subscript(&bare).split_inclusive(|c| {
@@ -140,7 +188,9 @@ impl Index {
             c == ',' && !in_list
         });
         let terms = terms.map(|term| Term::parse(term.strip_suffix(',').unwrap_or(term)));
-        let terms: Vec<Term> = terms.collect::<Option<_>>().ok_or_else(|| wrong("is not a selection"))?;
+        let terms: Vec<Term> = terms
+            .collect::<Option<_>>()
+            .ok_or_else(|| wrong("is not a selection"))?;
         let count = |test: fn(&&Term) -> bool| terms.iter().filter(test).count();
         if terms.is_empty() || terms.len() > MAX_AXES || count(|term| **term == Term::Rest) > 1 {
             return Err(wrong("is not a selection"));
@@ -170,7 +220,11 @@ mod tests {
 
     fn picked(text: &str, shape: &[u64]) -> Result<Vec<Vec<u64>>> {
         let selection = text.parse::<Index>()?.select(shape)?;
-        Ok(selection.0.iter().map(|pick| (0..pick.count()).map(|p| pick.at(p)).collect()).collect())
+        Ok(selection
+            .0
+            .iter()
+            .map(|pick| (0..pick.count()).map(|p| pick.at(p)).collect())
+            .collect())
     }
 
     #[test]
@@ -189,13 +243,19 @@ mod tests {
         ] {
             assert_eq!(picked(text, &[10]).unwrap(), [expected], "{text}");
         }
-        assert_eq!(picked("...,1", &[2, 1, 3]).unwrap(), [vec![0, 1], vec![0], vec![1]]);
+        assert_eq!(
+            picked("...,1", &[2, 1, 3]).unwrap(),
+            [vec![0, 1], vec![0], vec![1]]
+        );
         assert_eq!(picked("[0,1],:", &[5, 2]).unwrap(), [[0, 1], [0, 1]]);
     }
 
     #[test]
     fn wrong_indices_are_refused() {
-        for text in ["", "10", "1,2", "::0", "1:2:3:4", "[1,1]", "a:b", "1,,", "[1", "0 1", "0\t1", "[0 1]", "0:0 5"] {
+        for text in [
+            "", "10", "1,2", "::0", "1:2:3:4", "[1,1]", "a:b", "1,,", "[1", "0 1", "0\t1", "[0 1]",
+            "0:0 5",
+        ] {
             assert!(picked(text, &[10]).is_err(), "{text}");
         }
     }

@@ -18,5 +18,7 @@ pub fn from_f64(number: f64) -> Value {
 
 /// The number that a value stands for, also one that [`from_f64`] made.
 pub fn as_f64(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.get(BARE_WORD)?.as_str()?.parse().ok())
+    value
+        .as_f64()
+        .or_else(|| value.get(BARE_WORD)?.as_str()?.parse().ok())
 }

@@ -59,7 +59,11 @@ impl Layout {
             (None, Some(chunks)) => chunks[axis],
             _ => DEFAULT_BLOCK,
         };
-        shape.iter().enumerate().map(|(axis, &edge)| length(axis).min(edge)).collect()
+        shape
+            .iter()
+            .enumerate()
+            .map(|(axis, &edge)| length(axis).min(edge))
+            .collect()
     }
 
     /// The layout of one of a sparse matrix's three arrays, which has `len` elements.
@@ -71,11 +75,21 @@ impl Layout {
             .as_ref()
             .filter(|_| len > 0 || !self.format.features().max_shape)
             .map(|chunk| chunk[0].min(len).max(1));
-        let shard =
-            self.shards.as_ref().zip(chunk).map(|(shard, chunk)| shard[0].min(len.max(1)).next_multiple_of(chunk));
+        let shard = self
+            .shards
+            .as_ref()
+            .zip(chunk)
+            .map(|(shard, chunk)| shard[0].min(len.max(1)).next_multiple_of(chunk));
         let codec = chunk.map(|_| self.codec.clone()).unwrap_or_default();
-        let [chunks, shards] = [chunk, shard].map(|length| length.map(|length| Dims::from_elem(length, 1)));
-        Self { encoding: Encoding::Dense, chunks, shards, codec, ..self.clone() }
+        let [chunks, shards] =
+            [chunk, shard].map(|length| length.map(|length| Dims::from_elem(length, 1)));
+        Self {
+            encoding: Encoding::Dense,
+            chunks,
+            shards,
+            codec,
+            ..self.clone()
+        }
     }
 
     /// The layout of a sparse matrix's `data` and `indices`, which have `len` elements. Unlike
@@ -85,14 +99,21 @@ impl Layout {
         if len == 0 || self.chunks.is_none() {
             self.of_part(len)
         } else {
-            Self { encoding: Encoding::Dense, ..self.clone() }
+            Self {
+                encoding: Encoding::Dense,
+                ..self.clone()
+            }
         }
     }
 
     /// The files that we write for an array of this shape. A sparse layout stores `values` values.
     pub fn objects(&self, shape: &[u64], values: u64) -> u64 {
         let cells = |layout: &Self, shape: &[u64]| {
-            layout.shards.as_ref().or(layout.chunks.as_ref()).map_or(1, |cell| volume(&grid_shape(shape, cell)))
+            layout
+                .shards
+                .as_ref()
+                .or(layout.chunks.as_ref())
+                .map_or(1, |cell| volume(&grid_shape(shape, cell)))
         };
         // The root and each node have a metadata file, and in v2 the attributes of `X` have their own.
         let metadata = 2 + u64::from(self.format == FormatName::Zarr2);
@@ -100,7 +121,8 @@ impl Layout {
             _ if self.format.features().one_file => 1,
             None => cells(self, shape).saturating_add(metadata),
             Some(major) => {
-                let parts = [values, values, shape[major] + 1].map(|len| cells(&self.of_part(len), &[len]) + 1);
+                let parts = [values, values, shape[major] + 1]
+                    .map(|len| cells(&self.of_part(len), &[len]) + 1);
                 parts.iter().sum::<u64>() + metadata
             }
         }

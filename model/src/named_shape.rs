@@ -20,7 +20,12 @@ impl NamedShape {
         for name in self.names() {
             position(name, axes).map_err(|error| error.within(self))?;
         }
-        let length = |axis| self.0.iter().find(|(name, _)| name == axis).map_or(Length::Unnamed, |&(_, length)| length);
+        let length = |axis| {
+            self.0
+                .iter()
+                .find(|(name, _)| name == axis)
+                .map_or(Length::Unnamed, |&(_, length)| length)
+        };
         Ok(axes.iter().map(length).collect())
     }
 }
@@ -31,10 +36,21 @@ pub fn position(name: &str, axes: &[String]) -> Result<usize> {
         return Ok(place);
     }
     if axes.iter().all(String::is_empty) {
-        return Err(Error::invalid(format!("the array's axes have no names, so none is `{name}`"))
-            .with_fix("go by position: write a shape as 256x1024, and an axis as a number from 0"));
+        return Err(Error::invalid(format!(
+            "the array's axes have no names, so none is `{name}`"
+        ))
+        .with_fix("go by position: write a shape as 256x1024, and an axis as a number from 0"));
     }
-    let listed: Vec<&str> = axes.iter().map(|axis| if axis.is_empty() { "one with no name" } else { axis }).collect();
+    let listed: Vec<&str> = axes
+        .iter()
+        .map(|axis| {
+            if axis.is_empty() {
+                "one with no name"
+            } else {
+                axis
+            }
+        })
+        .collect();
     Err(Error::invalid(format!("the array has no axis `{name}`"))
         .with_fix(format!("its axes are {}", listed.join(", "))))
 }
@@ -44,12 +60,15 @@ impl FromStr for NamedShape {
 
     fn from_str(text: &str) -> Result<Self> {
         let wrong = |why: String| {
-            Error::invalid(format!("`{text}` {why}"))
-                .with_fix("write each axis once, as in time=-1,lat=16,lon=16, where -1 is the whole axis")
+            Error::invalid(format!("`{text}` {why}")).with_fix(
+                "write each axis once, as in time=-1,lat=16,lon=16, where -1 is the whole axis",
+            )
         };
         let mut axes: Vec<(String, Length)> = Vec::new();
         for part in text.trim().trim_end_matches(',').split(',') {
-            let named = part.split_once('=').map(|(name, length)| (name.trim(), length));
+            let named = part
+                .split_once('=')
+                .map(|(name, length)| (name.trim(), length));
             let Some((name, length)) = named.filter(|(name, _)| !name.is_empty()) else {
                 return Err(wrong("names some axes and not others".into()));
             };
@@ -58,7 +77,8 @@ impl FromStr for NamedShape {
             } else if axes.len() == MAX_AXES {
                 return Err(wrong(format!("has more than {MAX_AXES} axes")));
             }
-            let length = Length::parse(length).map_err(|_| wrong(format!("has no positive length for `{name}`")))?;
+            let length = Length::parse(length)
+                .map_err(|_| wrong(format!("has no positive length for `{name}`")))?;
             axes.push((name.to_owned(), length));
         }
         Ok(Self(axes))
@@ -67,7 +87,14 @@ impl FromStr for NamedShape {
 
 impl fmt::Display for NamedShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(|(name, length)| format!("{name}={length}")).collect::<Vec<_>>().join(","))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(|(name, length)| format!("{name}={length}"))
+                .collect::<Vec<_>>()
+                .join(","),
+        )
     }
 }
 
@@ -85,28 +112,51 @@ mod tests {
     fn names_find_their_axes_in_any_order() {
         let shape: Shape = " Lon = 16, time=-1".parse().unwrap();
         assert_eq!(shape.axis_names(), ["Lon", "time"]);
-        let lengths = shape.resolve_named(&axes(&["time", "lat", "Lon"]), &[100, 50, 60], &[7, 8, 9]);
+        let lengths =
+            shape.resolve_named(&axes(&["time", "lat", "Lon"]), &[100, 50, 60], &[7, 8, 9]);
         assert_eq!(lengths.unwrap()[..], [100, 8, 16]);
-        let square = "obs=4".parse::<Shape>().unwrap().resolve_named(&axes(&["obs", "obs"]), &[9, 9], &[1, 1]);
+        let square = "obs=4".parse::<Shape>().unwrap().resolve_named(
+            &axes(&["obs", "obs"]),
+            &[9, 9],
+            &[1, 1],
+        );
         assert_eq!(square.unwrap()[..], [4, 4]);
     }
 
     #[test]
     fn a_wrong_name_lists_the_axes() {
-        let error =
-            |text: &str, names| text.parse::<Shape>().unwrap().by_position(&axes(names)).unwrap_err().to_string();
-        assert_eq!(error("LAT=2", &["time", "lat"]), "LAT=2: the array has no axis `LAT`\n  its axes are time, lat");
+        let error = |text: &str, names| {
+            text.parse::<Shape>()
+                .unwrap()
+                .by_position(&axes(names))
+                .unwrap_err()
+                .to_string()
+        };
+        assert_eq!(
+            error("LAT=2", &["time", "lat"]),
+            "LAT=2: the array has no axis `LAT`\n  its axes are time, lat"
+        );
         assert!(error("lat=2", &[]).contains("have no names"));
         assert!("lat=2".parse::<Shape>().unwrap().clip(&[5]).is_err());
-        for text in ["a=1,a=2", "a=1,2", "=2", "a=", "a=0", "a=1 0", "a=1 b=2", "a=1x2", "a=1,,b=2"] {
+        for text in [
+            "a=1,a=2", "a=1,2", "=2", "a=", "a=0", "a=1 0", "a=1 b=2", "a=1x2", "a=1,,b=2",
+        ] {
             assert!(text.parse::<Shape>().is_err(), "{text}");
         }
     }
 
     #[test]
     fn a_workload_reads_one_step_of_an_axis_that_is_not_named() {
-        let placed = |text: &str| text.parse::<Workload>().unwrap().by_position(&axes(&["time", "Y", "x"])).unwrap();
-        assert_eq!(placed("window:time=-1,Y=4:8").to_string(), "window:-1x4x1:8");
+        let placed = |text: &str| {
+            text.parse::<Workload>()
+                .unwrap()
+                .by_position(&axes(&["time", "Y", "x"]))
+                .unwrap()
+        };
+        assert_eq!(
+            placed("window:time=-1,Y=4:8").to_string(),
+            "window:-1x4x1:8"
+        );
         assert_eq!(placed("take:Y:5").to_string(), "take:1:5");
     }
 

@@ -33,7 +33,10 @@ pub struct Random {
 impl Random {
     /// The stream for one purpose under a seed. Different purposes are independent.
     pub fn new(seed: u64, purpose: &str) -> Self {
-        Self { seed: hash(digest(purpose), seed), position: 0 }
+        Self {
+            seed: hash(digest(purpose), seed),
+            position: 0,
+        }
     }
 
     /// The next 64 bits.

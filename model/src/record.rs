@@ -142,7 +142,11 @@ pub struct Run {
 impl Run {
     /// The path in INPUT of the array that one of its cases reads.
     pub fn array_of<'a>(&'a self, case: &'a Case) -> &'a str {
-        if case.array.is_empty() { &self.data.array } else { &case.array }
+        if case.array.is_empty() {
+            &self.data.array
+        } else {
+            &case.array
+        }
     }
 }
 
@@ -211,7 +215,10 @@ pub struct Prices {
 
 impl Default for Prices {
     fn default() -> Self {
-        Self { per_1000_requests: 0.0004, per_gb: 0.0 }
+        Self {
+            per_1000_requests: 0.0004,
+            per_gb: 0.0,
+        }
     }
 }
 
@@ -392,7 +399,9 @@ mod any_float {
         }
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        input: D,
+    ) -> Result<Option<f64>, D::Error> {
         match serde_json::Value::deserialize(input)? {
             serde_json::Value::String(text) => text.parse().map(Some).map_err(D::Error::custom),
             other => serde_json::from_value(other).map_err(D::Error::custom),

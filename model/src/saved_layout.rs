@@ -57,10 +57,22 @@ impl LayoutText {
         fn given(text: &str) -> Option<&str> {
             Some(text).filter(|text| !matches!(*text, "" | "none" | "default" | "contiguous"))
         }
-        let lengths =
-            |text: &str| given(text).map(|text| text.parse::<Shape>().ok().and_then(|shape| shape.exact()).ok_or(()));
-        let encoding = given(&self.encoding).map_or(Ok(Encoding::Dense), str::parse).ok()?;
-        let chunks = if encoding == Encoding::Dense { &self.chunks } else { &self.sparse_chunks };
+        let lengths = |text: &str| {
+            given(text).map(|text| {
+                text.parse::<Shape>()
+                    .ok()
+                    .and_then(|shape| shape.exact())
+                    .ok_or(())
+            })
+        };
+        let encoding = given(&self.encoding)
+            .map_or(Ok(Encoding::Dense), str::parse)
+            .ok()?;
+        let chunks = if encoding == Encoding::Dense {
+            &self.chunks
+        } else {
+            &self.sparse_chunks
+        };
         Some(Layout {
             format: self.format.parse().ok()?,
             encoding,
@@ -89,7 +101,10 @@ impl SavedLayout {
 
 impl From<LayoutText> for SavedLayout {
     fn from(text: LayoutText) -> Self {
-        Self { typed: text.parse(), text }
+        Self {
+            typed: text.parse(),
+            text,
+        }
     }
 }
 
@@ -121,8 +136,11 @@ impl Layout {
 
     fn text(&self) -> LayoutText {
         let chunks = self.chunks.as_deref().map_or("contiguous".into(), join);
-        let (chunks, sparse_chunks) =
-            if self.encoding == Encoding::Dense { (chunks, String::new()) } else { (String::new(), chunks) };
+        let (chunks, sparse_chunks) = if self.encoding == Encoding::Dense {
+            (chunks, String::new())
+        } else {
+            (String::new(), chunks)
+        };
         LayoutText {
             format: self.format.to_string(),
             encoding: self.encoding.to_string(),
@@ -161,7 +179,10 @@ mod tests {
             encoding: Encoding::Csr,
             chunks: Some(Dims::from_elem(64, 1)),
             shards: None,
-            codec: Codec { shuffle: true, ..Codec::new(crate::codec::CodecStage::Other("new".into()), Some(4)) },
+            codec: Codec {
+                shuffle: true,
+                ..Codec::new(crate::codec::CodecStage::Other("new".into()), Some(4))
+            },
             hdf5_page: Some(4 << 20),
         };
         assert_eq!(read(json).typed(), Some(&layout));
@@ -171,6 +192,9 @@ mod tests {
     #[test]
     fn odd_text_is_kept() {
         let json = r#"{"format":"N5","encoding":"","chunks":"a|b","shards":"","codec":"<x>","sparse_chunks":"","hdf5_page":"?"}"#;
-        assert_eq!((read(json).typed(), read(json).to_string()), (None, "N5 a|b <x> page ?".into()));
+        assert_eq!(
+            (read(json).typed(), read(json).to_string()),
+            (None, "N5 a|b <x> page ?".into())
+        );
     }
 }

@@ -18,7 +18,9 @@ pub fn without_secrets(text: &str) -> Cow<'_, str> {
         rest = &rest[user_length(rest)..];
         let url = rest[..url_length(rest)].trim_end_matches(PUNCTUATION);
         // In a bucket, a `?` that no parameter follows is a wildcard.
-        let query_start = url.find('?').filter(|&start| is_web(scheme) || url[start..].contains('='));
+        let query_start = url
+            .find('?')
+            .filter(|&start| is_web(scheme) || url[start..].contains('='));
         if let Some(query_start) = query_start {
             let before_query = &url[..query_start];
             // A URL may hold another, as in `simplecache::https://...`.
@@ -43,7 +45,9 @@ fn is_web(scheme: &str) -> bool {
 fn next_url(text: &str) -> Option<(&str, usize)> {
     text.match_indices(":/").find_map(|(colon, _)| {
         let before = &text[..colon];
-        let scheme = &before[before.trim_end_matches(|c: char| c.is_ascii_alphanumeric()).len()..];
+        let scheme = &before[before
+            .trim_end_matches(|c: char| c.is_ascii_alphanumeric())
+            .len()..];
         if text[colon..].starts_with("://") {
             return Some((scheme, colon + "://".len()));
         }
@@ -54,7 +58,8 @@ fn next_url(text: &str) -> Option<(&str, usize)> {
 }
 
 fn url_length(text: &str) -> usize {
-    text.find(|c: char| c.is_whitespace() || c.is_control() || matches!(c, '"' | '`')).unwrap_or(text.len())
+    text.find(|c: char| c.is_whitespace() || c.is_control() || matches!(c, '"' | '`'))
+        .unwrap_or(text.len())
 }
 
 /// The length of the `USER:PASSWORD@` with which a text begins, or 0.
@@ -62,12 +67,17 @@ fn user_length(text: &str) -> usize {
     let url = &text[..url_length(text)];
     let authority = url.split(['/', '?', '#']).next().unwrap_or_default();
     // In `zip://a::https://host`, the next URL begins where a host would end.
-    if authority.contains("::") && !authority.contains('@') && url[authority.len()..].starts_with("//") {
+    if authority.contains("::")
+        && !authority.contains('@')
+        && url[authority.len()..].starts_with("//")
+    {
         return 0;
     }
     let host = authority.rsplit('@').next().unwrap_or_default();
     // In `me:123/x@host`, the digits begin a password. A real host with a port mostly has a dot.
-    let is_bare_name = host.split_once(':').is_some_and(|(name, _)| !name.contains(['.', '[']) && name != "localhost");
+    let is_bare_name = host
+        .split_once(':')
+        .is_some_and(|(name, _)| !name.contains(['.', '[']) && name != "localhost");
     let has_later_at_sign = url[authority.len()..].contains('@');
     if !(has_false_port(host.trim_end_matches(PUNCTUATION)) || is_bare_name && has_later_at_sign) {
         return authority.len() - host.len();
@@ -82,7 +92,9 @@ fn user_length(text: &str) -> usize {
 /// Whether what looks like `HOST:PORT` has no number for a port.
 fn has_false_port(host: &str) -> bool {
     let after_ipv6 = host.rsplit(']').next().unwrap_or_default();
-    after_ipv6.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err())
+    after_ipv6
+        .split_once(':')
+        .is_some_and(|(_, port)| port.parse::<u16>().is_err())
 }
 
 #[cfg(test)]
@@ -93,15 +105,29 @@ mod tests {
     #[test]
     fn urls_lose_their_secrets_and_nothing_else() {
         for (text, expected) in [
-            ("http://me:pw@host:1/r.json?sig=x: cannot read it", "http://host:1/r.json: cannot read it"),
-            ("`s3://b/a?X-Amz-Signature=1` and 'tcp://token@h'", "`s3://b/a` and 'tcp://h'"),
+            (
+                "http://me:pw@host:1/r.json?sig=x: cannot read it",
+                "http://host:1/r.json: cannot read it",
+            ),
+            (
+                "`s3://b/a?X-Amz-Signature=1` and 'tcp://token@h'",
+                "`s3://b/a` and 'tcp://h'",
+            ),
             ("/home/https:/me:pw@host/a?x", "/home/https:/host/a"),
             ("https://me:two words@host/a", "https://host/a"),
-            ("zip://a::https://me:pw@host/a?sig=1", "zip://a::https://host/a"),
+            (
+                "zip://a::https://me:pw@host/a?sig=1",
+                "zip://a::https://host/a",
+            ),
         ] {
             assert_eq!(without_secrets(text), expected);
         }
-        for text in ["s3://b/day?.nc", "http://127.0.0.1:9000/a@b", "http://[::1]:80/a@2", "is it a:/b? me@host"] {
+        for text in [
+            "s3://b/day?.nc",
+            "http://127.0.0.1:9000/a@b",
+            "http://[::1]:80/a@2",
+            "is it a:/b? me@host",
+        ] {
             assert_eq!(without_secrets(text), text);
         }
     }

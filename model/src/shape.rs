@@ -18,17 +18,23 @@ pub type Dims = SmallVec<[u64; 4]>;
 
 /// Lengths as a flag takes them: `256x1024`.
 pub fn join(dims: &[u64]) -> String {
-    dims.iter().map(u64::to_string).collect::<Vec<_>>().join("x")
+    dims.iter()
+        .map(u64::to_string)
+        .collect::<Vec<_>>()
+        .join("x")
 }
 
 /// The product of the lengths, which stops at `u64::MAX`.
 pub fn volume(dims: &[u64]) -> u64 {
-    dims.iter().fold(1, |total: u64, &length| total.saturating_mul(length))
+    dims.iter()
+        .fold(1, |total: u64, &length| total.saturating_mul(length))
 }
 
 /// The distance between neighbours along each axis in C order, where a value is `item` long.
 pub fn strides(dims: &[u64], item: u64) -> Dims {
-    (1..=dims.len()).map(|axis| volume(&dims[axis..]).saturating_mul(item)).collect()
+    (1..=dims.len())
+        .map(|axis| volume(&dims[axis..]).saturating_mul(item))
+        .collect()
 }
 
 /// What a shape says about one axis.
@@ -53,13 +59,19 @@ impl Length {
     }
 
     fn exact(self) -> Option<u64> {
-        if let Self::Exactly(length) = self { Some(length) } else { None }
+        if let Self::Exactly(length) = self {
+            Some(length)
+        } else {
+            None
+        }
     }
 }
 
 impl fmt::Display for Length {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.exact().map_or("-1".into(), |length| length.to_string()).fmt(f)
+        self.exact()
+            .map_or("-1".into(), |length| length.to_string())
+            .fmt(f)
     }
 }
 
@@ -81,23 +93,37 @@ impl Shape {
     pub const AUTO: Self = Self(Form::Auto);
 
     fn positional(lengths: Vec<Length>) -> Self {
-        Self(Form::Positional(if lengths == [Length::Whole] { Vec::new() } else { lengths }))
+        Self(Form::Positional(if lengths == [Length::Whole] {
+            Vec::new()
+        } else {
+            lengths
+        }))
     }
 
     /// The axis names that it mentions. There are none if it goes by position.
     pub fn axis_names(&self) -> Vec<&str> {
-        if let Form::Named(named) = &self.0 { named.names().collect() } else { Vec::new() }
+        if let Form::Named(named) = &self.0 {
+            named.names().collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// The same shape by position, for an array whose axes have these names.
     pub fn by_position(&self, axes: &[String]) -> Result<Self> {
-        if let Form::Named(named) = &self.0 { named.lengths(axes).map(Self::positional) } else { Ok(self.clone()) }
+        if let Form::Named(named) = &self.0 {
+            named.lengths(axes).map(Self::positional)
+        } else {
+            Ok(self.clone())
+        }
     }
 
     /// Gives each axis that was not named its length in `lengths`, which has one for every axis.
     #[must_use]
     pub fn or_unnamed(&self, lengths: &[u64]) -> Self {
-        let Form::Positional(own) = &self.0 else { return self.clone() };
+        let Form::Positional(own) = &self.0 else {
+            return self.clone();
+        };
         let fill = |(axis, &length): (usize, &Length)| match (length, lengths.get(axis)) {
             (Length::Unnamed, Some(&given)) => Length::Exactly(given),
             _ => length,
@@ -113,8 +139,14 @@ impl Shape {
 
     /// The lengths, if every axis has one.
     pub fn exact(&self) -> Option<Dims> {
-        let Form::Positional(lengths) = &self.0 else { return None };
-        lengths.iter().map(|length| length.exact()).collect::<Option<Dims>>().filter(|dims| !dims.is_empty())
+        let Form::Positional(lengths) = &self.0 else {
+            return None;
+        };
+        lengths
+            .iter()
+            .map(|length| length.exact())
+            .collect::<Option<Dims>>()
+            .filter(|dims| !dims.is_empty())
     }
 
     /// The lengths for an array, not clipped to its edge.
@@ -123,11 +155,14 @@ impl Shape {
             Form::Positional(lengths) if lengths.is_empty() => return Ok(array.into()),
             Form::Positional(lengths) => lengths.clone(),
             Form::Named(named) => named.lengths(&[])?,
-            Form::Auto => return Err(Error::invalid("`auto` cannot stand here").with_fix("give the lengths")),
+            Form::Auto => {
+                return Err(Error::invalid("`auto` cannot stand here").with_fix("give the lengths"));
+            }
         };
         if lengths.len() != array.len() {
             let (has, needs) = (lengths.len(), array.len());
-            let example = (0..needs).map(|axis| lengths.get(axis).copied().unwrap_or(Length::Whole));
+            let example =
+                (0..needs).map(|axis| lengths.get(axis).copied().unwrap_or(Length::Whole));
             let axes = if has == 1 { "axis" } else { "axes" };
             return Err(Error::invalid(format!(
                 "{self} has {has} {axes}, but the array ({}) has {needs}",
@@ -138,12 +173,21 @@ impl Shape {
                 Self(Form::Positional(example.collect()))
             )));
         }
-        Ok(lengths.iter().zip(array).map(|(length, &whole)| length.exact().unwrap_or(whole)).collect())
+        Ok(lengths
+            .iter()
+            .zip(array)
+            .map(|(length, &whole)| length.exact().unwrap_or(whole))
+            .collect())
     }
 
     /// The lengths for an array, clipped to its edge.
     pub fn clip(&self, array: &[u64]) -> Result<Dims> {
-        Ok(self.resolve(array)?.iter().zip(array).map(|(&length, &edge)| length.min(edge)).collect())
+        Ok(self
+            .resolve(array)?
+            .iter()
+            .zip(array)
+            .map(|(&length, &edge)| length.min(edge))
+            .collect())
     }
 }
 
@@ -160,7 +204,9 @@ impl FromStr for Shape {
         if text.contains('=') {
             return text.parse().map(|named| Self(Form::Named(named)));
         }
-        let bare = squeeze(&text.replace(['(', ')', '[', ']'], " ")).replace(['×', ','], "x").replace('_', "");
+        let bare = squeeze(&text.replace(['(', ')', '[', ']'], " "))
+            .replace(['×', ','], "x")
+            .replace('_', "");
         let wrong = |why: &str| {
             Error::invalid(format!("`{text}` {why}"))
                 .with_fix("write positive lengths such as 256x1024, with -1 for a whole axis")
@@ -168,8 +214,14 @@ impl FromStr for Shape {
         if bare.contains(' ') {
             return Err(wrong("has a space between two numbers"));
         }
-        let axes = bare.strip_suffix('x').filter(|_| text.contains(',')).unwrap_or(&bare).split('x');
-        let axes = axes.map(|axis| Length::parse(axis).map_err(wrong)).collect::<Result<Vec<_>>>()?;
+        let axes = bare
+            .strip_suffix('x')
+            .filter(|_| text.contains(','))
+            .unwrap_or(&bare)
+            .split('x');
+        let axes = axes
+            .map(|axis| Length::parse(axis).map_err(wrong))
+            .collect::<Result<Vec<_>>>()?;
         if axes.len() > MAX_AXES {
             return Err(wrong(&format!("has more than {MAX_AXES} axes")));
         }
@@ -183,9 +235,13 @@ impl fmt::Display for Shape {
             Form::Named(named) => named.fmt(f),
             Form::Auto => f.write_str("auto"),
             Form::Positional(lengths) if lengths.is_empty() => f.write_str("full"),
-            Form::Positional(lengths) => {
-                f.write_str(&lengths.iter().map(Length::to_string).collect::<Vec<_>>().join("x"))
-            }
+            Form::Positional(lengths) => f.write_str(
+                &lengths
+                    .iter()
+                    .map(Length::to_string)
+                    .collect::<Vec<_>>()
+                    .join("x"),
+            ),
         }
     }
 }
@@ -197,19 +253,45 @@ mod tests {
 
     #[test]
     fn spellings_of_one_shape_agree() {
-        for text in ["256x-1", "256,full", " 256 X FULL", "(256, -1)", "256,default", "256x5000"] {
-            assert_eq!(text.parse::<Shape>().unwrap().clip(&[1000, 300]).unwrap()[..], [256, 300]);
+        for text in [
+            "256x-1",
+            "256,full",
+            " 256 X FULL",
+            "(256, -1)",
+            "256,default",
+            "256x5000",
+        ] {
+            assert_eq!(
+                text.parse::<Shape>().unwrap().clip(&[1000, 300]).unwrap()[..],
+                [256, 300]
+            );
         }
-        assert_eq!("full".parse::<Shape>().unwrap().clip(&[7, 8, 9]).unwrap()[..], [7, 8, 9]);
+        assert_eq!(
+            "full".parse::<Shape>().unwrap().clip(&[7, 8, 9]).unwrap()[..],
+            [7, 8, 9]
+        );
     }
 
     #[test]
     fn wrong_shapes_name_their_fault() {
         assert!("0x5".parse::<Shape>().unwrap_err().cause().contains("zero"));
-        for text in ["", "5x", "-2x5", "1.5x2", "200 300", "10x10 20", "[200][300]", "(2\t3)"] {
+        for text in [
+            "",
+            "5x",
+            "-2x5",
+            "1.5x2",
+            "200 300",
+            "10x10 20",
+            "[200][300]",
+            "(2\t3)",
+        ] {
             assert!(text.parse::<Shape>().is_err(), "{text}");
         }
-        let error = "4x4".parse::<Shape>().unwrap().clip(&[9, 9, 9]).unwrap_err();
+        let error = "4x4"
+            .parse::<Shape>()
+            .unwrap()
+            .clip(&[9, 9, 9])
+            .unwrap_err();
         assert!(error.fix().unwrap().ends_with("4x4x-1"));
     }
 

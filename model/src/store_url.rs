@@ -31,7 +31,14 @@ impl StoreUrl {
     /// The address of a dataset, for which `memory` is a file's name like any other.
     pub fn of_dataset(text: &str) -> Self {
         let url = Self::from(text);
-        if url.kind == StoreKind::Memory { Self { kind: StoreKind::Folder, ..url } } else { url }
+        if url.kind == StoreKind::Memory {
+            Self {
+                kind: StoreKind::Folder,
+                ..url
+            }
+        } else {
+            url
+        }
     }
 
     /// The address as it prints.
@@ -51,7 +58,11 @@ impl StoreUrl {
 
     /// The scheme of a server's URL, in lower case.
     pub fn scheme(&self) -> Option<&str> {
-        if let StoreKind::Remote(scheme) = &self.kind { Some(scheme) } else { None }
+        if let StoreKind::Remote(scheme) = &self.kind {
+            Some(scheme)
+        } else {
+            None
+        }
     }
 
     /// Whether it is on a server.
@@ -67,15 +78,30 @@ impl StoreUrl {
     /// A server's URL up to the end of its bucket or host.
     pub fn origin(&self) -> Option<&str> {
         let start = self.scheme().and(self.text.find("://"))? + "://".len();
-        Some(self.text[start..].find('/').map_or(&self.text, |end| &self.text[..start + end]))
+        Some(
+            self.text[start..]
+                .find('/')
+                .map_or(&self.text, |end| &self.text[..start + end]),
+        )
     }
 
     /// The store that holds the dataset at this address, and the dataset's key in that store.
     pub fn split(&self) -> (Self, &str) {
         let trimmed = self.text.trim_end_matches('/');
         match trimmed.rsplit_once('/') {
-            _ if self.origin().is_some_and(|origin| origin.len() >= trimmed.len()) => (self.clone(), ""),
-            Some((parent, key)) if self.is_remote() => (Self { text: parent.into(), ..self.clone() }, key),
+            _ if self
+                .origin()
+                .is_some_and(|origin| origin.len() >= trimmed.len()) =>
+            {
+                (self.clone(), "")
+            }
+            Some((parent, key)) if self.is_remote() => (
+                Self {
+                    text: parent.into(),
+                    ..self.clone()
+                },
+                key,
+            ),
             Some((parent, key)) => (format!("{parent}/").into(), key),
             None => (".".into(), trimmed),
         }
@@ -83,7 +109,11 @@ impl StoreUrl {
 
     /// The address for a message, or `role` if it could hold a signature or a password.
     pub fn safe_name<'a>(&'a self, role: &'a str) -> &'a str {
-        if Self::may_be_secret(&self.text) { role } else { &self.text }
+        if Self::may_be_secret(&self.text) {
+            role
+        } else {
+            &self.text
+        }
     }
 
     /// Whether this text is a URL that could hold a signature or a password, and so must not be quoted.
@@ -93,8 +123,12 @@ impl StoreUrl {
 
     /// Whether what follows a colon in its host is no port, as when a password holds a `?` or a `#`.
     fn has_odd_host(&self) -> bool {
-        let host = self.origin().and_then(|origin| origin.rsplit(['/', ']']).next()).unwrap_or_default();
-        host.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err())
+        let host = self
+            .origin()
+            .and_then(|origin| origin.rsplit(['/', ']']).next())
+            .unwrap_or_default();
+        host.split_once(':')
+            .is_some_and(|(_, port)| port.parse::<u16>().is_err())
     }
 }
 
@@ -106,12 +140,24 @@ impl From<String> for StoreUrl {
             None => StoreKind::Folder,
         };
         if !matches!(&kind, StoreKind::Remote(scheme) if scheme == "http" || scheme == "https") {
-            return Self { text, kind, web: None };
+            return Self {
+                text,
+                kind,
+                web: None,
+            };
         }
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
         let rest = rest.split(['?', '#']).next().unwrap_or_default();
-        let user = rest.split('/').next().and_then(|host| host.rfind('@')).map_or(0, |end| end + 1);
-        Self { text: format!("{scheme}://{}", &rest[user..]), kind, web: Some(text) }
+        let user = rest
+            .split('/')
+            .next()
+            .and_then(|host| host.rfind('@'))
+            .map_or(0, |end| end + 1);
+        Self {
+            text: format!("{scheme}://{}", &rest[user..]),
+            kind,
+            web: Some(text),
+        }
     }
 }
 
@@ -156,21 +202,41 @@ mod tests {
     #[test]
     fn the_kind_ignores_letter_case() {
         assert_eq!(StoreUrl::from("S3://Bucket/a").scheme(), Some("s3"));
-        assert_eq!(StoreUrl::from("S3://Bucket/a").origin(), Some("S3://Bucket"));
+        assert_eq!(
+            StoreUrl::from("S3://Bucket/a").origin(),
+            Some("S3://Bucket")
+        );
         assert_eq!(StoreUrl::from("Memory").kind(), &StoreKind::Memory);
-        assert_eq!(StoreUrl::from("./memory").path(), Some(Path::new("./memory")));
+        assert_eq!(
+            StoreUrl::from("./memory").path(),
+            Some(Path::new("./memory"))
+        );
     }
 
     #[test]
     fn a_signed_url_is_never_named() {
-        for address in ["s3://bucket/a?sig=1", "https://me:a/b@host/a", "https://me:a?b@host/a"] {
+        for address in [
+            "s3://bucket/a?sig=1",
+            "https://me:a/b@host/a",
+            "https://me:a?b@host/a",
+        ] {
             assert_eq!(StoreUrl::from(address).safe_name("INPUT"), "INPUT");
         }
         let given = "HTTPS://me:p@ss@host:1/a/b.h5?sig=c/d#e";
         let (url, printed) = (StoreUrl::from(given), "HTTPS://host:1/a/b.h5");
-        assert_eq!([url.safe_name("INPUT"), &url.to_string(), &String::from(url.clone())], [printed; 3]);
+        assert_eq!(
+            [
+                url.safe_name("INPUT"),
+                &url.to_string(),
+                &String::from(url.clone())
+            ],
+            [printed; 3]
+        );
         let (store, key) = url.split();
-        assert_eq!([store.as_str(), key, store.with_secrets()], ["HTTPS://host:1/a", "b.h5", given]);
+        assert_eq!(
+            [store.as_str(), key, store.with_secrets()],
+            ["HTTPS://host:1/a", "b.h5", given]
+        );
         assert_eq!(StoreUrl::from("what?.h5").safe_name("INPUT"), "what?.h5");
     }
 }

@@ -25,10 +25,17 @@ pub fn encoding_of(bytes: &[u8]) -> &'static Encoding {
 /// Decoded text without a byte order mark, and with `\n` at the end of each line. `Err` if it is binary data.
 pub fn plain_lines(text: &str) -> Result<String> {
     if text.contains('\0') {
-        return Err(Error::invalid("it is binary data, not text").with_fix("check the file name, or save it as UTF-8"));
+        return Err(Error::invalid("it is binary data, not text")
+            .with_fix("check the file name, or save it as UTF-8"));
     }
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() })
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches('\u{1a}');
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text.to_owned()
+    })
 }
 
 /// The text as one word of a shell command.
@@ -42,19 +49,30 @@ pub fn shell_word(text: &str) -> String {
 
 /// A path or a URL as one word of a shell command, which no program takes for a flag.
 pub fn path_word(path: &str) -> String {
-    shell_word(&format!("{}{path}", if path.starts_with('-') { "./" } else { "" }))
+    shell_word(&format!(
+        "{}{path}",
+        if path.starts_with('-') { "./" } else { "" }
+    ))
 }
 
 /// A flag and its value as words that neither a shell nor our own parser takes for anything else.
 pub fn flag_words(name: &str, value: &str) -> String {
-    format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value))
+    format!(
+        "--{name}{}{}",
+        if value.starts_with('-') { '=' } else { ' ' },
+        shell_word(value)
+    )
 }
 
 /// The text without the secrets of its URLs, and with control characters spelled out, so that it cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in without_secrets(text).chars() {
-        if c.is_control() { out.extend(c.escape_default()) } else { out.push(c) }
+        if c.is_control() {
+            out.extend(c.escape_default())
+        } else {
+            out.push(c)
+        }
     }
     out
 }
@@ -81,7 +99,10 @@ mod tests {
     #[test]
     fn users_text_stays_text() {
         assert_eq!(shell_word("it's $(x)"), r"'it'\''s $(x)'");
-        assert_eq!(["a/b.h5", "{a,b}", "~", ""].map(shell_word), ["a/b.h5", "'{a,b}'", "'~'", "''"]);
+        assert_eq!(
+            ["a/b.h5", "{a,b}", "~", ""].map(shell_word),
+            ["a/b.h5", "'{a,b}'", "'~'", "''"]
+        );
         assert_eq!(printable("a\u{1b}[2J"), r"a\u{1b}[2J");
     }
 }

@@ -34,7 +34,9 @@ fn scaled(text: &str, factor: impl Fn(&str) -> Option<f64>) -> Option<f64> {
 pub fn parse_size(text: &str) -> Result<u64> {
     let factor = |unit: &str| {
         let mut letters = unit.strip_suffix('b').unwrap_or(unit).chars();
-        let Some(prefix) = letters.next() else { return Some(1.0) };
+        let Some(prefix) = letters.next() else {
+            return Some(1.0);
+        };
         let base: f64 = match letters.as_str() {
             "" => 1000.0,
             "i" => 1024.0,
@@ -44,7 +46,10 @@ pub fn parse_size(text: &str) -> Result<u64> {
     };
     scaled(text, factor)
         .map(|bytes| bytes.round() as u64)
-        .ok_or_else(|| Error::invalid(format!("`{text}` is not a size")).with_fix("write it as 64KiB, 500MB or 2GiB"))
+        .ok_or_else(|| {
+            Error::invalid(format!("`{text}` is not a size"))
+                .with_fix("write it as 64KiB, 500MB or 2GiB")
+        })
 }
 
 /// Parses `30ms`, `60s` or `2min` into seconds. A bare number is seconds.
@@ -59,7 +64,10 @@ pub fn parse_seconds(text: &str) -> Result<f64> {
     };
     scaled(text, factor)
         .filter(|seconds| *seconds < 1e9)
-        .ok_or_else(|| Error::invalid(format!("`{text}` is not a duration")).with_fix("write it as 30ms, 60s or 2min"))
+        .ok_or_else(|| {
+            Error::invalid(format!("`{text}` is not a duration"))
+                .with_fix("write it as 30ms, 60s or 2min")
+        })
 }
 
 /// A number with three significant digits.
@@ -79,7 +87,10 @@ pub fn size(bytes: u64) -> String {
         return format!("{bytes} B");
     }
     let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power - 1];
-    format!("{} {unit}", rounded(bytes as f64 / (1u64 << (10 * power)) as f64))
+    format!(
+        "{} {unit}",
+        rounded(bytes as f64 / (1u64 << (10 * power)) as f64)
+    )
 }
 
 /// A size that [`parse_size`] reads back exactly, such as `4MiB`.
@@ -87,7 +98,10 @@ pub fn exact_size(bytes: u64) -> String {
     [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")]
         .into_iter()
         .find(|(unit, _)| bytes > 0 && bytes.is_multiple_of(*unit))
-        .map_or_else(|| bytes.to_string(), |(unit, name)| format!("{}{name}", bytes / unit))
+        .map_or_else(
+            || bytes.to_string(),
+            |(unit, name)| format!("{}{name}", bytes / unit),
+        )
 }
 
 /// A duration for reading, such as `12.3 ms`.
@@ -114,12 +128,19 @@ mod tests {
 
     #[test]
     fn sizes_are_decimal_or_binary_by_their_unit() {
-        for (text, bytes) in
-            [("4096", 4096), ("64 KiB", 65536), ("1.5gb", 1_500_000_000), ("2M", 2_000_000), ("1e3B", 1000)]
-        {
+        for (text, bytes) in [
+            ("4096", 4096),
+            ("64 KiB", 65536),
+            ("1.5gb", 1_500_000_000),
+            ("2M", 2_000_000),
+            ("1e3B", 1000),
+        ] {
             assert_eq!(parse_size(text), Ok(bytes), "{text}");
         }
-        for text in ["", "-1", "1,5GB", "nan", "inf", "5 apples", "1e30", "1 2MB", "1 .5GB", "1_ 000", "1\u{a0}0"] {
+        for text in [
+            "", "-1", "1,5GB", "nan", "inf", "5 apples", "1e30", "1 2MB", "1 .5GB", "1_ 000",
+            "1\u{a0}0",
+        ] {
             assert!(parse_size(text).is_err(), "{text}");
         }
     }

@@ -43,28 +43,44 @@ impl Column {
 
     /// The columns that hold a package's version, each with its key in a case's versions.
     pub(crate) fn versions() -> impl Iterator<Item = (Self, &'static str)> {
-        COLUMNS[..SCRIPT_COLUMNS].iter().filter_map(|&(column, name)| Some((column, name.strip_suffix("_version")?)))
+        COLUMNS[..SCRIPT_COLUMNS]
+            .iter()
+            .filter_map(|&(column, name)| Some((column, name.strip_suffix("_version")?)))
     }
 }
 
 /// A run has a row for each sample, and one for each case that has no time, which says why.
 pub(crate) fn row_count(run: &Run) -> u64 {
-    run.cases.iter().map(|case| case.samples.len() as u64 + u64::from(!is_ranked(case))).sum()
+    run.cases
+        .iter()
+        .map(|case| case.samples.len() as u64 + u64::from(!is_ranked(case)))
+        .sum()
 }
 
 /// Whether a spreadsheet would compute this, once any quotes that guard it are gone.
 fn is_formula(text: &str) -> bool {
-    text.trim_start_matches(['\'', ' ']).starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])
+    text.trim_start_matches(['\'', ' '])
+        .starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])
 }
 
 /// The text as a cell: with a quote in front if a spreadsheet would compute it, and without the
 /// zero bytes that would make the file binary data.
 pub(crate) fn guard(text: &str) -> Cow<'_, str> {
-    let text: Cow<str> = if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() };
-    if is_formula(&text) { format!("'{text}").into() } else { text }
+    let text: Cow<str> = if text.contains('\0') {
+        text.replace('\0', "\u{fffd}").into()
+    } else {
+        text.into()
+    };
+    if is_formula(&text) {
+        format!("'{text}").into()
+    } else {
+        text
+    }
 }
 
 /// The text as it was before [`guard`].
 pub(crate) fn unguard(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|text| is_formula(text)).unwrap_or(cell)
+    cell.strip_prefix('\'')
+        .filter(|text| is_formula(text))
+        .unwrap_or(cell)
 }

@@ -25,7 +25,9 @@ fn binomial_tails(n: usize) -> impl Iterator<Item = f64> {
 
 /// The one-sided sign test: the chance of `above` or more of `n` pairs if each is a coin toss.
 pub(crate) fn sign_test(above: usize, n: usize) -> f64 {
-    binomial_tails(n).nth(n.saturating_sub(above)).unwrap_or(1.0)
+    binomial_tails(n)
+        .nth(n.saturating_sub(above))
+        .unwrap_or(1.0)
 }
 
 /// The chance that `n` values all lie above `n` others from the same distribution: one in "2n choose n".
@@ -40,10 +42,15 @@ pub(crate) fn median_interval(values: impl IntoIterator<Item = f64>) -> Option<(
 }
 
 /// The same with another chance.
-pub(crate) fn median_interval_at(values: impl IntoIterator<Item = f64>, chance: f64) -> Option<(f64, f64)> {
+pub(crate) fn median_interval_at(
+    values: impl IntoIterator<Item = f64>,
+    chance: f64,
+) -> Option<(f64, f64)> {
     let sorted = sorted(values);
-    let dropped =
-        binomial_tails(sorted.len()).take_while(|&tail| tail <= (1.0 - chance) / 2.0).count().checked_sub(1)?;
+    let dropped = binomial_tails(sorted.len())
+        .take_while(|&tail| tail <= (1.0 - chance) / 2.0)
+        .count()
+        .checked_sub(1)?;
     Some((sorted[dropped], sorted[sorted.len() - 1 - dropped]))
 }
 
@@ -53,7 +60,11 @@ pub(crate) fn holm(p_values: &[f64], level: f64) -> Vec<bool> {
 }
 
 /// Holm's steps, where the tests that are still undecided count as `comparisons` of them.
-pub(crate) fn step_down(p_values: &[f64], level: f64, comparisons: impl Fn(usize) -> usize) -> Vec<bool> {
+pub(crate) fn step_down(
+    p_values: &[f64],
+    level: f64,
+    comparisons: impl Fn(usize) -> usize,
+) -> Vec<bool> {
     let mut order: Vec<usize> = (0..p_values.len()).collect();
     order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
     let mut significant = vec![false; order.len()];
@@ -76,8 +87,14 @@ type Times = [(u32, f64)];
 
 /// The logarithm of `a / b` in each round that both have.
 pub(crate) fn log_ratios(a: &Times, b: &Times) -> Vec<f64> {
-    let partner = |round| b.binary_search_by_key(&round, |&(round, _)| round).ok().map(|at| b[at].1);
-    let ratios = a.iter().filter_map(|&(round, time)| Some((time / partner(round)?).ln()));
+    let partner = |round| {
+        b.binary_search_by_key(&round, |&(round, _)| round)
+            .ok()
+            .map(|at| b[at].1)
+    };
+    let ratios = a
+        .iter()
+        .filter_map(|&(round, time)| Some((time / partner(round)?).ln()));
     ratios.filter(|ratio| ratio.is_finite()).collect()
 }
 
@@ -95,20 +112,37 @@ pub struct Ratio {
 impl Ratio {
     /// `new / base` of two plain figures. It is 1 if both are zero.
     pub(crate) fn of(base: f64, new: f64) -> Self {
-        Self { value: if base > 0.0 || new > 0.0 { new / base } else { 1.0 }, interval: None, paired: false }
+        Self {
+            value: if base > 0.0 || new > 0.0 {
+                new / base
+            } else {
+                1.0
+            },
+            interval: None,
+            paired: false,
+        }
     }
 
     /// A paired ratio from the logarithm of each round's ratio, if there is any round.
     pub(crate) fn from_logs(logs: &[f64]) -> Option<Self> {
-        let interval = median_interval(logs.iter().copied()).map(|(low, high)| (low.exp(), high.exp()));
-        Some(Self { value: median(logs.iter().copied())?.exp(), interval, paired: true })
+        let interval =
+            median_interval(logs.iter().copied()).map(|(low, high)| (low.exp(), high.exp()));
+        Some(Self {
+            value: median(logs.iter().copied())?.exp(),
+            interval,
+            paired: true,
+        })
     }
 
     /// `a / b` from the medians.
     pub(crate) fn unpaired(a: &Times, b: &Times) -> Option<Self> {
         let middle = |times: &Times| median(times.iter().map(|&(_, time)| time));
         let value = middle(a)? / middle(b)?;
-        value.is_finite().then_some(Self { value, interval: None, paired: false })
+        value.is_finite().then_some(Self {
+            value,
+            interval: None,
+            paired: false,
+        })
     }
 }
 
@@ -144,15 +178,30 @@ mod tests {
 
     #[test]
     fn pairing_cancels_drift() {
-        let slow: Vec<_> = (0..8).map(|round| (round, 2.0 * f64::from(round + 1))).collect();
+        let slow: Vec<_> = (0..8)
+            .map(|round| (round, 2.0 * f64::from(round + 1)))
+            .collect();
         let fast: Vec<_> = (2..10).map(|round| (round, f64::from(round + 1))).collect();
-        let Ratio { value, interval, .. } = Ratio::from_logs(&log_ratios(&slow, &fast)).unwrap();
+        let Ratio {
+            value, interval, ..
+        } = Ratio::from_logs(&log_ratios(&slow, &fast)).unwrap();
         let (low, high) = interval.unwrap();
-        assert!([value, low, high].iter().all(|ratio| (ratio - 2.0).abs() < 1e-12));
+        assert!(
+            [value, low, high]
+                .iter()
+                .all(|ratio| (ratio - 2.0).abs() < 1e-12)
+        );
     }
 
     #[test]
     fn the_median_of_an_even_number_lies_between_the_middle_two() {
-        assert_eq!([median([9.0, 1.0, 2.0, 4.0]), median([9.0, 1.0, 2.0]), median([])], [Some(3.0), Some(2.0), None]);
+        assert_eq!(
+            [
+                median([9.0, 1.0, 2.0, 4.0]),
+                median([9.0, 1.0, 2.0]),
+                median([])
+            ],
+            [Some(3.0), Some(2.0), None]
+        );
     }
 }

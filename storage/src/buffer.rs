@@ -54,11 +54,19 @@ impl Buffer {
             // The latest that fits, and is not so large that a larger need would have to allocate.
             let take = |kept: &mut Vec<Vec<u8>>| {
                 let fitting = len + ALIGNMENT..=4 * len + SPARE_BYTES;
-                kept.iter().rposition(|memory| fitting.contains(&memory.len())).map(|place| kept.remove(place))
+                kept.iter()
+                    .rposition(|memory| fitting.contains(&memory.len()))
+                    .map(|place| kept.remove(place))
             };
-            let kept = NEAR.with_borrow_mut(take).or_else(|| take(&mut SHARED.lock()));
+            let kept = NEAR
+                .with_borrow_mut(take)
+                .or_else(|| take(&mut SHARED.lock()));
             // The slack saves allocating again for each slightly larger compressed chunk.
-            *self = Self { memory: kept.unwrap_or_else(|| vec![0; len + len / 8 + ALIGNMENT]), start: 0, len };
+            *self = Self {
+                memory: kept.unwrap_or_else(|| vec![0; len + len / 8 + ALIGNMENT]),
+                start: 0,
+                len,
+            };
         }
         self.start = self.memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         self.len = len;
@@ -75,7 +83,11 @@ impl Buffer {
         if self.memory.len() <= 2 * self.len + 4096 {
             return self;
         }
-        Self { memory: self.to_vec(), start: 0, len: self.len }
+        Self {
+            memory: self.to_vec(),
+            start: 0,
+            len: self.len,
+        }
     }
 
     /// For the rest of the process, keeps so few unused buffers that they take only a small part of this much memory.
@@ -86,14 +98,20 @@ impl Buffer {
 
     /// Frees the large buffers that this thread keeps, and the shared ones.
     pub fn release_large() {
-        NEAR.with_borrow_mut(|kept| kept.retain(|memory| memory.len() <= KEPT_BETWEEN_SAMPLES_BYTES));
+        NEAR.with_borrow_mut(|kept| {
+            kept.retain(|memory| memory.len() <= KEPT_BETWEEN_SAMPLES_BYTES)
+        });
         SHARED.lock().clear();
     }
 }
 
 impl From<Vec<u8>> for Buffer {
     fn from(memory: Vec<u8>) -> Self {
-        Self { len: memory.len(), memory, start: 0 }
+        Self {
+            len: memory.len(),
+            memory,
+            start: 0,
+        }
     }
 }
 
@@ -111,7 +129,9 @@ impl Drop for Buffer {
         if let Some(memory) = memory {
             let mut shared = SHARED.lock();
             shared.push(memory);
-            while shared.len() > KEPT_SHARED || shared.iter().map(Vec::len).sum::<usize>() > MOST_SHARED.load(Relaxed) {
+            while shared.len() > KEPT_SHARED
+                || shared.iter().map(Vec::len).sum::<usize>() > MOST_SHARED.load(Relaxed)
+            {
                 shared.remove(0);
             }
         }

@@ -12,8 +12,13 @@ pub const IN_FLIGHT: usize = 16;
 /// The threads that keep a store or else the processor busy.
 pub fn threads(waits: bool) -> usize {
     // Counting the cores reads several files.
-    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    if waits { IN_FLIGHT } else { IN_FLIGHT.min(*CORES) }
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    if waits {
+        IN_FLIGHT
+    } else {
+        IN_FLIGHT.min(*CORES)
+    }
 }
 
 /// Works on each item, and takes no more of them after an error.

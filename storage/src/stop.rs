@@ -34,9 +34,18 @@ impl Stop {
 
     /// Calls `work` with a stop that also comes after this many seconds, and gives `None` if that ended it.
     #[doc(hidden)]
-    pub fn within<T>(&self, seconds: f64, work: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
-        let Ok(limit) = Duration::try_from_secs_f64(seconds.max(0.0)) else { return work(self).map(Some) };
-        let inner = &Self(Arc::new(Flag { outer: Some(self.clone()), ..Flag::default() }));
+    pub fn within<T>(
+        &self,
+        seconds: f64,
+        work: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Ok(limit) = Duration::try_from_secs_f64(seconds.max(0.0)) else {
+            return work(self).map(Some);
+        };
+        let inner = &Self(Arc::new(Flag {
+            outer: Some(self.clone()),
+            ..Flag::default()
+        }));
         let (running, ended) = mpsc::channel::<()>();
         let outcome = std::thread::scope(|threads| {
             threads.spawn(move || {

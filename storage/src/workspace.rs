@@ -46,7 +46,10 @@ pub struct Workspace {
 impl Workspace {
     /// One with a thread for each core. Temporary files go to `folder`, or to the nearest above it that exists.
     pub fn new(folder: &Path, stop: &Stop) -> Result<Self> {
-        let (pool, folder) = (Fetcher::pool(host::cores() as usize)?, host::existing(folder).to_owned());
+        let (pool, folder) = (
+            Fetcher::pool(host::cores() as usize)?,
+            host::existing(folder).to_owned(),
+        );
         Ok(Self {
             pool,
             folder,
@@ -59,7 +62,10 @@ impl Workspace {
 
     /// A workspace within these resources. Temporary files go to `default_folder`, unless they name another.
     pub fn within(resources: &Resources, default_folder: &Path, stop: &Stop) -> Result<Self> {
-        let mut workspace = Self::new(resources.work_dir.as_deref().unwrap_or(default_folder), stop)?;
+        let mut workspace = Self::new(
+            resources.work_dir.as_deref().unwrap_or(default_folder),
+            stop,
+        )?;
         if let Some(workers) = resources.workers {
             workspace.pool = Fetcher::pool(workers)?;
         }
@@ -84,7 +90,8 @@ impl Workspace {
     }
 
     pub fn most_in_flight(&self) -> usize {
-        self.in_flight.unwrap_or(self.pool.current_num_threads().max(16))
+        self.in_flight
+            .unwrap_or(self.pool.current_num_threads().max(16))
     }
 
     pub fn fetcher(&self, store: &dyn Read) -> Fetcher {

@@ -65,7 +65,10 @@ impl Field {
             Self::Axis(axis) => axis.of(line.at.case).parse().ok(),
             Self::Tier => entry?.tier.map(f64::from),
             Self::Metric(metric) => metric.of(entry?),
-            Self::Speedup => entry?.speedup.map(|ratio| ratio.value).or(entry?.baseline.then_some(1.0)),
+            Self::Speedup => entry?
+                .speedup
+                .map(|ratio| ratio.value)
+                .or(entry?.baseline.then_some(1.0)),
             Self::Stored => line.at.case.stored_bytes.map(|bytes| bytes as f64),
             Self::Written => entry?.count(|sample| sample.bytes_written),
             Self::Tasks => dask_tasks(entry?).map(|tasks| tasks as f64),
@@ -78,21 +81,44 @@ impl Field {
         let case = line.at.case;
         match self {
             // Under the layout, where they show however wide the table is.
-            Self::Layout => format!("{}\n{}", case.layout, notes(line)).trim_end().to_owned(),
+            Self::Layout => format!("{}\n{}", case.layout, notes(line))
+                .trim_end()
+                .to_owned(),
             Self::Axis(Axis::Network) if case.simulated() => format!("simulated {}", case.network),
-            Self::Axis(Axis::Workload) => line.ranked.map_or(&*case.workload, |(ranking, _)| ranking.name()).to_owned(),
+            Self::Axis(Axis::Workload) => line
+                .ranked
+                .map_or(&*case.workload, |(ranking, _)| ranking.name())
+                .to_owned(),
             Self::Axis(axis) => axis.of(case).into_owned(),
-            Self::Data => line.ranked.map_or_else(|| data_name(line.at.run), |(ranking, _)| ranking.data.clone()),
+            Self::Data => line.ranked.map_or_else(
+                || data_name(line.at.run),
+                |(ranking, _)| ranking.data.clone(),
+            ),
             Self::Run => run_name(line.at.run).to_owned(),
 
-            Self::Tier => self.number(line).map(|tier| tier.to_string()).unwrap_or_default(),
-            Self::Metric(metric) => self.number(line).map(|value| metric.show(value)).unwrap_or_default(),
-            Self::Stored | Self::Written => self.number(line).map(|bytes| size(bytes as u64)).unwrap_or_default(),
-            Self::Tasks => self.number(line).map(|tasks| count(tasks as u64)).unwrap_or_default(),
+            Self::Tier => self
+                .number(line)
+                .map(|tier| tier.to_string())
+                .unwrap_or_default(),
+            Self::Metric(metric) => self
+                .number(line)
+                .map(|value| metric.show(value))
+                .unwrap_or_default(),
+            Self::Stored | Self::Written => self
+                .number(line)
+                .map(|bytes| size(bytes as u64))
+                .unwrap_or_default(),
+            Self::Tasks => self
+                .number(line)
+                .map(|tasks| count(tasks as u64))
+                .unwrap_or_default(),
             Self::Cost => self.number(line).map(dollars).unwrap_or_default(),
             Self::Speedup => match line.ranked {
                 Some((_, entry)) if entry.baseline => "baseline".to_owned(),
-                ranked => ranked.and_then(|(_, entry)| entry.speedup).map(speedup).unwrap_or_default(),
+                ranked => ranked
+                    .and_then(|(_, entry)| entry.speedup)
+                    .map(speedup)
+                    .unwrap_or_default(),
             },
         }
     }
@@ -108,22 +134,53 @@ fn notes(line: &Line) -> String {
         (case.is_unchecked(), "unchecked"),
         (!case.fallback.is_empty(), "fallback"),
         (case.was_retried(), "retried"),
-        (line.ranked.is_some_and(|(_, entry)| entry.screened_out), "screening only"),
-        (line.ranked.is_some_and(|(ranking, _)| ranking.includes_open), "timed with opening"),
-        (status != Status::Ok, &format!("{}: {reason}", status.name())),
+        (
+            line.ranked.is_some_and(|(_, entry)| entry.screened_out),
+            "screening only",
+        ),
+        (
+            line.ranked
+                .is_some_and(|(ranking, _)| ranking.includes_open),
+            "timed with opening",
+        ),
+        (
+            status != Status::Ok,
+            &format!("{}: {reason}", status.name()),
+        ),
     ];
-    words.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word).collect::<Vec<_>>().join(", ")
+    words
+        .into_iter()
+        .filter(|(holds, _)| *holds)
+        .map(|(_, word)| word)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Whether the cases differ on an axis, which is quicker to tell than their values are to list.
 pub(crate) fn varies<'a>(axis: Axis, mut cases: impl Iterator<Item = CaseRef<'a>>) -> bool {
-    cases.next().map(|first| axis.of(first.case)).is_some_and(|first| cases.any(|at| axis.of(at.case) != first))
+    cases
+        .next()
+        .map(|first| axis.of(first.case))
+        .is_some_and(|first| cases.any(|at| axis.of(at.case) != first))
 }
 
 /// A key that sorts `256x64` before `1024x64`.
 fn natural(text: &str) -> Vec<(usize, Vec<u8>)> {
-    let pieces = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    pieces.map(|piece| (if piece[0].is_ascii_digit() { piece.len() } else { usize::MAX }, piece.to_vec())).collect()
+    let pieces = text
+        .as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    pieces
+        .map(|piece| {
+            (
+                if piece[0].is_ascii_digit() {
+                    piece.len()
+                } else {
+                    usize::MAX
+                },
+                piece.to_vec(),
+            )
+        })
+        .collect()
 }
 
 /// Sorts by one field. Lines with no value come last either way.
@@ -138,7 +195,9 @@ fn sort(lines: &mut Vec<Line>, field: Field, descending: bool) {
     let mut keyed: Vec<_> = lines.drain(..).map(|line| (key(&line), line)).collect();
     keyed.sort_by(|(a, _), (b, _)| {
         let order = a.partial_cmp(b).unwrap_or(Ordering::Equal);
-        a.is_none().cmp(&b.is_none()).then(if descending { order.reverse() } else { order })
+        a.is_none()
+            .cmp(&b.is_none())
+            .then(if descending { order.reverse() } else { order })
     });
     lines.extend(keyed.into_iter().map(|(_, line)| line));
 }
@@ -146,49 +205,98 @@ fn sort(lines: &mut Vec<Line>, field: Field, descending: bool) {
 /// One page of the cases: the failed ones and then ranking by ranking, unless the user has chosen an order.
 pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state: &State) -> Table {
     let single = rankings.iter().filter(|ranking| ranking.workload.is_some());
-    let ranked =
-        single.flat_map(|r| r.entries.iter().map(move |entry| Line { at: entry.cases[0], ranked: Some((r, entry)) }));
-    let unranked = shown.iter().filter(|at| outcome(at.case).0 != Status::Ok).map(|&at| Line { at, ranked: None });
+    let ranked = single.flat_map(|r| {
+        r.entries.iter().map(move |entry| Line {
+            at: entry.cases[0],
+            ranked: Some((r, entry)),
+        })
+    });
+    let unranked = shown
+        .iter()
+        .filter(|at| outcome(at.case).0 != Status::Ok)
+        .map(|&at| Line { at, ranked: None });
     let mut lines: Vec<Line> = ranked.chain(unranked).collect();
     lines.sort_by_key(|line| line.at.case.status != Status::Failed);
 
     let varies = |axis: Axis| varies(axis, shown.iter().copied());
     let simulated = shown.iter().any(|at| at.case.simulated());
-    let told = |axis: &Axis| varies(*axis) || *axis == Axis::Workload || (*axis == Axis::Network && simulated);
+    let told = |axis: &Axis| {
+        varies(*axis) || *axis == Axis::Workload || (*axis == Axis::Network && simulated)
+    };
     let mut fields = vec![Field::Layout];
-    fields.extend(Axis::all().filter(|axis| !axis.is_layout()).filter(told).map(Field::Axis));
-    fields.extend(rankings.iter().any(|ranking| ranking.data != rankings[0].data).then_some(Field::Data));
-    fields.extend(shown.iter().any(|at| !ptr::eq(at.run, shown[0].run)).then_some(Field::Run));
+    fields.extend(
+        Axis::all()
+            .filter(|axis| !axis.is_layout())
+            .filter(told)
+            .map(Field::Axis),
+    );
+    fields.extend(
+        rankings
+            .iter()
+            .any(|ranking| ranking.data != rankings[0].data)
+            .then_some(Field::Data),
+    );
+    fields.extend(
+        shown
+            .iter()
+            .any(|at| !ptr::eq(at.run, shown[0].run))
+            .then_some(Field::Run),
+    );
     fields.extend([Field::Tier, Field::Metric(Metric::Time), Field::Speedup]);
     fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));
     fields.extend([Field::Written, Field::Stored, Field::Tasks, Field::Cost]);
-    fields.retain(|field| *field == Field::Layout || lines.iter().any(|line| !field.text(line).is_empty()));
+    fields.retain(|field| {
+        *field == Field::Layout || lines.iter().any(|line| !field.text(line).is_empty())
+    });
 
     let order = state.get("sort");
-    let (name, descending) = order.strip_prefix('-').map_or((order, false), |name| (name, true));
+    let (name, descending) = order
+        .strip_prefix('-')
+        .map_or((order, false), |name| (name, true));
     if let Some(&field) = fields.iter().find(|field| field.name() == name) {
         sort(&mut lines, field, descending);
     }
     let column = |field: &Field| {
-        let sorted = (field.name() == name).then_some(if descending { "descending" } else { "ascending" });
-        let sort = format!("{}{}", if sorted == Some("ascending") { "-" } else { "" }, field.name());
-        Column { name: field.name(), numeric: field.numeric(), sort: Some(sort), sorted }
+        let sorted = (field.name() == name).then_some(if descending {
+            "descending"
+        } else {
+            "ascending"
+        });
+        let sort = format!(
+            "{}{}",
+            if sorted == Some("ascending") { "-" } else { "" },
+            field.name()
+        );
+        Column {
+            name: field.name(),
+            numeric: field.numeric(),
+            sort: Some(sort),
+            sorted,
+        }
     };
     let places: HashMap<*const Run, usize> = runs.iter().map(ptr::from_ref).zip(0..).collect();
     let row = |line: &Line| Row {
         cells: fields.iter().map(|field| field.text(line)).collect(),
-        opens: places.get(&ptr::from_ref(line.at.run)).map(|&run| (run, line.at.index)),
+        opens: places
+            .get(&ptr::from_ref(line.at.run))
+            .map(|&run| (run, line.at.index)),
         leads: None,
     };
     let (pages, page) = state.page("page", "Cases", &lines, ROWS);
-    let shared = [Axis::Store, Axis::Reader].into_iter().filter(|&axis| !varies(axis));
-    let shared: Vec<String> = shared.filter_map(|axis| describe(axis, shown.first()?.case)).collect();
+    let shared = [Axis::Store, Axis::Reader]
+        .into_iter()
+        .filter(|&axis| !varies(axis));
+    let shared: Vec<String> = shared
+        .filter_map(|axis| describe(axis, shown.first()?.case))
+        .collect();
     Table {
         name: "cases",
         title: "All cases".to_owned(),
         note: format!(
             "{}. Times are medians, and tiers hold within a workload and a setting.",
-            [vec![plural(lines.len(), "case")], shared].concat().join(", ")
+            [vec![plural(lines.len(), "case")], shared]
+                .concat()
+                .join(", ")
         ),
         columns: fields.iter().map(column).collect(),
         rows: page.iter().map(row).collect(),
@@ -198,7 +306,11 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
 
 pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
     type Cell = fn(&Sample) -> Option<String>;
-    let versions: Vec<String> = case.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
+    let versions: Vec<String> = case
+        .versions
+        .iter()
+        .map(|(name, version)| format!("{name} {version}"))
+        .collect();
     let facts = [
         ("array", Some(data_name(run))),
         ("sampled", run.data.sampled.clone()),
@@ -217,17 +329,30 @@ pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
     let mut columns: Vec<(&str, Cell)> = vec![
         ("round", |sample| Some(sample.round.to_string())),
         ("phase", |sample| Some(sample.phase.name().to_owned())),
-        ("read (s)", |sample| Some(format!("{:.6}", sample.elapsed_s))),
-        ("open (s)", |sample| sample.open_s.map(|seconds| format!("{seconds:.6}"))),
+        ("read (s)", |sample| {
+            Some(format!("{:.6}", sample.elapsed_s))
+        }),
+        ("open (s)", |sample| {
+            sample.open_s.map(|seconds| format!("{seconds:.6}"))
+        }),
         ("requests", |sample| sample.requests.map(count)),
         ("bytes read", |sample| sample.bytes_read.map(count)),
         ("retries", |sample| sample.retries.map(count)),
-        ("peak memory", |sample| sample.peak_rss_mb.map(|mib| size((mib * MIB as f64) as u64))),
-        ("cache", |sample| Some(sample.cache_reached.clone()).filter(|state| !state.is_empty())),
+        ("peak memory", |sample| {
+            sample
+                .peak_rss_mb
+                .map(|mib| size((mib * MIB as f64) as u64))
+        }),
+        ("cache", |sample| {
+            Some(sample.cache_reached.clone()).filter(|state| !state.is_empty())
+        }),
     ];
     columns.retain(|(_, cell)| case.samples.iter().any(|sample| cell(sample).is_some()));
     let row = |sample| Row {
-        cells: columns.iter().map(|(_, cell)| cell(sample).unwrap_or_default()).collect(),
+        cells: columns
+            .iter()
+            .map(|(_, cell)| cell(sample).unwrap_or_default())
+            .collect(),
         ..Row::default()
     };
     Samples {
@@ -237,7 +362,10 @@ pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
             .collect(),
         table: Table {
             name: "samples",
-            columns: columns.iter().map(|(name, _)| Column::plain(name, true)).collect(),
+            columns: columns
+                .iter()
+                .map(|(name, _)| Column::plain(name, true))
+                .collect(),
             rows: case.samples.iter().map(row).collect(),
             ..Table::default()
         },

@@ -8,7 +8,11 @@ use chunkbench_report::summary::ratio;
 use crate::model::{Column, Row, Table};
 
 fn times(value: f64, interval: Option<(f64, f64)>) -> String {
-    ratio(Ratio { value, interval, paired: true })
+    ratio(Ratio {
+        value,
+        interval,
+        paired: true,
+    })
 }
 
 fn shown(gain: &Gain) -> String {
@@ -25,7 +29,9 @@ pub(crate) fn table(run: &Run) -> Option<Table> {
     let advice = run.advice.as_ref()?;
     let measured = advice.measured.as_ref()?;
     let program = advice.program.iter().map(|promised| {
-        let found = measured.program.map_or("not run again".to_owned(), |gain| times(gain, None));
+        let found = measured
+            .program
+            .map_or("not run again".to_owned(), |gain| times(gain, None));
         [
             "the whole program".to_owned(),
             times(promised.gain, Some(promised.interval)),
@@ -35,22 +41,54 @@ pub(crate) fn table(run: &Run) -> Option<Table> {
         ]
     });
     let workloads = measured.gains.iter().map(|found| {
-        let promised = advice.gains.iter().find(|gain| gain.workload == found.workload);
+        let promised = advice
+            .gains
+            .iter()
+            .find(|gain| gain.workload == found.workload);
         let each = |seconds: f64| {
-            if found.words.is_empty() { String::new() } else { duration(seconds / found.reads.max(1) as f64) }
+            if found.words.is_empty() {
+                String::new()
+            } else {
+                duration(seconds / found.reads.max(1) as f64)
+            }
         };
-        let name = format!("{}\n{}", found.words, found.workload).trim_start().to_owned();
-        let old =
-            format!("{}{}", if found.at_least && !found.words.is_empty() { "over " } else { "" }, each(found.old_s));
-        [name, promised.map(shown).unwrap_or_default(), shown(found), old, each(found.new_s)]
+        let name = format!("{}\n{}", found.words, found.workload)
+            .trim_start()
+            .to_owned();
+        let old = format!(
+            "{}{}",
+            if found.at_least && !found.words.is_empty() {
+                "over "
+            } else {
+                ""
+            },
+            each(found.old_s)
+        );
+        [
+            name,
+            promised.map(shown).unwrap_or_default(),
+            shown(found),
+            old,
+            each(found.new_s),
+        ]
     });
     let columns = ["read", "promised", "measured", "before", "after"];
     Some(Table {
         name: "gains",
         title: "Promised and measured".to_owned(),
         note: "How many times as fast the rewritten dataset is. Times are for one read.".to_owned(),
-        columns: columns.into_iter().zip(0..).map(|(name, place)| Column::plain(name, place > 0)).collect(),
-        rows: program.chain(workloads).map(|cells| Row { cells: cells.into(), ..Row::default() }).collect(),
+        columns: columns
+            .into_iter()
+            .zip(0..)
+            .map(|(name, place)| Column::plain(name, place > 0))
+            .collect(),
+        rows: program
+            .chain(workloads)
+            .map(|cells| Row {
+                cells: cells.into(),
+                ..Row::default()
+            })
+            .collect(),
         pages: None,
     })
 }

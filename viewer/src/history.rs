@@ -17,47 +17,106 @@ fn id(series: &Series) -> String {
 }
 
 pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
-    let mut branches = distinct(library.digests().map(|run| run.branch.as_str()).filter(|name| !name.is_empty()));
-    branches.truncate(if branches.len() > 1 { branches.len() } else { 0 });
-    let options = [("", "all branches")].into_iter().chain(branches.iter().map(|&name| (name, name)));
-    let branch = page.offer(state.choice("branch", "Branch", options, 0)).checked_sub(1).map(|at| branches[at]);
-    let history = History::new(library.digests().filter(|run| branch.is_none_or(|name| run.branch == name)));
+    let mut branches = distinct(
+        library
+            .digests()
+            .map(|run| run.branch.as_str())
+            .filter(|name| !name.is_empty()),
+    );
+    branches.truncate(if branches.len() > 1 {
+        branches.len()
+    } else {
+        0
+    });
+    let options = [("", "all branches")]
+        .into_iter()
+        .chain(branches.iter().map(|&name| (name, name)));
+    let branch = page
+        .offer(state.choice("branch", "Branch", options, 0))
+        .checked_sub(1)
+        .map(|at| branches[at]);
+    let history = History::new(
+        library
+            .digests()
+            .filter(|run| branch.is_none_or(|name| run.branch == name)),
+    );
     page.sentences = history.summary();
     page.answers.push((page.sentences.remove(0), String::new()));
-    let newest = history.runs.last().and_then(|last| library.runs.iter().find(|run| run.run_id == last.id));
+    let newest = history
+        .runs
+        .last()
+        .and_then(|last| library.runs.iter().find(|run| run.run_id == last.id));
     let newest = newest.map(std::slice::from_ref).unwrap_or_default();
-    let unfinished = export::unfinished(newest).map(|sentence| sentence.replacen("This run", "The newest run", 1));
-    page.notices = unfinished.chain(answer::failures(rank::cases(newest))).collect();
-    page.lists = [true, false].into_iter().filter_map(|worse| changes(&history, worse, state)).collect();
+    let unfinished = export::unfinished(newest)
+        .map(|sentence| sentence.replacen("This run", "The newest run", 1));
+    page.notices = unfinished
+        .chain(answer::failures(rank::cases(newest)))
+        .collect();
+    page.lists = [true, false]
+        .into_iter()
+        .filter_map(|worse| changes(&history, worse, state))
+        .collect();
 
     // The cases with the largest regressions come first, and so does their machine.
     let regressions = history.changes(true);
-    let order = regressions.iter().map(|(at, _)| *at).chain(0..history.series.len());
-    let mut series: Vec<&Series> = distinct(order).into_iter().map(|at| &history.series[at]).collect();
+    let order = regressions
+        .iter()
+        .map(|(at, _)| *at)
+        .chain(0..history.series.len());
+    let mut series: Vec<&Series> = distinct(order)
+        .into_iter()
+        .map(|at| &history.series[at])
+        .collect();
     let machines = distinct(series.iter().map(|series| series.machine()));
-    let Some(machine) = machines.get(page.offer(state.among("machine", "Machine", machines.clone()))) else { return };
+    let Some(machine) =
+        machines.get(page.offer(state.among("machine", "Machine", machines.clone())))
+    else {
+        return;
+    };
     series.retain(|series| series.machine() == *machine);
 
-    let measured =
-        |figure: &Figure| series.iter().flat_map(|s| &s.points).any(|(_, reading)| figure.of(reading).is_some());
+    let measured = |figure: &Figure| {
+        series
+            .iter()
+            .flat_map(|s| &s.points)
+            .any(|(_, reading)| figure.of(reading).is_some())
+    };
     let figures: Vec<Figure> = Figure::ALL.into_iter().filter(measured).collect();
-    let largest = regressions.iter().find(|(at, _)| history.series[*at].machine() == *machine);
-    let first = largest.and_then(|(_, step)| figures.iter().position(|figure| *figure == step.figure));
+    let largest = regressions
+        .iter()
+        .find(|(at, _)| history.series[*at].machine() == *machine);
+    let first =
+        largest.and_then(|(_, step)| figures.iter().position(|figure| *figure == step.figure));
     let options = figures.iter().map(|figure| (figure.name(), figure.name()));
-    let figure = figures.get(page.offer(state.choice("figure", "Metric", options, first.unwrap_or(0))));
+    let figure =
+        figures.get(page.offer(state.choice("figure", "Metric", options, first.unwrap_or(0))));
 
-    let options = [(String::new(), "all cases".to_owned())].into_iter().chain(series.iter().map(|s| (id(s), id(s))));
-    let one = if series.len() > 1 { page.offer(state.choice("case", "Case", options, 0)) } else { 0 };
-    let series = one.checked_sub(1).map_or(&series[..], |at| &series[at..=at]);
+    let options = [(String::new(), "all cases".to_owned())]
+        .into_iter()
+        .chain(series.iter().map(|s| (id(s), id(s))));
+    let one = if series.len() > 1 {
+        page.offer(state.choice("case", "Case", options, 0))
+    } else {
+        0
+    };
+    let series = one
+        .checked_sub(1)
+        .map_or(&series[..], |at| &series[at..=at]);
     let (pages, series) = state.page("charts", "Charts", series, CHARTS);
     page.offer(pages);
-    let charts = series.iter().filter_map(|series| timeline(series, figure.copied().unwrap_or_default(), state.width));
+    let charts = series
+        .iter()
+        .filter_map(|series| timeline(series, figure.copied().unwrap_or_default(), state.width));
     page.charts = charts.map(Into::into).collect();
 }
 
 fn changes(history: &History, worse: bool, state: &State) -> Option<Table> {
     let changes = Some(history.changes(worse)).filter(|changes| !changes.is_empty())?;
-    let (name, title) = if worse { ("regressions", "Regressions") } else { ("improvements", "Improvements") };
+    let (name, title) = if worse {
+        ("regressions", "Regressions")
+    } else {
+        ("improvements", "Improvements")
+    };
     let (pages, shown) = state.page(name, title, &changes, if worse { ROWS } else { ROWS / 4 });
     let row = |(at, step): &(usize, Step)| {
         let (series, figure) = (&history.series[*at], step.figure);
@@ -65,21 +124,37 @@ fn changes(history: &History, worse: bool, state: &State) -> Option<Table> {
             step.change(),
             figure.name().to_owned(),
             format!("{}\n{}", series.name(), series.setting()),
-            format!("{} to {}", figure.show(step.before), figure.show(step.after)),
+            format!(
+                "{} to {}",
+                figure.show(step.before),
+                figure.show(step.after)
+            ),
             format!("{}\n{}", series.span(step), series.points[step.to].0.date),
             series.machine().to_owned(),
             if step.undone { "undone" } else { "stands" }.to_owned(),
         ];
-        let leads =
-            [("machine", series.machine().to_owned()), ("figure", figure.name().to_owned()), ("case", id(series))];
-        Row { cells: cells.into(), opens: None, leads: Some(leads.into()) }
+        let leads = [
+            ("machine", series.machine().to_owned()),
+            ("figure", figure.name().to_owned()),
+            ("case", id(series)),
+        ];
+        Row {
+            cells: cells.into(),
+            opens: None,
+            leads: Some(leads.into()),
+        }
     };
-    let columns = ["change", "metric", "case", "level", "between", "machine", "now"];
+    let columns = [
+        "change", "metric", "case", "level", "between", "machine", "now",
+    ];
     Some(Table {
         name,
         title: title.to_owned(),
         note: "The largest first. Choose one to see its chart.".to_owned(),
-        columns: columns.into_iter().map(|name| Column::plain(name, false)).collect(),
+        columns: columns
+            .into_iter()
+            .map(|name| Column::plain(name, false))
+            .collect(),
         rows: shown.iter().map(row).collect(),
         pages: (shown.len() < changes.len()).then_some(pages),
     })

@@ -28,8 +28,11 @@ pub struct Viewer {
 impl Viewer {
     /// Starts with the results that `chunkbench view` put into the page.
     pub fn open(embedded: &[u8]) -> Result<Viewer, String> {
-        let files = serde_json::from_slice(embedded).map_err(|error| format!("this page is damaged: {error}"))?;
-        Ok(Self { library: Library::new(files) })
+        let files = serde_json::from_slice(embedded)
+            .map_err(|error| format!("this page is damaged: {error}"))?;
+        Ok(Self {
+            library: Library::new(files),
+        })
     }
 
     /// Fails if a file is too large to be a result, so that it need not be read.
@@ -39,7 +42,10 @@ impl Viewer {
 
     /// Adds a result file. If that fails, nothing changes.
     pub fn add(&mut self, name: &str, bytes: &[u8]) -> Result<(), String> {
-        self.library.add(name, import::parse_text(name, &decode::text(bytes)).map_err(|error| error.one_line())?)
+        self.library.add(
+            name,
+            import::parse_text(name, &decode::text(bytes)).map_err(|error| error.one_line())?,
+        )
     }
 
     /// Removes a file, by its place among those that are shown.
@@ -50,10 +56,14 @@ impl Viewer {
     /// The whole page.
     pub fn show(&self, state: &str) -> Result<String, String> {
         let (state, library) = (State::parse(state)?, &self.library);
-        let mut page = Page { files: library.names(), ..Page::default() };
+        let mut page = Page {
+            files: library.names(),
+            ..Page::default()
+        };
         if library.has_history() {
             let views = [("results", "Results"), ("history", "History")];
-            page.views = Some(state.choice("view", "View", views, usize::from(library.history_first())));
+            page.views =
+                Some(state.choice("view", "View", views, usize::from(library.history_first())));
         }
         match &page.views {
             Some(views) if views.value() == "history" => history::fill(&mut page, library, &state),
@@ -66,7 +76,10 @@ impl Viewer {
     /// The facts and the raw samples of the case in a row of the table.
     pub fn samples(&self, run: usize, case: usize) -> Result<String, String> {
         let run = self.library.runs.get(run).ok_or("there is no such run")?;
-        json(&cases::samples(run, run.cases.get(case).ok_or("there is no such case")?))
+        json(&cases::samples(
+            run,
+            run.cases.get(case).ok_or("there is no such case")?,
+        ))
     }
 
     /// The cases that pass the filters, as our CSV.

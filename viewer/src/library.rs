@@ -60,12 +60,18 @@ impl Library {
         for (_, count) in &mut self.files {
             *count = stays.by_ref().take(*count).filter(|&stays| stays).count();
         }
-        self.files.retain(|(source, count)| *count > 0 || !source.older.is_empty());
+        self.files
+            .retain(|(source, count)| *count > 0 || !source.older.is_empty());
         let mut stays = counted.iter().copied();
         self.labels.retain(|_| stays.next() == Some(true));
         let mut stays = counted.into_iter();
         self.runs.retain(|_| stays.next() == Some(true));
-        self.push(Source { name: name.to_owned(), runs, history: false, older: Vec::new() });
+        self.push(Source {
+            name: name.to_owned(),
+            runs,
+            history: false,
+            older: Vec::new(),
+        });
         Ok(())
     }
 
@@ -73,7 +79,10 @@ impl Library {
         let count = source.runs.len();
         for run in &mut source.runs {
             self.labels.push(run.label.clone());
-            if count == 1 && run.label.is_empty() && self.runs.iter().all(|other| other.label != source.name) {
+            if count == 1
+                && run.label.is_empty()
+                && self.runs.iter().all(|other| other.label != source.name)
+            {
                 run.label.clone_from(&source.name);
             } else if count == 1 || !source.history {
                 run.label = format!("{} in {}", run_name(run), source.name);
@@ -95,15 +104,26 @@ impl Library {
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
-        self.files.iter().map(|(source, _)| source.name.clone()).collect()
+        self.files
+            .iter()
+            .map(|(source, _)| source.name.clone())
+            .collect()
     }
 
     pub(crate) fn digests(&self) -> impl Iterator<Item = &Digest> {
-        let newer: &Vec<Digest> = self.derived.digests.get_or_init(|| self.runs.iter().map(Digest::of).collect());
+        let newer: &Vec<Digest> = self
+            .derived
+            .digests
+            .get_or_init(|| self.runs.iter().map(Digest::of).collect());
         // One of a history's older runs may have been dropped on the page too.
-        let whole: HashSet<_> = newer.iter().map(|run: &Digest| (&run.id, &run.commit, run.machine())).collect();
+        let whole: HashSet<_> = newer
+            .iter()
+            .map(|run: &Digest| (&run.id, &run.commit, run.machine()))
+            .collect();
         let older = self.files.iter().flat_map(|(source, _)| &source.older);
-        older.filter(move |run| !whole.contains(&(&run.id, &run.commit, run.machine()))).chain(newer)
+        older
+            .filter(move |run| !whole.contains(&(&run.id, &run.commit, run.machine())))
+            .chain(newer)
     }
 
     /// Whether the page is mainly a history.
@@ -117,6 +137,9 @@ impl Library {
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.derived.warnings.get_or_init(|| export::warnings(&self.runs)).clone()
+        self.derived
+            .warnings
+            .get_or_init(|| export::warnings(&self.runs))
+            .clone()
     }
 }

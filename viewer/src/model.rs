@@ -34,9 +34,20 @@ impl State {
         options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
         default: usize,
     ) -> Choice {
-        let options: Vec<(String, String)> = options.into_iter().map(|(a, b)| (a.into(), b.into())).collect();
-        let chosen = self.chosen.get(name).and_then(|chosen| options.iter().position(|(value, _)| value == chosen));
-        Choice { name, label, selected: chosen.unwrap_or(default), options }
+        let options: Vec<(String, String)> = options
+            .into_iter()
+            .map(|(a, b)| (a.into(), b.into()))
+            .collect();
+        let chosen = self
+            .chosen
+            .get(name)
+            .and_then(|chosen| options.iter().position(|(value, _)| value == chosen));
+        Choice {
+            name,
+            label,
+            selected: chosen.unwrap_or(default),
+            options,
+        }
     }
 
     /// A choice among texts that are their own values. The first is the default.
@@ -58,9 +69,17 @@ impl State {
         length: usize,
     ) -> (Choice, &'i [T]) {
         let all = items.len();
-        let text = |start: usize| (start.to_string(), format!("{} to {} of {all}", start + 1, all.min(start + length)));
+        let text = |start: usize| {
+            (
+                start.to_string(),
+                format!("{} to {} of {all}", start + 1, all.min(start + length)),
+            )
+        };
         let choice = self.choice(name, label, (0..all).step_by(length).map(text), 0);
-        let stretch = items.chunks(length).nth(choice.selected).unwrap_or_default();
+        let stretch = items
+            .chunks(length)
+            .nth(choice.selected)
+            .unwrap_or_default();
         (choice, stretch)
     }
 }
@@ -91,7 +110,8 @@ impl Page {
     /// Shows a choice if there is anything to choose, and gives the place of the chosen option.
     pub(crate) fn offer(&mut self, choice: Choice) -> usize {
         let selected = choice.selected;
-        self.choices.extend((choice.options.len() > 1).then_some(choice));
+        self.choices
+            .extend((choice.options.len() > 1).then_some(choice));
         selected
     }
 }
@@ -106,7 +126,9 @@ pub(crate) struct Choice {
 
 impl Choice {
     pub(crate) fn value(&self) -> &str {
-        self.options.get(self.selected).map_or("", |(value, _)| value)
+        self.options
+            .get(self.selected)
+            .map_or("", |(value, _)| value)
     }
 }
 
@@ -133,7 +155,11 @@ pub(crate) struct Chart {
 
 impl From<plot::Chart> for Chart {
     fn from(chart: plot::Chart) -> Self {
-        Self { name: chart.name, svg: chart.svg(), title: chart.title }
+        Self {
+            name: chart.name,
+            svg: chart.svg(),
+            title: chart.title,
+        }
     }
 }
 
@@ -159,7 +185,11 @@ pub(crate) struct Column {
 
 impl Column {
     pub(crate) fn plain(name: &'static str, numeric: bool) -> Self {
-        Self { name, numeric, ..Self::default() }
+        Self {
+            name,
+            numeric,
+            ..Self::default()
+        }
     }
 }
 

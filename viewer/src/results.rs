@@ -19,16 +19,33 @@ const MOST_BASELINES: usize = 200;
 fn runs<'a>(library: &'a Library, state: &State) -> (Choice, &'a [Run]) {
     let all = &library.runs[..];
     let each = all.iter().filter(|_| all.len() > 1).map(|run| {
-        let commit = run.git.as_ref().map(|git| git.commit.chars().take(8).collect::<String>());
-        let parts = [run_name(run), commit.as_deref().unwrap_or_default(), &run.host.machine];
-        let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ");
+        let commit = run
+            .git
+            .as_ref()
+            .map(|git| git.commit.chars().take(8).collect::<String>());
+        let parts = [
+            run_name(run),
+            commit.as_deref().unwrap_or_default(),
+            &run.host.machine,
+        ];
+        let text = parts
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(", ");
         (format!("{} {} {text}", run.run_id, run.started_at), text)
     });
-    let newest =
-        (0..all.len()).filter(|_| library.history_first() && all.len() > 1).max_by_key(|&at| Digest::order(&all[at]));
-    let options = [(String::new(), "all runs".to_owned())].into_iter().chain(each);
+    let newest = (0..all.len())
+        .filter(|_| library.history_first() && all.len() > 1)
+        .max_by_key(|&at| Digest::order(&all[at]));
+    let options = [(String::new(), "all runs".to_owned())]
+        .into_iter()
+        .chain(each);
     let choice = state.choice("run", "Run", options, newest.map_or(0, |at| at + 1));
-    let runs = choice.selected.checked_sub(1).map_or(all, |at| &all[at..=at]);
+    let runs = choice
+        .selected
+        .checked_sub(1)
+        .map_or(all, |at| &all[at..=at]);
     (choice, runs)
 }
 
@@ -38,24 +55,50 @@ fn filters<'s>(runs: &[Run], state: &'s State) -> (Vec<Filter>, impl Fn(&Case) -
     for axis in Axis::all().filter(|&axis| cases::varies(axis, rank::cases(runs))) {
         let values = axis.values(runs.iter().flat_map(|run| &run.cases));
         if values.len() > 1 {
-            filters.push(Filter { name: axis.name(), values: values.into_iter().map(Into::into).collect() });
+            filters.push(Filter {
+                name: axis.name(),
+                values: values.into_iter().map(Into::into).collect(),
+            });
             hidden.extend(state.hidden.get(axis.name()).map(|values| (axis, values)));
         }
     }
-    (filters, move |case: &Case| !hidden.iter().any(|(axis, values)| values.contains(&*axis.of(case))))
+    (filters, move |case: &Case| {
+        !hidden
+            .iter()
+            .any(|(axis, values)| values.contains(&*axis.of(case)))
+    })
 }
 
 fn baseline(cases: &[CaseRef], state: &State) -> (Choice, Option<Base>) {
     let mut bases = vec![None];
-    for axis in Axis::all().filter(|&axis| axis != Axis::Workload && cases::varies(axis, cases.iter().copied())) {
-        let values = axis.values(cases.iter().map(|at| at.case).filter(|case| rank::is_ranked(case)));
+    for axis in Axis::all()
+        .filter(|&axis| axis != Axis::Workload && cases::varies(axis, cases.iter().copied()))
+    {
+        let values = axis.values(
+            cases
+                .iter()
+                .map(|at| at.case)
+                .filter(|case| rank::is_ranked(case)),
+        );
         if values.len() > 1 {
-            bases.extend(values.into_iter().take(MOST_BASELINES).map(|value| Some(Base { axis, value: value.into() })));
+            bases.extend(values.into_iter().take(MOST_BASELINES).map(|value| {
+                Some(Base {
+                    axis,
+                    value: value.into(),
+                })
+            }));
         }
     }
-    let saved = cases.iter().map(|at| at.run.baseline.as_str()).find(|saved| !saved.is_empty());
+    let saved = cases
+        .iter()
+        .map(|at| at.run.baseline.as_str())
+        .find(|saved| !saved.is_empty());
     let current = cases.iter().any(|at| at.case.current);
-    let default = saved.unwrap_or(if current { "the current layout" } else { "the first layout" });
+    let default = saved.unwrap_or(if current {
+        "the current layout"
+    } else {
+        "the first layout"
+    });
     let option = |base: &Option<Base>| match base {
         Some(base) => (base.to_string(), base.to_string()),
         None => (String::new(), default.to_owned()),
@@ -67,64 +110,123 @@ fn baseline(cases: &[CaseRef], state: &State) -> (Choice, Option<Base>) {
 
 pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
     let (choice, runs) = runs(library, state);
-    page.warnings = if page.offer(choice) == 0 { library.warnings() } else { export::warnings(runs) };
+    page.warnings = if page.offer(choice) == 0 {
+        library.warnings()
+    } else {
+        export::warnings(runs)
+    };
     let (filters, passes) = filters(runs, state);
     let shown: Vec<CaseRef> = rank::cases(runs).filter(|at| passes(at.case)).collect();
     let (baselines, base) = baseline(&shown, state);
     let rankings = rank::rank_cases(shown.iter().copied(), base.as_ref());
 
     page.answers = match (shown.len(), rankings.len()) {
-        (0, _) if !filters.is_empty() => vec![("No case passes the filters.".to_owned(), String::new())],
-        (_, 0) => vec![("No case has a time: the table gives each one's reason.".to_owned(), String::new())],
+        (0, _) if !filters.is_empty() => {
+            vec![("No case passes the filters.".to_owned(), String::new())]
+        }
+        (_, 0) => vec![(
+            "No case has a time: the table gives each one's reason.".to_owned(),
+            String::new(),
+        )],
         _ => Vec::new(),
     };
-    page.notices = export::unfinished(runs).chain(answer::failures(shown.iter().copied())).collect();
+    page.notices = export::unfinished(runs)
+        .chain(answer::failures(shown.iter().copied()))
+        .collect();
     let all: usize = runs.iter().map(|run| run.cases.len()).sum();
     if (1..all).contains(&shown.len()) {
-        page.scope = format!("The filters leave {} of {}.", count(shown.len() as u64), summary::plural(all, "case"));
+        page.scope = format!(
+            "The filters leave {} of {}.",
+            count(shown.len() as u64),
+            summary::plural(all, "case")
+        );
     }
-    let skipped = shown.iter().filter(|at| rank::outcome(at.case).0 == Status::Skipped).count();
-    let text = || format!("{} skipped, so not ranked; the table gives the reasons", summary::plural(skipped, "case"));
+    let skipped = shown
+        .iter()
+        .filter(|at| rank::outcome(at.case).0 == Status::Skipped)
+        .count();
+    let text = || {
+        format!(
+            "{} skipped, so not ranked; the table gives the reasons",
+            summary::plural(skipped, "case")
+        )
+    };
     page.warnings.extend((skipped > 0).then(text));
     page.advice = answer::advice(runs);
     page.filters = filters;
     draw(page, &rankings, baselines, state);
-    page.tables.push(cases::table(&library.runs, &shown, &rankings, state));
+    page.tables
+        .push(cases::table(&library.runs, &shown, &rankings, state));
 }
 
 fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State) {
     let settings = summary::settings(rankings);
     let names = settings.iter().map(|rankings| rankings[0].setting.as_str());
-    let advised = |rankings: &Vec<&Ranking>| rankings[0].entries.iter().any(|entry| entry.case().recommended);
+    let advised = |rankings: &Vec<&Ranking>| {
+        rankings[0]
+            .entries
+            .iter()
+            .any(|entry| entry.case().recommended)
+    };
     let choice = state.choice(
         "setting",
         "Setting",
         names.map(|name| (name, name)),
         settings.iter().position(advised).unwrap_or(0),
     );
-    let Some(siblings) = settings.get(page.offer(choice)) else { return };
+    let Some(siblings) = settings.get(page.offer(choice)) else {
+        return;
+    };
     let workloads = siblings.iter().map(|ranking| plot::workload(ranking));
     let focus = siblings[page.offer(state.among("workload", "Workload", workloads))];
 
     let measured = |metric: &Metric| focus.entries.iter().any(|entry| metric.of(entry).is_some());
     let metrics: Vec<Metric> = Metric::ALL.into_iter().filter(measured).collect();
-    let metric = page.offer(state.among("metric", "Metric", metrics.iter().map(|metric| metric.name())));
+    let metric = page.offer(state.among(
+        "metric",
+        "Metric",
+        metrics.iter().map(|metric| metric.name()),
+    ));
     page.offer(baselines);
     let mut limits = vec![20, 100, 1000];
-    limits.truncate(1 + limits.iter().filter(|&&limit| limit < focus.entries.len()).count());
-    let rows = page.offer(state.choice("rows", "Rows", limits.iter().map(|n| (n.to_string(), format!("best {n}"))), 0));
-    let options =
-        Options { width: state.width, metric: metrics.get(metric).copied().unwrap_or_default(), rows: limits[rows] };
+    limits.truncate(
+        1 + limits
+            .iter()
+            .filter(|&&limit| limit < focus.entries.len())
+            .count(),
+    );
+    let rows = page.offer(state.choice(
+        "rows",
+        "Rows",
+        limits.iter().map(|n| (n.to_string(), format!("best {n}"))),
+        0,
+    ));
+    let options = Options {
+        width: state.width,
+        metric: metrics.get(metric).copied().unwrap_or_default(),
+        rows: limits[rows],
+    };
     answer::tell(page, rankings, focus, options.metric);
-    page.lists.extend(focus.entries.iter().find_map(|entry| gains::table(entry.cases[0].run)));
+    page.lists.extend(
+        focus
+            .entries
+            .iter()
+            .find_map(|entry| gains::table(entry.cases[0].run)),
+    );
     page.lists.extend(arrays::table(rankings, focus));
-    page.charts = plot::charts(rankings, focus, options).into_iter().map(Into::into).collect();
+    page.charts = plot::charts(rankings, focus, options)
+        .into_iter()
+        .map(Into::into)
+        .collect();
 }
 
 pub(crate) fn csv(library: &Library, state: &State) -> String {
     let (choice, runs) = runs(library, state);
     let mut runs = runs.to_vec();
-    for (run, label) in runs.iter_mut().zip(&library.labels[choice.selected.saturating_sub(1)..]) {
+    for (run, label) in runs
+        .iter_mut()
+        .zip(&library.labels[choice.selected.saturating_sub(1)..])
+    {
         run.label.clone_from(label);
     }
     let passes = filters(&runs, state).1;

@@ -56,10 +56,20 @@ pub(crate) struct Args {
     #[arg(long, help_heading = "Layout")]
     format: Option<String>,
     /// Such as 256x1024 or time=-1,lat=16, with -1 for a whole axis; `contiguous` for HDF5
-    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
+    #[arg(
+        long,
+        value_name = "SHAPE",
+        allow_hyphen_values = true,
+        help_heading = "Layout"
+    )]
     chunks: Option<String>,
     /// Zarr v3 shards, or `none`
-    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
+    #[arg(
+        long,
+        value_name = "SHAPE",
+        allow_hyphen_values = true,
+        help_heading = "Layout"
+    )]
     shards: Option<String>,
     /// As for `run`, such as none, shuffle+gzip:4, zstd:3 or blosc-lz4:5
     #[arg(long, help_heading = "Layout")]
@@ -68,7 +78,12 @@ pub(crate) struct Args {
     #[arg(long, help_heading = "Layout")]
     encoding: Option<String>,
     /// Elements per chunk of a sparse matrix's data and indices
-    #[arg(long, value_name = "N", allow_hyphen_values = true, help_heading = "Layout")]
+    #[arg(
+        long,
+        value_name = "N",
+        allow_hyphen_values = true,
+        help_heading = "Layout"
+    )]
     sparse_chunks: Option<String>,
     /// HDF5's page size, or `none`
     #[arg(long, value_name = "SIZE", help_heading = "Layout")]
@@ -113,7 +128,11 @@ impl Args {
     /// The flags that name programs.
     fn programs(&self) -> Result<Spec> {
         let mut spec = Spec::default();
-        for (name, value) in [("python", &self.python), ("reader", &self.reader), ("scheduler", &self.scheduler)] {
+        for (name, value) in [
+            ("python", &self.python),
+            ("reader", &self.reader),
+            ("scheduler", &self.scheduler),
+        ] {
             if let Some(value) = value {
                 spec.set(name, [value])?;
             }
@@ -140,19 +159,33 @@ impl Args {
             ("scheduler", self.scheduler.as_slice()),
             ("python", self.python.as_slice()),
         ])?;
-        Ok(Request { no_verify: self.no_verify, ..spec.apply_request(&self.output)? })
+        Ok(Request {
+            no_verify: self.no_verify,
+            ..spec.apply_request(&self.output)?
+        })
     }
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let runs = args.from.as_deref().map(results::load_file).transpose()?.unwrap_or_default();
+    let runs = args
+        .from
+        .as_deref()
+        .map(results::load_file)
+        .transpose()?
+        .unwrap_or_default();
     let last_run = &runs[runs.len().saturating_sub(1)..];
     let programs = args.programs()?;
-    let advised = args.from.as_deref().map(|path| Advised::of(last_run, path, &programs)).transpose()?;
+    let advised = args
+        .from
+        .as_deref()
+        .map(|path| Advised::of(last_run, path, &programs))
+        .transpose()?;
     if let Some(advised) = advised.as_ref().filter(|_| !args.no_verify) {
         advised.note_unused_programs(&args.output);
     }
-    let request = advised.iter().fold(args.request()?, |request, advised| advised.added_to(request));
+    let request = advised.iter().fold(args.request()?, |request, advised| {
+        advised.added_to(request)
+    });
     if args.dry_run {
         terminal::print(&format!("{:#}\n", dry_apply(&request)?))?;
         return Ok(Exit::Done);
@@ -176,42 +209,96 @@ pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<
                 terminal::send_judges(applied.opinion.as_ref());
             }
             terminal::print(&summary(&request.output, &applied, start.elapsed()))?;
-            advised.filter(|_| !request.no_verify).map_or(Ok((Exit::Done, Vec::new())), |advised| advised.time(request))
+            advised
+                .filter(|_| !request.no_verify)
+                .map_or(Ok((Exit::Done, Vec::new())), |advised| {
+                    advised.time(request)
+                })
         }
         Err(error) => {
             terminal::error(&error);
-            Ok((if error.kind() == ErrorKind::Interrupted { Exit::Interrupted } else { Exit::Failed }, Vec::new()))
+            Ok((
+                if error.kind() == ErrorKind::Interrupted {
+                    Exit::Interrupted
+                } else {
+                    Exit::Failed
+                },
+                Vec::new(),
+            ))
         }
     }
 }
 
-fn show(bar: &ProgressBar, Progress { doing, done, total, resumed }: Progress) {
+fn show(
+    bar: &ProgressBar,
+    Progress {
+        doing,
+        done,
+        total,
+        resumed,
+    }: Progress,
+) {
     if bar.is_hidden() {
         return;
     }
-    let (ours, left) = (done.saturating_sub(resumed) as f64, total.saturating_sub(done) as f64);
+    let (ours, left) = (
+        done.saturating_sub(resumed) as f64,
+        total.saturating_sub(done) as f64,
+    );
     let left = Duration::try_from_secs_f64(bar.elapsed().as_secs_f64() * left / ours).ok();
-    let left = left.map(|left| format!(", about {} left", HumanDuration(left))).unwrap_or_default();
+    let left = left
+        .map(|left| format!(", about {} left", HumanDuration(left)))
+        .unwrap_or_default();
     bar.set_position((done as f64 / total as f64 * BAR_STEPS as f64) as u64);
     bar.set_message(printable(&format!("{doing}{left}")));
 }
 
 fn summary(output: &str, applied: &Applied, took: Duration) -> String {
-    let Applied { format, chosen, others, bytes, objects, verified, only_arrays, .. } = applied;
-    let files = if *objects > 1 { format!(" in {}", plural(*objects as usize, "object")) } else { String::new() };
+    let Applied {
+        format,
+        chosen,
+        others,
+        bytes,
+        objects,
+        verified,
+        only_arrays,
+        ..
+    } = applied;
+    let files = if *objects > 1 {
+        format!(" in {}", plural(*objects as usize, "object"))
+    } else {
+        String::new()
+    };
     let mut text = format!(
         "Wrote {} as {format}: {}{files}, in {}.\n",
         printable(output),
         size(*bytes),
         duration(took.as_secs_f64())
     );
-    let rows = chosen
-        .iter()
-        .take(MOST_SHOWN)
-        .map(|array| [array_name(&array.path), array.old.to_string(), array.new.to_string()].map(Some));
+    let rows = chosen.iter().take(MOST_SHOWN).map(|array| {
+        [
+            array_name(&array.path),
+            array.old.to_string(),
+            array.new.to_string(),
+        ]
+        .map(Some)
+    });
     if !chosen.is_empty() {
-        text.extend(["\n", &columns(["array", "was", "is now"], 3, &rows.collect::<Vec<_>>(), terminal::style())]);
-        text.extend(chosen.len().checked_sub(MOST_SHOWN + 1).map(|more| format!("  and {} more\n", more + 1)));
+        text.extend([
+            "\n",
+            &columns(
+                ["array", "was", "is now"],
+                3,
+                &rows.collect::<Vec<_>>(),
+                terminal::style(),
+            ),
+        ]);
+        text.extend(
+            chosen
+                .len()
+                .checked_sub(MOST_SHOWN + 1)
+                .map(|more| format!("  and {} more\n", more + 1)),
+        );
         text.extend((*others > 0).then(|| format!("  with {}\n", plural(*others, "other array"))));
         text.push('\n');
     }
@@ -225,7 +312,11 @@ fn summary(output: &str, applied: &Applied, took: Duration) -> String {
         text.push('\n');
     }
     if let Some(arrays) = only_arrays {
-        text.extend(["INPUT cannot be listed, and may hold more than these: ", &terminal::array_list(arrays), ".\n"]);
+        text.extend([
+            "INPUT cannot be listed, and may hold more than these: ",
+            &terminal::array_list(arrays),
+            ".\n",
+        ]);
     }
     text
 }
@@ -239,7 +330,9 @@ pub(super) fn execute_task() -> Result<Exit> {
         let _ = io::stdin().read(&mut [0]);
         std::process::exit(Exit::Interrupted as i32);
     });
-    let Err(error) = apply_task(&task, &stop) else { return Ok(Exit::Done) };
+    let Err(error) = apply_task(&task, &stop) else {
+        return Ok(Exit::Done);
+    };
     terminal::print(&serde_json::json!({"error": error.cause(), "fix": error.fix()}).to_string())?;
     Ok(Exit::Failed)
 }

@@ -12,7 +12,9 @@ use crate::terminal;
 ///
 /// Only what it can show to be chunkbench's own is removed, and all else is named. A run in progress is left alone.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  chunkbench clean .\n  chunkbench clean s3://bench/scratch --dry-run")]
+#[command(
+    after_help = "Examples:\n  chunkbench clean .\n  chunkbench clean s3://bench/scratch --dry-run"
+)]
 pub(crate) struct Args {
     /// The run's --store, or the OUTPUT of an apply: a path, or an `s3://`, `gs://` or `az://` URL. It is `.` if the
     /// run had no --store. Temporary files lie in the folder of its --output
@@ -28,10 +30,16 @@ pub(crate) struct Args {
 #[allow(clippy::unnecessary_wraps, reason = "every verb has this signature")]
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let access = args.access.access();
-    let removed = if args.dry_run { "would remove" } else { "removed" };
+    let removed = if args.dry_run {
+        "would remove"
+    } else {
+        "removed"
+    };
     let mut exit = Exit::Done;
     let mut show = |line: Result<String>| {
-        if let Err(error) = line.and_then(|line| terminal::print(&format!("{}\n", printable(&line)))) {
+        if let Err(error) =
+            line.and_then(|line| terminal::print(&format!("{}\n", printable(&line))))
+        {
             terminal::error(&error);
             exit = Exit::BadInput;
         }
@@ -42,11 +50,17 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
             found = true;
             show(leftover.map(|leftover| {
                 let (location, objects) = (&leftover.location, count(leftover.objects));
-                let noun = if leftover.objects == 1 { "object" } else { "objects" };
+                let noun = if leftover.objects == 1 {
+                    "object"
+                } else {
+                    "objects"
+                };
                 let amount = format!("{objects} {noun}, {}", size(leftover.bytes));
                 match (&leftover.kept_because, &leftover.foreign) {
                     (Some(reason), _) => format!("left {location}: {reason}"),
-                    (None, Some(foreign)) => format!("{removed} from {location}: {amount}; {foreign}"),
+                    (None, Some(foreign)) => {
+                        format!("{removed} from {location}: {amount}; {foreign}")
+                    }
                     (None, None) => format!("{removed} {location}: {amount}"),
                 }
             }));

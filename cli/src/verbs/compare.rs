@@ -67,7 +67,10 @@ enum Gated {
 
 fn threshold(text: &str) -> std::result::Result<f64, &'static str> {
     let ratio = match text.trim().strip_suffix('%') {
-        Some(percent) => percent.trim().parse().map(|percent: f64| (100.0 + percent) / 100.0),
+        Some(percent) => percent
+            .trim()
+            .parse()
+            .map(|percent: f64| (100.0 + percent) / 100.0),
         None => text.trim().trim_end_matches('x').parse(),
     };
     ratio
@@ -77,22 +80,46 @@ fn threshold(text: &str) -> std::result::Result<f64, &'static str> {
 }
 
 fn base_of(args: &Args, runs: &[Run]) -> Result<Base> {
-    let saved = runs.iter().rev().map(|run| &run.baseline).find(|base| !base.is_empty());
+    let saved = runs
+        .iter()
+        .rev()
+        .map(|run| &run.baseline)
+        .find(|base| !base.is_empty());
     if let Some(base) = args.base.as_ref().or(saved) {
         return base.parse();
     }
     let values = |axis: Axis| axis.values(runs.iter().flat_map(|run| &run.cases));
-    let varying = [Axis::Python, Axis::Reader].into_iter().chain(Axis::all()).find(|&axis| values(axis).len() > 1);
-    let example = varying.map_or("python=old".into(), |axis| format!("{}={}", axis.name(), values(axis)[0]));
-    Err(Error::invalid(format!("{} does not say which side is the base", args.first.display()))
-        .with_fix(format!("add --base, such as --base {example}, or give two results: compare BASE NEW")))
+    let varying = [Axis::Python, Axis::Reader]
+        .into_iter()
+        .chain(Axis::all())
+        .find(|&axis| values(axis).len() > 1);
+    let example = varying.map_or("python=old".into(), |axis| {
+        format!("{}={}", axis.name(), values(axis)[0])
+    });
+    Err(Error::invalid(format!(
+        "{} does not say which side is the base",
+        args.first.display()
+    ))
+    .with_fix(format!(
+        "add --base, such as --base {example}, or give two results: compare BASE NEW"
+    )))
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let first = results::load(slice::from_ref(&args.first))?;
-    let new = args.new.as_ref().map(|path| results::load(slice::from_ref(path))).transpose()?;
-    let [time, open, memory] = [Gated::Time, Gated::Open, Gated::Memory].map(|figure| args.gate.contains(&figure));
-    let gate = compare::Gate { threshold: args.threshold, time: time || args.gate_time, open, memory };
+    let new = args
+        .new
+        .as_ref()
+        .map(|path| results::load(slice::from_ref(path)))
+        .transpose()?;
+    let [time, open, memory] =
+        [Gated::Time, Gated::Open, Gated::Memory].map(|figure| args.gate.contains(&figure));
+    let gate = compare::Gate {
+        threshold: args.threshold,
+        time: time || args.gate_time,
+        open,
+        memory,
+    };
     let comparison = match &new {
         Some(new) => compare::between(&first, new, gate)?,
         None => compare::within(&first, &base_of(args, &first)?, gate)?,
@@ -105,5 +132,9 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     for warning in comparison.warnings() {
         terminal::warning(&warning);
     }
-    Ok(if comparison.passes()? { Exit::Done } else { Exit::Flagged })
+    Ok(if comparison.passes()? {
+        Exit::Done
+    } else {
+        Exit::Flagged
+    })
 }

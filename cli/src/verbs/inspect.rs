@@ -45,7 +45,11 @@ pub(crate) struct Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    if let Some(unknown) = args.allow.iter().find(|code| !WARNING_CODES.contains(&&*squeeze(code))) {
+    if let Some(unknown) = args
+        .allow
+        .iter()
+        .find(|code| !WARNING_CODES.contains(&&*squeeze(code)))
+    {
         return Err(Error::unknown("warning", unknown, &WARNING_CODES).within("--allow"));
     }
     let spec = args.access.spec_with(&[
@@ -56,67 +60,179 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     ])?;
     let inspection = inspect(&spec)?;
     if args.json {
-        terminal::print(&(serde_json::to_string_pretty(&inspection).map_err(Error::invalid)? + "\n"))?;
+        terminal::print(
+            &(serde_json::to_string_pretty(&inspection).map_err(Error::invalid)? + "\n"),
+        )?;
     } else {
         terminal::print(&text(&inspection))?;
     }
-    for Warning { code, array, reason, command } in &inspection.warnings {
-        let subject = array.as_ref().filter(|path| !path.is_empty()).unwrap_or(&inspection.input);
-        let fix = command.as_deref().map(|command| format!("\n  try: {}", printable(command))).unwrap_or_default();
-        terminal::warning(&format!("{}: {} [{code}]{fix}", printable(subject), printable(reason)));
+    for Warning {
+        code,
+        array,
+        reason,
+        command,
+    } in &inspection.warnings
+    {
+        let subject = array
+            .as_ref()
+            .filter(|path| !path.is_empty())
+            .unwrap_or(&inspection.input);
+        let fix = command
+            .as_deref()
+            .map(|command| format!("\n  try: {}", printable(command)))
+            .unwrap_or_default();
+        terminal::warning(&format!(
+            "{}: {} [{code}]{fix}",
+            printable(subject),
+            printable(reason)
+        ));
     }
-    let is_allowed = |warning: &Warning| args.allow.iter().any(|code| squeeze(code) == warning.code);
-    Ok(if args.strict && !inspection.warnings.iter().all(is_allowed) { Exit::Flagged } else { Exit::Done })
+    let is_allowed =
+        |warning: &Warning| args.allow.iter().any(|code| squeeze(code) == warning.code);
+    Ok(
+        if args.strict && !inspection.warnings.iter().all(is_allowed) {
+            Exit::Flagged
+        } else {
+            Exit::Done
+        },
+    )
 }
 
 fn text(inspection: &Inspection) -> String {
-    let Inspection { format, zipped, arrays, workloads, .. } = inspection;
+    let Inspection {
+        format,
+        zipped,
+        arrays,
+        workloads,
+        ..
+    } = inspection;
     let one_file = *zipped || format.features().one_file;
     let facts = [
-        Some(format!("{format}{}", if *zipped { " in a zip" } else { "" })),
+        Some(format!(
+            "{format}{}",
+            if *zipped { " in a zip" } else { "" }
+        )),
         inspection.stored_bytes.map(size),
-        inspection.objects.filter(|_| !one_file).map(|objects| plural(objects as usize, "object")),
-        inspection.consolidated.map(|is| if is { "consolidated" } else { "not consolidated" }.to_owned()),
-        inspection.hdf5_page.map(|page| format!("pages of {}", exact_size(page))),
-        inspection.metadata_places.map(|places| format!("metadata in {}", plural(places as usize, "place"))),
+        inspection
+            .objects
+            .filter(|_| !one_file)
+            .map(|objects| plural(objects as usize, "object")),
+        inspection.consolidated.map(|is| {
+            if is {
+                "consolidated"
+            } else {
+                "not consolidated"
+            }
+            .to_owned()
+        }),
+        inspection
+            .hdf5_page
+            .map(|page| format!("pages of {}", exact_size(page))),
+        inspection
+            .metadata_places
+            .map(|places| format!("metadata in {}", plural(places as usize, "place"))),
     ];
     let facts: Vec<String> = facts.into_iter().flatten().collect();
-    let mut parts = vec![format!("{}: {}\n", printable(&inspection.input), facts.join(", "))];
+    let mut parts = vec![format!(
+        "{}: {}\n",
+        printable(&inspection.input),
+        facts.join(", ")
+    )];
 
-    let heads = ["array", "shape", "axes", "type", "encoding", "chunks", "shards", "codec", "stored", "objects"];
-    let rows: Vec<_> = arrays.iter().map(|array| array_row(array, one_file)).collect();
-    parts.push(if arrays.is_empty() { "No arrays.\n".into() } else { columns(heads, 8, &rows, terminal::style()) });
+    let heads = [
+        "array", "shape", "axes", "type", "encoding", "chunks", "shards", "codec", "stored",
+        "objects",
+    ];
+    let rows: Vec<_> = arrays
+        .iter()
+        .map(|array| array_row(array, one_file))
+        .collect();
+    parts.push(if arrays.is_empty() {
+        "No arrays.\n".into()
+    } else {
+        columns(heads, 8, &rows, terminal::style())
+    });
     if let Some(Reads { array, .. }) = workloads.first() {
-        let heads = ["workload", "requests", "read", "decoded", "selected", "amplification"];
+        let heads = [
+            "workload",
+            "requests",
+            "read",
+            "decoded",
+            "selected",
+            "amplification",
+        ];
         let mut part = format!("Estimated reads of {}, by arithmetic:\n", array_name(array));
-        part += &columns(heads, 1, &workloads.iter().map(reads_row).collect::<Vec<_>>(), terminal::style());
-        let skipped = workloads.iter().filter_map(|reads| Some((&reads.workload, reads.skipped.as_ref()?)));
-        part.extend(skipped.map(|(workload, why)| printable(&format!("{workload} is skipped: {why}")) + "\n"));
+        part += &columns(
+            heads,
+            1,
+            &workloads.iter().map(reads_row).collect::<Vec<_>>(),
+            terminal::style(),
+        );
+        let skipped = workloads
+            .iter()
+            .filter_map(|reads| Some((&reads.workload, reads.skipped.as_ref()?)));
+        part.extend(
+            skipped
+                .map(|(workload, why)| printable(&format!("{workload} is skipped: {why}")) + "\n"),
+        );
         parts.push(part);
     }
     let verdict = inspection.warnings.is_empty().then_some("No warnings.");
-    parts.push(inspection.notes.iter().map(String::as_str).chain(verdict).flat_map(|line| [line, "\n"]).collect());
+    parts.push(
+        inspection
+            .notes
+            .iter()
+            .map(String::as_str)
+            .chain(verdict)
+            .flat_map(|line| [line, "\n"])
+            .collect(),
+    );
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }
 
 fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
     // One value has no layout worth a look.
-    let laid_out = array.kind == "array" && array.shape.as_ref().is_some_and(|shape| !shape.is_empty());
+    let laid_out =
+        array.kind == "array" && array.shape.as_ref().is_some_and(|shape| !shape.is_empty());
     let chunks = match (&array.chunks, array.chunk_bytes) {
         (Some(chunks), Some(bytes)) => format!("{} ({})", join(chunks), size(bytes)),
         (Some(chunks), None) => join(chunks),
         (None, _) => "contiguous".into(),
     };
-    let values =
-        array.stored_values.map(|values| format!(", {}", plural(values as usize, "value"))).unwrap_or_default();
-    let axis = |name: &String| if name.is_empty() { "?".to_owned() } else { name.clone() };
+    let values = array
+        .stored_values
+        .map(|values| format!(", {}", plural(values as usize, "value")))
+        .unwrap_or_default();
+    let axis = |name: &String| {
+        if name.is_empty() {
+            "?".to_owned()
+        } else {
+            name.clone()
+        }
+    };
     [
         Some(array_name(&array.path)),
-        array.shape.as_deref().map(|shape| if shape.is_empty() { "scalar".into() } else { join(shape) }),
-        array.axes.as_ref().map(|axes| axes.iter().map(axis).collect::<Vec<_>>().join(",")),
-        array.dtype.clone().or_else(|| Some(array.kind.replace("dataframe", "data frame"))),
-        array.encoding.as_ref().filter(|_| laid_out).map(|encoding| format!("{encoding}{values}")),
+        array.shape.as_deref().map(|shape| {
+            if shape.is_empty() {
+                "scalar".into()
+            } else {
+                join(shape)
+            }
+        }),
+        array
+            .axes
+            .as_ref()
+            .map(|axes| axes.iter().map(axis).collect::<Vec<_>>().join(",")),
+        array
+            .dtype
+            .clone()
+            .or_else(|| Some(array.kind.replace("dataframe", "data frame"))),
+        array
+            .encoding
+            .as_ref()
+            .filter(|_| laid_out)
+            .map(|encoding| format!("{encoding}{values}")),
         laid_out.then_some(chunks),
         array.shards.as_deref().map(join),
         array.codec.clone().filter(|_| laid_out),
@@ -126,7 +242,15 @@ fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
 }
 
 fn reads_row(reads: &Reads) -> [Option<String>; 6] {
-    let [read, decoded, selected] = [reads.bytes_read, reads.decoded_bytes, reads.selected_bytes].map(|n| n.map(size));
+    let [read, decoded, selected] =
+        [reads.bytes_read, reads.decoded_bytes, reads.selected_bytes].map(|n| n.map(size));
     let amplification = reads.amplification.map(|times| factor(times) + "x");
-    [Some(reads.workload.clone()), reads.requests.map(count), read, decoded, selected, amplification]
+    [
+        Some(reads.workload.clone()),
+        reads.requests.map(count),
+        read,
+        decoded,
+        selected,
+        amplification,
+    ]
 }

@@ -33,11 +33,17 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     program::check_output(&args.output)?;
     let stop = Stop::default();
     signals::stop_on_signals(stop.clone());
-    let (ran, recording) = UserProgram { words: args.command.clone(), stop }.record(None)?;
+    let (ran, recording) = UserProgram {
+        words: args.command.clone(),
+        stop,
+    }
+    .record(None)?;
     match program::save(recording.as_ref(), &args.output) {
         Ok(path) if recording.is_some_and(|recording| !recording.reads.is_empty()) => {
             let workload = shell_word(&format!("trace:{}", path.display()));
-            terminal::note(&format!("tune for these reads with: chunkbench tune --workloads {workload}"));
+            terminal::note(&format!(
+                "tune for these reads with: chunkbench tune --workloads {workload}"
+            ));
         }
         Ok(_) => {}
         Err(error) => terminal::error(&error),
@@ -54,7 +60,8 @@ pub(crate) struct Parts {
 }
 
 pub(super) fn join(args: &Parts) -> Result<Exit> {
-    let recording = join_parts(&args.folder, args.seconds)?.ok_or_else(|| Error::invalid("nothing was recorded"))?;
+    let recording = join_parts(&args.folder, args.seconds)?
+        .ok_or_else(|| Error::invalid("nothing was recorded"))?;
     let path = program::save(Some(&recording), &args.output)?;
     terminal::print(&format!("{}\n", path.display()))?;
     Ok(Exit::Done)

@@ -61,8 +61,16 @@ enum Format {
 
 impl Format {
     fn of(path: &Path) -> Option<Self> {
-        let known = [("csv", Self::Csv), ("json", Self::Json), ("md", Self::Markdown), ("svg", Self::Svg)];
-        known.into_iter().find(|(extension, _)| results::has_extension(path, extension)).map(|(_, format)| format)
+        let known = [
+            ("csv", Self::Csv),
+            ("json", Self::Json),
+            ("md", Self::Markdown),
+            ("svg", Self::Svg),
+        ];
+        known
+            .into_iter()
+            .find(|(extension, _)| results::has_extension(path, extension))
+            .map(|(_, format)| format)
     }
 
     /// Whether a file that begins like this is one that we wrote in this format.
@@ -76,9 +84,13 @@ impl Format {
             Self::Bmf => {
                 // Other programs write this format too, but do not end a name with the kind of store.
                 let name = text.lines().nth(1).unwrap_or_default();
-                name.contains(", ") && name.contains(" on ") && text.contains("\"latency\": {\n      \"value\"")
+                name.contains(", ")
+                    && name.contains(" on ")
+                    && text.contains("\"latency\": {\n      \"value\"")
             }
-            Self::GithubActionBenchmark => text.starts_with('[') && text.contains(&format!("\"extra\": \"{MARK}")),
+            Self::GithubActionBenchmark => {
+                text.starts_with('[') && text.contains(&format!("\"extra\": \"{MARK}"))
+            }
             Self::Asv | Self::Csv | Self::Json => false,
         }
     }
@@ -97,20 +109,33 @@ impl Format {
 /// a result with nothing in it that they lack.
 fn check_no_run_is_lost(path: &Path, kind: Kind, runs: &[Run]) -> Result<()> {
     let bytes = saving::contents(path)?;
-    let Some(earlier) = saving::earlier(path, &bytes)? else { return Ok(()) };
-    let is_covered = |earlier: &Vec<Run>| !import::counted(runs.iter().chain(earlier))[runs.len()..].contains(&true);
+    let Some(earlier) = saving::earlier(path, &bytes)? else {
+        return Ok(());
+    };
+    let is_covered = |earlier: &Vec<Run>| {
+        !import::counted(runs.iter().chain(earlier))[runs.len()..].contains(&true)
+    };
     if earlier.kind != kind || earlier.of_the_script {
-        Err(output::left_alone(path, "exists and is not an earlier report in this format"))
+        Err(output::left_alone(
+            path,
+            "exists and is not an earlier report in this format",
+        ))
     } else if output::is_copy(path, &bytes) || earlier.runs.as_ref().is_ok_and(is_covered) {
         Ok(())
     } else {
-        Err(output::left_alone(path, "holds a result that would be lost"))
+        Err(output::left_alone(
+            path,
+            "holds a result that would be lost",
+        ))
     }
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let output = args.output.as_deref();
-    let format = args.format.or_else(|| Format::of(output?)).unwrap_or(Format::Table);
+    let format = args
+        .format
+        .or_else(|| Format::of(output?))
+        .unwrap_or(Format::Table);
     let mut runs = results::load(&args.results)?;
     if let Some(base) = &args.base {
         let base: Base = base.parse()?;
@@ -126,7 +151,9 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         output::check_not_input(path, &args.results)?;
         match format.result() {
             Some(kind) => check_no_run_is_lost(path, kind, &runs)?,
-            None => output::check_replaceable(path, "an earlier report in this format", |head| format.wrote(head))?,
+            None => output::check_replaceable(path, "an earlier report in this format", |head| {
+                format.wrote(head)
+            })?,
         }
     }
     let style = match output {
@@ -147,7 +174,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     };
     match output {
         Some(path) if format.result().is_some() => {
-            import::parse(&format!("{} could not be read again", path.display()), text.as_bytes())?;
+            import::parse(
+                &format!("{} could not be read again", path.display()),
+                text.as_bytes(),
+            )?;
             output::write_copy(path, &text)?;
         }
         Some(path) => output::write(path, text.as_bytes())?,
@@ -162,12 +192,18 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 }
 
 fn write_asv(runs: &[Run], folder: Option<&Path>) -> Result<Exit> {
-    let folder = folder.map(real_path).filter(|folder| folder.is_dir() || !folder.exists()).ok_or_else(|| {
-        Error::invalid("asv's results are a folder").with_fix("name it with --output, such as --output .asv/results")
-    })?;
+    let folder = folder
+        .map(real_path)
+        .filter(|folder| folder.is_dir() || !folder.exists())
+        .ok_or_else(|| {
+            Error::invalid("asv's results are a folder")
+                .with_fix("name it with --output, such as --output .asv/results")
+        })?;
     let read = |file: &str| match std::fs::read(folder.join(file)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(|error| Error::invalid(error).within(folder.join(file).display())),
+        other => other
+            .map(Some)
+            .map_err(|error| Error::invalid(error).within(folder.join(file).display())),
     };
     for (file, text) in export::asv(runs, read)? {
         output::write(&folder.join(file), text.as_bytes())?;

@@ -29,6 +29,14 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     // A spec that cannot be planned fails again when it is run.
-    let planned_samples = || dry_run(&spec).ok().and_then(|plan| plan["result_rows"].as_u64()).unwrap_or(0);
-    measuring::measure(&spec, planned_samples, |on_event| chunkbench::run(&spec, on_event)).map(|(exit, _)| exit)
+    let planned_samples = || {
+        dry_run(&spec)
+            .ok()
+            .and_then(|plan| plan["result_rows"].as_u64())
+            .unwrap_or(0)
+    };
+    measuring::measure(&spec, planned_samples, |on_event| {
+        chunkbench::run(&spec, on_event)
+    })
+    .map(|(exit, _)| exit)
 }

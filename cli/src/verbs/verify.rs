@@ -67,7 +67,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     let asked = spec.verification(&args.new)?;
     signals::stop_on_signals(asked.stop.clone());
     let bar = terminal::progress_bar(None);
-    terminal::set_template(&bar, "[{bar:20}] comparing {binary_total_bytes}, about {eta} left");
+    terminal::set_template(
+        &bar,
+        "[{bar:20}] comparing {binary_total_bytes}, about {eta} left",
+    );
     let verdict = verify(&asked, &|done, total| {
         bar.update(|state| {
             state.set_len(total);
@@ -75,7 +78,12 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         });
     });
     bar.finish_and_clear();
-    let Verdict { differences, notes, only_arrays, opinion } = verdict?;
+    let Verdict {
+        differences,
+        notes,
+        only_arrays,
+        opinion,
+    } = verdict?;
     for note in notes {
         terminal::note(&format!("note: {note}"));
     }
@@ -83,9 +91,18 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     let mut differences: Vec<String> = differences.iter().map(ToString::to_string).collect();
     if let Some(opinion) = &opinion {
         let libraries = opinion.libraries.join(" and ");
-        differences.extend(opinion.differences.iter().map(|difference| format!("{difference} (by {libraries})")));
+        differences.extend(
+            opinion
+                .differences
+                .iter()
+                .map(|difference| format!("{difference} (by {libraries})")),
+        );
     }
-    let exit = if differences.is_empty() { Exit::Done } else { Exit::Flagged };
+    let exit = if differences.is_empty() {
+        Exit::Done
+    } else {
+        Exit::Flagged
+    };
     terminal::send_judges(opinion.as_ref());
     if args.json {
         let verdict = serde_json::json!({
@@ -99,18 +116,27 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     }
 
     let mut lines = vec![match differences.len() {
-        0 if only_arrays.is_some() => "The arrays that were found are the same in OLD and NEW.".to_owned(),
+        0 if only_arrays.is_some() => {
+            "The arrays that were found are the same in OLD and NEW.".to_owned()
+        }
         0 => "OLD and NEW hold the same.".to_owned(),
         1 => "OLD and NEW differ in one thing:".to_owned(),
         several => format!("OLD and NEW differ in {} things:", count(several as u64)),
     }];
-    lines.extend(differences.iter().take(MOST_SHOWN).map(|it| format!("  {}", printable(it))));
+    lines.extend(
+        differences
+            .iter()
+            .take(MOST_SHOWN)
+            .map(|it| format!("  {}", printable(it))),
+    );
     let more = differences.len().saturating_sub(MOST_SHOWN);
     lines.extend((more > 0).then(|| format!("  and {} more", count(more as u64))));
     lines.extend(opinion.map(|opinion| printable(&opinion.summary)));
     if let Some(arrays) = only_arrays {
         let names = terminal::array_list(&arrays);
-        lines.push(format!("One of them cannot be listed, and may hold more than these: {names}."));
+        lines.push(format!(
+            "One of them cannot be listed, and may hold more than these: {names}."
+        ));
     }
     terminal::print(&(lines.join("\n") + "\n"))?;
     Ok(exit)

@@ -25,7 +25,12 @@ pub(crate) struct Args {
     #[arg(value_name = "RESULT")]
     results: Vec<PathBuf>,
     /// The page, or a folder for index.html. It replaces only an earlier page
-    #[arg(long, short, value_name = "PAGE.html", default_value = "chunkbench-view.html")]
+    #[arg(
+        long,
+        short,
+        value_name = "PAGE.html",
+        default_value = "chunkbench-view.html"
+    )]
     output: PathBuf,
     /// Do not open a browser
     #[arg(long)]
@@ -34,17 +39,37 @@ pub(crate) struct Args {
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let folder = args.output.is_dir() || args.output.as_os_str().as_encoded_bytes().ends_with(b"/");
-    let output = if folder { args.output.join("index.html") } else { args.output.clone() };
+    let output = if folder {
+        args.output.join("index.html")
+    } else {
+        args.output.clone()
+    };
     output::check_not_input(&output, &args.results)?;
-    output::check_replaceable(&output, "a page that `chunkbench view` wrote", page::is_ours)?;
+    output::check_replaceable(
+        &output,
+        "a page that `chunkbench view` wrote",
+        page::is_ours,
+    )?;
 
     let mut sources: Vec<Source> = Vec::new();
     for (path, runs) in args.results.iter().zip(results::load_each(&args.results)?) {
         output::check_outside_measured(&output, &runs)?;
         // The name alone, since a page is passed around.
-        let whole = path.canonicalize().ok().filter(|_| path.file_name().is_none()).unwrap_or_else(|| path.clone());
-        let name = whole.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        sources.extend((!runs.is_empty()).then(|| Source { name, runs, folder: path.is_dir() }));
+        let whole = path
+            .canonicalize()
+            .ok()
+            .filter(|_| path.file_name().is_none())
+            .unwrap_or_else(|| path.clone());
+        let name = whole
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        sources.extend((!runs.is_empty()).then(|| Source {
+            name,
+            runs,
+            folder: path.is_dir(),
+        }));
     }
 
     let html = if page::WASM.is_empty() {
@@ -67,6 +92,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 fn open(page: &Path) -> io::Result<()> {
     let program = host::browser().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
-    command.arg(real_path(page)).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .arg(real_path(page))
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     command.spawn().map(drop)
 }

@@ -96,27 +96,47 @@ enum Start {
 }
 
 fn exists(job: &Job) -> Error {
-    Error::invalid(format!("{} exists, and is never replaced", job.output.safe_name("OUTPUT")))
-        .with_fix("choose another OUTPUT, or remove it yourself")
+    Error::invalid(format!(
+        "{} exists, and is never replaced",
+        job.output.safe_name("OUTPUT")
+    ))
+    .with_fix("choose another OUTPUT, or remove it yourself")
 }
 
 /// The place of OUTPUT. It fails if something is there and no earlier try can have put it there.
 pub(super) fn free_place(job: &Job) -> Result<Place> {
-    let place =
-        Place::of_output(&job.output, job.target.dataset.format, job.request.input.access, &job.workspace.stop)?;
+    let place = Place::of_output(
+        &job.output,
+        job.target.dataset.format,
+        job.request.input.access,
+        &job.workspace.stop,
+    )?;
     if place.is_taken()? && !place.was_begun()? {
         return Err(exists(job));
     }
     job.origin.check_not_in(&place.store.location(&place.key))?;
-    job.origin.check_not_in(&place.store.location(&place.scratch))?;
+    job.origin
+        .check_not_in(&place.store.location(&place.scratch))?;
     Ok(place)
 }
 
 /// Decides what to do with all that an earlier try has left, if there was one.
-fn take_up(job: &Job, output: &Output, scratch: &Scratch, notes: &mut Vec<String>) -> Result<Start> {
-    let Place { store, scratch: prefix, .. } = &output.place;
+fn take_up(
+    job: &Job,
+    output: &Output,
+    scratch: &Scratch,
+    notes: &mut Vec<String>,
+) -> Result<Start> {
+    let Place {
+        store,
+        scratch: prefix,
+        ..
+    } = &output.place;
     let version = job.origin.at_opening().version;
-    let identity = hash(hash(version.unwrap_or(0), job.dataset_digest()), digest(scratch.attempt()));
+    let identity = hash(
+        hash(version.unwrap_or(0), job.dataset_digest()),
+        digest(scratch.attempt()),
+    );
     if scratch.is_new() {
         // Another `apply` may have finished between our first look and our claim.
         if output.place.is_taken()? {
@@ -129,7 +149,9 @@ fn take_up(job: &Job, output: &Output, scratch: &Scratch, notes: &mut Vec<String
     if output.is_published()? {
         return journal.map(Start::Published).ok_or_else(|| exists(job));
     }
-    output.take_inventory().map_err(|error| with_ways_on(error, job))?;
+    output
+        .take_inventory()
+        .map_err(|error| with_ways_on(error, job))?;
     match journal {
         Some(journal) if !job.target.dataset.format.features().one_file => {
             notes.push("going on from where an earlier try stopped".into());
@@ -137,7 +159,9 @@ fn take_up(job: &Job, output: &Output, scratch: &Scratch, notes: &mut Vec<String
             return Ok(Start::Writing(journal));
         }
         Some(_) => {}
-        None => notes.push("starting again, since INPUT or the layout has changed since the earlier try".into()),
+        None => notes.push(
+            "starting again, since INPUT or the layout has changed since the earlier try".into(),
+        ),
     }
     // The journal goes first, so that it never speaks of objects that are gone.
     journal::forget(&**store, prefix)?;
@@ -147,7 +171,10 @@ fn take_up(job: &Job, output: &Output, scratch: &Scratch, notes: &mut Vec<String
 
 /// Adds to an error's fix what can be done with an unfinished OUTPUT.
 fn with_ways_on(error: Error, job: &Job) -> Error {
-    let first = error.fix().map(|fix| format!("{fix}; then ")).unwrap_or_default();
+    let first = error
+        .fix()
+        .map(|fix| format!("{fix}; then "))
+        .unwrap_or_default();
     let output = path_word(job.output.safe_name("OUTPUT"));
     error.with_fix(format!(
         "{first}run the same command to go on, or remove what was written with: chunkbench clean {output}"
@@ -165,9 +192,15 @@ impl Attempt {
         let job = Job::plan(request)?;
         let place = free_place(&job)?;
         let is_on_disk = place.publishing == Publishing::Rename;
-        job.check_room(if is_on_disk { StoredSize::of(&*place.store, &place.staged())?.bytes } else { 0 })?;
+        job.check_room(if is_on_disk {
+            StoredSize::of(&*place.store, &place.staged())?.bytes
+        } else {
+            0
+        })?;
         let scheduler = job.request.scheduler.as_deref();
-        let mut cluster = scheduler.map(|address| Cluster::connect(&job, address)).transpose()?;
+        let mut cluster = scheduler
+            .map(|address| Cluster::connect(&job, address))
+            .transpose()?;
 
         let scratch = place.claim()?;
         let mut notes = job.notes();
@@ -182,7 +215,16 @@ impl Attempt {
             Ok((output, start)) => {
                 let was_published = matches!(start, Start::Published(_));
                 let (Start::Writing(journal) | Start::Published(journal)) = start;
-                Ok(Self { job, verify: !request.no_verify, output, cluster, journal, scratch, was_published, notes })
+                Ok(Self {
+                    job,
+                    verify: !request.no_verify,
+                    output,
+                    cluster,
+                    journal,
+                    scratch,
+                    was_published,
+                    notes,
+                })
             }
             Err(error) => {
                 drop(cluster);
@@ -206,7 +248,9 @@ impl Attempt {
         self.cluster = None;
         match outcome {
             Ok((mut inventory, opinion)) => {
-                inventory.foreign.add_unless_named(place::remove_scratch(self.scratch)?);
+                inventory
+                    .foreign
+                    .add_unless_named(place::remove_scratch(self.scratch)?);
                 Ok(applied(&self.job, &inventory, self.verify, opinion))
             }
             // A dataset that has appeared is the user's, who may have changed it since.
@@ -219,7 +263,8 @@ impl Attempt {
             Err(Failure::Wrong(error)) => Err(self.give_up(error)),
             // No later try can go on with an HDF5 file.
             Err(Failure::Stopped(error))
-                if self.job.target.dataset.format.features().one_file && self.output.is_published() == Ok(false) =>
+                if self.job.target.dataset.format.features().one_file
+                    && self.output.is_published() == Ok(false) =>
             {
                 Err(self.give_up(error))
             }
@@ -235,7 +280,12 @@ impl Attempt {
 
     /// Removes all that this attempt wrote, and adds to the error what stays.
     fn give_up(self, error: Error) -> Error {
-        let Self { job, output, scratch, .. } = self;
+        let Self {
+            job,
+            output,
+            scratch,
+            ..
+        } = self;
         let remove = || {
             scratch.check_held()?;
             journal::forget(&*output.place.store, &output.place.scratch)?;
@@ -243,7 +293,10 @@ impl Attempt {
             foreign.add_unless_named(place::remove_scratch(scratch)?);
             Ok::<_, Error>(foreign)
         };
-        let fix = error.fix().map(|fix| format!("{fix}\n  ")).unwrap_or_default();
+        let fix = error
+            .fix()
+            .map(|fix| format!("{fix}\n  "))
+            .unwrap_or_default();
         match remove().map(|foreign| foreign.left_alone()) {
             Ok(None) => error,
             Ok(Some(left)) => error.with_fix(format!("{fix}{left}")),
@@ -254,21 +307,49 @@ impl Attempt {
     fn make(&mut self, show: Show) -> std::result::Result<(Inventory, Option<Opinion>), Failure> {
         let job = &self.job;
         // Python starts and reads INPUT while we write.
-        let judge = if self.verify { judging::start(job) } else { None };
-        let bytes = job.steps.iter().fold(0, |sum: u64, step| sum.saturating_add(step.bytes));
-        let verifying = if self.verify { bytes.saturating_mul(READING) } else { 0 };
-        let work =
-            job.steps.iter().map(write::work).chain([matrices::work(job), verifying]).fold(0, u64::saturating_add);
+        let judge = if self.verify {
+            judging::start(job)
+        } else {
+            None
+        };
+        let bytes = job
+            .steps
+            .iter()
+            .fold(0, |sum: u64, step| sum.saturating_add(step.bytes));
+        let verifying = if self.verify {
+            bytes.saturating_mul(READING)
+        } else {
+            0
+        };
+        let work = job
+            .steps
+            .iter()
+            .map(write::work)
+            .chain([matrices::work(job), verifying])
+            .fold(0, u64::saturating_add);
         let meter = Meter::new(work, show);
-        let digests = if self.was_published { HashMap::new() } else { self.write(&meter)? };
+        let digests = if self.was_published {
+            HashMap::new()
+        } else {
+            self.write(&meter)?
+        };
         self.job.free_plan();
-        let stage = meter.stage(if self.verify { "verifying" } else { "syncing" }.into(), verifying);
+        let stage = meter.stage(
+            if self.verify { "verifying" } else { "syncing" }.into(),
+            verifying,
+        );
         let progress = |bytes| stage.advance(bytes * READING);
         if self.was_published {
             let (store, key) = self.output.published();
             let opinion = self.check(&store, &key, &digests, judge, &progress)?;
             let StoredSize { bytes, objects } = StoredSize::of(&*store, &key)?;
-            return Ok((Inventory { ours: StoredSize { objects, bytes }, foreign: Foreign::default() }, opinion));
+            return Ok((
+                Inventory {
+                    ours: StoredSize { objects, bytes },
+                    foreign: Foreign::default(),
+                },
+                opinion,
+            ));
         }
 
         let (store, key) = self.output.unfinished();
@@ -297,7 +378,9 @@ impl Attempt {
     }
 
     fn input_has_changed(&self) -> Result<bool> {
-        self.job.origin.has_changed(&*self.job.input, &self.job.workspace)
+        self.job
+            .origin
+            .has_changed(&*self.job.input, &self.job.workspace)
     }
 
     /// Verifies a dataset against INPUT, if that is wanted.
@@ -341,7 +424,9 @@ impl Attempt {
         published?;
         if self.verify && !self.output.upload_is_intact()? {
             let error = Error::invalid("the server does not give back the file that was uploaded");
-            return Err(Failure::Wrong(error.with_fix("check the store, and run the same command again")));
+            return Err(Failure::Wrong(
+                error.with_fix("check the store, and run the same command again"),
+            ));
         }
         Ok(())
     }
@@ -351,17 +436,37 @@ impl Attempt {
         let job = &self.job;
         let (store, key) = self.output.writable();
         let (dataset, staged) = matrices::stage(job, meter)?;
-        let to = Destination { store: &store, key: &key, workspace: &job.workspace, partial: None, consolidated: true };
-        let mut writer = format::writer(dataset.format).create(&to, &dataset, job.source.original())?;
+        let to = Destination {
+            store: &store,
+            key: &key,
+            workspace: &job.workspace,
+            partial: None,
+            consolidated: true,
+        };
+        let mut writer =
+            format::writer(dataset.format).create(&to, &dataset, job.source.original())?;
         let journal = Some(&mut self.journal).filter(|_| !dataset.format.features().one_file);
         let cluster = self.cluster.as_mut();
         // Where a change to INPUT might not show in its version, verifying reads it a second time.
         let digests = (self.verify && job.origin.at_opening().is_certain).then(HashMap::new);
-        let mut writing = Writing { job, to: &to, writer: &mut *writer, staged, journal, cluster, digests };
+        let mut writing = Writing {
+            job,
+            to: &to,
+            writer: &mut *writer,
+            staged,
+            journal,
+            cluster,
+            digests,
+        };
         writing.all(dataset.arrays().map(|(_, array)| array), meter)?;
         let digests = writing.digests.take().unwrap_or_default();
         drop(writing);
-        self.journal.advance(|position| *position = Position { steps: job.steps.len(), ..Position::default() })?;
+        self.journal.advance(|position| {
+            *position = Position {
+                steps: job.steps.len(),
+                ..Position::default()
+            }
+        })?;
         self.journal.save()?;
         writer.finish().map(|()| digests)
     }
@@ -370,7 +475,11 @@ impl Attempt {
 fn applied(job: &Job, inventory: &Inventory, verified: bool, opinion: Option<Opinion>) -> Applied {
     let chosen = job.target.changes.iter();
     let chosen: Vec<_> = chosen
-        .map(|change| ArrayChange { path: change.array.path.clone(), old: change.old.clone(), new: change.new.clone() })
+        .map(|change| ArrayChange {
+            path: change.array.path.clone(),
+            old: change.old.clone(),
+            new: change.new.clone(),
+        })
         .collect();
     Applied {
         format: job.target.dataset.format,
@@ -393,16 +502,25 @@ fn compare(
     digests: &HashMap<String, Digest>,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<()> {
+    let written = DatasetFile::open(store.clone(), key, "")
+        .and_then(|input| StoredContents::open(input, &job.workspace));
     let written =
-        DatasetFile::open(store.clone(), key, "").and_then(|input| StoredContents::open(input, &job.workspace));
-    let written = Arc::new(written.map_err(|error| error.within("what was written does not open"))?);
+        Arc::new(written.map_err(|error| error.within("what was written does not open"))?);
     let is_certain = job.origin.at_opening().is_certain;
-    let input = if is_certain { job.input.clone() } else { job.origin.contents(&job.workspace)? };
+    let input = if is_certain {
+        job.input.clone()
+    } else {
+        job.origin.contents(&job.workspace)?
+    };
     let differences = verify::compare(input, written, digests, &job.workspace, progress)?;
     if differences.is_empty() {
         return Ok(());
     }
-    let lines: Vec<String> = differences.iter().take(MOST_DIFFERENCES).map(ToString::to_string).collect();
+    let lines: Vec<String> = differences
+        .iter()
+        .take(MOST_DIFFERENCES)
+        .map(ToString::to_string)
+        .collect();
     Err(Error::invalid(format!(
         "what was written differs from INPUT, and is removed again:\n  - {}",
         lines.join("\n  - ")

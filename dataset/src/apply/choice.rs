@@ -30,40 +30,64 @@ pub(super) struct LayoutChanges<'a> {
 impl<'a> LayoutChanges<'a> {
     /// It fails if a flag cannot apply to OUTPUT's `format`.
     pub(super) fn new(request: &'a Request, format: FormatName) -> Result<Self> {
-        let flags = LayoutRequest { format: Flag::Value(format), ..request.layout.clone() };
+        let flags = LayoutRequest {
+            format: Flag::Value(format),
+            ..request.layout.clone()
+        };
         if flags.shards.value().is_some() && !format.features().shards {
-            return Err(Error::invalid(format!("OUTPUT is {format}, which has no shards"))
-                .with_fix("add --format zarr3, or leave out --shards"));
+            return Err(
+                Error::invalid(format!("OUTPUT is {format}, which has no shards"))
+                    .with_fix("add --format zarr3, or leave out --shards"),
+            );
         }
         if flags.hdf5_page.value().is_some() && !format.features().pages {
-            return Err(Error::invalid(format!("OUTPUT is {format}, which has no pages"))
-                .with_fix("add --format hdf5, or leave out --hdf5-page"));
+            return Err(
+                Error::invalid(format!("OUTPUT is {format}, which has no pages"))
+                    .with_fix("add --format hdf5, or leave out --hdf5-page"),
+            );
         }
         let has_auto = [&flags.chunks, &flags.shards].contains(&&Flag::Value(Shape::AUTO));
         if has_auto && request.scheduler.is_some() {
-            return Err(Error::invalid("each worker of a cluster could choose different lengths for `auto`")
-                .with_fix("give the lengths that --dry-run shows without --scheduler"));
+            return Err(Error::invalid(
+                "each worker of a cluster could choose different lengths for `auto`",
+            )
+            .with_fix("give the lengths that --dry-run shows without --scheduler"));
         }
         let mut advice = Vec::new();
         for (path, saved) in &request.advice {
             let layout = saved.typed().ok_or_else(|| {
-                Error::invalid(format!("the result's layout, {saved}, is not known exactly"))
-                    .with_fix("give it with flags")
+                Error::invalid(format!(
+                    "the result's layout, {saved}, is not known exactly"
+                ))
+                .with_fix("give it with flags")
             })?;
             advice.push((path.as_str(), layout));
         }
-        Ok(Self { request, flags, advice, format, chooser: Chooser::default() })
+        Ok(Self {
+            request,
+            flags,
+            advice,
+            format,
+            chooser: Chooser::default(),
+        })
     }
 
     /// The result's layout for an array. An array that the result is not about gets that of the result's first.
     fn advised(&self, array: &Logical) -> Option<&Layout> {
-        self.advice.iter().find(|(path, _)| *path == array.path).or(self.advice.first()).map(|&(_, layout)| layout)
+        self.advice
+            .iter()
+            .find(|(path, _)| *path == array.path)
+            .or(self.advice.first())
+            .map(|&(_, layout)| layout)
     }
 
     /// The encoding that an array gets if it is chosen.
     fn encoding(&self, array: &Logical) -> Encoding {
         let advised = self.advised(array).map(|layout| layout.encoding);
-        self.flags.encoding.or(advised).unwrap_or(array.layout.encoding)
+        self.flags
+            .encoding
+            .or(advised)
+            .unwrap_or(array.layout.encoding)
     }
 
     /// OUTPUT's page size, where INPUT has the page size `own`.
@@ -73,17 +97,41 @@ impl<'a> LayoutChanges<'a> {
     }
 
     /// The arrays that get a new layout. `arrays` are all that `dataset` has.
-    pub(super) fn choose<'l>(&self, dataset: &DatasetMeta, arrays: &'l [Logical]) -> Result<Vec<&'l Logical>> {
+    pub(super) fn choose<'l>(
+        &self,
+        dataset: &DatasetMeta,
+        arrays: &'l [Logical],
+    ) -> Result<Vec<&'l Logical>> {
         let mut names = self.request.arrays.clone();
         if names.is_empty() {
-            names.extend(self.advice.iter().map(|&(path, _)| path.to_owned()).filter(|path| !path.is_empty()));
+            names.extend(
+                self.advice
+                    .iter()
+                    .map(|&(path, _)| path.to_owned())
+                    .filter(|path| !path.is_empty()),
+            );
         }
-        let shapes = self.flags.chunks.value().into_iter().chain(self.flags.shards.value());
+        let shapes = self
+            .flags
+            .chunks
+            .value()
+            .into_iter()
+            .chain(self.flags.shards.value());
         let axes: Vec<&str> = shapes.flat_map(Shape::axis_names).collect();
-        let SelectedArrays { named: mut chosen, mut implied, are_main } = if names.is_empty() && !axes.is_empty() {
+        let SelectedArrays {
+            named: mut chosen,
+            mut implied,
+            are_main,
+        } = if names.is_empty() && !axes.is_empty() {
             // A shape with axis names means every array that has those axes.
-            let implied = arrays.iter().filter(|array| array.private_to.is_none()).collect();
-            SelectedArrays { implied, ..SelectedArrays::default() }
+            let implied = arrays
+                .iter()
+                .filter(|array| array.private_to.is_none())
+                .collect();
+            SelectedArrays {
+                implied,
+                ..SelectedArrays::default()
+            }
         } else {
             select_arrays(&names, dataset, arrays)?
         };
@@ -93,7 +141,11 @@ impl<'a> LayoutChanges<'a> {
         if !are_main {
             self.keep_dense_arrays_dense(&mut implied, &chosen)?;
         }
-        chosen.extend(implied.iter().filter(|array| self.can_be_meant(array, &axes)));
+        chosen.extend(
+            implied
+                .iter()
+                .filter(|array| self.can_be_meant(array, &axes)),
+        );
         if chosen.is_empty() && axes.is_empty() {
             // No array fits the flags, and the error about the first one will say why.
             chosen.extend(implied.first());
@@ -106,52 +158,81 @@ impl<'a> LayoutChanges<'a> {
 
     /// Whether the flags fit an array that was not named. `axes` are the axis names that they mention.
     fn can_be_meant(&self, array: &Logical, axes: &[&str]) -> bool {
-        let has_axes = axes.iter().all(|axis| array.axes.iter().any(|own| own == axis));
+        let has_axes = axes
+            .iter()
+            .all(|axis| array.axes.iter().any(|own| own == axis));
         if self.encoding(array) != Encoding::Dense {
             return has_axes && array.shape.len() == 2;
         }
         let has_same_rank = |shape: &Shape| {
-            *shape == Shape::AUTO || !shape.axis_names().is_empty() || shape.resolve(&array.shape).is_ok()
+            *shape == Shape::AUTO
+                || !shape.axis_names().is_empty()
+                || shape.resolve(&array.shape).is_ok()
         };
         has_axes && self.flags.chunks.value().is_none_or(has_same_rank)
     }
 
     /// Leaves out the dense arrays that would become sparse, since their readers expect them dense, as with the
     /// result of a PCA. It fails if that leaves no array at all.
-    fn keep_dense_arrays_dense(&self, implied: &mut Vec<&Logical>, named: &[&Logical]) -> Result<()> {
-        let Some(&first) = implied.first() else { return Ok(()) };
+    fn keep_dense_arrays_dense(
+        &self,
+        implied: &mut Vec<&Logical>,
+        named: &[&Logical],
+    ) -> Result<()> {
+        let Some(&first) = implied.first() else {
+            return Ok(());
+        };
         implied.retain(|array| {
-            let becomes_sparse = array.layout.encoding == Encoding::Dense && self.encoding(array) != Encoding::Dense;
+            let becomes_sparse =
+                array.layout.encoding == Encoding::Dense && self.encoding(array) != Encoding::Dense;
             !becomes_sparse || self.advice.iter().any(|(path, _)| *path == array.path)
         });
         if implied.is_empty() && named.is_empty() {
             let encoding = self.encoding(first);
-            let cause =
-                format!("INPUT has no sparse matrix over 1 MiB, and a dense array becomes {encoding} only by name");
-            return Err(Error::invalid(cause).with_fix(format!("name it, as in {}", flag_words("array", &first.path))));
+            let cause = format!(
+                "INPUT has no sparse matrix over 1 MiB, and a dense array becomes {encoding} only by name"
+            );
+            return Err(Error::invalid(cause).with_fix(format!(
+                "name it, as in {}",
+                flag_words("array", &first.path)
+            )));
         }
         Ok(())
     }
 
     /// Fails if no array was chosen, or if a flag applies to none of the chosen ones.
-    fn check_each_flag_applies(&self, chosen: &[&Logical], axes: &[&str], all: &[Logical]) -> Result<()> {
+    fn check_each_flag_applies(
+        &self,
+        chosen: &[&Logical],
+        axes: &[&str],
+        all: &[Logical],
+    ) -> Result<()> {
         if chosen.is_empty() && !axes.is_empty() {
-            return Err(Error::invalid(format!("no array has the axes {}", axes.join(", ")))
-                .with_fix(format!("name axes of one of these: {}", list_of_arrays(all))));
+            return Err(
+                Error::invalid(format!("no array has the axes {}", axes.join(", "))).with_fix(
+                    format!("name axes of one of these: {}", list_of_arrays(all)),
+                ),
+            );
         }
         let Some(first) = chosen.first() else {
-            return Err(Error::invalid("INPUT has no main array, and none of numbers over 1 MiB")
-                .with_fix(format!("choose with --array from {}", list_of_arrays(all))));
+            return Err(
+                Error::invalid("INPUT has no main array, and none of numbers over 1 MiB")
+                    .with_fix(format!("choose with --array from {}", list_of_arrays(all))),
+            );
         };
         let is_dense = |array: &&Logical| self.encoding(array) == Encoding::Dense;
         let first = shown(&first.path);
         if self.flags.chunks.is_given() && !chosen.iter().any(is_dense) {
-            return Err(Error::invalid(format!("--chunks is for dense arrays, and {first} is sparse"))
-                .with_fix("give --sparse-chunks N instead, or add --encoding dense"));
+            return Err(Error::invalid(format!(
+                "--chunks is for dense arrays, and {first} is sparse"
+            ))
+            .with_fix("give --sparse-chunks N instead, or add --encoding dense"));
         }
         if self.flags.sparse_chunks.is_given() && chosen.iter().all(is_dense) {
-            return Err(Error::invalid(format!("--sparse-chunks is for sparse matrices, and {first} is dense"))
-                .with_fix("give --chunks instead, or add --encoding csr or csc"));
+            return Err(Error::invalid(format!(
+                "--sparse-chunks is for sparse matrices, and {first} is dense"
+            ))
+            .with_fix("give --chunks instead, or add --encoding csr or csc"));
         }
         Ok(())
     }
@@ -169,12 +250,15 @@ impl<'a> LayoutChanges<'a> {
     ) -> Result<Layout> {
         let encoding = self.encoding(array);
         if array.shape.is_empty() {
-            return Err(Error::invalid("it is a single value, which has no chunks").with_fix("choose another --array"));
+            return Err(Error::invalid("it is a single value, which has no chunks")
+                .with_fix("choose another --array"));
         }
         let becomes_sparse = encoding != Encoding::Dense && encoding != array.layout.encoding;
         if becomes_sparse && (array.shape.len() != 2 || array.data_type.number().is_none()) {
-            return Err(Error::invalid(format!("{encoding} needs an array of numbers with two axes"))
-                .with_fix("leave out --encoding"));
+            return Err(Error::invalid(format!(
+                "{encoding} needs an array of numbers with two axes"
+            ))
+            .with_fix("leave out --encoding"));
         }
         let all_axes_grow = self.request.will_grow && !self.format.features().max_shape;
         let grows = |axis: usize| all_axes_grow || max_shape.get(axis) == Some(&u64::MAX);
@@ -193,9 +277,17 @@ impl<'a> LayoutChanges<'a> {
         };
         if let Some(advised) = self.advised(array) {
             let edges = subject.edges(advised.encoding);
-            if let Some(chunks) = advised.chunks.as_ref().filter(|chunks| chunks.len() != edges.len()) {
-                let cause = format!("the result's layout, {advised}, is for an array with {} axes", chunks.len());
-                return Err(Error::invalid(cause).with_fix("choose its array with --array, or tune this one"));
+            if let Some(chunks) = advised
+                .chunks
+                .as_ref()
+                .filter(|chunks| chunks.len() != edges.len())
+            {
+                let cause = format!(
+                    "the result's layout, {advised}, is for an array with {} axes",
+                    chunks.len()
+                );
+                return Err(Error::invalid(cause)
+                    .with_fix("choose its array with --array, or tune this one"));
             }
             subject.layout = layout::clip(advised.clone(), &edges);
             subject.has_own_chunks = advised.chunks.is_some();
@@ -203,7 +295,10 @@ impl<'a> LayoutChanges<'a> {
         let ask_library = |question| self.chooser.choose(self.request.python.as_ref(), question);
         let new = layout::resolve(&self.flags, &subject, &ask_library)?;
         // The page size is set later, for all arrays at once.
-        Ok(Layout { hdf5_page: array.layout.hdf5_page, ..new })
+        Ok(Layout {
+            hdf5_page: array.layout.hdf5_page,
+            ..new
+        })
     }
 }
 

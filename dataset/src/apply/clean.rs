@@ -1,7 +1,9 @@
 //! `clean`: removing what killed runs left, and what `apply` wrote of an OUTPUT that it did not finish.
 
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_storage::store::{self, Access, Leftover, Owned, StoredSize, child, find_attempt, has_marker};
+use chunkbench_storage::store::{
+    self, Access, Leftover, Owned, StoredSize, child, find_attempt, has_marker,
+};
 
 use super::foreign::Foreign;
 use super::held_back;
@@ -10,12 +12,21 @@ use crate::{Result, Stop};
 
 /// Removes what was abandoned at an address: a run's store, an unfinished OUTPUT, or the folder of one.
 /// Each leftover is reported when it has been dealt with, and one that fails does not stop the rest.
-pub fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
+pub fn clean(
+    address: &str,
+    access: Access,
+    dry_run: bool,
+    report: &mut dyn FnMut(Result<Leftover>),
+) -> Result<()> {
     let open = |url: &StoreUrl| store::open(url, access, &Stop::default());
     let url = StoreUrl::of_dataset(address);
     let (parent, name) = url.split();
     let parent = open(&parent)?;
-    let scratch = if is_scratch_of_output(name) { name.to_owned() } else { place::scratch_beside(name) };
+    let scratch = if is_scratch_of_output(name) {
+        name.to_owned()
+    } else {
+        place::scratch_beside(name)
+    };
     // Credentials may cover only the address itself, so a failure to look beside it is no error.
     if !name.is_empty() && has_marker(&*parent, &scratch).unwrap_or(false) {
         report(clean_output(&Place::of_scratch(parent, &scratch), dry_run));
@@ -25,7 +36,10 @@ pub fn clean(address: &str, access: Access, dry_run: bool, report: &mut dyn FnMu
     let inside = place::scratch_inside();
     for folder in store.folders("")? {
         if is_scratch_of_output(&folder) {
-            report(clean_output(&Place::of_scratch(store.clone(), &folder), dry_run));
+            report(clean_output(
+                &Place::of_scratch(store.clone(), &folder),
+                dry_run,
+            ));
         } else if url.is_remote() && has_marker(&*store, &child(&folder, &inside))? {
             let output = open(&store.location(&folder).into())?;
             report(clean_output(&Place::of_scratch(output, &inside), dry_run));
@@ -41,25 +55,40 @@ fn unpublished(place: &Place, attempt: &str) -> Result<Option<Box<dyn Owned>>> {
         Publishing::Rename => Some(Box::new(place.owned_files())),
         Publishing::Upload => None,
         Publishing::Metadata => {
-            let is_published =
-                store.get(&place.publishing_note())?.is_some() && held_back::root_document(store)?.is_some();
-            if is_published { None } else { Some(Box::new(place.owned_objects(attempt, 0)?)) }
+            let is_published = store.get(&place.publishing_note())?.is_some()
+                && held_back::root_document(store)?.is_some();
+            if is_published {
+                None
+            } else {
+                Some(Box::new(place.owned_objects(attempt, 0)?))
+            }
         }
     })
 }
 
 fn clean_output(place: &Place, dry_run: bool) -> Result<Leftover> {
     let store = &*place.store;
-    let mut leftover = Leftover { location: store.location(&place.scratch), ..Leftover::default() };
+    let mut leftover = Leftover {
+        location: store.location(&place.scratch),
+        ..Leftover::default()
+    };
     let Some(found) = find_attempt(store, &place.scratch)? else {
-        return Ok(Leftover { kept_because: Some("no marker shows that a run made it".into()), ..leftover });
+        return Ok(Leftover {
+            kept_because: Some("no marker shows that a run made it".into()),
+            ..leftover
+        });
     };
     if found.sign_of_life.is_some() {
-        return Ok(Leftover { kept_because: found.sign_of_life, ..leftover });
+        return Ok(Leftover {
+            kept_because: found.sign_of_life,
+            ..leftover
+        });
     }
     // With the claim, no `apply` can go on with what is being removed.
     let scratch = if dry_run { None } else { Some(place.claim()?) };
-    let attempt = scratch.as_ref().map_or(&*found.id, |scratch| scratch.attempt());
+    let attempt = scratch
+        .as_ref()
+        .map_or(&*found.id, |scratch| scratch.attempt());
     let mut totals = StoredSize::default();
     let mut foreign = Foreign::default();
     if let Some(owned) = unpublished(place, attempt)? {
@@ -84,5 +113,10 @@ fn clean_output(place: &Place, dry_run: bool) -> Result<Leftover> {
     if let Some(scratch) = scratch {
         foreign.add_unless_named(place::remove_scratch(scratch)?);
     }
-    Ok(Leftover { objects: totals.objects, bytes: totals.bytes, foreign: foreign.left_alone(), ..leftover })
+    Ok(Leftover {
+        objects: totals.objects,
+        bytes: totals.bytes,
+        foreign: foreign.left_alone(),
+        ..leftover
+    })
 }

@@ -69,11 +69,16 @@ impl Cluster {
     /// Connects to the scheduler, and refuses a job that it cannot share.
     pub(super) fn connect(job: &Job, address: &str) -> Result<Self> {
         if job.target.dataset.format.features().one_file {
-            return Err(Error::invalid("several machines cannot write one HDF5 file")
-                .with_fix("write Zarr, or leave out --scheduler"));
+            return Err(
+                Error::invalid("several machines cannot write one HDF5 file")
+                    .with_fix("write Zarr, or leave out --scheduler"),
+            );
         }
         let python = match job.request.python.as_ref() {
-            Some(Environment { origin: Origin::Path(path), .. }) => path,
+            Some(Environment {
+                origin: Origin::Path(path),
+                ..
+            }) => path,
             _ => "python3",
         };
         // In a group of its own, so that Ctrl-C reaches only us.
@@ -94,8 +99,12 @@ impl Cluster {
         };
         let (sender, replies) = mpsc::channel();
         std::thread::spawn(move || {
-            let lines = BufReader::new(output).lines().map_while(std::result::Result::ok);
-            lines.filter_map(|line| serde_json::from_str(&line).ok()).try_for_each(|reply| sender.send(reply))
+            let lines = BufReader::new(output)
+                .lines()
+                .map_while(std::result::Result::ok);
+            lines
+                .filter_map(|line| serde_json::from_str(&line).ok())
+                .try_for_each(|reply| sender.send(reply))
         });
         let (stop, memory) = (job.workspace.stop.clone(), job.workspace.memory);
         let mut cluster = Self {
@@ -110,31 +119,54 @@ impl Cluster {
             scratch: None,
             work_dir: None,
         };
-        let reply = cluster.ask(&json!({"connect": address, "version": VERSION}), &mut |_| Ok(()))?;
+        let reply = cluster.ask(
+            &json!({"connect": address, "version": VERSION}),
+            &mut |_| Ok(()),
+        )?;
         (cluster.threads, cluster.all_threads) = (reply.threads.max(1), reply.all_threads.max(1));
         cluster.memory = memory / cluster.threads;
         for step in &job.steps {
             if let Way::Rewrite(_, needs) = &step.way
                 && needs.least_memory() > cluster.memory
             {
-                let what = format!("with a task on each of a worker's {} threads, it needs", cluster.threads);
-                return Err(too_little_memory(&step.path, &what, needs.least_memory() * cluster.threads, memory));
+                let what = format!(
+                    "with a task on each of a worker's {} threads, it needs",
+                    cluster.threads
+                );
+                return Err(too_little_memory(
+                    &step.path,
+                    &what,
+                    needs.least_memory() * cluster.threads,
+                    memory,
+                ));
             }
         }
         Ok(cluster)
     }
 
     /// Sends a request, and gives its last reply. `on_done` is told of each task that ends before that.
-    fn ask(&mut self, request: &Value, on_done: &mut dyn FnMut(usize) -> Result<()>) -> Result<Reply> {
+    fn ask(
+        &mut self,
+        request: &Value,
+        on_done: &mut dyn FnMut(usize) -> Result<()>,
+    ) -> Result<Reply> {
         // If this fails the program has ended, which the wait below reports.
         let _ = writeln!(self.requests, "{request}");
         loop {
             self.stop.check()?;
             match self.replies.recv_timeout(POLL) {
-                Ok(Reply { error: Some(cause), fix, .. }) => {
-                    return Err(fix.iter().fold(Error::new(ErrorKind::Store, cause), Error::with_fix));
+                Ok(Reply {
+                    error: Some(cause),
+                    fix,
+                    ..
+                }) => {
+                    return Err(fix
+                        .iter()
+                        .fold(Error::new(ErrorKind::Store, cause), Error::with_fix));
                 }
-                Ok(Reply { done: Some(task), .. }) => on_done(task)?,
+                Ok(Reply {
+                    done: Some(task), ..
+                }) => on_done(task)?,
                 Ok(reply) => return Ok(reply),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
@@ -148,8 +180,10 @@ impl Cluster {
 
     /// Fails unless every worker reaches INPUT, OUTPUT and the scratch.
     pub(super) fn check(&mut self, job: &Job, output: &Place) -> Result<()> {
-        let (marker, attempt) =
-            (child(&output.scratch, TRY), format!("{} {}", std::process::id(), jiff::Timestamp::now()));
+        let (marker, attempt) = (
+            child(&output.scratch, TRY),
+            format!("{} {}", std::process::id(), jiff::Timestamp::now()),
+        );
         let earlier = output.store.get(&marker)?.is_some();
         output.store.put(&marker, attempt.as_bytes())?;
         self.scratch = Some((output.store.clone(), output.scratch.clone()));
@@ -160,18 +194,50 @@ impl Cluster {
         let request = job.request.for_worker(job.workspace.memory)?;
         let mut work_dir = None;
         if let Some(folder) = &job.request.resources.work_dir {
-            let store =
-                store::open(&StoreUrl::of_dataset(&folder.to_string_lossy()), job.request.input.access, &self.stop)?;
-            let name = format!("{:016x}", chunkbench_model::random::digest(&output.store.location(&output.key)));
-            work_dir = Some(store.location(self.work_dir.insert(Scratch::take_over(store.clone(), &name)?).key()));
+            let store = store::open(
+                &StoreUrl::of_dataset(&folder.to_string_lossy()),
+                job.request.input.access,
+                &self.stop,
+            )?;
+            let name = format!(
+                "{:016x}",
+                chunkbench_model::random::digest(&output.store.location(&output.key))
+            );
+            work_dir = Some(
+                store.location(
+                    self.work_dir
+                        .insert(Scratch::take_over(store.clone(), &name)?)
+                        .key(),
+                ),
+            );
         }
-        let task = Task { request, attempt, work_dir, work: Work::Check { dataset: job.dataset_digest() } };
+        let task = Task {
+            request,
+            attempt,
+            work_dir,
+            work: Work::Check {
+                dataset: job.dataset_digest(),
+            },
+        };
         self.task = Some(task.clone());
-        self.ask(&json!({"everywhere": task}), &mut |_| Ok(())).map(drop)
+        self.ask(&json!({"everywhere": task}), &mut |_| Ok(()))
+            .map(drop)
     }
 
-    fn run(&mut self, works: Vec<Work>, on_done: &mut dyn FnMut(usize) -> Result<()>) -> Result<()> {
-        let tasks: Vec<Task> = works.into_iter().filter_map(|work| Some(Task { work, ..self.task.clone()? })).collect();
+    fn run(
+        &mut self,
+        works: Vec<Work>,
+        on_done: &mut dyn FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
+        let tasks: Vec<Task> = works
+            .into_iter()
+            .filter_map(|work| {
+                Some(Task {
+                    work,
+                    ..self.task.clone()?
+                })
+            })
+            .collect();
         self.ask(&json!({"tasks": tasks}), on_done).map(drop)
     }
 
@@ -184,49 +250,99 @@ impl Cluster {
         journal: &mut Journal,
         stage: &Stage,
     ) -> Result<bool> {
-        let (planned, is_chosen) =
-            (&job.steps[step], |path| job.target.changes.iter().any(|change| change.parts.contains(path)));
+        let (planned, is_chosen) = (&job.steps[step], |path| {
+            job.target
+                .changes
+                .iter()
+                .any(|change| change.parts.contains(path))
+        });
         // A matrix that changes its encoding lies in this machine's scratch.
-        if job.reencoded(&planned.path).is_some() || (planned.bytes < LEAST_SHARED_BYTES && !is_chosen(&planned.path)) {
+        if job.reencoded(&planned.path).is_some()
+            || (planned.bytes < LEAST_SHARED_BYTES && !is_chosen(&planned.path))
+        {
             return Ok(false);
         }
         let (Way::Rewrite(grain, needs), Some(dtype)) = (&planned.way, numbers_in(array)) else {
-            return self.run(vec![Work::Step(step)], &mut |_| Ok(())).map(|()| true);
+            return self
+                .run(vec![Work::Step(step)], &mut |_| Ok(()))
+                .map(|()| true);
         };
-        let passes = rechunking(&array.shape, dtype, grain, &array.layout).plan(needs.room(self.memory, 1));
+        let passes =
+            rechunking(&array.shape, dtype, grain, &array.layout).plan(needs.room(self.memory, 1));
         // Scratch in --work-dir does not outlive a try.
         let kept = self.work_dir.is_none();
         journal.advance(|position| {
             if position.passes.as_ref() != Some(&passes) {
-                *position = Position { steps: position.steps, passes: Some(passes.clone()), ..Position::default() };
+                *position = Position {
+                    steps: position.steps,
+                    passes: Some(passes.clone()),
+                    ..Position::default()
+                };
             }
             position.spilled.retain(|_| kept);
         })?;
         let tasks = self.all_threads * TASKS_PER_THREAD;
         for spilling in [true, false] {
-            let Some(blocks) = (if spilling { passes.spill.as_ref() } else { Some(&passes.write) }) else { continue };
-            let done = if spilling { &journal.position().spilled } else { &journal.position().written };
+            let Some(blocks) = (if spilling {
+                passes.spill.as_ref()
+            } else {
+                Some(&passes.write)
+            }) else {
+                continue;
+            };
+            let done = if spilling {
+                &journal.position().spilled
+            } else {
+                &journal.position().written
+            };
             let ranges = share(blocks.count(), blocks.per_shard(), done, tasks);
             let work = |range: &Range<u64>| {
-                let (to_spill, to_write) = if spilling { (range.clone(), 0..0) } else { (0..0, range.clone()) };
-                Work::Blocks { step, passes: passes.clone(), to_spill, to_write }
+                let (to_spill, to_write) = if spilling {
+                    (range.clone(), 0..0)
+                } else {
+                    (0..0, range.clone())
+                };
+                Work::Blocks {
+                    step,
+                    passes: passes.clone(),
+                    to_spill,
+                    to_write,
+                }
             };
-            let weight = if spilling { READING } else { WRITING + READING * u64::from(passes.spill.is_none()) };
+            let weight = if spilling {
+                READING
+            } else {
+                WRITING + READING * u64::from(passes.spill.is_none())
+            };
             self.run(ranges.iter().map(work).collect(), &mut |task| {
                 let range = ranges[task].clone();
                 stage.advance(planned.bytes / blocks.count() * (range.end - range.start) * weight);
                 journal.advance(|position| {
-                    if spilling { &mut position.spilled } else { &mut position.written }.extend(range);
+                    if spilling {
+                        &mut position.spilled
+                    } else {
+                        &mut position.written
+                    }
+                    .extend(range);
                 })?;
                 journal.save()
             })?;
         }
         if passes.spill.is_some() {
             // The step must count as done before its scratch is gone.
-            journal.advance(|position| *position = Position { steps: step + 1, ..Position::default() })?;
+            journal.advance(|position| {
+                *position = Position {
+                    steps: step + 1,
+                    ..Position::default()
+                }
+            })?;
             journal.save()?;
-            self.work_dir.iter().try_for_each(|scratch| scratch.store().delete(&child(scratch.key(), SPILL)))?;
-            self.scratch.iter().try_for_each(|(store, prefix)| store.delete(&child(prefix, SPILL)))?;
+            self.work_dir
+                .iter()
+                .try_for_each(|scratch| scratch.store().delete(&child(scratch.key(), SPILL)))?;
+            self.scratch
+                .iter()
+                .try_for_each(|(store, prefix)| store.delete(&child(prefix, SPILL)))?;
         }
         Ok(true)
     }
@@ -236,9 +352,14 @@ impl Cluster {
 fn share(count: u64, together: u64, done: &BTreeSet<u64>, tasks: u64) -> Vec<Range<u64>> {
     let longest = (count / together).div_ceil(tasks) * together;
     let mut ranges: Vec<Range<u64>> = Vec::new();
-    for start in (0..count).step_by(together as usize).filter(|start| !done.contains(start)) {
+    for start in (0..count)
+        .step_by(together as usize)
+        .filter(|start| !done.contains(start))
+    {
         match ranges.last_mut() {
-            Some(last) if last.end == start && last.end - last.start < longest => last.end += together,
+            Some(last) if last.end == start && last.end - last.start < longest => {
+                last.end += together
+            }
             _ => ranges.push(start..start + together),
         }
     }
@@ -267,6 +388,9 @@ mod tests {
     #[test]
     fn tasks_take_whole_shards_and_leave_out_what_is_done() {
         assert_eq!(share(12, 2, &BTreeSet::new(), 3), [0..4, 4..8, 8..12]);
-        assert_eq!(share(12, 2, &BTreeSet::from([2, 3, 10, 11]), 3), [0..2, 4..8, 8..10]);
+        assert_eq!(
+            share(12, 2, &BTreeSet::from([2, 3, 10, 11]), 3),
+            [0..2, 4..8, 8..10]
+        );
     }
 }

@@ -10,7 +10,9 @@ use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::random::digest;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::parallel;
-use chunkbench_storage::store::{Memory, Read, Reply, Span, Store, StoredSize, Upload, child, split};
+use chunkbench_storage::store::{
+    Memory, Read, Reply, Span, Store, StoredSize, Upload, child, split,
+};
 
 use crate::Result;
 
@@ -35,7 +37,11 @@ fn is_document(key: &str) -> bool {
 /// The name of the metadata that makes a store a Zarr root, if it has any.
 pub(super) fn root_document(store: &dyn Store) -> Result<Option<&'static str>> {
     for name in ROOT_DOCUMENTS {
-        if store.read(name, &Span::Range(0..0), &mut Buffer::default())?.size.is_some() {
+        if store
+            .read(name, &Span::Range(0..0), &mut Buffer::default())?
+            .size
+            .is_some()
+        {
             return Ok(Some(name));
         }
     }
@@ -45,13 +51,25 @@ pub(super) fn root_document(store: &dyn Store) -> Result<Option<&'static str>> {
 impl HeldBack {
     pub(super) fn new(store: Arc<dyn Store>, scratch: &str, dataset: &DatasetMeta) -> Self {
         let arrays = dataset.arrays().map(|(path, _)| digest(path));
-        let members = arrays.chain(dataset.other_files.iter().map(|file| digest(&file.path))).collect();
-        Self { store, held: Some(Memory::default()), scratch: scratch.to_owned(), members: Arc::new(members) }
+        let members = arrays
+            .chain(dataset.other_files.iter().map(|file| digest(&file.path)))
+            .collect();
+        Self {
+            store,
+            held: Some(Memory::default()),
+            scratch: scratch.to_owned(),
+            members: Arc::new(members),
+        }
     }
 
     /// The same store with the metadata that is on the server.
     pub(super) fn as_published(&self) -> Self {
-        Self { store: self.store.clone(), held: None, scratch: self.scratch.clone(), members: self.members.clone() }
+        Self {
+            store: self.store.clone(),
+            held: None,
+            scratch: self.scratch.clone(),
+            members: self.members.clone(),
+        }
     }
 
     /// Whether a reader would take an object at this key for a part of the dataset, or for a dataset in its place.
@@ -60,7 +78,11 @@ impl HeldBack {
             return false;
         }
         let folders = key.match_indices('/').map(|(end, _)| &key[..end]);
-        key.is_empty() || is_document(key) || folders.chain(["", key]).any(|path| self.members.contains(&digest(path)))
+        key.is_empty()
+            || is_document(key)
+            || folders
+                .chain(["", key])
+                .any(|path| self.members.contains(&digest(path)))
     }
 
     /// Adds the metadata that is held back to what is on the server.
@@ -75,20 +97,26 @@ impl HeldBack {
     pub(super) fn release_members(&self) -> Result<()> {
         let mut keys = Vec::new();
         if let Some(held) = &self.held {
-            held.walk("", &mut |key, _| keys.extend(key.contains('/').then(|| key.to_owned())))?;
+            held.walk("", &mut |key, _| {
+                keys.extend(key.contains('/').then(|| key.to_owned()))
+            })?;
         }
         parallel::each(parallel::IN_FLIGHT, keys, |key| self.release(&key))
     }
 
     /// Sends the metadata of the root, by which the store opens.
     pub(super) fn release_root(&self) -> Result<()> {
-        DOCUMENTS.into_iter().try_for_each(|name| self.release(name))
+        DOCUMENTS
+            .into_iter()
+            .try_for_each(|name| self.release(name))
     }
 
     fn release(&self, key: &str) -> Result<()> {
         let mut bytes = Buffer::default();
         match &self.held {
-            Some(held) if held.read(key, &Span::Whole, &mut bytes)?.size.is_some() => self.store.put(key, &bytes),
+            Some(held) if held.read(key, &Span::Whole, &mut bytes)?.size.is_some() => {
+                self.store.put(key, &bytes)
+            }
             _ => Ok(()),
         }
     }

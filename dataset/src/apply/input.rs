@@ -29,8 +29,12 @@ impl WatchedInput {
     /// Finds INPUT's files, and reads nothing yet.
     pub(super) fn new(address: &DatasetAddress, stop: &Stop) -> Result<Self> {
         let url = StoreUrl::of_dataset(&address.url);
-        let dataset = Dataset::open(address, stop).map_err(|error| error.within(url.safe_name("INPUT")))?;
-        Ok(Self { dataset, at_opening: OnceLock::new() })
+        let dataset =
+            Dataset::open(address, stop).map_err(|error| error.within(url.safe_name("INPUT")))?;
+        Ok(Self {
+            dataset,
+            at_opening: OnceLock::new(),
+        })
     }
 
     /// Reads its metadata. The first call notes the state of its files before it does so.
@@ -41,7 +45,8 @@ impl WatchedInput {
         }
         let before = Snapshot::of(&self.dataset).map_err(named)?;
         let contents = self.dataset.contents(workspace).map_err(named)?;
-        self.at_opening.get_or_init(|| with_sources(before, &*contents));
+        self.at_opening
+            .get_or_init(|| with_sources(before, &*contents));
         Ok(contents)
     }
 
@@ -61,20 +66,31 @@ impl WatchedInput {
 
     /// Its files, and for a join their folder too, since a new file there would become part of INPUT.
     fn addresses(&self) -> impl Iterator<Item = StoreUrl> {
-        let folder = self.dataset.address.concat.as_ref().map(|_| self.dataset.url());
+        let folder = self
+            .dataset
+            .address
+            .concat
+            .as_ref()
+            .map(|_| self.dataset.url());
         self.dataset.file_urls().chain(folder)
     }
 
     /// Fails if writing at an address would change INPUT. `what` names the address for the error.
     pub(super) fn check_outside(&self, address: &StoreUrl, what: &str) -> Result<()> {
-        self.addresses().try_for_each(|input| open::check_outside(address, &input, what))
+        self.addresses()
+            .try_for_each(|input| open::check_outside(address, &input, what))
     }
 
     /// Fails if INPUT lies where an unfinished OUTPUT does.
     pub(super) fn check_not_in(&self, location: &str) -> Result<()> {
-        if self.addresses().any(|input| lies_in(&input, &StoreUrl::of_dataset(location))) {
-            return Err(Error::invalid(format!("INPUT lies in {location}, where OUTPUT is written"))
-                .with_fix("choose another OUTPUT"));
+        if self
+            .addresses()
+            .any(|input| lies_in(&input, &StoreUrl::of_dataset(location)))
+        {
+            return Err(Error::invalid(format!(
+                "INPUT lies in {location}, where OUTPUT is written"
+            ))
+            .with_fix("choose another OUTPUT"));
         }
         Ok(())
     }

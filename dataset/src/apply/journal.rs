@@ -55,7 +55,9 @@ pub(super) struct Journal {
 
 /// Removes the journal under a prefix, so that the next try starts again.
 pub(super) fn forget(store: &dyn Store, prefix: &str) -> Result<()> {
-    SLOTS.iter().try_for_each(|slot| store.delete(&child(prefix, slot)))
+    SLOTS
+        .iter()
+        .try_for_each(|slot| store.delete(&child(prefix, slot)))
 }
 
 impl Journal {
@@ -64,10 +66,15 @@ impl Journal {
         let mut entries = Vec::new();
         for slot in SLOTS {
             entries.extend(
-                store.get(&child(prefix, slot))?.and_then(|bytes| serde_json::from_slice::<Entry>(&bytes).ok()),
+                store
+                    .get(&child(prefix, slot))?
+                    .and_then(|bytes| serde_json::from_slice::<Entry>(&bytes).ok()),
             );
         }
-        let Some(mut entry) = entries.into_iter().max_by_key(|entry| entry.number).filter(|entry| entry.job == job)
+        let Some(mut entry) = entries
+            .into_iter()
+            .max_by_key(|entry| entry.number)
+            .filter(|entry| entry.job == job)
         else {
             return Ok(None);
         };
@@ -79,14 +86,33 @@ impl Journal {
 
     /// A new journal, in place of any that is there.
     pub(super) fn start(store: &Arc<dyn Store>, prefix: &str, job: u64) -> Result<Self> {
-        let mut journal = Self::with(store, prefix, Entry { job, ..Entry::default() });
+        let mut journal = Self::with(
+            store,
+            prefix,
+            Entry {
+                job,
+                ..Entry::default()
+            },
+        );
         SLOTS.iter().try_for_each(|_| journal.save())?;
         Ok(journal)
     }
 
     fn with(store: &Arc<dyn Store>, prefix: &str, entry: Entry) -> Self {
-        let (entry, now) = (Entry { boot: host::boot_id(), ..entry }, Instant::now());
-        Self { store: store.clone(), prefix: prefix.into(), entry, saved_at: now, synced_at: now }
+        let (entry, now) = (
+            Entry {
+                boot: host::boot_id(),
+                ..entry
+            },
+            Instant::now(),
+        );
+        Self {
+            store: store.clone(),
+            prefix: prefix.into(),
+            entry,
+            saved_at: now,
+            synced_at: now,
+        }
     }
 
     pub(super) fn position(&self) -> &Position {
@@ -96,18 +122,36 @@ impl Journal {
     /// Moves on, and saves that if the last saving is a while ago.
     pub(super) fn advance(&mut self, change: impl FnOnce(&mut Position)) -> Result<()> {
         change(&mut self.entry.latest);
-        let every = if self.store.waits() { ON_SERVER_EVERY } else { ON_DISK_EVERY };
-        if self.saved_at.elapsed() < every { Ok(()) } else { self.save() }
+        let every = if self.store.waits() {
+            ON_SERVER_EVERY
+        } else {
+            ON_DISK_EVERY
+        };
+        if self.saved_at.elapsed() < every {
+            Ok(())
+        } else {
+            self.save()
+        }
     }
 
     pub(super) fn save(&mut self) -> Result<()> {
-        if let Some(folder) = self.store.path(&self.prefix).filter(|_| self.synced_at.elapsed() >= SYNC_EVERY) {
+        if let Some(folder) = self
+            .store
+            .path(&self.prefix)
+            .filter(|_| self.synced_at.elapsed() >= SYNC_EVERY)
+        {
             host::disk::sync(&folder)?;
             (self.entry.synced, self.synced_at) = (self.entry.latest.clone(), Instant::now());
         }
         self.entry.number += 1;
-        let slot = child(&self.prefix, SLOTS[self.entry.number as usize % SLOTS.len()]);
-        self.store.put(&slot, &serde_json::to_vec(&self.entry).expect("an entry is plain data"))?;
+        let slot = child(
+            &self.prefix,
+            SLOTS[self.entry.number as usize % SLOTS.len()],
+        );
+        self.store.put(
+            &slot,
+            &serde_json::to_vec(&self.entry).expect("an entry is plain data"),
+        )?;
         self.saved_at = Instant::now();
         Ok(())
     }

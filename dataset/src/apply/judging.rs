@@ -14,8 +14,16 @@ pub(super) fn start(job: &Job) -> Option<SecondJudge> {
     if !SecondJudge::is_needed(dataset, &job.target.dataset, axis) {
         return None;
     }
-    let original = Original { dataset, places: job.origin.dataset.files.clone(), axis };
-    Some(SecondJudge::start(original, job.request.python.as_ref(), ["INPUT", "OUTPUT"]))
+    let original = Original {
+        dataset,
+        places: job.origin.dataset.files.clone(),
+        axis,
+    };
+    Some(SecondJudge::start(
+        original,
+        job.request.python.as_ref(),
+        ["INPUT", "OUTPUT"],
+    ))
 }
 
 /// Fails if it has found a difference.
@@ -25,7 +33,8 @@ pub(super) fn check(opinion: &Opinion) -> Result<()> {
     }
     let libraries = opinion.libraries.join(" with ");
     let shown = &opinion.differences[..opinion.differences.len().min(MOST_DIFFERENCES)];
-    let cause = format!("{libraries} reads what was written otherwise than INPUT, so it is removed again");
+    let cause =
+        format!("{libraries} reads what was written otherwise than INPUT, so it is removed again");
     Err(Error::invalid(format!("{cause}:\n  - {}", shown.join("\n  - "))).with_fix(
         "choose another --format, or name the Python that will read it with --python; --no-verify writes it all the same",
     ))

@@ -22,7 +22,10 @@ pub(super) type Staged = HashMap<String, Arc<dyn DenseSource>>;
 
 /// The work of [`stage`].
 pub(super) fn work(job: &Job) -> u64 {
-    job.target.reencodings().map(|change| change.array.bytes.saturating_mul(READING)).fold(0, u64::saturating_add)
+    job.target
+        .reencodings()
+        .map(|change| change.array.bytes.saturating_mul(READING))
+        .fold(0, u64::saturating_add)
 }
 
 /// The stored arrays of a matrix in its new encoding.
@@ -30,7 +33,12 @@ fn new_parts(job: &Job, change: &Change) -> Result<Vec<Arc<dyn DenseSource>>> {
     let matrix = &change.array;
     let workspace = &job.workspace;
     if source::is_large_matrix(matrix, workspace.memory) {
-        return source::reencode(matrix, &|path| job.source.numbers(path), change.new.encoding, workspace);
+        return source::reencode(
+            matrix,
+            &|path| job.source.numbers(path),
+            change.new.encoding,
+            workspace,
+        );
     }
     let source = match matrix.layout.encoding {
         Encoding::Dense => Source::Dense(job.source.numbers(&matrix.path)?),
@@ -49,7 +57,10 @@ pub(super) fn stage<'a>(job: &'a Job, meter: &Meter) -> Result<(Cow<'a, DatasetM
     let mut layouts = HashMap::new();
     for change in job.target.reencodings() {
         let path = &change.array.path;
-        let _stage = meter.stage(format!("reading {}", shown(path)), change.array.bytes.saturating_mul(READING));
+        let _stage = meter.stage(
+            format!("reading {}", shown(path)),
+            change.array.bytes.saturating_mul(READING),
+        );
         staged.extend(change.parts.iter().cloned().zip(new_parts(job, change)?));
         if change.new.encoding != Encoding::Dense {
             layouts.extend(change.parts.iter().map(|part| (part.clone(), &change.new)));
@@ -62,7 +73,11 @@ pub(super) fn stage<'a>(job: &'a Job, meter: &Meter) -> Result<(Cow<'a, DatasetM
     for node in &mut dataset.nodes {
         if let (Some(layout), NodeKind::Array(array)) = (layouts.get(&node.path), &mut node.kind) {
             let source = &staged[&node.path];
-            **array = new_array(source.shape(), source.dtype(), layout.of_part(source.shape()[0]));
+            **array = new_array(
+                source.shape(),
+                source.dtype(),
+                layout.of_part(source.shape()[0]),
+            );
             // anndata appends to a matrix by resizing its parts.
             if array.layout.format.features().max_shape && array.layout.chunks.is_some() {
                 array.max_shape = Some(Dims::from_elem(u64::MAX, 1));

@@ -7,7 +7,9 @@ use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::host::disk;
 use chunkbench_storage::host::permissions::Readers;
 use chunkbench_storage::parallel;
-use chunkbench_storage::store::{Owned, OwnedFiles, OwnedObjects, Read, Span, Store, StoredSize, UnnamedFile, Upload};
+use chunkbench_storage::store::{
+    Owned, OwnedFiles, OwnedObjects, Read, Span, Store, StoredSize, UnnamedFile, Upload,
+};
 use chunkbench_storage::workspace::Workspace;
 
 use super::foreign::Foreign;
@@ -48,11 +50,16 @@ impl Output {
             }
             Publishing::Upload => {
                 let owned = Arc::new(place.owned_objects(attempt, workspace.memory)?);
-                let file = UnnamedFile::new(workspace.temporary()?, &place.key, workspace.folder.clone());
+                let file =
+                    UnnamedFile::new(workspace.temporary()?, &place.key, workspace.folder.clone());
                 Unfinished::ToUpload(owned, Arc::new(file))
             }
         };
-        Ok(Self { place, unfinished, workspace })
+        Ok(Self {
+            place,
+            unfinished,
+            workspace,
+        })
     }
 
     /// The store and the key to write the dataset to.
@@ -75,7 +82,9 @@ impl Output {
     /// The same once it is published.
     pub(super) fn published(&self) -> (Arc<dyn Store>, String) {
         match &self.unfinished {
-            Unfinished::InBucket(_, held_back) => (Arc::new(held_back.as_published()), String::new()),
+            Unfinished::InBucket(_, held_back) => {
+                (Arc::new(held_back.as_published()), String::new())
+            }
             _ => (self.place.store.clone(), self.place.key.clone()),
         }
     }
@@ -87,7 +96,9 @@ impl Output {
             Unfinished::OnDisk(_) => {
                 let noted = store.get(&self.place.publishing_note())?;
                 let found = store.path(key).and_then(|path| disk::identity(&path));
-                Ok(noted.zip(found).is_some_and(|(noted, found)| *noted == *found.as_bytes()))
+                Ok(noted
+                    .zip(found)
+                    .is_some_and(|(noted, found)| *noted == *found.as_bytes()))
             }
             Unfinished::InBucket(owned, _) => {
                 held_back::root_document(&**store)?.map_or(Ok(false), |it| owned.is_ours(it))
@@ -102,15 +113,24 @@ impl Output {
         let mut in_the_way = Foreign::default();
         let mut foreign = Foreign::default();
         let ours = match &self.unfinished {
-            Unfinished::OnDisk(owned) => owned.count_own(&mut |key| in_the_way.add(store.location(key)))?,
+            Unfinished::OnDisk(owned) => {
+                owned.count_own(&mut |key| in_the_way.add(store.location(key)))?
+            }
             Unfinished::InBucket(owned, held_back) => {
                 let stored = owned.count_own(&mut |key| {
-                    let list = if held_back.would_hold(key) { &mut in_the_way } else { &mut foreign };
+                    let list = if held_back.would_hold(key) {
+                        &mut in_the_way
+                    } else {
+                        &mut foreign
+                    };
                     list.add(store.location(key));
                 })?;
                 held_back.with_metadata(stored)?
             }
-            Unfinished::ToUpload(_, file) => StoredSize { objects: 1, bytes: file.size()? },
+            Unfinished::ToUpload(_, file) => StoredSize {
+                objects: 1,
+                bytes: file.size()?,
+            },
         };
         if self.place.publishing != Publishing::Metadata && self.place.is_taken()? {
             in_the_way.add(store.location(&self.place.key));
@@ -118,15 +138,20 @@ impl Output {
         if in_the_way.is_empty() {
             return Ok(Inventory { ours, foreign });
         }
-        let cause = format!("what this apply did not write is in its way, and is never replaced: {in_the_way}");
-        Err(Error::new(ErrorKind::Store, cause).with_fix("move that away, or choose another OUTPUT"))
+        let cause = format!(
+            "what this apply did not write is in its way, and is never replaced: {in_the_way}"
+        );
+        Err(Error::new(ErrorKind::Store, cause)
+            .with_fix("move that away, or choose another OUTPUT"))
     }
 
     /// Drops the parts that a killed process had uploaded.
     pub(super) fn abort_uploads(&self) -> Result<()> {
         match &self.unfinished {
             Unfinished::OnDisk(_) => Ok(()),
-            Unfinished::InBucket(owned, _) | Unfinished::ToUpload(owned, _) => owned.abort_uploads(),
+            Unfinished::InBucket(owned, _) | Unfinished::ToUpload(owned, _) => {
+                owned.abort_uploads()
+            }
         }
     }
 
@@ -144,7 +169,9 @@ impl Output {
 
     /// On a disk, closes the dataset to all but these readers, and waits until the disk holds it.
     pub(super) fn seal(&self, readers: Readers) -> Result<()> {
-        let Some(path) = self.place.store.path(&self.place.staged()) else { return Ok(()) };
+        let Some(path) = self.place.store.path(&self.place.staged()) else {
+            return Ok(());
+        };
         readers.restrict(&path)?;
         disk::sync(&path)
     }
@@ -157,7 +184,10 @@ impl Output {
             Unfinished::OnDisk(_) => {
                 last_check()?;
                 let staged = store.path(&self.place.staged()).unwrap_or_default();
-                store.put(&note, disk::identity(&staged).unwrap_or_default().as_bytes())?;
+                store.put(
+                    &note,
+                    disk::identity(&staged).unwrap_or_default().as_bytes(),
+                )?;
                 disk::publish(&staged, &store.path(key).unwrap_or_default())
             }
             Unfinished::InBucket(_, held_back) => {
@@ -182,7 +212,9 @@ impl Output {
 
     /// Whether the server holds the very bytes of the file that was uploaded, if one was.
     pub(super) fn upload_is_intact(&self) -> Result<bool> {
-        let Unfinished::ToUpload(owned, file) = &self.unfinished else { return Ok(true) };
+        let Unfinished::ToUpload(owned, file) = &self.unfinished else {
+            return Ok(true);
+        };
         let key = &self.place.key;
         let size = file.size()?;
         let threads = self.workspace.most_in_flight();

@@ -11,7 +11,9 @@ use std::sync::Arc;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::random::digest;
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_storage::store::{self, Access, OwnedFiles, OwnedObjects, SCRATCH_PREFIX, Scratch, Store, child};
+use chunkbench_storage::store::{
+    self, Access, OwnedFiles, OwnedObjects, SCRATCH_PREFIX, Scratch, Store, child,
+};
 
 use crate::{Error, Result, Stop};
 
@@ -25,8 +27,16 @@ const LONGEST_NAME: usize = 150;
 const STAGED: &str = "dataset";
 const PUBLISHING: &str = "publishing";
 /// All that `apply` keeps in its scratch prefix, but the dataset itself.
-const SCRATCH_NAMES: [&str; 8] =
-    ["progress-a.json", "progress-b.json", "cluster-try", "spill", "probe-*", "uploads", "written", PUBLISHING];
+const SCRATCH_NAMES: [&str; 8] = [
+    "progress-a.json",
+    "progress-b.json",
+    "cluster-try",
+    "spill",
+    "probe-*",
+    "uploads",
+    "written",
+    PUBLISHING,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Publishing {
@@ -47,7 +57,8 @@ pub(super) struct Place {
 
 /// Whether a scratch prefix is that of an OUTPUT, and not that of a run.
 pub(super) fn is_scratch_of_output(name: &str) -> bool {
-    name.strip_prefix(SCRATCH_PREFIX).is_some_and(|rest| rest == INSIDE || rest.ends_with(BESIDE))
+    name.strip_prefix(SCRATCH_PREFIX)
+        .is_some_and(|rest| rest == INSIDE || rest.ends_with(BESIDE))
 }
 
 /// The key of the scratch prefix beside the OUTPUT with this name.
@@ -65,10 +76,18 @@ pub(super) fn scratch_inside() -> String {
 
 impl Place {
     /// It writes nothing yet.
-    pub(super) fn of_output(address: &StoreUrl, format: FormatName, access: Access, stop: &Stop) -> Result<Self> {
+    pub(super) fn of_output(
+        address: &StoreUrl,
+        format: FormatName,
+        access: Access,
+        stop: &Stop,
+    ) -> Result<Self> {
         store::check_writable(address)?;
         if address.is_remote() && !format.features().one_file {
-            return Ok(Self::of_scratch(store::open(address, access, stop)?, &scratch_inside()));
+            return Ok(Self::of_scratch(
+                store::open(address, access, stop)?,
+                &scratch_inside(),
+            ));
         }
         let (parent, key) = address.split();
         if key.is_empty() && address.is_remote() {
@@ -76,18 +95,28 @@ impl Place {
             return Err(error.with_fix("add a name, such as data.h5"));
         }
         let place = Self::of_scratch(store::open(&parent, access, stop)?, &scratch_beside(key));
-        Ok(Self { key: key.to_owned(), ..place })
+        Ok(Self {
+            key: key.to_owned(),
+            ..place
+        })
     }
 
     /// The place that a scratch prefix belongs to. OUTPUT's key is right only if it was short enough to be in the name.
     pub(super) fn of_scratch(store: Arc<dyn Store>, scratch: &str) -> Self {
-        let beside = scratch.strip_prefix(SCRATCH_PREFIX).and_then(|rest| rest.strip_suffix(BESIDE));
+        let beside = scratch
+            .strip_prefix(SCRATCH_PREFIX)
+            .and_then(|rest| rest.strip_suffix(BESIDE));
         let publishing = match (store.path(""), beside) {
             (Some(_), _) => Publishing::Rename,
             (None, Some(_)) => Publishing::Upload,
             (None, None) => Publishing::Metadata,
         };
-        Self { publishing, store, key: beside.unwrap_or_default().to_owned(), scratch: scratch.to_owned() }
+        Self {
+            publishing,
+            store,
+            key: beside.unwrap_or_default().to_owned(),
+            scratch: scratch.to_owned(),
+        }
     }
 
     /// On a disk, the key of the dataset until it is published.
@@ -106,9 +135,14 @@ impl Place {
         }
         let is_scratch = |key: &str| key.split('/').next() == Some(&self.scratch);
         // A folder shows without listing all that it holds.
-        let mut is_taken = self.store.folders(&self.key)?.iter().any(|name| !is_scratch(name));
+        let mut is_taken = self
+            .store
+            .folders(&self.key)?
+            .iter()
+            .any(|name| !is_scratch(name));
         if !is_taken {
-            self.store.walk(&self.key, &mut |key, _| is_taken |= !is_scratch(key))?;
+            self.store
+                .walk(&self.key, &mut |key, _| is_taken |= !is_scratch(key))?;
         }
         Ok(is_taken)
     }
@@ -129,8 +163,14 @@ impl Place {
 
     /// `memory` is `--max-memory`.
     pub(super) fn owned_objects(&self, attempt: &str, memory: u64) -> Result<OwnedObjects> {
-        OwnedObjects::new(&*self.store, &self.scratch, attempt, &self.key, memory)
-            .ok_or_else(|| Error::invalid(format!("{} is not in a bucket", self.store.location(&self.key))))
+        OwnedObjects::new(&*self.store, &self.scratch, attempt, &self.key, memory).ok_or_else(
+            || {
+                Error::invalid(format!(
+                    "{} is not in a bucket",
+                    self.store.location(&self.key)
+                ))
+            },
+        )
     }
 }
 

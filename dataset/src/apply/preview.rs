@@ -12,12 +12,21 @@ use crate::Result;
 
 /// Each array's old and new layout, its passes and its scratch space.
 pub(super) fn of(job: &Job) -> Result<Value> {
-    let steps: HashMap<&str, (&Step, &ArrayMeta)> =
-        job.steps.iter().zip(job.target.dataset.arrays()).map(|(step, (path, array))| (path, (step, array))).collect();
+    let steps: HashMap<&str, (&Step, &ArrayMeta)> = job
+        .steps
+        .iter()
+        .zip(job.target.dataset.arrays())
+        .map(|(step, (path, array))| (path, (step, array)))
+        .collect();
     let describe = |change: &Change, is_chosen: bool| {
         let parts = || change.parts.iter().map(|part| steps[&**part]);
-        let spilled = parts().filter(|(step, array)| job.spills(step, array)).map(|(step, _)| step.bytes).max();
-        let staged = change.reencodes().then(|| staging_bytes(change, job.workspace.memory));
+        let spilled = parts()
+            .filter(|(step, array)| job.spills(step, array))
+            .map(|(step, _)| step.bytes)
+            .max();
+        let staged = change
+            .reencodes()
+            .then(|| staging_bytes(change, job.workspace.memory));
         let copied = parts().all(|(step, _)| matches!(step.way, Way::Copy));
         json!({
             "path": change.array.path,
@@ -31,9 +40,13 @@ pub(super) fn of(job: &Job) -> Result<Value> {
         })
     };
     let mut arrays = Vec::new();
-    job.target.each_array(job.input.meta(), job.source.meta(), &mut |change, is_chosen| {
-        arrays.push(describe(change, is_chosen));
-    });
+    job.target.each_array(
+        job.input.meta(),
+        job.source.meta(),
+        &mut |change, is_chosen| {
+            arrays.push(describe(change, is_chosen));
+        },
+    );
     job.check_long_values()?;
     let room = job.room(true)?;
     Ok(json!({

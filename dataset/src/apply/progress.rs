@@ -31,7 +31,12 @@ pub(super) struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub(super) fn new(total: u64, show: Show<'a>) -> Self {
-        Self { total, done: 0.into(), resumed: 0.into(), show }
+        Self {
+            total,
+            done: 0.into(),
+            resumed: 0.into(),
+            show,
+        }
     }
 
     /// Counts work that an earlier try has done.
@@ -42,7 +47,11 @@ impl<'a> Meter<'a> {
 
     /// Begins a stage that counts as this much work, however much of it is reported.
     pub(super) fn stage(&self, doing: String, work: u64) -> Stage<'_> {
-        let stage = Stage { meter: self, doing, end: self.done.load(Relaxed).saturating_add(work) };
+        let stage = Stage {
+            meter: self,
+            doing,
+            end: self.done.load(Relaxed).saturating_add(work),
+        };
         stage.advance(0);
         stage
     }
@@ -56,9 +65,22 @@ pub(super) struct Stage<'a> {
 
 impl Stage<'_> {
     pub(super) fn advance(&self, work: u64) {
-        let Meter { total, done, resumed, show } = self.meter;
-        let done = done.fetch_add(work, Relaxed).saturating_add(work).min(self.end);
-        show(Progress { doing: &self.doing, done, total: *total, resumed: resumed.load(Relaxed) });
+        let Meter {
+            total,
+            done,
+            resumed,
+            show,
+        } = self.meter;
+        let done = done
+            .fetch_add(work, Relaxed)
+            .saturating_add(work)
+            .min(self.end);
+        show(Progress {
+            doing: &self.doing,
+            done,
+            total: *total,
+            resumed: resumed.load(Relaxed),
+        });
     }
 }
 

@@ -45,7 +45,11 @@ pub struct Request {
 impl Request {
     /// OUTPUT's format: the one that was given, or the advice's, or the one that its name says, or INPUT's `own`.
     pub(super) fn format(&self, own: FormatName) -> Result<FormatName> {
-        let ending = self.output.trim_end_matches('/').rsplit_once('.').map(|(_, ending)| ending);
+        let ending = self
+            .output
+            .trim_end_matches('/')
+            .rsplit_once('.')
+            .map(|(_, ending)| ending);
         if ending.is_some_and(|ending| ending.eq_ignore_ascii_case("zip")) {
             return Err(Error::invalid("OUTPUT cannot be a zip file")
                 .with_fix("write a folder that ends in .zarr, and zip that afterwards"));
@@ -53,7 +57,10 @@ impl Request {
         if self.layout.format.is_given() {
             return Ok(self.layout.format_for(own));
         }
-        let advised = self.advice.first().and_then(|(_, layout)| Some(layout.typed()?.format));
+        let advised = self
+            .advice
+            .first()
+            .and_then(|(_, layout)| Some(layout.typed()?.format));
         let by_name = format::by_name(&self.output, self.layout.zarr_version(Some(own)));
         Ok(self.layout.format_for(advised.or(by_name).unwrap_or(own)))
     }
@@ -61,14 +68,20 @@ impl Request {
     /// The request for one worker of a cluster, whose current folder is another. It gets one thread and this memory.
     pub(super) fn for_worker(&self, memory: u64) -> Result<Self> {
         let absolute = |address: &str| match StoreUrl::of_dataset(address).path() {
-            Some(path) => std::path::absolute(path).map(|path| path.display().to_string()).map_err(Error::invalid),
+            Some(path) => std::path::absolute(path)
+                .map(|path| path.display().to_string())
+                .map_err(Error::invalid),
             None => Ok(address.to_owned()),
         };
         let mut request = self.clone();
         request.input.url = absolute(&self.input.url)?;
         request.output = absolute(&self.output)?;
-        request.resources =
-            Resources { max_memory: Some(memory), work_dir: None, workers: Some(1), ..request.resources };
+        request.resources = Resources {
+            max_memory: Some(memory),
+            work_dir: None,
+            workers: Some(1),
+            ..request.resources
+        };
         Ok(request)
     }
 }

@@ -26,7 +26,11 @@ pub(super) struct Room {
 }
 
 fn files(array: &ArrayMeta) -> u64 {
-    let object = array.layout.shards.as_ref().or(array.layout.chunks.as_ref());
+    let object = array
+        .layout
+        .shards
+        .as_ref()
+        .or(array.layout.chunks.as_ref());
     object
         .filter(|_| !array.layout.format.features().one_file)
         .map_or(0, |object| volume(&grid_shape(&array.shape, object)))
@@ -38,17 +42,26 @@ pub(super) fn staging_bytes(change: &Change, memory: u64) -> u64 {
     let item = array.data_type.packed_size().unwrap_or(8);
     if array.layout.encoding == Encoding::Dense {
         0
-    } else if let Some(dtype) = array.data_type.number().filter(|_| source::is_large_matrix(array, memory)) {
+    } else if let Some(dtype) = array
+        .data_type
+        .number()
+        .filter(|_| source::is_large_matrix(array, memory))
+    {
         source::scratch_bytes(array.bytes, dtype)
     } else {
-        array.bytes.min(volume(&array.shape).saturating_mul(item + INDEX_BYTES))
+        array
+            .bytes
+            .min(volume(&array.shape).saturating_mul(item + INDEX_BYTES))
     }
 }
 
 impl Job {
     /// Whether a step passes through scratch.
     pub(super) fn spills(&self, step: &Step, array: &ArrayMeta) -> bool {
-        let (Way::Rewrite(grain, needs), Some(dtype)) = (&step.way, array.data_type.number()) else { return false };
+        let (Way::Rewrite(grain, needs), Some(dtype)) = (&step.way, array.data_type.number())
+        else {
+            return false;
+        };
         !array.shape.contains(&0) && self.passes(array, dtype, grain, needs).spill.is_some()
     }
 
@@ -62,29 +75,42 @@ impl Job {
             let bytes = match (&step.way, matrix, self.source.original()) {
                 _ if !closely => step.bytes,
                 (_, Some(change), _)
-                    if change.new.encoding != Encoding::Dense && change.array.layout.encoding == Encoding::Dense =>
+                    if change.new.encoding != Encoding::Dense
+                        && change.array.layout.encoding == Encoding::Dense =>
                 {
                     0
                 }
                 // Probing how it compresses would take its lines into memory.
-                (_, Some(change), _) if source::is_large_matrix(&change.array, self.workspace.memory) => step.bytes,
+                (_, Some(change), _)
+                    if source::is_large_matrix(&change.array, self.workspace.memory) =>
+                {
+                    step.bytes
+                }
                 (Way::Copy, _, Some(original)) => match original.stored(path) {
                     // A store that cannot be listed does not tell its size.
                     Err(error) if error.is_denied() => step.bytes,
                     stored => stored?.bytes,
                 },
                 (Way::Rewrite(..), ..) if step.bytes > 0 => {
-                    share = self.written_chunks(path, array)?.map_or(1.0, |written| written.share());
+                    share = self
+                        .written_chunks(path, array)?
+                        .map_or(1.0, |written| written.share());
                     let source = match matrix {
                         Some(change) => Source::Sparse(self.source.matrix(&change.array.path)?),
                         None => Source::Dense(self.source.numbers(path)?),
                     };
-                    let (data, dense) =
-                        (Data::new(source, &self.workspace.stop), matrix.is_none_or(|change| change.parts.len() == 1));
+                    let (data, dense) = (
+                        Data::new(source, &self.workspace.stop),
+                        matrix.is_none_or(|change| change.parts.len() == 1),
+                    );
                     (step.bytes as f64
                         * share
-                        * source::compression(&data, dense, &array.layout.codec, array.layout.format)?)
-                        as u64
+                        * source::compression(
+                            &data,
+                            dense,
+                            &array.layout.codec,
+                            array.layout.format,
+                        )?) as u64
                 }
                 // Values of no fixed size, such as texts, count as nothing, since they may be short.
                 _ => array.data_type.packed_size().map_or(0, |_| step.bytes),
@@ -94,12 +120,18 @@ impl Job {
             } else {
                 files(array).saturating_mul(FILE_OVERHEAD)
             };
-            room.output = room.output.saturating_add(bytes).saturating_add((overhead as f64 * share) as u64);
+            room.output = room
+                .output
+                .saturating_add(bytes)
+                .saturating_add((overhead as f64 * share) as u64);
             if self.spills(step, array) {
                 spilled = spilled.max((step.bytes as f64 * share) as u64);
             }
         }
-        let staged = self.target.reencodings().map(|change| staging_bytes(change, self.workspace.memory));
+        let staged = self
+            .target
+            .reencodings()
+            .map(|change| staging_bytes(change, self.workspace.memory));
         room.scratch = staged.fold(spilled, u64::saturating_add);
         Ok(room)
     }
@@ -109,7 +141,8 @@ impl Job {
         for (step, (path, array)) in self.steps.iter().zip(self.target.dataset.arrays()) {
             // The texts in a compound get a fixed length on their way from HDF5 to Zarr.
             let is_translated = self.input.meta().format != array.layout.format;
-            let may_have_had_texts = is_translated && matches!(array.data_type, DataType::Compound(_));
+            let may_have_had_texts =
+                is_translated && matches!(array.data_type, DataType::Compound(_));
             if array.data_type.packed_size().is_some() && !may_have_had_texts {
                 continue;
             }
@@ -133,7 +166,8 @@ impl Job {
 
     /// Reads what was written of an array, as verifying its copy will.
     fn read_as_stored(&self, path: &str, array: &ArrayMeta) -> Result<()> {
-        BoxReader::new(&*self.source, path, array).read_written(&array.shape, &mut |_, _| self.workspace.stop.check())
+        BoxReader::new(&*self.source, path, array)
+            .read_written(&array.shape, &mut |_, _| self.workspace.stop.check())
     }
 
     /// Fails unless it fits. `written` bytes of OUTPUT are there from an earlier try.
@@ -145,7 +179,10 @@ impl Job {
     fn check_disks(&self, written: u64) -> Result<()> {
         let scratch = &*self.workspace.folder;
         // An HDF5 file for a server is written here first.
-        let local = self.output.path().or((self.target.dataset.format.features().one_file).then_some(scratch));
+        let local = self
+            .output
+            .path()
+            .or((self.target.dataset.format.features().one_file).then_some(scratch));
         let shortage = |room: Room| {
             let output = room.output.saturating_sub(written);
             let needs = match local {
@@ -163,8 +200,11 @@ impl Job {
             return Ok(());
         }
         let room = self.room(true)?;
-        let Some((path, needed, free)) = shortage(room) else { return Ok(()) };
-        let [needed, free, output, scratch] = [needed, free, room.output, room.scratch].map(units::size);
+        let Some((path, needed, free)) = shortage(room) else {
+            return Ok(());
+        };
+        let [needed, free, output, scratch] =
+            [needed, free, room.output, room.scratch].map(units::size);
         let folder = host::existing(path).display();
         Err(Error::invalid(format!("it needs about {needed} of space in {folder}, which has {free} free (OUTPUT {output}, scratch {scratch})"))
             .with_fix("free some space, or put OUTPUT or --work-dir on a larger disk; more --max-memory may make scratch needless"))

@@ -22,7 +22,11 @@ pub(super) struct Snapshot {
 impl Snapshot {
     /// The state of a dataset's own files now.
     pub(super) fn of(dataset: &Dataset) -> Result<Self> {
-        let mut snapshot = Self { version: Some(0), is_certain: true, readers: Readers::Everyone };
+        let mut snapshot = Self {
+            version: Some(0),
+            is_certain: true,
+            readers: Readers::Everyone,
+        };
         for file in &dataset.files {
             snapshot.add_dataset(&*file.store, &file.key)?;
         }
@@ -35,7 +39,9 @@ impl Snapshot {
             if root.is_dir() {
                 self.add_path(key, &root);
             }
-            return store.survey(key, &mut |key, _| self.add_path(key, &store.path(key).unwrap_or_default()));
+            return store.survey(key, &mut |key, _| {
+                self.add_path(key, &store.path(key).unwrap_or_default())
+            });
         }
         match store.versions(key, &mut |key, version| self.add_version(key, version)) {
             Ok(is_certain) => self.is_certain &= is_certain,
@@ -59,6 +65,8 @@ impl Snapshot {
 
     /// Versions are summed, since a folder's files come in any order.
     fn add_version(&mut self, name: &str, version: &str) {
-        self.version = self.version.map(|sum| sum.wrapping_add(hash(digest(name), digest(version))));
+        self.version = self
+            .version
+            .map(|sum| sum.wrapping_add(hash(digest(name), digest(version))));
     }
 }

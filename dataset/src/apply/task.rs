@@ -30,5 +30,10 @@ pub(super) enum Work {
     /// Take one step whole.
     Step(usize),
     /// Read some blocks of a step into scratch, or write some.
-    Blocks { step: usize, passes: Passes, to_spill: Range<u64>, to_write: Range<u64> },
+    Blocks {
+        step: usize,
+        passes: Passes,
+        to_spill: Range<u64>,
+        to_write: Range<u64>,
+    },
 }

@@ -21,7 +21,11 @@ use crate::source::{DenseSource, Digest};
 use crate::verify::digest_of_values;
 
 pub(super) fn work(step: &Step) -> u64 {
-    step.bytes.saturating_mul(if matches!(step.way, Way::Copy) { READING } else { READING + WRITING })
+    step.bytes.saturating_mul(if matches!(step.way, Way::Copy) {
+        READING
+    } else {
+        READING + WRITING
+    })
 }
 
 /// The writing of all of a job's arrays.
@@ -51,23 +55,35 @@ impl Watcher for Following<'_> {
     fn read(&mut self, region: &[Range<u64>], values: &[u8]) {
         if let Some(digest) = &mut self.digest {
             let (shape, dtype) = (self.shape, self.dtype);
-            *digest += self.job.workspace.pool.install(|| Digest::of_box(shape, dtype, region, values));
+            *digest += self
+                .job
+                .workspace
+                .pool
+                .install(|| Digest::of_box(shape, dtype, region, values));
         }
-        self.stage.advance(self.dtype.bytes(volume(&extent(region))) * READING);
+        self.stage
+            .advance(self.dtype.bytes(volume(&extent(region))) * READING);
     }
 
     fn stored(&mut self, values: u64, reached: Option<&[u64]>) -> Result<()> {
         self.stage.advance(self.dtype.bytes(values) * WRITING);
-        self.journal
-            .iter_mut()
-            .try_for_each(|journal| journal.advance(|position| position.chunk = reached.map(Vec::from)))
+        self.journal.iter_mut().try_for_each(|journal| {
+            journal.advance(|position| position.chunk = reached.map(Vec::from))
+        })
     }
 }
 
 impl Writing<'_> {
     /// Takes the steps that are left. `arrays` has the array of each step.
-    pub(super) fn all<'m>(&mut self, arrays: impl Iterator<Item = &'m ArrayMeta>, meter: &Meter) -> Result<()> {
-        let done = self.journal.as_ref().map_or(0, |journal| journal.position().steps);
+    pub(super) fn all<'m>(
+        &mut self,
+        arrays: impl Iterator<Item = &'m ArrayMeta>,
+        meter: &Meter,
+    ) -> Result<()> {
+        let done = self
+            .journal
+            .as_ref()
+            .map_or(0, |journal| journal.position().steps);
         for (number, (step, array)) in self.job.steps.iter().zip(arrays).enumerate() {
             if number < done {
                 meter.skip(work(step));
@@ -79,8 +95,13 @@ impl Writing<'_> {
                 .and_then(|()| self.writer.flush())
                 .map_err(|error| error.within(format!("writing {}", shown(&step.path))))?;
             self.staged.remove(&step.path);
-            let next = Position { steps: number + 1, ..Position::default() };
-            self.journal.iter_mut().try_for_each(|journal| journal.advance(|position| *position = next.clone()))?;
+            let next = Position {
+                steps: number + 1,
+                ..Position::default()
+            };
+            self.journal
+                .iter_mut()
+                .try_for_each(|journal| journal.advance(|position| *position = next.clone()))?;
         }
         Ok(())
     }
@@ -92,14 +113,31 @@ impl Writing<'_> {
         {
             return Ok(());
         }
-        if matches!(way, Way::Copy) && self.writer.copy_array(path, &|bytes| stage.advance(bytes * READING))? {
+        if matches!(way, Way::Copy)
+            && self
+                .writer
+                .copy_array(path, &|bytes| stage.advance(bytes * READING))?
+        {
             return Ok(());
         }
-        let Some(dtype) = numbers_in(array) else { return self.values(path, array, stage) };
-        let source = self.staged.get(path).cloned().map_or_else(|| job.source.numbers(path), Ok)?;
+        let Some(dtype) = numbers_in(array) else {
+            return self.values(path, array, stage);
+        };
+        let source = self
+            .staged
+            .get(path)
+            .cloned()
+            .map_or_else(|| job.source.numbers(path), Ok)?;
         let needs = match way {
             Way::Rewrite(_, needs) => *needs,
-            _ => job::needs(array, dtype, &source.grain(), Some(array), job.source.memory_limit(), job.is_remote()),
+            _ => job::needs(
+                array,
+                dtype,
+                &source.grain(),
+                Some(array),
+                job.source.memory_limit(),
+                job.is_remote(),
+            ),
         };
         self.numbers(path, array, &source, &needs, stage)
     }
@@ -113,27 +151,45 @@ impl Writing<'_> {
         stage: &Stage,
     ) -> Result<()> {
         let (job, dtype) = (self.job, source.dtype());
-        let (passes, written) = (job.passes(array, dtype, &source.grain(), needs), job.written_chunks(path, array)?);
+        let (passes, written) = (
+            job.passes(array, dtype, &source.grain(), needs),
+            job.written_chunks(path, array)?,
+        );
         let mut resume_at = None;
         if let Some(journal) = &mut self.journal {
             // With other blocks, the chunks come in another order.
-            resume_at =
-                journal.position().chunk.clone().filter(|_| journal.position().passes.as_ref() == Some(&passes));
+            resume_at = journal
+                .position()
+                .chunk
+                .clone()
+                .filter(|_| journal.position().passes.as_ref() == Some(&passes));
             let (passes, chunk) = (Some(passes.clone()), resume_at.clone());
             journal.advance(|position| {
-                *position = Position { steps: position.steps, passes, chunk, ..Position::default() }
+                *position = Position {
+                    steps: position.steps,
+                    passes,
+                    chunk,
+                    ..Position::default()
+                }
             })?;
         }
         let read_whole = resume_at.is_none() && written.is_none() && job.reencoded(path).is_none();
         let digest = (read_whole && self.digests.is_some()).then(Digest::default);
-        let mut following =
-            Following { job, shape: &array.shape, dtype, stage, journal: self.journal.as_deref_mut(), digest };
+        let mut following = Following {
+            job,
+            shape: &array.shape,
+            dtype,
+            stage,
+            journal: self.journal.as_deref_mut(),
+            digest,
+        };
         let whole = ArrayWriting::whole(path, array, &**source, &passes);
-        ArrayWriting { written: written.as_ref(), resume_at: resume_at.as_deref(), ..whole }.run(
-            self.to,
-            self.writer,
-            &mut following,
-        )?;
+        ArrayWriting {
+            written: written.as_ref(),
+            resume_at: resume_at.as_deref(),
+            ..whole
+        }
+        .run(self.to, self.writer, &mut following)?;
         if let (Some(digests), Some(digest)) = (&mut self.digests, following.digest) {
             digests.insert(path.to_owned(), digest);
         }
@@ -148,7 +204,11 @@ impl Writing<'_> {
         let is_whole = job.each_box(path, array, &mut |region, values| {
             self.writer.put_values(path, region, &values)?;
             if let Some(sum) = &mut digest {
-                match job.workspace.pool.install(|| digest_of_values(array, region, &values)) {
+                match job
+                    .workspace
+                    .pool
+                    .install(|| digest_of_values(array, region, &values))
+                {
                     Some(part) => *sum += part,
                     None => digest = None,
                 }

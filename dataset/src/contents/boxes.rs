@@ -45,7 +45,8 @@ pub(crate) fn count_written(contents: &dyn Contents, path: &str, shape: &[u64]) 
     let all = whole(shape);
     let mut written = 0_u64;
     let mut add = |region: &[Range<u64>]| {
-        written = written.saturating_add(overlap(region, &all).map_or(0, |part| volume(&extent(&part))));
+        written =
+            written.saturating_add(overlap(region, &all).map_or(0, |part| volume(&extent(&part))));
     };
     match contents.each_written(path, &mut add) {
         // A public bucket may be read, and not listed.
@@ -78,11 +79,30 @@ impl<'a> BoxReader<'a> {
     }
 
     /// The same, but it fails on a chunk that is too large for one box.
-    pub(crate) fn of_whole_chunks(contents: &'a dyn Contents, path: &'a str, array: &ArrayMeta) -> Self {
+    pub(crate) fn of_whole_chunks(
+        contents: &'a dyn Contents,
+        path: &'a str,
+        array: &ArrayMeta,
+    ) -> Self {
         let mut grids = Vec::from_iter(array.layout.shards.clone());
-        grids.push(array.layout.chunks.clone().unwrap_or_else(|| Dims::from_elem(1, array.shape.len())));
-        let value_bytes = array.data_type.packed_size().unwrap_or(FIRST_GUESS_BYTES).max(1);
-        Self { contents, path, grids, value_bytes }
+        grids.push(
+            array
+                .layout
+                .chunks
+                .clone()
+                .unwrap_or_else(|| Dims::from_elem(1, array.shape.len())),
+        );
+        let value_bytes = array
+            .data_type
+            .packed_size()
+            .unwrap_or(FIRST_GUESS_BYTES)
+            .max(1);
+        Self {
+            contents,
+            path,
+            grids,
+            value_bytes,
+        }
     }
 
     /// Shows all of a region, one box after another.
@@ -99,7 +119,9 @@ impl<'a> BoxReader<'a> {
     /// Shows all that was ever written of the array, which has this shape.
     pub(crate) fn read_written(&mut self, shape: &[u64], visit: Visit) -> Result<()> {
         let all = whole(shape);
-        if volume(shape) <= SMALL_VALUES || !is_hollow(count_written(self.contents, self.path, shape)?, shape) {
+        if volume(shape) <= SMALL_VALUES
+            || !is_hollow(count_written(self.contents, self.path, shape)?, shape)
+        {
             return self.read(&all, visit);
         }
         let mut outcome = Ok(());
@@ -117,18 +139,29 @@ impl<'a> BoxReader<'a> {
         let cell = self.grids[level].clone();
         let is_finest = level + 1 == self.grids.len();
         let limit = self.contents.memory_limit().values();
-        let first: Dims = region.iter().zip(&cell).map(|(range, length)| range.start / length).collect();
-        let counts: Dims = (0..cell.len()).map(|axis| region[axis].end.div_ceil(cell[axis]) - first[axis]).collect();
+        let first: Dims = region
+            .iter()
+            .zip(&cell)
+            .map(|(range, length)| range.start / length)
+            .collect();
+        let counts: Dims = (0..cell.len())
+            .map(|axis| region[axis].end.div_ceil(cell[axis]) - first[axis])
+            .collect();
         let mut left = 0..volume(&counts);
         while !left.is_empty() {
-            let wanted = ((limit / 2).min(MOST_BOX_BYTES) / self.value_bytes / volume(&cell)).max(1);
+            let wanted =
+                ((limit / 2).min(MOST_BOX_BYTES) / self.value_bytes / volume(&cell)).max(1);
             let run = left.start..left.end.min(left.start + wanted);
-            let cells = boxes_of_run(run, &counts).next().expect("the run is not empty");
+            let cells = boxes_of_run(run, &counts)
+                .next()
+                .expect("the run is not empty");
             let cell_count = volume(&extent(&cells));
             let side = |axis: usize| {
-                (first[axis] + cells[axis].start) * cell[axis]..(first[axis] + cells[axis].end) * cell[axis]
+                (first[axis] + cells[axis].start) * cell[axis]
+                    ..(first[axis] + cells[axis].end) * cell[axis]
             };
-            let part = overlap(&(0..cell.len()).map(side).collect::<Region>(), region).expect("its cells touch it");
+            let part = overlap(&(0..cell.len()).map(side).collect::<Region>(), region)
+                .expect("its cells touch it");
             let count = volume(&extent(&part));
             if cell_count == 1 && !is_finest && count.saturating_mul(self.value_bytes) > limit {
                 self.read_cells(&part, level + 1, visit)?;
@@ -143,11 +176,14 @@ impl<'a> BoxReader<'a> {
                         }
                     }
                     Err(error) if !error.exceeds_memory() => return Err(error),
-                    Err(error) if cell_count == 1 && is_finest => return Err(self.refusal(&part, error)),
+                    Err(error) if cell_count == 1 && is_finest => {
+                        return Err(self.refusal(&part, error));
+                    }
                     Err(_) => {
                         release_memory();
                         // With this guess, the next box has at most an eighth of these values.
-                        self.value_bytes = (limit / count + 1).saturating_mul(4).max(self.value_bytes);
+                        self.value_bytes =
+                            (limit / count + 1).saturating_mul(4).max(self.value_bytes);
                         continue;
                     }
                 }
@@ -162,7 +198,10 @@ impl<'a> BoxReader<'a> {
         if volume(&extent(chunk)) == 1 {
             return error;
         }
-        let mut by_value = Self { grids: vec![Dims::from_elem(1, chunk.len())], ..*self };
+        let mut by_value = Self {
+            grids: vec![Dims::from_elem(1, chunk.len())],
+            ..*self
+        };
         let mut bytes = 0;
         let measured = by_value.read(chunk, &mut |_, values| {
             bytes += size_in_memory(&values);
@@ -172,6 +211,8 @@ impl<'a> BoxReader<'a> {
             return error;
         }
         let checked = self.contents.memory_limit().check_values("a chunk", bytes);
-        checked.err().map_or(error, |error| error.within(shown(self.path)))
+        checked
+            .err()
+            .map_or(error, |error| error.within(shown(self.path)))
     }
 }

@@ -50,12 +50,15 @@ pub trait Contents: Send + Sync {
 
     /// Whether an array's chunks have a checksum where they are stored.
     fn has_checksum(&self, path: &str) -> bool {
-        self.original().is_some_and(|original| original.has_checksum(path))
+        self.original()
+            .is_some_and(|original| original.has_checksum(path))
     }
 
     /// The files outside it that hold some of its values, such as the sources of a virtual dataset.
     fn source_files(&self) -> Vec<PathBuf> {
-        self.original().map(Container::source_files).unwrap_or_default()
+        self.original()
+            .map(Container::source_files)
+            .unwrap_or_default()
     }
 
     /// What the user should know of how this view was made, such as what joining files left out.

@@ -31,15 +31,25 @@ pub(crate) fn external_links(contents: &dyn Contents) -> Vec<ExternalLink<'_>> {
     let mut links = Vec::new();
     for node in &contents.meta().nodes {
         if let NodeKind::Link(Link::External(file_name, target)) = &node.kind {
-            let file = holder.as_ref().and_then(|holder| format::linked_file(file_name, holder));
-            links.push(ExternalLink { path: &node.path, file_name, target, file });
+            let file = holder
+                .as_ref()
+                .and_then(|holder| format::linked_file(file_name, holder));
+            links.push(ExternalLink {
+                path: &node.path,
+                file_name,
+                target,
+                file,
+            });
         }
     }
     links
 }
 
 /// A dataset as it must be written at `output`, for each external link that works now to lead to the same file.
-pub(crate) fn relink_for(contents: Arc<dyn Contents>, output: &StoreUrl) -> Result<Arc<dyn Contents>> {
+pub(crate) fn relink_for(
+    contents: Arc<dyn Contents>,
+    output: &StoreUrl,
+) -> Result<Arc<dyn Contents>> {
     let mut file_names = HashMap::new();
     for link in external_links(&*contents) {
         let Some(file) = &link.file else { continue };
@@ -63,7 +73,10 @@ pub(crate) fn relink_for(contents: Arc<dyn Contents>, output: &StoreUrl) -> Resu
 }
 
 /// A dataset in which the external links at these paths name these files.
-pub(crate) fn relink(contents: Arc<dyn Contents>, file_names: &HashMap<String, String>) -> Arc<dyn Contents> {
+pub(crate) fn relink(
+    contents: Arc<dyn Contents>,
+    file_names: &HashMap<String, String>,
+) -> Arc<dyn Contents> {
     if file_names.is_empty() {
         return contents;
     }
@@ -73,7 +86,10 @@ pub(crate) fn relink(contents: Arc<dyn Contents>, file_names: &HashMap<String, S
         if let NodeKind::Link(Link::External(old_name, _)) = &mut node.kind
             && let Some(new_name) = file_names.get(&node.path)
         {
-            changes.push(format!("the link {} names {new_name} instead of {old_name}", node.path));
+            changes.push(format!(
+                "the link {} names {new_name} instead of {old_name}",
+                node.path
+            ));
             old_name.clone_from(new_name);
         }
     }
@@ -81,9 +97,16 @@ pub(crate) fn relink(contents: Arc<dyn Contents>, file_names: &HashMap<String, S
     match &changes[..] {
         [] => {}
         [only] => notes.push(format!("{only}, to lead to the same file")),
-        [first, ..] => notes.push(format!("{} links are respelled to lead to the same files: {first}", changes.len())),
+        [first, ..] => notes.push(format!(
+            "{} links are respelled to lead to the same files: {first}",
+            changes.len()
+        )),
     }
-    Arc::new(Relinked { source: contents, dataset, notes })
+    Arc::new(Relinked {
+        source: contents,
+        dataset,
+        notes,
+    })
 }
 
 struct Relinked {

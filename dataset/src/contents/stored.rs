@@ -27,11 +27,19 @@ impl StoredContents {
     /// Reads all of a dataset's metadata.
     pub(crate) fn open(mut input: DatasetFile, workspace: &Workspace) -> Result<Self> {
         input.container.limit_memory(workspace)?;
-        let (dataset, notes) =
-            (input.container.describe()?, Vec::from_iter(input.container.caveat().map(String::from)));
+        let (dataset, notes) = (
+            input.container.describe()?,
+            Vec::from_iter(input.container.caveat().map(String::from)),
+        );
         host::return_free_memory();
         let memory_limit = MemoryLimit(workspace.memory);
-        Ok(Self { dataset, memory_limit, fetcher: workspace.fetcher(&*input.store), notes, input })
+        Ok(Self {
+            dataset,
+            memory_limit,
+            fetcher: workspace.fetcher(&*input.store),
+            notes,
+            input,
+        })
     }
 }
 
@@ -42,7 +50,9 @@ impl Contents for StoredContents {
 
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
         let container = &self.input.container;
-        let array = container.check_sources(path).and_then(|()| container.dense(path));
+        let array = container
+            .check_sources(path)
+            .and_then(|()| container.dense(path));
         let array = Box::new(array.map_err(|error| error.within(shown(path)))?);
         let mut chunks = None;
         if matches!(array.storage, Storage::Library(_))
@@ -54,16 +64,27 @@ impl Contents for StoredContents {
     }
 
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
-        let part = |path: &str| self.input.container.dense(path).map_err(|error| error.within(shown(path)));
+        let part = |path: &str| {
+            self.input
+                .container
+                .dense(path)
+                .map_err(|error| error.within(shown(path)))
+        };
         let array = self.input.choose(Some(path))?.0.assemble(&part)?;
         match Source::stored(array, None, self.fetcher.clone())? {
             Source::Sparse(source) => Ok(source),
-            Source::Dense(_) => Err(Error::invalid(format!("{} is not a sparse matrix", shown(path)))),
+            Source::Dense(_) => Err(Error::invalid(format!(
+                "{} is not a sparse matrix",
+                shown(path)
+            ))),
         }
     }
 
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
-        self.input.container.values(path, region).map_err(|error| error.within(shown(path)))
+        self.input
+            .container
+            .values(path, region)
+            .map_err(|error| error.within(shown(path)))
     }
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {

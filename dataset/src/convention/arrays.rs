@@ -61,9 +61,16 @@ pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
         NodeKind::Array(_) if !meaning::is_hidden(tree, path) => None,
         _ => return None,
     };
-    let parts = matrix.as_ref().map_or_else(|| vec![path.clone()], |matrix| matrix.parts.paths(path));
-    let stored = parts.iter().map(|part| tree.node(part)?.shared_array()).collect::<Option<Vec<_>>>()?;
-    let sizes = stored.iter().map(|part| volume(&part.shape).saturating_mul(part.data_type.packed_size().unwrap_or(0)));
+    let parts = matrix
+        .as_ref()
+        .map_or_else(|| vec![path.clone()], |matrix| matrix.parts.paths(path));
+    let stored = parts
+        .iter()
+        .map(|part| tree.node(part)?.shared_array())
+        .collect::<Option<Vec<_>>>()?;
+    let sizes = stored
+        .iter()
+        .map(|part| volume(&part.shape).saturating_mul(part.data_type.packed_size().unwrap_or(0)));
     let mut array = Logical {
         path: path.clone(),
         meta: stored[0].clone(),
@@ -76,7 +83,9 @@ pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
     };
     if let Some(matrix) = matrix {
         let lines = volume(&stored.last()?.shape).saturating_sub(1);
-        array.meta.shape = matrix.shape.or(matrix.reversed_shape.map(|_| smallvec![lines, 0]))?;
+        array.meta.shape = matrix
+            .shape
+            .or(matrix.reversed_shape.map(|_| smallvec![lines, 0]))?;
         array.meta.layout.encoding = matrix.encoding;
         array.encoding_fixed_by = matrix.fixed_by;
         if matrix.parts.only_pointers {
@@ -101,10 +110,15 @@ pub fn arrays(dataset: &DatasetMeta) -> Vec<Logical> {
         alike.intern(&mut array.meta);
         arrays.push(array);
     }
-    let matrices = arrays.iter().filter(|array| array.layout.encoding.major().is_some());
+    let matrices = arrays
+        .iter()
+        .filter(|array| array.layout.encoding.major().is_some());
     let parts: HashSet<String> = matrices.flat_map(|matrix| matrix.parts.clone()).collect();
     arrays.retain(|array| !parts.contains(&array.path));
-    let coordinates = meaning::coordinates(&tree, &arrays.iter().map(|array| &*array.path).collect::<Vec<_>>());
+    let coordinates = meaning::coordinates(
+        &tree,
+        &arrays.iter().map(|array| &*array.path).collect::<Vec<_>>(),
+    );
     for array in &mut arrays {
         array.is_coordinate = coordinates.contains(&array.path);
     }
@@ -113,8 +127,13 @@ pub fn arrays(dataset: &DatasetMeta) -> Vec<Logical> {
 
 /// What `--array all` means: every array of numbers over 1 MiB that is not private.
 pub(crate) fn large_arrays(arrays: &[Logical]) -> Vec<String> {
-    let large = arrays.iter().filter(|array| array.is_numbers() && array.bytes > SMALL_BYTES);
-    large.filter(|array| array.private_to.is_none()).map(|array| array.path.clone()).collect()
+    let large = arrays
+        .iter()
+        .filter(|array| array.is_numbers() && array.bytes > SMALL_BYTES);
+    large
+        .filter(|array| array.private_to.is_none())
+        .map(|array| array.path.clone())
+        .collect()
 }
 
 /// All levels of an image, or the array that `run` would choose, if there is one. `arrays` are all of the dataset's.
@@ -122,13 +141,22 @@ pub(crate) fn main_arrays(dataset: &DatasetMeta, arrays: &[Logical]) -> Option<V
     let tree = Indexed::new(dataset);
     let is_sparse = |array: &Logical| array.layout.encoding.major().is_some();
     // The arrays in a matrix's group, such as Cell Ranger's shape, belong to it.
-    let matrices: HashSet<&str> = arrays.iter().filter(|array| is_sparse(array)).map(|array| &*array.path).collect();
+    let matrices: HashSet<&str> = arrays
+        .iter()
+        .filter(|array| is_sparse(array))
+        .map(|array| &*array.path)
+        .collect();
     let in_matrix = |array: &Logical| ancestors(&array.path).any(|group| matrices.contains(group));
-    let numbers = arrays.iter().filter(|array| array.is_numbers() && array.private_to.is_none() && !in_matrix(array));
+    let numbers = arrays
+        .iter()
+        .filter(|array| array.is_numbers() && array.private_to.is_none() && !in_matrix(array));
     let numbers: Vec<&str> = numbers.map(|array| &*array.path).collect();
 
     let levels = meaning::levels(&tree, "");
-    let levels: Vec<_> = numbers.iter().filter(|path| levels.iter().any(|level| level == **path)).collect();
+    let levels: Vec<_> = numbers
+        .iter()
+        .filter(|path| levels.iter().any(|level| level == **path))
+        .collect();
     if !levels.is_empty() {
         return Some(levels.into_iter().map(|&path| path.to_owned()).collect());
     }

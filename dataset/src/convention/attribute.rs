@@ -12,23 +12,42 @@ use serde_json::Value as Json;
 pub fn text(name: &str, text: &str, format: FormatName) -> Attribute {
     let value = if format.features().typed_attributes {
         let values = Values::Each(vec![Value::Bytes(text.into())]);
-        AttributeValue::Typed { data_type: DataType::Text(Charset::Utf8), shape: Some(Dims::new()), values }
+        AttributeValue::Typed {
+            data_type: DataType::Text(Charset::Utf8),
+            shape: Some(Dims::new()),
+            values,
+        }
     } else {
         AttributeValue::Json(text.into())
     };
-    Attribute { name: name.into(), value }
+    Attribute {
+        name: name.into(),
+        value,
+    }
 }
 
 /// An attribute that holds a shape.
 pub(super) fn lengths(name: &str, lengths: &[u64], format: FormatName) -> Attribute {
     let value = if format.features().typed_attributes {
-        let values = Values::Packed(lengths.iter().flat_map(|length| length.to_le_bytes()).collect());
+        let values = Values::Packed(
+            lengths
+                .iter()
+                .flat_map(|length| length.to_le_bytes())
+                .collect(),
+        );
         let shape = Some(Dims::from_elem(lengths.len() as u64, 1));
-        AttributeValue::Typed { data_type: Dtype::I64.into(), shape, values }
+        AttributeValue::Typed {
+            data_type: Dtype::I64.into(),
+            shape,
+            values,
+        }
     } else {
         AttributeValue::Json(lengths.into())
     };
-    Attribute { name: name.into(), value }
+    Attribute {
+        name: name.into(),
+        value,
+    }
 }
 
 /// The integer in the bytes of an integer type.
@@ -49,7 +68,10 @@ pub fn number(dtype: Dtype, bytes: &[u8]) -> Json {
 
 /// Text of a fixed size without the zeros that pad it.
 pub(crate) fn unpadded(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+    &bytes[..bytes
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map_or(0, |last| last + 1)]
 }
 
 /// The same value in JSON, with a list for each axis. `Err` says what it holds that JSON cannot.
@@ -57,21 +79,43 @@ pub fn to_json(value: &AttributeValue) -> Result<Json, &'static str> {
     let (data_type, shape, values) = match value {
         AttributeValue::Json(json) => return Ok(json.clone()),
         AttributeValue::Typed { shape: None, .. } => return Err("no value at all"),
-        AttributeValue::Typed { data_type, shape: Some(shape), values } => (data_type, shape, values),
+        AttributeValue::Typed {
+            data_type,
+            shape: Some(shape),
+            values,
+        } => (data_type, shape, values),
     };
-    let utf8 = |bytes: &[u8]| str::from_utf8(bytes).map(Json::from).map_err(|_| "text that is not UTF-8");
+    let utf8 = |bytes: &[u8]| {
+        str::from_utf8(bytes)
+            .map(Json::from)
+            .map_err(|_| "text that is not UTF-8")
+    };
     let items: Result<Vec<Json>, _> = match (data_type, values) {
         _ if volume(shape) == 0 => Ok(Vec::new()),
-        (DataType::Number(dtype, _), Values::Packed(bytes)) => {
-            Ok(bytes.chunks_exact(dtype.size()).map(|bytes| number(*dtype, bytes)).collect())
+        (DataType::Number(dtype, _), Values::Packed(bytes)) => Ok(bytes
+            .chunks_exact(dtype.size())
+            .map(|bytes| number(*dtype, bytes))
+            .collect()),
+        (DataType::Bool, Values::Packed(bytes)) => {
+            Ok(bytes.iter().map(|&byte| (byte != 0).into()).collect())
         }
-        (DataType::Bool, Values::Packed(bytes)) => Ok(bytes.iter().map(|&byte| (byte != 0).into()).collect()),
-        (DataType::FixedText(Charset::Bytes | Charset::Utf8, size @ 1..), Values::Packed(bytes)) => {
-            bytes.chunks_exact(*size as usize).map(|bytes| utf8(unpadded(bytes))).collect()
-        }
-        (DataType::Text(_), Values::Each(texts)) => {
-            texts.iter().map(|text| if let Value::Bytes(bytes) = text { utf8(bytes) } else { Ok("".into()) }).collect()
-        }
+        (
+            DataType::FixedText(Charset::Bytes | Charset::Utf8, size @ 1..),
+            Values::Packed(bytes),
+        ) => bytes
+            .chunks_exact(*size as usize)
+            .map(|bytes| utf8(unpadded(bytes)))
+            .collect(),
+        (DataType::Text(_), Values::Each(texts)) => texts
+            .iter()
+            .map(|text| {
+                if let Value::Bytes(bytes) = text {
+                    utf8(bytes)
+                } else {
+                    Ok("".into())
+                }
+            })
+            .collect(),
         (DataType::Reference | DataType::RegionReference, _) => Err("references"),
         (DataType::Compound(_), _) => Err("compound values"),
         (DataType::Complex(..), _) => Err("complex numbers"),

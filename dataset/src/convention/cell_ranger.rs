@@ -11,7 +11,8 @@ use super::tree::Tree;
 pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     let length = |name: &str| tree.shape(&child(path, name))?.first().copied();
     let cells = length("indptr")?.saturating_sub(1);
-    let reversed_shape = Some(child(path, "shape")).filter(|path| tree.shape(path).is_some_and(|it| it[..] == [2]))?;
+    let reversed_shape = Some(child(path, "shape"))
+        .filter(|path| tree.shape(path).is_some_and(|it| it[..] == [2]))?;
     // Version 3 names the genes in the first of these, and version 2 in the second.
     let genes = length("features/id").or_else(|| length("genes"));
     Some(Matrix {

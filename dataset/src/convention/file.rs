@@ -7,7 +7,9 @@ use chunkbench_model::grid::whole;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::units::count;
 use chunkbench_storage::array::Fetcher;
-use chunkbench_storage::format::{self, ArraySummary, Container, Found, Location, check_shape, not_numbers, shown};
+use chunkbench_storage::format::{
+    self, ArraySummary, Container, Found, Location, check_shape, not_numbers, shown,
+};
 use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::{Store, child, split};
 
@@ -43,11 +45,19 @@ impl DatasetFile {
     pub fn open(store: Arc<dyn Store>, key: &str, array: &str) -> Result<Self> {
         let (Location { zipped, .. }, container) = format::open_any(&store, key, array)?;
 
-        Ok(Self { store, key: key.to_owned(), zipped, container })
+        Ok(Self {
+            store,
+            key: key.to_owned(),
+            zipped,
+            container,
+        })
     }
 
     pub fn location(&self) -> Location {
-        Location { zipped: self.zipped, ..Location::new(&self.store, &self.key) }
+        Location {
+            zipped: self.zipped,
+            ..Location::new(&self.store, &self.key)
+        }
     }
 
     pub fn item(&self, path: &str) -> Result<Option<Item>> {
@@ -65,16 +75,29 @@ impl DatasetFile {
     /// A sparse matrix as one array. It fails if something of it is missing.
     fn summarise(&self, path: &str, matrix: &Matrix) -> Result<Box<ArraySummary>> {
         let lacks = |what: &str| {
-            Error::invalid(format!("{} is a sparse matrix, but has no {what}", shown(path)))
-                .with_fix("write it again from its source")
+            Error::invalid(format!(
+                "{} is a sparse matrix, but has no {what}",
+                shown(path)
+            ))
+            .with_fix("write it again from its source")
         };
         let part = |path: &String| match self.container.node(path)? {
             Some(Found::Array(meta)) => Ok(meta),
             _ => Err(lacks(&format!("`{}`", split(path).1))),
         };
-        let mut meta = matrix.parts.paths(path).iter().map(part).collect::<Result<Vec<_>>>()?.remove(0);
-        let shape = matrix.reversed_shape.as_ref().map_or(Ok(matrix.shape.clone()), |path| self.read_reversed(path))?;
-        (meta.shape, meta.layout.encoding) = (shape.ok_or_else(|| lacks("valid shape"))?, matrix.encoding);
+        let mut meta = matrix
+            .parts
+            .paths(path)
+            .iter()
+            .map(part)
+            .collect::<Result<Vec<_>>>()?
+            .remove(0);
+        let shape = matrix
+            .reversed_shape
+            .as_ref()
+            .map_or(Ok(matrix.shape.clone()), |path| self.read_reversed(path))?;
+        (meta.shape, meta.layout.encoding) =
+            (shape.ok_or_else(|| lacks("valid shape"))?, matrix.encoding);
         if matrix.parts.only_pointers {
             meta.dtype = Ok(meaning::type_of_zeros(&self.container, path));
         }
@@ -84,15 +107,25 @@ impl DatasetFile {
     /// The shape that an array of two numbers holds in reverse.
     fn read_reversed(&self, path: &str) -> Result<Option<Dims>> {
         let (lengths, mut bytes) = (self.container.dense(path)?, [0; 16]);
-        let fetcher =
-            Fetcher { pool: Fetcher::pool(1)?, in_flight: 1, ahead: false, merge_gap: 0, stop: Stop::default() };
+        let fetcher = Fetcher {
+            pool: Fetcher::pool(1)?,
+            in_flight: 1,
+            ahead: false,
+            merge_gap: 0,
+            stop: Stop::default(),
+        };
         lengths.read(&whole(&[2]), &fetcher, &mut bytes)?;
-        Ok(valid_shape([lengths.dtype.size(), 0].map(|at| lengths.dtype.get(&bytes[at..]))))
+        Ok(valid_shape(
+            [lengths.dtype.size(), 0].map(|at| lengths.dtype.get(&bytes[at..])),
+        ))
     }
 
     /// The parts of the array at a path, if it is sparse.
     pub fn parts(&self, path: &str, meta: &ArraySummary) -> Option<Parts> {
-        meta.layout.encoding.major().and_then(|_| Some(meaning::matrix(&self.container, path)?.parts))
+        meta.layout
+            .encoding
+            .major()
+            .and_then(|_| Some(meaning::matrix(&self.container, path)?.parts))
     }
 
     /// Everything under a group, depth first. What cannot be read is listed with its error.
@@ -114,9 +147,18 @@ impl DatasetFile {
             };
             if matches!(item, Some(Ok(Item::Group | Item::Frame)))
                 && path.matches('/').count() < MAX_DEPTH
-                && self.container.identity(&path).is_none_or(|group| entered.insert(group))
+                && self
+                    .container
+                    .identity(&path)
+                    .is_none_or(|group| entered.insert(group))
             {
-                left.extend(self.container.members(&path)?.iter().rev().map(|name| child(&path, name)));
+                left.extend(
+                    self.container
+                        .members(&path)?
+                        .iter()
+                        .rev()
+                        .map(|name| child(&path, name)),
+                );
             }
             let is_hidden = matches!(&item, Some(Ok(Item::Array(meta))) if meta.shape.len() == 1)
                 && path != root
@@ -129,7 +171,11 @@ impl DatasetFile {
     /// The names of an array's axes, some of which may be empty. There are none if no axis has a name.
     pub fn axes(&self, path: &str) -> Vec<String> {
         // What is no dense array is a sparse matrix.
-        meaning::axes(&self.container, path, self.container.shape(path).map_or(2, |shape| shape.len()))
+        meaning::axes(
+            &self.container,
+            path,
+            self.container.shape(path).map_or(2, |shape| shape.len()),
+        )
     }
 
     /// Whether it is an AnnData or a MuData object.
@@ -155,30 +201,53 @@ impl DatasetFile {
     /// What the array at a path takes up.
     pub fn stored(&self, path: &str, meta: &ArraySummary) -> Result<StoredSize> {
         // In Zarr, the folder of a sparse matrix holds its parts.
-        let parts = (meta.layout.format.features().one_file).then(|| self.parts(path, meta)).flatten();
-        let Some(parts) = parts else { return self.container.stored(path) };
-        let sizes = parts.paths(path).into_iter().map(|part| Ok(self.container.stored(&part)?.bytes));
-        Ok(StoredSize { bytes: sizes.sum::<Result<u64>>()?, objects: 1 })
+        let parts = (meta.layout.format.features().one_file)
+            .then(|| self.parts(path, meta))
+            .flatten();
+        let Some(parts) = parts else {
+            return self.container.stored(path);
+        };
+        let sizes = parts
+            .paths(path)
+            .into_iter()
+            .map(|part| Ok(self.container.stored(&part)?.bytes));
+        Ok(StoredSize {
+            bytes: sizes.sum::<Result<u64>>()?,
+            objects: 1,
+        })
     }
 
     /// The array that is asked for, or else an image's full resolution, the main array, or the only one.
     pub fn choose(&self, asked: Option<&str>) -> Result<(StoredArray, Box<ArraySummary>)> {
         let start = asked.unwrap_or_default();
-        let level = std::iter::once_with(|| meaning::levels(&self.container, start).into_iter().next());
-        let main = std::iter::once_with(|| asked.is_none().then(|| meaning::main_array(&self.container))?);
+        let level =
+            std::iter::once_with(|| meaning::levels(&self.container, start).into_iter().next());
+        let main = std::iter::once_with(|| {
+            asked
+                .is_none()
+                .then(|| meaning::main_array(&self.container))?
+        });
         let mut chosen = None;
-        for path in std::iter::once(start.to_owned()).chain(level.flatten()).chain(main.flatten().map(String::from)) {
+        for path in std::iter::once(start.to_owned())
+            .chain(level.flatten())
+            .chain(main.flatten().map(String::from))
+        {
             if let Some(Item::Array(meta)) = self.item(&path)? {
                 chosen = Some((path, meta));
                 break;
             }
         }
         let (array, meta) = chosen.map_or_else(|| self.only_array(asked), Ok)?;
-        let dtype = meta.dtype.clone().map_err(|name| not_numbers(shown(&array), &name))?;
+        let dtype = meta
+            .dtype
+            .clone()
+            .map_err(|name| not_numbers(shown(&array), &name))?;
         check_shape(&meta.shape).map_err(|error| error.within(shown(&array)))?;
         let parts = self.parts(&array, &meta);
         for path in parts.map_or_else(|| vec![array.clone()], |parts| parts.paths(&array)) {
-            self.container.check_sources(&path).map_err(|error| error.within(shown(&path)))?;
+            self.container
+                .check_sources(&path)
+                .map_err(|error| error.within(shown(&path)))?;
         }
         let (key, layout, shape) = (self.key.clone(), meta.layout.clone(), meta.shape.clone());
         let parts = parts.unwrap_or_default();
@@ -202,19 +271,35 @@ impl DatasetFile {
     fn only_array(&self, asked: Option<&str>) -> Result<(String, Box<ArraySummary>)> {
         const SHOWN: usize = 12;
         let items = self.list("")?;
-        let groups: Vec<String> =
-            items.iter().map(|(path, _)| path.clone()).filter(|path| !path.is_empty() && !path.contains('/')).collect();
-        let is_frame = items.iter().any(|(path, item)| Some(path.as_str()) == asked && matches!(item, Ok(Item::Frame)));
+        let groups: Vec<String> = items
+            .iter()
+            .map(|(path, _)| path.clone())
+            .filter(|path| !path.is_empty() && !path.contains('/'))
+            .collect();
+        let is_frame = items
+            .iter()
+            .any(|(path, item)| Some(path.as_str()) == asked && matches!(item, Ok(Item::Frame)));
         let exists = items.iter().any(|(path, _)| Some(path.as_str()) == asked);
-        let damage = items.iter().find_map(|(_, item)| item.as_ref().err().cloned());
+        let damage = items
+            .iter()
+            .find_map(|(_, item)| item.as_ref().err().cloned());
         let mut arrays: Vec<(String, Box<ArraySummary>)> = items
             .into_iter()
-            .filter_map(|(path, item)| if let Ok(Item::Array(meta)) = item { Some((path, meta)) } else { None })
+            .filter_map(|(path, item)| {
+                if let Ok(Item::Array(meta)) = item {
+                    Some((path, meta))
+                } else {
+                    None
+                }
+            })
             .filter(|(_, meta)| meta.dtype.is_ok() && check_shape(&meta.shape).is_ok())
             .collect();
         arrays.sort_by_key(|(_, meta)| std::cmp::Reverse(volume(&meta.shape)));
         let paths: Vec<&str> = arrays.iter().map(|(path, _)| path.as_str()).collect();
-        let only = asked.is_none().then(|| meaning::only_data(&self.container, &paths)).flatten();
+        let only = asked
+            .is_none()
+            .then(|| meaning::only_data(&self.container, &paths))
+            .flatten();
         if let Some(place) = paths.iter().position(|&path| Some(path) == only) {
             return Ok(arrays.swap_remove(place));
         }
@@ -230,16 +315,30 @@ impl DatasetFile {
             None => "it has no X, and several other arrays".to_owned(),
         };
         let describe = |path: &str, shape: &Dims| format!("{} ({})", shown(path), join(shape));
-        let names: Vec<String> = arrays.iter().take(SHOWN).map(|(path, meta)| describe(path, &meta.shape)).collect();
-        let more = if arrays.len() > SHOWN { format!(" and {} more", arrays.len() - SHOWN) } else { String::new() };
-        let holds =
-            if groups.is_empty() { "nothing".to_owned() } else { groups[..groups.len().min(2 * SHOWN)].join(", ") };
+        let names: Vec<String> = arrays
+            .iter()
+            .take(SHOWN)
+            .map(|(path, meta)| describe(path, &meta.shape))
+            .collect();
+        let more = if arrays.len() > SHOWN {
+            format!(" and {} more", arrays.len() - SHOWN)
+        } else {
+            String::new()
+        };
+        let holds = if groups.is_empty() {
+            "nothing".to_owned()
+        } else {
+            groups[..groups.len().min(2 * SHOWN)].join(", ")
+        };
         Err(match damage {
             Some(error) if names.is_empty() => error,
-            _ if names.is_empty() => {
-                Error::invalid(cause).with_fix(format!("it holds {holds}: give a file with an array of numbers"))
-            }
-            _ => Error::invalid(cause).with_fix(format!("choose one with --array: {}{more}", names.join(", "))),
+            _ if names.is_empty() => Error::invalid(cause).with_fix(format!(
+                "it holds {holds}: give a file with an array of numbers"
+            )),
+            _ => Error::invalid(cause).with_fix(format!(
+                "choose one with --array: {}{more}",
+                names.join(", ")
+            )),
         })
     }
 }

@@ -20,13 +20,22 @@ pub(super) fn is_variable(tree: &dyn Tree, path: &str) -> bool {
 pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     let rows = tree.json(path, "MATLAB_sparse")?;
     let rows = rows.get(0).unwrap_or(&rows).as_f64();
-    let columns = tree.shape(&child(path, "jc")).and_then(|shape| Some(*shape.first()? as f64 - 1.0));
-    let only_pointers = ["data", "ir"].iter().all(|name| !tree.has(&child(path, name)));
+    let columns = tree
+        .shape(&child(path, "jc"))
+        .and_then(|shape| Some(*shape.first()? as f64 - 1.0));
+    let only_pointers = ["data", "ir"]
+        .iter()
+        .all(|name| !tree.has(&child(path, name)));
     Some(Matrix {
         encoding: Encoding::Csc,
-        shape: rows.zip(columns).and_then(|shape| valid_shape(shape.into())),
+        shape: rows
+            .zip(columns)
+            .and_then(|shape| valid_shape(shape.into())),
         reversed_shape: None,
-        parts: Parts { names: ["data", "ir", "jc"], only_pointers },
+        parts: Parts {
+            names: ["data", "ir", "jc"],
+            only_pointers,
+        },
         fixed_by: Some("MATLAB"),
     })
 }

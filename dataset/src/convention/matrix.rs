@@ -15,14 +15,20 @@ pub struct Parts {
 
 impl Default for Parts {
     fn default() -> Self {
-        Self { names: ["data", "indices", "indptr"], only_pointers: false }
+        Self {
+            names: ["data", "indices", "indptr"],
+            only_pointers: false,
+        }
     }
 }
 
 impl Parts {
     /// The paths of those that exist.
     pub fn paths(self, group: &str) -> Vec<String> {
-        self.names[if self.only_pointers { 2 } else { 0 }..].iter().map(|name| child(group, name)).collect()
+        self.names[if self.only_pointers { 2 } else { 0 }..]
+            .iter()
+            .map(|name| child(group, name))
+            .collect()
     }
 }
 
@@ -40,5 +46,8 @@ pub(super) struct Matrix {
 
 /// Lengths that were stored as any kind of number, if they are valid.
 pub(super) fn valid_shape(lengths: [f64; 2]) -> Option<Dims> {
-    lengths.iter().map(|&length| (length >= 0.0 && length.fract() == 0.0).then_some(length as u64)).collect()
+    lengths
+        .iter()
+        .map(|&length| (length >= 0.0 && length.fract() == 0.0).then_some(length as u64))
+        .collect()
 }

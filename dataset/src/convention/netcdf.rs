@@ -50,18 +50,23 @@ pub(crate) fn default_fill(dtype: Dtype) -> Vec<u8> {
 
 /// Whether an HDF5 array is a dimension scale, which gives its name to an axis of others.
 pub fn is_scale(tree: &dyn Tree, path: &str) -> bool {
-    tree.text(path, "CLASS").is_some_and(|class| class == SCALE_CLASS)
+    tree.text(path, "CLASS")
+        .is_some_and(|class| class == SCALE_CLASS)
 }
 
 /// Whether it is one of the unwritten arrays in which netCDF-4 keeps the length of an axis.
 pub fn is_bare_dimension(tree: &dyn Tree, path: &str) -> bool {
-    tree.text(path, "NAME").is_some_and(|name| name.starts_with(BARE_DIMENSION))
+    tree.text(path, "NAME")
+        .is_some_and(|name| name.starts_with(BARE_DIMENSION))
 }
 
 /// The names of a variable's axes.
 pub fn axes(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
     let listed = || serde_json::from_value(tree.json(path, ARRAY_DIMENSIONS)?).ok();
-    Some(tree.own_axes(path)).filter(|axes| !axes.is_empty()).or_else(listed).or_else(|| axes_of_scale(tree, path))
+    Some(tree.own_axes(path))
+        .filter(|axes| !axes.is_empty())
+        .or_else(listed)
+        .or_else(|| axes_of_scale(tree, path))
 }
 
 /// A scale cannot have scales. Its first axis has its own name, and netCDF lists the others by number.
@@ -69,25 +74,52 @@ fn axes_of_scale(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
     let count = is_scale(tree, path).then(|| tree.shape(path))??.len();
     let numbers = tree.json(path, "_Netcdf4Coordinates").unwrap_or_default();
     let name = |axis: usize| {
-        let is_it = |scale: &String| tree.json(scale, DIMENSION_ID).is_some_and(|number| number == numbers[axis]);
-        let scale = ancestors(path).flat_map(|group| tree.children(group)).find(|it| is_it(it) && is_scale(tree, it));
-        scale.map(|scale| split(&scale).1.to_owned()).unwrap_or_default()
+        let is_it = |scale: &String| {
+            tree.json(scale, DIMENSION_ID)
+                .is_some_and(|number| number == numbers[axis])
+        };
+        let scale = ancestors(path)
+            .flat_map(|group| tree.children(group))
+            .find(|it| is_it(it) && is_scale(tree, it));
+        scale
+            .map(|scale| split(&scale).1.to_owned())
+            .unwrap_or_default()
     };
-    Some((0..count).map(|axis| if axis == 0 { split(path).1.to_owned() } else { name(axis) }).collect())
+    Some(
+        (0..count)
+            .map(|axis| {
+                if axis == 0 {
+                    split(path).1.to_owned()
+                } else {
+                    name(axis)
+                }
+            })
+            .collect(),
+    )
 }
 
 /// The paths of the coordinates and the bare dimensions among these arrays, and of what they name as such.
-pub(super) fn coordinates<'a>(tree: &dyn Tree, arrays: impl IntoIterator<Item = &'a str>) -> HashSet<String> {
+pub(super) fn coordinates<'a>(
+    tree: &dyn Tree,
+    arrays: impl IntoIterator<Item = &'a str>,
+) -> HashSet<String> {
     let (mut found, mut groups) = (HashSet::new(), HashSet::new());
     for path in arrays {
         let (group, name) = split(path);
-        let Some(axes) = axes(tree, path) else { continue };
+        let Some(axes) = axes(tree, path) else {
+            continue;
+        };
         if axes == [name] || is_scale(tree, path) {
             found.insert(path.to_owned());
         }
         // xarray lists on the group those that belong to no variable.
-        let loose = groups.insert(group).then(|| tree.text(group, "coordinates")).flatten();
-        let lists = ["coordinates", "bounds"].into_iter().filter_map(|list| tree.text(path, list));
+        let loose = groups
+            .insert(group)
+            .then(|| tree.text(group, "coordinates"))
+            .flatten();
+        let lists = ["coordinates", "bounds"]
+            .into_iter()
+            .filter_map(|list| tree.text(path, list));
         for list in lists.chain(loose) {
             found.extend(list.split_whitespace().map(|name| child(group, name)));
         }

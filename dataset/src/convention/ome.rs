@@ -7,7 +7,10 @@ use super::tree::{Tree, ancestors};
 
 /// The descriptions of the images that a group holds. Most groups have none, and few have several.
 fn images(tree: &dyn Tree, group: &str) -> Vec<Value> {
-    match tree.json(group, "multiscales").or_else(|| tree.json(group, "ome")?.get("multiscales").cloned()) {
+    match tree
+        .json(group, "multiscales")
+        .or_else(|| tree.json(group, "ome")?.get("multiscales").cloned())
+    {
         Some(Value::Array(images)) => images,
         _ => Vec::new(),
     }
@@ -15,18 +18,25 @@ fn images(tree: &dyn Tree, group: &str) -> Vec<Value> {
 
 fn levels_of(image: &Value, group: &str) -> Vec<String> {
     let levels = image["datasets"].as_array().into_iter().flatten();
-    levels.filter_map(|level| Some(child(group, level["path"].as_str()?))).collect()
+    levels
+        .filter_map(|level| Some(child(group, level["path"].as_str()?)))
+        .collect()
 }
 
 /// The paths of the levels of a group's images, from the full resolution down.
 pub(super) fn levels(tree: &dyn Tree, group: &str) -> Vec<String> {
-    images(tree, group).iter().flat_map(|image| levels_of(image, group)).collect()
+    images(tree, group)
+        .iter()
+        .flat_map(|image| levels_of(image, group))
+        .collect()
 }
 
 /// The description of the image that has this array as a level.
 fn image_of(tree: &dyn Tree, path: &str) -> Option<Value> {
     ancestors(path).find_map(|group| {
-        images(tree, group).into_iter().find(|image| levels_of(image, group).iter().any(|level| level == path))
+        images(tree, group)
+            .into_iter()
+            .find(|image| levels_of(image, group).iter().any(|level| level == path))
     })
 }
 
@@ -36,12 +46,19 @@ pub(crate) fn is_level(tree: &dyn Tree, path: &str) -> bool {
 
 /// Whether an array lies in a group that OME-Zarr describes.
 pub(super) fn is_in_image(tree: &dyn Tree, path: &str) -> bool {
-    ["multiscales", "ome"].iter().any(|name| tree.json(split(path).0, name).is_some())
+    ["multiscales", "ome"]
+        .iter()
+        .any(|name| tree.json(split(path).0, name).is_some())
 }
 
 /// The names of the axes of one of an image's levels.
 pub(crate) fn axes(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
     let image = image_of(tree, path).or_else(|| images(tree, split(path).0).into_iter().next())?;
-    let name = |axis: &Value| axis.as_str().or(axis["name"].as_str()).unwrap_or_default().to_owned();
+    let name = |axis: &Value| {
+        axis.as_str()
+            .or(axis["name"].as_str())
+            .unwrap_or_default()
+            .to_owned()
+    };
     Some(image["axes"].as_array()?.iter().map(name).collect())
 }

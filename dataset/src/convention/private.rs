@@ -9,12 +9,17 @@ use super::tree::{Tree, ancestors};
 /// How the names of PyTables' hidden nodes start: those of indexes, and those of its undo log.
 const PYTABLES_PREFIXES: [&str; 2] = ["_i_", "_p_"];
 /// Groups in the root that belong to a library, each with that library's name.
-const PRIVATE_GROUPS: [(&str, &str); 2] = [("#subsystem#", "MATLAB"), ("_version_data", "versioned-hdf5")];
+const PRIVATE_GROUPS: [(&str, &str); 2] = [
+    ("#subsystem#", "MATLAB"),
+    ("_version_data", "versioned-hdf5"),
+];
 
 /// The library to which the array at a path is private, if there is one.
 pub(super) fn private_to(tree: &dyn Tree, path: &str) -> Option<&'static str> {
     for node in std::iter::once(path).chain(ancestors(path)) {
-        let is_hidden = PYTABLES_PREFIXES.iter().any(|prefix| split(node).1.starts_with(prefix));
+        let is_hidden = PYTABLES_PREFIXES
+            .iter()
+            .any(|prefix| split(node).1.starts_with(prefix));
         // PyTables gives each of its nodes a class.
         if is_hidden && tree.text(node, "CLASS").is_some() {
             return Some("PyTables");
@@ -35,6 +40,8 @@ pub(crate) fn has_index_by_chunks(dataset: &DatasetMeta, tree: &dyn Tree, path: 
         return false;
     }
     let inside = indexes + "/";
-    let mut row_numbers = dataset.arrays().filter(|(path, _)| path.starts_with(&inside) && path.ends_with("/indices"));
+    let mut row_numbers = dataset
+        .arrays()
+        .filter(|(path, _)| path.starts_with(&inside) && path.ends_with("/indices"));
     row_numbers.any(|(_, array)| array.data_type.packed_size() != Some(8))
 }

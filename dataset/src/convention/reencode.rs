@@ -1,7 +1,9 @@
 //! Changing one array of a dataset between dense, CSR and CSC.
 
 use chunkbench_model::data_type::{DataType, Value, Values};
-use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, DatasetMeta, Link, Node, NodeKind};
+use chunkbench_model::dataset::{
+    ArrayMeta, Attribute, AttributeValue, DatasetMeta, Link, Node, NodeKind,
+};
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::join;
 use chunkbench_storage::format::shown;
@@ -22,9 +24,12 @@ pub(crate) fn reencode(
     parts: Vec<ArrayMeta>,
 ) -> Result<Vec<String>> {
     let tree = Indexed::new(dataset);
-    let found = tree.node(path).and_then(|node| Some((node, logical(&tree, node)?)));
+    let found = tree
+        .node(path)
+        .and_then(|node| Some((node, logical(&tree, node)?)));
     let (node, old) = found.ok_or_else(|| {
-        Error::invalid(format!("it has no array {}", shown(path))).with_fix("`chunkbench inspect` lists them")
+        Error::invalid(format!("it has no array {}", shown(path)))
+            .with_fix("`chunkbench inspect` lists them")
     })?;
     if encoding == old.layout.encoding {
         // MATLAB's matrix of zeros has only the last part.
@@ -36,59 +41,115 @@ pub(crate) fn reencode(
         return Ok(old.parts);
     }
     if let Some(why) = obstacle(dataset, &tree, node, &old, encoding) {
-        return Err(Error::invalid(format!("{} cannot become {encoding}: {why}", shown(path)))
-            .with_fix(format!("keep it {}: leave out --encoding, or choose other arrays", old.layout.encoding)));
+        return Err(
+            Error::invalid(format!("{} cannot become {encoding}: {why}", shown(path))).with_fix(
+                format!(
+                    "keep it {}: leave out --encoding, or choose other arrays",
+                    old.layout.encoding
+                ),
+            ),
+        );
     }
     let mut new = anndata::nodes(path, &old.shape, encoding, parts);
     if anndata::is_old(&tree, path) {
         new[0].attributes = anndata::old_attributes(&old.shape, encoding, dataset.format);
     }
-    new[0].attributes.extend(own_attributes(node, old.layout.encoding).cloned());
+    new[0]
+        .attributes
+        .extend(own_attributes(node, old.layout.encoding).cloned());
     for part in &mut new[1..] {
-        part.attributes = tree.node(&part.path).map(|old| old.attributes.clone()).unwrap_or_default();
+        part.attributes = tree
+            .node(&part.path)
+            .map(|old| old.attributes.clone())
+            .unwrap_or_default();
     }
-    let paths = new.iter().filter(|node| node.array().is_some()).map(|node| node.path.clone()).collect();
-    dataset.nodes.retain(|node| node.path == path || !old.parts.contains(&node.path));
-    let place = dataset.nodes.iter().take_while(|node| node.path != path).count();
+    let paths = new
+        .iter()
+        .filter(|node| node.array().is_some())
+        .map(|node| node.path.clone())
+        .collect();
+    dataset
+        .nodes
+        .retain(|node| node.path == path || !old.parts.contains(&node.path));
+    let place = dataset
+        .nodes
+        .iter()
+        .take_while(|node| node.path != path)
+        .count();
     dataset.nodes.splice(place..=place, new);
     Ok(paths)
 }
 
 /// A node's attributes but for those that state its encoding.
 fn own_attributes(node: &Node, encoding: Encoding) -> impl Iterator<Item = &Attribute> {
-    node.attributes.iter().filter(move |attribute| !anndata::markers(encoding).contains(&&*attribute.name))
+    node.attributes
+        .iter()
+        .filter(move |attribute| !anndata::markers(encoding).contains(&&*attribute.name))
 }
 
 /// What would break, or be lost.
-fn obstacle(dataset: &DatasetMeta, tree: &Indexed, node: &Node, old: &Logical, encoding: Encoding) -> Option<String> {
+fn obstacle(
+    dataset: &DatasetMeta,
+    tree: &Indexed,
+    node: &Node,
+    old: &Logical,
+    encoding: Encoding,
+) -> Option<String> {
     if let Some(convention) = old.encoding_fixed_by {
-        return Some(format!("readers of {convention} know it only as {}", old.layout.encoding));
+        return Some(format!(
+            "readers of {convention} know it only as {}",
+            old.layout.encoding
+        ));
     } else if old.shape.len() != 2 {
-        return Some(format!("its shape is {}, and a sparse matrix has two axes", join(&old.shape)));
+        return Some(format!(
+            "its shape is {}, and a sparse matrix has two axes",
+            join(&old.shape)
+        ));
     } else if old.data_type.number().is_none() {
         return Some("it holds no integers or floats".into());
     }
     let is_taken = |attribute: &&Attribute| anndata::markers(encoding).contains(&&*attribute.name);
     if let Some(attribute) = own_attributes(node, old.layout.encoding).find(is_taken) {
-        return Some(format!("its attribute {} would be replaced", attribute.name));
+        return Some(format!(
+            "its attribute {} would be replaced",
+            attribute.name
+        ));
     }
-    for member in tree.members(&old.path).iter().filter(|_| encoding == Encoding::Dense) {
+    for member in tree
+        .members(&old.path)
+        .iter()
+        .filter(|_| encoding == Encoding::Dense)
+    {
         if !old.parts.contains(&member.path) {
             return Some(format!("{} would be lost", member.path));
         } else if let Some(attribute) = own_attributes(member, Encoding::Dense).next() {
-            return Some(format!("the attribute {} of {} would be lost", attribute.name, member.path));
+            return Some(format!(
+                "the attribute {} of {} would be lost",
+                attribute.name, member.path
+            ));
         }
     }
-    let user = dataset.nodes.iter().find(|other| uses_parts(tree, other, old))?;
-    Some(format!("{} points into it as it is stored now", shown(&user.path)))
+    let user = dataset
+        .nodes
+        .iter()
+        .find(|other| uses_parts(tree, other, old))?;
+    Some(format!(
+        "{} points into it as it is stored now",
+        shown(&user.path)
+    ))
 }
 
 /// Whether a node links or refers to what will hold other values, or none.
 fn uses_parts(tree: &Indexed, node: &Node, array: &Logical) -> bool {
     let is_part = |path: &String| *path != array.path && array.parts.contains(path);
     let refers = |attribute: &Attribute| match &attribute.value {
-        AttributeValue::Typed { values: Values::Each(values), .. } => values.iter().any(|value| match value {
-            Value::Reference(path, region) => is_part(path) || region.is_some() && *path == array.path,
+        AttributeValue::Typed {
+            values: Values::Each(values),
+            ..
+        } => values.iter().any(|value| match value {
+            Value::Reference(path, region) => {
+                is_part(path) || region.is_some() && *path == array.path
+            }
             _ => false,
         }),
         _ => false,

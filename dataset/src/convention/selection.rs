@@ -24,10 +24,17 @@ pub struct SelectedArrays<'a> {
 }
 
 /// Looks up what `--array` gives among all of a dataset's `arrays`. With no names, it gives the default arrays.
-pub fn select_arrays<'a>(names: &[String], dataset: &DatasetMeta, arrays: &'a [Logical]) -> Result<SelectedArrays<'a>> {
+pub fn select_arrays<'a>(
+    names: &[String],
+    dataset: &DatasetMeta,
+    arrays: &'a [Logical],
+) -> Result<SelectedArrays<'a>> {
     let with_paths = |paths: Vec<String>| -> Vec<&Logical> {
         let paths: HashSet<String> = paths.into_iter().collect();
-        arrays.iter().filter(|array| paths.contains(&array.path)).collect()
+        arrays
+            .iter()
+            .filter(|array| paths.contains(&array.path))
+            .collect()
     };
     let mut selected = SelectedArrays::default();
     if names.is_empty() {
@@ -41,7 +48,10 @@ pub fn select_arrays<'a>(names: &[String], dataset: &DatasetMeta, arrays: &'a [L
         } else if path == "all" {
             selected.implied = with_paths(large_arrays(arrays));
         } else {
-            let mut levels = arrays.iter().filter(|array| array.is_level && split(&array.path).0 == path).peekable();
+            let mut levels = arrays
+                .iter()
+                .filter(|array| array.is_level && split(&array.path).0 == path)
+                .peekable();
             if levels.peek().is_none() {
                 return Err(Error::invalid(format!("INPUT has no array {path}"))
                     .with_fix(format!("choose from {}", list_of_arrays(arrays))));
@@ -54,7 +64,10 @@ pub fn select_arrays<'a>(names: &[String], dataset: &DatasetMeta, arrays: &'a [L
 
 /// The largest arrays that a user could name, with their axes, for an error's fix.
 pub(crate) fn list_of_arrays(arrays: &[Logical]) -> String {
-    let mut choices: Vec<&Logical> = arrays.iter().filter(|array| array.private_to.is_none()).collect();
+    let mut choices: Vec<&Logical> = arrays
+        .iter()
+        .filter(|array| array.private_to.is_none())
+        .collect();
     if choices.iter().any(|array| array.is_numbers()) {
         choices.retain(|array| array.is_numbers());
     }
@@ -67,6 +80,10 @@ pub(crate) fn list_of_arrays(arrays: &[Logical]) -> String {
         }
     };
     let names: Vec<String> = choices.iter().take(MOST_LISTED).map(name).collect();
-    let more = if choices.len() > MOST_LISTED { " and more" } else { "" };
+    let more = if choices.len() > MOST_LISTED {
+        " and more"
+    } else {
+        ""
+    };
     format!("{}{more}", names.join(", "))
 }

@@ -50,25 +50,43 @@ impl StoredArray {
 
     /// Opens it with as few requests as its format allows.
     pub fn open(&self, location: &Location, engine: Engine) -> Result<Array> {
-        let location = Location { zipped: self.zipped, ..location.clone() };
+        let location = Location {
+            zipped: self.zipped,
+            ..location.clone()
+        };
         let container = format::open(self.layout.format, &location, engine)?;
         self.assemble(&|path| {
-            let array = container.dense(path).map_err(|error| error.within(shown(path)))?;
-            Ok(Dense { fill: array.fill.filter(|_| !self.ours), ..array })
+            let array = container
+                .dense(path)
+                .map_err(|error| error.within(shown(path)))?;
+            Ok(Dense {
+                fill: array.fill.filter(|_| !self.ours),
+                ..array
+            })
         })
     }
 
     /// The array, made of the dense arrays that `dense` opens by their paths.
     pub fn assemble(&self, dense: &dyn Fn(&str) -> Result<Dense>) -> Result<Array> {
-        let Some(major) = self.layout.encoding.major() else { return Ok(Array::Dense(Box::new(dense(&self.path)?))) };
+        let Some(major) = self.layout.encoding.major() else {
+            return Ok(Array::Dense(Box::new(dense(&self.path)?)));
+        };
         let [data, indices, indptr] = self.parts.names.map(|name| child(&self.path, name));
         let parts = if self.parts.only_pointers {
             let indptr = dense(&indptr)?;
-            [empty(data, self.dtype, &indptr), empty(indices, indptr.dtype, &indptr), indptr]
+            [
+                empty(data, self.dtype, &indptr),
+                empty(indices, indptr.dtype, &indptr),
+                indptr,
+            ]
         } else {
             [dense(&data)?, dense(&indices)?, dense(&indptr)?]
         };
-        Ok(Array::Sparse(Box::new(Sparse::new(self.shape.clone(), major, parts)?)))
+        Ok(Array::Sparse(Box::new(Sparse::new(
+            self.shape.clone(),
+            major,
+            parts,
+        )?)))
     }
 }
 
@@ -79,7 +97,11 @@ fn empty(name: String, dtype: Dtype, beside: &Dense) -> Dense {
         shape: Dims::from_elem(0, 1),
         dtype,
         store: beside.store.clone(),
-        storage: Storage::Contiguous { key: "".into(), offset: 0, pipeline: Pipeline(Vec::new()) },
+        storage: Storage::Contiguous {
+            key: "".into(),
+            offset: 0,
+            pipeline: Pipeline(Vec::new()),
+        },
         fill: None,
         fallback: None,
         counted: beside.counted,

@@ -45,11 +45,19 @@ impl Tree for Box<dyn Container> {
     }
 
     fn shape(&self, path: &str) -> Option<Dims> {
-        if let Ok(Some(Found::Array(array))) = self.node(path) { Some(array.shape) } else { None }
+        if let Ok(Some(Found::Array(array))) = self.node(path) {
+            Some(array.shape)
+        } else {
+            None
+        }
     }
 
     fn children(&self, path: &str) -> Vec<String> {
-        self.members(path).unwrap_or_default().iter().map(|name| child(path, name)).collect()
+        self.members(path)
+            .unwrap_or_default()
+            .iter()
+            .map(|name| child(path, name))
+            .collect()
     }
 
     fn json(&self, path: &str, name: &str) -> Option<Value> {
@@ -73,7 +81,14 @@ impl<'a> Indexed<'a> {
         for node in dataset.nodes.iter().filter(|node| !node.path.is_empty()) {
             members.entry(split(&node.path).0).or_default().push(node);
         }
-        Self { nodes: dataset.nodes.iter().map(|node| (node.path.as_str(), node)).collect(), members }
+        Self {
+            nodes: dataset
+                .nodes
+                .iter()
+                .map(|node| (node.path.as_str(), node))
+                .collect(),
+            members,
+        }
     }
 
     pub fn node(&self, path: &str) -> Option<&'a Node> {
@@ -111,19 +126,29 @@ impl Tree for Indexed<'_> {
     }
 
     fn children(&self, path: &str) -> Vec<String> {
-        self.members(path).iter().map(|node| node.path.clone()).collect()
+        self.members(path)
+            .iter()
+            .map(|node| node.path.clone())
+            .collect()
     }
 
     fn json(&self, path: &str, name: &str) -> Option<Value> {
         let value = self.node(path)?.attribute(name)?;
         match (to_json(value).ok()?, value) {
             // R writes a single string as a list of one.
-            (Value::Array(mut one), AttributeValue::Typed { .. }) if matches!(one[..], [Value::String(_)]) => one.pop(),
+            (Value::Array(mut one), AttributeValue::Typed { .. })
+                if matches!(one[..], [Value::String(_)]) =>
+            {
+                one.pop()
+            }
             (json, _) => Some(json),
         }
     }
 
     fn own_axes(&self, path: &str) -> Vec<String> {
-        self.node(path).and_then(Node::array).map(|array| array.axes.clone()).unwrap_or_default()
+        self.node(path)
+            .and_then(Node::array)
+            .map(|array| array.axes.clone())
+            .unwrap_or_default()
     }
 }

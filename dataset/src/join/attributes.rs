@@ -8,7 +8,13 @@ use crate::convention::attribute::to_json;
 use crate::convention::netcdf::REFERENCE_LIST;
 
 /// netCDF's bookkeeping, which says nothing about the data.
-const BOOKKEEPING: [&str; 5] = ["_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", REFERENCE_LIST];
+const BOOKKEEPING: [&str; 5] = [
+    "_NCProperties",
+    "_Netcdf4Dimid",
+    "_Netcdf4Coordinates",
+    "_nc3_strict",
+    REFERENCE_LIST,
+];
 
 /// Names that only describe, in lower case. They are from the CF and ACDD conventions, CMIP, and the tools that sign
 /// their work.
@@ -28,7 +34,8 @@ const DESCRIPTIVE_WORDS: &str = "history comment comments note notes provenance 
 const DECODING_WORDS: &str = "scale scaling factor offset slope intercept gain calibration units fill missing \
     crs srs zone proj projection epsg datum positive epoch reference base origin";
 /// A name that is made of words for a time and words for a span gives the time that a file covers.
-const TIME_WORDS: &str = "time date datetime timestamp year month day hour julyr julday gmt utc temporal";
+const TIME_WORDS: &str =
+    "time date datetime timestamp year month day hour julyr julday gmt utc temporal";
 const SPAN_WORDS: &str = "start begin beginning first end ending stop last min max range coverage duration \
     of data observation";
 
@@ -47,9 +54,12 @@ impl Descriptive {
         }
         let words = words_of(name);
         let has_word_of = |list: &str| words.iter().any(|word| lists(list, word));
-        let is_span =
-            has_word_of(TIME_WORDS) && words.iter().all(|word| lists(TIME_WORDS, word) || lists(SPAN_WORDS, word));
-        !has_word_of(DECODING_WORDS) && (has_word_of(DESCRIPTIVE_WORDS) || self.has_dates && is_span)
+        let is_span = has_word_of(TIME_WORDS)
+            && words
+                .iter()
+                .all(|word| lists(TIME_WORDS, word) || lists(SPAN_WORDS, word));
+        !has_word_of(DECODING_WORDS)
+            && (has_word_of(DESCRIPTIVE_WORDS) || self.has_dates && is_span)
     }
 }
 
@@ -62,20 +72,34 @@ fn words_of(name: &str) -> Vec<String> {
             spaced.push(' ');
         }
         follows_lower_case = letter.is_lowercase();
-        spaced.push(if letter.is_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
+        spaced.push(if letter.is_alphabetic() {
+            letter.to_ascii_lowercase()
+        } else {
+            ' '
+        });
     }
     spaced.split_whitespace().map(String::from).collect()
 }
 
 /// The names of the attributes in which two nodes differ, beside bookkeeping.
 pub(super) fn differing(nodes: [&Node; 2]) -> Vec<&str> {
-    let only_second = nodes[1].attributes.iter().filter(|attribute| nodes[0].attribute(&attribute.name).is_none());
-    let names = nodes[0].attributes.iter().chain(only_second).map(|attribute| attribute.name.as_str());
+    let only_second = nodes[1]
+        .attributes
+        .iter()
+        .filter(|attribute| nodes[0].attribute(&attribute.name).is_none());
+    let names = nodes[0]
+        .attributes
+        .iter()
+        .chain(only_second)
+        .map(|attribute| attribute.name.as_str());
     let differs = |name: &&str| match nodes.map(|node| node.attribute(name)) {
         [Some(first), Some(second)] => !means_the_same(name, first, second),
         _ => true,
     };
-    names.filter(|name| !BOOKKEEPING.contains(name)).filter(differs).collect()
+    names
+        .filter(|name| !BOOKKEEPING.contains(name))
+        .filter(differs)
+        .collect()
 }
 
 /// Whether two values are the same to a reader, whatever their types.
@@ -83,10 +107,16 @@ fn means_the_same(name: &str, first: &AttributeValue, second: &AttributeValue) -
     if first == second {
         return true;
     }
-    let (Some(first), Some(second)) = (plain(first), plain(second)) else { return false };
+    let (Some(first), Some(second)) = (plain(first), plain(second)) else {
+        return false;
+    };
     if name == "coordinates" {
         let sorted = |list: &Json| {
-            let mut names: Vec<String> = list.as_str()?.split_whitespace().map(String::from).collect();
+            let mut names: Vec<String> = list
+                .as_str()?
+                .split_whitespace()
+                .map(String::from)
+                .collect();
             names.sort_unstable();
             Some(names)
         };

@@ -36,9 +36,18 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
     let mut found = HashMap::new();
     let mut times = Vec::new();
     for (path, array) in dataset.arrays() {
-        for bounds in LINKS.iter().filter_map(|link| resolve(tree, path, tree.text(path, link)?.trim())) {
+        for bounds in LINKS
+            .iter()
+            .filter_map(|link| resolve(tree, path, tree.text(path, link)?.trim()))
+        {
             if bounds != path {
-                found.insert(bounds, Bounds { owner: path.to_owned(), evidence: Evidence::Attribute });
+                found.insert(
+                    bounds,
+                    Bounds {
+                        owner: path.to_owned(),
+                        evidence: Evidence::Attribute,
+                    },
+                );
             }
         }
         if array.shape.len() == 1 && has_axis(tree, path, axis) && has_dates(tree, path) {
@@ -46,25 +55,57 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
         }
     }
     for (path, array) in dataset.arrays() {
-        let is_pair = array.shape.len() == 2 && array.data_type.number().is_some() && has_axis(tree, path, axis) && {
-            let axes = netcdf::axes(tree, path).unwrap_or_default();
-            axes.iter().zip(&array.shape).any(|(name, &length)| name != axis && length == 2)
-        };
+        let is_pair = array.shape.len() == 2
+            && array.data_type.number().is_some()
+            && has_axis(tree, path, axis)
+            && {
+                let axes = netcdf::axes(tree, path).unwrap_or_default();
+                axes.iter()
+                    .zip(&array.shape)
+                    .any(|(name, &length)| name != axis && length == 2)
+            };
         if !is_pair || found.contains_key(path) {
             continue;
         }
         // The nearest group comes first.
-        let in_reach = || ancestors(path).flat_map(|group| times.iter().filter(move |owner| split(owner).0 == group));
-        let has_same_calendar = |owner: &str| {
-            tree.text(path, "calendar").is_none_or(|calendar| Some(calendar) == tree.text(owner, "calendar"))
+        let in_reach = || {
+            ancestors(path)
+                .flat_map(|group| times.iter().filter(move |owner| split(owner).0 == group))
         };
-        if let Some(&owner) = in_reach().find(|owner| is_named_after(path, owner) && has_same_calendar(owner)) {
-            found.insert(path.to_owned(), Bounds { owner: owner.to_owned(), evidence: Evidence::Name });
-        } else if let Some(&owner) = in_reach().find(|owner| split(owner).1 == axis && lacks_units(tree, path, owner)) {
-            let has_bounds_in_name = NAME_PARTS.iter().any(|part| split(path).1.to_lowercase().ends_with(part));
-            let is_climatology = has_bounds_in_name && split(path).1.to_lowercase().starts_with("clim");
-            let evidence = if is_climatology { Evidence::Name } else { Evidence::Shape };
-            found.insert(path.to_owned(), Bounds { owner: owner.to_owned(), evidence });
+        let has_same_calendar = |owner: &str| {
+            tree.text(path, "calendar")
+                .is_none_or(|calendar| Some(calendar) == tree.text(owner, "calendar"))
+        };
+        if let Some(&owner) =
+            in_reach().find(|owner| is_named_after(path, owner) && has_same_calendar(owner))
+        {
+            found.insert(
+                path.to_owned(),
+                Bounds {
+                    owner: owner.to_owned(),
+                    evidence: Evidence::Name,
+                },
+            );
+        } else if let Some(&owner) =
+            in_reach().find(|owner| split(owner).1 == axis && lacks_units(tree, path, owner))
+        {
+            let has_bounds_in_name = NAME_PARTS
+                .iter()
+                .any(|part| split(path).1.to_lowercase().ends_with(part));
+            let is_climatology =
+                has_bounds_in_name && split(path).1.to_lowercase().starts_with("clim");
+            let evidence = if is_climatology {
+                Evidence::Name
+            } else {
+                Evidence::Shape
+            };
+            found.insert(
+                path.to_owned(),
+                Bounds {
+                    owner: owner.to_owned(),
+                    evidence,
+                },
+            );
         }
     }
     found
@@ -82,11 +123,13 @@ pub(super) fn units(tree: &Indexed, path: &str, bounds: Option<&Bounds>) -> Opti
 fn lacks_units(tree: &Indexed, path: &str, owner: &str) -> bool {
     let own = tree.text(path, "units").unwrap_or_default();
     let owners = tree.text(owner, "units").unwrap_or_default();
-    own.trim().is_empty() || split_units(&owners).is_some_and(|(step, _)| step.eq_ignore_ascii_case(own.trim()))
+    own.trim().is_empty()
+        || split_units(&owners).is_some_and(|(step, _)| step.eq_ignore_ascii_case(own.trim()))
 }
 
 pub(super) fn has_dates(tree: &Indexed, path: &str) -> bool {
-    tree.text(path, "units").is_some_and(|units| split_units(&units).is_some())
+    tree.text(path, "units")
+        .is_some_and(|units| split_units(&units).is_some())
 }
 
 fn has_axis(tree: &Indexed, path: &str, axis: &str) -> bool {
@@ -96,18 +139,30 @@ fn has_axis(tree: &Indexed, path: &str, axis: &str) -> bool {
 fn is_named_after(path: &str, owner: &str) -> bool {
     let name = split(path).1.to_lowercase();
     let owner = split(owner).1.to_lowercase();
-    let rest = name.strip_prefix(&owner).or_else(|| name.strip_suffix(&owner));
+    let rest = name
+        .strip_prefix(&owner)
+        .or_else(|| name.strip_suffix(&owner));
     rest.is_some_and(|rest| NAME_PARTS.contains(&rest.trim_matches(['_', '-'])))
 }
 
 /// The array that a name in an attribute of `holder` stands for, by the rules of the CF conventions.
 fn resolve(tree: &Indexed, holder: &str, name: &str) -> Option<String> {
     if !name.contains('/') {
-        return ancestors(holder).map(|group| child(group, name)).find(|path| tree.has(path));
+        return ancestors(holder)
+            .map(|group| child(group, name))
+            .find(|path| tree.has(path));
     }
-    let mut path = if name.starts_with('/') { String::new() } else { split(holder).0.to_owned() };
+    let mut path = if name.starts_with('/') {
+        String::new()
+    } else {
+        split(holder).0.to_owned()
+    };
     for part in name.split('/').filter(|part| !["", "."].contains(part)) {
-        path = if part == ".." { split(&path).0.to_owned() } else { child(&path, part) };
+        path = if part == ".." {
+            split(&path).0.to_owned()
+        } else {
+            child(&path, part)
+        };
     }
     tree.has(&path).then_some(path)
 }

@@ -47,7 +47,11 @@ impl BoundsCheck<'_> {
             return Ok(true);
         }
         let owner = &bounds.owner;
-        if self.surveys.iter().all(|survey| survey.parts[owner].units == self.surveys[0].parts[owner].units) {
+        if self
+            .surveys
+            .iter()
+            .all(|survey| survey.parts[owner].units == self.surveys[0].parts[owner].units)
+        {
             return Ok(false);
         }
         let doubt = match (bounds.evidence, self.encloses(path, owner)?) {
@@ -78,7 +82,9 @@ impl BoundsCheck<'_> {
                     ends.push(self.floats(file, path, &region)?);
                 }
                 // A missing value is NaN, which lies on neither side.
-                let is_outside = |step: usize| (ends[0][step] - middles[step]) * (ends[1][step] - middles[step]) > 0.0;
+                let is_outside = |step: usize| {
+                    (ends[0][step] - middles[step]) * (ends[1][step] - middles[step]) > 0.0
+                };
                 if (0..middles.len()).any(is_outside) {
                     return Ok(false);
                 }
@@ -91,12 +97,20 @@ impl BoundsCheck<'_> {
     fn floats(&self, file: usize, path: &str, region: &[Range<u64>]) -> Result<Vec<f64>> {
         let node = self.tree.node(path).expect("a joined array is a node");
         let dtype = node.array().and_then(|array| array.data_type.number());
-        let (Some(dtype), Values::Packed(bytes)) = (dtype, self.files.values(file, path, region)?) else {
-            return Err(Error::invalid(format!("{path} has units of time, and holds no numbers")));
+        let (Some(dtype), Values::Packed(bytes)) = (dtype, self.files.values(file, path, region)?)
+        else {
+            return Err(Error::invalid(format!(
+                "{path} has units of time, and holds no numbers"
+            )));
         };
         let missing = Missing::of(node, dtype, self.dataset.format);
-        let float =
-            |value: &[u8]| if missing.contains(Number::read(dtype, value)) { f64::NAN } else { dtype.get(value) };
+        let float = |value: &[u8]| {
+            if missing.contains(Number::read(dtype, value)) {
+                f64::NAN
+            } else {
+                dtype.get(value)
+            }
+        };
         Ok(bytes.chunks_exact(dtype.size()).map(float).collect())
     }
 }

@@ -32,7 +32,11 @@ pub(super) struct Files {
 
 impl Files {
     pub(super) fn new(members: Vec<Location>, workspace: &Workspace) -> Self {
-        Self { members, workspace: workspace.clone(), open: Mutex::default() }
+        Self {
+            members,
+            workspace: workspace.clone(),
+            open: Mutex::default(),
+        }
     }
 
     pub(super) fn name(&self, file: usize) -> &str {
@@ -42,7 +46,12 @@ impl Files {
     /// How many files to work on at once.
     pub(super) fn threads(&self) -> usize {
         let fetcher = self.workspace.fetcher(&*self.members[0].store);
-        if fetcher.ahead { fetcher.in_flight } else { fetcher.pool.current_num_threads() }.min(MOST_OPEN / 2)
+        if fetcher.ahead {
+            fetcher.in_flight
+        } else {
+            fetcher.pool.current_num_threads()
+        }
+        .min(MOST_OPEN / 2)
     }
 
     /// Opens a file anew.
@@ -52,13 +61,21 @@ impl Files {
     }
 
     fn get(&self, file: usize) -> Result<Arc<Open>> {
-        let known = self.open.lock().iter().find(|(place, _)| *place == file).map(|(_, open)| open.clone());
+        let known = self
+            .open
+            .lock()
+            .iter()
+            .find(|(place, _)| *place == file)
+            .map(|(_, open)| open.clone());
         let opened = if let Some(opened) = known {
             opened
         } else {
             let mut input = self.input(file)?;
             input.container.limit_memory(&self.workspace)?;
-            Arc::new(Open { input, numbers: Mutex::default() })
+            Arc::new(Open {
+                input,
+                numbers: Mutex::default(),
+            })
         };
         let mut open = self.open.lock();
         open.retain(|(place, _)| *place != file);
@@ -71,7 +88,9 @@ impl Files {
 
     /// Works with one array of a file, and names both in an error.
     fn with<T>(&self, file: usize, path: &str, work: impl FnOnce(&Open) -> Result<T>) -> Result<T> {
-        let done = self.get(file).and_then(|open| work(&open).map_err(|error| error.within(shown(path))));
+        let done = self
+            .get(file)
+            .and_then(|open| work(&open).map_err(|error| error.within(shown(path))));
         done.map_err(|error| error.within(self.name(file)))
     }
 
@@ -79,13 +98,28 @@ impl Files {
         self.with(file, path, |open| open.input.container.values(path, region))
     }
 
-    pub(super) fn each_written(&self, file: usize, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
-        self.with(file, path, |open| open.input.container.each_written(path, visit))
+    pub(super) fn each_written(
+        &self,
+        file: usize,
+        path: &str,
+        visit: &mut dyn FnMut(&[Range<u64>]),
+    ) -> Result<()> {
+        self.with(file, path, |open| {
+            open.input.container.each_written(path, visit)
+        })
     }
 
     /// Fills `out` with a box of an array of numbers.
-    pub(super) fn read(&self, file: usize, path: &str, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        self.with(file, path, |open| self.source(open, path)?.read(region, out))
+    pub(super) fn read(
+        &self,
+        file: usize,
+        path: &str,
+        region: &[Range<u64>],
+        out: &mut [u8],
+    ) -> Result<()> {
+        self.with(file, path, |open| {
+            self.source(open, path)?.read(region, out)
+        })
     }
 
     pub(super) fn grain(&self, file: usize, path: &str) -> Result<Dims> {

@@ -41,13 +41,23 @@ struct Piece {
 impl JoinedArray {
     fn pieces(&self, region: &[Range<u64>]) -> Vec<Piece> {
         let wanted = &region[self.axis];
-        let spans = &self.spans[self.spans.partition_point(|(_, span)| span.end <= wanted.start)..];
+        let spans = &self.spans[self
+            .spans
+            .partition_point(|(_, span)| span.end <= wanted.start)..];
         let piece = |(file, span): &(usize, Range<u64>)| {
             let (start, mut region) = (wanted.start.max(span.start), Region::from(region));
             region[self.axis] = start - span.start..wanted.end.min(span.end) - span.start;
-            Piece { file: *file, region, skipped: start - wanted.start }
+            Piece {
+                file: *file,
+                region,
+                skipped: start - wanted.start,
+            }
         };
-        spans.iter().take_while(|(_, span)| span.start < wanted.end).map(piece).collect()
+        spans
+            .iter()
+            .take_while(|(_, span)| span.start < wanted.end)
+            .map(piece)
+            .collect()
     }
 
     /// Copies a piece's values to their places among those of the box. A value may take several items.
@@ -62,13 +72,20 @@ impl JoinedArray {
     }
 
     fn values_of(&self, piece: &Piece) -> Result<Values> {
-        match (self.files.values(piece.file, &self.path, &piece.region)?, &self.rebase) {
-            (Values::Packed(bytes), Some(rebase)) => {
-                rebase.convert(piece.file, &bytes).map(Values::Packed).ok_or_else(|| {
-                    Error::invalid(format!("{} changed while it was being read", self.files.name(piece.file)))
-                        .with_fix("run the command again once nothing writes to it")
-                })
-            }
+        match (
+            self.files.values(piece.file, &self.path, &piece.region)?,
+            &self.rebase,
+        ) {
+            (Values::Packed(bytes), Some(rebase)) => rebase
+                .convert(piece.file, &bytes)
+                .map(Values::Packed)
+                .ok_or_else(|| {
+                    Error::invalid(format!(
+                        "{} changed while it was being read",
+                        self.files.name(piece.file)
+                    ))
+                    .with_fix("run the command again once nothing writes to it")
+                }),
             (values, _) => Ok(values),
         }
     }
@@ -79,10 +96,16 @@ impl JoinedArray {
             Some(size) => Values::Packed(vec![0; count * size as usize]),
             None => Values::Each(vec![Value::Null; count]),
         });
-        let pieces = if count == 0 { Vec::new() } else { self.pieces(region) };
+        let pieces = if count == 0 {
+            Vec::new()
+        } else {
+            self.pieces(region)
+        };
         parallel::each(self.files.threads(), pieces, |piece| {
             match (self.values_of(&piece)?, &mut *all.lock()) {
-                (Values::Packed(part), Values::Packed(all)) => self.place(&piece, &part, region, all),
+                (Values::Packed(part), Values::Packed(all)) => {
+                    self.place(&piece, &part, region, all)
+                }
                 (Values::Each(part), Values::Each(all)) => self.place(&piece, &part, region, all),
                 _ => unreachable!("all files have the same type"),
             }
@@ -101,8 +124,11 @@ impl JoinedArray {
             let mut own = whole(&self.array.shape);
             own[self.axis] = 0..span.end - span.start;
             self.files.each_written(*file, &self.path, &mut |written| {
-                let Some(mut region) = overlap(written, &own) else { return };
-                region[self.axis] = span.start + region[self.axis].start..span.start + region[self.axis].end;
+                let Some(mut region) = overlap(written, &own) else {
+                    return;
+                };
+                region[self.axis] =
+                    span.start + region[self.axis].start..span.start + region[self.axis].end;
                 visit(&region);
             })?;
         }
@@ -110,10 +136,22 @@ impl JoinedArray {
     }
 
     pub(super) fn numbers(self: &Arc<Self>) -> Result<Arc<dyn DenseSource>> {
-        let dtype = self.array.data_type.number().filter(|_| !self.spans.is_empty());
-        let dtype = dtype.ok_or_else(|| Error::invalid(format!("{} holds no numbers", self.path)))?;
-        let grain = self.chunks.clone().map_or_else(|| self.files.grain(self.spans[0].0, &self.path), Ok)?;
-        Ok(Arc::new(JoinedNumbers { joined: self.clone(), dtype, grain }))
+        let dtype = self
+            .array
+            .data_type
+            .number()
+            .filter(|_| !self.spans.is_empty());
+        let dtype =
+            dtype.ok_or_else(|| Error::invalid(format!("{} holds no numbers", self.path)))?;
+        let grain = self
+            .chunks
+            .clone()
+            .map_or_else(|| self.files.grain(self.spans[0].0, &self.path), Ok)?;
+        Ok(Arc::new(JoinedNumbers {
+            joined: self.clone(),
+            dtype,
+            grain,
+        }))
     }
 }
 
@@ -137,9 +175,16 @@ impl DenseSource for JoinedNumbers {
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let JoinedArray { files, path, rebase, .. } = &*self.joined;
+        let JoinedArray {
+            files,
+            path,
+            rebase,
+            ..
+        } = &*self.joined;
         if rebase.is_some() || out.is_empty() {
-            let Values::Packed(bytes) = self.joined.values(region)? else { unreachable!("numbers are packed") };
+            let Values::Packed(bytes) = self.joined.values(region)? else {
+                unreachable!("numbers are packed")
+            };
             out.copy_from_slice(&bytes);
             return Ok(());
         }
@@ -149,7 +194,8 @@ impl DenseSource for JoinedNumbers {
         }
         let out = Mutex::new(out);
         parallel::each(files.threads(), pieces, |piece| {
-            let mut part = Buffer::with_len(self.dtype.bytes(volume(&extent(&piece.region))) as usize);
+            let mut part =
+                Buffer::with_len(self.dtype.bytes(volume(&extent(&piece.region))) as usize);
             files.read(piece.file, path, &piece.region, &mut part)?;
             self.joined.place(&piece, &part, region, &mut out.lock());
             Ok(())

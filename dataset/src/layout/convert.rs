@@ -30,12 +30,21 @@ pub(crate) fn in_format(
     let chunks = chunks_in(to, array);
     let codec = match &chunks {
         None => Codec::default(),
-        Some(_) if from.is_zarr() && to.is_zarr() => nearest_codec(to, &array.layout.codec, &array.data_type),
+        Some(_) if from.is_zarr() && to.is_zarr() => {
+            nearest_codec(to, &array.layout.codec, &array.data_type)
+        }
         // HDF5 cannot compress a single value.
         Some(_) if array.shape.is_empty() => Codec::default(),
         Some(chunks) => portable_codec(array, chunks, is_variable, has_checksum, to),
     };
-    Layout { format: to, chunks, shards: None, codec, hdf5_page: None, encoding: array.layout.encoding }
+    Layout {
+        format: to,
+        chunks,
+        shards: None,
+        codec,
+        hdf5_page: None,
+        encoding: array.layout.encoding,
+    }
 }
 
 /// The chunks that an array has in the format `to`.
@@ -52,7 +61,13 @@ pub(crate) fn chunks_in(to: FormatName, array: &ArrayMeta) -> Option<Dims> {
         return None;
     }
     // A chunk stays whole along an axis that is still empty.
-    let clipped = |(&chunk, &length): (&u64, &u64)| if length == 0 { chunk } else { chunk.min(length) };
+    let clipped = |(&chunk, &length): (&u64, &u64)| {
+        if length == 0 {
+            chunk
+        } else {
+            chunk.min(length)
+        }
+    };
     Some(own?.iter().zip(&array.shape).map(clipped).collect())
 }
 
@@ -65,7 +80,10 @@ pub fn nearest_writable(layout: &Layout) -> Codec {
 fn last_resort(format: FormatName, can_shuffle: bool) -> Codec {
     let usual = format::writer(format).default_codec();
     if usual.is_none() {
-        Codec { shuffle: can_shuffle, ..Codec::new(CodecStage::Gzip, Some(GZIP_LEVEL)) }
+        Codec {
+            shuffle: can_shuffle,
+            ..Codec::new(CodecStage::Gzip, Some(GZIP_LEVEL))
+        }
     } else {
         usual
     }
@@ -74,28 +92,52 @@ fn last_resort(format: FormatName, can_shuffle: bool) -> Codec {
 /// The codec `own` if the format `to` has it, or else the one that is most like it.
 fn nearest_codec(to: FormatName, own: &Codec, data_type: &DataType) -> Codec {
     let can_shuffle = data_type.packed_size().is_some();
-    let own = Codec { shuffle: own.shuffle && can_shuffle, ..own.clone() };
+    let own = Codec {
+        shuffle: own.shuffle && can_shuffle,
+        ..own.clone()
+    };
     // anndata and netCDF do not load hdf5plugin, so they could not open a file that needs it.
-    let fits = |codec: &Codec| codec::can_write(codec, to) && (to.is_zarr() || codec.opens_in(CodecReader::H5py, to));
+    let fits = |codec: &Codec| {
+        codec::can_write(codec, to) && (to.is_zarr() || codec.opens_in(CodecReader::H5py, to))
+    };
     if fits(&own) {
         return own;
     }
-    codec::nearest(&own).filter(fits).unwrap_or_else(|| last_resort(to, can_shuffle))
+    codec::nearest(&own)
+        .filter(fits)
+        .unwrap_or_else(|| last_resort(to, can_shuffle))
 }
 
 /// The codec of an array that goes from HDF5 to Zarr, or back. All usual readers of the format `to` have it.
-fn portable_codec(array: &ArrayMeta, chunks: &[u64], is_variable: bool, has_checksum: bool, to: FormatName) -> Codec {
+fn portable_codec(
+    array: &ArrayMeta,
+    chunks: &[u64],
+    is_variable: bool,
+    has_checksum: bool,
+    to: FormatName,
+) -> Codec {
     let mut codec = nearest_codec(to, &array.layout.codec, &array.data_type);
     if to.is_zarr() {
         let value_bytes = array.data_type.packed_size();
         let chunk_bytes = volume(chunks).saturating_mul(value_bytes.unwrap_or(TEXT_BYTES));
         let portable = codec::portable(&codec, to, value_bytes, has_checksum);
         let fits = codec::chunk_limit(&portable, to).is_none_or(|limit| chunk_bytes <= limit);
-        codec = if fits { portable } else { Codec { shuffle: false, ..codec } };
+        codec = if fits {
+            portable
+        } else {
+            Codec {
+                shuffle: false,
+                ..codec
+            }
+        };
     }
     // netCDF reads Zarr v2 too, but deflate only as zlib.
     if to == FormatName::Zarr2 && is_variable && codec.stages == [CodecStage::Gzip] {
         codec.stages = vec![CodecStage::Zlib];
     }
-    if has_checksum { codec::with_checksum(&codec, to) } else { codec }
+    if has_checksum {
+        codec::with_checksum(&codec, to)
+    } else {
+        codec
+    }
 }

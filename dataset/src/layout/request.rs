@@ -22,7 +22,11 @@ pub enum Flag<T> {
 impl<T> Flag<T> {
     /// The value, if there is one.
     pub fn value(&self) -> Option<&T> {
-        if let Self::Value(value) = self { Some(value) } else { None }
+        if let Self::Value(value) = self {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     /// Whether the flag was given at all.
@@ -62,7 +66,9 @@ pub struct LayoutRequest {
 impl LayoutRequest {
     /// The version that `zarr` stands for: the one that was asked for, or else INPUT's own, or else v3.
     pub fn zarr_version(&self, own: Option<FormatName>) -> FormatName {
-        self.zarr_format.or(own.filter(|own| own.is_zarr())).unwrap_or(FormatName::Zarr3)
+        self.zarr_format
+            .or(own.filter(|own| own.is_zarr()))
+            .unwrap_or(FormatName::Zarr3)
     }
 
     /// The format that a dataset in the format `own` gets.

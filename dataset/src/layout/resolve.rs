@@ -81,7 +81,13 @@ impl ArrayToLayOut {
             fill: None,
             layout: self.layout.clone(),
         };
-        in_format(&stored, self.layout.format, format, self.is_variable, self.has_checksum)
+        in_format(
+            &stored,
+            self.layout.format,
+            format,
+            self.is_variable,
+            self.has_checksum,
+        )
     }
 }
 
@@ -106,11 +112,13 @@ pub fn resolve(
         stored_shape: array.stored_shape(encoding),
         own: keeps_kind.then_some(&own),
     };
-    let chunks = resolver.chunks().map_err(|error| error.within("--chunks"))?;
+    let chunks = resolver
+        .chunks()
+        .map_err(|error| error.within("--chunks"))?;
     let shards = match &chunks {
-        Some(chunks) if format.features().shards => {
-            resolver.shards(chunks).map_err(|error| error.within("--shards"))?
-        }
+        Some(chunks) if format.features().shards => resolver
+            .shards(chunks)
+            .map_err(|error| error.within("--shards"))?,
         _ => None,
     };
     let codec = match resolver.requested_codec() {
@@ -118,7 +126,14 @@ pub fn resolve(
         None if chunks.is_some() => own.codec.clone(),
         None => Codec::default(),
     };
-    let layout = Layout { format, encoding, chunks, shards, codec, hdf5_page: request.page_for(own.hdf5_page, format) };
+    let layout = Layout {
+        format,
+        encoding,
+        chunks,
+        shards,
+        codec,
+        hdf5_page: request.page_for(own.hdf5_page, format),
+    };
     Ok(resolver.with_shards_clipped(layout))
 }
 
@@ -143,7 +158,10 @@ impl Resolver<'_> {
 
     /// The chunks that the user's array has, if they can stay.
     fn own_chunks(&self) -> Option<&Dims> {
-        self.own.filter(|_| self.array.has_own_chunks)?.chunks.as_ref()
+        self.own
+            .filter(|_| self.array.has_own_chunks)?
+            .chunks
+            .as_ref()
     }
 
     fn requested_codec(&self) -> Option<Codec> {
@@ -156,7 +174,11 @@ impl Resolver<'_> {
 
     /// The new chunks, or `None` for a contiguous array.
     fn chunks(&self) -> Result<Option<Dims>> {
-        let requested = match (self.is_dense(), &self.request.chunks, self.request.sparse_chunks) {
+        let requested = match (
+            self.is_dense(),
+            &self.request.chunks,
+            self.request.sparse_chunks,
+        ) {
             (true, Flag::Absent, _) | (false, _, Flag::Absent) => return Ok(self.default_chunks()),
             (true, Flag::Keyword, _) | (false, _, Flag::Keyword) => return Ok(None),
             (false, _, Flag::Value(length)) => Dims::from_elem(length, 1),
@@ -171,7 +193,13 @@ impl Resolver<'_> {
             return Ok(Some(requested));
         }
         let edges = self.array.edges(self.encoding);
-        Ok(Some(requested.iter().zip(edges).map(|(&length, edge)| length.min(edge)).collect()))
+        Ok(Some(
+            requested
+                .iter()
+                .zip(edges)
+                .map(|(&length, edge)| length.min(edge))
+                .collect(),
+        ))
     }
 
     /// The chunks where no flag gives any.
@@ -190,24 +218,49 @@ impl Resolver<'_> {
             _ => Dims::from_elem(DEFAULT_SPARSE_CHUNK.min(self.stored_shape[0]), 1),
         };
         // Shards that do not fit the array get their error in `shards`.
-        let shards = self.request.shards.value().filter(|_| self.is_dense() && self.format.features().shards);
-        let shards = shards.and_then(|shards| shards.resolve_named(&self.array.axes, &self.stored_shape, &usual).ok());
-        Some(dividing_shards(&usual, shards.as_slice(), &self.stored_shape))
+        let shards = self
+            .request
+            .shards
+            .value()
+            .filter(|_| self.is_dense() && self.format.features().shards);
+        let shards = shards.and_then(|shards| {
+            shards
+                .resolve_named(&self.array.axes, &self.stored_shape, &usual)
+                .ok()
+        });
+        Some(dividing_shards(
+            &usual,
+            shards.as_slice(),
+            &self.stored_shape,
+        ))
     }
 
     /// The shards for these chunks, not yet clipped to the array.
     fn shards(&self, chunks: &[u64]) -> Result<Option<Dims>> {
         let in_whole_chunks = |shards: &[u64]| -> Dims {
-            shards.iter().zip(chunks).map(|(shard, &chunk)| shard.next_multiple_of(chunk)).collect()
+            shards
+                .iter()
+                .zip(chunks)
+                .map(|(shard, &chunk)| shard.next_multiple_of(chunk))
+                .collect()
         };
         let shape = match &self.request.shards {
-            Flag::Absent => return Ok(self.own.and_then(|own| own.shards.as_deref()).map(in_whole_chunks)),
+            Flag::Absent => {
+                return Ok(self
+                    .own
+                    .and_then(|own| own.shards.as_deref())
+                    .map(in_whole_chunks));
+            }
             Flag::Keyword => return Ok(None),
-            Flag::Value(shape) if *shape == Shape::AUTO => return Ok(self.ask(Some(chunks))?.shards),
+            Flag::Value(shape) if *shape == Shape::AUTO => {
+                return Ok(self.ask(Some(chunks))?.shards);
+            }
             Flag::Value(shape) => shape,
         };
         if self.is_dense() {
-            return shape.resolve_named(&self.array.axes, &self.stored_shape, chunks).map(Some);
+            return shape
+                .resolve_named(&self.array.axes, &self.stored_shape, chunks)
+                .map(Some);
         }
         if let Some(values) = shape.exact().filter(|lengths| lengths.len() == 1) {
             return Ok(Some(values));
@@ -219,8 +272,13 @@ impl Resolver<'_> {
 
     /// Shortens the shards that reach past the array's end, unless they and their chunks are the array's own.
     fn with_shards_clipped(&self, layout: Layout) -> Layout {
-        let (Some(chunks), Some(shards)) = (&layout.chunks, &layout.shards) else { return layout };
-        if self.own.is_some_and(|own| own.chunks == layout.chunks && own.shards == layout.shards) {
+        let (Some(chunks), Some(shards)) = (&layout.chunks, &layout.shards) else {
+            return layout;
+        };
+        if self
+            .own
+            .is_some_and(|own| own.chunks == layout.chunks && own.shards == layout.shards)
+        {
             return layout;
         }
         let mut edges = self.array.edges(self.encoding);
@@ -235,15 +293,25 @@ impl Resolver<'_> {
 
     /// Asks the format's library for chunks, or for the shards of the given chunks.
     fn ask(&self, chunks: Option<&[u64]>) -> Result<LibraryChoice> {
-        let shape = if self.is_dense() { &self.array.whole_shape } else { &self.stored_shape };
+        let shape = if self.is_dense() {
+            &self.array.whole_shape
+        } else {
+            &self.stored_shape
+        };
         let question = Question {
             format: self.format,
             shape: shape.iter().map(|&length| length.max(1)).collect(),
             // Values that are no numbers count as eight bytes.
-            dtype: self.array.data_type.number().unwrap_or(Dtype::F64).to_string(),
+            dtype: self
+                .array
+                .data_type
+                .number()
+                .unwrap_or(Dtype::F64)
+                .to_string(),
             chunks: chunks.map(<[u64]>::to_vec),
             // zarr-python chooses other chunks if it chooses the shards too.
-            sharded: self.format.features().shards && self.request.shards == Flag::Value(Shape::AUTO),
+            sharded: self.format.features().shards
+                && self.request.shards == Flag::Value(Shape::AUTO),
         };
         (self.ask_library)(question).map_err(|error| error.within("`auto`"))
     }
@@ -289,26 +357,41 @@ mod tests {
 
     #[test]
     fn zarr_keeps_the_version_that_the_array_has() {
-        let request = LayoutRequest { format: Flag::Keyword, ..LayoutRequest::default() };
+        let request = LayoutRequest {
+            format: Flag::Keyword,
+            ..LayoutRequest::default()
+        };
         assert_eq!(resolved(&request, &array()), array().layout);
     }
 
     #[test]
     fn an_axis_that_is_not_named_keeps_its_chunks() {
-        let request = LayoutRequest { chunks: shape("x=7"), ..LayoutRequest::default() };
+        let request = LayoutRequest {
+            chunks: shape("x=7"),
+            ..LayoutRequest::default()
+        };
         assert_eq!(resolved(&request, &array()).chunks.unwrap()[..], [10, 7]);
     }
 
     #[test]
     fn only_a_growing_axis_has_chunks_past_its_end() {
-        let request = LayoutRequest { chunks: shape("500x500"), ..LayoutRequest::default() };
-        let growing = ArrayToLayOut { growing: vec![true, false], ..array() };
+        let request = LayoutRequest {
+            chunks: shape("500x500"),
+            ..LayoutRequest::default()
+        };
+        let growing = ArrayToLayOut {
+            growing: vec![true, false],
+            ..array()
+        };
         assert_eq!(resolved(&request, &growing).chunks.unwrap()[..], [500, 60]);
     }
 
     #[test]
     fn a_new_sparse_matrix_has_no_chunk_longer_than_its_values() {
-        let request = LayoutRequest { encoding: Some(Encoding::Csc), ..LayoutRequest::default() };
+        let request = LayoutRequest {
+            encoding: Some(Encoding::Csc),
+            ..LayoutRequest::default()
+        };
         assert_eq!(resolved(&request, &array()).chunks.unwrap()[..], [500]);
     }
 

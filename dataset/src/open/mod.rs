@@ -66,9 +66,16 @@ impl Dataset {
             files::matching(&url, address.access, stop)?
         } else {
             let (parent, key) = url.split();
-            vec![Location::new(&store::open(&parent, address.access, stop)?, key)]
+            vec![Location::new(
+                &store::open(&parent, address.access, stop)?,
+                key,
+            )]
         };
-        Ok(Self { address: address.clone(), files, joined: Mutex::default() })
+        Ok(Self {
+            address: address.clone(),
+            files,
+            joined: Mutex::default(),
+        })
     }
 
     /// Its address as a URL, which prints without secrets.
@@ -81,12 +88,17 @@ impl Dataset {
         if let Some(axis) = &self.address.concat {
             return Ok(Arc::new(Joined::new(self.files.clone(), axis, workspace)?));
         }
-        Ok(Arc::new(StoredContents::open(self.first_file("", workspace)?, workspace)?))
+        Ok(Arc::new(StoredContents::open(
+            self.first_file("", workspace)?,
+            workspace,
+        )?))
     }
 
     /// The join of its files, or `None` if it is one file.
     fn joined(&self, workspace: &Workspace) -> Result<Option<Arc<Joined>>> {
-        let Some(axis) = &self.address.concat else { return Ok(None) };
+        let Some(axis) = &self.address.concat else {
+            return Ok(None);
+        };
         let mut joined = self.joined.lock();
         if joined.is_none() {
             *joined = Some(Arc::new(Joined::new(self.files.clone(), axis, workspace)?));
@@ -98,8 +110,14 @@ impl Dataset {
     ///
     /// A Zarr root with no metadata of its own is accepted if it holds `array`.
     pub fn first_file(&self, array: &str, workspace: &Workspace) -> Result<DatasetFile> {
-        let first = self.joined(workspace)?.map_or(0, |joined| joined.first_index);
-        DatasetFile::open(self.files[first].store.clone(), &self.files[first].key, array)
+        let first = self
+            .joined(workspace)?
+            .map_or(0, |joined| joined.first_index);
+        DatasetFile::open(
+            self.files[first].store.clone(),
+            &self.files[first].key,
+            array,
+        )
     }
 
     /// All of its metadata. `file` is its [`Dataset::first_file`].
@@ -111,9 +129,16 @@ impl Dataset {
     }
 
     /// Everything under a group, as [`DatasetFile::list`] gives it, but with the lengths of the whole dataset.
-    pub fn list(&self, file: &DatasetFile, group: &str, workspace: &Workspace) -> Result<Vec<(String, Result<Item>)>> {
+    pub fn list(
+        &self,
+        file: &DatasetFile,
+        group: &str,
+        workspace: &Workspace,
+    ) -> Result<Vec<(String, Result<Item>)>> {
         let mut items = file.list(group)?;
-        let Some(joined) = self.joined(workspace)? else { return Ok(items) };
+        let Some(joined) = self.joined(workspace)? else {
+            return Ok(items);
+        };
         for (path, item) in &mut items {
             if let (Ok(Item::Array(summary)), Some(array)) = (item, joined.array(path)) {
                 summary.shape.clone_from(&array.shape);
@@ -146,21 +171,36 @@ impl Dataset {
     }
 
     /// Opens the array that `--array` names, or else the main one. It gives the array and its values.
-    pub fn array(self: &Arc<Self>, asked: Option<&str>, workspace: &Workspace) -> Result<(InputArray, Source)> {
+    pub fn array(
+        self: &Arc<Self>,
+        asked: Option<&str>,
+        workspace: &Workspace,
+    ) -> Result<(InputArray, Source)> {
         let file = self.first_file(asked.unwrap_or("X"), workspace)?;
         let (original, summary) = file.choose(asked)?;
         let values = match self.joined(workspace)? {
-            Some(joined) if joined.array(&original.path).is_some() => Source::Dense(joined.numbers(&original.path)?),
+            Some(joined) if joined.array(&original.path).is_some() => {
+                Source::Dense(joined.numbers(&original.path)?)
+            }
             _ => {
                 let array = original.open(&file.location(), Engine::Native)?;
-                Source::stored(array, original.layout.chunks.clone(), workspace.fetcher(&*file.store))?
+                Source::stored(
+                    array,
+                    original.layout.chunks.clone(),
+                    workspace.fetcher(&*file.store),
+                )?
             }
         };
         // Without the right to list, the size stays unknown.
-        let stored = self.array_size(&file, &original.path, &summary, workspace).unwrap_or_default();
+        let stored = self
+            .array_size(&file, &original.path, &summary, workspace)
+            .unwrap_or_default();
         let is_sparse = original.layout.encoding.major().is_some();
-        let values_path =
-            if is_sparse { original.parts.paths(&original.path).remove(0) } else { original.path.clone() };
+        let values_path = if is_sparse {
+            original.parts.paths(&original.path).remove(0)
+        } else {
+            original.path.clone()
+        };
         let array = InputArray {
             dataset: self.clone(),
             is_variable: file.is_labelled(&original.path),
@@ -175,20 +215,25 @@ impl Dataset {
 
     /// The address of each of its files.
     pub(crate) fn file_urls(&self) -> impl Iterator<Item = StoreUrl> {
-        self.files.iter().map(|file| StoreUrl::of_dataset(&file.store.location(&file.key)))
+        self.files
+            .iter()
+            .map(|file| StoreUrl::of_dataset(&file.store.location(&file.key)))
     }
 
     /// Fails if writing at `address` would change one of its files. `what` names that address for the error.
     pub fn check_outside(&self, address: &StoreUrl, what: &str) -> Result<()> {
-        self.file_urls().try_for_each(|file| check_outside(address, &file, what))
+        self.file_urls()
+            .try_for_each(|file| check_outside(address, &file, what))
     }
 }
 
 /// Fails if `address` is `input` or lies inside it. `what` names the address for the error.
 pub fn check_outside(address: &StoreUrl, input: &StoreUrl, what: &str) -> Result<()> {
     if lies_in(address, input) {
-        return Err(Error::invalid(format!("{what} is INPUT or lies inside it, and INPUT is never changed"))
-            .with_fix("choose a place outside it"));
+        return Err(Error::invalid(format!(
+            "{what} is INPUT or lies inside it, and INPUT is never changed"
+        ))
+        .with_fix("choose a place outside it"));
     }
     Ok(())
 }
@@ -198,7 +243,10 @@ pub(crate) fn lies_in(address: &StoreUrl, outer: &StoreUrl) -> bool {
     if let (Some(path), Some(outer)) = (address.path(), outer.path()) {
         return store::lands_in(path, outer);
     }
-    match (address.as_str().split_once("://"), outer.as_str().split_once("://")) {
+    match (
+        address.as_str().split_once("://"),
+        outer.as_str().split_once("://"),
+    ) {
         (Some((_, path)), Some((_, outer))) => Path::new(path).starts_with(outer),
         _ => false,
     }

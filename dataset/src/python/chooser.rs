@@ -35,28 +35,61 @@ impl fmt::Debug for Chooser {
 impl Chooser {
     /// A chooser that starts Python with these settings.
     pub fn new(launch: LaunchSettings) -> Self {
-        Self { launch, asked: Arc::default() }
+        Self {
+            launch,
+            asked: Arc::default(),
+        }
     }
 
     /// The answer of the format's library in an environment, or in `python3` if none is given.
-    pub fn choose(&self, environment: Option<&Environment>, question: Question) -> Result<LibraryChoice> {
+    pub fn choose(
+        &self,
+        environment: Option<&Environment>,
+        question: Question,
+    ) -> Result<LibraryChoice> {
         let environment = environment.cloned().unwrap_or_default();
         let mut all = self.asked.lock().unwrap_or_else(PoisonError::into_inner);
-        let place = if let Some(place) = all.iter().position(|asked| asked.environment == environment) {
+        let place = if let Some(place) = all
+            .iter()
+            .position(|asked| asked.environment == environment)
+        {
             place
         } else {
-            let package = if question.format.is_zarr() { "zarr" } else { "h5py" };
+            let package = if question.format.is_zarr() {
+                "zarr"
+            } else {
+                "h5py"
+            };
             let interpreter = Interpreter::resolve(&environment, &self.launch, &[package])?;
-            all.push(Asked { environment, process: Process::spawn(&Arc::new(interpreter))?, answers: Vec::new() });
+            all.push(Asked {
+                environment,
+                process: Process::spawn(&Arc::new(interpreter))?,
+                answers: Vec::new(),
+            });
             all.len() - 1
         };
-        let Asked { process, answers, .. } = &mut all[place];
+        let Asked {
+            process, answers, ..
+        } = &mut all[place];
         if let Some((_, answer)) = answers.iter().find(|(earlier, _)| *earlier == question) {
             return Ok(answer.clone());
         }
-        let limits = Limits { since: Instant::now(), seconds: LEAST_START_S, memory: None, stop: &self.launch.stop };
-        let reply = process.ask(&Request::Choose { question: &question }, &limits)?;
-        let answer = LibraryChoice { chunks: Dims::from_vec(reply.chunks), shards: reply.shards.map(Dims::from_vec) };
+        let limits = Limits {
+            since: Instant::now(),
+            seconds: LEAST_START_S,
+            memory: None,
+            stop: &self.launch.stop,
+        };
+        let reply = process.ask(
+            &Request::Choose {
+                question: &question,
+            },
+            &limits,
+        )?;
+        let answer = LibraryChoice {
+            chunks: Dims::from_vec(reply.chunks),
+            shards: reply.shards.map(Dims::from_vec),
+        };
         answers.push((question, answer.clone()));
         Ok(answer)
     }

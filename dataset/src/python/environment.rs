@@ -24,18 +24,31 @@ pub struct Interpreter {
 
 impl Interpreter {
     /// Finds or builds it. `needed` are the reader's own packages.
-    pub fn resolve(environment: &Environment, context: &LaunchSettings, needed: &[&'static str]) -> Result<Self> {
+    pub fn resolve(
+        environment: &Environment,
+        context: &LaunchSettings,
+        needed: &[&'static str],
+    ) -> Result<Self> {
         let name = environment.name.clone();
         let (program, built) = match &environment.origin {
             Origin::Path(path) => (program(path, context), None),
             Origin::Requirements { packages, python } => {
                 let built = uv::build(packages, python.as_deref(), context).map_err(|error| {
-                    error.within(format!("{} `{name}`", chunkbench_model::record::UNBUILT_ENVIRONMENT))
+                    error.within(format!(
+                        "{} `{name}`",
+                        chunkbench_model::record::UNBUILT_ENVIRONMENT
+                    ))
                 })?;
                 (built.python(), Some(built))
             }
         };
-        Ok(Self { name, program, built, needed: needed.into(), variables: variables(context) })
+        Ok(Self {
+            name,
+            program,
+            built,
+            needed: needed.into(),
+            variables: variables(context),
+        })
     }
 
     pub fn command(&self) -> Command {
@@ -45,22 +58,43 @@ impl Interpreter {
     }
 
     pub fn cannot_run(&self, error: &io::Error) -> Error {
-        let then = if self.needed.is_empty() { String::new() } else { format!(", then: {}", pip(&self.needed)) };
-        Error::invalid(format!("cannot run the Python interpreter {}: {error}", self.program.display()))
-            .with_fix(format!("install Python 3.9 or later, or name one with --python NAME=PATH{then}"))
+        let then = if self.needed.is_empty() {
+            String::new()
+        } else {
+            format!(", then: {}", pip(&self.needed))
+        };
+        Error::invalid(format!(
+            "cannot run the Python interpreter {}: {error}",
+            self.program.display()
+        ))
+        .with_fix(format!(
+            "install Python 3.9 or later, or name one with --python NAME=PATH{then}"
+        ))
     }
 
     /// The error for packages that `user` needs and the environment lacks.
     pub fn lacks(&self, modules: &[&str], user: &str) -> Error {
-        Error::invalid(format!("{user} needs {}, which the environment `{}` lacks", modules.join(", "), self.name))
-            .with_fix(self.how_to_install(modules))
+        Error::invalid(format!(
+            "{user} needs {}, which the environment `{}` lacks",
+            modules.join(", "),
+            self.name
+        ))
+        .with_fix(self.how_to_install(modules))
     }
 
     pub(crate) fn how_to_install(&self, modules: &[&str]) -> String {
         if self.built.is_some() {
-            format!("add {} to the requirements of `{}`", modules.join(", "), self.name)
+            format!(
+                "add {} to the requirements of `{}`",
+                modules.join(", "),
+                self.name
+            )
         } else {
-            format!("{} -m {}", shell_word(&self.program.to_string_lossy()), pip(modules))
+            format!(
+                "{} -m {}",
+                shell_word(&self.program.to_string_lossy()),
+                pip(modules)
+            )
         }
     }
 }
@@ -91,7 +125,11 @@ fn variables(context: &LaunchSettings) -> Vec<(&'static str, String)> {
         Some(hosts) => format!("{hosts},127.0.0.1"),
         None => "127.0.0.1".into(),
     };
-    let mut variables = vec![("no_proxy", direct.clone()), ("NO_PROXY", direct), ("PYTHONUNBUFFERED", "1".into())];
+    let mut variables = vec![
+        ("no_proxy", direct.clone()),
+        ("NO_PROXY", direct),
+        ("PYTHONUNBUFFERED", "1".into()),
+    ];
     if !context.instance_credentials {
         variables.push(("AWS_EC2_METADATA_DISABLED", "true".into()));
     }

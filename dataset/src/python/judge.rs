@@ -51,14 +51,25 @@ impl RunningJudge {
         let thread = std::thread::spawn(move || {
             let mut locations = Locations::default();
             let asked = ask(&brief, &offered, &mut locations, &stop);
-            let found =
-                asked.unwrap_or_else(|error| Findings { unable: Some(error.cause().into()), ..Findings::default() });
+            let found = asked.unwrap_or_else(|error| Findings {
+                unable: Some(error.cause().into()),
+                ..Findings::default()
+            });
             // A store's failure must not pass for a difference.
-            let outcome = if found.differences.is_empty() { Ok(found) } else { locations.check().map(|()| found) };
+            let outcome = if found.differences.is_empty() {
+                Ok(found)
+            } else {
+                locations.check().map(|()| found)
+            };
             // Nobody listens if the judge was cancelled.
             let _ = sender.send(outcome);
         });
-        Self { output: Some(output), findings, cancel, thread: Some(thread) }
+        Self {
+            output: Some(output),
+            findings,
+            cancel,
+            thread: Some(thread),
+        }
     }
 
     /// Lets it begin on the dataset to be judged.
@@ -75,7 +86,9 @@ impl RunningJudge {
             match self.findings.recv_timeout(POLL) {
                 Ok(findings) => return findings,
                 Err(RecvTimeoutError::Timeout) => stop.check()?,
-                Err(RecvTimeoutError::Disconnected) => return Err(Error::invalid("the second judge has crashed")),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::invalid("the second judge has crashed"));
+                }
             }
         }
     }
@@ -101,30 +114,59 @@ struct Locations {
 impl Locations {
     fn of(&mut self, dataset: &Location, stop: &Stop) -> Result<String> {
         // libhdf5 cannot open a file that has no name, as one has until it is uploaded.
-        let path = dataset.store.path(&dataset.key).filter(|path| path.canonicalize().is_ok());
-        if let Some(path) = path.and_then(|path| Some(std::path::absolute(path).ok()?.to_str()?.to_owned())) {
+        let path = dataset
+            .store
+            .path(&dataset.key)
+            .filter(|path| path.canonicalize().is_ok());
+        if let Some(path) =
+            path.and_then(|path| Some(std::path::absolute(path).ok()?.to_str()?.to_owned()))
+        {
             return Ok(path);
         }
         let (lease, _) = if let Some(running) = &self.gateway {
             running
         } else {
             let gateway = Gateway::start()?;
-            let lease = gateway.offer(Metered::new(self.served.clone(), stop.clone()), "", REQUESTS_IN_FLIGHT)?;
+            let lease = gateway.offer(
+                Metered::new(self.served.clone(), stop.clone()),
+                "",
+                REQUESTS_IN_FLIGHT,
+            )?;
             self.gateway.insert((lease, gateway))
         };
-        Ok(format!("{}/{}", lease.url, self.served.add(dataset.clone())))
+        Ok(format!(
+            "{}/{}",
+            lease.url,
+            self.served.add(dataset.clone())
+        ))
     }
 
     fn check(&self) -> Result<()> {
-        self.gateway.as_ref().map_or(Ok(()), |(lease, _)| lease.check())
+        self.gateway
+            .as_ref()
+            .map_or(Ok(()), |(lease, _)| lease.check())
     }
 }
 
-fn ask(brief: &Brief, offered: &Receiver<Location>, locations: &mut Locations, stop: &Stop) -> Result<Findings> {
-    let limits = || Limits { since: Instant::now(), seconds: SIDE_SECONDS, memory: Some(MEMORY_BYTES), stop };
+fn ask(
+    brief: &Brief,
+    offered: &Receiver<Location>,
+    locations: &mut Locations,
+    stop: &Stop,
+) -> Result<Findings> {
+    let limits = || Limits {
+        since: Instant::now(),
+        seconds: SIDE_SECONDS,
+        memory: Some(MEMORY_BYTES),
+        stop,
+    };
     let interpreter = Interpreter::resolve(&brief.environment, &LaunchSettings::default(), &[])?;
     let mut process = Process::spawn(&Arc::new(interpreter))?;
-    let inputs = brief.inputs.iter().map(|place| locations.of(place, stop)).collect::<Result<Vec<_>>>()?;
+    let inputs = brief
+        .inputs
+        .iter()
+        .map(|place| locations.of(place, stop))
+        .collect::<Result<Vec<_>>>()?;
     let request = Request::Expect {
         convention: brief.convention,
         locations: &inputs,
@@ -139,5 +181,12 @@ fn ask(brief: &Brief, offered: &Receiver<Location>, locations: &mut Locations, s
     let _ = locations.check();
     let output = offered.recv().map_err(Error::invalid)?;
     let location = locations.of(&output, stop)?;
-    Ok(process.ask(&Request::Judge { location: &location }, &limits())?.findings)
+    Ok(process
+        .ask(
+            &Request::Judge {
+                location: &location,
+            },
+            &limits(),
+        )?
+        .findings)
 }

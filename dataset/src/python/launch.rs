@@ -15,12 +15,18 @@ pub enum Origin {
     /// An interpreter or a virtual environment's folder, or a program on PATH.
     Path(String),
     /// One that uv builds from requirements, with this version of Python if one is given.
-    Requirements { packages: Vec<String>, python: Option<String> },
+    Requirements {
+        packages: Vec<String>,
+        python: Option<String>,
+    },
 }
 
 impl Default for Environment {
     fn default() -> Self {
-        Self { name: "python3".into(), origin: Origin::Path("python3".into()) }
+        Self {
+            name: "python3".into(),
+            origin: Origin::Path("python3".into()),
+        }
     }
 }
 

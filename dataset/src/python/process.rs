@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use chunkbench_model::units;
 use chunkbench_storage::host;
-use chunkbench_storage::host::process::{Signal, exit_code, group_is_alive, in_own_group, signal_group};
+use chunkbench_storage::host::process::{
+    Signal, exit_code, group_is_alive, in_own_group, signal_group,
+};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -80,10 +82,11 @@ pub struct Limits<'a> {
 impl Limits<'_> {
     pub fn check_memory(&self, used: u64) -> Result<()> {
         match self.memory {
-            Some(limit) if used > limit => {
-                Err(Error::invalid(format!("the reader ran out of memory: it took over {}", units::size(limit)))
-                    .with_fix("raise --memory-limit, or use smaller chunks"))
-            }
+            Some(limit) if used > limit => Err(Error::invalid(format!(
+                "the reader ran out of memory: it took over {}",
+                units::size(limit)
+            ))
+            .with_fix("raise --memory-limit, or use smaller chunks")),
             _ => Ok(()),
         }
     }
@@ -106,8 +109,10 @@ pub struct Process {
 impl Process {
     pub fn spawn(interpreter: &Arc<Interpreter>) -> Result<Self> {
         let scripts = unpack().map_err(|error| {
-            Error::invalid(format!("cannot write the Python worker to a temporary folder: {error}"))
-                .with_fix("set TMPDIR to a folder that can be written")
+            Error::invalid(format!(
+                "cannot write the Python worker to a temporary folder: {error}"
+            ))
+            .with_fix("set TMPDIR to a folder that can be written")
         })?;
         // In a group of its own, Ctrl-C reaches only us, and one signal reaches all its children.
         let mut child = (in_own_group(interpreter.command().arg(scripts.path().join("start.py"))))
@@ -119,7 +124,13 @@ impl Process {
         let guard = (in_own_group(Command::new("/bin/sh").args(["-c", GUARD, "chunkbench-guard"])))
             .arg(child.id().to_string())
             .arg(scripts.path())
-            .env("PATH", format!("{}:/usr/bin:/bin", std::env::var("PATH").unwrap_or_default()))
+            .env(
+                "PATH",
+                format!(
+                    "{}:/usr/bin:/bin",
+                    std::env::var("PATH").unwrap_or_default()
+                ),
+            )
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -177,11 +188,23 @@ impl Process {
         let _ = self.requests.write_all(&line);
         let mut reply = self.wait(limits).inspect_err(|_| self.healthy = false)?;
         self.printed.lock().clear();
-        let Some(refusal) = reply.error.take() else { return Ok(reply) };
+        let Some(refusal) = reply.error.take() else {
+            return Ok(reply);
+        };
         self.healthy &= !refusal.fatal;
-        let kind = if refusal.skip { ErrorKind::Unsupported } else { ErrorKind::Invalid };
-        let fix = refusal.missing.map(|module| self.interpreter.how_to_install(&[&module])).or(refusal.fix);
-        Err(fix.iter().fold(Error::new(kind, presentable(&refusal.cause)), Error::with_fix))
+        let kind = if refusal.skip {
+            ErrorKind::Unsupported
+        } else {
+            ErrorKind::Invalid
+        };
+        let fix = refusal
+            .missing
+            .map(|module| self.interpreter.how_to_install(&[&module]))
+            .or(refusal.fix);
+        Err(fix.iter().fold(
+            Error::new(kind, presentable(&refusal.cause)),
+            Error::with_fix,
+        ))
     }
 
     fn wait(&mut self, limits: &Limits) -> Result<Reply> {
@@ -198,8 +221,10 @@ impl Process {
             }
             if limits.since.elapsed().as_secs_f64() > limits.seconds {
                 let limit = units::duration(limits.seconds);
-                return Err(Error::invalid(format!("the reader timed out: it gave no answer within {limit}"))
-                    .with_fix("raise --timeout if it is only slow"));
+                return Err(Error::invalid(format!(
+                    "the reader timed out: it gave no answer within {limit}"
+                ))
+                .with_fix("raise --timeout if it is only slow"));
             }
             if limits.memory.is_some() {
                 limits.check_memory(host::resident_bytes(self.child.id()).unwrap_or(0))?;
@@ -210,7 +235,9 @@ impl Process {
     fn ended(&self, status: ExitStatus) -> Error {
         let printed = String::from_utf8_lossy(&self.printed.lock()).into_owned();
         let last_words = printed.lines().rfind(|line| !line.trim().is_empty());
-        let last_words = last_words.map_or(String::new(), |line| format!(", after printing: {}", presentable(line)));
+        let last_words = last_words.map_or(String::new(), |line| {
+            format!(", after printing: {}", presentable(line))
+        });
         let error = Error::invalid(format!("the Python process crashed ({status}){last_words}"));
         if status.code().is_none() && exit_code(status) == 128 + Signal::KILL.as_raw() {
             error.with_fix("it most likely ran out of memory: use smaller chunks")
@@ -226,7 +253,8 @@ impl Drop for Process {
             signal_group(&self.child, Signal::TERM);
             signal_group(&self.child, Signal::CONT);
             let asked = Instant::now();
-            while asked.elapsed() < GRACE && (matches!(self.child.try_wait(), Ok(None)) || group_is_alive(&self.child))
+            while asked.elapsed() < GRACE
+                && (matches!(self.child.try_wait(), Ok(None)) || group_is_alive(&self.child))
             {
                 thread::sleep(POLL / 5);
             }
@@ -242,7 +270,9 @@ impl Drop for Process {
 fn unpack() -> io::Result<TempDir> {
     let folder = chunkbench_storage::host::private_temporary_folder("chunkbench-python-")?;
     std::fs::create_dir_all(folder.path().join("chunkbench_worker/judge"))?;
-    SCRIPTS.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
+    SCRIPTS
+        .iter()
+        .try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
     Ok(folder)
 }
 
@@ -251,12 +281,25 @@ fn receive(output: &mut impl BufRead) -> Option<Reply> {
     let mut line = Vec::new();
     while !line.starts_with(MARK) {
         line.clear();
-        output.read_until(b'\n', &mut line).ok().filter(|&read| read > 0)?;
+        output
+            .read_until(b'\n', &mut line)
+            .ok()
+            .filter(|&read| read > 0)?;
     }
     let mut reply: Reply = serde_json::from_slice(&line[MARK.len()..]).ok()?;
     let mut bytes = Vec::new();
-    output.take(reply.answer_bytes).read_to_end(&mut bytes).ok().filter(|&read| read as u64 == reply.answer_bytes)?;
-    reply.answer = bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect();
+    output
+        .take(reply.answer_bytes)
+        .read_to_end(&mut bytes)
+        .ok()
+        .filter(|&read| read as u64 == reply.answer_bytes)?;
+    reply.answer = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .copied()
+        .map(f64::from_le_bytes)
+        .collect();
     Some(reply)
 }
 
@@ -277,7 +320,12 @@ mod tests {
     #[test]
     fn a_reply_is_found_among_printed_lines_and_keeps_nan() {
         let head = b"hello\n{}\n@chunkbench {\"answer_bytes\": 16}\n";
-        let stream = [&head[..], &f64::NAN.to_le_bytes(), &f64::NEG_INFINITY.to_le_bytes()].concat();
+        let stream = [
+            &head[..],
+            &f64::NAN.to_le_bytes(),
+            &f64::NEG_INFINITY.to_le_bytes(),
+        ]
+        .concat();
         let answer = receive(&mut &stream[..]).unwrap().answer;
         assert_eq!(format!("{answer:?}"), "[NaN, -inf]");
         assert!(receive(&mut &stream[..stream.len() - 1]).is_none());

@@ -13,11 +13,22 @@ pub enum Request<'a> {
     /// Which of these modules are installed? Nothing is imported.
     Survey { modules: &'a [&'a str] },
     /// Import these modules and the user's files, and connect to the user's scheduler.
-    Load { settings: &'a Settings, modules: &'a [&'a str] },
+    Load {
+        settings: &'a Settings,
+        modules: &'a [&'a str],
+    },
     /// Do all that a sample needs and must not be timed.
-    Prepare { modules: &'a [&'a str], workers: usize, threads: usize },
+    Prepare {
+        modules: &'a [&'a str],
+        workers: usize,
+        threads: usize,
+    },
     /// Fail unless the workers of the user's scheduler have these modules, and can read this file.
-    Reach { location: &'a str, written: bool, modules: &'a [&'a str] },
+    Reach {
+        location: &'a str,
+        written: bool,
+        modules: &'a [&'a str],
+    },
     /// Which chunks and shards would the format's library choose? It needs no earlier request.
     Choose { question: &'a Question },
     /// Remember a job.
@@ -29,7 +40,12 @@ pub enum Request<'a> {
     /// Digest the selections of the job in a slot, and close the array.
     Digest { slot: usize },
     /// As the second judge, read INPUT. It needs no earlier request.
-    Expect { convention: Convention, locations: &'a [String], axis: Option<&'a str>, names: [&'a str; 2] },
+    Expect {
+        convention: Convention,
+        locations: &'a [String],
+        axis: Option<&'a str>,
+        names: [&'a str; 2],
+    },
     /// Compare a dataset with what was read then.
     Judge { location: &'a str },
 }
@@ -65,7 +81,10 @@ pub struct Question {
 
 /// What holds for the whole run.
 #[derive(Serialize)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a setting of its own"
+)]
 pub struct Settings {
     pub reader: String,
     /// The user's reader.

@@ -24,8 +24,15 @@ impl Served {
 impl Read for Served {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         let mut parts = key.splitn(3, '/');
-        let place = parts.next().and_then(|number| self.0.read().get(number.parse::<usize>().ok()?).cloned());
-        let Some(Location { store, key: root, .. }) = place else { return Ok(Reply::default()) };
+        let place = parts
+            .next()
+            .and_then(|number| self.0.read().get(number.parse::<usize>().ok()?).cloned());
+        let Some(Location {
+            store, key: root, ..
+        }) = place
+        else {
+            return Ok(Reply::default());
+        };
         let wants_folders = parts.next() == Some("folders");
         let inner = parts.next();
         let key = inner.map_or(root.clone(), |inner| child(&root, inner));
@@ -49,9 +56,14 @@ impl Read for Served {
 
 /// The names as JSON. It is a missing object if the store cannot be listed.
 fn list_folders(store: &dyn Store, key: &str, out: &mut Buffer) -> Reply {
-    let Ok(mut names) = store.folders(key) else { return Reply::default() };
+    let Ok(mut names) = store.folders(key) else {
+        return Reply::default();
+    };
     names.retain(|name| !name.starts_with(SCRATCH_PREFIX));
     let json = serde_json::Value::from(names).to_string();
     *out = Buffer::copy_of(json.as_bytes());
-    Reply { size: Some(json.len() as u64), ..Reply::default() }
+    Reply {
+        size: Some(json.len() as u64),
+        ..Reply::default()
+    }
 }

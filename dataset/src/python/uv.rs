@@ -48,47 +48,98 @@ impl Requirement {
                 .with_fix("give a package such as zarr==2.18.*, a git+https:// URL, or a path"));
         }
         if text.contains("://") {
-            let commit = text.split('#').next().and_then(|url| url.rsplit_once('@')).map(|(_, commit)| commit);
-            let pinned = commit.is_some_and(|hash| hash.len() == 40 && hash.chars().all(|c| c.is_ascii_hexdigit()));
-            return Ok(Self { text: text.into(), moves: !pinned });
+            let commit = text
+                .split('#')
+                .next()
+                .and_then(|url| url.rsplit_once('@'))
+                .map(|(_, commit)| commit);
+            let pinned = commit.is_some_and(|hash| {
+                hash.len() == 40 && hash.chars().all(|c| c.is_ascii_hexdigit())
+            });
+            return Ok(Self {
+                text: text.into(),
+                moves: !pinned,
+            });
         }
         let is_name = |name: &str| !name.contains('/') && !name.starts_with('.');
         let (name, path) = match text.split_once('@').filter(|(name, _)| is_name(name)) {
             Some((name, path)) => (format!("{} @ ", name.trim()), path.trim()),
-            None if is_name(text) && ![".whl", ".tar.gz"].iter().any(|ending| text.ends_with(ending)) => {
-                return Ok(Self { text: text.into(), moves: false });
+            None if is_name(text)
+                && ![".whl", ".tar.gz"]
+                    .iter()
+                    .any(|ending| text.ends_with(ending)) =>
+            {
+                return Ok(Self {
+                    text: text.into(),
+                    moves: false,
+                });
             }
             None => (String::new(), text),
         };
-        let (path, extras) = path.split_at(path.rfind('[').filter(|_| path.ends_with(']')).unwrap_or(path.len()));
-        let path = context.files.locate_with_home(path).canonicalize().map_err(|error| {
-            Error::invalid(format!("cannot use the requirement `{text}`: {error}")).with_fix("check the path")
-        })?;
-        Ok(Self { text: format!("{name}{}{extras}", path.display()), moves: true })
+        let (path, extras) = path.split_at(
+            path.rfind('[')
+                .filter(|_| path.ends_with(']'))
+                .unwrap_or(path.len()),
+        );
+        let path = context
+            .files
+            .locate_with_home(path)
+            .canonicalize()
+            .map_err(|error| {
+                Error::invalid(format!("cannot use the requirement `{text}`: {error}"))
+                    .with_fix("check the path")
+            })?;
+        Ok(Self {
+            text: format!("{name}{}{extras}", path.display()),
+            moves: true,
+        })
     }
 }
 
 /// The environment with these requirements. What can move is installed again; the rest is reused.
-pub(super) fn build(packages: &[String], python: Option<&str>, context: &LaunchSettings) -> Result<Arc<Built>> {
-    let texts = packages.iter().map(String::as_str).chain(context.extra_packages.iter().copied());
-    let requirements = texts.map(|text| Requirement::parse(text, context)).collect::<Result<Vec<_>>>()?;
-    let all: Vec<&str> = requirements.iter().map(|requirement| requirement.text.as_str()).collect();
-    let moving: Vec<&str> = requirements.iter().filter(|r| r.moves).map(|r| r.text.as_str()).collect();
+pub(super) fn build(
+    packages: &[String],
+    python: Option<&str>,
+    context: &LaunchSettings,
+) -> Result<Arc<Built>> {
+    let texts = packages
+        .iter()
+        .map(String::as_str)
+        .chain(context.extra_packages.iter().copied());
+    let requirements = texts
+        .map(|text| Requirement::parse(text, context))
+        .collect::<Result<Vec<_>>>()?;
+    let all: Vec<&str> = requirements
+        .iter()
+        .map(|requirement| requirement.text.as_str())
+        .collect();
+    let moving: Vec<&str> = requirements
+        .iter()
+        .filter(|r| r.moves)
+        .map(|r| r.text.as_str())
+        .collect();
     // Only its hash is kept, since a URL may hold a token.
     let recipe = format!("{:016x}", digest(&format!("{python:?} {all:?}")));
     let cache = cache()?;
-    let built = Built { folder: cache.join(&recipe) };
+    let built = Built {
+        folder: cache.join(&recipe),
+    };
 
     let mut in_use = IN_USE.lock();
     in_use.retain(|other| other.strong_count() > 0);
-    if let Some(same) = in_use.iter().filter_map(Weak::upgrade).find(|other| other.folder == built.folder) {
+    if let Some(same) = in_use
+        .iter()
+        .filter_map(Weak::upgrade)
+        .find(|other| other.folder == built.folder)
+    {
         return Ok(same);
     }
     let unwritable = |error: io::Error| {
         Error::invalid(format!("cannot write to {}: {error}", cache.display()))
             .with_fix("set XDG_CACHE_HOME to a folder that can be written")
     };
-    let lock = fs::create_dir_all(&cache).and_then(|()| File::create(built.folder.with_extension("lock")));
+    let lock =
+        fs::create_dir_all(&cache).and_then(|()| File::create(built.folder.with_extension("lock")));
     let lock = lock.map_err(unwritable)?;
     while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
         context.stop.check()?;
@@ -98,14 +149,21 @@ pub(super) fn build(packages: &[String], python: Option<&str>, context: &LaunchS
     let stamp = built.folder.join(STAMP);
     let install = |options: &[&str], requirements: &[&str]| {
         let mut uv = Command::new("uv");
-        uv.args(["pip", "install", "--compile-bytecode", "--python"]).arg(built.python());
-        if requirements.is_empty() { Ok(()) } else { run(uv.args(options).arg("--").args(requirements), &context.stop) }
+        uv.args(["pip", "install", "--compile-bytecode", "--python"])
+            .arg(built.python());
+        if requirements.is_empty() {
+            Ok(())
+        } else {
+            run(uv.args(options).arg("--").args(requirements), &context.stop)
+        }
     };
     let kept = stamp.exists() && built.python().exists();
     if !kept {
         let _ = fs::remove_dir_all(&built.folder);
         let mut uv = Command::new("uv");
-        uv.args(["venv", "--no-project"]).args(python.map(|python| format!("--python={python}"))).arg(&built.folder);
+        uv.args(["venv", "--no-project"])
+            .args(python.map(|python| format!("--python={python}")))
+            .arg(&built.folder);
         run(&mut uv, &context.stop)?;
     }
     if !kept || !moving.is_empty() {
@@ -123,28 +181,40 @@ pub(super) fn build(packages: &[String], python: Option<&str>, context: &LaunchS
 /// uv leaves the bytecode of top-level modules behind, and Python takes it for that of a new source
 /// with the same size and second.
 fn forget_bytecode(environment: &Path) {
-    for python in fs::read_dir(environment.join("lib")).into_iter().flatten().flatten() {
+    for python in fs::read_dir(environment.join("lib"))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
         let _ = fs::remove_dir_all(python.path().join("site-packages/__pycache__"));
     }
 }
 
 fn cache() -> Result<PathBuf> {
-    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let named = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_absolute());
     let folder = named.or_else(|| std::env::home_dir().map(|home| home.join(".cache")));
-    let folder = folder.ok_or_else(|| Error::invalid("there is no home folder").with_fix("set XDG_CACHE_HOME"))?;
+    let folder = folder
+        .ok_or_else(|| Error::invalid("there is no home folder").with_fix("set XDG_CACHE_HOME"))?;
     Ok(folder.join(Path::new("chunkbench/environments")))
 }
 
 fn run(uv: &mut Command, stop: &Stop) -> Result<()> {
     let cannot_run = |error: io::Error| {
-        Error::invalid(format!("cannot run uv: {error}")).with_fix("pip install uv, or give the environment's path")
+        Error::invalid(format!("cannot run uv: {error}"))
+            .with_fix("pip install uv, or give the environment's path")
     };
     let mut log = tempfile::tempfile().map_err(cannot_run)?;
-    uv.env("NO_COLOR", "1").stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.try_clone().map_err(cannot_run)?);
+    uv.env("NO_COLOR", "1")
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(log.try_clone().map_err(cannot_run)?);
     let mut child = uv.spawn().map_err(cannot_run)?;
     let status = loop {
         let ended = child.try_wait().map_err(cannot_run)?;
-        stop.check().inspect_err(|_| _ = child.kill().and_then(|()| child.wait()))?;
+        stop.check()
+            .inspect_err(|_| _ = child.kill().and_then(|()| child.wait()))?;
         match ended {
             Some(status) => break status,
             None => std::thread::sleep(POLL),
@@ -153,9 +223,19 @@ fn run(uv: &mut Command, stop: &Stop) -> Result<()> {
     if status.success() {
         return Ok(());
     }
-    let said = log.rewind().and_then(|()| io::read_to_string(log)).unwrap_or_default();
-    let complaint = ["error:", "×"].iter().filter_map(|start| said.find(start)).min().unwrap_or(0);
-    Err(Error::invalid(format!("uv failed: {}", presentable(&said[complaint..]))).with_fix("check its requirements"))
+    let said = log
+        .rewind()
+        .and_then(|()| io::read_to_string(log))
+        .unwrap_or_default();
+    let complaint = ["error:", "×"]
+        .iter()
+        .filter_map(|start| said.find(start))
+        .min()
+        .unwrap_or(0);
+    Err(
+        Error::invalid(format!("uv failed: {}", presentable(&said[complaint..])))
+            .with_fix("check its requirements"),
+    )
 }
 
 #[cfg(test)]
@@ -176,17 +256,31 @@ mod tests {
             ("git+https://example.org/zarr@main", true),
             ("git+ssh://git@example.org/zarr", true),
         ] {
-            assert_eq!(parse(text), Ok(Requirement { text: text.into(), moves }));
+            assert_eq!(
+                parse(text),
+                Ok(Requirement {
+                    text: text.into(),
+                    moves
+                })
+            );
         }
     }
 
     #[test]
     fn a_path_becomes_absolute_and_keeps_its_name_and_extras() {
         let here = Path::new(".").canonicalize().unwrap().display().to_string();
-        for (text, expected) in
-            [(".", here.clone()), ("-e .[test]", format!("{here}[test]")), ("lib@./src", format!("lib @ {here}/src"))]
-        {
-            assert_eq!(parse(text), Ok(Requirement { text: expected, moves: true }));
+        for (text, expected) in [
+            (".", here.clone()),
+            ("-e .[test]", format!("{here}[test]")),
+            ("lib@./src", format!("lib @ {here}/src")),
+        ] {
+            assert_eq!(
+                parse(text),
+                Ok(Requirement {
+                    text: expected,
+                    moves: true
+                })
+            );
         }
         assert!(parse("./no/such/folder").is_err() && parse("--index-url=x").is_err());
     }

@@ -24,14 +24,36 @@ const LARGE_BYTES: u64 = 2 * MIB;
 /// An array of numbers that did not exist in INPUT. What is never written in it is zero.
 pub fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
     let fill = (layout.format.is_zarr()).then(|| Value::Bytes(vec![0; dtype.size()]));
-    ArrayMeta { shape: shape.into(), max_shape: None, axes: Vec::new(), data_type: dtype.into(), fill, layout }
+    ArrayMeta {
+        shape: shape.into(),
+        max_shape: None,
+        axes: Vec::new(),
+        data_type: dtype.into(),
+        fill,
+        layout,
+    }
 }
 
 /// The move of an array from the chunks `grain` into a layout.
-pub(crate) fn rechunking<'a>(shape: &'a [u64], dtype: Dtype, grain: &'a [u64], layout: &'a Layout) -> Rechunking<'a> {
-    let chunk = layout.chunks.as_deref().unwrap_or(&[1; MAX_AXES][..shape.len()]);
+pub(crate) fn rechunking<'a>(
+    shape: &'a [u64],
+    dtype: Dtype,
+    grain: &'a [u64],
+    layout: &'a Layout,
+) -> Rechunking<'a> {
+    let chunk = layout
+        .chunks
+        .as_deref()
+        .unwrap_or(&[1; MAX_AXES][..shape.len()]);
     let object = layout.shards.as_deref().unwrap_or(chunk);
-    Rechunking { shape, dtype, grain, chunk, object, in_order: layout.format.features().one_file }
+    Rechunking {
+        shape,
+        dtype,
+        grain,
+        chunk,
+        object,
+        in_order: layout.format.features().one_file,
+    }
 }
 
 /// Follows the writing of an array.
@@ -69,13 +91,43 @@ pub(crate) struct Effort {
 
 impl<'a> ArrayWriting<'a> {
     /// All of an array, from its start.
-    pub(crate) fn whole(path: &'a str, array: &'a ArrayMeta, source: &'a dyn DenseSource, passes: &'a Passes) -> Self {
+    pub(crate) fn whole(
+        path: &'a str,
+        array: &'a ArrayMeta,
+        source: &'a dyn DenseSource,
+        passes: &'a Passes,
+    ) -> Self {
         let (to_spill, to_write) = (0..passes.spill_count(), 0..passes.write.count());
-        Self { path, array, source, passes, written: None, to_spill, to_write, resume_at: None, shared_scratch: None }
+        Self {
+            path,
+            array,
+            source,
+            passes,
+            written: None,
+            to_spill,
+            to_write,
+            resume_at: None,
+            shared_scratch: None,
+        }
     }
 
-    pub(crate) fn run(self, to: &Destination, writer: &mut dyn Writer, watcher: &mut dyn Watcher) -> Result<Effort> {
-        let Self { path, array, source, passes, written, to_spill, mut to_write, mut resume_at, shared_scratch } = self;
+    pub(crate) fn run(
+        self,
+        to: &Destination,
+        writer: &mut dyn Writer,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Effort> {
+        let Self {
+            path,
+            array,
+            source,
+            passes,
+            written,
+            to_spill,
+            mut to_write,
+            mut resume_at,
+            shared_scratch,
+        } = self;
         let (layout, dtype, workspace) = (&array.layout, source.dtype(), to.workspace);
         let chunk = layout.chunks.as_deref();
         let mut first = 0;
@@ -85,7 +137,9 @@ impl<'a> ArrayWriting<'a> {
         }
         let wanted = |region: &[Range<u64>]| written.is_none_or(|written| written.touches(region));
         let mut stream = BlockStream::new(source, passes, &wanted, shared_scratch, workspace)?;
-        stream.fill_scratch(to_spill, first, &mut |region, values| watcher.read(region, values))?;
+        stream.fill_scratch(to_spill, first, &mut |region, values| {
+            watcher.read(region, values)
+        })?;
 
         let chunk_values = chunk.map_or(0, volume);
         let release = || {
@@ -97,7 +151,9 @@ impl<'a> ArrayWriting<'a> {
         let mut feed = Feed::start(path, array, dtype, to, writer)?;
         let mut seconds = start.elapsed().as_secs_f64();
         for number in to_write {
-            let Some(block) = stream.block(number, &mut |region, values| watcher.read(region, values))? else {
+            let Some(block) =
+                stream.block(number, &mut |region, values| watcher.read(region, values))?
+            else {
                 continue;
             };
             release();
@@ -106,10 +162,14 @@ impl<'a> ArrayWriting<'a> {
                 let objects = pieces(&block.region, layout.shards.as_deref().unwrap_or(chunk));
                 let first: Option<Dims> = resume_at.take().map(Dims::from);
                 let cells = objects.flat_map(|object| cells_in(&object, chunk));
-                let cells = cells.skip_while(|cell| first.as_ref().is_some_and(|first| first != cell));
                 let cells =
-                    cells.filter(|cell| written.is_none_or(|written| written.has(cell))).map(|cell| (block, cell));
-                feed.add_chunks(cells, &mut |count, reached| watcher.stored(count * chunk_values, Some(reached)))?;
+                    cells.skip_while(|cell| first.as_ref().is_some_and(|first| first != cell));
+                let cells = cells
+                    .filter(|cell| written.is_none_or(|written| written.has(cell)))
+                    .map(|cell| (block, cell));
+                feed.add_chunks(cells, &mut |count, reached| {
+                    watcher.stored(count * chunk_values, Some(reached))
+                })?;
             } else {
                 feed.add_contiguous(block)?;
                 watcher.stored(volume(&extent(&block.region)), None)?;
@@ -118,7 +178,11 @@ impl<'a> ArrayWriting<'a> {
             release();
         }
         let start = Instant::now();
-        let encoded_bytes = feed.finish(&mut |count, reached| watcher.stored(count * chunk_values, Some(reached)))?;
-        Ok(Effort { seconds: seconds + start.elapsed().as_secs_f64(), encoded_bytes })
+        let encoded_bytes =
+            feed.finish(&mut |count, reached| watcher.stored(count * chunk_values, Some(reached)))?;
+        Ok(Effort {
+            seconds: seconds + start.elapsed().as_secs_f64(),
+            encoded_bytes,
+        })
     }
 }

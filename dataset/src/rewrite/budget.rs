@@ -38,8 +38,11 @@ impl Needs {
 
     /// What this many workers hold beside the block.
     fn overhead(&self, workers: u64) -> u64 {
-        let chunks = (self.old_chunk * COPIES_WHILE_READING).max(self.new_chunk * COPIES_WHILE_WRITING);
-        (workers * (chunks + WORKER_BYTES)).saturating_add(self.fixed).saturating_sub(FREE_BYTES)
+        let chunks =
+            (self.old_chunk * COPIES_WHILE_READING).max(self.new_chunk * COPIES_WHILE_WRITING);
+        (workers * (chunks + WORKER_BYTES))
+            .saturating_add(self.fixed)
+            .saturating_sub(FREE_BYTES)
     }
 
     /// The least memory with which it can be done: one worker, on blocks of one chunk.
@@ -49,7 +52,8 @@ impl Needs {
 
     fn network(&self, memory: u64, workers: u64) -> u64 {
         if self.remote {
-            (memory.saturating_sub(self.overhead(workers)) / 2).min(NETWORK_BYTES.max(self.largest_chunk()))
+            (memory.saturating_sub(self.overhead(workers)) / 2)
+                .min(NETWORK_BYTES.max(self.largest_chunk()))
         } else {
             0
         }
@@ -58,11 +62,20 @@ impl Needs {
     /// As many of the workers and requests that were asked for as leave half of the memory to the block.
     pub(crate) fn fit(&self, memory: u64, asked: Budget) -> Budget {
         let fits = |workers: &u64| {
-            self.overhead(*workers) <= memory / 2 && self.room(memory, *workers) >= self.largest_chunk()
+            self.overhead(*workers) <= memory / 2
+                && self.room(memory, *workers) >= self.largest_chunk()
         };
         let workers = (2..=asked.workers).rev().find(fits).unwrap_or(1);
-        let requests = self.network(memory, workers).midpoint(FREE_BYTES) / self.largest_chunk().max(1);
-        Budget { workers, in_flight: if self.remote { requests.clamp(1, asked.in_flight) } else { asked.in_flight } }
+        let requests =
+            self.network(memory, workers).midpoint(FREE_BYTES) / self.largest_chunk().max(1);
+        Budget {
+            workers,
+            in_flight: if self.remote {
+                requests.clamp(1, asked.in_flight)
+            } else {
+                asked.in_flight
+            },
+        }
     }
 
     /// The bytes that are left for the block.
@@ -75,24 +88,44 @@ impl Needs {
 mod tests {
     use super::*;
 
-    const ASKED: Budget = Budget { workers: 64, in_flight: 16 };
+    const ASKED: Budget = Budget {
+        workers: 64,
+        in_flight: 16,
+    };
 
     #[test]
     fn large_chunks_get_fewer_workers() {
-        let with =
-            |chunk| Needs { old_chunk: MIB, new_chunk: chunk * MIB, ..Needs::default() }.fit(1024 * MIB, ASKED).workers;
+        let with = |chunk| {
+            Needs {
+                old_chunk: MIB,
+                new_chunk: chunk * MIB,
+                ..Needs::default()
+            }
+            .fit(1024 * MIB, ASKED)
+            .workers
+        };
         // Half of the memory and the free 20 MiB, over 8 MiB and four chunks.
         assert_eq!([1, 16, 100].map(with), [532 / 12, 532 / 72, 1]);
     }
 
     #[test]
     fn the_least_memory_leaves_room_for_one_chunk() {
-        for (old_chunk, new_chunk, remote) in
-            [(1, 1, false), (900 * MIB, MIB, true), (MIB, 64 * MIB, false), (5, 99, true)]
-        {
-            let needs = Needs { old_chunk, new_chunk, fixed: MIB, remote };
+        for (old_chunk, new_chunk, remote) in [
+            (1, 1, false),
+            (900 * MIB, MIB, true),
+            (MIB, 64 * MIB, false),
+            (5, 99, true),
+        ] {
+            let needs = Needs {
+                old_chunk,
+                new_chunk,
+                fixed: MIB,
+                remote,
+            };
             let memory = needs.least_memory();
-            assert!(needs.room(memory, needs.fit(memory, ASKED).workers) >= old_chunk.max(new_chunk));
+            assert!(
+                needs.room(memory, needs.fit(memory, ASKED).workers) >= old_chunk.max(new_chunk)
+            );
         }
     }
 }

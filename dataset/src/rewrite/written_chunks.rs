@@ -31,7 +31,9 @@ impl WrittenChunks {
 
     /// Marks the chunks that a box touches.
     pub(crate) fn add(&mut self, region: &[Range<u64>]) {
-        let Some(region) = overlap(region, &whole(&self.shape)).filter(|_| !self.is_full()) else { return };
+        let Some(region) = overlap(region, &whole(&self.shape)).filter(|_| !self.is_full()) else {
+            return;
+        };
         for cell in cells_in(&region, &self.chunk) {
             let place = linear(&cell, &self.grid);
             self.count += u64::from(!self.has(&cell));

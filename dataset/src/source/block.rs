@@ -26,16 +26,30 @@ pub(crate) struct Block {
 impl Block {
     /// Room for blocks of up to this many values.
     pub(crate) fn with_room(values: u64, dtype: Dtype) -> Self {
-        Self { region: Region::new(), dtype, tile: Dims::new(), bytes: Buffer::with_len(dtype.bytes(values) as usize) }
+        Self {
+            region: Region::new(),
+            dtype,
+            tile: Dims::new(),
+            bytes: Buffer::with_len(dtype.bytes(values) as usize),
+        }
     }
 
     /// A slab as a block of one tile.
     pub(crate) fn of(Slab { region, bytes }: Slab, dtype: Dtype) -> Self {
-        Self { tile: region.iter().map(|range| range.end).collect(), region, dtype, bytes }
+        Self {
+            tile: region.iter().map(|range| range.end).collect(),
+            region,
+            dtype,
+            bytes,
+        }
     }
 
     /// Makes it another box, and gives each tile with the memory that its values must go to.
-    pub(super) fn reset(&mut self, region: &[Range<u64>], tile: &[u64]) -> Vec<(Region, &mut [u8])> {
+    pub(super) fn reset(
+        &mut self,
+        region: &[Range<u64>],
+        tile: &[u64],
+    ) -> Vec<(Region, &mut [u8])> {
         (self.region, self.tile) = (region.into(), tile.into());
         let size = |region: &[Range<u64>]| self.dtype.bytes(volume(&extent(region))) as usize;
         let mut rest = self.bytes.reset(size(region));
@@ -59,11 +73,19 @@ impl Block {
         let (grain, workers) = (source.grain(), workspace.pool.current_num_threads() as u64);
         let most = (USUAL_BLOCK_BYTES / self.dtype.size() as u64)
             .max(volume(&grain).saturating_mul(workers.max(workspace.most_in_flight() as u64)));
-        let most = if volume(&grain) > 1 { most.min(volume(&grain).saturating_mul(SLAB_CHUNKS)) } else { most };
+        let most = if volume(&grain) > 1 {
+            most.min(volume(&grain).saturating_mul(SLAB_CHUNKS))
+        } else {
+            most
+        };
         // Its size follows the box, and its grid starts where the array does, as the source's chunks do.
         let lengths = extent(region);
         let mut tile = grow(&grain, &lengths, &lengths, most, false);
-        for (axis, length) in tile.iter_mut().enumerate().filter(|(axis, length)| **length >= lengths[*axis]) {
+        for (axis, length) in tile
+            .iter_mut()
+            .enumerate()
+            .filter(|(axis, length)| **length >= lengths[*axis])
+        {
             *length = region[axis].end;
         }
         for (tile, memory) in self.reset(region, &tile) {
@@ -76,9 +98,11 @@ impl Block {
 
     /// Copies what it has of a box into `out`, which holds that box in C order.
     pub(crate) fn copy_out(&self, region: &[Range<u64>], out: &mut [u8]) {
-        let Some(shared) = overlap(region, &self.region) else { return };
-        for tile in
-            cells_in(&shared, &self.tile).filter_map(|cell| overlap(&cell_region(&cell, &self.tile), &self.region))
+        let Some(shared) = overlap(region, &self.region) else {
+            return;
+        };
+        for tile in cells_in(&shared, &self.tile)
+            .filter_map(|cell| overlap(&cell_region(&cell, &self.tile), &self.region))
         {
             let start = self.dtype.bytes(values_before(&self.region, &tile)) as usize;
             copy_box(self.dtype, (&self.bytes[start..], &tile), (out, region));

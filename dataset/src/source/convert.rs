@@ -37,14 +37,22 @@ impl DenseSource for Densified {
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
         let (major, size) = (self.0.major(), self.dtype().size());
-        let (lines, wanted, steps) = (&region[major], &region[1 - major], strides(&extent(region), size as u64));
+        let (lines, wanted, steps) = (
+            &region[major],
+            &region[1 - major],
+            strides(&extent(region), size as u64),
+        );
         out.fill(0);
         each_batch(&*self.0, lines.clone(), &self.1, &mut |first, batch| {
             for (line, (indices, values)) in (first - lines.start..).zip(batch.iter(self.dtype())) {
-                let [from, to] =
-                    [wanted.start, wanted.end].map(|edge| indices.partition_point(|&index| u64::from(index) < edge));
-                for (&index, value) in indices[from..to].iter().zip(values[from * size..].chunks_exact(size)) {
-                    let at = line * steps[major] + (u64::from(index) - wanted.start) * steps[1 - major];
+                let [from, to] = [wanted.start, wanted.end]
+                    .map(|edge| indices.partition_point(|&index| u64::from(index) < edge));
+                for (&index, value) in indices[from..to]
+                    .iter()
+                    .zip(values[from * size..].chunks_exact(size))
+                {
+                    let at =
+                        line * steps[major] + (u64::from(index) - wanted.start) * steps[1 - major];
                     out[at as usize..][..size].copy_from_slice(value);
                 }
             }
@@ -61,18 +69,33 @@ fn is_stored<T: Element>(raw: T::Raw) -> bool {
 /// The values of a matrix that are not zero, as CSR.
 pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Result<Staged> {
     let (shape, dtype, row) = (source.shape(), source.dtype(), [1, source.shape()[1]]);
-    let rechunking = Rechunking { shape, dtype, grain: &source.grain(), chunk: &row, object: &row, in_order: true };
+    let rechunking = Rechunking {
+        shape,
+        dtype,
+        grain: &source.grain(),
+        chunk: &row,
+        object: &row,
+        in_order: true,
+    };
     // The other half is for decoding, and for the rows that are on their way to the file.
     let passes = rechunking.plan(workspace.memory / 2);
-    let (mut staged, mut stream) =
-        (Staged::new(shape, dtype, 0, workspace)?, BlockStream::new(source, &passes, &|_| true, None, workspace)?);
+    let (mut staged, mut stream) = (
+        Staged::new(shape, dtype, 0, workspace)?,
+        BlockStream::new(source, &passes, &|_| true, None, workspace)?,
+    );
     stream.fill_scratch(0..passes.spill_count(), 0, &mut |_, _| {})?;
     for number in 0..passes.write.count() {
-        let Some(block) = stream.block(number, &mut |_, _| {})? else { continue };
+        let Some(block) = stream.block(number, &mut |_, _| {})? else {
+            continue;
+        };
         for band in pieces(&block.region, &[(BAND_VALUES / shape[1]).max(1), shape[1]]) {
             workspace.stop.check()?;
             let mut lines = Lines::default();
-            for row in block.slab(band).bytes.chunks_exact(dtype.bytes(shape[1]) as usize) {
+            for row in block
+                .slab(band)
+                .bytes
+                .chunks_exact(dtype.bytes(shape[1]) as usize)
+            {
                 with_type!(dtype, T => for (column, &raw) in (0..).zip(T::raw(row)).filter(|&(_, &raw)| is_stored::<T>(raw)) {
                     lines.indices.push(column);
                     lines.data.extend(raw);
@@ -91,7 +114,8 @@ pub(super) fn count_nonzero(source: &dyn DenseSource, workspace: &Workspace) -> 
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes)?;
-        count += with_type!(dtype, T => T::raw(&slab.bytes).iter().filter(|&&raw| is_stored::<T>(raw)).count()) as u64;
+        count += with_type!(dtype, T => T::raw(&slab.bytes).iter().filter(|&&raw| is_stored::<T>(raw)).count())
+            as u64;
     }
     Ok(count)
 }
@@ -106,12 +130,21 @@ pub(super) struct Counted {
 impl Counted {
     pub(super) fn new(inner: Arc<dyn SparseSource>, stop: &Stop) -> Result<Self> {
         let mut pointers = vec![0];
-        each_batch(&*inner, 0..inner.shape()[inner.major()], stop, &mut |first, lines| {
-            let before = pointers[first as usize];
-            pointers.extend(lines.ends.iter().map(|&end| before + end as u64));
-            Ok(())
-        })?;
-        Ok(Self { inner, pointers, stop: stop.clone() })
+        each_batch(
+            &*inner,
+            0..inner.shape()[inner.major()],
+            stop,
+            &mut |first, lines| {
+                let before = pointers[first as usize];
+                pointers.extend(lines.ends.iter().map(|&end| before + end as u64));
+                Ok(())
+            },
+        )?;
+        Ok(Self {
+            inner,
+            pointers,
+            stop: stop.clone(),
+        })
     }
 }
 

@@ -63,7 +63,13 @@ impl Digest {
         bytes: &[u8],
     ) -> Self {
         if shape.is_empty() {
-            return Self::of_box_without(background, &[1], dtype, std::slice::from_ref(&(0..1)), bytes);
+            return Self::of_box_without(
+                background,
+                &[1],
+                dtype,
+                std::slice::from_ref(&(0..1)),
+                bytes,
+            );
         }
         if region.iter().any(Range::is_empty) {
             return Self::default();
@@ -71,10 +77,14 @@ impl Digest {
         let tiles = Tiles::new(shape, region);
         let sum_of = |tile: usize| {
             let (first_key, values) = tiles.get(tile as u64);
-            let bytes = &bytes[values.start as usize * dtype.size()..values.end as usize * dtype.size()];
+            let bytes =
+                &bytes[values.start as usize * dtype.size()..values.end as usize * dtype.size()];
             with_size!(dtype, SIZE => sum_of_tile::<SIZE>(bytes, first_key, &tiles.keys, background))
         };
-        let sums = (0..tiles.count() as usize).into_par_iter().with_min_len(TILES_PER_TASK).map(sum_of);
+        let sums = (0..tiles.count() as usize)
+            .into_par_iter()
+            .with_min_len(TILES_PER_TASK)
+            .map(sum_of);
         Self(sums.reduce(|| 0, u64::wrapping_add))
     }
 
@@ -84,15 +94,25 @@ impl Digest {
     }
 
     /// The digest of some lines of a matrix that is compressed along `major`.
-    pub fn of_lines(shape: &[u64], dtype: Dtype, major: usize, first_line: u64, lines: &Lines) -> Self {
+    pub fn of_lines(
+        shape: &[u64],
+        dtype: Dtype,
+        major: usize,
+        first_line: u64,
+        lines: &Lines,
+    ) -> Self {
         let steps = key_steps(shape);
         let sum_of = |line: usize| {
-            let stored = line.checked_sub(1).map_or(0, |before| lines.ends[before])..lines.ends[line];
+            let stored =
+                line.checked_sub(1).map_or(0, |before| lines.ends[before])..lines.ends[line];
             let bytes = &lines.data[stored.start * dtype.size()..stored.end * dtype.size()];
             let first_key = (first_line + line as u64).wrapping_mul(steps[major]);
             with_size!(dtype, SIZE => sum_of_line::<SIZE>(bytes, first_key, &lines.indices[stored], steps[1 - major]))
         };
-        let sums = (0..lines.ends.len()).into_par_iter().with_min_len(LINES_PER_TASK).map(sum_of);
+        let sums = (0..lines.ends.len())
+            .into_par_iter()
+            .with_min_len(LINES_PER_TASK)
+            .map(sum_of);
         Self(sums.reduce(|| 0, u64::wrapping_add))
     }
 }
@@ -127,12 +147,29 @@ impl Tiles {
         let mut keys = vec![0_u64];
         for later in (axis..shape.len()).rev() {
             let inner = keys.len();
-            for place in inner..inner * if later == axis { thickness } else { lengths[later] } as usize {
+            for place in inner
+                ..inner
+                    * if later == axis {
+                        thickness
+                    } else {
+                        lengths[later]
+                    } as usize
+            {
                 keys.push(keys[place - inner].wrapping_add(steps[later]));
             }
         }
-        let starts = region.iter().zip(&steps).map(|(range, &step)| range.start.wrapping_mul(step));
-        Self { first_key: starts.fold(0, u64::wrapping_add), lengths, steps, axis, thickness, keys }
+        let starts = region
+            .iter()
+            .zip(&steps)
+            .map(|(range, &step)| range.start.wrapping_mul(step));
+        Self {
+            first_key: starts.fold(0, u64::wrapping_add),
+            lengths,
+            steps,
+            axis,
+            thickness,
+            keys,
+        }
     }
 
     fn count(&self) -> u64 {
@@ -141,20 +178,34 @@ impl Tiles {
 
     /// The key of a tile's first value, and the places of its values in the box.
     fn get(&self, tile: u64) -> (u64, Range<u64>) {
-        let (length, inner) = (self.lengths[self.axis], self.keys.len() as u64 / self.thickness);
+        let (length, inner) = (
+            self.lengths[self.axis],
+            self.keys.len() as u64 / self.thickness,
+        );
         let across = length.div_ceil(self.thickness);
         let (outer, start) = (tile / across, tile % across * self.thickness);
-        let (mut key, mut rest) = (self.first_key.wrapping_add(start.wrapping_mul(self.steps[self.axis])), outer);
+        let (mut key, mut rest) = (
+            self.first_key
+                .wrapping_add(start.wrapping_mul(self.steps[self.axis])),
+            outer,
+        );
         for axis in (0..self.axis).rev() {
             key = key.wrapping_add((rest % self.lengths[axis]).wrapping_mul(self.steps[axis]));
             rest /= self.lengths[axis];
         }
-        (key, (outer * length + start) * inner..(outer * length + length.min(start + self.thickness)) * inner)
+        (
+            key,
+            (outer * length + start) * inner
+                ..(outer * length + length.min(start + self.thickness)) * inner,
+        )
     }
 }
 
 /// For one key, no two values have the same hash.
-#[expect(clippy::inline_always, reason = "it must be compiled with the instruction set of the loop that calls it")]
+#[expect(
+    clippy::inline_always,
+    reason = "it must be compiled with the instruction set of the loop that calls it"
+)]
 #[inline(always)]
 fn hash<const SIZE: usize>(key: u64, raw: [u8; SIZE], background: u64) -> u64 {
     let mut wide = [0; 8];
@@ -218,10 +269,24 @@ mod tests {
     #[test]
     fn a_matrix_has_one_digest_in_every_encoding_and_another_once_values_move() {
         let dense = |bytes: &[u8]| Digest::of_box(&[2, 3], Dtype::U8, &whole(&[2, 3]), bytes);
-        let rows = Lines { ends: vec![2, 4], indices: vec![1, 2, 0, 1], data: vec![7, 8, 9, 0] };
-        let columns = Lines { ends: vec![1, 2, 3], indices: vec![1, 0, 0], data: vec![9, 7, 8] };
-        assert_eq!(Digest::of_lines(&[2, 3], Dtype::U8, 0, 0, &rows), dense(&[0, 7, 8, 9, 0, 0]));
-        assert_eq!(Digest::of_lines(&[2, 3], Dtype::U8, 1, 0, &columns), dense(&[0, 7, 8, 9, 0, 0]));
+        let rows = Lines {
+            ends: vec![2, 4],
+            indices: vec![1, 2, 0, 1],
+            data: vec![7, 8, 9, 0],
+        };
+        let columns = Lines {
+            ends: vec![1, 2, 3],
+            indices: vec![1, 0, 0],
+            data: vec![9, 7, 8],
+        };
+        assert_eq!(
+            Digest::of_lines(&[2, 3], Dtype::U8, 0, 0, &rows),
+            dense(&[0, 7, 8, 9, 0, 0])
+        );
+        assert_eq!(
+            Digest::of_lines(&[2, 3], Dtype::U8, 1, 0, &columns),
+            dense(&[0, 7, 8, 9, 0, 0])
+        );
         assert_ne!(dense(&[0, 8, 7, 9, 0, 0]), dense(&[0, 7, 8, 9, 0, 0]));
     }
 }

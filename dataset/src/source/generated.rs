@@ -61,11 +61,21 @@ pub fn generate(
     workspace: &Workspace,
 ) -> Result<Source> {
     let seed = Random::new(seed, "values").bits();
-    let generator = Generator { shape: shape.into(), dtype, pattern, seed, pool: workspace.pool.clone() };
-    let Some(density) = density else { return Ok(Source::Dense(Arc::new(generator))) };
+    let generator = Generator {
+        shape: shape.into(),
+        dtype,
+        pattern,
+        seed,
+        pool: workspace.pool.clone(),
+    };
+    let Some(density) = density else {
+        return Ok(Source::Dense(Arc::new(generator)));
+    };
     let &[rows @ ..=MAX_LENGTH, columns @ ..=MAX_LENGTH] = shape else {
-        return Err(Error::invalid(format!("a sparse matrix needs two axes, of at most {MAX_LENGTH} each"))
-            .with_fix("change --shape, or leave out --density"));
+        return Err(Error::invalid(format!(
+            "a sparse matrix needs two axes, of at most {MAX_LENGTH} each"
+        ))
+        .with_fix("change --shape, or leave out --density"));
     };
     // Log-normal lengths around the mean, narrower where a row could not hold them.
     let spread = ROW_SPREAD.min(-density.ln() / 3.0);
@@ -73,15 +83,22 @@ pub fn generate(
     let mut pointers = vec![0];
     for row in 0..rows as usize {
         let normal = (0..4).map(|_| unit(random.bits()) - 0.5).sum::<f64>() * 3f64.sqrt();
-        let length = density * columns as f64 * (spread * normal - spread * spread / 2.0).exp() + unit(random.bits());
+        let length = density * columns as f64 * (spread * normal - spread * spread / 2.0).exp()
+            + unit(random.bits());
         pointers.push(pointers[row] + (length as u64).min(columns));
     }
-    Ok(Source::Sparse(Arc::new(SparseGenerator { generator, pointers })))
+    Ok(Source::Sparse(Arc::new(SparseGenerator {
+        generator,
+        pointers,
+    })))
 }
 
 #[inline]
 fn poisson(bits: u64) -> u32 {
-    POISSON.iter().map(|&bound| u32::from((bits >> 32) as u32 >= bound)).sum()
+    POISSON
+        .iter()
+        .map(|&bound| u32::from((bits >> 32) as u32 >= bound))
+        .sum()
 }
 
 vectorised! {
@@ -105,13 +122,21 @@ impl Generator {
     /// The largest random value.
     fn top(&self) -> f64 {
         let bits = 8 * self.dtype.size() as i32 - i32::from(self.dtype.kind() == 'i');
-        if self.dtype.kind() == 'f' { 1.0 } else { 2f64.powi(bits.min(53)) - 1.0 }
+        if self.dtype.kind() == 'f' {
+            1.0
+        } else {
+            2f64.powi(bits.min(53)) - 1.0
+        }
     }
 
     /// One axis's share of a smooth field that stays between 10 and 110.
     fn wave(&self, axis: usize, coordinate: u64) -> f64 {
-        let (x, phase) = (coordinate as f64, unit(hash(!self.seed, axis as u64)) * std::f64::consts::TAU);
-        (60.0 + 40.0 * (x / 211.0 + phase).sin() + 10.0 * (x / 23.0 + 2.0 * phase).sin()) / self.shape.len() as f64
+        let (x, phase) = (
+            coordinate as f64,
+            unit(hash(!self.seed, axis as u64)) * std::f64::consts::TAU,
+        );
+        (60.0 + 40.0 * (x / 211.0 + phase).sin() + 10.0 * (x / 23.0 + 2.0 * phase).sin())
+            / self.shape.len() as f64
     }
 }
 
@@ -130,26 +155,40 @@ impl DenseSource for Generator {
         let waves: Vec<Vec<f64>> = region
             .iter()
             .enumerate()
-            .map(|(axis, range)| range.clone().take_while(|_| smooth).map(|at| self.wave(axis, at)).collect())
+            .map(|(axis, range)| {
+                range
+                    .clone()
+                    .take_while(|_| smooth)
+                    .map(|at| self.wave(axis, at))
+                    .collect()
+            })
             .collect();
         self.pool.install(|| {
-            out.par_chunks_mut(TASK_VALUES * size).enumerate().for_each(|(task, mut out)| {
-                let mut done = (task * TASK_VALUES) as u64;
-                while !out.is_empty() {
-                    let index = unravel(done, &lengths);
-                    let count = ((lengths[last] - index[last]) as usize).min(out.len() / size);
-                    let place = linear(
-                        &index.iter().zip(region).map(|(at, range)| range.start + at).collect::<Dims>(),
-                        &self.shape,
-                    );
-                    let level = (0..last).filter_map(|axis| waves[axis].get(index[axis] as usize)).sum();
-                    let along = waves[last].get(index[last] as usize..).unwrap_or_default();
-                    let run;
-                    (run, out) = out.split_at_mut(count * size);
-                    with_type!(self.dtype, T => fill::<T>(self, place, level, along, run));
-                    done += count as u64;
-                }
-            });
+            out.par_chunks_mut(TASK_VALUES * size)
+                .enumerate()
+                .for_each(|(task, mut out)| {
+                    let mut done = (task * TASK_VALUES) as u64;
+                    while !out.is_empty() {
+                        let index = unravel(done, &lengths);
+                        let count = ((lengths[last] - index[last]) as usize).min(out.len() / size);
+                        let place = linear(
+                            &index
+                                .iter()
+                                .zip(region)
+                                .map(|(at, range)| range.start + at)
+                                .collect::<Dims>(),
+                            &self.shape,
+                        );
+                        let level = (0..last)
+                            .filter_map(|axis| waves[axis].get(index[axis] as usize))
+                            .sum();
+                        let along = waves[last].get(index[last] as usize..).unwrap_or_default();
+                        let run;
+                        (run, out) = out.split_at_mut(count * size);
+                        with_type!(self.dtype, T => fill::<T>(self, place, level, along, run));
+                        done += count as u64;
+                    }
+                });
         });
         Ok(())
     }
@@ -165,17 +204,25 @@ impl SparseGenerator {
     fn add_row<T: Element>(&self, row: u64, lines: &mut Lines) {
         let generator = &self.generator;
         let (start, end) = (self.pointers[row as usize], self.pointers[row as usize + 1]);
-        let (width, top) = (generator.shape[1] as f64 / (end - start) as f64, generator.top());
+        let (width, top) = (
+            generator.shape[1] as f64 / (end - start) as f64,
+            generator.top(),
+        );
         let edge = |stratum: u64| ((stratum as f64 * width) as u64).min(generator.shape[1]);
         let first = lines.data.len();
-        lines.data.resize(first + (end - start) as usize * T::SIZE, 0);
+        lines
+            .data
+            .resize(first + (end - start) as usize * T::SIZE, 0);
         for (stratum, out) in (0..).zip(T::raw_mut(&mut lines.data[first..])) {
             let bits = hash(generator.seed, start + stratum);
-            let column = edge(stratum) + (((bits & 0xFFFF_FFFF) * (edge(stratum + 1) - edge(stratum))) >> 32);
+            let column = edge(stratum)
+                + (((bits & 0xFFFF_FFFF) * (edge(stratum + 1) - edge(stratum))) >> 32);
             let value = match generator.pattern {
                 Pattern::Poisson => f64::from(1 + poisson(bits)),
                 Pattern::Random => (1.0 - unit(bits)) * top,
-                Pattern::Smooth => ((generator.wave(0, row) + generator.wave(1, column)) * 64.0).round() / 64.0,
+                Pattern::Smooth => {
+                    ((generator.wave(0, row) + generator.wave(1, column)) * 64.0).round() / 64.0
+                }
             };
             lines.indices.push(column as u32);
             *out = T::from_f64(value).to_raw();
@@ -207,7 +254,11 @@ impl SparseSource for SparseGenerator {
             lines
         });
         let mut all = Lines::default();
-        self.generator.pool.install(|| parts.collect::<Vec<_>>()).into_iter().for_each(|part| all.append(part));
+        self.generator
+            .pool
+            .install(|| parts.collect::<Vec<_>>())
+            .into_iter()
+            .for_each(|part| all.append(part));
         Ok(all)
     }
 }

@@ -92,7 +92,10 @@ impl Lines {
     pub fn iter(&self, dtype: Dtype) -> impl Iterator<Item = (&[u32], &[u8])> {
         let ranges = std::iter::once(&0).chain(&self.ends).zip(&self.ends);
         ranges.map(move |(&start, &end)| {
-            (&self.indices[start..end], &self.data[start * dtype.size()..end * dtype.size()])
+            (
+                &self.indices[start..end],
+                &self.data[start * dtype.size()..end * dtype.size()],
+            )
         })
     }
 
@@ -112,10 +115,19 @@ impl Lines {
 const BATCH_VALUES: u64 = if cfg!(test) { 1 << 8 } else { 1 << 22 };
 
 /// Splits lines into runs of at most `most` stored values, or of one line.
-pub fn batches(pointers: &[u64], lines: Range<u64>, most: u64) -> impl Iterator<Item = Range<u64>> + '_ {
+pub fn batches(
+    pointers: &[u64],
+    lines: Range<u64>,
+    most: u64,
+) -> impl Iterator<Item = Range<u64>> + '_ {
     chunkbench_model::grid::split(lines, move |rest| {
-        let fitting = pointers.partition_point(|&pointer| pointer <= pointers[rest.start as usize] + most) as u64 - 1;
-        fitting.clamp(rest.start + 1, rest.end).min(rest.start + most)
+        let fitting = pointers
+            .partition_point(|&pointer| pointer <= pointers[rest.start as usize] + most)
+            as u64
+            - 1;
+        fitting
+            .clamp(rest.start + 1, rest.end)
+            .min(rest.start + most)
     })
 }
 
@@ -170,25 +182,48 @@ pub struct Data {
 
 impl Data {
     pub fn new(source: Source, stop: &Stop) -> Self {
-        Self { source, staged: Mutex::default(), repeated: None, stop: stop.clone() }
+        Self {
+            source,
+            staged: Mutex::default(),
+            repeated: None,
+            stop: stop.clone(),
+        }
     }
 
     /// This sparse matrix, held in memory and repeated to fill a shape that is at least as large.
     pub fn repeated(&self, shape: &[u64], workspace: &Workspace) -> Result<Self> {
         let all = |major: usize| self.staged(major, workspace)?.lines(0..self.shape()[major]);
         let both = repeated_matrix::repeat([all(0)?, all(1)?], shape, self.dtype());
-        let major = if let Source::Sparse(source) = &self.source { source.major() } else { 0 };
-        Ok(Self { repeated: Some(both.clone()), ..Self::new(Source::Sparse(both[major].clone()), &self.stop) })
+        let major = if let Source::Sparse(source) = &self.source {
+            source.major()
+        } else {
+            0
+        };
+        Ok(Self {
+            repeated: Some(both.clone()),
+            ..Self::new(Source::Sparse(both[major].clone()), &self.stop)
+        })
     }
 
     /// The source from which a job's values are quickest to get.
     pub fn source_for(&self, job: &Job) -> Source {
-        let Some(both) = &self.repeated else { return self.source.clone() };
-        let spanned = |axis: usize| {
-            let bounds = job.steps.iter().map(|step| &step.0[axis]).filter(|pick| pick.count() > 0);
-            bounds.map(|pick| pick.bounds(&(0..pick.count()))).map(|range| range.end - range.start).sum()
+        let Some(both) = &self.repeated else {
+            return self.source.clone();
         };
-        Source::Sparse(both[repeated_matrix::narrower_axis([0, 1].map(spanned), self.shape())].clone())
+        let spanned = |axis: usize| {
+            let bounds = job
+                .steps
+                .iter()
+                .map(|step| &step.0[axis])
+                .filter(|pick| pick.count() > 0);
+            bounds
+                .map(|pick| pick.bounds(&(0..pick.count())))
+                .map(|range| range.end - range.start)
+                .sum()
+        };
+        Source::Sparse(
+            both[repeated_matrix::narrower_axis([0, 1].map(spanned), self.shape())].clone(),
+        )
     }
 
     /// Where each line starts along each axis, as far as that is known without a pass over the values.
@@ -213,25 +248,39 @@ impl Data {
 
     /// How many values a sparse source stores.
     pub fn stored_values(&self) -> Option<u64> {
-        if let Source::Sparse(source) = &self.source { source.pointers().last().copied() } else { None }
+        if let Source::Sparse(source) = &self.source {
+            source.pointers().last().copied()
+        } else {
+            None
+        }
     }
 
     /// The same data with exact pointers, for a sparse source whose own are only upper bounds.
     pub fn counted(&self) -> Result<Self> {
-        let Source::Sparse(source) = &self.source else { return Ok(Self::new(self.source.clone(), &self.stop)) };
-        Ok(Self::new(Source::Sparse(Arc::new(convert::Counted::new(source.clone(), &self.stop)?)), &self.stop))
+        let Source::Sparse(source) = &self.source else {
+            return Ok(Self::new(self.source.clone(), &self.stop));
+        };
+        Ok(Self::new(
+            Source::Sparse(Arc::new(convert::Counted::new(source.clone(), &self.stop)?)),
+            &self.stop,
+        ))
     }
 
     /// How many values a sparse layout of it stores. For a dense source that takes a pass.
     pub fn count_stored(&self, workspace: &Workspace) -> Result<u64> {
-        self.stored_values().map_or_else(|| convert::count_nonzero(&*self.dense(), workspace), Ok)
+        self.stored_values()
+            .map_or_else(|| convert::count_nonzero(&*self.dense(), workspace), Ok)
     }
 
     pub fn dense(&self) -> Arc<dyn DenseSource> {
         match (&self.source, &self.repeated) {
-            (_, Some(both)) => Arc::new(repeated_matrix::DenseView(both.clone(), self.stop.clone())),
+            (_, Some(both)) => {
+                Arc::new(repeated_matrix::DenseView(both.clone(), self.stop.clone()))
+            }
             (Source::Dense(source), _) => source.clone(),
-            (Source::Sparse(source), _) => Arc::new(convert::Densified(source.clone(), self.stop.clone())),
+            (Source::Sparse(source), _) => {
+                Arc::new(convert::Densified(source.clone(), self.stop.clone()))
+            }
         }
     }
 
@@ -240,7 +289,9 @@ impl Data {
             return Ok(staged);
         }
         let staged = Arc::new(match &self.source {
-            Source::Sparse(source) if source.major() == major => staged::Staged::copy(&**source, workspace)?,
+            Source::Sparse(source) if source.major() == major => {
+                staged::Staged::copy(&**source, workspace)?
+            }
             Source::Sparse(source) => staged::Staged::transpose(&**source, workspace)?,
             Source::Dense(source) if major == 0 => convert::sparsify(&**source, workspace)?,
             Source::Dense(_) => staged::Staged::transpose(&*self.staged(0, workspace)?, workspace)?,
@@ -250,8 +301,13 @@ impl Data {
 
     /// The same values in a temporary file, from which any part can be read without decoding more.
     pub fn decoded(&self, workspace: &Workspace) -> Result<Self> {
-        let Source::Sparse(source) = &self.source else { return Ok(Self::new(self.source.clone(), &self.stop)) };
-        Ok(Self::new(Source::Sparse(self.staged(source.major(), workspace)?), &self.stop))
+        let Source::Sparse(source) = &self.source else {
+            return Ok(Self::new(self.source.clone(), &self.stop));
+        };
+        Ok(Self::new(
+            Source::Sparse(self.staged(source.major(), workspace)?),
+            &self.stop,
+        ))
     }
 
     /// Where each line starts in the matrix that is compressed along `major`.
@@ -263,7 +319,11 @@ impl Data {
     }
 
     /// `data`, `indices` and `indptr` of the matrix that is compressed along `major`.
-    pub(crate) fn compressed(&self, major: usize, workspace: &Workspace) -> Result<[Arc<dyn DenseSource>; 3]> {
+    pub(crate) fn compressed(
+        &self,
+        major: usize,
+        workspace: &Workspace,
+    ) -> Result<[Arc<dyn DenseSource>; 3]> {
         match &self.repeated {
             Some(both) => Ok(repeated_matrix::parts(&both[major])),
             None => Ok(self.staged(major, workspace)?.arrays()),

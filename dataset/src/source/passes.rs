@@ -4,7 +4,9 @@
 use std::ops::Range;
 
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::{Region, cell_region, grid_shape, linear, nest, overlap, unravel, whole};
+use chunkbench_model::grid::{
+    Region, cell_region, grid_shape, linear, nest, overlap, unravel, whole,
+};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 use serde::{Deserialize, Serialize};
@@ -18,12 +20,26 @@ const MOST_DECODES: u64 = 2;
 
 /// The cells of a grid that a box touches, in C order.
 pub(crate) fn cells_in(region: &[Range<u64>], size: &[u64]) -> impl Iterator<Item = Dims> + use<> {
-    let first: Dims = region.iter().zip(size).map(|(range, size)| range.start / size).collect();
-    let count =
-        |axis: usize| if region[axis].is_empty() { 0 } else { region[axis].end.div_ceil(size[axis]) - first[axis] };
+    let first: Dims = region
+        .iter()
+        .zip(size)
+        .map(|(range, size)| range.start / size)
+        .collect();
+    let count = |axis: usize| {
+        if region[axis].is_empty() {
+            0
+        } else {
+            region[axis].end.div_ceil(size[axis]) - first[axis]
+        }
+    };
     let counts: Dims = (0..region.len()).map(count).collect();
-    (0..volume(&counts))
-        .map(move |place| unravel(place, &counts).iter().zip(&first).map(|(at, first)| at + first).collect())
+    (0..volume(&counts)).map(move |place| {
+        unravel(place, &counts)
+            .iter()
+            .zip(&first)
+            .map(|(at, first)| at + first)
+            .collect()
+    })
 }
 
 /// A box cut along the lines of a grid, in C order.
@@ -34,9 +50,18 @@ pub fn pieces(region: &[Range<u64>], size: &[u64]) -> impl Iterator<Item = Regio
 
 /// How many values come before one of a box's [`pieces`], if those lie one after another.
 pub(super) fn values_before(region: &[Range<u64>], piece: &[Range<u64>]) -> u64 {
-    let values = |ranges: &[Range<u64>]| ranges.iter().map(|range| range.end - range.start).product::<u64>();
+    let values = |ranges: &[Range<u64>]| {
+        ranges
+            .iter()
+            .map(|range| range.end - range.start)
+            .product::<u64>()
+    };
     (0..region.len())
-        .map(|axis| values(&piece[..axis]) * (piece[axis].start - region[axis].start) * values(&region[axis + 1..]))
+        .map(|axis| {
+            values(&piece[..axis])
+                * (piece[axis].start - region[axis].start)
+                * values(&region[axis + 1..])
+        })
         .sum()
 }
 
@@ -60,7 +85,13 @@ pub fn grow(size: &[u64], limit: &[u64], shape: &[u64], most: u64, dividing: boo
 
 /// The most values of an array that a block of this size holds.
 fn values_in(size: &[u64], shape: &[u64]) -> u64 {
-    volume(&size.iter().zip(shape).map(|(&length, &edge)| length.min(edge)).collect::<Dims>())
+    volume(
+        &size
+            .iter()
+            .zip(shape)
+            .map(|(&length, &edge)| length.min(edge))
+            .collect::<Dims>(),
+    )
 }
 
 /// An array cut into equal blocks. They are numbered shard by shard, and otherwise in C order.
@@ -74,7 +105,11 @@ pub(crate) struct Blocks {
 
 impl Blocks {
     fn new(shape: &[u64], size: &[u64]) -> Self {
-        Self { shape: shape.into(), size: size.into(), group: size.into() }
+        Self {
+            shape: shape.into(),
+            size: size.into(),
+            group: size.into(),
+        }
     }
 
     /// How many blocks in a row make up one shard, or 1.
@@ -94,18 +129,28 @@ impl Blocks {
     /// A block's box. It has none if it lies in a part of its shard that is past the array's edge.
     pub(crate) fn region(&self, number: u64) -> Option<Region> {
         let inner = grid_shape(&self.group, &self.size);
-        let group = unravel(number / volume(&inner), &grid_shape(&self.shape, &self.group));
+        let group = unravel(
+            number / volume(&inner),
+            &grid_shape(&self.shape, &self.group),
+        );
         let within = unravel(number % volume(&inner), &inner);
-        let cell: Dims = (0..inner.len()).map(|axis| group[axis] * inner[axis] + within[axis]).collect();
+        let cell: Dims = (0..inner.len())
+            .map(|axis| group[axis] * inner[axis] + within[axis])
+            .collect();
         overlap(&cell_region(&cell, &self.size), &whole(&self.shape))
     }
 
     /// The number of the block in which a box starts.
     pub(crate) fn number_of(&self, region: &[Range<u64>]) -> u64 {
-        let cell: Dims = region.iter().zip(&self.size).map(|(range, size)| range.start / size).collect();
+        let cell: Dims = region
+            .iter()
+            .zip(&self.size)
+            .map(|(range, size)| range.start / size)
+            .collect();
         let inner = grid_shape(&self.group, &self.size);
         let (group, within) = nest(&cell, &inner);
-        linear(&group, &grid_shape(&self.shape, &self.group)) * volume(&inner) + linear(&within, &inner)
+        linear(&group, &grid_shape(&self.shape, &self.group)) * volume(&inner)
+            + linear(&within, &inner)
     }
 
     /// The most blocks that one cell of the grid `grain` reaches into.
@@ -174,39 +219,66 @@ impl Rechunking<'_> {
             .map(|blocks| (blocks.decodes(self.grain), blocks))
             .min_by_key(|(decodes, _)| *decodes);
         if let Some((decodes, write)) = direct.filter(|(decodes, _)| *decodes <= MOST_DECODES) {
-            return Passes { write, spill: None, decodes };
+            return Passes {
+                write,
+                spill: None,
+                decodes,
+            };
         }
         let wanted = (self.dtype.bytes(volume(shape)) as f64 * PIECE_BYTES as f64).sqrt() as u64;
         let most = wanted.max(USUAL_BLOCK_BYTES).min(room) / item;
         let spill = Blocks::new(shape, &grow(self.grain, shape, shape, most, false));
-        Passes { write: self.blocks_of(most, room / item), spill: Some(spill), decodes: 1 }
+        Passes {
+            write: self.blocks_of(most, room / item),
+            spill: Some(spill),
+            decodes: 1,
+        }
     }
 
     /// Blocks of about `wanted` values that take no account of the old chunks. A shard of over `most` is cut.
     fn blocks_of(&self, wanted: u64, most: u64) -> Blocks {
-        let Self { shape, chunk, object, .. } = *self;
+        let Self {
+            shape,
+            chunk,
+            object,
+            ..
+        } = *self;
         if values_in(object, shape) <= most {
             return Blocks::new(shape, &grow(object, shape, shape, wanted, false));
         }
-        Blocks { group: object.into(), ..Blocks::new(shape, &grow(chunk, object, shape, wanted, true)) }
+        Blocks {
+            group: object.into(),
+            ..Blocks::new(shape, &grow(chunk, object, shape, wanted, true))
+        }
     }
 
     /// The blocks of at most `most` values that are worth trying without scratch, the smallest first.
     fn direct_blocks(&self, most: u64) -> Vec<Blocks> {
-        let Self { shape, grain, object, .. } = *self;
+        let Self {
+            shape,
+            grain,
+            object,
+            ..
+        } = *self;
         let usual = most.min(USUAL_BLOCK_BYTES / self.dtype.size() as u64);
         let edge = |axis: usize| shape[axis].max(1).next_multiple_of(object[axis]);
         // The smallest block that cuts neither an old chunk nor a new one.
-        let mut aligned: Dims =
-            (0..shape.len()).map(|axis| least_common_multiple(object[axis], grain[axis]).min(edge(axis))).collect();
+        let mut aligned: Dims = (0..shape.len())
+            .map(|axis| least_common_multiple(object[axis], grain[axis]).min(edge(axis)))
+            .collect();
         let mut may_shrink = 0..shape.len();
-        if let Some(first) = (0..shape.len()).find(|&axis| self.in_order && aligned[axis] > object[axis]) {
+        if let Some(first) =
+            (0..shape.len()).find(|&axis| self.in_order && aligned[axis] > object[axis])
+        {
             (first + 1..shape.len()).for_each(|axis| aligned[axis] = edge(axis));
             may_shrink = first..first + 1;
         }
         let mut found = vec![self.blocks_of(usual, usual)];
         if values_in(&aligned, shape) <= most {
-            found.push(Blocks::new(shape, &grow(&aligned, shape, shape, usual, false)));
+            found.push(Blocks::new(
+                shape,
+                &grow(&aligned, shape, shape, usual, false),
+            ));
         }
         for axis in may_shrink {
             let mut size = aligned.clone();
@@ -229,19 +301,33 @@ mod tests {
     use super::*;
 
     fn plan(shape: &[u64], grain: &[u64], chunk: &[u64], room: u64) -> Passes {
-        Rechunking { shape, dtype: Dtype::F32, grain, chunk, object: chunk, in_order: false }.plan(room)
+        Rechunking {
+            shape,
+            dtype: Dtype::F32,
+            grain,
+            chunk,
+            object: chunk,
+            in_order: false,
+        }
+        .plan(room)
     }
 
     #[test]
     fn maps_become_time_series_in_memory_or_else_through_scratch() {
         let with = |room| plan(&[1024, 361, 360], &[1, 361, 360], &[1024, 16, 16], room);
         let summary = |passes: Passes| (passes.decodes, passes.spill.is_some());
-        assert_eq!([600, 300, 200].map(|mib| summary(with(mib * MIB))), [(1, false), (2, false), (1, true)]);
+        assert_eq!(
+            [600, 300, 200].map(|mib| summary(with(mib * MIB))),
+            [(1, false), (2, false), (1, true)]
+        );
     }
 
     #[test]
     fn a_huge_volume_needs_no_scratch_to_halve_its_chunks() {
-        assert_eq!(plan(&[100_000; 3], &[128; 3], &[64; 3], 16 * MIB).spill, None);
+        assert_eq!(
+            plan(&[100_000; 3], &[128; 3], &[64; 3], 16 * MIB).spill,
+            None
+        );
     }
 
     /// For each axis: the array's length, an old chunk's, a new chunk's, and the chunks in a shard.

@@ -26,11 +26,21 @@ pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
         if let (Source::Sparse(source), false) = (&data.source, dense) {
             let pointers = source.pointers();
             let from = place(probe, pointers[pointers.len() - 1]);
-            let [first, last] = [from, from + PROBE_BYTES / 4]
-                .map(|at| pointers.partition_point(|&start| start <= at).min(pointers.len() - 1) as u64);
+            let [first, last] = [from, from + PROBE_BYTES / 4].map(|at| {
+                pointers
+                    .partition_point(|&start| start <= at)
+                    .min(pointers.len() - 1) as u64
+            });
             let lines = source.lines(first - 1..last)?;
-            let indices: Vec<u8> = lines.indices.iter().flat_map(|index| index.to_le_bytes()).collect();
-            found.extend([(dtype, Buffer::copy_of(&lines.data)), (Dtype::I32, Buffer::copy_of(&indices))]);
+            let indices: Vec<u8> = lines
+                .indices
+                .iter()
+                .flat_map(|index| index.to_le_bytes())
+                .collect();
+            found.extend([
+                (dtype, Buffer::copy_of(&lines.data)),
+                (Dtype::I32, Buffer::copy_of(&indices)),
+            ]);
         } else {
             // Inside few of the source's own chunks, so that little else is read.
             let source = data.dense();
@@ -44,7 +54,9 @@ pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
             let region: Region = shape
                 .iter()
                 .zip(&size)
-                .map(|(edge, length)| place(probe, edge - length)..place(probe, edge - length) + length)
+                .map(|(edge, length)| {
+                    place(probe, edge - length)..place(probe, edge - length) + length
+                })
                 .collect();
             let mut slab = Slab::new(region, dtype);
             source.read(&slab.region, &mut slab.bytes)?;
@@ -58,9 +70,16 @@ pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
 /// The share of its size that is left of the data after a codec.
 pub fn compression(data: &Data, dense: bool, codec: &Codec, format: FormatName) -> Result<f64> {
     let (mut before, mut after) = (1, 1);
-    for (dtype, bytes) in if codec.is_none() { Vec::new() } else { probes(data, dense)? } {
+    for (dtype, bytes) in if codec.is_none() {
+        Vec::new()
+    } else {
+        probes(data, dense)?
+    } {
         before += bytes.len();
-        after += codec::pipeline(codec, dtype, format)?.encode(bytes)?.0.len();
+        after += codec::pipeline(codec, dtype, format)?
+            .encode(bytes)?
+            .0
+            .len();
     }
     Ok(after as f64 / before as f64)
 }

@@ -22,12 +22,18 @@ struct Repeated {
 }
 
 /// Holds at most `limit` bytes of a source, and repeats them to fill `filled`. It gives the lengths of the box too.
-pub fn hold_box(source: &dyn DenseSource, filled: &[u64], limit: u64) -> Result<(Arc<dyn DenseSource>, Dims)> {
+pub fn hold_box(
+    source: &dyn DenseSource,
+    filled: &[u64],
+    limit: u64,
+) -> Result<(Arc<dyn DenseSource>, Dims)> {
     let (shape, dtype, grain) = (Dims::from(source.shape()), source.dtype(), source.grain());
     // Halve the longest axis, in whole chunks of the source for as long as there are several.
     let mut size = shape.clone();
     while dtype.bytes(volume(&size)) > limit.max(8) {
-        let axis = (0..size.len()).max_by_key(|&axis| (size[axis] > grain[axis], size[axis])).unwrap_or(0);
+        let axis = (0..size.len())
+            .max_by_key(|&axis| (size[axis] > grain[axis], size[axis]))
+            .unwrap_or(0);
         size[axis] = if size[axis] > grain[axis] {
             (size[axis].div_ceil(grain[axis]) / 2) * grain[axis]
         } else {
@@ -36,10 +42,20 @@ pub fn hold_box(source: &dyn DenseSource, filled: &[u64], limit: u64) -> Result<
     }
     // The middle is more typical than a corner, which is often empty.
     let start = |axis: usize| (shape[axis] - size[axis]) / 2 / grain[axis] * grain[axis];
-    let region: Region = (0..shape.len()).map(|axis| start(axis)..start(axis) + size[axis]).collect();
+    let region: Region = (0..shape.len())
+        .map(|axis| start(axis)..start(axis) + size[axis])
+        .collect();
     let mut values = vec![0; dtype.bytes(volume(&size)) as usize];
     source.read(&region, &mut values)?;
-    Ok((Arc::new(Repeated { shape: filled.into(), dtype, size: size.clone(), values }), size))
+    Ok((
+        Arc::new(Repeated {
+            shape: filled.into(),
+            dtype,
+            size: size.clone(),
+            values,
+        }),
+        size,
+    ))
 }
 
 impl DenseSource for Repeated {
@@ -53,16 +69,27 @@ impl DenseSource for Repeated {
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
         // Coordinates move on by one box, so that a box that is rolled back never starts below zero.
-        let moved: Region =
-            region.iter().zip(&self.size).map(|(range, size)| range.start + size..range.end + size).collect();
+        let moved: Region = region
+            .iter()
+            .zip(&self.size)
+            .map(|(range, size)| range.start + size..range.end + size)
+            .collect();
         let selection = Selection::from(&moved[..]);
         for (cell, part) in selection.cells(&selection.positions(), &self.size).iter() {
             // Each repeat is rolled by its own amount, or a long thin chunk would hold the same
             // values again and again, and compress far too well.
-            let repeat =
-                linear(&cell.iter().map(|index| index - 1).collect::<Dims>(), &grid_shape(&self.shape, &self.size));
+            let repeat = linear(
+                &cell.iter().map(|index| index - 1).collect::<Dims>(),
+                &grid_shape(&self.shape, &self.size),
+            );
             let rolls: Dims = (0..cell.len())
-                .map(|axis| if repeat == 0 { 0 } else { hash(repeat, axis as u64) % self.size[axis] })
+                .map(|axis| {
+                    if repeat == 0 {
+                        0
+                    } else {
+                        hash(repeat, axis as u64) % self.size[axis]
+                    }
+                })
                 .collect();
             // Along each axis, the piece before the roll's seam and the one after it.
             let pieces: Vec<Vec<(Range<u64>, u64)>> = selection
@@ -70,22 +97,51 @@ impl DenseSource for Repeated {
                 .into_iter()
                 .enumerate()
                 .map(|(axis, range)| {
-                    let (size, seam) = (self.size[axis], cell[axis] * self.size[axis] + rolls[axis]);
-                    let pieces = split(range, |rest| if rest.start < seam { seam.min(rest.end) } else { rest.end });
-                    pieces.map(|piece| (piece.clone(), if piece.start < seam { seam - size } else { seam })).collect()
+                    let (size, seam) =
+                        (self.size[axis], cell[axis] * self.size[axis] + rolls[axis]);
+                    let pieces = split(range, |rest| {
+                        if rest.start < seam {
+                            seam.min(rest.end)
+                        } else {
+                            rest.end
+                        }
+                    });
+                    pieces
+                        .map(|piece| {
+                            (
+                                piece.clone(),
+                                if piece.start < seam {
+                                    seam - size
+                                } else {
+                                    seam
+                                },
+                            )
+                        })
+                        .collect()
                 })
                 .collect();
             let counts: Dims = pieces.iter().map(|pieces| pieces.len() as u64).collect();
             for place in 0..volume(&counts) {
                 let index = unravel(place, &counts);
-                let (piece, origin): (Region, Dims) =
-                    pieces.iter().zip(index).map(|(pieces, at)| pieces[at as usize].clone()).unzip();
-                let held: Region = origin.iter().zip(&self.size).map(|(start, size)| *start..start + size).collect();
+                let (piece, origin): (Region, Dims) = pieces
+                    .iter()
+                    .zip(index)
+                    .map(|(pieces, at)| pieces[at as usize].clone())
+                    .unzip();
+                let held: Region = origin
+                    .iter()
+                    .zip(&self.size)
+                    .map(|(start, size)| *start..start + size)
+                    .collect();
                 if piece == moved {
                     copy_box(self.dtype, (&self.values, &held), (out, &moved));
                 } else {
                     let mut slab = Slab::new(piece, self.dtype);
-                    copy_box(self.dtype, (&self.values, &held), (&mut slab.bytes, &slab.region));
+                    copy_box(
+                        self.dtype,
+                        (&self.values, &held),
+                        (&mut slab.bytes, &slab.region),
+                    );
                     copy_box(self.dtype, (&slab.bytes, &slab.region), (out, &moved));
                 }
             }
@@ -100,12 +156,18 @@ mod tests {
 
     #[test]
     fn every_repeat_holds_each_value_once_however_it_is_read() {
-        let source =
-            Repeated { shape: [6, 8][..].into(), dtype: Dtype::U8, size: [3, 4][..].into(), values: (0..12).collect() };
+        let source = Repeated {
+            shape: [6, 8][..].into(),
+            dtype: Dtype::U8,
+            size: [3, 4][..].into(),
+            values: (0..12).collect(),
+        };
         let mut all = [0; 48];
         source.read(&[0..6, 0..8], &mut all).unwrap();
         assert_eq!(all[..4], [0, 1, 2, 3]);
-        let mut last: Vec<u8> = (3..6).flat_map(|row| all[row * 8 + 4..row * 8 + 8].to_vec()).collect();
+        let mut last: Vec<u8> = (3..6)
+            .flat_map(|row| all[row * 8 + 4..row * 8 + 8].to_vec())
+            .collect();
         assert_ne!(last, source.values, "a repeat is rolled");
         last.sort_unstable();
         assert_eq!(last, source.values);

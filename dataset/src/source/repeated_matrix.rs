@@ -32,8 +32,14 @@ impl Repeats {
             Random::new(0, "repeats").shuffle(&mut shuffled);
         }
         let mut unshuffled = shuffled.clone();
-        (0..).zip(&shuffled).for_each(|(line, &place)| unshuffled[place as usize] = line);
-        Self { length, shuffled, unshuffled }
+        (0..)
+            .zip(&shuffled)
+            .for_each(|(line, &place)| unshuffled[place as usize] = line);
+        Self {
+            length,
+            shuffled,
+            unshuffled,
+        }
     }
 
     fn lines(&self) -> u64 {
@@ -45,22 +51,36 @@ impl Repeats {
     }
 
     fn roll(&self, repeat: u64) -> u64 {
-        if repeat == 0 { 0 } else { hash(repeat, 0) % self.lines() }
+        if repeat == 0 {
+            0
+        } else {
+            hash(repeat, 0) % self.lines()
+        }
     }
 
     /// The small matrix's line that lies at a position.
     fn line_at(&self, position: u64) -> usize {
         let (repeat, place) = (position / self.lines(), position % self.lines());
-        ((u64::from(self.unshuffled[place as usize]) + self.lines() - self.roll(repeat)) % self.lines()) as usize
+        ((u64::from(self.unshuffled[place as usize]) + self.lines() - self.roll(repeat))
+            % self.lines()) as usize
     }
 
     /// The positions that these lines have in one repeat, each with its place among them. The last repeat may lack some.
-    fn positions<'a>(&'a self, lines: &'a [u32], repeat: u64) -> impl Iterator<Item = (u32, usize)> + 'a {
+    fn positions<'a>(
+        &'a self,
+        lines: &'a [u32],
+        repeat: u64,
+    ) -> impl Iterator<Item = (u32, usize)> + 'a {
         let (roll, start) = (self.roll(repeat), repeat * self.lines());
-        let position =
-            move |line: u32| start + u64::from(self.shuffled[((u64::from(line) + roll) % self.lines()) as usize]);
-        let all = lines.iter().enumerate().map(move |(place, &line)| (position(line), place));
-        all.filter(|&(position, _)| position < self.length).map(|(position, place)| (position as u32, place))
+        let position = move |line: u32| {
+            start + u64::from(self.shuffled[((u64::from(line) + roll) % self.lines()) as usize])
+        };
+        let all = lines
+            .iter()
+            .enumerate()
+            .map(move |(place, &line)| (position(line), place));
+        all.filter(|&(position, _)| position < self.length)
+            .map(|(position, place)| (position as u32, place))
     }
 }
 
@@ -76,16 +96,29 @@ struct RepeatedLines {
 
 /// A matrix of this shape as CSR and as CSC, from all rows and from all columns of a smaller one.
 pub(super) fn repeat(small: [Lines; 2], shape: &[u64], dtype: Dtype) -> [Arc<dyn SparseSource>; 2] {
-    let axes = Arc::new([0, 1].map(|axis| Repeats::new(small[axis].ends.len() as u64, shape[axis])));
+    let axes =
+        Arc::new([0, 1].map(|axis| Repeats::new(small[axis].ends.len() as u64, shape[axis])));
     let along = |major: usize, small: Lines| {
         let (across, last) = (&axes[1 - major], axes[1 - major].count() - 1);
-        let length = |indices: &[u32]| last * indices.len() as u64 + across.positions(indices, last).count() as u64;
-        let lengths: Vec<u64> = small.iter(dtype).map(|(indices, _)| length(indices)).collect();
+        let length = |indices: &[u32]| {
+            last * indices.len() as u64 + across.positions(indices, last).count() as u64
+        };
+        let lengths: Vec<u64> = small
+            .iter(dtype)
+            .map(|(indices, _)| length(indices))
+            .collect();
         let mut pointers = vec![0];
         for line in 0..shape[major] {
             pointers.push(pointers[line as usize] + lengths[axes[major].line_at(line)]);
         }
-        Arc::new(RepeatedLines { shape: shape.into(), dtype, major, small, axes: axes.clone(), pointers }) as _
+        Arc::new(RepeatedLines {
+            shape: shape.into(),
+            dtype,
+            major,
+            small,
+            axes: axes.clone(),
+            pointers,
+        }) as _
     };
     let [rows, columns] = small;
     [along(0, rows), along(1, columns)]
@@ -109,20 +142,35 @@ impl SparseSource for RepeatedLines {
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
-        let (across, size, mut out) = (&self.axes[1 - self.major], self.dtype.size(), Lines::default());
+        let (across, size, mut out) = (
+            &self.axes[1 - self.major],
+            self.dtype.size(),
+            Lines::default(),
+        );
         for line in lines.map(|position| self.axes[self.major].line_at(position)) {
-            let stored = line.checked_sub(1).map_or(0, |before| self.small.ends[before])..self.small.ends[line];
-            let (indices, values) =
-                (&self.small.indices[stored.clone()], &self.small.data[stored.start * size..stored.end * size]);
+            let stored = line
+                .checked_sub(1)
+                .map_or(0, |before| self.small.ends[before])
+                ..self.small.ends[line];
+            let (indices, values) = (
+                &self.small.indices[stored.clone()],
+                &self.small.data[stored.start * size..stored.end * size],
+            );
             if across.length == across.lines() {
                 out.indices.extend(indices);
                 out.data.extend(values);
             } else {
                 for repeat in 0..across.count() {
-                    let mut entries: Vec<(u32, usize)> = across.positions(indices, repeat).collect();
+                    let mut entries: Vec<(u32, usize)> =
+                        across.positions(indices, repeat).collect();
                     entries.sort_unstable();
-                    out.indices.extend(entries.iter().map(|&(position, _)| position));
-                    out.data.extend(entries.iter().flat_map(|&(_, place)| &values[place * size..][..size]));
+                    out.indices
+                        .extend(entries.iter().map(|&(position, _)| position));
+                    out.data.extend(
+                        entries
+                            .iter()
+                            .flat_map(|&(_, place)| &values[place * size..][..size]),
+                    );
                 }
             }
             out.ends.push(out.indices.len());
@@ -133,7 +181,10 @@ impl SparseSource for RepeatedLines {
 
 /// The axis along which these lengths are the smaller share of a matrix, so that less of it must be made.
 pub(super) fn narrower_axis(lengths: [u64; 2], shape: &[u64]) -> usize {
-    usize::from(u128::from(lengths[1]) * u128::from(shape[0]) < u128::from(lengths[0]) * u128::from(shape[1]))
+    usize::from(
+        u128::from(lengths[1]) * u128::from(shape[0])
+            < u128::from(lengths[0]) * u128::from(shape[1]),
+    )
 }
 
 /// The large matrix as a dense array.
@@ -149,7 +200,10 @@ impl DenseSource for DenseView {
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let axis = narrower_axis([0, 1].map(|axis| region[axis].end - region[axis].start), self.shape());
+        let axis = narrower_axis(
+            [0, 1].map(|axis| region[axis].end - region[axis].start),
+            self.shape(),
+        );
         Densified(self.0[axis].clone(), self.1.clone()).read(region, out)
     }
 }
@@ -167,7 +221,13 @@ struct PartView {
 /// `data`, `indices` and `indptr` of a matrix, each made as it is read.
 pub(super) fn parts(matrix: &Arc<dyn SparseSource>) -> [Arc<dyn DenseSource>; 3] {
     parts_of(&**matrix).map(|(part, len, dtype)| {
-        Arc::new(PartView { matrix: matrix.clone(), part, shape: [len], dtype, last: Mutex::default() }) as _
+        Arc::new(PartView {
+            matrix: matrix.clone(),
+            part,
+            shape: [len],
+            dtype,
+            last: Mutex::default(),
+        }) as _
     })
 }
 
@@ -188,7 +248,10 @@ impl DenseSource for PartView {
                 .for_each(|(out, number)| out.copy_from_slice(&number.to_le_bytes()[..size]));
         };
         if self.part == Part::Indptr || places.is_empty() {
-            put(out, &mut pointers.iter().skip(places.start as usize).copied());
+            put(
+                out,
+                &mut pointers.iter().skip(places.start as usize).copied(),
+            );
             return Ok(());
         }
         let first = pointers.partition_point(|&start| start <= places.start) as u64 - 1;
@@ -200,7 +263,10 @@ impl DenseSource for PartView {
         let skipped = (places.start - pointers[held.start as usize]) as usize;
         match self.part {
             Part::Data => out.copy_from_slice(&lines.data[skipped * size..][..out.len()]),
-            _ => put(out, &mut lines.indices[skipped..].iter().map(|&index| index.into())),
+            _ => put(
+                out,
+                &mut lines.indices[skipped..].iter().map(|&index| index.into()),
+            ),
         }
         Ok(())
     }

@@ -37,13 +37,27 @@ pub fn choose_part(shape: &[u64], share: f64, axes: &[usize], least: &[u64]) -> 
 impl Bands {
     /// A part of this shape. With `spread`, its first cut axis is drawn from all along the array.
     pub fn new(whole: &[u64], shape: Dims, spread: bool) -> Self {
-        let axis = (0..whole.len()).find(|&axis| shape[axis] < whole[axis]).unwrap_or(0);
-        let (bands, len) = (if spread && shape[axis] >= BANDS { BANDS } else { 1 }, shape[axis]);
+        let axis = (0..whole.len())
+            .find(|&axis| shape[axis] < whole[axis])
+            .unwrap_or(0);
+        let (bands, len) = (
+            if spread && shape[axis] >= BANDS {
+                BANDS
+            } else {
+                1
+            },
+            shape[axis],
+        );
         // Each band is followed by an equal share of what is left out.
         let skip = (whole[axis] - len) / bands;
-        let ranges =
-            (0..bands).map(|band| len * band / bands + skip * band..len * (band + 1) / bands + skip * band).collect();
-        Self { shape, axis, ranges }
+        let ranges = (0..bands)
+            .map(|band| len * band / bands + skip * band..len * (band + 1) / bands + skip * band)
+            .collect();
+        Self {
+            shape,
+            axis,
+            ranges,
+        }
     }
 
     pub fn describe(&self, whole: &[u64]) -> String {
@@ -56,8 +70,16 @@ impl Bands {
                 _ => format!("the first {part} of {all} along axis {axis}"),
             }
         };
-        let cuts: Vec<String> = (0..whole.len()).filter(|&axis| self.shape[axis] < whole[axis]).map(cut).collect();
-        format!("{} of {}: {}", join(&self.shape), join(whole), cuts.join("; "))
+        let cuts: Vec<String> = (0..whole.len())
+            .filter(|&axis| self.shape[axis] < whole[axis])
+            .map(cut)
+            .collect();
+        format!(
+            "{} of {}: {}",
+            join(&self.shape),
+            join(whole),
+            cuts.join("; ")
+        )
     }
 
     /// Each band along an axis: its coordinates in the part, and how far on it lies in the array.
@@ -82,8 +104,14 @@ impl Bands {
                     .into_iter()
                     .flat_map(|(range, shift)| range.map(move |line| (line + shift) as usize));
                 let mut pointers = vec![0];
-                lines.for_each(|line| pointers.push(pointers[pointers.len() - 1] + all[line + 1] - all[line]));
-                Source::Sparse(Arc::new(SparsePart { inner, bands: self, pointers }))
+                lines.for_each(|line| {
+                    pointers.push(pointers[pointers.len() - 1] + all[line + 1] - all[line])
+                });
+                Source::Sparse(Arc::new(SparsePart {
+                    inner,
+                    bands: self,
+                    pointers,
+                }))
             }
         }
     }
@@ -104,7 +132,12 @@ impl DenseSource for DensePart {
     }
 
     fn grain(&self) -> Dims {
-        self.inner.grain().iter().zip(self.shape()).map(|(&length, &edge)| length.min(edge)).collect()
+        self.inner
+            .grain()
+            .iter()
+            .zip(self.shape())
+            .map(|(&length, &edge)| length.min(edge))
+            .collect()
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
@@ -112,7 +145,9 @@ impl DenseSource for DensePart {
         for (range, shift) in self.bands.along(axis) {
             let mut band: Region = region.into();
             band[axis] = range;
-            let Some(shared) = overlap(region, &band) else { continue };
+            let Some(shared) = overlap(region, &band) else {
+                continue;
+            };
             let (mut real, mut slab) = (shared.clone(), Slab::new(shared, self.dtype()));
             real[axis] = real[axis].start + shift..real[axis].end + shift;
             self.inner.read(&real, &mut slab.bytes)?;
@@ -146,17 +181,27 @@ impl SparseSource for SparsePart {
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
-        let (size, across, mut out) = (self.dtype().size(), self.bands.along(1 - self.major()), Lines::default());
+        let (size, across, mut out) = (
+            self.dtype().size(),
+            self.bands.along(1 - self.major()),
+            Lines::default(),
+        );
         for (range, shift) in self.bands.along(self.major()) {
             let (start, end) = (range.start.max(lines.start), range.end.min(lines.end));
             if start >= end {
                 continue;
             }
-            for (indices, values) in self.inner.lines(start + shift..end + shift)?.iter(self.dtype()) {
+            for (indices, values) in self
+                .inner
+                .lines(start + shift..end + shift)?
+                .iter(self.dtype())
+            {
                 for (kept, shift) in &across {
-                    let [from, to] = [kept.start, kept.end]
-                        .map(|edge| indices.partition_point(|&index| u64::from(index) < edge + shift));
-                    out.indices.extend(indices[from..to].iter().map(|index| index - *shift as u32));
+                    let [from, to] = [kept.start, kept.end].map(|edge| {
+                        indices.partition_point(|&index| u64::from(index) < edge + shift)
+                    });
+                    out.indices
+                        .extend(indices[from..to].iter().map(|index| index - *shift as u32));
                     out.data.extend(&values[from * size..to * size]);
                 }
                 out.ends.push(out.indices.len());

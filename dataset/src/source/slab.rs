@@ -21,23 +21,42 @@ pub struct Slab {
 impl Slab {
     /// Room for a box.
     pub fn new(region: Region, dtype: Dtype) -> Self {
-        Self { bytes: Buffer::with_len(dtype.bytes(volume(&extent(&region))) as usize), region }
+        Self {
+            bytes: Buffer::with_len(dtype.bytes(volume(&extent(&region))) as usize),
+            region,
+        }
     }
 }
 
 /// Covers a box with slabs that are each a run of the grid's `unit`s in C order.
-pub fn slabs(region: &[Range<u64>], unit: &[u64], dtype: Dtype) -> impl Iterator<Item = Region> + use<> {
+pub fn slabs(
+    region: &[Range<u64>],
+    unit: &[u64],
+    dtype: Dtype,
+) -> impl Iterator<Item = Region> + use<> {
     slabs_of(USUAL_BLOCK_BYTES / dtype.size() as u64, region, unit)
 }
 
 /// The same with slabs of at most `most` values, or of one unit.
-pub(crate) fn slabs_of(most: u64, region: &[Range<u64>], unit: &[u64]) -> impl Iterator<Item = Region> + use<> {
+pub(crate) fn slabs_of(
+    most: u64,
+    region: &[Range<u64>],
+    unit: &[u64],
+) -> impl Iterator<Item = Region> + use<> {
     let mut size = Dims::from(unit);
-    let most_units = if volume(unit) == 1 { u64::MAX } else { SLAB_CHUNKS };
+    let most_units = if volume(unit) == 1 {
+        u64::MAX
+    } else {
+        SLAB_CHUNKS
+    };
     let mut units = (most / volume(unit).max(1)).clamp(1, most_units);
     for (size, range) in size.iter_mut().zip(region).rev() {
         let needed = (range.end.div_ceil(*size) - range.start / *size).max(1);
-        *size = if units >= needed { u64::MAX } else { *size * units };
+        *size = if units >= needed {
+            u64::MAX
+        } else {
+            *size * units
+        };
         units = (units / needed).max(1);
     }
     let selection = Selection::from(region);

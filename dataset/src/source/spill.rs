@@ -15,7 +15,9 @@ use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::host::PositionedIo;
 use chunkbench_storage::store::{Span, Store, child};
 use chunkbench_storage::workspace::Workspace;
-use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelBridge, ParallelIterator};
+use rayon::iter::{
+    IndexedParallelIterator, IntoParallelIterator, ParallelBridge, ParallelIterator,
+};
 use rayon::slice::ParallelSliceMut;
 
 use super::block::Block;
@@ -45,39 +47,73 @@ pub(crate) struct Spill<'a> {
 }
 
 impl<'a> Spill<'a> {
-    pub(super) fn new(medium: Medium, shape: &[u64], read: &[u64], write: &[u64], workspace: &'a Workspace) -> Self {
-        Self { medium, array: whole(shape), read: read.into(), write: write.into(), workspace }
+    pub(super) fn new(
+        medium: Medium,
+        shape: &[u64],
+        read: &[u64],
+        write: &[u64],
+        workspace: &'a Workspace,
+    ) -> Self {
+        Self {
+            medium,
+            array: whole(shape),
+            read: read.into(),
+            write: write.into(),
+            workspace,
+        }
     }
 
     /// A piece as runs of values in C order, each with the bytes that come before it in its block.
-    fn runs(block: &Region, piece: Region, dtype: Dtype) -> impl Iterator<Item = (Region, u64)> + use<> {
+    fn runs(
+        block: &Region,
+        piece: Region,
+        dtype: Dtype,
+    ) -> impl Iterator<Item = (Region, u64)> + use<> {
         let (lengths, before) = (extent(&piece), values_before(block, &piece));
-        let run = grow(&Dims::from_elem(1, lengths.len()), &lengths, &lengths, RUN_BYTES / dtype.size() as u64, false);
+        let run = grow(
+            &Dims::from_elem(1, lengths.len()),
+            &lengths,
+            &lengths,
+            RUN_BYTES / dtype.size() as u64,
+            false,
+        );
         pieces(&whole(&lengths), &run).map(move |run| {
-            let run: Region =
-                run.iter().zip(&piece).map(|(run, piece)| piece.start + run.start..piece.start + run.end).collect();
+            let run: Region = run
+                .iter()
+                .zip(&piece)
+                .map(|(run, piece)| piece.start + run.start..piece.start + run.end)
+                .collect();
             let at = dtype.bytes(before + values_before(&piece, &run));
             (run, at)
         })
     }
 
     /// Stores a block that was read. Only the `wanted` ones of its pieces can be read again.
-    pub(super) fn put(&self, block: &Block, wanted: impl Iterator<Item = Region> + Send) -> Result<()> {
+    pub(super) fn put(
+        &self,
+        block: &Block,
+        wanted: impl Iterator<Item = Region> + Send,
+    ) -> Result<()> {
         let (Block { region, dtype, .. }, workspace) = (block, self.workspace);
         match &self.medium {
             Medium::File(file) => {
                 let start = dtype.bytes(values_before(&self.array, region));
                 let store = |(run, at)| {
                     workspace.stop.check()?;
-                    file.write_all_at(&block.slab(run).bytes, start + at).map_err(|error| workspace.error(&error))
+                    file.write_all_at(&block.slab(run).bytes, start + at)
+                        .map_err(|error| workspace.error(&error))
                 };
                 let runs = wanted.flat_map(|piece| Self::runs(region, piece, *dtype));
-                workspace.pool.install(|| runs.par_bridge().try_for_each(store))
+                workspace
+                    .pool
+                    .install(|| runs.par_bridge().try_for_each(store))
             }
             // An object has no holes, so it gets every piece.
             Medium::Objects(store, prefix) => {
                 let mut upload = store.create(&key(prefix, region))?;
-                for (run, _) in pieces(region, &self.write).flat_map(|piece| Self::runs(region, piece, *dtype)) {
+                for (run, _) in
+                    pieces(region, &self.write).flat_map(|piece| Self::runs(region, piece, *dtype))
+                {
                     workspace.stop.check()?;
                     upload.append(&block.slab(run).bytes)?;
                 }
@@ -95,17 +131,24 @@ impl<'a> Spill<'a> {
     ) -> Result<()> {
         let dtype = block.dtype;
         let fill = |(piece, memory): (Region, &mut [u8])| {
-            let holder =
-                cells_in(&piece, &self.read).find_map(|cell| overlap(&cell_region(&cell, &self.read), &self.array));
-            let Some(holder) = holder.filter(|_| was_put(&piece)) else { return Ok(()) };
+            let holder = cells_in(&piece, &self.read)
+                .find_map(|cell| overlap(&cell_region(&cell, &self.read), &self.array));
+            let Some(holder) = holder.filter(|_| was_put(&piece)) else {
+                return Ok(());
+            };
             let start = dtype.bytes(values_before(&holder, &piece));
-            memory.par_chunks_mut(REQUEST_BYTES).enumerate().try_for_each(|(place, out)| {
-                self.workspace.stop.check()?;
-                self.read_at(&holder, dtype, start + (place * REQUEST_BYTES) as u64, out)
-            })
+            memory
+                .par_chunks_mut(REQUEST_BYTES)
+                .enumerate()
+                .try_for_each(|(place, out)| {
+                    self.workspace.stop.check()?;
+                    self.read_at(&holder, dtype, start + (place * REQUEST_BYTES) as u64, out)
+                })
         };
         let pieces = block.reset(region, &self.read);
-        self.workspace.pool.install(|| pieces.into_par_iter().try_for_each(fill))
+        self.workspace
+            .pool
+            .install(|| pieces.into_par_iter().try_for_each(fill))
     }
 
     /// Reads bytes of the block that was read as `holder`.
@@ -113,7 +156,8 @@ impl<'a> Spill<'a> {
         match &self.medium {
             Medium::File(file) => {
                 let start = dtype.bytes(values_before(&self.array, holder));
-                file.read_exact_at(out, start + at).map_err(|error| self.workspace.error(&error))
+                file.read_exact_at(out, start + at)
+                    .map_err(|error| self.workspace.error(&error))
             }
             Medium::Objects(store, prefix) => {
                 let (key, mut bytes) = (key(prefix, holder), Buffer::default());
@@ -121,9 +165,14 @@ impl<'a> Spill<'a> {
                 if bytes.len() != out.len() {
                     return Err(Error::new(
                         ErrorKind::Store,
-                        format!("the scratch object {} is gone or cut short", store.location(&key)),
+                        format!(
+                            "the scratch object {} is gone or cut short",
+                            store.location(&key)
+                        ),
                     )
-                    .with_fix("remove the unfinished OUTPUT with `chunkbench clean`, and start again"));
+                    .with_fix(
+                        "remove the unfinished OUTPUT with `chunkbench clean`, and start again",
+                    ));
                 }
                 out.copy_from_slice(&bytes);
                 Ok(())
@@ -134,5 +183,8 @@ impl<'a> Spill<'a> {
 
 /// An object is named after the first coordinates of its block.
 fn key(prefix: &str, block: &Region) -> String {
-    child(prefix, &join(&block.iter().map(|range| range.start).collect::<Dims>()))
+    child(
+        prefix,
+        &join(&block.iter().map(|range| range.start).collect::<Dims>()),
+    )
 }

@@ -23,8 +23,16 @@ struct StoredSparse {
     fetcher: Fetcher,
 }
 
-pub(crate) fn stored_dense(array: Box<Dense>, chunks: Option<Dims>, fetcher: Fetcher) -> Arc<dyn DenseSource> {
-    Arc::new(StoredDense { chunks: array.chunk().cloned().or(chunks), array, fetcher })
+pub(crate) fn stored_dense(
+    array: Box<Dense>,
+    chunks: Option<Dims>,
+    fetcher: Fetcher,
+) -> Arc<dyn DenseSource> {
+    Arc::new(StoredDense {
+        chunks: array.chunk().cloned().or(chunks),
+        array,
+        fetcher,
+    })
 }
 
 impl Source {
@@ -50,7 +58,11 @@ impl DenseSource for StoredDense {
 
     fn grain(&self) -> Dims {
         if let Some(chunks) = &self.chunks {
-            return chunks.iter().zip(self.shape()).map(|(&length, &edge)| length.min(edge)).collect();
+            return chunks
+                .iter()
+                .zip(self.shape())
+                .map(|(&length, &edge)| length.min(edge))
+                .collect();
         }
         // Contiguous data is read across gaps, so a run that is shorter than a gap saves nothing.
         let mut room = (self.fetcher.merge_gap / self.dtype().size() as u64).max(1);
@@ -93,19 +105,23 @@ impl SparseSource for StoredSparse {
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         let (dtype, out) = (self.dtype(), Mutex::new(Some(Lines::default())));
-        self.array.scan(&lines.into(), u64::MAX, true, &self.fetcher, &|entries| {
-            let mut out = out.lock();
-            entries.each_line(|(_, indices, values)| {
-                out.take_if(|out| add_line(out, dtype, indices, values).is_none());
-            })
-        })?;
-        out.into_inner().ok_or_else(|| sum_overflows(&self.array.data.name, dtype))
+        self.array
+            .scan(&lines.into(), u64::MAX, true, &self.fetcher, &|entries| {
+                let mut out = out.lock();
+                entries.each_line(|(_, indices, values)| {
+                    out.take_if(|out| add_line(out, dtype, indices, values).is_none());
+                })
+            })?;
+        out.into_inner()
+            .ok_or_else(|| sum_overflows(&self.array.data.name, dtype))
     }
 }
 
 pub(super) fn sum_overflows(data: &str, dtype: Dtype) -> Error {
-    Error::invalid(format!("{data} has repeated entries whose sum overflows {dtype}"))
-        .with_fix("write it again with a wider type, after SciPy's sum_duplicates()")
+    Error::invalid(format!(
+        "{data} has repeated entries whose sum overflows {dtype}"
+    ))
+    .with_fix("write it again with a wider type, after SciPy's sum_duplicates()")
 }
 
 /// Adds a line with its indices sorted, and the values of repeated ones summed. `None` if a sum overflows.
@@ -115,13 +131,16 @@ fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -
         out.indices.extend(indices);
         out.data.extend(values);
     } else {
-        let mut entries: Vec<(u32, &[u8])> = indices.zip(values.chunks_exact(dtype.size())).collect();
+        let mut entries: Vec<(u32, &[u8])> =
+            indices.zip(values.chunks_exact(dtype.size())).collect();
         entries.sort_by_key(|&(index, _)| index);
         for same in entries.chunk_by(|a, b| a.0 == b.0) {
             out.indices.push(same[0].0);
             match same {
                 [(_, only)] => out.data.extend(*only),
-                _ => out.data.extend(&sum(dtype, same.iter().map(|entry| entry.1))?[..dtype.size()]),
+                _ => out
+                    .data
+                    .extend(&sum(dtype, same.iter().map(|entry| entry.1))?[..dtype.size()]),
             }
         }
     }

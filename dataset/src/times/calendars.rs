@@ -21,18 +21,25 @@ pub(crate) fn calendars_agree(
     names: [Option<&str>; 2],
     stop: &Stop,
 ) -> Result<bool> {
-    let Some(units) = tree.text(path, "units") else { return Ok(false) };
+    let Some(units) = tree.text(path, "units") else {
+        return Ok(false);
+    };
     match names.map(Calendar::named) {
         [Some(first), Some(second)] if first == second => return Ok(true),
         [Some(Calendar::Standard), Some(Calendar::Gregorian)]
         | [Some(Calendar::Gregorian), Some(Calendar::Standard)] => {}
         _ => return Ok(false),
     }
-    let Some(units) = TimeUnits::parse(&units, Calendar::Standard) else { return Ok(false) };
+    let Some(units) = TimeUnits::parse(&units, Calendar::Standard) else {
+        return Ok(false);
+    };
     if !is_after_reform(contents, tree, path, units, stop)? {
         return Ok(false);
     }
-    match tree.text(path, "bounds").map(|name| child(split(path).0, &name)) {
+    match tree
+        .text(path, "bounds")
+        .map(|name| child(split(path).0, &name))
+    {
         Some(bounds) if tree.has(&bounds) => is_after_reform(contents, tree, &bounds, units, stop),
         _ => Ok(true),
     }
@@ -48,11 +55,23 @@ pub(crate) fn time_units_agree(trees: &[Indexed; 2], path: &str) -> bool {
 }
 
 /// Whether the date in an array's units and all its times are known to lie after the reform.
-fn is_after_reform(contents: &dyn Contents, tree: &Indexed, path: &str, units: TimeUnits, stop: &Stop) -> Result<bool> {
+fn is_after_reform(
+    contents: &dyn Contents,
+    tree: &Indexed,
+    path: &str,
+    units: TimeUnits,
+    stop: &Stop,
+) -> Result<bool> {
     let reform = Calendar::reform();
-    let Some((node, array)) = tree.node(path).and_then(|node| Some((node, node.array()?))) else { return Ok(false) };
-    let Some(dtype) = array.data_type.number() else { return Ok(false) };
-    let is_packed = ["scale_factor", "add_offset"].iter().any(|name| node.attribute(name).is_some());
+    let Some((node, array)) = tree.node(path).and_then(|node| Some((node, node.array()?))) else {
+        return Ok(false);
+    };
+    let Some(dtype) = array.data_type.number() else {
+        return Ok(false);
+    };
+    let is_packed = ["scale_factor", "add_offset"]
+        .iter()
+        .any(|name| node.attribute(name).is_some());
     if is_packed || units.start < reform {
         return Ok(false);
     }
@@ -60,12 +79,22 @@ fn is_after_reform(contents: &dyn Contents, tree: &Indexed, path: &str, units: T
         return Ok(true);
     }
     let missing = Missing::of(node, dtype, contents.meta().format);
-    let chunks = array.layout.chunks.clone().unwrap_or_else(|| Dims::from_elem(1, array.shape.len()));
+    let chunks = array
+        .layout
+        .chunks
+        .clone()
+        .unwrap_or_else(|| Dims::from_elem(1, array.shape.len()));
     for block in slabs(&whole(&array.shape), &chunks, dtype) {
         stop.check()?;
-        let Values::Packed(bytes) = contents.values(path, &block)? else { unreachable!("numbers are packed") };
-        let numbers = bytes.chunks_exact(dtype.size()).map(|value| Number::read(dtype, value));
-        let mut instants = numbers.filter(|number| !missing.contains(*number)).map(|number| number.instant(units));
+        let Values::Packed(bytes) = contents.values(path, &block)? else {
+            unreachable!("numbers are packed")
+        };
+        let numbers = bytes
+            .chunks_exact(dtype.size())
+            .map(|value| Number::read(dtype, value));
+        let mut instants = numbers
+            .filter(|number| !missing.contains(*number))
+            .map(|number| number.instant(units));
         if instants.any(|instant| instant.is_some_and(|instant| instant < reform)) {
             return Ok(false);
         }

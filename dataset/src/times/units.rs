@@ -10,8 +10,22 @@ pub(crate) const STEPS: [(i128, &[&str]); 7] = [
     (3600 * SECOND, &["hours", "hour", "hrs", "hr", "h"]),
     (60 * SECOND, &["minutes", "minute", "mins", "min"]),
     (SECOND, &["seconds", "second", "secs", "sec", "s"]),
-    (1_000_000, &["milliseconds", "millisecond", "millisecs", "millisec", "msecs", "msec", "ms"]),
-    (MICROSECOND, &["microseconds", "microsecond", "microsecs", "microsec", "us"]),
+    (
+        1_000_000,
+        &[
+            "milliseconds",
+            "millisecond",
+            "millisecs",
+            "millisec",
+            "msecs",
+            "msec",
+            "ms",
+        ],
+    ),
+    (
+        MICROSECOND,
+        &["microseconds", "microsecond", "microsecs", "microsec", "us"],
+    ),
     (1, &["nanoseconds", "nanosecond", "ns"]),
 ];
 
@@ -29,20 +43,25 @@ pub(crate) enum Calendar {
 impl Calendar {
     /// From the attribute `calendar`, if there is one.
     pub(crate) fn named(name: Option<&str>) -> Option<Self> {
-        Some(match name.unwrap_or("standard").trim().to_lowercase().as_str() {
-            "standard" | "gregorian" => Self::Standard,
-            "proleptic_gregorian" => Self::Gregorian,
-            "julian" => Self::Julian,
-            "noleap" | "365_day" => Self::NoLeap,
-            "all_leap" | "366_day" => Self::AllLeap,
-            "360_day" => Self::Days360,
-            _ => return None,
-        })
+        Some(
+            match name.unwrap_or("standard").trim().to_lowercase().as_str() {
+                "standard" | "gregorian" => Self::Standard,
+                "proleptic_gregorian" => Self::Gregorian,
+                "julian" => Self::Julian,
+                "noleap" | "365_day" => Self::NoLeap,
+                "all_leap" | "366_day" => Self::AllLeap,
+                "360_day" => Self::Days360,
+                _ => return None,
+            },
+        )
     }
 
     /// The first instant at which the standard calendar is the Gregorian one.
     pub(super) fn reform() -> i128 {
-        Self::Gregorian.day_number(1582, 10, 15).expect("that date exists") * DAY
+        Self::Gregorian
+            .day_number(1582, 10, 15)
+            .expect("that date exists")
+            * DAY
     }
 
     /// The days from some fixed day to a date, if the calendar has that date.
@@ -72,8 +91,11 @@ impl Calendar {
             }
         };
         let february = days_before(year + 1) - days_before(year) - (365 - 28);
-        let lengths =
-            if rule == Self::Days360 { [30; 12] } else { [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31] };
+        let lengths = if rule == Self::Days360 {
+            [30; 12]
+        } else {
+            [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
+        };
         let earlier = usize::try_from(month - 1).ok()?;
         let is_valid = (1..=*lengths.get(earlier)?).contains(&day);
         is_valid.then(|| days_before(year) + lengths[..earlier].iter().sum::<i128>() + day - 1)
@@ -93,7 +115,9 @@ pub(crate) struct TimeUnits {
 pub(crate) fn split_units(text: &str) -> Option<(&str, &str)> {
     let (step, rest) = text.trim().split_once(char::is_whitespace)?;
     let (since, date) = rest.trim_start().split_once(char::is_whitespace)?;
-    since.eq_ignore_ascii_case("since").then_some((step, date.trim_start()))
+    since
+        .eq_ignore_ascii_case("since")
+        .then_some((step, date.trim_start()))
 }
 
 impl TimeUnits {
@@ -104,7 +128,11 @@ impl TimeUnits {
             ("months" | "month", Calendar::Days360) => 30 * DAY,
             (name, _) => STEPS.iter().find(|(_, names)| names.contains(&name))?.0,
         };
-        Some(Self { step, start: instant(date, calendar)?, calendar })
+        Some(Self {
+            step,
+            start: instant(date, calendar)?,
+            calendar,
+        })
     }
 
     /// The same start with another step.
@@ -115,7 +143,12 @@ impl TimeUnits {
     /// Whether xarray decodes an instant in these units to `datetime64[ns]`. For all others it needs cftime, whose finest
     /// unit is the microsecond.
     pub(crate) fn decodes_to_nanoseconds(self, instant: i128) -> bool {
-        let new_year = |year| Calendar::Gregorian.day_number(year, 1, 1).expect("that date exists") * DAY;
+        let new_year = |year| {
+            Calendar::Gregorian
+                .day_number(year, 1, 1)
+                .expect("that date exists")
+                * DAY
+        };
         let range = new_year(1678)..new_year(2262);
         let is_gregorian = matches!(self.calendar, Calendar::Standard | Calendar::Gregorian);
         is_gregorian && range.contains(&self.start) && range.contains(&instant)
@@ -133,32 +166,59 @@ fn fields(text: &str, separator: char, default: i128) -> Option<[i128; 3]> {
 
 fn instant(text: &str, calendar: Calendar) -> Option<i128> {
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-    let (date, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '-').unwrap_or(text.len()));
+    let (date, rest) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '-')
+            .unwrap_or(text.len()),
+    );
     let [year, month, day] = match fields(date, '-', 1)? {
-        [joined, ..] if date.len() == 8 && !date.contains('-') => [joined / 10_000, joined / 100 % 100, joined % 100],
+        [joined, ..] if date.len() == 8 && !date.contains('-') => {
+            [joined / 10_000, joined / 100 % 100, joined % 100]
+        }
         apart => apart,
     };
     let rest = rest.strip_prefix('T').unwrap_or(rest).trim_start();
-    let (time, zone) = rest.split_at(rest.find(|c: char| !matches!(c, '0'..='9' | ':' | '.')).unwrap_or(rest.len()));
+    let (time, zone) = rest.split_at(
+        rest.find(|c: char| !matches!(c, '0'..='9' | ':' | '.'))
+            .unwrap_or(rest.len()),
+    );
     let (clock, fraction) = time.split_once('.').unwrap_or((time, ""));
-    let [hour, minute, second] = if time.is_empty() { [0; 3] } else { fields(clock, ':', 0)? };
+    let [hour, minute, second] = if time.is_empty() {
+        [0; 3]
+    } else {
+        fields(clock, ':', 0)?
+    };
     let nanoseconds: i128 = format!("{fraction:0<9.9}").parse().ok()?;
     let minutes = hour * 60 + minute - zone_minutes(zone.trim())?;
     let midnight = calendar.day_number(sign * year, month, day)? * DAY;
-    (hour < 24 && minute < 60 && second < 60).then_some(midnight + (minutes * 60 + second) * SECOND + nanoseconds)
+    (hour < 24 && minute < 60 && second < 60)
+        .then_some(midnight + (minutes * 60 + second) * SECOND + nanoseconds)
 }
 
 /// How far a time zone is ahead of UTC.
 fn zone_minutes(zone: &str) -> Option<i128> {
     let (sign, offset) = match zone.split_at_checked(1) {
-        _ if ["", "Z", "UTC", "GMT"].iter().any(|name| zone.eq_ignore_ascii_case(name)) => return Some(0),
+        _ if ["", "Z", "UTC", "GMT"]
+            .iter()
+            .any(|name| zone.eq_ignore_ascii_case(name)) =>
+        {
+            return Some(0);
+        }
         Some(("+", offset)) => (1, offset),
         Some(("-", offset)) => (-1, offset),
-        _ => (1, Some(zone).filter(|zone| zone.chars().all(|c| c == '0' || c == ':'))?),
+        _ => (
+            1,
+            Some(zone).filter(|zone| zone.chars().all(|c| c == '0' || c == ':'))?,
+        ),
     };
     let [hours, minutes, _] = fields(offset, ':', 0)?;
     let is_joined = offset.len() == 4 && !offset.contains(':');
-    Some(sign * if is_joined { hours / 100 * 60 + hours % 100 } else { hours * 60 + minutes })
+    Some(
+        sign * if is_joined {
+            hours / 100 * 60 + hours % 100
+        } else {
+            hours * 60 + minutes
+        },
+    )
 }
 
 #[cfg(test)]
@@ -182,15 +242,22 @@ mod tests {
         ] {
             assert_eq!(days_between("1900-01-01", "2000-1-1", calendar), Some(days));
         }
-        assert_eq!(days_between("1582-10-04", "1582-10-15", Calendar::Standard), Some(1));
+        assert_eq!(
+            days_between("1582-10-04", "1582-10-15", Calendar::Standard),
+            Some(1)
+        );
         // The Julian day of noon on 2000-01-01.
-        assert_eq!(days_between("-4713-01-01 12:00", "2000-01-01T12", Calendar::Standard), Some(2_451_545));
+        assert_eq!(
+            days_between("-4713-01-01 12:00", "2000-01-01T12", Calendar::Standard),
+            Some(2_451_545)
+        );
         assert_eq!(instant("2000-02-29", Calendar::NoLeap), None);
     }
 
     #[test]
     fn one_instant_has_many_spellings() {
-        let expected = instant("2000-01-01", Calendar::Standard).unwrap() + 5400 * SECOND + SECOND / 2;
+        let expected =
+            instant("2000-01-01", Calendar::Standard).unwrap() + 5400 * SECOND + SECOND / 2;
         for text in [
             "2000-1-1 1:30:0.5",
             "20000101T01:30:00.500Z",

@@ -25,7 +25,11 @@ pub(crate) enum Number {
 
 impl Number {
     pub(crate) fn read(dtype: Dtype, bytes: &[u8]) -> Self {
-        if dtype.kind() == 'f' { Self::Float(dtype.get(bytes)) } else { Self::Whole(integer(dtype, bytes)) }
+        if dtype.kind() == 'f' {
+            Self::Float(dtype.get(bytes))
+        } else {
+            Self::Whole(integer(dtype, bytes))
+        }
     }
 
     /// The bytes of the same number in a type, if that holds it. The first of them count.
@@ -40,7 +44,9 @@ impl Number {
             Self::Whole(whole) if dtype.kind() != 'f' => {
                 Some(whole.to_le_bytes()).filter(|bytes| integer(dtype, bytes) == whole)
             }
-            Self::Whole(whole) if whole as f64 as i128 == whole => Self::Float(whole as f64).bytes(dtype),
+            Self::Whole(whole) if whole as f64 as i128 == whole => {
+                Self::Float(whole as f64).bytes(dtype)
+            }
             _ => None,
         }
     }
@@ -50,7 +56,9 @@ impl Number {
         match self {
             Self::Whole(steps) => Some(units.start + steps * units.step),
             Self::Float(steps) => (steps.abs() < MOST_STEPS).then(|| {
-                units.start + steps as i128 * units.step + (steps.fract() * units.step as f64).round() as i128
+                units.start
+                    + steps as i128 * units.step
+                    + (steps.fract() * units.step as f64).round() as i128
             }),
         }
     }
@@ -58,7 +66,9 @@ impl Number {
     /// The instant that cftime takes it for: the nearest microsecond, or a whole second that is less than one away.
     fn rounded_instant(self, units: TimeUnits) -> Option<i128> {
         let exact = self.instant(units)?;
-        let Self::Float(steps) = self else { return Some(exact) };
+        let Self::Float(steps) = self else {
+            return Some(exact);
+        };
         if units.step < MICROSECOND {
             return Some(exact);
         }
@@ -67,7 +77,11 @@ impl Number {
         if units.step >= SECOND && (microseconds - whole_second).abs() < 1.0 {
             microseconds = whole_second;
         }
-        Some(units.start + steps as i128 * units.step + microseconds.round_ties_even() as i128 * MICROSECOND)
+        Some(
+            units.start
+                + steps as i128 * units.step
+                + microseconds.round_ties_even() as i128 * MICROSECOND,
+        )
     }
 }
 
@@ -77,11 +91,18 @@ pub(crate) struct Missing(Vec<Number>);
 
 impl Missing {
     pub(crate) fn of(node: &Node, dtype: Dtype, format: FormatName) -> Self {
-        let listed = MASKS.iter().filter_map(|name| to_json(node.attribute(name)?).ok());
+        let listed = MASKS
+            .iter()
+            .filter_map(|name| to_json(node.attribute(name)?).ok());
         let listed = listed.flat_map(|json| json.as_array().cloned().unwrap_or_else(|| vec![json]));
         let number = |json: serde_json::Value| {
-            let whole = json.as_i64().map(i128::from).or(json.as_u64().map(i128::from)).map(Number::Whole);
-            let number = whole.or_else(|| json::as_f64(&from_base64(&json).unwrap_or(json)).map(Number::Float))?;
+            let whole = json
+                .as_i64()
+                .map(i128::from)
+                .or(json.as_u64().map(i128::from))
+                .map(Number::Whole);
+            let number = whole
+                .or_else(|| json::as_f64(&from_base64(&json).unwrap_or(json)).map(Number::Float))?;
             Some(Number::read(dtype, &number.bytes(dtype)?))
         };
         let mut numbers: Vec<Number> = listed.filter_map(number).collect();
@@ -126,11 +147,15 @@ impl Spelling {
         let exact = number.instant(self.units)?;
         let rounded = number.rounded_instant(self.units)?;
         let has_nanoseconds = self.units.decodes_to_nanoseconds(exact);
-        if to.units.step < MICROSECOND && self.units.step >= MICROSECOND && !to.units.decodes_to_nanoseconds(exact) {
+        if to.units.step < MICROSECOND
+            && self.units.step >= MICROSECOND
+            && !to.units.decodes_to_nanoseconds(exact)
+        {
             return None;
         }
         // A float cannot hold most times of day. What it is off by is no part of the time, and need not be kept.
-        let may_round = !has_nanoseconds || (exact - rounded).abs() as f64 <= self.precision(number);
+        let may_round =
+            !has_nanoseconds || (exact - rounded).abs() as f64 <= self.precision(number);
         let instants = match self.dtype {
             _ if !may_round => [exact, exact],
             Dtype::F64 => [rounded, exact],
@@ -140,15 +165,25 @@ impl Spelling {
         instants.into_iter().find_map(|instant| {
             let bytes = to.spell(instant);
             let stored = Number::read(to.dtype, &bytes);
-            let is_read_alike = has_nanoseconds || stored.rounded_instant(to.units) == Some(rounded);
-            (stored.instant(to.units) == Some(instant) && is_read_alike && !missing.contains(stored)).then_some(bytes)
+            let is_read_alike =
+                has_nanoseconds || stored.rounded_instant(to.units) == Some(rounded);
+            (stored.instant(to.units) == Some(instant)
+                && is_read_alike
+                && !missing.contains(stored))
+            .then_some(bytes)
         })
     }
 
     /// At least the nanoseconds between a number and its neighbour in the type.
     fn precision(self, number: Number) -> f64 {
-        let Number::Float(steps) = number else { return 0.0 };
-        let epsilon = if self.dtype == Dtype::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let Number::Float(steps) = number else {
+            return 0.0;
+        };
+        let epsilon = if self.dtype == Dtype::F64 {
+            f64::EPSILON
+        } else {
+            f32::EPSILON.into()
+        };
         steps.abs() * epsilon * self.units.step as f64
     }
 
@@ -158,7 +193,10 @@ impl Spelling {
         let step = self.units.step;
         let mut bytes = (elapsed / step).to_le_bytes();
         if self.dtype.kind() == 'f' {
-            self.dtype.set((elapsed / step) as f64 + (elapsed % step) as f64 / step as f64, &mut bytes);
+            self.dtype.set(
+                (elapsed / step) as f64 + (elapsed % step) as f64 / step as f64,
+                &mut bytes,
+            );
         }
         bytes
     }
@@ -173,23 +211,38 @@ pub(crate) fn retype(node: &mut Node, from: Dtype, to: Dtype) {
             .map(|value| Some(Number::read(from, value).bytes(to)?[..to.size()].to_vec()));
         Some(each.collect::<Option<Vec<_>>>()?.concat())
     };
-    node.attributes.retain_mut(|attribute| match &mut attribute.value {
-        _ if !MASKS.contains(&&*attribute.name) => true,
-        AttributeValue::Typed { data_type: DataType::Number(dtype, _), values: Values::Packed(bytes), .. } => {
-            convert(*dtype, bytes).map(|converted| (*dtype, *bytes) = (to, converted)).is_some()
-        }
-        AttributeValue::Json(json) if from.kind() == 'f' && to.kind() != 'f' => {
-            let float = json::as_f64(&from_base64(json).unwrap_or_else(|| json.clone()));
-            let bytes = float.and_then(|float| Number::Float(float).bytes(to));
-            bytes.map(|bytes| *json = attribute::number(to, &bytes)).is_some()
-        }
-        _ => true,
-    });
-    let NodeKind::Array(array) = &mut node.kind else { return };
+    node.attributes
+        .retain_mut(|attribute| match &mut attribute.value {
+            _ if !MASKS.contains(&&*attribute.name) => true,
+            AttributeValue::Typed {
+                data_type: DataType::Number(dtype, _),
+                values: Values::Packed(bytes),
+                ..
+            } => convert(*dtype, bytes)
+                .map(|converted| (*dtype, *bytes) = (to, converted))
+                .is_some(),
+            AttributeValue::Json(json) if from.kind() == 'f' && to.kind() != 'f' => {
+                let float = json::as_f64(&from_base64(json).unwrap_or_else(|| json.clone()));
+                let bytes = float.and_then(|float| Number::Float(float).bytes(to));
+                bytes
+                    .map(|bytes| *json = attribute::number(to, &bytes))
+                    .is_some()
+            }
+            _ => true,
+        });
+    let NodeKind::Array(array) = &mut node.kind else {
+        return;
+    };
     if let DataType::Number(dtype, _) = &mut array.data_type {
         *dtype = to;
     }
     let is_needed = array.layout.format == FormatName::Zarr3;
-    let fill = if let Some(Value::Bytes(bytes)) = &array.fill { convert(from, bytes) } else { None };
-    array.fill = fill.or_else(|| is_needed.then(|| vec![0; to.size()])).map(Value::Bytes);
+    let fill = if let Some(Value::Bytes(bytes)) = &array.fill {
+        convert(from, bytes)
+    } else {
+        None
+    };
+    array.fill = fill
+        .or_else(|| is_needed.then(|| vec![0; to.size()]))
+        .map(Value::Bytes);
 }

@@ -33,7 +33,11 @@ pub(super) fn to_zarr(entries: &mut Vec<Entry>, job: &Job) {
             array_to_zarr(&mut entry, kind.as_deref());
         }
         let is_matrices = is_anndata && ["obsm", "varm", "raw.varm"].contains(&&*entry.node.path);
-        let fields = if is_matrices { split_fields(&mut entry) } else { Vec::new() };
+        let fields = if is_matrices {
+            split_fields(&mut entry)
+        } else {
+            Vec::new()
+        };
         entries.push(entry);
         entries.extend(fields);
     }
@@ -43,7 +47,14 @@ fn attributes_to_zarr(node: &mut Node) {
     let inside = child(split(&node.path).0, "_");
     let inside = &inside[..inside.len() - 1];
     for attribute in &mut node.attributes {
-        let AttributeValue::Typed { shape: Some(shape), values, .. } = &mut attribute.value else { continue };
+        let AttributeValue::Typed {
+            shape: Some(shape),
+            values,
+            ..
+        } = &mut attribute.value
+        else {
+            continue;
+        };
         // R has no single values, so it may write a list of one.
         if [KIND, VERSION, "_index", "ordered"].contains(&&*attribute.name) && shape[..] == [1] {
             shape.clear();
@@ -57,10 +68,17 @@ fn attributes_to_zarr(node: &mut Node) {
 }
 
 fn array_to_zarr(entry: &mut Entry, kind: Option<&str>) {
-    let Some((array, origin)) = entry.with_origin() else { return };
+    let Some((array, origin)) = entry.with_origin() else {
+        return;
+    };
     match kind {
         Some("null") => {
-            (array.shape, array.data_type, array.fill, array.layout.chunks) = (Dims::new(), DataType::Bool, None, None);
+            (
+                array.shape,
+                array.data_type,
+                array.fill,
+                array.layout.chunks,
+            ) = (Dims::new(), DataType::Bool, None, None);
             origin.view = View::Nothing;
         }
         Some("string" | "string-array") if is_text(&array.data_type) => array.data_type = UTF8,
@@ -68,7 +86,12 @@ fn array_to_zarr(entry: &mut Entry, kind: Option<&str>) {
         None if matches!(array.data_type, DataType::FixedText(..))
             && (array.shape.is_empty() || array.shape[..] == [1]) =>
         {
-            (array.shape, array.data_type, array.layout.chunks, origin.view) = (Dims::new(), UTF8, None, View::Single);
+            (
+                array.shape,
+                array.data_type,
+                array.layout.chunks,
+                origin.view,
+            ) = (Dims::new(), UTF8, None, View::Single);
         }
         _ => {}
     }
@@ -77,10 +100,17 @@ fn array_to_zarr(entry: &mut Entry, kind: Option<&str>) {
 /// Before version 0.7, `obsm` was one compound array whose fields are rows of the matrices. Zarr's readers
 /// know no such type, so it becomes a group. This returns the arrays in it.
 fn split_fields(entry: &mut Entry) -> Vec<Entry> {
-    let Some(whole) = entry.node.array().filter(|array| array.data_type.packed_size().is_some()).cloned() else {
+    let Some(whole) = entry
+        .node
+        .array()
+        .filter(|array| array.data_type.packed_size().is_some())
+        .cloned()
+    else {
         return Vec::new();
     };
-    let DataType::Compound(fields) = &whole.data_type else { return Vec::new() };
+    let DataType::Compound(fields) = &whole.data_type else {
+        return Vec::new();
+    };
     if fields.iter().any(|(name, _)| name.contains('/')) {
         return Vec::new();
     }
@@ -92,7 +122,10 @@ fn split_fields(entry: &mut Entry) -> Vec<Entry> {
             single => (single.clone(), &[][..]),
         };
         let lengthened = |outer: &Dims| outer.iter().chain(inner).copied().collect();
-        let layout = Layout { chunks: whole.layout.chunks.as_ref().map(lengthened), ..whole.layout.clone() };
+        let layout = Layout {
+            chunks: whole.layout.chunks.as_ref().map(lengthened),
+            ..whole.layout.clone()
+        };
         let array = ArrayMeta {
             shape: lengthened(&whole.shape),
             max_shape: None,
@@ -102,11 +135,18 @@ fn split_fields(entry: &mut Entry) -> Vec<Entry> {
             layout,
         };
         let kind = NodeKind::Array(array.into());
-        let origin = Origin { view: View::Inside(offset), ..Origin::new(&entry.node.path, &whole.clone().into()) };
+        let origin = Origin {
+            view: View::Inside(offset),
+            ..Origin::new(&entry.node.path, &whole.clone().into())
+        };
         offset += field.packed_size().unwrap_or(0) as usize;
         Entry {
             origin: Some(origin),
-            ..Entry::new(&Node { path: child(&entry.node.path, name), attributes: Vec::new(), kind })
+            ..Entry::new(&Node {
+                path: child(&entry.node.path, name),
+                attributes: Vec::new(),
+                kind,
+            })
         }
     };
     fields.iter().map(member).collect()
@@ -119,11 +159,20 @@ pub(super) fn to_hdf5(entries: &mut Vec<Entry>, job: &Job) -> Vec<u8> {
     for entry in entries {
         let path = entry.node.path.clone();
         let (kind, group) = (job.tree.text(&path, KIND), split(&path).0);
-        let in_matrix = job.tree.text(group, KIND).is_some_and(|kind| kind.ends_with("_matrix"));
-        let categories = entry.json(CATEGORIES).and_then(|name| Some(child(group, name.as_str()?)));
+        let in_matrix = job
+            .tree
+            .text(group, KIND)
+            .is_some_and(|kind| kind.ends_with("_matrix"));
+        let categories = entry
+            .json(CATEGORIES)
+            .and_then(|name| Some(child(group, name.as_str()?)));
         if let Some(target) = categories.filter(|target| is_anndata && job.tree.has(target)) {
             let values = Values::Each(vec![Value::Reference(target, None)]);
-            let reference = AttributeValue::Typed { data_type: DataType::Reference, shape: Some(Dims::new()), values };
+            let reference = AttributeValue::Typed {
+                data_type: DataType::Reference,
+                shape: Some(Dims::new()),
+                values,
+            };
             entry
                 .node
                 .attributes
@@ -131,16 +180,21 @@ pub(super) fn to_hdf5(entries: &mut Vec<Entry>, job: &Job) -> Vec<u8> {
                 .filter(|it| it.name == CATEGORIES)
                 .for_each(|it| it.value = reference.clone());
         }
-        let Some((array, origin)) = entry.with_origin() else { continue };
+        let Some((array, origin)) = entry.with_origin() else {
+            continue;
+        };
         match kind.as_deref() {
             Some("null") => {
                 (array.shape, array.max_shape) = (smallvec![0], Some(smallvec![0]));
-                (array.data_type, array.fill, origin.view) = (Dtype::F32.into(), None, View::Nothing);
+                (array.data_type, array.fill, origin.view) =
+                    (Dtype::F32.into(), None, View::Nothing);
             }
             // anndata appends to a sparse matrix in place.
             _ if in_matrix && array.shape.len() == 1 => array.max_shape = Some(smallvec![u64::MAX]),
             Some("string" | "string-array") if is_text(&array.data_type) => array.data_type = UTF8,
-            None if is_anndata && matches!(array.data_type, DataType::FixedText(..)) => array.data_type = UTF8,
+            None if is_anndata && matches!(array.data_type, DataType::FixedText(..)) => {
+                array.data_type = UTF8
+            }
             _ => {}
         }
     }
@@ -154,7 +208,8 @@ fn user_block(job: &Job) -> Vec<u8> {
     }
     let (version, creator, release) = (text(VERSION), text("encoder"), text("encoder-version"));
     let mut block =
-        format!("MuData (format-version={version};creator={creator};creator-version={release})").into_bytes();
+        format!("MuData (format-version={version};creator={creator};creator-version={release})")
+            .into_bytes();
     block.resize(USER_BLOCK_BYTES, 0);
     block
 }

@@ -17,26 +17,32 @@ fn convert_all(
     convert: impl Fn(&AttributeValue) -> Result<Option<AttributeValue>, &'static str>,
 ) {
     for Entry { node, .. } in entries {
-        node.attributes.retain_mut(|attribute| match convert(&attribute.value) {
-            Ok(converted) => {
-                if let Some(value) = converted {
-                    attribute.value = value;
+        node.attributes
+            .retain_mut(|attribute| match convert(&attribute.value) {
+                Ok(converted) => {
+                    if let Some(value) = converted {
+                        attribute.value = value;
+                    }
+                    true
                 }
-                true
-            }
-            Err(what) => {
-                let why = format!("has the attribute {} with {what}, which {} cannot hold", attribute.name, job.to);
-                job.refuse(&node.path, why);
-                false
-            }
-        });
+                Err(what) => {
+                    let why = format!(
+                        "has the attribute {} with {what}, which {} cannot hold",
+                        attribute.name, job.to
+                    );
+                    job.refuse(&node.path, why);
+                    false
+                }
+            });
     }
 }
 
 pub(super) fn to_json(entries: &mut [Entry], job: &mut Job) {
     convert_all(entries, job, |value| match value {
         AttributeValue::Json(_) => Ok(None),
-        AttributeValue::Typed { .. } => attribute::to_json(value).map(|json| Some(AttributeValue::Json(json))),
+        AttributeValue::Typed { .. } => {
+            attribute::to_json(value).map(|json| Some(AttributeValue::Json(json)))
+        }
     });
 }
 
@@ -50,9 +56,20 @@ pub(super) fn to_typed(entries: &mut [Entry], job: &mut Job) {
 /// The items of nested lists in C order, and the lists' lengths.
 fn flatten(json: &Json) -> Result<(Vec<&Json>, Dims), &'static str> {
     let (mut items, mut shape) = (vec![json], Dims::new());
-    while let Some(length) = items.first().and_then(|first| first.as_array()).map(Vec::len) {
-        let lists = items.iter().map(|item| item.as_array().filter(|list| list.len() == length));
-        items = lists.collect::<Option<Vec<_>>>().ok_or("lists of different lengths")?.into_iter().flatten().collect();
+    while let Some(length) = items
+        .first()
+        .and_then(|first| first.as_array())
+        .map(Vec::len)
+    {
+        let lists = items
+            .iter()
+            .map(|item| item.as_array().filter(|list| list.len() == length));
+        items = lists
+            .collect::<Option<Vec<_>>>()
+            .ok_or("lists of different lengths")?
+            .into_iter()
+            .flatten()
+            .collect();
         shape.push(length as u64);
     }
     Ok((items, shape))
@@ -60,7 +77,10 @@ fn flatten(json: &Json) -> Result<(Vec<&Json>, Dims), &'static str> {
 
 /// A number as a float64, if that holds it exactly.
 fn exact_float(json: &Json) -> Option<f64> {
-    let whole = json.as_i64().map(i128::from).or(json.as_u64().map(i128::from));
+    let whole = json
+        .as_i64()
+        .map(i128::from)
+        .or(json.as_u64().map(i128::from));
     json::as_f64(json).filter(|&float| whole.is_none_or(|whole| float as i128 == whole))
 }
 
@@ -68,12 +88,25 @@ fn exact_float(json: &Json) -> Option<f64> {
 pub(super) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
     let (items, shape) = flatten(json)?;
     let numbers = |dtype: Dtype, bytes: &dyn Fn(&Json) -> Option<[u8; 8]>| {
-        let bytes: Vec<[u8; 8]> = items.iter().map(|item| bytes(item)).collect::<Option<_>>()?;
+        let bytes: Vec<[u8; 8]> = items
+            .iter()
+            .map(|item| bytes(item))
+            .collect::<Option<_>>()?;
         Some((DataType::from(dtype), Values::Packed(bytes.concat())))
     };
     let floats = || numbers(Dtype::F64, &|item| Some(exact_float(item)?.to_le_bytes()));
-    let texts = || items.iter().map(|item| Some(Value::Bytes(item.as_str()?.into()))).collect::<Option<_>>();
-    let booleans = || items.iter().map(|item| item.as_bool().map(u8::from)).collect::<Option<_>>();
+    let texts = || {
+        items
+            .iter()
+            .map(|item| Some(Value::Bytes(item.as_str()?.into())))
+            .collect::<Option<_>>()
+    };
+    let booleans = || {
+        items
+            .iter()
+            .map(|item| item.as_bool().map(u8::from))
+            .collect::<Option<_>>()
+    };
     let found = (items.is_empty().then(floats).flatten())
         .or_else(|| numbers(Dtype::I64, &|item| Some(item.as_i64()?.to_le_bytes())))
         .or_else(|| numbers(Dtype::U64, &|item| Some(item.as_u64()?.to_le_bytes())))
@@ -81,9 +114,18 @@ pub(super) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
         .or_else(|| Some((DataType::Text(Charset::Utf8), Values::Each(texts()?))))
         .or_else(|| Some((DataType::Bool, Values::Packed(booleans()?))));
     match found {
-        Some((data_type, values)) => Ok(AttributeValue::Typed { data_type, shape: Some(shape), values }),
+        Some((data_type, values)) => Ok(AttributeValue::Typed {
+            data_type,
+            shape: Some(shape),
+            values,
+        }),
         None if items.iter().any(|item| item.is_null()) => Err("a null"),
-        None if items.iter().any(|item| item.is_object() && json::as_f64(item).is_none()) => Err("a JSON object"),
+        None if items
+            .iter()
+            .any(|item| item.is_object() && json::as_f64(item).is_none()) =>
+        {
+            Err("a JSON object")
+        }
         None => Err("a list of mixed types"),
     }
 }
@@ -97,8 +139,14 @@ mod tests {
     #[test]
     fn what_hdf5_can_hold_comes_back_the_same() {
         let nan = json::from_f64(f64::NAN);
-        for json in [json!("é"), json!([]), json!([[1, 2], [3, -4]]), json!(u64::MAX), json!([true]), json!([0.1, nan])]
-        {
+        for json in [
+            json!("é"),
+            json!([]),
+            json!([[1, 2], [3, -4]]),
+            json!(u64::MAX),
+            json!([true]),
+            json!([0.1, nan]),
+        ] {
             assert_eq!(attribute::to_json(&typed(&json).unwrap()), Ok(json));
         }
     }
@@ -109,7 +157,10 @@ mod tests {
             (json!([[1], [2, 3]]), "lists of different lengths"),
             (json!([1, [2]]), "a list of mixed types"),
             (json!([1, "a"]), "a list of mixed types"),
-            (json!([0.5, 9_007_199_254_740_993_u64]), "a list of mixed types"),
+            (
+                json!([0.5, 9_007_199_254_740_993_u64]),
+                "a list of mixed types",
+            ),
             (json!([-1, u64::MAX]), "a list of mixed types"),
             (json!({"a": 1}), "a JSON object"),
             (json!(null), "a null"),

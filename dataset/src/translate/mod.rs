@@ -57,14 +57,25 @@ pub fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<Arc<dyn 
         return Ok(contents);
     }
     if !to.features().writable {
-        return Err(Error::invalid(format!("chunkbench only reads {to}")).with_fix("use hdf5, zarr2 or zarr3"));
+        return Err(Error::invalid(format!("chunkbench only reads {to}"))
+            .with_fix("use hdf5, zarr2 or zarr3"));
     }
     if !from.features().writable {
         return translate(as_writable(&contents), to);
     }
-    let job = &mut Job { source: &*contents, tree: Indexed::new(original), from, to, refusals: Vec::new() };
+    let job = &mut Job {
+        source: &*contents,
+        tree: Indexed::new(original),
+        from,
+        to,
+        refusals: Vec::new(),
+    };
     let mut entries: Vec<Entry> = original.nodes.iter().map(Entry::new).collect();
-    let mut user_block = if is_signature(&original.user_block) { Vec::new() } else { original.user_block.clone() };
+    let mut user_block = if is_signature(&original.user_block) {
+        Vec::new()
+    } else {
+        original.user_block.clone()
+    };
     if from == FormatName::Hdf5 {
         let is_netcdf = netcdf_in::translate(&mut entries, job);
         texts::end_at_terminators(&mut entries, is_netcdf, job)?;
@@ -95,7 +106,8 @@ pub fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<Arc<dyn 
 
     let translated = Translated::new(&contents, entries, to, user_block);
     if !job.refusals.is_empty() {
-        job.refusals.extend(format::writer(to).refusals(&translated.dataset));
+        job.refusals
+            .extend(format::writer(to).refusals(&translated.dataset));
         return Err(refused(&job.refusals, from, to));
     }
     Ok(Arc::new(translated))
@@ -112,10 +124,23 @@ fn as_writable(contents: &Arc<dyn Contents>) -> Arc<dyn Contents> {
 }
 
 fn refused(refusals: &[String], from: FormatName, to: FormatName) -> Error {
-    let more = refusals.len().checked_sub(MAX_REFUSALS + 1).map(|more| format!("and {} more", more + 1));
-    let lines: Vec<&str> = refusals.iter().take(MAX_REFUSALS).chain(&more).map(String::as_str).collect();
-    Error::invalid(format!("{to} cannot hold all of it:\n    {}", lines.join("\n    ")))
-        .with_fix(format!("keep its format with --format {from}, or remove these from a copy first"))
+    let more = refusals
+        .len()
+        .checked_sub(MAX_REFUSALS + 1)
+        .map(|more| format!("and {} more", more + 1));
+    let lines: Vec<&str> = refusals
+        .iter()
+        .take(MAX_REFUSALS)
+        .chain(&more)
+        .map(String::as_str)
+        .collect();
+    Error::invalid(format!(
+        "{to} cannot hold all of it:\n    {}",
+        lines.join("\n    ")
+    ))
+    .with_fix(format!(
+        "keep its format with --format {from}, or remove these from a copy first"
+    ))
 }
 
 struct Translated {
@@ -127,26 +152,53 @@ struct Translated {
 
 impl Translated {
     /// The view of `source` that these entries describe.
-    fn new(source: &Arc<dyn Contents>, entries: Vec<Entry>, format: FormatName, user_block: Vec<u8>) -> Self {
+    fn new(
+        source: &Arc<dyn Contents>,
+        entries: Vec<Entry>,
+        format: FormatName,
+        user_block: Vec<u8>,
+    ) -> Self {
         let mut origins = Vec::new();
         let mut nodes = Vec::new();
         for Entry { node, origin, .. } in entries {
-            origins.extend(origin.filter(|_| node.array().is_some()).map(|origin| (nodes.len(), origin)));
+            origins.extend(
+                origin
+                    .filter(|_| node.array().is_some())
+                    .map(|origin| (nodes.len(), origin)),
+            );
             nodes.push(node);
         }
         origins.sort_unstable_by_key(|&(place, _)| &nodes[place].path);
         let other_files = source.meta().other_files.clone();
-        let dataset = DatasetMeta { format, nodes, user_block, hdf5_page: None, other_files };
-        Self { source: source.clone(), dataset, origins }
+        let dataset = DatasetMeta {
+            format,
+            nodes,
+            user_block,
+            hdf5_page: None,
+            other_files,
+        };
+        Self {
+            source: source.clone(),
+            dataset,
+            origins,
+        }
     }
 
     /// Where an array's values come from, and what the array is now.
     fn array(&self, path: &str) -> Result<(&Origin, &Shared<ArrayMeta>)> {
         let nodes = &self.dataset.nodes;
-        let found = self.origins.binary_search_by_key(&path, |&(place, _)| &nodes[place].path);
-        let found = found.map_err(|_| Error::invalid(format!("it has no array {}", shown(path))))?;
+        let found = self
+            .origins
+            .binary_search_by_key(&path, |&(place, _)| &nodes[place].path);
+        let found =
+            found.map_err(|_| Error::invalid(format!("it has no array {}", shown(path))))?;
         let (place, origin) = &self.origins[found];
-        Ok((origin, nodes[*place].shared_array().expect("only arrays have origins")))
+        Ok((
+            origin,
+            nodes[*place]
+                .shared_array()
+                .expect("only arrays have origins"),
+        ))
     }
 }
 
@@ -160,8 +212,16 @@ impl Contents for Translated {
         if origin.has_same_values(array) {
             return self.source.numbers(&origin.path);
         }
-        let dtype = array.data_type.number().ok_or_else(|| Error::invalid(format!("{path} holds no numbers")))?;
-        Ok(Arc::new(Converted { source: self.source.clone(), origin: origin.clone(), array: array.clone(), dtype }))
+        let dtype = array
+            .data_type
+            .number()
+            .ok_or_else(|| Error::invalid(format!("{path} holds no numbers")))?;
+        Ok(Arc::new(Converted {
+            source: self.source.clone(),
+            origin: origin.clone(),
+            array: array.clone(),
+            dtype,
+        }))
     }
 
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
@@ -193,13 +253,17 @@ impl Contents for Translated {
     }
 
     fn has_checksum(&self, path: &str) -> bool {
-        self.array(path).is_ok_and(|(origin, _)| self.source.has_checksum(&origin.path))
+        self.array(path)
+            .is_ok_and(|(origin, _)| self.source.has_checksum(&origin.path))
     }
 
     fn is_original(&self, path: &str) -> bool {
-        let is_same =
-            |(origin, array): (&Origin, &Shared<ArrayMeta>)| origin.has_same_values(array) && origin.keeps_gaps(array);
-        self.original().is_some() && self.array(path).is_ok_and(is_same) && self.source.is_original(path)
+        let is_same = |(origin, array): (&Origin, &Shared<ArrayMeta>)| {
+            origin.has_same_values(array) && origin.keeps_gaps(array)
+        };
+        self.original().is_some()
+            && self.array(path).is_ok_and(is_same)
+            && self.source.is_original(path)
     }
 }
 
@@ -221,8 +285,19 @@ impl DenseSource for Converted {
     }
 
     fn grain(&self) -> Dims {
-        let chunk = |axis: usize| self.array.layout.chunks.as_ref().map_or(1, |chunks| chunks[axis]);
-        self.array.shape.iter().enumerate().map(|(axis, &length)| chunk(axis).min(length)).collect()
+        let chunk = |axis: usize| {
+            self.array
+                .layout
+                .chunks
+                .as_ref()
+                .map_or(1, |chunks| chunks[axis])
+        };
+        self.array
+            .shape
+            .iter()
+            .enumerate()
+            .map(|(axis, &length)| chunk(axis).min(length))
+            .collect()
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {

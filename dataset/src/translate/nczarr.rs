@@ -25,12 +25,22 @@ fn is_own(name: &str) -> bool {
 /// One of its own attributes, such as `array`, or null.
 fn own(entry: &Entry, name: &str) -> Json {
     let name = format!("{PREFIX}{name}");
-    entry.json(&name).or_else(|| entry.json(&name.to_ascii_uppercase())).cloned().unwrap_or_default()
+    entry
+        .json(&name)
+        .or_else(|| entry.json(&name.to_ascii_uppercase()))
+        .cloned()
+        .unwrap_or_default()
 }
 
 /// Makes the store one as xarray would have written it, with [`Details`] for the rest.
 pub(super) fn translate(entries: &mut [Entry], job: &Job) {
-    let is_nczarr = entries.iter().any(|entry| entry.node.attributes.iter().any(|attribute| is_own(&attribute.name)));
+    let is_nczarr = entries.iter().any(|entry| {
+        entry
+            .node
+            .attributes
+            .iter()
+            .any(|attribute| is_own(&attribute.name))
+    });
     if !is_nczarr || job.to != FormatName::Hdf5 {
         return;
     }
@@ -45,7 +55,10 @@ pub(super) fn translate(entries: &mut [Entry], job: &Job) {
         }
         variable(entry);
         let types = own(entry, "attr")["types"].take();
-        entry.node.attributes.retain(|attribute| !is_own(&attribute.name) && attribute.name != PROPERTIES);
+        entry
+            .node
+            .attributes
+            .retain(|attribute| !is_own(&attribute.name) && attribute.name != PROPERTIES);
         attributes(entry, &types, &mut details);
     }
     details.store(entries);
@@ -53,8 +66,13 @@ pub(super) fn translate(entries: &mut [Entry], job: &Job) {
 
 fn variable(entry: &mut Entry) {
     let facts = own(entry, "array");
-    let references = facts.get("dimension_references").or(facts.get("dimrefs")).and_then(Json::as_array);
-    let Some((array, origin)) = entry.with_origin() else { return };
+    let references = facts
+        .get("dimension_references")
+        .or(facts.get("dimrefs"))
+        .and_then(Json::as_array);
+    let Some((array, origin)) = entry.with_origin() else {
+        return;
+    };
     // Its strings have a fixed size, and its characters have one byte.
     if let DataType::FixedText(Charset::Bytes, 2..) = array.data_type {
         array.data_type = DataType::Text(Charset::Utf8);
@@ -68,25 +86,41 @@ fn variable(entry: &mut Entry) {
     // For netCDF, only the attribute `_FillValue` is a mask.
     entry.fill_is_mask = false;
     if let Some(references) = references {
-        let names = references.iter().map(|path| split(path.as_str().unwrap_or_default()).1).collect();
+        let names = references
+            .iter()
+            .map(|path| split(path.as_str().unwrap_or_default()).1)
+            .collect();
         entry.take(ARRAY_DIMENSIONS);
         let value = AttributeValue::Json(names);
-        entry.node.attributes.push(chunkbench_model::dataset::Attribute { name: ARRAY_DIMENSIONS.into(), value });
+        entry
+            .node
+            .attributes
+            .push(chunkbench_model::dataset::Attribute {
+                name: ARRAY_DIMENSIONS.into(),
+                value,
+            });
     }
 }
 
 /// Gives the attributes the values that netCDF reads. `types` has NumPy's name for the type of each.
 fn attributes(entry: &mut Entry, types: &Json, details: &mut Details) {
     for attribute in &mut entry.node.attributes {
-        let AttributeValue::Json(value) = &mut attribute.value else { continue };
-        let Some(name) = types[&attribute.name].as_str() else { continue };
+        let AttributeValue::Json(value) = &mut attribute.value else {
+            continue;
+        };
+        let Some(name) = types[&attribute.name].as_str() else {
+            continue;
+        };
         let name = name.trim_start_matches(['<', '>', '|']);
         if let Ok(dtype) = name.parse::<Dtype>() {
             match value {
                 Json::Array(items) => items.iter_mut().for_each(|item| round(item, dtype)),
                 single => round(single, dtype),
             }
-            let of_node = details.attribute_types.entry(entry.node.path.clone()).or_default();
+            let of_node = details
+                .attribute_types
+                .entry(entry.node.path.clone())
+                .or_default();
             of_node.insert(attribute.name.clone(), dtype.to_string());
         } else if ["S1", "U1", "J0"].contains(&name) && !value.is_string() {
             // It stores a text that is valid JSON without the quotes.

@@ -40,20 +40,31 @@ pub(super) struct Details {
 impl Details {
     /// Puts them on the root, unless there are none.
     pub(super) fn store(&self, entries: &mut [Entry]) {
-        let Some(root) = entries.iter_mut().find(|entry| entry.node.path.is_empty()) else { return };
+        let Some(root) = entries.iter_mut().find(|entry| entry.node.path.is_empty()) else {
+            return;
+        };
         if *self != Self::default()
             && root.node.attribute(DETAILS).is_none()
             && let Ok(json) = serde_json::to_value(self)
         {
             let value = AttributeValue::Json(json);
-            root.node.attributes.push(chunkbench_model::dataset::Attribute { name: DETAILS.into(), value });
+            root.node
+                .attributes
+                .push(chunkbench_model::dataset::Attribute {
+                    name: DETAILS.into(),
+                    value,
+                });
         }
     }
 
     /// Takes them off the root. An attribute of that name which holds something else stays.
     pub(super) fn take(entries: &mut [Entry]) -> Self {
-        let Some(root) = entries.iter_mut().find(|entry| entry.node.path.is_empty()) else { return Self::default() };
-        let Some(Ok(details)) = root.json(DETAILS).map(Self::deserialize) else { return Self::default() };
+        let Some(root) = entries.iter_mut().find(|entry| entry.node.path.is_empty()) else {
+            return Self::default();
+        };
+        let Some(Ok(details)) = root.json(DETAILS).map(Self::deserialize) else {
+            return Self::default();
+        };
         root.take(DETAILS);
         details
     }
@@ -61,5 +72,6 @@ impl Details {
 
 /// Whether an array is a coordinate of times, or a dimension that is named `time`.
 pub(super) fn is_time_axis(path: &str, units: Option<&str>) -> bool {
-    split(path).1.eq_ignore_ascii_case("time") || units.is_some_and(|units| units.contains(" since "))
+    split(path).1.eq_ignore_ascii_case("time")
+        || units.is_some_and(|units| units.contains(" since "))
 }

@@ -19,8 +19,8 @@ use super::origin::{Origin, View};
 use super::recode::{self, is_text};
 use super::xarray::value_of;
 use crate::convention::netcdf::{
-    BARE_DIMENSION, CLASSIC, DIMENSION_ID, DIMENSION_LABELS, DIMENSION_LIST, FILL_VALUE, NOT_A_COORDINATE, PROPERTIES,
-    REFERENCE_LIST, SCALE_CLASS, default_fill,
+    BARE_DIMENSION, CLASSIC, DIMENSION_ID, DIMENSION_LABELS, DIMENSION_LIST, FILL_VALUE,
+    NOT_A_COORDINATE, PROPERTIES, REFERENCE_LIST, SCALE_CLASS, default_fill,
 };
 use crate::convention::{Tree, ancestors, anndata};
 
@@ -36,24 +36,47 @@ struct Dimension {
 
 /// Text as netCDF's tools write it, with room for the zero that ends it.
 fn characters(text: &str) -> AttributeValue {
-    let (charset, bytes) =
-        (if text.is_ascii() { Charset::Bytes } else { Charset::Utf8 }, [text.as_bytes(), &[0]].concat());
+    let (charset, bytes) = (
+        if text.is_ascii() {
+            Charset::Bytes
+        } else {
+            Charset::Utf8
+        },
+        [text.as_bytes(), &[0]].concat(),
+    );
     let data_type = DataType::FixedText(charset, bytes.len() as u64);
-    AttributeValue::Typed { data_type, shape: Some(Dims::new()), values: Values::Packed(bytes) }
+    AttributeValue::Typed {
+        data_type,
+        shape: Some(Dims::new()),
+        values: Values::Packed(bytes),
+    }
 }
 
 fn integer(number: i32) -> AttributeValue {
     let values = Values::Packed(number.to_le_bytes().into());
-    AttributeValue::Typed { data_type: Dtype::I32.into(), shape: Some(Dims::new()), values }
+    AttributeValue::Typed {
+        data_type: Dtype::I32.into(),
+        shape: Some(Dims::new()),
+        values,
+    }
 }
 
 fn list(data_type: DataType, values: Vec<Value>) -> AttributeValue {
-    AttributeValue::Typed { data_type, shape: Some(smallvec![values.len() as u64]), values: Values::Each(values) }
+    AttributeValue::Typed {
+        data_type,
+        shape: Some(smallvec![values.len() as u64]),
+        values: Values::Each(values),
+    }
 }
 
 pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) {
     let details = Details::take(entries);
-    let has_axes = entries.iter().any(|entry| entry.node.array().is_some_and(|array| !array.shape.is_empty()));
+    let has_axes = entries.iter().any(|entry| {
+        entry
+            .node
+            .array()
+            .is_some_and(|array| !array.shape.is_empty())
+    });
     let was_netcdf = details.no_dimensions && !has_axes;
     if !was_netcdf && !entries.iter().any(|entry| entry.is_variable) {
         return plain_arrays(entries, job);
@@ -84,7 +107,9 @@ pub(super) fn translate(entries: &mut Vec<Entry>, job: &mut Job) {
 fn plain_arrays(entries: &mut [Entry], job: &mut Job) {
     let is_anndata = anndata::is_object(&job.tree, "");
     for entry in entries {
-        let Some(array) = entry.array_mut() else { continue };
+        let Some(array) = entry.array_mut() else {
+            continue;
+        };
         if !is_anndata && !array.shape.is_empty() && array.max_shape.is_none() {
             array.max_shape = Some(Dims::from_elem(u64::MAX, array.shape.len()));
         }
@@ -97,9 +122,17 @@ fn plain_arrays(entries: &mut [Entry], job: &mut Job) {
 
 /// Adds an array without values for each dimension that has no coordinate.
 fn add_bare_dimensions(entries: &mut Vec<Entry>, dimensions: &HashMap<String, Dimension>) {
-    let Some(layout) = entries.iter().find_map(|entry| Some(entry.node.array()?.layout.clone())) else { return };
+    let Some(layout) = entries
+        .iter()
+        .find_map(|entry| Some(entry.node.array()?.layout.clone()))
+    else {
+        return;
+    };
     let paths: HashSet<&String> = entries.iter().map(|entry| &entry.node.path).collect();
-    let mut bare: Vec<_> = dimensions.iter().filter(|(path, _)| !paths.contains(path)).collect();
+    let mut bare: Vec<_> = dimensions
+        .iter()
+        .filter(|(path, _)| !paths.contains(path))
+        .collect();
     bare.sort_by_key(|&(path, _)| path);
     for (path, dimension) in bare {
         let array = ArrayMeta {
@@ -108,17 +141,32 @@ fn add_bare_dimensions(entries: &mut Vec<Entry>, dimensions: &HashMap<String, Di
             axes: vec![split(path).1.to_owned()],
             data_type: DataType::Number(Dtype::F32, ByteOrder::Big),
             fill: None,
-            layout: Layout { chunks: None, codec: Codec::default(), ..layout.clone() },
+            layout: Layout {
+                chunks: None,
+                codec: Codec::default(),
+                ..layout.clone()
+            },
         };
         let kind = NodeKind::Array(array.into());
-        let mut entry = Entry::new(&Node { path: path.clone(), attributes: Vec::new(), kind });
-        entry.origin.iter_mut().for_each(|origin| origin.view = View::Nothing);
+        let mut entry = Entry::new(&Node {
+            path: path.clone(),
+            attributes: Vec::new(),
+            kind,
+        });
+        entry
+            .origin
+            .iter_mut()
+            .for_each(|origin| origin.view = View::Nothing);
         entries.push(entry);
     }
 }
 
 /// The dimensions that were unlimited in netCDF, or else those of time. In netCDF, an empty one is always unlimited.
-fn choose_unlimited(dimensions: &HashMap<String, Dimension>, details: &Details, job: &Job) -> Vec<String> {
+fn choose_unlimited(
+    dimensions: &HashMap<String, Dimension>,
+    details: &Details,
+    job: &Job,
+) -> Vec<String> {
     let is_chosen = |path: &String| {
         if details.unlimited.is_empty() {
             is_time_axis(path, job.tree.text(path, "units").as_deref())
@@ -127,14 +175,20 @@ fn choose_unlimited(dimensions: &HashMap<String, Dimension>, details: &Details, 
             ancestors(path).any(|group| details.unlimited.contains(&child(group, split(path).1)))
         }
     };
-    let chosen = dimensions.iter().filter(|(path, dimension)| dimension.length == 0 || is_chosen(path));
+    let chosen = dimensions
+        .iter()
+        .filter(|(path, dimension)| dimension.length == 0 || is_chosen(path));
     let mut paths: Vec<String> = chosen.map(|(path, _)| path.clone()).collect();
     paths.sort();
     paths
 }
 
 /// Lets these dimensions grow, and all variables along them.
-fn make_unlimited(entries: &mut [Entry], dimensions: &HashMap<String, Dimension>, unlimited: &[String]) {
+fn make_unlimited(
+    entries: &mut [Entry],
+    dimensions: &HashMap<String, Dimension>,
+    unlimited: &[String],
+) {
     let mut growing = HashMap::<&String, Vec<usize>>::new();
     for path in unlimited {
         growing.entry(path).or_default().push(0);
@@ -143,18 +197,29 @@ fn make_unlimited(entries: &mut [Entry], dimensions: &HashMap<String, Dimension>
         }
     }
     for entry in entries {
-        let Some(axes) = growing.get(&entry.node.path) else { continue };
+        let Some(axes) = growing.get(&entry.node.path) else {
+            continue;
+        };
         let has_mask = entry.node.attribute(FILL_VALUE).is_some();
-        let Some((array, origin)) = entry.with_origin() else { continue };
+        let Some((array, origin)) = entry.with_origin() else {
+            continue;
+        };
         let mut most = array.shape.clone();
         for &axis in axes {
             most[axis] = u64::MAX;
         }
         array.max_shape = Some(most);
-        array.layout.chunks.get_or_insert_with(|| Dims::from_elem(1, array.shape.len()));
+        array
+            .layout
+            .chunks
+            .get_or_insert_with(|| Dims::from_elem(1, array.shape.len()));
         // Records that an append leaves out must read as missing, and not as zero.
         let is_zero = recode::fill_or_zero(array) == recode::zero(&array.data_type);
-        if let Some(dtype) = array.data_type.number().filter(|_| is_zero && !has_mask && origin.has_values()) {
+        if let Some(dtype) = array
+            .data_type
+            .number()
+            .filter(|_| is_zero && !has_mask && origin.has_values())
+        {
             array.fill = Some(Value::Bytes(default_fill(dtype)));
         }
     }
@@ -164,11 +229,16 @@ fn make_unlimited(entries: &mut [Entry], dimensions: &HashMap<String, Dimension>
 fn make_scales(entries: &mut [Entry], mut dimensions: HashMap<String, Dimension>, job: &mut Job) {
     let mut number = 0;
     for entry in entries {
-        let Some(dimension) = dimensions.remove(&entry.node.path) else { continue };
+        let Some(dimension) = dimensions.remove(&entry.node.path) else {
+            continue;
+        };
         let name = if entry.origin.as_ref().is_some_and(Origin::has_values) {
             split(&entry.node.path).1.to_owned()
         } else {
-            format!("{BARE_DIMENSION} but not a netCDF variable.{:10}", dimension.length)
+            format!(
+                "{BARE_DIMENSION} but not a netCDF variable.{:10}",
+                dimension.length
+            )
         };
         make_scale(entry, &name, number, dimension, job);
         number += 1;
@@ -178,20 +248,35 @@ fn make_scales(entries: &mut [Entry], mut dimensions: HashMap<String, Dimension>
 /// Gives a variable one of netCDF's types, and its `_FillValue`.
 fn variable(entry: &mut Entry, job: &mut Job) {
     let (mask, path) = (entry.mask.take(), entry.node.path.clone());
-    let Some((array, origin)) = entry.with_origin() else { return };
+    let Some((array, origin)) = entry.with_origin() else {
+        return;
+    };
     let value = mask.and_then(|mask| value_of(&mask, &array.data_type));
     match array.data_type {
         DataType::Number(dtype, _) if dtype != Dtype::F16 => {}
         DataType::FixedText(Charset::Bytes, length @ 2..) => {
             // An empty text is the only mask that one character can stand for.
-            if value.as_ref().is_some_and(|value| *value != recode::zero(&array.data_type)) {
-                job.refuse(&path, format!("has a {FILL_VALUE} of several characters, which netCDF cannot hold"));
+            if value
+                .as_ref()
+                .is_some_and(|value| *value != recode::zero(&array.data_type))
+            {
+                job.refuse(
+                    &path,
+                    format!("has a {FILL_VALUE} of several characters, which netCDF cannot hold"),
+                );
             }
             array.shape.push(length);
             array.axes.push(format!("string{length}"));
-            array.layout.chunks.iter_mut().for_each(|chunks| chunks.push(length));
-            (array.data_type, array.fill, origin.view) =
-                (DataType::FixedText(Charset::Bytes, 1), None, View::Inside(0));
+            array
+                .layout
+                .chunks
+                .iter_mut()
+                .for_each(|chunks| chunks.push(length));
+            (array.data_type, array.fill, origin.view) = (
+                DataType::FixedText(Charset::Bytes, 1),
+                None,
+                View::Inside(0),
+            );
         }
         DataType::FixedText(Charset::Bytes, _) | DataType::Bool | DataType::Enum(..) => {}
         _ if is_text(&array.data_type) => array.data_type = DataType::Text(Charset::Utf8),
@@ -210,8 +295,20 @@ fn variable(entry: &mut Entry, job: &mut Job) {
             Value::Bytes(bytes) if data_type.packed_size().is_some() => Values::Packed(bytes),
             value => Values::Each(vec![value]),
         };
-        let shape = Some(if matches!(data_type, DataType::FixedText(..)) { Dims::new() } else { smallvec![1] });
-        entry.add(FILL_VALUE, AttributeValue::Typed { data_type, shape, values }, job);
+        let shape = Some(if matches!(data_type, DataType::FixedText(..)) {
+            Dims::new()
+        } else {
+            smallvec![1]
+        });
+        entry.add(
+            FILL_VALUE,
+            AttributeValue::Typed {
+                data_type,
+                shape,
+                values,
+            },
+            job,
+        );
     }
     if is_flags {
         entry.add_json("dtype", "bool", job);
@@ -220,11 +317,21 @@ fn variable(entry: &mut Entry, job: &mut Job) {
 
 fn attributes(Entry { node, .. }: &mut Entry, job: &mut Job) {
     for attribute in &mut node.attributes {
-        let AttributeValue::Json(json) = &attribute.value else { continue };
-        let items = json.as_array().map_or(std::slice::from_ref(json), Vec::as_slice);
-        if items.iter().any(|item| item.is_boolean() || item.is_array()) {
+        let AttributeValue::Json(json) = &attribute.value else {
+            continue;
+        };
+        let items = json
+            .as_array()
+            .map_or(std::slice::from_ref(json), Vec::as_slice);
+        if items
+            .iter()
+            .any(|item| item.is_boolean() || item.is_array())
+        {
             let what = "a boolean or nested lists, which netCDF cannot hold";
-            job.refuse(&node.path, format!("has the attribute {} with {what}", attribute.name));
+            job.refuse(
+                &node.path,
+                format!("has the attribute {} with {what}", attribute.name),
+            );
         } else if let Json::String(text) = json
             && !text.contains('\0')
         {
@@ -235,27 +342,55 @@ fn attributes(Entry { node, .. }: &mut Entry, job: &mut Job) {
 
 /// Finds the dimension of each axis, and lists it on the variable. It returns them by their paths.
 fn attach(entries: &mut [Entry], details: &Details, job: &mut Job) -> HashMap<String, Dimension> {
-    let is_coordinate = |node: &Node| node.array().is_some_and(|array| array.axes == [split(&node.path).1]);
+    let is_coordinate = |node: &Node| {
+        node.array()
+            .is_some_and(|array| array.axes == [split(&node.path).1])
+    };
     let mut dimensions = HashMap::new();
     for Entry { node, .. } in entries.iter().filter(|entry| is_coordinate(&entry.node)) {
         let length = node.array().map_or(0, |array| array.shape[0]);
-        dimensions.insert(node.path.clone(), Dimension { length, users: Vec::new() });
+        dimensions.insert(
+            node.path.clone(),
+            Dimension {
+                length,
+                users: Vec::new(),
+            },
+        );
     }
     // A group shares the dimensions of the groups above it, so those come first.
-    let mut others: Vec<&mut Entry> = entries.iter_mut().filter(|entry| !is_coordinate(&entry.node)).collect();
+    let mut others: Vec<&mut Entry> = entries
+        .iter_mut()
+        .filter(|entry| !is_coordinate(&entry.node))
+        .collect();
     others.sort_by_key(|entry| entry.node.path.matches('/').count());
     let axes_of = |entry: &Entry| -> Vec<(String, u64)> {
-        entry.node.array().iter().flat_map(|array| array.axes.iter().cloned().zip(array.shape.clone())).collect()
+        entry
+            .node
+            .array()
+            .iter()
+            .flat_map(|array| array.axes.iter().cloned().zip(array.shape.clone()))
+            .collect()
     };
     let mut scales: Vec<Vec<String>> = Vec::new();
     for entry in &others {
         let path = &entry.node.path;
         let mut find = |(name, length): (String, u64)| {
-            let is_known = |scale: &String| dimensions.contains_key(scale) || details.dimensions.contains(scale);
-            let nearest = ancestors(path).map(|group| child(group, &name)).find(is_known);
-            let scale = nearest.filter(|scale| dimensions.get(scale).is_none_or(|known| known.length == length));
+            let is_known = |scale: &String| {
+                dimensions.contains_key(scale) || details.dimensions.contains(scale)
+            };
+            let nearest = ancestors(path)
+                .map(|group| child(group, &name))
+                .find(is_known);
+            let scale = nearest.filter(|scale| {
+                dimensions
+                    .get(scale)
+                    .is_none_or(|known| known.length == length)
+            });
             let scale = scale.unwrap_or_else(|| child(split(path).0, &name));
-            let own = dimensions.entry(scale.clone()).or_insert(Dimension { length, users: Vec::new() });
+            let own = dimensions.entry(scale.clone()).or_insert(Dimension {
+                length,
+                users: Vec::new(),
+            });
             if own.length != length || name.contains('/') {
                 job.refuse(
                     path,
@@ -270,30 +405,63 @@ fn attach(entries: &mut [Entry], details: &Details, job: &mut Job) -> HashMap<St
         if dimensions.contains_key(&entry.node.path) {
             let (group, name) = split(&entry.node.path);
             if entry.node.array().is_none() {
-                job.refuse(&entry.node.path, "is a group with the name of an axis, which netCDF cannot hold");
+                job.refuse(
+                    &entry.node.path,
+                    "is a group with the name of an axis, which netCDF cannot hold",
+                );
             }
             entry.node.path = child(group, &format!("{NOT_A_COORDINATE}{name}"));
         }
         for (axis, scale) in (0..).zip(&scales) {
-            dimensions.entry(scale.clone()).and_modify(|it| it.users.push((entry.node.path.clone(), axis)));
+            dimensions
+                .entry(scale.clone())
+                .and_modify(|it| it.users.push((entry.node.path.clone(), axis)));
         }
         if !scales.is_empty() {
-            let lists = scales.into_iter().map(|scale| Value::Items(vec![Value::Reference(scale, None)]));
-            entry.add(DIMENSION_LIST, list(DataType::List(Box::new(DataType::Reference)), lists.collect()), job);
+            let lists = scales
+                .into_iter()
+                .map(|scale| Value::Items(vec![Value::Reference(scale, None)]));
+            entry.add(
+                DIMENSION_LIST,
+                list(
+                    DataType::List(Box::new(DataType::Reference)),
+                    lists.collect(),
+                ),
+                job,
+            );
         }
     }
     dimensions
 }
 
-fn make_scale(entry: &mut Entry, name: &str, number: i32, Dimension { users, .. }: Dimension, job: &mut Job) {
+fn make_scale(
+    entry: &mut Entry,
+    name: &str,
+    number: i32,
+    Dimension { users, .. }: Dimension,
+    job: &mut Job,
+) {
     entry.add("CLASS", characters(SCALE_CLASS), job);
     entry.add("NAME", characters(name), job);
     entry.add(DIMENSION_ID, integer(number), job);
     if !users.is_empty() {
-        let fields = vec![("dataset".into(), DataType::Reference), ("dimension".into(), Dtype::U32.into())];
+        let fields = vec![
+            ("dataset".into(), DataType::Reference),
+            ("dimension".into(), Dtype::U32.into()),
+        ];
         let user = |(path, axis): (String, u32)| {
-            Value::Items(vec![Value::Reference(path, None), Value::Bytes(axis.to_le_bytes().into())])
+            Value::Items(vec![
+                Value::Reference(path, None),
+                Value::Bytes(axis.to_le_bytes().into()),
+            ])
         };
-        entry.add(REFERENCE_LIST, list(DataType::Compound(fields), users.into_iter().map(user).collect()), job);
+        entry.add(
+            REFERENCE_LIST,
+            list(
+                DataType::Compound(fields),
+                users.into_iter().map(user).collect(),
+            ),
+            job,
+        );
     }
 }

@@ -16,7 +16,11 @@ const VERSION: &str = "version";
 const VERSIONED: [&str; 4] = ["multiscales", "image-label", "plate", "well"];
 
 pub(super) fn translate(entries: &mut [Entry], job: &mut Job) {
-    let is_old = |entry: &Entry| VERSIONED.iter().any(|name| entry.json(name).is_some_and(|json| is_ome(name, json)));
+    let is_old = |entry: &Entry| {
+        VERSIONED
+            .iter()
+            .any(|name| entry.json(name).is_some_and(|json| is_ome(name, json)))
+    };
     if job.to == FormatName::Zarr3 && !entries.iter().any(is_old) {
         return;
     }
@@ -26,14 +30,21 @@ pub(super) fn translate(entries: &mut [Entry], job: &mut Job) {
             (None, FormatName::Zarr3) => nest(entry, job),
             (None, _) => unnest(entry, job),
             (Some(array), to) => {
-                let axes = ome::is_level(&job.tree, &path).then(|| ome::axes(&job.tree, &path)).flatten();
-                let Some(axes) = axes.filter(|axes| axes.len() == array.shape.len()) else { continue };
+                let axes = ome::is_level(&job.tree, &path)
+                    .then(|| ome::axes(&job.tree, &path))
+                    .flatten();
+                let Some(axes) = axes.filter(|axes| axes.len() == array.shape.len()) else {
+                    continue;
+                };
                 if to == FormatName::Zarr2 && array.axes == axes {
                     array.axes.clear();
                 } else if to == FormatName::Zarr3 && array.axes.is_empty() {
                     array.axes = axes;
                 } else if to == FormatName::Zarr3 && array.axes != axes {
-                    job.refuse(&path, "names its axes differently from its image, which OME-Zarr 0.5 forbids");
+                    job.refuse(
+                        &path,
+                        "names its axes differently from its image, which OME-Zarr 0.5 forbids",
+                    );
                 }
             }
         }
@@ -43,7 +54,10 @@ pub(super) fn translate(entries: &mut [Entry], job: &mut Job) {
 /// Other conventions use some of the same names, so the content decides.
 fn is_ome(name: &str, json: &Json) -> bool {
     match name {
-        "multiscales" => json[0]["datasets"].is_array() && (json[0]["axes"].is_array() || json[0][VERSION].is_string()),
+        "multiscales" => {
+            json[0]["datasets"].is_array()
+                && (json[0]["axes"].is_array() || json[0][VERSION].is_string())
+        }
         "plate" => json["wells"].is_array(),
         "well" => json["images"].is_array(),
         _ => name == "image-label" && json.is_object(),
@@ -66,15 +80,28 @@ fn nest(group: &mut Entry, job: &mut Job) {
         "series" => folder == "OME",
         name => group.json(name).is_some_and(|json| is_ome(name, json)),
     };
-    let names: Vec<String> = group.node.attributes.iter().map(|it| &it.name).filter(belongs).cloned().collect();
+    let names: Vec<String> = group
+        .node
+        .attributes
+        .iter()
+        .map(|it| &it.name)
+        .filter(belongs)
+        .cloned()
+        .collect();
     let mut nested = Map::from_iter([(VERSION.to_owned(), "0.5".into())]);
     for name in names {
         let mut json = group.take_json(&name).unwrap_or_default();
-        for part in versioned(&mut json).into_iter().filter(|_| VERSIONED.contains(&&*name)) {
+        for part in versioned(&mut json)
+            .into_iter()
+            .filter(|_| VERSIONED.contains(&&*name))
+        {
             let version = part.shift_remove(VERSION);
             // Images lacked what 0.5 requires before 0.4. The other parts did not change.
             if let Some(version) = version.filter(|it| name == "multiscales" && it != "0.4") {
-                job.refuse(&group.node.path, format!("is OME-Zarr {version}, and only \"0.4\" can become \"0.5\""));
+                job.refuse(
+                    &group.node.path,
+                    format!("is OME-Zarr {version}, and only \"0.4\" can become \"0.5\""),
+                );
             }
             // The text of 0.5 still asks a plate for its own version, and validators warn without it.
             part.extend((name == "plate").then(|| (VERSION.to_owned(), "0.5".into())));
@@ -87,13 +114,23 @@ fn nest(group: &mut Entry, job: &mut Job) {
 }
 
 fn unnest(group: &mut Entry, job: &mut Job) {
-    let Some(version) = group.json(OME).and_then(|nested| nested[VERSION].as_str()) else { return };
+    let Some(version) = group.json(OME).and_then(|nested| nested[VERSION].as_str()) else {
+        return;
+    };
     if version != "0.5" {
-        return job.refuse(&group.node.path, format!("is OME-Zarr {version}, and only 0.5 can become 0.4"));
+        return job.refuse(
+            &group.node.path,
+            format!("is OME-Zarr {version}, and only 0.5 can become 0.4"),
+        );
     }
-    let Some(Json::Object(nested)) = group.take_json(OME) else { return };
+    let Some(Json::Object(nested)) = group.take_json(OME) else {
+        return;
+    };
     for (name, mut json) in nested.into_iter().filter(|(name, _)| name != VERSION) {
-        for part in versioned(&mut json).into_iter().filter(|_| VERSIONED.contains(&&*name)) {
+        for part in versioned(&mut json)
+            .into_iter()
+            .filter(|_| VERSIONED.contains(&&*name))
+        {
             part.insert(VERSION.into(), "0.4".into());
         }
         group.add_json(&name, json, job);

@@ -60,7 +60,10 @@ impl Origin {
     pub(super) fn has_same_values(&self, array: &ArrayMeta) -> bool {
         let (old, new) = (&self.array.data_type, &array.data_type);
         let same_type = old == new || old.number().is_some() && old.number() == new.number();
-        self.view == View::Whole && self.array.shape == array.shape && same_type && self.terminated == Terminated::None
+        self.view == View::Whole
+            && self.array.shape == array.shape
+            && same_type
+            && self.terminated == Terminated::None
     }
 
     /// Whether what was never written in the source reads the same if it stays unwritten.
@@ -72,29 +75,56 @@ impl Origin {
             FormatName::Zarr3 => true,
             FormatName::Hdf5 => array.fill.is_none() || array.data_type.packed_size().is_some(),
         };
-        let old = || recode::value(fill_or_zero(&self.array), &self.array.data_type, &array.data_type);
-        self.view == View::Whole && self.array.shape == array.shape && is_defined && old() == fill_or_zero(array)
+        let old = || {
+            recode::value(
+                fill_or_zero(&self.array),
+                &self.array.data_type,
+                &array.data_type,
+            )
+        };
+        self.view == View::Whole
+            && self.array.shape == array.shape
+            && is_defined
+            && old() == fill_or_zero(array)
     }
 
     /// A box of the translated array.
-    pub(super) fn read(&self, source: &dyn Contents, array: &ArrayMeta, region: &[Range<u64>]) -> Result<Values> {
+    pub(super) fn read(
+        &self,
+        source: &dyn Contents,
+        array: &ArrayMeta,
+        region: &[Range<u64>],
+    ) -> Result<Values> {
         let (old, new) = (&self.array.data_type, &array.data_type);
         let size = new.packed_size().unwrap_or(0);
         Ok(match self.view {
             View::Whole => recode::values(self.read_padded(source, region)?, old, new),
-            View::Single => recode::values(self.read_source(source, &whole(&self.array.shape))?, old, new),
-            View::Joined => {
-                self.read_padded(source, &region.iter().cloned().chain(whole(&[size])).collect::<Region>())?
-            }
+            View::Single => recode::values(
+                self.read_source(source, &whole(&self.array.shape))?,
+                old,
+                new,
+            ),
+            View::Joined => self.read_padded(
+                source,
+                &region
+                    .iter()
+                    .cloned()
+                    .chain(whole(&[size]))
+                    .collect::<Region>(),
+            )?,
             View::Inside(offset) => {
                 let axes = self.array.shape.len();
                 let (outer, inner) = region.split_at(axes);
                 let Values::Packed(bytes) = self.read_padded(source, outer)? else {
                     unreachable!("its type is packed")
                 };
-                let rows: Vec<Range<usize>> = rows(inner, &whole(&array.shape[axes..]), size).collect();
+                let rows: Vec<Range<usize>> =
+                    rows(inner, &whole(&array.shape[axes..]), size).collect();
                 let values = bytes.chunks_exact(old.packed_size().unwrap_or(0).max(1) as usize);
-                let parts = values.flat_map(|value| rows.iter().flat_map(move |row| &value[offset..][row.clone()]));
+                let parts = values.flat_map(|value| {
+                    rows.iter()
+                        .flat_map(move |row| &value[offset..][row.clone()])
+                });
                 Values::Packed(parts.copied().collect())
             }
             View::Nothing => Values::Packed(vec![0; (volume(&extent(region)) * size) as usize]),
@@ -110,11 +140,18 @@ impl Origin {
 
     /// A box of the source's array, which may reach past its end.
     fn read_padded(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
-        if region.iter().zip(&self.array.shape).all(|(range, &length)| range.end <= length) {
+        if region
+            .iter()
+            .zip(&self.array.shape)
+            .all(|(range, &length)| range.end <= length)
+        {
             return self.read_source(source, region);
         }
         let data_type: &DataType = &self.array.data_type;
-        let padding = self.padding.clone().unwrap_or_else(|| fill_or_zero(&self.array));
+        let padding = self
+            .padding
+            .clone()
+            .unwrap_or_else(|| fill_or_zero(&self.array));
         let count = volume(&extent(region)) as usize;
         let mut all = match (padding, data_type.packed_size()) {
             (Value::Bytes(bytes), Some(_)) => Values::Packed(bytes.repeat(count)),
@@ -133,12 +170,26 @@ impl Origin {
 }
 
 /// Where the rows of a box lie among the values of a box around it, if each value takes `size` places.
-fn rows(part: &[Range<u64>], around: &[Range<u64>], size: u64) -> impl Iterator<Item = Range<usize>> + use<> {
-    let corner: Dims = part.iter().zip(around).map(|(part, around)| part.start - around.start).collect();
+fn rows(
+    part: &[Range<u64>],
+    around: &[Range<u64>],
+    size: u64,
+) -> impl Iterator<Item = Range<usize>> + use<> {
+    let corner: Dims = part
+        .iter()
+        .zip(around)
+        .map(|(part, around)| part.start - around.start)
+        .collect();
     let (mut firsts, around) = (extent(part), extent(around));
-    let length = firsts.last_mut().map_or(1, |last| std::mem::replace(last, 1));
+    let length = firsts
+        .last_mut()
+        .map_or(1, |last| std::mem::replace(last, 1));
     (0..if length == 0 { 0 } else { volume(&firsts) }).map(move |row| {
-        let first: Dims = unravel(row, &firsts).iter().zip(&corner).map(|(step, start)| start + step).collect();
+        let first: Dims = unravel(row, &firsts)
+            .iter()
+            .zip(&corner)
+            .map(|(step, start)| start + step)
+            .collect();
         let start = linear(&first, &around);
         (start * size) as usize..((start + length) * size) as usize
     })

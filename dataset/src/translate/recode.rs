@@ -8,14 +8,20 @@ use crate::convention::attribute::unpadded;
 pub(super) fn zero(data_type: &DataType) -> Value {
     match (data_type, data_type.packed_size()) {
         (_, Some(size)) => Value::Bytes(vec![0; size as usize]),
-        (DataType::Compound(fields), _) => Value::Items(fields.iter().map(|(_, field)| zero(field)).collect()),
+        (DataType::Compound(fields), _) => {
+            Value::Items(fields.iter().map(|(_, field)| zero(field)).collect())
+        }
         _ => Value::Bytes(Vec::new()),
     }
 }
 
 /// What an array holds where nothing was written.
 pub(super) fn fill_or_zero(array: &ArrayMeta) -> Value {
-    array.fill.clone().filter(|fill| *fill != Value::Null).unwrap_or_else(|| zero(&array.data_type))
+    array
+        .fill
+        .clone()
+        .filter(|fill| *fill != Value::Null)
+        .unwrap_or_else(|| zero(&array.data_type))
 }
 
 pub(super) fn is_text(data_type: &DataType) -> bool {
@@ -24,10 +30,16 @@ pub(super) fn is_text(data_type: &DataType) -> bool {
 
 /// A text's bytes without padding, and in UTF-8 if they were UTF-32. `None` if that UTF-32 is not valid.
 pub(super) fn text_of(value: &Value, data_type: &DataType) -> Option<Vec<u8>> {
-    let Value::Bytes(bytes) = value else { return Some(Vec::new()) };
+    let Value::Bytes(bytes) = value else {
+        return Some(Vec::new());
+    };
     Some(match data_type {
         DataType::FixedText(Charset::Utf32(_), _) => {
-            let letters = bytes.as_chunks().0.iter().map(|&code| char::from_u32(u32::from_le_bytes(code)));
+            let letters = bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&code| char::from_u32(u32::from_le_bytes(code)));
             unpadded(letters.collect::<Option<String>>()?.as_bytes()).to_vec()
         }
         DataType::FixedText(..) => unpadded(bytes).to_vec(),
@@ -41,8 +53,14 @@ pub(super) fn fields_of(value: Value, fields: &[(String, DataType)]) -> Vec<Valu
         Value::Items(items) => items,
         Value::Bytes(bytes) => {
             let mut rest = &bytes[..];
-            let mut next = |field: &DataType| rest.split_off(..field.packed_size()? as usize).map(<[u8]>::to_vec);
-            fields.iter().map(|(_, field)| next(field).map_or_else(|| zero(field), Value::Bytes)).collect()
+            let mut next = |field: &DataType| {
+                rest.split_off(..field.packed_size()? as usize)
+                    .map(<[u8]>::to_vec)
+            };
+            fields
+                .iter()
+                .map(|(_, field)| next(field).map_or_else(|| zero(field), Value::Bytes))
+                .collect()
         }
         _ => fields.iter().map(|(_, field)| zero(field)).collect(),
     }
@@ -54,13 +72,24 @@ pub(super) fn each(values: Values, data_type: &DataType) -> Vec<Value> {
         Values::Each(values) => values,
         Values::Packed(bytes) => {
             let size = data_type.packed_size().unwrap_or(0).max(1) as usize;
-            bytes.chunks_exact(size).map(|value| Value::Bytes(value.to_vec())).collect()
+            bytes
+                .chunks_exact(size)
+                .map(|value| Value::Bytes(value.to_vec()))
+                .collect()
         }
     }
 }
 
 fn packed(values: impl Iterator<Item = Value>) -> Vec<u8> {
-    values.flat_map(|value| if let Value::Bytes(bytes) = value { bytes } else { Vec::new() }).collect()
+    values
+        .flat_map(|value| {
+            if let Value::Bytes(bytes) = value {
+                bytes
+            } else {
+                Vec::new()
+            }
+        })
+        .collect()
 }
 
 /// One value in the new type. Its texts were checked before, and are known to fit.
@@ -70,16 +99,25 @@ pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
             let mut bytes = text_of(&value, old).unwrap_or_default();
             if let DataType::FixedText(charset, size) = new {
                 if let Charset::Utf32(_) = charset {
-                    bytes = String::from_utf8_lossy(&bytes).chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
+                    bytes = String::from_utf8_lossy(&bytes)
+                        .chars()
+                        .flat_map(|c| u32::from(c).to_le_bytes())
+                        .collect();
                 }
                 bytes.resize(*size as usize, 0);
             }
             Value::Bytes(bytes)
         }
         (DataType::Compound(old_fields), DataType::Compound(new_fields)) => {
-            let items = fields_of(value, old_fields).into_iter().zip(old_fields.iter().zip(new_fields));
+            let items = fields_of(value, old_fields)
+                .into_iter()
+                .zip(old_fields.iter().zip(new_fields));
             let items = items.map(|(item, ((_, old), (_, new)))| self::value(item, old, new));
-            if new.packed_size().is_some() { Value::Bytes(packed(items)) } else { Value::Items(items.collect()) }
+            if new.packed_size().is_some() {
+                Value::Bytes(packed(items))
+            } else {
+                Value::Items(items.collect())
+            }
         }
         (DataType::Number(..), DataType::Bool) => Value::Bytes(vec![u8::from(value != zero(old))]),
         _ => value,
@@ -88,11 +126,17 @@ pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
 
 /// A box in the new type.
 pub(super) fn values(values: Values, old: &DataType, new: &DataType) -> Values {
-    let same_bytes =
-        matches!(new, DataType::Number(..) | DataType::Enum(..)) || old == new && matches!(values, Values::Packed(_));
+    let same_bytes = matches!(new, DataType::Number(..) | DataType::Enum(..))
+        || old == new && matches!(values, Values::Packed(_));
     if same_bytes {
         return values;
     }
-    let converted = each(values, old).into_iter().map(|one| value(one, old, new));
-    if new.packed_size().is_some() { Values::Packed(packed(converted)) } else { Values::Each(converted.collect()) }
+    let converted = each(values, old)
+        .into_iter()
+        .map(|one| value(one, old, new));
+    if new.packed_size().is_some() {
+        Values::Packed(packed(converted))
+    } else {
+        Values::Each(converted.collect())
+    }
 }

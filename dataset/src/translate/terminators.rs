@@ -8,7 +8,9 @@ pub(super) fn cut_values(values: &mut Values, data_type: &DataType, terminated: 
     match values {
         _ if *terminated == Terminated::None => {}
         Values::Packed(bytes) => cut_packed(bytes, data_type, terminated),
-        Values::Each(values) => values.iter_mut().for_each(|value| cut_value(value, data_type, terminated)),
+        Values::Each(values) => values
+            .iter_mut()
+            .for_each(|value| cut_value(value, data_type, terminated)),
     }
 }
 
@@ -16,7 +18,9 @@ pub(super) fn cut_value(value: &mut Value, data_type: &DataType, terminated: &Te
     match (value, data_type, terminated) {
         (Value::Bytes(bytes), ..) => cut_packed(bytes, data_type, terminated),
         (Value::Items(items), DataType::Compound(fields), Terminated::Fields(of_fields)) => {
-            for (item, ((_, field), terminated)) in items.iter_mut().zip(fields.iter().zip(of_fields)) {
+            for (item, ((_, field), terminated)) in
+                items.iter_mut().zip(fields.iter().zip(of_fields))
+            {
                 cut_value(item, field, terminated);
             }
         }

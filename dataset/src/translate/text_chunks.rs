@@ -26,7 +26,11 @@ impl Default for TextLengths {
 
 impl TextLengths {
     pub(super) fn add(&mut self, value: &Value) {
-        let len = if let Value::Bytes(text) = value { text.len() as u64 } else { 0 };
+        let len = if let Value::Bytes(text) = value {
+            text.len() as u64
+        } else {
+            0
+        };
         let (count, longest) = &mut self.0[(u64::BITS - len.leading_zeros()) as usize];
         *count += 1;
         *longest = len.max(*longest);

@@ -19,7 +19,9 @@ pub(super) const UNMEASURED: DataType = DataType::FixedText(Charset::Utf32(ByteO
 /// Makes a compound's numbers little-endian, as zarr-python 3.1 takes them to be in v3.
 fn make_little_endian(data_type: &mut DataType) {
     match data_type {
-        DataType::Compound(fields) => fields.iter_mut().for_each(|(_, field)| make_little_endian(field)),
+        DataType::Compound(fields) => fields
+            .iter_mut()
+            .for_each(|(_, field)| make_little_endian(field)),
         DataType::Number(_, order)
         | DataType::Complex(_, order)
         | DataType::Time(_, order)
@@ -31,7 +33,9 @@ fn make_little_endian(data_type: &mut DataType) {
 /// Replaces the types that the target lacks.
 fn respell(data_type: &mut DataType, to: FormatName, is_field: bool) {
     match data_type {
-        DataType::Compound(fields) => fields.iter_mut().for_each(|(_, field)| respell(field, to, true)),
+        DataType::Compound(fields) => fields
+            .iter_mut()
+            .for_each(|(_, field)| respell(field, to, true)),
         DataType::FixedText(Charset::Utf32(_), _) if to == FormatName::Hdf5 => {
             *data_type = DataType::Text(Charset::Utf8);
         }
@@ -64,7 +68,9 @@ impl Check {
     /// Checks the texts in one value, and lengthens the new type to hold them.
     fn fit(&mut self, value: Value, old: &DataType, new: &mut DataType) {
         if let (DataType::Compound(old), DataType::Compound(new)) = (old, &mut *new) {
-            for (item, ((_, old), (_, new))) in fields_of(value, old).into_iter().zip(old.iter().zip(new)) {
+            for (item, ((_, old), (_, new))) in
+                fields_of(value, old).into_iter().zip(old.iter().zip(new))
+            {
                 self.fit(item, old, new);
             }
         } else if is_text(old) && is_narrower(new, self.to) {
@@ -72,12 +78,18 @@ impl Check {
             match (bytes.as_deref(), new) {
                 (None, _) => self.fault = Some("text that is not valid UTF-32"),
                 (Some(bytes), _) if self.to == FormatName::Hdf5 => {
-                    self.fault = self.fault.or(bytes.contains(&0).then_some("text with a NUL character"));
+                    self.fault = self
+                        .fault
+                        .or(bytes.contains(&0).then_some("text with a NUL character"));
                 }
                 (Some(bytes), new) => match (str::from_utf8(bytes), new) {
                     (Err(_), _) => self.fault = Some("text that is not UTF-8"),
                     (Ok(text), DataType::FixedText(_, size)) => {
-                        let length = if self.counts_characters { text.chars().count() } else { text.len() };
+                        let length = if self.counts_characters {
+                            text.chars().count()
+                        } else {
+                            text.len()
+                        };
                         *size = (*size).max(4 * length.max(1) as u64);
                     }
                     _ => {}
@@ -89,26 +101,53 @@ impl Check {
 
 /// Ends the texts in attributes and fill values, and notes which arrays need it when they are read.
 pub(super) fn end_at_terminators(entries: &mut [Entry], is_netcdf: bool, job: &Job) -> Result<()> {
-    let Some(original) = job.source.original() else { return Ok(()) };
+    let Some(original) = job.source.original() else {
+        return Ok(());
+    };
     for entry in entries {
-        let path = entry.origin.as_ref().map_or(&entry.node.path, |origin| &origin.path).clone();
+        let path = entry
+            .origin
+            .as_ref()
+            .map_or(&entry.node.path, |origin| &origin.path)
+            .clone();
         for attribute in &mut entry.node.attributes {
-            let AttributeValue::Typed { data_type, values: Values::Packed(bytes), .. } = &mut attribute.value else {
+            let AttributeValue::Typed {
+                data_type,
+                values: Values::Packed(bytes),
+                ..
+            } = &mut attribute.value
+            else {
                 continue;
             };
-            let DataType::FixedText(_, size @ 1..) = *data_type else { continue };
-            if !bytes.chunks(size as usize).any(|text| unpadded(text).contains(&0)) {
+            let DataType::FixedText(_, size @ 1..) = *data_type else {
+                continue;
+            };
+            if !bytes
+                .chunks(size as usize)
+                .any(|text| unpadded(text).contains(&0))
+            {
                 continue;
             }
             if is_netcdf {
                 // netCDF4 reads all characters of an attribute, and leaves out the NULs. The sort is stable.
-                bytes.chunks_mut(size as usize).for_each(|text| text.sort_by_key(|&byte| byte == 0));
+                bytes
+                    .chunks_mut(size as usize)
+                    .for_each(|text| text.sort_by_key(|&byte| byte == 0));
             } else {
-                cut_packed(bytes, data_type, &original.terminated(&path, Some(&attribute.name))?);
+                cut_packed(
+                    bytes,
+                    data_type,
+                    &original.terminated(&path, Some(&attribute.name))?,
+                );
             }
         }
-        let Some((array, origin)) = entry.with_origin() else { continue };
-        if matches!(origin.array.data_type, DataType::FixedText(_, 2..) | DataType::Compound(_)) {
+        let Some((array, origin)) = entry.with_origin() else {
+            continue;
+        };
+        if matches!(
+            origin.array.data_type,
+            DataType::FixedText(_, 2..) | DataType::Compound(_)
+        ) {
             origin.terminated = original.terminated(&path, None)?;
             let source = &mut *origin.array;
             for fill in [&mut array.fill, &mut source.fill].into_iter().flatten() {
@@ -124,16 +163,27 @@ fn each_value(job: &Job, origin: &Origin, visit: &mut dyn FnMut(Value)) -> Resul
     let Origin { path, array, .. } = origin;
     BoxReader::new(job.source, path, array).read_written(&array.shape, &mut |_, mut values| {
         cut_values(&mut values, &array.data_type, &origin.terminated);
-        each(values, &array.data_type).into_iter().for_each(&mut *visit);
+        each(values, &array.data_type)
+            .into_iter()
+            .for_each(&mut *visit);
         Ok(())
     })
 }
 
 /// Gives an array's texts a type that the target has, and its fill value the array's new type.
 pub(super) fn translate(entry: &mut Entry, job: &mut Job) -> Result<()> {
-    let mut check = Check { to: job.to, counts_characters: entry.is_variable, fault: None };
-    let mask = entry.mask.as_ref().and_then(|mask| Some(Value::Bytes(mask.as_str()?.into())));
-    let Some((array, origin)) = entry.with_origin() else { return Ok(()) };
+    let mut check = Check {
+        to: job.to,
+        counts_characters: entry.is_variable,
+        fault: None,
+    };
+    let mask = entry
+        .mask
+        .as_ref()
+        .and_then(|mask| Some(Value::Bytes(mask.as_str()?.into())));
+    let Some((array, origin)) = entry.with_origin() else {
+        return Ok(());
+    };
     respell(&mut array.data_type, job.to, false);
     if job.to == FormatName::Zarr3 && matches!(array.data_type, DataType::Compound(_)) {
         make_little_endian(&mut array.data_type);
@@ -154,12 +204,19 @@ pub(super) fn translate(entry: &mut Entry, job: &mut Job) -> Result<()> {
             check.fit(value, old, new);
         })?;
     }
-    array.fill = array.fill.take().filter(|fill| *fill != Value::Null).map(|fill| recode::value(fill, old, new));
+    array.fill = array
+        .fill
+        .take()
+        .filter(|fill| *fill != Value::Null)
+        .map(|fill| recode::value(fill, old, new));
     if job.from == FormatName::Hdf5 && origin.array.data_type.packed_size().is_none() {
         lengths.limit_chunks(array);
     }
     if let Some(fault) = check.fault {
-        job.refuse(&entry.node.path, format!("holds {fault}, which {} cannot", job.to));
+        job.refuse(
+            &entry.node.path,
+            format!("holds {fault}, which {} cannot", job.to),
+        );
     }
     Ok(())
 }

@@ -59,14 +59,31 @@ pub fn verify(asked: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Res
     let axis = asked.old.concat.as_deref();
     let mut judge = None;
     if SecondJudge::is_needed(old.meta(), new.meta(), axis) {
-        let original = Original { dataset: old.meta(), places: old_files, axis };
+        let original = Original {
+            dataset: old.meta(),
+            places: old_files,
+            axis,
+        };
         let started = SecondJudge::start(original, asked.python.as_ref(), SIDES);
         started.offer(new_files[0].clone());
         judge = Some(started);
     }
     let differences = compare_as_read(old, new, &workspace, &|more| {
-        progress(done.fetch_add(more, Ordering::Relaxed).saturating_add(more).min(total), total);
+        progress(
+            done.fetch_add(more, Ordering::Relaxed)
+                .saturating_add(more)
+                .min(total),
+            total,
+        );
     })?;
-    let opinion = judge.filter(|_| differences.is_empty()).map(|judge| judge.opinion(&asked.stop)).transpose()?;
-    Ok(Verdict { differences, notes, only_arrays, opinion })
+    let opinion = judge
+        .filter(|_| differences.is_empty())
+        .map(|judge| judge.opinion(&asked.stop))
+        .transpose()?;
+    Ok(Verdict {
+        differences,
+        notes,
+        only_arrays,
+        opinion,
+    })
 }

@@ -19,18 +19,42 @@ pub struct Difference {
 }
 
 impl Difference {
-    pub(super) fn new(node: &str, what: impl Into<String>, [old, new]: [Option<String>; 2]) -> Self {
-        let shared = old.iter().zip(&new).flat_map(|(old, new)| old.chars().zip(new.chars()));
+    pub(super) fn new(
+        node: &str,
+        what: impl Into<String>,
+        [old, new]: [Option<String>; 2],
+    ) -> Self {
+        let shared = old
+            .iter()
+            .zip(&new)
+            .flat_map(|(old, new)| old.chars().zip(new.chars()));
         // Long values are shown from just before the place where they part.
-        let skipped = shared.take_while(|(old, new)| old == new).count().saturating_sub(MOST_CHARACTERS / 2);
+        let skipped = shared
+            .take_while(|(old, new)| old == new)
+            .count()
+            .saturating_sub(MOST_CHARACTERS / 2);
         let [old, new] = [old, new].map(|text| text.map(|text| shortened(&text, skipped)));
-        Self { node: node.to_owned(), what: what.into(), old, new }
+        Self {
+            node: node.to_owned(),
+            what: what.into(),
+            old,
+            new,
+        }
     }
 }
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}: ", if self.node.is_empty() { "/" } else { &self.node }, self.what)?;
+        write!(
+            f,
+            "{}: {}: ",
+            if self.node.is_empty() {
+                "/"
+            } else {
+                &self.node
+            },
+            self.what
+        )?;
         match (&self.old, &self.new) {
             (Some(old), Some(new)) => write!(f, "{old} in OLD, {new} in NEW"),
             (Some(old), None) => write!(f, "{old} only in OLD"),
@@ -47,5 +71,9 @@ fn shortened(text: &str, skipped: usize) -> String {
     }
     let dots = |is_cut: bool| if is_cut { "..." } else { "" };
     let part: String = text.chars().skip(skipped).take(MOST_CHARACTERS).collect();
-    format!("{}{part}{}", dots(skipped > 0), dots(skipped + MOST_CHARACTERS < length))
+    format!(
+        "{}{part}{}",
+        dots(skipped > 0),
+        dots(skipped + MOST_CHARACTERS < length)
+    )
 }

@@ -58,7 +58,12 @@ pub fn compare(
 ) -> Result<Vec<Difference>> {
     let stored = [old, new];
     let (sides, outcome) = in_one_format(&stored)?;
-    let Outcome { mut differences, pairs, renamed, calendars } = outcome;
+    let Outcome {
+        mut differences,
+        pairs,
+        renamed,
+        calendars,
+    } = outcome;
     let is_known = sides[0].meta().format == stored[1].meta().format;
     let sides = Sides {
         contents: [&*sides[0], &*sides[1]],
@@ -70,7 +75,13 @@ pub fn compare(
     };
     for (path, names) in calendars {
         let names = names.each_ref().map(Option::as_deref);
-        if !calendars_agree(sides.contents[1], &sides.trees[1], &path, names, &workspace.stop)? {
+        if !calendars_agree(
+            sides.contents[1],
+            &sides.trees[1],
+            &path,
+            names,
+            &workspace.stop,
+        )? {
             let quoted = names.map(|name| Some(format!("{:?}", name?)));
             differences.push(Difference::new(&path, "attribute calendar", quoted));
         }
@@ -106,12 +117,15 @@ fn in_one_format(stored: &[Arc<dyn Contents>; 2]) -> Result<([Arc<dyn Contents>;
         Err(error) if error.kind() != ErrorKind::Invalid => Err(error),
         forward => match (forward, translating(1)) {
             (_, Err(error)) if error.kind() != ErrorKind::Invalid => Err(error),
-            (Ok(forward), Ok(back)) if back.1.differences.len() < forward.1.differences.len() => Ok(back),
-            (Ok(only), _) | (_, Ok(only)) => Ok(only),
-            (Err(error), _) => {
-                Err(Error::invalid(format!("OLD cannot be compared in NEW's format: {}", error.cause()))
-                    .with_fix("compare two datasets of one format"))
+            (Ok(forward), Ok(back)) if back.1.differences.len() < forward.1.differences.len() => {
+                Ok(back)
             }
+            (Ok(only), _) | (_, Ok(only)) => Ok(only),
+            (Err(error), _) => Err(Error::invalid(format!(
+                "OLD cannot be compared in NEW's format: {}",
+                error.cause()
+            ))
+            .with_fix("compare two datasets of one format")),
         },
     }
 }
@@ -127,17 +141,35 @@ struct Sides<'a> {
 
 impl<'a> Sides<'a> {
     fn meta(&self, side: usize, path: &str) -> &'a ArrayMeta {
-        self.trees[side].node(path).and_then(|node| node.array()).expect("only arrays are paired")
+        self.trees[side]
+            .node(path)
+            .and_then(|node| node.array())
+            .expect("only arrays are paired")
     }
 
-    fn scanner(&self, side: usize, path: &'a str, matrix: Option<&'a Logical>) -> Result<Scanner<'a>> {
-        let scanner = if let Some(matrix) = matrix.filter(|matrix| matrix.layout.encoding != Encoding::Dense) {
+    fn scanner(
+        &self,
+        side: usize,
+        path: &'a str,
+        matrix: Option<&'a Logical>,
+    ) -> Result<Scanner<'a>> {
+        let scanner = if let Some(matrix) =
+            matrix.filter(|matrix| matrix.layout.encoding != Encoding::Dense)
+        {
             Scanner::of_matrix(self.contents[side], matrix, self.workspace)
         } else {
             let array = self.meta(side, path);
-            let fingerprints =
-                Fingerprints { data_type: &array.data_type, renamed: (side == 0).then_some(self.renamed) };
-            Scanner::of_array(self.contents[side], path, array, fingerprints, self.workspace)
+            let fingerprints = Fingerprints {
+                data_type: &array.data_type,
+                renamed: (side == 0).then_some(self.renamed),
+            };
+            Scanner::of_array(
+                self.contents[side],
+                path,
+                array,
+                fingerprints,
+                self.workspace,
+            )
         };
         scanner.map_err(|error| error.within(SIDES[side]))
     }
@@ -148,13 +180,20 @@ impl<'a> Sides<'a> {
         matrices: [Option<&'a Logical>; 2],
         bytes: u64,
     ) -> Result<Option<Difference>> {
-        let arrays = Arrays([self.scanner(0, paths[0], matrices[0])?, self.scanner(1, paths[1], matrices[1])?]);
+        let arrays = Arrays([
+            self.scanner(0, paths[0], matrices[0])?,
+            self.scanner(1, paths[1], matrices[1])?,
+        ]);
         let told = AtomicU64::new(0);
-        let found = arrays.compare(paths[0], self.known.and_then(|known| known.get(paths[0])).copied(), &|share| {
-            let more = (share * bytes as f64) as u64;
-            told.fetch_add(more, Ordering::Relaxed);
-            (self.progress)(more);
-        })?;
+        let found = arrays.compare(
+            paths[0],
+            self.known.and_then(|known| known.get(paths[0])).copied(),
+            &|share| {
+                let more = (share * bytes as f64) as u64;
+                told.fetch_add(more, Ordering::Relaxed);
+                (self.progress)(more);
+            },
+        )?;
         (self.progress)(bytes.saturating_sub(told.into_inner()));
         Ok(found)
     }
@@ -169,7 +208,9 @@ impl<'a> Sides<'a> {
         let undecoded = |side: usize| {
             let (contents, path) = (self.contents[side], paths[side]);
             let stored = contents.original().filter(|_| contents.is_original(path));
-            stored.map_or(Ok(None), |stored| stored.undecoded_digest(path, &self.workspace.stop))
+            stored.map_or(Ok(None), |stored| {
+                stored.undecoded_digest(path, &self.workspace.stop)
+            })
         };
         if let Some(old) = undecoded(0)?
             && undecoded(1)? == Some(old)
@@ -190,10 +231,13 @@ impl<'a> Sides<'a> {
             // A matrix with, say, an index out of range has no values as a matrix, but its parts can be copied.
             Err(error)
                 if error.kind() == ErrorKind::Invalid
-                    && (old.layout.encoding, old.parts.len()) == (new.layout.encoding, new.parts.len())
+                    && (old.layout.encoding, old.parts.len())
+                        == (new.layout.encoding, new.parts.len())
                     && parts().all(is_alike) =>
             {
-                parts().filter_map(|(old, new)| self.arrays([old, new]).transpose()).collect()
+                parts()
+                    .filter_map(|(old, new)| self.arrays([old, new]).transpose())
+                    .collect()
             }
             found => Ok(found?.into_iter().collect()),
         }
@@ -206,29 +250,50 @@ fn bytes_of(array: &ArrayMeta) -> u64 {
 
 /// About what the progress of [`compare`] adds up to.
 pub(crate) fn total_bytes(new: &DatasetMeta) -> u64 {
-    new.arrays().map(|(_, array)| bytes_of(array)).fold(0, u64::saturating_add)
+    new.arrays()
+        .map(|(_, array)| bytes_of(array))
+        .fold(0, u64::saturating_add)
 }
 
 fn other_files(sides: [&dyn Contents; 2], workspace: &Workspace) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
-    for files in metadata::by_name(sides.map(|side| side.meta().other_files.iter().collect()), |file| &file.path) {
-        let Some(file) = files[0].or(files[1]) else { continue };
+    for files in metadata::by_name(
+        sides.map(|side| side.meta().other_files.iter().collect()),
+        |file| &file.path,
+    ) {
+        let Some(file) = files[0].or(files[1]) else {
+            continue;
+        };
         if files[0] != files[1] {
             let sizes = files.map(|file| Some(format!("{} bytes", count(file?.bytes))));
             differences.push(Difference::new(&file.path, "file", sizes));
             continue;
         }
-        for part in split(0..file.bytes, |rest| rest.end.min(rest.start + FILE_PART_BYTES)) {
+        for part in split(0..file.bytes, |rest| {
+            rest.end.min(rest.start + FILE_PART_BYTES)
+        }) {
             workspace.stop.check()?;
             let read = |side: usize| {
-                let container = sides[side].original().ok_or_else(|| Error::invalid(format!("it lacks {}", file.path)));
-                container.and_then(|it| it.other_file(&file.path, part.clone())).map_err(|it| it.within(SIDES[side]))
+                let container = sides[side]
+                    .original()
+                    .ok_or_else(|| Error::invalid(format!("it lacks {}", file.path)));
+                container
+                    .and_then(|it| it.other_file(&file.path, part.clone()))
+                    .map_err(|it| it.within(SIDES[side]))
             };
             let both = [read(0)?, read(1)?];
             if both[0] != both[1] {
-                let first = both[0].iter().zip(&both[1]).take_while(|(old, new)| old == new).count();
+                let first = both[0]
+                    .iter()
+                    .zip(&both[1])
+                    .take_while(|(old, new)| old == new)
+                    .count();
                 let bytes = both.map(|bytes| Some(format!("{:#04x}", bytes.get(first)?)));
-                differences.push(Difference::new(&file.path, format!("byte {}", part.start + first as u64), bytes));
+                differences.push(Difference::new(
+                    &file.path,
+                    format!("byte {}", part.start + first as u64),
+                    bytes,
+                ));
                 break;
             }
         }

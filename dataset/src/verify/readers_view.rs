@@ -23,7 +23,13 @@ pub(super) fn compare_as_read(
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Vec<Difference>> {
     let mut differences = stale_metadata([&*old, &*new])?;
-    differences.extend(compare_with_links(old, new, workspace, progress, &mut Compared::new())?);
+    differences.extend(compare_with_links(
+        old,
+        new,
+        workspace,
+        progress,
+        &mut Compared::new(),
+    )?);
     Ok(differences)
 }
 
@@ -35,7 +41,13 @@ fn compare_with_links(
     compared: &mut Compared,
 ) -> Result<Vec<Difference>> {
     let links = links(&*old, &*new);
-    let mut differences = compare(relink(old, &links.file_names), new, &HashMap::new(), workspace, progress)?;
+    let mut differences = compare(
+        relink(old, &links.file_names),
+        new,
+        &HashMap::new(),
+        workspace,
+        progress,
+    )?;
     differences.extend(links.differences);
     for pair in links.to_two_files {
         if !compared.contains_key(&pair.files) {
@@ -52,8 +64,12 @@ fn compare_with_links(
 
 fn open_linked(file: &Path, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
     let name = file.to_string_lossy();
-    let address = DatasetAddress { url: name.to_string(), ..DatasetAddress::default() };
-    let contents = Dataset::open(&address, &workspace.stop).and_then(|dataset| dataset.contents(workspace));
+    let address = DatasetAddress {
+        url: name.to_string(),
+        ..DatasetAddress::default()
+    };
+    let contents =
+        Dataset::open(&address, &workspace.stop).and_then(|dataset| dataset.contents(workspace));
     contents.map_err(|error| error.within(format!("the linked file {name}")))
 }
 
@@ -62,12 +78,22 @@ fn stale_metadata(sides: [&dyn Contents; 2]) -> Result<Vec<Difference>> {
     let mut stale = [BTreeSet::new(), BTreeSet::new()];
     for side in 0..2 {
         if let Some(container) = sides[side].original() {
-            stale[side].extend(container.stale_metadata().map_err(|error| error.within(SIDES[side]))?);
+            stale[side].extend(
+                container
+                    .stale_metadata()
+                    .map_err(|error| error.within(SIDES[side]))?,
+            );
         }
     }
     let mut differences = Vec::new();
     for side in 0..2 {
-        for Stale { node, what, own, copy } in stale[side].difference(&stale[1 - side]) {
+        for Stale {
+            node,
+            what,
+            own,
+            copy,
+        } in stale[side].difference(&stale[1 - side])
+        {
             let mut seen = [own.clone(), own.clone()];
             seen[side].clone_from(copy);
             let what = format!("{what}, by {}'s stale consolidated metadata", SIDES[side]);
@@ -95,32 +121,55 @@ struct LinkPair {
 }
 
 fn links(old: &dyn Contents, new: &dyn Contents) -> Links {
-    let is_local = |side: &dyn Contents| side.original().is_some_and(|it| it.local_file().is_some());
+    let is_local =
+        |side: &dyn Contents| side.original().is_some_and(|it| it.local_file().is_some());
     let mut found = Links::default();
     if !is_local(old) || !is_local(new) {
         return found;
     }
-    let new_links: HashMap<_, _> = external_links(new).into_iter().map(|link| (link.path, link)).collect();
+    let new_links: HashMap<_, _> = external_links(new)
+        .into_iter()
+        .map(|link| (link.path, link))
+        .collect();
     for old in external_links(old) {
-        let Some(new) = new_links.get(old.path).filter(|new| new.target == old.target) else { continue };
+        let Some(new) = new_links
+            .get(old.path)
+            .filter(|new| new.target == old.target)
+        else {
+            continue;
+        };
         match [&old.file, &new.file] {
             [Some(old_file), Some(new_file)] => {
                 if old.file_name != new.file_name {
-                    found.file_names.insert(old.path.into(), new.file_name.into());
+                    found
+                        .file_names
+                        .insert(old.path.into(), new.file_name.into());
                 }
                 if old_file != new_file {
                     let files = [old_file.clone(), new_file.clone()];
                     let target = old.target.trim_matches('/').into();
-                    found.to_two_files.push(LinkPair { path: old.path.into(), target, files });
+                    found.to_two_files.push(LinkPair {
+                        path: old.path.into(),
+                        target,
+                        files,
+                    });
                 }
             }
             [None, None] => {}
             // Comparing the nodes reports that.
             _ if old.file_name != new.file_name => {}
             files => {
-                let files =
-                    files.map(|file| Some(file.as_ref().map_or("missing".into(), |it| it.display().to_string())));
-                found.differences.push(Difference::new(old.path, "the file that the link leads to", files));
+                let files = files.map(|file| {
+                    Some(
+                        file.as_ref()
+                            .map_or("missing".into(), |it| it.display().to_string()),
+                    )
+                });
+                found.differences.push(Difference::new(
+                    old.path,
+                    "the file that the link leads to",
+                    files,
+                ));
             }
         }
     }
@@ -133,15 +182,22 @@ impl LinkPair {
         let mut seen = Vec::new();
         for difference in differences {
             let node = match difference.node.strip_prefix(&self.target) {
-                Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{}{rest}", self.path),
+                Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                    format!("{}{rest}", self.path)
+                }
                 Some(rest) if self.target.is_empty() => format!("{}/{rest}", self.path),
                 // One file lacks a group above the target.
-                _ if difference.what == "node" && self.target.starts_with(&format!("{}/", difference.node)) => {
+                _ if difference.what == "node"
+                    && self.target.starts_with(&format!("{}/", difference.node)) =>
+                {
                     self.path.clone()
                 }
                 _ => continue,
             };
-            seen.push(Difference { node, ..difference.clone() });
+            seen.push(Difference {
+                node,
+                ..difference.clone()
+            });
         }
         seen
     }

@@ -54,11 +54,17 @@ pub(super) struct Slices {
 impl Slices {
     /// All of an array as one slice.
     pub(super) fn one(shape: &[u64]) -> Self {
-        Self { region: whole(shape), axis: 0, thickness: u64::MAX }
+        Self {
+            region: whole(shape),
+            axis: 0,
+            thickness: u64::MAX,
+        }
     }
 
     fn count(&self) -> usize {
-        extent(&self.region).get(self.axis).map_or(1, |length| length.div_ceil(self.thickness)) as usize
+        extent(&self.region)
+            .get(self.axis)
+            .map_or(1, |length| length.div_ceil(self.thickness)) as usize
     }
 
     fn place(&self, coordinate: u64) -> usize {
@@ -101,34 +107,72 @@ impl<'a> Scanner<'a> {
         fingerprints: Fingerprints<'a>,
         workspace: &'a Workspace,
     ) -> Result<Self> {
-        contents.memory_limit().check_chunk(array).map_err(|error| error.within(shown(path)))?;
+        contents
+            .memory_limit()
+            .check_chunk(array)
+            .map_err(|error| error.within(shown(path)))?;
         let shape = array.shape.clone();
         let value_bytes = array.data_type.packed_size().unwrap_or(UNPACKED_BYTES);
-        let (values, grain, value_bytes) = if array.data_type.number().is_some() && !shape.is_empty() {
-            let source = contents.numbers(path)?;
-            (Values::Dense(source.clone()), source.grain(), value_bytes)
-        } else {
-            let grain = array.layout.chunks.clone().unwrap_or_else(|| Dims::from_elem(1, shape.len()));
-            (Values::Other(array, fingerprints), grain, value_bytes.max(8))
-        };
+        let (values, grain, value_bytes) =
+            if array.data_type.number().is_some() && !shape.is_empty() {
+                let source = contents.numbers(path)?;
+                (Values::Dense(source.clone()), source.grain(), value_bytes)
+            } else {
+                let grain = array
+                    .layout
+                    .chunks
+                    .clone()
+                    .unwrap_or_else(|| Dims::from_elem(1, shape.len()));
+                (
+                    Values::Other(array, fingerprints),
+                    grain,
+                    value_bytes.max(8),
+                )
+            };
         let mut written = volume(&shape);
         if written > BLOCK_BYTES / value_bytes {
             written = count_written(contents, path, &shape)?;
         }
         let is_hollow = is_hollow(written, &shape);
         let fill = array.fill.as_ref().map_or(0, |fill| fingerprints.of(fill));
-        Ok(Self { contents, path, shape, values, grain, value_bytes, fill, is_hollow, written, workspace })
+        Ok(Self {
+            contents,
+            path,
+            shape,
+            values,
+            grain,
+            value_bytes,
+            fill,
+            is_hollow,
+            written,
+            workspace,
+        })
     }
 
-    pub(super) fn of_matrix(contents: &'a dyn Contents, matrix: &'a Logical, workspace: &'a Workspace) -> Result<Self> {
+    pub(super) fn of_matrix(
+        contents: &'a dyn Contents,
+        matrix: &'a Logical,
+        workspace: &'a Workspace,
+    ) -> Result<Self> {
         let path = &matrix.path;
-        contents.memory_limit().check_chunk(matrix).map_err(|error| error.within(shown(path)))?;
+        contents
+            .memory_limit()
+            .check_chunk(matrix)
+            .map_err(|error| error.within(shown(path)))?;
         let (shape, dtype, values) = if source::is_large_matrix(matrix, workspace.memory) {
             let source = LargeMatrix::open(matrix, &|part| contents.numbers(part))?;
-            (source.shape.clone(), source.dtype, Values::LargeSparse(source))
+            (
+                source.shape.clone(),
+                source.dtype,
+                Values::LargeSparse(source),
+            )
         } else {
             let source = contents.matrix(path)?;
-            (Dims::from(source.shape()), source.dtype(), Values::Sparse(source))
+            (
+                Dims::from(source.shape()),
+                source.dtype(),
+                Values::Sparse(source),
+            )
         };
         let value_bytes = dtype.bytes(1) + size_of::<u32>() as u64;
         Ok(Self {
@@ -169,7 +213,9 @@ impl<'a> Scanner<'a> {
         let threads = self.workspace.pool.current_num_threads().max(2);
         if let Values::Sparse(source) = &self.values {
             let (pointers, lines) = (source.pointers(), slices.region[source.major()].clone());
-            let stored = |lines: &Range<u64>| (pointers[lines.end as usize] - pointers[lines.start as usize]) as f64;
+            let stored = |lines: &Range<u64>| {
+                (pointers[lines.end as usize] - pointers[lines.start as usize]) as f64
+            };
             let batches = source::batches(pointers, lines.clone(), BATCH_VALUES);
             self.in_parallel(batches, threads, BATCH_VALUES, &|batch| {
                 self.add_lines(&**source, batch.clone(), slices, &sums)?;
@@ -179,15 +225,26 @@ impl<'a> Scanner<'a> {
             return Ok(sums.into_inner());
         }
         let add_boxes = |boxes: &[Region], threads: usize, total: u64| {
-            let blocks = boxes.iter().flat_map(|region| source::slabs_of(self.block_values(), region, &self.grain));
-            self.in_parallel(blocks, threads, self.block_values().max(volume(&self.grain)), &|block| {
-                self.add_block(&block, slices, background, &sums)?;
-                progress(volume(&extent(&block)) as f64 / total as f64);
-                Ok(())
-            })
+            let blocks = boxes
+                .iter()
+                .flat_map(|region| source::slabs_of(self.block_values(), region, &self.grain));
+            self.in_parallel(
+                blocks,
+                threads,
+                self.block_values().max(volume(&self.grain)),
+                &|block| {
+                    self.add_block(&block, slices, background, &sums)?;
+                    progress(volume(&extent(&block)) as f64 / total as f64);
+                    Ok(())
+                },
+            )
         };
         if !self.is_hollow || self.fill != background {
-            add_boxes(std::slice::from_ref(&slices.region), threads, volume(&extent(&slices.region)))?;
+            add_boxes(
+                std::slice::from_ref(&slices.region),
+                threads,
+                volume(&extent(&slices.region)),
+            )?;
             return Ok(sums.into_inner());
         }
         let threads = threads.max(SCATTERED_THREADS);
@@ -206,7 +263,12 @@ impl<'a> Scanner<'a> {
         Ok(sums.into_inner())
     }
 
-    fn digests_of_large(&self, matrix: &LargeMatrix, slices: &Slices, progress: &dyn Fn(f64)) -> Result<Vec<Digest>> {
+    fn digests_of_large(
+        &self,
+        matrix: &LargeMatrix,
+        slices: &Slices,
+        progress: &dyn Fn(f64),
+    ) -> Result<Vec<Digest>> {
         let mut sums = vec![Digest::default(); slices.count()];
         let mut seen = 0_u64;
         matrix.each_value(self.workspace, |at, value| {
@@ -244,19 +306,31 @@ impl<'a> Scanner<'a> {
         };
         let mut jobs = jobs.fuse();
         // A small array is not worth a thread.
-        let first: Vec<T> = jobs.by_ref().take(threads.min(fitting.max(1) as usize)).collect();
+        let first: Vec<T> = jobs
+            .by_ref()
+            .take(threads.min(fitting.max(1) as usize))
+            .collect();
         parallel::each(first.len(), first.into_iter().chain(jobs), |job| {
             self.workspace.stop.check().and_then(|()| work(job))
         })
     }
 
-    fn add_block(&self, block: &Region, slices: &Slices, background: u64, sums: &Mutex<Vec<Digest>>) -> Result<()> {
+    fn add_block(
+        &self,
+        block: &Region,
+        slices: &Slices,
+        background: u64,
+        sums: &Mutex<Vec<Digest>>,
+    ) -> Result<()> {
         let (dtype, bytes) = self.read(block)?;
-        let places =
-            block.get(slices.axis).map_or(0..=0, |along| slices.place(along.start)..=slices.place(along.end - 1));
+        let places = block.get(slices.axis).map_or(0..=0, |along| {
+            slices.place(along.start)..=slices.place(along.end - 1)
+        });
         self.workspace.pool.install(|| {
             let mut rest = &bytes[..];
-            for (place, part) in places.filter_map(|place| Some((place, overlap(block, &slices.get(place))?))) {
+            for (place, part) in
+                places.filter_map(|place| Some((place, overlap(block, &slices.get(place))?)))
+            {
                 let (bytes, later) = rest.split_at(dtype.bytes(volume(&extent(&part))) as usize);
                 let digest = Digest::of_box_without(background, &self.shape, dtype, &part, bytes);
                 sums.lock()[place] += digest;
@@ -276,12 +350,16 @@ impl<'a> Scanner<'a> {
         let (first, lines) = (batch.start, source.lines(batch)?);
         if slices.count() == 1 && slices.region == whole(&self.shape) {
             let (dtype, major) = (source.dtype(), source.major());
-            let digest = self.workspace.pool.install(|| Digest::of_lines(&self.shape, dtype, major, first, &lines));
+            let digest = self
+                .workspace
+                .pool
+                .install(|| Digest::of_lines(&self.shape, dtype, major, first, &lines));
             sums.lock()[0] += digest;
         } else {
             let mut sums = sums.lock();
             each_entry(source, first, &lines, &slices.region, |at, value| {
-                sums[slices.place(at[slices.axis])] += Digest::of_value(linear(&at, &self.shape), bits(value));
+                sums[slices.place(at[slices.axis])] +=
+                    Digest::of_value(linear(&at, &self.shape), bits(value));
             });
         }
         Ok(())
@@ -292,7 +370,9 @@ impl<'a> Scanner<'a> {
         let room = |dtype: Dtype| Buffer::with_len(dtype.bytes(volume(&extent(region))) as usize);
         let numbers = |source: &dyn DenseSource| {
             let mut bytes = room(source.dtype());
-            source.read(region, &mut bytes).map(|()| (source.dtype(), bytes))
+            source
+                .read(region, &mut bytes)
+                .map(|()| (source.dtype(), bytes))
         };
         match &self.values {
             Values::Dense(source) => numbers(&**source),
@@ -315,29 +395,40 @@ impl<'a> Scanner<'a> {
             }
             Values::Other(array, fingerprints) => {
                 let mut bytes = room(Dtype::U64);
-                BoxReader::new(self.contents, self.path, array).read(region, &mut |part, values| {
-                    let mut prints = fingerprints.bytes_of_all(&values);
-                    // A type of no bytes has no values to take fingerprints of.
-                    prints.resize(Dtype::U64.bytes(volume(&extent(part))) as usize, 0);
-                    if part == region {
-                        bytes.copy_from_slice(&prints);
-                    } else {
-                        copy_box(Dtype::U64, (&prints, part), (&mut bytes, region));
-                    }
-                    self.workspace.stop.check()
-                })?;
+                BoxReader::new(self.contents, self.path, array).read(
+                    region,
+                    &mut |part, values| {
+                        let mut prints = fingerprints.bytes_of_all(&values);
+                        // A type of no bytes has no values to take fingerprints of.
+                        prints.resize(Dtype::U64.bytes(volume(&extent(part))) as usize, 0);
+                        if part == region {
+                            bytes.copy_from_slice(&prints);
+                        } else {
+                            copy_box(Dtype::U64, (&prints, part), (&mut bytes, region));
+                        }
+                        self.workspace.stop.check()
+                    },
+                )?;
                 Ok((Dtype::U64, bytes))
             }
         }
     }
 
     /// Words for the value at a position, for which [`Scanner::read`] gave these bytes.
-    pub(super) fn value_name(&self, position: &[u64], dtype: Dtype, bytes: &[u8]) -> Result<String> {
+    pub(super) fn value_name(
+        &self,
+        position: &[u64],
+        dtype: Dtype,
+        bytes: &[u8],
+    ) -> Result<String> {
         let Values::Other(_, Fingerprints { data_type, .. }) = self.values else {
             return Ok(value_name(&Value::Bytes(bytes.to_vec()), &dtype.into()));
         };
         let region: Region = position.iter().map(|&index| index..index + 1).collect();
-        Ok(first_name(&self.contents.values(self.path, &region)?, data_type))
+        Ok(first_name(
+            &self.contents.values(self.path, &region)?,
+            data_type,
+        ))
     }
 }
 
@@ -355,9 +446,20 @@ fn each_entry(
 ) {
     let (dtype, major) = (source.dtype(), source.major());
     for (line, (indices, values)) in (first_line..).zip(lines.iter(dtype)) {
-        for (index, value) in indices.iter().map(|&index| u64::from(index)).zip(values.chunks_exact(dtype.size())) {
+        for (index, value) in indices
+            .iter()
+            .map(|&index| u64::from(index))
+            .zip(values.chunks_exact(dtype.size()))
+        {
             if region[1 - major].contains(&index) {
-                visit(if major == 0 { [line, index] } else { [index, line] }, value);
+                visit(
+                    if major == 0 {
+                        [line, index]
+                    } else {
+                        [index, line]
+                    },
+                    value,
+                );
             }
         }
     }

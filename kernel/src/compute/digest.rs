@@ -36,14 +36,29 @@ impl Bits {
             Dtype::F64 => (u64::MAX >> 1, 0x7FF << 52, 1 << 51),
             _ => (u64::MAX, u64::MAX, 0),
         };
-        Self { magnitude, infinity, quiet }
+        Self {
+            magnitude,
+            infinity,
+            quiet,
+        }
     }
 
-    #[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
+    #[expect(
+        clippy::inline_always,
+        reason = "it must be compiled for its caller's instruction set"
+    )]
     #[inline(always)]
     fn term(self, bits: u64, position: u64) -> u64 {
-        let quiet = if bits & self.magnitude > self.infinity { self.quiet } else { 0 };
-        if bits == 0 { 0 } else { hash(bits | quiet, position) }
+        let quiet = if bits & self.magnitude > self.infinity {
+            self.quiet
+        } else {
+            0
+        };
+        if bits == 0 {
+            0
+        } else {
+            hash(bits | quiet, position)
+        }
     }
 }
 
@@ -55,7 +70,12 @@ fn load(value: &[u8]) -> u64 {
 }
 
 /// The digest of each of a job's selections, read in the blocks in which the job reads them.
-pub(crate) fn digests(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) -> Result<Vec<u64>> {
+pub(crate) fn digests(
+    array: &Array,
+    job: &Job,
+    block: &[u64],
+    fetcher: &Fetcher,
+) -> Result<Vec<u64>> {
     let mut digests = Vec::with_capacity(job.steps.len());
     each_scan(job, block, fetcher, |_, scan| {
         let (digest, steps) = (AtomicU64::new(0), strides(&scan.selection.shape(), 1));
@@ -79,7 +99,9 @@ fn add_dense(array: &Dense, scan: &Scan, steps: &[u64], digest: &AtomicU64) -> R
     };
     array.scan(scan.selection, scan.block, scan.fetcher, &|tile| {
         let mut sum = 0u64;
-        tile.each_run(steps, &start, &mut |run| sum = sum.wrapping_add(of_run(&run, bits)));
+        tile.each_run(steps, &start, &mut |run| {
+            sum = sum.wrapping_add(of_run(&run, bits))
+        });
         digest.fetch_add(sum, Ordering::Relaxed);
     })
 }
@@ -101,37 +123,64 @@ vectorised! {
 fn add_sparse(array: &Sparse, scan: &Scan, steps: &[u64], digest: &AtomicU64) -> Result<()> {
     let (Selection(picks), major, dtype) = (scan.selection, array.major, array.data.dtype);
     let steps = [steps[major], steps[1 - major]];
-    array.scan(&picks[major], scan.block[major], true, scan.fetcher, &|entries| {
-        let mut sum = 0u64;
-        entries.each_line(|line| sum = sum.wrapping_add(of_line(dtype, line, &picks[1 - major], steps)))?;
-        digest.fetch_add(sum, Ordering::Relaxed);
-        Ok(())
-    })
+    array.scan(
+        &picks[major],
+        scan.block[major],
+        true,
+        scan.fetcher,
+        &|entries| {
+            let mut sum = 0u64;
+            entries.each_line(|line| {
+                sum = sum.wrapping_add(of_line(dtype, line, &picks[1 - major], steps))
+            })?;
+            digest.fetch_add(sum, Ordering::Relaxed);
+            Ok(())
+        },
+    )
 }
 
 /// The values of a repeated index are summed first, and a stored -0.0 is a zero like any other.
-fn of_line(dtype: Dtype, (line, indices, values): Line, minor: &Pick, [line_step, step]: [u64; 2]) -> u64 {
+fn of_line(
+    dtype: Dtype,
+    (line, indices, values): Line,
+    minor: &Pick,
+    [line_step, step]: [u64; 2],
+) -> u64 {
     let kind = Bits::of(dtype);
     let add = |sum: u64, (index, bits): (u32, u64)| match minor.position(index.into()) {
-        Some(at) if bits & kind.magnitude != 0 => sum.wrapping_add(kind.term(bits, line * line_step + at * step)),
+        Some(at) if bits & kind.magnitude != 0 => {
+            sum.wrapping_add(kind.term(bits, line * line_step + at * step))
+        }
         _ => sum,
     };
     let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
-    let entries = indices.clone().zip(values.chunks_exact(dtype.size()).map(load));
+    let entries = indices
+        .clone()
+        .zip(values.chunks_exact(dtype.size()).map(load));
     if indices.is_sorted_by(|a, b| a < b) {
         return entries.fold(0, add);
     }
     let mut entries: Vec<(u32, u64)> = entries.collect();
     entries.sort_by_key(|&(index, _)| index);
-    let summed = |same: &[(u32, u64)]| same.iter().copied().reduce(|a, b| (a.0, plus(dtype, a.1, b.1)));
-    entries.chunk_by(|a, b| a.0 == b.0).filter_map(summed).fold(0, add)
+    let summed = |same: &[(u32, u64)]| {
+        same.iter()
+            .copied()
+            .reduce(|a, b| (a.0, plus(dtype, a.1, b.1)))
+    };
+    entries
+        .chunk_by(|a, b| a.0 == b.0)
+        .filter_map(summed)
+        .fold(0, add)
 }
 
 /// The bits of the sum of two values, in their own type.
 fn plus(dtype: Dtype, a: u64, b: u64) -> u64 {
     let mut sum = a.wrapping_add(b).to_le_bytes();
     if dtype.kind() == 'f' {
-        dtype.set(dtype.get(&a.to_le_bytes()) + dtype.get(&b.to_le_bytes()), &mut sum);
+        dtype.set(
+            dtype.get(&a.to_le_bytes()) + dtype.get(&b.to_le_bytes()),
+            &mut sum,
+        );
     }
     load(&sum[..dtype.size()])
 }

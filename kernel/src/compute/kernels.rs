@@ -10,7 +10,10 @@ const LANES: usize = 32;
 const FACTORS: usize = 8;
 pub(crate) const MAX_TARGET_SUM: f64 = 1e30;
 
-#[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
+#[expect(
+    clippy::inline_always,
+    reason = "it must be compiled for its caller's instruction set"
+)]
 #[inline(always)]
 fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
     let (groups, rest) = values.as_chunks::<LANES>();
@@ -24,26 +27,38 @@ fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
         }
         let quarter = LANES / 4;
         for lane in 0..quarter {
-            total += (lanes[lane] + lanes[lane + quarter]) + (lanes[lane + 2 * quarter] + lanes[lane + 3 * quarter]);
+            total += (lanes[lane] + lanes[lane + quarter])
+                + (lanes[lane + 2 * quarter] + lanes[lane + 3 * quarter]);
         }
     }
     total
 }
 
 /// `ln(1 + x)` for `x >= 0`, to a relative 1e-11, with no branch or table so that it vectorises.
-#[expect(clippy::inline_always, reason = "it must be compiled for its caller's instruction set")]
+#[expect(
+    clippy::inline_always,
+    reason = "it must be compiled for its caller's instruction set"
+)]
 #[inline(always)]
-#[expect(clippy::many_single_char_names, reason = "they are the names in the formulas")]
+#[expect(
+    clippy::many_single_char_names,
+    reason = "they are the names in the formulas"
+)]
 pub(super) fn log1p(x: f64) -> f64 {
     // 1 + x = 2^k (1 + f), with 1 + f between the roots of 1/2 and 2.
     let bits = (1.0 + x).to_bits();
     let k = bits.wrapping_sub(std::f64::consts::FRAC_1_SQRT_2.to_bits()) >> 52;
-    let f = if k == 0 { x } else { f64::from_bits(bits.wrapping_sub(k << 52)) - 1.0 };
+    let f = if k == 0 {
+        x
+    } else {
+        f64::from_bits(bits.wrapping_sub(k << 52)) - 1.0
+    };
     // ln(1 + f) = 2 atanh(s), whose series has odd powers of s alone.
     let s = f / (2.0 + f);
     let (z, z2) = (s * s, s * s * (s * s));
     let series = (2.0 + z * (2.0 / 3.0))
-        + z2 * ((0.4 + z * (2.0 / 7.0)) + z2 * ((2.0 / 9.0 + z * (2.0 / 11.0)) + z2 * (2.0 / 13.0)));
+        + z2 * ((0.4 + z * (2.0 / 7.0))
+            + z2 * ((2.0 / 9.0 + z * (2.0 / 11.0)) + z2 * (2.0 / 13.0)));
     // Not every instruction set converts 64-bit integers, but k fits in the low bits of 2^52.
     let big = (1u64 << 52) as f64;
     let k = f64::from_bits(big.to_bits() | k) - big;
@@ -134,13 +149,24 @@ mod tests {
     #[test]
     fn rows_that_share_a_logarithm_give_the_sum_of_their_own() {
         let values: Vec<f64> = (0..19 * 3).map(|at| f64::from(at % 7) / 6.0).collect();
-        let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        let bytes: Vec<u8> = values
+            .iter()
+            .flat_map(|value| value.to_le_bytes())
+            .collect();
         for scale in [1e-200, 1e-9, 1.0, 1e4, super::MAX_TARGET_SUM] {
             let mut sums = [0.0; 3];
             super::add_log1p::<f64>(&bytes, &[scale; 19], &mut sums);
             for (column, sum) in sums.iter().enumerate() {
-                let expected: f64 = values.iter().skip(column).step_by(3).map(|value| (value * scale).ln_1p()).sum();
-                assert!((sum / expected - 1.0).abs() < 1e-11, "{sum} for {expected} at {scale}");
+                let expected: f64 = values
+                    .iter()
+                    .skip(column)
+                    .step_by(3)
+                    .map(|value| (value * scale).ln_1p())
+                    .sum();
+                assert!(
+                    (sum / expected - 1.0).abs() < 1e-11,
+                    "{sum} for {expected} at {scale}"
+                );
             }
         }
     }

@@ -19,11 +19,23 @@ pub(crate) use kernels::MAX_TARGET_SUM;
 
 /// Fails if this many copies of a job's result and of its rows' totals would not fit in memory.
 pub(crate) fn check_memory(job: &Job, copies: u64) -> Result<()> {
-    let rows = if let Op::Normalize { .. } = job.op { job.steps[0].0[0].count() } else { 0 };
-    let needed = job.answer_len().saturating_add(rows).saturating_mul(8 * copies);
+    let rows = if let Op::Normalize { .. } = job.op {
+        job.steps[0].0[0].count()
+    } else {
+        0
+    };
+    let needed = job
+        .answer_len()
+        .saturating_add(rows)
+        .saturating_mul(8 * copies);
     let fix = "measure a part with --sample, or use fewer --workers";
-    host::check_memory("summing for this workload", needed, host::memory_budget(), fix)
-        .map_err(|error| Error::new(ErrorKind::Unsupported, error.cause()).with_fix(fix))
+    host::check_memory(
+        "summing for this workload",
+        needed,
+        host::memory_budget(),
+        fix,
+    )
+    .map_err(|error| Error::new(ErrorKind::Unsupported, error.cause()).with_fix(fix))
 }
 
 /// Calls `visit` for each of a job's selections, with its number.
@@ -36,11 +48,21 @@ fn each_scan(
     let one_block = Dims::from_elem(u64::MAX, block.len());
     let block = if job.batch { &one_block } else { block };
     fetcher.enter(|| {
-        job.steps.iter().enumerate().try_for_each(|(step, selection)| {
-            // The store looks at it too, but a library may serve many selections from its cache.
-            fetcher.stop.check()?;
-            visit(step, &Scan { selection, block, fetcher })
-        })
+        job.steps
+            .iter()
+            .enumerate()
+            .try_for_each(|(step, selection)| {
+                // The store looks at it too, but a library may serve many selections from its cache.
+                fetcher.stop.check()?;
+                visit(
+                    step,
+                    &Scan {
+                        selection,
+                        block,
+                        fetcher,
+                    },
+                )
+            })
     })
 }
 
@@ -57,16 +79,25 @@ pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) ->
             Op::Mean => steps = without(&scan.selection.shape(), 0),
             Op::Normalize { .. } => {}
             Op::Call { .. } | Op::WriteAll | Op::Append { .. } => {
-                return Err(Error::new(ErrorKind::Unsupported, "this workload needs a Python reader"));
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "this workload needs a Python reader",
+                ));
             }
         }
         match (array, &job.op) {
-            (Array::Dense(array), &Op::Normalize { vars, target_sum, .. }) => {
-                dense::normalize(array, scan, vars, target_sum, &sums)
-            }
-            (Array::Sparse(array), &Op::Normalize { vars, target_sum, .. }) => {
-                sparse::normalize(array, scan, vars, target_sum, &sums)
-            }
+            (
+                Array::Dense(array),
+                &Op::Normalize {
+                    vars, target_sum, ..
+                },
+            ) => dense::normalize(array, scan, vars, target_sum, &sums),
+            (
+                Array::Sparse(array),
+                &Op::Normalize {
+                    vars, target_sum, ..
+                },
+            ) => sparse::normalize(array, scan, vars, target_sum, &sums),
             (Array::Dense(array), _) => dense::reduce(array, scan, &steps, at, &sums),
             (Array::Sparse(array), _) => sparse::reduce(array, scan, &steps, at, &sums),
         }
@@ -116,11 +147,18 @@ struct Own(Mutex<Vec<f64>>);
 
 impl Sums {
     fn new(len: u64, fetcher: &Fetcher) -> Self {
-        Self { len: len as usize, workers: (0..fetcher.pool.current_num_threads()).map(|_| Own::default()).collect() }
+        Self {
+            len: len as usize,
+            workers: (0..fetcher.pool.current_num_threads())
+                .map(|_| Own::default())
+                .collect(),
+        }
     }
 
     fn add<T>(&self, add: impl FnOnce(&mut [f64]) -> T) -> T {
-        let mut own = self.workers[rayon::current_thread_index().unwrap_or(0) % self.workers.len()].0.lock();
+        let mut own = self.workers[rayon::current_thread_index().unwrap_or(0) % self.workers.len()]
+            .0
+            .lock();
         if own.is_empty() {
             *own = vec![0.0; self.len];
         }
@@ -128,9 +166,16 @@ impl Sums {
     }
 
     fn total(self) -> Vec<f64> {
-        let parts = self.workers.into_iter().map(|own| own.0.into_inner()).filter(|part| !part.is_empty());
+        let parts = self
+            .workers
+            .into_iter()
+            .map(|own| own.0.into_inner())
+            .filter(|part| !part.is_empty());
         let total = parts.reduce(|mut total, part| {
-            total.iter_mut().zip(part).for_each(|(total, part)| *total += part);
+            total
+                .iter_mut()
+                .zip(part)
+                .for_each(|(total, part)| *total += part);
             total
         });
         total.unwrap_or_else(|| vec![0.0; self.len])

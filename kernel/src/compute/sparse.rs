@@ -15,18 +15,31 @@ fn each_line(
     sums: &Sums,
     add: &(dyn Fn(Line, &mut [f64]) + Sync),
 ) -> Result<()> {
-    array.scan(&scan.selection.0[array.major], scan.block[array.major], whole, scan.fetcher, &|entries| {
-        sums.add(|out| entries.each_line(|line| add(line, out)))
-    })
+    array.scan(
+        &scan.selection.0[array.major],
+        scan.block[array.major],
+        whole,
+        scan.fetcher,
+        &|entries| sums.add(|out| entries.each_line(|line| add(line, out))),
+    )
 }
 
 /// Calls `visit` with the position and value of each entry that is picked on the minor axis.
 #[inline]
 fn picked<T: Element>(minor: &Pick, (_, indices, values): Line, mut visit: impl FnMut(u64, f64)) {
-    let entries = indices.iter().zip(T::raw(values)).map(|(&index, &raw)| (u64::from(u32::from_le_bytes(index)), raw));
-    if let Pick::Stride { start, step: 1, len } = *minor {
-        let inside =
-            entries.map(|(index, raw)| (index.wrapping_sub(start), raw)).filter(|&(position, _)| position < len);
+    let entries = indices
+        .iter()
+        .zip(T::raw(values))
+        .map(|(&index, &raw)| (u64::from(u32::from_le_bytes(index)), raw));
+    if let Pick::Stride {
+        start,
+        step: 1,
+        len,
+    } = *minor
+    {
+        let inside = entries
+            .map(|(index, raw)| (index.wrapping_sub(start), raw))
+            .filter(|&(position, _)| position < len);
         inside.for_each(|(position, raw)| visit(position, T::widen(raw)));
     } else {
         entries
@@ -41,7 +54,8 @@ fn scatter<T: Element>(indices: &[[u8; 4]], values: &[u8], out: &mut [f64]) -> O
     let ((indices, last_indices), (values, last_values)) =
         (indices.as_chunks::<16>(), T::raw(values).as_chunks::<16>());
     for (indices, values) in indices.iter().zip(values) {
-        let pairs: [u64; 8] = std::array::from_fn(|pair| u64::from_le_bytes(u64::raw(indices.as_flattened())[pair]));
+        let pairs: [u64; 8] =
+            std::array::from_fn(|pair| u64::from_le_bytes(u64::raw(indices.as_flattened())[pair]));
         for pair in 0..8 {
             *out.get_mut(pairs[pair] as u32 as usize)? += T::widen(values[2 * pair]);
             *out.get_mut((pairs[pair] >> 32) as usize)? += T::widen(values[2 * pair + 1]);
@@ -53,10 +67,22 @@ fn scatter<T: Element>(indices: &[[u8; 4]], values: &[u8], out: &mut [f64]) -> O
     Some(())
 }
 
-pub(super) fn reduce(array: &Sparse, scan: &Scan, steps: &[u64], at: usize, sums: &Sums) -> Result<()> {
-    let (lines, minor) = (&scan.selection.0[array.major], &scan.selection.0[1 - array.major]);
+pub(super) fn reduce(
+    array: &Sparse,
+    scan: &Scan,
+    steps: &[u64],
+    at: usize,
+    sums: &Sums,
+) -> Result<()> {
+    let (lines, minor) = (
+        &scan.selection.0[array.major],
+        &scan.selection.0[1 - array.major],
+    );
     let (line_step, step) = (steps[array.major], steps[1 - array.major]);
-    let (dtype, all) = (array.data.dtype, minor.count() == array.shape[1 - array.major]);
+    let (dtype, all) = (
+        array.data.dtype,
+        minor.count() == array.shape[1 - array.major],
+    );
     if all && step == 1 {
         // Every line adds to the same sums, so where one ends does not matter.
         return array.scan(lines, scan.block[array.major], false, scan.fetcher, &|entries| {
@@ -83,16 +109,34 @@ fn canonical(dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -> Option<Vec<(u3
     if indices.clone().is_sorted_by(|a, b| a < b) {
         return None;
     }
-    let mut entries: Vec<(u32, f64)> =
-        indices.zip(values.chunks_exact(dtype.size()).map(|bytes| dtype.get(bytes))).collect();
+    let mut entries: Vec<(u32, f64)> = indices
+        .zip(
+            values
+                .chunks_exact(dtype.size())
+                .map(|bytes| dtype.get(bytes)),
+        )
+        .collect();
     entries.sort_by_key(|&(index, _)| index);
-    Some(entries.chunk_by(|a, b| a.0 == b.0).map(|same| (same[0].0, same.iter().map(|entry| entry.1).sum())).collect())
+    Some(
+        entries
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|same| (same[0].0, same.iter().map(|entry| entry.1).sum()))
+            .collect(),
+    )
 }
 
-pub(super) fn normalize(array: &Sparse, scan: &Scan, vars: u64, target: f64, sums: &Sums) -> Result<()> {
+pub(super) fn normalize(
+    array: &Sparse,
+    scan: &Scan,
+    vars: u64,
+    target: f64,
+    sums: &Sums,
+) -> Result<()> {
     let dtype = array.data.dtype;
     // The entries of a line below `end`. Repeated ones must be summed before log1p.
-    let below = |end: u64, line: Line, visit: &mut dyn FnMut(usize, f64)| match canonical(dtype, line.1, line.2) {
+    let below = |end: u64, line: Line, visit: &mut dyn FnMut(usize, f64)| match canonical(
+        dtype, line.1, line.2,
+    ) {
         Some(entries) => entries
             .into_iter()
             .filter(|entry| u64::from(entry.0) < end)
@@ -116,19 +160,33 @@ pub(super) fn normalize(array: &Sparse, scan: &Scan, vars: u64, target: f64, sum
                 // In NumPy it spreads to the values that are not stored too.
                 out.fill(f64::NAN);
             }
-            below(vars, line, &mut |column, value| out[column] += log1p(value * scale));
+            below(vars, line, &mut |column, value| {
+                out[column] += log1p(value * scale)
+            });
         });
     }
     // A row's total needs every column, so CSC takes one pass for the totals, and another over the first columns.
     let rows = &scan.selection.0[0];
     let totals = Sums::new(rows.count(), scan.fetcher);
     reduce(array, scan, &[1, 0], 0, &totals)?;
-    let scales: Vec<f64> = totals.total().into_iter().map(|total| scale(total, target)).collect();
+    let scales: Vec<f64> = totals
+        .total()
+        .into_iter()
+        .map(|total| scale(total, target))
+        .collect();
     if scales.iter().any(|scale| scale.is_nan()) {
         sums.add(|out| out.fill(f64::NAN));
     }
     let selection = &Selection(vec![rows.clone(), (0..vars).into()]);
-    each_line(array, &Scan { selection, ..*scan }, true, sums, &|line, out| {
-        below(rows.count(), line, &mut |row, value| out[line.0 as usize] += log1p(value * scales[row]));
-    })
+    each_line(
+        array,
+        &Scan { selection, ..*scan },
+        true,
+        sums,
+        &|line, out| {
+            below(rows.count(), line, &mut |row, value| {
+                out[line.0 as usize] += log1p(value * scales[row])
+            });
+        },
+    )
 }

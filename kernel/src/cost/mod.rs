@@ -85,10 +85,27 @@ impl std::iter::Sum for Cost {
 impl Cost {
     /// The cost of doing it this many times, with the indexes read once.
     pub(crate) fn times(self, times: f64) -> Self {
-        let Self { requests, bytes, chunks, decoded_bytes, wanted_bytes, blocks, .. } = self;
+        let Self {
+            requests,
+            bytes,
+            chunks,
+            decoded_bytes,
+            wanted_bytes,
+            blocks,
+            ..
+        } = self;
         let [requests, bytes, chunks, decoded_bytes, wanted_bytes, blocks] =
-            [requests, bytes, chunks, decoded_bytes, wanted_bytes, blocks].map(|count| count * times);
-        Self { requests, bytes, chunks, decoded_bytes, wanted_bytes, blocks, ..self }
+            [requests, bytes, chunks, decoded_bytes, wanted_bytes, blocks]
+                .map(|count| count * times);
+        Self {
+            requests,
+            bytes,
+            chunks,
+            decoded_bytes,
+            wanted_bytes,
+            blocks,
+            ..self
+        }
     }
 
     /// What a sample's `requests` would be.
@@ -116,36 +133,58 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
         }
         _ => None,
     };
-    let selections = job.steps.iter().chain(&second_pass).filter(|selection| volume(&selection.shape()) > 0);
+    let selections = job
+        .steps
+        .iter()
+        .chain(&second_pass)
+        .filter(|selection| volume(&selection.shape()) > 0);
     let selections = selections.take_while(|_| array.stop.check().is_ok());
     let Some(major) = array.layout.encoding.major() else {
         let mut counter = Counter::new(array, array.layout.clone(), array.shape, array.dtype);
         // Normalising in one pass goes a band of rows at a time.
-        let first_axis = usize::from(matches!(job.op, Op::Normalize { .. }) && second_pass.is_none());
-        return selections.map(|selection| counter.blocks(selection, block, first_axis)).collect();
+        let first_axis =
+            usize::from(matches!(job.op, Op::Normalize { .. }) && second_pass.is_none());
+        return selections
+            .map(|selection| counter.blocks(selection, block, first_axis))
+            .collect();
     };
 
     let (lines, stored) = (array.shape[major], (array.pointer)(array.shape[major]));
-    let index_type = if i32::try_from(stored).is_ok() { Dtype::I32 } else { Dtype::I64 };
+    let index_type = if i32::try_from(stored).is_ok() {
+        Dtype::I32
+    } else {
+        Dtype::I64
+    };
     let part = |layout, len: u64, dtype| Counter::new(array, layout, &[len.max(1)], dtype);
-    let mut parts = [array.dtype, index_type].map(|dtype| part(array.layout.of_values(stored), stored, dtype));
-    let pointers =
-        part(array.layout.of_part(lines + 1), lines + 1, index_type).ranges(std::slice::from_ref(&(0..lines + 1)));
-    let mut opening =
-        Some(Cost { index_requests: pointers.all_requests(), index_bytes: pointers.all_bytes(), ..Cost::default() });
+    let mut parts =
+        [array.dtype, index_type].map(|dtype| part(array.layout.of_values(stored), stored, dtype));
+    let pointers = part(array.layout.of_part(lines + 1), lines + 1, index_type)
+        .ranges(std::slice::from_ref(&(0..lines + 1)));
+    let mut opening = Some(Cost {
+        index_requests: pointers.all_requests(),
+        index_bytes: pointers.all_bytes(),
+        ..Cost::default()
+    });
     let step = |selection: &Selection| {
         let (pick, mut cost) = (&selection.0[major], opening.take().unwrap_or_default());
         let across = selection.0[1 - major].count() as f64 / array.shape[1 - major] as f64;
         // Normalising needs whole lines, except in the first pass over CSC, which only sums the rows.
-        let whole_lines =
-            matches!(job.op, Op::Normalize { .. }) && (major == 0 || !std::ptr::eq(selection, &raw const job.steps[0]));
-        let unit = array.layout.of_values(stored).chunks.map_or(1, |chunk| chunk[0]);
+        let whole_lines = matches!(job.op, Op::Normalize { .. })
+            && (major == 0 || !std::ptr::eq(selection, &raw const job.steps[0]));
+        let unit = array
+            .layout
+            .of_values(stored)
+            .chunks
+            .map_or(1, |chunk| chunk[0]);
         let unit = (!whole_lines && array.effort >= LINE_BY_LINE_EFFORT).then_some(unit);
         cost.blocks = pick.cell_count(0..pick.count(), block[major]) as f64;
         for batch in batches(pick, block[major], unit, array.pointer) {
             let elements = batch.ranges(pick, array.pointer);
             let read: Cost = parts.iter_mut().map(|part| part.ranges(&elements)).sum();
-            cost += Cost { wanted_bytes: read.wanted_bytes * across, ..read };
+            cost += Cost {
+                wanted_bytes: read.wanted_bytes * across,
+                ..read
+            };
         }
         cost
     };
@@ -168,11 +207,17 @@ struct Counter {
 
 impl Counter {
     fn new(imagined: &Imagined, layout: Layout, shape: &[u64], dtype: Dtype) -> Self {
-        let stored =
-            layout.chunks.as_ref().map(|chunk| ((dtype.bytes(volume(chunk)) as f64 * imagined.share) as u64).max(1));
+        let stored = layout
+            .chunks
+            .as_ref()
+            .map(|chunk| ((dtype.bytes(volume(chunk)) as f64 * imagined.share) as u64).max(1));
         let storage = match (&layout.chunks, stored) {
             (Some(chunk), Some(stored)) => {
-                let index = Box::new(Addresses { layout: layout.clone(), shape: shape.into(), stored });
+                let index = Box::new(Addresses {
+                    layout: layout.clone(),
+                    shape: shape.into(),
+                    stored,
+                });
                 Storage::Chunked(Chunked {
                     chunk: chunk.clone(),
                     shard: layout.shards.clone().filter(|_| imagined.merges_in_shards),
@@ -181,7 +226,11 @@ impl Counter {
                     decoder: Box::new(Pipeline::default()),
                 })
             }
-            _ => Storage::Contiguous { key: "".into(), offset: 0, pipeline: Pipeline::default() },
+            _ => Storage::Contiguous {
+                key: "".into(),
+                offset: 0,
+                pipeline: Pipeline::default(),
+            },
         };
         let store = Arc::new(Memory::default());
         let array = Dense {
@@ -195,7 +244,9 @@ impl Counter {
             counted: true,
         };
         let merges = layout.format.features().one_file || layout.shards.is_some();
-        let Imagined { merge_gap, effort, .. } = *imagined;
+        let Imagined {
+            merge_gap, effort, ..
+        } = *imagined;
         Self {
             array,
             index: IndexReads::new(layout, shape, effort),
@@ -211,8 +262,9 @@ impl Counter {
     fn units(&self, selection: &Selection, part: &Region) -> Dims {
         let mut lengths = extent(part);
         match self.array.chunk() {
-            Some(chunk) => (0..part.len())
-                .for_each(|axis| lengths[axis] = selection.0[axis].cell_count(part[axis].clone(), chunk[axis])),
+            Some(chunk) => (0..part.len()).for_each(|axis| {
+                lengths[axis] = selection.0[axis].cell_count(part[axis].clone(), chunk[axis])
+            }),
             None => lengths[part.len() - 1] = 1,
         }
         lengths
@@ -222,7 +274,11 @@ impl Counter {
     fn plan(&mut self, selection: &Selection, parts: &[Region], units: u64, merging: Merging) {
         self.effort = self.effort.saturating_sub(units);
         self.planned[0] += units as f64;
-        for request in self.array.requests(selection, parts, merging).unwrap_or_default() {
+        for request in self
+            .array
+            .requests(selection, parts, merging)
+            .unwrap_or_default()
+        {
             if let Supply::Store(_, _, Span::Range(range)) = request.supply {
                 self.planned[1] += 1.0;
                 self.planned[2] += (range.end - range.start) as f64;
@@ -238,10 +294,9 @@ impl Counter {
             Some(stored) if like[0] == 0.0 => [units, units * stored as f64],
             _ => [1, 2].map(|place| own[place] + (units - own[0]) * like[place] / like[0].max(1.0)),
         };
-        let (chunks, decoded_bytes) = self
-            .array
-            .chunk()
-            .map_or((0.0, bytes), |chunk| (units, units * self.array.dtype.bytes(volume(chunk)) as f64));
+        let (chunks, decoded_bytes) = self.array.chunk().map_or((0.0, bytes), |chunk| {
+            (units, units * self.array.dtype.bytes(volume(chunk)) as f64)
+        });
         Cost {
             requests,
             bytes,
@@ -259,8 +314,9 @@ impl Counter {
         let (before, blocks, last) = (self.planned, selection.cell_count(block), block.len() - 1);
         let units = match self.array.chunk() {
             Some(chunk) => selection.fetch_count(block, chunk),
-            None => volume(&selection.shape()[..last])
-                .saturating_mul(selection.0[last].cell_count(0..selection.0[last].count(), block[last])),
+            None => volume(&selection.shape()[..last]).saturating_mul(
+                selection.0[last].cell_count(0..selection.0[last].count(), block[last]),
+            ),
         };
         if self.merges && self.effort > 0 && (units > blocks || self.stored.is_none()) {
             // The first blocks stand for the rest, and a huge block is cut from its first axis on.
@@ -272,13 +328,19 @@ impl Counter {
                     .take(room as usize)
                     .last()
                     .map_or(0, |cell| cell.end);
-                room = (room / selection.0[axis].cell_count(positions.clone(), block[axis]).max(1)).max(1);
+                room = (room
+                    / selection.0[axis]
+                        .cell_count(positions.clone(), block[axis])
+                        .max(1))
+                .max(1);
             }
             let effort = self.effort;
             for (_, mut part) in selection.cells(&first, block).iter() {
                 for axis in 0..part.len() {
-                    let (excess, len) =
-                        (volume(&self.units(selection, &part)).div_ceil(effort), part[axis].end - part[axis].start);
+                    let (excess, len) = (
+                        volume(&self.units(selection, &part)).div_ceil(effort),
+                        part[axis].end - part[axis].start,
+                    );
                     part[axis].end = part[axis].start + len.div_ceil(excess);
                 }
                 let units = volume(&self.units(selection, &part));
@@ -299,19 +361,45 @@ impl Counter {
 
     /// Rising ranges of an array with one axis, which are read as one block.
     fn ranges(&mut self, ranges: &[Range<u64>]) -> Cost {
-        let (before, wanted) = (self.planned, ranges.iter().map(|range| range.end - range.start).sum());
+        let (before, wanted) = (
+            self.planned,
+            ranges.iter().map(|range| range.end - range.start).sum(),
+        );
         let units = self.array.chunk().map_or(wanted, |chunk| {
-            let shared =
-                ranges.windows(2).filter(|pair| (pair[0].end - 1) / chunk[0] == pair[1].start / chunk[0]).count()
-                    as u64;
-            ranges.iter().map(|range| (range.end - 1) / chunk[0] - range.start / chunk[0] + 1).sum::<u64>() - shared
+            let shared = ranges
+                .windows(2)
+                .filter(|pair| (pair[0].end - 1) / chunk[0] == pair[1].start / chunk[0])
+                .count() as u64;
+            ranges
+                .iter()
+                .map(|range| (range.end - 1) / chunk[0] - range.start / chunk[0] + 1)
+                .sum::<u64>()
+                - shared
         });
-        if self.merges && (self.stored.is_none() || (self.effort > 0 && units <= self.effort.saturating_mul(64))) {
-            let parts: Vec<Region> = ranges.iter().map(|range| smallvec![range.clone()]).collect();
-            self.plan(&Selection::all(&self.array.shape), &parts, units, Merging::across(self.merge_gap));
+        if self.merges
+            && (self.stored.is_none()
+                || (self.effort > 0 && units <= self.effort.saturating_mul(64)))
+        {
+            let parts: Vec<Region> = ranges
+                .iter()
+                .map(|range| smallvec![range.clone()])
+                .collect();
+            self.plan(
+                &Selection::all(&self.array.shape),
+                &parts,
+                units,
+                Merging::across(self.merge_gap),
+            );
         }
-        let selections: Vec<Selection> = ranges.iter().map(|range| Selection(vec![range.clone().into()])).collect();
+        let selections: Vec<Selection> = ranges
+            .iter()
+            .map(|range| Selection(vec![range.clone().into()]))
+            .collect();
         let (index_requests, index_bytes) = self.index.load(&selections);
-        Cost { index_requests, index_bytes, ..self.cost(units as f64, before, wanted) }
+        Cost {
+            index_requests,
+            index_bytes,
+            ..self.cost(units as f64, before, wanted)
+        }
     }
 }

@@ -28,15 +28,29 @@ pub(super) fn warnings(input: &DatasetFile, inspection: &Inspection) -> Vec<Warn
 }
 
 fn named_axes(array: &Entry) -> impl Iterator<Item = (&str, Length<'_>)> {
-    let axes = array.axes.iter().flatten().zip(array.shape.iter().flatten());
-    axes.map(|(axis, &length)| (axis.as_str(), Length { path: &array.path, length }))
+    let axes = array
+        .axes
+        .iter()
+        .flatten()
+        .zip(array.shape.iter().flatten());
+    axes.map(|(axis, &length)| {
+        (
+            axis.as_str(),
+            Length {
+                path: &array.path,
+                length,
+            },
+        )
+    })
 }
 
 /// xarray needs one length for each axis in a group.
 fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
     let mut axes = BTreeMap::<_, Vec<Length>>::new();
     for (axis, length) in inspection.arrays.iter().flat_map(named_axes) {
-        axes.entry((split(length.path).0, axis)).or_default().push(length);
+        axes.entry((split(length.path).0, axis))
+            .or_default()
+            .push(length);
     }
     let mut found = Vec::new();
     for ((_, axis), mut lengths) in axes {
@@ -45,13 +59,31 @@ fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
             continue;
         }
         lengths.retain(|length| input.is_labelled(length.path));
-        let Some((path, what)) = disagreement(axis, &lengths) else { continue };
+        let Some((path, what)) = disagreement(axis, &lengths) else {
+            continue;
+        };
         if inspection.format.is_zarr() {
-            let reason = format!("{what}, so xarray cannot open their group; an append may have been cut off");
-            found.push(Warning { code: MISMATCH, array: Some(path.into()), reason, command: None });
-        } else if ancestors(path).any(|group| netcdf::is_scale(&input.container, &child(group, axis))) {
-            let reason = format!("{what}, so netCDF reads fill values for the steps that were never written");
-            found.push(Warning { code: SHORT_VARIABLE, array: Some(path.into()), reason, command: None });
+            let reason = format!(
+                "{what}, so xarray cannot open their group; an append may have been cut off"
+            );
+            found.push(Warning {
+                code: MISMATCH,
+                array: Some(path.into()),
+                reason,
+                command: None,
+            });
+        } else if ancestors(path)
+            .any(|group| netcdf::is_scale(&input.container, &child(group, axis)))
+        {
+            let reason = format!(
+                "{what}, so netCDF reads fill values for the steps that were never written"
+            );
+            found.push(Warning {
+                code: SHORT_VARIABLE,
+                array: Some(path.into()),
+                reason,
+                command: None,
+            });
         }
     }
     found
@@ -65,11 +97,22 @@ fn of_anndata(input: &DatasetFile, arrays: &[Entry]) -> Vec<Warning> {
         if array.kind == "dataframe"
             && let Some(shape) = &array.shape
         {
-            named.push((split(&array.path).1, Length { path: &array.path, length: shape[0] }));
+            named.push((
+                split(&array.path).1,
+                Length {
+                    path: &array.path,
+                    length: shape[0],
+                },
+            ));
         }
-        for (axis, length) in named.into_iter().filter(|(axis, _)| ["obs", "var"].contains(axis)) {
+        for (axis, length) in named
+            .into_iter()
+            .filter(|(axis, _)| ["obs", "var"].contains(axis))
+        {
             let is_object = |group: &&str| anndata::is_object(&input.container, group);
-            let Some(object) = ancestors(&array.path).take(3).find(is_object) else { continue };
+            let Some(object) = ancestors(&array.path).take(3).find(is_object) else {
+                continue;
+            };
             let inside = array.path[object.len()..].trim_start_matches('/');
             let is_element = array.kind != "dataframe" || inside == axis || inside == "raw/var";
             if is_element && input.container.shape(&child(object, axis)).is_none() {
@@ -81,8 +124,15 @@ fn of_anndata(input: &DatasetFile, arrays: &[Entry]) -> Vec<Warning> {
     let mut found = Vec::new();
     for ((_, axis, _), lengths) in axes {
         if let Some((path, what)) = disagreement(axis, &lengths) {
-            let reason = format!("{what}, so anndata cannot read them together; an append may have been cut off");
-            found.push(Warning { code: MISMATCH, array: Some(path.into()), reason, command: None });
+            let reason = format!(
+                "{what}, so anndata cannot read them together; an append may have been cut off"
+            );
+            found.push(Warning {
+                code: MISMATCH,
+                array: Some(path.into()),
+                reason,
+                command: None,
+            });
         }
     }
     found

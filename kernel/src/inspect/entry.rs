@@ -78,26 +78,34 @@ pub(super) fn all(
     let items = dataset.list(input, root, workspace)?;
     let mut entries = Vec::new();
     for (path, item) in &items {
-        let bare = |kind| Entry { path: path.clone(), kind, ..Entry::default() };
+        let bare = |kind| Entry {
+            path: path.clone(),
+            kind,
+            ..Entry::default()
+        };
         let described = match item {
             Ok(Item::Array(meta)) => {
                 let stored = if view.file_size().is_some() || dataset.address.concat.is_some() {
                     dataset.array_size(input, path, meta, workspace).map(Some)
                 } else {
-                    Ok(view.listing().and_then(|listing| listing.stored(&child(&input.key, path))))
+                    Ok(view
+                        .listing()
+                        .and_then(|listing| listing.stored(&child(&input.key, path))))
                 };
                 array(input, path, meta, stored)
             }
-            Ok(Item::Frame) => {
-                Ok(Entry { shape: frame_shape(&input.container, path).map(Vec::from), ..bare("dataframe") })
-            }
+            Ok(Item::Frame) => Ok(Entry {
+                shape: frame_shape(&input.container, path).map(Vec::from),
+                ..bare("dataframe")
+            }),
             Ok(Item::Group) => continue,
             Err(error) => Err(error.clone()),
         };
         entries.push(match described {
-            Err(error) if error.kind() == ErrorKind::Invalid && path != root => {
-                Entry { error: Some(error.one_line()), ..bare("unreadable") }
-            }
+            Err(error) if error.kind() == ErrorKind::Invalid && path != root => Entry {
+                error: Some(error.one_line()),
+                ..bare("unreadable")
+            },
             described => described?,
         });
     }
@@ -106,28 +114,47 @@ pub(super) fn all(
 
 /// The shape of a dense array, or none.
 fn shape_at(input: &DatasetFile, path: &str) -> Result<Dims> {
-    Ok(if let Some(Found::Array(meta)) = input.container.node(path)? { meta.shape } else { Dims::new() })
+    Ok(
+        if let Some(Found::Array(meta)) = input.container.node(path)? {
+            meta.shape
+        } else {
+            Dims::new()
+        },
+    )
 }
 
 /// The number of stored values, if the lengths of a sparse matrix's parts agree.
 fn stored_values(input: &DatasetFile, path: &str, parts: Parts, lines: u64) -> Result<u64> {
     let paths = parts.paths(path);
-    let values = if parts.only_pointers { 0 } else { volume(&shape_at(input, &paths[0])?) };
+    let values = if parts.only_pointers {
+        0
+    } else {
+        volume(&shape_at(input, &paths[0])?)
+    };
     let lengths = [values, values, lines.saturating_add(1)];
     for (part, &expected) in paths.iter().zip(&lengths[lengths.len() - paths.len()..]) {
         let shape = shape_at(input, part)?;
         if shape[..] != [expected] {
-            return Err(Error::invalid(format!("{part} has the shape {shape:?}, but should have {expected} elements"))
-                .with_fix("write the sparse matrix again from its source"));
+            return Err(Error::invalid(format!(
+                "{part} has the shape {shape:?}, but should have {expected} elements"
+            ))
+            .with_fix("write the sparse matrix again from its source"));
         }
     }
     Ok(values)
 }
 
-fn array(input: &DatasetFile, path: &str, meta: &ArraySummary, stored: Result<Option<StoredSize>>) -> Result<Entry> {
+fn array(
+    input: &DatasetFile,
+    path: &str,
+    meta: &ArraySummary,
+    stored: Result<Option<StoredSize>>,
+) -> Result<Entry> {
     let ArraySummary { shape, layout, .. } = meta;
     let sparse = layout.encoding.major().zip(input.parts(path, meta));
-    let values = sparse.map(|(major, parts)| stored_values(input, path, parts, shape[major])).transpose()?;
+    let values = sparse
+        .map(|(major, parts)| stored_values(input, path, parts, shape[major]))
+        .transpose()?;
     let stored = stored?;
     let dtype = meta.dtype.as_ref().ok().copied();
     let extent = values.map_or_else(|| shape.clone(), |values| Dims::from_elem(values, 1));
@@ -136,21 +163,29 @@ fn array(input: &DatasetFile, path: &str, meta: &ArraySummary, stored: Result<Op
         kind: "array",
         shape: Some(shape.to_vec()),
         axes: Some(input.axes(path)).filter(|axes| !axes.is_empty()),
-        dtype: Some(meta.dtype.as_ref().map_or_else(String::clone, Dtype::to_string)),
+        dtype: Some(
+            meta.dtype
+                .as_ref()
+                .map_or_else(String::clone, Dtype::to_string),
+        ),
         encoding: Some(layout.encoding.to_string()),
         stored_values: values,
         chunks: layout.chunks.as_deref().map(Vec::from),
-        chunk_bytes: dtype.zip(layout.chunks.as_ref()).map(|(dtype, chunks)| dtype.bytes(volume(chunks))),
+        chunk_bytes: dtype
+            .zip(layout.chunks.as_ref())
+            .map(|(dtype, chunks)| dtype.bytes(volume(chunks))),
         shards: layout.shards.as_deref().map(Vec::from),
         codec: Some(layout.codec.to_string()),
         stored_bytes: stored.map(|stored| stored.bytes),
         objects: stored.map(|stored| stored.objects),
         error: None,
         layout: Some(layout.clone()),
-        numbers: dtype.filter(|_| check_shape(shape).is_ok() && check_shape(&extent).is_ok()).map(|dtype| Numbers {
-            layout: layout.clone(),
-            dtype,
-            extent,
-        }),
+        numbers: dtype
+            .filter(|_| check_shape(shape).is_ok() && check_shape(&extent).is_ok())
+            .map(|dtype| Numbers {
+                layout: layout.clone(),
+                dtype,
+                extent,
+            }),
     })
 }

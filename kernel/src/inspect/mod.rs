@@ -63,8 +63,11 @@ pub struct Inspection {
 
 /// Inspects the spec's INPUT. It uses the settings for the array, the workloads and S3.
 pub fn inspect(spec: &Spec) -> Result<Inspection> {
-    let address =
-        spec.data.input.as_ref().ok_or_else(|| Error::invalid("there is no INPUT").with_fix("name a file"))?;
+    let address = spec
+        .data
+        .input
+        .as_ref()
+        .ok_or_else(|| Error::invalid("there is no INPUT").with_fix("name a file"))?;
     survey(address, spec).map_err(|error| error.within(address.safe_name("INPUT")))
 }
 
@@ -90,9 +93,13 @@ fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Resul
     let stored = match view.file_size() {
         _ if is_joined => Some(dataset.size()?),
         Some(bytes) => Some(StoredSize { bytes, objects: 1 }),
-        None => view.listing().filter(|_| asked.is_none()).and_then(|listing| listing.stored(&key)),
+        None => view
+            .listing()
+            .filter(|_| asked.is_none())
+            .and_then(|listing| listing.stored(&key)),
     };
-    let is_group = view.file_size().is_none() && matches!(input.item("")?, Some(Item::Group | Item::Frame));
+    let is_group =
+        view.file_size().is_none() && matches!(input.item("")?, Some(Item::Group | Item::Frame));
     let consolidation = is_group.then_some(view.consolidation);
     let mut inspection = Inspection {
         inspect_version: VERSION,
@@ -110,8 +117,12 @@ fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Resul
         arrays,
     };
     inspection.warnings = warnings::all(spec, &inspection, consolidation, view.waits());
-    inspection.warnings.extend(axis_lengths::warnings(&input, &inspection));
-    inspection.warnings.extend(advice::all(spec, &input, &inspection));
+    inspection
+        .warnings
+        .extend(axis_lengths::warnings(&input, &inspection));
+    inspection
+        .warnings
+        .extend(advice::all(spec, &input, &inspection));
     Ok(inspection)
 }
 
@@ -127,8 +138,15 @@ fn notes(dataset: &Dataset, input: &DatasetFile, view: &View, asked: Option<&str
     if asked.is_none() && input.lacks_main_array() {
         notes.push("It has no X: give run and tune one of its arrays with --array.".to_owned());
     }
-    if view.file_size().is_none() && view.listing().and_then(|listing| listing.stored(&input.key)).is_none() {
-        notes.push("The bucket may not be listed, so sizes and object counts are not known.".to_owned());
+    if view.file_size().is_none()
+        && view
+            .listing()
+            .and_then(|listing| listing.stored(&input.key))
+            .is_none()
+    {
+        notes.push(
+            "The bucket may not be listed, so sizes and object counts are not known.".to_owned(),
+        );
     }
     notes
 }

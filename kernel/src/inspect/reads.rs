@@ -39,17 +39,33 @@ pub struct Reads {
 }
 
 /// The workloads that were given, on the array that `run` would choose.
-pub(super) fn all(spec: &Spec, input: &DatasetFile, asked: Option<&str>, arrays: &[Entry]) -> Result<Vec<Reads>> {
+pub(super) fn all(
+    spec: &Spec,
+    input: &DatasetFile,
+    asked: Option<&str>,
+    arrays: &[Entry],
+) -> Result<Vec<Reads>> {
     if spec.workloads.given.is_empty() {
         return Ok(Vec::new());
     }
-    let path = input.choose(asked).map_err(|error| error.within("--workloads needs one array"))?.0.path;
+    let path = input
+        .choose(asked)
+        .map_err(|error| error.within("--workloads needs one array"))?
+        .0
+        .path;
     let array = arrays.iter().find(|array| array.path == path);
     let reads = |(workload, _): &(Workload, f64)| {
-        let named = Reads { array: path.clone(), workload: workload.to_string(), ..Reads::default() };
+        let named = Reads {
+            array: path.clone(),
+            workload: workload.to_string(),
+            ..Reads::default()
+        };
         let cost = match count(spec, array, workload) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                return Ok(Reads { skipped: Some(error.one_line()), ..named });
+                return Ok(Reads {
+                    skipped: Some(error.one_line()),
+                    ..named
+                });
             }
             cost => cost?,
         };
@@ -59,16 +75,28 @@ pub(super) fn all(spec: &Spec, input: &DatasetFile, asked: Option<&str>, arrays:
             bytes_read: whole(cost.all_bytes()),
             selected_bytes: whole(cost.wanted_bytes),
             decoded_bytes: whole(cost.decoded_bytes),
-            amplification: (cost.wanted_bytes > 0.0).then(|| cost.decoded_bytes / cost.wanted_bytes),
+            amplification: (cost.wanted_bytes > 0.0)
+                .then(|| cost.decoded_bytes / cost.wanted_bytes),
             ..named
         })
     };
-    spec.workloads.by_position(&input.axes(&path))?.iter().map(reads).collect()
+    spec.workloads
+        .by_position(&input.axes(&path))?
+        .iter()
+        .map(reads)
+        .collect()
 }
 
 fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost> {
     let skip = |why: &str| Err(Error::new(ErrorKind::Unsupported, why));
-    let Some(array @ Entry { shape: Some(shape), numbers: Some(numbers), .. }) = array else {
+    let Some(
+        array @ Entry {
+            shape: Some(shape),
+            numbers: Some(numbers),
+            ..
+        },
+    ) = array
+    else {
         return skip("the array stores no values that can be read");
     };
     let layout = &numbers.layout;
@@ -82,7 +110,8 @@ fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost
     }
     let job = spec.workloads.job(workload, shape)?;
     // `indptr` is data, so the values are taken to be spread evenly.
-    let pointer = |line: u64| (u128::from(line) * u128::from(numbers.extent[0]) / u128::from(lines)) as u64;
+    let pointer =
+        |line: u64| (u128::from(line) * u128::from(numbers.extent[0]) / u128::from(lines)) as u64;
     let imagined = Imagined {
         layout,
         shape,
@@ -94,15 +123,30 @@ fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost
         effort: EFFORT,
         stop: &spec.stop,
     };
-    Ok(cost::steps(&imagined, &job, &layout.default_block(shape)).into_iter().sum())
+    Ok(cost::steps(&imagined, &job, &layout.default_block(shape))
+        .into_iter()
+        .sum())
 }
 
 /// A chunk's mean stored size over its decoded size, or 1 if that is not known.
-fn share(array: &Entry, Numbers { layout, extent, dtype }: &Numbers) -> f64 {
-    let (Some(chunks), Some(stored), false) = (&layout.chunks, array.stored_bytes, layout.codec.is_none()) else {
+fn share(
+    array: &Entry,
+    Numbers {
+        layout,
+        extent,
+        dtype,
+    }: &Numbers,
+) -> f64 {
+    let (Some(chunks), Some(stored), false) =
+        (&layout.chunks, array.stored_bytes, layout.codec.is_none())
+    else {
         return 1.0;
     };
-    let index_size = array.stored_values.map_or(0, |values| if i32::try_from(values).is_ok() { 4 } else { 8 });
+    let index_size =
+        array.stored_values.map_or(
+            0,
+            |values| if i32::try_from(values).is_ok() { 4 } else { 8 },
+        );
     let values = volume(&grid_shape(extent, chunks)) as f64 * volume(chunks) as f64;
     stored as f64 / (values * (dtype.size() + index_size) as f64)
 }

@@ -64,43 +64,77 @@ impl View {
     pub(super) fn new(store: Arc<dyn Store>, key: &str, path: &str) -> Result<Self> {
         let probed = unless_denied(store.read(key, &Span::Range(0..1), &mut Buffer::default()))?;
         if let Some(size) = probed.and_then(|reply| reply.size) {
-            let content = Content::File { size, blocks: Mutex::default(), reads: Mutex::default() };
-            return Ok(Self { store, content, consolidation: Consolidation::default() });
+            let content = Content::File {
+                size,
+                blocks: Mutex::default(),
+                reads: Mutex::default(),
+            };
+            return Ok(Self {
+                store,
+                content,
+                consolidation: Consolidation::default(),
+            });
         }
         let (known, root) = (consolidated(&*store, key)?, child(key, path));
         let listing = unless_denied(Listing::of(&*store, &root))?
             .or_else(|| Some(Listing::of_names(&root, known.as_ref()?.keys().cloned())));
         let listed = listing.iter().flat_map(|listing| &listing.documents);
         let lacking: Vec<&String> = listed
-            .filter(|key| !key.ends_with(".zmetadata") && !known.as_ref().is_some_and(|known| known.contains_key(*key)))
+            .filter(|key| {
+                !key.ends_with(".zmetadata")
+                    && !known.as_ref().is_some_and(|known| known.contains_key(*key))
+            })
             .collect();
         let consolidation = match known {
             None => Consolidation::Missing,
             Some(_) if lacking.iter().any(|key| !key.ends_with(".zattrs")) => Consolidation::Stale,
             Some(_) => Consolidation::Whole,
         };
-        let mut documents: HashMap<_, _> = known.into_iter().flatten().map(|(key, bytes)| (key, Some(bytes))).collect();
+        let mut documents: HashMap<_, _> = known
+            .into_iter()
+            .flatten()
+            .map(|(key, bytes)| (key, Some(bytes)))
+            .collect();
         if store.waits() {
-            let fetch = |key: &&String| Ok(((*key).clone(), store.get(key)?.map(|bytes| bytes.to_vec())));
+            let fetch =
+                |key: &&String| Ok(((*key).clone(), store.get(key)?.map(|bytes| bytes.to_vec())));
             documents.extend(
-                Fetcher::pool(IN_FLIGHT)?.install(|| lacking.par_iter().map(fetch).collect::<Result<Vec<_>>>())?,
+                Fetcher::pool(IN_FLIGHT)?
+                    .install(|| lacking.par_iter().map(fetch).collect::<Result<Vec<_>>>())?,
             );
         }
-        Ok(Self { store, content: Content::Tree { listing, documents: Mutex::new(documents) }, consolidation })
+        Ok(Self {
+            store,
+            content: Content::Tree {
+                listing,
+                documents: Mutex::new(documents),
+            },
+            consolidation,
+        })
     }
 
     /// The size of INPUT, if it is one file.
     pub(super) fn file_size(&self) -> Option<u64> {
-        if let Content::File { size, .. } = self.content { Some(size) } else { None }
+        if let Content::File { size, .. } = self.content {
+            Some(size)
+        } else {
+            None
+        }
     }
 
     pub(super) fn listing(&self) -> Option<&Listing> {
-        if let Content::Tree { listing, .. } = &self.content { listing.as_ref() } else { None }
+        if let Content::Tree { listing, .. } = &self.content {
+            listing.as_ref()
+        } else {
+            None
+        }
     }
 
     /// In how many places of the file there were reads so far, too far apart to share a request.
     pub(super) fn places_read(&self) -> u64 {
-        let Content::File { reads, .. } = &self.content else { return 0 };
+        let Content::File { reads, .. } = &self.content else {
+            return 0;
+        };
         let (mut reads, mut places, mut reach) = (reads.lock(), 0, None);
         reads.sort_by_key(|range| range.start);
         for range in reads.iter() {
@@ -111,15 +145,23 @@ impl View {
     }
 
     /// A short range of the file, from the blocks that hold it.
-    fn read_blocks(&self, key: &str, range: &Range<u64>, blocks: &mut HashMap<u64, Vec<u8>>) -> Result<Vec<u8>> {
+    fn read_blocks(
+        &self,
+        key: &str,
+        range: &Range<u64>,
+        blocks: &mut HashMap<u64, Vec<u8>>,
+    ) -> Result<Vec<u8>> {
         if blocks.len() >= MAX_BLOCKS {
             blocks.clear();
         }
         let mut bytes = Vec::new();
-        for start in (range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES)).map(|block| block * BLOCK_BYTES) {
+        for start in (range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES))
+            .map(|block| block * BLOCK_BYTES)
+        {
             if let std::collections::hash_map::Entry::Vacant(slot) = blocks.entry(start) {
                 let mut block = Buffer::default();
-                self.store.read(key, &Span::Range(start..start + BLOCK_BYTES), &mut block)?;
+                self.store
+                    .read(key, &Span::Range(start..start + BLOCK_BYTES), &mut block)?;
                 slot.insert(block.to_vec());
             }
             let wanted = Span::Range(range.start.saturating_sub(start)..range.end - start);
@@ -137,7 +179,11 @@ fn cut<'a>(bytes: &'a [u8], span: &Span) -> &'a [u8] {
 impl Read for View {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         let size = match &self.content {
-            Content::File { size, blocks, reads } => {
+            Content::File {
+                size,
+                blocks,
+                reads,
+            } => {
                 let range = span.clip(*size);
                 reads.lock().push(range.clone());
                 if !self.waits() || range.end - range.start > BLOCK_BYTES {
@@ -147,21 +193,32 @@ impl Read for View {
                 Some(*size)
             }
             Content::Tree { listing, documents } if is_document(key) => {
-                let absent = listing.as_ref().is_some_and(|all| all.covers(key) && !all.documents.contains(key));
+                let absent = listing
+                    .as_ref()
+                    .is_some_and(|all| all.covers(key) && !all.documents.contains(key));
                 let mut documents = documents.lock();
                 if !absent && !documents.contains_key(key) {
                     if !self.waits() {
                         return self.store.read(key, span, out);
                     }
-                    documents.insert(key.to_owned(), self.store.get(key)?.map(|bytes| bytes.to_vec()));
+                    documents.insert(
+                        key.to_owned(),
+                        self.store.get(key)?.map(|bytes| bytes.to_vec()),
+                    );
                 }
-                let document = documents.get(key).and_then(Option::as_deref).filter(|_| !absent);
+                let document = documents
+                    .get(key)
+                    .and_then(Option::as_deref)
+                    .filter(|_| !absent);
                 *out = Buffer::copy_of(cut(document.unwrap_or_default(), span));
                 document.map(|bytes| bytes.len() as u64)
             }
             Content::Tree { .. } => return self.store.read(key, span, out),
         };
-        Ok(Reply { size, ..Reply::default() })
+        Ok(Reply {
+            size,
+            ..Reply::default()
+        })
     }
 
     fn waits(&self) -> bool {
@@ -186,13 +243,20 @@ impl Store for View {
         self.store.walk(key, visit)
     }
 
-    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, chunkbench_storage::store::Entry)) -> Result<()> {
+    fn survey(
+        &self,
+        key: &str,
+        visit: &mut dyn FnMut(&str, chunkbench_storage::store::Entry),
+    ) -> Result<()> {
         self.store.survey(key, visit)
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {
         let listing = self.listing().filter(|listing| listing.covers(key));
-        listing.map_or_else(|| self.store.folders(key), |listing| Ok(listing.folders(key)))
+        listing.map_or_else(
+            || self.store.folders(key),
+            |listing| Ok(listing.folders(key)),
+        )
     }
 
     fn location(&self, key: &str) -> String {

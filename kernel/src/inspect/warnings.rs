@@ -67,7 +67,12 @@ pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> St
     let input = spec.data.input.as_ref().map_or("", |input| input.as_str());
     let mut words = vec![format!("chunkbench {verb}")];
     words.push(path_word(input));
-    words.extend(spec.data.concat.iter().map(|axis| flag_words("concat", axis)));
+    words.extend(
+        spec.data
+            .concat
+            .iter()
+            .map(|axis| flag_words("concat", axis)),
+    );
     words.extend((!array.path.is_empty()).then(|| flag_words("array", &array.path)));
     words.extend((!flags.is_empty()).then(|| flags.to_owned()));
     words.extend(
@@ -77,7 +82,10 @@ pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> St
             .map(|workload| flag_words("workloads", workload)),
     );
     words.extend(
-        chunkbench_storage::store::Access::FLAGS.iter().filter(|name| spec.is_on(name)).map(|name| format!("--{name}")),
+        chunkbench_storage::store::Access::FLAGS
+            .iter()
+            .filter(|name| spec.is_on(name))
+            .map(|name| format!("--{name}")),
     );
     words.join(" ")
 }
@@ -85,41 +93,84 @@ pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> St
 /// `tune` on generated values, for an array whose own cannot be read.
 fn stand_in(array: &Entry, Numbers { layout, dtype, .. }: &Numbers) -> String {
     let shape = array.shape.as_deref().unwrap_or_default();
-    let density = array.stored_values.map(|values| (values as f64 / volume(shape) as f64).min(1.0));
-    let density = density.map(|density| format!(" --density {density:.2e}")).unwrap_or_default();
-    format!("chunkbench tune --shape {} --dtype {dtype}{density} --format {}", join(shape), layout.format)
+    let density = array
+        .stored_values
+        .map(|values| (values as f64 / volume(shape) as f64).min(1.0));
+    let density = density
+        .map(|density| format!(" --density {density:.2e}"))
+        .unwrap_or_default();
+    format!(
+        "chunkbench tune --shape {} --dtype {dtype}{density} --format {}",
+        join(shape),
+        layout.format
+    )
 }
 
-pub(super) fn of_array(spec: &Spec, array: &Entry, numbers: &Numbers, one_file: bool) -> Vec<Warning> {
+pub(super) fn of_array(
+    spec: &Spec,
+    array: &Entry,
+    numbers: &Numbers,
+    one_file: bool,
+) -> Vec<Warning> {
     let Numbers { layout, extent, .. } = numbers;
-    let Some(chunks) = &layout.chunks else { return Vec::new() };
+    let Some(chunks) = &layout.chunks else {
+        return Vec::new();
+    };
     let mut found = Vec::new();
     let mut warn = |code, reason, command| {
-        found.push(Warning { code, array: Some(array.path.clone()), reason, command: Some(command) });
+        found.push(Warning {
+            code,
+            array: Some(array.path.clone()),
+            reason,
+            command: Some(command),
+        });
     };
     let tune = |flags| command(spec, "tune", array, flags);
     let cells = |lengths: &[u64]| volume(&grid_shape(extent, lengths));
-    let named = |lengths: &[u64]| join(lengths) + if array.stored_values.is_some() { " values" } else { "" };
+    let named = |lengths: &[u64]| {
+        join(lengths)
+            + if array.stored_values.is_some() {
+                " values"
+            } else {
+                ""
+            }
+    };
 
     let bytes = numbers.bytes(chunks);
     let held = format!("chunks of {} hold {}", named(chunks), size(bytes));
-    if let Some(limit) =
-        chunkbench_storage::codec::chunk_limit(&layout.codec, layout.format).filter(|&limit| bytes > limit)
+    if let Some(limit) = chunkbench_storage::codec::chunk_limit(&layout.codec, layout.format)
+        .filter(|&limit| bytes > limit)
     {
         let (limit, codec) = (size(limit), &layout.codec);
-        let reason = format!("{held}, over the {limit} that {codec} can compress, so writing one fails");
+        let reason =
+            format!("{held}, over the {limit} that {codec} can compress, so writing one fails");
         warn("codec-limit", reason, stand_in(array, numbers));
     } else if bytes > HUGE_CHUNK_BYTES {
-        let reason = format!("{held}, all of which most readers fetch and keep in memory to get one value");
-        warn("huge-chunks", reason, if bytes > MAX_CHUNK_BYTES { stand_in(array, numbers) } else { tune("") });
+        let reason =
+            format!("{held}, all of which most readers fetch and keep in memory to get one value");
+        warn(
+            "huge-chunks",
+            reason,
+            if bytes > MAX_CHUNK_BYTES {
+                stand_in(array, numbers)
+            } else {
+                tune("")
+            },
+        );
     } else if bytes < TINY_CHUNK_BYTES && cells(chunks) >= MANY_CHUNKS {
         let many = count(cells(chunks));
-        let reason = format!("{held}, and there are {many}: finding and fetching each costs more than its values do");
+        let reason = format!(
+            "{held}, and there are {many}: finding and fetching each costs more than its values do"
+        );
         warn("tiny-chunks", reason, tune(""));
     }
 
     if let Some(shards) = &layout.shards {
-        let filled: Dims = shards.iter().zip(extent).map(|(&shard, &edge)| shard.min(edge)).collect();
+        let filled: Dims = shards
+            .iter()
+            .zip(extent)
+            .map(|(&shard, &edge)| shard.min(edge))
+            .collect();
         let bytes = numbers.bytes(&filled);
         let held = format!("shards of {} hold {}", named(shards), size(bytes));
         if bytes > HUGE_SHARD_BYTES {
@@ -129,34 +180,53 @@ pub(super) fn of_array(spec: &Spec, array: &Entry, numbers: &Numbers, one_file: 
             warn("huge-shards", reason, tune("--max-memory 1GiB"));
         } else if bytes < SMALL_OBJECT_BYTES && cells(shards) >= MANY_SHARDS {
             let many = count(cells(shards));
-            let reason = format!("{held}, so there are still {many} files, and each has an index to read first");
+            let reason = format!(
+                "{held}, so there are still {many} files, and each has an index to read first"
+            );
             warn("small-shards", reason, tune(""));
         }
     }
 
     let object = layout.shards.as_ref().unwrap_or(chunks);
     let too_many = match array.objects.zip(array.stored_bytes) {
-        Some((objects, bytes)) if objects >= MANY_SMALL_OBJECTS && bytes / objects < SMALL_OBJECT_BYTES => {
+        Some((objects, bytes))
+            if objects >= MANY_SMALL_OBJECTS && bytes / objects < SMALL_OBJECT_BYTES =>
+        {
             Some(crowd(objects, bytes))
         }
-        _ => (cells(object) > MANY_OBJECTS && numbers.bytes(object) < LARGE_OBJECT_BYTES)
-            .then(|| format!("written in full it has {} objects{SLOW_TO_HANDLE}", count(cells(object)))),
+        _ => (cells(object) > MANY_OBJECTS && numbers.bytes(object) < LARGE_OBJECT_BYTES).then(
+            || {
+                format!(
+                    "written in full it has {} objects{SLOW_TO_HANDLE}",
+                    count(cells(object))
+                )
+            },
+        ),
     };
     if let Some(reason) = too_many.filter(|_| !one_file) {
         // Only Zarr v3 can put many chunks into one object.
         warn(
             "too-many-objects",
             reason,
-            tune(if layout.format.features().shards { "" } else { "--format zarr2 zarr3" }),
+            tune(if layout.format.features().shards {
+                ""
+            } else {
+                "--format zarr2 zarr3"
+            }),
         );
     }
     found
 }
 
-const SLOW_TO_HANDLE: &str = ", which are slow to list, copy and delete, and each takes a request to read";
+const SLOW_TO_HANDLE: &str =
+    ", which are slow to list, copy and delete, and each takes a request to read";
 
 fn crowd(objects: u64, bytes: u64) -> String {
-    format!("it has {} objects of {} on average{SLOW_TO_HANDLE}", count(objects), size(bytes / objects))
+    format!(
+        "it has {} objects of {} on average{SLOW_TO_HANDLE}",
+        count(objects),
+        size(bytes / objects)
+    )
 }
 
 /// Every warning. `consolidation` is given for a Zarr group that is no zip.
@@ -167,21 +237,37 @@ pub(super) fn all(
     remote: bool,
 ) -> Vec<Warning> {
     let weight = |numbers: &Numbers| numbers.bytes(&numbers.extent);
-    let measurable = || inspection.arrays.iter().filter_map(|array| Some((array, array.numbers.as_ref()?)));
-    let largest = measurable().rev().max_by_key(|(_, numbers)| weight(numbers)).map(|(array, _)| array);
+    let measurable = || {
+        inspection
+            .arrays
+            .iter()
+            .filter_map(|array| Some((array, array.numbers.as_ref()?)))
+    };
+    let largest = measurable()
+        .rev()
+        .max_by_key(|(_, numbers)| weight(numbers))
+        .map(|(array, _)| array);
     let one_file = inspection.zipped || inspection.format.features().one_file;
     let mut found: Vec<Warning> = measurable()
         .filter(|&(array, numbers)| {
-            weight(numbers) >= ANNOTATION_BYTES || largest.is_some_and(|main| main.path == array.path)
+            weight(numbers) >= ANNOTATION_BYTES
+                || largest.is_some_and(|main| main.path == array.path)
         })
         .flat_map(|(array, numbers)| of_array(spec, array, numbers, one_file))
         .collect();
     found.extend(inspection.arrays.iter().filter_map(|array| {
         let reason = array.error.clone()?;
-        Some(Warning { code: "unreadable", array: Some(array.path.clone()), reason, command: None })
+        Some(Warning {
+            code: "unreadable",
+            array: Some(array.path.clone()),
+            reason,
+            command: None,
+        })
     }));
 
-    let crowded = found.iter().any(|warning| warning.code == "too-many-objects");
+    let crowded = found
+        .iter()
+        .any(|warning| warning.code == "too-many-objects");
     let mut warn = |code, reason, verb, flags| {
         found.push(Warning {
             code,
@@ -195,29 +281,52 @@ pub(super) fn all(
         && bytes / objects < SMALL_OBJECT_BYTES
         && !crowded
     {
-        warn("too-many-objects", crowd(objects, bytes), "tune", "--format zarr3");
+        warn(
+            "too-many-objects",
+            crowd(objects, bytes),
+            "tune",
+            "--format zarr3",
+        );
     }
     let unconsolidated = match consolidation.filter(|_| remote) {
-        Some(Consolidation::Missing) => {
-            Some("it has no consolidated metadata, so a reader lists each group and sends requests for each array")
-        }
-        Some(Consolidation::Stale) => {
-            Some("its consolidated metadata lacks some arrays or groups, which readers will not see")
-        }
+        Some(Consolidation::Missing) => Some(
+            "it has no consolidated metadata, so a reader lists each group and sends requests for each array",
+        ),
+        Some(Consolidation::Stale) => Some(
+            "its consolidated metadata lacks some arrays or groups, which readers will not see",
+        ),
         _ => None,
     };
     if let Some(what) = unconsolidated {
-        let flags = if spec.data.concat.is_some() { "" } else { "--in-place" };
-        warn("unconsolidated-metadata", format!("{what}; zarr.consolidate_metadata writes it"), "run", flags);
+        let flags = if spec.data.concat.is_some() {
+            ""
+        } else {
+            "--in-place"
+        };
+        warn(
+            "unconsolidated-metadata",
+            format!("{what}; zarr.consolidate_metadata writes it"),
+            "run",
+            flags,
+        );
     }
-    let most = if remote { SCATTERED_ON_S3 } else { SCATTERED_ON_DISK };
+    let most = if remote {
+        SCATTERED_ON_S3
+    } else {
+        SCATTERED_ON_DISK
+    };
     if let Some(places) = inspection.metadata_places.filter(|&places| places > most) {
         let reason = format!(
             "its metadata is scattered over {} places, and on S3 each is a request that waits for the one before; \
              large pages gather it",
             count(places)
         );
-        warn("scattered-metadata", reason, "run", "--hdf5-page none 8MiB --network cloud");
+        warn(
+            "scattered-metadata",
+            reason,
+            "run",
+            "--hdf5-page none 8MiB --network cloud",
+        );
     }
     found
 }

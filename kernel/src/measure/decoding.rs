@@ -18,13 +18,31 @@ pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
         // netCDF stores a number as a list of one.
         as_f64(&from_base64(&json).unwrap_or_else(|| json.get(0).unwrap_or(&json).clone()))
     };
-    let fill = || match container.describe().ok()?.node(&array.path)?.array()?.fill.as_ref()? {
+    let fill = || match container
+        .describe()
+        .ok()?
+        .node(&array.path)?
+        .array()?
+        .fill
+        .as_ref()?
+    {
         Value::Bytes(bytes) => Some(array.dtype.get(bytes)),
         _ => None,
     };
     let number = |name: &'static str| {
         let is_zarr_fill = name == FILL_VALUE && array.layout.format == FormatName::Zarr2;
-        Some((name, if is_zarr_fill { fill() } else { attribute(name) }.filter(|number| number.is_finite())?))
+        Some((
+            name,
+            if is_zarr_fill {
+                fill()
+            } else {
+                attribute(name)
+            }
+            .filter(|number| number.is_finite())?,
+        ))
     };
-    [FILL_VALUE, "missing_value", "scale_factor", "add_offset"].into_iter().filter_map(number).collect()
+    [FILL_VALUE, "missing_value", "scale_factor", "add_offset"]
+        .into_iter()
+        .filter_map(number)
+        .collect()
 }

@@ -36,14 +36,28 @@ struct Difference {
 
 impl Truth<'_> {
     /// Fails unless `found`, a reader's digests of a job, are the source's. It then reads on through `reader`.
-    pub(crate) fn check(&self, job: &Job, expected: &Expected, found: &[u64], reader: Digester) -> Result<()> {
+    pub(crate) fn check(
+        &self,
+        job: &Job,
+        expected: &Expected,
+        found: &[u64],
+        reader: Digester,
+    ) -> Result<()> {
         if found.len() != job.steps.len() {
             let (found, right) = (found.len(), job.steps.len());
-            return Err(Error::invalid(format!("wrong answer: it read {found} selections instead of {right}")));
+            return Err(Error::invalid(format!(
+                "wrong answer: it read {found} selections instead of {right}"
+            )));
         }
         let right = |step: usize| expected.digests[step].in_layout(self.sparse_layout);
-        let Some(step) = (0..found.len()).find(|&step| found[step] != right(step)) else { return Ok(()) };
-        let mut difference = Difference { selection: job.steps[step].clone(), found: found[step], right: right(step) };
+        let Some(step) = (0..found.len()).find(|&step| found[step] != right(step)) else {
+            return Ok(());
+        };
+        let mut difference = Difference {
+            selection: job.steps[step].clone(),
+            found: found[step],
+            right: right(step),
+        };
         let start = Instant::now();
         // A reader may fail on the smaller selections, or be right on them. What is known by then still stands.
         while start.elapsed() < SEARCH_TIME
@@ -52,12 +66,22 @@ impl Truth<'_> {
             difference = half;
         }
         self.workspace.stop.check()?;
-        Err(Error::invalid(format!("wrong answer: {}", difference.describe(self.source.dtype()))))
+        Err(Error::invalid(format!(
+            "wrong answer: {}",
+            difference.describe(self.source.dtype())
+        )))
     }
 
     /// The first half of a selection that is wrong when it is read alone.
-    fn wrong_half(&self, job: &Job, selection: &Selection, reader: Digester) -> Result<Option<Difference>> {
-        let Some(axis) = selection.0.iter().position(|pick| pick.count() > 1) else { return Ok(None) };
+    fn wrong_half(
+        &self,
+        job: &Job,
+        selection: &Selection,
+        reader: Digester,
+    ) -> Result<Option<Difference>> {
+        let Some(axis) = selection.0.iter().position(|pick| pick.count() > 1) else {
+            return Ok(None);
+        };
         let (mut part, count) = (selection.positions(), selection.0[axis].count());
         for half in [0..count / 2, count / 2..count] {
             part[axis] = half;
@@ -65,7 +89,11 @@ impl Truth<'_> {
             let right = of_selections(self.source, &job.steps, self.workspace)?.digests[0];
             let right = right.in_layout(self.sparse_layout);
             if let Some(&found) = reader(&job)?.first().filter(|&&found| found != right) {
-                return Ok(Some(Difference { selection: job.steps.remove(0), found, right }));
+                return Ok(Some(Difference {
+                    selection: job.steps.remove(0),
+                    found,
+                    right,
+                }));
             }
         }
         Ok(None)
@@ -78,11 +106,20 @@ impl Difference {
             bounds if pick.count() == 1 => bounds.start.to_string(),
             bounds => format!("{}:{}", bounds.start, bounds.end),
         };
-        let place = self.selection.0.iter().map(axis).collect::<Vec<_>>().join(", ");
+        let place = self
+            .selection
+            .0
+            .iter()
+            .map(axis)
+            .collect::<Vec<_>>()
+            .join(", ");
         if volume(&self.selection.shape()) != 1 {
-            return format!("values in [{place}] differ from the source's, or are in the wrong places");
+            return format!(
+                "values in [{place}] differ from the source's, or are in the wrong places"
+            );
         }
-        let [found, right] = [self.found, self.right].map(|digest| show_value(dtype, only_value(digest)));
+        let [found, right] =
+            [self.found, self.right].map(|digest| show_value(dtype, only_value(digest)));
         format!("the value at [{place}] is {found} instead of {right}")
     }
 }
@@ -95,12 +132,21 @@ fn only_value(digest: u64) -> u64 {
         let z = (z ^ (z >> 27) ^ (z >> 54)).wrapping_mul(0x96DE_1B17_3F11_9089);
         z ^ (z >> 30) ^ (z >> 60)
     };
-    if digest == 0 { 0 } else { unmix(digest).wrapping_sub(unmix(hash(0, 0))) }
+    if digest == 0 {
+        0
+    } else {
+        unmix(digest).wrapping_sub(unmix(hash(0, 0)))
+    }
 }
 
 /// [`show_value`] for a value's little-endian bytes.
 pub(super) fn show_bytes(dtype: Dtype, bytes: &[u8]) -> String {
-    show_value(dtype, bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+    show_value(
+        dtype,
+        bytes
+            .iter()
+            .rfold(0, |bits, &byte| bits << 8 | u64::from(byte)),
+    )
 }
 
 /// A value in a form that no other value of its type has.

@@ -35,7 +35,8 @@ pub(super) struct Digest {
 impl Digest {
     /// As a reader of a layout must find it. A sparse layout need not keep the sign of a zero.
     pub(super) fn in_layout(self, sparse: bool) -> u64 {
-        self.all.wrapping_sub(if sparse { self.negative_zeros } else { 0 })
+        self.all
+            .wrapping_sub(if sparse { self.negative_zeros } else { 0 })
     }
 }
 
@@ -57,19 +58,37 @@ impl Expected {
     /// One digest of all that the job selects, by which results tell their data apart. A change to
     /// how it is made would part every new result from the saved ones.
     pub(super) fn saved_digest(&self) -> String {
-        format!("{:016x}", self.digests.iter().fold(0, |earlier, step| hash(earlier, step.all)))
+        format!(
+            "{:016x}",
+            self.digests
+                .iter()
+                .fold(0, |earlier, step| hash(earlier, step.all))
+        )
     }
 
     /// Fails unless every number of a result could have come from the right values.
     pub(crate) fn check(&self, answer: &[f64], single_precision: bool) -> Result<()> {
         if answer.len() != self.sums.len() {
             let (found, right) = (answer.len(), self.sums.len());
-            return Err(Error::invalid(format!("wrong answer: it has {found} numbers instead of {right}")));
+            return Err(Error::invalid(format!(
+                "wrong answer: it has {found} numbers instead of {right}"
+            )));
         }
-        match answer.iter().zip(&self.sums).position(|(&found, sum)| !self.allows(sum, found, single_precision)) {
+        match answer
+            .iter()
+            .zip(&self.sums)
+            .position(|(&found, sum)| !self.allows(sum, found, single_precision))
+        {
             Some(at) => {
-                let right = if self.nan_total { f64::NAN } else { self.sums[at].value / self.divisor };
-                Err(Error::invalid(format!("wrong answer: element {at} is {:?} instead of {right:?}", answer[at])))
+                let right = if self.nan_total {
+                    f64::NAN
+                } else {
+                    self.sums[at].value / self.divisor
+                };
+                Err(Error::invalid(format!(
+                    "wrong answer: element {at} is {:?} instead of {right:?}",
+                    answer[at]
+                )))
             }
             None => Ok(()),
         }
@@ -78,7 +97,10 @@ impl Expected {
     /// Whether a reader that reads nothing could pass [`Expected::check`] with a result that is not finite.
     pub(super) fn proves_nothing(&self) -> bool {
         let passes = |found: f64| self.sums.iter().all(|sum| self.allows(sum, found, true));
-        !self.sums.is_empty() && [f64::NAN, f64::INFINITY, f64::NEG_INFINITY].into_iter().any(passes)
+        !self.sums.is_empty()
+            && [f64::NAN, f64::INFINITY, f64::NEG_INFINITY]
+                .into_iter()
+                .any(passes)
     }
 
     fn allows(&self, sum: &Sum, found: f64, single_precision: bool) -> bool {
@@ -112,14 +134,21 @@ mod tests {
         for &term in terms {
             sum.add(term);
         }
-        Expected { sums: vec![sum], divisor: 1.0, ..Expected::default() }
+        Expected {
+            sums: vec![sum],
+            divisor: 1.0,
+            ..Expected::default()
+        }
     }
 
     #[test]
     fn every_order_of_summing_passes() {
         let (fill, big) = (9.969_21e36, f64::from(f32::MAX));
         let orders: [(&[f64], &[f64]); 4] = [
-            (&[big, big, -big, -big], &[0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN]),
+            (
+                &[big, big, -big, -big],
+                &[0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN],
+            ),
             (&[f64::MAX, f64::MAX, -f64::MAX], &[f64::MAX, f64::INFINITY]),
             (&[fill, 3.0, -fill], &[0.0, 3.0]),
             (&[f64::INFINITY, 1.0], &[f64::INFINITY]),
@@ -143,13 +172,18 @@ mod tests {
             (&[big, big, -big, -big], f64::NAN),
         ];
         for (terms, result) in wrong {
-            assert!(sum_of(terms).check(&[result], false).is_err(), "{result} for {terms:?}");
+            assert!(
+                sum_of(terms).check(&[result], false).is_err(),
+                "{result} for {terms:?}"
+            );
         }
     }
 
     #[test]
     fn only_a_result_that_need_not_be_finite_proves_nothing() {
-        assert!(sum_of(&[1.0, f64::NAN]).proves_nothing() && sum_of(&[f64::INFINITY]).proves_nothing());
+        assert!(
+            sum_of(&[1.0, f64::NAN]).proves_nothing() && sum_of(&[f64::INFINITY]).proves_nothing()
+        );
         assert!(!sum_of(&[1.0, 9.969_21e36]).proves_nothing());
     }
 }

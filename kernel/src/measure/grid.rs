@@ -22,24 +22,50 @@ pub(crate) struct GridSettings {
 
 /// The layouts to write, in batches that fit in `max_scratch`. Each holds the baseline.
 pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec<usize>>> {
-    let Session { plan, record, layouts, .. } = session;
+    let Session {
+        plan,
+        record,
+        layouts,
+        ..
+    } = session;
     let (live, cases) = (record.live(), &record.run().cases);
     let base = plan.baseline.as_ref().filter(|base| base.axis.is_layout());
-    let first =
-        live.iter().map(|&case| &cases[case]).find(|case| case.current).or(live.first().map(|&case| &cases[case]));
+    let first = live
+        .iter()
+        .map(|&case| &cases[case])
+        .find(|case| case.current)
+        .or(live.first().map(|&case| &cases[case]));
     let is_baseline = |case: usize| {
-        base.map_or(first.is_some_and(|first| first.layout == cases[case].layout), |base| base.holds(&cases[case]))
+        base.map_or(
+            first.is_some_and(|first| first.layout == cases[case].layout),
+            |base| base.holds(&cases[case]),
+        )
     };
-    let baselines: HashSet<usize> =
-        live.iter().filter(|&&case| is_baseline(case)).map(|&case| plan.cases[case].layout).collect();
+    let baselines: HashSet<usize> = live
+        .iter()
+        .filter(|&&case| is_baseline(case))
+        .map(|&case| plan.cases[case].layout)
+        .collect();
     let mut wanted: Vec<usize> = live.iter().map(|&case| plan.cases[case].layout).collect();
     wanted.dedup();
     let item = |layout| {
-        let bytes = if layouts.is_reused(plan, layout) { 0 } else { layouts.estimate(plan, layout)?.bytes };
+        let bytes = if layouts.is_reused(plan, layout) {
+            0
+        } else {
+            layouts.estimate(plan, layout)?.bytes
+        };
         let is_kept = matches!(layouts.store_of(plan, layout).usage, Usage::Kept(_));
-        Ok(BatchItem { layout, bytes, is_baseline: baselines.contains(&layout), is_kept })
+        Ok(BatchItem {
+            layout,
+            bytes,
+            is_baseline: baselines.contains(&layout),
+            is_kept,
+        })
     };
-    plan::batches(&wanted.into_iter().map(item).collect::<Result<Vec<_>>>()?, max_scratch)
+    plan::batches(
+        &wanted.into_iter().map(item).collect::<Result<Vec<_>>>()?,
+        max_scratch,
+    )
 }
 
 /// Writes the plan's layouts and takes its samples.
@@ -58,7 +84,12 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
 
     let batches = batches(session, settings.max_scratch)?;
     let mut cases_of = vec![Vec::new(); session.plan.layouts.len()];
-    session.plan.cases.iter().enumerate().for_each(|(case, planned)| cases_of[planned.layout].push(case));
+    session
+        .plan
+        .cases
+        .iter()
+        .enumerate()
+        .for_each(|(case, planned)| cases_of[planned.layout].push(case));
     for (number, batch) in batches.iter().enumerate() {
         if number == 1 {
             session.record.note(format!(
@@ -67,18 +98,27 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
             ));
         }
         write_batch(session, batch, number == 0)?;
-        if let Some(cores) = (number == 0 && settings.watch_load).then(host::busy_cores).flatten() {
+        if let Some(cores) = (number == 0 && settings.watch_load)
+            .then(host::busy_cores)
+            .flatten()
+        {
             session.record.note(format!(
                 "the machine was busy: other programs used {cores:.1} of {} cores; run it again when it is idle",
                 host::cores()
             ));
         }
-        let mut cases: Vec<usize> = batch.iter().flat_map(|&layout| cases_of[layout].iter().copied()).collect();
+        let mut cases: Vec<usize> = batch
+            .iter()
+            .flat_map(|&layout| cases_of[layout].iter().copied())
+            .collect();
         cases.retain(|&case| session.record.is_live(case));
         cases.sort_unstable();
         Rounds::new(session).measure(&cases, settings.policy)?;
         let next: Option<HashSet<&usize>> = batches.get(number + 1).map(HashSet::from_iter);
-        for &layout in batch.iter().filter(|layout| next.as_ref().is_some_and(|next| !next.contains(layout))) {
+        for &layout in batch
+            .iter()
+            .filter(|layout| next.as_ref().is_some_and(|next| !next.contains(layout)))
+        {
             session.layouts.remove(&session.plan, layout)?;
         }
     }
@@ -89,10 +129,16 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
 fn write_batch(session: &mut Session, batch: &[usize], is_first: bool) -> Result<()> {
     for (place, &layout) in batch.iter().enumerate() {
         let name = &session.plan.layouts[layout].choice.layout;
-        session.emit(Event::Preparing(&format!("writing layout {} of {}: {name}", place + 1, batch.len())));
+        session.emit(Event::Preparing(&format!(
+            "writing layout {} of {}: {name}",
+            place + 1,
+            batch.len()
+        )));
         match session.write(layout, None) {
             Err(error) if !is_first && error.kind() != ErrorKind::Interrupted => {
-                session.record.end_cases(&error, |case| session.plan.cases[case].layout == layout);
+                session
+                    .record
+                    .end_cases(&error, |case| session.plan.cases[case].layout == layout);
             }
             outcome => drop(outcome?),
         }

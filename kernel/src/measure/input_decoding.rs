@@ -23,7 +23,12 @@ const CONTIGUOUS_VALUES: u64 = 1 << 14;
 
 /// Fails if the format's own library reads other values from some of INPUT's chunks than we do.
 /// It gives what could not be checked and why, or nothing.
-pub(super) fn check(input: &StoredArray, location: &Location, seed: u64, workspace: &Workspace) -> Result<String> {
+pub(super) fn check(
+    input: &StoredArray,
+    location: &Location,
+    seed: u64,
+    workspace: &Workspace,
+) -> Result<String> {
     if !input.layout.format.features().writable {
         return Ok(format!(
             "INPUT's decoding was not checked, since chunkbench has no second reader of {}",
@@ -34,42 +39,66 @@ pub(super) fn check(input: &StoredArray, location: &Location, seed: u64, workspa
     let library = if hdf5 { "libhdf5" } else { "zarrs" };
     let unchecked = |error: Error| match error.kind() {
         ErrorKind::Interrupted | ErrorKind::Store => Err(error),
-        _ => Ok(format!("INPUT's decoding was not compared with {library}: {}", error.cause())),
+        _ => Ok(format!(
+            "INPUT's decoding was not compared with {library}: {}",
+            error.cause()
+        )),
     };
     let codec = &input.layout.codec;
     if !hdf5 && !codec.opens_in(CodecReader::Zarrs, input.layout.format) {
-        return unchecked(Error::invalid(format!("it rounds otherwise than numcodecs for {codec}")));
+        return unchecked(Error::invalid(format!(
+            "it rounds otherwise than numcodecs for {codec}"
+        )));
     }
     let ours = input.open(location, Engine::Native)?;
     // Where libhdf5 reads in our place, nothing of ours is left to check.
-    if ours.parts().iter().all(|part| matches!(part.storage, Storage::Library(_))) {
+    if ours
+        .parts()
+        .iter()
+        .all(|part| matches!(part.storage, Storage::Library(_)))
+    {
         return Ok(String::new());
     }
-    let theirs = if hdf5 { input.open(location, Engine::Libhdf5) } else { reader::open_with_zarrs(input, location) };
+    let theirs = if hdf5 {
+        input.open(location, Engine::Libhdf5)
+    } else {
+        reader::open_with_zarrs(input, location)
+    };
     let theirs = match theirs {
         Ok(theirs) => theirs,
         Err(error) => return unchecked(error),
     };
-    let (fetcher, mut random) = (workspace.fetcher(&*location.store), Random::new(seed, "INPUT's chunks"));
+    let (fetcher, mut random) = (
+        workspace.fetcher(&*location.store),
+        Random::new(seed, "INPUT's chunks"),
+    );
     for (ours, theirs) in ours.parts().into_iter().zip(theirs.parts()) {
         for region in some_chunks(ours, &mut random) {
             workspace.stop.check()?;
             match difference(ours, theirs, &region, &fetcher) {
                 Ok(None) => {}
                 Ok(Some(difference)) => {
-                    let cause = format!("chunkbench and {library} decode {} of INPUT differently", ours.name);
-                    return Err(Error::invalid(format!("{cause}: {difference}"))
-                        .with_fix("please report this; a copy with another codec may work meanwhile"));
+                    let cause = format!(
+                        "chunkbench and {library} decode {} of INPUT differently",
+                        ours.name
+                    );
+                    return Err(Error::invalid(format!("{cause}: {difference}")).with_fix(
+                        "please report this; a copy with another codec may work meanwhile",
+                    ));
                 }
                 Err(error) => return unchecked(error),
             }
         }
     }
-    Ok(if hdf5 && !codec.opens_in(CodecReader::Libhdf5, input.layout.format) {
-        format!("INPUT's codec {codec} was not compared with another decoder, since our libhdf5 uses ours for it")
-    } else {
-        String::new()
-    })
+    Ok(
+        if hdf5 && !codec.opens_in(CodecReader::Libhdf5, input.layout.format) {
+            format!(
+                "INPUT's codec {codec} was not compared with another decoder, since our libhdf5 uses ours for it"
+            )
+        } else {
+            String::new()
+        },
+    )
 }
 
 /// The last values of a box, at most `most` of them, which lie in few runs.
@@ -88,20 +117,33 @@ fn some_chunks(array: &Dense, random: &mut Random) -> Vec<Region> {
     if volume(&array.shape) == 0 {
         return Vec::new();
     }
-    let chunk: Dims = array.chunk().cloned().unwrap_or_else(|| extent(&tail(&all, CONTIGUOUS_VALUES)));
+    let chunk: Dims = array
+        .chunk()
+        .cloned()
+        .unwrap_or_else(|| extent(&tail(&all, CONTIGUOUS_VALUES)));
     let grid = grid_shape(&array.shape, &chunk);
-    let mut cells = vec![unravel(0, &grid), grid.iter().map(|count| count - 1).collect()];
+    let mut cells = vec![
+        unravel(0, &grid),
+        grid.iter().map(|count| count - 1).collect(),
+    ];
     for _ in 0..SEEDED_CHUNKS.min(SEEDED_BYTES / array.dtype.bytes(volume(&chunk))) {
         cells.push(grid.iter().map(|&count| random.below(count)).collect());
     }
     cells.sort_unstable();
     cells.dedup();
-    let inside = cells.iter().filter_map(|cell| overlap(&cell_region(cell, &chunk), &all));
+    let inside = cells
+        .iter()
+        .filter_map(|cell| overlap(&cell_region(cell, &chunk), &all));
     inside.map(|region| tail(&region, CHUNK_VALUES)).collect()
 }
 
 /// How the two readings of a box differ, if they do. `Err` if only the library cannot read it.
-fn difference(ours: &Dense, theirs: &Dense, region: &Region, fetcher: &Fetcher) -> Result<Option<String>> {
+fn difference(
+    ours: &Dense,
+    theirs: &Dense,
+    region: &Region,
+    fetcher: &Fetcher,
+) -> Result<Option<String>> {
     let (dtype, lengths) = (ours.dtype, extent(region));
     if (dtype, &ours.shape) != (theirs.dtype, &theirs.shape) {
         return Ok(Some(format!(
@@ -122,11 +164,25 @@ fn difference(ours: &Dense, theirs: &Dense, region: &Region, fetcher: &Fetcher) 
     if our_bytes == their_bytes {
         return Ok(None);
     }
-    let mut pairs = (0..).zip(our_bytes.chunks_exact(dtype.size()).zip(their_bytes.chunks_exact(dtype.size())));
-    Ok(pairs.find(|(_, (ours, theirs))| ours != theirs).map(|(place, (ours, theirs))| {
-        let at: Dims = unravel(place, &lengths).iter().zip(region).map(|(index, range)| range.start + index).collect();
-        format!("the value at {at:?} is {} to us, and {} to it", show_bytes(dtype, ours), show_bytes(dtype, theirs))
-    }))
+    let mut pairs = (0..).zip(
+        our_bytes
+            .chunks_exact(dtype.size())
+            .zip(their_bytes.chunks_exact(dtype.size())),
+    );
+    Ok(pairs
+        .find(|(_, (ours, theirs))| ours != theirs)
+        .map(|(place, (ours, theirs))| {
+            let at: Dims = unravel(place, &lengths)
+                .iter()
+                .zip(region)
+                .map(|(index, range)| range.start + index)
+                .collect();
+            format!(
+                "the value at {at:?} is {} to us, and {} to it",
+                show_bytes(dtype, ours),
+                show_bytes(dtype, theirs)
+            )
+        }))
 }
 
 #[cfg(test)]
@@ -151,7 +207,8 @@ mod tests {
             skipped: u32,
             len: usize,
         ) -> Result<chunkbench_storage::codec::Decoded<'a>> {
-            let mut values = chunkbench_storage::buffer::Buffer::copy_of(&self.0.decode(stored, skipped, len)?);
+            let mut values =
+                chunkbench_storage::buffer::Buffer::copy_of(&self.0.decode(stored, skipped, len)?);
             values[len - 1] ^= 1;
             Ok(chunkbench_storage::codec::Decoded::Made(values))
         }
@@ -159,8 +216,10 @@ mod tests {
 
     #[test]
     fn a_fault_in_our_decoder_is_found() {
-        let (store, workspace): (Arc<dyn Store>, _) =
-            (Arc::new(Memory::default()), Workspace::new(Path::new("."), &Stop::default()).unwrap());
+        let (store, workspace): (Arc<dyn Store>, _) = (
+            Arc::new(Memory::default()),
+            Workspace::new(Path::new("."), &Stop::default()).unwrap(),
+        );
         let metadata = r#"{"zarr_format": 2, "shape": [6], "chunks": [2], "dtype": "<i2", "order": "C",
             "compressor": null, "filters": null, "fill_value": 0}"#;
         store.put("a/.zarray", metadata.as_bytes()).unwrap();
@@ -169,13 +228,18 @@ mod tests {
         let (stored, location) = (input.choose(None).unwrap().0, input.location());
         assert_eq!(check(&stored, &location, 0, &workspace).unwrap(), "");
 
-        let Array::Dense(mut ours) = stored.open(&location, Engine::Native).unwrap() else { unreachable!() };
-        let Storage::Chunked(mut chunked) = ours.storage else { unreachable!() };
+        let Array::Dense(mut ours) = stored.open(&location, Engine::Native).unwrap() else {
+            unreachable!()
+        };
+        let Storage::Chunked(mut chunked) = ours.storage else {
+            unreachable!()
+        };
         chunked.decoder = Box::new(Faulty(chunked.decoder));
         ours.storage = Storage::Chunked(chunked);
         let theirs = reader::open_with_zarrs(&stored, &location).unwrap();
         let last = some_chunks(&ours, &mut Random::new(0, "")).pop().unwrap();
-        let found = difference(&ours, theirs.parts()[0], &last, &workspace.fetcher(&*store)).unwrap();
+        let found =
+            difference(&ours, theirs.parts()[0], &last, &workspace.fetcher(&*store)).unwrap();
         assert_eq!(found.unwrap(), "the value at [5] is 258 to us, and 2 to it");
     }
 }

@@ -87,7 +87,11 @@ impl<'a> WrittenLayouts<'a> {
 
     fn kept_name(&self, plan: &Plan, layout: usize) -> String {
         let layout = &plan.layouts[layout].choice.layout;
-        let kind = if is_for_xarray(plan, layout) { " for xarray" } else { "" };
+        let kind = if is_for_xarray(plan, layout) {
+            " for xarray"
+        } else {
+            ""
+        };
         WorkDir::name(&format!("{}{kind}", self.identity), layout)
     }
 
@@ -110,24 +114,42 @@ impl<'a> WrittenLayouts<'a> {
         let extension = format::writer(planned.format).extension();
         let key = match &self.store_of(plan, layout).usage {
             Usage::InPlace(array, _) => return (**array).clone(),
-            Usage::Kept(_) => child(&self.kept_name(plan, layout), &format!("layout.{extension}")),
+            Usage::Kept(_) => child(
+                &self.kept_name(plan, layout),
+                &format!("layout.{extension}"),
+            ),
             Usage::Scratch(Some(scratch)) => child(scratch.key(), &format!("{layout}.{extension}")),
             Usage::Scratch(None) => format!("{layout}.{extension}"),
         };
-        let copy = StoredArray::ours(key, planned.clone(), plan.array.shape.clone(), plan.array.dtype);
-        StoredArray { for_xarray: is_for_xarray(plan, planned), ..copy }
+        let copy = StoredArray::ours(
+            key,
+            planned.clone(),
+            plan.array.shape.clone(),
+            plan.array.dtype,
+        );
+        StoredArray {
+            for_xarray: is_for_xarray(plan, planned),
+            ..copy
+        }
     }
 
     /// Puts what is known about a layout into one of its cases.
     pub(super) fn fill_in(&self, plan: &Plan, layout: usize, case: &mut Case) {
         let RunStore { store, usage, .. } = self.store_of(plan, layout);
         let (key, stored, write_s) = match (self.written.get(&layout), usage) {
-            (_, Usage::InPlace(array, stored)) => (&array.key, Some(*stored).filter(|stored| stored.objects > 0), None),
+            (_, Usage::InPlace(array, stored)) => (
+                &array.key,
+                Some(*stored).filter(|stored| stored.objects > 0),
+                None,
+            ),
             (Some(written), _) => (&written.array.key, written.stored, written.write_s),
             _ => return,
         };
         (case.location, case.write_s) = (store.location(key), write_s);
-        (case.stored_bytes, case.objects) = (stored.map(|stored| stored.bytes), stored.map(|stored| stored.objects));
+        (case.stored_bytes, case.objects) = (
+            stored.map(|stored| stored.bytes),
+            stored.map(|stored| stored.objects),
+        );
     }
 
     /// What a layout will take up, and nothing for INPUT itself.
@@ -137,7 +159,10 @@ impl<'a> WrittenLayouts<'a> {
         }
         self.workspace.stop.check()?;
         let (choice, data) = (&plan.layouts[layout].choice, &self.source.data);
-        let (dense, codec) = (choice.layout.encoding == Encoding::Dense, &choice.layout.codec);
+        let (dense, codec) = (
+            choice.layout.encoding == Encoding::Dense,
+            &choice.layout.codec,
+        );
         let share = match self.shares.get(&(dense, codec.clone())) {
             Some(&known) => known,
             // Probes of a dense source hold its zeros, which says nothing about a sparse layout.
@@ -153,18 +178,25 @@ impl<'a> WrittenLayouts<'a> {
         let mut needs = vec![(0u64, 0u64); self.stores.len()];
         for &layout in layouts {
             if !self.is_in_work_dir(plan, layout) {
-                let (estimate, (bytes, objects)) =
-                    (self.estimate(plan, layout)?, &mut needs[plan.layouts[layout].store]);
-                *bytes =
-                    bytes.saturating_add(estimate.bytes).saturating_add(estimate.objects.saturating_mul(FILE_OVERHEAD));
+                let (estimate, (bytes, objects)) = (
+                    self.estimate(plan, layout)?,
+                    &mut needs[plan.layouts[layout].store],
+                );
+                *bytes = bytes
+                    .saturating_add(estimate.bytes)
+                    .saturating_add(estimate.objects.saturating_mul(FILE_OVERHEAD));
                 *objects = objects.saturating_add(estimate.objects);
             }
         }
         for (store, (bytes, objects)) in self.stores.iter().zip(needs) {
-            let (name, (free_bytes, free_files)) = (&store.url, store.room().unwrap_or((u64::MAX, u64::MAX)));
+            let (name, (free_bytes, free_files)) =
+                (&store.url, store.room().unwrap_or((u64::MAX, u64::MAX)));
             let (needed, free) = match (bytes > free_bytes, objects > free_files) {
                 (true, _) => (units::size(bytes), units::size(free_bytes)),
-                (_, true) => (format!("{} files", units::count(objects)), units::count(free_files)),
+                (_, true) => (
+                    format!("{} files", units::count(objects)),
+                    units::count(free_files),
+                ),
                 _ => continue,
             };
             return Err(Error::invalid(format!("the grid needs about {needed} of space in the store {name}, which has {free} free")).with_fix(
@@ -175,19 +207,31 @@ impl<'a> WrittenLayouts<'a> {
     }
 
     /// Writes a layout, unless it is there. With `only`, it gets just the chunks of those selections.
-    pub(super) fn write(&mut self, plan: &Plan, layout: usize, only: Option<&[Selection]>) -> Result<Written> {
-        let (RunStore { store, usage, .. }, mut array) = (self.store_of(plan, layout), self.array(plan, layout));
+    pub(super) fn write(
+        &mut self,
+        plan: &Plan,
+        layout: usize,
+        only: Option<&[Selection]>,
+    ) -> Result<Written> {
+        let (RunStore { store, usage, .. }, mut array) =
+            (self.store_of(plan, layout), self.array(plan, layout));
         if self.written.contains_key(&layout) || matches!(usage, Usage::InPlace(..)) {
             return Ok(Written::default());
         }
         // Contiguous data is the same at any length, so its part is the leading one.
         let contiguous = array.layout.chunks.is_none() && array.layout.encoding == Encoding::Dense;
-        let last_row = |steps: &[Selection]| steps.iter().map(|step| step.bounds(&step.positions())[0].end).max();
+        let last_row = |steps: &[Selection]| {
+            steps
+                .iter()
+                .map(|step| step.bounds(&step.positions())[0].end)
+                .max()
+        };
         let whole = &self.source.data;
         let leading = only.filter(|_| contiguous).and_then(last_row).map(|rows| {
             array.shape[0] = rows;
             Data::new(
-                Bands::new(whole.shape(), array.shape.clone(), false).of(Source::Dense(whole.dense())),
+                Bands::new(whole.shape(), array.shape.clone(), false)
+                    .of(Source::Dense(whole.dense())),
                 &self.workspace.stop,
             )
         });
@@ -198,28 +242,51 @@ impl<'a> WrittenLayouts<'a> {
             key: &array.key,
             workspace: &self.workspace,
             partial: only.map(|_| match array.layout.format {
-                FormatName::Hdf5 => {
-                    Partial { gap: gap.max(self.read_ahead), entries: if self.reads_exactly { NODE_KEPT } else { 0 } }
-                }
+                FormatName::Hdf5 => Partial {
+                    gap: gap.max(self.read_ahead),
+                    entries: if self.reads_exactly { NODE_KEPT } else { 0 },
+                },
                 _ => Partial { gap, entries: 0 },
             }),
             consolidated: array.for_xarray,
         };
         let (written, reused) = match usage {
-            Usage::Kept(_) => WorkDir::write(data, &array, &to, only, &self.kept_name(plan, layout), self.force),
+            Usage::Kept(_) => WorkDir::write(
+                data,
+                &array,
+                &to,
+                only,
+                &self.kept_name(plan, layout),
+                self.force,
+            ),
             _ => rewrite::write(data, &array, &to, only).map(|written| (written, false)),
         }
         .map_err(|error| error.within(format!("writing {}", array.layout)))?;
         // The figures of a part would be taken for those of the whole layout.
-        let (stored, write_s) =
-            (only.is_none().then_some(written.stored), (only.is_none() && !reused).then_some(written.seconds));
-        self.written.insert(layout, WrittenLayout { array, stored, write_s, files: None });
+        let (stored, write_s) = (
+            only.is_none().then_some(written.stored),
+            (only.is_none() && !reused).then_some(written.seconds),
+        );
+        self.written.insert(
+            layout,
+            WrittenLayout {
+                array,
+                stored,
+                write_s,
+                files: None,
+            },
+        );
         Ok(written)
     }
 
     /// Removes a layout from scratch, also one that was only begun. One that is kept, or is INPUT, stays.
     pub(crate) fn remove(&mut self, plan: &Plan, layout: usize) -> Result<()> {
-        if let RunStore { store, usage: Usage::Scratch(_), .. } = self.store_of(plan, layout) {
+        if let RunStore {
+            store,
+            usage: Usage::Scratch(_),
+            ..
+        } = self.store_of(plan, layout)
+        {
             store.delete(&self.array(plan, layout).key)?;
             self.written.remove(&layout);
         }
@@ -227,36 +294,70 @@ impl<'a> WrittenLayouts<'a> {
     }
 
     /// Brings a layout's files into the page cache or out of it, and says which state they reached.
-    pub(super) fn prepare_cache(&mut self, plan: &Plan, layout: usize, cache: Cache) -> Result<&'static str> {
-        let (RunStore { url, store, .. }, array) = (&self.stores[plan.layouts[layout].store], self.array(plan, layout));
-        let is_partial = array.ours && self.written.get(&layout).is_some_and(|written| written.stored.is_none());
+    pub(super) fn prepare_cache(
+        &mut self,
+        plan: &Plan,
+        layout: usize,
+        cache: Cache,
+    ) -> Result<&'static str> {
+        let (RunStore { url, store, .. }, array) = (
+            &self.stores[plan.layouts[layout].store],
+            self.array(plan, layout),
+        );
+        let is_partial = array.ours
+            && self
+                .written
+                .get(&layout)
+                .is_some_and(|written| written.stored.is_none());
         match url.kind() {
             StoreKind::Memory => return Ok("warm"),
             StoreKind::Remote(_) => return Ok(""),
             // Values in other files are beyond what we evict, and beyond what we can see.
-            StoreKind::Folder if !array.ours && plan.array.extras.iter().any(|extra| extra == IN_OTHER_FILES) => {
+            StoreKind::Folder
+                if !array.ours
+                    && plan
+                        .array
+                        .extras
+                        .iter()
+                        .any(|extra| extra == IN_OTHER_FILES) =>
+            {
                 return Ok("");
             }
             // It was just written, and warming it would fill the cache with its gaps.
-            StoreKind::Folder if cache == Cache::Warm && self.read_ahead > 0 && is_partial => return Ok(""),
+            StoreKind::Folder if cache == Cache::Warm && self.read_ahead > 0 && is_partial => {
+                return Ok("");
+            }
             StoreKind::Folder => {}
         }
-        let written =
-            self.written.entry(layout).or_insert(WrittenLayout { array, stored: None, write_s: None, files: None });
+        let written = self.written.entry(layout).or_insert(WrittenLayout {
+            array,
+            stored: None,
+            write_s: None,
+            files: None,
+        });
         if written.files.is_none() {
             written.files = Some(files_of(&**store, &written.array)?);
         }
-        written.files.as_mut().map_or(Ok(""), |files| files.bring_to(cache, &self.workspace.stop))
+        written
+            .files
+            .as_mut()
+            .map_or(Ok(""), |files| files.bring_to(cache, &self.workspace.stop))
     }
 }
 
 /// The files that the page cache holds of an array. Of a Zarr dataset, only the array's own count.
-pub(crate) fn files_of(store: &dyn Store, StoredArray { key, path, .. }: &StoredArray) -> Result<Files> {
+pub(crate) fn files_of(
+    store: &dyn Store,
+    StoredArray { key, path, .. }: &StoredArray,
+) -> Result<Files> {
     let inside = store.path(key).is_some_and(|path| path.is_dir());
     let (mut paths, mut bytes) = (Vec::new(), 0);
-    store.walk(&child(key, if inside { path } else { "" }), &mut |key, size| {
-        paths.extend(store.path(key));
-        bytes += size;
-    })?;
+    store.walk(
+        &child(key, if inside { path } else { "" }),
+        &mut |key, size| {
+            paths.extend(store.path(key));
+            bytes += size;
+        },
+    )?;
     Ok(Files::new(paths, bytes))
 }

@@ -9,7 +9,11 @@ use crate::{Error, ErrorKind, Result};
 
 impl Session<'_> {
     /// Does some work, and gives `None` if it had to be stopped after this many seconds.
-    pub(crate) fn within<T>(&mut self, seconds: f64, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+    pub(crate) fn within<T>(
+        &mut self,
+        seconds: f64,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         let outer = self.layouts.workspace.stop.clone();
         let outcome = outer.within(seconds, |inner| {
             self.layouts.workspace.stop = inner.clone();
@@ -26,7 +30,11 @@ impl Session<'_> {
     }
 
     /// Reads a case the usual way, but with no wait for its simulated link.
-    fn without_waiting<T>(&mut self, case: usize, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {
+    fn without_waiting<T>(
+        &mut self,
+        case: usize,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<()> {
         let link = self.plan.cases[case].link.take();
         self.plan.cases[case].link = link.as_ref().map(Link::without_delay);
         let outcome = read(self);
@@ -47,7 +55,10 @@ impl Session<'_> {
     /// The exact check of a case.
     pub(crate) fn check(&mut self, case: usize) -> Result<()> {
         self.without_waiting(case, |session| {
-            session.expected(case)?.map(|expected| session.check_exactly(case, &expected)).transpose()
+            session
+                .expected(case)?
+                .map(|expected| session.check_exactly(case, &expected))
+                .transpose()
         })
     }
 
@@ -67,15 +78,24 @@ impl Session<'_> {
             self.time_case(case).map(|(outcome, _)| outcome)
         });
         self.plan.cases[case].workload = own;
-        let both = first.transpose().and_then(|first| Ok((first, self.time_case(case)?)));
-        let Some((first, (mut outcome, cache_reached))) = self.or_end_case(case, both)? else { return Ok(None) };
+        let both = first
+            .transpose()
+            .and_then(|first| Ok((first, self.time_case(case)?)));
+        let Some((first, (mut outcome, cache_reached))) = self.or_end_case(case, both)? else {
+            return Ok(None);
+        };
 
         let small = first.as_ref().unwrap_or(&outcome);
-        let count =
-            |small: Option<u64>, large: Option<u64>| Some(extend([small? as f64, large? as f64]).round() as u64);
+        let count = |small: Option<u64>, large: Option<u64>| {
+            Some(extend([small? as f64, large? as f64]).round() as u64)
+        };
         let seconds = [small.sample.elapsed_s, outcome.sample.elapsed_s];
         let written = count(small.sample.bytes_written, outcome.sample.bytes_written);
-        (outcome.task_count, outcome.sample.requests, outcome.sample.bytes_read) = (
+        (
+            outcome.task_count,
+            outcome.sample.requests,
+            outcome.sample.bytes_read,
+        ) = (
             count(small.task_count, outcome.task_count),
             count(small.sample.requests, outcome.sample.requests),
             count(small.sample.bytes_read, outcome.sample.bytes_read),
@@ -89,8 +109,12 @@ impl Session<'_> {
     /// Skips a case that has no sample yet, since it was stopped after this many seconds.
     pub(crate) fn give_up(&mut self, case: usize, doing: &str, seconds: f64) {
         if self.record.is_live(case) && self.record.run().cases[case].samples.is_empty() {
-            let cause = format!("{doing} took over {}, and was stopped", units::duration(seconds));
-            self.record.end_case(case, &Error::new(ErrorKind::Unsupported, cause));
+            let cause = format!(
+                "{doing} took over {}, and was stopped",
+                units::duration(seconds)
+            );
+            self.record
+                .end_case(case, &Error::new(ErrorKind::Unsupported, cause));
         }
     }
 }

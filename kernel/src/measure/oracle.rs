@@ -38,7 +38,10 @@ impl Visitor for Tally<'_> {
         }
         self.add_to_sums(row);
         if self.ordinary.is_none()
-            && let Some(place) = row.values.iter().position(|value| value.is_finite() && *value != 0.0)
+            && let Some(place) = row
+                .values
+                .iter()
+                .position(|value| value.is_finite() && *value != 0.0)
         {
             let mut positions = Dims::from(row.positions);
             positions[row.axis] = row.along[place];
@@ -49,7 +52,10 @@ impl Visitor for Tally<'_> {
 
 /// Where a row starts in an array with these strides.
 fn start(row: &Row, strides: &[u64]) -> u64 {
-    (0..strides.len()).filter(|&axis| axis != row.axis).map(|axis| row.positions[axis] * strides[axis]).sum()
+    (0..strides.len())
+        .filter(|&axis| axis != row.axis)
+        .map(|axis| row.positions[axis] * strides[axis])
+        .sum()
 }
 
 impl<'a> Tally<'a> {
@@ -57,34 +63,65 @@ impl<'a> Tally<'a> {
         let rows = job.steps.first().map_or(0, |step| step.0[0].count());
         let expected = Expected {
             sums: vec![Sum::default(); job.answer_len() as usize],
-            divisor: if let Op::Mean | Op::Normalize { .. } = job.op { rows as f64 } else { 1.0 },
+            divisor: if let Op::Mean | Op::Normalize { .. } = job.op {
+                rows as f64
+            } else {
+                1.0
+            },
             digests: vec![Digest::default(); job.steps.len()],
             ..Expected::default()
         };
-        let totals = vec![0.0; if let Op::Normalize { .. } = job.op { rows as usize } else { 0 }];
+        let totals = vec![
+            0.0;
+            if let Op::Normalize { .. } = job.op {
+                rows as usize
+            } else {
+                0
+            }
+        ];
         let quiet = match dtype {
             Dtype::F16 => 0x200,
             Dtype::F32 => 0x40_0000,
             _ => 0x8_0000_0000_0000,
         };
-        Self { job, expected, quiet, ordinary: None, totals, second_pass: false, negative: false }
+        Self {
+            job,
+            expected,
+            quiet,
+            ordinary: None,
+            totals,
+            second_pass: false,
+            negative: false,
+        }
     }
 
     fn add_to_digest(&mut self, row: &Row) {
         let strides = strides(&self.job.steps[row.step].shape(), 1);
-        let (start, stride, mut digest) = (start(row, &strides), strides[row.axis], self.expected.digests[row.step]);
+        let (start, stride, mut digest) = (
+            start(row, &strides),
+            strides[row.axis],
+            self.expected.digests[row.step],
+        );
         for ((&position, &value), &bits) in row.along.iter().zip(row.values).zip(row.bits) {
             // Multiplying, since a branch on counts that are often zero would be guessed wrong half the time.
-            let term = hash(bits | (self.quiet * u64::from(value.is_nan())), start + position * stride);
+            let term = hash(
+                bits | (self.quiet * u64::from(value.is_nan())),
+                start + position * stride,
+            );
             let term = term * u64::from(bits != 0);
             digest.all = digest.all.wrapping_add(term);
-            digest.negative_zeros = digest.negative_zeros.wrapping_add(term * u64::from(value == 0.0));
+            digest.negative_zeros = digest
+                .negative_zeros
+                .wrapping_add(term * u64::from(value == 0.0));
         }
         self.expected.digests[row.step] = digest;
     }
 
     fn add_to_sums(&mut self, row: &Row) {
-        let (sums, entries) = (&mut self.expected.sums, row.along.iter().copied().zip(row.values.iter().copied()));
+        let (sums, entries) = (
+            &mut self.expected.sums,
+            row.along.iter().copied().zip(row.values.iter().copied()),
+        );
         match self.job.op {
             Op::Total => {
                 let mut sum = sums[row.step];
@@ -93,14 +130,28 @@ impl<'a> Tally<'a> {
             }
             Op::Sum { .. } | Op::Mean => {
                 let mut strides = strides(&self.job.result_shape(), 1);
-                strides.insert(if let Op::Sum { axis } = self.job.op { axis } else { 0 }, 0);
+                strides.insert(
+                    if let Op::Sum { axis } = self.job.op {
+                        axis
+                    } else {
+                        0
+                    },
+                    0,
+                );
                 let (start, stride) = (start(row, &strides), strides[row.axis]);
-                entries.for_each(|(position, value)| sums[(start + position * stride) as usize].add(value));
+                entries.for_each(|(position, value)| {
+                    sums[(start + position * stride) as usize].add(value)
+                });
             }
-            Op::Normalize { vars, target_sum, .. } => {
+            Op::Normalize {
+                vars, target_sum, ..
+            } => {
                 for (position, value) in entries.filter(|&(_, value)| value != 0.0) {
-                    let [i, j] =
-                        if row.axis == 1 { [row.positions[0], position] } else { [position, row.positions[1]] };
+                    let [i, j] = if row.axis == 1 {
+                        [row.positions[0], position]
+                    } else {
+                        [position, row.positions[1]]
+                    };
                     let total = &mut self.totals[i as usize];
                     if !self.second_pass {
                         *total += value;
@@ -116,21 +167,35 @@ impl<'a> Tally<'a> {
 
     /// What is read again once the rows' totals are known.
     fn second_selection(&self) -> Option<Selection> {
-        let Op::Normalize { vars, .. } = self.job.op else { return None };
+        let Op::Normalize { vars, .. } = self.job.op else {
+            return None;
+        };
         (!self.negative).then(|| Selection(vec![self.job.steps[0].0[0].clone(), (0..vars).into()]))
     }
 
     /// A few neighbouring values, with an ordinary one among them if the job reads any.
     fn spot(&self) -> Option<Job> {
         let (step, positions) = self.ordinary.clone().or_else(|| {
-            let step = self.job.steps.iter().position(|step| volume(&step.shape()) > 0)?;
+            let step = self
+                .job
+                .steps
+                .iter()
+                .position(|step| volume(&step.shape()) > 0)?;
             Some((step, Dims::from_elem(0, self.job.steps[step].0.len())))
         })?;
         let (step, last) = (&self.job.steps[step], positions.len() - 1);
-        let mut part: Region = positions.iter().map(|&position| position..position + 1).collect();
+        let mut part: Region = positions
+            .iter()
+            .map(|&position| position..position + 1)
+            .collect();
         let end = (positions[last] + SPOT_VALUES).min(step.0[last].count());
         part[last] = end.saturating_sub(SPOT_VALUES)..end;
-        Some(Job { op: Op::Total, steps: vec![part_of(step, &part)], batch: true, starts_a_scan: false })
+        Some(Job {
+            op: Op::Total,
+            steps: vec![part_of(step, &part)],
+            batch: true,
+            starts_a_scan: false,
+        })
     }
 
     fn finish(mut self, source: &Source, workspace: &Workspace) -> Result<Expected> {
@@ -139,7 +204,11 @@ impl<'a> Tally<'a> {
             return Err(Error::new(ErrorKind::Unsupported, cause));
         }
         if let Op::Normalize { target_sum, .. } = self.job.op {
-            let factors = self.totals.iter().filter(|&&total| total > 0.0).map(|&total| total.max(target_sum / total));
+            let factors = self
+                .totals
+                .iter()
+                .filter(|&&total| total > 0.0)
+                .map(|&total| total.max(target_sum / total));
             self.expected.largest_factor = factors.fold(0.0, f64::max);
             self.expected.nan_total = self.totals.iter().any(|total| total.is_nan());
         }
@@ -153,18 +222,35 @@ impl<'a> Tally<'a> {
 
 /// The selection of some positions of another.
 pub(super) fn part_of(selection: &Selection, part: &Region) -> Selection {
-    let picks = selection.0.iter().zip(part).map(|(pick, positions)| match pick {
-        &Pick::Stride { step, .. } => {
-            Pick::Stride { start: pick.at(positions.start), step, len: positions.end - positions.start }
-        }
-        Pick::List(list) => Pick::List(list[positions.start as usize..positions.end as usize].to_vec()),
-    });
+    let picks = selection
+        .0
+        .iter()
+        .zip(part)
+        .map(|(pick, positions)| match pick {
+            &Pick::Stride { step, .. } => Pick::Stride {
+                start: pick.at(positions.start),
+                step,
+                len: positions.end - positions.start,
+            },
+            Pick::List(list) => {
+                Pick::List(list[positions.start as usize..positions.end as usize].to_vec())
+            }
+        });
     Selection(picks.collect())
 }
 
 /// The totals and digests of some selections.
-pub(super) fn of_selections(source: &Source, steps: &[Selection], workspace: &Workspace) -> Result<Expected> {
-    let job = Job { op: Op::Total, steps: steps.to_vec(), batch: false, starts_a_scan: false };
+pub(super) fn of_selections(
+    source: &Source,
+    steps: &[Selection],
+    workspace: &Workspace,
+) -> Result<Expected> {
+    let job = Job {
+        op: Op::Total,
+        steps: steps.to_vec(),
+        batch: false,
+        starts_a_scan: false,
+    };
     let mut tallies = [Tally::new(&job, source.dtype())];
     walk(source, &[steps], &mut tallies, workspace)?;
     let [tally] = tallies;
@@ -173,11 +259,17 @@ pub(super) fn of_selections(source: &Source, steps: &[Selection], workspace: &Wo
 
 /// What these jobs must give, from as few passes over the source as they allow. A job that does not
 /// apply to the values, or that needs too much memory, gives an error of the kind `Unsupported`.
-pub(crate) fn answers(source: &Source, jobs: &[&Job], workspace: &Workspace) -> Result<Vec<Result<Expected>>> {
+pub(crate) fn answers(
+    source: &Source,
+    jobs: &[&Job],
+    workspace: &Workspace,
+) -> Result<Vec<Result<Expected>>> {
     // A sum and its magnitude take the room of two copies of the result.
     let room: Vec<Result<()>> = jobs.iter().map(|job| check_memory(job, 2)).collect();
     let fitting = jobs.iter().zip(&room).filter(|(_, room)| room.is_ok());
-    let mut tallies: Vec<Tally> = fitting.map(|(job, _)| Tally::new(job, source.dtype())).collect();
+    let mut tallies: Vec<Tally> = fitting
+        .map(|(job, _)| Tally::new(job, source.dtype()))
+        .collect();
     let steps: Vec<&[Selection]> = tallies.iter().map(|tally| &tally.job.steps[..]).collect();
     walk(source, &steps, &mut tallies, workspace)?;
 
@@ -185,10 +277,19 @@ pub(crate) fn answers(source: &Source, jobs: &[&Job], workspace: &Workspace) -> 
     for tally in &mut tallies {
         tally.second_pass = true;
     }
-    walk(source, &again.iter().map(Option::as_slice).collect::<Vec<_>>(), &mut tallies, workspace)?;
+    walk(
+        source,
+        &again.iter().map(Option::as_slice).collect::<Vec<_>>(),
+        &mut tallies,
+        workspace,
+    )?;
 
-    let mut finished = tallies.into_iter().map(|tally| tally.finish(source, workspace));
-    let answers = room.into_iter().filter_map(|room| room.map_or_else(|error| Some(Err(error)), |()| finished.next()));
+    let mut finished = tallies
+        .into_iter()
+        .map(|tally| tally.finish(source, workspace));
+    let answers = room
+        .into_iter()
+        .filter_map(|room| room.map_or_else(|error| Some(Err(error)), |()| finished.next()));
     let answers = answers.collect();
     workspace.stop.check()?;
     Ok(answers)

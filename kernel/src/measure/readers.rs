@@ -13,7 +13,10 @@ pub(crate) struct RunningReaders {
 
 impl RunningReaders {
     pub(super) fn new(context: ReaderContext) -> Self {
-        Self { context, started: Vec::new() }
+        Self {
+            context,
+            started: Vec::new(),
+        }
     }
 
     pub(super) fn is_started(&self, reader: &PlannedReader) -> bool {
@@ -21,10 +24,19 @@ impl RunningReaders {
     }
 
     pub(super) fn get(&mut self, reader: &PlannedReader) -> Result<&mut dyn Reader> {
-        let place = self.started.iter().position(|(known, _)| known == reader).unwrap_or_else(|| {
-            self.started.push((reader.clone(), reader.name.start(reader.environment.as_ref(), &self.context)));
-            self.started.len() - 1
-        });
+        let place = self
+            .started
+            .iter()
+            .position(|(known, _)| known == reader)
+            .unwrap_or_else(|| {
+                self.started.push((
+                    reader.clone(),
+                    reader
+                        .name
+                        .start(reader.environment.as_ref(), &self.context),
+                ));
+                self.started.len() - 1
+            });
         match &mut self.started[place].1 {
             Ok(reader) => Ok(&mut **reader),
             Err(error) => Err(error.clone()),

@@ -43,13 +43,20 @@ impl Record {
             counting: Some(COUNTING),
             host: host::describe(settings.machine.as_deref()),
             git: host::checkout(),
-            versions: versions.into_iter().map(|(name, version)| (name.to_owned(), version)).collect(),
+            versions: versions
+                .into_iter()
+                .map(|(name, version)| (name.to_owned(), version))
+                .collect(),
             params: params.clone(),
             data: data.clone(),
             prices: settings.prices.clone(),
             ..Run::default()
         };
-        Self { report: Report(run), ended: Vec::new(), round: 0 }
+        Self {
+            report: Report(run),
+            ended: Vec::new(),
+            round: 0,
+        }
     }
 
     pub(crate) fn run(&self) -> &Run {
@@ -86,52 +93,87 @@ impl Record {
     }
 
     pub(crate) fn live(&self) -> Vec<usize> {
-        (0..self.ended.len()).filter(|&case| self.is_live(case)).collect()
+        (0..self.ended.len())
+            .filter(|&case| self.is_live(case))
+            .collect()
     }
 
     /// Skips or fails a case.
     pub(super) fn end_case(&mut self, case: usize, error: &Error) {
         self.ended[case] = Some(error.clone());
         let case = &mut self.run_mut().cases[case];
-        case.status = if error.kind() == ErrorKind::Unsupported { Status::Skipped } else { Status::Failed };
+        case.status = if error.kind() == ErrorKind::Unsupported {
+            Status::Skipped
+        } else {
+            Status::Failed
+        };
         case.reason = error.one_line();
     }
 
     /// Ends each live case that passes a test.
     pub(super) fn end_cases(&mut self, error: &Error, which: impl Fn(usize) -> bool) {
-        self.live().into_iter().filter(|&case| which(case)).for_each(|case| self.end_case(case, error));
+        self.live()
+            .into_iter()
+            .filter(|&case| which(case))
+            .for_each(|case| self.end_case(case, error));
     }
 
     /// Drops all samples, so that an error ends the run with no result.
     pub(crate) fn forget_samples(&mut self) {
-        self.run_mut().cases.iter_mut().for_each(|case| case.samples.clear());
+        self.run_mut()
+            .cases
+            .iter_mut()
+            .for_each(|case| case.samples.clear());
     }
 
     /// Fails if no case is left: with the reason of the first that failed, or else of the first.
     pub(crate) fn require_a_case(&self) -> Result<()> {
-        let Some(errors) = self.ended.iter().map(Option::as_ref).collect::<Option<Vec<&Error>>>() else {
+        let Some(errors) = self
+            .ended
+            .iter()
+            .map(Option::as_ref)
+            .collect::<Option<Vec<&Error>>>()
+        else {
             return Ok(());
         };
-        let failed = self.run().cases.iter().position(|case| case.status == Status::Failed);
-        let Some(error) = errors.get(failed.unwrap_or(0)) else { return Ok(()) };
-        let fix = error.fix().unwrap_or("no case is left to measure: change the workloads, the readers or the layouts");
+        let failed = self
+            .run()
+            .cases
+            .iter()
+            .position(|case| case.status == Status::Failed);
+        let Some(error) = errors.get(failed.unwrap_or(0)) else {
+            return Ok(());
+        };
+        let fix = error.fix().unwrap_or(
+            "no case is left to measure: change the workloads, the readers or the layouts",
+        );
         Err(Error::invalid(error.cause()).with_fix(fix))
     }
 
     /// An error before any sample is the result, and one after is saved in it.
     pub(super) fn finish(mut self, outcome: Result<()>) -> Result<Report> {
-        let unmeasured: Vec<bool> = self.run().cases.iter().map(|case| case.samples.is_empty()).collect();
+        let unmeasured: Vec<bool> = self
+            .run()
+            .cases
+            .iter()
+            .map(|case| case.samples.is_empty())
+            .collect();
         let (measured, failed) = (unmeasured.contains(&false), self.report.has_failures());
         self.run_mut().state = State::Complete;
         match outcome {
             Err(error) if !measured => return Err(error),
             Err(error) if error.kind() == ErrorKind::Interrupted => {
                 self.run_mut().state = State::Interrupted;
-                let error = Error::new(ErrorKind::Unsupported, "the run was interrupted before its turn");
+                let error = Error::new(
+                    ErrorKind::Unsupported,
+                    "the run was interrupted before its turn",
+                );
                 self.end_cases(&error, |case| unmeasured[case]);
             }
             Err(error) if !unmeasured.contains(&true) => {
-                self.run_mut().notes.push(format!("the run ended early: {}", error.one_line()));
+                self.run_mut()
+                    .notes
+                    .push(format!("the run ended early: {}", error.one_line()));
             }
             Err(error) => self.end_cases(&error, |case| unmeasured[case]),
             Ok(()) if !measured && !failed => self.require_a_case()?,

@@ -50,12 +50,20 @@ impl Report {
     pub fn best(&self) -> Vec<String> {
         let rankings = rank::rank(std::slice::from_ref(&self.0));
         let leading = summary::leading(&rankings);
-        leading.iter().take(1).flat_map(|ranking| ranking.best()).map(|entry| entry.label.clone()).collect()
+        leading
+            .iter()
+            .take(1)
+            .flat_map(|ranking| ranking.best())
+            .map(|entry| entry.label.clone())
+            .collect()
     }
 
     /// Whether a case failed.
     pub fn has_failures(&self) -> bool {
-        self.0.cases.iter().any(|case| case.status == Status::Failed)
+        self.0
+            .cases
+            .iter()
+            .any(|case| case.status == Status::Failed)
     }
 
     /// Whether the run was stopped before its end.
@@ -72,6 +80,9 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&export::table(std::slice::from_ref(&self.0), export::Style::default()))
+        f.write_str(&export::table(
+            std::slice::from_ref(&self.0),
+            export::Style::default(),
+        ))
     }
 }

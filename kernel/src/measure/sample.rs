@@ -16,7 +16,8 @@ use super::writing;
 use crate::reader::{Outcome, Reader, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
-const ONLY_TIMED: &str = "a dataset was timed where it lies, and checking all that was read would not fit the budget";
+const ONLY_TIMED: &str =
+    "a dataset was timed where it lies, and checking all that was read would not fit the budget";
 const CALL_IS_UNCHECKED: &str = "nothing checks what a `call` workload reads or returns";
 
 /// Fails unless the digests that a reader found for a request's job are the source's.
@@ -27,7 +28,14 @@ fn check_digests(
     reader: &mut dyn Reader,
     request: &SampleRequest,
 ) -> Result<()> {
-    let mut read = |job: &Job| Ok(reader.digest(&SampleRequest { job, ..request.clone() })?.digests);
+    let mut read = |job: &Job| {
+        Ok(reader
+            .digest(&SampleRequest {
+                job,
+                ..request.clone()
+            })?
+            .digests)
+    };
     truth.check(request.job, expected, found, &mut read)
 }
 
@@ -37,11 +45,21 @@ impl Session<'_> {
         let workload = self.plan.cases[case].workload;
         let job = &self.plan.workloads[workload].job;
         if self.only_timed.contains(&case)
-            || matches!(job, Ok(Job { op: Op::Call { .. } | Op::WriteAll | Op::Append { .. }, .. }))
+            || matches!(
+                job,
+                Ok(Job {
+                    op: Op::Call { .. } | Op::WriteAll | Op::Append { .. },
+                    ..
+                })
+            )
         {
             return Ok(None);
         }
-        self.answers.get(&workload).cloned().map(Some).ok_or_else(|| Error::invalid("its right answer is not known"))
+        self.answers
+            .get(&workload)
+            .cloned()
+            .map(Some)
+            .ok_or_else(|| Error::invalid("its right answer is not known"))
     }
 
     /// Brings the cache to its state, and calls `read` with a case's reader. It gives the state that was reached too.
@@ -51,14 +69,20 @@ impl Session<'_> {
         read: impl FnOnce(&mut dyn Reader, &SampleRequest, &Truth) -> Result<Outcome>,
     ) -> Result<(Outcome, &'static str)> {
         let planned = &self.plan.cases[case];
-        let cache_reached = self.layouts.prepare_cache(&self.plan, planned.layout, planned.cache)?;
+        let cache_reached =
+            self.layouts
+                .prepare_cache(&self.plan, planned.layout, planned.cache)?;
         let (array, workspace) = (self.layouts.source, self.layouts.workspace.clone());
         let outcome = self.with_reader(case, |reader, request| {
             let sparse_layout = request.array.layout.encoding != Encoding::Dense;
             read(
                 reader,
                 request,
-                &Truth { source: &array.data.source_for(request.job), workspace: &workspace, sparse_layout },
+                &Truth {
+                    source: &array.data.source_for(request.job),
+                    workspace: &workspace,
+                    sparse_layout,
+                },
             )
         })?;
         Ok((outcome, cache_reached))
@@ -79,7 +103,10 @@ impl Session<'_> {
     fn check_warms_up(&self, case: usize) -> bool {
         let planned = &self.plan.cases[case];
         !self.plan.readers[planned.reader].name.is_cluster()
-            || matches!(self.plan.workloads[planned.workload].job, Ok(Job { op: Op::Total, .. }))
+            || matches!(
+                self.plan.workloads[planned.workload].job,
+                Ok(Job { op: Op::Total, .. })
+            )
     }
 
     /// Takes a sample, or warms a case up. It gives the seconds of it that later samples will not take.
@@ -101,23 +128,42 @@ impl Session<'_> {
 
     /// Times a case, with the cheap check of its result. It gives the state that the cache reached too.
     pub(super) fn time_case(&mut self, case: usize) -> Result<(Outcome, &'static str)> {
-        if self.plan.workloads[self.plan.cases[case].workload].job.as_ref().is_ok_and(|job| job.op.writes()) {
+        if self.plan.workloads[self.plan.cases[case].workload]
+            .job
+            .as_ref()
+            .is_ok_and(|job| job.op.writes())
+        {
             let (source, workspace) = (&self.layouts.source.data, self.layouts.workspace.clone());
-            let outcome =
-                self.with_reader(case, |reader, request| writing::sample(reader, request, source, &workspace))?;
+            let outcome = self.with_reader(case, |reader, request| {
+                writing::sample(reader, request, source, &workspace)
+            })?;
             self.checked.insert(case);
             return Ok((outcome, ""));
         }
         let expected = self.expected(case)?;
         self.read_case(case, |reader, request, truth| {
-            let Some(expected) = &expected else { return reader.run(request) };
+            let Some(expected) = &expected else {
+                return reader.run(request);
+            };
             let spot = expected.spot.as_ref();
-            let outcome = reader.run(&SampleRequest { spot: spot.map(|(job, _)| job), ..request.clone() })?;
+            let outcome = reader.run(&SampleRequest {
+                spot: spot.map(|(job, _)| job),
+                ..request.clone()
+            })?;
             if !outcome.decoded {
                 expected.check(&outcome.answer, outcome.single_precision)?;
             }
             if let Some((job, expected)) = spot {
-                check_digests(truth, expected, &outcome.digests, reader, &SampleRequest { job, ..request.clone() })?;
+                check_digests(
+                    truth,
+                    expected,
+                    &outcome.digests,
+                    reader,
+                    &SampleRequest {
+                        job,
+                        ..request.clone()
+                    },
+                )?;
             }
             Ok(outcome)
         })
@@ -129,7 +175,8 @@ impl Session<'_> {
             self.layouts.workspace.stop.check()?;
             if error.kind() == ErrorKind::Store {
                 let store_of = |case: usize| self.plan.layouts[self.plan.cases[case].layout].store;
-                self.record.end_cases(error, |other| store_of(other) == store_of(case));
+                self.record
+                    .end_cases(error, |other| store_of(other) == store_of(case));
             } else {
                 self.record.end_case(case, error);
             }
@@ -145,33 +192,59 @@ impl Session<'_> {
             _ if self.only_timed.contains(&case) => ONLY_TIMED.to_owned(),
             _ if !self.checked.contains(&case) => CALL_IS_UNCHECKED.to_owned(),
             // A Python library has then decoded INPUT itself, and agreed with us.
-            Some(why) if why.is_empty() || (self.plan.readers[planned.reader].name.is_python() && in_place()) => {
+            Some(why)
+                if why.is_empty()
+                    || (self.plan.readers[planned.reader].name.is_python() && in_place()) =>
+            {
                 String::new()
             }
             why => why.clone().unwrap_or_default(),
         }
     }
 
-    pub(super) fn record_sample(&mut self, index: usize, phase: Phase, outcome: Outcome, cache_reached: &str) {
-        let (planned, checked, unchecked) =
-            (&self.plan.cases[index], self.checked.contains(&index), self.unchecked(index));
+    pub(super) fn record_sample(
+        &mut self,
+        index: usize,
+        phase: Phase,
+        outcome: Outcome,
+        cache_reached: &str,
+    ) {
+        let (planned, checked, unchecked) = (
+            &self.plan.cases[index],
+            self.checked.contains(&index),
+            self.unchecked(index),
+        );
         let case = &mut self.record.report.0.cases[index];
         (case.task_count, case.read_chunksize) = (outcome.task_count, outcome.read_chunksize);
         case.result_nbytes = outcome.result_nbytes.filter(|_| !planned.scaled);
-        (case.fallback, case.versions, case.unchecked) = (outcome.fallback, outcome.versions, unchecked);
-        if let Some(expected) =
-            self.answers.get(&planned.workload).filter(|_| case.digest.is_empty() && !self.only_timed.contains(&index))
+        (case.fallback, case.versions, case.unchecked) =
+            (outcome.fallback, outcome.versions, unchecked);
+        if let Some(expected) = self
+            .answers
+            .get(&planned.workload)
+            .filter(|_| case.digest.is_empty() && !self.only_timed.contains(&index))
         {
             case.digest = expected.saved_digest();
         }
-        let held = if self.plan.readers[planned.reader].name.is_python() { 0.0 } else { self.held_mb };
+        let held = if self.plan.readers[planned.reader].name.is_python() {
+            0.0
+        } else {
+            self.held_mb
+        };
         case.samples.push(Sample {
             round: self.record.round,
             phase,
             cache_reached: cache_reached.into(),
-            peak_rss_mb: outcome.sample.peak_rss_mb.map(|peak| peak - held).filter(|&peak| peak > 0.0),
-            answer_sum: (checked && !planned.scaled && !outcome.decoded && !outcome.answer.is_empty())
-                .then(|| outcome.answer.iter().sum()),
+            peak_rss_mb: outcome
+                .sample
+                .peak_rss_mb
+                .map(|peak| peak - held)
+                .filter(|&peak| peak > 0.0),
+            answer_sum: (checked
+                && !planned.scaled
+                && !outcome.decoded
+                && !outcome.answer.is_empty())
+            .then(|| outcome.answer.iter().sum()),
             ..outcome.sample
         });
     }
@@ -189,8 +262,19 @@ impl Sampler for Session<'_> {
         Ok((start.elapsed().as_secs_f64() - once_s).max(0.0))
     }
 
-    fn progress(&mut self, Progress { doing, done_s, left_s }: Progress) {
-        self.emit(Event::Measuring { doing, done_s, left_s });
+    fn progress(
+        &mut self,
+        Progress {
+            doing,
+            done_s,
+            left_s,
+        }: Progress,
+    ) {
+        self.emit(Event::Measuring {
+            doing,
+            done_s,
+            left_s,
+        });
     }
 
     fn end_round(&mut self) {

@@ -64,7 +64,9 @@ fn screen_rounds(seconds: f64) -> u64 {
 /// and the slowest get 3.
 fn confirm_rounds(seconds: f64, for_tiers: u64) -> u64 {
     match seconds {
-        ..3.0 => ((10.0 / seconds) as u64).clamp(8, CONFIRM_ROUNDS).max(for_tiers),
+        ..3.0 => ((10.0 / seconds) as u64)
+            .clamp(8, CONFIRM_ROUNDS)
+            .max(for_tiers),
         ..20.0 if for_tiers <= 8 => for_tiers.max(6),
         ..20.0 => 6,
         _ => 3,
@@ -81,9 +83,22 @@ pub(crate) struct Rounds<'s> {
 
 impl<'s> Rounds<'s> {
     pub(crate) fn new(sampler: &'s mut dyn Sampler) -> Self {
-        let taken: usize = sampler.result().cases.iter().map(|case| case.samples.len()).sum();
-        let order = Random::new(sampler.result().params.seed, &format!("order after {taken}"));
-        Self { sampler, order, cost: BTreeMap::new(), done_s: 0.0 }
+        let taken: usize = sampler
+            .result()
+            .cases
+            .iter()
+            .map(|case| case.samples.len())
+            .sum();
+        let order = Random::new(
+            sampler.result().params.seed,
+            &format!("order after {taken}"),
+        );
+        Self {
+            sampler,
+            order,
+            cost: BTreeMap::new(),
+            done_s: 0.0,
+        }
     }
 
     /// Measures some cases.
@@ -92,13 +107,19 @@ impl<'s> Rounds<'s> {
         // Screening may keep a few more than the finalists, and the rounds for twice as many leave room for them.
         let for_tiers = rank::rounds_for_tiers(entries.min(2 * FINALISTS)) as u64;
         let rounds = |seconds| {
-            if policy == Policy::Rank { confirm_rounds(seconds, for_tiers) } else { policy.planned_rounds().0 }
+            if policy == Policy::Rank {
+                confirm_rounds(seconds, for_tiers)
+            } else {
+                policy.planned_rounds().0
+            }
         };
         let mut cases = cases.to_vec();
         self.run(&cases, None, &|_| 1, &rounds)?;
         if policy == Policy::Rank && entries > FINALISTS + 1 {
             let share = (FINALISTS as f64 / cases.len() as f64).sqrt();
-            self.run(&cases, Some(Phase::Screen), &screen_rounds, &|seconds| (rounds(seconds) as f64 * share) as u64)?;
+            self.run(&cases, Some(Phase::Screen), &screen_rounds, &|seconds| {
+                (rounds(seconds) as f64 * share) as u64
+            })?;
             cases = finalists(self.sampler.result(), &cases);
         }
         self.run(&cases, Some(Phase::Confirm), &rounds, &|_| 0)?;
@@ -106,14 +127,24 @@ impl<'s> Rounds<'s> {
             return Ok(());
         }
         let undecided = compare::undecided(&excerpt(self.sampler.result(), &cases, Vec::clone));
-        let cases = Vec::from_iter(undecided.as_flattened().iter().map(|&place| cases[place]).collect::<BTreeSet<_>>());
+        let cases = Vec::from_iter(
+            undecided
+                .as_flattened()
+                .iter()
+                .map(|&place| cases[place])
+                .collect::<BTreeSet<_>>(),
+        );
         self.run(&cases, Some(Phase::Confirm), &|_| DECIDING_ROUNDS, &|_| 0)
     }
 
     /// The entries of the longest ranking that these cases could give.
     fn most_entries(&self, cases: &[usize]) -> usize {
         let run = excerpt(self.sampler.result(), cases, |_| vec![Sample::default()]);
-        rank::rank(&[run]).iter().map(|ranking| ranking.entries.len()).max().unwrap_or(0)
+        rank::rank(&[run])
+            .iter()
+            .map(|ranking| ranking.entries.len())
+            .max()
+            .unwrap_or(0)
     }
 
     /// Runs one phase. `rounds` says how many a case of some cost gets, and `later` how many will follow.
@@ -125,9 +156,13 @@ impl<'s> Rounds<'s> {
         later: &dyn Fn(f64) -> u64,
     ) -> Result<()> {
         let cost = |this: &Self, case: usize| this.cost.get(&case).copied().unwrap_or(0.0);
-        let planned: Vec<(usize, u64)> = cases.iter().map(|&case| (case, rounds(cost(self, case)))).collect();
+        let planned: Vec<(usize, u64)> = cases
+            .iter()
+            .map(|&case| (case, rounds(cost(self, case))))
+            .collect();
         let most = planned.iter().map(|&(_, rounds)| rounds).max().unwrap_or(0);
-        let is_live = |this: &Self, case: usize| this.sampler.result().cases[case].status == Status::Ok;
+        let is_live =
+            |this: &Self, case: usize| this.sampler.result().cases[case].status == Status::Ok;
         for round in 0..most {
             let mut turns: Vec<usize> = planned
                 .iter()
@@ -146,11 +181,23 @@ impl<'s> Rounds<'s> {
             let ahead = |&(case, rounds): &(usize, u64)| {
                 cost(self, case) * (rounds.saturating_sub(round) + later(cost(self, case))) as f64
             };
-            let mut left_s: f64 = planned.iter().filter(|&&(case, _)| is_live(self, case)).map(ahead).sum();
+            let mut left_s: f64 = planned
+                .iter()
+                .filter(|&&(case, _)| is_live(self, case))
+                .map(ahead)
+                .sum();
             for (turn, &case) in turns.iter().enumerate() {
                 // While warming up, the cases so far stand for those to come.
-                let guess = if phase.is_none() && turn > 0 { turns.len() as f64 / turn as f64 } else { 1.0 };
-                self.sampler.progress(Progress { doing: &doing, done_s: self.done_s, left_s: left_s * guess });
+                let guess = if phase.is_none() && turn > 0 {
+                    turns.len() as f64 / turn as f64
+                } else {
+                    1.0
+                };
+                self.sampler.progress(Progress {
+                    doing: &doing,
+                    done_s: self.done_s,
+                    left_s: left_s * guess,
+                });
                 if is_live(self, case) {
                     let seconds = self.sampler.sample(case, phase)?;
                     left_s = if phase.is_none() {
@@ -173,7 +220,10 @@ impl<'s> Rounds<'s> {
 /// A run of only these cases, each with the samples that `samples` makes of its own. A grid may run
 /// in thousands of batches, so none of them may copy or rank the whole run.
 fn excerpt(run: &Run, cases: &[usize], samples: impl Fn(&Vec<Sample>) -> Vec<Sample>) -> Run {
-    let case = |&case: &usize| Case { samples: samples(&run.cases[case].samples), ..run.cases[case].clone() };
+    let case = |&case: &usize| Case {
+        samples: samples(&run.cases[case].samples),
+        ..run.cases[case].clone()
+    };
     Run {
         run_id: run.run_id.clone(),
         baseline: run.baseline.clone(),
@@ -187,18 +237,31 @@ fn excerpt(run: &Run, cases: &[usize], samples: impl Fn(&Vec<Sample>) -> Vec<Sam
 /// Of these screened cases, those among the best of a ranking, and what they are compared with.
 fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
     // An earlier batch may have confirmed the baseline, but only screening rounds compare here.
-    let screening =
-        |samples: &Vec<Sample>| samples.iter().filter(|sample| sample.phase == Phase::Screen).cloned().collect();
+    let screening = |samples: &Vec<Sample>| {
+        samples
+            .iter()
+            .filter(|sample| sample.phase == Phase::Screen)
+            .cloned()
+            .collect()
+    };
     let runs = [excerpt(run, cases, screening)];
     let mut kept = BTreeSet::new();
     for ranking in rank::rank(&runs) {
         let best = &ranking.entries[..FINALISTS.min(ranking.entries.len())];
         // Other read chunks are judged against the default ones on the same layout.
-        let is_yardstick =
-            |case: &Case| case.read_chunks == "default" && best.iter().any(|entry| entry.case().layout == case.layout);
-        let others = ranking.entries.iter().filter(|entry| entry.baseline || is_yardstick(entry.case()));
+        let is_yardstick = |case: &Case| {
+            case.read_chunks == "default"
+                && best.iter().any(|entry| entry.case().layout == case.layout)
+        };
+        let others = ranking
+            .entries
+            .iter()
+            .filter(|entry| entry.baseline || is_yardstick(entry.case()));
         kept.extend(
-            best.iter().chain(others).flat_map(|entry| &entry.cases).map(|&CaseRef { index, .. }| cases[index]),
+            best.iter()
+                .chain(others)
+                .flat_map(|entry| &entry.cases)
+                .map(|&CaseRef { index, .. }| cases[index]),
         );
     }
     kept.into_iter().collect()
@@ -225,7 +288,12 @@ mod tests {
 
         fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
             let elapsed_s = self.times[case][self.round as usize % self.times[case].len()];
-            let sample = phase.map(|phase| Sample { round: self.round, phase, elapsed_s, ..Sample::default() });
+            let sample = phase.map(|phase| Sample {
+                round: self.round,
+                phase,
+                elapsed_s,
+                ..Sample::default()
+            });
             self.run.cases[case].samples.extend(sample);
             self.calls.push(case);
             Ok(elapsed_s)
@@ -239,34 +307,68 @@ mod tests {
     }
 
     fn measure(times: &[f64], policy: Policy) -> Fake {
-        measure_against("", &times.iter().map(|&time| vec![time]).collect::<Vec<_>>(), policy)
+        measure_against(
+            "",
+            &times.iter().map(|&time| vec![time]).collect::<Vec<_>>(),
+            policy,
+        )
     }
 
     fn fake(base: &str, times: &[Vec<f64>]) -> Fake {
         let case = |index: usize| Case {
-            layout: LayoutText { chunks: index.to_string(), ..LayoutText::default() }.into(),
+            layout: LayoutText {
+                chunks: index.to_string(),
+                ..LayoutText::default()
+            }
+            .into(),
             ..Case::default()
         };
-        let run = Run { cases: (0..times.len()).map(case).collect(), baseline: base.into(), ..Run::default() };
-        Fake { run, times: times.to_vec(), round: 0, calls: Vec::new() }
+        let run = Run {
+            cases: (0..times.len()).map(case).collect(),
+            baseline: base.into(),
+            ..Run::default()
+        };
+        Fake {
+            run,
+            times: times.to_vec(),
+            round: 0,
+            calls: Vec::new(),
+        }
     }
 
     fn measure_against(base: &str, times: &[Vec<f64>], policy: Policy) -> Fake {
         let mut fake = fake(base, times);
-        Rounds::new(&mut fake).measure(&(0..times.len()).collect::<Vec<_>>(), policy).unwrap();
+        Rounds::new(&mut fake)
+            .measure(&(0..times.len()).collect::<Vec<_>>(), policy)
+            .unwrap();
         fake
     }
 
     fn counts(fake: &Fake, phase: Phase) -> Vec<usize> {
-        fake.run.cases.iter().map(|case| case.samples.iter().filter(|sample| sample.phase == phase).count()).collect()
+        fake.run
+            .cases
+            .iter()
+            .map(|case| {
+                case.samples
+                    .iter()
+                    .filter(|sample| sample.phase == phase)
+                    .count()
+            })
+            .collect()
     }
 
     #[test]
     fn the_best_and_the_baseline_are_confirmed_on_fresh_rounds() {
-        let times: Vec<f64> = (1..=12).rev().map(|time| f64::from(time) / 1000.0).collect();
+        let times: Vec<f64> = (1..=12)
+            .rev()
+            .map(|time| f64::from(time) / 1000.0)
+            .collect();
         let fake = measure(&times, Policy::Rank);
         assert_eq!(counts(&fake, Phase::Screen), [5; 12]);
-        assert_eq!(counts(&fake, Phase::Confirm), [20, 0, 0, 0, 20, 20, 20, 20, 20, 20, 20, 20]);
+        assert_eq!(
+            counts(&fake, Phase::Confirm),
+            [20, 0, 0, 0, 20, 20, 20, 20, 20, 20, 20, 20]
+        );
     }
 
     #[test]
@@ -276,17 +378,35 @@ mod tests {
             Rounds::new(&mut fake).measure(cases, policy).unwrap();
             counts(&fake, Phase::Confirm)
         };
-        let times: Vec<Vec<f64>> = (1..=14).rev().map(|time| vec![f64::from(time) / 1000.0]).collect();
+        let times: Vec<Vec<f64>> = (1..=14)
+            .rev()
+            .map(|time| vec![f64::from(time) / 1000.0])
+            .collect();
         let cases: Vec<usize> = [0].into_iter().chain(3..14).collect();
-        assert_eq!(batch("", &times, &cases, Policy::Rank), [20, 0, 0, 0, 0, 0, 20, 20, 20, 20, 20, 20, 20, 20]);
+        assert_eq!(
+            batch("", &times, &cases, Policy::Rank),
+            [20, 0, 0, 0, 0, 0, 20, 20, 20, 20, 20, 20, 20, 20]
+        );
         let times = [vec![1.0], vec![1.0], vec![1.0], vec![1.5, 1.5, 0.9]];
-        assert_eq!(batch("chunks=0", &times, &[0, 2, 3], Policy::Gate), [90, 0, 30, 90]);
+        assert_eq!(
+            batch("chunks=0", &times, &[0, 2, 3], Policy::Gate),
+            [90, 0, 30, 90]
+        );
     }
 
     #[test]
     fn slow_cases_get_fewer_rounds() {
-        assert_eq!(counts(&measure(&[0.1, 1.0, 5.0, 60.0], Policy::Rank), Phase::Confirm), [20, 10, 8, 3]);
-        assert_eq!(counts(&measure(&[5.0; 2], Policy::Rank), Phase::Confirm), [6; 2]);
+        assert_eq!(
+            counts(
+                &measure(&[0.1, 1.0, 5.0, 60.0], Policy::Rank),
+                Phase::Confirm
+            ),
+            [20, 10, 8, 3]
+        );
+        assert_eq!(
+            counts(&measure(&[5.0; 2], Policy::Rank), Phase::Confirm),
+            [6; 2]
+        );
     }
 
     #[test]
@@ -295,24 +415,51 @@ mod tests {
             let times: Vec<f64> = (0..cases).map(|case| 2.9 * 0.96f64.powi(case)).collect();
             let runs = [measure(&times, Policy::Rank).run];
             let entries = rank::rank(&runs).remove(0).entries;
-            assert!(entries.iter().all(|entry| entry.tier.is_some() != entry.screened_out), "{cases}");
             assert!(
-                entries[0].times.len() >= rank::rounds_for_tiers(entries.iter().filter(|e| !e.screened_out).count())
+                entries
+                    .iter()
+                    .all(|entry| entry.tier.is_some() != entry.screened_out),
+                "{cases}"
+            );
+            assert!(
+                entries[0].times.len()
+                    >= rank::rounds_for_tiers(entries.iter().filter(|e| !e.screened_out).count())
             );
         }
     }
 
     #[test]
     fn a_gate_screens_nothing() {
-        assert_eq!(counts(&measure(&[1.0; 12], Policy::Gate), Phase::Confirm), [30; 12]);
+        assert_eq!(
+            counts(&measure(&[1.0; 12], Policy::Gate), Phase::Confirm),
+            [30; 12]
+        );
     }
 
     #[test]
     fn only_a_pair_that_is_slower_but_undecided_gets_more_rounds() {
         // The third is slower in 2 rounds of 3, which suggests a change. The last is in 3 of 5, which does not.
-        let times = [vec![1.0], vec![1.5], vec![1.5, 1.5, 0.9], vec![1.05], vec![1.5, 1.5, 1.5, 0.9, 0.9]];
-        assert_eq!(counts(&measure_against("chunks=0", &times, Policy::Gate), Phase::Confirm), [90, 30, 90, 30, 30]);
-        assert_eq!(counts(&measure_against("chunks=0", &times, Policy::Exactly(30)), Phase::Confirm), [30; 5]);
+        let times = [
+            vec![1.0],
+            vec![1.5],
+            vec![1.5, 1.5, 0.9],
+            vec![1.05],
+            vec![1.5, 1.5, 1.5, 0.9, 0.9],
+        ];
+        assert_eq!(
+            counts(
+                &measure_against("chunks=0", &times, Policy::Gate),
+                Phase::Confirm
+            ),
+            [90, 30, 90, 30, 30]
+        );
+        assert_eq!(
+            counts(
+                &measure_against("chunks=0", &times, Policy::Exactly(30)),
+                Phase::Confirm
+            ),
+            [30; 5]
+        );
     }
 
     #[test]
@@ -320,6 +467,10 @@ mod tests {
         let fake = measure(&[1.0; 6], Policy::Exactly(4));
         let rounds: BTreeSet<&[usize]> = fake.calls.chunks(6).collect();
         assert_eq!(rounds.len(), 5, "a warm-up and four rounds, no two alike");
-        assert!(rounds.iter().all(|round| round.iter().collect::<BTreeSet<_>>().len() == 6));
+        assert!(
+            rounds
+                .iter()
+                .all(|round| round.iter().collect::<BTreeSet<_>>().len() == 6)
+        );
     }
 }

@@ -53,10 +53,21 @@ impl<'a> Session<'a> {
         on_event: &'a mut dyn FnMut(Event),
     ) -> Self {
         record.run_mut().notes.clone_from(&plan.notes);
-        record.run_mut().baseline = plan.baseline.as_ref().map(ToString::to_string).unwrap_or_default();
-        let (cases, readers, (answers, checked)) =
-            (std::mem::take(&mut plan.cases), RunningReaders::new(readers), Default::default());
-        let input = layouts.source.input.as_ref().filter(|_| plan.reading.has_xarray());
+        record.run_mut().baseline = plan
+            .baseline
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let (cases, readers, (answers, checked)) = (
+            std::mem::take(&mut plan.cases),
+            RunningReaders::new(readers),
+            Default::default(),
+        );
+        let input = layouts
+            .source
+            .input
+            .as_ref()
+            .filter(|_| plan.reading.has_xarray());
         let decoding = input.map(decoding::attributes).unwrap_or_default();
         let mut session = Self {
             plan,
@@ -102,7 +113,11 @@ impl<'a> Session<'a> {
     /// Takes a part of each store for this run.
     pub(crate) fn claim_stores(&mut self) -> Result<()> {
         for store in &mut self.layouts.stores {
-            store.claim(&self.record.run().run_id, &self.layouts.workspace.stop, self.on_event)?;
+            store.claim(
+                &self.record.run().run_id,
+                &self.layouts.workspace.stop,
+                self.on_event,
+            )?;
             if let Some(note) = store.note(!self.plan.reading.caches.is_empty()) {
                 self.record.note(note);
             }
@@ -122,7 +137,12 @@ impl<'a> Session<'a> {
 
     /// Computes the answers that these cases need, from the source.
     pub(crate) fn find_answers(&mut self, cases: &[usize]) -> Result<()> {
-        self.find_answers_to(cases.iter().map(|&case| self.plan.cases[case].workload).collect())
+        self.find_answers_to(
+            cases
+                .iter()
+                .map(|&case| self.plan.cases[case].workload)
+                .collect(),
+        )
     }
 
     /// The same for workloads, by their places in the plan.
@@ -130,19 +150,38 @@ impl<'a> Session<'a> {
         if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
             let (array, seed) = (&input.original, self.record.run().params.seed);
             let location = Location::new(&input.file.store, &array.key);
-            self.unchecked_input = Some(input_decoding::check(array, &location, seed, &self.layouts.workspace)?);
+            self.unchecked_input = Some(input_decoding::check(
+                array,
+                &location,
+                seed,
+                &self.layouts.workspace,
+            )?);
         }
         workloads.sort_unstable();
         workloads.dedup();
-        workloads.retain(|workload| !self.answers.contains_key(workload) && self.plan.workloads[*workload].job.is_ok());
-        let jobs: Vec<&Job> =
-            workloads.iter().filter_map(|&workload| self.plan.workloads[workload].job.as_ref().ok()).collect();
-        let Some(source) = jobs.first().map(|job| self.layouts.source.data.source_for(job)) else { return Ok(()) };
-        for (workload, answer) in workloads.into_iter().zip(oracle::answers(&source, &jobs, &self.layouts.workspace)?) {
+        workloads.retain(|workload| {
+            !self.answers.contains_key(workload) && self.plan.workloads[*workload].job.is_ok()
+        });
+        let jobs: Vec<&Job> = workloads
+            .iter()
+            .filter_map(|&workload| self.plan.workloads[workload].job.as_ref().ok())
+            .collect();
+        let Some(source) = jobs
+            .first()
+            .map(|job| self.layouts.source.data.source_for(job))
+        else {
+            return Ok(());
+        };
+        for (workload, answer) in
+            workloads
+                .into_iter()
+                .zip(oracle::answers(&source, &jobs, &self.layouts.workspace)?)
+        {
             match answer {
                 Ok(expected) => drop(self.answers.insert(workload, Rc::new(expected))),
                 Err(error) => {
-                    self.record.end_cases(&error, |case| self.plan.cases[case].workload == workload);
+                    self.record
+                        .end_cases(&error, |case| self.plan.cases[case].workload == workload);
                     self.plan.workloads[workload].job = Err(error);
                 }
             }
@@ -157,8 +196,14 @@ impl<'a> Session<'a> {
         with: impl FnOnce(&mut dyn Reader, &SampleRequest) -> Result<T>,
     ) -> Result<T> {
         let (plan, case) = (&self.plan, &self.plan.cases[case]);
-        let job = plan.workloads[case.workload].job.as_ref().map_err(Error::clone)?;
-        let (store, array) = (self.layouts.store_of(plan, case.layout), self.layouts.array(plan, case.layout));
+        let job = plan.workloads[case.workload]
+            .job
+            .as_ref()
+            .map_err(Error::clone)?;
+        let (store, array) = (
+            self.layouts.store_of(plan, case.layout),
+            self.layouts.array(plan, case.layout),
+        );
         let request = SampleRequest {
             store: &store.store,
             store_url: &store.url,
@@ -184,14 +229,28 @@ impl<'a> Session<'a> {
     /// something ends the run, unless its environment was ours to build: then its cases fail.
     pub(crate) fn admit(&mut self, cases: &[usize]) -> Result<()> {
         for &case in cases {
-            let reader @ PlannedReader { name, environment } = &self.plan.readers[self.plan.cases[case].reader];
-            let ours = matches!(environment, Some(Environment { origin: Origin::Requirements { .. }, .. }));
-            if let Some(environment) = environment.as_ref().filter(|_| !self.readers.is_started(reader)) {
-                (self.on_event)(Event::Preparing(&format!("starting {name} in {}", environment.name)));
+            let reader @ PlannedReader { name, environment } =
+                &self.plan.readers[self.plan.cases[case].reader];
+            let ours = matches!(
+                environment,
+                Some(Environment {
+                    origin: Origin::Requirements { .. },
+                    ..
+                })
+            );
+            if let Some(environment) = environment
+                .as_ref()
+                .filter(|_| !self.readers.is_started(reader))
+            {
+                (self.on_event)(Event::Preparing(&format!(
+                    "starting {name} in {}",
+                    environment.name
+                )));
             }
             match self.with_reader(case, |reader, request| reader.admit(request)) {
                 Err(error)
-                    if error.kind() == ErrorKind::Unsupported || (ours && error.kind() != ErrorKind::Interrupted) =>
+                    if error.kind() == ErrorKind::Unsupported
+                        || (ours && error.kind() != ErrorKind::Interrupted) =>
                 {
                     self.record.end_case(case, &error);
                 }
@@ -207,7 +266,8 @@ impl<'a> Session<'a> {
             match self.admit(&[case]) {
                 Err(error) if error.kind() == ErrorKind::Invalid => {
                     let skip = Error::new(ErrorKind::Unsupported, error.cause());
-                    self.record.end_case(case, &error.fix().iter().fold(skip, Error::with_fix));
+                    self.record
+                        .end_case(case, &error.fix().iter().fold(skip, Error::with_fix));
                 }
                 outcome => outcome?,
             }

@@ -41,10 +41,22 @@ impl StoreSettings {
 
     /// Temporary files go to the first local store, since that is where the user has room.
     pub(crate) fn workspace(&self, stop: &Stop) -> Result<Workspace> {
-        let folder = self.work_dir.iter().chain(&self.stores).find_map(StoreUrl::path).unwrap_or(Path::new("."));
+        let folder = self
+            .work_dir
+            .iter()
+            .chain(&self.stores)
+            .find_map(StoreUrl::path)
+            .unwrap_or(Path::new("."));
         // No request is long enough to span a wider gap, and buffers are sized by it.
-        let merge_gap = self.merge_gap.unwrap_or(DEFAULT_MERGE_GAP).min(MAX_MERGED_BYTES);
-        Ok(Workspace { merge_gap, memory: WRITING_MEMORY, ..Workspace::new(folder, stop)? })
+        let merge_gap = self
+            .merge_gap
+            .unwrap_or(DEFAULT_MERGE_GAP)
+            .min(MAX_MERGED_BYTES);
+        Ok(Workspace {
+            merge_gap,
+            memory: WRITING_MEMORY,
+            ..Workspace::new(folder, stop)?
+        })
     }
 }
 
@@ -66,15 +78,26 @@ pub(crate) struct RunStore {
 
 impl RunStore {
     /// INPUT's own store, for `--in-place`.
-    pub(crate) fn in_place(address: &StoreUrl, input: &InputArray, settings: &StoreSettings) -> Result<Self> {
-        let flags = [("store", !settings.stores.is_empty()), ("work-dir", settings.work_dir.is_some())];
+    pub(crate) fn in_place(
+        address: &StoreUrl,
+        input: &InputArray,
+        settings: &StoreSettings,
+    ) -> Result<Self> {
+        let flags = [
+            ("store", !settings.stores.is_empty()),
+            ("work-dir", settings.work_dir.is_some()),
+        ];
         if let Some((flag, _)) = flags.into_iter().find(|&(_, given)| given) {
-            return Err(Error::invalid(format!("--in-place writes nothing, so --{flag} cannot apply"))
-                .with_fix("leave out one of the two"));
+            return Err(Error::invalid(format!(
+                "--in-place writes nothing, so --{flag} cannot apply"
+            ))
+            .with_fix("leave out one of the two"));
         }
         if input.dataset.address.concat.is_some() {
-            return Err(Error::invalid("--in-place times one file or store, and --concat joins several")
-                .with_fix("leave out --in-place, which times a joined copy, or name one file"));
+            return Err(Error::invalid(
+                "--in-place times one file or store, and --concat joins several",
+            )
+            .with_fix("leave out --in-place, which times a joined copy, or name one file"));
         }
         Ok(Self::holding(address, input))
     }
@@ -82,39 +105,76 @@ impl RunStore {
     /// The store of a dataset's array, which is timed where it is.
     pub(crate) fn holding(address: &StoreUrl, array: &InputArray) -> Self {
         let usage = Usage::InPlace(Box::new(array.original.clone()), array.stored);
-        Self { url: address.clone(), store: array.file.store.clone(), usage, local_scratch: None }
+        Self {
+            url: address.clone(),
+            store: array.file.store.clone(),
+            usage,
+            local_scratch: None,
+        }
     }
 
     /// Opens each store once, and writes nothing yet.
-    pub(crate) fn open_all(settings: &StoreSettings, input: Option<&InputArray>, stop: &Stop) -> Result<Vec<Self>> {
-        let default = (settings.stores.is_empty() && settings.work_dir.is_none()).then(|| StoreUrl::from("."));
+    pub(crate) fn open_all(
+        settings: &StoreSettings,
+        input: Option<&InputArray>,
+        stop: &Stop,
+    ) -> Result<Vec<Self>> {
+        let default = (settings.stores.is_empty() && settings.work_dir.is_none())
+            .then(|| StoreUrl::from("."));
         let kept = settings.work_dir.iter().map(|url| (url, Usage::Kept(None)));
         let mut opened: Vec<Self> = Vec::new();
-        for (url, usage) in kept.chain(settings.stores.iter().chain(&default).map(|url| (url, Usage::Scratch(None)))) {
+        for (url, usage) in kept.chain(
+            settings
+                .stores
+                .iter()
+                .chain(&default)
+                .map(|url| (url, Usage::Scratch(None))),
+        ) {
             let store = store::open(url, settings.access, stop)?;
             let (location, folder) = (store.location(""), store.path(""));
             if let Some(input) = input {
                 input
                     .dataset
                     .check_outside(&location.as_str().into(), &format!("the store {url}"))
-                    .map_err(|error| error.with_fix("choose another folder with --store or --work-dir"))?;
+                    .map_err(|error| {
+                        error.with_fix("choose another folder with --store or --work-dir")
+                    })?;
             }
-            if folder.as_ref().is_some_and(|folder| folder.ancestors().any(Path::is_file)) {
-                return Err(
-                    Error::invalid(format!("the store {url} is a file, or lies under one")).with_fix("choose a folder")
-                );
+            if folder
+                .as_ref()
+                .is_some_and(|folder| folder.ancestors().any(Path::is_file))
+            {
+                return Err(Error::invalid(format!(
+                    "the store {url} is a file, or lies under one"
+                ))
+                .with_fix("choose a folder"));
             }
             if folder.is_none() && matches!(usage, Usage::Kept(_)) {
-                return Err(Error::invalid(format!("--work-dir {url} is not a local folder"))
-                    .with_fix("give it with --store, or choose a folder"));
+                return Err(
+                    Error::invalid(format!("--work-dir {url} is not a local folder"))
+                        .with_fix("give it with --store, or choose a folder"),
+                );
             }
             let same = |other: &Self| {
                 other.store.location("") == location
-                    || other.store.path("").zip(folder.as_ref()).is_some_and(|(a, b)| real_path(&a) == real_path(b))
+                    || other
+                        .store
+                        .path("")
+                        .zip(folder.as_ref())
+                        .is_some_and(|(a, b)| real_path(&a) == real_path(b))
             };
             if !opened.iter().any(same) {
-                let url = if *url.kind() == StoreKind::Memory { "memory".into() } else { url.clone() };
-                opened.push(Self { url, store, usage, local_scratch: None });
+                let url = if *url.kind() == StoreKind::Memory {
+                    "memory".into()
+                } else {
+                    url.clone()
+                };
+                opened.push(Self {
+                    url,
+                    store,
+                    usage,
+                    local_scratch: None,
+                });
             }
         }
         Ok(opened)
@@ -122,23 +182,39 @@ impl RunStore {
 
     /// The store, and the prefix in it that is ours, once it is claimed as scratch.
     pub(crate) fn scratch(&self) -> Option<(&dyn Store, &str)> {
-        let Usage::Scratch(Some(scratch)) = &self.usage else { return None };
+        let Usage::Scratch(Some(scratch)) = &self.usage else {
+            return None;
+        };
         Some((&*self.store, scratch.key()))
     }
 
     /// Keeps its HDF5 files in a folder from now on, for a reader that fetches blocks of this size. See [`StandIn`].
     pub(crate) fn keep_hdf5_in(&mut self, folder: &Path, block_bytes: u64) -> Result<()> {
-        let Usage::Scratch(Some(scratch)) = &self.usage else { return Ok(()) };
-        let (bucket, extension) = (self.store.clone(), format::writer(FormatName::Hdf5).extension());
+        let Usage::Scratch(Some(scratch)) = &self.usage else {
+            return Ok(());
+        };
+        let (bucket, extension) = (
+            self.store.clone(),
+            format::writer(FormatName::Hdf5).extension(),
+        );
         let folder = Arc::new(Local::new(folder)?);
         self.local_scratch = Some(scratch.twin_in(folder.clone())?);
-        self.store = Arc::new(StandIn::new(bucket, folder, scratch.key(), extension, block_bytes)?);
+        self.store = Arc::new(StandIn::new(
+            bucket,
+            folder,
+            scratch.key(),
+            extension,
+            block_bytes,
+        )?);
         Ok(())
     }
 
     /// Whether it is a folder on the file system that holds INPUT.
     pub(crate) fn shares_a_disk_with(&self, input: &InputArray) -> bool {
-        let paths = self.store.path("").zip(input.file.store.path(&input.original.key));
+        let paths = self
+            .store
+            .path("")
+            .zip(input.file.store.path(&input.original.key));
         paths.is_some_and(|(ours, inputs)| host::is_on_same_disk(&ours, &inputs))
     }
 
@@ -151,14 +227,24 @@ impl RunStore {
     }
 
     /// Takes a part of it for this run, which shows that it can be written to.
-    pub(super) fn claim(&mut self, run_id: &str, stop: &Stop, on_event: &mut dyn FnMut(Event)) -> Result<()> {
+    pub(super) fn claim(
+        &mut self,
+        run_id: &str,
+        stop: &Stop,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<()> {
         match &mut self.usage {
             Usage::InPlace(..) => {}
-            Usage::Scratch(scratch) => *scratch = Some(Box::new(Scratch::create(self.store.clone(), run_id)?)),
+            Usage::Scratch(scratch) => {
+                *scratch = Some(Box::new(Scratch::create(self.store.clone(), run_id)?))
+            }
             Usage::Kept(work_dir) => *work_dir = Some(WorkDir::lock(&*self.store, stop, on_event)?),
         }
         if let (Some(folder), ".") = (self.store.path(""), self.url.as_str()) {
-            on_event(Event::Notice(&format!("store: scratch in the current folder, {}", folder.display())));
+            on_event(Event::Notice(&format!(
+                "store: scratch in the current folder, {}",
+                folder.display()
+            )));
         }
         Ok(())
     }
@@ -171,16 +257,22 @@ impl RunStore {
                 "the store {url} is a tmpfs, which is memory and not a disk; use --store to measure a disk"
             ));
         }
-        (url.is_remote() && cache_given)
-            .then(|| format!("--cache does not apply to {url}: a server's cache is beyond our reach"))
+        (url.is_remote() && cache_given).then(|| {
+            format!("--cache does not apply to {url}: a server's cache is beyond our reach")
+        })
     }
 
     /// Removes its scratch data.
     pub(super) fn release(&mut self) -> Result<()> {
-        let Usage::Scratch(scratch) = &mut self.usage else { return Ok(()) };
-        [scratch.take().map(|scratch| *scratch), self.local_scratch.take()]
-            .into_iter()
-            .flatten()
-            .try_for_each(Scratch::remove)
+        let Usage::Scratch(scratch) = &mut self.usage else {
+            return Ok(());
+        };
+        [
+            scratch.take().map(|scratch| *scratch),
+            self.local_scratch.take(),
+        ]
+        .into_iter()
+        .flatten()
+        .try_for_each(Scratch::remove)
     }
 }

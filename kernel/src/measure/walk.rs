@@ -47,11 +47,23 @@ pub(super) fn walk(
     workspace: &Workspace,
 ) -> Result<()> {
     let all = selections.iter().enumerate().flat_map(|(visitor, own)| {
-        own.iter().enumerate().map(move |(place, selection)| Step { visitor, place, selection })
+        own.iter().enumerate().map(move |(place, selection)| Step {
+            visitor,
+            place,
+            selection,
+        })
     });
-    let steps: Vec<Step> = all.filter(|step| volume(&step.selection.shape()) > 0).collect();
+    let steps: Vec<Step> = all
+        .filter(|step| volume(&step.selection.shape()) > 0)
+        .collect();
     match source {
-        Source::Dense(source) => walk_dense(&**source, whole(source.shape()), &steps, visitors, workspace),
+        Source::Dense(source) => walk_dense(
+            &**source,
+            whole(source.shape()),
+            &steps,
+            visitors,
+            workspace,
+        ),
         Source::Sparse(source) => walk_sparse(&**source, steps, visitors, workspace),
     }
 }
@@ -64,11 +76,16 @@ fn each_step<V: Visitor>(
     show: &(dyn Fn(&mut V, Step) -> Result<()> + Sync),
 ) -> Result<()> {
     let show_own = |(place, visitor): (usize, &mut V)| {
-        steps.iter().filter(|step| step.visitor == place).try_for_each(|&step| show(visitor, step))
+        steps
+            .iter()
+            .filter(|step| step.visitor == place)
+            .try_for_each(|&step| show(visitor, step))
     };
     match steps {
         &[step] => show(&mut visitors[step.visitor], step),
-        _ => workspace.pool.install(|| visitors.par_iter_mut().enumerate().try_for_each(show_own)),
+        _ => workspace
+            .pool
+            .install(|| visitors.par_iter_mut().enumerate().try_for_each(show_own)),
     }
 }
 
@@ -108,22 +125,35 @@ fn walk_dense(
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes)?;
-        each_step(steps, visitors, workspace, &|visitor, step| show_slab(visitor, step, &slab, dtype, workspace))
+        each_step(steps, visitors, workspace, &|visitor, step| {
+            show_slab(visitor, step, &slab, dtype, workspace)
+        })
     };
     let cells = |region: &Region| Selection::from(&region[..]).cell_count(&grain);
-    let bounds = |step: &Step, region: &Region| step.selection.within(region).map(|part| step.selection.bounds(&part));
+    let bounds = |step: &Step, region: &Region| {
+        step.selection
+            .within(region)
+            .map(|part| step.selection.bounds(&part))
+    };
     let mut waiting = vec![(region, steps.to_vec())];
     while let Some((region, mut steps)) = waiting.pop() {
         workspace.stop.check()?;
         steps.retain(|step| step.selection.within(&region).is_some());
-        let boxes = || steps.iter().filter_map(|step| Some((step, bounds(step, &region)?)));
+        let boxes = || {
+            steps
+                .iter()
+                .filter_map(|step| Some((step, bounds(step, &region)?)))
+        };
         // Small selections are read each on its own. Otherwise one read serves them all.
-        if boxes().fold(0, |sum: u64, (_, own)| sum.saturating_add(cells(&own))) < cells(&region) || steps.len() == 1 {
+        if boxes().fold(0, |sum: u64, (_, own)| sum.saturating_add(cells(&own))) < cells(&region)
+            || steps.len() == 1
+        {
             for (&step, own) in boxes() {
                 let mut parts = slabs(&own, &grain, dtype).filter_map(|slab| bounds(&step, &slab));
                 parts.try_for_each(|part| show(part, &[step]))?;
             }
-        } else if let Some(halves) = halves(&region, &grain).filter(|_| slabs(&region, &grain, dtype).nth(1).is_some())
+        } else if let Some(halves) =
+            halves(&region, &grain).filter(|_| slabs(&region, &grain, dtype).nth(1).is_some())
         {
             waiting.extend(halves.into_iter().rev().map(|half| (half, steps.clone())));
         } else {
@@ -135,7 +165,8 @@ fn walk_dense(
 
 /// Cuts a box between two grains, on the first axis that has several.
 fn halves(region: &Region, grain: &[u64]) -> Option<[Region; 2]> {
-    let grains = |axis: usize| region[axis].start / grain[axis]..region[axis].end.div_ceil(grain[axis]);
+    let grains =
+        |axis: usize| region[axis].start / grain[axis]..region[axis].end.div_ceil(grain[axis]);
     let axis = (0..region.len()).find(|&axis| grains(axis).end - grains(axis).start > 1)?;
     let middle = grains(axis).start.midpoint(grains(axis).end) * grain[axis];
     let [mut first, mut second] = [region.clone(), region.clone()];
@@ -143,27 +174,54 @@ fn halves(region: &Region, grain: &[u64]) -> Option<[Region; 2]> {
     Some([first, second])
 }
 
-fn show_slab(visitor: &mut impl Visitor, step: Step, slab: &Slab, dtype: Dtype, workspace: &Workspace) -> Result<()> {
-    let Some(part) = step.selection.within(&slab.region) else { return Ok(()) };
+fn show_slab(
+    visitor: &mut impl Visitor,
+    step: Step,
+    slab: &Slab,
+    dtype: Dtype,
+    workspace: &Workspace,
+) -> Result<()> {
+    let Some(part) = step.selection.within(&slab.region) else {
+        return Ok(());
+    };
     let (mut lengths, strides) = (extent(&part), strides(&extent(&slab.region), 1));
-    let axis = (0..lengths.len()).rfind(|&axis| lengths[axis] > 1).unwrap_or(0);
+    let axis = (0..lengths.len())
+        .rfind(|&axis| lengths[axis] > 1)
+        .unwrap_or(0);
     lengths[axis] = 1;
     let offset = |axis: usize, position| {
         ((step.selection.0[axis].at(position) - slab.region[axis].start) * strides[axis]) as usize
     };
     let mut gathered = Gathered::default();
-    for piece in split(part[axis].clone(), |rest| rest.end.min(rest.start + ROW_VALUES)) {
+    for piece in split(part[axis].clone(), |rest| {
+        rest.end.min(rest.start + ROW_VALUES)
+    }) {
         let along: Vec<u64> = piece.collect();
-        let offsets: Vec<usize> = along.iter().map(|&position| offset(axis, position)).collect();
+        let offsets: Vec<usize> = along
+            .iter()
+            .map(|&position| offset(axis, position))
+            .collect();
         for row in 0..volume(&lengths) {
             workspace.stop.check()?;
-            let positions: Dims =
-                unravel(row, &lengths).iter().zip(&part).map(|(index, range)| range.start + index).collect();
-            let start: usize =
-                (0..part.len()).filter(|&other| other != axis).map(|other| offset(other, positions[other])).sum();
+            let positions: Dims = unravel(row, &lengths)
+                .iter()
+                .zip(&part)
+                .map(|(index, range)| range.start + index)
+                .collect();
+            let start: usize = (0..part.len())
+                .filter(|&other| other != axis)
+                .map(|other| offset(other, positions[other]))
+                .sum();
             gathered.fill(dtype, &slab.bytes[start * dtype.size()..], &offsets);
             let Gathered { values, bits } = &gathered;
-            visitor.take(&Row { step: step.place, positions: &positions, axis, along: &along, values, bits });
+            visitor.take(&Row {
+                step: step.place,
+                positions: &positions,
+                axis,
+                along: &along,
+                values,
+                bits,
+            });
         }
     }
     Ok(())
@@ -192,11 +250,14 @@ fn walk_sparse(
             let lines: Vec<(&[u32], &[u8])> = batch.iter(dtype).collect();
             let held = first..first + lines.len() as u64;
             open.retain(|step| span(step).end > held.start);
-            open.extend(std::iter::from_fn(|| ahead.next_if(|step| span(step).start < held.end)));
+            open.extend(std::iter::from_fn(|| {
+                ahead.next_if(|step| span(step).start < held.end)
+            }));
             each_step(&open, visitors, workspace, &|visitor, step| {
                 let (own, across) = (&step.selection.0[major], &step.selection.0[1 - major]);
                 let bounds = across.bounds(&(0..across.count()));
-                let (mut along, mut places, mut gathered) = (Vec::new(), Vec::new(), Gathered::default());
+                let (mut along, mut places, mut gathered) =
+                    (Vec::new(), Vec::new(), Gathered::default());
                 for position in own.within(&held) {
                     workspace.stop.check()?;
                     let (indices, data) = lines[(own.at(position) - first) as usize];
@@ -204,14 +265,22 @@ fn walk_sparse(
                         .map(|edge| indices.partition_point(|&index| u64::from(index) < edge));
                     along.clear();
                     places.clear();
-                    let picked = (from..to).filter_map(|place| Some((place, across.position(indices[place].into())?)));
+                    let picked = (from..to)
+                        .filter_map(|place| Some((place, across.position(indices[place].into())?)));
                     for (place, found) in picked {
                         along.push(found);
                         places.push(place);
                     }
                     gathered.fill(dtype, data, &places);
                     let (Gathered { values, bits }, positions) = (&gathered, &[position; 2]);
-                    visitor.take(&Row { step: step.place, positions, axis: 1 - major, along: &along, values, bits });
+                    visitor.take(&Row {
+                        step: step.place,
+                        positions,
+                        axis: 1 - major,
+                        along: &along,
+                        values,
+                        bits,
+                    });
                 }
                 Ok(())
             })

@@ -36,7 +36,11 @@ impl Drop for WorkDir {
 
 impl WorkDir {
     /// Waits for any other run in the folder: it could rewrite what we read, and would disturb our times.
-    pub(super) fn lock(store: &dyn Store, stop: &Stop, on_event: &mut dyn FnMut(Event)) -> Result<Self> {
+    pub(super) fn lock(
+        store: &dyn Store,
+        stop: &Stop,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Self> {
         let folder = store.path("").unwrap_or_default();
         let (path, mut told) = (folder.join(WORK_DIR_LOCK), false);
         loop {
@@ -45,11 +49,16 @@ impl WorkDir {
                 .map_err(|error| host::file_error("write", &folder, &error))?;
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) if !std::mem::replace(&mut told, true) => {
-                    on_event(Event::Notice(&format!("waiting for another run that uses {}", folder.display())));
+                    on_event(Event::Notice(&format!(
+                        "waiting for another run that uses {}",
+                        folder.display()
+                    )));
                 }
                 Err(TryLockError::WouldBlock) => {}
                 // The run before us removed this file after we had opened it.
-                Ok(()) if file.metadata().ok().as_ref().map(host::FileId::of) != host::FileId::at(&path) => {}
+                Ok(())
+                    if file.metadata().ok().as_ref().map(host::FileId::of)
+                        != host::FileId::at(&path) => {}
                 // A file system without locks is used without one.
                 _ => return Ok(Self { path, _file: file }),
             }
@@ -59,8 +68,12 @@ impl WorkDir {
     }
 
     pub(super) fn name(data: &str, layout: &Layout) -> String {
-        let words: String =
-            layout.to_string().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(80).collect();
+        let words: String = layout
+            .to_string()
+            .chars()
+            .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
+            .take(80)
+            .collect();
         format!("{words}-{:016x}", digest(&format!("{data} {layout}")))
     }
 
@@ -84,26 +97,39 @@ impl WorkDir {
         let store = &**to.store;
         if !force && only.is_none() && Self::holds(store, name) {
             match rewrite::check(data, array, to) {
-                Ok(()) => return Ok((Written { stored: StoredSize::of(store, to.key)?, ..Written::default() }, true)),
+                Ok(()) => {
+                    return Ok((
+                        Written {
+                            stored: StoredSize::of(store, to.key)?,
+                            ..Written::default()
+                        },
+                        true,
+                    ));
+                }
                 Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
                 Err(_) => {}
             }
         }
         let marker = child(name, MARKER);
         if store.get(&marker)?.is_none() && StoredSize::of(store, name)?.objects > 0 {
-            return Err(Error::invalid(format!("{} is in the way, and is not ours", store.location(name)))
-                .with_fix("move it, or choose another --work-dir"));
+            return Err(Error::invalid(format!(
+                "{} is in the way, and is not ours",
+                store.location(name)
+            ))
+            .with_fix("move it, or choose another --work-dir"));
         }
         if let Some(folder) = store.path(name).filter(|folder| !folder.exists()) {
             // It holds a copy of the user's data.
-            host::create_private_folder(&folder).map_err(|error| host::file_error("write", &folder, &error))?;
+            host::create_private_folder(&folder)
+                .map_err(|error| host::file_error("write", &folder, &error))?;
         }
         let mark = |complete: bool| {
             let json = serde_json::json!({"complete": complete, "layout": array.layout.saved(), "shape": array.shape[..], "dtype": array.dtype.to_string()});
             store.put(&marker, format!("{json:#}\n").as_bytes())
         };
-        let written =
-            mark(false).and_then(|()| store.delete(to.key)).and_then(|()| rewrite::write(data, array, to, only));
+        let written = mark(false)
+            .and_then(|()| store.delete(to.key))
+            .and_then(|()| rewrite::write(data, array, to, only));
         match written.and_then(|written| mark(only.is_none()).map(|()| written)) {
             Ok(written) => Ok((written, false)),
             Err(error) => {

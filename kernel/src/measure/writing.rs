@@ -22,7 +22,9 @@ const COPIES_IN_MEMORY: u64 = 4;
 fn region(job: &Job, layout: &Layout) -> Region {
     let last = &job.steps[job.steps.len() - 1];
     let mut region = last.bounds(&last.positions());
-    if let (Op::Append { axis }, Some(unit)) = (&job.op, layout.shards.as_ref().or(layout.chunks.as_ref())) {
+    if let (Op::Append { axis }, Some(unit)) =
+        (&job.op, layout.shards.as_ref().or(layout.chunks.as_ref()))
+    {
         let first = job.steps[0].0[*axis].at(0);
         region[*axis].start = first - first % unit[*axis];
     }
@@ -37,29 +39,61 @@ pub(super) fn sample(
     workspace: &Workspace,
 ) -> Result<Outcome> {
     let (store, copy) = (request.store, request.array);
-    assert!(copy.ours, "a workload that writes is admitted only on a scratch copy");
+    assert!(
+        copy.ours,
+        "a workload that writes is admitted only on a scratch copy"
+    );
     let region = region(request.job, &copy.layout);
-    let needed = copy.dtype.bytes(volume(&extent(&region))).saturating_mul(COPIES_IN_MEMORY);
-    host::check_memory("holding the values to write", needed, host::memory_budget(), "use less data with --sample")
-        .map_err(|error| error.fix().iter().fold(Error::new(ErrorKind::Unsupported, error.cause()), Error::with_fix))?;
+    let needed = copy
+        .dtype
+        .bytes(volume(&extent(&region)))
+        .saturating_mul(COPIES_IN_MEMORY);
+    host::check_memory(
+        "holding the values to write",
+        needed,
+        host::memory_budget(),
+        "use less data with --sample",
+    )
+    .map_err(|error| {
+        error.fix().iter().fold(
+            Error::new(ErrorKind::Unsupported, error.cause()),
+            Error::with_fix,
+        )
+    })?;
     let mut values = Slab::new(region, copy.dtype);
     source.dense().read(&values.region, &mut values.bytes)?;
 
-    let target = format!("{}.written.{}", copy.key, format::writer(copy.layout.format).extension());
+    let target = format!(
+        "{}.written.{}",
+        copy.key,
+        format::writer(copy.layout.format).extension()
+    );
     let values_key = format!("{}.values", copy.key);
     let writing = Writing {
         target: store.location(&target),
         values: store.location(&values_key),
         shape: extent(&values.region).to_vec(),
-        start: values.region.iter().map(|range| range.start).max().unwrap_or(0),
+        start: values
+            .region
+            .iter()
+            .map(|range| range.start)
+            .max()
+            .unwrap_or(0),
     };
     // A run that was killed may have left one in a work folder.
     store.delete(&target)?;
     let outcome = store
         .put(&values_key, &values.bytes)
-        .and_then(|()| reader.run(&SampleRequest { writing: Some(&writing), ..request.clone() }))
+        .and_then(|()| {
+            reader.run(&SampleRequest {
+                writing: Some(&writing),
+                ..request.clone()
+            })
+        })
         .and_then(|outcome| check(request, &target, &values, workspace).map(|()| outcome));
-    let removed = store.delete(&target).and_then(|()| store.delete(&values_key));
+    let removed = store
+        .delete(&target)
+        .and_then(|()| store.delete(&values_key));
     outcome.and_then(|outcome| removed.map(|()| outcome))
 }
 
@@ -69,7 +103,10 @@ fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspac
     let written = DatasetFile::open(request.store.clone(), key, &copy.path)?;
     let (array @ StoredArray { dtype, .. }, _) = written.choose(Some(&copy.path))?;
     if array.layout != copy.layout {
-        let cause = format!("the library cannot write this layout, and wrote {}", array.layout);
+        let cause = format!(
+            "the library cannot write this layout, and wrote {}",
+            array.layout
+        );
         return Err(Error::new(ErrorKind::Unsupported, cause));
     }
     let shape: Vec<u64> = values.region.iter().map(|range| range.end).collect();
@@ -80,16 +117,35 @@ fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspac
             copy.dtype
         )));
     }
-    let (opened, mut found) =
-        (array.open(&written.location(), Engine::Native)?, Slab::new(values.region.clone(), dtype));
-    opened.parts()[0].read(&found.region, &workspace.fetcher(&**request.store), &mut found.bytes)?;
+    let (opened, mut found) = (
+        array.open(&written.location(), Engine::Native)?,
+        Slab::new(values.region.clone(), dtype),
+    );
+    opened.parts()[0].read(
+        &found.region,
+        &workspace.fetcher(&**request.store),
+        &mut found.bytes,
+    )?;
     if found.bytes[..] == values.bytes[..] {
         return Ok(());
     }
-    let pairs = found.bytes.chunks(dtype.size()).zip(values.bytes.chunks(dtype.size()));
-    let (place, (found, right)) = pairs.enumerate().find(|(_, (a, b))| a != b).expect("they differ");
+    let pairs = found
+        .bytes
+        .chunks(dtype.size())
+        .zip(values.bytes.chunks(dtype.size()));
+    let (place, (found, right)) = pairs
+        .enumerate()
+        .find(|(_, (a, b))| a != b)
+        .expect("they differ");
     let inside = unravel(place as u64, &extent(&values.region));
-    let at: Vec<String> = inside.iter().zip(&values.region).map(|(at, range)| (range.start + at).to_string()).collect();
+    let at: Vec<String> = inside
+        .iter()
+        .zip(&values.region)
+        .map(|(at, range)| (range.start + at).to_string())
+        .collect();
     let [found, right] = [found, right].map(|bytes| show_bytes(dtype, bytes));
-    Err(Error::invalid(format!("wrong answer: it wrote {found} instead of {right} at [{}]", at.join(", "))))
+    Err(Error::invalid(format!(
+        "wrong answer: it wrote {found} instead of {right} at [{}]",
+        at.join(", ")
+    )))
 }

@@ -39,8 +39,13 @@ pub(crate) struct PlannedCase {
 /// Fails if no library can do a job that writes on this layout.
 pub(crate) fn can_write(job: &Job, layout: &Layout) -> Result<()> {
     let (cause, fix) = match job.op {
-        _ if layout.encoding != Encoding::Dense => ("writes are timed only on dense arrays", "use --encoding dense"),
-        Op::Append { .. } if layout.chunks.is_none() => ("a contiguous array cannot grow", "give it --chunks"),
+        _ if layout.encoding != Encoding::Dense => (
+            "writes are timed only on dense arrays",
+            "use --encoding dense",
+        ),
+        Op::Append { .. } if layout.chunks.is_none() => {
+            ("a contiguous array cannot grow", "give it --chunks")
+        }
         _ => return Ok(()),
     };
     Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
@@ -91,7 +96,18 @@ impl Plan {
     pub(crate) fn new(array: ArrayFacts, settings: &PlanSettings, stores: Vec<StoreUrl>) -> Self {
         let (layouts, workloads, readers, cases, baseline, notes) = Default::default();
         let (reading, memory_budget) = (settings.reading.clone(), settings.memory_budget);
-        Self { array, reading, stores, layouts, workloads, readers, cases, baseline, notes, memory_budget }
+        Self {
+            array,
+            reading,
+            stores,
+            layouts,
+            workloads,
+            readers,
+            cases,
+            baseline,
+            notes,
+            memory_budget,
+        }
     }
 
     pub(crate) fn add_layout(&mut self, store: usize, choice: LayoutChoice) -> usize {
@@ -100,25 +116,49 @@ impl Plan {
     }
 
     /// Adds a workload. One that does not apply skips its cases, and any other error ends the run.
-    pub(crate) fn add_workload(&mut self, workload: &Workload, weight: f64, job: Result<Job>) -> Result<usize> {
-        if let Some(error) = job.as_ref().err().filter(|error| error.kind() != ErrorKind::Unsupported) {
+    pub(crate) fn add_workload(
+        &mut self,
+        workload: &Workload,
+        weight: f64,
+        job: Result<Job>,
+    ) -> Result<usize> {
+        if let Some(error) = job
+            .as_ref()
+            .err()
+            .filter(|error| error.kind() != ErrorKind::Unsupported)
+        {
             return Err(error.clone());
         }
         let name = workload.to_string();
-        Ok(self.workloads.iter().position(|known| known.name == name && known.job == job).unwrap_or_else(|| {
-            let steps = job.as_ref().map_or(&[][..], |job| &job.steps);
-            let largest = (0..steps.len()).max_by_key(|&step| volume(&steps[step].shape())).unwrap_or(0);
-            let values = job.as_ref().map_or(0, Job::values);
-            self.workloads.push(PlannedWorkload { name, weight, job, values, largest });
-            self.workloads.len() - 1
-        }))
+        Ok(self
+            .workloads
+            .iter()
+            .position(|known| known.name == name && known.job == job)
+            .unwrap_or_else(|| {
+                let steps = job.as_ref().map_or(&[][..], |job| &job.steps);
+                let largest = (0..steps.len())
+                    .max_by_key(|&step| volume(&steps[step].shape()))
+                    .unwrap_or(0);
+                let values = job.as_ref().map_or(0, Job::values);
+                self.workloads.push(PlannedWorkload {
+                    name,
+                    weight,
+                    job,
+                    values,
+                    largest,
+                });
+                self.workloads.len() - 1
+            }))
     }
 
     pub(crate) fn add_reader(&mut self, reader: PlannedReader) -> usize {
-        self.readers.iter().position(|known| *known == reader).unwrap_or_else(|| {
-            self.readers.push(reader);
-            self.readers.len() - 1
-        })
+        self.readers
+            .iter()
+            .position(|known| *known == reader)
+            .unwrap_or_else(|| {
+                self.readers.push(reader);
+                self.readers.len() - 1
+            })
     }
 
     /// The store of a case.
@@ -129,7 +169,12 @@ impl Plan {
     /// A case's read chunks as lengths.
     pub(crate) fn block(&self, case: &PlannedCase, shape: &[u64]) -> Dims {
         let layout = &self.layouts[case.layout].choice.layout;
-        self.readers[case.reader].name.block(case.read_chunks.as_ref(), layout, shape, self.array.dtype)
+        self.readers[case.reader].name.block(
+            case.read_chunks.as_ref(),
+            layout,
+            shape,
+            self.array.dtype,
+        )
     }
 
     /// The state of the page cache for a case, where its store has one that we can reach.
@@ -143,19 +188,31 @@ impl Plan {
 
     /// A case's values on the axes, with each left empty that does not apply to it.
     pub(super) fn axes(&self, case: &PlannedCase) -> Case {
-        let (choice, workload) = (&self.layouts[case.layout].choice, &self.workloads[case.workload]);
-        let (PlannedReader { name, environment }, python) = (&self.readers[case.reader], &self.reading.python);
+        let (choice, workload) = (
+            &self.layouts[case.layout].choice,
+            &self.workloads[case.workload],
+        );
+        let (PlannedReader { name, environment }, python) =
+            (&self.readers[case.reader], &self.reading.python);
         let store = self.store_of(case);
-        let through_gateway = case.link.is_some() || python.count_requests || *store.kind() == StoreKind::Memory;
+        let through_gateway =
+            case.link.is_some() || python.count_requests || *store.kind() == StoreKind::Memory;
         let own_cluster = name.is_cluster() && python.scheduler.is_none();
         Case {
             layout: choice.layout.saved(),
             store: store.clone(),
             network: case.link.as_ref().map_or("none".into(), Link::to_string),
-            in_flight: (name.is_native() || (name.is_python() && through_gateway)).then_some(case.in_flight),
-            cache: self.cache(case).map(|cache| cache.to_string()).unwrap_or_default(),
+            in_flight: (name.is_native() || (name.is_python() && through_gateway))
+                .then_some(case.in_flight),
+            cache: self
+                .cache(case)
+                .map(|cache| cache.to_string())
+                .unwrap_or_default(),
             reader: name.to_string(),
-            python: environment.as_ref().map(|environment| environment.name.clone()).unwrap_or_default(),
+            python: environment
+                .as_ref()
+                .map(|environment| environment.name.clone())
+                .unwrap_or_default(),
             read_chunks: ReadChunks::name(case.read_chunks.as_ref()),
             workers: (own_cluster || !name.is_cluster()).then_some(case.workers),
             threads_per_worker: own_cluster.then_some(case.threads_per_worker),
@@ -163,7 +220,11 @@ impl Plan {
             workload: workload.name.clone(),
             weight: workload.weight,
             current: choice.current,
-            basis: if case.scaled { Basis::Scaled } else { self.array.basis },
+            basis: if case.scaled {
+                Basis::Scaled
+            } else {
+                self.array.basis
+            },
             ..Case::default()
         }
     }
@@ -186,34 +247,57 @@ impl Plan {
     pub(super) fn runnable_job(&self, case: &PlannedCase) -> Result<&Job> {
         let (choice, shape) = (&self.layouts[case.layout].choice, &self.array.shape);
         choice.refusal.clone().map_or(Ok(()), Err)?;
-        let job = self.workloads[case.workload].job.as_ref().map_err(Error::clone)?;
+        let job = self.workloads[case.workload]
+            .job
+            .as_ref()
+            .map_err(Error::clone)?;
         if job.op.writes() {
             return can_write(job, &choice.layout).map(|()| job);
         }
         let (block, encoding) = (self.block(case, shape), choice.layout.encoding);
         let largest = job.steps.get(self.workloads[case.workload].largest);
-        let most_blocks = largest.map_or(0, |step| volume(&step.shape())).min(volume(&grid_shape(shape, &block)));
+        let most_blocks = largest
+            .map_or(0, |step| volume(&step.shape()))
+            .min(volume(&grid_shape(shape, &block)));
         let asked = || ReadChunks::name(case.read_chunks.as_ref());
         let (cause, fix) = match encoding.major() {
-            _ if self.cache(case) == Some(Cache::Cold) && *self.store_of(case).kind() == StoreKind::Memory => {
-                ("the memory store has no page cache to empty".to_owned(), "use a folder")
+            _ if self.cache(case) == Some(Cache::Cold)
+                && *self.store_of(case).kind() == StoreKind::Memory =>
+            {
+                (
+                    "the memory store has no page cache to empty".to_owned(),
+                    "use a folder",
+                )
             }
             Some(major) if block[1 - major] < shape[1 - major] => (
-                format!("read chunks {} split axis {}, which {encoding} cannot", asked(), 1 - major),
+                format!(
+                    "read chunks {} split axis {}, which {encoding} cannot",
+                    asked(),
+                    1 - major
+                ),
                 "use -1 on that axis",
             ),
             _ if !job.batch
                 && most_blocks > MAX_CHUNKS
-                && job.steps.iter().any(|step| step.cell_count(&block) > MAX_CHUNKS) =>
+                && job
+                    .steps
+                    .iter()
+                    .any(|step| step.cell_count(&block) > MAX_CHUNKS) =>
             {
                 (
-                    format!("read chunks {} make over {} blocks", asked(), units::count(MAX_CHUNKS)),
+                    format!(
+                        "read chunks {} make over {} blocks",
+                        asked(),
+                        units::count(MAX_CHUNKS)
+                    ),
                     "use larger read chunks",
                 )
             }
             _ => {
                 return largest
-                    .map_or(Ok(()), |step| self.check_memory(case, step, if job.batch { shape } else { &block }))
+                    .map_or(Ok(()), |step| {
+                        self.check_memory(case, step, if job.batch { shape } else { &block })
+                    })
                     .map(|()| job);
             }
         };
@@ -226,7 +310,9 @@ impl Plan {
         if reader.is_cluster() && self.reading.python.scheduler.is_some() {
             return Ok(());
         }
-        let waits = case.link.is_some() || self.cache(case) != Some(Cache::Warm) || case.in_flight < case.workers;
+        let waits = case.link.is_some()
+            || self.cache(case) != Some(Cache::Warm)
+            || case.in_flight < case.workers;
         let layout = &self.layouts[case.layout].choice.layout;
         let habits = reader.habits(layout.format, case.read_chunks.as_ref());
         let reading = Reading {
@@ -234,12 +320,25 @@ impl Plan {
             dtype: self.array.dtype,
             selection,
             block,
-            workers: if habits.parallel { case.workers * case.threads_per_worker } else { 1 },
-            ahead: if reader.is_native() && waits { case.in_flight } else { 0 },
+            workers: if habits.parallel {
+                case.workers * case.threads_per_worker
+            } else {
+                1
+            },
+            ahead: if reader.is_native() && waits {
+                case.in_flight
+            } else {
+                0
+            },
             holds_blocks: !reader.is_native(),
             overlaps_blocks: !habits.block_by_block,
         };
         let fix = "use smaller chunks or --read-chunks, or fewer --workers or --in-flight";
-        host::check_memory(format_args!("reading with {reader}"), reading.bytes(), self.memory_budget, fix)
+        host::check_memory(
+            format_args!("reading with {reader}"),
+            reading.bytes(),
+            self.memory_budget,
+            fix,
+        )
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use chunkbench_dataset::layout::{ArrayToLayOut, DEFAULT_SPARSE_CHUNK, Flag, LayoutRequest, dividing_shards};
+use chunkbench_dataset::layout::{
+    ArrayToLayOut, DEFAULT_SPARSE_CHUNK, Flag, LayoutRequest, dividing_shards,
+};
 use chunkbench_dataset::python::Environment;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{balanced, grid_shape};
@@ -38,7 +40,11 @@ pub(crate) struct LayoutChoice {
 fn along(shape: &[u64], mut values: u64, axes: impl Iterator<Item = usize>) -> Dims {
     let mut chunk = Dims::from_elem(1, shape.len());
     for axis in axes {
-        chunk[axis] = if values >= shape[axis] { shape[axis] } else { 1 << values.ilog2() };
+        chunk[axis] = if values >= shape[axis] {
+            shape[axis]
+        } else {
+            1 << values.ilog2()
+        };
         values = (values / chunk[axis]).max(1);
     }
     chunk
@@ -46,15 +52,25 @@ fn along(shape: &[u64], mut values: u64, axes: impl Iterator<Item = usize>) -> D
 
 /// Whether no flag says anything about layouts, so that a small grid is chosen.
 fn is_open(settings: &PlanSettings, array: &ArrayFacts) -> bool {
-    settings.layouts.first_flag().is_none() && (settings.layouts.formats.is_empty() || array.current.is_none())
+    settings.layouts.first_flag().is_none()
+        && (settings.layouts.formats.is_empty() || array.current.is_none())
 }
 
 /// The encodings of the grid. A flag that only one encoding has asks for that encoding.
 pub(crate) fn encodings(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Encoding> {
     let own = array.encoding;
-    let sparse = if own == Encoding::Dense { Encoding::Csr } else { own };
-    let implied = match (settings.layouts.chunks.is_empty(), settings.layouts.sparse_chunks.is_empty()) {
-        (true, true) if own != Encoding::Dense && is_open(settings, array) && !settings.in_place => {
+    let sparse = if own == Encoding::Dense {
+        Encoding::Csr
+    } else {
+        own
+    };
+    let implied = match (
+        settings.layouts.chunks.is_empty(),
+        settings.layouts.sparse_chunks.is_empty(),
+    ) {
+        (true, true)
+            if own != Encoding::Dense && is_open(settings, array) && !settings.in_place =>
+        {
             vec![Encoding::Csr, Encoding::Csc]
         }
         (true, true) => vec![own],
@@ -92,18 +108,30 @@ impl LayoutGrid<'_> {
         } else if !is_open(self.settings, self.array) {
             return vec![Flag::Absent];
         } else if shape.len() == 1 {
-            [values / 8, values, values * 4].map(|values| balanced(shape, values)).into()
+            [values / 8, values, values * 4]
+                .map(|values| balanced(shape, values))
+                .into()
         } else {
             let axes = 0..shape.len();
-            vec![balanced(shape, values), along(shape, values, axes.clone().rev()), along(shape, values, axes)]
+            vec![
+                balanced(shape, values),
+                along(shape, values, axes.clone().rev()),
+                along(shape, values, axes),
+            ]
         };
-        defaults.iter().map(|chunks| Flag::Value(chunks[..].into())).collect()
+        defaults
+            .iter()
+            .map(|chunks| Flag::Value(chunks[..].into()))
+            .collect()
     }
 
     /// The values of `--sparse-chunks`, or the chunks to try without it.
     fn sparse_chunks(&self) -> Vec<Flag<u64>> {
         if is_open(self.settings, self.array) {
-            return vec![Flag::Value(DEFAULT_SPARSE_CHUNK / 8), Flag::Value(DEFAULT_SPARSE_CHUNK * 2)];
+            return vec![
+                Flag::Value(DEFAULT_SPARSE_CHUNK / 8),
+                Flag::Value(DEFAULT_SPARSE_CHUNK * 2),
+            ];
         }
         choices_of(&self.settings.layouts.sparse_chunks)
     }
@@ -113,7 +141,11 @@ impl LayoutGrid<'_> {
         let mut choices = choices_of(&self.settings.layouts.shards);
         if encoding == Encoding::Dense && has_sparse(self.settings, self.array) {
             for shards in &mut choices {
-                if shards.value().and_then(Shape::exact).is_some_and(|lengths| lengths.len() == 1) {
+                if shards
+                    .value()
+                    .and_then(Shape::exact)
+                    .is_some_and(|lengths| lengths.len() == 1)
+                {
                     *shards = Flag::Keyword;
                 }
             }
@@ -124,18 +156,34 @@ impl LayoutGrid<'_> {
     /// A request for each combination of the flags, in one format and one encoding.
     fn requests(&self, format: FormatName, encoding: Encoding) -> Result<Vec<LayoutRequest>> {
         let flags = self.settings.layouts;
-        let first = LayoutRequest { format: Flag::Value(format), encoding: Some(encoding), ..LayoutRequest::default() };
-        let mut requests = combine(&[first], &choices_of(&flags.codecs), |request, codec| request.codec = codec)?;
+        let first = LayoutRequest {
+            format: Flag::Value(format),
+            encoding: Some(encoding),
+            ..LayoutRequest::default()
+        };
+        let mut requests = combine(&[first], &choices_of(&flags.codecs), |request, codec| {
+            request.codec = codec
+        })?;
         requests = if encoding == Encoding::Dense {
-            combine(&requests, &self.dense_chunks(), |request, chunks| request.chunks = chunks)?
+            combine(&requests, &self.dense_chunks(), |request, chunks| {
+                request.chunks = chunks
+            })?
         } else {
-            combine(&requests, &self.sparse_chunks(), |request, chunks| request.sparse_chunks = chunks)?
+            combine(&requests, &self.sparse_chunks(), |request, chunks| {
+                request.sparse_chunks = chunks
+            })?
         };
         if format.features().shards {
-            requests = combine(&requests, &self.shards(encoding), |request, shards| request.shards = shards)?;
+            requests = combine(&requests, &self.shards(encoding), |request, shards| {
+                request.shards = shards
+            })?;
         }
         if format.features().pages {
-            requests = combine(&requests, &choices_of(&flags.hdf5_pages), |request, page| request.hdf5_page = page)?;
+            requests = combine(
+                &requests,
+                &choices_of(&flags.hdf5_pages),
+                |request, page| request.hdf5_page = page,
+            )?;
         }
         Ok(requests)
     }
@@ -147,39 +195,89 @@ impl LayoutGrid<'_> {
         }
         let shape = &self.array.shape[..];
         let chunks = if encoding == Encoding::Dense {
-            let shards = self.settings.layouts.shards.iter().flatten().filter_map(|shards| shards.clip(shape).ok());
-            dividing_shards(&balanced(shape, self.default_chunk_values()), &shards.collect::<Vec<_>>(), shape)
+            let shards = self
+                .settings
+                .layouts
+                .shards
+                .iter()
+                .flatten()
+                .filter_map(|shards| shards.clip(shape).ok());
+            dividing_shards(
+                &balanced(shape, self.default_chunk_values()),
+                &shards.collect::<Vec<_>>(),
+                shape,
+            )
         } else {
             Dims::from_elem(self.stored_values.clamp(1, DEFAULT_SPARSE_CHUNK), 1)
         };
         let codec = format::writer(format).default_codec();
-        self.array.to_lay_out(Layout { format, encoding, chunks: Some(chunks), shards: None, codec, hdf5_page: None })
+        self.array.to_lay_out(Layout {
+            format,
+            encoding,
+            chunks: Some(chunks),
+            shards: None,
+            codec,
+            hdf5_page: None,
+        })
     }
 
     /// The formats of the grid.
     fn formats(&self) -> Vec<FormatName> {
         let own = self.own.as_ref().map(|own| own.format);
         let zarr = self.settings.layouts.first_request().zarr_version(own);
-        let given: Vec<FormatName> =
-            self.settings.layouts.formats.iter().map(|format| format.unwrap_or(zarr)).collect();
-        given_or(&given, own.map_or(vec![FormatName::Hdf5, zarr], |own| vec![own]))
+        let given: Vec<FormatName> = self
+            .settings
+            .layouts
+            .formats
+            .iter()
+            .map(|format| format.unwrap_or(zarr))
+            .collect();
+        given_or(
+            &given,
+            own.map_or(vec![FormatName::Hdf5, zarr], |own| vec![own]),
+        )
     }
 
     /// Fails if a layout cannot be written. `stored` is the shape that its chunks divide.
     fn check(&self, layout: &Layout, stored: &[u64]) -> Result<()> {
         let (array, sparse) = (self.array, layout.encoding != Encoding::Dense);
         let (cause, fix) = if sparse && array.whole.len() != 2 {
-            (format!("{} needs an array with two axes", layout.encoding), "try --encoding dense")
+            (
+                format!("{} needs an array with two axes", layout.encoding),
+                "try --encoding dense",
+            )
         } else if sparse && array.shape.iter().any(|&length| length > MAX_LENGTH) {
-            let cause = format!("a sparse matrix may have at most {} rows or columns", units::count(MAX_LENGTH));
+            let cause = format!(
+                "a sparse matrix may have at most {} rows or columns",
+                units::count(MAX_LENGTH)
+            );
             (cause, "try --encoding dense, or a smaller array")
-        } else if layout.chunks.as_ref().is_some_and(|chunks| volume(&grid_shape(stored, chunks)) > MAX_CHUNKS) {
-            let cause = format!("{layout} would have over {} chunks", units::count(MAX_CHUNKS));
+        } else if layout
+            .chunks
+            .as_ref()
+            .is_some_and(|chunks| volume(&grid_shape(stored, chunks)) > MAX_CHUNKS)
+        {
+            let cause = format!(
+                "{layout} would have over {} chunks",
+                units::count(MAX_CHUNKS)
+            );
             (cause, "use larger chunks, or a smaller array")
         } else {
             format::check_layout(layout, stored, array.dtype)?;
-            let (lines, fix) = (if sparse { memory::to_list_lines(&array.shape) } else { 0 }, "use a smaller array");
-            host::check_memory("a sparse matrix of this shape", lines, self.settings.memory_budget, fix)?;
+            let (lines, fix) = (
+                if sparse {
+                    memory::to_list_lines(&array.shape)
+                } else {
+                    0
+                },
+                "use a smaller array",
+            );
+            host::check_memory(
+                "a sparse matrix of this shape",
+                lines,
+                self.settings.memory_budget,
+                fix,
+            )?;
             let (needed, budget) = (memory::to_write(layout, array), self.settings.memory_budget);
             let fix = "use smaller chunks, or a smaller array";
             return host::check_memory(format_args!("writing {layout}"), needed, budget, fix);
@@ -195,7 +293,13 @@ impl LayoutGrid<'_> {
             Dims::from_elem(self.stored_values, 1)
         };
         let refusal = self.check(&layout, &stored_shape).err();
-        LayoutChoice { layout, current: false, refusal, stored_values: self.stored_values, only_for: Vec::new() }
+        LayoutChoice {
+            layout,
+            current: false,
+            refusal,
+            stored_values: self.stored_values,
+            only_for: Vec::new(),
+        }
     }
 
     /// The layout of each combination of the flags, where `auto` is what this environment's libraries choose.
@@ -205,7 +309,11 @@ impl LayoutGrid<'_> {
             for &encoding in &self.encodings {
                 let subject = self.subject(format, encoding);
                 for request in self.requests(format, encoding)? {
-                    layouts.push(self.settings.layouts.resolve(&request, &subject, environment)?);
+                    layouts.push(
+                        self.settings
+                            .layouts
+                            .resolve(&request, &subject, environment)?,
+                    );
                 }
                 check_count(layouts.len())?;
             }
@@ -215,7 +323,13 @@ impl LayoutGrid<'_> {
 
     /// Each layout once. With `auto`, each environment reads only the layouts that its own libraries choose.
     fn choices(&self) -> Result<Vec<LayoutChoice>> {
-        let mut environments: Vec<Option<&Environment>> = self.settings.reading.environments.iter().map(Some).collect();
+        let mut environments: Vec<Option<&Environment>> = self
+            .settings
+            .reading
+            .environments
+            .iter()
+            .map(Some)
+            .collect();
         if environments.is_empty() || !self.settings.layouts.has_auto() {
             environments = vec![None];
         }
@@ -227,7 +341,9 @@ impl LayoutGrid<'_> {
                 if place == choices.len() {
                     choices.push(self.choice(layout));
                 }
-                choices[place].only_for.extend(environment.map(|environment| environment.name.clone()));
+                choices[place]
+                    .only_for
+                    .extend(environment.map(|environment| environment.name.clone()));
             }
         }
         Ok(choices)
@@ -255,8 +371,13 @@ fn combine<T: Clone>(
 /// Fails if a grid of this many layouts is too large.
 fn check_count(layouts: usize) -> Result<()> {
     if layouts > MAX_LAYOUTS {
-        let cause = format!("the grid has more than {} layouts", units::count(MAX_LAYOUTS as u64));
-        return Err(Error::invalid(cause).with_fix("give fewer values, or let `chunkbench tune` search"));
+        let cause = format!(
+            "the grid has more than {} layouts",
+            units::count(MAX_LAYOUTS as u64)
+        );
+        return Err(
+            Error::invalid(cause).with_fix("give fewer values, or let `chunkbench tune` search")
+        );
     }
     Ok(())
 }
@@ -277,7 +398,12 @@ fn idle_flags(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<String> 
             any(|l| l.format.features().pages),
             "--format hdf5",
         ),
-        ("chunks", !settings.layouts.chunks.is_empty(), any(|l| l.encoding == Encoding::Dense), "--encoding dense"),
+        (
+            "chunks",
+            !settings.layouts.chunks.is_empty(),
+            any(|l| l.encoding == Encoding::Dense),
+            "--encoding dense",
+        ),
         (
             "sparse-chunks",
             !settings.layouts.sparse_chunks.is_empty(),
@@ -285,14 +411,21 @@ fn idle_flags(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<String> 
             "--encoding csr",
         ),
     ];
-    let idle = flags.into_iter().filter(|&(_, given, applies, _)| given && !applies);
-    idle.map(|(flag, _, _, fix)| format!("--{flag} applies to no layout of this grid; add {fix}")).collect()
+    let idle = flags
+        .into_iter()
+        .filter(|&(_, given, applies, _)| given && !applies);
+    idle.map(|(flag, _, _, fix)| format!("--{flag} applies to no layout of this grid; add {fix}"))
+        .collect()
 }
 
 /// Whether the array or one of its layouts is a sparse matrix.
 fn has_sparse(settings: &PlanSettings, array: &ArrayFacts) -> bool {
     let encodings = encodings(settings, array);
-    array.whole.len() == 2 && encodings.iter().chain([&array.encoding]).any(|&encoding| encoding != Encoding::Dense)
+    array.whole.len() == 2
+        && encodings
+            .iter()
+            .chain([&array.encoding])
+            .any(|&encoding| encoding != Encoding::Dense)
 }
 
 /// Whether planning needs [`ArrayFacts::stored_values`], which for a dense array takes a pass over it.
@@ -310,10 +443,15 @@ pub(super) fn choices(
     notes: &mut Vec<String>,
 ) -> Result<Vec<LayoutChoice>> {
     if let Some(current) = array.current.as_ref().filter(|_| settings.in_place) {
-        if let Some(flag) = settings.layouts.first_flag().or((!settings.layouts.formats.is_empty()).then_some("format"))
+        if let Some(flag) = settings
+            .layouts
+            .first_flag()
+            .or((!settings.layouts.formats.is_empty()).then_some("format"))
         {
-            return Err(Error::invalid(format!("--in-place writes nothing, so --{flag} cannot apply"))
-                .with_fix("leave out one of the two"));
+            return Err(Error::invalid(format!(
+                "--in-place writes nothing, so --{flag} cannot apply"
+            ))
+            .with_fix("leave out one of the two"));
         }
         return Ok(vec![LayoutChoice {
             layout: current.clone(),
@@ -343,11 +481,19 @@ pub(super) fn choices(
         return Err(refusal);
     }
 
-    let (Some(own), Some(current)) = (own, &array.current) else { return Ok(choices) };
+    let (Some(own), Some(current)) = (own, &array.current) else {
+        return Ok(choices);
+    };
     notes.extend(stand_in_notes(current, &array.extras, own));
     match choices.iter_mut().find(|choice| choice.layout == *own) {
         Some(choice) => (choice.current, choice.only_for) = (true, Vec::new()),
-        None => choices.insert(0, LayoutChoice { current: true, ..grid.choice(own.clone()) }),
+        None => choices.insert(
+            0,
+            LayoutChoice {
+                current: true,
+                ..grid.choice(own.clone())
+            },
+        ),
     }
     Ok(choices)
 }

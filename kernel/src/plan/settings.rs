@@ -49,7 +49,11 @@ impl LayoutSettings {
     }
 
     pub(crate) fn has_auto(&self) -> bool {
-        self.chunks.iter().chain(&self.shards).flatten().any(|shape| *shape == Shape::AUTO)
+        self.chunks
+            .iter()
+            .chain(&self.shards)
+            .flatten()
+            .any(|shape| *shape == Shape::AUTO)
     }
 
     /// The request that the first value of each flag makes.
@@ -73,12 +77,16 @@ impl LayoutSettings {
         array: &ArrayToLayOut,
         environment: Option<&Environment>,
     ) -> Result<Layout> {
-        layout::resolve(request, array, &|question| self.chooser.choose(environment, question))
+        layout::resolve(request, array, &|question| {
+            self.chooser.choose(environment, question)
+        })
     }
 
     /// The first of [`Self::flags`] that was given.
     pub(super) fn first_flag(&self) -> Option<&'static str> {
-        self.flags().into_iter().find_map(|(flag, values)| (values > 0).then_some(flag))
+        self.flags()
+            .into_iter()
+            .find_map(|(flag, values)| (values > 0).then_some(flag))
     }
 }
 
@@ -138,5 +146,9 @@ pub(super) fn choices_of<T: Clone>(given: &[Option<T>]) -> Vec<Flag<T>> {
 
 /// The values that were given, or else the default ones.
 pub(super) fn given_or<T: Clone>(given: &[T], default: impl IntoIterator<Item = T>) -> Vec<T> {
-    if given.is_empty() { default.into_iter().collect() } else { given.to_vec() }
+    if given.is_empty() {
+        default.into_iter().collect()
+    } else {
+        given.to_vec()
+    }
 }

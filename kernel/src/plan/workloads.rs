@@ -16,13 +16,26 @@ fn default_workloads(array: &ArrayFacts) -> Vec<(Workload, f64)> {
     let boxes = (array.bytes(false) > 16 * MIB).then_some(8);
     let axes = array.whole.len();
     let along = |axis: usize| {
-        let lengths: Vec<&str> = (0..axes).map(|other| if other == axis { "-1" } else { "1" }).collect();
+        let lengths: Vec<&str> = (0..axes)
+            .map(|other| if other == axis { "-1" } else { "1" })
+            .collect();
         let single = || Shape::from(&[array.whole[0].div_ceil(100)][..]);
-        Workload::Window(lengths.join("x").parse().ok().filter(|_| axes > 1).unwrap_or_else(single), boxes)
+        Workload::Window(
+            lengths
+                .join("x")
+                .parse()
+                .ok()
+                .filter(|_| axes > 1)
+                .unwrap_or_else(single),
+            boxes,
+        )
     };
     let mut workloads = vec![Workload::Sum(0), along(axes - 1), along(0)];
     workloads.dedup();
-    workloads.into_iter().map(|workload| (workload, 1.0)).collect()
+    workloads
+        .into_iter()
+        .map(|workload| (workload, 1.0))
+        .collect()
 }
 
 /// Each workload with its weight.
@@ -31,19 +44,42 @@ pub(crate) fn workloads(
     settings: &PlanSettings,
     array: &ArrayFacts,
 ) -> Result<Vec<(Workload, f64)>> {
-    let script = [Workload::Sum(0), Workload::Sum(1), Workload::NormalizeSlice, Workload::Normalize]
-        .map(|workload| (workload, 1.0));
-    let workloads =
-        given_or(given, if settings.has_script_defaults(array) { script.to_vec() } else { default_workloads(array) });
-    let needed = workloads.iter().map(|(workload, _)| memory::to_select(workload, &array.whole)).sum();
+    let script = [
+        Workload::Sum(0),
+        Workload::Sum(1),
+        Workload::NormalizeSlice,
+        Workload::Normalize,
+    ]
+    .map(|workload| (workload, 1.0));
+    let workloads = given_or(
+        given,
+        if settings.has_script_defaults(array) {
+            script.to_vec()
+        } else {
+            default_workloads(array)
+        },
+    );
+    let needed = workloads
+        .iter()
+        .map(|(workload, _)| memory::to_select(workload, &array.whole))
+        .sum();
     let fix = "give fewer windows, indices or workloads";
-    host::check_memory("listing what the workloads read", needed, settings.memory_budget, fix)?;
-    match (1..workloads.len())
-        .find(|&later| workloads[..later].iter().any(|(earlier, _)| *earlier == workloads[later].0))
-    {
-        Some(twice) => {
-            Err(Error::invalid(format!("{} is given with two weights", workloads[twice].0)).with_fix("give it once"))
-        }
+    host::check_memory(
+        "listing what the workloads read",
+        needed,
+        settings.memory_budget,
+        fix,
+    )?;
+    match (1..workloads.len()).find(|&later| {
+        workloads[..later]
+            .iter()
+            .any(|(earlier, _)| *earlier == workloads[later].0)
+    }) {
+        Some(twice) => Err(Error::invalid(format!(
+            "{} is given with two weights",
+            workloads[twice].0
+        ))
+        .with_fix("give it once")),
         None => Ok(workloads),
     }
 }

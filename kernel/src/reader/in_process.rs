@@ -33,23 +33,44 @@ pub(super) struct InProcess {
 }
 
 impl InProcess {
-    pub(super) fn start(name: &ReaderName, open: Open, versions: &[(&str, String)]) -> Box<dyn Reader> {
-        let versions = versions.iter().map(|(key, value)| ((*key).to_owned(), value.clone())).collect();
-        Box::new(Self { name: name.clone(), open, versions, pools: HashMap::new() })
+    pub(super) fn start(
+        name: &ReaderName,
+        open: Open,
+        versions: &[(&str, String)],
+    ) -> Box<dyn Reader> {
+        let versions = versions
+            .iter()
+            .map(|(key, value)| ((*key).to_owned(), value.clone()))
+            .collect();
+        Box::new(Self {
+            name: name.clone(),
+            open,
+            versions,
+            pools: HashMap::new(),
+        })
     }
 
     /// What one sample reads through.
     fn connect(&mut self, request: &SampleRequest) -> Result<(Arc<Metered>, Location, Fetcher)> {
         let pool = match self.pools.entry(request.workers) {
             std::collections::hash_map::Entry::Occupied(kept) => kept.get().clone(),
-            std::collections::hash_map::Entry::Vacant(slot) => slot.insert(Fetcher::pool(request.workers)?).clone(),
+            std::collections::hash_map::Entry::Vacant(slot) => {
+                slot.insert(Fetcher::pool(request.workers)?).clone()
+            }
         };
         let meter = Arc::new(Metered::new(request.linked_store(), request.stop.clone()));
-        let location = Location { reads: meter.clone(), ..Location::new(request.store, &request.array.key) };
+        let location = Location {
+            reads: meter.clone(),
+            ..Location::new(request.store, &request.array.key)
+        };
         let fetcher = Fetcher {
             pool,
             // A library makes its own requests, on the workers.
-            in_flight: if self.name.is_native() { request.in_flight } else { request.workers },
+            in_flight: if self.name.is_native() {
+                request.in_flight
+            } else {
+                request.workers
+            },
             ahead: self.name.is_native() && (request.cold || meter.waits()),
             merge_gap: request.merge_gap,
             stop: request.stop.clone(),
@@ -62,7 +83,15 @@ impl Reader for InProcess {
     fn admit(&self, request: &SampleRequest) -> Result<()> {
         let format = request.array.layout.format;
         let cause = if !self.name.kind.formats.contains(&format) {
-            format!("{} reads only {}", self.name, if format == FormatName::Hdf5 { "Zarr" } else { "HDF5" })
+            format!(
+                "{} reads only {}",
+                self.name,
+                if format == FormatName::Hdf5 {
+                    "Zarr"
+                } else {
+                    "HDF5"
+                }
+            )
         } else if matches!(request.job.op, Op::Call { .. }) {
             "the workload `call` needs a Python reader".to_owned()
         } else if request.job.op.writes() {
@@ -87,7 +116,13 @@ impl Reader for InProcess {
         let answer = compute::run(&array, request.job, &request.block, &fetcher)?;
         let (elapsed_s, reading) = (start.elapsed().as_secs_f64(), meter.take());
 
-        let counted = |count: u64| array.parts().iter().all(|part| part.counted).then_some(count);
+        let counted = |count: u64| {
+            array
+                .parts()
+                .iter()
+                .all(|part| part.counted)
+                .then_some(count)
+        };
         let sample = Sample {
             elapsed_s,
             open_s: Some(open_s),
@@ -98,9 +133,16 @@ impl Reader for InProcess {
             peak_rss_mb: peak.and_then(host::Peak::mebibytes),
             ..Sample::default()
         };
-        let blocks =
-            request.job.steps.iter().map(|step| if request.job.batch { 1 } else { step.cell_count(&request.block) });
-        let spot = request.spot.map(|spot| compute::digests(&array, spot, &request.block, &fetcher));
+        let blocks = request.job.steps.iter().map(|step| {
+            if request.job.batch {
+                1
+            } else {
+                step.cell_count(&request.block)
+            }
+        });
+        let spot = request
+            .spot
+            .map(|spot| compute::digests(&array, spot, &request.block, &fetcher));
 
         Ok(Outcome {
             sample,
@@ -117,16 +159,25 @@ impl Reader for InProcess {
 
     fn digest(&mut self, request: &SampleRequest) -> Result<Outcome> {
         let (_, location, fetcher) = self.connect(request)?;
-        let (array, StoredArray { shape, dtype, .. }) = ((self.open)(request.array, &location)?, request.array);
+        let (array, StoredArray { shape, dtype, .. }) =
+            ((self.open)(request.array, &location)?, request.array);
         let seen = match &array {
             Array::Dense(dense) => (&dense.shape, dense.dtype),
             Array::Sparse(sparse) => (&sparse.shape, sparse.data.dtype),
         };
         if seen != (shape, *dtype) {
-            let (seen, right) = (format!("{} {}", join(seen.0), seen.1), format!("{} {dtype}", join(shape)));
-            return Err(Error::invalid(format!("wrong answer: the reader sees {seen}, but the array is {right}")));
+            let (seen, right) = (
+                format!("{} {}", join(seen.0), seen.1),
+                format!("{} {dtype}", join(shape)),
+            );
+            return Err(Error::invalid(format!(
+                "wrong answer: the reader sees {seen}, but the array is {right}"
+            )));
         }
         let digests = compute::digests(&array, request.job, &request.block, &fetcher)?;
-        Ok(Outcome { digests, ..Outcome::default() })
+        Ok(Outcome {
+            digests,
+            ..Outcome::default()
+        })
     }
 }

@@ -47,7 +47,10 @@ pub(crate) struct SampleRequest<'a> {
 impl SampleRequest<'_> {
     /// The store behind the simulated link, if there is one.
     pub(crate) fn linked_store(&self) -> Arc<dyn Read> {
-        let store = self.store.for_one_sample().unwrap_or_else(|| self.store.clone());
+        let store = self
+            .store
+            .for_one_sample()
+            .unwrap_or_else(|| self.store.clone());
         match self.link {
             Some(link) => Arc::new(BehindLink::new(store, link.clone(), self.stop.clone())),
             None => store,
@@ -111,7 +114,8 @@ pub(crate) struct ReaderKind {
     pub(super) start: Start,
 }
 
-pub(super) const ALL_FORMATS: &[FormatName] = &[FormatName::Hdf5, FormatName::Zarr2, FormatName::Zarr3];
+pub(super) const ALL_FORMATS: &[FormatName] =
+    &[FormatName::Hdf5, FormatName::Zarr2, FormatName::Zarr3];
 pub(super) const HDF5: &[FormatName] = &[FormatName::Hdf5];
 pub(super) const ZARR: &[FormatName] = &[FormatName::Zarr2, FormatName::Zarr3];
 
@@ -156,7 +160,11 @@ impl Habits {
 
     /// Those of a library that does one thing at a time.
     pub(super) const fn serial(chunk_s: f64, block_s: f64) -> Self {
-        Self { parallel: false, most_in_flight: 1, ..Self::parallel(chunk_s, block_s) }
+        Self {
+            parallel: false,
+            most_in_flight: 1,
+            ..Self::parallel(chunk_s, block_s)
+        }
     }
 }
 
@@ -187,8 +195,16 @@ impl ReaderName {
     }
 
     /// Starts the reader, and fails if it lacks something that the run needs.
-    pub(crate) fn start(&self, environment: Option<&Environment>, context: &ReaderContext) -> Result<Box<dyn Reader>> {
-        (self.kind.start)(self, environment.unwrap_or(&Environment::default()), context)
+    pub(crate) fn start(
+        &self,
+        environment: Option<&Environment>,
+        context: &ReaderContext,
+    ) -> Result<Box<dyn Reader>> {
+        (self.kind.start)(
+            self,
+            environment.unwrap_or(&Environment::default()),
+            context,
+        )
     }
 }
 

@@ -21,7 +21,10 @@ const DASK_TASK_S: f64 = 2e-4;
 
 /// A block of up to `bytes` that is made of whole cells, grown from the last axis on.
 fn gathered(cell: &[u64], shape: &[u64], dtype: Dtype, bytes: u64) -> Dims {
-    let (mut block, mut room) = (Dims::from(cell), (bytes / dtype.bytes(volume(cell)).max(1)).max(1));
+    let (mut block, mut room) = (
+        Dims::from(cell),
+        (bytes / dtype.bytes(volume(cell)).max(1)).max(1),
+    );
     for (axis, cells) in grid_shape(shape, cell).into_iter().enumerate().rev() {
         block[axis] = (cell[axis] * cells.min(room)).min(shape[axis]);
         room = (room / cells.max(1)).max(1);
@@ -45,23 +48,48 @@ impl ReaderName {
 
     /// What read chunks mean to it on one layout. An axis that they do not name is read as it is by
     /// default, and so is everything where it has no such choice as `auto` or `none`.
-    pub(crate) fn read_chunks_on(&self, asked: &ReadChunks, layout: &Layout, shape: &[u64]) -> Option<ReadChunks> {
+    pub(crate) fn read_chunks_on(
+        &self,
+        asked: &ReadChunks,
+        layout: &Layout,
+        shape: &[u64],
+    ) -> Option<ReadChunks> {
         match asked {
-            ReadChunks::Blocks(blocks) => Some(ReadChunks::Blocks(blocks.or_unnamed(&layout.default_block(shape)))),
+            ReadChunks::Blocks(blocks) => Some(ReadChunks::Blocks(
+                blocks.or_unnamed(&layout.default_block(shape)),
+            )),
             ReadChunks::Auto => self.uses_dask(None).then_some(ReadChunks::Auto),
             ReadChunks::NoDask => self.is_xarray().then_some(ReadChunks::NoDask),
         }
     }
 
     /// Read chunks as lengths, clipped to the array. For `auto` they are an estimate.
-    pub(crate) fn block(&self, read_chunks: Option<&ReadChunks>, layout: &Layout, shape: &[u64], dtype: Dtype) -> Dims {
+    pub(crate) fn block(
+        &self,
+        read_chunks: Option<&ReadChunks>,
+        layout: &Layout,
+        shape: &[u64],
+        dtype: Dtype,
+    ) -> Dims {
         let default = if self.is_xarray() && layout.encoding == Encoding::Dense {
-            let stored = layout.shards.as_deref().or(layout.chunks.as_deref()).unwrap_or(shape);
-            stored.iter().zip(shape).map(|(&length, &edge)| length.min(edge)).collect()
+            let stored = layout
+                .shards
+                .as_deref()
+                .or(layout.chunks.as_deref())
+                .unwrap_or(shape);
+            stored
+                .iter()
+                .zip(shape)
+                .map(|(&length, &edge)| length.min(edge))
+                .collect()
         } else {
             layout.default_block(shape)
         };
-        let cell = if layout.chunks.is_some() { default.clone() } else { Dims::from_elem(1, shape.len()) };
+        let cell = if layout.chunks.is_some() {
+            default.clone()
+        } else {
+            Dims::from_elem(1, shape.len())
+        };
         match read_chunks {
             Some(ReadChunks::Blocks(blocks)) => blocks.clip(shape).unwrap_or(default),
             Some(ReadChunks::Auto) if layout.encoding == Encoding::Dense => {
@@ -74,14 +102,21 @@ impl ReaderName {
 
     /// xarray and AnnData have the habits of the library under them.
     pub(crate) fn habits(&self, format: FormatName, read_chunks: Option<&ReadChunks>) -> Habits {
-        let under = if format == FormatName::Hdf5 { H5PY.habits } else { ZARR_PYTHON.habits };
+        let under = if format == FormatName::Hdf5 {
+            H5PY.habits
+        } else {
+            ZARR_PYTHON.habits
+        };
         let with = |seconds: f64| Habits {
             block_s: under.block_s + seconds,
             sharded_block_s: under.sharded_block_s + seconds,
             ..under
         };
         match (self.is_xarray(), self.uses_dask(read_chunks)) {
-            (true, true) => Habits { block_by_block: false, ..with(XARRAY_READ_S + DASK_TASK_S) },
+            (true, true) => Habits {
+                block_by_block: false,
+                ..with(XARRAY_READ_S + DASK_TASK_S)
+            },
             (true, false) => with(XARRAY_READ_S),
             _ if self.is_anndata() => under,
             _ => self.kind.habits,

@@ -39,7 +39,11 @@ const READERS: &[&ReaderKind] = &[
 
 /// What `--reader` takes, for the help.
 pub(crate) fn examples() -> Vec<&'static str> {
-    READERS.iter().map(|kind| kind.name).chain(["python:FILE.py"]).collect()
+    READERS
+        .iter()
+        .map(|kind| kind.name)
+        .chain(["python:FILE.py"])
+        .collect()
 }
 
 /// The reader that `--reader` names.
@@ -48,11 +52,15 @@ pub(crate) fn parse(text: &str) -> Result<ReaderName> {
         && squeeze(prefix) == libraries::USER_FILE.name
         && !file.trim().is_empty()
     {
-        return Ok(ReaderName { kind: &libraries::USER_FILE, file: Some(file.trim().to_owned()) });
+        return Ok(ReaderName {
+            kind: &libraries::USER_FILE,
+            file: Some(file.trim().to_owned()),
+        });
     }
     let name = squeeze(text).replace('_', "-");
     let kind = READERS.iter().find(|kind| kind.name == name);
-    kind.map(|&kind| kind.into()).ok_or_else(|| Error::unknown("reader", text, &examples()))
+    kind.map(|&kind| kind.into())
+        .ok_or_else(|| Error::unknown("reader", text, &examples()))
 }
 
 /// Our own reader, which is the default.
@@ -62,5 +70,10 @@ pub(crate) fn native() -> ReaderName {
 
 /// The Python library that most people read a format with.
 pub(crate) fn usual_for(format: FormatName) -> ReaderName {
-    if format == FormatName::Hdf5 { &libraries::H5PY } else { &libraries::ZARR_PYTHON }.into()
+    if format == FormatName::Hdf5 {
+        &libraries::H5PY
+    } else {
+        &libraries::ZARR_PYTHON
+    }
+    .into()
 }

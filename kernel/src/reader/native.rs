@@ -10,8 +10,17 @@ pub(super) const NATIVE: ReaderKind = ReaderKind {
     name: "native",
     formats: ALL_FORMATS,
     runs: Runs::OnOurReadPath,
-    habits: Habits { block_by_block: false, ..Habits::parallel(5e-7, 5e-7) },
-    start: |name, _, _| Ok(InProcess::start(name, |array, location| array.open(location, Engine::Native), &[])),
+    habits: Habits {
+        block_by_block: false,
+        ..Habits::parallel(5e-7, 5e-7)
+    },
+    start: |name, _, _| {
+        Ok(InProcess::start(
+            name,
+            |array, location| array.open(location, Engine::Native),
+            &[],
+        ))
+    },
 };
 
 pub(super) const LIBHDF5: ReaderKind = ReaderKind {
@@ -21,6 +30,10 @@ pub(super) const LIBHDF5: ReaderKind = ReaderKind {
     habits: Habits::serial(3e-6, 5e-6),
     start: |name, _, _| {
         let cache = [("hdf5_chunk_cache", exact_size(CHUNK_CACHE_BYTES))];
-        Ok(InProcess::start(name, |array, location| array.open(location, Engine::Libhdf5), &cache))
+        Ok(InProcess::start(
+            name,
+            |array, location| array.open(location, Engine::Libhdf5),
+            &cache,
+        ))
     },
 };

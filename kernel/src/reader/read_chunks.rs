@@ -21,11 +21,19 @@ pub(crate) enum ReadChunks {
 impl ReadChunks {
     /// `None` is `default`.
     pub(crate) fn parse(text: &str) -> Result<Option<Self>> {
-        if squeeze(text) == "default" { Ok(None) } else { text.parse().map(Some) }
+        if squeeze(text) == "default" {
+            Ok(None)
+        } else {
+            text.parse().map(Some)
+        }
     }
 
     pub(crate) fn shape(&self) -> Option<&Shape> {
-        if let Self::Blocks(shape) = self { Some(shape) } else { None }
+        if let Self::Blocks(shape) = self {
+            Some(shape)
+        } else {
+            None
+        }
     }
 
     /// As a result spells them.

@@ -17,7 +17,9 @@ use rayon::iter::{IntoParallelIterator, ParallelIterator};
 use zarrs::array::{ArrayBytes, ArrayCreateError, ArrayShardedExt, ArraySubset};
 use zarrs::config::MetadataRetrieveVersion;
 use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
-use zarrs::storage::{Bytes, MaybeBytes, MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
+use zarrs::storage::{
+    Bytes, MaybeBytes, MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey,
+};
 
 use super::in_process::InProcess;
 use super::kind::{Habits, ReaderKind, Runs, ZARR};
@@ -27,7 +29,10 @@ pub(super) const ZARRS: ReaderKind = ReaderKind {
     name: "zarrs",
     formats: ZARR,
     runs: Runs::InLibrary,
-    habits: Habits { block_by_block: false, ..Habits::parallel(1e-5, 1e-5) },
+    habits: Habits {
+        block_by_block: false,
+        ..Habits::parallel(1e-5, 1e-5)
+    },
     start: |name, _, _| Ok(InProcess::start(name, open, &[])),
 };
 
@@ -41,17 +46,27 @@ struct Objects {
 
 impl Objects {
     /// Some bytes of an object, and its size.
-    fn read(&self, key: &StoreKey, span: &Span) -> std::result::Result<Option<(Bytes, u64)>, StorageError> {
+    fn read(
+        &self,
+        key: &StoreKey,
+        span: &Span,
+    ) -> std::result::Result<Option<(Bytes, u64)>, StorageError> {
         let mut bytes = Buffer::default();
-        match self.store.read(&child(&self.root, key.as_str()), span, &mut bytes) {
+        match self
+            .store
+            .read(&child(&self.root, key.as_str()), span, &mut bytes)
+        {
             Ok(reply) => Ok(reply.size.map(|size| (Bytes::from_owner(bytes), size))),
-            Err(error) => Err(StorageError::Other(self.failure.get_or_init(|| error).to_string())),
+            Err(error) => Err(StorageError::Other(
+                self.failure.get_or_init(|| error).to_string(),
+            )),
         }
     }
 
     fn explain(&self, kind: ErrorKind, error: impl std::fmt::Display) -> Error {
         self.failure.get().cloned().unwrap_or_else(|| {
-            Error::new(kind, format!("zarrs cannot read it: {error}")).with_fix("choose another --reader")
+            Error::new(kind, format!("zarrs cannot read it: {error}"))
+                .with_fix("choose another --reader")
         })
     }
 }
@@ -74,7 +89,9 @@ impl ReadableStorageTraits for Objects {
                 }
                 ByteRange::Suffix(len) => Span::Suffix(len),
             };
-            let Some((bytes, size)) = self.read(key, &span)? else { return Ok(None) };
+            let Some((bytes, size)) = self.read(key, &span)? else {
+                return Ok(None);
+            };
             if bytes.len() as u64 != range.length(size) {
                 return Err(StorageError::Other(format!("{key} ends before {range}")));
             }
@@ -94,28 +111,56 @@ impl ReadableStorageTraits for Objects {
 
 pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
     if stored.zipped {
-        return Err(Error::new(ErrorKind::Unsupported, "zarrs cannot read a zip file by itself")
-            .with_fix("unpack it, or leave out --in-place"));
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "zarrs cannot read a zip file by itself",
+        )
+        .with_fix("unpack it, or leave out --in-place"));
     }
-    let objects =
-        Arc::new(Objects { store: location.reads.clone(), root: location.key.clone(), failure: OnceLock::new() });
+    let objects = Arc::new(Objects {
+        store: location.reads.clone(),
+        root: location.key.clone(),
+        failure: OnceLock::new(),
+    });
     let version = if stored.layout.format == FormatName::Zarr2 {
         MetadataRetrieveVersion::V2
     } else {
         MetadataRetrieveVersion::V3
     };
     stored.assemble(&|path| {
-        let array = zarrs::array::Array::open_opt(objects.clone(), &format!("/{path}"), &version).map_err(|error| {
-            let broken = matches!(error, ArrayCreateError::StorageError(_) | ArrayCreateError::MissingMetadata);
-            objects.explain(if broken { ErrorKind::Invalid } else { ErrorKind::Unsupported }, error)
+        let array = zarrs::array::Array::open_opt(objects.clone(), &format!("/{path}"), &version)
+            .map_err(|error| {
+            let broken = matches!(
+                error,
+                ArrayCreateError::StorageError(_) | ArrayCreateError::MissingMetadata
+            );
+            objects.explain(
+                if broken {
+                    ErrorKind::Invalid
+                } else {
+                    ErrorKind::Unsupported
+                },
+                error,
+            )
         })?;
         let name = array.data_type().name_v3().unwrap_or_default();
-        let dtype: Dtype =
-            name.parse().map_err(|_| objects.explain(ErrorKind::Unsupported, format!("it holds {name}")))?;
+        let dtype: Dtype = name
+            .parse()
+            .map_err(|_| objects.explain(ErrorKind::Unsupported, format!("it holds {name}")))?;
         let shape: Dims = array.shape().into();
-        let inner = array.effective_subchunk_shape().or_else(|| array.chunk_shape(&vec![0; shape.len()]).ok());
-        let chunk = inner.map_or_else(|| shape.clone(), |lengths| lengths.iter().map(|length| length.get()).collect());
-        let storage = Storage::Library(Box::new(Retrieving { array, objects: objects.clone(), dtype, chunk }));
+        let inner = array
+            .effective_subchunk_shape()
+            .or_else(|| array.chunk_shape(&vec![0; shape.len()]).ok());
+        let chunk = inner.map_or_else(
+            || shape.clone(),
+            |lengths| lengths.iter().map(|length| length.get()).collect(),
+        );
+        let storage = Storage::Library(Box::new(Retrieving {
+            array,
+            objects: objects.clone(),
+            dtype,
+            chunk,
+        }));
         let store = location.reads.clone();
         Ok(Dense {
             name: shown(path).to_owned(),
@@ -139,7 +184,9 @@ struct Retrieving {
 
 impl Retrieving {
     fn retrieve(&self, region: &Region) -> Result<Vec<u8>> {
-        let values = self.array.retrieve_array_subset::<ArrayBytes>(&ArraySubset::new_with_ranges(region));
+        let values = self
+            .array
+            .retrieve_array_subset::<ArrayBytes>(&ArraySubset::new_with_ranges(region));
         let values = values.map_err(|error| self.objects.explain(ErrorKind::Invalid, error))?;
         Ok(values.into_fixed().map_err(Error::invalid)?.into_owned())
     }
@@ -153,9 +200,19 @@ impl Library for Retrieving {
         }
         // zarrs reads only boxes, so an axis with gaps is read one chunk at a time.
         let has_gaps = |axis: usize| extent(&bounds)[axis] != extent(part)[axis];
-        let step: Dims = (0..part.len()).map(|axis| if has_gaps(axis) { self.chunk[axis] } else { u64::MAX }).collect();
-        let (pieces, out) =
-            (selection.cells(part, &step), Mutex::new(Buffer::with_len((volume(&extent(part)) * size) as usize)));
+        let step: Dims = (0..part.len())
+            .map(|axis| {
+                if has_gaps(axis) {
+                    self.chunk[axis]
+                } else {
+                    u64::MAX
+                }
+            })
+            .collect();
+        let (pieces, out) = (
+            selection.cells(part, &step),
+            Mutex::new(Buffer::with_len((volume(&extent(part)) * size) as usize)),
+        );
         (0..pieces.count()).into_par_iter().try_for_each(|place| {
             let piece = pieces.get(place).1;
             let region = selection.bounds(&piece);

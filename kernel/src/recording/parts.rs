@@ -44,9 +44,17 @@ impl<'de> Visitor<'de> for KeyVisitor {
 
     fn visit_str<E>(self, text: &str) -> std::result::Result<Key, E> {
         let mut bounds = [None; 3];
-        for (bound, text) in bounds.iter_mut().zip(text.split(':')).filter(|(_, text)| *text != "None") {
+        for (bound, text) in bounds
+            .iter_mut()
+            .zip(text.split(':'))
+            .filter(|(_, text)| *text != "None")
+        {
             let Ok(number) = text.parse::<i128>() else {
-                return Ok(if text == "..." { Key::Rest } else { Key::Unknown });
+                return Ok(if text == "..." {
+                    Key::Rest
+                } else {
+                    Key::Unknown
+                });
             };
             *bound = Some(number.clamp(-1 << 61, 1 << 61) as i64);
         }
@@ -54,11 +62,15 @@ impl<'de> Visitor<'de> for KeyVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Key, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<std::result::Result<_, _>>().map(Key::Parts)
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<std::result::Result<_, _>>()
+            .map(Key::Parts)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> std::result::Result<Key, A::Error> {
-        Ok(entries.next_entry::<&str, _>()?.map_or(Key::Unknown, |(_, list)| Key::List(list)))
+        Ok(entries
+            .next_entry::<&str, _>()?
+            .map_or(Key::Unknown, |(_, list)| Key::List(list)))
     }
 }
 
@@ -71,7 +83,11 @@ impl<'de> Deserialize<'de> for Key {
 impl Key {
     fn pick(&self, length: u64) -> Option<Pick> {
         let signed = length as i64;
-        let at = |index: &i64| (-signed..signed).contains(index).then(|| index.rem_euclid(signed) as u64);
+        let at = |index: &i64| {
+            (-signed..signed)
+                .contains(index)
+                .then(|| index.rem_euclid(signed) as u64)
+        };
         let pick = match self {
             Self::One(index) => at(index).map(|at| (at..at + 1).into())?,
             Self::Slice(bounds) if bounds[2] != Some(0) => slice_pick(*bounds, length),
@@ -81,7 +97,11 @@ impl Key {
                 list.sort_unstable();
                 list.dedup();
                 let (first, last) = (*list.first()?, *list.last()?);
-                if last - first < list.len() as u64 { (first..last + 1).into() } else { Pick::List(list) }
+                if last - first < list.len() as u64 {
+                    (first..last + 1).into()
+                } else {
+                    Pick::List(list)
+                }
             }
             _ => return None,
         };
@@ -90,11 +110,26 @@ impl Key {
 
     /// What it picks from an array of this shape, unless that is nothing.
     fn select(&self, shape: &[u64]) -> Option<Selection> {
-        let parts = if let Self::Parts(parts) = self { parts } else { std::slice::from_ref(self) };
-        let gap = parts.iter().position(|part| matches!(part, Self::Rest)).unwrap_or(parts.len());
+        let parts = if let Self::Parts(parts) = self {
+            parts
+        } else {
+            std::slice::from_ref(self)
+        };
+        let gap = parts
+            .iter()
+            .position(|part| matches!(part, Self::Rest))
+            .unwrap_or(parts.len());
         let (before, after) = (&parts[..gap], parts.get(gap + 1..).unwrap_or_default());
-        let between = std::iter::repeat_n(&Self::Rest, shape.len().checked_sub(before.len() + after.len())?);
-        let picks = before.iter().chain(between).chain(after).zip(shape).map(|(part, &length)| part.pick(length));
+        let between = std::iter::repeat_n(
+            &Self::Rest,
+            shape.len().checked_sub(before.len() + after.len())?,
+        );
+        let picks = before
+            .iter()
+            .chain(between)
+            .chain(after)
+            .zip(shape)
+            .map(|(part, &length)| part.pick(length));
         picks.collect::<Option<_>>().map(Selection)
     }
 }
@@ -112,9 +147,11 @@ impl<'de> Visitor<'de> for Flat {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> std::result::Result<Self, A::Error> {
         while let Some(source) = items.next_element()? {
-            if let (Some(key), Some(start), Some(end)) =
-                (items.next_element()?, items.next_element()?, items.next_element()?)
-            {
+            if let (Some(key), Some(start), Some(end)) = (
+                items.next_element()?,
+                items.next_element()?,
+                items.next_element()?,
+            ) {
                 self.0.push((source, key, start, end));
             }
         }
@@ -164,33 +201,85 @@ struct Joined {
 impl Joined {
     /// `own` has the place of each source that the process has named so far.
     fn add(&mut self, line: Line, process: u32, own: &mut Vec<usize>) {
-        let Recording { program, sources, reads } = &mut self.recording;
+        let Recording {
+            program,
+            sources,
+            reads,
+        } = &mut self.recording;
         for (dataset, array, shape, library, dask_chunks) in line.sources {
-            own.push(*self.places.entry(Source { dataset, array, shape, library, dask_chunks }).or_insert_with_key(
-                |source| {
-                    sources.push(source.clone());
-                    sources.len() - 1
-                },
-            ));
+            own.push(
+                *self
+                    .places
+                    .entry(Source {
+                        dataset,
+                        array,
+                        shape,
+                        library,
+                        dask_chunks,
+                    })
+                    .or_insert_with_key(|source| {
+                        sources.push(source.clone());
+                        sources.len() - 1
+                    }),
+            );
         }
         let at = |time: u64| time.saturating_sub(self.zero) as f64 / 1e9;
         let read = |source: usize, key: &Key, start: u64, end: u64, times: u64| {
-            let source = own.get(source).copied().filter(|&source| sources[source].is_measurable())?;
-            let (selection, seconds) = (key.select(&sources[source].shape)?, end.saturating_sub(start) as f64 / 1e9);
-            Some(Read { source, selection, start_s: at(start), seconds, process, times, computed: false })
+            let source = own
+                .get(source)
+                .copied()
+                .filter(|&source| sources[source].is_measurable())?;
+            let (selection, seconds) = (
+                key.select(&sources[source].shape)?,
+                end.saturating_sub(start) as f64 / 1e9,
+            );
+            Some(Read {
+                source,
+                selection,
+                start_s: at(start),
+                seconds,
+                process,
+                times,
+                computed: false,
+            })
         };
-        reads.extend(line.reads.0.iter().filter_map(|(source, key, start, end)| read(*source, key, *start, *end, 1)));
-        reads.extend(line.sums.iter().filter_map(|sum| read(sum.0, &sum.1, sum.2, sum.3, sum.4)));
-        for Compute { start, end, building_ns, is_computed, has_cluster, reads: meant } in &line.computes {
+        reads.extend(
+            line.reads
+                .0
+                .iter()
+                .filter_map(|(source, key, start, end)| read(*source, key, *start, *end, 1)),
+        );
+        reads.extend(
+            line.sums
+                .iter()
+                .filter_map(|sum| read(sum.0, &sum.1, sum.2, sum.3, sum.4)),
+        );
+        for Compute {
+            start,
+            end,
+            building_ns,
+            is_computed,
+            has_cluster,
+            reads: meant,
+        } in &line.computes
+        {
             program.has_cluster |= has_cluster;
-            let meant = meant.iter().filter_map(|(source, key)| read(*source, key, *start, *end, 1));
+            let meant = meant
+                .iter()
+                .filter_map(|(source, key)| read(*source, key, *start, *end, 1));
             self.computations.push(Computation {
                 span: at(*start)..at(*end),
                 building_s: *building_ns as f64 / 1e9,
-                meant: meant.map(|read| Read { computed: *is_computed, ..read }).collect(),
+                meant: meant
+                    .map(|read| Read {
+                        computed: *is_computed,
+                        ..read
+                    })
+                    .collect(),
             });
         }
-        self.opens.extend(line.opens.iter().map(|&(start, end)| (at(start), at(end))));
+        self.opens
+            .extend(line.opens.iter().map(|&(start, end)| (at(start), at(end))));
         if program.python.is_empty() && !own.is_empty() {
             program.python = line.python;
         }
@@ -202,28 +291,57 @@ impl Joined {
 
 /// The recording of a program that ran for `seconds`, from the files in a folder. There is none if no Python wrote one.
 pub fn join_parts(folder: &Path, seconds: f64) -> Result<Option<Recording>> {
-    let unreadable = |error| Error::invalid(format!("cannot read what was recorded in {}: {error}", folder.display()));
+    let unreadable = |error| {
+        Error::invalid(format!(
+            "cannot read what was recorded in {}: {error}",
+            folder.display()
+        ))
+    };
     let mut parts = Vec::new();
     for entry in std::fs::read_dir(folder).map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
-        let started = entry.file_name().to_str().and_then(|name| name.split_once('-')?.0.parse::<u64>().ok());
+        let started = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.split_once('-')?.0.parse::<u64>().ok());
         parts.extend(started.map(|started| (started, entry.path())));
     }
     parts.sort();
-    let Some(&(zero, _)) = parts.first() else { return Ok(None) };
-    let mut joined = Joined { zero, ..Joined::default() };
+    let Some(&(zero, _)) = parts.first() else {
+        return Ok(None);
+    };
+    let mut joined = Joined {
+        zero,
+        ..Joined::default()
+    };
     for (process, (_, path)) in parts.iter().enumerate() {
         let (bytes, mut own) = (std::fs::read(path).map_err(unreadable)?, Vec::new());
         // A process that was killed may have left half a line.
-        for line in serde_json::Deserializer::from_slice(&bytes).into_iter().map_while(std::result::Result::ok) {
+        for line in serde_json::Deserializer::from_slice(&bytes)
+            .into_iter()
+            .map_while(std::result::Result::ok)
+        {
             joined.add(line, process as u32, &mut own);
         }
     }
-    let Joined { mut recording, computations, mut opens, .. } = joined;
+    let Joined {
+        mut recording,
+        computations,
+        mut opens,
+        ..
+    } = joined;
     dask::replace_pieces(&mut recording, computations);
-    let reading: Vec<_> = recording.reads.iter().map(|read| (read.start_s, read.start_s + read.seconds)).collect();
+    let reading: Vec<_> = recording
+        .reads
+        .iter()
+        .map(|read| (read.start_s, read.start_s + read.seconds))
+        .collect();
     opens.extend(&reading);
     let opening_s = (covered_s(opens) - covered_s(reading)).clamp(0.0, seconds);
-    recording.program = Program { seconds, opening_s, ..recording.program };
+    recording.program = Program {
+        seconds,
+        opening_s,
+        ..recording.program
+    };
     Ok(Some(recording))
 }

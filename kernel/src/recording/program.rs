@@ -75,14 +75,21 @@ fn no_temporary_folder(error: &io::Error) -> Error {
 
 fn unpack() -> io::Result<TempDir> {
     let folder = chunkbench_storage::host::private_temporary_folder("chunkbench-recording-")?;
-    ["startup", "parts"].iter().try_for_each(|name| std::fs::create_dir(folder.path().join(name)))?;
-    RECORDER.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
+    ["startup", "parts"]
+        .iter()
+        .try_for_each(|name| std::fs::create_dir(folder.path().join(name)))?;
+    RECORDER
+        .iter()
+        .try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
     Ok(folder)
 }
 
 fn filled(word: &OsStr, dataset: &str) -> OsString {
     let (mut rest, mut bytes) = (word.as_encoded_bytes(), Vec::new());
-    while let Some(at) = rest.windows(PLACEHOLDER.len()).position(|pair| pair == PLACEHOLDER) {
+    while let Some(at) = rest
+        .windows(PLACEHOLDER.len())
+        .position(|pair| pair == PLACEHOLDER)
+    {
         bytes.extend([&rest[..at], dataset.as_bytes()].concat());
         rest = &rest[at + PLACEHOLDER.len()..];
     }
@@ -93,11 +100,14 @@ impl UserProgram {
     /// The places of the words that hold `{}`. If one is nothing else, the others are left alone: they may be code.
     fn placeholders(&self) -> Vec<usize> {
         let with = |test: &dyn Fn(&OsString) -> bool| -> Vec<usize> {
-            (0..self.words.len()).filter(|&place| test(&self.words[place])).collect()
+            (0..self.words.len())
+                .filter(|&place| test(&self.words[place]))
+                .collect()
         };
         let alone = with(&|word| word.as_encoded_bytes() == PLACEHOLDER);
-        let is_code =
-            |word: &OsString| word.as_encoded_bytes().iter().any(u8::is_ascii_whitespace) && !alone.is_empty();
+        let is_code = |word: &OsString| {
+            word.as_encoded_bytes().iter().any(u8::is_ascii_whitespace) && !alone.is_empty()
+        };
         with(&|word| filled(word, "") != *word && !is_code(word))
     }
 
@@ -108,9 +118,17 @@ impl UserProgram {
 
     fn words_for(&self, dataset: Option<&str>) -> Vec<OsString> {
         let mut words = self.words.clone();
-        for (place, dataset) in self.placeholders().into_iter().zip(std::iter::from_fn(|| dataset)) {
+        for (place, dataset) in self
+            .placeholders()
+            .into_iter()
+            .zip(std::iter::from_fn(|| dataset))
+        {
             // The program would take such a name for a flag.
-            let dataset = if dataset.starts_with('-') { &format!("./{dataset}") } else { dataset };
+            let dataset = if dataset.starts_with('-') {
+                &format!("./{dataset}")
+            } else {
+                dataset
+            };
             words[place] = filled(&words[place], dataset);
         }
         words
@@ -118,8 +136,11 @@ impl UserProgram {
 
     /// The command for a dataset, as one would type it into a shell.
     pub fn spelled_for(&self, dataset: &str) -> String {
-        let words: Vec<String> =
-            self.words_for(Some(dataset)).iter().map(|word| shell_word(&word.to_string_lossy())).collect();
+        let words: Vec<String> = self
+            .words_for(Some(dataset))
+            .iter()
+            .map(|word| shell_word(&word.to_string_lossy()))
+            .collect();
         words.join(" ")
     }
 
@@ -138,21 +159,36 @@ impl UserProgram {
         let start = Instant::now();
         let mut child = command.spawn().map_err(cannot_run)?;
         let (pid, (sender, ended)) = (child.id(), mpsc::channel());
-        std::thread::spawn(move || sender.send(child.wait().map(|status| (status, start.elapsed()))));
-        let (mut stopped_for, mut signals) = (Duration::ZERO, [Signal::TERM, Signal::KILL].into_iter());
+        std::thread::spawn(move || {
+            sender.send(child.wait().map(|status| (status, start.elapsed())))
+        });
+        let (mut stopped_for, mut signals) =
+            (Duration::ZERO, [Signal::TERM, Signal::KILL].into_iter());
         loop {
             match ended.recv_timeout(POLL) {
                 Ok(outcome) => {
                     let (status, took) = outcome.map_err(cannot_run)?;
                     let exit_code = host::process::exit_code(status);
-                    return Ok(Ran { seconds: took.as_secs_f64(), exit_code, printed: Default::default() });
+                    return Ok(Ran {
+                        seconds: took.as_secs_f64(),
+                        exit_code,
+                        printed: Default::default(),
+                    });
                 }
                 Err(RecvTimeoutError::Timeout) if self.stop.check().is_err() => stopped_for += POLL,
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return Err(cannot_run(io::ErrorKind::Other.into())),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(cannot_run(io::ErrorKind::Other.into()));
+                }
             }
             // A program that saves its work when it is told to end gets much longer for that.
-            if stopped_for > if signals.len() == 2 { GRACE } else { 15 * GRACE } {
+            if stopped_for
+                > if signals.len() == 2 {
+                    GRACE
+                } else {
+                    15 * GRACE
+                }
+            {
                 if let Some(signal) = signals.next() {
                     host::process::signal(pid, signal);
                 }
@@ -167,28 +203,40 @@ impl UserProgram {
     }
 
     /// The same for a program that may run again: it also watches for its effects, and keeps its standard input.
-    pub fn record_first_run(&self, dataset: Option<&str>) -> Result<(Ran, Option<Recording>, FirstRun)> {
+    pub fn record_first_run(
+        &self,
+        dataset: Option<&str>,
+    ) -> Result<(Ran, Option<Recording>, FirstRun)> {
         let folder = unpack().map_err(|error| no_temporary_folder(&error))?;
         let notes_file = folder.path().join("parts/effects");
         let watch = Watch::begin(&self.words_for(dataset), folder.path());
-        let (first_input, stdin) = FirstInput::begin().map_err(|error| no_temporary_folder(&error))?;
+        let (first_input, stdin) =
+            FirstInput::begin().map_err(|error| no_temporary_folder(&error))?;
         let mut command = self.command(dataset);
         command.stdin(stdin).env("CHUNKBENCH_EFFECTS", &notes_file);
         let recorded = self.record_in(&folder, command);
-        let input = first_input.end().map_err(|error| no_temporary_folder(&error))?;
+        let input = first_input
+            .end()
+            .map_err(|error| no_temporary_folder(&error))?;
         let (ran, recording) = recorded?;
         // There is no file if no process had anything to note.
         let effect = watch.effect(&std::fs::read(notes_file).unwrap_or_default());
         Ok((ran, recording, FirstRun { effect, input }))
     }
 
-    fn record_in(&self, folder: &TempDir, mut command: Command) -> Result<(Ran, Option<Recording>)> {
+    fn record_in(
+        &self,
+        folder: &TempDir,
+        mut command: Command,
+    ) -> Result<(Ran, Option<Recording>)> {
         let parts = folder.path().join("parts");
         let mut path = folder.path().join("startup").into_os_string();
         if let Some(own) = std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty()) {
             path.extend([OsStr::new(":"), &own]);
         }
-        command.env("PYTHONPATH", path).env("CHUNKBENCH_RECORDING", &parts);
+        command
+            .env("PYTHONPATH", path)
+            .env("CHUNKBENCH_RECORDING", &parts);
         let ran = self.wait_for(command)?;
         join_parts(&parts, ran.seconds).map(|recording| (ran, recording))
     }
@@ -201,9 +249,14 @@ impl UserProgram {
     /// Runs it with the input of its first run, and keeps the end of its output.
     pub fn time(&self, dataset: &str, first: &FirstRun) -> Result<Ran> {
         let attempt = || -> io::Result<Result<Ran>> {
-            let (mut command, mut files) =
-                (self.command(Some(dataset)), [tempfile::tempfile()?, tempfile::tempfile()?]);
-            command.stdin(first.input.again()?).stdout(files[0].try_clone()?).stderr(files[1].try_clone()?);
+            let (mut command, mut files) = (
+                self.command(Some(dataset)),
+                [tempfile::tempfile()?, tempfile::tempfile()?],
+            );
+            command
+                .stdin(first.input.again()?)
+                .stdout(files[0].try_clone()?)
+                .stderr(files[1].try_clone()?);
             let (ran, mut printed) = (self.wait_for(command), <[String; 2]>::default());
             for (file, text) in files.iter_mut().zip(&mut printed) {
                 let (length, mut bytes) = (file.metadata()?.len(), Vec::new());

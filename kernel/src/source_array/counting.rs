@@ -26,11 +26,20 @@ impl SourceArray {
             return Ok(self.estimated_values.unwrap_or(0));
         } else if bytes > LONG_PASS_BYTES {
             let fix = "use less data with --sample or --shape, or try --encoding dense";
-            let needed = self.estimate_stored()?.saturating_mul(self.data.dtype().size() as u64 + 4);
-            if let Some((free, _)) = host::free_space(&workspace.folder).filter(|&(free, _)| needed > free) {
-                let (needed, folder, free) = (units::size(needed), workspace.folder.display(), units::size(free));
-                let cause =
-                    format!("making the array sparse needs about {needed} of space in {folder}, which has {free} free");
+            let needed = self
+                .estimate_stored()?
+                .saturating_mul(self.data.dtype().size() as u64 + 4);
+            if let Some((free, _)) =
+                host::free_space(&workspace.folder).filter(|&(free, _)| needed > free)
+            {
+                let (needed, folder, free) = (
+                    units::size(needed),
+                    workspace.folder.display(),
+                    units::size(free),
+                );
+                let cause = format!(
+                    "making the array sparse needs about {needed} of space in {folder}, which has {free} free"
+                );
                 return Err(Error::invalid(cause).with_fix(fix));
             }
             host::check_memory(

@@ -52,14 +52,22 @@ impl ArrayFacts {
 
     /// The chunks of a dense INPUT.
     pub(crate) fn own_chunks(&self) -> Option<&[u64]> {
-        self.current.as_ref().filter(|layout| layout.encoding == Encoding::Dense)?.chunks.as_deref()
+        self.current
+            .as_ref()
+            .filter(|layout| layout.encoding == Encoding::Dense)?
+            .chunks
+            .as_deref()
     }
 
     /// The uncompressed size, as a dense array if `dense` is set or the values come as one.
     pub(crate) fn bytes(&self, dense: bool) -> u64 {
-        let stored = self.stored_values.filter(|_| !dense && self.encoding != Encoding::Dense);
+        let stored = self
+            .stored_values
+            .filter(|_| !dense && self.encoding != Encoding::Dense);
         stored.map_or(self.dtype.bytes(volume(&self.shape)), |stored| {
-            self.dtype.bytes(stored).saturating_add(stored.saturating_mul(4))
+            self.dtype
+                .bytes(stored)
+                .saturating_add(stored.saturating_mul(4))
         })
     }
 }

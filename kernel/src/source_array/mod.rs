@@ -51,51 +51,96 @@ impl SourceArray {
         asked: Option<&str>,
         workspace: &Workspace,
     ) -> Result<Self> {
-        let (input, source) = dataset.array(asked, workspace).map_err(|error| error.within(name.safe_name("INPUT")))?;
+        let (input, source) = dataset
+            .array(asked, workspace)
+            .map_err(|error| error.within(name.safe_name("INPUT")))?;
         let path = &input.original.path;
         let mut axes = input.file.axes(path);
         if axes.len() != input.original.shape.len() {
             axes.clear();
         }
-        let record = record::Data { input: name.to_string(), array: path.clone(), axes, ..record::Data::default() };
+        let record = record::Data {
+            input: name.to_string(),
+            array: path.clone(),
+            axes,
+            ..record::Data::default()
+        };
         Ok(Self::new(source, record, Some(input), workspace))
     }
 
     /// Generated data, as the settings describe it.
-    pub(crate) fn generated(settings: &DataSettings, seed: u64, workspace: &Workspace) -> Result<Self> {
+    pub(crate) fn generated(
+        settings: &DataSettings,
+        seed: u64,
+        workspace: &Workspace,
+    ) -> Result<Self> {
         if let Some(flag) = settings.flag_for_input() {
             return Err(Error::invalid(format!("{flag} needs an INPUT"))
                 .with_fix("name the file first: chunkbench run FILE ..."));
         }
         let shape = match &settings.shape {
             Some(shape) => shape.exact().ok_or_else(|| {
-                Error::invalid("generated data has no names for its axes").with_fix("give --shape as 12000x3000")
+                Error::invalid("generated data has no names for its axes")
+                    .with_fix("give --shape as 12000x3000")
             })?,
             None => DEFAULT_SHAPE[..].into(),
         };
         check_shape(&shape).map_err(|error| error.within("--shape"))?;
         // Where each row starts is held in a list, which doubles as it grows.
-        let needed = settings.density.map_or(0, |_| shape[0].min(MAX_LENGTH) * 16);
-        host::check_memory("a sparse matrix of this --shape", needed, host::memory_budget(), "give it fewer rows")?;
+        let needed = settings
+            .density
+            .map_or(0, |_| shape[0].min(MAX_LENGTH) * 16);
+        host::check_memory(
+            "a sparse matrix of this --shape",
+            needed,
+            host::memory_budget(),
+            "give it fewer rows",
+        )?;
         let pattern = settings.pattern.unwrap_or(Pattern::Poisson);
-        let source =
-            generate(&shape, settings.dtype.unwrap_or(Dtype::F32), pattern, settings.density, seed, workspace)?;
-        let density = settings.density.map(|density| format!(" at density {density}")).unwrap_or_default();
-        let record = record::Data { generator: format!("{pattern}{density}"), ..record::Data::default() };
+        let source = generate(
+            &shape,
+            settings.dtype.unwrap_or(Dtype::F32),
+            pattern,
+            settings.density,
+            seed,
+            workspace,
+        )?;
+        let density = settings
+            .density
+            .map(|density| format!(" at density {density}"))
+            .unwrap_or_default();
+        let record = record::Data {
+            generator: format!("{pattern}{density}"),
+            ..record::Data::default()
+        };
         Ok(Self::new(source, record, None, workspace))
     }
 
-    fn new(source: Source, record: record::Data, input: Option<InputArray>, workspace: &Workspace) -> Self {
+    fn new(
+        source: Source,
+        record: record::Data,
+        input: Option<InputArray>,
+        workspace: &Workspace,
+    ) -> Self {
         let data = Data::new(source, &workspace.stop);
-        let mut array = Self { whole: data.shape().into(), data, record, input, estimated_values: None };
+        let mut array = Self {
+            whole: data.shape().into(),
+            data,
+            record,
+            input,
+            estimated_values: None,
+        };
         array.describe();
         array
     }
 
     fn describe(&mut self) {
         let (shape, dtype) = (self.data.shape(), self.data.dtype());
-        (self.record.shape, self.record.dtype, self.record.nbytes) =
-            (shape.to_vec(), dtype.to_string(), Some(dtype.bytes(volume(shape))));
+        (self.record.shape, self.record.dtype, self.record.nbytes) = (
+            shape.to_vec(),
+            dtype.to_string(),
+            Some(dtype.bytes(volume(shape))),
+        );
     }
 
     pub(crate) fn facts(&self) -> ArrayFacts {
@@ -106,17 +151,32 @@ impl SourceArray {
             dtype: self.data.dtype(),
             encoding: self.encoding(),
             stored_values: self.estimated_values.or(self.data.stored_values()),
-            current: self.input.as_ref().map(|input| input.original.layout.clone()),
-            extras: self.input.as_ref().map(|input| input.extras.clone()).unwrap_or_default(),
+            current: self
+                .input
+                .as_ref()
+                .map(|input| input.original.layout.clone()),
+            extras: self
+                .input
+                .as_ref()
+                .map(|input| input.extras.clone())
+                .unwrap_or_default(),
             is_variable: self.is_labelled(),
             has_checksum: self.input.as_ref().is_some_and(|input| input.has_checksum),
-            basis: if self.record.sampled.is_some() { Basis::Sampled } else { Basis::Measured },
+            basis: if self.record.sampled.is_some() {
+                Basis::Sampled
+            } else {
+                Basis::Measured
+            },
         }
     }
 
     /// Whether INPUT is an AnnData object with the array in it.
     pub(crate) fn is_annotated(&self) -> bool {
-        self.whole.len() == 2 && self.input.as_ref().is_some_and(|input| input.file.is_annotated())
+        self.whole.len() == 2
+            && self
+                .input
+                .as_ref()
+                .is_some_and(|input| input.file.is_annotated())
     }
 
     /// Whether INPUT is a dataset with named axes, as xarray reads. An OME image names its axes too, but does not count.
@@ -141,7 +201,10 @@ impl SourceArray {
     pub(crate) fn job(&self, workload: &Workload, settings: &WorkloadSettings) -> Result<Job> {
         let job = settings.job(workload, self.data.shape())?;
         if job.answer_len() > MAX_ANSWER {
-            let cause = format!("the result of {workload} would have over {} numbers", units::count(MAX_ANSWER));
+            let cause = format!(
+                "the result of {workload} would have over {} numbers",
+                units::count(MAX_ANSWER)
+            );
             return Err(Error::new(ErrorKind::Unsupported, cause).with_fix("use read_all instead"));
         }
         Ok(job)
@@ -149,8 +212,20 @@ impl SourceArray {
 
     /// What tells this data from any other, for naming kept layouts.
     pub(crate) fn identity(&self, seed: u64) -> String {
-        let record::Data { array, generator, shape, dtype, sampled, .. } = &self.record;
-        let origin = self.input.as_ref().map_or(seed.to_string(), |input| input.file.store.location(&input.file.key));
-        format!("{origin} {array} {generator} {} {dtype} {sampled:?}", join(shape))
+        let record::Data {
+            array,
+            generator,
+            shape,
+            dtype,
+            sampled,
+            ..
+        } = &self.record;
+        let origin = self.input.as_ref().map_or(seed.to_string(), |input| {
+            input.file.store.location(&input.file.key)
+        });
+        format!(
+            "{origin} {array} {generator} {} {dtype} {sampled:?}",
+            join(shape)
+        )
     }
 }

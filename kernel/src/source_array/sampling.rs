@@ -52,11 +52,25 @@ impl SourceArray {
             .with_fix("raise --sample, or choose smaller selections"));
         }
         let chunks = self.own_chunks();
-        let touched = |job: Job| job.steps.iter().map(|step| chunks.map_or(0, |chunks| step.cell_count(chunks))).max();
-        let read = if sampling.data.in_place { sampling.workloads } else { &[(Workload::ReadAll, 1.0)] };
+        let touched = |job: Job| {
+            job.steps
+                .iter()
+                .map(|step| chunks.map_or(0, |chunks| step.cell_count(chunks)))
+                .max()
+        };
+        let read = if sampling.data.in_place {
+            sampling.workloads
+        } else {
+            &[(Workload::ReadAll, 1.0)]
+        };
         for (workload, _) in read {
             sampling.stop.check()?;
-            if self.job(workload, sampling.settings).ok().and_then(touched).is_none_or(|count| count <= MAX_CHUNKS) {
+            if self
+                .job(workload, sampling.settings)
+                .ok()
+                .and_then(touched)
+                .is_none_or(|count| count <= MAX_CHUNKS)
+            {
                 continue;
             }
             return Err(Error::invalid(format!(
@@ -75,8 +89,12 @@ impl SourceArray {
             return Ok(());
         }
         let axes = shape.len();
-        let (mut spanned, mut needed, mut fixed_places, mut share_read) =
-            (vec![false; axes], Dims::from_elem(1, axes), sampling.data.in_place, 0f64);
+        let (mut spanned, mut needed, mut fixed_places, mut share_read) = (
+            vec![false; axes],
+            Dims::from_elem(1, axes),
+            sampling.data.in_place,
+            0f64,
+        );
         let mut wished = needed.clone();
         for (workload, _) in sampling.workloads {
             sampling.stop.check()?;
@@ -97,7 +115,8 @@ impl SourceArray {
             fixed_places |= fixed;
             for (axis, pick) in job.steps.iter().flat_map(|step| step.0.iter().enumerate()) {
                 if pick.count() == shape[axis] {
-                    spanned[axis] |= fixed || sized || (axis == 1 && matches!(job.op, Op::Normalize { .. }));
+                    spanned[axis] |=
+                        fixed || sized || (axis == 1 && matches!(job.op, Op::Normalize { .. }));
                 } else if fixed {
                     needed[axis] = needed[axis].max(pick.bounds(&(0..pick.count())).end);
                 } else {
@@ -113,34 +132,59 @@ impl SourceArray {
             self.check_not_hollow()?;
         }
         let current = self.own_chunks().cloned();
-        let chunks = sampling.chunks.iter().flatten().filter_map(|chunks| chunks.clip(&shape).ok()).chain(current);
+        let chunks = sampling
+            .chunks
+            .iter()
+            .flatten()
+            .filter_map(|chunks| chunks.clip(&shape).ok())
+            .chain(current);
         for chunk in chunks.filter(|chunk| chunk.len() == axes && !sampling.quick) {
             (0..axes)
                 .filter(|&axis| chunk[axis] < shape[axis])
                 .for_each(|axis| wished[axis] = wished[axis].max(chunk[axis]));
         }
-        let wished: Dims = wished.iter().zip(&needed).map(|(&wished, &needed)| wished.max(needed)).collect();
+        let wished: Dims = wished
+            .iter()
+            .zip(&needed)
+            .map(|(&wished, &needed)| wished.max(needed))
+            .collect();
 
         // Scans are indifferent to the first axis. Among axes that workloads run along, the longest loses least.
         let mut order: Vec<usize> = (0..axes).collect();
-        order.sort_by_key(|&axis| (spanned[axis], std::cmp::Reverse(if spanned[axis] { shape[axis] } else { 0 })));
+        order.sort_by_key(|&axis| {
+            (
+                spanned[axis],
+                std::cmp::Reverse(if spanned[axis] { shape[axis] } else { 0 }),
+            )
+        });
         let (source, mut share) = (self.data.source.clone(), limit as f64 / bytes as f64);
         // A sparse matrix's lines are uneven, so the first guess may hold too much.
         for _ in 0..4 {
             let part = choose_part(&shape, share, &order, &wished);
-            let part = choose_part(&part, share * volume(&shape) as f64 / volume(&part) as f64, &order, &needed);
+            let part = choose_part(
+                &part,
+                share * volume(&shape) as f64 / volume(&part) as f64,
+                &order,
+                &needed,
+            );
             if part == shape {
                 break;
             }
             // The share of each line that is kept, if a sparse matrix is cut across its lines.
-            let across = self.encoding().major().map(|major| part[1 - major] as f64 / shape[1 - major] as f64);
+            let across = self
+                .encoding()
+                .major()
+                .map(|major| part[1 - major] as f64 / shape[1 - major] as f64);
             let bands = Bands::new(&shape, part, !fixed_places);
             self.record.sampled = Some(bands.describe(&shape));
             self.data = Data::new(bands.of(source.clone()), sampling.stop);
             self.estimated_values = None;
             match across.filter(|&share| share < 1.0) {
                 Some(share) if sampling.dry && self.bytes(false) > DRY_PASS_BYTES => {
-                    self.estimated_values = self.data.stored_values().map(|most| (most as f64 * share) as u64);
+                    self.estimated_values = self
+                        .data
+                        .stored_values()
+                        .map(|most| (most as f64 * share) as u64);
                 }
                 Some(_) => self.data = self.data.counted()?,
                 None => {}
@@ -156,19 +200,31 @@ impl SourceArray {
 
     /// The chunks of a dense INPUT.
     fn own_chunks(&self) -> Option<&Dims> {
-        self.input.as_ref().filter(|_| self.encoding() == Encoding::Dense)?.original.layout.chunks.as_ref()
+        self.input
+            .as_ref()
+            .filter(|_| self.encoding() == Encoding::Dense)?
+            .original
+            .layout
+            .chunks
+            .as_ref()
     }
 
     /// Fails if a part of INPUT would hold nothing but its fill value.
     fn check_not_hollow(&self) -> Result<()> {
-        let (Some(InputArray { stored, extras, .. }), claimed) = (&self.input, self.bytes(false)) else {
+        let (Some(InputArray { stored, extras, .. }), claimed) = (&self.input, self.bytes(false))
+        else {
             return Ok(());
         };
-        let known = stored.objects > 0 && !extras.iter().any(|extra| extra == format::IN_OTHER_FILES);
+        let known =
+            stored.objects > 0 && !extras.iter().any(|extra| extra == format::IN_OTHER_FILES);
         if !known || claimed <= HOLLOW_BYTES || stored.bytes >= claimed / 1_000_000 {
             return Ok(());
         }
-        let (shape, claimed, stored) = (join(&self.whole), units::size(claimed), units::size(stored.bytes));
+        let (shape, claimed, stored) = (
+            join(&self.whole),
+            units::size(claimed),
+            units::size(stored.bytes),
+        );
         Err(Error::invalid(format!("INPUT claims {claimed} in the shape {shape}, but stores only {stored}"))
             .with_fix("check that its metadata is not damaged, or give --sample to measure its fill values anyway"))
     }

@@ -42,9 +42,14 @@ impl DataSettings {
 
     /// The first flag that makes sense only with an INPUT, if one was given.
     pub(super) fn flag_for_input(&self) -> Option<&'static str> {
-        let flags =
-            [("--in-place", self.in_place), ("--array", !self.arrays.is_empty()), ("--concat", self.concat.is_some())];
-        flags.into_iter().find_map(|(flag, given)| given.then_some(flag))
+        let flags = [
+            ("--in-place", self.in_place),
+            ("--array", !self.arrays.is_empty()),
+            ("--concat", self.concat.is_some()),
+        ];
+        flags
+            .into_iter()
+            .find_map(|(flag, given)| given.then_some(flag))
     }
 
     /// Fails if a flag describes generated data. It is called where there is an INPUT.
@@ -55,9 +60,13 @@ impl DataSettings {
             ("--data", self.pattern.is_some()),
             ("--density", self.density.is_some()),
         ];
-        let Some((flag, _)) = flags.into_iter().find(|&(_, given)| given) else { return Ok(()) };
-        Err(Error::invalid(format!("{flag} describes generated data, but there is an INPUT"))
-            .with_fix("leave out one of the two"))
+        let Some((flag, _)) = flags.into_iter().find(|&(_, given)| given) else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!(
+            "{flag} describes generated data, but there is an INPUT"
+        ))
+        .with_fix("leave out one of the two"))
     }
 }
 
@@ -79,13 +88,22 @@ impl WorkloadSettings {
 
     /// The workloads that were given, with no axis names, on an array whose axes have these.
     pub(crate) fn by_position(&self, axes: &[String]) -> Result<Vec<(Workload, f64)>> {
-        let place = |(workload, weight): &(Workload, f64)| Ok((workload.by_position(axes)?, *weight));
-        self.given.iter().map(place).collect::<Result<_>>().map_err(|error| error.within("--workloads"))
+        let place =
+            |(workload, weight): &(Workload, f64)| Ok((workload.by_position(axes)?, *weight));
+        self.given
+            .iter()
+            .map(place)
+            .collect::<Result<_>>()
+            .map_err(|error| error.within("--workloads"))
     }
 
     /// A workload's job on an array of this shape.
     pub(crate) fn job(&self, workload: &Workload, shape: &[u64]) -> Result<Job> {
-        let read = |file: &str| match self.replayed.iter().find(|(recording, _)| recording == file) {
+        let read = |file: &str| match self
+            .replayed
+            .iter()
+            .find(|(recording, _)| recording == file)
+        {
             Some((_, trace)) => Ok(trace.to_string()),
             None => self.files.read_text(file),
         };

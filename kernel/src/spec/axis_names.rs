@@ -15,10 +15,14 @@ impl Spec {
     pub(crate) fn by_position(&self, array: &ArrayFacts) -> Result<Self> {
         let place = |shapes: &[Option<Shape>], flag: &str, unnamed: Option<&[u64]>| {
             let one = |shape: &Shape| {
-                let shape = shape.by_position(&array.axes).map_err(|error| error.within(flag))?;
+                let shape = shape
+                    .by_position(&array.axes)
+                    .map_err(|error| error.within(flag))?;
                 Ok(unnamed.map_or_else(|| shape.clone(), |lengths| shape.or_unnamed(lengths)))
             };
-            let shapes = shapes.iter().map(|shape| shape.as_ref().map(one).transpose());
+            let shapes = shapes
+                .iter()
+                .map(|shape| shape.as_ref().map(one).transpose());
             shapes.collect::<Result<Vec<_>>>().map(without_repeats)
         };
         let mut spec = self.clone();
@@ -26,13 +30,20 @@ impl Spec {
         spec.layouts.shards = place(&self.layouts.shards, "--shards", None)?;
         for asked in spec.reading.read_chunks.iter_mut().flatten() {
             if let ReadChunks::Blocks(shape) = asked {
-                *shape = shape.by_position(&array.axes).map_err(|error| error.within("--read-chunks"))?;
+                *shape = shape
+                    .by_position(&array.axes)
+                    .map_err(|error| error.within("--read-chunks"))?;
             }
         }
         spec.reading.read_chunks = without_repeats(spec.reading.read_chunks);
         // With the readers' own context, an environment that we build for them serves for `auto` too.
-        let stores = if self.stores.stores.is_empty() { vec![".".into()] } else { self.stores.stores.clone() };
-        spec.layouts.chooser = Chooser::new(crate::reader::launch_settings(&self.for_readers(stores)));
+        let stores = if self.stores.stores.is_empty() {
+            vec![".".into()]
+        } else {
+            self.stores.stores.clone()
+        };
+        spec.layouts.chooser =
+            Chooser::new(crate::reader::launch_settings(&self.for_readers(stores)));
         spec.workloads.given = without_repeats(self.workloads.by_position(&array.axes)?);
         Ok(spec)
     }

@@ -9,15 +9,27 @@ use super::{Arity, Setting, Spec};
 use crate::{Error, Result};
 
 pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
-    let line = |offset: usize| format!("line {}", text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1);
+    let line = |offset: usize| {
+        format!(
+            "line {}",
+            text.bytes()
+                .take(offset)
+                .filter(|&byte| byte == b'\n')
+                .count()
+                + 1
+        )
+    };
     let table = DeTable::parse(text).map_err(|error| {
         Error::invalid(error.message())
             .within(line(error.span().map_or(0, |span| span.start)))
-            .with_fix("write TOML, with text in straight quotes: chunks = [\"256x1024\", \"1024x1024\"]")
+            .with_fix(
+                "write TOML, with text in straight quotes: chunks = [\"256x1024\", \"1024x1024\"]",
+            )
     })?;
     // A file that was cut short would otherwise run the default grid as if it were the user's.
     if table.get_ref().is_empty() {
-        return Err(Error::invalid("it holds no setting").with_fix("add a line such as chunks = [\"256x1024\"]"));
+        return Err(Error::invalid("it holds no setting")
+            .with_fix("add a line such as chunks = [\"256x1024\"]"));
     }
     let mut entries: Vec<_> = table.get_ref().iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
@@ -27,7 +39,8 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
         let setting = Setting::find(key.get_ref()).map_err(here)?;
         if seen.contains(&setting.name) {
             return Err(here(
-                Error::invalid(format!("`{}` is set twice", setting.name)).with_fix("keep one of the two lines"),
+                Error::invalid(format!("`{}` is set twice", setting.name))
+                    .with_fix("keep one of the two lines"),
             ));
         }
         seen.push(setting.name);
@@ -37,11 +50,16 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
             named.sort_by_key(|(name, _)| name.span().start);
             for (name, value) in named {
                 let origin = origin(value).map_err(|(offset, error)| error.within(line(offset)))?;
-                spec.reading.environments.push(Environment { name: name.get_ref().to_string(), origin });
+                spec.reading.environments.push(Environment {
+                    name: name.get_ref().to_string(),
+                    origin,
+                });
             }
         } else {
             let values = values(setting, value.get_ref()).map_err(here)?;
-            setting.apply(spec, &values).map_err(|error| here(error.within(key.get_ref())))?;
+            setting
+                .apply(spec, &values)
+                .map_err(|error| here(error.within(key.get_ref())))?;
             spec.given.push((setting.name, values));
         }
     }
@@ -51,25 +69,49 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
 /// A key's value as the words that would follow the flag.
 fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
     let is_shape = setting.value == "SHAPE";
-    let numeric =
-        !["INPUT", "PATH", "FILE", "DIR", "STORE", "TEXT", "NAME", "ADDRESS", "NAME=PATH"].contains(&setting.value);
+    let numeric = ![
+        "INPUT",
+        "PATH",
+        "FILE",
+        "DIR",
+        "STORE",
+        "TEXT",
+        "NAME",
+        "ADDRESS",
+        "NAME=PATH",
+    ]
+    .contains(&setting.value);
     let word = |value: &DeValue| match value {
         DeValue::Boolean(on) if setting.arity == Arity::Switch => Some(on.to_string()),
         _ if setting.arity == Arity::Switch => None,
         DeValue::String(text) => Some(text.to_string()),
-        DeValue::Integer(number) if numeric && number.radix() == 10 => Some(number.as_str().to_owned()),
+        DeValue::Integer(number) if numeric && number.radix() == 10 => {
+            Some(number.as_str().to_owned())
+        }
         DeValue::Float(number) if numeric => Some(number.as_str().to_owned()),
         // A shape may also be a list of lengths: [256, 1024].
         DeValue::Array(lengths) if is_shape => {
-            let lengths = lengths.iter().map(|length| length.get_ref().as_integer().map(|n| n.as_str().to_owned()));
+            let lengths = lengths
+                .iter()
+                .map(|length| length.get_ref().as_integer().map(|n| n.as_str().to_owned()));
             Some(lengths.collect::<Option<Vec<_>>>()?.join("x"))
         }
         // Or a table of them by axis name: { time = -1, lat = 16 }.
         DeValue::Table(lengths) if is_shape => {
             let named = |(name, length): (&Spanned<DeString>, &Spanned<DeValue>)| {
-                Some(format!("{}={}", name.get_ref(), length.get_ref().as_integer()?.as_str()))
+                Some(format!(
+                    "{}={}",
+                    name.get_ref(),
+                    length.get_ref().as_integer()?.as_str()
+                ))
             };
-            Some(lengths.iter().map(named).collect::<Option<Vec<_>>>()?.join(","))
+            Some(
+                lengths
+                    .iter()
+                    .map(named)
+                    .collect::<Option<Vec<_>>>()?
+                    .join(","),
+            )
         }
         _ => None,
     };
@@ -81,13 +123,19 @@ fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
         _ => None,
     };
     words.ok_or_else(|| {
-        let Setting { name, value: kind, .. } = setting;
-        Error::invalid(format!("`{name}` cannot be this {}", value.type_str())).with_fix(match setting.arity {
-            Arity::Switch => format!("write {name} = true"),
-            Arity::One if *kind == "N" => format!("write one number, such as {name} = 10"),
-            Arity::One => format!("write one value: {name} = \"{kind}\""),
-            Arity::Repeated | Arity::Many => format!("write one value or a list: {name} = [\"{kind}\"]"),
-        })
+        let Setting {
+            name, value: kind, ..
+        } = setting;
+        Error::invalid(format!("`{name}` cannot be this {}", value.type_str())).with_fix(
+            match setting.arity {
+                Arity::Switch => format!("write {name} = true"),
+                Arity::One if *kind == "N" => format!("write one number, such as {name} = 10"),
+                Arity::One => format!("write one value: {name} = \"{kind}\""),
+                Arity::Repeated | Arity::Many => {
+                    format!("write one value or a list: {name} = [\"{kind}\"]")
+                }
+            },
+        )
     })
 }
 
@@ -95,12 +143,15 @@ fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
 /// its offset in the file.
 fn origin(value: &Spanned<DeValue>) -> std::result::Result<Origin, (usize, Error)> {
     let wrong = |value: &Spanned<DeValue>, cause: &str| {
-        let fix =
-            "write path = \".venv/bin/python\", or requirements = [\"zarr==2.18.*\"] and perhaps python = \"3.12\"";
+        let fix = "write path = \".venv/bin/python\", or requirements = [\"zarr==2.18.*\"] and perhaps python = \"3.12\"";
         (value.span().start, Error::invalid(cause).with_fix(fix))
     };
     let text = |value: &Spanned<DeValue>| {
-        value.get_ref().as_str().map(str::to_owned).ok_or_else(|| wrong(value, "this must be text in quotes"))
+        value
+            .get_ref()
+            .as_str()
+            .map(str::to_owned)
+            .ok_or_else(|| wrong(value, "this must be text in quotes"))
     };
     let list = |value: &Spanned<DeValue>| match value.get_ref() {
         DeValue::Array(items) => items.iter().map(text).collect(),
@@ -108,7 +159,12 @@ fn origin(value: &Spanned<DeValue>) -> std::result::Result<Origin, (usize, Error
     };
     let table = match value.get_ref() {
         DeValue::Table(table) => table,
-        DeValue::Array(_) => return Ok(Origin::Requirements { packages: list(value)?, python: None }),
+        DeValue::Array(_) => {
+            return Ok(Origin::Requirements {
+                packages: list(value)?,
+                python: None,
+            });
+        }
         _ => return text(value).map(Origin::Path),
     };
     let (mut path, mut packages, mut python) = (None, None, None);
@@ -117,13 +173,21 @@ fn origin(value: &Spanned<DeValue>) -> std::result::Result<Origin, (usize, Error
             "path" => path = Some(text(value)?),
             "requirements" => packages = Some(list(value)?),
             "python" => python = Some(text(value)?),
-            other => return Err((key.span().start, Error::unknown("key", other, &["path", "requirements", "python"]))),
+            other => {
+                return Err((
+                    key.span().start,
+                    Error::unknown("key", other, &["path", "requirements", "python"]),
+                ));
+            }
         }
     }
     match (path, packages, python) {
         (Some(path), None, None) => Ok(Origin::Path(path)),
         (None, Some(packages), python) => Ok(Origin::Requirements { packages, python }),
-        _ => Err(wrong(value, "an environment needs either a path or requirements")),
+        _ => Err(wrong(
+            value,
+            "an environment needs either a path or requirements",
+        )),
     }
 }
 
@@ -138,28 +202,55 @@ mod tests {
 
     #[test]
     fn keys_and_shapes_take_their_usual_spellings() {
-        let spec = parse("Shape = [30, 20]\nchunks = [[5, -1], '2x2']\nin_flight = 4\nquick = true").unwrap();
+        let spec =
+            parse("Shape = [30, 20]\nchunks = [[5, -1], '2x2']\nin_flight = 4\nquick = true")
+                .unwrap();
         assert_eq!(
-            spec.data.shape.as_ref().and_then(chunkbench_model::shape::Shape::exact).as_deref(),
+            spec.data
+                .shape
+                .as_ref()
+                .and_then(chunkbench_model::shape::Shape::exact)
+                .as_deref(),
             Some(&[30, 20][..])
         );
         assert_eq!(spec.given("chunks"), ["5x-1", "2x2"]);
-        assert_eq!((&spec.reading.in_flight[..], spec.run.quick), (&[4][..], true));
+        assert_eq!(
+            (&spec.reading.in_flight[..], spec.run.quick),
+            (&[4][..], true)
+        );
     }
 
     #[test]
     fn environments_keep_their_order() {
-        let spec = parse("[python.old]\nrequirements = ['zarr==2.18.*']\n[python.new]\npath = 'py'").unwrap();
+        let spec =
+            parse("[python.old]\nrequirements = ['zarr==2.18.*']\n[python.new]\npath = 'py'")
+                .unwrap();
         assert_eq!(
             spec.reading.environments[0].origin,
-            Origin::Requirements { packages: vec!["zarr==2.18.*".into()], python: None }
+            Origin::Requirements {
+                packages: vec!["zarr==2.18.*".into()],
+                python: None
+            }
         );
-        assert_eq!(spec.reading.environments[1], Environment { name: "new".into(), origin: Origin::Path("py".into()) });
+        assert_eq!(
+            spec.reading.environments[1],
+            Environment {
+                name: "new".into(),
+                origin: Origin::Path("py".into())
+            }
+        );
     }
 
     #[test]
     fn one_name_stands_for_one_interpreter() {
-        assert_eq!(parse("python = ['a=x', 'a=x', 'b=x']").unwrap().reading.environments.len(), 2);
+        assert_eq!(
+            parse("python = ['a=x', 'a=x', 'b=x']")
+                .unwrap()
+                .reading
+                .environments
+                .len(),
+            2
+        );
         let error = parse("python = ['a=x', 'a=y']").unwrap_err().to_string();
         assert!(error.contains("two environments are named `a`"), "{error}");
     }
@@ -167,9 +258,16 @@ mod tests {
     #[test]
     fn errors_give_the_line_and_the_nearest_key() {
         let error = |text| parse(text).unwrap_err().to_string();
-        assert_eq!(error("\nchunk = '1x1'"), "line 2: unknown key `chunk`\n  did you mean `chunks`?");
-        assert!(error("\n\nrepeats = [1, 2]").starts_with("line 3: `repeats` cannot be this array"));
-        assert!(error("[python.a]\n\nrequirement = []").contains("line 3: unknown key `requirement`"));
+        assert_eq!(
+            error("\nchunk = '1x1'"),
+            "line 2: unknown key `chunk`\n  did you mean `chunks`?"
+        );
+        assert!(
+            error("\n\nrepeats = [1, 2]").starts_with("line 3: `repeats` cannot be this array")
+        );
+        assert!(
+            error("[python.a]\n\nrequirement = []").contains("line 3: unknown key `requirement`")
+        );
         assert!(error("seed = 1\ncodec = zstd").starts_with("line 2: "));
     }
 }

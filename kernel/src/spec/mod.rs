@@ -98,11 +98,20 @@ pub(crate) struct TuneSettings {
 impl Spec {
     /// Sets a setting to these values, in place of any that it had. The name is that of the flag
     /// without its dashes, or `input`. A flag that takes no value is set to `true` or `false`.
-    pub fn set(&mut self, name: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Result<&mut Self> {
+    pub fn set(
+        &mut self,
+        name: &str,
+        values: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<&mut Self> {
         let setting = Setting::find(name)?;
         self.layouts.uses_script_flag |= table::is_script_flag(name);
-        let values: Vec<String> = values.into_iter().map(|value| value.as_ref().to_owned()).collect();
-        setting.apply(self, &values).map_err(|error| error.within(setting.flag()))?;
+        let values: Vec<String> = values
+            .into_iter()
+            .map(|value| value.as_ref().to_owned())
+            .collect();
+        setting
+            .apply(self, &values)
+            .map_err(|error| error.within(setting.flag()))?;
         self.given.retain(|(name, _)| *name != setting.name);
         self.given.push((setting.name, values));
         Ok(self)
@@ -113,7 +122,8 @@ impl Spec {
         let path = path.as_ref();
         let mut spec = Self::default();
         spec.workloads.files.config_folder = path.parent().map(Path::to_owned);
-        config::apply(&mut spec, &read_text(path)?).map_err(|error| error.within(path.display()))?;
+        config::apply(&mut spec, &read_text(path)?)
+            .map_err(|error| error.within(path.display()))?;
         Ok(spec)
     }
 
@@ -125,13 +135,18 @@ impl Spec {
     /// The values that a setting was given, as text.
     #[doc(hidden)]
     pub fn given(&self, name: &str) -> &[String] {
-        self.given.iter().find(|(given, _)| *given == name).map_or(&[], |(_, values)| values)
+        self.given
+            .iter()
+            .find(|(given, _)| *given == name)
+            .map_or(&[], |(_, values)| values)
     }
 
     /// Whether a flag that takes no value is on.
     #[doc(hidden)]
     pub fn is_on(&self, name: &str) -> bool {
-        self.given(name).first().is_some_and(|value| values::switch(value) == Ok(true))
+        self.given(name)
+            .first()
+            .is_some_and(|value| values::switch(value) == Ok(true))
     }
 
     /// Whether a flag or a config names a Python environment.
@@ -144,7 +159,13 @@ impl Spec {
     #[doc(hidden)]
     pub fn python_path(&self) -> Option<String> {
         match &self.reading.environments.first()?.origin {
-            Origin::Path(path) => Some(self.workloads.files.locate_with_home(path).display().to_string()),
+            Origin::Path(path) => Some(
+                self.workloads
+                    .files
+                    .locate_with_home(path)
+                    .display()
+                    .to_string(),
+            ),
             Origin::Requirements { .. } => None,
         }
     }

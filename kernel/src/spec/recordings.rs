@@ -17,17 +17,24 @@ impl Spec {
         let mut found = Vec::new();
         for (workload, weight) in &self.workloads.given {
             if let Workload::Trace(file) = workload {
-                found.extend(recording::load(&self.locate(file))?.map(|it| (file.clone(), *weight, it)));
+                found.extend(
+                    recording::load(&self.locate(file))?.map(|it| (file.clone(), *weight, it)),
+                );
             }
         }
         Ok(found)
     }
 
     fn reads_in(&self, recording: &Recording) -> Result<InputReads> {
-        let located = |input: &StoreUrl| StoreUrl::of_dataset(&self.locate(input.as_str()).to_string_lossy());
+        let located =
+            |input: &StoreUrl| StoreUrl::of_dataset(&self.locate(input.as_str()).to_string_lossy());
         // With --concat, the files lie inside INPUT, but their names are no part of an array's path. An address
         // that matches no dataset makes `InputReads::of` go by the arrays' own paths.
-        let input = if self.data.concat.is_some() { Some("\0".into()) } else { self.data.input.as_ref().map(located) };
+        let input = if self.data.concat.is_some() {
+            Some("\0".into())
+        } else {
+            self.data.input.as_ref().map(located)
+        };
         InputReads::of(recording, input.as_ref())
     }
 
@@ -43,19 +50,27 @@ impl Spec {
     pub(crate) fn with_recordings_replayed(&self) -> Result<Self> {
         let mut spec = self.clone();
         for (file, _, recording) in self.recordings()? {
-            let reads = spec.reads_in(&recording).map_err(|error| error.within(&file))?;
+            let reads = spec
+                .reads_in(&recording)
+                .map_err(|error| error.within(&file))?;
             spec.default_input(&reads)?;
             let array = match spec.data.one_array()? {
-                Some(path) => reads.array(path).ok_or_else(|| reads.lacks(shown(path)).within(&file))?,
+                Some(path) => reads
+                    .array(path)
+                    .ok_or_else(|| reads.lacks(shown(path)).within(&file))?,
                 None => reads.arrays.first().ok_or_else(|| {
                     Error::invalid(format!("{file}: all of its reads of INPUT select nothing"))
-                        .with_fix("record the program again, or describe its reads with --workloads")
+                        .with_fix(
+                            "record the program again, or describe its reads with --workloads",
+                        )
                 })?,
             };
             if spec.data.input.is_some() && !array.path.is_empty() {
                 spec.set("array", [&array.path])?;
             }
-            spec.workloads.replayed.push((file, array.trace(&recording).into()));
+            spec.workloads
+                .replayed
+                .push((file, array.trace(&recording).into()));
         }
         Ok(spec)
     }
@@ -64,13 +79,16 @@ impl Spec {
     pub(crate) fn with_recordings_joined(&self) -> Result<Self> {
         let (mut spec, mut all) = (self.clone(), None::<Recording>);
         for (file, weight, recording) in self.recordings()? {
-            spec.workloads.given.retain(|(workload, _)| *workload != Workload::Trace(file.clone()));
+            spec.workloads
+                .given
+                .retain(|(workload, _)| *workload != Workload::Trace(file.clone()));
             all.get_or_insert_default().append(recording, weight);
         }
         let Some(all) = all else { return Ok(spec) };
         let reads = spec.reads_in(&all)?;
         spec.default_input(&reads)?;
-        (spec.tuning.recorded, spec.tuning.beside_recorded) = (Some(Arc::new(reads)), spec.workloads.given.clone());
+        (spec.tuning.recorded, spec.tuning.beside_recorded) =
+            (Some(Arc::new(reads)), spec.workloads.given.clone());
         Ok(spec)
     }
 }

@@ -41,7 +41,11 @@ impl Spec {
     pub fn verification(&self, new: &str) -> Result<Verification> {
         Ok(Verification {
             old: self.input_address().unwrap_or_default(),
-            new: DatasetAddress { url: new.to_owned(), concat: None, access: self.stores.access },
+            new: DatasetAddress {
+                url: new.to_owned(),
+                concat: None,
+                access: self.stores.access,
+            },
             resources: self.resources()?,
             python: self.reading.environments.first().cloned(),
             stop: self.stop(),
@@ -51,14 +55,27 @@ impl Spec {
     fn resources(&self) -> Result<Resources> {
         let work_dir = self.stores.work_dir.as_ref();
         if let Some(folder) = work_dir.filter(|folder| folder.path().is_none_or(Path::is_file)) {
-            return Err(Error::invalid(format!("--work-dir {} is not a local folder", folder.safe_name("")))
-                .with_fix("choose a folder"));
+            return Err(Error::invalid(format!(
+                "--work-dir {} is not a local folder",
+                folder.safe_name("")
+            ))
+            .with_fix("choose a folder"));
         }
         Ok(Resources {
             max_memory: self.tuning.max_memory,
-            work_dir: work_dir.and_then(|folder| folder.path()).map(Path::to_owned),
-            workers: self.reading.workers.first().map(|&workers| workers as usize),
-            in_flight: self.reading.in_flight.first().map(|&requests| requests as usize),
+            work_dir: work_dir
+                .and_then(|folder| folder.path())
+                .map(Path::to_owned),
+            workers: self
+                .reading
+                .workers
+                .first()
+                .map(|&workers| workers as usize),
+            in_flight: self
+                .reading
+                .in_flight
+                .first()
+                .map(|&requests| requests as usize),
         })
     }
 }

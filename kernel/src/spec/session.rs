@@ -25,14 +25,18 @@ use crate::source_array::{Sampling, SourceArray};
 impl Spec {
     /// Finds INPUT's files, if there is an INPUT.
     pub(crate) fn open_dataset(&self, stop: &Stop) -> Result<Option<Arc<Dataset>>> {
-        let (Some(name), Some(address)) = (&self.data.input, self.input_address()) else { return Ok(None) };
-        let dataset = Dataset::open(&address, stop).map_err(|error| error.within(name.safe_name("INPUT")))?;
+        let (Some(name), Some(address)) = (&self.data.input, self.input_address()) else {
+            return Ok(None);
+        };
+        let dataset =
+            Dataset::open(&address, stop).map_err(|error| error.within(name.safe_name("INPUT")))?;
         Ok(Some(Arc::new(dataset)))
     }
 
     /// The one array that the settings describe: one of INPUT's, or generated data.
     pub(crate) fn open_array(&self, workspace: &Workspace) -> Result<SourceArray> {
-        let (Some(name), Some(dataset)) = (&self.data.input, self.open_dataset(&workspace.stop)?) else {
+        let (Some(name), Some(dataset)) = (&self.data.input, self.open_dataset(&workspace.stop)?)
+        else {
             return SourceArray::generated(&self.data, self.workloads.params.seed, workspace);
         };
         self.data.check_not_generated()?;
@@ -53,9 +57,21 @@ impl Spec {
         }
     }
 
-    pub(crate) fn for_sampling<'a>(&'a self, workloads: &'a [(Workload, f64)], dry: bool) -> Sampling<'a> {
+    pub(crate) fn for_sampling<'a>(
+        &'a self,
+        workloads: &'a [(Workload, f64)],
+        dry: bool,
+    ) -> Sampling<'a> {
         let (chunks, quick) = (&self.layouts.chunks, self.run.quick);
-        Sampling { data: &self.data, settings: &self.workloads, workloads, chunks, quick, dry, stop: &self.stop }
+        Sampling {
+            data: &self.data,
+            settings: &self.workloads,
+            workloads,
+            chunks,
+            quick,
+            dry,
+            stop: &self.stop,
+        }
     }
 
     /// Opens the stores, and writes nothing yet.
@@ -77,7 +93,12 @@ impl Spec {
     pub(super) fn for_readers(&self, stores: Vec<StoreUrl>) -> ReaderContext {
         ReaderContext {
             python: self.reading.python.clone(),
-            workloads: self.workloads.given.iter().map(|(workload, _)| workload.clone()).collect(),
+            workloads: self
+                .workloads
+                .given
+                .iter()
+                .map(|(workload, _)| workload.clone())
+                .collect(),
             stores,
             simulated: self.reading.links.iter().any(Option::is_some),
             in_flight_given: !self.reading.in_flight.is_empty(),
@@ -98,14 +119,24 @@ impl Spec {
     ) -> Session<'a> {
         let readers = self.for_readers(plan.stores.clone());
         let record = Record::start(&self.record, &self.workloads.params, &array.record);
-        let layouts = WrittenLayouts::new(array, stores, workspace, self.workloads.params.seed, self.stores.force);
+        let layouts = WrittenLayouts::new(
+            array,
+            stores,
+            workspace,
+            self.workloads.params.seed,
+            self.stores.force,
+        );
         Session::new(plan, record, layouts, readers, on_event)
     }
 
     /// Records the settings: those that were given, and what the grid resolved the others to.
     pub(crate) fn record_in(&self, run: &mut Run) {
         for setting in SETTINGS {
-            let axis = setting.name.parse::<Axis>().ok().filter(|_| setting.arity == Arity::Many);
+            let axis = setting
+                .name
+                .parse::<Axis>()
+                .ok()
+                .filter(|_| setting.arity == Arity::Many);
             let value: Value = match (self.given(setting.name), axis) {
                 ([], Some(axis)) => axis.values(&run.cases).into(),
                 ([], None) => continue,
@@ -118,7 +149,9 @@ impl Spec {
                 run.spec.insert(setting.name.into(), value);
             }
         }
-        run.spec
-            .insert("merge-gap".into(), units::exact_size(self.stores.merge_gap.unwrap_or(DEFAULT_MERGE_GAP)).into());
+        run.spec.insert(
+            "merge-gap".into(),
+            units::exact_size(self.stores.merge_gap.unwrap_or(DEFAULT_MERGE_GAP)).into(),
+        );
     }
 }

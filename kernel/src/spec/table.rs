@@ -11,9 +11,9 @@ use chunkbench_model::workload::Workload;
 use chunkbench_storage::{codec, store};
 
 use super::values::{
-    any_text, array_shape, check_environment_names, codec, dataset, density, each, environment, format, integer, label,
-    memory_limit, or_word, page, positive, price, seconds, size_or_none, sparse_chunks, store, stored_shape, switch,
-    target_sum, text, threads, zarr_format,
+    any_text, array_shape, check_environment_names, codec, dataset, density, each, environment,
+    format, integer, label, memory_limit, or_word, page, positive, price, seconds, size_or_none,
+    sparse_chunks, store, stored_shape, switch, target_sum, text, threads, zarr_format,
 };
 use super::{Emit, Goal, Spec};
 use crate::{Error, Result, reader};
@@ -21,7 +21,13 @@ use crate::{Error, Result, reader};
 const MAX_REPEATS: u64 = 100_000;
 
 /// The flags that only the Dask chunk grid script has. With one of them, a grid gets that script's defaults.
-pub const SCRIPT_FLAGS: [&str; 5] = ["store-types", "zarr-format", "on-disk-chunks", "zarr-shards", "dask-chunks"];
+pub const SCRIPT_FLAGS: [&str; 5] = [
+    "store-types",
+    "zarr-format",
+    "on-disk-chunks",
+    "zarr-shards",
+    "dask-chunks",
+];
 
 /// Whether a flag's name or a config's key is one of [`SCRIPT_FLAGS`].
 pub(super) fn is_script_flag(name: &str) -> bool {
@@ -63,17 +69,33 @@ impl Setting {
     pub(super) fn find(name: &str) -> Result<&'static Self> {
         let plain = squeeze(name).replace('_', "-");
         let plain = plain.trim_start_matches('-');
-        let found = SETTINGS.iter().find(|setting| setting.name == plain || setting.aliases.contains(&plain));
+        let found = SETTINGS
+            .iter()
+            .find(|setting| setting.name == plain || setting.aliases.contains(&plain));
         found.ok_or_else(|| {
-            Error::unknown("key", name, &SETTINGS.iter().map(|setting| setting.name).collect::<Vec<_>>())
+            Error::unknown(
+                "key",
+                name,
+                &SETTINGS
+                    .iter()
+                    .map(|setting| setting.name)
+                    .collect::<Vec<_>>(),
+            )
         })
     }
 
     /// What it does.
     pub fn help(&self) -> String {
-        let lists =
-            [("{codecs}", codec::examples()), ("{readers}", reader::examples()), ("{stores}", store::examples())];
-        lists.into_iter().fold(self.help.to_owned(), |help, (slot, names)| help.replace(slot, &names.join(", ")))
+        let lists = [
+            ("{codecs}", codec::examples()),
+            ("{readers}", reader::examples()),
+            ("{stores}", store::examples()),
+        ];
+        lists
+            .into_iter()
+            .fold(self.help.to_owned(), |help, (slot, names)| {
+                help.replace(slot, &names.join(", "))
+            })
     }
 
     /// Whether `tune` refuses it, since it makes sense only for a grid.
@@ -87,19 +109,29 @@ impl Setting {
     }
 
     pub(super) fn flag(&self) -> String {
-        if self.name == "input" { "INPUT".into() } else { format!("--{}", self.name) }
+        if self.name == "input" {
+            "INPUT".into()
+        } else {
+            format!("--{}", self.name)
+        }
     }
 
     pub(super) fn apply(&self, spec: &mut Spec, values: &[String]) -> Result<()> {
         if values.is_empty() || (!self.takes_several() && values.len() > 1) {
-            let wanted = if self.takes_several() { "at least one value" } else { "one value" };
-            return Err(Error::invalid(format!("it has {} values", values.len())).with_fix(format!("give it {wanted}")));
+            let wanted = if self.takes_several() {
+                "at least one value"
+            } else {
+                "one value"
+            };
+            return Err(Error::invalid(format!("it has {} values", values.len()))
+                .with_fix(format!("give it {wanted}")));
         }
         (self.parse)(spec, values).map_err(|error| {
             // A parser's error may quote a piece of a value, which is then no longer known for a URL.
             let takes_a_url = ["input", "store", "apply"].contains(&self.name);
             if !takes_a_url && values.iter().any(|value| StoreUrl::may_be_secret(value)) {
-                return Error::invalid("a URL is among its values").with_fix("put INPUT before the flags");
+                return Error::invalid("a URL is among its values")
+                    .with_fix("put INPUT before the flags");
             }
             error
         })?;

@@ -27,7 +27,10 @@ pub(super) fn store(address: &str) -> Result<StoreUrl> {
     chunkbench_storage::store::check_writable(&url).map(|()| url)
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "every setting's parser has this signature")]
+#[expect(
+    clippy::unnecessary_wraps,
+    reason = "every setting's parser has this signature"
+)]
 pub(super) fn any_text(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
@@ -38,12 +41,21 @@ pub(super) fn label(text: &str) -> Result<String> {
 }
 
 /// Parses each value, and drops repeats.
-pub(super) fn each<T: PartialEq>(values: &[String], parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
+pub(super) fn each<T: PartialEq>(
+    values: &[String],
+    parse: impl Fn(&str) -> Result<T>,
+) -> Result<Vec<T>> {
     const MAX_VALUES: usize = 1000;
     if values.len() > MAX_VALUES {
-        return Err(Error::invalid(format!("it has more than {MAX_VALUES} values")).with_fix("give fewer"));
+        return Err(
+            Error::invalid(format!("it has more than {MAX_VALUES} values")).with_fix("give fewer"),
+        );
     }
-    values.iter().map(|value| parse(value)).collect::<Result<_>>().map(without_repeats)
+    values
+        .iter()
+        .map(|value| parse(value))
+        .collect::<Result<_>>()
+        .map(without_repeats)
 }
 
 pub(super) fn without_repeats<T: PartialEq>(values: Vec<T>) -> Vec<T> {
@@ -58,22 +70,35 @@ pub(super) fn without_repeats<T: PartialEq>(values: Vec<T>) -> Vec<T> {
 
 /// `None` for one of the words, or else the parsed value.
 pub(super) fn or_word<T: FromStr<Err = Error>>(text: &str, words: &[&str]) -> Result<Option<T>> {
-    if words.contains(&squeeze(text).as_str()) { Ok(None) } else { text.parse().map(Some) }
+    if words.contains(&squeeze(text).as_str()) {
+        Ok(None)
+    } else {
+        text.parse().map(Some)
+    }
 }
 
 /// The same for chunks or shards, which may be `auto`.
 pub(super) fn stored_shape(text: &str, words: &[&str]) -> Result<Option<Shape>> {
-    if squeeze(text) == "auto" { Ok(Some(Shape::AUTO)) } else { or_word(text, words) }
+    if squeeze(text) == "auto" {
+        Ok(Some(Shape::AUTO))
+    } else {
+        or_word(text, words)
+    }
 }
 
 pub(super) fn codec(text: &str) -> Result<Option<Codec>> {
-    if squeeze(text) == "default" { Ok(None) } else { codec::parse(text).map(Some) }
+    if squeeze(text) == "default" {
+        Ok(None)
+    } else {
+        codec::parse(text).map(Some)
+    }
 }
 
 pub(super) fn switch(text: &str) -> Result<bool> {
-    squeeze(text)
-        .parse()
-        .map_err(|_| Error::invalid(format!("`{text}` is neither true nor false")).with_fix("write true or false"))
+    squeeze(text).parse().map_err(|_| {
+        Error::invalid(format!("`{text}` is neither true nor false"))
+            .with_fix("write true or false")
+    })
 }
 
 pub(super) fn text(text: &str) -> Result<String> {
@@ -85,11 +110,20 @@ pub(super) fn text(text: &str) -> Result<String> {
 }
 
 pub(super) fn integer(text: &str, least: u64, most: u64) -> Result<u64> {
-    squeeze(text).replace('_', "").parse().ok().filter(|n| (least..=most).contains(n)).ok_or_else(|| {
-        let range =
-            if most > 1 << 60 { format!("of at least {least}") } else { format!("from {least} to {}", count(most)) };
-        Error::invalid(format!("`{text}` is not a whole number {range}")).with_fix(format!("give a number {range}"))
-    })
+    squeeze(text)
+        .replace('_', "")
+        .parse()
+        .ok()
+        .filter(|n| (least..=most).contains(n))
+        .ok_or_else(|| {
+            let range = if most > 1 << 60 {
+                format!("of at least {least}")
+            } else {
+                format!("from {least} to {}", count(most))
+            };
+            Error::invalid(format!("`{text}` is not a whole number {range}"))
+                .with_fix(format!("give a number {range}"))
+        })
 }
 
 pub(super) fn positive(text: &str) -> Result<u64> {
@@ -102,23 +136,37 @@ pub(super) fn threads(text: &str) -> Result<u64> {
 
 pub(super) fn real(text: &str, fits: impl Fn(f64) -> bool, what: &str) -> Result<f64> {
     let bare = squeeze(text);
-    let number = bare.strip_suffix('%').map_or_else(|| bare.parse(), |percent| percent.parse().map(|p: f64| p / 100.0));
-    number
-        .ok()
-        .filter(|&n| fits(n))
-        .ok_or_else(|| Error::invalid(format!("`{text}` is not {what}")).with_fix(format!("give {what}")))
+    let number = bare.strip_suffix('%').map_or_else(
+        || bare.parse(),
+        |percent| percent.parse().map(|p: f64| p / 100.0),
+    );
+    number.ok().filter(|&n| fits(n)).ok_or_else(|| {
+        Error::invalid(format!("`{text}` is not {what}")).with_fix(format!("give {what}"))
+    })
 }
 
 pub(super) fn density(text: &str) -> Result<f64> {
-    real(text, |n| n > 0.0 && n <= 1.0, "a fraction above 0 and up to 1")
+    real(
+        text,
+        |n| n > 0.0 && n <= 1.0,
+        "a fraction above 0 and up to 1",
+    )
 }
 
 pub(super) fn price(text: &str) -> Result<f64> {
-    real(text.trim_start_matches('$'), |n| (0.0..1e9).contains(&n), "a price in dollars")
+    real(
+        text.trim_start_matches('$'),
+        |n| (0.0..1e9).contains(&n),
+        "a price in dollars",
+    )
 }
 
 pub(super) fn target_sum(text: &str) -> Result<f64> {
-    real(text, |n| n > 0.0 && n < MAX_TARGET_SUM, "a positive number below 1e30")
+    real(
+        text,
+        |n| n > 0.0 && n < MAX_TARGET_SUM,
+        "a positive number below 1e30",
+    )
 }
 
 pub(super) fn seconds(text: &str) -> Result<f64> {
@@ -128,7 +176,11 @@ pub(super) fn seconds(text: &str) -> Result<f64> {
 }
 
 pub(super) fn size_or_none(text: &str) -> Result<u64> {
-    if squeeze(text) == "none" { Ok(u64::MAX) } else { parse_size(text) }
+    if squeeze(text) == "none" {
+        Ok(u64::MAX)
+    } else {
+        parse_size(text)
+    }
 }
 
 pub(super) fn memory_limit(text: &str) -> Result<Option<u64>> {
@@ -140,23 +192,33 @@ pub(super) fn memory_limit(text: &str) -> Result<Option<u64>> {
 }
 
 pub(super) fn array_shape(text: &str) -> Result<Shape> {
-    Some(text.parse::<Shape>()?).filter(|shape| shape.exact().is_some() || !shape.axis_names().is_empty()).ok_or_else(
-        || Error::invalid(format!("`{text}` leaves a length open")).with_fix("give every length, such as 12000x3000"),
-    )
+    Some(text.parse::<Shape>()?)
+        .filter(|shape| shape.exact().is_some() || !shape.axis_names().is_empty())
+        .ok_or_else(|| {
+            Error::invalid(format!("`{text}` leaves a length open"))
+                .with_fix("give every length, such as 12000x3000")
+        })
 }
 
 /// A format that we can write, or `None` for `zarr` with no version.
 pub(super) fn format(text: &str) -> Result<Option<FormatName>> {
     match or_word::<FormatName>(text, &["zarr"])? {
         Some(format) if !format.features().writable => {
-            Err(Error::invalid(format!("chunkbench only reads {format}")).with_fix("use hdf5, zarr2 or zarr3"))
+            Err(Error::invalid(format!("chunkbench only reads {format}"))
+                .with_fix("use hdf5, zarr2 or zarr3"))
         }
         format => Ok(format),
     }
 }
 
 pub(super) fn zarr_format(text: &str) -> Result<FormatName> {
-    integer(text, 2, 3).map(|version| if version == 2 { FormatName::Zarr2 } else { FormatName::Zarr3 })
+    integer(text, 2, 3).map(|version| {
+        if version == 2 {
+            FormatName::Zarr2
+        } else {
+            FormatName::Zarr3
+        }
+    })
 }
 
 pub(super) fn sparse_chunks(text: &str) -> Result<Option<u64>> {
@@ -184,13 +246,22 @@ pub(super) fn environment(value: &str) -> Result<Environment> {
         return Err(Error::invalid(format!("`{value}` is not an environment"))
             .with_fix("write it as NAME=PATH, such as old=.venv/bin/python"));
     }
-    Ok(Environment { name: name.trim().to_owned(), origin: Origin::Path(path.trim().to_owned()) })
+    Ok(Environment {
+        name: name.trim().to_owned(),
+        origin: Origin::Path(path.trim().to_owned()),
+    })
 }
 
 /// Two interpreters under one name would have their times reported as one's.
 pub(super) fn check_environment_names(environments: &[Environment]) -> Result<()> {
     let mut names = HashSet::new();
-    environments.iter().find(|environment| !names.insert(&environment.name)).map_or(Ok(()), |twice| {
-        Err(Error::invalid(format!("two environments are named `{}`", twice.name)).with_fix("give each its own name"))
-    })
+    environments
+        .iter()
+        .find(|environment| !names.insert(&environment.name))
+        .map_or(Ok(()), |twice| {
+            Err(
+                Error::invalid(format!("two environments are named `{}`", twice.name))
+                    .with_fix("give each its own name"),
+            )
+        })
 }

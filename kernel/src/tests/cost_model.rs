@@ -11,7 +11,10 @@ use crate::spec::Spec;
 /// Runs one case in memory, and gives its measured and its computed requests and bytes.
 fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
     let mut spec = Spec::default();
-    for (name, value) in settings.iter().chain(&[("store", "memory".into()), ("quick", "true".into())]) {
+    for (name, value) in settings
+        .iter()
+        .chain(&[("store", "memory".into()), ("quick", "true".into())])
+    {
         spec.set(name, [value]).unwrap();
     }
     let report = crate::run(&spec, |_| {}).unwrap();
@@ -19,12 +22,29 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
 
     let workspace = spec.stores.workspace(&spec.stop).unwrap();
     let source = spec.open_array(&workspace).unwrap();
-    let workloads = vec![(Workload::ReadAll, 1.0, source.job(&Workload::ReadAll, &spec.workloads))];
-    let plan = plan::plan(&spec.for_planning(), &source.facts(), vec!["memory".into()], workloads).unwrap();
+    let workloads = vec![(
+        Workload::ReadAll,
+        1.0,
+        source.job(&Workload::ReadAll, &spec.workloads),
+    )];
+    let plan = plan::plan(
+        &spec.for_planning(),
+        &source.facts(),
+        vec!["memory".into()],
+        workloads,
+    )
+    .unwrap();
     let layout = &plan.layouts[0].choice.layout;
-    let pointers =
-        layout.encoding.major().map(|major| source.data.pointers(major, &workspace).unwrap()).unwrap_or_default();
-    let (shape, dtype, merge_gap) = (source.data.shape(), source.data.dtype(), workspace.merge_gap);
+    let pointers = layout
+        .encoding
+        .major()
+        .map(|major| source.data.pointers(major, &workspace).unwrap())
+        .unwrap_or_default();
+    let (shape, dtype, merge_gap) = (
+        source.data.shape(),
+        source.data.dtype(),
+        workspace.merge_gap,
+    );
     let array = Imagined {
         layout,
         shape,
@@ -36,18 +56,29 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
         effort: u64::MAX,
         stop: &spec.stop,
     };
-    let job = Workload::job(&spec.workloads.given[0].0, shape, &Params::default(), &|_| unreachable!()).unwrap();
+    let job = Workload::job(
+        &spec.workloads.given[0].0,
+        shape,
+        &Params::default(),
+        &|_| unreachable!(),
+    )
+    .unwrap();
     let block = spec
         .reading
         .read_chunks
         .iter()
         .flatten()
         .find_map(crate::reader::ReadChunks::shape)
-        .map_or(layout.default_block(shape), |block: &Shape| block.clip(shape).unwrap());
+        .map_or(layout.default_block(shape), |block: &Shape| {
+            block.clip(shape).unwrap()
+        });
     let cost: Cost = steps(&array, &job, &block).into_iter().sum();
     [
         (sample.requests.unwrap(), sample.bytes_read.unwrap()),
-        (cost.all_requests().round() as u64, cost.all_bytes().round() as u64),
+        (
+            cost.all_requests().round() as u64,
+            cost.all_bytes().round() as u64,
+        ),
     ]
 }
 

@@ -44,7 +44,11 @@ impl DenseSource for Matrix {
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
         let size = self.dtype.size();
-        let bytes: Vec<u8> = self.bits.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(size)).collect();
+        let bytes: Vec<u8> = self
+            .bits
+            .iter()
+            .flat_map(|bits| bits.to_le_bytes().into_iter().take(size))
+            .collect();
         copy_box(self.dtype, (&bytes, &whole(&SHAPE)), (out, region));
         Ok(())
     }
@@ -58,14 +62,25 @@ impl Matrix {
     }
 
     fn random(random: &mut Random, dtype: Dtype, with_nan: bool) -> Self {
-        let odd = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 9.969_21e36, -0.0];
+        let odd = [
+            f64::NAN,
+            f64::INFINITY,
+            f64::NEG_INFINITY,
+            9.969_21e36,
+            -0.0,
+        ];
         let mut value = |_| match random.below(10) {
             0..4 => 0,
             4 if with_nan => Self::bits_of(dtype, one_of(random, &odd)),
-            _ if dtype.kind() == 'f' => Self::bits_of(dtype, 250.0 + random.below(1 << 50) as f64 / 3e13),
+            _ if dtype.kind() == 'f' => {
+                Self::bits_of(dtype, 250.0 + random.below(1 << 50) as f64 / 3e13)
+            }
             _ => random.bits() >> (64 - 8 * dtype.size()),
         };
-        Self { dtype, bits: (0..SIDE * SIDE).map(&mut value).collect() }
+        Self {
+            dtype,
+            bits: (0..SIDE * SIDE).map(&mut value).collect(),
+        }
     }
 
     fn with_fault(&self, fault: &str, random: &mut Random) -> Self {
@@ -91,47 +106,118 @@ impl Matrix {
     /// What a job selects. A sparse layout has only one zero.
     fn selected(&self, job: &Job, sparse: bool) -> Vec<u64> {
         let places = job.steps.iter().flat_map(|Selection(picks)| {
-            let along =
-                move |axis: usize| (0..picks[axis].count()).map(move |position| picks[axis].at(position) as usize);
+            let along = move |axis: usize| {
+                (0..picks[axis].count()).map(move |position| picks[axis].at(position) as usize)
+            };
             along(0).flat_map(move |i| along(1).map(move |j| i * SIDE + j))
         });
         let is_zero = |bits: u64| sparse && self.dtype.get(&bits.to_le_bytes()) == 0.0;
-        places.map(|place| self.bits[place]).map(|bits| if is_zero(bits) { 0 } else { bits }).collect()
+        places
+            .map(|place| self.bits[place])
+            .map(|bits| if is_zero(bits) { 0 } else { bits })
+            .collect()
     }
 
     /// Writes it in a random layout, and gives that.
-    fn store(&self, random: &mut Random, encoding: Encoding, workspace: &Workspace) -> (StoredArray, Location) {
+    fn store(
+        &self,
+        random: &mut Random,
+        encoding: Encoding,
+        workspace: &Workspace,
+    ) -> (StoredArray, Location) {
         let store: Arc<dyn Store> = Arc::new(Memory::default());
-        let array = StoredArray::ours("a".into(), layout(random, &SHAPE, encoding), SHAPE[..].into(), self.dtype);
-        let to = Destination { store: &store, key: "a", workspace, partial: None, consolidated: false };
-        write(&Data::new(Source::Dense(Arc::new(self.clone())), &workspace.stop), &array, &to, None).unwrap();
+        let array = StoredArray::ours(
+            "a".into(),
+            layout(random, &SHAPE, encoding),
+            SHAPE[..].into(),
+            self.dtype,
+        );
+        let to = Destination {
+            store: &store,
+            key: "a",
+            workspace,
+            partial: None,
+            consolidated: false,
+        };
+        write(
+            &Data::new(Source::Dense(Arc::new(self.clone())), &workspace.stop),
+            &array,
+            &to,
+            None,
+        )
+        .unwrap();
         (array, Location::new(&store, "a"))
     }
 }
 
 /// The exact check of a reader that returns `returned` from a layout.
-fn check(source: &Source, returned: &Matrix, encoding: Encoding, job: &Job, random: &mut Random) -> Result<()> {
+fn check(
+    source: &Source,
+    returned: &Matrix,
+    encoding: Encoding,
+    job: &Job,
+    random: &mut Random,
+) -> Result<()> {
     let workspace = &workspace();
     let (array, location) = returned.store(random, encoding, workspace);
-    let array = array.open(&location, one_of(random, &[Engine::Native, Engine::Libhdf5])).unwrap();
-    let (block, fetcher) = ([0; 2].map(|_| 1 + random.below(SIDE as u64)), workspace.fetcher(&*location.store));
+    let array = array
+        .open(
+            &location,
+            one_of(random, &[Engine::Native, Engine::Libhdf5]),
+        )
+        .unwrap();
+    let (block, fetcher) = (
+        [0; 2].map(|_| 1 + random.below(SIDE as u64)),
+        workspace.fetcher(&*location.store),
+    );
     let mut read = |job: &Job| compute::digests(&array, job, &block, &fetcher);
-    let expected = oracle::answers(source, &[job], workspace).unwrap().remove(0).unwrap();
-    let truth = Truth { source, workspace, sparse_layout: encoding != Encoding::Dense };
+    let expected = oracle::answers(source, &[job], workspace)
+        .unwrap()
+        .remove(0)
+        .unwrap();
+    let truth = Truth {
+        source,
+        workspace,
+        sparse_layout: encoding != Encoding::Dense,
+    };
     truth.check(job, &expected, &read(job).unwrap(), &mut read)
 }
 
 #[test]
 fn every_planted_fault_is_caught_and_right_values_pass() {
     let workspace = workspace();
-    for fault in ["none", "value", "swap", "shift", "transposed chunk", "lost precision"] {
+    for fault in [
+        "none",
+        "value",
+        "swap",
+        "shift",
+        "transposed chunk",
+        "lost precision",
+    ] {
         let mut caught = 0;
         for seed in 0..100 {
             let random = &mut Random::new(seed, fault);
-            let dtype = one_of(random, &[Dtype::F16, Dtype::F32, Dtype::F64, Dtype::I64, Dtype::U8, Dtype::I16]);
+            let dtype = one_of(
+                random,
+                &[
+                    Dtype::F16,
+                    Dtype::F32,
+                    Dtype::F64,
+                    Dtype::I64,
+                    Dtype::U8,
+                    Dtype::I16,
+                ],
+            );
             let right = Matrix::random(random, dtype, seed % 2 == 0);
-            let (returned, encodings) = (right.with_fault(fault, random), [Encoding::Csr, Encoding::Csc]);
-            let encoding = if seed % 4 < 2 { Encoding::Dense } else { one_of(random, &encodings) };
+            let (returned, encodings) = (
+                right.with_fault(fault, random),
+                [Encoding::Csr, Encoding::Csc],
+            );
+            let encoding = if seed % 4 < 2 {
+                Encoding::Dense
+            } else {
+                one_of(random, &encodings)
+            };
             let mut source = Source::Dense(Arc::new(right.clone()));
             if encoding != Encoding::Dense && random.below(2) == 0 {
                 let own = one_of(random, &encodings);
@@ -146,32 +232,71 @@ fn every_planted_fault_is_caught_and_right_values_pass() {
                     batch: true,
                     starts_a_scan: false,
                 },
-                op => Job { op, steps: vec![Selection::all(&SHAPE)], batch: false, starts_a_scan: false },
+                op => Job {
+                    op,
+                    steps: vec![Selection::all(&SHAPE)],
+                    batch: false,
+                    starts_a_scan: false,
+                },
             };
-            let [before, after] = [&right, &returned].map(|matrix| matrix.selected(&job, encoding != Encoding::Dense));
+            let [before, after] = [&right, &returned]
+                .map(|matrix| matrix.selected(&job, encoding != Encoding::Dense));
             let outcome = check(&source, &returned, encoding, &job, random);
-            assert_eq!(outcome.is_ok(), before == after, "{fault}, seed {seed}, {dtype} as {encoding}: {outcome:?}");
+            assert_eq!(
+                outcome.is_ok(),
+                before == after,
+                "{fault}, seed {seed}, {dtype} as {encoding}: {outcome:?}"
+            );
             caught += u32::from(outcome.is_err());
         }
-        assert_eq!(caught > 50, fault != "none", "{fault} changed what was read {caught} times");
+        assert_eq!(
+            caught > 50,
+            fault != "none",
+            "{fault} changed what was read {caught} times"
+        );
     }
 }
 
 #[test]
 fn the_error_names_the_place_and_both_values() {
     let random = &mut Random::new(0, "place");
-    let job = Job { op: Op::Sum { axis: 1 }, steps: vec![Selection::all(&SHAPE)], batch: false, starts_a_scan: false };
+    let job = Job {
+        op: Op::Sum { axis: 1 },
+        steps: vec![Selection::all(&SHAPE)],
+        batch: false,
+        starts_a_scan: false,
+    };
     let changes = [
-        (Dtype::I64, (1 << 53) + 1, 1 << 53, "9007199254740992 instead of 9007199254740993"),
+        (
+            Dtype::I64,
+            (1 << 53) + 1,
+            1 << 53,
+            "9007199254740992 instead of 9007199254740993",
+        ),
         (Dtype::I16, 0xFFFF, 0, "0 instead of -1"),
         (Dtype::F32, 0x8000_0000, 0, "0.0 instead of -0.0"),
-        (Dtype::F32, 0x7FC0_0001, 0x7FC0_0000, "NaN (0x7fc00000) instead of NaN (0x7fc00001)"),
+        (
+            Dtype::F32,
+            0x7FC0_0001,
+            0x7FC0_0000,
+            "NaN (0x7fc00000) instead of NaN (0x7fc00001)",
+        ),
     ];
     for (dtype, before, after, said) in changes {
         let mut right = Matrix::random(random, dtype, true);
         let mut returned = right.clone();
         (right.bits[7 * SIDE + 5], returned.bits[7 * SIDE + 5]) = (before, after);
-        let error = check(&Source::Dense(Arc::new(right)), &returned, Encoding::Dense, &job, random).unwrap_err();
-        assert_eq!(error.cause(), format!("wrong answer: the value at [7, 5] is {said}"));
+        let error = check(
+            &Source::Dense(Arc::new(right)),
+            &returned,
+            Encoding::Dense,
+            &job,
+            random,
+        )
+        .unwrap_err();
+        assert_eq!(
+            error.cause(),
+            format!("wrong answer: the value at [7, 5] is {said}")
+        );
     }
 }

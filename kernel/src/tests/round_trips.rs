@@ -23,7 +23,15 @@ use crate::compute;
 use crate::measure::exact::Truth;
 use crate::measure::oracle;
 
-const DTYPES: [Dtype; 7] = [Dtype::U8, Dtype::I16, Dtype::I32, Dtype::U64, Dtype::F32, Dtype::F64, Dtype::F16];
+const DTYPES: [Dtype; 7] = [
+    Dtype::U8,
+    Dtype::I16,
+    Dtype::I32,
+    Dtype::U64,
+    Dtype::F32,
+    Dtype::F64,
+    Dtype::F16,
+];
 
 pub(super) fn workspace() -> Workspace {
     Workspace {
@@ -45,15 +53,41 @@ fn within(random: &mut Random, most: &[u64]) -> Dims {
 }
 
 pub(super) fn layout(random: &mut Random, shape: &[u64], encoding: Encoding) -> Layout {
-    let format =
-        one_of(random, &[FormatName::Hdf5, FormatName::Hdf5, FormatName::Zarr2, FormatName::Zarr3, FormatName::Zarr3]);
-    let chunks = within(random, if encoding == Encoding::Dense { shape } else { &[40] });
-    let shards = (format == FormatName::Zarr3 && random.below(2) == 0)
-        .then(|| chunks.iter().map(|length| length * (1 + random.below(3))).collect());
+    let format = one_of(
+        random,
+        &[
+            FormatName::Hdf5,
+            FormatName::Hdf5,
+            FormatName::Zarr2,
+            FormatName::Zarr3,
+            FormatName::Zarr3,
+        ],
+    );
+    let chunks = within(
+        random,
+        if encoding == Encoding::Dense {
+            shape
+        } else {
+            &[40]
+        },
+    );
+    let shards = (format == FormatName::Zarr3 && random.below(2) == 0).then(|| {
+        chunks
+            .iter()
+            .map(|length| length * (1 + random.below(3)))
+            .collect()
+    });
     let contiguous = format == FormatName::Hdf5 && random.below(3) == 0;
     let codec = chunkbench_storage::codec::parse(one_of(
         random,
-        &["none", "shuffle+gzip:1", "zstd:1", "blosc-lz4", "lzf", "lz4"],
+        &[
+            "none",
+            "shuffle+gzip:1",
+            "zstd:1",
+            "blosc-lz4",
+            "lzf",
+            "lz4",
+        ],
     ))
     .ok();
     Layout {
@@ -72,12 +106,20 @@ pub(super) fn layout(random: &mut Random, shape: &[u64], encoding: Encoding) -> 
 pub(super) fn selection(random: &mut Random, shape: &[u64]) -> Selection {
     let listed = random.below(2 * shape.len() as u64) as usize;
     let pick = |(axis, &length): (usize, &u64)| {
-        let (start, step, count) = (random.below(length), one_of(random, &[1, 1, 2, 5]), 1 + random.below(length));
+        let (start, step, count) = (
+            random.below(length),
+            one_of(random, &[1, 1, 2, 5]),
+            1 + random.below(length),
+        );
         match random.below(20) {
             _ if axis == listed => Pick::List(random.distinct(count, length)),
             0 => (0..0).into(),
             1..6 => (0..length).into(),
-            _ => Pick::Stride { start, step, len: count.min((length - start).div_ceil(step)) },
+            _ => Pick::Stride {
+                start,
+                step,
+                len: count.min((length - start).div_ceil(step)),
+            },
         }
     };
     Selection(shape.iter().enumerate().map(pick).collect())
@@ -88,13 +130,37 @@ fn jobs(random: &mut Random, shape: &[u64]) -> Vec<Job> {
     let corner = vec![Selection::from(&whole(&within(random, shape))[..])];
     let axis = random.below(shape.len() as u64) as usize;
     let mut jobs = vec![
-        Job { op: Op::Total, steps, batch: random.below(2) == 0, starts_a_scan: false },
-        Job { op: Op::Sum { axis }, steps: vec![Selection::all(shape)], batch: false, starts_a_scan: false },
-        Job { op: Op::Mean, steps: corner.clone(), batch: false, starts_a_scan: false },
+        Job {
+            op: Op::Total,
+            steps,
+            batch: random.below(2) == 0,
+            starts_a_scan: false,
+        },
+        Job {
+            op: Op::Sum { axis },
+            steps: vec![Selection::all(shape)],
+            batch: false,
+            starts_a_scan: false,
+        },
+        Job {
+            op: Op::Mean,
+            steps: corner.clone(),
+            batch: false,
+            starts_a_scan: false,
+        },
     ];
     if shape.len() == 2 {
-        let op = Op::Normalize { vars: 1 + random.below(corner[0].0[1].count()), target_sum: 100.0, scanpy: false };
-        jobs.push(Job { op, steps: corner, batch: false, starts_a_scan: false });
+        let op = Op::Normalize {
+            vars: 1 + random.below(corner[0].0[1].count()),
+            target_sum: 100.0,
+            scanpy: false,
+        };
+        jobs.push(Job {
+            op,
+            steps: corner,
+            batch: false,
+            starts_a_scan: false,
+        });
     }
     jobs
 }
@@ -123,28 +189,56 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
     write(
         data,
         &stored_array,
-        &Destination { store: &store, key: "a", workspace, partial: None, consolidated: false },
+        &Destination {
+            store: &store,
+            key: "a",
+            workspace,
+            partial: None,
+            consolidated: false,
+        },
         None,
     )
     .unwrap_or_else(|error| panic!("{error}\n{stored_array:?}"));
 
-    let (location, jobs) = (Location::new(&store, "a"), jobs(random, &stored_array.shape));
-    let answers = oracle::answers(&data.source, &jobs.iter().collect::<Vec<_>>(), workspace).unwrap();
+    let (location, jobs) = (
+        Location::new(&store, "a"),
+        jobs(random, &stored_array.shape),
+    );
+    let answers =
+        oracle::answers(&data.source, &jobs.iter().collect::<Vec<_>>(), workspace).unwrap();
     for (job, expected) in jobs.iter().zip(answers) {
         let engine = one_of(random, &[Engine::Native, Engine::Native, Engine::Libhdf5]);
         let (ahead, merge_gap) = (random.below(4) == 0, one_of(random, &[0, 24, 1 << 16]));
-        let fetcher = Fetcher { pool: workspace.pool.clone(), in_flight: 3, ahead, merge_gap, stop: Stop::default() };
+        let fetcher = Fetcher {
+            pool: workspace.pool.clone(),
+            in_flight: 3,
+            ahead,
+            merge_gap,
+            stop: Stop::default(),
+        };
         let block = within(random, &stored_array.shape);
-        let (array, expected) = (stored_array.open(&location, engine).unwrap(), expected.unwrap());
-        let truth = Truth { source: &data.source, workspace, sparse_layout: encoding != Encoding::Dense };
+        let (array, expected) = (
+            stored_array.open(&location, engine).unwrap(),
+            expected.unwrap(),
+        );
+        let truth = Truth {
+            source: &data.source,
+            workspace,
+            sparse_layout: encoding != Encoding::Dense,
+        };
         let mut digests = |job: &Job| compute::digests(&array, job, &block, &fetcher);
         compute::run(&array, job, &block, &fetcher)
             .and_then(|answer| expected.check(&answer, false))
             .and_then(|()| truth.check(job, &expected, &digests(job)?, &mut digests))
-            .unwrap_or_else(|error| panic!("{error}\n{stored_array:?}\n{job:?}\n{engine:?} in blocks of {block:?}"));
+            .unwrap_or_else(|error| {
+                panic!("{error}\n{stored_array:?}\n{job:?}\n{engine:?} in blocks of {block:?}")
+            });
     }
     let array = stored_array.open(&location, Engine::Native).unwrap();
-    let copy = Data::new(Source::stored(array, None, workspace.fetcher(&*store)).unwrap(), &workspace.stop);
+    let copy = Data::new(
+        Source::stored(array, None, workspace.fetcher(&*store)).unwrap(),
+        &workspace.stop,
+    );
     assert_eq!(values(&copy), values(data), "{stored_array:?}");
     copy
 }
@@ -154,10 +248,25 @@ fn dense_layouts_give_the_oracles_answers() {
     let workspace = workspace();
     for seed in 0..100 {
         let random = &mut Random::new(seed, "dense");
-        let most = one_of(random, &[&[300][..], &[40, 40], &[40, 40], &[9, 9, 12], &[5, 4, 5, 6], &[3, 4, 3, 4, 5]]);
+        let most = one_of(
+            random,
+            &[
+                &[300][..],
+                &[40, 40],
+                &[40, 40],
+                &[9, 9, 12],
+                &[5, 4, 5, 6],
+                &[3, 4, 3, 4, 5],
+            ],
+        );
         let (shape, dtype) = (within(random, most), one_of(random, &DTYPES));
         let source = generate(&shape, dtype, Pattern::Random, None, seed, &workspace).unwrap();
-        let first = copy(random, &Data::new(source, &workspace.stop), Encoding::Dense, &workspace);
+        let first = copy(
+            random,
+            &Data::new(source, &workspace.stop),
+            Encoding::Dense,
+            &workspace,
+        );
         copy(random, &first, Encoding::Dense, &workspace);
     }
 }
@@ -170,12 +279,28 @@ fn a_matrix_survives_any_chain_of_encodings() {
         let (shape, dtype) = (within(random, &[50, 50]), one_of(random, &DTYPES[..6]));
         let density = one_of(random, &[1e-9, 0.02, 0.3, 0.9]);
         let mut data = Data::new(
-            generate(&shape, dtype, Pattern::Random, Some(density), seed, &workspace).unwrap(),
+            generate(
+                &shape,
+                dtype,
+                Pattern::Random,
+                Some(density),
+                seed,
+                &workspace,
+            )
+            .unwrap(),
             &workspace.stop,
         );
         for _ in 0..3 {
-            let encoding =
-                one_of(random, &[Encoding::Csr, Encoding::Csr, Encoding::Csc, Encoding::Csc, Encoding::Dense]);
+            let encoding = one_of(
+                random,
+                &[
+                    Encoding::Csr,
+                    Encoding::Csr,
+                    Encoding::Csc,
+                    Encoding::Csc,
+                    Encoding::Dense,
+                ],
+            );
             data = copy(random, &data, encoding, &workspace);
         }
     }
@@ -187,12 +312,28 @@ fn a_part_of_a_sparse_matrix_is_that_part_of_the_dense_one() {
     for seed in 0..40 {
         let random = &mut Random::new(seed, "part");
         let shape = within(random, &[60, 60]);
-        let rows = generate(&shape, Dtype::F32, Pattern::Random, Some(0.3), seed, &workspace).unwrap();
+        let rows = generate(
+            &shape,
+            Dtype::F32,
+            Pattern::Random,
+            Some(0.3),
+            seed,
+            &workspace,
+        )
+        .unwrap();
         let encoding = one_of(random, &[Encoding::Csr, Encoding::Csc]);
-        let data = copy(random, &Data::new(rows, &workspace.stop), encoding, &workspace);
+        let data = copy(
+            random,
+            &Data::new(rows, &workspace.stop),
+            encoding,
+            &workspace,
+        );
         let bands = Bands::new(&shape, within(random, &shape), seed % 4 > 0);
-        let [sparse, dense] = [data.source.clone(), Source::Dense(data.dense())]
-            .map(|source| Data::new(bands.clone().of(source), &workspace.stop).counted().unwrap());
+        let [sparse, dense] = [data.source.clone(), Source::Dense(data.dense())].map(|source| {
+            Data::new(bands.clone().of(source), &workspace.stop)
+                .counted()
+                .unwrap()
+        });
         assert_eq!(values(&sparse), values(&dense), "{bands:?}");
         assert_eq!(sparse.stored_values(), dense.count_stored(&workspace).ok());
     }

@@ -25,24 +25,45 @@ fn a_scan_of_unwritten_chunks_ends_with_the_chunk_that_it_is_at() {
     fs::write(folder.path().join(".zarray"), metadata).unwrap();
     let store = chunkbench_storage::store::Local::new(folder.path()).unwrap();
     let input = DatasetFile::open(std::sync::Arc::new(store), "", "X").unwrap();
-    let array = input.choose(None).unwrap().0.open(&input.location(), Engine::Native).unwrap();
+    let array = input
+        .choose(None)
+        .unwrap()
+        .0
+        .open(&input.location(), Engine::Native)
+        .unwrap();
     let array = array.parts()[0];
-    for (ahead, block) in [(false, [1, 1]), (false, [50, 50]), (true, [1, 1]), (true, [50, 50])] {
+    for (ahead, block) in [
+        (false, [1, 1]),
+        (false, [50, 50]),
+        (true, [1, 1]),
+        (true, [50, 50]),
+    ] {
         let (stop, seen) = (Stop::default(), Mutex::new(0));
-        let fetcher =
-            Fetcher { pool: Fetcher::pool(1).unwrap(), in_flight: 2, ahead, merge_gap: 0, stop: stop.clone() };
+        let fetcher = Fetcher {
+            pool: Fetcher::pool(1).unwrap(),
+            in_flight: 2,
+            ahead,
+            merge_gap: 0,
+            stop: stop.clone(),
+        };
         let outcome = array.scan(&Selection::all(&array.shape), &block, &fetcher, &|_| {
             *seen.lock() += 1;
             stop.request();
         });
-        assert_eq!((outcome.map_err(|error| error.kind()), seen.into_inner()), (Err(ErrorKind::Interrupted), 1));
+        assert_eq!(
+            (outcome.map_err(|error| error.kind()), seen.into_inner()),
+            (Err(ErrorKind::Interrupted), 1)
+        );
     }
 }
 
 #[test]
 fn planning_and_pricing_stop() {
     let mut spec = Spec::default();
-    spec.set("shape", ["64x64"]).unwrap().set("reader", ["native"]).unwrap();
+    spec.set("shape", ["64x64"])
+        .unwrap()
+        .set("reader", ["native"])
+        .unwrap();
     spec.stop().request();
     for outcome in [internal::dry_run(&spec), internal::dry_tune(&spec)] {
         assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Interrupted);

@@ -35,15 +35,32 @@ pub(super) trait Bench {
 
     /// Adds a trial, and starts its reader. It gives false if that cannot read it.
     /// With `strict`, a reader that lacks something is an error.
-    fn enter(&mut self, trial: usize, candidate: &Candidate, is_current: bool, strict: bool) -> Result<bool>;
+    fn enter(
+        &mut self,
+        trial: usize,
+        candidate: &Candidate,
+        is_current: bool,
+        strict: bool,
+    ) -> Result<bool>;
 
     /// Writes a trial's layout anew. With `only`, it gets just the chunks of those selections.
-    fn write(&mut self, trial: usize, only: Option<&[Selection]>, within_s: f64) -> Result<Option<Written>>;
+    fn write(
+        &mut self,
+        trial: usize,
+        only: Option<&[Selection]>,
+        within_s: f64,
+    ) -> Result<Option<Written>>;
 
     fn remove(&mut self, trial: usize) -> Result<()>;
 
     /// Sets what is timed of a workload, and forgets its samples. Given a time limit, it then reads that once, with no simulated link.
-    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: Option<f64>) -> Result<Ended<()>>;
+    fn warm_up(
+        &mut self,
+        trial: usize,
+        workload: usize,
+        parts: &Parts,
+        within_s: Option<f64>,
+    ) -> Result<Ended<()>>;
 
     /// Compares all that the large part reads with the source.
     fn check(&mut self, trial: usize, workload: usize, within_s: f64) -> Result<Ended<()>>;

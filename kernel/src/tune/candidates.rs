@@ -36,12 +36,21 @@ fn gatherings(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
         *length = left.min(*length);
         left /= *length;
     }
-    [balanced(&grid, count), in_order]
-        .map(|counts| counts.iter().zip(chunk).map(|(count, length)| count * length).collect())
+    [balanced(&grid, count), in_order].map(|counts| {
+        counts
+            .iter()
+            .zip(chunk)
+            .map(|(count, length)| count * length)
+            .collect()
+    })
 }
 
 fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<Option<Dims>>> {
-    let Some(chunk) = layout.chunks.as_ref().filter(|_| layout.format == FormatName::Zarr3) else {
+    let Some(chunk) = layout
+        .chunks
+        .as_ref()
+        .filter(|_| layout.format == FormatName::Zarr3)
+    else {
         return Ok(vec![None]);
     };
     let shape = problem.stored(layout.encoding);
@@ -51,11 +60,25 @@ fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<V
     }
     let bytes = problem.dtype.bytes(volume(chunk));
     let fits = |shard: &&Dims| {
-        let layout = clip(Layout { shards: Some((*shard).clone()), ..layout.clone() }, &shape);
+        let layout = clip(
+            Layout {
+                shards: Some((*shard).clone()),
+                ..layout.clone()
+            },
+            &shape,
+        );
         limits.allow_objects(
             problem,
             &layout,
-            footprint(problem, &Candidate { layout: layout.clone(), read_chunks: None }, 1.0).objects,
+            footprint(
+                problem,
+                &Candidate {
+                    layout: layout.clone(),
+                    read_chunks: None,
+                },
+                1.0,
+            )
+            .objects,
         )
     };
     let mut shapes = vec![None];
@@ -68,8 +91,12 @@ fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<V
             .map(|count| gatherings(chunk, &shape, count)[way].clone());
         let shards: Vec<Dims> = shards.collect();
         let shard = shards.iter().find(fits).or(shards.last());
-        shapes
-            .extend(shard.filter(|&shard| shard != chunk && !shapes.contains(&Some(shard.clone()))).cloned().map(Some));
+        shapes.extend(
+            shard
+                .filter(|&shard| shard != chunk && !shapes.contains(&Some(shard.clone())))
+                .cloned()
+                .map(Some),
+        );
     }
     Ok(shapes)
 }
@@ -81,26 +108,56 @@ fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<
     let reader = problem.reader(layout.format);
     if !problem.spec.reading.read_chunks.is_empty() {
         let on_layout = |asked: &ReadChunks| reader.read_chunks_on(asked, layout, &problem.shape);
-        return problem.spec.reading.read_chunks.iter().map(|asked| asked.as_ref().and_then(on_layout)).collect();
+        return problem
+            .spec
+            .reading
+            .read_chunks
+            .iter()
+            .map(|asked| asked.as_ref().and_then(on_layout))
+            .collect();
     }
     let (shape, default) = (&problem.shape, layout.default_block(&problem.shape));
     let mut blocks = vec![None];
     // Without Dask, xarray loads all that a read selects.
-    let fits =
-        |step: &Selection| problem.dtype.bytes(volume(&step.shape())) as f64 * problem.growth <= ONE_READ_BYTES as f64;
-    if reader.is_xarray() && problem.reads.iter().all(|read| read.job.steps.iter().all(fits)) {
+    let fits = |step: &Selection| {
+        problem.dtype.bytes(volume(&step.shape())) as f64 * problem.growth <= ONE_READ_BYTES as f64
+    };
+    if reader.is_xarray()
+        && problem
+            .reads
+            .iter()
+            .all(|read| read.job.steps.iter().all(fits))
+    {
         blocks.push(Some(ReadChunks::NoDask));
     }
-    for bytes in [SHARD_BYTES / 8, SHARD_BYTES].into_iter().filter(|_| model.blocks_matter(layout)) {
-        let block_bytes = problem.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
-        for block in gatherings(&default, shape, (bytes as f64 / block_bytes.max(1.0)) as u64)
-            .into_iter()
-            .chain(layout.shards.clone().filter(|shard| shard.len() == shape.len()))
-        {
+    for bytes in [SHARD_BYTES / 8, SHARD_BYTES]
+        .into_iter()
+        .filter(|_| model.blocks_matter(layout))
+    {
+        let block_bytes =
+            problem.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
+        for block in gatherings(
+            &default,
+            shape,
+            (bytes as f64 / block_bytes.max(1.0)) as u64,
+        )
+        .into_iter()
+        .chain(
+            layout
+                .shards
+                .clone()
+                .filter(|shard| shard.len() == shape.len()),
+        ) {
             let lengths: Vec<String> = block
                 .iter()
                 .zip(shape)
-                .map(|(length, edge)| if length >= edge { "-1".into() } else { length.to_string() })
+                .map(|(length, edge)| {
+                    if length >= edge {
+                        "-1".into()
+                    } else {
+                        length.to_string()
+                    }
+                })
                 .collect();
             let block = lengths
                 .join("x")
@@ -118,11 +175,21 @@ fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<
 fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
     let mut pages = problem.spec.layouts.hdf5_pages.clone();
     if pages.is_empty() {
-        pages.push(problem.array.input.as_ref().and_then(|current| current.original.layout.hdf5_page));
+        pages.push(
+            problem
+                .array
+                .input
+                .as_ref()
+                .and_then(|current| current.original.layout.hdf5_page),
+        );
         // A paged file can only be timed whole.
         let is_quick = problem.bytes(encoding) as f64 <= WHOLE_BYTES_PER_SECOND * problem.budget_s;
         let others = PAGES.map(Some).into_iter().filter(|page| *page != pages[0]);
-        pages.extend(others.filter(|_| problem.is_remote() && is_quick).collect::<Vec<_>>());
+        pages.extend(
+            others
+                .filter(|_| problem.is_remote() && is_quick)
+                .collect::<Vec<_>>(),
+        );
     }
     pages
 }
@@ -130,31 +197,79 @@ fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
 /// The layouts that the flags leave, the most promising chunks first.
 fn layouts(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<Layout>> {
     if let Some(leader) = problem.follows {
-        let with = |codec| clip(Layout { codec, ..leader.layout.clone() }, &problem.stored(leader.layout.encoding));
-        return Ok(codecs(problem, leader.layout.format).into_iter().map(with).collect());
+        let with = |codec| {
+            clip(
+                Layout {
+                    codec,
+                    ..leader.layout.clone()
+                },
+                &problem.stored(leader.layout.encoding),
+            )
+        };
+        return Ok(codecs(problem, leader.layout.format)
+            .into_iter()
+            .map(with)
+            .collect());
     }
-    let is_matrix = problem.shape.len() == 2 && problem.shape.iter().all(|&length| length <= MAX_LENGTH);
-    let encodings = encodings(problem.spec, problem.array).into_iter().filter(|&it| it == Encoding::Dense || is_matrix);
-    let kinds: Vec<_> =
-        encodings.flat_map(|encoding| problem.formats.iter().map(move |&format| (format, encoding))).collect();
+    let is_matrix =
+        problem.shape.len() == 2 && problem.shape.iter().all(|&length| length <= MAX_LENGTH);
+    let encodings = encodings(problem.spec, problem.array)
+        .into_iter()
+        .filter(|&it| it == Encoding::Dense || is_matrix);
+    let kinds: Vec<_> = encodings
+        .flat_map(|encoding| {
+            problem
+                .formats
+                .iter()
+                .map(move |&format| (format, encoding))
+        })
+        .collect();
     let (mut layouts, mut refusal) = (Vec::new(), None);
     for &(format, encoding) in &kinds {
-        let pages = if format == FormatName::Hdf5 { pages(problem, encoding) } else { vec![None] };
+        let pages = if format == FormatName::Hdf5 {
+            pages(problem, encoding)
+        } else {
+            vec![None]
+        };
         let (codecs, stored) = (codecs(problem, format), problem.stored(encoding));
-        let codec = codecs.iter().find(|codec| !codec.is_none()).cloned().unwrap_or_default();
-        let plain = Layout { encoding, codec, ..writers_default(problem, format) };
+        let codec = codecs
+            .iter()
+            .find(|codec| !codec.is_none())
+            .cloned()
+            .unwrap_or_default();
+        let plain = Layout {
+            encoding,
+            codec,
+            ..writers_default(problem, format)
+        };
         let until_s = problem.spent_s() + pricing_s(problem) / 2.0 / kinds.len() as f64;
-        for (rank, chunks) in chunk_shapes::promising(problem, model, limits, &plain, until_s)?.into_iter().enumerate()
+        for (rank, chunks) in chunk_shapes::promising(problem, model, limits, &plain, until_s)?
+            .into_iter()
+            .enumerate()
         {
-            let plain = Layout { chunks, ..plain.clone() };
+            let plain = Layout {
+                chunks,
+                ..plain.clone()
+            };
             for shards in shard_shapes(problem, &plain, limits)? {
                 problem.spec.stop.check()?;
                 if layouts.len() + codecs.len() * pages.len() > MAX_LAYOUTS {
-                    let cause = format!("the flags leave more than {} layouts to search", count(MAX_LAYOUTS as u64));
+                    let cause = format!(
+                        "the flags leave more than {} layouts to search",
+                        count(MAX_LAYOUTS as u64)
+                    );
                     return Err(Error::invalid(cause).with_fix("give fewer values"));
                 }
-                for (codec, &hdf5_page) in codecs.iter().flat_map(|codec| pages.iter().map(move |page| (codec, page))) {
-                    let layout = Layout { shards: shards.clone(), codec: codec.clone(), hdf5_page, ..plain.clone() };
+                for (codec, &hdf5_page) in codecs
+                    .iter()
+                    .flat_map(|codec| pages.iter().map(move |page| (codec, page)))
+                {
+                    let layout = Layout {
+                        shards: shards.clone(),
+                        codec: codec.clone(),
+                        hdf5_page,
+                        ..plain.clone()
+                    };
                     let layout = clip(layout, &stored);
                     match format::check_layout(&layout, &stored, problem.dtype) {
                         Ok(()) => layouts.push((rank, layout)),
@@ -182,17 +297,28 @@ fn pricing_s(problem: &Problem) -> f64 {
 }
 
 /// Every candidate with what is predicted of it, or as many as there is time to price. Limits are not applied yet.
-pub(super) fn priced(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<(Candidate, Predicted)>> {
+pub(super) fn priced(
+    problem: &Problem,
+    model: &Model,
+    limits: &Limits,
+) -> Result<Vec<(Candidate, Predicted)>> {
     let layouts = layouts(problem, model, limits)?;
     let (until_s, mut all) = (problem.spent_s() + pricing_s(problem) / 2.0, Vec::new());
     let is_allowed = |(candidate, _): &(Candidate, _)| {
         limits
-            .catches(problem, &candidate.layout, &footprint(problem, candidate, model.codec(&candidate.layout)[0]))
+            .catches(
+                problem,
+                &candidate.layout,
+                &footprint(problem, candidate, model.codec(&candidate.layout)[0]),
+            )
             .is_empty()
     };
     for some in layouts.chunks(PRICED_AT_ONCE) {
         problem.spec.stop.check()?;
-        all.par_extend(some.par_iter().flat_map_iter(|layout| with_read_chunks(problem, model, layout)));
+        all.par_extend(
+            some.par_iter()
+                .flat_map_iter(|layout| with_read_chunks(problem, model, layout)),
+        );
         if problem.spent_s() > until_s && all.iter().any(is_allowed) {
             break;
         }
@@ -201,21 +327,36 @@ pub(super) fn priced(problem: &Problem, model: &Model, limits: &Limits) -> Resul
 }
 
 /// A layout with the default read chunks, and with the best others if those promise more.
-pub(super) fn with_read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<(Candidate, Predicted)> {
+pub(super) fn with_read_chunks(
+    problem: &Problem,
+    model: &Model,
+    layout: &Layout,
+) -> Vec<(Candidate, Predicted)> {
     let splits_lines = |candidate: &Candidate| {
-        layout.encoding.major().is_some_and(|major| candidate.block(problem)[1 - major] < problem.shape[1 - major])
+        layout
+            .encoding
+            .major()
+            .is_some_and(|major| candidate.block(problem)[1 - major] < problem.shape[1 - major])
     };
     let all = read_chunks(problem, model, layout)
         .into_iter()
-        .map(|read_chunks| Candidate { layout: layout.clone(), read_chunks });
-    let mut all = all.filter(|candidate| !splits_lines(candidate) && !emit::is_one_dask_chunk(problem, candidate)).map(
-        |candidate| {
+        .map(|read_chunks| Candidate {
+            layout: layout.clone(),
+            read_chunks,
+        });
+    let mut all = all
+        .filter(|candidate| {
+            !splits_lines(candidate) && !emit::is_one_dask_chunk(problem, candidate)
+        })
+        .map(|candidate| {
             let predicted = model.predict(&candidate, EFFORT);
             (candidate, predicted)
-        },
-    );
-    let Some(first) = all.next() else { return Vec::new() };
-    let best =
-        all.min_by(|a, b| a.1.overall.total_cmp(&b.1.overall)).filter(|best| best.1.overall < 0.95 * first.1.overall);
+        });
+    let Some(first) = all.next() else {
+        return Vec::new();
+    };
+    let best = all
+        .min_by(|a, b| a.1.overall.total_cmp(&b.1.overall))
+        .filter(|best| best.1.overall < 0.95 * first.1.overall);
     [first].into_iter().chain(best).collect()
 }

@@ -28,7 +28,12 @@ pub(super) fn warning(
     layout: &Layout,
     Footprint { bytes, objects, .. }: Footprint,
 ) -> Option<String> {
-    warning_about(layout, problem.dtype, &problem.stored(layout.encoding), StoredSize { bytes, objects })
+    warning_about(
+        layout,
+        problem.dtype,
+        &problem.stored(layout.encoding),
+        StoredSize { bytes, objects },
+    )
 }
 
 /// The trials so far, of which the first is the baseline.
@@ -46,33 +51,56 @@ impl<'a> Standings<'a> {
 
     /// The trials that were timed, fastest first.
     pub(super) fn ranked(&self) -> Vec<&'a Trial> {
-        let mut all: Vec<&Trial> =
-            self.trials.iter().filter(|trial| self.time(trial).is_finite() && !trial.is_over()).collect();
+        let mut all: Vec<&Trial> = self
+            .trials
+            .iter()
+            .filter(|trial| self.time(trial).is_finite() && !trial.is_over())
+            .collect();
         all.sort_by(|a, b| self.time(a).total_cmp(&self.time(b)));
         all
     }
 
     pub(super) fn catches(&self, trial: &Trial) -> Vec<Catch> {
-        let limits = if trial.is_current { Limits::given(self.problem) } else { *self.limits };
+        let limits = if trial.is_current {
+            Limits::given(self.problem)
+        } else {
+            *self.limits
+        };
         limits.catches(self.problem, &trial.candidate.layout, &trial.footprint)
     }
 
     /// Whether the flags and the limits would let the baseline stay.
     pub(super) fn baseline_may_stay(&self) -> bool {
-        space::is_asked_for(self.problem, &self.trials[0].candidate.layout) && self.catches(&self.trials[0]).is_empty()
+        space::is_asked_for(self.problem, &self.trials[0].candidate.layout)
+            && self.catches(&self.trials[0]).is_empty()
     }
 
     /// Whether the default size limit gives way to a layout of this size and time. `best` is the fastest within it.
-    pub(super) fn stretches_for(&self, layout: &Layout, footprint: &Footprint, time: f64, best: f64) -> bool {
+    pub(super) fn stretches_for(
+        &self,
+        layout: &Layout,
+        footprint: &Footprint,
+        time: f64,
+        best: f64,
+    ) -> bool {
         time * LARGE_GAIN < self.time(&self.trials[0])
             && time * MUCH < best
-            && self.limits.stretched().catches(self.problem, layout, footprint).is_empty()
+            && self
+                .limits
+                .stretched()
+                .catches(self.problem, layout, footprint)
+                .is_empty()
     }
 
     /// The trials that nothing speaks against, fastest first.
     pub(super) fn within_limits(&self) -> Vec<&'a Trial> {
-        let is_within =
-            |trial: &&Trial| if trial.is_baseline { self.baseline_may_stay() } else { self.catches(trial).is_empty() };
+        let is_within = |trial: &&Trial| {
+            if trial.is_baseline {
+                self.baseline_may_stay()
+            } else {
+                self.catches(trial).is_empty()
+            }
+        };
         self.ranked().into_iter().filter(is_within).collect()
     }
 
@@ -80,9 +108,20 @@ impl<'a> Standings<'a> {
     pub(super) fn allowed(&self) -> Vec<&'a Trial> {
         let within = self.within_limits();
         let best = within.first().map_or(f64::INFINITY, |best| self.time(best));
-        let stretches =
-            |trial: &&Trial| self.stretches_for(&trial.candidate.layout, &trial.footprint, self.time(trial), best);
-        self.ranked().into_iter().filter(|trial| !trial.is_baseline).filter(stretches).chain(within).collect()
+        let stretches = |trial: &&Trial| {
+            self.stretches_for(
+                &trial.candidate.layout,
+                &trial.footprint,
+                self.time(trial),
+                best,
+            )
+        };
+        self.ranked()
+            .into_iter()
+            .filter(|trial| !trial.is_baseline)
+            .filter(stretches)
+            .chain(within)
+            .collect()
     }
 
     pub(super) fn is_warned_of(&self, trial: &Trial) -> bool {
@@ -91,15 +130,23 @@ impl<'a> Standings<'a> {
 
     /// Of some trials that come fastest first, the cheapest that takes at most `slower` times as long as the first.
     pub(super) fn cheapest(&self, trials: &[&'a Trial], slower: f64) -> Option<&'a Trial> {
-        let quick = trials.iter().filter(|trial| self.time(trial) <= slower * self.time(trials[0]));
+        let quick = trials
+            .iter()
+            .filter(|trial| self.time(trial) <= slower * self.time(trials[0]));
         let priced = quick.filter_map(|&trial| Some((trial, trial.dollars(self.problem)?)));
-        priced.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(trial, _)| trial)
+        priced
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .map(|(trial, _)| trial)
     }
 
     /// A trial's least gain over the baseline on any workload, or 1 if it loses on none.
     fn worst_gain(&self, trial: &Trial) -> f64 {
-        let gain = |workload| Some(self.trials[0].figure(workload)?.seconds / trial.figure(workload)?.seconds);
-        (0..self.problem.reads.len()).filter_map(gain).fold(1.0, f64::min)
+        let gain = |workload| {
+            Some(self.trials[0].figure(workload)?.seconds / trial.figure(workload)?.seconds)
+        };
+        (0..self.problem.reads.len())
+            .filter_map(gain)
+            .fold(1.0, f64::min)
     }
 
     /// The trial to recommend, among the baseline and the finalists. There is none if nothing within the limits was timed.
@@ -110,24 +157,46 @@ impl<'a> Standings<'a> {
         }
         let (fastest, baseline) = (*allowed.first()?, &self.trials[0]);
         let may_stay = self.baseline_may_stay() && self.time(baseline).is_finite();
-        if let Some(cheapest) = self.cheapest(&allowed, SLOWER_FOR_COST).filter(|_| self.problem.is_for_cost()) {
-            let saves =
-                baseline.dollars(self.problem) > cheapest.dollars(self.problem).map(|dollars| dollars * WORTH_SAVING);
-            let is_quick = !baseline.is_over() && self.time(baseline) <= SLOWER_FOR_COST * self.time(fastest);
-            return Some(if may_stay && is_quick && !saves { baseline } else { cheapest });
+        if let Some(cheapest) = self
+            .cheapest(&allowed, SLOWER_FOR_COST)
+            .filter(|_| self.problem.is_for_cost())
+        {
+            let saves = baseline.dollars(self.problem)
+                > cheapest
+                    .dollars(self.problem)
+                    .map(|dollars| dollars * WORTH_SAVING);
+            let is_quick =
+                !baseline.is_over() && self.time(baseline) <= SLOWER_FOR_COST * self.time(fastest);
+            return Some(if may_stay && is_quick && !saves {
+                baseline
+            } else {
+                cheapest
+            });
         }
         let near = |best: &Trial, factor: f64| {
             let most = self.time(best) * factor;
-            allowed.iter().copied().filter(move |trial| self.time(trial) <= most)
+            allowed
+                .iter()
+                .copied()
+                .filter(move |trial| self.time(trial) <= most)
         };
-        let best = near(fastest, WORTH_NO_WARNING).find(|trial| !self.is_warned_of(trial)).unwrap_or(fastest);
+        let best = near(fastest, WORTH_NO_WARNING)
+            .find(|trial| !self.is_warned_of(trial))
+            .unwrap_or(fastest);
         // The overall mean trades a loss on one workload for a gain on another, so a tie goes to the safer layout.
         let is_safer = |trial: &&Trial| {
-            self.worst_gain(trial) > MUCH * self.worst_gain(best) && self.is_warned_of(trial) <= self.is_warned_of(best)
+            self.worst_gain(trial) > MUCH * self.worst_gain(best)
+                && self.is_warned_of(trial) <= self.is_warned_of(best)
         };
         let best = near(best, MARGIN).find(is_safer).unwrap_or(best);
         let gains = promise::gains(&promise::timings(self.problem, baseline, best));
-        let is_clear = gains.last().is_some_and(|overall| overall.interval.map_or(overall.gain, |(low, _)| low) > 1.0);
-        Some(if may_stay && !is_clear { baseline } else { best })
+        let is_clear = gains
+            .last()
+            .is_some_and(|overall| overall.interval.map_or(overall.gain, |(low, _)| low) > 1.0);
+        Some(if may_stay && !is_clear {
+            baseline
+        } else {
+            best
+        })
     }
 }

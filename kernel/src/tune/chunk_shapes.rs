@@ -33,9 +33,13 @@ const LARGEST_DIVISOR: u64 = 1 << 14;
 
 /// The lengths that a chunk may have along an axis: powers of two, the whole axis and even parts of it, and what fits a window.
 fn lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
-    let mut all: BTreeSet<u64> =
-        (0..=edge.ilog2()).map(|power| 1 << power).chain((1..=4).map(|parts| edge.div_ceil(parts))).collect();
-    all.extend(windows.flat_map(|window| [2 * window, window, window.div_ceil(2), window.div_ceil(4)]));
+    let mut all: BTreeSet<u64> = (0..=edge.ilog2())
+        .map(|power| 1 << power)
+        .chain((1..=4).map(|parts| edge.div_ceil(parts)))
+        .collect();
+    all.extend(
+        windows.flat_map(|window| [2 * window, window, window.div_ceil(2), window.div_ceil(4)]),
+    );
     // Of the divisors between two powers of two, the one nearest to their middle.
     let divisors = (1..=LARGEST_DIVISOR.min(edge))
         .filter(|&small| edge.is_multiple_of(small))
@@ -44,7 +48,11 @@ fn lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
     for divisor in divisors.filter(|divisor| !divisor.is_power_of_two()) {
         let distance = |length: u64| (length as f64).log2().fract().mul_add(2.0, -1.0).abs();
         let kept = by_power.entry(divisor.ilog2()).or_insert(divisor);
-        *kept = if distance(divisor) < distance(*kept) { divisor } else { *kept };
+        *kept = if distance(divisor) < distance(*kept) {
+            divisor
+        } else {
+            *kept
+        };
     }
     all.into_iter()
         .chain(by_power.into_values())
@@ -58,12 +66,20 @@ fn lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
 fn given(problem: &Problem, format: FormatName, encoding: Encoding) -> Result<Vec<Option<Dims>>> {
     let flags = &problem.spec.layouts;
     if encoding != Encoding::Dense {
-        return Ok(flags.sparse_chunks.iter().map(|length| length.map(|length| Dims::from_elem(length, 1))).collect());
+        return Ok(flags
+            .sparse_chunks
+            .iter()
+            .map(|length| length.map(|length| Dims::from_elem(length, 1)))
+            .collect());
     }
     flags
         .chunks
         .iter()
-        .map(|chunks| chunks.as_ref().map_or(Ok(None), |chunks| problem.chunks_of(chunks, format)))
+        .map(|chunks| {
+            chunks
+                .as_ref()
+                .map_or(Ok(None), |chunks| problem.chunks_of(chunks, format))
+        })
         .collect()
 }
 
@@ -78,19 +94,31 @@ struct Shapes<'a> {
 
 impl Shapes<'_> {
     fn chunk(&self, places: &[u64]) -> Dims {
-        places.iter().zip(&self.lengths).map(|(&place, lengths)| lengths[place as usize]).collect()
+        places
+            .iter()
+            .zip(&self.lengths)
+            .map(|(&place, lengths)| lengths[place as usize])
+            .collect()
     }
 
     fn fits(&self, places: &[u64]) -> bool {
-        (self.least_bytes..=*CHUNK_BYTES.end()).contains(&self.problem.dtype.bytes(volume(&self.chunk(places))))
+        (self.least_bytes..=*CHUNK_BYTES.end())
+            .contains(&self.problem.dtype.bytes(volume(&self.chunk(places))))
     }
 
     fn drawn(&self) -> Vec<Dims> {
-        let counts: Dims = self.lengths.iter().map(|lengths| lengths.len() as u64).collect();
+        let counts: Dims = self
+            .lengths
+            .iter()
+            .map(|lengths| lengths.len() as u64)
+            .collect();
         let mut random = Random::new(self.problem.spec.workloads.params.seed, "chunk shapes");
         let mut all = random.distinct(DRAWN as u64 * 10, volume(&counts));
         random.shuffle(&mut all);
-        let fitting = all.into_iter().map(|place| unravel(place, &counts)).filter(|places| self.fits(places));
+        let fitting = all
+            .into_iter()
+            .map(|place| unravel(place, &counts))
+            .filter(|places| self.fits(places));
         // With very many axes, chance alone finds no shape of a fitting size.
         let mut in_order = Dims::from_elem(0, counts.len());
         for axis in (0..counts.len()).rev() {
@@ -105,7 +133,9 @@ impl Shapes<'_> {
     fn neighbours(&self, places: &Dims) -> Vec<Dims> {
         let moved = |places: &Dims, axis: usize, by: i64| {
             let mut moved = places.clone();
-            moved[axis] = places[axis].saturating_add_signed(by).min(self.lengths[axis].len() as u64 - 1);
+            moved[axis] = places[axis]
+                .saturating_add_signed(by)
+                .min(self.lengths[axis].len() as u64 - 1);
             moved
         };
         let mut all = Vec::new();
@@ -121,11 +151,26 @@ impl Shapes<'_> {
 }
 
 /// The `count` best shapes by each figure: the overall time, the cost if that is the goal, and each workload's time.
-fn leaders<'p>(problem: &Problem, priced: &'p [Priced], count: impl Fn(usize) -> usize) -> Vec<&'p Dims> {
-    let several = if problem.reads.len() > 1 { problem.reads.len() } else { 0 };
+fn leaders<'p>(
+    problem: &Problem,
+    priced: &'p [Priced],
+    count: impl Fn(usize) -> usize,
+) -> Vec<&'p Dims> {
+    let several = if problem.reads.len() > 1 {
+        problem.reads.len()
+    } else {
+        0
+    };
     let figure = |kind: usize, predicted: &Predicted| match kind {
         0 => predicted.overall,
-        1 => predicted.overall * if problem.is_for_cost() { predicted.dollars } else { 1.0 },
+        1 => {
+            predicted.overall
+                * if problem.is_for_cost() {
+                    predicted.dollars
+                } else {
+                    1.0
+                }
+        }
         workload => predicted.seconds[workload - 2],
     };
     let best = |kind: usize| {
@@ -153,34 +198,65 @@ pub(super) fn promising(
     if !given.is_empty() {
         return Ok(given);
     }
-    let boxes = problem.reads.iter().filter_map(|read| match &read.workload {
-        Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) => {
-            size.clip(&problem.shape).ok()
-        }
-        _ => None,
-    });
+    let boxes = problem
+        .reads
+        .iter()
+        .filter_map(|read| match &read.workload {
+            Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) => {
+                size.clip(&problem.shape).ok()
+            }
+            _ => None,
+        });
     let boxes: Vec<Dims> = boxes.collect();
     let along = |axis: usize| {
-        let all = lengths(stored[axis], boxes.iter().filter(|_| is_dense).map(|size| size[axis]));
+        let all = lengths(
+            stored[axis],
+            boxes.iter().filter(|_| is_dense).map(|size| size[axis]),
+        );
         // The number of a sparse matrix's stored values has no meaning, so neither have its divisors.
-        all.into_iter().filter(|&length| is_dense || length.is_power_of_two() || length == stored[axis]).collect()
+        all.into_iter()
+            .filter(|&length| is_dense || length.is_power_of_two() || length == stored[axis])
+            .collect()
     };
-    let least_bytes = problem.dtype.bytes(volume(&stored)).min(*CHUNK_BYTES.start());
-    let shapes = Shapes { problem, lengths: (0..stored.len()).map(along).collect(), least_bytes };
+    let least_bytes = problem
+        .dtype
+        .bytes(volume(&stored))
+        .min(*CHUNK_BYTES.start());
+    let shapes = Shapes {
+        problem,
+        lengths: (0..stored.len()).map(along).collect(),
+        least_bytes,
+    };
     let most = match plain.format {
         FormatName::Hdf5 => MAX_CHUNKS / 4,
         FormatName::Zarr2 => limits.objects,
         FormatName::Zarr3 => limits.objects.saturating_mul(MAX_SHARD_CHUNKS),
     };
     let price = |places: &Dims| {
-        let layout = Layout { chunks: Some(shapes.chunk(places)), ..plain.clone() };
+        let layout = Layout {
+            chunks: Some(shapes.chunk(places)),
+            ..plain.clone()
+        };
         let count = volume(&grid_shape(&stored, &shapes.chunk(places)));
         // Too many chunks come last, the fewest first.
-        let hopeless =
-            || Predicted { seconds: vec![f64::MAX; problem.reads.len()], overall: 1e9 * count as f64, dollars: 1e9 };
+        let hopeless = || Predicted {
+            seconds: vec![f64::MAX; problem.reads.len()],
+            overall: 1e9 * count as f64,
+            dollars: 1e9,
+        };
         (
             places.clone(),
-            if count > most { hopeless() } else { model.predict(&Candidate { layout, read_chunks: None }, 0) },
+            if count > most {
+                hopeless()
+            } else {
+                model.predict(
+                    &Candidate {
+                        layout,
+                        read_chunks: None,
+                    },
+                    0,
+                )
+            },
         )
     };
 
@@ -196,8 +272,14 @@ pub(super) fn promising(
     let mut seen: HashSet<Dims> = priced.iter().map(|(places, _)| places.clone()).collect();
     for _ in (0..CLIMBS).take_while(|&climb| climb < 2 || problem.spent_s() < until_s) {
         problem.spec.stop.check()?;
-        let climbers = leaders(problem, &priced, |kind| if kind == 0 { CLIMBERS } else { 1 });
-        let near = climbers.into_iter().flat_map(|places| shapes.neighbours(places));
+        let climbers = leaders(
+            problem,
+            &priced,
+            |kind| if kind == 0 { CLIMBERS } else { 1 },
+        );
+        let near = climbers
+            .into_iter()
+            .flat_map(|places| shapes.neighbours(places));
         let near: Vec<Dims> = near.filter(|places| seen.insert(places.clone())).collect();
         priced.par_extend(near.par_iter().map(price));
     }
@@ -205,15 +287,27 @@ pub(super) fn promising(
     priced.sort_by(|a, b| a.1.overall.total_cmp(&b.1.overall));
     let mut per_size = HashMap::new();
     let of_each_size = priced.iter().map(|(places, _)| places).filter(|places| {
-        let taken: &mut usize = per_size.entry(volume(&shapes.chunk(places)).ilog2()).or_default();
+        let taken: &mut usize = per_size
+            .entry(volume(&shapes.chunk(places)).ilog2())
+            .or_default();
         *taken += 1;
         *taken <= BEST_OF_EACH
     });
-    let best =
-        leaders(problem, &priced, |kind| if kind == 0 || (kind == 1 && problem.is_for_cost()) { BEST } else { 0 });
-    let kept = leaders(problem, &priced, |_| BEST_OF_EACH).into_iter().chain(of_each_size).chain(best);
+    let best = leaders(problem, &priced, |kind| {
+        if kind == 0 || (kind == 1 && problem.is_for_cost()) {
+            BEST
+        } else {
+            0
+        }
+    });
+    let kept = leaders(problem, &priced, |_| BEST_OF_EACH)
+        .into_iter()
+        .chain(of_each_size)
+        .chain(best);
     seen.clear();
-    let kept = kept.filter(|&places| seen.insert(places.clone())).map(|places| Some(shapes.chunk(places)));
+    let kept = kept
+        .filter(|&places| seen.insert(places.clone()))
+        .map(|places| Some(shapes.chunk(places)));
     Ok(is_dense.then_some(None).into_iter().chain(kept).collect())
 }
 
@@ -225,8 +319,13 @@ mod tests {
     fn lengths_divide_the_axis_or_fit_a_window() {
         assert_eq!(
             lengths(360, [].into_iter()),
-            [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 45, 64, 90, 120, 128, 180, 256, 360]
+            [
+                1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 45, 64, 90, 120, 128, 180, 256, 360
+            ]
         );
-        assert_eq!(lengths(101, [22].into_iter()), [1, 2, 4, 6, 8, 11, 16, 22, 26, 32, 34, 44, 51, 64, 101]);
+        assert_eq!(
+            lengths(101, [22].into_iter()),
+            [1, 2, 4, 6, 8, 11, 16, 22, 26, 32, 34, 44, 51, 64, 101]
+        );
     }
 }

@@ -41,7 +41,12 @@ pub(super) struct Portion {
 
 impl Default for Portion {
     fn default() -> Self {
-        Self { rest: StoredSize::default(), of_size: 1.0, of_objects: 1.0, siblings: Vec::new() }
+        Self {
+            rest: StoredSize::default(),
+            of_size: 1.0,
+            of_objects: 1.0,
+            siblings: Vec::new(),
+        }
     }
 }
 
@@ -65,22 +70,28 @@ pub(super) struct Survey {
 }
 
 /// The arrays that `--array` names, or else the default ones.
-fn chosen<'a>(asked: &[String], dataset: &DatasetMeta, arrays: &'a [Logical]) -> Result<Vec<&'a Logical>> {
+fn chosen<'a>(
+    asked: &[String],
+    dataset: &DatasetMeta,
+    arrays: &'a [Logical],
+) -> Result<Vec<&'a Logical>> {
     let selected = convention::select_arrays(asked, dataset, arrays)?;
     let mut found: Vec<&Logical> = Vec::new();
     for array in selected.named.into_iter().chain(selected.implied) {
         if !array.is_numbers() {
-            return Err(Error::invalid(format!("it has no array of numbers {}", shown(&array.path)))
-                .with_fix("`chunkbench inspect` lists its arrays"));
+            return Err(Error::invalid(format!(
+                "it has no array of numbers {}",
+                shown(&array.path)
+            ))
+            .with_fix("`chunkbench inspect` lists its arrays"));
         }
         if found.iter().all(|known| known.path != array.path) {
             found.push(array);
         }
     }
     if found.is_empty() && !asked.is_empty() {
-        return Err(
-            Error::invalid("it has no array of numbers over 1 MiB").with_fix("`chunkbench inspect` lists its arrays")
-        );
+        return Err(Error::invalid("it has no array of numbers over 1 MiB")
+            .with_fix("`chunkbench inspect` lists its arrays"));
     }
     found.sort_by_key(|array| std::cmp::Reverse(array.bytes));
     Ok(found)
@@ -93,29 +104,58 @@ fn read_by<'a>(
     dataset: &DatasetMeta,
     arrays: &'a [Logical],
 ) -> Result<Vec<&'a Logical>> {
-    let allowed = if asked.is_empty() { arrays.iter().collect() } else { chosen(asked, dataset, arrays)? };
+    let allowed = if asked.is_empty() {
+        arrays.iter().collect()
+    } else {
+        chosen(asked, dataset, arrays)?
+    };
     let own = |read: &ArrayReads| {
-        let is_meant = |array: &&&Logical| array.path == read.path && array.shape.len() == read.source.shape.len();
-        allowed.iter().find(is_meant).filter(|array| array.is_numbers()).map(|array| (*array, read.held_up_s))
+        let is_meant = |array: &&&Logical| {
+            array.path == read.path && array.shape.len() == read.source.shape.len()
+        };
+        allowed
+            .iter()
+            .find(is_meant)
+            .filter(|array| array.is_numbers())
+            .map(|array| (*array, read.held_up_s))
     };
     let found: Vec<(&Logical, f64)> = reads.arrays.iter().filter_map(own).collect();
     let Some(&(_, most_s)) = found.first() else {
-        return Err(reads.lacks(if asked.is_empty() { "an array of numbers in it" } else { "what --array names" }));
+        return Err(reads.lacks(if asked.is_empty() {
+            "an array of numbers in it"
+        } else {
+            "what --array names"
+        }));
     };
     let is_worth_it = |&(place, (array, seconds)): &(usize, &(&Logical, f64))| {
-        place == 0 || !asked.is_empty() || (*seconds >= WORTH_A_TURN * most_s && array.bytes >= LEAST_TUNED_BYTES)
+        place == 0
+            || !asked.is_empty()
+            || (*seconds >= WORTH_A_TURN * most_s && array.bytes >= LEAST_TUNED_BYTES)
     };
-    Ok(found.iter().enumerate().filter(is_worth_it).map(|(_, (array, _))| *array).collect())
+    Ok(found
+        .iter()
+        .enumerate()
+        .filter(is_worth_it)
+        .map(|(_, (array, _))| *array)
+        .collect())
 }
 
 /// Gives the arrays the lengths that `--shape` asks of the largest. The others grow as much along the same axes.
 fn grow(spec: &Spec, members: &mut [Member]) -> Result<()> {
-    let (Some(asked), Some(first)) = (&spec.data.shape, members.first().map(|first| first.array.clone())) else {
+    let (Some(asked), Some(first)) = (
+        &spec.data.shape,
+        members.first().map(|first| first.array.clone()),
+    ) else {
         return Ok(());
     };
-    let grown =
-        asked.resolve_named(&first.axes, &first.shape, &first.shape).map_err(|error| error.within("--shape"))?;
-    if grown.iter().zip(&first.shape).any(|(grown, own)| grown < own) {
+    let grown = asked
+        .resolve_named(&first.axes, &first.shape, &first.shape)
+        .map_err(|error| error.within("--shape"))?;
+    if grown
+        .iter()
+        .zip(&first.shape)
+        .any(|(grown, own)| grown < own)
+    {
         return Err(Error::invalid(format!(
             "--shape {} is smaller than {} is, {}",
             join(&grown),
@@ -130,12 +170,14 @@ fn grow(spec: &Spec, members: &mut [Member]) -> Result<()> {
             None => (array.shape == first.shape).then_some(axis),
         };
         let length = |(axis, &own): (usize, &u64)| {
-            in_first(axis)
-                .map_or(own, |at| (u128::from(own) * u128::from(grown[at])).div_ceil(first.shape[at].into()) as u64)
+            in_first(axis).map_or(own, |at| {
+                (u128::from(own) * u128::from(grown[at])).div_ceil(first.shape[at].into()) as u64
+            })
         };
         let shape: Dims = array.shape.iter().enumerate().map(length).collect();
         let growth = volume(&shape) as f64 / volume(&array.shape) as f64;
-        [array.bytes, stored.bytes] = [array.bytes, stored.bytes].map(|bytes| (bytes as f64 * growth) as u64);
+        [array.bytes, stored.bytes] =
+            [array.bytes, stored.bytes].map(|bytes| (bytes as f64 * growth) as u64);
         array.meta.shape = shape;
     }
     Ok(())
@@ -145,7 +187,8 @@ impl Survey {
     pub(super) fn of(spec: &Spec, workspace: &Workspace, budget_s: f64) -> Result<Self> {
         let Some(input) = &spec.data.input else {
             let refusal = || {
-                Error::invalid("--concat and --apply need an INPUT").with_fix("name it first: chunkbench tune FILE ...")
+                Error::invalid("--concat and --apply need an INPUT")
+                    .with_fix("name it first: chunkbench tune FILE ...")
             };
             return if spec.data.concat.is_none() && spec.tuning.apply.is_none() {
                 Ok(Self::default())
@@ -154,10 +197,23 @@ impl Survey {
             };
         };
         let address = spec.input_address().unwrap_or_default();
-        let survey = |stop: &Stop| Self::read(spec, &address, &Workspace { stop: stop.clone(), ..workspace.clone() });
-        let is_plain = spec.data.concat.is_none() && spec.data.shape.is_none() && spec.tuning.recorded.is_none();
+        let survey = |stop: &Stop| {
+            Self::read(
+                spec,
+                &address,
+                &Workspace {
+                    stop: stop.clone(),
+                    ..workspace.clone()
+                },
+            )
+        };
+        let is_plain = spec.data.concat.is_none()
+            && spec.data.shape.is_none()
+            && spec.tuning.recorded.is_none();
         let outcome = match &spec.data.arrays[..] {
-            [one] if is_plain && one != "all" => workspace.stop.within((FOR_THE_REST * budget_s).max(0.5), survey),
+            [one] if is_plain && one != "all" => workspace
+                .stop
+                .within((FOR_THE_REST * budget_s).max(0.5), survey),
             _ => survey(&workspace.stop).map(Some),
         };
         match outcome {
@@ -170,7 +226,9 @@ impl Survey {
             {
                 Ok(Self::default())
             }
-            outcome => outcome.map(Option::unwrap_or_default).map_err(|error| error.within(input.safe_name("INPUT"))),
+            outcome => outcome
+                .map(Option::unwrap_or_default)
+                .map_err(|error| error.within(input.safe_name("INPUT"))),
         }
     }
 
@@ -181,13 +239,24 @@ impl Survey {
         let dataset = opened.describe(&input, workspace)?;
         let arrays = convention::arrays(&dataset);
         let size = opened.size()?;
-        let recorded = |array: &Logical| spec.tuning.recorded.as_ref().and_then(|reads| reads.array(&array.path));
+        let recorded = |array: &Logical| {
+            spec.tuning
+                .recorded
+                .as_ref()
+                .and_then(|reads| reads.array(&array.path))
+        };
         let member = |array: &Logical| {
             let (_, summary) = input.choose(Some(&array.path))?;
-            let stored =
-                opened.array_size(&input, &array.path, &summary, workspace).or_else(StoredSize::unless_denied)?;
-            let importance = recorded(array).map_or(array.bytes.max(1) as f64, |reads| reads.held_up_s.max(1e-9));
-            Ok(Member { array: array.clone(), stored, importance })
+            let stored = opened
+                .array_size(&input, &array.path, &summary, workspace)
+                .or_else(StoredSize::unless_denied)?;
+            let importance = recorded(array)
+                .map_or(array.bytes.max(1) as f64, |reads| reads.held_up_s.max(1e-9));
+            Ok(Member {
+                array: array.clone(),
+                stored,
+                importance,
+            })
         };
         let chosen = match &spec.tuning.recorded {
             Some(reads) => read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
@@ -196,23 +265,37 @@ impl Survey {
         let mut members = chosen.into_iter().map(member).collect::<Result<Vec<_>>>()?;
         if members.is_empty() && (is_joined || spec.data.shape.is_some()) {
             return Err(
-                Error::invalid("it is not clear which of its arrays is meant").with_fix("name one with --array")
+                Error::invalid("it is not clear which of its arrays is meant")
+                    .with_fix("name one with --array"),
             );
         }
-        let is_other = |array: &&Logical| members.iter().all(|member| member.array.path != array.path);
+        let is_other =
+            |array: &&Logical| members.iter().all(|member| member.array.path != array.path);
         let in_zarr = |array: &Logical| {
             let values = array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4);
-            chunkbench_model::layout::Layout { format: FormatName::Zarr3, ..array.layout.clone() }
-                .objects(&array.shape, values)
+            chunkbench_model::layout::Layout {
+                format: FormatName::Zarr3,
+                ..array.layout.clone()
+            }
+            .objects(&array.shape, values)
                 - 1
         };
         let rest = StoredSize {
-            bytes: size.bytes.saturating_sub(members.iter().map(|member| member.stored.bytes).sum()),
+            bytes: size
+                .bytes
+                .saturating_sub(members.iter().map(|member| member.stored.bytes).sum()),
             objects: match (dataset.format, input.zipped || is_joined) {
-                (FormatName::Hdf5, _) | (_, true) => {
-                    arrays.iter().filter(is_other).map(in_zarr).fold(0, u64::saturating_add)
-                }
-                _ => size.objects.saturating_sub(1 + members.iter().map(|member| member.stored.objects).sum::<u64>()),
+                (FormatName::Hdf5, _) | (_, true) => arrays
+                    .iter()
+                    .filter(is_other)
+                    .map(in_zarr)
+                    .fold(0, u64::saturating_add),
+                _ => size.objects.saturating_sub(
+                    1 + members
+                        .iter()
+                        .map(|member| member.stored.objects)
+                        .sum::<u64>(),
+                ),
             },
         };
         if members.is_empty() {
@@ -220,16 +303,34 @@ impl Survey {
         }
         grow(spec, &mut members)?;
         let kind = |Member { array, .. }: &Member| {
-            let shape =
-                array.axes.iter().all(String::is_empty).then(|| array.shape.clone()).filter(|_| !array.is_level);
+            let shape = array
+                .axes
+                .iter()
+                .all(String::is_empty)
+                .then(|| array.shape.clone())
+                .filter(|_| !array.is_level);
             // Arrays that a program reads in different ways need chunks of their own.
             let way = recorded(array).map(|reads| {
-                let Source { library, dask_chunks, .. } = &reads.source;
+                let Source {
+                    library,
+                    dask_chunks,
+                    ..
+                } = &reads.source;
                 (library, dask_chunks, &reads.kinds[0].shape)
             });
-            (array.axes.clone(), shape, array.shape.len(), array.layout.encoding == Encoding::Dense, way)
+            (
+                array.axes.clone(),
+                shape,
+                array.shape.len(),
+                array.layout.encoding == Encoding::Dense,
+                way,
+            )
         };
-        Ok(Self { groups: group(members, kind), rest, dataset: Some(opened) })
+        Ok(Self {
+            groups: group(members, kind),
+            rest,
+            dataset: Some(opened),
+        })
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
@@ -239,22 +340,35 @@ impl Survey {
     /// The part that a member of a group has in the dataset.
     pub(super) fn portion(&self, group: &[Member], member: &Member) -> Portion {
         let weight = |member: &Member| member.stored.bytes.max(1) as f64;
-        let (all, others) =
-            (self.members().map(weight).sum::<f64>(), group.iter().filter(|other| !std::ptr::eq(*other, member)));
+        let (all, others) = (
+            self.members().map(weight).sum::<f64>(),
+            group.iter().filter(|other| !std::ptr::eq(*other, member)),
+        );
         Portion {
             rest: self.rest,
             of_size: weight(member) / all,
             of_objects: group.iter().map(weight).sum::<f64>() / all,
-            siblings: others.map(|other| (other.array.shape.to_vec(), other.array.bytes)).collect(),
+            siblings: others
+                .map(|other| (other.array.shape.to_vec(), other.array.bytes))
+                .collect(),
         }
     }
 
     /// Opens a member, or else the one array that the spec is about.
-    pub(super) fn open(&self, spec: &Spec, member: Option<&Member>, workspace: &Workspace) -> Result<SourceArray> {
+    pub(super) fn open(
+        &self,
+        spec: &Spec,
+        member: Option<&Member>,
+        workspace: &Workspace,
+    ) -> Result<SourceArray> {
         match (member, &self.dataset, &spec.data.input) {
             (Some(member), Some(dataset), Some(name)) => {
                 // `--shape` is the shape that INPUT will grow to, and no flag for generated data here.
-                DataSettings { shape: None, ..spec.data.clone() }.check_not_generated()?;
+                DataSettings {
+                    shape: None,
+                    ..spec.data.clone()
+                }
+                .check_not_generated()?;
                 SourceArray::of_dataset(dataset, name, Some(&member.array.path), workspace)
             }
             _ => spec.open_array(workspace),

@@ -48,7 +48,10 @@ pub(super) struct Finding {
 
 /// A candidate with its read chunks, if those are not the default.
 pub(super) fn name(candidate: &Candidate) -> String {
-    let blocks = candidate.read_chunks.as_ref().map(|blocks| format!(", read {}", emit::in_blocks(Some(blocks))));
+    let blocks = candidate
+        .read_chunks
+        .as_ref()
+        .map(|blocks| format!(", read {}", emit::in_blocks(Some(blocks))));
     format!("{}{}", candidate.layout, blocks.unwrap_or_default())
 }
 
@@ -56,13 +59,21 @@ pub(super) fn name(candidate: &Candidate) -> String {
 fn held_back(standings: &Standings, best: &Trial) -> Vec<String> {
     let (problem, mut shown) = (standings.problem, Vec::<(&Trial, Vec<Catch>)>::new());
     // The machine's speed drifts between screening and confirming, so it must also beat the allowed ones that were only screened.
-    let best_s =
-        standings.allowed().into_iter().map(|trial| standings.time(trial)).fold(standings.time(best), f64::min);
+    let best_s = standings
+        .allowed()
+        .into_iter()
+        .map(|trial| standings.time(trial))
+        .fold(standings.time(best), f64::min);
     let mut ranked = standings.ranked();
     ranked.sort_by_key(|trial| standings.catches(trial).len());
-    for trial in ranked.into_iter().filter(|trial| !trial.is_baseline && trial.place != best.place) {
+    for trial in ranked
+        .into_iter()
+        .filter(|trial| !trial.is_baseline && trial.place != best.place)
+    {
         let (catches, time) = (standings.catches(trial), standings.time(trial));
-        let breaks = catches.iter().all(|catch| [Catch::Plugin, Catch::Dense].contains(catch));
+        let breaks = catches
+            .iter()
+            .all(|catch| [Catch::Plugin, Catch::Dense].contains(catch));
         let is_covered = |(other, own): &(&Trial, Vec<Catch>)| {
             own.iter().all(|catch| catches.contains(catch)) && standings.time(other) < time * MUCH
         };
@@ -72,35 +83,71 @@ fn held_back(standings: &Standings, best: &Trial) -> Vec<String> {
         }
     }
     let sentence = |(trial, catches): (&Trial, Vec<Catch>)| {
-        let (whats, flags): (Vec<String>, Vec<String>) =
-            catches.iter().map(|catch| catch.describe(problem, &trial.candidate.layout, &trial.footprint)).unzip();
-        let (name, faster) = (name(&trial.candidate), factor(best_s / standings.time(trial)));
+        let (whats, flags): (Vec<String>, Vec<String>) = catches
+            .iter()
+            .map(|catch| catch.describe(problem, &trial.candidate.layout, &trial.footprint))
+            .unzip();
+        let (name, faster) = (
+            name(&trial.candidate),
+            factor(best_s / standings.time(trial)),
+        );
         format!(
             "{name} would be {faster}x faster still, but it {}. To allow it, add {}.",
             listed(whats, 5),
             flags.join(" ")
         )
     };
-    shown.into_iter().take(MOST_MENTIONED).map(sentence).collect()
+    shown
+        .into_iter()
+        .take(MOST_MENTIONED)
+        .map(sentence)
+        .collect()
 }
 
 /// What a copy in another layout would give each workload that the best serves poorly.
 fn second_copies(standings: &Standings, best: &Trial) -> Option<String> {
     let problem = standings.problem;
     let copy = |workload: usize| {
-        let others = standings.allowed().into_iter().chain([&standings.trials[0]]);
-        let others =
-            others.filter_map(|trial| Some((trial, trial.figure(workload).filter(|figure| !figure.is_over)?.seconds)));
+        let others = standings
+            .allowed()
+            .into_iter()
+            .chain([&standings.trials[0]]);
+        let others = others.filter_map(|trial| {
+            Some((
+                trial,
+                trial
+                    .figure(workload)
+                    .filter(|figure| !figure.is_over)?
+                    .seconds,
+            ))
+        });
         let (trial, seconds) = others.min_by(|a, b| a.1.total_cmp(&b.1))?;
-        let (read, gain) = (&problem.reads[workload], best.figure(workload)?.seconds / seconds);
-        let (words, each) = (purpose::in_words(problem, read), units::duration(seconds / read.job.steps.len() as f64));
+        let (read, gain) = (
+            &problem.reads[workload],
+            best.figure(workload)?.seconds / seconds,
+        );
+        let (words, each) = (
+            purpose::in_words(problem, read),
+            units::duration(seconds / read.job.steps.len() as f64),
+        );
         (gain > WORTH_A_COPY && !read.job.op.writes()).then(|| {
-            format!("in {} would read {words} in about {each}, {}x faster", trial.candidate.layout, factor(gain))
+            format!(
+                "in {} would read {words} in about {each}, {}x faster",
+                trial.candidate.layout,
+                factor(gain)
+            )
         })
     };
-    let copies: Vec<String> = (0..problem.reads.len()).filter_map(copy).take(MOST_MENTIONED).collect();
-    (problem.reads.len() > 1 && !copies.is_empty() && !problem.is_for_cost())
-        .then(|| format!("No one layout is best for all reads. A second copy {}.", copies.join("; one ")))
+    let copies: Vec<String> = (0..problem.reads.len())
+        .filter_map(copy)
+        .take(MOST_MENTIONED)
+        .collect();
+    (problem.reads.len() > 1 && !copies.is_empty() && !problem.is_for_cost()).then(|| {
+        format!(
+            "No one layout is best for all reads. A second copy {}.",
+            copies.join("; one ")
+        )
+    })
 }
 
 fn remarks(standings: &Standings, best: &Trial) -> Vec<String> {
@@ -108,11 +155,15 @@ fn remarks(standings: &Standings, best: &Trial) -> Vec<String> {
     let of_best = |catch: Catch| catch.describe(problem, layout, &best.footprint).0;
     let mut all = Vec::new();
     if !best.is_current {
-        let turns_dense = layout.encoding == Encoding::Dense && problem.array.encoding() != Encoding::Dense;
-        all.extend(
-            adds_plugin(problem, layout)
-                .then(|| format!("With {}, the file {}.", layout.codec, of_best(Catch::Plugin))),
-        );
+        let turns_dense =
+            layout.encoding == Encoding::Dense && problem.array.encoding() != Encoding::Dense;
+        all.extend(adds_plugin(problem, layout).then(|| {
+            format!(
+                "With {}, the file {}.",
+                layout.codec,
+                of_best(Catch::Plugin)
+            )
+        }));
         all.extend(turns_dense.then(|| format!("This {}.", of_best(Catch::Dense))));
     }
     if problem.follows.is_some() {
@@ -125,7 +176,10 @@ fn remarks(standings: &Standings, best: &Trial) -> Vec<String> {
         ));
     }
     if let Some(reason) = warning(problem, layout, best.footprint).filter(|_| !best.is_current) {
-        let other = standings.allowed().into_iter().find(|trial| !standings.is_warned_of(trial));
+        let other = standings
+            .allowed()
+            .into_iter()
+            .find(|trial| !standings.is_warned_of(trial));
         let trade = other.map_or("No layout without a warning came close".into(), |other| {
             let (layout, slower) = (&other.candidate.layout, standings.time(other) / standings.time(best));
             if slower > WORTH_NO_WARNING {
@@ -140,7 +194,8 @@ fn remarks(standings: &Standings, best: &Trial) -> Vec<String> {
     all.extend(second_copies(standings, best));
     all.extend(emit::page_buffer(problem, &best.candidate));
     // Other readers take the default blocks as well as any, or say so in the table.
-    let reads_in_blocks = problem.reader(layout.format).uses_dask(None) || best.candidate.read_chunks.is_some();
+    let reads_in_blocks =
+        problem.reader(layout.format).uses_dask(None) || best.candidate.read_chunks.is_some();
     all.extend(reads_in_blocks.then(|| emit::how_to_read(problem, &best.candidate)));
     all
 }
@@ -165,8 +220,14 @@ impl Finding {
     pub(super) fn new(standings: &Standings, best: &Trial) -> Self {
         let (problem, baseline) = (standings.problem, &standings.trials[0]);
         let (format, link) = (best.candidate.layout.format, problem.case.link.as_ref());
-        let link = link.map(|link| format!(", simulated {link} link")).unwrap_or_default();
-        let others = if best.is_baseline { Vec::new() } else { estimates(problem, best) };
+        let link = link
+            .map(|link| format!(", simulated {link} link"))
+            .unwrap_or_default();
+        let others = if best.is_baseline {
+            Vec::new()
+        } else {
+            estimates(problem, best)
+        };
         Self {
             array: problem.array.record.array.clone(),
             old: baseline.candidate.clone(),
@@ -189,12 +250,22 @@ impl Finding {
     /// Why there is nothing to recommend.
     pub(super) fn none(standings: &Standings, was_cut_short: bool) -> Error {
         let (problem, trials) = (standings.problem, standings.trials);
-        if was_cut_short || trials.len() == 1 || trials[1..].iter().any(|trial| standings.catches(trial).is_empty()) {
+        if was_cut_short
+            || trials.len() == 1
+            || trials[1..]
+                .iter()
+                .any(|trial| standings.catches(trial).is_empty())
+        {
             let budget = units::duration(problem.budget_s);
-            return Error::invalid(format!("no layout within the limits could be timed in {budget}"))
-                .with_fix("raise --budget or --max-scratch, or give smaller --workloads");
+            return Error::invalid(format!(
+                "no layout within the limits could be timed in {budget}"
+            ))
+            .with_fix("raise --budget or --max-scratch, or give smaller --workloads");
         }
-        let tried: Vec<_> = trials[1..].iter().map(|trial| (&trial.candidate.layout, trial.footprint)).collect();
+        let tried: Vec<_> = trials[1..]
+            .iter()
+            .map(|trial| (&trial.candidate.layout, trial.footprint))
+            .collect();
         standings.limits.explain(problem, &tried)
     }
 }

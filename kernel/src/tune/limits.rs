@@ -32,7 +32,13 @@ pub(super) enum Catch {
     Dense,
 }
 
-pub(super) const CATCHES: [Catch; 5] = [Catch::Size, Catch::Objects, Catch::Memory, Catch::Plugin, Catch::Dense];
+pub(super) const CATCHES: [Catch; 5] = [
+    Catch::Size,
+    Catch::Objects,
+    Catch::Memory,
+    Catch::Plugin,
+    Catch::Dense,
+];
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
@@ -46,15 +52,25 @@ pub(super) struct Limits {
 /// Whether a layout needs an HDF5 plugin that INPUT does not.
 pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
     let needs = |layout: &Layout| {
-        [CodecReader::Libhdf5, CodecReader::H5py]
-            .map(|reader| layout.format == FormatName::Hdf5 && !layout.codec.opens_in(reader, layout.format))
+        [CodecReader::Libhdf5, CodecReader::H5py].map(|reader| {
+            layout.format == FormatName::Hdf5 && !layout.codec.opens_in(reader, layout.format)
+        })
     };
-    needs(layout) > problem.array.input.as_ref().map_or([false; 2], |input| needs(&input.original.layout))
+    needs(layout)
+        > problem
+            .array
+            .input
+            .as_ref()
+            .map_or([false; 2], |input| needs(&input.original.layout))
 }
 
 /// The size of the whole dataset, if its other chosen arrays change as this one does.
 fn dataset_size(problem: &Problem, bytes: u64) -> u64 {
-    problem.portion.rest.bytes.saturating_add((bytes as f64 / problem.portion.of_size) as u64)
+    problem
+        .portion
+        .rest
+        .bytes
+        .saturating_add((bytes as f64 / problem.portion.of_size) as u64)
 }
 
 /// The same for its objects, where the arrays with the same axes get this layout too.
@@ -63,56 +79,116 @@ fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
         return 1;
     }
     let of_sibling = |(shape, bytes): &(Vec<u64>, u64)| match layout.encoding {
-        Encoding::Dense => chunkbench_dataset::layout::clip(layout.clone(), shape).objects(shape, volume(shape)) - 1,
+        Encoding::Dense => {
+            chunkbench_dataset::layout::clip(layout.clone(), shape).objects(shape, volume(shape))
+                - 1
+        }
         _ => layout.objects(shape, bytes / (problem.dtype.size() as u64 + 4)) - 1,
     };
-    let group = problem.portion.siblings.iter().map(of_sibling).fold(objects, u64::saturating_add);
-    problem.portion.rest.objects.saturating_add((group as f64 / problem.portion.of_objects) as u64)
+    let group = problem
+        .portion
+        .siblings
+        .iter()
+        .map(of_sibling)
+        .fold(objects, u64::saturating_add);
+    problem
+        .portion
+        .rest
+        .objects
+        .saturating_add((group as f64 / problem.portion.of_objects) as u64)
 }
 
 impl Limits {
     pub(super) fn new(problem: &Problem, model: &Model) -> Self {
         let size_with = |format: FormatName, codec| {
-            let layout = Layout { codec, ..space::writers_default(problem, format) };
-            let layout = Layout { chunks: space::writers_default(problem, FormatName::Zarr3).chunks, ..layout };
-            footprint(problem, &Candidate { layout: layout.clone(), read_chunks: None }, model.codec(&layout)[0]).bytes
+            let layout = Layout {
+                codec,
+                ..space::writers_default(problem, format)
+            };
+            let layout = Layout {
+                chunks: space::writers_default(problem, FormatName::Zarr3).chunks,
+                ..layout
+            };
+            footprint(
+                problem,
+                &Candidate {
+                    layout: layout.clone(),
+                    read_chunks: None,
+                },
+                model.codec(&layout)[0],
+            )
+            .bytes
         };
-        let today = problem.array.input.as_ref().map(|current| current.stored.bytes).filter(|&bytes| bytes > 0);
-        let today =
-            today.unwrap_or_else(|| size_with(FormatName::Zarr3, format::writer(FormatName::Zarr3).default_codec()));
+        let today = problem
+            .array
+            .input
+            .as_ref()
+            .map(|current| current.stored.bytes)
+            .filter(|&bytes| bytes > 0);
+        let today = today.unwrap_or_else(|| {
+            size_with(
+                FormatName::Zarr3,
+                format::writer(FormatName::Zarr3).default_codec(),
+            )
+        });
         // A default must not rule out every codec that may be chosen.
-        let codecs = problem
-            .formats
-            .iter()
-            .flat_map(|&format| space::codecs(problem, format).into_iter().map(move |codec| (format, codec)));
+        let codecs = problem.formats.iter().flat_map(|&format| {
+            space::codecs(problem, format)
+                .into_iter()
+                .map(move |codec| (format, codec))
+        });
         let may_be_chosen = |(format, codec): &(FormatName, _)| {
-            let layout = Layout { codec: Clone::clone(codec), ..space::writers_default(problem, *format) };
+            let layout = Layout {
+                codec: Clone::clone(codec),
+                ..space::writers_default(problem, *format)
+            };
             !problem.spec.layouts.codecs.is_empty() || !adds_plugin(problem, &layout)
         };
-        let least = codecs.filter(may_be_chosen).map(|(format, codec)| size_with(format, codec)).min().unwrap_or(0);
-        let (tuning, usual) = (&problem.spec.tuning, dataset_size(problem, today.max(least)));
+        let least = codecs
+            .filter(may_be_chosen)
+            .map(|(format, codec)| size_with(format, codec))
+            .min()
+            .unwrap_or(0);
+        let (tuning, usual) = (
+            &problem.spec.tuning,
+            dataset_size(problem, today.max(least)),
+        );
         let grown = |growth: f64| {
-            tuning.max_size.unwrap_or(((usual as f64 * growth) as u64).max(usual.saturating_add(SLACK_BYTES)))
+            tuning
+                .max_size
+                .unwrap_or(((usual as f64 * growth) as u64).max(usual.saturating_add(SLACK_BYTES)))
         };
         Self {
-            objects: tuning.max_objects.unwrap_or(DEFAULT_OBJECTS.max(problem.portion.rest.objects.saturating_mul(2))),
+            objects: tuning
+                .max_objects
+                .unwrap_or(DEFAULT_OBJECTS.max(problem.portion.rest.objects.saturating_mul(2))),
             size: grown(GROWTH),
             stretched_size: grown(STRETCHED_GROWTH),
-            memory: tuning.max_memory.unwrap_or_else(|| host::memory().map_or(u64::MAX, |memory| memory / 4)),
+            memory: tuning
+                .max_memory
+                .unwrap_or_else(|| host::memory().map_or(u64::MAX, |memory| memory / 4)),
         }
     }
 
     /// Only those that were given. Default limits are for what we propose, and not for INPUT as it is.
     pub(super) fn given(problem: &Problem) -> Self {
         let tuning = &problem.spec.tuning;
-        let [objects, size, memory] =
-            [tuning.max_objects, tuning.max_size, tuning.max_memory].map(|limit| limit.unwrap_or(u64::MAX));
-        Self { objects, size, stretched_size: size, memory }
+        let [objects, size, memory] = [tuning.max_objects, tuning.max_size, tuning.max_memory]
+            .map(|limit| limit.unwrap_or(u64::MAX));
+        Self {
+            objects,
+            size,
+            stretched_size: size,
+            memory,
+        }
     }
 
     /// The same with the size that a large gain may take.
     pub(super) fn stretched(self) -> Self {
-        Self { size: self.stretched_size, ..self }
+        Self {
+            size: self.stretched_size,
+            ..self
+        }
     }
 
     /// The objects of an array that follows another were counted with that one's.
@@ -121,13 +197,21 @@ impl Limits {
     }
 
     /// All that speaks against a layout.
-    pub(super) fn catches(&self, problem: &Problem, layout: &Layout, footprint: &Footprint) -> Vec<Catch> {
+    pub(super) fn catches(
+        &self,
+        problem: &Problem,
+        layout: &Layout,
+        footprint: &Footprint,
+    ) -> Vec<Catch> {
         let applies = |catch: &Catch| match catch {
             Catch::Size => dataset_size(problem, footprint.bytes) > self.size,
             Catch::Objects => !self.allow_objects(problem, layout, footprint.objects),
             Catch::Memory => footprint.memory > self.memory,
             Catch::Plugin => problem.spec.layouts.codecs.is_empty() && adds_plugin(problem, layout),
-            Catch::Dense => layout.encoding == Encoding::Dense && space::is_encoding_open(problem.spec, problem.array),
+            Catch::Dense => {
+                layout.encoding == Encoding::Dense
+                    && space::is_encoding_open(problem.spec, problem.array)
+            }
         };
         CATCHES.into_iter().filter(applies).collect()
     }
@@ -147,19 +231,31 @@ impl Limits {
         let Some((layout, footprint)) = all.iter().min_by_key(badness) else {
             return Error::invalid("no layout could be tried");
         };
-        let catch = self.catches(problem, layout, footprint).pop().unwrap_or(Catch::Size);
+        let catch = self
+            .catches(problem, layout, footprint)
+            .pop()
+            .unwrap_or(Catch::Size);
         let (what, flag) = catch.describe(problem, layout, footprint);
-        Error::invalid(format!("no layout is within the limits: the nearest, {layout}, {what}"))
-            .with_fix(format!("relax it: {flag}"))
+        Error::invalid(format!(
+            "no layout is within the limits: the nearest, {layout}, {what}"
+        ))
+        .with_fix(format!("relax it: {flag}"))
     }
 }
 
 impl Catch {
     /// What a layout with this catch does, and the flag that allows it.
-    pub(super) fn describe(self, problem: &Problem, layout: &Layout, footprint: &Footprint) -> (String, String) {
+    pub(super) fn describe(
+        self,
+        problem: &Problem,
+        layout: &Layout,
+        footprint: &Footprint,
+    ) -> (String, String) {
         let roomy = |bytes: u64| units::size(bytes.saturating_add(bytes / 10)).replace(' ', "");
-        let (size, objects) =
-            (dataset_size(problem, footprint.bytes), dataset_objects(problem, layout, footprint.objects));
+        let (size, objects) = (
+            dataset_size(problem, footprint.bytes),
+            dataset_objects(problem, layout, footprint.objects),
+        );
         match self {
             Self::Size => (format!("takes {}", units::size(size)), format!("--max-size {}", roomy(size))),
             Self::Objects => (format!("makes {} objects", units::count(objects)), format!("--max-objects {objects}")),

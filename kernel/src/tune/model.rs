@@ -64,7 +64,11 @@ pub(super) struct Predicted {
 
 /// How much slower other libraries are at a layout's codec. They use zlib, and we use libdeflate.
 fn slowdown(layout: &Layout) -> f64 {
-    if layout.codec.stages == [CodecStage::Gzip] { 4.0 } else { 1.0 }
+    if layout.codec.stages == [CodecStage::Gzip] {
+        4.0
+    } else {
+        1.0
+    }
 }
 
 /// The first selections of a job, and how many times as much the whole job is.
@@ -74,8 +78,17 @@ fn start_of(job: &Job) -> (Job, f64) {
         Pick::Stride { .. } => pick.clone(),
     };
     let first = &job.steps[..job.steps.len().min(PRICED_STEPS)];
-    let steps: Vec<Selection> = first.iter().map(|step| Selection(step.0.iter().map(shorten).collect())).collect();
-    let values = |steps: &[Selection]| steps.iter().map(|step| volume(&step.shape()) as f64).sum::<f64>().max(1.0);
+    let steps: Vec<Selection> = first
+        .iter()
+        .map(|step| Selection(step.0.iter().map(shorten).collect()))
+        .collect();
+    let values = |steps: &[Selection]| {
+        steps
+            .iter()
+            .map(|step| volume(&step.shape()) as f64)
+            .sum::<f64>()
+            .max(1.0)
+    };
     let times = job.steps.len() as f64 / first.len() as f64 * values(first) / values(&steps);
     (job.with_steps(steps), times)
 }
@@ -93,15 +106,21 @@ impl<'a> Model<'a> {
     pub(super) fn new(problem: &'a Problem<'a>, store: StorePrices) -> Result<Self> {
         let mut codecs = HashMap::new();
         let baselines = space::baselines(problem);
-        let mut wanted: Vec<Codec> =
-            problem.formats.iter().flat_map(|&format| space::codecs(problem, format)).collect();
+        let mut wanted: Vec<Codec> = problem
+            .formats
+            .iter()
+            .flat_map(|&format| space::codecs(problem, format))
+            .collect();
         wanted.extend(
             baselines
                 .iter()
                 .map(|baseline| baseline.layout.codec.clone())
                 .chain([format::writer(FormatName::Zarr3).default_codec()]),
         );
-        for dense in [true, false].into_iter().filter(|&dense| dense || problem.stored_values > 0) {
+        for dense in [true, false]
+            .into_iter()
+            .filter(|&dense| dense || problem.stored_values > 0)
+        {
             let probes = source::probes(&problem.array.data, dense)?;
             for codec in &wanted {
                 problem.spec.stop.check()?;
@@ -110,23 +129,42 @@ impl<'a> Model<'a> {
                 }
             }
         }
-        Ok(Self { problem, store, codecs, jobs: problem.reads.iter().map(|read| start_of(&read.job)).collect() })
+        Ok(Self {
+            problem,
+            store,
+            codecs,
+            jobs: problem
+                .reads
+                .iter()
+                .map(|read| start_of(&read.job))
+                .collect(),
+        })
     }
 
     /// The share of the size that the codec leaves, and the seconds to decode a byte and to encode one.
     pub(super) fn codec(&self, layout: &Layout) -> [f64; 3] {
-        let prices = self.codecs.get(&(layout.encoding == Encoding::Dense, layout.codec.clone()));
-        prices.map_or([1.0, 0.0, 0.0], |prices| prices.at(self.problem.chunk_bytes(layout)))
+        let prices = self
+            .codecs
+            .get(&(layout.encoding == Encoding::Dense, layout.codec.clone()));
+        prices.map_or([1.0, 0.0, 0.0], |prices| {
+            prices.at(self.problem.chunk_bytes(layout))
+        })
     }
 
     /// About the most seconds that making, writing and checking all of a layout takes.
     pub(super) fn writing_s(&self, layout: &Layout) -> f64 {
         let (problem, [share, decoding, encoding]) = (self.problem, self.codec(layout));
-        let (bytes, objects) =
-            (problem.bytes(layout.encoding) as f64, layout.objects(&problem.shape, problem.stored_values));
-        let making =
-            if layout.encoding == Encoding::Dense && problem.stored_values == 0 { MAKING } else { 3.0 * MAKING };
-        let each_byte = making + 1.5 * (decoding + encoding) / chunkbench_storage::host::cores() as f64;
+        let (bytes, objects) = (
+            problem.bytes(layout.encoding) as f64,
+            layout.objects(&problem.shape, problem.stored_values),
+        );
+        let making = if layout.encoding == Encoding::Dense && problem.stored_values == 0 {
+            MAKING
+        } else {
+            3.0 * MAKING
+        };
+        let each_byte =
+            making + 1.5 * (decoding + encoding) / chunkbench_storage::host::cores() as f64;
         let (chunks, is_server) = (
             bytes / problem.chunk_bytes(layout).max(1024) as f64,
             problem.spec.stores.stores.iter().any(StoreUrl::is_remote),
@@ -149,21 +187,50 @@ impl<'a> Model<'a> {
     /// The seconds of one selection.
     fn price(&self, candidate: &Candidate, cost: &Cost) -> f64 {
         let (layout, uses_dask) = (&candidate.layout, candidate.uses_dask(self.problem));
-        let (reader, store, workers) =
-            (self.problem.reader(layout.format), &self.store, self.problem.case.workers as f64);
+        let (reader, store, workers) = (
+            self.problem.reader(layout.format),
+            &self.store,
+            self.problem.case.workers as f64,
+        );
         let habits = reader.habits(layout.format, candidate.read_chunks.as_ref());
         let in_flight = self.problem.case.in_flight.min(habits.most_in_flight) as f64;
-        let block_s = if layout.shards.is_some() { habits.sharded_block_s } else { habits.block_s };
-        let slower = if reader.is_native() { 1.0 } else { slowdown(layout) };
-        let copies = if reader.is_native() { 0.0 } else { 2e-10 * cost.wanted_bytes + 5e-11 * cost.decoded_bytes };
+        let block_s = if layout.shards.is_some() {
+            habits.sharded_block_s
+        } else {
+            habits.block_s
+        };
+        let slower = if reader.is_native() {
+            1.0
+        } else {
+            slowdown(layout)
+        };
+        let copies = if reader.is_native() {
+            0.0
+        } else {
+            2e-10 * cost.wanted_bytes + 5e-11 * cost.decoded_bytes
+        };
         let shared = cost.requests * store.request
             + cost.bytes * store.byte
             + cost.decoded_bytes * self.codec(layout)[1] * slower
             + cost.wanted_bytes * COMPUTE;
-        let groups = if habits.block_by_block { cost.blocks.max(1.0) } else { 1.0 };
-        let units = (if uses_dask { cost.blocks } else { cost.chunks.max(cost.requests) } / groups).max(1.0);
-        let share = if habits.parallel { (units / workers).ceil() / units } else { 1.0 };
-        let working = shared * share + copies + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
+        let groups = if habits.block_by_block {
+            cost.blocks.max(1.0)
+        } else {
+            1.0
+        };
+        let units = (if uses_dask {
+            cost.blocks
+        } else {
+            cost.chunks.max(cost.requests)
+        } / groups)
+            .max(1.0);
+        let share = if habits.parallel {
+            (units / workers).ceil() / units
+        } else {
+            1.0
+        };
+        let working =
+            shared * share + copies + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
 
         if self.problem.reads_ahead(layout.format) {
             return working;
@@ -171,17 +238,33 @@ impl<'a> Model<'a> {
         let waited = |requests: f64, bytes: f64, in_flight: f64, groups: f64| {
             let waves = (requests / groups / in_flight).ceil() * groups;
             let one_by_one = waves * (store.latency + bytes / requests.max(1.0) / store.bandwidth);
-            (one_by_one.max(store.latency * waves.min(groups) + bytes / store.total), waves.max(1.0))
+            (
+                one_by_one.max(store.latency * waves.min(groups) + bytes / store.total),
+                waves.max(1.0),
+            )
         };
         // libhdf5 walks its index one node after another.
-        let index_in_flight = if layout.format == FormatName::Hdf5 { 1.0 } else { in_flight };
+        let index_in_flight = if layout.format == FormatName::Hdf5 {
+            1.0
+        } else {
+            in_flight
+        };
         let index = waited(cost.index_requests, cost.index_bytes, index_in_flight, 1.0).0
             + cost.index_requests * 2.0 * store.request
             + cost.index_bytes * 1e-9;
         let (waiting, waves) = waited(cost.requests, cost.bytes, in_flight, groups);
         // Waiting and working overlap, but for the first or the last wave.
-        let overlaps = if habits.block_by_block { (waves / groups).max(1.0) } else { waves };
-        index + if in_flight > 1.0 { waiting.max(working) + waiting.min(working) / overlaps } else { waiting + working }
+        let overlaps = if habits.block_by_block {
+            (waves / groups).max(1.0)
+        } else {
+            waves
+        };
+        index
+            + if in_flight > 1.0 {
+                waiting.max(working) + waiting.min(working) / overlaps
+            } else {
+                waiting + working
+            }
     }
 
     /// The requests and the bytes that open a layout.
@@ -192,7 +275,15 @@ impl<'a> Model<'a> {
             (FormatName::Hdf5, None) => 7.0,
             _ => 1.0,
         };
-        [requests * if layout.encoding == Encoding::Dense { 1.0 } else { 2.5 }, 0.0]
+        [
+            requests
+                * if layout.encoding == Encoding::Dense {
+                    1.0
+                } else {
+                    2.5
+                },
+            0.0,
+        ]
     }
 
     /// The requests and the bytes of a reader that fetches whole blocks of a file, and keeps some.
@@ -202,17 +293,30 @@ impl<'a> Model<'a> {
         // The share of the file that lies between a selection's first chunk and its last.
         let spanned = |step: &Selection| {
             let single = Dims::from_elem(1, problem.shape.len());
-            let (chunk, bounds) =
-                (layout.chunks.as_ref().filter(|_| layout.encoding == Encoding::Dense), step.bounds(&step.positions()));
+            let (chunk, bounds) = (
+                layout
+                    .chunks
+                    .as_ref()
+                    .filter(|_| layout.encoding == Encoding::Dense),
+                step.bounds(&step.positions()),
+            );
             let (chunk, major) = (chunk.unwrap_or(&single), layout.encoding.major());
             let grid = grid_shape(&problem.shape, chunk);
             let place = |at: &dyn Fn(usize) -> u64| {
-                linear(&(0..grid.len()).map(|axis| at(axis) / chunk[axis]).collect::<Dims>(), &grid)
+                linear(
+                    &(0..grid.len())
+                        .map(|axis| at(axis) / chunk[axis])
+                        .collect::<Dims>(),
+                    &grid,
+                )
             };
             match major {
-                Some(major) => (bounds[major].end - bounds[major].start) as f64 / problem.shape[major] as f64,
+                Some(major) => {
+                    (bounds[major].end - bounds[major].start) as f64 / problem.shape[major] as f64
+                }
                 None => {
-                    (place(&|axis| bounds[axis].end - 1) - place(&|axis| bounds[axis].start) + 1) as f64
+                    (place(&|axis| bounds[axis].end - 1) - place(&|axis| bounds[axis].start) + 1)
+                        as f64
                         / volume(&grid) as f64
                 }
             }
@@ -221,8 +325,15 @@ impl<'a> Model<'a> {
         let of_step = |(step, cost): (&Selection, &Cost)| {
             (cost.requests + cost.bytes / block).min(spanned(step) * file / block + 1.0)
         };
-        let (touched, all) = (steps.zip(costs).map(of_step).sum::<f64>() * times, (file / block).ceil());
-        let fetched = if all <= BLOCKS_KEPT { all * (1.0 - (1.0 - 1.0 / all).powf(touched)) } else { touched };
+        let (touched, all) = (
+            steps.zip(costs).map(of_step).sum::<f64>() * times,
+            (file / block).ceil(),
+        );
+        let fetched = if all <= BLOCKS_KEPT {
+            all * (1.0 - (1.0 - 1.0 / all).powf(touched))
+        } else {
+            touched
+        };
         [fetched, fetched * block.min(file)]
     }
 
@@ -231,17 +342,41 @@ impl<'a> Model<'a> {
         let (problem, [share, decoding, encoding]) = (self.problem, self.codec(layout));
         let (Ok(()), Some(chunk)) = (plan::can_write(job, layout), &layout.chunks) else {
             let is_plain = layout.encoding == Encoding::Dense && job.op == Op::WriteAll;
-            return if is_plain { problem.bytes(Encoding::Dense) as f64 * STORING } else { IMPOSSIBLE_S };
+            return if is_plain {
+                problem.bytes(Encoding::Dense) as f64 * STORING
+            } else {
+                IMPOSSIBLE_S
+            };
         };
-        let (habits, unit) =
-            (problem.reader(layout.format).habits(layout.format, None), layout.shards.as_ref().unwrap_or(chunk));
-        let workers = if habits.parallel { problem.case.workers as f64 } else { 1.0 };
-        let coding = (encoding + if job.op == Op::WriteAll { 0.0 } else { decoding }) * slowdown(layout) / workers;
-        let per_object = if layout.format == FormatName::Hdf5 { 0.0 } else { WRITING_AN_OBJECT + habits.block_s };
-        let per_chunk = problem.chunk_bytes(layout) as f64 * (coding + STORING) + 2.0 * habits.chunk_s;
+        let (habits, unit) = (
+            problem.reader(layout.format).habits(layout.format, None),
+            layout.shards.as_ref().unwrap_or(chunk),
+        );
+        let workers = if habits.parallel {
+            problem.case.workers as f64
+        } else {
+            1.0
+        };
+        let coding = (encoding
+            + if job.op == Op::WriteAll {
+                0.0
+            } else {
+                decoding
+            })
+            * slowdown(layout)
+            / workers;
+        let per_object = if layout.format == FormatName::Hdf5 {
+            0.0
+        } else {
+            WRITING_AN_OBJECT + habits.block_s
+        };
+        let per_chunk =
+            problem.chunk_bytes(layout) as f64 * (coding + STORING) + 2.0 * habits.chunk_s;
         let per_unit = problem.dtype.bytes(volume(unit)) as f64 * share * STORING + per_object;
         let price = |step: &Selection| {
-            OPENING_TO_WRITE + step.cell_count(chunk) as f64 * per_chunk + step.cell_count(unit) as f64 * per_unit
+            OPENING_TO_WRITE
+                + step.cell_count(chunk) as f64 * per_chunk
+                + step.cell_count(unit) as f64 * per_unit
         };
         job.steps.iter().map(price).sum()
     }
@@ -260,8 +395,9 @@ impl<'a> Model<'a> {
             effort,
             stop: &problem.spec.stop,
         };
-        let one_by_one =
-            |[requests, bytes]: [f64; 2]| requests * store.latency + bytes / store.bandwidth.min(store.total);
+        let one_by_one = |[requests, bytes]: [f64; 2]| {
+            requests * store.latency + bytes / store.bandwidth.min(store.total)
+        };
         let (opening, mut seconds, mut dollars) = (self.opening(layout), Vec::new(), 0.0);
         for ((job, times), read) in self.jobs.iter().zip(&problem.reads) {
             if job.op.writes() {
@@ -269,20 +405,43 @@ impl<'a> Model<'a> {
                 continue;
             }
             // Dask cuts even a batch into its blocks, and other libraries are left a selection whole unless blocks are given.
-            let (reader, is_part) = (problem.reader(layout.format), job.steps[0].shape() != problem.shape);
-            let is_cut = candidate.read_chunks.as_ref().is_some_and(|asked| asked.shape().is_some());
+            let (reader, is_part) = (
+                problem.reader(layout.format),
+                job.steps[0].shape() != problem.shape,
+            );
+            let is_cut = candidate
+                .read_chunks
+                .as_ref()
+                .is_some_and(|asked| asked.shape().is_some());
             let is_one_read = reader.is_python() && job.op == Op::Total && is_part && !is_cut;
             let batch = !candidate.uses_dask(problem) && (job.batch || is_one_read);
-            let as_read = (batch != job.batch).then(|| Job { batch, ..job.clone() });
-            let costs = cost::steps(&array, as_read.as_ref().unwrap_or(job), &candidate.block(problem));
-            let ahead = problem.reads_ahead(layout.format).then(|| self.blocks_ahead(layout, job, &costs, *times));
-            let priced = costs.iter().map(|cost| self.price(candidate, cost)).sum::<f64>() * times;
+            let as_read = (batch != job.batch).then(|| Job {
+                batch,
+                ..job.clone()
+            });
+            let costs = cost::steps(
+                &array,
+                as_read.as_ref().unwrap_or(job),
+                &candidate.block(problem),
+            );
+            let ahead = problem
+                .reads_ahead(layout.format)
+                .then(|| self.blocks_ahead(layout, job, &costs, *times));
+            let priced = costs
+                .iter()
+                .map(|cost| self.price(candidate, cost))
+                .sum::<f64>()
+                * times;
             seconds.push(priced + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
             let all = costs.into_iter().sum::<Cost>().times(*times);
             let [requests, bytes] = ahead.unwrap_or([all.all_requests(), all.all_bytes()]);
             dollars += read.times() * problem.dollars(requests + opening[0], bytes + opening[1]);
         }
-        Predicted { overall: problem.mean(seconds.iter().copied()), seconds, dollars }
+        Predicted {
+            overall: problem.mean(seconds.iter().copied()),
+            seconds,
+            dollars,
+        }
     }
 }
 
@@ -295,25 +454,45 @@ pub(super) fn footprint(problem: &Problem, candidate: &Candidate, share: f64) ->
     } else {
         Dims::from_elem((problem.stored_values as f64 * problem.growth) as u64, 1)
     };
-    let chunks = layout.chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&stored, chunk)));
+    let chunks = layout
+        .chunks
+        .as_ref()
+        .map_or(1, |chunk| volume(&grid_shape(&stored, chunk)));
     let padding = layout
         .chunks
         .as_ref()
         .filter(|_| layout.codec.is_none())
-        .map_or(1.0, |chunk| chunks as f64 * volume(chunk) as f64 / volume(&stored).max(1) as f64);
+        .map_or(1.0, |chunk| {
+            chunks as f64 * volume(chunk) as f64 / volume(&stored).max(1) as f64
+        });
     let values = if dense {
         problem.dtype.bytes(volume(&stored)) as f64
     } else {
         problem.bytes(layout.encoding) as f64 * problem.growth
     };
-    let entry = if layout.format == FormatName::Hdf5 { 48 } else { 16 * u64::from(layout.shards.is_some()) };
+    let entry = if layout.format == FormatName::Hdf5 {
+        48
+    } else {
+        16 * u64::from(layout.shards.is_some())
+    };
     let objects = layout.objects(&problem.array.whole, stored[0]);
 
-    let (reader, case, chunk) = (problem.reader(layout.format), &problem.case, problem.chunk_bytes(layout));
+    let (reader, case, chunk) = (
+        problem.reader(layout.format),
+        &problem.case,
+        problem.chunk_bytes(layout),
+    );
     let block = (problem.bytes(layout.encoding) as f64 * volume(&candidate.block(problem)) as f64
         / volume(&problem.shape) as f64) as u64;
-    let shard = layout.shards.as_deref().map_or(0, |shard| problem.dtype.bytes(volume(shard)));
-    let fetched = if problem.is_remote() { case.in_flight * (chunk as f64 * share) as u64 } else { 0 };
+    let shard = layout
+        .shards
+        .as_deref()
+        .map_or(0, |shard| problem.dtype.bytes(volume(shard)));
+    let fetched = if problem.is_remote() {
+        case.in_flight * (chunk as f64 * share) as u64
+    } else {
+        0
+    };
     // Python's libraries hold a whole block, and may hold a whole shard.
     let memory = fetched
         + if reader.is_native() {

@@ -16,9 +16,11 @@ use crate::spec::Spec;
 pub(super) fn setting(run: &Run, name: &str) -> Vec<String> {
     match run.spec.get(name) {
         None => Vec::new(),
-        Some(serde_json::Value::Array(values)) => {
-            values.iter().filter_map(|value| value.as_str()).map(str::to_owned).collect()
-        }
+        Some(serde_json::Value::Array(values)) => values
+            .iter()
+            .filter_map(|value| value.as_str())
+            .map(str::to_owned)
+            .collect(),
         Some(serde_json::Value::String(text)) => vec![text.clone()],
         Some(other) => vec![other.to_string()],
     }
@@ -30,7 +32,10 @@ pub(super) fn weighted_workload(case: &Case) -> String {
 }
 
 pub(super) fn calls_a_function(case: &Case) -> bool {
-    matches!(Workload::parse_weighted(&weighted_workload(case)), Ok((Workload::Call(..), _)))
+    matches!(
+        Workload::parse_weighted(&weighted_workload(case)),
+        Ok((Workload::Call(..), _))
+    )
 }
 
 pub(super) fn has_reader_script(case: &Case) -> bool {
@@ -42,22 +47,40 @@ fn is_default_python(python: &str) -> bool {
     let default = Environment::default().name;
     let identity = |name: &str| {
         let path = find_program(Path::new(name))?;
-        Some((path.parent()?.canonicalize().ok()?, path.canonicalize().ok()?))
+        Some((
+            path.parent()?.canonicalize().ok()?,
+            path.canonicalize().ok()?,
+        ))
     };
-    python.is_empty() || python == default || identity(python).is_some_and(|own| Some(own) == identity(&default))
+    python.is_empty()
+        || python == default
+        || identity(python).is_some_and(|own| Some(own) == identity(&default))
 }
 
 /// The flags with which `apply --from` times OUTPUT in the Python and the reader script that this spec chose.
 pub(super) fn flags_of(spec: &Spec) -> Vec<String> {
-    let python = spec.python_path().filter(|python| !is_default_python(python));
-    let script = spec.reading.readers.first().filter(|reader| reader.is_script());
+    let python = spec
+        .python_path()
+        .filter(|python| !is_default_python(python));
+    let script = spec
+        .reading
+        .readers
+        .first()
+        .filter(|reader| reader.is_script());
     let python = python.map(|python| flag_words("python", &as_python_value(&python)));
-    python.into_iter().chain(script.map(|script| flag_words("reader", &script.to_string()))).collect()
+    python
+        .into_iter()
+        .chain(script.map(|script| flag_words("reader", &script.to_string())))
+        .collect()
 }
 
 /// A path as a value of `--python`, where what precedes a `=` is a name.
 pub(super) fn as_python_value(path: &str) -> String {
-    if path.contains('=') { format!("program={path}") } else { path.to_owned() }
+    if path.contains('=') {
+        format!("program={path}")
+    } else {
+        path.to_owned()
+    }
 }
 
 /// What to tell the user if a recording was made in another Python than the one that `tune` will use.
@@ -67,44 +90,72 @@ pub(super) fn unused_by_tune(spec: &Spec) -> Option<String> {
         return None;
     }
     let flag = flag_words("python", &as_python_value(python));
-    Some(format!("the recording names another Python than python3, which is not started; {flag} would use it"))
+    Some(format!(
+        "the recording names another Python than python3, which is not started; {flag} would use it"
+    ))
 }
 
 /// What to tell the user about each program that these cases of a result name, and that `flags` does not.
 pub fn unused_by_apply(run: &Run, cases: &[&Case], flags: &Spec, output: &str) -> Vec<String> {
-    let Some(case) = cases.first() else { return Vec::new() };
+    let Some(case) = cases.first() else {
+        return Vec::new();
+    };
     let mut notes = Vec::new();
     let mut unused = |what: &str, flag: String| {
-        notes.push(format!("the result names {what}, which is not used for timing OUTPUT; {flag} would use it"));
+        notes.push(format!(
+            "the result names {what}, which is not used for timing OUTPUT; {flag} would use it"
+        ));
     };
     let given = setting(run, "python");
-    let path = given.iter().find_map(|value| value.strip_prefix(&case.python)?.strip_prefix('='));
+    let path = given
+        .iter()
+        .find_map(|value| value.strip_prefix(&case.python)?.strip_prefix('='));
     let python = path.unwrap_or(&case.python);
     let has_other_python = !is_default_python(python);
     let python = flag_words("python", &as_python_value(python));
     if has_other_python && flags.reading.environments.is_empty() {
         // Of an environment in a config file, a result has only the name.
-        let is_only_a_name =
-            path.is_none() && !case.python.contains('/') && find_program(case.python.as_ref()).is_none();
-        let how = if is_only_a_name { format!("--python with the path of `{}`", case.python) } else { python.clone() };
+        let is_only_a_name = path.is_none()
+            && !case.python.contains('/')
+            && find_program(case.python.as_ref()).is_none();
+        let how = if is_only_a_name {
+            format!("--python with the path of `{}`", case.python)
+        } else {
+            python.clone()
+        };
         unused("another Python than python3", how);
     }
     if has_reader_script(case) && flags.reading.readers.is_empty() {
         unused("a reader script", flag_words("reader", &case.reader));
     }
-    let scheduler = setting(run, "scheduler").into_iter().find(|scheduler| scheduler != DASK_THREADS);
+    let scheduler = setting(run, "scheduler")
+        .into_iter()
+        .find(|scheduler| scheduler != DASK_THREADS);
     if let Some(scheduler) = scheduler.filter(|_| flags.reading.python.scheduler.is_none()) {
         let flag = flag_words("scheduler", &scheduler);
         let is_zarr = case.layout.format != "hdf5";
-        unused("a Dask cluster", if is_zarr { flag } else { format!("`chunkbench run --in-place` with {flag}") });
+        unused(
+            "a Dask cluster",
+            if is_zarr {
+                flag
+            } else {
+                format!("`chunkbench run --in-place` with {flag}")
+            },
+        );
     }
     for case in cases.iter().filter(|case| calls_a_function(case)) {
         let mut words = vec![format!("chunkbench run {} --in-place", path_word(output))];
-        words
-            .extend(Some(run.array_of(case)).filter(|array| !array.is_empty()).map(|array| flag_words("array", array)));
+        words.extend(
+            Some(run.array_of(case))
+                .filter(|array| !array.is_empty())
+                .map(|array| flag_words("array", array)),
+        );
         words.extend(has_other_python.then(|| python.clone()));
         words.push(flag_words("workloads", &case.workload));
-        notes.push(format!("the result names a function, which is not called; time it with: {}", words.join(" ")));
+        notes.push(format!(
+            "the result names a function, which is not called; time it with: {}",
+            words.join(" ")
+        ));
     }
     notes
 }

@@ -51,7 +51,11 @@ pub(super) struct Size {
 /// The first `count` positions of a pick.
 pub(super) fn head(pick: &Pick, count: u64) -> Pick {
     match pick {
-        &Pick::Stride { start, step, .. } => Pick::Stride { start, step, len: count },
+        &Pick::Stride { start, step, .. } => Pick::Stride {
+            start,
+            step,
+            len: count,
+        },
         Pick::List(list) => Pick::List(list[..count as usize].to_vec()),
     }
 }
@@ -62,7 +66,11 @@ fn moved_below(pick: &Pick, end: u64) -> Pick {
     let pick = head(pick, pick.below(first + end));
     let shift = first - first % (end - (pick.at(pick.count() - 1) - first));
     match pick {
-        Pick::Stride { start, step, len } => Pick::Stride { start: start - shift, step, len },
+        Pick::Stride { start, step, len } => Pick::Stride {
+            start: start - shift,
+            step,
+            len,
+        },
         Pick::List(list) => Pick::List(list.into_iter().map(|at| at - shift).collect()),
     }
 }
@@ -76,7 +84,10 @@ struct Cutter<'a> {
 impl Cutter<'_> {
     fn dense_chunk(&self) -> Option<&[u64]> {
         let layout = &self.candidate.layout;
-        layout.chunks.as_deref().filter(|_| layout.encoding == Encoding::Dense)
+        layout
+            .chunks
+            .as_deref()
+            .filter(|_| layout.encoding == Encoding::Dense)
     }
 
     /// The chunks of a dense layout that a selection touches, or its lines in a sparse one, or else its values.
@@ -95,15 +106,27 @@ impl Cutter<'_> {
     /// The uncompressed size of the chunks that a job touches.
     fn bytes(&self, job: &Job) -> f64 {
         let (problem, layout) = (self.problem, &self.candidate.layout);
-        let (all, chunk) = (problem.bytes(layout.encoding) as f64, problem.chunk_bytes(layout) as f64);
+        let (all, chunk) = (
+            problem.bytes(layout.encoding) as f64,
+            problem.chunk_bytes(layout) as f64,
+        );
         let of_lines = |major: usize, pick: &Pick| {
-            let (bounds, line) = (pick.bounds(&(0..pick.count())), all / problem.shape[major] as f64);
+            let (bounds, line) = (
+                pick.bounds(&(0..pick.count())),
+                all / problem.shape[major] as f64,
+            );
             // Each chunk of values has one of indices beside it.
-            ((bounds.end - bounds.start) as f64 * line + 2.0 * chunk).min(pick.count() as f64 * (line + 2.0 * chunk))
+            ((bounds.end - bounds.start) as f64 * line + 2.0 * chunk)
+                .min(pick.count() as f64 * (line + 2.0 * chunk))
         };
         match layout.encoding.major() {
             _ if layout.chunks.is_none() => all,
-            Some(major) => job.steps.iter().map(|step| of_lines(major, &step.0[major])).sum::<f64>().min(all),
+            Some(major) => job
+                .steps
+                .iter()
+                .map(|step| of_lines(major, &step.0[major]))
+                .sum::<f64>()
+                .min(all),
             None => (self.work(job) * chunk).min(all),
         }
     }
@@ -114,13 +137,27 @@ impl Cutter<'_> {
         let (problem, layout) = (self.problem, &self.candidate.layout);
         let (reader, block) = (problem.reader(layout.format), self.candidate.block(problem));
         let habits = reader.habits(layout.format, self.candidate.read_chunks.as_ref());
-        let in_flight = if problem.is_remote() { problem.case.in_flight.min(habits.most_in_flight) } else { 1 };
-        let at_once = in_flight.max(if habits.parallel { problem.case.workers } else { 1 }).max(2) as f64;
+        let in_flight = if problem.is_remote() {
+            problem.case.in_flight.min(habits.most_in_flight)
+        } else {
+            1
+        };
+        let at_once = in_flight
+            .max(if habits.parallel {
+                problem.case.workers
+            } else {
+                1
+            })
+            .max(2) as f64;
         let (of_chunk, of_block) = match (layout.encoding.major(), self.dense_chunk()) {
             (Some(major), _) => {
                 let values = layout.chunks.as_ref().map_or(1, |chunk| chunk[0]) as f64;
-                let density = job.steps[0].0[major].count() as f64 / problem.stored_values.max(1) as f64;
-                ((values * density).max(1.0), block[major].min(job.steps[0].0[major].count()) as f64)
+                let density =
+                    job.steps[0].0[major].count() as f64 / problem.stored_values.max(1) as f64;
+                (
+                    (values * density).max(1.0),
+                    block[major].min(job.steps[0].0[major].count()) as f64,
+                )
             }
             (_, Some(chunk)) => (1.0, (volume(&block) / volume(chunk)).max(1) as f64),
             _ => (1.0, 1.0),
@@ -131,7 +168,11 @@ impl Cutter<'_> {
             at_once * of_chunk
         };
         // Selections are read one after another, so one of several is as wide as the work gets.
-        if job.steps.len() > 1 { least.min(self.work_of(&job.steps[0])) } else { least }
+        if job.steps.len() > 1 {
+            least.min(self.work_of(&job.steps[0]))
+        } else {
+            least
+        }
     }
 
     /// A job with about this much work: fewer selections, or else fewer chunks of one. The first
@@ -143,9 +184,13 @@ impl Cutter<'_> {
             sum <= work
         });
         let mut steps = job.steps[..fitting.count().max(1)].to_vec();
-        let (block, major) = (self.candidate.block(self.problem), self.candidate.layout.encoding.major());
+        let (block, major) = (
+            self.candidate.block(self.problem),
+            self.candidate.layout.encoding.major(),
+        );
         let may_cut = |&axis: &usize| {
-            (axis == 0 || !matches!(job.op, Op::Normalize { .. })) && major.is_none_or(|major| major == axis)
+            (axis == 0 || !matches!(job.op, Op::Normalize { .. }))
+                && major.is_none_or(|major| major == axis)
         };
         for axis in (0..block.len()).filter(may_cut) {
             let share = work / self.work_of(&steps[0]);
@@ -155,23 +200,39 @@ impl Cutter<'_> {
             let pick = &mut steps[0].0[axis];
             let kept = |size: u64| (pick.cell_count(0..pick.count(), size) as f64 * share) as usize;
             // Whole read blocks, as long as one is left.
-            let size =
-                if kept(block[axis]) >= 1 { block[axis] } else { self.dense_chunk().map_or(1, |chunk| chunk[axis]) };
-            let count = pick.cells(0..pick.count(), size).nth(kept(size).max(1) - 1).map_or(1, |cell| cell.end);
+            let size = if kept(block[axis]) >= 1 {
+                block[axis]
+            } else {
+                self.dense_chunk().map_or(1, |chunk| chunk[axis])
+            };
+            let count = pick
+                .cells(0..pick.count(), size)
+                .nth(kept(size).max(1) - 1)
+                .map_or(1, |cell| cell.end);
             *pick = head(pick, count);
         }
         let starts_a_scan = job.starts_a_scan || job.steps == [Selection::all(&self.problem.shape)];
-        Job { starts_a_scan, ..job.with_steps(steps) }
+        Job {
+            starts_a_scan,
+            ..job.with_steps(steps)
+        }
     }
 }
 
 impl Parts {
     /// As much of a job as a size lets through.
     pub(super) fn of(problem: &Problem, candidate: &Candidate, whole: &Job, size: Size) -> Self {
-        let (cutter, layout, mut job) = (Cutter { problem, candidate }, &candidate.layout, whole.clone());
+        let (cutter, layout, mut job) = (
+            Cutter { problem, candidate },
+            &candidate.layout,
+            whole.clone(),
+        );
         job.steps.retain(|step| volume(&step.shape()) > 0);
-        let (all_work, all_steps, all_bytes) =
-            (cutter.work(&job), job.steps.len(), problem.bytes(layout.encoding) as f64);
+        let (all_work, all_steps, all_bytes) = (
+            cutter.work(&job),
+            job.steps.len(),
+            problem.bytes(layout.encoding) as f64,
+        );
         let (mut bytes, mut most_work) = (cutter.bytes(&job), all_work);
         let mut wanted = all_work * size.wanted;
         if layout.chunks.is_some() {
@@ -187,23 +248,48 @@ impl Parts {
         } else if layout.encoding == Encoding::Dense && all_bytes > size.bytes {
             // Contiguous data has no chunks to leave out, so the selections move into its first rows.
             let rows = ((problem.shape[0] as f64 * size.bytes / all_bytes) as u64).max(1);
-            job.steps.iter_mut().for_each(|Selection(picks)| picks[0] = moved_below(&picks[0], rows));
+            job.steps
+                .iter_mut()
+                .for_each(|Selection(picks)| picks[0] = moved_below(&picks[0], rows));
             bytes = all_bytes * rows as f64 / problem.shape[0] as f64;
         }
         let least = cutter.least_work(&job);
         let wanted = wanted.max(least * LARGE_OVER_SMALL);
         let is_nearly_whole = wanted * (1.0 + 1.0 / LARGE_OVER_SMALL) >= NEARLY_WHOLE * all_work;
-        let large = cutter.cut(&job, if is_nearly_whole { all_work } else { wanted }.min(most_work));
+        let large = cutter.cut(
+            &job,
+            if is_nearly_whole { all_work } else { wanted }.min(most_work),
+        );
         let large_work = cutter.work(&large);
-        let one_selection = if large.steps.len() > 1 { cutter.work_of(&large.steps[0]) } else { 0.0 };
+        let one_selection = if large.steps.len() > 1 {
+            cutter.work_of(&large.steps[0])
+        } else {
+            0.0
+        };
         let small = cutter.cut(&large, (large_work / LARGE_OVER_SMALL).max(one_selection));
-        let small = Some(small).filter(|small| large_work < all_work && cutter.work(small) < large_work);
+        let small =
+            Some(small).filter(|small| large_work < all_work && cutter.work(small) < large_work);
         Self {
-            shares: [small.as_ref().map_or(0.0, |small| cutter.work(small)), large_work].map(|work| work / all_work),
-            selections: if large.steps.len() == 1 { all_steps as f64 } else { 1.0 },
+            shares: [
+                small.as_ref().map_or(0.0, |small| cutter.work(small)),
+                large_work,
+            ]
+            .map(|work| work / all_work),
+            selections: if large.steps.len() == 1 {
+                all_steps as f64
+            } else {
+                1.0
+            },
             is_whole: large_work >= all_work
-                && large.steps.iter().eq(whole.steps.iter().filter(|step| volume(&step.shape()) > 0)),
-            bytes: if layout.chunks.is_some() { cutter.bytes(&large) } else { bytes },
+                && large
+                    .steps
+                    .iter()
+                    .eq(whole.steps.iter().filter(|step| volume(&step.shape()) > 0)),
+            bytes: if layout.chunks.is_some() {
+                cutter.bytes(&large)
+            } else {
+                bytes
+            },
             are_only_timed: false,
             large,
             small,
@@ -217,7 +303,8 @@ impl Parts {
         if self.small.is_none() {
             return [average; 2];
         }
-        let slope = ((large - small) / (self.shares[1] - self.shares[0])).clamp(SLOPES.0 * average, SLOPES.1 * average);
+        let slope = ((large - small) / (self.shares[1] - self.shares[0]))
+            .clamp(SLOPES.0 * average, SLOPES.1 * average);
         let fixed = large - slope * self.shares[1];
         [slope + fixed, slope + fixed.max(fixed * self.selections)]
     }
@@ -225,7 +312,11 @@ impl Parts {
     /// A time or a count of the whole workload, from those of the small part and the large one.
     pub(super) fn extend(&self, figures: [f64; 2]) -> f64 {
         let [low, high] = self.bounds(figures);
-        if self.shares[1] >= 1.0 { figures[1] } else { (low * high).sqrt() }
+        if self.shares[1] >= 1.0 {
+            figures[1]
+        } else {
+            (low * high).sqrt()
+        }
     }
 
     /// How far that time may be off, as a logarithm.
@@ -238,7 +329,9 @@ impl Parts {
             Some(_) => DOUBT_IN_FIXED_TIME * (self.extend(seconds) / through_zero).ln(),
             None => ERROR_OF_ONE_PART,
         };
-        (ERROR_PER_DOUBLING * self.shares[1].log2()).hypot(of_fit).hypot((high / low).ln() / 2.0)
+        (ERROR_PER_DOUBLING * self.shares[1].log2())
+            .hypot(of_fit)
+            .hypot((high / low).ln() / 2.0)
     }
 }
 
@@ -248,7 +341,10 @@ mod tests {
 
     #[test]
     fn a_moved_pick_keeps_its_spacing() {
-        assert_eq!(moved_below(&Pick::List(vec![103, 105, 111, 140]), 10), Pick::List(vec![1, 3, 9]));
+        assert_eq!(
+            moved_below(&Pick::List(vec![103, 105, 111, 140]), 10),
+            Pick::List(vec![1, 3, 9])
+        );
         assert_eq!(moved_below(&(0..1000).into(), 10), (0..10).into());
     }
 }

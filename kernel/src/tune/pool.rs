@@ -67,7 +67,12 @@ pub(super) struct Pool<'a> {
 fn likeness(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
     let (x, y) = (&a.layout, &b.layout);
     let doublings = |a: u64, b: u64| (a as f64 / b as f64).log2().powi(2);
-    let lengths = x.chunks.iter().flatten().zip(y.chunks.iter().flatten()).map(|(&a, &b)| doublings(a, b));
+    let lengths = x
+        .chunks
+        .iter()
+        .flatten()
+        .zip(y.chunks.iter().flatten())
+        .map(|(&a, &b)| doublings(a, b));
     let differences = [
         (x.format != y.format, 2.0),
         (x.encoding != y.encoding, 4.0),
@@ -76,12 +81,23 @@ fn likeness(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
         (x.hdf5_page != y.hdf5_page, 1.0),
         (a.read_chunks.is_some() != b.read_chunks.is_some(), 0.7),
     ];
-    let distance = doublings(problem.chunk_bytes(x), problem.chunk_bytes(y)) / 8.0 + lengths.sum::<f64>() / 24.0;
-    (-distance - differences.iter().filter(|(differs, _)| *differs).map(|(_, weight)| weight).sum::<f64>()).exp()
+    let distance = doublings(problem.chunk_bytes(x), problem.chunk_bytes(y)) / 8.0
+        + lengths.sum::<f64>() / 24.0;
+    (-distance
+        - differences
+            .iter()
+            .filter(|(differs, _)| *differs)
+            .map(|(_, weight)| weight)
+            .sum::<f64>())
+    .exp()
 }
 
 impl<'a> Pool<'a> {
-    pub(super) fn new(problem: &'a Problem, model: &'a Model, priced: Vec<(Candidate, Predicted)>) -> Self {
+    pub(super) fn new(
+        problem: &'a Problem,
+        model: &'a Model,
+        priced: Vec<(Candidate, Predicted)>,
+    ) -> Self {
         let untried = |(candidate, predicted)| Untried {
             candidate,
             predicted,
@@ -89,11 +105,17 @@ impl<'a> Pool<'a> {
             size: Mean::default(),
             seen: 0.0,
         };
-        Self { problem, model, untried: priced.into_iter().map(untried).collect(), errors: Vec::new() }
+        Self {
+            problem,
+            model,
+            untried: priced.into_iter().map(untried).collect(),
+            errors: Vec::new(),
+        }
     }
 
     pub(super) fn remove(&mut self, is_removed: impl Fn(&Candidate) -> bool) {
-        self.untried.retain(|untried| !is_removed(&untried.candidate));
+        self.untried
+            .retain(|untried| !is_removed(&untried.candidate));
     }
 
     /// Takes in what a trial showed. `predicted` is what the model had said of its overall time.
@@ -102,13 +124,22 @@ impl<'a> Pool<'a> {
         let error = trial.time(self.problem).map(|time| (time / predicted).ln());
         let of_size = (trial.share / self.model.codec(&trial.candidate.layout)[0]).ln();
         // What could not be timed in its share is at least much slower than was hoped.
-        let error = error.filter(|_| !trial.is_over()).inspect(|&error| self.errors.push(error));
+        let error = error
+            .filter(|_| !trial.is_over())
+            .inspect(|&error| self.errors.push(error));
         let error = error.unwrap_or(self.usual_error() + 1.0);
         for untried in &mut self.untried {
             let weight = likeness(self.problem, &untried.candidate, &trial.candidate);
             untried.seen += weight;
             untried.time.add(error, weight * weight);
-            untried.size.add(of_size, if untried.candidate.layout.codec == *codec { weight } else { 0.0 });
+            untried.size.add(
+                of_size,
+                if untried.candidate.layout.codec == *codec {
+                    weight
+                } else {
+                    0.0
+                },
+            );
         }
     }
 
@@ -118,20 +149,36 @@ impl<'a> Pool<'a> {
 
     pub(super) fn hopes<'p>(&'p self, limits: &'p Limits) -> impl Iterator<Item = Hope<'p>> {
         let usual = self.usual_error();
-        self.untried.iter().map(move |Untried { candidate, predicted, time, size, seen }| {
-            let layout = &candidate.layout;
-            // The less is known about its codec, the more its size gets the benefit of the doubt.
-            let doubt = if layout.codec.is_none() { 1.0 } else { 1.0 - 0.01 / (size.weight + PRIOR_WEIGHT) };
-            let footprint = footprint(self.problem, candidate, self.model.codec(layout)[0] * size.factor(0.0) * doubt);
-            let catches = limits.catches(self.problem, layout, &footprint);
-            Hope {
-                candidate,
-                predicted,
-                correction: time.factor(usual),
-                novelty: 1.0 / (1.0 + 2.0 * seen),
-                footprint,
-                catches,
-            }
-        })
+        self.untried.iter().map(
+            move |Untried {
+                      candidate,
+                      predicted,
+                      time,
+                      size,
+                      seen,
+                  }| {
+                let layout = &candidate.layout;
+                // The less is known about its codec, the more its size gets the benefit of the doubt.
+                let doubt = if layout.codec.is_none() {
+                    1.0
+                } else {
+                    1.0 - 0.01 / (size.weight + PRIOR_WEIGHT)
+                };
+                let footprint = footprint(
+                    self.problem,
+                    candidate,
+                    self.model.codec(layout)[0] * size.factor(0.0) * doubt,
+                );
+                let catches = limits.catches(self.problem, layout, &footprint);
+                Hope {
+                    candidate,
+                    predicted,
+                    correction: time.factor(usual),
+                    novelty: 1.0 / (1.0 + 2.0 * seen),
+                    footprint,
+                    catches,
+                }
+            },
+        )
     }
 }

@@ -36,9 +36,23 @@ pub(super) struct StorePrices {
 impl StorePrices {
     /// Those of a typical disk behind the simulated link, if there is one.
     pub(super) fn assumed(problem: &Problem) -> Self {
-        let warm = Self { request: 4e-6, byte: 1e-10, latency: 0.0, bandwidth: f64::INFINITY, total: f64::INFINITY };
-        if problem.case.cache == Cache::Cold { Self { latency: 2e-4, total: 1e9, ..warm } } else { warm }
-            .behind_link(problem)
+        let warm = Self {
+            request: 4e-6,
+            byte: 1e-10,
+            latency: 0.0,
+            bandwidth: f64::INFINITY,
+            total: f64::INFINITY,
+        };
+        if problem.case.cache == Cache::Cold {
+            Self {
+                latency: 2e-4,
+                total: 1e9,
+                ..warm
+            }
+        } else {
+            warm
+        }
+        .behind_link(problem)
     }
 
     fn behind_link(self, problem: &Problem) -> Self {
@@ -53,18 +67,36 @@ impl StorePrices {
     }
 
     pub(super) fn measure(problem: &Problem, store: &dyn Store, prefix: &str) -> Result<Self> {
-        let (key, len, mut out) = (child(prefix, "probe"), MIB.min(problem.scratch / 4).max(KIB), Buffer::default());
+        let (key, len, mut out) = (
+            child(prefix, "probe"),
+            MIB.min(problem.scratch / 4).max(KIB),
+            Buffer::default(),
+        );
         store.put(&key, &vec![1; len as usize])?;
-        let mut read = |len| fastest(3, || store.read(&key, &Span::Range(0..len), &mut out).map(drop));
+        let mut read = |len| {
+            fastest(3, || {
+                store.read(&key, &Span::Range(0..len), &mut out).map(drop)
+            })
+        };
         let (small, large) = (read(1)?, read(len)?);
         store.delete(&key)?;
         let byte = (large - small).max(1e-6) / len as f64;
         Ok(if store.waits() {
-            Self { request: 1e-4, byte: 3e-10, latency: small, bandwidth: 1.0 / byte, total: (1.0 / byte).max(1e9) }
-                .behind_link(problem)
+            Self {
+                request: 1e-4,
+                byte: 3e-10,
+                latency: small,
+                bandwidth: 1.0 / byte,
+                total: (1.0 / byte).max(1e9),
+            }
+            .behind_link(problem)
         } else {
             let assumed = Self::assumed(problem);
-            Self { request: small.max(assumed.request), byte, ..assumed }
+            Self {
+                request: small.max(assumed.request),
+                byte,
+                ..assumed
+            }
         })
     }
 
@@ -83,7 +115,11 @@ pub(super) struct CodecPrices([[f64; 3]; 3]);
 impl CodecPrices {
     pub(super) fn measure(codec: &Codec, probes: &[(Dtype, Buffer)]) -> Result<Self> {
         let mut prices = [[1.0, 0.0, 0.0]; 3];
-        for (price, size) in prices.iter_mut().zip(SIZES).filter(|_| !codec.is_none() && !probes.is_empty()) {
+        for (price, size) in prices
+            .iter_mut()
+            .zip(SIZES)
+            .filter(|_| !codec.is_none() && !probes.is_empty())
+        {
             let (mut before, mut after, mut seconds, mut encoding_s) = (0, 0, 0.0, 0.0);
             for (dtype, values) in probes {
                 let pipeline = codec::pipeline_in_any_format(codec, *dtype)?;
@@ -95,14 +131,21 @@ impl CodecPrices {
                     .collect::<Result<Vec<_>>>()?;
                 encoding_s += start.elapsed().as_secs_f64();
                 seconds += fastest(2, || {
-                    stored
-                        .iter()
-                        .try_for_each(|((bytes, skipped), len)| pipeline.decode(bytes, *skipped, *len).map(drop))
+                    stored.iter().try_for_each(|((bytes, skipped), len)| {
+                        pipeline.decode(bytes, *skipped, *len).map(drop)
+                    })
                 })?;
                 before += stored.iter().map(|(_, len)| len).sum::<usize>();
-                after += stored.iter().map(|((bytes, _), _)| bytes.len()).sum::<usize>();
+                after += stored
+                    .iter()
+                    .map(|((bytes, _), _)| bytes.len())
+                    .sum::<usize>();
             }
-            *price = [after as f64 / before as f64, seconds / before as f64, encoding_s / before as f64];
+            *price = [
+                after as f64 / before as f64,
+                seconds / before as f64,
+                encoding_s / before as f64,
+            ];
         }
         Ok(Self(prices))
     }
@@ -110,7 +153,10 @@ impl CodecPrices {
     /// The share and the seconds per byte for chunks of a size.
     pub(super) fn at(&self, bytes: u64) -> [f64; 3] {
         let place = ((bytes as f64 / SIZES[0] as f64).log(8.0)).clamp(0.0, 2.0);
-        let (low, part) = (place.min(1.0).floor() as usize, place - place.min(1.0).floor());
+        let (low, part) = (
+            place.min(1.0).floor() as usize,
+            place - place.min(1.0).floor(),
+        );
         [0, 1, 2].map(|figure| self.0[low][figure] * (1.0 - part) + self.0[low + 1][figure] * part)
     }
 }

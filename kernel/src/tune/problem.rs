@@ -28,11 +28,18 @@ pub(super) struct Candidate {
 
 impl Candidate {
     pub(super) fn block(&self, problem: &Problem) -> Dims {
-        problem.reader(self.layout.format).block(self.read_chunks.as_ref(), &self.layout, &problem.shape, problem.dtype)
+        problem.reader(self.layout.format).block(
+            self.read_chunks.as_ref(),
+            &self.layout,
+            &problem.shape,
+            problem.dtype,
+        )
     }
 
     pub(super) fn uses_dask(&self, problem: &Problem) -> bool {
-        problem.reader(self.layout.format).uses_dask(self.read_chunks.as_ref())
+        problem
+            .reader(self.layout.format)
+            .uses_dask(self.read_chunks.as_ref())
     }
 }
 
@@ -48,7 +55,9 @@ pub(super) struct Read {
 impl Read {
     /// How often it counts in a sum.
     pub(super) fn times(&self) -> f64 {
-        self.recorded.as_ref().map_or(self.weight, |kind| kind.times)
+        self.recorded
+            .as_ref()
+            .map_or(self.weight, |kind| kind.times)
     }
 }
 
@@ -86,13 +95,20 @@ pub(super) struct Problem<'a> {
 
 impl Problem<'_> {
     pub(super) fn reader(&self, format: FormatName) -> ReaderName {
-        self.reader.clone().unwrap_or_else(|| reader::usual_for(format))
+        self.reader
+            .clone()
+            .unwrap_or_else(|| reader::usual_for(format))
     }
 
     /// The layout that a request gives to the array, where it has the layout `own`.
     fn resolve(&self, request: &LayoutRequest, own: Layout) -> Result<Layout> {
-        let array = ArrayToLayOut { stored_values: self.stored_values, ..self.array.facts().to_lay_out(own) };
-        self.spec.layouts.resolve(request, &array, self.spec.reading.environments.first())
+        let array = ArrayToLayOut {
+            stored_values: self.stored_values,
+            ..self.array.facts().to_lay_out(own)
+        };
+        self.spec
+            .layouts
+            .resolve(request, &array, self.spec.reading.environments.first())
     }
 
     /// One of `--chunks` as lengths.
@@ -100,7 +116,11 @@ impl Problem<'_> {
         let has_auto_shards = self.spec.layouts.shards == [Some(Shape::AUTO)];
         let request = LayoutRequest {
             chunks: Flag::Value(asked.clone()),
-            shards: if has_auto_shards { Flag::Value(Shape::AUTO) } else { Flag::Keyword },
+            shards: if has_auto_shards {
+                Flag::Value(Shape::AUTO)
+            } else {
+                Flag::Keyword
+            },
             ..LayoutRequest::default()
         };
         let contiguous = Layout {
@@ -116,7 +136,10 @@ impl Problem<'_> {
 
     /// One of `--shards` as lengths, for a layout's chunks.
     pub(super) fn shards_of(&self, asked: Option<&Shape>, layout: &Layout) -> Result<Option<Dims>> {
-        let request = LayoutRequest { shards: asked.cloned().into(), ..LayoutRequest::default() };
+        let request = LayoutRequest {
+            shards: asked.cloned().into(),
+            ..LayoutRequest::default()
+        };
         Ok(self.resolve(&request, layout.clone())?.shards)
     }
 
@@ -150,7 +173,11 @@ impl Problem<'_> {
         let (array, spec) = (self.array, self.spec);
         let sparse = array.encoding() != Encoding::Dense
             || !spec.layouts.sparse_chunks.is_empty()
-            || spec.layouts.encodings.iter().any(|&encoding| encoding != Encoding::Dense);
+            || spec
+                .layouts
+                .encodings
+                .iter()
+                .any(|&encoding| encoding != Encoding::Dense);
         spec.tuning.emit.unwrap_or(match format {
             _ if self.annotated => Emit::Anndata,
             _ if self.labelled && !sparse => Emit::Xarray,
@@ -175,12 +202,19 @@ impl Problem<'_> {
 
     /// The shape that an encoding's chunks divide.
     pub(super) fn stored(&self, encoding: Encoding) -> Dims {
-        if encoding == Encoding::Dense { self.shape.clone() } else { Dims::from_elem(self.stored_values.max(1), 1) }
+        if encoding == Encoding::Dense {
+            self.shape.clone()
+        } else {
+            Dims::from_elem(self.stored_values.max(1), 1)
+        }
     }
 
     /// The values before a line. Where that is not known, lines are taken to be equal.
     pub(super) fn pointer(&self, major: usize, line: u64) -> u64 {
-        let even = || (u128::from(self.stored_values) * u128::from(line) / u128::from(self.shape[major])) as u64;
+        let even = || {
+            (u128::from(self.stored_values) * u128::from(line) / u128::from(self.shape[major]))
+                as u64
+        };
         self.pointers[major].map_or_else(even, |pointers| pointers[line as usize])
     }
 
@@ -192,9 +226,16 @@ impl Problem<'_> {
     /// there it is their sum: a gain on one does not make up for a loss of the same factor on another.
     pub(super) fn mean(&self, figures: impl IntoIterator<Item = f64>) -> f64 {
         if self.spec.tuning.recorded.is_some() {
-            return figures.into_iter().zip(&self.reads).map(|(figure, read)| figure * read.times()).sum();
+            return figures
+                .into_iter()
+                .zip(&self.reads)
+                .map(|(figure, read)| figure * read.times())
+                .sum();
         }
-        let logs = figures.into_iter().zip(&self.reads).map(|(figure, read)| figure.ln() * read.weight);
+        let logs = figures
+            .into_iter()
+            .zip(&self.reads)
+            .map(|(figure, read)| figure.ln() * read.weight);
         (logs.sum::<f64>() / self.reads.iter().map(|read| read.weight).sum::<f64>()).exp()
     }
 

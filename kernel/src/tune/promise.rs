@@ -54,7 +54,10 @@ fn of_workload(same: &[&Timing]) -> Weighed {
             let seconds: f64 = figures.iter().map(|figure| figure.seconds).sum();
             (
                 seconds,
-                figures.iter().map(|figure| figure.noise.hypot(figure.error_of_estimate) * figure.seconds).sum::<f64>()
+                figures
+                    .iter()
+                    .map(|figure| figure.noise.hypot(figure.error_of_estimate) * figure.seconds)
+                    .sum::<f64>()
                     / seconds,
             )
         });
@@ -65,7 +68,9 @@ fn of_workload(same: &[&Timing]) -> Weighed {
         old_s,
         new_s,
         at_least: same.iter().any(|it| it.old.is_over),
-        estimate: same.iter().any(|it| it.old.is_estimate || it.new.is_estimate),
+        estimate: same
+            .iter()
+            .any(|it| it.old.is_estimate || it.new.is_estimate),
         program_s: same.iter().map(|it| it.program_s).sum(),
         ..Gain::default()
     };
@@ -79,7 +84,11 @@ fn overall(all: &[Weighed]) -> Weighed {
     let then_s = |it: &Weighed| now_s(it) * it.0.new_s / it.0.old_s;
     let weight = |it: &Weighed| if is_program { then_s(it) } else { it.1 };
     let total: f64 = all.iter().map(weight).sum();
-    let mean = |seconds: fn(&Gain) -> f64| all.iter().map(|it| seconds(&it.0).powf(it.1 / total)).product();
+    let mean = |seconds: fn(&Gain) -> f64| {
+        all.iter()
+            .map(|it| seconds(&it.0).powf(it.1 / total))
+            .product()
+    };
     let (old_s, new_s) = if is_program {
         (all.iter().map(now_s).sum(), total)
     } else {
@@ -94,22 +103,38 @@ fn overall(all: &[Weighed]) -> Weighed {
         estimate: all.iter().any(|Weighed(gain, ..)| gain.estimate),
         ..Gain::default()
     };
-    Weighed(gain, total, all.iter().map(|it| (it.2 * weight(it) / total).powi(2)).sum::<f64>().sqrt())
+    Weighed(
+        gain,
+        total,
+        all.iter()
+            .map(|it| (it.2 * weight(it) / total).powi(2))
+            .sum::<f64>()
+            .sqrt(),
+    )
 }
 
 /// The gain of each workload over all arrays, and last that of all workloads together if there are several.
 pub(super) fn gains(timings: &[Timing]) -> Vec<Gain> {
-    let mut all: Vec<Weighed> =
-        group(timings, |timing| &timing.workload).iter().map(|same| of_workload(same)).collect();
+    let mut all: Vec<Weighed> = group(timings, |timing| &timing.workload)
+        .iter()
+        .map(|same| of_workload(same))
+        .collect();
     if all.len() > 1 {
         all.push(overall(&all));
     }
     let finish = |Weighed(gain, _, error): Weighed| {
         let (value, spread) = (gain.old_s / gain.new_s, error.hypot(BETWEEN_RUNS).exp());
         if gain.at_least {
-            Gain { gain: value / spread, ..gain }
+            Gain {
+                gain: value / spread,
+                ..gain
+            }
         } else {
-            Gain { gain: value, interval: Some((value / spread, value * spread)), ..gain }
+            Gain {
+                gain: value,
+                interval: Some((value / spread, value * spread)),
+                ..gain
+            }
         }
     };
     all.into_iter().map(finish).collect()

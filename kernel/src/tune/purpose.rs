@@ -20,12 +20,15 @@ const CROP: u64 = 64;
 const BOX_VALUES: u64 = 1 << 18;
 
 fn axis_named(axes: &[String], names: &[&str]) -> Option<usize> {
-    axes.iter().position(|axis| names.iter().any(|name| axis.eq_ignore_ascii_case(name)))
+    axes.iter()
+        .position(|axis| names.iter().any(|name| axis.eq_ignore_ascii_case(name)))
 }
 
 fn time_axis(axes: &[String]) -> Option<usize> {
-    axis_named(axes, &["time", "t", "valid_time", "date", "day"])
-        .or_else(|| axes.iter().position(|axis| axis.to_ascii_lowercase().contains("time")))
+    axis_named(axes, &["time", "t", "valid_time", "date", "day"]).or_else(|| {
+        axes.iter()
+            .position(|axis| axis.to_ascii_lowercase().contains("time"))
+    })
 }
 
 /// An image names its axes, but is no dataset for xarray.
@@ -37,7 +40,11 @@ fn image_plane(array: &SourceArray) -> Option<[usize; 2]> {
 
 /// The two last axes but time, which is what a map spans.
 fn map_axes(array: &SourceArray, time: usize) -> Vec<usize> {
-    (0..array.whole.len()).rev().filter(|&axis| axis != time).take(2).collect()
+    (0..array.whole.len())
+        .rev()
+        .filter(|&axis| axis != time)
+        .take(2)
+        .collect()
 }
 
 /// The workloads for an array if none is given, and what it was taken to be.
@@ -46,32 +53,68 @@ pub(super) fn usual_workloads(array: &SourceArray) -> (Vec<Workload>, &'static s
     // A whole axis is -1, so that the same workload fits a longer array with the same axes.
     let sized = |along: &[usize], length: Option<u64>| -> Shape {
         let text = |axis: usize| {
-            if along.contains(&axis) { length.map_or("-1".into(), |it| it.to_string()) } else { "1".to_owned() }
+            if along.contains(&axis) {
+                length.map_or("-1".into(), |it| it.to_string())
+            } else {
+                "1".to_owned()
+            }
         };
-        (0..shape.len()).map(text).collect::<Vec<_>>().join("x").parse().expect("these are lengths")
+        (0..shape.len())
+            .map(text)
+            .collect::<Vec<_>>()
+            .join("x")
+            .parse()
+            .expect("these are lengths")
     };
     let window = |along: &[usize], length| Workload::Window(sized(along, length), Some(READS));
     let has_cells = axis_named(axes, &["obs"]) == Some(0) && shape.len() == 2;
     if has_cells && axis_named(axes, &["var"]).is_some() {
-        (vec![Workload::Take(0, BATCH), window(&[0], None)], "cells by genes")
+        (
+            vec![Workload::Take(0, BATCH), window(&[0], None)],
+            "cells by genes",
+        )
     } else if array.encoding() != Encoding::Dense || has_cells {
-        (vec![Workload::Take(0, BATCH), window(&[0], None)], "a matrix")
+        (
+            vec![Workload::Take(0, BATCH), window(&[0], None)],
+            "a matrix",
+        )
     } else if let Some([y, x]) = image_plane(array) {
-        let crops = axis_named(axes, &["z"]).filter(|&z| shape[z] > 1).map(|z| window(&[z, y, x], Some(CROP)));
-        ([Workload::Tile(sized(&[y, x], Some(TILE)), Some(TILES))].into_iter().chain(crops).collect(), "an image")
+        let crops = axis_named(axes, &["z"])
+            .filter(|&z| shape[z] > 1)
+            .map(|z| window(&[z, y, x], Some(CROP)));
+        (
+            [Workload::Tile(sized(&[y, x], Some(TILE)), Some(TILES))]
+                .into_iter()
+                .chain(crops)
+                .collect(),
+            "an image",
+        )
     } else if let Some(time) = time_axis(axes).filter(|&time| shape.len() > 1 && shape[time] > 1) {
-        (vec![window(&map_axes(array, time), None), window(&[time], None)], "a field with a time axis")
+        (
+            vec![window(&map_axes(array, time), None), window(&[time], None)],
+            "a field with a time axis",
+        )
     } else {
-        let size: Dims = balanced(shape, BOX_VALUES.min(chunkbench_model::shape::volume(shape).div_ceil(TILES)));
-        (vec![Workload::Window(Shape::from(&size[..]), Some(TILES))], "an array of unknown purpose")
+        let size: Dims = balanced(
+            shape,
+            BOX_VALUES.min(chunkbench_model::shape::volume(shape).div_ceil(TILES)),
+        );
+        (
+            vec![Workload::Window(Shape::from(&size[..]), Some(TILES))],
+            "an array of unknown purpose",
+        )
     }
 }
 
 /// One of a workload's reads, such as `a time series`.
 pub(super) fn in_words(problem: &Problem, read: &Read) -> String {
     let (array, shape, axes) = (problem.array, &problem.shape, &problem.array.record.axes);
-    let name =
-        |axis: usize| axes.get(axis).filter(|name| !name.is_empty()).cloned().unwrap_or_else(|| format!("axis {axis}"));
+    let name = |axis: usize| {
+        axes.get(axis)
+            .filter(|name| !name.is_empty())
+            .cloned()
+            .unwrap_or_else(|| format!("axis {axis}"))
+    };
     let line = |axis: usize| match (name(axis).as_str(), shape.len()) {
         ("obs", _) => Some("cell"),
         ("var", _) => Some("gene"),
@@ -82,13 +125,24 @@ pub(super) fn in_words(problem: &Problem, read: &Read) -> String {
         Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) => {
             let size = size.clip(shape).unwrap_or_default();
             let spans = |along: &[usize]| {
-                (0..size.len()).all(|axis| size[axis] == if along.contains(&axis) { shape[axis] } else { 1 })
+                (0..size.len()).all(|axis| {
+                    size[axis]
+                        == if along.contains(&axis) {
+                            shape[axis]
+                        } else {
+                            1
+                        }
+                })
             };
             let time = time_axis(axes).filter(|_| image_plane(array).is_none());
-            let across = (0..size.len()).find(|&axis| size.len() == 2 && spans(&[1 - axis])).and_then(line);
+            let across = (0..size.len())
+                .find(|&axis| size.len() == 2 && spans(&[1 - axis]))
+                .and_then(line);
             match (time, across, &read.workload) {
                 (Some(time), ..) if spans(&[time]) => "a time series".into(),
-                (Some(time), ..) if size.len() > 2 && spans(&map_axes(array, time)) => "a map".into(),
+                (Some(time), ..) if size.len() > 2 && spans(&map_axes(array, time)) => {
+                    "a map".into()
+                }
                 (_, Some(line), _) => format!("a {line}"),
                 (.., Workload::Tile(..)) => format!("a tile of {}", join(&size)),
                 _ if image_plane(array).is_some() => format!("a crop of {}", join(&size)),

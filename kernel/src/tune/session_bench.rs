@@ -45,7 +45,14 @@ pub(super) struct SessionBench<'s, 'a> {
 impl<'s, 'a> SessionBench<'s, 'a> {
     /// A second store holds the current layout.
     pub(super) fn new(problem: &'s Problem<'s>, session: &'s mut Session<'a>) -> Self {
-        Self { problem, session, entered: Vec::new(), must_restart: false, last_trial: None, earlier: HashMap::new() }
+        Self {
+            problem,
+            session,
+            entered: Vec::new(),
+            must_restart: false,
+            last_trial: None,
+            earlier: HashMap::new(),
+        }
     }
 
     /// Does a step of a case within a time limit.
@@ -67,23 +74,39 @@ impl<'s, 'a> SessionBench<'s, 'a> {
             self.session.give_up(case, doing, within_s);
             return Ok(Ended::Over);
         };
-        Ok(if self.session.record.is_live(case) { Ended::Done(done) } else { Ended::Dropped })
+        Ok(if self.session.record.is_live(case) {
+            Ended::Done(done)
+        } else {
+            Ended::Dropped
+        })
     }
 
     /// Puts into the result what only the search knows of its trials, and which of them is recommended.
     pub(super) fn describe(&mut self, trials: &[Trial], recommended: Option<usize>) {
         for trial in trials {
-            for (&(case, _), read) in self.entered[trial.place].cases.iter().zip(&self.problem.reads) {
-                let (earlier, case) = (self.earlier.remove(&case), &mut self.session.record.run_mut().cases[case]);
-                if let Some(earlier) = earlier.filter(|_| case.samples.is_empty() && case.status == Status::Ok) {
+            for (&(case, _), read) in self.entered[trial.place]
+                .cases
+                .iter()
+                .zip(&self.problem.reads)
+            {
+                let (earlier, case) = (
+                    self.earlier.remove(&case),
+                    &mut self.session.record.run_mut().cases[case],
+                );
+                if let Some(earlier) =
+                    earlier.filter(|_| case.samples.is_empty() && case.status == Status::Ok)
+                {
                     *case = earlier;
                 }
                 case.recommended = recommended == Some(trial.place);
                 case.selected_bytes = Some(self.problem.dtype.bytes(read.job.values()));
                 case.result_shape = join(&read.job.result_shape());
                 if case.basis == Basis::Scaled && case.stored_bytes.is_none() {
-                    (case.stored_bytes, case.objects, case.write_s) =
-                        (Some(trial.footprint.bytes), Some(trial.footprint.objects), Some(trial.write_s));
+                    (case.stored_bytes, case.objects, case.write_s) = (
+                        Some(trial.footprint.bytes),
+                        Some(trial.footprint.objects),
+                        Some(trial.write_s),
+                    );
                 }
             }
         }
@@ -95,11 +118,25 @@ impl Bench for SessionBench<'_, '_> {
         self.problem.spent_s()
     }
 
-    fn enter(&mut self, _: usize, candidate: &Candidate, is_current: bool, strict: bool) -> Result<bool> {
-        let (problem, session, layout) = (self.problem, &mut *self.session, candidate.layout.clone());
+    fn enter(
+        &mut self,
+        _: usize,
+        candidate: &Candidate,
+        is_current: bool,
+        strict: bool,
+    ) -> Result<bool> {
+        let (problem, session, layout) =
+            (self.problem, &mut *self.session, candidate.layout.clone());
         let name = problem.reader(layout.format);
-        let environment =
-            name.is_python().then(|| problem.spec.reading.environments.first().cloned().unwrap_or_default());
+        let environment = name.is_python().then(|| {
+            problem
+                .spec
+                .reading
+                .environments
+                .first()
+                .cloned()
+                .unwrap_or_default()
+        });
         let reader = session.plan.add_reader(PlannedReader { name, environment });
         let choice = LayoutChoice {
             layout,
@@ -108,13 +145,30 @@ impl Bench for SessionBench<'_, '_> {
             stored_values: problem.stored_values,
             only_for: Vec::new(),
         };
-        let layout = session.plan.add_layout(usize::from(is_current).min(session.plan.stores.len() - 1), choice);
+        let layout = session.plan.add_layout(
+            usize::from(is_current).min(session.plan.stores.len() - 1),
+            choice,
+        );
         let mut cases = Vec::new();
-        for Read { workload, weight, job, .. } in &problem.reads {
+        for Read {
+            workload,
+            weight,
+            job,
+            ..
+        } in &problem.reads
+        {
             // The whole job is admitted, since that is what the user will run.
-            let workload = session.plan.add_workload(workload, *weight, Ok(job.clone()))?;
+            let workload = session
+                .plan
+                .add_workload(workload, *weight, Ok(job.clone()))?;
             let read_chunks = candidate.read_chunks.clone();
-            cases.push(session.add_case(PlannedCase { layout, workload, reader, read_chunks, ..problem.case.clone() }));
+            cases.push(session.add_case(PlannedCase {
+                layout,
+                workload,
+                reader,
+                read_chunks,
+                ..problem.case.clone()
+            }));
         }
         self.entered.push(Entered {
             layout,
@@ -122,20 +176,36 @@ impl Bench for SessionBench<'_, '_> {
             is_written_whole: true,
         });
         cases.retain(|&case| session.record.is_live(case));
-        if strict { session.admit(&cases) } else { session.admit_or_skip(&cases) }?;
+        if strict {
+            session.admit(&cases)
+        } else {
+            session.admit_or_skip(&cases)
+        }?;
         if let Some(&case) = cases.iter().find(|&&case| session.record.is_live(case)) {
             session.start_reader(case)?;
         }
         Ok(cases.iter().any(|&case| session.record.is_live(case)))
     }
 
-    fn write(&mut self, trial: usize, only: Option<&[Selection]>, within_s: f64) -> Result<Option<Written>> {
+    fn write(
+        &mut self,
+        trial: usize,
+        only: Option<&[Selection]>,
+        within_s: f64,
+    ) -> Result<Option<Written>> {
         self.remove(trial)?;
-        let Entered { layout, cases, is_written_whole } = &mut self.entered[trial];
+        let Entered {
+            layout,
+            cases,
+            is_written_whole,
+        } = &mut self.entered[trial];
         let name = &self.session.plan.layouts[*layout].choice.layout;
         *is_written_whole = only.is_none() && !self.problem.stands_in(name.format);
-        self.session.emit(Event::Preparing(&format!("trying {name}")));
-        let written = self.session.within(within_s, |session| session.write(*layout, only))?;
+        self.session
+            .emit(Event::Preparing(&format!("trying {name}")));
+        let written = self
+            .session
+            .within(within_s, |session| session.write(*layout, only))?;
         if written.is_none() {
             for &(case, _) in &*cases {
                 self.session.give_up(case, "writing it", within_s);
@@ -146,21 +216,50 @@ impl Bench for SessionBench<'_, '_> {
     }
 
     fn remove(&mut self, trial: usize) -> Result<()> {
-        self.session.layouts.remove(&self.session.plan, self.entered[trial].layout)
+        self.session
+            .layouts
+            .remove(&self.session.plan, self.entered[trial].layout)
     }
 
-    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: Option<f64>) -> Result<Ended<()>> {
-        let (Read { workload: name, weight, .. }, entered) = (&self.problem.reads[workload], &mut self.entered[trial]);
+    fn warm_up(
+        &mut self,
+        trial: usize,
+        workload: usize,
+        parts: &Parts,
+        within_s: Option<f64>,
+    ) -> Result<Ended<()>> {
+        let (
+            Read {
+                workload: name,
+                weight,
+                ..
+            },
+            entered,
+        ) = (&self.problem.reads[workload], &mut self.entered[trial]);
         let (session, (case, smaller)) = (&mut *self.session, &mut entered.cases[workload]);
         if !session.record.is_live(*case) {
             return Ok(Ended::Dropped);
         }
-        let large = session.plan.add_workload(name, *weight, Ok(parts.large.clone()))?;
-        *smaller = parts.small.clone().map(|job| session.plan.add_workload(name, *weight, Ok(job))).transpose()?;
+        let large = session
+            .plan
+            .add_workload(name, *weight, Ok(parts.large.clone()))?;
+        *smaller = parts
+            .small
+            .clone()
+            .map(|job| session.plan.add_workload(name, *weight, Ok(job)))
+            .transpose()?;
         let so_far = &session.record.run().cases[*case];
-        self.earlier.extend((!so_far.samples.is_empty()).then(|| (*case, so_far.clone())));
+        self.earlier
+            .extend((!so_far.samples.is_empty()).then(|| (*case, so_far.clone())));
         let scaled = !(parts.is_whole && entered.is_written_whole);
-        session.replace_case(*case, PlannedCase { workload: large, scaled, ..session.plan.cases[*case].clone() });
+        session.replace_case(
+            *case,
+            PlannedCase {
+                workload: large,
+                scaled,
+                ..session.plan.cases[*case].clone()
+            },
+        );
         let (case, jobs) = (*case, smaller.iter().copied().chain([large]).collect());
         if parts.are_only_timed {
             session.only_time(case);
@@ -186,12 +285,27 @@ impl Bench for SessionBench<'_, '_> {
         within_s: f64,
     ) -> Result<Ended<Sampled>> {
         let ((case, smaller), done_s) = (self.entered[trial].cases[workload], self.now());
-        let doing = if phase == Phase::Screen { "searching" } else { "confirming the best" };
-        self.session.emit(Event::Measuring { doing, done_s, left_s: (self.problem.budget_s - done_s).max(0.0) });
+        let doing = if phase == Phase::Screen {
+            "searching"
+        } else {
+            "confirming the best"
+        };
+        self.session.emit(Event::Measuring {
+            doing,
+            done_s,
+            left_s: (self.problem.budget_s - done_s).max(0.0),
+        });
         // A quick read would otherwise be timed with the processor's caches full of another layout, as no user's is.
-        let last = self.session.record.run().cases[case].samples.last().map(|sample| sample.elapsed_s);
+        let last = self.session.record.run().cases[case]
+            .samples
+            .last()
+            .map(|sample| sample.elapsed_s);
         let is_cold = self.last_trial.replace(trial) != Some(trial);
-        let most = if phase == Phase::Screen { 1.0 } else { MOST_WARM_UPS };
+        let most = if phase == Phase::Screen {
+            1.0
+        } else {
+            MOST_WARM_UPS
+        };
         let quick = last.filter(|&seconds| is_cold && seconds < QUICK_S);
         let warm_ups = quick.map_or(0, |seconds| (WARMING_S / seconds).clamp(1.0, most) as u32);
         let sample = |session: &mut Session| {
@@ -200,11 +314,21 @@ impl Bench for SessionBench<'_, '_> {
         };
         Ok(match self.step(case, "a sample", within_s, sample)? {
             Ended::Done(Some(parts_s)) => {
-                let (run, case) = (self.session.record.run(), &self.session.record.run().cases[case]);
+                let (run, case) = (
+                    self.session.record.run(),
+                    &self.session.record.run().cases[case],
+                );
                 let counts = case.samples.last().and_then(|sample| {
-                    Some([(sample.requests? + sample.open_requests.unwrap_or(0)) as f64, sample.bytes_read? as f64])
+                    Some([
+                        (sample.requests? + sample.open_requests.unwrap_or(0)) as f64,
+                        sample.bytes_read? as f64,
+                    ])
                 });
-                Ended::Done(Sampled { parts_s, times: case_times(run, case), counts })
+                Ended::Done(Sampled {
+                    parts_s,
+                    times: case_times(run, case),
+                    counts,
+                })
             }
             Ended::Over => Ended::Over,
             _ => Ended::Dropped,

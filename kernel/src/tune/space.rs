@@ -19,27 +19,36 @@ pub(super) const WHOLE_BYTES_PER_SECOND: f64 = (4 << 20) as f64;
 
 /// Whether the array is sparse, and no flag says which encoding it gets.
 pub(super) fn is_encoding_open(spec: &Spec, array: &SourceArray) -> bool {
-    array.encoding() != Encoding::Dense && spec.layouts.encodings.is_empty() && spec.layouts.chunks.is_empty()
+    array.encoding() != Encoding::Dense
+        && spec.layouts.encodings.is_empty()
+        && spec.layouts.chunks.is_empty()
 }
 
 pub(super) fn encodings(spec: &Spec, array: &SourceArray) -> Vec<Encoding> {
     match spec.tuning.emit {
-        _ if !is_encoding_open(spec, array) => plan::encodings(&spec.for_planning(), &array.facts()),
+        _ if !is_encoding_open(spec, array) => {
+            plan::encodings(&spec.for_planning(), &array.facts())
+        }
         Some(Emit::H5repack) => vec![array.encoding()],
-        _ if spec.layouts.sparse_chunks.is_empty() => vec![Encoding::Csr, Encoding::Csc, Encoding::Dense],
+        _ if spec.layouts.sparse_chunks.is_empty() => {
+            vec![Encoding::Csr, Encoding::Csc, Encoding::Dense]
+        }
         _ => vec![Encoding::Csr, Encoding::Csc],
     }
 }
 
 pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
-    let given = problem
-        .spec
-        .layouts
-        .codecs
-        .iter()
-        .map(|codec| codec.clone().unwrap_or_else(|| format::writer(format).default_codec()));
+    let given = problem.spec.layouts.codecs.iter().map(|codec| {
+        codec
+            .clone()
+            .unwrap_or_else(|| format::writer(format).default_codec())
+    });
     let names: &[&str] = match (format, problem.emit_target(format)) {
-        _ if given.len() > 0 => return given.filter(|codec| codec::can_write(codec, format)).collect(),
+        _ if given.len() > 0 => {
+            return given
+                .filter(|codec| codec::can_write(codec, format))
+                .collect();
+        }
         // These tools have no other filter unless plugins are set up.
         (FormatName::Hdf5, Emit::H5repack | Emit::Xarray) => &["none", "shuffle+gzip:4", "gzip:4"],
         (FormatName::Hdf5, _) => &[
@@ -62,15 +71,21 @@ pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
             "blosc-zstd-bitshuffle:3",
         ],
     };
-    names.iter().filter_map(|name| codec::parse(name).ok()).collect()
+    names
+        .iter()
+        .filter_map(|name| codec::parse(name).ok())
+        .collect()
 }
 
 /// The chunks that h5py and zarr-python guess: they halve each axis in turn, down to a size that
 /// doubles with each tenfold of the array's.
 fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
-    let [base, least, most] =
-        if format == FormatName::Hdf5 { [16 * KIB, 8 * KIB, MIB] } else { [256 * KIB, 128 * KIB, 64 * MIB] }
-            .map(|bytes| bytes as f64);
+    let [base, least, most] = if format == FormatName::Hdf5 {
+        [16 * KIB, 8 * KIB, MIB]
+    } else {
+        [256 * KIB, 128 * KIB, 64 * MIB]
+    }
+    .map(|bytes| bytes as f64);
     let bytes = |chunk: &[u64]| volume(chunk) as f64 * item as f64;
     let target = (base * (bytes(shape) / MIB as f64).log10().exp2()).clamp(least, most);
     let mut chunk = Dims::from(shape);
@@ -87,8 +102,21 @@ fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
 pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
     let encoding = problem.array.encoding();
     let chunked = format != FormatName::Hdf5 || encoding != Encoding::Dense;
-    let chunks = chunked.then(|| guessed_chunks(&problem.stored(encoding), problem.dtype.size() as u64, format));
-    Layout { format, encoding, chunks, shards: None, codec: format::writer(format).default_codec(), hdf5_page: None }
+    let chunks = chunked.then(|| {
+        guessed_chunks(
+            &problem.stored(encoding),
+            problem.dtype.size() as u64,
+            format,
+        )
+    });
+    Layout {
+        format,
+        encoding,
+        chunks,
+        shards: None,
+        codec: format::writer(format).default_codec(),
+        hdf5_page: None,
+    }
 }
 
 /// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's default.
@@ -97,9 +125,11 @@ pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
     let read_chunks = problem.spec.reading.read_chunks.first().cloned().flatten();
     own.chain([writers_default(problem, problem.formats[0])])
         .map(|layout| Candidate {
-            read_chunks: read_chunks
-                .as_ref()
-                .and_then(|asked| problem.reader(layout.format).read_chunks_on(asked, &layout, &problem.shape)),
+            read_chunks: read_chunks.as_ref().and_then(|asked| {
+                problem
+                    .reader(layout.format)
+                    .read_chunks_on(asked, &layout, &problem.shape)
+            }),
             layout,
         })
         .collect()
@@ -113,22 +143,35 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
     let (spec, shape) = (problem.spec, &problem.stored(layout.encoding));
     if let Some(leader) = problem.follows {
         return chunkbench_dataset::layout::clip(
-            Layout { codec: layout.codec.clone(), ..leader.layout.clone() },
+            Layout {
+                codec: layout.codec.clone(),
+                ..leader.layout.clone()
+            },
             shape,
         ) == *layout
-            && (spec.layouts.codecs.is_empty() || codecs(problem, layout.format).contains(&layout.codec));
+            && (spec.layouts.codecs.is_empty()
+                || codecs(problem, layout.format).contains(&layout.codec));
     }
     problem.formats.contains(&layout.format)
-        && among(&spec.layouts.encodings, |&encoding| encoding == layout.encoding)
+        && among(&spec.layouts.encodings, |&encoding| {
+            encoding == layout.encoding
+        })
         && among(&spec.layouts.codecs, |codec| {
-            codec.clone().unwrap_or_else(|| format::writer(layout.format).default_codec()) == layout.codec
+            codec
+                .clone()
+                .unwrap_or_else(|| format::writer(layout.format).default_codec())
+                == layout.codec
         })
         && among(&spec.layouts.chunks, |chunks| {
-            let Some(chunks) = chunks else { return layout.chunks.is_none() };
+            let Some(chunks) = chunks else {
+                return layout.chunks.is_none();
+            };
             problem.chunks_of(chunks, layout.format).ok().flatten() == layout.chunks
                 || chunks.resolve(shape).ok() == layout.chunks
         })
-        && among(&spec.layouts.sparse_chunks, |&length| length == layout.chunks.as_ref().map(|chunk| chunk[0]))
+        && among(&spec.layouts.sparse_chunks, |&length| {
+            length == layout.chunks.as_ref().map(|chunk| chunk[0])
+        })
         && among(&spec.layouts.shards, |shards| {
             problem.shards_of(shards.as_ref(), layout).ok().flatten() == layout.shards
         })
@@ -141,7 +184,13 @@ mod tests {
 
     #[test]
     fn the_guess_is_that_of_h5py_and_zarr_python() {
-        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, FormatName::Hdf5)[..], [7813, 8]);
-        assert_eq!(guessed_chunks(&[1_000_000, 1000], 4, FormatName::Zarr3)[..], [31250, 32]);
+        assert_eq!(
+            guessed_chunks(&[1_000_000, 1000], 4, FormatName::Hdf5)[..],
+            [7813, 8]
+        );
+        assert_eq!(
+            guessed_chunks(&[1_000_000, 1000], 4, FormatName::Zarr3)[..],
+            [31250, 32]
+        );
     }
 }

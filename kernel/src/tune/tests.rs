@@ -43,7 +43,11 @@ struct Fake<'a> {
 impl Fake<'_> {
     fn spend<T>(&mut self, seconds: f64, within_s: f64, done: T) -> Ended<T> {
         self.now += seconds.min(within_s);
-        if seconds > within_s { Ended::Over } else { Ended::Done(done) }
+        if seconds > within_s {
+            Ended::Over
+        } else {
+            Ended::Done(done)
+        }
     }
 
     /// A reader's time, with noise of up to 3%.
@@ -54,7 +58,15 @@ impl Fake<'_> {
 }
 
 fn chunks(layout: &Layout, steps: &[Selection]) -> f64 {
-    steps.iter().map(|step| layout.chunks.as_ref().map_or(1, |chunk| step.cell_count(chunk)) as f64).sum()
+    steps
+        .iter()
+        .map(|step| {
+            layout
+                .chunks
+                .as_ref()
+                .map_or(1, |chunk| step.cell_count(chunk)) as f64
+        })
+        .sum()
 }
 
 fn decoded(problem: &Problem, layout: &Layout, steps: &[Selection]) -> f64 {
@@ -71,15 +83,28 @@ impl Bench for Fake<'_> {
         Ok(true)
     }
 
-    fn write(&mut self, trial: usize, only: Option<&[Selection]>, within_s: f64) -> Result<Option<Written>> {
+    fn write(
+        &mut self,
+        trial: usize,
+        only: Option<&[Selection]>,
+        within_s: f64,
+    ) -> Result<Option<Written>> {
         let (problem, layout) = (self.problem, &self.layouts[trial]);
-        let (all, objects) = (problem.bytes(layout.encoding), layout.objects(&problem.shape, problem.stored_values));
-        let part =
-            only.filter(|_| layout.encoding == Encoding::Dense).map(|steps| decoded(problem, layout, steps) as u64);
+        let (all, objects) = (
+            problem.bytes(layout.encoding),
+            layout.objects(&problem.shape, problem.stored_values),
+        );
+        let part = only
+            .filter(|_| layout.encoding == Encoding::Dense)
+            .map(|steps| decoded(problem, layout, steps) as u64);
         let bytes = part.map_or(all, |part| part.min(all));
         let seconds = bytes as f64 * WRITING_S_PER_BYTE;
-        let written =
-            Written { stored: StoredSize { bytes, objects }, seconds, value_bytes: bytes, encoded_bytes: bytes };
+        let written = Written {
+            stored: StoredSize { bytes, objects },
+            seconds,
+            value_bytes: bytes,
+            encoded_bytes: bytes,
+        };
         Ok(matches!(self.spend(seconds, within_s, ()), Ended::Done(())).then_some(written))
     }
 
@@ -87,14 +112,26 @@ impl Bench for Fake<'_> {
         Ok(())
     }
 
-    fn warm_up(&mut self, trial: usize, workload: usize, parts: &Parts, within_s: Option<f64>) -> Result<Ended<()>> {
+    fn warm_up(
+        &mut self,
+        trial: usize,
+        workload: usize,
+        parts: &Parts,
+        within_s: Option<f64>,
+    ) -> Result<Ended<()>> {
         self.times.retain(|(case, _), _| *case != [trial, workload]);
         self.jobs.insert([trial, workload], parts.large.clone());
-        within_s.map_or(Ok(Ended::Done(())), |within_s| self.check(trial, workload, within_s))
+        within_s.map_or(Ok(Ended::Done(())), |within_s| {
+            self.check(trial, workload, within_s)
+        })
     }
 
     fn check(&mut self, trial: usize, workload: usize, within_s: f64) -> Result<Ended<()>> {
-        Ok(self.spend(self.seconds(trial, &self.jobs[&[trial, workload]]), within_s, ()))
+        Ok(self.spend(
+            self.seconds(trial, &self.jobs[&[trial, workload]]),
+            within_s,
+            (),
+        ))
     }
 
     fn sample(
@@ -105,15 +142,34 @@ impl Bench for Fake<'_> {
         phase: Phase,
         within_s: f64,
     ) -> Result<Ended<Sampled>> {
-        let parts_s =
-            [parts.small.as_ref().map_or(0.0, |job| self.seconds(trial, job)), self.seconds(trial, &parts.large)];
-        let mut times = self.times.remove(&([trial, workload], phase)).unwrap_or_default();
+        let parts_s = [
+            parts
+                .small
+                .as_ref()
+                .map_or(0.0, |job| self.seconds(trial, job)),
+            self.seconds(trial, &parts.large),
+        ];
+        let mut times = self
+            .times
+            .remove(&([trial, workload], phase))
+            .unwrap_or_default();
         times.push(parts.extend(parts_s));
         self.times.insert(([trial, workload], phase), times.clone());
-        let (layout, steps) = (&self.layouts[trial], &self.problem.reads[workload].job.steps);
-        let counts =
-            (layout.encoding == Encoding::Dense).then(|| [chunks(layout, steps), decoded(self.problem, layout, steps)]);
-        Ok(self.spend(parts_s[0] + parts_s[1], within_s, Sampled { parts_s, times, counts }))
+        let (layout, steps) = (
+            &self.layouts[trial],
+            &self.problem.reads[workload].job.steps,
+        );
+        let counts = (layout.encoding == Encoding::Dense)
+            .then(|| [chunks(layout, steps), decoded(self.problem, layout, steps)]);
+        Ok(self.spend(
+            parts_s[0] + parts_s[1],
+            within_s,
+            Sampled {
+                parts_s,
+                times,
+                counts,
+            },
+        ))
     }
 
     fn end_round(&mut self) {}
@@ -143,28 +199,74 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
     }
     // It starts in the future, so that the real clock never cuts the pricing short.
     let (survey, started) = (&Survey::default(), Instant::now() + Duration::from_hours(1));
-    let turn = Turn { survey, member: None, portion: Portion::default(), follows: None, started, budget_s, dry: true };
-    let (opened, on_event) = (turn.open(&for_searching(&spec).unwrap()).unwrap(), &mut |_: crate::Event| {});
+    let turn = Turn {
+        survey,
+        member: None,
+        portion: Portion::default(),
+        follows: None,
+        started,
+        budget_s,
+        dry: true,
+    };
+    let (opened, on_event) = (
+        turn.open(&for_searching(&spec).unwrap()).unwrap(),
+        &mut |_: crate::Event| {},
+    );
     let (problem, session) = &turn.pose(&opened, on_event).unwrap();
     let model = Model::new(problem, StorePrices::assumed(problem)).unwrap();
     let (limits, priced) = turn::price(problem, &model, &session.layouts.workspace).unwrap();
-    let time = |layout: &Layout| problem.mean(problem.reads.iter().map(|read| reader(problem, layout, &read.job)));
-    let best = priced.iter().map(|(candidate, _)| time(&candidate.layout)).fold(f64::INFINITY, f64::min);
+    let time = |layout: &Layout| {
+        problem.mean(
+            problem
+                .reads
+                .iter()
+                .map(|read| reader(problem, layout, &read.job)),
+        )
+    };
+    let best = priced
+        .iter()
+        .map(|(candidate, _)| time(&candidate.layout))
+        .fold(f64::INFINITY, f64::min);
 
     let (layouts, jobs, times) = Default::default();
-    let mut fake = Fake { problem, reader, now: 0.0, layouts, jobs, times };
+    let mut fake = Fake {
+        problem,
+        reader,
+        now: 0.0,
+        layouts,
+        jobs,
+        times,
+    };
     let searched = search::search(problem, &model, &limits, priced, &mut fake).unwrap();
-    let standings = Standings { problem, limits: &limits, trials: &searched.trials };
+    let standings = Standings {
+        problem,
+        limits: &limits,
+        trials: &searched.trials,
+    };
     let chosen = standings.choose(&searched.finalists);
-    let found = Finding::new(&standings, chosen.ok_or_else(|| Finding::none(&standings, searched.was_cut_short))?);
+    let found = Finding::new(
+        &standings,
+        chosen.ok_or_else(|| Finding::none(&standings, searched.was_cut_short))?,
+    );
     let (old, new) = (time(&found.old.layout), time(&found.new.layout));
     let promised = promise::gains(&found.timings).pop().unwrap();
-    Ok(Outcome { found, promised, true_gain: old / new, over_best: new / best, seconds: fake.now })
+    Ok(Outcome {
+        found,
+        promised,
+        true_gain: old / new,
+        over_best: new / best,
+        seconds: fake.now,
+    })
 }
 
 impl Outcome {
     fn keeps_its_promise(&self, budget_s: f64) {
-        let Self { promised, true_gain, seconds, .. } = self;
+        let Self {
+            promised,
+            true_gain,
+            seconds,
+            ..
+        } = self;
         let (low, high) = promised.interval.unwrap();
         assert!(
             (promised.gain / true_gain).ln().abs() < 0.15 && low < *true_gain && *true_gain < high,
@@ -175,21 +277,33 @@ impl Outcome {
 }
 
 /// The model takes a chunk to cost half a microsecond.
-const SLOW_FOR_EACH_CHUNK: Reader =
-    |problem, layout, job| 1e-3 * chunks(layout, &job.steps) + 1e-9 * decoded(problem, layout, &job.steps);
+const SLOW_FOR_EACH_CHUNK: Reader = |problem, layout, job| {
+    1e-3 * chunks(layout, &job.steps) + 1e-9 * decoded(problem, layout, &job.steps)
+};
 
 #[test]
 fn measurements_lead_to_the_best_layout_of_a_reader_that_the_model_misjudges() {
-    let outcome =
-        tuned("shape 4096x4096; shards none; max-size 1GB; workloads window:100x100:8", 60.0, SLOW_FOR_EACH_CHUNK);
-    assert!(outcome.over_best < 1.05 && !outcome.promised.estimate, "{}", outcome.over_best);
+    let outcome = tuned(
+        "shape 4096x4096; shards none; max-size 1GB; workloads window:100x100:8",
+        60.0,
+        SLOW_FOR_EACH_CHUNK,
+    );
+    assert!(
+        outcome.over_best < 1.05 && !outcome.promised.estimate,
+        "{}",
+        outcome.over_best
+    );
     outcome.keeps_its_promise(60.0);
 }
 
 #[test]
 fn a_fixed_time_for_each_sample_is_not_multiplied_with_the_work() {
     let reader: Reader = |problem, layout, job| 0.05 + 2e-8 * decoded(problem, layout, &job.steps);
-    let outcome = tuned("shape 100000x200x200; chunks 10000x4x4; workloads window:-1x1x1:64", 20.0, reader);
+    let outcome = tuned(
+        "shape 100000x200x200; chunks 10000x4x4; workloads window:-1x1x1:64",
+        20.0,
+        reader,
+    );
     assert!(outcome.promised.estimate && outcome.found.estimates[0].parts.len() == 2);
     outcome.keeps_its_promise(20.0);
 }
@@ -197,7 +311,11 @@ fn a_fixed_time_for_each_sample_is_not_multiplied_with_the_work() {
 #[test]
 fn a_fixed_time_for_each_sample_does_not_keep_the_baseline_from_being_timed_whole() {
     let reader: Reader = |_, layout, job| 0.3 + 0.02 * chunks(layout, &job.steps);
-    let outcome = tuned("shape 4096x4096; chunks 2048x2048; max-size 1GB; workloads read_all", 20.0, reader);
+    let outcome = tuned(
+        "shape 4096x4096; chunks 2048x2048; max-size 1GB; workloads read_all",
+        20.0,
+        reader,
+    );
     assert!(!outcome.promised.estimate, "{:?}", outcome.found.estimates);
     outcome.keeps_its_promise(20.0);
 }
@@ -208,25 +326,49 @@ fn a_reader_that_decodes_a_chunk_again_for_each_block_gets_no_false_gain() {
         let blocks = job.steps[0].0[0].count().div_ceil(1000) as f64;
         0.02 + blocks * (2e-3 + 2e-9 * problem.chunk_bytes(layout) as f64)
     };
-    let outcome =
-        tuned("shape 200000x2000; density 0.02; encoding csr; sparse-chunks 2097152; workloads take:1:5", 60.0, reader);
-    assert!(outcome.true_gain < 0.25 && outcome.found.must_change, "{}", outcome.true_gain);
+    let outcome = tuned(
+        "shape 200000x2000; density 0.02; encoding csr; sparse-chunks 2097152; workloads take:1:5",
+        60.0,
+        reader,
+    );
+    assert!(
+        outcome.true_gain < 0.25 && outcome.found.must_change,
+        "{}",
+        outcome.true_gain
+    );
     outcome.keeps_its_promise(60.0);
 }
 
 #[test]
 fn a_baseline_that_cannot_finish_is_stopped_and_the_gain_is_a_lower_bound() {
-    let reader: Reader =
-        |_, layout, _| if layout.chunks.as_ref().is_some_and(|chunk| chunk[1] == 8) { 0.01 } else { 500.0 };
-    let Outcome { promised, true_gain, seconds, .. } =
-        tuned("shape 2000x2000; chunks -1x8; workloads window:-1x1:4", 10.0, reader);
+    let reader: Reader = |_, layout, _| {
+        if layout.chunks.as_ref().is_some_and(|chunk| chunk[1] == 8) {
+            0.01
+        } else {
+            500.0
+        }
+    };
+    let Outcome {
+        promised,
+        true_gain,
+        seconds,
+        ..
+    } = tuned(
+        "shape 2000x2000; chunks -1x8; workloads window:-1x1:4",
+        10.0,
+        reader,
+    );
     assert!(promised.at_least && promised.interval.is_none() && seconds <= 10.0);
     assert!(100.0 < promised.gain && promised.gain < true_gain);
 }
 
 #[test]
 fn a_small_array_is_timed_whole_however_slow_its_reader() {
-    let outcome = tuned("shape 1024x512; max-size 1GB; workloads window:-1x1:64", 10.0, SLOW_FOR_EACH_CHUNK);
+    let outcome = tuned(
+        "shape 1024x512; max-size 1GB; workloads window:-1x1:64",
+        10.0,
+        SLOW_FOR_EACH_CHUNK,
+    );
     assert!(!outcome.promised.estimate && outcome.found.estimates.is_empty());
     outcome.keeps_its_promise(10.0);
 }
@@ -234,11 +376,17 @@ fn a_small_array_is_timed_whole_however_slow_its_reader() {
 #[test]
 fn a_limit_that_holds_back_a_much_faster_layout_is_named_with_its_flag() {
     let reader: Reader = |problem, layout, job| 1e-4 + 1e-8 * decoded(problem, layout, &job.steps);
-    let Outcome { found, .. } =
-        tuned("shape 4096x4096; shards none; max-objects 20; workloads window:32x32:8", 60.0, reader);
+    let Outcome { found, .. } = tuned(
+        "shape 4096x4096; shards none; max-objects 20; workloads window:32x32:8",
+        60.0,
+        reader,
+    );
     assert!(found.footprints[1].objects <= 20);
     assert!(
-        found.remarks.iter().any(|remark| remark.contains("faster still") && remark.contains("--max-objects")),
+        found
+            .remarks
+            .iter()
+            .any(|remark| remark.contains("faster still") && remark.contains("--max-objects")),
         "{:?}",
         found.remarks
     );
@@ -247,11 +395,19 @@ fn a_limit_that_holds_back_a_much_faster_layout_is_named_with_its_flag() {
 #[test]
 fn a_limit_is_blamed_only_if_there_was_time_to_try_what_may_be_within_it() {
     // The fake writer compresses nothing, so each codec turns out to be over the limit once it is tried.
-    let flags =
-        "shape 1024x1024; chunks 256x256; shards none; codec blosc-zstd:3 gzip:4; max-size 3MB; workloads read_all";
-    let fix = |budget_s| try_to_tune(flags, budget_s, |_, _, _| 0.3).err().unwrap().one_line();
+    let flags = "shape 1024x1024; chunks 256x256; shards none; codec blosc-zstd:3 gzip:4; max-size 3MB; workloads read_all";
+    let fix = |budget_s| {
+        try_to_tune(flags, budget_s, |_, _, _| 0.3)
+            .err()
+            .unwrap()
+            .one_line()
+    };
     assert!(fix(1.0).contains("--budget"), "{}", fix(1.0));
-    assert!(fix(60.0).contains("--max-size") && !fix(60.0).contains("--budget"), "{}", fix(60.0));
+    assert!(
+        fix(60.0).contains("--max-size") && !fix(60.0).contains("--budget"),
+        "{}",
+        fix(60.0)
+    );
 }
 
 #[test]
@@ -268,24 +424,38 @@ fn with_time_to_confirm_only_one_layout_a_warning_is_still_avoided() {
 
 #[test]
 fn the_cheapest_layout_is_at_most_twice_as_slow_as_the_fastest() {
-    let reader: Reader =
-        |problem, layout, job| 1e-4 * chunks(layout, &job.steps) + 1e-9 * decoded(problem, layout, &job.steps);
+    let reader: Reader = |problem, layout, job| {
+        1e-4 * chunks(layout, &job.steps) + 1e-9 * decoded(problem, layout, &job.steps)
+    };
     let [fastest, cheapest] = ["time", "cost"].map(|goal| {
         let flags =
             format!("shape 4096x4096; shards none; network latency=1ms; goal {goal}; workloads window:500x500:8");
         tuned(&flags, 60.0, reader)
     });
     let values = |outcome: &Outcome| volume(outcome.found.new.layout.chunks.as_ref().unwrap());
-    assert!(values(&cheapest) > values(&fastest) && cheapest.over_best < 2.2, "{}", cheapest.over_best);
+    assert!(
+        values(&cheapest) > values(&fastest) && cheapest.over_best < 2.2,
+        "{}",
+        cheapest.over_best
+    );
 }
 
 #[test]
 fn reads_that_no_one_layout_serves_get_the_offer_of_a_second_copy() {
-    let reader: Reader =
-        |problem, layout, job| 1e-5 * chunks(layout, &job.steps) + 1e-8 * decoded(problem, layout, &job.steps);
-    let outcome = tuned("shape 4096x4096; workloads window:-1x1:4 window:1x-1:4", 60.0, reader);
+    let reader: Reader = |problem, layout, job| {
+        1e-5 * chunks(layout, &job.steps) + 1e-8 * decoded(problem, layout, &job.steps)
+    };
+    let outcome = tuned(
+        "shape 4096x4096; workloads window:-1x1:4 window:1x-1:4",
+        60.0,
+        reader,
+    );
     assert!(
-        outcome.found.remarks.iter().any(|remark| remark.starts_with("No one layout")),
+        outcome
+            .found
+            .remarks
+            .iter()
+            .any(|remark| remark.starts_with("No one layout")),
         "{:?}",
         outcome.found.remarks
     );

@@ -108,7 +108,13 @@ pub(super) fn fair_shares(needs: &[f64], mut total: f64) -> Vec<f64> {
 }
 
 impl Trial {
-    pub(super) fn new(problem: &Problem, place: usize, candidate: Candidate, expected_s: Vec<f64>, share: f64) -> Self {
+    pub(super) fn new(
+        problem: &Problem,
+        place: usize,
+        candidate: Candidate,
+        expected_s: Vec<f64>,
+        share: f64,
+    ) -> Self {
         Self {
             place,
             footprint: footprint(problem, &candidate, share),
@@ -147,11 +153,15 @@ impl Trial {
     /// Its overall time, if each workload has a figure. That is a lower bound if one was stopped.
     pub(super) fn time(&self, problem: &Problem) -> Option<f64> {
         let seconds = (0..self.readings.len()).map(|workload| Some(self.figure(workload)?.seconds));
-        seconds.collect::<Option<Vec<f64>>>().map(|seconds| problem.mean(seconds))
+        seconds
+            .collect::<Option<Vec<f64>>>()
+            .map(|seconds| problem.mean(seconds))
     }
 
     pub(super) fn is_over(&self) -> bool {
-        self.readings.iter().any(|reading| reading.figure.as_ref().is_some_and(|figure| figure.is_over))
+        self.readings
+            .iter()
+            .any(|reading| reading.figure.as_ref().is_some_and(|figure| figure.is_over))
     }
 
     /// What its workloads cost on S3, each times its weight.
@@ -165,7 +175,9 @@ impl Trial {
     }
 
     fn live(&self) -> impl Iterator<Item = (&Reading, &Parts)> {
-        self.readings.iter().filter_map(|reading| Some((reading, reading.parts.as_ref()?)))
+        self.readings
+            .iter()
+            .filter_map(|reading| Some((reading, reading.parts.as_ref()?)))
     }
 
     /// The seconds of a round as it is timed now, and if every workload were timed whole.
@@ -189,89 +201,153 @@ impl Trial {
     /// part has shown that the reader reads them. So the time goes into timing it whole, which the promise rests on.
     fn is_only_timed(&self, problem: &Problem) -> bool {
         self.is_real
-            && (problem.array.record.sampled.is_some() || self.checking_s(problem) > QUICK_CHECK * problem.budget_s)
+            && (problem.array.record.sampled.is_some()
+                || self.checking_s(problem) > QUICK_CHECK * problem.budget_s)
     }
 
     /// The seconds that the exact check of every workload would still take if it were whole.
     pub(super) fn whole_check_s(&self, problem: &Problem) -> f64 {
-        if self.is_only_timed(problem) { 0.0 } else { self.checking_s(problem) }
+        if self.is_only_timed(problem) {
+            0.0
+        } else {
+            self.checking_s(problem)
+        }
     }
 
     /// A part's check may consist mostly of what does not grow with it.
     fn checking_s(&self, problem: &Problem) -> f64 {
         let whole = |(reading, read): (&Reading, &Read)| {
-            let (parts, figure) = (reading.parts.as_ref().filter(|parts| !parts.is_whole)?, reading.figure.as_ref()?);
+            let (parts, figure) = (
+                reading.parts.as_ref().filter(|parts| !parts.is_whole)?,
+                reading.figure.as_ref()?,
+            );
             Some(
                 (reading.ready_s / parts.shares[1])
                     .min(1.2 * figure.seconds + CHECK_S_PER_VALUE * read.job.values() as f64),
             )
         };
-        self.readings.iter().zip(&problem.reads).filter_map(whole).sum()
+        self.readings
+            .iter()
+            .zip(&problem.reads)
+            .filter_map(whole)
+            .sum()
     }
 
     /// The uncompressed bytes that must be written to time every workload whole.
     pub(super) fn whole_read_bytes(&self) -> f64 {
-        self.live().map(|(_, parts)| parts.bytes / parts.shares[1]).sum()
+        self.live()
+            .map(|(_, parts)| parts.bytes / parts.shares[1])
+            .sum()
     }
 
     /// How far the least sure of its times may be off by noise alone, as a logarithm.
     pub(super) fn noise(&self) -> f64 {
-        self.readings.iter().filter_map(|reading| Some(reading.figure.as_ref()?.noise)).fold(0.0, f64::max)
+        self.readings
+            .iter()
+            .filter_map(|reading| Some(reading.figure.as_ref()?.noise))
+            .fold(0.0, f64::max)
     }
 
     /// Writes what its workloads need, and gets them ready to be timed. What is ready already stays as it is.
-    pub(super) fn prepare(&mut self, problem: &Problem, bench: &mut dyn Bench, allowance: Allowance) -> Result<()> {
+    pub(super) fn prepare(
+        &mut self,
+        problem: &Problem,
+        bench: &mut dyn Bench,
+        allowance: Allowance,
+    ) -> Result<()> {
         let (layout, count) = (&self.candidate.layout, problem.reads.len() as f64);
         let all_bytes = problem.bytes(layout.encoding) as f64;
-        let chunks =
-            layout.chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&problem.stored(layout.encoding), chunk)));
+        let chunks = layout.chunks.as_ref().map_or(1, |chunk| {
+            volume(&grid_shape(&problem.stored(layout.encoding), chunk))
+        });
         let most_bytes = allowance.room / self.share.max(1e-3) * 0.8;
-        let bytes = allowance.bytes.min(most_bytes).min(all_bytes * allowance.chunks / chunks as f64);
+        let bytes = allowance
+            .bytes
+            .min(most_bytes)
+            .min(all_bytes * allowance.chunks / chunks as f64);
         let is_small = all_bytes <= most_bytes.min(SMALL_BYTES as f64);
         // The chunks of a paged file lie side by side, however many are left out.
         let whole = self.is_written_whole()
             || is_small
             || (problem.must_be_written_whole(layout.format) && all_bytes <= most_bytes)
-            || all_bytes <= if layout.hdf5_page.is_some() { most_bytes.min(4.0 * bytes) } else { bytes };
+            || all_bytes
+                <= if layout.hdf5_page.is_some() {
+                    most_bytes.min(4.0 * bytes)
+                } else {
+                    bytes
+                };
 
-        let needs: Vec<f64> =
-            (0..problem.reads.len()).map(|at| self.figure(at).map_or(self.expected_s[at], |it| it.seconds)).collect();
-        let sizes = fair_shares(&needs, allowance.round_s).into_iter().zip(&needs).map(|(seconds, need)| Size {
-            wanted: if is_small { 1.0 } else { seconds / need },
-            bytes: if whole { f64::INFINITY } else { bytes / count },
-            most_bytes: if whole { f64::INFINITY } else { most_bytes / count },
-        });
+        let needs: Vec<f64> = (0..problem.reads.len())
+            .map(|at| self.figure(at).map_or(self.expected_s[at], |it| it.seconds))
+            .collect();
+        let sizes = fair_shares(&needs, allowance.round_s)
+            .into_iter()
+            .zip(&needs)
+            .map(|(seconds, need)| Size {
+                wanted: if is_small { 1.0 } else { seconds / need },
+                bytes: if whole { f64::INFINITY } else { bytes / count },
+                most_bytes: if whole {
+                    f64::INFINITY
+                } else {
+                    most_bytes / count
+                },
+            });
         let mut parts: Vec<Parts> = sizes
             .zip(&problem.reads)
             .map(|(size, read)| Parts::of(problem, &self.candidate, &read.job, size))
             .collect();
         for (new, reading) in parts.iter_mut().zip(&self.readings) {
             new.are_only_timed = self.is_only_timed(problem);
-            if let Some(old) = reading
-                .parts
-                .as_ref()
-                .filter(|old| old.is_whole || old.large == new.large || (!whole && old.shares[1] * 1.5 > new.shares[1]))
-            {
+            if let Some(old) = reading.parts.as_ref().filter(|old| {
+                old.is_whole
+                    || old.large == new.large
+                    || (!whole && old.shares[1] * 1.5 > new.shares[1])
+            }) {
                 new.clone_from(old);
             }
         }
         problem.spec.stop.check()?;
-        if !whole && parts.iter().map(|parts| parts.bytes).sum::<f64>().min(all_bytes) * self.share > allowance.room {
+        if !whole
+            && parts
+                .iter()
+                .map(|parts| parts.bytes)
+                .sum::<f64>()
+                .min(all_bytes)
+                * self.share
+                > allowance.room
+        {
             return Ok(());
         }
 
-        let is_same = |at: usize| self.readings[at].parts.as_ref().is_none_or(|old| *old == parts[at]);
-        let stays = self.is_written_whole() || (self.written.is_some() && !whole && (0..parts.len()).all(is_same));
+        let is_same = |at: usize| {
+            self.readings[at]
+                .parts
+                .as_ref()
+                .is_none_or(|old| *old == parts[at])
+        };
+        let stays = self.is_written_whole()
+            || (self.written.is_some() && !whole && (0..parts.len()).all(is_same));
         if !stays {
-            let selections: Vec<Selection> = parts.iter().flat_map(|parts| parts.large.steps.clone()).collect();
-            if !self.write(problem, bench, (!whole).then_some(&selections), allowance.within_s)? {
+            let selections: Vec<Selection> = parts
+                .iter()
+                .flat_map(|parts| parts.large.steps.clone())
+                .collect();
+            if !self.write(
+                problem,
+                bench,
+                (!whole).then_some(&selections),
+                allowance.within_s,
+            )? {
                 return Ok(());
             }
         }
         for (workload, parts) in parts.into_iter().enumerate() {
             let reading = &self.readings[workload];
-            let has_ended = reading.is_dropped || reading.figure.as_ref().is_some_and(|figure| figure.is_over);
-            if !has_ended && (!stays || reading.parts.as_ref() != Some(&parts)) && (self.is_baseline || !self.is_over())
+            let has_ended =
+                reading.is_dropped || reading.figure.as_ref().is_some_and(|figure| figure.is_over);
+            if !has_ended
+                && (!stays || reading.parts.as_ref() != Some(&parts))
+                && (self.is_baseline || !self.is_over())
             {
                 self.get_ready(bench, workload, parts, allowance)?;
             }
@@ -288,27 +364,47 @@ impl Trial {
     ) -> Result<bool> {
         let start = bench.now();
         self.written = None;
-        let Some(written) = bench.write(self.place, only, within_s)? else { return Ok(false) };
+        let Some(written) = bench.write(self.place, only, within_s)? else {
+            return Ok(false);
+        };
         let (layout, values) = (&self.candidate.layout, written.value_bytes.max(1) as f64);
-        (self.written, self.seconds_per_byte) = (Some(only.is_none()), (bench.now() - start) / values);
-        self.write_s = written.seconds * problem.bytes(layout.encoding) as f64 / values * problem.growth;
+        (self.written, self.seconds_per_byte) =
+            (Some(only.is_none()), (bench.now() - start) / values);
+        self.write_s =
+            written.seconds * problem.bytes(layout.encoding) as f64 / values * problem.growth;
         let by_this_part = self.seconds_per_byte * problem.bytes(layout.encoding) as f64;
-        self.whole_write_s = if only.is_none() { 0.0 } else { self.whole_write_s.min(by_this_part) };
+        self.whole_write_s = if only.is_none() {
+            0.0
+        } else {
+            self.whole_write_s.min(by_this_part)
+        };
         if !layout.codec.is_none() {
             self.share = written.encoded_bytes as f64 / values;
         }
         self.footprint = footprint(problem, &self.candidate, self.share);
         if only.is_none() && problem.growth <= 1.0 {
-            (self.footprint.bytes, self.footprint.objects) = (written.stored.bytes, written.stored.objects);
+            (self.footprint.bytes, self.footprint.objects) =
+                (written.stored.bytes, written.stored.objects);
         }
         Ok(true)
     }
 
-    fn get_ready(&mut self, bench: &mut dyn Bench, workload: usize, parts: Parts, allowance: Allowance) -> Result<()> {
+    fn get_ready(
+        &mut self,
+        bench: &mut dyn Bench,
+        workload: usize,
+        parts: Parts,
+        allowance: Allowance,
+    ) -> Result<()> {
         let (start, reading) = (bench.now(), &mut self.readings[workload]);
         // Only a sample's reading grows with its parts. Opening and checking it do not.
-        let added = reading.parts.take().map(|old| parts.shares.iter().sum::<f64>() - old.shares.iter().sum::<f64>());
-        let added_s = added.zip(reading.figure.as_ref()).map_or(0.0, |(share, figure)| share.max(0.0) * figure.seconds);
+        let added = reading
+            .parts
+            .take()
+            .map(|old| parts.shares.iter().sum::<f64>() - old.shares.iter().sum::<f64>());
+        let added_s = added
+            .zip(reading.figure.as_ref())
+            .map_or(0.0, |(share, figure)| share.max(0.0) * figure.seconds);
         let check = |bench: &mut dyn Bench| {
             if parts.are_only_timed {
                 Ok(Ended::Done(()))
@@ -319,7 +415,8 @@ impl Trial {
         match bench.warm_up(self.place, workload, &parts, allowance.read_within_s)? {
             Ended::Done(()) => match check(bench)? {
                 Ended::Done(()) => {
-                    (reading.ready_s, reading.sample_s) = (bench.now() - start, reading.sample_s + added_s);
+                    (reading.ready_s, reading.sample_s) =
+                        (bench.now() - start, reading.sample_s + added_s);
                     (reading.parts, reading.parts_s) = (Some(parts), Vec::new());
                 }
                 Ended::Over => {}
@@ -341,23 +438,38 @@ impl Trial {
     ) -> Result<()> {
         for workload in 0..self.readings.len() {
             let goes_on = self.written.is_some() && (self.is_baseline || !self.is_over());
-            let is_written_whole = self.is_written_whole() && !problem.stands_in(self.candidate.layout.format);
+            let is_written_whole =
+                self.is_written_whole() && !problem.stands_in(self.candidate.layout.format);
             let (start, reading) = (bench.now(), &mut self.readings[workload]);
-            let Some(parts) = reading.parts.as_ref().filter(|_| goes_on) else { continue };
-            let is_quick = !reading.parts_s.is_empty() && reading.sample_s * SURELY_IN_TIME < within_s;
-            match bench.sample(self.place, workload, parts, phase, if is_quick { f64::INFINITY } else { within_s })? {
+            let Some(parts) = reading.parts.as_ref().filter(|_| goes_on) else {
+                continue;
+            };
+            let is_quick =
+                !reading.parts_s.is_empty() && reading.sample_s * SURELY_IN_TIME < within_s;
+            match bench.sample(
+                self.place,
+                workload,
+                parts,
+                phase,
+                if is_quick { f64::INFINITY } else { within_s },
+            )? {
                 Ended::Done(sampled) => {
                     reading.sample_s = bench.now() - start;
                     reading.parts_s.push(sampled.parts_s);
-                    let dollars = sampled.counts.map(|[requests, bytes]| problem.dollars(requests, bytes));
-                    reading.figure =
-                        Some(Figure { dollars, ..figure(parts, &reading.parts_s, &sampled.times, is_written_whole) });
+                    let dollars = sampled
+                        .counts
+                        .map(|[requests, bytes]| problem.dollars(requests, bytes));
+                    reading.figure = Some(Figure {
+                        dollars,
+                        ..figure(parts, &reading.parts_s, &sampled.times, is_written_whole)
+                    });
                 }
                 // The end of the budget says nothing about a workload that has been timed before.
                 Ended::Over if !reading.parts_s.is_empty() => reading.parts = None,
                 Ended::Over => {
                     // The limit was for both parts together.
-                    reading.ran_over(within_s * parts.shares[1] / (parts.shares[0] + parts.shares[1]));
+                    reading
+                        .ran_over(within_s * parts.shares[1] / (parts.shares[0] + parts.shares[1]));
                 }
                 Ended::Dropped => reading.drop_it(),
             }
@@ -366,31 +478,50 @@ impl Trial {
     }
 
     pub(super) fn remove(&mut self, bench: &mut dyn Bench) -> Result<()> {
-        self.written.take().map_or(Ok(()), |_| bench.remove(self.place))
+        self.written
+            .take()
+            .map_or(Ok(()), |_| bench.remove(self.place))
     }
 }
 
 impl Reading {
     fn drop_it(&mut self) {
-        *self = Self { is_dropped: true, ..Self::default() };
+        *self = Self {
+            is_dropped: true,
+            ..Self::default()
+        };
     }
 
     /// An earlier estimate stands if it lies above the time after which it was stopped.
     fn ran_over(&mut self, seconds: f64) {
         self.parts = None;
-        if self.figure.as_ref().is_none_or(|figure| figure.seconds < seconds) {
-            self.figure = Some(Figure { seconds, is_over: true, ..Figure::default() });
+        if self
+            .figure
+            .as_ref()
+            .is_none_or(|figure| figure.seconds < seconds)
+        {
+            self.figure = Some(Figure {
+                seconds,
+                is_over: true,
+                ..Figure::default()
+            });
         }
     }
 }
 
 fn figure(parts: &Parts, parts_s: &[[f64; 2]], times: &[f64], is_written_whole: bool) -> Figure {
     let seconds = median(times.iter().copied()).unwrap_or_default();
-    let deviation = median(times.iter().map(|time| (time / seconds).ln().abs())).filter(|_| times.len() >= 3);
-    let of_samples =
-        deviation.map_or(ERROR_OF_ONE_SAMPLE, |it| it * DEVIATIONS_TO_INTERVAL) / (times.len() as f64).sqrt();
-    let typical = [0, 1].map(|part| median(parts_s.iter().map(|both| both[part])).unwrap_or_default());
-    let error_of_estimate = parts.error(typical).hypot(if is_written_whole { 0.0 } else { ERROR_OF_PARTIAL_LAYOUT });
+    let deviation =
+        median(times.iter().map(|time| (time / seconds).ln().abs())).filter(|_| times.len() >= 3);
+    let of_samples = deviation.map_or(ERROR_OF_ONE_SAMPLE, |it| it * DEVIATIONS_TO_INTERVAL)
+        / (times.len() as f64).sqrt();
+    let typical =
+        [0, 1].map(|part| median(parts_s.iter().map(|both| both[part])).unwrap_or_default());
+    let error_of_estimate = parts.error(typical).hypot(if is_written_whole {
+        0.0
+    } else {
+        ERROR_OF_PARTIAL_LAYOUT
+    });
     Figure {
         seconds,
         noise: of_samples,
@@ -398,7 +529,12 @@ fn figure(parts: &Parts, parts_s: &[[f64; 2]], times: &[f64], is_written_whole: 
         is_over: false,
         is_estimate: !(parts.is_whole && is_written_whole),
         is_written_whole,
-        parts: parts.shares.into_iter().zip(typical).filter(|&(share, _)| share > 0.0).collect(),
+        parts: parts
+            .shares
+            .into_iter()
+            .zip(typical)
+            .filter(|&(share, _)| share > 0.0)
+            .collect(),
         dollars: None,
     }
 }

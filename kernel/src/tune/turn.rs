@@ -23,13 +23,29 @@ pub(super) fn price(
     workspace: &Workspace,
 ) -> Result<(Limits, Vec<(Candidate, Predicted)>)> {
     let limits = Limits::new(problem, model);
-    let priced = workspace.pool.install(|| candidates::priced(problem, model, &limits))?;
-    let all: Vec<(&Layout, Footprint)> =
-        priced.iter().map(|(it, _)| (&it.layout, footprint(problem, it, model.codec(&it.layout)[0]))).collect();
+    let priced = workspace
+        .pool
+        .install(|| candidates::priced(problem, model, &limits))?;
+    let all: Vec<(&Layout, Footprint)> = priced
+        .iter()
+        .map(|(it, _)| {
+            (
+                &it.layout,
+                footprint(problem, it, model.codec(&it.layout)[0]),
+            )
+        })
+        .collect();
     // A probe may be off by a little, so a size just over the limit gets its measurement.
     let may_fit = |(layout, footprint): &(&Layout, Footprint)| {
         limits
-            .catches(problem, layout, &Footprint { bytes: footprint.bytes - footprint.bytes / 5, ..*footprint })
+            .catches(
+                problem,
+                layout,
+                &Footprint {
+                    bytes: footprint.bytes - footprint.bytes / 5,
+                    ..*footprint
+                },
+            )
             .is_empty()
     };
     if !all.iter().any(may_fit) {
@@ -41,9 +57,14 @@ pub(super) fn price(
 /// Notes where what was timed is not quite what the user has.
 fn qualify(problem: &Problem, session: &mut Session, Searched { trials, .. }: &Searched) {
     let baseline = &trials[0].candidate.layout;
-    let current = problem.array.input.as_ref().filter(|_| trials[0].is_current);
-    let mut notes =
-        current.map(|own| plan::stand_in_notes(&own.original.layout, &own.extras, baseline)).unwrap_or_default();
+    let current = problem
+        .array
+        .input
+        .as_ref()
+        .filter(|_| trials[0].is_current);
+    let mut notes = current
+        .map(|own| plan::stand_in_notes(&own.original.layout, &own.extras, baseline))
+        .unwrap_or_default();
     let run = session.record.run_mut();
     if problem.stands_in(FormatName::Hdf5) {
         notes.push(
@@ -52,7 +73,11 @@ fn qualify(problem: &Problem, session: &mut Session, Searched { trials, .. }: &S
                 .into(),
         );
     }
-    if problem.formats.iter().any(|&format| problem.reader(format) != problem.reader(baseline.format)) {
+    if problem
+        .formats
+        .iter()
+        .any(|&format| problem.reader(format) != problem.reader(baseline.format))
+    {
         // Each format has its own reader, and they must still share one ranking.
         run.baseline = format!("reader={}", problem.reader(baseline.format));
     }
@@ -66,10 +91,12 @@ pub(super) fn take(problem: &Problem, session: &mut Session) -> Result<(Finding,
     session.claim_stores()?;
     session.emit(Event::Preparing("pricing layouts"));
     let scratch = session.layouts.stores[0].scratch();
-    let prices = scratch
-        .map_or(Ok(StorePrices::assumed(problem)), |(store, prefix)| StorePrices::measure(problem, store, prefix))?;
+    let prices = scratch.map_or(Ok(StorePrices::assumed(problem)), |(store, prefix)| {
+        StorePrices::measure(problem, store, prefix)
+    })?;
     if problem.stands_in(FormatName::Hdf5) {
-        session.layouts.stores[0].keep_hdf5_in(&session.layouts.workspace.folder, READ_AHEAD_BYTES)?;
+        session.layouts.stores[0]
+            .keep_hdf5_in(&session.layouts.workspace.folder, READ_AHEAD_BYTES)?;
     }
     let model = Model::new(problem, prices)?;
     let (limits, priced) = price(problem, &model, &session.layouts.workspace)?;
@@ -77,10 +104,16 @@ pub(super) fn take(problem: &Problem, session: &mut Session) -> Result<(Finding,
     let searched = search::search(problem, &model, &limits, priced, &mut bench)?;
     if searched.trials.is_empty() {
         bench.session.record.require_a_case()?;
-        return Err(Error::invalid("the reader can read neither INPUT's layout nor the writer's default"));
+        return Err(Error::invalid(
+            "the reader can read neither INPUT's layout nor the writer's default",
+        ));
     }
     qualify(problem, bench.session, &searched);
-    let standings = Standings { problem, limits: &limits, trials: &searched.trials };
+    let standings = Standings {
+        problem,
+        limits: &limits,
+        trials: &searched.trials,
+    };
     let best = standings.choose(&searched.finalists);
     bench.describe(&searched.trials, best.map(|best| best.place));
     let Some(best) = best else {
@@ -89,7 +122,12 @@ pub(super) fn take(problem: &Problem, session: &mut Session) -> Result<(Finding,
         return Err(Finding::none(&standings, searched.was_cut_short));
     };
     let mut finding = Finding::new(&standings, best);
-    if let Some(input) = problem.array.input.as_ref().filter(|input| finding.has_current && input.stored.bytes > 0) {
+    if let Some(input) = problem
+        .array
+        .input
+        .as_ref()
+        .filter(|input| finding.has_current && input.stored.bytes > 0)
+    {
         finding.footprints[0].bytes = input.stored.bytes;
     }
     Ok((finding, count))

@@ -27,8 +27,16 @@ use crate::spec::Spec;
 use crate::{Error, Result, Stop};
 
 /// The settings that a result's cases do not hold, and that its reads need. None of them names a program.
-const SHARED: [&str; 8] =
-    ["merge-gap", "count-requests", "timeout", "no-processes", "memory-limit", "budget", "price-requests", "price-gb"];
+const SHARED: [&str; 8] = [
+    "merge-gap",
+    "count-requests",
+    "timeout",
+    "no-processes",
+    "memory-limit",
+    "budget",
+    "price-requests",
+    "price-gb",
+];
 /// The timing takes half as long as the search was given, and at least this long if its reads are slow.
 const LEAST_S: f64 = 10.0;
 
@@ -60,16 +68,32 @@ impl Kept<'_> {
         let own = [
             ("input", word(address)),
             ("array", word(run.array_of(case))),
-            ("workloads", cases.iter().copied().map(weighted_workload).collect()),
+            (
+                "workloads",
+                cases.iter().copied().map(weighted_workload).collect(),
+            ),
             ("network", word(&case.network)),
             ("cache", word(&case.cache)),
-            ("in-flight", number(case.in_flight.filter(|_| texts("in-flight").len() == 1))),
+            (
+                "in-flight",
+                number(case.in_flight.filter(|_| texts("in-flight").len() == 1)),
+            ),
             ("workers", number(case.workers)),
             ("threads-per-worker", number(case.threads_per_worker)),
-            ("scheduler", texts("scheduler").into_iter().filter(|it| it == DASK_THREADS).collect()),
+            (
+                "scheduler",
+                texts("scheduler")
+                    .into_iter()
+                    .filter(|it| it == DASK_THREADS)
+                    .collect(),
+            ),
         ];
         let access = self.access.iter().map(|&flag| (flag, word("true")));
-        for (name, values) in own.into_iter().chain(SHARED.map(|name| (name, texts(name)))).chain(access) {
+        for (name, values) in own
+            .into_iter()
+            .chain(SHARED.map(|name| (name, texts(name))))
+            .chain(access)
+        {
             if !values.is_empty() {
                 spec.set(name, values)?;
             }
@@ -98,7 +122,11 @@ impl Kept<'_> {
                 == (&case.array, &case.workload, &case.store, &case.network)
                 && !other.samples.is_empty()
         };
-        self.run.cases.iter().filter(alike).find(|other| other.current)
+        self.run
+            .cases
+            .iter()
+            .filter(alike)
+            .find(|other| other.current)
     }
 
     /// Times one array in both datasets. Without an INPUT, its times are those in the result.
@@ -113,12 +141,34 @@ impl Kept<'_> {
         let workspace = spec.stores.workspace(&spec.stop)?;
         let (array, mut of_output) = (spec.open_array(&workspace)?, self.spec(cases, self.output)?);
         // A store that is one array has it under the name X in HDF5.
-        of_output.data.arrays.retain(|_| !array.record.array.is_empty());
+        of_output
+            .data
+            .arrays
+            .retain(|_| !array.record.array.is_empty());
         let written = of_output.open_array(&workspace)?;
-        let stored_values = array.data.stored_values().or(written.data.stored_values()).unwrap_or(0);
-        let opened = Opened { spec, array, workspace, taken_for: None, stored_values, growth: 1.0, held_bytes: 0 };
-        let (spec, old_blocks) = (&opened.spec, self.baseline_of(cases[0]).map_or("default", |case| &case.read_chunks));
-        let sides = self.input.map(|input| (input, &opened.array, old_blocks)).into_iter();
+        let stored_values = array
+            .data
+            .stored_values()
+            .or(written.data.stored_values())
+            .unwrap_or(0);
+        let opened = Opened {
+            spec,
+            array,
+            workspace,
+            taken_for: None,
+            stored_values,
+            growth: 1.0,
+            held_bytes: 0,
+        };
+        let (spec, old_blocks) = (
+            &opened.spec,
+            self.baseline_of(cases[0])
+                .map_or("default", |case| &case.read_chunks),
+        );
+        let sides = self
+            .input
+            .map(|input| (input, &opened.array, old_blocks))
+            .into_iter();
         let sides = sides.chain([(self.output, &written, &*cases[0].read_chunks)]);
         let (mut stores, candidates): (Vec<RunStore>, Vec<Candidate>) = sides
             .filter_map(|(address, array, blocks)| {
@@ -127,7 +177,10 @@ impl Kept<'_> {
                     layout: own.original.layout.clone(),
                     read_chunks: ReadChunks::parse(blocks).ok().flatten(),
                 };
-                Some((RunStore::holding(&StoreUrl::of_dataset(address), own), candidate))
+                Some((
+                    RunStore::holding(&StoreUrl::of_dataset(address), own),
+                    candidate,
+                ))
             })
             .unzip();
         stores.reverse();
@@ -137,14 +190,29 @@ impl Kept<'_> {
             &spec.for_planning(),
             stores.iter().map(|store| store.url.clone()).collect(),
         );
-        let mut session = spec.session(plan, &opened.array, stores, opened.workspace.clone(), on_event);
+        let mut session = spec.session(
+            plan,
+            &opened.array,
+            stores,
+            opened.workspace.clone(),
+            on_event,
+        );
         session.readers.take_from(readers);
         let (survey, started) = (&Survey::default(), Instant::now());
-        let turn =
-            Turn { survey, member: None, portion: Portion::default(), follows: None, started, budget_s, dry: false };
+        let turn = Turn {
+            survey,
+            member: None,
+            portion: Portion::default(),
+            follows: None,
+            started,
+            budget_s,
+            dry: false,
+        };
         let problem = &turn.problem(&opened, &mut session)?;
-        let (model, bench) =
-            (Model::new(problem, StorePrices::assumed(problem))?, &mut SessionBench::new(problem, &mut session));
+        let (model, bench) = (
+            Model::new(problem, StorePrices::assumed(problem))?,
+            &mut SessionBench::new(problem, &mut session),
+        );
         let (mut trials, within_s) = (Vec::new(), budget_s / 3.0);
         let allowance = Allowance {
             round_s: budget_s / 40.0,
@@ -165,17 +233,40 @@ impl Kept<'_> {
             trials.push(trial);
         }
         let end_s = budget_s.max(bench.now());
-        confirm::confirm(problem, bench, &mut trials.iter_mut().collect::<Vec<_>>(), end_s)?;
+        confirm::confirm(
+            problem,
+            bench,
+            &mut trials.iter_mut().collect::<Vec<_>>(),
+            end_s,
+        )?;
         readers.take_from(&mut session.readers);
         let mut timings = promise::timings(problem, &trials[0], &trials[trials.len() - 1]);
         if timings.len() < cases.len() {
-            let reasons = session.record.run().cases.iter().map(|case| case.reason.clone());
-            return Err(Error::invalid(reasons.max_by_key(String::len).unwrap_or_default()));
+            let reasons = session
+                .record
+                .run()
+                .cases
+                .iter()
+                .map(|case| case.reason.clone());
+            return Err(Error::invalid(
+                reasons.max_by_key(String::len).unwrap_or_default(),
+            ));
         }
-        for (timing, case) in timings.iter_mut().zip(cases).filter(|_| self.input.is_none()) {
-            let seconds = self.baseline_of(case).and_then(|old| case_time(self.run, old));
-            let seconds = seconds.ok_or_else(|| Error::invalid("the result has no time for the joined files"))?;
-            timing.old = Figure { seconds, is_estimate: true, ..Figure::default() };
+        for (timing, case) in timings
+            .iter_mut()
+            .zip(cases)
+            .filter(|_| self.input.is_none())
+        {
+            let seconds = self
+                .baseline_of(case)
+                .and_then(|old| case_time(self.run, old));
+            let seconds = seconds
+                .ok_or_else(|| Error::invalid("the result has no time for the joined files"))?;
+            timing.old = Figure {
+                seconds,
+                is_estimate: true,
+                ..Figure::default()
+            };
         }
         Ok(timings)
     }
@@ -185,13 +276,20 @@ impl Kept<'_> {
         if workload == "overall" && self.cases.iter().any(|case| !is_timed(case)) {
             return None;
         }
-        if let Some(gain) =
-            self.run.advice.iter().flat_map(|advice| &advice.gains).find(|gain| gain.workload == workload)
+        if let Some(gain) = self
+            .run
+            .advice
+            .iter()
+            .flat_map(|advice| &advice.gains)
+            .find(|gain| gain.workload == workload)
         {
             return Some(gain_text(gain));
         }
         let case = self.cases.iter().find(|case| case.workload == workload)?;
-        Some(format!("{}x", factor(case_time(self.run, self.baseline_of(case)?)? / case_time(self.run, case)?)))
+        Some(format!(
+            "{}x",
+            factor(case_time(self.run, self.baseline_of(case)?)? / case_time(self.run, case)?)
+        ))
     }
 }
 
@@ -201,17 +299,32 @@ fn is_timed(case: &Case) -> bool {
 }
 
 /// Times OUTPUT against INPUT, and gives the lines that set each gain beside the promised one, and those gains.
-pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<(Vec<String>, Vec<Gain>)> {
-    let arrays = group(kept.cases.iter().copied().filter(|case| is_timed(case)), |case| kept.run.array_of(case));
-    let Some(first) = arrays.first() else { return Ok(Default::default()) };
-    let each_s = (budget_s(&kept.spec(first, kept.output)?) / 2.0).max(LEAST_S) / arrays.len() as f64;
+pub fn measure_gain(
+    kept: &Kept,
+    mut on_event: impl FnMut(Event),
+) -> Result<(Vec<String>, Vec<Gain>)> {
+    let arrays = group(
+        kept.cases.iter().copied().filter(|case| is_timed(case)),
+        |case| kept.run.array_of(case),
+    );
+    let Some(first) = arrays.first() else {
+        return Ok(Default::default());
+    };
+    let each_s =
+        (budget_s(&kept.spec(first, kept.output)?) / 2.0).max(LEAST_S) / arrays.len() as f64;
     let (mut readers, mut timings) = (RunningReaders::default(), Vec::new());
     for cases in &arrays {
         timings.extend(kept.time(cases, each_s, &mut readers, &mut on_event)?);
     }
     for promised in kept.run.advice.iter().flat_map(|advice| &advice.gains) {
-        let arrays = timings.iter().filter(|it| it.workload == promised.workload).count() as f64;
-        for timing in timings.iter_mut().filter(|it| it.workload == promised.workload) {
+        let arrays = timings
+            .iter()
+            .filter(|it| it.workload == promised.workload)
+            .count() as f64;
+        for timing in timings
+            .iter_mut()
+            .filter(|it| it.workload == promised.workload)
+        {
             timing.program_s = promised.program_s.map(|seconds| seconds / arrays);
         }
     }
@@ -220,15 +333,32 @@ pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<(Vec
         let [old, new] = times_text(gain).map(|time| Some(time).filter(|_| !gain.words.is_empty()));
         let measured = match (gain.at_least, gain.estimate) {
             (true, _) => gain_text(gain),
-            (_, estimate) => format!("{}{}x", if estimate { "about " } else { "" }, factor(gain.gain)),
+            (_, estimate) => format!(
+                "{}{}x",
+                if estimate { "about " } else { "" },
+                factor(gain.gain)
+            ),
         };
-        [Some(read_text(gain)), old, new, Some(measured), kept.promised(&gain.workload)]
+        [
+            Some(read_text(gain)),
+            old,
+            new,
+            Some(measured),
+            kept.promised(&gain.workload),
+        ]
     };
-    let Some(overall) = gains.last() else { return Ok(Default::default()) };
+    let Some(overall) = gains.last() else {
+        return Ok(Default::default());
+    };
     let mut lines = vec![match overall.interval {
-        _ if timings.iter().any(|timing| timing.new.is_over) => "OUTPUT is too slow to time within the budget.".into(),
+        _ if timings.iter().any(|timing| timing.new.is_over) => {
+            "OUTPUT is too slow to time within the budget.".into()
+        }
         _ if overall.gain < 0.95 && !overall.at_least => {
-            format!("OUTPUT is slower than INPUT: it takes {}x as long.", factor(overall.gain.recip()))
+            format!(
+                "OUTPUT is slower than INPUT: it takes {}x as long.",
+                factor(overall.gain.recip())
+            )
         }
         Some((low, _)) if low <= 1.0 => "OUTPUT is not clearly faster than INPUT.".into(),
         _ => format!(
@@ -238,16 +368,27 @@ pub fn measure_gain(kept: &Kept, mut on_event: impl FnMut(Event)) -> Result<(Vec
         ),
     }];
     lines.extend(table(
-        [&each_read(arrays.len()), "INPUT", "OUTPUT", "measured", "promised"],
+        [
+            &each_read(arrays.len()),
+            "INPUT",
+            "OUTPUT",
+            "measured",
+            "promised",
+        ],
         5,
         &gains.iter().map(row).collect::<Vec<_>>(),
     ));
-    let grows = kept.run.advice.as_ref().is_some_and(|advice| advice.will_grow);
-    lines.extend(grows.then(|| "\nThe promise is for the larger shape that it will grow to.".to_owned()));
+    let grows = kept
+        .run
+        .advice
+        .as_ref()
+        .is_some_and(|advice| advice.will_grow);
     lines.extend(
-        kept.input
-            .is_none()
-            .then(|| "\nINPUT is several files, so its times are those that tune found for them joined.".to_owned()),
+        grows.then(|| "\nThe promise is for the larger shape that it will grow to.".to_owned()),
     );
+    lines.extend(kept.input.is_none().then(|| {
+        "\nINPUT is several files, so its times are those that tune found for them joined."
+            .to_owned()
+    }));
     Ok((lines, gains))
 }

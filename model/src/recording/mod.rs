@@ -111,17 +111,30 @@ pub fn spell(selection: &Selection, shape: &[u64], text: &mut String) {
         let _ = match *pick {
             Pick::Stride { start, len: 1, .. } => write!(text, "{start}"),
             Pick::Stride { len, .. } if len == length => text.write_char(':'),
-            Pick::Stride { start, step: 1, len } => write!(text, "{start}:{}", start + len),
-            Pick::Stride { start, step, len } => write!(text, "{start}:{}:{step}", start + (len - 1) * step + 1),
-            Pick::List(ref list) => text.write_str(&serde_json::to_string(list).unwrap_or_default()),
+            Pick::Stride {
+                start,
+                step: 1,
+                len,
+            } => write!(text, "{start}:{}", start + len),
+            Pick::Stride { start, step, len } => {
+                write!(text, "{start}:{}:{step}", start + (len - 1) * step + 1)
+            }
+            Pick::List(ref list) => {
+                text.write_str(&serde_json::to_string(list).unwrap_or_default())
+            }
         };
     }
 }
 
 /// The first line with any text in the beginning of a file, which may end within a character.
 fn first_line(head: &[u8]) -> String {
-    let text = crate::text::decode(head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head)).unwrap_or_default();
-    text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default().to_owned()
+    let text = crate::text::decode(head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head))
+        .unwrap_or_default();
+    text.lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty())
+        .unwrap_or_default()
+        .to_owned()
 }
 
 impl Recording {
@@ -140,37 +153,77 @@ impl Recording {
     /// Reads the lines that it prints as.
     pub fn parse(text: &str) -> Result<Self> {
         let damaged = |number: usize, why: &dyn fmt::Display| {
-            Error::invalid(format!("line {} of the recording is damaged: {why}", number + 1))
-                .with_fix("record the program again")
+            Error::invalid(format!(
+                "line {} of the recording is damaged: {why}",
+                number + 1
+            ))
+            .with_fix("record the program again")
         };
-        let mut lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
+        let mut lines = text
+            .lines()
+            .enumerate()
+            .filter(|(_, line)| !line.trim().is_empty());
         let (number, first) = lines.next().unwrap_or_default();
         let head: Head = serde_json::from_str(first).map_err(|error| damaged(number, &error))?;
         if head.chunkbench_recording > VERSION {
-            return Err(Error::invalid("a newer chunkbench made this recording").with_fix("upgrade chunkbench"));
+            return Err(Error::invalid("a newer chunkbench made this recording")
+                .with_fix("upgrade chunkbench"));
         }
         let is_time = |seconds: &f64| (0.0..1e9).contains(seconds);
-        if ![head.program.seconds, head.program.opening_s, head.program.busy_s].iter().all(is_time) {
+        if ![
+            head.program.seconds,
+            head.program.opening_s,
+            head.program.busy_s,
+        ]
+        .iter()
+        .all(is_time)
+        {
             return Err(damaged(number, &"a time is out of range"));
         }
-        let (mut recording, mut places) = (Self { program: head.program, ..Self::default() }, HashMap::new());
+        let (mut recording, mut places) = (
+            Self {
+                program: head.program,
+                ..Self::default()
+            },
+            HashMap::new(),
+        );
         for (number, line) in lines {
-            let Line { source, selection, start_s, seconds, process, times, computed } =
-                serde_json::from_str(line).map_err(|error| damaged(number, &error))?;
+            let Line {
+                source,
+                selection,
+                start_s,
+                seconds,
+                process,
+                times,
+                computed,
+            } = serde_json::from_str(line).map_err(|error| damaged(number, &error))?;
             if !source.is_measurable() || ![start_s, seconds].iter().all(is_time) {
                 return Err(damaged(number, &"its shape or a time is out of range"));
             }
-            let selection = Index::with_many_lists(&selection).and_then(|index| index.select(&source.shape));
+            let selection =
+                Index::with_many_lists(&selection).and_then(|index| index.select(&source.shape));
             let selection = selection.map_err(|error| damaged(number, &error.cause()))?;
             let source = *places.entry(source).or_insert_with_key(|source| {
                 recording.sources.push(source.clone());
                 recording.sources.len() - 1
             });
             let times = times.unwrap_or(1).clamp(1, u32::MAX.into());
-            let read = Read { source, selection, start_s, seconds, process, times, computed };
-            recording.reads.extend((volume(&read.selection.shape()) > 0).then_some(read));
+            let read = Read {
+                source,
+                selection,
+                start_s,
+                seconds,
+                process,
+                times,
+                computed,
+            };
+            recording
+                .reads
+                .extend((volume(&read.selection.shape()) > 0).then_some(read));
         }
-        recording.reads.sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
+        recording
+            .reads
+            .sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
         Ok(recording)
     }
 
@@ -197,21 +250,43 @@ impl Recording {
 
 impl fmt::Display for Recording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let head = Head { chunkbench_recording: VERSION, program: self.program.clone() };
+        let head = Head {
+            chunkbench_recording: VERSION,
+            program: self.program.clone(),
+        };
         writeln!(f, "{}", serde_json::to_string(&head).unwrap_or_default())?;
-        let starts: Vec<String> = self.sources.iter().map(|it| serde_json::to_string(it).unwrap_or_default()).collect();
+        let starts: Vec<String> = self
+            .sources
+            .iter()
+            .map(|it| serde_json::to_string(it).unwrap_or_default())
+            .collect();
         let mut line = String::new();
         for read in &self.reads {
             line.clear();
-            line.extend([starts[read.source].trim_end_matches('}'), ",\"selection\":\""]);
+            line.extend([
+                starts[read.source].trim_end_matches('}'),
+                ",\"selection\":\"",
+            ]);
             spell(&read.selection, &self.sources[read.source].shape, &mut line);
-            for (name, seconds) in [("\",\"start_s\":", read.start_s), (",\"seconds\":", read.seconds)] {
+            for (name, seconds) in [
+                ("\",\"start_s\":", read.start_s),
+                (",\"seconds\":", read.seconds),
+            ] {
                 let nanoseconds = (seconds * 1e9).round() as u64;
-                write!(line, "{name}{}.{:09}", nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000)?;
+                write!(
+                    line,
+                    "{name}{}.{:09}",
+                    nanoseconds / 1_000_000_000,
+                    nanoseconds % 1_000_000_000
+                )?;
             }
             write!(line, ",\"process\":{}", read.process)?;
             line.extend((read.times > 1).then(|| format!(",\"times\":{}", read.times)));
-            line.push_str(if read.computed { ",\"computed\":true}\n" } else { "}\n" });
+            line.push_str(if read.computed {
+                ",\"computed\":true}\n"
+            } else {
+                "}\n"
+            });
             f.write_str(&line)?;
         }
         Ok(())
@@ -221,7 +296,11 @@ impl fmt::Display for Recording {
 impl Source {
     /// Whether its shape is one that chunkbench can work with. A single value has no layout to choose.
     pub fn is_measurable(&self) -> bool {
-        (1..=MAX_AXES).contains(&self.shape.len()) && self.shape.iter().all(|length| (1..1 << 62).contains(length))
+        (1..=MAX_AXES).contains(&self.shape.len())
+            && self
+                .shape
+                .iter()
+                .all(|length| (1..1 << 62).contains(length))
     }
 }
 
@@ -240,7 +319,12 @@ mod tests {
 
     #[test]
     fn a_damaged_line_is_named() {
-        for wrong in [line("9"), line("1,2,3"), line("1")[..40].to_owned(), line("1").replace("9,7", "0,7")] {
+        for wrong in [
+            line("9"),
+            line("1,2,3"),
+            line("1")[..40].to_owned(),
+            line("1").replace("9,7", "0,7"),
+        ] {
             let error = Recording::parse(&format!("{HEAD}\n\n{wrong}")).unwrap_err();
             assert!(error.cause().starts_with("line 3 "), "{error}");
         }

@@ -24,28 +24,45 @@ impl Recording {
     /// processes that work side by side each count for their share.
     pub fn held_up_s(&self) -> Vec<f64> {
         // For each process: its first start, its last end, and the time that it read.
-        let (mut processes, mut held) = (HashMap::<u32, [f64; 3]>::new(), Vec::with_capacity(self.reads.len()));
+        let (mut processes, mut held) = (
+            HashMap::<u32, [f64; 3]>::new(),
+            Vec::with_capacity(self.reads.len()),
+        );
         for read in &self.reads {
-            let [_, reached, reading] = processes.entry(read.process).or_insert([read.start_s, 0.0, 0.0]);
+            let [_, reached, reading] =
+                processes
+                    .entry(read.process)
+                    .or_insert([read.start_s, 0.0, 0.0]);
             let end = read.start_s + read.seconds;
             // The reads that one stands for were spread over a longer time.
-            let own = if read.times > 1 { read.seconds } else { (end - read.start_s.max(*reached)).max(0.0) };
+            let own = if read.times > 1 {
+                read.seconds
+            } else {
+                (end - read.start_s.max(*reached)).max(0.0)
+            };
             (*reached, *reading) = (reached.max(end), *reading + own);
             held.push(own);
         }
-        let busiest = processes.values().map(|[.., reading]| *reading).fold(0.0, f64::max);
+        let busiest = processes
+            .values()
+            .map(|[.., reading]| *reading)
+            .fold(0.0, f64::max);
         let [starts, ends] = [0, 1].map(|side| {
-            let busy = processes.values().filter(|[.., reading]| *reading >= BUSY_READER * busiest);
+            let busy = processes
+                .values()
+                .filter(|[.., reading]| *reading >= BUSY_READER * busiest);
             let mut times: Vec<f64> = busy.map(|process| process[side]).collect();
             times.sort_by(f64::total_cmp);
             times
         });
         for (own, read) in held.iter_mut().zip(&self.reads) {
             let middle = read.start_s + read.seconds / 2.0;
-            let at_work = starts.partition_point(|&start| start <= middle) - ends.partition_point(|&end| end < middle);
+            let at_work = starts.partition_point(|&start| start <= middle)
+                - ends.partition_point(|&end| end < middle);
             *own /= at_work.max(1) as f64;
         }
-        let excess = held.iter().sum::<f64>() / (self.program.seconds - self.program.opening_s).max(1e-9);
+        let excess =
+            held.iter().sum::<f64>() / (self.program.seconds - self.program.opening_s).max(1e-9);
         held.into_iter().map(|own| own / excess.max(1.0)).collect()
     }
 }
@@ -66,15 +83,27 @@ mod tests {
             times: 1,
             computed: false,
         };
-        let program = Program { seconds: 100.0, ..Program::default() };
-        Recording { program, sources: Vec::new(), reads: reads.iter().map(read).collect() }.held_up_s().iter().sum()
+        let program = Program {
+            seconds: 100.0,
+            ..Program::default()
+        };
+        Recording {
+            program,
+            sources: Vec::new(),
+            reads: reads.iter().map(read).collect(),
+        }
+        .held_up_s()
+        .iter()
+        .sum()
     }
 
     #[test]
     fn reads_at_the_same_time_count_once() {
         assert!((held_up_s(&[(0, 0.0, 4.0), (0, 1.0, 4.0), (0, 9.0, 1.0)]) - 6.0).abs() < 1e-9);
         // Two workers read for a second in every two, from 0 to 7.
-        let workers: Vec<_> = (0..8).map(|turn| (1 + turn % 2, f64::from(turn / 2 * 2), 1.0)).collect();
+        let workers: Vec<_> = (0..8)
+            .map(|turn| (1 + turn % 2, f64::from(turn / 2 * 2), 1.0))
+            .collect();
         assert!((held_up_s(&workers) - 4.0).abs() < 1e-9);
     }
 }

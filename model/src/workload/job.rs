@@ -68,7 +68,12 @@ impl Job {
     /// The same computation on other selections.
     #[must_use]
     pub fn with_steps(&self, steps: Vec<Selection>) -> Self {
-        Self { op: self.op.clone(), steps, batch: self.batch, starts_a_scan: false }
+        Self {
+            op: self.op.clone(),
+            steps,
+            batch: self.batch,
+            starts_a_scan: false,
+        }
     }
 
     /// The shape of the result. It has no axes where the result is one sum.
@@ -97,6 +102,8 @@ impl Job {
 
     /// How many values it selects.
     pub fn values(&self) -> u64 {
-        self.steps.iter().fold(0, |total: u64, step| total.saturating_add(volume(&step.shape())))
+        self.steps.iter().fold(0, |total: u64, step| {
+            total.saturating_add(volume(&step.shape()))
+        })
     }
 }

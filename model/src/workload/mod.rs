@@ -74,25 +74,41 @@ pub struct Params {
 
 impl Default for Params {
     fn default() -> Self {
-        Self { seed: 0, slice_obs: 4096, slice_vars: 1024, target_sum: 1e4 }
+        Self {
+            seed: 0,
+            slice_obs: 4096,
+            slice_vars: 1024,
+            target_sum: 1e4,
+        }
     }
 }
 
 impl Workload {
     /// Whether it writes, and does not read.
     pub fn writes(&self) -> bool {
-        matches!(self, Self::WriteAll | Self::Append(..) | Self::AppendNamed(..))
+        matches!(
+            self,
+            Self::WriteAll | Self::Append(..) | Self::AppendNamed(..)
+        )
     }
 
     /// The same workload with no axis names, on an array whose axes have these.
     pub fn by_position(&self, axes: &[String]) -> Result<Self> {
-        let placed = |shape: &Shape| shape.by_position(axes).map(|shape| shape.or_unnamed(&vec![1; axes.len()]));
+        let placed = |shape: &Shape| {
+            shape
+                .by_position(axes)
+                .map(|shape| shape.or_unnamed(&vec![1; axes.len()]))
+        };
         Ok(match self {
             Self::Window(window, boxes) => Self::Window(placed(window)?, *boxes),
             Self::Tile(tile, boxes) => Self::Tile(placed(tile)?, *boxes),
             Self::Sweep(axis, tile, boxes) => Self::Sweep(*axis, placed(tile)?, *boxes),
-            Self::TakeNamed(name, indices) => Self::Take(position(name, axes).map_err(|e| e.within(self))?, *indices),
-            Self::AppendNamed(name, steps) => Self::Append(position(name, axes).map_err(|e| e.within(self))?, *steps),
+            Self::TakeNamed(name, indices) => {
+                Self::Take(position(name, axes).map_err(|e| e.within(self))?, *indices)
+            }
+            Self::AppendNamed(name, steps) => {
+                Self::Append(position(name, axes).map_err(|e| e.within(self))?, *steps)
+            }
             _ => self.clone(),
         })
     }
@@ -114,7 +130,11 @@ impl Workload {
                 Vec::new()
             }
             Self::Take(axis, indices) if *indices >= length(*axis) => Vec::new(),
-            Self::Window(..) | Self::Tile(..) | Self::Sweep(..) | Self::Take(..) | Self::TakeNamed(..) => {
+            Self::Window(..)
+            | Self::Tile(..)
+            | Self::Sweep(..)
+            | Self::Take(..)
+            | Self::TakeNamed(..) => {
                 vec![("seed", params.seed.to_string())]
             }
             Self::Sum(_)
@@ -131,14 +151,26 @@ impl Workload {
     /// The job on an array of this shape. `read` gives the text of a trace file.
     ///
     /// A workload that does not apply to the array gives [`ErrorKind::Unsupported`].
-    pub fn job(&self, shape: &[u64], params: &Params, read: &dyn Fn(&str) -> Result<String>) -> Result<Job> {
+    pub fn job(
+        &self,
+        shape: &[u64],
+        params: &Params,
+        read: &dyn Fn(&str) -> Result<String>,
+    ) -> Result<Job> {
         let needs = |fits: bool, what: &str| {
             let cause = format!("{self} needs {what}, but the array is {}", join(shape));
-            if fits { Ok(()) } else { Err(Error::new(ErrorKind::Unsupported, cause)) }
+            if fits {
+                Ok(())
+            } else {
+                Err(Error::new(ErrorKind::Unsupported, cause))
+            }
         };
         let leading = |limits: &[u64]| {
             let mut region = whole(shape);
-            region.iter_mut().zip(limits).for_each(|(range, &limit)| range.end = range.end.min(limit));
+            region
+                .iter_mut()
+                .zip(limits)
+                .for_each(|(range, &limit)| range.end = range.end.min(limit));
             vec![Selection::from(&region[..])]
         };
         let mut random = Random::new(params.seed, "selections");
@@ -155,10 +187,20 @@ impl Workload {
             Self::NormalizeSlice | Self::Normalize => {
                 needs(shape.len() == 2, "two axes")?;
                 let scanpy = *self == Self::Normalize;
-                let op = Op::Normalize { vars: params.slice_vars.min(shape[1]), target_sum: params.target_sum, scanpy };
-                (op, leading(&[if scanpy { u64::MAX } else { params.slice_obs }]))
+                let op = Op::Normalize {
+                    vars: params.slice_vars.min(shape[1]),
+                    target_sum: params.target_sum,
+                    scanpy,
+                };
+                (
+                    op,
+                    leading(&[if scanpy { u64::MAX } else { params.slice_obs }]),
+                )
             }
-            Self::Slice(index) => (Op::Total, vec![index.select(shape).map_err(|e| e.within(self))?]),
+            Self::Slice(index) => (
+                Op::Total,
+                vec![index.select(shape).map_err(|e| e.within(self))?],
+            ),
             Self::Window(size, boxes) | Self::Tile(size, boxes) => {
                 let size = size.clip(shape).map_err(|e| e.within(self))?;
                 let mut place = |(&size, &length): (&u64, &u64)| {
@@ -169,11 +211,25 @@ impl Workload {
                     Pick::from(start..length.min(start + size))
                 };
                 let boxes = 0..boxes.unwrap_or(DEFAULT_WINDOWS);
-                (Op::Total, boxes.map(|_| Selection(size.iter().zip(shape).map(&mut place).collect())).collect())
+                (
+                    Op::Total,
+                    boxes
+                        .map(|_| Selection(size.iter().zip(shape).map(&mut place).collect()))
+                        .collect(),
+                )
             }
             Self::Sweep(axis, size, boxes) => {
                 needs(*axis < shape.len(), &format!("an axis {axis}"))?;
-                (Op::Total, sweep(shape, *axis, &size.clip(shape).map_err(|e| e.within(self))?, *boxes, &mut random))
+                (
+                    Op::Total,
+                    sweep(
+                        shape,
+                        *axis,
+                        &size.clip(shape).map_err(|e| e.within(self))?,
+                        *boxes,
+                        &mut random,
+                    ),
+                )
             }
             Self::Take(axis, indices) => {
                 needs(*axis < shape.len(), &format!("an axis {axis}"))?;
@@ -192,29 +248,62 @@ impl Workload {
                     selection.0[axis] = (position..position + 1).into();
                     selection
                 };
-                (Op::Append { axis }, (shape[axis] - steps..shape[axis]).map(step).collect())
+                (
+                    Op::Append { axis },
+                    (shape[axis] - steps..shape[axis]).map(step).collect(),
+                )
             }
-            Self::TakeNamed(..) | Self::AppendNamed(..) => return self.by_position(&[])?.job(shape, params, read),
-            Self::Trace(file) => (Op::Total, trace(&read(file)?, shape).map_err(|e| e.within(file))?),
-            Self::Call(file, function) => (Op::Call { file: file.clone(), function: function.clone() }, Vec::new()),
+            Self::TakeNamed(..) | Self::AppendNamed(..) => {
+                return self.by_position(&[])?.job(shape, params, read);
+            }
+            Self::Trace(file) => (
+                Op::Total,
+                trace(&read(file)?, shape).map_err(|e| e.within(file))?,
+            ),
+            Self::Call(file, function) => (
+                Op::Call {
+                    file: file.clone(),
+                    function: function.clone(),
+                },
+                Vec::new(),
+            ),
         };
-        let job = Job { op, steps, batch: matches!(self, Self::Take(..)), starts_a_scan: false };
+        let job = Job {
+            op,
+            steps,
+            batch: matches!(self, Self::Take(..)),
+            starts_a_scan: false,
+        };
         if job.op == Op::Total && job.values() == 0 {
-            return Err(Error::invalid(format!("{self} selects no value of the {} array", join(shape)))
-                .with_fix("choose a selection that lies inside the array"));
+            return Err(Error::invalid(format!(
+                "{self} selects no value of the {} array",
+                join(shape)
+            ))
+            .with_fix("choose a selection that lies inside the array"));
         }
         Ok(job)
     }
 }
 
-fn sweep(shape: &[u64], axis: usize, size: &[u64], boxes: u64, random: &mut Random) -> Vec<Selection> {
+fn sweep(
+    shape: &[u64],
+    axis: usize,
+    size: &[u64],
+    boxes: u64,
+    random: &mut Random,
+) -> Vec<Selection> {
     let grid = grid_shape(shape, size);
     let mut cell: Dims = grid.iter().map(|&cells| random.below(cells)).collect();
     cell[axis] = random.below(grid[axis].saturating_sub(boxes) + 1);
     let next = |_| {
-        let within = |((&at, &size), &length): ((&u64, &u64), &u64)| Pick::from(at * size..length.min((at + 1) * size));
+        let within = |((&at, &size), &length): ((&u64, &u64), &u64)| {
+            Pick::from(at * size..length.min((at + 1) * size))
+        };
         let selection = Selection(cell.iter().zip(size).zip(shape).map(within).collect());
-        for turning in [axis].into_iter().chain((0..shape.len()).rev().filter(|&other| other != axis)) {
+        for turning in [axis]
+            .into_iter()
+            .chain((0..shape.len()).rev().filter(|&other| other != axis))
+        {
             cell[turning] = (cell[turning] + 1) % grid[turning];
             if cell[turning] > 0 {
                 break;
@@ -227,15 +316,27 @@ fn sweep(shape: &[u64], axis: usize, size: &[u64], boxes: u64, random: &mut Rand
 
 fn trace(text: &str, shape: &[u64]) -> Result<Vec<Selection>> {
     let lines = || {
-        let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim().trim_matches('"'));
-        lines.enumerate().filter(|(_, line)| !line.trim_matches([',', ';']).is_empty())
+        let lines = text.lines().map(|line| {
+            line.split('#')
+                .next()
+                .unwrap_or_default()
+                .trim()
+                .trim_matches('"')
+        });
+        lines
+            .enumerate()
+            .filter(|(_, line)| !line.trim_matches([',', ';']).is_empty())
     };
     if lines().count() as u64 > MAX_STEPS {
-        return Err(Error::invalid(format!("it has more than {} selections", count(MAX_STEPS)))
-            .with_fix("keep a part of the trace that is typical"));
+        return Err(
+            Error::invalid(format!("it has more than {} selections", count(MAX_STEPS)))
+                .with_fix("keep a part of the trace that is typical"),
+        );
     }
     let select = |line: &str| line.parse::<Index>()?.select(shape);
-    lines().map(|(number, line)| select(line).map_err(|e| e.within(format!("line {}", number + 1)))).collect()
+    lines()
+        .map(|(number, line)| select(line).map_err(|e| e.within(format!("line {}", number + 1))))
+        .collect()
 }
 
 #[cfg(test)]
@@ -245,39 +346,82 @@ mod tests {
     use proptest::prelude::*;
 
     fn job(text: &str, shape: &[u64]) -> Result<Job> {
-        text.parse::<Workload>()?.job(shape, &Params::default(), &|_| Ok("# rows\n0, :\n\n2:4, 1 # two\n".into()))
+        text.parse::<Workload>()?
+            .job(shape, &Params::default(), &|_| {
+                Ok("# rows\n0, :\n\n2:4, 1 # two\n".into())
+            })
     }
 
     #[test]
     fn a_trace_skips_comments_and_names_a_wrong_line() {
         assert_eq!(job("trace:t", &[9, 5]).unwrap().values(), 5 + 2);
-        assert!(job("trace:t", &[9, 1]).unwrap_err().cause().starts_with("t: line 4: index 1"));
+        assert!(
+            job("trace:t", &[9, 1])
+                .unwrap_err()
+                .cause()
+                .starts_with("t: line 4: index 1")
+        );
     }
 
     #[test]
     fn a_workload_that_does_not_apply_is_unsupported() {
-        for name in ["sum_axis1", "subset_mean", "scanpy_normalize_log1p", "take:1:3", "append:1:1", "append:0:9"] {
+        for name in [
+            "sum_axis1",
+            "subset_mean",
+            "scanpy_normalize_log1p",
+            "take:1:3",
+            "append:1:1",
+            "append:0:9",
+        ] {
             assert_eq!(job(name, &[9]).unwrap_err().kind(), ErrorKind::Unsupported);
         }
     }
 
     #[test]
     fn the_settings_differ_exactly_where_the_jobs_do() {
-        let usual = Params { seed: 0, slice_obs: 50, slice_vars: 5, target_sum: 1.0 };
+        let usual = Params {
+            seed: 0,
+            slice_obs: 50,
+            slice_vars: 5,
+            target_sum: 1.0,
+        };
         let others = [
             Params { seed: 1, ..usual },
-            Params { slice_obs: 7, ..usual },
-            Params { slice_obs: 60, ..usual },
-            Params { slice_vars: 6, ..usual },
-            Params { target_sum: 2.0, ..usual },
+            Params {
+                slice_obs: 7,
+                ..usual
+            },
+            Params {
+                slice_obs: 60,
+                ..usual
+            },
+            Params {
+                slice_vars: 6,
+                ..usual
+            },
+            Params {
+                target_sum: 2.0,
+                ..usual
+            },
         ];
         let names = "sum_axis0 read_all slice:1 subset_mean normalize_log1p_slice scanpy_normalize_log1p window:2x2 \
                      window:-1x99 tile:8x8 sweep:0:2x-1:3 tile:40x-1 take:0:9 take:1:30 trace:t call:f.py:f";
-        for workload in names.split(' ').map(|name| name.parse::<Workload>().unwrap()) {
-            let job = |params| workload.job(&[40, 30], params, &|_| Ok("1".into())).unwrap();
+        for workload in names
+            .split(' ')
+            .map(|name| name.parse::<Workload>().unwrap())
+        {
+            let job = |params| {
+                workload
+                    .job(&[40, 30], params, &|_| Ok("1".into()))
+                    .unwrap()
+            };
             let settings = |params| workload.settings(&[40, 30], params);
             for other in &others {
-                assert_eq!(settings(other) == settings(&usual), job(other) == job(&usual), "{workload} {other:?}");
+                assert_eq!(
+                    settings(other) == settings(&usual),
+                    job(other) == job(&usual),
+                    "{workload} {other:?}"
+                );
             }
         }
     }

@@ -31,12 +31,15 @@ const NAMES: [&str; 15] = [
 impl Workload {
     /// Parses `NAME` or `NAME@WEIGHT`.
     pub fn parse_weighted(text: &str) -> Result<(Self, f64)> {
-        let weighted =
-            text.rsplit_once('@').and_then(|(name, weight)| Some((name, weight.trim().parse::<f64>().ok()?)));
+        let weighted = text
+            .rsplit_once('@')
+            .and_then(|(name, weight)| Some((name, weight.trim().parse::<f64>().ok()?)));
         match weighted {
             Some((name, weight)) if weight > 0.0 && weight < 1e9 => Ok((name.parse()?, weight)),
-            Some(_) => Err(Error::invalid(format!("the weight in `{text}` is not a positive number"))
-                .with_fix("write it as sum_axis0@3")),
+            Some(_) => Err(Error::invalid(format!(
+                "the weight in `{text}` is not a positive number"
+            ))
+            .with_fix("write it as sum_axis0@3")),
             None => Ok((text.parse()?, 1.0)),
         }
     }
@@ -46,26 +49,41 @@ impl FromStr for Workload {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (name, rest) = text.split_once(':').map_or((text, None), |(name, rest)| (name, Some(rest.trim())));
+        let (name, rest) = text
+            .split_once(':')
+            .map_or((text, None), |(name, rest)| (name, Some(rest.trim())));
         let name = squeeze(name).replace('-', "_");
-        let usage =
-            |form: &str| Error::invalid(format!("`{text}` is not a workload")).with_fix(format!("write it as {form}"));
-        let number = |text: &str, most: u64| squeeze(text).parse().ok().filter(|n| (1..=most).contains(n));
-        let along_axis =
-            |numbered: fn(usize, u64) -> Self, named: fn(String, u64) -> Self, most: u64, example: &str| {
-                let parsed = rest.and_then(|rest| rest.split_once(':')).and_then(|(axis, n)| {
-                    match (axis.trim(), number(n, most)?) {
-                        (axis, n) if axis.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
-                            Some(named(axis.into(), n))
-                        }
-                        (axis, n) => Some(numbered(axis.parse::<u8>().ok()?.into(), n)),
+        let usage = |form: &str| {
+            Error::invalid(format!("`{text}` is not a workload"))
+                .with_fix(format!("write it as {form}"))
+        };
+        let number = |text: &str, most: u64| {
+            squeeze(text)
+                .parse()
+                .ok()
+                .filter(|n| (1..=most).contains(n))
+        };
+        let along_axis = |numbered: fn(usize, u64) -> Self,
+                          named: fn(String, u64) -> Self,
+                          most: u64,
+                          example: &str| {
+            let parsed = rest
+                .and_then(|rest| rest.split_once(':'))
+                .and_then(|(axis, n)| match (axis.trim(), number(n, most)?) {
+                    (axis, n) if axis.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
+                        Some(named(axis.into(), n))
                     }
+                    (axis, n) => Some(numbered(axis.parse::<u8>().ok()?.into(), n)),
                 });
-                parsed.ok_or_else(|| {
-                    usage(&format!("{name}:AXIS:N, such as {name}:{example}, with N from 1 to {}", count(most)))
-                })
-            };
-        if let (Some(Ok(axis)), None) = (name.strip_prefix("sum_axis").map(str::parse::<u8>), rest) {
+            parsed.ok_or_else(|| {
+                usage(&format!(
+                    "{name}:AXIS:N, such as {name}:{example}, with N from 1 to {}",
+                    count(most)
+                ))
+            })
+        };
+        if let (Some(Ok(axis)), None) = (name.strip_prefix("sum_axis").map(str::parse::<u8>), rest)
+        {
             return Ok(Self::Sum(axis.into()));
         }
         match (name.as_str(), rest) {
@@ -76,18 +94,36 @@ impl FromStr for Workload {
             ("slice", Some(index)) => index.parse().map(Self::Slice),
             ("slice", None) => Err(usage("slice:100:200,:")),
             ("window" | "tile", _) => {
-                let boxes = if name == "tile" { Self::Tile } else { Self::Window };
-                let wrong = || usage(&format!("{name}:SHAPE or {name}:SHAPE:N, with N from 1 to {}", count(MAX_STEPS)));
+                let boxes = if name == "tile" {
+                    Self::Tile
+                } else {
+                    Self::Window
+                };
+                let wrong = || {
+                    usage(&format!(
+                        "{name}:SHAPE or {name}:SHAPE:N, with N from 1 to {}",
+                        count(MAX_STEPS)
+                    ))
+                };
                 let rest = rest.ok_or_else(wrong)?;
                 match rest.split_once(':') {
-                    Some((shape, n)) => Ok(boxes(shape.parse()?, Some(number(n, MAX_STEPS).ok_or_else(wrong)?))),
+                    Some((shape, n)) => Ok(boxes(
+                        shape.parse()?,
+                        Some(number(n, MAX_STEPS).ok_or_else(wrong)?),
+                    )),
                     None => Ok(boxes(rest.parse()?, None)),
                 }
             }
-            ("sweep", _) => match rest.map(|rest| rest.split(':').collect::<Vec<_>>()).as_deref() {
+            ("sweep", _) => match rest
+                .map(|rest| rest.split(':').collect::<Vec<_>>())
+                .as_deref()
+            {
                 Some([axis, shape, n]) => match (axis.trim().parse::<u8>(), number(n, MAX_STEPS)) {
                     (Ok(axis), Some(n)) => Ok(Self::Sweep(axis.into(), shape.parse()?, n)),
-                    _ => Err(usage(&format!("sweep:0:16x-1:N, with N from 1 to {}", count(MAX_STEPS)))),
+                    _ => Err(usage(&format!(
+                        "sweep:0:16x-1:N, with N from 1 to {}",
+                        count(MAX_STEPS)
+                    ))),
                 },
                 _ => Err(usage("sweep:AXIS:SHAPE:N, such as sweep:0:16x-1:100")),
             },
@@ -140,8 +176,14 @@ mod tests {
 
     #[test]
     fn a_weight_follows_the_name() {
-        assert_eq!(Workload::parse_weighted("Sum_Axis0 @ 3"), Ok((Workload::Sum(0), 3.0)));
-        assert_eq!(Workload::parse_weighted("trace:A@b.txt"), Ok((Workload::Trace("A@b.txt".into()), 1.0)));
+        assert_eq!(
+            Workload::parse_weighted("Sum_Axis0 @ 3"),
+            Ok((Workload::Sum(0), 3.0))
+        );
+        assert_eq!(
+            Workload::parse_weighted("trace:A@b.txt"),
+            Ok((Workload::Trace("A@b.txt".into()), 1.0))
+        );
         assert!(Workload::parse_weighted("read_all@0").is_err());
     }
 

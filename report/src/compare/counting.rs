@@ -11,7 +11,12 @@ use crate::stats::median;
 const READ_AHEAD_BYTES: f64 = 5.0 * MIB as f64;
 
 fn open_requests(case: &Case) -> f64 {
-    median(case.samples.iter().filter_map(|sample| Some(sample.open_requests? as f64))).unwrap_or(0.0)
+    median(
+        case.samples
+            .iter()
+            .filter_map(|sample| Some(sample.open_requests? as f64)),
+    )
+    .unwrap_or(0.0)
 }
 
 /// Whether the way of counting can account for a change. Where the two ways can be set side by side,
@@ -21,13 +26,19 @@ pub(super) fn explains(change: &Change, base: CaseRef, new: CaseRef, threshold: 
         (None, Some(COUNTING)) => (base.case, new.case, [change.base, change.new]),
         (Some(COUNTING), None) => (new.case, base.case, [change.new, change.base]),
         // Of a way that only a later release knows, nothing can be said.
-        (one, other) => return one != other && matches!(change.figure, Figure::Requests | Figure::BytesRead),
+        (one, other) => {
+            return one != other && matches!(change.figure, Figure::Requests | Figure::BytesRead);
+        }
     };
     let (layout, is_within) = (later.layout.typed(), |a: f64, b: f64| a <= b * threshold);
     let is_sharded = layout.is_some_and(|layout| layout.shards.is_some());
     let is_h5py = later.reader == "h5py" && !later.workload.starts_with("call:");
     match change.figure {
-        Figure::Requests | Figure::BytesRead if is_h5py && layout.is_some_and(|it| it.hdf5_page.is_some()) => true,
+        Figure::Requests | Figure::BytesRead
+            if is_h5py && layout.is_some_and(|it| it.hdf5_page.is_some()) =>
+        {
+            true
+        }
         Figure::Requests if is_h5py => {
             let [before, after] = [before + open_requests(first), after + open_requests(later)];
             is_within(after, before) && is_within(before, after)

@@ -18,7 +18,12 @@ pub(crate) enum Figure {
 }
 
 impl Figure {
-    pub(crate) const COUNTS: [Self; 4] = [Self::Requests, Self::BytesRead, Self::Objects, Self::StoredSize];
+    pub(crate) const COUNTS: [Self; 4] = [
+        Self::Requests,
+        Self::BytesRead,
+        Self::Objects,
+        Self::StoredSize,
+    ];
     /// What fails a gate only on request.
     pub(super) const OVERHEADS: [Self; 2] = [Self::Open, Self::Memory];
 
@@ -65,13 +70,19 @@ impl Figure {
     pub(crate) fn count(self, case: &Case) -> Option<f64> {
         let retries = |sample: &Sample| sample.retries.unwrap_or(0);
         let fewest = case.samples.iter().map(retries).min()?;
-        let calmest = || case.samples.iter().filter(|sample| retries(sample) == fewest);
+        let calmest = || {
+            case.samples
+                .iter()
+                .filter(|sample| retries(sample) == fewest)
+        };
         match self {
             Self::Time | Self::Open | Self::Memory => None,
-            Self::Requests => {
-                median(calmest().filter_map(|sample| Some(sample.requests?.saturating_sub(fewest) as f64)))
+            Self::Requests => median(
+                calmest().filter_map(|sample| Some(sample.requests?.saturating_sub(fewest) as f64)),
+            ),
+            Self::BytesRead => {
+                median(calmest().filter_map(|sample| Some(sample.bytes_read? as f64)))
             }
-            Self::BytesRead => median(calmest().filter_map(|sample| Some(sample.bytes_read? as f64))),
             Self::Objects => case.objects.map(|objects| objects as f64),
             Self::StoredSize => case.stored_bytes.map(|bytes| bytes as f64),
         }
@@ -91,7 +102,12 @@ pub(super) struct Change {
 }
 
 /// The time and the counts, each judged by the threshold alone, and then the overheads.
-pub(super) fn changes<'a>(base: CaseRef<'a>, new: CaseRef<'a>, timing: Timing, gate: Gate) -> Option<Vec<Change>> {
+pub(super) fn changes<'a>(
+    base: CaseRef<'a>,
+    new: CaseRef<'a>,
+    timing: Timing,
+    gate: Gate,
+) -> Option<Vec<Change>> {
     let threshold = gate.threshold;
     let change = |figure, base: f64, new: f64, ratio: Option<Ratio>, logs| {
         let ratio = ratio.unwrap_or(Ratio::of(base, new));
@@ -100,23 +116,65 @@ pub(super) fn changes<'a>(base: CaseRef<'a>, new: CaseRef<'a>, timing: Timing, g
             value if value * threshold < 1.0 => Finding::Better,
             _ => Finding::Same,
         };
-        Change { figure, base, new, ratio, logs, finding }
+        Change {
+            figure,
+            base,
+            new,
+            ratio,
+            logs,
+            finding,
+        }
     };
     let includes_open = timing.includes_open([base.case, new.case].into_iter());
-    let (before, after) = (Entry::of(base, includes_open)?, Entry::of(new, includes_open)?);
-    let time = change(Figure::Time, before.time, after.time, after.ratio_to(&before), after.log_ratios_to(&before));
-    let counts = Figure::COUNTS
-        .into_iter()
-        .filter_map(|figure| Some(change(figure, figure.count(base.case)?, figure.count(new.case)?, None, Vec::new())));
+    let (before, after) = (
+        Entry::of(base, includes_open)?,
+        Entry::of(new, includes_open)?,
+    );
+    let time = change(
+        Figure::Time,
+        before.time,
+        after.time,
+        after.ratio_to(&before),
+        after.log_ratios_to(&before),
+    );
+    let counts = Figure::COUNTS.into_iter().filter_map(|figure| {
+        Some(change(
+            figure,
+            figure.count(base.case)?,
+            figure.count(new.case)?,
+            None,
+            Vec::new(),
+        ))
+    });
     let counts = counts.map(|change| {
-        let is_recounted = change.finding != Finding::Same && counting::explains(&change, base, new, threshold);
-        if is_recounted { Change { finding: Finding::Recounted, ..change } } else { change }
+        let is_recounted =
+            change.finding != Finding::Same && counting::explains(&change, base, new, threshold);
+        if is_recounted {
+            Change {
+                finding: Finding::Recounted,
+                ..change
+            }
+        } else {
+            change
+        }
     });
     let took_turns = time.ratio.paired;
     let overheads = Figure::OVERHEADS.into_iter().filter_map(|figure| {
         let change = overheads::change(figure, base.case, new.case, took_turns, threshold)?;
         let is_advice = change.finding == Finding::Worse && !gate.asks_for(figure);
-        Some(if is_advice { Change { finding: Finding::Ungated, ..change } } else { change })
+        Some(if is_advice {
+            Change {
+                finding: Finding::Ungated,
+                ..change
+            }
+        } else {
+            change
+        })
     });
-    Some(std::iter::once(time).chain(counts).chain(overheads).collect())
+    Some(
+        std::iter::once(time)
+            .chain(counts)
+            .chain(overheads)
+            .collect(),
+    )
 }

@@ -23,7 +23,13 @@ fn figure(change: &Change) -> (String, Value) {
         Finding::Better => "better",
         Finding::Same => "same",
     };
-    let Change { figure, base, new, ratio, .. } = change;
+    let Change {
+        figure,
+        base,
+        new,
+        ratio,
+        ..
+    } = change;
     let fields = json!({
         "verdict": verdict, "unit": figure.unit(), "base": base, "new": new,
         "ratio": ratio.value, "interval": ratio.interval,
@@ -36,10 +42,16 @@ impl Comparison<'_> {
     pub fn json(&self) -> String {
         let compared = |pair: &Measured| {
             let figures: serde_json::Map<_, _> = pair.changes.iter().map(figure).collect();
-            case(pair.new, json!({"regression": pair.has(Finding::Worse), "figures": figures}))
+            case(
+                pair.new,
+                json!({"regression": pair.has(Finding::Worse), "figures": figures}),
+            )
         };
         let with_reasons = |cases: &[(CaseRef, String)]| -> Vec<Value> {
-            cases.iter().map(|(at, reason)| case(*at, json!({"reason": reason}))).collect()
+            cases
+                .iter()
+                .map(|(at, reason)| case(*at, json!({"reason": reason})))
+                .collect()
         };
         let (verdict, reason) = match self.passes() {
             Ok(true) => ("pass", None),

@@ -27,22 +27,42 @@ impl Spread {
     fn of(figure: Figure, case: &Case) -> Option<Self> {
         let samples = case.samples.iter();
         let (values, fewest): (Vec<f64>, _) = match figure {
-            Figure::Open => (samples.filter_map(|sample| sample.open_s).collect(), FEWEST_OPENS),
-            _ => (samples.filter_map(|sample| Some(sample.peak_rss_mb? * MIB as f64)).collect(), 1),
+            Figure::Open => (
+                samples.filter_map(|sample| sample.open_s).collect(),
+                FEWEST_OPENS,
+            ),
+            _ => (
+                samples
+                    .filter_map(|sample| Some(sample.peak_rss_mb? * MIB as f64))
+                    .collect(),
+                1,
+            ),
         };
         let values = || values.iter().copied();
         let interval = median_interval(values());
         let range = interval.or(values().reduce(f64::min).zip(values().reduce(f64::max)))?;
-        let spread = Self { median: median(values())?, range, has_interval: interval.is_some() };
+        let spread = Self {
+            median: median(values())?,
+            range,
+            has_interval: interval.is_some(),
+        };
         (values().len() >= fewest).then_some(spread)
     }
 }
 
 /// How a figure of [`Figure::OVERHEADS`] moved, if both sides have enough samples of it.
-pub(super) fn change(figure: Figure, base: &Case, new: &Case, took_turns: bool, threshold: f64) -> Option<Change> {
+pub(super) fn change(
+    figure: Figure,
+    base: &Case,
+    new: &Case,
+    took_turns: bool,
+    threshold: f64,
+) -> Option<Change> {
     let (base, new) = (Spread::of(figure, base)?, Spread::of(figure, new)?);
     let (times, least) = match figure {
-        Figure::Open if took_turns && base.has_interval && new.has_interval => (threshold, LEAST_OPEN_S),
+        Figure::Open if took_turns && base.has_interval && new.has_interval => {
+            (threshold, LEAST_OPEN_S)
+        }
         Figure::Open => (threshold.max(UNPAIRED_OPEN), LEAST_OPEN_S),
         _ => (threshold, LEAST_MEMORY as f64),
     };
@@ -53,5 +73,12 @@ pub(super) fn change(figure: Figure, base: &Case, new: &Case, took_turns: bool, 
         _ => Finding::Same,
     };
     let ratio = Ratio::of(base.median, new.median);
-    Some(Change { figure, base: base.median, new: new.median, ratio, logs: Vec::new(), finding })
+    Some(Change {
+        figure,
+        base: base.median,
+        new: new.median,
+        ratio,
+        logs: Vec::new(),
+        finding,
+    })
 }

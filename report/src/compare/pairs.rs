@@ -23,7 +23,12 @@ fn dependents(axis: Axis) -> &'static [Axis] {
         Axis::Format => &[Axis::Codec, Axis::Shards, Axis::Hdf5Page],
         Axis::Encoding => &[Axis::Chunks, Axis::SparseChunks, Axis::Shards],
         Axis::Chunks | Axis::SparseChunks => &[Axis::Shards],
-        Axis::Reader => &[Axis::Python, Axis::InFlight, Axis::ThreadsPerWorker, Axis::Workers],
+        Axis::Reader => &[
+            Axis::Python,
+            Axis::InFlight,
+            Axis::ThreadsPerWorker,
+            Axis::Workers,
+        ],
         // `auto` is what each environment's own library chooses.
         Axis::Python => &[Axis::Chunks, Axis::Shards],
         Axis::Store | Axis::Network => &[Axis::Cache, Axis::InFlight],
@@ -33,7 +38,8 @@ fn dependents(axis: Axis) -> &'static [Axis] {
 
 /// Whether two cases are versions of the same code, so that one which is skipped has lost something.
 pub(super) fn is_same_work(base: &Base, old: &Case, new: &Case) -> bool {
-    base.axis == Axis::Python || (base.axis == Axis::Reader && is_users(&old.reader) && is_users(&new.reader))
+    base.axis == Axis::Python
+        || (base.axis == Axis::Reader && is_users(&old.reader) && is_users(&new.reader))
 }
 
 fn is_users(reader: &str) -> bool {
@@ -43,22 +49,45 @@ fn is_users(reader: &str) -> bool {
 /// Each case that has another value on the base's axis, with its counterpart in the base.
 pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
     let key = |case: &'a Case, loosely: bool| -> Key<'a> {
-        let counts = |axis: &Axis| *axis != base.axis && !(loosely && dependents(base.axis).contains(axis));
-        Axis::all().filter(counts).map(|axis| axis.of(case)).chain([run.array_of(case).into()]).collect()
+        let counts =
+            |axis: &Axis| *axis != base.axis && !(loosely && dependents(base.axis).contains(axis));
+        Axis::all()
+            .filter(counts)
+            .map(|axis| axis.of(case))
+            .chain([run.array_of(case).into()])
+            .collect()
     };
     let on_axis = cases(std::slice::from_ref(run)).filter(|at| !base.axis.of(at.case).is_empty());
     let (olds, news): (Vec<CaseRef>, Vec<CaseRef>) = on_axis.partition(|at| base.holds(at.case));
-    let exact: HashMap<Key, CaseRef> = olds.iter().rev().map(|&old| (key(old.case, false), old)).collect();
+    let exact: HashMap<Key, CaseRef> = olds
+        .iter()
+        .rev()
+        .map(|&old| (key(old.case, false), old))
+        .collect();
     let mut pairs = Vec::new();
     for side in group(news, |at| base.axis.of(at.case)) {
         // Only a case that no other one matches exactly may be matched without its dependent axes.
         let taken: HashSet<Key> = side.iter().map(|new| key(new.case, false)).collect();
-        let free = group(olds.iter().filter(|old| !taken.contains(&key(old.case, false))), |old| key(old.case, true));
-        let loose: HashMap<Key, CaseRef> =
-            free.iter().filter(|olds| olds.len() == 1).map(|olds| (key(olds[0].case, true), *olds[0])).collect();
-        let partner =
-            |new: &CaseRef<'a>| exact.get(&key(new.case, false)).or_else(|| loose.get(&key(new.case, true))).copied();
-        pairs.extend(side.iter().map(|new| Pair { base: partner(new), new: Some(*new) }));
+        let free = group(
+            olds.iter()
+                .filter(|old| !taken.contains(&key(old.case, false))),
+            |old| key(old.case, true),
+        );
+        let loose: HashMap<Key, CaseRef> = free
+            .iter()
+            .filter(|olds| olds.len() == 1)
+            .map(|olds| (key(olds[0].case, true), *olds[0]))
+            .collect();
+        let partner = |new: &CaseRef<'a>| {
+            exact
+                .get(&key(new.case, false))
+                .or_else(|| loose.get(&key(new.case, true)))
+                .copied()
+        };
+        pairs.extend(side.iter().map(|new| Pair {
+            base: partner(new),
+            new: Some(*new),
+        }));
     }
     pairs
 }
@@ -86,10 +115,17 @@ fn kind(axis: Axis, case: &Case) -> Option<&str> {
 fn renamed<'a>(base: &[&'a Run], new: &[&'a Run]) -> Vec<(Axis, Cow<'a, str>, Cow<'a, str>)> {
     let mut renamed = Vec::new();
     for axis in Axis::all() {
-        let kinds = base.iter().flat_map(|run| &run.cases).filter_map(|case| kind(axis, case));
+        let kinds = base
+            .iter()
+            .flat_map(|run| &run.cases)
+            .filter_map(|case| kind(axis, case));
         for wanted in kinds.collect::<BTreeSet<_>>() {
             let values = |runs: &[&'a Run]| {
-                axis.values(runs.iter().flat_map(|run| &run.cases).filter(|case| kind(axis, case) == Some(wanted)))
+                axis.values(
+                    runs.iter()
+                        .flat_map(|run| &run.cases)
+                        .filter(|case| kind(axis, case) == Some(wanted)),
+                )
             };
             if let ([old], [new]) = (&values(base)[..], &values(new)[..])
                 && old != new
@@ -112,8 +148,12 @@ fn latest<'a>(base: &'a [Run], new: &'a [Run], labels: &Labels<'a>) -> Vec<&'a R
     prefer(&mut runs, |run| !new.iter().any(|new| same_run(new, run)));
     prefer(&mut runs, |run| run.cases.iter().any(is_ranked));
     let data: HashSet<&str> = cases(new).map(|at| labels.data(at)).collect();
-    prefer(&mut runs, |run| cases(std::slice::from_ref(run)).any(|at| data.contains(labels.data(at))));
-    prefer(&mut runs, |run| new.iter().any(|new| new.host.machine == run.host.machine));
+    prefer(&mut runs, |run| {
+        cases(std::slice::from_ref(run)).any(|at| data.contains(labels.data(at)))
+    });
+    prefer(&mut runs, |run| {
+        new.iter().any(|new| new.host.machine == run.host.machine)
+    });
     let commit = |run: &'a Run| run.git.as_ref().map(|git| &git.commit);
     let last = runs.last().and_then(|run| commit(run));
     runs.retain(|run| commit(run) == last);
@@ -138,58 +178,118 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
     let axes = |at: CaseRef<'a>| -> Key<'a> {
         let value = |axis: Axis| {
             let own = axis.of(at.case);
-            renamed.iter().find(|(on, old, _)| *on == axis && *old == own).map_or(own, |(_, _, new)| new.clone())
+            renamed
+                .iter()
+                .find(|(on, old, _)| *on == axis && *old == own)
+                .map_or(own, |(_, _, new)| new.clone())
         };
         Axis::all().map(value).collect()
     };
     let [base, new] = [base, new].map(|runs| -> Vec<CaseRef<'a>> {
-        runs.into_iter().flat_map(|run| cases(std::slice::from_ref(run))).collect()
+        runs.into_iter()
+            .flat_map(|run| cases(std::slice::from_ref(run)))
+            .collect()
     });
     let pair = |same: Vec<(CaseRef<'a>, bool)>| {
-        let last = |wanted: bool| same.iter().rfind(|(_, is_new)| *is_new == wanted).map(|&(at, _)| at);
-        Pair { base: last(false), new: last(true) }
+        let last = |wanted: bool| {
+            same.iter()
+                .rfind(|(_, is_new)| *is_new == wanted)
+                .map(|&(at, _)| at)
+        };
+        Pair {
+            base: last(false),
+            new: last(true),
+        }
     };
-    let sides = base.iter().map(|&at| (at, false)).chain(new.iter().map(|&at| (at, true)));
-    let alike = group(sides, |&(at, _)| (axes(at), labels.data(at), labels.workload(at)));
+    let sides = base
+        .iter()
+        .map(|&at| (at, false))
+        .chain(new.iter().map(|&at| (at, true)));
+    let alike = group(sides, |&(at, _)| {
+        (axes(at), labels.data(at), labels.workload(at))
+    });
     let mut pairs: Vec<Pair> = alike.into_iter().map(pair).collect();
     join_chosen(&mut pairs, |at| {
         let is_auto = |axis: Axis| {
-            at.run.spec.get(axis.name()).and_then(Value::as_array).is_some_and(|given| given.contains(&"auto".into()))
+            at.run
+                .spec
+                .get(axis.name())
+                .and_then(Value::as_array)
+                .is_some_and(|given| given.contains(&"auto".into()))
         };
-        let others = Axis::all().zip(axes(at)).filter(|&(axis, _)| !(axis.is_layout() && is_auto(axis)));
-        (others.collect::<Vec<_>>(), labels.data(at), labels.workload(at))
+        let others = Axis::all()
+            .zip(axes(at))
+            .filter(|&(axis, _)| !(axis.is_layout() && is_auto(axis)));
+        (
+            others.collect::<Vec<_>>(),
+            labels.data(at),
+            labels.workload(at),
+        )
     });
-    if !pairs.iter().any(|pair| pair.base.is_some() && pair.new.is_some()) {
+    if !pairs
+        .iter()
+        .any(|pair| pair.base.is_some() && pair.new.is_some())
+    {
         let difference = difference(&base, &new, &labels);
-        return Err(Error::invalid(format!("the two results have no case in common{difference}"))
-            .with_fix("measure both with the same config and data"));
+        return Err(Error::invalid(format!(
+            "the two results have no case in common{difference}"
+        ))
+        .with_fix("measure both with the same config and data"));
     }
 
     // A case whose data or settings changed did not go missing.
     let by_name = |at: CaseRef<'a>| (axes(at), data_name(at.run), at.run.array_of(at.case));
-    let added = pairs.iter().filter(|pair| pair.base.is_none()).filter_map(|pair| pair.new);
+    let added = pairs
+        .iter()
+        .filter(|pair| pair.base.is_none())
+        .filter_map(|pair| pair.new);
     let added: HashMap<_, CaseRef> = added.map(|at| (by_name(at), at)).collect();
     let mut unlike = Vec::new();
     pairs.retain(|pair| {
-        let changed = pair.base.filter(|_| pair.new.is_none()).and_then(|old| Some((old, *added.get(&by_name(old))?)));
+        let changed = pair
+            .base
+            .filter(|_| pair.new.is_none())
+            .and_then(|old| Some((old, *added.get(&by_name(old))?)));
         let what = |at| format!("{} on {}", labels.workload(at), labels.data(at));
-        unlike.extend(changed.map(|(old, new)| (new, format!("the base has {}, and not {}", what(old), what(new)))));
+        unlike.extend(changed.map(|(old, new)| {
+            (
+                new,
+                format!("the base has {}, and not {}", what(old), what(new)),
+            )
+        }));
         changed.is_none()
     });
-    let told: HashSet<_> = unlike.iter().map(|(at, _)| std::ptr::from_ref(at.case)).collect();
-    pairs.retain(|pair| !pair.new.is_some_and(|at| is_ranked(at.case) && told.contains(&std::ptr::from_ref(at.case))));
+    let told: HashSet<_> = unlike
+        .iter()
+        .map(|(at, _)| std::ptr::from_ref(at.case))
+        .collect();
+    pairs.retain(|pair| {
+        !pair
+            .new
+            .is_some_and(|at| is_ranked(at.case) && told.contains(&std::ptr::from_ref(at.case)))
+    });
 
     let noticed = renamed.iter().filter(|(axis, ..)| *axis != Axis::Store);
     let warn = |(axis, old, new): &(Axis, Cow<str>, Cow<str>)| {
-        format!("{} is {old} in the base and {new} in the new result, and they are compared all the same", axis.name())
+        format!(
+            "{} is {old} in the base and {new} in the new result, and they are compared all the same",
+            axis.name()
+        )
     };
-    Ok(Pairing { pairs, unlike, warnings: noticed.map(warn).collect() })
+    Ok(Pairing {
+        pairs,
+        unlike,
+        warnings: noticed.map(warn).collect(),
+    })
 }
 
 /// Pairs a case that only the base has with the one new case that has the same key. A library's own choice
 /// of chunks or shards may change between two results, and that is what `auto` is there to measure.
 fn join_chosen<'a, K: Eq + Hash>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(CaseRef<'a>) -> K) {
-    let lone = pairs.iter().enumerate().filter_map(|(place, pair)| Some((place, pair.base.xor(pair.new)?)));
+    let lone = pairs
+        .iter()
+        .enumerate()
+        .filter_map(|(place, pair)| Some((place, pair.base.xor(pair.new)?)));
     for same in group(lone.collect::<Vec<_>>(), |&(_, at)| key(at)) {
         if let [(old, _), (new, _)] = same[..]
             && pairs[old].base.is_some()
@@ -211,13 +311,23 @@ fn difference<'a>(base: &[CaseRef<'a>], new: &[CaseRef<'a>], labels: &Labels<'a>
         };
         distinct(cases.iter().map(value).filter(|value| !value.is_empty()))
     };
-    let axes = Axis::all().filter(|&axis| axis != Axis::Store).chain([Axis::Store]);
-    let apart = std::iter::once(None).chain(axes.map(Some)).find_map(|axis| {
-        let (old, new) = (values(axis, base), values(axis, new));
-        let disjoint = !old.is_empty() && !new.is_empty() && !old.iter().any(|value| new.contains(value));
-        disjoint.then(|| {
-            format!(": {} {} against {}", axis.map_or("the array is", Axis::name), listed(old, 3), listed(new, 3))
-        })
-    });
+    let axes = Axis::all()
+        .filter(|&axis| axis != Axis::Store)
+        .chain([Axis::Store]);
+    let apart = std::iter::once(None)
+        .chain(axes.map(Some))
+        .find_map(|axis| {
+            let (old, new) = (values(axis, base), values(axis, new));
+            let disjoint =
+                !old.is_empty() && !new.is_empty() && !old.iter().any(|value| new.contains(value));
+            disjoint.then(|| {
+                format!(
+                    ": {} {} against {}",
+                    axis.map_or("the array is", Axis::name),
+                    listed(old, 3),
+                    listed(new, 3)
+                )
+            })
+        });
     apart.unwrap_or_default()
 }

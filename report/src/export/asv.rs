@@ -37,39 +37,73 @@ struct Folder<R> {
 
 impl<R: Fn(&str) -> Result<Option<Vec<u8>>>> Folder<R> {
     /// A file as the folder has it, if it passes `fits`, or else a new one.
-    fn file(&mut self, path: String, new: Value, fits: impl Fn(&Value) -> bool) -> Result<&mut Value> {
+    fn file(
+        &mut self,
+        path: String,
+        new: Value,
+        fits: impl Fn(&Value) -> bool,
+    ) -> Result<&mut Value> {
         let place = match self.files.entry(path) {
             Entry::Occupied(place) => return Ok(place.into_mut()),
             Entry::Vacant(place) => place,
         };
-        let Some(bytes) = (self.read)(place.key())? else { return Ok(place.insert(new)) };
+        let Some(bytes) = (self.read)(place.key())? else {
+            return Ok(place.insert(new));
+        };
         match serde_json::from_slice(&bytes) {
-            Ok::<Value, _>(found) if found["version"] == new["version"] && fits(&found) => Ok(place.insert(found)),
-            _ => Err(Error::invalid(format!("{} is not a file that we can add to, so it is left alone", place.key()))
-                .with_fix("choose another folder for --output, or run `asv update`")),
+            Ok::<Value, _>(found) if found["version"] == new["version"] && fits(&found) => {
+                Ok(place.insert(found))
+            }
+            _ => Err(Error::invalid(format!(
+                "{} is not a file that we can add to, so it is left alone",
+                place.key()
+            ))
+            .with_fix("choose another folder for --output, or run `asv update`")),
         }
     }
 }
 
 /// The files to write into asv's results folder, by their paths inside it. `read` gives a file
 /// that is there already, whose benchmarks and results are kept. A run with no commit is left out.
-pub fn asv(runs: &[Run], read: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Vec<(String, String)>> {
-    let mut folder = Folder { read, files: BTreeMap::new() };
+pub fn asv(
+    runs: &[Run],
+    read: impl Fn(&str) -> Result<Option<Vec<u8>>>,
+) -> Result<Vec<(String, String)>> {
+    let mut folder = Folder {
+        read,
+        files: BTreeMap::new(),
+    };
     for run in runs {
-        let Some(git) = run.git.as_ref().filter(|git| !git.commit.is_empty()) else { continue };
+        let Some(git) = run.git.as_ref().filter(|git| !git.commit.is_empty()) else {
+            continue;
+        };
         let host = &run.host;
-        let machine = Some(slug(&host.machine, "-_")).filter(|name| !name.is_empty()).unwrap_or("unnamed".into());
+        let machine = Some(slug(&host.machine, "-_"))
+            .filter(|name| !name.is_empty())
+            .unwrap_or("unnamed".into());
         let number = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
-        let (os, arch) = host.platform.split_once('-').unwrap_or((&host.platform, ""));
+        let (os, arch) = host
+            .platform
+            .split_once('-')
+            .unwrap_or((&host.platform, ""));
         let about = json!({
             "version": 1, "machine": machine, "os": os, "arch": arch, "cpu": host.cpu, "num_cpu": number(host.cores),
             "ram": number(host.memory_bytes),
         });
-        let mut params =
-            folder.file(format!("{machine}/machine.json"), about, |found| found["machine"] == machine)?.clone();
-        params.as_object_mut().map(|params| params.shift_remove("version"));
+        let mut params = folder
+            .file(format!("{machine}/machine.json"), about, |found| {
+                found["machine"] == machine
+            })?
+            .clone();
+        params
+            .as_object_mut()
+            .map(|params| params.shift_remove("version"));
 
-        let millis = |time: &str| time.parse::<jiff::Timestamp>().ok().map(jiff::Timestamp::as_millisecond);
+        let millis = |time: &str| {
+            time.parse::<jiff::Timestamp>()
+                .ok()
+                .map(jiff::Timestamp::as_millisecond)
+        };
         let started = millis(&run.started_at);
         let empty = json!({
             "version": 2, "commit_hash": git.commit, "env_name": ENVIRONMENT,
@@ -78,16 +112,26 @@ pub fn asv(runs: &[Run], read: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Resu
         });
         let hash: String = slug(&git.commit, "").chars().take(8).collect();
         let path = format!("{machine}/{hash}-{ENVIRONMENT}.json");
-        let fits = |found: &Value| found["results"].is_object() && found["result_columns"] == json!(COLUMNS);
-        for series in series(run).iter().filter(|series| is_ranked(series.case) || series.case.status == Status::Failed)
+        let fits = |found: &Value| {
+            found["results"].is_object() && found["result_columns"] == json!(COLUMNS)
+        };
+        for series in series(run)
+            .iter()
+            .filter(|series| is_ranked(series.case) || series.case.status == Status::Failed)
         {
             let counts = series
                 .counts()
                 .filter(|_| is_ranked(series.case))
                 .map(|(figure, value)| (figure, json!([[value], [], "1", started])));
-            for (figure, row) in std::iter::once((Figure::Time, time_row(series, started))).chain(counts) {
+            for (figure, row) in
+                std::iter::once((Figure::Time, time_row(series, started))).chain(counts)
+            {
                 let (name, benchmark) = benchmark(series, figure);
-                folder.file("benchmarks.json".into(), json!({"version": 2}), Value::is_object)?[&name] = benchmark;
+                folder.file(
+                    "benchmarks.json".into(),
+                    json!({"version": 2}),
+                    Value::is_object,
+                )?[&name] = benchmark;
                 if !folder.files.contains_key(&path) {
                     folder.file(path.clone(), empty.clone(), fits)?;
                 }
@@ -101,13 +145,24 @@ pub fn asv(runs: &[Run], read: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Resu
         )
         .with_fix("run chunkbench inside a git checkout"));
     }
-    Ok(folder.files.into_iter().map(|(path, value)| (path, pretty(&value))).collect())
+    Ok(folder
+        .files
+        .into_iter()
+        .map(|(path, value)| (path, pretty(&value)))
+        .collect())
 }
 
 /// Text that is safe as a file name and as a Python name.
 fn slug(text: &str, also: &str) -> String {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !also.contains(c)).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("_").chars().take(80).collect()
+    let words = text
+        .split(|c: char| !c.is_ascii_alphanumeric() && !also.contains(c))
+        .filter(|word| !word.is_empty());
+    words
+        .collect::<Vec<_>>()
+        .join("_")
+        .chars()
+        .take(80)
+        .collect()
 }
 
 fn benchmark(series: &Series, figure: Figure) -> (String, Value) {
@@ -115,8 +170,14 @@ fn benchmark(series: &Series, figure: Figure) -> (String, Value) {
         Figure::Time => ("time", "time".to_owned()),
         count => ("track", format!("track_{}", slug(count.name(), ""))),
     };
-    let (workload, layout) = (slug(&series.case.workload, ""), slug(&series.case.layout.to_string(), ""));
-    let name = format!("chunkbench.{workload}.{prefix}_{layout}_{:08x}", digest(&series.name) >> 32);
+    let (workload, layout) = (
+        slug(&series.case.workload, ""),
+        slug(&series.case.layout.to_string(), ""),
+    );
+    let name = format!(
+        "chunkbench.{workload}.{prefix}_{layout}_{:08x}",
+        digest(&series.name) >> 32
+    );
     // asv's pages put this name into HTML as it is.
     let title = format!("{}: {}", figure.name(), series.name).replace(['<', '>', '&', '"'], "_");
     let benchmark = json!({
@@ -131,9 +192,27 @@ fn time_row(series: &Series, started: Option<i64>) -> Value {
     let mut times = series.seconds();
     times.sort_by(f64::total_cmp);
     let middle = median(times.iter().copied()).filter(|_| is_ranked(series.case));
-    let Some((low, high)) = median_interval_at(times.iter().copied(), 0.99).filter(|_| middle.is_some()) else {
+    let Some((low, high)) =
+        median_interval_at(times.iter().copied(), 0.99).filter(|_| middle.is_some())
+    else {
         return json!([middle.map(|time| [time]), [], "1", started]);
     };
-    let (first, third) = (times[times.len() / 4], times[times.len() - 1 - times.len() / 4]);
-    json!([[middle], [], "1", started, null, [low], [high], [first], [third], [1], [times.len()], [times]])
+    let (first, third) = (
+        times[times.len() / 4],
+        times[times.len() - 1 - times.len() / 4],
+    );
+    json!([
+        [middle],
+        [],
+        "1",
+        started,
+        null,
+        [low],
+        [high],
+        [first],
+        [third],
+        [1],
+        [times.len()],
+        [times]
+    ])
 }

@@ -18,18 +18,63 @@ struct Extent {
 
 /// Each step gives up what matters least.
 const EXTENTS: [Extent; 7] = [
-    Extent { sentences: 4, tables: 3, rows: 12, workloads: 6, reasons: 3 },
-    Extent { sentences: 4, tables: 2, rows: 6, workloads: 6, reasons: 2 },
-    Extent { sentences: 4, tables: 1, rows: 8, workloads: 6, reasons: 2 },
-    Extent { sentences: 3, tables: 1, rows: 5, workloads: 4, reasons: 1 },
-    Extent { sentences: 2, tables: 1, rows: 4, workloads: 3, reasons: 1 },
-    Extent { sentences: 1, tables: 1, rows: 3, workloads: 3, reasons: 1 },
-    Extent { sentences: 1, tables: 1, rows: 2, workloads: 0, reasons: 0 },
+    Extent {
+        sentences: 4,
+        tables: 3,
+        rows: 12,
+        workloads: 6,
+        reasons: 3,
+    },
+    Extent {
+        sentences: 4,
+        tables: 2,
+        rows: 6,
+        workloads: 6,
+        reasons: 2,
+    },
+    Extent {
+        sentences: 4,
+        tables: 1,
+        rows: 8,
+        workloads: 6,
+        reasons: 2,
+    },
+    Extent {
+        sentences: 3,
+        tables: 1,
+        rows: 5,
+        workloads: 4,
+        reasons: 1,
+    },
+    Extent {
+        sentences: 2,
+        tables: 1,
+        rows: 4,
+        workloads: 3,
+        reasons: 1,
+    },
+    Extent {
+        sentences: 1,
+        tables: 1,
+        rows: 3,
+        workloads: 3,
+        reasons: 1,
+    },
+    Extent {
+        sentences: 1,
+        tables: 1,
+        rows: 2,
+        workloads: 0,
+        reasons: 0,
+    },
 ];
 
 fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], extent: Extent) -> Document {
     let mut document = sections::heading(runs, 1);
-    sections::answer(&mut document, sentences.iter().take(extent.sentences).cloned().collect());
+    sections::answer(
+        &mut document,
+        sentences.iter().take(extent.sentences).cloned().collect(),
+    );
     let mut leading = summary::leading(ranked);
     leading.truncate(extent.tables);
     for ranking in &leading {
@@ -39,7 +84,9 @@ fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], extent: Exte
     sections::reasons(&mut document, runs, extent.reasons);
     let mut legend = rankings::legend(&leading);
     let is_cut = leading.len() < ranked.len() || extent.sentences < sentences.len();
-    legend.extend(is_cut.then(|| "--all shows every ranking, here or in chunkbench report.".to_owned()));
+    legend.extend(
+        is_cut.then(|| "--all shows every ranking, here or in chunkbench report.".to_owned()),
+    );
     if !legend.is_empty() {
         document.space();
         document.text(legend.join(" "), Tone::Faint);
@@ -55,7 +102,11 @@ pub fn brief_table(runs: &[Run], style: Style, lines: usize) -> String {
     let ranked = rank::rank(runs);
     let (mut sentences, mut text) = (summary::sentences(&ranked), String::new());
     // What holds across the settings says more than the verdict of a third one.
-    let later: Vec<String> = summary::leading(&ranked).into_iter().skip(2).map(summary::verdict).collect();
+    let later: Vec<String> = summary::leading(&ranked)
+        .into_iter()
+        .skip(2)
+        .map(summary::verdict)
+        .collect();
     sentences.sort_by_key(|sentence| later.contains(sentence));
     for extent in EXTENTS {
         text = document(runs, &ranked, &sentences, extent).terminal(style);

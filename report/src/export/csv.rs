@@ -19,8 +19,18 @@ pub fn csv<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
         for (index, case) in run.cases.iter().enumerate() {
             let closing = (outcome(case).0 != Status::Ok).then_some(None);
             for sample in case.samples.iter().map(Some).chain(closing) {
-                let row = Row { run, index, case, sample, first, run_rows };
-                let cells: Vec<Cow<str>> = COLUMNS.iter().map(|&(column, _)| row.cell(column)).collect();
+                let row = Row {
+                    run,
+                    index,
+                    case,
+                    sample,
+                    first,
+                    run_rows,
+                };
+                let cells: Vec<Cow<str>> = COLUMNS
+                    .iter()
+                    .map(|&(column, _)| row.cell(column))
+                    .collect();
                 let _ = writer.write_record(cells.iter().map(|cell| cell.as_bytes()));
                 first = false;
             }
@@ -46,19 +56,27 @@ fn number<'a>(value: Option<impl ToString>) -> Cow<'a, str> {
 
 /// As Python writes it.
 fn truth<'a>(value: Option<bool>) -> Cow<'a, str> {
-    value.map_or("", |value| if value { "True" } else { "False" }).into()
+    value
+        .map_or("", |value| if value { "True" } else { "False" })
+        .into()
 }
 
 /// A shape stays a valid flag value, even `-1x64`.
 fn shape(text: &str) -> Cow<'_, str> {
-    if text.starts_with('-') && text.parse::<Shape>().is_ok() { text.into() } else { guard(text) }
+    if text.starts_with('-') && text.parse::<Shape>().is_ok() {
+        text.into()
+    } else {
+        guard(text)
+    }
 }
 
 impl<'a> Row<'a> {
     #[expect(clippy::too_many_lines, reason = "one line for each column")]
     fn cell(&self, column: Column) -> Cow<'a, str> {
         use Column as C;
-        let Self { run, case, sample, .. } = *self;
+        let Self {
+            run, case, sample, ..
+        } = *self;
         let (layout, git) = (&case.layout, run.git.as_ref());
         let version = |key: &str| guard(case.versions.get(key).map_or("", String::as_str));
         match column {
@@ -156,10 +174,14 @@ impl<'a> Row<'a> {
             C::branch => guard(git.map_or("", |git| &git.branch)),
             C::committed_at => guard(git.map_or("", |git| &git.committed_at)),
             C::dirty => truth(git.map(|git| git.dirty)),
-            C::notes if self.first && !run.notes.is_empty() => number(serde_json::to_string(&run.notes).ok()),
-            C::advice if self.first => {
-                number(run.advice.as_ref().and_then(|advice| serde_json::to_string(advice).ok()))
+            C::notes if self.first && !run.notes.is_empty() => {
+                number(serde_json::to_string(&run.notes).ok())
             }
+            C::advice if self.first => number(
+                run.advice
+                    .as_ref()
+                    .and_then(|advice| serde_json::to_string(advice).ok()),
+            ),
             C::reason | C::notes | C::advice => "".into(),
             C::format_version => number(Some(FORMAT_VERSION)),
 

@@ -24,7 +24,9 @@ impl Series<'_> {
 
     /// The counts that were measured.
     pub(super) fn counts(&self) -> impl Iterator<Item = (Figure, f64)> {
-        Figure::COUNTS.into_iter().filter_map(|figure| Some((figure, figure.count(self.case)?)))
+        Figure::COUNTS
+            .into_iter()
+            .filter_map(|figure| Some((figure, figure.count(self.case)?)))
     }
 }
 
@@ -45,7 +47,11 @@ pub(super) fn series(run: &Run) -> Vec<Series<'_>> {
                 && !USUAL.contains(&(*axis, &axis.of(case)))
         };
         let mut parts = vec![case.workload.clone(), case.layout.to_string()];
-        parts.extend(Axis::all().filter(told).filter_map(|axis| describe(axis, case)));
+        parts.extend(
+            Axis::all()
+                .filter(told)
+                .filter_map(|axis| describe(axis, case)),
+        );
         parts.push(format!("{} on {}", data_name(run), store_kind(case)));
         parts.extend((case.basis != Basis::Measured).then(|| case.basis.name().to_owned()));
         parts.join(", ")
@@ -54,7 +60,11 @@ pub(super) fn series(run: &Run) -> Vec<Series<'_>> {
     let alike = group(&run.cases, |case| name(case));
     let told_apart = alike.iter().flat_map(|cases| {
         cases.iter().map(|&case| Series {
-            name: if cases.len() > 1 { format!("{} {}", name(case), case.store) } else { name(case) },
+            name: if cases.len() > 1 {
+                format!("{} {}", name(case), case.store)
+            } else {
+                name(case)
+            },
             case,
             timing,
         })
@@ -64,8 +74,13 @@ pub(super) fn series(run: &Run) -> Vec<Series<'_>> {
 
 /// The cases that have numbers. These formats hold one value a name, so the last run's counts.
 fn latest(runs: &[Run]) -> impl Iterator<Item = Series<'_>> {
-    let all = runs.iter().flat_map(series).filter(|series| is_ranked(series.case));
-    group(all, |series| series.name.clone()).into_iter().filter_map(|mut same| same.pop())
+    let all = runs
+        .iter()
+        .flat_map(series)
+        .filter(|series| is_ranked(series.case));
+    group(all, |series| series.name.clone())
+        .into_iter()
+        .filter_map(|mut same| same.pop())
 }
 
 pub(super) fn pretty(value: &Value) -> String {
@@ -82,7 +97,11 @@ pub fn bmf(runs: &[Run]) -> String {
             measures["latency"]["upper_value"] = high.into();
         }
         for (figure, value) in series.counts() {
-            let slug = if figure == Figure::StoredSize { "file-size".into() } else { figure.name().replace(' ', "-") };
+            let slug = if figure == Figure::StoredSize {
+                "file-size".into()
+            } else {
+                figure.name().replace(' ', "-")
+            };
             measures[slug] = json!({"value": value});
         }
         (series.name, measures)
@@ -95,9 +114,11 @@ pub fn github_action_benchmark(runs: &[Run]) -> String {
     let mut entries = Vec::new();
     for series in latest(runs) {
         let milliseconds: Vec<f64> = series.seconds().iter().map(|time| time * 1e3).collect();
-        let extra = format!("chunkbench: the median of {}", plural(milliseconds.len(), "round"));
-        let mut time =
-            json!({"name": series.name, "unit": "ms", "value": median(milliseconds.iter().copied()), "extra": extra});
+        let extra = format!(
+            "chunkbench: the median of {}",
+            plural(milliseconds.len(), "round")
+        );
+        let mut time = json!({"name": series.name, "unit": "ms", "value": median(milliseconds.iter().copied()), "extra": extra});
         if let Some((low, high)) = median_interval(milliseconds) {
             time["range"] = format!("± {:.6}", (high - low) / 2.0).into();
         }

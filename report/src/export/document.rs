@@ -45,12 +45,22 @@ pub(crate) struct Column {
 impl Column {
     pub(crate) fn text(head: impl Into<String>, cells: impl IntoIterator<Item = String>) -> Self {
         let cells = cells.into_iter().map(|cell| printable(&cell)).collect();
-        Self { head: printable(&head.into()), cells, ..Self::default() }
+        Self {
+            head: printable(&head.into()),
+            cells,
+            ..Self::default()
+        }
     }
 
     /// Figures, aligned to the right. One that was not measured is left blank.
-    pub(crate) fn figures(head: impl Into<String>, cells: impl IntoIterator<Item = Option<String>>) -> Self {
-        Self { numeric: true, ..Self::text(head, cells.into_iter().map(Option::unwrap_or_default)) }
+    pub(crate) fn figures(
+        head: impl Into<String>,
+        cells: impl IntoIterator<Item = Option<String>>,
+    ) -> Self {
+        Self {
+            numeric: true,
+            ..Self::text(head, cells.into_iter().map(Option::unwrap_or_default))
+        }
     }
 
     pub(crate) fn spare(self, spare: u8) -> Self {
@@ -58,7 +68,12 @@ impl Column {
     }
 
     fn width(&self) -> usize {
-        self.cells.iter().chain([&self.head]).map(|cell| cell.width()).max().unwrap_or(0)
+        self.cells
+            .iter()
+            .chain([&self.head])
+            .map(|cell| cell.width())
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -113,7 +128,9 @@ impl Document {
 
     /// Adds a table, without the columns that have no value.
     pub(crate) fn table(&mut self, mut table: Table) {
-        table.columns.retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));
+        table
+            .columns
+            .retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));
         self.0.push(Block::Table(table));
     }
 
@@ -128,14 +145,23 @@ impl Document {
     }
 
     pub(crate) fn terminal(&self, style: Style) -> String {
-        let mut screen = Screen { out: String::new(), style, hidden: Vec::new(), spilled: Vec::new() };
+        let mut screen = Screen {
+            out: String::new(),
+            style,
+            hidden: Vec::new(),
+            spilled: Vec::new(),
+        };
         for block in &self.0 {
             match block {
-                Block::Title(text) | Block::Heading(text) => screen.paragraph("", text, Tone::Strong),
+                Block::Title(text) | Block::Heading(text) => {
+                    screen.paragraph("", text, Tone::Strong)
+                }
                 Block::Text(text, tone) => screen.paragraph("", text, *tone),
                 Block::Item(text) => screen.paragraph("- ", text, Tone::Plain),
                 Block::Table(table) => screen.table(table),
-                Block::Code(_, code) => code.lines().for_each(|line| screen.line(&printable(line), Tone::Plain)),
+                Block::Code(_, code) => code
+                    .lines()
+                    .for_each(|line| screen.line(&printable(line), Tone::Plain)),
                 Block::Space => screen.out.push('\n'),
             }
         }
@@ -169,7 +195,11 @@ impl Document {
                 }
             };
             let is_item = matches!(block, Block::Item(_));
-            let gap = if out.is_empty() || (in_list && is_item) { "" } else { "\n" };
+            let gap = if out.is_empty() || (in_list && is_item) {
+                ""
+            } else {
+                "\n"
+            };
             let _ = writeln!(out, "{gap}{text}");
             in_list = is_item;
         }
@@ -204,7 +234,11 @@ impl Screen {
     }
 
     fn paragraph(&mut self, bullet: &str, text: &str, tone: Tone) {
-        let width = self.style.width.map_or(usize::MAX, |width| width.clamp(NARROWEST, WIDEST_TEXT)) - bullet.len();
+        let width = self
+            .style
+            .width
+            .map_or(usize::MAX, |width| width.clamp(NARROWEST, WIDEST_TEXT))
+            - bullet.len();
         for (place, line) in wrap(&printable(text), width).iter().enumerate() {
             let lead = if place == 0 { bullet } else { "" };
             self.line(&format!("{lead:0$}{line}", bullet.len()), tone);
@@ -213,14 +247,31 @@ impl Screen {
 
     fn table(&mut self, table: &Table) {
         let room = self.style.width.unwrap_or(usize::MAX);
-        let needed = |columns: &[Column]| columns.iter().map(|column| column.width() + GAP).sum::<usize>();
+        let needed = |columns: &[Column]| {
+            columns
+                .iter()
+                .map(|column| column.width() + GAP)
+                .sum::<usize>()
+        };
         let mut columns = table.columns.clone();
         let mut left_out: Vec<(usize, Column)> = Vec::new();
         while needed(&columns) > room {
-            let spare = columns.iter().enumerate().filter(|(_, column)| column.spare > 0);
-            let Some((place, _)) = spare.max_by_key(|(_, column)| column.spare) else { break };
+            let spare = columns
+                .iter()
+                .enumerate()
+                .filter(|(_, column)| column.spare > 0);
+            let Some((place, _)) = spare.max_by_key(|(_, column)| column.spare) else {
+                break;
+            };
             let column = columns.remove(place);
-            left_out.push((table.columns.iter().position(|other| other.head == column.head).unwrap_or(0), column));
+            left_out.push((
+                table
+                    .columns
+                    .iter()
+                    .position(|other| other.head == column.head)
+                    .unwrap_or(0),
+                column,
+            ));
         }
         self.rows(&columns, &table.tones, room);
 
@@ -228,11 +279,16 @@ impl Screen {
         let left_out: Vec<Column> = left_out.into_iter().map(|(_, column)| column).collect();
         match &table.spill {
             Some(names) if !left_out.is_empty() => {
-                self.spilled.extend(left_out.iter().map(|column| column.head.clone()));
-                let mut columns: Vec<Column> = std::iter::once(names.clone()).chain(left_out).collect();
+                self.spilled
+                    .extend(left_out.iter().map(|column| column.head.clone()));
+                let mut columns: Vec<Column> =
+                    std::iter::once(names.clone()).chain(left_out).collect();
                 // One always stays, so that spilling again comes to an end.
                 columns[1].spare = 0;
-                self.table(&Table { columns, ..table.clone() });
+                self.table(&Table {
+                    columns,
+                    ..table.clone()
+                });
             }
             _ => {
                 for Column { head, .. } in left_out {
@@ -246,15 +302,30 @@ impl Screen {
 
     /// Draws the columns, wrapping the widest texts until they fit.
     fn rows(&mut self, columns: &[Column], tones: &[Tone], room: usize) {
-        let mut widths: Vec<usize> = columns.iter().map(|column| column.width().min(room)).collect();
+        let mut widths: Vec<usize> = columns
+            .iter()
+            .map(|column| column.width().min(room))
+            .collect();
         while widths.iter().map(|width| width + GAP).sum::<usize>() > room {
-            let texts = widths.iter_mut().zip(columns).filter(|(width, column)| !column.numeric && **width > NARROWEST);
-            let Some((widest, _)) = texts.max_by_key(|(width, _)| **width) else { break };
+            let texts = widths
+                .iter_mut()
+                .zip(columns)
+                .filter(|(width, column)| !column.numeric && **width > NARROWEST);
+            let Some((widest, _)) = texts.max_by_key(|(width, _)| **width) else {
+                break;
+            };
             *widest -= 1;
         }
         for row in 0..=columns.first().map_or(0, |column| column.cells.len()) {
             let cell = |(column, &width): (&Column, &usize)| {
-                wrap(if row == 0 { &column.head } else { &column.cells[row - 1] }, width)
+                wrap(
+                    if row == 0 {
+                        &column.head
+                    } else {
+                        &column.cells[row - 1]
+                    },
+                    width,
+                )
             };
             let cells: Vec<Vec<String>> = columns.iter().zip(&widths).map(cell).collect();
             for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
@@ -262,9 +333,20 @@ impl Screen {
                 for ((cell, column), &width) in cells.iter().zip(columns).zip(&widths) {
                     let part = cell.get(line).map_or("", String::as_str);
                     let padding = " ".repeat(width.saturating_sub(part.width()));
-                    text.extend(if column.numeric { ["  ", &padding, part] } else { ["  ", part, &padding] });
+                    text.extend(if column.numeric {
+                        ["  ", &padding, part]
+                    } else {
+                        ["  ", part, &padding]
+                    });
                 }
-                self.line(&text, if row == 0 { Tone::Faint } else { tones.get(row - 1).copied().unwrap_or_default() });
+                self.line(
+                    &text,
+                    if row == 0 {
+                        Tone::Faint
+                    } else {
+                        tones.get(row - 1).copied().unwrap_or_default()
+                    },
+                );
             }
         }
     }
@@ -284,7 +366,11 @@ fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     let mut rest = text;
     while let Some((end, next)) = overflow(rest, width) {
-        let space = if next == ' ' { Some(end) } else { rest[..end].rfind(' ').filter(|&at| at > 0) };
+        let space = if next == ' ' {
+            Some(end)
+        } else {
+            rest[..end].rfind(' ').filter(|&at| at > 0)
+        };
         let (line, tail) = rest.split_at(space.unwrap_or(end));
         lines.push(line.to_owned());
         rest = tail.trim_start();
@@ -295,10 +381,20 @@ fn wrap(text: &str, width: usize) -> Vec<String> {
 
 fn markdown_table(table: &Table) -> String {
     let line = |cell: &dyn Fn(&Column) -> String| {
-        format!("| {} |", table.columns.iter().map(cell).collect::<Vec<_>>().join(" | "))
+        format!(
+            "| {} |",
+            table
+                .columns
+                .iter()
+                .map(cell)
+                .collect::<Vec<_>>()
+                .join(" | ")
+        )
     };
-    let mut lines =
-        vec![line(&|column| escape(&column.head)), line(&|column| if column.numeric { "--:" } else { ":--" }.into())];
+    let mut lines = vec![
+        line(&|column| escape(&column.head)),
+        line(&|column| if column.numeric { "--:" } else { ":--" }.into()),
+    ];
     let rows = table.columns.first().map_or(0, |column| column.cells.len());
     lines.extend((0..rows).map(|row| line(&|column| escape(&column.cells[row]))));
     lines.join("\n")
@@ -307,7 +403,11 @@ fn markdown_table(table: &Table) -> String {
 /// Text that stays text on GitHub: no markup, no HTML, and no mention of a user.
 fn escape(text: &str) -> String {
     let chars: Vec<char> = printable(text.trim()).chars().collect();
-    let in_word = |place: Option<usize>| place.and_then(|at| chars.get(at)).is_some_and(|c| c.is_alphanumeric());
+    let in_word = |place: Option<usize>| {
+        place
+            .and_then(|at| chars.get(at))
+            .is_some_and(|c| c.is_alphanumeric())
+    };
     let mut out = String::new();
     for (at, &c) in chars.iter().enumerate() {
         match c {
@@ -328,21 +428,36 @@ mod tests {
 
     #[test]
     fn users_text_is_not_markup() {
-        assert_eq!(escape("sum_axis0 _a_ <b>|[x](y) @me\n"), r"sum_axis0 \_a\_ &lt;b>\|\[x\](y) @&#8203;me");
+        assert_eq!(
+            escape("sum_axis0 _a_ <b>|[x](y) @me\n"),
+            r"sum_axis0 \_a\_ &lt;b>\|\[x\](y) @&#8203;me"
+        );
     }
 
     #[test]
     fn long_words_and_sentences_wrap() {
         assert_eq!(wrap("ab cd éfghijk l", 5), ["ab cd", "éfghi", "jk l"]);
-        assert_eq!(wrap("漢字漢 e\u{301}abcd", 5), ["漢字", "漢", "e\u{301}abcd"]);
+        assert_eq!(
+            wrap("漢字漢 e\u{301}abcd", 5),
+            ["漢字", "漢", "e\u{301}abcd"]
+        );
     }
 
     #[test]
     fn wide_characters_keep_the_columns_aligned() {
         let names = Column::text("name", ["漢字漢".to_owned(), "ab".to_owned()]);
         let mut document = Document::default();
-        let columns = vec![names, Column::figures("n", [Some("1".into()), Some("22".into())])];
-        document.table(Table { columns, ..Table::default() });
-        assert_eq!(document.terminal(Style::default()), "  name     n\n  漢字漢   1\n  ab      22\n");
+        let columns = vec![
+            names,
+            Column::figures("n", [Some("1".into()), Some("22".into())]),
+        ];
+        document.table(Table {
+            columns,
+            ..Table::default()
+        });
+        assert_eq!(
+            document.terminal(Style::default()),
+            "  name     n\n  漢字漢   1\n  ab      22\n"
+        );
     }
 }

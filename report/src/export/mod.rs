@@ -55,7 +55,12 @@ pub fn whole_table(runs: &[Run], style: Style) -> String {
 
 /// Any table for a terminal, without its empty columns. Those from `figures` on are aligned to the
 /// right. What does not fit goes into a second table, under the first column again.
-pub fn columns<const N: usize>(heads: [&str; N], figures: usize, rows: &[[Option<String>; N]], style: Style) -> String {
+pub fn columns<const N: usize>(
+    heads: [&str; N],
+    figures: usize,
+    rows: &[[Option<String>; N]],
+    style: Style,
+) -> String {
     let column = |place: usize| {
         let cells = rows.iter().map(|row| row[place].clone());
         let column = if place < figures {
@@ -66,7 +71,11 @@ pub fn columns<const N: usize>(heads: [&str; N], figures: usize, rows: &[[Option
         column.spare(if place < 2 { 0 } else { place as u8 })
     };
     let mut document = Document::default();
-    document.table(Table { columns: (0..N).map(column).collect(), tones: Vec::new(), spill: Some(column(0)) });
+    document.table(Table {
+        columns: (0..N).map(column).collect(),
+        tones: Vec::new(),
+        spill: Some(column(0)),
+    });
     document.terminal(style)
 }
 

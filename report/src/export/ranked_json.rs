@@ -16,13 +16,19 @@ pub const RANKINGS_MARK: &str = "{\n  \"chunkbench_rankings\": ";
 pub(crate) fn axes(CaseRef { run, case, .. }: CaseRef) -> Map<String, Value> {
     let field = |axis: Axis| {
         let value = match (axis, axis.of(case)) {
-            (Axis::Workers | Axis::ThreadsPerWorker | Axis::InFlight, number) => json!(number.parse::<u64>().ok()),
+            (Axis::Workers | Axis::ThreadsPerWorker | Axis::InFlight, number) => {
+                json!(number.parse::<u64>().ok())
+            }
             (_, text) => json!((!text.is_empty()).then_some(text)),
         };
         (axis.name().replace('-', "_"), value)
     };
-    let axes = Axis::all().filter(|axis| *axis != Axis::Workload).map(field);
-    std::iter::once(("array".to_owned(), run.array_of(case).into())).chain(axes).collect()
+    let axes = Axis::all()
+        .filter(|axis| *axis != Axis::Workload)
+        .map(field);
+    std::iter::once(("array".to_owned(), run.array_of(case).into()))
+        .chain(axes)
+        .collect()
 }
 
 fn row(entry: &Entry) -> Value {

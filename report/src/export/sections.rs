@@ -17,7 +17,13 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
     advice(&mut document, runs);
     let is_advice = runs.iter().all(|run| run.advice.is_some());
     // Advice that lists no arrays is from a release whose summary leans on the tables.
-    if !all && runs.iter().all(|run| run.advice.as_ref().is_some_and(|advice| !advice.arrays.is_empty())) {
+    if !all
+        && runs.iter().all(|run| {
+            run.advice
+                .as_ref()
+                .is_some_and(|advice| !advice.arrays.is_empty())
+        })
+    {
         return document;
     }
     let ranked = rank::rank(runs);
@@ -28,22 +34,40 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
 
     let mut starred = false;
     for across in [Across::Stores, Across::Readers] {
-        for contest in summary::contests(&ranked, across).iter().filter(|contest| contest.leading).take(limit) {
+        for contest in summary::contests(&ranked, across)
+            .iter()
+            .filter(|contest| contest.leading)
+            .take(limit)
+        {
             rankings::side_by_side(&mut document, contest, all);
-            starred |= contest.sides.iter().any(|(_, side)| side.entries.len() > 1 && side.entries[0].tier.is_some());
+            starred |= contest
+                .sides
+                .iter()
+                .any(|(_, side)| side.entries.len() > 1 && side.entries[0].tier.is_some());
         }
     }
     let mut settings = summary::settings(&ranked);
     let hidden = settings.split_off(settings.len().min(limit)).len();
     for setting in &settings {
         for (place, ranking) in setting.iter().enumerate() {
-            rankings::ranking(&mut document, ranking, place == 0, if all { usize::MAX } else { rankings::ROWS });
+            rankings::ranking(
+                &mut document,
+                ranking,
+                place == 0,
+                if all { usize::MAX } else { rankings::ROWS },
+            );
             rankings::read_chunks(&mut document, ranking, all);
         }
     }
     if hidden > 0 {
         document.space();
-        document.text(format!("report --all also shows {}.", plural(hidden, "more setting")), Tone::Plain);
+        document.text(
+            format!(
+                "report --all also shows {}.",
+                plural(hidden, "more setting")
+            ),
+            Tone::Plain,
+        );
     }
     rankings::workloads(&mut document, &ranked, limit);
     reasons(&mut document, runs, limit);
@@ -61,7 +85,10 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
 pub(super) fn answer(document: &mut Document, sentences: Vec<String>) {
     document.space();
     match &sentences[..] {
-        [] => document.text("No case has a time, so there is nothing to rank.", Tone::Plain),
+        [] => document.text(
+            "No case has a time, so there is nothing to rank.",
+            Tone::Plain,
+        ),
         [one] => document.text(one, Tone::Plain),
         _ => document.items(sentences),
     }
@@ -69,14 +96,34 @@ pub(super) fn answer(document: &mut Document, sentences: Vec<String>) {
 
 /// A run's label, date, commit and machine.
 pub(crate) fn origin(run: &Run) -> String {
-    let time = run.started_at.parse::<jiff::Timestamp>().map(|time| time.strftime("%F %R UTC").to_string());
-    let commit = run.git.as_ref().filter(|git| !git.commit.is_empty()).map(|git| {
-        let hash: String = git.commit.chars().take(8).collect();
-        let on = if git.branch.is_empty() { "" } else { " on " };
-        format!("commit {hash}{on}{}{}", git.branch, if git.dirty { " with changes" } else { "" })
-    });
-    let parts = [run.label.clone(), time.unwrap_or_default(), commit.unwrap_or_default(), run.host.machine.clone()];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+    let time = run
+        .started_at
+        .parse::<jiff::Timestamp>()
+        .map(|time| time.strftime("%F %R UTC").to_string());
+    let commit = run
+        .git
+        .as_ref()
+        .filter(|git| !git.commit.is_empty())
+        .map(|git| {
+            let hash: String = git.commit.chars().take(8).collect();
+            let on = if git.branch.is_empty() { "" } else { " on " };
+            format!(
+                "commit {hash}{on}{}{}",
+                git.branch,
+                if git.dirty { " with changes" } else { "" }
+            )
+        });
+    let parts = [
+        run.label.clone(),
+        time.unwrap_or_default(),
+        commit.unwrap_or_default(),
+        run.host.machine.clone(),
+    ];
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
@@ -88,28 +135,57 @@ pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
     let arrays = group(runs, |&run| data_name(run));
     let name = |runs: &Vec<&'a Run>| {
         let data = &runs[0].data;
-        let generated = if data.generator.is_empty() { "" } else { "generated " };
-        let sparse =
-            runs[0].cases.iter().filter_map(|case| case.layout.typed()).any(|layout| layout.encoding.major().is_some());
+        let generated = if data.generator.is_empty() {
+            ""
+        } else {
+            "generated "
+        };
+        let sparse = runs[0]
+            .cases
+            .iter()
+            .filter_map(|case| case.layout.typed())
+            .any(|layout| layout.encoding.major().is_some());
         let form = if sparse { " if dense" } else { "" };
-        let bytes = data.nbytes.map(|bytes| format!(" ({}{form})", size(bytes))).unwrap_or_default();
+        let bytes = data
+            .nbytes
+            .map(|bytes| format!(" ({}{form})", size(bytes)))
+            .unwrap_or_default();
         format!("{generated}{}{bytes}", data_name(runs[0]))
     };
     let mut document = Document::new(&listed(arrays.iter().map(name), 3));
     let several = runs.len() > 1;
     if runs.len() > 4 && limit == SHOWN {
         let (first, last) = (origin(&runs[0]), origin(&runs[runs.len() - 1]));
-        document.text(format!("{}, from {first} to {last}", plural(runs.len(), "run")), Tone::Faint);
+        document.text(
+            format!("{}, from {first} to {last}", plural(runs.len(), "run")),
+            Tone::Faint,
+        );
     } else {
         for run in runs {
-            let id = if several && run.label.is_empty() { format!("run {}: ", run.run_id) } else { String::new() };
+            let id = if several && run.label.is_empty() {
+                format!("run {}: ", run.run_id)
+            } else {
+                String::new()
+            };
             document.text(format!("{id}{}", origin(run)), Tone::Faint);
         }
     }
-    for runs in group(runs.iter().filter(|run| run.data.sampled.is_some()), |&run| (data_name(run), &run.data.sampled))
-    {
-        let of = if arrays.len() > 1 { format!(" from {}", data_name(runs[0])) } else { String::new() };
-        document.text(format!("Sampled{of}: {}", runs[0].data.sampled.as_deref().unwrap_or_default()), Tone::Plain);
+    for runs in group(
+        runs.iter().filter(|run| run.data.sampled.is_some()),
+        |&run| (data_name(run), &run.data.sampled),
+    ) {
+        let of = if arrays.len() > 1 {
+            format!(" from {}", data_name(runs[0]))
+        } else {
+            String::new()
+        };
+        document.text(
+            format!(
+                "Sampled{of}: {}",
+                runs[0].data.sampled.as_deref().unwrap_or_default()
+            ),
+            Tone::Plain,
+        );
     }
     for sentence in unfinished(runs) {
         document.text(sentence, Tone::Bad);
@@ -120,36 +196,61 @@ pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
 /// A sentence for each run that did not reach its end.
 pub fn unfinished(runs: &[Run]) -> impl Iterator<Item = String> {
     runs.iter().filter_map(|run| {
-        let subject = if runs.len() > 1 { format!("Run {}", rank::run_name(run)) } else { "This run".into() };
+        let subject = if runs.len() > 1 {
+            format!("Run {}", rank::run_name(run))
+        } else {
+            "This run".into()
+        };
         let what = match run.state {
             State::Complete => return None,
             State::Interrupted => "was interrupted",
             State::Running => "was still going, or was killed",
         };
-        Some(format!("{subject} {what}: these are the rounds that it finished."))
+        Some(format!(
+            "{subject} {what}: these are the rounds that it finished."
+        ))
     })
 }
 
 /// Failed and skipped cases and those that another reader stood in for, each reason once.
 pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     let varying: Vec<Axis> = Axis::all()
-        .filter(|axis| !axis.is_layout() && axis.values(rank::cases(runs).map(|at| at.case)).len() > 1)
+        .filter(|axis| {
+            !axis.is_layout() && axis.values(rank::cases(runs).map(|at| at.case)).len() > 1
+        })
         .collect();
     // What these cases have in common, where the run has other values too.
     let which = |cases: &[CaseRef]| {
         let layouts = group(cases, |at| &at.case.layout);
-        let mut parts = vec![listed(layouts.iter().map(|same| same[0].case.layout.to_string()), 2)];
-        let shared = varying.iter().filter(|axis| cases.iter().all(|at| axis.of(at.case) == axis.of(cases[0].case)));
+        let mut parts = vec![listed(
+            layouts.iter().map(|same| same[0].case.layout.to_string()),
+            2,
+        )];
+        let shared = varying.iter().filter(|axis| {
+            cases
+                .iter()
+                .all(|at| axis.of(at.case) == axis.of(cases[0].case))
+        });
         parts.extend(shared.filter_map(|&axis| describe(axis, cases[0].case)));
         format!("{} ({})", plural(cases.len(), "case"), parts.join("; "))
     };
     let mut section = |heading: &str, reason: &dyn Fn(&CaseRef) -> Option<String>| {
         let groups = group(rank::cases(runs).filter(|at| reason(at).is_some()), reason);
-        let item = |cases: &Vec<CaseRef>| format!("{}: {}", which(cases), reason(&cases[0]).unwrap_or_default());
+        let item = |cases: &Vec<CaseRef>| {
+            format!(
+                "{}: {}",
+                which(cases),
+                reason(&cases[0]).unwrap_or_default()
+            )
+        };
         let mut items: Vec<String> = groups.iter().take(limit).map(item).collect();
         let rest = groups.iter().skip(limit).map(Vec::len).sum();
         items.extend((rest > 0).then(|| {
-            let cases = if limit > 0 { format!("and {}", plural(rest, "more case")) } else { plural(rest, "case") };
+            let cases = if limit > 0 {
+                format!("and {}", plural(rest, "more case"))
+            } else {
+                plural(rest, "case")
+            };
             format!("{cases}, which report --all shows")
         }));
         document.list(heading, items);
@@ -162,27 +263,44 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     };
     section("Failed", &with(Status::Failed));
     section("Skipped", &with(Status::Skipped));
-    section("Read by a fallback", &|at| Some(at.case.fallback.clone()).filter(|why| !why.is_empty()));
+    section("Read by a fallback", &|at| {
+        Some(at.case.fallback.clone()).filter(|why| !why.is_empty())
+    });
 }
 
 /// What `tune` advises. In its summary, the rows of a table are indented.
 fn advice(document: &mut Document, runs: &[Run]) {
-    for (run, advice) in runs.iter().filter_map(|run| Some((run, run.advice.as_ref()?))) {
+    for (run, advice) in runs
+        .iter()
+        .filter_map(|run| Some((run, run.advice.as_ref()?)))
+    {
         document.space();
         if runs.len() > 1 {
             document.heading(format!("Advice from run {}", rank::run_name(run)));
         }
-        for lines in advice.summary.chunk_by(|a, b| a.starts_with(' ') && b.starts_with(' ')) {
+        for lines in advice
+            .summary
+            .chunk_by(|a, b| a.starts_with(' ') && b.starts_with(' '))
+        {
             match lines[0].chars().next() {
                 None => document.space(),
                 Some(' ') => document.code("text", &lines.join("\n")),
                 Some(_) => document.text(&lines[0], Tone::Plain),
             }
         }
-        let failed = run.cases.iter().filter(|case| case.status == Status::Failed);
+        let failed = run
+            .cases
+            .iter()
+            .filter(|case| case.status == Status::Failed);
         if let Some(first) = failed.clone().next() {
             let reason = on_one_line(&first.reason);
-            document.text(format!("{} failed, first with: {reason}", plural(failed.count(), "case")), Tone::Bad);
+            document.text(
+                format!(
+                    "{} failed, first with: {reason}",
+                    plural(failed.count(), "case")
+                ),
+                Tone::Bad,
+            );
         }
         let (language, code) = advice.next_step();
         if !code.is_empty() {

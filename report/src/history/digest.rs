@@ -56,7 +56,9 @@ impl Digest {
     /// Where a run stands in a history.
     pub fn order(run: &Run) -> (i64, i64) {
         let (moment, start) = moments(run);
-        <[_; 2]>::from((moment, start)).map(|moment| moment.map_or(0, Timestamp::as_millisecond)).into()
+        <[_; 2]>::from((moment, start))
+            .map(|moment| moment.map_or(0, Timestamp::as_millisecond))
+            .into()
     }
 
     /// The figures by which `report` ranks this run alone.
@@ -69,9 +71,14 @@ impl Digest {
             let entry = Entry::of(at, includes_open).filter(|_| is_ranked(case));
             let (entry, failed) = (entry.as_ref(), case.status == Status::Failed);
             let kind = place(&case.store);
-            let alone = stores.iter().any(|stores| stores.len() == 1 && *stores[0] == case.store);
+            let alone = stores
+                .iter()
+                .any(|stores| stores.len() == 1 && *stores[0] == case.store);
             (entry.is_some() || failed).then(|| Reading {
-                array: arrays.iter().position(|known| known.array == run.array_of(case)).unwrap_or_default(),
+                array: arrays
+                    .iter()
+                    .position(|known| known.array == run.array_of(case))
+                    .unwrap_or_default(),
                 workload: case.workload.clone(),
                 layout: case.layout.to_string(),
                 setting: setting(case, if alone { kind } else { case.store.as_str() }),
@@ -84,7 +91,9 @@ impl Digest {
                 stored_bytes: entry.and(case.stored_bytes).map(|bytes| bytes as f64),
             })
         };
-        let readings = cases(std::slice::from_ref(run)).filter_map(reading).collect();
+        let readings = cases(std::slice::from_ref(run))
+            .filter_map(reading)
+            .collect();
         let git = run.git.clone().unwrap_or_default();
         Self {
             run: run_name(run).to_owned(),
@@ -93,7 +102,10 @@ impl Digest {
             commit: git.commit,
             branch: git.branch,
             dirty: git.dirty,
-            date: moments(run).0.map(|moment| moment.to_string().chars().take(10).collect()).unwrap_or_default(),
+            date: moments(run)
+                .0
+                .map(|moment| moment.to_string().chars().take(10).collect())
+                .unwrap_or_default(),
             order: Self::order(run),
             arrays,
             readings,
@@ -102,19 +114,33 @@ impl Digest {
 
     /// The machine's name.
     pub fn machine(&self) -> &str {
-        if self.machine.is_empty() { "an unnamed machine" } else { &self.machine }
+        if self.machine.is_empty() {
+            "an unnamed machine"
+        } else {
+            &self.machine
+        }
     }
 
     /// The short hash of its commit, or else the run's name.
     pub fn name(&self) -> String {
-        if self.commit.is_empty() { self.run.clone() } else { self.commit.chars().take(8).collect() }
+        if self.commit.is_empty() {
+            self.run.clone()
+        } else {
+            self.commit.chars().take(8).collect()
+        }
     }
 }
 
 /// The commit's date or else the run's start, and the run's start.
 fn moments(run: &Run) -> (Option<Timestamp>, Option<Timestamp>) {
     let start = run.started_at.parse().ok();
-    (run.git.as_ref().and_then(|git| git.committed_at.parse().ok()).or(start), start)
+    (
+        run.git
+            .as_ref()
+            .and_then(|git| git.committed_at.parse().ok())
+            .or(start),
+        start,
+    )
 }
 
 /// A store without its folder or prefix, which CI often makes anew for each run.
@@ -143,13 +169,22 @@ fn setting(case: &Case, store: &str) -> String {
             (Axis::Network, "none") | (Axis::ReadChunks, "default") | (Axis::Cache, "warm")
         )
     };
-    let mut parts: Vec<String> = (!store.is_empty()).then(|| format!("on {store}")).into_iter().collect();
-    parts.extend(axes.into_iter().filter(|axis| !usual(axis)).filter_map(|axis| describe(axis, case)));
+    let mut parts: Vec<String> = (!store.is_empty())
+        .then(|| format!("on {store}"))
+        .into_iter()
+        .collect();
+    parts.extend(
+        axes.into_iter()
+            .filter(|axis| !usual(axis))
+            .filter_map(|axis| describe(axis, case)),
+    );
     parts.join(", ")
 }
 
 fn marks(case: &Case, includes_open: bool) -> String {
-    let marks =
-        [includes_open.then_some("timed with opening"), (case.basis != Basis::Measured).then(|| case.basis.name())];
+    let marks = [
+        includes_open.then_some("timed with opening"),
+        (case.basis != Basis::Measured).then(|| case.basis.name()),
+    ];
     marks.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -44,7 +44,12 @@ impl Figure {
 
     /// A reading's value, if it was measured.
     pub fn of(self, reading: &Reading) -> Option<f64> {
-        [reading.time, reading.requests, reading.bytes_read, reading.stored_bytes][self as usize]
+        [
+            reading.time,
+            reading.requests,
+            reading.bytes_read,
+            reading.stored_bytes,
+        ][self as usize]
             .filter(|value| value.is_finite() && *value > 0.0)
     }
 }
@@ -112,12 +117,21 @@ impl<'a> Series<'a> {
     /// One of its steps in words.
     pub fn tell(&self, step: &Step) -> String {
         let (figure, change, span) = (step.figure.name(), step.change(), self.span(step));
-        format!("{figure} {change} from {span}, for {} ({}) on {}", self.name(), self.setting(), self.machine())
+        format!(
+            "{figure} {change} from {span}, for {} ({}) on {}",
+            self.name(),
+            self.setting(),
+            self.machine()
+        )
     }
 
     /// The runs between which a step lies: `1a2b3c4d to 5e6f7a8b`.
     pub fn span(&self, step: &Step) -> String {
-        format!("{} to {}", self.points[step.from].0.name(), self.points[step.to].0.name())
+        format!(
+            "{} to {}",
+            self.points[step.from].0.name(),
+            self.points[step.to].0.name()
+        )
     }
 }
 
@@ -137,50 +151,104 @@ impl<'a> History<'a> {
     pub fn new(runs: impl IntoIterator<Item = &'a Digest>) -> Self {
         let mut runs: Vec<&Digest> = runs.into_iter().collect();
         runs.sort_by_key(|run| run.order);
-        let mut names = names(&runs.iter().flat_map(|run| &run.arrays).collect::<Vec<_>>()).into_iter();
-        let names: Vec<Vec<_>> = runs.iter().map(|run| names.by_ref().take(run.arrays.len()).collect()).collect();
+        let mut names =
+            names(&runs.iter().flat_map(|run| &run.arrays).collect::<Vec<_>>()).into_iter();
+        let names: Vec<Vec<_>> = runs
+            .iter()
+            .map(|run| names.by_ref().take(run.arrays.len()).collect())
+            .collect();
         let points = runs.iter().zip(&names).rev().flat_map(|(&run, names)| {
-            run.readings.iter().filter_map(move |reading| Some((run, reading, names.get(reading.array)?)))
+            run.readings
+                .iter()
+                .filter_map(move |reading| Some((run, reading, names.get(reading.array)?)))
         });
         let cases = group(points, |&(run, reading, names)| {
-            let Reading { workload, layout, setting, marks, .. } = reading;
-            (&run.machine, &names.data, names.workload(workload), layout, setting, marks)
+            let Reading {
+                workload,
+                layout,
+                setting,
+                marks,
+                ..
+            } = reading;
+            (
+                &run.machine,
+                &names.data,
+                names.workload(workload),
+                layout,
+                setting,
+                marks,
+            )
         });
         let series = cases.into_iter().map(|same| {
             let (_, reading, names) = same[0];
-            let mut points: Vec<_> = same.iter().rev().map(|&(run, reading, _)| (run, reading)).collect();
+            let mut points: Vec<_> = same
+                .iter()
+                .rev()
+                .map(|&(run, reading, _)| (run, reading))
+                .collect();
             points.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
             let setting = [&reading.setting, &names.data, &reading.marks].map(String::as_str);
             Series {
-                steps: Figure::ALL.into_iter().flat_map(|figure| steps_of(&points, figure)).collect(),
+                steps: Figure::ALL
+                    .into_iter()
+                    .flat_map(|figure| steps_of(&points, figure))
+                    .collect(),
                 name: format!("{}, {}", names.workload(&reading.workload), reading.layout),
-                setting: setting.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", "),
+                setting: setting
+                    .into_iter()
+                    .filter(|part| !part.is_empty())
+                    .collect::<Vec<_>>()
+                    .join(", "),
                 points,
             }
         });
         let mut series: Vec<Series> = series.collect();
         let is_newest = |run: &Digest| {
-            runs.iter().rfind(|other| other.machine == run.machine).is_some_and(|last| std::ptr::eq(*last, run))
+            runs.iter()
+                .rfind(|other| other.machine == run.machine)
+                .is_some_and(|last| std::ptr::eq(*last, run))
         };
-        let fails =
-            |series: &&Series| series.points.last().is_some_and(|(run, reading)| reading.failed && is_newest(run));
-        let failing =
-            series.iter().filter(fails).map(|series| format!("{} ({})", series.name, series.setting)).collect();
+        let fails = |series: &&Series| {
+            series
+                .points
+                .last()
+                .is_some_and(|(run, reading)| reading.failed && is_newest(run))
+        };
+        let failing = series
+            .iter()
+            .filter(fails)
+            .map(|series| format!("{} ({})", series.name, series.setting))
+            .collect();
         series.retain(|series| series.points.len() > 1);
-        Self { runs, series, failing }
+        Self {
+            runs,
+            series,
+            failing,
+        }
     }
 
     /// Whether most cases recur, so that the runs are better seen over time than side by side.
     pub fn recurs(&self) -> bool {
         let all: usize = self.runs.iter().map(|run| run.readings.len()).sum();
-        2 * self.series.iter().map(|series| series.points.len()).sum::<usize>() > all
+        2 * self
+            .series
+            .iter()
+            .map(|series| series.points.len())
+            .sum::<usize>()
+            > all
     }
 
     /// The steps for the worse, or those for the better, with the largest first. Each comes with
     /// its place in `series`.
     pub fn changes(&self, worse: bool) -> Vec<(usize, Step)> {
-        let all = self.series.iter().enumerate().flat_map(|(at, series)| series.steps.iter().map(move |s| (at, *s)));
-        let mut changes: Vec<_> = all.filter(|(_, step)| (step.ratio() > 1.0) == worse).collect();
+        let all = self
+            .series
+            .iter()
+            .enumerate()
+            .flat_map(|(at, series)| series.steps.iter().map(move |s| (at, *s)));
+        let mut changes: Vec<_> = all
+            .filter(|(_, step)| (step.ratio() > 1.0) == worse)
+            .collect();
         changes.sort_by(|a, b| b.1.ratio().ln().abs().total_cmp(&a.1.ratio().ln().abs()));
         changes
     }
@@ -191,31 +259,52 @@ impl<'a> History<'a> {
         let all = standing.len();
         standing.retain(|(_, step)| !step.undone);
         let failed = (!self.failing.is_empty()).then(|| {
-            format!("{} failed in the newest result: {}.", plural(self.failing.len(), "case"), listed(&self.failing, 2))
+            format!(
+                "{} failed in the newest result: {}.",
+                plural(self.failing.len(), "case"),
+                listed(&self.failing, 2)
+            )
         });
         let regressed = match standing.first() {
             None if failed.is_some() => "No other case has a regression that stands.".to_owned(),
             None if all == 0 => "No regression was found.".to_owned(),
-            None => format!("No regression still stands: {} came and went.", plural(all, "regression")),
-            Some((at, step)) if standing.len() == 1 => format!("1 regression stands: {}.", self.series[*at].tell(step)),
+            None => format!(
+                "No regression still stands: {} came and went.",
+                plural(all, "regression")
+            ),
+            Some((at, step)) if standing.len() == 1 => {
+                format!("1 regression stands: {}.", self.series[*at].tell(step))
+            }
             Some((at, step)) => {
-                format!("{} stand. The largest: {}.", plural(standing.len(), "regression"), self.series[*at].tell(step))
+                format!(
+                    "{} stand. The largest: {}.",
+                    plural(standing.len(), "regression"),
+                    self.series[*at].tell(step)
+                )
             }
         };
         let mut sentences: Vec<String> = failed.into_iter().chain([regressed]).collect();
-        let is_lone =
-            |(at, step): &&(usize, Step)| step.figure == Figure::Time && step.to + 1 == self.series[*at].points.len();
-        sentences.extend(
-            standing
-                .first()
-                .filter(is_lone)
-                .map(|_| "Only the newest result shows it: run again to rule out a busy machine.".into()),
-        );
+        let is_lone = |(at, step): &&(usize, Step)| {
+            step.figure == Figure::Time && step.to + 1 == self.series[*at].points.len()
+        };
+        sentences.extend(standing.first().filter(is_lone).map(|_| {
+            "Only the newest result shows it: run again to rule out a busy machine.".into()
+        }));
         let machines = group(&self.runs, |run| &run.machine).len();
-        let (runs, cases) = (plural(self.runs.len(), "result"), plural(self.series.len(), "case"));
-        let apart = if machines > 1 { format!(" on {machines} machines, which are kept apart") } else { String::new() };
+        let (runs, cases) = (
+            plural(self.runs.len(), "result"),
+            plural(self.series.len(), "case"),
+        );
+        let apart = if machines > 1 {
+            format!(" on {machines} machines, which are kept apart")
+        } else {
+            String::new()
+        };
         sentences.push(format!("{cases} followed through {runs}{apart}."));
-        let short = self.series.iter().filter(|series| values(&series.points, Figure::Time).len() < steps::FEWEST);
+        let short = self
+            .series
+            .iter()
+            .filter(|series| values(&series.points, Figure::Time).len() < steps::FEWEST);
         sentences.extend(Some(short.count()).filter(|&n| n > 0).map(|n| {
             format!(
                 "A slowdown of under {}x shows only after {} results, which is more than there are for {}.",
@@ -230,17 +319,36 @@ impl<'a> History<'a> {
 
 /// The points that have a figure, each with its place.
 pub(crate) fn values(points: &[(&Digest, &Reading)], figure: Figure) -> Vec<(usize, f64)> {
-    points.iter().enumerate().filter_map(|(at, (_, reading))| Some((at, figure.of(reading)?))).collect()
+    points
+        .iter()
+        .enumerate()
+        .filter_map(|(at, (_, reading))| Some((at, figure.of(reading)?)))
+        .collect()
 }
 
 fn steps_of(points: &[(&Digest, &Reading)], figure: Figure) -> Vec<Step> {
     let (places, values): (Vec<usize>, Vec<f64>) = values(points, figure).into_iter().unzip();
-    let levels = if figure == Figure::Time { steps::of_times(&values) } else { steps::exact(&values) };
+    let levels = if figure == Figure::Time {
+        steps::of_times(&values)
+    } else {
+        steps::exact(&values)
+    };
     let newest = levels.last().map_or(0.0, |level| level.value);
     let step = |pair: &[steps::Level]| {
         let (before, after) = (pair[0].value, pair[1].value);
-        let undone = if after > before { newest < before * THRESHOLD } else { newest > before / THRESHOLD };
-        Step { figure, from: places[pair[1].start - 1], to: places[pair[1].start], before, after, undone }
+        let undone = if after > before {
+            newest < before * THRESHOLD
+        } else {
+            newest > before / THRESHOLD
+        };
+        Step {
+            figure,
+            from: places[pair[1].start - 1],
+            to: places[pair[1].start],
+            before,
+            after,
+            undone,
+        }
     };
     levels.windows(2).map(step).collect()
 }

@@ -22,7 +22,10 @@ pub(super) struct Level {
 pub(super) fn exact(values: &[f64]) -> Vec<Level> {
     let mut levels: Vec<Level> = Vec::new();
     for (start, &value) in values.iter().enumerate() {
-        if levels.last().is_none_or(|last| (value / last.value).ln().abs() >= THRESHOLD.ln()) {
+        if levels
+            .last()
+            .is_none_or(|last| (value / last.value).ln().abs() >= THRESHOLD.ln())
+        {
             levels.push(Level { start, value });
         }
     }
@@ -33,12 +36,23 @@ pub(super) fn exact(values: &[f64]) -> Vec<Level> {
 pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
     let mut levels = noisy(values);
     let from = levels.last().map_or(0, |level| level.start);
-    let jump = (values.len().saturating_sub(FEWEST).max(from + 1)..values.len()).find_map(|start| {
-        let [before, after] = [&values[from..start], &values[start..]].map(|part| median(part.iter().copied()));
-        let (before, after) = (before?, after?);
-        let is_jump = values[start..].iter().all(|&value| value >= before * JUMP);
-        is_jump.then_some([Level { start: from, value: before }, Level { start, value: after }])
-    });
+    let jump =
+        (values.len().saturating_sub(FEWEST).max(from + 1)..values.len()).find_map(|start| {
+            let [before, after] =
+                [&values[from..start], &values[start..]].map(|part| median(part.iter().copied()));
+            let (before, after) = (before?, after?);
+            let is_jump = values[start..].iter().all(|&value| value >= before * JUMP);
+            is_jump.then_some([
+                Level {
+                    start: from,
+                    value: before,
+                },
+                Level {
+                    start,
+                    value: after,
+                },
+            ])
+        });
     if let Some(jump) = jump {
         levels.pop();
         levels.extend(jump);
@@ -75,7 +89,8 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
             }
         }
     }
-    let mut edges: Vec<usize> = std::iter::successors(Some(n), |&end| (end > 0).then(|| best[end].1)).collect();
+    let mut edges: Vec<usize> =
+        std::iter::successors(Some(n), |&end| (end > 0).then(|| best[end].1)).collect();
     edges.reverse();
 
     loop {
@@ -84,7 +99,9 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
             value: median(values[edge[0]..edge[1]].iter().copied()).unwrap_or(0.0),
         };
         let levels: Vec<Level> = edges.windows(2).map(level).collect();
-        let heights = levels.windows(2).map(|pair| (pair[1].value / pair[0].value).ln().abs());
+        let heights = levels
+            .windows(2)
+            .map(|pair| (pair[1].value / pair[0].value).ln().abs());
         match heights.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((at, height)) if height < THRESHOLD.ln() => edges.remove(at + 1),
             _ => return levels,
@@ -95,7 +112,10 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
 /// The spread of the values around their level, from the differences between neighbours, which a
 /// few steps and spikes do not move.
 fn noise(logs: &[f64]) -> f64 {
-    let mut jumps: Vec<f64> = logs.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+    let mut jumps: Vec<f64> = logs
+        .windows(2)
+        .map(|pair| (pair[1] - pair[0]).abs())
+        .collect();
     jumps.sort_by(f64::total_cmp);
     // Under normal noise, three quarters of the jumps are below 1.63 standard deviations.
     (jumps[jumps.len() * 3 / 4] / 1.63).max(LEAST_NOISE)

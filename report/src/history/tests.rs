@@ -3,15 +3,26 @@ use chunkbench_model::random::{Random, unit};
 use chunkbench_model::record::{Case, Git, Host, Run, Sample, Status};
 
 fn run(day: usize, machine: &str, time: f64, requests: u64) -> Run {
-    let sample = Sample { elapsed_s: time, requests: Some(requests), ..Sample::default() };
+    let sample = Sample {
+        elapsed_s: time,
+        requests: Some(requests),
+        ..Sample::default()
+    };
     Run {
-        host: Host { machine: machine.into(), ..Host::default() },
+        host: Host {
+            machine: machine.into(),
+            ..Host::default()
+        },
         git: Some(Git {
             commit: format!("{day:08}"),
             committed_at: format!("{}-01-01T00:00:00Z", 2000 + day),
             ..Git::default()
         }),
-        cases: vec![Case { store: format!("/scratch/{day}").into(), samples: vec![sample], ..Case::default() }],
+        cases: vec![Case {
+            store: format!("/scratch/{day}").into(),
+            samples: vec![sample],
+            ..Case::default()
+        }],
         ..Run::default()
     }
 }
@@ -19,7 +30,10 @@ fn run(day: usize, machine: &str, time: f64, requests: u64) -> Run {
 fn steps(runs: &[Run]) -> Vec<(Figure, usize, String, bool)> {
     let digests: Vec<Digest> = runs.iter().map(Digest::of).collect();
     let changes = History::new(&digests).changes(true);
-    changes.into_iter().map(|(_, step)| (step.figure, step.to, step.change(), step.undone)).collect()
+    changes
+        .into_iter()
+        .map(|(_, step)| (step.figure, step.to, step.change(), step.undone))
+        .collect()
 }
 
 /// Times around 1 with a standard deviation of 3%, of which one in 25 is a run on a busy machine.
@@ -42,7 +56,9 @@ fn noise(random: &mut Random, n: usize) -> Vec<f64> {
 fn noise_and_spikes_rarely_make_a_step() {
     let mut random = Random::new(1, "quiet");
     for n in [6, 10, 20, 50, 150] {
-        let alarms = (0..500).filter(|_| steps::noisy(&noise(&mut random, n)).len() > 1).count();
+        let alarms = (0..500)
+            .filter(|_| steps::noisy(&noise(&mut random, n)).len() > 1)
+            .count();
         assert!(alarms <= 5, "{alarms} of 500 series of {n}");
     }
 }
@@ -62,34 +78,65 @@ fn a_step_of_15_percent_is_found_where_it_is() {
 #[test]
 fn regressions_are_sorted_by_size_whatever_the_order_of_the_files() {
     let time = |day| if (10..14).contains(&day) { 1.25 } else { 1.0 };
-    let runs: Vec<Run> = (0..30).rev().map(|day| run(day, "a", time(day), if day == 29 { 30 } else { 10 })).collect();
-    assert_eq!(steps(&runs), [(Figure::Requests, 29, "3.00x".into(), false), (Figure::Time, 10, "+25%".into(), true)]);
+    let runs: Vec<Run> = (0..30)
+        .rev()
+        .map(|day| run(day, "a", time(day), if day == 29 { 30 } else { 10 }))
+        .collect();
+    assert_eq!(
+        steps(&runs),
+        [
+            (Figure::Requests, 29, "3.00x".into(), false),
+            (Figure::Time, 10, "+25%".into(), true)
+        ]
+    );
 }
 
 #[test]
 fn a_slower_machine_is_no_step() {
-    let runs: Vec<Run> =
-        (0..20).map(|day| if day < 10 { run(day, "a", 1.0, 1) } else { run(day, "b", 2.0, 1) }).collect();
+    let runs: Vec<Run> = (0..20)
+        .map(|day| {
+            if day < 10 {
+                run(day, "a", 1.0, 1)
+            } else {
+                run(day, "b", 2.0, 1)
+            }
+        })
+        .collect();
     assert_eq!(steps(&runs), []);
 }
 
 #[test]
 fn a_failed_case_has_no_time_and_is_told() {
-    let mut runs: Vec<Run> = (0..8).map(|day| run(day, "a", if day < 6 { 1.0 } else { 9.0 }, 1)).collect();
-    runs[6..].iter_mut().for_each(|run| run.cases[0].status = Status::Failed);
+    let mut runs: Vec<Run> = (0..8)
+        .map(|day| run(day, "a", if day < 6 { 1.0 } else { 9.0 }, 1))
+        .collect();
+    runs[6..]
+        .iter_mut()
+        .for_each(|run| run.cases[0].status = Status::Failed);
     assert_eq!(steps(&runs), []);
     let digests: Vec<Digest> = runs.iter().map(Digest::of).collect();
-    assert!(History::new(&digests).summary()[0].starts_with("1 case failed in the newest result: "));
+    assert!(
+        History::new(&digests).summary()[0].starts_with("1 case failed in the newest result: ")
+    );
 }
 
 #[test]
 fn a_jump_in_the_newest_results_is_a_step_however_few_there_are() {
-    for (days, slow, factor, found) in
-        [(2, 1, 10.0, 1), (5, 2, 10.0, 1), (30, 1, 10.0, 1), (30, 2, 10.0, 1), (30, 1, 1.9, 0)]
-    {
-        let runs: Vec<Run> =
-            (0..days).map(|day| run(day, "a", if day + slow < days { 1.0 } else { factor }, 1)).collect();
-        assert_eq!(steps(&runs), vec![(Figure::Time, days - slow, "10.0x".into(), false); found], "{days} days");
+    for (days, slow, factor, found) in [
+        (2, 1, 10.0, 1),
+        (5, 2, 10.0, 1),
+        (30, 1, 10.0, 1),
+        (30, 2, 10.0, 1),
+        (30, 1, 1.9, 0),
+    ] {
+        let runs: Vec<Run> = (0..days)
+            .map(|day| run(day, "a", if day + slow < days { 1.0 } else { factor }, 1))
+            .collect();
+        assert_eq!(
+            steps(&runs),
+            vec![(Figure::Time, days - slow, "10.0x".into(), false); found],
+            "{days} days"
+        );
     }
 }
 
@@ -101,17 +148,29 @@ fn a_bucket_is_no_local_folder_in_any_letter_case() {
         run
     };
     assert!(on(0, "S3://bench", 1).cases[0].is_remote());
-    assert_eq!(steps(&[on(0, "S3://bench", 1), on(1, "S3://bench", 2)]).len(), 1);
-    assert_eq!(steps(&[on(0, "/scratch", 1), on(1, "S3://bench", 2)]).len(), 0);
+    assert_eq!(
+        steps(&[on(0, "S3://bench", 1), on(1, "S3://bench", 2)]).len(),
+        1
+    );
+    assert_eq!(
+        steps(&[on(0, "/scratch", 1), on(1, "S3://bench", 2)]).len(),
+        0
+    );
 }
 
 #[test]
 fn an_older_regression_comes_first_if_it_is_larger() {
-    let runs: Vec<Run> =
-        [10, 40, 50].into_iter().enumerate().map(|(day, requests)| run(day, "a", 1.0, requests)).collect();
+    let runs: Vec<Run> = [10, 40, 50]
+        .into_iter()
+        .enumerate()
+        .map(|(day, requests)| run(day, "a", 1.0, requests))
+        .collect();
     assert_eq!(
         steps(&runs),
-        [(Figure::Requests, 1, "4.00x".into(), false), (Figure::Requests, 2, "+25%".into(), false)]
+        [
+            (Figure::Requests, 1, "4.00x".into(), false),
+            (Figure::Requests, 2, "+25%".into(), false)
+        ]
     );
 }
 
@@ -119,7 +178,9 @@ fn an_older_regression_comes_first_if_it_is_larger() {
 fn a_change_under_5_percent_is_no_step() {
     for (percent, found) in [(104_u32, 0), (106, 2)] {
         let level = |day| if day < 50 { 100 } else { percent };
-        let runs: Vec<Run> = (0..100).map(|day| run(day, "a", level(day).into(), level(day).into())).collect();
+        let runs: Vec<Run> = (0..100)
+            .map(|day| run(day, "a", level(day).into(), level(day).into()))
+            .collect();
         assert_eq!(steps(&runs).len(), found, "{percent}");
     }
 }
@@ -129,7 +190,8 @@ fn other_data_or_other_settings_are_no_step() {
     let history = |change: fn(&mut Run)| {
         let mut runs = [run(0, "a", 1.0, 1), run(1, "a", 1.0, 2)];
         for run in &mut runs {
-            (run.cases[0].workload, run.cases[0].samples[0].answer_sum) = ("subset_mean".into(), Some(5.0));
+            (run.cases[0].workload, run.cases[0].samples[0].answer_sum) =
+                ("subset_mean".into(), Some(5.0));
         }
         change(&mut runs[1]);
         steps(&runs).len()
@@ -137,5 +199,8 @@ fn other_data_or_other_settings_are_no_step() {
     assert_eq!(history(|run| run.params.seed = 1), 1);
     assert_eq!(history(|run| run.params.slice_obs = 1), 0);
     assert_eq!(history(|run| run.data.sampled = Some("a part".into())), 0);
-    assert_eq!(history(|run| run.cases[0].samples[0].answer_sum = Some(5.1)), 0);
+    assert_eq!(
+        history(|run| run.cases[0].samples[0].answer_sum = Some(5.1)),
+        0
+    );
 }

@@ -24,7 +24,10 @@ pub fn same_run(a: &Run, b: &Run) -> bool {
 
 fn has_samples_of(whole: &Run, part: &Run) -> bool {
     fn samples(run: &Run) -> impl Iterator<Item = (u32, f64)> {
-        run.cases.iter().flat_map(|case| &case.samples).map(|sample| (sample.round, sample.elapsed_s))
+        run.cases
+            .iter()
+            .flat_map(|case| &case.samples)
+            .map(|sample| (sample.round, sample.elapsed_s))
     }
     let mut known: Vec<_> = samples(whole).collect();
     known.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
@@ -38,7 +41,12 @@ fn has_samples_of(whole: &Run, part: &Run) -> bool {
 /// Orders the copies of one run by how much they hold. Only JSON has the settings.
 fn completeness(run: &Run) -> impl Ord + use<> {
     let samples: usize = run.cases.iter().map(|case| case.samples.len()).sum();
-    (!run.truncated, run.state != State::Running, samples, !run.spec.is_empty())
+    (
+        !run.truncated,
+        run.state != State::Running,
+        samples,
+        !run.spec.is_empty(),
+    )
 }
 
 /// For each of these runs, whether it counts: of a run's copies, only the first that holds the most does.

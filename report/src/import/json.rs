@@ -6,7 +6,10 @@ use super::{MAX_SAMPLES, RESTORE, check_version, foreign, too_many, truncated};
 use chunkbench_model::record::Run;
 use chunkbench_model::{Error, Result};
 
-fn runs<'de, D: Deserializer<'de>>(text: &str, input: D) -> std::result::Result<Vec<Run>, D::Error> {
+fn runs<'de, D: Deserializer<'de>>(
+    text: &str,
+    input: D,
+) -> std::result::Result<Vec<Run>, D::Error> {
     if text.trim_start().starts_with('[') {
         Vec::deserialize(input)
     } else {
@@ -24,11 +27,17 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     let runs = runs.map_err(|error| match error {
         _ if error.is_eof() => truncated(&format!("after {} bytes", text.len())),
         _ if !text.contains("\"format_version\"") => foreign("it is JSON of another kind"),
-        _ => Error::invalid(format!("it is damaged, nested too deeply, or from a newer chunkbench: {error}"))
-            .with_fix(format!("{RESTORE}, or upgrade chunkbench")),
+        _ => Error::invalid(format!(
+            "it is damaged, nested too deeply, or from a newer chunkbench: {error}"
+        ))
+        .with_fix(format!("{RESTORE}, or upgrade chunkbench")),
     })?;
-    runs.iter().try_for_each(|run| check_version(run.format_version.into()))?;
-    if runs.is_empty() || runs.iter().any(|run| run.format_version == 0) || !text.contains("\"cases\"") {
+    runs.iter()
+        .try_for_each(|run| check_version(run.format_version.into()))?;
+    if runs.is_empty()
+        || runs.iter().any(|run| run.format_version == 0)
+        || !text.contains("\"cases\"")
+    {
         return Err(foreign("it is JSON with no format_version and cases"));
     }
     Ok(runs)
@@ -41,14 +50,20 @@ pub(super) fn objects(text: &str) -> usize {
 
 /// Whether the text begins exactly as we write a result, even if it is damaged further on.
 pub(super) fn begins_as_ours(text: &str) -> bool {
-    text.trim_start_matches('[').starts_with(r#"{"format_version":1,"run_id":""#)
-        && [r#"","label":""#, r#"","started_at":""#, r#"","state":""#].iter().all(|key| text.contains(key))
+    text.trim_start_matches('[')
+        .starts_with(r#"{"format_version":1,"run_id":""#)
+        && [r#"","label":""#, r#"","started_at":""#, r#"","state":""#]
+            .iter()
+            .all(|key| text.contains(key))
 }
 
 /// The first key in a result that is not ours.
 pub(super) fn unknown_key(text: &str) -> Option<String> {
     let mut first = None;
     let mut note = |path: serde_ignored::Path| _ = first.get_or_insert_with(|| path.to_string());
-    let _ = runs(text, serde_ignored::Deserializer::new(&mut serde_json::Deserializer::from_str(text), &mut note));
+    let _ = runs(
+        text,
+        serde_ignored::Deserializer::new(&mut serde_json::Deserializer::from_str(text), &mut note),
+    );
     first
 }

@@ -32,7 +32,11 @@ pub enum Kind {
 
 impl Kind {
     fn of(text: &str) -> Self {
-        if text.trim_start().starts_with(['{', '[']) { Self::Json } else { Self::Csv }
+        if text.trim_start().starts_with(['{', '[']) {
+            Self::Json
+        } else {
+            Self::Csv
+        }
     }
 }
 
@@ -49,7 +53,8 @@ pub fn parse_text(name: &str, text: &str) -> Result<Vec<Run>> {
 
 fn parse_lines(name: &str, text: Result<String>) -> Result<Vec<Run>> {
     let text = text.map_err(|_| foreign("it is binary data"));
-    text.and_then(|text| runs_in(&text)).map_err(|error| error.within(name))
+    text.and_then(|text| runs_in(&text))
+        .map_err(|error| error.within(name))
 }
 
 fn runs_in(text: &str) -> Result<Vec<Run>> {
@@ -63,13 +68,20 @@ fn runs_in(text: &str) -> Result<Vec<Run>> {
 /// Fails if a result of this size is over the limit, so that it need not be read.
 pub fn check_size(bytes: u64) -> Result<()> {
     if bytes > MAX_BYTES {
-        let cause = format!("it has {}, and a result may have at most {}", size(bytes), size(MAX_BYTES));
-        return Err(Error::invalid(cause).with_fix("check the file name, or save fewer runs in one file"));
+        let cause = format!(
+            "it has {}, and a result may have at most {}",
+            size(bytes),
+            size(MAX_BYTES)
+        );
+        return Err(
+            Error::invalid(cause).with_fix("check the file name, or save fewer runs in one file")
+        );
     }
     Ok(())
 }
 
-const MAKE_ONE: &str = "give a JSON or CSV file that `chunkbench run` wrote, or a CSV of the Dask chunk grid script";
+const MAKE_ONE: &str =
+    "give a JSON or CSV file that `chunkbench run` wrote, or a CSV of the Dask chunk grid script";
 
 fn foreign(why: &str) -> Error {
     Error::invalid(format!("not a chunkbench result: {why}")).with_fix(MAKE_ONE)
@@ -80,14 +92,18 @@ fn truncated(place: &str) -> Error {
 }
 
 fn too_many() -> Error {
-    Error::invalid(format!("it has more than {} samples", chunkbench_model::units::count(MAX_SAMPLES as u64)))
-        .with_fix("save fewer runs in one file")
+    Error::invalid(format!(
+        "it has more than {} samples",
+        chunkbench_model::units::count(MAX_SAMPLES as u64)
+    ))
+    .with_fix("save fewer runs in one file")
 }
 
 fn check_version(version: u64) -> Result<()> {
     if version > FORMAT_VERSION.into() {
-        let cause =
-            format!("it has format version {version}, which is newer than this chunkbench reads ({FORMAT_VERSION})");
+        let cause = format!(
+            "it has format version {version}, which is newer than this chunkbench reads ({FORMAT_VERSION})"
+        );
         return Err(Error::invalid(cause).with_fix("upgrade chunkbench"));
     }
     Ok(())
@@ -96,14 +112,17 @@ fn check_version(version: u64) -> Result<()> {
 /// Refuses numbers that no run could have measured, and sorts each case's samples by round.
 fn checked(mut run: Run) -> Result<Run> {
     if run.data.shape.len() > MAX_AXES {
-        return Err(Error::invalid(format!("its array has more than {MAX_AXES} axes")).with_fix(RESTORE));
+        return Err(
+            Error::invalid(format!("its array has more than {MAX_AXES} axes")).with_fix(RESTORE),
+        );
     }
     for case in &mut run.cases {
         if case.array.is_empty() {
             case.array.clone_from(&run.data.array);
         }
-        check_case(case, run.unpaired)
-            .map_err(|why| Error::invalid(format!("{} on {}: {why}", case.workload, case.layout)).with_fix(RESTORE))?;
+        check_case(case, run.unpaired).map_err(|why| {
+            Error::invalid(format!("{} on {}: {why}", case.workload, case.layout)).with_fix(RESTORE)
+        })?;
     }
     Ok(run)
 }
@@ -119,15 +138,23 @@ fn check_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String
     amount("write_s", case.write_s)?;
     for sample in &case.samples {
         if !is_time(sample.elapsed_s) {
-            return Err(format!("elapsed_s of round {} cannot be {:?}", sample.round, sample.elapsed_s));
+            return Err(format!(
+                "elapsed_s of round {} cannot be {:?}",
+                sample.round, sample.elapsed_s
+            ));
         }
         amount("open_s", sample.open_s)?;
         amount("peak_rss_mb", sample.peak_rss_mb)?;
     }
     case.samples.sort_by_key(|sample| sample.round);
     // A row that was pasted twice would count as two rounds of evidence.
-    case.samples.dedup_by_key(|sample| (sample.round, sample.elapsed_s.to_bits()));
-    match case.samples.windows(2).find(|pair| pair[0].round == pair[1].round && !unpaired) {
+    case.samples
+        .dedup_by_key(|sample| (sample.round, sample.elapsed_s.to_bits()));
+    match case
+        .samples
+        .windows(2)
+        .find(|pair| pair[0].round == pair[1].round && !unpaired)
+    {
         Some(pair) => Err(format!("round {} has two different times", pair[0].round)),
         None => Ok(()),
     }

@@ -27,21 +27,40 @@ pub fn earlier(bytes: &[u8]) -> std::result::Result<Earlier, String> {
     let text = decode(bytes).map_err(|_| foreign())?;
     let (kind, runs) = (Kind::of(&text), runs_in(&text));
     let (is_result, addition, of_the_script) = if kind == Kind::Json {
-        let measured = |runs: &Vec<Run>| runs.iter().all(|run| run.cases.iter().any(|case| !case.workload.is_empty()));
-        let is_result = runs.as_ref().map_or_else(|_| json::begins_as_ours(&text), measured);
-        (is_result, json::unknown_key(&text).map(|key| format!("a key of your own, `{key}`")), false)
+        let measured = |runs: &Vec<Run>| {
+            runs.iter()
+                .all(|run| run.cases.iter().any(|case| !case.workload.is_empty()))
+        };
+        let is_result = runs
+            .as_ref()
+            .map_or_else(|_| json::begins_as_ours(&text), measured);
+        (
+            is_result,
+            json::unknown_key(&text).map(|key| format!("a key of your own, `{key}`")),
+            false,
+        )
     } else {
         let header = Header::find(&text).map_err(|_| foreign())?;
-        let column = header.unknown.first().map(|column| format!("a column of your own, `{column}`"));
-        let mut above = text[..header.offset].lines().map(|line| line.trim_matches([' ', ',', ';', '\t', '"']));
-        let title =
-            above.find(|line| !line.is_empty() && !line.starts_with("sep=")).map(|_| "a title of your own".into());
+        let column = header
+            .unknown
+            .first()
+            .map(|column| format!("a column of your own, `{column}`"));
+        let mut above = text[..header.offset]
+            .lines()
+            .map(|line| line.trim_matches([' ', ',', ';', '\t', '"']));
+        let title = above
+            .find(|line| !line.is_empty() && !line.starts_with("sep="))
+            .map(|_| "a title of your own".into());
         (true, column.or(title), !header.has(Column::run_id))
     };
     match addition {
         _ if !is_result => Err(foreign()),
         Some(addition) => Err(format!("has {addition}, which saving to it would lose")),
-        None => Ok(Earlier { kind, runs, of_the_script }),
+        None => Ok(Earlier {
+            kind,
+            runs,
+            of_the_script,
+        }),
     }
 }
 

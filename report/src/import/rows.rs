@@ -7,14 +7,21 @@ use super::sheet::{Row, each_row};
 use super::{MAKE_ONE, MAX_SAMPLES, RESTORE, check_version, checked, is_time, too_many};
 use crate::columns::Column as C;
 use chunkbench_model::record::{
-    Basis, Case, Data, FORMAT_VERSION, Git, Host, LayoutText, Phase, Prices, Run, Sample, State, Status,
+    Basis, Case, Data, FORMAT_VERSION, Git, Host, LayoutText, Phase, Prices, Run, Sample, State,
+    Status,
 };
 use chunkbench_model::shape::Shape;
 use chunkbench_model::workload::Params;
 use chunkbench_model::{Error, Result};
 
 /// Rows belong to one run if they agree in these.
-const RUN_KEY: [C; 5] = [C::run_id, C::run_started_at, C::commit, C::machine, C::shape];
+const RUN_KEY: [C; 5] = [
+    C::run_id,
+    C::run_started_at,
+    C::commit,
+    C::machine,
+    C::shape,
+];
 /// Within a run, rows belong to one case if they agree in these.
 const CASE_KEY: [C; 22] = [
     C::case,
@@ -62,23 +69,38 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
         if row.has(C::format_version) {
             // It is among the last columns, so it also shows a row that has lost cells.
             check_version(
-                row.whole(C::format_version)?.ok_or_else(|| row.wrong(C::format_version, "a whole number"))?,
+                row.whole(C::format_version)?
+                    .ok_or_else(|| row.wrong(C::format_version, "a whole number"))?,
             )?;
         }
         let place = *places.entry(key(row, &RUN_KEY)).or_insert(runs.len());
         if place == runs.len() {
-            runs.push(Growing { run: run(row)?, ..Growing::default() });
+            runs.push(Growing {
+                run: run(row)?,
+                ..Growing::default()
+            });
         }
         runs[place].add(row)
     })?;
     if runs.is_empty() {
         return Err(Error::invalid("it has a header and no rows").with_fix(MAKE_ONE));
     }
-    let finish = |Growing { run, mut cases, stated_rows, .. }: Growing| {
+    let finish = |Growing {
+                      run,
+                      mut cases,
+                      stated_rows,
+                      ..
+                  }: Growing| {
         // The first layout is the baseline, so sorting the rows must not change their order.
         cases.sort_by_key(|(place, _)| *place);
-        let run = checked(Run { cases: cases.into_iter().map(|(_, case)| case).collect(), ..run })?;
-        Ok(Run { truncated: lacks_rows(&run, stated_rows), ..run })
+        let run = checked(Run {
+            cases: cases.into_iter().map(|(_, case)| case).collect(),
+            ..run
+        })?;
+        Ok(Run {
+            truncated: lacks_rows(&run, stated_rows),
+            ..run
+        })
     };
     runs.into_iter().map(finish).collect()
 }
@@ -99,24 +121,35 @@ impl Growing {
             // A later save of the run may follow an earlier one in the same file.
             self.run.state = state(row)?;
         }
-        if let Some(notes) = row.parsed(C::notes, "a JSON list", |cell| serde_json::from_str(cell).ok())? {
+        if let Some(notes) = row.parsed(C::notes, "a JSON list", |cell| {
+            serde_json::from_str(cell).ok()
+        })? {
             self.run.notes = notes;
         }
-        if let Some(advice) = row.parsed(C::advice, "a JSON object", |cell| serde_json::from_str(cell).ok())? {
+        if let Some(advice) = row.parsed(C::advice, "a JSON object", |cell| {
+            serde_json::from_str(cell).ok()
+        })? {
             self.run.advice = Some(advice);
         }
-        let place = *self.places.entry(key(row, &CASE_KEY)).or_insert(self.cases.len());
+        let place = *self
+            .places
+            .entry(key(row, &CASE_KEY))
+            .or_insert(self.cases.len());
         if place == self.cases.len() {
             let (number, case) = (row.whole(C::case)?, case(row)?);
             if let Some(number) = number.filter(|&number| !self.numbers.insert(number)) {
-                let cause =
-                    format!("case {number} has another layout, store, reader or workload here than in an earlier row");
+                let cause = format!(
+                    "case {number} has another layout, store, reader or workload here than in an earlier row"
+                );
                 return Err(Error::invalid(cause).with_fix(RESTORE));
             }
             self.cases.push((number, case));
         }
         let case = &mut self.cases[place].1;
-        match row.parsed(C::status, "ok, skipped or failed", Status::from_name)?.unwrap_or_default() {
+        match row
+            .parsed(C::status, "ok, skipped or failed", Status::from_name)?
+            .unwrap_or_default()
+        {
             Status::Ok => case.samples.push(sample(row)?),
             status => (case.status, case.reason) = (status, row.text(C::reason)),
         }
@@ -130,11 +163,21 @@ fn is_the_scripts(row: &Row) -> bool {
 }
 
 fn ours_or(row: &Row, column: C, the_scripts: &str) -> String {
-    if is_the_scripts(row) && !row.has(column) { the_scripts.into() } else { row.word(column) }
+    if is_the_scripts(row) && !row.has(column) {
+        the_scripts.into()
+    } else {
+        row.word(column)
+    }
 }
 
 fn state(row: &Row) -> Result<State> {
-    Ok(row.parsed(C::state, "running, complete or interrupted", State::from_name)?.unwrap_or_default())
+    Ok(row
+        .parsed(
+            C::state,
+            "running, complete or interrupted",
+            State::from_name,
+        )?
+        .unwrap_or_default())
 }
 
 fn run(row: &Row) -> Result<Run> {
@@ -145,10 +188,19 @@ fn run(row: &Row) -> Result<Run> {
         committed_at: row.text(C::committed_at),
         dirty: row.truth(C::dirty)?.unwrap_or(false),
     };
-    let lengths = |cell: &str| cell.parse::<Shape>().ok()?.exact().map(|dims| dims.to_vec());
+    let lengths = |cell: &str| {
+        cell.parse::<Shape>()
+            .ok()?
+            .exact()
+            .map(|dims| dims.to_vec())
+    };
     Ok(Run {
         format_version: FORMAT_VERSION,
-        run_id: row.text(if row.has(C::run_id) { C::run_id } else { C::run_started_at }),
+        run_id: row.text(if row.has(C::run_id) {
+            C::run_id
+        } else {
+            C::run_started_at
+        }),
         label: row.text(C::label),
         started_at: row.text(C::run_started_at),
         state: state(row)?,
@@ -173,7 +225,9 @@ fn run(row: &Row) -> Result<Run> {
             generator: ours_or(row, C::generator, "poisson"),
             shape: match row.whole(C::shape) {
                 Ok(length) => length.into_iter().collect(),
-                Err(_) => row.parsed(C::shape, "a shape such as 3000x800", lengths)?.unwrap_or_default(),
+                Err(_) => row
+                    .parsed(C::shape, "a shape such as 3000x800", lengths)?
+                    .unwrap_or_default(),
             },
             dtype: ours_or(row, C::dtype, "float32"),
             axes: Vec::new(),
@@ -182,7 +236,9 @@ fn run(row: &Row) -> Result<Run> {
         },
         baseline: row.text(C::baseline),
         prices: Prices {
-            per_1000_requests: row.amount(C::price_requests)?.unwrap_or(prices.per_1000_requests),
+            per_1000_requests: row
+                .amount(C::price_requests)?
+                .unwrap_or(prices.per_1000_requests),
             per_gb: row.amount(C::price_gb)?.unwrap_or(prices.per_gb),
         },
         ..Run::default()
@@ -210,7 +266,11 @@ fn layout(row: &Row) -> Result<LayoutText> {
         (format, _) if !format.is_empty() => format,
         (_, "h5ad") => "hdf5".into(),
         (_, "zarr") => {
-            format!("zarr{}", row.whole(C::zarr_format)?.ok_or_else(|| row.wrong(C::zarr_format, "2 or 3"))?)
+            format!(
+                "zarr{}",
+                row.whole(C::zarr_format)?
+                    .ok_or_else(|| row.wrong(C::zarr_format, "2 or 3"))?
+            )
         }
         _ => return Err(row.wrong(C::store_type, "h5ad or zarr")),
     };
@@ -219,7 +279,11 @@ fn layout(row: &Row) -> Result<LayoutText> {
         format,
         encoding: ours_or(row, C::encoding, "dense"),
         chunks: shape(row, C::on_disk_chunks)?,
-        shards: if matches!(shards.as_str(), "" | "default") { "none".into() } else { shards },
+        shards: if matches!(shards.as_str(), "" | "default") {
+            "none".into()
+        } else {
+            shards
+        },
         codec: row.word(C::codec),
         sparse_chunks: shape(row, C::sparse_chunks)?,
         hdf5_page: row.text(C::hdf5_page),
@@ -228,7 +292,11 @@ fn layout(row: &Row) -> Result<LayoutText> {
 
 /// A name in lower case, unless it goes on to name a file of the user's.
 fn name(row: &Row, column: C) -> String {
-    if row.get(column).contains([':', '=']) { row.text(column) } else { row.word(column) }
+    if row.get(column).contains([':', '=']) {
+        row.text(column)
+    } else {
+        row.word(column)
+    }
 }
 
 fn case(row: &Row) -> Result<Case> {
@@ -244,7 +312,11 @@ fn case(row: &Row) -> Result<Case> {
         network: name(row, C::network),
         in_flight: row.whole(C::in_flight)?,
         cache: row.word(C::cache),
-        reader: if is_the_scripts(row) { "dask".into() } else { name(row, C::reader) },
+        reader: if is_the_scripts(row) {
+            "dask".into()
+        } else {
+            name(row, C::reader)
+        },
         python: row.text(C::python),
         read_chunks: shape(row, C::dask_chunks_arg)?,
         workers: row.whole(C::workers)?,
@@ -256,11 +328,15 @@ fn case(row: &Row) -> Result<Case> {
         recommended: role == "recommended",
         status: Status::Ok,
         reason: row.text(C::reason),
-        basis: row.parsed(C::basis, "measured, sampled or scaled", Basis::from_name)?.unwrap_or_default(),
+        basis: row
+            .parsed(C::basis, "measured, sampled or scaled", Basis::from_name)?
+            .unwrap_or_default(),
         fallback: row.text(C::fallback),
         unchecked: row.text(C::unchecked),
         digest: row.text(C::digest),
-        versions: versions.filter(|(_, version)| !version.is_empty()).collect(),
+        versions: versions
+            .filter(|(_, version)| !version.is_empty())
+            .collect(),
         location: row.text(C::location),
         stored_bytes: row.whole(C::store_nbytes)?,
         objects: row.whole(C::objects)?,
@@ -275,12 +351,19 @@ fn case(row: &Row) -> Result<Case> {
 }
 
 fn sample(row: &Row) -> Result<Sample> {
-    let round = row.whole(C::repeat)?.and_then(|round| round.try_into().ok());
-    let elapsed = row.amount(C::elapsed_s)?.filter(|&seconds| is_time(seconds));
+    let round = row
+        .whole(C::repeat)?
+        .and_then(|round| round.try_into().ok());
+    let elapsed = row
+        .amount(C::elapsed_s)?
+        .filter(|&seconds| is_time(seconds));
     Ok(Sample {
         round: round.ok_or_else(|| row.wrong(C::repeat, "a whole number"))?,
-        phase: row.parsed(C::phase, "screen or confirm", Phase::from_name)?.unwrap_or_default(),
-        elapsed_s: elapsed.ok_or_else(|| row.wrong(C::elapsed_s, "a time in seconds above zero"))?,
+        phase: row
+            .parsed(C::phase, "screen or confirm", Phase::from_name)?
+            .unwrap_or_default(),
+        elapsed_s: elapsed
+            .ok_or_else(|| row.wrong(C::elapsed_s, "a time in seconds above zero"))?,
         open_s: row.amount(C::open_s)?,
         open_requests: row.whole(C::open_requests)?,
         requests: row.whole(C::requests)?,

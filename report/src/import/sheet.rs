@@ -31,7 +31,11 @@ pub(super) struct Header {
 }
 
 fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
+    csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(separator)
+        .from_reader(text.as_bytes())
 }
 
 fn column_named(cell: &str) -> Option<Column> {
@@ -39,7 +43,10 @@ fn column_named(cell: &str) -> Option<Column> {
         .trim_matches(|c: char| c.is_whitespace() || "\"\u{feff}".contains(c))
         .to_lowercase()
         .replace([' ', '-'], "_");
-    COLUMNS.iter().find(|(_, own)| *own == name).map(|&(column, _)| column)
+    COLUMNS
+        .iter()
+        .find(|(_, own)| *own == name)
+        .map(|&(column, _)| column)
 }
 
 impl Header {
@@ -47,25 +54,41 @@ impl Header {
         let mut offset = 0;
         for line in text.split_inclusive('\n').take(TITLE_LINES) {
             for separator in *b",;\t|" {
-                let Some(Ok(cells)) = reader(line, separator).into_records().next() else { continue };
+                let Some(Ok(cells)) = reader(line, separator).into_records().next() else {
+                    continue;
+                };
                 if cells.iter().take(1000).filter_map(column_named).count() >= 5 {
                     return Self::new(&cells, separator, offset);
                 }
             }
             offset += line.len();
         }
-        Err(foreign("it is not JSON, and has no header with columns such as workload and elapsed_s"))
+        Err(foreign(
+            "it is not JSON, and has no header with columns such as workload and elapsed_s",
+        ))
     }
 
     fn new(cells: &StringRecord, separator: u8, offset: usize) -> Result<Self> {
-        let mut header = Self { separator, offset, places: vec![None; COLUMNS.len()], width: 0, unknown: Vec::new() };
-        for (place, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.trim().is_empty()) {
+        let mut header = Self {
+            separator,
+            offset,
+            places: vec![None; COLUMNS.len()],
+            width: 0,
+            unknown: Vec::new(),
+        };
+        for (place, cell) in cells
+            .iter()
+            .enumerate()
+            .filter(|(_, cell)| !cell.trim().is_empty())
+        {
             header.width = place + 1;
             match column_named(cell) {
                 Some(column) if header.places[column as usize].replace(place).is_some() => {
-                    return Err(
-                        Error::invalid(format!("it has two columns named {}", column.name())).with_fix("delete one")
-                    );
+                    return Err(Error::invalid(format!(
+                        "it has two columns named {}",
+                        column.name()
+                    ))
+                    .with_fix("delete one"));
                 }
                 Some(_) => {}
                 None => header.unknown.push(cell.to_owned()),
@@ -90,7 +113,10 @@ pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) ->
     let decimal_comma = decimal_comma(body, &header);
     let mut reader = reader(body, header.separator);
     let mut cells = StringRecord::new();
-    while reader.read_record(&mut cells).map_err(|error| Error::invalid(error).with_fix(RESTORE))? {
+    while reader
+        .read_record(&mut cells)
+        .map_err(|error| Error::invalid(error).with_fix(RESTORE))?
+    {
         let line = skipped + cells.position().map_or(0, csv::Position::line);
         let mut filled = cells.iter().map(str::trim).filter(|cell| !cell.is_empty());
         let Some(first) = filled.next() else { continue };
@@ -99,19 +125,36 @@ pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) ->
             continue;
         }
         // Files that were joined end to end bring their headers with them.
-        if column_named(first).is_some() && cells.iter().any(|cell| column_named(cell) == Some(Column::elapsed_s)) {
+        if column_named(first).is_some()
+            && cells
+                .iter()
+                .any(|cell| column_named(cell) == Some(Column::elapsed_s))
+        {
             header = Header::new(&cells, header.separator, 0)?;
             continue;
         }
         if cut_short && cells.len() < header.width {
             return Err(truncated(&format!("in line {line}")));
         }
-        let visited = if cells.iter().skip(header.width).any(|cell| !cell.trim().is_empty()) {
-            let cause = format!("it has {} cells, and the header has {}", cells.len(), header.width);
-            Err(Error::invalid(cause)
-                .with_fix("put text or decimal commas in quotes, or separate the cells by semicolons"))
+        let visited = if cells
+            .iter()
+            .skip(header.width)
+            .any(|cell| !cell.trim().is_empty())
+        {
+            let cause = format!(
+                "it has {} cells, and the header has {}",
+                cells.len(),
+                header.width
+            );
+            Err(Error::invalid(cause).with_fix(
+                "put text or decimal commas in quotes, or separate the cells by semicolons",
+            ))
         } else {
-            visit(&Row { header: &header, cells: &cells, decimal_comma })
+            visit(&Row {
+                header: &header,
+                cells: &cells,
+                decimal_comma,
+            })
         };
         visited.map_err(|error| error.within(format!("line {line}")))?;
     }
@@ -121,9 +164,15 @@ pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) ->
 /// Whether the file writes `0,5`, going by its first time that has a fraction.
 fn decimal_comma(body: &str, header: &Header) -> bool {
     let mark = |cells: StringRecord| {
-        cells.get(header.places[Column::elapsed_s as usize]?)?.chars().rfind(|c| matches!(c, ',' | '.'))
+        cells
+            .get(header.places[Column::elapsed_s as usize]?)?
+            .chars()
+            .rfind(|c| matches!(c, ',' | '.'))
     };
-    let found = reader(body, header.separator).into_records().map_while(std::result::Result::ok).find_map(mark);
+    let found = reader(body, header.separator)
+        .into_records()
+        .map_while(std::result::Result::ok)
+        .find_map(mark);
     found.map_or(header.separator == b';', |mark| mark == ',')
 }
 
@@ -140,7 +189,12 @@ impl Row<'_> {
 
     /// A cell's text, which is empty if the column is missing.
     pub(super) fn get(&self, column: Column) -> &str {
-        unguard(self.header.places[column as usize].and_then(|place| self.cells.get(place)).unwrap_or_default().trim())
+        unguard(
+            self.header.places[column as usize]
+                .and_then(|place| self.cells.get(place))
+                .unwrap_or_default()
+                .trim(),
+        )
     }
 
     pub(super) fn text(&self, column: Column) -> String {
@@ -154,8 +208,16 @@ impl Row<'_> {
 
     pub(super) fn wrong(&self, column: Column, wanted: &str) -> Error {
         let value: String = self.get(column).chars().take(60).collect();
-        let value = if value.is_empty() { "empty".into() } else { format!("`{value}`") };
-        Error::invalid(format!("{} is {value}, and must be {wanted}", column.name())).with_fix(RESTORE)
+        let value = if value.is_empty() {
+            "empty".into()
+        } else {
+            format!("`{value}`")
+        };
+        Error::invalid(format!(
+            "{} is {value}, and must be {wanted}",
+            column.name()
+        ))
+        .with_fix(RESTORE)
     }
 
     /// `None` for an empty cell, and an error for one that `parse` refuses.
@@ -169,60 +231,105 @@ impl Row<'_> {
             "" => Ok(None),
             cell => match parse(cell) {
                 // What R, pandas and spreadsheets write for a missing value.
-                None if ["na", "n/a", "#n/a", "nan", "null", "none"].contains(&self.word(column).as_str()) => Ok(None),
+                None if ["na", "n/a", "#n/a", "nan", "null", "none"]
+                    .contains(&self.word(column).as_str()) =>
+                {
+                    Ok(None)
+                }
                 parsed => parsed.map(Some).ok_or_else(|| self.wrong(column, wanted)),
             },
         }
     }
 
     pub(super) fn any_number(&self, column: Column) -> Result<Option<f64>> {
-        self.parsed(column, self.a_number(), |cell| number(cell, self.decimal_comma))
+        self.parsed(column, self.a_number(), |cell| {
+            number(cell, self.decimal_comma)
+        })
     }
 
     /// A finite number that is not negative.
     pub(super) fn amount(&self, column: Column) -> Result<Option<f64>> {
-        let amount = |cell: &str| number(cell, self.decimal_comma).filter(|value| value.is_finite() && *value >= 0.0);
+        let amount = |cell: &str| {
+            number(cell, self.decimal_comma).filter(|value| value.is_finite() && *value >= 0.0)
+        };
         self.parsed(column, self.a_number(), amount)
     }
 
     fn a_number(&self) -> &'static str {
-        if self.decimal_comma { "a positive number such as 1,25" } else { "a positive number such as 1.25" }
+        if self.decimal_comma {
+            "a positive number such as 1,25"
+        } else {
+            "a positive number such as 1.25"
+        }
     }
 
     pub(super) fn whole(&self, column: Column) -> Result<Option<u64>> {
-        let spelled =
-            |cell: &str| number(cell, self.decimal_comma).filter(|n| *n >= 0.0 && n.fract() == 0.0).map(|n| n as u64);
-        self.parsed(column, "a whole number", |cell| cell.parse().ok().or_else(|| spelled(cell)))
+        let spelled = |cell: &str| {
+            number(cell, self.decimal_comma)
+                .filter(|n| *n >= 0.0 && n.fract() == 0.0)
+                .map(|n| n as u64)
+        };
+        self.parsed(column, "a whole number", |cell| {
+            cell.parse().ok().or_else(|| spelled(cell))
+        })
     }
 
     pub(super) fn truth(&self, column: Column) -> Result<Option<bool>> {
         // A spreadsheet saves these in its own language.
-        const TRUE: [&str; 10] = ["true", "1", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar"];
-        const FALSE: [&str; 9] = ["false", "0", "no", "n", "f", "falsch", "faux", "falso", "onwaar"];
+        const TRUE: [&str; 10] = [
+            "true",
+            "1",
+            "yes",
+            "y",
+            "t",
+            "wahr",
+            "vrai",
+            "verdadero",
+            "vero",
+            "waar",
+        ];
+        const FALSE: [&str; 9] = [
+            "false", "0", "no", "n", "f", "falsch", "faux", "falso", "onwaar",
+        ];
         self.parsed(column, "True or False", |cell| {
             let word = cell.to_lowercase();
-            TRUE.contains(&word.as_str()).then_some(true).or(FALSE.contains(&word.as_str()).then_some(false))
+            TRUE.contains(&word.as_str())
+                .then_some(true)
+                .or(FALSE.contains(&word.as_str()).then_some(false))
         })
     }
 }
 
 /// A number whose thousands may be set apart, by any mark but the decimal one.
 fn number(cell: &str, decimal_comma: bool) -> Option<f64> {
-    let (point, other) = if decimal_comma { (',', '.') } else { ('.', ',') };
+    let (point, other) = if decimal_comma {
+        (',', '.')
+    } else {
+        ('.', ',')
+    };
     if !decimal_comma && let Ok(plain) = cell.parse() {
         return Some(plain);
     }
     let cell = cell.replace('\u{2212}', "-");
-    let (whole, fraction) = cell.split_once(point).map_or((cell.as_str(), None), |(whole, rest)| (whole, Some(rest)));
-    let groups: Vec<&str> = whole.split([other, ' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}']).collect();
+    let (whole, fraction) = cell
+        .split_once(point)
+        .map_or((cell.as_str(), None), |(whole, rest)| (whole, Some(rest)));
+    let groups: Vec<&str> = whole
+        .split([other, ' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'])
+        .collect();
     let lead = groups[0].trim_start_matches(['-', '+']);
-    let grouped =
-        (1..=3).contains(&lead.len()) && !lead.starts_with('0') && groups[1..].iter().all(|group| group.len() == 3);
+    let grouped = (1..=3).contains(&lead.len())
+        && !lead.starts_with('0')
+        && groups[1..].iter().all(|group| group.len() == 3);
     if groups.len() > 1 && !grouped {
         return None;
     }
     let whole = groups.concat();
-    fraction.map_or(whole.parse(), |fraction| format!("{whole}.{fraction}").parse()).ok()
+    fraction
+        .map_or(whole.parse(), |fraction| {
+            format!("{whole}.{fraction}").parse()
+        })
+        .ok()
 }
 
 #[cfg(test)]

@@ -5,7 +5,12 @@ use crate::export::{self, Style};
 use chunkbench_model::record::{Case, FORMAT_VERSION, LayoutText, Run, Sample};
 
 fn run(text: &str, times: &[f64]) -> Run {
-    let sample = |(&elapsed_s, round)| Sample { round, elapsed_s, requests: Some(u64::MAX), ..Sample::default() };
+    let sample = |(&elapsed_s, round)| Sample {
+        round,
+        elapsed_s,
+        requests: Some(u64::MAX),
+        ..Sample::default()
+    };
     let case = |chunks: &str| Case {
         layout: LayoutText {
             format: "zarr3".into(),
@@ -21,17 +26,35 @@ fn run(text: &str, times: &[f64]) -> Run {
         ..Case::default()
     };
     let cases = vec![case("2x2"), case("4x4")];
-    Run { format_version: FORMAT_VERSION, label: text.into(), notes: vec![text.into()], cases, ..Run::default() }
+    Run {
+        format_version: FORMAT_VERSION,
+        label: text.into(),
+        notes: vec![text.into()],
+        cases,
+        ..Run::default()
+    }
 }
 
 #[test]
 fn a_cell_is_spelled_as_the_manual_says() {
     let text = export::csv(&[run("=1+1", &[0.25])]);
     let mut reader = csv::Reader::from_reader(text.as_bytes());
-    let row: std::collections::HashMap<String, String> = reader.deserialize().next().unwrap().unwrap();
-    let cells =
-        ["label", "dask_chunks_arg", "zarr_shards", "store_type", "zarr_format", "elapsed_s", "open_s", "run_rows"];
-    assert_eq!(cells.map(|name| &*row[name]), ["'=1+1", "-1x4", "default", "zarr", "3", "0.25", "", "2"]);
+    let row: std::collections::HashMap<String, String> =
+        reader.deserialize().next().unwrap().unwrap();
+    let cells = [
+        "label",
+        "dask_chunks_arg",
+        "zarr_shards",
+        "store_type",
+        "zarr_format",
+        "elapsed_s",
+        "open_s",
+        "run_rows",
+    ];
+    assert_eq!(
+        cells.map(|name| &*row[name]),
+        ["'=1+1", "-1x4", "default", "zarr", "3", "0.25", "", "2"]
+    );
 }
 
 proptest! {

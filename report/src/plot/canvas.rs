@@ -63,7 +63,12 @@ impl Canvas {
     /// A chart that starts with its title, and the setting that its numbers hold for.
     pub(super) fn new(width: u32, title: &str, setting: &str) -> Self {
         let width = f64::from(width.clamp(280, 4000));
-        let mut canvas = Self { body: String::new(), title: title.to_owned(), width, y: MARGIN };
+        let mut canvas = Self {
+            body: String::new(),
+            title: title.to_owned(),
+            width,
+            y: MARGIN,
+        };
         canvas.paragraph(title, Font::TITLE);
         canvas.y += 2.0;
         canvas.note(setting);
@@ -81,7 +86,13 @@ impl Canvas {
 
     pub(super) fn finish(self, name: &'static str) -> Chart {
         let (width, height) = (self.width as u32, (self.y + MARGIN).ceil() as u32);
-        Chart { name, title: self.title, width, height, body: self.body }
+        Chart {
+            name,
+            title: self.title,
+            width,
+            height,
+            body: self.body,
+        }
     }
 
     /// Lets plotters draw, and keeps what it wrote inside its `<svg>` element.
@@ -90,19 +101,36 @@ impl Canvas {
     }
 
     /// The same for plotters' chart builder, which lays out a surface of a known size.
-    pub(super) fn paint_down_to<E>(&mut self, bottom: f64, draw: impl FnOnce(SVGBackend) -> Result<(), E>) {
+    pub(super) fn paint_down_to<E>(
+        &mut self,
+        bottom: f64,
+        draw: impl FnOnce(SVGBackend) -> Result<(), E>,
+    ) {
         let mut document = String::new();
         // Drawing into a string cannot fail.
-        let _ = draw(SVGBackend::with_string(&mut document, (self.width as u32, bottom as u32)));
+        let _ = draw(SVGBackend::with_string(
+            &mut document,
+            (self.width as u32, bottom as u32),
+        ));
         let marks = document.split_once('\n').map_or("", |(_, rest)| rest);
-        self.body.push_str(marks.trim_end().trim_end_matches("</svg>"));
+        self.body
+            .push_str(marks.trim_end().trim_end_matches("</svg>"));
     }
 
     /// Groups marks under a hover text. Scripts can read `label` and `value` from the group.
-    pub(super) fn datum(&mut self, label: &str, value: f64, hover: &str, draw: impl FnOnce(&mut Self)) {
+    pub(super) fn datum(
+        &mut self,
+        label: &str,
+        value: f64,
+        hover: &str,
+        draw: impl FnOnce(&mut Self),
+    ) {
         let hover: Vec<String> = hover.lines().map(escape).collect();
         let (label, hover) = (escape(label), hover.join("\n"));
-        let _ = write!(self.body, "<g data-label=\"{label}\" data-value=\"{value}\"><title>{hover}</title>");
+        let _ = write!(
+            self.body,
+            "<g data-label=\"{label}\" data-value=\"{value}\"><title>{hover}</title>"
+        );
         draw(self);
         self.body.push_str("</g>\n");
     }
@@ -113,7 +141,11 @@ impl Canvas {
             return;
         }
         self.paint(|svg| {
-            svg.draw_text(&words::plain(text), &font.style().pos(Pos::new(anchor, VPos::Center)), pixel(at))
+            svg.draw_text(
+                &words::plain(text),
+                &font.style().pos(Pos::new(anchor, VPos::Center)),
+                pixel(at),
+            )
         });
     }
 
@@ -128,7 +160,12 @@ impl Canvas {
     /// Text across the whole width, under what is there.
     pub(super) fn paragraph(&mut self, text: &str, font: Font) {
         for line in font.wrap(text, self.inner(), 12) {
-            self.text((MARGIN, self.y + font.size / 2.0 + 2.0), &line, font, HPos::Left);
+            self.text(
+                (MARGIN, self.y + font.size / 2.0 + 2.0),
+                &line,
+                font,
+                HPos::Left,
+            );
             self.y += font.size + 4.0;
         }
     }
@@ -155,7 +192,11 @@ impl Canvas {
                 // plotters centres a symbol by measuring the text, which a browser and a terminal do differently.
                 let y = (top + f64::from(place) * pitch) as i32 + 5;
                 if let Some(symbol) = symbol {
-                    series.legend(move |(x, _)| Mark { at: (x + 6, y), symbol, radius: 5 });
+                    series.legend(move |(x, _)| Mark {
+                        at: (x + 6, y),
+                        symbol,
+                        radius: 5,
+                    });
                 }
             }
             let corner = SeriesLabelPosition::Coordinate(MARGIN as i32, top as i32);
@@ -180,7 +221,12 @@ impl Canvas {
     }
 
     pub(super) fn path(&mut self, points: &[Point], colour: RGBColor, width: u32) {
-        self.paint(|svg| svg.draw_path(points.iter().copied().map(pixel), &colour.stroke_width(width)));
+        self.paint(|svg| {
+            svg.draw_path(
+                points.iter().copied().map(pixel),
+                &colour.stroke_width(width),
+            )
+        });
     }
 
     pub(super) fn area(&mut self, points: &[Point], colour: impl Color) {
@@ -202,7 +248,11 @@ impl Canvas {
 
     /// An interval between two points on one level or one above the other, with a cap at each end.
     pub(super) fn whisker(&mut self, from: Point, to: Point, colour: RGBColor) {
-        let (dx, dy) = if pixel(from).1 == pixel(to).1 { (0.0, 3.0) } else { (3.0, 0.0) };
+        let (dx, dy) = if pixel(from).1 == pixel(to).1 {
+            (0.0, 3.0)
+        } else {
+            (3.0, 0.0)
+        };
         self.line(from, to, colour, 1);
         for (x, y) in [from, to] {
             self.line((x - dx, y - dy), (x + dx, y + dy), colour, 1);
@@ -210,6 +260,13 @@ impl Canvas {
     }
 
     pub(super) fn symbol(&mut self, at: Point, symbol: Symbol, radius: f64) {
-        self.paint(|svg| Mark { at: pixel(at), symbol, radius: radius as i32 }.draw_on(svg));
+        self.paint(|svg| {
+            Mark {
+                at: pixel(at),
+                symbol,
+                radius: radius as i32,
+            }
+            .draw_on(svg)
+        });
     }
 }

@@ -32,8 +32,13 @@ impl Unit {
             Self::Rate => (1.0, 1024.0, &["B/s", "KiB/s", "MiB/s", "GiB/s", "TiB/s"]),
             Self::Count => (1.0, 1.0, &[""]),
         };
-        let steps = (0..).zip(names).map(|(power, name)| (first * factor.powi(power), *name));
-        steps.filter(|(step, _)| *step <= value * 1.000_001).last().unwrap_or((first, names[0]))
+        let steps = (0..)
+            .zip(names)
+            .map(|(power, name)| (first * factor.powi(power), *name));
+        steps
+            .filter(|(step, _)| *step <= value * 1.000_001)
+            .last()
+            .unwrap_or((first, names[0]))
     }
 }
 
@@ -55,15 +60,33 @@ pub enum Metric {
 
 impl Metric {
     /// Every metric.
-    pub const ALL: [Self; 5] = [Self::Time, Self::Throughput, Self::Requests, Self::Bytes, Self::Memory];
+    pub const ALL: [Self; 5] = [
+        Self::Time,
+        Self::Throughput,
+        Self::Requests,
+        Self::Bytes,
+        Self::Memory,
+    ];
 
     /// Its name in running text.
     pub fn name(self) -> &'static str {
-        ["time", "throughput", "requests", "bytes read", "peak memory"][self as usize]
+        [
+            "time",
+            "throughput",
+            "requests",
+            "bytes read",
+            "peak memory",
+        ][self as usize]
     }
 
     pub(super) fn unit(self) -> Unit {
-        [Unit::Seconds, Unit::Rate, Unit::Count, Unit::Bytes, Unit::Bytes][self as usize]
+        [
+            Unit::Seconds,
+            Unit::Rate,
+            Unit::Count,
+            Unit::Bytes,
+            Unit::Bytes,
+        ][self as usize]
     }
 
     /// A value with its unit.
@@ -79,8 +102,12 @@ impl Metric {
             Self::Requests => entry.count(|sample| sample.requests),
             Self::Bytes => entry.count(|sample| sample.bytes_read),
             Self::Memory => {
-                let peak = |samples: &[Sample]| median(samples.iter().filter_map(|sample| sample.peak_rss_mb));
-                entry.cases.iter().try_fold(0.0, |most: f64, at| Some(most.max(peak(&at.case.samples)? * MIB as f64)))
+                let peak = |samples: &[Sample]| {
+                    median(samples.iter().filter_map(|sample| sample.peak_rss_mb))
+                };
+                entry.cases.iter().try_fold(0.0, |most: f64, at| {
+                    Some(most.max(peak(&at.case.samples)? * MIB as f64))
+                })
             }
         };
         value.filter(|value| value.is_finite() && *value >= 0.0)
@@ -98,13 +125,24 @@ impl Metric {
 
     /// A number that is lower for the better of two values.
     pub(super) fn cost(self, value: f64) -> f64 {
-        if self == Self::Throughput { value.recip() } else { value }
+        if self == Self::Throughput {
+            value.recip()
+        } else {
+            value
+        }
     }
 
     /// The entry that ranks first by it, and its value.
     pub fn best<'e, 'a>(self, ranking: &'e Ranking<'a>) -> Option<(&'e Entry<'a>, f64)> {
-        let mut measured = ranking.entries.iter().filter_map(|entry| Some((entry, self.of(entry)?)));
-        if self.follows_time() { measured.next() } else { measured.min_by(|a, b| a.1.total_cmp(&b.1)) }
+        let mut measured = ranking
+            .entries
+            .iter()
+            .filter_map(|entry| Some((entry, self.of(entry)?)));
+        if self.follows_time() {
+            measured.next()
+        } else {
+            measured.min_by(|a, b| a.1.total_cmp(&b.1))
+        }
     }
 
     /// Whether the ranking's order and tiers hold for it.
@@ -114,7 +152,13 @@ impl Metric {
 
     /// An axis title, which says how several workloads were combined.
     pub(super) fn title(self, overall: bool) -> String {
-        let what = ["Median time", "Selected data per second", "Requests", "Bytes read", "Peak memory"][self as usize];
+        let what = [
+            "Median time",
+            "Selected data per second",
+            "Requests",
+            "Bytes read",
+            "Peak memory",
+        ][self as usize];
         let how = match self {
             _ if !overall => "",
             Self::Time | Self::Throughput => ", geometric mean of the workloads",

@@ -47,7 +47,11 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { width: 900, metric: Metric::Time, rows: 20 }
+        Self {
+            width: 900,
+            metric: Metric::Time,
+            rows: 20,
+        }
     }
 }
 
@@ -66,7 +70,12 @@ pub struct Chart {
 impl Chart {
     /// The chart as an SVG file, which may also stand in HTML.
     pub fn svg(&self) -> String {
-        let Self { width, height, body, .. } = self;
+        let Self {
+            width,
+            height,
+            body,
+            ..
+        } = self;
         format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
              viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"{}\">\n\
@@ -87,7 +96,11 @@ pub fn charts<'a>(rankings: &[Ranking<'a>], focus: &Ranking<'a>, options: Option
         pareto::draw(focus, options),
     ];
     charts.extend(scaling::AXES.map(|axis| scaling::draw(axis, rankings, focus, options)));
-    charts.into_iter().flatten().chain(grid::draw(focus, options)).collect()
+    charts
+        .into_iter()
+        .flatten()
+        .chain(grid::draw(focus, options))
+        .collect()
 }
 
 /// The charts for a reader who cannot choose a ranking: those around each setting's main
@@ -96,25 +109,40 @@ pub fn gallery(rankings: &[Ranking], options: Options) -> Vec<Chart> {
     let settings = summary::settings(rankings);
     let (mut gallery, mut drawn) = (Vec::new(), 0);
     for setting in settings.iter().take(MOST_SETTINGS) {
-        let others: Vec<_> = setting[1..].iter().take(MOST_RANKINGS.saturating_sub(drawn)).collect();
+        let others: Vec<_> = setting[1..]
+            .iter()
+            .take(MOST_RANKINGS.saturating_sub(drawn))
+            .collect();
         drawn += others.len() + 1;
         let mut charts = charts(rankings, setting[0], options).into_iter();
         gallery.extend(charts.next());
-        gallery.extend(others.into_iter().filter_map(|ranking| ranking::draw(ranking, options)));
+        gallery.extend(
+            others
+                .into_iter()
+                .filter_map(|ranking| ranking::draw(ranking, options)),
+        );
         gallery.extend(charts);
     }
     // A chart that spans settings comes up once for each of them.
     let mut seen = HashSet::new();
     gallery.retain(|chart| seen.insert(chunkbench_model::random::digest(&chart.body)));
     let message = match rankings.len() {
-        0 => Some(("Nothing to draw", "No case has a time: each was skipped, failed or never ran.".to_owned())),
+        0 => Some((
+            "Nothing to draw",
+            "No case has a time: each was skipped, failed or never ran.".to_owned(),
+        )),
         all if all > drawn => Some((
             "There is more",
-            format!("These are {drawn} of {all} rankings. `chunkbench view` and `chunkbench report` show them all."),
+            format!(
+                "These are {drawn} of {all} rankings. `chunkbench view` and `chunkbench report` show them all."
+            ),
         )),
         _ => None,
     };
-    gallery.extend(message.map(|(title, text)| canvas::Canvas::new(options.width, title, &text).finish("note")));
+    gallery.extend(
+        message
+            .map(|(title, text)| canvas::Canvas::new(options.width, title, &text).finish("note")),
+    );
     gallery
 }
 
@@ -123,11 +151,21 @@ pub fn svg(runs: &[Run]) -> String {
     let options = Options::default();
     let (mut body, mut height) = (String::new(), 0);
     for chart in gallery(&rank(runs), options) {
-        let _ =
-            write!(body, "<g data-chart=\"{}\" transform=\"translate(0 {height})\">\n{}</g>\n", chart.name, chart.body);
+        let _ = write!(
+            body,
+            "<g data-chart=\"{}\" transform=\"translate(0 {height})\">\n{}</g>\n",
+            chart.name, chart.body
+        );
         height += chart.height + 12;
     }
-    Chart { name: "all", title: "chunkbench results".to_owned(), width: options.width, height, body }.svg()
+    Chart {
+        name: "all",
+        title: "chunkbench results".to_owned(),
+        width: options.width,
+        height,
+        body,
+    }
+    .svg()
 }
 
 #[cfg(test)]

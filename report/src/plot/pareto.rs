@@ -25,10 +25,19 @@ struct Spot<'e, 'a> {
 pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     let metric = options.metric;
     let spot = |entry| {
-        Some(Spot { entry, size: Entry::case(entry).stored_bytes? as f64, value: metric.of(entry)?, front: false })
+        Some(Spot {
+            entry,
+            size: Entry::case(entry).stored_bytes? as f64,
+            value: metric.of(entry)?,
+            front: false,
+        })
     };
     let mut spots: Vec<Spot> = ranking.entries.iter().filter_map(spot).collect();
-    spots.sort_by(|a, b| a.size.total_cmp(&b.size).then(metric.cost(a.value).total_cmp(&metric.cost(b.value))));
+    spots.sort_by(|a, b| {
+        a.size
+            .total_cmp(&b.size)
+            .then(metric.cost(a.value).total_cmp(&metric.cost(b.value)))
+    });
     // Where all layouts take the same room, the ranking says it all.
     if spots.last()?.size <= spots[0].size * 1.01 {
         return None;
@@ -39,23 +48,57 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         least = least.min(metric.cost(spot.value));
     }
 
-    let title = format!("Stored size against {}: {}", metric.name(), caption::workload(ranking));
+    let title = format!(
+        "Stored size against {}: {}",
+        metric.name(),
+        caption::workload(ranking)
+    );
     let mut canvas = Canvas::new(options.width, &title, &caption::setting(ranking));
     let items = [
-        (true, (Shape::Circle, BLUE), "Pareto front: nothing is both smaller and better"),
-        (spots.iter().any(|spot| !spot.front), (Shape::Circle, QUIET), "others"),
-        (spots.iter().any(|spot| spot.entry.baseline), (Shape::Ring, ORANGE), "baseline"),
+        (
+            true,
+            (Shape::Circle, BLUE),
+            "Pareto front: nothing is both smaller and better",
+        ),
+        (
+            spots.iter().any(|spot| !spot.front),
+            (Shape::Circle, QUIET),
+            "others",
+        ),
+        (
+            spots.iter().any(|spot| spot.entry.baseline),
+            (Shape::Ring, ORANGE),
+            "baseline",
+        ),
     ];
-    canvas.legend(&items.iter().filter(|item| item.0).map(|item| (item.1, item.2.to_owned())).collect::<Vec<_>>());
+    canvas.legend(
+        &items
+            .iter()
+            .filter(|item| item.0)
+            .map(|item| (item.1, item.2.to_owned()))
+            .collect::<Vec<_>>(),
+    );
     let values = Scale::around(spots.iter().map(|spot| spot.value), metric.unit(), 0.0..1.0);
-    let (values, across) = upright(&mut canvas, values, &metric.title(ranking.workload.is_none()), 260.0);
+    let (values, across) = upright(
+        &mut canvas,
+        values,
+        &metric.title(ranking.workload.is_none()),
+        260.0,
+    );
     let down = values.pixels.end..values.pixels.start;
-    let sizes = Scale::around(spots.iter().map(|spot| spot.size), Unit::Bytes, across.clone());
+    let sizes = Scale::around(
+        spots.iter().map(|spot| spot.size),
+        Unit::Bytes,
+        across.clone(),
+    );
     axes(&mut canvas, &sizes, "Stored size", Above::Plot(&values));
     let point = |spot: &Spot| (sizes.at(spot.size), values.at(spot.value));
 
     let front: Vec<Point> = spots.iter().filter(|spot| spot.front).map(point).collect();
-    let stairs: Vec<Point> = front.windows(2).flat_map(|pair| [pair[0], (pair[1].0, pair[0].1), pair[1]]).collect();
+    let stairs: Vec<Point> = front
+        .windows(2)
+        .flat_map(|pair| [pair[0], (pair[1].0, pair[0].1), pair[1]])
+        .collect();
     canvas.path(&stairs, BLUE, 1);
     let current = ranking
         .baseline()
@@ -69,33 +112,63 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     // Dots that lie on top of each other are drawn once, which bounds the chart's size.
     let mut taken = HashSet::new();
     let mut drawn: Vec<&Spot> = spots.iter().collect();
-    drawn.retain(|spot| named(spot) || taken.insert(<[f64; 2]>::from(point(spot)).map(|at| (at / 5.0) as i32)));
+    drawn.retain(|spot| {
+        named(spot) || taken.insert(<[f64; 2]>::from(point(spot)).map(|at| (at / 5.0) as i32))
+    });
     drawn.sort_by_key(|spot| named(spot));
     for spot in &drawn {
-        canvas.datum(&spot.entry.label, spot.value, &caption::hover(spot.entry, ranking), |canvas| {
-            let (colour, radius) = if spot.front { (BLUE, 5.0) } else { (QUIET, 4.0) };
-            canvas.symbol(point(spot), (Shape::Circle, colour), radius);
-            if spot.entry.baseline {
-                canvas.symbol(point(spot), (Shape::Ring, ORANGE), 8.0);
-            }
-        });
+        canvas.datum(
+            &spot.entry.label,
+            spot.value,
+            &caption::hover(spot.entry, ranking),
+            |canvas| {
+                let (colour, radius) = if spot.front {
+                    (BLUE, 5.0)
+                } else {
+                    (QUIET, 4.0)
+                };
+                canvas.symbol(point(spot), (Shape::Circle, colour), radius);
+                if spot.entry.baseline {
+                    canvas.symbol(point(spot), (Shape::Ring, ORANGE), 8.0);
+                }
+            },
+        );
     }
 
-    let mut wanted: Vec<&Spot> = drawn.iter().copied().filter(|spot| named(spot) || spots.len() <= 6).collect();
+    let mut wanted: Vec<&Spot> = drawn
+        .iter()
+        .copied()
+        .filter(|spot| named(spot) || spots.len() <= 6)
+        .collect();
     // From the front's best end, should there be too many.
-    wanted.sort_by(|a, b| caption::claim(b.entry).cmp(&caption::claim(a.entry)).then(b.size.total_cmp(&a.size)));
+    wanted.sort_by(|a, b| {
+        caption::claim(b.entry)
+            .cmp(&caption::claim(a.entry))
+            .then(b.size.total_cmp(&a.size))
+    });
     wanted.truncate(MOST_NAMED);
     wanted.sort_by(|a, b| a.size.total_cmp(&b.size));
     let around = |(x, y): Point, r: f64| (x - r..x + r, y - r..y + r);
     let mut obstacles: Vec<Area> = wanted.iter().map(|spot| around(point(spot), 7.0)).collect();
-    let lines =
-        stairs.windows(2).map(|p| (p[0].0 - 1.0..p[1].0 + 1.0, p[0].1.min(p[1].1) - 1.0..p[0].1.max(p[1].1) + 1.0));
-    let crowd: Vec<Area> =
-        drawn.iter().map(|spot| around(point(spot), 4.0)).chain(lines).chain(obstacles.clone()).collect();
+    let lines = stairs.windows(2).map(|p| {
+        (
+            p[0].0 - 1.0..p[1].0 + 1.0,
+            p[0].1.min(p[1].1) - 1.0..p[0].1.max(p[1].1) + 1.0,
+        )
+    });
+    let crowd: Vec<Area> = drawn
+        .iter()
+        .map(|spot| around(point(spot), 4.0))
+        .chain(lines)
+        .chain(obstacles.clone())
+        .collect();
     let plot = (across.start..across.end, down.start - 6.0..down.end);
 
     let mut free = crowd.clone();
-    let names: Vec<String> = wanted.iter().map(|spot| caption::label(spot.entry)).collect();
+    let names: Vec<String> = wanted
+        .iter()
+        .map(|spot| caption::label(spot.entry))
+        .collect();
     let places: Option<Vec<Point>> = wanted
         .iter()
         .zip(&names)
@@ -117,13 +190,21 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
                 tag(&mut canvas, point(spot), at, &number, Font::BOLD);
             }
             // Spaces that do not break, so that a number keeps its unit.
-            let [size, value] = [Unit::Bytes.show(spot.size), caption::value(spot.entry, metric, spot.value)]
-                .map(|text| text.replace(' ', "\u{a0}"));
+            let [size, value] = [
+                Unit::Bytes.show(spot.size),
+                caption::value(spot.entry, metric, spot.value),
+            ]
+            .map(|text| text.replace(' ', "\u{a0}"));
             canvas.paragraph(&format!("{number}. {name}: {size}, {value}"), Font::BODY);
         }
         canvas.y += 6.0;
     }
-    caption::qualify(&mut canvas, metric, wanted.iter().map(|spot| (ranking, spot.entry)), []);
+    caption::qualify(
+        &mut canvas,
+        metric,
+        wanted.iter().map(|spot| (ranking, spot.entry)),
+        [],
+    );
     Some(canvas.finish("size"))
 }
 
@@ -131,7 +212,12 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
 fn tag(canvas: &mut Canvas, dot: Point, (x, y): Point, text: &str, font: Font) {
     let end = x + font.width(text);
     if (y - dot.1).abs() > 1.0 {
-        canvas.line(dot, (dot.0.clamp(x + 2.0, (end - 2.0).max(x + 2.0)), y), MUTED, 1);
+        canvas.line(
+            dot,
+            (dot.0.clamp(x + 2.0, (end - 2.0).max(x + 2.0)), y),
+            MUTED,
+            1,
+        );
     }
     canvas.rect((x - 1.0, y - 6.0), (end, y + 6.0), PAPER);
     canvas.text((x, y), text, font, HPos::Left);
@@ -154,11 +240,15 @@ fn place((x, y): Point, width: f64, plot: &Area, taken: &mut Vec<Area>) -> Optio
     ];
     let meet = |a: &Range<f64>, b: &Range<f64>| a.start < b.end && b.start < a.end;
     let inside = |a: &Range<f64>, b: &Range<f64>| a.start >= b.start && a.end <= b.end;
-    let mut areas = spots.into_iter().map(|(x, dy)| (x..x + width, y + dy - 7.0..y + dy + 7.0));
+    let mut areas = spots
+        .into_iter()
+        .map(|(x, dy)| (x..x + width, y + dy - 7.0..y + dy + 7.0));
     let area = areas.find(|(xs, ys)| {
         inside(xs, &plot.0)
             && inside(ys, &plot.1)
-            && !taken.iter().any(|other| meet(xs, &other.0) && meet(ys, &other.1))
+            && !taken
+                .iter()
+                .any(|other| meet(xs, &other.0) && meet(ys, &other.1))
     })?;
     let at = (area.0.start, area.1.start + 7.0);
     taken.push(area);

@@ -47,7 +47,11 @@ pub(super) struct Frame {
 
 impl Frame {
     /// A frame for these labels, each with whether it stands out. They start `indent` from the margin.
-    pub(super) fn new(canvas: &Canvas, labels: impl IntoIterator<Item = (String, bool)>, indent: f64) -> Self {
+    pub(super) fn new(
+        canvas: &Canvas,
+        labels: impl IntoIterator<Item = (String, bool)>,
+        indent: f64,
+    ) -> Self {
         let narrow = canvas.width < NARROW;
         let room = canvas.inner() * if narrow { 1.0 } else { 0.42 } - indent;
         let wrap = |(label, bold): (String, bool)| {
@@ -55,18 +59,43 @@ impl Frame {
             (font.wrap(&label, room, 4), font)
         };
         let labels: Vec<_> = labels.into_iter().map(wrap).collect();
-        let widest = labels.iter().map(|(lines, font)| font.widest(lines)).fold(0.0, f64::max);
-        Self { labels, indent, narrow, left: MARGIN + indent + if narrow { 0.0 } else { widest + 14.0 } }
+        let widest = labels
+            .iter()
+            .map(|(lines, font)| font.widest(lines))
+            .fold(0.0, f64::max);
+        Self {
+            labels,
+            indent,
+            narrow,
+            left: MARGIN + indent + if narrow { 0.0 } else { widest + 14.0 },
+        }
     }
 
     /// Places the rows under what is there, each with at least `height` for its marks.
     pub(super) fn place(&self, canvas: &mut Canvas, height: f64) -> Vec<Row> {
         let row = |(lines, font): &(Vec<String>, Font)| {
             let (top, text) = (canvas.y, lines.len() as f64 * LEADING + 6.0);
-            let (above, tall) = if self.narrow { (text, height) } else { (0.0, height.max(text)) };
+            let (above, tall) = if self.narrow {
+                (text, height)
+            } else {
+                (0.0, height.max(text))
+            };
             canvas.y += above + tall;
-            let label_at = (MARGIN + self.indent, top + if self.narrow { text / 2.0 + 2.0 } else { tall / 2.0 });
-            Row { lines: lines.clone(), font: *font, label_at, whole: top..canvas.y, marks: top + above..canvas.y }
+            let label_at = (
+                MARGIN + self.indent,
+                top + if self.narrow {
+                    text / 2.0 + 2.0
+                } else {
+                    tall / 2.0
+                },
+            );
+            Row {
+                lines: lines.clone(),
+                font: *font,
+                label_at,
+                whole: top..canvas.y,
+                marks: top + above..canvas.y,
+            }
         };
         self.labels.iter().map(row).collect()
     }
@@ -84,10 +113,19 @@ impl Frame {
 
 /// The first `most` items, and up to `more` of the rest: those with the strongest claim above 0.
 pub(super) fn best<T>(items: Vec<T>, most: usize, more: usize, claim: impl Fn(&T) -> u8) -> Vec<T> {
-    let claims = items.iter().enumerate().skip(most).map(|(place, item)| (Reverse(claim(item)), place));
+    let claims = items
+        .iter()
+        .enumerate()
+        .skip(most)
+        .map(|(place, item)| (Reverse(claim(item)), place));
     let mut claims: Vec<_> = claims.filter(|(claim, _)| claim.0 > 0).collect();
     claims.sort_unstable();
     claims.truncate(more);
     let kept = |place: usize| place < most || claims.iter().any(|claim| claim.1 == place);
-    items.into_iter().enumerate().filter(|(place, _)| kept(*place)).map(|(_, item)| item).collect()
+    items
+        .into_iter()
+        .enumerate()
+        .filter(|(place, _)| kept(*place))
+        .map(|(_, item)| item)
+        .collect()
 }

@@ -26,45 +26,96 @@ pub(super) struct Scale {
 }
 
 fn extremes(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
-    let sane = values.into_iter().filter(|value| value.is_finite()).map(|value| value.clamp(0.0, 1e30));
-    sane.fold(None, |ends, value| Some(ends.map_or((value, value), |(a, b)| (value.min(a), value.max(b)))))
-        .filter(|&(_, high)| high > 1e-30)
-        .unwrap_or((0.0, 1.0))
+    let sane = values
+        .into_iter()
+        .filter(|value| value.is_finite())
+        .map(|value| value.clamp(0.0, 1e30));
+    sane.fold(None, |ends, value| {
+        Some(ends.map_or((value, value), |(a, b)| (value.min(a), value.max(b))))
+    })
+    .filter(|&(_, high)| high > 1e-30)
+    .unwrap_or((0.0, 1.0))
 }
 
 impl Scale {
     /// From zero, unless the values are so far apart that they need a log scale.
-    pub(super) fn from_zero(values: impl IntoIterator<Item = f64>, unit: Unit, pixels: Range<f64>) -> Self {
+    pub(super) fn from_zero(
+        values: impl IntoIterator<Item = f64>,
+        unit: Unit,
+        pixels: Range<f64>,
+    ) -> Self {
         let (low, high) = extremes(values);
         if low > 1e-30 && high / low > WIDE {
             return Self::around([low, high], unit, pixels);
         }
-        Self { low: 0.0, high: high * 1.04, log: false, unit, pixels, labels: Vec::new() }
+        Self {
+            low: 0.0,
+            high: high * 1.04,
+            log: false,
+            unit,
+            pixels,
+            labels: Vec::new(),
+        }
     }
 
     /// Close around the values, on a log scale if they are far apart.
-    pub(super) fn around(values: impl IntoIterator<Item = f64>, unit: Unit, pixels: Range<f64>) -> Self {
+    pub(super) fn around(
+        values: impl IntoIterator<Item = f64>,
+        unit: Unit,
+        pixels: Range<f64>,
+    ) -> Self {
         let (low, high) = extremes(values);
         if low > 1e-30 && high / low > 6.0 {
             let room = (high / low).powf(0.07);
-            return Self { low: low / room, high: high * room, log: true, unit, pixels, labels: Vec::new() };
+            return Self {
+                low: low / room,
+                high: high * room,
+                log: true,
+                unit,
+                pixels,
+                labels: Vec::new(),
+            };
         }
         let room = ((high - low) * 0.1).max(high * 0.05);
-        Self { low: (low - room).max(0.0), high: high + room, log: false, unit, pixels, labels: Vec::new() }
+        Self {
+            low: (low - room).max(0.0),
+            high: high + room,
+            log: false,
+            unit,
+            pixels,
+            labels: Vec::new(),
+        }
     }
 
     /// Over these values, with labels of the caller's.
-    pub(super) fn labelled(values: Range<f64>, log: bool, labels: Vec<(f64, String)>, pixels: Range<f64>) -> Self {
-        Self { low: values.start, high: values.end, log, unit: Unit::Count, pixels, labels }
+    pub(super) fn labelled(
+        values: Range<f64>,
+        log: bool,
+        labels: Vec<(f64, String)>,
+        pixels: Range<f64>,
+    ) -> Self {
+        Self {
+            low: values.start,
+            high: values.end,
+            log,
+            unit: Unit::Count,
+            pixels,
+            labels,
+        }
     }
 
     pub(super) fn at(&self, value: f64) -> f64 {
-        self.map(&value, (self.pixels.start as i32, self.pixels.end as i32)).into()
+        self.map(&value, (self.pixels.start as i32, self.pixels.end as i32))
+            .into()
     }
 
     /// The axis's title, which owns up to a log scale.
     fn title(&self, name: &str) -> String {
-        if self.log { format!("{name} (log scale)") } else { name.to_owned() }
+        if self.log {
+            format!("{name} (log scale)")
+        } else {
+            name.to_owned()
+        }
     }
 
     /// Round values and their labels, as many as fit if a label takes `room` pixels.
@@ -79,18 +130,37 @@ impl Scale {
             let number = value / factor;
             let text = match number {
                 1e6.. => format!("{number:e}"),
-                1e3.. if self.unit == Unit::Count => chunkbench_model::units::count(number.round() as u64),
-                _ => format!("{number:.4}").trim_end_matches('0').trim_end_matches('.').to_owned(),
+                1e3.. if self.unit == Unit::Count => {
+                    chunkbench_model::units::count(number.round() as u64)
+                }
+                _ => format!("{number:.4}")
+                    .trim_end_matches('0')
+                    .trim_end_matches('.')
+                    .to_owned(),
             };
-            (value, if value > 0.0 { format!("{text} {suffix}").trim_end().to_owned() } else { text })
+            (
+                value,
+                if value > 0.0 {
+                    format!("{text} {suffix}").trim_end().to_owned()
+                } else {
+                    text
+                },
+            )
         };
         let dense = |level: usize| -> Vec<(f64, String)> {
             if self.log {
-                return self.round_numbers(level).into_iter().map(|value| tick(value, self.unit.step(value))).collect();
+                return self
+                    .round_numbers(level)
+                    .into_iter()
+                    .map(|value| tick(value, self.unit.step(value)))
+                    .collect();
             }
             let step = self.unit.step(self.high);
-            let points = RangedCoordf64::from(self.low / step.0..self.high / step.0).key_points(8 - level.min(6));
-            let whole = points.into_iter().filter(|point| self.unit != Unit::Count || point.fract().abs() < 1e-9);
+            let points = RangedCoordf64::from(self.low / step.0..self.high / step.0)
+                .key_points(8 - level.min(6));
+            let whole = points
+                .into_iter()
+                .filter(|point| self.unit != Unit::Count || point.fract().abs() < 1e-9);
             whole.map(|point| tick(point * step.0, step)).collect()
         };
         (0..40).map(dense).find(fit).unwrap_or_default()
@@ -106,8 +176,14 @@ impl Scale {
         };
         let powers = self.low.log(base).floor() as i32..=self.high.log(base).ceil() as i32;
         let powers = powers.filter(|power| power % every as i32 == 0);
-        let values = powers.flat_map(|power| multiples.iter().map(move |multiple| multiple * base.powi(power)));
-        values.filter(|value| (self.low..=self.high).contains(value)).collect()
+        let values = powers.flat_map(|power| {
+            multiples
+                .iter()
+                .map(move |multiple| multiple * base.powi(power))
+        });
+        values
+            .filter(|value| (self.low..=self.high).contains(value))
+            .collect()
     }
 
     /// The same with those labels that fit side by side on a chart of this width.
@@ -124,7 +200,10 @@ impl Scale {
             taken = if fits { x + half + 10.0 } else { taken };
             fits
         });
-        Self { labels, ..self.clone() }
+        Self {
+            labels,
+            ..self.clone()
+        }
     }
 }
 
@@ -133,13 +212,21 @@ impl Ranged for Scale {
     type ValueType = f64;
 
     fn map(&self, value: &f64, limits: (i32, i32)) -> i32 {
-        let value = if value.is_nan() { self.low } else { value.clamp(self.low, self.high) };
+        let value = if value.is_nan() {
+            self.low
+        } else {
+            value.clamp(self.low, self.high)
+        };
         let bend = |value: f64| if self.log { value.ln() } else { value };
         RangedCoordf64::from(bend(self.low)..bend(self.high)).map(&bend(value), limits)
     }
 
     fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
-        self.labels.iter().map(|(value, _)| *value).filter(|_| !hint.weight().allow_light_points()).collect()
+        self.labels
+            .iter()
+            .map(|(value, _)| *value)
+            .filter(|_| !hint.weight().allow_light_points())
+            .collect()
     }
 
     fn range(&self) -> Range<f64> {
@@ -149,14 +236,22 @@ impl Ranged for Scale {
 
 impl ValueFormatter<f64> for Scale {
     fn format_ext(&self, value: &f64) -> String {
-        let label = self.labels.iter().find(|(own, _)| own.total_cmp(value).is_eq());
+        let label = self
+            .labels
+            .iter()
+            .find(|(own, _)| own.total_cmp(value).is_eq());
         label.map(|(_, text)| text.clone()).unwrap_or_default()
     }
 }
 
 /// Makes room for a plot with an upright axis: writes that axis's title, and moves to the plot's
 /// foot. It gives the axis, and the pixels that are left beside it.
-pub(super) fn upright(canvas: &mut Canvas, mut scale: Scale, name: &str, height: f64) -> (Scale, Range<f64>) {
+pub(super) fn upright(
+    canvas: &mut Canvas,
+    mut scale: Scale,
+    name: &str,
+    height: f64,
+) -> (Scale, Range<f64>) {
     canvas.paragraph(&scale.title(name), Font::BODY);
     let top = canvas.y + 10.0;
     canvas.y = top + height;

@@ -31,41 +31,82 @@ pub(super) fn draw(
     spread.rows.retain(|(_, dots)| dots.len() > 1);
     let all = spread.rows.len();
     let most = if all <= 6 { all } else { 4 };
-    let lines =
-        best(spread.rows, most, 1, |(_, dots)| dots.iter().map(|dot| caption::claim(dot.entry)).max().unwrap_or(0));
+    let lines = best(spread.rows, most, 1, |(_, dots)| {
+        dots.iter()
+            .map(|dot| caption::claim(dot.entry))
+            .max()
+            .unwrap_or(0)
+    });
     let dots = || lines.iter().flat_map(|(_, dots)| dots);
     let mut numbers: Vec<u64> = dots().map(number).collect();
     numbers.sort_unstable();
     numbers.dedup();
     let (least, most) = (*numbers.first()? as f64, *numbers.last()? as f64);
 
-    let title = format!("{} against {words}: {}", caption::capital(metric.name()), caption::workload(focus));
+    let title = format!(
+        "{} against {words}: {}",
+        caption::capital(metric.name()),
+        caption::workload(focus)
+    );
     let mut canvas = Canvas::new(options.width, &title, &spread.setting);
-    canvas.legend(&SERIES.into_iter().zip(lines.iter().map(|(label, _)| label.clone())).collect::<Vec<_>>());
-    let ends = dots().flat_map(|dot| <[f64; 2]>::from(metric.interval(dot.entry).unwrap_or((dot.value, dot.value))));
+    canvas.legend(
+        &SERIES
+            .into_iter()
+            .zip(lines.iter().map(|(label, _)| label.clone()))
+            .collect::<Vec<_>>(),
+    );
+    let ends = dots().flat_map(|dot| {
+        <[f64; 2]>::from(metric.interval(dot.entry).unwrap_or((dot.value, dot.value)))
+    });
     let scale = Scale::from_zero(ends, metric.unit(), 0.0..1.0);
-    let (scale, across) = upright(&mut canvas, scale, &metric.title(focus.workload.is_none()), 230.0);
-    let (room, labels) = ((most / least).powf(0.08), numbers.iter().map(|&n| (n as f64, n.to_string())).collect());
+    let (scale, across) = upright(
+        &mut canvas,
+        scale,
+        &metric.title(focus.workload.is_none()),
+        230.0,
+    );
+    let (room, labels) = (
+        (most / least).powf(0.08),
+        numbers.iter().map(|&n| (n as f64, n.to_string())).collect(),
+    );
     let across = Scale::labelled(least / room..most * room, numbers.len() > 2, labels, across);
-    scale::axes(&mut canvas, &across, &caption::capital(words), Above::Plot(&scale));
+    scale::axes(
+        &mut canvas,
+        &across,
+        &caption::capital(words),
+        Above::Plot(&scale),
+    );
 
     for ((label, dots), symbol) in lines.iter().zip(SERIES).rev() {
         let point = |dot: &Dot| (across.at(number(dot) as f64), scale.at(dot.value));
         canvas.path(&dots.iter().map(point).collect::<Vec<_>>(), symbol.1, 2);
         for dot in dots {
             let label = format!("{label}, {}", spread.sides[dot.side]);
-            canvas.datum(&label, dot.value, &caption::hover(dot.entry, dot.ranking), |canvas| {
-                let (x, y) = point(dot);
-                if let Some((low, high)) = metric.interval(dot.entry) {
-                    canvas.whisker((x, scale.at(low)), (x, scale.at(high)), symbol.1);
-                }
-                canvas.target((x - 12.0, y - 5.0), (x + 12.0, y + 5.0));
-                canvas.symbol((x, y), symbol, 4.0);
-            });
+            canvas.datum(
+                &label,
+                dot.value,
+                &caption::hover(dot.entry, dot.ranking),
+                |canvas| {
+                    let (x, y) = point(dot);
+                    if let Some((low, high)) = metric.interval(dot.entry) {
+                        canvas.whisker((x, scale.at(low)), (x, scale.at(high)), symbol.1);
+                    }
+                    canvas.target((x - 12.0, y - 5.0), (x + 12.0, y + 5.0));
+                    canvas.symbol((x, y), symbol, 4.0);
+                },
+            );
         }
     }
     let whiskers = dots().any(|dot| metric.interval(dot.entry).is_some());
-    let notes = [caption::cut(lines.len(), all), whiskers.then(|| "Whiskers are 95% intervals.".to_owned())];
-    caption::qualify(&mut canvas, metric, dots().map(|dot| (dot.ranking, dot.entry)), notes);
+    let notes = [
+        caption::cut(lines.len(), all),
+        whiskers.then(|| "Whiskers are 95% intervals.".to_owned()),
+    ];
+    caption::qualify(
+        &mut canvas,
+        metric,
+        dots().map(|dot| (dot.ranking, dot.entry)),
+        notes,
+    );
     Some(canvas.finish(name))
 }

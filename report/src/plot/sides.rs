@@ -14,21 +14,36 @@ use chunkbench_model::axis::Axis;
 const STEP: f64 = 15.0;
 
 pub(super) fn stores(rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Chart> {
-    let facet = Facet { axes: &[Axis::Store, Axis::Network], loose: &[Axis::Workers, Axis::InFlight, Axis::Cache] };
+    let facet = Facet {
+        axes: &[Axis::Store, Axis::Network],
+        loose: &[Axis::Workers, Axis::InFlight, Axis::Cache],
+    };
     draw(facet, "store", rankings, focus, options).map(|canvas| canvas.finish("stores"))
 }
 
 pub(super) fn readers(rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Chart> {
     let loose = &[Axis::Workers, Axis::ThreadsPerWorker, Axis::InFlight];
-    let facet = Facet { axes: &[Axis::Reader, Axis::Python], loose };
+    let facet = Facet {
+        axes: &[Axis::Reader, Axis::Python],
+        loose,
+    };
     draw(facet, "reader", rankings, focus, options).map(|canvas| canvas.finish("readers"))
 }
 
-fn draw(facet: Facet, what: &str, rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Canvas> {
+fn draw(
+    facet: Facet,
+    what: &str,
+    rankings: &[Ranking],
+    focus: &Ranking,
+    options: Options,
+) -> Option<Canvas> {
     let metric = options.metric;
     let mut spread = facet.spread(rankings, focus, metric)?;
     let sides = spread.sides.len().min(SERIES.len());
-    spread.rows.iter_mut().for_each(|(_, dots)| dots.retain(|dot| dot.side < sides));
+    spread
+        .rows
+        .iter_mut()
+        .for_each(|(_, dots)| dots.retain(|dot| dot.side < sides));
     spread.rows.retain(|(_, dots)| !dots.is_empty());
     let notable = |dots: &[Dot]| dots.iter().any(|dot| caption::notable(dot.entry));
     let all = spread.rows.len();
@@ -37,47 +52,104 @@ fn draw(facet: Facet, what: &str, rankings: &[Ranking], focus: &Ranking, options
         least[dot.side] = least[dot.side].min(metric.cost(dot.value));
     }
     let wins = |dot: &Dot| metric.cost(dot.value) <= least[dot.side];
-    let claim = |dot: &Dot| caption::claim(dot.entry).max(if wins(dot) { caption::WINNER } else { 0 });
+    let claim =
+        |dot: &Dot| caption::claim(dot.entry).max(if wins(dot) { caption::WINNER } else { 0 });
     let most = (options.rows / sides).max(4);
-    let shown = best(spread.rows, most, sides + 2, |(_, dots)| dots.iter().map(claim).max().unwrap_or(0));
+    let shown = best(spread.rows, most, sides + 2, |(_, dots)| {
+        dots.iter().map(claim).max().unwrap_or(0)
+    });
     let dots = || shown.iter().flat_map(|(_, dots)| dots);
 
-    let title = format!("{} by {what}: {}", caption::capital(metric.name()), caption::workload(focus));
+    let title = format!(
+        "{} by {what}: {}",
+        caption::capital(metric.name()),
+        caption::workload(focus)
+    );
     let mut canvas = Canvas::new(options.width, &title, &spread.setting);
-    let names = spread.sides.iter().map(|name| name.strip_prefix("on ").unwrap_or(name).to_owned());
+    let names = spread
+        .sides
+        .iter()
+        .map(|name| name.strip_prefix("on ").unwrap_or(name).to_owned());
     canvas.legend(&SERIES.into_iter().zip(names).collect::<Vec<_>>());
-    let frame = Frame::new(&canvas, shown.iter().map(|(label, dots)| (label.clone(), notable(dots))), 4.0);
+    let frame = Frame::new(
+        &canvas,
+        shown
+            .iter()
+            .map(|(label, dots)| (label.clone(), notable(dots))),
+        4.0,
+    );
     let rows = frame.place(&mut canvas, sides as f64 * STEP + 8.0);
     for row in rows.iter().step_by(2) {
-        canvas.rect((MARGIN, row.whole.start), (canvas.right(), row.whole.end), BAND);
+        canvas.rect(
+            (MARGIN, row.whole.start),
+            (canvas.right(), row.whole.end),
+            BAND,
+        );
     }
     let ends = |dot: &Dot| metric.interval(dot.entry).unwrap_or((dot.value, dot.value));
     let text = |dot: &Dot| caption::value(dot.entry, metric, dot.value);
-    let lowest = Font { size: Font::SMALL.size, ..Font::BOLD };
+    let lowest = Font {
+        size: Font::SMALL.size,
+        ..Font::BOLD
+    };
     let end = canvas.right() - lowest.widest(dots().map(text)) - 10.0;
-    let scale = Scale::from_zero(dots().flat_map(|dot| <[f64; 2]>::from(ends(dot))), metric.unit(), frame.left..end);
-    axes(&mut canvas, &scale, &metric.title(focus.workload.is_none()), frame.above(&rows));
+    let scale = Scale::from_zero(
+        dots().flat_map(|dot| <[f64; 2]>::from(ends(dot))),
+        metric.unit(),
+        frame.left..end,
+    );
+    axes(
+        &mut canvas,
+        &scale,
+        &metric.title(focus.workload.is_none()),
+        frame.above(&rows),
+    );
 
     for (row, (label, dots)) in rows.iter().zip(&shown) {
         row.draw_label(&mut canvas);
         for dot in dots {
             let y = row.middle() + (dot.side as f64 - (sides - 1) as f64 / 2.0) * STEP;
-            let (low, high, symbol) = (scale.at(ends(dot).0), scale.at(ends(dot).1), SERIES[dot.side]);
+            let (low, high, symbol) = (
+                scale.at(ends(dot).0),
+                scale.at(ends(dot).1),
+                SERIES[dot.side],
+            );
             let label = format!("{label}, {}", spread.sides[dot.side]);
-            canvas.datum(&label, dot.value, &caption::hover(dot.entry, dot.ranking), |canvas| {
-                canvas.target((frame.left, y - STEP / 2.0), (canvas.right(), y + STEP / 2.0));
-                canvas.whisker((low, y), (high, y), symbol.1);
-                canvas.symbol((scale.at(dot.value), y), symbol, 4.0);
-                canvas.text((high + 9.0, y), &text(dot), if wins(dot) { lowest } else { Font::SMALL }, HPos::Left);
-            });
+            canvas.datum(
+                &label,
+                dot.value,
+                &caption::hover(dot.entry, dot.ranking),
+                |canvas| {
+                    canvas.target(
+                        (frame.left, y - STEP / 2.0),
+                        (canvas.right(), y + STEP / 2.0),
+                    );
+                    canvas.whisker((low, y), (high, y), symbol.1);
+                    canvas.symbol((scale.at(dot.value), y), symbol, 4.0);
+                    canvas.text(
+                        (high + 9.0, y),
+                        &text(dot),
+                        if wins(dot) { lowest } else { Font::SMALL },
+                        HPos::Left,
+                    );
+                },
+            );
         }
     }
     let notes = [
         Some(format!("The best for each {what} is in bold.")),
         caption::cut(shown.len(), all),
-        (sides < spread.sides.len()).then(|| format!("Showing {sides} of {} {what}s.", spread.sides.len())),
-        dots().any(|dot| metric.interval(dot.entry).is_some()).then(|| "Whiskers are 95% intervals.".to_owned()),
+        (sides < spread.sides.len())
+            .then(|| format!("Showing {sides} of {} {what}s.", spread.sides.len())),
+        dots()
+            .any(|dot| metric.interval(dot.entry).is_some())
+            .then(|| "Whiskers are 95% intervals.".to_owned()),
     ];
-    caption::qualify(&mut canvas, metric, dots().map(|dot| (dot.ranking, dot.entry)), notes);
+    caption::qualify(
+        &mut canvas,
+        metric,
+        dots().map(|dot| (dot.ranking, dot.entry)),
+        notes,
+    );
     Some(canvas)
 }

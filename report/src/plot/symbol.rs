@@ -26,19 +26,37 @@ pub(super) struct Mark {
 }
 
 impl Mark {
-    pub(super) fn draw_on<B: DrawingBackend>(&self, surface: &mut B) -> Result<(), DrawingErrorKind<B::ErrorType>> {
-        let Self { at: (x, y), symbol: (shape, colour), radius: r } = *self;
+    pub(super) fn draw_on<B: DrawingBackend>(
+        &self,
+        surface: &mut B,
+    ) -> Result<(), DrawingErrorKind<B::ErrorType>> {
+        let Self {
+            at: (x, y),
+            symbol: (shape, colour),
+            radius: r,
+        } = *self;
         let (filled, stroke) = (&colour.filled(), &colour.stroke_width(2));
         match shape {
             Shape::Circle => surface.draw_circle(self.at, r.unsigned_abs(), filled, true),
             Shape::Ring => surface.draw_circle(self.at, r.unsigned_abs(), stroke, false),
             Shape::Square => surface.draw_rect((x - r, y - r), (x + r, y + r), filled, true),
-            Shape::Diamond => {
-                surface.fill_polygon([(x - r - 1, y), (x, y - r - 1), (x + r + 1, y), (x, y + r + 1)], filled)
-            }
-            Shape::Triangle => surface.fill_polygon([(x - r - 1, y + r), (x, y - r - 1), (x + r + 1, y + r)], filled),
+            Shape::Diamond => surface.fill_polygon(
+                [
+                    (x - r - 1, y),
+                    (x, y - r - 1),
+                    (x + r + 1, y),
+                    (x, y + r + 1),
+                ],
+                filled,
+            ),
+            Shape::Triangle => surface.fill_polygon(
+                [(x - r - 1, y + r), (x, y - r - 1), (x + r + 1, y + r)],
+                filled,
+            ),
             Shape::Bar => surface.draw_line((x - 6, y), (x + 7, y), stroke),
-            Shape::Dash => [x - 6, x + 2].into_iter().try_for_each(|x| surface.draw_line((x, y), (x + 5, y), &colour)),
+            Shape::Dash => [x - 6, x + 2]
+                .into_iter()
+                .try_for_each(|x| surface.draw_line((x, y), (x + 5, y), &colour)),
         }
     }
 }

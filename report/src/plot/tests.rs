@@ -5,9 +5,20 @@ use super::*;
 use chunkbench_model::record::{Basis, Case, Data, LayoutText, Sample};
 
 fn case(chunks: &str, workload: &str, time: f64) -> Case {
-    let sample = |round| Sample { round, elapsed_s: time, open_s: Some(0.0), requests: Some(7), ..Sample::default() };
+    let sample = |round| Sample {
+        round,
+        elapsed_s: time,
+        open_s: Some(0.0),
+        requests: Some(7),
+        ..Sample::default()
+    };
     Case {
-        layout: LayoutText { format: "zarr3".into(), chunks: chunks.into(), ..LayoutText::default() }.into(),
+        layout: LayoutText {
+            format: "zarr3".into(),
+            chunks: chunks.into(),
+            ..LayoutText::default()
+        }
+        .into(),
         workload: workload.into(),
         samples: (0..8).map(sample).collect(),
         ..Case::default()
@@ -15,19 +26,33 @@ fn case(chunks: &str, workload: &str, time: f64) -> Case {
 }
 
 fn run(shape: &[u64], cases: Vec<Case>) -> [Run; 1] {
-    [Run { data: Data { shape: shape.into(), ..Data::default() }, cases, ..Run::default() }]
+    [Run {
+        data: Data {
+            shape: shape.into(),
+            ..Data::default()
+        },
+        cases,
+        ..Run::default()
+    }]
 }
 
 fn drawn(runs: &[Run], name: &str) -> String {
     let rankings = rank(runs);
     let charts = charts(&rankings, &rankings[0], Options::default());
-    charts.into_iter().find(|chart| chart.name == name).unwrap_or_else(|| panic!("no {name} chart")).svg()
+    charts
+        .into_iter()
+        .find(|chart| chart.name == name)
+        .unwrap_or_else(|| panic!("no {name} chart"))
+        .svg()
 }
 
 #[test]
 fn the_grid_counts_what_a_selection_touches() {
     // Rows 5 to 14 lie in two chunks of 10 rows, and the last chunk of each row is cut to 20 columns.
-    let cut = Case { read_chunksize: "100x15".into(), ..case("10x40", "slice:5:15,:", 1.0) };
+    let cut = Case {
+        read_chunksize: "100x15".into(),
+        ..case("10x40", "slice:5:15,:", 1.0)
+    };
     let svg = drawn(&run(&[100, 100], vec![cut]), "grid");
     assert!(svg.contains("Touches 6 chunks: 2.00x the values"), "{svg}");
     // The edge at column 40 splits one of the 7 blocks, and the edge at 80 another.
@@ -43,11 +68,22 @@ fn the_baseline_is_drawn_however_low_it_ranks() {
 
 #[test]
 fn the_front_holds_only_what_nothing_beats_on_both_counts() {
-    let cases = [("1", 10, 9.0), ("2", 20, 5.0), ("3", 30, 6.0), ("4", 40, 1.0)];
-    let cases = cases.map(|(name, size, time)| Case { stored_bytes: Some(size), ..case(name, "read_all", time) });
+    let cases = [
+        ("1", 10, 9.0),
+        ("2", 20, 5.0),
+        ("3", 30, 6.0),
+        ("4", 40, 1.0),
+    ];
+    let cases = cases.map(|(name, size, time)| Case {
+        stored_bytes: Some(size),
+        ..case(name, "read_all", time)
+    });
     let svg = drawn(&run(&[10], cases.into()), "size");
     let on_front = |name| {
-        let group = svg.split("<g ").find(|group| group.starts_with(&format!("data-label=\"zarr3 {name}\""))).unwrap();
+        let group = svg
+            .split("<g ")
+            .find(|group| group.starts_with(&format!("data-label=\"zarr3 {name}\"")))
+            .unwrap();
         group.split("</g>").next().unwrap().contains("#0072B2")
     };
     assert_eq!([1, 2, 3, 4].map(on_front), [true, true, false, true]);
@@ -71,11 +107,27 @@ fn every_chart_of_times_says_what_qualifies_them() {
     }
     let mut runs = run(&[10], cases);
     (runs[0].unpaired, runs[0].data.sampled) = (true, Some("rows 0 to 10".into()));
-    for name in ["ranking", "workloads", "read-chunks", "stores", "readers", "size", "workers"] {
+    for name in [
+        "ranking",
+        "workloads",
+        "read-chunks",
+        "stores",
+        "readers",
+        "size",
+        "workers",
+    ] {
         let svg = drawn(&runs, name);
-        let lines = svg.split("<text ").skip(1).map(|text| text.lines().nth(1).unwrap());
+        let lines = svg
+            .split("<text ")
+            .skip(1)
+            .map(|text| text.lines().nth(1).unwrap());
         let visible = lines.collect::<Vec<_>>().join(" ");
-        for word in ["simulated cloud link", "Scaled up", "Unpaired", "rows 0 to 10"] {
+        for word in [
+            "simulated cloud link",
+            "Scaled up",
+            "Unpaired",
+            "rows 0 to 10",
+        ] {
             assert!(visible.contains(word), "{name} lacks `{word}`: {visible}");
         }
     }
@@ -84,9 +136,16 @@ fn every_chart_of_times_says_what_qualifies_them() {
 #[test]
 fn text_is_never_taken_for_narrower_than_it_is() {
     // Helvetica's advances in thousandths of an em, and a full-width character.
-    for (text, ems) in
-        [("i", 222), ("r", 333), ("x", 500), ("0", 556), ("w", 722), ("m", 833), ("W", 944), ("漢", 1000)]
-    {
+    for (text, ems) in [
+        ("i", 222),
+        ("r", 333),
+        ("x", 500),
+        ("0", 556),
+        ("w", 722),
+        ("m", 833),
+        ("W", 944),
+        ("漢", 1000),
+    ] {
         let share = Font::BODY.width(text) / (Font::BODY.size * f64::from(ems) / 1000.0);
         assert!((1.0..1.4).contains(&share), "{text}: {share}");
     }

@@ -15,23 +15,47 @@ pub(super) struct Font {
 }
 
 impl Font {
-    pub(super) const TITLE: Self = Self { size: 15.0, bold: true, colour: INK };
-    pub(super) const BODY: Self = Self { size: 12.0, bold: false, colour: INK };
-    pub(super) const BOLD: Self = Self { bold: true, ..Self::BODY };
-    pub(super) const NOTE: Self = Self { colour: MUTED, ..Self::BODY };
-    pub(super) const SMALL: Self = Self { size: 11.0, ..Self::NOTE };
+    pub(super) const TITLE: Self = Self {
+        size: 15.0,
+        bold: true,
+        colour: INK,
+    };
+    pub(super) const BODY: Self = Self {
+        size: 12.0,
+        bold: false,
+        colour: INK,
+    };
+    pub(super) const BOLD: Self = Self {
+        bold: true,
+        ..Self::BODY
+    };
+    pub(super) const NOTE: Self = Self {
+        colour: MUTED,
+        ..Self::BODY
+    };
+    pub(super) const SMALL: Self = Self {
+        size: 11.0,
+        ..Self::NOTE
+    };
 
     pub(super) fn style(self) -> TextStyle<'static> {
-        let weight = if self.bold { FontStyle::Bold } else { FontStyle::Normal };
+        let weight = if self.bold {
+            FontStyle::Bold
+        } else {
+            FontStyle::Normal
+        };
         // plotters divides a font's size by 1.24.
-        (FAMILY, self.size * 1.24, weight).into_font().color(&self.colour)
+        (FAMILY, self.size * 1.24, weight)
+            .into_font()
+            .color(&self.colour)
     }
 
     /// An upper bound on a character's width.
     fn advance(self, c: char) -> f64 {
         let ems = match c {
             'i' | 'j' | 'l' | '\'' => 0.23,
-            ' ' | '\u{a0}' | ',' | '.' | ':' | ';' | '/' | '!' | '|' | '[' | ']' | '\\' | 'f' | 't' | 'I' => 0.28,
+            ' ' | '\u{a0}' | ',' | '.' | ':' | ';' | '/' | '!' | '|' | '[' | ']' | '\\' | 'f'
+            | 't' | 'I' => 0.28,
             '(' | ')' | '-' | '"' | '{' | '}' | '`' | 'r' => 0.36,
             'c' | 'k' | 's' | 'v' | 'x' | 'y' | 'z' => 0.5,
             'm' | 'M' | '%' => 0.89,
@@ -50,7 +74,10 @@ impl Font {
     }
 
     pub(super) fn widest(self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> f64 {
-        texts.into_iter().map(|text| self.width(text.as_ref())).fold(0.0, f64::max)
+        texts
+            .into_iter()
+            .map(|text| self.width(text.as_ref()))
+            .fold(0.0, f64::max)
     }
 
     /// At most `most` lines of at most this width. It breaks at a space if it can, else after
@@ -65,13 +92,21 @@ impl Font {
                 break;
             };
             if lines.len() + 1 >= most {
-                let end = self.overflow(rest, width - self.advance('…')).unwrap_or(end);
+                let end = self
+                    .overflow(rest, width - self.advance('…'))
+                    .unwrap_or(end);
                 lines.push(format!("{}…", &rest[..end]));
                 break;
             }
             let fits = &rest[..end];
-            let space = if rest[end..].starts_with(' ') { Some(end) } else { fits.rfind(' ') };
-            let end = space.or_else(|| fits.rfind(['_', ':', '/', '+', ',', 'x']).map(|at| at + 1)).unwrap_or(end);
+            let space = if rest[end..].starts_with(' ') {
+                Some(end)
+            } else {
+                fits.rfind(' ')
+            };
+            let end = space
+                .or_else(|| fits.rfind(['_', ':', '/', '+', ',', 'x']).map(|at| at + 1))
+                .unwrap_or(end);
             lines.push(rest[..end].trim_end().to_owned());
             rest = rest[end..].trim_start();
         }
@@ -95,5 +130,9 @@ pub(super) fn plain(text: &str) -> String {
 
 /// One line of text as it must be written in HTML or SVG, in an attribute too.
 pub fn escape(text: &str) -> String {
-    plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    plain(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }

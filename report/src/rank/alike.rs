@@ -58,26 +58,45 @@ impl Identity {
                 input: run.data.input.clone(),
                 sampled: run.data.sampled.clone(),
                 seed: (!run.data.generator.is_empty()).then_some(run.params.seed),
-                reads: workloads.iter().map(|cases| (cases[0].workload.clone(), Read::of(run, cases))).collect(),
+                reads: workloads
+                    .iter()
+                    .map(|cases| (cases[0].workload.clone(), Read::of(run, cases)))
+                    .collect(),
             }
         };
-        group(&run.cases, |&case| run.array_of(case)).into_iter().map(of_array).collect()
+        group(&run.cases, |&case| run.array_of(case))
+            .into_iter()
+            .map(of_array)
+            .collect()
     }
 }
 
 impl Read {
     fn of(run: &Run, cases: &[&Case]) -> Self {
         let workload = cases[0].workload.parse::<Workload>().ok();
-        let settings = workload.iter().flat_map(|workload| workload.settings(&run.data.shape, &run.params));
+        let settings = workload
+            .iter()
+            .flat_map(|workload| workload.settings(&run.data.shape, &run.params));
         // A scaled case read only a part of what the workload selects.
-        let whole = || cases.iter().filter(|case| is_ranked(case) && case.basis != Basis::Scaled);
-        let sums = whole().filter_map(|case| Some((case.samples[0].answer_sum?, case.python.is_empty())));
+        let whole = || {
+            cases
+                .iter()
+                .filter(|case| is_ranked(case) && case.basis != Basis::Scaled)
+        };
+        let sums =
+            whole().filter_map(|case| Some((case.samples[0].answer_sum?, case.python.is_empty())));
         let sum = sums.max_by_key(|&(_, own_reader)| own_reader);
         Self {
-            settings: settings.map(|(flag, value)| format!("{flag} {value}")).collect(),
+            settings: settings
+                .map(|(flag, value)| format!("{flag} {value}"))
+                .collect(),
             traced: matches!(workload, Some(Workload::Trace(_))),
             selected_bytes: cases.iter().find_map(|case| case.selected_bytes),
-            digest: whole().map(|case| &case.digest).find(|digest| !digest.is_empty()).cloned().unwrap_or_default(),
+            digest: whole()
+                .map(|case| &case.digest)
+                .find(|digest| !digest.is_empty())
+                .cloned()
+                .unwrap_or_default(),
             sum: sum.map(|(sum, _)| sum.to_bits()),
             own_reader: sum.is_some_and(|(_, own_reader)| own_reader),
         }
@@ -85,13 +104,24 @@ impl Read {
 
     /// Whether another run of the same workload shows that it read other values.
     fn differs_from(&self, other: &Self, same_path: bool) -> bool {
-        if self.traced && self.selected_bytes.zip(other.selected_bytes).is_some_and(|(a, b)| a != b) {
+        if self.traced
+            && self
+                .selected_bytes
+                .zip(other.selected_bytes)
+                .is_some_and(|(a, b)| a != b)
+        {
             return true;
         }
         if !self.digest.is_empty() && !other.digest.is_empty() {
             return self.digest != other.digest;
         }
-        let Some((a, b)) = self.sum.map(f64::from_bits).zip(other.sum.map(f64::from_bits)) else { return false };
+        let Some((a, b)) = self
+            .sum
+            .map(f64::from_bits)
+            .zip(other.sum.map(f64::from_bits))
+        else {
+            return false;
+        };
         let tolerance = match (self.own_reader && other.own_reader, same_path) {
             (true, _) => OWN_TOLERANCE,
             (false, false) => PYTHON_TOLERANCE,
@@ -111,7 +141,9 @@ pub(crate) struct Names {
 
 impl Names {
     pub(crate) fn workload<'n>(&'n self, workload: &'n str) -> &'n str {
-        self.workloads.get(workload).map_or(workload, String::as_str)
+        self.workloads
+            .get(workload)
+            .map_or(workload, String::as_str)
     }
 }
 
@@ -125,13 +157,28 @@ pub(crate) fn names(all: &[&Identity]) -> Vec<Names> {
         for same in group(namesakes, |&at| (all[at].seed, &all[at].sampled)) {
             let generated = all[same[0]].seed.is_some();
             let versions = by_values(all, same, |_, read| !generated && !read.traced);
-            let paths_differ = group(&versions, |version| &all[version[0]].input).len() == versions.len();
+            let paths_differ =
+                group(&versions, |version| &all[version[0]].input).len() == versions.len();
             for (version, number) in versions.iter().zip(1..) {
-                let Identity { name, input, sampled, seed, .. } = all[version[0]];
-                let origin = if paths_differ { format!("from {input}") } else { format!("version {number}") };
+                let Identity {
+                    name,
+                    input,
+                    sampled,
+                    seed,
+                    ..
+                } = all[version[0]];
+                let origin = if paths_differ {
+                    format!("from {input}")
+                } else {
+                    format!("version {number}")
+                };
                 let marks = [
-                    seed.filter(|_| seeds_differ).map(|seed| format!("seed {seed}")),
-                    sampled.as_ref().filter(|_| parts_differ).map(|part| format!("sampled: {part}")),
+                    seed.filter(|_| seeds_differ)
+                        .map(|seed| format!("seed {seed}")),
+                    sampled
+                        .as_ref()
+                        .filter(|_| parts_differ)
+                        .map(|part| format!("sampled: {part}")),
                     (versions.len() > 1).then_some(origin),
                 ];
                 let label = marked(name, marks.into_iter().flatten());
@@ -147,46 +194,76 @@ pub(crate) fn names(all: &[&Identity]) -> Vec<Names> {
 
 /// Labels the workloads of the arrays at these places, which hold the same data.
 fn name_workloads(all: &[&Identity], places: &[usize], names: &mut [Names]) {
-    let reads = places.iter().flat_map(|&at| all[at].reads.iter().map(move |(workload, read)| (at, workload, read)));
+    let reads = places.iter().flat_map(|&at| {
+        all[at]
+            .reads
+            .iter()
+            .map(move |(workload, read)| (at, workload, read))
+    });
     for reads in group(reads, |&(_, workload, _)| workload) {
         let (_, workload, first) = reads[0];
-        let differs =
-            |place: &usize| reads.iter().any(|(.., read)| read.settings.get(*place) != first.settings.get(*place));
+        let differs = |place: &usize| {
+            reads
+                .iter()
+                .any(|(.., read)| read.settings.get(*place) != first.settings.get(*place))
+        };
         let differing: Vec<usize> = (0..first.settings.len()).filter(differs).collect();
         let places = reads.iter().map(|&(at, ..)| at).collect();
-        let versions = if first.traced { by_values(all, places, |name, _| name == workload) } else { vec![places] };
+        let versions = if first.traced {
+            by_values(all, places, |name, _| name == workload)
+        } else {
+            vec![places]
+        };
         for (version, number) in versions.iter().zip(1..) {
             for &at in version {
-                let settings =
-                    differing.iter().filter_map(|&place| all[at].reads[workload].settings.get(place).cloned());
-                let marks = settings.chain((versions.len() > 1).then(|| format!("version {number}")));
-                names[at].workloads.insert(workload.clone(), marked(workload, marks));
+                let settings = differing
+                    .iter()
+                    .filter_map(|&place| all[at].reads[workload].settings.get(place).cloned());
+                let marks =
+                    settings.chain((versions.len() > 1).then(|| format!("version {number}")));
+                names[at]
+                    .workloads
+                    .insert(workload.clone(), marked(workload, marks));
             }
         }
     }
 }
 
 /// Parts the arrays at these places where the workloads that `counts` picks read different values.
-fn by_values(all: &[&Identity], places: Vec<usize>, counts: impl Fn(&str, &Read) -> bool) -> Vec<Vec<usize>> {
+fn by_values(
+    all: &[&Identity],
+    places: Vec<usize>,
+    counts: impl Fn(&str, &Read) -> bool,
+) -> Vec<Vec<usize>> {
     /// For each workload with its settings: what a group's members read, and from which path.
     type Seen<'i> = HashMap<(&'i String, &'i [String]), (&'i Read, &'i String)>;
     let mut groups: Vec<(Seen, Vec<usize>)> = Vec::new();
     for at in places {
         let input = &all[at].input;
-        let reads = all[at].reads.iter().filter(|(workload, read)| counts(workload, read));
-        let reads: Vec<_> = reads.map(|(workload, read)| ((workload, &read.settings[..]), read)).collect();
+        let reads = all[at]
+            .reads
+            .iter()
+            .filter(|(workload, read)| counts(workload, read));
+        let reads: Vec<_> = reads
+            .map(|(workload, read)| ((workload, &read.settings[..]), read))
+            .collect();
         let fitting = groups.iter().position(|(seen, _)| {
-            !reads
-                .iter()
-                .any(|(key, read)| seen.get(key).is_some_and(|(other, path)| read.differs_from(other, *path == input)))
+            !reads.iter().any(|(key, read)| {
+                seen.get(key)
+                    .is_some_and(|(other, path)| read.differs_from(other, *path == input))
+            })
         });
         let place = fitting.unwrap_or(groups.len());
         groups.resize_with(groups.len().max(place + 1), Default::default);
         let (seen, members) = &mut groups[place];
         members.push(at);
         for (key, read) in reads {
-            let strength = |read: &Read| (!read.digest.is_empty(), read.own_reader, read.sum.is_some());
-            if seen.get(&key).is_none_or(|(other, _)| strength(read) > strength(other)) {
+            let strength =
+                |read: &Read| (!read.digest.is_empty(), read.own_reader, read.sum.is_some());
+            if seen
+                .get(&key)
+                .is_none_or(|(other, _)| strength(read) > strength(other))
+            {
                 seen.insert(key, (read, input));
             }
         }
@@ -196,7 +273,11 @@ fn by_values(all: &[&Identity], places: Vec<usize>, counts: impl Fn(&str, &Read)
 
 fn marked(name: &str, marks: impl Iterator<Item = String>) -> String {
     let marks: Vec<String> = marks.collect();
-    if marks.is_empty() { name.to_owned() } else { format!("{name} ({})", marks.join(", ")) }
+    if marks.is_empty() {
+        name.to_owned()
+    } else {
+        format!("{name} ({})", marks.join(", "))
+    }
 }
 
 /// The labels of every case of some runs.
@@ -209,10 +290,19 @@ impl<'a> Labels<'a> {
         let (mut keys, mut identities) = (Vec::new(), Vec::new());
         for run in runs {
             let arrays = group(&run.cases, |&case| run.array_of(case));
-            keys.extend(arrays.iter().map(|cases| (ptr::from_ref(run), run.array_of(cases[0]))));
+            keys.extend(
+                arrays
+                    .iter()
+                    .map(|cases| (ptr::from_ref(run), run.array_of(cases[0]))),
+            );
             identities.extend(Identity::of(run));
         }
-        Self { names: keys.into_iter().zip(names(&identities.iter().collect::<Vec<_>>())).collect() }
+        Self {
+            names: keys
+                .into_iter()
+                .zip(names(&identities.iter().collect::<Vec<_>>()))
+                .collect(),
+        }
     }
 
     fn names(&self, at: CaseRef<'a>) -> &Names {

@@ -38,11 +38,19 @@ impl<'a> Entry<'a> {
     }
 
     /// A choice's case for each workload, with that workload's weight.
-    pub(super) fn new(label: String, weighted: &[(CaseRef<'a>, f64)], includes_open: bool) -> Option<Self> {
+    pub(super) fn new(
+        label: String,
+        weighted: &[(CaseRef<'a>, f64)],
+        includes_open: bool,
+    ) -> Option<Self> {
         let screening = times(weighted, Phase::Screen, includes_open);
         let confirmed = times(weighted, Phase::Confirm, includes_open);
         let screened_out = confirmed.is_empty();
-        let times = if screened_out { screening.clone() } else { confirmed };
+        let times = if screened_out {
+            screening.clone()
+        } else {
+            confirmed
+        };
         let seconds = || times.iter().map(|&(_, time)| time);
         let (time, interval) = (median(seconds())?, median_interval(seconds()));
         Some(Self {
@@ -66,7 +74,10 @@ impl<'a> Entry<'a> {
 
     /// The median of a figure over its samples, summed over its cases, if each case measured it.
     pub fn figure(&self, of: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
-        self.cases.iter().map(|at| median(at.case.samples.iter().filter_map(&of))).sum()
+        self.cases
+            .iter()
+            .map(|at| median(at.case.samples.iter().filter_map(&of)))
+            .sum()
     }
 
     /// The same for a whole number, such as requests or bytes.
@@ -81,12 +92,17 @@ impl<'a> Entry<'a> {
             return Vec::new();
         }
         let logs = log_ratios(&self.times, &other.times);
-        if logs.is_empty() { log_ratios(&self.screening, &other.screening) } else { logs }
+        if logs.is_empty() {
+            log_ratios(&self.screening, &other.screening)
+        } else {
+            logs
+        }
     }
 
     /// Its time over another's, paired by round where both took turns in one run.
     pub fn ratio_to(&self, other: &Self) -> Option<Ratio> {
-        Ratio::from_logs(&self.log_ratios_to(other)).or_else(|| Ratio::unpaired(&self.times, &other.times))
+        Ratio::from_logs(&self.log_ratios_to(other))
+            .or_else(|| Ratio::unpaired(&self.times, &other.times))
     }
 }
 
@@ -95,13 +111,31 @@ fn times(weighted: &[(CaseRef, f64)], phase: Phase, includes_open: bool) -> Vec<
     let total: f64 = weighted.iter().map(|(_, weight)| weight).sum();
     let mut factors: Vec<(u32, f64)> = Vec::new();
     for (at, weight) in weighted {
-        let samples = at.case.samples.iter().filter(|sample| sample.phase == phase);
-        factors.extend(samples.map(|sample| (sample.round, seconds(sample, includes_open).powf(weight / total))));
+        let samples = at
+            .case
+            .samples
+            .iter()
+            .filter(|sample| sample.phase == phase);
+        factors.extend(samples.map(|sample| {
+            (
+                sample.round,
+                seconds(sample, includes_open).powf(weight / total),
+            )
+        }));
     }
     factors.sort_by_key(|&(round, _)| round);
     if weighted.len() == 1 {
         return factors;
     }
-    let rounds = factors.chunk_by(|a, b| a.0 == b.0).filter(|round| round.len() == weighted.len());
-    rounds.map(|round| (round[0].0, round.iter().map(|&(_, factor)| factor).product())).collect()
+    let rounds = factors
+        .chunk_by(|a, b| a.0 == b.0)
+        .filter(|round| round.len() == weighted.len());
+    rounds
+        .map(|round| {
+            (
+                round[0].0,
+                round.iter().map(|&(_, factor)| factor).product(),
+            )
+        })
+        .collect()
 }

@@ -38,13 +38,20 @@ pub struct CaseRef<'a> {
 
 /// Every case of these runs, in order.
 pub fn cases(runs: &[Run]) -> impl Iterator<Item = CaseRef<'_>> + Clone {
-    runs.iter().flat_map(|run| run.cases.iter().enumerate().map(move |(index, case)| CaseRef { run, index, case }))
+    runs.iter().flat_map(|run| {
+        run.cases
+            .iter()
+            .enumerate()
+            .map(move |(index, case)| CaseRef { run, index, case })
+    })
 }
 
 /// A case's status and its reason. One that the run never reached counts as skipped.
 pub fn outcome(case: &Case) -> (Status, &str) {
     match case.status {
-        Status::Ok if case.samples.is_empty() => (Status::Skipped, "the run ended before it was measured"),
+        Status::Ok if case.samples.is_empty() => {
+            (Status::Skipped, "the run ended before it was measured")
+        }
         status => (status, &case.reason),
     }
 }
@@ -76,19 +83,29 @@ pub struct Ranking<'a> {
 impl<'a> Ranking<'a> {
     /// The workload with the settings that set it apart, or `overall`.
     pub fn name(&self) -> &str {
-        if self.workload.is_some() { &self.covers[0] } else { "overall" }
+        if self.workload.is_some() {
+            &self.covers[0]
+        } else {
+            "overall"
+        }
     }
 
     /// The workload and the setting, as a heading.
     pub fn title(&self) -> String {
-        format!("{} {}", self.name(), self.setting).trim_end().to_owned()
+        format!("{} {}", self.name(), self.setting)
+            .trim_end()
+            .to_owned()
     }
 
     /// The entries that cannot be told from the fastest. With too few rounds for tiers, that is
     /// only the one with the lowest median.
     pub fn best(&self) -> impl Iterator<Item = &Entry<'a>> {
         let has_tiers = self.entries[0].tier.is_some();
-        self.entries[..1].iter().chain(self.entries[1..].iter().filter(move |entry| has_tiers && entry.tier == Some(1)))
+        self.entries[..1].iter().chain(
+            self.entries[1..]
+                .iter()
+                .filter(move |entry| has_tiers && entry.tier == Some(1)),
+        )
     }
 
     /// The baseline's entry, if the baseline has numbers here.
@@ -104,12 +121,19 @@ pub fn rank(runs: &[Run]) -> Vec<Ranking<'_>> {
 
 /// Ranks some cases, against `base` if it is given. For each setting there is a ranking for each
 /// workload and then, if there are several, an overall one. Only cases that are ok take part.
-pub fn rank_cases<'a>(cases: impl IntoIterator<Item = CaseRef<'a>>, base: Option<&Base>) -> Vec<Ranking<'a>> {
+pub fn rank_cases<'a>(
+    cases: impl IntoIterator<Item = CaseRef<'a>>,
+    base: Option<&Base>,
+) -> Vec<Ranking<'a>> {
     let cases: Vec<CaseRef> = cases.into_iter().filter(|at| is_ranked(at.case)).collect();
-    let saved = cases.iter().find_map(|at| at.run.baseline.parse::<Base>().ok());
+    let saved = cases
+        .iter()
+        .find_map(|at| at.run.baseline.parse::<Base>().ok());
     let context = Context::new(&cases, base.or(saved.as_ref()));
     let mut rankings = Vec::new();
-    for setting in group(cases, |&at| (context.labels.data(at), context.key(at.case, false))) {
+    for setting in group(cases, |&at| {
+        (context.labels.data(at), context.key(at.case, false))
+    }) {
         let workloads = group(setting.iter().copied(), |&at| context.labels.workload(at));
         for cases in &workloads {
             let covers = vec![context.labels.workload(cases[0]).to_owned()];
@@ -124,7 +148,10 @@ pub fn rank_cases<'a>(cases: impl IntoIterator<Item = CaseRef<'a>>, base: Option
 }
 
 /// Groups items by a key, in order of first appearance.
-pub fn group<T, K: Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+pub fn group<T, K: Eq + std::hash::Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<Vec<T>> {
     let mut places = HashMap::new();
     let mut groups: Vec<Vec<T>> = Vec::new();
     for item in items {
@@ -138,12 +165,18 @@ pub fn group<T, K: Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>, key
 /// Each item once, in order of first appearance.
 pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+    items
+        .into_iter()
+        .filter(|item| seen.insert(item.clone()))
+        .collect()
 }
 
 /// The runs that these cases belong to, each once.
 pub(crate) fn runs_of<'a>(cases: &[CaseRef<'a>]) -> Vec<&'a Run> {
-    group(cases, |at| ptr::from_ref(at.run)).iter().map(|same| same[0].run).collect()
+    group(cases, |at| ptr::from_ref(at.run))
+        .iter()
+        .map(|same| same[0].run)
+        .collect()
 }
 
 /// What all rankings of a set of cases share.
@@ -158,13 +191,20 @@ struct Context<'a, 'b> {
 
 impl<'a, 'b> Context<'a, 'b> {
     fn new(cases: &[CaseRef<'a>], base: Option<&'b Base>) -> Self {
-        let varying: Vec<Axis> =
-            Axis::all().filter(|axis| axis.values(cases.iter().map(|at| at.case)).len() > 1).collect();
+        let varying: Vec<Axis> = Axis::all()
+            .filter(|axis| axis.values(cases.iter().map(|at| at.case)).len() > 1)
+            .collect();
         let base = base.filter(|base| base.axis != Axis::Workload);
-        let mut choices: Vec<Axis> = Axis::all().filter(|&axis| axis <= Axis::ReadChunks).collect();
-        choices.extend(base.map(|base| base.axis).filter(|&axis| axis > Axis::ReadChunks));
+        let mut choices: Vec<Axis> = Axis::all()
+            .filter(|&axis| axis <= Axis::ReadChunks)
+            .collect();
+        choices.extend(
+            base.map(|base| base.axis)
+                .filter(|&axis| axis > Axis::ReadChunks),
+        );
         if !choices.iter().any(|axis| varying.contains(axis)) {
-            choices.extend(Axis::all().filter(|axis| (Axis::Workers..=Axis::Reader).contains(axis)));
+            choices
+                .extend(Axis::all().filter(|axis| (Axis::Workers..=Axis::Reader).contains(axis)));
         }
         if choices.contains(&Axis::Reader) {
             // These apply to some readers only. As settings, they would put each reader in a ranking of its own.
@@ -179,13 +219,23 @@ impl<'a, 'b> Context<'a, 'b> {
         choices.dedup();
         let runs = runs_of(cases);
         let (labels, timing) = (Labels::of(runs.iter().copied()), Timing::of(runs));
-        let several_arrays = cases.iter().any(|&at| labels.data(at) != labels.data(cases[0]));
-        Self { base, choices, varying, several_arrays, labels, timing }
+        let several_arrays = cases
+            .iter()
+            .any(|&at| labels.data(at) != labels.data(cases[0]));
+        Self {
+            base,
+            choices,
+            varying,
+            several_arrays,
+            labels,
+            timing,
+        }
     }
 
     /// A case's values on the axes that are choices, or on those that are the setting.
     fn key(&self, case: &'a Case, choice: bool) -> Vec<Cow<'a, str>> {
-        let axes = Axis::all().filter(|axis| *axis != Axis::Workload && self.choices.contains(axis) == choice);
+        let axes = Axis::all()
+            .filter(|axis| *axis != Axis::Workload && self.choices.contains(axis) == choice);
         axes.map(|axis| axis.of(case)).collect()
     }
 
@@ -193,11 +243,20 @@ impl<'a, 'b> Context<'a, 'b> {
         let case = at.case;
         let part = |axis: Axis, always: bool| {
             let varies = self.varying.contains(&axis);
-            let shown = if self.choices.contains(&axis) { always && !varies } else { always || varies };
+            let shown = if self.choices.contains(&axis) {
+                always && !varies
+            } else {
+                always || varies
+            };
             describe(axis, case).filter(|_| shown)
         };
-        let link = part(Axis::Network, true).filter(|_| case.simulated()).map(|link| format!("({link})"));
-        let place: Vec<String> = [part(Axis::Store, true), link].into_iter().flatten().collect();
+        let link = part(Axis::Network, true)
+            .filter(|_| case.simulated())
+            .map(|link| format!("({link})"));
+        let place: Vec<String> = [part(Axis::Store, true), link]
+            .into_iter()
+            .flatten()
+            .collect();
         let parts = [
             (!place.is_empty()).then(|| place.join(" ")),
             part(Axis::Reader, true),
@@ -209,11 +268,18 @@ impl<'a, 'b> Context<'a, 'b> {
             self.several_arrays.then(|| self.labels.data(at).to_owned()),
         ];
         let text = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
-        if place.is_empty() && !text.is_empty() { format!("with {text}") } else { text }
+        if place.is_empty() && !text.is_empty() {
+            format!("with {text}")
+        } else {
+            text
+        }
     }
 
     fn label(&self, CaseRef { run, case, .. }: CaseRef, several_runs: bool) -> String {
-        let axes = self.choices.iter().filter(|axis| !axis.is_layout() && self.varying.contains(axis));
+        let axes = self
+            .choices
+            .iter()
+            .filter(|axis| !axis.is_layout() && self.varying.contains(axis));
         let mut parts = vec![case.layout.to_string()];
         parts.extend(axes.filter_map(|&axis| describe(axis, case)));
         parts.extend(several_runs.then(|| format!("run {}", run_name(run))));
@@ -221,21 +287,41 @@ impl<'a, 'b> Context<'a, 'b> {
     }
 
     /// The overall ranking of a setting's cases, on the workloads that all of their runs measured.
-    fn overall(&self, cases: &[CaseRef<'a>], workloads: &[Vec<CaseRef<'a>>]) -> Option<Ranking<'a>> {
+    fn overall(
+        &self,
+        cases: &[CaseRef<'a>],
+        workloads: &[Vec<CaseRef<'a>>],
+    ) -> Option<Ranking<'a>> {
         let runs = runs_of(cases).len();
         // The first run's weights hold for all, since means with different weights do not compare.
-        let shared: Vec<(&str, f64)> = (workloads.iter().filter(|cases| runs_of(cases).len() == runs))
-            .map(|cases| (self.labels.workload(cases[0]), cases[0].case.weight_or_one()))
-            .collect();
+        let shared: Vec<(&str, f64)> = (workloads
+            .iter()
+            .filter(|cases| runs_of(cases).len() == runs))
+        .map(|cases| {
+            (
+                self.labels.workload(cases[0]),
+                cases[0].case.weight_or_one(),
+            )
+        })
+        .collect();
         let weights: HashMap<&str, f64> = shared.iter().copied().collect();
-        let weighted = cases.iter().filter_map(|&at| Some((at, *weights.get(self.labels.workload(at))?)));
-        let mut choices = group(weighted, |(at, _)| (ptr::from_ref(at.run), self.key(at.case, true)));
-        choices.retain(|cases| cases.len() == shared.len());
-        let covers = shared.iter().map(|(name, weight)| match format!("@{weight}").as_str() {
-            "@1" => (*name).to_owned(),
-            weight => format!("{name}{weight}"),
+        let weighted = cases
+            .iter()
+            .filter_map(|&at| Some((at, *weights.get(self.labels.workload(at))?)));
+        let mut choices = group(weighted, |(at, _)| {
+            (ptr::from_ref(at.run), self.key(at.case, true))
         });
-        Some(Ranking { partial: shared.len() < workloads.len(), ..self.ranking(None, covers.collect(), &choices)? })
+        choices.retain(|cases| cases.len() == shared.len());
+        let covers = shared
+            .iter()
+            .map(|(name, weight)| match format!("@{weight}").as_str() {
+                "@1" => (*name).to_owned(),
+                weight => format!("{name}{weight}"),
+            });
+        Some(Ranking {
+            partial: shared.len() < workloads.len(),
+            ..self.ranking(None, covers.collect(), &choices)?
+        })
     }
 
     /// Ranks choices, each of which has a case and a weight for each workload.
@@ -251,7 +337,9 @@ impl<'a, 'b> Context<'a, 'b> {
         let includes_open = self.timing.includes_open(all().map(|at| at.case));
         let mut entries: Vec<Entry> = choices
             .iter()
-            .filter_map(|cases| Entry::new(self.label(cases[0].0, several_runs), cases, includes_open))
+            .filter_map(|cases| {
+                Entry::new(self.label(cases[0].0, several_runs), cases, includes_open)
+            })
             .collect();
 
         // A run that ended while it was screening has dropped nothing.
@@ -264,10 +352,21 @@ impl<'a, 'b> Context<'a, 'b> {
         let is_current = |entry: &Entry| entry.case().current;
         let baseline = match self.base {
             Some(base) => {
-                let held = || entries.iter().enumerate().filter(|(_, entry)| base.holds(entry.case()));
-                held().find(|(_, entry)| is_current(entry)).or_else(|| held().next()).map(|(place, _)| place)
+                let held = || {
+                    entries
+                        .iter()
+                        .enumerate()
+                        .filter(|(_, entry)| base.holds(entry.case()))
+                };
+                held()
+                    .find(|(_, entry)| is_current(entry))
+                    .or_else(|| held().next())
+                    .map(|(place, _)| place)
             }
-            None => entries.iter().position(is_current).or((!entries.is_empty()).then_some(0)),
+            None => entries
+                .iter()
+                .position(is_current)
+                .or((!entries.is_empty()).then_some(0)),
         };
         if let Some(place) = baseline {
             entries[place].baseline = true;
@@ -277,7 +376,11 @@ impl<'a, 'b> Context<'a, 'b> {
             }
         }
 
-        entries.sort_by(|a, b| a.screened_out.cmp(&b.screened_out).then(a.time.total_cmp(&b.time)));
+        entries.sort_by(|a, b| {
+            a.screened_out
+                .cmp(&b.screened_out)
+                .then(a.time.total_cmp(&b.time))
+        });
         let paired = !several_runs && !first.run.unpaired;
         if paired {
             tiers::assign(&mut entries);

@@ -28,28 +28,48 @@ fn clearly_slower(p_values: &[f64]) -> Vec<bool> {
 
 /// The chance that an entry that is as fast as the leader looks so much slower. `logs` are its paired ratios.
 fn p_value(entry: &Entry, leader: &Entry, logs: &[f64]) -> f64 {
-    let slowest = leader.times.iter().map(|&(_, time)| time).fold(0.0, f64::max);
+    let slowest = leader
+        .times
+        .iter()
+        .map(|&(_, time)| time)
+        .fold(0.0, f64::max);
     if entry.times.iter().all(|&(_, time)| time > slowest * MARGIN) {
         // The sign test finds such an entry slower too wherever it has enough rounds to find anything,
         // so the two tests together err no more often than one.
         return no_overlap_test(logs.len());
     }
-    sign_test(logs.iter().filter(|&&log| log > MARGIN.ln()).count(), logs.len())
+    sign_test(
+        logs.iter().filter(|&&log| log > MARGIN.ln()).count(),
+        logs.len(),
+    )
 }
 
 /// Gives a tier to each entry that has enough paired rounds. The entries are sorted by median.
 pub(super) fn assign(entries: &mut [Entry]) {
-    let mut left: Vec<&mut Entry> = entries.iter_mut().filter(|entry| !entry.screened_out).collect();
+    let mut left: Vec<&mut Entry> = entries
+        .iter_mut()
+        .filter(|entry| !entry.screened_out)
+        .collect();
     let needed = rounds_needed(left.len().saturating_sub(1), LEVEL);
     left.retain(|entry| entry.times.len() >= needed);
 
     let mut tier = 1;
     while let Some((leader, rest)) = left.split_first_mut() {
         leader.tier = Some(tier);
-        let ratios: Vec<Vec<f64>> = rest.iter().map(|entry| log_ratios(&entry.times, &leader.times)).collect();
-        let p_values: Vec<f64> = rest.iter().zip(&ratios).map(|(entry, logs)| p_value(entry, leader, logs)).collect();
+        let ratios: Vec<Vec<f64>> = rest
+            .iter()
+            .map(|entry| log_ratios(&entry.times, &leader.times))
+            .collect();
+        let p_values: Vec<f64> = rest
+            .iter()
+            .zip(&ratios)
+            .map(|(entry, logs)| p_value(entry, leader, logs))
+            .collect();
         let slower = clearly_slower(&p_values);
-        let next = slower.iter().position(|&slower| slower).unwrap_or(rest.len());
+        let next = slower
+            .iter()
+            .position(|&slower| slower)
+            .unwrap_or(rest.len());
         for (entry, logs) in rest[..next].iter_mut().zip(&ratios) {
             // Layouts of different batches share no round, so nothing says that they are alike.
             entry.tier = (logs.len() >= needed).then_some(tier);

@@ -16,14 +16,24 @@ pub(crate) struct Timing {
 
 impl Timing {
     pub(crate) fn of<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Self {
-        let cases = runs.into_iter().flat_map(|run| &run.cases).filter(|case| is_ranked(case));
+        let cases = runs
+            .into_iter()
+            .flat_map(|run| &run.cases)
+            .filter(|case| is_ranked(case));
         let mut pages = cases.map(|case| case.layout.typed().and_then(|layout| layout.hdf5_page));
-        Self { page_sizes_vary: pages.next().is_some_and(|first| pages.any(|page| page != first)) }
+        Self {
+            page_sizes_vary: pages
+                .next()
+                .is_some_and(|first| pages.any(|page| page != first)),
+        }
     }
 
     /// Whether these cases, which are compared with each other, are timed as open plus read. That is
     /// so where a store is remote or page sizes vary, since a layout then decides how long opening takes.
-    pub(crate) fn includes_open<'a>(self, mut cases: impl Iterator<Item = &'a Case> + Clone) -> bool {
+    pub(crate) fn includes_open<'a>(
+        self,
+        mut cases: impl Iterator<Item = &'a Case> + Clone,
+    ) -> bool {
         (self.page_sizes_vary || cases.clone().any(Case::is_remote))
             && cases.all(|case| case.samples.iter().all(|sample| sample.open_s.is_some()))
     }
@@ -31,9 +41,17 @@ impl Timing {
     /// The seconds of each round that ranks a case: the confirming rounds if it has any, and else the screening.
     pub(crate) fn seconds(self, case: &Case) -> Vec<f64> {
         let includes_open = self.includes_open(std::iter::once(case));
-        let confirmed = case.samples.iter().any(|sample| sample.phase == Phase::Confirm);
-        let ranked = case.samples.iter().filter(|sample| (sample.phase == Phase::Confirm) == confirmed);
-        ranked.map(|sample| seconds(sample, includes_open)).collect()
+        let confirmed = case
+            .samples
+            .iter()
+            .any(|sample| sample.phase == Phase::Confirm);
+        let ranked = case
+            .samples
+            .iter()
+            .filter(|sample| (sample.phase == Phase::Confirm) == confirmed);
+        ranked
+            .map(|sample| seconds(sample, includes_open))
+            .collect()
     }
 }
 

@@ -11,16 +11,33 @@ pub fn data_name(run: &Run) -> String {
 
 pub(super) fn array_name(run: &Run, array: &str) -> String {
     let data = &run.data;
-    let file = data.input.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    let file = data
+        .input
+        .trim_end_matches('/')
+        .rsplit('/')
+        .next()
+        .unwrap_or_default();
     // A run keeps the shape and the type of its first array only.
-    let (shape, dtype) = if array == data.array { (join(&data.shape), &*data.dtype) } else { (String::new(), "") };
+    let (shape, dtype) = if array == data.array {
+        (join(&data.shape), &*data.dtype)
+    } else {
+        (String::new(), "")
+    };
     let parts = [file, array, &data.generator, &shape, dtype];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The run's label, or else its id.
 pub fn run_name(run: &Run) -> &str {
-    if run.label.is_empty() { &run.run_id } else { &run.label }
+    if run.label.is_empty() {
+        &run.run_id
+    } else {
+        &run.label
+    }
 }
 
 /// A case's value on an axis in words, or `None` where it says nothing.

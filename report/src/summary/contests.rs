@@ -24,7 +24,13 @@ impl Across {
     fn axes(self) -> &'static [Axis] {
         match self {
             Self::Stores => &[Axis::Store, Axis::Network, Axis::Cache],
-            Self::Readers => &[Axis::Reader, Axis::Python, Axis::InFlight, Axis::ThreadsPerWorker, Axis::Workers],
+            Self::Readers => &[
+                Axis::Reader,
+                Axis::Python,
+                Axis::InFlight,
+                Axis::ThreadsPerWorker,
+                Axis::Workers,
+            ],
             Self::Workloads => &[],
         }
     }
@@ -60,31 +66,56 @@ fn sorted_covers<'r>(ranking: &'r Ranking) -> Vec<&'r String> {
 
 /// Every set of at least two rankings that differ only in this respect, the leading ones first.
 pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Contest<'r, 'a>> {
-    let Some(first) = rankings.first() else { return Vec::new() };
-    let settings = || Axis::all().filter(|axis| *axis != Axis::Workload && !first.choices.contains(axis));
-    let (own, others): (Vec<Axis>, Vec<Axis>) = settings().partition(|axis| across.axes().contains(axis));
-    let varies =
-        |axis: Axis, among: &[&Ranking<'a>]| axis.values(among.iter().map(|ranking| case_of(ranking))).len() > 1;
+    let Some(first) = rankings.first() else {
+        return Vec::new();
+    };
+    let settings =
+        || Axis::all().filter(|axis| *axis != Axis::Workload && !first.choices.contains(axis));
+    let (own, others): (Vec<Axis>, Vec<Axis>) =
+        settings().partition(|axis| across.axes().contains(axis));
+    let varies = |axis: Axis, among: &[&Ranking<'a>]| {
+        axis.values(among.iter().map(|ranking| case_of(ranking)))
+            .len()
+            > 1
+    };
     let all: Vec<&Ranking> = rankings.iter().collect();
-    let named: Vec<Axis> = others.iter().copied().filter(|&axis| axis == Axis::Reader || varies(axis, &all)).collect();
+    let named: Vec<Axis> = others
+        .iter()
+        .copied()
+        .filter(|&axis| axis == Axis::Reader || varies(axis, &all))
+        .collect();
     let several_arrays = rankings.iter().any(|ranking| ranking.data != first.data);
     let overall = rankings.iter().filter(|ranking| ranking.workload.is_none());
-    let overall: HashMap<_, _> =
-        overall.map(|ranking| ((&ranking.data, &ranking.setting), sorted_covers(ranking))).collect();
+    let overall: HashMap<_, _> = overall
+        .map(|ranking| ((&ranking.data, &ranking.setting), sorted_covers(ranking)))
+        .collect();
     // Single workloads answer for sides whose overall rankings do not cover the same ones.
     let leading = |sides: &[&'r Ranking<'a>]| {
         let covers = |side: &'r Ranking<'a>| overall.get(&(&side.data, &side.setting));
         sides[0].workload.is_none()
-            || sides.iter().any(|side| covers(side).is_none() || covers(side) != covers(sides[0]))
+            || sides
+                .iter()
+                .any(|side| covers(side).is_none() || covers(side) != covers(sides[0]))
     };
 
     let by_workload = across == Across::Workloads;
     let key = |&ranking: &&'r Ranking<'a>| {
-        let values: Vec<_> = others.iter().map(|axis| axis.of(case_of(ranking))).collect();
-        (&ranking.data, (!by_workload).then(|| (ranking.workload, sorted_covers(ranking))), values)
+        let values: Vec<_> = others
+            .iter()
+            .map(|axis| axis.of(case_of(ranking)))
+            .collect();
+        (
+            &ranking.data,
+            (!by_workload).then(|| (ranking.workload, sorted_covers(ranking))),
+            values,
+        )
     };
     let contest = |sides: Vec<&'r Ranking<'a>>| {
-        let differing: Vec<Axis> = own.iter().copied().filter(|&axis| varies(axis, &sides)).collect();
+        let differing: Vec<Axis> = own
+            .iter()
+            .copied()
+            .filter(|&axis| varies(axis, &sides))
+            .collect();
         let main = &across.axes()[..across.axes().len().min(2)];
         if sides.len() < 2 || !(by_workload || main.iter().any(|axis| differing.contains(axis))) {
             return None;
@@ -96,19 +127,29 @@ pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Cont
             sides[0].name().to_owned()
         };
         let mut shared = Vec::from_iter((!by_workload).then_some(subject));
-        let shown =
-            others.iter().rev().filter(|&axis| named.contains(axis) || (*axis == Axis::Network && case.simulated()));
+        let shown = others
+            .iter()
+            .rev()
+            .filter(|&axis| named.contains(axis) || (*axis == Axis::Network && case.simulated()));
         shared.extend(shown.filter_map(|&axis| describe(axis, case)));
         shared.extend(several_arrays.then(|| sides[0].data.clone()));
         Some(Contest {
             across,
             shared: shared.join(", "),
             leading: leading(&sides),
-            sides: sides.into_iter().map(|side| (side_name(across, side, &differing), side)).collect(),
+            sides: sides
+                .into_iter()
+                .map(|side| (side_name(across, side, &differing), side))
+                .collect(),
         })
     };
-    let candidates = rankings.iter().filter(|ranking| !by_workload || ranking.workload.is_some());
-    let mut contests: Vec<Contest> = group(candidates, key).into_iter().filter_map(contest).collect();
+    let candidates = rankings
+        .iter()
+        .filter(|ranking| !by_workload || ranking.workload.is_some());
+    let mut contests: Vec<Contest> = group(candidates, key)
+        .into_iter()
+        .filter_map(contest)
+        .collect();
     contests.sort_by_key(|contest| !contest.leading);
     contests
 }
@@ -118,14 +159,25 @@ fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
     let (name, said): (String, &[Axis]) = match across {
         Across::Stores => {
             let place = describe(Axis::Store, case).unwrap_or("on an unnamed store".into());
-            let link = describe(Axis::Network, case).filter(|_| case.simulated()).map(|link| format!(" ({link})"));
-            (place + &link.unwrap_or_default(), &[Axis::Store, Axis::Network])
+            let link = describe(Axis::Network, case)
+                .filter(|_| case.simulated())
+                .map(|link| format!(" ({link})"));
+            (
+                place + &link.unwrap_or_default(),
+                &[Axis::Store, Axis::Network],
+            )
         }
         Across::Readers => (format!("with {}", case.reader), &[Axis::Reader]),
         Across::Workloads => (format!("for {}", ranking.name()), &[]),
     };
-    let rest = differing.iter().filter(|axis| !said.contains(axis)).filter_map(|&axis| describe(axis, case));
-    std::iter::once(name).chain(rest).collect::<Vec<_>>().join(", ")
+    let rest = differing
+        .iter()
+        .filter(|axis| !said.contains(axis))
+        .filter_map(|&axis| describe(axis, case));
+    std::iter::once(name)
+        .chain(rest)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl Contest<'_, '_> {
@@ -133,7 +185,9 @@ impl Contest<'_, '_> {
         let reader = |side: usize| &case_of(self.sides[side].1).reader;
         match self.across {
             Across::Stores => "store",
-            Across::Readers if (1..self.sides.len()).all(|side| reader(side) == reader(0)) => "Python environment",
+            Across::Readers if (1..self.sides.len()).all(|side| reader(side) == reader(0)) => {
+                "Python environment"
+            }
             Across::Readers => "reader",
             Across::Workloads => "workload",
         }
@@ -141,7 +195,11 @@ impl Contest<'_, '_> {
 
     /// What the sides share, in brackets after a space.
     fn aside(&self) -> String {
-        if self.shared.is_empty() { String::new() } else { format!(" ({})", self.shared) }
+        if self.shared.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", self.shared)
+        }
     }
 
     /// A heading for the sides' times next to each other.
@@ -151,7 +209,11 @@ impl Contest<'_, '_> {
 
     /// Which side's best choice is fastest, and by how much. Its sides need not share a choice.
     pub(super) fn fastest(&self) -> Option<String> {
-        let mut sides: Vec<_> = self.sides.iter().map(|(name, ranking)| (name, &ranking.entries[0])).collect();
+        let mut sides: Vec<_> = self
+            .sides
+            .iter()
+            .map(|(name, ranking)| (name, &ranking.entries[0]))
+            .collect();
         sides.sort_by(|a, b| a.1.time.total_cmp(&b.1.time));
         let (name, best) = sides[0];
         let against = |&(name, other): &(&String, &Entry)| {
@@ -159,10 +221,17 @@ impl Contest<'_, '_> {
                 return format!("no clear difference from {} {name}", other.label);
             };
             let unpaired = if gain.paired { "" } else { " (unpaired)" };
-            format!("{} as fast as {} {name}{unpaired}", ratio(gain), other.label)
+            format!(
+                "{} as fast as {} {name}{unpaired}",
+                ratio(gain),
+                other.label
+            )
         };
         let others = listed(sides[1..].iter().map(against), 3);
-        let alike = self.sides.iter().all(|(_, side)| side.includes_open == self.sides[0].1.includes_open);
+        let alike = self
+            .sides
+            .iter()
+            .all(|(_, side)| side.includes_open == self.sides[0].1.includes_open);
         let (noun, time) = (self.noun(), duration(best.time));
         alike.then(|| {
             format!(
@@ -182,17 +251,39 @@ struct Top<'c, 'a> {
 }
 
 fn tops<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Top<'c, 'a>>> {
-    let labels =
-        |ranking: &'c Ranking<'a>| ranking.entries.iter().map(|entry| entry.label.as_str()).collect::<HashSet<_>>();
-    let shared = sides.iter().map(|side| labels(side.1)).reduce(|a, b| &a & &b).filter(|shared| shared.len() > 1)?;
+    let labels = |ranking: &'c Ranking<'a>| {
+        ranking
+            .entries
+            .iter()
+            .map(|entry| entry.label.as_str())
+            .collect::<HashSet<_>>()
+    };
+    let shared = sides
+        .iter()
+        .map(|side| labels(side.1))
+        .reduce(|a, b| &a & &b)
+        .filter(|shared| shared.len() > 1)?;
     let top = |&(name, ranking): &&'c (String, &Ranking<'a>)| {
-        let entries: Vec<&Entry> =
-            ranking.entries.iter().filter(|entry| shared.contains(entry.label.as_str())).collect();
+        let entries: Vec<&Entry> = ranking
+            .entries
+            .iter()
+            .filter(|entry| shared.contains(entry.label.as_str()))
+            .collect();
         let tier = entries[0].tier;
         let sure = tier.is_some() && (entries[1].tier.is_some() || entries[1].screened_out);
         let time = entries[0].time;
-        let is_best = |entry: &&Entry| if tier.is_some() { entry.tier == tier } else { entry.time <= time * MARGIN };
-        Top { name, entries: entries.into_iter().filter(is_best).collect(), sure }
+        let is_best = |entry: &&Entry| {
+            if tier.is_some() {
+                entry.tier == tier
+            } else {
+                entry.time <= time * MARGIN
+            }
+        };
+        Top {
+            name,
+            entries: entries.into_iter().filter(is_best).collect(),
+            sure,
+        }
     };
     Some(sides.iter().map(top).collect())
 }
@@ -200,11 +291,17 @@ fn tops<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Top<'c, 'a>>
 /// Whether the winner differs, and a sentence that says so or names the choice that suits all.
 fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
     let (noun, sure) = (contest.noun(), tops.iter().all(|top| top.sure));
-    let everywhere =
-        |entry: &&&Entry| tops.iter().all(|top| top.entries.iter().any(|other| other.label == entry.label));
+    let everywhere = |entry: &&&Entry| {
+        tops.iter()
+            .all(|top| top.entries.iter().any(|other| other.label == entry.label))
+    };
     if let Some(entry) = tops[0].entries.iter().find(everywhere) {
         let names = listed(tops.iter().map(|top| top.name), 4);
-        let text = format!("The {noun}s agree{}: {} is among the fastest {names}.", contest.aside(), entry.label);
+        let text = format!(
+            "The {noun}s agree{}: {} is among the fastest {names}.",
+            contest.aside(),
+            entry.label
+        );
         return sure.then_some((false, text));
     }
     let winner = |same: &Vec<&Top>| {
@@ -212,15 +309,42 @@ fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
         let why = requests
             .filter(|_| contest.across == Across::Stores)
             .map(|n| format!(" ({})", plural(n as usize, "request")));
-        let name = |top: &&Top| format!("{}{}", top.name, if top.entries.len() > 1 { " (tied)" } else { "" });
-        format!("{}{} {}", same[0].entries[0].label, why.unwrap_or_default(), listed(same.iter().map(name), 3))
+        let name = |top: &&Top| {
+            format!(
+                "{}{}",
+                top.name,
+                if top.entries.len() > 1 { " (tied)" } else { "" }
+            )
+        };
+        format!(
+            "{}{} {}",
+            same[0].entries[0].label,
+            why.unwrap_or_default(),
+            listed(same.iter().map(name), 3)
+        )
     };
-    let winners: Vec<String> = group(tops, |top| &top.entries[0].label).iter().take(6).map(winner).collect();
-    let doubt = if sure { "" } else { " That goes by the medians alone, and may be noise." };
-    let disagree = if noun == "reader" { "The readers disagree, and the" } else { "The" };
+    let winners: Vec<String> = group(tops, |top| &top.entries[0].label)
+        .iter()
+        .take(6)
+        .map(winner)
+        .collect();
+    let doubt = if sure {
+        ""
+    } else {
+        " That goes by the medians alone, and may be noise."
+    };
+    let disagree = if noun == "reader" {
+        "The readers disagree, and the"
+    } else {
+        "The"
+    };
     Some((
         true,
-        format!("{disagree} winner differs between {noun}s{}: {}.{doubt}", contest.aside(), winners.join("; ")),
+        format!(
+            "{disagree} winner differs between {noun}s{}: {}.{doubt}",
+            contest.aside(),
+            winners.join("; ")
+        ),
     ))
 }
 
@@ -250,7 +374,11 @@ pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
             }
         }
     }
-    let mut chosen = if differ.is_empty() { agree } else { differ.into_iter().map(|(_, text)| text).collect() };
+    let mut chosen = if differ.is_empty() {
+        agree
+    } else {
+        differ.into_iter().map(|(_, text)| text).collect()
+    };
     chosen.truncate(if across == Across::Workloads { 1 } else { 2 });
     chosen
 }

@@ -45,36 +45,70 @@ pub(crate) struct Gain {
 
 /// Every such comparison in a ranking, in the order of the grid.
 pub(crate) fn gains(ranking: &Ranking) -> Vec<Gain> {
-    let others = || ranking.choices.iter().copied().filter(|&axis| axis != Axis::ReadChunks);
+    let others = || {
+        ranking
+            .choices
+            .iter()
+            .copied()
+            .filter(|&axis| axis != Axis::ReadChunks)
+    };
     let mut entries: Vec<&Entry> = ranking.entries.iter().collect();
     entries.sort_by_key(|entry| entry.cases[0].index);
     let key = |entry: &&Entry| {
         (
             std::ptr::from_ref(entry.cases[0].run),
-            others().map(|axis| axis.of(entry.case()).into_owned()).collect::<Vec<_>>(),
+            others()
+                .map(|axis| axis.of(entry.case()).into_owned())
+                .collect::<Vec<_>>(),
         )
     };
     let (mut gains, mut logs) = (Vec::new(), Vec::new());
     for layout in group(entries, key) {
-        let Some(default) = layout.iter().find(|entry| entry.case().read_chunks == "default") else { continue };
-        let part = format!(", {}", describe(Axis::ReadChunks, default.case()).unwrap_or_default());
-        for entry in layout.iter().filter(|entry| entry.case().read_chunks != "default") {
-            let Some(speedup) = default.ratio_to(entry) else { continue };
+        let Some(default) = layout
+            .iter()
+            .find(|entry| entry.case().read_chunks == "default")
+        else {
+            continue;
+        };
+        let part = format!(
+            ", {}",
+            describe(Axis::ReadChunks, default.case()).unwrap_or_default()
+        );
+        for entry in layout
+            .iter()
+            .filter(|entry| entry.case().read_chunks != "default")
+        {
+            let Some(speedup) = default.ratio_to(entry) else {
+                continue;
+            };
             // `tune` screens each candidate in rounds of its own, which say nothing about a finalist.
             if !speedup.paired && (default.screened_out || entry.screened_out) {
                 continue;
             }
-            let (layout, read_chunks) = (default.label.replacen(&part, "", 1), entry.case().read_chunks.clone());
-            gains.push(Gain { layout, read_chunks, speedup, outcome: Outcome::Untested });
+            let (layout, read_chunks) = (
+                default.label.replacen(&part, "", 1),
+                entry.case().read_chunks.clone(),
+            );
+            gains.push(Gain {
+                layout,
+                read_chunks,
+                speedup,
+                outcome: Outcome::Untested,
+            });
             logs.push(default.log_ratios_to(entry));
         }
     }
     // The side is chosen after seeing the data, so each test counts for both.
     let test = |(gain, logs): (&Gain, &Vec<f64>)| {
-        let beyond = logs.iter().filter(|&&log| log * gain.speedup.value.ln().signum() > MARGIN.ln());
+        let beyond = logs
+            .iter()
+            .filter(|&&log| log * gain.speedup.value.ln().signum() > MARGIN.ln());
         2.0 * sign_test(beyond.count(), logs.len())
     };
-    let clear = holm(&gains.iter().zip(&logs).map(test).collect::<Vec<_>>(), LEVEL);
+    let clear = holm(
+        &gains.iter().zip(&logs).map(test).collect::<Vec<_>>(),
+        LEVEL,
+    );
     let needed = rounds_needed(2 * gains.len(), LEVEL);
     for ((gain, logs), clear) in gains.iter_mut().zip(&logs).zip(clear) {
         gain.outcome = match clear {
@@ -98,17 +132,36 @@ pub(super) fn rule(ranking: &Ranking) -> Option<String> {
         ((faster > 0 && slower == 0, faster), mean)
     };
     let rules = group(&gains, |gain| &gain.read_chunks);
-    let best = rules.iter().max_by(|a, b| score(a).partial_cmp(&score(b)).unwrap_or(std::cmp::Ordering::Equal))?;
+    let best = rules.iter().max_by(|a, b| {
+        score(a)
+            .partial_cmp(&score(b))
+            .unwrap_or(std::cmp::Ordering::Equal)
+    })?;
     let chunks = &best[0].read_chunks;
     let on = |outcome| {
         let those = best.iter().filter(|gain| gain.outcome == outcome);
-        listed(those.map(|gain| format!("{} ({}x)", gain.layout, factor(gain.speedup.value))), 4)
+        listed(
+            those.map(|gain| format!("{} ({}x)", gain.layout, factor(gain.speedup.value))),
+            4,
+        )
     };
-    let [faster, slower, alike, untested] =
-        [Outcome::Faster, Outcome::Slower, Outcome::Alike, Outcome::Untested].map(|outcome| with(best, outcome));
+    let [faster, slower, alike, untested] = [
+        Outcome::Faster,
+        Outcome::Slower,
+        Outcome::Alike,
+        Outcome::Untested,
+    ]
+    .map(|outcome| with(best, outcome));
     let answer = if faster == layouts {
-        let all = if layouts > 1 { "every disk layout: " } else { "" };
-        format!("read chunks {chunks} clearly beat default on {all}{}", on(Outcome::Faster))
+        let all = if layouts > 1 {
+            "every disk layout: "
+        } else {
+            ""
+        };
+        format!(
+            "read chunks {chunks} clearly beat default on {all}{}",
+            on(Outcome::Faster)
+        )
     } else if faster > 0 && slower > 0 {
         let (wins, loses) = (on(Outcome::Faster), on(Outcome::Slower));
         format!(
@@ -120,9 +173,16 @@ pub(super) fn rule(ranking: &Ranking) -> Option<String> {
         } else {
             "have too few paired rounds to tell on some other disk layouts"
         };
-        format!("read chunks {chunks} clearly beat default on {}, and {rest}", on(Outcome::Faster))
+        format!(
+            "read chunks {chunks} clearly beat default on {}, and {rest}",
+            on(Outcome::Faster)
+        )
     } else if untested > 0 {
-        let why = if best[0].speedup.paired { "too few rounds to test" } else { "unpaired, so untested" };
+        let why = if best[0].speedup.paired {
+            "too few rounds to test"
+        } else {
+            "unpaired, so untested"
+        };
         format!(
             "by the medians alone ({why}), the best alternative to default is read chunks {chunks}, on {}",
             on(Outcome::Untested)

@@ -13,7 +13,11 @@ struct Axes<'a> {
 
 impl Axes<'_> {
     fn name(&self, axis: usize) -> String {
-        self.names.get(axis).filter(|name| !name.is_empty()).cloned().unwrap_or_else(|| format!("axis {axis}"))
+        self.names
+            .get(axis)
+            .filter(|name| !name.is_empty())
+            .cloned()
+            .unwrap_or_else(|| format!("axis {axis}"))
     }
 
     /// What one index along an axis of a matrix selects.
@@ -34,7 +38,9 @@ impl Axes<'_> {
             _ if spanned.iter().any(|&axis| size[axis] < self.shape[axis]) => None,
             [axis] if is_time(axis) => Some("a time series".into()),
             [axis] if size.len() == 2 => self.line(1 - axis).map(|line| format!("a {line}")),
-            [a, b] if (0..size.len()).any(is_time) && !is_time(a) && !is_time(b) => Some("a map".into()),
+            [a, b] if (0..size.len()).any(is_time) && !is_time(a) && !is_time(b) => {
+                Some("a map".into())
+            }
             _ => None,
         }
     }
@@ -44,7 +50,16 @@ impl Axes<'_> {
 pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
     // A run keeps the axes of its first array only.
     let known = Some(&run.data).filter(|data| run.array_of(case) == data.array);
-    let axes = known.map_or(Axes { shape: &[], names: &[] }, |data| Axes { shape: &data.shape, names: &data.axes });
+    let axes = known.map_or(
+        Axes {
+            shape: &[],
+            names: &[],
+        },
+        |data| Axes {
+            shape: &data.shape,
+            names: &data.axes,
+        },
+    );
     let reads = |boxes: Option<u64>, each: String| match boxes.unwrap_or(DEFAULT_WINDOWS) {
         1 => format!("one read of {each}"),
         boxes => format!("{} reads of {each}, all together", count(boxes)),
@@ -57,21 +72,35 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
             reads(boxes, named.unwrap_or_else(|| format!("a box of {size}")))
         }
         Workload::Tile(size, boxes) => reads(boxes, format!("a tile of {size}")),
-        Workload::Sweep(axis, size, boxes) => {
-            reads(Some(boxes), format!("a box of {size}, in order along {}", axes.name(axis)))
-        }
+        Workload::Sweep(axis, size, boxes) => reads(
+            Some(boxes),
+            format!("a box of {size}, in order along {}", axes.name(axis)),
+        ),
         Workload::WriteAll => "writing the whole array".into(),
-        Workload::Append(axis, steps) => format!("adding {} along {}, one at a time", count(steps), axes.name(axis)),
+        Workload::Append(axis, steps) => format!(
+            "adding {} along {}, one at a time",
+            count(steps),
+            axes.name(axis)
+        ),
         Workload::Take(axis, indices) => {
             let indices = indices.min(axes.shape.get(axis).copied().unwrap_or(indices));
             let (number, ending) = (count(indices), if indices == 1 { "" } else { "s" });
-            let scattered = axes.line(axis).map(|line| format!("one read of {number} scattered {line}{ending}"));
-            scattered
-                .unwrap_or_else(|| format!("one read of {number} scattered place{ending} along {}", axes.name(axis)))
+            let scattered = axes
+                .line(axis)
+                .map(|line| format!("one read of {number} scattered {line}{ending}"));
+            scattered.unwrap_or_else(|| {
+                format!(
+                    "one read of {number} scattered place{ending} along {}",
+                    axes.name(axis)
+                )
+            })
         }
         Workload::Sum(axis) => {
-            let each = axes.line(1_usize.wrapping_sub(axis)).map(|line| format!("the sum of each {line}"));
-            each.unwrap_or_else(|| format!("the sum along {}", axes.name(axis))) + ", which reads everything once"
+            let each = axes
+                .line(1_usize.wrapping_sub(axis))
+                .map(|line| format!("the sum of each {line}"));
+            each.unwrap_or_else(|| format!("the sum along {}", axes.name(axis)))
+                + ", which reads everything once"
         }
         Workload::ReadAll => "one read of everything".into(),
         Workload::Slice(_) => "one read of that selection".into(),

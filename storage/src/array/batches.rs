@@ -23,21 +23,33 @@ impl Batch {
 
     /// The elements that it reads, in rising order. `pointer` says where a line starts.
     pub fn ranges(&self, lines: &Pick, pointer: impl Fn(u64) -> u64) -> Vec<Range<u64>> {
-        let runs = lines.runs(self.positions.clone()).map(|run| lines.bounds(&run));
-        runs.map(|run| self.clip(pointer(run.start)..pointer(run.end))).filter(|range| !range.is_empty()).collect()
+        let runs = lines
+            .runs(self.positions.clone())
+            .map(|run| lines.bounds(&run));
+        runs.map(|run| self.clip(pointer(run.start)..pointer(run.end)))
+            .filter(|range| !range.is_empty())
+            .collect()
     }
 }
 
 /// The batches that read the picked lines in blocks of `block`. A large block is cut at multiples
 /// of `unit`, if there is one.
-pub fn batches(lines: &Pick, block: u64, unit: Option<u64>, pointer: impl Fn(u64) -> u64) -> Vec<Batch> {
+pub fn batches(
+    lines: &Pick,
+    block: u64,
+    unit: Option<u64>,
+    pointer: impl Fn(u64) -> u64,
+) -> Vec<Batch> {
     let elements = |positions: Range<u64>| {
         let bounds = lines.bounds(&positions);
         pointer(bounds.start)..pointer(bounds.end)
     };
     let mut batches = Vec::new();
     for positions in lines.cells(0..lines.count(), block) {
-        let mut rest = Batch { positions: positions.clone(), limit: elements(positions.clone()) };
+        let mut rest = Batch {
+            positions: positions.clone(),
+            limit: elements(positions.clone()),
+        };
         if let Some(unit) = unit.filter(|_| rest.limit.end - rest.limit.start > BATCH_VALUES) {
             let mut values = 0;
             for position in positions {
@@ -45,11 +57,16 @@ pub fn batches(lines: &Pick, block: u64, unit: Option<u64>, pointer: impl Fn(u64
                 values += line.end.saturating_sub(line.start.max(rest.limit.start));
                 let cut = line.end / unit * unit;
                 if values >= BATCH_VALUES && cut > rest.limit.start {
-                    batches.push(Batch { positions: rest.positions.start..position + 1, limit: rest.limit.start..cut });
+                    batches.push(Batch {
+                        positions: rest.positions.start..position + 1,
+                        limit: rest.limit.start..cut,
+                    });
                     // The next batch starts with the first line that reaches past the cut.
-                    let reaching =
-                        (rest.positions.start..position).rev().take_while(|&at| elements(at..at + 1).end > cut);
-                    (rest.positions.start, rest.limit.start, values) = (reaching.last().unwrap_or(position), cut, 0);
+                    let reaching = (rest.positions.start..position)
+                        .rev()
+                        .take_while(|&at| elements(at..at + 1).end > cut);
+                    (rest.positions.start, rest.limit.start, values) =
+                        (reaching.last().unwrap_or(position), cut, 0);
                 }
             }
         }

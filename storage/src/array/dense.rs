@@ -35,7 +35,13 @@ pub trait Decode: Send + Sync {
     fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>>;
 
     /// The same for a chunk that may end after `needed` bytes, if the format's readers accept that.
-    fn decode_short(&self, _stored: &[u8], _skipped: u32, _len: usize, _needed: usize) -> Option<Decoded<'static>> {
+    fn decode_short(
+        &self,
+        _stored: &[u8],
+        _skipped: u32,
+        _len: usize,
+        _needed: usize,
+    ) -> Option<Decoded<'static>> {
         None
     }
 }
@@ -95,7 +101,11 @@ pub struct Dense {
 
 impl Dense {
     pub fn chunk(&self) -> Option<&Dims> {
-        if let Storage::Chunked(chunked) = &self.storage { Some(&chunked.chunk) } else { None }
+        if let Storage::Chunked(chunked) = &self.storage {
+            Some(&chunked.chunk)
+        } else {
+            None
+        }
     }
 
     /// Whether planning a request already reads, so that batches must be planned in order.
@@ -105,19 +115,32 @@ impl Dense {
 
     /// Reads the part of the chunk index that these selections need.
     pub fn prepare(&self, selections: &[Selection], fetcher: &Fetcher) -> Result<()> {
-        if let Storage::Chunked(chunked) = &self.storage { chunked.index.load(selections, fetcher) } else { Ok(()) }
+        if let Storage::Chunked(chunked) = &self.storage {
+            chunked.index.load(selections, fetcher)
+        } else {
+            Ok(())
+        }
     }
 
     /// The blocks that are fetched at once, and how their ranges merge. Where each block is one chunk of a shard, its
     /// neighbours along the axes from `first_axis` on are fetched with it.
     pub fn together(&self, block: &[u64], first_axis: usize, gap: u64) -> (Dims, Merging) {
         let mut together = Dims::from(block);
-        let is_chunk = |chunk: &Dims| (0..block.len()).all(|axis| block[axis] == chunk[axis].min(self.shape[axis]));
+        let is_chunk = |chunk: &Dims| {
+            (0..block.len()).all(|axis| block[axis] == chunk[axis].min(self.shape[axis]))
+        };
         match &self.storage {
-            Storage::Chunked(Chunked { chunk, shard: Some(shard), .. }) if is_chunk(chunk) => {
+            Storage::Chunked(Chunked {
+                chunk,
+                shard: Some(shard),
+                ..
+            }) if is_chunk(chunk) => {
                 let mut room = MOST_TOGETHER;
                 for axis in (first_axis..block.len()).rev() {
-                    let count = shard[axis].min(self.shape[axis]).div_ceil(chunk[axis]).clamp(1, room);
+                    let count = shard[axis]
+                        .min(self.shape[axis])
+                        .div_ceil(chunk[axis])
+                        .clamp(1, room);
                     (together[axis], room) = (count * chunk[axis], room / count);
                 }
                 (together, Merging::IN_SHARD)
@@ -128,7 +151,12 @@ impl Dense {
 
     /// The requests of one block, which reads these parts of a selection. Several parts must be
     /// rising ranges of a single axis, and then a chunk that they share is fetched once.
-    pub fn requests(&self, selection: &Selection, parts: &[Region], merging: Merging) -> Result<Vec<Request<'_>>> {
+    pub fn requests(
+        &self,
+        selection: &Selection,
+        parts: &[Region],
+        merging: Merging,
+    ) -> Result<Vec<Request<'_>>> {
         let mut pieces: Vec<Piece> = Vec::new();
         match &self.storage {
             Storage::Chunked(Chunked { chunk, index, .. }) => {
@@ -136,10 +164,18 @@ impl Dense {
                     let cells = selection.cells(part, chunk);
                     check_pieces(cells.count())?;
                     for (cell, part) in cells.iter() {
-                        let origin: Dims = cell.iter().zip(chunk).map(|(index, length)| index * length).collect();
+                        let origin: Dims = cell
+                            .iter()
+                            .zip(chunk)
+                            .map(|(index, length)| index * length)
+                            .collect();
                         match pieces.last_mut() {
                             Some(last) if last.origin == origin => last.part[0].end = part[0].end,
-                            _ => pieces.push(Piece { address: index.locate(&cell)?, origin, part }),
+                            _ => pieces.push(Piece {
+                                address: index.locate(&cell)?,
+                                origin,
+                                part,
+                            }),
                         }
                     }
                 }
@@ -153,19 +189,47 @@ impl Dense {
                 pieces.extend(runs.into_iter().map(|part| {
                     let bounds = selection.bounds(&part);
                     let at = |corner: fn(&Range<u64>) -> u64| {
-                        offset + bounds.iter().zip(&strides).map(|(range, stride)| corner(range) * stride).sum::<u64>()
+                        offset
+                            + bounds
+                                .iter()
+                                .zip(&strides)
+                                .map(|(range, stride)| corner(range) * stride)
+                                .sum::<u64>()
                     };
                     let range = Some(at(|range| range.start)..at(|range| range.end - 1) + size);
                     let origin = bounds.iter().map(|range| range.start).collect();
-                    Piece { address: Some(Address { key: key.clone(), range, skipped: 0 }), origin, part }
+                    Piece {
+                        address: Some(Address {
+                            key: key.clone(),
+                            range,
+                            skipped: 0,
+                        }),
+                        origin,
+                        part,
+                    }
                 }));
             }
             Storage::Library(library) => {
                 let read = |part: &Region| {
-                    let (needed, fix) = (self.dtype.bytes(volume(&extent(part))), "use smaller --read-chunks");
-                    host::check_memory("a block that a library reads", needed, host::memory_budget(), fix)?;
-                    let piece = Piece { address: None, origin: Dims::new(), part: part.clone() };
-                    Ok(Request::new(Supply::Ready(library.read(selection, part)?), piece))
+                    let (needed, fix) = (
+                        self.dtype.bytes(volume(&extent(part))),
+                        "use smaller --read-chunks",
+                    );
+                    host::check_memory(
+                        "a block that a library reads",
+                        needed,
+                        host::memory_budget(),
+                        fix,
+                    )?;
+                    let piece = Piece {
+                        address: None,
+                        origin: Dims::new(),
+                        part: part.clone(),
+                    };
+                    Ok(Request::new(
+                        Supply::Ready(library.read(selection, part)?),
+                        piece,
+                    ))
                 };
                 return parts.iter().map(read).collect();
             }
@@ -174,7 +238,12 @@ impl Dense {
     }
 
     /// Decodes the pieces of a request, and shows each to `visit`.
-    pub fn deliver(&self, selection: &Selection, fetched: &Fetched, visit: &(dyn Fn(&Tile) + Sync)) -> Result<()> {
+    pub fn deliver(
+        &self,
+        selection: &Selection,
+        fetched: &Fetched,
+        visit: &(dyn Fn(&Tile) + Sync),
+    ) -> Result<()> {
         let deliver = |piece| self.deliver_piece(selection, fetched, piece, visit);
         match fetched.pieces {
             [piece] => deliver(piece),
@@ -200,18 +269,36 @@ impl Dense {
                     (&made[..], Some(&made))
                 }
             };
-            visit(&Tile { bytes, memory, dtype, selection, part: &piece.part, origin, strides });
+            visit(&Tile {
+                bytes,
+                memory,
+                dtype,
+                selection,
+                part: &piece.part,
+                origin,
+                strides,
+            });
         };
-        let range = piece.address.as_ref().and_then(|address| address.range.as_ref());
+        let range = piece
+            .address
+            .as_ref()
+            .and_then(|address| address.range.as_ref());
         let stored = match (fetched.bytes.map(|bytes| &bytes[..]), range) {
             (Some(bytes), None) => bytes,
             (bytes, Some(range)) => bytes
                 .and_then(|bytes| {
-                    bytes.get((range.start - fetched.start) as usize..(range.end - fetched.start) as usize)
+                    bytes.get(
+                        (range.start - fetched.start) as usize
+                            ..(range.end - fetched.start) as usize,
+                    )
                 })
-                .ok_or_else(|| self.corrupt(piece, Error::invalid("the file ends before it does")))?,
+                .ok_or_else(|| {
+                    self.corrupt(piece, Error::invalid("the file ends before it does"))
+                })?,
             (None, None) => {
-                let fill = self.fill.ok_or_else(|| self.corrupt(piece, Error::invalid("it is missing")))?;
+                let fill = self
+                    .fill
+                    .ok_or_else(|| self.corrupt(piece, Error::invalid("it is missing")))?;
                 // One row of the fill value stands for every row.
                 let lengths = extent(&piece.part);
                 let mut strides = Dims::from_elem(0, lengths.len() - 1);
@@ -222,15 +309,29 @@ impl Dense {
             }
         };
         match &self.storage {
-            Storage::Chunked(Chunked { chunk, strides, decoder, .. }) => {
+            Storage::Chunked(Chunked {
+                chunk,
+                strides,
+                decoder,
+                ..
+            }) => {
                 let skipped = piece.address.as_ref().map_or(0, |address| address.skipped);
                 let len = dtype.bytes(volume(chunk)) as usize;
                 let decoded = decoder.decode(stored, skipped, len).or_else(|error| {
-                    let last_inside = |axis: usize| chunk[axis].min(self.shape[axis] - piece.origin[axis]) - 1;
-                    let last_offset: u64 = (0..chunk.len()).map(|axis| last_inside(axis) * strides[axis]).sum();
-                    decoder.decode_short(stored, skipped, len, last_offset as usize + size).ok_or(error)
+                    let last_inside =
+                        |axis: usize| chunk[axis].min(self.shape[axis] - piece.origin[axis]) - 1;
+                    let last_offset: u64 = (0..chunk.len())
+                        .map(|axis| last_inside(axis) * strides[axis])
+                        .sum();
+                    decoder
+                        .decode_short(stored, skipped, len, last_offset as usize + size)
+                        .ok_or(error)
                 });
-                show(decoded.map_err(|error| self.corrupt(piece, error))?, Some(&piece.origin), strides);
+                show(
+                    decoded.map_err(|error| self.corrupt(piece, error))?,
+                    Some(&piece.origin),
+                    strides,
+                );
             }
             Storage::Contiguous { pipeline, .. } => {
                 show(
@@ -239,7 +340,11 @@ impl Dense {
                     &strides(&self.shape, size as u64),
                 );
             }
-            Storage::Library(_) => show(Decoded::Fetched(stored), None, &strides(&extent(&piece.part), size as u64)),
+            Storage::Library(_) => show(
+                Decoded::Fetched(stored),
+                None,
+                &strides(&extent(&piece.part), size as u64),
+            ),
         }
         Ok(())
     }
@@ -248,14 +353,22 @@ impl Dense {
         let what = match self.chunk() {
             Some(chunk) => format!(
                 "chunk {:?}",
-                piece.origin.iter().zip(chunk).map(|(at, length)| at / length).collect::<Vec<_>>()
+                piece
+                    .origin
+                    .iter()
+                    .zip(chunk)
+                    .map(|(at, length)| at / length)
+                    .collect::<Vec<_>>()
             ),
             None => format!("the data at {:?}", piece.origin),
         };
-        let place = piece.address.as_ref().map_or(String::new(), |address| match &address.range {
-            Some(range) => format!(" ({}, byte {})", address.key, range.start),
-            None => format!(" ({})", address.key),
-        });
+        let place = piece
+            .address
+            .as_ref()
+            .map_or(String::new(), |address| match &address.range {
+                Some(range) => format!(" ({}, byte {})", address.key, range.start),
+                None => format!(" ({})", address.key),
+            });
         error
             .within(format!("{what} of {}{place} is corrupt", self.name))
             .with_fix("restore the file from a good copy, or write it again")
@@ -284,6 +397,8 @@ impl Dense {
     pub fn read(&self, region: &[Range<u64>], fetcher: &Fetcher, out: &mut [u8]) -> Result<()> {
         let (selection, out) = (Selection::from(region), Mutex::new(out));
         let positions = selection.positions();
-        self.scan(&selection, &self.shape, fetcher, &|tile| tile.copy_into(&mut out.lock(), &positions))
+        self.scan(&selection, &self.shape, fetcher, &|tile| {
+            tile.copy_into(&mut out.lock(), &positions)
+        })
     }
 }

@@ -26,7 +26,8 @@ pub(super) fn broken(part: &Dense, why: impl std::fmt::Display) -> Error {
 
 /// The same for the array at a path.
 pub fn broken_matrix(part: &str, why: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("{part} {why}")).with_fix("the sparse matrix is broken: write it again from its source")
+    Error::invalid(format!("{part} {why}"))
+        .with_fix("the sparse matrix is broken: write it again from its source")
 }
 
 /// A matrix whose `indptr` was read.
@@ -40,8 +41,18 @@ pub(super) struct Parts<'a> {
 
 impl Parts<'_> {
     fn out_of_range(&self, index: u32) -> Error {
-        let index = if index > i32::MAX as u32 { "that is negative or huge".into() } else { format!("of {index}") };
-        broken(self.indices, format!("holds an index {index}, out of range for an axis of length {}", self.line_length))
+        let index = if index > i32::MAX as u32 {
+            "that is negative or huge".into()
+        } else {
+            format!("of {index}")
+        };
+        broken(
+            self.indices,
+            format!(
+                "holds an index {index}, out of range for an axis of length {}",
+                self.line_length
+            ),
+        )
     }
 }
 
@@ -59,7 +70,13 @@ impl<'a> Entries<'a> {
     /// Waits for one batch of the picked lines.
     pub(super) fn new(matrix: Parts<'a>, lines: &'a Pick, batch: &'a Batch) -> Self {
         let ranges = batch.ranges(lines, |line| matrix.pointers[line as usize]);
-        Self { matrix, lines, batch, ranges, parts: Default::default() }
+        Self {
+            matrix,
+            lines,
+            batch,
+            ranges,
+            parts: Default::default(),
+        }
     }
 
     /// Takes what it wants of a tile of one of the two arrays.
@@ -71,7 +88,10 @@ impl<'a> Entries<'a> {
             &tile.bytes[(start - first) as usize * size..(end - first) as usize * size]
         };
         let from = self.ranges.partition_point(|range| range.end <= held.start);
-        let wanted = self.ranges[from..].iter().take_while(|range| range.start < held.end).map(cut);
+        let wanted = self.ranges[from..]
+            .iter()
+            .take_while(|range| range.start < held.end)
+            .map(cut);
         // Keeping a buffer saves a copy, but must not hold much more memory than is wanted.
         let worth_keeping = |memory: &&Bytes| match &self.ranges[..] {
             [range] => 2 * tile.dtype.bytes(range.end - range.start) >= memory.len() as u64,
@@ -81,7 +101,11 @@ impl<'a> Entries<'a> {
             Some(memory) => memory.slice_ref(cut(&self.ranges[0])),
             None => wanted.collect::<Vec<_>>().concat().into(),
         };
-        let part = if tag == INDICES && size != 4 { narrow(tile.dtype, &part) } else { part };
+        let part = if tag == INDICES && size != 4 {
+            narrow(tile.dtype, &part)
+        } else {
+            part
+        };
         self.parts[tag].lock().push((held.start, part));
     }
 
@@ -129,13 +153,20 @@ struct Cursor {
 impl Cursor {
     fn new(mut parts: Vec<(u64, Bytes)>) -> Self {
         parts.sort_unstable_by_key(|&(start, _)| start);
-        Self { parts: parts.into_iter(), current: Bytes::new(), at: 0, joined: Vec::new() }
+        Self {
+            parts: parts.into_iter(),
+            current: Bytes::new(),
+            at: 0,
+            joined: Vec::new(),
+        }
     }
 
     /// How many of the next bytes lie in one part. None do only at the end.
     fn ready(&mut self) -> usize {
         while self.at == self.current.len() {
-            let Some((_, part)) = self.parts.next() else { break };
+            let Some((_, part)) = self.parts.next() else {
+                break;
+            };
             (self.current, self.at) = (part, 0);
         }
         self.current.len() - self.at
@@ -145,7 +176,13 @@ impl Cursor {
         self.joined.clear();
         while self.current.len() - self.at < len - self.joined.len() {
             self.joined.extend_from_slice(&self.current[self.at..]);
-            (self.current, self.at) = (self.parts.next().expect("every wanted element was requested").1, 0);
+            (self.current, self.at) = (
+                self.parts
+                    .next()
+                    .expect("every wanted element was requested")
+                    .1,
+                0,
+            );
         }
         let rest = &self.current[self.at..][..len - self.joined.len()];
         self.at += rest.len();

@@ -10,7 +10,9 @@ use bytes::Bytes;
 use chunkbench_model::units::MIB;
 use parking_lot::{Condvar, Mutex};
 use rayon::ThreadPool;
-use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelBridge, ParallelIterator};
+use rayon::iter::{
+    IndexedParallelIterator, IntoParallelIterator, ParallelBridge, ParallelIterator,
+};
 
 use super::request::{Piece, Request, Supply};
 use crate::buffer::Buffer;
@@ -57,7 +59,10 @@ impl Request<'_> {
         match &mut self.supply {
             Supply::Store(store, key, span) => {
                 let mut bytes = Buffer::default();
-                Ok(store.read(key, span, &mut bytes)?.size.map(|_| Bytes::from_owner(bytes)))
+                Ok(store
+                    .read(key, span, &mut bytes)?
+                    .size
+                    .map(|_| Bytes::from_owner(bytes)))
             }
             Supply::Ready(bytes) => Ok(Some(Bytes::from_owner(std::mem::take(bytes)))),
             Supply::Nothing => Ok(None),
@@ -69,15 +74,25 @@ impl Request<'_> {
             Supply::Store(_, _, span) => span.clip(u64::MAX).start,
             _ => 0,
         };
-        Fetched { pieces: &self.pieces, tag: self.tag, bytes, start, stop }
+        Fetched {
+            pieces: &self.pieces,
+            tag: self.tag,
+            bytes,
+            start,
+            stop,
+        }
     }
 }
 
 impl Fetcher {
     pub fn pool(workers: usize) -> Result<Arc<ThreadPool>> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(workers).stack_size(16 << 20).build();
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(workers)
+            .stack_size(16 << 20)
+            .build();
         pool.map(Arc::new).map_err(|error| {
-            Error::invalid(format!("cannot start {workers} workers: {error}")).with_fix("use fewer --workers")
+            Error::invalid(format!("cannot start {workers} workers: {error}"))
+                .with_fix("use fewer --workers")
         })
     }
 
@@ -89,7 +104,11 @@ impl Fetcher {
 
     /// Runs `body` on a worker if it will not wait, which saves waking one for each small read.
     pub fn enter<T: Send>(&self, body: impl FnOnce() -> T + Send) -> T {
-        if self.fetches_ahead() { body() } else { self.pool.install(body) }
+        if self.fetches_ahead() {
+            body()
+        } else {
+            self.pool.install(body)
+        }
     }
 
     /// Runs `count` batches. With `in_order`, they are planned one after another, which makes
@@ -97,16 +116,26 @@ impl Fetcher {
     pub fn run<S: Send + Sync>(&self, count: u64, in_order: bool, work: &Work<S>) -> Result<()> {
         let batch = |planned: Result<(S, Vec<Request>)>| {
             let (state, requests) = self.stop.check().and(planned)?;
-            requests.into_par_iter().with_max_len(1).try_for_each(|mut request| {
-                let bytes = request.fetch()?;
-                (work.take)(&state, request.with(bytes.as_ref(), &self.stop))
-            })?;
+            requests
+                .into_par_iter()
+                .with_max_len(1)
+                .try_for_each(|mut request| {
+                    let bytes = request.fetch()?;
+                    (work.take)(&state, request.with(bytes.as_ref(), &self.stop))
+                })?;
             (work.finish)(state)
         };
         if in_order {
-            self.pool.install(|| (0..count).map(work.plan).par_bridge().try_for_each(batch))
+            self.pool
+                .install(|| (0..count).map(work.plan).par_bridge().try_for_each(batch))
         } else if self.fetches_ahead() {
-            let queue = Queue { batches: 0..count, requests: None, threads: 1, waiting_bytes: 0, error: None };
+            let queue = Queue {
+                batches: 0..count,
+                requests: None,
+                threads: 1,
+                waiting_bytes: 0,
+                error: None,
+            };
             let ahead = Ahead {
                 work,
                 in_flight: self.in_flight,
@@ -114,11 +143,16 @@ impl Fetcher {
                 queue: Mutex::new(queue),
                 decoded: Condvar::new(),
             };
-            self.pool.in_place_scope(|workers| std::thread::scope(|threads| ahead.fetch_all(threads, workers)));
+            self.pool.in_place_scope(|workers| {
+                std::thread::scope(|threads| ahead.fetch_all(threads, workers))
+            });
             ahead.queue.into_inner().error.map_or(Ok(()), Err)
         } else {
-            let places = (0..count as usize).into_par_iter().with_max_len((count as usize / 1024).max(1));
-            self.pool.install(|| places.try_for_each(|place| batch((work.plan)(place as u64))))
+            let places = (0..count as usize)
+                .into_par_iter()
+                .with_max_len((count as usize / 1024).max(1));
+            self.pool
+                .install(|| places.try_for_each(|place| batch((work.plan)(place as u64))))
         }
     }
 
@@ -131,7 +165,15 @@ impl Fetcher {
         take: &(dyn Fn(u64, Fetched) -> Result<()> + Sync),
     ) -> Result<()> {
         let plan = &|place| Ok((place, plan(place)?));
-        self.run(count, in_order, &Work { plan, take: &|&place, fetched| take(place, fetched), finish: &|_| Ok(()) })
+        self.run(
+            count,
+            in_order,
+            &Work {
+                plan,
+                take: &|&place, fetched| take(place, fetched),
+                finish: &|_| Ok(()),
+            },
+        )
     }
 }
 
@@ -156,7 +198,9 @@ impl<'a, S: Send + Sync> Ahead<'_, 'a, S> {
     /// The next request, and whether another thread should be started for those after it.
     fn next(&self) -> Result<Option<(Arc<S>, Request<'a>, bool)>> {
         let mut queue = self.queue.lock();
-        self.decoded.wait_while(&mut queue, |queue| queue.waiting_bytes > AHEAD_BYTES && queue.error.is_none());
+        self.decoded.wait_while(&mut queue, |queue| {
+            queue.waiting_bytes > AHEAD_BYTES && queue.error.is_none()
+        });
         while queue.error.is_none() {
             self.stop.check()?;
             if let Some((state, mut requests)) = queue.requests.take() {
@@ -165,28 +209,38 @@ impl<'a, S: Send + Sync> Ahead<'_, 'a, S> {
                     continue;
                 };
                 queue.requests = (requests.len() > 0).then(|| (state.clone(), requests));
-                let more = (queue.requests.is_some() || !queue.batches.is_empty()) && queue.threads < self.in_flight;
+                let more = (queue.requests.is_some() || !queue.batches.is_empty())
+                    && queue.threads < self.in_flight;
                 queue.threads += usize::from(more);
                 return Ok(Some((state, request, more)));
             }
-            let Some(place) = queue.batches.next() else { break };
+            let Some(place) = queue.batches.next() else {
+                break;
+            };
             let (state, requests) = (self.work.plan)(place)?;
             queue.requests = Some((Arc::new(state), requests.into_iter()));
         }
         Ok(None)
     }
 
-    fn fetch_all<'t, 'r>(&'r self, threads: &'t std::thread::Scope<'t, '_>, workers: &'t rayon::Scope<'r>) {
+    fn fetch_all<'t, 'r>(
+        &'r self,
+        threads: &'t std::thread::Scope<'t, '_>,
+        workers: &'t rayon::Scope<'r>,
+    ) {
         let fetch_all = || {
             while let Some((state, mut request, more)) = self.next()? {
                 if more {
-                    let started =
-                        std::thread::Builder::new().spawn_scoped(threads, || self.fetch_all(threads, workers));
+                    let started = std::thread::Builder::new()
+                        .spawn_scoped(threads, || self.fetch_all(threads, workers));
                     started.map_err(|error| {
-                        Error::invalid(format!("cannot start a thread: {error}")).with_fix("lower --in-flight")
+                        Error::invalid(format!("cannot start a thread: {error}"))
+                            .with_fix("lower --in-flight")
                     })?;
                 }
-                let bytes = request.fetch().inspect_err(|error| self.note(Err(error.clone()), 0))?;
+                let bytes = request
+                    .fetch()
+                    .inspect_err(|error| self.note(Err(error.clone()), 0))?;
                 let len = bytes.as_ref().map_or(0, Bytes::len) + size_of::<Request>();
                 self.queue.lock().waiting_bytes += len;
                 workers.spawn(move |_| {

@@ -33,6 +33,9 @@ impl Array {
 
     /// What decodes in our place and why, or nothing.
     pub fn fallback(&self) -> String {
-        self.parts().iter().find_map(|part| part.fallback.clone()).unwrap_or_default()
+        self.parts()
+            .iter()
+            .find_map(|part| part.fallback.clone())
+            .unwrap_or_default()
     }
 }

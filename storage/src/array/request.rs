@@ -28,11 +28,17 @@ pub struct Merging {
 
 impl Merging {
     /// Those of a shard that touch, so that no more bytes are read than one by one.
-    pub(super) const IN_SHARD: Self = Self { gap: 0, most: MAX_IN_SHARD_BYTES };
+    pub(super) const IN_SHARD: Self = Self {
+        gap: 0,
+        most: MAX_IN_SHARD_BYTES,
+    };
 
     /// Those that lie no more than `gap` apart.
     pub fn across(gap: u64) -> Self {
-        Self { gap, most: MAX_MERGED_BYTES }
+        Self {
+            gap,
+            most: MAX_MERGED_BYTES,
+        }
     }
 
     pub(super) fn gap(self) -> u64 {
@@ -45,8 +51,16 @@ pub const BYTES_PER_PIECE: u64 = (size_of::<Piece>() + size_of::<Request>()) as 
 
 /// Fails if the plan of a block with this many pieces would not fit in memory.
 pub(super) fn check_pieces(pieces: u64) -> Result<()> {
-    let (needed, fix) = (pieces.saturating_mul(BYTES_PER_PIECE), "use smaller --read-chunks, or a smaller selection");
-    host::check_memory(format_args!("a block that lies in {pieces} pieces"), needed, host::memory_budget(), fix)
+    let (needed, fix) = (
+        pieces.saturating_mul(BYTES_PER_PIECE),
+        "use smaller --read-chunks, or a smaller selection",
+    );
+    host::check_memory(
+        format_args!("a block that lies in {pieces} pieces"),
+        needed,
+        host::memory_budget(),
+        fix,
+    )
 }
 
 /// Where a chunk's stored bytes are.
@@ -88,18 +102,33 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     /// A request for something other than chunks.
     pub fn bare(supply: Supply<'a>) -> Self {
-        Self { supply, pieces: SmallVec::new(), tag: 0 }
+        Self {
+            supply,
+            pieces: SmallVec::new(),
+            tag: 0,
+        }
     }
 
     pub(super) fn new(supply: Supply<'a>, piece: Piece) -> Self {
-        Self { supply, pieces: smallvec![piece], tag: 0 }
+        Self {
+            supply,
+            pieces: smallvec![piece],
+            tag: 0,
+        }
     }
 }
 
 /// The requests for these pieces.
-pub(super) fn merge(store: &dyn Read, mut pieces: Vec<Piece>, Merging { gap, most }: Merging) -> Vec<Request<'_>> {
+pub(super) fn merge(
+    store: &dyn Read,
+    mut pieces: Vec<Piece>,
+    Merging { gap, most }: Merging,
+) -> Vec<Request<'_>> {
     fn place(piece: &Piece) -> Option<(&str, u64)> {
-        piece.address.as_ref().and_then(|address| Some((&*address.key, address.range.as_ref()?.start)))
+        piece
+            .address
+            .as_ref()
+            .and_then(|address| Some((&*address.key, address.range.as_ref()?.start)))
     }
     pieces.sort_by(|a, b| place(a).cmp(&place(b)));
     let mut requests: Vec<Request> = Vec::new();
@@ -117,7 +146,11 @@ pub(super) fn merge(store: &dyn Read, mut pieces: Vec<Piece>, Merging { gap, mos
             merged.end = merged.end.max(range.end);
             last.pieces.push(piece);
         } else {
-            let supply = Supply::Store(store, key.clone(), range.clone().map_or(Span::Whole, Span::Range));
+            let supply = Supply::Store(
+                store,
+                key.clone(),
+                range.clone().map_or(Span::Whole, Span::Range),
+            );
             requests.push(Request::new(supply, piece));
         }
     }
@@ -141,12 +174,19 @@ pub(super) fn runs_of_rows(
         let (pick, stride) = (&selection.0[axis], strides[axis]);
         let span = |first: u64, last: u64| (pick.at(last) - pick.at(first)) * stride + len;
         let runs: Vec<Range<u64>> = split(part[axis].clone(), |rest| {
-            let fitting = pick.below(pick.at(rest.start) + (MAX_MERGED_BYTES - len) / stride + 1).min(rest.end);
-            let near = |run: &Range<u64>| run.start == rest.start || span(run.start - 1, run.start) - 2 * len <= gap;
+            let fitting = pick
+                .below(pick.at(rest.start) + (MAX_MERGED_BYTES - len) / stride + 1)
+                .min(rest.end);
+            let near = |run: &Range<u64>| {
+                run.start == rest.start || span(run.start - 1, run.start) - 2 * len <= gap
+            };
             if stride - len > gap {
                 return rest.start + 1;
             }
-            pick.runs(rest.start..fitting).take_while(near).last().map_or(fitting, |run| run.end)
+            pick.runs(rest.start..fitting)
+                .take_while(near)
+                .last()
+                .map_or(fitting, |run| run.end)
         })
         .take((host::memory_budget() / BYTES_PER_PIECE + 1) as usize)
         .collect();
@@ -158,7 +198,14 @@ pub(super) fn runs_of_rows(
     let outer = selection.cells(&part[..axis], &Dims::from_elem(1, axis));
     check_pieces(outer.count().saturating_mul(runs.len() as u64))?;
     for (_, leading) in outer.iter() {
-        out.extend(runs.iter().map(|run| leading.iter().chain([run]).chain(&part[axis + 1..]).cloned().collect()));
+        out.extend(runs.iter().map(|run| {
+            leading
+                .iter()
+                .chain([run])
+                .chain(&part[axis + 1..])
+                .cloned()
+                .collect()
+        }));
     }
     Ok(())
 }

@@ -30,29 +30,57 @@ pub struct Sparse {
 
 impl Sparse {
     pub fn new(shape: Dims, major: usize, [data, indices, indptr]: [Dense; 3]) -> Result<Self> {
-        if let Some(part) = [&data, &indices, &indptr].into_iter().find(|part| part.shape.len() != 1) {
-            return Err(broken(part, format!("has {} axes instead of one", part.shape.len())));
+        if let Some(part) = [&data, &indices, &indptr]
+            .into_iter()
+            .find(|part| part.shape.len() != 1)
+        {
+            return Err(broken(
+                part,
+                format!("has {} axes instead of one", part.shape.len()),
+            ));
         }
-        if let Some(part) = [&indices, &indptr].into_iter().find(|part| part.dtype.kind() == 'f') {
-            return Err(broken(part, format!("holds {} instead of integers", part.dtype)));
+        if let Some(part) = [&indices, &indptr]
+            .into_iter()
+            .find(|part| part.dtype.kind() == 'f')
+        {
+            return Err(broken(
+                part,
+                format!("holds {} instead of integers", part.dtype),
+            ));
         }
         if indices.shape != data.shape {
             return Err(broken(
                 &indices,
-                format!("has {} elements, but {} has {}", indices.shape[0], data.name, data.shape[0]),
+                format!(
+                    "has {} elements, but {} has {}",
+                    indices.shape[0], data.name, data.shape[0]
+                ),
             ));
         }
         if shape.iter().any(|&length| length > MAX_LENGTH) {
-            return Err(Error::invalid(format!("a sparse matrix may have at most {MAX_LENGTH} rows or columns"))
-                .with_fix("measure a part of it"));
+            return Err(Error::invalid(format!(
+                "a sparse matrix may have at most {MAX_LENGTH} rows or columns"
+            ))
+            .with_fix("measure a part of it"));
         }
         if indptr.shape[0] != shape[major] + 1 {
             return Err(broken(
                 &indptr,
-                format!("has {} elements, but the shape needs {}", indptr.shape[0], shape[major] + 1),
+                format!(
+                    "has {} elements, but the shape needs {}",
+                    indptr.shape[0],
+                    shape[major] + 1
+                ),
             ));
         }
-        Ok(Self { shape, major, data, indices, indptr, pointers: OnceLock::new() })
+        Ok(Self {
+            shape,
+            major,
+            data,
+            indices,
+            indptr,
+            pointers: OnceLock::new(),
+        })
     }
 
     /// Where each line starts, and the last one ends. It is read once, like a chunk index.
@@ -62,11 +90,19 @@ impl Sparse {
         }
         let (indptr, stored) = (&self.indptr, self.data.shape[0]);
         let needed = indptr.shape[0] * (indptr.dtype.size() as u64 + 8);
-        host::check_memory(&indptr.name, needed, host::memory_budget(), "use a machine with more memory")?;
+        host::check_memory(
+            &indptr.name,
+            needed,
+            host::memory_budget(),
+            "use a machine with more memory",
+        )?;
         let mut bytes = Buffer::with_len(indptr.dtype.bytes(indptr.shape[0]) as usize);
-        indptr.read(&Selection::all(&indptr.shape).positions(), fetcher, &mut bytes)?;
-        let signed: Vec<i64> =
-            with_type!(indptr.dtype, T => T::raw(&bytes).iter().map(|&raw| T::widen(raw) as i64).collect());
+        indptr.read(
+            &Selection::all(&indptr.shape).positions(),
+            fetcher,
+            &mut bytes,
+        )?;
+        let signed: Vec<i64> = with_type!(indptr.dtype, T => T::raw(&bytes).iter().map(|&raw| T::widen(raw) as i64).collect());
         if let Some(place) = signed.windows(2).position(|pair| pair[1] < pair[0]) {
             let (from, to) = (signed[place], signed[place + 1]);
             let overflow = if to < 0 || from - to > 1 << 30 {
@@ -74,24 +110,41 @@ impl Sparse {
             } else {
                 String::new()
             };
-            return Err(broken(indptr, format!("decreases from {from} to {to} at element {}{overflow}", place + 1)));
+            return Err(broken(
+                indptr,
+                format!(
+                    "decreases from {from} to {to} at element {}{overflow}",
+                    place + 1
+                ),
+            ));
         }
         let (first, last) = (signed[0], signed[signed.len() - 1]);
         if first != 0 {
             return Err(broken(indptr, format!("starts at {first} instead of 0")));
         }
         if last as u64 > stored {
-            return Err(broken(indptr, format!("ends at {last}, but {} has {stored} elements", self.data.name)));
+            return Err(broken(
+                indptr,
+                format!(
+                    "ends at {last}, but {} has {stored} elements",
+                    self.data.name
+                ),
+            ));
         }
         let length = self.shape[1 - self.major];
-        if let Some(line) = signed.windows(2).position(|pair| (pair[1] - pair[0]) as u64 > length + MAX_REPEATS) {
+        if let Some(line) = signed
+            .windows(2)
+            .position(|pair| (pair[1] - pair[0]) as u64 > length + MAX_REPEATS)
+        {
             let values = signed[line + 1] - signed[line];
             return Err(broken(
                 indptr,
                 format!("claims {values} values at element {line}, for an axis of length {length}"),
             ));
         }
-        Ok(self.pointers.get_or_init(|| signed.into_iter().map(|pointer| pointer as u64).collect()))
+        Ok(self
+            .pointers
+            .get_or_init(|| signed.into_iter().map(|pointer| pointer as u64).collect()))
     }
 
     /// The pointers, once [`Sparse::pointers`] has read them.
@@ -114,51 +167,90 @@ impl Sparse {
             let bounds = lines.bounds(positions);
             pointers[bounds.start as usize]..pointers[bounds.end as usize]
         };
-        let wanted = lines.runs(0..lines.count()).map(|run| Selection(vec![elements(&run).into()])).collect::<Vec<_>>();
+        let wanted = lines
+            .runs(0..lines.count())
+            .map(|run| Selection(vec![elements(&run).into()]))
+            .collect::<Vec<_>>();
         self.data.prepare(&wanted, fetcher)?;
         self.indices.prepare(&wanted, fetcher)?;
 
         // A batch ends where a chunk of both arrays does, so that no chunk is fetched twice.
-        let [a, b] = [&self.data, &self.indices].map(|part| part.chunk().map_or(1, |chunk| chunk[0]));
-        let unit = (1..=64).map(|times| a.max(b) * times).find(|unit| unit % a.min(b) == 0);
-        let unit = unit.filter(|_| !whole_lines && !matches!(self.data.storage, Storage::Library(_)));
+        let [a, b] =
+            [&self.data, &self.indices].map(|part| part.chunk().map_or(1, |chunk| chunk[0]));
+        let unit = (1..=64)
+            .map(|times| a.max(b) * times)
+            .find(|unit| unit % a.min(b) == 0);
+        let unit =
+            unit.filter(|_| !whole_lines && !matches!(self.data.storage, Storage::Library(_)));
         let batches = batches(lines, block, unit, |line| pointers[line as usize]);
 
         let all = Selection::all(&self.data.shape);
-        let matrix =
-            Parts { data: &self.data, indices: &self.indices, pointers, line_length: self.shape[1 - self.major] };
+        let matrix = Parts {
+            data: &self.data,
+            indices: &self.indices,
+            pointers,
+            line_length: self.shape[1 - self.major],
+        };
         let plan = &|place: u64| {
             self.check_batch(&batches[place as usize], lines)?;
             let entries = Entries::new(matrix, lines, &batches[place as usize]);
-            let parts: Vec<Region> = entries.ranges.iter().map(|range| smallvec![range.clone()]).collect();
-            let mut requests = self.indices.requests(&all, &parts, Merging::across(fetcher.merge_gap))?;
+            let parts: Vec<Region> = entries
+                .ranges
+                .iter()
+                .map(|range| smallvec![range.clone()])
+                .collect();
+            let mut requests =
+                self.indices
+                    .requests(&all, &parts, Merging::across(fetcher.merge_gap))?;
             for request in &mut requests {
                 request.tag = INDICES;
             }
-            requests.extend(self.data.requests(&all, &parts, Merging::across(fetcher.merge_gap))?);
+            requests.extend(self.data.requests(
+                &all,
+                &parts,
+                Merging::across(fetcher.merge_gap),
+            )?);
             Ok((entries, requests))
         };
         let work = Work {
             plan,
             take: &|entries: &Entries, fetched| {
-                let part = if fetched.tag == DATA { &self.data } else { &self.indices };
+                let part = if fetched.tag == DATA {
+                    &self.data
+                } else {
+                    &self.indices
+                };
                 part.deliver(&all, &fetched, &|tile| entries.take(fetched.tag, tile))
             },
             finish: &|entries| visit(entries),
         };
-        fetcher.run(batches.len() as u64, self.data.reads_in_order() || self.indices.reads_in_order(), &work)
+        fetcher.run(
+            batches.len() as u64,
+            self.data.reads_in_order() || self.indices.reads_in_order(),
+            &work,
+        )
     }
 
     /// Fails if a batch holds more stored values than fit in memory.
     fn check_batch(&self, batch: &Batch, lines: &Pick) -> Result<()> {
-        let bytes = |values: u64| values.saturating_mul((self.data.dtype.size() + self.indices.dtype.size()) as u64);
+        let bytes = |values: u64| {
+            values.saturating_mul((self.data.dtype.size() + self.indices.dtype.size()) as u64)
+        };
         let (pointers, span) = (self.known_pointers(), batch.clip(0..u64::MAX));
         if bytes(span.end - span.start) <= host::memory_budget() {
             return Ok(());
         }
-        let values =
-            batch.ranges(lines, |line| pointers[line as usize]).iter().map(|range| range.end - range.start).sum();
+        let values = batch
+            .ranges(lines, |line| pointers[line as usize])
+            .iter()
+            .map(|range| range.end - range.start)
+            .sum();
         let what = format_args!("a block with {values} stored values");
-        host::check_memory(what, bytes(values), host::memory_budget(), "use smaller --read-chunks")
+        host::check_memory(
+            what,
+            bytes(values),
+            host::memory_budget(),
+            "use smaller --read-chunks",
+        )
     }
 }

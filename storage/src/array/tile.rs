@@ -52,9 +52,13 @@ impl Tile<'_> {
         let size = self.dtype.size();
         let mut outer = extent(self.part);
         let axes = || 0..self.part.len();
-        let columns =
-            axes().filter(|&axis| self.strides[axis] == size as u64).max_by_key(|&axis| outer[axis]).unwrap_or(0);
-        let rows = axes().filter(|&axis| axis != columns).max_by_key(|&axis| outer[axis]);
+        let columns = axes()
+            .filter(|&axis| self.strides[axis] == size as u64)
+            .max_by_key(|&axis| outer[axis])
+            .unwrap_or(0);
+        let rows = axes()
+            .filter(|&axis| axis != columns)
+            .max_by_key(|&axis| outer[axis]);
         for axis in rows.into_iter().chain([columns]) {
             outer[axis] = 1;
         }
@@ -65,15 +69,24 @@ impl Tile<'_> {
                 Some(origin) => self.selection.0[axis].at(position) - origin[axis],
                 None => position - self.part[axis].start,
             };
-            ((index * self.strides[axis]) as usize, ((position - start[axis]) * out[axis]) as usize)
+            (
+                (index * self.strides[axis]) as usize,
+                ((position - start[axis]) * out[axis]) as usize,
+            )
         };
         let packed = Pick::from(0..u64::MAX);
         let runs = |axis: usize| {
-            let pick = if self.origin.is_some() { &self.selection.0[axis] } else { &packed };
+            let pick = if self.origin.is_some() {
+                &self.selection.0[axis]
+            } else {
+                &packed
+            };
             pick.runs(self.part[axis].clone())
                 .map(move |run| (offsets(axis, run.start), (run.end - run.start) as usize))
         };
-        let (stride, row_step) = rows.map_or((0, 0), |axis| (self.strides[axis] as usize, out[axis] as usize));
+        let (stride, row_step) = rows.map_or((0, 0), |axis| {
+            (self.strides[axis] as usize, out[axis] as usize)
+        });
         let column_step = out[columns] as usize;
 
         for place in 0..volume(&outer) {
@@ -82,10 +95,25 @@ impl Tile<'_> {
             let (from, to) = others
                 .map(|axis| offsets(axis, self.part[axis].start + index[axis]))
                 .fold((0, 0), |sum, next| (sum.0 + next.0, sum.1 + next.1));
-            for (row, count) in rows.into_iter().flat_map(runs).chain(rows.is_none().then_some(((0, 0), 1))) {
+            for (row, count) in rows
+                .into_iter()
+                .flat_map(runs)
+                .chain(rows.is_none().then_some(((0, 0), 1)))
+            {
                 for (column, len) in runs(columns) {
-                    let (bytes, at) = (&self.bytes[from + row.0 + column.0..], to + row.1 + column.1);
-                    visit(Rows { bytes, count, width: len * size, stride, at, row_step, column_step });
+                    let (bytes, at) = (
+                        &self.bytes[from + row.0 + column.0..],
+                        to + row.1 + column.1,
+                    );
+                    visit(Rows {
+                        bytes,
+                        count,
+                        width: len * size,
+                        stride,
+                        at,
+                        row_step,
+                        column_step,
+                    });
                 }
             }
         }
@@ -95,12 +123,16 @@ impl Tile<'_> {
     pub fn copy_into(&self, out: &mut [u8], region: &[Range<u64>]) {
         let size = self.dtype.size();
         let start: Dims = region.iter().map(|range| range.start).collect();
-        self.each_run(&strides(&extent(region), size as u64), &start, &mut |run| match size {
-            1 => copy::<1>(&run, out),
-            2 => copy::<2>(&run, out),
-            4 => copy::<4>(&run, out),
-            _ => copy::<8>(&run, out),
-        });
+        self.each_run(
+            &strides(&extent(region), size as u64),
+            &start,
+            &mut |run| match size {
+                1 => copy::<1>(&run, out),
+                2 => copy::<2>(&run, out),
+                4 => copy::<4>(&run, out),
+                _ => copy::<8>(&run, out),
+            },
+        );
     }
 
     /// Its values alone, in C order.
@@ -125,13 +157,26 @@ fn copy<const N: usize>(run: &Rows, out: &mut [u8]) {
 }
 
 /// Copies what two boxes of an array share, from one to the other. Each is in C order.
-pub fn copy_box(dtype: Dtype, from: (&[u8], &[Range<u64>]), (out, region): (&mut [u8], &[Range<u64>])) {
+pub fn copy_box(
+    dtype: Dtype,
+    from: (&[u8], &[Range<u64>]),
+    (out, region): (&mut [u8], &[Range<u64>]),
+) {
     let selection = Selection::from(region);
-    let Some(part) = selection.within(from.1) else { return };
+    let Some(part) = selection.within(from.1) else {
+        return;
+    };
     let origin: Dims = from.1.iter().map(|range| range.start).collect();
     let strides = strides(&extent(from.1), dtype.size() as u64);
     let origin = Some(&origin[..]);
-    let tile =
-        Tile { bytes: from.0, memory: None, dtype, selection: &selection, part: &part, origin, strides: &strides };
+    let tile = Tile {
+        bytes: from.0,
+        memory: None,
+        dtype,
+        selection: &selection,
+        part: &part,
+        origin,
+        strides: &strides,
+    };
     tile.copy_into(out, &selection.positions());
 }

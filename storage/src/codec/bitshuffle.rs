@@ -13,7 +13,8 @@ pub(super) const FAMILY: Family = Family {
         id: 32008,
         name: c"bitshuffle",
         stage: |parameters, _| {
-            Bitshuffle::new(parameters).map_or_else(|| found(Foreign("an unknown bitshuffle".into())), found)
+            Bitshuffle::new(parameters)
+                .map_or_else(|| found(Foreign("an unknown bitshuffle".into())), found)
         },
     }),
     nearest: |name| match name {
@@ -80,7 +81,10 @@ impl Stage for Bitshuffle {
         let out = out.get_mut(..self.claimed_len(bytes)? as usize)?;
         let (block_len, mut rest) = match self.inner {
             Inner::None => (self.block * self.size, bytes),
-            _ => (u32::from_be_bytes(*bytes.get(8..)?.first_chunk()?) as usize, &bytes[12..]),
+            _ => (
+                u32::from_be_bytes(*bytes.get(8..)?.first_chunk()?) as usize,
+                &bytes[12..],
+            ),
         };
         let (len, eight) = (out.len(), 8 * self.size);
         if block_len == 0 || !block_len.is_multiple_of(eight) {
@@ -91,8 +95,9 @@ impl Stage for Bitshuffle {
         for block in blocks.chunks_mut(block_len) {
             rest = self.unpack(rest, bits.reset(block.len()))?;
             let plane_len = block.len() / self.size;
-            for (bits, plane) in
-                bits.chunks_exact_mut(plane_len).zip(planes.reset(block.len()).chunks_exact_mut(plane_len))
+            for (bits, plane) in bits
+                .chunks_exact_mut(plane_len)
+                .zip(planes.reset(block.len()).chunks_exact_mut(plane_len))
             {
                 transpose(bits);
                 shuffle::join(bits, plane, 8);
@@ -113,14 +118,24 @@ impl Bitshuffle {
         }
         let (len, after) = bytes.split_first_chunk()?;
         let (body, rest) = after.split_at_checked(u32::from_be_bytes(*len) as usize)?;
-        let len = if self.inner == Inner::Lz4 { lz4::decompress(body, bits) } else { zstd::decompress(body, bits) };
+        let len = if self.inner == Inner::Lz4 {
+            lz4::decompress(body, bits)
+        } else {
+            zstd::decompress(body, bits)
+        };
         (len? == bits.len()).then_some(rest)
     }
 }
 
 /// Undoes the shuffle of one block of values of `size` bytes.
 pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) -> Option<()> {
-    Bitshuffle { size, block: out.len().next_multiple_of(8), inner: Inner::None }.undo(bytes, out).map(drop)
+    Bitshuffle {
+        size,
+        block: out.len().next_multiple_of(8),
+        inner: Inner::None,
+    }
+    .undo(bytes, out)
+    .map(drop)
 }
 
 vectorised! {

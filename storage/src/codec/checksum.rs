@@ -7,14 +7,18 @@ use chunkbench_model::codec::{Checksum as Kind, Codec};
 use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
-use super::stage::{DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, copy_into, found};
+use super::stage::{
+    DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, copy_into,
+    found,
+};
 use crate::Error;
 
 const FLETCHER32_ID: i32 = 3;
 
 pub(super) const CRC32C: Family = Family {
     zarr: |name, settings, _| {
-        found(Checksum("crc32c", crc32c::crc32c)).filter(|_| name == "crc32c" && settings["location"] != "start")
+        found(Checksum("crc32c", crc32c::crc32c))
+            .filter(|_| name == "crc32c" && settings["location"] != "start")
     },
     ..Family::NONE
 };
@@ -33,7 +37,8 @@ pub(super) const FLETCHER32: Family = Family {
 pub(super) fn writer(kind: Kind, format: FormatName) -> crate::Result<SharedStage> {
     match (kind, format) {
         (Kind::Crc32c, FormatName::Hdf5) => {
-            Err(Error::invalid("hdf5 cannot hold the checksum crc32c").with_fix("end the codec with +fletcher32"))
+            Err(Error::invalid("hdf5 cannot hold the checksum crc32c")
+                .with_fix("end the codec with +fletcher32"))
         }
         (Kind::Crc32c, _) => Ok(Arc::new(Checksum("crc32c", crc32c::crc32c))),
         (Kind::Fletcher32, _) => Ok(Arc::new(Checksum("fletcher32", fletcher32))),
@@ -45,10 +50,20 @@ pub fn with_checksum(codec: &Codec, format: FormatName) -> Codec {
     let usual = match format {
         FormatName::Zarr3 => Some(Kind::Crc32c),
         // Both frames of deflate end with a checksum, and TensorStore reads no separate one in v2.
-        FormatName::Zarr2 if matches!(codec.compressor(), Some(CodecStage::Gzip | CodecStage::Zlib)) => None,
+        FormatName::Zarr2
+            if matches!(
+                codec.compressor(),
+                Some(CodecStage::Gzip | CodecStage::Zlib)
+            ) =>
+        {
+            None
+        }
         FormatName::Zarr2 | FormatName::Hdf5 => Some(Kind::Fletcher32),
     };
-    Codec { checksum: codec.checksum.or(usual), ..codec.clone() }
+    Codec {
+        checksum: codec.checksum.or(usual),
+        ..codec.clone()
+    }
 }
 
 /// Its name, and how it is computed.
@@ -59,7 +74,11 @@ impl Checksum {
     /// The bytes before the checksum, if it matches them.
     fn body<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], Fault> {
         let (body, stored) = bytes.split_last_chunk().ok_or(DAMAGED)?;
-        if self.1(body) == u32::from_le_bytes(*stored) { Ok(body) } else { Err("the checksum does not match") }
+        if self.1(body) == u32::from_le_bytes(*stored) {
+            Ok(body)
+        } else {
+            Err("the checksum does not match")
+        }
     }
 }
 
@@ -109,7 +128,14 @@ impl Encoder for Checksum {
 
     fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
         let is_extension = version == FormatName::Zarr3 && self.0 == "fletcher32";
-        Some((if is_extension { "numcodecs.fletcher32" } else { self.0 }, json!({})))
+        Some((
+            if is_extension {
+                "numcodecs.fletcher32"
+            } else {
+                self.0
+            },
+            json!({}),
+        ))
     }
 
     fn python(&self, format: FormatName) -> String {
@@ -130,7 +156,10 @@ fn fletcher32(bytes: &[u8]) -> u32 {
     let (mut low, mut high) = (0, 0);
     for run in bytes.chunks(1 << 16) {
         for word in run.chunks(2) {
-            low += u64::from(u16::from_be_bytes([word[0], word.get(1).copied().unwrap_or(0)]));
+            low += u64::from(u16::from_be_bytes([
+                word[0],
+                word.get(1).copied().unwrap_or(0),
+            ]));
             high += low;
         }
         (low, high) = (fold(low), fold(high));

@@ -18,8 +18,15 @@ impl Delta {
     /// The float in which NumPy adds up the differences: the smallest that holds both types. `None` for integers.
     fn float_of_sums(&self) -> Option<Dtype> {
         let types = [self.0.value.dtype, self.0.stored.dtype];
-        let sizes = types.map(|dtype| if dtype.kind() == 'f' { dtype.size() } else { (2 * dtype.size()).min(8) });
-        Dtype::new('f', sizes[0].max(sizes[1])).filter(|_| types.iter().any(|dtype| dtype.kind() == 'f'))
+        let sizes = types.map(|dtype| {
+            if dtype.kind() == 'f' {
+                dtype.size()
+            } else {
+                (2 * dtype.size()).min(8)
+            }
+        });
+        Dtype::new('f', sizes[0].max(sizes[1]))
+            .filter(|_| types.iter().any(|dtype| dtype.kind() == 'f'))
     }
 }
 

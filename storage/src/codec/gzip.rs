@@ -8,7 +8,9 @@ use chunkbench_model::format::FormatName;
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use serde_json::{Value, json};
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found, parameter, setting};
+use super::stage::{
+    Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found, parameter, setting,
+};
 
 const FILTER: i32 = 1;
 
@@ -18,20 +20,33 @@ pub(super) const FAMILY: Family = Family {
     writer: |codec, _, format| {
         let level = codec.level?;
         match (codec.compressor()?, format) {
-            (CodecStage::Gzip, FormatName::Hdf5) | (CodecStage::Zlib, FormatName::Hdf5 | FormatName::Zarr2) => {
-                found(Deflate { level, zlib_header: true })
-            }
-            (CodecStage::Gzip, _) => found(Deflate { level, zlib_header: false }),
+            (CodecStage::Gzip, FormatName::Hdf5)
+            | (CodecStage::Zlib, FormatName::Hdf5 | FormatName::Zarr2) => found(Deflate {
+                level,
+                zlib_header: true,
+            }),
+            (CodecStage::Gzip, _) => found(Deflate {
+                level,
+                zlib_header: false,
+            }),
             _ => None,
         }
     },
     hdf5: Some(Hdf5Filter {
         id: FILTER,
         name: c"gzip",
-        stage: |parameters, _| found(Deflate { level: parameter(parameters, 0, 6), zlib_header: true }),
+        stage: |parameters, _| {
+            found(Deflate {
+                level: parameter(parameters, 0, 6),
+                zlib_header: true,
+            })
+        },
     }),
     zarr: |name, settings, _| match name {
-        "gzip" | "zlib" => found(Deflate { level: setting(settings, "level", 1), zlib_header: name == "zlib" }),
+        "gzip" | "zlib" => found(Deflate {
+            level: setting(settings, "level", 1),
+            zlib_header: name == "zlib",
+        }),
         _ => None,
     },
     ..Family::NONE
@@ -55,8 +70,14 @@ impl Stage for Deflate {
     }
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        let inflate = if self.zlib_header { Decompressor::zlib_decompress } else { Decompressor::gzip_decompress };
-        INFLATE.with_borrow_mut(|context| inflate(context, bytes, out)).ok()
+        let inflate = if self.zlib_header {
+            Decompressor::zlib_decompress
+        } else {
+            Decompressor::gzip_decompress
+        };
+        INFLATE
+            .with_borrow_mut(|context| inflate(context, bytes, out))
+            .ok()
     }
 
     fn encoder(&self) -> Option<&dyn Encoder> {
@@ -70,7 +91,11 @@ impl Encoder for Deflate {
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
-        let deflate = if self.zlib_header { Compressor::zlib_compress } else { Compressor::gzip_compress };
+        let deflate = if self.zlib_header {
+            Compressor::zlib_compress
+        } else {
+            Compressor::gzip_compress
+        };
         let level = CompressionLvl::new(self.level).or(Err(REFUSED))?;
         DEFLATE.with_borrow_mut(|kept| {
             kept.take_if(|(kept_level, _)| *kept_level != self.level);
@@ -84,13 +109,18 @@ impl Encoder for Deflate {
     }
 
     fn zarr_codec(&self, _: FormatName) -> Option<(&'static str, Value)> {
-        Some((if self.zlib_header { "zlib" } else { "gzip" }, json!({"level": self.level})))
+        Some((
+            if self.zlib_header { "zlib" } else { "gzip" },
+            json!({"level": self.level}),
+        ))
     }
 
     fn python(&self, format: FormatName) -> String {
         match format {
             FormatName::Hdf5 => format!("compression=\"gzip\", compression_opts={}", self.level),
-            FormatName::Zarr2 if self.zlib_header => format!("numcodecs.Zlib(level={})", self.level),
+            FormatName::Zarr2 if self.zlib_header => {
+                format!("numcodecs.Zlib(level={})", self.level)
+            }
             FormatName::Zarr2 => format!("numcodecs.GZip(level={})", self.level),
             FormatName::Zarr3 => format!("zarr.codecs.GzipCodec(level={})", self.level),
         }

@@ -17,7 +17,11 @@ pub(super) const FAMILY: Family = Family {
     writer: |codec, _, format| {
         found(Blocks).filter(|_| codec.stages == [CodecStage::Lz4] && format == FormatName::Hdf5)
     },
-    hdf5: Some(Hdf5Filter { id: FILTER, name: c"lz4", stage: |_, _| found(Blocks) }),
+    hdf5: Some(Hdf5Filter {
+        id: FILTER,
+        name: c"lz4",
+        stage: |_, _| found(Blocks),
+    }),
     zarr: |name, _, _| found(OneBlock).filter(|_| name == "lz4"),
     ..Family::NONE
 };
@@ -30,7 +34,14 @@ fn room(out: &[u8]) -> c_int {
 fn compress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     let len = bytes.len().try_into().ok()?;
     // SAFETY: both buffers are valid for the lengths given.
-    let len = unsafe { lz4_sys::LZ4_compress_default(bytes.as_ptr().cast(), out.as_mut_ptr().cast(), len, room(out)) };
+    let len = unsafe {
+        lz4_sys::LZ4_compress_default(
+            bytes.as_ptr().cast(),
+            out.as_mut_ptr().cast(),
+            len,
+            room(out),
+        )
+    };
     (len > 0).then_some(len as usize)
 }
 
@@ -38,7 +49,14 @@ fn compress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
 pub(super) fn decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     let len = bytes.len().try_into().ok()?;
     // SAFETY: both buffers are valid for the lengths given, and this form checks its input.
-    let len = unsafe { lz4_sys::LZ4_decompress_safe(bytes.as_ptr().cast(), out.as_mut_ptr().cast(), len, room(out)) };
+    let len = unsafe {
+        lz4_sys::LZ4_decompress_safe(
+            bytes.as_ptr().cast(),
+            out.as_mut_ptr().cast(),
+            len,
+            room(out),
+        )
+    };
     (len > 0).then_some(len as usize)
 }
 

@@ -64,7 +64,10 @@ const FAMILIES: &[Family] = &[
 
 /// What `--codec` takes, for the help.
 pub fn examples() -> Vec<&'static str> {
-    ["none", "default"].into_iter().chain(FAMILIES.iter().flat_map(|family| family.examples).copied()).collect()
+    ["none", "default"]
+        .into_iter()
+        .chain(FAMILIES.iter().flat_map(|family| family.examples).copied())
+        .collect()
 }
 
 /// The codec that `--codec` names, with its full name and its level.
@@ -72,53 +75,88 @@ pub fn parse(text: &str) -> Result<Codec> {
     let bare = squeeze(text).replace('_', "-");
     let (before_last, last) = bare.rsplit_once('+').unwrap_or(("none", &bare));
     let checksum: Option<Checksum> = last.parse().ok();
-    let bare = if checksum.is_some() { before_last } else { &bare };
+    let bare = if checksum.is_some() {
+        before_last
+    } else {
+        &bare
+    };
     let (shuffle, rest) = match bare.strip_prefix("shuffle+") {
         Some(rest) => (true, rest),
         None if bare == "shuffle" => (true, "none"),
         None => (false, bare),
     };
-    let (name, given) = rest.split_once(':').map_or((rest, None), |(name, level)| (name, Some(level)));
+    let (name, given) = rest
+        .split_once(':')
+        .map_or((rest, None), |(name, level)| (name, Some(level)));
     let unknown = || {
-        let names: Vec<&str> = examples().into_iter().filter_map(|example| example.split(':').next()).collect();
+        let names: Vec<&str> = examples()
+            .into_iter()
+            .filter_map(|example| example.split(':').next())
+            .collect();
         Error::unknown("codec", text, &names)
     };
     let levels = FAMILIES.iter().find_map(|family| (family.levels)(name));
-    let level = match (levels.or((name == "none").then_some(Levels::None)).ok_or_else(unknown)?, given) {
+    let level = match (
+        levels
+            .or((name == "none").then_some(Levels::None))
+            .ok_or_else(unknown)?,
+        given,
+    ) {
         (Levels::None, None) => None,
         (Levels::None, Some(_)) => {
-            return Err(Error::invalid(format!("{name} takes no level")).with_fix(format!("write it as {name}")));
+            return Err(Error::invalid(format!("{name} takes no level"))
+                .with_fix(format!("write it as {name}")));
         }
         (Levels::Within(_, default), None) => Some(default),
         (Levels::Within(range, default), Some(level)) => {
             let (least, most) = (range.start(), range.end());
-            Some(level.parse().ok().filter(|level| range.contains(level)).ok_or_else(|| {
-                Error::invalid(format!("`{text}` has a level that {name} lacks"))
-                    .with_fix(format!("use a level from {least} to {most}, such as {name}:{default}"))
-            })?)
+            Some(
+                level
+                    .parse()
+                    .ok()
+                    .filter(|level| range.contains(level))
+                    .ok_or_else(|| {
+                        Error::invalid(format!("`{text}` has a level that {name} lacks")).with_fix(
+                            format!("use a level from {least} to {most}, such as {name}:{default}"),
+                        )
+                    })?,
+            )
         }
     };
-    let codec = Codec { shuffle, level, ..Codec::from(name.to_owned()) };
+    let codec = Codec {
+        shuffle,
+        level,
+        ..Codec::from(name.to_owned())
+    };
     // zlib is gzip in another frame, so its stage would call it gzip.
     if codec.stages == [CodecStage::Zlib] {
         return Ok(Codec { checksum, ..codec });
     }
     // The stage knows the full name, such as blosc-lz4 for blosc.
-    let stages =
-        [FormatName::Hdf5, FormatName::Zarr3].into_iter().find_map(|format| pipeline(&codec, Dtype::U8, format).ok());
-    stages.map(|stages| Codec { checksum, ..stages.codec() }).ok_or_else(unknown)
+    let stages = [FormatName::Hdf5, FormatName::Zarr3]
+        .into_iter()
+        .find_map(|format| pipeline(&codec, Dtype::U8, format).ok());
+    stages
+        .map(|stages| Codec {
+            checksum,
+            ..stages.codec()
+        })
+        .ok_or_else(unknown)
 }
 
 /// The stages that write a codec. It fails if we cannot write that codec in this format.
 pub fn pipeline(codec: &Codec, dtype: Dtype, format: FormatName) -> Result<Pipeline> {
     let mut stages = Vec::from_iter(codec.shuffle.then(|| shuffle::stage(dtype.size())));
     if !codec.stages.is_empty() {
-        stages.push(FAMILIES.iter().find_map(|family| (family.writer)(codec, dtype.size(), format)).ok_or_else(
-            || {
-                Error::invalid(format!("{format} cannot hold the codec {codec}"))
-                    .with_fix("try --codec blosc-lz4, or --format hdf5")
-            },
-        )?);
+        stages.push(
+            FAMILIES
+                .iter()
+                .find_map(|family| (family.writer)(codec, dtype.size(), format))
+                .ok_or_else(|| {
+                    Error::invalid(format!("{format} cannot hold the codec {codec}"))
+                        .with_fix("try --codec blosc-lz4, or --format hdf5")
+                })?,
+        );
     }
     if let Some(checksum) = codec.checksum {
         stages.push(checksum::writer(checksum, format)?);
@@ -138,12 +176,21 @@ pub fn can_write(codec: &Codec, format: FormatName) -> bool {
 
 /// The most bytes in a chunk, if the codec has a limit.
 pub fn chunk_limit(codec: &Codec, format: FormatName) -> Option<u64> {
-    pipeline(codec, Dtype::U8, format).ok()?.encoders().filter_map(stage::Encoder::chunk_limit).min()
+    pipeline(codec, Dtype::U8, format)
+        .ok()?
+        .encoders()
+        .filter_map(stage::Encoder::chunk_limit)
+        .min()
 }
 
 /// For a codec that we cannot write, the one that is most like it, if there is one.
 pub fn nearest(codec: &Codec) -> Option<Codec> {
-    parse(FAMILIES.iter().find_map(|family| (family.nearest)(&codec.to_string()))?).ok()
+    parse(
+        FAMILIES
+            .iter()
+            .find_map(|family| (family.nearest)(&codec.to_string()))?,
+    )
+    .ok()
 }
 
 /// Every HDF5 filter that we have a stage for.
@@ -154,7 +201,10 @@ pub(crate) fn hdf5_filters() -> impl Iterator<Item = &'static Hdf5Filter> {
 /// The stage for a Zarr codec from bytes to bytes, on values of `size` bytes.
 pub(crate) fn from_zarr(name: &str, settings: &Value, size: usize) -> SharedStage {
     let name = name.trim_start_matches("numcodecs.");
-    FAMILIES.iter().find_map(|family| (family.zarr)(name, settings, size)).unwrap_or_else(|| foreign(name))
+    FAMILIES
+        .iter()
+        .find_map(|family| (family.zarr)(name, settings, size))
+        .unwrap_or_else(|| foreign(name))
 }
 
 /// A stage that we know by its name alone.
@@ -170,8 +220,19 @@ mod tests {
     use crate::buffer::Buffer;
 
     fn pipelines() -> impl Iterator<Item = Pipeline> {
-        let names = ["none", "shuffle", "gzip", "shuffle+zstd", "blosc-lz4", "blosc-zstd-bitshuffle", "lzf", "lz4"];
-        names.into_iter().map(|name| pipeline(&parse(name).unwrap(), Dtype::F32, FormatName::Hdf5).unwrap())
+        let names = [
+            "none",
+            "shuffle",
+            "gzip",
+            "shuffle+zstd",
+            "blosc-lz4",
+            "blosc-zstd-bitshuffle",
+            "lzf",
+            "lz4",
+        ];
+        names
+            .into_iter()
+            .map(|name| pipeline(&parse(name).unwrap(), Dtype::F32, FormatName::Hdf5).unwrap())
     }
 
     proptest! {

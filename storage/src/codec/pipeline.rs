@@ -15,8 +15,14 @@ pub struct Pipeline(pub Vec<SharedStage>);
 impl Pipeline {
     /// The codec that these stages amount to. Byte order and checksums are no part of its name.
     pub fn codec(&self) -> Codec {
-        let mut stages: Vec<&SharedStage> = self.0.iter().filter(|stage| !stage.is_incidental()).collect();
-        let shuffle = stages.first().is_some_and(|stage| stage.role() == Role::Shuffle);
+        let mut stages: Vec<&SharedStage> = self
+            .0
+            .iter()
+            .filter(|stage| !stage.is_incidental())
+            .collect();
+        let shuffle = stages
+            .first()
+            .is_some_and(|stage| stage.role() == Role::Shuffle);
         stages.drain(..usize::from(shuffle));
         let writable = match stages[..] {
             [only] if only.role() == Role::Compressor => only.encoder().map(Encoder::codec),
@@ -27,7 +33,11 @@ impl Pipeline {
         }
         // HDF5's bitshuffle filter holds a compressor, so one stage here may have two names.
         let names = stages.iter().flat_map(|stage| stage.name().split('+'));
-        Codec { shuffle, stages: names.map(CodecStage::from).collect(), ..Codec::default() }
+        Codec {
+            shuffle,
+            stages: names.map(CodecStage::from).collect(),
+            ..Codec::default()
+        }
     }
 
     pub fn has_checksum(&self) -> bool {
@@ -62,21 +72,40 @@ impl Pipeline {
         // The room beyond `len` is for checksums, and for data that was compressed twice.
         let room = len
             + 64
-            + if self.0.iter().filter(|stage| stage.role() == Role::Compressor).count() > 1 { len / 8 } else { 0 };
+            + if self
+                .0
+                .iter()
+                .filter(|stage| stage.role() == Role::Compressor)
+                .count()
+                > 1
+            {
+                len / 8
+            } else {
+                0
+            };
         let bytes = self.decode_within(stored, skipped, room)?;
         if bytes.len() != len {
             let (found, len) = (units::count(bytes.len() as u64), units::count(len as u64));
-            return Err(Error::invalid(format!("it holds {found} bytes instead of {len}")));
+            return Err(Error::invalid(format!(
+                "it holds {found} bytes instead of {len}"
+            )));
         }
         Ok(bytes)
     }
 
     /// Undoes the stages, none of which may inflate to over `room` bytes.
-    pub fn decode_within<'a>(&self, stored: &'a [u8], skipped: u32, room: usize) -> Result<Decoded<'a>> {
+    pub fn decode_within<'a>(
+        &self,
+        stored: &'a [u8],
+        skipped: u32,
+        room: usize,
+    ) -> Result<Decoded<'a>> {
         let mut bytes = Decoded::Fetched(stored);
         for (place, stage) in self.0.iter().enumerate().rev() {
             if skipped.checked_shr(place as u32).unwrap_or(0) & 1 == 0 {
-                bytes = stage.decode(bytes, room).map_err(|why| Error::invalid(why).within(stage.name()))?;
+                bytes = stage
+                    .decode(bytes, room)
+                    .map_err(|why| Error::invalid(why).within(stage.name()))?;
             }
         }
         Ok(bytes)

@@ -12,15 +12,33 @@ const FASTEST_GZIP: i32 = 1;
 ///
 /// TensorStore has no shuffle by itself, so Blosc's own stands in for it. In v2 it has no checksum either,
 /// so an array that `has_checksum` gets deflate, which ends with one.
-pub fn portable(codec: &Codec, version: FormatName, value_bytes: Option<u64>, has_checksum: bool) -> Codec {
+pub fn portable(
+    codec: &Codec,
+    version: FormatName,
+    value_bytes: Option<u64>,
+    has_checksum: bool,
+) -> Codec {
     let is_gzip = codec.stages == [CodecStage::Gzip];
-    let unshuffled = Codec { shuffle: false, ..codec.clone() };
+    let unshuffled = Codec {
+        shuffle: false,
+        ..codec.clone()
+    };
     if version == FormatName::Zarr2 && has_checksum {
-        return if is_gzip { unshuffled } else { Codec::new(CodecStage::Zlib, Some(FASTEST_GZIP)) };
+        return if is_gzip {
+            unshuffled
+        } else {
+            Codec::new(CodecStage::Zlib, Some(FASTEST_GZIP))
+        };
     }
     // On real arrays this is about as small as a shuffle with gzip, and Blosc's own zlib is much slower.
-    if codec.shuffle && value_bytes.is_some_and(|bytes| bytes > 1) && (is_gzip || codec.stages == [CodecStage::Zstd]) {
-        return Codec::new(CodecStage::Blosc(Some((BloscCompressor::Zstd, BloscShuffle::Bytes))), Some(3));
+    if codec.shuffle
+        && value_bytes.is_some_and(|bytes| bytes > 1)
+        && (is_gzip || codec.stages == [CodecStage::Zstd])
+    {
+        return Codec::new(
+            CodecStage::Blosc(Some((BloscCompressor::Zstd, BloscShuffle::Bytes))),
+            Some(3),
+        );
     }
     unshuffled
 }

@@ -50,7 +50,9 @@ impl Stage for Converted {
     }
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        self.0.each(bytes, out, |stored, out| self.0.value.set(self.0.stored.get(stored), out))
+        self.0.each(bytes, out, |stored, out| {
+            self.0.value.set(self.0.stored.get(stored), out)
+        })
     }
 
     fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {

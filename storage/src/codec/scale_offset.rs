@@ -10,7 +10,11 @@ const NAME: &str = "fixedscaleoffset";
 pub(super) const FAMILY: Family = Family {
     zarr: |name, settings, _| {
         let cast = Cast::parse(settings).filter(|_| name == NAME)?;
-        found(ScaleOffset { cast, scale: settings["scale"].as_f64()?, offset: settings["offset"].as_f64()? })
+        found(ScaleOffset {
+            cast,
+            scale: settings["scale"].as_f64()?,
+            offset: settings["offset"].as_f64()?,
+        })
     },
     ..Family::NONE
 };

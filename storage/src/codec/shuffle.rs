@@ -6,7 +6,9 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, found, parameter, setting};
+use super::stage::{
+    Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, found, parameter, setting,
+};
 use crate::vectorised;
 
 const FILTER: i32 = 2;
@@ -15,7 +17,11 @@ pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: FILTER,
         name: c"shuffle",
-        stage: |parameters, size| found(Shuffle(parameter(parameters, 0, size as i32) as u32 as usize)),
+        stage: |parameters, size| {
+            found(Shuffle(
+                parameter(parameters, 0, size as i32) as u32 as usize
+            ))
+        },
     }),
     zarr: |name, settings, size| {
         let stated = setting(settings, "elementsize", 4).max(0) as usize;
@@ -54,7 +60,10 @@ impl Stage for Shuffle {
 
 impl Encoder for Shuffle {
     fn codec(&self) -> Codec {
-        Codec { shuffle: true, ..Codec::default() }
+        Codec {
+            shuffle: true,
+            ..Codec::default()
+        }
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
@@ -68,7 +77,11 @@ impl Encoder for Shuffle {
 
     fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
         Some((
-            if version == FormatName::Zarr3 { "numcodecs.shuffle" } else { "shuffle" },
+            if version == FormatName::Zarr3 {
+                "numcodecs.shuffle"
+            } else {
+                "shuffle"
+            },
             json!({"elementsize": self.0}),
         ))
     }
@@ -105,12 +118,18 @@ fn split(bytes: &[u8], out: &mut [u8], size: usize) {
 
 /// Undoes [`split`].
 pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) {
-    by_size!(join_fixed(bytes, out, size), transpose(bytes, out, bytes.len() / size));
+    by_size!(
+        join_fixed(bytes, out, size),
+        transpose(bytes, out, bytes.len() / size)
+    );
 }
 
 /// Reverses the bytes of each value.
 pub(super) fn swap(bytes: &[u8], out: &mut [u8], size: usize) {
-    by_size!(swap_fixed(bytes, out, size), unreachable!("no type has {size} bytes"));
+    by_size!(
+        swap_fixed(bytes, out, size),
+        unreachable!("no type has {size} bytes")
+    );
 }
 
 fn transpose(bytes: &[u8], out: &mut [u8], columns: usize) {

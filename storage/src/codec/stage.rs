@@ -65,7 +65,11 @@ pub trait Stage: Debug + Send + Sync {
 
     /// Undoes it, into at most `room` bytes. A stage that needs no copy replaces this.
     fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
-        let mut out = Buffer::with_len(if self.role() == Role::Compressor { room } else { bytes.len() });
+        let mut out = Buffer::with_len(if self.role() == Role::Compressor {
+            room
+        } else {
+            bytes.len()
+        });
         let len = self.undo(&bytes, &mut out).ok_or(DAMAGED)?;
         out.truncate(len);
         Ok(Decoded::Made(out))
@@ -125,7 +129,10 @@ pub trait Encoder {
 
 pub(crate) type SharedStage = Arc<dyn Stage>;
 
-#[expect(clippy::unnecessary_wraps, reason = "it is what a family's functions return")]
+#[expect(
+    clippy::unnecessary_wraps,
+    reason = "it is what a family's functions return"
+)]
 pub(super) fn found(stage: impl Stage + 'static) -> Option<SharedStage> {
     Some(Arc::new(stage))
 }
@@ -185,7 +192,10 @@ pub(super) fn parameter(parameters: &[u32], place: usize, default: i32) -> i32 {
 pub(super) fn setting(settings: &Value, key: &str, default: i32) -> i32 {
     // Older versions of netCDF put numbers in quotes.
     let quoted = || settings[key].as_str()?.parse().ok();
-    settings[key].as_i64().or_else(quoted).map_or(default, |value| value as i32)
+    settings[key]
+        .as_i64()
+        .or_else(quoted)
+        .map_or(default, |value| value as i32)
 }
 
 /// A stage that we know by its name alone.

@@ -8,12 +8,27 @@ use super::stage::{Family, Hdf5Filter, SharedStage, Stage, copy_into, found};
 const BIG_ENDIAN: u32 = 16;
 const PREDICTED: u32 = 32;
 
-pub(super) const FAMILY: Family = Family { hdf5: Some(Hdf5Filter { id: 4, name: c"szip", stage }), ..Family::NONE };
+pub(super) const FAMILY: Family = Family {
+    hdf5: Some(Hdf5Filter {
+        id: 4,
+        name: c"szip",
+        stage,
+    }),
+    ..Family::NONE
+};
 
 /// `None` for a length of block that the standard lacks, though HDF5 allows it.
 fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {
-    let &[options, block, bits, line, ..] = parameters else { return None };
-    found(Szip { options, block, bits, line }).filter(|_| matches!(block, 8 | 16 | 32) && (1..=4096).contains(&line))
+    let &[options, block, bits, line, ..] = parameters else {
+        return None;
+    };
+    found(Szip {
+        options,
+        block,
+        bits,
+        line,
+    })
+    .filter(|_| matches!(block, 8 | 16 | 32) && (1..=4096).contains(&line))
 }
 
 #[derive(Debug)]
@@ -36,7 +51,11 @@ impl Stage for Szip {
         let out = out.get_mut(..self.claimed_len(bytes)? as usize)?;
         // Values of 32 and 64 bits are shuffled, and coded as single bytes.
         let is_shuffled = matches!(self.bits, 32 | 64);
-        let bits = if is_shuffled { 8 } else { u8::try_from(self.bits).ok()? };
+        let bits = if is_shuffled {
+            8
+        } else {
+            u8::try_from(self.bits).ok()?
+        };
         let padded = self.line.next_multiple_of(self.block);
         let mut settings = SzipParams {
             bits_per_pixel: bits,
@@ -45,14 +64,21 @@ impl Stage for Szip {
             nn_preprocess: self.options & PREDICTED != 0,
             ..SzipParams::default()
         };
-        let (size, line, padded) = (settings.bytes_per_sample(), self.line as usize, padded as usize);
+        let (size, line, padded) = (
+            settings.bytes_per_sample(),
+            self.line as usize,
+            padded as usize,
+        );
         let samples = out.len() / size;
         settings.samples = samples / line * padded + samples % line;
         let mut decoded = oxiarc_szip::decode(&bytes[4..], &settings).ok()?;
         if self.options & BIG_ENDIAN == 0 {
             decoded.chunks_exact_mut(size).for_each(<[u8]>::reverse);
         }
-        let lines: Vec<&[u8]> = decoded.chunks(padded * size).map(|all| &all[..all.len().min(line * size)]).collect();
+        let lines: Vec<&[u8]> = decoded
+            .chunks(padded * size)
+            .map(|all| &all[..all.len().min(line * size)])
+            .collect();
         if is_shuffled {
             super::shuffle::stage(self.bits as usize / 8).undo(&lines.concat(), out)
         } else {

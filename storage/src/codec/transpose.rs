@@ -11,8 +11,15 @@ use super::stage::{Encoder, Fault, Role, SharedStage, Stage};
 /// The stage that stores a chunk's axes in this order, for values of `size` bytes.
 pub fn transpose(chunk: &[u64], order: &[usize], size: usize) -> SharedStage {
     let strides = strides(chunk, size as u64);
-    let (lengths, strides) = order.iter().map(|&axis| (chunk[axis], strides[axis])).unzip();
-    Arc::new(Transpose { lengths, strides, size })
+    let (lengths, strides) = order
+        .iter()
+        .map(|&axis| (chunk[axis], strides[axis]))
+        .unzip();
+    Arc::new(Transpose {
+        lengths,
+        strides,
+        size,
+    })
 }
 
 #[derive(Debug)]
@@ -27,7 +34,10 @@ impl Transpose {
     /// Fills `out` with the values along this axis and those after it.
     fn gather(&self, axis: usize, bytes: &[u8], out: &mut [u8]) {
         let piece = out.len() / self.lengths[axis] as usize;
-        for (out, start) in out.chunks_exact_mut(piece).zip((0..).step_by(self.strides[axis] as usize)) {
+        for (out, start) in out
+            .chunks_exact_mut(piece)
+            .zip((0..).step_by(self.strides[axis] as usize))
+        {
             if piece == self.size {
                 out.copy_from_slice(&bytes[start..start + piece]);
             } else {

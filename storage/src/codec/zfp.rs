@@ -1,16 +1,35 @@
 //! zfp in HDF5, which we read and do not write. It is usually lossy, so we give the values that it kept.
 
-use zfp_rs::{ZfpBitStream, ZfpConfig, ZfpFieldMetadata, ZfpFieldMut, ZfpHeaderMask, ZfpScalar, ZfpScalarType};
+use zfp_rs::{
+    ZfpBitStream, ZfpConfig, ZfpFieldMetadata, ZfpFieldMut, ZfpHeaderMask, ZfpScalar, ZfpScalarType,
+};
 
 use super::stage::{Family, Hdf5Filter, SharedStage, Stage, copy_into, found};
 
-pub(super) const FAMILY: Family = Family { hdf5: Some(Hdf5Filter { id: 32013, name: c"zfp", stage }), ..Family::NONE };
+pub(super) const FAMILY: Family = Family {
+    hdf5: Some(Hdf5Filter {
+        id: 32013,
+        name: c"zfp",
+        stage,
+    }),
+    ..Family::NONE
+};
 
 /// The parameters are a version, and then zfp's own header, which the chunks leave out.
 fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {
-    let header: Vec<u8> = parameters.get(1..)?.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let header = ZfpBitStream::from_bytes(&header).ok()?.read_header(ZfpHeaderMask::FULL).ok()?;
-    found(Zfp { chunk: header.metadata?, config: header.config? })
+    let header: Vec<u8> = parameters
+        .get(1..)?
+        .iter()
+        .flat_map(|word| word.to_le_bytes())
+        .collect();
+    let header = ZfpBitStream::from_bytes(&header)
+        .ok()?
+        .read_header(ZfpHeaderMask::FULL)
+        .ok()?;
+    found(Zfp {
+        chunk: header.metadata?,
+        config: header.config?,
+    })
 }
 
 #[derive(Debug)]
@@ -22,11 +41,18 @@ struct Zfp {
 impl Zfp {
     /// The values in a chunk. An axis that it lacks has the length 0.
     fn count(&self) -> Option<usize> {
-        self.chunk.dims.iter().try_fold(1usize, |count, &side| count.checked_mul(side.max(1)))
+        self.chunk
+            .dims
+            .iter()
+            .try_fold(1usize, |count, &side| count.checked_mul(side.max(1)))
     }
 
     fn undo_as<T: ZfpScalar + bytemuck::Pod>(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        let mut values = vec![T::zeroed(); self.count().filter(|&count| count <= out.len() / size_of::<T>())?];
+        let mut values = vec![
+            T::zeroed();
+            self.count()
+                .filter(|&count| count <= out.len() / size_of::<T>())?
+        ];
         let mut field = match self.chunk.dims {
             [x, 0, ..] => ZfpFieldMut::new(&mut values, [x]),
             [x, y, 0, _] => ZfpFieldMut::new(&mut values, [x, y]),
@@ -34,7 +60,10 @@ impl Zfp {
             sides => ZfpFieldMut::new(&mut values, sides),
         }
         .ok()?;
-        ZfpBitStream::from_bytes(bytes).ok()?.decompress(&self.config, &mut field).ok()?;
+        ZfpBitStream::from_bytes(bytes)
+            .ok()?
+            .decompress(&self.config, &mut field)
+            .ok()?;
         copy_into(bytemuck::cast_slice(&values), out)
     }
 }
@@ -54,6 +83,8 @@ impl Stage for Zfp {
     }
 
     fn claimed_len(&self, _: &[u8]) -> Option<u64> {
-        self.count()?.checked_mul(self.chunk.scalar_type.size()).map(|len| len as u64)
+        self.count()?
+            .checked_mul(self.chunk.scalar_type.size())
+            .map(|len| len as u64)
     }
 }

@@ -8,7 +8,9 @@ use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found, parameter, setting};
+use super::stage::{
+    Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found, parameter, setting,
+};
 
 const FILTER: i32 = 32015;
 /// zstd itself reads level 0 as this one.
@@ -18,15 +20,26 @@ pub(super) const FAMILY: Family = Family {
     examples: &["zstd:3"],
     levels: |name| (name == "zstd").then_some(Levels::Within(-22..=22, DEFAULT_LEVEL)),
     writer: |codec, _, _| {
-        found(Zstd { level: codec.level.filter(|_| codec.stages == [CodecStage::Zstd])?, checksum: false })
+        found(Zstd {
+            level: codec.level.filter(|_| codec.stages == [CodecStage::Zstd])?,
+            checksum: false,
+        })
     },
     hdf5: Some(Hdf5Filter {
         id: FILTER,
         name: c"zstd",
-        stage: |parameters, _| found(Zstd { level: parameter(parameters, 0, DEFAULT_LEVEL), checksum: false }),
+        stage: |parameters, _| {
+            found(Zstd {
+                level: parameter(parameters, 0, DEFAULT_LEVEL),
+                checksum: false,
+            })
+        },
     }),
     zarr: |name, settings, _| {
-        let stage = Zstd { level: setting(settings, "level", 0), checksum: settings["checksum"] == true };
+        let stage = Zstd {
+            level: setting(settings, "level", 0),
+            checksum: settings["checksum"] == true,
+        };
         found(stage).filter(|_| name == "zstd")
     },
     ..Family::NONE
@@ -39,7 +52,9 @@ thread_local! {
 }
 
 pub(super) fn decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-    DECOMPRESS.with_borrow_mut(|context| context.decompress(out, bytes)).ok()
+    DECOMPRESS
+        .with_borrow_mut(|context| context.decompress(out, bytes))
+        .ok()
 }
 
 #[derive(Debug)]
@@ -73,7 +88,14 @@ impl Stage for Zstd {
 
 impl Encoder for Zstd {
     fn codec(&self) -> Codec {
-        Codec::new(CodecStage::Zstd, Some(if self.level == 0 { DEFAULT_LEVEL } else { self.level }))
+        Codec::new(
+            CodecStage::Zstd,
+            Some(if self.level == 0 {
+                DEFAULT_LEVEL
+            } else {
+                self.level
+            }),
+        )
     }
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {

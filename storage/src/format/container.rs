@@ -179,7 +179,13 @@ impl Stale {
 /// A node that it only lacks was added later.
 pub fn check_consolidated(container: &dyn Container) -> Result<()> {
     let is_added = |stale: &Stale| stale.what == Stale::NODE && stale.copy.is_none();
-    let Some(stale) = container.stale_metadata()?.into_iter().find(|stale| !is_added(stale)) else { return Ok(()) };
+    let Some(stale) = container
+        .stale_metadata()?
+        .into_iter()
+        .find(|stale| !is_added(stale))
+    else {
+        return Ok(());
+    };
     let cause = format!(
         "its consolidated metadata, which xarray and zarr-python believe, is stale: /{}: {}: {} there, but {} in the store",
         stale.node,
@@ -187,7 +193,8 @@ pub fn check_consolidated(container: &dyn Container) -> Result<()> {
         stale.copy.as_deref().unwrap_or("nothing"),
         stale.own.as_deref().unwrap_or("nothing"),
     );
-    Err(Error::invalid(cause).with_fix("if the store is right, renew the copy with zarr.consolidate_metadata"))
+    Err(Error::invalid(cause)
+        .with_fix("if the store is right, renew the copy with zarr.consolidate_metadata"))
 }
 
 /// A file or Zarr root in a store. Listing goes to `store`, and reading to `reads`, which may wrap it.
@@ -202,7 +209,12 @@ pub struct Location {
 
 impl Location {
     pub fn new(store: &Arc<dyn Store>, key: &str) -> Self {
-        Self { store: store.clone(), reads: store.clone(), key: key.to_owned(), zipped: false }
+        Self {
+            store: store.clone(),
+            reads: store.clone(),
+            key: key.to_owned(),
+            zipped: false,
+        }
     }
 }
 
@@ -212,6 +224,7 @@ pub fn shown(path: &str) -> &str {
 }
 
 pub fn not_numbers(array: &str, dtype: &str) -> Error {
-    Error::invalid(format!("{array} holds {dtype} values, not numbers"))
-        .with_fix("choose an array of integers or floats with --array; `chunkbench inspect` lists them")
+    Error::invalid(format!("{array} holds {dtype} values, not numbers")).with_fix(
+        "choose an array of integers or floats with --array; `chunkbench inspect` lists them",
+    )
 }

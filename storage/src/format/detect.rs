@@ -13,29 +13,44 @@ use crate::{Error, Result};
 fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
     Some(match head {
         [] => ("an empty file", "download or copy it again"),
-        [b'C', b'D', b'F', 1 | 2 | 5, ..] => {
-            ("a netCDF-3 file, which is not HDF5 and has no chunks", "convert it: nccopy -k nc4 in.nc out.nc")
-        }
+        [b'C', b'D', b'F', 1 | 2 | 5, ..] => (
+            "a netCDF-3 file, which is not HDF5 and has no chunks",
+            "convert it: nccopy -k nc4 in.nc out.nc",
+        ),
         [0x1F, 0x8B, ..] => ("a gzipped file", "unpack it first, with gunzip or tar"),
         [0x0E, 0x03, 0x13, 0x01, ..] => ("an HDF4 file", "convert it with h4toh5"),
-        _ if head.starts_with(b"version https://git-lfs") => {
-            ("a Git LFS pointer, not the data", "fetch the data: git lfs pull")
-        }
-        [b'{', ..] => ("a JSON file", "if it belongs to a Zarr store, give its folder"),
-        _ if head
-            .trim_ascii_start()
-            .get(..5)
-            .is_some_and(|tag| [b"<!doc", b"<html", b"<?xml"].iter().any(|known| tag.eq_ignore_ascii_case(*known))) =>
+        _ if head.starts_with(b"version https://git-lfs") => (
+            "a Git LFS pointer, not the data",
+            "fetch the data: git lfs pull",
+        ),
+        [b'{', ..] => (
+            "a JSON file",
+            "if it belongs to a Zarr store, give its folder",
+        ),
+        _ if head.trim_ascii_start().get(..5).is_some_and(|tag| {
+            [b"<!doc", b"<html", b"<?xml"]
+                .iter()
+                .any(|known| tag.eq_ignore_ascii_case(*known))
+        }) =>
         {
-            ("a web page or an XML file, not the data", "download it again, and check the address and the login")
+            (
+                "a web page or an XML file, not the data",
+                "download it again, and check the address and the login",
+            )
         }
-        _ if head.starts_with(b"\x93NUMPY") => ("a NumPy .npy file", "write it to HDF5 or Zarr first"),
+        _ if head.starts_with(b"\x93NUMPY") => {
+            ("a NumPy .npy file", "write it to HDF5 or Zarr first")
+        }
         _ => return None,
     })
 }
 
 /// Opens the file or the Zarr root at a key. A Zarr root with no metadata of its own will do if it holds `array`.
-pub fn open_any(store: &Arc<dyn Store>, key: &str, array: &str) -> Result<(Location, Box<dyn Container>)> {
+pub fn open_any(
+    store: &Arc<dyn Store>,
+    key: &str,
+    array: &str,
+) -> Result<(Location, Box<dyn Container>)> {
     if let Some(path) = store.path(key) {
         let kind = path.metadata().map_err(|error| match error.kind() {
             std::io::ErrorKind::NotFound => {
@@ -44,17 +59,23 @@ pub fn open_any(store: &Arc<dyn Store>, key: &str, array: &str) -> Result<(Locat
             _ => host::file_error("read", &path, &error),
         })?;
         if !kind.is_dir() && !kind.is_file() {
-            return Err(
-                Error::invalid("it is a pipe or a device, not a file").with_fix("save the data to a file first")
-            );
+            return Err(Error::invalid("it is a pipe or a device, not a file")
+                .with_fix("save the data to a file first"));
         }
     }
     let mut head = Buffer::default();
     // Without the right to list, S3 denies any key that is not an object, such as a Zarr root. So we go on.
-    let probed =
-        if key.is_empty() { Ok(store::Reply::default()) } else { store.read(key, &Span::Range(0..32), &mut head) };
+    let probed = if key.is_empty() {
+        Ok(store::Reply::default())
+    } else {
+        store.read(key, &Span::Range(0..32), &mut head)
+    };
     let is_file = probed.as_ref().is_ok_and(|reply| reply.size.is_some());
-    let known = FORMATS.iter().find(|format| format.signature.is_some_and(|signature| head.starts_with(signature)));
+    let known = FORMATS.iter().find(|format| {
+        format
+            .signature
+            .is_some_and(|signature| head.starts_with(signature))
+    });
     if is_file
         && known.is_none()
         && let Some((what, fix)) = recognise(&head)
@@ -66,7 +87,10 @@ pub fn open_any(store: &Arc<dyn Store>, key: &str, array: &str) -> Result<(Locat
     {
         return Err(error.clone());
     }
-    let location = Location { zipped: is_file && head.starts_with(b"PK"), ..Location::new(store, key) };
+    let location = Location {
+        zipped: is_file && head.starts_with(b"PK"),
+        ..Location::new(store, key)
+    };
     let container = if is_file && !location.zipped {
         (known.unwrap_or(&hdf5::FORMAT).open)(&location, Engine::Native)?
     } else {

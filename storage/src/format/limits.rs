@@ -32,13 +32,22 @@ pub fn check_shape(shape: &[u64]) -> Result<()> {
 pub(super) fn check_chunk(chunk: &[u64], shape: &[u64], dtype: Dtype) -> Result<()> {
     let bytes = dtype.bytes(volume(chunk));
     let cause = if chunk.len() != shape.len() || bytes == 0 {
-        format!("its chunks {} do not fit its shape {}", join(chunk), join(shape))
+        format!(
+            "its chunks {} do not fit its shape {}",
+            join(chunk),
+            join(shape)
+        )
     } else if bytes > MAX_CHUNK_BYTES {
-        format!("its chunks {} hold {}, over the limit of 4 GiB", join(chunk), units::size(bytes))
+        format!(
+            "its chunks {} hold {}, over the limit of 4 GiB",
+            join(chunk),
+            units::size(bytes)
+        )
     } else {
         return Ok(());
     };
-    Err(Error::invalid(cause).with_fix("check that its metadata is not damaged, or write it again with other chunks"))
+    Err(Error::invalid(cause)
+        .with_fix("check that its metadata is not damaged, or write it again with other chunks"))
 }
 
 /// Fails unless we can write a layout. `stored` is the shape that its chunks divide.
@@ -47,19 +56,30 @@ pub fn check_layout(layout: &Layout, stored: &[u64], dtype: Dtype) -> Result<()>
     let refuse = |cause: String, fix: &str| Err(Error::invalid(cause).with_fix(fix));
     codec::pipeline(codec, dtype, *format)?;
     if layout.encoding != Encoding::Dense && dtype == Dtype::F16 {
-        return refuse("SciPy's sparse matrices cannot hold float16".into(), "try --encoding dense");
+        return refuse(
+            "SciPy's sparse matrices cannot hold float16".into(),
+            "try --encoding dense",
+        );
     }
     let Some(chunks) = &layout.chunks else {
         return match format {
             FormatName::Hdf5 if codec.is_none() => Ok(()),
-            FormatName::Hdf5 => {
-                refuse(format!("contiguous data cannot have the codec {codec}"), "try --codec none, or give --chunks")
-            }
-            _ => refuse(format!("only HDF5 can be contiguous, not {format}"), "try --chunks full for one chunk"),
+            FormatName::Hdf5 => refuse(
+                format!("contiguous data cannot have the codec {codec}"),
+                "try --codec none, or give --chunks",
+            ),
+            _ => refuse(
+                format!("only HDF5 can be contiguous, not {format}"),
+                "try --chunks full for one chunk",
+            ),
         };
     };
-    let (bytes, limit) =
-        (dtype.bytes(volume(chunks)), codec::chunk_limit(codec, *format).unwrap_or(u64::MAX).min(MAX_CHUNK_BYTES));
+    let (bytes, limit) = (
+        dtype.bytes(volume(chunks)),
+        codec::chunk_limit(codec, *format)
+            .unwrap_or(u64::MAX)
+            .min(MAX_CHUNK_BYTES),
+    );
     if bytes > limit {
         let (chunks, bytes, limit) = (join(chunks), units::size(bytes), units::size(limit));
         return refuse(
@@ -67,17 +87,31 @@ pub fn check_layout(layout: &Layout, stored: &[u64], dtype: Dtype) -> Result<()>
             "use smaller chunks",
         );
     }
-    let Some(shards) = &layout.shards else { return Ok(()) };
+    let Some(shards) = &layout.shards else {
+        return Ok(());
+    };
     if let Some(axis) = (0..stored.len()).find(|&axis| !shards[axis].is_multiple_of(chunks[axis])) {
-        let fitting: Dims = shards.iter().zip(chunks).map(|(shard, &chunk)| shard.next_multiple_of(chunk)).collect();
+        let fitting: Dims = shards
+            .iter()
+            .zip(chunks)
+            .map(|(shard, &chunk)| shard.next_multiple_of(chunk))
+            .collect();
         return refuse(
-            format!("shards {} are not a multiple of chunks {} on axis {axis}", join(shards), join(chunks)),
+            format!(
+                "shards {} are not a multiple of chunks {} on axis {axis}",
+                join(shards),
+                join(chunks)
+            ),
             &format!("try --shards {}", join(&fitting)),
         );
     }
     if volume(&grid_shape(shards, chunks)) > MAX_CHUNKS {
         return refuse(
-            format!("shards {} hold over {} chunks", join(shards), units::count(MAX_CHUNKS)),
+            format!(
+                "shards {} hold over {} chunks",
+                join(shards),
+                units::count(MAX_CHUNKS)
+            ),
             "use smaller shards",
         );
     }

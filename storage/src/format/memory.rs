@@ -40,7 +40,11 @@ impl MemoryLimit {
             return Ok(());
         }
         let needed = bytes.saturating_mul(copies) - FREE_BYTES;
-        Err(too_little_memory(&format!("{what} of {} needs", units::size(bytes)), needed, self.0))
+        Err(too_little_memory(
+            &format!("{what} of {} needs", units::size(bytes)),
+            needed,
+            self.0,
+        ))
     }
 
     /// The most that one read of values with no fixed size may bring, as [`size_in_memory`] counts it.
@@ -63,13 +67,27 @@ impl MemoryLimit {
 
     /// Fails unless one chunk of an array can be read or written, or one value if it has no chunks.
     pub fn check_chunk(self, array: &ArrayMeta) -> Result<()> {
-        let Some(size) = array.data_type.packed_size().filter(|_| !array.shape.contains(&0)) else { return Ok(()) };
-        let copies = if array.data_type.number().is_some() { NUMBER_CHUNK_COPIES } else { OTHER_CHUNK_COPIES };
+        let Some(size) = array
+            .data_type
+            .packed_size()
+            .filter(|_| !array.shape.contains(&0))
+        else {
+            return Ok(());
+        };
+        let copies = if array.data_type.number().is_some() {
+            NUMBER_CHUNK_COPIES
+        } else {
+            OTHER_CHUNK_COPIES
+        };
         match &array.layout.chunks {
             Some(chunk) => self.check("a chunk", volume(chunk).saturating_mul(size), copies)?,
             None => self.check("a value", size, copies)?,
         }
-        self.check("a shard's index", shard_index_bytes(array), NUMBER_CHUNK_COPIES)
+        self.check(
+            "a shard's index",
+            shard_index_bytes(array),
+            NUMBER_CHUNK_COPIES,
+        )
     }
 
     /// The most that is kept of where an array's chunks are.
@@ -84,7 +102,9 @@ impl MemoryLimit {
 
     /// What finding the chunks of an array takes while it is read.
     pub fn index_bytes(self, array: &ArrayMeta) -> u64 {
-        let Some(chunk) = &array.layout.chunks else { return 0 };
+        let Some(chunk) = &array.layout.chunks else {
+            return 0;
+        };
         let entry = match array.layout.format {
             FormatName::Hdf5 => HDF5_ENTRY_BYTES,
             _ if array.layout.shards.is_some() => SHARD_ENTRY_BYTES,
@@ -92,7 +112,8 @@ impl MemoryLimit {
         };
         let all = volume(&grid_shape(&array.shape, chunk)).saturating_mul(entry);
         // A shard's index is read whole, and copied as it is decoded.
-        all.min(self.chunk_index()).saturating_add(shard_index_bytes(array).saturating_mul(2))
+        all.min(self.chunk_index())
+            .saturating_add(shard_index_bytes(array).saturating_mul(2))
     }
 
     /// The size of libhdf5's metadata cache. It counts bytes in the file, and takes over ten times those in memory.
@@ -108,7 +129,9 @@ impl MemoryLimit {
 /// The size of the index of one of an array's shards, or 0.
 pub fn shard_index_bytes(array: &ArrayMeta) -> u64 {
     match (&array.layout.shards, &array.layout.chunks) {
-        (Some(shard), Some(chunk)) => volume(&grid_shape(shard, chunk)).saturating_mul(SHARD_ENTRY_BYTES),
+        (Some(shard), Some(chunk)) => {
+            volume(&grid_shape(shard, chunk)).saturating_mul(SHARD_ENTRY_BYTES)
+        }
         _ => 0,
     }
 }
@@ -116,9 +139,13 @@ pub fn shard_index_bytes(array: &ArrayMeta) -> u64 {
 /// The refusal of work that cannot be split further. `what` ends with its verb.
 pub fn too_little_memory(what: &str, needed: u64, memory: u64) -> Error {
     let enough = units::exact_size(needed.checked_next_multiple_of(MIB).unwrap_or(needed));
-    Error::invalid(format!("{what} {} of memory, and --max-memory is {}", units::size(needed), units::size(memory)))
-        .with_fix(format!("give --max-memory {enough} or more"))
-        .exceeding_memory()
+    Error::invalid(format!(
+        "{what} {} of memory, and --max-memory is {}",
+        units::size(needed),
+        units::size(memory)
+    ))
+    .with_fix(format!("give --max-memory {enough} or more"))
+    .exceeding_memory()
 }
 
 /// About the memory that values take.

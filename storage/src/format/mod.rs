@@ -17,13 +17,18 @@ use chunkbench_model::format::FormatName;
 use crate::Result;
 
 pub use container::{
-    ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stale, Terminated, check_consolidated,
-    not_numbers, shown,
+    ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stale, Terminated,
+    check_consolidated, not_numbers, shown,
 };
 pub use detect::open_any;
-pub use hdf5::{CHUNK_CACHE_BYTES, LOOKUP_COST, NODE_KEPT, boxes_of_run, library_version, link_name, linked_file};
+pub use hdf5::{
+    CHUNK_CACHE_BYTES, LOOKUP_COST, NODE_KEPT, boxes_of_run, library_version, link_name,
+    linked_file,
+};
 pub use limits::{check_layout, check_shape};
-pub use memory::{MemoryLimit, VALUE_OVERHEAD_BYTES, shard_index_bytes, size_in_memory, too_little_memory};
+pub use memory::{
+    MemoryLimit, VALUE_OVERHEAD_BYTES, shard_index_bytes, size_in_memory, too_little_memory,
+};
 pub use writer::{Destination, Encoded, Partial, Writer};
 pub use zarr::parse_json;
 
@@ -73,13 +78,19 @@ pub trait FormatWriter: Sync {
 
 /// The endings of HDF5 files, and of the formats that are built on it.
 const HDF5_ENDINGS: [&str; 20] = [
-    "h5", "hdf5", "hdf", "he5", "h5ad", "h5mu", "h5seurat", "loom", "nc", "nc4", "cdf", "netcdf", "nwb", "mat", "cool",
-    "mcool", "scool", "ims", "nxs", "jld2",
+    "h5", "hdf5", "hdf", "he5", "h5ad", "h5mu", "h5seurat", "loom", "nc", "nc4", "cdf", "netcdf",
+    "nwb", "mat", "cool", "mcool", "scool", "ims", "nxs", "jld2",
 ];
 
 /// The format that the ending of a dataset's name stands for, where Zarr has the version `zarr`.
 pub fn by_name(name: &str, zarr: FormatName) -> Option<FormatName> {
-    match name.trim_end_matches('/').rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
+    match name
+        .trim_end_matches('/')
+        .rsplit_once('.')?
+        .1
+        .to_ascii_lowercase()
+        .as_str()
+    {
         "zarr" => Some(zarr),
         ending if HDF5_ENDINGS.contains(&ending) => Some(FormatName::Hdf5),
         _ => None,
@@ -87,7 +98,10 @@ pub fn by_name(name: &str, zarr: FormatName) -> Option<FormatName> {
 }
 
 fn find(name: FormatName) -> &'static Format {
-    FORMATS.iter().find(|format| format.name == name).expect("every format has a row")
+    FORMATS
+        .iter()
+        .find(|format| format.name == name)
+        .expect("every format has a row")
 }
 
 /// Opens a dataset that is known to have this format.

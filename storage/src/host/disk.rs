@@ -13,7 +13,11 @@ use crate::Result;
 
 /// Waits until the disk holds a file, or a folder with all that is in it.
 pub fn sync(path: &Path) -> Result<()> {
-    let synced = if path.is_dir() { sync_folder(path) } else { File::open(path).and_then(|file| file.sync_all()) };
+    let synced = if path.is_dir() {
+        sync_folder(path)
+    } else {
+        File::open(path).and_then(|file| file.sync_all())
+    };
     synced.map_err(|error| file_error("write", path, &error))
 }
 
@@ -27,7 +31,11 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 fn sync_folder(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        if path.is_dir() { sync_folder(&path) } else { File::open(&path)?.sync_all() }?;
+        if path.is_dir() {
+            sync_folder(&path)
+        } else {
+            File::open(&path)?.sync_all()
+        }?;
     }
     File::open(folder)?.sync_all()
 }
@@ -35,7 +43,12 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 /// What tells a file or a folder from any other that takes its name, even one that reuses its inode.
 pub fn identity(path: &Path) -> Option<String> {
     let found = path.symlink_metadata().ok()?;
-    Some(format!("{} {} {}", found.ino(), found.mtime(), found.mtime_nsec()))
+    Some(format!(
+        "{} {} {}",
+        found.ino(),
+        found.mtime(),
+        found.mtime_nsec()
+    ))
 }
 
 /// Renames a file or a folder, unless something has the new name.

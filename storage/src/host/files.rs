@@ -24,7 +24,10 @@ pub struct FileId {
 impl FileId {
     /// The identity of the file that has this metadata.
     pub fn of(metadata: &Metadata) -> Self {
-        Self { device: metadata.dev(), inode: metadata.ino() }
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        }
     }
 
     /// The identity of what is at a path, if anything is. Links are followed.
@@ -35,13 +38,23 @@ impl FileId {
 
 /// Whether two paths, which need not exist yet, are known to be on one file system.
 pub fn is_on_same_disk(first: &Path, second: &Path) -> bool {
-    let device = |path: &Path| path.ancestors().chain([Path::new(".")]).find_map(FileId::at).map(|id| id.device);
+    let device = |path: &Path| {
+        path.ancestors()
+            .chain([Path::new(".")])
+            .find_map(FileId::at)
+            .map(|id| id.device)
+    };
     device(first).is_some() && device(first) == device(second)
 }
 
 /// A text that changes whenever a file does, even if a program puts its modification time back.
 pub fn file_version(metadata: &Metadata) -> String {
-    let times = [metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec()];
+    let times = [
+        metadata.mtime(),
+        metadata.mtime_nsec(),
+        metadata.ctime(),
+        metadata.ctime_nsec(),
+    ];
     format!("{} {} {times:?}", metadata.len(), metadata.ino())
 }
 
@@ -52,7 +65,10 @@ pub(crate) fn is_unlinked(metadata: &Metadata) -> bool {
 
 /// Opens a file for reading. If it turns out to be a pipe, this does not wait for a writer.
 pub(crate) fn open_without_waiting(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)
 }
 
 /// Creates a folder that only its owner can enter. Missing folders above it get the usual mode.
@@ -68,7 +84,12 @@ pub fn os_string(bytes: Vec<u8>) -> OsString {
 
 /// Stores a number in one of a file's extended attributes. It does nothing on a file system that has none.
 pub fn set_mark(path: &Path, name: &str, number: u64) {
-    let _ = rustix::fs::setxattr(path, name, &number.to_le_bytes(), rustix::fs::XattrFlags::empty());
+    let _ = rustix::fs::setxattr(
+        path,
+        name,
+        &number.to_le_bytes(),
+        rustix::fs::XattrFlags::empty(),
+    );
 }
 
 /// The number that [`set_mark`] has stored under a name.
@@ -80,14 +101,23 @@ pub fn mark(path: &Path, name: &str) -> Option<u64> {
 
 /// The inodes of what our standard output and standard error are sent to.
 pub fn output_inodes() -> Vec<u64> {
-    let streams = [rustix::fs::fstat(io::stdout()), rustix::fs::fstat(io::stderr())];
-    streams.into_iter().flatten().map(|stream| stream.st_ino).collect()
+    let streams = [
+        rustix::fs::fstat(io::stdout()),
+        rustix::fs::fstat(io::stderr()),
+    ];
+    streams
+        .into_iter()
+        .flatten()
+        .map(|stream| stream.st_ino)
+        .collect()
 }
 
 /// The files that our caller has opened for us, as with `3>>log`. A program that we start has them open too.
 pub fn inherited_files() -> impl Iterator<Item = PathBuf> {
     let descriptors = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok()).filter(|path| path.is_file())
+    descriptors
+        .filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
+        .filter(|path| path.is_file())
 }
 
 /// Whether a path is in one of the system's own trees, which hold no user's files.
@@ -106,5 +136,9 @@ pub fn file_error(verb: &str, path: &Path, error: &io::Error) -> Error {
         }
         _ => "check the path",
     };
-    Error::new(ErrorKind::Store, format!("cannot {verb} {}: {error}", path.display())).with_fix(fix)
+    Error::new(
+        ErrorKind::Store,
+        format!("cannot {verb} {}: {error}", path.display()),
+    )
+    .with_fix(fix)
 }

@@ -6,8 +6,16 @@ use chunkbench_model::record::Git;
 
 fn git(arguments: &[&str]) -> Option<String> {
     let mut command = Command::new("git");
-    let output = command.arg("--no-optional-locks").args(arguments).stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    let output = command
+        .arg("--no-optional-locks")
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 /// The checkout that the current folder is in, if it is in one.
@@ -17,12 +25,17 @@ pub fn checkout() -> Option<Git> {
     // CI checks out a bare commit, and names the branch in the environment.
     let from_ci = || {
         let names = ["GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME"];
-        names.into_iter().find_map(|name| std::env::var(name).ok().filter(|branch| !branch.is_empty()))
+        names
+            .into_iter()
+            .find_map(|name| std::env::var(name).ok().filter(|branch| !branch.is_empty()))
     };
     Some(Git {
         commit: commit.to_owned(),
-        branch: git(&["symbolic-ref", "--short", "--quiet", "HEAD"]).or_else(from_ci).unwrap_or_default(),
+        branch: git(&["symbolic-ref", "--short", "--quiet", "HEAD"])
+            .or_else(from_ci)
+            .unwrap_or_default(),
         committed_at: committed_at.to_owned(),
-        dirty: git(&["status", "--porcelain", "--untracked-files=no"]).is_some_and(|changes| !changes.is_empty()),
+        dirty: git(&["status", "--porcelain", "--untracked-files=no"])
+            .is_some_and(|changes| !changes.is_empty()),
     })
 }

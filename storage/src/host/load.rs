@@ -17,7 +17,8 @@ pub fn busy_cores() -> Option<f64> {
         let before = std::fs::read_to_string("/proc/stat").ok()?;
         std::thread::sleep(span);
         let after = std::fs::read_to_string("/proc/stat").ok()?;
-        taken_cores([&before, &after], &allowed, cores()).filter(|&taken| taken > BUSY_SHARE * cores() as f64)
+        taken_cores([&before, &after], &allowed, cores())
+            .filter(|&taken| taken > BUSY_SHARE * cores() as f64)
     };
     look(FIRST_LOOK).and_then(|_| look(4 * FIRST_LOOK))
 }
@@ -34,12 +35,18 @@ fn taken_cores(readings: [&str; 2], allowed: &str, usable: u64) -> Option<f64> {
     let allowed: Vec<RangeInclusive<u32>> = allowed.split(',').map(range).collect::<Option<_>>()?;
     let [before, after] = readings.map(ticks_by_core);
     let idle_share = |(core, (all, idle)): (u32, (f64, f64))| {
-        let (all_before, idle_before) =
-            before.get(&core).filter(|_| allowed.iter().any(|range| range.contains(&core)))?;
-        Some(if all > *all_before { (idle - idle_before) / (all - all_before) } else { 1.0 })
+        let (all_before, idle_before) = before
+            .get(&core)
+            .filter(|_| allowed.iter().any(|range| range.contains(&core)))?;
+        Some(if all > *all_before {
+            (idle - idle_before) / (all - all_before)
+        } else {
+            1.0
+        })
     };
     let idle: Vec<f64> = after.into_iter().filter_map(idle_share).collect();
-    (!idle.is_empty()).then(|| (usable.min(idle.len() as u64) as f64 - idle.iter().sum::<f64>()).max(0.0))
+    (!idle.is_empty())
+        .then(|| (usable.min(idle.len() as u64) as f64 - idle.iter().sum::<f64>()).max(0.0))
 }
 
 /// For each core, all its ticks, and those in which it was idle or waited for a disk.
@@ -47,8 +54,15 @@ fn ticks_by_core(stat: &str) -> HashMap<u32, (f64, f64)> {
     let ticks = |line: &str| {
         let (core, times) = line.strip_prefix("cpu")?.split_once(' ')?;
         // The times after the eighth are part of earlier ones.
-        let times: Vec<f64> = times.split_whitespace().take(8).filter_map(|time| time.parse().ok()).collect();
-        Some((core.parse().ok()?, (times.iter().sum(), times.get(3)? + times.get(4)?)))
+        let times: Vec<f64> = times
+            .split_whitespace()
+            .take(8)
+            .filter_map(|time| time.parse().ok())
+            .collect();
+        Some((
+            core.parse().ok()?,
+            (times.iter().sum(), times.get(3)? + times.get(4)?),
+        ))
     };
     stat.lines().filter_map(ticks).collect()
 }
@@ -69,7 +83,11 @@ mod tests {
         assert_eq!(taken("0-3", 4), Some(2.5));
         assert_eq!(taken("3", 1), Some(0.0));
         assert_eq!(taken("0,2-3", 3), Some(1.5));
-        assert_eq!(taken("0-3", 1), Some(0.0), "a quota of one core finds an idle one");
+        assert_eq!(
+            taken("0-3", 1),
+            Some(0.0),
+            "a quota of one core finds an idle one"
+        );
         assert_eq!(taken("0-3", 2), Some(0.5));
         assert_eq!(taken("8-9", 2), None);
     }

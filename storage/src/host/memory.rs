@@ -15,7 +15,13 @@ use crate::{Error, Result};
 const KEPT_FREE_BYTES: u64 = 2 * MIB;
 
 fn kibibytes(file: &str, name: &str) -> Option<u64> {
-    Some(field(file, name)?.trim_end_matches(" kB").parse::<u64>().ok()? * KIB)
+    Some(
+        field(file, name)?
+            .trim_end_matches(" kB")
+            .parse::<u64>()
+            .ok()?
+            * KIB,
+    )
 }
 
 /// The memory that a process holds now.
@@ -46,7 +52,13 @@ fn group_limit(root: &Path, groups: &str) -> Option<u64> {
             "memory" => (root.join("memory"), "memory.limit_in_bytes"),
             _ => return None,
         };
-        let read = |group: &Path| std::fs::read_to_string(folder.join(group).join(file)).ok()?.trim().parse().ok();
+        let read = |group: &Path| {
+            std::fs::read_to_string(folder.join(group).join(file))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
         Path::new(group).ancestors().filter_map(read).min()
     };
     groups.lines().filter_map(limit).min()
@@ -57,19 +69,34 @@ fn group_limit(root: &Path, groups: &str) -> Option<u64> {
 pub fn memory_budget() -> u64 {
     static BUDGET: OnceLock<u64> = OnceLock::new();
     *BUDGET.get_or_init(|| {
-        let limits = [memory(), getrlimit(Resource::As).current, getrlimit(Resource::Data).current];
-        limits.into_iter().flatten().min().map_or(u64::MAX, |least| least / 4 * 3)
+        let limits = [
+            memory(),
+            getrlimit(Resource::As).current,
+            getrlimit(Resource::Data).current,
+        ];
+        limits
+            .into_iter()
+            .flatten()
+            .min()
+            .map_or(u64::MAX, |least| least / 4 * 3)
     })
 }
 
 /// Fails if `what` needs more bytes of memory than the budget.
-pub fn check_memory(what: impl std::fmt::Display, needed: u64, budget: u64, fix: &str) -> Result<()> {
+pub fn check_memory(
+    what: impl std::fmt::Display,
+    needed: u64,
+    budget: u64,
+    fix: &str,
+) -> Result<()> {
     if needed <= budget {
         return Ok(());
     }
     let (needed, budget) = (units::size(needed), units::size(budget));
-    Err(Error::invalid(format!("{what} needs about {needed} of memory, but only {budget} can be used here"))
-        .with_fix(fix))
+    Err(Error::invalid(format!(
+        "{what} needs about {needed} of memory, but only {budget} can be used here"
+    ))
+    .with_fix(fix))
 }
 
 /// This process's peak memory since [`Peak::reset`].
@@ -86,7 +113,9 @@ impl Peak {
             return_free_memory();
             TRIMMED.store(resident()?, Relaxed);
         }
-        std::fs::write("/proc/self/clear_refs", "5").ok().map(|()| Self)
+        std::fs::write("/proc/self/clear_refs", "5")
+            .ok()
+            .map(|()| Self)
     }
 
     #[expect(clippy::unused_self, reason = "it proves that the peak was reset")]
@@ -124,9 +153,11 @@ mod tests {
     #[test]
     fn a_memory_limit_above_our_group_counts() {
         let root = tempfile::tempdir().unwrap();
-        for (file, limit) in
-            [("job/step/memory.max", "max\n"), ("job/memory.max", "500\n"), ("memory/memory.limit_in_bytes", "700\n")]
-        {
+        for (file, limit) in [
+            ("job/step/memory.max", "max\n"),
+            ("job/memory.max", "500\n"),
+            ("memory/memory.limit_in_bytes", "700\n"),
+        ] {
             let file = root.path().join(file);
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, limit).unwrap();

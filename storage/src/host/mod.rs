@@ -21,33 +21,51 @@ use chunkbench_model::record::Host;
 pub use git::checkout;
 pub use load::busy_cores;
 pub use memory::{
-    Peak, check_memory, memory, memory_budget, resident_bytes, return_free_memory, stop_keeping_large_blocks,
+    Peak, check_memory, memory, memory_budget, resident_bytes, return_free_memory,
+    stop_keeping_large_blocks,
 };
 pub(crate) use sockets::SendQueues;
 
 pub use files::{
-    FileId, PositionedIo, create_private_folder, file_error, file_version, inherited_files, is_device, is_on_same_disk,
-    mark, os_string, output_inodes, set_mark,
+    FileId, PositionedIo, create_private_folder, file_error, file_version, inherited_files,
+    is_device, is_on_same_disk, mark, os_string, output_inodes, set_mark,
 };
 pub(crate) use files::{is_unlinked, open_without_waiting};
 
 /// The rest of the first line of a file that starts with `name`.
 fn field(file: &str, name: &str) -> Option<String> {
     let text = std::fs::read_to_string(file).ok()?;
-    text.lines().find_map(|line| Some(line.strip_prefix(name)?.trim_start_matches([' ', '\t', ':']).to_owned()))
+    text.lines().find_map(|line| {
+        Some(
+            line.strip_prefix(name)?
+                .trim_start_matches([' ', '\t', ':'])
+                .to_owned(),
+        )
+    })
 }
 
 pub fn cores() -> u64 {
     static CORES: OnceLock<u64> = OnceLock::new();
-    *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64))
+    *CORES
+        .get_or_init(|| std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64))
 }
 
 pub fn describe(machine: Option<&str>) -> Host {
     let system = rustix::system::uname();
-    let platform = format!("{}-{}", system.sysname().to_string_lossy(), system.machine().to_string_lossy());
+    let platform = format!(
+        "{}-{}",
+        system.sysname().to_string_lossy(),
+        system.machine().to_string_lossy()
+    );
     let cpu = field("/proc/cpuinfo", "model name").unwrap_or_default();
     // A CI runner has a new host name each time, so a machine is named by what it is.
-    let kind = || format!("{}, {} cores", if cpu.is_empty() { &platform } else { &cpu }, cores());
+    let kind = || {
+        format!(
+            "{}, {} cores",
+            if cpu.is_empty() { &platform } else { &cpu },
+            cores()
+        )
+    };
     Host {
         machine: machine.map_or_else(kind, String::from),
         platform,
@@ -59,7 +77,10 @@ pub fn describe(machine: Option<&str>) -> Host {
 
 /// This machine's name on the network.
 pub(crate) fn name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// The program that opens a page in the user's browser, if there is a screen to show it on.
@@ -68,7 +89,12 @@ pub fn browser() -> Option<std::ffi::OsString> {
     match variable("BROWSER") {
         Some(browser) => Some(browser),
         None if cfg!(target_os = "macos") => Some("open".into()),
-        None if variable("DISPLAY").or_else(|| variable("WAYLAND_DISPLAY")).is_some() => Some("xdg-open".into()),
+        None if variable("DISPLAY")
+            .or_else(|| variable("WAYLAND_DISPLAY"))
+            .is_some() =>
+        {
+            Some("xdg-open".into())
+        }
         // With no screen, xdg-open would start a text browser, which cannot show the page.
         None => None,
     }
@@ -76,25 +102,40 @@ pub fn browser() -> Option<std::ffi::OsString> {
 
 /// What is the same for all processes under one running kernel, containers included. It is empty where that is unknown.
 pub fn boot_id() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_default()
+        .trim()
+        .to_owned()
 }
 
 /// The nearest folder at or above a path that exists.
 pub fn existing(path: &Path) -> &Path {
-    path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."))
+    path.ancestors()
+        .find(|folder| folder.is_dir())
+        .unwrap_or(Path::new("."))
 }
 
 /// A new folder in the system's temporary one, which only this user can enter. Dropping it removes it.
 pub fn private_temporary_folder(prefix: &str) -> std::io::Result<tempfile::TempDir> {
     let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    tempfile::Builder::new().prefix(prefix).permissions(owner_only).tempdir()
+    tempfile::Builder::new()
+        .prefix(prefix)
+        .permissions(owner_only)
+        .tempdir()
 }
 
 /// The bytes and the files that still fit on the file system of a path.
 pub fn free_space(path: &Path) -> Option<(u64, u64)> {
     let disk = rustix::fs::statvfs(existing(path)).ok()?;
     // A file system with no limit on files reports none at all.
-    Some((disk.f_bavail.saturating_mul(disk.f_frsize), if disk.f_files == 0 { u64::MAX } else { disk.f_favail }))
+    Some((
+        disk.f_bavail.saturating_mul(disk.f_frsize),
+        if disk.f_files == 0 {
+            u64::MAX
+        } else {
+            disk.f_favail
+        },
+    ))
 }
 
 #[cfg(target_os = "linux")]
@@ -111,7 +152,12 @@ pub fn is_tmpfs(_: &Path) -> bool {
 #[cfg(target_os = "linux")]
 pub(crate) fn reserve(file: &std::fs::File, len: u64) {
     if let Ok(metadata) = file.metadata() {
-        let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), metadata.len(), len);
+        let _ = rustix::fs::fallocate(
+            file,
+            rustix::fs::FallocateFlags::empty(),
+            metadata.len(),
+            len,
+        );
     }
 }
 

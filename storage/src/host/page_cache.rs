@@ -1,5 +1,8 @@
 //! Putting files into the page cache or out of it, and seeing whether that worked.
-#![cfg_attr(target_os = "linux", expect(unsafe_code, reason = "mincore has no safe wrapper"))]
+#![cfg_attr(
+    target_os = "linux",
+    expect(unsafe_code, reason = "mincore has no safe wrapper")
+)]
 
 use std::fs::File;
 use std::io::Read;
@@ -30,7 +33,11 @@ pub struct Files {
 
 impl Files {
     pub fn new(paths: Vec<PathBuf>, bytes: u64) -> Self {
-        Self { paths, fit_in_memory: memory().is_none_or(|memory| bytes < memory / 4 * 3), synced: false }
+        Self {
+            paths,
+            fit_in_memory: memory().is_none_or(|memory| bytes < memory / 4 * 3),
+            synced: false,
+        }
     }
 
     /// Brings the cache to a state. It gives the one reached, or nothing if that cannot be seen.
@@ -56,9 +63,15 @@ impl Files {
     }
 
     fn state(&self) -> &'static str {
-        let checked = self.paths.iter().step_by(self.paths.len().div_ceil(CHECKED_FILES).max(1));
+        let checked = self
+            .paths
+            .iter()
+            .step_by(self.paths.len().div_ceil(CHECKED_FILES).max(1));
         let pages = checked.map(|path| resident(&File::open(path).ok()?));
-        match pages.reduce(|a, b| a.zip(b).map(|(a, b)| (a.0 + b.0, a.1 + b.1))).flatten() {
+        match pages
+            .reduce(|a, b| a.zip(b).map(|(a, b)| (a.0 + b.0, a.1 + b.1)))
+            .flatten()
+        {
             None => "",
             Some((cached, all)) if cached * 100 >= all * 99 => "warm",
             Some((cached, all)) if cached * 100 <= all => "cold",

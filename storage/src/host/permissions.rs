@@ -39,7 +39,8 @@ impl Readers {
         if self == Self::Everyone {
             return Ok(());
         }
-        self.restrict_tree(path).map_err(|error| file_error("set the permissions of", path, &error))
+        self.restrict_tree(path)
+            .map_err(|error| file_error("set the permissions of", path, &error))
     }
 
     fn restrict_tree(self, path: &Path) -> io::Result<()> {
@@ -47,10 +48,18 @@ impl Readers {
         if found.is_symlink() {
             return Ok(());
         }
-        let withheld = if self == Self::Group(found.gid()) { OTHERS_BITS } else { GROUP_BITS | OTHERS_BITS };
+        let withheld = if self == Self::Group(found.gid()) {
+            OTHERS_BITS
+        } else {
+            GROUP_BITS | OTHERS_BITS
+        };
         match fs::set_permissions(path, Permissions::from_mode(found.mode() & !withheld)) {
             // A file system such as FAT has no permissions to set, and `cp` works there too.
-            Err(error) if matches!(error.kind(), io::ErrorKind::Unsupported | io::ErrorKind::PermissionDenied) => {}
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::Unsupported | io::ErrorKind::PermissionDenied
+                ) => {}
             outcome => outcome?,
         }
         if found.is_dir() {

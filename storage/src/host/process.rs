@@ -5,7 +5,9 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, kill_process, kill_process_group, test_kill_process, test_kill_process_group};
+use rustix::process::{
+    Pid, kill_process, kill_process_group, test_kill_process, test_kill_process_group,
+};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
@@ -36,7 +38,9 @@ pub fn group_is_alive(leader: &Child) -> bool {
 
 /// A process's exit code as a shell gives it: 128 plus the number of the signal, if one ended it.
 pub fn exit_code(status: ExitStatus) -> i32 {
-    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
+    status
+        .code()
+        .unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
 }
 
 fn pid(process: u32) -> Option<Pid> {
@@ -64,7 +68,10 @@ pub(crate) fn status(process: u32) -> Option<(bool, u64)> {
 
 /// The name of the set of processes whose IDs we can see, such as a container's. It is empty where that is unknown.
 pub(crate) fn pid_namespace() -> String {
-    fs::read_link("/proc/self/ns/pid").unwrap_or_default().display().to_string()
+    fs::read_link("/proc/self/ns/pid")
+        .unwrap_or_default()
+        .display()
+        .to_string()
 }
 
 /// From now on, Ctrl-C, `kill` and a closed terminal call `handle` on another thread, and no longer end the process.
@@ -73,11 +80,15 @@ pub fn on_stop_signals(mut handle: impl FnMut(Signal) + Send + 'static) {
     if !is_ignored(SIGHUP) {
         wanted.push(SIGHUP);
     }
-    let Ok(mut signals) = Signals::new(wanted) else { return };
+    let Ok(mut signals) = Signals::new(wanted) else {
+        return;
+    };
     std::thread::spawn(move || {
         // A file that outgrows `ulimit -f` is an error of that write, and nothing more.
         let stopping = signals.forever().filter(|&signal| signal != SIGXFSZ);
-        stopping.filter_map(Signal::from_named_raw).for_each(&mut handle);
+        stopping
+            .filter_map(Signal::from_named_raw)
+            .for_each(&mut handle);
     });
 }
 
@@ -87,6 +98,7 @@ fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -13,22 +13,42 @@ impl SendQueues {
         let mut queues = HashMap::new();
         for table in ["/proc/self/net/tcp", "/proc/self/net/tcp6"] {
             let text = fs::read_to_string(table).unwrap_or_default();
-            queues.extend(text.lines().filter_map(parse_row).filter(|(socket, _)| ours.contains(socket)));
+            queues.extend(
+                text.lines()
+                    .filter_map(parse_row)
+                    .filter(|(socket, _)| ours.contains(socket)),
+            );
         }
         Self(queues)
     }
 
     /// Whether a connection that was already open at `earlier` has sent anything since.
     pub(crate) fn have_moved_since(&self, earlier: &Self) -> bool {
-        self.0.iter().any(|(socket, waiting)| earlier.0.get(socket).is_some_and(|before| before != waiting))
+        self.0.iter().any(|(socket, waiting)| {
+            earlier
+                .0
+                .get(socket)
+                .is_some_and(|before| before != waiting)
+        })
     }
 }
 
 fn own_sockets() -> HashSet<String> {
-    let descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let descriptors = fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
     let targets = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
     targets
-        .filter_map(|target| Some(target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.to_owned()))
+        .filter_map(|target| {
+            Some(
+                target
+                    .to_str()?
+                    .strip_prefix("socket:[")?
+                    .strip_suffix(']')?
+                    .to_owned(),
+            )
+        })
         .collect()
 }
 

@@ -42,15 +42,29 @@ impl FirstInput {
         let kind = ours.metadata()?.file_type();
         if kind.is_file() {
             let position = ours.stream_position()?;
-            return Ok((Self::Shared(StandardInput::File(ours, position)), Stdio::inherit()));
+            return Ok((
+                Self::Shared(StandardInput::File(ours, position)),
+                Stdio::inherit(),
+            ));
         }
         if ours.is_terminal() || kind.is_char_device() {
             return Ok((Self::Shared(StandardInput::Nothing), Stdio::inherit()));
         }
         let (theirs, pipe) = io::pipe()?;
         let has_ended = Arc::new(AtomicBool::new(false));
-        let copier = Copier { ours, pipe, copy: tempfile::tempfile()?, has_ended: has_ended.clone() };
-        Ok((Self::Copied { has_ended, thread: std::thread::spawn(|| copier.run()) }, theirs.into()))
+        let copier = Copier {
+            ours,
+            pipe,
+            copy: tempfile::tempfile()?,
+            has_ended: has_ended.clone(),
+        };
+        Ok((
+            Self::Copied {
+                has_ended,
+                thread: std::thread::spawn(|| copier.run()),
+            },
+            theirs.into(),
+        ))
     }
 
     /// Call it once the first run has ended.
@@ -59,7 +73,9 @@ impl FirstInput {
             Self::Shared(input) => Ok(input),
             Self::Copied { has_ended, thread } => {
                 has_ended.store(true, Ordering::Relaxed);
-                let copy = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                let copy = thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
                 Ok(StandardInput::File(copy, 0))
             }
         }
@@ -68,7 +84,9 @@ impl FirstInput {
 
 impl StandardInput {
     pub fn again(&self) -> io::Result<Stdio> {
-        let Self::File(file, position) = self else { return Ok(Stdio::null()) };
+        let Self::File(file, position) = self else {
+            return Ok(Stdio::null());
+        };
         let mut file = file.try_clone()?;
         file.seek(SeekFrom::Start(*position))?;
         Ok(file.into())
@@ -84,7 +102,9 @@ struct Copier {
 
 impl Copier {
     fn run(mut self) -> io::Result<File> {
-        let Some(shown) = self.show_first_block()? else { return Ok(self.copy) };
+        let Some(shown) = self.show_first_block()? else {
+            return Ok(self.copy);
+        };
         io::copy(&mut (&self.ours).take(shown), &mut self.copy)?;
         let mut block = [0; BLOCK_BYTES];
         while self.wait_for(self.ours.as_fd(), PollFlags::IN) {
@@ -120,7 +140,12 @@ impl Copier {
     /// Only Linux can do this, and only from a pipe.
     fn duplicate_block(&self) -> u64 {
         #[cfg(target_os = "linux")]
-        if let Ok(length) = rustix::pipe::tee(&self.ours, &self.pipe, BLOCK_BYTES, rustix::pipe::SpliceFlags::empty()) {
+        if let Ok(length) = rustix::pipe::tee(
+            &self.ours,
+            &self.pipe,
+            BLOCK_BYTES,
+            rustix::pipe::SpliceFlags::empty(),
+        ) {
             return length as u64;
         }
         0
@@ -128,9 +153,14 @@ impl Copier {
 
     /// Whether a descriptor became ready before the program ended.
     fn wait_for(&self, descriptor: BorrowedFd, readiness: PollFlags) -> bool {
-        let timeout = Timespec { tv_sec: 0, tv_nsec: POLL.subsec_nanos().into() };
+        let timeout = Timespec {
+            tv_sec: 0,
+            tv_nsec: POLL.subsec_nanos().into(),
+        };
         while !self.has_ended.load(Ordering::Relaxed) {
-            if poll(&mut [PollFd::new(&descriptor, readiness)], Some(&timeout)).is_ok_and(|ready| ready > 0) {
+            if poll(&mut [PollFd::new(&descriptor, readiness)], Some(&timeout))
+                .is_ok_and(|ready| ready > 0)
+            {
                 return true;
             }
         }

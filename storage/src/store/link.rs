@@ -32,7 +32,12 @@ pub struct Link {
 impl Link {
     /// A link that takes no time, but makes readers go the same way as this one does.
     pub fn without_delay(&self) -> Self {
-        Self { latency: 0.0, bandwidth: f64::INFINITY, total: f64::INFINITY, name: self.name.clone() }
+        Self {
+            latency: 0.0,
+            bandwidth: f64::INFINITY,
+            total: f64::INFINITY,
+            name: self.name.clone(),
+        }
     }
 
     /// When a reply is complete, in seconds, given when it was asked for. `free` is when the link
@@ -50,13 +55,26 @@ impl FromStr for Link {
     fn from_str(text: &str) -> Result<Self> {
         let bare = squeeze(text);
         let preset = PRESETS.iter().find(|(name, _)| *name == bare);
-        let name = if preset.is_some() { bare.clone() } else { text.split_whitespace().collect() };
-        let mut link = Self { name, latency: 0.0, bandwidth: f64::INFINITY, total: f64::INFINITY };
+        let name = if preset.is_some() {
+            bare.clone()
+        } else {
+            text.split_whitespace().collect()
+        };
+        let mut link = Self {
+            name,
+            latency: 0.0,
+            bandwidth: f64::INFINITY,
+            total: f64::INFINITY,
+        };
         let rate = |value: &str| match parse_size(value.trim_end_matches("/s"))? {
-            0 => Err(Error::invalid(format!("`{text}` has a bandwidth of zero")).with_fix("write it as 90MB/s")),
+            0 => Err(Error::invalid(format!("`{text}` has a bandwidth of zero"))
+                .with_fix("write it as 90MB/s")),
             bytes => Ok(bytes as f64),
         };
-        for setting in preset.map_or(bare.as_str(), |(_, settings)| settings).split(',') {
+        for setting in preset
+            .map_or(bare.as_str(), |(_, settings)| settings)
+            .split(',')
+        {
             match setting.split_once('=') {
                 Some(("latency", value)) if value != "0" && value.parse::<f64>().is_ok() => {
                     return Err(Error::invalid(format!("the latency `{value}` has no unit"))
@@ -93,7 +111,13 @@ pub struct BehindLink {
 
 impl BehindLink {
     pub fn new(inner: Arc<dyn Read>, link: Link, stop: Stop) -> Self {
-        Self { inner, link, stop, epoch: Instant::now(), free: Mutex::new(0.0) }
+        Self {
+            inner,
+            link,
+            stop,
+            epoch: Instant::now(),
+            free: Mutex::new(0.0),
+        }
     }
 }
 
@@ -103,7 +127,11 @@ impl Read for BehindLink {
         let asked = now();
         let reply = self.inner.read(key, span, out)?;
         let last_attempt = asked + reply.retries as f64 * self.link.latency;
-        let arrival = self.link.arrival(last_attempt, out.len() as u64 + reply.discarded, &mut self.free.lock());
+        let arrival = self.link.arrival(
+            last_attempt,
+            out.len() as u64 + reply.discarded,
+            &mut self.free.lock(),
+        );
         while let Ok(left) = Duration::try_from_secs_f64(arrival - now()) {
             self.stop.check()?;
             std::thread::sleep(left.min(Duration::from_millis(200)));
@@ -134,7 +162,13 @@ mod tests {
 
     #[test]
     fn wrong_links_are_refused() {
-        for text in ["fast", "latency=50", "total=0", "bandwidth=90Mbps", "latency=1ms,"] {
+        for text in [
+            "fast",
+            "latency=50",
+            "total=0",
+            "bandwidth=90Mbps",
+            "latency=1ms,",
+        ] {
             assert!(text.parse::<Link>().is_err(), "{text}");
         }
     }

@@ -16,7 +16,11 @@ pub struct Memory {
 /// What follows `key/` in `other`, or nothing at all if they are equal.
 fn below<'a>(key: &str, other: &'a str) -> Option<&'a str> {
     let rest = other.strip_prefix(key)?;
-    if key.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    if key.is_empty() || rest.is_empty() {
+        Some(rest)
+    } else {
+        rest.strip_prefix('/')
+    }
 }
 
 impl Read for Memory {
@@ -27,7 +31,10 @@ impl Read for Memory {
         let range = span.clip(bytes.len() as u64);
         let part = &bytes[range.start as usize..range.end as usize];
         out.reset(part.len()).copy_from_slice(part);
-        Ok(Reply { size: object.map(|bytes| bytes.len() as u64), ..Reply::default() })
+        Ok(Reply {
+            size: object.map(|bytes| bytes.len() as u64),
+            ..Reply::default()
+        })
     }
 
     fn waits(&self) -> bool {
@@ -37,24 +44,37 @@ impl Read for Memory {
 
 impl Store for Memory {
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
-        Ok(Box::new(MemoryUpload { store: self, key: key.to_owned(), bytes: Vec::new() }))
+        Ok(Box::new(MemoryUpload {
+            store: self,
+            key: key.to_owned(),
+            bytes: Vec::new(),
+        }))
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         let objects = self.objects.read();
-        let inside = objects.iter().filter(|(other, _)| below(key, other).is_some());
+        let inside = objects
+            .iter()
+            .filter(|(other, _)| below(key, other).is_some());
         inside.for_each(|(other, bytes)| visit(other, bytes.len() as u64));
         Ok(())
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {
         let objects = self.objects.read();
-        let names = objects.keys().filter_map(|other| Some(below(key, other)?.split_once('/')?.0.to_owned()));
-        Ok(names.collect::<std::collections::BTreeSet<_>>().into_iter().collect())
+        let names = objects
+            .keys()
+            .filter_map(|other| Some(below(key, other)?.split_once('/')?.0.to_owned()));
+        Ok(names
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect())
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        self.objects.write().retain(|other, _| below(key, other).is_none());
+        self.objects
+            .write()
+            .retain(|other, _| below(key, other).is_none());
         Ok(())
     }
 

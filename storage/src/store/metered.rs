@@ -26,14 +26,24 @@ pub struct Metered {
 
 impl Metered {
     pub fn new(inner: Arc<dyn Read>, stop: Stop) -> Self {
-        Self { inner, stop, requests: 0.into(), bytes: 0.into(), retries: 0.into() }
+        Self {
+            inner,
+            stop,
+            requests: 0.into(),
+            bytes: 0.into(),
+            retries: 0.into(),
+        }
     }
 
     /// The counts since the last call.
     pub fn take(&self) -> Counts {
         let [requests, bytes, retries] =
             [&self.requests, &self.bytes, &self.retries].map(|count| count.swap(0, Relaxed));
-        Counts { requests, bytes, retries }
+        Counts {
+            requests,
+            bytes,
+            retries,
+        }
     }
 }
 
@@ -41,8 +51,10 @@ impl Read for Metered {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         self.stop.check()?;
         let reply = self.inner.read(key, span, out)?;
-        self.requests.fetch_add(1 + reply.retries + reply.extra_requests, Relaxed);
-        self.bytes.fetch_add(out.len() as u64 + reply.discarded, Relaxed);
+        self.requests
+            .fetch_add(1 + reply.retries + reply.extra_requests, Relaxed);
+        self.bytes
+            .fetch_add(out.len() as u64 + reply.discarded, Relaxed);
         self.retries.fetch_add(reply.retries, Relaxed);
         Ok(reply)
     }

@@ -40,7 +40,9 @@ pub use metered::{Counts, Metered};
 pub use owned::{Owned, OwnedFiles, OwnedObjects};
 pub use paths::{lands_in, real_path};
 pub use scratch::temporary_file;
-pub use scratch::{Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean, find_attempt, has_marker};
+pub use scratch::{
+    Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean, find_attempt, has_marker,
+};
 pub use size::StoredSize;
 pub use stand_in::StandIn;
 pub use unnamed_file::UnnamedFile;
@@ -125,7 +127,9 @@ pub trait Read: Send + Sync {
     /// A whole metadata object, if it exists.
     fn get(&self, key: &str) -> Result<Option<Buffer>> {
         let mut bytes = Buffer::default();
-        let size = self.read(key, &Span::AtMost(MAX_METADATA_BYTES), &mut bytes)?.size;
+        let size = self
+            .read(key, &Span::AtMost(MAX_METADATA_BYTES), &mut bytes)?
+            .size;
         check_size(key, size, MAX_METADATA_BYTES).map(|()| size.map(|_| bytes))
     }
 }
@@ -141,7 +145,9 @@ pub trait Store: Read {
 
     /// Starts an object as a file that can be written in any order, if the store holds files.
     fn create_file(&self, key: &str) -> Result<Option<File>> {
-        self.path(key).map(|path| Local::create_file(&path)).transpose()
+        self.path(key)
+            .map(|path| Local::create_file(&path))
+            .transpose()
     }
 
     /// Calls `visit` with the key and size of the object `key`, or else of each object under `key/`.
@@ -159,7 +165,10 @@ pub trait Store: Read {
     fn objects(&self, key: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
         self.walk(key, &mut |object, _| {
-            let name = object.strip_prefix(key).unwrap_or_default().trim_start_matches('/');
+            let name = object
+                .strip_prefix(key)
+                .unwrap_or_default()
+                .trim_start_matches('/');
             names.extend((!name.is_empty() && !name.contains('/')).then(|| name.to_owned()));
         })?;
         Ok(names)
@@ -235,7 +244,11 @@ fn delete_named(
 }
 
 /// Shows an object a piece at a time, so that it may be of any size. One that is missing has no pieces.
-fn each_piece(store: &dyn Read, key: &str, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+fn each_piece(
+    store: &dyn Read,
+    key: &str,
+    take: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
     const PIECE_BYTES: u64 = 8 * units::MIB;
     let mut piece = Buffer::default();
     let mut start = 0;
@@ -272,8 +285,15 @@ impl Access {
 
     /// The names of the flags that are on.
     pub fn flags(self) -> impl Iterator<Item = &'static str> {
-        let values = [self.anonymous, self.instance_credentials, self.requester_pays];
-        Self::FLAGS.into_iter().zip(values).filter_map(|(name, is_on)| is_on.then_some(name))
+        let values = [
+            self.anonymous,
+            self.instance_credentials,
+            self.requester_pays,
+        ];
+        Self::FLAGS
+            .into_iter()
+            .zip(values)
+            .filter_map(|(name, is_on)| is_on.then_some(name))
     }
 }
 
@@ -293,15 +313,26 @@ pub(crate) struct Scheme {
 /// Opens a store, without a request to its server.
 type Opener = fn(&StoreUrl, &remote::Variables, Access, &Stop) -> Result<Arc<dyn Store>>;
 
-const SCHEMES: &[Scheme] = &[s3::SCHEME, gcs::SCHEME, azure::SCHEME, web::HTTPS, web::HTTP];
+const SCHEMES: &[Scheme] = &[
+    s3::SCHEME,
+    gcs::SCHEME,
+    azure::SCHEME,
+    web::HTTPS,
+    web::HTTP,
+];
 
 fn scheme_of(address: &StoreUrl) -> Option<&'static Scheme> {
-    SCHEMES.iter().find(|scheme| Some(scheme.name) == address.scheme())
+    SCHEMES
+        .iter()
+        .find(|scheme| Some(scheme.name) == address.scheme())
 }
 
 /// The kinds of address, for the help.
 pub fn examples() -> Vec<&'static str> {
-    ["a folder", "memory"].into_iter().chain(SCHEMES.iter().filter_map(|scheme| scheme.example)).collect()
+    ["a folder", "memory"]
+        .into_iter()
+        .chain(SCHEMES.iter().filter_map(|scheme| scheme.example))
+        .collect()
 }
 
 /// The package through which fsspec reaches a store on a server, if there is one.
@@ -313,7 +344,9 @@ pub fn fsspec_package(address: &StoreUrl) -> Option<&'static str> {
 pub fn fsspec_arguments(address: &StoreUrl, access: Access) -> &'static str {
     match scheme_of(address) {
         Some(scheme) if access.anonymous => scheme.fsspec_anonymous,
-        Some(scheme) if access.requester_pays && scheme.name == s3::SCHEME.name => ", requester_pays=True",
+        Some(scheme) if access.requester_pays && scheme.name == s3::SCHEME.name => {
+            ", requester_pays=True"
+        }
         _ => "",
     }
 }
@@ -327,30 +360,42 @@ pub fn check_writable(address: &StoreUrl) -> Result<()> {
 }
 
 fn read_only(address: &str) -> Error {
-    Error::invalid(format!("cannot write to {address}: a web server can only hold INPUT"))
-        .with_fix(format!("use one of: {}", examples().join(", ")))
+    Error::invalid(format!(
+        "cannot write to {address}: a web server can only hold INPUT"
+    ))
+    .with_fix(format!("use one of: {}", examples().join(", ")))
 }
 
 /// Opens the store at an address. It creates nothing.
 pub fn open(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
     match (address.kind(), scheme_of(address)) {
-        (StoreKind::Folder, _) => Ok(Arc::new(Local::new(address.as_str().as_ref())?.stopping_on(stop))),
+        (StoreKind::Folder, _) => Ok(Arc::new(
+            Local::new(address.as_str().as_ref())?.stopping_on(stop),
+        )),
         (StoreKind::Memory, _) => Ok(Arc::new(Memory::default())),
-        (StoreKind::Remote(_), Some(scheme)) => (scheme.open)(address, &remote::Variables::of_process(), access, stop),
-        (StoreKind::Remote(scheme), None) => Err(Error::invalid(format!("{scheme}:// is not a kind of store"))
-            .with_fix(format!(
-                "use one of: {}, or https:// for INPUT; AWS_ENDPOINT_URL names an S3-compatible server",
-                examples().join(", ")
-            ))),
+        (StoreKind::Remote(_), Some(scheme)) => {
+            (scheme.open)(address, &remote::Variables::of_process(), access, stop)
+        }
+        (StoreKind::Remote(scheme), None) => Err(Error::invalid(format!(
+            "{scheme}:// is not a kind of store"
+        ))
+        .with_fix(format!(
+            "use one of: {}, or https:// for INPUT; AWS_ENDPOINT_URL names an S3-compatible server",
+            examples().join(", ")
+        ))),
     }
 }
 
 /// Fails if an object is too large to be what its name says.
 pub fn check_size(key: &str, size: Option<u64>, most: u64) -> Result<()> {
-    let Some(size) = size.filter(|&size| size > most) else { return Ok(()) };
+    let Some(size) = size.filter(|&size| size > most) else {
+        return Ok(());
+    };
     let (size, most) = (units::size(size), units::size(most));
-    Err(Error::invalid(format!("{key} is corrupt: it holds {size}, over the limit of {most}"))
-        .with_fix("restore it from a good copy"))
+    Err(Error::invalid(format!(
+        "{key} is corrupt: it holds {size}, over the limit of {most}"
+    ))
+    .with_fix("restore it from a good copy"))
 }
 
 /// A key's or a node's parent, and its last name.
@@ -360,5 +405,9 @@ pub fn split(path: &str) -> (&str, &str) {
 
 /// The key of `name` under `parent`. Either may be empty.
 pub fn child(parent: &str, name: &str) -> String {
-    if parent.is_empty() || name.is_empty() { format!("{parent}{name}") } else { format!("{parent}/{name}") }
+    if parent.is_empty() || name.is_empty() {
+        format!("{parent}{name}")
+    } else {
+        format!("{parent}/{name}")
+    }
 }

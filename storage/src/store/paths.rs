@@ -25,16 +25,28 @@ pub fn real_path(path: &Path) -> PathBuf {
         }
         real
     }
-    std::path::absolute(path).map_or_else(|_| path.to_owned(), |path| follow(&path, &mut { MOST_LINKS }))
+    std::path::absolute(path).map_or_else(
+        |_| path.to_owned(),
+        |path| follow(&path, &mut { MOST_LINKS }),
+    )
 }
 
 /// Whether writing to a path, or making the folders on the way to it, would change `dataset`.
 pub fn lands_in(path: &Path, dataset: &Path) -> bool {
     // Not by name, which a second mount or a disk that ignores letter case would get past.
-    let Some(dataset) = host::FileId::at(&real_path(dataset)) else { return false };
-    let made =
-        path.ancestors().filter(|step| !step.as_os_str().is_empty()).map(real_path).filter(|step| !step.exists());
-    made.chain([real_path(path)]).any(|place| place.ancestors().any(|above| host::FileId::at(above) == Some(dataset)))
+    let Some(dataset) = host::FileId::at(&real_path(dataset)) else {
+        return false;
+    };
+    let made = path
+        .ancestors()
+        .filter(|step| !step.as_os_str().is_empty())
+        .map(real_path)
+        .filter(|step| !step.exists());
+    made.chain([real_path(path)]).any(|place| {
+        place
+            .ancestors()
+            .any(|above| host::FileId::at(above) == Some(dataset))
+    })
 }
 
 #[cfg(test)]
@@ -48,10 +60,21 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let at = |path: &str| folder.path().join(path);
         fs::create_dir_all(at("x.zarr/c")).unwrap();
-        for (link, target) in [("deep", "x.zarr/c"), ("dangling", "x.zarr/new.json"), ("loop", "loop")] {
+        for (link, target) in [
+            ("deep", "x.zarr/c"),
+            ("dangling", "x.zarr/new.json"),
+            ("loop", "loop"),
+        ] {
             symlink(target, at(link)).unwrap();
         }
-        for path in ["x.zarr", "x.zarr/a/b", "new/../x.zarr/a", "deep/../a", "dangling", "x.zarr/new/../../a"] {
+        for path in [
+            "x.zarr",
+            "x.zarr/a/b",
+            "new/../x.zarr/a",
+            "deep/../a",
+            "dangling",
+            "x.zarr/new/../../a",
+        ] {
             assert!(lands_in(&at(path), &at("x.zarr")), "{path}");
         }
         for path in ["x.zarr2", "x.zarr/../a", "deep/../../a", "loop/a", "."] {

@@ -33,6 +33,10 @@ impl StoredSize {
 
     /// Zeros, which stand for an unknown size, in place of a store's refusal to be listed.
     pub fn unless_denied(error: Error) -> Result<Self> {
-        if error.is_denied() { Ok(Self::default()) } else { Err(error) }
+        if error.is_denied() {
+            Ok(Self::default())
+        } else {
+            Err(error)
+        }
     }
 }

@@ -30,11 +30,20 @@ impl StandIn {
     ) -> Result<Self> {
         let ballast = child(prefix, "ballast");
         bucket.put(&ballast, &vec![1; longest_read as usize])?;
-        Ok(Self { bucket, folder, ending: format!(".{extension}"), ballast })
+        Ok(Self {
+            bucket,
+            folder,
+            ending: format!(".{extension}"),
+            ballast,
+        })
     }
 
     fn holder_of(&self, key: &str) -> &dyn Store {
-        if key.ends_with(&self.ending) { &*self.folder } else { &*self.bucket }
+        if key.ends_with(&self.ending) {
+            &*self.folder
+        } else {
+            &*self.bucket
+        }
     }
 }
 
@@ -44,8 +53,15 @@ impl Read for StandIn {
         if !key.ends_with(&self.ending) {
             return Ok(reply);
         }
-        let fetched = self.bucket.read(&self.ballast, &Span::Range(0..out.len() as u64), &mut Buffer::default())?;
-        Ok(Reply { size: reply.size, ..fetched })
+        let fetched = self.bucket.read(
+            &self.ballast,
+            &Span::Range(0..out.len() as u64),
+            &mut Buffer::default(),
+        )?;
+        Ok(Reply {
+            size: reply.size,
+            ..fetched
+        })
     }
 
     fn waits(&self) -> bool {

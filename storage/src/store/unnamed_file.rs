@@ -19,7 +19,11 @@ pub struct UnnamedFile {
 
 impl UnnamedFile {
     pub fn new(file: File, key: &str, folder: PathBuf) -> Self {
-        Self { file, key: key.to_owned(), folder }
+        Self {
+            file,
+            key: key.to_owned(),
+            folder,
+        }
     }
 
     fn error(&self, error: &std::io::Error) -> Error {
@@ -27,7 +31,11 @@ impl UnnamedFile {
     }
 
     pub fn size(&self) -> Result<u64> {
-        Ok(self.file.metadata().map_err(|error| self.error(&error))?.len())
+        Ok(self
+            .file
+            .metadata()
+            .map_err(|error| self.error(&error))?
+            .len())
     }
 
     /// Copies the whole file into an object.
@@ -52,8 +60,13 @@ impl Read for UnnamedFile {
         let size = self.size()?;
         let range = span.clip(size);
         let room = out.reset((range.end - range.start) as usize);
-        self.file.read_exact_at(room, range.start).map_err(|error| self.error(&error))?;
-        Ok(Reply { size: Some(size), ..Reply::default() })
+        self.file
+            .read_exact_at(room, range.start)
+            .map_err(|error| self.error(&error))?;
+        Ok(Reply {
+            size: Some(size),
+            ..Reply::default()
+        })
     }
 
     fn waits(&self) -> bool {
@@ -67,7 +80,10 @@ impl Store for UnnamedFile {
     }
 
     fn create_file(&self, _: &str) -> Result<Option<File>> {
-        self.file.try_clone().map(Some).map_err(|error| self.error(&error))
+        self.file
+            .try_clone()
+            .map(Some)
+            .map_err(|error| self.error(&error))
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {

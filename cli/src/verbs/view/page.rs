@@ -43,7 +43,8 @@ impl Source {
             return None;
         }
         self.runs.sort_by_cached_key(Digest::order);
-        Some(self.runs.iter().map(Digest::of).collect()).filter(|digests: &Vec<_>| History::new(digests).recurs())
+        Some(self.runs.iter().map(Digest::of).collect())
+            .filter(|digests: &Vec<_>| History::new(digests).recurs())
     }
 }
 
@@ -53,12 +54,20 @@ fn files_recur(sources: &mut Vec<Source>, keep_apart: usize) -> bool {
     if sources.len() < 2 || sources.iter().any(|source| source.folder) {
         return false;
     }
-    let digests: Vec<Digest> = sources.iter().flat_map(|source| &source.runs).map(Digest::of).collect();
+    let digests: Vec<Digest> = sources
+        .iter()
+        .flat_map(|source| &source.runs)
+        .map(Digest::of)
+        .collect();
     let recur = History::new(&digests).recurs();
     if recur && sources.len() > keep_apart {
         let name = summary::plural(sources.len(), "file");
         let runs = sources.drain(..).flat_map(|source| source.runs).collect();
-        sources.push(Source { name, runs, folder: true });
+        sources.push(Source {
+            name,
+            runs,
+            folder: true,
+        });
     }
     recur
 }
@@ -66,15 +75,25 @@ fn files_recur(sources: &mut Vec<Source>, keep_apart: usize) -> bool {
 /// Whether a file that begins like this is one of our pages.
 pub(super) fn is_ours(head: &[u8]) -> bool {
     let head = String::from_utf8_lossy(head);
-    head.lines().take(8).any(|line| line == r#"<meta name="generator" content="chunkbench view">"#)
+    head.lines()
+        .take(8)
+        .any(|line| line == r#"<meta name="generator" content="chunkbench view">"#)
 }
 
 /// Fills a template's `{{name}}` slots in one pass, so that no text of the user's is taken for a slot.
 fn fill(template: &str, slots: &[(&str, &str)]) -> String {
-    let pieces = template.split("{{").map(|piece| match piece.split_once("}}") {
-        Some((name, rest)) => [slots.iter().find(|slot| slot.0 == name).map_or("", |slot| slot.1), rest],
-        None => [piece, ""],
-    });
+    let pieces = template
+        .split("{{")
+        .map(|piece| match piece.split_once("}}") {
+            Some((name, rest)) => [
+                slots
+                    .iter()
+                    .find(|slot| slot.0 == name)
+                    .map_or("", |slot| slot.1),
+                rest,
+            ],
+            None => [piece, ""],
+        });
     pieces.flatten().collect()
 }
 
@@ -82,15 +101,45 @@ fn fill(template: &str, slots: &[(&str, &str)]) -> String {
 /// With their keys they are nearly three times the size, and a browser is slow to parse that.
 fn compact(run: &Run) -> String {
     let sample = |s: &Sample| {
-        let answer = s.answer_sum.map(|sum| if sum.is_finite() { json!(sum) } else { json!(sum.to_string()) });
-        let counts = [s.open_requests, s.requests, s.bytes_read, s.bytes_written, s.retries].map(|count| json!(count));
-        let dask = [s.driver_max_rss_mb, s.worker_rss_before_mb, s.worker_rss_after_mb].map(|mib| json!(mib));
-        let head = [json!(s.round), json!(s.phase), json!(s.elapsed_s), json!(s.open_s)];
+        let answer = s.answer_sum.map(|sum| {
+            if sum.is_finite() {
+                json!(sum)
+            } else {
+                json!(sum.to_string())
+            }
+        });
+        let counts = [
+            s.open_requests,
+            s.requests,
+            s.bytes_read,
+            s.bytes_written,
+            s.retries,
+        ]
+        .map(|count| json!(count));
+        let dask = [
+            s.driver_max_rss_mb,
+            s.worker_rss_before_mb,
+            s.worker_rss_after_mb,
+        ]
+        .map(|mib| json!(mib));
+        let head = [
+            json!(s.round),
+            json!(s.phase),
+            json!(s.elapsed_s),
+            json!(s.open_s),
+        ];
         let middle = [json!(s.cache_reached), json!(s.peak_rss_mb), json!(answer)];
-        head.into_iter().chain(counts).chain(middle).chain(dask).collect::<Value>()
+        head.into_iter()
+            .chain(counts)
+            .chain(middle)
+            .chain(dask)
+            .collect::<Value>()
     };
     let case = |case: &Case| {
-        let mut fields = json!(Case { samples: Vec::new(), ..case.clone() });
+        let mut fields = json!(Case {
+            samples: Vec::new(),
+            ..case.clone()
+        });
         fields["samples"] = case.samples.iter().map(sample).collect();
         fields
             .as_object_mut()
@@ -99,13 +148,24 @@ fn compact(run: &Run) -> String {
             .collect::<Value>()
             .to_string()
     };
-    let mut rest = json!(Run { cases: Vec::new(), ..run.clone() });
+    let mut rest = json!(Run {
+        cases: Vec::new(),
+        ..run.clone()
+    });
     rest.as_object_mut().map(|fields| fields.remove("cases"));
     let cases: Vec<String> = run.cases.iter().map(case).collect();
-    let short = format!("{{\"cases\":[{}],{}", cases.join(","), &rest.to_string()[1..]);
+    let short = format!(
+        "{{\"cases\":[{}],{}",
+        cases.join(","),
+        &rest.to_string()[1..]
+    );
     // Should the format gain a field that this lacks, the page is only slower.
     let whole = export::json(run);
-    if serde_json::from_str(&short).is_ok_and(|back| export::json(&back) == whole) { short } else { whole }
+    if serde_json::from_str(&short).is_ok_and(|back| export::json(&back) == whole) {
+        short
+    } else {
+        whole
+    }
 }
 
 /// The viewer, with these results inside.
@@ -113,24 +173,43 @@ pub(super) fn full(mut sources: Vec<Source>) -> String {
     let recur = files_recur(&mut sources, NEWEST);
     let embed = |mut source: Source| {
         let history = source.history();
-        let older = history.as_ref().map_or(&[][..], |digests| &digests[..digests.len().saturating_sub(NEWEST)]);
+        let older = history.as_ref().map_or(&[][..], |digests| {
+            &digests[..digests.len().saturating_sub(NEWEST)]
+        });
         // Piece by piece, since a `Value` of all samples would take many times their memory.
-        let head = json!({ "name": source.name, "history": recur || history.is_some(), "older": older }).to_string();
+        let head =
+            json!({ "name": source.name, "history": recur || history.is_some(), "older": older })
+                .to_string();
         let runs: Vec<String> = source.runs[older.len()..].iter().map(compact).collect();
         format!("{{\"runs\":[{}],{}", runs.join(","), &head[1..])
     };
-    let results = format!("[{}]", sources.into_iter().map(embed).collect::<Vec<_>>().join(","));
+    let results = format!(
+        "[{}]",
+        sources.into_iter().map(embed).collect::<Vec<_>>().join(",")
+    );
     // With no `<`, nothing in it can end its element or open a comment.
     let results = results.replace('<', "\\u003c");
-    let lines = MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
+    let lines = MODULES
+        .iter()
+        .flat_map(|module| module.lines())
+        .filter(|line| !line.starts_with("import "));
     let script = lines.collect::<Vec<_>>().join("\n");
-    fill(part!("index.html"), &[("style", STYLE), ("wasm", WASM), ("results", &results), ("script", &script)])
+    fill(
+        part!("index.html"),
+        &[
+            ("style", STYLE),
+            ("wasm", WASM),
+            ("results", &results),
+            ("script", &script),
+        ],
+    )
 }
 
 /// The answer and the charts, with no script.
 pub(super) fn fixed(mut sources: Vec<Source>) -> String {
     files_recur(&mut sources, 0);
-    let (mut sentences, mut notes, mut charts, mut runs) = (Vec::new(), Vec::new(), Vec::<Chart>::new(), Vec::new());
+    let (mut sentences, mut notes, mut charts, mut runs) =
+        (Vec::new(), Vec::new(), Vec::<Chart>::new(), Vec::new());
     let options = Options::default();
     for mut source in sources {
         let Some(digests) = source.history() else {
@@ -140,12 +219,22 @@ pub(super) fn fixed(mut sources: Vec<Source>) -> String {
         let history = History::new(&digests);
         let regressions = history.changes(true);
         sentences.extend(history.summary());
-        notes.extend(regressions.iter().map(|(at, step)| format!("Regression: {}", history.series[*at].tell(step))));
+        notes.extend(
+            regressions
+                .iter()
+                .map(|(at, step)| format!("Regression: {}", history.series[*at].tell(step))),
+        );
         let all = (0..history.series.len()).map(|at| (at, Figure::Time));
-        let wanted =
-            rank::group(regressions.iter().map(|(at, step)| (*at, step.figure)).chain(all), |&(at, f)| (at, f.name()));
-        let drawn =
-            wanted.iter().filter_map(|same| plot::timeline(&history.series[same[0].0], same[0].1, options.width));
+        let wanted = rank::group(
+            regressions
+                .iter()
+                .map(|(at, step)| (*at, step.figure))
+                .chain(all),
+            |&(at, f)| (at, f.name()),
+        );
+        let drawn = wanted.iter().filter_map(|same| {
+            plot::timeline(&history.series[same[0].0], same[0].1, options.width)
+        });
         charts.extend(drawn.take(MOST_TIMELINES));
     }
     let advice = || runs.iter().filter_map(|run| run.advice.as_ref());
@@ -157,20 +246,39 @@ pub(super) fn fixed(mut sources: Vec<Source>) -> String {
         if advice().count() < runs.len() {
             sentences.extend(summary::sentences(&rankings));
         }
-        notes.extend(export::warnings(&runs).into_iter().map(|warning| format!("Warning: {warning}")));
+        notes.extend(
+            export::warnings(&runs)
+                .into_iter()
+                .map(|warning| format!("Warning: {warning}")),
+        );
         charts.extend(plot::gallery(&rankings, options));
     }
     let wrap = |tag: &str, inner: &mut dyn Iterator<Item = String>| -> String {
-        inner.map(|inner| format!("<{tag}>{inner}</{tag}>")).collect::<Vec<_>>().join("\n")
+        inner
+            .map(|inner| format!("<{tag}>{inner}</{tag}>"))
+            .collect::<Vec<_>>()
+            .join("\n")
     };
     let steps: Vec<String> = advice().map(|advice| advice.next_step().1).collect();
-    let code: Vec<String> = steps.iter().flat_map(|step| step.lines().map(escape)).collect();
+    let code: Vec<String> = steps
+        .iter()
+        .flat_map(|step| step.lines().map(escape))
+        .collect();
     let slots = [
         ("style", STYLE),
-        ("answer", &wrap("p", &mut sentences.iter().map(|text| escape(text)))),
+        (
+            "answer",
+            &wrap("p", &mut sentences.iter().map(|text| escape(text))),
+        ),
         ("code", &code.join("\n")),
-        ("notes", &wrap("li", &mut notes.iter().map(|text| escape(text)))),
-        ("charts", &wrap("figure", &mut charts.iter().map(Chart::svg))),
+        (
+            "notes",
+            &wrap("li", &mut notes.iter().map(|text| escape(text))),
+        ),
+        (
+            "charts",
+            &wrap("figure", &mut charts.iter().map(Chart::svg)),
+        ),
     ];
     fill(part!("static.html"), &slots)
 }
@@ -183,8 +291,19 @@ mod tests {
 
     #[test]
     fn a_run_is_embedded_without_its_keys_and_reads_back() {
-        let sample = Sample { elapsed_s: 0.1, retries: Some(3), answer_sum: Some(f64::INFINITY), ..Sample::default() };
-        let run = Run { cases: vec![Case { samples: vec![sample], ..Case::default() }], ..Run::default() };
+        let sample = Sample {
+            elapsed_s: 0.1,
+            retries: Some(3),
+            answer_sum: Some(f64::INFINITY),
+            ..Sample::default()
+        };
+        let run = Run {
+            cases: vec![Case {
+                samples: vec![sample],
+                ..Case::default()
+            }],
+            ..Run::default()
+        };
         let text = compact(&run);
         assert!(!text.contains("elapsed_s"), "{text}");
         assert_eq!(serde_json::from_str::<Run>(&text).unwrap(), run);
@@ -192,14 +311,34 @@ mod tests {
 
     #[test]
     fn without_the_viewer_a_page_has_charts_and_says_how_to_get_more() {
-        let samples = vec![Sample { elapsed_s: 0.25, ..Sample::default() }];
+        let samples = vec![Sample {
+            elapsed_s: 0.25,
+            ..Sample::default()
+        }];
         let run = Run {
-            cases: vec![Case { workload: "<script>{{style}}".into(), samples, ..Case::default() }],
-            advice: Some(Advice { code: "a < b\nc".into(), ..Advice::default() }),
+            cases: vec![Case {
+                workload: "<script>{{style}}".into(),
+                samples,
+                ..Case::default()
+            }],
+            advice: Some(Advice {
+                code: "a < b\nc".into(),
+                ..Advice::default()
+            }),
             ..Run::default()
         };
-        let page = fixed(vec![Source { name: String::new(), runs: vec![run], folder: false }]);
-        for part in ["<svg", "250 ms", "scripts/run", "&lt;script&gt;{{style}}", "<pre>a &lt; b\nc</pre>"] {
+        let page = fixed(vec![Source {
+            name: String::new(),
+            runs: vec![run],
+            folder: false,
+        }]);
+        for part in [
+            "<svg",
+            "250 ms",
+            "scripts/run",
+            "&lt;script&gt;{{style}}",
+            "<pre>a &lt; b\nc</pre>",
+        ] {
             assert!(page.contains(part), "{part}");
         }
         assert!(is_ours(page.as_bytes()) && !page.contains("<script"));

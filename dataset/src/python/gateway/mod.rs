@@ -53,14 +53,21 @@ pub struct Lease {
 
 impl Gateway {
     pub fn start() -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(|error| cannot_start(&error))?;
-        let address = listener.local_addr().map_err(|error| cannot_start(&error))?;
+        let listener =
+            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(|error| cannot_start(&error))?;
+        let address = listener
+            .local_addr()
+            .map_err(|error| cannot_start(&error))?;
         let shared = Arc::new(Shared::default());
         let served = shared.clone();
         thread::spawn(move || {
-            for connection in listener.incoming().take_while(|_| !served.closed.load(Relaxed)) {
+            for connection in listener
+                .incoming()
+                .take_while(|_| !served.closed.load(Relaxed))
+            {
                 let shared = served.clone();
-                let serve = |connection| thread::Builder::new().spawn(move || serve(&connection, &shared));
+                let serve =
+                    |connection| thread::Builder::new().spawn(move || serve(&connection, &shared));
                 if connection.and_then(serve).is_err() {
                     // We are out of descriptors or threads, until another connection ends.
                     thread::sleep(Duration::from_millis(10));
@@ -73,10 +80,15 @@ impl Gateway {
     /// Serves `key` and what lies under it at a new URL, so that no cache outlives a sample.
     pub fn offer(&self, store: Metered, key: &str, in_flight: usize) -> Result<Lease> {
         let mut secret = [0; 16];
-        let random = std::fs::File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut secret));
+        let random = std::fs::File::open("/dev/urandom")
+            .and_then(|mut source| source.read_exact(&mut secret));
         random.map_err(|error| cannot_start(&error))?;
         // A reader may tell the format by the name's ending.
-        let name = key.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("root.zarr");
+        let name = key
+            .rsplit('/')
+            .next()
+            .filter(|name| !name.is_empty())
+            .unwrap_or("root.zarr");
         let secret = u128::from_le_bytes(secret);
         let offer = Arc::new(Offer {
             path: format!("/{secret:032x}/{name}"),
@@ -88,8 +100,16 @@ impl Gateway {
             failure: Mutex::default(),
         });
         *self.shared.offer.lock() = Some(offer.clone());
-        let url = format!("http://{}/{secret:032x}/{}", self.address, utf8_percent_encode(name, ESCAPED));
-        Ok(Lease { url, offer, shared: self.shared.clone() })
+        let url = format!(
+            "http://{}/{secret:032x}/{}",
+            self.address,
+            utf8_percent_encode(name, ESCAPED)
+        );
+        Ok(Lease {
+            url,
+            offer,
+            shared: self.shared.clone(),
+        })
     }
 }
 
@@ -127,8 +147,12 @@ impl Drop for Lease {
 impl Offer {
     /// The key that a URL's path names, unless that lies outside what is offered.
     fn key_of(&self, target: &str) -> Option<String> {
-        let path = percent_decode_str(target.split('?').next()?).decode_utf8().ok()?;
-        let rest = path.strip_prefix(&self.path).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+        let path = percent_decode_str(target.split('?').next()?)
+            .decode_utf8()
+            .ok()?;
+        let rest = path
+            .strip_prefix(&self.path)
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
         let mut parts = rest.split('/').filter(|part| !part.is_empty());
         parts.try_fold(self.key.clone(), |key, part| {
             (!matches!(part, "." | "..") && !part.contains('\0')).then(|| child(&key, part))
@@ -144,7 +168,9 @@ impl Offer {
         let reply = self.store.read(key, span, body);
         *self.free.lock() += 1;
         self.freed.notify_one();
-        reply.map(|reply| reply.size).inspect_err(|error| _ = self.failure.lock().get_or_insert(error.clone()))
+        reply
+            .map(|reply| reply.size)
+            .inspect_err(|error| _ = self.failure.lock().get_or_insert(error.clone()))
     }
 }
 
@@ -166,7 +192,11 @@ fn serve(mut connection: &TcpStream, shared: &Shared) -> io::Result<()> {
         let offer = shared.offer.lock().clone();
         let mut body = Buffer::default();
         let mut response = format!("HTTP/1.1 {}", respond(&head, offer.as_deref(), &mut body));
-        let _ = write!(response, "\r\nConnection: {}\r\n\r\n", if head.close { "close" } else { "keep-alive" });
+        let _ = write!(
+            response,
+            "\r\nConnection: {}\r\n\r\n",
+            if head.close { "close" } else { "keep-alive" }
+        );
         connection.write_all(response.as_bytes())?;
         connection.write_all(&body)?;
         if head.close {
@@ -185,10 +215,13 @@ fn respond(head: &Head, offer: Option<&Offer>, body: &mut Buffer) -> String {
         _ => return empty("405 Method Not Allowed\r\nAllow: GET, HEAD"),
     };
     // Not 404, which a Zarr reader would take for a chunk of fill values.
-    let Some((offer, key)) = offer.and_then(|offer| Some((offer, offer.key_of(&head.target)?))) else {
+    let Some((offer, key)) = offer.and_then(|offer| Some((offer, offer.key_of(&head.target)?)))
+    else {
         return empty("403 Forbidden");
     };
-    offer.heads.fetch_add(u64::from(head.method == "HEAD"), Relaxed);
+    offer
+        .heads
+        .fetch_add(u64::from(head.method == "HEAD"), Relaxed);
     let size = match offer.read(&key, &span, body) {
         Ok(Some(size)) => size,
         Ok(None) => return empty("404 Not Found"),
@@ -200,12 +233,21 @@ fn respond(head: &Head, offer: Option<&Offer>, body: &mut Buffer) -> String {
     };
     let range = span.clip(size);
     match span {
-        _ if head.method == "HEAD" => format!("200 OK\r\nAccept-Ranges: bytes\r\nContent-Length: {size}"),
-        Span::Whole => format!("200 OK\r\nAccept-Ranges: bytes\r\nContent-Length: {}", body.len()),
-        _ if range.is_empty() => empty(&format!("416 Range Not Satisfiable\r\nContent-Range: bytes */{size}")),
+        _ if head.method == "HEAD" => {
+            format!("200 OK\r\nAccept-Ranges: bytes\r\nContent-Length: {size}")
+        }
+        Span::Whole => format!(
+            "200 OK\r\nAccept-Ranges: bytes\r\nContent-Length: {}",
+            body.len()
+        ),
+        _ if range.is_empty() => empty(&format!(
+            "416 Range Not Satisfiable\r\nContent-Range: bytes */{size}"
+        )),
         _ => {
             let (first, last, len) = (range.start, range.end - 1, body.len());
-            format!("206 Partial Content\r\nContent-Range: bytes {first}-{last}/{size}\r\nContent-Length: {len}")
+            format!(
+                "206 Partial Content\r\nContent-Range: bytes {first}-{last}/{size}\r\nContent-Length: {len}"
+            )
         }
     }
 }
@@ -214,10 +256,17 @@ fn respond(head: &Head, offer: Option<&Offer>, body: &mut Buffer) -> String {
 fn read_head(input: &mut impl BufRead) -> Option<Head> {
     let mut lines = input.take(MAX_HEAD_BYTES).lines();
     let first = lines.next()?.ok()?;
-    let [method, target, version] = first.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let [method, target, version] = first.split(' ').collect::<Vec<_>>()[..] else {
+        return None;
+    };
     // We do not read a body, so nothing may follow a request that can have one.
     let close = version != "HTTP/1.1" || !matches!(method, "GET" | "HEAD");
-    let mut head = Head { method: method.into(), target: target.into(), span: Span::Whole, close };
+    let mut head = Head {
+        method: method.into(),
+        target: target.into(),
+        span: Span::Whole,
+        close,
+    };
     loop {
         let line = lines.next()?.ok()?.to_ascii_lowercase();
         match line.split_once(':') {
@@ -238,7 +287,11 @@ fn parse_range(value: &str) -> Option<Span> {
         return last.parse().ok().map(Span::Suffix);
     }
     let start = first.parse().ok()?;
-    let end = if last.is_empty() { END } else { last.parse::<u64>().ok()?.saturating_add(1).min(END) };
+    let end = if last.is_empty() {
+        END
+    } else {
+        last.parse::<u64>().ok()?.saturating_add(1).min(END)
+    };
     (start < end).then_some(Span::Range(start..end))
 }
 

@@ -9,7 +9,13 @@ use crate::Stop;
 
 fn offered(store: Arc<dyn Read>, in_flight: usize) -> (Gateway, Lease) {
     let gateway = Gateway::start().unwrap();
-    let lease = gateway.offer(Metered::new(store, Stop::default()), "run/a b.zarr", in_flight).unwrap();
+    let lease = gateway
+        .offer(
+            Metered::new(store, Stop::default()),
+            "run/a b.zarr",
+            in_flight,
+        )
+        .unwrap();
     (gateway, lease)
 }
 
@@ -22,9 +28,17 @@ fn filled() -> Arc<Memory> {
 }
 
 fn request(method: &str, url: &str, header: &str) -> String {
-    let (address, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
+    let (address, path) = url
+        .strip_prefix("http://")
+        .unwrap()
+        .split_once('/')
+        .unwrap();
     let mut connection = TcpStream::connect(address).unwrap();
-    connection.write_all(format!("{method} /{path} HTTP/1.1\r\n{header}Connection: close\r\n\r\n").as_bytes()).unwrap();
+    connection
+        .write_all(
+            format!("{method} /{path} HTTP/1.1\r\n{header}Connection: close\r\n\r\n").as_bytes(),
+        )
+        .unwrap();
     io::read_to_string(connection).unwrap()
 }
 
@@ -32,9 +46,16 @@ fn request(method: &str, url: &str, header: &str) -> String {
 fn ranges_and_heads_are_served_and_counted() {
     let (_gateway, lease) = offered(filled(), 4);
     let url = format!("{}/X/0", lease.url);
-    for (range, part, body) in [("2-4", "2-4/10", "234"), ("-3", "7-9/10", "789"), ("8-", "8-9/10", "89")] {
+    for (range, part, body) in [
+        ("2-4", "2-4/10", "234"),
+        ("-3", "7-9/10", "789"),
+        ("8-", "8-9/10", "89"),
+    ] {
         let response = request("GET", &url, &format!("Range: bytes={range}\r\n"));
-        assert!(response.starts_with("HTTP/1.1 206") && response.contains(part), "{response}");
+        assert!(
+            response.starts_with("HTTP/1.1 206") && response.contains(part),
+            "{response}"
+        );
         assert!(response.ends_with(&format!("\r\n\r\n{body}")));
     }
     assert!(request("GET", &url, "").ends_with("\r\n\r\n0123456789"));
@@ -42,15 +63,31 @@ fn ranges_and_heads_are_served_and_counted() {
     assert!(head.contains("Content-Length: 10\r\n") && head.ends_with("\r\n\r\n"));
     assert!(request("GET", &url, "Range: bytes=10-20\r\n").starts_with("HTTP/1.1 416"));
     assert!(request("GET", &format!("{url}1"), "").starts_with("HTTP/1.1 404"));
-    assert_eq!(lease.take(), Counts { requests: 7, bytes: 3 + 3 + 2 + 10, retries: 0 });
+    assert_eq!(
+        lease.take(),
+        Counts {
+            requests: 7,
+            bytes: 3 + 3 + 2 + 10,
+            retries: 0
+        }
+    );
 }
 
 #[test]
 fn only_the_offered_key_is_readable_and_only_while_it_is_offered() {
     let (gateway, lease) = offered(filled(), 4);
     let url = lease.url.clone();
-    let outside = ["/../other", "/%2e%2e/other", "/X%2F..%2F..%2Fother", "2/X/0"].map(|rest| format!("{url}{rest}"));
-    for url in outside.iter().chain([&format!("http://{}/run/other", gateway.address)]) {
+    let outside = [
+        "/../other",
+        "/%2e%2e/other",
+        "/X%2F..%2F..%2Fother",
+        "2/X/0",
+    ]
+    .map(|rest| format!("{url}{rest}"));
+    for url in outside
+        .iter()
+        .chain([&format!("http://{}/run/other", gateway.address)])
+    {
         assert!(request("GET", url, "").starts_with("HTTP/1.1 403"), "{url}");
     }
     for method in ["PUT", "DELETE"] {
@@ -70,7 +107,8 @@ struct Crowd {
 
 impl Read for Crowd {
     fn read(&self, _: &str, _: &Span, _: &mut Buffer) -> Result<Reply> {
-        self.most.fetch_max(self.inside.fetch_add(1, Relaxed) + 1, Relaxed);
+        self.most
+            .fetch_max(self.inside.fetch_add(1, Relaxed) + 1, Relaxed);
         self.group.wait();
         thread::sleep(Duration::from_millis(20));
         self.inside.fetch_sub(1, Relaxed);
@@ -84,7 +122,11 @@ impl Read for Crowd {
 
 #[test]
 fn exactly_the_asked_requests_are_in_flight_and_a_failure_is_kept() {
-    let crowd = Arc::new(Crowd { group: Barrier::new(12), inside: 0.into(), most: 0.into() });
+    let crowd = Arc::new(Crowd {
+        group: Barrier::new(12),
+        inside: 0.into(),
+        most: 0.into(),
+    });
     let (_gateway, lease) = offered(crowd.clone(), 12);
     thread::scope(|scope| {
         for _ in 0..36 {

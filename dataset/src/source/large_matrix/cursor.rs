@@ -47,7 +47,9 @@ impl<'a> Cursor<'a> {
         let length = WINDOW_VALUES.next_multiple_of(self.source.grain()[0]);
         let start = place / length * length;
         self.window = start..self.source.shape()[0].min(start + length);
-        let bytes = self.bytes.reset((self.window.end - start) as usize * self.size);
+        let bytes = self
+            .bytes
+            .reset((self.window.end - start) as usize * self.size);
         self.source.read(std::slice::from_ref(&self.window), bytes)
     }
 
@@ -63,6 +65,10 @@ impl<'a> Cursor<'a> {
     pub(super) fn index(&mut self, place: u64) -> Result<u64> {
         let bytes = self.value(place)?;
         let is_negative = self.is_signed && bytes[self.size - 1] >= 0x80;
-        Ok(if is_negative { u64::MAX } else { u64::from_le_bytes(bytes) })
+        Ok(if is_negative {
+            u64::MAX
+        } else {
+            u64::from_le_bytes(bytes)
+        })
     }
 }

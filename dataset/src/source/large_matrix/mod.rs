@@ -36,11 +36,21 @@ pub(crate) const FREE_STAGING_BYTES: u64 = 32 * MIB;
 pub(crate) fn is_large_matrix(matrix: &Logical, memory: u64) -> bool {
     let is_dense = matrix.layout.encoding == Encoding::Dense;
     // MATLAB's matrix of zeros lacks two parts, and the metadata may not have the shape of Cell Ranger's.
-    if matrix.shape.len() != 2 || matrix.shape.contains(&0) || (!is_dense && matrix.parts.len() != 3) {
+    if matrix.shape.len() != 2
+        || matrix.shape.contains(&0)
+        || (!is_dense && matrix.parts.len() != 3)
+    {
         return false;
     }
-    let chunk = matrix.layout.chunks.as_ref().filter(|_| !is_dense).map_or(0, |chunk| chunk[0].min(matrix.bytes));
-    let for_lines = matrix.shape[0].max(matrix.shape[1]).saturating_mul(BYTES_PER_LINE);
+    let chunk = matrix
+        .layout
+        .chunks
+        .as_ref()
+        .filter(|_| !is_dense)
+        .map_or(0, |chunk| chunk[0].min(matrix.bytes));
+    let for_lines = matrix.shape[0]
+        .max(matrix.shape[1])
+        .saturating_mul(BYTES_PER_LINE);
     for_lines.max(staging_memory(&matrix.shape, chunk)) > memory.saturating_add(FREE_STAGING_BYTES)
 }
 
@@ -67,11 +77,20 @@ pub(crate) struct LargeMatrix {
 
 impl LargeMatrix {
     /// A sparse matrix that [`is_large_matrix`]. `open` opens a stored array by its path.
-    pub(crate) fn open(matrix: &Logical, open: &dyn Fn(&str) -> Result<Arc<dyn DenseSource>>) -> Result<Self> {
+    pub(crate) fn open(
+        matrix: &Logical,
+        open: &dyn Fn(&str) -> Result<Arc<dyn DenseSource>>,
+    ) -> Result<Self> {
         let paths = matrix.parts.clone();
         let parts = [open(&paths[0])?, open(&paths[1])?, open(&paths[2])?];
         let major = matrix.layout.encoding.major().expect("it is sparse");
-        let opened = Self { shape: matrix.shape.clone(), dtype: parts[0].dtype(), major, parts, paths };
+        let opened = Self {
+            shape: matrix.shape.clone(),
+            dtype: parts[0].dtype(),
+            major,
+            parts,
+            paths,
+        };
         opened.check_parts()?;
         Ok(opened)
     }
@@ -82,13 +101,22 @@ impl LargeMatrix {
 
     fn check_parts(&self) -> Result<()> {
         let stored = self.parts[0].shape().first().copied().unwrap_or(0);
-        for (part, length) in [stored, stored, self.shape[self.major] + 1].into_iter().enumerate() {
+        for (part, length) in [stored, stored, self.shape[self.major] + 1]
+            .into_iter()
+            .enumerate()
+        {
             let source = &self.parts[part];
             if source.shape() != [length] {
-                return Err(self.broken(part, format!("has the shape {:?} instead of [{length}]", source.shape())));
+                return Err(self.broken(
+                    part,
+                    format!("has the shape {:?} instead of [{length}]", source.shape()),
+                ));
             }
             if part > 0 && source.dtype().kind() == 'f' {
-                return Err(self.broken(part, format!("holds {} instead of integers", source.dtype())));
+                return Err(self.broken(
+                    part,
+                    format!("holds {} instead of integers", source.dtype()),
+                ));
             }
         }
         if self.shape[0].checked_mul(self.shape[1]).is_none() {
@@ -164,7 +192,11 @@ impl Scan<'_> {
         for line in 0..matrix.shape[matrix.major] {
             let end = pointers.index(line + 1)?;
             if end < start || end > matrix.stored() {
-                let why = format!("decreases, or passes the end of {}, at element {}", matrix.paths[0], line + 1);
+                let why = format!(
+                    "decreases, or passes the end of {}, at element {}",
+                    matrix.paths[0],
+                    line + 1
+                );
                 return Err(matrix.broken(2, why));
             }
             if end - start > BATCH_ENTRIES as u64 {
@@ -188,10 +220,15 @@ impl Scan<'_> {
         let length = self.matrix.shape[1 - self.matrix.major];
         let index = self.indices.index(place)?;
         if index >= length {
-            let why = format!("holds an index at element {place} that is out of range for an axis of length {length}");
+            let why = format!(
+                "holds an index at element {place} that is out of range for an axis of length {length}"
+            );
             return Err(self.matrix.broken(1, why));
         }
-        Ok(Entry { key: line * length + index, value: self.data.value(place)? })
+        Ok(Entry {
+            key: line * length + index,
+            value: self.data.value(place)?,
+        })
     }
 
     fn flush(&mut self, visit: Visit) -> Result<()> {

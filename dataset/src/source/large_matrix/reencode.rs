@@ -28,13 +28,21 @@ const BUFFER_BYTES: usize = 1 << 20;
 
 /// The grain of the arrays that [`reencode`] gives.
 pub(crate) fn scratch_grain(shape: &[u64]) -> Dims {
-    grow(&Dims::from_elem(1, shape.len()), shape, shape, GRAIN_VALUES, false)
+    grow(
+        &Dims::from_elem(1, shape.len()),
+        shape,
+        shape,
+        GRAIN_VALUES,
+        false,
+    )
 }
 
 /// About the scratch that [`reencode`] takes for a sparse matrix of this size: its sorted entries, and its new arrays.
 pub(crate) fn scratch_bytes(stored_bytes: u64, dtype: Dtype) -> u64 {
     let stored = stored_bytes / (dtype.bytes(1) + Dtype::I32.bytes(1));
-    stored.saturating_mul(ENTRY_BYTES).saturating_add(stored_bytes)
+    stored
+        .saturating_mul(ENTRY_BYTES)
+        .saturating_add(stored_bytes)
 }
 
 /// The stored arrays of a matrix in another encoding. `open` opens one of those that it has now, by its path.
@@ -47,7 +55,12 @@ pub(crate) fn reencode(
     let major = encoding.major().unwrap_or(0);
     let length = matrix.shape[1 - major];
     let mut sorter = Sorter::new(workspace)?;
-    let add = |at: [u64; 2], value| sorter.add(Entry { key: at[major] * length + at[1 - major], value });
+    let add = |at: [u64; 2], value| {
+        sorter.add(Entry {
+            key: at[major] * length + at[1 - major],
+            value,
+        })
+    };
     let dtype = if matrix.layout.encoding == Encoding::Dense {
         let dense = open(&matrix.path)?;
         each_nonzero(&*dense, workspace, add)?;
@@ -60,7 +73,11 @@ pub(crate) fn reencode(
     if encoding == Encoding::Dense {
         let mut dense = Column::new(dtype, workspace)?;
         sorter.finish(&mut |entries| {
-            entries.iter().try_for_each(|entry| dense.skip_to(entry.key).and_then(|()| dense.push(entry.value)))
+            entries.iter().try_for_each(|entry| {
+                dense
+                    .skip_to(entry.key)
+                    .and_then(|()| dense.push(entry.value))
+            })
         })?;
         return Ok(vec![dense.finish(&matrix.shape)?]);
     }
@@ -74,13 +91,22 @@ fn each_nonzero(
     mut visit: impl FnMut([u64; 2], [u8; 8]) -> Result<()>,
 ) -> Result<()> {
     let dtype = source.dtype();
-    for region in slabs_of(4 * BATCH_ENTRIES as u64, &whole(source.shape()), &source.grain()) {
+    for region in slabs_of(
+        4 * BATCH_ENTRIES as u64,
+        &whole(source.shape()),
+        &source.grain(),
+    ) {
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes)?;
-        let rows = slab.bytes.chunks_exact(dtype.bytes(extent(&slab.region)[1]) as usize);
+        let rows = slab
+            .bytes
+            .chunks_exact(dtype.bytes(extent(&slab.region)[1]) as usize);
         for (row, bytes) in slab.region[0].clone().zip(rows) {
-            for (column, value) in slab.region[1].clone().zip(bytes.chunks_exact(dtype.size()).map(padded)) {
+            for (column, value) in slab.region[1]
+                .clone()
+                .zip(bytes.chunks_exact(dtype.size()).map(padded))
+            {
                 if value != [0; 8] {
                     visit([row, column], value)?;
                 }
@@ -115,7 +141,11 @@ fn compress(
     while pointers.len <= lines {
         pointers.push(stored.to_le_bytes())?;
     }
-    Ok(vec![data.finish(&[stored])?, indices.finish(&[stored])?, pointers.finish(&[lines + 1])?])
+    Ok(vec![
+        data.finish(&[stored])?,
+        indices.finish(&[stored])?,
+        pointers.finish(&[lines + 1])?,
+    ])
 }
 
 /// Values on their way to a temporary file.
@@ -128,12 +158,19 @@ struct Column<'a> {
 
 impl<'a> Column<'a> {
     fn new(dtype: Dtype, workspace: &'a Workspace) -> Result<Self> {
-        Ok(Self { file: BufWriter::with_capacity(BUFFER_BYTES, workspace.temporary()?), dtype, len: 0, workspace })
+        Ok(Self {
+            file: BufWriter::with_capacity(BUFFER_BYTES, workspace.temporary()?),
+            dtype,
+            len: 0,
+            workspace,
+        })
     }
 
     fn push(&mut self, value: [u8; 8]) -> Result<()> {
         self.len += 1;
-        self.file.write_all(&value[..self.dtype.size()]).map_err(|error| self.workspace.error(&error))
+        self.file
+            .write_all(&value[..self.dtype.size()])
+            .map_err(|error| self.workspace.error(&error))
     }
 
     /// Adds zeros up to a place.
@@ -142,18 +179,36 @@ impl<'a> Column<'a> {
         self.len = place;
         let skipped = match gap {
             0 => return Ok(()),
-            1..HOLE_BYTES => self.file.write_all(&[0; HOLE_BYTES as usize][..gap as usize]),
-            _ => self.file.seek(SeekFrom::Start(self.dtype.bytes(place))).map(drop),
+            1..HOLE_BYTES => self
+                .file
+                .write_all(&[0; HOLE_BYTES as usize][..gap as usize]),
+            _ => self
+                .file
+                .seek(SeekFrom::Start(self.dtype.bytes(place)))
+                .map(drop),
         };
         skipped.map_err(|error| self.workspace.error(&error))
     }
 
     /// The values as an array, which has zeros after the last of them.
     fn finish(self, shape: &[u64]) -> Result<Arc<dyn DenseSource>> {
-        let Self { file, dtype, workspace, .. } = self;
-        let file = file.into_inner().map_err(|error| workspace.error(error.error()))?;
-        file.set_len(dtype.bytes(volume(shape))).map_err(|error| workspace.error(&error))?;
-        Ok(Arc::new(FileArray { file, shape: shape.into(), dtype, workspace: workspace.clone() }))
+        let Self {
+            file,
+            dtype,
+            workspace,
+            ..
+        } = self;
+        let file = file
+            .into_inner()
+            .map_err(|error| workspace.error(error.error()))?;
+        file.set_len(dtype.bytes(volume(shape)))
+            .map_err(|error| workspace.error(&error))?;
+        Ok(Arc::new(FileArray {
+            file,
+            shape: shape.into(),
+            dtype,
+            workspace: workspace.clone(),
+        }))
     }
 }
 
@@ -186,7 +241,9 @@ impl DenseSource for FileArray {
         };
         for run in out.chunks_mut(run_bytes.max(1)) {
             let offset = self.dtype.bytes(linear(&corner, &self.shape));
-            self.file.read_exact_at(run, offset).map_err(|error| self.workspace.error(&error))?;
+            self.file
+                .read_exact_at(run, offset)
+                .map_err(|error| self.workspace.error(&error))?;
             corner[0] += 1;
         }
         Ok(())

@@ -46,7 +46,14 @@ impl<'a> Sorter<'a> {
 
     fn with_capacity(capacity: usize, workspace: &'a Workspace) -> Result<Self> {
         let file = workspace.temporary()?;
-        Ok(Self { workspace, file, waiting: Vec::with_capacity(capacity), capacity, runs: Vec::new(), last_key: 0 })
+        Ok(Self {
+            workspace,
+            file,
+            waiting: Vec::with_capacity(capacity),
+            capacity,
+            runs: Vec::new(),
+            last_key: 0,
+        })
     }
 
     /// How many entries it was given.
@@ -56,17 +63,28 @@ impl<'a> Sorter<'a> {
 
     pub(super) fn add(&mut self, entry: Entry) -> Result<()> {
         self.waiting.push(entry);
-        if self.waiting.len() == self.capacity { self.write_run() } else { Ok(()) }
+        if self.waiting.len() == self.capacity {
+            self.write_run()
+        } else {
+            Ok(())
+        }
     }
 
     fn write_run(&mut self) -> Result<()> {
         self.waiting.sort_by_key(|entry| entry.key);
-        let (Some(first), Some(last)) = (self.waiting.first(), self.waiting.last()) else { return Ok(()) };
+        let (Some(first), Some(last)) = (self.waiting.first(), self.waiting.last()) else {
+            return Ok(());
+        };
         let start = self.runs.last().map_or(0, |run| run.end);
         let mut end = start;
         for piece in self.waiting.chunks(PIECE_ENTRIES) {
-            let bytes: Vec<[[u8; 8]; 2]> = piece.iter().map(|entry| [entry.key.to_le_bytes(), entry.value]).collect();
-            let written = self.file.write_all_at(bytes.as_flattened().as_flattened(), end * ENTRY_BYTES);
+            let bytes: Vec<[[u8; 8]; 2]> = piece
+                .iter()
+                .map(|entry| [entry.key.to_le_bytes(), entry.value])
+                .collect();
+            let written = self
+                .file
+                .write_all_at(bytes.as_flattened().as_flattened(), end * ENTRY_BYTES);
             written.map_err(|error| self.workspace.error(&error))?;
             end += piece.len() as u64;
         }
@@ -85,11 +103,17 @@ impl<'a> Sorter<'a> {
             self.workspace.stop.check()?;
             let count = most.min(run.in_file.end - run.in_file.start);
             let mut bytes = vec![[[0; 8]; 2]; count as usize];
-            let read =
-                self.file.read_exact_at(bytes.as_flattened_mut().as_flattened_mut(), run.in_file.start * ENTRY_BYTES);
+            let read = self.file.read_exact_at(
+                bytes.as_flattened_mut().as_flattened_mut(),
+                run.in_file.start * ENTRY_BYTES,
+            );
             read.map_err(|error| self.workspace.error(&error))?;
             run.in_file.start += count;
-            run.in_memory.extend(bytes.iter().rev().map(|&[key, value]| Entry { key: u64::from_le_bytes(key), value }));
+            run.in_memory
+                .extend(bytes.iter().rev().map(|&[key, value]| Entry {
+                    key: u64::from_le_bytes(key),
+                    value,
+                }));
         }
         Ok(run.in_memory.last().map(|entry| entry.key))
     }
@@ -99,16 +123,27 @@ impl<'a> Sorter<'a> {
         self.write_run()?;
         self.waiting = Vec::new();
         let at_once = (self.capacity / self.runs.len().max(1)).clamp(1, PIECE_ENTRIES) as u64;
-        let mut runs: Vec<Run> =
-            self.runs.iter().map(|run| Run { in_file: run.clone(), in_memory: Vec::new() }).collect();
+        let mut runs: Vec<Run> = self
+            .runs
+            .iter()
+            .map(|run| Run {
+                in_file: run.clone(),
+                in_memory: Vec::new(),
+            })
+            .collect();
         let mut heads = BinaryHeap::new();
         for (number, run) in runs.iter_mut().enumerate() {
-            heads.extend(self.next_key(run, at_once)?.map(|key| Reverse((key, number))));
+            heads.extend(
+                self.next_key(run, at_once)?
+                    .map(|key| Reverse((key, number))),
+            );
         }
         let mut batch: Vec<Entry> = Vec::new();
         while let Some(mut head) = heads.peek_mut() {
             let Reverse((key, number)) = *head;
-            if batch.len() >= BATCH_ENTRIES.min(self.capacity) && batch.last().is_some_and(|last| last.key != key) {
+            if batch.len() >= BATCH_ENTRIES.min(self.capacity)
+                && batch.last().is_some_and(|last| last.key != key)
+            {
                 visit(&batch)?;
                 batch.clear();
             }

@@ -22,14 +22,20 @@ const PLAIN: Library = Library {
     check: |_, _, _| Ok(()),
 };
 
-const ZARR_PYTHON_HABITS: Habits =
-    Habits { sharded_block_s: 8e-4, most_in_flight: 10, ..Habits::parallel(1.5e-4, 3e-4) };
+const ZARR_PYTHON_HABITS: Habits = Habits {
+    sharded_block_s: 8e-4,
+    most_in_flight: 10,
+    ..Habits::parallel(1.5e-4, 3e-4)
+};
 
 pub(in crate::reader) const DASK: ReaderKind = ReaderKind {
     name: "dask",
     formats: ALL_FORMATS,
     runs: Runs::OnCluster,
-    habits: Habits { block_by_block: false, ..Habits::parallel(2e-4, 2e-3) },
+    habits: Habits {
+        block_by_block: false,
+        ..Habits::parallel(2e-4, 2e-3)
+    },
     start: |name, environment, context| {
         let modules = &["numpy", "anndata.experimental", "dask.array", "distributed"];
         let call_modules = &["numpy", "dask.array", "distributed"];
@@ -56,7 +62,15 @@ pub(in crate::reader) const H5PY: ReaderKind = ReaderKind {
     runs: Runs::InPython,
     habits: Habits::serial(4e-6, 3e-5),
     start: |name, environment, context| {
-        start(Library { modules: &["numpy", "h5py"], ..PLAIN }, name, environment, context)
+        start(
+            Library {
+                modules: &["numpy", "h5py"],
+                ..PLAIN
+            },
+            name,
+            environment,
+            context,
+        )
     },
 };
 
@@ -66,7 +80,12 @@ pub(in crate::reader) const ZARR_PYTHON: ReaderKind = ReaderKind {
     runs: Runs::InPython,
     habits: ZARR_PYTHON_HABITS,
     start: |name, environment, context| {
-        let library = Library { modules: &["numpy", "zarr"], fixed_threads: true, check: check_zarr_python, ..PLAIN };
+        let library = Library {
+            modules: &["numpy", "zarr"],
+            fixed_threads: true,
+            check: check_zarr_python,
+            ..PLAIN
+        };
         start(library, name, environment, context)
     },
 };
@@ -96,8 +115,12 @@ pub(in crate::reader) const TENSORSTORE: ReaderKind = ReaderKind {
     runs: Runs::InPython,
     habits: Habits::parallel(1.5e-5, 8e-5),
     start: |name, environment, context| {
-        let library =
-            Library { modules: &["numpy", "tensorstore"], uses_fsspec: false, check: check_tensorstore, ..PLAIN };
+        let library = Library {
+            modules: &["numpy", "tensorstore"],
+            uses_fsspec: false,
+            check: check_tensorstore,
+            ..PLAIN
+        };
         start(library, name, environment, context)
     },
 };
@@ -143,23 +166,44 @@ pub(in crate::reader) const USER_FILE: ReaderKind = ReaderKind {
     formats: ALL_FORMATS,
     runs: Runs::InPython,
     habits: ZARR_PYTHON_HABITS,
-    start: |name, environment, context| start(Library { writes: false, ..PLAIN }, name, environment, context),
+    start: |name, environment, context| {
+        start(
+            Library {
+                writes: false,
+                ..PLAIN
+            },
+            name,
+            environment,
+            context,
+        )
+    },
 };
 
 fn usual_backend(request: &SampleRequest, _: Route, _: &Installed) -> Vec<&'static str> {
-    vec![if request.array.layout.format == FormatName::Hdf5 { "h5py" } else { "zarr" }]
+    vec![if request.array.layout.format == FormatName::Hdf5 {
+        "h5py"
+    } else {
+        "zarr"
+    }]
 }
 
 /// As xarray chooses: netCDF4 for a path if that is installed, and h5netcdf for a file object.
-fn xarray_backend(request: &SampleRequest, route: Route, installed: &Installed) -> Vec<&'static str> {
+fn xarray_backend(
+    request: &SampleRequest,
+    route: Route,
+    installed: &Installed,
+) -> Vec<&'static str> {
     let reads = !request.job.op.writes();
-    let only_h5netcdf = reads && installed.contains_key("h5netcdf") && !installed.contains_key("netCDF4");
+    let only_h5netcdf =
+        reads && installed.contains_key("h5netcdf") && !installed.contains_key("netCDF4");
     let mut modules = match request.array.layout.format {
         FormatName::Hdf5 if route == Route::Folder && !only_h5netcdf => vec!["netCDF4"],
         FormatName::Hdf5 => vec!["h5py", "h5netcdf"],
         _ => vec!["zarr"],
     };
-    modules.extend((reads && request.read_chunks != Some(&ReadChunks::NoDask)).then_some("dask.array"));
+    modules.extend(
+        (reads && request.read_chunks != Some(&ReadChunks::NoDask)).then_some("dask.array"),
+    );
     modules
 }
 
@@ -169,9 +213,15 @@ fn skip(cause: impl std::fmt::Display, fix: &str) -> Result<()> {
 
 fn check_zarr_python(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
     if request.array.zipped && route != Route::Folder {
-        skip("zarr-python reads a zip file only from a folder", "leave out --in-place")
+        skip(
+            "zarr-python reads a zip file only from a folder",
+            "leave out --in-place",
+        )
     } else if request.array.layout.format == FormatName::Zarr3 && version.starts_with("2.") {
-        skip(format!("zarr-python {version} cannot read Zarr v3"), "use --format zarr2")
+        skip(
+            format!("zarr-python {version} cannot read Zarr v3"),
+            "use --format zarr2",
+        )
     } else {
         Ok(())
     }
@@ -179,7 +229,10 @@ fn check_zarr_python(request: &SampleRequest, route: Route, version: &str) -> Re
 
 fn check_zarrs_python(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
     if request.array.zipped {
-        return skip("zarrs-python cannot read a zip file", "unpack it, or leave out --in-place");
+        return skip(
+            "zarrs-python cannot read a zip file",
+            "unpack it, or leave out --in-place",
+        );
     }
     check_zarr_python(request, route, version)
 }
@@ -205,8 +258,14 @@ fn check_xarray(request: &SampleRequest, route: Route, version: &str) -> Result<
 fn check_tensorstore(request: &SampleRequest, _: Route, _: &str) -> Result<()> {
     let layout = &request.array.layout;
     if layout.encoding != Encoding::Dense {
-        skip("TensorStore has no sparse matrices", "use --reader zarr-python")
-    } else if !layout.codec.opens_in(CodecReader::TensorStore, layout.format) {
+        skip(
+            "TensorStore has no sparse matrices",
+            "use --reader zarr-python",
+        )
+    } else if !layout
+        .codec
+        .opens_in(CodecReader::TensorStore, layout.format)
+    {
         let fix = "it reads Blosc's own shuffle, and the checksum +crc32c in zarr3";
         skip(format!("TensorStore lacks the codec {}", layout.codec), fix)
     } else {

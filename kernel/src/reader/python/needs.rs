@@ -50,7 +50,9 @@ impl Route {
     pub(super) fn to(url: &StoreUrl, watched: bool) -> Self {
         match url.kind() {
             StoreKind::Folder if !watched => Self::Folder,
-            StoreKind::Remote(_) if !watched => store::fsspec_package(url).map_or(Self::Gateway, Self::Direct),
+            StoreKind::Remote(_) if !watched => {
+                store::fsspec_package(url).map_or(Self::Gateway, Self::Direct)
+            }
             _ => Self::Gateway,
         }
     }
@@ -97,23 +99,36 @@ impl Library {
         installed: &Installed,
     ) -> Vec<&'static str> {
         let layout = &request.array.layout;
-        let (hdf5, sparse) = (layout.format == FormatName::Hdf5, layout.encoding != Encoding::Dense);
+        let (hdf5, sparse) = (
+            layout.format == FormatName::Hdf5,
+            layout.encoding != Encoding::Dense,
+        );
         let backend = (self.backend)(request, route, installed);
         let wanted = [
             // netCDF4 brings its own libhdf5, and its own filters.
             (
                 "hdf5plugin",
-                hdf5 && !backend.contains(&"netCDF4") && !layout.codec.opens_in(CodecReader::H5py, layout.format),
+                hdf5 && !backend.contains(&"netCDF4")
+                    && !layout.codec.opens_in(CodecReader::H5py, layout.format),
             ),
             ("anndata.experimental", sparse),
             ("scipy.sparse", sparse),
-            ("scanpy", cluster && matches!(request.job.op, Op::Normalize { scanpy: true, .. })),
+            (
+                "scanpy",
+                cluster && matches!(request.job.op, Op::Normalize { scanpy: true, .. }),
+            ),
         ];
-        let wanted = wanted.into_iter().filter_map(|(module, needed)| needed.then_some(module));
+        let wanted = wanted
+            .into_iter()
+            .filter_map(|(module, needed)| needed.then_some(module));
         backend
             .into_iter()
             .chain(wanted)
-            .chain(if self.uses_fsspec { route.fsspec_modules() } else { Vec::new() })
+            .chain(if self.uses_fsspec {
+                route.fsspec_modules()
+            } else {
+                Vec::new()
+            })
             .collect()
     }
 }

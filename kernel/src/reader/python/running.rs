@@ -41,26 +41,53 @@ pub(super) fn start(
     environment: &Environment,
     context: &ReaderContext,
 ) -> Result<Box<dyn Reader>> {
-    let calls = context.workloads.iter().filter_map(|workload| match workload {
-        Workload::Call(file, function) => Some(user_file(file, context).map(|file| (file, function.clone()))),
-        _ => None,
-    });
+    let calls = context
+        .workloads
+        .iter()
+        .filter_map(|workload| match workload {
+            Workload::Call(file, function) => {
+                Some(user_file(file, context).map(|file| (file, function.clone())))
+            }
+            _ => None,
+        });
     let calls = calls.collect::<Result<Vec<_>>>()?;
     let reads = calls.is_empty() || calls.len() < context.workloads.len();
     let settings = Settings {
-        reader: if name.file.is_some() { "file".into() } else { name.to_string() },
-        file: name.file.as_ref().map(|file| user_file(file, context)).transpose()?,
+        reader: if name.file.is_some() {
+            "file".into()
+        } else {
+            name.to_string()
+        },
+        file: name
+            .file
+            .as_ref()
+            .map(|file| user_file(file, context))
+            .transpose()?,
         calls,
-        scheduler: context.python.scheduler.clone().filter(|_| name.is_cluster()),
+        scheduler: context
+            .python
+            .scheduler
+            .clone()
+            .filter(|_| name.is_cluster()),
         processes: !context.python.no_processes,
         memory_limit: context.python.memory_limit,
         anonymous: context.access.anonymous,
         instance_credentials: context.access.instance_credentials,
         requester_pays: context.access.requester_pays,
     };
-    let mut modules = if reads { library.modules } else { library.call_modules }.to_vec();
-    modules.retain(|&module| module != "distributed" || settings.scheduler.as_deref() != Some(DASK_THREADS));
-    let packages: Vec<&str> = modules.iter().map(|module| needs::package(module)).collect();
+    let mut modules = if reads {
+        library.modules
+    } else {
+        library.call_modules
+    }
+    .to_vec();
+    modules.retain(|&module| {
+        module != "distributed" || settings.scheduler.as_deref() != Some(DASK_THREADS)
+    });
+    let packages: Vec<&str> = modules
+        .iter()
+        .map(|module| needs::package(module))
+        .collect();
     let mut launch = launch_settings(context);
     if !reads {
         launch.extra_packages.clear();
@@ -78,9 +105,15 @@ pub(super) fn start(
         gateway: None,
     };
     let mut process = Process::spawn(&python.interpreter)?;
-    let survey = process.ask(&Request::Survey { modules: &needs::PACKAGES }, &python.to_start(&context.stop));
-    python.installed =
-        survey.map_err(|error| error.within(format!("the environment `{}`", environment.name)))?.installed;
+    let survey = process.ask(
+        &Request::Survey {
+            modules: &needs::PACKAGES,
+        },
+        &python.to_start(&context.stop),
+    );
+    python.installed = survey
+        .map_err(|error| error.within(format!("the environment `{}`", environment.name)))?
+        .installed;
     // Named here too, so that one `pip install` line holds all that is known to be needed.
     let scanpy = name.is_cluster() && context.workloads.contains(&Workload::Normalize);
     python.require(&[&python.modules[..], if scanpy { &["scanpy"] } else { &[] }].concat())?;
@@ -92,16 +125,30 @@ pub(super) fn start(
 /// Whether an environment has these top-level modules. It imports none of them.
 pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
     let context = LaunchSettings::default();
-    let limits = Limits { since: Instant::now(), seconds: 30.0, memory: None, stop: &context.stop };
+    let limits = Limits {
+        since: Instant::now(),
+        seconds: 30.0,
+        memory: None,
+        stop: &context.stop,
+    };
     Interpreter::resolve(environment, &context, &[])
-        .and_then(|interpreter| Process::spawn(&Arc::new(interpreter))?.ask(&Request::Survey { modules }, &limits))
-        .is_ok_and(|reply| modules.iter().all(|module| reply.installed.contains_key(*module)))
+        .and_then(|interpreter| {
+            Process::spawn(&Arc::new(interpreter))?.ask(&Request::Survey { modules }, &limits)
+        })
+        .is_ok_and(|reply| {
+            modules
+                .iter()
+                .all(|module| reply.installed.contains_key(*module))
+        })
 }
 
 /// How Python is started in a run. The extra packages are those that the worker needs on the run's stores.
 pub(crate) fn launch_settings(context: &ReaderContext) -> LaunchSettings {
     let watched = context.python.count_requests || context.simulated;
-    let routes = context.stores.iter().flat_map(|store| [watched, false].map(|watched| Route::to(store, watched)));
+    let routes = context
+        .stores
+        .iter()
+        .flat_map(|store| [watched, false].map(|watched| Route::to(store, watched)));
     let modules = routes.flat_map(Route::fsspec_modules).chain(["numpy"]);
     let packages: BTreeSet<_> = modules.map(needs::package).collect();
     LaunchSettings {
@@ -114,9 +161,12 @@ pub(crate) fn launch_settings(context: &ReaderContext) -> LaunchSettings {
 
 /// The absolute path of one of the user's Python files.
 fn user_file(file: &str, context: &ReaderContext) -> Result<String> {
-    let path = std::path::absolute(context.files.locate_with_home(file)).ok().filter(|path| path.is_file());
-    path.map(|path| path.display().to_string())
-        .ok_or_else(|| Error::invalid(format!("there is no Python file {file}")).with_fix("check the path"))
+    let path = std::path::absolute(context.files.locate_with_home(file))
+        .ok()
+        .filter(|path| path.is_file());
+    path.map(|path| path.display().to_string()).ok_or_else(|| {
+        Error::invalid(format!("there is no Python file {file}")).with_fix("check the path")
+    })
 }
 
 /// One reader in one environment.
@@ -138,13 +188,27 @@ struct Python {
 
 impl Python {
     fn to_start<'a>(&self, stop: &'a Stop) -> Limits<'a> {
-        let seconds = self.context.python.timeout.unwrap_or(DEFAULT_TIMEOUT_S).max(LEAST_START_S);
-        Limits { since: Instant::now(), seconds, memory: None, stop }
+        let seconds = self
+            .context
+            .python
+            .timeout
+            .unwrap_or(DEFAULT_TIMEOUT_S)
+            .max(LEAST_START_S);
+        Limits {
+            since: Instant::now(),
+            seconds,
+            memory: None,
+            stop,
+        }
     }
 
     fn to_sample<'a>(&self, stop: &'a Stop) -> Limits<'a> {
         // Dask applies the memory limit itself, to each worker.
-        let memory = self.context.python.memory_limit.filter(|&limit| limit > 0 && !self.name.is_cluster());
+        let memory = self
+            .context
+            .python
+            .memory_limit
+            .filter(|&limit| limit > 0 && !self.name.is_cluster());
         Limits {
             since: Instant::now(),
             seconds: self.context.python.timeout.unwrap_or(DEFAULT_TIMEOUT_S),
@@ -155,16 +219,26 @@ impl Python {
 
     fn require(&self, modules: &[&str]) -> Result<()> {
         let packages = modules.iter().map(|module| needs::package(module));
-        let lacking: Vec<&str> = packages.filter(|package| !self.installed.contains_key(*package)).collect();
+        let lacking: Vec<&str> = packages
+            .filter(|package| !self.installed.contains_key(*package))
+            .collect();
         if lacking.is_empty() {
             Ok(())
         } else {
-            Err(self.interpreter.lacks(&lacking, &format!("the reader {}", self.name)))
+            Err(self
+                .interpreter
+                .lacks(&lacking, &format!("the reader {}", self.name)))
         }
     }
 
     fn load(&self, process: &mut Process, stop: &Stop) -> Result<Reply> {
-        process.ask(&Request::Load { settings: &self.settings, modules: &self.modules }, &self.to_start(stop))
+        process.ask(
+            &Request::Load {
+                settings: &self.settings,
+                modules: &self.modules,
+            },
+            &self.to_start(stop),
+        )
     }
 
     fn is_watched(&self, request: &SampleRequest) -> bool {
@@ -173,7 +247,10 @@ impl Python {
 
     fn route(&self, request: &SampleRequest) -> Route {
         match Route::to(request.store_url, self.is_watched(request)) {
-            Route::Direct(_) if self.library.needs_gateway.is_some() && !matches!(request.job.op, Op::Call { .. }) => {
+            Route::Direct(_)
+                if self.library.needs_gateway.is_some()
+                    && !matches!(request.job.op, Op::Call { .. }) =>
+            {
                 Route::Gateway
             }
             route => route,
@@ -198,16 +275,30 @@ impl Python {
         if matches!(request.job.op, Op::Call { .. }) || self.name.file.is_some() {
             return Vec::new();
         }
-        self.library.modules_for(request, self.route(request), self.name.is_cluster(), &self.installed)
+        self.library.modules_for(
+            request,
+            self.route(request),
+            self.name.is_cluster(),
+            &self.installed,
+        )
     }
 
     fn admit_write(&self, request: &SampleRequest) -> Result<()> {
         let (cause, fix) = if !request.array.ours {
-            ("a workload that writes runs only on a scratch copy, since INPUT is never changed", "leave out --in-place")
+            (
+                "a workload that writes runs only on a scratch copy, since INPUT is never changed",
+                "leave out --in-place",
+            )
         } else if !self.library.writes {
-            ("a workload that writes needs h5py, zarr-python, tensorstore or xarray", "choose another --reader")
+            (
+                "a workload that writes needs h5py, zarr-python, tensorstore or xarray",
+                "choose another --reader",
+            )
         } else if self.route(request) != Route::Folder {
-            ("writes are timed only in a folder, with no simulated link", "use a folder as --store, and no --network")
+            (
+                "writes are timed only in a folder, with no simulated link",
+                "use a folder as --store, and no --network",
+            )
         } else {
             return Ok(());
         };
@@ -223,7 +314,9 @@ impl Python {
         };
         let workers = self.workers.get_mut();
         workers.retain_mut(|worker| worker.process.is_healthy());
-        let found = workers.iter().position(|worker| worker.setting.is_none_or(|its| its == setting));
+        let found = workers
+            .iter()
+            .position(|worker| worker.setting.is_none_or(|its| its == setting));
         let mut worker = if let Some(place) = found {
             workers.remove(place)
         } else {
@@ -239,7 +332,9 @@ impl Python {
         let gateway = self.gateway.take().map_or_else(Gateway::start, Ok)?;
         let store = Metered::new(request.linked_store(), request.stop.clone());
         let in_flight = self.in_flight(request).unwrap_or(usize::MAX);
-        self.gateway.insert(gateway).offer(store, &request.array.key, in_flight)
+        self.gateway
+            .insert(gateway)
+            .offer(store, &request.array.key, in_flight)
     }
 
     /// Does all that a sample needs and must not be timed, and gives the slot of its job.
@@ -247,16 +342,31 @@ impl Python {
         let limits = self.to_start(request.stop);
         let modules = [self.modules.clone(), self.modules_of(request)].concat();
         if self.settings.scheduler.is_some() && self.route(request) != Route::Gateway {
-            worker.reach(&request.store.location(&first_file(request.array)), true, &modules, &limits)?;
+            worker.reach(
+                &request.store.location(&first_file(request.array)),
+                true,
+                &modules,
+                &limits,
+            )?;
         }
         if !worker.prepared.contains(&modules) {
             let (workers, threads) = (request.workers, request.threads_per_worker);
-            worker.process.ask(&Request::Prepare { modules: &modules, workers, threads }, &limits)?;
+            worker.process.ask(
+                &Request::Prepare {
+                    modules: &modules,
+                    workers,
+                    threads,
+                },
+                &limits,
+            )?;
             worker.prepared.insert(modules);
         }
         let mut job = std::borrow::Cow::Borrowed(request.job);
         if let Op::Call { file, function } = &request.job.op {
-            job.to_mut().op = Op::Call { file: user_file(file, &self.context)?, function: function.clone() };
+            job.to_mut().op = Op::Call {
+                file: user_file(file, &self.context)?,
+                function: function.clone(),
+            };
         }
         worker.keep(&job, &limits)
     }
@@ -270,7 +380,15 @@ impl Python {
         slot: usize,
         limits: &Limits,
     ) -> Result<Option<f64>> {
-        let StoredArray { key, path: array, zipped, layout, shape, dtype, .. } = request.array;
+        let StoredArray {
+            key,
+            path: array,
+            zipped,
+            layout,
+            shape,
+            dtype,
+            ..
+        } = request.array;
         let target = Target {
             location: &lease.map_or_else(|| request.store.location(key), |lease| lease.url.clone()),
             array,
@@ -295,10 +413,24 @@ impl Python {
             modules: self.modules_of(request),
             writing: request.writing,
         };
-        Ok(worker.process.ask(&Request::Open { trial: &target, slot }, limits)?.open_s)
+        Ok(worker
+            .process
+            .ask(
+                &Request::Open {
+                    trial: &target,
+                    slot,
+                },
+                limits,
+            )?
+            .open_s)
     }
 
-    fn sample(&self, worker: &mut Worker, request: &SampleRequest, lease: Option<&Lease>) -> Result<Outcome> {
+    fn sample(
+        &self,
+        worker: &mut Worker,
+        request: &SampleRequest,
+        lease: Option<&Lease>,
+    ) -> Result<Outcome> {
         let slot = self.prepare(worker, request)?;
         let limits = self.to_sample(request.stop);
         let open_s = self.open(worker, request, lease, slot, &limits)?;
@@ -306,29 +438,65 @@ impl Python {
         // reading, and only the requests for the size count as opening.
         let reads_ahead = self.reads_ahead(request);
         let opening = lease.map(|lease| {
-            if reads_ahead { Counts { requests: lease.take_sizes(), ..Counts::default() } } else { lease.take() }
+            if reads_ahead {
+                Counts {
+                    requests: lease.take_sizes(),
+                    ..Counts::default()
+                }
+            } else {
+                lease.take()
+            }
         });
-        let mut reply = worker.process.ask(&Request::Read { close: request.spot.is_none() }, &limits)?;
-        let counts = opening.zip(lease.map(Lease::take)).map(|(opening, reading)| {
-            let counted_twice = if reads_ahead { opening.requests } else { 0 };
-            (opening, Counts { requests: reading.requests.saturating_sub(counted_twice), ..reading })
-        });
-        let peak = reply.peak_rss_mb.map_or(0, |peak| (peak * MIB as f64) as u64);
-        limits.check_memory(peak).inspect_err(|_| worker.process.retire())?;
+        let mut reply = worker.process.ask(
+            &Request::Read {
+                close: request.spot.is_none(),
+            },
+            &limits,
+        )?;
+        let counts = opening
+            .zip(lease.map(Lease::take))
+            .map(|(opening, reading)| {
+                let counted_twice = if reads_ahead { opening.requests } else { 0 };
+                (
+                    opening,
+                    Counts {
+                        requests: reading.requests.saturating_sub(counted_twice),
+                        ..reading
+                    },
+                )
+            });
+        let peak = reply
+            .peak_rss_mb
+            .map_or(0, |peak| (peak * MIB as f64) as u64);
+        limits
+            .check_memory(peak)
+            .inspect_err(|_| worker.process.retire())?;
         if let Some(spot) = request.spot {
             let limits = self.to_sample(request.stop);
             let slot = worker.keep(spot, &limits)?;
-            reply.digests = worker.process.ask(&Request::Digest { slot }, &limits)?.digests;
+            reply.digests = worker
+                .process
+                .ask(&Request::Digest { slot }, &limits)?
+                .digests;
         }
         Ok(outcome(reply, open_s, counts))
     }
 
-    fn digest_in(&self, worker: &mut Worker, request: &SampleRequest, lease: Option<&Lease>) -> Result<Outcome> {
+    fn digest_in(
+        &self,
+        worker: &mut Worker,
+        request: &SampleRequest,
+        lease: Option<&Lease>,
+    ) -> Result<Outcome> {
         let slot = self.prepare(worker, request)?;
         let mut limits = self.to_sample(request.stop);
         limits.seconds += (request.job.values() / DIGESTED_PER_SECOND) as f64;
         self.open(worker, request, lease, slot, &limits)?;
-        Ok(outcome(worker.process.ask(&Request::Digest { slot }, &limits)?, None, None))
+        Ok(outcome(
+            worker.process.ask(&Request::Digest { slot }, &limits)?,
+            None,
+            None,
+        ))
     }
 
     /// Calls `work` with the request's worker, and with its lease on the gateway if it needs one.
@@ -337,7 +505,9 @@ impl Python {
         request: &SampleRequest,
         work: fn(&Self, &mut Worker, &SampleRequest, Option<&Lease>) -> Result<Outcome>,
     ) -> Result<Outcome> {
-        let lease = (self.route(request) == Route::Gateway).then(|| self.lease(request)).transpose()?;
+        let lease = (self.route(request) == Route::Gateway)
+            .then(|| self.lease(request))
+            .transpose()?;
         let mut worker = self.take_worker(request)?;
         let outcome = work(self, &mut worker, request, lease.as_ref());
         if self.name.is_cluster() && self.settings.scheduler.is_none() {
@@ -354,10 +524,19 @@ impl Python {
             .scheme()
             .filter(|_| chunkbench_storage::store::fsspec_package(request.store_url).is_none());
         let own = scheme.map(|scheme| format!("{scheme}://"));
-        let why = own.as_ref().map(|_| "Python readers reach only S3 by themselves");
-        let why = why.or(self.library.needs_gateway.filter(|_| request.store_url.is_remote()));
+        let why = own
+            .as_ref()
+            .map(|_| "Python readers reach only S3 by themselves");
+        let why = why.or(self
+            .library
+            .needs_gateway
+            .filter(|_| request.store_url.is_remote()));
         if let Some(why) = why.filter(|_| lease.is_some() && !self.is_watched(request)) {
-            let others = if outcome.fallback.is_empty() { "" } else { "; " };
+            let others = if outcome.fallback.is_empty() {
+                ""
+            } else {
+                "; "
+            };
             outcome.fallback = format!(
                 "our gateway in front of {}, since {why}{others}{}",
                 own.as_deref().unwrap_or("S3"),
@@ -374,11 +553,22 @@ impl Reader for Python {
         if !matches!(request.job.op, Op::Call { .. }) {
             let format = request.array.layout.format;
             if !self.name.kind.formats.contains(&format) {
-                let (what, usual) = if format == FormatName::Hdf5 { ("HDF5", "h5py") } else { ("Zarr", "zarr-python") };
-                return Err(Error::new(ErrorKind::Unsupported, format!("{} cannot read {what}", self.name))
-                    .with_fix(format!("use --reader {usual}")));
+                let (what, usual) = if format == FormatName::Hdf5 {
+                    ("HDF5", "h5py")
+                } else {
+                    ("Zarr", "zarr-python")
+                };
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    format!("{} cannot read {what}", self.name),
+                )
+                .with_fix(format!("use --reader {usual}")));
             }
-            (self.library.check)(request, route, self.installed.get("zarr").map_or("", String::as_str))?;
+            (self.library.check)(
+                request,
+                route,
+                self.installed.get("zarr").map_or("", String::as_str),
+            )?;
         }
         if request.job.op.writes() {
             self.admit_write(request)?;
@@ -392,8 +582,17 @@ impl Reader for Python {
         self.require(&modules)?;
         match self.workers.borrow_mut().first_mut() {
             Some(worker) if self.settings.scheduler.is_some() && route != Route::Gateway => {
-                let key = if request.array.ours { "chunkbench-probe".into() } else { first_file(request.array) };
-                worker.reach(&request.store.location(&key), !request.array.ours, &modules, &self.to_start(request.stop))
+                let key = if request.array.ours {
+                    "chunkbench-probe".into()
+                } else {
+                    first_file(request.array)
+                };
+                worker.reach(
+                    &request.store.location(&key),
+                    !request.array.ours,
+                    &modules,
+                    &self.to_start(request.stop),
+                )
             }
             _ => Ok(()),
         }

@@ -25,7 +25,14 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(process: Process) -> Self {
-        Self { process, setting: None, prepared: BTreeSet::new(), reached: BTreeSet::new(), jobs: Vec::new(), sent: 0 }
+        Self {
+            process,
+            setting: None,
+            prepared: BTreeSet::new(),
+            reached: BTreeSet::new(),
+            jobs: Vec::new(),
+            sent: 0,
+        }
     }
 
     /// The slot that holds a job.
@@ -52,7 +59,14 @@ impl Worker {
     ) -> Result<()> {
         let asked = (location.to_owned(), modules.to_vec());
         if !self.reached.contains(&asked) {
-            self.process.ask(&Request::Reach { location, written, modules }, limits)?;
+            self.process.ask(
+                &Request::Reach {
+                    location,
+                    written,
+                    modules,
+                },
+                limits,
+            )?;
             self.reached.insert(asked);
         }
         Ok(())

@@ -30,7 +30,11 @@ fn unpack<'a>(bytes: &'a [u8], flags: u8, out: &mut [u8]) -> Option<&'a [u8]> {
     if len <= 0 {
         // A run of one byte. Unless that is 0, a token follows.
         out.fill(len.unsigned_abs().try_into().ok()?);
-        return if len == 0 { Some(rest) } else { rest.strip_prefix(&[1]) };
+        return if len == 0 {
+            Some(rest)
+        } else {
+            rest.strip_prefix(&[1])
+        };
     }
     let (stream, rest) = rest.split_at_checked(len as usize)?;
     blosc::decompress_stream(stream, flags >> 5, out).map(|()| rest)
@@ -44,7 +48,11 @@ fn undo_delta(first: &[u8], block: &mut [u8], size: usize) {
         _ => 1,
     };
     for at in if first.is_empty() { step } else { 0 }..block.len() / step * step {
-        block[at] ^= if first.is_empty() { block[at - step] } else { first[at] };
+        block[at] ^= if first.is_empty() {
+            block[at - step]
+        } else {
+            first[at]
+        };
     }
 }
 
@@ -52,7 +60,8 @@ fn undo_delta(first: &[u8], block: &mut [u8], size: usize) {
 pub(super) fn decode(bytes: &[u8], out: &mut [u8]) -> Option<()> {
     let header: &[u8; HEADER_LEN] = bytes.first_chunk()?;
     let (flags, size, block_len) = (header[2], usize::from(header[3]), length(header, 8)?);
-    if flags & IS_LONG != IS_LONG || length(header, 4)? != out.len() || size == 0 || block_len == 0 {
+    if flags & IS_LONG != IS_LONG || length(header, 4)? != out.len() || size == 0 || block_len == 0
+    {
         return None;
     }
     match header[30..] {
@@ -62,8 +71,14 @@ pub(super) fn decode(bytes: &[u8], out: &mut [u8]) -> Option<()> {
             for (place, start) in (0..out.len()).step_by(block_len).enumerate() {
                 let (before, rest) = out.split_at_mut(start);
                 let len = block_len.min(rest.len());
-                let streams = if flags & IS_ONE_STREAM == 0 && len == block_len { size } else { 1 };
-                let mut stored = bytes.get(length(bytes, HEADER_LEN + 4 * place)?..).filter(|_| len % streams == 0)?;
+                let streams = if flags & IS_ONE_STREAM == 0 && len == block_len {
+                    size
+                } else {
+                    1
+                };
+                let mut stored = bytes
+                    .get(length(bytes, HEADER_LEN + 4 * place)?..)
+                    .filter(|_| len % streams == 0)?;
                 for stream in rest[..len].chunks_mut(len / streams) {
                     stored = unpack(stored, flags, stream)?;
                 }

@@ -24,7 +24,11 @@ pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: 32026,
         name: c"blosc2",
-        stage: |parameters, _| found(Blosc2 { chunk_bytes: *parameters.get(3)? as usize }),
+        stage: |parameters, _| {
+            found(Blosc2 {
+                chunk_bytes: *parameters.get(3)? as usize,
+            })
+        },
     }),
     ..Family::NONE
 };
@@ -35,7 +39,13 @@ struct Blosc2 {
 }
 
 fn big_endian(bytes: &[u8], at: usize, len: usize) -> Option<usize> {
-    Some(bytes.get(at..)?.get(..len)?.iter().fold(0, |number, &byte| number << 8 | usize::from(byte)))
+    Some(
+        bytes
+            .get(at..)?
+            .get(..len)?
+            .iter()
+            .fold(0, |number, &byte| number << 8 | usize::from(byte)),
+    )
 }
 
 /// How a chunk with several axes is cut into blocks, each of which is stored whole and in C order.
@@ -47,28 +57,48 @@ struct Blocks {
 impl Blocks {
     /// From the first metalayer, which must be `b2nd`: a version, the number of axes, and three shapes in `MessagePack`.
     fn of(frame: &[u8]) -> Option<Self> {
-        let place = frame.get(METALAYERS_AT + 2..)?.strip_prefix(b"\xa4b2nd\xd2")?;
-        let (&[.., axes], mut rest) = frame.get(big_endian(place, 0, 4)?..)?.split_first_chunk::<8>()?;
+        let place = frame
+            .get(METALAYERS_AT + 2..)?
+            .strip_prefix(b"\xa4b2nd\xd2")?;
+        let (&[.., axes], mut rest) = frame
+            .get(big_endian(place, 0, 4)?..)?
+            .split_first_chunk::<8>()?;
         let mut shape = |width: usize| {
             let list = rest.split_off(..=usize::from(axes) * (1 + width))?;
-            let lengths = list[1..].chunks(1 + width).map(|item| big_endian(item, 1, width).map(|len| len as u64));
-            lengths.collect::<Option<Dims>>().filter(|shape| list[0] == 0x90 | axes && !shape.contains(&0))
+            let lengths = list[1..]
+                .chunks(1 + width)
+                .map(|item| big_endian(item, 1, width).map(|len| len as u64));
+            lengths
+                .collect::<Option<Dims>>()
+                .filter(|shape| list[0] == 0x90 | axes && !shape.contains(&0))
         };
         let (whole, chunk, block) = (shape(8)?, shape(4)?, shape(4)?);
-        (axes > 0 && whole == chunk).then_some(Self { shape: whole, block })
+        (axes > 0 && whole == chunk).then_some(Self {
+            shape: whole,
+            block,
+        })
     }
 
     fn undo(&self, chunk: &[u8], out: &mut [u8]) -> Option<()> {
-        let (grid, values, block_values) =
-            (grid_shape(&self.shape, &self.block), volume(&self.shape), volume(&self.block));
+        let (grid, values, block_values) = (
+            grid_shape(&self.shape, &self.block),
+            volume(&self.shape),
+            volume(&self.block),
+        );
         let size = out.len() / values as usize;
-        let padded = volume(&grid).checked_mul(block_values).filter(|&len| len / MOST_PADDING <= values)?;
-        let mut stored =
-            Buffer::with_len((size > 0 && size * values as usize == out.len()).then(|| padded as usize * size)?);
+        let padded = volume(&grid)
+            .checked_mul(block_values)
+            .filter(|&len| len / MOST_PADDING <= values)?;
+        let mut stored = Buffer::with_len(
+            (size > 0 && size * values as usize == out.len()).then(|| padded as usize * size)?,
+        );
         chunk::decode(chunk, &mut stored)?;
         let last = self.shape.len() - 1;
         for (row, out) in out.chunks_mut(self.shape[last] as usize * size).enumerate() {
-            let (block, within) = nest(&unravel(row as u64 * self.shape[last], &self.shape), &self.block);
+            let (block, within) = nest(
+                &unravel(row as u64 * self.shape[last], &self.shape),
+                &self.block,
+            );
             let first = linear(&block, &grid) * block_values + linear(&within, &self.block);
             for (place, out) in out.chunks_mut(self.block[last] as usize * size).enumerate() {
                 let start = (first + place as u64 * block_values) as usize * size;
@@ -86,10 +116,15 @@ impl Stage for Blosc2 {
 
     fn undo(&self, frame: &[u8], out: &mut [u8]) -> Option<usize> {
         let (out, mut place) = (out.get_mut(..self.chunk_bytes)?, [0; 8]);
-        let body = frame.get(big_endian(frame, HEADER_LEN_AT, 4)?..).filter(|_| frame[2..].starts_with(b"b2frame"))?;
+        let body = frame
+            .get(big_endian(frame, HEADER_LEN_AT, 4)?..)
+            .filter(|_| frame[2..].starts_with(b"b2frame"))?;
         let (chunks, index) = body.split_at_checked(big_endian(frame, CHUNKS_LEN_AT, 8)?)?;
         chunk::decode(index, &mut place)?;
-        match (u64::from_le_bytes(place), big_endian(frame, METALAYERS_AT, 2)?) {
+        match (
+            u64::from_le_bytes(place),
+            big_endian(frame, METALAYERS_AT, 2)?,
+        ) {
             (ZEROS, _) => out.fill(0),
             (0, 0) => chunk::decode(chunks, out)?,
             (0, _) => Blocks::of(frame)?.undo(chunks, out)?,

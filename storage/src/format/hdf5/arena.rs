@@ -23,7 +23,11 @@ pub(super) struct Arena {
 unsafe extern "C" fn allocate(len: usize, arena: *mut c_void) -> *mut c_void {
     // SAFETY: it is the arena that made the transfer list, which outlives the read.
     let arena = unsafe { &*arena.cast::<Arena>() };
-    let asked_bytes = arena.asked_bytes.get().saturating_add(len as u64).saturating_add(VALUE_OVERHEAD_BYTES);
+    let asked_bytes = arena
+        .asked_bytes
+        .get()
+        .saturating_add(len as u64)
+        .saturating_add(VALUE_OVERHEAD_BYTES);
     arena.asked_bytes.set(asked_bytes);
     if asked_bytes > arena.limit.values() {
         return null_mut();
@@ -38,7 +42,11 @@ extern "C" fn keep(_: *mut c_void, _: *mut c_void) {}
 
 impl Arena {
     pub(super) fn new(limit: MemoryLimit) -> Self {
-        Self { limit, asked_bytes: Cell::new(0), blocks: RefCell::default() }
+        Self {
+            limit,
+            asked_bytes: Cell::new(0),
+            blocks: RefCell::default(),
+        }
     }
 
     /// Transfer properties with which a read takes its memory from here.
@@ -49,7 +57,11 @@ impl Arena {
         let list = make!(H5Pcreate(*H5P_DATASET_XFER))?;
         let arena = std::ptr::from_ref(self).cast_mut().cast();
         // SAFETY: the caller's promise.
-        locked(|| h5check(unsafe { H5Pset_vlen_mem_manager(list.id(), Some(allocate), arena, Some(keep), arena) }))?;
+        locked(|| {
+            h5check(unsafe {
+                H5Pset_vlen_mem_manager(list.id(), Some(allocate), arena, Some(keep), arena)
+            })
+        })?;
         Ok(list)
     }
 

@@ -55,10 +55,15 @@ impl Array {
         }
         let (list, file_type) = (self.storage.list.id(), self.transfer.id.id());
         // SAFETY: the fill value is one value, which is read in the array's own type.
-        Ok(match unsafe { self.transfer.read(file, 1, |out| H5Pget_fill_value(list, file_type, out)) }? {
-            Values::Packed(bytes) => Some(Value::Bytes(bytes)),
-            Values::Each(mut values) => values.pop(),
-        })
+        Ok(
+            match unsafe {
+                self.transfer
+                    .read(file, 1, |out| H5Pget_fill_value(list, file_type, out))
+            }? {
+                Values::Packed(bytes) => Some(Value::Bytes(bytes)),
+                Values::Each(mut values) => values.pop(),
+            },
+        )
     }
 
     /// All but the names of its axes.
@@ -73,7 +78,8 @@ impl Array {
         };
         // A copy holds the values of other files itself, and can then grow only if it has chunks.
         if self.storage.in_other_files && meta.max_shape.is_some() && !meta.is_null() {
-            let (mut chunk, mut room) = (self.shape.clone(), MIB / self.transfer.element.size as u64);
+            let (mut chunk, mut room) =
+                (self.shape.clone(), MIB / self.transfer.element.size as u64);
             for length in chunk.iter_mut().rev() {
                 *length = (*length).min(room).max(1);
                 room /= *length;
@@ -84,12 +90,21 @@ impl Array {
     }
 
     /// Shows the spaces in memory and in the file of each part of a box that libhdf5 should take at once.
-    fn each_part(&self, region: &[Range<u64>], visit: &mut dyn FnMut(&Id, &Id) -> Outcome<()>) -> Outcome<()> {
+    fn each_part(
+        &self,
+        region: &[Range<u64>],
+        visit: &mut dyn FnMut(&Id, &Id) -> Outcome<()>,
+    ) -> Outcome<()> {
         let memory = space::fixed(&extent(region))?;
         let in_file = make!(H5Dget_space(&self.id))?;
         let selection = Selection::from(region);
-        let chunk = self.storage.chunks.as_ref().filter(|chunk| chunk.len() == region.len());
-        let Some(chunk) = chunk.filter(|chunk| selection.cell_count(chunk) > MOST_CHUNKS_AT_ONCE) else {
+        let chunk = self
+            .storage
+            .chunks
+            .as_ref()
+            .filter(|chunk| chunk.len() == region.len());
+        let Some(chunk) = chunk.filter(|chunk| selection.cell_count(chunk) > MOST_CHUNKS_AT_ONCE)
+        else {
             space::select(&in_file, region)?;
             return visit(&memory, &in_file);
         };
@@ -109,7 +124,12 @@ impl Array {
     }
 
     /// Reads a box. Its texts and lists pass through `arena`.
-    pub(super) fn read(&self, file: &File, region: &[Range<u64>], arena: &Arena) -> Outcome<Values> {
+    pub(super) fn read(
+        &self,
+        file: &File,
+        region: &[Range<u64>],
+        arena: &Arena,
+    ) -> Outcome<Values> {
         // SAFETY: the arena is borrowed for as long as the list is used.
         let properties = unsafe { arena.transfer_list() }?;
         let id = self.id.id();
@@ -117,25 +137,47 @@ impl Array {
         let read = |out| {
             self.each_part(region, &mut |memory, in_file| {
                 // SAFETY: the buffer has as many values as the space in memory, in the array's own type.
-                let read = || unsafe { H5Dread(id, file_type, memory.id(), in_file.id(), properties.id(), out) };
+                let read = || unsafe {
+                    H5Dread(
+                        id,
+                        file_type,
+                        memory.id(),
+                        in_file.id(),
+                        properties.id(),
+                        out,
+                    )
+                };
                 let status = locked(|| h5check(read()));
                 arena.check()?;
                 Ok(status.map(drop)?)
             })
         };
         // SAFETY: the space in memory has as many values as the box.
-        unsafe { self.transfer.read_with(file, volume(&extent(region)), properties.id(), read) }
+        unsafe {
+            self.transfer
+                .read_with(file, volume(&extent(region)), properties.id(), read)
+        }
     }
 
     pub(super) fn write(&self, region: &[Range<u64>], values: &Values) -> Outcome<()> {
         let id = self.id.id();
         let file_type = self.transfer.id.id();
-        self.transfer.write_with(&self.id, volume(&extent(region)), values, |values| {
-            self.each_part(region, &mut |memory, in_file| {
-                // SAFETY: the buffer has as many values as the space in memory, in the array's own type.
-                let write = || unsafe { H5Dwrite(id, file_type, memory.id(), in_file.id(), H5P_DEFAULT, values) };
-                Ok(locked(|| h5check(write())).map(drop)?)
+        self.transfer
+            .write_with(&self.id, volume(&extent(region)), values, |values| {
+                self.each_part(region, &mut |memory, in_file| {
+                    // SAFETY: the buffer has as many values as the space in memory, in the array's own type.
+                    let write = || unsafe {
+                        H5Dwrite(
+                            id,
+                            file_type,
+                            memory.id(),
+                            in_file.id(),
+                            H5P_DEFAULT,
+                            values,
+                        )
+                    };
+                    Ok(locked(|| h5check(write())).map(drop)?)
+                })
             })
-        })
     }
 }

@@ -32,18 +32,30 @@ fn open(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<hdf5::Attribu
 }
 
 pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Option<Value>> {
-    fn texts<T: hdf5::H5Type + AsRef<[u8]>>(attribute: &hdf5::Attribute) -> hdf5::Result<Vec<Value>> {
-        Ok(attribute.read_raw::<T>()?.iter().map(|text| String::from_utf8_lossy(text.as_ref()).into()).collect())
+    fn texts<T: hdf5::H5Type + AsRef<[u8]>>(
+        attribute: &hdf5::Attribute,
+    ) -> hdf5::Result<Vec<Value>> {
+        Ok(attribute
+            .read_raw::<T>()?
+            .iter()
+            .map(|text| String::from_utf8_lossy(text.as_ref()).into())
+            .collect())
     }
     let attribute = open(file, path, name)?;
     if attribute.size() > MAX_VALUES {
         return Ok(None);
     }
     let mut values = match attribute.dtype()?.to_descriptor()? {
-        TypeDescriptor::Integer(_) | TypeDescriptor::Unsigned(_) => {
-            attribute.read_raw::<i64>()?.into_iter().map(Value::from).collect()
-        }
-        TypeDescriptor::Float(_) => attribute.read_raw::<f64>()?.into_iter().map(Value::from).collect(),
+        TypeDescriptor::Integer(_) | TypeDescriptor::Unsigned(_) => attribute
+            .read_raw::<i64>()?
+            .into_iter()
+            .map(Value::from)
+            .collect(),
+        TypeDescriptor::Float(_) => attribute
+            .read_raw::<f64>()?
+            .into_iter()
+            .map(Value::from)
+            .collect(),
         TypeDescriptor::VarLenUnicode => texts::<VarLenUnicode>(&attribute)?,
         TypeDescriptor::VarLenAscii => texts::<VarLenAscii>(&attribute)?,
         TypeDescriptor::FixedAscii(_) => texts::<FixedAscii<256>>(&attribute)?,
@@ -52,7 +64,11 @@ pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Op
     };
     // R writes a single string as a list of one.
     let single = values.len() == 1 && (attribute.is_scalar() || values[0].is_string());
-    Ok(if single { values.pop() } else { Some(values.into()) })
+    Ok(if single {
+        values.pop()
+    } else {
+        Some(values.into())
+    })
 }
 
 /// The last part of the path of the scale that an attribute refers to. libhdf5 searches the whole file for it.
@@ -63,7 +79,14 @@ fn scale_name(file: &File, attribute: &Id, address: hsize_t) -> hdf5::Result<Str
         }
         let kind = hdf5_sys::h5r::H5R_type_t::H5R_OBJECT1;
         // SAFETY: an object reference is an address.
-        let scale = own(unsafe { H5Rdereference2(attribute.id(), H5P_DEFAULT, kind, (&raw const address).cast()) })?;
+        let scale = own(unsafe {
+            H5Rdereference2(
+                attribute.id(),
+                H5P_DEFAULT,
+                kind,
+                (&raw const address).cast(),
+            )
+        })?;
         // SAFETY: the buffer has the length given.
         let path = text_from(|out, len| unsafe { H5Iget_name(scale.id(), out, len) })?;
         let name = names::spell(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
@@ -79,8 +102,12 @@ pub(super) fn axes(opened: &File, path: &str) -> hdf5::Result<Vec<String>> {
         return Ok(serde_json::from_value(labels).unwrap_or_default());
     }
     let attribute = open(file, path, "DIMENSION_LIST")?;
-    let mut lists: Vec<hvl_t> =
-        (0..attribute.size().min(MAX_VALUES)).map(|_| hvl_t { len: 0, p: std::ptr::null_mut() }).collect();
+    let mut lists: Vec<hvl_t> = (0..attribute.size().min(MAX_VALUES))
+        .map(|_| hvl_t {
+            len: 0,
+            p: std::ptr::null_mut(),
+        })
+        .collect();
     if lists.len() != attribute.size() {
         return Ok(Vec::new());
     }
@@ -88,12 +115,19 @@ pub(super) fn axes(opened: &File, path: &str) -> hdf5::Result<Vec<String>> {
     // elements are object references, and each is freed once.
     locked(|| unsafe {
         let list_type = own(H5Tvlen_create(*hdf5::globals::H5T_STD_REF_OBJ))?;
-        h5check(H5Aread(attribute.id(), list_type.id(), lists.as_mut_ptr().cast()))?;
+        h5check(H5Aread(
+            attribute.id(),
+            list_type.id(),
+            lists.as_mut_ptr().cast(),
+        ))?;
         let name = |list: &hvl_t| {
             let reference = (list.len > 0).then(|| *list.p.cast::<hsize_t>());
             hdf5_sys::h5::H5free_memory(list.p);
             scale_name(opened, &attribute, reference?).ok()
         };
-        Ok(lists.iter().map(|list| name(list).unwrap_or_default()).collect())
+        Ok(lists
+            .iter()
+            .map(|list| name(list).unwrap_or_default())
+            .collect())
     })
 }

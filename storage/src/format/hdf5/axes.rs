@@ -10,26 +10,42 @@ use super::names;
 
 fn values<'a>(node: &'a Node, name: &str) -> Option<(&'a DataType, &'a Values)> {
     match node.attribute(name)? {
-        AttributeValue::Typed { data_type, values, .. } => Some((data_type, values)),
+        AttributeValue::Typed {
+            data_type, values, ..
+        } => Some((data_type, values)),
         AttributeValue::Json(_) => None,
     }
 }
 
 fn texts(node: &Node, name: &str) -> Vec<String> {
-    let text = |bytes: &[u8]| names::spell(bytes.split(|&byte| byte == 0).next().unwrap_or_default());
+    let text =
+        |bytes: &[u8]| names::spell(bytes.split(|&byte| byte == 0).next().unwrap_or_default());
     match values(node, name) {
-        Some((DataType::FixedText(_, size), Values::Packed(bytes))) => bytes.chunks(*size as usize).map(text).collect(),
+        Some((DataType::FixedText(_, size), Values::Packed(bytes))) => {
+            bytes.chunks(*size as usize).map(text).collect()
+        }
         Some((DataType::Text(_), Values::Each(values))) => values
             .iter()
-            .map(|value| if let Value::Bytes(bytes) = value { text(bytes) } else { String::new() })
+            .map(|value| {
+                if let Value::Bytes(bytes) = value {
+                    text(bytes)
+                } else {
+                    String::new()
+                }
+            })
             .collect(),
         _ => Vec::new(),
     }
 }
 
 fn integers(node: &Node, name: &str) -> Vec<i64> {
-    let Some((DataType::Number(dtype, _), Values::Packed(bytes))) = values(node, name) else { return Vec::new() };
-    bytes.chunks(dtype.size()).map(|value| dtype.get(value) as i64).collect()
+    let Some((DataType::Number(dtype, _), Values::Packed(bytes))) = values(node, name) else {
+        return Vec::new();
+    };
+    bytes
+        .chunks(dtype.size())
+        .map(|value| dtype.get(value) as i64)
+        .collect()
 }
 
 fn last_part(path: &str) -> String {
@@ -64,13 +80,32 @@ fn scales(node: &Node, by_id: &HashMap<i64, String>) -> Vec<String> {
 
 /// Names the axes of every array that has labels or scales.
 pub(super) fn name_all(nodes: &mut [Node], alike: &mut Interner<ArrayMeta>) {
-    let id_of = |node: &Node| Some((*integers(node, "_Netcdf4Dimid").first()?, last_part(&node.path)));
-    let by_id = nodes.iter().filter(|node| is_scale(node)).filter_map(id_of).collect();
+    let id_of = |node: &Node| {
+        Some((
+            *integers(node, "_Netcdf4Dimid").first()?,
+            last_part(&node.path),
+        ))
+    };
+    let by_id = nodes
+        .iter()
+        .filter(|node| is_scale(node))
+        .filter_map(id_of)
+        .collect();
     for node in nodes {
         let (labels, scales) = (texts(node, "DIMENSION_LABELS"), scales(node, &by_id));
-        let NodeKind::Array(array) = &mut node.kind else { continue };
-        let name = |axis: usize| labels.get(axis).filter(|label| !label.is_empty()).or(scales.get(axis)).cloned();
-        let axes: Vec<String> = (0..array.shape.len()).map(|axis| name(axis).unwrap_or_default()).collect();
+        let NodeKind::Array(array) = &mut node.kind else {
+            continue;
+        };
+        let name = |axis: usize| {
+            labels
+                .get(axis)
+                .filter(|label| !label.is_empty())
+                .or(scales.get(axis))
+                .cloned()
+        };
+        let axes: Vec<String> = (0..array.shape.len())
+            .map(|axis| name(axis).unwrap_or_default())
+            .collect();
         if axes.iter().any(|name| !name.is_empty()) {
             array.axes = axes;
             alike.intern(array);

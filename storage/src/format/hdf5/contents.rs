@@ -52,16 +52,26 @@ fn node(file: &File, path: &str) -> Outcome<Node> {
         let attribute = file.check(typed_attribute::read(file, &object.id, name));
         attribute.map_err(|error| error.within(format!("attribute {name}")))
     };
-    let mut attributes =
-        typed_attribute::names(&object.id, &object.creation)?.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let mut attributes = typed_attribute::names(&object.id, &object.creation)?
+        .iter()
+        .map(read)
+        .collect::<Result<Vec<_>>>()?;
     attributes.shrink_to_fit();
-    Ok(Node { path: path.to_owned(), attributes, kind })
+    Ok(Node {
+        path: path.to_owned(),
+        attributes,
+        kind,
+    })
 }
 
 fn user_block(file: &File) -> Outcome<Vec<u8>> {
     let (creation, mut len) = (make!(H5Fget_create_plist(file.id()))?, 0);
     call!(H5Pget_userblock(&creation, &mut len))?;
-    let bytes = file.backing.as_ref().map(|backing| backing.read_exactly(0..len)).transpose()?;
+    let bytes = file
+        .backing
+        .as_ref()
+        .map(|backing| backing.read_exactly(0..len))
+        .transpose()?;
     Ok(bytes.map(|bytes| bytes.to_vec()).unwrap_or_default())
 }
 
@@ -71,15 +81,27 @@ pub(super) fn describe(file: &File) -> Result<DatasetMeta> {
     let mut alike = Interner::default();
     for (path, link) in entries {
         let mut node = match link {
-            Some(link) => Node { path, attributes: Vec::new(), kind: NodeKind::Link(link) },
-            None => file.check(node(file, &path)).map_err(|error| error.within(format!("/{path}")))?,
+            Some(link) => Node {
+                path,
+                attributes: Vec::new(),
+                kind: NodeKind::Link(link),
+            },
+            None => file
+                .check(node(file, &path))
+                .map_err(|error| error.within(format!("/{path}")))?,
         };
         node.intern(&mut alike);
         nodes.push(node);
     }
     axes::name_all(&mut nodes, &mut alike);
     let user_block = file.check(user_block(file))?;
-    Ok(DatasetMeta { format: FormatName::Hdf5, nodes, user_block, hdf5_page: file.page, other_files: Vec::new() })
+    Ok(DatasetMeta {
+        format: FormatName::Hdf5,
+        nodes,
+        user_block,
+        hdf5_page: file.page,
+        other_files: Vec::new(),
+    })
 }
 
 pub(super) fn values(file: &File, path: &str, region: &[Range<u64>]) -> Result<Values> {
@@ -97,22 +119,35 @@ pub(super) fn values(file: &File, path: &str, region: &[Range<u64>]) -> Result<V
 /// it tries to write that value into the file. So we put it in ourselves.
 fn read(file: &File, array: &Array, region: &[Range<u64>]) -> Outcome<Values> {
     let arena = Arena::new(file.limit.unwrap_or(MemoryLimit::NONE));
-    let fill = if array.transfer.element.packed_size.is_none() { array.fill(file)? } else { None };
-    let (Some(fill), Some(chunk)) = (fill, &array.storage.chunks) else { return array.read(file, region, &arena) };
+    let fill = if array.transfer.element.packed_size.is_none() {
+        array.fill(file)?
+    } else {
+        None
+    };
+    let (Some(fill), Some(chunk)) = (fill, &array.storage.chunks) else {
+        return array.read(file, region, &arena);
+    };
     let (selection, lengths) = (Selection::from(region), extent(region));
     let mut values = vec![fill; volume(&lengths) as usize];
     if values.is_empty() {
         return Ok(Values::Each(values));
     }
     for (cell, part) in selection.cells(&selection.positions(), chunk).iter() {
-        let origin: Dims = cell.iter().zip(chunk).map(|(index, length)| index * length).collect();
+        let origin: Dims = cell
+            .iter()
+            .zip(chunk)
+            .map(|(index, length)| index * length)
+            .collect();
         if index::stored_len(&array.id, &origin)?.is_some()
             && let Values::Each(found) = array.read(file, &selection.bounds(&part), &arena)?
         {
             let part_lengths = extent(&part);
             for (place, value) in (0..).zip(found) {
-                let at: Dims =
-                    unravel(place, &part_lengths).iter().zip(&part).map(|(at, range)| range.start + at).collect();
+                let at: Dims = unravel(place, &part_lengths)
+                    .iter()
+                    .zip(&part)
+                    .map(|(at, range)| range.start + at)
+                    .collect();
                 values[linear(&at, &lengths) as usize] = value;
             }
         }
@@ -122,8 +157,11 @@ fn read(file: &File, array: &Array, region: &[Range<u64>]) -> Outcome<Values> {
 
 /// The runs of places whose bits are set. `words` has 64 places under each key.
 fn runs(words: BTreeMap<u64, u64>) -> impl Iterator<Item = Range<u64>> {
-    let places_in =
-        |(key, word): (u64, u64)| (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| key * 64 + bit);
+    let places_in = |(key, word): (u64, u64)| {
+        (0..64)
+            .filter(move |bit| word >> bit & 1 == 1)
+            .map(move |bit| key * 64 + bit)
+    };
     let mut places = words.into_iter().flat_map(places_in).peekable();
     std::iter::from_fn(move || {
         let start = places.next()?;
@@ -135,11 +173,15 @@ fn runs(words: BTreeMap<u64, u64>) -> impl Iterator<Item = Range<u64>> {
     })
 }
 
-pub(super) fn each_written(file: &File, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
+pub(super) fn each_written(
+    file: &File,
+    path: &str,
+    visit: &mut dyn FnMut(&[Range<u64>]),
+) -> Result<()> {
     let (file, array) = open(file, path)?;
     // A fill value that is never written is not what the rest reads as.
-    let has_unused_fill =
-        array.storage.fill_time == H5D_fill_time_t::H5D_FILL_TIME_NEVER && file.check(array.fill(&file))?.is_some();
+    let has_unused_fill = array.storage.fill_time == H5D_fill_time_t::H5D_FILL_TIME_NEVER
+        && file.check(array.fill(&file))?.is_some();
     match &array.storage.chunks {
         _ if array.shape.contains(&0) => {}
         _ if array.storage.in_other_files || has_unused_fill => visit(&whole(&array.shape)),
@@ -154,7 +196,10 @@ pub(super) fn each_written(file: &File, path: &str, visit: &mut dyn FnMut(&[Rang
             })?;
             let grid = grid_shape(&array.shape, chunk);
             for cells in runs(bits).flat_map(|run| space::boxes_of_run(run, &grid)) {
-                let sides = cells.iter().zip(chunk).map(|(cells, length)| cells.start * length..cells.end * length);
+                let sides = cells
+                    .iter()
+                    .zip(chunk)
+                    .map(|(cells, length)| cells.start * length..cells.end * length);
                 visit(&sides.collect::<Region>());
             }
         }

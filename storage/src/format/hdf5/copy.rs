@@ -68,7 +68,14 @@ impl Copying<'_> {
             Some(chunk) => self.chunks(path, chunk, &to)?,
             None if from.storage.class == H5D_layout_t::H5D_COMPACT => {
                 let region = whole(&from.shape);
-                to.write(&region, &original.check(from.read(original, &region, &Arena::new(MemoryLimit::NONE)))?)?;
+                to.write(
+                    &region,
+                    &original.check(from.read(
+                        original,
+                        &region,
+                        &Arena::new(MemoryLimit::NONE),
+                    ))?,
+                )?;
                 (self.progress)(len);
             }
             None if ask!(H5Dget_storage_size(&from.id)) == 0 => {}
@@ -79,12 +86,15 @@ impl Copying<'_> {
 
     fn contiguous(&self, from: u64, to: u64, len: u64) -> Result<()> {
         let pieces = |all: Range<u64>, size: u64| {
-            all.clone().step_by(size as usize).map(move |start| start..all.end.min(start + size))
+            all.clone()
+                .step_by(size as usize)
+                .map(move |start| start..all.end.min(start + size))
         };
         for batch in pieces(from..from.saturating_add(len), self.batch_bytes()) {
             let requests: Vec<_> = pieces(batch, self.request_bytes()).collect();
             self.fetch(&requests, &mut |place, bytes| {
-                self.new.write_at(to + (requests[place].start - from), bytes)?;
+                self.new
+                    .write_at(to + (requests[place].start - from), bytes)?;
                 (self.progress)(bytes.len() as u64);
                 Ok(())
             })?;
@@ -94,15 +104,21 @@ impl Copying<'_> {
 
     fn chunks(&self, path: &str, chunk: &[u64], to: &Array) -> Result<()> {
         let (grid, mut batch, mut bytes) = (grid_shape(&to.shape, chunk), Vec::new(), 0u64);
-        index::each_chunk(self.original, path, &to.shape, chunk, &mut |place, entry| {
-            bytes = bytes.saturating_add(entry.len);
-            batch.push((place, entry));
-            if bytes < self.batch_bytes() && batch.len() < BATCH_CHUNKS {
-                return Ok(());
-            }
-            bytes = 0;
-            self.batch(std::mem::take(&mut batch), &grid, to)
-        })?;
+        index::each_chunk(
+            self.original,
+            path,
+            &to.shape,
+            chunk,
+            &mut |place, entry| {
+                bytes = bytes.saturating_add(entry.len);
+                batch.push((place, entry));
+                if bytes < self.batch_bytes() && batch.len() < BATCH_CHUNKS {
+                    return Ok(());
+                }
+                bytes = 0;
+                self.batch(std::mem::take(&mut batch), &grid, to)
+            },
+        )?;
         self.batch(batch, &grid, to)
     }
 
@@ -110,7 +126,8 @@ impl Copying<'_> {
     fn batch(&self, mut chunks: Vec<(u64, Entry)>, grid: &[u64], to: &Array) -> Result<()> {
         chunks.sort_unstable_by_key(|(_, entry)| entry.start);
         // Each request, and the place of its first chunk. The gaps in them may add up to one more batch.
-        let (mut requests, mut firsts, mut spare) = (Vec::<Range<u64>>::new(), Vec::new(), self.batch_bytes());
+        let (mut requests, mut firsts, mut spare) =
+            (Vec::<Range<u64>>::new(), Vec::new(), self.batch_bytes());
         for (place, (_, Entry { start, len, .. })) in chunks.iter().enumerate() {
             let end = start.saturating_add(*len);
             if let Some(last) = requests.last_mut()
@@ -126,9 +143,22 @@ impl Copying<'_> {
         }
         firsts.push(chunks.len());
         self.fetch(&requests, &mut |request, bytes| {
-            for (place, Entry { start, len, skipped }) in &chunks[firsts[request]..firsts[request + 1]] {
+            for (
+                place,
+                Entry {
+                    start,
+                    len,
+                    skipped,
+                },
+            ) in &chunks[firsts[request]..firsts[request + 1]]
+            {
                 let stored = &bytes[(start - requests[request].start) as usize..][..*len as usize];
-                self.new.check(sink::write_chunk(to, &unravel(*place, grid), *skipped, stored))?;
+                self.new.check(sink::write_chunk(
+                    to,
+                    &unravel(*place, grid),
+                    *skipped,
+                    stored,
+                ))?;
                 (self.progress)(*len);
             }
             Ok(())
@@ -138,27 +168,52 @@ impl Copying<'_> {
     /// Reads ranges of the original, and hands them to `take` in order, each with its place.
     ///
     /// It uses threads of its own, since the caller may hold libhdf5's lock, for which a worker may be waiting.
-    fn fetch(&self, ranges: &[Range<u64>], take: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        let backing = self.original.backing.as_deref().expect("an original is read through its store");
+    fn fetch(
+        &self,
+        ranges: &[Range<u64>],
+        take: &mut dyn FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let backing = self
+            .original
+            .backing
+            .as_deref()
+            .expect("an original is read through its store");
         let stop = &self.workspace.stop;
-        let read = |place: usize| stop.check().and_then(|()| backing.read_exactly(ranges[place].clone()));
+        let read = |place: usize| {
+            stop.check()
+                .and_then(|()| backing.read_exactly(ranges[place].clone()))
+        };
         if ranges.len() < 2 || !self.original.location.reads.waits() {
             return (0..ranges.len()).try_for_each(|place| take(place, &read(place)?));
         }
-        let (next, in_flight) = (AtomicUsize::new(0), self.workspace.in_flight.unwrap_or(IN_FLIGHT).max(1));
+        let (next, in_flight) = (
+            AtomicUsize::new(0),
+            self.workspace.in_flight.unwrap_or(IN_FLIGHT).max(1),
+        );
         let read_some = || {
             let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let found = places.take_while(|&place| place < ranges.len()).map(|place| Ok((place, read(place)?)));
-            found.collect::<Result<Vec<_>>>().inspect_err(|_| next.store(ranges.len(), Ordering::Relaxed))
+            let found = places
+                .take_while(|&place| place < ranges.len())
+                .map(|place| Ok((place, read(place)?)));
+            found
+                .collect::<Result<Vec<_>>>()
+                .inspect_err(|_| next.store(ranges.len(), Ordering::Relaxed))
         };
         let found = std::thread::scope(|threads| {
-            let started: Vec<_> = (0..in_flight.min(ranges.len())).map(|_| threads.spawn(read_some)).collect();
-            let ended =
-                started.into_iter().map(|thread| thread.join().map_err(|_| Error::invalid("a read crashed"))?);
+            let started: Vec<_> = (0..in_flight.min(ranges.len()))
+                .map(|_| threads.spawn(read_some))
+                .collect();
+            let ended = started.into_iter().map(|thread| {
+                thread
+                    .join()
+                    .map_err(|_| Error::invalid("a read crashed"))?
+            });
             ended.collect::<Result<Vec<_>>>()
         })?;
         let mut found: Vec<(usize, Buffer)> = found.into_iter().flatten().collect();
         found.sort_unstable_by_key(|(place, _)| *place);
-        found.into_iter().try_for_each(|(place, bytes)| take(place, &bytes))
+        found
+            .into_iter()
+            .try_for_each(|(place, bytes)| take(place, &bytes))
     }
 }

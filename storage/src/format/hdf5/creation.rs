@@ -12,19 +12,22 @@ use chunkbench_model::units::KIB;
 use hdf5::globals::{H5P_DATASET_CREATE, H5P_FILE_ACCESS, H5P_FILE_CREATE};
 use hdf5::h5check;
 use hdf5_sys::h5d::{
-    H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, H5D_alloc_time_t, H5D_fill_time_t, H5D_fill_value_t, H5D_layout_t,
+    H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, H5D_alloc_time_t, H5D_fill_time_t, H5D_fill_value_t,
+    H5D_layout_t,
 };
 use hdf5_sys::h5f::{
-    H5F_LIBVER_LATEST, H5F_fspace_strategy_t, H5F_info2_t, H5F_libver_t, H5Fget_create_plist, H5Fget_info2,
+    H5F_LIBVER_LATEST, H5F_fspace_strategy_t, H5F_info2_t, H5F_libver_t, H5Fget_create_plist,
+    H5Fget_info2,
 };
 use hdf5_sys::h5o::H5O_INFO_TIME;
 use hdf5_sys::h5p::{
-    H5P_CRT_ORDER_INDEXED, H5P_CRT_ORDER_TRACKED, H5Pcopy, H5Pcreate, H5Pget_alloc_time, H5Pget_attr_creation_order,
-    H5Pget_attr_phase_change, H5Pget_file_space_strategy, H5Pget_link_creation_order, H5Pget_link_phase_change,
-    H5Pmodify_filter, H5Pset_alloc_time, H5Pset_attr_creation_order, H5Pset_attr_phase_change, H5Pset_chunk,
-    H5Pset_chunk_opts, H5Pset_file_space_page_size, H5Pset_file_space_strategy, H5Pset_fill_time, H5Pset_fill_value,
-    H5Pset_filter, H5Pset_fletcher32, H5Pset_layout, H5Pset_libver_bounds, H5Pset_link_creation_order,
-    H5Pset_link_phase_change, H5Pset_obj_track_times, H5Pset_userblock,
+    H5P_CRT_ORDER_INDEXED, H5P_CRT_ORDER_TRACKED, H5Pcopy, H5Pcreate, H5Pget_alloc_time,
+    H5Pget_attr_creation_order, H5Pget_attr_phase_change, H5Pget_file_space_strategy,
+    H5Pget_link_creation_order, H5Pget_link_phase_change, H5Pmodify_filter, H5Pset_alloc_time,
+    H5Pset_attr_creation_order, H5Pset_attr_phase_change, H5Pset_chunk, H5Pset_chunk_opts,
+    H5Pset_file_space_page_size, H5Pset_file_space_strategy, H5Pset_fill_time, H5Pset_fill_value,
+    H5Pset_filter, H5Pset_fletcher32, H5Pset_layout, H5Pset_libver_bounds,
+    H5Pset_link_creation_order, H5Pset_link_phase_change, H5Pset_obj_track_times, H5Pset_userblock,
 };
 use hdf5_sys::h5z::{H5Z_FLAG_OPTIONAL, H5Zfilter_avail};
 
@@ -43,15 +46,23 @@ const SMALL_ATTRIBUTE_BYTES: u64 = 64 * KIB - 512;
 /// Whether a node has an attribute that is too large for the oldest format.
 fn needs_large_attributes(node: &Node, original: Option<&File>) -> bool {
     let is_large = |attribute: &Attribute| match &attribute.value {
-        AttributeValue::Typed { data_type, shape: Some(shape), .. } => {
-            volume(shape) * stored_size(data_type) + attribute.name.len() as u64 > SMALL_ATTRIBUTE_BYTES
+        AttributeValue::Typed {
+            data_type,
+            shape: Some(shape),
+            ..
+        } => {
+            volume(shape) * stored_size(data_type) + attribute.name.len() as u64
+                > SMALL_ATTRIBUTE_BYTES
         }
         _ => false,
     };
     // An object that tracks the order of its attributes holds large ones in any file.
     let tracks_order = |original: &File| {
         let (object, mut order) = (Object::open(&original.handle, &node.path), 0);
-        object.and_then(|object| call!(H5Pget_attr_creation_order(&object.creation, &mut order))).is_ok() && order != 0
+        object
+            .and_then(|object| call!(H5Pget_attr_creation_order(&object.creation, &mut order)))
+            .is_ok()
+            && order != 0
     };
     node.attributes.iter().any(is_large) && !original.is_some_and(tracks_order)
 }
@@ -65,12 +76,22 @@ pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&File>) -> hdf
     let oldest = match info.super_.version {
         3.. => H5F_libver_t::H5F_LIBVER_V110,
         2 => H5F_libver_t::H5F_LIBVER_V18,
-        _ if dataset.nodes.iter().any(|node| needs_large_attributes(node, original)) => H5F_libver_t::H5F_LIBVER_V18,
+        _ if dataset
+            .nodes
+            .iter()
+            .any(|node| needs_large_attributes(node, original)) =>
+        {
+            H5F_libver_t::H5F_LIBVER_V18
+        }
         // h5py's default, so that the chunk index is the kind that users' files have.
         _ => H5F_libver_t::H5F_LIBVER_EARLIEST,
     };
     // libhdf5 goes past the oldest only for what needs it, such as one of the original's types.
-    let newest = if original.is_some() { H5F_LIBVER_LATEST } else { H5F_libver_t::H5F_LIBVER_V110 };
+    let newest = if original.is_some() {
+        H5F_LIBVER_LATEST
+    } else {
+        H5F_libver_t::H5F_LIBVER_V110
+    };
     let list = make!(H5Pcreate(*H5P_FILE_ACCESS))?;
     call!(H5Pset_libver_bounds(&list, oldest, newest))?;
     Ok(list)
@@ -78,7 +99,10 @@ pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&File>) -> hdf
 
 /// Whether a dataset is netCDF that has no original to take its properties from.
 pub(super) fn is_new_netcdf(dataset: &DatasetMeta, original: Option<&File>) -> bool {
-    original.is_none() && dataset.node("").is_some_and(|root| root.attribute("_NCProperties").is_some())
+    original.is_none()
+        && dataset
+            .node("")
+            .is_some_and(|root| root.attribute("_NCProperties").is_some())
 }
 
 /// Makes an object keep the order of its attributes and members. netCDF writes to no file whose groups do not.
@@ -93,21 +117,39 @@ pub(super) fn track_order(list: &Id, class: Class) -> hdf5::Result<()> {
 
 /// The creation properties of the file, which include those of its root.
 pub(super) fn file(dataset: &DatasetMeta, original: Option<&File>) -> hdf5::Result<Id> {
-    let root = original.map(|original| Object::open(&original.handle, "")).transpose()?;
-    let list = object(make!(H5Pcreate(*H5P_FILE_CREATE))?, root.as_ref(), Class::Group)?;
+    let root = original
+        .map(|original| Object::open(&original.handle, ""))
+        .transpose()?;
+    let list = object(
+        make!(H5Pcreate(*H5P_FILE_CREATE))?,
+        root.as_ref(),
+        Class::Group,
+    )?;
     if is_new_netcdf(dataset, original) {
         track_order(&list, Class::Group)?;
     }
     call!(H5Pset_userblock(&list, dataset.user_block.len() as u64))?;
     if let Some(page) = dataset.hdf5_page {
-        call!(H5Pset_file_space_strategy(&list, H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE, 0, 1))?;
+        call!(H5Pset_file_space_strategy(
+            &list,
+            H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE,
+            0,
+            1
+        ))?;
         call!(H5Pset_file_space_page_size(&list, page))?;
     }
     if let Some(original) = original.filter(|original| original.page == dataset.hdf5_page) {
         let theirs = make!(H5Fget_create_plist(original.id()))?;
         let (mut strategy, mut persist, mut threshold) = (H5F_fspace_strategy_t::default(), 0, 0);
-        call!(H5Pget_file_space_strategy(&theirs, &mut strategy, &mut persist, &mut threshold))?;
-        call!(H5Pset_file_space_strategy(&list, strategy, persist, threshold))?;
+        call!(H5Pget_file_space_strategy(
+            &theirs,
+            &mut strategy,
+            &mut persist,
+            &mut threshold
+        ))?;
+        call!(H5Pset_file_space_strategy(
+            &list, strategy, persist, threshold
+        ))?;
     }
     Ok(list)
 }
@@ -143,27 +185,56 @@ fn keep_filters(list: &Id, original: &Storage) -> hdf5::Result<()> {
         if call!(H5Zfilter_avail(*id))? == 0 {
             let (count, values) = (parameters.len(), parameters.as_ptr());
             // SAFETY: there are as many parameters as it is told.
-            locked(|| h5check(unsafe { H5Pmodify_filter(list.id(), *id, H5Z_FLAG_OPTIONAL, count, values) }))?;
+            locked(|| {
+                h5check(unsafe {
+                    H5Pmodify_filter(list.id(), *id, H5Z_FLAG_OPTIONAL, count, values)
+                })
+            })?;
         }
     }
     if original.unfiltered_edges {
-        call!(H5Pset_chunk_opts(list, H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS))?;
+        call!(H5Pset_chunk_opts(
+            list,
+            H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS
+        ))?;
     }
     Ok(())
 }
 
-fn add_filters(list: &Id, meta: &ArrayMeta, chunk: &[u64], original: Option<&Storage>) -> Outcome<()> {
+fn add_filters(
+    list: &Id,
+    meta: &ArrayMeta,
+    chunk: &[u64],
+    original: Option<&Storage>,
+) -> Outcome<()> {
     let size = stored_size(&meta.data_type);
-    let dtype = meta.data_type.number().or(Dtype::new('u', size as usize)).unwrap_or(Dtype::U8);
-    let pipeline = codec::pipeline(&Codec { checksum: None, ..meta.layout.codec.clone() }, dtype, FormatName::Hdf5)?;
-    for (id, parameters) in pipeline.encoders().filter_map(|stage| stage.hdf5_filter((volume(chunk) * size) as u32)) {
+    let dtype = meta
+        .data_type
+        .number()
+        .or(Dtype::new('u', size as usize))
+        .unwrap_or(Dtype::U8);
+    let pipeline = codec::pipeline(
+        &Codec {
+            checksum: None,
+            ..meta.layout.codec.clone()
+        },
+        dtype,
+        FormatName::Hdf5,
+    )?;
+    for (id, parameters) in pipeline
+        .encoders()
+        .filter_map(|stage| stage.hdf5_filter((volume(chunk) * size) as u32))
+    {
         let (count, values) = (parameters.len(), parameters.as_ptr());
         // SAFETY: there are as many parameters as it is told.
-        locked(|| h5check(unsafe { H5Pset_filter(list.id(), id, H5Z_FLAG_OPTIONAL, count, values) }))?;
+        locked(|| {
+            h5check(unsafe { H5Pset_filter(list.id(), id, H5Z_FLAG_OPTIONAL, count, values) })
+        })?;
     }
     let had_checksum = original.is_some_and(|original| original.pipeline(1).has_checksum());
     // libhdf5 refuses a checksum on texts of any length, whose chunks hold only addresses.
-    let gets_checksum = meta.layout.codec.checksum.is_some() && meta.data_type.packed_size().is_some();
+    let gets_checksum =
+        meta.layout.codec.checksum.is_some() && meta.data_type.packed_size().is_some();
     if had_checksum || gets_checksum {
         call!(H5Pset_fletcher32(list))?;
     }
@@ -176,9 +247,10 @@ fn keep_alloc_time(list: &Id, original: &Storage) -> hdf5::Result<()> {
     call!(H5Pget_alloc_time(&original.list, &mut time))?;
     match (original.class, time) {
         (H5D_layout_t::H5D_CONTIGUOUS, H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY)
-        | (H5D_layout_t::H5D_CHUNKED, H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY | H5D_alloc_time_t::H5D_ALLOC_TIME_LATE) => {
-            call!(H5Pset_alloc_time(list, time)).map(drop)
-        }
+        | (
+            H5D_layout_t::H5D_CHUNKED,
+            H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY | H5D_alloc_time_t::H5D_ALLOC_TIME_LATE,
+        ) => call!(H5Pset_alloc_time(list, time)).map(drop),
         _ => Ok(()),
     }
 }
@@ -195,10 +267,15 @@ pub(super) fn array(
     // Only a copy of the list keeps the names of filters, and it cannot lose a fill value again.
     let same = storage.filter(|theirs| {
         !theirs.filters.is_empty()
-            && (&theirs.chunks, &theirs.layout(None).codec) == (&meta.layout.chunks, &meta.layout.codec)
-            && (meta.fill.is_some() || their_fill != Some(H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED))
+            && (&theirs.chunks, &theirs.layout(None).codec)
+                == (&meta.layout.chunks, &meta.layout.codec)
+            && (meta.fill.is_some()
+                || their_fill != Some(H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED))
     });
-    let list = same.map_or_else(|| make!(H5Pcreate(*H5P_DATASET_CREATE)), |same| make!(H5Pcopy(&same.list)))?;
+    let list = same.map_or_else(
+        || make!(H5Pcreate(*H5P_DATASET_CREATE)),
+        |same| make!(H5Pcopy(&same.list)),
+    )?;
     let list = object(list, original.0, Class::Array)?;
     if let Some(chunk) = &meta.layout.chunks {
         // SAFETY: the array has the length given.
@@ -207,17 +284,19 @@ pub(super) fn array(
             Some(same) => keep_filters(&list, same)?,
             None => add_filters(&list, meta, chunk, storage)?,
         }
-    } else if original
-        .1
-        .is_some_and(|array| array.storage.class == H5D_layout_t::H5D_COMPACT && array.shape == meta.shape)
-    {
+    } else if original.1.is_some_and(|array| {
+        array.storage.class == H5D_layout_t::H5D_COMPACT && array.shape == meta.shape
+    }) {
         call!(H5Pset_layout(&list, H5D_layout_t::H5D_COMPACT))?;
     }
     if let Some(storage) = storage {
         keep_alloc_time(&list, storage)?;
         call!(H5Pset_fill_time(&list, storage.fill_time))?;
     } else {
-        call!(H5Pset_fill_time(&list, H5D_fill_time_t::H5D_FILL_TIME_IFSET))?;
+        call!(H5Pset_fill_time(
+            &list,
+            H5D_fill_time_t::H5D_FILL_TIME_IFSET
+        ))?;
     }
     if let Some(fill) = &meta.fill {
         let transfer = Transfer::new(file_type.clone())?;
@@ -226,7 +305,9 @@ pub(super) fn array(
         transfer.write(file, 1, &Values::Each(vec![fill.clone()]), set)?;
     } else if their_fill == Some(H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED) {
         // SAFETY: no value is how an undefined one is set.
-        locked(|| h5check(unsafe { H5Pset_fill_value(list.id(), file_type.id(), std::ptr::null()) }))?;
+        locked(|| {
+            h5check(unsafe { H5Pset_fill_value(list.id(), file_type.id(), std::ptr::null()) })
+        })?;
     }
     Ok(list)
 }

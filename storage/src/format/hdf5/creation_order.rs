@@ -20,10 +20,21 @@ pub(super) fn creation_order(dataset: &DatasetMeta) -> Vec<&Node> {
         }
         order.push(node);
         made.insert(node.path.as_str());
-        left.extend(waiting.remove(node.path.as_str()).into_iter().flatten().rev());
+        left.extend(
+            waiting
+                .remove(node.path.as_str())
+                .into_iter()
+                .flatten()
+                .rev(),
+        );
     }
     // These need a node that never comes, and making them says which.
-    order.extend(dataset.nodes.iter().filter(|node| !made.contains(node.path.as_str())));
+    order.extend(
+        dataset
+            .nodes
+            .iter()
+            .filter(|node| !made.contains(node.path.as_str())),
+    );
     order
 }
 

@@ -58,16 +58,31 @@ unsafe extern "C" {
 
 impl Backing {
     fn with(medium: Medium, size: u64) -> Arc<Self> {
-        Arc::new(Self { medium, size, error: Mutex::new(None), noted: Mutex::new(None) })
+        Arc::new(Self {
+            medium,
+            size,
+            error: Mutex::new(None),
+            noted: Mutex::new(None),
+        })
     }
 
     pub(super) fn reading(store: Arc<dyn Read>, key: &str) -> Result<Arc<Self>> {
         let mut head = Buffer::default();
-        let size = store.read(key, &Span::Range(0..HEAD_BYTES), &mut head)?.size;
+        let size = store
+            .read(key, &Span::Range(0..HEAD_BYTES), &mut head)?
+            .size;
         let size = size.ok_or_else(|| {
-            Error::invalid(format!("{key} is gone")).with_fix("leave it in place while the run lasts")
+            Error::invalid(format!("{key} is gone"))
+                .with_fix("leave it in place while the run lasts")
         })?;
-        Ok(Self::with(Medium::Store { store, key: key.to_owned(), head: head.to_vec() }, size))
+        Ok(Self::with(
+            Medium::Store {
+                store,
+                key: key.to_owned(),
+                head: head.to_vec(),
+            },
+            size,
+        ))
     }
 
     pub(super) fn writing(file: File, name: PathBuf) -> Arc<Self> {
@@ -76,8 +91,15 @@ impl Backing {
 
     /// Makes a file access property list use this backing, which must outlive the opening.
     pub(super) fn install(self: &Arc<Self>, fapl: hid_t) -> c_int {
-        let callbacks =
-            Callbacks { backing: Arc::as_ptr(self), name: NAME.as_ptr(), size: self.size, read, write, resize, hold };
+        let callbacks = Callbacks {
+            backing: Arc::as_ptr(self),
+            name: NAME.as_ptr(),
+            size: self.size,
+            read,
+            write,
+            resize,
+            hold,
+        };
         // SAFETY: the struct matches `callbacks_t`, libhdf5 copies it, and the lock is held.
         hdf5::sync::sync(|| unsafe { chunkbench_set_driver(fapl, (&raw const callbacks).cast()) })
     }
@@ -92,14 +114,18 @@ impl Backing {
         self.take_error().map_or(Ok(()), Err)?;
         outcome.map_err(|fault| match fault.into() {
             Fault::Ours(error) => error,
-            Fault::Library(error) => Error::invalid(format!("libhdf5 cannot write it: {}", message(&error))),
+            Fault::Library(error) => {
+                Error::invalid(format!("libhdf5 cannot write it: {}", message(&error)))
+            }
         })
     }
 
     /// Reads bytes that must all be there, which any thread may do.
     pub(super) fn read_exactly(&self, range: Range<u64>) -> Result<Buffer> {
         let len = (range.end - range.start) as usize;
-        let bytes = (range.end <= self.size).then(|| self.read_at(range.start, len)).transpose()?;
+        let bytes = (range.end <= self.size)
+            .then(|| self.read_at(range.start, len))
+            .transpose()?;
         bytes.filter(|bytes| bytes.len() == len).ok_or_else(|| {
             Error::invalid("the file is damaged: some of its values lie past its end")
                 .with_fix("restore it from a good copy")
@@ -127,13 +153,20 @@ impl Backing {
 
     fn change(&self, change: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
         match &self.medium {
-            Medium::New(file, name) => change(file).map_err(|error| host::file_error("write", name, &error)),
-            Medium::Store { key, .. } => Err(Error::invalid(format!("{key} is open for reading only"))),
+            Medium::New(file, name) => {
+                change(file).map_err(|error| host::file_error("write", name, &error))
+            }
+            Medium::Store { key, .. } => {
+                Err(Error::invalid(format!("{key} is open for reading only")))
+            }
         }
     }
 
     fn read_at(&self, address: u64, len: usize) -> Result<Buffer> {
-        let (range, mut bytes) = (address..address.saturating_add(len as u64), Buffer::default());
+        let (range, mut bytes) = (
+            address..address.saturating_add(len as u64),
+            Buffer::default(),
+        );
         match &self.medium {
             Medium::Store { head, .. } if range.end <= head.len() as u64 => {
                 bytes = Buffer::copy_of(&head[address as usize..][..len]);
@@ -145,8 +178,9 @@ impl Backing {
                 }
             }
             Medium::New(file, name) => {
-                let read =
-                    file.read_at(bytes.reset(len), address).map_err(|error| host::file_error("read", name, &error))?;
+                let read = file
+                    .read_at(bytes.reset(len), address)
+                    .map_err(|error| host::file_error("read", name, &error))?;
                 bytes.truncate(read);
             }
         }
@@ -164,7 +198,13 @@ impl Backing {
     }
 }
 
-unsafe extern "C" fn read(backing: &Backing, raw: c_int, address: u64, len: usize, out: *mut u8) -> c_int {
+unsafe extern "C" fn read(
+    backing: &Backing,
+    raw: c_int,
+    address: u64,
+    len: usize,
+    out: *mut u8,
+) -> c_int {
     if let Some(noted) = backing.noted.lock().as_mut().filter(|_| raw != 0) {
         *noted = address..address.saturating_add(len as u64);
         return 0;
@@ -196,5 +236,11 @@ extern "C" fn resize(backing: &Backing, size: u64) -> c_int {
 
 unsafe extern "C" fn hold(backing: *const Backing, held: c_int) {
     // SAFETY: the pointer is from `Arc::as_ptr`, and the driver lets go exactly once for each hold.
-    unsafe { if held == 0 { Arc::decrement_strong_count(backing) } else { Arc::increment_strong_count(backing) } }
+    unsafe {
+        if held == 0 {
+            Arc::decrement_strong_count(backing)
+        } else {
+            Arc::increment_strong_count(backing)
+        }
+    }
 }

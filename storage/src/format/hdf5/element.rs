@@ -11,10 +11,10 @@ use hdf5::h5check;
 use hdf5_sys::h5::H5free_memory;
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5t::{
-    H5T_class_t, H5T_cset_t, H5T_order_t, H5T_str_t, H5Tconvert, H5Tcopy, H5Tget_array_dims2, H5Tget_class,
-    H5Tget_cset, H5Tget_ebias, H5Tget_fields, H5Tget_member_name, H5Tget_member_offset, H5Tget_member_type,
-    H5Tget_member_value, H5Tget_nmembers, H5Tget_order, H5Tget_size, H5Tget_strpad, H5Tget_super, H5Tget_tag,
-    H5Tis_variable_str,
+    H5T_class_t, H5T_cset_t, H5T_order_t, H5T_str_t, H5Tconvert, H5Tcopy, H5Tget_array_dims2,
+    H5Tget_class, H5Tget_cset, H5Tget_ebias, H5Tget_fields, H5Tget_member_name,
+    H5Tget_member_offset, H5Tget_member_type, H5Tget_member_value, H5Tget_nmembers, H5Tget_order,
+    H5Tget_size, H5Tget_strpad, H5Tget_super, H5Tget_tag, H5Tis_variable_str,
 };
 
 use super::ffi::{Id, ask, call, locked, make};
@@ -54,7 +54,9 @@ pub(super) enum Parts {
 /// Takes over a name that libhdf5 allocated.
 fn take_name(get: impl FnOnce() -> *mut c_char) -> hdf5::Result<String> {
     locked(|| {
-        let pointer = Some(get()).filter(|pointer| !pointer.is_null()).ok_or("a type lacks a name")?;
+        let pointer = Some(get())
+            .filter(|pointer| !pointer.is_null())
+            .ok_or("a type lacks a name")?;
         // SAFETY: it is a C string, which we must free.
         unsafe {
             let name = names::spell(CStr::from_ptr(pointer).to_bytes());
@@ -67,12 +69,28 @@ fn take_name(get: impl FnOnce() -> *mut c_char) -> hdf5::Result<String> {
 /// Whether every value of an unusual float is also one of the usual float `ours`.
 fn fits(id: &Id, ours: &Id) -> hdf5::Result<bool> {
     let widths = |id: &Id| {
-        let [mut sign_at, mut exponent_at, mut exponent, mut mantissa_at, mut mantissa] = [0; 5];
-        call!(H5Tget_fields(id, &mut sign_at, &mut exponent_at, &mut exponent, &mut mantissa_at, &mut mantissa))?;
+        let [
+            mut sign_at,
+            mut exponent_at,
+            mut exponent,
+            mut mantissa_at,
+            mut mantissa,
+        ] = [0; 5];
+        call!(H5Tget_fields(
+            id,
+            &mut sign_at,
+            &mut exponent_at,
+            &mut exponent,
+            &mut mantissa_at,
+            &mut mantissa
+        ))?;
         let bias = ask!(H5Tget_ebias(id)) as f64;
         Ok::<_, hdf5::Error>([mantissa as f64, bias, (exponent as f64).exp2() - bias])
     };
-    Ok(widths(id)?.iter().zip(widths(ours)?).all(|(&theirs, ours)| theirs <= ours))
+    Ok(widths(id)?
+        .iter()
+        .zip(widths(ours)?)
+        .all(|(&theirs, ours)| theirs <= ours))
 }
 
 fn is_big_endian(id: &Id) -> bool {
@@ -81,8 +99,15 @@ fn is_big_endian(id: &Id) -> bool {
 
 /// Bytes whose meaning depends on their order, which the name therefore states.
 fn opaque(id: &Id, name: &str) -> (DataType, Parts) {
-    let name = if is_big_endian(id) { format!("big-endian {name}") } else { name.to_owned() };
-    (DataType::Opaque(ask!(H5Tget_size(id)) as u64, name), Parts::Plain)
+    let name = if is_big_endian(id) {
+        format!("big-endian {name}")
+    } else {
+        name.to_owned()
+    };
+    (
+        DataType::Opaque(ask!(H5Tget_size(id)) as u64, name),
+        Parts::Plain,
+    )
 }
 
 fn number(id: &Id) -> hdf5::Result<(DataType, Parts)> {
@@ -90,7 +115,11 @@ fn number(id: &Id) -> hdf5::Result<(DataType, Parts)> {
         Ok(found) => found,
         Err(name) => return Ok(opaque(id, &name)),
     };
-    let order = if is_big_endian(id) { ByteOrder::Big } else { ByteOrder::Little };
+    let order = if is_big_endian(id) {
+        ByteOrder::Big
+    } else {
+        ByteOrder::Little
+    };
     let parts = match form {
         Form::Same => Parts::Plain,
         Form::BigEndian => Parts::BigEndian,
@@ -106,52 +135,86 @@ fn number(id: &Id) -> hdf5::Result<(DataType, Parts)> {
 }
 
 fn text(id: &Id) -> hdf5::Result<(DataType, Parts)> {
-    let charset = if ask!(H5Tget_cset(id)) == H5T_cset_t::H5T_CSET_UTF8 { Charset::Utf8 } else { Charset::Bytes };
+    let charset = if ask!(H5Tget_cset(id)) == H5T_cset_t::H5T_CSET_UTF8 {
+        Charset::Utf8
+    } else {
+        Charset::Bytes
+    };
     if call!(H5Tis_variable_str(id))? > 0 {
         return Ok((DataType::Text(charset), Parts::Text));
     }
-    let parts = if ask!(H5Tget_strpad(id)) == H5T_str_t::H5T_STR_SPACEPAD { Parts::SpacePadded } else { Parts::Plain };
-    Ok((DataType::FixedText(charset, ask!(H5Tget_size(id)) as u64), parts))
+    let parts = if ask!(H5Tget_strpad(id)) == H5T_str_t::H5T_STR_SPACEPAD {
+        Parts::SpacePadded
+    } else {
+        Parts::Plain
+    };
+    Ok((
+        DataType::FixedText(charset, ask!(H5Tget_size(id)) as u64),
+        parts,
+    ))
 }
 
 fn enumeration(id: &Id) -> hdf5::Result<(DataType, Parts)> {
     let base = Element::of(&make!(H5Tget_super(id))?)?;
-    let DataType::Number(dtype, order) = base.data_type else { return Ok(opaque(id, "enum")) };
+    let DataType::Number(dtype, order) = base.data_type else {
+        return Ok(opaque(id, "enum"));
+    };
     let mut members = Vec::new();
     for place in 0..call!(H5Tget_nmembers(id))? as u32 {
         let (mut stored, mut bytes) = ([0u8; 8], Vec::new());
         // SAFETY: no integer of ours is larger than the buffer.
-        locked(|| h5check(unsafe { H5Tget_member_value(id.id(), place, stored.as_mut_ptr().cast()) }))?;
+        locked(|| {
+            h5check(unsafe { H5Tget_member_value(id.id(), place, stored.as_mut_ptr().cast()) })
+        })?;
         base.pack(&stored[..base.size], &mut bytes)?;
         let negative = dtype.kind() == 'i' && bytes[base.size - 1] >= 0x80;
-        let value = bytes.iter().rev().fold(-i128::from(negative), |value, &byte| value << 8 | i128::from(byte));
+        let value = bytes
+            .iter()
+            .rev()
+            .fold(-i128::from(negative), |value, &byte| {
+                value << 8 | i128::from(byte)
+            });
         members.push((take_name(|| ask!(H5Tget_member_name(id, place)))?, value));
     }
     // This is how h5py stores NumPy's bool.
     let is_bool = dtype.size() == 1
         && members.len() == 2
-        && members.iter().all(|(name, value)| matches!((name.as_str(), value), ("FALSE", 0) | ("TRUE", 1)));
-    Ok((if is_bool { DataType::Bool } else { DataType::Enum(dtype, order, members) }, base.parts))
+        && members
+            .iter()
+            .all(|(name, value)| matches!((name.as_str(), value), ("FALSE", 0) | ("TRUE", 1)));
+    Ok((
+        if is_bool {
+            DataType::Bool
+        } else {
+            DataType::Enum(dtype, order, members)
+        },
+        base.parts,
+    ))
 }
 
 fn compound(id: &Id) -> hdf5::Result<(DataType, Parts)> {
     let (mut named, mut fields) = (Vec::new(), Vec::new());
     for place in 0..call!(H5Tget_nmembers(id))? as u32 {
         let field = Element::of(&make!(H5Tget_member_type(id, place))?)?;
-        named.push((take_name(|| ask!(H5Tget_member_name(id, place)))?, field.data_type.clone()));
+        named.push((
+            take_name(|| ask!(H5Tget_member_name(id, place)))?,
+            field.data_type.clone(),
+        ));
         fields.push((ask!(H5Tget_member_offset(id, place)), field));
     }
     let size = ask!(H5Tget_size(id));
-    if fields.iter().any(|(offset, field)| offset.saturating_add(field.size) > size) {
+    if fields
+        .iter()
+        .any(|(offset, field)| offset.saturating_add(field.size) > size)
+    {
         return Err("a field lies outside its compound".into());
     }
     // This is how h5py stores complex numbers.
     let data_type = match &named[..] {
-        [(r, real @ DataType::Number(part @ (Dtype::F32 | Dtype::F64), order)), (i, imaginary)]
-            if r == "r" && i == "i" && real == imaginary =>
-        {
-            DataType::Complex(*part, *order)
-        }
+        [
+            (r, real @ DataType::Number(part @ (Dtype::F32 | Dtype::F64), order)),
+            (i, imaginary),
+        ] if r == "r" && i == "i" && real == imaginary => DataType::Complex(*part, *order),
         _ => DataType::Compound(named),
     };
     Ok((data_type, Parts::Fields(fields)))
@@ -172,36 +235,62 @@ impl Element {
             H5T_class_t::H5T_TIME => opaque(id, "time"),
             H5T_class_t::H5T_OPAQUE => {
                 let tag = take_name(|| ask!(H5Tget_tag(id)))?;
-                (DataType::Opaque(size as u64, if tag.is_empty() { UNTAGGED.into() } else { tag }), Parts::Plain)
+                (
+                    DataType::Opaque(
+                        size as u64,
+                        if tag.is_empty() { UNTAGGED.into() } else { tag },
+                    ),
+                    Parts::Plain,
+                )
             }
             H5T_class_t::H5T_COMPLEX => {
                 let part = item()?;
                 match part.data_type {
-                    DataType::Number(dtype, order) => (DataType::Complex(dtype, order), Parts::Repeated(part)),
+                    DataType::Number(dtype, order) => {
+                        (DataType::Complex(dtype, order), Parts::Repeated(part))
+                    }
                     _ => opaque(id, &format!("complex{}", 8 * size)),
                 }
             }
             H5T_class_t::H5T_ARRAY => {
                 let (item, mut lengths) = (item()?, [0; MAX_AXES]);
                 // SAFETY: libhdf5 has no more axes than the array has room for.
-                let axes = locked(|| h5check(unsafe { H5Tget_array_dims2(id.id(), lengths.as_mut_ptr()) }))?;
+                let axes = locked(|| {
+                    h5check(unsafe { H5Tget_array_dims2(id.id(), lengths.as_mut_ptr()) })
+                })?;
                 let shape = &lengths[..axes as usize];
                 if volume(shape).saturating_mul(item.size as u64) != size as u64 {
                     return Err("an array type has another size than its items".into());
                 }
-                (DataType::Array(Box::new(item.data_type.clone()), shape.into()), Parts::Repeated(item))
+                (
+                    DataType::Array(Box::new(item.data_type.clone()), shape.into()),
+                    Parts::Repeated(item),
+                )
             }
             H5T_class_t::H5T_VLEN => {
                 let item = item()?;
-                (DataType::List(Box::new(item.data_type.clone())), Parts::List(item))
+                (
+                    DataType::List(Box::new(item.data_type.clone())),
+                    Parts::List(item),
+                )
             }
             _ => match references::Kind::of(id) {
-                Some(kind @ references::Kind::Region) => (DataType::RegionReference, Parts::Reference(kind)),
+                Some(kind @ references::Kind::Region) => {
+                    (DataType::RegionReference, Parts::Reference(kind))
+                }
                 Some(kind) => (DataType::Reference, Parts::Reference(kind)),
-                None => (DataType::Unknown("an unknown HDF5 type".into()), Parts::Unreadable),
+                None => (
+                    DataType::Unknown("an unknown HDF5 type".into()),
+                    Parts::Unreadable,
+                ),
             },
         };
-        Ok(Self { packed_size: data_type.packed_size().map(|size| size as usize), data_type, size, parts })
+        Ok(Self {
+            packed_size: data_type.packed_size().map(|size| size as usize),
+            data_type,
+            size,
+            parts,
+        })
     }
 
     /// Appends the packed form of any number of values. The type has a packed size.
@@ -209,7 +298,9 @@ impl Element {
         match &self.parts {
             Parts::Repeated(item) => item.pack(memory, out),
             Parts::Fields(fields) => memory.chunks_exact(self.size).try_for_each(|value| {
-                fields.iter().try_for_each(|(offset, field)| field.pack(&value[*offset..][..field.size], out))
+                fields.iter().try_for_each(|(offset, field)| {
+                    field.pack(&value[*offset..][..field.size], out)
+                })
             }),
             _ => {
                 let start = out.len();
@@ -224,10 +315,16 @@ impl Element {
         match &self.parts {
             Parts::Repeated(item) => item.unpack(packed, memory),
             Parts::Fields(fields) => memory.chunks_exact_mut(self.size).try_for_each(|value| {
-                fields.iter().try_for_each(|(offset, field)| field.unpack(packed, &mut value[*offset..][..field.size]))
+                fields.iter().try_for_each(|(offset, field)| {
+                    field.unpack(packed, &mut value[*offset..][..field.size])
+                })
             }),
             _ => {
-                memory.copy_from_slice(packed.split_off(..memory.len()).ok_or("there are too few values")?);
+                memory.copy_from_slice(
+                    packed
+                        .split_off(..memory.len())
+                        .ok_or("there are too few values")?,
+                );
                 self.convert(memory, true)
             }
         }
@@ -239,16 +336,28 @@ impl Element {
             Parts::BigEndian => values.chunks_exact_mut(self.size).for_each(<[u8]>::reverse),
             Parts::SpacePadded => {
                 for text in values.chunks_exact_mut(self.size) {
-                    let len = text.iter().rposition(|byte| !b"\0 ".contains(byte)).map_or(0, |last| last + 1);
+                    let len = text
+                        .iter()
+                        .rposition(|byte| !b"\0 ".contains(byte))
+                        .map_or(0, |last| last + 1);
                     text[len..].fill(if to_file { b' ' } else { 0 });
                 }
             }
             Parts::Unusual(theirs, ours) if !values.is_empty() => {
-                let (from, to) = if to_file { (ours.id(), theirs.id()) } else { (theirs.id(), ours.id()) };
-                let (count, buffer, none) =
-                    (values.len() / self.size, values.as_mut_ptr().cast(), std::ptr::null_mut());
+                let (from, to) = if to_file {
+                    (ours.id(), theirs.id())
+                } else {
+                    (theirs.id(), ours.id())
+                };
+                let (count, buffer, none) = (
+                    values.len() / self.size,
+                    values.as_mut_ptr().cast(),
+                    std::ptr::null_mut(),
+                );
                 // SAFETY: both types have this size, so the buffer holds `count` values before and after.
-                locked(|| h5check(unsafe { H5Tconvert(from, to, count, buffer, none, H5P_DEFAULT) }))?;
+                locked(|| {
+                    h5check(unsafe { H5Tconvert(from, to, count, buffer, none, H5P_DEFAULT) })
+                })?;
             }
             _ => {}
         }

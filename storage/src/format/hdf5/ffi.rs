@@ -51,8 +51,27 @@ macro_rules! as_they_are {
     )+};
 }
 
-as_they_are!(u8, i32, u32, i64, u64, usize, f64, H5S_class_t, H5T_class_t, H5T_cset_t, H5T_order_t, H5T_str_t);
-as_they_are!(H5D_alloc_time_t, H5D_fill_time_t, H5D_layout_t, H5F_fspace_strategy_t, H5F_libver_t);
+as_they_are!(
+    u8,
+    i32,
+    u32,
+    i64,
+    u64,
+    usize,
+    f64,
+    H5S_class_t,
+    H5T_class_t,
+    H5T_cset_t,
+    H5T_order_t,
+    H5T_str_t
+);
+as_they_are!(
+    H5D_alloc_time_t,
+    H5D_fill_time_t,
+    H5D_layout_t,
+    H5F_fspace_strategy_t,
+    H5F_libver_t
+);
 
 impl Argument<hid_t> for &Id {
     fn raw(self) -> hid_t {
@@ -132,8 +151,15 @@ pub(super) fn into_dataset(id: Id) -> hdf5::Result<hdf5::Dataset> {
 
 /// libhdf5's innermost message, which is the one that names the cause.
 pub(super) fn message(error: &hdf5::Error) -> String {
-    let frames = error.stack().map(|stack| stack.iter().map(|frame| frame.desc().to_owned()).collect::<Vec<_>>());
-    frames.and_then(|frames| frames.last().cloned()).unwrap_or_else(|| error.to_string())
+    let frames = error.stack().map(|stack| {
+        stack
+            .iter()
+            .map(|frame| frame.desc().to_owned())
+            .collect::<Vec<_>>()
+    });
+    frames
+        .and_then(|frames| frames.last().cloned())
+        .unwrap_or_else(|| error.to_string())
 }
 
 /// The text from a function that takes a buffer and its size, and gives the text's whole length.

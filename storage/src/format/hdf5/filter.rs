@@ -7,7 +7,9 @@ use chunkbench_model::codec::{Codec, CodecReader};
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::MAX_CHUNK_BYTES;
 use hdf5_sys::h5::{H5allocate_memory, H5free_memory};
-use hdf5_sys::h5z::{H5Z_CLASS_T_VERS, H5Z_FILTER_RESERVED, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Zregister};
+use hdf5_sys::h5z::{
+    H5Z_CLASS_T_VERS, H5Z_FILTER_RESERVED, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Zregister,
+};
 
 use crate::buffer::Buffer;
 use crate::codec::{self, Pipeline, Role, SharedStage};
@@ -24,7 +26,9 @@ unsafe extern "C" {
 
 /// The stage for a filter with these parameters, on values of `size` bytes.
 pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
-    let ours = codec::hdf5_filters().find(|filter| filter.id == id).and_then(|filter| (filter.stage)(values, size));
+    let ours = codec::hdf5_filters()
+        .find(|filter| filter.id == id)
+        .and_then(|filter| (filter.stage)(values, size));
     ours.unwrap_or_else(|| match id {
         4 => codec::foreign("szip-with-unusual-blocks"),
         5 => codec::foreign("nbit"),
@@ -36,14 +40,24 @@ pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
 
 /// Fails unless each stage is one that we or libhdf5 can undo.
 pub(super) fn check_decodable(pipeline: &Pipeline) -> Result<()> {
-    let mut foreign = pipeline.0.iter().filter(|stage| stage.role() == Role::Foreign).map(|stage| stage.name());
-    let Some(name) = foreign.find(|name| !matches!(*name, "nbit" | "scaleoffset")) else { return Ok(()) };
+    let mut foreign = pipeline
+        .0
+        .iter()
+        .filter(|stage| stage.role() == Role::Foreign)
+        .map(|stage| stage.name());
+    let Some(name) = foreign.find(|name| !matches!(*name, "nbit" | "scaleoffset")) else {
+        return Ok(());
+    };
     let tool = match name {
         "lzo" => "a PyTables that was built with LZO: ptrepack --complib zlib --complevel 4",
         _ => "h5repack -f NONE",
     };
-    Err(Error::invalid(format!("it is compressed with {name}, which chunkbench cannot decode"))
-        .with_fix(format!("make a copy without it, such as with {tool} in.h5 out.h5")))
+    Err(Error::invalid(format!(
+        "it is compressed with {name}, which chunkbench cannot decode"
+    ))
+    .with_fix(format!(
+        "make a copy without it, such as with {tool} in.h5 out.h5"
+    )))
 }
 
 /// Lets `H5Dread` decode what hdf5plugin can, and `H5Dwrite` encode what we can.
@@ -66,7 +80,11 @@ pub(super) fn register() {
                 set_local: None,
                 filter: Some(functions[place]),
             };
-            let register = if plugin.id < H5Z_FILTER_RESERVED { H5Z_register } else { H5Zregister };
+            let register = if plugin.id < H5Z_FILTER_RESERVED {
+                H5Z_register
+            } else {
+                H5Zregister
+            };
             // SAFETY: libhdf5 copies the class, and the name is static. A failure shows when the filter is needed.
             hdf5::sync::sync(|| unsafe { register((&raw const class).cast()) });
         }
@@ -81,7 +99,10 @@ fn plugins() -> impl Iterator<Item = &'static codec::Hdf5Filter> {
 }
 
 /// Memory from libhdf5 with the bytes that `fill` put in it, and their length.
-fn filled(room: usize, fill: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<(*mut c_void, usize)> {
+fn filled(
+    room: usize,
+    fill: impl FnOnce(&mut [u8]) -> Option<usize>,
+) -> Option<(*mut c_void, usize)> {
     // SAFETY: the memory has `room` bytes, which are cleared, and is freed unless it is handed on.
     unsafe {
         let out = Some(H5allocate_memory(room, 1)).filter(|out| !out.is_null())?;
@@ -93,11 +114,21 @@ fn filled(room: usize, fill: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<
     }
 }
 
-fn decode(stage: &SharedStage, parameters: &[c_uint], bytes: &[u8]) -> Option<(*mut c_void, usize)> {
+fn decode(
+    stage: &SharedStage,
+    parameters: &[c_uint],
+    bytes: &[u8],
+) -> Option<(*mut c_void, usize)> {
     let (claimed, len) = (stage.claimed_len(bytes), bytes.len() as u64);
-    let guess = parameters.get(2).map_or(0, |&len| len.into()).max(len).max(1);
+    let guess = parameters
+        .get(2)
+        .map_or(0, |&len| len.into())
+        .max(len)
+        .max(1);
     // Without a length in the data, the room doubles until it fits, or nothing could inflate so far.
-    let rooms = std::iter::successors(Some(claimed.unwrap_or(guess)), |room| claimed.is_none().then_some(room * 2));
+    let rooms = std::iter::successors(Some(claimed.unwrap_or(guess)), |room| {
+        claimed.is_none().then_some(room * 2)
+    });
     let most = MAX_CHUNK_BYTES.min((len * 40_000).max(guess).max(ALWAYS_ALLOWED_BYTES));
     let mut rooms = rooms.take_while(|&room| room > 0 && room <= most);
     rooms.find_map(|room| filled(room as usize, |out| stage.undo(bytes, out)))
@@ -121,15 +152,34 @@ unsafe extern "C" fn run<const PLACE: usize>(
     capacity: *mut usize,
     buffer: *mut *mut c_void,
 ) -> usize {
-    let Some(plugin) = plugins().nth(PLACE) else { return 0 };
+    let Some(plugin) = plugins().nth(PLACE) else {
+        return 0;
+    };
     // SAFETY: libhdf5 gives `count` parameters, and `len` bytes in the buffer.
     let (parameters, bytes) = unsafe {
-        let parameters = if count == 0 { &[] } else { std::slice::from_raw_parts(parameters, count) };
-        (parameters, std::slice::from_raw_parts((*buffer).cast::<u8>(), len))
+        let parameters = if count == 0 {
+            &[]
+        } else {
+            std::slice::from_raw_parts(parameters, count)
+        };
+        (
+            parameters,
+            std::slice::from_raw_parts((*buffer).cast::<u8>(), len),
+        )
     };
     // Blosc alone needs the size of a value to encode, and has it as its third parameter.
-    let stage = stage(plugin.id, parameters, parameters.get(2).map_or(1, |&size| size.clamp(1, 255) as usize));
-    let made = if flags & H5Z_FLAG_REVERSE == 0 { encode(stage, bytes) } else { decode(&stage, parameters, bytes) };
+    let stage = stage(
+        plugin.id,
+        parameters,
+        parameters
+            .get(2)
+            .map_or(1, |&size| size.clamp(1, 255) as usize),
+    );
+    let made = if flags & H5Z_FLAG_REVERSE == 0 {
+        encode(stage, bytes)
+    } else {
+        decode(&stage, parameters, bytes)
+    };
     let Some((out, len)) = made else { return 0 };
     // SAFETY: libhdf5 allocated the buffer, and takes over the one that replaces it.
     unsafe {

@@ -55,10 +55,20 @@ pub(super) fn stored_len(array: &Id, origin: &[u64]) -> hdf5::Result<Option<usiz
     padded[..origin.len()].copy_from_slice(origin);
     // SAFETY: there is a coordinate for any axis, and without a buffer it gives only the length.
     let asked = locked(|| unsafe {
-        h5check(H5Dread_chunk2(array.id(), H5P_DEFAULT, padded.as_ptr(), &raw mut skipped, null_mut(), &raw mut len))
+        h5check(H5Dread_chunk2(
+            array.id(),
+            H5P_DEFAULT,
+            padded.as_ptr(),
+            &raw mut skipped,
+            null_mut(),
+            &raw mut len,
+        ))
     });
     match asked {
-        Err(error) if ["chunk address isn't defined", "storage is not initialized"].contains(&&*message(&error)) => {
+        Err(error)
+            if ["chunk address isn't defined", "storage is not initialized"]
+                .contains(&&*message(&error)) =>
+        {
             Ok(None)
         }
         asked => asked.map(|_| Some(len)),
@@ -79,15 +89,19 @@ pub(super) fn each_chunk(
     }
     if file.check(can_list(&dataset))? {
         let mut outcome = Ok(());
-        let listed = Index::new(file.clone(), dataset, shape, chunk.into(), 0).list(&mut |place, entry| {
-            outcome = visit(place, entry);
-            outcome.is_ok()
-        });
+        let listed =
+            Index::new(file.clone(), dataset, shape, chunk.into(), 0).list(&mut |place, entry| {
+                outcome = visit(place, entry);
+                outcome.is_ok()
+            });
         return outcome.and_then(|()| file.check(listed));
     }
     let index = Index::for_look_ups(file, path, shape, chunk.into(), 0)?;
     for place in 0..volume(&index.grid) {
-        if let Some(entry) = index.file.check(locked(|| index.look_up(&unravel(place, &index.grid))))? {
+        if let Some(entry) = index
+            .file
+            .check(locked(|| index.look_up(&unravel(place, &index.grid))))?
+        {
             visit(place, entry)?;
         }
     }
@@ -108,7 +122,15 @@ pub(super) struct Index {
 impl Index {
     fn new(file: File, dataset: hdf5::Dataset, shape: &[u64], chunk: Dims, shift: u32) -> Self {
         let key = file.location.key.as_str().into();
-        Self { file, dataset, key, grid: grid_shape(shape, &chunk), chunk, shift, known: RwLock::default() }
+        Self {
+            file,
+            dataset,
+            key,
+            grid: grid_shape(shape, &chunk),
+            chunk,
+            shift,
+            known: RwLock::default(),
+        }
     }
 
     /// The index of an array that is read. If it has too many chunks to keep their addresses, each is looked up.
@@ -121,19 +143,57 @@ impl Index {
         shift: u32,
     ) -> Result<Box<dyn ChunkIndex>> {
         let chunks = volume(&grid_shape(shape, &chunk));
-        if file.limit.is_none_or(|limit| limit.can_keep_addresses(chunks)) {
-            return Ok(Box::new(Self::new(file.clone(), dataset, shape, chunk, shift)));
+        if file
+            .limit
+            .is_none_or(|limit| limit.can_keep_addresses(chunks))
+        {
+            return Ok(Box::new(Self::new(
+                file.clone(),
+                dataset,
+                shape,
+                chunk,
+                shift,
+            )));
         }
-        Ok(Box::new(Uncached(Self::for_look_ups(file, path, shape, chunk, shift)?)))
+        Ok(Box::new(Uncached(Self::for_look_ups(
+            file, path, shape, chunk, shift,
+        )?)))
     }
 
-    fn for_look_ups(file: &File, path: &str, shape: &[u64], chunk: Dims, shift: u32) -> Result<Self> {
-        let file = if file.page.is_some() { file.reopen_unbuffered()? } else { file.clone() };
-        Ok(Self::new(file.clone(), file.dataset(path)?, shape, chunk, shift))
+    fn for_look_ups(
+        file: &File,
+        path: &str,
+        shape: &[u64],
+        chunk: Dims,
+        shift: u32,
+    ) -> Result<Self> {
+        let file = if file.page.is_some() {
+            file.reopen_unbuffered()?
+        } else {
+            file.clone()
+        };
+        Ok(Self::new(
+            file.clone(),
+            file.dataset(path)?,
+            shape,
+            chunk,
+            shift,
+        ))
     }
 
-    fn address(&self, Entry { start, len, skipped }: Entry) -> Address {
-        Address { key: self.key.clone(), range: Some(start..start.saturating_add(len)), skipped: skipped << self.shift }
+    fn address(
+        &self,
+        Entry {
+            start,
+            len,
+            skipped,
+        }: Entry,
+    ) -> Address {
+        Address {
+            key: self.key.clone(),
+            range: Some(start..start.saturating_add(len)),
+            skipped: skipped << self.shift,
+        }
     }
 
     /// Shows each stored chunk with its place in C order, for as long as `show` gives true.
@@ -150,14 +210,35 @@ impl Index {
             let (index, show) = unsafe { &mut *state.cast::<State>() };
             // SAFETY: as above.
             let origin = unsafe { std::slice::from_raw_parts(origin, index.chunk.len()) };
-            let cell: Dims = origin.iter().zip(&index.chunk).map(|(at, length)| at / length).collect();
+            let cell: Dims = origin
+                .iter()
+                .zip(&index.chunk)
+                .map(|(at, length)| at / length)
+                .collect();
             let inside = cell.iter().zip(&index.grid).all(|(at, length)| at < length);
-            c_int::from(inside && !show(linear(&cell, &index.grid), Entry { start, len, skipped }))
+            c_int::from(
+                inside
+                    && !show(
+                        linear(&cell, &index.grid),
+                        Entry {
+                            start,
+                            len,
+                            skipped,
+                        },
+                    ),
+            )
         }
         let mut state: State = (self, show);
         locked(|| {
             // SAFETY: `state` outlives the call.
-            h5check(unsafe { H5Dchunk_iter(self.dataset.id(), H5P_DEFAULT, Some(visit), (&raw mut state).cast()) })
+            h5check(unsafe {
+                H5Dchunk_iter(
+                    self.dataset.id(),
+                    H5P_DEFAULT,
+                    Some(visit),
+                    (&raw mut state).cast(),
+                )
+            })
         })?;
         Ok(())
     }
@@ -165,21 +246,41 @@ impl Index {
     /// One chunk, by a descent of the index. `H5Dget_chunk_info_by_coord` would walk all of it, so
     /// libhdf5 is asked to read the chunk, and the driver notes the address in place of reading.
     fn look_up(&self, cell: &[u64]) -> hdf5::Result<Option<Entry>> {
-        let origin: Dims = cell.iter().zip(&self.chunk).map(|(index, length)| index * length).collect();
-        let Some(mut len) = stored_len(&self.dataset, &origin)? else { return Ok(None) };
+        let origin: Dims = cell
+            .iter()
+            .zip(&self.chunk)
+            .map(|(index, length)| index * length)
+            .collect();
+        let Some(mut len) = stored_len(&self.dataset, &origin)? else {
+            return Ok(None);
+        };
         let mut skipped = 0;
         let mut room: Vec<u8> = Vec::new();
-        room.try_reserve_exact(len).map_err(|_| "a chunk claims an absurd size")?;
-        let Some(backing) = &self.file.backing else { return Err("the file is not read through a store".into()) };
+        room.try_reserve_exact(len)
+            .map_err(|_| "a chunk claims an absurd size")?;
+        let Some(backing) = &self.file.backing else {
+            return Err("the file is not read through a store".into());
+        };
         let (outcome, range) = backing.intercept(|| {
             let (id, out) = (self.dataset.id(), room.as_mut_ptr().cast());
             // SAFETY: `origin` has one coordinate for each axis, and `out` has room for `len` bytes.
             locked(|| unsafe {
-                h5check(H5Dread_chunk2(id, H5P_DEFAULT, origin.as_ptr(), &raw mut skipped, out, &raw mut len))
+                h5check(H5Dread_chunk2(
+                    id,
+                    H5P_DEFAULT,
+                    origin.as_ptr(),
+                    &raw mut skipped,
+                    out,
+                    &raw mut len,
+                ))
             })
         });
         outcome?;
-        Ok(Some(Entry { start: range.start, len: range.end - range.start, skipped }))
+        Ok(Some(Entry {
+            start: range.start,
+            len: range.end - range.start,
+            skipped,
+        }))
     }
 }
 
@@ -189,13 +290,17 @@ impl ChunkIndex for Index {
         if known.complete {
             return Ok(());
         }
-        let wanted =
-            selections.iter().fold(0, |sum: u64, selection| sum.saturating_add(selection.cell_count(&self.chunk)));
+        let wanted = selections.iter().fold(0, |sum: u64, selection| {
+            sum.saturating_add(selection.cell_count(&self.chunk))
+        });
         // The page buffer would turn a lookup into a read of the whole page.
-        let few = self.file.page.is_none() && wanted.saturating_mul(LOOKUP_COST) < volume(&self.grid);
+        let few =
+            self.file.page.is_none() && wanted.saturating_mul(LOOKUP_COST) < volume(&self.grid);
         self.file.check(locked(|| {
             if !few && can_list(&self.dataset)? {
-                known.chunks.reserve(volume(&self.grid).min(1 << 20) as usize);
+                known
+                    .chunks
+                    .reserve(volume(&self.grid).min(1 << 20) as usize);
                 self.list(&mut |place, entry| {
                     known.chunks.insert(place, Some(entry));
                     true
@@ -217,7 +322,13 @@ impl ChunkIndex for Index {
     }
 
     fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
-        let entry = self.known.read().chunks.get(&linear(cell, &self.grid)).copied().flatten();
+        let entry = self
+            .known
+            .read()
+            .chunks
+            .get(&linear(cell, &self.grid))
+            .copied()
+            .flatten();
         Ok(entry.map(|entry| self.address(entry)))
     }
 }

@@ -25,8 +25,19 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    pub(super) fn new(file: File, dataset: hdf5::Dataset, dtype: Dtype, name: &str) -> Result<Self> {
-        Ok(Self { memory_type: file.check(types::to_hdf5(dtype))?, file, dataset, dtype, name: name.to_owned() })
+    pub(super) fn new(
+        file: File,
+        dataset: hdf5::Dataset,
+        dtype: Dtype,
+        name: &str,
+    ) -> Result<Self> {
+        Ok(Self {
+            memory_type: file.check(types::to_hdf5(dtype))?,
+            file,
+            dataset,
+            dtype,
+            name: name.to_owned(),
+        })
     }
 }
 
@@ -36,14 +47,32 @@ impl Library for Reading {
         let mut out = Buffer::with_len(self.dtype.bytes(volume(&lengths)) as usize);
         // libhdf5 leaves the values of unwritten chunks untouched if the fill time is "never".
         out.fill(0);
-        let mut start: Dims = selection.bounds(part).iter().map(|range| range.start).collect();
-        let steps: Dims =
-            selection.0.iter().map(|pick| if let Pick::Stride { step, .. } = pick { *step } else { 1 }).collect();
+        let mut start: Dims = selection
+            .bounds(part)
+            .iter()
+            .map(|range| range.start)
+            .collect();
+        let steps: Dims = selection
+            .0
+            .iter()
+            .map(|pick| {
+                if let Pick::Stride { step, .. } = pick {
+                    *step
+                } else {
+                    1
+                }
+            })
+            .collect();
         let mut count = lengths.clone();
         // A selection has at most one list. Each of its runs is one hyperslab.
-        let axis = selection.0.iter().position(|pick| matches!(pick, Pick::List(_)));
-        let runs: Vec<_> =
-            axis.map_or_else(|| part[..1].to_vec(), |axis| selection.0[axis].runs(part[axis].clone()).collect());
+        let axis = selection
+            .0
+            .iter()
+            .position(|pick| matches!(pick, Pick::List(_)));
+        let runs: Vec<_> = axis.map_or_else(
+            || part[..1].to_vec(),
+            |axis| selection.0[axis].runs(part[axis].clone()).collect(),
+        );
         let axis = axis.unwrap_or(0);
         // SAFETY: each array has one length for each axis, and `out` has room for the memory space.
         let read = locked(|| unsafe {
@@ -60,7 +89,11 @@ impl Library for Reading {
                     null(),
                 ))?;
             }
-            let memory = own(H5Screate_simple(lengths.len() as i32, lengths.as_ptr(), null()))?;
+            let memory = own(H5Screate_simple(
+                lengths.len() as i32,
+                lengths.as_ptr(),
+                null(),
+            ))?;
             h5check(H5Dread(
                 self.dataset.id(),
                 self.memory_type.id(),
@@ -70,8 +103,13 @@ impl Library for Reading {
                 out.as_mut_ptr().cast(),
             ))
         });
-        let within =
-            |error: crate::Error| error.within(format!("a chunk of {} in {:?}", self.name, selection.bounds(part)));
+        let within = |error: crate::Error| {
+            error.within(format!(
+                "a chunk of {} in {:?}",
+                self.name,
+                selection.bounds(part)
+            ))
+        };
         self.file.check(read).map_err(within)?;
         Ok(out)
     }

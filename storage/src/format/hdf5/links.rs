@@ -38,7 +38,16 @@ const _: () = assert!(size_of::<LinkInfo>() == size_of::<H5L_info2_t>());
 fn link_info(file: &Id, path: &str) -> hdf5::Result<LinkInfo> {
     let (path, mut info) = (c_path(path)?, LinkInfo::default());
     // SAFETY: `info` has the layout that libhdf5 fills in.
-    locked(|| h5check(unsafe { H5Lget_info2(file.id(), path.as_ptr(), (&raw mut info).cast(), H5P_DEFAULT) }))?;
+    locked(|| {
+        h5check(unsafe {
+            H5Lget_info2(
+                file.id(),
+                path.as_ptr(),
+                (&raw mut info).cast(),
+                H5P_DEFAULT,
+            )
+        })
+    })?;
     Ok(info)
 }
 
@@ -48,29 +57,47 @@ pub(super) fn exists(file: &Id, path: &str) -> bool {
 
 /// Whether a link's name is marked as UTF-8, if there is such a link.
 pub(super) fn is_utf8(file: &Id, path: &str) -> Option<bool> {
-    link_info(file, path).ok().map(|info| info.charset == H5T_cset_t::H5T_CSET_UTF8 as c_int)
+    link_info(file, path)
+        .ok()
+        .map(|info| info.charset == H5T_cset_t::H5T_CSET_UTF8 as c_int)
 }
 
 /// Where a soft or an external link leads. It is `None` for a hard link.
 pub(super) fn target(file: &Id, path: &str) -> Outcome<Option<Link>> {
     let info = link_info(file, path)?;
-    let [hard, soft, external] = [H5L_type_t::H5L_TYPE_HARD, H5L_type_t::H5L_TYPE_SOFT, H5L_type_t::H5L_TYPE_EXTERNAL]
-        .map(|kind| info.kind == kind as c_int);
+    let [hard, soft, external] = [
+        H5L_type_t::H5L_TYPE_HARD,
+        H5L_type_t::H5L_TYPE_SOFT,
+        H5L_type_t::H5L_TYPE_EXTERNAL,
+    ]
+    .map(|kind| info.kind == kind as c_int);
     if hard {
         return Ok(None);
     }
     if !soft && !external {
-        let error = Error::invalid(format!("{path} is a link of a kind that only the program that made it knows"));
-        return Err(error.with_fix("remove the link from a copy of the file").into());
+        let error = Error::invalid(format!(
+            "{path} is a link of a kind that only the program that made it knows"
+        ));
+        return Err(error
+            .with_fix("remove the link from a copy of the file")
+            .into());
     }
     let (path, mut value) = (c_path(path)?, vec![0u8; info.target[0] as usize]);
     let (out, len) = (value.as_mut_ptr().cast(), value.len());
     // SAFETY: the buffer has the length given.
     locked(|| h5check(unsafe { H5Lget_val(file.id(), path.as_ptr(), out, len, H5P_DEFAULT) }))?;
     // An external link's value is a byte of flags, a file's name and a path.
-    let mut parts = value.get(usize::from(external)..).unwrap_or_default().split(|&byte| byte == 0).map(names::spell);
+    let mut parts = value
+        .get(usize::from(external)..)
+        .unwrap_or_default()
+        .split(|&byte| byte == 0)
+        .map(names::spell);
     let mut next = || parts.next().unwrap_or_default();
-    Ok(Some(if soft { Link::Soft(next()) } else { Link::External(next(), next()) }))
+    Ok(Some(if soft {
+        Link::Soft(next())
+    } else {
+        Link::External(next(), next())
+    }))
 }
 
 /// What libhdf5 knows of the object that `path` leads to from `start`.
@@ -78,7 +105,13 @@ pub(super) fn object_info(start: &Id, path: &CStr, fields: u32) -> hdf5::Result<
     let mut info = MaybeUninit::zeroed();
     // SAFETY: there is room for the result, in which zeros are valid for the fields that are not asked for.
     locked(|| unsafe {
-        h5check(H5Oget_info_by_name3(start.id(), path.as_ptr(), info.as_mut_ptr(), fields, H5P_DEFAULT))?;
+        h5check(H5Oget_info_by_name3(
+            start.id(),
+            path.as_ptr(),
+            info.as_mut_ptr(),
+            fields,
+            H5P_DEFAULT,
+        ))?;
         Ok(info.assume_init())
     })
 }
@@ -91,9 +124,16 @@ pub(super) fn address(info: &H5O_info2_t) -> u64 {
 
 /// The names in a group: in the order in which they were made if that is wanted and known, and else sorted.
 pub(super) fn members(file: &Id, path: &str, as_made: bool) -> hdf5::Result<Vec<String>> {
-    unsafe extern "C" fn note(_: hid_t, name: *const c_char, _: *const H5L_info2_t, found: *mut c_void) -> c_int {
+    unsafe extern "C" fn note(
+        _: hid_t,
+        name: *const c_char,
+        _: *const H5L_info2_t,
+        found: *mut c_void,
+    ) -> c_int {
         // SAFETY: `found` is the list below, and `name` is a C string.
-        unsafe { (*found.cast::<Vec<String>>()).push(names::spell(CStr::from_ptr(name).to_bytes())) };
+        unsafe {
+            (*found.cast::<Vec<String>>()).push(names::spell(CStr::from_ptr(name).to_bytes()))
+        };
         0
     }
     let (path, mut tracked, mut found) = (c_path(path)?, 0, Vec::<String>::new());
@@ -102,10 +142,16 @@ pub(super) fn members(file: &Id, path: &str, as_made: bool) -> hdf5::Result<Vec<
         let creation = make!(H5Gget_create_plist(&group))?;
         call!(H5Pget_link_creation_order(&creation, &mut tracked))?;
     }
-    let index = if tracked == 0 { H5_index_t::H5_INDEX_NAME } else { H5_index_t::H5_INDEX_CRT_ORDER };
+    let index = if tracked == 0 {
+        H5_index_t::H5_INDEX_NAME
+    } else {
+        H5_index_t::H5_INDEX_CRT_ORDER
+    };
     let (order, state) = (H5_iter_order_t::H5_ITER_INC, (&raw mut found).cast());
     // SAFETY: `found` outlives the call.
-    locked(|| h5check(unsafe { H5Literate2(group.id(), index, order, null_mut(), Some(note), state) }))?;
+    locked(|| {
+        h5check(unsafe { H5Literate2(group.id(), index, order, null_mut(), Some(note), state) })
+    })?;
     Ok(found)
 }
 
@@ -121,12 +167,18 @@ pub(super) struct Tree {
 impl Tree {
     /// Adds a path, and gives the names under it if it is the first path to a group.
     pub(super) fn add(&mut self, file: &Id, path: &str) -> Outcome<Vec<String>> {
-        let mut link = if path.is_empty() { None } else { target(file, path)? };
+        let mut link = if path.is_empty() {
+            None
+        } else {
+            target(file, path)?
+        };
         let mut names = Vec::new();
         if link.is_none() {
             let info = object_info(file, &c_path(path)?, H5O_INFO_BASIC)?;
             match self.places.entry(address(&info)) {
-                Entry::Occupied(first) => link = Some(Link::Hard(self.entries[*first.get()].0.clone())),
+                Entry::Occupied(first) => {
+                    link = Some(Link::Hard(self.entries[*first.get()].0.clone()))
+                }
                 Entry::Vacant(slot) => {
                     slot.insert(self.entries.len());
                     if info.type_ == H5O_type_t::H5O_TYPE_GROUP {
@@ -148,6 +200,8 @@ impl Tree {
     }
 
     pub(super) fn path_of(&self, address: u64) -> Option<&str> {
-        self.places.get(&address).map(|&place| self.entries[place].0.as_str())
+        self.places
+            .get(&address)
+            .map(|&place| self.entries[place].0.as_str())
     }
 }

@@ -27,7 +27,10 @@ pub(super) fn room_for<'a>(paths: impl Iterator<Item = &'a str>) -> u64 {
 
 /// Bounds a file's cache, with this much more room for large entries.
 pub(super) fn bound(file: &Id, limit: MemoryLimit, room: u64) -> hdf5::Result<()> {
-    let mut config = H5AC_cache_config_t { version: H5AC__CURR_CACHE_CONFIG_VERSION, ..Default::default() };
+    let mut config = H5AC_cache_config_t {
+        version: H5AC__CURR_CACHE_CONFIG_VERSION,
+        ..Default::default()
+    };
     call!(H5Fget_mdc_config(file, &mut config))?;
     config.min_size = limit.hdf5_metadata_cache() as usize;
     config.max_size = (limit.hdf5_metadata_cache() + room).min(LARGEST_BYTES) as usize;

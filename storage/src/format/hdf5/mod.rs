@@ -1,7 +1,10 @@
 //! HDF5, through libhdf5 and our own file driver.
 //!
 //! Every raw call runs inside `ffi::locked`, since libhdf5 is not thread-safe.
-#![expect(unsafe_code, reason = "the driver, the filters and chunk access need libhdf5's C interface")]
+#![expect(
+    unsafe_code,
+    reason = "the driver, the filters and chunk access need libhdf5's C interface"
+)]
 
 mod arena;
 mod array;
@@ -61,8 +64,8 @@ use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_fspace_strategy_t, H5Fget_create_plist, 
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5o::{H5O_INFO_BASIC, H5O_info2_t, H5O_type_t};
 use hdf5_sys::h5p::{
-    H5Pcreate, H5Pget_file_space_page_size, H5Pget_file_space_strategy, H5Pset_chunk_cache, H5Pset_file_locking,
-    H5Pset_page_buffer_size,
+    H5Pcreate, H5Pget_file_space_page_size, H5Pget_file_space_strategy, H5Pset_chunk_cache,
+    H5Pset_file_locking, H5Pset_page_buffer_size,
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -128,7 +131,11 @@ pub(super) const FORMAT: Format = Format {
     open: |location, engine| {
         filter::register();
         let backing = Backing::reading(location.reads.clone(), &location.key)?;
-        Ok(Box::new(File::open(location, Some((backing, PAGE_BUFFER_BYTES)), engine)?))
+        Ok(Box::new(File::open(
+            location,
+            Some((backing, PAGE_BUFFER_BYTES)),
+            engine,
+        )?))
     },
     writer: &Hdf5,
 };
@@ -156,7 +163,11 @@ impl FormatWriter for Hdf5 {
         dataset: &'a DatasetMeta,
         original: Option<&'a dyn Container>,
     ) -> Result<Box<dyn Writer + 'a>> {
-        write::create(to, dataset, original.and_then(|original| (original as &dyn Any).downcast_ref()))
+        write::create(
+            to,
+            dataset,
+            original.and_then(|original| (original as &dyn Any).downcast_ref()),
+        )
     }
 }
 
@@ -171,21 +182,36 @@ fn open_on_disk(path: &Path) -> hdf5::Result<hdf5::File> {
 fn open_through(backing: &Arc<Backing>, page_buffer_bytes: u64) -> hdf5::Result<hdf5::File> {
     let access = make!(H5Pcreate(*H5P_FILE_ACCESS))?;
     locked(|| h5check(backing.install(access.id())))?;
-    call!(H5Pset_page_buffer_size(&access, page_buffer_bytes as usize, 0, 0))?;
+    call!(H5Pset_page_buffer_size(
+        &access,
+        page_buffer_bytes as usize,
+        0,
+        0
+    ))?;
     into_file(make!(H5Fopen(driver::NAME, H5F_ACC_RDONLY, &access))?)
 }
 
 fn page_size(file: &Id) -> hdf5::Result<Option<u64>> {
     let creation = make!(H5Fget_create_plist(file))?;
-    let (mut strategy, mut persist, mut threshold, mut page) = (H5F_fspace_strategy_t::default(), 0, 0, 0);
-    call!(H5Pget_file_space_strategy(&creation, &mut strategy, &mut persist, &mut threshold))?;
+    let (mut strategy, mut persist, mut threshold, mut page) =
+        (H5F_fspace_strategy_t::default(), 0, 0, 0);
+    call!(H5Pget_file_space_strategy(
+        &creation,
+        &mut strategy,
+        &mut persist,
+        &mut threshold
+    ))?;
     call!(H5Pget_file_space_page_size(&creation, &mut page))?;
     Ok((strategy == H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE).then_some(page))
 }
 
 impl File {
     /// `through` is our driver's backing, and the size of the page buffer.
-    fn open(location: &Location, through: Option<(Arc<Backing>, u64)>, engine: Engine) -> Result<Self> {
+    fn open(
+        location: &Location,
+        through: Option<(Arc<Backing>, u64)>,
+        engine: Engine,
+    ) -> Result<Self> {
         let opened = match &through {
             Some((backing, page_buffer_bytes)) => open_through(backing, *page_buffer_bytes),
             None => open_on_disk(&location.store.path(&location.key).unwrap_or_default()),
@@ -193,19 +219,32 @@ impl File {
         let backing = through.map(|(backing, _)| backing);
         let opened = opened.and_then(|handle| Ok((page_size(&handle)?, handle)));
         let (page, handle) = opened.map_err(|error| Self::explain(backing.as_deref(), &error))?;
-        Ok(Self { handle, location: location.clone(), backing, page, engine, known: Arc::default(), limit: None })
+        Ok(Self {
+            handle,
+            location: location.clone(),
+            backing,
+            page,
+            engine,
+            known: Arc::default(),
+            limit: None,
+        })
     }
 
     /// Opens it again with the same limit on its memory.
     fn reopen(&self, through: Option<(Arc<Backing>, u64)>) -> Result<Self> {
-        let file = Self { limit: self.limit, ..Self::open(&self.location, through, self.engine)? };
+        let file = Self {
+            limit: self.limit,
+            ..Self::open(&self.location, through, self.engine)?
+        };
         file.bound_cache(metadata_cache::USUAL_ROOM_BYTES)?;
         Ok(file)
     }
 
     /// Bounds the metadata cache, if the file has a limit on its memory.
     fn bound_cache(&self, room: u64) -> Result<()> {
-        let Some(limit) = self.limit else { return Ok(()) };
+        let Some(limit) = self.limit else {
+            return Ok(());
+        };
         self.check(metadata_cache::bound(&self.handle, limit, room))
     }
 
@@ -214,18 +253,23 @@ impl File {
     }
 
     fn explain(backing: Option<&Backing>, error: &hdf5::Error) -> Error {
-        backing.and_then(Backing::take_error).unwrap_or_else(|| match message(error) {
-            text if text.contains("signature not found") => {
-                Error::invalid("it is neither an HDF5 file nor a Zarr store")
-                    .with_fix("give an .h5, .h5ad or .nc file, or a Zarr folder or zip")
-            }
-            text if text.starts_with("truncated file") => {
-                Error::invalid(format!("the file is truncated ({})", text.trim_start_matches("truncated file: ")))
-                    .with_fix("download or copy it again")
-            }
-            text => Error::invalid(format!("the file is damaged, or libhdf5 cannot read it: {text}"))
+        backing
+            .and_then(Backing::take_error)
+            .unwrap_or_else(|| match message(error) {
+                text if text.contains("signature not found") => {
+                    Error::invalid("it is neither an HDF5 file nor a Zarr store")
+                        .with_fix("give an .h5, .h5ad or .nc file, or a Zarr folder or zip")
+                }
+                text if text.starts_with("truncated file") => Error::invalid(format!(
+                    "the file is truncated ({})",
+                    text.trim_start_matches("truncated file: ")
+                ))
+                .with_fix("download or copy it again"),
+                text => Error::invalid(format!(
+                    "the file is damaged, or libhdf5 cannot read it: {text}"
+                ))
                 .with_fix("check that h5py reads it, or restore it from a good copy"),
-        })
+            })
     }
 
     fn check<T>(&self, outcome: std::result::Result<T, impl Into<Fault>>) -> Result<T> {
@@ -237,7 +281,10 @@ impl File {
 
     /// Fails if a request failed during a call whose failure would otherwise mean that something is absent.
     fn check_store(&self) -> Result<()> {
-        self.backing.as_ref().and_then(|backing| backing.take_error()).map_or(Ok(()), Err)
+        self.backing
+            .as_ref()
+            .and_then(|backing| backing.take_error())
+            .map_or(Ok(()), Err)
     }
 
     fn is_on_disk(&self) -> bool {
@@ -261,7 +308,9 @@ impl File {
         self.bound_cache(metadata_cache::LARGEST_BYTES)?;
         let (mut tree, mut left) = (Tree::default(), vec![String::new()]);
         while let Some(path) = left.pop() {
-            let below = self.check(tree.add(&self.handle, &path)).map_err(|error| error.within(format!("/{path}")))?;
+            let below = self
+                .check(tree.add(&self.handle, &path))
+                .map_err(|error| error.within(format!("/{path}")))?;
             left.extend(below.into_iter().rev());
         }
         self.bound_cache(metadata_cache::room_for(tree.paths()))?;
@@ -272,7 +321,11 @@ impl File {
     fn dead_link<'a>(&self, path: &'a str) -> Option<(&'a str, String)> {
         let fails = |part: &&str| self.info(part).is_err();
         let path = Some(path).filter(fails)?;
-        let link = path.match_indices('/').map(|(end, _)| &path[..end]).find(fails).unwrap_or(path);
+        let link = path
+            .match_indices('/')
+            .map(|(end, _)| &path[..end])
+            .find(fails)
+            .unwrap_or(path);
         match links::target(&self.handle, link).ok()?? {
             Link::Hard(target) | Link::Soft(target) => Some((link, target)),
             Link::External(file, target) => Some((link, format!("{target} in {file}"))),
@@ -281,9 +334,13 @@ impl File {
 
     /// The file through which a path can be reached: our driver cannot follow a link to another file.
     fn reaching(&self, path: &str) -> Result<Cow<'_, Self>> {
-        let Some((link, target)) = self.dead_link(path) else { return Ok(Cow::Borrowed(self)) };
+        let Some((link, target)) = self.dead_link(path) else {
+            return Ok(Cow::Borrowed(self));
+        };
         if self.is_on_disk() && self.backing.is_some() {
-            return Ok(Cow::Owned(self.reopen_directly()?.reaching(path)?.into_owned()));
+            return Ok(Cow::Owned(
+                self.reopen_directly()?.reaching(path)?.into_owned(),
+            ));
         }
         self.check_store()?;
         let why = match self.info(link) {
@@ -291,8 +348,11 @@ impl File {
             _ if self.is_on_disk() => "is missing",
             _ => "is missing, or lies in another file and not on a local disk",
         };
-        Err(Error::invalid(format!("{link} is a link to {target}, which {why}"))
-            .with_fix("restore what it points to, or give the file that holds the values as INPUT"))
+        Err(
+            Error::invalid(format!("{link} is a link to {target}, which {why}")).with_fix(
+                "restore what it points to, or give the file that holds the values as INPUT",
+            ),
+        )
     }
 
     /// For looking up single chunks, which the page buffer would turn into reads of whole pages.
@@ -304,8 +364,10 @@ impl File {
     /// For data in other files: libhdf5 then finds and reads them itself, uncounted.
     fn reopen_directly(&self) -> Result<Self> {
         if !self.is_on_disk() {
-            return Err(Error::invalid("its values lie in other files, which works only on a local disk")
-                .with_fix("give the file that holds them"));
+            return Err(Error::invalid(
+                "its values lie in other files, which works only on a local disk",
+            )
+            .with_fix("give the file that holds them"));
         }
         self.reopen(None)
     }
@@ -313,7 +375,12 @@ impl File {
     fn array(&self, path: &str) -> Result<Id> {
         self.check(locked(|| {
             let (path, access) = (c_path(path)?, make!(H5Pcreate(*H5P_DATASET_ACCESS))?);
-            call!(H5Pset_chunk_cache(&access, CHUNK_CACHE_SLOTS, CHUNK_CACHE_BYTES as usize, 0.75))?;
+            call!(H5Pset_chunk_cache(
+                &access,
+                CHUNK_CACHE_SLOTS,
+                CHUNK_CACHE_BYTES as usize,
+                0.75
+            ))?;
             make!(H5Dopen2(self.id(), &path, &access))
         }))
     }
@@ -332,13 +399,14 @@ impl Container for File {
         let file = self.reaching(path)?;
         match file.info(path).map(|info| info.type_) {
             Ok(H5O_type_t::H5O_TYPE_GROUP) => Ok(Some(Found::Group)),
-            Ok(H5O_type_t::H5O_TYPE_DATASET) => {
-                Ok(Some(Found::Array(Box::new(Described::new(&file, path)?.summary(&file, path)?))))
-            }
+            Ok(H5O_type_t::H5O_TYPE_DATASET) => Ok(Some(Found::Array(Box::new(
+                Described::new(&file, path)?.summary(&file, path)?,
+            )))),
             // Either the name is there and its object cannot be read, or the group's own list is damaged.
             Err(error)
                 if links::exists(&file.handle, path)
-                    || !message(&error).contains("not found") && !message(&error).contains("exist") =>
+                    || !message(&error).contains("not found")
+                        && !message(&error).contains("exist") =>
             {
                 file.check(Err(error))
             }
@@ -372,19 +440,30 @@ impl Container for File {
             None => other_files::holder(&Object::open(&file.handle, path).ok()?.id).ok(),
         };
         let holder = holder.and_then(|path| host::FileId::at(&path));
-        Some(format!("{holder:?} {}", links::address(&file.info(path).ok()?)))
+        Some(format!(
+            "{holder:?} {}",
+            links::address(&file.info(path).ok()?)
+        ))
     }
 
     fn attribute(&self, path: &str, name: &str) -> Option<Value> {
-        attribute::read(&self.reaching(path).ok()?.handle, path, name).ok().flatten()
+        attribute::read(&self.reaching(path).ok()?.handle, path, name)
+            .ok()
+            .flatten()
     }
 
     fn axes(&self, path: &str) -> Vec<String> {
-        self.reaching(path).ok().and_then(|file| attribute::axes(&file, path).ok()).unwrap_or_default()
+        self.reaching(path)
+            .ok()
+            .and_then(|file| attribute::axes(&file, path).ok())
+            .unwrap_or_default()
     }
 
     fn stored(&self, path: &str) -> Result<StoredSize> {
-        Ok(StoredSize { bytes: self.reaching(path)?.dataset(path)?.storage_size(), objects: 1 })
+        Ok(StoredSize {
+            bytes: self.reaching(path)?.dataset(path)?.storage_size(),
+            objects: 1,
+        })
     }
 
     fn dense(&self, path: &str) -> Result<Dense> {
@@ -402,7 +481,11 @@ impl Container for File {
 
     fn check_decodable(&self, path: &str) -> Result<()> {
         let file = self.reaching(path)?;
-        filter::check_decodable(&file.check(storage::Storage::of(&file.array(path)?))?.pipeline(1))
+        filter::check_decodable(
+            &file
+                .check(storage::Storage::of(&file.array(path)?))?
+                .pipeline(1),
+        )
     }
 
     fn local_file(&self) -> Option<PathBuf> {
@@ -414,7 +497,10 @@ impl Container for File {
     }
 
     fn has_checksum(&self, path: &str) -> bool {
-        let storage = self.array(path).ok().and_then(|array| storage::Storage::of(&array).ok());
+        let storage = self
+            .array(path)
+            .ok()
+            .and_then(|array| storage::Storage::of(&array).ok());
         storage.is_some_and(|storage| storage.pipeline(1).has_checksum())
     }
 

@@ -8,8 +8,14 @@ use std::fmt::Write;
 
 /// The byte that the start of `text` stands for, if that is an escape.
 fn escaped(text: &[u8]) -> Option<u8> {
-    let [b'\\', b'x', high, low, ..] = *text else { return None };
-    let digit = |letter: u8| char::from(letter).to_digit(16).filter(|_| !letter.is_ascii_uppercase());
+    let [b'\\', b'x', high, low, ..] = *text else {
+        return None;
+    };
+    let digit = |letter: u8| {
+        char::from(letter)
+            .to_digit(16)
+            .filter(|_| !letter.is_ascii_uppercase())
+    };
     Some((digit(high)? * 16 + digit(low)?) as u8).filter(|&byte| byte == b'\\' || !byte.is_ascii())
 }
 

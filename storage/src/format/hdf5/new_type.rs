@@ -5,9 +5,9 @@ use chunkbench_model::dtype::Dtype;
 use hdf5::globals::{H5T_C_S1, H5T_STD_REF_DSETREG, H5T_STD_REF_OBJ};
 use hdf5::h5check;
 use hdf5_sys::h5t::{
-    H5T_VARIABLE, H5T_class_t, H5T_cset_t, H5T_order_t, H5T_str_t, H5Tarray_create2, H5Tcopy, H5Tcreate,
-    H5Tenum_create, H5Tenum_insert, H5Tget_size, H5Tinsert, H5Tset_cset, H5Tset_order, H5Tset_size, H5Tset_strpad,
-    H5Tset_tag, H5Tvlen_create,
+    H5T_VARIABLE, H5T_class_t, H5T_cset_t, H5T_order_t, H5T_str_t, H5Tarray_create2, H5Tcopy,
+    H5Tcreate, H5Tenum_create, H5Tenum_insert, H5Tget_size, H5Tinsert, H5Tset_cset, H5Tset_order,
+    H5Tset_size, H5Tset_strpad, H5Tset_tag, H5Tvlen_create,
 };
 
 use super::element::UNTAGGED;
@@ -46,13 +46,18 @@ fn enumeration(dtype: Dtype, order: ByteOrder, members: &[(String, i128)]) -> hd
             bytes[..dtype.size()].reverse();
         }
         // SAFETY: the bytes start with one value of the base type.
-        locked(|| h5check(unsafe { H5Tenum_insert(id.id(), name.as_ptr(), bytes.as_ptr().cast()) }))?;
+        locked(|| {
+            h5check(unsafe { H5Tenum_insert(id.id(), name.as_ptr(), bytes.as_ptr().cast()) })
+        })?;
     }
     Ok(id)
 }
 
 fn compound(fields: &[(String, DataType)]) -> hdf5::Result<Id> {
-    let types = fields.iter().map(|(_, field)| new_type(field)).collect::<hdf5::Result<Vec<_>>>()?;
+    let types = fields
+        .iter()
+        .map(|(_, field)| new_type(field))
+        .collect::<hdf5::Result<Vec<_>>>()?;
     let size: usize = types.iter().map(|field| ask!(H5Tget_size(field))).sum();
     let (id, mut offset) = (make!(H5Tcreate(H5T_class_t::H5T_COMPOUND, size))?, 0);
     for ((name, _), field) in fields.iter().zip(&types) {
@@ -66,7 +71,11 @@ fn compound(fields: &[(String, DataType)]) -> hdf5::Result<Id> {
 pub(super) fn new_type(data_type: &DataType) -> hdf5::Result<Id> {
     match data_type {
         DataType::Number(dtype, order) => number(*dtype, *order),
-        DataType::Bool => enumeration(Dtype::I8, ByteOrder::Little, &[("FALSE".into(), 0), ("TRUE".into(), 1)]),
+        DataType::Bool => enumeration(
+            Dtype::I8,
+            ByteOrder::Little,
+            &[("FALSE".into(), 0), ("TRUE".into(), 1)],
+        ),
         DataType::Complex(part, order) => {
             compound(&["r", "i"].map(|name| (name.into(), DataType::Number(*part, *order))))
         }
@@ -77,7 +86,9 @@ pub(super) fn new_type(data_type: &DataType) -> hdf5::Result<Id> {
         DataType::Array(item, shape) => {
             let item = new_type(item)?;
             // SAFETY: the array has the length given.
-            locked(|| own(unsafe { H5Tarray_create2(item.id(), shape.len() as u32, shape.as_ptr()) }))
+            locked(|| {
+                own(unsafe { H5Tarray_create2(item.id(), shape.len() as u32, shape.as_ptr()) })
+            })
         }
         DataType::List(item) => {
             let item = new_type(item)?;
@@ -86,12 +97,17 @@ pub(super) fn new_type(data_type: &DataType) -> hdf5::Result<Id> {
         DataType::Reference => make!(H5Tcopy(*H5T_STD_REF_OBJ)),
         DataType::RegionReference => make!(H5Tcopy(*H5T_STD_REF_DSETREG)),
         DataType::Opaque(size, name) => {
-            let (id, tag) = (make!(H5Tcreate(H5T_class_t::H5T_OPAQUE, *size as usize))?, c_name(name)?);
+            let (id, tag) = (
+                make!(H5Tcreate(H5T_class_t::H5T_OPAQUE, *size as usize))?,
+                c_name(name)?,
+            );
             if name != UNTAGGED {
                 call!(H5Tset_tag(&id, &tag))?;
             }
             Ok(id)
         }
-        DataType::Time(name, _) | DataType::Unknown(name) => Err(format!("HDF5 has no type {name}").into()),
+        DataType::Time(name, _) | DataType::Unknown(name) => {
+            Err(format!("HDF5 has no type {name}").into())
+        }
     }
 }

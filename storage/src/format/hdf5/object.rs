@@ -33,7 +33,11 @@ impl Object {
             H5I_type_t::H5I_DATASET => (Class::Array, make!(H5Dget_create_plist(&id))?),
             _ => (Class::NamedType, make!(H5Tget_create_plist(&id))?),
         };
-        Ok(Self { id, class, creation })
+        Ok(Self {
+            id,
+            class,
+            creation,
+        })
     }
 
     pub(super) fn comment(&self) -> hdf5::Result<Vec<u8>> {

@@ -12,10 +12,13 @@ use hdf5_sys::h5d::{H5D_layout_t, H5Dget_create_plist, H5Dopen2};
 use hdf5_sys::h5f::H5Fget_name;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{
-    H5P_DEFAULT, H5Pget_external, H5Pget_external_count, H5Pget_layout, H5Pget_virtual_count, H5Pget_virtual_dsetname,
-    H5Pget_virtual_filename, H5Pget_virtual_srcspace, H5Pget_virtual_vspace,
+    H5P_DEFAULT, H5Pget_external, H5Pget_external_count, H5Pget_layout, H5Pget_virtual_count,
+    H5Pget_virtual_dsetname, H5Pget_virtual_filename, H5Pget_virtual_srcspace,
+    H5Pget_virtual_vspace,
 };
-use hdf5_sys::h5s::{H5S_sel_type, H5Sget_select_bounds, H5Sget_select_npoints, H5Sget_select_type};
+use hdf5_sys::h5s::{
+    H5S_sel_type, H5Sget_select_bounds, H5Sget_select_npoints, H5Sget_select_type,
+};
 
 use super::ffi::{Id, call, into_dataset, locked, make, message, own, text_from};
 use super::file_names::{self, path_of};
@@ -45,20 +48,38 @@ fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
         }
         let mapping = |place| {
             let name = |get: unsafe extern "C" fn(hid_t, usize, *mut c_char, usize) -> isize| {
-                text_from(|out, len| get(creation.id(), place, out, len)).map(|text| names::spell(&text))
+                text_from(|out, len| get(creation.id(), place, out, len))
+                    .map(|text| names::spell(&text))
             };
             let (mut first, mut last) = ([0; MAX_AXES], [0; MAX_AXES]);
             let source = own(H5Pget_virtual_srcspace(creation.id(), place)).ok();
-            let is = |kind| source.as_ref().filter(|space| H5Sget_select_type(space.id()) == kind);
-            let bounded = is(H5S_sel_type::H5S_SEL_HYPERSLABS)
-                .is_some_and(|space| H5Sget_select_bounds(space.id(), first.as_mut_ptr(), last.as_mut_ptr()) >= 0);
+            let is = |kind| {
+                source
+                    .as_ref()
+                    .filter(|space| H5Sget_select_type(space.id()) == kind)
+            };
+            let bounded = is(H5S_sel_type::H5S_SEL_HYPERSLABS).is_some_and(|space| {
+                H5Sget_select_bounds(space.id(), first.as_mut_ptr(), last.as_mut_ptr()) >= 0
+            });
             let whole = match is(H5S_sel_type::H5S_SEL_ALL) {
-                Some(_) => H5Sget_select_npoints(own(H5Pget_virtual_vspace(creation.id(), place))?.id()).max(0) as u64,
+                Some(_) => {
+                    H5Sget_select_npoints(own(H5Pget_virtual_vspace(creation.id(), place))?.id())
+                        .max(0) as u64
+                }
                 None => 0,
             };
             // A mapping that grows with its source has no end.
-            let last = if bounded && !last.contains(&u64::MAX) { last.to_vec() } else { Vec::new() };
-            Ok(Mapping { file: name(H5Pget_virtual_filename)?, dataset: name(H5Pget_virtual_dsetname)?, last, whole })
+            let last = if bounded && !last.contains(&u64::MAX) {
+                last.to_vec()
+            } else {
+                Vec::new()
+            };
+            Ok(Mapping {
+                file: name(H5Pget_virtual_filename)?,
+                dataset: name(H5Pget_virtual_dsetname)?,
+                last,
+                whole,
+            })
         };
         (0..count).map(mapping).collect()
     })
@@ -77,17 +98,37 @@ fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<External>> {
         let (mut name, mut offset, mut size) = ([0u8; 4096], 0, 0);
         let (len, out) = (name.len() - 1, name.as_mut_ptr().cast());
         // SAFETY: the buffer has the length given.
-        locked(|| h5check(unsafe { H5Pget_external(creation.id(), place, len, out, &raw mut offset, &raw mut size) }))?;
+        locked(|| {
+            h5check(unsafe {
+                H5Pget_external(
+                    creation.id(),
+                    place,
+                    len,
+                    out,
+                    &raw mut offset,
+                    &raw mut size,
+                )
+            })
+        })?;
         let name = names::spell(name.split(|&byte| byte == 0).next().unwrap_or_default());
-        Ok(External { name, offset: offset as u64, size })
+        Ok(External {
+            name,
+            offset: offset as u64,
+            size,
+        })
     };
-    (0..call!(H5Pget_external_count(&creation))? as u32).map(file).collect()
+    (0..call!(H5Pget_external_count(&creation))? as u32)
+        .map(file)
+        .collect()
 }
 
 /// The path of the file that holds an object, if libhdf5 reads that from the disk itself.
 pub(super) fn holder(object: &Id) -> hdf5::Result<PathBuf> {
     // SAFETY: the buffer has the length given.
-    Ok(host::os_string(text_from(|out, len| unsafe { H5Fget_name(object.id(), out, len) })?).into())
+    Ok(host::os_string(text_from(|out, len| unsafe {
+        H5Fget_name(object.id(), out, len)
+    })?)
+    .into())
 }
 
 fn open_source(path: &Path, name: &str) -> hdf5::Result<hdf5::Dataset> {
@@ -101,25 +142,46 @@ fn find(name: &str, holder: &Path) -> Option<PathBuf> {
         return Some(holder.to_owned());
     }
     let folder = holder.parent()?;
-    let prefixes = std::env::var("HDF5_VDS_PREFIX").unwrap_or_default().replace("${ORIGIN}", &folder.to_string_lossy());
-    let prefixes = prefixes.split(':').filter(|prefix| !prefix.is_empty()).map(Path::new);
-    file_names::find(name, holder, &prefixes.chain([folder, Path::new(".")]).collect::<Vec<_>>())
+    let prefixes = std::env::var("HDF5_VDS_PREFIX")
+        .unwrap_or_default()
+        .replace("${ORIGIN}", &folder.to_string_lossy());
+    let prefixes = prefixes
+        .split(':')
+        .filter(|prefix| !prefix.is_empty())
+        .map(Path::new);
+    file_names::find(
+        name,
+        holder,
+        &prefixes.chain([folder, Path::new(".")]).collect::<Vec<_>>(),
+    )
 }
 
 fn lacking(cause: String) -> Error {
-    Error::invalid(cause).with_fix("restore that file, or give the file that holds the values as INPUT")
+    Error::invalid(cause)
+        .with_fix("restore that file, or give the file that holds the values as INPUT")
 }
 
 fn unreadable(error: &hdf5::Error) -> Error {
-    lacking(format!("libhdf5 cannot tell where its values are: {}", message(error)))
+    lacking(format!(
+        "libhdf5 cannot tell where its values are: {}",
+        message(error)
+    ))
 }
 
 fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources) -> Result<()> {
     let files = external_files(dataset).map_err(|error| unreadable(&error))?;
     let size = dataset.dtype().map_err(|error| unreadable(&error))?.size();
-    let mut left = dataset.shape().iter().fold(size as u64, |bytes, &length| bytes.saturating_mul(length as u64));
-    let folder = holder.parent().unwrap_or(Path::new("")).to_string_lossy().into_owned();
-    let prefix = std::env::var("HDF5_EXTFILE_PREFIX").unwrap_or_default().replace("${ORIGIN}", &folder);
+    let mut left = dataset.shape().iter().fold(size as u64, |bytes, &length| {
+        bytes.saturating_mul(length as u64)
+    });
+    let folder = holder
+        .parent()
+        .unwrap_or(Path::new(""))
+        .to_string_lossy()
+        .into_owned();
+    let prefix = std::env::var("HDF5_EXTFILE_PREFIX")
+        .unwrap_or_default()
+        .replace("${ORIGIN}", &folder);
     for file in files {
         let taken = left.min(file.size);
         let path = Path::new(&prefix).join(path_of(&file.name));
@@ -135,7 +197,9 @@ fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources)
             }
             Some(len) if len < end => {
                 let (len, end) = (units::count(len), units::count(end));
-                return Err(lacking(format!("its values lie in {name}, which is truncated: {len} bytes of {end}")));
+                return Err(lacking(format!(
+                    "its values lie in {name}, which is truncated: {len} bytes of {end}"
+                )));
             }
             Some(_) => left -= taken,
         }
@@ -161,32 +225,56 @@ pub(super) fn check(dataset: &hdf5::Dataset) -> Result<HashSet<PathBuf>> {
 /// The files that a name stands for, in which `%b` counts from 0 until one is missing.
 fn numbered_files(pattern: &str, holder: &Path) -> Vec<PathBuf> {
     let name = |number: u64| {
-        let parts: Vec<String> = pattern.split("%%").map(|part| part.replace("%b", &number.to_string())).collect();
+        let parts: Vec<String> = pattern
+            .split("%%")
+            .map(|part| part.replace("%b", &number.to_string()))
+            .collect();
         parts.join("%")
     };
     let count = if name(0) == name(1) { 1 } else { u64::MAX };
-    (0..count).map_while(|number| find(&name(number), holder)).collect()
+    (0..count)
+        .map_while(|number| find(&name(number), holder))
+        .collect()
 }
 
 fn check_within(dataset: &hdf5::Dataset, depth: usize, sources: &mut Sources) -> Result<()> {
     if depth > MAX_DEPTH {
-        return Err(lacking(format!("its virtual datasets form a loop, or are nested over {MAX_DEPTH} deep")));
+        return Err(lacking(format!(
+            "its virtual datasets form a loop, or are nested over {MAX_DEPTH} deep"
+        )));
     }
     let holder = holder(dataset).map_err(|error| unreadable(&error))?;
     check_external(dataset, &holder, sources)?;
-    for Mapping { file, dataset: name, last, whole } in mappings(dataset).map_err(|error| unreadable(&error))? {
+    for Mapping {
+        file,
+        dataset: name,
+        last,
+        whole,
+    } in mappings(dataset).map_err(|error| unreadable(&error))?
+    {
         // A pattern stands for as many sources as there are, and the shape follows them.
-        if [&file, &name].iter().any(|text| text.replace("%%", "").contains("%b")) {
+        if [&file, &name]
+            .iter()
+            .any(|text| text.replace("%%", "").contains("%b"))
+        {
             sources.files.extend(numbered_files(&file, &holder));
             continue;
         }
         let [file, name] = [file, name].map(|text| text.replace("%%", "%"));
-        let wrong = |why: &str| lacking(format!("it is a virtual dataset, and its source {name} in {file} {why}"));
+        let wrong = |why: &str| {
+            lacking(format!(
+                "it is a virtual dataset, and its source {name} in {file} {why}"
+            ))
+        };
         let path = find(&file, &holder).ok_or_else(|| wrong("is missing"))?;
-        let source =
-            open_source(&path, &name).map_err(|error| wrong(&format!("cannot be opened: {}", message(&error))))?;
+        let source = open_source(&path, &name)
+            .map_err(|error| wrong(&format!("cannot be opened: {}", message(&error))))?;
         if (source.size() as u64) < whole
-            || source.shape().iter().zip(last).any(|(&length, last)| last >= length as u64)
+            || source
+                .shape()
+                .iter()
+                .zip(last)
+                .any(|(&length, last)| last >= length as u64)
         {
             return Err(wrong("is smaller than the part that is taken from it"));
         }

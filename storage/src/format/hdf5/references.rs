@@ -6,8 +6,8 @@ use hdf5::h5check;
 use hdf5_sys::h5o::H5O_INFO_BASIC;
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5r::{
-    H5R_ref_t, H5R_type_t, H5Rcreate, H5Rcreate_object, H5Rcreate_region, H5Rdereference2, H5Rdestroy, H5Rget_region,
-    H5Rget_type, H5Ropen_object, H5Ropen_region,
+    H5R_ref_t, H5R_type_t, H5Rcreate, H5Rcreate_object, H5Rcreate_region, H5Rdereference2,
+    H5Rdestroy, H5Rget_region, H5Rget_type, H5Ropen_object, H5Ropen_region,
 };
 use hdf5_sys::h5t::H5Tequal;
 
@@ -27,13 +27,21 @@ pub(super) enum Kind {
 
 impl Kind {
     pub(super) fn of(file_type: &Id) -> Option<Self> {
-        let kinds = [(*H5T_STD_REF_OBJ, Self::Object), (*H5T_STD_REF_DSETREG, Self::Region), (*H5T_STD_REF, Self::Any)];
-        kinds.into_iter().find(|&(id, _)| ask!(H5Tequal(file_type, id)) > 0).map(|(_, kind)| kind)
+        let kinds = [
+            (*H5T_STD_REF_OBJ, Self::Object),
+            (*H5T_STD_REF_DSETREG, Self::Region),
+            (*H5T_STD_REF, Self::Any),
+        ];
+        kinds
+            .into_iter()
+            .find(|&(id, _)| ask!(H5Tequal(file_type, id)) > 0)
+            .map(|(_, kind)| kind)
     }
 }
 
 fn uncarried(target: &str) -> Error {
-    Error::invalid(format!("it holds a reference to {target}")).with_fix("remove the reference from a copy of the file")
+    Error::invalid(format!("it holds a reference to {target}"))
+        .with_fix("remove the reference from a copy of the file")
 }
 
 /// What the reference in `memory` points to. One whose object was deleted points to nothing.
@@ -47,9 +55,15 @@ pub(super) unsafe fn read(kind: Kind, memory: &[u8], file: &Id, tree: &Tree) -> 
     let mut reference = H5R_ref_t::default();
     let pointer = &raw mut reference;
     // SAFETY: no kind is larger than the newest. The copy is aligned, which `memory` need not be.
-    unsafe { pointer.cast::<u8>().copy_from_nonoverlapping(memory.as_ptr(), memory.len()) };
+    unsafe {
+        pointer
+            .cast::<u8>()
+            .copy_from_nonoverlapping(memory.as_ptr(), memory.len())
+    };
     if kind == Kind::Object
-        && let Some(path) = memory.first_chunk().and_then(|address| tree.path_of(u64::from_le_bytes(*address)))
+        && let Some(path) = memory
+            .first_chunk()
+            .and_then(|address| tree.path_of(u64::from_le_bytes(*address)))
     {
         return Ok(Value::Reference(path.to_owned(), None));
     }
@@ -68,21 +82,28 @@ pub(super) unsafe fn read(kind: Kind, memory: &[u8], file: &Id, tree: &Tree) -> 
     });
     let object = match opened {
         _ if class == H5R_type_t::H5R_ATTR => return Err(uncarried("an attribute").into()),
-        Err(_) if kind == Kind::Any => return Err(uncarried("another file, or to an object that is gone").into()),
+        Err(_) if kind == Kind::Any => {
+            return Err(uncarried("another file, or to an object that is gone").into());
+        }
         // A region is kept in a heap, which deleting its array leaves as it is.
         Err(error) if message(&error).contains("heap") => return Err(error.into()),
         Err(_) => return Ok(Value::Null),
         Ok(object) => object,
     };
-    let (info, root) =
-        (links::object_info(&object, c".", H5O_INFO_BASIC)?, links::object_info(file, c"/", H5O_INFO_BASIC)?);
+    let (info, root) = (
+        links::object_info(&object, c".", H5O_INFO_BASIC)?,
+        links::object_info(file, c"/", H5O_INFO_BASIC)?,
+    );
     let path = match tree.path_of(links::address(&info)) {
         _ if info.fileno != root.fileno => return Err(uncarried("another file").into()),
         None if info.rc == 0 => return Ok(Value::Null),
         None => return Err(uncarried("an object that no path leads to").into()),
         Some(path) => path.to_owned(),
     };
-    if !matches!(class, H5R_type_t::H5R_DATASET_REGION1 | H5R_type_t::H5R_DATASET_REGION2) {
+    if !matches!(
+        class,
+        H5R_type_t::H5R_DATASET_REGION1 | H5R_type_t::H5R_DATASET_REGION2
+    ) {
         return Ok(Value::Reference(path, None));
     }
     // SAFETY: the caller's promise.
@@ -100,19 +121,40 @@ pub(super) struct Made(H5R_ref_t, Kind);
 
 impl Made {
     /// `selection` is as [`read`] gave it.
-    pub(super) fn new(kind: Kind, file: &Id, path: &str, selection: Option<&[u8]>) -> hdf5::Result<Self> {
+    pub(super) fn new(
+        kind: Kind,
+        file: &Id,
+        path: &str,
+        selection: Option<&[u8]>,
+    ) -> hdf5::Result<Self> {
         // SAFETY: only `read` makes selections.
-        let selection = selection.map(|bytes| unsafe { space::decode(bytes) }).transpose()?;
+        let selection = selection
+            .map(|bytes| unsafe { space::decode(bytes) })
+            .transpose()?;
         let (path, mut reference) = (c_path(path)?, H5R_ref_t::default());
         match (kind, &selection) {
             (Kind::Any, None) => call!(H5Rcreate_object(file, &path, H5P_DEFAULT, &mut reference)),
-            (Kind::Any, Some(space)) => call!(H5Rcreate_region(file, &path, space, H5P_DEFAULT, &mut reference)),
+            (Kind::Any, Some(space)) => call!(H5Rcreate_region(
+                file,
+                &path,
+                space,
+                H5P_DEFAULT,
+                &mut reference
+            )),
             _ => {
-                let class =
-                    if kind == Kind::Object { H5R_type_t::H5R_OBJECT1 } else { H5R_type_t::H5R_DATASET_REGION1 };
-                let (out, space) = ((&raw mut reference).cast(), selection.as_ref().map_or(-1, Id::id));
+                let class = if kind == Kind::Object {
+                    H5R_type_t::H5R_OBJECT1
+                } else {
+                    H5R_type_t::H5R_DATASET_REGION1
+                };
+                let (out, space) = (
+                    (&raw mut reference).cast(),
+                    selection.as_ref().map_or(-1, Id::id),
+                );
                 // SAFETY: `reference` has room for any kind.
-                locked(|| h5check(unsafe { H5Rcreate(out, file.id(), path.as_ptr(), class, space) }))
+                locked(|| {
+                    h5check(unsafe { H5Rcreate(out, file.id(), path.as_ptr(), class, space) })
+                })
             }
         }?;
         Ok(Self(reference, kind))

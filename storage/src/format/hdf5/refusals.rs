@@ -23,7 +23,9 @@ pub(super) fn stored_size(data_type: &DataType) -> u64 {
 
 fn of_type(data_type: &DataType) -> Option<String> {
     match data_type {
-        DataType::Text(Charset::Utf32(_)) | DataType::FixedText(Charset::Utf32(_), _) => Some("UTF-32 text".into()),
+        DataType::Text(Charset::Utf32(_)) | DataType::FixedText(Charset::Utf32(_), _) => {
+            Some("UTF-32 text".into())
+        }
         DataType::Time(unit, _) => Some(format!("times of the type {unit}")),
         DataType::Unknown(name) => Some(format!("values of the type {name}")),
         _ if data_type.packed_size() == Some(0) => Some("values of no bytes".into()),
@@ -35,42 +37,73 @@ fn of_type(data_type: &DataType) -> Option<String> {
 
 fn of_texts(data_type: &DataType, values: &[Value]) -> Option<String> {
     let has_nul = |value: &Value| matches!(value, Value::Bytes(text) if text.contains(&0));
-    (matches!(data_type, DataType::Text(_)) && values.iter().any(has_nul)).then(|| "text with a NUL character".into())
+    (matches!(data_type, DataType::Text(_)) && values.iter().any(has_nul))
+        .then(|| "text with a NUL character".into())
 }
 
 fn of_layout(array: &ArrayMeta) -> Option<String> {
     let ArrayMeta { shape, layout, .. } = array;
     let most = array.max_shape.as_ref().unwrap_or(shape);
     Some(match &layout.chunks {
-        _ if shape.len() > MAX_AXES => format!("{} axes, over the limit of {MAX_AXES}", shape.len()),
-        _ if most.len() != shape.len() || most.iter().zip(shape).any(|(most, length)| most < length) => {
-            format!("the shape {}, which is past the most that it may grow to", join(shape))
+        _ if shape.len() > MAX_AXES => {
+            format!("{} axes, over the limit of {MAX_AXES}", shape.len())
+        }
+        _ if most.len() != shape.len()
+            || most.iter().zip(shape).any(|(most, length)| most < length) =>
+        {
+            format!(
+                "the shape {}, which is past the most that it may grow to",
+                join(shape)
+            )
         }
         _ if layout.shards.is_some() => "shards".into(),
         None if most != shape => "an axis that can grow, but no chunks".into(),
         None if !layout.codec.is_none() => format!("the codec {}, but no chunks", layout.codec),
         Some(_) if shape.is_empty() || array.is_null() => "chunks, but no axes".into(),
         Some(chunk) if chunk.len() != shape.len() || chunk.contains(&0) => {
-            format!("chunks {}, which do not fit its shape {}", join(chunk), join(shape))
+            format!(
+                "chunks {}, which do not fit its shape {}",
+                join(chunk),
+                join(shape)
+            )
         }
-        Some(chunk) if volume(chunk).saturating_mul(stored_size(&array.data_type)) > MAX_CHUNK_BYTES => {
+        Some(chunk)
+            if volume(chunk).saturating_mul(stored_size(&array.data_type)) > MAX_CHUNK_BYTES =>
+        {
             format!("chunks {} of 4 GiB or more", join(chunk))
         }
         _ => return None,
     })
 }
 
-fn of_node(Node { path, attributes, kind }: &Node, found: &mut Vec<String>) {
+fn of_node(
+    Node {
+        path,
+        attributes,
+        kind,
+    }: &Node,
+    found: &mut Vec<String>,
+) {
     let mut refuse = |thing: &str, what: Option<String>| {
         found.extend(what.map(|what| format!("{thing}/{path} has {what}, which HDF5 cannot hold")));
     };
-    refuse("", path.contains('\0').then(|| "a NUL character in its name".into()));
-    refuse("", (path.rsplit('/').next() == Some(".")).then(|| "the name `.`".into()));
+    refuse(
+        "",
+        path.contains('\0')
+            .then(|| "a NUL character in its name".into()),
+    );
+    refuse(
+        "",
+        (path.rsplit('/').next() == Some(".")).then(|| "the name `.`".into()),
+    );
     match kind {
         NodeKind::Array(array) => {
             refuse("", of_type(&array.data_type));
             refuse("", of_layout(array));
-            refuse("the fill value of ", of_texts(&array.data_type, array.fill.as_slice()));
+            refuse(
+                "the fill value of ",
+                of_texts(&array.data_type, array.fill.as_slice()),
+            );
         }
         NodeKind::NamedType(data_type) => refuse("", of_type(data_type)),
         NodeKind::Group | NodeKind::Link(_) => {}
@@ -80,12 +113,14 @@ fn of_node(Node { path, attributes, kind }: &Node, found: &mut Vec<String>) {
             _ if attribute.name.is_empty() => Some("an empty name".into()),
             _ if attribute.name.contains('\0') => Some("a NUL character in its name".into()),
             AttributeValue::Json(_) => Some("a JSON value".into()),
-            AttributeValue::Typed { shape: Some(shape), .. } if shape.len() > MAX_AXES => {
-                Some(format!("over {MAX_AXES} axes"))
-            }
-            AttributeValue::Typed { data_type, values: Values::Each(values), .. } => {
-                of_type(data_type).or_else(|| of_texts(data_type, values))
-            }
+            AttributeValue::Typed {
+                shape: Some(shape), ..
+            } if shape.len() > MAX_AXES => Some(format!("over {MAX_AXES} axes")),
+            AttributeValue::Typed {
+                data_type,
+                values: Values::Each(values),
+                ..
+            } => of_type(data_type).or_else(|| of_texts(data_type, values)),
             AttributeValue::Typed { data_type, .. } => of_type(data_type),
         };
         if what.is_some() {
@@ -96,20 +131,35 @@ fn of_node(Node { path, attributes, kind }: &Node, found: &mut Vec<String>) {
 
 pub(super) fn refusals(dataset: &DatasetMeta) -> Vec<String> {
     let mut found = Vec::new();
-    if dataset.node("").is_some_and(|root| root.kind != NodeKind::Group) {
+    if dataset
+        .node("")
+        .is_some_and(|root| root.kind != NodeKind::Group)
+    {
         found.push("the root is an array, and in HDF5 it must be a group".into());
     }
     let block = dataset.user_block.len() as u64;
     if block > 0 && (block < LEAST_BLOCK_BYTES || !block.is_power_of_two()) {
-        found.push(format!("the user block has {block} bytes, and in HDF5 that must be a power of two from 512"));
+        found.push(format!(
+            "the user block has {block} bytes, and in HDF5 that must be a power of two from 512"
+        ));
     }
-    if let Some(page) = dataset.hdf5_page.filter(|&page| !block.is_multiple_of(page)) {
+    if let Some(page) = dataset
+        .hdf5_page
+        .filter(|&page| !block.is_multiple_of(page))
+    {
         let (block, page) = (units::size(block), units::size(page));
-        found.push(format!("the user block of {block} is not a whole number of pages of {page}, as HDF5 needs"));
+        found.push(format!(
+            "the user block of {block} is not a whole number of pages of {page}, as HDF5 needs"
+        ));
     }
     for node in &dataset.nodes {
         of_node(node, &mut found);
     }
-    found.extend(dataset.other_files.iter().map(|file| format!("{} is a file, which HDF5 cannot hold", file.path)));
+    found.extend(
+        dataset
+            .other_files
+            .iter()
+            .map(|file| format!("{} is a file, which HDF5 cannot hold", file.path)),
+    );
     found
 }

@@ -27,7 +27,13 @@ impl Decode for Filters {
         self.0.decode(stored, skipped, len)
     }
 
-    fn decode_short(&self, stored: &[u8], skipped: u32, len: usize, needed: usize) -> Option<Decoded<'static>> {
+    fn decode_short(
+        &self,
+        stored: &[u8],
+        skipped: u32,
+        len: usize,
+        needed: usize,
+    ) -> Option<Decoded<'static>> {
         let bytes = self.0.decode_within(stored, skipped, len).ok()?;
         if !(needed..=len).contains(&bytes.len()) {
             return None;
@@ -45,8 +51,17 @@ pub(super) fn is_the_cause(fault: &Fault) -> bool {
 }
 
 /// Reads a box of values of a fixed size chunk by chunk, and decodes the short chunks itself.
-pub(super) fn read(file: &File, array: &Array, chunk: &[u64], region: &[Range<u64>]) -> Outcome<Values> {
-    let size = array.transfer.element.packed_size.ok_or_else(|| hdf5::Error::from("a chunk has the wrong length"))?;
+pub(super) fn read(
+    file: &File,
+    array: &Array,
+    chunk: &[u64],
+    region: &[Range<u64>],
+) -> Outcome<Values> {
+    let size = array
+        .transfer
+        .element
+        .packed_size
+        .ok_or_else(|| hdf5::Error::from("a chunk has the wrong length"))?;
     let lengths = extent(region);
     let mut all = vec![0; volume(&lengths) as usize * size];
     let selection = Selection::from(region);
@@ -56,17 +71,19 @@ pub(super) fn read(file: &File, array: &Array, chunk: &[u64], region: &[Range<u6
         let (bytes, held) = match array.read(file, &wanted, &Arena::new(MemoryLimit::NONE)) {
             Ok(Values::Packed(bytes)) => (bytes, wanted.clone()),
             Ok(Values::Each(_)) => unreachable!("values of a fixed size are packed"),
-            Err(fault) if is_the_cause(&fault) => {
-                (decode_chunk(array, chunk, &cell)?.ok_or(fault)?, cell_region(&cell, chunk))
-            }
+            Err(fault) if is_the_cause(&fault) => (
+                decode_chunk(array, chunk, &cell)?.ok_or(fault)?,
+                cell_region(&cell, chunk),
+            ),
             Err(fault) => return Err(fault),
         };
         let part_lengths = extent(&part);
         for place in 0..volume(&part_lengths) {
             let step = unravel(place, &part_lengths);
             let offset_in = |around: &[Range<u64>]| {
-                let at: Dims =
-                    (0..step.len()).map(|axis| wanted[axis].start + step[axis] - around[axis].start).collect();
+                let at: Dims = (0..step.len())
+                    .map(|axis| wanted[axis].start + step[axis] - around[axis].start)
+                    .collect();
                 linear(&at, &extent(around)) as usize * size
             };
             all[offset_in(region)..][..size].copy_from_slice(&bytes[offset_in(&held)..][..size]);
@@ -79,21 +96,37 @@ pub(super) fn read(file: &File, array: &Array, chunk: &[u64], region: &[Range<u6
 fn decode_chunk(array: &Array, chunk: &[u64], cell: &[u64]) -> Outcome<Option<Vec<u8>>> {
     let held = cell_region(cell, chunk);
     let origin: Dims = held.iter().map(|range| range.start).collect();
-    let Some(inside) = overlap(&held, &whole(&array.shape)) else { return Ok(None) };
-    let Some(mut len) = index::stored_len(&array.id, &origin)? else { return Ok(None) };
+    let Some(inside) = overlap(&held, &whole(&array.shape)) else {
+        return Ok(None);
+    };
+    let Some(mut len) = index::stored_len(&array.id, &origin)? else {
+        return Ok(None);
+    };
     let mut stored = vec![0u8; len];
     let mut skipped = 0;
     let out = stored.as_mut_ptr().cast();
     // SAFETY: `origin` has one coordinate for each axis, and `out` has room for `len` bytes.
     locked(|| unsafe {
-        h5check(H5Dread_chunk2(array.id.id(), H5P_DEFAULT, origin.as_ptr(), &raw mut skipped, out, &raw mut len))
+        h5check(H5Dread_chunk2(
+            array.id.id(),
+            H5P_DEFAULT,
+            origin.as_ptr(),
+            &raw mut skipped,
+            out,
+            &raw mut len,
+        ))
     })?;
 
     let element = &array.transfer.element;
     let last: Dims = extent(&inside).iter().map(|length| length - 1).collect();
     let needed = (linear(&last, chunk) as usize + 1) * element.size;
     let filters = Filters(array.storage.pipeline(element.size));
-    let Some(memory) = filters.decode_short(&stored, skipped, volume(chunk) as usize * element.size, needed) else {
+    let Some(memory) = filters.decode_short(
+        &stored,
+        skipped,
+        volume(chunk) as usize * element.size,
+        needed,
+    ) else {
         return Ok(None);
     };
     let mut packed = Vec::new();

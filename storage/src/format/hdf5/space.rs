@@ -10,8 +10,8 @@ use hdf5::h5check;
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5s::{
     H5S_class_t, H5S_sel_type, H5S_seloper_t, H5Screate, H5Screate_simple, H5Sdecode, H5Sencode2,
-    H5Sget_select_npoints, H5Sget_select_type, H5Sget_simple_extent_dims, H5Sget_simple_extent_type, H5Sselect_copy,
-    H5Sselect_hyperslab,
+    H5Sget_select_npoints, H5Sget_select_type, H5Sget_simple_extent_dims,
+    H5Sget_simple_extent_type, H5Sselect_copy, H5Sselect_hyperslab,
 };
 
 use super::ffi::{Id, ask, call, locked, make, own};
@@ -23,9 +23,15 @@ pub(super) fn lengths(space: &Id) -> hdf5::Result<Option<(Dims, Dims)>> {
     }
     let (mut now, mut most) = ([0; MAX_AXES], [0; MAX_AXES]);
     // SAFETY: libhdf5 has no more axes than the arrays have room for.
-    let axes =
-        locked(|| h5check(unsafe { H5Sget_simple_extent_dims(space.id(), now.as_mut_ptr(), most.as_mut_ptr()) }))?;
-    Ok(Some((now[..axes as usize].into(), most[..axes as usize].into())))
+    let axes = locked(|| {
+        h5check(unsafe {
+            H5Sget_simple_extent_dims(space.id(), now.as_mut_ptr(), most.as_mut_ptr())
+        })
+    })?;
+    Ok(Some((
+        now[..axes as usize].into(),
+        most[..axes as usize].into(),
+    )))
 }
 
 /// A space that may grow to `most`. With no axes it holds a single value.
@@ -55,17 +61,26 @@ pub(super) fn select(space: &Id, region: &[Range<u64>]) -> hdf5::Result<()> {
     if region.is_empty() {
         return Ok(());
     }
-    let (start, count): (Dims, _) = (region.iter().map(|range| range.start).collect(), extent(region));
+    let (start, count): (Dims, _) = (
+        region.iter().map(|range| range.start).collect(),
+        extent(region),
+    );
     let (id, set) = (space.id(), H5S_seloper_t::H5S_SELECT_SET);
     // SAFETY: both arrays have one number for each axis.
-    locked(|| h5check(unsafe { H5Sselect_hyperslab(id, set, start.as_ptr(), null(), count.as_ptr(), null()) }))?;
+    locked(|| {
+        h5check(unsafe {
+            H5Sselect_hyperslab(id, set, start.as_ptr(), null(), count.as_ptr(), null())
+        })
+    })?;
     Ok(())
 }
 
 /// The same selection in a space of the same shape that says nothing else. A space from a file also tells of that
 /// file's version, and of how far its array may grow.
 fn plain_copy(space: &Id) -> hdf5::Result<Id> {
-    let Some((shape, _)) = lengths(space)? else { return Ok(space.clone()) };
+    let Some((shape, _)) = lengths(space)? else {
+        return Ok(space.clone());
+    };
     let copy = fixed(&shape)?;
     let is_boxes = ask!(H5Sget_select_type(space)) == H5S_sel_type::H5S_SEL_HYPERSLABS;
     // A new space has all of itself selected.
@@ -83,7 +98,16 @@ pub(super) fn encode(space: &Id) -> hdf5::Result<Vec<u8>> {
     locked(|| h5check(unsafe { H5Sencode2(space.id(), null_mut(), &raw mut len, H5P_DEFAULT) }))?;
     let mut bytes = vec![0u8; len];
     // SAFETY: the buffer has the length given.
-    locked(|| h5check(unsafe { H5Sencode2(space.id(), bytes.as_mut_ptr().cast(), &raw mut len, H5P_DEFAULT) }))?;
+    locked(|| {
+        h5check(unsafe {
+            H5Sencode2(
+                space.id(),
+                bytes.as_mut_ptr().cast(),
+                &raw mut len,
+                H5P_DEFAULT,
+            )
+        })
+    })?;
     Ok(bytes)
 }
 
@@ -99,7 +123,9 @@ pub fn boxes_of_run(mut run: Range<u64>, shape: &[u64]) -> impl Iterator<Item = 
     let steps = strides(shape, 1);
     std::iter::from_fn(move || {
         let left = run.end - run.start;
-        let axis = steps.iter().position(|&step| step <= left && run.start.is_multiple_of(step))?;
+        let axis = steps
+            .iter()
+            .position(|&step| step <= left && run.start.is_multiple_of(step))?;
         let first = unravel(run.start, shape);
         let count = (left / steps[axis]).min(shape[axis] - first[axis]);
         run.start += count * steps[axis];
@@ -108,7 +134,13 @@ pub fn boxes_of_run(mut run: Range<u64>, shape: &[u64]) -> impl Iterator<Item = 
             Ordering::Equal => count,
             Ordering::Greater => shape[other],
         };
-        Some(first.iter().enumerate().map(|(other, &start)| start..start + length(other)).collect())
+        Some(
+            first
+                .iter()
+                .enumerate()
+                .map(|(other, &start)| start..start + length(other))
+                .collect(),
+        )
     })
 }
 

@@ -7,11 +7,12 @@ use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, MAX_AXES};
 use hdf5::h5check;
 use hdf5_sys::h5d::{
-    H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, H5D_fill_time_t, H5D_fill_value_t, H5D_layout_t, H5Dget_create_plist,
+    H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, H5D_fill_time_t, H5D_fill_value_t, H5D_layout_t,
+    H5Dget_create_plist,
 };
 use hdf5_sys::h5p::{
-    H5Pfill_value_defined, H5Pget_chunk, H5Pget_chunk_opts, H5Pget_external_count, H5Pget_fill_time, H5Pget_filter2,
-    H5Pget_layout, H5Pget_nfilters,
+    H5Pfill_value_defined, H5Pget_chunk, H5Pget_chunk_opts, H5Pget_external_count,
+    H5Pget_fill_time, H5Pget_filter2, H5Pget_layout, H5Pget_nfilters,
 };
 
 use super::ffi::{Id, ask, call, locked, make};
@@ -45,9 +46,21 @@ fn filter_at(list: &Id, place: u32) -> hdf5::Result<Filter> {
     let out = parameters.as_mut_ptr();
     // SAFETY: there is room for `count` parameters, and the name is not asked for.
     let id = locked(|| unsafe {
-        h5check(H5Pget_filter2(list.id(), place, &raw mut flags, &raw mut count, out, 0, null_mut(), null_mut()))
+        h5check(H5Pget_filter2(
+            list.id(),
+            place,
+            &raw mut flags,
+            &raw mut count,
+            out,
+            0,
+            null_mut(),
+            null_mut(),
+        ))
     })?;
-    Ok(Filter { id, parameters: parameters[..count.min(MAX_PARAMETERS)].to_vec() })
+    Ok(Filter {
+        id,
+        parameters: parameters[..count.min(MAX_PARAMETERS)].to_vec(),
+    })
 }
 
 impl Storage {
@@ -58,18 +71,22 @@ impl Storage {
         if class == H5D_layout_t::H5D_CHUNKED {
             let mut lengths = [0; MAX_AXES];
             // SAFETY: the array has the length given.
-            let axes = locked(|| h5check(unsafe { H5Pget_chunk(list.id(), MAX_AXES as i32, lengths.as_mut_ptr()) }))?;
+            let axes = locked(|| {
+                h5check(unsafe { H5Pget_chunk(list.id(), MAX_AXES as i32, lengths.as_mut_ptr()) })
+            })?;
             call!(H5Pget_chunk_opts(&list, &mut options))?;
             chunks = Some(lengths.into_iter().take(axes as usize).collect());
         }
         call!(H5Pget_fill_time(&list, &mut fill_time))?;
-        let filters = (0..call!(H5Pget_nfilters(&list))? as u32).map(|place| filter_at(&list, place));
+        let filters =
+            (0..call!(H5Pget_nfilters(&list))? as u32).map(|place| filter_at(&list, place));
         Ok(Self {
             class,
             chunks,
             filters: filters.collect::<hdf5::Result<_>>()?,
             unfiltered_edges: options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS != 0,
-            in_other_files: class == H5D_layout_t::H5D_VIRTUAL || call!(H5Pget_external_count(&list))? > 0,
+            in_other_files: class == H5D_layout_t::H5D_VIRTUAL
+                || call!(H5Pget_external_count(&list))? > 0,
             fill_time,
             list,
         })
@@ -77,12 +94,24 @@ impl Storage {
 
     /// The filters as stages, on values of `size` bytes.
     pub(super) fn pipeline(&self, size: usize) -> Pipeline {
-        Pipeline(self.filters.iter().map(|filter| filter::stage(filter.id, &filter.parameters, size)).collect())
+        Pipeline(
+            self.filters
+                .iter()
+                .map(|filter| filter::stage(filter.id, &filter.parameters, size))
+                .collect(),
+        )
     }
 
     pub(super) fn layout(&self, hdf5_page: Option<u64>) -> Layout {
         let (chunks, codec) = (self.chunks.clone(), self.pipeline(1).codec());
-        Layout { format: FormatName::Hdf5, encoding: Encoding::Dense, chunks, shards: None, codec, hdf5_page }
+        Layout {
+            format: FormatName::Hdf5,
+            encoding: Encoding::Dense,
+            chunks,
+            shards: None,
+            codec,
+            hdf5_page,
+        }
     }
 
     /// Whether the fill value is the user's, the default, or undefined.

@@ -3,8 +3,8 @@
 use hdf5_sys::h5a::H5Aget_type;
 use hdf5_sys::h5d::H5Dget_type;
 use hdf5_sys::h5t::{
-    H5T_class_t, H5T_str_t, H5Tget_class, H5Tget_member_type, H5Tget_nmembers, H5Tget_strpad, H5Tget_super,
-    H5Tis_variable_str,
+    H5T_class_t, H5T_str_t, H5Tget_class, H5Tget_member_type, H5Tget_nmembers, H5Tget_strpad,
+    H5Tget_super, H5Tis_variable_str,
 };
 
 use super::ffi::{Id, ask, call, make};
@@ -29,7 +29,11 @@ fn of_type(id: &Id) -> hdf5::Result<Terminated> {
         H5T_class_t::H5T_STRING => {
             let is_fixed = call!(H5Tis_variable_str(id))? == 0;
             let is_terminated = ask!(H5Tget_strpad(id)) == H5T_str_t::H5T_STR_NULLTERM;
-            Ok(if is_fixed && is_terminated { Terminated::Text } else { Terminated::None })
+            Ok(if is_fixed && is_terminated {
+                Terminated::Text
+            } else {
+                Terminated::None
+            })
         }
         H5T_class_t::H5T_ARRAY => of_type(&make!(H5Tget_super(id))?),
         H5T_class_t::H5T_COMPOUND => {
@@ -38,7 +42,11 @@ fn of_type(id: &Id) -> hdf5::Result<Terminated> {
                 fields.push(of_type(&make!(H5Tget_member_type(id, place))?)?);
             }
             let has_any = fields.iter().any(|field| *field != Terminated::None);
-            Ok(if has_any { Terminated::Fields(fields) } else { Terminated::None })
+            Ok(if has_any {
+                Terminated::Fields(fields)
+            } else {
+                Terminated::None
+            })
         }
         _ => Ok(Terminated::None),
     }

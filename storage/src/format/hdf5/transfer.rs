@@ -22,13 +22,21 @@ pub(super) struct Transfer {
 
 impl Transfer {
     pub(super) fn new(id: Id) -> hdf5::Result<Self> {
-        Ok(Self { element: Element::of(&id)?, id })
+        Ok(Self {
+            element: Element::of(&id)?,
+            id,
+        })
     }
 
     /// Zeros, which is what a value reads as if libhdf5 leaves it untouched.
     fn memory(&self, count: u64) -> hdf5::Result<Vec<u8>> {
-        let (len, mut memory) = ((count as usize).saturating_mul(self.element.size), Vec::new());
-        memory.try_reserve_exact(len).map_err(|_| "its values do not fit in memory")?;
+        let (len, mut memory) = (
+            (count as usize).saturating_mul(self.element.size),
+            Vec::new(),
+        );
+        memory
+            .try_reserve_exact(len)
+            .map_err(|_| "its values do not fit in memory")?;
         memory.resize(len, 0);
         Ok(memory)
     }
@@ -44,7 +52,11 @@ impl Transfer {
         read: impl FnOnce(*mut c_void) -> i32,
     ) -> Outcome<Values> {
         // SAFETY: the caller's promise.
-        unsafe { self.read_with(file, count, H5P_DEFAULT, |out| Ok(locked(|| h5check(read(out))).map(drop)?)) }
+        unsafe {
+            self.read_with(file, count, H5P_DEFAULT, |out| {
+                Ok(locked(|| h5check(read(out))).map(drop)?)
+            })
+        }
     }
 
     /// The same for a read with these transfer properties.
@@ -75,7 +87,9 @@ impl Transfer {
         if count > 0 {
             let (space, buffer) = (space::fixed(&[count])?, memory.as_mut_ptr().cast());
             // SAFETY: libhdf5 frees what it allocated for these values, which are not used again.
-            locked(|| h5check(unsafe { H5Treclaim(self.id.id(), space.id(), properties, buffer) }))?;
+            locked(|| {
+                h5check(unsafe { H5Treclaim(self.id.id(), space.id(), properties, buffer) })
+            })?;
         }
         Ok(Values::Each(values?))
     }
@@ -88,7 +102,9 @@ impl Transfer {
         values: &Values,
         write: impl FnOnce(*const c_void) -> i32,
     ) -> Outcome<()> {
-        self.write_with(file, count, values, |values| Ok(locked(|| h5check(write(values))).map(drop)?))
+        self.write_with(file, count, values, |values| {
+            Ok(locked(|| h5check(write(values))).map(drop)?)
+        })
     }
 
     /// The same for a write that takes several calls.
@@ -122,7 +138,10 @@ fn misfit() -> Error {
 /// `memory` holds values of this type, as libhdf5 read them from `file`.
 unsafe fn take_each(element: &Element, memory: &[u8], file: &File) -> Outcome<Vec<Value>> {
     // SAFETY: the caller's promise.
-    memory.chunks_exact(element.size).map(|value| unsafe { take(element, value, file) }).collect()
+    memory
+        .chunks_exact(element.size)
+        .map(|value| unsafe { take(element, value, file) })
+        .collect()
 }
 
 /// # Safety
@@ -139,14 +158,24 @@ unsafe fn take(element: &Element, memory: &[u8], file: &File) -> Outcome<Value> 
             let text = memory.as_ptr().cast::<[u8; size_of::<usize>()]>().read();
             match usize::from_ne_bytes(text) {
                 0 => Value::Null,
-                address => Value::Bytes(CStr::from_ptr(std::ptr::with_exposed_provenance(address)).to_bytes().into()),
+                address => Value::Bytes(
+                    CStr::from_ptr(std::ptr::with_exposed_provenance(address))
+                        .to_bytes()
+                        .into(),
+                ),
             }
         }),
         // SAFETY: a list is an `hvl_t`, which points to as many items as it says.
         Parts::List(item) => unsafe {
             let hvl_t { len, p } = memory.as_ptr().cast::<hvl_t>().read_unaligned();
-            let items = if p.is_null() { &[] } else { std::slice::from_raw_parts(p.cast::<u8>(), len * item.size) };
-            let Some(size) = item.packed_size else { return take_each(item, items, file).map(Value::Items) };
+            let items = if p.is_null() {
+                &[]
+            } else {
+                std::slice::from_raw_parts(p.cast::<u8>(), len * item.size)
+            };
+            let Some(size) = item.packed_size else {
+                return take_each(item, items, file).map(Value::Items);
+            };
             let mut bytes = Vec::with_capacity(len * size);
             item.pack(items, &mut bytes)?;
             Ok(Value::Bytes(bytes))
@@ -155,9 +184,14 @@ unsafe fn take(element: &Element, memory: &[u8], file: &File) -> Outcome<Value> 
         Parts::Repeated(item) => unsafe { take_each(item, memory, file) }.map(Value::Items),
         Parts::Fields(fields) => {
             // SAFETY: the caller's promise holds for each field.
-            let field =
-                |(offset, field): &(usize, Element)| unsafe { take(field, &memory[*offset..][..field.size], file) };
-            fields.iter().map(field).collect::<Outcome<_>>().map(Value::Items)
+            let field = |(offset, field): &(usize, Element)| unsafe {
+                take(field, &memory[*offset..][..field.size], file)
+            };
+            fields
+                .iter()
+                .map(field)
+                .collect::<Outcome<_>>()
+                .map(Value::Items)
         }
         Parts::Reference(kind) => {
             let tree = file.tree()?;
@@ -186,7 +220,13 @@ impl Held {
         address.to_ne_bytes()
     }
 
-    fn put_each(&mut self, element: &Element, values: &[Value], memory: &mut [u8], file: &Id) -> Outcome<()> {
+    fn put_each(
+        &mut self,
+        element: &Element,
+        values: &[Value],
+        memory: &mut [u8],
+        file: &Id,
+    ) -> Outcome<()> {
         if values.len() * element.size != memory.len() {
             return Err(misfit().into());
         }
@@ -194,7 +234,13 @@ impl Held {
         slots.try_for_each(|(value, slot)| self.put(element, value, slot, file))
     }
 
-    fn put(&mut self, element: &Element, value: &Value, memory: &mut [u8], file: &Id) -> Outcome<()> {
+    fn put(
+        &mut self,
+        element: &Element,
+        value: &Value,
+        memory: &mut [u8],
+        file: &Id,
+    ) -> Outcome<()> {
         match (value, &element.parts) {
             (Value::Bytes(bytes), _) if element.packed_size == Some(bytes.len()) => {
                 element.unpack(&mut &bytes[..], memory)?;
@@ -208,7 +254,9 @@ impl Held {
                 memory.copy_from_slice(&self.keep(text.into_bytes_with_nul()));
             }
             (Value::Bytes(bytes), Parts::List(item)) => {
-                let size = item.packed_size.filter(|&size| size > 0 && bytes.len().is_multiple_of(size));
+                let size = item
+                    .packed_size
+                    .filter(|&size| size > 0 && bytes.len().is_multiple_of(size));
                 let len = bytes.len() / size.ok_or_else(misfit)?;
                 if len > 0 {
                     let mut buffer = vec![0; len * item.size];
@@ -220,10 +268,14 @@ impl Held {
                 if !items.is_empty() {
                     let mut buffer = vec![0; items.len() * item.size];
                     self.put_each(item, items, &mut buffer, file)?;
-                    memory.copy_from_slice([items.len().to_ne_bytes(), self.keep(buffer)].as_flattened());
+                    memory.copy_from_slice(
+                        [items.len().to_ne_bytes(), self.keep(buffer)].as_flattened(),
+                    );
                 }
             }
-            (Value::Items(items), Parts::Repeated(item)) => self.put_each(item, items, memory, file)?,
+            (Value::Items(items), Parts::Repeated(item)) => {
+                self.put_each(item, items, memory, file)?
+            }
             (Value::Items(items), Parts::Fields(fields)) if items.len() == fields.len() => {
                 for (item, (offset, field)) in items.iter().zip(fields) {
                     self.put(field, item, &mut memory[*offset..][..field.size], file)?;
@@ -231,8 +283,10 @@ impl Held {
             }
             (Value::Reference(path, selection), Parts::Reference(kind)) => {
                 let made = Made::new(*kind, file, path, selection.as_deref()).map_err(|_| {
-                    Error::invalid(format!("it holds a reference to /{path}, which the new file cannot point to"))
-                        .with_fix("leave that array in its encoding")
+                    Error::invalid(format!(
+                        "it holds a reference to /{path}, which the new file cannot point to"
+                    ))
+                    .with_fix("leave that array in its encoding")
                 })?;
                 memory.copy_from_slice(&made.bytes()[..element.size]);
                 self.references.push(made);

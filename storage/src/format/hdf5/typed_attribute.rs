@@ -9,7 +9,9 @@ use chunkbench_model::shape::volume;
 use hdf5::globals::H5P_ATTRIBUTE_CREATE;
 use hdf5::h5check;
 use hdf5_sys::h5::{H5_index_t, H5_iter_order_t};
-use hdf5_sys::h5a::{H5A_info_t, H5Acreate2, H5Aget_space, H5Aget_type, H5Aiterate2, H5Aopen, H5Aread, H5Awrite};
+use hdf5_sys::h5a::{
+    H5A_info_t, H5Acreate2, H5Aget_space, H5Aget_type, H5Aiterate2, H5Aopen, H5Aread, H5Awrite,
+};
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pcreate, H5Pget_attr_creation_order, H5Pset_char_encoding};
 use hdf5_sys::h5t::H5T_cset_t;
@@ -21,17 +23,30 @@ use super::{File, space};
 
 /// The names of an object's attributes: in the order in which they were made if that is known, and else sorted.
 pub(super) fn names(object: &Id, creation: &Id) -> hdf5::Result<Vec<String>> {
-    unsafe extern "C" fn note(_: hid_t, name: *const c_char, _: *const H5A_info_t, found: *mut c_void) -> c_int {
+    unsafe extern "C" fn note(
+        _: hid_t,
+        name: *const c_char,
+        _: *const H5A_info_t,
+        found: *mut c_void,
+    ) -> c_int {
         // SAFETY: `found` is the list below, and `name` is a C string.
-        unsafe { (*found.cast::<Vec<String>>()).push(names::spell(CStr::from_ptr(name).to_bytes())) };
+        unsafe {
+            (*found.cast::<Vec<String>>()).push(names::spell(CStr::from_ptr(name).to_bytes()))
+        };
         0
     }
     let (mut tracked, mut found) = (0, Vec::<String>::new());
     call!(H5Pget_attr_creation_order(creation, &mut tracked))?;
-    let index = if tracked == 0 { H5_index_t::H5_INDEX_NAME } else { H5_index_t::H5_INDEX_CRT_ORDER };
+    let index = if tracked == 0 {
+        H5_index_t::H5_INDEX_NAME
+    } else {
+        H5_index_t::H5_INDEX_CRT_ORDER
+    };
     let (order, state) = (H5_iter_order_t::H5_ITER_INC, (&raw mut found).cast());
     // SAFETY: `found` outlives the call.
-    locked(|| h5check(unsafe { H5Aiterate2(object.id(), index, order, null_mut(), Some(note), state) }))?;
+    locked(|| {
+        h5check(unsafe { H5Aiterate2(object.id(), index, order, null_mut(), Some(note), state) })
+    })?;
     Ok(found)
 }
 
@@ -46,9 +61,20 @@ pub(super) fn read(file: &File, object: &Id, name: &str) -> Outcome<Attribute> {
     let shape = space::lengths(&make!(H5Aget_space(&attribute))?)?.map(|(shape, _)| shape);
     let count = shape.as_deref().map_or(0, volume);
     // SAFETY: the attribute has `count` values, which are read in their own type.
-    let values = unsafe { transfer.read(file, count, |out| H5Aread(attribute.id(), transfer.id.id(), out)) }?;
-    let value = AttributeValue::Typed { data_type: transfer.element.data_type, shape, values };
-    Ok(Attribute { name: name.to_owned(), value })
+    let values = unsafe {
+        transfer.read(file, count, |out| {
+            H5Aread(attribute.id(), transfer.id.id(), out)
+        })
+    }?;
+    let value = AttributeValue::Typed {
+        data_type: transfer.element.data_type,
+        shape,
+        values,
+    };
+    Ok(Attribute {
+        name: name.to_owned(),
+        value,
+    })
 }
 
 /// Adds an attribute to an object. `name` comes with the character set that it is marked with.
@@ -59,10 +85,20 @@ pub(super) fn write(
     shape: Option<&[u64]>,
     values: &Values,
 ) -> Outcome<()> {
-    let (name, space) = (c_name(name)?, shape.map_or_else(space::null_space, space::fixed)?);
+    let (name, space) = (
+        c_name(name)?,
+        shape.map_or_else(space::null_space, space::fixed)?,
+    );
     let creation = make!(H5Pcreate(*H5P_ATTRIBUTE_CREATE))?;
     call!(H5Pset_char_encoding(&creation, charset))?;
-    let attribute = make!(H5Acreate2(object, &name, file_type, &space, &creation, H5P_DEFAULT))?;
+    let attribute = make!(H5Acreate2(
+        object,
+        &name,
+        file_type,
+        &space,
+        &creation,
+        H5P_DEFAULT
+    ))?;
     let transfer = Transfer::new(make!(H5Aget_type(&attribute))?)?;
     // SAFETY: the buffer holds all of the attribute's values, in their own type.
     let write = |values| unsafe { H5Awrite(attribute.id(), transfer.id.id(), values) };

@@ -5,8 +5,8 @@ use hdf5::globals::{H5T_IEEE_F32LE, H5T_IEEE_F64LE, H5T_STD_I64LE, H5T_STD_U64LE
 use hdf5::h5check;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5t::{
-    H5T_class_t, H5T_order_t, H5T_sign_t, H5Tcopy, H5Tequal, H5Tget_class, H5Tget_sign, H5Tget_size, H5Tset_ebias,
-    H5Tset_fields, H5Tset_order, H5Tset_precision, H5Tset_size,
+    H5T_class_t, H5T_order_t, H5T_sign_t, H5Tcopy, H5Tequal, H5Tget_class, H5Tget_sign,
+    H5Tget_size, H5Tset_ebias, H5Tset_fields, H5Tset_order, H5Tset_precision, H5Tset_size,
 };
 
 use super::ffi::{locked, own};
@@ -59,7 +59,9 @@ pub(super) fn from_hdf5(id: hid_t) -> hdf5::Result<Result<(Dtype, Form), String>
             H5T_class_t::H5T_VLEN => ('?', "variable-length list".into()),
             _ => ('?', "opaque".into()),
         };
-        let Some(dtype) = Dtype::new(kind, size) else { return Ok(Err(name)) };
+        let Some(dtype) = Dtype::new(kind, size) else {
+            return Ok(Err(name));
+        };
         let ours = to_hdf5(dtype)?;
         let same = H5Tequal(id, ours.id()) > 0;
         h5check(H5Tset_order(ours.id(), H5T_order_t::H5T_ORDER_BE))?;
@@ -67,7 +69,9 @@ pub(super) fn from_hdf5(id: hid_t) -> hdf5::Result<Result<(Dtype, Form), String>
             (true, _) => Form::Same,
             (false, true) => Form::BigEndian,
             // Converting bfloat16 to float16 would lose its range.
-            (false, false) if dtype == Dtype::F16 => return Ok(Err("non-IEEE 16-bit float".into())),
+            (false, false) if dtype == Dtype::F16 => {
+                return Ok(Err("non-IEEE 16-bit float".into()));
+            }
             (false, false) => Form::Unusual,
         };
         Ok(Ok((dtype, form)))

@@ -43,8 +43,15 @@ struct Hdf5Writer<'a> {
     staged: Option<std::fs::File>,
 }
 
-fn create_file(backing: &Arc<Backing>, dataset: &DatasetMeta, original: Option<&File>) -> Outcome<Id> {
-    let (access, creation) = (creation::file_access(dataset, original)?, creation::file(dataset, original)?);
+fn create_file(
+    backing: &Arc<Backing>,
+    dataset: &DatasetMeta,
+    original: Option<&File>,
+) -> Outcome<Id> {
+    let (access, creation) = (
+        creation::file_access(dataset, original)?,
+        creation::file(dataset, original)?,
+    );
     locked(|| h5check(backing.install(access.id())))?;
     let file = make!(H5Fcreate(driver::NAME, H5F_ACC_TRUNC, &creation, &access))?;
     backing.write_at(0, &dataset.user_block)?;
@@ -55,7 +62,9 @@ fn create_file(backing: &Arc<Backing>, dataset: &DatasetMeta, original: Option<&
 fn needs_others(node: &Node) -> bool {
     matches!(node.kind, NodeKind::Link(_))
         || points_to_others(node)
-        || node.array().is_some_and(|array| has_references(&array.data_type))
+        || node
+            .array()
+            .is_some_and(|array| has_references(&array.data_type))
 }
 
 pub(super) fn create<'a>(
@@ -68,22 +77,37 @@ pub(super) fn create<'a>(
     }
     filter::register();
     let (backing, staged) = if let Some(file) = to.store.create_file(to.key)? {
-        (Backing::writing(file, to.store.location(to.key).into()), None)
+        (
+            Backing::writing(file, to.store.location(to.key).into()),
+            None,
+        )
     } else {
         let staged = to.workspace.temporary()?;
         let name = to.workspace.folder.clone();
         (
-            Backing::writing(staged.try_clone().map_err(|error| host::file_error("write", &name, &error))?, name),
+            Backing::writing(
+                staged
+                    .try_clone()
+                    .map_err(|error| host::file_error("write", &name, &error))?,
+                name,
+            ),
             Some(staged),
         )
     };
     let file = backing.check(create_file(&backing, dataset, original))?;
     let mut nodes = Nodes::new(file, original, creation::is_new_netcdf(dataset, original));
     let room = metadata_cache::room_for(dataset.nodes.iter().map(|node| node.path.as_str()));
-    backing.check(metadata_cache::bound(&nodes.file, MemoryLimit(to.workspace.memory), room))?;
+    backing.check(metadata_cache::bound(
+        &nodes.file,
+        MemoryLimit(to.workspace.memory),
+        room,
+    ))?;
     // Where the order does not matter, an array is made when its values come. Its header then lies
     // just before them, as in a file that h5py writes.
-    let (in_order, mut waiting) = (original.is_some() || dataset.nodes.iter().any(needs_others), HashMap::new());
+    let (in_order, mut waiting) = (
+        original.is_some() || dataset.nodes.iter().any(needs_others),
+        HashMap::new(),
+    );
     for node in creation_order(dataset) {
         to.workspace.stop.check()?;
         if in_order || node.array().is_none() {
@@ -97,11 +121,22 @@ pub(super) fn create<'a>(
         check_at(&backing, &node.path, nodes.complete(node))?;
     }
     let (current, current_path) = (Current::Nothing, String::new());
-    Ok(Box::new(Hdf5Writer { current, current_path, nodes, waiting, backing, to, dataset, staged }))
+    Ok(Box::new(Hdf5Writer {
+        current,
+        current_path,
+        nodes,
+        waiting,
+        backing,
+        to,
+        dataset,
+        staged,
+    }))
 }
 
 fn check_at<T>(backing: &Backing, path: &str, outcome: Outcome<T>) -> Result<T> {
-    backing.check(outcome).map_err(|error| error.within(format!("/{path}")))
+    backing
+        .check(outcome)
+        .map_err(|error| error.within(format!("/{path}")))
 }
 
 impl Hdf5Writer<'_> {
@@ -120,7 +155,9 @@ impl Hdf5Writer<'_> {
             sink::check_encodable(&array.storage.pipeline(1))?;
             self.current = Current::Values(array);
         }
-        let Current::Values(array) = &self.current else { unreachable!("it was just opened") };
+        let Current::Values(array) = &self.current else {
+            unreachable!("it was just opened")
+        };
         array.write(region, values)
     }
 }
@@ -134,12 +171,18 @@ impl Writer for Hdf5Writer<'_> {
     }
 
     fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()> {
-        let Current::Numbers(sink) = &self.current else { unreachable!("an array is started before its chunks come") };
+        let Current::Numbers(sink) = &self.current else {
+            unreachable!("an array is started before its chunks come")
+        };
         // The gaps of a partial copy must stay holes.
         if self.to.partial.is_none() {
-            self.backing.reserve(chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());
+            self.backing
+                .reserve(chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());
         }
-        chunks.into_iter().try_for_each(|chunk| self.backing.check(sink.put(&self.nodes.file, &self.backing, &chunk)))
+        chunks.into_iter().try_for_each(|chunk| {
+            self.backing
+                .check(sink.put(&self.nodes.file, &self.backing, &chunk))
+        })
     }
 
     fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()> {
@@ -148,10 +191,21 @@ impl Writer for Hdf5Writer<'_> {
     }
 
     fn copy_array(&mut self, path: &str, progress: &(dyn Fn(u64) + Sync)) -> Result<bool> {
-        let Some(original) = self.nodes.original else { return Ok(false) };
+        let Some(original) = self.nodes.original else {
+            return Ok(false);
+        };
         let array = self.turn_to(path, false);
-        let copying = Copying { original, new: &self.backing, workspace: self.to.workspace, progress };
-        check_at(&self.backing, path, array.and_then(|array| copying.array(path, array)))
+        let copying = Copying {
+            original,
+            new: &self.backing,
+            workspace: self.to.workspace,
+            progress,
+        };
+        check_at(
+            &self.backing,
+            path,
+            array.and_then(|array| copying.array(path, array)),
+        )
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -159,9 +213,22 @@ impl Writer for Hdf5Writer<'_> {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        let Self { current, mut nodes, waiting, backing, to, dataset, staged, .. } = *self;
+        let Self {
+            current,
+            mut nodes,
+            waiting,
+            backing,
+            to,
+            dataset,
+            staged,
+            ..
+        } = *self;
         drop(current);
-        for node in dataset.nodes.iter().filter(|node| waiting.contains_key(node.path.as_str())) {
+        for node in dataset
+            .nodes
+            .iter()
+            .filter(|node| waiting.contains_key(node.path.as_str()))
+        {
             to.workspace.stop.check()?;
             check_at(&backing, &node.path, nodes.make(node, false))?;
         }
@@ -169,7 +236,11 @@ impl Writer for Hdf5Writer<'_> {
         let file = std::mem::ManuallyDrop::new(nodes.file.clone());
         drop(nodes);
         backing.check(call!(H5Fclose(&*file)))?;
-        assert_eq!(Arc::strong_count(&backing), 1, "libhdf5 completes a file only once all its objects are closed");
+        assert_eq!(
+            Arc::strong_count(&backing),
+            1,
+            "libhdf5 completes a file only once all its objects are closed"
+        );
         let Some(staged) = staged else { return Ok(()) };
         let staged = UnnamedFile::new(staged, to.key, to.workspace.folder.clone());
         let mut upload = to.store.create_sized(to.key, staged.size()?)?;

@@ -49,55 +49,104 @@ struct Widening(Pipeline, usize);
 impl Decode for Widening {
     fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
         let decoded = self.0.decode_within(stored, skipped, self.1)?;
-        if decoded.len() == len { Ok(decoded) } else { Err(Error::invalid("it decodes to the wrong size")) }
+        if decoded.len() == len {
+            Ok(decoded)
+        } else {
+            Err(Error::invalid("it decodes to the wrong size"))
+        }
     }
 }
 
 impl Array<'_> {
     /// More bytes than a box of this shape takes at any step of any codec.
     fn most_encoded(&self, shape: &[u64]) -> u64 {
-        let Some(size) = self.metadata.data_type.packed_size() else { return MAX_TEXT_BYTES };
-        volume(shape).saturating_mul(size.div_ceil(8) * 10).saturating_add(1 << 20)
+        let Some(size) = self.metadata.data_type.packed_size() else {
+            return MAX_TEXT_BYTES;
+        };
+        volume(shape)
+            .saturating_mul(size.div_ceil(8) * 10)
+            .saturating_add(1 << 20)
     }
 
     pub(super) fn reads(&self) -> Arc<dyn Read> {
-        let Metadata { object, summary, .. } = &self.metadata;
-        let chunks = volume(&grid_shape(object, summary.layout.chunks.as_ref().unwrap_or(object)));
+        let Metadata {
+            object, summary, ..
+        } = &self.metadata;
+        let chunks = volume(&grid_shape(
+            object,
+            summary.layout.chunks.as_ref().unwrap_or(object),
+        ));
         Arc::new(
-            self.objects.reads(self.most_encoded(object).saturating_add(chunks.saturating_mul(CHUNK_OVERHEAD_BYTES))),
+            self.objects.reads(
+                self.most_encoded(object)
+                    .saturating_add(chunks.saturating_mul(CHUNK_OVERHEAD_BYTES)),
+            ),
         )
     }
 
     pub(super) fn decoder(&self) -> Result<PieceDecoder> {
         let (metadata, stages) = (&self.metadata, self.metadata.stages());
-        let (chain, room) = (&metadata.chain, self.most_encoded(metadata.piece()) as usize);
+        let (chain, room) = (
+            &metadata.chain,
+            self.most_encoded(metadata.piece()) as usize,
+        );
         let foreign = chain.foreign(&stages);
         let (decoder, order): (Box<dyn Decode>, _) = match foreign {
-            Some(_) => (fallback::decoder(metadata, room)?, (0..chain.order.len()).collect()),
+            Some(_) => (
+                fallback::decoder(metadata, room)?,
+                (0..chain.order.len()).collect(),
+            ),
             None if chain.widens => (Box::new(Widening(stages, room)), chain.order.clone()),
             None => (Box::new(stages), chain.order.clone()),
         };
-        Ok(PieceDecoder { decoder, order, foreign })
+        Ok(PieceDecoder {
+            decoder,
+            order,
+            foreign,
+        })
     }
 
     pub(super) fn dense(&self) -> Result<Dense> {
-        let Metadata { summary, keys, json, .. } = &self.metadata;
-        let dtype = summary.dtype.clone().map_err(|name| not_numbers("it", &name))?;
+        let Metadata {
+            summary,
+            keys,
+            json,
+            ..
+        } = &self.metadata;
+        let dtype = summary
+            .dtype
+            .clone()
+            .map_err(|name| not_numbers("it", &name))?;
         let (chunk, store) = (self.metadata.piece().clone(), self.reads());
         check_chunk(&chunk, &summary.shape, dtype)?;
         let shards = ShardGrid::of(&self.metadata)?;
         // A shard's chunks share requests only on a store that waits. Elsewhere each core reads its own chunks.
         let shard = (shards.is_some() && store.waits()).then(|| self.metadata.object.clone());
-        let index =
-            index::new(store.clone(), self.objects.key(self.path), *keys, shards, self.objects.workspace.clone());
-        let PieceDecoder { decoder, order, foreign } = self.decoder()?;
+        let index = index::new(
+            store.clone(),
+            self.objects.key(self.path),
+            *keys,
+            shards,
+            self.objects.workspace.clone(),
+        );
+        let PieceDecoder {
+            decoder,
+            order,
+            foreign,
+        } = self.decoder()?;
         let strides = stored_strides(&chunk, &order, dtype.size() as u64);
         Ok(Dense {
             name: shown(self.path).to_owned(),
             shape: summary.shape.clone(),
             dtype,
             store,
-            storage: Storage::Chunked(Chunked { chunk, shard, strides, index, decoder }),
+            storage: Storage::Chunked(Chunked {
+                chunk,
+                shard,
+                strides,
+                index,
+                decoder,
+            }),
             fill: fill::parse_number(&json["fill_value"], dtype),
             fallback: foreign.map(|name| format!("zarrs, for the {name} codec")),
             counted: true,
@@ -113,9 +162,11 @@ impl Array<'_> {
             visit(cell, size)
         });
         match listed {
-            Err(error) if error.is_denied() && !is_listed => probe::all(self.objects, self.path, &self.metadata)?
-                .iter()
-                .try_for_each(|(cell, size)| visit(cell.clone(), *size)),
+            Err(error) if error.is_denied() && !is_listed => {
+                probe::all(self.objects, self.path, &self.metadata)?
+                    .iter()
+                    .try_for_each(|(cell, size)| visit(cell.clone(), *size))
+            }
             listed => listed,
         }
     }
@@ -123,10 +174,13 @@ impl Array<'_> {
     /// The same, but it also fails if the store cannot be listed.
     pub(super) fn each_listed(&self, visit: &mut dyn FnMut(Dims, u64) -> Result<()>) -> Result<()> {
         let mut census = self.metadata.census();
-        self.objects.survey(self.path, &mut |name, entry| match (census.sort(name, entry)?, entry) {
-            (Kind::Object(cell), Entry::Object(size)) => visit(cell, size),
-            _ => Ok(()),
-        })?;
+        self.objects.survey(
+            self.path,
+            &mut |name, entry| match (census.sort(name, entry)?, entry) {
+                (Kind::Object(cell), Entry::Object(size)) => visit(cell, size),
+                _ => Ok(()),
+            },
+        )?;
         census.check()
     }
 
@@ -141,11 +195,19 @@ impl Array<'_> {
         cells: impl Iterator<Item = Dims> + Send,
     ) -> Result<HashMap<Dims, Vec<u8>>> {
         let (indexes, store) = (Mutex::new(HashMap::new()), self.reads());
-        parallel::each(if store.waits() { parallel::IN_FLIGHT } else { 1 }, cells, |cell| {
-            let index = shards.read_index(&*store, &self.key(&cell))?;
-            indexes.lock().insert(cell, index);
-            Ok(())
-        })?;
+        parallel::each(
+            if store.waits() {
+                parallel::IN_FLIGHT
+            } else {
+                1
+            },
+            cells,
+            |cell| {
+                let index = shards.read_index(&*store, &self.key(&cell))?;
+                indexes.lock().insert(cell, index);
+                Ok(())
+            },
+        )?;
         Ok(indexes.into_inner())
     }
 
@@ -161,21 +223,29 @@ impl Array<'_> {
             for (shard, index) in self.indexes(&shards, cells.drain(..))? {
                 let key = self.key(&shard);
                 for inner in (0..volume(&shards.grid)).map(|place| unravel(place, &shards.grid)) {
-                    let cell: Dims =
-                        (0..inner.len()).map(|axis| shard[axis] * shards.grid[axis] + inner[axis]).collect();
+                    let cell: Dims = (0..inner.len())
+                        .map(|axis| shard[axis] * shards.grid[axis] + inner[axis])
+                        .collect();
                     let region = cell_region(&cell, piece);
-                    if shards.locate(&key, &index, &cell)?.is_some() && overlap(&region, &all).is_some() {
+                    if shards.locate(&key, &index, &cell)?.is_some()
+                        && overlap(&region, &all).is_some()
+                    {
                         visit(&region);
                     }
                 }
             }
             Ok(())
         };
-        let at_once = (self.objects.memory_limit().chunk_index() / shards.index_len()).min(INDEXES_AT_ONCE);
+        let at_once =
+            (self.objects.memory_limit().chunk_index() / shards.index_len()).min(INDEXES_AT_ONCE);
         let mut cells = Vec::new();
         self.each_object(&mut |cell, _| {
             cells.push(cell);
-            if (cells.len() as u64) < at_once { Ok(()) } else { look_into(&mut cells) }
+            if (cells.len() as u64) < at_once {
+                Ok(())
+            } else {
+                look_into(&mut cells)
+            }
         })?;
         look_into(&mut cells)
     }
@@ -184,7 +254,11 @@ impl Array<'_> {
     pub(super) fn can_be_decoded(&self) -> bool {
         match &self.metadata.data_type {
             DataType::Unknown(_) => false,
-            DataType::Text(_) => self.metadata.chain.foreign(&self.metadata.stages()).is_none(),
+            DataType::Text(_) => self
+                .metadata
+                .chain
+                .foreign(&self.metadata.stages())
+                .is_none(),
             _ => self.decoder().is_ok(),
         }
     }

@@ -21,11 +21,14 @@ pub(super) struct Capped {
 impl Read for Capped {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         match &self.source {
-            Source::Zip(zip) => {
-                check_size(key, zip.unpacked_len(key, span), self.most).and_then(|()| zip.read(key, span, out))
-            }
+            Source::Zip(zip) => check_size(key, zip.unpacked_len(key, span), self.most)
+                .and_then(|()| zip.read(key, span, out)),
             Source::Store(store) if span.is_whole() => {
-                let most = if let Span::AtMost(most) = span { self.most.min(*most) } else { self.most };
+                let most = if let Span::AtMost(most) = span {
+                    self.most.min(*most)
+                } else {
+                    self.most
+                };
                 let reply = store.read(key, &Span::AtMost(most), out)?;
                 check_size(key, reply.size, self.most).map(|()| reply)
             }

@@ -49,14 +49,23 @@ pub(super) struct Chain {
 pub(super) fn dims(value: &Value, what: &str) -> Result<Dims> {
     let lengths = value.as_array().ok_or_else(|| malformed(what))?;
     if lengths.len() > MAX_AXES {
-        return Err(Error::invalid(format!("its {what} has {} axes, over the limit of {MAX_AXES}", lengths.len()))
-            .with_fix("check that its metadata is not damaged"));
+        return Err(Error::invalid(format!(
+            "its {what} has {} axes, over the limit of {MAX_AXES}",
+            lengths.len()
+        ))
+        .with_fix("check that its metadata is not damaged"));
     }
-    lengths.iter().map(Value::as_u64).collect::<Option<_>>().ok_or_else(|| malformed(what))
+    lengths
+        .iter()
+        .map(Value::as_u64)
+        .collect::<Option<_>>()
+        .ok_or_else(|| malformed(what))
 }
 
 pub(super) fn settings(configuration: Option<&Configuration>) -> Value {
-    configuration.map_or(Value::Null, |configuration| Value::Object(configuration.clone().into()))
+    configuration.map_or(Value::Null, |configuration| {
+        Value::Object(configuration.clone().into())
+    })
 }
 
 fn list(codecs: &Value) -> Result<Vec<MetadataV3>> {
@@ -65,7 +74,11 @@ fn list(codecs: &Value) -> Result<Vec<MetadataV3>> {
 
 impl Chain {
     fn new(axes: usize, size: usize) -> Self {
-        Self { order: (0..axes).collect(), size, ..Self::default() }
+        Self {
+            order: (0..axes).collect(),
+            size,
+            ..Self::default()
+        }
     }
 
     /// The codecs of a v2 array whose values have `size` bytes.
@@ -74,11 +87,18 @@ impl Chain {
         if array.order == ArrayMetadataV2Order::F {
             chain.order.reverse();
         }
-        chain.pipeline.0.extend(big_endian.then(|| codec::big_endian(size)));
+        chain
+            .pipeline
+            .0
+            .extend(big_endian.then(|| codec::big_endian(size)));
         for codec in array.filters.iter().flatten().chain(&array.compressor) {
             chain.add_stage(codec.id(), &settings(Some(codec.configuration())));
         }
-        if chain.pipeline.0.len() > MAX_CODECS { Err(malformed("list of filters")) } else { Ok(chain) }
+        if chain.pipeline.0.len() > MAX_CODECS {
+            Err(malformed("list of filters"))
+        } else {
+            Ok(chain)
+        }
     }
 
     pub(super) fn of_v3(codecs: &[MetadataV3], axes: usize, size: usize) -> Result<Self> {
@@ -89,11 +109,16 @@ impl Chain {
     /// The first codec that needs zarrs, if the chunks go through these stages.
     pub(super) fn foreign(&self, stages: &Pipeline) -> Option<String> {
         let foreign = stages.0.iter().find(|stage| stage.role() == Role::Foreign);
-        self.misplaced.clone().or(foreign.map(|stage| stage.name().to_owned()))
+        self.misplaced
+            .clone()
+            .or(foreign.map(|stage| stage.name().to_owned()))
     }
 
     pub(super) fn is_big_endian(&self) -> bool {
-        self.pipeline.0.iter().any(|stage| stage.role() == Role::ByteOrder)
+        self.pipeline
+            .0
+            .iter()
+            .any(|stage| stage.role() == Role::ByteOrder)
     }
 
     fn add_stage(&mut self, name: &str, settings: &Value) {
@@ -104,7 +129,9 @@ impl Chain {
             self.filter_settings.push(Value::Object(sorted).to_string());
         }
         self.pipeline.0.push(stage);
-        let astype = settings["astype"].as_str().and_then(|name| name.trim_start_matches('>').parse::<Dtype>().ok());
+        let astype = settings["astype"]
+            .as_str()
+            .and_then(|name| name.trim_start_matches('>').parse::<Dtype>().ok());
         if let Some(stored) = astype {
             self.widens |= stored.size() > self.size;
             self.size = stored.size();
@@ -122,24 +149,37 @@ impl Chain {
             let (name, settings) = (codec.name(), &settings(codec.configuration()));
             match name {
                 "transpose" => {
-                    let order: Vec<usize> =
-                        dims(&settings["order"], "order")?.iter().map(|&axis| axis as usize).collect();
-                    if order.len() != self.order.len() || !(0..order.len()).all(|axis| order.contains(&axis)) {
+                    let order: Vec<usize> = dims(&settings["order"], "order")?
+                        .iter()
+                        .map(|&axis| axis as usize)
+                        .collect();
+                    if order.len() != self.order.len()
+                        || !(0..order.len()).all(|axis| order.contains(&axis))
+                    {
                         return Err(malformed("order"));
                     }
-                    if self.pipeline.0.iter().any(|stage| stage.role() != Role::Rounding) {
+                    if self
+                        .pipeline
+                        .0
+                        .iter()
+                        .any(|stage| stage.role() != Role::Rounding)
+                    {
                         self.misplaced = Some(name.to_owned());
                     }
                     self.order = order.iter().map(|&axis| self.order[axis]).collect();
                 }
                 "bytes" | "endian" => {
-                    self.pipeline.0.extend((settings["endian"] == "big").then(|| codec::big_endian(self.size)));
+                    self.pipeline.0.extend(
+                        (settings["endian"] == "big").then(|| codec::big_endian(self.size)),
+                    );
                 }
                 "sharding_indexed" if self.shard.is_some() => {
                     self.misplaced = Some(format!("nested {name}"));
                     self.add_v3(&list(&settings["codecs"])?)?;
                 }
-                "sharding_indexed" => self.add_shard(settings, &codecs[..place], place + 1 == codecs.len())?,
+                "sharding_indexed" => {
+                    self.add_shard(settings, &codecs[..place], place + 1 == codecs.len())?
+                }
                 _ => self.add_stage(name, settings),
             }
         }
@@ -148,16 +188,25 @@ impl Chain {
 
     /// Adds the sharding codec, which comes after `before`, and perhaps last.
     fn add_shard(&mut self, settings: &Value, before: &[MetadataV3], last: bool) -> Result<()> {
-        let (lengths, inner) = (dims(&settings["chunk_shape"], "inner chunk shape")?, list(&settings["codecs"])?);
+        let (lengths, inner) = (
+            dims(&settings["chunk_shape"], "inner chunk shape")?,
+            list(&settings["codecs"])?,
+        );
         if lengths.len() != self.order.len() {
             return Err(malformed("inner chunk shape"));
         }
         // After a transpose, the lengths are in its order.
         let mut chunk = lengths.clone();
-        self.order.iter().zip(lengths).for_each(|(&axis, length)| chunk[axis] = length);
-        let index = list(&settings["index_codecs"]).and_then(|codecs| Self::of_v3(&codecs, 0, 8)).ok();
-        let index =
-            index.filter(|index| index.shard.is_none() && index.pipeline.0.iter().all(|stage| stage.is_incidental()));
+        self.order
+            .iter()
+            .zip(lengths)
+            .for_each(|(&axis, length)| chunk[axis] = length);
+        let index = list(&settings["index_codecs"])
+            .and_then(|codecs| Self::of_v3(&codecs, 0, 8))
+            .ok();
+        let index = index.filter(|index| {
+            index.shard.is_none() && index.pipeline.0.iter().all(|stage| stage.is_incidental())
+        });
         let indexed = index.is_some() && last && self.pipeline.0.is_empty();
         if indexed {
             self.chunk_codecs = [before, &inner].concat();
@@ -165,7 +214,13 @@ impl Chain {
             self.misplaced = Some("sharding_indexed".to_owned());
         }
         let (order, index_at_start) = (self.order.clone(), settings["index_location"] == "start");
-        self.shard = Some(Shard { chunk, order, indexed, index_at_start, index: index.unwrap_or_default().pipeline });
+        self.shard = Some(Shard {
+            chunk,
+            order,
+            indexed,
+            index_at_start,
+            index: index.unwrap_or_default().pipeline,
+        });
         self.add_v3(&inner)
     }
 }

@@ -28,9 +28,15 @@ pub(super) fn repeated(value: &[u8], data_type: &DataType, count: u64) -> Values
 
 /// The distance between neighbours along each axis of a chunk that stores its axes in this order.
 pub(super) fn stored_strides(chunk: &[u64], order: &[usize], item: u64) -> Dims {
-    let stored = strides(&order.iter().map(|&axis| chunk[axis]).collect::<Dims>(), item);
+    let stored = strides(
+        &order.iter().map(|&axis| chunk[axis]).collect::<Dims>(),
+        item,
+    );
     let mut strides = stored.clone();
-    order.iter().zip(stored).for_each(|(&axis, stride)| strides[axis] = stride);
+    order
+        .iter()
+        .zip(stored)
+        .for_each(|(&axis, stride)| strides[axis] = stride);
     strides
 }
 
@@ -42,15 +48,28 @@ pub(super) struct Frame<'a> {
 }
 
 /// Shows each run of the values that two boxes share, as its places in the one and in the other.
-pub(super) fn each_run(source: &Frame, target: &Frame, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
-    let Some(shared) = chunkbench_model::grid::overlap(source.region, target.region) else { return };
+pub(super) fn each_run(
+    source: &Frame,
+    target: &Frame,
+    mut visit: impl FnMut(Range<usize>, Range<usize>),
+) {
+    let Some(shared) = chunkbench_model::grid::overlap(source.region, target.region) else {
+        return;
+    };
     let mut runs = extent(&shared);
-    let in_rows = [source, target].iter().all(|frame| frame.strides.last() == Some(&1));
-    let len = runs.last_mut().filter(|_| in_rows).map_or(1, |last| std::mem::replace(last, 1)) as usize;
+    let in_rows = [source, target]
+        .iter()
+        .all(|frame| frame.strides.last() == Some(&1));
+    let len = runs
+        .last_mut()
+        .filter(|_| in_rows)
+        .map_or(1, |last| std::mem::replace(last, 1)) as usize;
     for run in 0..volume(&runs) {
         let offsets = unravel(run, &runs);
         let [start, at] = [source, target].map(|Frame { region, strides }| {
-            let place = |axis: usize| (shared[axis].start + offsets[axis] - region[axis].start) * strides[axis];
+            let place = |axis: usize| {
+                (shared[axis].start + offsets[axis] - region[axis].start) * strides[axis]
+            };
             (0..offsets.len()).map(place).sum::<u64>() as usize
         });
         visit(start..start + len, at..at + len);
@@ -58,10 +77,15 @@ pub(super) fn each_run(source: &Frame, target: &Frame, mut visit: impl FnMut(Ran
 }
 
 /// Copies the values that two boxes share. Packed ones have `size` bytes each.
-pub(super) fn copy(size: usize, (from, source): (&Values, &Frame), (to, target): (&mut Values, &Frame)) {
+pub(super) fn copy(
+    size: usize,
+    (from, source): (&Values, &Frame),
+    (to, target): (&mut Values, &Frame),
+) {
     each_run(source, target, |old, new| match (from, &mut *to) {
         (Values::Packed(from), Values::Packed(to)) => {
-            to[new.start * size..new.end * size].copy_from_slice(&from[old.start * size..old.end * size]);
+            to[new.start * size..new.end * size]
+                .copy_from_slice(&from[old.start * size..old.end * size]);
         }
         (Values::Each(from), Values::Each(to)) => to[new].clone_from_slice(&from[old]),
         _ => unreachable!("both hold values of one type"),
@@ -81,7 +105,11 @@ pub(super) fn to_bytes(values: Values, data_type: &DataType) -> Result<Vec<u8>> 
     };
     let mut bytes = (texts.len() as u32).to_le_bytes().to_vec();
     for text in &texts {
-        let text = if let Value::Bytes(text) = text { &text[..] } else { &[] };
+        let text = if let Value::Bytes(text) = text {
+            &text[..]
+        } else {
+            &[]
+        };
         if *data_type == DataType::Text(Charset::Utf8) && str::from_utf8(text).is_err() {
             return Err(Error::invalid(format!(
                 "the text `{}` is not UTF-8",
@@ -92,7 +120,9 @@ pub(super) fn to_bytes(values: Values, data_type: &DataType) -> Result<Vec<u8>> 
         bytes.extend((text.len() as u32).to_le_bytes());
         bytes.extend_from_slice(text);
         if bytes.len() as u64 > MAX_TEXT_BYTES {
-            return Err(Error::invalid("a chunk holds over 2 GiB of text").with_fix("use smaller chunks"));
+            return Err(
+                Error::invalid("a chunk holds over 2 GiB of text").with_fix("use smaller chunks")
+            );
         }
     }
     Ok(bytes)
@@ -118,17 +148,23 @@ impl Texts {
         for stage in stages.0.iter().rev() {
             let one = Pipeline(vec![stage.clone()]);
             let claimed = stage.claimed_len(&bytes);
-            if let Some(claimed) = claimed.filter(|&claimed| claimed > most_bytes && claimed <= MAX_TEXT_BYTES) {
+            if let Some(claimed) =
+                claimed.filter(|&claimed| claimed > most_bytes && claimed <= MAX_TEXT_BYTES)
+            {
                 return Ok(Err(claimed));
             }
             // Not every compressor states its length, and then only trying shows how much room it needs.
-            let mut room = claimed.unwrap_or(8 * bytes.len() as u64 + (1 << 16)).min(most_room);
+            let mut room = claimed
+                .unwrap_or(8 * bytes.len() as u64 + (1 << 16))
+                .min(most_room);
             let most_inflated = (MOST_INFLATION * bytes.len() as u64).min(MAX_TEXT_BYTES);
             bytes = loop {
                 match one.decode_within(&bytes, 0, room as usize) {
                     Ok(Decoded::Made(made)) => break made,
                     Ok(Decoded::Fetched(part)) => break Buffer::copy_of(part),
-                    Err(_) if claimed.is_none() && room < most_room => room = (8 * room).min(most_room),
+                    Err(_) if claimed.is_none() && room < most_room => {
+                        room = (8 * room).min(most_room)
+                    }
                     Err(_) if claimed.is_none() && room < most_inflated => {
                         return Ok(Err(2 * room));
                     }
@@ -137,12 +173,17 @@ impl Texts {
             };
         }
         let starts = Self::find_starts(&bytes, count);
-        let starts = starts.ok_or_else(|| Error::invalid(format!("it does not hold {count} texts")))?;
+        let starts =
+            starts.ok_or_else(|| Error::invalid(format!("it does not hold {count} texts")))?;
         Ok(Ok(Self { bytes, starts }))
     }
 
     fn find_starts(bytes: &[u8], count: u64) -> Option<Vec<u32>> {
-        let number_at = |at: u32| Some(u32::from_le_bytes(*bytes.get(at as usize..)?.first_chunk()?));
+        let number_at = |at: u32| {
+            Some(u32::from_le_bytes(
+                *bytes.get(at as usize..)?.first_chunk()?,
+            ))
+        };
         if u64::from(number_at(0)?) != count {
             return None;
         }

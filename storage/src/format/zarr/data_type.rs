@@ -21,15 +21,30 @@ pub(super) fn unreadable(name: &str) -> Error {
 
 /// A v3 extension is an object with a name and settings, or its name alone.
 pub(super) fn extension(value: &Value) -> (&str, &Value) {
-    (value.as_str().or(value["name"].as_str()).unwrap_or_default(), &value["configuration"])
+    (
+        value
+            .as_str()
+            .or(value["name"].as_str())
+            .unwrap_or_default(),
+        &value["configuration"],
+    )
 }
 
 fn number(dtype: Dtype, order: ByteOrder) -> DataType {
-    DataType::Number(dtype, if dtype.size() == 1 { ByteOrder::Little } else { order })
+    DataType::Number(
+        dtype,
+        if dtype.size() == 1 {
+            ByteOrder::Little
+        } else {
+            order
+        },
+    )
 }
 
 fn is_packed(data_type: &DataType) -> bool {
-    data_type.packed_size().is_some_and(|size| size <= MAX_VALUE_BYTES)
+    data_type
+        .packed_size()
+        .is_some_and(|size| size <= MAX_VALUE_BYTES)
 }
 
 /// A v2 type. What `|O` holds depends on its first filter.
@@ -38,7 +53,8 @@ pub(super) fn from_v2(dtype: &Value, first_filter: &str) -> DataType {
         (Some("|O" | "O"), "vlen-utf8") => DataType::Text(Charset::Utf8),
         (Some("|O" | "O"), "vlen-bytes") => DataType::Text(Charset::Bytes),
         (Some("|O" | "O"), filter) => DataType::Unknown(format!("object ({filter})")),
-        (name, _) => packed_v2(dtype).unwrap_or_else(|| DataType::Unknown(name.unwrap_or("compound").to_owned())),
+        (name, _) => packed_v2(dtype)
+            .unwrap_or_else(|| DataType::Unknown(name.unwrap_or("compound").to_owned())),
     }
 }
 
@@ -47,24 +63,47 @@ fn packed_v2(dtype: &Value) -> Option<DataType> {
         let field = |field: &Value| {
             let item = packed_v2(&field[1])?;
             let data_type = match field.get(2) {
-                Some(shape) => {
-                    DataType::Array(item.into(), shape.as_array()?.iter().map(Value::as_u64).collect::<Option<_>>()?)
-                }
+                Some(shape) => DataType::Array(
+                    item.into(),
+                    shape
+                        .as_array()?
+                        .iter()
+                        .map(Value::as_u64)
+                        .collect::<Option<_>>()?,
+                ),
                 None => item,
             };
-            Some((field[0].as_str()?.to_owned(), Some(data_type).filter(is_packed)?))
+            Some((
+                field[0].as_str()?.to_owned(),
+                Some(data_type).filter(is_packed)?,
+            ))
         };
-        return dtype.as_array()?.iter().map(field).collect::<Option<_>>().map(DataType::Compound).filter(is_packed);
+        return dtype
+            .as_array()?
+            .iter()
+            .map(field)
+            .collect::<Option<_>>()
+            .map(DataType::Compound)
+            .filter(is_packed);
     };
-    let order = if text.starts_with('>') { ByteOrder::Big } else { ByteOrder::Little };
+    let order = if text.starts_with('>') {
+        ByteOrder::Big
+    } else {
+        ByteOrder::Little
+    };
     let bare = text.trim_start_matches(['<', '>', '|', '=']);
     let data_type = match bare.split_at_checked(1)? {
         ("b", "1") => DataType::Bool,
         ("c", "8") => DataType::Complex(Dtype::F32, order),
         ("c", "16") => DataType::Complex(Dtype::F64, order),
-        ("M" | "m", rest) if rest.starts_with('8') => DataType::Time(bare.replace("[generic]", ""), order),
+        ("M" | "m", rest) if rest.starts_with('8') => {
+            DataType::Time(bare.replace("[generic]", ""), order)
+        }
         ("S", len) => DataType::FixedText(Charset::Bytes, len.parse().ok()?),
-        ("U", len) => DataType::FixedText(Charset::Utf32(order), len.parse::<u64>().ok()?.checked_mul(4)?),
+        ("U", len) => DataType::FixedText(
+            Charset::Utf32(order),
+            len.parse::<u64>().ok()?.checked_mul(4)?,
+        ),
         ("V", len) => DataType::Opaque(len.parse().ok()?, RAW.into()),
         _ => number(bare.parse().ok()?, order),
     };
@@ -88,8 +127,15 @@ fn packed_v3(data_type: &Value, order: ByteOrder) -> Option<DataType> {
         "complex64" => DataType::Complex(Dtype::F32, order),
         "complex128" => DataType::Complex(Dtype::F64, order),
         "numpy.datetime64" | "numpy.timedelta64" => {
-            let kind = if name == "numpy.datetime64" { "M8" } else { "m8" };
-            let name = match (settings["unit"].as_str()?.replace('μ', "u"), settings["scale_factor"].as_u64()?) {
+            let kind = if name == "numpy.datetime64" {
+                "M8"
+            } else {
+                "m8"
+            };
+            let name = match (
+                settings["unit"].as_str()?.replace('μ', "u"),
+                settings["scale_factor"].as_u64()?,
+            ) {
                 (unit, _) if unit == "generic" => kind.to_owned(),
                 (unit, 1) => format!("{kind}[{unit}]"),
                 (unit, scale) => format!("{kind}[{scale}{unit}]"),
@@ -97,17 +143,31 @@ fn packed_v3(data_type: &Value, order: ByteOrder) -> Option<DataType> {
             DataType::Time(name, order)
         }
         "null_terminated_bytes" => DataType::FixedText(Charset::Bytes, len?),
-        "fixed_length_utf32" => DataType::FixedText(Charset::Utf32(order), len.filter(|len| len % 4 == 0)?),
+        "fixed_length_utf32" => {
+            DataType::FixedText(Charset::Utf32(order), len.filter(|len| len % 4 == 0)?)
+        }
         "raw_bytes" => DataType::Opaque(len?, RAW.into()),
         // The older name has pairs in place of objects.
         "struct" | "structured" => {
             let field = |field: &Value| {
                 let name = field["name"].as_str().or(field[0].as_str())?;
-                Some((name.to_owned(), packed_v3(field.get("data_type").or(field.get(1))?, order)?))
+                Some((
+                    name.to_owned(),
+                    packed_v3(field.get("data_type").or(field.get(1))?, order)?,
+                ))
             };
-            DataType::Compound(settings["fields"].as_array()?.iter().map(field).collect::<Option<_>>()?)
+            DataType::Compound(
+                settings["fields"]
+                    .as_array()?
+                    .iter()
+                    .map(field)
+                    .collect::<Option<_>>()?,
+            )
         }
-        _ => match name.strip_prefix('r').and_then(|bits| bits.parse::<u64>().ok()) {
+        _ => match name
+            .strip_prefix('r')
+            .and_then(|bits| bits.parse::<u64>().ok())
+        {
             Some(bits) if bits % 8 == 0 => DataType::Opaque(bits / 8, RAW.into()),
             _ => number(name.parse().ok()?, order),
         },
@@ -117,13 +177,18 @@ fn packed_v3(data_type: &Value, order: ByteOrder) -> Option<DataType> {
 
 /// `None` for a type that v2 lacks.
 pub(super) fn to_v2(data_type: &DataType) -> Option<Value> {
-    let ordered =
-        |order: &ByteOrder, name: String| format!("{}{name}", if *order == ByteOrder::Big { '>' } else { '<' });
+    let ordered = |order: &ByteOrder, name: String| {
+        format!("{}{name}", if *order == ByteOrder::Big { '>' } else { '<' })
+    };
     let name = match data_type {
         DataType::Number(dtype, _) if dtype.size() == 1 => format!("|{}1", dtype.kind()),
-        DataType::Number(dtype, order) => ordered(order, format!("{}{}", dtype.kind(), dtype.size())),
+        DataType::Number(dtype, order) => {
+            ordered(order, format!("{}{}", dtype.kind(), dtype.size()))
+        }
         DataType::Bool => "|b1".into(),
-        DataType::Complex(part @ (Dtype::F32 | Dtype::F64), order) => ordered(order, format!("c{}", part.bytes(2))),
+        DataType::Complex(part @ (Dtype::F32 | Dtype::F64), order) => {
+            ordered(order, format!("c{}", part.bytes(2)))
+        }
         DataType::Time(name, order) => ordered(order, name.clone()),
         DataType::Text(Charset::Bytes | Charset::Utf8) => "|O".into(),
         DataType::FixedText(Charset::Utf32(order), len) => ordered(order, format!("U{}", len / 4)),
@@ -149,15 +214,22 @@ pub(super) fn has_older_name(compound: &DataType) -> bool {
 
 /// `None` for a type that v3 lacks.
 pub(super) fn to_v3(data_type: &DataType) -> Option<Value> {
-    let sized = |name: &str, len: &u64| json!({"name": name, "configuration": {"length_bytes": len}});
+    let sized =
+        |name: &str, len: &u64| json!({"name": name, "configuration": {"length_bytes": len}});
     Some(match data_type {
         DataType::Number(dtype, _) => dtype.to_string().into(),
         DataType::Bool => "bool".into(),
-        DataType::Complex(part @ (Dtype::F32 | Dtype::F64), _) => format!("complex{}", part.bytes(2) * 8).into(),
+        DataType::Complex(part @ (Dtype::F32 | Dtype::F64), _) => {
+            format!("complex{}", part.bytes(2) * 8).into()
+        }
         DataType::Time(name, _) => {
             let step = name.split(['[', ']']).nth(1).unwrap_or("generic");
             let (scale, unit) = step.split_at(step.find(|c: char| !c.is_ascii_digit())?);
-            let name = if name.starts_with('M') { "numpy.datetime64" } else { "numpy.timedelta64" };
+            let name = if name.starts_with('M') {
+                "numpy.datetime64"
+            } else {
+                "numpy.timedelta64"
+            };
             json!({"name": name, "configuration": {"unit": unit, "scale_factor": scale.parse::<u64>().unwrap_or(1)}})
         }
         DataType::Text(Charset::Utf8) => "string".into(),
@@ -171,7 +243,9 @@ pub(super) fn to_v3(data_type: &DataType) -> Option<Value> {
             json!({"name": "structured", "configuration": {"fields": fields}})
         }
         DataType::Compound(fields) if is_packed(data_type) => {
-            let field = |(name, field): &(String, DataType)| Some(json!({"name": name, "data_type": to_v3(field)?}));
+            let field = |(name, field): &(String, DataType)| {
+                Some(json!({"name": name, "data_type": to_v3(field)?}))
+            };
             json!({"name": "struct", "configuration": {"fields": fields.iter().map(field).collect::<Option<Value>>()?}})
         }
         _ => return None,
@@ -197,15 +271,21 @@ pub(super) fn unit(data_type: &DataType) -> Dtype {
 pub(super) fn parts_in(order: ByteOrder, data_type: &DataType) -> Vec<(Range<usize>, usize)> {
     let size = |data_type: &DataType| data_type.packed_size().unwrap_or(0) as usize;
     let items: Vec<&DataType> = match data_type {
-        DataType::Number(dtype, own) | DataType::Complex(dtype, own) if *own == order && dtype.size() > 1 => {
+        DataType::Number(dtype, own) | DataType::Complex(dtype, own)
+            if *own == order && dtype.size() > 1 =>
+        {
             return vec![(0..size(data_type), dtype.size())];
         }
         DataType::Time(_, own) if *own == order => return vec![(0..8, 8)],
-        DataType::FixedText(Charset::Utf32(own), _) if *own == order => return vec![(0..size(data_type), 4)],
+        DataType::FixedText(Charset::Utf32(own), _) if *own == order => {
+            return vec![(0..size(data_type), 4)];
+        }
         DataType::Compound(fields) => fields.iter().map(|(_, field)| field).collect(),
         DataType::Array(item, shape) => match parts_in(order, item)[..] {
             [] => Vec::new(),
-            [(ref all, width)] if all.len() == size(item) => return vec![(0..size(data_type), width)],
+            [(ref all, width)] if all.len() == size(item) => {
+                return vec![(0..size(data_type), width)];
+            }
             _ => vec![item; volume(shape) as usize],
         },
         _ => Vec::new(),
@@ -213,7 +293,9 @@ pub(super) fn parts_in(order: ByteOrder, data_type: &DataType) -> Vec<(Range<usi
     let (mut parts, mut start) = (Vec::new(), 0);
     for item in items {
         parts.extend(
-            parts_in(order, item).into_iter().map(|(part, width)| (start + part.start..start + part.end, width)),
+            parts_in(order, item)
+                .into_iter()
+                .map(|(part, width)| (start + part.start..start + part.end, width)),
         );
         start += size(item);
     }
@@ -225,7 +307,9 @@ pub(super) fn swap(data_type: &DataType, values: &mut [u8]) {
     let size = data_type.packed_size().unwrap_or(0).max(1) as usize;
     for (part, width) in parts_in(ByteOrder::Big, data_type) {
         for value in values.chunks_exact_mut(size) {
-            value[part.clone()].chunks_exact_mut(width).for_each(<[u8]>::reverse);
+            value[part.clone()]
+                .chunks_exact_mut(width)
+                .for_each(<[u8]>::reverse);
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use chunkbench_model::dataset::{Attribute, AttributeValue, DatasetMeta, Node, NodeKind, OtherFile};
+use chunkbench_model::dataset::{
+    Attribute, AttributeValue, DatasetMeta, Node, NodeKind, OtherFile,
+};
 use chunkbench_model::format::FormatName;
 use chunkbench_model::shared::Interner;
 
@@ -17,9 +19,15 @@ use crate::{Error, Result};
 pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
     let all = documents.all()?;
     // A folder with no metadata of its own is a group if there are nodes below it.
-    let described = all.texts.keys().map(|path| split(path)).filter(|(_, name)| *name != ".zattrs");
-    let folders: HashSet<&str> =
-        described.flat_map(|(folder, _)| ancestors(folder).chain([folder])).chain([""]).collect();
+    let described = all
+        .texts
+        .keys()
+        .map(|path| split(path))
+        .filter(|(_, name)| *name != ".zattrs");
+    let folders: HashSet<&str> = described
+        .flat_map(|(folder, _)| ancestors(folder).chain([folder]))
+        .chain([""])
+        .collect();
     let mut folders = Vec::from_iter(folders);
     folders.sort_unstable_by(|a, b| a.split('/').cmp(b.split('/')));
 
@@ -27,56 +35,106 @@ pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
     let mut alike = Interner::default();
     for path in folders {
         if !ancestors(path).any(|folder| arrays.contains_key(folder)) {
-            let (mut node, census) = node(documents, all, path).map_err(|error| error.within(node_name(path)))?;
+            let (mut node, census) =
+                node(documents, all, path).map_err(|error| error.within(node_name(path)))?;
             node.intern(&mut alike);
             nodes.push(node);
             arrays.extend(census.map(|census| (path, census)));
         }
     }
     let has = |node: &Node, name| all.texts.contains_key(&child(&node.path, name));
-    let first = nodes.iter().find(|node| NODE_DOCUMENTS.iter().any(|name| has(node, name)));
-    let format = if first.is_some_and(|node| has(node, "zarr.json")) { FormatName::Zarr3 } else { FormatName::Zarr2 };
-    let other_files = if all.is_unlisted { Vec::new() } else { other_files(documents, &nodes, arrays)? };
-    Ok(DatasetMeta { format, nodes, user_block: Vec::new(), hdf5_page: None, other_files })
+    let first = nodes
+        .iter()
+        .find(|node| NODE_DOCUMENTS.iter().any(|name| has(node, name)));
+    let format = if first.is_some_and(|node| has(node, "zarr.json")) {
+        FormatName::Zarr3
+    } else {
+        FormatName::Zarr2
+    };
+    let other_files = if all.is_unlisted {
+        Vec::new()
+    } else {
+        other_files(documents, &nodes, arrays)?
+    };
+    Ok(DatasetMeta {
+        format,
+        nodes,
+        user_block: Vec::new(),
+        hdf5_page: None,
+        other_files,
+    })
 }
 
 fn node(documents: &Documents, all: &All, path: &str) -> Result<(Node, Option<Census>)> {
-    let is_damaged = |name: &&str| all.texts.get(&child(path, name)).is_some_and(|text| str::from_utf8(text).is_err());
+    let is_damaged = |name: &&str| {
+        all.texts
+            .get(&child(path, name))
+            .is_some_and(|text| str::from_utf8(text).is_err())
+    };
     if let Some(name) = DOCUMENTS.into_iter().find(is_damaged) {
-        return Err(Error::invalid(format!("its {name} is not UTF-8, so a copy would change its text"))
-            .with_fix("convert that file with iconv"));
+        return Err(Error::invalid(format!(
+            "its {name} is not UTF-8, so a copy would change its text"
+        ))
+        .with_fix("convert that file with iconv"));
     }
     let (kind, census) = if let Some(array) = documents.find_array(path)? {
         if all.is_unlisted && array.omits_separator() {
             probe::check_keys(&documents.objects, path, &array)?;
         }
-        (NodeKind::Array(array.describe()?.into()), Some(array.census()))
+        (
+            NodeKind::Array(array.describe()?.into()),
+            Some(array.census()),
+        )
     } else {
         documents.json(path, ".zgroup")?;
         documents.document(path)?.map_or(Ok(()), check_group)?;
         (NodeKind::Group, None)
     };
     let attributes = documents.attributes(path)?.into_iter();
-    let attributes = attributes.map(|(name, json)| Attribute { name, value: AttributeValue::Json(json) }).collect();
-    Ok((Node { path: path.to_owned(), attributes, kind }, census))
+    let attributes = attributes
+        .map(|(name, json)| Attribute {
+            name,
+            value: AttributeValue::Json(json),
+        })
+        .collect();
+    Ok((
+        Node {
+            path: path.to_owned(),
+            attributes,
+            kind,
+        },
+        census,
+    ))
 }
 
 /// The objects that belong to no node. It fails if an array's chunks cannot all be found.
-fn other_files(documents: &Documents, nodes: &[Node], mut arrays: HashMap<&str, Census>) -> Result<Vec<OtherFile>> {
+fn other_files(
+    documents: &Documents,
+    nodes: &[Node],
+    mut arrays: HashMap<&str, Census>,
+) -> Result<Vec<OtherFile>> {
     let paths: HashSet<&str> = nodes.iter().map(|node| node.path.as_str()).collect();
     let mut files = Vec::new();
     documents.objects.survey("", &mut |path, entry| {
-        let is_other = if let Some(array) = ancestors(path).find(|folder| arrays.contains_key(folder)) {
+        let is_other = if let Some(array) =
+            ancestors(path).find(|folder| arrays.contains_key(folder))
+        {
             let census = arrays.get_mut(array).expect("it was just found");
             let kind = census.sort(below(path, array).unwrap_or(path), entry);
-            matches!(kind.map_err(|error| error.within(node_name(array)))?, Kind::Other)
+            matches!(
+                kind.map_err(|error| error.within(node_name(array)))?,
+                Kind::Other
+            )
         } else {
             let (folder, name) = split(path);
             !(paths.contains(folder) && (DOCUMENTS.contains(&name) || CONSOLIDATED.contains(&name)))
         };
         match entry {
             Entry::Unusable(why) => return Err(unusable(path, why)),
-            Entry::Object(bytes) if is_other => files.push(OtherFile { path: path.to_owned(), bytes }),
+            Entry::Object(bytes) if is_other => files.push(OtherFile {
+                path: path.to_owned(),
+                bytes,
+            }),
             _ => {}
         }
         Ok(())
@@ -88,8 +146,14 @@ fn other_files(documents: &Documents, nodes: &[Node], mut arrays: HashMap<&str, 
             .map_err(|error| error.within(node_name(&node.path)))?;
     }
     // Some tools mark each folder on S3 with an empty object.
-    let folders: HashSet<String> = files.iter().flat_map(|file| ancestors(&file.path)).map(String::from).collect();
-    files.retain(|file| file.bytes > 0 || !(paths.contains(file.path.as_str()) || folders.contains(&file.path)));
+    let folders: HashSet<String> = files
+        .iter()
+        .flat_map(|file| ancestors(&file.path))
+        .map(String::from)
+        .collect();
+    files.retain(|file| {
+        file.bytes > 0 || !(paths.contains(file.path.as_str()) || folders.contains(&file.path))
+    });
     files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
     Ok(files)
 }

@@ -15,22 +15,39 @@ const BATCH: usize = 4096;
 pub(super) fn of_stored(array: &Array, stop: &Stop) -> Result<u64> {
     let (metadata, mut encoding) = (&array.metadata, DefaultHasher::new());
     let (layout, chain) = (&metadata.summary.layout, &metadata.chain);
-    (&layout.chunks, &layout.shards, &layout.codec, &chain.order, &chain.filter_settings).hash(&mut encoding);
+    (
+        &layout.chunks,
+        &layout.shards,
+        &layout.codec,
+        &chain.order,
+        &chain.filter_settings,
+    )
+        .hash(&mut encoding);
     let sum = AtomicU64::new(encoding.finish());
     let add = |objects: Vec<(Dims, u64)>| {
-        parallel::each(parallel::threads(array.objects.waits()), objects, |(cell, size)| {
-            let mut hasher = DefaultHasher::new();
-            cell.hash(&mut hasher);
-            let path = metadata.keys.key(array.path, &cell);
-            array.objects.stream(&path, size, &mut |piece| stop.check().map(|()| hasher.write(piece)))?;
-            sum.fetch_add(hasher.finish(), Ordering::Relaxed);
-            Ok(())
-        })
+        parallel::each(
+            parallel::threads(array.objects.waits()),
+            objects,
+            |(cell, size)| {
+                let mut hasher = DefaultHasher::new();
+                cell.hash(&mut hasher);
+                let path = metadata.keys.key(array.path, &cell);
+                array.objects.stream(&path, size, &mut |piece| {
+                    stop.check().map(|()| hasher.write(piece))
+                })?;
+                sum.fetch_add(hasher.finish(), Ordering::Relaxed);
+                Ok(())
+            },
+        )
     };
     let mut objects = Vec::new();
     array.each_object(&mut |cell, size| {
         objects.push((cell, size));
-        if objects.len() < BATCH { Ok(()) } else { add(std::mem::take(&mut objects)) }
+        if objects.len() < BATCH {
+            Ok(())
+        } else {
+            add(std::mem::take(&mut objects))
+        }
     })?;
     add(objects)?;
     Ok(sum.into_inner())

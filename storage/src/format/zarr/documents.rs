@@ -58,8 +58,13 @@ struct Group {
 
 /// A v3 group's metadata without its consolidated part, if it has one.
 fn unconsolidated(text: &[u8]) -> Option<Vec<u8>> {
-    std::str::from_utf8(text).ok().filter(|text| text.contains("consolidated_metadata"))?;
-    let Group { consolidated_metadata, own } = parse_as(text).ok()?;
+    std::str::from_utf8(text)
+        .ok()
+        .filter(|text| text.contains("consolidated_metadata"))?;
+    let Group {
+        consolidated_metadata,
+        own,
+    } = parse_as(text).ok()?;
     consolidated_metadata.map(|_| print(&own.into(), false).into_bytes())
 }
 
@@ -70,12 +75,22 @@ fn withheld(path: &str) -> Error {
 
 impl Documents {
     pub(super) fn new(objects: Objects, format: Option<FormatName>) -> Self {
-        Self { objects, format, all: OnceLock::new(), named_nodes: OnceLock::new(), copies: OnceLock::new() }
+        Self {
+            objects,
+            format,
+            all: OnceLock::new(),
+            named_nodes: OnceLock::new(),
+            copies: OnceLock::new(),
+        }
     }
 
     fn request(&self, path: &str) -> Result<Fetched> {
         let mut bytes = Buffer::default();
-        let reply = self.objects.reads(MAX_METADATA_BYTES).read(&self.objects.key(path), &Span::Whole, &mut bytes)?;
+        let reply = self.objects.reads(MAX_METADATA_BYTES).read(
+            &self.objects.key(path),
+            &Span::Whole,
+            &mut bytes,
+        )?;
         Ok(match reply.size {
             Some(_) => Fetched::Text(bytes.to_vec()),
             None if reply.withheld => Fetched::Withheld,
@@ -96,7 +111,10 @@ impl Documents {
         // The other names are tried to learn what a node is, and a node for which all are withheld is not found.
         let (node, name) = split(path);
         if name == ".zattrs"
-            && (self.fetch(&child(node, ".zarray"))?.or(self.fetch(&child(node, ".zgroup"))?)).is_some()
+            && (self
+                .fetch(&child(node, ".zarray"))?
+                .or(self.fetch(&child(node, ".zgroup"))?))
+            .is_some()
         {
             return Err(withheld(path));
         }
@@ -120,7 +138,11 @@ impl Documents {
     /// A metadata object of a node that other metadata names. Some servers answer "not found" for what they hide.
     fn fetch_named(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let text = self.fetch(path)?;
-        Ok(if text.is_some() { text } else { self.copies()?.and_then(|copies| copies.get(path).cloned()) })
+        Ok(if text.is_some() {
+            text
+        } else {
+            self.copies()?.and_then(|copies| copies.get(path).cloned())
+        })
     }
 
     /// Fails if a node that other metadata names was not found only because its own is withheld.
@@ -128,12 +150,19 @@ impl Documents {
         if self.copies()?.is_some() {
             return Ok(());
         }
-        let is_withheld = |path: &str| Ok::<_, Error>(matches!(self.request(path)?, Fetched::Withheld));
+        let is_withheld =
+            |path: &str| Ok::<_, Error>(matches!(self.request(path)?, Fetched::Withheld));
         let nodes = self.named_nodes.get().into_iter().flatten().flatten();
-        for node in nodes.filter(|node| !NODE_DOCUMENTS.iter().any(|name| all.texts.contains_key(&child(node, name)))) {
+        for node in nodes.filter(|node| {
+            !NODE_DOCUMENTS
+                .iter()
+                .any(|name| all.texts.contains_key(&child(node, name)))
+        }) {
             // Nothing names an image's labels: we only look for them. A server that refuses all that is absent
             // cannot tell us of them, and the verdict says which arrays it covers.
-            if split(node).1 == unlisted::LABELS && is_withheld(&child(node, "no-such-node/zarr.json"))? {
+            if split(node).1 == unlisted::LABELS
+                && is_withheld(&child(node, "no-such-node/zarr.json"))?
+            {
                 continue;
             }
             for path in names.iter().map(|name| child(node, name)) {
@@ -151,11 +180,17 @@ impl Documents {
             return Ok(all);
         }
         let (mut all, mut paths) = (All::default(), Vec::new());
-        let listed = self.objects.survey_all(&mut |path, entry| match (split(path).1, entry) {
-            (name, Entry::Object(_)) if CONSOLIDATED.contains(&name) => drop(all.consolidated.insert(path.to_owned())),
-            (name, Entry::Object(_)) if DOCUMENTS.contains(&name) => paths.push(path.to_owned()),
-            _ => {}
-        });
+        let listed = self
+            .objects
+            .survey_all(&mut |path, entry| match (split(path).1, entry) {
+                (name, Entry::Object(_)) if CONSOLIDATED.contains(&name) => {
+                    drop(all.consolidated.insert(path.to_owned()))
+                }
+                (name, Entry::Object(_)) if DOCUMENTS.contains(&name) => {
+                    paths.push(path.to_owned())
+                }
+                _ => {}
+            });
         let (v3, mut names) = DOCUMENTS.split_at(1);
         match listed {
             Err(denial) if denial.is_denied() => {
@@ -166,7 +201,10 @@ impl Documents {
                 }
                 let nodes = self.named_nodes(&denial)?.iter();
                 paths.extend(nodes.flat_map(|node| names.iter().map(|name| child(node, name))));
-                all.consolidated.extend(self.json("", CONSOLIDATED[0])?.map(|_| CONSOLIDATED[0].to_owned()));
+                all.consolidated.extend(
+                    self.json("", CONSOLIDATED[0])?
+                        .map(|_| CONSOLIDATED[0].to_owned()),
+                );
                 all.is_unlisted = true;
             }
             listed => listed?,
@@ -174,15 +212,24 @@ impl Documents {
         let (is_unlisted, all) = (all.is_unlisted, Mutex::new(all));
         let alike = Mutex::new(Interner::default());
         parallel::each(parallel::threads(self.objects.waits()), paths, |path| {
-            let text = if is_unlisted { self.fetch_named(&path)? } else { self.fetch(&path)? };
+            let text = if is_unlisted {
+                self.fetch_named(&path)?
+            } else {
+                self.fetch(&path)?
+            };
             let text = match text {
                 None if is_unlisted => return Ok(()),
                 text => text.ok_or_else(|| {
-                    Error::invalid(format!("{path} is listed, but cannot be read")).with_fix("check its permissions")
+                    Error::invalid(format!("{path} is listed, but cannot be read"))
+                        .with_fix("check its permissions")
                 })?,
             };
-            let (shorter, mut all) = (unconsolidated(&text).filter(|_| split(&path).1 == "zarr.json"), all.lock());
-            all.consolidated.extend(shorter.is_some().then(|| path.clone()));
+            let (shorter, mut all) = (
+                unconsolidated(&text).filter(|_| split(&path).1 == "zarr.json"),
+                all.lock(),
+            );
+            all.consolidated
+                .extend(shorter.is_some().then(|| path.clone()));
             let mut text = Shared::from(shorter.unwrap_or(text));
             alike.lock().intern(&mut text);
             all.texts.insert(path, text);
@@ -199,12 +246,21 @@ impl Documents {
     pub(super) fn named_nodes(&self, denial: &Error) -> Result<&BTreeSet<String>> {
         if self.named_nodes.get().is_none() {
             let mut root = self.document("")?;
-            if root.as_ref().is_some_and(|root| root["node_type"] == "group") {
+            if root
+                .as_ref()
+                .is_some_and(|root| root["node_type"] == "group")
+            {
                 // Only the text has the consolidated part.
-                root = self.fetch("zarr.json")?.and_then(|text| parse_json(&text).ok());
+                root = self
+                    .fetch("zarr.json")?
+                    .and_then(|text| parse_json(&text).ok());
             }
             let consolidated = self.json("", CONSOLIDATED[0])?;
-            let _ = self.named_nodes.set(unlisted::nodes(root, consolidated, &|path| self.attributes(path))?);
+            let _ = self
+                .named_nodes
+                .set(unlisted::nodes(root, consolidated, &|path| {
+                    self.attributes(path)
+                })?);
         }
         self.named_nodes.get().and_then(Option::as_ref).ok_or_else(|| {
             let others = denial.fix().unwrap_or_default();
@@ -216,39 +272,54 @@ impl Documents {
 
     /// One metadata file of a node, if it is there and of the store's version. A v3 group's lacks its consolidated part.
     pub(super) fn json(&self, path: &str, name: &str) -> Result<Option<Value>> {
-        if self.format.is_some_and(|format| (format == FormatName::Zarr3) != (name == "zarr.json")) {
+        if self
+            .format
+            .is_some_and(|format| (format == FormatName::Zarr3) != (name == "zarr.json"))
+        {
             return Ok(None);
         }
         let path = child(path, name);
         let text = match self.all.get() {
             Some(all) => all.texts.get(&path).cloned(),
-            None if name == "zarr.json" => self.fetch(&path)?.map(|text| unconsolidated(&text).unwrap_or(text).into()),
+            None if name == "zarr.json" => self
+                .fetch(&path)?
+                .map(|text| unconsolidated(&text).unwrap_or(text).into()),
             None => self.fetch(&path)?.map(Shared::from),
         };
-        text.map(|text| parse_json(&text)).transpose().map_err(|why| {
-            Error::invalid(format!("{path} is not valid JSON: {why}")).with_fix("restore it from a good copy")
-        })
+        text.map(|text| parse_json(&text))
+            .transpose()
+            .map_err(|why| {
+                Error::invalid(format!("{path} is not valid JSON: {why}"))
+                    .with_fix("restore it from a good copy")
+            })
     }
 
     /// The metadata of an array or of a v3 group.
     pub(super) fn document(&self, path: &str) -> Result<Option<Value>> {
-        self.json(path, "zarr.json")?.map_or_else(|| self.json(path, ".zarray"), |json| Ok(Some(json)))
+        self.json(path, "zarr.json")?
+            .map_or_else(|| self.json(path, ".zarray"), |json| Ok(Some(json)))
     }
 
     pub(super) fn attributes(&self, path: &str) -> Result<Map<String, Value>> {
-        let v3 = self.json(path, "zarr.json")?.and_then(|mut json| Some(json.get_mut("attributes")?.take()));
+        let v3 = self
+            .json(path, "zarr.json")?
+            .and_then(|mut json| Some(json.get_mut("attributes")?.take()));
         match v3.map_or_else(|| self.json(path, ".zattrs"), |json| Ok(Some(json)))? {
             Some(Value::Object(attributes)) => Ok(attributes),
             None | Some(Value::Null) => Ok(Map::new()),
-            Some(_) => {
-                Err(Error::invalid("its attributes are not a JSON object").with_fix("check that zarr-python opens it"))
-            }
+            Some(_) => Err(Error::invalid("its attributes are not a JSON object")
+                .with_fix("check that zarr-python opens it")),
         }
     }
 
     /// The array at a path, to read its chunks. `None` if there is none.
     pub(super) fn find_array(&self, path: &str) -> Result<Option<Metadata>> {
-        let Some(json) = self.document(path)?.filter(|json| json["node_type"] != "group") else { return Ok(None) };
+        let Some(json) = self
+            .document(path)?
+            .filter(|json| json["node_type"] != "group")
+        else {
+            return Ok(None);
+        };
         let mut metadata = Metadata::parse(json)?;
         metadata.check_extensions()?;
         // Early writers of nested keys did not say so, and then every chunk would seem to be missing.
@@ -259,7 +330,8 @@ impl Documents {
     }
 
     pub(super) fn array(&self, path: &str) -> Result<Metadata> {
-        self.find_array(path)?
-            .ok_or_else(|| Error::invalid("there is no such array").with_fix("check that the store is whole"))
+        self.find_array(path)?.ok_or_else(|| {
+            Error::invalid("there is no such array").with_fix("check that the store is whole")
+        })
     }
 }

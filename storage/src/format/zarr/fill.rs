@@ -13,8 +13,14 @@ use super::json::word;
 /// A number in the first bytes. `None` if it is spelled wrongly.
 pub(super) fn parse_number(json: &Value, dtype: Dtype) -> Option<[u8; 8]> {
     let mut bytes = [0; 8];
-    let whole = json.as_i64().map(|n| n as u64).or(json.as_u64()).filter(|_| dtype.kind() != 'f');
-    let bits = json.as_str().and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok());
+    let whole = json
+        .as_i64()
+        .map(|n| n as u64)
+        .or(json.as_u64())
+        .filter(|_| dtype.kind() != 'f');
+    let bits = json
+        .as_str()
+        .and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok());
     match (whole.or(bits), word(json)) {
         (Some(bits), _) => bytes = bits.to_le_bytes(),
         (None, Some(text)) => dtype.set(text.parse().ok()?, &mut bytes),
@@ -26,11 +32,16 @@ pub(super) fn parse_number(json: &Value, dtype: Dtype) -> Option<[u8; 8]> {
 
 /// `None` if it is spelled wrongly. For a type that we do not know, it is its own JSON.
 pub(super) fn parse(json: &Value, data_type: &DataType) -> Option<Vec<u8>> {
-    let number = |json: &Value, dtype: Dtype| Some(parse_number(json, dtype)?[..dtype.size()].to_vec());
+    let number =
+        |json: &Value, dtype: Dtype| Some(parse_number(json, dtype)?[..dtype.size()].to_vec());
     let mut bytes = match (data_type, json) {
         (DataType::Number(dtype, _), _) => number(json, *dtype)?,
         (DataType::Unknown(_), _) => json.to_string().into_bytes(),
-        (DataType::Bool, _) => vec![json.as_bool().or(json.as_f64().map(|number| number != 0.0))?.into()],
+        (DataType::Bool, _) => vec![
+            json.as_bool()
+                .or(json.as_f64().map(|number| number != 0.0))?
+                .into(),
+        ],
         (DataType::Complex(part, _), Value::Array(pair)) => {
             [number(pair.first()?, *part)?, number(pair.get(1)?, *part)?].concat()
         }
@@ -38,16 +49,29 @@ pub(super) fn parse(json: &Value, data_type: &DataType) -> Option<Vec<u8>> {
         (DataType::Time(..), _) if json == "NaT" => i64::MIN.to_le_bytes().into(),
         (DataType::Time(..), _) => json.as_i64()?.to_le_bytes().into(),
         // zarr-python 2 gives arrays of objects the number 0, which zarr-python 3 reads as text.
-        (DataType::Text(Charset::Utf8), _) => word(json).map_or_else(|| json.to_string(), String::from).into_bytes(),
+        (DataType::Text(Charset::Utf8), _) => word(json)
+            .map_or_else(|| json.to_string(), String::from)
+            .into_bytes(),
         (_, Value::Number(_)) if json == 0 => Vec::new(),
-        (DataType::FixedText(Charset::Utf32(_), _), _) => {
-            json.as_str()?.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect()
-        }
+        (DataType::FixedText(Charset::Utf32(_), _), _) => json
+            .as_str()?
+            .chars()
+            .flat_map(|c| u32::from(c).to_le_bytes())
+            .collect(),
         (DataType::Compound(fields), Value::Object(values)) => {
-            let field = |(name, field): &(String, DataType)| parse(values.get(name).unwrap_or(&json!(0)), field);
-            fields.iter().map(field).collect::<Option<Vec<_>>>()?.concat()
+            let field = |(name, field): &(String, DataType)| {
+                parse(values.get(name).unwrap_or(&json!(0)), field)
+            };
+            fields
+                .iter()
+                .map(field)
+                .collect::<Option<Vec<_>>>()?
+                .concat()
         }
-        (_, Value::Array(bytes)) => bytes.iter().map(|byte| byte.as_u64()?.try_into().ok()).collect::<Option<_>>()?,
+        (_, Value::Array(bytes)) => bytes
+            .iter()
+            .map(|byte| byte.as_u64()?.try_into().ok())
+            .collect::<Option<_>>()?,
         _ => {
             let mut bytes = BASE64.decode(json.as_str()?).ok()?;
             swap(data_type, &mut bytes);
@@ -79,22 +103,40 @@ fn spell_number(bytes: &[u8], dtype: Dtype, version: FormatName) -> Option<Value
 
 /// `None` if the version has no spelling for this value.
 pub(super) fn spell(bytes: &[u8], data_type: &DataType, version: FormatName) -> Option<Value> {
-    let unpadded = &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+    let unpadded = &bytes[..bytes
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map_or(0, |last| last + 1)];
     Some(match data_type {
-        _ if data_type.packed_size().is_some_and(|size| size != bytes.len() as u64) => return None,
+        _ if data_type
+            .packed_size()
+            .is_some_and(|size| size != bytes.len() as u64) =>
+        {
+            return None;
+        }
         DataType::Number(dtype, _) => spell_number(bytes, *dtype, version)?,
         DataType::Bool => (bytes[0] != 0).into(),
-        DataType::Complex(part, _) => {
-            bytes.chunks(part.size()).map(|bytes| spell_number(bytes, *part, version)).collect::<Option<_>>()?
-        }
+        DataType::Complex(part, _) => bytes
+            .chunks(part.size())
+            .map(|bytes| spell_number(bytes, *part, version))
+            .collect::<Option<_>>()?,
         DataType::Time(..) => spell_number(bytes, Dtype::I64, version)?,
         DataType::Text(Charset::Utf8) => std::str::from_utf8(bytes).ok()?.into(),
         DataType::FixedText(Charset::Utf32(_), _) => {
-            let characters = bytes.as_chunks().0.iter().map(|&code| char::from_u32(u32::from_le_bytes(code)));
-            characters.collect::<Option<String>>()?.trim_end_matches('\0').into()
+            let characters = bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&code| char::from_u32(u32::from_le_bytes(code)));
+            characters
+                .collect::<Option<String>>()?
+                .trim_end_matches('\0')
+                .into()
         }
         DataType::FixedText(..) => BASE64.encode(unpadded).into(),
-        DataType::Compound(fields) if version == FormatName::Zarr3 && !has_older_name(data_type) => {
+        DataType::Compound(fields)
+            if version == FormatName::Zarr3 && !has_older_name(data_type) =>
+        {
             let mut rest = bytes;
             let field = |(name, field): &(String, DataType)| {
                 let bytes = rest.split_off(..field.packed_size()? as usize)?;
@@ -112,7 +154,10 @@ pub(super) fn spell(bytes: &[u8], data_type: &DataType, version: FormatName) -> 
 }
 
 /// What an array with this fill value holds where nothing was written.
-pub(super) fn or_zero(fill: Option<&chunkbench_model::data_type::Value>, data_type: &DataType) -> Vec<u8> {
+pub(super) fn or_zero(
+    fill: Option<&chunkbench_model::data_type::Value>,
+    data_type: &DataType,
+) -> Vec<u8> {
     match fill {
         Some(chunkbench_model::data_type::Value::Bytes(bytes)) => bytes.clone(),
         _ => vec![0; data_type.packed_size().unwrap_or(0) as usize],

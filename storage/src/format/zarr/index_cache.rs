@@ -63,7 +63,9 @@ impl IndexCache {
     }
 
     fn most_bytes(&self) -> u64 {
-        self.workspace.as_ref().map_or(u64::MAX, |workspace| MemoryLimit(workspace.memory).chunk_index())
+        self.workspace.as_ref().map_or(u64::MAX, |workspace| {
+            MemoryLimit(workspace.memory).chunk_index()
+        })
     }
 
     /// Adds an index, which stays at least until the next is added.
@@ -84,13 +86,17 @@ impl IndexCache {
     }
 
     fn append(&mut self, index: &[u8]) -> Result<u64> {
-        let workspace = self.workspace.as_ref().expect("only a limit fills the memory");
+        let workspace = self
+            .workspace
+            .as_ref()
+            .expect("only a limit fills the memory");
         let file = match &mut self.file {
             Some(file) => file,
             absent => absent.insert(workspace.temporary()?),
         };
         let offset = self.file_bytes;
-        file.write_all_at(index, offset).map_err(|error| workspace.error(&error))?;
+        file.write_all_at(index, offset)
+            .map_err(|error| workspace.error(&error))?;
         self.file_bytes += index.len() as u64;
         Ok(offset)
     }
@@ -100,12 +106,14 @@ impl IndexCache {
         if let Some((key, index)) = self.in_memory.get(shard) {
             return Ok(Some((key.clone(), entry_in(index, place))));
         }
-        let (Some((key, offset)), Some(file), Some(workspace)) = (self.in_file.get(shard), &self.file, &self.workspace)
+        let (Some((key, offset)), Some(file), Some(workspace)) =
+            (self.in_file.get(shard), &self.file, &self.workspace)
         else {
             return Ok(None);
         };
         let mut entry = [0; ENTRY_BYTES as usize];
-        file.read_exact_at(&mut entry, offset + place as u64 * ENTRY_BYTES).map_err(|error| workspace.error(&error))?;
+        file.read_exact_at(&mut entry, offset + place as u64 * ENTRY_BYTES)
+            .map_err(|error| workspace.error(&error))?;
         Ok(Some((key.clone(), Some(entry))))
     }
 }

@@ -32,7 +32,10 @@ pub fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
 /// The same into a type, which may take less memory than a [`Value`] does.
 pub(super) fn parse_as<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
     let text = String::from_utf8_lossy(bytes);
-    let (mut rest, mut plain) = (text.trim_start_matches('\u{feff}'), String::with_capacity(text.len()));
+    let (mut rest, mut plain) = (
+        text.trim_start_matches('\u{feff}'),
+        String::with_capacity(text.len()),
+    );
     let in_word = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
     while let Some(&first) = rest.as_bytes().first() {
         let (mut after, mut escaped) = (rest.bytes().skip(1), false);
@@ -49,21 +52,34 @@ pub(super) fn parse_as<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<
         };
         let token;
         (token, rest) = rest.split_at(more.map_or(rest.len(), |more| more + 1));
-        if is_bare(token) { plain.extend(["{", BARE_KEY, "\"", token, "\"}"]) } else { plain.push_str(token) }
+        if is_bare(token) {
+            plain.extend(["{", BARE_KEY, "\"", token, "\"}"])
+        } else {
+            plain.push_str(token)
+        }
     }
     serde_json::from_str(&plain)
 }
 
 /// Text for Python, on one line or indented. It is ASCII, which zarr-python once required.
 pub(super) fn print(json: &Value, indented: bool) -> String {
-    let text = if indented { format!("{json:#}") } else { json.to_string() };
+    let text = if indented {
+        format!("{json:#}")
+    } else {
+        json.to_string()
+    };
     let (mut rest, mut out) = (text.as_str(), String::with_capacity(text.len()));
     while let Some((before, after)) = rest.split_once(BARE_KEY) {
-        let word = after.trim_start().strip_prefix('"').and_then(|after| after.split_once('"'));
-        let word = word.and_then(|(word, after)| Some((word, after.trim_start().strip_prefix('}')?)));
-        if let (Some(before), Some((word, after))) =
-            (before.trim_end().strip_suffix('{'), word.filter(|word| is_bare(word.0)))
-        {
+        let word = after
+            .trim_start()
+            .strip_prefix('"')
+            .and_then(|after| after.split_once('"'));
+        let word =
+            word.and_then(|(word, after)| Some((word, after.trim_start().strip_prefix('}')?)));
+        if let (Some(before), Some((word, after))) = (
+            before.trim_end().strip_suffix('{'),
+            word.filter(|word| is_bare(word.0)),
+        ) {
             out.extend([before, word]);
             rest = after;
         } else {
@@ -75,10 +91,15 @@ pub(super) fn print(json: &Value, indented: bool) -> String {
     if out.is_ascii() {
         return out;
     }
-    out.encode_utf16().fold(String::with_capacity(out.len()), |mut ascii, unit| {
-        let _ = if unit < 0x80 { ascii.write_char(char::from(unit as u8)) } else { write!(ascii, "\\u{unit:04x}") };
-        ascii
-    })
+    out.encode_utf16()
+        .fold(String::with_capacity(out.len()), |mut ascii, unit| {
+            let _ = if unit < 0x80 {
+                ascii.write_char(char::from(unit as u8))
+            } else {
+                write!(ascii, "\\u{unit:04x}")
+            };
+            ascii
+        })
 }
 
 /// The text of a string or of a bare word. In a fill value they mean the same.

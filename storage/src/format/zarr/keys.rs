@@ -19,7 +19,12 @@ impl Keys {
         use std::fmt::Write;
         let mut key = String::with_capacity(prefix.len() + 24);
         key.push_str(prefix);
-        key.extend((!prefix.is_empty()).then_some('/').into_iter().chain(self.lettered.then_some('c')));
+        key.extend(
+            (!prefix.is_empty())
+                .then_some('/')
+                .into_iter()
+                .chain(self.lettered.then_some('c')),
+        );
         for (axis, index) in cell.iter().enumerate() {
             key.extend((self.lettered || axis > 0).then_some(self.separator));
             let _ = write!(key, "{index}");
@@ -34,7 +39,13 @@ impl Keys {
         if self.lettered && parts.next() != Some("c") {
             return None;
         }
-        parts.map(|part| part.parse().ok().filter(|_| part == "0" || !part.starts_with(['0', '+']))).collect()
+        parts
+            .map(|part| {
+                part.parse()
+                    .ok()
+                    .filter(|_| part == "0" || !part.starts_with(['0', '+']))
+            })
+            .collect()
     }
 
     fn cell(self, name: &str, axes: usize) -> Option<Dims> {
@@ -48,7 +59,12 @@ impl Keys {
 
 /// Whether a name in an array's folder is a key with any encoding and any number of axes.
 pub(super) fn is_like_a_key(name: &str) -> bool {
-    let all = [true, false].into_iter().flat_map(|lettered| ['.', '/'].map(|separator| Keys { lettered, separator }));
+    let all = [true, false].into_iter().flat_map(|lettered| {
+        ['.', '/'].map(|separator| Keys {
+            lettered,
+            separator,
+        })
+    });
     all.into_iter().any(|keys| keys.indices(name).is_some())
 }
 
@@ -80,34 +96,53 @@ pub(super) struct Census {
 
 impl Census {
     pub(super) fn new(keys: Keys, grid: Dims) -> Self {
-        Self { keys, grid, has_objects: false, stray: None }
+        Self {
+            keys,
+            grid,
+            has_objects: false,
+            stray: None,
+        }
     }
 
     pub(super) fn sort(&mut self, name: &str, entry: Entry) -> Result<Kind> {
         let (keys, axes) = (self.keys, self.grid.len());
         let misplaced = |name: &str, what: &str| {
-            Err(Error::invalid(format!("{name} is {what}")).with_fix("restore the array from a good copy"))
+            Err(Error::invalid(format!("{name} is {what}"))
+                .with_fix("restore the array from a good copy"))
         };
         let cell = keys.cell(name, axes);
-        let holds_objects =
-            cell.is_none() && keys.separator == '/' && keys.indices(name).is_some_and(|start| start.len() < axes);
+        let holds_objects = cell.is_none()
+            && keys.separator == '/'
+            && keys.indices(name).is_some_and(|start| start.len() < axes);
         let is_needed = cell.is_some() || holds_objects || DOCUMENTS.contains(&name);
-        let folder =
-            name.match_indices('/').map(|(end, _)| &name[..end]).find(|folder| keys.cell(folder, axes).is_some());
+        let folder = name
+            .match_indices('/')
+            .map(|(end, _)| &name[..end])
+            .find(|folder| keys.cell(folder, axes).is_some());
         match (entry, cell, folder) {
             (_, _, Some(folder)) => misplaced(folder, "a folder, where a chunk should be"),
             (Entry::Folder, Some(_), _) => misplaced(name, "a folder, where a chunk should be"),
             (Entry::Unusable(why), ..) if is_needed => Err(unusable(name, why)),
             (Entry::Object(_), Some(cell), _) => {
                 self.has_objects = true;
-                let inside = cell.iter().zip(&self.grid).all(|(index, length)| index < length);
-                Ok(if inside { Kind::Object(cell) } else { Kind::NoValues })
+                let inside = cell
+                    .iter()
+                    .zip(&self.grid)
+                    .all(|(index, length)| index < length);
+                Ok(if inside {
+                    Kind::Object(cell)
+                } else {
+                    Kind::NoValues
+                })
             }
             // Some tools mark each folder on S3 with an empty object.
-            (Entry::Object(1..), ..) if holds_objects => misplaced(name, "a file, where a folder of chunks should be"),
+            (Entry::Object(1..), ..) if holds_objects => {
+                misplaced(name, "a file, where a folder of chunks should be")
+            }
             _ if is_needed || entry == Entry::Folder => Ok(Kind::NoValues),
             _ => {
-                let is_stray = !name.starts_with('.') && (name == "c" || name.contains(|c: char| c.is_ascii_digit()));
+                let is_stray = !name.starts_with('.')
+                    && (name == "c" || name.contains(|c: char| c.is_ascii_digit()));
                 if is_stray && self.stray.as_deref().is_none_or(|first| name < first) {
                     self.stray = Some(name.to_owned());
                 }
@@ -118,7 +153,11 @@ impl Census {
 
     /// Fails if the array has objects, and none of them is at a key.
     pub(super) fn check(&self) -> Result<()> {
-        let Some(stray) = self.stray.as_ref().filter(|_| !self.has_objects && !self.grid.contains(&0)) else {
+        let Some(stray) = self
+            .stray
+            .as_ref()
+            .filter(|_| !self.has_objects && !self.grid.contains(&0))
+        else {
             return Ok(());
         };
         let first = self.keys.key("", &vec![0; self.grid.len()]);

@@ -36,24 +36,45 @@ pub(super) struct Metadata {
 }
 
 fn invalid(why: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("its metadata is not valid: {why}")).with_fix("check that zarr-python opens it")
+    Error::invalid(format!("its metadata is not valid: {why}"))
+        .with_fix("check that zarr-python opens it")
 }
 
 /// The metadata without what we read ourselves, and with defaults for what early writers left out.
 fn tolerate(json: &Value) -> Value {
     let is_ours = |key: &str| ["attributes", "dimension_names"].contains(&key);
-    let fields = json.as_object().into_iter().flatten().filter(|(key, value)| !value.is_null() && !is_ours(key));
-    let mut plain = Value::Object(fields.map(|(key, value)| (key.clone(), value.clone())).collect());
-    plain["fill_value"] = json::word(&json["fill_value"]).map_or_else(|| json["fill_value"].clone(), Value::from);
+    let fields = json
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, value)| !value.is_null() && !is_ours(key));
+    let mut plain = Value::Object(
+        fields
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect(),
+    );
+    plain["fill_value"] =
+        json::word(&json["fill_value"]).map_or_else(|| json["fill_value"].clone(), Value::from);
     if json["zarr_format"] == 3 {
         plain["node_type"] = "array".into();
         return plain;
     }
     plain["order"] = if json["order"] == "F" { "F" } else { "C" }.into();
     let codec = |codec: &Value| {
-        (!codec.is_null()).then(|| if codec["id"].is_string() { codec.clone() } else { json!({"id": ""}) })
+        (!codec.is_null()).then(|| {
+            if codec["id"].is_string() {
+                codec.clone()
+            } else {
+                json!({"id": ""})
+            }
+        })
     };
-    plain["filters"] = json["filters"].as_array().into_iter().flatten().filter_map(codec).collect();
+    plain["filters"] = json["filters"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(codec)
+        .collect();
     plain["compressor"] = codec(&json["compressor"]).into();
     // zarrs has no form for most compound types.
     if !json["dtype"].is_string() {
@@ -77,26 +98,45 @@ fn kind_of_v2(dtype: &Value) -> &str {
 
 fn keys_of_v3(array: &ArrayMetadataV3) -> Result<Keys> {
     let (grid, keys) = (array.chunk_grid.name(), array.chunk_key_encoding.name());
-    let transformer = array.storage_transformers.iter().find(|transformer| transformer.must_understand());
+    let transformer = array
+        .storage_transformers
+        .iter()
+        .find(|transformer| transformer.must_understand());
     let lacking = [
         ("chunk grid", Some(grid).filter(|&grid| grid != "regular")),
-        ("chunk key encoding", Some(keys).filter(|keys| !["default", "v2"].contains(keys))),
+        (
+            "chunk key encoding",
+            Some(keys).filter(|keys| !["default", "v2"].contains(keys)),
+        ),
         ("storage transformer", transformer.map(MetadataV3::name)),
     ];
-    if let Some((kind, name)) = lacking.into_iter().find_map(|(kind, name)| Some((kind, name?))) {
-        return Err(Error::invalid(format!("it uses a Zarr extension that chunkbench lacks: the {kind} `{name}`"))
-            .with_fix("copy it to an array with regular chunks and default keys"));
+    if let Some((kind, name)) = lacking
+        .into_iter()
+        .find_map(|(kind, name)| Some((kind, name?)))
+    {
+        return Err(Error::invalid(format!(
+            "it uses a Zarr extension that chunkbench lacks: the {kind} `{name}`"
+        ))
+        .with_fix("copy it to an array with regular chunks and default keys"));
     }
-    let separator =
-        Option::<ChunkKeySeparator>::deserialize(&settings(array.chunk_key_encoding.configuration())["separator"]);
-    let separator = separator.map_err(|_| malformed("separator"))?.map(char::from);
-    Ok(Keys { lettered: keys == "default", separator: separator.unwrap_or(if keys == "v2" { '.' } else { '/' }) })
+    let separator = Option::<ChunkKeySeparator>::deserialize(
+        &settings(array.chunk_key_encoding.configuration())["separator"],
+    );
+    let separator = separator
+        .map_err(|_| malformed("separator"))?
+        .map(char::from);
+    Ok(Keys {
+        lettered: keys == "default",
+        separator: separator.unwrap_or(if keys == "v2" { '.' } else { '/' }),
+    })
 }
 
 /// Fails on a field that Zarr does not define, unless it says that a reader may ignore it.
 fn check_fields(fields: &AdditionalFieldsV3) -> Result<()> {
     let is_known = |name: &str, value: &Value| name == "consolidated_metadata" || value.is_null();
-    let mut needed = fields.iter().filter(|(name, field)| field.must_understand() && !is_known(name, field.as_value()));
+    let mut needed = fields
+        .iter()
+        .filter(|(name, field)| field.must_understand() && !is_known(name, field.as_value()));
     needed.next().map_or(Ok(()), |(name, _)| {
         Err(Error::invalid(format!(
             "its metadata has the extension `{name}`, which a reader must understand, and chunkbench does not"
@@ -109,16 +149,27 @@ fn check_fields(fields: &AdditionalFieldsV3) -> Result<()> {
 
 /// Fails if a v3 group needs an extension.
 pub(super) fn check_group(mut json: Value) -> Result<()> {
-    let Some(fields) = json.as_object_mut().filter(|fields| fields.get("zarr_format") == Some(&json!(3))) else {
+    let Some(fields) = json
+        .as_object_mut()
+        .filter(|fields| fields.get("zarr_format") == Some(&json!(3)))
+    else {
         return Ok(());
     };
     fields.retain(|key, _| key != "attributes" && key != "consolidated_metadata");
-    check_fields(&GroupMetadataV3::deserialize(&json).map_err(invalid)?.additional_fields)
+    check_fields(
+        &GroupMetadataV3::deserialize(&json)
+            .map_err(invalid)?
+            .additional_fields,
+    )
 }
 
 /// The names in a list such as `dimension_names`, where an axis may have none.
 pub(super) fn names(list: &Value) -> Option<Vec<String>> {
-    list.as_array().map(|list| list.iter().map(|axis| axis.as_str().unwrap_or_default().to_owned()).collect())
+    list.as_array().map(|list| {
+        list.iter()
+            .map(|axis| axis.as_str().unwrap_or_default().to_owned())
+            .collect()
+    })
 }
 
 impl Metadata {
@@ -141,12 +192,22 @@ impl Metadata {
             object = checked(&dims(&json["chunks"], "chunk shape")?)?;
             plain["chunks"] = object[..].into();
             let array = ArrayMetadataV2::deserialize(&plain).map_err(invalid)?;
-            let first = array.filters.iter().flatten().chain(&array.compressor).next();
+            let first = array
+                .filters
+                .iter()
+                .flatten()
+                .chain(&array.compressor)
+                .next();
             data_type = data_type::from_v2(&json["dtype"], first.map_or("", |filter| filter.id()));
-            let big_endian =
-                data_type.number().is_some() && json["dtype"].as_str().is_some_and(|name| name.starts_with('>'));
+            let big_endian = data_type.number().is_some()
+                && json["dtype"]
+                    .as_str()
+                    .is_some_and(|name| name.starts_with('>'));
             chain = Chain::of_v2(&array, unit(&data_type).size(), big_endian)?;
-            keys = Keys { lettered: false, separator: array.dimension_separator.into() };
+            keys = Keys {
+                lettered: false,
+                separator: array.dimension_separator.into(),
+            };
             parsed = ArrayMetadata::V2(array);
         } else if json["zarr_format"] == 3 {
             (format, name) = (FormatName::Zarr3, extension(&json["data_type"]).0);
@@ -155,10 +216,17 @@ impl Metadata {
             chain = Chain::of_v3(&array.codecs, shape.len(), size)?;
             data_type = data_type::from_v3(
                 &json["data_type"],
-                if chain.is_big_endian() { ByteOrder::Big } else { ByteOrder::Little },
+                if chain.is_big_endian() {
+                    ByteOrder::Big
+                } else {
+                    ByteOrder::Little
+                },
             );
             keys = keys_of_v3(&array)?;
-            object = checked(&dims(&extension(&json["chunk_grid"]).1["chunk_shape"], "chunk shape")?)?;
+            object = checked(&dims(
+                &extension(&json["chunk_grid"]).1["chunk_shape"],
+                "chunk shape",
+            )?)?;
             parsed = ArrayMetadata::V3(array);
         } else {
             return Err(malformed("zarr_format"));
@@ -167,28 +235,63 @@ impl Metadata {
         if let Some(shard) = &mut chain.shard {
             shard.chunk = checked(&shard.chunk)?;
         }
-        if data_type.number().is_some_and(|dtype| fill::parse_number(&json["fill_value"], dtype).is_none()) {
+        if data_type
+            .number()
+            .is_some_and(|dtype| fill::parse_number(&json["fill_value"], dtype).is_none())
+        {
             return Err(malformed("fill value"));
         }
-        let incidental = chain.pipeline.0.iter().filter(|stage| stage.is_incidental()).map(|stage| stage.name());
+        let incidental = chain
+            .pipeline
+            .0
+            .iter()
+            .filter(|stage| stage.is_incidental())
+            .map(|stage| stage.name());
         let transposed = (!chain.order.is_sorted()).then_some("transposed chunks");
         let misplaced = chain.misplaced.as_ref().map(|_| "arrangement of codecs");
-        let extras = incidental.chain(transposed).chain(misplaced).map(String::from).collect();
+        let extras = incidental
+            .chain(transposed)
+            .chain(misplaced)
+            .map(String::from)
+            .collect();
         let layout = Layout {
             format,
             encoding: Encoding::Dense,
-            chunks: Some(chain.shard.as_ref().map_or(&object, |shard| &shard.chunk).clone()),
+            chunks: Some(
+                chain
+                    .shard
+                    .as_ref()
+                    .map_or(&object, |shard| &shard.chunk)
+                    .clone(),
+            ),
             shards: chain.shard.as_ref().map(|_| object.clone()),
             codec: chain.pipeline.codec(),
             hdf5_page: None,
         };
-        let summary = ArraySummary { shape, dtype: data_type.number().ok_or_else(|| name.to_owned()), layout, extras };
-        Ok(Self { json, parsed, summary, data_type, keys, object, chain })
+        let summary = ArraySummary {
+            shape,
+            dtype: data_type.number().ok_or_else(|| name.to_owned()),
+            layout,
+            extras,
+        };
+        Ok(Self {
+            json,
+            parsed,
+            summary,
+            data_type,
+            keys,
+            object,
+            chain,
+        })
     }
 
     /// Fails if the array needs an extension.
     pub(super) fn check_extensions(&self) -> Result<()> {
-        if let ArrayMetadata::V3(array) = &self.parsed { check_fields(&array.additional_fields) } else { Ok(()) }
+        if let ArrayMetadata::V3(array) = &self.parsed {
+            check_fields(&array.additional_fields)
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether it is a v2 array that does not say how its keys are separated.
@@ -198,7 +301,11 @@ impl Metadata {
 
     /// The smallest piece that we can fetch: a chunk, or a whole shard if we cannot use its index.
     pub(super) fn piece(&self) -> &Dims {
-        self.chain.shard.as_ref().filter(|shard| shard.indexed).map_or(&self.object, |shard| &shard.chunk)
+        self.chain
+            .shard
+            .as_ref()
+            .filter(|shard| shard.indexed)
+            .map_or(&self.object, |shard| &shard.chunk)
     }
 
     pub(super) fn census(&self) -> Census {
@@ -210,24 +317,33 @@ impl Metadata {
     pub(super) fn stages(&self) -> Pipeline {
         let mut stages = self.chain.pipeline.clone();
         if self.data_type.number().is_none() {
-            stages
-                .0
-                .retain(|stage| stage.role() != Role::ByteOrder && Some(stage.name()) != text_codec(&self.data_type));
+            stages.0.retain(|stage| {
+                stage.role() != Role::ByteOrder && Some(stage.name()) != text_codec(&self.data_type)
+            });
         }
         stages
     }
 
     /// `None` if it is null.
     pub(super) fn fill(&self) -> Result<Option<model::Value>> {
-        let parse =
-            |json| fill::parse(json, &self.data_type).map(model::Value::Bytes).ok_or_else(|| malformed("fill value"));
-        Some(&self.json["fill_value"]).filter(|json| !json.is_null()).map(parse).transpose()
+        let parse = |json| {
+            fill::parse(json, &self.data_type)
+                .map(model::Value::Bytes)
+                .ok_or_else(|| malformed("fill value"))
+        };
+        Some(&self.json["fill_value"])
+            .filter(|json| !json.is_null())
+            .map(parse)
+            .transpose()
     }
 
     pub(super) fn describe(&self) -> Result<ArrayMeta> {
         let ArraySummary { shape, layout, .. } = &self.summary;
-        let axes = names(&self.json["dimension_names"]).filter(|axes| axes.iter().any(|axis| !axis.is_empty()));
-        let axes = axes.filter(|_| layout.format == FormatName::Zarr3).unwrap_or_default();
+        let axes = names(&self.json["dimension_names"])
+            .filter(|axes| axes.iter().any(|axis| !axis.is_empty()));
+        let axes = axes
+            .filter(|_| layout.format == FormatName::Zarr3)
+            .unwrap_or_default();
         if !axes.is_empty() && axes.len() != shape.len() {
             return Err(malformed("dimension_names"));
         }
@@ -237,7 +353,10 @@ impl Metadata {
             axes,
             data_type: self.data_type.clone(),
             fill: self.fill()?,
-            layout: Layout { codec: self.stages().codec(), ..layout.clone() },
+            layout: Layout {
+                codec: self.stages().codec(),
+                ..layout.clone()
+            },
         })
     }
 }

@@ -51,7 +51,8 @@ const NODE_DOCUMENTS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 const CONSOLIDATED: [&str; 2] = [".zmetadata", "zmetadata"];
 
 fn malformed(what: &str) -> Error {
-    Error::invalid(format!("its metadata has no valid {what}")).with_fix("check that zarr-python opens it")
+    Error::invalid(format!("its metadata has no valid {what}"))
+        .with_fix("check that zarr-python opens it")
 }
 
 /// A node's path for a message.
@@ -83,7 +84,10 @@ impl FormatWriter for Zarr {
 
     fn default_codec(&self) -> Codec {
         if self.0 == FormatName::Zarr2 {
-            Codec::new(CodecStage::Blosc(Some((BloscCompressor::Lz4, BloscShuffle::Bytes))), Some(5))
+            Codec::new(
+                CodecStage::Blosc(Some((BloscCompressor::Lz4, BloscShuffle::Bytes))),
+                Some(5),
+            )
         } else {
             Codec::new(CodecStage::Zstd, Some(3))
         }
@@ -107,11 +111,19 @@ impl FormatWriter for Zarr {
         dataset: &'a DatasetMeta,
         original: Option<&'a dyn Container>,
     ) -> Result<Box<dyn Writer + 'a>> {
-        write::create(to, dataset, self.0, original.and_then(|original| (original as &dyn Any).downcast_ref()))
+        write::create(
+            to,
+            dataset,
+            self.0,
+            original.and_then(|original| (original as &dyn Any).downcast_ref()),
+        )
     }
 }
 
 /// Opens a Zarr store. Nothing is read yet, but a zip's directory.
 pub(super) fn open(location: &Location, format: Option<FormatName>) -> Result<Box<dyn Container>> {
-    Ok(Box::new(Root(Documents::new(Objects::open(location)?, format))))
+    Ok(Box::new(Root(Documents::new(
+        Objects::open(location)?,
+        format,
+    ))))
 }

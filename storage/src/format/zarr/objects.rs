@@ -37,18 +37,28 @@ pub(super) type Probed = Arc<Vec<(Dims, u64)>>;
 
 /// What follows `folder/` in a path.
 pub(super) fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
-    if folder.is_empty() { Some(path) } else { path.strip_prefix(folder)?.strip_prefix('/') }
+    if folder.is_empty() {
+        Some(path)
+    } else {
+        path.strip_prefix(folder)?.strip_prefix('/')
+    }
 }
 
 /// The folders above a path, from the root down.
 pub(super) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
-    (!path.is_empty()).then_some("").into_iter().chain(path.match_indices('/').map(|(end, _)| &path[..end]))
+    (!path.is_empty())
+        .then_some("")
+        .into_iter()
+        .chain(path.match_indices('/').map(|(end, _)| &path[..end]))
 }
 
 impl Objects {
     /// Nothing is read yet, but a zip's directory.
     pub(super) fn open(location: &Location) -> Result<Self> {
-        let zip = location.zipped.then(|| Zipped::open(location.reads.clone(), &location.key)).transpose()?;
+        let zip = location
+            .zipped
+            .then(|| Zipped::open(location.reads.clone(), &location.key))
+            .transpose()?;
         Ok(Self {
             location: location.clone(),
             zip: zip.map(Arc::new),
@@ -59,11 +69,18 @@ impl Objects {
     }
 
     pub(super) fn key(&self, path: &str) -> String {
-        child(self.zip.as_ref().map_or(&self.location.key, |zip| zip.root()), path)
+        child(
+            self.zip
+                .as_ref()
+                .map_or(&self.location.key, |zip| zip.root()),
+            path,
+        )
     }
 
     pub(super) fn memory_limit(&self) -> MemoryLimit {
-        self.workspace.as_ref().map_or(MemoryLimit::NONE, |workspace| MemoryLimit(workspace.memory))
+        self.workspace
+            .as_ref()
+            .map_or(MemoryLimit::NONE, |workspace| MemoryLimit(workspace.memory))
     }
 
     pub(super) fn waits(&self) -> bool {
@@ -72,13 +89,19 @@ impl Objects {
 
     /// The objects by their keys, each of which may have at most this many bytes.
     pub(super) fn reads(&self, most: u64) -> Capped {
-        let source = self.zip.clone().map_or_else(|| Source::Store(self.location.reads.clone()), Source::Zip);
+        let source = self
+            .zip
+            .clone()
+            .map_or_else(|| Source::Store(self.location.reads.clone()), Source::Zip);
         Capped { source, most }
     }
 
     /// A place on the disk, if the store is a folder.
     pub(super) fn on_disk(&self, path: &str) -> Option<PathBuf> {
-        self.location.store.path(&self.key(path)).filter(|_| self.zip.is_none())
+        self.location
+            .store
+            .path(&self.key(path))
+            .filter(|_| self.zip.is_none())
     }
 
     /// Whether there is a folder at a path, as far as that can be told without a request.
@@ -98,21 +121,32 @@ impl Objects {
 
     pub(super) fn stored(&self, path: &str) -> Result<StoredSize> {
         match &self.zip {
-            Some(zip) => Ok(StoredSize { bytes: zip.size_under(&self.key(path)), objects: 1 }),
+            Some(zip) => Ok(StoredSize {
+                bytes: zip.size_under(&self.key(path)),
+                objects: 1,
+            }),
             None => StoredSize::of(&*self.location.store, &self.key(path)),
         }
     }
 
     /// Shows all that is under a folder, by its path from there.
-    pub(super) fn survey(&self, folder: &str, visit: &mut dyn FnMut(&str, Entry) -> Result<()>) -> Result<()> {
+    pub(super) fn survey(
+        &self,
+        folder: &str,
+        visit: &mut dyn FnMut(&str, Entry) -> Result<()>,
+    ) -> Result<()> {
         let key = self.key(folder);
         if let Some(zip) = &self.zip {
-            return zip.files(&key).try_for_each(|(name, len)| visit(name, Entry::Object(len)));
+            return zip
+                .files(&key)
+                .try_for_each(|(name, len)| visit(name, Entry::Object(len)));
         }
         if let Some(listing) = self.listing.get() {
             let first = child(folder, "\0");
             let from = &listing[listing.partition_point(|(path, _)| **path < *first)..];
-            let mut inside = from.iter().map_while(|(path, entry)| Some((below(path, folder)?, *entry)));
+            let mut inside = from
+                .iter()
+                .map_while(|(path, entry)| Some((below(path, folder)?, *entry)));
             return inside.try_for_each(|(name, entry)| visit(name, entry));
         }
         let mut outcome = Ok(());
@@ -143,7 +177,12 @@ impl Objects {
     }
 
     /// Shows an object a piece at a time. It must still have the size with which it was listed.
-    pub(super) fn stream(&self, path: &str, size: u64, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub(super) fn stream(
+        &self,
+        path: &str,
+        size: u64,
+        take: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         let (key, mut piece) = (self.key(path), Buffer::default());
         if let Some(zip) = &self.zip {
             return zip.stream(&key, PIECE_BYTES, take);
@@ -151,14 +190,20 @@ impl Objects {
         let mut size = size;
         let mut start = 0;
         while start < size {
-            let reply = self.location.reads.read(&key, &Span::Range(start..start + PIECE_BYTES), &mut piece)?;
+            let reply = self.location.reads.read(
+                &key,
+                &Span::Range(start..start + PIECE_BYTES),
+                &mut piece,
+            )?;
             // A listing gives the size of an object as the server has compressed it.
             if start == 0 && reply.encoding.is_some() {
                 size = reply.size.unwrap_or(size);
             }
             if reply.size != Some(size) {
-                return Err(Error::invalid(format!("{path} changed while it was copied"))
-                    .with_fix("wait until nothing writes to the store, and try again"));
+                return Err(
+                    Error::invalid(format!("{path} changed while it was copied"))
+                        .with_fix("wait until nothing writes to the store, and try again"),
+                );
             }
             start += PIECE_BYTES;
             take(&piece)?;

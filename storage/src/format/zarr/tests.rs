@@ -30,14 +30,23 @@ fn opened(store: &Arc<dyn Store>) -> Box<dyn Container> {
     open(&Location::new(store, ""), None).unwrap()
 }
 
-fn zarray(dtype: impl Into<serde_json::Value>, shape: &[u64], chunks: &[u64], order: &str) -> Vec<u8> {
+fn zarray(
+    dtype: impl Into<serde_json::Value>,
+    shape: &[u64],
+    chunks: &[u64],
+    order: &str,
+) -> Vec<u8> {
     json!({"zarr_format": 2, "dtype": dtype.into(), "shape": shape, "chunks": chunks, "order": order})
         .to_string()
         .into()
 }
 
 /// Writes a dataset with the values of an original, which are copied where they can be.
-fn write(original: &dyn Container, dataset: &DatasetMeta, version: FormatName) -> Result<Arc<dyn Store>> {
+fn write(
+    original: &dyn Container,
+    dataset: &DatasetMeta,
+    version: FormatName,
+) -> Result<Arc<dyn Store>> {
     let workspace = Workspace {
         pool: Fetcher::pool(2)?,
         folder: std::env::temp_dir(),
@@ -47,24 +56,38 @@ fn write(original: &dyn Container, dataset: &DatasetMeta, version: FormatName) -
         stop: Stop::default(),
     };
     let store = store_of(&[]);
-    let to = Destination { store: &store, key: "", workspace: &workspace, partial: None, consolidated: true };
+    let to = Destination {
+        store: &store,
+        key: "",
+        workspace: &workspace,
+        partial: None,
+        consolidated: true,
+    };
     let mut writer = Zarr(version).create(&to, dataset, Some(original))?;
     for (path, array) in dataset.arrays() {
         if !writer.copy_array(path, &|_| {})? {
-            writer.put_values(path, &whole(&array.shape), &original.values(path, &whole(&array.shape))?)?;
+            writer.put_values(
+                path,
+                &whole(&array.shape),
+                &original.values(path, &whole(&array.shape))?,
+            )?;
         }
     }
     writer.flush()?;
     drop(writer);
     assert!(opened(&store).node("")?.is_none());
     // Another writer, as after an interruption.
-    Zarr(version).create(&to, dataset, Some(original))?.finish()?;
+    Zarr(version)
+        .create(&to, dataset, Some(original))?
+        .finish()?;
     Ok(store.clone())
 }
 
 fn keys(store: &Arc<dyn Store>) -> Vec<String> {
     let mut keys = Vec::new();
-    store.walk("", &mut |key, _| keys.push(key.to_owned())).unwrap();
+    store
+        .walk("", &mut |key, _| keys.push(key.to_owned()))
+        .unwrap();
     keys
 }
 
@@ -82,17 +105,37 @@ fn a_copy_has_every_node_and_file_and_only_the_written_chunks() {
     ]);
     let original = opened(&store);
     let dataset = original.describe().unwrap();
-    assert_eq!(dataset.nodes.iter().map(|node| &node.path).collect::<Vec<_>>(), ["", "bare", "bare/a"]);
+    assert_eq!(
+        dataset
+            .nodes
+            .iter()
+            .map(|node| &node.path)
+            .collect::<Vec<_>>(),
+        ["", "bare", "bare/a"]
+    );
     let copy = write(&*original, &dataset, Zarr3).unwrap();
-    let expected =
-        ["OME/METADATA.ome.xml", "bare/a/c/1/0", "bare/a/notes", "bare/a/zarr.json", "bare/zarr.json", "zarr.json"];
+    let expected = [
+        "OME/METADATA.ome.xml",
+        "bare/a/c/1/0",
+        "bare/a/notes",
+        "bare/a/zarr.json",
+        "bare/zarr.json",
+        "zarr.json",
+    ];
     assert_eq!(keys(&copy), expected);
     let copy = opened(&copy);
     assert_eq!(copy.describe().unwrap().other_files, dataset.other_files);
-    assert_eq!(copy.other_file("OME/METADATA.ome.xml", 200..300).unwrap(), [9; 50]);
-    assert_eq!(copy.values("bare/a", &[1..3, 0..2]).unwrap(), Values::Packed(vec![0, 0, 7, 7]));
+    assert_eq!(
+        copy.other_file("OME/METADATA.ome.xml", 200..300).unwrap(),
+        [9; 50]
+    );
+    assert_eq!(
+        copy.values("bare/a", &[1..3, 0..2]).unwrap(),
+        Values::Packed(vec![0, 0, 7, 7])
+    );
     let mut written = Vec::new();
-    copy.each_written("bare/a", &mut |region| written.push(region.to_vec())).unwrap();
+    copy.each_written("bare/a", &mut |region| written.push(region.to_vec()))
+        .unwrap();
     assert_eq!(written, [[2..4, 0..200]]);
 }
 
@@ -107,21 +150,38 @@ fn values_are_little_endian_and_in_c_order() {
         ("t/0", b"\x01\0\0\0\x02\0\0\0hi"),
     ]);
     let root = opened(&store);
-    assert_eq!(root.values("c", &[0..2, 0..2]).unwrap(), Values::Packed([1, 2, 3, 4].map(|n| [n, 0, n, 0]).concat()));
-    assert_eq!(root.values("t", &[]).unwrap(), Values::Each(vec![Value::Bytes(b"hi".into())]));
+    assert_eq!(
+        root.values("c", &[0..2, 0..2]).unwrap(),
+        Values::Packed([1, 2, 3, 4].map(|n| [n, 0, n, 0]).concat())
+    );
+    assert_eq!(
+        root.values("t", &[]).unwrap(),
+        Values::Each(vec![Value::Bytes(b"hi".into())])
+    );
 }
 
 #[test]
 fn what_zarr_cannot_hold_is_named() {
     let array = zarray("|u1", &[4], &[2], "C");
-    let mut dataset = opened(&store_of(&[("a/.zarray", &array), ("a/0", &[1, 2]), ("a/c/0", b"x"), ("../x", b"x")]))
-        .describe()
-        .unwrap();
+    let mut dataset = opened(&store_of(&[
+        ("a/.zarray", &array),
+        ("a/0", &[1, 2]),
+        ("a/c/0", b"x"),
+        ("../x", b"x"),
+    ]))
+    .describe()
+    .unwrap();
     dataset.user_block = vec![1];
-    for (path, kind) in
-        [("link", NodeKind::Link(Link::Soft("a".into()))), ("zarr.json", NodeKind::Group), ("..", NodeKind::Group)]
-    {
-        dataset.nodes.push(Node { path: path.into(), attributes: Vec::new(), kind });
+    for (path, kind) in [
+        ("link", NodeKind::Link(Link::Soft("a".into()))),
+        ("zarr.json", NodeKind::Group),
+        ("..", NodeKind::Group),
+    ] {
+        dataset.nodes.push(Node {
+            path: path.into(),
+            attributes: Vec::new(),
+            kind,
+        });
     }
     let refusals = Zarr(Zarr3).refusals(&dataset);
     let starts = [
@@ -133,20 +193,33 @@ fn what_zarr_cannot_hold_is_named() {
         "the file a/c/0",
     ];
     assert_eq!(refusals.len(), starts.len(), "{refusals:?}");
-    assert!(refusals.iter().zip(starts).all(|(refusal, start)| refusal.starts_with(start)), "{refusals:?}");
+    assert!(
+        refusals
+            .iter()
+            .zip(starts)
+            .all(|(refusal, start)| refusal.starts_with(start)),
+        "{refusals:?}"
+    );
 }
 
 #[test]
 fn only_what_cannot_be_decoded_has_a_digest_of_its_stored_bytes() {
     let digest = |filter: serde_json::Value, key: &str, bytes: &[u8]| {
         let array = json!({"zarr_format": 2, "dtype": "|u1", "shape": [4], "chunks": [2], "filters": [filter]});
-        let root = opened(&store_of(&[(".zarray", array.to_string().as_bytes()), (key, bytes)]));
+        let root = opened(&store_of(&[
+            (".zarray", array.to_string().as_bytes()),
+            (key, bytes),
+        ]));
         root.undecoded_digest("", &Stop::default()).unwrap()
     };
     let odd = |scale: u64| json!({"id": "unheard-of", "scale": scale});
     let first = digest(odd(1), "0", b"ab").unwrap();
     assert_eq!(digest(odd(1), "0", b"ab"), Some(first));
-    for other in [digest(odd(2), "0", b"ab"), digest(odd(1), "1", b"ab"), digest(odd(1), "0", b"ba")] {
+    for other in [
+        digest(odd(2), "0", b"ab"),
+        digest(odd(1), "1", b"ab"),
+        digest(odd(1), "0", b"ba"),
+    ] {
         assert_ne!(other.unwrap(), first);
     }
     assert_eq!(digest(json!({"id": "zstd"}), "0", b"ab"), None);

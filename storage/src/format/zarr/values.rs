@@ -53,8 +53,13 @@ impl Array<'_> {
             return Err(data_type::unreadable(name));
         }
         if volume(piece).saturating_mul(data_type.packed_size().unwrap_or(4)) > MAX_CHUNK_BYTES {
-            return Err(Error::invalid(format!("its chunks {} are over the limit of 4 GiB", join(piece)))
-                .with_fix("check that its metadata is not damaged, or write it again with other chunks"));
+            return Err(Error::invalid(format!(
+                "its chunks {} are over the limit of 4 GiB",
+                join(piece)
+            ))
+            .with_fix(
+                "check that its metadata is not damaged, or write it again with other chunks",
+            ));
         }
         Ok(())
     }
@@ -72,12 +77,15 @@ impl Array<'_> {
         let cells = |size: &[u64]| selection.cells(&selection.positions(), size);
         let mut shards = None;
         if let Some(grid) = ShardGrid::of(metadata)? {
-            let indexes = self.indexes(&grid, cells(&metadata.object).iter().map(|(cell, _)| cell))?;
+            let indexes =
+                self.indexes(&grid, cells(&metadata.object).iter().map(|(cell, _)| cell))?;
             shards = Some((grid, indexes));
         }
         let lengths = extent(region);
         let fill = fill::or_zero(metadata.fill()?.as_ref(), &metadata.data_type);
-        let order = packed.as_ref().map_or(&metadata.chain.order, |packed| &packed.order);
+        let order = packed
+            .as_ref()
+            .map_or(&metadata.chain.order, |packed| &packed.order);
         let reading = Reading {
             array: self,
             store: self.reads(),
@@ -85,8 +93,15 @@ impl Array<'_> {
             piece_strides: stored_strides(metadata.piece(), order, 1),
             packed,
             stages,
-            target: Frame { region, strides: &strides(&lengths, 1) },
-            values: Mutex::new(chunk::repeated(&fill, &metadata.data_type, volume(&lengths))),
+            target: Frame {
+                region,
+                strides: &strides(&lengths, 1),
+            },
+            values: Mutex::new(chunk::repeated(
+                &fill,
+                &metadata.data_type,
+                volume(&lengths),
+            )),
             text_bytes: AtomicU64::new(0),
         };
 
@@ -94,7 +109,10 @@ impl Array<'_> {
         let limit = self.objects.memory_limit();
         let pieces = cells(metadata.piece());
         let fitting = limit.chunks() / (volume(metadata.piece()) * size.unwrap_or(0)).max(1);
-        let threads = (parallel::threads(reading.store.waits()) as u64).min(pieces.count()).min(fitting).max(1);
+        let threads = (parallel::threads(reading.store.waits()) as u64)
+            .min(pieces.count())
+            .min(fitting)
+            .max(1);
         let large = Mutex::new(Vec::new());
         parallel::each(threads as usize, pieces.iter(), |(cell, _)| {
             if let Outcome::TooLarge(_) = reading.read_piece(&cell, limit.chunks() / threads)? {
@@ -114,7 +132,11 @@ impl Array<'_> {
 impl Reading<'_> {
     /// Copies what a piece has of the box. A piece of texts may hold `most_bytes`.
     fn read_piece(&self, cell: &[u64], most_bytes: u64) -> Result<Outcome> {
-        let most_bytes = if self.packed.is_some() { u64::MAX } else { most_bytes };
+        let most_bytes = if self.packed.is_some() {
+            u64::MAX
+        } else {
+            most_bytes
+        };
         let (key, span) = match &self.shards {
             Some((grid, indexes)) => {
                 let shard = nest(cell, &grid.grid).0;
@@ -132,16 +154,24 @@ impl Reading<'_> {
         let mut stored = Buffer::default();
         match self.store.read(&key, &span, &mut stored)?.size {
             None if span.is_whole() => return Ok(Outcome::Copied),
-            Some(size) if span.is_whole() && size > most_bytes => return Ok(Outcome::TooLarge(size)),
+            Some(size) if span.is_whole() && size > most_bytes => {
+                return Ok(Outcome::TooLarge(size));
+            }
             _ => {}
         }
         let corrupt = |error: Error| {
-            error.within(format!("chunk {cell:?} ({key}) is corrupt")).with_fix("restore it from a good copy")
+            error
+                .within(format!("chunk {cell:?} ({key}) is corrupt"))
+                .with_fix("restore it from a good copy")
         };
         let piece = self.array.metadata.piece();
-        let source = Frame { region: &cell_region(cell, piece), strides: &self.piece_strides };
+        let source = Frame {
+            region: &cell_region(cell, piece),
+            strides: &self.piece_strides,
+        };
         if let Some(decoder) = &self.packed {
-            self.copy_packed(decoder, &stored, &source).map_err(corrupt)?;
+            self.copy_packed(decoder, &stored, &source)
+                .map_err(corrupt)?;
             return Ok(Outcome::Copied);
         }
         match Texts::decode(stored, &self.stages, volume(piece), most_bytes).map_err(corrupt)? {
@@ -156,7 +186,9 @@ impl Reading<'_> {
         let len = volume(self.array.metadata.piece()) as usize * size;
         let decoded = packed.decoder.decode(stored, 0, len)?;
         let is_swapped = packed.foreign.is_none() && data_type.number().is_none();
-        let Values::Packed(all) = &mut *self.values.lock() else { unreachable!("its type is packed") };
+        let Values::Packed(all) = &mut *self.values.lock() else {
+            unreachable!("its type is packed")
+        };
         chunk::each_run(source, &self.target, |from, to| {
             let run = &mut all[to.start * size..to.end * size];
             run.copy_from_slice(&decoded[from.start * size..from.end * size]);
@@ -170,11 +202,18 @@ impl Reading<'_> {
     fn copy_texts(&self, texts: &Texts, source: &Frame) -> Result<()> {
         let mut bytes = 0;
         chunk::each_run(source, &self.target, |from, _| {
-            bytes += from.map(|place| texts.get(place).len() as u64 + VALUE_OVERHEAD_BYTES).sum::<u64>();
+            bytes += from
+                .map(|place| texts.get(place).len() as u64 + VALUE_OVERHEAD_BYTES)
+                .sum::<u64>();
         });
         let total = self.text_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        self.array.objects.memory_limit().check_values("a value", total)?;
-        let Values::Each(all) = &mut *self.values.lock() else { unreachable!("texts are not packed") };
+        self.array
+            .objects
+            .memory_limit()
+            .check_values("a value", total)?;
+        let Values::Each(all) = &mut *self.values.lock() else {
+            unreachable!("texts are not packed")
+        };
         chunk::each_run(source, &self.target, |from, to| {
             for (place, value) in from.zip(&mut all[to]) {
                 *value = Value::Bytes(texts.get(place).to_vec());

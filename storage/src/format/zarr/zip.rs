@@ -46,8 +46,11 @@ struct Cursor<'a> {
 impl io::Read for Cursor<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let mut bytes = Buffer::default();
-        let read =
-            self.store.read(self.key, &Span::Range(self.at..self.at.saturating_add(out.len() as u64)), &mut bytes);
+        let read = self.store.read(
+            self.key,
+            &Span::Range(self.at..self.at.saturating_add(out.len() as u64)),
+            &mut bytes,
+        );
         read.map_err(|error| io::Error::other(self.failure.get_or_init(|| error).clone()))?;
         out[..bytes.len()].copy_from_slice(&bytes);
         self.at += bytes.len() as u64;
@@ -68,7 +71,8 @@ impl Seek for Cursor<'_> {
 }
 
 fn damaged(why: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("the zip file is truncated or corrupt: {why}")).with_fix("download or copy it again")
+    Error::invalid(format!("the zip file is truncated or corrupt: {why}"))
+        .with_fix("download or copy it again")
 }
 
 fn mismatch(name: &str) -> Error {
@@ -76,33 +80,63 @@ fn mismatch(name: &str) -> Error {
 }
 
 fn unreadable(name: &str) -> Error {
-    Error::invalid(format!("{name} is compressed in a way that chunkbench cannot read"))
-        .with_fix("unzip it, and give the folder")
+    Error::invalid(format!(
+        "{name} is compressed in a way that chunkbench cannot read"
+    ))
+    .with_fix("unzip it, and give the folder")
 }
 
 fn shared_folder<'a>(a: &'a str, b: &'a str) -> &'a str {
     let same = a.split('/').zip(b.split('/')).take_while(|(a, b)| a == b);
-    &a[..same.map(|(name, _)| name.len() + 1).sum::<usize>().saturating_sub(1)]
+    &a[..same
+        .map(|(name, _)| name.len() + 1)
+        .sum::<usize>()
+        .saturating_sub(1)]
 }
 
 impl Zipped {
     pub(super) fn open(store: Arc<dyn Read>, key: &str) -> Result<Self> {
-        let size = store.read(key, &Span::Range(0..1), &mut Buffer::default())?.size.unwrap_or(0);
+        let size = store
+            .read(key, &Span::Range(0..1), &mut Buffer::default())?
+            .size
+            .unwrap_or(0);
         let failure = OnceLock::new();
-        let cursor = BufReader::with_capacity(1 << 16, Cursor { store: &*store, key, size, at: 0, failure: &failure });
-        let archive =
-            zip::ZipArchive::new(cursor).map_err(|error| failure.get().cloned().unwrap_or_else(|| damaged(error)))?;
+        let cursor = BufReader::with_capacity(
+            1 << 16,
+            Cursor {
+                store: &*store,
+                key,
+                size,
+                at: 0,
+                failure: &failure,
+            },
+        );
+        let archive = zip::ZipArchive::new(cursor)
+            .map_err(|error| failure.get().cloned().unwrap_or_else(|| damaged(error)))?;
         let mut entries = BTreeMap::<String, Entry>::new();
         for place in 0..archive.len() {
             let file = archive.by_index_data(place).map_err(damaged)?;
-            let name = file.name().map_err(damaged)?.replace('\\', "/").trim_start_matches("./").to_owned();
+            let name = file
+                .name()
+                .map_err(damaged)?
+                .replace('\\', "/")
+                .trim_start_matches("./")
+                .to_owned();
             let (header, stored_len) = (file.header_start(), file.compressed_size());
             // Writing an object again adds a second entry, and the last one counts.
-            if !name.ends_with('/') && entries.get(&name).is_none_or(|earlier| earlier.header < header) {
+            if !name.ends_with('/')
+                && entries
+                    .get(&name)
+                    .is_none_or(|earlier| earlier.header < header)
+            {
                 if file.encrypted() {
-                    return Err(Error::invalid("the zip file is encrypted").with_fix("unzip it, and give the folder"));
+                    return Err(Error::invalid("the zip file is encrypted")
+                        .with_fix("unzip it, and give the folder"));
                 }
-                if header > size || stored_len > size || (file.compression() == STORED && file.size() != stored_len) {
+                if header > size
+                    || stored_len > size
+                    || (file.compression() == STORED && file.size() != stored_len)
+                {
                     return Err(damaged(format!("{name} has an impossible place or size")));
                 }
                 entries.insert(
@@ -125,7 +159,12 @@ impl Zipped {
             NODE_DOCUMENTS.contains(&file).then_some(folder)
         });
         let root = nodes.reduce(shared_folder).unwrap_or_default().to_owned();
-        Ok(Self { store, key: key.to_owned(), entries, root })
+        Ok(Self {
+            store,
+            key: key.to_owned(),
+            entries,
+            root,
+        })
     }
 
     /// The folder that holds the Zarr store.
@@ -134,12 +173,21 @@ impl Zipped {
     }
 
     fn under(&self, folder: &str) -> impl Iterator<Item = (&str, &Entry)> + use<'_> {
-        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        self.entries.range(prefix.clone()..).map_while(move |(name, entry)| Some((name.strip_prefix(&prefix)?, entry)))
+        let prefix = if folder.is_empty() {
+            String::new()
+        } else {
+            format!("{folder}/")
+        };
+        self.entries
+            .range(prefix.clone()..)
+            .map_while(move |(name, entry)| Some((name.strip_prefix(&prefix)?, entry)))
     }
 
     pub(super) fn folders(&self, folder: &str) -> Vec<String> {
-        let names: BTreeSet<&str> = self.under(folder).filter_map(|(name, _)| Some(name.split_once('/')?.0)).collect();
+        let names: BTreeSet<&str> = self
+            .under(folder)
+            .filter_map(|(name, _)| Some(name.split_once('/')?.0))
+            .collect();
         names.into_iter().map(String::from).collect()
     }
 
@@ -149,29 +197,59 @@ impl Zipped {
     }
 
     /// Shows an entry in pieces of at most this size, and checks it at the end.
-    pub(super) fn stream(&self, name: &str, piece: u64, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let entry = self.entries.get(name).ok_or_else(|| damaged(format!("it has no {name}")))?;
+    pub(super) fn stream(
+        &self,
+        name: &str,
+        piece: u64,
+        take: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let entry = self
+            .entries
+            .get(name)
+            .ok_or_else(|| damaged(format!("it has no {name}")))?;
         if entry.len <= piece {
             let mut whole = Buffer::default();
-            return self.read(name, &Span::Whole, &mut whole).and_then(|_| take(&whole));
+            return self
+                .read(name, &Span::Whole, &mut whole)
+                .and_then(|_| take(&whole));
         }
         // This finds where the data starts.
         self.stored(name, entry, 0..0)?;
-        let (at, failure) = (entry.data.get().copied().unwrap_or_default(), OnceLock::new());
-        let cursor = Cursor { store: &*self.store, key: &self.key, size: at + entry.stored_len, at, failure: &failure };
+        let (at, failure) = (
+            entry.data.get().copied().unwrap_or_default(),
+            OnceLock::new(),
+        );
+        let cursor = Cursor {
+            store: &*self.store,
+            key: &self.key,
+            size: at + entry.stored_len,
+            at,
+            failure: &failure,
+        };
         let stored = BufReader::with_capacity(piece as usize, cursor.take(entry.stored_len));
         let unpacked: Box<dyn io::Read> = match entry.method {
             STORED => Box::new(stored),
-            zip::CompressionMethod::DEFLATE => Box::new(flate2::bufread::DeflateDecoder::new(stored)),
+            zip::CompressionMethod::DEFLATE => {
+                Box::new(flate2::bufread::DeflateDecoder::new(stored))
+            }
             _ => return Err(unreadable(name)),
         };
         let (mut unpacked, mut bytes) = (flate2::CrcReader::new(unpacked), Buffer::default());
         for start in (0..entry.len).step_by(piece as usize) {
             let read = unpacked.read_exact(bytes.reset(piece.min(entry.len - start) as usize));
-            read.map_err(|error| failure.get().cloned().unwrap_or_else(|| damaged(format!("{name}: {error}"))))?;
+            read.map_err(|error| {
+                failure
+                    .get()
+                    .cloned()
+                    .unwrap_or_else(|| damaged(format!("{name}: {error}")))
+            })?;
             take(&bytes)?;
         }
-        if unpacked.crc().sum() == entry.crc { Ok(()) } else { Err(mismatch(name)) }
+        if unpacked.crc().sum() == entry.crc {
+            Ok(())
+        } else {
+            Err(mismatch(name))
+        }
     }
 
     pub(super) fn size_under(&self, folder: &str) -> u64 {
@@ -180,7 +258,10 @@ impl Zipped {
 
     /// The length of an entry, if reading this span of it means unpacking all of it.
     pub(super) fn unpacked_len(&self, name: &str, span: &Span) -> Option<u64> {
-        self.entries.get(name).filter(|entry| entry.method != STORED || span.is_whole()).map(|entry| entry.len)
+        self.entries
+            .get(name)
+            .filter(|entry| entry.method != STORED || span.is_whole())
+            .map(|entry| entry.len)
     }
 
     /// A range of an entry's stored bytes.
@@ -190,19 +271,35 @@ impl Zipped {
         let start = if let Some(&start) = entry.data.get().filter(|_| range.start > 0) {
             start
         } else {
-            let reach = HEADER_BYTES + name.len() as u64 + EXTRA_BYTES + if range.start == 0 { range.end } else { 0 };
-            self.store.read(&self.key, &Span::Range(entry.header..entry.header + reach), &mut bytes)?;
-            let Some(&[b'P', b'K', 3, 4, .., a, b, c, d]) = bytes.get(..HEADER_BYTES as usize) else {
+            let reach = HEADER_BYTES
+                + name.len() as u64
+                + EXTRA_BYTES
+                + if range.start == 0 { range.end } else { 0 };
+            self.store.read(
+                &self.key,
+                &Span::Range(entry.header..entry.header + reach),
+                &mut bytes,
+            )?;
+            let Some(&[b'P', b'K', 3, 4, .., a, b, c, d]) = bytes.get(..HEADER_BYTES as usize)
+            else {
                 return Err(damaged(format!("{name} has no header")));
             };
-            let skip = HEADER_BYTES + u64::from(u16::from_le_bytes([a, b])) + u64::from(u16::from_le_bytes([c, d]));
+            let skip = HEADER_BYTES
+                + u64::from(u16::from_le_bytes([a, b]))
+                + u64::from(u16::from_le_bytes([c, d]));
             let start = *entry.data.get_or_init(|| entry.header + skip);
-            if let Some(wanted) = bytes.get((skip + range.start) as usize..(skip + range.end) as usize) {
+            if let Some(wanted) =
+                bytes.get((skip + range.start) as usize..(skip + range.end) as usize)
+            {
                 return Ok(Buffer::copy_of(wanted));
             }
             start
         };
-        self.store.read(&self.key, &Span::Range(start + range.start..start + range.end), &mut bytes)?;
+        self.store.read(
+            &self.key,
+            &Span::Range(start + range.start..start + range.end),
+            &mut bytes,
+        )?;
         if bytes.len() as u64 == range.end - range.start {
             Ok(bytes)
         } else {
@@ -242,7 +339,10 @@ impl Read for Zipped {
                 Buffer::copy_of(&whole[range.start as usize..range.end as usize])
             };
         }
-        Ok(Reply { size: Some(entry.len), ..Reply::default() })
+        Ok(Reply {
+            size: Some(entry.len),
+            ..Reply::default()
+        })
     }
 
     fn waits(&self) -> bool {

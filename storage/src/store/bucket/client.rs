@@ -15,7 +15,10 @@ use super::explain::{Context, explain};
 use crate::store::remote::{Action, Attempt, Decoder, Done, Fault, Requests};
 use crate::{Error, ErrorKind, Result, Stop};
 
-pub(in crate::store) trait Objects: ObjectStore + MultipartStore + PaginatedListStore {}
+pub(in crate::store) trait Objects:
+    ObjectStore + MultipartStore + PaginatedListStore
+{
+}
 impl<T: ObjectStore + MultipartStore + PaginatedListStore> Objects for T {}
 
 pub(super) type Api = Arc<dyn Objects>;
@@ -45,7 +48,10 @@ pub(in crate::store) struct Setup {
 
 /// Turns off `object_store`'s own retries, which could not be counted.
 pub(in crate::store) fn no_retries() -> RetryConfig {
-    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+    RetryConfig {
+        max_retries: 0,
+        ..RetryConfig::default()
+    }
 }
 
 pub(super) struct Client {
@@ -66,7 +72,15 @@ pub(super) struct Client {
 
 impl Client {
     pub(super) fn new(setup: Setup, stop: &Stop) -> Result<Self> {
-        let Setup { cloud, bucket, server, in_region, keys, secrets, attempts } = setup;
+        let Setup {
+            cloud,
+            bucket,
+            server,
+            in_region,
+            keys,
+            secrets,
+            attempts,
+        } = setup;
         let (server, requests) = (RwLock::new(server.into()), Requests::new(attempts, stop)?);
         Ok(Self {
             cloud,
@@ -83,10 +97,17 @@ impl Client {
     }
 
     pub(super) fn location(&self, path: &Path) -> String {
-        format!("{}://{}/{path}", self.cloud.scheme, self.bucket).trim_end_matches('/').to_owned()
+        format!("{}://{}/{path}", self.cloud.scheme, self.bucket)
+            .trim_end_matches('/')
+            .to_owned()
     }
 
-    pub(super) fn request<T, F>(&self, action: Action, path: &Path, attempt: impl Fn(Api) -> F) -> Result<Done<T>>
+    pub(super) fn request<T, F>(
+        &self,
+        action: Action,
+        path: &Path,
+        attempt: impl Fn(Api) -> F,
+    ) -> Result<Done<T>>
     where
         T: Send + 'static,
         F: Future<Output = Attempt<T>> + Send + 'static,
@@ -97,8 +118,12 @@ impl Client {
             attempt(used.borrow().api.clone())
         };
         let mend = |fault: &Fault| {
-            if let (Fault::Refused(refusal), Some(in_region), false) = (fault, &self.in_region, moved)
-                && let Some(right) = refusal.region.as_ref().filter(|right| **right != used.borrow().region)
+            if let (Fault::Refused(refusal), Some(in_region), false) =
+                (fault, &self.in_region, moved)
+                && let Some(right) = refusal
+                    .region
+                    .as_ref()
+                    .filter(|right| **right != used.borrow().region)
                 && matches!(refusal.status.as_u16(), 300..=400)
             {
                 (*self.server.write(), moved) = (in_region(right)?.into(), true);
@@ -106,7 +131,9 @@ impl Client {
             }
             Ok(false)
         };
-        self.requests.run(action, attempt, mend, |fault| self.error(action, path, fault))
+        self.requests.run(action, attempt, mend, |fault| {
+            self.error(action, path, fault)
+        })
     }
 
     pub(super) fn error(&self, action: Action, path: &Path, fault: &Fault) -> Error {
@@ -123,8 +150,15 @@ impl Client {
         for secret in self.secrets.iter().filter(|secret| secret.len() >= 8) {
             cause = cause.replace(secret, "[hidden]");
         }
-        let error =
-            Error::new(ErrorKind::Store, format!("cannot {action} {}: {cause}", self.location(path))).with_fix(fix);
-        if fault.means(super::Meaning::Denied) { error.denied() } else { error }
+        let error = Error::new(
+            ErrorKind::Store,
+            format!("cannot {action} {}: {cause}", self.location(path)),
+        )
+        .with_fix(fix);
+        if fault.means(super::Meaning::Denied) {
+            error.denied()
+        } else {
+            error
+        }
     }
 }

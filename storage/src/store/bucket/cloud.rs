@@ -31,7 +31,10 @@ impl Cloud {
 
     /// The error for a source of keys that gave none.
     pub(in crate::store) fn keys_failed(&self, why: impl std::fmt::Display) -> Error {
-        Error::new(ErrorKind::Store, format!("no keys for {}: {why}", self.name))
-            .with_fix(format!("set {}", self.keys_variables))
+        Error::new(
+            ErrorKind::Store,
+            format!("no keys for {}: {why}", self.name),
+        )
+        .with_fix(format!("set {}", self.keys_variables))
     }
 }

@@ -29,14 +29,36 @@ pub(in crate::store) struct Head {
 }
 
 impl Bucket {
-    pub(in crate::store) fn start_upload(&self, key: &str, options: UploadOptions) -> Result<BucketUpload> {
-        let records = options.records.as_deref().map(|folder| self.join(folder)).transpose()?;
-        Ok(BucketUpload::new(self.client.clone(), self.join(key)?, records, options))
+    pub(in crate::store) fn start_upload(
+        &self,
+        key: &str,
+        options: UploadOptions,
+    ) -> Result<BucketUpload> {
+        let records = options
+            .records
+            .as_deref()
+            .map(|folder| self.join(folder))
+            .transpose()?;
+        Ok(BucketUpload::new(
+            self.client.clone(),
+            self.join(key)?,
+            records,
+            options,
+        ))
     }
 
     /// Writes a small object on the condition that its key is free, and says whether the server took it.
-    pub(in crate::store) fn put_new(&self, key: &str, bytes: &[u8], tag: Option<String>) -> Result<bool> {
-        let options = UploadOptions { tag, most_bytes: Some(bytes.len() as u64), ..UploadOptions::default() };
+    pub(in crate::store) fn put_new(
+        &self,
+        key: &str,
+        bytes: &[u8],
+        tag: Option<String>,
+    ) -> Result<bool> {
+        let options = UploadOptions {
+            tag,
+            most_bytes: Some(bytes.len() as u64),
+            ..UploadOptions::default()
+        };
         let mut upload = self.start_upload(key, options)?;
         upload.append(bytes)?;
         upload.commit(Mode::Create)
@@ -75,15 +97,30 @@ impl Bucket {
         let done = self.client.request(Action::Read, &path, |store| {
             let path = path.clone();
             async move {
-                let options = GetOptions { head: true, ..GetOptions::default() };
+                let options = GetOptions {
+                    head: true,
+                    ..GetOptions::default()
+                };
                 match store.get_opts(&path, options).await.map_err(Fault::from) {
                     Ok(found) => {
-                        let tag = found.attributes.get(&Attribute::Metadata(TAG.into())).map(|tag| tag.to_string());
-                        Ok(Some(Head { size: found.meta.size, tag }))
+                        let tag = found
+                            .attributes
+                            .get(&Attribute::Metadata(TAG.into()))
+                            .map(|tag| tag.to_string());
+                        Ok(Some(Head {
+                            size: found.meta.size,
+                            tag,
+                        }))
                     }
                     // The reply to a HEAD has no body, and so no error code.
-                    Err(Fault::Refused(refusal)) if refusal.status == http::StatusCode::NOT_FOUND => Ok(None),
-                    Err(fault) if fault.means(Meaning::Denied) => Ok(Some(Head { size: 0, tag: None })),
+                    Err(Fault::Refused(refusal))
+                        if refusal.status == http::StatusCode::NOT_FOUND =>
+                    {
+                        Ok(None)
+                    }
+                    Err(fault) if fault.means(Meaning::Denied) => {
+                        Ok(Some(Head { size: 0, tag: None }))
+                    }
                     Err(fault) => Err(fault),
                 }
             }
@@ -92,13 +129,24 @@ impl Bucket {
     }
 
     /// Shows every object in the store, a page of the listing at a time.
-    pub(in crate::store) fn each_page(&self, visit: &mut dyn FnMut(Vec<Listed>) -> Result<()>) -> Result<()> {
+    pub(in crate::store) fn each_page(
+        &self,
+        visit: &mut dyn FnMut(Vec<Listed>) -> Result<()>,
+    ) -> Result<()> {
         self.list(Action::List, &self.prefix, false, |page| {
             let mut objects = Vec::new();
             // Consoles show an empty folder by an object named `folder/`.
-            for object in page.objects.iter().filter(|object| object.location != self.prefix) {
+            for object in page
+                .objects
+                .iter()
+                .filter(|object| object.location != self.prefix)
+            {
                 let key = self.key_of(&object.location);
-                objects.push(Listed { key: original_name(key), size: object.size, is_odd: has_odd_name(key) });
+                objects.push(Listed {
+                    key: original_name(key),
+                    size: object.size,
+                    is_odd: has_odd_name(key),
+                });
             }
             visit(objects)
         })
@@ -106,7 +154,12 @@ impl Bucket {
 
     /// Removes exactly these objects, and nothing under them.
     pub(in crate::store) fn remove_objects(&self, keys: &[&str]) -> Result<()> {
-        let paths: Vec<_> = keys.iter().map(|key| self.join(key)).collect::<Result<_>>()?;
-        paths.chunks(super::DELETE_BATCH).try_for_each(|batch| super::remove_objects(&self.client, &self.prefix, batch))
+        let paths: Vec<_> = keys
+            .iter()
+            .map(|key| self.join(key))
+            .collect::<Result<_>>()?;
+        paths
+            .chunks(super::DELETE_BATCH)
+            .try_for_each(|batch| super::remove_objects(&self.client, &self.prefix, batch))
     }
 }

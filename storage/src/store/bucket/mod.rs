@@ -36,7 +36,10 @@ pub(super) use upload::{BucketUpload, Mode, UploadOptions};
 const DELETE_BATCH: usize = 250;
 
 pub(super) fn open(setup: Setup, prefix: Path, stop: &Stop) -> Result<Arc<dyn Store>> {
-    Ok(Arc::new(Bucket { client: Arc::new(Client::new(setup, stop)?), prefix }))
+    Ok(Arc::new(Bucket {
+        client: Arc::new(Client::new(setup, stop)?),
+        prefix,
+    }))
 }
 
 #[derive(Clone)]
@@ -49,7 +52,8 @@ impl Bucket {
     fn join(&self, key: &str) -> Result<Path> {
         address::refuse_signature(self.client.cloud, key)?;
         Path::parse(child(self.prefix.as_ref(), key)).map_err(|_| {
-            Error::invalid(format!("`{key}` cannot be part of a key in a bucket")).within(self.location(""))
+            Error::invalid(format!("`{key}` cannot be part of a key in a bucket"))
+                .within(self.location(""))
         })
     }
 
@@ -58,7 +62,15 @@ impl Bucket {
         if path.is_root() {
             return Ok(None);
         }
-        Ok(read::read(&self.client, Action::Read, path, &Span::Suffix(0), true, &mut Buffer::default())?.size)
+        Ok(read::read(
+            &self.client,
+            Action::Read,
+            path,
+            &Span::Suffix(0),
+            true,
+            &mut Buffer::default(),
+        )?
+        .size)
     }
 
     /// Lists what is under `folder/`, a page at a time: all of it, or only one level.
@@ -70,7 +82,10 @@ impl Bucket {
         mut each_page: impl FnMut(ListResult) -> Result<()>,
     ) -> Result<()> {
         let prefix = (!folder.is_root()).then(|| format!("{folder}/"));
-        let mut options = PaginatedListOptions { delimiter: one_level.then(|| "/".into()), ..Default::default() };
+        let mut options = PaginatedListOptions {
+            delimiter: one_level.then(|| "/".into()),
+            ..Default::default()
+        };
         loop {
             let done = self.client.request(action, folder, |store| {
                 let (prefix, options) = (prefix.clone(), options.clone());
@@ -99,7 +114,9 @@ impl Bucket {
             for path in page.objects.into_iter().map(|object| object.location) {
                 // Whatever a server lists, nothing outside the folder is removed.
                 let first_name = path.prefix_match(folder).and_then(|mut names| names.next());
-                if first_name.is_some_and(|name| is_chosen(name.as_ref())) && !has_odd_name(path.as_ref()) {
+                if first_name.is_some_and(|name| is_chosen(name.as_ref()))
+                    && !has_odd_name(path.as_ref())
+                {
                     paths.push(path);
                 }
             }
@@ -111,12 +128,19 @@ impl Bucket {
 
     /// The key of an object that a listing names.
     fn key_of<'a>(&self, path: &'a Path) -> &'a str {
-        path.as_ref().strip_prefix(self.prefix.as_ref()).unwrap_or_default().trim_start_matches('/')
+        path.as_ref()
+            .strip_prefix(self.prefix.as_ref())
+            .unwrap_or_default()
+            .trim_start_matches('/')
     }
 
     fn remove(&self, whole: &Path, paths: &[Path]) -> Result<()> {
-        paths.iter().try_for_each(|path| upload::abort_recorded(&self.client, path))?;
-        paths.chunks(DELETE_BATCH).try_for_each(|batch| remove_objects(&self.client, whole, batch))
+        paths
+            .iter()
+            .try_for_each(|path| upload::abort_recorded(&self.client, path))?;
+        paths
+            .chunks(DELETE_BATCH)
+            .try_for_each(|batch| remove_objects(&self.client, whole, batch))
     }
 }
 
@@ -128,9 +152,18 @@ impl Read for Bucket {
             return Ok(Reply::default());
         }
         let fetch = |span: &Span, out: &mut Buffer| {
-            read::read(&self.client, Action::Read, &path, span, may_be_absent(key), out)
+            read::read(
+                &self.client,
+                Action::Read,
+                &path,
+                span,
+                may_be_absent(key),
+                out,
+            )
         };
-        self.client.decoder.read(span, out, &fetch, &|| self.location(key))
+        self.client
+            .decoder
+            .read(span, out, &fetch, &|| self.location(key))
     }
 
     fn waits(&self) -> bool {
@@ -144,7 +177,10 @@ impl Store for Bucket {
     }
 
     fn create_sized(&self, key: &str, most_bytes: u64) -> Result<Box<dyn Upload + '_>> {
-        let options = UploadOptions { most_bytes: Some(most_bytes), ..UploadOptions::default() };
+        let options = UploadOptions {
+            most_bytes: Some(most_bytes),
+            ..UploadOptions::default()
+        };
         Ok(Box::new(self.start_upload(key, options)?))
     }
 
@@ -169,7 +205,10 @@ impl Store for Bucket {
                 match (self.key_of(&object.location), object.size) {
                     (key, size) if !has_odd_name(key) => visit(key, Entry::Object(size)),
                     (_, 0) => {}
-                    (key, _) => visit(&original_name(key), Entry::Unusable("has a name that is no valid path")),
+                    (key, _) => visit(
+                        &original_name(key),
+                        Entry::Unusable("has a name that is no valid path"),
+                    ),
                 }
             }
             Ok(())
@@ -179,7 +218,13 @@ impl Store for Bucket {
     fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
         let path = self.join(key)?;
         let mut show = |object: &ObjectMeta| {
-            visit(object.location.as_ref(), &format!("{} {:?} {}", object.size, object.e_tag, object.last_modified));
+            visit(
+                object.location.as_ref(),
+                &format!(
+                    "{} {:?} {}",
+                    object.size, object.e_tag, object.last_modified
+                ),
+            );
         };
         if self.object_size(&path)?.is_some() {
             let done = self.client.request(Action::Read, &path, |store| {
@@ -216,9 +261,14 @@ impl Store for Bucket {
     fn objects(&self, key: &str) -> Result<Vec<String>> {
         let (path, mut names) = (self.join(key)?, Vec::new());
         self.list(Action::List, &path, true, |page| {
-            let objects =
-                page.objects.iter().filter(|object| object.location != path && !has_odd_name(object.location.as_ref()));
-            names.extend(objects.filter_map(|object| object.location.filename()).map(str::to_owned));
+            let objects = page.objects.iter().filter(|object| {
+                object.location != path && !has_odd_name(object.location.as_ref())
+            });
+            names.extend(
+                objects
+                    .filter_map(|object| object.location.filename())
+                    .map(str::to_owned),
+            );
             Ok(())
         })?;
         Ok(names)

@@ -18,7 +18,11 @@ pub(super) struct Permit {
 
 impl PartMemory {
     pub(in crate::store) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, held: Mutex::new(0), released: Condvar::new() })
+        Arc::new(Self {
+            limit,
+            held: Mutex::new(0),
+            released: Condvar::new(),
+        })
     }
 
     /// Waits until there is room. A part that is larger than the limit waits until it is the only one.
@@ -28,7 +32,10 @@ impl PartMemory {
             self.released.wait(&mut held);
         }
         *held += bytes;
-        Permit { memory: self.clone(), bytes }
+        Permit {
+            memory: self.clone(),
+            bytes,
+        }
     }
 }
 

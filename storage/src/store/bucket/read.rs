@@ -38,11 +38,14 @@ pub(super) fn read(
     may_be_denied: bool,
     out: &mut Buffer,
 ) -> Result<Reply> {
-    let again = |span: Span, out: &mut Buffer| read(client, action, path, &span, may_be_denied, out);
+    let again =
+        |span: Span, out: &mut Buffer| read(client, action, path, &span, may_be_denied, out);
     let reads_suffixes = client.cloud.reads_suffixes;
     if let (Span::Suffix(1..), false) = (span, reads_suffixes) {
         let probe = again(Span::Suffix(0), out)?;
-        let Some(size @ 1..) = probe.size else { return Ok(probe) };
+        let Some(size @ 1..) = probe.size else {
+            return Ok(probe);
+        };
         return Ok(probe.followed_by(again(Span::Range(span.clip(size)), out)?));
     }
     // HTTP has no empty range, and the caller still wants the size.
@@ -51,19 +54,30 @@ pub(super) fn read(
         Span::Range(range) if !range.is_empty() => {
             // Servers parse a signed number.
             let limit = i64::MAX as u64;
-            (Some(GetRange::Bounded(range.start.min(limit - 1)..range.end.min(limit))), true)
+            (
+                Some(GetRange::Bounded(
+                    range.start.min(limit - 1)..range.end.min(limit),
+                )),
+                true,
+            )
         }
         Span::Suffix(len @ 1..) => (Some(GetRange::Suffix((*len).min(i64::MAX as u64))), true),
         _ if reads_suffixes => (Some(GetRange::Suffix(1)), false),
         _ => (Some(GetRange::Bounded(0..1)), false),
     };
-    let most = if let Span::AtMost(most) = *span { most } else { u64::MAX };
+    let most = if let Span::AtMost(most) = *span {
+        most
+    } else {
+        u64::MAX
+    };
     let memory = Arc::new(Mutex::new(std::mem::take(out)));
     let done = client.request(action, path, |store| {
         let attempt = get(store, path.clone(), range.clone(), most, memory.clone());
         async move {
             match attempt.await {
-                Err(Fault::Refused(refusal)) if refusal.status == StatusCode::RANGE_NOT_SATISFIABLE => {
+                Err(Fault::Refused(refusal))
+                    if refusal.status == StatusCode::RANGE_NOT_SATISFIABLE =>
+                {
                     Ok(Found::PastTheEnd { size: refusal.size })
                 }
                 Err(fault) if fault.means(Meaning::NoObject) => Ok(Found::Missing),
@@ -72,9 +86,17 @@ pub(super) fn read(
             }
         }
     })?;
-    let mut reply = Reply { retries: done.retries, discarded: done.discarded, ..Reply::default() };
+    let mut reply = Reply {
+        retries: done.retries,
+        discarded: done.discarded,
+        ..Reply::default()
+    };
     match done.value {
-        Found::Bytes { bytes, size, encoding } => {
+        Found::Bytes {
+            bytes,
+            size,
+            encoding,
+        } => {
             *out = bytes;
             reply.size = Some(size);
             reply.encoding = encoding;
@@ -85,7 +107,8 @@ pub(super) fn read(
         }
         // Only a whole read tells an empty object from a folder on Azure.
         Found::PastTheEnd { .. }
-            if !reads_suffixes && matches!(&range, Some(GetRange::Bounded(range)) if range.start == 0) =>
+            if !reads_suffixes
+                && matches!(&range, Some(GetRange::Bounded(range)) if range.start == 0) =>
         {
             reply = reply.followed_by(again(Span::AtMost(0), out)?);
         }
@@ -102,12 +125,33 @@ pub(super) fn read(
     Ok(reply)
 }
 
-async fn get(store: Api, path: Path, range: Option<GetRange>, most: u64, memory: Arc<Mutex<Buffer>>) -> Attempt<Found> {
-    let reply = store.get_opts(&path, GetOptions { range, ..GetOptions::default() }).await?;
+async fn get(
+    store: Api,
+    path: Path,
+    range: Option<GetRange>,
+    most: u64,
+    memory: Arc<Mutex<Buffer>>,
+) -> Attempt<Found> {
+    let reply = store
+        .get_opts(
+            &path,
+            GetOptions {
+                range,
+                ..GetOptions::default()
+            },
+        )
+        .await?;
     let size = reply.meta.size;
-    let encoding = reply.attributes.get(&Attribute::ContentEncoding).and_then(|header| ContentEncoding::parse(header));
+    let encoding = reply
+        .attributes
+        .get(&Attribute::ContentEncoding)
+        .and_then(|header| ContentEncoding::parse(header));
     if size > most {
-        return Ok(Found::Bytes { bytes: Buffer::default(), size, encoding });
+        return Ok(Found::Bytes {
+            bytes: Buffer::default(),
+            size,
+            encoding,
+        });
     }
     let len = Fault::unless_too_long(reply.range.end - reply.range.start)?;
     let mut bytes = std::mem::take(&mut *memory.lock());
@@ -123,7 +167,13 @@ async fn get(store: Api, path: Path, range: Option<GetRange>, most: u64, memory:
         filled += frame.len();
     }
     if filled != len {
-        return Err(Fault::Broken(format!("it sent {filled} bytes for a range of {len}")));
+        return Err(Fault::Broken(format!(
+            "it sent {filled} bytes for a range of {len}"
+        )));
     }
-    Ok(Found::Bytes { bytes, size, encoding })
+    Ok(Found::Bytes {
+        bytes,
+        size,
+        encoding,
+    })
 }

@@ -16,7 +16,9 @@ use http::header::IF_NONE_MATCH;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use object_store::multipart::PartId;
 use object_store::path::Path;
-use object_store::{Attribute, Attributes, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload};
+use object_store::{
+    Attribute, Attributes, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload,
+};
 
 use super::client::Client;
 use super::part_memory::{PartMemory, Permit};
@@ -37,7 +39,10 @@ const MOST_PARTS: u64 = 10_000;
 /// The size of every part but the last, since some servers want them equal. A tenth of the parts is held in reserve,
 /// for data that grows when it is compressed.
 fn part_bytes(most_bytes: u64) -> usize {
-    most_bytes.div_ceil(MOST_PARTS * 9 / 10).next_multiple_of(MIB).clamp(USUAL_PART_BYTES, 5 << 30) as usize
+    most_bytes
+        .div_ceil(MOST_PARTS * 9 / 10)
+        .next_multiple_of(MIB)
+        .clamp(USUAL_PART_BYTES, 5 << 30) as usize
 }
 
 #[derive(Default)]
@@ -80,7 +85,12 @@ pub(in crate::store) struct BucketUpload {
 }
 
 impl BucketUpload {
-    pub(super) fn new(client: Arc<Client>, path: Path, records: Option<Path>, options: UploadOptions) -> Self {
+    pub(super) fn new(
+        client: Arc<Client>,
+        path: Path,
+        records: Option<Path>,
+        options: UploadOptions,
+    ) -> Self {
         let record = match records {
             Some(folder) => format!("{folder}/{:016x}{RECORD_SUFFIX}", digest(path.as_ref())),
             None => format!("{path}{RECORD_SUFFIX}"),
@@ -117,7 +127,11 @@ impl BucketUpload {
     /// Makes the object appear. It gives false if the server refused since the key is taken, and can then be called again.
     pub(in crate::store) fn commit(&mut self, mode: Mode) -> Result<bool> {
         self.send_all_parts()?;
-        let mode = if self.client.rejects_conditions.load(Relaxed) { Mode::Replace } else { mode };
+        let mode = if self.client.rejects_conditions.load(Relaxed) {
+            Mode::Replace
+        } else {
+            mode
+        };
         let refusal = match self.id.clone() {
             Some(id) => self.complete(&id, mode)?,
             None => self.put_whole(mode)?,
@@ -134,17 +148,32 @@ impl BucketUpload {
     }
 
     fn attributes(&self) -> Attributes {
-        self.options.tag.iter().map(|tag| (Attribute::Metadata(TAG.into()), tag.clone())).collect()
+        self.options
+            .tag
+            .iter()
+            .map(|tag| (Attribute::Metadata(TAG.into()), tag.clone()))
+            .collect()
     }
 
     fn put_whole(&mut self, mode: Mode) -> Result<Option<Fault>> {
-        let payload = self.payload.get_or_insert_with(|| std::mem::take(&mut self.pending).into()).clone();
-        let mode = if mode == Mode::Create { PutMode::Create } else { PutMode::Overwrite };
+        let payload = self
+            .payload
+            .get_or_insert_with(|| std::mem::take(&mut self.pending).into())
+            .clone();
+        let mode = if mode == Mode::Create {
+            PutMode::Create
+        } else {
+            PutMode::Overwrite
+        };
         put(
             &self.client,
             &self.path,
             &payload,
-            &PutOptions { mode, attributes: self.attributes(), ..Default::default() },
+            &PutOptions {
+                mode,
+                attributes: self.attributes(),
+                ..Default::default()
+            },
         )
     }
 
@@ -162,7 +191,12 @@ impl BucketUpload {
         self.id = Some(id.clone());
         if !id.is_empty() {
             let record = format!("{id}\n{}", self.path);
-            if let Some(fault) = put(&self.client, &self.record, &record.into(), &PutOptions::default())? {
+            if let Some(fault) = put(
+                &self.client,
+                &self.record,
+                &record.into(),
+                &PutOptions::default(),
+            )? {
                 return Err(self.client.error(Action::Write, &self.record, &fault));
             }
         }
@@ -174,8 +208,15 @@ impl BucketUpload {
         self.wait_until(PARTS_IN_FLIGHT - 1)?;
         let index = self.sent.len() + self.sending.len();
         if index as u64 >= MOST_PARTS {
-            let cause = format!("{} is over {}", self.client.location(&self.path), units::size(self.size));
-            return Err(Error::invalid(format!("{cause}, which takes too many parts")).with_fix("use smaller shards"));
+            let cause = format!(
+                "{} is over {}",
+                self.client.location(&self.path),
+                units::size(self.size)
+            );
+            return Err(
+                Error::invalid(format!("{cause}, which takes too many parts"))
+                    .with_fix("use smaller shards"),
+            );
         }
         let client = self.client.clone();
         let path = self.path.clone();
@@ -189,7 +230,11 @@ impl BucketUpload {
             drop((part, permit));
             Ok(done?.value)
         };
-        self.sending.push_back(std::thread::Builder::new().spawn(send).map_err(|_| self.thread_failure())?);
+        self.sending.push_back(
+            std::thread::Builder::new()
+                .spawn(send)
+                .map_err(|_| self.thread_failure())?,
+        );
         Ok(())
     }
 
@@ -197,13 +242,20 @@ impl BucketUpload {
         while self.sending.len() > in_flight
             && let Some(thread) = self.sending.pop_front()
         {
-            self.sent.push(thread.join().map_err(|_| self.thread_failure())??);
+            self.sent
+                .push(thread.join().map_err(|_| self.thread_failure())??);
         }
         Ok(())
     }
 
     fn thread_failure(&self) -> Error {
-        Error::new(ErrorKind::Store, format!("cannot run a thread to write {}", self.client.location(&self.path)))
+        Error::new(
+            ErrorKind::Store,
+            format!(
+                "cannot run a thread to write {}",
+                self.client.location(&self.path)
+            ),
+        )
     }
 
     fn completion_headers(&self, mode: Mode) -> HeaderMap {
@@ -211,9 +263,15 @@ impl BucketUpload {
         if mode == Mode::Create && self.client.cloud.completes_conditionally {
             headers.insert(IF_NONE_MATCH, HeaderValue::from_static("*"));
         }
-        if let (Some(prefix), Some(tag)) = (self.client.cloud.late_metadata_prefix, &self.options.tag) {
-            let name = HeaderName::try_from(format!("{prefix}{TAG}")).expect("the name is made of letters");
-            headers.insert(name, HeaderValue::try_from(tag).expect("a tag is made of digits and letters"));
+        if let (Some(prefix), Some(tag)) =
+            (self.client.cloud.late_metadata_prefix, &self.options.tag)
+        {
+            let name = HeaderName::try_from(format!("{prefix}{TAG}"))
+                .expect("the name is made of letters");
+            headers.insert(
+                name,
+                HeaderValue::try_from(tag).expect("a tag is made of digits and letters"),
+            );
         }
         headers
     }
@@ -224,15 +282,22 @@ impl BucketUpload {
         let done = self.client.request(Action::Complete, &self.path, |store| {
             let (path, id, parts) = (self.path.clone(), id.to_owned(), self.sent.clone());
             COMPLETION_HEADERS.scope(headers.clone(), async move {
-                match store.complete_multipart(&path, &id, parts).await.map_err(Fault::from) {
-                    Err(fault) if fault.is("NoSuchUpload") || is_about_the_condition(&fault) => Ok(Some(fault)),
+                match store
+                    .complete_multipart(&path, &id, parts)
+                    .await
+                    .map_err(Fault::from)
+                {
+                    Err(fault) if fault.is("NoSuchUpload") || is_about_the_condition(&fault) => {
+                        Ok(Some(fault))
+                    }
                     outcome => outcome.map(|_| None),
                 }
             })
         })?;
         self.may_be_complete |= done.retries > 0;
         if let Some(fault) = done.value {
-            let was_completed = fault.is("NoSuchUpload") && self.may_be_complete && self.is_there()?;
+            let was_completed =
+                fault.is("NoSuchUpload") && self.may_be_complete && self.is_there()?;
             if !was_completed {
                 return Ok(Some(fault));
             }
@@ -245,16 +310,31 @@ impl BucketUpload {
     }
 
     fn is_there(&self) -> Result<bool> {
-        let found = read(&self.client, Action::Read, &self.path, &Span::Suffix(0), false, &mut Buffer::default())?;
+        let found = read(
+            &self.client,
+            Action::Read,
+            &self.path,
+            &Span::Suffix(0),
+            false,
+            &mut Buffer::default(),
+        )?;
         Ok(found.size == Some(self.size))
     }
 
     /// Makes room for the next part, once the limit on memory allows it.
     fn start_part(&mut self) {
-        let expected = self.options.most_bytes.filter(|_| !self.is_in_parts()).unwrap_or(u64::MAX);
+        let expected = self
+            .options
+            .most_bytes
+            .filter(|_| !self.is_in_parts())
+            .unwrap_or(u64::MAX);
         let bytes = expected.min(self.part_bytes as u64) as usize;
         self.permit = None;
-        self.permit = self.options.memory.as_ref().map(|memory| memory.acquire(bytes));
+        self.permit = self
+            .options
+            .memory
+            .as_ref()
+            .map(|memory| memory.acquire(bytes));
         self.pending.reserve_exact(bytes);
     }
 }
@@ -285,10 +365,13 @@ impl Upload for BucketUpload {
 impl Drop for BucketUpload {
     fn drop(&mut self) {
         // A part that arrives after the abort would be kept.
-        self.sending.drain(..).for_each(|thread| drop(thread.join()));
+        self.sending
+            .drain(..)
+            .for_each(|thread| drop(thread.join()));
         if let Some(id) = self.id.as_ref().filter(|id| !id.is_empty()) {
             // If this fails the record stays, and whoever removes it tries again.
-            let _ = abort(&self.client, &self.path, id).and_then(|()| remove_object(&self.client, &self.record));
+            let _ = abort(&self.client, &self.path, id)
+                .and_then(|()| remove_object(&self.client, &self.record));
         }
     }
 }
@@ -298,13 +381,22 @@ fn is_about_the_condition(fault: &Fault) -> bool {
 }
 
 /// Writes an object in one request. It gives the server's refusal of the condition, if there is one.
-fn put(client: &Client, path: &Path, payload: &PutPayload, options: &PutOptions) -> Result<Option<Fault>> {
+fn put(
+    client: &Client,
+    path: &Path,
+    payload: &PutPayload,
+    options: &PutOptions,
+) -> Result<Option<Fault>> {
     let done = client.request(Action::Write, path, |store| {
         let path = path.clone();
         let payload = payload.clone();
         let options = options.clone();
         async move {
-            match store.put_opts(&path, payload, options).await.map_err(Fault::from) {
+            match store
+                .put_opts(&path, payload, options)
+                .await
+                .map_err(Fault::from)
+            {
                 Err(fault) if is_about_the_condition(&fault) => Ok(Some(fault)),
                 outcome => outcome.map(|_| None),
             }
@@ -333,9 +425,18 @@ fn abort(client: &Client, path: &Path, id: &str) -> Result<()> {
 /// Aborts the upload that this object stands for, if it is such a record: a line with the ID, and one with the key. A
 /// record that lies beside its object may lack the key.
 pub(super) fn abort_recorded(client: &Client, record: &Path) -> Result<()> {
-    let Some(beside) = record.as_ref().strip_suffix(RECORD_SUFFIX) else { return Ok(()) };
+    let Some(beside) = record.as_ref().strip_suffix(RECORD_SUFFIX) else {
+        return Ok(());
+    };
     let mut bytes = Buffer::default();
-    read(client, Action::Remove, record, &Span::Range(0..8192), false, &mut bytes)?;
+    read(
+        client,
+        Action::Remove,
+        record,
+        &Span::Range(0..8192),
+        false,
+        &mut bytes,
+    )?;
     let text = String::from_utf8_lossy(&bytes);
     let (id, key) = text.split_once('\n').unwrap_or((&text, beside));
     match Path::parse(key) {

@@ -13,7 +13,11 @@ pub(super) use servers::minio;
 
 pub(super) fn contents(store: &dyn Store, key: &str) -> BTreeMap<String, u64> {
     let mut found = BTreeMap::new();
-    store.walk(key, &mut |key, size| assert!(found.insert(key.to_owned(), size).is_none())).unwrap();
+    store
+        .walk(key, &mut |key, size| {
+            assert!(found.insert(key.to_owned(), size).is_none())
+        })
+        .unwrap();
     found
 }
 
@@ -54,24 +58,46 @@ fn spans_are_clipped_to_the_object(store: &Arc<dyn Store>) {
         (Span::Suffix(3), "789"),
         (Span::Suffix(u64::MAX), "0123456789"),
     ] {
-        assert_eq!(read(store.as_ref(), "digits", &span), (Some(10), expected.into()), "{span:?}");
-        assert_eq!(read(store.as_ref(), "empty", &span), (Some(0), vec![]), "{span:?}");
-        assert_eq!(read(store.as_ref(), "missing", &span), (None, vec![]), "{span:?}");
+        assert_eq!(
+            read(store.as_ref(), "digits", &span),
+            (Some(10), expected.into()),
+            "{span:?}"
+        );
+        assert_eq!(
+            read(store.as_ref(), "empty", &span),
+            (Some(0), vec![]),
+            "{span:?}"
+        );
+        assert_eq!(
+            read(store.as_ref(), "missing", &span),
+            (None, vec![]),
+            "{span:?}"
+        );
     }
 }
 
 fn a_folder_is_no_object(store: &Arc<dyn Store>) {
     fill(store.as_ref());
     for key in ["", "a", "a/b", "top/below"] {
-        assert_eq!(read(store.as_ref(), key, &Span::Whole), (None, vec![]), "{key}");
+        assert_eq!(
+            read(store.as_ref(), key, &Span::Whole),
+            (None, vec![]),
+            "{key}"
+        );
     }
 }
 
 fn listings_stop_at_a_slash(store: &Arc<dyn Store>) {
     let store = store.as_ref();
-    assert_eq!((keys(store, ""), store.folders("").unwrap()), (vec![], vec![]));
+    assert_eq!(
+        (keys(store, ""), store.folders("").unwrap()),
+        (vec![], vec![])
+    );
     fill(store);
-    assert_eq!(contents(store, "a/b"), [("a/b/2".into(), 5), ("a/b/c/3".into(), 7)].into());
+    assert_eq!(
+        contents(store, "a/b"),
+        [("a/b/2".into(), 5), ("a/b/c/3".into(), 7)].into()
+    );
     assert_eq!(contents(store, "top"), [("top".into(), 3)].into());
     assert_eq!(keys(store, "a"), ["a/1", "a/b/2", "a/b/c/3"]);
     assert_eq!((keys(store, "").len(), keys(store, "to").len()), (6, 0));
@@ -84,7 +110,10 @@ fn deleting_spares_the_neighbours(store: &Arc<dyn Store>) {
     let store = store.as_ref();
     fill(store);
     store.put("a/0", b"").unwrap();
-    assert_eq!(store.delete_chosen("a", &|name| name != "1").unwrap(), ["a/1"]);
+    assert_eq!(
+        store.delete_chosen("a", &|name| name != "1").unwrap(),
+        ["a/1"]
+    );
     assert_eq!(keys(store, ""), ["a-b/4", "a/1", "ab/5", "top"]);
     for key in ["a", "to", "missing/too", "ab/5"] {
         store.delete(key).unwrap();
@@ -108,10 +137,15 @@ fn large_objects_keep_their_order(store: &Arc<dyn Store>) {
     let bytes = (0..251).collect::<Vec<u8>>().repeat(170_000);
     for len in [8 << 20, 16 << 20, bytes.len()] {
         let mut upload = store.create("large").unwrap();
-        bytes[..len].chunks(3_000_001).for_each(|piece| upload.append(piece).unwrap());
+        bytes[..len]
+            .chunks(3_000_001)
+            .for_each(|piece| upload.append(piece).unwrap());
         upload.finish().unwrap();
         assert!(*store.get("large").unwrap().unwrap() == bytes[..len]);
-        assert_eq!(contents(store.as_ref(), ""), [("large".into(), len as u64)].into());
+        assert_eq!(
+            contents(store.as_ref(), ""),
+            [("large".into(), len as u64)].into()
+        );
     }
 }
 
@@ -126,7 +160,13 @@ fn many_threads_fill_more_than_one_page(store: &Arc<dyn Store>) {
             });
         }
     });
-    assert_eq!((keys(store.as_ref(), "many").len(), store.folders("many").unwrap().len()), (1040, 1040));
+    assert_eq!(
+        (
+            keys(store.as_ref(), "many").len(),
+            store.folders("many").unwrap().len()
+        ),
+        (1040, 1040)
+    );
     store.delete("many").unwrap();
     assert!(keys(store.as_ref(), "").is_empty());
 }
@@ -146,18 +186,35 @@ fn scratch_leaves_what_was_there(store: &Arc<dyn Store>) {
 }
 
 fn only_what_an_attempt_wrote_is_its_own(store: &Arc<dyn Store>) {
-    let owned_by = |attempt| OwnedObjects::new(&**store, &format!("scratch-{attempt}"), attempt, "", 0);
-    let (Some(ours), Some(theirs)) = (owned_by("a"), owned_by("b")) else { return };
+    let owned_by =
+        |attempt| OwnedObjects::new(&**store, &format!("scratch-{attempt}"), attempt, "", 0);
+    let (Some(ours), Some(theirs)) = (owned_by("a"), owned_by("b")) else {
+        return;
+    };
     let in_parts = vec![7; 9 << 20];
     for (key, bytes) in [("small", &in_parts[..9]), ("large", &in_parts[..])] {
         ours.put(key, bytes).unwrap();
         ours.put(key, bytes).unwrap();
-        assert!(theirs.put(key, &bytes[1..]).unwrap_err().cause().contains("never replaced"));
-        assert_eq!((ours.is_ours(key), theirs.is_ours(key)), (Ok(true), Ok(false)));
+        assert!(
+            theirs
+                .put(key, &bytes[1..])
+                .unwrap_err()
+                .cause()
+                .contains("never replaced")
+        );
+        assert_eq!(
+            (ours.is_ours(key), theirs.is_ours(key)),
+            (Ok(true), Ok(false))
+        );
     }
     store.put("small", b"replaced").unwrap();
     let mut foreign = Vec::new();
-    assert_eq!(ours.remove_own(&mut |key| foreign.push(key.to_owned())).unwrap().objects, 1);
+    assert_eq!(
+        ours.remove_own(&mut |key| foreign.push(key.to_owned()))
+            .unwrap()
+            .objects,
+        1
+    );
     assert!(foreign.contains(&"small".to_owned()) && keys(&**store, "large").is_empty());
 }
 

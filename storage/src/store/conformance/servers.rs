@@ -14,16 +14,34 @@ use crate::store::{Access, Memory, Read, Reply, Span, Store, Upload, azure, gcs,
 use crate::{Result, Stop};
 
 fn of_minio() -> [(&'static str, String); 3] {
-    let variables = ["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
-        .map(|name| (name, std::env::var(name).expect("run this under scripts/minio")));
-    assert!(variables[0].1.starts_with("http://127.0.0.1:"), "run this under scripts/minio");
+    let variables = [
+        "AWS_ENDPOINT_URL",
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+    ]
+    .map(|name| {
+        (
+            name,
+            std::env::var(name).expect("run this under scripts/minio"),
+        )
+    });
+    assert!(
+        variables[0].1.starts_with("http://127.0.0.1:"),
+        "run this under scripts/minio"
+    );
     variables
 }
 
 /// A new prefix on the surrounding MinIO.
 pub(in crate::store) fn minio(name: &str, stop: &Stop) -> Arc<dyn Store> {
     let address = format!("s3://bench/{}/{name}", std::process::id());
-    s3::open(&address.into(), &of_minio().into_iter().collect(), Access::default(), stop).unwrap()
+    s3::open(
+        &address.into(),
+        &of_minio().into_iter().collect(),
+        Access::default(),
+        stop,
+    )
+    .unwrap()
 }
 
 /// A new bucket on the surrounding MinIO, which anyone may use. GCS's XML API has the requests of S3, but not its keys.
@@ -31,28 +49,64 @@ pub(super) fn gcs(name: &str) -> Arc<dyn Store> {
     let [(_, server), (_, key_id), (_, secret_key)] = of_minio();
     // MinIO does not undo the escaping of a hyphen in a bucket's name.
     let bucket = format!("{}{}", name.replace('_', ""), std::process::id());
-    let resources = [format!("arn:aws:s3:::{bucket}"), format!("arn:aws:s3:::{bucket}/*")];
+    let resources = [
+        format!("arn:aws:s3:::{bucket}"),
+        format!("arn:aws:s3:::{bucket}/*"),
+    ];
     let statement = serde_json::json!({"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": resources});
     let policy = serde_json::json!({"Version": "2012-10-17", "Statement": [statement]});
-    let keys = AwsCredential { key_id, secret_key, token: None };
+    let keys = AwsCredential {
+        key_id,
+        secret_key,
+        token: None,
+    };
     for (query, body) in [("", String::new()), ("?policy=", policy.to_string())] {
-        let mut request =
-            http::Request::put(format!("{server}/{bucket}{query}")).body(HttpRequestBody::from(body)).unwrap();
-        AwsAuthorizer::new(&keys, "s3", "us-east-1").try_authorize(&mut request, None).unwrap();
+        let mut request = http::Request::put(format!("{server}/{bucket}{query}"))
+            .body(HttpRequestBody::from(body))
+            .unwrap();
+        AwsAuthorizer::new(&keys, "s3", "us-east-1")
+            .try_authorize(&mut request, None)
+            .unwrap();
         let transport = Transport::new(&Route::anywhere(&Variables::default())).unwrap();
-        block_on(async move { transport.call(request).await.map(drop) }, &Stop::default()).unwrap().unwrap();
+        block_on(
+            async move { transport.call(request).await.map(drop) },
+            &Stop::default(),
+        )
+        .unwrap()
+        .unwrap();
     }
-    let (variables, access) = ([("STORAGE_EMULATOR_HOST", server)], Access { anonymous: true, ..Access::default() });
-    gcs::open(&format!("gs://{bucket}/a").into(), &variables.into_iter().collect(), access, &Stop::default()).unwrap()
+    let (variables, access) = (
+        [("STORAGE_EMULATOR_HOST", server)],
+        Access {
+            anonymous: true,
+            ..Access::default()
+        },
+    );
+    gcs::open(
+        &format!("gs://{bucket}/a").into(),
+        &variables.into_iter().collect(),
+        access,
+        &Stop::default(),
+    )
+    .unwrap()
 }
 
 /// A new prefix on the surrounding Azurite.
 pub(super) fn azurite(name: &str) -> Arc<dyn Store> {
     const NAME: &str = "AZURE_STORAGE_CONNECTION_STRING";
     let given = std::env::var(NAME).unwrap_or_default();
-    assert!(given.contains("BlobEndpoint=http://127.0.0.1:"), "run this under scripts/azurite");
+    assert!(
+        given.contains("BlobEndpoint=http://127.0.0.1:"),
+        "run this under scripts/azurite"
+    );
     let address = format!("az://bench/{}/{name}", std::process::id());
-    azure::open(&address.into(), &[(NAME, given)].into_iter().collect(), Access::default(), &Stop::default()).unwrap()
+    azure::open(
+        &address.into(),
+        &[(NAME, given)].into_iter().collect(),
+        Access::default(),
+        &Stop::default(),
+    )
+    .unwrap()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,7 +121,13 @@ pub(super) enum Habit {
     Cuts,
 }
 
-pub(super) const HABITS: [Habit; 5] = [Habit::Plain, Habit::Redirects, Habit::Terse, Habit::Busy, Habit::Cuts];
+pub(super) const HABITS: [Habit; 5] = [
+    Habit::Plain,
+    Habit::Redirects,
+    Habit::Terse,
+    Habit::Busy,
+    Habit::Cuts,
+];
 
 /// A store that is read through a web server, and written behind its back.
 struct Served {
@@ -85,54 +145,102 @@ struct Files {
 pub(super) fn web(habit: Habit) -> Arc<dyn Store> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{}/files?sig=a/b", listener.local_addr().unwrap());
-    let files = Arc::new(Files { memory: Memory::default(), habit, requests: 0.into(), failures: 0.into() });
+    let files = Arc::new(Files {
+        memory: Memory::default(),
+        habit,
+        requests: 0.into(),
+        failures: 0.into(),
+    });
     let served = files.clone();
-    std::thread::spawn(move || listener.incoming().for_each(|connection| served.serve(&connection.unwrap())));
-    let web = web::open(&address.into(), &Variables::default(), Access::default(), &Stop::default()).unwrap();
+    std::thread::spawn(move || {
+        listener
+            .incoming()
+            .for_each(|connection| served.serve(&connection.unwrap()))
+    });
+    let web = web::open(
+        &address.into(),
+        &Variables::default(),
+        Access::default(),
+        &Stop::default(),
+    )
+    .unwrap();
     Arc::new(Served { web, files })
 }
 
 impl Files {
     fn serve(&self, mut connection: &TcpStream) {
-        let lines = BufReader::new(connection).lines().map(std::result::Result::unwrap);
+        let lines = BufReader::new(connection)
+            .lines()
+            .map(std::result::Result::unwrap);
         let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-        let range = head.iter().find_map(|line| line.strip_prefix("range: bytes="));
+        let range = head
+            .iter()
+            .find_map(|line| line.strip_prefix("range: bytes="));
         let (status, body) = self.reply(head[0].split(' ').nth(1).unwrap(), range);
         let is_turn = self.requests.fetch_add(1, Relaxed).is_multiple_of(4);
-        let (busy, cut) =
-            (is_turn && self.habit == Habit::Busy, is_turn && self.habit == Habit::Cuts && !body.is_empty());
+        let (busy, cut) = (
+            is_turn && self.habit == Habit::Busy,
+            is_turn && self.habit == Habit::Cuts && !body.is_empty(),
+        );
         self.failures.fetch_add((busy || cut).into(), Relaxed);
         let status = if busy { "503 Busy" } else { &status };
-        let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-        connection.write_all(&[head.as_bytes(), &body[..if cut { 0 } else { body.len() }]].concat()).unwrap();
+        let head = format!(
+            "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+            body.len()
+        );
+        connection
+            .write_all(&[head.as_bytes(), &body[..if cut { 0 } else { body.len() }]].concat())
+            .unwrap();
     }
 
     /// The status with its headers, and the body.
     fn reply(&self, target: &str, range: Option<&str>) -> (String, Vec<u8>) {
-        let path = target.strip_suffix("?sig=a/b").expect("every request has the query");
-        let Some(key) = path.strip_prefix(if self.habit == Habit::Redirects { "/moved/files/" } else { "/files/" })
-        else {
+        let path = target
+            .strip_suffix("?sig=a/b")
+            .expect("every request has the query");
+        let Some(key) = path.strip_prefix(if self.habit == Habit::Redirects {
+            "/moved/files/"
+        } else {
+            "/files/"
+        }) else {
             return (format!("302 Found\r\nLocation: /moved{target}"), Vec::new());
         };
-        let key = percent_encoding::percent_decode_str(key).decode_utf8().unwrap();
+        let key = percent_encoding::percent_decode_str(key)
+            .decode_utf8()
+            .unwrap();
         let Some(bytes) = self.memory.get(&key).unwrap() else {
             let mut is_folder = false;
-            self.memory.walk(&key, &mut |_, _| is_folder = true).unwrap();
-            let status = if is_folder { format!("301 Moved\r\nLocation: {path}/") } else { "404 Not Found".into() };
+            self.memory
+                .walk(&key, &mut |_, _| is_folder = true)
+                .unwrap();
+            let status = if is_folder {
+                format!("301 Moved\r\nLocation: {path}/")
+            } else {
+                "404 Not Found".into()
+            };
             return (status, b"no".into());
         };
         let size = bytes.len();
         let wanted = match range.and_then(|range| range.split_once('-')) {
             None => return ("200 OK".into(), bytes.to_vec()),
             Some(("", len)) => size.saturating_sub(len.parse().unwrap())..size,
-            Some((first, last)) => first.parse().unwrap()..size.min(last.parse::<usize>().unwrap() + 1),
+            Some((first, last)) => {
+                first.parse().unwrap()..size.min(last.parse::<usize>().unwrap() + 1)
+            }
         };
         match self.habit {
             Habit::Terse if wanted == (0..size) => ("200 OK".into(), bytes.to_vec()),
             Habit::Terse if wanted.is_empty() => ("416 No".into(), Vec::new()),
-            _ if wanted.is_empty() => (format!("416 No\r\nContent-Range: bytes */{size}"), Vec::new()),
+            _ if wanted.is_empty() => (
+                format!("416 No\r\nContent-Range: bytes */{size}"),
+                Vec::new(),
+            ),
             _ => (
-                format!("206 Part\r\nContent-Range: bytes {}-{}/{size}", wanted.start, wanted.end - 1),
+                format!(
+                    "206 Part\r\nContent-Range: bytes {}-{}/{size}",
+                    wanted.start,
+                    wanted.end - 1
+                ),
                 bytes[wanted].into(),
             ),
         }
@@ -144,7 +252,10 @@ impl Read for Served {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         let reply = self.web.read(key, span, out)?;
         assert_eq!(reply.retries, self.files.failures.swap(0, Relaxed));
-        Ok(Reply { retries: 0, ..reply })
+        Ok(Reply {
+            retries: 0,
+            ..reply
+        })
     }
 
     fn waits(&self) -> bool {
@@ -170,6 +281,8 @@ impl Store for Served {
     }
 
     fn location(&self, key: &str) -> String {
-        percent_encoding::percent_decode_str(&self.web.location(key)).decode_utf8_lossy().into()
+        percent_encoding::percent_decode_str(&self.web.location(key))
+            .decode_utf8_lossy()
+            .into()
     }
 }

@@ -24,14 +24,20 @@ pub(super) struct Listing<'a> {
 
 /// What an entry is, following a link. `None` if it was removed meanwhile.
 fn examine(entry: &DirEntry, is_link: bool) -> Option<Entry> {
-    Some(match if is_link { fs::metadata(entry.path()) } else { entry.metadata() } {
-        Ok(metadata) if metadata.is_file() => Entry::Object(metadata.len()),
-        Ok(metadata) if metadata.is_dir() => Entry::Folder,
-        Ok(_) => Entry::Unusable(NOT_A_FILE),
-        Err(_) if is_link => Entry::Unusable(BROKEN_LINK),
-        Err(error) if missing(&error) => return None,
-        Err(_) => Entry::Unusable("cannot be read"),
-    })
+    Some(
+        match if is_link {
+            fs::metadata(entry.path())
+        } else {
+            entry.metadata()
+        } {
+            Ok(metadata) if metadata.is_file() => Entry::Object(metadata.len()),
+            Ok(metadata) if metadata.is_dir() => Entry::Folder,
+            Ok(_) => Entry::Unusable(NOT_A_FILE),
+            Err(_) if is_link => Entry::Unusable(BROKEN_LINK),
+            Err(error) if missing(&error) => return None,
+            Err(_) => Entry::Unusable("cannot be read"),
+        },
+    )
 }
 
 /// What lies directly in a folder. A missing folder is empty.
@@ -41,12 +47,20 @@ fn entries_of(folder: &Path) -> Result<impl Iterator<Item = Result<DirEntry>>> {
         Err(error) if missing(&error) => None,
         entries => Some(entries.map_err(failed)?),
     };
-    Ok(entries.into_iter().flatten().map(move |entry| entry.map_err(failed)))
+    Ok(entries
+        .into_iter()
+        .flatten()
+        .map(move |entry| entry.map_err(failed)))
 }
 
 impl<'a> Listing<'a> {
     pub(super) fn new(stop: &'a Stop) -> Self {
-        Self { stop, entries: 0, trail: Vec::new(), followed: HashMap::new() }
+        Self {
+            stop,
+            entries: 0,
+            trail: Vec::new(),
+            followed: HashMap::new(),
+        }
     }
 
     /// Shows what lies directly in a folder. A missing folder is empty.
@@ -60,11 +74,20 @@ impl<'a> Listing<'a> {
 
     fn count_entry(&mut self) -> Result<()> {
         self.entries += 1;
-        if self.entries.is_multiple_of(ENTRIES_BETWEEN_CHECKS) { self.stop.check() } else { Ok(()) }
+        if self.entries.is_multiple_of(ENTRIES_BETWEEN_CHECKS) {
+            self.stop.check()
+        } else {
+            Ok(())
+        }
     }
 
     /// Shows all that is under a folder, which has this key.
-    pub(super) fn survey(&mut self, folder: &Path, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
+    pub(super) fn survey(
+        &mut self,
+        folder: &Path,
+        key: &str,
+        visit: &mut dyn FnMut(&str, Entry),
+    ) -> Result<()> {
         // Each folder is entered when it comes, since an array may have one for each of millions of chunks.
         for entry in entries_of(folder)? {
             self.count_entry()?;
@@ -94,13 +117,22 @@ impl<'a> Listing<'a> {
 
     /// Adds a link to the trail, and says if following it would come to the trail again.
     fn leads_back(&mut self, folder: &Path, name: &std::ffi::OsStr) -> Result<bool> {
-        let resolve = |path: &Path| path.canonicalize().map_err(|error| host::file_error("list", path, &error));
+        let resolve = |path: &Path| {
+            path.canonicalize()
+                .map_err(|error| host::file_error("list", path, &error))
+        };
         let link = resolve(folder)?.join(name);
-        let (target, times) = (resolve(&link)?, self.followed.entry(link.clone()).or_default());
+        let (target, times) = (
+            resolve(&link)?,
+            self.followed.entry(link.clone()).or_default(),
+        );
         *times += 1;
         if *times > MOST_FOLLOWED {
-            return Err(Error::invalid(format!("links lead to {} in over {MOST_FOLLOWED} ways", link.display()))
-                .with_fix("remove the links to folders, or put the folders in their place"));
+            return Err(Error::invalid(format!(
+                "links lead to {} in over {MOST_FOLLOWED} ways",
+                link.display()
+            ))
+            .with_fix("remove the links to folders, or put the folders in their place"));
         }
         self.trail.push(link);
         Ok(self.trail.iter().any(|link| link.starts_with(&target)))
@@ -125,7 +157,10 @@ mod tests {
 
     fn objects(store: &Local) -> Vec<String> {
         let found = survey(store, "").unwrap().into_iter();
-        found.filter(|(_, entry)| matches!(entry, Entry::Object(_))).map(|(key, _)| key).collect()
+        found
+            .filter(|(_, entry)| matches!(entry, Entry::Object(_)))
+            .map(|(key, _)| key)
+            .collect()
     }
 
     #[test]
@@ -134,7 +169,12 @@ mod tests {
         let store = Local::new(folder.path()).unwrap();
         store.put("a/x", b"1").unwrap();
         store.put("b/y", b"1").unwrap();
-        for (link, target) in [("a/here", "."), ("a/top", "/"), ("a/b", "../b"), ("b/a", "../a")] {
+        for (link, target) in [
+            ("a/here", "."),
+            ("a/top", "/"),
+            ("a/b", "../b"),
+            ("b/a", "../a"),
+        ] {
             symlink(target, folder.path().join(link)).unwrap();
         }
         assert_eq!(objects(&store), ["a/b/y", "a/x", "b/a/x", "b/y"]);
@@ -147,17 +187,30 @@ mod tests {
         for level in 0..30 {
             store.put(&format!("{level}/x"), b"").unwrap();
             for name in ["left", "right"] {
-                symlink(format!("../{}", level + 1), folder.path().join(format!("{level}/{name}"))).unwrap();
+                symlink(
+                    format!("../{}", level + 1),
+                    folder.path().join(format!("{level}/{name}")),
+                )
+                .unwrap();
             }
         }
-        assert!(survey(&store, "0").unwrap_err().cause().contains("in over 100 ways"));
+        assert!(
+            survey(&store, "0")
+                .unwrap_err()
+                .cause()
+                .contains("in over 100 ways")
+        );
     }
 
     #[test]
     fn a_name_that_is_not_utf8_is_listed_and_read() {
         let folder = tempfile::tempdir().unwrap();
-        let inner = folder.path().join(std::ffi::OsStr::from_bytes(b"\xC3\xA9 caf\xE9"));
-        fs::create_dir(&inner).and_then(|()| fs::write(inner.join("x"), "7")).unwrap();
+        let inner = folder
+            .path()
+            .join(std::ffi::OsStr::from_bytes(b"\xC3\xA9 caf\xE9"));
+        fs::create_dir(&inner)
+            .and_then(|()| fs::write(inner.join("x"), "7"))
+            .unwrap();
         let store = Local::new(folder.path()).unwrap();
         let key = child(&store.folders("").unwrap()[0], "x");
         assert_eq!(&*store.get(&key).unwrap().unwrap(), b"7");
@@ -170,8 +223,14 @@ mod tests {
         let store = Local::new(folder.path()).unwrap().stopping_on(&stop);
         (0..1500).for_each(|name| store.put(&name.to_string(), b"").unwrap());
         stop.request();
-        assert_eq!(survey(&store, "").unwrap_err().kind(), ErrorKind::Interrupted);
-        assert_eq!(store.folders("").unwrap_err().kind(), ErrorKind::Interrupted);
+        assert_eq!(
+            survey(&store, "").unwrap_err().kind(),
+            ErrorKind::Interrupted
+        );
+        assert_eq!(
+            store.folders("").unwrap_err().kind(),
+            ErrorKind::Interrupted
+        );
         store.delete_chosen("", &|name| name != "7").unwrap();
         assert_eq!(objects(&store), ["7"]);
     }

@@ -5,7 +5,9 @@ mod names;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind::IsADirectory, ErrorKind::NotADirectory, ErrorKind::NotFound, Write};
+use std::io::{
+    self, ErrorKind::IsADirectory, ErrorKind::NotADirectory, ErrorKind::NotFound, Write,
+};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -31,18 +33,32 @@ pub struct Local {
 
 impl Local {
     pub fn new(root: &Path) -> Result<Self> {
-        let root = std::path::absolute(root).map_err(|error| host::file_error("use", root, &error))?;
-        Ok(Self { root, stop: Stop::default() })
+        let root =
+            std::path::absolute(root).map_err(|error| host::file_error("use", root, &error))?;
+        Ok(Self {
+            root,
+            stop: Stop::default(),
+        })
     }
 
     /// The same store, whose long listings end once a stop is asked for.
     pub(crate) fn stopping_on(self, stop: &Stop) -> Self {
-        Self { stop: stop.clone(), ..self }
+        Self {
+            stop: stop.clone(),
+            ..self
+        }
     }
 
     /// Creates a file, and the folders that it needs.
     pub(crate) fn create_file(path: &Path) -> Result<File> {
-        let create = || File::options().read(true).write(true).create(true).truncate(true).open(path);
+        let create = || {
+            File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .open(path)
+        };
         let created = match (create(), path.parent()) {
             (Err(error), Some(parent)) if error.kind() == NotFound => {
                 fs::create_dir_all(parent).and_then(|()| create())
@@ -58,7 +74,11 @@ impl Local {
     }
 
     fn join(&self, key: &str) -> PathBuf {
-        if key.is_empty() { self.root.clone() } else { self.root.join(names::from_key(key)) }
+        if key.is_empty() {
+            self.root.clone()
+        } else {
+            self.root.join(names::from_key(key))
+        }
     }
 }
 
@@ -88,13 +108,17 @@ fn read((file, size): &Opened, span: &Span, out: &mut Buffer) -> io::Result<u64>
     if range.end - range.start > crate::host::memory_budget() {
         return Err(io::Error::other("it is larger than memory"));
     }
-    file.read_exact_at(out.reset((range.end - range.start) as usize), range.start).map(|()| *size)
+    file.read_exact_at(out.reset((range.end - range.start) as usize), range.start)
+        .map(|()| *size)
 }
 
 impl Local {
     fn reply(&self, key: &str, size: io::Result<u64>, out: &mut Buffer) -> Result<Reply> {
         match size {
-            Ok(size) => Ok(Reply { size: Some(size), ..Reply::default() }),
+            Ok(size) => Ok(Reply {
+                size: Some(size),
+                ..Reply::default()
+            }),
             Err(error) if missing(&error) => {
                 out.truncate(0);
                 Ok(Reply::default())
@@ -106,7 +130,11 @@ impl Local {
 
 impl Read for Local {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        self.reply(key, open(&self.join(key)).and_then(|file| read(&file, span, out)), out)
+        self.reply(
+            key,
+            open(&self.join(key)).and_then(|file| read(&file, span, out)),
+            out,
+        )
     }
 
     fn waits(&self) -> bool {
@@ -129,7 +157,8 @@ impl Read for KeptOpen {
         let kept = self.files.read().get(key).cloned();
         let file = kept.map_or_else(
             || {
-                let (file, mut files) = (Arc::new(open(&self.folder.join(key))?), self.files.write());
+                let (file, mut files) =
+                    (Arc::new(open(&self.folder.join(key))?), self.files.write());
                 if files.len() >= KEPT_OPEN {
                     files.clear();
                 }
@@ -138,7 +167,8 @@ impl Read for KeptOpen {
             },
             Ok,
         );
-        self.folder.reply(key, file.and_then(|file| read(&file, span, out)), out)
+        self.folder
+            .reply(key, file.and_then(|file| read(&file, span, out)), out)
     }
 
     fn waits(&self) -> bool {
@@ -148,12 +178,18 @@ impl Read for KeptOpen {
 
 impl Store for Local {
     fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
-        Some(Arc::new(KeptOpen { folder: self.clone(), files: RwLock::default() }))
+        Some(Arc::new(KeptOpen {
+            folder: self.clone(),
+            files: RwLock::default(),
+        }))
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
         let path = self.join(key);
-        Ok(Box::new(LocalUpload { file: Self::create_file(&path)?, path }))
+        Ok(Box::new(LocalUpload {
+            file: Self::create_file(&path)?,
+            path,
+        }))
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
@@ -171,7 +207,10 @@ impl Store for Local {
     fn folders(&self, key: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
         Listing::new(&self.stop).each_in(&self.join(key), |entry| {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir())) {
+            if entry
+                .file_type()
+                .is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()))
+            {
                 names.push(names::to_key(&entry.file_name()));
             }
         })?;
@@ -190,15 +229,21 @@ impl Store for Local {
     /// Unlike the listings that the default would make, this works after a stop.
     fn delete_chosen(&self, key: &str, is_chosen: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        Listing::new(&Stop::default())
-            .each_in(&self.join(key), |entry| names.push(names::to_key(&entry.file_name())))?;
+        Listing::new(&Stop::default()).each_in(&self.join(key), |entry| {
+            names.push(names::to_key(&entry.file_name()))
+        })?;
         super::delete_named(self, key, names, is_chosen)
     }
 
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.join(key);
-        let removed = fs::symlink_metadata(&path)
-            .and_then(|metadata| if metadata.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) });
+        let removed = fs::symlink_metadata(&path).and_then(|metadata| {
+            if metadata.is_dir() {
+                fs::remove_dir_all(&path)
+            } else {
+                fs::remove_file(&path)
+            }
+        });
         match removed {
             Err(error) if !missing(&error) => Err(host::file_error("remove", &path, &error)),
             _ => Ok(()),
@@ -221,7 +266,9 @@ struct LocalUpload {
 
 impl Upload for LocalUpload {
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(|error| host::file_error("write", &self.path, &error))
+        self.file
+            .write_all(bytes)
+            .map_err(|error| host::file_error("write", &self.path, &error))
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

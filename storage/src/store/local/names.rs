@@ -13,7 +13,11 @@ pub(super) fn to_key(name: &OsStr) -> String {
     let mut key = String::with_capacity(name.len());
     for run in name.as_encoded_bytes().utf8_chunks() {
         key.push_str(run.valid());
-        key.extend(run.invalid().iter().filter_map(|&byte| char::from_u32(ESCAPE + u32::from(byte))));
+        key.extend(
+            run.invalid()
+                .iter()
+                .filter_map(|&byte| char::from_u32(ESCAPE + u32::from(byte))),
+        );
     }
     key
 }

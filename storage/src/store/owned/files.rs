@@ -28,13 +28,23 @@ pub struct OwnedFiles {
 
 /// What tells a file from any other that takes its name.
 fn identity(key: &str, file: &Metadata) -> String {
-    format!("{key}\n{} {:?}", host::FileId::of(file).inode, file.created().ok())
+    format!(
+        "{key}\n{} {:?}",
+        host::FileId::of(file).inode,
+        file.created().ok()
+    )
 }
 
 impl OwnedFiles {
     pub fn new(folder: Arc<dyn Store>, scratch: &str, dataset: String) -> Self {
         let lists = folder.path(&child(scratch, WRITTEN)).unwrap_or_default();
-        Self { folder, dataset, lists, list: OnceLock::new(), known: KeySum::default() }
+        Self {
+            folder,
+            dataset,
+            lists,
+            list: OnceLock::new(),
+            known: KeySum::default(),
+        }
     }
 
     /// Creates a file in such a way that the list shows it to be ours wherever we are killed.
@@ -42,7 +52,9 @@ impl OwnedFiles {
         self.note(key)?;
         let created = create()?;
         let path = self.folder.path(key).unwrap_or_default();
-        let file = path.symlink_metadata().map_err(|error| host::file_error("write", &path, &error))?;
+        let file = path
+            .symlink_metadata()
+            .map_err(|error| host::file_error("write", &path, &error))?;
         self.note(&identity(key, &file))?;
         self.known.add(key);
         Ok(created)
@@ -52,10 +64,15 @@ impl OwnedFiles {
         let failure = |error| host::file_error("write to", &self.lists, &error);
         let list = self.list.get_or_init(|| {
             fs::create_dir_all(&self.lists).map_err(failure)?;
-            File::options().append(true).create_new(true).open(self.lists.join(random_id())).map_err(failure)
+            File::options()
+                .append(true)
+                .create_new(true)
+                .open(self.lists.join(random_id()))
+                .map_err(failure)
         });
         let mut list = list.as_ref().map_err(Clone::clone)?;
-        list.write_all(format!("{entry}\0").as_bytes()).map_err(failure)
+        list.write_all(format!("{entry}\0").as_bytes())
+            .map_err(failure)
     }
 
     /// The digests of the entries in all lists, sorted.
@@ -76,23 +93,42 @@ impl OwnedFiles {
 
     /// Goes through the dataset without following links, which are never ours. With `remove`, our files go, and so do
     /// the folders that are then empty.
-    fn sort_out(&self, key: &str, noted: &[u64], remove: bool, visit: &mut dyn FnMut(&str, Option<u64>)) -> Result<()> {
+    fn sort_out(
+        &self,
+        key: &str,
+        noted: &[u64],
+        remove: bool,
+        visit: &mut dyn FnMut(&str, Option<u64>),
+    ) -> Result<()> {
         let path = self.folder.path(key).unwrap_or_default();
-        let Ok(found) = path.symlink_metadata() else { return Ok(()) };
+        let Ok(found) = path.symlink_metadata() else {
+            return Ok(());
+        };
         let is_noted = |entry: &str| noted.binary_search(&digest(entry)).is_ok();
         if found.is_dir() {
-            for entry in path.read_dir().map_err(|error| host::file_error("list", &path, &error))? {
+            for entry in path
+                .read_dir()
+                .map_err(|error| host::file_error("list", &path, &error))?
+            {
                 let entry = entry.map_err(|error| host::file_error("list", &path, &error))?;
-                self.sort_out(&child(key, &Local::key_of(&entry.file_name())), noted, remove, visit)?;
+                self.sort_out(
+                    &child(key, &Local::key_of(&entry.file_name())),
+                    noted,
+                    remove,
+                    visit,
+                )?;
             }
             if remove {
                 // This fails if anything is left in it.
                 let _ = fs::remove_dir(&path);
             }
-        } else if found.is_file() && (is_noted(&identity(key, &found)) || (found.len() == 0 && is_noted(key))) {
+        } else if found.is_file()
+            && (is_noted(&identity(key, &found)) || (found.len() == 0 && is_noted(key)))
+        {
             visit(key, Some(found.len()));
             if remove {
-                fs::remove_file(&path).map_err(|error| host::file_error("remove", &path, &error))?;
+                fs::remove_file(&path)
+                    .map_err(|error| host::file_error("remove", &path, &error))?;
             }
         } else {
             visit(key, None);
@@ -102,10 +138,15 @@ impl OwnedFiles {
 
     fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         let mut totals = StoredSize::default();
-        self.sort_out(&self.dataset, &self.noted_keys()?, remove, &mut |key, size| match size {
-            Some(size) => totals.add(size),
-            None => foreign(key),
-        })?;
+        self.sort_out(
+            &self.dataset,
+            &self.noted_keys()?,
+            remove,
+            &mut |key, size| match size {
+                Some(size) => totals.add(size),
+                None => foreign(key),
+            },
+        )?;
         Ok(totals)
     }
 }
@@ -114,15 +155,20 @@ impl Owned for OwnedFiles {
     fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         let mut totals = StoredSize::default();
         let listed = KeySum::default();
-        self.folder.survey(&self.dataset, &mut |key, entry| match entry {
-            Entry::Folder => {}
-            Entry::Object(size) => {
-                listed.add(key);
-                totals.add(size);
-            }
-            Entry::Unusable(_) => listed.add(key),
-        })?;
-        if listed.equals(&self.known) { Ok(totals) } else { self.check_each(false, foreign) }
+        self.folder
+            .survey(&self.dataset, &mut |key, entry| match entry {
+                Entry::Folder => {}
+                Entry::Object(size) => {
+                    listed.add(key);
+                    totals.add(size);
+                }
+                Entry::Unusable(_) => listed.add(key),
+            })?;
+        if listed.equals(&self.known) {
+            Ok(totals)
+        } else {
+            self.check_each(false, foreign)
+        }
     }
 
     fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {

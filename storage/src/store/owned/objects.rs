@@ -47,7 +47,13 @@ pub struct OwnedObjects {
 
 impl OwnedObjects {
     /// `memory` is `--max-memory`, of which the uploads hold at most a quarter. `None` if the store is no bucket.
-    pub fn new(store: &dyn Store, scratch: &str, attempt: &str, dataset: &str, memory: u64) -> Option<Self> {
+    pub fn new(
+        store: &dyn Store,
+        scratch: &str,
+        attempt: &str,
+        dataset: &str,
+        memory: u64,
+    ) -> Option<Self> {
         Some(Self {
             bucket: store.as_bucket()?.clone(),
             scratch: scratch.to_owned(),
@@ -66,7 +72,9 @@ impl OwnedObjects {
 
     /// Drops the parts of the uploads that a killed process left.
     pub fn abort_uploads(&self) -> Result<()> {
-        self.bucket.delete_chosen(&child(&self.scratch, UPLOADS), &|_| true).map(drop)
+        self.bucket
+            .delete_chosen(&child(&self.scratch, UPLOADS), &|_| true)
+            .map(drop)
     }
 
     /// Starts an object, which appears only when it is finished.
@@ -79,7 +87,13 @@ impl OwnedObjects {
             memory: Some(self.part_memory.clone()),
         };
         let upload = self.bucket.start_upload(key, options)?;
-        Ok(OwnedUpload { owned: self, abilities, key: key.to_owned(), upload, checksum: Checksum::default() })
+        Ok(OwnedUpload {
+            owned: self,
+            abilities,
+            key: key.to_owned(),
+            upload,
+            checksum: Checksum::default(),
+        })
     }
 
     /// The key is part of the tag, since a copy under another key would carry the tag along.
@@ -92,18 +106,32 @@ impl OwnedObjects {
     }
 
     fn receipt_for(&self, key: &str, checksum: Checksum) -> String {
-        self.receipt(&format!("{:016x}-{:08x}", hash(digest(&self.tag(key)), checksum.size), checksum.crc))
+        self.receipt(&format!(
+            "{:016x}-{:08x}",
+            hash(digest(&self.tag(key)), checksum.size),
+            checksum.crc
+        ))
     }
 
     fn probe(&self) -> Result<ServerAbilities> {
-        let key = child(&self.scratch, &format!("{PROBE}-{}", crate::store::scratch::random_id()));
-        self.bucket.put_new(&key, PROBE.as_bytes(), Some(self.tag(&key)))?;
-        let keeps_tags = self.bucket.head(&key)?.is_some_and(|head| head.tag == Some(self.tag(&key)));
+        let key = child(
+            &self.scratch,
+            &format!("{PROBE}-{}", crate::store::scratch::random_id()),
+        );
+        self.bucket
+            .put_new(&key, PROBE.as_bytes(), Some(self.tag(&key)))?;
+        let keeps_tags = self
+            .bucket
+            .head(&key)?
+            .is_some_and(|head| head.tag == Some(self.tag(&key)));
         let honours_conditions = self.bucket.honours_conditions(&key, PROBE.as_bytes())?;
         if !keeps_tags {
             self.bucket.put(&self.receipt(RECEIPTS_IN_USE), b"")?;
         }
-        Ok(ServerAbilities { honours_conditions, keeps_tags })
+        Ok(ServerAbilities {
+            honours_conditions,
+            keeps_tags,
+        })
     }
 
     fn uses_receipts(&self) -> Result<bool> {
@@ -115,7 +143,9 @@ impl OwnedObjects {
     }
 
     fn owner(&self, key: &str) -> Result<Owner> {
-        let Some(head) = self.bucket.head(key)? else { return Ok(Owner::Nobody) };
+        let Some(head) = self.bucket.head(key)? else {
+            return Ok(Owner::Nobody);
+        };
         let mut is_ours = head.tag == Some(self.tag(key));
         if !is_ours && self.uses_receipts()? {
             let mut checksum = Checksum::default();
@@ -123,7 +153,10 @@ impl OwnedObjects {
                 checksum.add(piece);
                 Ok(())
             })?;
-            is_ours = self.bucket.head(&self.receipt_for(key, checksum))?.is_some();
+            is_ours = self
+                .bucket
+                .head(&self.receipt_for(key, checksum))?
+                .is_some();
         }
         Ok(if is_ours { Owner::Us } else { Owner::Another })
     }
@@ -131,7 +164,11 @@ impl OwnedObjects {
     /// Shows what is at the dataset's address, some objects at a time.
     fn each_batch(&self, visit: &mut dyn FnMut(&[Listed]) -> Result<()>) -> Result<()> {
         if let Some(head) = self.bucket.head(&self.dataset)? {
-            visit(&[Listed { key: self.dataset.clone(), size: head.size, is_odd: false }])?;
+            visit(&[Listed {
+                key: self.dataset.clone(),
+                size: head.size,
+                is_odd: false,
+            }])?;
         }
         if !self.dataset.is_empty() {
             return Ok(());
@@ -147,7 +184,10 @@ impl OwnedObjects {
         self.known.reset();
         self.each_batch(&mut |objects| {
             let owners = Mutex::new(vec![Owner::Another; objects.len()]);
-            let candidates = objects.iter().enumerate().filter(|(_, object)| !object.is_odd);
+            let candidates = objects
+                .iter()
+                .enumerate()
+                .filter(|(_, object)| !object.is_odd);
             parallel::each(parallel::IN_FLIGHT, candidates, |(index, object)| {
                 let owner = self.owner(&object.key)?;
                 owners.lock()[index] = owner;
@@ -183,12 +223,20 @@ impl Owned for OwnedObjects {
         self.each_batch(&mut |objects| {
             for object in objects {
                 // The slash makes an empty key count too.
-                listed.add(if object.key.is_empty() { "/" } else { &object.key });
+                listed.add(if object.key.is_empty() {
+                    "/"
+                } else {
+                    &object.key
+                });
                 totals.add(object.size);
             }
             Ok(())
         })?;
-        if listed.equals(&self.known) { Ok(totals) } else { self.check_each(false, foreign) }
+        if listed.equals(&self.known) {
+            Ok(totals)
+        } else {
+            self.check_each(false, foreign)
+        }
     }
 
     fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
@@ -263,8 +311,11 @@ impl OwnedUpload<'_> {
 
     fn taken(&self) -> Error {
         let location = self.owned.location(&self.key);
-        Error::new(ErrorKind::Store, format!("someone else has written {location}, and it is never replaced"))
-            .with_fix("move it away, or choose another OUTPUT")
+        Error::new(
+            ErrorKind::Store,
+            format!("someone else has written {location}, and it is never replaced"),
+        )
+        .with_fix("move it away, or choose another OUTPUT")
     }
 }
 
@@ -280,14 +331,21 @@ impl Upload for OwnedUpload<'_> {
         self.upload.send_all_parts()?;
         let owned = self.owned;
         // Some servers honour the condition on a single request, and not on an upload in parts.
-        let can_rely_on_server =
-            self.abilities.honours_conditions && self.abilities.keeps_tags && !self.upload.is_in_parts();
-        let owner = if can_rely_on_server { Owner::Nobody } else { owned.owner(&self.key)? };
+        let can_rely_on_server = self.abilities.honours_conditions
+            && self.abilities.keeps_tags
+            && !self.upload.is_in_parts();
+        let owner = if can_rely_on_server {
+            Owner::Nobody
+        } else {
+            owned.owner(&self.key)?
+        };
         if owner == Owner::Another {
             return Err(self.taken());
         }
         if !self.abilities.keeps_tags {
-            owned.bucket.put(&owned.receipt_for(&self.key, self.checksum), b"")?;
+            owned
+                .bucket
+                .put(&owned.receipt_for(&self.key, self.checksum), b"")?;
         }
         if owner == Owner::Nobody {
             if self.upload.commit(Mode::Create)? {

@@ -25,13 +25,15 @@ pub enum ContentEncoding {
 impl ContentEncoding {
     /// `None` if the header names no compression. Like browsers, we pass over words such as `identity` or `utf-8`.
     pub(in crate::store) fn parse(header: &str) -> Option<Self> {
-        header.split(',').find_map(|word| match word.trim().to_ascii_lowercase().as_str() {
-            "gzip" | "x-gzip" => Some(Self::Gzip),
-            "deflate" => Some(Self::Deflate),
-            "zstd" => Some(Self::Zstd),
-            "br" => Some(Self::Brotli),
-            _ => None,
-        })
+        header
+            .split(',')
+            .find_map(|word| match word.trim().to_ascii_lowercase().as_str() {
+                "gzip" | "x-gzip" => Some(Self::Gzip),
+                "deflate" => Some(Self::Deflate),
+                "zstd" => Some(Self::Zstd),
+                "br" => Some(Self::Brotli),
+                _ => None,
+            })
     }
 
     fn name(self) -> &'static str {
@@ -49,10 +51,16 @@ impl ContentEncoding {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(encoded)),
             Self::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(encoded)),
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(encoded)?),
-            Self::Brotli => return Err(io::Error::other("chunkbench decodes only gzip, deflate and zstd")),
+            Self::Brotli => {
+                return Err(io::Error::other(
+                    "chunkbench decodes only gzip, deflate and zstd",
+                ));
+            }
         };
         let mut decoded = Vec::new();
-        decoder.take(most.saturating_add(1)).read_to_end(&mut decoded)?;
+        decoder
+            .take(most.saturating_add(1))
+            .read_to_end(&mut decoded)?;
         Ok(decoded)
     }
 }
@@ -75,7 +83,8 @@ impl Decoder {
         let mut reply = fetch(span, out)?;
         if !span.is_whole() {
             // The refusal of a range that lies past the compressed bytes names no encoding.
-            let is_past_the_end = reply.size.is_some() && out.is_empty() && !span.clip(u64::MAX).is_empty();
+            let is_past_the_end =
+                reply.size.is_some() && out.is_empty() && !span.clip(u64::MAX).is_empty();
             let may_be_encoded = is_past_the_end && self.has_seen_encoding.load(Relaxed);
             if reply.encoding.is_none() && !may_be_encoded {
                 return Ok(reply);
@@ -90,7 +99,11 @@ impl Decoder {
         };
         self.has_seen_encoding.store(true, Relaxed);
         let failure = |why: String| {
-            let cause = format!("cannot read {}: it has Content-Encoding: {}, and {why}", location(), encoding.name());
+            let cause = format!(
+                "cannot read {}: it has Content-Encoding: {}, and {why}",
+                location(),
+                encoding.name()
+            );
             Error::new(ErrorKind::Store, cause)
                 .with_fix("download it with `curl --compressed` and give its path, or serve it without that encoding")
         };
@@ -102,14 +115,23 @@ impl Decoder {
         let too_large = || failure(format!("decodes to over {}", units::size(most)));
         if out.is_empty() && reply.size != Some(0) {
             // It was over the limit even as it is sent, and the caller of a whole read reports that.
-            return if span.is_whole() { Ok(reply) } else { Err(too_large()) };
+            return if span.is_whole() {
+                Ok(reply)
+            } else {
+                Err(too_large())
+            };
         }
-        let decoded = encoding.decode(out, most).map_err(|error| failure(format!("does not decode: {error}")))?;
+        let decoded = encoding
+            .decode(out, most)
+            .map_err(|error| failure(format!("does not decode: {error}")))?;
         if decoded.len() as u64 > most {
             return Err(too_large());
         }
         copy_span(&decoded, span, out);
-        Ok(Reply { size: Some(decoded.len() as u64), ..reply })
+        Ok(Reply {
+            size: Some(decoded.len() as u64),
+            ..reply
+        })
     }
 }
 

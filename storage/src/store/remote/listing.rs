@@ -25,7 +25,8 @@ fn mark(name: &str) -> String {
     for part in name.split_inclusive('/') {
         marked.extend(matches!(part.trim_end_matches('/'), "" | "." | "..").then_some(MARK));
         for (place, c) in part.char_indices() {
-            let is_control = c.is_ascii_control() || (c == '&' && is_control_reference(&part[place..]));
+            let is_control =
+                c.is_ascii_control() || (c == '&' && is_control_reference(&part[place..]));
             marked.push(if is_control { MARK } else { c });
         }
     }
@@ -34,9 +35,18 @@ fn mark(name: &str) -> String {
 
 /// Whether a text starts with a reference such as `&#x9;`.
 fn is_control_reference(text: &str) -> bool {
-    let number = text.strip_prefix("&#").and_then(|rest| Some(rest.split_once(';')?.0));
-    let code = |number: &str| number.strip_prefix('x').map_or(number.parse(), |hex| u8::from_str_radix(hex, 16)).ok();
-    number.and_then(code).is_some_and(|code| code.is_ascii_control())
+    let number = text
+        .strip_prefix("&#")
+        .and_then(|rest| Some(rest.split_once(';')?.0));
+    let code = |number: &str| {
+        number
+            .strip_prefix('x')
+            .map_or(number.parse(), |hex| u8::from_str_radix(hex, 16))
+            .ok()
+    };
+    number
+        .and_then(code)
+        .is_some_and(|code| code.is_ascii_control())
 }
 
 /// Whether a listed name was marked. Its object cannot be read or removed.

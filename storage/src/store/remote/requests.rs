@@ -35,8 +35,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const FEW_ATTEMPTS: u64 = 3;
 
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(16);
-    tokio::runtime::Builder::new_multi_thread().worker_threads(threads).thread_name("requests").enable_all().build()
+    let threads = std::thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(16);
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("requests")
+        .enable_all()
+        .build()
 });
 
 pub(in crate::store) type Attempt<T> = std::result::Result<T, Fault>;
@@ -49,7 +55,9 @@ pub(in crate::store) struct Done<T> {
 }
 
 fn runtime() -> Result<&'static Runtime> {
-    RUNTIME.as_ref().map_err(|error| Error::invalid(format!("cannot start threads for requests: {error}")))
+    RUNTIME
+        .as_ref()
+        .map_err(|error| Error::invalid(format!("cannot start threads for requests: {error}")))
 }
 
 /// Waits for a task that has its own time limits, or may ask the user for a password.
@@ -62,7 +70,9 @@ pub(in crate::store) fn block_on<T: Send + 'static>(
     loop {
         match receiver.recv_timeout(TICK) {
             Ok(outcome) => return Ok(outcome),
-            Err(RecvTimeoutError::Disconnected) => return Err(Error::invalid("setting up the store has failed")),
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(Error::invalid("setting up the store has failed"));
+            }
             Err(RecvTimeoutError::Timeout) => stop.check().inspect_err(|_| task.abort())?,
         }
     }
@@ -124,12 +134,22 @@ impl Requests {
             let start = Instant::now();
             // A write that is cut off may still arrive, and after its folder has been removed. So it gets time to end.
             let is_write = matches!(action, Action::Write | Action::Complete);
-            let check = || if is_write && start.elapsed() < STALL { Ok(()) } else { self.may_go_on(action) };
+            let check = || {
+                if is_write && start.elapsed() < STALL {
+                    Ok(())
+                } else {
+                    self.may_go_on(action)
+                }
+            };
             let (outcome, silence) = self.wait(attempt(), &progress, patience.min(stall), check)?;
             let fault = match outcome {
                 Ok(value) => {
                     self.has_answered.store(true, Relaxed);
-                    return Ok(Done { value, retries, discarded });
+                    return Ok(Done {
+                        value,
+                        retries,
+                        discarded,
+                    });
                 }
                 Err(fault) => fault,
             };
@@ -148,7 +168,8 @@ impl Requests {
                 Fault::Unexpected(_) => true,
                 _ => false,
             };
-            if patience < TICK || retries >= self.attempts || (hopeless && retries >= FEW_ATTEMPTS) {
+            if patience < TICK || retries >= self.attempts || (hopeless && retries >= FEW_ATTEMPTS)
+            {
                 return Err(self.give_up(action, explain(&fault)));
             }
             let end = Instant::now() + pause;
@@ -169,21 +190,30 @@ impl Requests {
         check: impl Fn() -> Result<()>,
     ) -> Result<(Attempt<T>, Duration)> {
         let (sender, receiver) = mpsc::sync_channel(1);
-        let task = self.runtime.spawn(PROGRESS.scope(progress.clone(), async move {
-            let _ = sender.send(attempt.await);
-        }));
+        let task = self
+            .runtime
+            .spawn(PROGRESS.scope(progress.clone(), async move {
+                let _ = sender.send(attempt.await);
+            }));
         let (mut steps, mut silence) = (0, Duration::ZERO);
         let mut queues = SendQueues::default();
         loop {
             match receiver.recv_timeout(TICK) {
                 Ok(outcome) => return Ok((outcome, silence)),
                 Err(RecvTimeoutError::Disconnected) => {
-                    return Ok((Err(Fault::Unexpected("it could not be understood".into())), silence));
+                    return Ok((
+                        Err(Fault::Unexpected("it could not be understood".into())),
+                        silence,
+                    ));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
             }
             let before = std::mem::replace(&mut steps, progress.steps.load(Relaxed));
-            silence = if steps == before { silence + TICK } else { Duration::ZERO };
+            silence = if steps == before {
+                silence + TICK
+            } else {
+                Duration::ZERO
+            };
             // The system takes megabytes from us at once, and on a slow link needs long to send them.
             if !silence.is_zero() && silence.as_millis().is_multiple_of(QUEUE_CHECK.as_millis()) {
                 let earlier = std::mem::replace(&mut queues, SendQueues::now());
@@ -202,7 +232,11 @@ impl Requests {
     /// Removing goes on after a stop, and gets a chance of its own on a server that was given up.
     fn may_go_on(&self, action: Action) -> Result<()> {
         let failure = if action == Action::Remove {
-            self.removal_given_up.lock().clone().filter(|(when, _)| when.elapsed() < PATIENCE).map(|(_, error)| error)
+            self.removal_given_up
+                .lock()
+                .clone()
+                .filter(|(when, _)| when.elapsed() < PATIENCE)
+                .map(|(_, error)| error)
         } else {
             self.stop.check()?;
             self.given_up.lock().clone()

@@ -10,7 +10,8 @@ use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE
 use http::{HeaderMap, HeaderValue, Method, StatusCode, response};
 use object_store::ClientOptions;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse,
+    HttpResponseBody, HttpService,
 };
 
 use super::fault::Refusal;
@@ -56,29 +57,54 @@ impl std::fmt::Debug for Transport {
 
 impl Transport {
     pub(in crate::store) fn new(route: &Route) -> Result<Self> {
-        Ok(Self { client: route.client(|builder| builder)?, signer: None, accepts_gzip: false })
+        Ok(Self {
+            client: route.client(|builder| builder)?,
+            signer: None,
+            accepts_gzip: false,
+        })
     }
 
     /// For a cloud whose signature covers [`COMPLETION_HEADERS`].
-    pub(in crate::store) fn with_signer(self, signer: impl Fn(&mut HttpRequest) + Send + Sync + 'static) -> Self {
-        Self { signer: Some(Arc::new(signer)), ..self }
+    pub(in crate::store) fn with_signer(
+        self,
+        signer: impl Fn(&mut HttpRequest) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            signer: Some(Arc::new(signer)),
+            ..self
+        }
     }
 
     /// For a cloud that would otherwise unpack a gzipped object itself, and send it with no size.
     pub(in crate::store) fn accepting_gzip(self) -> Self {
-        Self { accepts_gzip: true, ..self }
+        Self {
+            accepts_gzip: true,
+            ..self
+        }
     }
 
     /// Sends a request whose reply is at most a small document.
-    async fn exchange(&self, request: HttpRequest, progress: Arc<Progress>) -> HttpResult<HttpResponse> {
+    async fn exchange(
+        &self,
+        request: HttpRequest,
+        progress: Arc<Progress>,
+    ) -> HttpResult<HttpResponse> {
         let (is_listing, (head, body)) = (is_listing(&request), request.into_parts());
-        let mut request = self.client.request(head.method, head.uri.to_string()).headers(head.headers);
+        let mut request = self
+            .client
+            .request(head.method, head.uri.to_string())
+            .headers(head.headers);
         request = if let Some(bytes) = body.as_bytes() {
             request.body(bytes.clone())
         } else {
             let progress = progress.clone();
-            let pieces = HttpResponseBody::new(body).bytes_stream().map_ok(pieces).try_flatten();
-            request.body(reqwest::Body::wrap_stream(pieces.inspect(move |_| progress.step())))
+            let pieces = HttpResponseBody::new(body)
+                .bytes_stream()
+                .map_ok(pieces)
+                .try_flatten();
+            request.body(reqwest::Body::wrap_stream(
+                pieces.inspect(move |_| progress.step()),
+            ))
         };
         let mut reply = request.send().await.map_err(broken)?;
         let (mut head, ()) = http::Response::new(()).into_parts();
@@ -87,30 +113,60 @@ impl Transport {
         if !head.status.is_success() {
             return Err(refused(&head, &document));
         }
-        let document = if is_listing { mark_odd_names(&String::from_utf8_lossy(&document)).into() } else { document };
+        let document = if is_listing {
+            mark_odd_names(&String::from_utf8_lossy(&document)).into()
+        } else {
+            document
+        };
         Ok(HttpResponse::from_parts(head, document.into()))
     }
 
     /// Asks for an object, and leaves its body to the caller.
-    async fn fetch(&self, mut request: HttpRequest, progress: Arc<Progress>) -> HttpResult<HttpResponse> {
+    async fn fetch(
+        &self,
+        mut request: HttpRequest,
+        progress: Arc<Progress>,
+    ) -> HttpResult<HttpResponse> {
         if self.accepts_gzip {
-            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+            request
+                .headers_mut()
+                .insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
         let ranged = request.headers().contains_key(RANGE);
         let (mut head, body) = HttpService::call(&self.client, request).await?.into_parts();
         progress.step();
         if !head.status.is_success() {
-            return Err(refused(&head, &collect(body.bytes_stream(), &progress).await?));
+            return Err(refused(
+                &head,
+                &collect(body.bytes_stream(), &progress).await?,
+            ));
         }
         // On Azure, a folder may be an empty blob with this mark.
-        if head.headers.get("x-ms-meta-hdi_isfolder").is_some_and(|value| value == "true") {
-            return Err(HttpError::new(HttpErrorKind::Unknown, Refusal::new(StatusCode::NOT_FOUND, "BlobNotFound")));
+        if head
+            .headers
+            .get("x-ms-meta-hdi_isfolder")
+            .is_some_and(|value| value == "true")
+        {
+            return Err(HttpError::new(
+                HttpErrorKind::Unknown,
+                Refusal::new(StatusCode::NOT_FOUND, "BlobNotFound"),
+            ));
         }
         // Servers differ on a range that starts at an object's end, and on one that covers a whole object.
-        let end = head.headers.get(CONTENT_RANGE).map_or(Some(0), |range| size_if_at_end(range.to_str().ok()?));
-        match head.headers.get(CONTENT_LENGTH).and_then(|len| len.to_str().ok()?.parse::<u64>().ok()) {
+        let end = head
+            .headers
+            .get(CONTENT_RANGE)
+            .map_or(Some(0), |range| size_if_at_end(range.to_str().ok()?));
+        match head
+            .headers
+            .get(CONTENT_LENGTH)
+            .and_then(|len| len.to_str().ok()?.parse::<u64>().ok())
+        {
             Some(0) if ranged && end.is_some() => {
-                let past = Refusal { size: end, ..Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, "") };
+                let past = Refusal {
+                    size: end,
+                    ..Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, "")
+                };
                 return Err(HttpError::new(HttpErrorKind::Unknown, past));
             }
             Some(len @ 1..) if ranged && head.status == StatusCode::OK => {
@@ -135,10 +191,15 @@ impl Progress {
 
 fn pieces(bytes: Bytes) -> impl Stream<Item = HttpResult<Bytes>> {
     let starts = (0..bytes.len()).step_by(PIECE_BYTES);
-    stream::iter(starts.map(move |start| Ok(bytes.slice(start..bytes.len().min(start + PIECE_BYTES)))))
+    stream::iter(
+        starts.map(move |start| Ok(bytes.slice(start..bytes.len().min(start + PIECE_BYTES)))),
+    )
 }
 
-async fn collect(body: impl Stream<Item = HttpResult<Bytes>>, progress: &Progress) -> HttpResult<Vec<u8>> {
+async fn collect(
+    body: impl Stream<Item = HttpResult<Bytes>>,
+    progress: &Progress,
+) -> HttpResult<Vec<u8>> {
     let (mut body, mut document) = (std::pin::pin!(body), Vec::new());
     while document.len() < MAX_DOCUMENT_BYTES
         && let Some(piece) = body.try_next().await?
@@ -152,11 +213,17 @@ async fn collect(body: impl Stream<Item = HttpResult<Bytes>>, progress: &Progres
 /// The size in a `Content-Range` that can hold no bytes, such as `bytes 10-9/10`.
 fn size_if_at_end(range: &str) -> Option<u64> {
     let (range, size) = range.rsplit_once('/')?;
-    size.parse().ok().filter(|_| size == "0" || range.starts_with(&format!("bytes {size}-")))
+    size.parse()
+        .ok()
+        .filter(|_| size == "0" || range.starts_with(&format!("bytes {size}-")))
 }
 
 fn is_listing(request: &HttpRequest) -> bool {
-    request.uri().query().is_some_and(|query| query.split('&').any(|pair| matches!(pair, "list-type=2" | "comp=list")))
+    request.uri().query().is_some_and(|query| {
+        query
+            .split('&')
+            .any(|pair| matches!(pair, "list-type=2" | "comp=list"))
+    })
 }
 
 fn is_completion(request: &HttpRequest) -> bool {
@@ -166,12 +233,19 @@ fn is_completion(request: &HttpRequest) -> bool {
 
 /// The error without its URL, which may hold a signature.
 pub(in crate::store) fn broken(error: reqwest::Error) -> HttpError {
-    let kind = if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Interrupted };
+    let kind = if error.is_connect() {
+        HttpErrorKind::Connect
+    } else {
+        HttpErrorKind::Interrupted
+    };
     HttpError::new(kind, error.without_url())
 }
 
 fn refused(head: &response::Parts, document: &[u8]) -> HttpError {
-    HttpError::new(HttpErrorKind::Unknown, Refusal::parse(head, &String::from_utf8_lossy(document)))
+    HttpError::new(
+        HttpErrorKind::Unknown,
+        Refusal::parse(head, &String::from_utf8_lossy(document)),
+    )
 }
 
 #[async_trait::async_trait]
@@ -179,7 +253,11 @@ impl HttpService for Transport {
     async fn call(&self, mut request: HttpRequest) -> HttpResult<HttpResponse> {
         let progress = PROGRESS.try_with(Arc::clone).unwrap_or_default();
         // The client for GCS signs a write even where it is told not to.
-        if request.headers().get(AUTHORIZATION).is_some_and(|value| value == "Bearer ") {
+        if request
+            .headers()
+            .get(AUTHORIZATION)
+            .is_some_and(|value| value == "Bearer ")
+        {
             request.headers_mut().remove(AUTHORIZATION);
         }
         if let Ok(headers) = COMPLETION_HEADERS.try_with(HeaderMap::clone)

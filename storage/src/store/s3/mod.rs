@@ -49,23 +49,42 @@ const CLOUD: Cloud = Cloud {
     late_metadata_prefix: None,
 };
 
-pub(super) fn open(address: &StoreUrl, variables: &Variables, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
+pub(super) fn open(
+    address: &StoreUrl,
+    variables: &Variables,
+    access: Access,
+    stop: &Stop,
+) -> Result<Arc<dyn Store>> {
     let (bucket, prefix) = parse_address(&CLOUD, address.as_str())?;
     let profile = Profile::load(variables, stop)?;
     let settings = Settings::new(bucket.clone(), &profile)?;
     let fixed = |keys| Arc::new(StaticCredentialProvider::new(keys)) as AwsCredentialProvider;
     let (keys, secrets, provider) = match Credentials::find(&profile, access)? {
         // With no provider at all, the builder would choose the instance metadata service.
-        Credentials::Anonymous => {
-            (None, Vec::new(), fixed(AwsCredential { key_id: String::new(), secret_key: String::new(), token: None }))
-        }
+        Credentials::Anonymous => (
+            None,
+            Vec::new(),
+            fixed(AwsCredential {
+                key_id: String::new(),
+                secret_key: String::new(),
+                token: None,
+            }),
+        ),
         Credentials::Keys { keys, source } => {
-            let secrets = [&keys.key_id, &keys.secret_key].into_iter().chain(&keys.token).cloned().collect();
+            let secrets = [&keys.key_id, &keys.secret_key]
+                .into_iter()
+                .chain(&keys.token)
+                .cloned()
+                .collect();
             (Some(source), secrets, fixed(keys))
         }
         Credentials::Fetched(service) => {
             let sign_in = sign_in::SignIn::new(service, &profile, &settings.region)?;
-            (Some(sign_in.source.clone()), Vec::new(), Arc::new(Renewing::start(sign_in, stop)?) as _)
+            (
+                Some(sign_in.source.clone()),
+                Vec::new(),
+                Arc::new(Renewing::start(sign_in, stop)?) as _,
+            )
         }
     };
     let builder = AmazonS3Builder::new()
@@ -79,11 +98,27 @@ pub(super) fn open(address: &StoreUrl, variables: &Variables, access: Access, st
         .with_http_connector(Transport::new(&settings.route)?);
     let (region, attempts) = (settings.region.clone(), settings.attempts);
     let in_region = move |region: &str| {
-        let api = builder.clone().with_endpoint(settings.bucket_url(region)).with_region(region).build();
+        let api = builder
+            .clone()
+            .with_endpoint(settings.bucket_url(region))
+            .with_region(region)
+            .build();
         let api = api.map_err(|error| Error::invalid(format!("cannot set up S3: {error}")))?;
-        Ok(Server { url: settings.server(region), region: region.to_owned(), api: Arc::new(api) })
+        Ok(Server {
+            url: settings.server(region),
+            region: region.to_owned(),
+            api: Arc::new(api),
+        })
     };
     let server = in_region(&region)?;
-    let setup = Setup { cloud: &CLOUD, bucket, server, in_region: Some(Box::new(in_region)), keys, secrets, attempts };
+    let setup = Setup {
+        cloud: &CLOUD,
+        bucket,
+        server,
+        in_region: Some(Box::new(in_region)),
+        keys,
+        secrets,
+        attempts,
+    };
     bucket::open(setup, prefix, stop)
 }

@@ -21,12 +21,22 @@ pub(super) struct Profile {
 
 impl Profile {
     pub(super) fn load(variables: &Variables, stop: &Stop) -> Result<Self> {
-        let name = variables.first(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]).map_or("default", |(_, name)| name);
+        let name = variables
+            .first(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"])
+            .map_or("default", |(_, name)| name);
         let (mut files, mut all) = (EnvConfigFiles::builder(), ProfileSet::default());
         let mut titles = Vec::new();
         for (kind, variable, usual) in [
-            (EnvConfigFileKind::Config, "AWS_CONFIG_FILE", "~/.aws/config"),
-            (EnvConfigFileKind::Credentials, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
+            (
+                EnvConfigFileKind::Config,
+                "AWS_CONFIG_FILE",
+                "~/.aws/config",
+            ),
+            (
+                EnvConfigFileKind::Credentials,
+                "AWS_SHARED_CREDENTIALS_FILE",
+                "~/.aws/credentials",
+            ),
         ] {
             let path = variables.expand_home(variables.get(variable).unwrap_or(usual));
             let failure = |cause: &dyn std::fmt::Display| {
@@ -37,27 +47,42 @@ impl Profile {
                 Err(error) if error.kind() == NotFound => String::new(),
                 text => text.map_err(|error| failure(&error))?,
             };
-            titles.extend(
-                text.lines().filter_map(|line| Some(line[..=line.find(']')?].split_whitespace().collect::<String>())),
-            );
+            titles.extend(text.lines().filter_map(|line| {
+                Some(
+                    line[..=line.find(']')?]
+                        .split_whitespace()
+                        .collect::<String>(),
+                )
+            }));
             files = files.with_contents(kind, tidy(&text, kind));
             let (so_far, chosen) = (files.clone().build(), Some(identifier(name).into()));
-            let parse =
-                async move { aws_config::profile::load(&Fs::real(), &Env::from_slice(&[]), &so_far, chosen).await };
+            let parse = async move {
+                aws_config::profile::load(&Fs::real(), &Env::from_slice(&[]), &so_far, chosen).await
+            };
             // The parser's own message may quote a key.
             all = block_on(parse, stop)?.map_err(|_| failure(&"it is not an INI file"))?;
         }
         if all.get_profile(all.selected_profile()).is_none() && name != "default" {
-            return Err(Error::invalid(format!("there is no AWS profile `{name}`"))
-                .with_fix("set AWS_PROFILE to one that `aws configure list-profiles` shows, or unset it"));
+            return Err(
+                Error::invalid(format!("there is no AWS profile `{name}`")).with_fix(
+                    "set AWS_PROFILE to one that `aws configure list-profiles` shows, or unset it",
+                ),
+            );
         }
-        let profile = Self { name: name.to_owned(), variables: variables.clone(), files: files.build(), all };
+        let profile = Self {
+            name: name.to_owned(),
+            variables: variables.clone(),
+            files: files.build(),
+            all,
+        };
         // `aws-config` would pass over this, and the requests would go to AWS itself.
         if let Some(services) = profile.setting("services")
             && !titles.contains(&format!("[services{services}]"))
         {
-            return Err(Error::invalid(format!("the AWS profile `{name}` names services that are not defined"))
-                .with_fix(format!("add [services {services}] to the AWS config file")));
+            return Err(Error::invalid(format!(
+                "the AWS profile `{name}` names services that are not defined"
+            ))
+            .with_fix(format!("add [services {services}] to the AWS config file")));
         }
         Ok(profile)
     }
@@ -77,41 +102,64 @@ impl Profile {
 
     /// A setting that is indented below `s3 =`.
     pub(super) fn s3_setting(&self, name: &str) -> Option<&str> {
-        let mut settings = self.setting("s3")?.lines().filter_map(|line| line.split_once('='));
-        settings.find(|(found, _)| found.trim() == name).map(|(_, value)| value.trim())
+        let mut settings = self
+            .setting("s3")?
+            .lines()
+            .filter_map(|line| line.split_once('='));
+        settings
+            .find(|(found, _)| found.trim() == name)
+            .map(|(_, value)| value.trim())
     }
 
     /// S3's server in the profile's `services` section.
     pub(super) fn s3_endpoint(&self) -> Option<&str> {
-        let section = PropertiesKey::builder().section_key("services").section_name(self.setting("services")?);
-        let key = section.property_name("s3").sub_property_name("endpoint_url").build().ok()?;
+        let section = PropertiesKey::builder()
+            .section_key("services")
+            .section_name(self.setting("services")?);
+        let key = section
+            .property_name("s3")
+            .sub_property_name("endpoint_url")
+            .build()
+            .ok()?;
         self.all.other_sections().get(&key).map(String::as_str)
     }
 
     /// The variable `AWS_NAME`, or else the setting `name`.
     pub(super) fn either(&self, name: &str) -> Option<&str> {
-        self.variable(&format!("AWS_{}", name.to_uppercase())).or(self.setting(name))
+        self.variable(&format!("AWS_{}", name.to_uppercase()))
+            .or(self.setting(name))
     }
 
     /// The file of certificates to trust in place of the system's.
     pub(super) fn ca_bundle(&self) -> Option<PathBuf> {
-        self.either("ca_bundle").map(|path| self.variables.expand_home(path))
+        self.either("ca_bundle")
+            .map(|path| self.variables.expand_home(path))
     }
 
     /// A setting of this profile, or of one through which it gets its role.
     pub(super) fn inherited(&self, name: &str) -> Option<&str> {
-        let source = |profile: &&aws_config::profile::Profile| self.all.get_profile(profile.get("source_profile")?);
+        let source = |profile: &&aws_config::profile::Profile| {
+            self.all.get_profile(profile.get("source_profile")?)
+        };
         let chain = std::iter::successors(self.all.get_profile(self.identifier()), source);
         // Profiles may name each other in a circle.
-        chain.take(self.all.profiles().count()).find_map(|profile| profile.get(name))
+        chain
+            .take(self.all.profiles().count())
+            .find_map(|profile| profile.get(name))
     }
 }
 
 /// A profile's name in the letters that `aws-config` takes. The CLI takes any.
 fn identifier(name: &str) -> String {
-    const ESCAPED: &percent_encoding::AsciiSet =
-        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    let words = name.replace(['"', '\''], "").split_whitespace().collect::<Vec<_>>().join(" ");
+    const ESCAPED: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'_')
+        .remove(b'.');
+    let words = name
+        .replace(['"', '\''], "")
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     percent_encoding::utf8_percent_encode(&words, ESCAPED).to_string()
 }
 
@@ -126,20 +174,34 @@ fn tidy(text: &str, kind: EnvConfigFileKind) -> String {
         } else if parent.is_some_and(|outer| indent > outer) {
             return line.to_owned();
         }
-        parent = bare.split_once('=').filter(|(_, value)| value.is_empty()).map(|_| indent);
-        let title = bare.strip_prefix('[').and_then(|rest| rest.split_once(']')).map(|(title, _)| title.trim());
+        parent = bare
+            .split_once('=')
+            .filter(|(_, value)| value.is_empty())
+            .map(|_| indent);
+        let title = bare
+            .strip_prefix('[')
+            .and_then(|rest| rest.split_once(']'))
+            .map(|(title, _)| title.trim());
         match (title, bare.split_once(['=', ':'])) {
-            (Some(name), _) if matches!(kind, EnvConfigFileKind::Credentials) => format!("[{}]", identifier(name)),
+            (Some(name), _) if matches!(kind, EnvConfigFileKind::Credentials) => {
+                format!("[{}]", identifier(name))
+            }
             (Some(title), _) => match title.split_once(char::is_whitespace) {
                 Some(("profile", name)) => format!("[profile {}]", identifier(name)),
                 _ => bare.to_owned(),
             },
-            (None, Some((name, value))) if name.trim() == "source_profile" => format!("{name}= {}", identifier(value)),
+            (None, Some((name, value))) if name.trim() == "source_profile" => {
+                format!("{name}= {}", identifier(value))
+            }
             (None, Some((name, value))) => format!("{}={value}", name.to_lowercase()),
             (None, None) => bare.to_owned(),
         }
     };
-    text.trim_start_matches('\u{feff}').lines().map(line).collect::<Vec<_>>().join("\n")
+    text.trim_start_matches('\u{feff}')
+        .lines()
+        .map(line)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 #[cfg(test)]

@@ -29,9 +29,14 @@ struct Held {
 impl Held {
     fn new(keys: Arc<AwsCredential>, expiry: Option<SystemTime>) -> Self {
         // Keys that live less than the margin would otherwise be fetched for every request.
-        let early =
-            |expiry: SystemTime| expiry - MARGIN.min(expiry.duration_since(SystemTime::now()).unwrap_or_default() / 2);
-        Self { keys, expiry, renewal: expiry.map(early) }
+        let early = |expiry: SystemTime| {
+            expiry - MARGIN.min(expiry.duration_since(SystemTime::now()).unwrap_or_default() / 2)
+        };
+        Self {
+            keys,
+            expiry,
+            renewal: expiry.map(early),
+        }
     }
 }
 
@@ -40,7 +45,10 @@ impl Renewing {
     pub(super) fn start(sign_in: SignIn, stop: &Stop) -> Result<Self> {
         let start = async move {
             let (keys, expiry) = sign_in.fetch().await?;
-            Ok(Self { sign_in, held: Mutex::new(Held::new(keys.into(), expiry)) })
+            Ok(Self {
+                sign_in,
+                held: Mutex::new(Held::new(keys.into(), expiry)),
+            })
         };
         block_on(start, stop)?
     }
@@ -51,13 +59,19 @@ impl CredentialProvider for Renewing {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        let has_come = |time: Option<SystemTime>| time.is_some_and(|time| time <= SystemTime::now());
+        let has_come =
+            |time: Option<SystemTime>| time.is_some_and(|time| time <= SystemTime::now());
         let mut held = self.held.lock().await;
         if has_come(held.renewal) {
             *held = match self.sign_in.fetch().await {
                 Ok((keys, expiry)) => Held::new(keys.into(), expiry),
                 Err(_) if !has_come(held.expiry) => Held::new(held.keys.clone(), held.expiry),
-                Err(error) => return Err(object_store::Error::Generic { store: "S3", source: error.into() }),
+                Err(error) => {
+                    return Err(object_store::Error::Generic {
+                        store: "S3",
+                        source: error.into(),
+                    });
+                }
             };
         }
         Ok(held.keys.clone())

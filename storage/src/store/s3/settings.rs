@@ -19,21 +19,29 @@ pub(super) struct Settings {
 
 impl Settings {
     pub(super) fn new(bucket: String, profile: &Profile) -> Result<Self> {
-        let region = profile.variable("AWS_REGION").or(profile.variable("AWS_DEFAULT_REGION"));
+        let region = profile
+            .variable("AWS_REGION")
+            .or(profile.variable("AWS_DEFAULT_REGION"));
         let region = region.or(profile.setting("region")).unwrap_or("us-east-1");
         if !Refusal::is_region(region) {
-            return Err(
-                Error::invalid(format!("`{region}` is not a region")).with_fix("set AWS_REGION, as in us-east-1")
-            );
+            return Err(Error::invalid(format!("`{region}` is not a region"))
+                .with_fix("set AWS_REGION, as in us-east-1"));
         }
-        let attempts = profile.either("max_attempts").map_or(Ok(DEFAULT_ATTEMPTS), |text| {
-            text.parse().ok().filter(|attempts| *attempts > 0).ok_or_else(|| {
-                Error::invalid(format!("`{text}` is not a number of attempts"))
-                    .with_fix("set AWS_MAX_ATTEMPTS to 1 or more")
-            })
-        })?;
+        let attempts = profile
+            .either("max_attempts")
+            .map_or(Ok(DEFAULT_ATTEMPTS), |text| {
+                text.parse()
+                    .ok()
+                    .filter(|attempts| *attempts > 0)
+                    .ok_or_else(|| {
+                        Error::invalid(format!("`{text}` is not a number of attempts"))
+                            .with_fix("set AWS_MAX_ATTEMPTS to 1 or more")
+                    })
+            })?;
         let endpoint = endpoint(profile)?;
-        let fits_a_host = bucket.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+        let fits_a_host = bucket
+            .chars()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
         let virtual_host = fits_a_host
             && match (profile.s3_setting("addressing_style"), &endpoint) {
                 (Some("path"), _) => false,
@@ -42,7 +50,14 @@ impl Settings {
             };
         let mut route = Route::to(endpoint.as_ref(), &profile.variables);
         route.ca_bundle = profile.ca_bundle();
-        Ok(Self { bucket, region: region.to_owned(), endpoint, attempts, route, virtual_host })
+        Ok(Self {
+            bucket,
+            region: region.to_owned(),
+            endpoint,
+            attempts,
+            route,
+            virtual_host,
+        })
     }
 
     /// The server's URL, with no slash at its end.
@@ -65,12 +80,22 @@ impl Settings {
 }
 
 fn endpoint(profile: &Profile) -> Result<Option<Url>> {
-    if profile.either("ignore_configured_endpoint_urls").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+    if profile
+        .either("ignore_configured_endpoint_urls")
+        .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    {
         return Ok(None);
     }
-    let variables = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"].map(|name| (name, profile.variable(name)));
+    let variables =
+        ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"].map(|name| (name, profile.variable(name)));
     let settings = [profile.s3_endpoint(), profile.setting("endpoint_url")];
     let settings = settings.map(|url| ("the AWS profile's endpoint_url", url));
-    let mut given = variables.into_iter().chain(settings).filter_map(|(source, text)| Some((source, text?)));
-    given.next().map(|(source, text)| parse_url(source, text)).transpose()
+    let mut given = variables
+        .into_iter()
+        .chain(settings)
+        .filter_map(|(source, text)| Some((source, text?)));
+    given
+        .next()
+        .map(|(source, text)| parse_url(source, text))
+        .transpose()
 }

@@ -11,7 +11,9 @@ use aws_config::provider_config::ProviderConfig;
 use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
-use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn};
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
+};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
@@ -40,8 +42,10 @@ impl SignIn {
     pub(super) fn new(service: Service, profile: &Profile, region: &str) -> Result<Self> {
         let mut route = Route::anywhere(&profile.variables);
         route.ca_bundle = profile.ca_bundle();
-        let connector =
-            Connector { client: route.client(|builder| builder.timeout(TIMEOUT))?, last_fault: Arc::default() };
+        let connector = Connector {
+            client: route.client(|builder| builder.timeout(TIMEOUT))?,
+            last_fault: Arc::default(),
+        };
         let shared = SharedHttpConnector::new(connector.clone());
         let config = ProviderConfig::without_region()
             .with_region(Some(Region::new(region.to_owned())))
@@ -49,58 +53,105 @@ impl SignIn {
         let (provider, source): (Box<dyn ProvideCredentials>, String) = match service {
             Service::Profile => {
                 let builder = ProfileFileCredentialsProvider::builder().configure(&config);
-                let builder = builder.profile_files(profile.files.clone()).profile_name(profile.identifier());
-                (Box::new(builder.build()), format!("the AWS profile `{}`", profile.name))
+                let builder = builder
+                    .profile_files(profile.files.clone())
+                    .profile_name(profile.identifier());
+                (
+                    Box::new(builder.build()),
+                    format!("the AWS profile `{}`", profile.name),
+                )
             }
             Service::WebIdentity => (
-                Box::new(WebIdentityTokenCredentialsProvider::builder().configure(&config).build()),
+                Box::new(
+                    WebIdentityTokenCredentialsProvider::builder()
+                        .configure(&config)
+                        .build(),
+                ),
                 "AWS_WEB_IDENTITY_TOKEN_FILE".into(),
             ),
-            Service::Container => {
-                (Box::new(EcsCredentialsProvider::builder().configure(&config).build()), "this container's role".into())
-            }
+            Service::Container => (
+                Box::new(EcsCredentialsProvider::builder().configure(&config).build()),
+                "this container's role".into(),
+            ),
             Service::Instance => {
-                let mut client = aws_config::imds::Client::builder().configure(&config).max_attempts(2);
+                let mut client = aws_config::imds::Client::builder()
+                    .configure(&config)
+                    .max_attempts(2);
                 if let Some(text) = profile.either("ec2_metadata_service_endpoint") {
                     let url = parse_url("AWS_EC2_METADATA_SERVICE_ENDPOINT", text)?;
-                    client = client.endpoint(url.as_str().trim_end_matches('/')).map_err(Error::invalid)?;
+                    client = client
+                        .endpoint(url.as_str().trim_end_matches('/'))
+                        .map_err(Error::invalid)?;
                 }
-                let builder = ImdsCredentialsProvider::builder().configure(&config).imds_client(client.build());
+                let builder = ImdsCredentialsProvider::builder()
+                    .configure(&config)
+                    .imds_client(client.build());
                 (Box::new(builder.build()), "this machine's role".into())
             }
         };
         let uses = |names: &[&str]| names.iter().any(|name| profile.inherited(name).is_some());
         let fix = match service {
             Service::Profile if uses(&["sso_session", "sso_start_url"]) => {
-                format!("run `aws sso login --profile {}`", chunkbench_model::text::shell_word(&profile.name))
+                format!(
+                    "run `aws sso login --profile {}`",
+                    chunkbench_model::text::shell_word(&profile.name)
+                )
             }
-            Service::Profile if uses(&["credential_process"]) => "run its credential_process by hand to see why".into(),
-            Service::Profile | Service::WebIdentity => "see why with `aws sts get-caller-identity`".into(),
+            Service::Profile if uses(&["credential_process"]) => {
+                "run its credential_process by hand to see why".into()
+            }
+            Service::Profile | Service::WebIdentity => {
+                "see why with `aws sts get-caller-identity`".into()
+            }
             Service::Container | Service::Instance => format!("set {}", CLOUD.keys_variables),
         };
         let failure = match service {
-            Service::Instance => "this machine has no role, or its metadata service gave none".into(),
+            Service::Instance => {
+                "this machine has no role, or its metadata service gave none".into()
+            }
             _ => format!("{source} gave none"),
         };
-        Ok(Self { source, failure, fix, provider, connector })
+        Ok(Self {
+            source,
+            failure,
+            fix,
+            provider,
+            connector,
+        })
     }
 
     /// New keys, and when they expire.
     pub(super) async fn fetch(&self) -> Result<(AwsCredential, Option<SystemTime>)> {
         let keys = self.provider.provide_credentials().await.map_err(|error| {
-            let why = self.connector.last_fault.lock().take().or_else(|| wrong_setting(&error));
+            let why = self
+                .connector
+                .last_fault
+                .lock()
+                .take()
+                .or_else(|| wrong_setting(&error));
             let why = why.map(|why| format!(": {why}")).unwrap_or_default();
-            CLOUD.keys_failed(format!("{}{why}", self.failure)).with_fix(&self.fix)
+            CLOUD
+                .keys_failed(format!("{}{why}", self.failure))
+                .with_fix(&self.fix)
         })?;
         let (id, secret) = (Some(keys.access_key_id()), Some(keys.secret_access_key()));
-        Ok((checked(&self.source, id, secret, keys.session_token())?, keys.expiry()))
+        Ok((
+            checked(&self.source, id, secret, keys.session_token())?,
+            keys.expiry(),
+        ))
     }
 }
 
 /// What `aws-config` says is wrong with a profile. Its other messages may quote a token, or what a process printed.
 fn wrong_setting(error: &CredentialsError) -> Option<String> {
-    causes(error)
-        .find_map(|cause| Some(cause.to_string().strip_prefix("ProfileFile provider could not be built: ")?.into()))
+    causes(error).find_map(|cause| {
+        Some(
+            cause
+                .to_string()
+                .strip_prefix("ProfileFile provider could not be built: ")?
+                .into(),
+        )
+    })
 }
 
 #[derive(Clone, Debug)]
@@ -112,21 +163,34 @@ struct Connector {
 
 impl Connector {
     async fn send(self, request: HttpRequest) -> std::result::Result<HttpResponse, ConnectorError> {
-        let (head, body) = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?.into_parts();
+        let (head, body) = request
+            .try_into_http1x()
+            .map_err(|error| ConnectorError::user(error.into()))?
+            .into_parts();
         let server = head.uri.host().unwrap_or_default().to_owned();
-        let note = |fault: Option<Fault>| *self.last_fault.lock() = fault.map(|fault| fault.cause(&server, false));
+        let note = |fault: Option<Fault>| {
+            *self.last_fault.lock() = fault.map(|fault| fault.cause(&server, false))
+        };
         let failed = |error| {
             let error = broken(error);
             note(Some(Fault::of(&error)));
             ConnectorError::io(error.into())
         };
-        let request = self.client.request(head.method, head.uri.to_string()).headers(head.headers);
-        let reply = request.body(body.bytes().unwrap_or_default().to_vec()).send().await.map_err(failed)?;
+        let request = self
+            .client
+            .request(head.method, head.uri.to_string())
+            .headers(head.headers);
+        let reply = request
+            .body(body.bytes().unwrap_or_default().to_vec())
+            .send()
+            .await
+            .map_err(failed)?;
         let (mut head, ()) = http::Response::new(()).into_parts();
         (head.status, head.headers) = (reply.status(), reply.headers().clone());
         let body = reply.bytes().await.map_err(failed)?;
         note(
-            (!head.status.is_success()).then(|| Fault::Refused(Refusal::parse(&head, &String::from_utf8_lossy(&body)))),
+            (!head.status.is_success())
+                .then(|| Fault::Refused(Refusal::parse(&head, &String::from_utf8_lossy(&body)))),
         );
         let reply = http::Response::from_parts(head, SdkBody::from(body));
         HttpResponse::try_from(reply).map_err(|error| ConnectorError::other(error.into(), None))

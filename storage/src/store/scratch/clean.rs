@@ -38,8 +38,12 @@ pub fn clean(
 ) -> Result<()> {
     let stop = Stop::default();
     let store = open(&address.into(), access, &stop)?;
-    if store.path("").is_some_and(|root| root.exists() && !root.is_dir()) {
-        return Err(Error::invalid(format!("{address} is not a folder")).with_fix("name the --store of the killed run"));
+    if store
+        .path("")
+        .is_some_and(|root| root.exists() && !root.is_dir())
+    {
+        return Err(Error::invalid(format!("{address} is not a folder"))
+            .with_fix("name the --store of the killed run"));
     }
     let location = StoreUrl::from(store.location(""));
     let (store, only) = match location.split() {
@@ -47,26 +51,49 @@ pub fn clean(
         _ => (store, None),
     };
     for name in store.folders("")? {
-        if name.starts_with(PREFIX) && !is_an_output(&name) && only.is_none_or(|only| only == name) {
+        if name.starts_with(PREFIX) && !is_an_output(&name) && only.is_none_or(|only| only == name)
+        {
             report(clean_prefix(store.as_ref(), &name, dry_run));
         }
     }
-    match store.path("").filter(|folder| only.is_none() && folder.exists()) {
+    match store
+        .path("")
+        .filter(|folder| only.is_none() && folder.exists())
+    {
         Some(folder) => clean_files(&folder, dry_run, report),
         None => Ok(()),
     }
 }
 
-fn clean_files(folder: &Path, dry_run: bool, report: &mut dyn FnMut(Result<Leftover>)) -> Result<()> {
-    for entry in folder.read_dir().map_err(|error| host::file_error("list", folder, &error))? {
-        let path = entry.map_err(|error| host::file_error("list", folder, &error))?.path();
+fn clean_files(
+    folder: &Path,
+    dry_run: bool,
+    report: &mut dyn FnMut(Result<Leftover>),
+) -> Result<()> {
+    for entry in folder
+        .read_dir()
+        .map_err(|error| host::file_error("list", folder, &error))?
+    {
+        let path = entry
+            .map_err(|error| host::file_error("list", folder, &error))?
+            .path();
         if !temporary::is_ours(&path) {
             continue;
         }
-        let leftover = Leftover { location: path.display().to_string(), ..Leftover::default() };
+        let leftover = Leftover {
+            location: path.display().to_string(),
+            ..Leftover::default()
+        };
         report(match temporary::remove_if_abandoned(&path, dry_run) {
-            Ok(Some(bytes)) => Ok(Leftover { objects: 1, bytes, ..leftover }),
-            Ok(None) => Ok(Leftover { kept_because: Some("a run in progress is using it".into()), ..leftover }),
+            Ok(Some(bytes)) => Ok(Leftover {
+                objects: 1,
+                bytes,
+                ..leftover
+            }),
+            Ok(None) => Ok(Leftover {
+                kept_because: Some("a run in progress is using it".into()),
+                ..leftover
+            }),
             // Its run has just finished with it.
             Err(error) if error.kind() == NotFound => continue,
             Err(error) => Err(host::file_error("remove", &path, &error)),
@@ -76,12 +103,19 @@ fn clean_files(folder: &Path, dry_run: bool, report: &mut dyn FnMut(Result<Lefto
 }
 
 pub(super) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Result<Leftover> {
-    let mut leftover = Leftover { location: store.location(key), ..Leftover::default() };
+    let mut leftover = Leftover {
+        location: store.location(key),
+        ..Leftover::default()
+    };
     let marker_key = child(key, MARKER);
     let Some(marker) = Marker::read(store, key)? else {
-        return Ok(Leftover { kept_because: Some("no marker shows that a run made it".into()), ..leftover });
+        return Ok(Leftover {
+            kept_because: Some("no marker shows that a run made it".into()),
+            ..leftover
+        });
     };
-    leftover.kept_because = marker.sign_of_life(&Marker::new(key, 0), store.path(&marker_key).as_deref());
+    leftover.kept_because =
+        marker.sign_of_life(&Marker::new(key, 0), store.path(&marker_key).as_deref());
     if leftover.kept_because.is_none() {
         store.walk(key, &mut |_, size| {
             (leftover.objects, leftover.bytes) = (leftover.objects + 1, leftover.bytes + size);

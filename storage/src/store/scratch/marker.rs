@@ -56,7 +56,9 @@ impl Marker {
         let host = host::name();
         Self {
             chunkbench_scratch: name.to_owned(),
-            boot: Some(host::boot_id()).filter(|id| !id.is_empty()).unwrap_or_else(|| host.clone()),
+            boot: Some(host::boot_id())
+                .filter(|id| !id.is_empty())
+                .unwrap_or_else(|| host.clone()),
             host,
             pid_namespace: host::process::pid_namespace(),
             pid: std::process::id(),
@@ -69,7 +71,9 @@ impl Marker {
 
     /// `None` unless the bytes are a marker for the prefix `key`.
     pub(super) fn parse(bytes: &[u8], key: &str) -> Option<Self> {
-        serde_json::from_slice::<Self>(bytes).ok().filter(|marker| marker.chunkbench_scratch == key)
+        serde_json::from_slice::<Self>(bytes)
+            .ok()
+            .filter(|marker| marker.chunkbench_scratch == key)
     }
 
     /// The marker of the prefix `key`. A link to a folder has none.
@@ -78,7 +82,11 @@ impl Marker {
             return Ok(None);
         }
         let mut bytes = Buffer::default();
-        store.read(&child(key, MARKER), &Span::Range(0..MAX_MARKER_BYTES), &mut bytes)?;
+        store.read(
+            &child(key, MARKER),
+            &Span::Range(0..MAX_MARKER_BYTES),
+            &mut bytes,
+        )?;
         Ok(Self::parse(&bytes, key))
     }
 
@@ -86,7 +94,8 @@ impl Marker {
     pub(super) fn is_current(&self, store: &dyn Store) -> Result<bool> {
         let process = |marker: &Self| (marker.boot.clone(), marker.pid, marker.process_start);
         let found = Self::read(store, &self.chunkbench_scratch)?;
-        Ok(found.is_some_and(|found| found.attempt == self.attempt && process(&found) == process(self)))
+        Ok(found
+            .is_some_and(|found| found.attempt == self.attempt && process(&found) == process(self)))
     }
 
     /// Carries on the attempt of a process that has ended.
@@ -97,7 +106,11 @@ impl Marker {
 
     /// The same marker, which every machine takes for that of a process that has ended.
     pub(super) fn released(&self) -> Self {
-        Self { heartbeat: 0, pid_namespace: String::new(), ..self.clone() }
+        Self {
+            heartbeat: 0,
+            pid_namespace: String::new(),
+            ..self.clone()
+        }
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {
@@ -112,18 +125,28 @@ impl Marker {
     }
 
     pub(super) fn in_progress(&self) -> String {
-        format!("its run is in progress (process {} on {})", self.pid, self.host)
+        format!(
+            "its run is in progress (process {} on {})",
+            self.pid, self.host
+        )
     }
 
     /// Its contents with a heartbeat of now. The length stays the same, so a file can be overwritten in place.
     pub(super) fn renewed(&self) -> Vec<u8> {
-        Self { heartbeat: Timestamp::now().as_second(), ..self.clone() }.to_bytes()
+        Self {
+            heartbeat: Timestamp::now().as_second(),
+            ..self.clone()
+        }
+        .to_bytes()
     }
 
     /// Why its run may still be going, as the process `us` sees it. `file` is the marker's, in a folder.
     pub(super) fn sign_of_life(&self, us: &Self, file: Option<&Path>) -> Option<String> {
         let running = || self.in_progress();
-        match file.and_then(|file| File::open(file).ok()).map(|file| file.try_lock_shared()) {
+        match file
+            .and_then(|file| File::open(file).ok())
+            .map(|file| file.try_lock_shared())
+        {
             Some(Err(TryLockError::WouldBlock)) => return Some(running()),
             // A lock taken on another machine may not show here.
             Some(Ok(())) if self.boot == us.boot => return None,
@@ -132,10 +155,16 @@ impl Marker {
         if (&self.boot, &self.pid_namespace) == (&us.boot, &us.pid_namespace) {
             return host::process::is_alive(self.pid, self.process_start).then(running);
         }
-        let left = self.heartbeat.saturating_add(EXPIRY).saturating_sub(us.heartbeat);
+        let left = self
+            .heartbeat
+            .saturating_add(EXPIRY)
+            .saturating_sub(us.heartbeat);
         (left > 0).then(|| {
             let minutes = left.unsigned_abs().div_ceil(60);
-            format!("its run on {} may be in progress; if it was killed, try again in {minutes} min", self.host)
+            format!(
+                "its run on {} may be in progress; if it was killed, try again in {minutes} min",
+                self.host
+            )
         })
     }
 }

@@ -48,14 +48,21 @@ impl Scratch {
     /// Claims a new prefix, which also proves that the store can be written to.
     pub fn create(store: Arc<dyn Store>, run_id: &str) -> Result<Self> {
         let key = format!("{PREFIX}{run_id}");
-        let marker = Marker::new(&key, store.path("").map_or(0, |root| missing_folders(&root)));
+        let marker = Marker::new(
+            &key,
+            store.path("").map_or(0, |root| missing_folders(&root)),
+        );
         let (marker_key, made_folders) = (child(&key, MARKER), marker.made_folders);
         let lock = if let Some(folder) = store.path(&key) {
-            Some(Arc::new(claim_folder(&folder, &marker).inspect_err(|_| remove_empty_parents(&folder, made_folders))?))
+            Some(Arc::new(claim_folder(&folder, &marker).inspect_err(
+                |_| remove_empty_parents(&folder, made_folders),
+            )?))
         } else {
             // Data that could not be removed again must not be written at all.
             store.put(&marker_key, &marker.renewed())?;
-            store.delete(&marker_key).map_err(|error| left_behind(&error, store.as_ref()))?;
+            store
+                .delete(&marker_key)
+                .map_err(|error| left_behind(&error, store.as_ref()))?;
             store.put(&marker_key, &marker.renewed())?;
             None
         };
@@ -68,7 +75,12 @@ impl Scratch {
     }
 
     /// Keeps the marker of a prefix that is ours fresh.
-    fn hold(store: Arc<dyn Store>, key: String, marker: Marker, lock: Option<Arc<File>>) -> Result<Self> {
+    fn hold(
+        store: Arc<dyn Store>,
+        key: String,
+        marker: Marker,
+        lock: Option<Arc<File>>,
+    ) -> Result<Self> {
         let marker_key = child(&key, MARKER);
         let mut scratch = Self {
             store: store.clone(),
@@ -89,14 +101,21 @@ impl Scratch {
                 }
                 // A store that fails here fails the run's own requests too, and they report it.
                 match &lock {
-                    Some(file) => drop(file.write_all_at(&marker.renewed(), 0).and_then(|()| file.sync_data())),
+                    Some(file) => drop(
+                        file.write_all_at(&marker.renewed(), 0)
+                            .and_then(|()| file.sync_data()),
+                    ),
                     None => drop(store.put(&marker_key, &marker.renewed())),
                 }
             }
         };
-        let thread = std::thread::Builder::new().name("heartbeat".into()).spawn(renew);
-        scratch.heartbeat =
-            Some((sender, thread.map_err(|error| Error::invalid(format!("cannot start a thread: {error}")))?));
+        let thread = std::thread::Builder::new()
+            .name("heartbeat".into())
+            .spawn(renew);
+        scratch.heartbeat = Some((
+            sender,
+            thread.map_err(|error| Error::invalid(format!("cannot start a thread: {error}")))?,
+        ));
         Ok(scratch)
     }
 
@@ -107,7 +126,8 @@ impl Scratch {
 
     /// Removes it now, so that a failure can be reported.
     pub fn remove(mut self) -> Result<()> {
-        self.end().map_err(|error| left_behind(&error, self.store.as_ref()))
+        self.end()
+            .map_err(|error| left_behind(&error, self.store.as_ref()))
     }
 
     fn stop_heartbeat(&mut self) {
@@ -123,7 +143,8 @@ impl Scratch {
         }
         // A late heartbeat would bring the marker back.
         self.stop_heartbeat();
-        self.store.delete_chosen(&self.key, &|name| name != MARKER)?;
+        self.store
+            .delete_chosen(&self.key, &|name| name != MARKER)?;
         // NFS keeps a removed file, and so its folder, for as long as it is open.
         self.lock = None;
         remove_emptied(self.store.as_ref(), &self.key, self.marker.made_folders)
@@ -142,9 +163,12 @@ impl Drop for Scratch {
 
 fn left_behind(error: &Error, store: &dyn Store) -> Error {
     let address = chunkbench_model::text::shell_word(&store.location(""));
-    let first = error.fix().map_or(String::new(), |fix| format!("{fix}; then "));
-    Error::new(error.kind(), error.cause())
-        .with_fix(format!("{first}remove what is left with: chunkbench clean {address}"))
+    let first = error
+        .fix()
+        .map_or(String::new(), |fix| format!("{fix}; then "));
+    Error::new(error.kind(), error.cause()).with_fix(format!(
+        "{first}remove what is left with: chunkbench clean {address}"
+    ))
 }
 
 /// Makes the folder, which must be new, with its marker locked before it is valid.
@@ -159,14 +183,21 @@ fn claim_folder(folder: &Path, marker: &Marker) -> Result<File> {
         file.write_all_at(&marker.renewed(), 0)?;
         Ok(file)
     };
-    claim().map_err(failure).inspect_err(|_| drop(fs::remove_dir_all(folder)))
+    claim()
+        .map_err(failure)
+        .inspect_err(|_| drop(fs::remove_dir_all(folder)))
 }
 
 /// How many folders must be made for `root` to exist.
 fn missing_folders(root: &Path) -> usize {
-    let missing: Vec<&Path> = root.ancestors().take_while(|folder| folder.symlink_metadata().is_err()).collect();
+    let missing: Vec<&Path> = root
+        .ancestors()
+        .take_while(|folder| folder.symlink_metadata().is_err())
+        .collect();
     // `new/../old` is missing only until `new` is made.
-    let plain = missing.iter().all(|folder| matches!(folder.components().next_back(), Some(Component::Normal(_))));
+    let plain = missing
+        .iter()
+        .all(|folder| matches!(folder.components().next_back(), Some(Component::Normal(_))));
     if plain { missing.len() } else { 0 }
 }
 

@@ -31,13 +31,22 @@ pub struct FoundAttempt {
 
 /// `None` unless the prefix has a valid marker.
 pub fn find_attempt(store: &dyn Store, key: &str) -> Result<Option<FoundAttempt>> {
-    let Some(marker) = Marker::read(store, key)? else { return Ok(None) };
-    let sign_of_life = marker.sign_of_life(&Marker::new(key, 0), store.path(&child(key, MARKER)).as_deref());
-    Ok(Some(FoundAttempt { id: marker.attempt, sign_of_life }))
+    let Some(marker) = Marker::read(store, key)? else {
+        return Ok(None);
+    };
+    let sign_of_life = marker.sign_of_life(
+        &Marker::new(key, 0),
+        store.path(&child(key, MARKER)).as_deref(),
+    );
+    Ok(Some(FoundAttempt {
+        id: marker.attempt,
+        sign_of_life,
+    }))
 }
 
 fn in_use(location: &str, why: &str) -> Error {
-    Error::invalid(format!("{location} is in use: {why}")).with_fix("wait for it to end, or stop it")
+    Error::invalid(format!("{location} is in use: {why}"))
+        .with_fix("wait for it to end, or stop it")
 }
 
 fn just_taken(location: &str) -> Error {
@@ -66,10 +75,18 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
             remove_empty_parents(folder, marker.made_folders);
             return Err(failure(error));
         }
-        _ if folder.is_symlink() || folder.is_file() || path.is_symlink() => return Err(not_ours(&location)),
+        _ if folder.is_symlink() || folder.is_file() || path.is_symlink() => {
+            return Err(not_ours(&location));
+        }
         _ => {}
     }
-    let mut file = match File::options().read(true).write(true).create(true).truncate(false).open(&path) {
+    let mut file = match File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(&path)
+    {
         Err(error) if error.kind() == NotFound => return Err(just_taken(&location)),
         opened => opened.map_err(failure)?,
     };
@@ -79,7 +96,10 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
     file.read_to_end(&mut bytes).map_err(failure)?;
     let earlier = Marker::parse(&bytes, key);
     if is_locked {
-        return Err(earlier.map_or_else(|| just_taken(&location), |earlier| in_use(&location, &earlier.in_progress())));
+        return Err(earlier.map_or_else(
+            || just_taken(&location),
+            |earlier| in_use(&location, &earlier.in_progress()),
+        ));
     }
     // The process before us may have removed the file after we had opened it.
     if host::is_unlinked(&file.metadata().map_err(failure)?) {
@@ -88,7 +108,10 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
     match &earlier {
         Some(earlier) => {
             // Under the same kernel, the lock has shown that its process is gone.
-            if let Some(why) = earlier.sign_of_life(&marker, None).filter(|_| earlier.boot != marker.boot) {
+            if let Some(why) = earlier
+                .sign_of_life(&marker, None)
+                .filter(|_| earlier.boot != marker.boot)
+            {
                 return Err(in_use(&location, &why));
             }
             marker.succeed(earlier);
@@ -97,7 +120,11 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
         None => return Err(not_ours(&location)),
     }
     marker.write_over(&file).map_err(failure)?;
-    Ok(Claim { marker, lock: Some(Arc::new(file)), is_new: earlier.is_none() })
+    Ok(Claim {
+        marker,
+        lock: Some(Arc::new(file)),
+        is_new: earlier.is_none(),
+    })
 }
 
 /// In a bucket, a write on the condition that its key is free decides: of the marker, or else of a ticket.
@@ -109,7 +136,11 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
         if !bucket.claim(&marker_key, &marker.renewed())? {
             return Err(just_taken(&location));
         }
-        return Ok(Claim { marker, lock: None, is_new: true });
+        return Ok(Claim {
+            marker,
+            lock: None,
+            is_new: true,
+        });
     };
     // A successor that was killed as it took over has left a ticket, and is succeeded in turn.
     let mut predecessor = found.to_vec();
@@ -119,11 +150,20 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
             return Err(in_use(&location, &why));
         }
         marker.succeed(&earlier);
-        let ticket = child(key, &format!("{TICKET}{:016x}", digest(&String::from_utf8_lossy(&predecessor))));
+        let ticket = child(
+            key,
+            &format!(
+                "{TICKET}{:016x}",
+                digest(&String::from_utf8_lossy(&predecessor))
+            ),
+        );
         if bucket.claim(&ticket, &marker.renewed())? {
             break ticket;
         }
-        predecessor = bucket.get(&ticket)?.ok_or_else(|| just_taken(&location))?.to_vec();
+        predecessor = bucket
+            .get(&ticket)?
+            .ok_or_else(|| just_taken(&location))?
+            .to_vec();
     };
     // Another successor may have come and gone, with its ticket, since we read the marker.
     if bucket.get(&marker_key)?.is_none_or(|now| *now != *found) {
@@ -131,7 +171,11 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
         return Err(just_taken(&location));
     }
     bucket.put(&marker_key, &marker.renewed())?;
-    Ok(Claim { marker, lock: None, is_new: false })
+    Ok(Claim {
+        marker,
+        lock: None,
+        is_new: false,
+    })
 }
 
 impl Scratch {
@@ -142,7 +186,11 @@ impl Scratch {
         let claim = match (store.path(&key), store.as_bucket()) {
             (Some(folder), _) => claim_folder(&folder, &key)?,
             (None, Some(bucket)) => claim_prefix(bucket, &key)?,
-            (None, None) => return Err(Error::invalid(format!("{location} is neither in a folder nor in a bucket"))),
+            (None, None) => {
+                return Err(Error::invalid(format!(
+                    "{location} is neither in a folder nor in a bucket"
+                )));
+            }
         };
         let mut scratch = Self::hold(store, key, claim.marker, claim.lock)?;
         scratch.outlives_process = true;
@@ -157,7 +205,9 @@ impl Scratch {
         if let Some(bucket) = scratch.store.as_bucket() {
             // Data that could not be removed again must not be written at all.
             let absent = child(&scratch.key, TICKET);
-            bucket.remove_objects(&[&absent]).map_err(|error| left_behind(&error, bucket))?;
+            bucket
+                .remove_objects(&[&absent])
+                .map_err(|error| left_behind(&error, bucket))?;
         }
         Ok(scratch)
     }
@@ -178,7 +228,11 @@ impl Scratch {
 
     /// Fails if another process has taken it over, as one may while this machine sleeps.
     pub fn check_held(&self) -> Result<()> {
-        if self.marker.is_current(&*self.store)? { Ok(()) } else { Err(just_taken(&self.store.location(&self.key))) }
+        if self.marker.is_current(&*self.store)? {
+            Ok(())
+        } else {
+            Err(just_taken(&self.store.location(&self.key)))
+        }
     }
 
     fn is_lost(&self) -> bool {
@@ -193,8 +247,12 @@ impl Scratch {
         if self.is_lost() {
             return Ok(Vec::new());
         }
-        let is_named = |name: &str, ours: &str| ours.strip_suffix('*').map_or(name == ours, |it| name.starts_with(it));
-        let is_ours = |name: &str| name.starts_with(TICKET) || names.iter().any(|ours| is_named(name, ours));
+        let is_named = |name: &str, ours: &str| {
+            ours.strip_suffix('*')
+                .map_or(name == ours, |it| name.starts_with(it))
+        };
+        let is_ours =
+            |name: &str| name.starts_with(TICKET) || names.iter().any(|ours| is_named(name, ours));
         let marker_key = child(&self.key, MARKER);
         let store = self.store.clone();
         let failure = |error| left_behind(&error, &*store);
@@ -222,7 +280,10 @@ impl Scratch {
         // If this fails, the marker only looks alive from elsewhere for a while longer.
         match &self.lock {
             Some(file) => drop(released.write_over(file)),
-            None => drop(self.store.put(&child(&self.key, MARKER), &released.to_bytes())),
+            None => drop(
+                self.store
+                    .put(&child(&self.key, MARKER), &released.to_bytes()),
+            ),
         }
     }
 }

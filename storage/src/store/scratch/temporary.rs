@@ -20,7 +20,10 @@ const EXPIRY: Duration = Duration::from_mins(15);
 pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     loop {
         let mut builder = tempfile::Builder::new();
-        builder.prefix(PREFIX).rand_bytes(RANDOM_LETTERS).suffix(SUFFIX);
+        builder
+            .prefix(PREFIX)
+            .rand_bytes(RANDOM_LETTERS)
+            .suffix(SUFFIX);
         // Not the private mode of a temporary file, but what the umask gives a new one.
         let file = builder.make_in(folder, |path| File::create_new(path))?;
         // Some network file systems have no locks, and then its age decides.
@@ -34,11 +37,20 @@ pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
 
 /// Whether a file is named and made as ours are.
 pub(super) fn is_ours(path: &Path) -> bool {
-    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    let random = name.strip_prefix(PREFIX).and_then(|rest| rest.strip_suffix(SUFFIX)).unwrap_or_default();
-    let temporary = random.len() == RANDOM_LETTERS && random.bytes().all(|letter| letter.is_ascii_alphanumeric());
+    let name = path
+        .file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default();
+    let random = name
+        .strip_prefix(PREFIX)
+        .and_then(|rest| rest.strip_suffix(SUFFIX))
+        .unwrap_or_default();
+    let temporary = random.len() == RANDOM_LETTERS
+        && random.bytes().all(|letter| letter.is_ascii_alphanumeric());
     (temporary || name == WORK_DIR_LOCK)
-        && path.symlink_metadata().is_ok_and(|found| found.is_file() && (temporary || found.len() == 0))
+        && path
+            .symlink_metadata()
+            .is_ok_and(|found| found.is_file() && (temporary || found.len() == 0))
 }
 
 /// Removes one of our files, or only looks at it, and gives its size. That is `None` if it is in use.

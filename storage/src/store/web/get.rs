@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
 use http::header::{
-    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE, ETAG, HeaderName, LAST_MODIFIED, LOCATION, RANGE,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE, ETAG, HeaderName,
+    LAST_MODIFIED, LOCATION, RANGE,
 };
 use parking_lot::Mutex;
 use reqwest::redirect::Policy;
@@ -71,26 +72,43 @@ fn asked(span: &Span) -> Span {
 }
 
 fn header<'r>(reply: &'r Response, name: &HeaderName) -> &'r str {
-    reply.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    reply
+        .headers()
+        .get(name)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
 }
 
 /// The range and the object's size in `bytes 0-9/100`.
 fn content_range(text: &str) -> Option<(Range<u64>, u64)> {
     let (range, size) = text.strip_prefix("bytes ")?.split_once('/')?;
     let (first, last) = range.split_once('-')?;
-    Some((first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?, size.parse().ok()?))
+    Some((
+        first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?,
+        size.parse().ok()?,
+    ))
 }
 
-pub(super) async fn get(request: RequestBuilder, span: Span, memory: Arc<Mutex<Buffer>>) -> Attempt<Found> {
+pub(super) async fn get(
+    request: RequestBuilder,
+    span: Span,
+    memory: Arc<Mutex<Buffer>>,
+) -> Attempt<Found> {
     let (asked, request) = (asked(&span), request.header(ACCEPT_ENCODING, "identity"));
     let request = match &asked {
-        Span::Range(range) => request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1)),
+        Span::Range(range) => {
+            request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1))
+        }
         Span::Suffix(len) => request.header(RANGE, format!("bytes=-{len}")),
         _ => request,
     };
     let reply = request.send().await.map_err(fault)?;
     PROGRESS.get().step();
-    let version = format!("{} {}", header(&reply, &ETAG), header(&reply, &LAST_MODIFIED));
+    let version = format!(
+        "{} {}",
+        header(&reply, &ETAG),
+        header(&reply, &LAST_MODIFIED)
+    );
     let status = reply.status();
     if let Some(encoding) = ContentEncoding::parse(header(&reply, &CONTENT_ENCODING))
         && status.is_success()
@@ -100,13 +118,25 @@ pub(super) async fn get(request: RequestBuilder, span: Span, memory: Arc<Mutex<B
     let size = match status {
         StatusCode::OK => reply.content_length(),
         StatusCode::PARTIAL_CONTENT => {
-            let sent = content_range(header(&reply, &CONTENT_RANGE)).filter(|(sent, size)| *sent == asked.clip(*size));
-            Some(sent.ok_or_else(|| Fault::Unexpected("it sent another range than was asked for".into()))?.1)
+            let sent = content_range(header(&reply, &CONTENT_RANGE))
+                .filter(|(sent, size)| *sent == asked.clip(*size));
+            Some(
+                sent.ok_or_else(|| {
+                    Fault::Unexpected("it sent another range than was asked for".into())
+                })?
+                .1,
+            )
         }
         _ => return without_data(reply, &asked, version).await,
     };
     let mut body = Body::start(reply).await?;
-    let sent = |size| if status == StatusCode::OK { 0..size } else { asked.clip(size) };
+    let sent = |size| {
+        if status == StatusCode::OK {
+            0..size
+        } else {
+            asked.clip(size)
+        }
+    };
     if body.is_page() && size.is_none_or(|size| sent(size).start == 0) {
         return Ok(Found::Page);
     }
@@ -116,21 +146,46 @@ pub(super) async fn get(request: RequestBuilder, span: Span, memory: Arc<Mutex<B
         if !span.is_whole() {
             return Ok(Found::RangeIgnored);
         }
-        let all = body.rest(if let Span::AtMost(most) = span { most } else { u64::MAX }).await?;
+        let all = body
+            .rest(if let Span::AtMost(most) = span {
+                most
+            } else {
+                u64::MAX
+            })
+            .await?;
         let size = all.len() as u64;
-        return Ok(Found::Bytes { bytes: if span.clip(size).is_empty() { bytes } else { all.into() }, size, version });
+        return Ok(Found::Bytes {
+            bytes: if span.clip(size).is_empty() {
+                bytes
+            } else {
+                all.into()
+            },
+            size,
+            version,
+        });
     };
     match (span.clip(size), sent(size)) {
         // A reply that is read to its end leaves the connection open.
-        (wanted, sent) if wanted.is_empty() && sent.end - sent.start <= 1 => drop(body.rest(1).await?),
+        (wanted, sent) if wanted.is_empty() && sent.end - sent.start <= 1 => {
+            drop(body.rest(1).await?)
+        }
         (wanted, _) if wanted.is_empty() => {}
         (wanted, sent) if wanted == sent => body.fill(&mut bytes, sent.end - sent.start).await?,
         _ => return Ok(Found::RangeIgnored),
     }
-    Ok(Found::Bytes { bytes, size, version })
+    Ok(Found::Bytes {
+        bytes,
+        size,
+        version,
+    })
 }
 
-async fn encoded(reply: Response, span: &Span, version: String, encoding: ContentEncoding) -> Attempt<Found> {
+async fn encoded(
+    reply: Response,
+    span: &Span,
+    version: String,
+    encoding: ContentEncoding,
+) -> Attempt<Found> {
     let most = match span {
         Span::Whole => crate::host::memory_budget(),
         Span::AtMost(most) => *most,
@@ -141,7 +196,12 @@ async fn encoded(reply: Response, span: &Span, version: String, encoding: Conten
     if size > most {
         bytes.clear();
     }
-    Ok(Found::Encoded { bytes: bytes.into(), size, version, encoding })
+    Ok(Found::Encoded {
+        bytes: bytes.into(),
+        size,
+        version,
+        encoding,
+    })
 }
 
 /// What a reply means that brings no part of an object.
@@ -149,8 +209,13 @@ async fn without_data(reply: Response, asked: &Span, version: String) -> Attempt
     /// An error's page is read, so that the connection stays open, unless it is longer than this.
     const MOST_BYTES: u64 = 1 << 20;
     let status = reply.status();
-    let is_folder = reply.url().join(header(&reply, &LOCATION)).is_ok_and(|to| leads_to_folder(reply.url(), &to));
-    let size = header(&reply, &CONTENT_RANGE).strip_prefix("bytes */").and_then(|size| size.parse().ok());
+    let is_folder = reply
+        .url()
+        .join(header(&reply, &LOCATION))
+        .is_ok_and(|to| leads_to_folder(reply.url(), &to));
+    let size = header(&reply, &CONTENT_RANGE)
+        .strip_prefix("bytes */")
+        .and_then(|size| size.parse().ok());
     let (mut head, ()) = http::Response::new(()).into_parts();
     (head.status, head.headers) = (status, reply.headers().clone());
     let document = Body::start(reply).await?.rest(MOST_BYTES).await?;
@@ -158,13 +223,22 @@ async fn without_data(reply: Response, asked: &Span, version: String) -> Attempt
     match (status, size, asked) {
         (StatusCode::NOT_FOUND, ..) => Ok(Found::Missing),
         _ if status.is_redirection() && is_folder => Ok(Found::Missing),
-        (StatusCode::RANGE_NOT_SATISFIABLE, None, Span::Range(Range { start: 1.., .. })) => Ok(Found::PastTheEnd),
+        (StatusCode::RANGE_NOT_SATISFIABLE, None, Span::Range(Range { start: 1.., .. })) => {
+            Ok(Found::PastTheEnd)
+        }
         // Only an empty object has no first or last byte.
         (StatusCode::RANGE_NOT_SATISFIABLE, ..) if asked.clip(size.unwrap_or(0)).is_empty() => {
-            Ok(Found::Bytes { bytes: Buffer::default(), size: size.unwrap_or(0), version })
+            Ok(Found::Bytes {
+                bytes: Buffer::default(),
+                size: size.unwrap_or(0),
+                version,
+            })
         }
         (StatusCode::RANGE_NOT_SATISFIABLE, ..) => Ok(Found::RangeIgnored),
-        _ => Err(Fault::Refused(Refusal::parse(&head, &String::from_utf8_lossy(&document)))),
+        _ => Err(Fault::Refused(Refusal::parse(
+            &head,
+            &String::from_utf8_lossy(&document),
+        ))),
     }
 }
 
@@ -192,14 +266,21 @@ impl Body {
         self.piece = self.reply.chunk().await.map_err(fault)?;
         let progress = PROGRESS.get();
         progress.step();
-        progress.received.fetch_add(self.piece.as_ref().map_or(0, |piece| piece.len() as u64), Relaxed);
+        progress.received.fetch_add(
+            self.piece.as_ref().map_or(0, |piece| piece.len() as u64),
+            Relaxed,
+        );
         Ok(())
     }
 
     /// Both signs are needed, since some servers call every file HTML.
     fn is_page(&self) -> bool {
-        let first = self.piece.as_ref().map(|piece| piece.trim_ascii_start().first());
-        header(&self.reply, &CONTENT_TYPE).starts_with("text/html") && matches!(first, Some(None | Some(b'<')))
+        let first = self
+            .piece
+            .as_ref()
+            .map(|piece| piece.trim_ascii_start().first());
+        header(&self.reply, &CONTENT_TYPE).starts_with("text/html")
+            && matches!(first, Some(None | Some(b'<')))
     }
 
     /// All of it, or else more than `most` bytes.
@@ -224,7 +305,9 @@ impl Body {
         if filled == room.len() {
             Ok(())
         } else {
-            Err(Fault::Broken(format!("it sent {filled} bytes for a range of {len}")))
+            Err(Fault::Broken(format!(
+                "it sent {filled} bytes for a range of {len}"
+            )))
         }
     }
 }

@@ -9,17 +9,32 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 
-use super::remote::{Action, DEFAULT_ATTEMPTS, Decoder, Fault, Meaning, Requests, Route, Variables, may_be_absent};
+use super::remote::{
+    Action, DEFAULT_ATTEMPTS, Decoder, Fault, Meaning, Requests, Route, Variables, may_be_absent,
+};
 use super::{Access, Read, Reply, Scheme, Span, Store, Upload, child};
 use crate::buffer::Buffer;
 use crate::{Error, ErrorKind, Result, Stop};
 use get::Found;
 
-pub(super) const HTTPS: Scheme =
-    Scheme { name: "https", example: None, open, fsspec_package: None, fsspec_anonymous: "" };
-pub(super) const HTTP: Scheme = Scheme { name: "http", ..HTTPS };
+pub(super) const HTTPS: Scheme = Scheme {
+    name: "https",
+    example: None,
+    open,
+    fsspec_package: None,
+    fsspec_anonymous: "",
+};
+pub(super) const HTTP: Scheme = Scheme {
+    name: "http",
+    ..HTTPS
+};
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b'/');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b'/');
 
 /// It has no `Debug`, since `given` may hold a password and a signature.
 struct Web {
@@ -34,17 +49,26 @@ struct Web {
     decoder: Decoder,
 }
 
-pub(super) fn open(address: &StoreUrl, variables: &Variables, _: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
+pub(super) fn open(
+    address: &StoreUrl,
+    variables: &Variables,
+    _: Access,
+    stop: &Stop,
+) -> Result<Arc<dyn Store>> {
     // The error does not repeat the text, which may hold a password.
-    let given = Url::parse(address.with_secrets()).ok().filter(|_| Url::parse(address.as_str()).is_ok());
+    let given = Url::parse(address.with_secrets())
+        .ok()
+        .filter(|_| Url::parse(address.as_str()).is_ok());
     let given = given.ok_or_else(|| {
-        Error::invalid("it is not a valid URL").with_fix("write it as https://host/path, and quote it for the shell")
+        Error::invalid("it is not a valid URL")
+            .with_fix("write it as https://host/path, and quote it for the shell")
     })?;
     Ok(Arc::new(Web {
         folder: address.as_str().trim_end_matches('/').to_owned(),
         given,
         dataset: StoreUrl::from(address.with_secrets()).split().1.to_owned(),
-        client: Route::anywhere(variables).client(|builder| builder.redirect(get::redirects()).referer(false))?,
+        client: Route::anywhere(variables)
+            .client(|builder| builder.redirect(get::redirects()).referer(false))?,
         requests: Requests::new(DEFAULT_ATTEMPTS, stop)?,
         decoder: Decoder::default(),
     }))
@@ -59,12 +83,21 @@ impl Web {
             .ok_or_else(|| Error::invalid(format!("`{key}` cannot be part of a URL")))?;
         url.set_query(self.given.query());
         // These fail only for a URL with no host.
-        let _ = (url.set_username(self.given.username()), url.set_password(self.given.password()));
+        let _ = (
+            url.set_username(self.given.username()),
+            url.set_password(self.given.password()),
+        );
         Ok(url)
     }
 
     /// Reads an object as the server sends it, and gives its version. With `may_be_denied`, a refusal is no error.
-    fn fetch(&self, key: &str, span: &Span, may_be_denied: bool, out: &mut Buffer) -> Result<(Reply, String)> {
+    fn fetch(
+        &self,
+        key: &str,
+        span: &Span,
+        may_be_denied: bool,
+        out: &mut Buffer,
+    ) -> Result<(Reply, String)> {
         out.truncate(0);
         if key.is_empty() {
             return Ok(Default::default());
@@ -74,35 +107,82 @@ impl Web {
             let attempt = get::get(self.client.get(url.clone()), span.clone(), memory.clone());
             async move {
                 match attempt.await {
-                    Err(fault) if may_be_denied && fault.means(Meaning::Denied) => Ok(Found::Denied),
+                    Err(fault) if may_be_denied && fault.means(Meaning::Denied) => {
+                        Ok(Found::Denied)
+                    }
                     outcome => outcome,
                 }
             }
         };
-        let done = self.requests.run(Action::Read, attempt, |_| Ok(false), |fault| self.error(key, fault))?;
-        let reply = Reply { retries: done.retries, discarded: done.discarded, ..Reply::default() };
-        let refusal =
-            |cause: &str| Error::new(ErrorKind::Store, format!("cannot read {}: {cause}", self.location(key)));
+        let done = self.requests.run(
+            Action::Read,
+            attempt,
+            |_| Ok(false),
+            |fault| self.error(key, fault),
+        )?;
+        let reply = Reply {
+            retries: done.retries,
+            discarded: done.discarded,
+            ..Reply::default()
+        };
+        let refusal = |cause: &str| {
+            Error::new(
+                ErrorKind::Store,
+                format!("cannot read {}: {cause}", self.location(key)),
+            )
+        };
         match done.value {
-            Found::Bytes { bytes, size, version } => {
+            Found::Bytes {
+                bytes,
+                size,
+                version,
+            } => {
                 *out = bytes;
-                Ok((Reply { size: Some(size), ..reply }, version))
+                Ok((
+                    Reply {
+                        size: Some(size),
+                        ..reply
+                    },
+                    version,
+                ))
             }
-            Found::Encoded { bytes, size, version, encoding } => {
+            Found::Encoded {
+                bytes,
+                size,
+                version,
+                encoding,
+            } => {
                 *out = bytes;
-                Ok((Reply { size: Some(size), encoding: Some(encoding), ..reply }, version))
+                Ok((
+                    Reply {
+                        size: Some(size),
+                        encoding: Some(encoding),
+                        ..reply
+                    },
+                    version,
+                ))
             }
             Found::PastTheEnd => {
                 let (size, version) = self.fetch(key, &Span::Range(0..0), may_be_denied, out)?;
                 Ok((reply.followed_by(size), version))
             }
             Found::Page if !may_be_denied => Err(refusal("it is a web page, not the data")
-                .with_fix("give the link that downloads the file, and check whether it needs a login")
+                .with_fix(
+                    "give the link that downloads the file, and check whether it needs a login",
+                )
                 .denied()),
             Found::Missing => Ok((reply, String::new())),
-            Found::Denied | Found::Page => Ok((Reply { withheld: true, ..reply }, String::new())),
-            Found::RangeIgnored => Err(refusal("the server ignores range requests, and sends the whole file")
-                .with_fix("download the file, and give its path")),
+            Found::Denied | Found::Page => Ok((
+                Reply {
+                    withheld: true,
+                    ..reply
+                },
+                String::new(),
+            )),
+            Found::RangeIgnored => Err(refusal(
+                "the server ignores range requests, and sends the whole file",
+            )
+            .with_fix("download the file, and give its path")),
         }
     }
 
@@ -116,7 +196,11 @@ impl Web {
             _ => "check the URL, and that a browser can download it",
         };
         let cause = fault.cause(&server, self.requests.has_answered());
-        let error = Error::new(ErrorKind::Store, format!("cannot read {}: {cause}", self.location(key))).with_fix(fix);
+        let error = Error::new(
+            ErrorKind::Store,
+            format!("cannot read {}: {cause}", self.location(key)),
+        )
+        .with_fix(fix);
         if is_denied { error.denied() } else { error }
     }
 
@@ -127,15 +211,22 @@ impl Web {
     }
 
     fn unlisted(&self, key: &str) -> Error {
-        Error::new(ErrorKind::Store, format!("cannot list {}: a web server gives no listings", self.location(key)))
-            .with_fix("use the bucket's own address if it has one, or download the data")
-            .denied()
+        Error::new(
+            ErrorKind::Store,
+            format!(
+                "cannot list {}: a web server gives no listings",
+                self.location(key)
+            ),
+        )
+        .with_fix("use the bucket's own address if it has one, or download the data")
+        .denied()
     }
 }
 
 impl Read for Web {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        let fetch = |span: &Span, out: &mut Buffer| Ok(self.fetch(key, span, may_be_absent(key), out)?.0);
+        let fetch =
+            |span: &Span, out: &mut Buffer| Ok(self.fetch(key, span, may_be_absent(key), out)?.0);
         self.decoder.read(span, out, &fetch, &|| self.location(key))
     }
 
@@ -170,7 +261,14 @@ impl Store for Web {
 
     fn location(&self, key: &str) -> String {
         let (first, rest) = key.split_once('/').unwrap_or((key, ""));
-        let (typed, raw) = if first == self.dataset { (first, rest) } else { ("", key) };
-        child(&child(&self.folder, typed), &utf8_percent_encode(raw, ESCAPED).to_string())
+        let (typed, raw) = if first == self.dataset {
+            (first, rest)
+        } else {
+            ("", key)
+        };
+        child(
+            &child(&self.folder, typed),
+            &utf8_percent_encode(raw, ESCAPED).to_string(),
+        )
     }
 }

@@ -16,18 +16,32 @@ pub(super) struct Move {
     pub(super) bytes: u64,
 }
 
-pub(super) fn copy(from: &Objects, to: &Destination, moves: Vec<Move>, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
+pub(super) fn copy(
+    from: &Objects,
+    to: &Destination,
+    moves: Vec<Move>,
+    progress: &(dyn Fn(u64) + Sync),
+) -> Result<()> {
     let largest = moves.iter().map(|object| object.bytes).max().unwrap_or(0);
     let held = largest.min(PIECE_BYTES);
-    let threads =
-        if from.waits() || to.store.waits() { parallel::IN_FLIGHT } else { to.workspace.pool.current_num_threads() };
-    parallel::each(threads.min((MEMORY_BYTES / held.max(1)) as usize), moves, |object| {
-        to.workspace.stop.check()?;
-        let mut upload = to.store.create_sized(&child(to.key, &object.to), object.bytes)?;
-        from.stream(&object.from, object.bytes, &mut |piece| {
+    let threads = if from.waits() || to.store.waits() {
+        parallel::IN_FLIGHT
+    } else {
+        to.workspace.pool.current_num_threads()
+    };
+    parallel::each(
+        threads.min((MEMORY_BYTES / held.max(1)) as usize),
+        moves,
+        |object| {
             to.workspace.stop.check()?;
-            upload.append(piece).map(|()| progress(piece.len() as u64))
-        })?;
-        upload.finish()
-    })
+            let mut upload = to
+                .store
+                .create_sized(&child(to.key, &object.to), object.bytes)?;
+            from.stream(&object.from, object.bytes, &mut |piece| {
+                to.workspace.stop.check()?;
+                upload.append(piece).map(|()| progress(piece.len() as u64))
+            })?;
+            upload.finish()
+        },
+    )
 }

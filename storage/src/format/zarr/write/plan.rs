@@ -62,22 +62,33 @@ fn merge(json: &mut Value, fields: Value) {
 }
 
 pub(super) fn attributes(node: &Node) -> Map<String, Value> {
-    let pairs = node.attributes.iter().filter_map(|attribute| match &attribute.value {
-        AttributeValue::Json(json) => Some((attribute.name.clone(), json.clone())),
-        AttributeValue::Typed { .. } => None,
-    });
+    let pairs = node
+        .attributes
+        .iter()
+        .filter_map(|attribute| match &attribute.value {
+            AttributeValue::Json(json) => Some((attribute.name.clone(), json.clone())),
+            AttributeValue::Typed { .. } => None,
+        });
     pairs.collect()
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(dataset: &'a DatasetMeta, version: FormatName, original: Option<&'a Root>) -> Result<Self> {
+    pub(super) fn new(
+        dataset: &'a DatasetMeta,
+        version: FormatName,
+        original: Option<&'a Root>,
+    ) -> Result<Self> {
         // From here on, looking at the original takes no request.
         original.map(|original| original.0.all()).transpose()?;
         Ok(Self {
             dataset,
             version,
             original,
-            nodes: dataset.nodes.iter().map(|node| (node.path.as_str(), node)).collect(),
+            nodes: dataset
+                .nodes
+                .iter()
+                .map(|node| (node.path.as_str(), node))
+                .collect(),
         })
     }
 
@@ -94,7 +105,11 @@ impl<'a> Plan<'a> {
             return Ok(self.array(&node.path)?.json);
         }
         let v3 = self.version == FormatName::Zarr3;
-        let mut json = if v3 { json!({"zarr_format": 3, "node_type": "group"}) } else { json!({"zarr_format": 2}) };
+        let mut json = if v3 {
+            json!({"zarr_format": 3, "node_type": "group"})
+        } else {
+            json!({"zarr_format": 2})
+        };
         if let Some(Root(original)) = self.original {
             let earlier = match original.document(&node.path)? {
                 Some(json) => Some(json).filter(|json| json["node_type"] == "group"),
@@ -107,32 +122,56 @@ impl<'a> Plan<'a> {
 
     /// The fields of the original's metadata that Zarr does not define.
     fn extensions(&self, earlier: &Value) -> Result<Value> {
-        let says_nothing = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+        let says_nothing =
+            |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
         let fields = earlier.as_object().into_iter().flatten();
-        let fields = fields.filter(|(key, value)| !DEFINED.contains(&key.as_str()) && !says_nothing(value));
-        let fields: Map<String, Value> = fields.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let fields =
+            fields.filter(|(key, value)| !DEFINED.contains(&key.as_str()) && !says_nothing(value));
+        let fields: Map<String, Value> = fields
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
         match fields.keys().next() {
-            Some(key) if (earlier["zarr_format"] == 3) != (self.version == FormatName::Zarr3) => Err(Error::invalid(
-                format!("its metadata has the extension `{key}`, which {} has no place for", self.version),
-            )
-            .with_fix("keep its version of Zarr")),
+            Some(key) if (earlier["zarr_format"] == 3) != (self.version == FormatName::Zarr3) => {
+                Err(Error::invalid(format!(
+                    "its metadata has the extension `{key}`, which {} has no place for",
+                    self.version
+                ))
+                .with_fix("keep its version of Zarr"))
+            }
             _ => Ok(fields.into()),
         }
     }
 
     /// Keys as the original has them in this version, or else as the version's readers expect them.
     fn keys(&self, path: &str, original: Option<&Metadata>) -> Keys {
-        let is_image =
-            |group: &str| self.nodes.get(group).is_some_and(|group| group.attribute("multiscales").is_some());
+        let is_image = |group: &str| {
+            self.nodes
+                .get(group)
+                .is_some_and(|group| group.attribute("multiscales").is_some())
+        };
         match original {
             Some(original) => original.keys,
-            None if self.version == FormatName::Zarr3 => Keys { lettered: true, separator: '/' },
-            None => Keys { lettered: false, separator: if ancestors(path).any(is_image) { '/' } else { '.' } },
+            None if self.version == FormatName::Zarr3 => Keys {
+                lettered: true,
+                separator: '/',
+            },
+            None => Keys {
+                lettered: false,
+                separator: if ancestors(path).any(is_image) {
+                    '/'
+                } else {
+                    '.'
+                },
+            },
         }
     }
 
     /// An array's type and fill value. They are spelled as in the original, where they are the same.
-    fn type_and_fill(&self, array: &ArrayMeta, original: Option<&Metadata>) -> Result<(Value, Value)> {
+    fn type_and_fill(
+        &self,
+        array: &ArrayMeta,
+        original: Option<&Metadata>,
+    ) -> Result<(Value, Value)> {
         let (v2, data_type) = (self.version == FormatName::Zarr2, &array.data_type);
         let original = original.filter(|original| original.data_type == *data_type);
         let spelled = match original {
@@ -142,27 +181,50 @@ impl<'a> Plan<'a> {
         };
         let fill = match (original, &array.fill) {
             (_, None | Some(model::Value::Null)) if v2 => Some(Value::Null),
-            (Some(original), Some(_)) if original.fill()? == array.fill => Some(original.json["fill_value"].clone()),
-            (_, fill) => fill::spell(&fill::or_zero(fill.as_ref(), data_type), data_type, self.version),
+            (Some(original), Some(_)) if original.fill()? == array.fill => {
+                Some(original.json["fill_value"].clone())
+            }
+            (_, fill) => fill::spell(
+                &fill::or_zero(fill.as_ref(), data_type),
+                data_type,
+                self.version,
+            ),
         };
-        spelled
-            .zip(fill)
-            .ok_or_else(|| Error::invalid(format!("{} cannot hold its type or its fill value", self.version)))
+        spelled.zip(fill).ok_or_else(|| {
+            Error::invalid(format!(
+                "{} cannot hold its type or its fill value",
+                self.version
+            ))
+        })
     }
 
     pub(super) fn array(&self, path: &str) -> Result<PlannedArray> {
         let (array, version) = (self.array_at(path)?, self.version);
-        let original = self.original.map(|original| original.0.find_array(path)).transpose()?.flatten();
+        let original = self
+            .original
+            .map(|original| original.0.find_array(path))
+            .transpose()?
+            .flatten();
         let original = original.as_ref();
-        let Layout { chunks, shards, codec, .. } = &array.layout;
+        let Layout {
+            chunks,
+            shards,
+            codec,
+            ..
+        } = &array.layout;
         let (shape, chunks) = (&array.shape[..], chunks.as_deref().unwrap_or_default());
         let is_unchanged = |original: &&Metadata| {
             let earlier = &original.summary.layout;
             (&original.summary.shape[..], &original.data_type) == (shape, &array.data_type)
-                && (earlier.chunks.as_deref(), &earlier.shards, &original.stages().codec())
-                    == (Some(chunks), shards, codec)
+                && (
+                    earlier.chunks.as_deref(),
+                    &earlier.shards,
+                    &original.stages().codec(),
+                ) == (Some(chunks), shards, codec)
         };
-        let kept = original.filter(is_unchanged).and_then(|original| codec_fields::kept(array, original, version));
+        let kept = original
+            .filter(is_unchanged)
+            .and_then(|original| codec_fields::kept(array, original, version));
         let can_be_copied = kept.is_some();
         if let (DataType::Unknown(name), false) = (&array.data_type, can_be_copied) {
             return Err(unreadable(name));
@@ -170,7 +232,10 @@ impl<'a> Plan<'a> {
         let codecs = kept.map_or_else(|| codec_fields::new(array, original, version), Ok)?;
 
         let of_this_version = original.filter(|original| original.summary.layout.format == version);
-        let ((data_type, fill), keys) = (self.type_and_fill(array, of_this_version)?, self.keys(path, of_this_version));
+        let ((data_type, fill), keys) = (
+            self.type_and_fill(array, of_this_version)?,
+            self.keys(path, of_this_version),
+        );
         let mut json = if version == FormatName::Zarr2 {
             json!({
                 "zarr_format": 2, "shape": shape, "chunks": chunks, "dtype": data_type, "fill_value": fill,
@@ -186,12 +251,18 @@ impl<'a> Plan<'a> {
         };
         merge(&mut json, codecs);
         if version == FormatName::Zarr3 && !array.axes.is_empty() {
-            json["dimension_names"] =
-                array.axes.iter().map(|axis| Some(axis.as_str()).filter(|axis| !axis.is_empty())).collect();
+            json["dimension_names"] = array
+                .axes
+                .iter()
+                .map(|axis| Some(axis.as_str()).filter(|axis| !axis.is_empty()))
+                .collect();
         }
         if let Some(original) = original {
             merge(&mut json, self.extensions(&original.json)?);
         }
-        Ok(PlannedArray { json, can_be_copied })
+        Ok(PlannedArray {
+            json,
+            can_be_copied,
+        })
     }
 }

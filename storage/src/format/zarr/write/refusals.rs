@@ -26,17 +26,31 @@ pub(in crate::format::zarr) fn refusals(dataset: &DatasetMeta, version: FormatNa
     }
     for node in &dataset.nodes {
         let path = node_name(&node.path);
-        found.extend(of_node(node, version).into_iter().map(|why| format!("{path} {why}")));
+        found.extend(
+            of_node(node, version)
+                .into_iter()
+                .map(|why| format!("{path} {why}")),
+        );
     }
-    let nodes: HashMap<&str, &Node> = dataset.nodes.iter().map(|node| (node.path.as_str(), node)).collect();
+    let nodes: HashMap<&str, &Node> = dataset
+        .nodes
+        .iter()
+        .map(|node| (node.path.as_str(), node))
+        .collect();
     for path in dataset.other_files.iter().map(|file| file.path.as_str()) {
-        let array = ancestors(path).find(|folder| nodes.get(folder).is_some_and(|node| node.array().is_some()));
+        let array = ancestors(path)
+            .find(|folder| nodes.get(folder).is_some_and(|node| node.array().is_some()));
         let (folder, name) = split(path);
         if !path.split('/').all(can_be_a_key) {
-            found.push(format!("the file {} has a name that cannot be a key", path.escape_debug()));
+            found.push(format!(
+                "the file {} has a name that cannot be a key",
+                path.escape_debug()
+            ));
         } else if nodes.contains_key(path)
             || (nodes.contains_key(folder) && DOCUMENTS.contains(&name))
-            || array.and_then(|array| below(path, array)).is_some_and(is_like_a_key)
+            || array
+                .and_then(|array| below(path, array))
+                .is_some_and(is_like_a_key)
         {
             found.push(format!(
                 "the file {path} is no part of Zarr, but has the name of a node, of metadata or of a chunk"
@@ -47,7 +61,9 @@ pub(in crate::format::zarr) fn refusals(dataset: &DatasetMeta, version: FormatNa
 }
 
 fn can_be_a_key(name: &str) -> bool {
-    !["", ".", ".."].contains(&name) && name.len() <= MAX_NAME_BYTES && !name.contains(|c: char| c.is_ascii_control())
+    !["", ".", ".."].contains(&name)
+        && name.len() <= MAX_NAME_BYTES
+        && !name.contains(|c: char| c.is_ascii_control())
 }
 
 /// Each reason follows the node's path.
@@ -59,29 +75,43 @@ fn of_node(node: &Node, version: FormatName) -> Vec<String> {
     } else if DOCUMENTS.contains(&name) || name == CONSOLIDATED[0] {
         found.push("has a name that Zarr keeps for its metadata".into());
     }
-    let typed = node.attributes.iter().filter(|attribute| !matches!(attribute.value, AttributeValue::Json(_)));
-    found.extend(typed.map(|attribute| format!("has the attribute {}, whose type JSON lacks", attribute.name)));
+    let typed = node
+        .attributes
+        .iter()
+        .filter(|attribute| !matches!(attribute.value, AttributeValue::Json(_)));
+    found.extend(typed.map(|attribute| {
+        format!(
+            "has the attribute {}, whose type JSON lacks",
+            attribute.name
+        )
+    }));
     match &node.kind {
         NodeKind::Group => {}
         NodeKind::Array(array) => found.extend(of_array(node, array, version)),
         NodeKind::Link(Link::Hard(target) | Link::Soft(target)) => {
             found.push(format!("is a link to {target}, and Zarr has no links"));
         }
-        NodeKind::Link(Link::External(file, _)) => found.push(format!("is a link into {file}, and Zarr has no links")),
+        NodeKind::Link(Link::External(file, _)) => {
+            found.push(format!("is a link into {file}, and Zarr has no links"))
+        }
         NodeKind::NamedType(_) => found.push("is a named type, and Zarr has none".into()),
     }
     found
 }
 
 /// The kind of value in a type that has no spelling.
-fn lacking(data_type: &DataType, spell: fn(&DataType) -> Option<serde_json::Value>) -> &'static str {
+fn lacking(
+    data_type: &DataType,
+    spell: fn(&DataType) -> Option<serde_json::Value>,
+) -> &'static str {
     match data_type {
         DataType::Enum(..) => "an enum",
         DataType::List(_) => "lists of any length",
         DataType::Reference | DataType::RegionReference => "references",
         DataType::Array(..) => "small arrays as its values",
         DataType::Complex(..) => "complex numbers with parts of that type",
-        DataType::Compound(fields) => match fields.iter().find(|(_, field)| spell(field).is_none()) {
+        DataType::Compound(fields) => match fields.iter().find(|(_, field)| spell(field).is_none())
+        {
             Some((_, field)) => lacking(field, spell),
             None => "a compound with fields of any length",
         },
@@ -90,20 +120,43 @@ fn lacking(data_type: &DataType, spell: fn(&DataType) -> Option<serde_json::Valu
 }
 
 fn of_array(node: &Node, array: &ArrayMeta, version: FormatName) -> Vec<String> {
-    let ArrayMeta { shape, axes, data_type, layout, .. } = array;
+    let ArrayMeta {
+        shape,
+        axes,
+        data_type,
+        layout,
+        ..
+    } = array;
     let (v2, mut found) = (version == FormatName::Zarr2, Vec::new());
     let spell = if v2 { to_v2 } else { to_v3 };
     if let DataType::Unknown(name) = data_type {
         // Whether it can be copied depends on the original, which is known only later.
         if layout.format == FormatName::Hdf5 {
-            found.push(format!("holds values of the type {name}, which chunkbench cannot read"));
+            found.push(format!(
+                "holds values of the type {name}, which chunkbench cannot read"
+            ));
         }
     } else if spell(data_type).is_none() {
-        found.push(format!("holds {}, which {version} cannot", lacking(data_type, spell)));
-    } else if !v2 && [ByteOrder::Little, ByteOrder::Big].iter().all(|&order| !parts_in(order, data_type).is_empty()) {
+        found.push(format!(
+            "holds {}, which {version} cannot",
+            lacking(data_type, spell)
+        ));
+    } else if !v2
+        && [ByteOrder::Little, ByteOrder::Big]
+            .iter()
+            .all(|&order| !parts_in(order, data_type).is_empty())
+    {
         found.push("has fields of both byte orders, which only zarr2 can hold".into());
-    } else if fill::spell(&fill::or_zero(array.fill.as_ref(), data_type), data_type, version).is_none() {
-        found.push(format!("has a fill value that {version} cannot spell, such as a NaN with a payload in zarr2"));
+    } else if fill::spell(
+        &fill::or_zero(array.fill.as_ref(), data_type),
+        data_type,
+        version,
+    )
+    .is_none()
+    {
+        found.push(format!(
+            "has a fill value that {version} cannot spell, such as a NaN with a payload in zarr2"
+        ));
     }
     if layout.chunks.is_none() && !shape.is_empty() {
         found.push("is contiguous, and every Zarr array has chunks".into());
@@ -111,8 +164,14 @@ fn of_array(node: &Node, array: &ArrayMeta, version: FormatName) -> Vec<String> 
     if v2 && layout.shards.is_some() {
         found.push("has shards, which only zarr3 has".into());
     }
-    if v2 && !axes.is_empty() && node.attribute("_ARRAY_DIMENSIONS") != Some(&AttributeValue::Json(json!(axes))) {
-        found.push("has names for its axes, which zarr2 holds only in the attribute _ARRAY_DIMENSIONS".into());
+    if v2
+        && !axes.is_empty()
+        && node.attribute("_ARRAY_DIMENSIONS") != Some(&AttributeValue::Json(json!(axes)))
+    {
+        found.push(
+            "has names for its axes, which zarr2 holds only in the attribute _ARRAY_DIMENSIONS"
+                .into(),
+        );
     }
     found
 }

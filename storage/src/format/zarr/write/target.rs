@@ -36,7 +36,13 @@ pub(super) struct OpenShard<'a> {
 }
 
 impl OpenShard<'_> {
-    pub(super) fn add(&mut self, shards: &ShardGrid, Encoded { cell, bytes, gap, .. }: &Encoded) -> Result<()> {
+    pub(super) fn add(
+        &mut self,
+        shards: &ShardGrid,
+        Encoded {
+            cell, bytes, gap, ..
+        }: &Encoded,
+    ) -> Result<()> {
         if *gap > 0 && self.len > 0 {
             self.upload.append(&vec![0; *gap as usize])?;
             self.len += gap;
@@ -49,7 +55,8 @@ impl OpenShard<'_> {
     }
 
     pub(super) fn finish(mut self, shards: &ShardGrid) -> Result<()> {
-        self.upload.append(&shards.shard.index.encode(self.index)?.0)?;
+        self.upload
+            .append(&shards.shard.index.encode(self.index)?.0)?;
         self.upload.finish()
     }
 }
@@ -57,30 +64,59 @@ impl OpenShard<'_> {
 impl<'a> Target<'a> {
     pub(super) fn new(to: &'a Destination, path: &str, metadata: Metadata) -> Result<Self> {
         let shards = ShardGrid::of(&metadata)?;
-        let unwritable =
-            metadata.stages().0.iter().find(|stage| stage.encoder().is_none()).map(|stage| stage.name().to_owned());
+        let unwritable = metadata
+            .stages()
+            .0
+            .iter()
+            .find(|stage| stage.encoder().is_none())
+            .map(|stage| stage.name().to_owned());
         let index_first = shards
             .as_ref()
             .is_some_and(|shards| shards.shard.index_at_start)
             .then(|| "shards that start with their index".into());
-        if let Some(what) = metadata.chain.misplaced.clone().or(unwritable).or(index_first) {
-            return Err(Error::invalid(format!("chunkbench can copy {what}, but cannot write new values with that"))
-                .with_fix("give it another --codec, --chunks or --shards"));
+        if let Some(what) = metadata
+            .chain
+            .misplaced
+            .clone()
+            .or(unwritable)
+            .or(index_first)
+        {
+            return Err(Error::invalid(format!(
+                "chunkbench can copy {what}, but cannot write new values with that"
+            ))
+            .with_fix("give it another --codec, --chunks or --shards"));
         }
-        Ok(Self { to, path: path.to_owned(), prefix: child(to.key, path), metadata, shards })
+        Ok(Self {
+            to,
+            path: path.to_owned(),
+            prefix: child(to.key, path),
+            metadata,
+            shards,
+        })
     }
 
     /// The stages from a chunk of little-endian numbers in C order to its stored bytes.
     pub(super) fn pipeline(&self) -> Pipeline {
         let (mut stages, order) = (self.metadata.stages(), &self.metadata.chain.order);
-        if let Some(dtype) = self.metadata.data_type.number().filter(|_| !order.is_sorted()) {
-            stages.0.insert(0, codec::transpose(self.metadata.piece(), order, dtype.size()));
+        if let Some(dtype) = self
+            .metadata
+            .data_type
+            .number()
+            .filter(|_| !order.is_sorted())
+        {
+            stages.0.insert(
+                0,
+                codec::transpose(self.metadata.piece(), order, dtype.size()),
+            );
         }
         stages
     }
 
     pub(super) fn put_chunk(&self, chunk: &Encoded) -> Result<()> {
-        self.to.store.put(&self.metadata.keys.key(&self.prefix, &chunk.cell), &chunk.bytes)
+        self.to.store.put(
+            &self.metadata.keys.key(&self.prefix, &chunk.cell),
+            &chunk.bytes,
+        )
     }
 
     pub(super) fn open_shard(&self, shards: &ShardGrid, cell: Dims) -> Result<OpenShard<'a>> {
@@ -88,10 +124,18 @@ impl<'a> Target<'a> {
         index.fill(0xFF);
         let key = self.metadata.keys.key(&self.prefix, &cell);
         let upload = match self.metadata.data_type.packed_size() {
-            Some(size) => self.to.store.create_sized(&key, size.saturating_mul(volume(&self.metadata.object))),
+            Some(size) => self
+                .to
+                .store
+                .create_sized(&key, size.saturating_mul(volume(&self.metadata.object))),
             None => self.to.store.create(&key),
         };
-        Ok(OpenShard { upload: upload?, cell, len: 0, index })
+        Ok(OpenShard {
+            upload: upload?,
+            cell,
+            len: 0,
+            index,
+        })
     }
 
     /// The chunks of a box, shard by shard.
@@ -106,30 +150,61 @@ impl<'a> Target<'a> {
     }
 
     /// Encodes some chunks of a box of any type, on the workers.
-    pub(super) fn encode(&self, cells: &[Dims], region: &[Range<u64>], values: &Values) -> Result<Vec<Encoded>> {
-        let Metadata { data_type, chain, .. } = &self.metadata;
+    pub(super) fn encode(
+        &self,
+        cells: &[Dims],
+        region: &[Range<u64>],
+        values: &Values,
+    ) -> Result<Vec<Encoded>> {
+        let Metadata {
+            data_type, chain, ..
+        } = &self.metadata;
         let (lengths, size) = (extent(region), data_type.packed_size());
         let is_whole = match values {
-            Values::Packed(bytes) => size.is_some_and(|size| size * volume(&lengths) == bytes.len() as u64),
+            Values::Packed(bytes) => {
+                size.is_some_and(|size| size * volume(&lengths) == bytes.len() as u64)
+            }
             Values::Each(texts) => size.is_none() && volume(&lengths) == texts.len() as u64,
         };
         if !is_whole {
             return Err(Error::invalid("its values do not match its type and shape"));
         }
-        let (piece, stages, fill) =
-            (self.metadata.piece(), self.metadata.stages(), fill::or_zero(self.metadata.fill()?.as_ref(), data_type));
+        let (piece, stages, fill) = (
+            self.metadata.piece(),
+            self.metadata.stages(),
+            fill::or_zero(self.metadata.fill()?.as_ref(), data_type),
+        );
         let (in_region, in_piece) = (strides(&lengths, 1), stored_strides(piece, &chain.order, 1));
         let encode = |cell: &Dims| {
             self.to.workspace.stop.check()?;
             let mut chunk = chunk::repeated(&fill, data_type, volume(piece));
             let (source, target) = (
-                Frame { region, strides: &in_region },
-                Frame { region: &cell_region(cell, piece), strides: &in_piece },
+                Frame {
+                    region,
+                    strides: &in_region,
+                },
+                Frame {
+                    region: &cell_region(cell, piece),
+                    strides: &in_piece,
+                },
             );
-            chunk::copy(size.unwrap_or(0) as usize, (values, &source), (&mut chunk, &target));
-            let (bytes, skipped) = stages.encode(Buffer::from(chunk::to_bytes(chunk, data_type)?))?;
-            Ok(Encoded { cell: cell.clone(), bytes: bytes.fitted(), skipped, gap: 0 })
+            chunk::copy(
+                size.unwrap_or(0) as usize,
+                (values, &source),
+                (&mut chunk, &target),
+            );
+            let (bytes, skipped) =
+                stages.encode(Buffer::from(chunk::to_bytes(chunk, data_type)?))?;
+            Ok(Encoded {
+                cell: cell.clone(),
+                bytes: bytes.fitted(),
+                skipped,
+                gap: 0,
+            })
         };
-        self.to.workspace.pool.install(|| cells.par_iter().map(encode).collect())
+        self.to
+            .workspace
+            .pool
+            .install(|| cells.par_iter().map(encode).collect())
     }
 }
