@@ -146,6 +146,7 @@ mod tests {
 
     use super::*;
     use crate::ErrorKind;
+    use crate::store::Local;
     use crate::store::{Read, Store};
 
     fn survey(store: &Local, key: &str) -> Result<Vec<(String, Entry)>> {

@@ -1,5 +1,6 @@
 use super::clean::clean_prefix;
 use super::*;
+use crate::store::Local;
 use crate::store::conformance::contents;
 use crate::store::{Access, Memory};
 
