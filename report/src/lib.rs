@@ -3,6 +3,7 @@
 //!
 //! This crate is internal. Programs use the `chunkbench` crate, whose API is the stable one.
 
+pub mod advice;
 pub mod rank;
 pub mod stats;
 
