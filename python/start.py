@@ -1,4 +1,8 @@
-"""Starts the worker. Running this file keeps the current folder off `sys.path`, where it could hide a library."""
+"""Starts the worker, the process in which chunkbench times Python readers and runs the second judge.
+
+`kernel/src/reader/python/process.rs` runs this file. `python -m` would put the current folder on `sys.path`, where a
+user's file could hide a library.
+"""
 
 import os
 import sys

@@ -1,9 +1,9 @@
-"""`python -m chunkbench`, for an environment whose scripts are not on PATH."""
+"""Makes `python -m chunkbench` run the command, for an environment whose scripts are not on PATH."""
 
 import os
 import sys
 
-from ._command import environment, program
+from ._command import command_environment, find_program
 
 if __name__ == "__main__":
-    os.execve(program(), ["chunkbench", *sys.argv[1:]], environment())
+    os.execve(find_program(), ["chunkbench", *sys.argv[1:]], command_environment())

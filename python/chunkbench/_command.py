@@ -1,4 +1,4 @@
-"""Runs the command, shows what it tells as it goes, and stops it on an interrupt."""
+"""Runs the `chunkbench` command for the rest of this package, shows its progress, and stops it on an interrupt."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ from pathlib import Path
 
 from ._outcomes import Error
 
-# With CHUNKBENCH_MESSAGES=json, each error, progress, judge or saved path follows this character, as in RFC 7464.
-_MESSAGE = "\x1e"
-_INTERRUPTED = 130
+# With CHUNKBENCH_MESSAGES=json, the command writes messages as JSON to standard error: errors, progress, the names of
+# judges and the path of the saved result. Each message follows this character, as in RFC 7464.
+_MESSAGE_START = "\x1e"
+_EXIT_INTERRUPTED = 130
 
 
-def program() -> str:
-    """The command that CHUNKBENCH names, or else the one that was installed with this package."""
+def find_program() -> str:
+    """Returns the command that CHUNKBENCH names, or else the one that was installed with this package."""
     if named := os.environ.get("CHUNKBENCH"):
         return named
     packages = Path(__file__).parent.parent
-    # From lib/python3.x/site-packages in any prefix, or from the folder of `pip install --target`.
+    # The first folder is that of `pip install --target`. The second is for any PREFIX/lib/python3.x/site-packages.
     folders = [packages / "bin", packages / "../../../bin", sysconfig.get_path("scripts"), *os.get_exec_path()]
     found = shutil.which("chunkbench", path=os.pathsep.join(os.path.normpath(str(folder)) for folder in folders))
     if found is None:
@@ -32,109 +33,122 @@ def program() -> str:
     return found
 
 
-def environment() -> dict[str, str]:
-    """Makes this interpreter the `python3` that reads, since a notebook's is often not on PATH."""
-    return {**os.environ, "PATH": os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])}
+def command_environment() -> dict[str, str]:
+    """Returns our environment with this interpreter's folder first on PATH.
+
+    Python readers then use this interpreter, which in a notebook is often not on PATH.
+    """
+    path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    return {**os.environ, "PATH": path}
 
 
-class _Listener:
-    """Passes the command's standard error on to ours, which in a notebook is no file that it could inherit."""
+class CommandOutput:
+    """Collects what one run of the command says, and shows its progress and warnings as they come.
+
+    The command cannot simply inherit our standard error, since in a notebook that is not a real file.
+    """
 
     def __init__(self) -> None:
-        self.error: Error | None = None
-        self.saved: str | None = None
+        self.exit_code = 0
+        self.stdout = ""
+        # Where the command saved its result.
+        self.saved_path: str | None = None
+        # The programs and libraries that verified a dataset.
         self.judges: list[str] = []
-        self.usage: list[str] = []
-        self._drawn = 0
-        self._draws = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        self.error: Error | None = None
+        # The flag parser prints its errors as plain text. These are all the lines from such an `error: ` on.
+        self.usage_error: list[str] = []
+        self._progress_width = 0
+        self._shows_progress = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
 
-    def follow(self, lines: Iterable[str]) -> None:
-        for line in lines:
-            other, _, message = line.partition(_MESSAGE)
-            if self.usage or other.startswith("error: "):
-                self.usage.append(other)
-            elif other:
-                self._tell(other.rstrip("\n"))
+    def follow(self, stderr: Iterable[str]) -> None:
+        """Reads the command's standard error to its end. Plain text is passed on, and JSON messages are handled."""
+        for line in stderr:
+            text, _, message = line.partition(_MESSAGE_START)
+            if self.usage_error or text.startswith("error: "):
+                self.usage_error.append(text)
+            elif text:
+                self.show_progress("")
+                print(text.rstrip("\n"), file=sys.stderr, flush=True)
             if message:
-                self._take(json.loads(message))
+                self._handle(json.loads(message))
 
-    def draw(self, progress: str) -> None:
-        if self._draws and (progress or self._drawn):
-            # Spaces rub out the line before, since a notebook knows no escape code for that.
-            print(f"\r{progress:{self._drawn}}", end="" if progress else "\r", file=sys.stderr, flush=True)
-            self._drawn = len(progress)
+    def show_progress(self, progress: str) -> None:
+        """Replaces the progress line. An empty text erases it."""
+        if self._shows_progress and (progress or self._progress_width):
+            # Spaces overwrite the previous line, since a notebook knows no escape code for erasing.
+            padded = progress.ljust(self._progress_width)
+            print(f"\r{padded}", end="" if progress else "\r", file=sys.stderr, flush=True)
+            self._progress_width = len(progress)
 
-    def _tell(self, text: str) -> None:
-        self.draw("")
-        print(text, file=sys.stderr, flush=True)
-
-    def _take(self, message: dict[str, str]) -> None:
-        kind, text = message["kind"], message["text"]
+    def _handle(self, message: dict[str, str]) -> None:
+        """Shows or remembers one of the command's JSON messages."""
+        kind = message["kind"]
+        text = message["text"]
         if kind == "progress":
-            self.draw(text[: shutil.get_terminal_size().columns - 1])
+            self.show_progress(text[: shutil.get_terminal_size().columns - 1])
         elif kind == "error":
             self.error = Error(text, message["fix"])
         elif kind == "saved":
-            self.saved = text
+            self.saved_path = text
         elif kind == "judge":
             self.judges.append(text)
 
-    def failure(self, code: int) -> Error:
-        """The parser of flags prints its own errors: the cause, any tips, and then the usage."""
-        if not self.usage:
-            return Error(f"chunkbench was killed by signal {-code}" if code < 0 else f"chunkbench exited with {code}")
-        cause, *rest = (" ".join(part.split()) for part in "".join(self.usage).split("\n\n"))
-        tips = [part for part in rest if part.startswith("tip: ")]
-        return Error(cause.removeprefix("error: "), tips[0].removeprefix("tip: ") if tips else "see docs/flags.md")
+    def failure(self) -> Error:
+        """Returns the error to raise for a command that failed."""
+        if self.error:
+            return self.error
+        if self.usage_error:
+            # The flag parser prints paragraphs: the cause, any tips, and then the usage.
+            paragraphs = "".join(self.usage_error).split("\n\n")
+            cause, *rest = (" ".join(paragraph.split()) for paragraph in paragraphs)
+            tips = [paragraph.removeprefix("tip: ") for paragraph in rest if paragraph.startswith("tip: ")]
+            return Error(cause.removeprefix("error: "), tips[0] if tips else "see docs/flags.md")
+        if self.exit_code < 0:
+            return Error(f"chunkbench was killed by signal {-self.exit_code}")
+        return Error(f"chunkbench exited with {self.exit_code}")
 
 
-class Ended:
-    """A command that did its job."""
-
-    def __init__(self, code: int, printed: str, saved: str | None, judges: list[str]) -> None:
-        self.code = code
-        self.printed = printed
-        self.saved = saved
-        self.judges = judges
-
-
-def call(arguments: Sequence[str], codes: Container[int] = (0,)) -> Ended:
-    """Raises the command's error, if it tells of one or exits with another code than these."""
-    listener, env = _Listener(), {**environment(), "CHUNKBENCH_MESSAGES": "json"}
-    env.pop("CLICOLOR_FORCE", None)
-    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as printed:
+def call(arguments: Sequence[str], accepted_codes: Container[int] = (0,)) -> CommandOutput:
+    """Runs the command to its end. Raises `Error` if it reports one, or if its exit code is not accepted."""
+    output = CommandOutput()
+    environment = {**command_environment(), "CHUNKBENCH_MESSAGES": "json"}
+    environment.pop("CLICOLOR_FORCE", None)
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as stdout:
         try:
             process = subprocess.Popen(
-                [program(), *arguments],
+                [find_program(), *arguments],
                 stdin=subprocess.DEVNULL,
-                stdout=printed,
+                stdout=stdout,
                 stderr=subprocess.PIPE,
-                env=env,
+                env=environment,
                 encoding="utf-8",
                 errors="replace",
             )
         except (OSError, ValueError) as error:
-            raise Error(f"cannot start {program()}: {error}") from error
+            raise Error(f"cannot start {find_program()}: {error}") from error
         with process:
             try:
-                listener.follow(process.stderr or ())
-                process.wait()
+                output.follow(process.stderr or ())
+                output.exit_code = process.wait()
             except BaseException:
                 _stop(process)
                 raise
             finally:
-                listener.draw("")
-        if process.returncode == _INTERRUPTED:
+                output.show_progress("")
+        if output.exit_code == _EXIT_INTERRUPTED:
             raise KeyboardInterrupt
-        if listener.error or process.returncode not in codes:
-            raise listener.error or listener.failure(process.returncode)
-        print("".join(listener.usage), end="", file=sys.stderr)
-        printed.seek(0)
-        return Ended(process.returncode, printed.read(), listener.saved, listener.judges)
+        if output.error or output.exit_code not in accepted_codes:
+            raise output.failure()
+        # The command succeeded, so what looked like a usage error was other text, such as a recorded program's.
+        print("".join(output.usage_error), end="", file=sys.stderr)
+        stdout.seek(0)
+        output.stdout = stdout.read()
+        return output
 
 
 def _stop(process: subprocess.Popen[str]) -> None:
-    """Waits while the command removes its scratch data. Further interrupts reach it too, and make it hurry."""
+    """Ends the command, and waits while it removes its scratch data. Each further interrupt makes it hurry."""
     while process.poll() is None:
         try:
             process.terminate()

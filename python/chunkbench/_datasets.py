@@ -1,4 +1,7 @@
-"""What may stand for INPUT. An array in memory becomes a temporary Zarr v3 group, which needs only NumPy to write."""
+"""Turns the `input` of a function in `_verbs.py` into a path or a URL that the command can open.
+
+An array in memory is written to a temporary Zarr v3 group, which takes no library but NumPy.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Union
 
-from ._flags import address
+from ._flags import path_argument
 from ._outcomes import Error
 
 if TYPE_CHECKING:
@@ -33,17 +36,17 @@ _CHUNK_BYTES = 1 << 20
 
 
 class Dataset:
-    """Its address is valid for as long as this object lives."""
+    """A dataset at `address`. The temporary copy of an array in memory is deleted with this object."""
 
     def __init__(self, given: Input) -> None:
         if isinstance(given, (str, os.PathLike)):
-            self.address = address(given)
+            self.address = path_argument(given)
             return
         folder = tempfile.mkdtemp(prefix="chunkbench-array-")
-        remove = weakref.finalize(self, _remove, folder, os.getpid())
+        remove = weakref.finalize(self, remove_temporary_folder, folder, os.getpid())
         self.address = os.path.join(folder, "array.zarr")
         try:
-            _write(Path(self.address), given)
+            _write_group(Path(self.address), given)
         except BaseException as error:
             remove()
             if isinstance(error, OSError):
@@ -51,41 +54,45 @@ class Dataset:
             raise
 
 
-def _remove(folder: str, owner: int) -> None:
-    # A forked child has a copy of the object, and must leave the folder to its parent.
+def remove_temporary_folder(folder: str, owner: int) -> None:
+    """Deletes a folder, unless this is a forked child of the process `owner`, which still needs the folder."""
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _write(root: Path, given: Any) -> None:
+def _write_group(root: Path, given: Any) -> None:
+    """Writes a NumPy array or a SciPy matrix as `X` in a new Zarr group. A matrix gets AnnData's encoding."""
     # A program that has one of these objects has imported its library.
-    np, sparse = sys.modules.get("numpy"), sys.modules.get("scipy.sparse")
-    _node(root, node_type="group")
+    np = sys.modules.get("numpy")
+    sparse = sys.modules.get("scipy.sparse")
+    _write_metadata(root, node_type="group")
     if np and isinstance(given, np.ndarray):
         if np.ma.isMaskedArray(given):
             raise Error("a masked array would lose its mask", "pass array.filled(VALUE)")
-        _array(root / "X", np.asarray(given))
+        _write_array(root / "X", np.asarray(given))
     elif sparse and sparse.issparse(given) and given.ndim == 2:
         matrix = given if given.format == "csc" else given.tocsr()
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
         encoding = {"encoding-type": f"{matrix.format}_matrix", "encoding-version": "0.1.0"}
-        _node(root / "X", node_type="group", attributes={**encoding, "shape": list(map(int, matrix.shape))})
+        _write_metadata(root / "X", node_type="group", attributes={**encoding, "shape": list(map(int, matrix.shape))})
         for part in ("data", "indices", "indptr"):
-            _array(root / "X" / part, getattr(matrix, part))
+            _write_array(root / "X" / part, getattr(matrix, part))
     else:
         raise Error(
             f"INPUT cannot be a {type(given).__name__}", "give a path, a URL, a NumPy array or a SciPy sparse matrix"
         )
 
 
-def _node(folder: Path, **fields: object) -> None:
+def _write_metadata(folder: Path, **fields: object) -> None:
+    """Makes the folder of a Zarr group or array, with these fields in its `zarr.json`."""
     folder.mkdir()
     (folder / "zarr.json").write_text(json.dumps({"zarr_format": 3, **fields}))
 
 
-def _array(folder: Path, values: numpy.ndarray[Any, Any]) -> None:
+def _write_array(folder: Path, values: numpy.ndarray[Any, Any]) -> None:
+    """Writes an uncompressed Zarr array, in chunks that are filled along the last axis first."""
     import numpy
 
     if values.dtype.kind not in "iuf" or values.itemsize > 8 or values.ndim == 0:
@@ -94,11 +101,11 @@ def _array(folder: Path, values: numpy.ndarray[Any, Any]) -> None:
             "give integers or floats on at least one axis",
         )
     chunks: list[int] = []
-    room = _CHUNK_BYTES // values.itemsize
+    values_left = _CHUNK_BYTES // values.itemsize
     for length in reversed(values.shape):
-        chunks.insert(0, max(1, min(length, room)))
-        room //= chunks[0]
-    _node(
+        chunks.insert(0, max(1, min(length, values_left)))
+        values_left //= chunks[0]
+    _write_metadata(
         folder,
         node_type="array",
         shape=values.shape,
@@ -108,8 +115,10 @@ def _array(folder: Path, values: numpy.ndarray[Any, Any]) -> None:
         chunk_key_encoding={"name": "default", "configuration": {"separator": "."}},
         codecs=[{"name": "bytes", "configuration": {"endian": "little"}}],
     )
-    for place in itertools.product(*(range(-(-length // step)) for length, step in zip(values.shape, chunks))):
-        part = values[tuple(slice(at * step, (at + 1) * step) for at, step in zip(place, chunks))]
+    chunk_counts = [(length + step - 1) // step for length, step in zip(values.shape, chunks)]
+    for chunk_index in itertools.product(*map(range, chunk_counts)):
+        part = values[tuple(slice(at * step, (at + 1) * step) for at, step in zip(chunk_index, chunks))]
+        # Zarr stores a chunk at the array's edge at full size, so the rest is padded with zeros.
         chunk = numpy.zeros(chunks, values.dtype.newbyteorder("<"))
         chunk[tuple(map(slice, part.shape))] = part
-        (folder / ".".join(["c", *map(str, place)])).write_bytes(chunk.tobytes())
+        (folder / ".".join(["c", *map(str, chunk_index)])).write_bytes(chunk.tobytes())

@@ -1,4 +1,4 @@
-"""From keywords to the command's flags. The command checks them."""
+"""Turns the keyword arguments of this package's functions into the command's flags. The command checks them."""
 
 from __future__ import annotations
 
@@ -11,17 +11,14 @@ from typing import Any
 from ._outcomes import Error
 
 
-def address(path: str | os.PathLike[str]) -> str:
-    """A path or a URL that cannot be taken for a flag."""
+def path_argument(path: str | os.PathLike[str]) -> str:
+    """Returns a path or a URL as an argument that the command cannot take for a flag."""
     text = os.fspath(path)
     return os.path.join(os.curdir, text) if text.startswith("-") else text
 
 
-def _is_shape(value: object) -> bool:
-    return isinstance(value, (tuple, list)) and all(isinstance(length, numbers.Integral) for length in value)
-
-
-def _word(name: str, value: object) -> str:
+def _format_value(name: str, value: object) -> str:
+    """Spells one value of the keyword `name` as the command expects it, such as `256x-1` for `(256, -1)`."""
     if isinstance(value, os.PathLike):
         # Among workloads, a path is a recording or another trace.
         return ("trace:" if name in ("workload", "workloads") else "") + os.fsdecode(value)
@@ -34,26 +31,34 @@ def _word(name: str, value: object) -> str:
     return str(value)
 
 
-def _values(name: str, value: object) -> list[object]:
+def _split_values(name: str, value: object) -> list[object]:
+    """Returns the separate values that a keyword holds. A list holds several, and a tuple of integers is one shape."""
     if name == "python" and isinstance(value, Mapping):
         return [f"{environment}={path}" for environment, path in value.items()]
     if isinstance(value, (str, Mapping, os.PathLike)) or not isinstance(value, Iterable):
         return [value]
-    # There is only one `shape`, so a list of its lengths cannot mean several.
-    return [value] if _is_shape(value) and (isinstance(value, tuple) or name == "shape") else list(value)
+    # `shape` takes only one value, so there a list of integers is one shape too.
+    may_be_shape = isinstance(value, tuple) or (isinstance(value, list) and name == "shape")
+    if may_be_shape and all(isinstance(length, numbers.Integral) for length in value):
+        return [value]
+    return list(value)
 
 
-def spelled(keywords: Mapping[str, Any]) -> list[str]:
+def to_flags(keywords: Mapping[str, Any]) -> list[str]:
+    """Returns the command's arguments for these keywords. `True` is a bare flag; `None` and `False` are left out."""
     flags = []
     for name, value in keywords.items():
         flag = "--" + name.rstrip("_").replace("_", "-")
         if value is True:
             flags.append(flag)
         elif value is not None and value is not False:
-            words = [_word(name, one) for one in _values(name, value)]
+            words = [_format_value(name, one) for one in _split_values(name, value)]
             if not words:
                 raise Error(f"{name} is empty", "give it a value, or leave it out")
-            # Of a flag that takes one value and is repeated, the command would keep the last and not complain.
-            repeated = len(words) == 1 or name == "array"
-            flags += [f"{flag}={word}" for word in words] if repeated else [flag, *words]
+            if len(words) == 1 or name == "array":
+                flags += [f"{flag}={word}" for word in words]
+            else:
+                # The command refuses this form if the flag takes one value. If we repeated the flag, the command would
+                # silently keep the last value.
+                flags += [flag, *words]
     return flags

@@ -1,4 +1,4 @@
-"""What a call raises, and what `apply` and `verify` give."""
+"""The public classes for outcomes: the error that every function raises, and what `apply` and `verify` return."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 
 class Error(Exception):
-    """What went wrong, and what to do about it if that is known."""
+    """A failure of any function of this package. `cause` says what went wrong, and `fix` what to do, if known."""
 
     def __init__(self, cause: str, fix: str | None = None) -> None:
         super().__init__(cause, fix)
-        self.cause, self.fix = cause, fix
+        self.cause = cause
+        self.fix = fix
 
     def __str__(self) -> str:
         return f"{self.cause}\n  {self.fix}" if self.fix else self.cause
@@ -35,7 +36,10 @@ class Applied:
 
 
 class Verdict:
-    """It is true if two datasets hold the same, and prints as what differs. `judges` is as in `Applied`."""
+    """The answer of `verify`. A verdict is true if the two datasets hold the same, and prints as what differs.
+
+    `judges` names what compared them: `chunkbench`, and each library that read both datasets, with its version.
+    """
 
     def __init__(self, same: bool, summary: str, judges: Sequence[str] = ()) -> None:
         self.same = same

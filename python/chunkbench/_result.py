@@ -1,4 +1,7 @@
-"""A result in memory. The command answers every question about it."""
+"""`Result`, which `run`, `tune` and `load` return, and the helpers that pass one back to the command.
+
+A result is kept as the command's JSON. Rankings, tables and charts all come from running `chunkbench report` on it.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +17,14 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _notebook
 from ._command import call
-from ._flags import address, spelled
+from ._flags import path_argument, to_flags
 from ._outcomes import Applied, Error
 
 if TYPE_CHECKING:
     import pandas
 
 # The flags of `tune` that say how INPUT is opened, which `apply` needs again.
-_OPENING = ("concat", "anonymous", "instance-credentials", "requester-pays")
+_INPUT_FLAGS = ("concat", "anonymous", "instance-credentials", "requester-pays")
 
 
 class Result:
@@ -30,27 +33,35 @@ class Result:
     def __init__(
         self, saved: bytes | None, printed: str | None = None, uses: object = None, is_own: bool = False
     ) -> None:
-        """Use `run`, `tune` or `load`. `uses` keeps alive the temporary files that the result names.
+        """Not for users, who get a result from `run`, `tune` or `load`.
 
-        `is_own` says that this process measured it, so that the caller chose the programs that it names.
+        `saved` is the result's JSON, or `None` if the run saved nothing. `printed` is the command's answer. `uses`
+        keeps alive the temporary files that the result names. `is_own` says that this process measured the result, so
+        the programs that it names are the caller's choice, and safe to run.
         """
         self._is_own = is_own
-        self._saved, self._printed, self._uses = saved, printed, uses
+        self._saved = saved
+        self._printed = printed
+        self._uses = uses
+        # A relative path in the result starts here, even if the caller changes folders later.
         self._folder = os.getcwd()
 
     def rankings(self, base: str | None = None) -> pandas.DataFrame:
-        """A row for each layout in each ranking, fastest first. `ratio` is the baseline's time over `time_s`."""
+        """Returns a row for each layout in each ranking, fastest first.
+
+        The column `ratio` is the baseline's time divided by the layout's `time_s`.
+        """
         rows = []
-        for ranking in self._ranked(base)["rankings"]:
+        for ranking in self._rankings_report(base)["rankings"]:
             shared = {name: ranking[name] for name in ("data", "setting", "includes_open", "paired")}
             for row in ranking["rows"]:
-                rows.append({"workload": ranking["workload"], **dict(_flat(row)), **shared})
-        return _pandas().DataFrame(rows)
+                rows.append({"workload": ranking["workload"], **dict(_table_columns(row)), **shared})
+        return _import_pandas().DataFrame(rows)
 
     def samples(self) -> pandas.DataFrame:
-        """The CSV's rows: one for each timing, and one for each case that failed or was skipped."""
-        # `n/a` and `None` are text here.
-        return _pandas().read_csv(io.StringIO(self._report(format="csv")), keep_default_na=False, na_values=[""])
+        """Returns the CSV's rows: one for each timing, and one for each case that failed or was skipped."""
+        # pandas would otherwise read the texts `n/a` and `None` as missing values.
+        return _import_pandas().read_csv(io.StringIO(self._report(format="csv")), keep_default_na=False, na_values=[""])
 
     @property
     def advice(self) -> dict[str, Any] | None:
@@ -60,7 +71,7 @@ class Result:
 
     @property
     def failures(self) -> list[str]:
-        """Why cases failed, each reason once."""
+        """The reasons why cases failed, each listed once."""
         return list(dict.fromkeys(case["reason"] for case in self._last_run()["cases"] if case["status"] == "failed"))
 
     @overload
@@ -75,63 +86,86 @@ class Result:
             raise Error("this result is of generated data, so there is nothing to rewrite", "measure your own dataset")
         if "://" not in dataset and os.getcwd() != self._folder:
             dataset = os.path.join(self._folder, dataset)
-        opening = {name.replace("-", "_"): run["spec"].get(name) or None for name in _OPENING}
-        return write(address(dataset), output, {**opening, "from_": self, **flags})
+        input_flags = {name.replace("-", "_"): run["spec"].get(name) or None for name in _INPUT_FLAGS}
+        return run_apply(path_argument(dataset), output, {**input_flags, "from_": self, **flags})
 
     def save(self, path: str | os.PathLike[str], **flags: Any) -> None:
-        """Writes it as `report --output` does: the name says whether as JSON, CSV, Markdown or SVG."""
+        """Writes the result as `report --output` does. The file's ending chooses JSON, CSV, Markdown or SVG."""
         self._report(output=path, **flags)
 
     def view(self, output: str | os.PathLike[str] = "chunkbench-view.html", **flags: Any) -> Path:
-        """Writes the viewer's page, and opens it unless `no_open`."""
+        """Writes the viewer's page and returns its path. The page opens in a browser, unless `no_open` is true."""
         with as_file(self) as path:
-            return Path(call(["view", path, *spelled({"output": output, **flags})]).printed.rstrip("\n"))
+            return Path(call(["view", path, *to_flags({"output": output, **flags})]).stdout.rstrip("\n"))
 
     def __repr__(self) -> str:
         text = self._report() if self._printed is None else self._printed
-        command = self._saved and (self.advice or {}).get("command")
-        # The command names a file that may have been temporary.
-        return (text.replace(command, _notebook.NEXT_STEP) if command else text).rstrip()
+        apply_command = self._saved and (self.advice or {}).get("command")
+        if apply_command:
+            # The suggested command names the result's file, which may have been temporary.
+            text = text.replace(apply_command, _notebook.NEXT_STEP)
+        return text.rstrip()
 
     def _repr_html_(self) -> str | None:
-        return _notebook.html(self._ranked(None), self._report(format="svg"), self.failures) if self._saved else None
+        """Returns what a notebook shows. With `None`, the notebook shows the plain text."""
+        if not self._saved:
+            return None
+        return _notebook.html(self._rankings_report(None), self._report(format="svg"), self.failures)
 
-    def _bytes(self) -> bytes:
+    def _json(self) -> bytes:
+        """Returns the saved JSON, or raises `Error` if the run saved nothing."""
         if self._saved is None:
             raise Error("this run saved nothing", "leave out quick=True, which only checks the machinery")
         return self._saved
 
     def _last_run(self) -> dict[str, Any]:
-        runs = json.loads(self._bytes())
+        """Returns the last run in the JSON, which may hold one run or a list of them."""
+        runs = json.loads(self._json())
         last: dict[str, Any] = runs[-1] if isinstance(runs, list) else runs
         return last
 
     def _chosen_programs(self) -> dict[str, str]:
-        """The Python and the reader script to time OUTPUT with. A result that was loaded chooses neither."""
+        """Returns the `python` and `reader` keywords with which `apply` should time OUTPUT.
+
+        A loaded result gives neither, since a file from someone else must not choose a program to run.
+        """
         if not self._is_own:
             return {}
         settings = self._last_run()["spec"]
         pythons = [python for python in settings.get("python", []) if "=" in python or "/" in python]
         scripts = [reader for reader in settings.get("reader", []) if ":" in reader]
-        return {name: values[0] for name, values in (("python", pythons), ("reader", scripts)) if values}
+        programs = {}
+        if pythons:
+            programs["python"] = pythons[0]
+        if scripts:
+            programs["reader"] = scripts[0]
+        return programs
 
     def _report(self, **flags: Any) -> str:
+        """Returns what `chunkbench report` prints for this result with these flags."""
         with as_file(self) as path:
-            return call(["report", path, *spelled(flags)]).printed
+            return call(["report", path, *to_flags(flags)]).stdout
 
-    def _ranked(self, base: str | None) -> Any:
+    def _rankings_report(self, base: str | None) -> Any:
+        """Returns the parsed output of `report --format rankings`."""
         return json.loads(self._report(format="rankings", base=base))
 
 
-def _flat(row: dict[str, Any]) -> Iterator[tuple[str, object]]:
+def _table_columns(row: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    """Yields a ranking's row as names and single values. An interval becomes two columns, and a list one text."""
     for name, value in row.items():
         if name.endswith("_interval"):
-            yield from zip((name.replace("interval", end) for end in ("low", "high")), value or [float("nan")] * 2)
+            low, high = value or [float("nan")] * 2
+            yield name.replace("interval", "low"), low
+            yield name.replace("interval", "high"), high
+        elif isinstance(value, list):
+            yield name, ", ".join(value)
         else:
-            yield name, ", ".join(value) if isinstance(value, list) else value
+            yield name, value
 
 
-def _pandas() -> ModuleType:
+def _import_pandas() -> ModuleType:
+    """Returns pandas, which only tables need, or raises `Error` if it is missing."""
     try:
         import pandas
     except ImportError as error:
@@ -142,22 +176,22 @@ def _pandas() -> ModuleType:
 
 @contextmanager
 def as_file(result: Result | str | os.PathLike[str]) -> Iterator[str]:
-    """The path of a result, which for one in memory lasts until the block ends."""
+    """Yields the path of a result. A result in memory is written to a file that lasts until the block ends."""
     if not isinstance(result, Result):
-        yield address(result)
+        yield path_argument(result)
         return
     with tempfile.TemporaryDirectory(prefix="chunkbench-result-") as folder:
         path = Path(folder, "result.json")
-        path.write_bytes(result._bytes())
+        path.write_bytes(result._json())
         yield str(path)
 
 
-def write(dataset: str, output: str | os.PathLike[str], flags: dict[str, Any]) -> Applied | dict[str, Any]:
-    """Runs `apply`."""
+def run_apply(dataset: str, output: str | os.PathLike[str], flags: dict[str, Any]) -> Applied | dict[str, Any]:
+    """Runs `chunkbench apply`, for both `chunkbench.apply` and `Result.apply`. A dry run returns the plan."""
     if isinstance(flags.get("from_"), Result):
         with as_file(flags["from_"]) as path:
-            return write(dataset, output, {**flags["from_"]._chosen_programs(), **flags, "from_": path})
-    ended = call(["apply", dataset, address(output), *spelled(flags)])
+            return run_apply(dataset, output, {**flags["from_"]._chosen_programs(), **flags, "from_": path})
+    applied = call(["apply", dataset, path_argument(output), *to_flags(flags)])
     if flags.get("dry_run"):
-        return dict(json.loads(ended.printed))
-    return Applied(os.fspath(output), ended.printed.rstrip(), ended.judges)
+        return dict(json.loads(applied.stdout))
+    return Applied(os.fspath(output), applied.stdout.rstrip(), applied.judges)

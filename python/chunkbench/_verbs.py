@@ -1,4 +1,4 @@
-"""One function for each verb of the command."""
+"""The package's public functions. Each runs the command's verb of the same name, with keywords as its flags."""
 
 from __future__ import annotations
 
@@ -12,29 +12,35 @@ from typing import Any, Literal, overload
 
 from ._command import call
 from ._datasets import Dataset, Input
-from ._flags import address, spelled
+from ._flags import path_argument, to_flags
 from ._outcomes import Applied, Error, Verdict
-from ._result import Result, as_file, write
+from ._result import Result, as_file, run_apply
 
-_FLAGGED, _SOME_FAILED = 1, 3
+# The command ran, and found a difference, a regression, or a warning under `--strict`.
+_EXIT_CHECK_FAILED = 1
+# The command saved a result, in which some cases failed.
+_EXIT_SOME_CASES_FAILED = 3
 
 
-def _runs_in(paths: Sequence[str]) -> bytes:
-    return call(["report", *paths, "--format=json"]).printed.encode()
+def _load_json(arguments: Sequence[str]) -> bytes:
+    """Returns the JSON of all runs in the saved results that these arguments of `report` name."""
+    return call(["report", *arguments, "--format=json"]).stdout.encode()
 
 
-def _measure(verb: str, input: Input | None, flags: dict[str, Any], last: Sequence[str] = ()) -> Any:
+def _measure(verb: str, input: Input | None, flags: dict[str, Any], last_arguments: Sequence[str] = ()) -> Any:
+    """Runs the verb `run` or `tune`. Returns a `Result`, or the plan of a dry run."""
     dataset = None if input is None else Dataset(input)
+    positional = [dataset.address] if dataset else []
     with tempfile.TemporaryDirectory(prefix="chunkbench-result-") as folder:
         if flags.get("output") is None and not flags.get("append"):
             flags = {**flags, "output": os.path.join(folder, "result.json")}
-        ended = call([verb, *([dataset.address] if dataset else []), *spelled(flags), *last], (0, _SOME_FAILED))
+        finished = call([verb, *positional, *to_flags(flags), *last_arguments], (0, _EXIT_SOME_CASES_FAILED))
         if flags.get("dry_run"):
-            return json.loads(ended.printed)
-        if ended.code == _SOME_FAILED:
+            return json.loads(finished.stdout)
+        if finished.exit_code == _EXIT_SOME_CASES_FAILED:
             print("warning: some of the work failed; print the result to see why", file=sys.stderr)
-        saved = _runs_in([address(ended.saved)]) if ended.saved else None
-    return Result(saved, ended.printed, uses=(dataset, flags), is_own=True)
+        saved = _load_json([path_argument(finished.saved_path)]) if finished.saved_path else None
+    return Result(saved, finished.stdout, uses=(dataset, flags), is_own=True)
 
 
 @overload
@@ -59,16 +65,16 @@ def tune(input: Input | None = None, **flags: Any) -> Any:
 
 
 def load(*results: str | os.PathLike[str], base: str | None = None) -> Result:
-    """Saved results as one: our JSON or CSV, or folders of them."""
-    return Result(_runs_in([*map(address, results), *spelled({"base": base})]))
+    """Loads saved results as one `Result`. Each path is a JSON or CSV file of chunkbench's, or a folder of them."""
+    return Result(_load_json([*map(path_argument, results), *to_flags({"base": base})]))
 
 
 def inspect(input: Input, **flags: Any) -> dict[str, Any]:
-    """A dataset's `arrays` with their layouts, and the `warnings` about them, from metadata alone."""
+    """Returns a dataset's `arrays` with their layouts, and the `warnings` about them. Only metadata is read."""
     dataset = Dataset(input)
-    ended = call(["inspect", dataset.address, *spelled({**flags, "json": True})], (0, _FLAGGED))
-    found = dict(json.loads(ended.printed))
-    if ended.code == _FLAGGED:
+    finished = call(["inspect", dataset.address, *to_flags({**flags, "json": True})], (0, _EXIT_CHECK_FAILED))
+    found = dict(json.loads(finished.stdout))
+    if finished.exit_code == _EXIT_CHECK_FAILED:
         # The command's name for INPUT lacks the password and the signature that a URL may hold.
         raise Error(f"{found['input']} has warnings", "follow them, or leave out strict=True")
     return found
@@ -81,18 +87,23 @@ def apply(input: Input, output: str | os.PathLike[str], **flags: Any) -> Applied
 def apply(input: Input, output: str | os.PathLike[str], **flags: Any) -> Applied | dict[str, Any]:
     """Writes all of a dataset in a new layout, and verifies it. `from_` takes a result, or its path."""
     dataset = Dataset(input)
-    return write(dataset.address, output, flags)
+    return run_apply(dataset.address, output, flags)
 
 
 def verify(old: Input, new: Input, **flags: Any) -> Verdict:
-    """Whether two datasets hold the same, whatever their layouts and formats."""
-    datasets = Dataset(old), Dataset(new)
-    ended = call(["verify", *(dataset.address for dataset in datasets), *spelled(flags)], (0, _FLAGGED))
-    return Verdict(ended.code != _FLAGGED, ended.printed.rstrip(), ended.judges)
+    """Checks whether two datasets hold the same, whatever their layouts and formats."""
+    old_dataset = Dataset(old)
+    new_dataset = Dataset(new)
+    finished = call(["verify", old_dataset.address, new_dataset.address, *to_flags(flags)], (0, _EXIT_CHECK_FAILED))
+    return Verdict(finished.exit_code != _EXIT_CHECK_FAILED, finished.stdout.rstrip(), finished.judges)
 
 
 def compare(*results: Result | str | os.PathLike[str], **flags: Any) -> dict[str, Any]:
-    """Gates one result that has a base, or a new one against an old. Its `verdict` is `pass` or `regression`."""
+    """Looks for regressions within one result that has a base, or in a new result against an old one.
+
+    The `verdict` in the returned dict is `pass` or `regression`.
+    """
     with ExitStack() as files:
         paths = [files.enter_context(as_file(result)) for result in results]
-        return dict(json.loads(call(["compare", *paths, *spelled({**flags, "format": "json"})], (0, _FLAGGED)).printed))
+        finished = call(["compare", *paths, *to_flags({**flags, "format": "json"})], (0, _EXIT_CHECK_FAILED))
+        return dict(json.loads(finished.stdout))

@@ -1,4 +1,4 @@
-"""The chunks and shards that h5py and zarr-python choose by themselves, found by making an empty array in memory."""
+"""Answers the request `choose`, for `--chunks auto` and `--shards auto`: which layout would the library pick?"""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from typing import Any
 
 
 def choose(format: str, shape: list[int], dtype: str, chunks: list[int] | None, sharded: bool) -> dict[str, Any]:
-    """`chunks` are None where the library is to choose them."""
+    """Returns the `chunks` and `shards` that h5py or zarr-python gives to an empty array, which is made in memory.
+
+    If `chunks` is given, only the shards are left to the library.
+    """
     if format == "hdf5":
         import h5py
 

@@ -1,4 +1,7 @@
-"""Opens an array lazily, and runs a job as Dask graphs."""
+"""Runs jobs as Dask graphs, for the reader `dask` and for xarray with Dask.
+
+`Graphs` builds the graph of a job. `ClusterReader` times graphs on a cluster, and `ThreadedReader` on Dask's threads.
+"""
 
 from __future__ import annotations
 
@@ -15,34 +18,48 @@ from dask.core import flatten
 from tlz import identity
 
 from . import stores, sums, tasks
-from .blocks import ONE_READ_BYTES, as_index, check_shape, split
+from .blocks import ONE_READ_BYTES, check_shape, is_empty, split_into_blocks, to_index
 from .protocol import Digests, Job, Outcome, Settings, Skip, Trial
 
 # Within a block Dask sums float32 as float32. Along more values than this, that is too far off to check.
-LONGEST_SINGLE_SUM = 8192
+MAX_FLOAT32_SUM_LENGTH = 8192
 
 Function = Callable[..., Any]
 
 
 class Graphs:
-    """Builds the graphs of jobs on one lazy array. `ship` makes a function of ours fit to send to the workers."""
+    """Builds the graphs of jobs on one Dask array.
 
-    def __init__(self, array: Any, trial: Trial, select: Function, ship: Callable[[Function], Function]) -> None:
+    `select` takes an index, and returns that part of the array as a Dask array. `shippable` takes one of our functions,
+    and returns it in a form that the workers can unpickle.
+    """
+
+    def __init__(self, array: Any, trial: Trial, select: Function, shippable: Callable[[Function], Function]) -> None:
         check_shape(array.shape, trial)
-        self.array, self.select, self.ship = array, select, ship
-        self.dtype, self.sparse = trial.dtype, trial.encoding != "dense"
+        self.array = array
+        self.select = select
+        self.shippable = shippable
+        self.dtype = trial.dtype
+        self.is_sparse = trial.encoding != "dense"
 
     def digest(self, job: Job) -> Digests:
-        of_block = partial(tasks.block_digest, source_dtype=self.dtype, signed_zeros=not self.sparse)
-
-        def of_step(step: tuple[Any, ...]) -> int:
-            x = self.select(tuple(map(as_index, step)))
-            return int(self._per_block(of_block, x, range(x.ndim), np.uint64).sum().compute())
-
-        return Digests([of_step(step) if all(map(len, step)) else 0 for step in job.steps])
+        """Hashes the values of each step, with one task for each block."""
+        hash_block = partial(tasks.block_digest, source_dtype=self.dtype, signed_zeros=not self.is_sparse)
+        step_digests = []
+        for step in job.steps:
+            if is_empty(step):
+                step_digests.append(0)
+                continue
+            x = self.select(tuple(map(to_index, step)))
+            block_digests = self._reduce_blocks(hash_block, x, range(x.ndim), np.uint64)
+            step_digests.append(int(block_digests.sum().compute()))
+        return Digests(step_digests)
 
     def _as_smaller_array(self, x: Any) -> Any:
-        """The first blocks of the array without the tasks that select them, which a scan of all of it does not have."""
+        """Rebuilds a selection of the array's first blocks without the tasks that select them.
+
+        The start of a scan is timed in place of the whole scan, which has no such tasks.
+        """
         if any(own != whole[: len(own)] for own, whole in zip(x.chunks, self.array.chunks)):
             return x
         first = da.Array(self.array.dask, self.array.name, x.chunks, meta=self.array._meta)
@@ -50,12 +67,13 @@ class Graphs:
         return first.map_blocks(identity, name=f"start-{x.name}", meta=self.array._meta)
 
     def _build(self, job: Job, step: tuple[Any, ...]) -> Any:
-        x = self.select(tuple(map(as_index, step)))
+        """Returns the Dask array that computes a job's answer for one step."""
+        x = self.select(tuple(map(to_index, step)))
         if job.starts_a_scan:
             x = self._as_smaller_array(x)
         if job.op == "total":
-            if self.sparse:
-                return self._per_block(tasks.block_total, x, range(x.ndim)).sum()
+            if self.is_sparse:
+                return self._reduce_blocks(tasks.block_total, x, range(x.ndim)).sum()
             return x.sum(dtype=sums.accumulator(x.dtype))
         if job.op == "sum":
             return self._sum(x, job.axis)
@@ -63,36 +81,41 @@ class Graphs:
             return self._mean(x)
         if x.dtype == np.float16:
             x = x.astype(np.float32)
-        return self._scanpy(x, job) if job.scanpy else self._normalize(x, job)
+        return self._normalize_with_scanpy(x, job) if job.scanpy else self._normalize(x, job)
 
-    def _per_block(self, function: Function, x: Any, reduced: Any, dtype: Any = np.float64) -> Any:
-        """Maps each block to a dense one that is one long on the reduced axes."""
+    def _reduce_blocks(self, function: Function, x: Any, reduced: Any, dtype: Any = np.float64) -> Any:
+        """Maps each block through a function that returns a dense array with length 1 on the `reduced` axes."""
         chunks = tuple((1,) * len(lengths) if axis in reduced else lengths for axis, lengths in enumerate(x.chunks))
-        return x.map_blocks(self.ship(function), chunks=chunks, meta=np.empty((0,) * x.ndim, dtype))
+        return x.map_blocks(self.shippable(function), chunks=chunks, meta=np.empty((0,) * x.ndim, dtype))
 
     def _accumulator(self, x: Any, axis: int) -> Any:
-        return np.float64 if x.chunksize[axis] > LONGEST_SINGLE_SUM else sums.accumulator(x.dtype)
+        """Returns the `dtype` argument for a sum along an axis. `None` leaves the choice to Dask."""
+        return np.float64 if x.chunksize[axis] > MAX_FLOAT32_SUM_LENGTH else sums.accumulator(x.dtype)
 
     def _sum(self, x: Any, axis: int) -> Any:
+        """Returns the lazy sums along one axis."""
         # Dask's own reductions do not work on SciPy's matrices.
-        if self.sparse:
-            return self._per_block(partial(tasks.block_sums, axis=axis), x, [axis]).sum(axis=axis)
+        if self.is_sparse:
+            return self._reduce_blocks(partial(tasks.block_sums, axis=axis), x, [axis]).sum(axis=axis)
         return x.sum(axis=axis, dtype=self._accumulator(x, axis))
 
     def _mean(self, x: Any) -> Any:
-        return self._sum(x, 0) / x.shape[0] if self.sparse else x.mean(axis=0, dtype=self._accumulator(x, 0))
+        """Returns the lazy mean of each column."""
+        return self._sum(x, 0) / x.shape[0] if self.is_sparse else x.mean(axis=0, dtype=self._accumulator(x, 0))
 
     def _normalize(self, x: Any, job: Job) -> Any:
+        """Scales each row to the job's target, takes `log1p`, and averages the first `job.vars` columns, all lazily."""
         row_sums = self._sum(x, 1)
-        if self.sparse:
-            function = self.ship(partial(tasks.block_log1p_sums, target_sum=job.target_sum))
+        if self.is_sparse:
+            function = self.shippable(partial(tasks.block_log1p_sums, target_sum=job.target_sum))
             arguments = (x[:, : job.vars], "ij", row_sums, "i")
             partial_sums = da.blockwise(function, "ij", *arguments, adjust_chunks={"i": 1}, meta=np.empty((0, 0)))
             return partial_sums.sum(axis=0) / x.shape[0]
         scaled = x / da.where(row_sums == 0, 1, row_sums)[:, None] * job.target_sum
         return self._mean(da.log1p(scaled[:, : job.vars]))
 
-    def _scanpy(self, x: Any, job: Job) -> Any:
+    def _normalize_with_scanpy(self, x: Any, job: Job) -> Any:
+        """Builds the same result as `_normalize`, through scanpy's own functions."""
         import anndata
         import scanpy
 
@@ -103,17 +126,19 @@ class Graphs:
 
 
 def _auto_chunks(element: Any, trial: Trial) -> tuple[int, ...]:
-    """The blocks that Dask chooses. A sparse matrix can be cut along one axis only."""
+    """Returns the shape of the blocks that Dask would choose. A sparse matrix can be cut along one axis only."""
     asked = {"csr": ("auto", -1), "csc": (-1, "auto")}.get(trial.encoding, "auto")
     stored = getattr(element, "chunks", None)
     chosen = da.core.normalize_chunks(asked, tuple(trial.shape), dtype=np.dtype(trial.dtype), previous_chunks=stored)
     return tuple(int(lengths[0]) for lengths in chosen)
 
 
-class LazyReader(Graphs):
-    """Times jobs on a cluster, on an array that AnnData opened."""
+class ClusterReader(Graphs):
+    """Opens an array with anndata's `read_elem_lazy`, and times jobs on a cluster. Only `compute()` is timed."""
 
-    def __init__(self, trial: Trial, settings: Settings, resources: ExitStack, ship: Callable[[Function], Function]):
+    def __init__(
+        self, trial: Trial, settings: Settings, resources: ExitStack, shippable: Callable[[Function], Function]
+    ):
         from anndata import experimental
 
         self.fallback = ""
@@ -130,18 +155,21 @@ class LazyReader(Graphs):
         elif trial.encoding != "dense":
             raise Skip("read_elem_lazy needs AnnData's attributes, which this matrix lacks", "leave out --in-place")
         elif trial.format == "hdf5":
-            dataset = tasks.Reopened(element, ship(tasks.read_hdf5))
+            dataset = tasks.PicklableDataset(element, shippable(tasks.read_hdf5))
             array = da.from_array(dataset, chunks, name=False, fancy=False, meta=np.empty(0, element.dtype))
             self.fallback = "dask.array.from_array, since the array lacks AnnData's attributes"
         else:
             array = da.from_zarr(element, chunks=chunks)
             self.fallback = "dask.array.from_zarr, since the array lacks AnnData's attributes"
-        super().__init__(array, trial, array.__getitem__, ship)
+        super().__init__(array, trial, array.__getitem__, shippable)
 
     def run(self, job: Job) -> Outcome:
-        elapsed, task_count, results = 0.0, 0, []
+        """Computes each step's graph in turn, and counts the tasks."""
+        elapsed = 0.0
+        task_count = 0
+        results = []
         for step in job.steps:
-            if not all(map(len, step)):
+            if is_empty(step):
                 results.append(np.zeros(()))
                 continue
             lazy = self._build(job, step)
@@ -149,13 +177,15 @@ class LazyReader(Graphs):
             results.append(np.asarray(lazy.compute()))
             elapsed += time.perf_counter() - started
             graph = lazy.__dask_graph__()
-            # The graph of a selection also holds every block outside it, which never runs.
-            task_count += len(graph.cull(set(flatten(lazy.__dask_keys__()))) if job.op == "total" else graph)
+            if job.op == "total":
+                # The graph of a selection also has a task for every block outside it, which never runs.
+                graph = graph.cull(set(flatten(lazy.__dask_keys__())))
+            task_count += len(graph)
         answer = np.concatenate([result.astype("<f8").ravel() for result in results])
         return Outcome(
             elapsed,
             answer=answer.tobytes(),
-            single_precision=sums.is_single(self.array.dtype) or job.scanpy,
+            single_precision=sums.is_single_precision(self.array.dtype) or job.scanpy,
             task_count=task_count,
             block=[int(length) for length in self.array.chunksize],
             result_nbytes=results[0].nbytes,
@@ -164,32 +194,37 @@ class LazyReader(Graphs):
         )
 
 
-class OnThreads(Graphs):
-    """Times jobs on Dask's threads. Selecting and building the graph count, as they do in a script."""
+class ThreadedReader(Graphs):
+    """Times jobs on Dask's threads. Selecting and building the graph are timed too, as a script pays for them."""
 
     def __init__(self, array: Any, trial: Trial, select: Function) -> None:
         super().__init__(array, trial, select, lambda function: function)
 
     def run(self, job: Job) -> Outcome:
-        job, results = dataclasses.replace(job, scanpy=False), []
+        """Builds and computes each step's graph in turn. A small selection is loaded whole and then summed."""
+        job = dataclasses.replace(job, scanpy=False)
+        results = []
         started = time.perf_counter()
         for step in job.steps:
             lengths = list(map(len, step))
             is_scan = job.starts_a_scan or lengths == list(self.array.shape)
-            is_loaded = not is_scan and math.prod(lengths) * self.array.itemsize <= ONE_READ_BYTES
+            is_small = not is_scan and math.prod(lengths) * self.array.itemsize <= ONE_READ_BYTES
             if not all(lengths):
                 results.append(np.zeros(()))
-            elif job.op == "total" and is_loaded:
-                results.append(np.array(sums.total(self.select(tuple(map(as_index, step))).compute())))
+            elif job.op == "total" and is_small:
+                selection = self.select(tuple(map(to_index, step)))
+                results.append(np.array(sums.total(selection.compute())))
             else:
                 results.append(np.asarray(self._build(job, step).compute()))
         elapsed = time.perf_counter() - started
         block = [int(length) for length in self.array.chunksize]
-        blocks = sum(math.prod(len(split(pick, size)) for pick, size in zip(step, block)) for step in job.steps)
+        blocks_read = 0
+        for step in job.steps:
+            blocks_read += math.prod(len(split_into_blocks(pick, length)) for pick, length in zip(step, block))
         return Outcome(
             elapsed,
             answer=np.concatenate([result.astype("<f8").ravel() for result in results]).tobytes(),
-            single_precision=sums.is_single(self.array.dtype),
-            task_count=blocks,
+            single_precision=sums.is_single_precision(self.array.dtype),
+            task_count=blocks_read,
             block=block,
         )

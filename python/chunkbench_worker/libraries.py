@@ -1,4 +1,8 @@
-"""How each library opens an array, and reads one index of it."""
+"""Opens an array with each library that reads without Dask or xarray.
+
+`serve.py` looks the reader up in `OPENERS`, and gives the `Source` to a `BlockReader`. What an opener adds to
+`resources` is closed after the sample.
+"""
 
 from __future__ import annotations
 
@@ -10,51 +14,61 @@ from . import stores, user
 from .blocks import Source
 from .protocol import Failure, Settings, Skip, Trial
 
-# A backed AnnData object reads any selection at once. We do so for lines that hold up to this many values.
+# A backed AnnData object reads any selection at once. We do so too, while it holds about this many values or fewer.
 BACKED_READ_VALUES = 1 << 28
 
-# Whether zarrs handed a read of this sample back to zarr-python's own pipeline.
-_handed_back = False
+# Whether zarrs left a read of this sample to zarr-python's own pipeline.
+_zarrs_fell_back = False
 
 
-def _sparse(group: Any, trial: Trial, settings: Settings, recorded: dict[str, str]) -> Source:
+def _open_sparse(group: Any, trial: Trial, settings: Settings, recorded: dict[str, str]) -> Source:
+    """Opens an h5py or zarr-python group with anndata's `sparse_dataset`. `recorded` are the settings to record."""
     import anndata
 
     if "encoding-type" not in group.attrs and "h5sparse_format" not in group.attrs:
         raise Skip("sparse_dataset needs AnnData's attributes, which this matrix lacks", "leave out --in-place")
-    matrix = (anndata.io if hasattr(anndata, "io") else anndata.experimental).sparse_dataset(group)
-    minor, is_backed = int(trial.encoding == "csr"), settings.reader == "anndata"
-    lines = matrix.shape[1 - minor]
+    anndata_io = anndata.io if hasattr(anndata, "io") else anndata.experimental
+    matrix = anndata_io.sparse_dataset(group)
+    is_backed = settings.reader == "anndata"
+    is_csr = trial.encoding == "csr"
+    # A line is a row of CSR, or a column of CSC. The major axis counts the lines.
+    major_axis = 0 if is_csr else 1
+    minor_axis = 1 - major_axis
+    lines = matrix.shape[major_axis]
 
     def read(index: tuple[Any, ...]) -> Any:
-        if isinstance(index[minor], slice) or (is_backed and index[1 - minor] == slice(0, lines)):
+        if isinstance(index[minor_axis], slice) or (is_backed and index[major_axis] == slice(0, lines)):
             return matrix[index]
         # Given an array for the minor axis, AnnData would load the whole matrix for each block.
-        everything = slice(None)
-        return matrix[index[0], everything][:, index[1]] if minor else matrix[everything, index[1]][index[0], :]
+        rows, columns = index
+        return matrix[rows, :][:, columns] if is_csr else matrix[:, columns][rows, :]
 
     source = Source(matrix.shape, matrix.dtype, read, settings=recorded)
     if is_backed:
-        source.most_lines = max(source.most_lines, lines * BACKED_READ_VALUES // max(1, group["data"].shape[0]))
+        stored_values = max(1, group["data"].shape[0])
+        source.max_sparse_lines = max(source.max_sparse_lines, lines * BACKED_READ_VALUES // stored_values)
     return source
 
 
-def _anndata(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
-    """As a backed AnnData object reads: on one thread."""
-    source = (_h5py if trial.format == "hdf5" else _zarr_python)(trial, settings, resources)
+def _open_anndata(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+    """Opens an array as a backed AnnData object reads it: through h5py or zarr-python, on one thread."""
+    open_array = _open_h5py if trial.format == "hdf5" else _open_zarr_python
+    source = open_array(trial, settings, resources)
     source.threaded = False
     return source
 
 
-def _h5py(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+def _open_h5py(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+    """Opens a dense array or a sparse matrix in an HDF5 file."""
     element, caches = stores.open_hdf5(trial, settings, resources)
     if trial.encoding != "dense":
-        return _sparse(element, trial, settings, caches)
+        return _open_sparse(element, trial, settings, caches)
     # h5py holds one lock around every call, so threads gain nothing.
     return Source(element.shape, element.dtype, element.__getitem__, settings=caches)
 
 
-def _zarr_python(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+def _open_zarr_python(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+    """Opens a dense array or a sparse matrix in a Zarr store, with zarr-python 2 or 3."""
     import zarr
 
     recorded = {}
@@ -64,7 +78,7 @@ def _zarr_python(trial: Trial, settings: Settings, resources: ExitStack) -> Sour
         recorded["zarr_concurrency"] = str(zarr.config.get("async.concurrency"))
     element = stores.open_zarr(trial, settings, resources)
     if trial.encoding != "dense":
-        return _sparse(element, trial, settings, recorded)
+        return _open_sparse(element, trial, settings, recorded)
 
     def read(index: tuple[Any, ...]) -> Any:
         return element[index] if all(isinstance(part, slice) for part in index) else element.oindex[index]
@@ -73,7 +87,7 @@ def _zarr_python(trial: Trial, settings: Settings, resources: ExitStack) -> Sour
 
 
 def use_zarrs() -> None:
-    """Makes zarr-python decode with zarrs, and notices when zarrs silently hands a read back."""
+    """Makes zarr-python decode with zarrs, and watches for reads that zarrs silently leaves to zarr-python."""
     import zarr
     from zarr.core.codec_pipeline import BatchedCodecPipeline
 
@@ -81,48 +95,53 @@ def use_zarrs() -> None:
     original = BatchedCodecPipeline.read
 
     def read(*arguments: Any, **options: Any) -> Any:
-        global _handed_back
-        _handed_back = True
+        global _zarrs_fell_back
+        _zarrs_fell_back = True
         return original(*arguments, **options)
 
     BatchedCodecPipeline.read = read
 
 
-def _zarrs_python(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
-    global _handed_back
-    _handed_back = False
-    source = _zarr_python(trial, settings, resources)
-    source.fallback = lambda: "zarr-python's own pipeline, for reads that zarrs does not support" * _handed_back
+def _open_zarrs_python(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+    """Opens an array with zarr-python after `use_zarrs`. The sample reports any read that zarrs did not do."""
+    global _zarrs_fell_back
+    _zarrs_fell_back = False
+    source = _open_zarr_python(trial, settings, resources)
+    note = "zarr-python's own pipeline, for reads that zarrs does not support"
+    source.fallback = lambda: note if _zarrs_fell_back else ""
     return source
 
 
 def _kvstore(trial: Trial, settings: Settings) -> dict[str, Any]:
+    """Returns TensorStore's spec of the key-value store that holds the trial's dataset."""
     store: dict[str, Any]
-    end = "" if trial.zipped else "/"
+    suffix = "" if trial.zipped else "/"
     if trial.location.startswith("s3://"):
         if settings.requester_pays:
-            # It sends x-amz-requester-payer, where S3 looks for x-amz-request-payer.
+            # TensorStore sends x-amz-requester-payer, where S3 looks for x-amz-request-payer.
             raise Skip("TensorStore cannot agree to pay", "with --count-requests, it reads through our gateway")
         bucket, _, path = trial.location.removeprefix("s3://").partition("/")
-        store = {"driver": "s3", "bucket": bucket, "path": path and path + end}
+        store = {"driver": "s3", "bucket": bucket, "path": path and path + suffix}
         endpoint, region = stores.s3_server()
-        # On AWS itself, it finds the bucket's region.
-        store |= {"endpoint": endpoint.rstrip("/"), "aws_region": region} if endpoint else {}
+        # On AWS itself, TensorStore finds the bucket's region.
+        if endpoint:
+            store |= {"endpoint": endpoint.rstrip("/"), "aws_region": region}
         if settings.anonymous:
             store["aws_credentials"] = {"type": "anonymous"}
         elif os.environ.get("AWS_ACCESS_KEY_ID"):
             store["aws_credentials"] = {"type": "environment"}
         elif not settings.instance_credentials:
-            # Its default would go on to ask the instance metadata service.
+            # TensorStore's default would go on to ask the instance metadata service.
             store["aws_credentials"] = {"type": "profile", "profile": stores.aws_profile()}
     elif trial.remote:
-        store = {"driver": "http", "base_url": trial.location + end}
+        store = {"driver": "http", "base_url": trial.location + suffix}
     else:
-        store = {"driver": "file", "path": trial.location + end}
+        store = {"driver": "file", "path": trial.location + suffix}
     return {"driver": "zip", "base": store} if trial.zipped else store
 
 
-def _tensorstore(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+def _open_tensorstore(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+    """Opens a dense Zarr array with TensorStore. An array that TensorStore does not support is skipped."""
     import tensorstore
 
     limits = {"data_copy_concurrency": {"limit": trial.workers}}
@@ -143,9 +162,10 @@ def _tensorstore(trial: Trial, settings: Settings, resources: ExitStack) -> Sour
     return Source(array.shape, array.dtype.numpy_dtype, read, threaded=True, settings={"tensorstore_cache": "0"})
 
 
-def _users_own(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+def _open_with_users_reader(trial: Trial, settings: Settings, resources: ExitStack) -> Source:
+    """Opens an array with the `open_array` function of `--reader python:FILE.py`."""
     assert settings.file
-    array = user.function(settings.file, "open_array")(trial.location, trial.array)
+    array = user.find_function(settings.file, "open_array")(trial.location, trial.array)
     lacking = [name for name in ("shape", "dtype", "__getitem__") if not hasattr(array, name)]
     if lacking:
         cause = f"open_array returned a {type(array).__name__}, which has no `{lacking[0]}`"
@@ -153,11 +173,12 @@ def _users_own(trial: Trial, settings: Settings, resources: ExitStack) -> Source
     return Source(array.shape, getattr(array.dtype, "numpy_dtype", array.dtype), array.__getitem__)
 
 
+# The opener for each value of `Settings.reader`.
 OPENERS: dict[str, Callable[[Trial, Settings, ExitStack], Source]] = {
-    "anndata": _anndata,
-    "h5py": _h5py,
-    "zarr-python": _zarr_python,
-    "zarrs-python": _zarrs_python,
-    "tensorstore": _tensorstore,
-    "file": _users_own,
+    "anndata": _open_anndata,
+    "h5py": _open_h5py,
+    "zarr-python": _open_zarr_python,
+    "zarrs-python": _open_zarrs_python,
+    "tensorstore": _open_tensorstore,
+    "file": _open_with_users_reader,
 }

@@ -1,4 +1,9 @@
-"""The request loop: one JSON line in, then one marked JSON line and the answer's bytes out."""
+"""The worker's request loop, which `start.py` runs.
+
+chunkbench sends one JSON line for each request. The reply is a marked JSON line, followed by the bytes of the job's
+answer. A run sends `load` and `prepare` first, and `keep` for each job. Each sample is then `open` and `read`, and
+`digest` if every value is to be checked.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +23,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from . import choices, memory, user
-from .judge.requests import JudgeRequests
+from .judge import requests as judge_requests
 from .protocol import Failure, Job, Opened, Outcome, Settings, Skip, Trial
 
 if TYPE_CHECKING:
@@ -26,7 +31,8 @@ if TYPE_CHECKING:
     from .threads import Threads
 
 # Tells a reply from whatever the interpreter printed while it started.
-MARK = b"\n@chunkbench "
+REPLY_MARK = b"\n@chunkbench "
+# A sample records the versions of the first packages if they are installed, and of the others if they were imported.
 ALWAYS_RECORDED = ("anndata", "numpy", "h5py", "zarr", "dask", "distributed", "scanpy")
 RECORDED_IF_USED = (
     "scipy",
@@ -43,31 +49,37 @@ RECORDED_IF_USED = (
 
 
 @cache
-def version(package: str) -> str:
-    """The installed version, or nothing."""
+def installed_version(package: str) -> str:
+    """Returns a package's version, or an empty text if it is not installed."""
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return ""
 
 
-class Worker(JudgeRequests):
-    """Each public method answers the request of that name."""
+class Worker:
+    """The worker's state. Each public method answers the request of the same name, and returns the reply's fields."""
 
     settings: Settings
     opened: Opened
     trial: Trial
     job: Job
 
+    expect = staticmethod(judge_requests.expect)
+    judge = staticmethod(judge_requests.judge)
+
     def __init__(self) -> None:
         self.cluster: Cluster | Threads | None = None
         self.jobs: dict[int, Job] = {}
+        # Closes the files and undoes the settings of the current sample.
         self.resources = ExitStack()
 
     def survey(self, modules: list[str]) -> dict[str, Any]:
-        return {"installed": {name: version(name) for name in modules if importlib.util.find_spec(name)}}
+        """Says which of these modules are installed, and in which versions, without importing them."""
+        return {"installed": {name: installed_version(name) for name in modules if importlib.util.find_spec(name)}}
 
     def load(self, settings: dict[str, Any], modules: list[str]) -> dict[str, Any]:
+        """Takes the run's settings, imports the modules and the user's files, and connects to the user's scheduler."""
         self.settings = Settings(**settings)
         self._import(modules)
         if self.settings.reader == "zarrs-python":
@@ -75,9 +87,9 @@ class Worker(JudgeRequests):
 
             use_zarrs()
         if self.settings.file:
-            user.function(self.settings.file, "open_array")
+            user.find_function(self.settings.file, "open_array")
         for file, name in self.settings.calls:
-            user.function(file, name)
+            user.find_function(file, name)
         if self.settings.scheduler == "threads":
             from .threads import Threads
 
@@ -91,7 +103,7 @@ class Worker(JudgeRequests):
         return {}
 
     def prepare(self, modules: list[str], workers: int, threads: int) -> dict[str, Any]:
-        """Does all that must not be timed. A process serves one setting of workers and threads."""
+        """Does all that must not be timed, such as starting a cluster. A process has one size of cluster or pool."""
         if self.settings.reader == "dask":
             if self.cluster is None:
                 from .cluster import Cluster
@@ -102,26 +114,32 @@ class Worker(JudgeRequests):
             self._import(modules)
             if "zarr" in modules and hasattr(sys.modules["zarr"], "config"):
                 sys.modules["zarr"].config.set({"threading.max_workers": workers})
-        # Otherwise each collection, timed or not, walks through all that the imports made.
+        # Without the freeze, each garbage collection, timed or not, would walk through all objects that the imports
+        # made.
         gc.collect()
         gc.freeze()
         return {}
 
     def reach(self, location: str, written: bool, modules: list[str]) -> dict[str, Any]:
+        """Fails unless every worker of the user's cluster has these modules, and can reach this file."""
         assert self.cluster
         self.cluster.require(modules)
         self.cluster.check_reach(location, written, self.settings)
         return {}
 
     def choose(self, question: dict[str, Any]) -> dict[str, Any]:
+        """Says which chunks and shards the format's library would choose."""
         return choices.choose(**question)
 
     def keep(self, slot: int, job: dict[str, Any]) -> dict[str, Any]:
+        """Remembers a job under the number `slot`, so that it need not be sent for each sample."""
         self.jobs[slot] = Job.parse(job)
         return {}
 
     def open(self, trial: dict[str, Any], slot: int) -> dict[str, Any]:
-        self.trial, self.job = Trial.parse(trial), self.jobs[slot]
+        """Begins a sample: opens the trial's array for the job in `slot`, and replies with the time that took."""
+        self.trial = Trial.parse(trial)
+        self.job = self.jobs[slot]
         self.resources.close()
         gc.collect()
         memory.reset_peak()
@@ -139,18 +157,19 @@ class Worker(JudgeRequests):
         if self.cluster:
             self.opened = self.cluster.open(self.trial, self.settings, self.resources)
         elif self.settings.reader == "xarray":
-            from .labelled import Variable
+            from .labelled import XarrayReader
 
-            self.opened = Variable(self.trial, self.settings, self.resources)
+            self.opened = XarrayReader(self.trial, self.settings, self.resources)
         else:
             source = libraries.OPENERS[self.settings.reader](self.trial, self.settings, self.resources)
             self.opened = blocks.BlockReader(source, self.trial)
         return {"open_s": time.perf_counter() - started}
 
     def read(self, close: bool = True) -> dict[str, Any]:
+        """Runs and times the job on the open array. The array stays open if `close` is false, for `digest`."""
         with self.resources:
             if self.cluster:
-                outcome = self.cluster.watch(lambda: self.opened.run(self.job))
+                outcome = self.cluster.measure(lambda: self.opened.run(self.job))
             else:
                 outcome = self.opened.run(self.job)
                 outcome.peak_rss_mb = memory.peak_mb()
@@ -158,21 +177,25 @@ class Worker(JudgeRequests):
                 del self.opened
             else:
                 self.resources = self.resources.pop_all()
-        return self._describe(outcome)
+        return self._with_versions(outcome)
 
     def digest(self, slot: int) -> dict[str, Any]:
+        """Hashes the values that the job in `slot` selects from the open array, and closes the array."""
         work = partial(self.opened.digest, self.jobs[slot])
         del self.opened
         with self.resources:
             return vars(self.cluster.compute(work) if self.cluster else work())
 
-    def _describe(self, outcome: Outcome) -> dict[str, Any]:
+    def _with_versions(self, outcome: Outcome) -> dict[str, Any]:
+        """Returns an outcome's fields, with the versions of Python and of the libraries added."""
         used = (name for name in RECORDED_IF_USED if name in sys.modules)
-        packages = {name: version(name) for name in (*ALWAYS_RECORDED, *used, *user.imports()) if version(name)}
+        names = (*ALWAYS_RECORDED, *used, *user.imported_packages())
+        packages = {name: installed_version(name) for name in names if installed_version(name)}
         outcome.versions = {"python": platform.python_version(), **packages, **outcome.versions}
         return vars(outcome)
 
     def _import(self, modules: list[str]) -> None:
+        """Imports modules, and explains the failure of one that is installed but broken."""
         for name in modules:
             try:
                 importlib.import_module(name)
@@ -183,16 +206,18 @@ class Worker(JudgeRequests):
 
 
 def explain(error: BaseException) -> str:
-    """The exception on one line, with the place in the user's file that led to it."""
+    """Returns an exception as one line, with the place in the user's file that led to it, if any did."""
     text = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
     # TensorStore adds its whole spec, and places in its own source.
     text = text.partition(" [tensorstore_spec=")[0].partition(" [source locations=")[0]
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if user.owns(frame.filename)]
-    return f"{text} ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else text
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in user.loaded_files]
+    if not frames:
+        return text
+    return f"{text} ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})"
 
 
-def refusal(error: BaseException) -> dict[str, Any]:
-    """The reply to a request that raised."""
+def error_reply(error: BaseException) -> dict[str, Any]:
+    """Returns the `error` field of the reply to a request that raised an exception."""
     skip = isinstance(error, (Skip, NotImplementedError))
     if isinstance(error, Failure):
         return {"cause": str(error), "fix": error.fix, "skip": skip, "fatal": error.fatal}
@@ -200,12 +225,15 @@ def refusal(error: BaseException) -> dict[str, Any]:
         return {"cause": f"out of memory: {explain(error)}", "fix": "use smaller chunks", "fatal": True}
     if isinstance(error, ModuleNotFoundError) and error.name:
         return {"cause": explain(error), "missing": error.name.partition(".")[0]}
-    return {"cause": (skip and str(error)) or explain(error), "skip": skip}
+    cause = str(error) if skip and str(error) else explain(error)
+    return {"cause": cause, "skip": skip}
 
 
 def serve() -> None:
+    """Answers requests until standard input closes, and then ends the process."""
     # The protocol moves to descriptors of its own, so that a reader may print or read its input.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     warnings.simplefilter("ignore")
@@ -214,13 +242,13 @@ def serve() -> None:
     for line in requests:
         arguments = json.loads(line)
         try:
-            reply = getattr(worker, arguments.pop("request"))(**arguments)
+            handler = getattr(worker, arguments.pop("request"))
+            reply = handler(**arguments)
         except BaseException as error:  # noqa: BLE001 - even sys.exit in a reader fails only its case
-            reply = {"error": refusal(error)}
+            reply = {"error": error_reply(error)}
         answer = reply.pop("answer", b"")
-        replies.write(
-            MARK + json.dumps({**reply, "answer_bytes": len(answer)}, ensure_ascii=False).encode(errors="replace")
-        )
+        text = json.dumps({**reply, "answer_bytes": len(answer)}, ensure_ascii=False)
+        replies.write(REPLY_MARK + text.encode(errors="replace"))
         replies.writelines([b"\n", answer])
         replies.flush()
     # A library's threads must not keep us alive.

@@ -1,4 +1,4 @@
-"""`--scheduler threads`: Dask's own threads in place of a cluster, as in a script without a client."""
+"""Runs the reader `dask` for `--scheduler threads`: on Dask's own threads, as in a script without a client."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from typing import Callable, TypeVar
 import dask
 
 from . import memory
-from .graphs import LazyReader, OnThreads
+from .graphs import ClusterReader, ThreadedReader
 from .protocol import Outcome, Settings, Trial
 
 T = TypeVar("T")
 
 
 class Threads:
-    """It has the methods of `Cluster` that the worker calls. This process is the only one, so most have nothing to do."""
+    """Stands in for `cluster.Cluster`, with the methods that `serve.py` calls.
+
+    This process is the only worker, so there is nothing to check or to warm up elsewhere.
+    """
 
     def require(self, modules: list[str]) -> None:
         pass
@@ -26,15 +29,17 @@ class Threads:
     def warm_up(self, modules: list[str], meanwhile: Callable[[], None]) -> None:
         meanwhile()
 
-    def open(self, trial: Trial, settings: Settings, resources: ExitStack) -> OnThreads:
+    def open(self, trial: Trial, settings: Settings, resources: ExitStack) -> ThreadedReader:
+        """Opens the trial's array lazily, and makes Dask use threads until `resources` is closed."""
         resources.enter_context(dask.config.set(scheduler="threads", num_workers=trial.workers))
-        array = LazyReader(trial, settings, resources, lambda function: function).array
-        return OnThreads(array, trial, array.__getitem__)
+        array = ClusterReader(trial, settings, resources, lambda function: function).array
+        return ThreadedReader(array, trial, array.__getitem__)
 
     def compute(self, work: Callable[[], T]) -> T:
         return work()
 
-    def watch(self, sample: Callable[[], Outcome]) -> Outcome:
+    def measure(self, sample: Callable[[], Outcome]) -> Outcome:
+        """Takes a sample, and adds this process's peak of memory to its outcome."""
         outcome = sample()
         outcome.peak_rss_mb = memory.peak_mb()
         return outcome

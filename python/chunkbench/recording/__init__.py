@@ -1,9 +1,12 @@
-"""Records what a program reads. The binary holds this folder's other files too, for `chunkbench record`."""
+"""`chunkbench.record()`, which records the arrays and indices that a block of code reads.
+
+The other files in this folder are the recorder itself, and `hooks.py` is its entry. The command embeds them for
+`chunkbench record`, so they must not import this file or the rest of the package.
+"""
 
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
 import time
 import weakref
@@ -12,20 +15,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .._command import call
+from .._datasets import remove_temporary_folder
 from .._outcomes import Error
 
 __all__ = ["Recording", "record"]
 
-_FOLDER = "CHUNKBENCH_RECORDING"
+_FOLDER_VARIABLE = "CHUNKBENCH_RECORDING"
 
 
 class Recording:
-    """What was read within a `with record()` block. Once that has ended, it is a workload for `run` and `tune`."""
+    """The file of the reads in a `with record()` block. After the block, it is a workload for `run` and `tune`."""
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         if path is None:
             folder = tempfile.mkdtemp(prefix="chunkbench-reads-")
-            weakref.finalize(self, _remove, folder, os.getpid())
+            weakref.finalize(self, remove_temporary_folder, folder, os.getpid())
             path = Path(folder, "reads.jsonl")
         self.path = Path(path).absolute()
 
@@ -36,29 +40,28 @@ class Recording:
         return f"Recording({str(self.path)!r})"
 
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 @contextmanager
-def _for_new_processes(parts: str) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in ("PYTHONPATH", _FOLDER)}
+def _recording_child_processes(parts_folder: str) -> Iterator[None]:
+    """Sets the environment so that each Python that starts within the block logs its reads in this folder."""
+    before = {name: os.environ.get(name) for name in ("PYTHONPATH", _FOLDER_VARIABLE)}
     startup = str(Path(__file__).parent / "startup")
-    os.environ.update({"PYTHONPATH": os.pathsep.join(filter(None, [startup, before["PYTHONPATH"]])), _FOLDER: parts})
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, before["PYTHONPATH"]]))
+    os.environ[_FOLDER_VARIABLE] = parts_folder
     try:
         yield
     finally:
         for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextmanager
 def record(output: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
     """Records the reads of this process, and of the processes that it starts, and then prints a summary.
 
-    They are saved in `output`, or else in a temporary file that lasts as long as the `Recording`.
+    The reads are saved in `output`, or else in a temporary file that lasts as long as the `Recording`.
     """
     from . import hooks, log
 
@@ -66,7 +69,7 @@ def record(output: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
         raise Error("a recording has begun already", "end its `with` block first")
     recording = Recording(output)
     with tempfile.TemporaryDirectory(prefix="chunkbench-recording-") as parts:
-        with _for_new_processes(parts):
+        with _recording_child_processes(parts):
             hooks.start(parts)
             start = time.perf_counter()
             try:
@@ -74,6 +77,7 @@ def record(output: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
             finally:
                 seconds = time.perf_counter() - start
                 hooks.stop()
-        # It is saved under another name if the path holds something else by now.
-        saved = call(["record-parts", parts, str(seconds), str(recording.path)]).printed
+        # The command joins the processes' logs, and prints where it saved them. It picks another name if the path holds
+        # some other file by now.
+        saved = call(["record-parts", parts, str(seconds), str(recording.path)]).stdout
         recording.path = Path(saved.removesuffix("\n"))

@@ -1,4 +1,8 @@
-"""Where each library reads and opens. Of reads within reads, only the outermost is what the program meant."""
+"""Patches h5py, zarr-python, netCDF4, xarray and anndata, so that their reads and opens are logged.
+
+`hooks.py` calls each `patch_` function when the program imports that library. One library often reads through another,
+as xarray does through netCDF4. Only the outermost read is logged, since that is what the program asked for.
+"""
 
 from __future__ import annotations
 
@@ -8,39 +12,47 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from . import indices, log, places
-from .indices import UNCHANGING
+from .indices import IMMUTABLE_TYPES
 from .log import now
-from .patching import Function, hide_our_frame, replace_function, replace_method
+from .patching import Decorator, Function, hide_our_frame, replace_function, replace_method, run_before
 from .places import Place
 
-# The threads that are within a read.
-_reading: set[int] = set()
+# The ids of the threads that are inside a patched read. Any further read on such a thread is an inner one.
+_reading_threads: set[int] = set()
 
-# By the name of a Dask array that a library has opened: the number of its source, or only how its blocks were asked for.
+# `graphs.py` looks up a Dask array's name in these two. For an array that anndata opened, this has its source's id.
 lazy_sources: dict[str, int] = {}
+# For an array that xarray opened, this has the `chunks` that the program asked for, spelled as `--read-chunks`.
 lazy_chunks: dict[str, str] = {}
 
 
-def _source_in(library: str, place: Callable[[Any], Place]) -> Callable[[Any], int]:
-    return lambda array: log.source(*place(array), library)
+def _source_finder(library: str, place: Callable[[Any], Place]) -> Callable[[Any], int]:
+    """Returns a function that gives the log's id for an array of this library. `place` locates the array."""
+    return lambda array: log.source_id(*place(array), library)
 
 
-def _note(source: int, asked: list[Any], start: int, end: int) -> None:
-    each = (end - start) // len(asked)
-    for number, index in enumerate(asked):
-        log.reads.extend((source, index, start + number * each, start + (number + 1) * each))
-    if end > log.due:
+def _log_reads(source: int, read_indices: list[Any], start: int, end: int) -> None:
+    """Logs the reads of one call, each with an equal share of the call's time."""
+    duration = (end - start) // len(read_indices)
+    for number, index in enumerate(read_indices):
+        log.reads.extend((source, index, start + number * duration, start + (number + 1) * duration))
+    if end > log.next_save_ns:
         log.save()
 
 
-def _read(source: Callable[[Any], int], asked: Function) -> Callable[[Function], Function]:
-    """Wraps a method that reads. `asked` takes the method's arguments, and gives the index of each read."""
+def _logging_reads(source_of: Callable[[Any], int], reads_of: Function) -> Decorator:
+    """Returns a decorator that logs the reads of an array's method.
+
+    `source_of` takes the array, and returns its id in the log. `reads_of` takes the array and the method's arguments,
+    and returns the index of each read.
+    """
 
     def wrap(original: Function) -> Function:
         def read(self: Any, *arguments: Any, **options: Any) -> Any:
             thread = get_ident()
-            is_outermost, start = thread not in _reading, now()
-            _reading.add(thread)
+            is_outermost = thread not in _reading_threads
+            start = now()
+            _reading_threads.add(thread)
             try:
                 values = original(self, *arguments, **options)
             except BaseException as error:
@@ -48,11 +60,11 @@ def _read(source: Callable[[Any], int], asked: Function) -> Callable[[Function],
                 raise
             finally:
                 if is_outermost:
-                    _reading.discard(thread)
+                    _reading_threads.discard(thread)
             if is_outermost:
                 end = now()
                 with suppress(Exception):
-                    _note(source(self), asked(self, *arguments, **options), start, end)
+                    _log_reads(source_of(self), reads_of(self, *arguments, **options), start, end)
             return values
 
         return read
@@ -60,8 +72,11 @@ def _read(source: Callable[[Any], int], asked: Function) -> Callable[[Function],
     return wrap
 
 
-def _open(then: Function | None = None) -> Callable[[Function], Function]:
-    """Wraps a function that opens. `then` gets its result, and its arguments."""
+def _logging_opens(after_open: Function | None = None) -> Decorator:
+    """Returns a decorator that logs the time of a function that opens a dataset.
+
+    `after_open` is called with the function's result, followed by its arguments.
+    """
 
     def wrap(original: Function) -> Function:
         def call(*arguments: Any, **options: Any) -> Any:
@@ -72,9 +87,9 @@ def _open(then: Function | None = None) -> Callable[[Function], Function]:
                 hide_our_frame(error)
                 raise
             log.add("opens", (start, now()))
-            if then:
+            if after_open:
                 with suppress(Exception):
-                    then(opened, *arguments, **options)
+                    after_open(opened, *arguments, **options)
             return opened
 
         return call
@@ -82,16 +97,21 @@ def _open(then: Function | None = None) -> Callable[[Function], Function]:
     return wrap
 
 
-def _outer(_: Any, selection: Any = ..., *__: Any, **___: Any) -> list[Any]:
+def _outer_reads(_: Any, selection: Any = ..., *__: Any, **___: Any) -> list[Any]:
+    """Returns the reads of a method call whose first argument is an outer index."""
     return indices.outer(selection)
 
 
-def _pointwise(_: Any, selection: Any, *__: Any, **___: Any) -> list[Any]:
+def _pointwise_reads(_: Any, selection: Any, *__: Any, **___: Any) -> list[Any]:
+    """Returns the reads of a method call whose first argument is a pointwise index."""
     return indices.pointwise(selection)
 
 
 def _h5py_getitem(original: Function) -> Function:
-    """h5py can read in a few microseconds, so the usual case calls no other function of ours."""
+    """Wraps h5py's `Dataset.__getitem__`, so that its reads are logged.
+
+    This does the work of `_logging_reads` inline, since h5py can read in a few microseconds and each call would show.
+    """
     extend = log.reads.extend
 
     def __getitem__(self: Any, args: Any, new_dtype: Any = None) -> Any:
@@ -102,21 +122,21 @@ def _h5py_getitem(original: Function) -> Function:
             hide_our_frame(error)
             raise
         end = now()
-        if _reading and get_ident() in _reading:
+        if _reading_threads and get_ident() in _reading_threads:
             return values
         try:
             for part in args if type(args) is tuple else (args,):
-                if type(part) not in UNCHANGING:
+                if type(part) not in IMMUTABLE_TYPES:
                     [args] = indices.outer(args)
                     break
             try:
                 source = self._chunkbench_source
             except AttributeError:
-                source = self._chunkbench_source = log.source(*places.of_element(self), "h5py")
+                source = self._chunkbench_source = log.source_id(*places.of_element(self), "h5py")
             extend((source, args, start, end))
         except Exception:  # noqa: BLE001 - an index that we do not understand must not stop the program
             return values
-        if end > log.due:
+        if end > log.next_save_ns:
             log.save()
         return values
 
@@ -124,140 +144,155 @@ def _h5py_getitem(original: Function) -> Function:
 
 
 def patch_h5py(h5py: Any) -> None:
-    def opened(_: None, file: Any, name: Any, *__: Any, **___: Any) -> None:
+    """Logs the reads of h5py's datasets, and the opening of its files."""
+
+    def remember_address(_: None, file: Any, name: Any, *__: Any, **___: Any) -> None:
         if not isinstance(name, h5py._objects.ObjectID):
             places.hdf5_files[places.hdf5_name(file)] = places.of_file(name)
 
-    def direct(_: Any, dest: Any, source_sel: Any = None, dest_sel: Any = None) -> list[Any]:
+    def direct_reads(_: Any, dest: Any, source_sel: Any = None, dest_sel: Any = None) -> list[Any]:
         return indices.outer(source_sel)
 
     replace_method(h5py.Dataset, "__getitem__", _h5py_getitem)
-    replace_method(h5py.Dataset, "read_direct", _read(_source_in("h5py", places.of_element), direct))
-    replace_method(h5py.File, "__init__", _open(opened))
+    replace_method(h5py.Dataset, "read_direct", _logging_reads(_source_finder("h5py", places.of_element), direct_reads))
+    replace_method(h5py.File, "__init__", _logging_opens(remember_address))
 
 
-def _blocks(array: Any, selection: Any, *_: Any, **__: Any) -> list[Any]:
-    def covered(part: Any, length: int, chunk: int) -> slice:
-        blocks = range(-(-length // chunk))[part if isinstance(part, slice) else slice(part, part + 1 or None)]
-        return slice(blocks.start * chunk, blocks.stop * chunk)
-
-    chunks = getattr(array, "shards", None) or array.chunks
-    return [tuple(map(covered, indices.parts(selection), array.shape, chunks))]
+def _block_reads(array: Any, selection: Any, *_: Any, **__: Any) -> list[Any]:
+    """Returns the read of zarr-python's `get_block_selection`, whose index counts shards or else chunks."""
+    block_shape = getattr(array, "shards", None) or array.chunks
+    index = []
+    for part, length, block_length in zip(indices.parts(selection), array.shape, block_shape):
+        all_blocks = range((length + block_length - 1) // block_length)
+        blocks = all_blocks[part if isinstance(part, slice) else slice(part, part + 1 or None)]
+        index.append(slice(blocks.start * block_length, blocks.stop * block_length))
+    return [tuple(index)]
 
 
 def patch_zarr(zarr: Any) -> None:
-    def mask(_: Any, mask: Any = None, *__: Any, selection: Any = None, **___: Any) -> list[Any]:
+    """Logs the reads of zarr-python's arrays, and the opening of its arrays and groups."""
+
+    def mask_reads(_: Any, mask: Any = None, *__: Any, selection: Any = None, **___: Any) -> list[Any]:
         return indices.pointwise(selection if mask is None else mask)
 
     kinds: dict[str, Function] = {
-        "basic": _outer,
-        "orthogonal": _outer,
-        "coordinate": _pointwise,
-        "mask": mask,
-        "block": _blocks,
+        "basic": _outer_reads,
+        "orthogonal": _outer_reads,
+        "coordinate": _pointwise_reads,
+        "mask": mask_reads,
+        "block": _block_reads,
     }
-    for kind, asked in kinds.items():
-        replace_method(zarr.Array, f"get_{kind}_selection", _read(_source_in("zarr-python", places.of_element), asked))
+    source_of = _source_finder("zarr-python", places.of_element)
+    for kind, reads_of in kinds.items():
+        replace_method(zarr.Array, f"get_{kind}_selection", _logging_reads(source_of, reads_of))
     for name in ("open", "open_array", "open_group", "open_consolidated"):
-        replace_function(zarr, name, _open())
+        replace_function(zarr, name, _logging_opens())
 
 
 def patch_netcdf4(netcdf: Any) -> None:
-    # Finding a variable's place takes a third as long as a small read. It holds until another file is opened, which may
-    # get the same numbers, or until a write makes an axis grow.
-    known: dict[tuple[int, int], int] = {}
+    """Logs the reads of netCDF4's variables, and the opening of its files."""
+    # Finding a variable's place takes a third as long as a small read, so sources are cached by netCDF's own ids. The
+    # cache is cleared when a file is opened, which may reuse those ids, and by a write, which may make an axis grow.
+    cached_sources: dict[tuple[int, int], int] = {}
 
-    def source(variable: Any) -> int:
-        numbers = variable._grpid, variable._varid
-        number = known.get(numbers)
-        if number is None:
-            number = known[numbers] = log.source(*places.of_variable(variable), "netCDF4")
-        return number
+    def source_of(variable: Any) -> int:
+        netcdf_ids = variable._grpid, variable._varid
+        source = cached_sources.get(netcdf_ids)
+        if source is None:
+            source = log.source_id(*places.of_variable(variable), "netCDF4")
+            cached_sources[netcdf_ids] = source
+        return source
 
-    def forgetting(original: Function) -> Function:
-        def write(*arguments: Any) -> None:
-            known.clear()
-            try:
-                original(*arguments)
-            except BaseException as error:
-                hide_our_frame(error)
-                raise
+    def clear_cache(*_: Any, **__: Any) -> None:
+        cached_sources.clear()
 
-        return write
-
-    replace_method(netcdf.Variable, "__getitem__", _read(source, _outer))
-    replace_method(netcdf.Variable, "__setitem__", forgetting)
-    replace_method(netcdf.Dataset, "__init__", _open(lambda *_, **__: known.clear()))
+    replace_method(netcdf.Variable, "__getitem__", _logging_reads(source_of, _outer_reads))
+    replace_method(netcdf.Variable, "__setitem__", run_before(clear_cache))
+    replace_method(netcdf.Dataset, "__init__", _logging_opens(clear_cache))
 
 
 def patch_xarray(xarray: Any) -> None:
-    def asked(_: Any, key: Any) -> list[Any]:
-        return (indices.pointwise if type(key).__name__ == "VectorizedIndexer" else indices.outer)(key.tuple)
+    """Logs the reads of xarray's netCDF4, h5netcdf and Zarr backends, and the opening of its datasets."""
 
-    def opened(dataset: Any, *_: Any, chunks: Any = None, **__: Any) -> None:
-        # Along an axis that `chunks` does not name, Dask's blocks follow the chunks on disk.
-        for variable in dataset.variables.values() if isinstance(chunks, dict) else ():
+    def reads_of(_: Any, key: Any) -> list[Any]:
+        if type(key).__name__ == "VectorizedIndexer":
+            return indices.pointwise(key.tuple)
+        return indices.outer(key.tuple)
+
+    def remember_chunks(dataset: Any, *_: Any, chunks: Any = None, **__: Any) -> None:
+        if not isinstance(chunks, dict):
+            return
+        for variable in dataset.variables.values():
             if variable.chunks:
-                named = [
-                    (axis, max(lengths)) for axis, lengths in zip(variable.dims, variable.chunks) if axis in chunks
-                ]
-                lazy_chunks[variable.data.name] = ",".join(f"{axis}={length}" for axis, length in named) or "default"
+                # Along an axis that `chunks` does not name, Dask's blocks follow the chunks on disk.
+                axes = zip(variable.dims, variable.chunks)
+                named = [f"{axis}={max(lengths)}" for axis, lengths in axes if axis in chunks]
+                lazy_chunks[variable.data.name] = ",".join(named) or "default"
 
     wrappers = {"netCDF4_": "NetCDF4ArrayWrapper", "h5netcdf_": "H5NetCDFArrayWrapper", "zarr": "ZarrArrayWrapper"}
     for module, name in wrappers.items():
         wrapper = getattr(sys.modules.get(f"xarray.backends.{module}"), name, None)
-        replace_method(wrapper, "__getitem__", _read(_source_in("xarray", places.of_backend), asked))
-    replace_function(xarray, "open_dataset", _open(opened))
+        replace_method(wrapper, "__getitem__", _logging_reads(_source_finder("xarray", places.of_backend), reads_of))
+    replace_function(xarray, "open_dataset", _logging_opens(remember_chunks))
     for name in ("open_zarr", "open_mfdataset", "open_datatree"):
-        replace_function(xarray, name, _open())
+        replace_function(xarray, name, _logging_opens())
 
 
 def _is_sparse(element: Any) -> bool:
+    """Returns whether an h5py or zarr-python object is a sparse matrix in AnnData's encoding."""
     return element.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix")
 
 
-def _of_stored(element: Any) -> Place:
+def _anndata_place(element: Any) -> Place:
+    """Returns the place of an AnnData element on disk: a dense array, or the group of a sparse matrix."""
     return places.of_element(element, element.attrs["shape"] if _is_sparse(element) else None)
 
 
-def _reading_sparse_whole(original: Function) -> Function:
-    """anndata loads a sparse matrix as three arrays, which are one read. It also comes here to open one lazily."""
+def _logging_sparse_loads(original: Function) -> Function:
+    """Wraps anndata's `read_elem`, so that loading a sparse matrix is logged as one read and not as three arrays."""
 
     def read_elem(self: Any, elem: Any, *arguments: Any, **options: Any) -> Any:
-        thread, start = get_ident(), now()
-        is_matrix = thread not in _reading and hasattr(elem, "attrs") and _is_sparse(elem)
-        _reading.update([thread] * is_matrix)
+        thread = get_ident()
+        start = now()
+        is_matrix = thread not in _reading_threads and hasattr(elem, "attrs") and _is_sparse(elem)
+        if is_matrix:
+            _reading_threads.add(thread)
         try:
             element = original(self, elem, *arguments, **options)
         except BaseException as error:
             hide_our_frame(error)
             raise
         finally:
-            _reading.difference_update([thread] * is_matrix)
+            if is_matrix:
+                _reading_threads.discard(thread)
+        # anndata also comes here to open a matrix lazily. Only a matrix that was loaded has `nnz`.
         if is_matrix and hasattr(element, "nnz"):
             with suppress(Exception):
-                _note(log.source(*_of_stored(elem), "anndata"), [()], start, now())
+                _log_reads(log.source_id(*_anndata_place(elem), "anndata"), [()], start, now())
         return element
 
     return read_elem
 
 
 def patch_anndata(anndata: Any) -> None:
-    def opened(lazy: Any, _: Any, elem: Any, chunks: Any = None, **__: Any) -> None:
+    """Logs anndata's reads of sparse matrices, and its opens. Dense reads are logged by h5py or zarr-python."""
+
+    def remember_source(lazy: Any, _: Any, elem: Any, chunks: Any = None, **__: Any) -> None:
         if hasattr(lazy, "dask"):
             blocks = "x".join(map(str, lazy.chunksize)) if chunks else "default"
-            lazy_sources[lazy.name] = log.source(*_of_stored(elem), "anndata", blocks)
+            lazy_sources[lazy.name] = log.source_id(*_anndata_place(elem), "anndata", blocks)
 
     sparse = sys.modules["anndata._core.sparse_dataset"].BaseCompressedSparseDataset
     for name in ("__getitem__", "to_memory"):
-        replace_method(sparse, name, _read(_source_in("anndata", places.of_sparse), _outer))
+        replace_method(sparse, name, _logging_reads(_source_finder("anndata", places.of_sparse), _outer_reads))
     registry = sys.modules["anndata._io.specs.registry"]
-    replace_method(registry.Reader, "read_elem", _reading_sparse_whole)
+    replace_method(registry.Reader, "read_elem", _logging_sparse_loads)
     for name in ("LazyReader", "DaskReader"):
-        replace_method(getattr(registry, name, None), "read_elem", _open(opened))
+        replace_method(getattr(registry, name, None), "read_elem", _logging_opens(remember_source))
     for name in ("read_h5ad", "read_zarr"):
-        replace_function(anndata, name, _open())
+        replace_function(anndata, name, _logging_opens())
 
 
 def patch_anndata_lazy(experimental: Any) -> None:
-    replace_function(experimental, "read_lazy", _open())
+    """Logs the calls of `anndata.experimental.read_lazy` as opens."""
+    replace_function(experimental, "read_lazy", _logging_opens())

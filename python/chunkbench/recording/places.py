@@ -1,4 +1,8 @@
-"""Which dataset and which array a library's object stands for."""
+"""Finds the dataset and the array behind an object of h5py, zarr-python, netCDF4, xarray or anndata.
+
+The recorder's patches call these functions to say in the log what was read. An address is an absolute path, a URL, or a
+type's name in angle brackets where neither is known.
+"""
 
 from __future__ import annotations
 
@@ -6,34 +10,45 @@ import os
 import re
 import sys
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-# A dataset's address, an array's path in it, and its shape.
-Place = tuple[str, str, Any]
 
-# By the name that libhdf5 knows a file under: its address when it was opened.
+class Place(NamedTuple):
+    """Where an array is stored, and its shape."""
+
+    # The address of the file or the store.
+    dataset: str
+    # The array's path within the dataset.
+    path: str
+    shape: Any
+
+
+# The address of each HDF5 file at the time that it was opened, by the name that libhdf5 knows it under.
 hdf5_files: dict[str, str] = {}
 
 
 def address(name: Any) -> str:
-    """An absolute path, or a URL without the parts that could be a password or a signature."""
+    """Returns a path made absolute, or a URL without the parts that could be a password or a signature."""
     text = os.fsdecode(name)
     if "://" not in text:
         return _real_path(os.getcwd(), text)
-    # The password goes first, since it may hold a `?` or a `#`.
+    # The password is removed first, since it may hold a `?` or a `#`.
     text = re.sub(r"://[^/]*@", "://", text)
-    scheme, _, rest = text.partition("?")[0].partition("#")[0].rpartition("://")
+    without_query = text.partition("?")[0].partition("#")[0]
+    # Of a chained fsspec URL, such as `simplecache::s3://bucket/key`, only the last link counts.
+    scheme, _, rest = without_query.rpartition("://")
     scheme = scheme.rpartition("::")[2]
     return address(rest) if scheme == "file" else f"{scheme}://{rest}".rstrip("/")
 
 
 @lru_cache(maxsize=1024)
 def _real_path(folder: str, path: str) -> str:
+    """Resolves a path from a working folder. The answer is cached, since resolving asks the file system."""
     return os.path.realpath(os.path.join(folder, path))
 
 
 def of_file(file: Any) -> str:
-    """The address of a path, or of an open file."""
+    """Returns the address of a path, or of an open file object."""
     if isinstance(file, (str, bytes, os.PathLike)):
         return address(file)
     name = getattr(file, "full_name", None) or getattr(file, "name", None)
@@ -41,15 +56,18 @@ def of_file(file: Any) -> str:
 
 
 def hdf5_name(element: Any) -> str:
+    """Returns the name under which libhdf5 knows the file of an h5py object."""
     return os.fsdecode(sys.modules["h5py"].h5f.get_name(element.id))
 
 
 def _of_hdf5_name(name: str) -> str:
+    """Returns the address of the file that libhdf5 knows under this name."""
     # libhdf5 knows an open file object by its `repr`, which may hold a whole URL.
     return hdf5_files.get(name) or ("<file>" if name.startswith("<") else address(name))
 
 
 def _of_store(store: Any) -> str:
+    """Returns the address of a zarr-python store, looking through stores that only wrap another."""
     while hasattr(store, "_store") and not hasattr(store, "path"):
         store = store._store
     if hasattr(store, "fs"):
@@ -59,27 +77,34 @@ def _of_store(store: Any) -> str:
 
 
 def of_element(element: Any, shape: Any = None) -> Place:
-    """An array or a group of h5py or zarr-python."""
+    """Returns the place of an h5py or zarr-python array, or of a group if `shape` is given."""
     shape = element.shape if shape is None else shape
-    if hasattr(element, "id"):
-        return _of_hdf5_name(hdf5_name(element)), os.fsdecode(element.name or ""), shape
-    return _of_store(getattr(element, "chunk_store", None) or element.store), element.path, shape
+    is_h5py = hasattr(element, "id")
+    if is_h5py:
+        return Place(_of_hdf5_name(hdf5_name(element)), os.fsdecode(element.name or ""), shape)
+    store = getattr(element, "chunk_store", None) or element.store
+    return Place(_of_store(store), element.path, shape)
 
 
 def of_variable(variable: Any) -> Place:
-    """A variable of netCDF4."""
+    """Returns the place of a netCDF4 variable."""
     group = variable.group()
-    return address(group.filepath()), f"{group.path.rstrip('/')}/{variable.name}", variable.shape
+    return Place(address(group.filepath()), f"{group.path.rstrip('/')}/{variable.name}", variable.shape)
 
 
 def of_backend(array: Any) -> Place:
-    """What xarray reads a variable through. It calls nothing in netCDF, which other threads may be using."""
-    if not hasattr(array, "datastore"):
+    """Returns the place of an xarray backend array, the object through which xarray reads a variable.
+
+    Nothing in netCDF is called, since that library is not thread-safe and other threads may be using it.
+    """
+    is_zarr = not hasattr(array, "datastore")
+    if is_zarr:
         return of_element(array.get_array())
     store = array.datastore
-    return _of_hdf5_name(store._filename), f"{(store._group or '').rstrip('/')}/{array.variable_name}", array.shape
+    group = (store._group or "").rstrip("/")
+    return Place(_of_hdf5_name(store._filename), f"{group}/{array.variable_name}", array.shape)
 
 
 def of_sparse(matrix: Any) -> Place:
-    """A sparse matrix of anndata."""
+    """Returns the place of a sparse matrix that anndata reads from disk."""
     return of_element(matrix.group, matrix.shape)

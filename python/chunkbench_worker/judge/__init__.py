@@ -1,4 +1,5 @@
-"""The second judge: a dataset's own library opens two datasets, and says where it reads them differently.
+"""The second judge of `apply` and `verify`: the user's own library opens two datasets, and says where they differ.
 
-Nothing here may use chunkbench's rules for translating or joining, since it is there to catch their mistakes.
+The first judge is chunkbench's own comparison. Nothing here may use its rules for translating or joining, since this
+judge is there to catch their mistakes. Start reading at `session.py`.
 """

@@ -1,4 +1,7 @@
-"""An AnnData or MuData dataset as anndata shows it. What is large stays on disk, and is sampled."""
+"""Builds the view of an AnnData or MuData dataset as anndata shows it, for `session.py`.
+
+Small elements are loaded through anndata. Large ones stay on disk, and are sampled.
+"""
 
 from __future__ import annotations
 
@@ -12,37 +15,40 @@ import pandas as pd
 import scipy.sparse
 
 from .plain_view import is_group, matrix_item, members, sparse_format
-from .stores import Stored
+from .stores import Dataset
 from .views import Array, Item, Unable, View, array_item, attribute_facts, child, plain, type_name
 
 # The most values of an element, and of a whole dataset, that anndata is asked to load.
 LOADED_ELEMENT_VALUES = 1 << 19
 LOADED_DATASET_VALUES = 1 << 22
+# The attributes of an `AnnData` object that hold data.
 PARTS = ("X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns", "raw")
 
-_io = anndata.io if hasattr(anndata, "io") else anndata.experimental
+_anndata_io = anndata.io if hasattr(anndata, "io") else anndata.experimental
 
 
-def _values_in(node: Any) -> int:
+def _count_values(node: Any) -> int:
+    """Returns the number of values in an array, or in all arrays under a group."""
     if is_group(node):
-        return sum(_values_in(member) for _, member in members(node))
+        return sum(_count_values(member) for _, member in members(node))
     return math.prod(node.shape or ())
 
 
 def _add_stored(items: View, path: str, node: Any) -> None:
+    """Adds an element on disk, and all within it, to a view. Only what is small is loaded."""
     kind = plain(node.attrs.get("encoding-type"))
     if sparse_format(node):
-        matrix = _io.sparse_dataset(node)
+        matrix = _anndata_io.sparse_dataset(node)
         is_csc = sparse_format(node) == "csc"
         items[path] = matrix_item(node, lambda lines: matrix[:, lines] if is_csc else matrix[lines], {})
-    elif not is_group(node) and (kind == "array" or _values_in(node) > LOADED_ELEMENT_VALUES) and node.shape:
+    elif not is_group(node) and (kind == "array" or _count_values(node) > LOADED_ELEMENT_VALUES) and node.shape:
         items[path] = array_item(node, {})
     elif is_group(node) and kind in (None, "anndata", "MuData", "raw", "dict"):
         items[path] = Item({})
         for name, member in members(node):
             _add_stored(items, child(path, name), member)
-    elif _values_in(node) <= LOADED_ELEMENT_VALUES:
-        _add_loaded(items, path, _io.read_elem(node))
+    elif _count_values(node) <= LOADED_ELEMENT_VALUES:
+        _add_loaded(items, path, _anndata_io.read_elem(node))
     else:
         # A large table or column is judged part by part.
         items[path] = Item(attribute_facts(dict(node.attrs)))
@@ -51,6 +57,7 @@ def _add_stored(items: View, path: str, node: Any) -> None:
 
 
 def _add_loaded(items: View, path: str, value: Any) -> None:
+    """Adds a value that anndata has loaded, and all within it, to a view."""
     if value is None:
         # anndata leaves this out of one format, and writes it as an element in the other.
         return
@@ -79,57 +86,58 @@ def _add_loaded(items: View, path: str, value: Any) -> None:
         items[path] = Item({"kind": type(value).__name__})
 
 
-def _load(stored: Stored, backed: bool) -> Any:
-    if not stored.is_hdf5:
-        return anndata.read_zarr(stored.root())
+def _load(dataset: Dataset, backed: bool) -> Any:
+    """Opens a whole dataset as an `AnnData` object. With `backed`, a local HDF5 file keeps `X` on disk."""
+    if not dataset.is_hdf5:
+        return anndata.read_zarr(dataset.root())
     # Only a file with a path can be backed.
-    return anndata.read_h5ad(stored.file(), backed="r" if backed and not stored.served else None)
+    return anndata.read_h5ad(dataset.file(), backed="r" if backed and not dataset.served else None)
 
 
-def _whole_facts(stored: Stored, root: Any) -> dict[str, Any]:
-    """What anndata shows when it opens all of the dataset, unless that would take much memory."""
-    stays_on_disk = {"X"} if stored.is_hdf5 and not stored.served else set()
-    if sum(_values_in(node) for name, node in members(root) if name not in stays_on_disk) > LOADED_DATASET_VALUES:
+def _whole_facts(dataset: Dataset, root: Any) -> dict[str, Any]:
+    """Returns the facts that anndata shows when it opens the whole dataset, or none if that takes much memory."""
+    stays_on_disk = {"X"} if dataset.is_hdf5 and not dataset.served else set()
+    if sum(_count_values(node) for name, node in members(root) if name not in stays_on_disk) > LOADED_DATASET_VALUES:
         return {}
-    cells = _load(stored, backed=True)
-    # One row of CSC takes a pass over the whole matrix.
-    if "X" in root and _values_in(root["X"]) <= LOADED_DATASET_VALUES:
-        cells[:1].to_memory()
-    return {"shape": list(cells.shape), "raw": cells.raw is not None}
+    adata = _load(dataset, backed=True)
+    # Check that a row can be read, but only in a small matrix, since one row of CSC takes a pass over all of it.
+    if "X" in root and _count_values(root["X"]) <= LOADED_DATASET_VALUES:
+        adata[:1].to_memory()
+    return {"shape": list(adata.shape), "raw": adata.raw is not None}
 
 
-class Opener:
-    """Opens OUTPUT in the same way as INPUT."""
+class AnnDataOpener:
+    """Builds views with anndata. The first dataset is INPUT, and decides how OUTPUT is opened too."""
 
     def __init__(self) -> None:
-        self.is_old: bool | None = None
+        # Both are `None` until INPUT has been opened.
+        self.is_before_0_8: bool | None = None
         self.whole_facts: dict[str, Any] | None = None
 
-    def view(self, stored: Stored) -> View:
-        root = stored.root()
+    def view(self, dataset: Dataset) -> View:
+        """Returns a dataset's view. The root also gets the facts of the whole `AnnData` object, if it is small."""
+        root = dataset.root()
         kind = plain(root.attrs.get("encoding-type"))
-        if self.is_old is None:
-            self.is_old = kind is None
+        if self.is_before_0_8 is None:
+            self.is_before_0_8 = kind is None
         items: View = {}
-        if self.is_old:
+        if self.is_before_0_8:
             # Before version 0.8, only the function that loads a whole file knows what its parts mean.
-            if _values_in(root) > LOADED_DATASET_VALUES:
+            if _count_values(root) > LOADED_DATASET_VALUES:
                 raise Unable("the dataset is from before anndata 0.8, and too large to load")
-            cells = _load(stored, backed=False)
-            parts = {name: getattr(cells, name) for name in PARTS}
-            parts["raw"] = cells.raw and {"X": cells.raw.X, "var": cells.raw.var, "varm": cells.raw.varm}
+            adata = _load(dataset, backed=False)
+            parts = {name: getattr(adata, name) for name in PARTS}
+            parts["raw"] = adata.raw and {"X": adata.raw.X, "var": adata.raw.var, "varm": adata.raw.varm}
             _add_loaded(items, "", parts)
             return items
         _add_stored(items, "", root)
         if kind == "anndata" and self.whole_facts is None:
-            self.whole_facts = self._whole_facts_of_input(stored, root)
+            try:
+                self.whole_facts = _whole_facts(dataset, root)
+            except Exception:  # noqa: BLE001 - OUTPUT need not do what INPUT cannot, and the elements can be judged
+                self.whole_facts = {}
             items[""].facts |= self.whole_facts
         elif self.whole_facts:
-            items[""].facts |= _whole_facts(stored, root) or self.whole_facts
+            # If OUTPUT is too large to open whole, INPUT's facts stand in, so that no difference is reported.
+            items[""].facts |= _whole_facts(dataset, root) or self.whole_facts
         return items
-
-    def _whole_facts_of_input(self, stored: Stored, root: Any) -> dict[str, Any]:
-        try:
-            return _whole_facts(stored, root)
-        except Exception:  # noqa: BLE001 - OUTPUT need not do what INPUT cannot, and the elements can still be judged
-            return {}

@@ -1,4 +1,7 @@
-"""Samples one view, and finds where another differs from it."""
+"""Samples the values of one dataset's view, and finds where another dataset's view differs. `session.py` calls it.
+
+Throughout, "old" is INPUT and "new" is the dataset that should hold the same.
+"""
 
 from __future__ import annotations
 
@@ -15,29 +18,34 @@ from .views import Array, Box, Item, Unable, View, plain
 
 # Unpacking in float32 rounds the product and the sum.
 UNPACKING_ERROR = 4 * float(np.finfo(np.float32).eps)
-MOST_SAMPLED_BYTES = 64 << 20
+MAX_SAMPLED_BYTES = 64 << 20
 SHOWN_CHARACTERS = 80
 
 
 class Budget:
-    """On a slow store or with very many arrays, each array gets one box after a while, and later none."""
+    """Limits the time and the memory of sampling, for slow stores and for datasets with very many arrays.
+
+    Until the first deadline, each array gets all its boxes. Until the second, each gets one. After that, none does.
+    """
 
     def __init__(self, for_all_boxes_s: float, for_one_box_s: float) -> None:
         self.all_boxes_until = time.monotonic() + for_all_boxes_s
         self.one_box_until = time.monotonic() + for_one_box_s
-        self.bytes_left = MOST_SAMPLED_BYTES
+        self.bytes_left = MAX_SAMPLED_BYTES
 
     def allows(self, boxes_so_far: int) -> bool:
+        """Returns whether an array of which this many boxes were read may have another."""
         until = self.all_boxes_until if boxes_so_far else self.one_box_until
         return self.bytes_left > 0 and time.monotonic() < until
 
 
 def describe(error: BaseException) -> str:
+    """Returns an exception's type and message on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def raise_if_unable(error: Exception) -> None:
-    """Lets through an error that is about this Python, and not about the dataset."""
+    """Raises if an error comes from this Python, such as a missing codec, and so says nothing about the dataset."""
     if isinstance(error, (Unable, ImportError, MemoryError)):
         raise error
     if re.search("filter|plugin|codec not available|unknown codec", str(error), re.IGNORECASE):
@@ -45,26 +53,31 @@ def raise_if_unable(error: Exception) -> None:
 
 
 def take_samples(view: View, budget: Budget, seed: str = "") -> None:
-    arrays = [(path, item, item.array) for path, item in view.items() if item.array]
-    for path, item, array in sorted(arrays, key=lambda entry: not entry[2].is_coordinate):
+    """Reads boxes of each array into its item's `samples`. Coordinates go first, in case the budget runs out."""
+    coordinates_first = sorted(view, key=lambda path: not getattr(view[path].array, "is_coordinate", False))
+    for path in coordinates_first:
+        item = view[path]
+        if item.array is None:
+            continue
         try:
-            for wanted in array.boxes(random.Random(seed + path)):
-                box = array.affordable(wanted) if budget.allows(len(item.samples)) else None
+            for wanted in item.array.boxes(random.Random(seed + path)):
+                box = item.array.cheap_part(wanted) if budget.allows(len(item.samples)) else None
                 if box is not None:
-                    values = np.asarray(array.read(box))
+                    values = np.asarray(item.array.read(box))
                     item.samples.append((box, values))
                     budget.bytes_left -= values.nbytes
         except Exception:  # noqa: BLE001 - the verdict counts the arrays that the library could not read in INPUT
             item.samples.clear()
 
 
-def _shown(value: Any) -> str:
+def _shorten(value: Any) -> str:
+    """Returns a value as a text that is short enough for a message."""
     text = repr(value) if isinstance(value, str) else str(value)
     return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "..."
 
 
 def is_same(old: Any, new: Any) -> bool:
-    """For two values that `plain` gave."""
+    """Returns whether two values that `views.plain` gave are equal. NaN equals NaN."""
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and all(map(is_same, old, new))
     if isinstance(old, dict) and isinstance(new, dict):
@@ -75,14 +88,17 @@ def is_same(old: Any, new: Any) -> bool:
         return is_rounded or (math.isnan(old) and math.isnan(new))
     if hasattr(old, "calendar") and hasattr(new, "calendar"):
         return bool(old.calendar == new.calendar and old == new)
-    # Where a reference of HDF5's points is left to chunkbench's own check.
+    # Only chunkbench's own check follows HDF5 references to their targets.
     if type(old).__name__.endswith("Reference"):
         return type(old) is type(new)
     return isinstance(old, bool) == isinstance(new, bool) and bool(old == new)
 
 
 def unequal(old: Any, new: Any, packing_offset: float | None = None) -> Any:
-    """For each value of two arrays of one shape, whether it differs."""
+    """Compares two arrays of one shape, and returns a mask of the values that differ.
+
+    With a `packing_offset`, the values were unpacked, and may differ by the rounding of float32.
+    """
     if old.dtype.names and old.dtype.names == new.dtype.names:
         fields = [unequal(old[name], new[name]).reshape(*old.shape, -1).any(axis=-1) for name in old.dtype.names]
         return np.any(fields, axis=0)
@@ -96,65 +112,81 @@ def unequal(old: Any, new: Any, packing_offset: float | None = None) -> Any:
 
 
 class Comparison:
+    """Collects the differences between two views, each as a sentence for the user."""
+
     def __init__(self, names: list[str], budget: Budget) -> None:
-        """`names` are what messages call the two datasets."""
+        """`names` are what the messages call the old dataset and the new one."""
         self.old_name, self.new_name = names
         self.budget = budget
         self.differences: list[str] = []
-        # The paths of the arrays with values, and of those of which some were compared.
+        # The paths of the arrays that have values.
         self.arrays: set[str] = set()
+        # The paths of the arrays of which at least one box was compared.
         self.sampled: set[str] = set()
 
-    def add(self, path: str, text: str) -> None:
+    def report(self, path: str, text: str) -> None:
+        """Adds a difference in the item at `path`."""
         self.differences.append(f"{path or '/'}: {text}")
 
-    def add_values(self, path: str, what: str, old: Any, new: Any) -> None:
-        self.add(path, f"{what} is {_shown(old)} in {self.old_name}, and {_shown(new)} in {self.new_name}")
+    def report_values(self, path: str, what: str, old: Any, new: Any) -> None:
+        """Adds the difference that `what` has one value in the old dataset, and another in the new."""
+        self.report(path, f"{what} is {_shorten(old)} in {self.old_name}, and {_shorten(new)} in {self.new_name}")
 
-    def views(self, old: View, new: View) -> None:
+    def compare_views(self, old: View, new: View) -> None:
+        """Compares the facts of all items, and the values of the arrays whose shapes agree."""
         for path in self.shared_paths(old, new):
-            self.facts(path, old[path].facts, new[path].facts)
+            self.compare_facts(path, old[path].facts, new[path].facts)
             if old[path].facts.get("shape") == new[path].facts.get("shape"):
-                self.values(path, old[path], new[path])
+                self.compare_values(path, old[path], new[path])
 
     def shared_paths(self, old: View, new: View) -> list[str]:
+        """Returns the paths that both views have, and reports each path that only one has."""
         for path in sorted(old.keys() ^ new.keys()):
-            self.add(path, f"only {self.old_name if path in old else self.new_name} has it")
+            self.report(path, f"only {self.old_name if path in old else self.new_name} has it")
         return [path for path in old if path in new]
 
-    def facts(self, path: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+    def compare_facts(self, path: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+        """Reports each fact of an item that differs, or that only one side has."""
         for name in sorted(old.keys() | new.keys()):
             if name not in old or name not in new:
-                self.add(path, f"only {self.old_name if name in old else self.new_name} has the {name}")
+                self.report(path, f"only {self.old_name if name in old else self.new_name} has the {name}")
             elif not is_same(old[name], new[name]):
-                self.add_values(path, f"the {name}", old[name], new[name])
+                self.report_values(path, f"the {name}", old[name], new[name])
 
-    def values(self, path: str, old: Item, new: Item, offsets: list[int] | None = None, differ: Any = None) -> None:
-        """`offsets` is where the old array begins in the new one. `differ` may stand in for `unequal`."""
+    def compare_values(
+        self, path: str, old: Item, new: Item, offsets: list[int] | None = None, differ: Any = None
+    ) -> None:
+        """Compares the old item's samples with the new item's array, and reports the first value that differs.
+
+        `offsets` says where the old array begins within the new one. `differ` may replace the function `unequal`.
+        """
         if old.array is None or new.array is None or 0 in old.array.shape:
             return
         self.arrays.add(path)
+        offsets = offsets or [0] * len(old.array.shape)
         try:
-            for box, expected, found in self._read_again(old, new.array, offsets or [0] * len(old.array.shape)):
+            for box, expected, found in self._read_again(old, new.array, offsets):
                 self.sampled.add(path)
                 if expected.shape != found.shape:
-                    self.add_values(path, "the shape of a value", expected.shape, found.shape)
+                    self.report_values(path, "the shape of a value", expected.shape, found.shape)
                     return
                 wrong = differ(expected, found) if differ else unequal(expected, found, old.array.packing_offset)
                 if wrong.any():
+                    # The index of the first wrong value. For an array with no axes, that is the empty tuple.
                     first = tuple(np.argwhere(np.atleast_1d(wrong))[0])[: wrong.ndim]
                     place = [int(index) + part.start for index, part in zip(first, box)]
-                    self.add_values(path, f"the value at {place}", expected[first], found[first])
+                    self.report_values(path, f"the value at {place}", expected[first], found[first])
                     return
         except Exception as error:  # noqa: BLE001 - whatever a user's program would meet
             raise_if_unable(error)
-            self.add(path, f"its values cannot be read in {self.new_name}: {describe(error)}")
+            self.report(path, f"its values cannot be read in {self.new_name}: {describe(error)}")
 
     def _read_again(self, old: Item, array: Array, offsets: list[int]) -> Iterator[tuple[Box, Any, Any]]:
-        """Each sample's box in the new array, and its values on both sides."""
+        """Reads each old sample from the new array. Yields the box in the new array, the old values and the new."""
         for number, (old_box, expected) in enumerate(old.samples):
             wanted = tuple(slice(part.start + offset, part.stop + offset) for part, offset in zip(old_box, offsets))
-            box = array.affordable(wanted) if self.budget.allows(number) else None
+            box = array.cheap_part(wanted) if self.budget.allows(number) else None
             if box is not None:
-                within = [slice(part.start - it.start, part.stop - it.start) for part, it in zip(box, wanted)]
+                # The new array's chunks may make only a part of the sample cheap to read.
+                within = [slice(part.start - whole.start, part.stop - whole.start) for part, whole in zip(box, wanted)]
                 yield box, expected[(*within, ...)], np.asarray(array.read(box))

@@ -1,4 +1,8 @@
-"""Compares each of several files with its part of the joined dataset, which its own coordinate finds."""
+"""Judges `--concat`: compares each input file with its part of the joined dataset. `session.py` calls it.
+
+A file's part is found by looking its own coordinate values up in the joined coordinate, so chunkbench's order of the
+files is checked too. Throughout, "old" is an input file and "new" is the joined dataset.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +12,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray
 
 from .comparing import Comparison, unequal
 from .views import Item, View, child
-from .xarray_view import as_dates
 
-# Times that are stored as floats decode to within this much of each other, by the units that they are in.
+# The same time, stored as a float in two different units, decodes to dates that are at most this far apart.
 TIME_ERROR = datetime.timedelta(microseconds=2)
 # Beside its numbers, these attributes of a grid mapping define a projection.
 PROJECTION_TEXTS = ("attribute grid_mapping_name", "attribute crs_wkt", "attribute spatial_ref")
 
 
-def _as_objects(dates: Any, like: Any) -> Any:
-    """xarray gives NumPy's dates where they fit, and otherwise cftime's."""
+def _as_cftime(dates: Any, like: Any) -> Any:
+    """Converts NumPy's dates to the cftime class of `like`. xarray gives cftime's where NumPy's do not fit."""
     if dates.dtype.kind != "M":
         return dates
 
@@ -31,6 +35,7 @@ def _as_objects(dates: Any, like: Any) -> Any:
 
 
 def _unequal_dates(old: Any, new: Any) -> Any:
+    """Returns a mask of the dates that differ by more than `TIME_ERROR`. Either array may be NumPy's or cftime's."""
     if old.dtype.kind == new.dtype.kind == "M":
         return (np.isnat(old) != np.isnat(new)) | (np.abs(old - new) > np.timedelta64(TIME_ERROR))
     if {old.dtype.kind, new.dtype.kind} - set("MO"):
@@ -38,89 +43,121 @@ def _unequal_dates(old: Any, new: Any) -> Any:
     like = (old if old.dtype.kind == "O" else new).flat[0]
 
     def differ(first: Any, second: Any) -> bool:
-        is_comparable = getattr(first, "calendar", None) == getattr(second, "calendar", "")
-        return bool(abs(first - second) > TIME_ERROR if is_comparable else first is not None and second is not None)
+        # The two defaults differ, so that values without a calendar never count as sharing one.
+        share_calendar = getattr(first, "calendar", None) == getattr(second, "calendar", "")
+        if share_calendar:
+            return bool(abs(first - second) > TIME_ERROR)
+        return first is not None and second is not None
 
-    return np.vectorize(differ, otypes=[bool])(_as_objects(old, like), _as_objects(new, like))
+    return np.vectorize(differ, otypes=[bool])(_as_cftime(old, like), _as_cftime(new, like))
 
 
-def _unequal_bounds(spellings: list[tuple[Any, Any]], old: Any, new: Any) -> Any:
-    """Bounds that xarray does not link to their times may be the same numbers, or the same dates in other units."""
+def _unequal_bounds(time_encodings: list[tuple[Any, Any]], old: Any, new: Any) -> Any:
+    """Returns a mask of the values that differ, in an array that may hold the bounds of times.
+
+    xarray leaves bounds as numbers unless they are linked to their times. They pass as the same numbers, or as the same
+    dates under one of `time_encodings`, each of which is the old and the new encoding of a time variable.
+    """
     wrong = unequal(old, new)
-    for old_spelling, new_spelling in spellings:
+    for old_encoding, new_encoding in time_encodings:
         is_time = np.isfinite(old) & np.isfinite(new)
         if wrong[is_time].any():
-            dates = as_dates(old[is_time], old_spelling), as_dates(new[is_time], new_spelling)
-            if not _unequal_dates(*dates).any():
+            old_dates = xarray.coding.times.decode_cf_datetime(old[is_time], *old_encoding)
+            new_dates = xarray.coding.times.decode_cf_datetime(new[is_time], *new_encoding)
+            if not _unequal_dates(old_dates, new_dates).any():
                 return wrong & ~is_time
     return wrong
 
 
 def _projection(item: Item) -> dict[str, Any]:
+    """Returns the facts of an item that define a map projection, or none if the item is not a grid mapping."""
     if "attribute grid_mapping_name" not in item.facts and "attribute spatial_ref" not in item.facts:
         return {}
-    return {name: it for name, it in item.facts.items() if name in PROJECTION_TEXTS or isinstance(it, (int, float))}
+    return {
+        name: fact for name, fact in item.facts.items() if name in PROJECTION_TEXTS or isinstance(fact, (int, float))
+    }
 
 
 class Join:
+    """Compares input files, one after another, with the dataset that joins them along `axis`."""
+
     def __init__(self, comparison: Comparison, axis: str, joined: View) -> None:
         self.comparison = comparison
         self.axis = axis
         self.joined = joined
-        self.coordinates = {path: _whole(item) for path, item in joined.items() if self._is_coordinate(path, item)}
+        # All values of each coordinate along the axis, by its path. Each group may have its own.
+        self.coordinates: dict[str, Any] = {}
+        for path, item in joined.items():
+            if posixpath.basename(path) == axis and item.facts.get("axes") == [axis]:
+                assert item.array is not None
+                self.coordinates[path] = np.asarray(item.array.read((slice(None),)))
         # For each coordinate, how many of its values the files have had so far.
         self.lengths = dict.fromkeys(self.coordinates, 0)
 
-    def _is_coordinate(self, path: str, item: Item) -> bool:
-        return posixpath.basename(path) == self.axis and item.facts.get("axes") == [self.axis]
-
     def _offsets(self, file: View) -> dict[str, int] | None:
-        """Where each of a file's coordinates begins in the joined one, or `None` if one is not there."""
+        """Returns where each of a file's coordinates begins in the joined one, or reports it missing and returns
+        `None`.
+        """
         offsets = {}
         for path, joined in self.coordinates.items():
             item = file.get(path)
             if item is None or not item.samples:
                 continue
+            # Take the sample that begins earliest along the axis.
             box, values = min(item.samples, key=lambda sample: sample[0][0].start)
-            differ = _unequal_dates if item.time_spelling else partial(unequal, packing_offset=_offset_of(item))
-            start = _find(joined, values[:1], differ)
+            index_in_file = box[0].start
+            packing_offset = item.array.packing_offset if item.array else None
+            differ = _unequal_dates if item.time_encoding else partial(unequal, packing_offset=packing_offset)
+            index_in_joined = _find(joined, values[:1], differ)
             length = item.facts["shape"][0]
-            if start is None or not 0 <= start - box[0].start <= len(joined) - length:
-                self.comparison.add(path, f"{self.comparison.new_name} lacks the part from {values[0]} on")
+            if index_in_joined is None or not 0 <= index_in_joined - index_in_file <= len(joined) - length:
+                self.comparison.report(path, f"{self.comparison.new_name} lacks the part from {values[0]} on")
                 return None
-            offsets[path] = start - box[0].start
+            offsets[path] = index_in_joined - index_in_file
             self.lengths[path] += length
         return offsets
 
     def compare(self, file: View) -> None:
+        """Compares one input file with its part of the joined dataset."""
         offsets = self._offsets(file)
         if not offsets:
             return
+        # The joined dataset takes its variables and attributes from the file that comes first along the axis.
         is_first = not any(offsets.values())
         shared = self.comparison.shared_paths(file, self.joined) if is_first else file.keys() & self.joined.keys()
-        spellings = [(file[path].time_spelling, self.joined[path].time_spelling) for path in shared]
-        spellings = [pair for pair in set(spellings) if all(pair)]
+        encoding_pairs = {(file[path].time_encoding, self.joined[path].time_encoding) for path in shared}
+        time_encodings = [pair for pair in encoding_pairs if all(pair)]
         for path in sorted(shared):
-            old, new = file[path], self.joined[path]
+            old = file[path]
+            new = self.joined[path]
             axes = old.facts.get("axes", [])
-            may_be_bounds = self.axis in axes and not old.time_spelling and _may_be_bounds(path, file)
-            # A file's own attributes, such as its history, are not kept, and times may get other units and types.
-            has_all_facts = is_first and not may_be_bounds and not (old.time_spelling and self.axis in axes)
-            self.comparison.facts(path, self._facts(old, has_all_facts), self._facts(new, has_all_facts))
-            offset = self._offset_for(path, offsets) if self.axis in axes else 0
-            if offset is None or self._facts(old, False) != self._facts(new, False):
+            is_joined = self.axis in axes
+            may_be_bounds = is_joined and not old.time_encoding and _may_be_bounds(path, file)
+            # A later file's attributes, such as its history, are not kept, and times may get other units and types.
+            has_all_facts = is_first and not may_be_bounds and not (old.time_encoding and is_joined)
+            self.comparison.compare_facts(path, self._facts(old, has_all_facts), self._facts(new, has_all_facts))
+            offset = self._offset_for(path, offsets) if is_joined else 0
+            if offset is None or self._facts(old, has_all=False) != self._facts(new, has_all=False):
                 continue
-            differ: Any = partial(_unequal_bounds, spellings) if may_be_bounds else None
+            differ: Any = None
+            if old.time_encoding:
+                differ = _unequal_dates
+            elif may_be_bounds:
+                differ = partial(_unequal_bounds, time_encodings)
             starts = [offset if name == self.axis else 0 for name in axes]
-            self.comparison.values(path, old, new, starts, _unequal_dates if old.time_spelling else differ)
+            self.comparison.compare_values(path, old, new, starts, differ)
 
     def _facts(self, item: Item, has_all: bool) -> dict[str, Any]:
+        """Returns the facts of an item that a join must keep. The length of the joined axis is left out.
+
+        With `has_all` that is every fact, and otherwise only the axes, the shape and the projection.
+        """
         axes = item.facts.get("axes", [])
         shape = ["joined" if name == self.axis else length for name, length in zip(axes, item.facts.get("shape", []))]
         return (item.facts if has_all else _projection(item)) | {"axes": axes, "shape": shape}
 
     def _offset_for(self, path: str, offsets: dict[str, int]) -> int | None:
-        """That of the nearest coordinate in the array's group or above it."""
+        """Returns the offset of the nearest coordinate, in the array's own group or in one above it."""
         while path:
             path = posixpath.dirname(path)
             if child(path, self.axis) in offsets:
@@ -128,23 +165,18 @@ class Join:
         return None
 
     def check_lengths(self) -> None:
-        """Call it once every file is compared."""
+        """Reports a joined coordinate whose length is not the sum of the files'. Call this after the last file."""
         for path, joined in self.coordinates.items():
-            if 0 < self.lengths[path] != len(joined) and not self.comparison.differences:
-                self.comparison.add_values(path, "the length", self.lengths[path], len(joined))
-
-
-def _whole(item: Item) -> Any:
-    assert item.array is not None
-    return np.asarray(item.array.read((slice(None),)))
-
-
-def _offset_of(item: Item) -> float | None:
-    return item.array.packing_offset if item.array else None
+            was_compared = self.lengths[path] > 0
+            if was_compared and self.lengths[path] != len(joined) and not self.comparison.differences:
+                self.comparison.report_values(path, "the length", self.lengths[path], len(joined))
 
 
 def _find(coordinate: Any, wanted: Any, differ: Any) -> int | None:
-    """The index of a value, which is given as an array of one. An exact match goes before one within the error."""
+    """Returns the index in `coordinate` of the one value in the array `wanted`, or `None` if it is not there.
+
+    An exact match is preferred to one that only `differ` accepts.
+    """
     if coordinate.dtype.kind == wanted.dtype.kind and type(coordinate.flat[0]) is type(wanted.flat[0]):
         exact = np.flatnonzero(coordinate == wanted)
         if len(exact):
@@ -154,11 +186,11 @@ def _find(coordinate: Any, wanted: Any, differ: Any) -> int | None:
 
 
 def _may_be_bounds(path: str, file: View) -> bool:
-    """Whether it holds numbers that may be in the units of some times: pairs, or what an attribute of times names."""
+    """Returns whether an array may hold the bounds of times: it has numbers in pairs, or a time variable names it."""
     item = file[path]
     if not item.facts["type"].startswith(("int", "uint", "float")):
         return False
-    times = [other for other in file.values() if other.time_spelling]
+    times = [other for other in file.values() if other.time_encoding]
     texts = [fact for other in times for fact in other.facts.values() if isinstance(fact, str)]
     is_named = posixpath.basename(path) in map(posixpath.basename, texts)
     return bool(times) and (is_named or 2 in item.facts["shape"])

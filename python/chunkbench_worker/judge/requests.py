@@ -1,39 +1,56 @@
-"""The requests of the second judge. This file imports no library, so that a missing one is a finding and no crash."""
+"""The worker's two requests for the second judge, `expect` and `judge`. `session.py` does their work.
+
+This file imports no library, so that a missing library is reported in the verdict and does not crash the worker.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .session import Session
+
+# What `expect` has read, kept for `judge`.
+_session: Session
 
 
-def _findings(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def expect(**arguments: Any) -> dict[str, Any]:
+    """Reads INPUT, and remembers what the library shows of it. The arguments are those of `Session`."""
+    global _session
+    # An empty entry in PYTHONPATH puts the working folder on the path, and a dataset's sender may have put a module
+    # there.
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.getcwd()]
+    # The cores are busy writing OUTPUT, and starting a thread for each takes time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Many shared file systems have no locks, and nothing writes to either dataset while it is read.
+    os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
     try:
-        return {"findings": work()}
-    except ModuleNotFoundError as error:
-        missing = (error.name or "a package").partition(".")[0]
-        why = f"{sys.executable} lacks {missing}; install it, or name another Python with --python"
+        from .session import Session
+
+        _session = Session(**arguments)
     except Exception as error:  # noqa: BLE001 - the verdict says why there was no second judge
-        why = str(error) if type(error).__name__ == "Unable" else f"{type(error).__name__}: {error}"
-    return {"findings": {"unable": why}}
+        return _unable(error)
+    return {"findings": {}}
 
 
-class JudgeRequests:
-    def expect(self, **brief: Any) -> dict[str, Any]:
-        # A PYTHONPATH with an empty entry puts the working folder here, where a dataset's sender may have put a module.
-        sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.getcwd()]
-        # The cores are busy writing, and starting a thread for each takes time.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        # Many shared file systems have no locks, and nothing writes to either side while it is read.
-        os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
+def judge(location: str) -> dict[str, Any]:
+    """Compares the dataset at this location with what `expect` read."""
+    try:
+        return {"findings": _session.judge(location)}
+    except Exception as error:  # noqa: BLE001 - the verdict says why there was no second judge
+        return _unable(error)
 
-        def read_input() -> dict[str, Any]:
-            from .session import Session
 
-            self.session = Session(**brief)
-            return {}
-
-        return _findings(read_input)
-
-    def judge(self, location: str) -> dict[str, Any]:
-        return _findings(lambda: self.session.judge(location))
+def _unable(error: Exception) -> dict[str, Any]:
+    """Returns the reply that says why the library could not judge."""
+    if isinstance(error, ModuleNotFoundError):
+        missing = (error.name or "a package").partition(".")[0]
+        reason = f"{sys.executable} lacks {missing}; install it, or name another Python with --python"
+    elif type(error).__name__ == "Unable":
+        # The class is matched by name, since importing it from `views.py` would import NumPy.
+        reason = str(error)
+    else:
+        reason = f"{type(error).__name__}: {error}"
+    return {"findings": {"unable": reason}}

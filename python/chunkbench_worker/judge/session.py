@@ -1,4 +1,7 @@
-"""The judge's two steps: reading INPUT while OUTPUT is still being written, and then reading OUTPUT."""
+"""The second judge's two steps, which `requests.py` calls: reading INPUT, and then comparing OUTPUT with it.
+
+The steps are apart so that INPUT can be read while OUTPUT is still being written.
+"""
 
 from __future__ import annotations
 
@@ -9,46 +12,55 @@ from typing import Any, Callable
 
 from . import plain_view
 from .comparing import Budget, Comparison, describe, raise_if_unable, take_samples
-from .stores import Stored
+from .stores import Dataset
 from .views import Unable, View
 
-# Seconds for all boxes of each array, and for one box of each. Reading INPUT overlaps the writing.
+# The deadlines of a `Budget`, in seconds: for reading all boxes of each array, and for reading one box of each. INPUT
+# gets longer, since it is read while OUTPUT is being written.
 INPUT_BUDGET_S = (4.0, 12.0)
 OUTPUT_BUDGET_S = (1.0, 8.0)
-# Files to join are opened for this long, in a seeded order.
+# The files of a join are opened in a random order, with a fixed seed, until this many seconds have passed.
 OPENING_FILES_S = 6.0
-MOST_DIFFERENCES = 50
+MAX_DIFFERENCES = 50
 # The name of each module in a verdict.
 LIBRARIES = {"xarray": "xarray", "anndata": "anndata", "h5py": "h5py", "zarr": "zarr-python"}
 
 
 def _refuse_pickles(event: str, _: Any) -> None:
+    """An audit hook that stops anything from being unpickled."""
     if event == "pickle.find_class":
         raise Unable("the dataset holds pickled objects, which could run code")
 
 
-def _opener(convention: str) -> Callable[[Stored], View]:
+def _opener(convention: str) -> Callable[[Dataset], View]:
+    """Returns the function that builds views with the library of a convention: `xarray`, `anndata` or `plain`."""
     if convention == "xarray":
         from . import xarray_view
 
-        return xarray_view.Opener().view
+        return xarray_view.XarrayOpener().view
     if convention == "anndata":
         from . import anndata_view
 
-        return anndata_view.Opener().view
-    return plain_view.Opener().view
+        return anndata_view.AnnDataOpener().view
+    return plain_view.PlainOpener().view
 
 
 class Session:
+    """Holds what a library showed of INPUT, and compares other datasets with that."""
+
     def __init__(self, convention: str, locations: list[str], axis: str | None, names: list[str]) -> None:
+        """Reads INPUT: one dataset, or as many of the files to join along `axis` as there is time for.
+
+        `names` are what the messages call INPUT and the dataset that is compared with it.
+        """
         self.convention = convention
         self.axis = axis
         self.names = names
-        self.open = _opener(convention)
+        self.open_view = _opener(convention)
         # Zarr's pickle codec would run whatever a chunk names.
         sys.addaudithook(_refuse_pickles)
         self.first_location = locations[0]
-        self.all_files = len(locations)
+        self.file_count = len(locations)
         self.files: list[View] = []
         # The first file by name is most often the one whose attributes the joined dataset has.
         others = locations[1:]
@@ -56,19 +68,21 @@ class Session:
         first = self._open_input(locations[0])
         budget = Budget(*INPUT_BUDGET_S)
         deadline = time.monotonic() + OPENING_FILES_S
-        self._keep(first, budget)
+        self._sample_and_keep(first, budget)
         for location in others:
             if time.monotonic() < deadline and budget.allows(0):
-                self._keep(self._open_input(location), budget)
+                self._sample_and_keep(self._open_input(location), budget)
 
     def _open_input(self, location: str) -> View:
+        """Returns the view of one of INPUT's files. If the library cannot open INPUT, it cannot judge."""
         try:
-            return self.open(Stored(location))
+            return self.open_view(Dataset(location))
         except Exception as error:
             raise_if_unable(error)
             raise Unable(f"it cannot read {self.names[0]} ({describe(error)})") from error
 
-    def _keep(self, view: View, budget: Budget) -> None:
+    def _sample_and_keep(self, view: View, budget: Budget) -> None:
+        """Samples the arrays of one of INPUT's files, and keeps its view without holding the file open."""
         take_samples(view, budget, seed=str(len(self.files)))
         for item in view.values():
             if item.array:
@@ -76,29 +90,33 @@ class Session:
         self.files.append(view)
 
     def judge(self, location: str) -> dict[str, Any]:
+        """Compares a dataset with INPUT, and returns the fields of `Findings` in `protocol.rs`."""
         comparison = Comparison(self.names, Budget(*OUTPUT_BUDGET_S))
         try:
-            view = self.open(Stored(location))
+            view = self.open_view(Dataset(location))
         except Exception as error:  # noqa: BLE001 - whatever a user's program would meet
             raise_if_unable(error)
-            comparison.add("", f"{self.names[1]} does not open: {describe(error)}")
+            comparison.report("", f"{self.names[1]} does not open: {describe(error)}")
         else:
             # Opening does not count against the time for values.
             comparison.budget = Budget(*OUTPUT_BUDGET_S)
             self._compare(comparison, view)
+        modules = ["h5py", "zarr"] if self.convention == "plain" else [self.convention]
+        used = [name for name in modules if name in sys.modules]
         return {
-            "libraries": self._libraries(),
-            "differences": list(dict.fromkeys(comparison.differences))[:MOST_DIFFERENCES],
+            "libraries": [f"{LIBRARIES[name]} {sys.modules[name].__version__}" for name in used],
+            "differences": list(dict.fromkeys(comparison.differences))[:MAX_DIFFERENCES],
             "arrays": [len(comparison.sampled), len(comparison.arrays)],
-            "files": [len(self.files), self.all_files],
+            "files": [len(self.files), self.file_count],
         }
 
     def _compare(self, comparison: Comparison, view: View) -> None:
+        """Adds to `comparison` the differences between INPUT and a view."""
         if self.axis is None:
-            # The library does not show the nodes that INPUT's consolidated metadata lacks. They are copied too.
-            original = Stored(self.first_location)
+            # The library does not show the nodes that INPUT's consolidated metadata lacks, but chunkbench copies them.
+            original = Dataset(self.first_location)
             unlisted = {path for path in view.keys() - self.files[0].keys() if original.has_zarr_node(path)}
-            comparison.views(self.files[0], {path: item for path, item in view.items() if path not in unlisted})
+            comparison.compare_views(self.files[0], {path: item for path, item in view.items() if path not in unlisted})
             return
         from .joins import Join
 
@@ -107,9 +125,5 @@ class Session:
             raise Unable(f"it finds no coordinate {self.axis}")
         for file in self.files:
             join.compare(file)
-        if len(self.files) == self.all_files:
+        if len(self.files) == self.file_count:
             join.check_lengths()
-
-    def _libraries(self) -> list[str]:
-        modules = ["h5py", "zarr"] if self.convention == "plain" else [self.convention]
-        return [f"{LIBRARIES[name]} {sys.modules[name].__version__}" for name in modules if name in sys.modules]

@@ -1,4 +1,8 @@
-"""Opens a dataset at a path or behind the gateway. That takes no package but the library itself."""
+"""Opens a `Dataset` for the second judge's views, with no package but h5py or zarr-python.
+
+A local dataset is opened by its path. chunkbench serves any other through its gateway, an HTTP server on loopback, so
+the judge needs neither fsspec nor credentials.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +20,14 @@ from urllib.parse import quote, urlsplit
 
 from .views import Unable, child
 
-# libhdf5 makes many small reads near each other.
+# libhdf5 makes many small reads near each other, so a served file is fetched and cached in blocks.
 BLOCK_BYTES = 256 << 10
 CACHED_BLOCKS = 32
 ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 
 
 def _request(method: str, url: str, headers: dict[str, str]) -> tuple[bytes, int] | None:
-    """The body and the length that the gateway states, or `None` if there is no such object."""
+    """Asks the gateway. Returns the body and the `Content-Length`, or `None` if there is no such object."""
     parts = urlsplit(url)
     with closing(http.client.HTTPConnection(parts.netloc)) as connection:
         connection.request(method, parts.path, headers=headers)
@@ -36,21 +40,27 @@ def _request(method: str, url: str, headers: dict[str, str]) -> tuple[bytes, int
 
 
 def load_hdf5_plugins() -> None:
+    """Registers hdf5plugin's filters with h5py, if that package is installed."""
     with suppress(ImportError):
         import hdf5plugin  # noqa: F401
 
 
 class ServedObjects:
-    """What `kernel/src/reader/python/served.rs` offers of one dataset."""
+    """The objects of one dataset behind the gateway, which is `kernel/src/reader/python/served.rs`.
+
+    A dataset that is a single file has one object, whose key is empty.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url
 
     def size(self, key: str) -> int | None:
+        """Returns an object's size in bytes, or `None` if it does not exist."""
         reply = _request("HEAD", f"{self.url}/objects/{quote(key)}", {})
         return reply[1] if reply else None
 
     def get(self, key: str, part: slice = slice(None)) -> bytes | None:
+        """Returns a range of an object, or `None` if it does not exist. A negative start counts from the end."""
         headers = {}
         if part.start is not None and part.start < 0:
             headers["Range"] = f"bytes={part.start}"
@@ -60,6 +70,7 @@ class ServedObjects:
         return reply[0] if reply else None
 
     def folders(self, key: str) -> list[str]:
+        """Returns the names of the folders directly under a key."""
         reply = _request("GET", f"{self.url}/folders/{quote(key)}", {})
         if reply is None:
             raise Unable("a store cannot be listed")
@@ -67,12 +78,14 @@ class ServedObjects:
 
 
 class ZippedObjects:
-    """A Zarr store in a zip file, at its top or in one folder."""
+    """The objects of a Zarr store in a zip file, with `get` and `folders` as in `ServedObjects`."""
 
     def __init__(self, file: Any) -> None:
         self.zip = zipfile.ZipFile(file)
         self.names = set(self.zip.namelist())
-        self.root = os.path.dirname(min((it for it in self.names if it.endswith(ZARR_METADATA)), key=_depth))
+        # The store may be in a folder of the zip file. Its root is where the shallowest metadata is.
+        metadata = (name for name in self.names if name.endswith(ZARR_METADATA))
+        self.root = os.path.dirname(min(metadata, key=lambda name: name.count("/")))
 
     def get(self, key: str, part: slice = slice(None)) -> bytes | None:
         name = child(self.root, key)
@@ -84,11 +97,9 @@ class ZippedObjects:
         return sorted({name.partition("/")[0] for name in inside if "/" in name})
 
 
-def _depth(name: str) -> int:
-    return name.count("/")
-
-
 class ServedFile(io.RawIOBase):
+    """A read-only file object for a single file behind the gateway. Small reads come from a cache of blocks."""
+
     def __init__(self, objects: ServedObjects, size: int) -> None:
         self.size = size
         self.position = 0
@@ -96,6 +107,7 @@ class ServedFile(io.RawIOBase):
         self.block = lru_cache(CACHED_BLOCKS)(lambda number: self.fetch(number * BLOCK_BYTES, BLOCK_BYTES))
 
     def fetch(self, start: int, length: int) -> bytes:
+        """Reads bytes from the gateway, without the cache."""
         return self.objects.get("", slice(start, start + length)) or b""
 
     def readable(self) -> bool:
@@ -105,7 +117,8 @@ class ServedFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self.position, os.SEEK_END: self.size}
+        self.position = origins[whence] + offset
         return self.position
 
     def readinto(self, buffer: Any) -> int:
@@ -119,30 +132,32 @@ class ServedFile(io.RawIOBase):
         return len(found)
 
 
-class Stored:
-    """One dataset."""
+class Dataset:
+    """An HDF5 file, a Zarr store or a zipped Zarr store, at a local path or at a URL of the gateway."""
 
     def __init__(self, location: str) -> None:
         self.location = location
         self.served = ServedObjects(location) if location.startswith("http://") else None
+        # `file_size` is `None` for a store that is a folder or a prefix.
         if self.served:
             self.file_size = self.served.size("")
         else:
             self.file_size = os.path.getsize(location) if os.path.isfile(location) else None
-        self.is_hdf5 = self.file_size is not None and self._head() != b"PK"
+        self.is_hdf5 = self.file_size is not None and self._first_bytes() != b"PK"
 
-    def _head(self) -> bytes | None:
+    def _first_bytes(self) -> bytes | None:
+        """Returns the file's first two bytes, which are `PK` in a zip file."""
         if self.served:
             return self.served.get("", slice(0, 2))
         with open(self.location, "rb") as file:
             return file.read(2)
 
     def file(self) -> Any:
-        """A path or a file object."""
+        """Returns what h5py or zipfile can open: a local file's path, or a file object for a served one."""
         return ServedFile(self.served, self.file_size or 0) if self.served else self.location
 
     def has_zarr_node(self, path: str) -> bool:
-        """Whether a node's own metadata is there, whatever the consolidated copy says."""
+        """Returns whether a group or an array has its own metadata, whatever the consolidated metadata says."""
         keys = [child(path, name) for name in ZARR_METADATA]
         if self.served and self.file_size is None:
             return any(self.served.size(key) is not None for key in keys)
@@ -150,6 +165,7 @@ class Stored:
 
     @cached_property
     def zarr_store(self) -> Any:
+        """The dataset as a store of the installed zarr-python, version 2 or 3."""
         import zarr
 
         objects = self.served if self.file_size is None else ZippedObjects(self.file())
@@ -161,7 +177,7 @@ class Stored:
         return store
 
     def root(self) -> Any:
-        """The top group or array, of h5py or zarr-python."""
+        """Opens the top group or array, with h5py or zarr-python."""
         if not self.is_hdf5:
             import zarr
 
@@ -173,9 +189,12 @@ class Stored:
 
 
 def _zarr2_store(objects: ServedObjects | ZippedObjects) -> Any:
+    """Wraps objects in a read-only store of zarr-python 2."""
     import zarr
 
     class Store(zarr.storage.Store):  # type: ignore[misc]
+        """Has only the methods that reading needs. The others raise `NotImplementedError`."""
+
         def __getitem__(self, key: str) -> bytes:
             found = objects.get(key)
             if found is None:
@@ -194,9 +213,12 @@ def _zarr2_store(objects: ServedObjects | ZippedObjects) -> Any:
 
 
 def _zarr3_store(objects: ServedObjects | ZippedObjects) -> Any:
+    """Wraps objects in a read-only store of zarr-python 3."""
     from zarr.abc.store import Store as Base
 
     class Store(Base):  # type: ignore[misc]
+        """Has only the methods that reading needs. The others raise `NotImplementedError`."""
+
         supports_listing = True
         supports_writes = supports_deletes = supports_partial_writes = False
 
@@ -228,5 +250,5 @@ def _zarr3_store(objects: ServedObjects | ZippedObjects) -> Any:
 
         set = set_partial_values = delete = list_prefix = _refuse
 
-    # The name would hide the built-in type within the class.
+    # The base class also demands a method `list`. It is added here, since in the class it would hide the built-in type.
     return type("ReadOnlyStore", (Store,), {"list": Store._refuse})(read_only=True)

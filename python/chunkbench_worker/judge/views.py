@@ -1,4 +1,8 @@
-"""A dataset as a library shows it, in a form that is the same for all libraries."""
+"""The `View`: what a library shows of a dataset, in a form that is the same for all libraries.
+
+Each `*_view.py` file builds views, and `comparing.py` compares them. A view has an `Item` for each group and array.
+Large arrays are compared only in a few boxes.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ from typing import Any, Callable
 
 import numpy as np
 
+# A rectangular part of an array, with a slice for each axis.
 Box = tuple[slice, ...]
 
 # The number of values in one sampled box, and the number of boxes at random places.
@@ -19,39 +24,46 @@ RANDOM_BOXES = 3
 WHOLE_ARRAY_VALUES = 1 << 14
 WHOLE_COORDINATE_VALUES = 1 << 21
 # A library decodes each chunk that a box touches, so these bound the time and the memory of one read.
-MOST_CHUNKS = 128
-MOST_DECODED_BYTES = 32 << 20
-LARGEST_CHUNK_BYTES = 128 << 20
+MAX_CHUNKS = 128
+MAX_DECODED_BYTES = 32 << 20
+MAX_CHUNK_BYTES = 128 << 20
 
 
 class Unable(Exception):
-    """The library cannot judge, which says nothing against either dataset."""
+    """The library cannot judge, which says nothing against either dataset. The message gives the reason."""
 
 
-def _refuse(_: Box) -> Any:
+def _read_closed_file(_: Box) -> Any:
+    """The `read` function of an `Array` whose file has been closed."""
     raise Unable("the file is closed")
 
 
 @dataclass
 class Array:
+    """The values of an item: how to read them, and which boxes of them to sample."""
+
     shape: tuple[int, ...]
     read: Callable[[Box], Any]
     # `None` where reading a box costs no more than its own values.
     chunks: tuple[int, ...] | None = None
     value_bytes: int = 8
     is_coordinate: bool = False
-    # What `add_offset` adds, if the values are unpacked. The library may do that in float32 or in float64.
+    # The size of `add_offset`, if the library unpacks the values. It may do so in float32 or in float64, so a
+    # comparison must allow for rounding.
     packing_offset: float | None = None
-    # Whether the library gives other values at each read.
+    # Whether the library may give other values at each read, so that they cannot be compared.
     is_undefined: bool = False
 
-    def boxes(self, seeded: random.Random) -> list[Box]:
-        """All of a small array, or else its last corner, some places within, and its first corner."""
+    def boxes(self, rng: random.Random) -> list[Box]:
+        """Returns the boxes to sample: all of a small array, or else its last corner, random places, and its first
+        corner.
+        """
         size = math.prod(self.shape)
         if size <= (WHOLE_COORDINATE_VALUES if self.is_coordinate else WHOLE_ARRAY_VALUES):
             return [tuple(slice(0, length) for length in self.shape)] if size else []
-        places = [self.random_place(seeded) for _ in range(RANDOM_BOXES)]
-        edge = max(2, round(BOX_VALUES ** (1 / sum(length > 1 for length in self.shape))))
+        places = [self.random_place(rng) for _ in range(RANDOM_BOXES)]
+        long_axes = sum(length > 1 for length in self.shape)
+        edge = max(2, round(BOX_VALUES ** (1 / long_axes)))
         boxes = []
         for place in [self.shape, *places, [0] * len(self.shape)]:
             starts = [max(0, min(index, length - edge)) for index, length in zip(place, self.shape)]
@@ -59,29 +71,30 @@ class Array:
         return boxes
 
     def closed(self) -> Array:
-        """The same array without its hold on the open file."""
-        return Array(self.shape, _refuse, packing_offset=self.packing_offset)
+        """Returns a copy that cannot be read, and so does not keep the file open."""
+        return Array(self.shape, _read_closed_file, packing_offset=self.packing_offset)
 
-    def random_place(self, seeded: random.Random) -> list[int]:
-        return [seeded.randrange(length) for length in self.shape]
+    def random_place(self, rng: random.Random) -> list[int]:
+        """Returns the coordinates at which a random box begins."""
+        return [rng.randrange(length) for length in self.shape]
 
-    def affordable(self, box: Box) -> Box | None:
-        """As much of a box as is cheap to read, if anything is."""
+    def cheap_part(self, box: Box) -> Box | None:
+        """Shrinks a box until it touches few enough chunks. Returns `None` if no part of it should be read."""
         chunks = self.chunks or (1,) * len(box)
         chunk_bytes = math.prod(chunks) * self.value_bytes
-        if chunk_bytes > LARGEST_CHUNK_BYTES or self.is_undefined:
+        if chunk_bytes > MAX_CHUNK_BYTES or self.is_undefined:
             return None
-        most = max(1, MOST_DECODED_BYTES // max(1, chunk_bytes))
+        max_chunks = max(1, MAX_DECODED_BYTES // max(1, chunk_bytes))
         if self.chunks and not self.is_coordinate:
-            most = min(most, MOST_CHUNKS)
+            max_chunks = min(max_chunks, MAX_CHUNKS)
         while True:
-            counts = [(part.stop - 1) // chunk - part.start // chunk + 1 for part, chunk in zip(box, chunks)]
-            if math.prod(counts) <= most:
+            chunk_counts = [(part.stop - 1) // chunk - part.start // chunk + 1 for part, chunk in zip(box, chunks)]
+            if math.prod(chunk_counts) <= max_chunks:
                 return box
-            box = self.halved(box, counts.index(max(counts)))
+            box = self.halved(box, chunk_counts.index(max(chunk_counts)))
 
     def halved(self, box: Box, axis: int) -> Box:
-        """A box at the array's end keeps that end, where chunks are cut off."""
+        """Returns half of a box. A box at the array's end keeps that end, where the partial chunks are."""
         part = box[axis]
         middle = (part.start + part.stop) // 2
         is_at_end = part.start > 0 and part.stop == self.shape[axis]
@@ -91,27 +104,28 @@ class Array:
 
 @dataclass
 class Item:
-    """A group, a variable or another element."""
+    """A group, an array or another element of a dataset."""
 
-    # By the words that name each in a message, such as `attribute units`.
+    # All that is compared apart from the values. Each key is the words for it in a message, such as `attribute units`.
     facts: dict[str, Any]
     array: Array | None = None
-    # What was read of the array.
+    # The boxes that were read from the array, each with its values.
     samples: list[tuple[Box, Any]] = field(default_factory=list)
     # For xarray's times: their units and calendar as they are stored.
-    time_spelling: tuple[str, str] | None = None
+    time_encoding: tuple[str, str] | None = None
 
 
-# The items by their paths. The root's is empty.
+# A dataset's items by their paths. The root's path is the empty text.
 View = dict[str, Item]
 
 
 def child(path: str, name: str) -> str:
+    """Returns the path of a group's member."""
     return f"{path}/{name}" if path else name
 
 
 def plain(value: Any) -> Any:
-    """A value in Python's own types, so that the types of NumPy, HDF5 and JSON compare."""
+    """Converts a value to Python's own types, so that values from NumPy, HDF5 and JSON can be compared."""
     if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
     if isinstance(value, bytes):
@@ -124,21 +138,23 @@ def plain(value: Any) -> Any:
 
 
 def attribute_facts(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns attributes as an item's facts."""
     return {f"attribute {name}": plain(value) for name, value in attributes.items()}
 
 
 def netcdf_attribute_facts(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """netCDF hides its own attributes, and cannot tell a list of one from a single value."""
-    shown = {name: it for name, it in attributes.items() if name not in ("CLASS", "NAME") and not _is_netcdfs(name)}
-    return {name: it[0] if isinstance(it, list) and len(it) == 1 else it for name, it in attribute_facts(shown).items()}
-
-
-def _is_netcdfs(name: str) -> bool:
-    return name.lower().startswith(("_nc", "_netcdf"))
+    """Returns attributes as facts, as netCDF shows them: without its own, and with a list of one as a single value."""
+    shown = {}
+    for name, value in attributes.items():
+        is_netcdfs_own = name in ("CLASS", "NAME") or name.lower().startswith(("_nc", "_netcdf"))
+        if not is_netcdfs_own:
+            shown[name] = value
+    facts = attribute_facts(shown)
+    return {name: value[0] if isinstance(value, list) and len(value) == 1 else value for name, value in facts.items()}
 
 
 def type_name(dtype: Any) -> str:
-    """A type without what only a format decides: the byte order, and how text is held."""
+    """Names a type, leaving out what only the format decides: the byte order, and how text is stored."""
     if dtype.names:
         return "{" + ", ".join(f"{name}: {type_name(dtype[name])}" for name in dtype.names) + "}"
     if dtype.subdtype:
@@ -147,7 +163,7 @@ def type_name(dtype: Any) -> str:
 
 
 def array_item(stored: Any, facts: dict[str, Any]) -> Item:
-    """An array of h5py, zarr-python or NumPy."""
+    """Returns the item for an array of h5py, zarr-python or NumPy. Its shape and type are added to `facts`."""
     shape = tuple(stored.shape)
     array = Array(shape, lambda box: stored[box], getattr(stored, "chunks", None), stored.dtype.itemsize)
     return Item({"shape": list(shape), "type": type_name(stored.dtype), **facts}, array)
