@@ -1,12 +1,20 @@
+// Puts the charts on the page for main.js, and shows their tooltips. The charts come from Rust as finished SVG.
+
 /** @import { Chart } from "./model.js" */
 import { download, find, make } from "./dom.js";
 
-/** @param {Chart} chart */
+// The tooltip's distances in pixels: from the pointer in each direction, and from the window's edge.
+const TOOLTIP_GAP = { right: 14, below: 16, above: 12, edge: 4 };
+
+/**
+ * Returns a figure that holds a chart and a button to download it.
+ * @param {Chart} chart
+ */
 export function chartFigure({ name, title, svg }) {
-  // The one place where markup goes in. Rust has escaped all text in it.
+  // This is the only place where the page inserts markup. Rust has escaped all text in it.
   const figure = make("figure", { innerHTML: svg });
   figure.dataset.chart = name;
-  // The browser's own tooltip is slow, and never comes on a touch screen.
+  // The browser's tooltip for <title> is slow, and never shows on a touch screen, so `watchPointer` shows our own.
   for (const tip of figure.querySelectorAll("title")) {
     tip.parentElement?.setAttribute("data-tip", tip.textContent ?? "");
     tip.remove();
@@ -16,21 +24,24 @@ export function chartFigure({ name, title, svg }) {
   return figure;
 }
 
-/** Shows the values of the mark under the pointer. */
+/** From now on, shows a tooltip with the values of the chart's mark under the pointer. */
 export function watchPointer() {
   const tip = find("#tip");
   /** @param {PointerEvent} event */
-  const follow = ({ target, clientX: x, clientY: y }) => {
+  const moveTip = ({ target, clientX: x, clientY: y }) => {
     const text = target instanceof Element ? target.closest("[data-tip]")?.getAttribute("data-tip") : null;
     tip.hidden = !text;
     if (!text) return;
     tip.textContent = text;
-    const below = y + 16 + tip.offsetHeight < innerHeight;
-    tip.style.left = `${Math.max(4, Math.min(x + 14, document.documentElement.clientWidth - tip.offsetWidth - 4))}px`;
-    tip.style.top = `${below ? y + 16 : Math.max(4, y - 12 - tip.offsetHeight)}px`;
+    const { right, below, above, edge } = TOOLTIP_GAP;
+    const fitsBelow = y + below + tip.offsetHeight < innerHeight;
+    const maxLeft = document.documentElement.clientWidth - tip.offsetWidth - edge;
+    tip.style.left = `${Math.max(edge, Math.min(x + right, maxLeft))}px`;
+    tip.style.top = `${fitsBelow ? y + below : Math.max(edge, y - above - tip.offsetHeight)}px`;
   };
-  addEventListener("pointermove", follow);
-  addEventListener("pointerdown", follow);
-  addEventListener("wheel", () => (tip.hidden = true), { passive: true });
-  addEventListener("pointercancel", () => (tip.hidden = true));
+  const hideTip = () => (tip.hidden = true);
+  addEventListener("pointermove", moveTip);
+  addEventListener("pointerdown", moveTip);
+  addEventListener("wheel", hideTip, { passive: true });
+  addEventListener("pointercancel", hideTip);
 }

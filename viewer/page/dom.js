@@ -1,5 +1,7 @@
+// Small helpers for the DOM, which all of the page's other modules use.
+
 /**
- * An element. Strings among its children become text, never markup.
+ * Creates an element with these properties and children. A string becomes text, never markup.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Partial<HTMLElementTagNameMap[Tag]>} [properties]
@@ -12,12 +14,16 @@ export function make(tag, properties, ...children) {
   return element;
 }
 
-/** @param {string} selector */
+/**
+ * Returns the first element that matches a selector. The element must exist.
+ * @param {string} selector
+ */
 export function find(selector) {
   return /** @type {HTMLElement} */ (document.querySelector(selector));
 }
 
 /**
+ * Makes the browser save a text as a file of this name and media type.
  * @param {string} name
  * @param {string} type
  * @param {string} text
@@ -25,6 +31,6 @@ export function find(selector) {
 export function download(name, type, text) {
   const href = URL.createObjectURL(new Blob([text], { type }));
   make("a", { href, download: name }).click();
-  // The browser reads the blob after the click returns.
+  // The browser reads the blob only after the click returns, so it has to live a while longer.
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -1,3 +1,7 @@
+// The entry of the page that `chunkbench view` writes. The `Viewer`, which is Rust compiled to WebAssembly, holds the
+// results and decides all that is shown. This file keeps the user's choices, passes them to the viewer, and puts the
+// `Page` that comes back into the DOM. It also adds the files that the user drops or picks.
+//
 // `chunkbench view` joins these modules into one script by dropping their imports. So each import
 // is one line and renames nothing, and no two modules share a top-level name.
 
@@ -8,14 +12,24 @@ import { choiceButtons, choiceMenu, filterMenu, watchFilters } from "./controls.
 import { download, find, make } from "./dom.js";
 import { tableCard } from "./tables.js";
 
-/** @type {State} */
+const RESIZE_DELAY_MS = 100;
+// With more lines than this, the further findings are folded away under the answer.
+const MAX_BRIEF_LINES = 3;
+
+/**
+ * The user's choices and filters, and the width to draw charts at.
+ * @type {State}
+ */
 const state = { width: 0, chosen: {}, hidden: {} };
 /** @type {Viewer} */
 let viewer;
-/** The filters that are on the page, as JSON. */
+/** The filters that are on the page, as JSON. Their menus are rebuilt only when this changes, to stay open. */
 let shownFilters = "";
 
-/** @type {Actions} */
+/**
+ * What the controls and the tables call when the user acts.
+ * @type {Actions}
+ */
 const actions = {
   choose(chosen) {
     Object.assign(state.chosen, chosen);
@@ -24,7 +38,8 @@ const actions = {
   },
   hide(filter, values) {
     state.hidden[filter] = values;
-    // The answer above changes its length, and the open menu must stay under the pointer.
+    // The answer above changes its length, and the open menu must stay under the pointer. So scroll by the difference,
+    // and add padding for whatever scrolling cannot make up.
     const top = () => find("#filters").getBoundingClientRect().top;
     const before = top();
     find("#controls").style.paddingTop = "";
@@ -35,8 +50,11 @@ const actions = {
   samples: (run, index) => JSON.parse(viewer.samples(run, index)),
 };
 
-/** @param {unknown} problem */
-function complain(problem) {
+/**
+ * Shows an error or a text as an alert that the user can close.
+ * @param {unknown} problem
+ */
+function showError(problem) {
   const text = problem instanceof Error ? problem.message : String(problem);
   const close = make("button", { className: "plain", ariaLabel: "Close this message" }, "×");
   const alert = make("div", { className: "alert" }, make("span", { role: "alert" }, text), close);
@@ -44,10 +62,12 @@ function complain(problem) {
   find("#alerts").append(alert);
 }
 
+/** Returns the width in pixels that a chart has within its border. */
 function chartWidth() {
   return find("#charts").clientWidth - 2;
 }
 
+/** Redraws the page from `state`. The focus, and how far each table is scrolled, stay as they were. */
 function render() {
   state.width = chartWidth();
   /** @type {Page} */
@@ -58,13 +78,14 @@ function render() {
   find("#empty").hidden = page.files.length > 0;
   find("#files").replaceChildren(...page.files.map(fileChip));
   find("#views").replaceChildren(...(page.views ? choiceButtons(page.views, actions) : []));
-  const brief = page.answers.length + page.sentences.length <= 3;
-  const more = [...(brief ? page.sentences : []), page.scope].filter(Boolean).map((text) => make("p", {}, text));
-  find("#answer").replaceChildren(...page.answers.map(answerLine), ...more);
+  const isBrief = page.answers.length + page.sentences.length <= MAX_BRIEF_LINES;
+  const details = isBrief ? [...page.sentences, page.scope] : [page.scope];
+  const paragraphs = details.filter(Boolean).map((text) => make("p", {}, text));
+  find("#answer").replaceChildren(...page.answers.map(answerLine), ...paragraphs);
   find("#notices").replaceChildren(...page.notices.map((text) => make("p", { className: "alert" }, text)));
-  fold("#findings", "More findings", brief ? [] : page.sentences);
+  fillFoldout("#findings", "More findings", isBrief ? [] : page.sentences);
   find("#advice").replaceChildren(...page.advice.map(adviceCard));
-  fold("#warnings", "Warnings", page.warnings);
+  fillFoldout("#warnings", "Warnings", page.warnings);
   find("#lists").replaceChildren(...page.lists.map((table) => tableCard(table, actions)));
   find("#choices").replaceChildren(...page.choices.map((choice) => choiceMenu(choice, actions)));
   if (shownFilters !== JSON.stringify(page.filters)) {
@@ -82,12 +103,13 @@ function render() {
 }
 
 /**
+ * Returns the list item for a loaded file, with a button that removes the file.
  * @param {string} name
- * @param {number} place
+ * @param {number} index
  */
-function fileChip(name, place) {
+function fileChip(name, index) {
   const onclick = () => {
-    viewer.remove(place);
+    viewer.remove(index);
     render();
     find("#picker").focus();
   };
@@ -95,7 +117,10 @@ function fileChip(name, place) {
   return make("li", {}, make("span", { title: name }, name), button);
 }
 
-/** @param {Page["answers"][number]} answer */
+/**
+ * Returns a sentence of the answer as a paragraph, with the winning layout in bold.
+ * @param {Page["answers"][number]} answer
+ */
 function answerLine([sentence, winner]) {
   const at = winner ? sentence.indexOf(winner) : -1;
   if (at < 0) return make("p", { className: "lead" }, sentence);
@@ -104,19 +129,23 @@ function answerLine([sentence, winner]) {
 }
 
 /**
- * Fills a list that the user can unfold.
+ * Fills a list that the user can unfold, and hides it if it is empty.
  * @param {string} selector
  * @param {string} title
  * @param {string[]} items
  */
-function fold(selector, title, items) {
+function fillFoldout(selector, title, items) {
   find(selector).hidden = items.length === 0;
   find(`${selector} summary`).textContent = `${title} (${items.length})`;
   find(`${selector} ul`).replaceChildren(...items.map((item) => make("li", {}, item)));
 }
 
-/** @param {Page["advice"][number]} advice */
+/**
+ * Returns a card with the advice of `tune`, and the code for the next step with a button to copy it.
+ * @param {Page["advice"][number]} advice
+ */
 function adviceCard({ title, blocks, code }) {
+  // An indented block is laid out in columns, so its spacing is kept.
   const text = blocks.map((block) =>
     block.startsWith(" ") ? make("pre", { className: "scroll" }, block) : make("p", {}, block),
   );
@@ -135,7 +164,10 @@ function adviceCard({ title, blocks, code }) {
   return make("section", { className: "card advice" }, make("h2", {}, title), ...text, ...step);
 }
 
-/** @param {File[]} files */
+/**
+ * Loads result files into the viewer, shows an alert for each that fails, and redraws the page.
+ * @param {File[]} files
+ */
 async function addFiles(files) {
   await started;
   find("main").ariaBusy = "true";
@@ -146,7 +178,7 @@ async function addFiles(files) {
       viewer.add(file.name, new Uint8Array(await file.arrayBuffer()));
     } catch (problem) {
       // Our own messages are strings that name the file. The browser's are not, as for a dropped folder.
-      complain(typeof problem === "string" ? problem : `${file.name}: it cannot be read (${problem})`);
+      showError(typeof problem === "string" ? problem : `${file.name}: it cannot be read (${problem})`);
     }
   }
   render();
@@ -154,11 +186,12 @@ async function addFiles(files) {
   if (find("#alerts").hasChildNodes()) scrollTo(0, 0);
 }
 
+/** From now on, loads the files that the user picks, or drops anywhere on the page. */
 function watchFiles() {
   const picker = /** @type {HTMLInputElement} */ (find("#picker"));
   picker.onchange = () => {
-    addFiles([...(picker.files ?? [])]).catch(complain);
-    // Or else choosing the same file again would be no change.
+    addFiles([...(picker.files ?? [])]).catch(showError);
+    // Without this reset, picking the same file again would fire no event.
     picker.value = "";
   };
   for (const type of /** @type {const} */ (["dragover", "dragleave", "drop"])) {
@@ -166,12 +199,14 @@ function watchFiles() {
       if (!event.dataTransfer?.types.includes("Files")) return;
       event.preventDefault();
       document.body.classList.toggle("dropping", type === "dragover");
-      if (type === "drop") addFiles([...event.dataTransfer.files]).catch(complain);
+      if (type === "drop") addFiles([...event.dataTransfer.files]).catch(showError);
     });
   }
 }
 
+/** Starts the viewer on the results that are embedded in the page, and redraws whenever the window's width changes. */
 async function start() {
+  // The page holds the WebAssembly module gzipped, in Base64.
   const text = atob(find("#wasm").textContent ?? "");
   const packed = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
@@ -181,16 +216,18 @@ async function start() {
   render();
   find("main").ariaBusy = "false";
 
-  let pending = 0;
+  let resizeTimer = 0;
   addEventListener("resize", () => {
-    clearTimeout(pending);
-    pending = window.setTimeout(() => chartWidth() !== state.width && render(), 100);
+    clearTimeout(resizeTimer);
+    resizeTimer = window.setTimeout(() => {
+      if (chartWidth() !== state.width) render();
+    }, RESIZE_DELAY_MS);
   });
 }
 
 watchFiles();
 watchFilters();
 watchPointer();
-addEventListener("error", (event) => complain(event.error ?? event.message));
+addEventListener("error", (event) => showError(event.error ?? event.message));
 const started = start();
-started.catch((problem) => complain(`the viewer cannot start in this browser: ${problem}`));
+started.catch((problem) => showError(`the viewer cannot start in this browser: ${problem}`));

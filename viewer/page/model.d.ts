@@ -1,11 +1,13 @@
-// The shapes of ../src/model.rs.
+// The types of the JSON that passes between the page's scripts and the viewer's Rust. They must match ../src/model.rs.
 
+/** What the user has set: the option of each choice, and the hidden values of each filter. `width` is the charts'. */
 export interface State {
   width: number;
   chosen: Record<string, string>;
   hidden: Record<string, string[]>;
 }
 
+/** All that the page shows for one state. */
 export interface Page {
   files: string[];
   views: Choice | null;
@@ -22,6 +24,7 @@ export interface Page {
   tables: Table[];
 }
 
+/** A setting with several options, of which the one at the index `selected` holds. */
 export interface Choice {
   name: string;
   label: string;
@@ -29,17 +32,20 @@ export interface Choice {
   selected: number;
 }
 
+/** A property of cases, such as the codec, and the values of it that the user can hide. */
 export interface Filter {
   name: string;
   values: string[];
 }
 
+/** A finished chart. `name` goes into the name of its download. */
 export interface Chart {
   name: string;
   title: string;
   svg: string;
 }
 
+/** One page of a table. A column's `sort` is the value to choose for sorting by it, and `sorted` its `aria-sort`. */
 export interface Table {
   name: string;
   title: string;
@@ -49,12 +55,14 @@ export interface Table {
   pages: Choice | null;
 }
 
+/** A table's row. A click shows the samples of the case in `opens`, or makes the choices in `leads`. */
 export interface Row {
   cells: string[];
   opens: [run: number, index: number] | null;
   leads: Record<string, string> | null;
 }
 
+/** The details of one case, which are shown under its row. */
 export interface Samples {
   facts: [name: string, text: string][];
   table: Table;
