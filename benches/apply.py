@@ -32,6 +32,7 @@ MAP = (361, 360)
 TILE = 16
 SERIES = ("--chunks", f"time=-1,lat={TILE},lon={TILE}")
 ROWS = ("zarrs", "xarray", "nccopy", "anndata", "growth")
+# Ten times the data may take this many times as long.
 MOST_GROWTH = 13
 # What `apply` may take beyond --max-memory.
 PROGRAM_MIB = 100
@@ -41,8 +42,10 @@ Rewrite = Callable[[Path], object]
 
 
 def temperatures(steps: int) -> xr.Dataset:
-    """A smooth field with weather on it, to a hundredth of a degree."""
-    random, lat, lon = np.random.default_rng(0), np.linspace(-90, 90, MAP[0]), np.linspace(0, 359, MAP[1])
+    """Returns `steps` maps of made-up temperatures: a smooth climate with noise, rounded to a hundredth of a degree."""
+    random = np.random.default_rng(0)
+    lat = np.linspace(-90, 90, MAP[0])
+    lon = np.linspace(0, 359, MAP[1])
     climate = 250 + 45 * np.cos(np.radians(lat))[:, None] + 3 * np.sin(np.radians(3 * lon))
     values = np.empty((steps, *MAP), "f4")
     for step in range(steps):
@@ -51,13 +54,14 @@ def temperatures(steps: int) -> xr.Dataset:
 
 
 def remove(path: Path) -> None:
+    """Deletes a file or a folder, if it exists."""
     if path.is_dir():
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
 
 
 def synced(rewrite: Rewrite, output: Path, check: Callable[[Path], None]) -> Side:
-    """One side. Its first output is checked."""
+    """Returns a side that times a rewrite until its output is on the disk. `check` examines the first output."""
     unchecked = [output]
 
     def turn() -> float:
@@ -75,17 +79,24 @@ def synced(rewrite: Rewrite, output: Path, check: Callable[[Path], None]) -> Sid
 
 
 def program(*arguments: object) -> Rewrite:
+    """Returns a rewrite that runs a command, with the output's path as its last argument."""
     return lambda output: subprocess.run([*map(str, arguments), output], check=True, capture_output=True)
 
 
 class Bench:
+    """Holds the input data. Each method that is named in `ROWS` measures and prints one row of the table."""
+
     def __init__(self, chunkbench: Chunkbench, steps: int, turns: int) -> None:
-        self.chunkbench, self.folder, self.steps, self.turns = chunkbench, chunkbench.folder, steps, turns
+        self.chunkbench = chunkbench
+        self.folder = chunkbench.folder
+        self.steps = steps
+        self.turns = turns
         self.field = temperatures(steps)
         self.maps = self.folder / "maps.zarr"
         self.field.to_zarr(self.maps, encoding={"t2m": {"chunks": (1, *MAP)}})
 
     def ours(self, source: Path, *flags: object) -> Rewrite:
+        """Returns a rewrite that runs `chunkbench apply` on `source`."""
         return lambda output: self.chunkbench("apply", source, output, *flags)
 
     def compare(
@@ -98,6 +109,10 @@ class Bench:
         check: Callable[[Path], None],
         target: float,
     ) -> None:
+        """Times our rewrite in turns with the fastest of a peer's `forms`, and prints a row.
+
+        `ending` is the output's file ending, and `target` is the speed-up that we aim for.
+        """
         output = self.folder / f"out.{ending}"
         form, theirs = common.fastest({name: synced(rewrite, output, check) for name, rewrite in forms.items()})
         times = common.take_turns({"theirs": theirs, "ours": synced(ours, output, check)}, self.turns)
@@ -105,11 +120,13 @@ class Bench:
         remove(output)
 
     def check_zarr(self, path: Path) -> None:
+        """Exits unless a Zarr store holds the input's values, chunked as time series."""
         array = zarr.open_array(path / "t2m" if (path / "t2m").is_dir() else path)
         if array.chunks != (self.steps, TILE, TILE) or not np.array_equal(array[...], self.field.t2m):
             sys.exit(f"{path} does not hold the input as time series")
 
     def zarrs(self) -> None:
+        """Compares with `zarrs_reencode`, on turning Zarr maps into time series."""
         # Version 0.8.1 ignores --chunk-shape unless it also shards. One shard for each chunk takes it six times as
         # long as one for all, so it may write large shards of the same chunks.
         command = ["zarrs_reencode", "--chunk-shape", f"{self.steps},{TILE},{TILE}"]
@@ -119,6 +136,8 @@ class Bench:
         self.compare("Zarr, zstd, not verified", "zarrs_reencode", forms, ours, "zarr", self.check_zarr, 1.15)
 
     def xarray(self) -> None:
+        """Compares with xarray and Dask, on turning Zarr maps into time series."""
+
         def rewrite(read: int, write: Mapping[str, int], output: Path) -> None:
             dataset = xr.open_zarr(self.maps, chunks={"time": read}).chunk({"time": -1, **write})
             dataset.to_zarr(output, encoding={"t2m": {"chunks": (self.steps, TILE, TILE)}})
@@ -130,6 +149,8 @@ class Bench:
         self.compare("Zarr, zstd, verified", "xarray with Dask", forms, ours, "zarr", self.check_zarr, 3)
 
     def nccopy(self) -> None:
+        """Compares with `nccopy`, on turning netCDF maps into time series."""
+
         def check(path: Path) -> None:
             with xr.open_dataset(path) as written:
                 found = [written.t2m.encoding[name] for name in ("chunksizes", "complevel", "shuffle")]
@@ -144,8 +165,10 @@ class Bench:
         self.compare("netCDF-4, gzip, verified", "nccopy", forms, self.ours(source, *SERIES), "nc", check, 2.5)
 
     def anndata(self) -> None:
+        """Compares with anndata in memory, on turning a CSR matrix into CSC."""
         # 40 million values at the full size.
-        matrix, source = counts(self.steps * 100_000 // 1024), self.folder / "cells.h5ad"
+        matrix = counts(self.steps * 100_000 // 1024)
+        source = self.folder / "cells.h5ad"
         anndata.AnnData(matrix).write_h5ad(source, compression="gzip")
 
         def rewrite(output: Path) -> None:
@@ -158,10 +181,12 @@ class Bench:
             if written.format != "csc" or (written != matrix).nnz:
                 sys.exit(f"{path} does not hold the input as CSC")
 
-        ours, work = self.ours(source, "--encoding", "csc"), f"gzip .h5ad, {matrix.nnz:,} values, CSR to CSC, verified"
+        ours = self.ours(source, "--encoding", "csc")
+        work = f"gzip .h5ad, {matrix.nnz:,} values, CSR to CSC, verified"
         self.compare(work, "anndata", {"in memory": rewrite}, ours, "h5ad", check, 2.5)
 
     def growth(self) -> None:
+        """Checks that ten times the data takes about ten times as long, within the same memory."""
         large = self.folder / "large.zarr"
         shutil.copytree(self.maps, large)
         for part in range(1, 10):
@@ -179,7 +204,8 @@ class Bench:
         sides = {source.name: synced(partial(rewrite, source), output, check) for source in (self.maps, large)}
         few, many = common.take_turns(sides, self.turns).values()
         ratios = [after / before for before, after in zip(few, many)]
-        ratio, peak = statistics.median(ratios), max(peaks)
+        ratio = statistics.median(ratios)
+        peak = max(peaks)
         goals = [
             common.verdict(f"at most {MOST_GROWTH}x", ratio <= MOST_GROWTH),
             common.verdict(f"peak {peak:.0f} MiB of {256 + PROGRAM_MIB}", peak <= 256 + PROGRAM_MIB),

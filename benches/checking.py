@@ -1,6 +1,7 @@
-"""What the exact check adds to the default `run`, and whether rounds and windows cost linear time.
+"""Measures what checking every value adds to the default `run`, and whether rounds and windows cost linear time.
 
-Give the last release as --against. It checked only sums, so the ratio holds the check and all else that has changed.
+Give the last release as --against. That release checked only sums, so the ratio covers the check and all else that has
+changed.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from common import Chunkbench, Side, parser, pin_cores, print_header, print_row, take_turns, verdict
 
+# The default run may take this many times as long as with the other build.
 MOST_ADDED = 1.15
 # Ten times the work may take this many times as long. The rest is room for noise.
 MOST_GROWTH = 12
@@ -27,6 +29,8 @@ GROWING = {
 
 
 def whole_run(chunkbench: Chunkbench, *arguments: str) -> Side:
+    """Returns a side that times `chunkbench run` from its start to its exit."""
+
     def turn() -> float:
         (chunkbench.folder / "result.json").unlink(missing_ok=True)
         return chunkbench("run", *arguments, "--output", "result.json").seconds
@@ -35,6 +39,7 @@ def whole_run(chunkbench: Chunkbench, *arguments: str) -> Side:
 
 
 def compare(work: str, first: Side, second: Side, most: float, turns: int) -> None:
+    """Times two sides in turns, and prints a row. The second may take at most `most` times as long as the first."""
     times = take_turns({"first": first, "second": second}, turns)
     ratios = [after / before for before, after in zip(times["first"], times["second"])]
     ratio = statistics.median(ratios)

@@ -1,4 +1,8 @@
-"""What the speed benchmarks share: driving the binary, taking turns with a peer, and the table."""
+"""What the benchmarks in this folder share: running the binary, timing in turns with a peer, and printing a table.
+
+A peer is another tool that does the same work, and a form is one way to use it. A side is a function that times one
+party of a comparison once, which is a turn.
+"""
 
 from __future__ import annotations
 
@@ -28,12 +32,14 @@ Side = Callable[[], float]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
+    """Returns an argument parser that has the flag `--binary`."""
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     options.add_argument("--binary", type=Path, default=BINARY, help="the build to time")
     return options
 
 
 def say(text: str) -> None:
+    """Prints progress to standard error, apart from the table."""
     print(text, file=sys.stderr, flush=True)
 
 
@@ -45,12 +51,15 @@ def pin_cores() -> None:
 
 @dataclass
 class Finished:
+    """The time, the peak memory and the output of one command. The peak is 0 unless it was watched."""
+
     seconds: float
     peak_mib: float
     stdout: str
 
 
 def high_water_mib(pid: int) -> float:
+    """Returns a running process's peak of resident memory, or 0 if that cannot be read."""
     try:
         lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     except OSError:
@@ -66,10 +75,14 @@ class Chunkbench:
     folder: Path
 
     def __call__(self, *arguments: object, watch: bool = False) -> Finished:
-        """With `watch`, it follows the peak memory. `getrusage` would miss it: a run resets the mark for each sample."""
+        """Runs the binary with these arguments, and exits if it fails.
+
+        With `watch`, the peak memory is polled. `getrusage` would miss it, since a run resets the peak for each sample.
+        """
         command = [str(self.binary.resolve()), *map(str, arguments)]
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-            started, peak = time.perf_counter(), 0.0
+            started = time.perf_counter()
+            peak = 0.0
             with subprocess.Popen(command, cwd=self.folder, stdout=out, stderr=errors) as process:
                 while watch and process.poll() is None:
                     peak = max(peak, high_water_mib(process.pid))
@@ -84,7 +97,7 @@ class Chunkbench:
             return Finished(seconds, peak, out.read())
 
     def run(self, *arguments: object, watch: bool = False) -> tuple[Finished, list[dict[str, Any]]]:
-        """One `run`, and its cases."""
+        """Does one `chunkbench run`, and returns it with its cases. Exits unless every case was measured in full."""
         finished = self("run", *arguments, "--workers", THREADS, "--output", "result.json", watch=watch)
         cases: list[dict[str, Any]] = json.loads((self.folder / "result.json").read_text())["cases"]
         for case in cases:
@@ -96,7 +109,7 @@ class Chunkbench:
     def in_place(
         self, path: Path, workload: str, expected: float, reader: str = "native", block: str = "default"
     ) -> Side:
-        """Our side of a comparison: opening and reading the peer's own file."""
+        """Returns our side of a comparison: the time to open and read the peer's own file."""
 
         def turn() -> float:
             flags = ["--in-place", "--sample", "none", "--cache", "warm", "--reader", reader, "--workloads", workload]
@@ -110,12 +123,13 @@ class Chunkbench:
 
 
 def check(name: str, answer: float, expected: float) -> None:
+    """Exits if an answer is wrong."""
     if not math.isclose(answer, expected, rel_tol=1e-4):
         sys.exit(f"{name} answered {answer}, not {expected}")
 
 
 def timed(name: str, work: Callable[[], float], expected: float) -> Side:
-    """A peer's side. `work` gives the sum of its result."""
+    """Returns a peer's side, whose turn is the median of a few calls of `work`. `work` returns its result's sum."""
 
     def turn() -> float:
         times: list[float] = []
@@ -130,7 +144,7 @@ def timed(name: str, work: Callable[[], float], expected: float) -> Side:
 
 
 def fastest(forms: Mapping[str, Side]) -> tuple[str, Side]:
-    """A peer's fastest form. These trials also warm it up, and count for nothing else."""
+    """Tries each form of a peer, and returns the name and the side of the fastest. This also warms the peer up."""
     times = {name: side() for name, side in forms.items()}
     close = [name for name in forms if times[name] < 1.3 * min(times.values())]
     if len(close) > 1:
@@ -141,7 +155,7 @@ def fastest(forms: Mapping[str, Side]) -> tuple[str, Side]:
 
 
 def take_turns(sides: Mapping[str, Side], turns: int) -> dict[str, list[float]]:
-    """Each side's times. The order reverses with each round, so that drift hits all alike."""
+    """Times the sides in turns, and returns each one's times. The order alternates, so that drift hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in sides}
     for turn in range(turns):
         for name in list(sides)[:: -1 if turn % 2 else 1]:
@@ -150,14 +164,17 @@ def take_turns(sides: Mapping[str, Side], turns: int) -> dict[str, list[float]]:
 
 
 def milliseconds(seconds: float) -> str:
+    """Formats a time for the table."""
     return f"{seconds * 1e3:.{1 if seconds < 0.1 else 0}f} ms"
 
 
 def verdict(target: str, met: bool) -> str:
+    """Returns the table's cell that says whether a target was met."""
     return f"{target}: {'met' if met else 'MISSED'}"
 
 
 def print_row(*cells: object) -> None:
+    """Prints a row of a Markdown table."""
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
@@ -170,7 +187,7 @@ COMPARISON = ("Work", "Against", "Theirs", "`native`", "Speed-up (range over tur
 
 
 def print_comparison(work: str, peer: str, theirs: list[float], ours: list[float], target: float | None) -> None:
-    """A row under `COMPARISON`. The speed-up is the median of the turns' ratios."""
+    """Prints a row under the header `COMPARISON`. The speed-up is the median of the turns' ratios."""
     ratios = [their / our for their, our in zip(theirs, ours)]
     ratio = statistics.median(ratios)
     medians = (milliseconds(statistics.median(times)) for times in (theirs, ours))
@@ -179,7 +196,7 @@ def print_comparison(work: str, peer: str, theirs: list[float], ours: list[float
 
 
 def draws(bounds: Iterable[int]) -> Iterator[int]:
-    """A number below each bound, as the workloads draw them with seed 0, so that a peer reads the same rows.
+    """Yields a number below each bound, as the workloads draw them with seed 0, so that a peer reads the same rows.
 
     If this drifted from the kernel's generator, the two sides' answers would differ and end the benchmark.
     """

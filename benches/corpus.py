@@ -25,9 +25,10 @@ from corpus_judges import is_damaged, judge
 FORMATS = ("hdf5", "zarr2", "zarr3")
 NEW_CODECS = {"hdf5": "shuffle+gzip:2", "zarr2": "zstd:2", "zarr3": "zstd:2"}
 TIMEOUT_SECONDS = 300
-# The most that `apply` takes by name.
+# The most arrays that `apply` takes by name.
 MOST_ARRAYS = 1000
-# What may become of a run. Nothing judges it if no library opens INPUT, and damage is what those fail on too.
+# The outcomes of a run. It is "not judged" if no library opens INPUT, and "stopped at damage" if `apply` failed on a
+# file that the format's own library fails on too.
 KINDS = ("right", "not judged", "refused", "stopped at damage", "failed midway", "wrong")
 # Each cause of a refusal, and words of its message. The first that matches counts.
 CAUSES = {
@@ -51,12 +52,15 @@ CAUSES = {
 
 @dataclass
 class Outcome:
+    """What became of one `apply`, with the message or the faults as `detail`."""
+
     # One of `KINDS`.
     kind: str
     detail: str = ""
 
 
 def call(binary: Path, *arguments: object) -> subprocess.CompletedProcess[str]:
+    """Runs the binary, and returns its exit code and output even if it fails."""
     command = [str(binary), *map(str, arguments)]
     return subprocess.run(
         command, capture_output=True, text=True, errors="replace", timeout=TIMEOUT_SECONDS, check=False
@@ -64,12 +68,13 @@ def call(binary: Path, *arguments: object) -> subprocess.CompletedProcess[str]:
 
 
 def own_format(binary: Path, path: Path) -> str:
+    """Returns the format that `inspect` finds. A file that it cannot open is taken for HDF5."""
     inspected = call(binary, "inspect", path, "--json")
     return str(json.loads(inspected.stdout)["format"]) if inspected.returncode == 0 else "hdf5"
 
 
 def new_codec_flags(binary: Path, path: Path, output: Path, own: str) -> list[str]:
-    """Flags that give a new codec to every array that has an axis, but not to PyTables' indexes."""
+    """Returns the flags that give a new codec to every array that has an axis, except PyTables' indexes."""
     planned = call(binary, "apply", path, output, "--format", own, "--dry-run")
     arrays = json.loads(planned.stdout)["arrays"] if planned.returncode == 0 else []
     paths = [array["path"] for array in arrays if array["shape"] and all(array["shape"])]
@@ -78,7 +83,10 @@ def new_codec_flags(binary: Path, path: Path, output: Path, own: str) -> list[st
 
 
 def unpacked(path: Path, folder: str) -> Path:
-    """A dataset as the judges take it. netCDF's zips hold their store in a folder, where zarr-python does not look."""
+    """Returns a dataset's path for the judges. A zip file is first extracted into `folder`.
+
+    netCDF's zip files hold their store in a folder, where zarr-python does not look.
+    """
     if path.suffix != ".zip":
         return path
     with zipfile.ZipFile(path) as archive:
@@ -88,6 +96,7 @@ def unpacked(path: Path, folder: str) -> Path:
 
 
 def outcome_of(done: subprocess.CompletedProcess[str], old: Path, new: Path) -> Outcome:
+    """Classifies a finished `apply`. If it succeeded, the libraries compare the two datasets."""
     if done.returncode == 2 and not any(new.parent.iterdir()):
         return Outcome("refused", done.stderr)
     if done.returncode != 0:
@@ -100,6 +109,7 @@ def outcome_of(done: subprocess.CompletedProcess[str], old: Path, new: Path) -> 
 
 
 def sweep(binary: Path, path: Path, more_flags: list[str]) -> Iterator[tuple[str, Outcome]]:
+    """Rewrites one file into each format, and yields each format with its outcome."""
     own = own_format(binary, path)
     for target in FORMATS:
         with tempfile.TemporaryDirectory() as old_folder, tempfile.TemporaryDirectory() as new_folder:
@@ -110,6 +120,7 @@ def sweep(binary: Path, path: Path, more_flags: list[str]) -> Iterator[tuple[str
 
 
 def cause_of(message: str) -> str:
+    """Returns the entry of `CAUSES` that a refusal matches, or else the start of its message."""
     known = (cause for cause, words in CAUSES.items() if re.search(words, message))
     return next(known, " ".join(message.split())[:150])
 

@@ -1,4 +1,7 @@
-"""What other software reads in a dataset, and whether it reads the same in two. No code of chunkbench takes part."""
+"""The judges of `corpus.py`: other libraries read two datasets, and say where they differ.
+
+No code of chunkbench takes part. Each `by_` function opens a dataset with one library, and yields its `Facts`.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ HIDDEN_BY_XARRAY = re.compile("NAME$|(?i:_nc)")
 
 
 def is_same(old: Any, new: Any, tolerance: float = 0) -> bool:
-    """Equality across the types in which libraries give one value: bytes or text, a list or an array."""
+    """Returns whether two values are equal, in whatever types the libraries gave them: bytes or text, list or array."""
     if isinstance(old, Approximate):
         return is_same(old.values, getattr(new, "values", new), 1e-6)
     if isinstance(old, (bytes, str)) and isinstance(new, (bytes, str)):
@@ -40,7 +43,8 @@ def is_same(old: Any, new: Any, tolerance: float = 0) -> bool:
         return len(old) == len(new) and all(map(is_same, old, new))
     if not any(isinstance(value, (np.ndarray, np.generic, list, float)) for value in (old, new)):
         return bool(old == new)
-    old, new = as_array(old), as_array(new)
+    old = as_array(old)
+    new = as_array(new)
     if old.shape != new.shape or old.dtype.names != new.dtype.names:
         return False
     if old.dtype.names:
@@ -53,7 +57,7 @@ def is_same(old: Any, new: Any, tolerance: float = 0) -> bool:
 
 
 class Approximate:
-    """Values that were unpacked with float32 factors, which JSON holds as float64."""
+    """Marks values that are compared with a tolerance, since JSON holds their float32 scale factors as float64."""
 
     def __init__(self, values: Any) -> None:
         self.values = values
@@ -64,6 +68,7 @@ def as_bytes(text: bytes | str) -> bytes:
 
 
 def as_array(value: Any) -> Any:
+    """Converts a value to an array, which holds objects if the value is ragged."""
     try:
         return np.asarray(value)
     except ValueError:
@@ -71,11 +76,12 @@ def as_array(value: Any) -> Any:
 
 
 def number_type(array: Any) -> str:
+    """Returns the kind and the size of an array's numbers, such as `f4`, without the byte order."""
     return f"{array.dtype.kind}{array.dtype.itemsize}" if array.dtype.kind in "biufc" else "other"
 
 
 def followed(value: Any, file: h5py.File) -> Any:
-    """A value in which each reference is replaced by what it points to."""
+    """Returns a value with each HDF5 reference replaced by what it points to."""
     if isinstance(value, h5py.RegionReference):
         return (file[value].name, file[value][value]) if value else None
     if isinstance(value, h5py.Reference):
@@ -101,7 +107,7 @@ def h5py_values(array: h5py.Dataset) -> Any:
 
 
 def h5py_stored_values(array: h5py.Dataset) -> Any:
-    """The bytes of values that NumPy has no type for."""
+    """Returns the raw bytes of an array whose type NumPy lacks, and otherwise `None`."""
     file_type = array.id.get_type()
     if file_type.get_class() != h5py.h5t.TIME and not file_type.detect_class(h5py.h5t.BITFIELD):
         return None
@@ -111,13 +117,13 @@ def h5py_stored_values(array: h5py.Dataset) -> Any:
 
 
 def h5py_link(file: h5py.File, path: str) -> Any:
-    """Where a link leads."""
+    """Returns whether a link leads to another file, and the path of its target."""
     return (Path(file[path].file.filename).resolve() != Path(file.filename).resolve(), file[path].name)
 
 
 @contextlib.contextmanager
 def by_h5py(path: Path, exact: bool = False) -> Iterator[Facts]:
-    """With `exact`, also all that only HDF5 can say."""
+    """Yields the facts that h5py shows. `exact` adds those that only HDF5 has, such as stored types."""
     with h5py.File(path) as file:
         links = {"/": h5py.HardLink()}
         file.visititems_links(lambda name, link: links.update({f"/{name}": link}))
@@ -143,6 +149,7 @@ def by_h5py(path: Path, exact: bool = False) -> Iterator[Facts]:
 
 @contextlib.contextmanager
 def by_zarr(path: Path, ignored: set[str] = FORMAT_ATTRIBUTES) -> Iterator[Facts]:
+    """Yields the facts that zarr-python shows, without the `ignored` attributes."""
     root = zarr.open_group(path, mode="r")
     facts: Facts = {}
     for name, node in [("", root), *root.members(max_depth=None)]:
@@ -156,12 +163,14 @@ def by_zarr(path: Path, ignored: set[str] = FORMAT_ATTRIBUTES) -> Iterator[Facts
 
 
 def xarray_values(variable: xarray.Variable) -> Any:
+    """Returns a variable's decoded values, marked as `Approximate` if they were unpacked."""
     is_packed = {"scale_factor", "add_offset"} & set(variable.encoding)
     return Approximate(variable.values) if is_packed else variable.values
 
 
 @contextlib.contextmanager
 def by_xarray(path: Path, **options: Any) -> Iterator[Facts]:
+    """Yields the facts that xarray shows, for every group."""
     groups = xarray.open_groups(path, engine="zarr" if path.is_dir() else "netcdf4", **options)
     facts: Facts = {}
     for group, dataset in groups.items():
@@ -182,6 +191,7 @@ def by_xarray(path: Path, **options: Any) -> Iterator[Facts]:
 
 @contextlib.contextmanager
 def by_netcdf4(path: Path) -> Iterator[Facts]:
+    """Yields the facts that netCDF4 shows of a file or an NCZarr store, without masking or scaling."""
     with netCDF4.Dataset(f"{path.as_uri()}#mode=nczarr,file" if path.is_dir() else path) as file:
         file.set_auto_maskandscale(False)
         facts: Facts = {"data model": partial(str, file.data_model)}
@@ -200,13 +210,14 @@ def by_netcdf4(path: Path) -> Iterator[Facts]:
 
 
 def indexed_rows(table: tables.Table, column: str) -> Any:
-    """The rows that a query finds through a column's index."""
+    """Returns the rows that a PyTables query finds through a column's index."""
     middle = np.sort(table.col(column))[table.nrows // 2]
     return table.get_where_list("column <= middle", {"column": table.colinstances[column], "middle": middle}, True)
 
 
 @contextlib.contextmanager
 def by_pytables(path: Path) -> Iterator[Facts]:
+    """Yields the facts that PyTables shows, with a query on each indexed column."""
     with tables.open_file(path) as file:
         facts: Facts = {}
         for leaf in file.walk_nodes("/", "Leaf"):
@@ -217,7 +228,7 @@ def by_pytables(path: Path) -> Iterator[Facts]:
 
 
 def undefined_values(path: Path) -> set[str]:
-    """The facts about arrays that were never written and are never filled. netCDF reads stray memory for those."""
+    """Returns the names of the facts to skip: arrays with no data and no fill, for which netCDF reads stray memory."""
     found = set()
 
     def note(name: str, node: Any) -> None:
@@ -232,7 +243,7 @@ def undefined_values(path: Path) -> set[str]:
 
 
 def is_damaged(path: Path) -> bool:
-    """Whether the library of its format fails on some of its values."""
+    """Returns whether h5py or zarr-python fails to read some of a dataset's values."""
     try:
         with by_zarr(path) if path.is_dir() else by_h5py(path) as facts:
             for name, read in facts.items():
@@ -244,7 +255,7 @@ def is_damaged(path: Path) -> bool:
 
 
 def compare(old: Path, new: Path, read_old: Reader, read_new: Reader) -> list[str] | None:
-    """What the new dataset has otherwise. `None` if the library cannot open the old one."""
+    """Returns the differences between two datasets, or `None` if the library cannot open the old one."""
     with contextlib.ExitStack() as stack:
         try:
             before = stack.enter_context(read_old(old))
@@ -274,7 +285,7 @@ def compare(old: Path, new: Path, read_old: Reader, read_new: Reader) -> list[st
 
 
 def has_named_axes(path: Path) -> bool:
-    """Whether it is netCDF-4 or xarray's Zarr, whose meaning is what xarray makes of it."""
+    """Returns whether a dataset is netCDF-4 or xarray's Zarr, so that xarray decides what it means."""
     if path.is_dir():
         return any("_ARRAY_DIMENSIONS" in file.read_text() for file in path.rglob(".zattrs"))
     with h5py.File(path) as file:
@@ -283,7 +294,7 @@ def has_named_axes(path: Path) -> bool:
 
 
 def judge(old: Path, new: Path) -> dict[str, list[str]]:
-    """The faults that each library finds, of those that can read the old dataset."""
+    """Returns the differences that each library finds. A library that cannot read the old dataset is left out."""
     readers: dict[str, tuple[Reader, Reader]] = {}
     if old.is_file() and new.is_file():
         readers["h5py"] = (partial(by_h5py, exact=True),) * 2

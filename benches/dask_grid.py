@@ -24,7 +24,7 @@ SCANPY = "scanpy_normalize_log1p"
 
 
 def run_grid(binary: Path, folder: Path, *options: str) -> list[dict[str, Any]]:
-    """The cases of one run. Its layouts stay in the folder."""
+    """Runs the grid with the binary, and returns its cases. The written layouts stay in the folder."""
     command = [str(binary), "run", "--reader", "dask", "--python", f"bench={sys.executable}", "--shape", "3000,800"]
     command += ["--on-disk-chunks", "250,800", "1000,800", "--dask-chunks", "default", "1000,-1", *options]
     command += ["--work-dir", str(folder / "layouts"), "--output", str(folder / "result.json")]
@@ -34,7 +34,10 @@ def run_grid(binary: Path, folder: Path, *options: str) -> list[dict[str, Any]]:
 
 
 def sample_on_new_clusters(cases: list[dict[str, Any]]) -> None:
-    """Drives the worker from this process, which like the script imports its libraries only once."""
+    """Samples each case once, each on a new cluster.
+
+    The worker runs in this process, which like the Dask script imports its libraries only once.
+    """
     sys.path.insert(0, str(WORKER))
     from chunkbench_worker.cluster import Cluster
     from chunkbench_worker.serve import Worker
@@ -66,6 +69,7 @@ def sample_on_new_clusters(cases: list[dict[str, Any]]) -> None:
 
 
 def compare_clusters(binary: Path, folder: Path, small: bool) -> None:
+    """Prints the time of the grid on warm clusters, and with a new cluster for each sample."""
     grid = ["--store-types", "h5ad", "--workers", "1", "--workloads", "sum_axis0"]
     if not small:
         grid = ["--store-types", "h5ad", "zarr", "--workers", "1", "2", "--workloads", "sum_axis0", SCANPY]
@@ -80,6 +84,7 @@ def compare_clusters(binary: Path, folder: Path, small: bool) -> None:
 
 
 def compare_read_chunks(binary: Path, folder: Path, rounds: int) -> None:
+    """Prints, for each layout, the time with the default read chunks and with blocks of whole rows."""
     grid = ["--store-types", "h5ad", "zarr", "--workers", "2", "--workloads", SCANPY]
     cases = run_grid(binary, folder, *grid, "--repeats", str(rounds))
     print("| Layout | `default` | `1000x-1` | Median of the paired ratios |\n|---|---|---|---|")

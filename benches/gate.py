@@ -1,6 +1,7 @@
-"""How often `compare` catches one of 8 pairs that is 25% slower, and how often it fails an unchanged run.
+"""Measures how often `compare` catches one of 8 pairs that is 25% slower, and how often it fails an unchanged run.
 
-Both sides are zarr-python, each in a process of its own. The rounds, the threshold and the test are the defaults.
+A pair is one case, timed in an old and a new environment. Both are zarr-python, each in a process of its own. The
+rounds, the threshold and the test are the defaults.
 """
 
 from __future__ import annotations
@@ -27,15 +28,20 @@ GRID = [
     *("--shape", "256x256", "--format", "zarr3", "--chunks", "64x64", "128x128", "64x128", "128x64"),
     *("--workloads", "window:1x-1:4", "window:-1x1:4", "--reader", "zarr-python", "--base", "python=old"),
 ]
-# A pair's rounds, those of one that is undecided after them, and those of a run that is resampled.
-ROUNDS, MOST_ROUNDS, POOL = 30, 90, 270
+# The rounds that every pair gets.
+ROUNDS = 30
+# The rounds of a pair that is still undecided after those.
+MOST_ROUNDS = 90
+# The rounds of an unchanged run, from which the resamples are drawn.
+POOL = 270
 # The fewest of 30 rounds that a sign test finds significant at 0.05.
 SUGGESTIVE = 20
-WORSE, UNDECIDED = "Worse", "Slower, but not significantly"
+WORSE = "Worse"
+UNDECIDED = "Slower, but not significantly"
 
 
 def interpreter(folder: Path, name: str, slowdown: float) -> str:
-    """`NAME=PATH` for a Python whose zarr is slowed by this factor on one layout and workload."""
+    """Writes a Python launcher whose zarr is slowed by this factor in one case, and returns its `NAME=PATH`."""
     shutil.copy(HERE / "gate_slowdown.py", folder / "sitecustomize.py")
     path = folder / f"python-{name}"
     words = map(shlex.quote, ["env", f"GATE_SLOWDOWN={slowdown}", f"PYTHONPATH={folder}", sys.executable])
@@ -45,6 +51,7 @@ def interpreter(folder: Path, name: str, slowdown: float) -> str:
 
 
 def measure(folder: Path, slowdown: float, *flags: str) -> Any:
+    """Runs the grid with an unchanged and a slowed Python, and returns the result."""
     pythons = [interpreter(folder, "old", 1.0), interpreter(folder, "new", slowdown)]
     command = [str(BINARY), "run", *GRID, "--python", *pythons, "--output", "result.json", *flags]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
@@ -54,7 +61,7 @@ def measure(folder: Path, slowdown: float, *flags: str) -> Any:
 
 
 def findings(run: Any) -> dict[str, list[str]]:
-    """The rows that the gate lists under each heading."""
+    """Runs `compare` on a result, and returns the rows that it lists under each heading."""
     command = [str(BINARY), "compare", "/dev/stdin"]
     done = subprocess.run(command, input=json.dumps(run), capture_output=True, text=True, check=False)
     if done.returncode not in (0, 1):
@@ -62,44 +69,51 @@ def findings(run: Any) -> dict[str, list[str]]:
     return {lines[0]: lines[2:] for lines in map(str.splitlines, done.stdout.split("\n\n"))}
 
 
-def names(row: str, case: Any) -> bool:
+def is_row_of(row: str, case: Any) -> bool:
+    """Returns whether a row that `compare` printed is about this case."""
     return row.strip().startswith(f"{case['workload']}, zarr3 {case['layout']['chunks']} ")
 
 
 def is_planted(row: str) -> bool:
+    """Returns whether a row is about the pair that `gate_slowdown.py` slows."""
     return "window:1x-1" in row and " 64x64" in row
 
 
 def planted_ratio(run: Any) -> float:
+    """Returns the median ratio of the new time to the old, in the slowed pair."""
     cases = [case for case in run["cases"] if is_planted(f"{case['workload']} {case['layout']['chunks']}")]
     times = {case["python"]: [sample["elapsed_s"] for sample in case["samples"]] for case in cases}
     return math.exp(statistics.median(math.log(new / old) for old, new in zip(times["old"], times["new"])))
 
 
-def goes_on(run: Any, row: str) -> bool:
-    """Whether a pair that the gate lists as undecided is slower in enough rounds to get more."""
-    times = {case["python"]: case["samples"] for case in run["cases"] if names(row, case)}
+def gets_more_rounds(run: Any, row: str) -> bool:
+    """Returns whether a pair that `compare` lists as undecided is slower in enough rounds for a run to go on."""
+    times = {case["python"]: case["samples"] for case in run["cases"] if is_row_of(row, case)}
     return bool(sum(new["elapsed_s"] > old["elapsed_s"] for old, new in zip(times["old"], times["new"])) >= SUGGESTIVE)
 
 
-def part(run: Any, drawn: Sequence[int], undecided: Sequence[str] = ()) -> Any:
-    """A run with only these rounds: all for the pairs in the `undecided` rows, and the first for the others."""
+def with_rounds(run: Any, drawn: Sequence[int], undecided: Sequence[str] = ()) -> Any:
+    """Returns a result with only the `drawn` rounds: all for the pairs in `undecided`, and `ROUNDS` for the others."""
 
     def samples(case: Any) -> list[Any]:
-        own = drawn if any(names(row, case) for row in undecided) else drawn[:ROUNDS]
+        own = drawn if any(is_row_of(row, case) for row in undecided) else drawn[:ROUNDS]
         return [{"round": place, "elapsed_s": case["samples"][at]["elapsed_s"]} for place, at in enumerate(own)]
 
     return run | {"cases": [case | {"samples": samples(case)} for case in run["cases"]]}
 
 
-def alarm(run: Any, seed: int) -> bool:
-    """Whether the gate fails rounds that are drawn from an unchanged run, and go on as a real run's would."""
-    # From one run, which keeps any bias between its two processes. Without replacement, since a
+def is_false_alarm(run: Any, seed: int) -> bool:
+    """Returns whether `compare` fails a random draw of rounds from an unchanged run.
+
+    As in a real run, a pair that is undecided after the first rounds gets more.
+    """
+    # Drawing from a single run keeps any bias between its two processes. The draw is without replacement, since a
     # round that is drawn twice would count as two pieces of evidence, which no real run has.
     drawn = random.Random(seed).sample(range(POOL), MOST_ROUNDS)
-    found = findings(first := part(run, drawn))
-    if undecided := [row for row in found.get(UNDECIDED, []) if goes_on(first, row)]:
-        found = findings(part(run, drawn, undecided))
+    first = with_rounds(run, drawn)
+    found = findings(first)
+    if undecided := [row for row in found.get(UNDECIDED, []) if gets_more_rounds(first, row)]:
+        found = findings(with_rounds(run, drawn, undecided))
     return WORSE in found
 
 
@@ -116,9 +130,11 @@ def main() -> None:
     if {len(case["samples"]) for run in slowed for case in run["cases"]} - {ROUNDS, MOST_ROUNDS}:
         sys.exit("the gate's rounds have changed, so the resamples would not be like its runs")
     worse = [findings(run).get(WORSE, []) for run in slowed]
-    first = [findings(part(run, range(ROUNDS))).get(WORSE, []) for run in slowed]
+    first = [findings(with_rounds(run, range(ROUNDS))).get(WORSE, []) for run in slowed]
     with ThreadPoolExecutor(2) as pool:
-        alarms = sum(pool.map(lambda seed: alarm(unchanged[seed % len(unchanged)], seed), range(args.resamples)))
+        alarms = sum(
+            pool.map(lambda seed: is_false_alarm(unchanged[seed % len(unchanged)], seed), range(args.resamples))
+        )
 
     caught, early = (sum(any(map(is_planted, rows)) for rows in runs) for runs in (worse, first))
     blamed = sum(not all(map(is_planted, rows)) for rows in worse)

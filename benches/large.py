@@ -27,7 +27,10 @@ CORNER = 256
 
 
 def write_dense(path: Path, size: float) -> float:
-    """The input repeats one block, which saves time and changes nothing about memory. Gives the corner's sum."""
+    """Writes a dense input of about `size` bytes, and returns the sum of its last corner.
+
+    The input repeats one block, which saves time and changes nothing about memory.
+    """
     block = np.random.default_rng(0).poisson(1.0, (512, COLUMNS)).astype(np.float32)
     repeats = int(np.ceil(size / block.nbytes))
     with h5py.File(path, "w") as file:
@@ -38,10 +41,12 @@ def write_dense(path: Path, size: float) -> float:
 
 
 def write_csr(path: Path, size: float) -> float:
+    """Writes a CSR input of about `size` bytes, and returns the sum of its last corner."""
     block = counts(4000)
     repeats = int(np.ceil(size / (8 * block.nnz)))
     with h5py.File(path, "w") as file:
-        group, shape = file.create_group("X"), (repeats * block.shape[0], COLUMNS)
+        group = file.create_group("X")
+        shape = (repeats * block.shape[0], COLUMNS)
         group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
         for name in ("data", "indices"):
             part = getattr(block, name)
@@ -53,6 +58,7 @@ def write_csr(path: Path, size: float) -> float:
 
 
 def inspect(chunkbench: Chunkbench, title: str, path: Path, limit: float) -> dict[str, Any]:
+    """Times `inspect` against a `limit` in seconds, prints a row, and returns what `inspect` found."""
     finished = chunkbench("inspect", path, "--json")
     goal = common.verdict(f"under {limit} s", finished.seconds < limit)
     common.print_row(f"`inspect`, {title}, warm", f"{finished.seconds:.2f} s", "", goal)
@@ -61,6 +67,7 @@ def inspect(chunkbench: Chunkbench, title: str, path: Path, limit: float) -> dic
 
 
 def rewrite(chunkbench: Chunkbench, title: str, path: Path, corner: float, *layout: str) -> None:
+    """Has `run` rewrite an input in a new layout, checks the sum of its `corner`, prints a row, and deletes it."""
     title = f"{path.stat().st_size / 1e9:.2f} GB, {title}"
     inspect(chunkbench, title.split(" to ")[0], path, 1)
     flags = ["--sample", "none", "--cache", "cold", "--repeats", "1", "--workloads", f"slice:-{CORNER}:,-{CORNER}:"]
@@ -75,7 +82,7 @@ def rewrite(chunkbench: Chunkbench, title: str, path: Path, corner: float, *layo
 
 
 def many_objects(chunkbench: Chunkbench, objects: int) -> None:
-    """A Zarr v2 array of one byte in each chunk, with a folder for each hundred."""
+    """Times `inspect` on a Zarr v2 array that has one byte in each chunk, and a folder for each hundred chunks."""
     root = chunkbench.folder / "many.zarr"
     for row in range(objects // 100):
         (root / str(row)).mkdir(parents=True)
@@ -99,7 +106,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if options.rows != ["objects"] and shutil.disk_usage(folder).free < 5 * size:
             sys.exit(f"{folder} has less than {5 * options.gigabytes:g} GB free: set TMPDIR, or lower --gigabytes")
-        chunkbench, path = Chunkbench(options.binary, Path(folder)), Path(folder) / "input.h5"
+        chunkbench = Chunkbench(options.binary, Path(folder))
+        path = Path(folder) / "input.h5"
         common.print_header("Work", "Time", "Peak memory", "Target")
         if "dense" in options.rows:
             rewrite(chunkbench, "row chunks to column chunks", path, write_dense(path, size), "--chunks", "-1x8")

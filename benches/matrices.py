@@ -1,4 +1,4 @@
-"""Sparse data for the benchmarks."""
+"""Generates the sparse matrix that several benchmarks use, shaped like counts of genes in cells."""
 
 from __future__ import annotations
 
@@ -13,14 +13,16 @@ BLOCK_ROWS = 2000
 
 
 def counts(rows: int) -> Any:
-    """A seeded float32 CSR matrix of counts. Some rows hold three times as many values as others."""
-    random, blocks = np.random.default_rng(0), []
+    """Returns a seeded float32 CSR matrix of counts. Some rows hold three times as many values as others."""
+    random = np.random.default_rng(0)
+    blocks = []
     for start in range(0, rows, BLOCK_ROWS):
         densities = random.uniform(0.5 * DENSITY, 1.5 * DENSITY, (min(BLOCK_ROWS, rows - start), 1))
         # Geometric gaps give each row's columns in order. There are enough for the fullest row.
         columns = random.geometric(densities, (len(densities), int(2 * DENSITY * COLUMNS))).cumsum(1) - 1
         inside = columns < COLUMNS
-        indices, indptr = columns[inside].astype(np.int32), np.r_[0, inside.sum(1).cumsum()].astype(np.int32)
+        indices = columns[inside].astype(np.int32)
+        indptr = np.r_[0, inside.sum(1).cumsum()].astype(np.int32)
         values = (1 + random.poisson(1.0, len(indices))).astype(np.float32)
         blocks.append(scipy.sparse.csr_matrix((values, indices, indptr), shape=(len(densities), COLUMNS)))
     return scipy.sparse.vstack(blocks, format="csr")

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""The peak memory of `apply` and `verify` for each type of data that could overshoot --max-memory, at two sizes.
+"""Measures the peak memory of `apply` and `verify` at two sizes, on each type of data that could exceed its limit.
 
-It exits 1 if a peak is over --max-memory plus 100 MiB. The row `uploads` needs a bucket: run it under scripts/minio.
+The exit code is 1 if a peak is over --max-memory plus 100 MiB. The row `uploads` needs a bucket: run it under
+scripts/minio.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ class Step:
 
 @dataclass
 class Row:
-    """`write` makes the first step's INPUT. A later step may read the OUTPUT of an earlier one."""
+    """One type of data. `write` makes the first step's INPUT, and a later step may read an earlier one's OUTPUT."""
 
     write: Callable[[Path, float], None]
     steps: list[Step]
@@ -101,7 +102,7 @@ ROWS = {
 
 
 def measure(binary: Path, row: Row, scale: float, memory_mib: int) -> list[list[float]]:
-    """For each step, the peaks of `apply` and of `verify` in MiB."""
+    """Returns, for each step of a row, the peaks of `apply` and of `verify` in MiB."""
     limit = f"--max-memory={memory_mib}MiB"
     peaks = []
     with tempfile.TemporaryDirectory(prefix="chunkbench-memory.") as folder:

@@ -1,4 +1,7 @@
-"""Datasets that could take far more memory than their size suggests. Each is written in parts, at any scale."""
+"""Writes the inputs of `memory.py`: datasets that could take far more memory than their size suggests.
+
+Each writer takes a path and a scale, by which it multiplies the size that its docstring gives.
+"""
 
 from __future__ import annotations
 
@@ -19,15 +22,17 @@ def scaled(count: int, scale: float) -> int:
 
 
 def parts(length: int, step: int) -> Iterator[slice]:
+    """Cuts a length into slices of at most `step`."""
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
 def text(number: int, length: int) -> str:
+    """Returns a text of this length that differs for each number."""
     return f"{number}:".ljust(length, "abcdefg"[number % 7])
 
 
 def ragged_rows(path: Path, scale: float) -> None:
-    """57 MiB in rows of about 5,000 floats."""
+    """Writes 57 MiB in rows of varying length, each of about 5,000 floats."""
     with h5py.File(path, "w") as file:
         rows = file.create_dataset("X", (scaled(3000, scale),), h5py.vlen_dtype("f4"), chunks=(10,))
         for row in range(len(rows)):
@@ -35,7 +40,7 @@ def ragged_rows(path: Path, scale: float) -> None:
 
 
 def fill_with_uneven_texts(array: Any) -> None:
-    """Short texts first, so that the long ones come as a surprise."""
+    """Writes short texts and then long ones, so that the first values are no guide to the size of the rest."""
     array[:SHORT_TEXTS] = np.array([text(number, 8) for number in range(SHORT_TEXTS)], object)
     for start in range(SHORT_TEXTS, array.shape[0], 50):
         numbers = range(start, min(start + 50, array.shape[0]))
@@ -43,7 +48,7 @@ def fill_with_uneven_texts(array: Any) -> None:
 
 
 def uneven_texts(path: Path, scale: float) -> None:
-    """50,000 short texts, and then 95 MiB in long ones."""
+    """Writes 50,000 short texts, and then 95 MiB in long ones."""
     shape = (SHORT_TEXTS + scaled(1000, scale),)
     if path.suffix == ".zarr":
         fill_with_uneven_texts(zarr.create_group(path).create_array("X", shape=shape, chunks=(100,), dtype=str))
@@ -53,7 +58,7 @@ def uneven_texts(path: Path, scale: float) -> None:
 
 
 def fixed_texts(path: Path, scale: float) -> None:
-    """95 MiB in texts of one length."""
+    """Writes 95 MiB in texts of a fixed-length type."""
     with h5py.File(path, "w") as file:
         texts = file.create_dataset("X", (scaled(1000, scale),), f"S{LONG_TEXT_BYTES}")
         for part in parts(len(texts), 100):
@@ -61,7 +66,7 @@ def fixed_texts(path: Path, scale: float) -> None:
 
 
 def records(path: Path, scale: float) -> None:
-    """2,000 compounds with a text, which is 10,000 bytes long in the second half. Zarr pads all to 76 MiB."""
+    """Writes 2,000 compounds with a text, which has 10,000 bytes in the second half. Zarr pads them to 76 MiB."""
     fields = np.dtype([("number", "i4"), ("text", h5py.string_dtype())])
     count = scaled(2000, scale)
     with h5py.File(path, "w") as file:
@@ -70,7 +75,7 @@ def records(path: Path, scale: float) -> None:
 
 
 def huge_row(path: Path, scale: float) -> None:
-    """A CSR matrix of two rows, of which the second has 20 million values."""
+    """Writes a CSR matrix of two rows, of which the second has 20 million values."""
     length = scaled(20_000_000, scale)
     with h5py.File(path, "w") as file:
         matrix = file.create_group("X")
@@ -85,7 +90,7 @@ def huge_row(path: Path, scale: float) -> None:
 
 
 def many_arrays(path: Path, scale: float) -> None:
-    """20,000 arrays of 1 to 50 numbers, in one group."""
+    """Writes 20,000 arrays of 1 to 50 numbers, in one group."""
     spaces = [h5py.h5s.create_simple((length,)) for length in range(1, 51)]
     with h5py.File(path, "w") as file:
         for number in range(scaled(20_000, scale)):
@@ -95,19 +100,19 @@ def many_arrays(path: Path, scale: float) -> None:
 
 
 def table(path: Path, scale: float) -> None:
-    """A million runs of four numbers, in 1,000 rows."""
+    """Writes 1,000 rows of 4,000 numbers, which make a million chunks of 1x4."""
     rows = scaled(1000, scale)
     with h5py.File(path, "w") as file:
         file["X"] = np.arange(rows * 4000, dtype="i4").reshape(rows, 4000)
 
 
 def small_table(path: Path, scale: float) -> None:
-    """A tenth of that, for a store that takes a file for each chunk."""
+    """Writes a tenth of `table`, for a store that takes a file for each chunk."""
     table(path, scale / 10)
 
 
 def noise(path: Path, scale: float) -> None:
-    """200 MiB that do not compress."""
+    """Writes 200 MiB that do not compress."""
     random = np.random.default_rng(0)
     with h5py.File(path, "w") as file:
         array = file.create_dataset("X", (scaled(200, scale), 1 << 20), "u1", chunks=(1, 1 << 20))

@@ -1,6 +1,6 @@
-"""The natural ways to do each job with each peer. The benchmark tries them all, and keeps a peer's fastest.
+"""The natural ways, or forms, to do each job with each peer library. `peers.py` tries all, and keeps the fastest.
 
-Every reading form opens the file itself, computes in float32, and gives the sum of its result.
+Every reading form opens the file itself, computes in float32, and returns the sum of its result.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ Box = tuple[slice, slice]
 Forms = dict[str, dict[str, Callable[[], float]]]
 PIPELINES = {"zarrs-python": "zarrs.ZarrsCodecPipeline", "zarr-python": zarr.config.get("codec_pipeline.path")}
 POOL = ThreadPoolExecutor(THREADS)
-# They start at their first use, which is a trial, and are then kept.
+# The processes start at their first use, which is an untimed trial, and are then kept.
 PROCESSES = ProcessPoolExecutor(THREADS, get_context("spawn"))
 # Syncing is off since no other writer here syncs.
 CONTEXT = tensorstore.Context(
@@ -37,6 +37,8 @@ CONTEXT = tensorstore.Context(
 
 @dataclass(frozen=True)
 class Layout:
+    """A layout to measure, with its `title` in the table."""
+
     title: str
     format: str
     codec: str
@@ -45,11 +47,13 @@ class Layout:
 
 
 def boxes(shape: tuple[int, ...], block: tuple[int, int]) -> list[Box]:
+    """Cuts a matrix into blocks of this shape, and returns the index of each."""
     rows, columns = ([slice(at, min(at + step, n)) for at in range(0, n, step)] for n, step in zip(shape, block))
     return [(row, column) for row in rows for column in columns]
 
 
 def sum_axis0(width: int, blocks: Iterable[tuple[Box, Any]]) -> Any:
+    """Returns the column sums of a matrix that comes as blocks, each with its index."""
     total = np.zeros(width, np.float32)
     for box, values in blocks:
         total[box[1]] += values.sum(0)
@@ -57,6 +61,7 @@ def sum_axis0(width: int, blocks: Iterable[tuple[Box, Any]]) -> Any:
 
 
 def h5py_blocks(dataset: Any, parts: list[Box]) -> Iterator[tuple[Box, Any]]:
+    """Reads each part into a reused buffer, and yields its index and its values."""
     buffers: dict[tuple[int, ...], Any] = {}
     for box in parts:
         shape = tuple(axis.stop - axis.start for axis in box)
@@ -67,11 +72,14 @@ def h5py_blocks(dataset: Any, parts: list[Box]) -> Iterator[tuple[Box, Any]]:
 
 
 def h5py_share(path: Path, parts: list[Box]) -> float:
+    """Sums some parts of an HDF5 array, as one process's share of the work."""
     with h5py.File(path) as file:
         return float(sum_axis0(file["X"].shape[1], h5py_blocks(file["X"], parts)).sum(dtype=float))
 
 
 def h5py_forms(path: Path, layout: Layout, shape: tuple[int, int], normalize: bool = False) -> Forms:
+    """Returns h5py's ways to sum an array's columns, or with `normalize` to do `scanpy_normalize_log1p`."""
+
     def normalized(width: int, blocks: Iterable[tuple[Box, Any]]) -> Any:
         total = np.zeros(min(width, 1024), np.float32)
         for _, values in blocks:
@@ -82,7 +90,8 @@ def h5py_forms(path: Path, layout: Layout, shape: tuple[int, int], normalize: bo
         return total / shape[0]
 
     def work(block: tuple[int, int], threads: int, cache: int | None) -> float:
-        compute, parts = normalized if normalize else sum_axis0, boxes(shape, block)
+        compute = normalized if normalize else sum_axis0
+        parts = boxes(shape, block)
         with h5py.File(path, rdcc_nbytes=cache) as file:
             dataset = file["X"]
             shares = (h5py_blocks(dataset, parts[thread::threads]) for thread in range(threads))
@@ -112,6 +121,7 @@ def h5py_forms(path: Path, layout: Layout, shape: tuple[int, int], normalize: bo
 
 
 def open_tensorstore(path: Path, metadata: dict[str, Any] | None = None) -> Any:
+    """Opens a Zarr v3 array for reading, or creates one if `metadata` is given."""
     spec: dict[str, Any] = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
     if metadata:
         return tensorstore.open(spec | {"metadata": metadata}, create=True, context=CONTEXT).result()
@@ -120,13 +130,18 @@ def open_tensorstore(path: Path, metadata: dict[str, Any] | None = None) -> Any:
 
 @contextmanager
 def pipeline(peer: str) -> Iterator[None]:
+    """Makes zarr-python use this peer's codec pipeline within the block."""
     with zarr.config.set({"codec_pipeline.path": PIPELINES[peer], "threading.max_workers": THREADS}):
         yield
 
 
 def zarr_forms(path: Path, layout: Layout, shape: tuple[int, int]) -> Forms:
+    """Returns the ways to sum a Zarr array's columns with TensorStore, zarr-python, zarrs-python and Dask."""
+
     def read_ahead(parts: list[Box]) -> Iterator[tuple[Box, Any]]:
-        array, pending = open_tensorstore(path), deque[tuple[Box, Any]]()
+        """Yields the blocks in order, while TensorStore already reads the next few."""
+        array = open_tensorstore(path)
+        pending = deque[tuple[Box, Any]]()
         for place, box in enumerate(parts, 1):
             pending.append((box, array[box].read()))
             while len(pending) > (2 * THREADS if place < len(parts) else 0):
@@ -155,7 +170,7 @@ def zarr_forms(path: Path, layout: Layout, shape: tuple[int, int]) -> Forms:
 
 
 def window_forms(path: Path, rows: list[int]) -> Forms:
-    """The rows are read one after another, as the workload defines it."""
+    """Returns each peer's way to read single rows one after another, as the workload `window` does."""
 
     def with_tensorstore() -> float:
         array = open_tensorstore(path)
@@ -171,7 +186,7 @@ def window_forms(path: Path, rows: list[int]) -> Forms:
 
 
 def writers(layout: Layout, values: Any) -> dict[str, Callable[[Path], None]]:
-    """Each peer's way to write an array that is in memory. The first is the format's usual writer."""
+    """Returns each peer's way to write an array that is in memory. The first is the format's usual writer."""
 
     def with_h5py(path: Path) -> None:
         codec = {} if layout.codec == "none" else {"shuffle": True, "compression": "gzip", "compression_opts": 4}

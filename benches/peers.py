@@ -1,10 +1,12 @@
-"""Times `native` beside its peers and its floors, in turns, on the same files.
+"""Times the reader `native` beside other libraries, its peers, in turns and on the same files.
 
-The data is 12000x3000 float32 Poisson counts, written by h5py and zarr-python. Every side has 2 cores and a
-warm cache, opens the file within its time, and has its answer checked. The work is `sum_axis0` unless a row says
-otherwise. Writing starts from values in memory, and no side syncs.
+The data is 12000x3000 float32 Poisson counts, written by h5py and zarr-python. Every side has 2 cores and a warm cache,
+opens the file within its time, and has its answer checked. The work is `sum_axis0` unless a row says otherwise. Writing
+starts from values in memory, and no side syncs. Some rows compare with a floor: the time of only a part of the work,
+such as reading the bytes.
 
-With `--against`, the other side of every read and write is another build. It exits 1 if ours is clearly slower.
+With `--against`, the other side of every read and write is another build. The exit code is then 1 if ours is clearly
+slower.
 """
 
 from __future__ import annotations
@@ -47,19 +49,24 @@ Ours = Callable[[Chunkbench], Side]
 
 
 def median_interval(values: list[float]) -> tuple[float, float]:
-    """At least a 95% interval of the median, by the sign test."""
-    count, ordered = len(values), sorted(values)
+    """Returns an interval of the median with at least 95% confidence, by the sign test."""
+    count = len(values)
+    ordered = sorted(values)
     left_out = max(k for k in range(count) if sum(math.comb(count, i) for i in range(k + 1)) <= 0.025 * 2**count)
     return ordered[left_out], ordered[-1 - left_out]
 
 
 def joined(lengths: tuple[int, int] | None) -> str:
+    """Spells a shape as the command's flags do, such as `256x1024`."""
     return "x".join(map(str, lengths)) if lengths else "none"
 
 
 class Bench:
+    """Holds the data and the options. `ROWS` names the methods that measure and print the table's rows."""
+
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
-        self.options, self.folder = options, folder
+        self.options = options
+        self.folder = folder
         self.chunkbench = Chunkbench(options.binary, folder)
         self.slower = False
         self.shape = (options.length, 3000)
@@ -67,6 +74,7 @@ class Bench:
         self.total = float(self.values.sum(dtype=float))
 
     def file(self, layout: Layout) -> Path:
+        """Returns the path of the data in a layout. The format's usual library writes it the first time."""
         name = f"{joined(self.shape)}-{joined(layout.chunks)}-{layout.codec.replace(':', '')}.{layout.format}"
         path: Path = (self.options.keep or self.folder).resolve() / name
         if not path.exists():
@@ -78,6 +86,7 @@ class Bench:
         return path
 
     def peers(self, forms: Forms, expected: float) -> dict[str, Side]:
+        """Returns the side of each peer's fastest form, under the names of both."""
         sides = {}
         for peer, own in forms.items():
             form, side = common.fastest({name: common.timed(peer, work, expected) for name, work in own.items()})
@@ -87,7 +96,10 @@ class Bench:
     def compare(
         self, work: str, ours: Ours, peers: Callable[[], Mapping[str, Side]], target: float, named: bool = False
     ) -> None:
-        """The target is against the fastest peer, or if it is `named`, the first."""
+        """Times our side in turns with the peers, or with the other build, and prints the rows.
+
+        `target` is the speed-up that we aim for over the fastest peer, or with `named`, over the first.
+        """
         if self.options.against:
             self.against_build(work, ours)
             return
@@ -98,21 +110,30 @@ class Bench:
             common.print_comparison(work, peer, times[peer], times["native"], target if peer == order[0] else None)
 
     def against_build(self, work: str, ours: Ours) -> None:
+        """Times the same work with this build and with the one of `--against`, and prints a row."""
         sides = {"old": ours(Chunkbench(self.options.against, self.folder)), "new": ours(self.chunkbench)}
         common.take_turns(sides, 1)
         times = common.take_turns(sides, self.options.turns)
         ratios = [new / old for old, new in zip(times["old"], times["new"])]
         low, high = median_interval(ratios)
         medians = (common.milliseconds(statistics.median(times[side])) for side in sides)
-        verdict = "YES" if low > SLOWER else "no" if high <= SLOWER else "no, but it may be"
+        if low > SLOWER:
+            verdict = "YES"
+        elif high <= SLOWER:
+            verdict = "no"
+        else:
+            verdict = "no, but it may be"
         self.slower |= low > SLOWER
         common.print_row(work, *medians, f"{statistics.median(ratios):.3f} ({low:.3f} to {high:.3f})", verdict)
 
     def reading(self, path: Path, workload: str, expected: float) -> Ours:
+        """Returns our side of a row that reads a file in place."""
         return lambda chunkbench: chunkbench.in_place(path, workload, expected)
 
     def scan(self, layout: Layout, target: float) -> None:
-        path, is_hdf5 = self.file(layout), layout.format == "hdf5"
+        """Compares the column sums of the whole array."""
+        path = self.file(layout)
+        is_hdf5 = layout.format == "hdf5"
 
         def peers() -> dict[str, Side]:
             forms = peer_forms.h5py_forms(path, layout, self.shape) if is_hdf5 else {}
@@ -125,7 +146,9 @@ class Bench:
         self.compare(layout.title, self.reading(path, "sum_axis0", self.total), peers, target, named=True)
 
     def normalize(self) -> None:
-        path, workload = self.file(PLAIN), "scanpy_normalize_log1p"
+        """Compares scanpy's normalization with the same arithmetic in NumPy."""
+        path = self.file(PLAIN)
+        workload = "scanpy_normalize_log1p"
         expected = float(np.log1p(self.values[:, :1024] * (1e4 / self.values.sum(1, float))[:, None]).mean(0).sum())
 
         def peers() -> dict[str, Side]:
@@ -134,8 +157,10 @@ class Bench:
         self.compare(f"`{workload}`, {PLAIN.title}", self.reading(path, workload, expected), peers, 2.5)
 
     def window(self) -> None:
+        """Compares reads of 64 single rows at random places."""
         # Each window draws its row, and then its only possible column.
-        path, rows = self.file(SMALL), list(common.draws([self.shape[0], 1] * 64))[::2]
+        path = self.file(SMALL)
+        rows = list(common.draws([self.shape[0], 1] * 64))[::2]
         expected = float(self.values[rows].sum(dtype=float))
 
         def peers() -> dict[str, Side]:
@@ -144,12 +169,16 @@ class Bench:
         self.compare(f"`window:1x-1`, {SMALL.title}", self.reading(path, "window:1x-1", expected), peers, 1.5)
 
     def touch_free_memory(self) -> None:
-        """A hypervisor takes idle memory back, and a write that is the first to use it again is ten times slower."""
+        """Uses free memory once before a write is timed.
+
+        A hypervisor takes idle memory back, and the first write that uses it again is ten times slower.
+        """
         with tempfile.TemporaryFile(dir=self.folder) as file:
             for _ in range(4):
                 file.write(self.values.data)
 
     def write(self, layout: Layout) -> None:
+        """Compares writing the whole array in a layout."""
         wanted = {"format": layout.format, "codec": layout.codec}
         wanted |= {"chunks": joined(layout.chunks), "shards": joined(layout.shards)}
         flags = [word for name, value in wanted.items() for word in (f"--{name}", value)]
@@ -163,7 +192,8 @@ class Bench:
 
         def theirs(write: Callable[[Path], None]) -> float:
             self.touch_free_memory()
-            (folder := self.folder / "written").mkdir()
+            folder = self.folder / "written"
+            folder.mkdir()
             started = time.perf_counter()
             write(folder / "array")
             seconds = time.perf_counter() - started
@@ -177,6 +207,7 @@ class Bench:
 
     @cached_property
     def floors_program(self) -> str:
+        """The path of the Rust benchmark `floors`, which is built at its first use."""
         build = ["build", "--release", "--workspace", "--bench", "floors", "--message-format", "json"]
         lines = subprocess.check_output([*shlex.split(self.options.cargo), *build], cwd=common.ROOT, text=True)
         built = [message for message in map(json.loads, lines.splitlines()) if message.get("executable")]
@@ -184,10 +215,12 @@ class Bench:
         return str(program)
 
     def floors(self, layout: Layout) -> dict[str, list[float]]:
+        """Runs the benchmark `floors` on a layout, and returns the times of each floor by its name."""
         times: dict[str, list[float]] = json.loads(subprocess.check_output([self.floors_program, self.file(layout)]))
         return times
 
     def against_floor(self, work: str, floor: str, theirs: list[float], ours: list[float], margin: float) -> None:
+        """Prints a row with how much longer we take than a floor. `margin` is the share that is allowed."""
         extra = [our / their - 1 for their, our in zip(theirs, ours)]
         middle = statistics.median(extra)
         medians = (common.milliseconds(statistics.median(times)) for times in (theirs, ours))
@@ -195,6 +228,8 @@ class Bench:
         common.print_row(work, floor, *medians, shown, common.verdict(f"within {margin:.0%}", middle <= margin))
 
     def pread(self) -> None:
+        """Compares a scan of uncompressed HDF5 with only reading the file's bytes."""
+
         def floor() -> float:
             return min(statistics.median(times) for name, times in self.floors(PLAIN).items() if "pread" in name)
 
@@ -203,6 +238,7 @@ class Bench:
         self.against_floor(PLAIN.title, "`pread` of the file on 2 threads", times["pread"], times["native"], 0.35)
 
     def no_sum(self, layout: Layout) -> None:
+        """Compares a scan with the same reads and decoding, but without the sum."""
         turns = [self.floors(layout) for _ in range(self.options.turns)]
         without, summing = ([statistics.median(turn[name]) for turn in turns] for name in ("no sum", "sum"))
         self.against_floor(layout.title, "the same read path with the sum off", without, summing, 0.10)

@@ -1,4 +1,4 @@
-"""Takes four unchanged programs through the one command, and measures what recording costs a fifth.
+"""Takes four unchanged programs through `tune --apply`, and measures how much recording slows a fifth.
 
 Each dataset has the layout that its library or its usual producer writes by default. The gain is measured here, apart
 from the one that the command prints: the program runs on both datasets in turns.
@@ -25,7 +25,9 @@ import zarr
 from common import Chunkbench
 from matrices import counts
 
+# The measured gain may differ from the predicted one by this factor.
 MOST_OFF = 1.25
+# Recording may slow a program by this factor.
 MOST_SLOWED = 1.15
 
 GENES = """
@@ -65,7 +67,7 @@ print(total)
 
 
 def field(path: Path) -> None:
-    """netCDF gives a variable with an unlimited axis one step in each chunk."""
+    """Writes two years of daily maps as netCDF, which with an unlimited time axis puts one map in each chunk."""
     axes = {"time": np.arange(730), "lat": np.linspace(-90, 90, 181), "lon": np.arange(360.0)}
     values = (280 + np.random.default_rng(0).normal(0, 5, (730, 181, 360))).round(1).astype("f4")
     data = xarray.Dataset({"t2m": (list(axes), values)}, axes)
@@ -73,6 +75,7 @@ def field(path: Path) -> None:
 
 
 def image(path: Path) -> None:
+    """Writes a 3-D image with zarr-python's default layout."""
     zarr.create_array(path, name="0", data=np.random.default_rng(0).poisson(20, (128, 1024, 1024)).astype("u2"))
 
 
@@ -91,6 +94,8 @@ PROGRAMS: dict[str, tuple[str, str, Callable[[Path], None], float]] = {
 
 
 def running(folder: Path, command: list[object], printed: set[str]) -> common.Side:
+    """Returns a side that times a command, and adds its output to `printed`."""
+
     def turn() -> float:
         started = time.perf_counter()
         done = subprocess.run(list(map(str, command)), cwd=folder, check=True, capture_output=True, text=True)
@@ -101,11 +106,15 @@ def running(folder: Path, command: list[object], printed: set[str]) -> common.Si
 
 
 def try_out(chunkbench: Chunkbench, name: str, budget: str, turns: int) -> None:
-    (program, dataset, write, least), folder = PROGRAMS[name], chunkbench.folder
+    """Tunes one program's dataset, times the program before and after, and prints a row."""
+    program, dataset, write, least = PROGRAMS[name]
+    folder = chunkbench.folder
     write(folder / dataset)
     (folder / "program.py").write_text(program)
-    command, output, printed = [sys.executable, "program.py"], f"fast-{dataset}", set[str]()
-    # Once beforehand, as its user has run it: Python's libraries are then in the page cache.
+    command = [sys.executable, "program.py"]
+    output = f"fast-{dataset}"
+    printed = set[str]()
+    # Run the program once beforehand, as its user has, so that Python's libraries are in the page cache.
     running(folder, [*command, dataset], printed)()
     flags = ["--apply", output, "--budget", budget, "--output", "tuned.json"]
     common.say(chunkbench("tune", dataset, *flags, "--", *command, "{}").stdout)
@@ -113,7 +122,8 @@ def try_out(chunkbench: Chunkbench, name: str, budget: str, turns: int) -> None:
     new = output if (folder / output).exists() else dataset
     sides = {"old": running(folder, [*command, dataset], printed), "new": running(folder, [*command, new], printed)}
     before, after = common.take_turns(sides, turns).values()
-    gain, predicted = statistics.median(old / new for old, new in zip(before, after)), advice["program"]["gain"]
+    gain = statistics.median(old / new for old, new in zip(before, after))
+    predicted = advice["program"]["gain"]
     met = {
         "prints the same": len(printed) == 1,
         f"at least {least}x": gain >= least or (new == dataset and least == 1),
@@ -129,8 +139,9 @@ def try_out(chunkbench: Chunkbench, name: str, budget: str, turns: int) -> None:
 
 
 def recording_cost(chunkbench: Chunkbench, reads: int, turns: int) -> None:
-    """The time of the recorded program, and of the whole command with its summary, over that of the program alone."""
-    folder, values = chunkbench.folder, np.random.default_rng(0).random((10_000, 100), "f4")
+    """Prints how much longer a program of small reads takes when it is recorded, with and without the summary."""
+    folder = chunkbench.folder
+    values = np.random.default_rng(0).random((10_000, 100), "f4")
     with h5py.File(folder / "small.h5", "w") as file:
         file.create_dataset("table", data=values, chunks=(100, 100))
     forms = {"h5py": "h5py.File('small.h5')['table']", "netCDF4": "netCDF4.Dataset('small.h5')['table']"}

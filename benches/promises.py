@@ -28,6 +28,7 @@ import zarr
 from common import Chunkbench
 from matrices import counts
 
+# The measured gain may differ from the promised one by this factor.
 MOST_OFF = 1.25
 BUCKET = "s3://bench/promises"
 # The rounds of one turn take about this long, but there is at least one.
@@ -36,10 +37,11 @@ SLOW_WITHOUT_INPUT = "--shape 1000000x1000 --workloads take:0:300000 --reader na
 
 
 def movie(shape: tuple[int, int, int], **options: Any) -> Callable[[Path], None]:
-    """Writes noisy frames, one in each chunk."""
+    """Returns a function that writes noisy frames, one in each chunk. `options` are h5py's."""
 
     def write(path: Path) -> None:
-        random, chunks = np.random.default_rng(0), (1, *shape[1:])
+        random = np.random.default_rng(0)
+        chunks = (1, *shape[1:])
         frames = random.poisson(20, (37, *shape[1:])).astype("u2")
         if path.suffix == ".zarr":
             array = zarr.create_array(path, name="X", shape=shape, chunks=chunks, dtype="u2")
@@ -54,6 +56,7 @@ def movie(shape: tuple[int, int, int], **options: Any) -> Callable[[Path], None]
 
 
 def table(path: Path) -> None:
+    """Writes a dense matrix of counts, as Zarr or HDF5 by the path's ending."""
     values = np.random.default_rng(0).poisson(1, (8000, 2000)).astype("f4")
     if path.suffix == ".zarr":
         zarr.create_array(path, name="X", data=values, chunks=(50, 250))
@@ -63,6 +66,8 @@ def table(path: Path) -> None:
 
 
 def cells(rows: int) -> Callable[[Path], None]:
+    """Returns a function that writes an AnnData dataset with a sparse matrix of this many rows."""
+
     def write(path: Path) -> None:
         data = anndata.AnnData(counts(rows))
         data.write_zarr(path) if path.suffix == ".zarr" else data.write_h5ad(path)
@@ -85,6 +90,8 @@ INPUTS = {
 
 @dataclass
 class Scenario:
+    """One question for `tune`: an entry of `INPUTS`, and how it is read. `link` is the value of `--network`."""
+
     input: str
     reader: str
     workloads: str
@@ -95,6 +102,7 @@ class Scenario:
     in_bucket: bool = False
 
     def flags(self, seed: int) -> list[object]:
+        """Returns the flags that `tune` and `run` share."""
         return ["--reader", self.reader, "--network", self.link, "--workloads", *self.workloads.split(), "--seed", seed]
 
 
@@ -117,7 +125,7 @@ SCENARIOS = [
 
 
 def in_place(chunkbench: Chunkbench, path: str, flags: list[object], seconds: float) -> common.Side:
-    """The overall time of a dataset's workloads, whose times were promised to add up to `seconds`."""
+    """Returns a side that times a dataset's workloads. `seconds` is their promised total, which sets the rounds."""
 
     def turn() -> float:
         repeats = min(30, max(1, round(TURN_S / seconds)))
@@ -130,9 +138,11 @@ def in_place(chunkbench: Chunkbench, path: str, flags: list[object], seconds: fl
 
 
 def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -> dict[str, bool]:
-    """Prints a row, and says which of the targets it met."""
-    flags, folder = scenario.flags(seed), f"{BUCKET}/" * scenario.in_bucket
-    source, output = folder + scenario.input, f"{folder}out{Path(scenario.input).suffix}"
+    """Tunes, applies and times one scenario. Prints a row, and returns whether each target was met."""
+    flags = scenario.flags(seed)
+    folder = f"{BUCKET}/" if scenario.in_bucket else ""
+    source = folder + scenario.input
+    output = f"{folder}out{Path(scenario.input).suffix}"
     took = chunkbench(
         "tune",
         source,
@@ -145,10 +155,8 @@ def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -
         "tuned.json",
     ).seconds
     result = json.loads((chunkbench.folder / "tuned.json").read_text())
-    gains, blocks = (
-        result["advice"]["gains"],
-        next(case["read_chunks"] for case in result["cases"] if case["recommended"]),
-    )
+    gains = result["advice"]["gains"]
+    blocks = next(case["read_chunks"] for case in result["cases"] if case["recommended"])
     chunkbench("apply", source, output, "--from", "tuned.json", "--no-verify")
     old_s, new_s = (sum(gain[side] for gain in gains if gain["words"]) for side in ("old_s", "new_s"))
     old = in_place(chunkbench, source, flags, old_s)
@@ -157,9 +165,11 @@ def try_out(chunkbench: Chunkbench, scenario: Scenario, seed: int, turns: int) -
     if scenario.in_bucket:
         s3fs.S3FileSystem().rm_file(output)
     else:
-        (shutil.rmtree if output.endswith(".zarr") else Path.unlink)(chunkbench.folder / output)
+        remove = shutil.rmtree if output.endswith(".zarr") else Path.unlink
+        remove(chunkbench.folder / output)
 
-    promise, ratios = gains[-1], [slow / fast for slow, fast in zip(before, after)]
+    promise = gains[-1]
+    ratios = [slow / fast for slow, fast in zip(before, after)]
     gain = statistics.median(ratios)
     for name, promised, times in (("INPUT", promise["old_s"], before), ("OUTPUT", promise["new_s"], after)):
         common.say(f"  {name}: promised {promised:.3g} s, measured {', '.join(f'{time:.3g}' for time in times)}")
@@ -195,7 +205,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     common.pin_cores()
     with tempfile.TemporaryDirectory(dir=".") as temporary:
-        chunkbench, rows = Chunkbench(options.binary, options.keep or Path(temporary)), []
+        chunkbench = Chunkbench(options.binary, options.keep or Path(temporary))
+        rows = []
         chunkbench.folder.mkdir(exist_ok=True)
         common.print_header("Scenario", "Seed", "Promised", "Measured (range over turns)", "`tune` took", "")
         for scenario in (SCENARIOS[place] for place in options.scenarios):

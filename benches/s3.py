@@ -1,4 +1,4 @@
-"""How well `native` overlaps requests on S3, and how it compares with TensorStore there.
+"""Measures how well the reader `native` overlaps requests on S3, and how it compares with TensorStore there.
 
 Run it as `scripts/minio python benches/s3.py [latency] [tensorstore]`.
 """
@@ -40,7 +40,7 @@ LAYOUTS: dict[str, dict[str, Any]] = {
 
 
 def run(*flags: object) -> list[dict[str, Any]]:
-    """The cases of one `chunkbench run` of `read_all`."""
+    """Does one `chunkbench run` of `read_all`, and returns its cases."""
     with tempfile.TemporaryDirectory() as folder:
         command = [BINARY, "run", *flags, "--workloads", "read_all", "--output", "r.json"]
         done = subprocess.run(list(map(str, command)), check=False, cwd=folder, capture_output=True, text=True)
@@ -51,13 +51,17 @@ def run(*flags: object) -> list[dict[str, Any]]:
 
 
 def latency(rounds: int) -> None:
-    """Each block is one chunk, so no two chunks share a request."""
+    """Prints the time to read 256 chunks over a slow link, beside the least that the latency allows.
+
+    Each block is one chunk, so no two chunks share a request.
+    """
     flags = ["--shape", "1024x1024", "--chunks", "64x64", "--format", *TARGETS_MS, "--store", "s3://bench/latency"]
     flags += ["--workers", str(WORKERS), "--in-flight", str(IN_FLIGHT)]
     print(f"\n`read_all` of 256 chunks at {LATENCY_MS} ms, {IN_FLIGHT} in flight, {WORKERS} workers\n")
     print("| Format | Requests | Median ms | Slowest ms | Floor ms | Target ms |\n|---|--:|--:|--:|--:|--:|")
     for case in run(*flags, "--network", f"latency={LATENCY_MS}ms", "--repeats", rounds):
-        name, requests = case["layout"]["format"], case["samples"][0]["requests"]
+        name = case["layout"]["format"]
+        requests = case["samples"][0]["requests"]
         times = [sample["elapsed_s"] * 1e3 for sample in case["samples"]]
         # Reads of the index come one after another.
         floor = (requests - 256 + math.ceil(256 / IN_FLIGHT)) * LATENCY_MS
@@ -67,8 +71,9 @@ def latency(rounds: int) -> None:
 
 @contextlib.contextmanager
 def published(values: np.ndarray[Any, Any], **layout: Any) -> Iterator[str]:
-    """The key in the bucket `bench` of these values, as zarr-python writes them."""
-    key, files = f"{uuid.uuid4().hex}.zarr", s3fs.S3FileSystem(endpoint_url=os.environ["AWS_ENDPOINT_URL"])
+    """Uploads values as zarr-python writes them, yields their key in the bucket `bench`, and then deletes them."""
+    key = f"{uuid.uuid4().hex}.zarr"
+    files = s3fs.S3FileSystem(endpoint_url=os.environ["AWS_ENDPOINT_URL"])
     with tempfile.TemporaryDirectory() as folder:
         zarr.create_array(folder, data=values, **layout)
         files.put(f"{folder}/", f"bench/{key}", recursive=True)
@@ -95,6 +100,7 @@ def tensorstore_seconds(key: str, rounds: int, expected: float) -> list[float]:
 
 
 def against_tensorstore(rounds: int, rows: int, names: list[str]) -> None:
+    """Prints the time of `native` and of TensorStore to read a whole array, in each of the named layouts."""
     values = np.random.default_rng(0).poisson(1, (rows, 3000)).astype("f4")
     expected = float(values.sum(dtype="f8"))
     print(f"\n`read_all` of {rows}x3000 float32 Zarr v3 on MinIO, each reader with its defaults\n")
@@ -109,7 +115,8 @@ def against_tensorstore(rounds: int, rows: int, names: list[str]) -> None:
                 ours += case["samples"]
                 theirs += tensorstore_seconds(key, math.ceil(rounds / 2), expected)
         assert all(sample["answer_sum"] == expected for sample in ours)
-        native, peer = statistics.median(sample["elapsed_s"] for sample in ours), statistics.median(theirs)
+        native = statistics.median(sample["elapsed_s"] for sample in ours)
+        peer = statistics.median(theirs)
         print(f"| {name} | {ours[0]['requests']} | {native * 1e3:.0f} | {peer * 1e3:.0f} | {peer / native:.2f}x |")
 
 

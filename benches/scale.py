@@ -1,7 +1,7 @@
-"""How a whole run grows with ten times the rows, and with ten times the chunks.
+"""Measures how the time and the memory of a whole run grow with ten times the rows, and with ten times the chunks.
 
-A whole run is the command from start to exit: generating, writing, checking, timing `sum_axis0` and cleaning up.
-A run gives slow cases fewer rounds, so the table counts the samples, and `--repeats` makes them equal.
+A whole run is the command from start to exit: generating, writing, checking, timing `sum_axis0` and cleaning up. A run
+gives slow cases fewer rounds, so the table counts the samples, and `--repeats` makes them equal.
 """
 
 from __future__ import annotations
@@ -24,11 +24,12 @@ def print_growth(work: str, small: str, large: str, growth: float) -> None:
 
 
 def read_seconds(cases: list[dict[str, Any]]) -> float:
-    """Opening and reading each layout once."""
+    """Returns the time to open and read each layout once."""
     return float(sum(statistics.median(s["open_s"] + s["elapsed_s"] for s in case["samples"]) for case in cases))
 
 
 def compare(chunkbench: Chunkbench, work: str, sides: list[list[str]], shared: list[str], limit: int | None) -> None:
+    """Runs the smaller and the larger of `sides`, each a list of flags, and prints their rows. `limit` is in MiB."""
     runs = [chunkbench.run(*side, *shared, "--workloads", "sum_axis0", watch=True) for side in sides]
     (small, _), (large, _) = runs
     whole = [f"{run.seconds:.1f} s, {sum(len(case['samples']) for case in cases)} samples" for run, cases in runs]
@@ -50,7 +51,8 @@ def main() -> None:
     parser.add_argument("--repeats", help="the rounds of every run [default: as many as each chooses]")
     options = parser.parse_args()
     common.pin_cores()
-    length, rounds = options.length, ["--repeats", options.repeats] if options.repeats else []
+    length = options.length
+    rounds = ["--repeats", options.repeats] if options.repeats else []
     with tempfile.TemporaryDirectory() as folder:
         chunkbench = Chunkbench(options.binary, Path(folder))
         common.print_header("Work", "Smaller", "Larger", "Growth", "Target")

@@ -25,16 +25,19 @@ Forms = Mapping[str, Callable[[], float]]
 
 
 def taken_rows(length: int) -> list[int]:
-    """The rows of `take:0:1024`, by Floyd's sampling."""
-    tops, rows = range(length - TAKEN, length), set[int]()
+    """Returns the rows that the workload `take:0:1024` reads, which it draws by Floyd's sampling."""
+    tops = range(length - TAKEN, length)
+    rows = set[int]()
     for top, row in zip(tops, common.draws(top + 1 for top in tops)):
         rows.add(top if row in rows else row)
     return sorted(rows)
 
 
 def take(path: Path, rows: list[int], as_mask: bool) -> float:
+    """Reads rows with anndata, by their indices or by a mask, and returns their sum."""
     with h5py.File(path) as file:
-        matrix, index = anndata.io.sparse_dataset(file["X"]), np.array(rows)
+        matrix = anndata.io.sparse_dataset(file["X"])
+        index = np.array(rows)
         if as_mask:
             index = np.zeros(matrix.shape[0], bool)
             index[rows] = True
@@ -42,6 +45,7 @@ def take(path: Path, rows: list[int], as_mask: bool) -> float:
 
 
 def sum_axis0(path: Path, block: int) -> float:
+    """Sums the columns with anndata, `block` rows at a time, and returns the total."""
     with h5py.File(path) as file:
         matrix = anndata.io.sparse_dataset(file["X"])
         total = np.zeros((1, matrix.shape[1]), np.float32)
@@ -57,13 +61,16 @@ def main() -> None:
     options = parser.parse_args()
     common.pin_cores()
     with tempfile.TemporaryDirectory() as folder:
-        chunkbench, path = common.Chunkbench(options.binary, Path(folder)), Path(folder) / "cells.h5ad"
-        matrix, rows = counts(options.length), taken_rows(options.length)
+        chunkbench = common.Chunkbench(options.binary, Path(folder))
+        path = Path(folder) / "cells.h5ad"
+        matrix = counts(options.length)
+        rows = taken_rows(options.length)
         anndata.AnnData(matrix).write_h5ad(path)
         os.sync()
         common.print_header(*common.COMPARISON)
 
         def compare(workload: str, values: Any, forms: Forms, blocks: list[str], target: float) -> None:
+            """Times a workload against anndata's fastest form, and prints a row for each of our read chunks."""
             expected = float(values.sum(dtype=float))
             form, peer = common.fastest({name: common.timed(name, work, expected) for name, work in forms.items()})
             sides = {block: chunkbench.in_place(path, workload, expected, block=block) for block in blocks}

@@ -18,6 +18,7 @@ from typing import Any
 import common
 from common import Chunkbench
 
+# The share of runs in which the copies may land in different tiers.
 MOST_SPLIT = 0.05
 LAYOUTS = {
     "HDF5, uncompressed, 3000x2000": ["--shape", "3000x2000", "--format", "hdf5", "--codec", "none"],
@@ -26,6 +27,7 @@ LAYOUTS = {
 
 
 def is_split(chunkbench: Chunkbench, result: dict[str, Any]) -> bool:
+    """Returns whether `report` ranks the result's two copies in different tiers."""
     (chunkbench.folder / "copies.json").write_text(json.dumps(result))
     lines = chunkbench("report", "copies.json", "--format", "markdown").stdout.splitlines()
     tiers = [line.split("|")[1].strip() for line in lines if line.startswith("|")][2:]
@@ -35,7 +37,7 @@ def is_split(chunkbench: Chunkbench, result: dict[str, Any]) -> bool:
 
 
 def one_run(chunkbench: Chunkbench, layout: list[str], seed: int) -> tuple[bool, bool, float]:
-    """Whether the copies were split, whether the control was, and a sample's time."""
+    """Times two copies. Returns whether they were split, whether the control was, and a sample's median time."""
     flags = ["--chunks", "256x512", "--workloads", "sum_axis0", "--store", "first", "second", "--seed", seed]
     chunkbench.run(*layout, *flags)
     result = json.loads((chunkbench.folder / "result.json").read_text())
@@ -51,8 +53,10 @@ def one_run(chunkbench: Chunkbench, layout: list[str], seed: int) -> tuple[bool,
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--runs", type=int, default=100, help="runs in all, shared between the layouts")
-    runs = (options := parser.parse_args()).runs
-    started, outcomes = time.perf_counter(), []
+    options = parser.parse_args()
+    runs = options.runs
+    started = time.perf_counter()
+    outcomes = []
     with tempfile.TemporaryDirectory() as folder:
         chunkbench = Chunkbench(options.binary, Path(folder))
         common.print_header("Layout", "One sample", "Copies in different tiers", "Control in different tiers", "Target")

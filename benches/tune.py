@@ -20,8 +20,11 @@ from typing import Any
 import common
 from common import Chunkbench
 
-KIB, MIB = 1 << 10, 1 << 20
+KIB = 1 << 10
+MIB = 1 << 20
+# The recommended layout may take this many times as long as the grid's winner.
 MOST_BEHIND = 1.05
+# How many of the grid's fastest layouts are timed again.
 BEST = 8
 Case = dict[str, Any]
 # A layout's encoding, chunks and shards.
@@ -29,8 +32,9 @@ Choice = tuple[str, str, str]
 
 
 def lengths(edge: int, windows: list[int]) -> list[int]:
-    """Powers of two, even parts of the axis, all its divisors, and what fits a window."""
-    powers, parts = (1 << power for power in range(edge.bit_length())), (-(-edge // parts) for parts in range(1, 5))
+    """Returns the chunk lengths to try on an axis: powers of two, even parts, divisors, and what fits a window."""
+    powers = (1 << power for power in range(edge.bit_length()))
+    parts = (-(-edge // parts) for parts in range(1, 5))
     fitting = (length for window in windows for length in (2 * window, window, -(-window // 2), -(-window // 4)))
     divisors = (length for length in range(1, edge) if edge % length == 0)
     return sorted({length for length in (*powers, *parts, *fitting, *divisors) if length <= edge})
@@ -38,6 +42,8 @@ def lengths(edge: int, windows: list[int]) -> list[int]:
 
 @dataclass
 class Scenario:
+    """Generated data and its workloads. `item` is a value's size in bytes, and `rounds` is for the final comparison."""
+
     shape: tuple[int, ...]
     flags: str
     item: int = 4
@@ -49,18 +55,22 @@ class Scenario:
 
     @property
     def shards(self) -> list[str]:
+        """The values of `--shards` to try."""
         return ["none", str(1 << 24) if self.is_sparse else "full"]
 
     @property
     def data(self) -> list[str]:
+        """The flags that `run` and `tune` share."""
         shared = f"--format zarr3 --codec zstd:3 --read-chunks default --shards {' '.join(self.shards)}"
         return ["--shape", "x".join(map(str, self.shape)), *shared.split(), *self.flags.split()]
 
     @property
     def search(self) -> list[str]:
+        """The arguments that start `tune`."""
         return ["tune", *self.data, *(["--encoding", "csr", "csc"] if self.is_sparse else [])]
 
     def grid(self) -> list[str]:
+        """Returns the flags of the exhaustive grid."""
         if self.is_sparse:
             return ["--encoding", "csr", "csc", "--sparse-chunks", *(str(1 << power) for power in range(10, 23))]
         windows = [list(map(int, size.split("x"))) for size in re.findall(r"window:([-\dx]+)", self.flags)]
@@ -71,6 +81,7 @@ class Scenario:
         return ["--chunks", *("x".join(map(str, chunk)) for chunk in chunks)]
 
     def grid_of(self, choices: list[Choice]) -> list[str]:
+        """Returns the flags of the smallest grid that holds these layouts."""
         encodings, chunks = ({choice[part] for choice in choices} for part in (0, 1))
         return ["--encoding", *encodings, "--sparse-chunks" if self.is_sparse else "--chunks", *chunks]
 
@@ -90,12 +101,14 @@ SCENARIOS = {
 
 
 def result(chunkbench: Chunkbench, *arguments: object) -> dict[str, Any]:
+    """Runs the binary, and returns its saved result."""
     chunkbench(*arguments, "--output", "result.json")
     loaded: dict[str, Any] = json.loads((chunkbench.folder / "result.json").read_text())
     return loaded
 
 
 def choice(case: Case) -> Choice:
+    """Returns what tells a case's layout from the others in the grid."""
     layout = case["layout"]
     return layout["encoding"], layout["chunks"] or layout["sparse_chunks"], layout["shards"]
 
@@ -103,7 +116,7 @@ def choice(case: Case) -> Choice:
 def rounds(
     chunkbench: Chunkbench, scenario: Scenario, grid: list[str], seed: int, count: int
 ) -> dict[Choice, list[float]]:
-    """Each round's overall time, for the layouts of a grid that are within the limits."""
+    """Runs a grid, and returns each layout's overall time in each round. Screening drops layouts that are too large."""
     limits = json.loads(chunkbench(*scenario.search, "--dry-run").stdout)
     times: dict[Choice, list[list[float]]] = {}
     for case in result(chunkbench, "run", *scenario.data, *grid, "--seed", seed, "--repeats", count)["cases"]:
