@@ -1,6 +1,6 @@
 """Hands the tasks of `chunkbench apply --scheduler` to a Dask cluster.
 
-`kernel/src/apply/cluster.rs` runs this script. It sends requests as JSON lines on standard input, and reads replies as
+`dataset/src/apply/cluster.rs` runs this script. It sends requests as JSON lines on standard input, and reads replies as
 JSON lines on standard output. A task is a short JSON text, which a Dask worker passes to its own chunkbench command. No
 value of an array passes through this script, or through the scheduler.
 """

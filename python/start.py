@@ -1,6 +1,6 @@
 """Starts the worker, the process in which chunkbench times Python readers and runs the second judge.
 
-`kernel/src/reader/python/process.rs` runs this file. `python -m` would put the current folder on `sys.path`, where a
+`dataset/src/python/process.rs` runs this file. `python -m` would put the current folder on `sys.path`, where a
 user's file could hide a library.
 """
 

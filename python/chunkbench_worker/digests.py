@@ -1,7 +1,7 @@
 """Hashes the values that a reader returns, so that chunkbench can check every one without receiving them.
 
 A digest is the sum, modulo 2**64, of a hash of each value and its position in the selection. So a selection's digest is
-the sum of its blocks' digests, in any order. `read/compute/digest.rs` has the definition that this file must match.
+the sum of its blocks' digests, in any order. `kernel/src/compute/digest.rs` defines what this file must match.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """The values that pass between chunkbench and the worker, as JSON.
 
-`kernel/src/reader/python/protocol.rs` is the other half, so the names of the fields must match it.
+`dataset/src/python/protocol.rs` is the other half, so the names of the fields must match it.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ class Trial:
     decoding: dict[str, float] = field(default_factory=dict)
     # The modules that the reader is to use. They tell xarray which engine to take.
     modules: list[str] = field(default_factory=list)
-    # For a job that writes: where to write, and the file that has the values. See `Writing` in `reader/kind.rs`.
+    # For a job that writes: where to write, and the file that has the values. See `Writing` in `protocol.rs`.
     writing: dict[str, Any] | None = None
 
     @classmethod

@@ -46,7 +46,7 @@ def load_hdf5_plugins() -> None:
 
 
 class ServedObjects:
-    """The objects of one dataset behind the gateway, which is `kernel/src/reader/python/served.rs`.
+    """The objects of one dataset behind the gateway, which is `dataset/src/python/served.rs`.
 
     A dataset that is a single file has one object, whose key is empty.
     """
