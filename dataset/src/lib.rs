@@ -1,4 +1,5 @@
-//! Whole datasets: opening them, what their nodes mean, and joining, translating, rewriting and verifying them.
+//! Whole datasets: opening them, what their nodes mean, and joining, translating, rewriting and
+//! verifying them.
 //!
 //! This crate is internal. Programs use the `chunkbench` crate, whose API is the stable one.
 
@@ -11,6 +12,8 @@ pub mod open;
 pub mod python;
 pub mod rewrite;
 pub mod source;
+#[cfg(test)]
+mod test_datasets;
 mod times;
 pub mod translate;
 pub mod user_files;

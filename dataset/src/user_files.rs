@@ -1,4 +1,5 @@
-//! Files that settings name: traces, Python files and environments.
+//! Finding and reading the files that flags and config files name, such as traces, Python files and
+//! environments.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -16,28 +17,39 @@ pub struct UserFiles {
 }
 
 impl UserFiles {
-    /// A file as it is named, or else beside the config file if it is only there.
+    /// The path of a file. A relative path is looked up in the working folder first, and then
+    /// beside the config file.
     pub fn locate(&self, file: &str) -> PathBuf {
-        let beside = self.config_folder.as_ref().map(|folder| folder.join(file));
-        beside
-            .filter(|beside| !Path::new(file).exists() && beside.exists())
-            .unwrap_or_else(|| file.into())
+        if let Some(folder) = &self.config_folder
+            && !Path::new(file).exists()
+        {
+            let beside = folder.join(file);
+            if beside.exists() {
+                return beside;
+            }
+        }
+        file.into()
     }
 
-    /// The same, where `~/` stands for the home folder, which a shell does not expand after `NAME=`, nor TOML at all.
+    /// As [`Self::locate`], but `~/` stands for the home folder. A shell does not expand that after
+    /// `NAME=`, and TOML never does.
     pub fn locate_with_home(&self, path: &str) -> PathBuf {
-        let home = path
-            .strip_prefix("~/")
-            .and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-        home.unwrap_or_else(|| self.locate(path))
+        if let Some(rest) = path.strip_prefix("~/")
+            && let Some(home) = std::env::home_dir()
+        {
+            return home.join(rest);
+        }
+        self.locate(path)
     }
 
+    /// Finds a text file with [`Self::locate`], and reads it.
     pub fn read_text(&self, file: &str) -> Result<String> {
         read_text(&self.locate(file))
     }
 }
 
-/// The file that a command's first word stands for.
+/// The file that a shell would run for a program's name: the path itself if it has a folder, or
+/// else the first match on `PATH`.
 pub fn find_program(program: &Path) -> Option<PathBuf> {
     if program.components().count() > 1 {
         return Some(program.to_owned());

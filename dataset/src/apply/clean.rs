@@ -1,17 +1,22 @@
-//! `clean`: removing what killed runs left, and what `apply` wrote of an OUTPUT that it did not finish.
+//! `clean`: removing what killed runs left, and what `apply` wrote of an OUTPUT that it did not
+//! finish.
+//!
+//! Each run and each `apply` keeps its working files under a scratch prefix, which holds a marker
+//! with the attempt's ID. Only what such a marker proves to be ours is removed.
 
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::store::{
     self, Access, Leftover, Owned, StoredSize, child, find_attempt, has_marker,
 };
 
-use super::foreign::Foreign;
+use super::foreign::ForeignObjects;
 use super::held_back;
-use super::place::{self, Place, Publishing, is_scratch_of_output};
+use super::place::{self, OutputPlace, Publishing, is_scratch_of_output};
 use crate::{Result, Stop};
 
-/// Removes what was abandoned at an address: a run's store, an unfinished OUTPUT, or the folder of one.
-/// Each leftover is reported when it has been dealt with, and one that fails does not stop the rest.
+/// Removes what was abandoned at an address: a run's store, an unfinished OUTPUT, or the folder of
+/// one. Each leftover is reported when it has been dealt with, and one that fails does not stop the
+/// rest.
 pub fn clean(
     address: &str,
     access: Access,
@@ -27,29 +32,38 @@ pub fn clean(
     } else {
         place::scratch_beside(name)
     };
-    // Credentials may cover only the address itself, so a failure to look beside it is no error.
+    // The address may be an unfinished OUTPUT, with a scratch prefix beside it. Credentials may
+    // cover only the address itself, so a failure to look beside it is no error.
     if !name.is_empty() && has_marker(&*parent, &scratch).unwrap_or(false) {
-        report(clean_output(&Place::of_scratch(parent, &scratch), dry_run));
+        report(clean_output(
+            &OutputPlace::of_scratch(parent, &scratch),
+            dry_run,
+        ));
         return Ok(());
     }
+    // Otherwise the address is a folder, which may hold several unfinished OUTPUTs.
     let store = open(&url)?;
     let inside = place::scratch_inside();
     for folder in store.folders("")? {
         if is_scratch_of_output(&folder) {
             report(clean_output(
-                &Place::of_scratch(store.clone(), &folder),
+                &OutputPlace::of_scratch(store.clone(), &folder),
                 dry_run,
             ));
         } else if url.is_remote() && has_marker(&*store, &child(&folder, &inside))? {
             let output = open(&store.location(&folder).into())?;
-            report(clean_output(&Place::of_scratch(output, &inside), dry_run));
+            report(clean_output(
+                &OutputPlace::of_scratch(output, &inside),
+                dry_run,
+            ));
         }
     }
     store::clean(address, access, dry_run, is_scratch_of_output, report)
 }
 
-/// What the attempt wrote of its dataset, unless that has been published and so is the user's now.
-fn unpublished(place: &Place, attempt: &str) -> Result<Option<Box<dyn Owned>>> {
+/// The files that an attempt wrote of its dataset. It returns `None` if there are none in the
+/// store, or if they have been published and so belong to the user.
+fn unpublished(place: &OutputPlace, attempt: &str) -> Result<Option<Box<dyn Owned>>> {
     let store = &*place.store;
     Ok(match place.publishing {
         Publishing::Rename => Some(Box::new(place.owned_files())),
@@ -66,7 +80,8 @@ fn unpublished(place: &Place, attempt: &str) -> Result<Option<Box<dyn Owned>>> {
     })
 }
 
-fn clean_output(place: &Place, dry_run: bool) -> Result<Leftover> {
+/// Removes one unfinished OUTPUT with its scratch prefix, unless its `apply` is still running.
+fn clean_output(place: &OutputPlace, dry_run: bool) -> Result<Leftover> {
     let store = &*place.store;
     let mut leftover = Leftover {
         location: store.location(&place.scratch),
@@ -84,26 +99,27 @@ fn clean_output(place: &Place, dry_run: bool) -> Result<Leftover> {
             ..leftover
         });
     }
-    // With the claim, no `apply` can go on with what is being removed.
+    // While we hold the claim, no `apply` can resume what is being removed.
     let scratch = if dry_run { None } else { Some(place.claim()?) };
     let attempt = scratch
         .as_ref()
         .map_or(&*found.id, |scratch| scratch.attempt());
     let mut totals = StoredSize::default();
-    let mut foreign = Foreign::default();
+    let mut foreign = ForeignObjects::default();
     if let Some(owned) = unpublished(place, attempt)? {
-        let mut name = |key: &str| foreign.add(store.location(key));
+        let mut note_foreign = |key: &str| foreign.add(store.location(key));
         if dry_run {
-            totals = owned.count_own(&mut name)?;
+            totals = owned.count_own(&mut note_foreign)?;
         } else {
-            // The journal goes first, so that it never speaks of objects that are gone.
+            // The journal is removed first, so that it never lists objects that are gone.
             super::journal::forget(store, &place.scratch)?;
-            totals = owned.remove_own(&mut name)?;
+            totals = owned.remove_own(&mut note_foreign)?;
         }
         if place.publishing == Publishing::Metadata {
             leftover.location = store.location("");
         }
     }
+    // The staged dataset has been counted above.
     let staged = place.staged();
     store.walk(&place.scratch, &mut |key, size| {
         if !key.starts_with(&staged) {

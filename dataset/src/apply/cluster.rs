@@ -1,5 +1,11 @@
-//! Sharing the work among the workers of a Dask cluster. Dask does the scheduling: a small Python
-//! program hands it our tasks, each of which runs this program on a worker.
+//! Sharing the writing of OUTPUT among the workers of a Dask cluster, for `apply --scheduler`.
+//!
+//! Dask does the scheduling. A small Python program, the driver, hands it our tasks, each of which
+//! runs chunkbench on a worker (see `worker.rs`). We talk to the driver in lines of JSON.
+//!
+//! A step is the writing of one array. A large array is cut into blocks that fit in memory. If its
+//! old and new chunks overlap too much for that, a first pass spills the blocks: it copies them to
+//! scratch, uncompressed.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
@@ -17,57 +23,69 @@ use chunkbench_storage::store::{self, Scratch, Store, child};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::job::{Job, Way, numbers_in, too_little_memory};
+use super::job::ApplyJob;
 use super::journal::{Journal, Position};
-use super::place::{self, Place};
+use super::place::{self, OutputPlace};
 use super::progress::{READING, Stage, WRITING};
-use super::task::{SPILL, TRY, Task, VERSION, Work};
+use super::steps::{Method, number_type, too_little_memory};
+use super::task::{ATTEMPT_MARKER, SPILL, Task, VERSION, Work};
 use crate::python::{Environment, Origin};
 use crate::rewrite::rechunking;
+use crate::source::Passes;
 use crate::{Error, ErrorKind, Result, Stop};
 
+/// The source code of the driver.
 const DRIVER: &str = include_str!("../../../python/share_work.py");
-/// `python -c` would import from the working folder, whose files are not the user's choice of a program.
+/// The `python -c` program that runs the driver. It first takes the working folder off the import
+/// path, so that no stray file there is run.
 const START: &str = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())";
-/// An array that was not chosen is not worth a task's start unless it is this large.
+/// An array that was not chosen goes to the cluster only from this size on, since starting a task
+/// takes time.
 const LEAST_SHARED_BYTES: u64 = 16 * MIB;
-/// Tasks are few and large, but enough of them that a slow or lost one holds up little.
+/// The number of tasks for each thread of the cluster. Tasks are few and large, but there are
+/// enough of them that a slow or lost one holds up little.
 const TASKS_PER_THREAD: u64 = 4;
+/// How often we check for Ctrl-C while we wait for the driver.
 const POLL: Duration = Duration::from_millis(50);
-/// How often a task looks whether it is still wanted.
+/// How often a task checks whether its attempt is still running.
 pub(super) const TASK_POLL: Duration = Duration::from_millis(500);
 
-/// A line from the Python program. Each sets only its own fields.
+/// One line from the driver. Each kind of reply sets only its own fields.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reply {
+struct DriverReply {
     error: Option<String>,
     fix: Option<String>,
-    /// The most threads of one worker, and those of all.
+    /// The largest number of threads that one worker has.
     threads: u64,
+    /// The number of threads of all workers together.
     all_threads: u64,
-    /// The place of a task that is done.
+    /// The index of a task that has just finished.
     done: Option<usize>,
 }
 
+/// A connection to a Dask cluster. Dropping it ends the driver and the tasks.
 pub(super) struct Cluster {
+    /// The driver's process.
     process: Child,
     requests: ChildStdin,
-    replies: Receiver<Reply>,
+    replies: Receiver<DriverReply>,
     stop: Stop,
     /// The memory of one task, which is a worker's share for one thread.
     memory: u64,
-    threads: u64,
+    /// The number of threads of all workers together.
     all_threads: u64,
-    /// What all tasks share, the store and prefix of OUTPUT's scratch, and any scratch in `--work-dir`.
+    /// The fields that all tasks share. [`Cluster::check`] sets this and the next two.
     task: Option<Task>,
+    /// The store and the key of OUTPUT's scratch prefix.
     scratch: Option<(Arc<dyn Store>, String)>,
+    /// The scratch folder in `--work-dir`, if that flag was given.
     work_dir: Option<Scratch>,
 }
 
 impl Cluster {
     /// Connects to the scheduler, and refuses a job that it cannot share.
-    pub(super) fn connect(job: &Job, address: &str) -> Result<Self> {
+    pub(super) fn connect(job: &ApplyJob, address: &str) -> Result<Self> {
         if job.target.dataset.format.features().one_file {
             return Err(
                 Error::invalid("several machines cannot write one HDF5 file")
@@ -81,7 +99,7 @@ impl Cluster {
             }) => path,
             _ => "python3",
         };
-        // In a group of its own, so that Ctrl-C reaches only us.
+        // The driver gets its own process group, so that Ctrl-C reaches only us.
         let mut command = Command::new(python);
         host::process::in_own_group(&mut command);
         let spawned = command
@@ -99,21 +117,24 @@ impl Cluster {
         };
         let (sender, replies) = mpsc::channel();
         std::thread::spawn(move || {
-            let lines = BufReader::new(output)
+            for line in BufReader::new(output)
                 .lines()
-                .map_while(std::result::Result::ok);
-            lines
-                .filter_map(|line| serde_json::from_str(&line).ok())
-                .try_for_each(|reply| sender.send(reply))
+                .map_while(std::result::Result::ok)
+            {
+                if let Ok(reply) = serde_json::from_str(&line)
+                    && sender.send(reply).is_err()
+                {
+                    break;
+                }
+            }
         });
-        let (stop, memory) = (job.workspace.stop.clone(), job.workspace.memory);
+        let memory = job.workspace.memory;
         let mut cluster = Self {
             process,
             requests,
             replies,
-            stop,
+            stop: job.workspace.stop.clone(),
             memory,
-            threads: 1,
             all_threads: 1,
             task: None,
             scratch: None,
@@ -123,20 +144,18 @@ impl Cluster {
             &json!({"connect": address, "version": VERSION}),
             &mut |_| Ok(()),
         )?;
-        (cluster.threads, cluster.all_threads) = (reply.threads.max(1), reply.all_threads.max(1));
-        cluster.memory = memory / cluster.threads;
+        let threads = reply.threads.max(1);
+        cluster.all_threads = reply.all_threads.max(1);
+        cluster.memory = memory / threads;
         for step in &job.steps {
-            if let Way::Rewrite(_, needs) = &step.way
+            if let Method::Rewrite(_, needs) = &step.method
                 && needs.least_memory() > cluster.memory
             {
-                let what = format!(
-                    "with a task on each of a worker's {} threads, it needs",
-                    cluster.threads
-                );
+                let what = format!("with a task on each of a worker's {threads} threads, it needs");
                 return Err(too_little_memory(
                     &step.path,
                     &what,
-                    needs.least_memory() * cluster.threads,
+                    needs.least_memory() * threads,
                     memory,
                 ));
             }
@@ -144,27 +163,30 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Sends a request, and gives its last reply. `on_done` is told of each task that ends before that.
+    /// Sends a request to the driver, and returns the final reply. `on_done` is called with the
+    /// index of each task that finishes before that.
     fn ask(
         &mut self,
         request: &Value,
         on_done: &mut dyn FnMut(usize) -> Result<()>,
-    ) -> Result<Reply> {
-        // If this fails the program has ended, which the wait below reports.
+    ) -> Result<DriverReply> {
+        // If this fails the driver has ended, which the loop below reports.
         let _ = writeln!(self.requests, "{request}");
         loop {
             self.stop.check()?;
             match self.replies.recv_timeout(POLL) {
-                Ok(Reply {
+                Ok(DriverReply {
                     error: Some(cause),
                     fix,
                     ..
                 }) => {
-                    return Err(fix
-                        .iter()
-                        .fold(Error::new(ErrorKind::Store, cause), Error::with_fix));
+                    let error = Error::new(ErrorKind::Store, cause);
+                    return Err(match fix {
+                        Some(fix) => error.with_fix(fix),
+                        None => error,
+                    });
                 }
-                Ok(Reply {
+                Ok(DriverReply {
                     done: Some(task), ..
                 }) => on_done(task)?,
                 Ok(reply) => return Ok(reply),
@@ -178,17 +200,16 @@ impl Cluster {
         }
     }
 
-    /// Fails unless every worker reaches INPUT, OUTPUT and the scratch.
-    pub(super) fn check(&mut self, job: &Job, output: &Place) -> Result<()> {
-        let (marker, attempt) = (
-            child(&output.scratch, TRY),
-            format!("{} {}", std::process::id(), jiff::Timestamp::now()),
-        );
-        let earlier = output.store.get(&marker)?.is_some();
+    /// Announces this attempt to the workers, and fails unless each of them reaches INPUT, OUTPUT
+    /// and the scratch.
+    pub(super) fn check(&mut self, job: &ApplyJob, output: &OutputPlace) -> Result<()> {
+        let marker = child(&output.scratch, ATTEMPT_MARKER);
+        let attempt = format!("{} {}", std::process::id(), jiff::Timestamp::now());
+        let had_earlier_attempt = output.store.get(&marker)?.is_some();
         output.store.put(&marker, attempt.as_bytes())?;
         self.scratch = Some((output.store.clone(), output.scratch.clone()));
-        if earlier {
-            // The tasks of a killed try end once they have seen that another has begun.
+        if had_earlier_attempt {
+            // The tasks of a killed attempt end once they have seen the new marker.
             std::thread::sleep(3 * TASK_POLL);
         }
         let request = job.request.for_worker(job.workspace.memory)?;
@@ -203,13 +224,10 @@ impl Cluster {
                 "{:016x}",
                 chunkbench_model::random::digest(&output.store.location(&output.key))
             );
-            work_dir = Some(
-                store.location(
-                    self.work_dir
-                        .insert(Scratch::take_over(store.clone(), &name)?)
-                        .key(),
-                ),
-            );
+            let scratch = self
+                .work_dir
+                .insert(Scratch::take_over(store.clone(), &name)?);
+            work_dir = Some(store.location(scratch.key()));
         }
         let task = Task {
             request,
@@ -224,6 +242,7 @@ impl Cluster {
             .map(drop)
     }
 
+    /// Runs one task for each of `works`, and waits for all. `on_done` is as in [`Cluster::ask`].
     fn run(
         &mut self,
         works: Vec<Work>,
@@ -241,37 +260,38 @@ impl Cluster {
         self.ask(&json!({"tasks": tasks}), on_done).map(drop)
     }
 
-    /// Has the workers take a step. It returns false, and does nothing, if this process should take the step itself.
-    pub(super) fn take_on(
+    /// Has the workers write the array of step number `step`. It returns false, and does nothing,
+    /// if this process should write the array itself.
+    pub(super) fn run_step(
         &mut self,
-        job: &Job,
+        job: &ApplyJob,
         step: usize,
         array: &ArrayMeta,
         journal: &mut Journal,
         stage: &Stage,
     ) -> Result<bool> {
-        let (planned, is_chosen) = (&job.steps[step], |path| {
-            job.target
-                .changes
-                .iter()
-                .any(|change| change.parts.contains(path))
-        });
+        let planned = &job.steps[step];
         // A matrix that changes its encoding lies in this machine's scratch.
-        if job.reencoded(&planned.path).is_some()
-            || (planned.bytes < LEAST_SHARED_BYTES && !is_chosen(&planned.path))
+        if job.reencoded(&planned.path).is_some() {
+            return Ok(false);
+        }
+        let changes = &job.target.changes;
+        if planned.bytes < LEAST_SHARED_BYTES
+            && !changes
+                .iter()
+                .any(|change| change.parts.contains(&planned.path))
         {
             return Ok(false);
         }
-        let (Way::Rewrite(grain, needs), Some(dtype)) = (&planned.way, numbers_in(array)) else {
-            return self
-                .run(vec![Work::Step(step)], &mut |_| Ok(()))
-                .map(|()| true);
+        let (Method::Rewrite(grain, needs), Some(dtype)) = (&planned.method, number_type(array))
+        else {
+            self.run(vec![Work::Step(step)], &mut |_| Ok(()))?;
+            return Ok(true);
         };
-        let passes =
-            rechunking(&array.shape, dtype, grain, &array.layout).plan(needs.room(self.memory, 1));
-        // Scratch in --work-dir does not outlive a try.
-        let kept = self.work_dir.is_none();
+        let passes = rechunking(&array.shape, dtype, grain, &array.layout)
+            .plan(needs.block_memory(self.memory, 1));
         journal.advance(|position| {
+            // Block numbers from another plan mean nothing in this one.
             if position.passes.as_ref() != Some(&passes) {
                 *position = Position {
                     steps: position.steps,
@@ -279,77 +299,84 @@ impl Cluster {
                     ..Position::default()
                 };
             }
-            position.spilled.retain(|_| kept);
+            // Scratch in --work-dir does not outlive an attempt.
+            if self.work_dir.is_some() {
+                position.spilled.clear();
+            }
         })?;
-        let tasks = self.all_threads * TASKS_PER_THREAD;
-        for spilling in [true, false] {
-            let Some(blocks) = (if spilling {
-                passes.spill.as_ref()
-            } else {
-                Some(&passes.write)
-            }) else {
-                continue;
-            };
-            let done = if spilling {
-                &journal.position().spilled
-            } else {
-                &journal.position().written
-            };
-            let ranges = share(blocks.count(), blocks.per_shard(), done, tasks);
-            let work = |range: &Range<u64>| {
-                let (to_spill, to_write) = if spilling {
-                    (range.clone(), 0..0)
-                } else {
-                    (0..0, range.clone())
-                };
-                Work::Blocks {
-                    step,
-                    passes: passes.clone(),
-                    to_spill,
-                    to_write,
-                }
-            };
-            let weight = if spilling {
-                READING
-            } else {
-                WRITING + READING * u64::from(passes.spill.is_none())
-            };
-            self.run(ranges.iter().map(work).collect(), &mut |task| {
-                let range = ranges[task].clone();
-                stage.advance(planned.bytes / blocks.count() * (range.end - range.start) * weight);
-                journal.advance(|position| {
-                    if spilling {
-                        &mut position.spilled
-                    } else {
-                        &mut position.written
-                    }
-                    .extend(range);
-                })?;
-                journal.save()
-            })?;
-        }
+        self.run_passes(step, planned.bytes, &passes, journal, stage)?;
         if passes.spill.is_some() {
             // The step must count as done before its scratch is gone.
-            journal.advance(|position| {
-                *position = Position {
-                    steps: step + 1,
-                    ..Position::default()
-                }
-            })?;
+            journal.finish_steps(step + 1)?;
             journal.save()?;
-            self.work_dir
-                .iter()
-                .try_for_each(|scratch| scratch.store().delete(&child(scratch.key(), SPILL)))?;
-            self.scratch
-                .iter()
-                .try_for_each(|(store, prefix)| store.delete(&child(prefix, SPILL)))?;
+            if let Some(scratch) = &self.work_dir {
+                scratch.store().delete(&child(scratch.key(), SPILL))?;
+            }
+            if let Some((store, prefix)) = &self.scratch {
+                store.delete(&child(prefix, SPILL))?;
+            }
         }
         Ok(true)
     }
+
+    /// Has the workers spill, and then write, the blocks of a step that the journal does not list
+    /// yet. `bytes` is the array's uncompressed size.
+    fn run_passes(
+        &mut self,
+        step: usize,
+        bytes: u64,
+        passes: &Passes,
+        journal: &mut Journal,
+        stage: &Stage,
+    ) -> Result<()> {
+        let tasks = self.all_threads * TASKS_PER_THREAD;
+        let mut work_per_byte = READING + WRITING;
+        if let Some(blocks) = &passes.spill {
+            let ranges = divide_blocks(
+                blocks.count(),
+                blocks.per_shard(),
+                &journal.position().spilled,
+                tasks,
+            );
+            let works = ranges.iter().map(|range| Work::Blocks {
+                step,
+                passes: passes.clone(),
+                to_spill: range.clone(),
+                to_write: 0..0,
+            });
+            self.run(works.collect(), &mut |task| {
+                let range = ranges[task].clone();
+                stage.advance(bytes / blocks.count() * (range.end - range.start) * READING);
+                journal.advance(|position| position.spilled.extend(range))?;
+                journal.save()
+            })?;
+            work_per_byte = WRITING;
+        }
+        let blocks = &passes.write;
+        let ranges = divide_blocks(
+            blocks.count(),
+            blocks.per_shard(),
+            &journal.position().written,
+            tasks,
+        );
+        let works = ranges.iter().map(|range| Work::Blocks {
+            step,
+            passes: passes.clone(),
+            to_spill: 0..0,
+            to_write: range.clone(),
+        });
+        self.run(works.collect(), &mut |task| {
+            let range = ranges[task].clone();
+            stage.advance(bytes / blocks.count() * (range.end - range.start) * work_per_byte);
+            journal.advance(|position| position.written.extend(range))?;
+            journal.save()
+        })
+    }
 }
 
-/// Cuts the blocks that are not done into about this many runs, each made of whole groups of `together` blocks.
-fn share(count: u64, together: u64, done: &BTreeSet<u64>, tasks: u64) -> Vec<Range<u64>> {
+/// Divides the blocks `0..count` that are not `done` into about `tasks` ranges. Each range is made
+/// of whole groups of `together` blocks, so that no two tasks write one shard.
+fn divide_blocks(count: u64, together: u64, done: &BTreeSet<u64>, tasks: u64) -> Vec<Range<u64>> {
     let longest = (count / together).div_ceil(tasks) * together;
     let mut ranges: Vec<Range<u64>> = Vec::new();
     for start in (0..count)
@@ -358,7 +385,7 @@ fn share(count: u64, together: u64, done: &BTreeSet<u64>, tasks: u64) -> Vec<Ran
     {
         match ranges.last_mut() {
             Some(last) if last.end == start && last.end - last.start < longest => {
-                last.end += together
+                last.end += together;
             }
             _ => ranges.push(start..start + together),
         }
@@ -368,9 +395,10 @@ fn share(count: u64, together: u64, done: &BTreeSet<u64>, tasks: u64) -> Vec<Ran
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        // Tasks that still run end when they see this. If it fails, the next try tells them.
+        // Running tasks end when they see that the marker is gone. If deleting it fails, the next
+        // attempt replaces it.
         if let Some((store, prefix)) = &self.scratch {
-            let _ = store.delete(&child(prefix, TRY));
+            let _ = store.delete(&child(prefix, ATTEMPT_MARKER));
         }
         let _ = self.process.kill();
         let _ = self.process.wait();
@@ -387,9 +415,12 @@ mod tests {
 
     #[test]
     fn tasks_take_whole_shards_and_leave_out_what_is_done() {
-        assert_eq!(share(12, 2, &BTreeSet::new(), 3), [0..4, 4..8, 8..12]);
         assert_eq!(
-            share(12, 2, &BTreeSet::from([2, 3, 10, 11]), 3),
+            divide_blocks(12, 2, &BTreeSet::new(), 3),
+            [0..4, 4..8, 8..12]
+        );
+        assert_eq!(
+            divide_blocks(12, 2, &BTreeSet::from([2, 3, 10, 11]), 3),
             [0..2, 4..8, 8..10]
         );
     }

@@ -1,18 +1,22 @@
-//! Objects at OUTPUT that are not ours, as a message names them.
+//! Foreign objects: files under OUTPUT that this `apply` did not write. They are never removed, and
+//! messages name them.
 
 use std::fmt;
 
 use chunkbench_model::units;
 
+/// The most foreign objects that a message names. The rest are only counted.
 const MOST_NAMED: usize = 10;
 
+/// A list of foreign objects, which prints as their locations.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Foreign {
+pub(super) struct ForeignObjects {
+    /// The locations of the first [`MOST_NAMED`] objects.
     first: Vec<String>,
     count: u64,
 }
 
-impl Foreign {
+impl ForeignObjects {
     pub(super) fn add(&mut self, location: String) {
         if self.first.len() < MOST_NAMED {
             self.first.push(location);
@@ -20,7 +24,8 @@ impl Foreign {
         self.count += 1;
     }
 
-    /// Adds what stays in a scratch prefix, unless something in it has been named already.
+    /// Adds the files and folders that stay in a scratch prefix, except a folder with an object
+    /// that is named already.
     pub(super) fn add_unless_named(&mut self, locations: Vec<String>) {
         for location in locations {
             if !self.first.iter().any(|named| named.starts_with(&location)) {
@@ -33,18 +38,48 @@ impl Foreign {
         self.count == 0
     }
 
-    /// A sentence that says that they stay, unless there are none.
+    /// A sentence that tells the user that the objects were not removed, or `None` if there are
+    /// none.
     pub(super) fn left_alone(&self) -> Option<String> {
         (!self.is_empty()).then(|| format!("left alone what this apply did not write: {self}"))
     }
 }
 
-impl fmt::Display for Foreign {
+impl fmt::Display for ForeignObjects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.first.join(", "))?;
         match self.count - self.first.len() as u64 {
             0 => Ok(()),
             more => write!(f, " and {} more", units::count(more)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ten_objects_are_named_and_the_rest_counted() {
+        let mut foreign = ForeignObjects::default();
+        assert_eq!(foreign.left_alone(), None);
+        for number in 0..13 {
+            foreign.add(number.to_string());
+        }
+        assert_eq!(
+            foreign.to_string(),
+            "0, 1, 2, 3, 4, 5, 6, 7, 8, 9 and 3 more"
+        );
+    }
+
+    #[test]
+    fn a_folder_is_not_named_after_an_object_in_it() {
+        let mut foreign = ForeignObjects::default();
+        foreign.add("scratch/dataset/notes.txt".into());
+        foreign.add_unless_named(vec!["scratch/dataset".into(), "scratch/other".into()]);
+        assert_eq!(
+            foreign.to_string(),
+            "scratch/dataset/notes.txt, scratch/other"
+        );
     }
 }

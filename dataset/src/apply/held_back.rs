@@ -1,7 +1,8 @@
 //! A Zarr store in a bucket, whose metadata stays in memory until all else is written and verified.
 //! A server cannot rename a store, so this is what keeps others from opening half of one.
 //!
-//! Its listings show only what is a part of the dataset: neither our scratch prefix, nor what others put beside it.
+//! Listings of this store show only the parts of the dataset: neither our scratch prefix (the
+//! folder of working files inside the store), nor what others put beside the dataset.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -16,20 +17,24 @@ use chunkbench_storage::store::{
 
 use crate::Result;
 
-/// The names of Zarr's metadata, in the order in which those of the root go up.
+/// The names of Zarr's metadata documents, in the order in which the root's are uploaded.
 const DOCUMENTS: [&str; 5] = [".zattrs", ".zmetadata", ".zarray", ".zgroup", "zarr.json"];
-/// Those that make a store open.
+/// The documents whose presence at the root lets a reader open the store.
 const ROOT_DOCUMENTS: [&str; 3] = [".zarray", ".zgroup", "zarr.json"];
 
-pub(super) struct HeldBack {
+/// A store that keeps Zarr metadata in memory, and passes all other objects on to the server.
+pub(super) struct HeldBackStore {
+    /// The store on the server.
     store: Arc<dyn Store>,
-    /// `None` once the metadata is on the server.
+    /// The metadata documents. It is `None` in the view of a store that has been published.
     held: Option<Memory>,
+    /// The key of the scratch prefix.
     scratch: String,
-    /// The digests of the paths of the dataset's arrays and other files.
+    /// The hashes of the paths of the dataset's arrays and other files.
     members: Arc<HashSet<u64>>,
 }
 
+/// Whether a key names a Zarr metadata document.
 fn is_document(key: &str) -> bool {
     DOCUMENTS.contains(&split(key).1)
 }
@@ -37,18 +42,16 @@ fn is_document(key: &str) -> bool {
 /// The name of the metadata that makes a store a Zarr root, if it has any.
 pub(super) fn root_document(store: &dyn Store) -> Result<Option<&'static str>> {
     for name in ROOT_DOCUMENTS {
-        if store
-            .read(name, &Span::Range(0..0), &mut Buffer::default())?
-            .size
-            .is_some()
-        {
+        let reply = store.read(name, &Span::Range(0..0), &mut Buffer::default())?;
+        if reply.size.is_some() {
             return Ok(Some(name));
         }
     }
     Ok(None)
 }
 
-impl HeldBack {
+impl HeldBackStore {
+    /// Wraps the store into which `dataset` will be written.
     pub(super) fn new(store: Arc<dyn Store>, scratch: &str, dataset: &DatasetMeta) -> Self {
         let arrays = dataset.arrays().map(|(path, _)| digest(path));
         let members = arrays
@@ -62,7 +65,7 @@ impl HeldBack {
         }
     }
 
-    /// The same store with the metadata that is on the server.
+    /// A view of this store that reads metadata from the server, as other readers do.
     pub(super) fn as_published(&self) -> Self {
         Self {
             store: self.store.clone(),
@@ -72,7 +75,8 @@ impl HeldBack {
         }
     }
 
-    /// Whether a reader would take an object at this key for a part of the dataset, or for a dataset in its place.
+    /// Whether a reader would take an object at this key for a part of the dataset, or for a
+    /// dataset in its place.
     pub(super) fn would_hold(&self, key: &str) -> bool {
         if key.split('/').next() == Some(&self.scratch) {
             return false;
@@ -85,7 +89,7 @@ impl HeldBack {
                 .any(|path| self.members.contains(&digest(path)))
     }
 
-    /// Adds the metadata that is held back to what is on the server.
+    /// Adds the size of the metadata in memory to `totals`, the size of the objects on the server.
     pub(super) fn with_metadata(&self, mut totals: StoredSize) -> Result<StoredSize> {
         if let Some(held) = &self.held {
             held.walk("", &mut |_, size| totals.add(size))?;
@@ -98,29 +102,33 @@ impl HeldBack {
         let mut keys = Vec::new();
         if let Some(held) = &self.held {
             held.walk("", &mut |key, _| {
-                keys.extend(key.contains('/').then(|| key.to_owned()))
+                if key.contains('/') {
+                    keys.push(key.to_owned());
+                }
             })?;
         }
         parallel::each(parallel::IN_FLIGHT, keys, |key| self.release(&key))
     }
 
-    /// Sends the metadata of the root, by which the store opens.
+    /// Sends the root's metadata to the server. From then on, readers can open the store.
     pub(super) fn release_root(&self) -> Result<()> {
         DOCUMENTS
             .into_iter()
             .try_for_each(|name| self.release(name))
     }
 
+    /// Sends one document to the server, if there is one at this key.
     fn release(&self, key: &str) -> Result<()> {
         let mut bytes = Buffer::default();
-        match &self.held {
-            Some(held) if held.read(key, &Span::Whole, &mut bytes)?.size.is_some() => {
-                self.store.put(key, &bytes)
-            }
-            _ => Ok(()),
+        if let Some(held) = &self.held
+            && held.read(key, &Span::Whole, &mut bytes)?.size.is_some()
+        {
+            self.store.put(key, &bytes)?;
         }
+        Ok(())
     }
 
+    /// The store that a key belongs in: memory for metadata, and the server for all else.
     fn holder_of(&self, key: &str) -> &dyn Store {
         match &self.held {
             Some(held) if is_document(key) => held,
@@ -129,7 +137,7 @@ impl HeldBack {
     }
 }
 
-impl Read for HeldBack {
+impl Read for HeldBackStore {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         self.holder_of(key).read(key, span, out)
     }
@@ -139,7 +147,7 @@ impl Read for HeldBack {
     }
 }
 
-impl Store for HeldBack {
+impl Store for HeldBackStore {
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
         self.holder_of(key).create(key)
     }

@@ -13,11 +13,12 @@ use crate::{Error, Result, Stop};
 /// INPUT, with the state in which its files were when it was first read.
 pub(super) struct WatchedInput {
     pub(super) dataset: Dataset,
-    /// Taken before the first byte was read.
+    /// The state of the files, taken before the first byte was read.
     at_opening: OnceLock<Snapshot>,
 }
 
-/// Adds the files outside INPUT that hold some of its values, such as the sources of a virtual dataset.
+/// Adds the files outside INPUT that hold some of its values, such as the sources of a virtual
+/// dataset.
 fn with_sources(mut snapshot: Snapshot, input: &dyn Contents) -> Snapshot {
     for path in input.source_files() {
         snapshot.add_path(&path.to_string_lossy(), &path);
@@ -37,7 +38,7 @@ impl WatchedInput {
         })
     }
 
-    /// Reads its metadata. The first call notes the state of its files before it does so.
+    /// Reads INPUT's metadata. The first call notes the state of the files before it does so.
     pub(super) fn contents(&self, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
         let named = |error: Error| error.within(self.dataset.url().safe_name("INPUT"));
         if self.at_opening.get().is_some() {
@@ -50,12 +51,13 @@ impl WatchedInput {
         Ok(contents)
     }
 
-    /// The state of all its files when it was first read.
+    /// The state of INPUT's files when they were first read.
     pub(super) fn at_opening(&self) -> Snapshot {
         *self.at_opening.get().expect("a job opens its INPUT")
     }
 
-    /// Whether any of its files has changed since then, or a folder or a glob now stands for other files.
+    /// Whether any file has changed since INPUT was first read, or a folder or a glob now stands
+    /// for other files.
     pub(super) fn has_changed(&self, opened: &dyn Contents, workspace: &Workspace) -> Result<bool> {
         let now = match self.dataset.address.concat {
             Some(_) => Snapshot::of(&Dataset::open(&self.dataset.address, &workspace.stop)?)?,
@@ -64,14 +66,11 @@ impl WatchedInput {
         Ok(with_sources(now, opened).version != self.at_opening().version)
     }
 
-    /// Its files, and for a join their folder too, since a new file there would become part of INPUT.
+    /// The addresses of INPUT's files, and for a join their folder too, since a new file there
+    /// would become part of INPUT.
     fn addresses(&self) -> impl Iterator<Item = StoreUrl> {
-        let folder = self
-            .dataset
-            .address
-            .concat
-            .as_ref()
-            .map(|_| self.dataset.url());
+        let is_join = self.dataset.address.concat.is_some();
+        let folder = is_join.then(|| self.dataset.url());
         self.dataset.file_urls().chain(folder)
     }
 
@@ -81,7 +80,7 @@ impl WatchedInput {
             .try_for_each(|input| open::check_outside(address, &input, what))
     }
 
-    /// Fails if INPUT lies where an unfinished OUTPUT does.
+    /// Fails if INPUT lies in `location`, where OUTPUT or its scratch is written.
     pub(super) fn check_not_in(&self, location: &str) -> Result<()> {
         if self
             .addresses()

@@ -1,4 +1,5 @@
-//! What has been written of a Zarr OUTPUT, so that the same command can go on from there.
+//! The journal: a record of how much of a Zarr OUTPUT has been written, so that the same command
+//! can resume after an interruption. It lies in OUTPUT's scratch prefix.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,49 +12,58 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::source::Passes;
 
-/// Two objects take turns, since a kill may leave the one that is being written empty.
+/// The journal is saved to these two objects in turn, since a kill may leave the one that is being
+/// written empty.
 const SLOTS: [&str; 2] = ["progress-a.json", "progress-b.json"];
-/// How often the position is saved. A server takes a round trip for it.
+/// How often the position is saved on a disk.
 const ON_DISK_EVERY: Duration = Duration::from_millis(50);
+/// How often the position is saved on a server, where that takes a round trip.
 const ON_SERVER_EVERY: Duration = Duration::from_millis(500);
-/// How often a disk is made to hold what was written, for the sake of a machine that loses power.
+/// How often a disk is synced, so that little work is lost if the machine loses power.
 const SYNC_EVERY: Duration = Duration::from_secs(30);
 
-/// A place in the work.
+/// How far the writing has got. A step is the writing of one array.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Position {
     /// How many of the job's steps are done.
     pub(super) steps: usize,
-    /// The plan of the next step. The rest holds only for this plan.
+    /// How the next step is cut into blocks. The fields below are valid only for this plan.
     pub(super) passes: Option<Passes>,
-    /// The first chunk of the first object that may not be whole.
+    /// The grid coordinates of the first chunk of the first object (a shard or a chunk) that may be
+    /// incomplete.
     pub(super) chunk: Option<Vec<u64>>,
-    /// The blocks that a cluster has put into scratch, and those that it has written.
+    /// The numbers of the blocks that a cluster has copied to scratch.
     pub(super) spilled: BTreeSet<u64>,
+    /// The numbers of the blocks that a cluster has written to OUTPUT.
     pub(super) written: BTreeSet<u64>,
 }
 
+/// The contents of one journal object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Entry {
-    /// Stands for INPUT as it was, and for the dataset that is being made of it.
+struct JournalEntry {
+    /// A hash of INPUT's version, OUTPUT's metadata and the attempt's ID.
     job: u64,
-    /// Counts the entries, so that the later of the two is known.
+    /// A serial number, which tells which of the two objects is the later one.
     number: u64,
-    /// The machine's boot ID. After a reboot only `synced` counts, since later writes may not have reached the disk.
+    /// The machine's boot ID. After a reboot only `synced` counts, since later writes may not have
+    /// reached the disk.
     boot: String,
+    /// The position when the entry was saved.
     latest: Position,
+    /// The position when the disk was last synced.
     synced: Position,
 }
 
+/// The current position, which is saved to the store from time to time.
 pub(super) struct Journal {
     store: Arc<dyn Store>,
     prefix: String,
-    entry: Entry,
+    entry: JournalEntry,
     saved_at: Instant,
     synced_at: Instant,
 }
 
-/// Removes the journal under a prefix, so that the next try starts again.
+/// Removes the journal under a prefix, so that the next attempt starts again.
 pub(super) fn forget(store: &dyn Store, prefix: &str) -> Result<()> {
     SLOTS
         .iter()
@@ -61,51 +71,44 @@ pub(super) fn forget(store: &dyn Store, prefix: &str) -> Result<()> {
 }
 
 impl Journal {
-    /// The journal under a prefix, if it is of this job.
+    /// Loads the journal under a prefix. It returns `None` if there is none, or if its hash is not
+    /// `job`.
     pub(super) fn find(store: &Arc<dyn Store>, prefix: &str, job: u64) -> Result<Option<Self>> {
         let mut entries = Vec::new();
         for slot in SLOTS {
-            entries.extend(
-                store
-                    .get(&child(prefix, slot))?
-                    .and_then(|bytes| serde_json::from_slice::<Entry>(&bytes).ok()),
-            );
+            if let Some(bytes) = store.get(&child(prefix, slot))?
+                && let Ok(entry) = serde_json::from_slice::<JournalEntry>(&bytes)
+            {
+                entries.push(entry);
+            }
         }
-        let Some(mut entry) = entries
-            .into_iter()
-            .max_by_key(|entry| entry.number)
-            .filter(|entry| entry.job == job)
-        else {
+        let latest = entries.into_iter().max_by_key(|entry| entry.number);
+        let Some(mut entry) = latest.filter(|entry| entry.job == job) else {
             return Ok(None);
         };
-        if !store.waits() && entry.boot != host::boot_id() {
+        let is_on_disk = !store.waits();
+        if is_on_disk && entry.boot != host::boot_id() {
             entry.latest = entry.synced.clone();
         }
-        Ok(Some(Self::with(store, prefix, entry)))
+        Ok(Some(Self::from_entry(store, prefix, entry)))
     }
 
-    /// A new journal, in place of any that is there.
+    /// Starts a new journal, and overwrites both objects of any earlier one.
     pub(super) fn start(store: &Arc<dyn Store>, prefix: &str, job: u64) -> Result<Self> {
-        let mut journal = Self::with(
-            store,
-            prefix,
-            Entry {
-                job,
-                ..Entry::default()
-            },
-        );
-        SLOTS.iter().try_for_each(|_| journal.save())?;
+        let entry = JournalEntry {
+            job,
+            ..JournalEntry::default()
+        };
+        let mut journal = Self::from_entry(store, prefix, entry);
+        for _ in SLOTS {
+            journal.save()?;
+        }
         Ok(journal)
     }
 
-    fn with(store: &Arc<dyn Store>, prefix: &str, entry: Entry) -> Self {
-        let (entry, now) = (
-            Entry {
-                boot: host::boot_id(),
-                ..entry
-            },
-            Instant::now(),
-        );
+    fn from_entry(store: &Arc<dyn Store>, prefix: &str, mut entry: JournalEntry) -> Self {
+        entry.boot = host::boot_id();
+        let now = Instant::now();
         Self {
             store: store.clone(),
             prefix: prefix.into(),
@@ -119,7 +122,17 @@ impl Journal {
         &self.entry.latest
     }
 
-    /// Moves on, and saves that if the last saving is a while ago.
+    /// Records that the first `steps` steps are done, and that the next has not begun.
+    pub(super) fn finish_steps(&mut self, steps: usize) -> Result<()> {
+        self.advance(|position| {
+            *position = Position {
+                steps,
+                ..Position::default()
+            }
+        })
+    }
+
+    /// Changes the position, and saves it if the last save was long enough ago.
     pub(super) fn advance(&mut self, change: impl FnOnce(&mut Position)) -> Result<()> {
         change(&mut self.entry.latest);
         let every = if self.store.waits() {
@@ -134,25 +147,95 @@ impl Journal {
         }
     }
 
+    /// Saves the position now. A disk is synced first, if that is due.
     pub(super) fn save(&mut self) -> Result<()> {
-        if let Some(folder) = self
-            .store
-            .path(&self.prefix)
-            .filter(|_| self.synced_at.elapsed() >= SYNC_EVERY)
+        if let Some(folder) = self.store.path(&self.prefix)
+            && self.synced_at.elapsed() >= SYNC_EVERY
         {
             host::disk::sync(&folder)?;
-            (self.entry.synced, self.synced_at) = (self.entry.latest.clone(), Instant::now());
+            self.entry.synced = self.entry.latest.clone();
+            self.synced_at = Instant::now();
         }
         self.entry.number += 1;
-        let slot = child(
-            &self.prefix,
-            SLOTS[self.entry.number as usize % SLOTS.len()],
-        );
-        self.store.put(
-            &slot,
-            &serde_json::to_vec(&self.entry).expect("an entry is plain data"),
-        )?;
+        let slot = SLOTS[self.entry.number as usize % SLOTS.len()];
+        let json = serde_json::to_vec(&self.entry).expect("an entry is plain data");
+        self.store.put(&child(&self.prefix, slot), &json)?;
         self.saved_at = Instant::now();
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chunkbench_storage::store::Memory;
+
+    use super::*;
+
+    const JOB: u64 = 7;
+
+    /// A store whose journal was saved after 3 steps, and again after 4.
+    fn store_with_journal() -> Arc<dyn Store> {
+        let store: Arc<dyn Store> = Arc::new(Memory::default());
+        let mut journal = Journal::start(&store, "scratch", JOB).unwrap();
+        for steps in [3, 4] {
+            journal.entry.latest.steps = steps;
+            journal.save().unwrap();
+        }
+        store
+    }
+
+    fn steps_done(store: &Arc<dyn Store>, job: u64) -> Option<usize> {
+        let journal = Journal::find(store, "scratch", job).unwrap()?;
+        Some(journal.position().steps)
+    }
+
+    #[test]
+    fn only_the_same_job_resumes_from_the_last_save() {
+        let store = store_with_journal();
+        assert_eq!(steps_done(&store, JOB), Some(4));
+        assert_eq!(steps_done(&store, JOB + 1), None);
+    }
+
+    #[test]
+    fn a_kill_while_saving_loses_one_save_at_most() {
+        let mut found = SLOTS.map(|slot| {
+            let store = store_with_journal();
+            store.put(&child("scratch", slot), b"").unwrap();
+            steps_done(&store, JOB)
+        });
+        found.sort_unstable();
+        assert_eq!(found, [Some(3), Some(4)]);
+    }
+
+    #[test]
+    fn a_new_journal_hides_the_old_one_and_a_forgotten_one_is_gone() {
+        let store = store_with_journal();
+        Journal::start(&store, "scratch", JOB).unwrap();
+        assert_eq!(steps_done(&store, JOB), Some(0));
+        forget(&*store, "scratch").unwrap();
+        assert_eq!(steps_done(&store, JOB), None);
+    }
+
+    #[test]
+    fn after_a_reboot_only_the_synced_position_counts() {
+        let store = store_with_journal();
+        let mut journal = Journal::find(&store, "scratch", JOB).unwrap().unwrap();
+        journal.entry.boot = "an earlier boot".into();
+        journal.entry.synced.steps = 2;
+        journal.save().unwrap();
+        assert_eq!(steps_done(&store, JOB), Some(2));
+    }
+
+    #[test]
+    fn finishing_a_step_drops_the_position_inside_it() {
+        let mut journal = Journal::find(&store_with_journal(), "scratch", JOB)
+            .unwrap()
+            .unwrap();
+        journal
+            .advance(|position| position.chunk = Some(vec![2, 0]))
+            .unwrap();
+        journal.finish_steps(5).unwrap();
+        assert_eq!(journal.position().steps, 5);
+        assert_eq!(journal.position().chunk, None);
     }
 }

@@ -1,5 +1,8 @@
-//! Matrices that change their encoding. They are read before OUTPUT is begun, since only then is it
-//! known how long their new arrays are.
+//! Staging the matrices that change their encoding between dense, CSR and CSC.
+//!
+//! Such a matrix is converted into scratch before OUTPUT is created, since only then is it known
+//! how long its new arrays are. Its parts are the stored arrays that hold it: `data`, `indices` and
+//! `indptr`, or one dense array.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -10,39 +13,31 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::format::shown;
 
-use super::job::Job;
-use super::progress::{Meter, READING};
-use super::target::Change;
+use super::change::LayoutChange;
+use super::job::ApplyJob;
+use super::progress::{ProgressMeter, READING};
 use crate::Result;
 use crate::rewrite::new_array;
 use crate::source::{self, Data, DenseSource, Source};
 
-/// The values of new stored arrays, by their paths.
-pub(super) type Staged = HashMap<String, Arc<dyn DenseSource>>;
+/// The values of the converted matrices' parts, by the parts' paths.
+pub(super) type StagedParts = HashMap<String, Arc<dyn DenseSource>>;
 
-/// The work of [`stage`].
-pub(super) fn work(job: &Job) -> u64 {
-    job.target
-        .reencodings()
-        .map(|change| change.array.bytes.saturating_mul(READING))
-        .fold(0, u64::saturating_add)
-}
-
-/// The stored arrays of a matrix in its new encoding.
-fn new_parts(job: &Job, change: &Change) -> Result<Vec<Arc<dyn DenseSource>>> {
+/// Converts a matrix, and returns the values of its parts in the new encoding.
+fn new_parts(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseSource>>> {
     let matrix = &change.array;
     let workspace = &job.workspace;
     if source::is_large_matrix(matrix, workspace.memory) {
         return source::reencode(
             matrix,
-            &|path| job.source.numbers(path),
+            &|path| job.translated.numbers(path),
             change.new.encoding,
             workspace,
         );
     }
     let source = match matrix.layout.encoding {
-        Encoding::Dense => Source::Dense(job.source.numbers(&matrix.path)?),
-        _ => Source::Sparse(job.source.matrix(&matrix.path)?),
+        Encoding::Dense => Source::Dense(job.translated.numbers(&matrix.path)?),
+        _ => Source::Sparse(job.translated.matrix(&matrix.path)?),
     };
     let data = Data::new(source, &workspace.stop);
     Ok(match change.new.encoding.major() {
@@ -51,9 +46,13 @@ fn new_parts(job: &Job, change: &Change) -> Result<Vec<Arc<dyn DenseSource>>> {
     })
 }
 
-/// Reads those matrices into scratch, and gives the dataset with the true lengths of their new arrays.
-pub(super) fn stage<'a>(job: &'a Job, meter: &Meter) -> Result<(Cow<'a, DatasetMeta>, Staged)> {
-    let mut staged = Staged::new();
+/// Converts all matrices that change their encoding. It returns OUTPUT's metadata with the true
+/// lengths of their parts, and the values of those parts.
+pub(super) fn stage<'a>(
+    job: &'a ApplyJob,
+    meter: &ProgressMeter,
+) -> Result<(Cow<'a, DatasetMeta>, StagedParts)> {
+    let mut staged = StagedParts::new();
     let mut layouts = HashMap::new();
     for change in job.target.reencodings() {
         let path = &change.array.path;

@@ -1,6 +1,13 @@
-//! `apply`: writing all of a dataset anew, with the chosen arrays in a new layout, and verifying it.
+//! `apply`: writing all of a dataset anew, with the chosen arrays in a new layout, and verifying
+//! it.
+//!
+//! Start reading at `attempt.rs`, which runs the stages in order. `job.rs` makes the plan,
+//! `write.rs` carries it out, and `output.rs` publishes the result. INPUT and OUTPUT are the two
+//! datasets, as the command line names them.
 
+mod applied;
 mod attempt;
+mod change;
 mod choice;
 mod clean;
 mod cluster;
@@ -9,38 +16,42 @@ mod held_back;
 mod input;
 mod job;
 mod journal;
-mod judging;
 mod matrices;
 mod output;
 mod place;
 mod preview;
 mod progress;
+mod read_back;
 mod readable;
 mod request;
-mod room;
+mod resume;
 mod snapshot;
+mod space;
+mod steps;
 mod target;
 mod task;
 mod worker;
 mod write;
 
 use crate::Result;
-use job::Job;
+use job::ApplyJob;
 
-pub use attempt::{Applied, ArrayChange, Attempt};
+pub use applied::{Applied, ArrayChange};
+pub use attempt::Attempt;
 pub use clean::clean;
 pub use progress::Progress;
 pub use request::Request;
 pub use worker::apply_task;
 
-/// What [`Attempt::begin`] would start, as JSON. It writes nothing.
+/// Describes as JSON what [`Attempt::begin`] would start, for `--dry-run`. It writes nothing.
 pub fn dry_apply(request: &Request) -> Result<serde_json::Value> {
-    let job = Job::plan(request)?;
-    attempt::free_place(&job)?;
-    preview::of(&job)
+    let job = ApplyJob::plan(request)?;
+    resume::free_place(&job)?;
+    preview::describe(&job)
 }
 
-/// A number that changes whenever one of INPUT's files does, or `None` if its store may not be listed.
+/// A number that changes whenever one of INPUT's files does, or `None` if its store may not be
+/// listed.
 pub fn input_version(request: &Request) -> Result<Option<u64>> {
     let dataset = crate::open::Dataset::open(&request.input, &request.stop)?;
     Ok(snapshot::Snapshot::of(&dataset)?.version)

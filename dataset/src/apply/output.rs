@@ -1,6 +1,12 @@
-//! The unfinished dataset of one attempt: writing it, publishing it, and removing it. It touches nothing of another's.
+//! The unfinished dataset of one attempt: where to write it, how to publish it, and how to remove
+//! it.
+//!
+//! To publish is to give the dataset OUTPUT's address; `place.rs` describes the three ways. All
+//! writes go through an "owned" store, which records what this attempt wrote. So foreign objects,
+//! which somebody else wrote, are never replaced or removed.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use chunkbench_model::units::MIB;
 use chunkbench_storage::buffer::Buffer;
@@ -12,40 +18,48 @@ use chunkbench_storage::store::{
 };
 use chunkbench_storage::workspace::Workspace;
 
-use super::foreign::Foreign;
-use super::held_back::{self, HeldBack};
-use super::job::Job;
-use super::place::{Place, Publishing};
+use super::foreign::ForeignObjects;
+use super::held_back::{self, HeldBackStore};
+use super::job::ApplyJob;
+use super::place::{OutputPlace, Publishing};
 use crate::{Error, ErrorKind, Result};
 
+/// Where the dataset is kept until it is published.
 enum Unfinished {
+    /// A file or a folder inside the scratch folder.
     OnDisk(Arc<OwnedFiles>),
-    InBucket(Arc<OwnedObjects>, Arc<HeldBack>),
+    /// A Zarr store at its final address in a bucket, whose metadata is held back in memory.
+    InBucket(Arc<OwnedObjects>, Arc<HeldBackStore>),
+    /// An HDF5 file for a bucket, in a local temporary file.
     ToUpload(Arc<OwnedObjects>, Arc<UnnamedFile>),
 }
 
+/// The dataset that an attempt is making.
 pub(super) struct Output {
-    pub(super) place: Place,
+    pub(super) place: OutputPlace,
     unfinished: Unfinished,
     workspace: Workspace,
 }
 
-/// What an unfinished dataset holds.
+/// The objects that were found at an unfinished dataset.
 pub(super) struct Inventory {
+    /// The number and the size of the objects that this attempt wrote.
     pub(super) ours: StoredSize,
-    /// Others' objects under OUTPUT that no reader would take for a part of the dataset.
-    pub(super) foreign: Foreign,
+    /// The foreign objects under OUTPUT that no reader would take for a part of the dataset.
+    pub(super) foreign: ForeignObjects,
 }
 
 impl Output {
-    /// `attempt` is the ID in the marker of the place's scratch prefix. It writes nothing yet.
-    pub(super) fn new(place: Place, attempt: &str, job: &Job) -> Result<Self> {
+    /// Prepares the stores, and writes nothing yet. `attempt` is the ID in the marker of the
+    /// place's scratch prefix.
+    pub(super) fn new(place: OutputPlace, attempt: &str, job: &ApplyJob) -> Result<Self> {
         let workspace = job.workspace.clone();
         let unfinished = match place.publishing {
             Publishing::Rename => Unfinished::OnDisk(Arc::new(place.owned_files())),
             Publishing::Metadata => {
                 let owned = Arc::new(place.owned_objects(attempt, workspace.memory)?);
-                let held_back = HeldBack::new(owned.clone(), &place.scratch, &job.target.dataset);
+                let held_back =
+                    HeldBackStore::new(owned.clone(), &place.scratch, &job.target.dataset);
                 Unfinished::InBucket(owned, Arc::new(held_back))
             }
             Publishing::Upload => {
@@ -79,7 +93,7 @@ impl Output {
         }
     }
 
-    /// The same once it is published.
+    /// The store and the key to read the dataset from once it is published.
     pub(super) fn published(&self) -> (Arc<dyn Store>, String) {
         match &self.unfinished {
             Unfinished::InBucket(_, held_back) => {
@@ -91,27 +105,30 @@ impl Output {
 
     /// Whether what is at OUTPUT's address is the dataset of this attempt.
     pub(super) fn is_published(&self) -> Result<bool> {
-        let Place { store, key, .. } = &self.place;
+        let OutputPlace { store, key, .. } = &self.place;
         match &self.unfinished {
             Unfinished::OnDisk(_) => {
                 let noted = store.get(&self.place.publishing_note())?;
                 let found = store.path(key).and_then(|path| disk::identity(&path));
-                Ok(noted
-                    .zip(found)
-                    .is_some_and(|(noted, found)| *noted == *found.as_bytes()))
+                let (Some(noted), Some(found)) = (noted, found) else {
+                    return Ok(false);
+                };
+                Ok(*noted == *found.as_bytes())
             }
-            Unfinished::InBucket(owned, _) => {
-                held_back::root_document(&**store)?.map_or(Ok(false), |it| owned.is_ours(it))
-            }
+            Unfinished::InBucket(owned, _) => match held_back::root_document(&**store)? {
+                Some(document) => owned.is_ours(document),
+                None => Ok(false),
+            },
             Unfinished::ToUpload(owned, _) => owned.is_ours(key),
         }
     }
 
-    /// Fails if something of another's is at OUTPUT, or would pass for a part of the dataset.
+    /// Counts what this attempt wrote. It fails if a foreign object has OUTPUT's address, or would
+    /// pass for a part of the dataset.
     pub(super) fn take_inventory(&self) -> Result<Inventory> {
         let store = &self.place.store;
-        let mut in_the_way = Foreign::default();
-        let mut foreign = Foreign::default();
+        let mut in_the_way = ForeignObjects::default();
+        let mut foreign = ForeignObjects::default();
         let ours = match &self.unfinished {
             Unfinished::OnDisk(owned) => {
                 owned.count_own(&mut |key| in_the_way.add(store.location(key)))?
@@ -145,7 +162,7 @@ impl Output {
             .with_fix("move that away, or choose another OUTPUT"))
     }
 
-    /// Drops the parts that a killed process had uploaded.
+    /// Aborts the multipart uploads that a killed process left open.
     pub(super) fn abort_uploads(&self) -> Result<()> {
         match &self.unfinished {
             Unfinished::OnDisk(_) => Ok(()),
@@ -155,19 +172,20 @@ impl Output {
         }
     }
 
-    /// Removes what this attempt wrote of the dataset, and gives all else that it found there.
-    pub(super) fn discard(&self) -> Result<Foreign> {
+    /// Removes what this attempt wrote of the dataset, and returns the foreign objects that stay.
+    pub(super) fn discard(&self) -> Result<ForeignObjects> {
         let owned: &dyn Owned = match &self.unfinished {
             Unfinished::OnDisk(owned) => &**owned,
             Unfinished::InBucket(owned, _) | Unfinished::ToUpload(owned, _) => &**owned,
         };
-        let mut foreign = Foreign::default();
+        let mut foreign = ForeignObjects::default();
         owned.remove_own(&mut |key| foreign.add(self.place.store.location(key)))?;
         self.place.store.delete(&self.place.publishing_note())?;
         Ok(foreign)
     }
 
-    /// On a disk, closes the dataset to all but these readers, and waits until the disk holds it.
+    /// On a disk, restricts the dataset's permissions to `readers`, and syncs it. In a bucket it
+    /// does nothing.
     pub(super) fn seal(&self, readers: Readers) -> Result<()> {
         let Some(path) = self.place.store.path(&self.place.staged()) else {
             return Ok(());
@@ -176,18 +194,18 @@ impl Output {
         disk::sync(&path)
     }
 
-    /// Gives the dataset OUTPUT's address, unless something else has that. `last_check` runs just before.
+    /// Gives the dataset OUTPUT's address, unless that is taken. `last_check` runs just before, and
+    /// its error stops the publishing.
     pub(super) fn publish(&self, last_check: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        let Place { store, key, .. } = &self.place;
+        let OutputPlace { store, key, .. } = &self.place;
         let note = self.place.publishing_note();
         match &self.unfinished {
             Unfinished::OnDisk(_) => {
                 last_check()?;
                 let staged = store.path(&self.place.staged()).unwrap_or_default();
-                store.put(
-                    &note,
-                    disk::identity(&staged).unwrap_or_default().as_bytes(),
-                )?;
+                // By this note, a later attempt can tell that the dataset at OUTPUT is ours.
+                let identity = disk::identity(&staged).unwrap_or_default();
+                store.put(&note, identity.as_bytes())?;
                 disk::publish(&staged, &store.path(key).unwrap_or_default())
             }
             Unfinished::InBucket(_, held_back) => {
@@ -210,7 +228,8 @@ impl Output {
         }
     }
 
-    /// Whether the server holds the very bytes of the file that was uploaded, if one was.
+    /// Downloads an uploaded HDF5 file again, and says whether its bytes are the same. It is true
+    /// if nothing was uploaded.
     pub(super) fn upload_is_intact(&self) -> Result<bool> {
         let Unfinished::ToUpload(owned, file) = &self.unfinished else {
             return Ok(true);
@@ -220,14 +239,14 @@ impl Output {
         let threads = self.workspace.most_in_flight();
         // Each thread holds two pieces, and all of them take a quarter of the memory.
         let piece = (self.workspace.memory / 8 / threads as u64).clamp(MIB, 8 * MIB);
-        let differs = std::sync::atomic::AtomicBool::new(false);
+        let differs = AtomicBool::new(false);
         parallel::each(threads, 0..size.div_ceil(piece), |index| {
             let span = Span::Range(index * piece..(index + 1) * piece);
             let mut sent = Buffer::default();
             let mut stored = Buffer::default();
             file.read(key, &span, &mut sent)?;
             if owned.read(key, &span, &mut stored)?.size != Some(size) || *stored != *sent {
-                differs.store(true, std::sync::atomic::Ordering::Relaxed);
+                differs.store(true, Ordering::Relaxed);
             }
             Ok(())
         })?;

@@ -5,6 +5,9 @@
 //! | on a disk | into a scratch folder beside it | a rename |
 //! | Zarr in a bucket | in place, with the scratch prefix inside it | its metadata |
 //! | HDF5 in a bucket | into a temporary file, with the scratch prefix beside OUTPUT | an upload of that file |
+//!
+//! The scratch prefix is a folder with the working files of `apply`, such as its journal. A marker
+//! in it says which attempt has claimed OUTPUT.
 
 use std::sync::Arc;
 
@@ -19,14 +22,17 @@ use crate::{Error, Result, Stop};
 
 /// The name of the scratch prefix inside a Zarr store in a bucket.
 const INSIDE: &str = "apply";
-/// The end of the name of a scratch prefix beside OUTPUT. It keeps a glob such as `*.nc` from matching that.
+/// The ending of the name of a scratch prefix beside OUTPUT. It keeps a glob such as `*.nc` from
+/// matching the prefix.
 const BESIDE: &str = ".partial";
-/// A longer name would not fit in that of the scratch folder.
+/// The longest name of an OUTPUT that fits into the name of its scratch folder. A longer one is
+/// hashed.
 const LONGEST_NAME: usize = 150;
-/// In the scratch prefix: the dataset on a disk, and the object that says that it is about to appear.
+/// In the scratch prefix on a disk, the name of the unfinished dataset.
 const STAGED: &str = "dataset";
+/// In the scratch prefix, the note that says that the dataset is about to be published.
 const PUBLISHING: &str = "publishing";
-/// All that `apply` keeps in its scratch prefix, but the dataset itself.
+/// The names of all that `apply` keeps in its scratch prefix, except the dataset itself.
 const SCRATCH_NAMES: [&str; 8] = [
     "progress-a.json",
     "progress-b.json",
@@ -38,18 +44,24 @@ const SCRATCH_NAMES: [&str; 8] = [
     PUBLISHING,
 ];
 
+/// How a finished dataset gets OUTPUT's address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Publishing {
+    /// The dataset is moved out of the scratch folder.
     Rename,
+    /// The Zarr metadata is uploaded, after all chunks.
     Metadata,
+    /// The whole file is uploaded.
     Upload,
 }
 
+/// The locations of OUTPUT and of its scratch prefix.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct OutputPlace {
     pub(super) publishing: Publishing,
-    /// The store that holds the scratch prefix, and OUTPUT's key in it.
+    /// The store that holds both.
     pub(super) store: Arc<dyn Store>,
+    /// OUTPUT's key. It is empty for Zarr in a bucket, where OUTPUT is the store itself.
     pub(super) key: String,
     /// The key of the scratch prefix.
     pub(super) scratch: String,
@@ -70,12 +82,13 @@ pub(super) fn scratch_beside(name: &str) -> String {
     }
 }
 
+/// The key of the scratch prefix inside a Zarr store in a bucket.
 pub(super) fn scratch_inside() -> String {
     format!("{SCRATCH_PREFIX}{INSIDE}")
 }
 
-impl Place {
-    /// It writes nothing yet.
+impl OutputPlace {
+    /// The place of an OUTPUT in this format. Nothing is written yet.
     pub(super) fn of_output(
         address: &StoreUrl,
         format: FormatName,
@@ -101,7 +114,8 @@ impl Place {
         })
     }
 
-    /// The place that a scratch prefix belongs to. OUTPUT's key is right only if it was short enough to be in the name.
+    /// The place that a scratch prefix belongs to. OUTPUT's key is right only if it was short
+    /// enough to be in the name.
     pub(super) fn of_scratch(store: Arc<dyn Store>, scratch: &str) -> Self {
         let beside = scratch
             .strip_prefix(SCRATCH_PREFIX)
@@ -124,6 +138,7 @@ impl Place {
         child(&self.scratch, STAGED)
     }
 
+    /// The key of the note that is written just before the dataset is published.
     pub(super) fn publishing_note(&self) -> String {
         child(&self.scratch, PUBLISHING)
     }
@@ -135,11 +150,8 @@ impl Place {
         }
         let is_scratch = |key: &str| key.split('/').next() == Some(&self.scratch);
         // A folder shows without listing all that it holds.
-        let mut is_taken = self
-            .store
-            .folders(&self.key)?
-            .iter()
-            .any(|name| !is_scratch(name));
+        let folders = self.store.folders(&self.key)?;
+        let mut is_taken = folders.iter().any(|name| !is_scratch(name));
         if !is_taken {
             self.store
                 .walk(&self.key, &mut |key, _| is_taken |= !is_scratch(key))?;
@@ -147,34 +159,52 @@ impl Place {
         Ok(is_taken)
     }
 
-    /// Whether an earlier try has left its scratch prefix.
-    pub(super) fn was_begun(&self) -> Result<bool> {
-        store::has_marker(&*self.store, &self.scratch)
-    }
-
-    /// Fails if another process holds the scratch prefix.
+    /// Claims the scratch prefix for this process. It fails if another process holds it.
     pub(super) fn claim(&self) -> Result<Scratch> {
         Scratch::take_over(self.store.clone(), &self.scratch[SCRATCH_PREFIX.len()..])
     }
 
+    /// On a disk, a view of the store that records the files which the attempt writes.
     pub(super) fn owned_files(&self) -> OwnedFiles {
         OwnedFiles::new(self.store.clone(), &self.scratch, self.staged())
     }
 
-    /// `memory` is `--max-memory`.
+    /// In a bucket, a view of the store that marks each new object with the ID `attempt`. `memory`
+    /// is `--max-memory`.
     pub(super) fn owned_objects(&self, attempt: &str, memory: u64) -> Result<OwnedObjects> {
-        OwnedObjects::new(&*self.store, &self.scratch, attempt, &self.key, memory).ok_or_else(
-            || {
-                Error::invalid(format!(
-                    "{} is not in a bucket",
-                    self.store.location(&self.key)
-                ))
-            },
-        )
+        let owned = OwnedObjects::new(&*self.store, &self.scratch, attempt, &self.key, memory);
+        owned.ok_or_else(|| {
+            Error::invalid(format!(
+                "{} is not in a bucket",
+                self.store.location(&self.key)
+            ))
+        })
     }
 }
 
-/// Removes what `apply` keeps in a scratch prefix, and gives the locations of all else in it.
+/// Removes what `apply` keeps in a scratch prefix, and returns the locations of anything else in
+/// it.
 pub(super) fn remove_scratch(scratch: Scratch) -> Result<Vec<String>> {
     scratch.remove_only(&SCRATCH_NAMES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scratch_folder_is_named_after_output() {
+        assert_eq!(scratch_beside("a.nc"), "chunkbench-scratch-a.nc.partial");
+        assert!(is_scratch_of_output("chunkbench-scratch-a.nc.partial"));
+        assert!(!is_scratch_of_output("chunkbench-scratch-1234"));
+        assert!(!is_scratch_of_output("a.nc.partial"));
+    }
+
+    #[test]
+    fn long_names_get_distinct_scratch_folders_that_a_file_system_allows() {
+        let first = scratch_beside(&"a".repeat(255));
+        let second = scratch_beside(&"a".repeat(254));
+        assert!(first.len() <= 255 && is_scratch_of_output(&first));
+        assert_ne!(first, second);
+    }
 }

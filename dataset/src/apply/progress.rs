@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// A moment of the work.
+/// One report of how far `apply` has got.
 #[derive(Clone, Copy, Debug)]
+// RENAME: ApplyProgress
 pub struct Progress<'a> {
     /// What is being done, such as `writing t2m`.
     pub doing: &'a str,
@@ -11,26 +12,28 @@ pub struct Progress<'a> {
     pub done: u64,
     /// All of the work, in units of no particular size.
     pub total: u64,
-    /// The part of `done` that an earlier try had done.
+    /// The part of `done` that an earlier attempt had done.
     pub resumed: u64,
 }
 
-/// Takes each such moment, on any thread.
-pub(crate) type Show<'a> = &'a (dyn Fn(Progress) + Sync);
+/// The callback that gets each report. It may be called on any thread.
+pub(crate) type OnProgress<'a> = &'a (dyn Fn(Progress) + Sync);
 
-/// The work that a byte counts as when it is decoded, and when it is encoded and stored.
+/// The units of work that reading and decoding one byte counts as.
 pub(super) const READING: u64 = 1;
+/// The units of work that encoding and storing one byte counts as.
 pub(super) const WRITING: u64 = 3;
 
-pub(super) struct Meter<'a> {
+/// Adds up the work that is done, from any thread. The counters are those of [`Progress`].
+pub(super) struct ProgressMeter<'a> {
     total: u64,
     done: AtomicU64,
     resumed: AtomicU64,
-    show: Show<'a>,
+    show: OnProgress<'a>,
 }
 
-impl<'a> Meter<'a> {
-    pub(super) fn new(total: u64, show: Show<'a>) -> Self {
+impl<'a> ProgressMeter<'a> {
+    pub(super) fn new(total: u64, show: OnProgress<'a>) -> Self {
         Self {
             total,
             done: 0.into(),
@@ -39,13 +42,14 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// Counts work that an earlier try has done.
+    /// Counts work that an earlier attempt has done.
     pub(super) fn skip(&self, work: u64) {
         self.done.fetch_add(work, Relaxed);
         self.resumed.fetch_add(work, Relaxed);
     }
 
-    /// Begins a stage that counts as this much work, however much of it is reported.
+    /// Begins a stage. When it is dropped, exactly `work` is counted for it, however much it has
+    /// reported.
     pub(super) fn stage(&self, doing: String, work: u64) -> Stage<'_> {
         let stage = Stage {
             meter: self,
@@ -57,29 +61,24 @@ impl<'a> Meter<'a> {
     }
 }
 
+/// One part of the work with its own label, such as the writing of one array.
 pub(super) struct Stage<'a> {
-    meter: &'a Meter<'a>,
+    meter: &'a ProgressMeter<'a>,
     doing: String,
+    /// The meter's count once this stage is over.
     end: u64,
 }
 
 impl Stage<'_> {
+    /// Counts more work as done, and reports the new state.
     pub(super) fn advance(&self, work: u64) {
-        let Meter {
-            total,
-            done,
-            resumed,
-            show,
-        } = self.meter;
-        let done = done
-            .fetch_add(work, Relaxed)
-            .saturating_add(work)
-            .min(self.end);
-        show(Progress {
+        let meter = self.meter;
+        let done = meter.done.fetch_add(work, Relaxed).saturating_add(work);
+        (meter.show)(Progress {
             doing: &self.doing,
-            done,
-            total: *total,
-            resumed: resumed.load(Relaxed),
+            done: done.min(self.end),
+            total: meter.total,
+            resumed: meter.resumed.load(Relaxed),
         });
     }
 }
@@ -87,5 +86,24 @@ impl Stage<'_> {
 impl Drop for Stage<'_> {
     fn drop(&mut self) {
         self.meter.done.store(self.end, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    #[test]
+    fn a_stage_counts_as_its_planned_work_whatever_it_reports() {
+        let seen = Mutex::new(Vec::new());
+        let show = |progress: Progress| seen.lock().push(progress.done);
+        let meter = ProgressMeter::new(100, &show);
+        meter.skip(10);
+        meter.stage("too much".into(), 20).advance(50);
+        meter.stage("too little".into(), 40).advance(5);
+        meter.stage("last".into(), 30);
+        assert_eq!(*seen.lock(), [10, 30, 30, 35, 70]);
     }
 }

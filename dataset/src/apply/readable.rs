@@ -1,21 +1,32 @@
-//! Refusing a job that would fail on the way, or whose datasets readers see otherwise than we do.
+//! Refusing a job early if INPUT cannot be decoded, or if the usual libraries would misread INPUT
+//! or OUTPUT.
 
 use std::collections::HashSet;
 
 use chunkbench_model::data_type::DataType;
-use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::whole;
 use chunkbench_storage::codec;
 use chunkbench_storage::format::{Container, check_consolidated, shown};
 
-use super::target::Target;
+use super::target::TargetDataset;
 use crate::contents::Contents;
 use crate::{Error, Result};
 
-pub(super) fn check(input: &dyn Contents, target: &Target, verifies: bool) -> Result<()> {
+/// Fails if a job cannot give a dataset that the usual libraries read correctly. `verifies` says
+/// whether OUTPUT will be read back.
+pub(super) fn check(input: &dyn Contents, target: &TargetDataset, verifies: bool) -> Result<()> {
+    // Zarr v2 can express a compound's field that is an array, but zarr-python 3 then lists no
+    // member of the array's group.
     if input.meta().format == FormatName::Hdf5 && target.dataset.format == FormatName::Zarr2 {
-        check_fields(&target.dataset)?;
+        for (path, array) in target.dataset.arrays() {
+            if holds_arrays(&array.data_type) {
+                let cause = format!(
+                    "{path} has fields that are small arrays, which zarr-python 3 cannot read"
+                );
+                return Err(Error::invalid(cause).with_fix("write an HDF5 file instead"));
+            }
+        }
     }
     let Some(container) = input.original() else {
         return Ok(());
@@ -24,20 +35,7 @@ pub(super) fn check(input: &dyn Contents, target: &Target, verifies: bool) -> Re
     check_codecs(input, container, target, verifies)
 }
 
-/// Zarr v2 can spell a field that is an array, but zarr-python 3 then lists no member of the array's group.
-fn check_fields(dataset: &DatasetMeta) -> Result<()> {
-    let Some((path, _)) = dataset
-        .arrays()
-        .find(|(_, array)| holds_arrays(&array.data_type))
-    else {
-        return Ok(());
-    };
-    Err(Error::invalid(format!(
-        "{path} has fields that are small arrays, which zarr-python 3 cannot read"
-    ))
-    .with_fix("write an HDF5 file instead"))
-}
-
+/// Whether a type is an array type, or a compound with one at any depth.
 fn holds_arrays(data_type: &DataType) -> bool {
     match data_type {
         DataType::Compound(fields) => fields.iter().any(|(_, field)| holds_arrays(field)),
@@ -49,7 +47,7 @@ fn holds_arrays(data_type: &DataType) -> bool {
 fn check_codecs(
     input: &dyn Contents,
     container: &dyn Container,
-    target: &Target,
+    target: &TargetDataset,
     verifies: bool,
 ) -> Result<()> {
     let arrays = target.dataset.arrays().zip(&target.unchanged);
@@ -73,7 +71,8 @@ fn check_codecs(
             }
             return Err(error.within(shown(path)));
         }
-        // Planning opens an array of numbers anyway. For any other, only a read shows whether zarrs has its codec.
+        // Planning opens an array of numbers anyway. For any other, only a read shows whether zarrs
+        // has its codec.
         if !is_copied && (array.data_type.number().is_none() || array.shape.is_empty()) {
             input.values(path, &whole(&vec![1; array.shape.len()]))?;
         }

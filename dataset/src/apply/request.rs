@@ -14,6 +14,7 @@ use crate::{Error, Result, Stop};
 
 /// The arguments of `chunkbench apply`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+// RENAME: ApplyRequest
 pub struct Request {
     /// Where INPUT is. Its credentials serve for OUTPUT too.
     pub input: DatasetAddress,
@@ -23,7 +24,8 @@ pub struct Request {
     pub arrays: Vec<String>,
     /// The layout flags. They win over `advice`.
     pub layout: LayoutRequest,
-    /// From a result: the arrays that it is about, each with the layout that stands in place of its own.
+    /// From `--from RESULT`: the path of each array that the result is about, with its recommended
+    /// layout.
     pub advice: Vec<(String, SavedLayout)>,
     /// Whether those layouts are for a larger shape, so that their chunks may reach past the edge.
     pub will_grow: bool,
@@ -37,13 +39,14 @@ pub struct Request {
     pub scheduler: Option<String>,
     /// Whether OUTPUT is left unchecked.
     pub no_verify: bool,
-    /// Stops it early.
+    /// The signal to stop early, as on Ctrl-C.
     #[serde(skip)]
     pub stop: Stop,
 }
 
 impl Request {
-    /// OUTPUT's format: the one that was given, or the advice's, or the one that its name says, or INPUT's `own`.
+    /// OUTPUT's format. The first of these decides: `--format`, the advice, the ending of OUTPUT's
+    /// name, and INPUT's format `own`.
     pub(super) fn format(&self, own: FormatName) -> Result<FormatName> {
         let ending = self
             .output
@@ -65,7 +68,8 @@ impl Request {
         Ok(self.layout.format_for(advised.or(by_name).unwrap_or(own)))
     }
 
-    /// The request for one worker of a cluster, whose current folder is another. It gets one thread and this memory.
+    /// The request for one worker of a cluster, whose current folder is another. It gets one thread
+    /// and this memory.
     pub(super) fn for_worker(&self, memory: u64) -> Result<Self> {
         let absolute = |address: &str| match StoreUrl::of_dataset(address).path() {
             Some(path) => std::path::absolute(path)
@@ -83,5 +87,60 @@ impl Request {
             ..request.resources
         };
         Ok(request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use FormatName::{Hdf5, Zarr2, Zarr3};
+
+    use super::*;
+    use crate::layout::Flag;
+
+    fn to(output: &str) -> Request {
+        Request {
+            output: output.into(),
+            ..Request::default()
+        }
+    }
+
+    #[test]
+    fn the_ending_of_output_gives_its_format() {
+        for (output, own, expected) in [
+            ("a.zarr", Hdf5, Zarr3),
+            ("a.zarr/", Zarr2, Zarr2),
+            ("a.h5", Zarr3, Hdf5),
+            ("a.h5ad", Zarr2, Hdf5),
+            ("a.nc", Zarr3, Hdf5),
+            ("a.loom", Zarr3, Hdf5),
+            ("a", Zarr2, Zarr2),
+        ] {
+            assert_eq!(to(output).format(own), Ok(expected), "{output}");
+        }
+    }
+
+    #[test]
+    fn the_format_flag_wins_over_the_ending() {
+        let mut request = to("a.h5");
+        request.layout.format = Flag::Value(Zarr2);
+        assert_eq!(request.format(Hdf5), Ok(Zarr2));
+    }
+
+    #[test]
+    fn output_cannot_be_a_zip_file() {
+        let error = to("a.zarr.ZIP").format(Zarr3).unwrap_err();
+        assert!(error.cause().contains("zip"));
+    }
+
+    #[test]
+    fn a_worker_gets_absolute_paths_and_one_thread() {
+        let mut request = to("a.zarr");
+        request.input.url = "http://127.0.0.1:1/in.zarr".into();
+        let sent = request.for_worker(123).unwrap();
+        let here = std::env::current_dir().unwrap();
+        assert_eq!(sent.output, here.join("a.zarr").to_str().unwrap());
+        assert_eq!(sent.input.url, request.input.url);
+        assert_eq!(sent.resources.workers, Some(1));
+        assert_eq!(sent.resources.max_memory, Some(123));
     }
 }

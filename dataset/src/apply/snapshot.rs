@@ -1,4 +1,5 @@
-//! The state of INPUT's files at one moment, by which a change to them shows.
+//! A snapshot of INPUT's files. Comparing two snapshots shows whether INPUT changed while `apply`
+//! read it.
 
 use std::path::Path;
 
@@ -10,12 +11,15 @@ use chunkbench_storage::store::Store;
 use crate::Result;
 use crate::open::Dataset;
 
+/// The state of a dataset's files at one moment.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Snapshot {
     /// A number that changes when one of the files does, or `None` if a store may not be listed.
     pub(super) version: Option<u64>,
-    /// Whether no change can leave that number as it is.
+    /// Whether every change to a file changes `version`. That is not so on a server that gives no
+    /// version tags.
     pub(super) is_certain: bool,
+    /// Who may read all of the files. A local OUTPUT is opened to nobody else.
     pub(super) readers: Readers,
 }
 
@@ -40,7 +44,7 @@ impl Snapshot {
                 self.add_path(key, &root);
             }
             return store.survey(key, &mut |key, _| {
-                self.add_path(key, &store.path(key).unwrap_or_default())
+                self.add_path(key, &store.path(key).unwrap_or_default());
             });
         }
         match store.versions(key, &mut |key, version| self.add_version(key, version)) {
@@ -63,7 +67,8 @@ impl Snapshot {
         }
     }
 
-    /// Versions are summed, since a folder's files come in any order.
+    /// Mixes one file's version into the snapshot's. The hashes are summed, since a folder's files
+    /// come in any order.
     fn add_version(&mut self, name: &str, version: &str) {
         self.version = self
             .version

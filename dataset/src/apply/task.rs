@@ -1,4 +1,8 @@
-//! A part of the work that one worker of a cluster does, and how it is sent there.
+//! The tasks that `apply --scheduler` sends to a cluster's workers as JSON. `cluster.rs` makes
+//! them, and `worker.rs` runs them.
+//!
+//! A step is the writing of one array, and a block is a piece of it that fits in memory. To spill a
+//! block is to copy it to scratch, before it is written in the new chunks.
 
 use std::ops::Range;
 
@@ -7,29 +11,36 @@ use serde::{Deserialize, Serialize};
 use super::request::Request;
 use crate::source::Passes;
 
-/// In the scratch prefix, the object that names the try whose tasks may still run.
-pub(super) const TRY: &str = "cluster-try";
-/// In the scratch prefix, the folder of the blocks that pass through scratch.
+/// In the scratch prefix, the object that names the attempt whose tasks may still run.
+pub(super) const ATTEMPT_MARKER: &str = "cluster-try";
+/// In the scratch prefix, the folder of the spilled blocks.
 pub(super) const SPILL: &str = "spill";
+/// The version of chunkbench, which every worker must have too.
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// A piece of work, with all that a worker needs to do it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Task {
+    /// The request, from which the worker makes the same plan as we did.
     pub(super) request: Request,
-    /// What the object [`TRY`] holds for as long as this task is wanted.
+    /// The contents of the object [`ATTEMPT_MARKER`]. The task stops once that object holds
+    /// anything else.
     pub(super) attempt: String,
-    /// The folder of the blocks that pass through scratch, if that is not in OUTPUT's own store.
+    /// The folder of the spilled blocks, if that is not in OUTPUT's own store.
     pub(super) work_dir: Option<String>,
     pub(super) work: Work,
 }
 
+/// The kinds of task.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Work {
-    /// Fail unless this machine makes the same dataset of INPUT, and can write to OUTPUT and to the scratch.
+    /// Fail unless the worker plans an OUTPUT whose metadata has the hash `dataset`, and can write
+    /// to OUTPUT and to the scratch.
     Check { dataset: u64 },
-    /// Take one step whole.
+    /// Write the whole array of the step with this number.
     Step(usize),
-    /// Read some blocks of a step into scratch, or write some.
+    /// Spill the blocks `to_spill` of a step, or write the blocks `to_write`. `passes` says how the
+    /// array is cut into blocks.
     Blocks {
         step: usize,
         passes: Passes,

@@ -1,6 +1,5 @@
-//! What a cluster's worker does with a task.
+//! The worker's side of `apply --scheduler`: running one task that `cluster.rs` has sent.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
@@ -9,49 +8,41 @@ use chunkbench_storage::host;
 use chunkbench_storage::store::{self, Store, child};
 
 use super::cluster::TASK_POLL;
-use super::job::Job;
-use super::matrices::Staged;
+use super::job::ApplyJob;
+use super::matrices::StagedParts;
 use super::output::Output;
-use super::place::Place;
-use super::progress::Meter;
-use super::task::{SPILL, TRY, Task, Work};
-use super::write::Writing;
+use super::place::OutputPlace;
+use super::progress::ProgressMeter;
+use super::task::{ATTEMPT_MARKER, SPILL, Task, Work};
+use super::write::StepWriter;
 use crate::rewrite::{ArrayWriting, Watcher};
 use crate::source::Medium;
 use crate::{Error, Result, Stop};
 
+/// A watcher that ignores all events, since a worker shows no progress and keeps no journal.
 struct Unwatched;
 
-impl Watcher for Unwatched {
-    fn read(&mut self, _: &[Range<u64>], _: &[u8]) {}
+impl Watcher for Unwatched {}
 
-    fn stored(&mut self, _: u64, _: Option<&[u64]>) -> Result<()> {
-        Ok(())
-    }
-}
-
-/// Does a task that `apply --scheduler` has sent as JSON.
+/// Runs a task that `apply --scheduler` has sent as JSON. It stops early if the attempt that sent
+/// it ends.
 pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
     let mut task: Task = serde_json::from_str(json).map_err(|error| {
         Error::invalid(format!("it cannot read its task: {error}"))
             .with_fix("install the same chunkbench everywhere")
     })?;
     task.request.stop = stop.clone();
-    let job = Job::plan(&task.request)?;
-    let place = Place::of_output(
+    let job = ApplyJob::plan(&task.request)?;
+    let place = OutputPlace::of_output(
         &job.output,
         job.target.dataset.format,
         job.request.input.access,
         stop,
     )?;
-    let marker = child(&place.scratch, TRY);
-    let is_wanted = || {
-        Ok::<_, Error>(
-            place
-                .store
-                .get(&marker)?
-                .is_some_and(|found| *found == *task.attempt.as_bytes()),
-        )
+    let marker = child(&place.scratch, ATTEMPT_MARKER);
+    let is_wanted = || -> Result<bool> {
+        let found = place.store.get(&marker)?;
+        Ok(found.is_some_and(|found| *found == *task.attempt.as_bytes()))
     };
     let attempt = if is_wanted()? {
         store::find_attempt(&*place.store, &place.scratch)?
@@ -68,13 +59,14 @@ pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
         ));
     };
     let output = Output::new(place.clone(), &attempt.id, &job)?;
-    let scratch = match &task.work_dir {
+    let (scratch, prefix) = match &task.work_dir {
         Some(folder) => (
             store::open(&folder.as_str().into(), job.request.input.access, stop)?,
             String::new(),
         ),
         None => (place.store.clone(), place.scratch.clone()),
     };
+    // A second thread watches the marker, until `sender` is dropped.
     let (sender, ended) = mpsc::channel::<()>();
     std::thread::scope(|threads| {
         let is_wanted = &is_wanted;
@@ -85,16 +77,18 @@ pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
                 }
             }
         });
-        let done = work(&job, &output, scratch, &task.work);
+        let done = do_work(&job, &output, scratch, &prefix, &task.work);
         drop(sender);
         done
     })
 }
 
-fn work(
-    job: &Job,
+/// Does a task's work. Spilled blocks go under `prefix` in the store `scratch`.
+fn do_work(
+    job: &ApplyJob,
     output: &Output,
-    (scratch, prefix): (Arc<dyn Store>, String),
+    scratch: Arc<dyn Store>,
+    prefix: &str,
     work: &Work,
 ) -> Result<()> {
     let (store, key) = output.writable();
@@ -106,8 +100,9 @@ fn work(
         partial: None,
         consolidated: false,
     };
-    let mut writer = format::writer(dataset.format).create(&to, dataset, job.source.original())?;
-    let array = |step: usize| {
+    let mut writer =
+        format::writer(dataset.format).create(&to, dataset, job.translated.original())?;
+    let array_of_step = |step: usize| {
         dataset
             .arrays()
             .nth(step)
@@ -118,10 +113,10 @@ fn work(
             return Err(Error::invalid("it finds another dataset at INPUT")
                 .with_fix("give all workers the same INPUT and the same chunkbench"));
         }
-        Work::Check { .. } if !store::has_marker(&*scratch, &prefix)? => {
+        Work::Check { .. } if !store::has_marker(&*scratch, prefix)? => {
             return Err(Error::invalid(format!(
                 "it does not reach the scratch in {}",
-                scratch.location(&prefix)
+                scratch.location(prefix)
             ))
             .with_fix("choose a --work-dir that all workers share, or leave it out"));
         }
@@ -133,24 +128,27 @@ fn work(
             );
             let probes = [
                 (&output.place.store, child(&output.place.scratch, &name)),
-                (&scratch, child(&prefix, &name)),
+                (&scratch, child(prefix, &name)),
             ];
-            return probes.iter().try_for_each(|(store, key)| {
-                store.put(key, b"reached").and_then(|()| store.delete(key))
-            });
+            for (store, key) in probes {
+                store.put(&key, b"reached")?;
+                store.delete(&key)?;
+            }
+            return Ok(());
         }
         &Work::Step(step) => {
-            let meter = Meter::new(0, &|_| {});
-            let mut writing = Writing {
+            let meter = ProgressMeter::new(0, &|_| {});
+            let mut writing = StepWriter {
                 job,
                 to: &to,
                 writer: &mut *writer,
-                staged: Staged::new(),
+                staged: StagedParts::new(),
                 journal: None,
                 cluster: None,
                 digests: None,
             };
-            writing.step(step, array(step)?.1, &meter.stage(String::new(), 0))?;
+            let (_, array) = array_of_step(step)?;
+            writing.run_step(step, array, &meter.stage(String::new(), 0))?;
         }
         Work::Blocks {
             step,
@@ -158,23 +156,23 @@ fn work(
             to_spill,
             to_write,
         } => {
-            let (path, array) = array(*step)?;
-            let (source, written) = (job.source.numbers(path)?, job.written_chunks(path, array)?);
+            let (path, array) = array_of_step(*step)?;
+            let source = job.translated.numbers(path)?;
+            let written = job.written_chunks(path, array)?;
             let writing = ArrayWriting {
                 written: written.as_ref(),
                 to_spill: to_spill.clone(),
                 to_write: to_write.clone(),
-                shared_scratch: Some(Medium::Objects(scratch, child(&prefix, SPILL))),
+                shared_scratch: Some(Medium::Objects(scratch, child(prefix, SPILL))),
                 ..ArrayWriting::whole(path, array, &*source, passes)
             };
             writing.run(&to, &mut *writer, &mut Unwatched)?;
         }
     }
     writer.flush()?;
-    // What this machine has written must not be lost with it once the task counts as done.
-    output
-        .place
-        .store
-        .path(&output.place.scratch)
-        .map_or(Ok(()), |folder| host::disk::sync(&folder))
+    // The disk is synced, so that a task that counts as done survives a crash of this machine.
+    if let Some(folder) = output.place.store.path(&output.place.scratch) {
+        host::disk::sync(&folder)?;
+    }
+    Ok(())
 }

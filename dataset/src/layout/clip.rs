@@ -5,7 +5,8 @@ use chunkbench_model::shape::Dims;
 
 /// Shortens the chunks and shards that reach past the array's end.
 ///
-/// `edges` is the shape that the chunks divide, with `u64::MAX` for an axis along which nothing is shortened.
+/// `edges` is the shape that the chunks divide, with `u64::MAX` for an axis along which nothing is
+/// shortened.
 pub fn clip(mut layout: Layout, edges: &[u64]) -> Layout {
     for (chunk, &edge) in layout.chunks.iter_mut().flatten().zip(edges) {
         *chunk = edge.clamp(1, *chunk);
@@ -28,7 +29,10 @@ pub fn clip_shards(mut layout: Layout, edges: &[u64]) -> Layout {
     layout
 }
 
-/// A chunk near `wanted` that divides each of these shards, on an array of this shape.
+/// Finds a chunk shape near `wanted` that divides each of `shards`, on an array of this shape.
+///
+/// Along each axis it takes the longest common divisor from a quarter of the wanted length up to
+/// all of it. If there is none, it takes the length of the shortest shard.
 pub fn dividing_shards(wanted: &[u64], shards: &[Dims], shape: &[u64]) -> Dims {
     let length_on = |axis: usize| {
         // A shard that covers its axis is fitted to the chunk instead.

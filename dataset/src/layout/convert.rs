@@ -10,16 +10,17 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 use chunkbench_storage::{codec, format};
 
-/// The most bytes in a chunk of an array that was contiguous.
+/// The most bytes in a new chunk of an array that was contiguous.
 const CHUNK_BYTES: u64 = 2 * MIB;
 /// About the size of a value that has no fixed size, such as a text.
 const TEXT_BYTES: u64 = 32;
-/// h5py's default level.
+/// The gzip level of the fallback codec. It is h5py's default.
 const GZIP_LEVEL: i32 = 4;
 
 /// The layout of a dense array that moves from the format `from` to the format `to`.
 ///
-/// `is_variable` says whether xarray reads the array as a variable, and `has_checksum` whether its chunks have one now.
+/// `is_variable` says whether xarray reads the array as a variable, and `has_checksum` whether its
+/// chunks have one now.
 pub(crate) fn in_format(
     array: &ArrayMeta,
     from: FormatName,
@@ -55,7 +56,8 @@ pub(crate) fn chunks_in(to: FormatName, array: &ArrayMeta) -> Option<Dims> {
         let values = CHUNK_BYTES / array.data_type.packed_size().unwrap_or(TEXT_BYTES).max(1);
         return Some(own.cloned().unwrap_or_else(|| balanced(&lengths, values)));
     }
-    // HDF5 has no chunk that is longer than its array may become, so none at all for an empty array.
+    // HDF5 has no chunk that is longer than its array may become, so none at all for an empty
+    // array.
     let max_shape = array.max_shape.as_ref().unwrap_or(&array.shape);
     if max_shape.is_empty() || max_shape.contains(&0) {
         return None;
@@ -73,11 +75,12 @@ pub(crate) fn chunks_in(to: FormatName, array: &ArrayMeta) -> Option<Dims> {
 
 /// The codec to write in place of a layout's own, where we can only read that one.
 pub fn nearest_writable(layout: &Layout) -> Codec {
-    codec::nearest(&layout.codec).unwrap_or_else(|| last_resort(layout.format, true))
+    codec::nearest(&layout.codec).unwrap_or_else(|| fallback_codec(layout.format, true))
 }
 
-/// A compressing codec that every reader of a format has. `can_shuffle` says whether the values have a fixed size.
-fn last_resort(format: FormatName, can_shuffle: bool) -> Codec {
+/// A compressing codec that every reader of a format has. `can_shuffle` says whether the values
+/// have a fixed size.
+fn fallback_codec(format: FormatName, can_shuffle: bool) -> Codec {
     let usual = format::writer(format).default_codec();
     if usual.is_none() {
         Codec {
@@ -105,10 +108,11 @@ fn nearest_codec(to: FormatName, own: &Codec, data_type: &DataType) -> Codec {
     }
     codec::nearest(&own)
         .filter(fits)
-        .unwrap_or_else(|| last_resort(to, can_shuffle))
+        .unwrap_or_else(|| fallback_codec(to, can_shuffle))
 }
 
-/// The codec of an array that goes from HDF5 to Zarr, or back. All usual readers of the format `to` have it.
+/// The codec of an array that goes from HDF5 to Zarr, or back. All usual readers of the format `to`
+/// have it.
 fn portable_codec(
     array: &ArrayMeta,
     chunks: &[u64],

@@ -1,4 +1,5 @@
-//! From the layout flags and an array to the array's new layout. `run`, `tune` and `apply` all call [`resolve`].
+//! From the layout flags and an array to the array's new layout. `run`, `tune` and `apply` all call
+//! [`resolve`].
 
 mod clip;
 mod convert;

@@ -1,4 +1,5 @@
-//! The layout flags, with one value each.
+//! The layout that the user asks for with flags such as `--chunks` and `--codec`, where each flag
+//! has one value.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
@@ -7,8 +8,9 @@ use chunkbench_model::shape::Shape;
 use chunkbench_storage::format;
 use serde::{Deserialize, Serialize};
 
-/// What the user gave for one layout flag.
+/// The value of one layout flag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: LayoutFlag
 pub enum Flag<T> {
     /// The flag was not given, so the array keeps what it has.
     #[default]
@@ -64,7 +66,8 @@ pub struct LayoutRequest {
 }
 
 impl LayoutRequest {
-    /// The version that `zarr` stands for: the one that was asked for, or else INPUT's own, or else v3.
+    /// The version that `zarr` stands for: the one that was asked for, or else INPUT's own, or else
+    /// v3.
     pub fn zarr_version(&self, own: Option<FormatName>) -> FormatName {
         self.zarr_format
             .or(own.filter(|own| own.is_zarr()))
@@ -90,7 +93,8 @@ impl LayoutRequest {
         }
     }
 
-    /// Whether it asks for a change to single arrays. The format and the page size belong to the whole dataset.
+    /// Whether it asks for a change to single arrays. The format and the page size belong to the
+    /// whole dataset.
     pub(crate) fn changes_arrays(&self) -> bool {
         self.encoding.is_some()
             || self.chunks.is_given()

@@ -1,4 +1,5 @@
-//! The layout that a request gives to one array. What the request leaves out stays as the array has it.
+//! The layout that a request gives to one array. What the request leaves out stays as the array has
+//! it.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::DataType;
@@ -25,9 +26,10 @@ pub const DEFAULT_SPARSE_CHUNK: u64 = 1 << 16;
 /// All that an array's new layout depends on, besides the request.
 #[derive(Clone, Debug)]
 pub struct ArrayToLayOut {
-    /// Its lengths.
+    /// The array's shape.
     pub shape: Dims,
-    /// The lengths that `auto` is asked about. They differ from `shape` only for a sample of a larger array.
+    /// The lengths that `auto` is asked about. They differ from `shape` only for a sample of a
+    /// larger array.
     pub whole_shape: Dims,
     /// The names of its axes, if it has any.
     pub axes: Vec<String>,
@@ -35,11 +37,13 @@ pub struct ArrayToLayOut {
     pub data_type: DataType,
     /// How many values it stores as a sparse matrix, as far as that is known.
     pub stored_values: u64,
-    /// The layout that it has, which fills in what the request leaves out.
+    /// The array's present layout, which fills in what the request leaves out.
     pub layout: Layout,
-    /// Whether the chunks of `layout` are the user's. Otherwise they are our default, and give way to the shards.
+    /// Whether the chunks of `layout` are the user's. Otherwise they are our default, and give way
+    /// to the shards.
     pub has_own_chunks: bool,
-    /// For each axis, whether it will grow, so that a chunk may reach past its end. Empty if none will.
+    /// For each axis, whether it will grow, so that a chunk may reach past its end. Empty if none
+    /// will.
     pub growing: Vec<bool>,
     /// Whether xarray reads it as a variable.
     pub is_variable: bool,
@@ -48,7 +52,8 @@ pub struct ArrayToLayOut {
 }
 
 impl ArrayToLayOut {
-    /// The shape that the chunks divide in an encoding. A sparse matrix has one axis: its stored values.
+    /// The shape that the chunks divide in an encoding. A sparse matrix has one axis: its stored
+    /// values.
     pub fn stored_shape(&self, encoding: Encoding) -> Dims {
         if encoding == Encoding::Dense {
             self.shape.iter().map(|&length| length.max(1)).collect()
@@ -68,7 +73,7 @@ impl ArrayToLayOut {
         edges
     }
 
-    /// Its own layout, as it is in a format.
+    /// The array's present layout, converted to a format.
     fn layout_in(&self, format: FormatName) -> Layout {
         if format == self.layout.format {
             return self.layout.clone();
@@ -91,7 +96,8 @@ impl ArrayToLayOut {
     }
 }
 
-/// The layout that `request` gives to `array`. `ask_library` is called only to learn what `auto` stands for.
+/// The layout that `request` gives to `array`. `ask_library` is called only to learn what `auto`
+/// stands for.
 ///
 /// Whether the result can be written is left to [`format::check_layout`].
 pub fn resolve(
@@ -102,7 +108,7 @@ pub fn resolve(
     let format = request.format_for(array.layout.format);
     let own = array.layout_in(format);
     let encoding = request.encoding.unwrap_or(own.encoding);
-    let keeps_kind = (own.encoding == Encoding::Dense) == (encoding == Encoding::Dense);
+    let stays_dense_or_sparse = (own.encoding == Encoding::Dense) == (encoding == Encoding::Dense);
     let resolver = Resolver {
         request,
         array,
@@ -110,7 +116,7 @@ pub fn resolve(
         format,
         encoding,
         stored_shape: array.stored_shape(encoding),
-        own: keeps_kind.then_some(&own),
+        own: stays_dense_or_sparse.then_some(&own),
     };
     let chunks = resolver
         .chunks()
@@ -137,7 +143,7 @@ pub fn resolve(
     Ok(resolver.with_shards_clipped(layout))
 }
 
-/// One call of [`resolve`], once the format and the encoding are known.
+/// The state of one call of [`resolve`], once the format and the encoding are known.
 struct Resolver<'a> {
     request: &'a LayoutRequest,
     array: &'a ArrayToLayOut,
@@ -146,8 +152,8 @@ struct Resolver<'a> {
     encoding: Encoding,
     /// The shape that the new chunks divide.
     stored_shape: Dims,
-    /// The array's layout in the new format. It is `None` if a dense array becomes sparse or the reverse, since the
-    /// old chunks then mean nothing.
+    /// The array's layout in the new format. It is `None` if a dense array becomes sparse or the
+    /// reverse, since the old chunks then mean nothing.
     own: Option<&'a Layout>,
 }
 
@@ -164,6 +170,7 @@ impl Resolver<'_> {
             .as_ref()
     }
 
+    /// The codec that `--codec` asks for, if it was given.
     fn requested_codec(&self) -> Option<Codec> {
         match &self.request.codec {
             Flag::Absent => None,
@@ -174,18 +181,21 @@ impl Resolver<'_> {
 
     /// The new chunks, or `None` for a contiguous array.
     fn chunks(&self) -> Result<Option<Dims>> {
-        let requested = match (
-            self.is_dense(),
-            &self.request.chunks,
-            self.request.sparse_chunks,
-        ) {
-            (true, Flag::Absent, _) | (false, _, Flag::Absent) => return Ok(self.default_chunks()),
-            (true, Flag::Keyword, _) | (false, _, Flag::Keyword) => return Ok(None),
-            (false, _, Flag::Value(length)) => Dims::from_elem(length, 1),
-            (true, Flag::Value(shape), _) if *shape == Shape::AUTO => self.ask(None)?.chunks,
-            (true, Flag::Value(shape), _) => {
-                let unnamed = self.own_chunks().unwrap_or(&self.stored_shape);
-                shape.resolve_named(&self.array.axes, &self.stored_shape, unnamed)?
+        let requested = if self.is_dense() {
+            match &self.request.chunks {
+                Flag::Absent => return Ok(self.default_chunks()),
+                Flag::Keyword => return Ok(None),
+                Flag::Value(shape) if *shape == Shape::AUTO => self.ask(None)?.chunks,
+                Flag::Value(shape) => {
+                    let unnamed = self.own_chunks().unwrap_or(&self.stored_shape);
+                    shape.resolve_named(&self.array.axes, &self.stored_shape, unnamed)?
+                }
+            }
+        } else {
+            match self.request.sparse_chunks {
+                Flag::Absent => return Ok(self.default_chunks()),
+                Flag::Keyword => return Ok(None),
+                Flag::Value(length) => Dims::from_elem(length, 1),
             }
         };
         // The array's own chunks stay as they are, even if they reach past its end.
@@ -218,16 +228,15 @@ impl Resolver<'_> {
             _ => Dims::from_elem(DEFAULT_SPARSE_CHUNK.min(self.stored_shape[0]), 1),
         };
         // Shards that do not fit the array get their error in `shards`.
-        let shards = self
-            .request
-            .shards
-            .value()
-            .filter(|_| self.is_dense() && self.format.features().shards);
-        let shards = shards.and_then(|shards| {
-            shards
+        let mut shards = None;
+        if let Some(shape) = self.request.shards.value()
+            && self.is_dense()
+            && self.format.features().shards
+        {
+            shards = shape
                 .resolve_named(&self.array.axes, &self.stored_shape, &usual)
-                .ok()
-        });
+                .ok();
+        }
         Some(dividing_shards(
             &usual,
             shards.as_slice(),
@@ -270,7 +279,8 @@ impl Resolver<'_> {
         Ok(Some(in_whole_chunks(&[values.min(self.stored_shape[0])])))
     }
 
-    /// Shortens the shards that reach past the array's end, unless they and their chunks are the array's own.
+    /// Shortens the shards that reach past the array's end, unless they and their chunks are the
+    /// array's own.
     fn with_shards_clipped(&self, layout: Layout) -> Layout {
         let (Some(chunks), Some(shards)) = (&layout.chunks, &layout.shards) else {
             return layout;
@@ -283,7 +293,8 @@ impl Resolver<'_> {
         }
         let mut edges = self.array.edges(self.encoding);
         for (axis, edge) in edges.iter_mut().enumerate() {
-            // `-1` on a growing axis gives today's length, which must still be rounded up to whole chunks.
+            // `-1` on a growing axis gives the present length, which must still be rounded up to
+            // whole chunks.
             if !shards[axis].is_multiple_of(chunks[axis]) {
                 *edge = self.stored_shape[axis];
             }

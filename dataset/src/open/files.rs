@@ -1,27 +1,31 @@
-//! The files that a folder or a glob stands for.
+//! Finding the files that `--concat` joins, from a folder or a glob.
 
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::format::Location;
-use chunkbench_storage::store::{self, Access, Store, child};
+use chunkbench_storage::store::{self, Access, child};
 use glob::Pattern;
 
 use crate::{Error, Result, Stop};
 
-/// What makes an address a glob, unless something has that very name.
+/// The characters that make an address a glob, unless a file has that very name.
 const WILDCARDS: [char; 3] = ['*', '?', '['];
-/// What the top folder of a Zarr store holds.
+/// The top folder of a Zarr store holds one of these.
 const ZARR_METADATA: [&str; 3] = ["zarr.json", ".zgroup", ".zarray"];
 
-/// What a folder holds, or what a glob matches, in the order of the names. Hidden names are left out.
+/// The files and stores that a folder holds or a glob matches, sorted by name. Hidden names are
+/// left out.
 pub(super) fn matching(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Vec<Location>> {
     let text = address.as_str().trim_end_matches('/');
     let wildcard = text
         .find(WILDCARDS)
         .filter(|_| !address.path().is_some_and(std::path::Path::exists));
-    let (folder, glob) = match wildcard.map(|place| text[..place].rfind('/')) {
+    // The folder is what comes before the first part with a wildcard.
+    let (folder, glob) = match wildcard {
         None => (address.as_str(), None),
-        Some(None) => (".", Some(text)),
-        Some(Some(slash)) => (&text[..=slash], Some(&text[slash + 1..])),
+        Some(wildcard) => match text[..wildcard].rfind('/') {
+            None => (".", Some(text)),
+            Some(slash) => (&text[..=slash], Some(&text[slash + 1..])),
+        },
     };
     let one_dataset = || {
         Error::invalid("it is one dataset, and --concat joins several")
@@ -31,6 +35,7 @@ pub(super) fn matching(address: &StoreUrl, access: Access, stop: &Stop) -> Resul
         return Err(one_dataset());
     }
     let store = store::open(&StoreUrl::of_dataset(folder), access, stop)?;
+    // The keys that match the levels of the glob so far.
     let mut keys = vec![String::new()];
     let levels: Vec<&str> = glob
         .unwrap_or("*")
@@ -38,14 +43,15 @@ pub(super) fn matching(address: &StoreUrl, access: Access, stop: &Stop) -> Resul
         .filter(|level| !level.is_empty())
         .collect();
     for (depth, &level) in levels.iter().enumerate() {
-        let pattern = Pattern::new(level)
-            .ok()
-            .filter(|_| level != "**")
-            .ok_or_else(|| {
-                Error::invalid(format!("`{level}` is no valid part of a glob")).with_fix(
+        let pattern = match Pattern::new(level) {
+            Ok(pattern) if level != "**" => pattern,
+            _ => {
+                let error = Error::invalid(format!("`{level}` is no valid part of a glob"));
+                return Err(error.with_fix(
                     "use *, ? and [...], with one part for each level of folders, as in '*/*.nc'",
-                )
-            })?;
+                ));
+            }
+        };
         for key in std::mem::take(&mut keys) {
             let mut names = store.folders(&key)?;
             if depth + 1 == levels.len() {

@@ -1,4 +1,5 @@
-//! Opening a dataset: one file or store, or several that are joined. Every verb starts with [`Dataset::open`].
+//! Opening a dataset: one file or store, or several that are joined. Every verb starts with
+//! [`Dataset::open`].
 
 mod files;
 
@@ -19,22 +20,22 @@ use crate::join::Joined;
 use crate::source::Source;
 use crate::{Error, Result, Stop};
 
-/// What the user says about where a dataset is.
+/// Where a dataset is, as the user gives it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DatasetAddress {
     /// A path or a URL. With `concat`, it is a folder or a glob.
     pub url: String,
     /// The axis along which the files at `url` are joined.
     pub concat: Option<String>,
-    /// Which credentials a cloud may be asked with.
+    /// The credentials that may be used for a cloud store.
     pub access: Access,
 }
 
 /// A dataset whose files have been found. Nothing in them is read until a method needs it.
 pub struct Dataset {
-    /// Where it is.
+    /// The address that the user gave.
     pub address: DatasetAddress,
-    /// Its one file or store, or those that are joined, in the order of their names.
+    /// The one file or store, or all that are joined, sorted by name.
     pub files: Vec<Location>,
     /// The join of those files, once it was needed. Making it reads the metadata of every file.
     joined: Mutex<Option<Arc<Joined>>>,
@@ -42,17 +43,18 @@ pub struct Dataset {
 
 /// One array of numbers in a dataset, as `run` and `tune` measure it.
 pub struct InputArray {
-    /// The dataset that it is in.
+    /// The dataset that holds the array.
     pub dataset: Arc<Dataset>,
-    /// The file that holds it. In a join, this is the first file along the axis.
+    /// The file that holds the array. In a join, this is the first file along the axis.
     pub file: DatasetFile,
-    /// The array as that file stores it. In a join, the whole array is longer, and has the same layout.
+    /// The array as that file stores it. In a join, the whole array is longer, and has the same
+    /// layout.
     pub original: StoredArray,
-    /// What the whole array takes up. It is zero if the store may not be listed.
+    /// The stored size of the whole array. It is zero if the store may not be listed.
     pub stored: StoredSize,
-    /// What it has that our copy of it would lack, such as another byte order.
+    /// The array's features that our copy of it would lack, such as another byte order.
     pub extras: Vec<String>,
-    /// Whether xarray reads it as a variable.
+    /// Whether xarray reads the array as a variable.
     pub is_variable: bool,
     /// Whether its chunks have a checksum.
     pub has_checksum: bool,
@@ -78,23 +80,21 @@ impl Dataset {
         })
     }
 
-    /// Its address as a URL, which prints without secrets.
+    /// The dataset's address as a URL, which prints without secrets.
     pub fn url(&self) -> StoreUrl {
         StoreUrl::of_dataset(&self.address.url)
     }
 
-    /// Reads all of its metadata afresh, and gives access to all of its values within the workspace's memory.
+    /// Reads all metadata afresh, and gives access to all values within the workspace's memory.
     pub fn contents(&self, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
         if let Some(axis) = &self.address.concat {
             return Ok(Arc::new(Joined::new(self.files.clone(), axis, workspace)?));
         }
-        Ok(Arc::new(StoredContents::open(
-            self.first_file("", workspace)?,
-            workspace,
-        )?))
+        let file = self.first_file("", workspace)?;
+        Ok(Arc::new(StoredContents::open(file, workspace)?))
     }
 
-    /// The join of its files, or `None` if it is one file.
+    /// The join of the files, or `None` if the dataset is one file.
     fn joined(&self, workspace: &Workspace) -> Result<Option<Arc<Joined>>> {
         let Some(axis) = &self.address.concat else {
             return Ok(None);
@@ -106,7 +106,8 @@ impl Dataset {
         Ok(joined.clone())
     }
 
-    /// Opens its one file, or the first along the joined axis, which gives a join all but its lengths.
+    /// Opens the dataset's one file, or the first along the joined axis. A join takes all its
+    /// metadata from that file, except its lengths.
     ///
     /// A Zarr root with no metadata of its own is accepted if it holds `array`.
     pub fn first_file(&self, array: &str, workspace: &Workspace) -> Result<DatasetFile> {
@@ -120,7 +121,7 @@ impl Dataset {
         )
     }
 
-    /// All of its metadata. `file` is its [`Dataset::first_file`].
+    /// All of the dataset's metadata. `file` is its [`Dataset::first_file`].
     pub fn describe(&self, file: &DatasetFile, workspace: &Workspace) -> Result<DatasetMeta> {
         match self.joined(workspace)? {
             Some(joined) => Ok(joined.meta().clone()),
@@ -128,7 +129,8 @@ impl Dataset {
         }
     }
 
-    /// Everything under a group, as [`DatasetFile::list`] gives it, but with the lengths of the whole dataset.
+    /// Everything under a group, as [`DatasetFile::list`] gives it, but with the lengths of the
+    /// whole dataset.
     pub fn list(
         &self,
         file: &DatasetFile,
@@ -147,7 +149,7 @@ impl Dataset {
         Ok(items)
     }
 
-    /// What all of its files take up. Those in a store that may not be listed count as nothing.
+    /// The stored size of all files. Those in a store that may not be listed count as nothing.
     pub fn size(&self) -> Result<StoredSize> {
         let mut total = StoredSize::default();
         for file in &self.files {
@@ -156,7 +158,8 @@ impl Dataset {
         Ok(total)
     }
 
-    /// What one of its arrays takes up. `summary` describes the array in `file`, its [`Dataset::first_file`].
+    /// The stored size of one array. `summary` describes the array in `file`, the dataset's
+    /// [`Dataset::first_file`].
     pub fn array_size(
         &self,
         file: &DatasetFile,
@@ -170,7 +173,8 @@ impl Dataset {
         }
     }
 
-    /// Opens the array that `--array` names, or else the main one. It gives the array and its values.
+    /// Opens the array that `--array` names, or else the main one. It gives the array and its
+    /// values.
     pub fn array(
         self: &Arc<Self>,
         asked: Option<&str>,
@@ -213,14 +217,15 @@ impl Dataset {
         Ok((array, values))
     }
 
-    /// The address of each of its files.
+    /// The address of each file.
     pub(crate) fn file_urls(&self) -> impl Iterator<Item = StoreUrl> {
         self.files
             .iter()
             .map(|file| StoreUrl::of_dataset(&file.store.location(&file.key)))
     }
 
-    /// Fails if writing at `address` would change one of its files. `what` names that address for the error.
+    /// Fails if writing at `address` would change one of the dataset's files. `what` names that
+    /// address for the error.
     pub fn check_outside(&self, address: &StoreUrl, what: &str) -> Result<()> {
         self.file_urls()
             .try_for_each(|file| check_outside(address, &file, what))
@@ -243,6 +248,7 @@ pub(crate) fn lies_in(address: &StoreUrl, outer: &StoreUrl) -> bool {
     if let (Some(path), Some(outer)) = (address.path(), outer.path()) {
         return store::lands_in(path, outer);
     }
+    // The schemes are ignored, since two of them can name one store.
     match (
         address.as_str().split_once("://"),
         outer.as_str().split_once("://"),

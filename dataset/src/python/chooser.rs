@@ -1,4 +1,5 @@
-//! Asks h5py or zarr-python which chunks and shards it would choose by itself.
+//! Asking h5py or zarr-python which chunks and shards it would choose by itself, for `--chunks
+//! auto` and `--shards auto`.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,18 +13,20 @@ use super::process::{LEAST_START_S, Limits, Process};
 use super::protocol::{LibraryChoice, Question, Request};
 use crate::Result;
 
-/// An environment's process, and its answers so far.
-struct Asked {
+/// The worker process of one Python environment, with a cache of its answers.
+struct Session {
     environment: Environment,
     process: Process,
     answers: Vec<(Question, LibraryChoice)>,
 }
 
-/// Answers what `auto` stands for. It starts no process until it is asked, and then keeps one for each environment.
+/// Answers what `auto` stands for. It starts no process until it is asked, and then keeps one for
+/// each environment.
 #[derive(Clone, Default)]
 pub struct Chooser {
     launch: LaunchSettings,
-    asked: Arc<Mutex<Vec<Asked>>>,
+    /// The standard mutex keeps the public types that hold a chooser unwind-safe.
+    sessions: Arc<Mutex<Vec<Session>>>,
 }
 
 impl fmt::Debug for Chooser {
@@ -37,23 +40,23 @@ impl Chooser {
     pub fn new(launch: LaunchSettings) -> Self {
         Self {
             launch,
-            asked: Arc::default(),
+            sessions: Arc::default(),
         }
     }
 
-    /// The answer of the format's library in an environment, or in `python3` if none is given.
+    /// Asks the format's library in an environment, or in `python3` if none is given.
     pub fn choose(
         &self,
         environment: Option<&Environment>,
         question: Question,
     ) -> Result<LibraryChoice> {
         let environment = environment.cloned().unwrap_or_default();
-        let mut all = self.asked.lock().unwrap_or_else(PoisonError::into_inner);
-        let place = if let Some(place) = all
+        let mut sessions = self.sessions.lock().unwrap_or_else(PoisonError::into_inner);
+        let running = sessions
             .iter()
-            .position(|asked| asked.environment == environment)
-        {
-            place
+            .position(|session| session.environment == environment);
+        let index = if let Some(index) = running {
+            index
         } else {
             let package = if question.format.is_zarr() {
                 "zarr"
@@ -61,16 +64,16 @@ impl Chooser {
                 "h5py"
             };
             let interpreter = Interpreter::resolve(&environment, &self.launch, &[package])?;
-            all.push(Asked {
+            sessions.push(Session {
                 environment,
                 process: Process::spawn(&Arc::new(interpreter))?,
                 answers: Vec::new(),
             });
-            all.len() - 1
+            sessions.len() - 1
         };
-        let Asked {
+        let Session {
             process, answers, ..
-        } = &mut all[place];
+        } = &mut sessions[index];
         if let Some((_, answer)) = answers.iter().find(|(earlier, _)| *earlier == question) {
             return Ok(answer.clone());
         }

@@ -1,4 +1,5 @@
-//! A Python environment, resolved to the interpreter that runs the worker.
+//! Finding the interpreter of a Python environment, and wording the errors that say how to install
+//! what it lacks.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,38 +9,41 @@ use std::sync::Arc;
 use chunkbench_model::text::shell_word;
 
 use super::launch::{Environment, LaunchSettings, Origin};
-use super::uv::{self, Built};
+use super::uv;
 use crate::{Error, Result};
 
-/// The program that runs an environment's Python.
+/// The Python program of an environment, ready to be started.
 pub struct Interpreter {
+    /// The environment's name, for messages.
     name: String,
     program: PathBuf,
-    /// Set if uv built the environment.
-    built: Option<Arc<Built>>,
-    /// What the reader needs, for the advice when there is no Python at all.
+    /// Set if uv built the environment. While this is held, the environment is not reinstalled.
+    built: Option<Arc<PathBuf>>,
+    /// The packages that the caller needs, which the error names if there is no Python at all.
     needed: Vec<&'static str>,
+    /// The environment variables to set for the process.
     variables: Vec<(&'static str, String)>,
 }
 
 impl Interpreter {
-    /// Finds or builds it. `needed` are the reader's own packages.
+    /// Finds an environment's interpreter, or has uv build the environment. `needed` are the
+    /// packages that the caller will import.
     pub fn resolve(
         environment: &Environment,
-        context: &LaunchSettings,
+        settings: &LaunchSettings,
         needed: &[&'static str],
     ) -> Result<Self> {
         let name = environment.name.clone();
         let (program, built) = match &environment.origin {
-            Origin::Path(path) => (program(path, context), None),
+            Origin::Path(path) => (find_interpreter(path, settings), None),
             Origin::Requirements { packages, python } => {
-                let built = uv::build(packages, python.as_deref(), context).map_err(|error| {
+                let built = uv::build(packages, python.as_deref(), settings).map_err(|error| {
                     error.within(format!(
                         "{} `{name}`",
                         chunkbench_model::record::UNBUILT_ENVIRONMENT
                     ))
                 })?;
-                (built.python(), Some(built))
+                (built.to_path_buf(), Some(built))
             }
         };
         Ok(Self {
@@ -47,21 +51,23 @@ impl Interpreter {
             program,
             built,
             needed: needed.into(),
-            variables: variables(context),
+            variables: environment_variables(settings),
         })
     }
 
+    /// A command that starts the interpreter, with no arguments yet.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.envs(self.variables.iter().cloned());
         command
     }
 
+    /// The error for an interpreter that could not be started.
     pub fn cannot_run(&self, error: &io::Error) -> Error {
         let then = if self.needed.is_empty() {
             String::new()
         } else {
-            format!(", then: {}", pip(&self.needed))
+            format!(", then: {}", pip_install(&self.needed))
         };
         Error::invalid(format!(
             "cannot run the Python interpreter {}: {error}",
@@ -82,6 +88,8 @@ impl Interpreter {
         .with_fix(self.how_to_install(modules))
     }
 
+    /// The fix for missing packages: a `pip` command, or a change to the requirements if uv built
+    /// the environment.
     pub(crate) fn how_to_install(&self, modules: &[&str]) -> String {
         if self.built.is_some() {
             format!(
@@ -93,32 +101,35 @@ impl Interpreter {
             format!(
                 "{} -m {}",
                 shell_word(&self.program.to_string_lossy()),
-                pip(modules)
+                pip_install(modules)
             )
         }
     }
 }
 
-fn pip(modules: &[&str]) -> String {
+fn pip_install(modules: &[&str]) -> String {
     format!("pip install {}", modules.join(" "))
 }
 
-/// The interpreter that a path stands for. Links stay as they are: a virtual environment is one.
-fn program(path: &str, context: &LaunchSettings) -> PathBuf {
-    let located = context.files.locate_with_home(path);
+/// The interpreter that a path stands for: a program, a virtual environment's folder, or a name on
+/// `PATH`. Symbolic links are not resolved, since a virtual environment's Python is one.
+fn find_interpreter(path: &str, settings: &LaunchSettings) -> PathBuf {
+    let located = settings.files.locate_with_home(path);
     let inside = located.join("bin/python");
-    match (path.contains('/'), located.is_dir()) {
-        (true, true) => inside,
-        (true, false) => located,
-        // A folder that happens to be named as the default interpreter was chosen by nobody.
-        (false, _) if inside.exists() && path != Environment::default().name => inside,
-        (false, _) => Path::new(path).into(),
+    if path.contains('/') {
+        return if located.is_dir() { inside } else { located };
     }
+    // The user has not chosen a folder that happens to be named like the default interpreter.
+    if inside.exists() && path != Environment::default().name {
+        return inside;
+    }
+    Path::new(path).into()
 }
 
-fn variables(context: &LaunchSettings) -> Vec<(&'static str, String)> {
+/// The environment variables that a Python process gets, beside those that it inherits.
+fn environment_variables(settings: &LaunchSettings) -> Vec<(&'static str, String)> {
     let given = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    // A proxy could not reach the gateway.
+    // Our gateway is a server on loopback, which a proxy could not reach.
     let direct = given("no_proxy").or_else(|| given("NO_PROXY"));
     let direct = match direct {
         Some(all) if all == "*" => all,
@@ -130,7 +141,7 @@ fn variables(context: &LaunchSettings) -> Vec<(&'static str, String)> {
         ("NO_PROXY", direct),
         ("PYTHONUNBUFFERED", "1".into()),
     ];
-    if !context.instance_credentials {
+    if !settings.instance_credentials {
         variables.push(("AWS_EC2_METADATA_DISABLED", "true".into()));
     }
     variables

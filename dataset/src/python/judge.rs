@@ -1,4 +1,9 @@
-//! The second judge's process: a dataset's own library, which reads INPUT while we write, and OUTPUT while we verify.
+//! Running the second judge: a Python process in which a dataset's own library, such as xarray,
+//! compares two datasets.
+//!
+//! The process reads INPUT while we write, and OUTPUT while we verify. A thread of ours drives it.
+//! It reads datasets on servers through our gateway, a local HTTP server, so it needs no
+//! credentials.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -13,47 +18,52 @@ use super::environment::Interpreter;
 use super::gateway::{Gateway, Lease};
 use super::launch::{Environment, LaunchSettings};
 use super::process::{Limits, Process};
-use super::protocol::{Convention, Findings, Request};
-use super::served::Served;
+use super::protocol::{Convention, JudgeFindings, Request};
+use super::served::ServedDatasets;
 use crate::{Error, Result, Stop};
 
-/// The judge gives up when one side takes longer than this, or when its process holds more memory.
+/// The judge gives up when reading one dataset takes longer than this.
 const SIDE_SECONDS: f64 = 45.0;
+/// The judge gives up when its process holds more memory than this.
 const MEMORY_BYTES: u64 = 768 * MIB;
+/// The most requests that the gateway passes to a store at once.
 const REQUESTS_IN_FLIGHT: usize = 16;
+/// How often we check for Ctrl-C while we wait for the judge.
 const POLL: Duration = Duration::from_millis(50);
 
-/// What to compare a dataset with.
-pub(crate) struct Brief {
-    pub convention: Convention,
+/// The judge's instructions: the old dataset, and how to read it.
+pub(crate) struct JudgeInstructions {
+    pub(crate) convention: Convention,
     /// One dataset, or the files that are joined along `axis`.
-    pub inputs: Vec<Location>,
-    pub axis: Option<String>,
-    /// What messages call the two sides.
-    pub names: [&'static str; 2],
-    pub environment: Environment,
+    pub(crate) inputs: Vec<Location>,
+    pub(crate) axis: Option<String>,
+    /// The names of the old and the new dataset in messages.
+    pub(crate) names: [&'static str; 2],
+    pub(crate) environment: Environment,
 }
 
-/// Its process ends when it is dropped.
+/// A judge at work. Dropping this ends its process.
 pub(crate) struct RunningJudge {
+    /// Sends the new dataset's location to the thread. Dropping it wakes the thread.
     output: Option<Sender<Location>>,
-    findings: Receiver<Result<Findings>>,
+    findings: Receiver<Result<JudgeFindings>>,
     cancel: Stop,
     thread: Option<JoinHandle<()>>,
 }
 
 impl RunningJudge {
-    pub(crate) fn start(brief: Brief) -> Self {
+    /// Starts the judge on the old dataset, in the background.
+    pub(crate) fn start(instructions: JudgeInstructions) -> Self {
         let (output, offered) = mpsc::channel();
         let (sender, findings) = mpsc::channel();
         let cancel = Stop::default();
         let stop = cancel.clone();
         let thread = std::thread::spawn(move || {
             let mut locations = Locations::default();
-            let asked = ask(&brief, &offered, &mut locations, &stop);
-            let found = asked.unwrap_or_else(|error| Findings {
+            let asked = run_judge(&instructions, &offered, &mut locations, &stop);
+            let found = asked.unwrap_or_else(|error| JudgeFindings {
                 unable: Some(error.cause().into()),
-                ..Findings::default()
+                ..JudgeFindings::default()
             });
             // A store's failure must not pass for a difference.
             let outcome = if found.differences.is_empty() {
@@ -72,7 +82,7 @@ impl RunningJudge {
         }
     }
 
-    /// Lets it begin on the dataset to be judged.
+    /// Lets the judge begin on the new dataset.
     pub(crate) fn offer(&self, output: Location) {
         if let Some(sender) = &self.output {
             // It fails only if the judge has given up already, which its findings say.
@@ -80,8 +90,8 @@ impl RunningJudge {
         }
     }
 
-    /// Waits for what it finds in the dataset that it was offered.
-    pub(crate) fn findings(&self, stop: &Stop) -> Result<Findings> {
+    /// Waits for the judge's findings on the new dataset.
+    pub(crate) fn findings(&self, stop: &Stop) -> Result<JudgeFindings> {
         loop {
             match self.findings.recv_timeout(POLL) {
                 Ok(findings) => return findings,
@@ -104,24 +114,24 @@ impl Drop for RunningJudge {
     }
 }
 
-/// Gives Python a path or a URL for each dataset. The gateway starts with the first that is on no disk.
+/// Gives Python a path or a URL for each dataset. The gateway starts when the first dataset is not
+/// on a disk.
 #[derive(Default)]
 struct Locations {
-    served: Arc<Served>,
+    served: Arc<ServedDatasets>,
     gateway: Option<(Lease, Gateway)>,
 }
 
 impl Locations {
-    fn of(&mut self, dataset: &Location, stop: &Stop) -> Result<String> {
-        // libhdf5 cannot open a file that has no name, as one has until it is uploaded.
-        let path = dataset
-            .store
-            .path(&dataset.key)
-            .filter(|path| path.canonicalize().is_ok());
-        if let Some(path) =
-            path.and_then(|path| Some(std::path::absolute(path).ok()?.to_str()?.to_owned()))
+    /// The path of a local dataset, or else a URL on the gateway.
+    fn path_or_url(&mut self, dataset: &Location, stop: &Stop) -> Result<String> {
+        // An HDF5 file for a bucket has no name on the disk, so libhdf5 cannot open it by a path.
+        if let Some(path) = dataset.store.path(&dataset.key)
+            && path.canonicalize().is_ok()
+            && let Ok(absolute) = std::path::absolute(path)
+            && let Some(text) = absolute.to_str()
         {
-            return Ok(path);
+            return Ok(text.to_owned());
         }
         let (lease, _) = if let Some(running) = &self.gateway {
             running
@@ -141,6 +151,7 @@ impl Locations {
         ))
     }
 
+    /// Fails if a store has failed a request of the gateway since the last call.
     fn check(&self) -> Result<()> {
         self.gateway
             .as_ref()
@@ -148,45 +159,45 @@ impl Locations {
     }
 }
 
-fn ask(
-    brief: &Brief,
+/// Has a new process read the old dataset, waits until the new one is `offered`, and has the
+/// process compare them.
+fn run_judge(
+    instructions: &JudgeInstructions,
     offered: &Receiver<Location>,
     locations: &mut Locations,
     stop: &Stop,
-) -> Result<Findings> {
+) -> Result<JudgeFindings> {
     let limits = || Limits {
         since: Instant::now(),
         seconds: SIDE_SECONDS,
         memory: Some(MEMORY_BYTES),
         stop,
     };
-    let interpreter = Interpreter::resolve(&brief.environment, &LaunchSettings::default(), &[])?;
+    let interpreter =
+        Interpreter::resolve(&instructions.environment, &LaunchSettings::default(), &[])?;
     let mut process = Process::spawn(&Arc::new(interpreter))?;
-    let inputs = brief
+    let inputs = instructions
         .inputs
         .iter()
-        .map(|place| locations.of(place, stop))
+        .map(|input| locations.path_or_url(input, stop))
         .collect::<Result<Vec<_>>>()?;
     let request = Request::Expect {
-        convention: brief.convention,
+        convention: instructions.convention,
         locations: &inputs,
-        axis: brief.axis.as_deref(),
-        names: brief.names,
+        axis: instructions.axis.as_deref(),
+        names: instructions.names,
     };
     let findings = process.ask(&request, &limits())?.findings;
     if findings.unable.is_some() {
         return Ok(findings);
     }
-    // The library went on after any request for INPUT that failed, so that explains nothing in OUTPUT.
+    // The library got past any failed request for INPUT, so that failure is cleared: it explains no
+    // difference in OUTPUT.
     let _ = locations.check();
     let output = offered.recv().map_err(Error::invalid)?;
-    let location = locations.of(&output, stop)?;
-    Ok(process
-        .ask(
-            &Request::Judge {
-                location: &location,
-            },
-            &limits(),
-        )?
-        .findings)
+    let location = locations.path_or_url(&output, stop)?;
+    let request = Request::Judge {
+        location: &location,
+    };
+    Ok(process.ask(&request, &limits())?.findings)
 }

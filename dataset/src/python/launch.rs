@@ -3,20 +3,26 @@
 use crate::Stop;
 use crate::user_files::UserFiles;
 
-/// A Python environment.
+/// A Python environment, as `--python` or a config file gives it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Environment {
+    /// The name by which results and messages call the environment.
     pub name: String,
+    /// Where the environment comes from.
     pub origin: Origin,
 }
 
+/// Where a Python environment comes from.
 #[derive(Clone, Debug, PartialEq)]
+// RENAME: EnvironmentSource
 pub enum Origin {
     /// An interpreter or a virtual environment's folder, or a program on PATH.
     Path(String),
-    /// One that uv builds from requirements, with this version of Python if one is given.
+    /// An environment that uv builds.
     Requirements {
+        /// The requirements, as `pip install` takes them.
         packages: Vec<String>,
+        /// The version of Python, if one is given.
         python: Option<String>,
     },
 }
@@ -30,12 +36,12 @@ impl Default for Environment {
     }
 }
 
-/// What starting Python depends on, besides the environment.
+/// The settings for starting Python, besides the environment.
 #[derive(Clone, Default)]
 pub struct LaunchSettings {
     /// Finds the interpreters and the requirements that settings name.
     pub files: UserFiles,
-    /// Whether its libraries may ask a cloud's instance metadata service for credentials.
+    /// Whether Python's libraries may ask a cloud's instance metadata service for credentials.
     pub instance_credentials: bool,
     /// Packages that our worker needs, which are added to an environment that we build.
     pub extra_packages: Vec<&'static str>,

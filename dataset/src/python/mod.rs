@@ -1,6 +1,7 @@
-//! Starting the user's Python, and talking to the worker that we run in it.
+//! Starting the user's Python, and talking to the worker: our own Python program, which runs in it.
 //!
-//! The second judge and `--chunks auto` ask it here. The kernel's Python readers are built on the same process.
+//! The worker answers what `--chunks auto` stands for, and has the dataset's own library check an
+//! `apply` (the "second judge"). The kernel's Python readers run in the same kind of process.
 
 mod chooser;
 pub mod environment;
@@ -14,5 +15,5 @@ mod served;
 mod uv;
 
 pub use chooser::Chooser;
-pub(crate) use judge::{Brief, RunningJudge};
+pub(crate) use judge::{JudgeInstructions, RunningJudge};
 pub use launch::{Environment, LaunchSettings, Origin};

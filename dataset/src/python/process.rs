@@ -1,4 +1,8 @@
-//! One worker process: starting it, asking it, and making sure that it ends.
+//! One worker, which is a Python process that runs our scripts: starting it, sending it requests,
+//! and making sure that it ends.
+//!
+//! Requests go to its standard input and replies come from its standard output, each as a line of
+//! JSON. `protocol.rs` defines them.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
@@ -20,13 +24,16 @@ use super::protocol::{Reply, Request};
 use super::scrub::presentable;
 use crate::{Error, ErrorKind, Result, Stop};
 
-/// Imports and the start of a cluster get this long, however short `--timeout` is.
+/// The shortest timeout, in seconds, for imports and for the start of a cluster, however short
+/// `--timeout` is.
 pub const LEAST_START_S: f64 = 120.0;
 
+/// Pairs each name of a file in `python/` with that file's text.
 macro_rules! embed {
     ($($name:literal),+ $(,)?) => { [$(($name, include_str!(concat!("../../../python/", $name)))),+] };
 }
 
+/// The worker's source files, which are written to a temporary folder for each process.
 const SCRIPTS: &[(&str, &str)] = &embed![
     "start.py",
     "chunkbench_worker/__init__.py",
@@ -58,28 +65,36 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "chunkbench_worker/writing.py",
 ];
 
-/// Waits until our end of its input closes, as it does even if we are killed, then ends the process
-/// group `$1` and removes the folder `$2`. A worker cannot watch for that itself while it is
-/// suspended or stuck in a library.
+/// A shell script that cleans up after a worker. It waits until our end of its input closes, as
+/// happens even if we are killed. Then it ends the process group `$1` and removes the folder `$2`.
+/// A worker cannot watch for that itself while it is suspended or stuck in a library.
 const GUARD: &str = r#"read -r _
 kill -s TERM -- "-$1"; kill -s CONT -- "-$1"; sleep 0.5; kill -s KILL -- "-$1"; rm -rf -- "$2""#;
 
+/// The start of each reply's line, which tells it from other output.
 const MARK: &[u8] = b"@chunkbench ";
-/// How long a cluster gets to end before it is killed.
+/// How long a worker's Dask cluster gets to end before it is killed.
 const GRACE: Duration = Duration::from_millis(500);
+/// How often the limits are checked while we wait for a reply.
 const POLL: Duration = Duration::from_millis(50);
-/// How much of a worker's output is kept.
+/// How much of the end of a worker's standard error is kept, to explain a crash.
 const TAIL_BYTES: usize = 4096;
 
-/// What ends a request early.
+/// The limits that end a request early.
+// RENAME: RequestLimits
 pub struct Limits<'a> {
+    /// The moment from which the timeout counts.
     pub since: Instant,
+    /// The timeout.
     pub seconds: f64,
+    /// The most bytes of memory that the worker may hold.
     pub memory: Option<u64>,
+    /// The signal to stop early, as on Ctrl-C.
     pub stop: &'a Stop,
 }
 
 impl Limits<'_> {
+    /// Fails if `used` bytes are over the memory limit.
     pub fn check_memory(&self, used: u64) -> Result<()> {
         match self.memory {
             Some(limit) if used > limit => Err(Error::invalid(format!(
@@ -92,45 +107,53 @@ impl Limits<'_> {
     }
 }
 
+/// A running worker. Dropping it kills the worker and all its children.
+// RENAME: WorkerProcess
 pub struct Process {
     interpreter: Arc<Interpreter>,
     child: Child,
+    /// The shell that runs [`GUARD`].
     guard: Child,
     requests: ChildStdin,
     replies: Receiver<Reply>,
-    /// The end of what it printed during this request.
+    /// The end of the worker's standard error during this request.
     printed: Arc<Mutex<Vec<u8>>>,
+    /// False once the worker is unfit for further requests.
     healthy: bool,
-    /// Whether it has run a cluster, whose processes need a moment to remove their semaphores.
+    /// Whether the worker has run a Dask cluster, whose processes need a moment to remove their
+    /// semaphores.
     clustered: bool,
+    /// The folder of the scripts, which is removed when this is dropped.
     _scripts: TempDir,
 }
 
 impl Process {
+    /// Starts a worker, and the guard that cleans up after it.
     pub fn spawn(interpreter: &Arc<Interpreter>) -> Result<Self> {
-        let scripts = unpack().map_err(|error| {
+        let scripts = write_scripts().map_err(|error| {
             Error::invalid(format!(
                 "cannot write the Python worker to a temporary folder: {error}"
             ))
             .with_fix("set TMPDIR to a folder that can be written")
         })?;
-        // In a group of its own, Ctrl-C reaches only us, and one signal reaches all its children.
-        let mut child = (in_own_group(interpreter.command().arg(scripts.path().join("start.py"))))
+        // The worker gets its own process group. So Ctrl-C reaches only us, and one signal reaches
+        // all its children.
+        let mut child = in_own_group(&mut interpreter.command())
+            .arg(scripts.path().join("start.py"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
             .map_err(|error| interpreter.cannot_run(&error))?;
-        let guard = (in_own_group(Command::new("/bin/sh").args(["-c", GUARD, "chunkbench-guard"])))
+        let guard_path = format!(
+            "{}:/usr/bin:/bin",
+            std::env::var("PATH").unwrap_or_default()
+        );
+        let guard = in_own_group(&mut Command::new("/bin/sh"))
+            .args(["-c", GUARD, "chunkbench-guard"])
             .arg(child.id().to_string())
             .arg(scripts.path())
-            .env(
-                "PATH",
-                format!(
-                    "{}:/usr/bin:/bin",
-                    std::env::var("PATH").unwrap_or_default()
-                ),
-            )
+            .env("PATH", guard_path)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -144,7 +167,11 @@ impl Process {
         let (sender, replies) = mpsc::channel();
         thread::spawn(move || {
             let mut output = BufReader::new(output);
-            while receive(&mut output).is_some_and(|reply| sender.send(reply).is_ok()) {}
+            while let Some(reply) = receive(&mut output) {
+                if sender.send(reply).is_err() {
+                    break;
+                }
+            }
         });
         let printed = Arc::new(Mutex::new(Vec::new()));
         let tail = printed.clone();
@@ -163,21 +190,24 @@ impl Process {
         })
     }
 
-    /// Whether it can take another request.
+    /// Whether the worker can take another request.
     pub fn is_healthy(&mut self) -> bool {
         self.healthy && matches!(self.child.try_wait(), Ok(None))
     }
 
+    /// Marks the worker as unfit for further requests.
     pub fn retire(&mut self) {
         self.healthy = false;
     }
 
-    /// Suspends it and its children until the next request. An idle Dask cluster takes CPU time.
+    /// Suspends the worker and its children until the next request, since an idle Dask cluster
+    /// takes CPU time.
     pub fn suspend(&mut self) {
         self.clustered = true;
         signal_group(&self.child, Signal::STOP);
     }
 
+    /// Sends a request, and waits for the reply. An error in the reply becomes an `Err`.
     pub fn ask(&mut self, request: &Request, limits: &Limits) -> Result<Reply> {
         if self.clustered {
             signal_group(&self.child, Signal::CONT);
@@ -197,16 +227,18 @@ impl Process {
         } else {
             ErrorKind::Invalid
         };
-        let fix = refusal
-            .missing
-            .map(|module| self.interpreter.how_to_install(&[&module]))
-            .or(refusal.fix);
-        Err(fix.iter().fold(
-            Error::new(kind, presentable(&refusal.cause)),
-            Error::with_fix,
-        ))
+        let error = Error::new(kind, presentable(&refusal.cause));
+        let fix = match refusal.missing {
+            Some(module) => Some(self.interpreter.how_to_install(&[&module])),
+            None => refusal.fix,
+        };
+        Err(match fix {
+            Some(fix) => error.with_fix(fix),
+            None => error,
+        })
     }
 
+    /// Waits for the next reply. It fails if the worker ends or passes a limit first.
     fn wait(&mut self, limits: &Limits) -> Result<Reply> {
         loop {
             match self.replies.recv_timeout(POLL) {
@@ -217,7 +249,7 @@ impl Process {
             }
             limits.stop.check()?;
             if let Ok(Some(status)) = self.child.try_wait() {
-                return Err(self.ended(status));
+                return Err(self.crash_error(status));
             }
             if limits.since.elapsed().as_secs_f64() > limits.seconds {
                 let limit = units::duration(limits.seconds);
@@ -232,7 +264,8 @@ impl Process {
         }
     }
 
-    fn ended(&self, status: ExitStatus) -> Error {
+    /// The error for a worker that has ended, with the last line that it printed.
+    fn crash_error(&self, status: ExitStatus) -> Error {
         let printed = String::from_utf8_lossy(&self.printed.lock()).into_owned();
         let last_words = printed.lines().rfind(|line| !line.trim().is_empty());
         let last_words = last_words.map_or(String::new(), |line| {
@@ -267,42 +300,41 @@ impl Drop for Process {
     }
 }
 
-fn unpack() -> io::Result<TempDir> {
+/// Writes the worker's source files to a new temporary folder.
+fn write_scripts() -> io::Result<TempDir> {
     let folder = chunkbench_storage::host::private_temporary_folder("chunkbench-python-")?;
     std::fs::create_dir_all(folder.path().join("chunkbench_worker/judge"))?;
-    SCRIPTS
-        .iter()
-        .try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
+    for (name, text) in SCRIPTS {
+        std::fs::write(folder.path().join(name), text)?;
+    }
     Ok(folder)
 }
 
-/// The next reply. Lines without the mark are what the interpreter printed while it started.
+/// Reads the next reply, or returns `None` if the output ends or is damaged. Lines without the mark
+/// are what the interpreter printed while it started.
 fn receive(output: &mut impl BufRead) -> Option<Reply> {
     let mut line = Vec::new();
     while !line.starts_with(MARK) {
         line.clear();
-        output
-            .read_until(b'\n', &mut line)
-            .ok()
-            .filter(|&read| read > 0)?;
+        if output.read_until(b'\n', &mut line).ok()? == 0 {
+            return None;
+        }
     }
     let mut reply: Reply = serde_json::from_slice(&line[MARK.len()..]).ok()?;
     let mut bytes = Vec::new();
     output
         .take(reply.answer_bytes)
         .read_to_end(&mut bytes)
-        .ok()
-        .filter(|&read| read as u64 == reply.answer_bytes)?;
-    reply.answer = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .copied()
-        .map(f64::from_le_bytes)
-        .collect();
+        .ok()?;
+    if bytes.len() as u64 != reply.answer_bytes {
+        return None;
+    }
+    let (floats, _) = bytes.as_chunks();
+    reply.answer = floats.iter().copied().map(f64::from_le_bytes).collect();
     Some(reply)
 }
 
+/// Reads a stream to its end, and keeps its last [`TAIL_BYTES`] in `tail`.
 fn keep_tail(mut stream: impl Read, tail: &Mutex<Vec<u8>>) {
     let mut bytes = [0; TAIL_BYTES];
     while let Ok(read @ 1..) = stream.read(&mut bytes) {

@@ -1,4 +1,8 @@
-//! The values that pass between us and a worker. `protocol.py` is the other half.
+//! The JSON messages between chunkbench and its worker, a Python process. `protocol.py` is the
+//! other half, and the names of the fields are the keys of the JSON.
+//!
+//! A job is one workload's reads or writes, and a sample is one timing of a job. The second judge
+//! is a dataset's own library, which compares OUTPUT with INPUT after an `apply`.
 
 use std::collections::BTreeMap;
 
@@ -7,188 +11,291 @@ use chunkbench_model::shape::Dims;
 use chunkbench_model::workload::Job;
 use serde::{Deserialize, Serialize};
 
+/// A request to the worker.
 #[derive(Serialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
+// RENAME: WorkerRequest
 pub enum Request<'a> {
-    /// Which of these modules are installed? Nothing is imported.
-    Survey { modules: &'a [&'a str] },
-    /// Import these modules and the user's files, and connect to the user's scheduler.
-    Load {
-        settings: &'a Settings,
+    /// Asks which modules are installed, without importing any.
+    Survey {
+        /// The modules to look for.
         modules: &'a [&'a str],
     },
-    /// Do all that a sample needs and must not be timed.
-    Prepare {
+    /// Imports modules and the user's files, and connects to the user's Dask scheduler.
+    Load {
+        /// The settings of the run.
+        settings: &'a Settings,
+        /// The modules to import.
         modules: &'a [&'a str],
+    },
+    /// Does all that a sample needs and that must not be timed.
+    Prepare {
+        /// The modules that the sample uses.
+        modules: &'a [&'a str],
+        /// The number of Dask workers, or of zarr-python's threads.
         workers: usize,
+        /// The number of threads of each Dask worker.
         threads: usize,
     },
-    /// Fail unless the workers of the user's scheduler have these modules, and can read this file.
+    /// Fails unless the workers of the user's scheduler have some modules, and reach a dataset.
     Reach {
+        /// The dataset's path or URL.
         location: &'a str,
+        /// Whether the dataset exists yet. If not, a folder above it is checked.
         written: bool,
+        /// The modules that the workers must have.
         modules: &'a [&'a str],
     },
-    /// Which chunks and shards would the format's library choose? It needs no earlier request.
-    Choose { question: &'a Question },
-    /// Remember a job.
-    Keep { slot: usize, job: &'a Job },
-    /// Open an array for the job in a slot.
-    Open { trial: &'a Target<'a>, slot: usize },
-    /// Run that job, and close the array unless a digest follows.
-    Read { close: bool },
-    /// Digest the selections of the job in a slot, and close the array.
-    Digest { slot: usize },
-    /// As the second judge, read INPUT. It needs no earlier request.
+    /// Asks which chunks and shards the format's library would choose. It needs no earlier request.
+    Choose {
+        /// The array to choose for.
+        question: &'a Question,
+    },
+    /// Stores a job in the worker, so that it is sent only once.
+    Keep {
+        /// The number by which later requests name the job.
+        slot: usize,
+        /// The job to store.
+        job: &'a Job,
+    },
+    /// Opens an array for a stored job.
+    Open {
+        /// The array, and how to read it.
+        trial: &'a Target<'a>,
+        /// The job's number.
+        slot: usize,
+    },
+    /// Runs the job for which the array was opened.
+    Read {
+        /// Whether to close the array afterwards. It stays open if a `Digest` follows.
+        close: bool,
+    },
+    /// Takes a checksum of each selection of a stored job, and closes the array.
+    Digest {
+        /// The job's number.
+        slot: usize,
+    },
+    /// Has the second judge read INPUT. It needs no earlier request.
     Expect {
+        /// The rules by which to read the datasets.
         convention: Convention,
+        /// The path or URL of each file of INPUT.
         locations: &'a [String],
+        /// The axis along which those files are joined.
         axis: Option<&'a str>,
+        /// The names of the old and the new dataset in messages.
         names: [&'a str; 2],
     },
-    /// Compare a dataset with what was read then.
-    Judge { location: &'a str },
+    /// Has the second judge compare a dataset with the INPUT that it has read.
+    Judge {
+        /// The dataset's path or URL.
+        location: &'a str,
+    },
 }
 
-/// The files of a job that writes. The request's array only shows the layout.
+/// The files of a job that writes. The array of the request then only shows the layout to write in.
 #[derive(Serialize)]
+// RENAME: WriteFiles
 pub struct Writing {
     /// The path of the dataset to make.
     pub target: String,
-    /// A file of values in C order, their shape, and where they start along the axis that grows.
+    /// The path of a file with the values to write, in C order.
     pub values: String,
+    /// The shape of those values.
     pub shape: Vec<u64>,
+    /// The index at which the values start along the axis that grows.
     pub start: u64,
 }
 
 /// The chunks and shards that h5py or zarr-python would give to a new array.
 #[derive(Clone)]
 pub struct LibraryChoice {
+    /// The shape of a chunk.
     pub chunks: Dims,
+    /// The shape of a shard, if the library would use shards.
     pub shards: Option<Dims>,
 }
 
 /// A new array, for which a library is asked to choose chunks or shards.
 #[derive(PartialEq, Serialize)]
+// RENAME: ChunkQuestion
 pub struct Question {
+    /// The array's format, which decides the library.
     pub format: FormatName,
+    /// The array's shape.
     pub shape: Vec<u64>,
+    /// The name of the type of its values, as NumPy reads it.
     pub dtype: String,
-    /// `None` where the library is to choose them.
+    /// The chunks, or `None` if the library is to choose them.
     pub chunks: Option<Vec<u64>>,
+    /// Whether the library is to choose shards too.
     pub sharded: bool,
 }
 
-/// What holds for the whole run.
+/// The settings that hold for a whole run.
 #[derive(Serialize)]
 #[expect(
     clippy::struct_excessive_bools,
     reason = "each is a setting of its own"
 )]
+// RENAME: WorkerSettings
 pub struct Settings {
+    /// The reader's name, or `file` for a reader of the user's.
     pub reader: String,
-    /// The user's reader.
+    /// The path of the Python file with the user's reader.
     pub file: Option<String>,
     /// The file and the function of each `call` workload.
     pub calls: Vec<(String, String)>,
+    /// The address of the user's Dask scheduler.
     pub scheduler: Option<String>,
+    /// Whether Dask's workers are processes, and not threads.
     pub processes: bool,
+    /// `--memory-limit`, in bytes.
     pub memory_limit: Option<u64>,
+    /// Whether to reach cloud stores without credentials.
     pub anonymous: bool,
+    /// Whether a cloud's instance metadata service may be asked for credentials.
     pub instance_credentials: bool,
+    /// Whether the user agrees to pay for requests to a requester-pays bucket.
     pub requester_pays: bool,
 }
 
-/// Where the array is, and how to read it.
+/// Where an array is, and how to read it. `protocol.py` calls this `Trial`.
 #[derive(Serialize)]
+// RENAME: ArrayToOpen
 pub struct Target<'a> {
+    /// The dataset's path or URL.
     pub location: &'a str,
+    /// The array's path in the dataset.
     pub array: &'a str,
+    /// The name of the dataset's format.
     pub format: String,
+    /// `dense`, `csr` or `csc`.
     pub encoding: String,
+    /// Whether the Zarr store is in a zip file.
     pub zipped: bool,
+    /// The page size of an HDF5 file that has pages.
     pub hdf5_page: Option<u64>,
+    /// The array's shape.
     pub shape: &'a [u64],
+    /// The name of the type of its values.
     pub dtype: String,
+    /// The shape of the pieces in which the array is read.
     pub block: &'a [u64],
+    /// `--read-chunks`: `default`, `none`, `auto`, or a shape.
     pub read_chunks: String,
+    /// The number of workers that read.
     pub workers: usize,
+    /// The most requests to the store at once.
     pub in_flight: usize,
+    /// Whether the user has set `in_flight`. If not, the library keeps its own default.
     pub in_flight_given: bool,
+    /// Whether the dataset is a scratch copy that chunkbench wrote.
     pub ours: bool,
+    /// The attributes by which xarray decodes the array that this is a copy of, such as
+    /// `scale_factor`.
     pub decoding: &'a BTreeMap<&'static str, f64>,
+    /// The modules that were imported for this array, where the reader has a choice.
     pub modules: Vec<&'static str>,
+    /// The files to use, if the job writes.
     pub writing: Option<&'a Writing>,
 }
 
-/// The reply to any request. Each sets only its own fields.
+/// The reply to any request. Each kind of request sets only its own fields.
 #[derive(Default, Deserialize)]
 #[serde(default)]
+// RENAME: WorkerReply
 pub struct Reply {
-    pub error: Option<Refusal>,
+    /// Why the request failed, if it did.
+    pub error: Option<WorkerError>,
     /// Each module that was found, with its version if that is known.
     pub installed: BTreeMap<String, String>,
     /// Whether the scheduler has workers on other machines.
     pub elsewhere: bool,
+    /// The chunks that the library would choose.
     pub chunks: Vec<u64>,
+    /// The shards that the library would choose.
     pub shards: Option<Vec<u64>>,
+    /// The seconds that opening the array took.
     pub open_s: Option<f64>,
+    /// The seconds that the job took.
     pub elapsed_s: f64,
+    /// Whether `answer` was computed in single precision.
     pub single_precision: bool,
+    /// Whether `answer` is of masked or scaled values, and not of the stored ones.
     pub decoded: bool,
+    /// The checksum of each selection of the job.
     pub digests: Vec<u64>,
+    /// About how many seconds computing those checksums took.
     pub digest_s: f64,
+    /// The number of tasks in Dask's graph.
     pub task_count: Option<u64>,
+    /// The shape of the pieces in which the array was read.
     pub block: Vec<u64>,
+    /// The bytes that the job wrote.
     pub bytes_written: Option<u64>,
+    /// The size of the job's result in memory.
     pub result_nbytes: Option<u64>,
+    /// What was used in place of the usual function or library, and why. It is usually empty.
     pub fallback: String,
+    /// The version of each library that was used.
     pub versions: BTreeMap<String, String>,
+    /// The peak resident memory during the job, in MiB.
     pub peak_rss_mb: Option<f64>,
+    /// The highest resident memory so far of the process that drives Dask, in MiB.
     pub driver_max_rss_mb: Option<f64>,
+    /// The resident memory of Dask's workers before the job, in MiB.
     pub worker_rss_before_mb: Option<f64>,
+    /// The resident memory of Dask's workers after the job, in MiB.
     pub worker_rss_after_mb: Option<f64>,
-    pub findings: Findings,
-    /// The size of the answer, which follows the line as little-endian float64.
+    /// The second judge's findings.
+    pub findings: JudgeFindings,
+    /// The size of `answer`, which follows the line of JSON as little-endian float64.
     pub(crate) answer_bytes: u64,
+    /// The numbers that the job computed.
     #[serde(skip)]
     pub answer: Vec<f64>,
 }
 
-/// Whose rules give a dataset its meaning.
+/// The rules that give a dataset its meaning, which decide the library that reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Convention {
+    /// netCDF-4 files, and the Zarr stores that xarray writes.
     Xarray,
+    /// `AnnData` and `MuData` objects.
     Anndata,
     /// Groups and arrays, as h5py and zarr-python show them.
     Plain,
 }
 
-/// What the second judge found.
+/// The second judge's findings.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Findings {
-    /// Why it could not judge, if it could not. All else is then empty.
+pub struct JudgeFindings {
+    /// Why the library could not judge, if it could not. The other fields are then empty.
     pub(crate) unable: Option<String>,
     /// Each library's name and version.
     pub libraries: Vec<String>,
+    /// The places where the library reads the two datasets differently.
     pub differences: Vec<String>,
     /// How many arrays had values compared, and how many have any.
     pub arrays: (u64, u64),
-    /// How many of INPUT's files it opened, and how many there are.
+    /// How many of INPUT's files were opened, and how many there are.
     pub files: (u64, u64),
 }
 
 /// Why a request was not done.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Refusal {
+pub struct WorkerError {
+    /// The cause, in words.
     pub cause: String,
+    /// What the user can do about it.
     pub fix: Option<String>,
     /// The module whose absence is the cause.
     pub missing: Option<String>,
-    /// Whether the library cannot do it, which skips the case.
+    /// Whether the library lacks the feature, so that the case is skipped and has not failed.
     pub skip: bool,
     /// Whether the process is unfit for further samples.
     pub(crate) fatal: bool,

@@ -1,5 +1,6 @@
-//! Another program's words, made fit for a result.
+//! Cleaning the text that another program printed, so that it can go into a message or a result.
 
+/// Longer text is cut to this many characters.
 const SHOWN_CHARS: usize = 600;
 /// The variables with credentials that a worker inherits.
 const SECRETS: [&str; 8] = [
@@ -13,22 +14,26 @@ const SECRETS: [&str; 8] = [
     "GOOGLE_OAUTH_ACCESS_TOKEN",
 ];
 
-/// One short line, with no credentials in it.
+/// Makes text into one short line, with no credentials in it.
 pub(super) fn presentable(text: &str) -> String {
-    let secrets = SECRETS.map(std::env::var);
-    // A test server's keys may be as short as a common word.
-    let secrets = secrets.iter().flatten().filter(|secret| secret.len() >= 6);
-    let text = secrets.fold(text.to_owned(), |text, secret| {
-        text.replace(secret, "[hidden]")
-    });
+    let mut text = text.to_owned();
+    for name in SECRETS {
+        // A test server's keys may be as short as a common word, so those are left.
+        if let Ok(secret) = std::env::var(name)
+            && secret.len() >= 6
+        {
+            text = text.replace(&secret, "[hidden]");
+        }
+    }
     let words: Vec<&str> = text
         .split(|c: char| c.is_whitespace() || c.is_control())
-        .filter(|w| !w.is_empty())
+        .filter(|word| !word.is_empty())
         .collect();
     let line = words.join(" ");
-    line.char_indices()
-        .nth(SHOWN_CHARS)
-        .map_or(line.clone(), |(end, _)| format!("{}...", &line[..end]))
+    match line.char_indices().nth(SHOWN_CHARS) {
+        Some((end, _)) => format!("{}...", &line[..end]),
+        None => line,
+    }
 }
 
 #[cfg(test)]

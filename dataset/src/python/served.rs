@@ -1,6 +1,8 @@
-//! Datasets on servers, as one tree of keys that the gateway can serve. `judge/stores.py` reads it.
+//! Several datasets on servers as one tree of keys, which our local HTTP server (the gateway)
+//! serves to Python. `judge/stores.py` reads it.
 //!
-//! `N/objects/KEY` is an object of the dataset with the number N, and `N/folders/KEY` lists the folders under that key.
+//! `N/objects/KEY` is an object of the dataset with the number N, and `N/folders/KEY` lists the
+//! folders under that key.
 
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::format::Location;
@@ -9,27 +11,27 @@ use parking_lot::RwLock;
 
 use crate::Result;
 
+/// A read-only store over a list of datasets. A dataset's number is its index in the list.
 #[derive(Default)]
-pub(super) struct Served(RwLock<Vec<Location>>);
+pub(super) struct ServedDatasets(RwLock<Vec<Location>>);
 
-impl Served {
-    /// Adds a dataset, and gives its number.
-    pub(super) fn add(&self, place: Location) -> usize {
-        let mut places = self.0.write();
-        places.push(place);
-        places.len() - 1
+impl ServedDatasets {
+    /// Adds a dataset, and returns its number.
+    pub(super) fn add(&self, dataset: Location) -> usize {
+        let mut datasets = self.0.write();
+        datasets.push(dataset);
+        datasets.len() - 1
     }
 }
 
-impl Read for Served {
+impl Read for ServedDatasets {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         let mut parts = key.splitn(3, '/');
-        let place = parts
-            .next()
-            .and_then(|number| self.0.read().get(number.parse::<usize>().ok()?).cloned());
+        let number = parts.next().and_then(|number| number.parse::<usize>().ok());
+        let dataset = number.and_then(|number| self.0.read().get(number).cloned());
         let Some(Location {
             store, key: root, ..
-        }) = place
+        }) = dataset
         else {
             return Ok(Reply::default());
         };
@@ -43,7 +45,8 @@ impl Read for Served {
             return Ok(Reply::default());
         }
         match store.read(&key, span, out) {
-            // A bucket that may not be listed denies every key that is no object, such as the root of a Zarr store.
+            // A bucket that may not be listed denies every key that is no object, such as the root
+            // of a Zarr store.
             Err(error) if error.is_denied() && inner.is_none() => Ok(Reply::default()),
             reply => reply,
         }
@@ -54,7 +57,8 @@ impl Read for Served {
     }
 }
 
-/// The names as JSON. It is a missing object if the store cannot be listed.
+/// Puts the names of the folders under a key into `out`, as JSON. If the store cannot be listed,
+/// the reply says that there is no such object.
 fn list_folders(store: &dyn Store, key: &str, out: &mut Buffer) -> Reply {
     let Ok(mut names) = store.folders(key) else {
         return Reply::default();

@@ -1,4 +1,5 @@
-//! Environments that are given by their requirements, which uv builds and we keep between runs.
+//! Building a Python environment from its requirements with uv, the package installer. Environments
+//! are kept in the user's cache folder between runs.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek};
@@ -14,33 +15,27 @@ use super::launch::LaunchSettings;
 use super::scrub::presentable;
 use crate::{Error, Result, Stop};
 
+/// How often we check for Ctrl-C while we wait for uv or for a lock.
 const POLL: Duration = Duration::from_millis(20);
-/// Holds the recipe, once the environment is complete.
+/// The file that marks an environment as complete. It holds the hash of the requirements.
 const STAMP: &str = "chunkbench-requirements.txt";
 
-/// The environments in use, so that a second reader does not reinstall under the first.
-static IN_USE: Mutex<Vec<Weak<Built>>> = Mutex::new(Vec::new());
+/// The interpreters of the environments in use, so that a second reader does not reinstall packages
+/// under the first.
+static IN_USE: Mutex<Vec<Weak<PathBuf>>> = Mutex::new(Vec::new());
 
-pub(super) struct Built {
-    folder: PathBuf,
-}
-
-impl Built {
-    pub(super) fn python(&self) -> PathBuf {
-        self.folder.join("bin/python")
-    }
-}
-
+/// One package to install.
 #[derive(Debug, PartialEq)]
 struct Requirement {
-    /// As uv takes it, with any path made absolute.
+    /// The requirement as uv takes it, with any path made absolute.
     text: String,
-    /// Whether the same text may mean other code tomorrow: a path, a URL, or a git ref.
-    moves: bool,
+    /// Whether the same text may mean other code tomorrow, as a path, a URL or a git branch may.
+    can_change: bool,
 }
 
 impl Requirement {
-    fn parse(text: &str, context: &LaunchSettings) -> Result<Self> {
+    /// Reads a requirement: a name with a version, a URL, a path, or `NAME @ PATH`.
+    fn parse(text: &str, settings: &LaunchSettings) -> Result<Self> {
         // A path is installed afresh for each run, so an editable install would add nothing.
         let text = text.trim().strip_prefix("-e ").unwrap_or(text).trim();
         if text.is_empty() || text.starts_with('-') {
@@ -58,30 +53,29 @@ impl Requirement {
             });
             return Ok(Self {
                 text: text.into(),
-                moves: !pinned,
+                can_change: !pinned,
             });
         }
         let is_name = |name: &str| !name.contains('/') && !name.starts_with('.');
+        let is_archive = [".whl", ".tar.gz"]
+            .iter()
+            .any(|ending| text.ends_with(ending));
         let (name, path) = match text.split_once('@').filter(|(name, _)| is_name(name)) {
             Some((name, path)) => (format!("{} @ ", name.trim()), path.trim()),
-            None if is_name(text)
-                && ![".whl", ".tar.gz"]
-                    .iter()
-                    .any(|ending| text.ends_with(ending)) =>
-            {
+            None if is_name(text) && !is_archive => {
                 return Ok(Self {
                     text: text.into(),
-                    moves: false,
+                    can_change: false,
                 });
             }
             None => (String::new(), text),
         };
-        let (path, extras) = path.split_at(
-            path.rfind('[')
-                .filter(|_| path.ends_with(']'))
-                .unwrap_or(path.len()),
-        );
-        let path = context
+        // Extras follow the path, as in `.[test]`.
+        let (path, extras) = match path.rfind('[') {
+            Some(start) if path.ends_with(']') => path.split_at(start),
+            _ => (path, ""),
+        };
+        let path = settings
             .files
             .locate_with_home(path)
             .canonicalize()
@@ -91,46 +85,47 @@ impl Requirement {
             })?;
         Ok(Self {
             text: format!("{name}{}{extras}", path.display()),
-            moves: true,
+            can_change: true,
         })
     }
 }
 
-/// The environment with these requirements. What can move is installed again; the rest is reused.
+/// Builds or reuses the environment with these requirements, and returns the path of its
+/// interpreter. Requirements that can change are installed again. The environment counts as in use
+/// while the path is held.
 pub(super) fn build(
     packages: &[String],
     python: Option<&str>,
-    context: &LaunchSettings,
-) -> Result<Arc<Built>> {
+    settings: &LaunchSettings,
+) -> Result<Arc<PathBuf>> {
     let texts = packages
         .iter()
         .map(String::as_str)
-        .chain(context.extra_packages.iter().copied());
+        .chain(settings.extra_packages.iter().copied());
     let requirements = texts
-        .map(|text| Requirement::parse(text, context))
+        .map(|text| Requirement::parse(text, settings))
         .collect::<Result<Vec<_>>>()?;
     let all: Vec<&str> = requirements
         .iter()
         .map(|requirement| requirement.text.as_str())
         .collect();
-    let moving: Vec<&str> = requirements
+    let changing: Vec<&str> = requirements
         .iter()
-        .filter(|r| r.moves)
-        .map(|r| r.text.as_str())
+        .filter(|requirement| requirement.can_change)
+        .map(|requirement| requirement.text.as_str())
         .collect();
-    // Only its hash is kept, since a URL may hold a token.
+    // Only a hash of the requirements is stored, since a URL may hold a token.
     let recipe = format!("{:016x}", digest(&format!("{python:?} {all:?}")));
-    let cache = cache()?;
-    let built = Built {
-        folder: cache.join(&recipe),
-    };
+    let cache = cache_folder()?;
+    let folder = cache.join(&recipe);
+    let interpreter = folder.join("bin/python");
 
     let mut in_use = IN_USE.lock();
     in_use.retain(|other| other.strong_count() > 0);
     if let Some(same) = in_use
         .iter()
         .filter_map(Weak::upgrade)
-        .find(|other| other.folder == built.folder)
+        .find(|other| **other == interpreter)
     {
         return Ok(same);
     }
@@ -138,59 +133,61 @@ pub(super) fn build(
         Error::invalid(format!("cannot write to {}: {error}", cache.display()))
             .with_fix("set XDG_CACHE_HOME to a folder that can be written")
     };
-    let lock =
-        fs::create_dir_all(&cache).and_then(|()| File::create(built.folder.with_extension("lock")));
-    let lock = lock.map_err(unwritable)?;
+    // The lock keeps other chunkbench processes from building the same environment.
+    fs::create_dir_all(&cache).map_err(unwritable)?;
+    let lock = File::create(folder.with_extension("lock")).map_err(unwritable)?;
     while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-        context.stop.check()?;
+        settings.stop.check()?;
         std::thread::sleep(POLL);
     }
 
-    let stamp = built.folder.join(STAMP);
+    let stamp = folder.join(STAMP);
     let install = |options: &[&str], requirements: &[&str]| {
+        if requirements.is_empty() {
+            return Ok(());
+        }
         let mut uv = Command::new("uv");
         uv.args(["pip", "install", "--compile-bytecode", "--python"])
-            .arg(built.python());
-        if requirements.is_empty() {
-            Ok(())
-        } else {
-            run(uv.args(options).arg("--").args(requirements), &context.stop)
-        }
+            .arg(&interpreter);
+        run(
+            uv.args(options).arg("--").args(requirements),
+            &settings.stop,
+        )
     };
-    let kept = stamp.exists() && built.python().exists();
-    if !kept {
-        let _ = fs::remove_dir_all(&built.folder);
+    let is_complete = stamp.exists() && interpreter.exists();
+    if !is_complete {
+        let _ = fs::remove_dir_all(&folder);
         let mut uv = Command::new("uv");
         uv.args(["venv", "--no-project"])
             .args(python.map(|python| format!("--python={python}")))
-            .arg(&built.folder);
-        run(&mut uv, &context.stop)?;
+            .arg(&folder);
+        run(&mut uv, &settings.stop)?;
     }
-    if !kept || !moving.is_empty() {
-        forget_bytecode(&built.folder);
+    if !is_complete || !changing.is_empty() {
+        remove_bytecode(&folder);
         // uv's own cache would keep a local build whose pyproject.toml is unchanged.
-        install(&["--reinstall", "--no-deps"], &moving)?;
+        install(&["--reinstall", "--no-deps"], &changing)?;
         install(&[], &all)?;
         fs::write(&stamp, &recipe).map_err(unwritable)?;
     }
-    let built = Arc::new(built);
-    in_use.push(Arc::downgrade(&built));
-    Ok(built)
+    let interpreter = Arc::new(interpreter);
+    in_use.push(Arc::downgrade(&interpreter));
+    Ok(interpreter)
 }
 
-/// uv leaves the bytecode of top-level modules behind, and Python takes it for that of a new source
-/// with the same size and second.
-fn forget_bytecode(environment: &Path) {
-    for python in fs::read_dir(environment.join("lib"))
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
+/// Removes the cached bytecode of top-level modules. uv leaves it behind, and Python would use it
+/// for a new source file with the same size and the same second of modification.
+fn remove_bytecode(environment: &Path) {
+    let Ok(versions) = fs::read_dir(environment.join("lib")) else {
+        return;
+    };
+    for python in versions.flatten() {
         let _ = fs::remove_dir_all(python.path().join("site-packages/__pycache__"));
     }
 }
 
-fn cache() -> Result<PathBuf> {
+/// The folder that holds all built environments.
+fn cache_folder() -> Result<PathBuf> {
     let named = std::env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .filter(|folder| folder.is_absolute());
@@ -200,6 +197,7 @@ fn cache() -> Result<PathBuf> {
     Ok(folder.join(Path::new("chunkbench/environments")))
 }
 
+/// Runs a uv command to its end. If it fails, the error quotes uv's complaint.
 fn run(uv: &mut Command, stop: &Stop) -> Result<()> {
     let cannot_run = |error: io::Error| {
         Error::invalid(format!("cannot run uv: {error}"))
@@ -213,8 +211,10 @@ fn run(uv: &mut Command, stop: &Stop) -> Result<()> {
     let mut child = uv.spawn().map_err(cannot_run)?;
     let status = loop {
         let ended = child.try_wait().map_err(cannot_run)?;
-        stop.check()
-            .inspect_err(|_| _ = child.kill().and_then(|()| child.wait()))?;
+        if let Err(stopped) = stop.check() {
+            let _ = child.kill().and_then(|()| child.wait());
+            return Err(stopped);
+        }
         match ended {
             Some(status) => break status,
             None => std::thread::sleep(POLL),
@@ -247,9 +247,9 @@ mod tests {
     }
 
     #[test]
-    fn only_paths_and_unpinned_urls_move() {
+    fn only_paths_and_unpinned_urls_can_change() {
         let commit = format!("zarr @ git+https://example.org/zarr@{}", "0a".repeat(20));
-        for (text, moves) in [
+        for (text, can_change) in [
             ("zarr==2.18.*", false),
             ("dask[array]>=2025", false),
             (&commit, false),
@@ -260,7 +260,7 @@ mod tests {
                 parse(text),
                 Ok(Requirement {
                     text: text.into(),
-                    moves
+                    can_change
                 })
             );
         }
@@ -278,7 +278,7 @@ mod tests {
                 parse(text),
                 Ok(Requirement {
                     text: expected,
-                    moves: true
+                    can_change: true
                 })
             );
         }

@@ -1,4 +1,8 @@
 //! Writing a dense array of numbers from a source, a block at a time.
+//!
+//! A block is a piece of the array that fits in memory, and a cell is a chunk's coordinates in the
+//! grid of chunks. If the old and the new chunks overlap too much for the memory, a first pass
+//! spills the source's blocks: it copies them to scratch.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -18,10 +22,12 @@ use super::written_chunks::WrittenChunks;
 use crate::Result;
 use crate::source::{BlockStream, DenseSource, Medium, Passes, Rechunking, cells_in, pieces};
 
-/// Buffers over this size are given back between reading a block and encoding it.
+/// If a chunk is larger than this, the workers free their buffers between reading a block and
+/// encoding it.
 const LARGE_BYTES: u64 = 2 * MIB;
 
-/// An array of numbers that did not exist in INPUT. What is never written in it is zero.
+/// The metadata of an array of numbers that did not exist in INPUT. Its unwritten values read as
+/// zero.
 pub fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
     let fill = (layout.format.is_zarr()).then(|| Value::Bytes(vec![0; dtype.size()]));
     ArrayMeta {
@@ -34,7 +40,8 @@ pub fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
     }
 }
 
-/// The move of an array from the chunks `grain` into a layout.
+/// Describes the move of an array into a layout, from which its blocks are planned. `grain` is the
+/// shape of its old chunks.
 pub(crate) fn rechunking<'a>(
     shape: &'a [u64],
     dtype: Dtype,
@@ -56,61 +63,69 @@ pub(crate) fn rechunking<'a>(
     }
 }
 
-/// Follows the writing of an array.
+/// Is told how the writing of an array goes on. By default it ignores both events.
 pub(crate) trait Watcher {
-    /// A box was read from the source. Its values are in C order.
-    fn read(&mut self, region: &[Range<u64>], values: &[u8]);
+    /// A box (a rectangular region) was read from the source. Its values are in C order.
+    fn read(&mut self, _region: &[Range<u64>], _values: &[u8]) {}
 
-    /// About this many values were stored. All objects before the one that starts with the chunk `reached` are whole.
-    fn stored(&mut self, values: u64, reached: Option<&[u64]>) -> Result<()>;
+    /// About this many more values were stored. All shards or chunks before the one that starts
+    /// with the cell `reached` are complete.
+    fn stored(&mut self, _values: u64, _reached: Option<&[u64]>) -> Result<()> {
+        Ok(())
+    }
 }
 
+/// An array to write, and which part of the work this process does.
 pub(crate) struct ArrayWriting<'a> {
-    pub path: &'a str,
-    pub array: &'a ArrayMeta,
-    pub source: &'a dyn DenseSource,
-    pub passes: &'a Passes,
+    pub(crate) path: &'a str,
+    /// The new array's metadata.
+    pub(crate) array: &'a ArrayMeta,
+    pub(crate) source: &'a dyn DenseSource,
+    /// How the array is cut into blocks.
+    pub(crate) passes: &'a Passes,
     /// The chunks to write, if not all.
-    pub written: Option<&'a WrittenChunks>,
-    /// The blocks to read into scratch, and those to write. One process does all, or each of a cluster some.
+    pub(crate) written: Option<&'a WrittenChunks>,
+    /// The numbers of the blocks to spill. One process does all, or each worker of a cluster does
+    /// some.
     pub(crate) to_spill: Range<u64>,
-    pub to_write: Range<u64>,
-    /// The chunk with which an earlier try must be taken up again.
+    /// The numbers of the blocks to write.
+    pub(crate) to_write: Range<u64>,
+    /// The cell at which to resume an interrupted attempt.
     pub(crate) resume_at: Option<&'a [u64]>,
-    /// Scratch that other processes reach too.
+    /// Where to spill, if other processes must reach the blocks too.
     pub(crate) shared_scratch: Option<Medium>,
 }
 
-/// What writing an array took.
+/// The time that writing an array took, and the bytes that it gave.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Effort {
-    /// The time to encode and store, without that to get the values from the source.
+    /// The time to encode and store, without the time to read the source.
     pub(super) seconds: f64,
     pub(super) encoded_bytes: u64,
 }
 
 impl<'a> ArrayWriting<'a> {
-    /// All of an array, from its start.
+    /// The writing of a whole array, from its start.
     pub(crate) fn whole(
         path: &'a str,
         array: &'a ArrayMeta,
         source: &'a dyn DenseSource,
         passes: &'a Passes,
     ) -> Self {
-        let (to_spill, to_write) = (0..passes.spill_count(), 0..passes.write.count());
         Self {
             path,
             array,
             source,
             passes,
             written: None,
-            to_spill,
-            to_write,
+            to_spill: 0..passes.spill_count(),
+            to_write: 0..passes.write.count(),
             resume_at: None,
             shared_scratch: None,
         }
     }
 
+    /// Spills the blocks `to_spill`, and then encodes and stores the blocks `to_write`.
     pub(crate) fn run(
         self,
         to: &Destination,
@@ -128,21 +143,23 @@ impl<'a> ArrayWriting<'a> {
             mut resume_at,
             shared_scratch,
         } = self;
-        let (layout, dtype, workspace) = (&array.layout, source.dtype(), to.workspace);
+        let layout = &array.layout;
+        let dtype = source.dtype();
+        let workspace = to.workspace;
         let chunk = layout.chunks.as_deref();
-        let mut first = 0;
+        let mut first_block = 0;
         if let Some((cell, chunk)) = resume_at.zip(chunk) {
-            first = passes.write.number_of(&cell_region(cell, chunk));
-            to_write.start = to_write.start.max(first);
+            first_block = passes.write.number_of(&cell_region(cell, chunk));
+            to_write.start = to_write.start.max(first_block);
         }
         let wanted = |region: &[Range<u64>]| written.is_none_or(|written| written.touches(region));
         let mut stream = BlockStream::new(source, passes, &wanted, shared_scratch, workspace)?;
-        stream.fill_scratch(to_spill, first, &mut |region, values| {
-            watcher.read(region, values)
+        stream.fill_scratch(to_spill, first_block, &mut |region, values| {
+            watcher.read(region, values);
         })?;
 
         let chunk_values = chunk.map_or(0, volume);
-        let release = || {
+        let free_large_buffers = || {
             if dtype.bytes(chunk_values.max(volume(&source.grain()))) > LARGE_BYTES {
                 workspace.pool.broadcast(|_| Buffer::release_large());
             }
@@ -156,14 +173,15 @@ impl<'a> ArrayWriting<'a> {
             else {
                 continue;
             };
-            release();
+            free_large_buffers();
             let start = Instant::now();
             if let Some(chunk) = chunk {
                 let objects = pieces(&block.region, layout.shards.as_deref().unwrap_or(chunk));
-                let first: Option<Dims> = resume_at.take().map(Dims::from);
+                // Only the first block has chunks that an earlier attempt has written.
+                let first_cell: Option<Dims> = resume_at.take().map(Dims::from);
                 let cells = objects.flat_map(|object| cells_in(&object, chunk));
                 let cells =
-                    cells.skip_while(|cell| first.as_ref().is_some_and(|first| first != cell));
+                    cells.skip_while(|cell| first_cell.as_ref().is_some_and(|first| first != cell));
                 let cells = cells
                     .filter(|cell| written.is_none_or(|written| written.has(cell)))
                     .map(|cell| (block, cell));
@@ -175,7 +193,7 @@ impl<'a> ArrayWriting<'a> {
                 watcher.stored(volume(&extent(&block.region)), None)?;
             }
             seconds += start.elapsed().as_secs_f64();
-            release();
+            free_large_buffers();
         }
         let start = Instant::now();
         let encoded_bytes =

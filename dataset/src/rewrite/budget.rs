@@ -1,42 +1,50 @@
-//! How `--max-memory` is shared between the workers and the block that they work on.
+//! How `--max-memory` is shared between the worker threads, the requests to a server, and the
+//! block: the piece of an array that is in memory while it is rewritten.
 
 use chunkbench_model::units::MIB;
 
-/// What a worker takes whatever the chunks are: a merged request, and its codecs' contexts.
+/// The memory that a worker takes whatever the chunks are: a merged request, and its codecs'
+/// contexts.
 const WORKER_BYTES: u64 = 8 * MIB;
-/// This much of the workers' overhead is not counted against `--max-memory`, just as the program's own code is not.
+/// This much of the workers' overhead is not counted against `--max-memory`, just as the program's
+/// own code is not.
 const FREE_BYTES: u64 = 20 * MIB;
 /// A worker holds a chunk as it is stored, as it is decoded, and between two stages of its codec.
 const COPIES_WHILE_READING: u64 = 3;
-/// While writing, the chunk before it also waits for the store.
+/// While a worker writes, its previous chunk also waits for the store.
 const COPIES_WHILE_WRITING: u64 = 4;
-/// The most that requests to a server hold: chunks that were fetched ahead, or parts that are going up.
+/// The most memory that requests to a server hold: chunks that were fetched ahead, or parts that
+/// are being uploaded.
 const NETWORK_BYTES: u64 = 160 * MIB;
 
-/// What rewriting one array needs, in bytes.
+/// The sizes, in bytes, on which the memory for rewriting one array depends.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Needs {
-    /// The uncompressed size of an old chunk and of a new one.
+pub(crate) struct MemoryNeeds {
+    /// The uncompressed size of an old chunk.
     pub(crate) old_chunk: u64,
+    /// The uncompressed size of a new chunk.
     pub(crate) new_chunk: u64,
-    /// What is held throughout, such as the index of the old chunks.
-    pub fixed: u64,
+    /// The memory that is held throughout, such as the index of the old chunks.
+    pub(crate) fixed: u64,
     /// Whether INPUT or OUTPUT is on a server.
-    pub remote: bool,
+    pub(crate) remote: bool,
 }
 
+/// How much work goes on at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Budget {
-    pub workers: u64,
-    pub in_flight: u64,
+pub(crate) struct Concurrency {
+    /// The number of worker threads.
+    pub(crate) workers: u64,
+    /// The number of requests to a server.
+    pub(crate) in_flight: u64,
 }
 
-impl Needs {
+impl MemoryNeeds {
     fn largest_chunk(&self) -> u64 {
         self.old_chunk.max(self.new_chunk)
     }
 
-    /// What this many workers hold beside the block.
+    /// The memory that this many workers hold beside the block.
     fn overhead(&self, workers: u64) -> u64 {
         let chunks =
             (self.old_chunk * COPIES_WHILE_READING).max(self.new_chunk * COPIES_WHILE_WRITING);
@@ -45,11 +53,15 @@ impl Needs {
             .saturating_sub(FREE_BYTES)
     }
 
-    /// The least memory with which it can be done: one worker, on blocks of one chunk.
+    /// The least memory with which the array can be rewritten: by one worker, in blocks of one
+    /// chunk.
     pub(crate) fn least_memory(&self) -> u64 {
-        self.overhead(1) + self.largest_chunk() * if self.remote { 2 } else { 1 }
+        // A request to a server holds one more chunk.
+        let chunks = if self.remote { 2 } else { 1 };
+        self.overhead(1) + chunks * self.largest_chunk()
     }
 
+    /// The memory for requests to a server: at most half of what the workers leave.
     fn network(&self, memory: u64, workers: u64) -> u64 {
         if self.remote {
             (memory.saturating_sub(self.overhead(workers)) / 2)
@@ -59,16 +71,17 @@ impl Needs {
         }
     }
 
-    /// As many of the workers and requests that were asked for as leave half of the memory to the block.
-    pub(crate) fn fit(&self, memory: u64, asked: Budget) -> Budget {
+    /// Lowers the numbers of workers and requests until the workers take at most half of the
+    /// memory, and the block holds a chunk.
+    pub(crate) fn fit(&self, memory: u64, asked: Concurrency) -> Concurrency {
         let fits = |workers: &u64| {
             self.overhead(*workers) <= memory / 2
-                && self.room(memory, *workers) >= self.largest_chunk()
+                && self.block_memory(memory, *workers) >= self.largest_chunk()
         };
         let workers = (2..=asked.workers).rev().find(fits).unwrap_or(1);
         let requests =
             self.network(memory, workers).midpoint(FREE_BYTES) / self.largest_chunk().max(1);
-        Budget {
+        Concurrency {
             workers,
             in_flight: if self.remote {
                 requests.clamp(1, asked.in_flight)
@@ -79,7 +92,7 @@ impl Needs {
     }
 
     /// The bytes that are left for the block.
-    pub(crate) fn room(&self, memory: u64, workers: u64) -> u64 {
+    pub(crate) fn block_memory(&self, memory: u64, workers: u64) -> u64 {
         memory.saturating_sub(self.overhead(workers)) - self.network(memory, workers)
     }
 }
@@ -88,7 +101,7 @@ impl Needs {
 mod tests {
     use super::*;
 
-    const ASKED: Budget = Budget {
+    const ASKED: Concurrency = Concurrency {
         workers: 64,
         in_flight: 16,
     };
@@ -96,16 +109,51 @@ mod tests {
     #[test]
     fn large_chunks_get_fewer_workers() {
         let with = |chunk| {
-            Needs {
+            MemoryNeeds {
                 old_chunk: MIB,
                 new_chunk: chunk * MIB,
-                ..Needs::default()
+                ..MemoryNeeds::default()
             }
             .fit(1024 * MIB, ASKED)
             .workers
         };
         // Half of the memory and the free 20 MiB, over 8 MiB and four chunks.
         assert_eq!([1, 16, 100].map(with), [532 / 12, 532 / 72, 1]);
+    }
+
+    #[test]
+    fn the_block_gets_what_workers_and_requests_leave() {
+        let local = MemoryNeeds {
+            old_chunk: 4 * MIB,
+            new_chunk: MIB,
+            fixed: 4 * MIB,
+            remote: false,
+        };
+        // Each of 4 workers has 8 MiB and three old chunks. With the fixed 4 MiB, less the free 20
+        // MiB, that is 64 MiB.
+        assert_eq!(local.block_memory(1024 * MIB, 4), 960 * MIB);
+        let remote = MemoryNeeds {
+            remote: true,
+            ..local
+        };
+        assert_eq!(remote.block_memory(1024 * MIB, 4), (960 - 160) * MIB);
+        assert_eq!(remote.block_memory(128 * MIB, 4), 32 * MIB);
+    }
+
+    #[test]
+    fn large_chunks_get_fewer_requests_only_on_a_server() {
+        let local = MemoryNeeds {
+            old_chunk: 30 * MIB,
+            new_chunk: MIB,
+            ..MemoryNeeds::default()
+        };
+        assert_eq!(local.fit(1024 * MIB, ASKED).in_flight, 16);
+        // Half of 160 MiB and the free 20 MiB holds three chunks.
+        let remote = MemoryNeeds {
+            remote: true,
+            ..local
+        };
+        assert_eq!(remote.fit(1024 * MIB, ASKED).in_flight, 3);
     }
 
     #[test]
@@ -116,7 +164,7 @@ mod tests {
             (MIB, 64 * MIB, false),
             (5, 99, true),
         ] {
-            let needs = Needs {
+            let needs = MemoryNeeds {
                 old_chunk,
                 new_chunk,
                 fixed: MIB,
@@ -124,7 +172,8 @@ mod tests {
             };
             let memory = needs.least_memory();
             assert!(
-                needs.room(memory, needs.fit(memory, ASKED).workers) >= old_chunk.max(new_chunk)
+                needs.block_memory(memory, needs.fit(memory, ASKED).workers)
+                    >= old_chunk.max(new_chunk)
             );
         }
     }

@@ -1,4 +1,8 @@
-//! Encoding chunks in parallel, and storing them in order.
+//! Feeding one array to a writer: its chunks are encoded in parallel, and stored in order.
+//!
+//! The values arrive in blocks, which are pieces of the array that fit in memory. A cell is a
+//! chunk's coordinates in the grid of chunks, and an object is a shard, or a chunk where there are
+//! no shards.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -21,15 +25,16 @@ use crate::{Error, Result};
 const TASK_BYTES: u64 = if cfg!(test) { 128 } else { 512 * KIB };
 /// The most chunks in such a group.
 const TASK_CHUNKS: u64 = 1024;
-/// Chunks over this size count against `--max-memory` one by one, so none is encoded ahead or kept for reuse.
+/// Chunks over this size count against `--max-memory` one by one, so none is encoded ahead or kept
+/// for reuse.
 const LARGE_CHUNK_BYTES: u64 = 2 * MIB;
-/// A store that waits gets about this much at once, so that many objects go up together.
+/// A server gets about this many bytes at once, so that many objects are uploaded together.
 const UPLOAD_BYTES: u64 = 32 * MIB;
 
-/// What a chunk that waits for the store takes beside its bytes.
+/// The memory that a chunk takes beside its bytes while it waits for the store.
 const WAITING_CHUNK_BYTES: u64 = 2 * KIB;
 
-/// A chunk's place in the order of the file: by shard, then inside the shard.
+/// A chunk's index in the order of the file: by shard, then inside the shard.
 pub(super) fn place_in_file(array: &ArrayMeta, cell: &[u64]) -> u64 {
     let chunk = array.layout.chunks.as_deref().unwrap_or_default();
     let object = array.layout.shards.as_deref().unwrap_or(chunk);
@@ -38,18 +43,23 @@ pub(super) fn place_in_file(array: &ArrayMeta, cell: &[u64]) -> u64 {
     linear(&outer, &grid_shape(&array.shape, object)) * volume(&inner) + linear(&within, &inner)
 }
 
-/// The entries that stand for the chunks which are left out before `next`. It gives that one its gap too.
-fn stand_ins(
+/// Placeholders for the chunks that a partial copy leaves out before the chunk `next`.
+///
+/// A partial copy holds only the chunks that a benchmark reads. To be timed like the whole file, it
+/// has unused bytes (a gap) and dummy index entries in place of the others, within the limits of
+/// `partial`. This returns the entries, and sets the gap before `next`.
+fn placeholders(
     array: &ArrayMeta,
     left_out: Range<u64>,
     next: &mut Encoded,
     partial: Partial,
 ) -> Vec<Encoded> {
-    let (count, len) = (left_out.end - left_out.start, next.bytes.len() as u64);
-    let (entries, gap) = (count.min(partial.entries), |chunks: u64| {
-        chunks.saturating_mul(len).min(partial.gap)
-    });
-    // The node of the index that they fill lies among them, on average half of them before the next chunk.
+    let count = left_out.end - left_out.start;
+    let chunk_bytes = next.bytes.len() as u64;
+    let entries = count.min(partial.entries);
+    let gap = |chunks: u64| chunks.saturating_mul(chunk_bytes).min(partial.gap);
+    // The index node that the entries fill lies among their chunks, on average half of them before
+    // the next chunk.
     let before = entries.div_ceil(2) + if entries > 0 { count - entries } else { 0 };
     next.gap = gap(count - before);
     let grid = grid_shape(
@@ -69,30 +79,30 @@ fn stand_ins(
     (first..left_out.end).map(entry).collect()
 }
 
-/// What encodes the chunks of one array.
-struct Encoder<'a> {
+/// Encodes the chunks of one array.
+struct ChunkEncoder<'a> {
     array: &'a ArrayMeta,
     dtype: Dtype,
     pipeline: Pipeline,
 }
 
-impl Encoder<'_> {
+impl ChunkEncoder<'_> {
+    /// Copies the chunk at `cell` out of a block, and encodes it. `chunk` is the shape of a chunk.
     fn encode(&self, (block, cell): (&Block, Dims), chunk: &[u64]) -> Result<Encoded> {
-        let (region, mut values) = (
-            cell_region(&cell, chunk),
-            Buffer::with_len(self.dtype.bytes(volume(chunk)) as usize),
-        );
-        // What lies past the edge shows if the array grows, and must then read as never written.
-        if region
+        let region = cell_region(&cell, chunk);
+        let mut values = Buffer::with_len(self.dtype.bytes(volume(chunk)) as usize);
+        // Values past the array's edge show if the array grows, and must then read as the fill
+        // value.
+        let reaches_past_edge = region
             .iter()
             .zip(&self.array.shape)
-            .any(|(range, &edge)| range.end > edge)
-        {
+            .any(|(range, &edge)| range.end > edge);
+        if reaches_past_edge {
             match &self.array.fill {
                 Some(Value::Bytes(fill)) if fill.iter().any(|&byte| byte != 0) => {
-                    values
-                        .chunks_exact_mut(fill.len())
-                        .for_each(|value| value.copy_from_slice(fill));
+                    for value in values.chunks_exact_mut(fill.len()) {
+                        value.copy_from_slice(fill);
+                    }
                 }
                 _ => values.fill(0),
             }
@@ -108,9 +118,9 @@ impl Encoder<'_> {
     }
 }
 
-/// One array on its way from blocks to a writer.
+/// Takes the blocks of one array, and passes their chunks to a writer.
 pub(super) struct Feed<'a> {
-    encoder: Encoder<'a>,
+    encoder: ChunkEncoder<'a>,
     to: &'a Destination<'a>,
     sink: Sink<'a>,
 }
@@ -120,17 +130,20 @@ struct Sink<'a> {
     writer: &'a mut dyn Writer,
     /// Chunks that are encoded, and not yet stored.
     waiting: Vec<Encoded>,
-    /// The place that the next chunk has unless some are left out.
+    /// The index in the file that the next chunk has, unless some are left out.
     next_place: u64,
-    /// The first chunk of the object that was begun last. All objects before it are whole.
+    /// The first cell of the object that was begun last. All objects before it are complete.
     object_start: Option<Dims>,
+    /// The size of all encoded chunks so far.
     encoded_bytes: u64,
 }
 
-/// Is told how many chunks were stored, and the first one of the object that may not be whole yet.
+/// A callback that gets the number of chunks that were just stored, and the first cell of the
+/// object that may still be incomplete.
 pub(super) type OnStored<'a> = &'a mut dyn FnMut(u64, &[u64]) -> Result<()>;
 
 impl<'a> Feed<'a> {
+    /// Starts the array at `path` in the writer.
     pub(super) fn start(
         path: &str,
         array: &'a ArrayMeta,
@@ -138,7 +151,7 @@ impl<'a> Feed<'a> {
         to: &'a Destination,
         writer: &'a mut dyn Writer,
     ) -> Result<Self> {
-        let encoder = Encoder {
+        let encoder = ChunkEncoder {
             array,
             dtype,
             pipeline: writer.start_array(path)?,
@@ -158,7 +171,7 @@ impl<'a> Feed<'a> {
 
     /// Stores a block of contiguous data, which must be a run of values in C order.
     pub(super) fn add_contiguous(&mut self, block: &Block) -> Result<()> {
-        let Encoder {
+        let ChunkEncoder {
             array,
             dtype,
             pipeline,
@@ -169,10 +182,8 @@ impl<'a> Feed<'a> {
             *dtype,
         ) {
             self.to.workspace.stop.check()?;
-            let start = linear(
-                &run.iter().map(|range| range.start).collect::<Dims>(),
-                &array.shape,
-            );
+            let corner: Dims = run.iter().map(|range| range.start).collect();
+            let start = linear(&corner, &array.shape);
             let (bytes, skipped) = pipeline.encode(block.slab(run).bytes)?;
             self.sink.encoded_bytes += bytes.len() as u64;
             self.sink.writer.put_chunks(vec![Encoded {
@@ -185,32 +196,30 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
-    /// Encodes some chunks on the workers, while those before them are stored.
+    /// Encodes the chunks at `cells` on the workers, while this thread stores the earlier ones.
     pub(super) fn add_chunks<'b>(
         &mut self,
         mut cells: impl Iterator<Item = (&'b Block, Dims)>,
         on_stored: OnStored,
     ) -> Result<()> {
         let Self { encoder, to, sink } = self;
-        let (encoder, pool) = (&*encoder, &to.workspace.pool);
+        let encoder = &*encoder;
+        let pool = &to.workspace.pool;
         let chunk = encoder.array.layout.chunks.as_deref().unwrap_or_default();
-        let (chunk_bytes, workers) = (
-            encoder.dtype.bytes(volume(chunk)),
-            pool.current_num_threads(),
-        );
-        let (per_task, large) = (
-            (TASK_BYTES / chunk_bytes).clamp(1, TASK_CHUNKS),
-            chunk_bytes > LARGE_CHUNK_BYTES,
-        );
-        // On a disk, working just ahead reuses a few buffers.
-        let uploads = if to.store.waits() {
-            (UPLOAD_BYTES.min(to.workspace.memory / 8)
-                / (per_task * (chunk_bytes + WAITING_CHUNK_BYTES))) as usize
-        } else {
-            0
-        };
-        let ahead = uploads.max(if large { workers } else { 2 * workers });
+        let chunk_bytes = encoder.dtype.bytes(volume(chunk));
+        let workers = pool.current_num_threads();
+        let per_task = (TASK_BYTES / chunk_bytes).clamp(1, TASK_CHUNKS);
+        let large = chunk_bytes > LARGE_CHUNK_BYTES;
+        // The number of tasks that are encoded ahead of the store. On a disk, working just ahead
+        // reuses a few buffers.
+        let mut ahead = if large { workers } else { 2 * workers };
+        if to.store.waits() {
+            let upload_bytes = UPLOAD_BYTES.min(to.workspace.memory / 8);
+            let task_bytes = per_task * (chunk_bytes + WAITING_CHUNK_BYTES);
+            ahead = ahead.max((upload_bytes / task_bytes) as usize);
+        }
         pool.in_place_scope_fifo(|scope| {
+            // The receivers of the running tasks' results, in the order of the file.
             let mut coming = VecDeque::new();
             loop {
                 to.workspace.stop.check()?;
@@ -228,7 +237,8 @@ impl<'a> Feed<'a> {
                     scope.spawn_fifo(move |_| drop(sender.send(encode())));
                     coming.push_back(receiver);
                 }
-                // The last chunks wait for the next block's, so that storing them keeps no worker idle.
+                // The last chunks wait for the next block's, so that storing them keeps no worker
+                // idle.
                 let Some(next) = coming.pop_front() else {
                     break;
                 };
@@ -236,6 +246,7 @@ impl<'a> Feed<'a> {
                 if large {
                     Buffer::release_large();
                 }
+                // Wait for the next task, and take along those after it that are done too.
                 sink.waiting = next.recv().map_err(Error::invalid)??;
                 while let Some(ready) = coming.front().and_then(|next| next.try_recv().ok()) {
                     sink.waiting.extend(ready?);
@@ -250,26 +261,35 @@ impl<'a> Feed<'a> {
         })
     }
 
-    /// Stores the last chunks, and gives the size of all that were encoded.
+    /// Stores the last chunks, and returns the size of all encoded chunks.
     pub(super) fn finish(mut self, on_stored: OnStored) -> Result<u64> {
         self.sink.flush(self.encoder.array, self.to, on_stored)?;
-        self.sink.writer.flush().map(|()| self.sink.encoded_bytes)
+        self.sink.writer.flush()?;
+        Ok(self.sink.encoded_bytes)
     }
 }
 
 impl Sink<'_> {
+    /// Stores the waiting chunks, and reports them to `on_stored`.
     fn flush(&mut self, array: &ArrayMeta, to: &Destination, on_stored: OnStored) -> Result<()> {
-        let (layout, count) = (&array.layout, self.waiting.len() as u64);
-        let Some(chunk) = layout.chunks.as_ref().filter(|_| count > 0) else {
+        let layout = &array.layout;
+        let count = self.waiting.len() as u64;
+        if count == 0 {
+            return Ok(());
+        }
+        let Some(chunk) = &layout.chunks else {
             return Ok(());
         };
+        // The number of chunks in an object, along each axis.
         let inner = grid_shape(layout.shards.as_ref().unwrap_or(chunk), chunk);
         let mut ready = Vec::with_capacity(self.waiting.len());
         for mut chunk in std::mem::take(&mut self.waiting) {
             self.encoded_bytes += chunk.bytes.len() as u64;
-            if let Some(partial) = to.partial.filter(|_| layout.hdf5_page.is_none()) {
+            if let Some(partial) = to.partial
+                && layout.hdf5_page.is_none()
+            {
                 let place = place_in_file(array, &chunk.cell);
-                ready.extend(stand_ins(
+                ready.extend(placeholders(
                     array,
                     self.next_place..place,
                     &mut chunk,

@@ -1,4 +1,5 @@
-//! Writing values in a layout. The copies that `run` times and the datasets that `apply` delivers both come from here.
+//! Writing values in a layout. The copies that `run` times and the datasets that `apply` delivers
+//! both come from here.
 
 mod array;
 mod budget;
@@ -8,6 +9,6 @@ mod written_chunks;
 
 pub use array::new_array;
 pub(crate) use array::{ArrayWriting, Watcher, rechunking};
-pub(crate) use budget::{Budget, Needs};
+pub(crate) use budget::{Concurrency, MemoryNeeds};
 pub use timed_copy::{Written, check, write};
 pub(crate) use written_chunks::WrittenChunks;

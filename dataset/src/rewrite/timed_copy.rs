@@ -1,4 +1,8 @@
-//! The copies that `run` and `tune` time: one array as `X` in a dataset of its own, checked against its source.
+//! Writing the copies of an array that `run` and `tune` time. Each copy is a dataset of its own in
+//! one layout, and is checked against its source.
+//!
+//! A partial copy has only the chunks that the benchmark will read. The check compares digests,
+//! which are checksums of the values.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,93 +27,80 @@ use crate::convention::{StoredArray, anndata};
 use crate::source::{Block, Data, DenseSource, Digest, Slab, scattered, slabs};
 use crate::{Error, Result};
 
+/// The size of a copy, and the time that writing it took.
 #[derive(Clone, Copy, Debug, Default)]
+// RENAME: WrittenCopy
 pub struct Written {
+    /// The copy's size in its store.
     pub stored: StoredSize,
-    /// The time to encode and store, without that to get the values from the source.
+    /// The time to encode and store, without the time to read the source.
     pub seconds: f64,
-    /// The values that were written, before and after encoding.
+    /// The size of the written values before encoding.
     pub value_bytes: u64,
+    /// The size of the written values after encoding.
     pub encoded_bytes: u64,
 }
 
 /// One dense array of a copy: the array itself, or one of a sparse matrix's three.
-struct Member {
+struct CopyMember {
     path: String,
     source: Arc<dyn DenseSource>,
     array: ArrayMeta,
-    /// The boxes of the chunks to write, in the order of the file, if it does not get all.
+    /// In a partial copy, the regions of the chunks to write, in the order of the file.
     only: Option<Vec<Region>>,
 }
 
-impl Member {
+impl CopyMember {
+    /// Plans an array in a layout. With `only`, it gets just the chunks that those selections
+    /// touch.
     fn new(
         path: String,
         source: Arc<dyn DenseSource>,
         layout: Layout,
         only: Option<&[Selection]>,
     ) -> Self {
-        let (shape, dtype, hdf5) = (
-            source.shape(),
-            source.dtype(),
-            layout.format == FormatName::Hdf5,
-        );
+        let shape = source.shape();
+        let mut array = new_array(shape, source.dtype(), layout);
         // In HDF5, only an axis that can grow may be shorter than its chunks.
-        let grown = |chunk: &Dims| {
-            chunk
-                .iter()
-                .zip(shape)
-                .map(|(&length, &edge)| if length > edge { u64::MAX } else { edge })
-                .collect()
-        };
-        let max_shape = layout
-            .chunks
-            .as_ref()
-            .filter(|_| hdf5)
-            .map(grown)
-            .filter(|most: &Dims| most[..] != *shape);
-        let array = ArrayMeta {
-            max_shape,
-            ..new_array(shape, dtype, layout)
-        };
-        let only = only
-            .zip(array.layout.chunks.as_ref())
-            .map(|(selections, chunk)| {
-                let touched = |step: &Selection| {
-                    step.cells(&step.positions(), chunk)
+        if array.layout.format == FormatName::Hdf5
+            && let Some(chunk) = &array.layout.chunks
+        {
+            let limit =
+                |(&length, &edge): (&u64, &u64)| if length > edge { u64::MAX } else { edge };
+            let max_shape: Dims = chunk.iter().zip(shape).map(limit).collect();
+            if max_shape[..] != *shape {
+                array.max_shape = Some(max_shape);
+            }
+        }
+        let mut regions = None;
+        if let (Some(selections), Some(chunk)) = (only, &array.layout.chunks) {
+            // The grid coordinates of each touched chunk, after its index in the file.
+            let mut cells: Vec<(u64, Dims)> = Vec::new();
+            for selection in selections {
+                let positions = selection.positions();
+                let touched = selection.cells(&positions, chunk);
+                cells.extend(
+                    touched
                         .iter()
-                        .map(|(cell, _)| cell)
-                        .collect::<Vec<_>>()
-                };
-                let mut cells: Vec<(u64, Dims)> = selections
-                    .iter()
-                    .flat_map(touched)
-                    .map(|cell| (place_in_file(&array, &cell), cell))
-                    .collect();
-                cells.sort_unstable();
-                cells.dedup();
-                cells
-                    .iter()
-                    .filter_map(|(_, cell)| overlap(&cell_region(cell, chunk), &whole(shape)))
-                    .collect()
-            });
+                        .map(|(cell, _)| (place_in_file(&array, &cell), cell)),
+                );
+            }
+            cells.sort_unstable();
+            cells.dedup();
+            let region =
+                |(_, cell): &(u64, Dims)| overlap(&cell_region(cell, chunk), &whole(shape));
+            regions = Some(cells.iter().filter_map(region).collect());
+        }
         Self {
             path,
             source,
             array,
-            only,
+            only: regions,
         }
     }
 
-    /// Boxes that cover what it gets, each made of whole cells of `grain`, or of whole chunks of its own.
-    fn regions(&self, grain: &[u64]) -> Box<dyn Iterator<Item = Region> + '_> {
-        match &self.only {
-            Some(regions) => Box::new(regions.iter().cloned()),
-            None => Box::new(slabs(&whole(&self.array.shape), grain, self.source.dtype())),
-        }
-    }
-
-    /// The digest of what it gets, with the values that `read` gives.
+    /// The digest of the values that the copy should hold, as `read` gives them. A whole array is
+    /// read in multiples of the shape `grain`.
     fn digest(
         &self,
         grain: &[u64],
@@ -122,7 +113,11 @@ impl Member {
             digest: Digest::default(),
             values: 0,
         };
-        for region in self.regions(grain) {
+        let regions: Box<dyn Iterator<Item = Region>> = match &self.only {
+            Some(regions) => Box::new(regions.iter().cloned()),
+            None => Box::new(slabs(&whole(&self.array.shape), grain, self.source.dtype())),
+        };
+        for region in regions {
             workspace.stop.check()?;
             let mut slab = Slab::new(region, self.source.dtype());
             read(&slab.region, &mut slab.bytes)?;
@@ -131,6 +126,7 @@ impl Member {
         Ok(tally.digest)
     }
 
+    /// Writes the array, and adds the values that it reads to `tally`.
     fn write(
         &self,
         to: &Destination,
@@ -149,18 +145,18 @@ impl Member {
                 .plan(to.workspace.memory / 2);
             return ArrayWriting::whole(path, array, &**source, &passes).run(to, writer, tally);
         };
-        let (mut feed, mut seconds) = (Feed::start(path, array, dtype, to, writer)?, 0.0);
+        let mut feed = Feed::start(path, array, dtype, to, writer)?;
+        let mut seconds = 0.0;
         scattered(&**source, regions, chunk, to.workspace, &mut |slabs| {
             for slab in &*slabs {
                 tally.read(&slab.region, &slab.bytes);
             }
-            let (start, blocks) = (
-                Instant::now(),
-                slabs
-                    .into_iter()
-                    .map(|slab| Block::of(slab, dtype))
-                    .collect::<Vec<_>>(),
-            );
+            let start = Instant::now();
+            // Each block is one chunk.
+            let blocks: Vec<_> = slabs
+                .into_iter()
+                .map(|slab| Block::of(slab, dtype))
+                .collect();
             let cell = |block: &Block| {
                 block
                     .region
@@ -176,7 +172,8 @@ impl Member {
             seconds += start.elapsed().as_secs_f64();
             Ok(())
         })?;
-        let (start, encoded_bytes) = (Instant::now(), feed.finish(&mut |_, _| Ok(()))?);
+        let start = Instant::now();
+        let encoded_bytes = feed.finish(&mut |_, _| Ok(()))?;
         Ok(Effort {
             seconds: seconds + start.elapsed().as_secs_f64(),
             encoded_bytes,
@@ -184,9 +181,9 @@ impl Member {
     }
 }
 
-/// The digest and the number of the values that were read for a member.
+/// The digest and the number of the values that were read for one array of a copy.
 struct Tally<'a> {
-    member: &'a Member,
+    member: &'a CopyMember,
     workspace: &'a Workspace,
     digest: Digest,
     values: u64,
@@ -194,19 +191,15 @@ struct Tally<'a> {
 
 impl Watcher for Tally<'_> {
     fn read(&mut self, region: &[Range<u64>], values: &[u8]) {
-        let Member { array, source, .. } = self.member;
+        let CopyMember { array, source, .. } = self.member;
         let digest = || Digest::of_box(&array.shape, source.dtype(), region, values);
-        // Waking a worker costs more than a small box does.
+        // Waking a worker costs more than the digest of a small region does.
         self.digest += if values.len() > 1 << 20 {
             self.workspace.pool.install(digest)
         } else {
             digest()
         };
         self.values += volume(&extent(region));
-    }
-
-    fn stored(&mut self, _: u64, _: Option<&[u64]>) -> Result<()> {
-        Ok(())
     }
 }
 
@@ -216,10 +209,10 @@ fn members(
     copy: &StoredArray,
     only: Option<&[Selection]>,
     workspace: &Workspace,
-) -> Result<Vec<Member>> {
+) -> Result<Vec<CopyMember>> {
     let layout = &copy.layout;
     let Some(major) = layout.encoding.major() else {
-        return Ok(vec![Member::new(
+        return Ok(vec![CopyMember::new(
             copy.path.clone(),
             data.dense(),
             layout.clone(),
@@ -227,19 +220,21 @@ fn members(
         )]);
     };
     let pointers = data.pointers(major, workspace)?;
-    let elements = |lines: Range<u64>| {
-        Selection(vec![
-            (pointers[lines.start as usize]..pointers[lines.end as usize]).into(),
-        ])
+    // `pointers` says where each row (in CSC, each column) starts in `data` and `indices`.
+    let values_of = |lines: Range<u64>| {
+        let values = pointers[lines.start as usize]..pointers[lines.end as usize];
+        Selection(vec![values.into()])
     };
-    let only: Option<Vec<Selection>> = only.map(|steps| {
-        let picks = steps.iter().map(|step| &step.0[major]);
-        picks
-            .flat_map(|pick| {
+    let only: Option<Vec<Selection>> = only.map(|selections| {
+        let mut ranges = Vec::new();
+        for selection in selections {
+            let pick = &selection.0[major];
+            ranges.extend(
                 pick.runs(0..pick.count())
-                    .map(|run| elements(pick.bounds(&run)))
-            })
-            .collect()
+                    .map(|run| values_of(pick.bounds(&run))),
+            );
+        }
+        ranges
     });
     let [values, indices, indptr] = data.compressed(major, workspace)?;
     let member = |name, source: Arc<dyn DenseSource>, only| {
@@ -249,7 +244,7 @@ fn members(
         } else {
             layout.of_values(len)
         };
-        Member::new(child(&copy.path, name), source, layout, only)
+        CopyMember::new(child(&copy.path, name), source, layout, only)
     };
     Ok(vec![
         member("data", values, only.as_deref()),
@@ -278,14 +273,16 @@ fn name_axes(node: &mut Node) {
 
 /// Writes a copy, and checks it against the source.
 ///
-/// With `only`, it gets just the chunks that those selections touch. Those that are left out leave a gap.
+/// With `only`, the copy gets just the chunks that those selections touch, with unused bytes in
+/// place of the others.
 pub fn write(
     data: &Data,
     copy: &StoredArray,
     to: &Destination,
     only: Option<&[Selection]>,
 ) -> Result<Written> {
-    let (layout, workspace) = (&copy.layout, to.workspace);
+    let layout = &copy.layout;
+    let workspace = to.workspace;
     let members = members(data, copy, only, workspace)?;
     let mut nodes = vec![Node {
         path: String::new(),
@@ -301,24 +298,21 @@ pub fn write(
     if copy.for_xarray {
         nodes.iter_mut().for_each(name_axes);
     }
-    let (user_block, other_files) = Default::default();
     let dataset = DatasetMeta {
         format: layout.format,
         nodes,
-        user_block,
+        user_block: Vec::new(),
         hdf5_page: layout.hdf5_page,
-        other_files,
+        other_files: Vec::new(),
     };
 
     let start = Instant::now();
     let mut writer = format::writer(layout.format).create(to, &dataset, None)?;
-    let (mut written, mut digests) = (
-        Written {
-            seconds: start.elapsed().as_secs_f64(),
-            ..Written::default()
-        },
-        Vec::new(),
-    );
+    let mut written = Written {
+        seconds: start.elapsed().as_secs_f64(),
+        ..Written::default()
+    };
+    let mut digests = Vec::new();
     for member in &members {
         let mut tally = Tally {
             member,
@@ -345,22 +339,18 @@ pub fn write(
 /// Fails unless a copy that was written earlier holds exactly the source's values.
 pub fn check(data: &Data, copy: &StoredArray, to: &Destination) -> Result<()> {
     let members = members(data, copy, None, to.workspace)?;
-    let digest = |member: &Member| {
-        member.digest(&member.source.grain(), to.workspace, |region, out| {
-            member.source.read(region, out)
-        })
-    };
-    compare(
-        &members,
-        &members.iter().map(digest).collect::<Result<Vec<_>>>()?,
-        copy,
-        to,
-    )
+    let mut digests = Vec::new();
+    for member in &members {
+        let source = &member.source;
+        let read = |region: &Region, out: &mut [u8]| source.read(region, out);
+        digests.push(member.digest(&source.grain(), to.workspace, read)?);
+    }
+    compare(&members, &digests, copy, to)
 }
 
 /// Reads a copy back, and compares the digest of each of its arrays with the source's.
 fn compare(
-    members: &[Member],
+    members: &[CopyMember],
     digests: &[Digest],
     copy: &StoredArray,
     to: &Destination,
@@ -374,10 +364,10 @@ fn compare(
             .chunks
             .clone()
             .unwrap_or_else(|| Dims::from_elem(1, stored.shape.len()));
-        let same = (&stored.shape, stored.dtype) == (&member.array.shape, member.source.dtype())
-            && member.digest(&grain, to.workspace, |region, out| {
-                stored.read(region, &fetcher, out)
-            })? == *digest;
+        let read = |region: &Region, out: &mut [u8]| stored.read(region, &fetcher, out);
+        let same = stored.shape == member.array.shape
+            && stored.dtype == member.source.dtype()
+            && member.digest(&grain, to.workspace, read)? == *digest;
         if !same {
             return Err(Error::invalid(format!(
                 "what was written to {} differs from the source",

@@ -1,4 +1,5 @@
-//! Which of an array's new chunks hold anything that was ever written. The others stay unwritten.
+//! Tracking which of an array's new chunks hold values that were written in INPUT. The other chunks
+//! stay unwritten, so a mostly empty array stays small.
 
 use std::ops::Range;
 
@@ -7,17 +8,22 @@ use chunkbench_model::shape::{Dims, volume};
 
 use crate::source::cells_in;
 
+/// A set of an array's new chunks.
 pub(crate) struct WrittenChunks {
+    /// The array's shape.
     shape: Dims,
+    /// The shape of a new chunk.
     chunk: Dims,
+    /// The number of chunks along each axis.
     grid: Dims,
-    /// One for each chunk, in C order.
+    /// One bit for each chunk, in C order.
     bits: Vec<u64>,
+    /// The number of bits that are set.
     count: u64,
 }
 
 impl WrittenChunks {
-    /// With none written yet.
+    /// An empty set.
     pub(crate) fn new(shape: &[u64], chunk: &[u64]) -> Self {
         let grid = grid_shape(shape, chunk);
         Self {
@@ -29,34 +35,57 @@ impl WrittenChunks {
         }
     }
 
-    /// Marks the chunks that a box touches.
+    /// Adds the chunks that a region of the array touches.
     pub(crate) fn add(&mut self, region: &[Range<u64>]) {
-        let Some(region) = overlap(region, &whole(&self.shape)).filter(|_| !self.is_full()) else {
+        if self.is_full() {
+            return;
+        }
+        let Some(region) = overlap(region, &whole(&self.shape)) else {
             return;
         };
         for cell in cells_in(&region, &self.chunk) {
-            let place = linear(&cell, &self.grid);
+            let index = linear(&cell, &self.grid);
             self.count += u64::from(!self.has(&cell));
-            self.bits[(place / 64) as usize] |= 1 << (place % 64);
+            self.bits[(index / 64) as usize] |= 1 << (index % 64);
         }
     }
 
+    /// Whether the set has every chunk.
     pub(crate) fn is_full(&self) -> bool {
         self.count == volume(&self.grid)
     }
 
-    /// The share of the chunks that are written.
+    /// The fraction of the chunks that are in the set.
     pub(crate) fn share(&self) -> f64 {
         self.count as f64 / volume(&self.grid).max(1) as f64
     }
 
+    /// Whether the set has the chunk with these grid coordinates.
     pub(crate) fn has(&self, cell: &[u64]) -> bool {
-        let place = linear(cell, &self.grid);
-        self.bits[(place / 64) as usize] >> (place % 64) & 1 == 1
+        let index = linear(cell, &self.grid);
+        self.bits[(index / 64) as usize] >> (index % 64) & 1 == 1
     }
 
-    /// Whether a box touches a written chunk.
+    /// Whether a region of the array touches a chunk in the set.
     pub(crate) fn touches(&self, region: &[Range<u64>]) -> bool {
         self.count > 0 && cells_in(region, &self.chunk).any(|cell| self.has(&cell))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_marks_each_chunk_that_it_touches_once() {
+        let mut written = WrittenChunks::new(&[100, 100], &[10, 10]);
+        written.add(&[85..95, 0..10]);
+        written.add(&[90..200, 5..6]);
+        assert!(written.has(&[8, 0]) && written.has(&[9, 0]) && !written.has(&[9, 1]));
+        assert!((written.share() - 0.02).abs() < 1e-12);
+        assert!(written.touches(&[0..81, 9..10]) && !written.touches(&[0..80, 0..100]));
+        assert!(!written.is_full());
+        written.add(&[0..100, 0..100]);
+        assert!(written.is_full());
     }
 }

@@ -1,4 +1,4 @@
-//! One thing in which two datasets differ.
+//! One difference between two datasets, OLD and NEW, and the line that reports it.
 
 use std::fmt;
 
@@ -12,49 +12,46 @@ pub struct Difference {
     pub node: String,
     /// What differs, such as `type` or `attribute units`.
     pub what: String,
-    /// What OLD has, in short. `None` if it lacks the thing.
+    /// OLD's value, shortened. It is `None` if OLD lacks the thing.
     pub old: Option<String>,
-    /// What NEW has.
+    /// NEW's value, shortened. It is `None` if NEW lacks the thing.
     pub new: Option<String>,
 }
 
 impl Difference {
+    /// A difference between OLD's and NEW's values. Long values are shown from shortly before the
+    /// first character that differs.
     pub(super) fn new(
         node: &str,
         what: impl Into<String>,
         [old, new]: [Option<String>; 2],
     ) -> Self {
-        let shared = old
-            .iter()
-            .zip(&new)
-            .flat_map(|(old, new)| old.chars().zip(new.chars()));
-        // Long values are shown from just before the place where they part.
-        let skipped = shared
-            .take_while(|(old, new)| old == new)
-            .count()
-            .saturating_sub(MOST_CHARACTERS / 2);
-        let [old, new] = [old, new].map(|text| text.map(|text| shortened(&text, skipped)));
+        let common_prefix = match (&old, &new) {
+            (Some(old), Some(new)) => old
+                .chars()
+                .zip(new.chars())
+                .take_while(|(old, new)| old == new)
+                .count(),
+            _ => 0,
+        };
+        let skipped = common_prefix.saturating_sub(MOST_CHARACTERS / 2);
         Self {
             node: node.to_owned(),
             what: what.into(),
-            old,
-            new,
+            old: old.map(|text| shortened(&text, skipped)),
+            new: new.map(|text| shortened(&text, skipped)),
         }
     }
 }
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: {}: ",
-            if self.node.is_empty() {
-                "/"
-            } else {
-                &self.node
-            },
-            self.what
-        )?;
+        let node = if self.node.is_empty() {
+            "/"
+        } else {
+            &self.node
+        };
+        write!(f, "{node}: {}: ", self.what)?;
         match (&self.old, &self.new) {
             (Some(old), Some(new)) => write!(f, "{old} in OLD, {new} in NEW"),
             (Some(old), None) => write!(f, "{old} only in OLD"),
@@ -64,6 +61,8 @@ impl fmt::Display for Difference {
     }
 }
 
+/// Cuts a long text to [`MOST_CHARACTERS`], starting after `skipped` characters. Dots mark each
+/// cut.
 fn shortened(text: &str, skipped: usize) -> String {
     let length = text.chars().count();
     if length <= MOST_CHARACTERS {
@@ -76,4 +75,45 @@ fn shortened(text: &str, skipped: usize) -> String {
         dots(skipped > 0),
         dots(skipped + MOST_CHARACTERS < length)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(node: &str, old: Option<&str>, new: Option<&str>) -> String {
+        let values = [old.map(String::from), new.map(String::from)];
+        Difference::new(node, "attribute units", values).to_string()
+    }
+
+    #[test]
+    fn a_line_says_which_side_has_what() {
+        assert_eq!(
+            line("t", Some("K"), Some("C")),
+            "t: attribute units: K in OLD, C in NEW"
+        );
+        assert_eq!(
+            line("t", Some("K"), None),
+            "t: attribute units: K only in OLD"
+        );
+        assert_eq!(
+            line("", None, Some("C")),
+            "/: attribute units: C only in NEW"
+        );
+    }
+
+    #[test]
+    fn long_values_are_shown_around_the_first_character_that_differs() {
+        let text = |middle: &str| Some(format!("{}{middle}{}", "é".repeat(300), "z".repeat(300)));
+        let difference = Difference::new("t", "history", [text("1"), text("2")]);
+        let shown = |middle: &str| {
+            Some(format!(
+                "...{}{middle}{}...",
+                "é".repeat(50),
+                "z".repeat(49)
+            ))
+        };
+        assert_eq!(difference.old, shown("1"));
+        assert_eq!(difference.new, shown("2"));
+    }
 }

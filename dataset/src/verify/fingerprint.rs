@@ -1,4 +1,5 @@
-//! Values of any type as 64-bit numbers, so that all arrays are compared in one way.
+//! Fingerprints: one 64-bit number for each value of any type, such as a text or a compound. Equal
+//! values get equal fingerprints, so every array can be compared as if it held integers.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,7 +12,7 @@ use chunkbench_model::dtype::Dtype;
 use crate::contents::words::text_bytes;
 use crate::source::Digest;
 
-/// The bits of a value of at most 8 bytes.
+/// The bits of a little-endian value of at most 8 bytes.
 pub(super) fn bits(bytes: &[u8]) -> u64 {
     bytes
         .iter()
@@ -19,8 +20,8 @@ pub(super) fn bits(bytes: &[u8]) -> u64 {
         .fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
-/// The digest that a box adds to an array of any type but numbers. `None` if the type may hold references,
-/// whose fingerprints depend on the other dataset.
+/// The digest (a checksum) of a box of values in an array that does not hold plain numbers. It is
+/// `None` if the type may hold references, whose fingerprints depend on the other dataset.
 pub(crate) fn digest_of_values(
     array: &ArrayMeta,
     region: &[Range<u64>],
@@ -35,23 +36,25 @@ pub(crate) fn digest_of_values(
     if item.packed_size().is_none() && !matches!(item, DataType::Text(_)) {
         return None;
     }
-    let prints = Fingerprints {
+    let fingerprints = Fingerprints {
         data_type,
         renamed: None,
-    }
-    .bytes_of_all(values);
+    };
+    let prints = fingerprints.bytes_of_all(values);
     Some(Digest::of_box(&array.shape, Dtype::U64, region, &prints))
 }
 
-/// Gives equal values equal numbers. A value that is empty or all zeros gets 0.
+/// Computes the fingerprints of values of one type. A value that is empty or all zeros gets 0.
 #[derive(Clone, Copy)]
 pub(super) struct Fingerprints<'a> {
     pub(super) data_type: &'a DataType,
-    /// What the other dataset calls the nodes that references may point to, where that is another name.
+    /// The other dataset's path for each node that it knows by another path. References are
+    /// translated by it, so that two that point to the same node are equal.
     pub(super) renamed: Option<&'a HashMap<String, String>>,
 }
 
 impl Fingerprints<'_> {
+    /// The fingerprint of each value.
     pub(super) fn of_all(self, values: &Values) -> Vec<u64> {
         match values {
             Values::Each(values) => values.iter().map(|value| self.of(value)).collect(),
@@ -65,7 +68,7 @@ impl Fingerprints<'_> {
         }
     }
 
-    /// The same as little-endian bytes.
+    /// The fingerprint of each value, as little-endian bytes.
     pub(super) fn bytes_of_all(self, values: &Values) -> Vec<u8> {
         self.of_all(values)
             .into_iter()
@@ -73,10 +76,11 @@ impl Fingerprints<'_> {
             .collect()
     }
 
+    /// The fingerprint of one value.
     pub(super) fn of(self, value: &Value) -> u64 {
-        let item = |place: usize| match self.data_type {
+        let type_of_item = |index: usize| match self.data_type {
             DataType::Compound(fields) => {
-                fields.get(place).map_or(self.data_type, |(_, field)| field)
+                fields.get(index).map_or(self.data_type, |(_, field)| field)
             }
             DataType::Array(item, _) | DataType::List(item) => item,
             other => other,
@@ -84,14 +88,15 @@ impl Fingerprints<'_> {
         match value {
             Value::Bytes(bytes) => self.of_bytes(bytes),
             Value::Items(items) => {
-                let of_item = |(place, value)| {
+                let of_item = |(index, value)| {
                     Self {
-                        data_type: item(place),
+                        data_type: type_of_item(index),
                         ..self
                     }
                     .of(value)
                 };
                 let items: Vec<u64> = items.iter().enumerate().map(of_item).collect();
+                // Lists of zeros must differ by their lengths, so only an empty list gets 0.
                 let has_fixed_length = !matches!(self.data_type, DataType::List(_));
                 if items.iter().all(|&item| item == 0 && has_fixed_length) {
                     0
@@ -99,21 +104,22 @@ impl Fingerprints<'_> {
                     hash(&items)
                 }
             }
-            Value::Reference(path, region) => hash(&(
-                self.renamed
-                    .and_then(|renamed| renamed.get(path))
-                    .unwrap_or(path),
-                region,
-            )),
+            Value::Reference(path, region) => {
+                let other_path = self.renamed.and_then(|renamed| renamed.get(path));
+                hash(&(other_path.unwrap_or(path), region))
+            }
             Value::Null => 0,
         }
     }
 
+    /// The fingerprint of a value that is given as bytes. Texts count without their padding and
+    /// encoding.
     fn of_bytes(self, bytes: &[u8]) -> u64 {
         match self.data_type {
-            DataType::Text(_) | DataType::FixedText(..) => Some(text_bytes(bytes, self.data_type))
-                .filter(|text| !text.is_empty())
-                .map_or(0, |text| hash(&text)),
+            DataType::Text(_) | DataType::FixedText(..) => {
+                let text = text_bytes(bytes, self.data_type);
+                if text.is_empty() { 0 } else { hash(&text) }
+            }
             DataType::List(_) if bytes.is_empty() => 0,
             DataType::List(_) => hash(&bytes),
             _ if bytes.len() <= 8 || bytes.iter().all(|&byte| byte == 0) => bits(bytes),
@@ -126,4 +132,61 @@ fn hash(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use chunkbench_model::data_type::{ByteOrder, Charset};
+
+    use super::*;
+
+    fn of_bytes(data_type: &DataType, bytes: &[u8]) -> u64 {
+        Fingerprints {
+            data_type,
+            renamed: None,
+        }
+        .of(&Value::Bytes(bytes.to_vec()))
+    }
+
+    #[test]
+    fn a_number_is_its_own_bits() {
+        assert_eq!(of_bytes(&Dtype::I32.into(), &[1, 2, 0, 0]), 0x0201);
+        assert_eq!(
+            of_bytes(&Dtype::F64.into(), &(-0.0_f64).to_le_bytes()),
+            1 << 63
+        );
+    }
+
+    #[test]
+    fn a_text_is_the_same_with_padding_and_in_utf32() {
+        let text = DataType::Text(Charset::Utf8);
+        let padded = DataType::FixedText(Charset::Utf8, 4);
+        let wide = DataType::FixedText(Charset::Utf32(ByteOrder::Little), 8);
+        assert_eq!(of_bytes(&padded, b"ab\0\0"), of_bytes(&text, b"ab"));
+        assert_eq!(of_bytes(&wide, b"a\0\0\0b\0\0\0"), of_bytes(&text, b"ab"));
+        assert_ne!(of_bytes(&text, b"ba"), of_bytes(&text, b"ab"));
+        assert_eq!(of_bytes(&padded, &[0; 4]), 0);
+    }
+
+    #[test]
+    fn lists_of_zeros_differ_by_their_lengths() {
+        let list = DataType::List(Box::new(Dtype::U8.into()));
+        assert_eq!(of_bytes(&list, &[]), 0);
+        assert_ne!(of_bytes(&list, &[0]), 0);
+        assert_ne!(of_bytes(&list, &[0]), of_bytes(&list, &[0, 0]));
+    }
+
+    #[test]
+    fn a_reference_counts_by_the_node_that_it_points_to() {
+        let renamed = HashMap::from([("a".to_owned(), "b".to_owned())]);
+        let to = |path: &str, renamed| {
+            Fingerprints {
+                data_type: &DataType::Reference,
+                renamed,
+            }
+            .of(&Value::Reference(path.into(), None))
+        };
+        assert_eq!(to("a", Some(&renamed)), to("b", None));
+        assert_ne!(to("a", None), to("b", None));
+    }
 }

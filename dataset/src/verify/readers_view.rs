@@ -1,4 +1,7 @@
-//! What readers see beside a dataset's own nodes: its consolidated metadata, and the files that its links lead to.
+//! Comparing what readers see beyond a dataset's own nodes: Zarr's consolidated metadata, and the
+//! files that HDF5's external links lead to.
+//!
+//! In every pair `[T; 2]`, OLD's item comes first and NEW's second.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -12,10 +15,7 @@ use crate::Result;
 use crate::contents::{Contents, external_links, relink};
 use crate::open::{Dataset, DatasetAddress};
 
-/// What differs between pairs of linked files. A pair that is still being compared has no differences yet.
-type Compared = HashMap<[PathBuf; 2], Vec<Difference>>;
-
-/// All that [`compare`] finds, and all else that a reader would see differently.
+/// Finds the differences that [`compare`] finds, and all others that a reader would see.
 pub(super) fn compare_as_read(
     old: Arc<dyn Contents>,
     new: Arc<dyn Contents>,
@@ -28,19 +28,23 @@ pub(super) fn compare_as_read(
         new,
         workspace,
         progress,
-        &mut Compared::new(),
+        &mut HashMap::new(),
     )?);
     Ok(differences)
 }
 
+/// Compares two datasets, and then the files that their external links lead to.
+///
+/// `compared` has the differences of each pair of linked files that was met. A pair that is still
+/// being compared is entered with none, which ends a cycle of links.
 fn compare_with_links(
     old: Arc<dyn Contents>,
     new: Arc<dyn Contents>,
     workspace: &Workspace,
     progress: &(dyn Fn(u64) + Sync),
-    compared: &mut Compared,
+    compared: &mut HashMap<[PathBuf; 2], Vec<Difference>>,
 ) -> Result<Vec<Difference>> {
-    let links = links(&*old, &*new);
+    let links = match_links(&*old, &*new);
     let mut differences = compare(
         relink(old, &links.file_names),
         new,
@@ -62,6 +66,7 @@ fn compare_with_links(
     Ok(differences)
 }
 
+/// Opens the local file that an external link leads to.
 fn open_linked(file: &Path, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
     let name = file.to_string_lossy();
     let address = DatasetAddress {
@@ -73,16 +78,14 @@ fn open_linked(file: &Path, workspace: &Workspace) -> Result<Arc<dyn Contents>> 
     contents.map_err(|error| error.within(format!("the linked file {name}")))
 }
 
-/// Where the consolidated metadata of one side is stale, unless that of the other is stale in the same way.
+/// Finds where one side's consolidated metadata contradicts its nodes, unless the other side's is
+/// stale in the same way.
 fn stale_metadata(sides: [&dyn Contents; 2]) -> Result<Vec<Difference>> {
     let mut stale = [BTreeSet::new(), BTreeSet::new()];
     for side in 0..2 {
         if let Some(container) = sides[side].original() {
-            stale[side].extend(
-                container
-                    .stale_metadata()
-                    .map_err(|error| error.within(SIDES[side]))?,
-            );
+            let found = container.stale_metadata();
+            stale[side].extend(found.map_err(|error| error.within(SIDES[side]))?);
         }
     }
     let mut differences = Vec::new();
@@ -94,6 +97,7 @@ fn stale_metadata(sides: [&dyn Contents; 2]) -> Result<Vec<Difference>> {
             copy,
         } in stale[side].difference(&stale[1 - side])
         {
+            // A reader sees the stale copy on this side, and the node's own value on the other.
             let mut seen = [own.clone(), own.clone()];
             seen[side].clone_from(copy);
             let what = format!("{what}, by {}'s stale consolidated metadata", SIDES[side]);
@@ -103,26 +107,33 @@ fn stale_metadata(sides: [&dyn Contents; 2]) -> Result<Vec<Difference>> {
     Ok(differences)
 }
 
-/// How the external links that both sides have compare, by where they lead.
+/// The external links that both sides have, sorted by where they lead.
 #[derive(Default)]
 struct Links {
-    /// NEW's name for the file of each link that leads to a file on both sides, where OLD's is another.
+    /// By the link's path, NEW's spelling of the file name, where both links lead to a file and OLD
+    /// spells it otherwise.
     file_names: HashMap<String, String>,
-    /// The links that lead to two files, whose contents decide.
+    /// The links that lead to two different files, whose contents must be compared.
     to_two_files: Vec<LinkPair>,
+    /// The links that lead to a file on one side only.
     differences: Vec<Difference>,
 }
 
+/// An external link that leads to one file from OLD, and to another from NEW.
 struct LinkPair {
+    /// The link's own path.
     path: String,
-    /// The path in both files.
+    /// The path that the link points to inside both files.
     target: String,
     files: [PathBuf; 2],
 }
 
-fn links(old: &dyn Contents, new: &dyn Contents) -> Links {
-    let is_local =
-        |side: &dyn Contents| side.original().is_some_and(|it| it.local_file().is_some());
+/// Matches the external links of two local files. It finds none in a dataset on a server.
+fn match_links(old: &dyn Contents, new: &dyn Contents) -> Links {
+    let is_local = |side: &dyn Contents| {
+        side.original()
+            .is_some_and(|container| container.local_file().is_some())
+    };
     let mut found = Links::default();
     if !is_local(old) || !is_local(new) {
         return found;
@@ -156,14 +167,12 @@ fn links(old: &dyn Contents, new: &dyn Contents) -> Links {
                 }
             }
             [None, None] => {}
-            // Comparing the nodes reports that.
+            // The comparison of the nodes reports different file names.
             _ if old.file_name != new.file_name => {}
             files => {
-                let files = files.map(|file| {
-                    Some(
-                        file.as_ref()
-                            .map_or("missing".into(), |it| it.display().to_string()),
-                    )
+                let files = files.map(|file| match file {
+                    Some(file) => Some(file.display().to_string()),
+                    None => Some("missing".into()),
                 });
                 found.differences.push(Difference::new(
                     old.path,
@@ -177,7 +186,8 @@ fn links(old: &dyn Contents, new: &dyn Contents) -> Links {
 }
 
 impl LinkPair {
-    /// Of the differences between the two files, those that a reader meets through the link.
+    /// Keeps the differences between the two files that a reader meets through the link, and gives
+    /// them paths under the link.
     fn seen_through(&self, differences: &[Difference]) -> Vec<Difference> {
         let mut seen = Vec::new();
         for difference in differences {
@@ -200,5 +210,35 @@ impl LinkPair {
             });
         }
         seen
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Where a difference at `node` shows through a link at `link` that points to `target`.
+    fn seen_at(target: &str, node: &str, what: &str) -> Option<String> {
+        let link = LinkPair {
+            path: "link".into(),
+            target: target.into(),
+            files: ["old.h5".into(), "new.h5".into()],
+        };
+        let seen = link.seen_through(&[Difference::new(node, what, [None, None])]);
+        seen.first().map(|difference| difference.node.clone())
+    }
+
+    #[test]
+    fn a_link_shows_only_what_is_under_its_target() {
+        assert_eq!(seen_at("a/b", "a/b", "type").unwrap(), "link");
+        assert_eq!(seen_at("a/b", "a/b/c", "type").unwrap(), "link/c");
+        assert_eq!(seen_at("", "c", "type").unwrap(), "link/c");
+        assert_eq!(seen_at("a/b", "a/bc", "type"), None);
+        assert_eq!(seen_at("a/b", "a", "attribute title"), None);
+    }
+
+    #[test]
+    fn a_missing_group_above_the_target_breaks_the_link() {
+        assert_eq!(seen_at("a/b", "a", "node").unwrap(), "link");
     }
 }

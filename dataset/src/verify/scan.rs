@@ -1,4 +1,9 @@
-//! Reading one array in its own order, each chunk once, for the digests of its values.
+//! Reading one array in its own order, each chunk once, to take digests of its values.
+//!
+//! A digest is a sum of a hash of each value with its position, so it does not depend on the order
+//! of reading. Two arrays with different chunks can thus each be read in the way that suits it. A
+//! box is a rectangular region of an array, and a line is a row of a CSR matrix or a column of a
+//! CSC one.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,17 +22,18 @@ use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
 
 use super::fingerprint::{Fingerprints, bits};
+use super::slices::Slices;
 use crate::Result;
 use crate::contents::words::{first_name, value_name};
 use crate::contents::{BoxReader, Contents, count_written, is_hollow};
 use crate::convention::Logical;
-use crate::source::{self, Data, DenseSource, Digest, LargeMatrix, Lines, Source, SparseSource};
+use crate::source::{self, Data, DenseSource, Digest, LargeMatrix, Source, SparseSource};
 
-/// What one thread reads at once, unless a chunk is larger.
+/// The bytes that one thread reads at once, unless a chunk is larger.
 const BLOCK_BYTES: u64 = if cfg!(test) { 256 } else { 8 * MIB };
 /// The stored values of a sparse matrix that one thread reads at once.
 const BATCH_VALUES: u64 = 1 << 21;
-/// What a value of no fixed size is taken to need in memory.
+/// The assumed size in memory of a value that has no fixed size, such as a text.
 const UNPACKED_BYTES: u64 = 128;
 /// A block is in memory this many times over: compressed, decoded and copied.
 const COPIES: u64 = 3;
@@ -36,70 +42,40 @@ const SCATTERED_THREADS: usize = 16;
 /// The most written boxes that are listed before they are read.
 const LISTED_BOXES: usize = if cfg!(test) { 3 } else { 4096 };
 
-enum Values<'a> {
+/// Where a scanner gets its values from.
+enum ValueSource<'a> {
+    /// A dense array of numbers.
     Dense(Arc<dyn DenseSource>),
+    /// A sparse matrix that is read in batches of lines.
     Sparse(Arc<dyn SparseSource>),
+    /// A sparse matrix whose lines are too many or too long for the memory. It is read as a stream.
     LargeSparse(LargeMatrix),
-    /// Any other type, and a single number.
+    /// An array of any other type, or a single number. Its values are replaced by 64-bit
+    /// fingerprints.
     Other(&'a ArrayMeta, Fingerprints<'a>),
 }
 
-/// Equal parts of a box along one axis. The box has length 1 along all earlier axes.
-pub(super) struct Slices {
-    pub(super) region: Region,
-    pub(super) axis: usize,
-    pub(super) thickness: u64,
-}
-
-impl Slices {
-    /// All of an array as one slice.
-    pub(super) fn one(shape: &[u64]) -> Self {
-        Self {
-            region: whole(shape),
-            axis: 0,
-            thickness: u64::MAX,
-        }
-    }
-
-    fn count(&self) -> usize {
-        extent(&self.region)
-            .get(self.axis)
-            .map_or(1, |length| length.div_ceil(self.thickness)) as usize
-    }
-
-    fn place(&self, coordinate: u64) -> usize {
-        ((coordinate - self.region[self.axis].start) / self.thickness) as usize
-    }
-
-    pub(super) fn get(&self, place: usize) -> Region {
-        let mut region = self.region.clone();
-        if let Some(range) = region.get_mut(self.axis) {
-            let start = range.start + place as u64 * self.thickness;
-            *range = start..range.end.min(start.saturating_add(self.thickness));
-        }
-        region
-    }
-}
-
-/// One of the two arrays that are compared.
+/// Reads one of the two arrays that are compared.
 pub(super) struct Scanner<'a> {
     contents: &'a dyn Contents,
     path: &'a str,
     pub(super) shape: Dims,
-    values: Values<'a>,
-    /// The smallest box that is worth reading, and the bytes of a value in memory.
+    values: ValueSource<'a>,
+    /// The shape of the smallest box that is worth reading, usually a chunk.
     grain: Dims,
+    /// The size of one value in memory.
     value_bytes: u64,
-    /// The bits of its fill value. A sparse matrix has zeros.
+    /// The bits of the array's fill value. They are zero for a sparse matrix.
     pub(super) fill: u64,
-    /// Whether so little of it was written that only that should be read.
+    /// Whether so little of the array was written that only the written parts should be read.
     pub(super) is_hollow: bool,
-    /// How many of its values were written, at most.
+    /// An upper bound on the number of values that were written.
     written: u64,
     workspace: &'a Workspace,
 }
 
 impl<'a> Scanner<'a> {
+    /// Opens a dense array. It fails if one chunk does not fit in memory.
     pub(super) fn of_array(
         contents: &'a dyn Contents,
         path: &'a str,
@@ -112,23 +88,21 @@ impl<'a> Scanner<'a> {
             .check_chunk(array)
             .map_err(|error| error.within(shown(path)))?;
         let shape = array.shape.clone();
-        let value_bytes = array.data_type.packed_size().unwrap_or(UNPACKED_BYTES);
-        let (values, grain, value_bytes) =
-            if array.data_type.number().is_some() && !shape.is_empty() {
-                let source = contents.numbers(path)?;
-                (Values::Dense(source.clone()), source.grain(), value_bytes)
-            } else {
-                let grain = array
-                    .layout
-                    .chunks
-                    .clone()
-                    .unwrap_or_else(|| Dims::from_elem(1, shape.len()));
-                (
-                    Values::Other(array, fingerprints),
-                    grain,
-                    value_bytes.max(8),
-                )
-            };
+        let mut value_bytes = array.data_type.packed_size().unwrap_or(UNPACKED_BYTES);
+        let values;
+        let grain;
+        if array.data_type.number().is_some() && !shape.is_empty() {
+            let source = contents.numbers(path)?;
+            grain = source.grain();
+            values = ValueSource::Dense(source);
+        } else {
+            let chunks = array.layout.chunks.clone();
+            grain = chunks.unwrap_or_else(|| Dims::from_elem(1, shape.len()));
+            values = ValueSource::Other(array, fingerprints);
+            // A fingerprint takes 8 bytes.
+            value_bytes = value_bytes.max(8);
+        }
+        // Counting what was written pays only for an array of more than one block.
         let mut written = volume(&shape);
         if written > BLOCK_BYTES / value_bytes {
             written = count_written(contents, path, &shape)?;
@@ -149,6 +123,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
+    /// Opens a sparse matrix. It fails if one chunk does not fit in memory.
     pub(super) fn of_matrix(
         contents: &'a dyn Contents,
         matrix: &'a Logical,
@@ -164,14 +139,14 @@ impl<'a> Scanner<'a> {
             (
                 source.shape.clone(),
                 source.dtype,
-                Values::LargeSparse(source),
+                ValueSource::LargeSparse(source),
             )
         } else {
             let source = contents.matrix(path)?;
             (
                 Dims::from(source.shape()),
                 source.dtype(),
-                Values::Sparse(source),
+                ValueSource::Sparse(source),
             )
         };
         let value_bytes = dtype.bytes(1) + size_of::<u32>() as u64;
@@ -190,7 +165,10 @@ impl<'a> Scanner<'a> {
     }
 
     pub(super) fn is_sparse(&self) -> bool {
-        matches!(self.values, Values::Sparse(_) | Values::LargeSparse(_))
+        matches!(
+            self.values,
+            ValueSource::Sparse(_) | ValueSource::LargeSparse(_)
+        )
     }
 
     /// The most values that [`Scanner::read`] should be asked for.
@@ -198,21 +176,23 @@ impl<'a> Scanner<'a> {
         (BLOCK_BYTES / self.value_bytes).max(1)
     }
 
-    /// The digest of each slice, without the values that have the bits of `background`. For a sparse
-    /// matrix those must be zero. `progress` is told the share of the work that each block was.
+    /// Takes the digest of each slice. Values with the bits of `background` are left out, and for a
+    /// sparse matrix those bits must be zero. `progress` is called with each block's share of the
+    /// work.
     pub(super) fn digests(
         &self,
         slices: &Slices,
         background: u64,
         progress: &(dyn Fn(f64) + Sync),
     ) -> Result<Vec<Digest>> {
-        if let Values::LargeSparse(matrix) = &self.values {
+        if let ValueSource::LargeSparse(matrix) = &self.values {
             return self.digests_of_large(matrix, slices, progress);
         }
         let sums = Mutex::new(vec![Digest::default(); slices.count()]);
         let threads = self.workspace.pool.current_num_threads().max(2);
-        if let Values::Sparse(source) = &self.values {
-            let (pointers, lines) = (source.pointers(), slices.region[source.major()].clone());
+        if let ValueSource::Sparse(source) = &self.values {
+            let pointers = source.pointers();
+            let lines = slices.region[source.major()].clone();
             let stored = |lines: &Range<u64>| {
                 (pointers[lines.end as usize] - pointers[lines.start as usize]) as f64
             };
@@ -228,16 +208,12 @@ impl<'a> Scanner<'a> {
             let blocks = boxes
                 .iter()
                 .flat_map(|region| source::slabs_of(self.block_values(), region, &self.grain));
-            self.in_parallel(
-                blocks,
-                threads,
-                self.block_values().max(volume(&self.grain)),
-                &|block| {
-                    self.add_block(&block, slices, background, &sums)?;
-                    progress(volume(&extent(&block)) as f64 / total as f64);
-                    Ok(())
-                },
-            )
+            let block_values = self.block_values().max(volume(&self.grain));
+            self.in_parallel(blocks, threads, block_values, &|block| {
+                self.add_block(&block, slices, background, &sums)?;
+                progress(volume(&extent(&block)) as f64 / total as f64);
+                Ok(())
+            })
         };
         if !self.is_hollow || self.fill != background {
             add_boxes(
@@ -247,6 +223,7 @@ impl<'a> Scanner<'a> {
             )?;
             return Ok(sums.into_inner());
         }
+        // What was never written reads as the background, so only the written boxes are read.
         let threads = threads.max(SCATTERED_THREADS);
         let mut boxes = Vec::new();
         let mut outcome = Ok(());
@@ -263,6 +240,7 @@ impl<'a> Scanner<'a> {
         Ok(sums.into_inner())
     }
 
+    /// [`Scanner::digests`] for a sparse matrix that is read as a stream.
     fn digests_of_large(
         &self,
         matrix: &LargeMatrix,
@@ -273,7 +251,7 @@ impl<'a> Scanner<'a> {
         let mut seen = 0_u64;
         matrix.each_value(self.workspace, |at, value| {
             if contains(&slices.region, at) {
-                sums[slices.place(at[slices.axis])] +=
+                sums[slices.index_of(at[slices.axis])] +=
                     Digest::of_value(linear(&at, &self.shape), u64::from_le_bytes(value));
             }
             seen += 1;
@@ -285,10 +263,11 @@ impl<'a> Scanner<'a> {
         Ok(sums)
     }
 
-    /// Does jobs of this many values each, on as many threads as memory allows.
+    /// Calls `work` with each job, on as many of `threads` as the memory allows. A job reads
+    /// `values` values.
     ///
-    /// A source decodes on the pool, and must be called from outside it. One caller alone would leave
-    /// cores idle whenever a block has few chunks.
+    /// A source decodes on the workspace's thread pool, and must be called from outside that pool.
+    /// One caller alone would leave cores idle whenever a block has few chunks.
     fn in_parallel<T: Send>(
         &self,
         jobs: impl Iterator<Item = T> + Send,
@@ -299,22 +278,24 @@ impl<'a> Scanner<'a> {
         let block_bytes = values.saturating_mul(COPIES * self.value_bytes);
         let fitting = match &self.values {
             // One read of long values may take all of the memory.
-            Values::Other(array, _) if array.data_type.packed_size().is_none() => 1,
+            ValueSource::Other(array, _) if array.data_type.packed_size().is_none() => 1,
             // Other types are converted on their way, which takes as many copies again.
-            Values::Other(..) => self.workspace.memory / block_bytes / 2,
+            ValueSource::Other(..) => self.workspace.memory / block_bytes / 2,
             _ => self.workspace.memory / block_bytes,
         };
         let mut jobs = jobs.fuse();
-        // A small array is not worth a thread.
+        // No more threads are started than there are jobs, so a small array gets no extra one.
         let first: Vec<T> = jobs
             .by_ref()
             .take(threads.min(fitting.max(1) as usize))
             .collect();
         parallel::each(first.len(), first.into_iter().chain(jobs), |job| {
-            self.workspace.stop.check().and_then(|()| work(job))
+            self.workspace.stop.check()?;
+            work(job)
         })
     }
 
+    /// Reads a box, and adds its values to the digests of the slices that it overlaps.
     fn add_block(
         &self,
         block: &Region,
@@ -323,23 +304,25 @@ impl<'a> Scanner<'a> {
         sums: &Mutex<Vec<Digest>>,
     ) -> Result<()> {
         let (dtype, bytes) = self.read(block)?;
-        let places = block.get(slices.axis).map_or(0..=0, |along| {
-            slices.place(along.start)..=slices.place(along.end - 1)
+        let indices = block.get(slices.axis).map_or(0..=0, |along| {
+            slices.index_of(along.start)..=slices.index_of(along.end - 1)
         });
         self.workspace.pool.install(|| {
             let mut rest = &bytes[..];
-            for (place, part) in
-                places.filter_map(|place| Some((place, overlap(block, &slices.get(place))?)))
-            {
+            for index in indices {
+                let Some(part) = overlap(block, &slices.get(index)) else {
+                    continue;
+                };
                 let (bytes, later) = rest.split_at(dtype.bytes(volume(&extent(&part))) as usize);
                 let digest = Digest::of_box_without(background, &self.shape, dtype, &part, bytes);
-                sums.lock()[place] += digest;
+                sums.lock()[index] += digest;
                 rest = later;
             }
         });
         Ok(())
     }
 
+    /// Reads some lines of a sparse matrix, and adds their values to the digests of the slices.
     fn add_lines(
         &self,
         source: &dyn SparseSource,
@@ -347,9 +330,11 @@ impl<'a> Scanner<'a> {
         slices: &Slices,
         sums: &Mutex<Vec<Digest>>,
     ) -> Result<()> {
-        let (first, lines) = (batch.start, source.lines(batch)?);
+        let first = batch.start;
+        let lines = source.lines(batch)?;
+        let dtype = source.dtype();
+        let major = source.major();
         if slices.count() == 1 && slices.region == whole(&self.shape) {
-            let (dtype, major) = (source.dtype(), source.major());
             let digest = self
                 .workspace
                 .pool
@@ -357,32 +342,44 @@ impl<'a> Scanner<'a> {
             sums.lock()[0] += digest;
         } else {
             let mut sums = sums.lock();
-            each_entry(source, first, &lines, &slices.region, |at, value| {
-                sums[slices.place(at[slices.axis])] +=
-                    Digest::of_value(linear(&at, &self.shape), bits(value));
-            });
+            for (line, (indices, values)) in (first..).zip(lines.iter(dtype)) {
+                for (&index, value) in indices.iter().zip(values.chunks_exact(dtype.size())) {
+                    let index = u64::from(index);
+                    if !slices.region[1 - major].contains(&index) {
+                        continue;
+                    }
+                    let at = if major == 0 {
+                        [line, index]
+                    } else {
+                        [index, line]
+                    };
+                    sums[slices.index_of(at[slices.axis])] +=
+                        Digest::of_value(linear(&at, &self.shape), bits(value));
+                }
+            }
         }
         Ok(())
     }
 
-    /// A box in C order, as numbers of some type that are equal where the values are.
+    /// Reads a box in C order. It returns the numbers themselves, or the fingerprints of other
+    /// values, with their type.
     pub(super) fn read(&self, region: &[Range<u64>]) -> Result<(Dtype, Buffer)> {
-        let room = |dtype: Dtype| Buffer::with_len(dtype.bytes(volume(&extent(region))) as usize);
+        let buffer = |dtype: Dtype| Buffer::with_len(dtype.bytes(volume(&extent(region))) as usize);
         let numbers = |source: &dyn DenseSource| {
-            let mut bytes = room(source.dtype());
+            let mut bytes = buffer(source.dtype());
             source
                 .read(region, &mut bytes)
                 .map(|()| (source.dtype(), bytes))
         };
         match &self.values {
-            Values::Dense(source) => numbers(&**source),
-            Values::Sparse(source) => {
+            ValueSource::Dense(source) => numbers(&**source),
+            ValueSource::Sparse(source) => {
                 numbers(&*Data::new(Source::Sparse(source.clone()), &self.workspace.stop).dense())
             }
-            Values::LargeSparse(matrix) => {
+            ValueSource::LargeSparse(matrix) => {
                 let size = matrix.dtype.size();
                 let width = extent(region)[1];
-                let mut bytes = room(matrix.dtype);
+                let mut bytes = buffer(matrix.dtype);
                 bytes.fill(0);
                 matrix.each_value(self.workspace, |at, value| {
                     if contains(region, at) {
@@ -393,8 +390,8 @@ impl<'a> Scanner<'a> {
                 })?;
                 Ok((matrix.dtype, bytes))
             }
-            Values::Other(array, fingerprints) => {
-                let mut bytes = room(Dtype::U64);
+            ValueSource::Other(array, fingerprints) => {
+                let mut bytes = buffer(Dtype::U64);
                 BoxReader::new(self.contents, self.path, array).read(
                     region,
                     &mut |part, values| {
@@ -414,14 +411,15 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Words for the value at a position, for which [`Scanner::read`] gave these bytes.
+    /// Puts the value at a position into words. `dtype` and `bytes` are what [`Scanner::read`]
+    /// returned for it.
     pub(super) fn value_name(
         &self,
         position: &[u64],
         dtype: Dtype,
         bytes: &[u8],
     ) -> Result<String> {
-        let Values::Other(_, Fingerprints { data_type, .. }) = self.values else {
+        let ValueSource::Other(_, Fingerprints { data_type, .. }) = self.values else {
             return Ok(value_name(&Value::Bytes(bytes.to_vec()), &dtype.into()));
         };
         let region: Region = position.iter().map(|&index| index..index + 1).collect();
@@ -432,35 +430,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// Whether a box of a matrix holds a position.
 fn contains(region: &[Range<u64>], [row, column]: [u64; 2]) -> bool {
     region[0].contains(&row) && region[1].contains(&column)
-}
-
-/// Shows the row, the column and the value of the entries that lie in a box.
-fn each_entry(
-    source: &dyn SparseSource,
-    first_line: u64,
-    lines: &Lines,
-    region: &[Range<u64>],
-    mut visit: impl FnMut([u64; 2], &[u8]),
-) {
-    let (dtype, major) = (source.dtype(), source.major());
-    for (line, (indices, values)) in (first_line..).zip(lines.iter(dtype)) {
-        for (index, value) in indices
-            .iter()
-            .map(|&index| u64::from(index))
-            .zip(values.chunks_exact(dtype.size()))
-        {
-            if region[1 - major].contains(&index) {
-                visit(
-                    if major == 0 {
-                        [line, index]
-                    } else {
-                        [index, line]
-                    },
-                    value,
-                );
-            }
-        }
-    }
 }

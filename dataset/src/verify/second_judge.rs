@@ -1,5 +1,9 @@
-//! The second judge. Our own check sees two formats through the translation that wrote one of them, and so cannot see
-//! its mistakes. The dataset's own library can.
+//! The second judge: the dataset's own Python library, such as xarray or anndata, which opens both
+//! datasets and compares them.
+//!
+//! Our own check sees two formats through the translation that wrote one of them, and so cannot see
+//! that translation's mistakes. The library can. This file chooses the library and words its
+//! verdict, and `python/judge.rs` runs it.
 
 use std::collections::HashMap;
 
@@ -10,56 +14,55 @@ use chunkbench_storage::format::Location;
 
 use crate::convention::{self, Indexed, netcdf};
 use crate::python::protocol::Convention;
-use crate::python::{Brief, Environment, RunningJudge};
+use crate::python::{Environment, JudgeInstructions, RunningJudge};
 use crate::{Result, Stop};
 
-/// What the second judge has said.
+/// The second judge's verdict.
 #[derive(Clone, Debug, Default)]
 pub struct Opinion {
     /// The libraries that judged, each with its version. There are none if they could not.
     pub libraries: Vec<String>,
-    /// Where they read the two datasets differently.
+    /// The places where the libraries read the two datasets differently.
     pub differences: Vec<String>,
     /// A sentence on what they compared, or on why they could not.
     pub summary: String,
 }
 
-/// What the judge compares a dataset with.
-pub(crate) struct Original<'a> {
-    pub dataset: &'a DatasetMeta,
-    /// Where it is, or where its files are if they are joined along `axis`.
-    pub places: Vec<Location>,
-    pub axis: Option<&'a str>,
-}
-
+/// A second judge that is at work in a Python process.
 pub(crate) struct SecondJudge {
+    /// The rules by which it reads the datasets, which decide its library.
     convention: Convention,
     running: RunningJudge,
 }
 
 impl SecondJudge {
-    /// Whether two datasets differ in more than chunks and codecs. `axis` is that of a join.
+    /// Whether two datasets differ in more than chunks and codecs. `axis` is the axis along which
+    /// `old` was joined, if it was.
     pub(crate) fn is_needed(old: &DatasetMeta, new: &DatasetMeta, axis: Option<&str>) -> bool {
         axis.is_some() || old.format != new.format || sparse_encodings(old) != sparse_encodings(new)
     }
 
-    /// Starts reading the original, in this Python or else the default one. Messages call the two sides by `names`.
+    /// Starts reading the old dataset, in `python` or else in the default Python.
+    ///
+    /// `files` has the dataset's one file, or all that are joined along `axis`. Messages call the
+    /// old and the new dataset by `names`.
     pub(crate) fn start(
-        original: Original,
+        old: &DatasetMeta,
+        files: Vec<Location>,
+        axis: Option<&str>,
         python: Option<&Environment>,
         names: [&'static str; 2],
     ) -> Self {
-        let convention = if original.axis.is_some() {
+        let convention = if axis.is_some() {
             Convention::Xarray
         } else {
-            convention_of(original.dataset)
+            convention_of(old)
         };
-        let axis = original.axis.map(str::to_owned);
         let environment = python.cloned().unwrap_or_default();
-        let running = RunningJudge::start(Brief {
+        let running = RunningJudge::start(JudgeInstructions {
             convention,
-            inputs: original.places,
-            axis,
+            inputs: files,
+            axis: axis.map(str::to_owned),
             names,
             environment,
         });
@@ -69,12 +72,12 @@ impl SecondJudge {
         }
     }
 
-    /// Lets it begin on the new dataset, which must be whole.
+    /// Lets the judge begin on the new dataset, which must be complete.
     pub(crate) fn offer(&self, new: Location) {
         self.running.offer(new);
     }
 
-    /// Waits until it has read the dataset that it was offered.
+    /// Waits until the judge has read the new dataset, and words its verdict.
     pub(crate) fn opinion(&self, stop: &Stop) -> Result<Opinion> {
         let findings = self.running.findings(stop)?;
         if let Some(why) = findings.unable {
@@ -89,7 +92,7 @@ impl SecondJudge {
                 ..Opinion::default()
             });
         }
-        let of = |(some, all): (u64, u64), what: &str| {
+        let if_not_all = |(some, all): (u64, u64), what: &str| {
             if some == all {
                 String::new()
             } else {
@@ -104,8 +107,8 @@ impl SecondJudge {
         let summary = format!(
             "Judged by chunkbench (every value), and by {} ({metadata} and sampled values{}{}).",
             findings.libraries.join(" and "),
-            of(findings.arrays, "arrays"),
-            of(findings.files, "files"),
+            if_not_all(findings.arrays, "arrays"),
+            if_not_all(findings.files, "files"),
         );
         Ok(Opinion {
             libraries: findings.libraries,
@@ -115,6 +118,7 @@ impl SecondJudge {
     }
 }
 
+/// The encoding of each sparse matrix, by its path.
 fn sparse_encodings(dataset: &DatasetMeta) -> HashMap<String, Encoding> {
     let encodings = convention::arrays(dataset)
         .into_iter()
@@ -124,23 +128,20 @@ fn sparse_encodings(dataset: &DatasetMeta) -> HashMap<String, Encoding> {
         .collect()
 }
 
+/// The rules by which users read a dataset: xarray's, anndata's, or none.
 fn convention_of(dataset: &DatasetMeta) -> Convention {
     let tree = Indexed::new(dataset);
-    // netCDF's own attributes, also those that it or we leave in Zarr, start so.
-    let is_netcdfs = |name: &str| {
-        ["_nc", "_netcdf4"]
-            .iter()
-            .any(|start| name.to_ascii_lowercase().starts_with(start))
+    // The names of netCDF's own attributes start so, also where it or we leave them in Zarr.
+    let belongs_to_netcdf = |name: &str| {
+        let name = name.to_ascii_lowercase();
+        name.starts_with("_nc") || name.starts_with("_netcdf4")
     };
-    let is_netcdf = dataset
-        .nodes
-        .iter()
-        .flat_map(|node| &node.attributes)
-        .any(|attribute| is_netcdfs(&attribute.name))
+    let mut attributes = dataset.nodes.iter().flat_map(|node| &node.attributes);
+    let is_netcdf = attributes.any(|attribute| belongs_to_netcdf(&attribute.name))
         || dataset
             .arrays()
             .any(|(path, _)| netcdf::is_bare_dimension(&tree, path));
-    if is_netcdf || dataset.format.is_zarr() && names_all_axes(dataset, &tree) {
+    if is_netcdf || (dataset.format.is_zarr() && is_xarray_store(dataset, &tree)) {
         Convention::Xarray
     } else if convention::anndata::is_object(&tree, "") {
         Convention::Anndata
@@ -149,8 +150,9 @@ fn convention_of(dataset: &DatasetMeta) -> Convention {
     }
 }
 
-/// Whether a Zarr store is one that xarray opens. An image names its axes too, for other readers.
-fn names_all_axes(dataset: &DatasetMeta, tree: &Indexed) -> bool {
+/// Whether a Zarr store names all axes of all arrays, as xarray needs. An OME-Zarr image does too,
+/// but is meant for other readers.
+fn is_xarray_store(dataset: &DatasetMeta, tree: &Indexed) -> bool {
     let is_image = dataset.nodes.iter().any(|node| {
         node.attribute("multiscales")
             .or(node.attribute("ome"))

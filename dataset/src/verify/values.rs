@@ -1,29 +1,35 @@
-//! Comparing the values of two arrays by their digests, and finding the first that differs.
+//! Comparing the values of two arrays, and finding the first that differs.
+//!
+//! Each array is read once, into a digest (a checksum of its values). Only if the digests differ
+//! does a search begin: it cuts the arrays into slices, compares the slices' digests, and repeats
+//! that inside the first slice that differs.
 
 use chunkbench_model::grid::{extent, unravel, whole};
 use chunkbench_model::shape::{join, volume};
 use chunkbench_model::units::count;
 
 use super::difference::Difference;
-use super::scan::{Scanner, Slices};
+use super::scan::Scanner;
+use super::slices::Slices;
 use crate::Result;
 use crate::source::Digest;
 
 /// Each step of the search cuts what is left into at most this many slices.
 const MOST_SLICES: u64 = if cfg!(test) { 4 } else { 1 << 12 };
 
-/// OLD's array and NEW's, which have the same shape.
-pub(super) struct Arrays<'a>(pub(super) [Scanner<'a>; 2]);
+/// The readers of OLD's array and of NEW's, in that order.
+pub(super) struct ScannerPair<'a>(pub(super) [Scanner<'a>; 2]);
 
-impl<'a> Arrays<'a> {
-    /// `known` is OLD's digest. `progress` is told shares of the work, which add up to at most 1.
+impl<'a> ScannerPair<'a> {
+    /// Compares the arrays. `known` is OLD's digest, if it was taken earlier. `progress` is called
+    /// with shares of the work, which add up to at most 1.
     pub(super) fn compare(
         &self,
         path: &str,
         known: Option<Digest>,
         progress: &(dyn Fn(f64) + Sync),
     ) -> Result<Option<Difference>> {
-        let ([old, new], all) = (&self.0, Slices::one(&self.0[0].shape));
+        let [old, new] = &self.0;
         // Cell Ranger keeps a matrix's shape among the values, so the metadata could not tell.
         if old.shape != new.shape {
             return Ok(Some(Difference::new(
@@ -32,18 +38,29 @@ impl<'a> Arrays<'a> {
                 [old, new].map(|array| Some(join(&array.shape))),
             )));
         }
-        // Digests that leave out the fill value need not read what was never written.
-        let skipped = self
-            .0
-            .iter()
-            .find(|array| array.is_hollow)
-            .filter(|_| !old.is_sparse() && !new.is_sparse());
-        let background = skipped.map_or(0, |array| array.fill);
-        let is_same = if let Some(known) = known.filter(|_| background == 0) {
-            self.on(1, |new| new.digests(&all, 0, progress))? == [known]
+        // Digests leave out one value, the background. If that is the fill value of an array that
+        // is mostly unwritten, its unwritten parts need not be read.
+        let mut background = 0;
+        if !old.is_sparse()
+            && !new.is_sparse()
+            && let Some(hollow) = self.0.iter().find(|array| array.is_hollow)
+        {
+            background = hollow.fill;
+        }
+        // The whole array as one slice.
+        let all = Slices {
+            region: whole(&old.shape),
+            axis: 0,
+            thickness: u64::MAX,
+        };
+        let is_same = if let Some(known) = known
+            && background == 0
+        {
+            self.read_side(1, |new| new.digests(&all, 0, progress))? == [known]
         } else {
-            let [old, new] = self
-                .on_both(|array| array.digests(&all, background, &|share| progress(share / 2.0)))?;
+            let half_progress = |share: f64| progress(share / 2.0);
+            let [old, new] =
+                self.read_both(|array| array.digests(&all, background, &half_progress))?;
             old == new
         };
         if is_same {
@@ -53,17 +70,21 @@ impl<'a> Arrays<'a> {
         }
     }
 
-    fn on<T>(&self, side: usize, read: impl Fn(&Scanner<'a>) -> Result<T>) -> Result<T> {
+    /// Calls `read` on OLD's array (side 0) or NEW's (side 1), and names the side in any error.
+    fn read_side<T>(&self, side: usize, read: impl Fn(&Scanner<'a>) -> Result<T>) -> Result<T> {
         read(&self.0[side]).map_err(|error| error.within(super::SIDES[side]))
     }
 
-    fn on_both<T>(&self, read: impl Fn(&Scanner<'a>) -> Result<T>) -> Result<[T; 2]> {
-        Ok([self.on(0, &read)?, self.on(1, &read)?])
+    fn read_both<T>(&self, read: impl Fn(&Scanner<'a>) -> Result<T>) -> Result<[T; 2]> {
+        Ok([self.read_side(0, &read)?, self.read_side(1, &read)?])
     }
 
     /// Narrows the arrays down to a box that fits in memory, and compares that value by value.
     fn search(&self, path: &str, background: u64) -> Result<Option<Difference>> {
-        let (mut region, mut other_slices) = (whole(&self.0[0].shape), 0);
+        let mut region = whole(&self.0[0].shape);
+        // The slices that differ too, but are not searched. Each holds at least one different
+        // value.
+        let mut other_slices = 0;
         let unlocated = Ok(Some(Difference::new(path, "values", [None, None])));
         while self
             .0
@@ -77,19 +98,22 @@ impl<'a> Arrays<'a> {
                 axis,
                 thickness: lengths[axis].div_ceil(MOST_SLICES),
             };
-            let [old, new] = self.on_both(|array| array.digests(&slices, background, &|_| ()))?;
-            let mut differing = (0..old.len()).filter(|&place| old[place] != new[place]);
+            let [old, new] = self.read_both(|array| array.digests(&slices, background, &|_| ()))?;
+            let mut differing = (0..old.len()).filter(|&index| old[index] != new[index]);
             let Some(first) = differing.next() else {
                 return unlocated;
             };
-            (region, other_slices) = (slices.get(first), other_slices + differing.count());
+            region = slices.get(first);
+            other_slices += differing.count();
         }
-        let both = self.on_both(|array| array.read(&region))?;
-        let value = |side: usize, place: usize| {
-            &both[side].1[place * both[side].0.size()..][..both[side].0.size()]
+
+        let both = self.read_both(|array| array.read(&region))?;
+        let value = |side: usize, index: usize| {
+            let (dtype, bytes) = &both[side];
+            &bytes[index * dtype.size()..][..dtype.size()]
         };
         let mut differing = (0..volume(&extent(&region)) as usize)
-            .filter(|&place| value(0, place) != value(1, place));
+            .filter(|&index| value(0, index) != value(1, index));
         let Some(first) = differing.next() else {
             return unlocated;
         };
@@ -99,17 +123,20 @@ impl<'a> Arrays<'a> {
             .zip(&region)
             .map(|(index, range)| range.start + index)
             .collect();
-        let what = match (1 + differing.count() + other_slices, other_slices) {
-            _ if position.is_empty() => "value".to_owned(),
-            (1, _) => format!("the value at {position:?}"),
-            (all, 0) => format!("{} values, first at {position:?}", count(all as u64)),
-            (some, _) => format!(
-                "at least {} values, first at {position:?}",
-                count(some as u64)
-            ),
+        let found = 1 + differing.count() + other_slices;
+        let what = if position.is_empty() {
+            "value".to_owned()
+        } else if found == 1 {
+            format!("the value at {position:?}")
+        } else {
+            let at_least = if other_slices > 0 { "at least " } else { "" };
+            format!(
+                "{at_least}{} values, first at {position:?}",
+                count(found as u64)
+            )
         };
         let name = |side: usize| {
-            self.on(side, |array| {
+            self.read_side(side, |array| {
                 array.value_name(&position, both[side].0, value(side, first))
             })
         };

@@ -1,4 +1,5 @@
-//! A read-only HTTP server on loopback, through which Python readers get our link and our counts.
+//! The gateway: a read-only HTTP server on loopback, through which Python reads one of our stores.
+//! So Python's requests are counted, and slowed by a simulated network, just as our own are.
 //!
 //! Each connection has a thread of its own, so the only limit on concurrency is the one asked for.
 
@@ -17,41 +18,52 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use crate::{Error, Result};
 
+/// The most bytes in a request's first line and headers.
 const MAX_HEAD_BYTES: u64 = 64 << 10;
+/// The characters that are percent-encoded in a URL.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
+/// A running server. Dropping it stops the server from accepting connections.
 pub struct Gateway {
     address: SocketAddr,
     shared: Arc<Shared>,
 }
 
+/// The state that the server's threads share with the gateway.
 #[derive(Default)]
 struct Shared {
+    /// What is being served now, if anything.
     offer: Mutex<Option<Arc<Offer>>>,
+    /// Set when the gateway is dropped.
     closed: AtomicBool,
 }
 
-/// What is served during one sample.
+/// One file or folder that is being served.
 struct Offer {
     /// The URL's path for `key`. Other users of the machine cannot guess it.
     path: String,
+    /// The key of the file or folder in `store`.
     key: String,
     store: Metered,
-    /// The requests that only asked for a size.
+    /// The number of HEAD requests, which only ask for a size.
     heads: AtomicU64,
+    /// How many more requests may go to the store now. With `freed`, it is a semaphore.
     free: Mutex<usize>,
     freed: Condvar,
+    /// The store's first error since [`Lease::check`] was last called.
     failure: Mutex<Option<Error>>,
 }
 
-/// Serves one file or folder until it is dropped.
+/// A handle on a file or folder that the gateway serves. Dropping it ends the serving.
 pub struct Lease {
+    /// The URL of the file or folder.
     pub url: String,
     offer: Arc<Offer>,
     shared: Arc<Shared>,
 }
 
 impl Gateway {
+    /// Starts a server on a free port. It serves nothing until [`Gateway::offer`] is called.
     pub fn start() -> Result<Self> {
         let listener =
             TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(|error| cannot_start(&error))?;
@@ -77,12 +89,13 @@ impl Gateway {
         Ok(Self { address, shared })
     }
 
-    /// Serves `key` and what lies under it at a new URL, so that no cache outlives a sample.
+    /// Serves `key` and what lies under it, with at most `in_flight` requests to the store at once.
+    /// The URL is new each time, so that no reader's cache outlives a timing.
     pub fn offer(&self, store: Metered, key: &str, in_flight: usize) -> Result<Lease> {
         let mut secret = [0; 16];
-        let random = std::fs::File::open("/dev/urandom")
-            .and_then(|mut source| source.read_exact(&mut secret));
-        random.map_err(|error| cannot_start(&error))?;
+        std::fs::File::open("/dev/urandom")
+            .and_then(|mut source| source.read_exact(&mut secret))
+            .map_err(|error| cannot_start(&error))?;
         // A reader may tell the format by the name's ending.
         let name = key
             .rsplit('/')
@@ -122,17 +135,20 @@ impl Drop for Gateway {
 }
 
 impl Lease {
-    /// The counts since the last call.
+    /// Returns the counts of requests and bytes since the last call.
+    // RENAME: take_counts
     pub fn take(&self) -> Counts {
         self.offer.store.take()
     }
 
-    /// How many requests since the last call only asked for a size.
+    /// Returns the number of HEAD requests since the last call.
+    // RENAME: take_head_count
     pub fn take_sizes(&self) -> u64 {
         self.offer.heads.swap(0, Relaxed)
     }
 
-    /// Fails if the store did, which says more than the HTTP status that the reader saw.
+    /// Fails if the store has failed since the last call. Its error says more than the HTTP status
+    /// that the reader saw.
     pub fn check(&self) -> Result<()> {
         self.offer.failure.lock().take().map_or(Ok(()), Err)
     }
@@ -153,13 +169,18 @@ impl Offer {
         let rest = path
             .strip_prefix(&self.path)
             .filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
-        let mut parts = rest.split('/').filter(|part| !part.is_empty());
-        parts.try_fold(self.key.clone(), |key, part| {
-            (!matches!(part, "." | "..") && !part.contains('\0')).then(|| child(&key, part))
-        })
+        let mut key = self.key.clone();
+        for part in rest.split('/').filter(|part| !part.is_empty()) {
+            if matches!(part, "." | "..") || part.contains('\0') {
+                return None;
+            }
+            key = child(&key, part);
+        }
+        Some(key)
     }
 
-    /// Reads when there is room for one more request, and gives the object's size.
+    /// Waits until one more request is allowed, and reads. It returns the object's size, or `None`
+    /// if there is no such object.
     fn read(&self, key: &str, span: &Span, body: &mut Buffer) -> Result<Option<u64>> {
         let mut free = self.free.lock();
         self.freed.wait_while(&mut free, |free| *free == 0);
@@ -168,9 +189,10 @@ impl Offer {
         let reply = self.store.read(key, span, body);
         *self.free.lock() += 1;
         self.freed.notify_one();
-        reply
-            .map(|reply| reply.size)
-            .inspect_err(|error| _ = self.failure.lock().get_or_insert(error.clone()))
+        if let Err(error) = &reply {
+            self.failure.lock().get_or_insert(error.clone());
+        }
+        Ok(reply?.size)
     }
 }
 
@@ -178,13 +200,18 @@ fn cannot_start(error: &io::Error) -> Error {
     Error::invalid(format!("cannot start the gateway on loopback: {error}"))
 }
 
-struct Head {
+/// The parts of an HTTP request that we use.
+struct RequestHead {
     method: String,
+    /// The URL's path, still percent-encoded.
     target: String,
+    /// The bytes that the `Range` header asks for.
     span: Span,
+    /// Whether the connection is to be closed after the response.
     close: bool,
 }
 
+/// Answers the requests of one connection until it closes.
 fn serve(mut connection: &TcpStream, shared: &Shared) -> io::Result<()> {
     connection.set_nodelay(true)?;
     let mut input = BufReader::new(connection);
@@ -206,8 +233,9 @@ fn serve(mut connection: &TcpStream, shared: &Shared) -> io::Result<()> {
     Ok(())
 }
 
-/// The status and the headers. The bytes to send after them are left in `body`.
-fn respond(head: &Head, offer: Option<&Offer>, body: &mut Buffer) -> String {
+/// Answers one request. It returns the status and the headers, and leaves the bytes to send after
+/// them in `body`.
+fn respond(head: &RequestHead, offer: Option<&Offer>, body: &mut Buffer) -> String {
     let empty = |status: &str| format!("{status}\r\nContent-Length: 0");
     let span = match head.method.as_str() {
         "GET" => head.span.clone(),
@@ -219,9 +247,9 @@ fn respond(head: &Head, offer: Option<&Offer>, body: &mut Buffer) -> String {
     else {
         return empty("403 Forbidden");
     };
-    offer
-        .heads
-        .fetch_add(u64::from(head.method == "HEAD"), Relaxed);
+    if head.method == "HEAD" {
+        offer.heads.fetch_add(1, Relaxed);
+    }
     let size = match offer.read(&key, &span, body) {
         Ok(Some(size)) => size,
         Ok(None) => return empty("404 Not Found"),
@@ -244,7 +272,9 @@ fn respond(head: &Head, offer: Option<&Offer>, body: &mut Buffer) -> String {
             "416 Range Not Satisfiable\r\nContent-Range: bytes */{size}"
         )),
         _ => {
-            let (first, last, len) = (range.start, range.end - 1, body.len());
+            let first = range.start;
+            let last = range.end - 1;
+            let len = body.len();
             format!(
                 "206 Partial Content\r\nContent-Range: bytes {first}-{last}/{size}\r\nContent-Length: {len}"
             )
@@ -253,7 +283,7 @@ fn respond(head: &Head, offer: Option<&Offer>, body: &mut Buffer) -> String {
 }
 
 /// The next request, or `None` if the connection ends or does not speak HTTP.
-fn read_head(input: &mut impl BufRead) -> Option<Head> {
+fn read_head(input: &mut impl BufRead) -> Option<RequestHead> {
     let mut lines = input.take(MAX_HEAD_BYTES).lines();
     let first = lines.next()?.ok()?;
     let [method, target, version] = first.split(' ').collect::<Vec<_>>()[..] else {
@@ -261,7 +291,7 @@ fn read_head(input: &mut impl BufRead) -> Option<Head> {
     };
     // We do not read a body, so nothing may follow a request that can have one.
     let close = version != "HTTP/1.1" || !matches!(method, "GET" | "HEAD");
-    let mut head = Head {
+    let mut head = RequestHead {
         method: method.into(),
         target: target.into(),
         span: Span::Whole,
@@ -279,6 +309,7 @@ fn read_head(input: &mut impl BufRead) -> Option<Head> {
     }
 }
 
+/// Reads the value of a `Range` header that has one range, such as `bytes=0-99`.
 fn parse_range(value: &str) -> Option<Span> {
     /// Larger than any object, and small enough for a server that parses it as signed.
     const END: u64 = 1 << 62;

@@ -1,4 +1,7 @@
-//! Which arrays `apply` changes, and the layout that each of them gets from the flags and from a result's advice.
+//! Which arrays `apply` changes, and the layout that each of them gets.
+//!
+//! A layout comes from the flags and from advice: the layouts that a `tune` or `run` result
+//! recommends, as given with `--from`. Flags win over advice.
 
 use std::collections::HashSet;
 
@@ -16,19 +19,22 @@ use crate::layout::{self, ArrayToLayOut, Flag, LayoutRequest};
 use crate::python::Chooser;
 use crate::{Error, Result};
 
-/// The part of a request that is about layouts, once OUTPUT's format is known.
-pub(super) struct LayoutChanges<'a> {
+/// The layouts that a request asks for, once OUTPUT's format is known.
+pub(super) struct RequestedLayouts<'a> {
     request: &'a Request,
     /// The request's layout flags, with OUTPUT's format filled in.
     pub(super) flags: LayoutRequest,
-    /// From a result: its arrays, each with the layout that stands in place of its own.
+    /// The path of each array that the result is about, with its recommended layout.
     advice: Vec<(&'a str, &'a Layout)>,
+    /// OUTPUT's format.
     format: FormatName,
+    /// Asks h5py or zarr-python what `auto` stands for.
     chooser: Chooser,
 }
 
-impl<'a> LayoutChanges<'a> {
-    /// It fails if a flag cannot apply to OUTPUT's `format`.
+impl<'a> RequestedLayouts<'a> {
+    /// Combines the request's flags and advice. It fails if a flag cannot apply to OUTPUT's
+    /// `format`.
     pub(super) fn new(request: &'a Request, format: FormatName) -> Result<Self> {
         let flags = LayoutRequest {
             format: Flag::Value(format),
@@ -46,7 +52,8 @@ impl<'a> LayoutChanges<'a> {
                     .with_fix("add --format hdf5, or leave out --hdf5-page"),
             );
         }
-        let has_auto = [&flags.chunks, &flags.shards].contains(&&Flag::Value(Shape::AUTO));
+        let auto = Flag::Value(Shape::AUTO);
+        let has_auto = flags.chunks == auto || flags.shards == auto;
         if has_auto && request.scheduler.is_some() {
             return Err(Error::invalid(
                 "each worker of a cluster could choose different lengths for `auto`",
@@ -72,7 +79,8 @@ impl<'a> LayoutChanges<'a> {
         })
     }
 
-    /// The result's layout for an array. An array that the result is not about gets that of the result's first.
+    /// The recommended layout for an array. An array that the result is not about gets the layout
+    /// of the result's first array.
     fn advised(&self, array: &Logical) -> Option<&Layout> {
         self.advice
             .iter()
@@ -104,20 +112,19 @@ impl<'a> LayoutChanges<'a> {
     ) -> Result<Vec<&'l Logical>> {
         let mut names = self.request.arrays.clone();
         if names.is_empty() {
+            let advised_paths = self.advice.iter().map(|&(path, _)| path);
             names.extend(
-                self.advice
-                    .iter()
-                    .map(|&(path, _)| path.to_owned())
-                    .filter(|path| !path.is_empty()),
+                advised_paths
+                    .filter(|path| !path.is_empty())
+                    .map(str::to_owned),
             );
         }
-        let shapes = self
-            .flags
-            .chunks
-            .value()
+        let shapes = [self.flags.chunks.value(), self.flags.shards.value()];
+        let axes: Vec<&str> = shapes
             .into_iter()
-            .chain(self.flags.shards.value());
-        let axes: Vec<&str> = shapes.flat_map(Shape::axis_names).collect();
+            .flatten()
+            .flat_map(Shape::axis_names)
+            .collect();
         let SelectedArrays {
             named: mut chosen,
             mut implied,
@@ -141,11 +148,7 @@ impl<'a> LayoutChanges<'a> {
         if !are_main {
             self.keep_dense_arrays_dense(&mut implied, &chosen)?;
         }
-        chosen.extend(
-            implied
-                .iter()
-                .filter(|array| self.can_be_meant(array, &axes)),
-        );
+        chosen.extend(implied.iter().filter(|array| self.flags_fit(array, &axes)));
         if chosen.is_empty() && axes.is_empty() {
             // No array fits the flags, and the error about the first one will say why.
             chosen.extend(implied.first());
@@ -156,8 +159,9 @@ impl<'a> LayoutChanges<'a> {
         Ok(chosen)
     }
 
-    /// Whether the flags fit an array that was not named. `axes` are the axis names that they mention.
-    fn can_be_meant(&self, array: &Logical, axes: &[&str]) -> bool {
+    /// Whether the flags fit an array that the user did not name. `axes` are the axis names in the
+    /// flags.
+    fn flags_fit(&self, array: &Logical, axes: &[&str]) -> bool {
         let has_axes = axes
             .iter()
             .all(|axis| array.axes.iter().any(|own| own == axis));
@@ -172,8 +176,8 @@ impl<'a> LayoutChanges<'a> {
         has_axes && self.flags.chunks.value().is_none_or(has_same_rank)
     }
 
-    /// Leaves out the dense arrays that would become sparse, since their readers expect them dense, as with the
-    /// result of a PCA. It fails if that leaves no array at all.
+    /// Leaves out the dense arrays that would become sparse, since their readers expect them dense,
+    /// as with the result of a PCA. It fails if that leaves no array at all.
     fn keep_dense_arrays_dense(
         &self,
         implied: &mut Vec<&Logical>,
@@ -239,8 +243,9 @@ impl<'a> LayoutChanges<'a> {
 
     /// A chosen array's new layout.
     ///
-    /// `array` is already in OUTPUT's format, and `old` is its layout in INPUT. `stored_values` is what it stores if it
-    /// is sparse, as far as that is known. `max_shape` is its limit in INPUT, where `u64::MAX` is an unlimited axis.
+    /// `array` is already in OUTPUT's format, and `old` is its layout in INPUT. `stored_values` is
+    /// the number of values that it stores if it is sparse, as far as that is known. `max_shape` is
+    /// its limit in INPUT, where `u64::MAX` is an unlimited axis.
     pub(super) fn layout(
         &self,
         array: &Logical,
@@ -271,16 +276,14 @@ impl<'a> LayoutChanges<'a> {
             layout: array.layout.clone(),
             has_own_chunks: old.chunks.is_some(),
             growing: (0..array.shape.len()).map(grows).collect(),
-            // The translation into OUTPUT's format has seen to these two.
+            // These two matter only for a change of format, which has been made already.
             is_variable: false,
             has_checksum: false,
         };
         if let Some(advised) = self.advised(array) {
             let edges = subject.edges(advised.encoding);
-            if let Some(chunks) = advised
-                .chunks
-                .as_ref()
-                .filter(|chunks| chunks.len() != edges.len())
+            if let Some(chunks) = &advised.chunks
+                && chunks.len() != edges.len()
             {
                 let cause = format!(
                     "the result's layout, {advised}, is for an array with {} axes",
@@ -302,7 +305,8 @@ impl<'a> LayoutChanges<'a> {
     }
 }
 
-/// Gives a layout the nearest codec that we can write, if we cannot write its own. It then returns a note for the user.
+/// Replaces a codec that chunkbench cannot write by the nearest one that it can. If it did so, it
+/// returns a note for the user.
 pub(super) fn make_writable(path: &str, layout: &mut Layout) -> Option<String> {
     if codec::can_write(&layout.codec, layout.format) {
         return None;
@@ -316,3 +320,6 @@ pub(super) fn make_writable(path: &str, layout: &mut Layout) -> Option<String> {
         layout.codec
     ))
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,88 @@
+//! Checking what `apply` has written, before it is published.
+//!
+//! First chunkbench compares the new dataset with INPUT. Then, if more than chunks and codecs
+//! changed, the second judge does: the dataset's own Python library, such as xarray, which must
+//! read both alike.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use chunkbench_storage::store::Store;
+
+use super::job::ApplyJob;
+use crate::contents::StoredContents;
+use crate::convention::DatasetFile;
+use crate::source::Digest;
+use crate::verify::{self, Opinion, SecondJudge};
+use crate::{Error, Result};
+
+/// The most differences that an error lists.
+const MOST_DIFFERENCES: usize = 10;
+
+/// Starts the second judge on INPUT. It returns `None` if the job changes only chunks and codecs.
+pub(super) fn start_judge(job: &ApplyJob) -> Option<SecondJudge> {
+    let dataset = job.input.meta();
+    let axis = job.request.input.concat.as_deref();
+    if !SecondJudge::is_needed(dataset, &job.target.dataset, axis) {
+        return None;
+    }
+    let files = job.watched_input.dataset.files.clone();
+    let python = job.request.python.as_ref();
+    Some(SecondJudge::start(
+        dataset,
+        files,
+        axis,
+        python,
+        ["INPUT", "OUTPUT"],
+    ))
+}
+
+/// Fails if the second judge has found a difference.
+pub(super) fn check_opinion(opinion: &Opinion) -> Result<()> {
+    if opinion.differences.is_empty() {
+        return Ok(());
+    }
+    let libraries = opinion.libraries.join(" with ");
+    let shown = &opinion.differences[..opinion.differences.len().min(MOST_DIFFERENCES)];
+    let cause =
+        format!("{libraries} reads what was written otherwise than INPUT, so it is removed again");
+    Err(Error::invalid(format!("{cause}:\n  - {}", shown.join("\n  - "))).with_fix(
+        "choose another --format, or name the Python that will read it with --python; --no-verify writes it all the same",
+    ))
+}
+
+/// Reads back the dataset at `key`, and fails unless it holds the same as INPUT. `digests` are the
+/// checksums of the arrays of INPUT that need not be read again.
+pub(super) fn compare(
+    job: &ApplyJob,
+    store: &Arc<dyn Store>,
+    key: &str,
+    digests: &HashMap<String, Digest>,
+    progress: &(dyn Fn(u64) + Sync),
+) -> Result<()> {
+    let written = DatasetFile::open(store.clone(), key, "")
+        .and_then(|input| StoredContents::open(input, &job.workspace));
+    let written =
+        Arc::new(written.map_err(|error| error.within("what was written does not open"))?);
+    // Where a change to INPUT might not show in its version, INPUT is opened afresh.
+    let is_certain = job.watched_input.at_opening().is_certain;
+    let input = if is_certain {
+        job.input.clone()
+    } else {
+        job.watched_input.contents(&job.workspace)?
+    };
+    let differences = verify::compare(input, written, digests, &job.workspace, progress)?;
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let lines: Vec<String> = differences
+        .iter()
+        .take(MOST_DIFFERENCES)
+        .map(ToString::to_string)
+        .collect();
+    Err(Error::invalid(format!(
+        "what was written differs from INPUT, and is removed again:\n  - {}",
+        lines.join("\n  - ")
+    ))
+    .with_fix("check that nothing writes to INPUT, and that the disk or the store is sound; then run it again"))
+}

@@ -1,0 +1,109 @@
+//! Finding each node of one dataset, OLD, in the other, NEW.
+//!
+//! In every pair `[T; 2]`, OLD's item comes first and NEW's second.
+
+use std::collections::{HashMap, HashSet};
+
+use chunkbench_model::dataset::{DatasetMeta, Link, Node, NodeKind};
+use chunkbench_storage::store::split;
+
+use super::difference::Difference;
+use crate::contents::words::kind_name;
+use crate::convention::{self, Indexed, Logical};
+
+/// Two nodes as matrices of numbers, if both are such matrices and at least one is sparse.
+pub(super) fn as_matrices(trees: &[Indexed; 2], nodes: [&Node; 2]) -> Option<[Logical; 2]> {
+    if nodes.iter().all(|node| node.array().is_some()) {
+        return None;
+    }
+    let old = convention::logical(&trees[0], nodes[0])?;
+    let new = convention::logical(&trees[1], nodes[1])?;
+    (old.is_numbers() && new.is_numbers()).then_some([old, new])
+}
+
+/// Matches the items of two lists by name. A side that lacks a name has `None`. OLD's names come
+/// first, in OLD's order.
+pub(super) fn by_name<T>(sides: [Vec<&T>; 2], name: impl Fn(&T) -> &str) -> Vec<[Option<&T>; 2]> {
+    let [old, new] = sides;
+    let mut unmatched: HashMap<&str, &T> = new.iter().map(|&item| (name(item), item)).collect();
+    let mut both: Vec<_> = old
+        .into_iter()
+        .map(|item| [Some(item), unmatched.remove(name(item))])
+        .collect();
+    both.extend(
+        new.into_iter()
+            .filter(|item| unmatched.contains_key(name(item)))
+            .map(|item| [None, Some(item)]),
+    );
+    both
+}
+
+/// Walks both trees by name, and returns each pair of nodes once. The arrays inside a sparse matrix
+/// are left out.
+///
+/// Hard links are followed, since the order of the members decides which of a node's names counts
+/// as the link. Nodes without a partner are added to `differences`, and partners with different
+/// paths to `renamed`.
+pub(super) fn pair_nodes<'a>(
+    datasets: [&'a DatasetMeta; 2],
+    trees: &[Indexed<'a>; 2],
+    differences: &mut Vec<Difference>,
+    renamed: &mut HashMap<String, String>,
+) -> Vec<[&'a Node; 2]> {
+    // In Zarr, an array need not have a group above it.
+    let tops = [0, 1].map(|side| {
+        let is_top =
+            |node: &&Node| node.path.is_empty() || trees[side].node(split(&node.path).0).is_none();
+        datasets[side].nodes.iter().filter(is_top).collect()
+    });
+    let mut stack: Vec<_> = by_name(tops, |node| &node.path).into_iter().rev().collect();
+    let mut paired = Vec::new();
+    // NEW's path for each paired node of OLD, and the set of those paths.
+    let mut partners = HashMap::new();
+    let mut taken = HashSet::new();
+    while let Some(named) = stack.pop() {
+        let mut differ = |what: &str| {
+            let path = named[0].or(named[1]).map_or("", |node| &node.path);
+            let kinds = named.map(|node| node.map(|node| kind_name(&node.kind)));
+            differences.push(Difference::new(path, what, kinds));
+        };
+        let [Some(old), Some(new)] = named else {
+            differ("node");
+            continue;
+        };
+        let nodes = [(old, &trees[0]), (new, &trees[1])].map(|(node, tree)| match &node.kind {
+            NodeKind::Link(Link::Hard(target)) => tree.node(target).unwrap_or(node),
+            _ => node,
+        });
+        let [old, new] = nodes.map(|node| &node.path);
+        // A node that is met again must have the same partner as before.
+        if partners.contains_key(old) || taken.contains(new) {
+            if partners.get(old) != Some(&new) {
+                differ("hard link");
+            }
+            continue;
+        }
+        partners.insert(old, new);
+        taken.insert(new);
+        if old != new {
+            renamed.insert(old.clone(), new.clone());
+        }
+        paired.push(nodes);
+        let matrices = as_matrices(trees, nodes);
+        let members = [0, 1].map(|side| {
+            let parts = matrices.as_ref().map_or(&[][..], |both| &both[side].parts);
+            trees[side]
+                .members(&nodes[side].path)
+                .iter()
+                .copied()
+                .filter(|node| !parts.contains(&node.path))
+                .collect()
+        });
+        stack.extend(
+            by_name(members, |node| split(&node.path).1)
+                .into_iter()
+                .rev(),
+        );
+    }
+    paired
+}
