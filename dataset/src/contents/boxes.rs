@@ -1,7 +1,9 @@
-//! Reading an array of any type in boxes that fit in memory, however long its values turn out to be.
+//! Reads an array of any type in boxes that fit in memory, however long its values turn out to be.
+//! A box is a range of indices along each axis.
 //!
-//! The size of each box follows from the values in the one before. A read that meets much longer values gives up
-//! at the limit, and is tried again with a smaller box.
+//! Texts and lists have no fixed size, so the size of each box is estimated from the values in the
+//! box before. A read that meets much longer values gives up at the memory limit, and is retried
+//! with a smaller box.
 
 use std::ops::Range;
 
@@ -17,39 +19,43 @@ use chunkbench_storage::host;
 use super::Contents;
 use crate::{Error, Result};
 
-/// A larger box gains nothing.
+/// The most memory that a box aims for. A larger box gains nothing.
 const MOST_BOX_BYTES: u64 = 32 * MIB;
-/// What a value of no fixed size is taken to need until some were read.
+/// The estimated memory of a value of no fixed size, until some values were read.
 const FIRST_GUESS_BYTES: u64 = VALUE_OVERHEAD_BYTES + 48;
 
-/// An array with no more values is read whole, which costs less than finding out what was written.
+/// An array with up to this many values is read whole, which costs less than listing its written
+/// chunks.
 const SMALL_VALUES: u64 = 1 << 16;
 
 /// An array is read whole if at least 1/`MOST_WASTE` of it was written.
 const MOST_WASTE: u64 = 4;
 
-/// Takes a box, and its values in C order.
+/// A callback that takes a box, and its values in C order.
 type Visit<'a> = &'a mut dyn FnMut(&[Range<u64>], Values) -> Result<()>;
 
+/// Reads one array of a dataset, box by box.
 pub(crate) struct BoxReader<'a> {
     contents: &'a dyn Contents,
     path: &'a str,
-    /// Grids from coarse to fine. A box is made of whole cells of one, or else lies in one cell.
+    /// The cell sizes of grids from coarse to fine: shards, chunks, single values. A box is made of
+    /// whole cells of one grid.
     grids: Vec<Dims>,
-    /// What the next values are expected to take in memory, each.
+    /// The estimated memory of each of the next values.
     value_bytes: u64,
 }
 
-/// How many of the values of an array of this shape were written, at most.
+/// An upper bound on how many values of an array were written. `shape` is the array's.
 pub(crate) fn count_written(contents: &dyn Contents, path: &str, shape: &[u64]) -> Result<u64> {
     let all = whole(shape);
     let mut written = 0_u64;
     let mut add = |region: &[Range<u64>]| {
-        written =
-            written.saturating_add(overlap(region, &all).map_or(0, |part| volume(&extent(&part))));
+        if let Some(inside) = overlap(region, &all) {
+            written = written.saturating_add(volume(&extent(&inside)));
+        }
     };
     match contents.each_written(path, &mut add) {
-        // A public bucket may be read, and not listed.
+        // A public bucket may allow reading but not listing.
         Err(error) if error.is_denied() => Ok(volume(shape)),
         listed => listed.map(|()| written),
     }
@@ -60,7 +66,8 @@ pub(crate) fn is_hollow(written: u64, shape: &[u64]) -> bool {
     written < volume(shape) / MOST_WASTE
 }
 
-/// Gives back what a large box took. The next may need other sizes, on other threads, and would not reuse it.
+/// Returns the memory of a large box to the system. The next box may need other sizes, on other
+/// threads, and would not reuse it.
 fn release_memory() {
     host::stop_keeping_large_blocks();
     Buffer::release_large();
@@ -68,17 +75,19 @@ fn release_memory() {
 }
 
 impl<'a> BoxReader<'a> {
-    /// Its boxes follow the shards and the chunks of `array`, and cut a chunk that is too large for one.
+    /// A reader whose boxes follow the shards and the chunks of `array`. It splits a chunk that is
+    /// too large for one box.
     pub(crate) fn new(contents: &'a dyn Contents, path: &'a str, array: &ArrayMeta) -> Self {
         let mut reader = Self::of_whole_chunks(contents, path, array);
-        // Cutting a chunk saves no memory if its values all have one size, since it is decoded whole.
+        // Cutting a chunk saves no memory if its values all have one size, since it is decoded
+        // whole.
         if array.layout.chunks.is_some() && array.data_type.packed_size().is_none() {
             reader.grids.push(Dims::from_elem(1, array.shape.len()));
         }
         reader
     }
 
-    /// The same, but it fails on a chunk that is too large for one box.
+    /// A reader that never splits a chunk, and so fails on a chunk that is too large for one box.
     pub(crate) fn of_whole_chunks(
         contents: &'a dyn Contents,
         path: &'a str,
@@ -105,8 +114,9 @@ impl<'a> BoxReader<'a> {
         }
     }
 
-    /// Shows all of a region, one box after another.
+    /// Reads all of a region, and calls `visit` with each box.
     pub(crate) fn read(&mut self, region: &[Range<u64>], visit: Visit) -> Result<()> {
+        // A scalar has no axes.
         if region.is_empty() {
             return visit(region, self.contents.values(self.path, region)?);
         }
@@ -116,7 +126,8 @@ impl<'a> BoxReader<'a> {
         self.read_cells(region, 0, visit)
     }
 
-    /// Shows all that was ever written of the array, which has this shape.
+    /// Reads at least every value that was ever written, and calls `visit` with each box. `shape`
+    /// is the array's.
     pub(crate) fn read_written(&mut self, shape: &[u64], visit: Visit) -> Result<()> {
         let all = whole(shape);
         if volume(shape) <= SMALL_VALUES
@@ -127,14 +138,17 @@ impl<'a> BoxReader<'a> {
         let mut outcome = Ok(());
         let contents = self.contents;
         contents.each_written(self.path, &mut |written| {
-            if let (Ok(()), Some(region)) = (&outcome, overlap(written, &all)) {
+            if outcome.is_ok()
+                && let Some(region) = overlap(written, &all)
+            {
                 outcome = self.read(&region, visit);
             }
         })?;
         outcome
     }
 
-    /// Reads a region in runs of the cells of the grid at `level`.
+    /// Reads a region in runs of the cells of `self.grids[level]`. A cell that is too large is read
+    /// by the next finer grid.
     fn read_cells(&mut self, region: &[Range<u64>], level: usize, visit: Visit) -> Result<()> {
         let cell = self.grids[level].clone();
         let is_finest = level + 1 == self.grids.len();
@@ -147,21 +161,22 @@ impl<'a> BoxReader<'a> {
         let counts: Dims = (0..cell.len())
             .map(|axis| region[axis].end.div_ceil(cell[axis]) - first[axis])
             .collect();
-        let mut left = 0..volume(&counts);
-        while !left.is_empty() {
-            let wanted =
-                ((limit / 2).min(MOST_BOX_BYTES) / self.value_bytes / volume(&cell)).max(1);
-            let run = left.start..left.end.min(left.start + wanted);
+        let mut remaining = 0..volume(&counts);
+        while !remaining.is_empty() {
+            let box_bytes = (limit / 2).min(MOST_BOX_BYTES);
+            let wanted_cells = (box_bytes / self.value_bytes / volume(&cell)).max(1);
+            let run = remaining.start..remaining.end.min(remaining.start + wanted_cells);
             let cells = boxes_of_run(run, &counts)
                 .next()
                 .expect("the run is not empty");
             let cell_count = volume(&extent(&cells));
             let side = |axis: usize| {
-                (first[axis] + cells[axis].start) * cell[axis]
-                    ..(first[axis] + cells[axis].end) * cell[axis]
+                let start = first[axis] + cells[axis].start;
+                let end = first[axis] + cells[axis].end;
+                start * cell[axis]..end * cell[axis]
             };
-            let part = overlap(&(0..cell.len()).map(side).collect::<Region>(), region)
-                .expect("its cells touch it");
+            let covered: Region = (0..cell.len()).map(side).collect();
+            let part = overlap(&covered, region).expect("its cells touch it");
             let count = volume(&extent(&part));
             if cell_count == 1 && !is_finest && count.saturating_mul(self.value_bytes) > limit {
                 self.read_cells(&part, level + 1, visit)?;
@@ -177,7 +192,7 @@ impl<'a> BoxReader<'a> {
                     }
                     Err(error) if !error.exceeds_memory() => return Err(error),
                     Err(error) if cell_count == 1 && is_finest => {
-                        return Err(self.refusal(&part, error));
+                        return Err(self.chunk_too_large(&part, error));
                     }
                     Err(_) => {
                         release_memory();
@@ -188,13 +203,14 @@ impl<'a> BoxReader<'a> {
                     }
                 }
             }
-            left.start += cell_count;
+            remaining.start += cell_count;
         }
         Ok(())
     }
 
-    /// The error for a chunk that does not fit. The read that gave up has not seen all of its values.
-    fn refusal(&self, chunk: &[Range<u64>], error: Error) -> Error {
+    /// The error for a chunk that does not fit in memory. The read that failed with `error` did not
+    /// see all values, so they are measured here to report the chunk's true size.
+    fn chunk_too_large(&self, chunk: &[Range<u64>], error: Error) -> Error {
         if volume(&extent(chunk)) == 1 {
             return error;
         }
@@ -210,9 +226,9 @@ impl<'a> BoxReader<'a> {
         if let Err(error) = measured {
             return error;
         }
-        let checked = self.contents.memory_limit().check_values("a chunk", bytes);
-        checked
-            .err()
-            .map_or(error, |error| error.within(shown(self.path)))
+        match self.contents.memory_limit().check_values("a chunk", bytes) {
+            Ok(()) => error,
+            Err(with_size) => with_size.within(shown(self.path)),
+        }
     }
 }

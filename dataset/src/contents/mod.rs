@@ -1,5 +1,7 @@
-//! A whole dataset with its values, as `apply` and `verify` read it: one that is stored, or a view
-//! of others, such as its translation into another format.
+//! A whole dataset with its values, as `apply` and `verify` read it.
+//!
+//! The dataset is either stored, or a view of others, such as several files joined or a translation
+//! into another format. Values are read in boxes, which are a range of indices along each axis.
 
 mod boxes;
 mod relinked;
@@ -21,28 +23,33 @@ pub(crate) use boxes::{BoxReader, count_written, is_hollow};
 pub(crate) use relinked::{external_links, relink, relink_for};
 pub(crate) use stored::StoredContents;
 
-/// Paths are those of [`Contents::meta`].
+/// Gives a dataset's metadata and the values of its arrays. All paths are those of that metadata.
+// RENAME: DatasetContents
 pub trait Contents: Send + Sync {
+    /// All groups, arrays and attributes.
     fn meta(&self) -> &DatasetMeta;
 
-    /// An array of numbers that has at least one axis and one value, through the fast read path.
+    /// Opens an array of numbers for the fast read path. The array must have at least one axis and
+    /// one value.
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>>;
 
-    /// The sparse matrix that a group stands for, with each line's indices sorted and none twice.
+    /// Opens the sparse matrix that a group stands for. Each row or column comes with sorted,
+    /// distinct indices.
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>>;
 
-    /// A box of an array of any type. A single value has a box with no axes.
+    /// Reads a box of an array of any type. The box of a scalar has no axes.
     ///
-    /// It fails if the values are too long for the memory, which [`BoxReader`] takes care of.
+    /// Fails if the values exceed the memory limit. `BoxReader` chooses boxes that fit.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values>;
 
-    /// Shows boxes of an array outside of which it holds only its fill value. They may reach past its edge.
+    /// Calls `visit` with boxes that cover all written values of an array. Elsewhere the array
+    /// holds its fill value. The boxes may reach past the array's edge.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()>;
 
-    /// The memory within which it reads.
+    /// The memory that reading must stay within.
     fn memory_limit(&self) -> MemoryLimit;
 
-    /// The stored dataset behind it, if that has the same format or another version of it.
+    /// The stored dataset behind this one, if that has the same format or another version of it.
     fn original(&self) -> Option<&dyn Container>;
 
     /// Whether an array has the same values as the one at the same path of [`Contents::original`].
@@ -54,7 +61,8 @@ pub trait Contents: Send + Sync {
             .is_some_and(|original| original.has_checksum(path))
     }
 
-    /// The files outside it that hold some of its values, such as the sources of a virtual dataset.
+    /// The files outside the dataset that hold some of its values, such as the sources of a virtual
+    /// dataset.
     fn source_files(&self) -> Vec<PathBuf> {
         self.original()
             .map(Container::source_files)

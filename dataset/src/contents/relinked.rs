@@ -1,4 +1,5 @@
-//! External links, spelled so that they lead to the same files from another folder.
+//! Rewrites the file names in HDF5's external links, so that a copy in another folder still leads
+//! to the same files.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -16,7 +17,7 @@ use crate::{Error, Result};
 
 /// An external link of a dataset.
 pub(crate) struct ExternalLink<'a> {
-    /// Its own path in the dataset.
+    /// The path of the link itself in the dataset.
     pub path: &'a str,
     /// The other file's name, as the link spells it.
     pub file_name: &'a str,
@@ -26,6 +27,7 @@ pub(crate) struct ExternalLink<'a> {
     pub file: Option<PathBuf>,
 }
 
+/// Lists a dataset's external links, with the files that they lead to now.
 pub(crate) fn external_links(contents: &dyn Contents) -> Vec<ExternalLink<'_>> {
     let holder = contents.original().and_then(Container::local_file);
     let mut links = Vec::new();
@@ -45,7 +47,8 @@ pub(crate) fn external_links(contents: &dyn Contents) -> Vec<ExternalLink<'_>> {
     links
 }
 
-/// A dataset as it must be written at `output`, for each external link that works now to lead to the same file.
+/// A view of a dataset for writing at `output`, in which each external link that works now leads to
+/// the same file from there.
 pub(crate) fn relink_for(
     contents: Arc<dyn Contents>,
     output: &StoreUrl,
@@ -53,26 +56,26 @@ pub(crate) fn relink_for(
     let mut file_names = HashMap::new();
     for link in external_links(&*contents) {
         let Some(file) = &link.file else { continue };
-        match output.path() {
-            Some(output) if format::linked_file(link.file_name, output).as_ref() == Some(file) => {}
-            Some(output) => {
+        if let Some(output) = output.path() {
+            let still_works = format::linked_file(link.file_name, output).as_ref() == Some(file);
+            if !still_works {
                 file_names.insert(link.path.to_owned(), format::link_name(file, output));
             }
-            None if Path::new(link.file_name).is_absolute() => {}
-            None => {
-                let cause = format!(
-                    "{} is a link into {}, which no reader could follow from a file on a server",
-                    link.path, link.file_name
-                );
-                return Err(Error::invalid(cause)
-                    .with_fix("write OUTPUT beside INPUT, and upload it together with the files that it links to"));
-            }
+        } else if !Path::new(link.file_name).is_absolute() {
+            let cause = format!(
+                "{} is a link into {}, which no reader could follow from a file on a server",
+                link.path, link.file_name
+            );
+            let fix = "write OUTPUT beside INPUT, and upload it together with the files that it \
+                       links to";
+            return Err(Error::invalid(cause).with_fix(fix));
         }
     }
     Ok(relink(contents, &file_names))
 }
 
-/// A dataset in which the external links at these paths name these files.
+/// A view of a dataset with other file names in its external links. `file_names` has the new name
+/// by each link's path.
 pub(crate) fn relink(
     contents: Arc<dyn Contents>,
     file_names: &HashMap<String, String>,
@@ -109,6 +112,7 @@ pub(crate) fn relink(
     })
 }
 
+/// A dataset whose external links were changed. All values come from `source`.
 struct Relinked {
     source: Arc<dyn Contents>,
     dataset: DatasetMeta,

@@ -1,4 +1,4 @@
-//! A dataset as it is in its store.
+//! Reads the metadata and the values of a dataset just as it is stored, with no translation.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,11 +15,14 @@ use crate::convention::DatasetFile;
 use crate::source::{DenseSource, Source, SparseSource, stored_dense};
 use crate::{Error, Result};
 
+/// An opened file or Zarr store, with all of its metadata in memory.
 pub(crate) struct StoredContents {
     input: DatasetFile,
     dataset: DatasetMeta,
+    /// The threads and the limits with which chunks are fetched.
     fetcher: Fetcher,
     memory_limit: MemoryLimit,
+    /// The format's warnings about the dataset, for the user.
     notes: Vec<String>,
 }
 
@@ -27,10 +30,8 @@ impl StoredContents {
     /// Reads all of a dataset's metadata.
     pub(crate) fn open(mut input: DatasetFile, workspace: &Workspace) -> Result<Self> {
         input.container.limit_memory(workspace)?;
-        let (dataset, notes) = (
-            input.container.describe()?,
-            Vec::from_iter(input.container.caveat().map(String::from)),
-        );
+        let dataset = input.container.describe()?;
+        let notes = Vec::from_iter(input.container.caveat().map(String::from));
         host::return_free_memory();
         let memory_limit = MemoryLimit(workspace.memory);
         Ok(Self {
@@ -54,6 +55,7 @@ impl Contents for StoredContents {
             .check_sources(path)
             .and_then(|()| container.dense(path));
         let array = Box::new(array.map_err(|error| error.within(shown(path)))?);
+        // An array that is read through libhdf5 or zarrs does not know its own chunks.
         let mut chunks = None;
         if matches!(array.storage, Storage::Library(_))
             && let Some(Found::Array(summary)) = container.node(path)?
@@ -70,7 +72,8 @@ impl Contents for StoredContents {
                 .dense(path)
                 .map_err(|error| error.within(shown(path)))
         };
-        let array = self.input.choose(Some(path))?.0.assemble(&part)?;
+        let (stored, _) = self.input.choose(Some(path))?;
+        let array = stored.assemble(&part)?;
         match Source::stored(array, None, self.fetcher.clone())? {
             Source::Sparse(source) => Ok(source),
             Source::Dense(_) => Err(Error::invalid(format!(

@@ -1,4 +1,4 @@
-//! Nodes, types and values in words, for messages that say how two datasets differ.
+//! Describes nodes, types and values in words, for messages that say how two datasets differ.
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Link, NodeKind};
@@ -8,9 +8,11 @@ use chunkbench_model::shape::join;
 
 use crate::convention::attribute::{integer, unpadded};
 
-/// Of a list, only this many items are spelled.
+/// The most items of a list that are written out.
 const MOST_ITEMS: usize = 1000;
 
+/// Describes a kind of node, such as "a group" or "a soft link to /x".
+// RENAME: describe_kind
 pub(crate) fn kind_name(kind: &NodeKind) -> String {
     match kind {
         NodeKind::Group => "a group".into(),
@@ -22,6 +24,8 @@ pub(crate) fn kind_name(kind: &NodeKind) -> String {
     }
 }
 
+/// Describes a shape or a maximum shape, in which `u64::MAX` means unlimited.
+// RENAME: describe_shape
 pub(crate) fn shape_name(shape: &[u64]) -> String {
     if shape.is_empty() {
         "a single value".into()
@@ -30,6 +34,8 @@ pub(crate) fn shape_name(shape: &[u64]) -> String {
     }
 }
 
+/// Describes a data type, such as "big-endian int32" or "UTF-8 text".
+// RENAME: describe_type
 pub(crate) fn type_name(data_type: &DataType) -> String {
     let endian = |order: &ByteOrder| {
         if *order == ByteOrder::Big {
@@ -60,7 +66,7 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
         DataType::Compound(fields) => {
             let fields: Vec<String> = fields
                 .iter()
-                .map(|(name, it)| format!("{name}: {}", type_name(it)))
+                .map(|(name, field)| format!("{name}: {}", type_name(field)))
                 .collect();
             format!("({})", fields.join(", "))
         }
@@ -73,7 +79,7 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
     }
 }
 
-/// A text without its padding, and in UTF-8 if it is valid UTF-32.
+/// The bytes of a text without its padding. Valid UTF-32 is converted to UTF-8.
 pub(crate) fn text_bytes(bytes: &[u8], data_type: &DataType) -> Vec<u8> {
     match data_type {
         DataType::FixedText(Charset::Utf32(_), _) => {
@@ -82,50 +88,54 @@ pub(crate) fn text_bytes(bytes: &[u8], data_type: &DataType) -> Vec<u8> {
                 .0
                 .iter()
                 .map(|&code| char::from_u32(u32::from_le_bytes(code)));
-            unpadded(
-                letters
-                    .collect::<Option<String>>()
-                    .as_ref()
-                    .map_or(bytes, String::as_bytes),
-            )
-            .to_vec()
+            match letters.collect::<Option<String>>() {
+                Some(text) => unpadded(text.as_bytes()).to_vec(),
+                None => unpadded(bytes).to_vec(),
+            }
         }
         DataType::FixedText(..) => unpadded(bytes).to_vec(),
         _ => bytes.to_vec(),
     }
 }
 
+/// Writes bytes in hexadecimal, after `0x`.
 fn hex<'a>(bytes: impl Iterator<Item = &'a u8>) -> String {
     std::iter::once("0x".to_owned())
         .chain(bytes.map(|byte| format!("{byte:02x}")))
         .collect()
 }
 
-fn number_name(dtype: Dtype, bytes: &[u8]) -> String {
-    match dtype.get(bytes) {
-        _ if dtype.kind() != 'f' => integer(dtype, bytes).to_string(),
-        float if float.is_nan() => format!("NaN ({})", hex(bytes[..dtype.size()].iter().rev())),
-        float if dtype == Dtype::F64 => format!("{float:?}"),
-        float => format!("{:?}", float as f32),
+/// Writes out a number. A NaN comes with its bits, since two NaNs can differ.
+fn describe_number(dtype: Dtype, bytes: &[u8]) -> String {
+    if dtype.kind() != 'f' {
+        return integer(dtype, bytes).to_string();
+    }
+    let float = dtype.get(bytes);
+    if float.is_nan() {
+        format!("NaN ({})", hex(bytes[..dtype.size()].iter().rev()))
+    } else if dtype == Dtype::F64 {
+        format!("{float:?}")
+    } else {
+        format!("{:?}", float as f32)
     }
 }
 
+/// Writes items in brackets, with commas between them.
 fn list(items: impl Iterator<Item = String>) -> String {
-    format!(
-        "[{}]",
-        items.take(MOST_ITEMS).collect::<Vec<_>>().join(", ")
-    )
+    let items: Vec<String> = items.take(MOST_ITEMS).collect();
+    format!("[{}]", items.join(", "))
 }
 
-fn packed_name(bytes: &[u8], data_type: &DataType) -> String {
+/// Writes out one value that is held as plain bytes.
+fn describe_packed(bytes: &[u8], data_type: &DataType) -> String {
     match data_type {
-        DataType::Number(dtype, _) | DataType::Enum(dtype, ..) => number_name(*dtype, bytes),
-        DataType::Time(..) => number_name(Dtype::I64, bytes),
+        DataType::Number(dtype, _) | DataType::Enum(dtype, ..) => describe_number(*dtype, bytes),
+        DataType::Time(..) => describe_number(Dtype::I64, bytes),
         DataType::Bool => (bytes != [0]).to_string(),
         DataType::Complex(part, _) => list(
             bytes
                 .chunks(part.size())
-                .map(|bytes| number_name(*part, bytes)),
+                .map(|bytes| describe_number(*part, bytes)),
         ),
         DataType::Text(_) | DataType::FixedText(..) => {
             match String::from_utf8(text_bytes(bytes, data_type)) {
@@ -135,31 +145,33 @@ fn packed_name(bytes: &[u8], data_type: &DataType) -> String {
         }
         DataType::Compound(fields) => {
             let mut rest = bytes;
-            let mut next = |field| {
-                Some(packed_name(
-                    rest.split_off(..DataType::packed_size(field)? as usize)?,
-                    field,
-                ))
+            let mut next = |field: &DataType| {
+                let size = field.packed_size()? as usize;
+                let own = rest.split_off(..size)?;
+                Some(describe_packed(own, field))
             };
             list(fields.iter().filter_map(|(_, field)| next(field)))
         }
-        DataType::Array(item, _) | DataType::List(item) => all_packed_names(bytes, item),
+        DataType::Array(item, _) | DataType::List(item) => describe_packed_list(bytes, item),
         _ => hex(bytes.iter()),
     }
 }
 
-fn all_packed_names(bytes: &[u8], data_type: &DataType) -> String {
+/// Writes out, as a list, values of a fixed size that lie one after another.
+fn describe_packed_list(bytes: &[u8], data_type: &DataType) -> String {
     let size = data_type.packed_size().unwrap_or(0).max(1) as usize;
     list(
         bytes
             .chunks_exact(size)
-            .map(|bytes| packed_name(bytes, data_type)),
+            .map(|bytes| describe_packed(bytes, data_type)),
     )
 }
 
+/// Writes out one value of any type.
+// RENAME: describe_value
 pub fn value_name(value: &Value, data_type: &DataType) -> String {
     match (value, data_type) {
-        (Value::Bytes(bytes), _) => packed_name(bytes, data_type),
+        (Value::Bytes(bytes), _) => describe_packed(bytes, data_type),
         (Value::Items(items), DataType::Compound(fields)) => list(
             items
                 .iter()
@@ -177,14 +189,17 @@ pub fn value_name(value: &Value, data_type: &DataType) -> String {
     }
 }
 
-/// The first of some values.
+/// Writes out the first of some values.
+// RENAME: describe_first_value
 pub(crate) fn first_name(values: &Values, data_type: &DataType) -> String {
     match values {
-        Values::Packed(bytes) => packed_name(bytes, data_type),
+        Values::Packed(bytes) => describe_packed(bytes, data_type),
         Values::Each(values) => value_name(values.first().unwrap_or(&Value::Null), data_type),
     }
 }
 
+/// Writes out the value of an attribute.
+// RENAME: describe_attribute
 pub(crate) fn attribute_name(value: &AttributeValue) -> String {
     match value {
         AttributeValue::Json(json) => json[BARE_WORD]
@@ -197,7 +212,7 @@ pub(crate) fn attribute_name(value: &AttributeValue) -> String {
             values,
         } => match values {
             _ if shape.is_empty() => first_name(values, data_type),
-            Values::Packed(bytes) => all_packed_names(bytes, data_type),
+            Values::Packed(bytes) => describe_packed_list(bytes, data_type),
             Values::Each(values) => list(values.iter().map(|value| value_name(value, data_type))),
         },
     }

@@ -1,6 +1,8 @@
-//! AnnData: a matrix of observations by variables, with annotations. A MuData file holds several.
+//! The AnnData convention: a matrix of observations by variables, with annotations. A MuData file
+//! holds several AnnData objects.
 //!
-//! Before version 0.7, its sparse matrices had h5sparse's attributes, and its data frames were compound arrays.
+//! AnnData calls each group or array that it stores an element. Before version 0.7, its sparse
+//! matrices had the attributes of the h5sparse library, and its data frames were compound arrays.
 
 use chunkbench_model::dataset::{ArrayMeta, Attribute, Node, NodeKind};
 use chunkbench_model::format::FormatName;
@@ -15,10 +17,13 @@ use super::tree::{Tree, ancestors};
 pub(super) const MAIN: &str = "X";
 /// The attribute that says what kind of element a node is.
 pub const KIND: &str = "encoding-type";
+/// The attribute that gives the version of an element's encoding.
 pub const VERSION: &str = "encoding-version";
+/// The attribute in which h5sparse says `csr` or `csc`.
 const OLD_KIND: &str = "h5sparse_format";
+/// The attribute in which h5sparse stores a matrix's shape.
 const OLD_SHAPE: &str = "h5sparse_shape";
-/// How the user block of a MuData file starts.
+/// The first bytes of a MuData file's HDF5 user block.
 pub(super) const MUDATA_SIGNATURE: &[u8] = b"MuData (";
 
 /// Whether a group is an AnnData or a MuData object.
@@ -28,7 +33,8 @@ pub fn is_object(tree: &dyn Tree, group: &str) -> bool {
         .all(|name| tree.has(&child(group, name)))
 }
 
-/// Whether a node only marks that its object has no `raw`. anndata does that in Zarr, and leaves it out of HDF5.
+/// Whether a node only marks that its AnnData object has no `raw`. anndata writes that marker in
+/// Zarr, and leaves it out of HDF5.
 pub(crate) fn is_absent_raw(tree: &dyn Tree, path: &str) -> bool {
     let (group, name) = split(path);
     name == "raw"
@@ -36,48 +42,34 @@ pub(crate) fn is_absent_raw(tree: &dyn Tree, path: &str) -> bool {
         && tree.text(path, KIND).is_some_and(|kind| kind == "null")
 }
 
-/// Whether a group has annotations, so that none of its other arrays stands in for a missing `X`.
-pub(super) fn has_annotations(tree: &dyn Tree, group: &str) -> bool {
-    ["obs", "var"]
-        .iter()
-        .any(|name| tree.has(&child(group, name)))
-}
-
+/// Whether a node is a data frame, whose members are its columns.
 pub(super) fn is_frame(tree: &dyn Tree, path: &str) -> bool {
     tree.text(path, KIND)
         .is_some_and(|kind| kind == "dataframe")
 }
 
-/// The rows and the columns of a data frame.
+/// The number of rows and the number of columns of a data frame, without its index.
 pub fn frame_shape(tree: &dyn Tree, path: &str) -> Option<[u64; 2]> {
-    // From version 0.3.0 of this element on, it states its shape, and counts its index as a column.
-    if let Some([rows, columns]) = tree
-        .json(path, "df:shape")
-        .and_then(|it| serde_json::from_value::<[u64; 2]>(it).ok())
+    // From version 0.3.0 on, a data frame states its shape, and counts its index as a column.
+    if let Some(stated) = tree.json(path, "df:shape")
+        && let Ok([rows, columns]) = serde_json::from_value::<[u64; 2]>(stated)
     {
-        return Some([
-            rows,
-            columns.saturating_sub(tree.json(path, "df:index").is_some().into()),
-        ]);
+        let has_index = tree.json(path, "df:index").is_some();
+        return Some([rows, columns.saturating_sub(has_index.into())]);
     }
-    let index = child(
-        path,
-        tree.text(path, "_index").as_deref().unwrap_or("_index"),
-    );
-    let others = [&index, &child(path, "__categories")];
-    let columns = tree
-        .children(path)
-        .iter()
-        .filter(|member| !others.contains(member))
-        .count();
+    let index_name = tree.text(path, "_index");
+    let index = child(path, index_name.as_deref().unwrap_or("_index"));
+    let categories = child(path, "__categories");
+    let mut columns = tree.children(path);
+    columns.retain(|member| *member != index && *member != categories);
     // An index that may hold missing values is a group.
-    let rows = *tree
+    let index_shape = tree
         .shape(&index)
-        .or_else(|| tree.shape(&child(&index, "values")))?
-        .first()?;
-    Some([rows, columns as u64])
+        .or_else(|| tree.shape(&child(&index, "values")))?;
+    Some([*index_shape.first()?, columns.len() as u64])
 }
 
+/// Recognises a group that AnnData or h5sparse wrote for a sparse matrix.
 pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     let either = |names: [&str; 2]| names.into_iter().find_map(|name| tree.json(path, name));
     let encoding = match either([KIND, OLD_KIND])?.as_str()? {
@@ -96,8 +88,10 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     })
 }
 
-/// `obs` and `var` for the axes of an array that run along them. Its other axes have empty names.
+/// The names of an array's `count` axes, if its path shows that they run along `obs` or `var`.
+/// Other axes get empty names.
 pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Option<Vec<String>> {
+    // The deepest such array, `raw/varm/NAME`, lies three levels below its AnnData object.
     ancestors(path).take(3).find_map(|object| {
         let inside: Vec<&str> = path[object.len()..]
             .trim_start_matches('/')
@@ -111,13 +105,18 @@ pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Option<Vec<Stri
             ["varp", _] => &["var", "var"],
             _ => return None,
         };
+        if count < names.len() || !is_object(tree, object) {
+            return None;
+        }
         let name = |axis: usize| names.get(axis).copied().unwrap_or_default().to_owned();
-        (count >= names.len() && is_object(tree, object)).then(|| (0..count).map(name).collect())
+        Some((0..count).map(name).collect())
     })
 }
 
-/// Whether a matrix at this path must have h5sparse's attributes, for the readers that its file was made for.
-pub(super) fn is_old(tree: &dyn Tree, path: &str) -> bool {
+/// Whether a matrix at this path needs h5sparse's attributes, because its file is from before
+/// AnnData 0.7.
+pub(super) fn needs_h5sparse_attributes(tree: &dyn Tree, path: &str) -> bool {
+    // In those files, `obs` is an array instead of a group.
     let in_old_object = || is_object(tree, "") && tree.shape("obs").is_some();
     tree.json(path, KIND).is_none() && (tree.json(path, OLD_KIND).is_some() || in_old_object())
 }
@@ -131,13 +130,13 @@ pub fn markers(encoding: Encoding) -> &'static [&'static str] {
     }
 }
 
-/// The attributes that mark an element.
-pub fn element(kind: &str, version: &str, format: FormatName) -> Vec<Attribute> {
+/// The two attributes that give an element's kind and the version of its encoding.
+fn element_attributes(kind: &str, version: &str, format: FormatName) -> Vec<Attribute> {
     vec![text(KIND, kind, format), text(VERSION, version, format)]
 }
 
 /// The attributes of an array as h5sparse writes it.
-pub(super) fn old_attributes(
+pub(super) fn h5sparse_attributes(
     shape: &[u64],
     encoding: Encoding,
     format: FormatName,
@@ -151,33 +150,32 @@ pub(super) fn old_attributes(
     ]
 }
 
-/// The nodes of an array as AnnData writes it. `parts` are the array itself, or `data`, `indices` and `indptr`.
+/// The nodes of an array as AnnData writes it. `parts` are the array itself, or `data`, `indices`
+/// and `indptr`.
 pub fn nodes(path: &str, shape: &[u64], encoding: Encoding, parts: Vec<ArrayMeta>) -> Vec<Node> {
     let format = parts[0].layout.format;
     let arrays = parts.into_iter().map(|part| NodeKind::Array(part.into()));
     if encoding == Encoding::Dense {
-        let attributes = || element("array", "0.2.0", format);
-        return arrays
-            .map(|kind| Node {
-                path: path.into(),
-                attributes: attributes(),
-                kind,
-            })
-            .collect();
+        let array_node = |kind| Node {
+            path: path.into(),
+            attributes: element_attributes("array", "0.2.0", format),
+            kind,
+        };
+        return arrays.map(array_node).collect();
     }
-    let mut attributes = element(&format!("{encoding}_matrix"), "0.1.0", format);
+    let mut attributes = element_attributes(&format!("{encoding}_matrix"), "0.1.0", format);
     attributes.push(lengths("shape", shape, format));
-    let members = Parts::default().paths(path).into_iter().zip(arrays);
-    let members = members.map(|(path, kind)| Node {
-        path,
-        attributes: Vec::new(),
-        kind,
-    });
-    std::iter::once(Node {
+    let mut nodes = vec![Node {
         path: path.into(),
         attributes,
         kind: NodeKind::Group,
-    })
-    .chain(members)
-    .collect()
+    }];
+    for (path, kind) in Parts::default().paths(path).into_iter().zip(arrays) {
+        nodes.push(Node {
+            path,
+            attributes: Vec::new(),
+            kind,
+        });
+    }
+    nodes
 }

@@ -1,4 +1,7 @@
-//! A dataset's arrays as a user sees them, and which of them are meant when none is named.
+//! Lists a dataset's arrays as a user sees them, and chooses the default ones.
+//!
+//! A user sees a sparse matrix as one array, although it is stored as a group of three. Those three
+//! are its parts.
 
 use std::collections::HashSet;
 use std::ops::Deref;
@@ -11,30 +14,36 @@ use chunkbench_storage::format::check_shape;
 use smallvec::smallvec;
 
 use super::private::private_to;
-use super::tree::{Indexed, Tree, ancestors};
-use super::{meaning, ome};
+use super::tree::{Indexed, ancestors};
+use super::{matlab, meaning, netcdf, ome};
 
-/// The layout of a smaller array hardly matters.
+/// `--array all` leaves out arrays up to this size, since their layout hardly matters.
 const SMALL_BYTES: u64 = MIB;
 
-/// A dense array, or a sparse matrix as a whole.
+/// An array as a user sees it: a dense array, or a sparse matrix as a whole.
+// RENAME: LogicalArray
 #[derive(Clone, Debug, PartialEq)]
 pub struct Logical {
+    /// The path of the dense array, or of the sparse matrix's group.
     pub path: String,
-    /// A sparse matrix has the type and the layout of its values, with its own encoding and shape. Cell Ranger keeps
-    /// that shape among the values, so without its list of genes the second length is 0.
+    /// The array's shape, type and layout. A sparse matrix has the type and the chunks of its
+    /// `data`, with its own encoding and shape. Cell Ranger stores that shape in an array, which is
+    /// not read here, so the second length is 0 if the file has no list of genes.
     pub meta: Shared<ArrayMeta>,
-    /// The stored arrays that hold it: itself, or `data`, `indices` and `indptr`. MATLAB's matrix of
-    /// zeros has only the last.
+    /// The paths of the stored arrays: the dense array itself, or `data`, `indices` and `indptr`. A
+    /// MATLAB matrix that is all zeros has only `indptr`.
     pub parts: Vec<String>,
-    /// The size of its parts without compression, if their values have a fixed size.
+    /// The uncompressed size of the parts. Values of no fixed size count as 0.
     pub bytes: u64,
-    /// The convention whose readers need it to keep its encoding. With none, a matrix may have any.
+    /// The convention whose readers need the array to keep its encoding. `None` allows any
+    /// encoding.
     pub(crate) encoding_fixed_by: Option<&'static str>,
-    /// The library that keeps it for itself. Such an array is chosen only by its name.
+    /// The library that uses the array for its own bookkeeping. Such an array is chosen only by
+    /// name.
     pub(crate) private_to: Option<&'static str>,
+    /// Whether the array only says where the values of other arrays lie, as `time` or `lat` do.
     pub(crate) is_coordinate: bool,
-    /// Whether it is one resolution of an OME-Zarr image.
+    /// Whether the array is one resolution level of an OME-Zarr image.
     pub is_level: bool,
 }
 
@@ -47,23 +56,25 @@ impl Deref for Logical {
 }
 
 impl Logical {
-    /// Whether it holds integers or floats, and has at least one axis and one value.
+    /// Whether the array holds integers or floats, and has at least one axis and one value.
     pub fn is_numbers(&self) -> bool {
         self.data_type.number().is_some() && check_shape(&self.shape).is_ok()
     }
 }
 
-/// The array that a node is or stands for. A matrix whose parts are missing, or are links, is a plain group.
+/// The logical array that a node stands for. `None` for a plain group, a link, a bare netCDF
+/// dimension, or a sparse matrix whose parts are missing or are links.
 pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
     let path = &node.path;
     let matrix = match node.kind {
         NodeKind::Group => Some(meaning::matrix(tree, path)?),
-        NodeKind::Array(_) if !meaning::is_hidden(tree, path) => None,
+        NodeKind::Array(_) if !netcdf::is_bare_dimension(tree, path) => None,
         _ => return None,
     };
-    let parts = matrix
-        .as_ref()
-        .map_or_else(|| vec![path.clone()], |matrix| matrix.parts.paths(path));
+    let parts = match &matrix {
+        Some(matrix) => matrix.parts.paths(path),
+        None => vec![path.clone()],
+    };
     let stored = parts
         .iter()
         .map(|part| tree.node(part)?.shared_array())
@@ -83,31 +94,35 @@ pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
     };
     if let Some(matrix) = matrix {
         let lines = volume(&stored.last()?.shape).saturating_sub(1);
-        array.meta.shape = matrix
-            .shape
-            .or(matrix.reversed_shape.map(|_| smallvec![lines, 0]))?;
+        array.meta.shape = match matrix.shape {
+            Some(shape) => shape,
+            None if matrix.reversed_shape.is_some() => smallvec![lines, 0],
+            None => return None,
+        };
         array.meta.layout.encoding = matrix.encoding;
         array.encoding_fixed_by = matrix.fixed_by;
         if matrix.parts.only_pointers {
-            array.meta.data_type = meaning::type_of_zeros(tree, path).into();
+            array.meta.data_type = matlab::type_of_zeros(tree, path).into();
         }
     } else {
         array.encoding_fixed_by = meaning::needs_dense(tree, path);
     }
     let axes = meaning::axes(tree, path, array.shape.len());
+    // Assigning would copy metadata that is shared with other arrays.
     if axes != array.axes {
         array.meta.axes = axes;
     }
     Some(array)
 }
 
-/// Every array of any type, in the order of the dataset. Links and netCDF's bare dimensions are left out.
+/// Every array of any type, in the order of the dataset. Links and netCDF's bare dimensions are
+/// left out.
 pub fn arrays(dataset: &DatasetMeta) -> Vec<Logical> {
     let tree = Indexed::new(dataset);
-    let mut alike = Interner::default();
+    let mut interner = Interner::default();
     let mut arrays = Vec::new();
     for mut array in dataset.nodes.iter().filter_map(|node| logical(&tree, node)) {
-        alike.intern(&mut array.meta);
+        interner.intern(&mut array.meta);
         arrays.push(array);
     }
     let matrices = arrays
@@ -115,28 +130,26 @@ pub fn arrays(dataset: &DatasetMeta) -> Vec<Logical> {
         .filter(|array| array.layout.encoding.major().is_some());
     let parts: HashSet<String> = matrices.flat_map(|matrix| matrix.parts.clone()).collect();
     arrays.retain(|array| !parts.contains(&array.path));
-    let coordinates = meaning::coordinates(
-        &tree,
-        &arrays.iter().map(|array| &*array.path).collect::<Vec<_>>(),
-    );
+    let paths: Vec<&str> = arrays.iter().map(|array| &*array.path).collect();
+    let coordinates = meaning::coordinates(&tree, &paths);
     for array in &mut arrays {
         array.is_coordinate = coordinates.contains(&array.path);
     }
     arrays
 }
 
-/// What `--array all` means: every array of numbers over 1 MiB that is not private.
+/// The paths that `--array all` stands for: every array of numbers over 1 MiB that is not private.
 pub(crate) fn large_arrays(arrays: &[Logical]) -> Vec<String> {
-    let large = arrays
+    arrays
         .iter()
-        .filter(|array| array.is_numbers() && array.bytes > SMALL_BYTES);
-    large
+        .filter(|array| array.is_numbers() && array.bytes > SMALL_BYTES)
         .filter(|array| array.private_to.is_none())
         .map(|array| array.path.clone())
         .collect()
 }
 
-/// All levels of an image, or the array that `run` would choose, if there is one. `arrays` are all of the dataset's.
+/// The paths of the default arrays: all levels of an image, or the one array that `run` would
+/// choose. `None` if there is no clear choice. `arrays` are all of the dataset's arrays.
 pub(crate) fn main_arrays(dataset: &DatasetMeta, arrays: &[Logical]) -> Option<Vec<String>> {
     let tree = Indexed::new(dataset);
     let is_sparse = |array: &Logical| array.layout.encoding.major().is_some();
@@ -147,23 +160,25 @@ pub(crate) fn main_arrays(dataset: &DatasetMeta, arrays: &[Logical]) -> Option<V
         .map(|array| &*array.path)
         .collect();
     let in_matrix = |array: &Logical| ancestors(&array.path).any(|group| matrices.contains(group));
-    let numbers = arrays
+    let candidates: Vec<&str> = arrays
         .iter()
-        .filter(|array| array.is_numbers() && array.private_to.is_none() && !in_matrix(array));
-    let numbers: Vec<&str> = numbers.map(|array| &*array.path).collect();
-
-    let levels = meaning::levels(&tree, "");
-    let levels: Vec<_> = numbers
-        .iter()
-        .filter(|path| levels.iter().any(|level| level == **path))
+        .filter(|array| array.is_numbers() && array.private_to.is_none() && !in_matrix(array))
+        .map(|array| &*array.path)
         .collect();
+
+    let image_levels = ome::levels(&tree, "");
+    let mut levels: Vec<String> = candidates.iter().map(|&path| path.to_owned()).collect();
+    levels.retain(|path| image_levels.contains(path));
     if !levels.is_empty() {
-        return Some(levels.into_iter().map(|&path| path.to_owned()).collect());
+        return Some(levels);
     }
-    let main = meaning::main_array(&tree).and_then(|path| Some(&*tree.follow(path)?.path));
-    let one = match main.filter(|path| tree.shape(path).is_some() || matrices.contains(path)) {
-        Some(main) => Some(main).filter(|main| numbers.contains(main)),
-        None => meaning::only_data(&tree, &numbers),
-    };
-    one.map(|path| vec![path.to_owned()])
+    if let Some(name) = meaning::main_array(&tree)
+        && let Some(main) = tree.follow(name)
+        && (main.array().is_some() || matrices.contains(&*main.path))
+    {
+        let is_candidate = candidates.contains(&&*main.path);
+        return is_candidate.then(|| vec![main.path.clone()]);
+    }
+    let only = meaning::only_data(&tree, &candidates)?;
+    Some(vec![only.to_owned()])
 }

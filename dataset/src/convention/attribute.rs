@@ -1,4 +1,5 @@
-//! Attributes as JSON, whatever their format, and new ones in a format's own terms.
+//! Reads attributes as JSON, whatever their format, and makes new ones. HDF5's attributes have a
+//! type and a shape, while Zarr's are JSON.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{Attribute, AttributeValue};
@@ -8,7 +9,7 @@ use chunkbench_model::json;
 use chunkbench_model::shape::{Dims, volume};
 use serde_json::Value as Json;
 
-/// An attribute that holds one text.
+/// A new attribute that holds one text.
 pub fn text(name: &str, text: &str, format: FormatName) -> Attribute {
     let value = if format.features().typed_attributes {
         let values = Values::Each(vec![Value::Bytes(text.into())]);
@@ -26,15 +27,11 @@ pub fn text(name: &str, text: &str, format: FormatName) -> Attribute {
     }
 }
 
-/// An attribute that holds a shape.
+/// A new attribute that holds the lengths of a shape, as 64-bit integers.
 pub(super) fn lengths(name: &str, lengths: &[u64], format: FormatName) -> Attribute {
     let value = if format.features().typed_attributes {
-        let values = Values::Packed(
-            lengths
-                .iter()
-                .flat_map(|length| length.to_le_bytes())
-                .collect(),
-        );
+        let bytes = lengths.iter().flat_map(|length| length.to_le_bytes());
+        let values = Values::Packed(bytes.collect());
         let shape = Some(Dims::from_elem(lengths.len() as u64, 1));
         AttributeValue::Typed {
             data_type: Dtype::I64.into(),
@@ -50,14 +47,15 @@ pub(super) fn lengths(name: &str, lengths: &[u64], format: FormatName) -> Attrib
     }
 }
 
-/// The integer in the bytes of an integer type.
+/// Reads a little-endian integer of any integer type from the start of `bytes`.
 pub fn integer(dtype: Dtype, bytes: &[u8]) -> i128 {
-    let mut wide = [if dtype.get(bytes) < 0.0 { 0xFF } else { 0 }; 16];
+    let sign_extension = if dtype.get(bytes) < 0.0 { 0xFF } else { 0 };
+    let mut wide = [sign_extension; 16];
     wide[..dtype.size()].copy_from_slice(&bytes[..dtype.size()]);
     i128::from_le_bytes(wide)
 }
 
-/// A number as JSON, exactly: a float32 is widened, and not printed in its shortest form.
+/// Reads a number as JSON, exactly: a float32 is widened, and not printed in its shortest form.
 pub fn number(dtype: Dtype, bytes: &[u8]) -> Json {
     match dtype.kind() {
         'f' => json::from_f64(dtype.get(bytes)),
@@ -68,13 +66,12 @@ pub fn number(dtype: Dtype, bytes: &[u8]) -> Json {
 
 /// Text of a fixed size without the zeros that pad it.
 pub(crate) fn unpadded(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes
-        .iter()
-        .rposition(|&byte| byte != 0)
-        .map_or(0, |last| last + 1)]
+    let last = bytes.iter().rposition(|&byte| byte != 0);
+    &bytes[..last.map_or(0, |last| last + 1)]
 }
 
-/// The same value in JSON, with a list for each axis. `Err` says what it holds that JSON cannot.
+/// An attribute's value as JSON, with a nested list for each axis. The error names the content that
+/// JSON cannot hold.
 pub fn to_json(value: &AttributeValue) -> Result<Json, &'static str> {
     let (data_type, shape, values) = match value {
         AttributeValue::Json(json) => return Ok(json.clone()),
@@ -126,6 +123,7 @@ pub fn to_json(value: &AttributeValue) -> Result<Json, &'static str> {
     Ok(nested(&mut items?.into_iter(), shape))
 }
 
+/// Arranges items that come in C order into nested lists of a shape.
 fn nested(items: &mut impl Iterator<Item = Json>, shape: &[u64]) -> Json {
     match shape {
         [] => items.next().unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! Cell Ranger's matrices of counts.
+//! The convention of Cell Ranger (10x Genomics), whose HDF5 files hold a sparse matrix of counts.
 
 use chunkbench_model::layout::Encoding;
 use chunkbench_storage::store::child;
@@ -7,13 +7,18 @@ use smallvec::smallvec;
 use super::matrix::{Matrix, Parts};
 use super::tree::Tree;
 
-/// It stores genes x cells as CSC. That is cells x genes as CSR, which is how Scanpy reads it.
+/// Recognises Cell Ranger's matrix: a group with `indptr` and an array `shape` of two numbers.
+///
+/// Cell Ranger stores genes x cells as CSC. That is cells x genes as CSR, which is how Scanpy reads
+/// it.
 pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     let length = |name: &str| tree.shape(&child(path, name))?.first().copied();
     let cells = length("indptr")?.saturating_sub(1);
-    let reversed_shape = Some(child(path, "shape"))
-        .filter(|path| tree.shape(path).is_some_and(|it| it[..] == [2]))?;
-    // Version 3 names the genes in the first of these, and version 2 in the second.
+    let reversed_shape = child(path, "shape");
+    if tree.shape(&reversed_shape)?[..] != [2] {
+        return None;
+    }
+    // Cell Ranger 3 lists the genes in `features/id`, and version 2 in `genes`.
     let genes = length("features/id").or_else(|| length("genes"));
     Some(Matrix {
         encoding: Encoding::Csr,

@@ -1,4 +1,7 @@
-//! What a user's file holds, and which of its arrays is meant.
+//! An opened HDF5 file or Zarr store: lists what it holds, and finds the array that the user means.
+//!
+//! Metadata is read only as it is needed, so choosing one array of a large remote store takes few
+//! requests.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,7 +19,7 @@ use chunkbench_storage::store::{Store, child, split};
 use super::matrix::{Matrix, Parts, valid_shape};
 use super::stored_array::StoredArray;
 use super::tree::Tree;
-use super::{anndata, meaning};
+use super::{anndata, matlab, meaning, netcdf, ome};
 use crate::{Error, Result, Stop};
 
 /// Deeper groups are not listed.
@@ -26,25 +29,32 @@ const MAX_NODES: usize = 100_000;
 
 /// One opened file or Zarr store, with what the conventions say about its nodes.
 pub struct DatasetFile {
+    /// The folder, bucket or server in which the file lies.
     pub store: Arc<dyn Store>,
+    /// The key of the file, or of the Zarr root, in `store`.
     pub key: String,
+    /// Whether `key` is a zip file that holds a Zarr store.
     pub zipped: bool,
+    /// The format's reader of groups, arrays and attributes.
     pub container: Box<dyn Container>,
 }
 
-/// What is at a path. For a sparse matrix, the layout and the type are those of its values.
+/// A summary of the node at a path.
+// RENAME: NodeSummary
 pub enum Item {
+    /// A dense array or a sparse matrix. A sparse matrix has the chunks and the type of its `data`.
     Array(Box<ArraySummary>),
     /// A data frame, whose members are its columns.
     Frame,
+    /// Any other group.
     Group,
 }
 
 impl DatasetFile {
-    /// Opens the file or the Zarr root at a key of a store.
+    /// Opens the file or the Zarr root at a key of a store. `array` is the path of the array that
+    /// will be read, or empty.
     pub fn open(store: Arc<dyn Store>, key: &str, array: &str) -> Result<Self> {
         let (Location { zipped, .. }, container) = format::open_any(&store, key, array)?;
-
         Ok(Self {
             store,
             key: key.to_owned(),
@@ -53,6 +63,7 @@ impl DatasetFile {
         })
     }
 
+    /// Where the file lies, in the form that the formats' readers take.
     pub fn location(&self) -> Location {
         Location {
             zipped: self.zipped,
@@ -60,20 +71,22 @@ impl DatasetFile {
         }
     }
 
+    /// Summarises the node at a path. `None` if there is no such node.
     pub fn item(&self, path: &str) -> Result<Option<Item>> {
-        Ok(match self.container.node(path)? {
-            None => None,
-            Some(Found::Array(meta)) => Some(Item::Array(meta)),
-            Some(Found::Group) => Some(match meaning::matrix(&self.container, path) {
-                Some(matrix) => Item::Array(self.summarise(path, &matrix)?),
+        let item = match self.container.node(path)? {
+            None => return Ok(None),
+            Some(Found::Array(meta)) => Item::Array(meta),
+            Some(Found::Group) => match meaning::matrix(&self.container, path) {
+                Some(matrix) => Item::Array(self.summarise_matrix(path, &matrix)?),
                 None if anndata::is_frame(&self.container, path) => Item::Frame,
                 None => Item::Group,
-            }),
-        })
+            },
+        };
+        Ok(Some(item))
     }
 
-    /// A sparse matrix as one array. It fails if something of it is missing.
-    fn summarise(&self, path: &str, matrix: &Matrix) -> Result<Box<ArraySummary>> {
+    /// Summarises a sparse matrix as one array. Fails if a part or the shape is missing.
+    fn summarise_matrix(&self, path: &str, matrix: &Matrix) -> Result<Box<ArraySummary>> {
         let lacks = |what: &str| {
             Error::invalid(format!(
                 "{} is a sparse matrix, but has no {what}",
@@ -81,32 +94,30 @@ impl DatasetFile {
             ))
             .with_fix("write it again from its source")
         };
-        let part = |path: &String| match self.container.node(path)? {
-            Some(Found::Array(meta)) => Ok(meta),
-            _ => Err(lacks(&format!("`{}`", split(path).1))),
+        let mut parts = Vec::new();
+        for part in matrix.parts.paths(path) {
+            let Some(Found::Array(meta)) = self.container.node(&part)? else {
+                return Err(lacks(&format!("`{}`", split(&part).1)));
+            };
+            parts.push(meta);
+        }
+        let shape = match &matrix.reversed_shape {
+            Some(path) => self.read_reversed_shape(path)?,
+            None => matrix.shape.clone(),
         };
-        let mut meta = matrix
-            .parts
-            .paths(path)
-            .iter()
-            .map(part)
-            .collect::<Result<Vec<_>>>()?
-            .remove(0);
-        let shape = matrix
-            .reversed_shape
-            .as_ref()
-            .map_or(Ok(matrix.shape.clone()), |path| self.read_reversed(path))?;
-        (meta.shape, meta.layout.encoding) =
-            (shape.ok_or_else(|| lacks("valid shape"))?, matrix.encoding);
+        let mut meta = parts.remove(0);
+        meta.shape = shape.ok_or_else(|| lacks("valid shape"))?;
+        meta.layout.encoding = matrix.encoding;
         if matrix.parts.only_pointers {
-            meta.dtype = Ok(meaning::type_of_zeros(&self.container, path));
+            meta.dtype = Ok(matlab::type_of_zeros(&self.container, path));
         }
         Ok(meta)
     }
 
-    /// The shape that an array of two numbers holds in reverse.
-    fn read_reversed(&self, path: &str) -> Result<Option<Dims>> {
-        let (lengths, mut bytes) = (self.container.dense(path)?, [0; 16]);
+    /// Reads a matrix's shape from an array that holds its columns and then its rows.
+    fn read_reversed_shape(&self, path: &str) -> Result<Option<Dims>> {
+        let lengths = self.container.dense(path)?;
+        let mut bytes = [0; 16];
         let fetcher = Fetcher {
             pool: Fetcher::pool(1)?,
             in_flight: 1,
@@ -115,26 +126,27 @@ impl DatasetFile {
             stop: Stop::default(),
         };
         lengths.read(&whole(&[2]), &fetcher, &mut bytes)?;
-        Ok(valid_shape(
-            [lengths.dtype.size(), 0].map(|at| lengths.dtype.get(&bytes[at..])),
-        ))
+        let columns = lengths.dtype.get(&bytes);
+        let rows = lengths.dtype.get(&bytes[lengths.dtype.size()..]);
+        Ok(valid_shape([rows, columns]))
     }
 
-    /// The parts of the array at a path, if it is sparse.
+    /// The names of the three stored arrays of the sparse matrix at a path. `None` for a dense
+    /// array.
     pub fn parts(&self, path: &str, meta: &ArraySummary) -> Option<Parts> {
-        meta.layout
-            .encoding
-            .major()
-            .and_then(|_| Some(meaning::matrix(&self.container, path)?.parts))
+        meta.layout.encoding.major()?;
+        Some(meaning::matrix(&self.container, path)?.parts)
     }
 
-    /// Everything under a group, depth first. What cannot be read is listed with its error.
+    /// Lists a group and every node under it, depth first. A node that cannot be read is listed
+    /// with its error.
     pub fn list(&self, root: &str) -> Result<Vec<(String, Result<Item>)>> {
-        let (mut found, mut left) = (Vec::new(), vec![root.to_owned()]);
+        let mut found = Vec::new();
+        let mut pending = vec![root.to_owned()];
         // Links may lead to a group many times over, or back up to it.
         let mut entered = HashSet::new();
-        while let Some(path) = left.pop() {
-            if found.len() + left.len() >= MAX_NODES {
+        while let Some(path) = pending.pop() {
+            if found.len() + pending.len() >= MAX_NODES {
                 let most = count(MAX_NODES as u64);
                 return Err(Error::invalid(format!(
                     "it has over {most} arrays and groups, which are too many to list"
@@ -143,47 +155,43 @@ impl DatasetFile {
             }
             let item = match self.item(&path) {
                 Err(error) if error.kind() != crate::ErrorKind::Invalid => return Err(error),
-                item => item.transpose(),
+                Ok(None) => continue,
+                Ok(Some(item)) => Ok(item),
+                Err(damage) => Err(damage),
             };
-            if matches!(item, Some(Ok(Item::Group | Item::Frame)))
-                && path.matches('/').count() < MAX_DEPTH
-                && self
-                    .container
-                    .identity(&path)
-                    .is_none_or(|group| entered.insert(group))
-            {
-                left.extend(
-                    self.container
-                        .members(&path)?
-                        .iter()
-                        .rev()
-                        .map(|name| child(&path, name)),
-                );
+            let is_group = matches!(item, Ok(Item::Group | Item::Frame));
+            if is_group && path.matches('/').count() < MAX_DEPTH {
+                let identity = self.container.identity(&path);
+                if identity.is_none_or(|group| entered.insert(group)) {
+                    let members = self.container.members(&path)?;
+                    pending.extend(members.iter().rev().map(|name| child(&path, name)));
+                }
             }
-            let is_hidden = matches!(&item, Some(Ok(Item::Array(meta))) if meta.shape.len() == 1)
+            let is_hidden = matches!(&item, Ok(Item::Array(meta)) if meta.shape.len() == 1)
                 && path != root
-                && meaning::is_hidden(&self.container, &path);
-            found.extend(item.filter(|_| !is_hidden).map(|item| (path, item)));
+                && netcdf::is_bare_dimension(&self.container, &path);
+            if !is_hidden {
+                found.push((path, item));
+            }
         }
         Ok(found)
     }
 
-    /// The names of an array's axes, some of which may be empty. There are none if no axis has a name.
+    /// The names of an array's axes, some of which may be empty. There are none if no axis has a
+    /// name.
     pub fn axes(&self, path: &str) -> Vec<String> {
-        // What is no dense array is a sparse matrix.
-        meaning::axes(
-            &self.container,
-            path,
-            self.container.shape(path).map_or(2, |shape| shape.len()),
-        )
+        // A node without a shape of its own is a sparse matrix, which has two axes.
+        let count = self.container.shape(path).map_or(2, |shape| shape.len());
+        meaning::axes(&self.container, path, count)
     }
 
-    /// Whether it is an AnnData or a MuData object.
+    /// Whether the file is an AnnData or a MuData object.
+    // RENAME: is_anndata
     pub fn is_annotated(&self) -> bool {
         anndata::is_object(&self.container, "")
     }
 
-    /// Whether it is such an object with no main matrix, so that an array must be named.
+    /// Whether the file is AnnData or MuData without an `X`, so that the user must name an array.
     pub fn lacks_main_array(&self) -> bool {
         self.is_annotated() && matches!(self.container.node(anndata::MAIN), Ok(None))
     }
@@ -193,119 +201,125 @@ impl DatasetFile {
         meaning::is_labelled(&self.container, path)
     }
 
-    /// Those of these arrays that only say where the values of others lie.
+    /// The paths of the coordinates among `arrays`, which only say where the values of other arrays
+    /// lie.
     pub fn coordinates(&self, arrays: &[&str]) -> HashSet<String> {
         meaning::coordinates(&self.container, arrays)
     }
 
-    /// What the array at a path takes up.
+    /// The bytes and the objects that the array at a path takes up in the store.
+    // RENAME: stored_size
     pub fn stored(&self, path: &str, meta: &ArraySummary) -> Result<StoredSize> {
-        // In Zarr, the folder of a sparse matrix holds its parts.
-        let parts = (meta.layout.format.features().one_file)
-            .then(|| self.parts(path, meta))
-            .flatten();
-        let Some(parts) = parts else {
-            return self.container.stored(path);
-        };
-        let sizes = parts
-            .paths(path)
-            .into_iter()
-            .map(|part| Ok(self.container.stored(&part)?.bytes));
-        Ok(StoredSize {
-            bytes: sizes.sum::<Result<u64>>()?,
-            objects: 1,
-        })
+        // In Zarr, the folder of a sparse matrix holds its parts, so only HDF5 needs a sum.
+        if meta.layout.format.features().one_file
+            && let Some(parts) = self.parts(path, meta)
+        {
+            let mut bytes = 0;
+            for part in parts.paths(path) {
+                bytes += self.container.stored(&part)?.bytes;
+            }
+            return Ok(StoredSize { bytes, objects: 1 });
+        }
+        self.container.stored(path)
     }
 
-    /// The array that is asked for, or else an image's full resolution, the main array, or the only one.
+    /// Chooses the array to work on: the one that is `asked` for, or else an image's full
+    /// resolution, `X`, or the only array of numbers.
     pub fn choose(&self, asked: Option<&str>) -> Result<(StoredArray, Box<ArraySummary>)> {
-        let start = asked.unwrap_or_default();
-        let level =
-            std::iter::once_with(|| meaning::levels(&self.container, start).into_iter().next());
-        let main = std::iter::once_with(|| {
-            asked
-                .is_none()
-                .then(|| meaning::main_array(&self.container))?
-        });
-        let mut chosen = None;
-        for path in std::iter::once(start.to_owned())
-            .chain(level.flatten())
-            .chain(main.flatten().map(String::from))
-        {
-            if let Some(Item::Array(meta)) = self.item(&path)? {
-                chosen = Some((path, meta));
-                break;
-            }
-        }
-        let (array, meta) = chosen.map_or_else(|| self.only_array(asked), Ok)?;
+        let (array, meta) = match self.find_without_listing(asked)? {
+            Some(found) => found,
+            None => self.only_array(asked)?,
+        };
         let dtype = meta
             .dtype
             .clone()
             .map_err(|name| not_numbers(shown(&array), &name))?;
         check_shape(&meta.shape).map_err(|error| error.within(shown(&array)))?;
         let parts = self.parts(&array, &meta);
-        for path in parts.map_or_else(|| vec![array.clone()], |parts| parts.paths(&array)) {
+        let stored_paths = match parts {
+            Some(parts) => parts.paths(&array),
+            None => vec![array.clone()],
+        };
+        for path in stored_paths {
             self.container
                 .check_sources(&path)
                 .map_err(|error| error.within(shown(&path)))?;
         }
-        let (key, layout, shape) = (self.key.clone(), meta.layout.clone(), meta.shape.clone());
-        let parts = parts.unwrap_or_default();
-        Ok((
-            StoredArray {
-                key,
-                path: array,
-                zipped: self.zipped,
-                ours: false,
-                for_xarray: false,
-                parts,
-                layout,
-                shape,
-                dtype,
-            },
-            meta,
-        ))
+        let stored = StoredArray {
+            key: self.key.clone(),
+            path: array,
+            zipped: self.zipped,
+            ours: false,
+            for_xarray: false,
+            parts: parts.unwrap_or_default(),
+            layout: meta.layout.clone(),
+            shape: meta.shape.clone(),
+            dtype,
+        };
+        Ok((stored, meta))
     }
 
-    /// The only array of numbers, or an error that lists what there is.
+    /// Looks for the array in the usual places: at the path itself, at an image's first level, and
+    /// at `X`.
+    fn find_without_listing(
+        &self,
+        asked: Option<&str>,
+    ) -> Result<Option<(String, Box<ArraySummary>)>> {
+        let start = asked.unwrap_or_default();
+        if let Some(Item::Array(meta)) = self.item(start)? {
+            return Ok(Some((start.to_owned(), meta)));
+        }
+        if let Some(level) = ome::levels(&self.container, start).into_iter().next()
+            && let Some(Item::Array(meta)) = self.item(&level)?
+        {
+            return Ok(Some((level, meta)));
+        }
+        if asked.is_none()
+            && let Some(main) = meaning::main_array(&self.container)
+            && let Some(Item::Array(meta)) = self.item(main)?
+        {
+            return Ok(Some((main.to_owned(), meta)));
+        }
+        Ok(None)
+    }
+
+    /// Lists the whole file to find its only array of numbers. Otherwise the error lists what the
+    /// user can choose from.
     fn only_array(&self, asked: Option<&str>) -> Result<(String, Box<ArraySummary>)> {
+        /// The most arrays that the error names.
         const SHOWN: usize = 12;
-        let items = self.list("")?;
-        let groups: Vec<String> = items
-            .iter()
-            .map(|(path, _)| path.clone())
-            .filter(|path| !path.is_empty() && !path.contains('/'))
-            .collect();
-        let is_frame = items
-            .iter()
-            .any(|(path, item)| Some(path.as_str()) == asked && matches!(item, Ok(Item::Frame)));
-        let exists = items.iter().any(|(path, _)| Some(path.as_str()) == asked);
-        let damage = items
-            .iter()
-            .find_map(|(_, item)| item.as_ref().err().cloned());
-        let mut arrays: Vec<(String, Box<ArraySummary>)> = items
-            .into_iter()
-            .filter_map(|(path, item)| {
-                if let Ok(Item::Array(meta)) = item {
-                    Some((path, meta))
-                } else {
-                    None
+        let mut top_level = Vec::new();
+        let mut arrays = Vec::new();
+        let mut asked_exists = false;
+        let mut asked_is_frame = false;
+        let mut first_damage = None;
+        for (path, item) in self.list("")? {
+            if !path.is_empty() && !path.contains('/') {
+                top_level.push(path.clone());
+            }
+            if asked == Some(path.as_str()) {
+                asked_exists = true;
+                asked_is_frame = matches!(item, Ok(Item::Frame));
+            }
+            match item {
+                Ok(Item::Array(meta)) if meta.dtype.is_ok() && check_shape(&meta.shape).is_ok() => {
+                    arrays.push((path, meta));
                 }
-            })
-            .filter(|(_, meta)| meta.dtype.is_ok() && check_shape(&meta.shape).is_ok())
-            .collect();
+                Err(error) if first_damage.is_none() => first_damage = Some(error),
+                _ => {}
+            }
+        }
         arrays.sort_by_key(|(_, meta)| std::cmp::Reverse(volume(&meta.shape)));
         let paths: Vec<&str> = arrays.iter().map(|(path, _)| path.as_str()).collect();
-        let only = asked
-            .is_none()
-            .then(|| meaning::only_data(&self.container, &paths))
-            .flatten();
-        if let Some(place) = paths.iter().position(|&path| Some(path) == only) {
+        if asked.is_none()
+            && let Some(only) = meaning::only_data(&self.container, &paths)
+            && let Some(place) = paths.iter().position(|&path| path == only)
+        {
             return Ok(arrays.swap_remove(place));
         }
         let cause = match asked {
-            Some(path) if is_frame => format!("{path} is a data frame, not an array"),
-            Some(path) if exists => format!("{path} is a group, not an array"),
+            Some(path) if asked_is_frame => format!("{path} is a data frame, not an array"),
+            Some(path) if asked_exists => format!("{path} is a group, not an array"),
             Some(path) => format!("it has no array {path}"),
             None if arrays.is_empty() => "it has no X, and no other array of numbers".to_owned(),
             None if meaning::needs_main_array(&self.container) => "it has no X".to_owned(),
@@ -314,6 +328,16 @@ impl DatasetFile {
             }
             None => "it has no X, and several other arrays".to_owned(),
         };
+        if arrays.is_empty() {
+            top_level.truncate(2 * SHOWN);
+            let holds = if top_level.is_empty() {
+                "nothing".to_owned()
+            } else {
+                top_level.join(", ")
+            };
+            let fix = format!("it holds {holds}: give a file with an array of numbers");
+            return Err(first_damage.unwrap_or_else(|| Error::invalid(cause).with_fix(fix)));
+        }
         let describe = |path: &str, shape: &Dims| format!("{} ({})", shown(path), join(shape));
         let names: Vec<String> = arrays
             .iter()
@@ -325,20 +349,7 @@ impl DatasetFile {
         } else {
             String::new()
         };
-        let holds = if groups.is_empty() {
-            "nothing".to_owned()
-        } else {
-            groups[..groups.len().min(2 * SHOWN)].join(", ")
-        };
-        Err(match damage {
-            Some(error) if names.is_empty() => error,
-            _ if names.is_empty() => Error::invalid(cause).with_fix(format!(
-                "it holds {holds}: give a file with an array of numbers"
-            )),
-            _ => Error::invalid(cause).with_fix(format!(
-                "choose one with --array: {}{more}",
-                names.join(", ")
-            )),
-        })
+        let fix = format!("choose one with --array: {}{more}", names.join(", "));
+        Err(Error::invalid(cause).with_fix(fix))
     }
 }

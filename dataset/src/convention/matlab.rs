@@ -1,4 +1,4 @@
-//! MATLAB's files of version 7.3, which are HDF5.
+//! The convention of MATLAB's `.mat` files of version 7.3, which are HDF5.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Encoding;
@@ -7,16 +7,16 @@ use chunkbench_storage::store::child;
 use super::matrix::{Matrix, Parts, valid_shape};
 use super::tree::Tree;
 
-const CLASS: &str = "MATLAB_class";
+/// The attribute that names a variable's MATLAB type. Every variable has it.
+pub(super) const CLASS: &str = "MATLAB_class";
 
-/// How its user block starts.
+/// The first bytes of a MATLAB file's HDF5 user block.
 pub(super) const SIGNATURE: &[u8] = b"MATLAB";
 
-pub(super) fn is_variable(tree: &dyn Tree, path: &str) -> bool {
-    tree.json(path, CLASS).is_some()
-}
-
-/// A sparse matrix is CSC, with its number of rows in an attribute. It has the shape that MATLAB shows.
+/// Recognises MATLAB's sparse matrix, and gives it the shape that MATLAB shows.
+///
+/// The matrix is CSC, with its number of rows in an attribute. `ir` holds the indices and `jc` the
+/// pointers.
 pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     let rows = tree.json(path, "MATLAB_sparse")?;
     let rows = rows.get(0).unwrap_or(&rows).as_f64();
@@ -28,9 +28,10 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
         .all(|name| !tree.has(&child(path, name)));
     Some(Matrix {
         encoding: Encoding::Csc,
-        shape: rows
-            .zip(columns)
-            .and_then(|shape| valid_shape(shape.into())),
+        shape: match (rows, columns) {
+            (Some(rows), Some(columns)) => valid_shape([rows, columns]),
+            _ => None,
+        },
         reversed_shape: None,
         parts: Parts {
             names: ["data", "ir", "jc"],
@@ -40,7 +41,7 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     })
 }
 
-/// The type of a sparse matrix that stores no value.
+/// The type of a sparse matrix that is all zeros, and so has no `data` to show it.
 pub(super) fn type_of_zeros(tree: &dyn Tree, path: &str) -> Dtype {
     match tree.text(path, CLASS).as_deref() {
         Some("logical") => Dtype::U8,

@@ -1,15 +1,16 @@
-//! A group that stands for a sparse matrix, in any convention.
+//! Describes a group that stands for a sparse matrix, in terms that all conventions share.
 
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::store::child;
 
 /// The names of a sparse matrix's three arrays in its group.
+// RENAME: MatrixParts
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parts {
-    /// What SciPy calls `data`, `indices` and `indptr`.
+    /// The names of the arrays that SciPy calls `data`, `indices` and `indptr`, in that order.
     pub names: [&'static str; 3],
-    /// Whether only the last one exists, which is how MATLAB stores a matrix of zeros.
+    /// Whether only `indptr` exists, which is how MATLAB stores a matrix of zeros.
     pub only_pointers: bool,
 }
 
@@ -23,28 +24,30 @@ impl Default for Parts {
 }
 
 impl Parts {
-    /// The paths of those that exist.
+    /// The paths of the arrays that exist in the matrix's `group`.
     pub fn paths(self, group: &str) -> Vec<String> {
-        self.names[if self.only_pointers { 2 } else { 0 }..]
+        let first = if self.only_pointers { 2 } else { 0 };
+        self.names[first..]
             .iter()
             .map(|name| child(group, name))
             .collect()
     }
 }
 
-/// What a convention says of a group.
+/// A sparse matrix, as a convention reads it from the metadata of a group.
 pub(super) struct Matrix {
     pub(super) encoding: Encoding,
-    /// `None` if the metadata has no valid one.
+    /// `None` if the metadata has no valid shape.
     pub(super) shape: Option<Dims>,
-    /// The path of an array that holds the shape in reverse. Where it can be read, it overrides `shape`.
+    /// The path of an array that holds the columns and then the rows. Where values can be read,
+    /// that array overrides `shape`.
     pub(super) reversed_shape: Option<String>,
     pub(super) parts: Parts,
-    /// The name of the convention, if its readers know this encoding alone.
+    /// The name of the convention, if its readers know only this encoding.
     pub(super) fixed_by: Option<&'static str>,
 }
 
-/// Lengths that were stored as any kind of number, if they are valid.
+/// The shape with these two lengths. `None` if one is negative or not a whole number.
 pub(super) fn valid_shape(lengths: [f64; 2]) -> Option<Dims> {
     lengths
         .iter()

@@ -1,14 +1,14 @@
-//! Questions that several conventions may answer. A new convention is registered here.
+//! Questions about a node that several conventions may answer, such as the names of its axes. Each
+//! function asks the conventions in turn, so a new convention is added here.
 
 use std::collections::HashSet;
-
-use chunkbench_model::dtype::Dtype;
 
 use super::matrix::Matrix;
 use super::tree::Tree;
 use super::{anndata, cell_ranger, matlab, netcdf, ome};
 
-/// Files whose readers know dense arrays alone: a node or an attribute that only their root has, and their name.
+/// Kinds of file whose readers know only dense arrays. Each pair is a node or an attribute that
+/// marks the root of such a file, and the name of the kind.
 const DENSE_ONLY: [(&str, &str); 3] = [
     ("row_attrs", "loom"),
     ("nwb_version", "NWB"),
@@ -22,43 +22,32 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
         .find_map(|recognise| recognise(tree, path))
 }
 
-/// The type of a sparse matrix that has no array of values.
-pub(super) fn type_of_zeros(tree: &dyn Tree, path: &str) -> Dtype {
-    matlab::type_of_zeros(tree, path)
-}
-
-/// The names that the dataset stores for an array's axes.
-fn stored_axes(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
-    netcdf::axes(tree, path).or_else(|| ome::axes(tree, path))
-}
-
-/// The names of an array's `count` axes, some of which may be empty. There are none if no axis has a name.
+/// The names of an array's `count` axes, some of which may be empty. There are none if no axis has
+/// a name.
 pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Vec<String> {
     let fits = |axes: &Vec<String>| axes.len() == count && axes.iter().any(|name| !name.is_empty());
-    stored_axes(tree, path)
+    let stored = netcdf::axes(tree, path).or_else(|| ome::axes(tree, path));
+    stored
         .filter(fits)
         .or_else(|| anndata::axes(tree, path, count))
         .unwrap_or_default()
 }
 
-/// Whether an array is a variable that xarray reads. An OME image names its axes too, but is none.
+/// Whether an array is a variable that xarray reads. An OME image names its axes too, but does not
+/// count.
 pub(super) fn is_labelled(tree: &dyn Tree, path: &str) -> bool {
     let named =
         netcdf::axes(tree, path).is_some_and(|axes| axes.iter().all(|name| !name.is_empty()));
     named && !path.is_empty() && !ome::is_in_image(tree, path)
 }
 
-/// Whether an array is only bookkeeping, which its convention's readers do not show.
-pub(super) fn is_hidden(tree: &dyn Tree, path: &str) -> bool {
-    netcdf::is_bare_dimension(tree, path)
-}
-
-/// Those of these arrays that only say where the values of others lie.
+/// The paths of the coordinates among `arrays`, which only say where the values of other arrays
+/// lie.
 pub(super) fn coordinates(tree: &dyn Tree, arrays: &[&str]) -> HashSet<String> {
     let mut found = netcdf::coordinates(tree, arrays.iter().copied());
     // With no convention, `X` and `Y` are coordinates if they are the two edges of a grid.
-    if let [Some([x]), Some([y])] =
-        ["X", "Y"].map(|name| <[u64; 1]>::try_from(&tree.shape(name)?[..]).ok())
+    if let Some(&[x]) = tree.shape("X").as_deref()
+        && let Some(&[y]) = tree.shape("Y").as_deref()
     {
         let is_grid = |shape: &[u64]| {
             shape
@@ -75,39 +64,36 @@ pub(super) fn coordinates(tree: &dyn Tree, arrays: &[&str]) -> HashSet<String> {
     found
 }
 
-/// What a group stands for, best first: the levels of its image, if it is one.
-pub(super) fn levels(tree: &dyn Tree, group: &str) -> Vec<String> {
-    ome::levels(tree, group)
-}
-
-/// The path of the array that is the data by its name, unless what has that name is a coordinate.
+/// The path `X`, at which the main array lies by convention. `None` if `X` is a coordinate.
 pub(super) fn main_array(tree: &dyn Tree) -> Option<&'static str> {
     let main = anndata::MAIN;
-    let is_coordinate = || {
-        let members = tree.children("");
-        coordinates(
-            tree,
-            &members.iter().map(String::as_str).collect::<Vec<_>>(),
-        )
-        .contains(main)
-    };
     // Listing costs requests, so it is done only where the answer could be yes.
     let may_be_coordinate = tree
         .shape(main)
         .is_some_and(|shape| shape.len() == 1 || netcdf::axes(tree, main).is_some());
-    (!(may_be_coordinate && is_coordinate())).then_some(main)
+    if may_be_coordinate {
+        let members = tree.children("");
+        let members: Vec<&str> = members.iter().map(String::as_str).collect();
+        if coordinates(tree, &members).contains(main) {
+            return None;
+        }
+    }
+    Some(main)
 }
 
-/// Whether only the main array can be the default, since all others are annotations.
+/// Whether only `X` can be the default array, because the dataset is AnnData and its other arrays
+/// are annotations.
 pub(super) fn needs_main_array(tree: &dyn Tree) -> bool {
-    // xarray's datasets of observations often have a variable or an axis called `obs`.
-    anndata::has_annotations(tree, "")
-        && ["obs", "var"]
+    let annotations = ["obs", "var"];
+    // xarray's datasets of observations often have a variable or an axis called `obs` too.
+    annotations.iter().any(|name| tree.has(name))
+        && annotations
             .iter()
             .all(|name| netcdf::axes(tree, name).is_none())
 }
 
-/// The only one of these arrays, or else the only one that is no coordinate.
+/// The array that is clearly the data: the only one of `arrays`, or else the only one that is not a
+/// coordinate.
 pub(super) fn only_data<'a>(tree: &dyn Tree, arrays: &[&'a str]) -> Option<&'a str> {
     if needs_main_array(tree) {
         return None;
@@ -118,14 +104,18 @@ pub(super) fn only_data<'a>(tree: &dyn Tree, arrays: &[&'a str]) -> Option<&'a s
         HashSet::new()
     };
     let mut data = arrays.iter().filter(|path| !coordinates.contains(**path));
-    data.next().filter(|_| data.next().is_none()).copied()
+    let first = data.next()?;
+    if data.next().is_some() {
+        return None;
+    }
+    Some(first)
 }
 
 /// The convention whose readers need a dense array to stay dense, if there is one.
 pub(super) fn needs_dense(tree: &dyn Tree, path: &str) -> Option<&'static str> {
     if ome::is_level(tree, path) {
         Some("OME-Zarr")
-    } else if matlab::is_variable(tree, path) {
+    } else if tree.json(path, matlab::CLASS).is_some() {
         Some("MATLAB")
     } else if netcdf::axes(tree, path).is_some() {
         Some("netCDF and xarray")
@@ -137,15 +127,17 @@ pub(super) fn needs_dense(tree: &dyn Tree, path: &str) -> Option<&'static str> {
     }
 }
 
-/// Whether a user block only tells other programs what kind of file it is, so that Zarr needs none.
+/// Whether an HDF5 user block is empty or only tells other programs what kind of file this is. Such
+/// a block can be dropped in Zarr.
 pub(crate) fn is_signature(user_block: &[u8]) -> bool {
-    /// Each writes one line and a few flags.
+    /// MuData and MATLAB each write one line and a few flags, which fit in this many bytes.
     const MOST_BYTES: usize = 128;
     let known = [anndata::MUDATA_SIGNATURE, matlab::SIGNATURE]
         .iter()
         .any(|start| user_block.starts_with(start));
+    let signature_bytes = if known { MOST_BYTES } else { 0 };
     user_block
         .iter()
-        .skip(if known { MOST_BYTES } else { 0 })
+        .skip(signature_bytes)
         .all(|&byte| byte == 0)
 }

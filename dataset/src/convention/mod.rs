@@ -1,4 +1,8 @@
-//! What a dataset's nodes mean. Each community's convention has one file.
+//! What a dataset's groups and arrays mean.
+//!
+//! HDF5 and Zarr know only groups, arrays and attributes. A convention, such as AnnData, netCDF or
+//! OME-Zarr, says which group is a sparse matrix, what the axes are called, and which array is the
+//! data. Each convention has one file here, and `meaning` combines their answers.
 
 pub mod anndata;
 mod arrays;
@@ -14,6 +18,8 @@ mod private;
 mod reencode;
 mod selection;
 mod stored_array;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub(crate) use arrays::logical;

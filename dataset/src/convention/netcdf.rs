@@ -1,4 +1,8 @@
-//! netCDF-4, and xarray's Zarr: variables with named axes, some of which are the coordinates of others.
+//! The convention of netCDF-4 and of xarray's Zarr: variables with named axes, some of which are
+//! the coordinates of others.
+//!
+//! netCDF stores each axis as an HDF5 dimension scale, which is an array that other arrays refer
+//! to. A bare dimension is a scale with a length and no values, for an axis that has no coordinate.
 
 use std::collections::HashSet;
 
@@ -7,31 +11,33 @@ use chunkbench_storage::store::{child, split};
 
 use super::tree::{Tree, ancestors};
 
-/// Where xarray keeps the names of the axes in Zarr v2.
+/// The attribute in which xarray keeps the names of the axes in Zarr v2.
 pub(crate) const ARRAY_DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
-/// The value that stands for "missing".
+/// The attribute with the value that stands for "missing".
 pub const FILL_VALUE: &str = "_FillValue";
-/// On an array: the dimension scales of each axis.
+/// An array's attribute that refers to the dimension scales of each axis.
 pub(crate) const DIMENSION_LIST: &str = "DIMENSION_LIST";
-/// On an array: HDF5's own names for its axes, which netCDF does not use.
+/// An array's attribute with HDF5's own names for its axes, which netCDF does not use.
 pub(crate) const DIMENSION_LABELS: &str = "DIMENSION_LABELS";
-/// On a dimension scale: the axes that have it.
+/// A dimension scale's attribute that lists the arrays and axes that use the scale.
 pub(crate) const REFERENCE_LIST: &str = "REFERENCE_LIST";
 /// The `CLASS` of a dimension scale.
 pub(crate) const SCALE_CLASS: &str = "DIMENSION_SCALE";
 /// How the `NAME` of a bare dimension starts.
 pub(crate) const BARE_DIMENSION: &str = "This is a netCDF dimension";
-/// What comes before the stored name of a variable that is named like a dimension, and is not its coordinate.
+/// The prefix of the stored name of a variable that is named like a dimension, but is not its
+/// coordinate.
 pub(crate) const NOT_A_COORDINATE: &str = "_nc4_non_coord_";
-/// On a dimension scale: its number among the file's dimensions.
+/// A dimension scale's attribute with its number among the file's dimensions.
 pub(crate) const DIMENSION_ID: &str = "_Netcdf4Dimid";
-/// On the root: what wrote the file.
+/// The root's attribute that names the program that wrote the file.
 pub(crate) const PROPERTIES: &str = "_NCProperties";
-/// On the root: it keeps to the classic model, which has no groups, no strings and few types of integers.
+/// The root's attribute that marks the classic model, which has no groups, no strings and few types
+/// of integers.
 pub(crate) const CLASSIC: &str = "_nc3_strict";
 
-/// What netCDF reads where a variable of numbers has no value and no fill value of its own. Its tools take
-/// that for "missing". These are the `NC_FILL_*` of netcdf.h.
+/// The bytes that netCDF reads where a variable of numbers has no value and no fill value of its
+/// own. netCDF's tools take them for "missing". These are the `NC_FILL_*` of netcdf.h.
 pub(crate) fn default_fill(dtype: Dtype) -> Vec<u8> {
     let mut bytes = vec![0; dtype.size()];
     let whole: i128 = match dtype {
@@ -54,7 +60,7 @@ pub fn is_scale(tree: &dyn Tree, path: &str) -> bool {
         .is_some_and(|class| class == SCALE_CLASS)
 }
 
-/// Whether it is one of the unwritten arrays in which netCDF-4 keeps the length of an axis.
+/// Whether an array is one of the unwritten ones in which netCDF-4 keeps the length of an axis.
 pub fn is_bare_dimension(tree: &dyn Tree, path: &str) -> bool {
     tree.text(path, "NAME")
         .is_some_and(|name| name.starts_with(BARE_DIMENSION))
@@ -62,48 +68,51 @@ pub fn is_bare_dimension(tree: &dyn Tree, path: &str) -> bool {
 
 /// The names of a variable's axes.
 pub fn axes(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
-    let listed = || serde_json::from_value(tree.json(path, ARRAY_DIMENSIONS)?).ok();
-    Some(tree.own_axes(path))
-        .filter(|axes| !axes.is_empty())
-        .or_else(listed)
-        .or_else(|| axes_of_scale(tree, path))
+    let own = tree.own_axes(path);
+    if !own.is_empty() {
+        return Some(own);
+    }
+    if let Some(listed) = tree.json(path, ARRAY_DIMENSIONS)
+        && let Ok(names) = serde_json::from_value(listed)
+    {
+        return Some(names);
+    }
+    axes_of_scale(tree, path)
 }
 
-/// A scale cannot have scales. Its first axis has its own name, and netCDF lists the others by number.
+/// The names of the axes of a dimension scale, which cannot have scales itself. Its first axis has
+/// the scale's own name, and netCDF lists the others by their numbers.
 fn axes_of_scale(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
-    let count = is_scale(tree, path).then(|| tree.shape(path))??.len();
+    if !is_scale(tree, path) {
+        return None;
+    }
+    let count = tree.shape(path)?.len();
     let numbers = tree.json(path, "_Netcdf4Coordinates").unwrap_or_default();
     let name = |axis: usize| {
-        let is_it = |scale: &String| {
-            tree.json(scale, DIMENSION_ID)
+        if axis == 0 {
+            return split(path).1.to_owned();
+        }
+        let has_number = |node: &String| {
+            tree.json(node, DIMENSION_ID)
                 .is_some_and(|number| number == numbers[axis])
         };
-        let scale = ancestors(path)
-            .flat_map(|group| tree.children(group))
-            .find(|it| is_it(it) && is_scale(tree, it));
-        scale
-            .map(|scale| split(&scale).1.to_owned())
-            .unwrap_or_default()
+        let mut in_scope = ancestors(path).flat_map(|group| tree.children(group));
+        match in_scope.find(|node| has_number(node) && is_scale(tree, node)) {
+            Some(scale) => split(&scale).1.to_owned(),
+            None => String::new(),
+        }
     };
-    Some(
-        (0..count)
-            .map(|axis| {
-                if axis == 0 {
-                    split(path).1.to_owned()
-                } else {
-                    name(axis)
-                }
-            })
-            .collect(),
-    )
+    Some((0..count).map(name).collect())
 }
 
-/// The paths of the coordinates and the bare dimensions among these arrays, and of what they name as such.
+/// The paths of the coordinates and bare dimensions among `arrays`, and of the arrays that their
+/// attributes `coordinates` and `bounds` name.
 pub(super) fn coordinates<'a>(
     tree: &dyn Tree,
     arrays: impl IntoIterator<Item = &'a str>,
 ) -> HashSet<String> {
-    let (mut found, mut groups) = (HashSet::new(), HashSet::new());
+    let mut found = HashSet::new();
+    let mut seen_groups = HashSet::new();
     for path in arrays {
         let (group, name) = split(path);
         let Some(axes) = axes(tree, path) else {
@@ -112,15 +121,12 @@ pub(super) fn coordinates<'a>(
         if axes == [name] || is_scale(tree, path) {
             found.insert(path.to_owned());
         }
-        // xarray lists on the group those that belong to no variable.
-        let loose = groups
-            .insert(group)
-            .then(|| tree.text(group, "coordinates"))
-            .flatten();
-        let lists = ["coordinates", "bounds"]
-            .into_iter()
-            .filter_map(|list| tree.text(path, list));
-        for list in lists.chain(loose) {
+        let mut lists = vec![tree.text(path, "coordinates"), tree.text(path, "bounds")];
+        // xarray lists on the group the coordinates that belong to no variable.
+        if seen_groups.insert(group) {
+            lists.push(tree.text(group, "coordinates"));
+        }
+        for list in lists.into_iter().flatten() {
             found.extend(list.split_whitespace().map(|name| child(group, name)));
         }
     }

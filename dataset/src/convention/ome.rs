@@ -1,4 +1,5 @@
-//! OME-Zarr: an image at several resolutions. Version 0.4 is Zarr v2, and 0.5 is v3 with its attributes under `ome`.
+//! The OME-Zarr convention: an image that is stored at several resolutions, called levels. Version
+//! 0.4 is Zarr v2, and 0.5 is Zarr v3 with its attributes under `ome`.
 
 use chunkbench_storage::store::{child, split};
 use serde_json::Value;
@@ -7,15 +8,16 @@ use super::tree::{Tree, ancestors};
 
 /// The descriptions of the images that a group holds. Most groups have none, and few have several.
 fn images(tree: &dyn Tree, group: &str) -> Vec<Value> {
-    match tree
+    let multiscales = tree
         .json(group, "multiscales")
-        .or_else(|| tree.json(group, "ome")?.get("multiscales").cloned())
-    {
+        .or_else(|| tree.json(group, "ome")?.get("multiscales").cloned());
+    match multiscales {
         Some(Value::Array(images)) => images,
         _ => Vec::new(),
     }
 }
 
+/// The paths of the levels that one image's description lists. `group` holds the image.
 fn levels_of(image: &Value, group: &str) -> Vec<String> {
     let levels = image["datasets"].as_array().into_iter().flatten();
     levels
@@ -40,6 +42,7 @@ fn image_of(tree: &dyn Tree, path: &str) -> Option<Value> {
     })
 }
 
+/// Whether an array is one resolution level of an image.
 pub(crate) fn is_level(tree: &dyn Tree, path: &str) -> bool {
     image_of(tree, path).is_some()
 }

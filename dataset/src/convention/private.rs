@@ -1,12 +1,12 @@
-//! Arrays that a library keeps for itself. It may depend on their chunk shapes, so they keep their layout unless the
-//! user names them.
+//! Recognises private arrays, which a library keeps for its own bookkeeping. The library may depend
+//! on their chunk shapes, so they keep their layout unless the user names them.
 
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_storage::store::{child, split};
 
 use super::tree::{Tree, ancestors};
 
-/// How the names of PyTables' hidden nodes start: those of indexes, and those of its undo log.
+/// The prefixes of the names of PyTables' hidden nodes: its indexes, and its undo log.
 const PYTABLES_PREFIXES: [&str; 2] = ["_i_", "_p_"];
 /// Groups in the root that belong to a library, each with that library's name.
 const PRIVATE_GROUPS: [(&str, &str); 2] = [
@@ -31,8 +31,8 @@ pub(super) fn private_to(tree: &dyn Tree, path: &str) -> Option<&'static str> {
     None
 }
 
-/// Whether a table has an index that finds rows by their chunks. In PyTables, all but a full index do: only that has
-/// the eight bytes of a row's own number.
+/// Whether a PyTables table has an index that finds rows by their chunks, so that new chunks would
+/// break it. Only a full index does not, since it stores each row's own number in eight bytes.
 pub(crate) fn has_index_by_chunks(dataset: &DatasetMeta, tree: &dyn Tree, path: &str) -> bool {
     let (group, name) = split(path);
     let indexes = child(group, &format!("_i_{name}"));

@@ -1,4 +1,5 @@
-//! Changing one array of a dataset between dense, CSR and CSC.
+//! Changes a dataset's metadata so that one array becomes dense, CSR or CSC. The values are
+//! converted elsewhere.
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::{
@@ -13,8 +14,8 @@ use super::arrays::{Logical, logical};
 use super::tree::Indexed;
 use crate::{Error, Result};
 
-/// Gives an array another encoding, and returns the paths of its new parts. `parts` describe
-/// those: the array itself, or `data`, `indices` and `indptr`.
+/// Gives an array another encoding, and returns the paths of its new stored arrays. `parts`
+/// describe those arrays: the dense array itself, or `data`, `indices` and `indptr`.
 ///
 /// The array keeps its place in its group, and the attributes that do not state its encoding.
 pub(crate) fn reencode(
@@ -32,7 +33,7 @@ pub(crate) fn reencode(
             .with_fix("`chunkbench inspect` lists them")
     })?;
     if encoding == old.layout.encoding {
-        // MATLAB's matrix of zeros has only the last part.
+        // Paired from the end, since MATLAB's matrix of zeros has only `indptr`.
         for (path, part) in old.parts.iter().rev().zip(parts.into_iter().rev()) {
             if let Some(node) = dataset.nodes.iter_mut().find(|node| node.path == *path) {
                 node.kind = NodeKind::Array(part.into());
@@ -41,18 +42,16 @@ pub(crate) fn reencode(
         return Ok(old.parts);
     }
     if let Some(why) = obstacle(dataset, &tree, node, &old, encoding) {
-        return Err(
-            Error::invalid(format!("{} cannot become {encoding}: {why}", shown(path))).with_fix(
-                format!(
-                    "keep it {}: leave out --encoding, or choose other arrays",
-                    old.layout.encoding
-                ),
-            ),
+        let cause = format!("{} cannot become {encoding}: {why}", shown(path));
+        let fix = format!(
+            "keep it {}: leave out --encoding, or choose other arrays",
+            old.layout.encoding
         );
+        return Err(Error::invalid(cause).with_fix(fix));
     }
     let mut new = anndata::nodes(path, &old.shape, encoding, parts);
-    if anndata::is_old(&tree, path) {
-        new[0].attributes = anndata::old_attributes(&old.shape, encoding, dataset.format);
+    if anndata::needs_h5sparse_attributes(&tree, path) {
+        new[0].attributes = anndata::h5sparse_attributes(&old.shape, encoding, dataset.format);
     }
     new[0]
         .attributes
@@ -80,14 +79,14 @@ pub(crate) fn reencode(
     Ok(paths)
 }
 
-/// A node's attributes but for those that state its encoding.
+/// A node's attributes, except those that state its encoding.
 fn own_attributes(node: &Node, encoding: Encoding) -> impl Iterator<Item = &Attribute> {
     node.attributes
         .iter()
         .filter(move |attribute| !anndata::markers(encoding).contains(&&*attribute.name))
 }
 
-/// What would break, or be lost.
+/// Why the array `old` cannot take the new encoding: what would break or be lost. `None` if it can.
 fn obstacle(
     dataset: &DatasetMeta,
     tree: &Indexed,
@@ -115,11 +114,13 @@ fn obstacle(
             attribute.name
         ));
     }
-    for member in tree
-        .members(&old.path)
-        .iter()
-        .filter(|_| encoding == Encoding::Dense)
-    {
+    // A dense array has no members, so the group's members go.
+    let removed = if encoding == Encoding::Dense {
+        tree.members(&old.path)
+    } else {
+        &[]
+    };
+    for member in removed {
         if !old.parts.contains(&member.path) {
             return Some(format!("{} would be lost", member.path));
         } else if let Some(attribute) = own_attributes(member, Encoding::Dense).next() {
@@ -139,7 +140,7 @@ fn obstacle(
     ))
 }
 
-/// Whether a node links or refers to what will hold other values, or none.
+/// Whether a node links or refers to stored arrays that re-encoding `array` would change or remove.
 fn uses_parts(tree: &Indexed, node: &Node, array: &Logical) -> bool {
     let is_part = |path: &String| *path != array.path && array.parts.contains(path);
     let refers = |attribute: &Attribute| match &attribute.value {
@@ -154,13 +155,15 @@ fn uses_parts(tree: &Indexed, node: &Node, array: &Logical) -> bool {
         }),
         _ => false,
     };
-    node.attributes.iter().any(refers)
-        || match &node.kind {
-            NodeKind::Link(Link::Hard(_) | Link::Soft(_)) => {
-                tree.follow(&node.path).is_some_and(|to| is_part(&to.path))
-            }
-            // Where they point is among its values, which are not at hand.
-            NodeKind::Array(other) => other.data_type == DataType::RegionReference,
-            _ => false,
+    if node.attributes.iter().any(refers) {
+        return true;
+    }
+    match &node.kind {
+        NodeKind::Link(Link::Hard(_) | Link::Soft(_)) => {
+            tree.follow(&node.path).is_some_and(|to| is_part(&to.path))
         }
+        // The targets of region references are among the array's values, which are not read here.
+        NodeKind::Array(other) => other.data_type == DataType::RegionReference,
+        _ => false,
+    }
 }

@@ -1,4 +1,4 @@
-//! Which of a dataset's arrays `--array` means, for `tune` and `apply`.
+//! Looks up the arrays that the flag `--array` stands for, in `tune` and `apply`.
 
 use std::collections::HashSet;
 
@@ -15,15 +15,16 @@ const MOST_LISTED: usize = 12;
 /// The arrays that `--array` stands for.
 #[derive(Default)]
 pub struct SelectedArrays<'a> {
-    /// Those that were named one by one, or by their image.
+    /// The arrays that were named one by one, and the levels of the images that were named.
     pub named: Vec<&'a Logical>,
-    /// Those that `all` stands for, or the default ones if nothing was named.
+    /// The arrays that `all` stands for, or the default arrays if nothing was named.
     pub implied: Vec<&'a Logical>,
     /// Whether `implied` are the dataset's main arrays, rather than all of its large ones.
     pub are_main: bool,
 }
 
-/// Looks up what `--array` gives among all of a dataset's `arrays`. With no names, it gives the default arrays.
+/// Looks up the `names` that `--array` gave among all of a dataset's `arrays`. With no names, it
+/// selects the default arrays.
 pub fn select_arrays<'a>(
     names: &[String],
     dataset: &DatasetMeta,

@@ -17,23 +17,30 @@ use crate::Result;
 pub struct StoredArray {
     /// The key of the HDF5 file, the zip file, or the Zarr root.
     pub key: String,
-    /// The array's path inside that: `X` for what we wrote, and empty for a Zarr root that is the array.
+    /// The array's path inside that: `X` for what we wrote, and empty for a Zarr root that is the
+    /// array.
     pub path: String,
     /// Whether `key` is a zip file that holds a Zarr store.
     pub zipped: bool,
-    /// Whether we wrote it. Then it has AnnData's attributes, and a missing chunk is an error.
+    /// Whether chunkbench wrote the array. Then it has AnnData's attributes, and a missing chunk is
+    /// an error.
     pub ours: bool,
-    /// Whether we gave it what xarray needs to open a Zarr store: names for its axes, and consolidated metadata.
+    /// Whether chunkbench added what xarray needs to open a Zarr store: axis names and consolidated
+    /// metadata.
     pub for_xarray: bool,
-    /// What the group of a sparse matrix holds.
+    /// The names of a sparse matrix's three arrays. A dense array has the default, which is not
+    /// used.
     pub parts: Parts,
+    /// The format, encoding, chunks and codec.
     pub layout: Layout,
+    /// The length of each axis.
     pub shape: Dims,
+    /// The type of the values.
     pub dtype: Dtype,
 }
 
 impl StoredArray {
-    /// An array that we write, as `X` in a dataset of its own.
+    /// Describes an array that chunkbench writes, as `X` in a dataset of its own.
     pub fn ours(key: String, layout: Layout, shape: Dims, dtype: Dtype) -> Self {
         Self {
             key,
@@ -48,7 +55,7 @@ impl StoredArray {
         }
     }
 
-    /// Opens it with as few requests as its format allows.
+    /// Opens the array with as few requests as its format allows.
     pub fn open(&self, location: &Location, engine: Engine) -> Result<Array> {
         let location = Location {
             zipped: self.zipped,
@@ -66,7 +73,7 @@ impl StoredArray {
         })
     }
 
-    /// The array, made of the dense arrays that `dense` opens by their paths.
+    /// Builds the array from its stored arrays, which the function `dense` opens by their paths.
     pub fn assemble(&self, dense: &dyn Fn(&str) -> Result<Dense>) -> Result<Array> {
         let Some(major) = self.layout.encoding.major() else {
             return Ok(Array::Dense(Box::new(dense(&self.path)?)));
@@ -82,15 +89,13 @@ impl StoredArray {
         } else {
             [dense(&data)?, dense(&indices)?, dense(&indptr)?]
         };
-        Ok(Array::Sparse(Box::new(Sparse::new(
-            self.shape.clone(),
-            major,
-            parts,
-        )?)))
+        let matrix = Sparse::new(self.shape.clone(), major, parts)?;
+        Ok(Array::Sparse(Box::new(matrix)))
     }
 }
 
-/// An array with no values, in place of a part that is left out. It is never read.
+/// An array with no values, in place of a part that MATLAB leaves out. It is never read. `beside`
+/// is another part of the same matrix.
 fn empty(name: String, dtype: Dtype, beside: &Dense) -> Dense {
     Dense {
         name,

@@ -1,4 +1,5 @@
-//! What the conventions ask of a dataset, so that each is written once for an opened file and for a [`DatasetMeta`].
+//! The [`Tree`] trait, through which the conventions look at a dataset's nodes. With it, each
+//! convention is written once for an opened file and for a [`DatasetMeta`] in memory.
 
 use std::collections::HashMap;
 
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 use super::attribute::to_json;
 
-/// A longer chain of links is taken to be a circle.
+/// A longer chain of links is taken to be a cycle.
 const MAX_LINKS: usize = 16;
 
 /// The groups that hold a path, from the nearest to the root.
@@ -18,8 +19,10 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| split(path).0)).skip(1)
 }
 
-/// Nodes by their paths. What cannot be read counts as absent, and opening it then names the damage.
+/// Looks up a dataset's nodes by their paths. A node that cannot be read counts as absent, and the
+/// damage is reported when that node is opened.
 pub trait Tree {
+    /// Whether there is a node of any kind at a path.
     fn has(&self, path: &str) -> bool;
 
     /// The shape of a dense array.
@@ -28,12 +31,13 @@ pub trait Tree {
     /// The paths of a group's members.
     fn children(&self, path: &str) -> Vec<String>;
 
-    /// An attribute that is text or numbers.
+    /// The value of a node's attribute, if JSON can hold it.
     fn json(&self, path: &str, name: &str) -> Option<Value>;
 
     /// The names that the format itself gives to an array's axes, or none.
     fn own_axes(&self, path: &str) -> Vec<String>;
 
+    /// The value of a node's attribute, if that is one text.
     fn text(&self, path: &str, name: &str) -> Option<String> {
         Some(self.json(path, name)?.as_str()?.to_owned())
     }
@@ -69,13 +73,16 @@ impl Tree for Box<dyn Container> {
     }
 }
 
-/// A dataset whose nodes can be looked up quickly.
+/// An index of a dataset's nodes in memory, for quick lookup by path.
+// RENAME: NodeIndex
 pub struct Indexed<'a> {
     nodes: HashMap<&'a str, &'a Node>,
+    /// The members of each group, by the group's path.
     members: HashMap<&'a str, Vec<&'a Node>>,
 }
 
 impl<'a> Indexed<'a> {
+    /// Indexes all nodes of a dataset.
     pub fn new(dataset: &'a DatasetMeta) -> Self {
         let mut members = HashMap::<_, Vec<_>>::new();
         for node in dataset.nodes.iter().filter(|node| !node.path.is_empty()) {
@@ -91,10 +98,12 @@ impl<'a> Indexed<'a> {
         }
     }
 
+    /// The node at a path. Links are not followed.
     pub fn node(&self, path: &str) -> Option<&'a Node> {
         self.nodes.get(path).copied()
     }
 
+    /// The members of a group, in the order of the dataset.
     pub fn members(&self, path: &str) -> &[&'a Node] {
         self.members.get(path).map_or(&[], Vec::as_slice)
     }
@@ -134,15 +143,15 @@ impl Tree for Indexed<'_> {
 
     fn json(&self, path: &str, name: &str) -> Option<Value> {
         let value = self.node(path)?.attribute(name)?;
-        match (to_json(value).ok()?, value) {
-            // R writes a single string as a list of one.
-            (Value::Array(mut one), AttributeValue::Typed { .. })
-                if matches!(one[..], [Value::String(_)]) =>
-            {
-                one.pop()
-            }
-            (json, _) => Some(json),
+        let mut json = to_json(value).ok()?;
+        // R writes a single string as a list of one.
+        if let AttributeValue::Typed { .. } = value
+            && let Value::Array(items) = &mut json
+            && matches!(items[..], [Value::String(_)])
+        {
+            return items.pop();
         }
+        Some(json)
     }
 
     fn own_axes(&self, path: &str) -> Vec<String> {

@@ -1,4 +1,6 @@
-//! Which arrays hold the bounds of times. They have the units of those times, whether they say so or not.
+//! Finds the arrays that may hold the bounds of times: the start and the end of each time step.
+//! Bounds have the units of their times, whether they say so or not, so joining must convert both
+//! together.
 
 use std::collections::HashMap;
 
@@ -8,12 +10,13 @@ use chunkbench_storage::store::{child, split};
 use crate::convention::{Indexed, Tree, ancestors, netcdf};
 use crate::times::split_units;
 
-/// The attributes by which a coordinate names its bounds: the two of the CF conventions, and Ferret's.
+/// The attributes by which a coordinate names its bounds: the two of the CF conventions, and
+/// Ferret's.
 const LINKS: [&str; 3] = ["bounds", "climatology", "edges"];
 /// With the name of a coordinate, one of these makes the name of its bounds, as in `time_bnds`.
 const NAME_PARTS: [&str; 5] = ["bnds", "bnd", "bounds", "bound", "edges"];
 
-/// How bounds were found.
+/// The reason to take an array for bounds, from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Evidence {
     /// An attribute of the times names them.
@@ -24,14 +27,16 @@ pub(super) enum Evidence {
     Shape,
 }
 
+/// An array that may hold bounds.
 #[derive(Clone, Debug)]
 pub(super) struct Bounds {
-    /// The path of the times.
+    /// The path of the times that the bounds belong to.
     pub(super) owner: String,
     pub(super) evidence: Evidence,
 }
 
-/// All that are or may be bounds along an axis, by their paths.
+/// Finds every array that holds or may hold bounds along an axis. The keys are the paths of those
+/// arrays.
 pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap<String, Bounds> {
     let mut found = HashMap::new();
     let mut times = Vec::new();
@@ -55,19 +60,21 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
         }
     }
     for (path, array) in dataset.arrays() {
-        let is_pair = array.shape.len() == 2
-            && array.data_type.number().is_some()
-            && has_axis(tree, path, axis)
-            && {
-                let axes = netcdf::axes(tree, path).unwrap_or_default();
-                axes.iter()
-                    .zip(&array.shape)
-                    .any(|(name, &length)| name != axis && length == 2)
-            };
+        if array.shape.len() != 2
+            || array.data_type.number().is_none()
+            || !has_axis(tree, path, axis)
+        {
+            continue;
+        }
+        let axes = netcdf::axes(tree, path).unwrap_or_default();
+        let is_pair = axes
+            .iter()
+            .zip(&array.shape)
+            .any(|(name, &length)| name != axis && length == 2);
         if !is_pair || found.contains_key(path) {
             continue;
         }
-        // The nearest group comes first.
+        // The times in this array's group and in the groups above it, the nearest first.
         let in_reach = || {
             ancestors(path)
                 .flat_map(|group| times.iter().filter(move |owner| split(owner).0 == group))
@@ -89,11 +96,9 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
         } else if let Some(&owner) =
             in_reach().find(|owner| split(owner).1 == axis && lacks_units(tree, path, owner))
         {
-            let has_bounds_in_name = NAME_PARTS
-                .iter()
-                .any(|part| split(path).1.to_lowercase().ends_with(part));
+            let name = split(path).1.to_lowercase();
             let is_climatology =
-                has_bounds_in_name && split(path).1.to_lowercase().starts_with("clim");
+                name.starts_with("clim") && NAME_PARTS.iter().any(|part| name.ends_with(part));
             let evidence = if is_climatology {
                 Evidence::Name
             } else {
@@ -127,15 +132,19 @@ fn lacks_units(tree: &Indexed, path: &str, owner: &str) -> bool {
         || split_units(&owners).is_some_and(|(step, _)| step.eq_ignore_ascii_case(own.trim()))
 }
 
+/// Whether an array's units have the form `STEP since DATE`.
 pub(super) fn has_dates(tree: &Indexed, path: &str) -> bool {
     tree.text(path, "units")
         .is_some_and(|units| split_units(&units).is_some())
 }
 
+/// Whether an array has an axis of this name.
 fn has_axis(tree: &Indexed, path: &str, axis: &str) -> bool {
     netcdf::axes(tree, path).is_some_and(|axes| axes.iter().any(|name| name == axis))
 }
 
+/// Whether the array at `path` is named like the bounds of `owner`, as `time_bnds` or `bounds_time`
+/// are.
 fn is_named_after(path: &str, owner: &str) -> bool {
     let name = split(path).1.to_lowercase();
     let owner = split(owner).1.to_lowercase();
@@ -145,7 +154,8 @@ fn is_named_after(path: &str, owner: &str) -> bool {
     rest.is_some_and(|rest| NAME_PARTS.contains(&rest.trim_matches(['_', '-'])))
 }
 
-/// The array that a name in an attribute of `holder` stands for, by the rules of the CF conventions.
+/// The path of the array that a name in an attribute of `holder` stands for. As in the CF
+/// conventions, a plain name is looked up in each group from the nearest to the root.
 fn resolve(tree: &Indexed, holder: &str, name: &str) -> Option<String> {
     if !name.contains('/') {
         return ancestors(holder)

@@ -1,4 +1,5 @@
-//! Which of the arrays that may be bounds are converted with their times. Where no attribute says so, their values must.
+//! Decides which of the arrays that may be bounds of times are converted together with those times.
+//! Where no attribute names an array as bounds, its values must enclose the times.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -9,22 +10,25 @@ use chunkbench_model::grid::whole;
 use chunkbench_storage::store::split;
 
 use super::bounds::{self, Bounds, Evidence};
-use super::files::Files;
-use super::survey::{Survey, blocks};
+use super::files::MemberFiles;
+use super::survey::{FileSurvey, blocks};
 use crate::convention::Indexed;
-use crate::times::{Missing, Number};
+use crate::times::{MissingValues, Number};
 use crate::{Error, Result};
 
-/// `dataset` and `tree` are those of one of the files.
+/// The inputs of that decision.
 pub(super) struct BoundsCheck<'a> {
+    /// The metadata of the first file.
     pub(super) dataset: &'a DatasetMeta,
+    /// The index of `dataset`.
     pub(super) tree: &'a Indexed<'a>,
-    pub(super) surveys: &'a [Survey],
-    pub(super) files: &'a Files,
+    /// The survey of each file, in the order of `files`.
+    pub(super) surveys: &'a [FileSurvey],
+    pub(super) files: &'a MemberFiles,
 }
 
 impl BoundsCheck<'_> {
-    /// For each joined array of bounds, the path of its times.
+    /// Maps the path of each joined array of bounds to the path of its times.
     pub(super) fn owners(&self, axis: &str) -> Result<HashMap<String, String>> {
         let is_joined = |path: &str| self.surveys[0].parts.contains_key(path);
         let mut candidates = Vec::from_iter(bounds::find(self.tree, self.dataset, axis));
@@ -41,7 +45,8 @@ impl BoundsCheck<'_> {
         Ok(owners)
     }
 
-    /// It fails if the times need converting, and the array's name and its values tell different things.
+    /// Whether the array at `path` is to be converted as bounds. Fails if the times need
+    /// converting, and the array's name and its values disagree on that.
     fn are_bounds(&self, path: &str, bounds: &Bounds) -> Result<bool> {
         if bounds.evidence == Evidence::Attribute || bounds::has_dates(self.tree, path) {
             return Ok(true);
@@ -54,21 +59,26 @@ impl BoundsCheck<'_> {
         {
             return Ok(false);
         }
-        let doubt = match (bounds.evidence, self.encloses(path, owner)?) {
-            (Evidence::Name, true) => return Ok(true),
-            (Evidence::Name, false) => "is named like its bounds, but does not enclose its values",
-            (_, true) => "encloses its values as its bounds would, but no attribute names it so",
-            (_, false) => return Ok(false),
+        let is_named_so = bounds.evidence == Evidence::Name;
+        let encloses = self.encloses(path, owner)?;
+        if is_named_so == encloses {
+            return Ok(encloses);
+        }
+        let doubt = if is_named_so {
+            "is named like its bounds, but does not enclose its values"
+        } else {
+            "encloses its values as its bounds would, but no attribute names it so"
         };
         let cause = format!("{owner} has other units in each file, and {path} {doubt}");
         let name = split(path).1;
         Err(Error::invalid(cause).with_fix(format!(
-            "in copies of the files, give {owner} the attribute bounds = \"{name}\"; or if it holds no bounds, give \
-             {path} units, and a name that is not that of bounds"
+            "in copies of the files, give {owner} the attribute bounds = \"{name}\"; or if it \
+             holds no bounds, give {path} units, and a name that is not that of bounds"
         )))
     }
 
-    /// Whether each of the times lies between its two numbers of another array, in every file.
+    /// Whether, in every file, each of the `times` lies between its two numbers in the array at
+    /// `path`.
     fn encloses(&self, path: &str, times: &str) -> Result<bool> {
         for (file, survey) in self.surveys.iter().enumerate() {
             let part = &survey.parts[path];
@@ -93,7 +103,7 @@ impl BoundsCheck<'_> {
         Ok(true)
     }
 
-    /// A box of one file's array, with NaN for what is missing.
+    /// Reads a box of one file's array as floats, with NaN for missing values.
     fn floats(&self, file: usize, path: &str, region: &[Range<u64>]) -> Result<Vec<f64>> {
         let node = self.tree.node(path).expect("a joined array is a node");
         let dtype = node.array().and_then(|array| array.data_type.number());
@@ -103,7 +113,7 @@ impl BoundsCheck<'_> {
                 "{path} has units of time, and holds no numbers"
             )));
         };
-        let missing = Missing::of(node, dtype, self.dataset.format);
+        let missing = MissingValues::of(node, dtype, self.dataset.format);
         let float = |value: &[u8]| {
             if missing.contains(Number::read(dtype, value)) {
                 f64::NAN

@@ -1,4 +1,5 @@
-//! The files that are joined, of which only a few are open at a time.
+//! Reads from the files that are joined, and keeps only the most recently used ones open. A file is
+//! known by its index among the files as they were given.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -15,22 +16,27 @@ use crate::Result;
 use crate::convention::DatasetFile;
 use crate::source::{DenseSource, stored_dense};
 
-/// Each open file holds its metadata in memory, and may hold a descriptor.
+/// The most files that stay open. Each holds its metadata in memory, and may hold a file
+/// descriptor.
 const MOST_OPEN: usize = 32;
 
-struct Open {
+/// A file in the cache.
+struct OpenFile {
     input: DatasetFile,
+    /// The arrays of numbers that were opened so far, by their paths.
     numbers: Mutex<HashMap<String, Arc<dyn DenseSource>>>,
 }
 
-pub(super) struct Files {
+/// All files that are joined, with a cache of the open ones.
+pub(super) struct MemberFiles {
+    /// Where each file lies.
     pub(super) members: Vec<Location>,
     pub(super) workspace: Workspace,
-    /// By their places among the members. The one that was used last comes last.
-    open: Mutex<VecDeque<(usize, Arc<Open>)>>,
+    /// The open files with their indices. The most recently used comes last.
+    open: Mutex<VecDeque<(usize, Arc<OpenFile>)>>,
 }
 
-impl Files {
+impl MemberFiles {
     pub(super) fn new(members: Vec<Location>, workspace: &Workspace) -> Self {
         Self {
             members,
@@ -39,6 +45,7 @@ impl Files {
         }
     }
 
+    /// A file's name, for messages.
     pub(super) fn name(&self, file: usize) -> &str {
         &self.members[file].key
     }
@@ -46,21 +53,22 @@ impl Files {
     /// How many files to work on at once.
     pub(super) fn threads(&self) -> usize {
         let fetcher = self.workspace.fetcher(&*self.members[0].store);
-        if fetcher.ahead {
+        let wanted = if fetcher.ahead {
             fetcher.in_flight
         } else {
             fetcher.pool.current_num_threads()
-        }
-        .min(MOST_OPEN / 2)
+        };
+        wanted.min(MOST_OPEN / 2)
     }
 
-    /// Opens a file anew.
+    /// Opens a file anew, without the cache.
     pub(super) fn input(&self, file: usize) -> Result<DatasetFile> {
         self.workspace.stop.check()?;
         DatasetFile::open(self.members[file].store.clone(), self.name(file), "")
     }
 
-    fn get(&self, file: usize) -> Result<Arc<Open>> {
+    /// Gives a file from the cache, or opens it. That may close the least recently used one.
+    fn get(&self, file: usize) -> Result<Arc<OpenFile>> {
         let known = self
             .open
             .lock()
@@ -72,7 +80,7 @@ impl Files {
         } else {
             let mut input = self.input(file)?;
             input.container.limit_memory(&self.workspace)?;
-            Arc::new(Open {
+            Arc::new(OpenFile {
                 input,
                 numbers: Mutex::default(),
             })
@@ -80,24 +88,36 @@ impl Files {
         let mut open = self.open.lock();
         open.retain(|(place, _)| *place != file);
         open.push_back((file, opened.clone()));
-        let closed = (open.len() > MOST_OPEN).then(|| open.pop_front());
-        // Closing a file may have to wait for libhdf5.
-        drop((open, closed));
+        let evicted = if open.len() > MOST_OPEN {
+            open.pop_front()
+        } else {
+            None
+        };
+        // Closing a file may have to wait for libhdf5, so the lock is released first.
+        drop(open);
+        drop(evicted);
         Ok(opened)
     }
 
-    /// Works with one array of a file, and names both in an error.
-    fn with<T>(&self, file: usize, path: &str, work: impl FnOnce(&Open) -> Result<T>) -> Result<T> {
+    /// Runs `work` on an open file. An error gets the file's name and the array's `path`.
+    fn with<T>(
+        &self,
+        file: usize,
+        path: &str,
+        work: impl FnOnce(&OpenFile) -> Result<T>,
+    ) -> Result<T> {
         let done = self
             .get(file)
             .and_then(|open| work(&open).map_err(|error| error.within(shown(path))));
         done.map_err(|error| error.within(self.name(file)))
     }
 
+    /// Reads a box of one file's array of any type.
     pub(super) fn values(&self, file: usize, path: &str, region: &[Range<u64>]) -> Result<Values> {
         self.with(file, path, |open| open.input.container.values(path, region))
     }
 
+    /// Calls `visit` with boxes that cover the written values of one file's array.
     pub(super) fn each_written(
         &self,
         file: usize,
@@ -122,11 +142,13 @@ impl Files {
         })
     }
 
+    /// The smallest box of one file's array that can be read without decoding more.
     pub(super) fn grain(&self, file: usize, path: &str) -> Result<Dims> {
         self.with(file, path, |open| Ok(self.source(open, path)?.grain()))
     }
 
-    fn source(&self, open: &Open, path: &str) -> Result<Arc<dyn DenseSource>> {
+    /// Opens an array of numbers, or gives it from the file's cache.
+    fn source(&self, open: &OpenFile, path: &str) -> Result<Arc<dyn DenseSource>> {
         let mut numbers = open.numbers.lock();
         if !numbers.contains_key(path) {
             let array = Box::new(open.input.container.dense(path)?);

@@ -1,4 +1,5 @@
-//! One array whose parts lie in the files.
+//! Reads one array that is joined from several files. A box of it is cut into one piece for each
+//! file that it touches.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,84 +13,94 @@ use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::parallel;
 use parking_lot::Mutex;
 
-use super::files::Files;
+use super::files::MemberFiles;
 use super::rebase::Rebase;
 use crate::source::DenseSource;
 use crate::{Error, Result};
 
+/// An array that has the joined axis.
 pub(super) struct JoinedArray {
     pub(super) path: String,
+    /// The metadata of the whole array, with the full length along the joined axis.
     pub(super) array: ArrayMeta,
+    /// The index of the joined axis among the array's axes.
     pub(super) axis: usize,
-    /// Each file that has some of it, in order, and where that lies along the axis.
+    /// The index of each file that holds values, with its range along the joined axis, in order.
     pub(super) spans: Vec<(usize, Range<u64>)>,
     /// The longest chunks of any file along each axis.
     pub(super) chunks: Option<Dims>,
+    /// How the values are converted, if they are times whose units differ between the files.
     pub(super) rebase: Option<Rebase>,
-    pub(super) files: Arc<Files>,
+    pub(super) files: Arc<MemberFiles>,
 }
 
 /// The part of a box that lies in one file.
-struct Piece {
+struct FilePiece {
     file: usize,
-    /// In the file's own coordinates.
+    /// The piece in the file's own coordinates.
     region: Region,
-    /// The steps of the box along the joined axis that come before it.
+    /// How far along the joined axis the piece starts, from the start of the box.
     skipped: u64,
 }
 
 impl JoinedArray {
-    fn pieces(&self, region: &[Range<u64>]) -> Vec<Piece> {
+    /// Cuts a box at the borders between the files.
+    fn pieces(&self, region: &[Range<u64>]) -> Vec<FilePiece> {
         let wanted = &region[self.axis];
-        let spans = &self.spans[self
+        let first = self
             .spans
-            .partition_point(|(_, span)| span.end <= wanted.start)..];
-        let piece = |(file, span): &(usize, Range<u64>)| {
-            let (start, mut region) = (wanted.start.max(span.start), Region::from(region));
-            region[self.axis] = start - span.start..wanted.end.min(span.end) - span.start;
-            Piece {
+            .partition_point(|(_, span)| span.end <= wanted.start);
+        let mut pieces = Vec::new();
+        for (file, span) in &self.spans[first..] {
+            if span.start >= wanted.end {
+                break;
+            }
+            let start = wanted.start.max(span.start);
+            let end = wanted.end.min(span.end);
+            let mut region = Region::from(region);
+            region[self.axis] = start - span.start..end - span.start;
+            pieces.push(FilePiece {
                 file: *file,
                 region,
                 skipped: start - wanted.start,
-            }
-        };
-        spans
-            .iter()
-            .take_while(|(_, span)| span.start < wanted.end)
-            .map(piece)
-            .collect()
+            });
+        }
+        pieces
     }
 
-    /// Copies a piece's values to their places among those of the box. A value may take several items.
-    fn place<T: Clone>(&self, piece: &Piece, part: &[T], region: &[Range<u64>], all: &mut [T]) {
+    /// Copies `part`, the values of a piece, to their places in `all`, the values of the box
+    /// `region`. A value may take several items, such as bytes.
+    fn place<T: Clone>(&self, piece: &FilePiece, part: &[T], region: &[Range<u64>], all: &mut [T]) {
         let lengths = extent(region);
         let rows = volume(&lengths[..self.axis]) as usize;
-        let (row, own_row) = (all.len() / rows, part.len() / rows);
+        let row = all.len() / rows;
+        let own_row = part.len() / rows;
         let start = piece.skipped as usize * (row / lengths[self.axis] as usize);
         for (to, from) in all.chunks_exact_mut(row).zip(part.chunks_exact(own_row)) {
             to[start..start + own_row].clone_from_slice(from);
         }
     }
 
-    fn values_of(&self, piece: &Piece) -> Result<Values> {
-        match (
-            self.files.values(piece.file, &self.path, &piece.region)?,
-            &self.rebase,
-        ) {
-            (Values::Packed(bytes), Some(rebase)) => rebase
-                .convert(piece.file, &bytes)
-                .map(Values::Packed)
-                .ok_or_else(|| {
-                    Error::invalid(format!(
-                        "{} changed while it was being read",
-                        self.files.name(piece.file)
-                    ))
-                    .with_fix("run the command again once nothing writes to it")
-                }),
-            (values, _) => Ok(values),
-        }
+    /// Reads a piece, and converts its times if they need it.
+    fn values_of(&self, piece: &FilePiece) -> Result<Values> {
+        let values = self.files.values(piece.file, &self.path, &piece.region)?;
+        let (Values::Packed(bytes), Some(rebase)) = (&values, &self.rebase) else {
+            return Ok(values);
+        };
+        // Planning found that all values can be converted.
+        let Some(converted) = rebase.convert(piece.file, bytes) else {
+            let cause = format!(
+                "{} changed while it was being read",
+                self.files.name(piece.file)
+            );
+            return Err(
+                Error::invalid(cause).with_fix("run the command again once nothing writes to it")
+            );
+        };
+        Ok(Values::Packed(converted))
     }
 
+    /// Reads a box of values of any type, from several files at once.
     pub(super) fn values(&self, region: &[Range<u64>]) -> Result<Values> {
         let count = volume(&extent(region)) as usize;
         let all = Mutex::new(match self.array.data_type.packed_size() {
@@ -104,7 +115,7 @@ impl JoinedArray {
         parallel::each(self.files.threads(), pieces, |piece| {
             match (self.values_of(&piece)?, &mut *all.lock()) {
                 (Values::Packed(part), Values::Packed(all)) => {
-                    self.place(&piece, &part, region, all)
+                    self.place(&piece, &part, region, all);
                 }
                 (Values::Each(part), Values::Each(all)) => self.place(&piece, &part, region, all),
                 _ => unreachable!("all files have the same type"),
@@ -114,6 +125,7 @@ impl JoinedArray {
         Ok(all.into_inner())
     }
 
+    /// Calls `visit` with boxes that cover all written values.
     pub(super) fn each_written(&self, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         // Converting changes a fill value that does not mean "missing".
         if self.rebase.is_some() {
@@ -135,18 +147,17 @@ impl JoinedArray {
         Ok(())
     }
 
+    /// Opens the array for the fast read path, if it holds numbers.
     pub(super) fn numbers(self: &Arc<Self>) -> Result<Arc<dyn DenseSource>> {
-        let dtype = self
-            .array
-            .data_type
-            .number()
-            .filter(|_| !self.spans.is_empty());
-        let dtype =
-            dtype.ok_or_else(|| Error::invalid(format!("{} holds no numbers", self.path)))?;
-        let grain = self
-            .chunks
-            .clone()
-            .map_or_else(|| self.files.grain(self.spans[0].0, &self.path), Ok)?;
+        let (Some(dtype), Some((first_file, _))) =
+            (self.array.data_type.number(), self.spans.first())
+        else {
+            return Err(Error::invalid(format!("{} holds no numbers", self.path)));
+        };
+        let grain = match &self.chunks {
+            Some(chunks) => chunks.clone(),
+            None => self.files.grain(*first_file, &self.path)?,
+        };
         Ok(Arc::new(JoinedNumbers {
             joined: self.clone(),
             dtype,
@@ -155,9 +166,11 @@ impl JoinedArray {
     }
 }
 
+/// A joined array of numbers, as a [`DenseSource`].
 struct JoinedNumbers {
     joined: Arc<JoinedArray>,
     dtype: Dtype,
+    /// The smallest box that can be read without decoding more.
     grain: Dims,
 }
 
@@ -194,8 +207,8 @@ impl DenseSource for JoinedNumbers {
         }
         let out = Mutex::new(out);
         parallel::each(files.threads(), pieces, |piece| {
-            let mut part =
-                Buffer::with_len(self.dtype.bytes(volume(&extent(&piece.region))) as usize);
+            let bytes = self.dtype.bytes(volume(&extent(&piece.region)));
+            let mut part = Buffer::with_len(bytes as usize);
             files.read(piece.file, path, &piece.region, &mut part)?;
             self.joined.place(&piece, &part, region, &mut out.lock());
             Ok(())

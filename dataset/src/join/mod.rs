@@ -1,4 +1,9 @@
-//! Several files as one dataset, joined along a named axis. `docs/apply.md` lists the rules for users.
+//! Several files as one dataset, joined along a named axis. `docs/apply.md` lists the rules for
+//! users.
+//!
+//! Joining has three steps: `reference` checks each file against the first, `order` sorts the files
+//! by their coordinate, and `rebase` plans one set of units for their times. Values are read only
+//! on demand.
 
 mod attributes;
 mod bounds;
@@ -7,6 +12,7 @@ mod files;
 mod joined;
 mod order;
 mod rebase;
+mod reference;
 mod survey;
 
 use std::collections::{BTreeSet, HashMap};
@@ -29,36 +35,43 @@ use crate::contents::{Contents, StoredContents};
 use crate::convention::{DatasetFile, Indexed};
 use crate::source::{DenseSource, SparseSource};
 use crate::{Error, ErrorKind, Result};
-use files::Files;
+use files::MemberFiles;
 use joined::JoinedArray;
-use rebase::Planner;
-use survey::{Model, Survey, is_coordinate};
+use rebase::RebasePlanner;
+use reference::ReferenceFile;
+use survey::{FileSurvey, is_coordinate};
 
 /// The most attributes that a note lists.
 const MOST_NAMED: usize = 12;
 
-/// Several files as one dataset. What does not have the joined axis comes from the first file along it.
+/// Several files as one dataset. Whatever lacks the joined axis comes from the first file along
+/// that axis.
+// RENAME: JoinedFiles
 pub(crate) struct Joined {
+    /// The first file along the joined axis.
     first: StoredContents,
     /// The place of that first file among the files as they were given.
     pub(crate) first_index: usize,
     dataset: DatasetMeta,
     /// The arrays that have the axis, by their paths.
     arrays: HashMap<String, Arc<JoinedArray>>,
+    /// What the user should know, such as the attributes that were left out.
     notes: Vec<String>,
+    /// The other files that hold some of the values, such as the sources of virtual datasets.
     source_files: Vec<PathBuf>,
-    files: Arc<Files>,
-    /// What each of `arrays` takes up in all files together, once that was asked for.
+    files: Arc<MemberFiles>,
+    /// The stored size of each of `arrays` in all files together, measured on first use.
     sizes: OnceLock<Result<HashMap<String, StoredSize>>>,
 }
 
 impl Joined {
-    /// Joins files along an axis, in the order of its coordinate. [`Contents::notes`] says what that leaves out.
+    /// Joins files along an axis, in the order of its coordinate. [`Contents::notes`] says what
+    /// that leaves out.
     pub(crate) fn new(files: Vec<Location>, axis: &str, workspace: &Workspace) -> Result<Self> {
-        let files = Arc::new(Files::new(files, workspace));
-        let (model, surveys) = survey_all(&files, axis)?;
-        let tree = Indexed::new(&model);
-        let mut coordinates: Vec<&str> = model.arrays().map(|(path, _)| path).collect();
+        let files = Arc::new(MemberFiles::new(files, workspace));
+        let (reference, surveys) = survey_all(&files, axis)?;
+        let tree = Indexed::new(&reference);
+        let mut coordinates: Vec<&str> = reference.arrays().map(|(path, _)| path).collect();
         coordinates.retain(|path| is_coordinate(&tree, path, axis));
         coordinates.sort_by_key(|path| path.matches('/').count());
         let order = order::order(&coordinates, &tree, &surveys, &files)?;
@@ -67,7 +80,7 @@ impl Joined {
             .input(order[0])
             .and_then(|input| StoredContents::open(input, workspace));
         let first = first.map_err(|error| error.within(files.name(order[0])))?;
-        let planner = Planner {
+        let planner = RebasePlanner {
             dataset: first.meta(),
             axis,
             first: order[0],
@@ -75,26 +88,31 @@ impl Joined {
             files: &files,
         };
         let mut rebases = planner.plan()?;
-        let (mut dataset, mut arrays) = (first.meta().clone(), HashMap::new());
-        let mut notes = left_out(&dataset, &surveys, files.name(order[0]));
+        let mut dataset = first.meta().clone();
+        let mut arrays = HashMap::new();
+        let mut notes = notes_on_left_out(&dataset, &surveys, files.name(order[0]));
         for node in &mut dataset.nodes {
-            let Some(&survey::Part { axis, .. }) = surveys[0].parts.get(&node.path) else {
+            let Some(&survey::FilePart { axis, .. }) = surveys[0].parts.get(&node.path) else {
                 continue;
             };
-            let (path, rebase) = (node.path.clone(), rebases.remove(&node.path));
-            notes.extend(
-                rebase
-                    .as_ref()
-                    .and_then(|rebase| rebase.describe(node, order[0])),
-            );
+            let path = node.path.clone();
+            let rebase = rebases.remove(&path);
+            if let Some(rebase) = &rebase
+                && let Some(note) = rebase.update_metadata(node, order[0])
+            {
+                notes.push(note);
+            }
             let NodeKind::Array(array) = &mut node.kind else {
                 continue;
             };
-            let (mut spans, mut end) = (Vec::new(), 0_u64);
+            let mut spans = Vec::new();
+            let mut end = 0_u64;
             for &file in &order {
                 let start = end;
                 end = end.saturating_add(surveys[file].parts[&path].length);
-                spans.extend((start < end).then_some((file, start..end)));
+                if start < end {
+                    spans.push((file, start..end));
+                }
             }
             lengthen(array, axis, end);
             let chunks = surveys
@@ -106,19 +124,16 @@ impl Joined {
                     .map(|(a, b)| a.max(b))
                     .collect::<Dims>()
             });
-            let (array, files) = ((**array).clone(), files.clone());
-            arrays.insert(
-                path.clone(),
-                Arc::new(JoinedArray {
-                    path,
-                    array,
-                    axis,
-                    spans,
-                    chunks,
-                    rebase,
-                    files,
-                }),
-            );
+            let joined = JoinedArray {
+                path: path.clone(),
+                array: (**array).clone(),
+                axis,
+                spans,
+                chunks,
+                rebase,
+                files: files.clone(),
+            };
+            arrays.insert(path, Arc::new(joined));
         }
         let source_files = surveys
             .into_iter()
@@ -141,7 +156,7 @@ impl Joined {
         self.arrays.get(path).map(|joined| &joined.array)
     }
 
-    /// What an array that has the joined axis takes up in all files together.
+    /// The stored size, in all files together, of an array that has the joined axis.
     pub(crate) fn array_size(&self, path: &str) -> Result<StoredSize> {
         // Opening the files is what takes time, so the first call measures every array.
         let sizes = self.sizes.get_or_init(|| {
@@ -160,8 +175,8 @@ impl Joined {
     }
 }
 
-/// The dataset of the file with the first name, and a survey of each file.
-fn survey_all(files: &Files, axis: &str) -> Result<(DatasetMeta, Vec<Survey>)> {
+/// Surveys every file. Also returns the metadata of the reference file, which is the first by name.
+fn survey_all(files: &MemberFiles, axis: &str) -> Result<(DatasetMeta, Vec<FileSurvey>)> {
     let open = |file: usize| -> Result<DatasetFile> {
         files.input(file).map_err(|error| match error.kind() {
             ErrorKind::Invalid => {
@@ -176,14 +191,14 @@ fn survey_all(files: &Files, axis: &str) -> Result<(DatasetMeta, Vec<Survey>)> {
             _ => error,
         })
     };
-    let model =
-        open(0).and_then(|input| Model::new(files.name(0), &input, axis, &files.workspace.stop));
-    let model = model.map_err(|error| error.within(files.name(0)))?;
+    let reference = open(0)
+        .and_then(|input| ReferenceFile::new(files.name(0), &input, axis, &files.workspace.stop));
+    let reference = reference.map_err(|error| error.within(files.name(0)))?;
     let surveys = Mutex::new(Vec::new());
-    // The error that counts is that of the first name, which need not be the first to fail.
+    // The error that is reported is that of the first file by name, which need not fail first.
     let _ = parallel::each(files.threads(), 0..files.members.len(), |file| {
         let survey = open(file)
-            .and_then(|input| model.survey(&input))
+            .and_then(|input| reference.survey(&input))
             .map_err(|error| error.within(files.name(file)));
         let outcome = survey.as_ref().map(drop).map_err(Error::clone);
         surveys.lock().push((file, survey));
@@ -191,15 +206,11 @@ fn survey_all(files: &Files, axis: &str) -> Result<(DatasetMeta, Vec<Survey>)> {
     });
     let mut surveys = surveys.into_inner();
     surveys.sort_by_key(|(file, _)| *file);
-    Ok((
-        model.dataset,
-        surveys
-            .into_iter()
-            .map(|(_, survey)| survey)
-            .collect::<Result<_>>()?,
-    ))
+    let surveys: Result<_> = surveys.into_iter().map(|(_, survey)| survey).collect();
+    Ok((reference.dataset, surveys?))
 }
 
+/// Sets an array's length along an axis, and raises its maximum shape to match.
 fn lengthen(array: &mut ArrayMeta, axis: usize, length: u64) {
     array.shape[axis] = length;
     if let Some(most) = &mut array.max_shape {
@@ -210,8 +221,8 @@ fn lengthen(array: &mut ArrayMeta, axis: usize, length: u64) {
         .take_if(|most| *most == array.shape && length > 0);
 }
 
-/// A note on what only the later files have.
-fn left_out(first: &DatasetMeta, surveys: &[Survey], name: &str) -> Vec<String> {
+/// Notes on the metadata of the later files that the join leaves out. `name` is the first file's.
+fn notes_on_left_out(first: &DatasetMeta, surveys: &[FileSurvey], name: &str) -> Vec<String> {
     let attributes: BTreeSet<&String> = surveys
         .iter()
         .flat_map(|survey| &survey.other_attributes)
@@ -221,27 +232,25 @@ fn left_out(first: &DatasetMeta, surveys: &[Survey], name: &str) -> Vec<String> 
         .take(MOST_NAMED)
         .map(|&name| name.clone())
         .collect();
-    names.extend(
-        attributes
-            .len()
-            .checked_sub(MOST_NAMED + 1)
-            .map(|more| format!("and {} more", more + 1)),
-    );
-    let differing = format!(
-        "these attributes differ between the files, and are those of {name}: {}",
-        names.join(", ")
-    );
-    let has_extras = surveys.len() > 1 && surveys.iter().any(|survey| survey.has_extras);
-    let extras = if first.format.features().one_file {
-        format!("the user block is that of {name}")
-    } else {
-        format!("the files in the stores that are no part of Zarr are those of {name}")
-    };
-    (!attributes.is_empty())
-        .then_some(differing)
-        .into_iter()
-        .chain(has_extras.then_some(extras))
-        .collect()
+    if attributes.len() > MOST_NAMED {
+        names.push(format!("and {} more", attributes.len() - MOST_NAMED));
+    }
+    let mut notes = Vec::new();
+    if !attributes.is_empty() {
+        notes.push(format!(
+            "these attributes differ between the files, and are those of {name}: {}",
+            names.join(", ")
+        ));
+    }
+    if surveys.len() > 1 && surveys.iter().any(|survey| survey.has_extras) {
+        let note = if first.format.features().one_file {
+            format!("the user block is that of {name}")
+        } else {
+            format!("the files in the stores that are no part of Zarr are those of {name}")
+        };
+        notes.push(note);
+    }
+    notes
 }
 
 impl Contents for Joined {
@@ -250,9 +259,10 @@ impl Contents for Joined {
     }
 
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
-        self.arrays
-            .get(path)
-            .map_or_else(|| self.first.numbers(path), JoinedArray::numbers)
+        match self.arrays.get(path) {
+            Some(array) => array.numbers(),
+            None => self.first.numbers(path),
+        }
     }
 
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
@@ -260,10 +270,10 @@ impl Contents for Joined {
     }
 
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
-        self.arrays.get(path).map_or_else(
-            || self.first.values(path, region),
-            |array| array.values(region),
-        )
+        match self.arrays.get(path) {
+            Some(array) => array.values(region),
+            None => self.first.values(path, region),
+        }
     }
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {

@@ -1,17 +1,18 @@
-//! The order of the files, which is that of their coordinate.
+//! Sorts the files that are joined by the values of their coordinate, and refuses files that
+//! overlap.
 
-use super::files::Files;
-use super::survey::Survey;
+use super::files::MemberFiles;
+use super::survey::FileSurvey;
 use crate::convention::{Indexed, Tree};
 use crate::times::{Calendar, Number, TimeUnits};
 use crate::{Error, Result};
 
-/// Each file's units for an array, if they are not all spelled alike.
+/// Parses each file's time units for an array. `None` if all files spell them alike.
 pub(super) fn differing_units(
     path: &str,
     calendar: Option<&str>,
-    surveys: &[Survey],
-    files: &Files,
+    surveys: &[FileSurvey],
+    files: &MemberFiles,
 ) -> Result<Option<Vec<TimeUnits>>> {
     let texts = || {
         surveys
@@ -21,57 +22,64 @@ pub(super) fn differing_units(
     if texts().all(|units| units == surveys[0].parts[path].units.as_deref()) {
         return Ok(None);
     }
-    let parse =
-        |(file, text): (usize, Option<&str>)| parse_units(path, text, calendar, files.name(file));
-    texts()
-        .enumerate()
-        .map(parse)
-        .collect::<Result<_>>()
-        .map(Some)
+    let mut units = Vec::new();
+    for (file, text) in texts().enumerate() {
+        units.push(parse_units(path, text, calendar, files.name(file))?);
+    }
+    Ok(Some(units))
 }
 
+/// Parses the time units `text` that one file has for an array. The error says that they cannot be
+/// converted.
 pub(super) fn parse_units(
     path: &str,
     text: Option<&str>,
     calendar: Option<&str>,
     file: &str,
 ) -> Result<TimeUnits> {
-    Calendar::named(calendar).and_then(|calendar| TimeUnits::parse(text?, calendar)).ok_or_else(|| {
-        let (text, calendar) = (text.unwrap_or_default(), calendar.unwrap_or("standard"));
-        let cause = format!("{path} has other units than in the other files, and `{text}` in the {calendar} calendar");
-        Error::invalid(format!("{file}: {cause} cannot be converted exactly"))
-            .with_fix("give all files the same units, or days, hours or shorter steps since a valid date")
-    })
+    if let Some(text) = text
+        && let Some(calendar) = Calendar::named(calendar)
+        && let Some(units) = TimeUnits::parse(text, calendar)
+    {
+        return Ok(units);
+    }
+    let text = text.unwrap_or_default();
+    let calendar = calendar.unwrap_or("standard");
+    let cause = format!(
+        "{file}: {path} has other units than in the other files, and `{text}` in the {calendar} \
+         calendar cannot be converted exactly"
+    );
+    let fix = "give all files the same units, or days, hours or shorter steps since a valid date";
+    Err(Error::invalid(cause).with_fix(fix))
 }
 
-/// The indices of the files in the order of a coordinate. Those that have none of its values are left out.
+/// The indices of the files in the order of the coordinate at `path`. A file in which it is empty
+/// is left out.
 fn by_coordinate(
     path: &str,
     tree: &Indexed,
-    surveys: &[Survey],
-    files: &Files,
+    surveys: &[FileSurvey],
+    files: &MemberFiles,
 ) -> Result<Vec<usize>> {
     let units = differing_units(path, tree.text(path, "calendar").as_deref(), surveys, files)?;
     let comparable = |file: usize, number: Number| match &units {
         Some(units) => Number::Whole(number.instant(units[file]).unwrap_or(i128::MAX)),
         None => number,
     };
-    let ends = |(file, survey): (usize, &Survey)| {
-        Some((
-            file,
-            survey.parts[path].ends?.map(|it| comparable(file, it)),
-        ))
-    };
-    let mut spans: Vec<(usize, [Number; 2])> =
-        surveys.iter().enumerate().filter_map(ends).collect();
+    // Each file with the first and the last value of its coordinate.
+    let mut spans: Vec<(usize, [Number; 2])> = Vec::new();
+    for (file, survey) in surveys.iter().enumerate() {
+        if let Some(ends) = survey.parts[path].ends {
+            spans.push((file, ends.map(|end| comparable(file, end))));
+        }
+    }
     let falling = spans
         .iter()
         .find(|(_, [first, last])| first > last)
         .map(|(file, _)| *file);
-    if let (Some(falling), Some((rising, _))) = (
-        falling,
-        spans.iter().find(|(_, [first, last])| first < last),
-    ) {
+    if let Some(falling) = falling
+        && let Some((rising, _)) = spans.iter().find(|(_, [first, last])| first < last)
+    {
         let cause = format!(
             "{}: {path} falls, but it rises in {}",
             files.name(falling),
@@ -81,27 +89,24 @@ fn by_coordinate(
             Error::invalid(cause).with_fix(format!("sort all files the same way along {path}"))
         );
     }
-    spans
-        .iter_mut()
-        .filter(|_| falling.is_some())
-        .for_each(|(_, ends)| ends.reverse());
-    spans.sort_by(|a, b| {
-        a.1[0]
-            .partial_cmp(&b.1[0])
-            .unwrap_or(std::cmp::Ordering::Equal)
-    });
-    if let Some((earlier, later)) = spans
-        .iter()
-        .zip(spans.iter().skip(1))
-        .find(|(earlier, later)| later.1[0] <= earlier.1[1])
-    {
-        let cause = format!(
-            "{}: its values of {path} overlap those of {}",
-            files.name(later.0),
-            files.name(earlier.0)
-        );
-        return Err(Error::invalid(cause)
-            .with_fix("leave one of the two out, or cut the shared steps from it"));
+    if falling.is_some() {
+        for (_, ends) in &mut spans {
+            ends.reverse();
+        }
+    }
+    spans.sort_by(|(_, [a, _]), (_, [b, _])| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
+    for pair in spans.windows(2) {
+        let (earlier, [_, earlier_end]) = pair[0];
+        let (later, [later_start, _]) = pair[1];
+        if later_start <= earlier_end {
+            let cause = format!(
+                "{}: its values of {path} overlap those of {}",
+                files.name(later),
+                files.name(earlier)
+            );
+            return Err(Error::invalid(cause)
+                .with_fix("leave one of the two out, or cut the shared steps from it"));
+        }
     }
     let mut order: Vec<usize> = spans.into_iter().map(|(file, _)| file).collect();
     if falling.is_some() {
@@ -110,12 +115,13 @@ fn by_coordinate(
     Ok(order)
 }
 
-/// The indices of all files, in the order of the first of these coordinates. Those of other groups must agree.
+/// The indices of all files, in the order of the first of `coordinates`. A file in which that is
+/// empty comes last. The other coordinates, which lie in other groups, must give the same order.
 pub(super) fn order(
     coordinates: &[&str],
     tree: &Indexed,
-    surveys: &[Survey],
-    files: &Files,
+    surveys: &[FileSurvey],
+    files: &MemberFiles,
 ) -> Result<Vec<usize>> {
     let mut order = by_coordinate(coordinates[0], tree, surveys, files)?;
     order.extend(
@@ -125,9 +131,10 @@ pub(super) fn order(
         let expected = order
             .iter()
             .filter(|&&file| surveys[file].parts[path].ends.is_some());
+        let actual = by_coordinate(path, tree, surveys, files)?;
         if let Some((_, own)) = expected
-            .zip(by_coordinate(path, tree, surveys, files)?)
-            .find(|(a, b)| *a != b)
+            .zip(actual)
+            .find(|(expected, actual)| *expected != actual)
         {
             let cause = format!(
                 "{}: {path} puts it in another place than {} does",

@@ -1,4 +1,7 @@
-//! Giving the times of all files the same units: the first file's, if those can hold them exactly.
+//! Plans how the times of all joined files get the same units, which is called rebasing them.
+//!
+//! Each file often counts from its own first day. The result uses the first file's units if those
+//! hold all times exactly, and otherwise shorter steps or a wider type.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -11,14 +14,16 @@ use chunkbench_storage::parallel;
 
 use super::bounds;
 use super::bounds_check::BoundsCheck;
-use super::files::Files;
+use super::files::MemberFiles;
 use super::order::{differing_units, parse_units};
-use super::survey::{Survey, blocks};
-use crate::convention::{Indexed, Tree};
-use crate::times::{MICROSECOND, Missing, STEPS, Spelling, TimeUnits, retype, split_units};
+use super::survey::{FileSurvey, blocks};
+use crate::convention::{Indexed, Tree, netcdf};
+use crate::times::{
+    MICROSECOND, MissingValues, STEPS, TimeEncoding, TimeUnits, retype, split_units,
+};
 use crate::{Error, Result};
 
-/// These are stated in each file's own units, so they would be wrong in any others.
+/// Attributes that are stated in each file's own units, and so would be wrong after a conversion.
 const IN_OWN_UNITS: [&str; 5] = [
     "scale_factor",
     "add_offset",
@@ -27,68 +32,77 @@ const IN_OWN_UNITS: [&str; 5] = [
     "valid_range",
 ];
 
-/// The attribute of a netCDF-4 file that keeps to the classic model, which has no `int64`.
-const CLASSIC_MODEL: &str = "_nc3_strict";
-
-/// The types to try for times of this type in steps of this length, narrowest first.
+/// The types to try, narrowest first, for times of the type `own` in steps of `step` nanoseconds.
+/// netCDF's classic model has no `int64`.
 fn types_for(own: Dtype, step: i128, is_classic: bool) -> Vec<Dtype> {
-    let mut types = match (own.kind(), is_classic) {
-        ('f', true) => vec![own, Dtype::F64],
-        (_, true) => vec![own, Dtype::I32, Dtype::F64],
-        // No float counts that many steps exactly.
-        ('f', false) if step <= MICROSECOND => vec![own, Dtype::I64],
-        ('f', false) => vec![own, Dtype::F64],
-        (_, false) => vec![own, Dtype::I64],
-    };
+    let is_float = own.kind() == 'f';
+    let mut types = vec![own];
+    if is_classic {
+        if !is_float {
+            types.push(Dtype::I32);
+        }
+        types.push(Dtype::F64);
+    } else if is_float && step > MICROSECOND {
+        types.push(Dtype::F64);
+    } else {
+        // No float counts microseconds or shorter steps exactly.
+        types.push(Dtype::I64);
+    }
     types.dedup();
     types
 }
 
 /// How the times of one array are converted.
 pub(super) struct Rebase {
-    /// Each file's spelling.
-    from: Vec<Spelling>,
-    to: Spelling,
-    missing: Missing,
+    /// The units and the type in each file.
+    from: Vec<TimeEncoding>,
+    to: TimeEncoding,
+    missing: MissingValues,
     /// The text of the new units.
     units: String,
 }
 
 impl Rebase {
-    /// A file's values in the new spelling, if that holds them all.
+    /// Converts a file's stored times to the new units and type. `None` if those cannot hold them
+    /// all.
     pub(super) fn convert(&self, file: usize, bytes: &[u8]) -> Option<Vec<u8>> {
         let mut converted = Vec::new();
-        for value in bytes.chunks_exact(self.from[file].dtype.size()) {
-            converted.extend(
-                &self.from[file].convert(value, self.to, &self.missing)?[..self.to.dtype.size()],
-            );
+        let from = self.from[file];
+        for value in bytes.chunks_exact(from.dtype.size()) {
+            let new = from.convert(value, self.to, &self.missing)?;
+            converted.extend(&new[..self.to.dtype.size()]);
         }
         Some(converted)
     }
 
-    /// Gives the first file's node the new units and type, and says so if either changes.
-    pub(super) fn describe(&self, node: &mut Node, first: usize) -> Option<String> {
-        let (from, to) = (self.from[first], self.to);
-        if from.dtype != to.dtype {
-            retype(node, from.dtype, to.dtype);
+    /// Gives the node of the file `first` the new units and type. Returns a note for the user if
+    /// either changes.
+    pub(super) fn update_metadata(&self, node: &mut Node, first: usize) -> Option<String> {
+        let from = self.from[first];
+        if from == self.to {
+            return None;
         }
-        let units = node
-            .attributes
-            .iter_mut()
-            .filter(|it| it.name == "units" && from.units != to.units);
-        units.for_each(|attribute| set_text(&mut attribute.value, &self.units));
-        node.attributes
-            .retain(|attribute| attribute.name != "actual_range" || from.units == to.units);
-        let (path, units, dtype) = (&node.path, &self.units, to.dtype);
-        (from != to).then(|| {
-            format!(
-                "{path} is now {dtype} in {units}, since the first file's cannot hold all times"
-            )
-        })
+        let dtype = self.to.dtype;
+        if from.dtype != dtype {
+            retype(node, from.dtype, dtype);
+        }
+        if from.units != self.to.units {
+            for attribute in &mut node.attributes {
+                if attribute.name == "units" {
+                    set_text(&mut attribute.value, &self.units);
+                }
+            }
+            node.attributes
+                .retain(|attribute| attribute.name != "actual_range");
+        }
+        Some(format!(
+            "{} is now {dtype} in {}, since the first file's cannot hold all times",
+            node.path, self.units
+        ))
     }
 }
 
-/// Replaces a text, and keeps its kind of type.
+/// Replaces the text of an attribute, and keeps the kind of type that the attribute has.
 fn set_text(value: &mut AttributeValue, text: &str) {
     match value {
         AttributeValue::Json(json) => *json = text.into(),
@@ -97,27 +111,34 @@ fn set_text(value: &mut AttributeValue, text: &str) {
             values,
             ..
         } => {
-            (*size, *values) = (text.len() as u64, Values::Packed(text.into()));
+            *size = text.len() as u64;
+            *values = Values::Packed(text.into());
         }
         AttributeValue::Typed { values, .. } => {
-            *values = Values::Each(vec![Value::Bytes(text.into())])
+            *values = Values::Each(vec![Value::Bytes(text.into())]);
         }
     }
 }
 
-/// What all steps of planning share. `dataset` is that of the file `first`.
-pub(super) struct Planner<'a> {
+/// Plans the conversions of all arrays of times.
+pub(super) struct RebasePlanner<'a> {
+    /// The metadata of the first file along the joined axis.
     pub(super) dataset: &'a DatasetMeta,
+    /// The name of the joined axis.
     pub(super) axis: &'a str,
+    /// The index of that first file.
     pub(super) first: usize,
-    pub(super) surveys: &'a [Survey],
-    pub(super) files: &'a Files,
+    /// The survey of each file, in the order of `files`.
+    pub(super) surveys: &'a [FileSurvey],
+    pub(super) files: &'a MemberFiles,
 }
 
-impl Planner<'_> {
-    /// A conversion for each array whose units differ between the files.
+impl RebasePlanner<'_> {
+    /// Plans a conversion for each array whose time units differ between the files. The keys are
+    /// the arrays' paths.
     pub(super) fn plan(&self) -> Result<HashMap<String, Rebase>> {
-        let (tree, parts) = (Indexed::new(self.dataset), &self.surveys[self.first].parts);
+        let tree = Indexed::new(self.dataset);
+        let parts = &self.surveys[self.first].parts;
         let check = BoundsCheck {
             dataset: self.dataset,
             tree: &tree,
@@ -126,11 +147,10 @@ impl Planner<'_> {
         };
         let owners = check.owners(self.axis)?;
         let mut plans = HashMap::new();
-        for (path, _) in self
-            .dataset
-            .arrays()
-            .filter(|(path, _)| parts.contains_key(*path) && !owners.contains_key(*path))
-        {
+        for (path, _) in self.dataset.arrays() {
+            if !parts.contains_key(path) || owners.contains_key(path) {
+                continue;
+            }
             // Bounds have the units of their coordinate, whether they say so or not.
             let bounds = owners
                 .iter()
@@ -141,21 +161,21 @@ impl Planner<'_> {
                 continue;
             }
             let calendar = tree.text(path, "calendar");
-            let differing = family
-                .iter()
-                .map(|path| differing_units(path, calendar.as_deref(), self.surveys, self.files));
-            if differing
-                .collect::<Result<Vec<_>>>()?
-                .iter()
-                .any(Option::is_some)
-            {
+            let mut units_differ = false;
+            for member in &family {
+                units_differ |=
+                    differing_units(member, calendar.as_deref(), self.surveys, self.files)?
+                        .is_some();
+            }
+            if units_differ {
                 plans.extend(self.plan_family(&family, calendar.as_deref(), &tree)?);
             }
         }
         Ok(plans)
     }
 
-    /// Arrays that must share their units get the longest step, and then the narrowest types, that hold them.
+    /// Plans a family: an array of times followed by its bounds, which must share their units. They
+    /// get the longest step, and then the narrowest types, that hold all their values.
     fn plan_family(
         &self,
         family: &[&str],
@@ -165,16 +185,19 @@ impl Planner<'_> {
         let text = self.surveys[self.first].parts[family[0]].units.as_deref();
         let own = parse_units(family[0], text, calendar, self.files.name(self.first))?;
         let date = text.and_then(split_units).map_or("", |(_, date)| date);
-        let shorter = STEPS.iter().filter(|(step, _)| *step < own.step);
-        let shorter = shorter
-            .map(|(step, names)| (own.with_step(*step), format!("{} since {date}", names[0])));
-        let choices: Vec<_> = std::iter::once((own, text.unwrap_or_default().to_owned()))
-            .chain(shorter)
-            .collect();
-        let fitting = family
-            .iter()
-            .map(|path| self.fitting(path, calendar, &choices, tree));
-        let mut fitting = fitting.collect::<Result<Vec<_>>>()?;
+        let mut choices = vec![(own, text.unwrap_or_default().to_owned())];
+        for (step, names) in STEPS {
+            if step < own.step {
+                choices.push((
+                    TimeUnits { step, ..own },
+                    format!("{} since {date}", names[0]),
+                ));
+            }
+        }
+        let mut fitting = Vec::new();
+        for path in family {
+            fitting.push(self.exact_conversions(path, calendar, &choices, tree)?);
+        }
         let fits_all = |units: &TimeUnits| {
             fitting
                 .iter()
@@ -192,7 +215,7 @@ impl Planner<'_> {
                 .with_fix("round the times, or give all files the same units")
             })?;
         let plans = fitting
-            .drain(..)
+            .into_iter()
             .filter_map(|plans| plans.into_iter().find(|plan| plan.to.units == chosen));
         Ok(family
             .iter()
@@ -201,8 +224,9 @@ impl Planner<'_> {
             .collect())
     }
 
-    /// Each conversion to one of these units that keeps all values of an array, with narrower types first.
-    fn fitting(
+    /// Tries each of the `choices` of units, each with its text, on all values of an array. Returns
+    /// the conversions that keep every value, with narrower types first.
+    fn exact_conversions(
         &self,
         path: &str,
         calendar: Option<&str>,
@@ -211,66 +235,49 @@ impl Planner<'_> {
     ) -> Result<Vec<Rebase>> {
         let node = tree.node(path).expect("a joined array is a node");
         let array = node.array().expect("a joined array is an array");
-        let obstacle = IN_OWN_UNITS
+        let refusal = |why: &str| {
+            let cause =
+                format!("{path} has other units in each file and {why}, so it cannot be converted");
+            Error::invalid(cause).with_fix("give all files the same units")
+        };
+        if let Some(name) = IN_OWN_UNITS
             .iter()
             .find(|name| node.attribute(name).is_some())
-            .map(|name| format!("has a {name}"));
-        let dtype = array
-            .data_type
-            .number()
-            .filter(|_| obstacle.is_none())
-            .ok_or_else(|| {
-                let why = obstacle.unwrap_or_else(|| "holds no numbers".into());
-                Error::invalid(format!(
-                    "{path} has other units in each file and {why}, so it cannot be converted"
-                ))
-                .with_fix("give all files the same units")
-            })?;
-        let spelling = |(file, survey): (usize, &Survey)| {
-            let units = parse_units(
-                path,
-                survey.parts[path].units.as_deref(),
-                calendar,
-                self.files.name(file),
-            )?;
-            Ok(Spelling { units, dtype })
+        {
+            return Err(refusal(&format!("has a {name}")));
+        }
+        let Some(dtype) = array.data_type.number() else {
+            return Err(refusal("holds no numbers"));
         };
-        let from: Vec<Spelling> = self
-            .surveys
-            .iter()
-            .enumerate()
-            .map(spelling)
-            .collect::<Result<_>>()?;
-        let missing = Missing::of(node, dtype, self.dataset.format);
+        let mut from = Vec::new();
+        for (file, survey) in self.surveys.iter().enumerate() {
+            let text = survey.parts[path].units.as_deref();
+            let units = parse_units(path, text, calendar, self.files.name(file))?;
+            from.push(TimeEncoding { units, dtype });
+        }
+        let missing = MissingValues::of(node, dtype, self.dataset.format);
         let is_classic = tree
             .node("")
-            .is_some_and(|root| root.attribute(CLASSIC_MODEL).is_some());
-        let mut targets = Vec::new();
-        for choice in choices {
-            targets.extend(
-                types_for(dtype, choice.0.step, is_classic)
-                    .into_iter()
-                    .map(|dtype| (choice, dtype)),
-            );
-        }
-        let plan = |((units, text), dtype): (&(TimeUnits, String), Dtype)| {
-            let to = Spelling {
-                units: *units,
-                dtype,
-            };
-            (
-                Rebase {
+            .is_some_and(|root| root.attribute(netcdf::CLASSIC).is_some());
+        // Each conversion comes with whether it has kept all values so far.
+        let mut plans = Vec::new();
+        for (units, text) in choices {
+            for dtype in types_for(dtype, units.step, is_classic) {
+                let plan = Rebase {
                     from: from.clone(),
-                    to,
+                    to: TimeEncoding {
+                        units: *units,
+                        dtype,
+                    },
                     missing: missing.clone(),
                     units: text.clone(),
-                },
-                true.into(),
-            )
-        };
-        let plans: Vec<(Rebase, AtomicBool)> = targets.into_iter().map(plan).collect();
+                };
+                plans.push((plan, AtomicBool::new(true)));
+            }
+        }
         parallel::each(self.files.threads(), 0..from.len(), |file| {
-            let (part, mut shape) = (&self.surveys[file].parts[path], array.shape.clone());
+            let part = &self.surveys[file].parts[path];
+            let mut shape = array.shape.clone();
             shape[part.axis] = part.length;
             for block in blocks(&shape, part.chunks.as_ref()) {
                 let Values::Packed(bytes) = self.files.values(file, path, &block)? else {

@@ -1,4 +1,5 @@
-//! A large box of values in memory.
+//! A block: a large box of an array's values in memory, which is reused from one box to the next. A
+//! box is a range of indices along each axis.
 
 use std::ops::Range;
 
@@ -10,21 +11,26 @@ use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::workspace::Workspace;
 
 use super::DenseSource;
-use super::passes::{USUAL_BLOCK_BYTES, cells_in, grow, pieces, values_before};
+use super::passes::USUAL_BLOCK_BYTES;
 use super::slab::{SLAB_CHUNKS, Slab};
+use super::tiling::{cells_in, grow, pieces, values_before};
 use crate::Result;
 
-/// A box that is held as tiles, one after another and each in C order, since that is how it was read.
+/// A box of values that is held as smaller boxes, called tiles, since that is how it was read. The
+/// tiles lie one after another, and each is in C order.
+// RENAME: ValueBlock
 pub(crate) struct Block {
+    /// The box of the array that the block holds now.
     pub region: Region,
     pub(super) dtype: Dtype,
-    /// The grid that cuts it into tiles.
+    /// The cell size of the grid that cuts the box into tiles. The grid starts at the array's
+    /// origin.
     tile: Dims,
     bytes: Buffer,
 }
 
 impl Block {
-    /// Room for blocks of up to this many values.
+    /// An empty block with memory for up to this many values.
     pub(crate) fn with_room(values: u64, dtype: Dtype) -> Self {
         Self {
             region: Region::new(),
@@ -34,7 +40,8 @@ impl Block {
         }
     }
 
-    /// A slab as a block of one tile.
+    /// Turns a slab, which is a box in plain C order, into a block of one tile.
+    // RENAME: from_slab
     pub(crate) fn of(Slab { region, bytes }: Slab, dtype: Dtype) -> Self {
         Self {
             tile: region.iter().map(|range| range.end).collect(),
@@ -44,24 +51,28 @@ impl Block {
         }
     }
 
-    /// Makes it another box, and gives each tile with the memory that its values must go to.
+    /// Makes the block stand for another box. Returns each tile with the memory that its values
+    /// must go to.
     pub(super) fn reset(
         &mut self,
         region: &[Range<u64>],
         tile: &[u64],
     ) -> Vec<(Region, &mut [u8])> {
-        (self.region, self.tile) = (region.into(), tile.into());
+        self.region = region.into();
+        self.tile = tile.into();
         let size = |region: &[Range<u64>]| self.dtype.bytes(volume(&extent(region))) as usize;
         let mut rest = self.bytes.reset(size(region));
-        let with_memory = |tile: Region| {
-            let own;
-            (own, rest) = std::mem::take(&mut rest).split_at_mut(size(&tile));
-            (tile, own)
-        };
-        pieces(region, tile).map(with_memory).collect()
+        let mut tiles = Vec::new();
+        for tile in pieces(region, tile) {
+            let memory = rest
+                .split_off_mut(..size(&tile))
+                .expect("the tiles fill the box");
+            tiles.push((tile, memory));
+        }
+        tiles
     }
 
-    /// Reads a box of a source, and shows each tile as it comes.
+    /// Reads a box of a source into the block, and calls `visit` with each tile as it arrives.
     pub(crate) fn read(
         &mut self,
         source: &dyn DenseSource,
@@ -69,24 +80,27 @@ impl Block {
         workspace: &Workspace,
         visit: &mut (impl FnMut(&[Range<u64>], &[u8]) + ?Sized),
     ) -> Result<()> {
-        // A tile keeps all workers busy, and is read soon enough for a stop to be noticed.
-        let (grain, workers) = (source.grain(), workspace.pool.current_num_threads() as u64);
-        let most = (USUAL_BLOCK_BYTES / self.dtype.size() as u64)
-            .max(volume(&grain).saturating_mul(workers.max(workspace.most_in_flight() as u64)));
-        let most = if volume(&grain) > 1 {
-            most.min(volume(&grain).saturating_mul(SLAB_CHUNKS))
-        } else {
-            most
-        };
-        // Its size follows the box, and its grid starts where the array does, as the source's chunks do.
+        // A tile is large enough to keep all workers busy, and small enough for a stop to be
+        // noticed soon.
+        let chunk = source.grain();
+        let chunk_values = volume(&chunk);
+        let busy_chunks = workspace
+            .pool
+            .current_num_threads()
+            .max(workspace.most_in_flight()) as u64;
+        let usual_values = USUAL_BLOCK_BYTES / self.dtype.size() as u64;
+        let mut most = usual_values.max(chunk_values.saturating_mul(busy_chunks));
+        if chunk_values > 1 {
+            most = most.min(chunk_values.saturating_mul(SLAB_CHUNKS));
+        }
         let lengths = extent(region);
-        let mut tile = grow(&grain, &lengths, &lengths, most, false);
-        for (axis, length) in tile
-            .iter_mut()
-            .enumerate()
-            .filter(|(axis, length)| **length >= lengths[*axis])
-        {
-            *length = region[axis].end;
+        let mut tile = grow(&chunk, &lengths, &lengths, most, false);
+        // The grid starts at the array's origin, so a tile that spans the box must reach the box's
+        // end.
+        for (axis, length) in tile.iter_mut().enumerate() {
+            if *length >= lengths[axis] {
+                *length = region[axis].end;
+            }
         }
         for (tile, memory) in self.reset(region, &tile) {
             workspace.stop.check()?;
@@ -96,20 +110,21 @@ impl Block {
         Ok(())
     }
 
-    /// Copies what it has of a box into `out`, which holds that box in C order.
+    /// Copies the block's share of a box into `out`, which holds that box in C order.
     pub(crate) fn copy_out(&self, region: &[Range<u64>], out: &mut [u8]) {
         let Some(shared) = overlap(region, &self.region) else {
             return;
         };
-        for tile in cells_in(&shared, &self.tile)
-            .filter_map(|cell| overlap(&cell_region(&cell, &self.tile), &self.region))
-        {
+        for cell in cells_in(&shared, &self.tile) {
+            let Some(tile) = overlap(&cell_region(&cell, &self.tile), &self.region) else {
+                continue;
+            };
             let start = self.dtype.bytes(values_before(&self.region, &tile)) as usize;
             copy_box(self.dtype, (&self.bytes[start..], &tile), (out, region));
         }
     }
 
-    /// A part of it in C order.
+    /// Copies a box out of the block, in C order.
     pub(crate) fn slab(&self, region: Region) -> Slab {
         let mut slab = Slab::new(region, self.dtype);
         self.copy_out(&slab.region, &mut slab.bytes);

@@ -1,4 +1,5 @@
-//! Dense values from a sparse source, and the reverse.
+//! Converts between dense and sparse values, and counts the values that a sparse matrix stores. A
+//! line is a row of CSR, or a column of CSC.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,56 +9,79 @@ use chunkbench_model::grid::{extent, whole};
 use chunkbench_model::shape::{Dims, strides};
 use chunkbench_storage::workspace::Workspace;
 
-use super::passes::{Rechunking, pieces};
+use super::passes::Rechunking;
 use super::slab::{Slab, slabs};
-use super::staged::Staged;
+use super::staged::StagedMatrix;
 use super::stream::BlockStream;
+use super::tiling::pieces;
 use super::{DenseSource, Lines, SparseSource, each_batch};
 use crate::{Result, Stop};
 
-/// The values of a dense matrix that are searched at once.
+/// How many values of a dense matrix are searched for nonzeros at once.
 const BAND_VALUES: u64 = 1 << 18;
 
-pub(super) struct Densified(pub(super) Arc<dyn SparseSource>, pub(super) Stop);
+/// The axis along which a box of these `lengths` is the smaller share of a matrix. Reading lines
+/// along that axis makes the fewest values that are not needed.
+pub(super) fn narrower_axis(lengths: [u64; 2], shape: &[u64]) -> usize {
+    // Both shares are multiplied by the size of the matrix, to compare them exactly.
+    let row_share = u128::from(lengths[0]) * u128::from(shape[1]);
+    let column_share = u128::from(lengths[1]) * u128::from(shape[0]);
+    usize::from(column_share < row_share)
+}
+
+/// A sparse matrix, read as a dense array.
+pub(super) struct Densified {
+    pub(super) matrix: Arc<dyn SparseSource>,
+    /// The same matrix as CSC, if `matrix` is CSR and both are at hand. Each box is then read by
+    /// rows or by columns, whichever is less work.
+    pub(super) as_csc: Option<Arc<dyn SparseSource>>,
+    pub(super) stop: Stop,
+}
 
 impl DenseSource for Densified {
     fn shape(&self) -> &[u64] {
-        self.0.shape()
+        self.matrix.shape()
     }
 
     fn dtype(&self) -> Dtype {
-        self.0.dtype()
+        self.matrix.dtype()
     }
 
     fn grain(&self) -> Dims {
+        if self.as_csc.is_some() {
+            return Dims::from_elem(1, self.shape().len());
+        }
         let mut line = Dims::from(self.shape());
-        line[self.0.major()] = 1;
+        line[self.matrix.major()] = 1;
         line
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let (major, size) = (self.0.major(), self.dtype().size());
-        let (lines, wanted, steps) = (
-            &region[major],
-            &region[1 - major],
-            strides(&extent(region), size as u64),
-        );
+        let lengths = extent(region);
+        let matrix = match &self.as_csc {
+            Some(csc) if narrower_axis([lengths[0], lengths[1]], self.shape()) == 1 => csc,
+            _ => &self.matrix,
+        };
+        let major = matrix.major();
+        let size = self.dtype().size();
+        let lines = &region[major];
+        let wanted = &region[1 - major];
+        let steps = strides(&lengths, size as u64);
         out.fill(0);
-        each_batch(&*self.0, lines.clone(), &self.1, &mut |first, batch| {
+        let mut scatter = |first: u64, batch: Lines| {
             for (line, (indices, values)) in (first - lines.start..).zip(batch.iter(self.dtype())) {
-                let [from, to] = [wanted.start, wanted.end]
-                    .map(|edge| indices.partition_point(|&index| u64::from(index) < edge));
-                for (&index, value) in indices[from..to]
-                    .iter()
-                    .zip(values[from * size..].chunks_exact(size))
-                {
-                    let at =
-                        line * steps[major] + (u64::from(index) - wanted.start) * steps[1 - major];
-                    out[at as usize..][..size].copy_from_slice(value);
+                let from = indices.partition_point(|&index| u64::from(index) < wanted.start);
+                let to = indices.partition_point(|&index| u64::from(index) < wanted.end);
+                let values = values[from * size..].chunks_exact(size);
+                for (&index, value) in indices[from..to].iter().zip(values) {
+                    let across = u64::from(index) - wanted.start;
+                    let offset = line * steps[major] + across * steps[1 - major];
+                    out[offset as usize..][..size].copy_from_slice(value);
                 }
             }
             Ok(())
-        })
+        };
+        each_batch(&**matrix, lines.clone(), &self.stop, &mut scatter)
     }
 }
 
@@ -66,9 +90,11 @@ fn is_stored<T: Element>(raw: T::Raw) -> bool {
     T::widen(raw).to_bits() != 0
 }
 
-/// The values of a matrix that are not zero, as CSR.
-pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Result<Staged> {
-    let (shape, dtype, row) = (source.shape(), source.dtype(), [1, source.shape()[1]]);
+/// Writes the nonzero values of a dense matrix to temporary files, as CSR.
+pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Result<StagedMatrix> {
+    let shape = source.shape();
+    let dtype = source.dtype();
+    let row = [1, shape[1]];
     let rechunking = Rechunking {
         shape,
         dtype,
@@ -77,28 +103,28 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
         object: &row,
         in_order: true,
     };
-    // The other half is for decoding, and for the rows that are on their way to the file.
+    // The other half of the memory is for decoding, and for the rows on their way to the file.
     let passes = rechunking.plan(workspace.memory / 2);
-    let (mut staged, mut stream) = (
-        Staged::new(shape, dtype, 0, workspace)?,
-        BlockStream::new(source, &passes, &|_| true, None, workspace)?,
-    );
+    let mut staged = StagedMatrix::new(shape, dtype, 0, workspace)?;
+    let mut stream = BlockStream::new(source, &passes, &|_| true, None, workspace)?;
+    let band_rows = (BAND_VALUES / shape[1]).max(1);
     stream.fill_scratch(0..passes.spill_count(), 0, &mut |_, _| {})?;
     for number in 0..passes.write.count() {
         let Some(block) = stream.block(number, &mut |_, _| {})? else {
             continue;
         };
-        for band in pieces(&block.region, &[(BAND_VALUES / shape[1]).max(1), shape[1]]) {
+        for band in pieces(&block.region, &[band_rows, shape[1]]) {
             workspace.stop.check()?;
             let mut lines = Lines::default();
-            for row in block
-                .slab(band)
-                .bytes
-                .chunks_exact(dtype.bytes(shape[1]) as usize)
-            {
-                with_type!(dtype, T => for (column, &raw) in (0..).zip(T::raw(row)).filter(|&(_, &raw)| is_stored::<T>(raw)) {
-                    lines.indices.push(column);
-                    lines.data.extend(raw);
+            let slab = block.slab(band);
+            for row in slab.bytes.chunks_exact(dtype.bytes(shape[1]) as usize) {
+                with_type!(dtype, T => {
+                    for (column, &raw) in (0..).zip(T::raw(row)) {
+                        if is_stored::<T>(raw) {
+                            lines.indices.push(column);
+                            lines.data.extend(raw);
+                        }
+                    }
                 });
                 lines.ends.push(lines.indices.len());
             }
@@ -108,38 +134,40 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
     Ok(staged)
 }
 
+/// Reads a whole dense array to count the values that a sparse form of it would store.
 pub(super) fn count_nonzero(source: &dyn DenseSource, workspace: &Workspace) -> Result<u64> {
-    let (dtype, mut count) = (source.dtype(), 0);
+    let dtype = source.dtype();
+    let mut count = 0;
     for region in slabs(&whole(source.shape()), &source.grain(), dtype) {
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes)?;
-        count += with_type!(dtype, T => T::raw(&slab.bytes).iter().filter(|&&raw| is_stored::<T>(raw)).count())
-            as u64;
+        let in_slab = with_type!(dtype, T => {
+            let values = T::raw(&slab.bytes).iter();
+            values.filter(|&&raw| is_stored::<T>(raw)).count()
+        });
+        count += in_slab as u64;
     }
     Ok(count)
 }
 
-/// A sparse source whose lines were counted.
-pub(super) struct Counted {
+/// A sparse matrix with exact pointers, in place of the upper bounds that `inner` gives.
+pub(super) struct CountedMatrix {
     inner: Arc<dyn SparseSource>,
     pointers: Vec<u64>,
     stop: Stop,
 }
 
-impl Counted {
+impl CountedMatrix {
+    /// Reads the whole matrix once, to count the values in each line.
     pub(super) fn new(inner: Arc<dyn SparseSource>, stop: &Stop) -> Result<Self> {
         let mut pointers = vec![0];
-        each_batch(
-            &*inner,
-            0..inner.shape()[inner.major()],
-            stop,
-            &mut |first, lines| {
-                let before = pointers[first as usize];
-                pointers.extend(lines.ends.iter().map(|&end| before + end as u64));
-                Ok(())
-            },
-        )?;
+        let all = 0..inner.shape()[inner.major()];
+        each_batch(&*inner, all, stop, &mut |first, lines| {
+            let before = pointers[first as usize];
+            pointers.extend(lines.ends.iter().map(|&end| before + end as u64));
+            Ok(())
+        })?;
         Ok(Self {
             inner,
             pointers,
@@ -148,7 +176,7 @@ impl Counted {
     }
 }
 
-impl SparseSource for Counted {
+impl SparseSource for CountedMatrix {
     fn shape(&self) -> &[u64] {
         self.inner.shape()
     }
@@ -166,7 +194,7 @@ impl SparseSource for Counted {
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
-        // Few values here may stand for many that the inner source must read.
+        // The inner source may read far more values than it gives, so it is read in batches.
         let mut all = Lines::default();
         each_batch(&*self.inner, lines, &self.stop, &mut |_, batch| {
             all.append(batch);

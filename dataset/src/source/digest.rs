@@ -1,8 +1,9 @@
-//! A checksum of an array's values and their positions, which does not depend on the order of reading.
+//! A checksum of an array's values and their positions, which does not depend on the order of
+//! reading.
 //!
-//! It is the sum of a 64-bit hash of each value with its position. Values whose bits are all zero are
-//! left out, so a sparse matrix has the digest of its dense form. One changed value always shows, and
-//! any other accidental change is missed about once in 2^64 times.
+//! It is the sum of a 64-bit hash of each value with its position. Values whose bits are all zero
+//! are left out, so a sparse matrix has the digest of its dense form. One changed value always
+//! shows, and any other accidental change is missed about once in 2^64 times.
 
 use std::ops::{AddAssign, Range};
 
@@ -14,15 +15,19 @@ use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterato
 
 use super::Lines;
 
-/// A value's key is its position in C order times this odd number, which spreads neighbours over all 64 bits.
+/// A value's key is its position in C order times this odd number, which spreads neighbours over
+/// all 64 bits.
 const KEY_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
-/// The values in one run of the inner loop. Their keys fit in the first-level cache.
+/// The most values in a tile, which is one run of the inner loop. Their keys fit in the first-level
+/// cache.
 const TILE_VALUES: u64 = if cfg!(test) { 8 } else { 2048 };
-/// Less work than this is not worth handing to another thread.
+/// The fewest tiles that are worth handing to another thread.
 const TILES_PER_TASK: usize = 64;
+/// The fewest rows or columns of a sparse matrix that are worth handing to another thread.
 const LINES_PER_TASK: usize = 64;
 
-/// The digests of the parts of an array add up to the digest of the whole.
+/// A checksum of values and their positions. The digests of an array's parts add up to the digest
+/// of the whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Digest(u64);
 
@@ -32,7 +37,8 @@ impl AddAssign for Digest {
     }
 }
 
-/// Evaluates an expression with a constant bound to the size of a type.
+/// Evaluates an expression with a constant bound to the size of a type, so that a loop is compiled
+/// for each size.
 macro_rules! with_size {
     ($dtype:expr, $name:ident => $body:expr) => {
         with_size!(@arms $dtype, $name, $body, 1, 2, 4, 8)
@@ -49,12 +55,14 @@ macro_rules! with_size {
 }
 
 impl Digest {
-    /// The digest of a box of an array, whose values are in C order. A large one is shared among the current pool.
+    /// The digest of a box of an array of this `shape`, whose values are in C order. A large box is
+    /// hashed on the threads of the current pool.
     pub(crate) fn of_box(shape: &[u64], dtype: Dtype, region: &[Range<u64>], bytes: &[u8]) -> Self {
         Self::of_box_without(0, shape, dtype, region, bytes)
     }
 
-    /// As [`Digest::of_box`], but it leaves out the values with the bits of `background` instead of the zeros.
+    /// As [`Digest::of_box`], but it leaves out the values with the bits of `background` instead of
+    /// the zeros.
     pub(crate) fn of_box_without(
         background: u64,
         shape: &[u64],
@@ -62,6 +70,7 @@ impl Digest {
         region: &[Range<u64>],
         bytes: &[u8],
     ) -> Self {
+        // A scalar counts as an array of one value.
         if shape.is_empty() {
             return Self::of_box_without(
                 background,
@@ -77,9 +86,11 @@ impl Digest {
         let tiles = Tiles::new(shape, region);
         let sum_of = |tile: usize| {
             let (first_key, values) = tiles.get(tile as u64);
-            let bytes =
-                &bytes[values.start as usize * dtype.size()..values.end as usize * dtype.size()];
-            with_size!(dtype, SIZE => sum_of_tile::<SIZE>(bytes, first_key, &tiles.keys, background))
+            let start = values.start as usize * dtype.size();
+            let end = values.end as usize * dtype.size();
+            with_size!(dtype, SIZE => {
+                sum_of_tile::<SIZE>(&bytes[start..end], first_key, &tiles.keys, background)
+            })
         };
         let sums = (0..tiles.count() as usize)
             .into_par_iter()
@@ -93,7 +104,7 @@ impl Digest {
         Self(hash(position.wrapping_mul(KEY_STEP), bits.to_le_bytes(), 0))
     }
 
-    /// The digest of some lines of a matrix that is compressed along `major`.
+    /// The digest of some lines of a sparse matrix: rows if `major` is 0, and columns if it is 1.
     pub fn of_lines(
         shape: &[u64],
         dtype: Dtype,
@@ -103,11 +114,13 @@ impl Digest {
     ) -> Self {
         let steps = key_steps(shape);
         let sum_of = |line: usize| {
-            let stored =
-                line.checked_sub(1).map_or(0, |before| lines.ends[before])..lines.ends[line];
+            let stored = lines.range_of(line);
             let bytes = &lines.data[stored.start * dtype.size()..stored.end * dtype.size()];
             let first_key = (first_line + line as u64).wrapping_mul(steps[major]);
-            with_size!(dtype, SIZE => sum_of_line::<SIZE>(bytes, first_key, &lines.indices[stored], steps[1 - major]))
+            let indices = &lines.indices[stored];
+            with_size!(dtype, SIZE => {
+                sum_of_line::<SIZE>(bytes, first_key, indices, steps[1 - major])
+            })
         };
         let sums = (0..lines.ends.len())
             .into_par_iter()
@@ -119,42 +132,49 @@ impl Digest {
 
 /// How much a step along each axis adds to the key.
 fn key_steps(shape: &[u64]) -> Dims {
-    let (mut steps, mut step) = (Dims::from(shape), KEY_STEP);
-    for slot in steps.iter_mut().rev() {
-        (*slot, step) = (step, step.wrapping_mul(*slot));
+    let mut steps = Dims::from(shape);
+    let mut step = KEY_STEP;
+    for axis in (0..shape.len()).rev() {
+        steps[axis] = step;
+        step = step.wrapping_mul(shape[axis]);
     }
     steps
 }
 
-/// A box cut into runs that all have the same keys, but for a constant. So short rows cost no more than long ones.
+/// A box cut into tiles: runs of values whose keys differ from tile to tile only by a constant. One
+/// table of keys then serves all tiles, so short rows cost no more than long ones.
 struct Tiles {
+    /// The shape of the box.
     lengths: Dims,
+    /// How much a step along each axis adds to the key.
     steps: Dims,
+    /// The key of the box's first value.
     first_key: u64,
-    /// A tile takes up to `thickness` steps along this axis, and all of the later axes.
+    /// The axis along which the box is cut. A tile spans all of the later axes.
     axis: usize,
+    /// The most steps that a tile takes along `axis`.
     thickness: u64,
     /// The keys of a tile's values, less the key of its first.
     keys: Vec<u64>,
 }
 
 impl Tiles {
+    /// Cuts the box `region` of an array of this `shape`.
     fn new(shape: &[u64], region: &[Range<u64>]) -> Self {
-        let (lengths, steps) = (extent(region), key_steps(shape));
+        let lengths = extent(region);
+        let steps = key_steps(shape);
         let axis = (0..shape.len() - 1).find(|axis| volume(&lengths[axis + 1..]) <= TILE_VALUES);
         let axis = axis.unwrap_or(shape.len() - 1);
         let thickness = (TILE_VALUES / volume(&lengths[axis + 1..])).min(lengths[axis]);
         let mut keys = vec![0_u64];
         for later in (axis..shape.len()).rev() {
             let inner = keys.len();
-            for place in inner
-                ..inner
-                    * if later == axis {
-                        thickness
-                    } else {
-                        lengths[later]
-                    } as usize
-            {
+            let length = if later == axis {
+                thickness
+            } else {
+                lengths[later]
+            };
+            for place in inner..inner * length as usize {
                 keys.push(keys[place - inner].wrapping_add(steps[later]));
             }
         }
@@ -172,36 +192,38 @@ impl Tiles {
         }
     }
 
+    /// The number of tiles.
     fn count(&self) -> u64 {
         volume(&self.lengths[..self.axis]) * self.lengths[self.axis].div_ceil(self.thickness)
     }
 
-    /// The key of a tile's first value, and the places of its values in the box.
+    /// The key of a tile's first value, and the range of its values among those of the box.
     fn get(&self, tile: u64) -> (u64, Range<u64>) {
-        let (length, inner) = (
-            self.lengths[self.axis],
-            self.keys.len() as u64 / self.thickness,
-        );
-        let across = length.div_ceil(self.thickness);
-        let (outer, start) = (tile / across, tile % across * self.thickness);
-        let (mut key, mut rest) = (
-            self.first_key
-                .wrapping_add(start.wrapping_mul(self.steps[self.axis])),
-            outer,
-        );
+        let length = self.lengths[self.axis];
+        let values_per_step = self.keys.len() as u64 / self.thickness;
+        let tiles_along = length.div_ceil(self.thickness);
+        // The tile's position among the earlier axes in C order, and its range along `axis`.
+        let outer = tile / tiles_along;
+        let start = tile % tiles_along * self.thickness;
+        let end = length.min(start + self.thickness);
+        let mut key = self
+            .first_key
+            .wrapping_add(start.wrapping_mul(self.steps[self.axis]));
+        let mut rest = outer;
         for axis in (0..self.axis).rev() {
             key = key.wrapping_add((rest % self.lengths[axis]).wrapping_mul(self.steps[axis]));
             rest /= self.lengths[axis];
         }
+        let before = outer * length;
         (
             key,
-            (outer * length + start) * inner
-                ..(outer * length + length.min(start + self.thickness)) * inner,
+            (before + start) * values_per_step..(before + end) * values_per_step,
         )
     }
 }
 
-/// For one key, no two values have the same hash.
+/// Hashes a value with the key of its position. For one key, no two values have the same hash. A
+/// value with the bits of `background` gives 0.
 #[expect(
     clippy::inline_always,
     reason = "it must be compiled with the instruction set of the loop that calls it"
@@ -219,7 +241,13 @@ fn hash<const SIZE: usize>(key: u64, raw: [u8; SIZE], background: u64) -> u64 {
 }
 
 vectorised! {
-    fn sum_of_tile<const SIZE: usize>(bytes: &[u8], first_key: u64, keys: &[u64], background: u64) -> u64 {
+    // Adds up the hashes of a tile's values.
+    fn sum_of_tile<const SIZE: usize>(
+        bytes: &[u8],
+        first_key: u64,
+        keys: &[u64],
+        background: u64
+    ) -> u64 {
         let mut sum = 0_u64;
         for (&raw, &key) in bytes.as_chunks::<SIZE>().0.iter().zip(keys) {
             sum = sum.wrapping_add(hash(first_key.wrapping_add(key), raw, background));
@@ -227,10 +255,17 @@ vectorised! {
         sum
     }
 
-    fn sum_of_line<const SIZE: usize>(bytes: &[u8], first_key: u64, indices: &[u32], step: u64) -> u64 {
+    // Adds up the hashes of one sparse line's values. Each index adds `step` to the key.
+    fn sum_of_line<const SIZE: usize>(
+        bytes: &[u8],
+        first_key: u64,
+        indices: &[u32],
+        step: u64
+    ) -> u64 {
         let mut sum = 0_u64;
         for (&raw, &index) in bytes.as_chunks::<SIZE>().0.iter().zip(indices) {
-            sum = sum.wrapping_add(hash(first_key.wrapping_add(u64::from(index).wrapping_mul(step)), raw, 0));
+            let key = first_key.wrapping_add(u64::from(index).wrapping_mul(step));
+            sum = sum.wrapping_add(hash(key, raw, 0));
         }
         sum
     }
@@ -251,18 +286,32 @@ mod tests {
             axes in prop::collection::vec((0_u64..3, 1_u64..12, 0_u64..3), 1..4),
             seed: u16,
         ) {
-            let shape: Vec<u64> = axes.iter().map(|(before, length, after)| before + length + after).collect();
-            let region: Vec<Range<u64>> = axes.iter().map(|&(before, length, _)| before..before + length).collect();
-            let (mut bytes, mut expected) = (Vec::new(), 0_u64);
+            let shape: Vec<u64> = axes
+                .iter()
+                .map(|(before, length, after)| before + length + after)
+                .collect();
+            let region: Vec<Range<u64>> = axes
+                .iter()
+                .map(|&(before, length, _)| before..before + length)
+                .collect();
+            let mut bytes = Vec::new();
+            let mut expected = 0_u64;
             for position in 0..volume(&shape) {
                 let index = |axis: usize| position / volume(&shape[axis + 1..]) % shape[axis];
-                if region.iter().enumerate().all(|(axis, range)| range.contains(&index(axis))) {
+                if region
+                    .iter()
+                    .enumerate()
+                    .all(|(axis, range)| range.contains(&index(axis)))
+                {
                     let raw = ((position as u16).wrapping_mul(seed) % 5).to_le_bytes();
                     bytes.extend(raw);
                     expected = expected.wrapping_add(hash(position.wrapping_mul(KEY_STEP), raw, 0));
                 }
             }
-            prop_assert_eq!(Digest::of_box(&shape, Dtype::U16, &region, &bytes), Digest(expected));
+            prop_assert_eq!(
+                Digest::of_box(&shape, Dtype::U16, &region, &bytes),
+                Digest(expected)
+            );
         }
     }
 

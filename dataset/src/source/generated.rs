@@ -1,4 +1,5 @@
-//! Generated values. Each is a function of the seed and its place, so any part can be made alone.
+//! Generates synthetic values, dense or sparse, for benchmarks without an input file. Each value is
+//! a function of the seed and its position, so any part can be made alone.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,14 +19,18 @@ use rayon::slice::ParallelSliceMut;
 use super::{DenseSource, Lines, Source, SparseSource};
 use crate::{Error, Result};
 
-/// The values that one task makes.
+/// How many values one parallel task generates.
 const TASK_VALUES: usize = 1 << 15;
-/// How unequal the rows of a sparse matrix are: the deviation of the logarithm of their lengths.
+/// How unequal the rows of a sparse matrix are: the standard deviation of the logarithm of their
+/// lengths.
 const ROW_SPREAD: f64 = 0.5;
 
 /// The chances of a Poisson count with mean 1 being at most 0, 1, 2, ..., in units of 2^-32.
 const POISSON: [u32; 12] = {
-    let (mut table, mut term, mut total, mut count) = ([0; 12], 1.0 / std::f64::consts::E, 0.0, 0);
+    let mut table = [0; 12];
+    let mut term = 1.0 / std::f64::consts::E;
+    let mut total = 0.0;
+    let mut count = 0;
     while count < table.len() {
         total += term;
         table[count] = (total * 4_294_967_296.0) as u32;
@@ -36,7 +41,7 @@ const POISSON: [u32; 12] = {
 };
 
 enum_of_words! {
-    /// What generated values look like.
+    /// What generated values look like: small counts, a smooth field with noise, or uniform noise.
     pub Pattern, "kind of data" {
         Poisson = "poisson",
         Smooth = "smooth",
@@ -44,6 +49,7 @@ enum_of_words! {
     }
 }
 
+/// A dense array whose values are computed as they are read.
 struct Generator {
     shape: Dims,
     dtype: Dtype,
@@ -52,6 +58,8 @@ struct Generator {
     pool: Arc<ThreadPool>,
 }
 
+/// A generated array. With a `density`, which is the share of values that are stored, it is a CSR
+/// matrix.
 pub fn generate(
     shape: &[u64],
     dtype: Dtype,
@@ -77,14 +85,17 @@ pub fn generate(
         ))
         .with_fix("change --shape, or leave out --density"));
     };
-    // Log-normal lengths around the mean, narrower where a row could not hold them.
+    // The rows' lengths are log-normal around the mean, with less spread where a row could not hold
+    // them.
     let spread = ROW_SPREAD.min(-density.ln() / 3.0);
     let mut random = Random::new(seed, "rows");
     let mut pointers = vec![0];
     for row in 0..rows as usize {
+        // The sum of four uniform numbers is close to normal.
         let normal = (0..4).map(|_| unit(random.bits()) - 0.5).sum::<f64>() * 3f64.sqrt();
-        let length = density * columns as f64 * (spread * normal - spread * spread / 2.0).exp()
-            + unit(random.bits());
+        let factor = (spread * normal - spread * spread / 2.0).exp();
+        // The added fraction rounds the length up or down at random.
+        let length = density * columns as f64 * factor + unit(random.bits());
         pointers.push(pointers[row] + (length as u64).min(columns));
     }
     Ok(Source::Sparse(Arc::new(SparseGenerator {
@@ -93,6 +104,7 @@ pub fn generate(
     })))
 }
 
+/// Turns random bits into a Poisson count with mean 1.
 #[inline]
 fn poisson(bits: u64) -> u32 {
     POISSON
@@ -104,22 +116,36 @@ fn poisson(bits: u64) -> u32 {
 vectorised! {
     /// Fills a run of values that starts at `place` in C order. For smooth data, `level` is what
     /// the other axes add, and `waves` what the last one does.
-    fn fill<T: Element>(generator: &Generator, place: u64, level: f64, waves: &[f64], out: &mut [u8]) {
-        let (seed, top) = (generator.seed, generator.top());
-        let values = T::raw_mut(out).iter_mut().enumerate().map(|(at, out)| (out, hash(seed, place + at as u64)));
+    fn fill<T: Element>(
+        generator: &Generator,
+        place: u64,
+        level: f64,
+        waves: &[f64],
+        out: &mut [u8]
+    ) {
+        let seed = generator.seed;
+        let top = generator.top();
+        let slots = T::raw_mut(out).iter_mut().enumerate();
+        let slots = slots.map(|(at, out)| (out, hash(seed, place + at as u64)));
+        // Each pattern has a loop of its own, so that the compiler can vectorise it.
         match generator.pattern {
-            Pattern::Poisson => values.for_each(|(out, bits)| *out = T::from_f64(poisson(bits).into()).to_raw()),
-            Pattern::Random => values.for_each(|(out, bits)| *out = T::from_f64(unit(bits) * top).to_raw()),
-            // A measured field: noise in the last digits, and no more digits than an instrument gives.
-            Pattern::Smooth => values.zip(waves).for_each(|((out, bits), wave)| {
-                *out = T::from_f64(f64::from(((level + wave) * 64.0) as i32 + (bits >> 61) as i32) / 64.0).to_raw();
+            Pattern::Poisson => slots.for_each(|(out, bits)| {
+                *out = T::from_f64(poisson(bits).into()).to_raw();
+            }),
+            Pattern::Random => slots.for_each(|(out, bits)| {
+                *out = T::from_f64(unit(bits) * top).to_raw();
+            }),
+            // Like a measured field, this has few digits, with noise in the last ones.
+            Pattern::Smooth => slots.zip(waves).for_each(|((out, bits), wave)| {
+                let sixty_fourths = ((level + wave) * 64.0) as i32 + (bits >> 61) as i32;
+                *out = T::from_f64(f64::from(sixty_fourths) / 64.0).to_raw();
             }),
         }
     }
 }
 
 impl Generator {
-    /// The largest random value.
+    /// The upper bound of the values of [`Pattern::Random`].
     fn top(&self) -> f64 {
         let bits = 8 * self.dtype.size() as i32 - i32::from(self.dtype.kind() == 'i');
         if self.dtype.kind() == 'f' {
@@ -131,12 +157,11 @@ impl Generator {
 
     /// One axis's share of a smooth field that stays between 10 and 110.
     fn wave(&self, axis: usize, coordinate: u64) -> f64 {
-        let (x, phase) = (
-            coordinate as f64,
-            unit(hash(!self.seed, axis as u64)) * std::f64::consts::TAU,
-        );
-        (60.0 + 40.0 * (x / 211.0 + phase).sin() + 10.0 * (x / 23.0 + 2.0 * phase).sin())
-            / self.shape.len() as f64
+        let x = coordinate as f64;
+        let phase = unit(hash(!self.seed, axis as u64)) * std::f64::consts::TAU;
+        let slow = 40.0 * (x / 211.0 + phase).sin();
+        let fast = 10.0 * (x / 23.0 + 2.0 * phase).sin();
+        (60.0 + slow + fast) / self.shape.len() as f64
     }
 }
 
@@ -150,64 +175,60 @@ impl DenseSource for Generator {
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let (lengths, size, last) = (extent(region), self.dtype.size(), region.len() - 1);
-        let smooth = self.pattern == Pattern::Smooth;
-        let waves: Vec<Vec<f64>> = region
-            .iter()
-            .enumerate()
-            .map(|(axis, range)| {
-                range
-                    .clone()
-                    .take_while(|_| smooth)
-                    .map(|at| self.wave(axis, at))
-                    .collect()
-            })
-            .collect();
-        self.pool.install(|| {
-            out.par_chunks_mut(TASK_VALUES * size)
-                .enumerate()
-                .for_each(|(task, mut out)| {
-                    let mut done = (task * TASK_VALUES) as u64;
-                    while !out.is_empty() {
-                        let index = unravel(done, &lengths);
-                        let count = ((lengths[last] - index[last]) as usize).min(out.len() / size);
-                        let place = linear(
-                            &index
-                                .iter()
-                                .zip(region)
-                                .map(|(at, range)| range.start + at)
-                                .collect::<Dims>(),
-                            &self.shape,
-                        );
-                        let level = (0..last)
-                            .filter_map(|axis| waves[axis].get(index[axis] as usize))
-                            .sum();
-                        let along = waves[last].get(index[last] as usize..).unwrap_or_default();
-                        let run;
-                        (run, out) = out.split_at_mut(count * size);
-                        with_type!(self.dtype, T => fill::<T>(self, place, level, along, run));
-                        done += count as u64;
-                    }
-                });
-        });
+        let lengths = extent(region);
+        let size = self.dtype.size();
+        let last = region.len() - 1;
+        // For smooth data, each axis's share of the field at each of the box's coordinates.
+        let mut waves: Vec<Vec<f64>> = vec![Vec::new(); region.len()];
+        if self.pattern == Pattern::Smooth {
+            for (axis, range) in region.iter().enumerate() {
+                waves[axis] = range.clone().map(|at| self.wave(axis, at)).collect();
+            }
+        }
+        // A task fills its share of `out` in runs along the last axis.
+        let fill_task = |(task, mut out): (usize, &mut [u8])| {
+            let mut done = (task * TASK_VALUES) as u64;
+            while !out.is_empty() {
+                let index = unravel(done, &lengths);
+                let count = ((lengths[last] - index[last]) as usize).min(out.len() / size);
+                let in_array: Dims = index
+                    .iter()
+                    .zip(region)
+                    .map(|(at, range)| range.start + at)
+                    .collect();
+                let place = linear(&in_array, &self.shape);
+                let level = (0..last)
+                    .filter_map(|axis| waves[axis].get(index[axis] as usize))
+                    .sum();
+                let along = waves[last].get(index[last] as usize..).unwrap_or_default();
+                let (run, rest) = out.split_at_mut(count * size);
+                with_type!(self.dtype, T => fill::<T>(self, place, level, along, run));
+                out = rest;
+                done += count as u64;
+            }
+        };
+        let tasks = out.par_chunks_mut(TASK_VALUES * size).enumerate();
+        self.pool.install(|| tasks.for_each(fill_task));
         Ok(())
     }
 }
 
+/// A CSR matrix whose rows are computed as they are read.
 struct SparseGenerator {
     generator: Generator,
+    /// The number of stored values before each row, and after the last.
     pointers: Vec<u64>,
 }
 
 impl SparseGenerator {
-    /// A row has one value in each of as many equal strata, so its indices are sorted and distinct.
+    /// Appends one row to `lines`. The columns are cut into as many equal ranges (strata) as the
+    /// row has values, and each gets one value. So the indices are sorted and distinct.
     fn add_row<T: Element>(&self, row: u64, lines: &mut Lines) {
         let generator = &self.generator;
-        let (start, end) = (self.pointers[row as usize], self.pointers[row as usize + 1]);
-        let (width, top) = (
-            generator.shape[1] as f64 / (end - start) as f64,
-            generator.top(),
-        );
+        let start = self.pointers[row as usize];
+        let end = self.pointers[row as usize + 1];
+        let width = generator.shape[1] as f64 / (end - start) as f64;
+        let top = generator.top();
         let edge = |stratum: u64| ((stratum as f64 * width) as u64).min(generator.shape[1]);
         let first = lines.data.len();
         lines
@@ -215,8 +236,8 @@ impl SparseGenerator {
             .resize(first + (end - start) as usize * T::SIZE, 0);
         for (stratum, out) in (0..).zip(T::raw_mut(&mut lines.data[first..])) {
             let bits = hash(generator.seed, start + stratum);
-            let column = edge(stratum)
-                + (((bits & 0xFFFF_FFFF) * (edge(stratum + 1) - edge(stratum))) >> 32);
+            let choices = edge(stratum + 1) - edge(stratum);
+            let column = edge(stratum) + (((bits & 0xFFFF_FFFF) * choices) >> 32);
             let value = match generator.pattern {
                 Pattern::Poisson => f64::from(1 + poisson(bits)),
                 Pattern::Random => (1.0 - unit(bits)) * top,
@@ -254,11 +275,10 @@ impl SparseSource for SparseGenerator {
             lines
         });
         let mut all = Lines::default();
-        self.generator
-            .pool
-            .install(|| parts.collect::<Vec<_>>())
-            .into_iter()
-            .for_each(|part| all.append(part));
+        let parts: Vec<Lines> = self.generator.pool.install(|| parts.collect());
+        for part in parts {
+            all.append(part);
+        }
         Ok(all)
     }
 }

@@ -1,5 +1,9 @@
-//! In which blocks an array is read and written, so that memory stays bounded whatever its old and
-//! new chunks are. This is arithmetic alone.
+//! Plans the blocks in which an array is read and written when its chunks change, so that memory
+//! stays bounded whatever the old and new chunks are. This file does arithmetic only.
+//!
+//! A block is a box of values that is in memory at once. Where possible, one pass reads and writes
+//! the same blocks, and decodes some old chunks twice. Otherwise a first pass spills blocks of old
+//! chunks to temporary storage (scratch), and a second reads blocks of new chunks from there.
 
 use std::ops::Range;
 
@@ -11,99 +15,30 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 use serde::{Deserialize, Serialize};
 
-/// A larger block than this gains nothing, unless the chunks need it. Unit tests reach it with small arrays.
+use super::tiling::{grow, values_in};
+
+/// The usual size of a block. A larger one gains nothing, unless the chunks need it. Unit tests use
+/// a low limit, to reach it with small arrays.
 pub(super) const USUAL_BLOCK_BYTES: u64 = if cfg!(test) { MIB / 1024 } else { 16 * MIB };
-/// What two blocks share should be about this large on its way through scratch, or seeks would take the time.
+/// The wanted size of a piece in scratch, which is the overlap of a block that is read and one that
+/// is written. With smaller pieces, seeks would take the time.
 const PIECE_BYTES: u64 = if cfg!(test) { 64 } else { MIB };
-/// The most often that a value may be decoded. Beyond that, a pass through scratch is cheaper.
+/// The most times that a value may be decoded. Beyond that, a pass through scratch is cheaper.
 const MOST_DECODES: u64 = 2;
-
-/// The cells of a grid that a box touches, in C order.
-pub(crate) fn cells_in(region: &[Range<u64>], size: &[u64]) -> impl Iterator<Item = Dims> + use<> {
-    let first: Dims = region
-        .iter()
-        .zip(size)
-        .map(|(range, size)| range.start / size)
-        .collect();
-    let count = |axis: usize| {
-        if region[axis].is_empty() {
-            0
-        } else {
-            region[axis].end.div_ceil(size[axis]) - first[axis]
-        }
-    };
-    let counts: Dims = (0..region.len()).map(count).collect();
-    (0..volume(&counts)).map(move |place| {
-        unravel(place, &counts)
-            .iter()
-            .zip(&first)
-            .map(|(at, first)| at + first)
-            .collect()
-    })
-}
-
-/// A box cut along the lines of a grid, in C order.
-pub fn pieces(region: &[Range<u64>], size: &[u64]) -> impl Iterator<Item = Region> + use<> {
-    let (all, size) = (Region::from(region), Dims::from(size));
-    cells_in(region, &size).filter_map(move |cell| overlap(&cell_region(&cell, &size), &all))
-}
-
-/// How many values come before one of a box's [`pieces`], if those lie one after another.
-pub(super) fn values_before(region: &[Range<u64>], piece: &[Range<u64>]) -> u64 {
-    let values = |ranges: &[Range<u64>]| {
-        ranges
-            .iter()
-            .map(|range| range.end - range.start)
-            .product::<u64>()
-    };
-    (0..region.len())
-        .map(|axis| {
-            values(&piece[..axis])
-                * (piece[axis].start - region[axis].start)
-                * values(&region[axis + 1..])
-        })
-        .sum()
-}
-
-/// Multiplies `size` from the last axis on, to at most `limit` on each axis and `most` values in all.
-/// With `dividing`, each length must divide its limit.
-pub fn grow(size: &[u64], limit: &[u64], shape: &[u64], most: u64, dividing: bool) -> Dims {
-    let mut size = Dims::from(size);
-    for axis in (0..size.len()).rev() {
-        let needed = limit[axis].div_ceil(size[axis]).max(1);
-        let mut times = (most / values_in(&size, shape).max(1)).clamp(1, needed);
-        while dividing && !needed.is_multiple_of(times) {
-            times -= 1;
-        }
-        size[axis] *= times;
-        if times < needed {
-            break;
-        }
-    }
-    size
-}
-
-/// The most values of an array that a block of this size holds.
-fn values_in(size: &[u64], shape: &[u64]) -> u64 {
-    volume(
-        &size
-            .iter()
-            .zip(shape)
-            .map(|(&length, &edge)| length.min(edge))
-            .collect::<Dims>(),
-    )
-}
 
 /// An array cut into equal blocks. They are numbered shard by shard, and otherwise in C order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Blocks {
+pub(crate) struct BlockGrid {
+    /// The shape of the array.
     shape: Vec<u64>,
+    /// The shape of one block.
     pub size: Vec<u64>,
-    /// The shard, if that is too large to be one block, or else the same as `size`.
+    /// The shape of a shard, if that is too large to be one block, or else the same as `size`.
     group: Vec<u64>,
 }
 
-impl Blocks {
+impl BlockGrid {
+    /// A grid of blocks in plain C order, which cut no shard.
     fn new(shape: &[u64], size: &[u64]) -> Self {
         Self {
             shape: shape.into(),
@@ -112,11 +47,12 @@ impl Blocks {
         }
     }
 
-    /// How many blocks in a row make up one shard, or 1.
+    /// How many consecutive blocks make up one shard. That is 1 if the blocks cut no shard.
     pub(crate) fn per_shard(&self) -> u64 {
         volume(&grid_shape(&self.group, &self.size))
     }
 
+    /// How many blocks there are, with those past the array's edge in the last shards.
     pub(crate) fn count(&self) -> u64 {
         volume(&grid_shape(&self.shape, &self.group)) * self.per_shard()
     }
@@ -126,7 +62,8 @@ impl Blocks {
         values_in(&self.size, &self.shape)
     }
 
-    /// A block's box. It has none if it lies in a part of its shard that is past the array's edge.
+    /// The box of the block with this number. `None` if the block lies in a part of its shard that
+    /// is past the array's edge.
     pub(crate) fn region(&self, number: u64) -> Option<Region> {
         let inner = grid_shape(&self.group, &self.size);
         let group = unravel(
@@ -153,11 +90,13 @@ impl Blocks {
             + linear(&within, &inner)
     }
 
-    /// The most blocks that one cell of the grid `grain` reaches into.
-    fn decodes(&self, grain: &[u64]) -> u64 {
+    /// The most times that a chunk of this shape is decoded, which is the most blocks that it
+    /// reaches into.
+    fn decodes(&self, chunk: &[u64]) -> u64 {
         let along = |axis: usize| {
-            let (block, edge) = (self.size[axis], self.shape[axis]);
-            let cell = grain[axis].min(edge).max(1);
+            let block = self.size[axis];
+            let edge = self.shape[axis];
+            let cell = chunk[axis].min(edge).max(1);
             let reach = match (block % cell, cell % block) {
                 (0, _) => 1,
                 (_, 0) => cell / block,
@@ -169,65 +108,76 @@ impl Blocks {
     }
 }
 
-/// An array on its way from one grid of chunks to another.
+/// The task to be planned: an array that moves from one chunk shape to another.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rechunking<'a> {
     pub shape: &'a [u64],
     pub dtype: Dtype,
-    /// The old chunks.
+    /// The shape of the old chunks.
+    // RENAME: old_chunk
     pub grain: &'a [u64],
-    /// The new chunks, and their shards or else the same again.
+    /// The shape of the new chunks.
     pub chunk: &'a [u64],
+    /// The shape of the new shards or, without shards, of the new chunks again.
     pub object: &'a [u64],
     /// Whether the new chunks must come in C order, as in a file that holds them all.
     pub in_order: bool,
 }
 
-/// How an array gets into its new chunks.
+/// The plan by which an array gets into its new chunks, in one pass or in two.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Passes {
-    /// Blocks of whole new chunks.
-    pub write: Blocks,
-    /// Blocks of whole old chunks, if the values pass through scratch.
-    pub(crate) spill: Option<Blocks>,
-    /// The most often that a value is decoded.
+    /// The blocks that are written, each of whole new chunks.
+    pub write: BlockGrid,
+    /// The blocks that a first pass reads into scratch, each of whole old chunks. `None` if one
+    /// pass will do.
+    pub(crate) spill: Option<BlockGrid>,
+    /// The most times that a value is decoded.
     pub decodes: u64,
 }
 
 impl Passes {
     /// How many blocks are read into scratch.
     pub(crate) fn spill_count(&self) -> u64 {
-        self.spill.as_ref().map_or(0, Blocks::count)
+        self.spill.as_ref().map_or(0, BlockGrid::count)
     }
 }
 
 fn least_common_multiple(a: u64, b: u64) -> u64 {
-    let (mut x, mut y) = (a, b);
+    // Euclid's algorithm leaves the greatest common divisor in `x`.
+    let mut x = a;
+    let mut y = b;
     while y > 0 {
-        (x, y) = (y, x % y);
+        let remainder = x % y;
+        x = y;
+        y = remainder;
     }
     (a / x).saturating_mul(b)
 }
 
 impl Rechunking<'_> {
-    /// A plan whose blocks take at most `room` bytes each, or else one chunk.
+    /// Plans blocks that take at most `room` bytes each, or else one chunk.
     pub(crate) fn plan(&self, room: u64) -> Passes {
-        let (shape, item) = (self.shape, self.dtype.size() as u64);
+        let shape = self.shape;
+        let item = self.dtype.size() as u64;
         let candidates = self.direct_blocks(room / item);
         let direct = candidates
             .into_iter()
             .map(|blocks| (blocks.decodes(self.grain), blocks))
             .min_by_key(|(decodes, _)| *decodes);
-        if let Some((decodes, write)) = direct.filter(|(decodes, _)| *decodes <= MOST_DECODES) {
+        if let Some((decodes, write)) = direct
+            && decodes <= MOST_DECODES
+        {
             return Passes {
                 write,
                 spill: None,
                 decodes,
             };
         }
+        // With blocks of this size in both passes, their overlaps have about `PIECE_BYTES`.
         let wanted = (self.dtype.bytes(volume(shape)) as f64 * PIECE_BYTES as f64).sqrt() as u64;
         let most = wanted.max(USUAL_BLOCK_BYTES).min(room) / item;
-        let spill = Blocks::new(shape, &grow(self.grain, shape, shape, most, false));
+        let spill = BlockGrid::new(shape, &grow(self.grain, shape, shape, most, false));
         Passes {
             write: self.blocks_of(most, room / item),
             spill: Some(spill),
@@ -235,8 +185,9 @@ impl Rechunking<'_> {
         }
     }
 
-    /// Blocks of about `wanted` values that take no account of the old chunks. A shard of over `most` is cut.
-    fn blocks_of(&self, wanted: u64, most: u64) -> Blocks {
+    /// A grid of blocks of about `wanted` values that take no account of the old chunks. A shard of
+    /// over `most` values is cut into several blocks.
+    fn blocks_of(&self, wanted: u64, most: u64) -> BlockGrid {
         let Self {
             shape,
             chunk,
@@ -244,16 +195,17 @@ impl Rechunking<'_> {
             ..
         } = *self;
         if values_in(object, shape) <= most {
-            return Blocks::new(shape, &grow(object, shape, shape, wanted, false));
+            return BlockGrid::new(shape, &grow(object, shape, shape, wanted, false));
         }
-        Blocks {
+        BlockGrid {
             group: object.into(),
-            ..Blocks::new(shape, &grow(chunk, object, shape, wanted, true))
+            ..BlockGrid::new(shape, &grow(chunk, object, shape, wanted, true))
         }
     }
 
-    /// The blocks of at most `most` values that are worth trying without scratch, the smallest first.
-    fn direct_blocks(&self, most: u64) -> Vec<Blocks> {
+    /// The blocks of at most `most` values that are worth trying without scratch, the smallest
+    /// first.
+    fn direct_blocks(&self, most: u64) -> Vec<BlockGrid> {
         let Self {
             shape,
             grain,
@@ -267,15 +219,18 @@ impl Rechunking<'_> {
             .map(|axis| least_common_multiple(object[axis], grain[axis]).min(edge(axis)))
             .collect();
         let mut may_shrink = 0..shape.len();
+        // To keep C order, a block with several chunks along one axis must span all later axes.
         if let Some(first) =
             (0..shape.len()).find(|&axis| self.in_order && aligned[axis] > object[axis])
         {
-            (first + 1..shape.len()).for_each(|axis| aligned[axis] = edge(axis));
+            for axis in first + 1..shape.len() {
+                aligned[axis] = edge(axis);
+            }
             may_shrink = first..first + 1;
         }
         let mut found = vec![self.blocks_of(usual, usual)];
         if values_in(&aligned, shape) <= most {
-            found.push(Blocks::new(
+            found.push(BlockGrid::new(
                 shape,
                 &grow(&aligned, shape, shape, usual, false),
             ));
@@ -285,7 +240,9 @@ impl Rechunking<'_> {
             size[axis] = object[axis];
             let times = (most / values_in(&size, shape).max(1)).min(aligned[axis] / object[axis]);
             size[axis] *= times;
-            found.extend((times > 0).then(|| Blocks::new(shape, &size)));
+            if times > 0 {
+                found.push(BlockGrid::new(shape, &size));
+            }
         }
         found.push(self.blocks_of(most, most));
         found
@@ -299,6 +256,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::source::tiling::{cells_in, pieces, values_before};
 
     fn plan(shape: &[u64], grain: &[u64], chunk: &[u64], room: u64) -> Passes {
         Rechunking {
@@ -341,16 +299,47 @@ mod tests {
         fn blocks_fit_and_cover_each_chunk_once_and_no_value_is_decoded_thrice(
             axes in axes(), room in 1..6000u64, in_order: bool,
         ) {
-            let [shape, grain, chunk, gathered] = [0, 1, 2, 3].map(|at| axes.iter().map(|axis| axis[at]).collect::<Dims>());
-            let grain: Dims = grain.iter().zip(&shape).map(|(&length, &edge)| length.min(edge)).collect();
-            let object: Dims = chunk.iter().zip(&gathered).map(|(&length, &count)| if in_order { length } else { length * count }).collect();
-            let passes = Rechunking { shape: &shape, dtype: Dtype::U8, grain: &grain, chunk: &chunk, object: &object, in_order }.plan(room);
-            let regions = |blocks: &Blocks| (0..blocks.count()).filter_map(|number| blocks.region(number)).collect::<Vec<_>>();
+            let [shape, grain, chunk, gathered] =
+                [0, 1, 2, 3].map(|at| axes.iter().map(|axis| axis[at]).collect::<Dims>());
+            let grain: Dims = grain
+                .iter()
+                .zip(&shape)
+                .map(|(&length, &edge)| length.min(edge))
+                .collect();
+            let object: Dims = chunk
+                .iter()
+                .zip(&gathered)
+                .map(|(&length, &count)| if in_order { length } else { length * count })
+                .collect();
+            let passes = Rechunking {
+                shape: &shape,
+                dtype: Dtype::U8,
+                grain: &grain,
+                chunk: &chunk,
+                object: &object,
+                in_order,
+            }
+            .plan(room);
+            let regions = |blocks: &BlockGrid| {
+                (0..blocks.count())
+                    .filter_map(|number| blocks.region(number))
+                    .collect::<Vec<_>>()
+            };
 
-            let (mut chunks, mut shards) = (Vec::new(), Vec::new());
+            let mut chunks = Vec::new();
+            let mut shards = Vec::new();
             for region in regions(&passes.write) {
-                prop_assert!(region.iter().map(|range| range.end - range.start).product::<u64>() <= room.max(volume(&chunk)));
-                prop_assert_eq!(passes.write.region(passes.write.number_of(&region)), Some(region.clone()));
+                prop_assert!(
+                    region
+                        .iter()
+                        .map(|range| range.end - range.start)
+                        .product::<u64>()
+                        <= room.max(volume(&chunk))
+                );
+                prop_assert_eq!(
+                    passes.write.region(passes.write.number_of(&region)),
+                    Some(region.clone())
+                );
                 chunks.extend(cells_in(&region, &chunk));
                 shards.extend(cells_in(&region, &object));
             }
@@ -358,14 +347,28 @@ mod tests {
             chunks.sort();
             prop_assert_eq!(chunks, cells_in(&whole(&shape), &chunk).collect::<Vec<_>>());
             shards.dedup();
-            prop_assert_eq!(shards.len() as u64, volume(&grid_shape(&shape, &object)), "a shard was left and entered again");
+            prop_assert_eq!(
+                shards.len() as u64,
+                volume(&grid_shape(&shape, &object)),
+                "a shard was left and entered again"
+            );
 
             let mut decoded = HashMap::<Dims, u64>::new();
             for region in regions(passes.spill.as_ref().unwrap_or(&passes.write)) {
-                prop_assert!(region.iter().map(|range| range.end - range.start).product::<u64>() <= room.max(volume(&chunk)).max(volume(&grain)));
+                prop_assert!(
+                    region
+                        .iter()
+                        .map(|range| range.end - range.start)
+                        .product::<u64>()
+                        <= room.max(volume(&chunk)).max(volume(&grain))
+                );
                 cells_in(&region, &grain).for_each(|cell| *decoded.entry(cell).or_default() += 1);
             }
-            prop_assert!(decoded.values().all(|&times| times <= passes.decodes && times <= 2));
+            prop_assert!(
+                decoded
+                    .values()
+                    .all(|&times| times <= passes.decodes && times <= 2)
+            );
         }
 
         #[test]
@@ -374,7 +377,10 @@ mod tests {
             let mut before = 0;
             for piece in pieces(&region, &axes.iter().map(|axis| axis[2]).collect::<Dims>()) {
                 prop_assert_eq!(values_before(&region, &piece), before);
-                before += piece.iter().map(|range| range.end - range.start).product::<u64>();
+                before += piece
+                    .iter()
+                    .map(|range| range.end - range.start)
+                    .product::<u64>();
             }
         }
     }

@@ -1,4 +1,5 @@
-//! A few real values, from which a codec's effect is judged.
+//! Estimates how well a codec compresses an array, from a few small pieces of its real values,
+//! called probes.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::dtype::Dtype;
@@ -13,17 +14,22 @@ use super::slab::Slab;
 use super::{Data, Source};
 use crate::Result;
 
-/// The size of the pieces from which a codec's effect is judged.
+/// The size of one probe.
 const PROBE_BYTES: u64 = 256 * KIB;
+/// The number of probes, which are evenly spaced.
 const PROBES: u64 = 3;
 
-/// Real values from a few places, as the chunks of a dense or of a sparse layout would hold them.
+/// Reads the probes, as the chunks of a `dense` or of a sparse layout would hold them. A sparse
+/// probe gives two buffers: values and indices.
 pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
-    let (shape, dtype) = (data.shape(), data.dtype());
+    let shape = data.shape();
+    let dtype = data.dtype();
+    let probe_values = PROBE_BYTES / dtype.size() as u64;
+    // The middle of each of `PROBES` equal parts of `room`.
     let place = |probe: u64, room: u64| room * (2 * probe + 1) / (2 * PROBES);
     let mut found = Vec::new();
     for probe in 0..PROBES {
-        if let (Source::Sparse(source), false) = (&data.source, dense) {
+        if !dense && let Source::Sparse(source) = &data.source {
             let pointers = source.pointers();
             let from = place(probe, pointers[pointers.len() - 1]);
             let [first, last] = [from, from + PROBE_BYTES / 4].map(|at| {
@@ -42,20 +48,21 @@ pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
                 (Dtype::I32, Buffer::copy_of(&indices)),
             ]);
         } else {
-            // Inside few of the source's own chunks, so that little else is read.
+            // The probe lies inside few of the source's own chunks, so that little else is read.
             let source = data.dense();
             let around: Dims = source
                 .grain()
                 .iter()
-                .zip(balanced(shape, PROBE_BYTES / dtype.size() as u64))
+                .zip(balanced(shape, probe_values))
                 .map(|(&grain, length)| grain.max(length))
                 .collect();
-            let size = balanced(&around, PROBE_BYTES / dtype.size() as u64);
+            let size = balanced(&around, probe_values);
             let region: Region = shape
                 .iter()
                 .zip(&size)
                 .map(|(edge, length)| {
-                    place(probe, edge - length)..place(probe, edge - length) + length
+                    let start = place(probe, edge - length);
+                    start..start + length
                 })
                 .collect();
             let mut slab = Slab::new(region, dtype);
@@ -67,19 +74,18 @@ pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
     Ok(found)
 }
 
-/// The share of its size that is left of the data after a codec.
+/// Estimates the size of the values after a codec, as a fraction of their size before.
 pub fn compression(data: &Data, dense: bool, codec: &Codec, format: FormatName) -> Result<f64> {
-    let (mut before, mut after) = (1, 1);
-    for (dtype, bytes) in if codec.is_none() {
-        Vec::new()
-    } else {
-        probes(data, dense)?
-    } {
+    if codec.is_none() {
+        return Ok(1.0);
+    }
+    // Both start at 1, so that an array with no values gives 1.
+    let mut before = 1;
+    let mut after = 1;
+    for (dtype, bytes) in probes(data, dense)? {
         before += bytes.len();
-        after += codec::pipeline(codec, dtype, format)?
-            .encode(bytes)?
-            .0
-            .len();
+        let encoded = codec::pipeline(codec, dtype, format)?.encode(bytes)?;
+        after += encoded.0.len();
     }
     Ok(after as f64 / before as f64)
 }

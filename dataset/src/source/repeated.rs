@@ -1,11 +1,12 @@
-//! A dense array of any size, made of a box of real values that is held in memory and repeated. Any
-//! chunk of it can be made without reading the rest.
+//! A dense array of any size, made by repeating a box of real values that is held in memory. It
+//! lets a benchmark use a larger shape than the input has, and any chunk can be made without
+//! reading the rest.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::{Region, Selection, grid_shape, linear, split, unravel};
+use chunkbench_model::grid::{Region, Selection, grid_shape, linear, unravel};
 use chunkbench_model::random::hash;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::array::copy_box;
@@ -13,21 +14,26 @@ use chunkbench_storage::array::copy_box;
 use super::{DenseSource, Slab};
 use crate::Result;
 
-struct Repeated {
+/// A dense array that is tiled with copies of one box.
+struct RepeatedBox {
     shape: Dims,
     dtype: Dtype,
-    /// The lengths of the box, and its values.
+    /// The shape of the box.
     size: Dims,
+    /// The values of the box, in C order.
     values: Vec<u8>,
 }
 
-/// Holds at most `limit` bytes of a source, and repeats them to fill `filled`. It gives the lengths of the box too.
+/// Reads a box of at most `limit` bytes from a source, and repeats it to make an array of the shape
+/// `filled`. Returns that array and the shape of the box.
 pub fn hold_box(
     source: &dyn DenseSource,
     filled: &[u64],
     limit: u64,
 ) -> Result<(Arc<dyn DenseSource>, Dims)> {
-    let (shape, dtype, grain) = (Dims::from(source.shape()), source.dtype(), source.grain());
+    let shape = Dims::from(source.shape());
+    let dtype = source.dtype();
+    let grain = source.grain();
     // Halve the longest axis, in whole chunks of the source for as long as there are several.
     let mut size = shape.clone();
     while dtype.bytes(volume(&size)) > limit.max(8) {
@@ -47,18 +53,16 @@ pub fn hold_box(
         .collect();
     let mut values = vec![0; dtype.bytes(volume(&size)) as usize];
     source.read(&region, &mut values)?;
-    Ok((
-        Arc::new(Repeated {
-            shape: filled.into(),
-            dtype,
-            size: size.clone(),
-            values,
-        }),
-        size,
-    ))
+    let repeated = RepeatedBox {
+        shape: filled.into(),
+        dtype,
+        size: size.clone(),
+        values,
+    };
+    Ok((Arc::new(repeated), size))
 }
 
-impl DenseSource for Repeated {
+impl DenseSource for RepeatedBox {
     fn shape(&self) -> &[u64] {
         &self.shape
     }
@@ -68,7 +72,7 @@ impl DenseSource for Repeated {
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        // Coordinates move on by one box, so that a box that is rolled back never starts below zero.
+        // All coordinates are shifted up by one box, so that a rolled copy never starts below zero.
         let moved: Region = region
             .iter()
             .zip(&self.size)
@@ -76,50 +80,27 @@ impl DenseSource for Repeated {
             .collect();
         let selection = Selection::from(&moved[..]);
         for (cell, part) in selection.cells(&selection.positions(), &self.size).iter() {
-            // Each repeat is rolled by its own amount, or a long thin chunk would hold the same
-            // values again and again, and compress far too well.
-            let repeat = linear(
-                &cell.iter().map(|index| index - 1).collect::<Dims>(),
-                &grid_shape(&self.shape, &self.size),
-            );
-            let rolls: Dims = (0..cell.len())
-                .map(|axis| {
-                    if repeat == 0 {
-                        0
-                    } else {
-                        hash(repeat, axis as u64) % self.size[axis]
-                    }
-                })
-                .collect();
-            // Along each axis, the piece before the roll's seam and the one after it.
-            let pieces: Vec<Vec<(Range<u64>, u64)>> = selection
-                .bounds(&part)
-                .into_iter()
-                .enumerate()
-                .map(|(axis, range)| {
-                    let (size, seam) =
-                        (self.size[axis], cell[axis] * self.size[axis] + rolls[axis]);
-                    let pieces = split(range, |rest| {
-                        if rest.start < seam {
-                            seam.min(rest.end)
-                        } else {
-                            rest.end
-                        }
-                    });
-                    pieces
-                        .map(|piece| {
-                            (
-                                piece.clone(),
-                                if piece.start < seam {
-                                    seam - size
-                                } else {
-                                    seam
-                                },
-                            )
-                        })
-                        .collect()
-                })
-                .collect();
+            // Each copy is rolled by its own amount, as by `numpy.roll`. Otherwise a long thin
+            // chunk would hold the same values again and again, and compress far too well.
+            let unshifted: Dims = cell.iter().map(|index| index - 1).collect();
+            let repeat = linear(&unshifted, &grid_shape(&self.shape, &self.size));
+            // Along each axis, the range before the roll's seam and the one after it, each with the
+            // coordinate at which the held box starts for it.
+            let mut pieces: Vec<Vec<(Range<u64>, u64)>> = Vec::new();
+            for (axis, range) in selection.bounds(&part).into_iter().enumerate() {
+                let size = self.size[axis];
+                let roll = if repeat == 0 {
+                    0
+                } else {
+                    hash(repeat, axis as u64) % size
+                };
+                let seam = cell[axis] * size + roll;
+                let before = range.start..seam.min(range.end);
+                let after = seam.max(range.start)..range.end;
+                let mut sides = vec![(before, seam - size), (after, seam)];
+                sides.retain(|(side, _)| !side.is_empty());
+                pieces.push(sides);
+            }
             let counts: Dims = pieces.iter().map(|pieces| pieces.len() as u64).collect();
             for place in 0..volume(&counts) {
                 let index = unravel(place, &counts);
@@ -156,7 +137,7 @@ mod tests {
 
     #[test]
     fn every_repeat_holds_each_value_once_however_it_is_read() {
-        let source = Repeated {
+        let source = RepeatedBox {
             shape: [6, 8][..].into(),
             dtype: Dtype::U8,
             size: [3, 4][..].into(),

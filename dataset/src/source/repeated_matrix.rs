@@ -1,5 +1,8 @@
-//! A sparse matrix of any size, made of a smaller one that is repeated. Any row and any column of it
-//! can be made without the rest.
+//! A sparse matrix of any size, made by repeating a smaller one that is held in memory. It lets a
+//! benchmark use a larger shape than the input has, and any row or column can be made without the
+//! rest.
+//!
+//! A line is a row or a column. `major` is 0 for CSR, whose lines are rows, and 1 for CSC.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,32 +12,34 @@ use chunkbench_model::random::{Random, hash};
 use chunkbench_model::shape::Dims;
 use parking_lot::Mutex;
 
-use super::convert::Densified;
-use super::sparse_parts::{Part, parts_of};
+use super::sparse_parts::{PartKind, parts_of, write_integers};
 use super::{DenseSource, Lines, SparseSource};
-use crate::{Result, Stop};
+use crate::Result;
 
-/// Where the small matrix's lines lie along one axis of the large one.
+/// Maps the small matrix's lines to their positions along one axis of the large matrix.
 ///
-/// Each repeat has them in another order, or a line across them would hold the same run of values
-/// again and again, and compress far too well.
+/// Each repeat has the lines in another order. Otherwise a line across them would hold the same run
+/// of values again and again, and compress far too well.
 struct Repeats {
+    /// The length of the large matrix along this axis.
     length: u64,
-    /// A shuffle of the small matrix's lines, and its inverse.
+    /// A shuffle of the small matrix's lines.
     shuffled: Vec<u32>,
+    /// The inverse of that shuffle.
     unshuffled: Vec<u32>,
 }
 
 impl Repeats {
+    /// Repeats this many `lines` to fill `length`.
     fn new(lines: u64, length: u64) -> Self {
         let mut shuffled: Vec<u32> = (0..lines as u32).collect();
         if length > lines {
             Random::new(0, "repeats").shuffle(&mut shuffled);
         }
         let mut unshuffled = shuffled.clone();
-        (0..)
-            .zip(&shuffled)
-            .for_each(|(line, &place)| unshuffled[place as usize] = line);
+        for (line, &place) in (0..).zip(&shuffled) {
+            unshuffled[place as usize] = line;
+        }
         Self {
             length,
             shuffled,
@@ -42,14 +47,17 @@ impl Repeats {
         }
     }
 
+    /// The number of lines of the small matrix.
     fn lines(&self) -> u64 {
         self.shuffled.len() as u64
     }
 
+    /// The number of repeats, of which the last may be cut short.
     fn count(&self) -> u64 {
         self.length.div_ceil(self.lines())
     }
 
+    /// By how many lines one repeat is rotated before the shuffle.
     fn roll(&self, repeat: u64) -> u64 {
         if repeat == 0 {
             0
@@ -60,18 +68,21 @@ impl Repeats {
 
     /// The small matrix's line that lies at a position.
     fn line_at(&self, position: u64) -> usize {
-        let (repeat, place) = (position / self.lines(), position % self.lines());
-        ((u64::from(self.unshuffled[place as usize]) + self.lines() - self.roll(repeat))
-            % self.lines()) as usize
+        let repeat = position / self.lines();
+        let place = position % self.lines();
+        let rolled = u64::from(self.unshuffled[place as usize]);
+        ((rolled + self.lines() - self.roll(repeat)) % self.lines()) as usize
     }
 
-    /// The positions that these lines have in one repeat, each with its place among them. The last repeat may lack some.
+    /// The position in the large matrix that each of `lines` has in one repeat, with its index in
+    /// `lines`. The last repeat may lack some.
     fn positions<'a>(
         &'a self,
         lines: &'a [u32],
         repeat: u64,
     ) -> impl Iterator<Item = (u32, usize)> + 'a {
-        let (roll, start) = (self.roll(repeat), repeat * self.lines());
+        let roll = self.roll(repeat);
+        let start = repeat * self.lines();
         let position = move |line: u32| {
             start + u64::from(self.shuffled[((u64::from(line) + roll) % self.lines()) as usize])
         };
@@ -84,22 +95,27 @@ impl Repeats {
     }
 }
 
-/// The large matrix, compressed along one axis.
+/// The large matrix, as CSR or as CSC.
 struct RepeatedLines {
     shape: Dims,
     dtype: Dtype,
     major: usize,
+    /// All lines of the small matrix along `major`.
     small: Lines,
+    /// The repeats of the rows, and those of the columns.
     axes: Arc<[Repeats; 2]>,
+    /// The large matrix's `indptr`.
     pointers: Vec<u64>,
 }
 
-/// A matrix of this shape as CSR and as CSC, from all rows and from all columns of a smaller one.
+/// Makes a matrix of this shape as CSR and as CSC, from all rows and all columns of a smaller one.
 pub(super) fn repeat(small: [Lines; 2], shape: &[u64], dtype: Dtype) -> [Arc<dyn SparseSource>; 2] {
     let axes =
         Arc::new([0, 1].map(|axis| Repeats::new(small[axis].ends.len() as u64, shape[axis])));
     let along = |major: usize, small: Lines| {
-        let (across, last) = (&axes[1 - major], axes[1 - major].count() - 1);
+        let across = &axes[1 - major];
+        let last = across.count() - 1;
+        // A line has all its values in each repeat but the last.
         let length = |indices: &[u32]| {
             last * indices.len() as u64 + across.positions(indices, last).count() as u64
         };
@@ -142,20 +158,13 @@ impl SparseSource for RepeatedLines {
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
-        let (across, size, mut out) = (
-            &self.axes[1 - self.major],
-            self.dtype.size(),
-            Lines::default(),
-        );
+        let across = &self.axes[1 - self.major];
+        let size = self.dtype.size();
+        let mut out = Lines::default();
         for line in lines.map(|position| self.axes[self.major].line_at(position)) {
-            let stored = line
-                .checked_sub(1)
-                .map_or(0, |before| self.small.ends[before])
-                ..self.small.ends[line];
-            let (indices, values) = (
-                &self.small.indices[stored.clone()],
-                &self.small.data[stored.start * size..stored.end * size],
-            );
+            let stored = self.small.range_of(line);
+            let values = &self.small.data[stored.start * size..stored.end * size];
+            let indices = &self.small.indices[stored];
             if across.length == across.lines() {
                 out.indices.extend(indices);
                 out.data.extend(values);
@@ -179,49 +188,21 @@ impl SparseSource for RepeatedLines {
     }
 }
 
-/// The axis along which these lengths are the smaller share of a matrix, so that less of it must be made.
-pub(super) fn narrower_axis(lengths: [u64; 2], shape: &[u64]) -> usize {
-    usize::from(
-        u128::from(lengths[1]) * u128::from(shape[0])
-            < u128::from(lengths[0]) * u128::from(shape[1]),
-    )
-}
-
-/// The large matrix as a dense array.
-pub(super) struct DenseView(pub(super) [Arc<dyn SparseSource>; 2], pub(super) Stop);
-
-impl DenseSource for DenseView {
-    fn shape(&self) -> &[u64] {
-        self.0[0].shape()
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.0[0].dtype()
-    }
-
-    fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let axis = narrower_axis(
-            [0, 1].map(|axis| region[axis].end - region[axis].start),
-            self.shape(),
-        );
-        Densified(self.0[axis].clone(), self.1.clone()).read(region, out)
-    }
-}
-
-/// One of a matrix's three arrays, made from its lines.
-struct PartView {
+/// A matrix's `data`, `indices` or `indptr`, made from its lines as it is read.
+struct RepeatedPart {
     matrix: Arc<dyn SparseSource>,
-    part: Part,
+    part: PartKind,
     shape: [u64; 1],
     dtype: Dtype,
-    /// The lines that were made last, since one long line may fill many chunks.
+    /// A cache of the lines that were made last, with their numbers, since one long line may fill
+    /// many chunks.
     last: Mutex<(Range<u64>, Lines)>,
 }
 
 /// `data`, `indices` and `indptr` of a matrix, each made as it is read.
 pub(super) fn parts(matrix: &Arc<dyn SparseSource>) -> [Arc<dyn DenseSource>; 3] {
     parts_of(&**matrix).map(|(part, len, dtype)| {
-        Arc::new(PartView {
+        Arc::new(RepeatedPart {
             matrix: matrix.clone(),
             part,
             shape: [len],
@@ -231,7 +212,7 @@ pub(super) fn parts(matrix: &Arc<dyn SparseSource>) -> [Arc<dyn DenseSource>; 3]
     })
 }
 
-impl DenseSource for PartView {
+impl DenseSource for RepeatedPart {
     fn shape(&self) -> &[u64] {
         &self.shape
     }
@@ -241,16 +222,14 @@ impl DenseSource for PartView {
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let (places, size, pointers) = (&region[0], self.dtype.size(), self.matrix.pointers());
-        let put = |out: &mut [u8], numbers: &mut dyn Iterator<Item = u64>| {
-            out.chunks_exact_mut(size)
-                .zip(numbers)
-                .for_each(|(out, number)| out.copy_from_slice(&number.to_le_bytes()[..size]));
-        };
-        if self.part == Part::Indptr || places.is_empty() {
-            put(
+        let places = &region[0];
+        let size = self.dtype.size();
+        let pointers = self.matrix.pointers();
+        if self.part == PartKind::Indptr || places.is_empty() {
+            write_integers(
+                pointers.iter().skip(places.start as usize).copied(),
+                size,
                 out,
-                &mut pointers.iter().skip(places.start as usize).copied(),
             );
             return Ok(());
         }
@@ -258,15 +237,15 @@ impl DenseSource for PartView {
         let end = pointers.partition_point(|&start| start < places.end) as u64;
         let (held, lines) = &mut *self.last.lock();
         if first < held.start || end > held.end {
-            (*lines, *held) = (self.matrix.lines(first..end)?, first..end);
+            *lines = self.matrix.lines(first..end)?;
+            *held = first..end;
         }
         let skipped = (places.start - pointers[held.start as usize]) as usize;
-        match self.part {
-            Part::Data => out.copy_from_slice(&lines.data[skipped * size..][..out.len()]),
-            _ => put(
-                out,
-                &mut lines.indices[skipped..].iter().map(|&index| index.into()),
-            ),
+        if self.part == PartKind::Data {
+            out.copy_from_slice(&lines.data[skipped * size..][..out.len()]);
+        } else {
+            let indices = lines.indices[skipped..].iter().map(|&index| index.into());
+            write_integers(indices, size, out);
         }
         Ok(())
     }
@@ -293,32 +272,57 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn both_encodings_hold_the_small_matrix_again_and_again(small in [1..7u64, 1..7u64], more in [0..15u64, 0..15u64], seed: u64) {
-            let value = |row: u64, column: u64| (hash(seed, row * 7 + column) % 5).saturating_sub(2) as u8;
+        fn both_encodings_hold_the_small_matrix_again_and_again(
+            small in [1..7u64, 1..7u64],
+            more in [0..15u64, 0..15u64],
+            seed: u64,
+        ) {
+            let value =
+                |row: u64, column: u64| (hash(seed, row * 7 + column) % 5).saturating_sub(2) as u8;
             let shape = [small[0] + more[0], small[1] + more[1]];
-            let both = [lines_of(small, value), lines_of([small[1], small[0]], |column, row| value(row, column))];
+            let both = [
+                lines_of(small, value),
+                lines_of([small[1], small[0]], |column, row| value(row, column)),
+            ];
             let [rows, columns] = repeat(both, &shape, Dtype::U8).map(|matrix| {
                 let read = |part: &Arc<dyn DenseSource>| {
                     let mut bytes = vec![0; part.dtype().bytes(part.shape()[0]) as usize];
                     for (place, out) in (0..).zip(bytes.chunks_mut(part.dtype().size())) {
-                        part.read(std::slice::from_ref(&(place..place + 1)), out).unwrap();
+                        part.read(std::slice::from_ref(&(place..place + 1)), out)
+                            .unwrap();
                     }
                     bytes
                 };
                 let [data, indices, indptr] = parts(&matrix).each_ref().map(read);
-                let number = |bytes: &[u8], place: usize| u32::from_le_bytes(bytes.as_chunks().0[place]) as usize;
-                let mut dense = vec![vec![0; shape[1 - matrix.major()] as usize]; shape[matrix.major()] as usize];
+                let number = |bytes: &[u8], place: usize| {
+                    u32::from_le_bytes(bytes.as_chunks().0[place]) as usize
+                };
+                let mut dense = vec![
+                    vec![0; shape[1 - matrix.major()] as usize];
+                    shape[matrix.major()] as usize
+                ];
                 for (line, dense) in dense.iter_mut().enumerate() {
-                    (number(&indptr, line)..number(&indptr, line + 1)).for_each(|at| dense[number(&indices, at)] = data[at]);
+                    (number(&indptr, line)..number(&indptr, line + 1))
+                        .for_each(|at| dense[number(&indices, at)] = data[at]);
                 }
                 dense
             });
             for (row, values) in rows.iter().enumerate() {
-                prop_assert_eq!(values, &columns.iter().map(|column| column[row]).collect::<Vec<_>>());
+                prop_assert_eq!(
+                    values,
+                    &columns.iter().map(|column| column[row]).collect::<Vec<_>>()
+                );
             }
-            let corner = rows.iter().take(small[0] as usize).flat_map(|row| &row[..small[1] as usize]);
-            let original = (0..small[0]).flat_map(|row| (0..small[1]).map(move |column| u64::from(value(row, column))));
-            prop_assert_eq!(corner.map(|&value| u64::from(value)).sum::<u64>(), original.sum::<u64>());
+            let corner = rows
+                .iter()
+                .take(small[0] as usize)
+                .flat_map(|row| &row[..small[1] as usize]);
+            let original = (0..small[0])
+                .flat_map(|row| (0..small[1]).map(move |column| u64::from(value(row, column))));
+            prop_assert_eq!(
+                corner.map(|&value| u64::from(value)).sum::<u64>(),
+                original.sum::<u64>()
+            );
         }
     }
 }

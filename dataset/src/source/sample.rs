@@ -1,4 +1,5 @@
-//! A part of a large array, in place of all of it.
+//! Cuts a large array down to a part that stands in for it in a benchmark, as `--sample` asks. The
+//! part is made of bands: evenly spaced ranges along one axis.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,18 +16,22 @@ use crate::Result;
 /// Rows are often sorted by sample or by time, so a part is taken from this many places.
 const BANDS: u64 = 8;
 
-/// The part that is used: `shape` from the start of each axis, but along `axis` these ranges.
+/// Which part of an array is used: some ranges along one axis, and the start of every other axis.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bands {
+    /// The shape of the part.
     pub shape: Dims,
+    /// The axis along which the bands lie.
     axis: usize,
+    /// The range of each band along `axis`, in the whole array.
     ranges: Vec<Range<u64>>,
 }
 
-/// The shape of a part with about `share` of the values. Axes are cut in the order `axes`, each
-/// no further than to `least`.
+/// Chooses the shape of a part with about `share` of an array's values. Axes are cut in the order
+/// `axes`, each no shorter than its length in `least`.
 pub fn choose_part(shape: &[u64], share: f64, axes: &[usize], least: &[u64]) -> Dims {
-    let (mut part, most) = (Dims::from(shape), volume(shape) as f64 * share);
+    let mut part = Dims::from(shape);
+    let most = volume(shape) as f64 * share;
     for &axis in axes {
         let fitting = most / volume(&part) as f64 * part[axis] as f64;
         part[axis] = (fitting as u64).max(least[axis]).clamp(1, part[axis]);
@@ -35,19 +40,14 @@ pub fn choose_part(shape: &[u64], share: f64, axes: &[usize], least: &[u64]) -> 
 }
 
 impl Bands {
-    /// A part of this shape. With `spread`, its first cut axis is drawn from all along the array.
+    /// A part of this `shape`, of an array of the shape `whole`. With `spread`, the first axis that
+    /// is cut is drawn in bands from all along the array. Otherwise the part starts at the origin.
     pub fn new(whole: &[u64], shape: Dims, spread: bool) -> Self {
         let axis = (0..whole.len())
             .find(|&axis| shape[axis] < whole[axis])
             .unwrap_or(0);
-        let (bands, len) = (
-            if spread && shape[axis] >= BANDS {
-                BANDS
-            } else {
-                1
-            },
-            shape[axis],
-        );
+        let len = shape[axis];
+        let bands = if spread && len >= BANDS { BANDS } else { 1 };
         // Each band is followed by an equal share of what is left out.
         let skip = (whole[axis] - len) / bands;
         let ranges = (0..bands)
@@ -60,9 +60,11 @@ impl Bands {
         }
     }
 
+    /// Describes the part for the user. `whole` is the shape of the array.
     pub fn describe(&self, whole: &[u64]) -> String {
         let cut = |axis: usize| {
-            let (part, all) = (count(self.shape[axis]), count(whole[axis]));
+            let part = count(self.shape[axis]);
+            let all = count(whole[axis]);
             match self.ranges.len() {
                 bands @ 2.. if axis == self.axis => {
                     format!("{part} of {all} along axis {axis}, in {bands} evenly spaced bands")
@@ -82,31 +84,38 @@ impl Bands {
         )
     }
 
-    /// Each band along an axis: its coordinates in the part, and how far on it lies in the array.
+    /// Each band along an axis: its range in the part, and the shift from there to its range in the
+    /// array.
     fn along(&self, axis: usize) -> Vec<(Range<u64>, u64)> {
         if axis != self.axis {
             return vec![(0..self.shape[axis], 0)];
         }
-        let bands = self.ranges.iter().scan(0, |end, range| {
-            let start = std::mem::replace(end, *end + range.end - range.start);
-            Some((start..*end, range.start - start))
-        });
-        bands.collect()
+        let mut bands = Vec::new();
+        let mut start = 0;
+        for range in &self.ranges {
+            let end = start + range.end - range.start;
+            bands.push((start..end, range.start - start));
+            start = end;
+        }
+        bands
     }
 
+    /// A view of just this part of a source.
+    // RENAME: cut_from
     pub fn of(self, source: Source) -> Source {
         match source {
             Source::Dense(inner) => Source::Dense(Arc::new(DensePart { inner, bands: self })),
             Source::Sparse(inner) => {
-                let (major, all) = (inner.major(), inner.pointers());
-                let lines = self
-                    .along(major)
-                    .into_iter()
-                    .flat_map(|(range, shift)| range.map(move |line| (line + shift) as usize));
+                let all = inner.pointers();
                 let mut pointers = vec![0];
-                lines.for_each(|line| {
-                    pointers.push(pointers[pointers.len() - 1] + all[line + 1] - all[line])
-                });
+                let mut stored = 0;
+                for (range, shift) in self.along(inner.major()) {
+                    for line in range {
+                        let line = (line + shift) as usize;
+                        stored += all[line + 1] - all[line];
+                        pointers.push(stored);
+                    }
+                }
                 Source::Sparse(Arc::new(SparsePart {
                     inner,
                     bands: self,
@@ -117,6 +126,7 @@ impl Bands {
     }
 }
 
+/// A part of the dense array `inner`.
 struct DensePart {
     inner: Arc<dyn DenseSource>,
     bands: Bands,
@@ -148,18 +158,22 @@ impl DenseSource for DensePart {
             let Some(shared) = overlap(region, &band) else {
                 continue;
             };
-            let (mut real, mut slab) = (shared.clone(), Slab::new(shared, self.dtype()));
-            real[axis] = real[axis].start + shift..real[axis].end + shift;
-            self.inner.read(&real, &mut slab.bytes)?;
+            let mut in_array = shared.clone();
+            in_array[axis] = shared[axis].start + shift..shared[axis].end + shift;
+            let mut slab = Slab::new(shared, self.dtype());
+            self.inner.read(&in_array, &mut slab.bytes)?;
             copy_box(self.dtype(), (&slab.bytes, &slab.region), (out, region));
         }
         Ok(())
     }
 }
 
+/// A part of the sparse matrix `inner`.
 struct SparsePart {
     inner: Arc<dyn SparseSource>,
     bands: Bands,
+    /// The part's `indptr`. It counts each row or column whole, so it is an upper bound if those
+    /// are cut too.
     pointers: Vec<u64>,
 }
 
@@ -181,21 +195,17 @@ impl SparseSource for SparsePart {
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
-        let (size, across, mut out) = (
-            self.dtype().size(),
-            self.bands.along(1 - self.major()),
-            Lines::default(),
-        );
+        let size = self.dtype().size();
+        let across = self.bands.along(1 - self.major());
+        let mut out = Lines::default();
         for (range, shift) in self.bands.along(self.major()) {
-            let (start, end) = (range.start.max(lines.start), range.end.min(lines.end));
+            let start = range.start.max(lines.start);
+            let end = range.end.min(lines.end);
             if start >= end {
                 continue;
             }
-            for (indices, values) in self
-                .inner
-                .lines(start + shift..end + shift)?
-                .iter(self.dtype())
-            {
+            let whole_lines = self.inner.lines(start + shift..end + shift)?;
+            for (indices, values) in whole_lines.iter(self.dtype()) {
                 for (kept, shift) in &across {
                     let [from, to] = [kept.start, kept.end].map(|edge| {
                         indices.partition_point(|&index| u64::from(index) < edge + shift)

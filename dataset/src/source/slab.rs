@@ -1,4 +1,5 @@
-//! Boxes of values of a bounded size.
+//! Slabs: boxes of an array's values that are small enough to hold in memory, in plain C order. A
+//! box is a range of indices along each axis.
 
 use std::ops::Range;
 
@@ -9,17 +10,19 @@ use chunkbench_storage::buffer::Buffer;
 
 use super::passes::USUAL_BLOCK_BYTES;
 
-/// A slab of tiny chunks is bounded by their number too.
+/// The most chunks in a slab, which bounds it when the chunks are tiny.
 pub(super) const SLAB_CHUNKS: u64 = 1 << 12;
 
 /// A box of values in C order.
 pub struct Slab {
+    /// The box of the array.
     pub region: Region,
+    /// The bytes of the box's values.
     pub bytes: Buffer,
 }
 
 impl Slab {
-    /// Room for a box.
+    /// Allocates the memory for a box, whose values are yet to be read.
     pub fn new(region: Region, dtype: Dtype) -> Self {
         Self {
             bytes: Buffer::with_len(dtype.bytes(volume(&extent(&region))) as usize),
@@ -28,7 +31,8 @@ impl Slab {
     }
 }
 
-/// Covers a box with slabs that are each a run of the grid's `unit`s in C order.
+/// Covers a box with the boxes of slabs of the usual size. Each is a run, in C order, of the cells
+/// of a grid whose cell shape is `unit`.
 pub fn slabs(
     region: &[Range<u64>],
     unit: &[u64],
@@ -37,7 +41,7 @@ pub fn slabs(
     slabs_of(USUAL_BLOCK_BYTES / dtype.size() as u64, region, unit)
 }
 
-/// The same with slabs of at most `most` values, or of one unit.
+/// Does what [`slabs`] does, with slabs of at most `most` values, or of one unit.
 pub(crate) fn slabs_of(
     most: u64,
     region: &[Range<u64>],
@@ -50,6 +54,7 @@ pub(crate) fn slabs_of(
         SLAB_CHUNKS
     };
     let mut units = (most / volume(unit).max(1)).clamp(1, most_units);
+    // From the last axis on, a slab spans the whole box for as long as its units suffice.
     for (size, range) in size.iter_mut().zip(region).rev() {
         let needed = (range.end.div_ceil(*size) - range.start / *size).max(1);
         *size = if units >= needed {

@@ -1,7 +1,8 @@
-//! An array on its way through scratch.
+//! Spills an array to temporary storage (scratch), so that it can be read in blocks of one shape
+//! and written in blocks of another.
 //!
-//! Each block that was read is stored as the pieces that the blocks to be written need. Where a piece
-//! lies follows by arithmetic, so nothing grows with their number.
+//! Each block that was read is stored as pieces, which are its overlaps with the blocks to be
+//! written. A piece's offset is computed, so no index grows with their number.
 
 use std::fs::File;
 use std::ops::Range;
@@ -21,32 +22,39 @@ use rayon::iter::{
 use rayon::slice::ParallelSliceMut;
 
 use super::block::Block;
-use super::passes::{cells_in, grow, pieces, values_before};
+use super::tiling::{cells_in, grow, pieces, values_before};
 use crate::{Error, ErrorKind, Result};
 
 /// Values go to a file in runs of this size, which stay in a core's cache on their way.
 const RUN_BYTES: u64 = if cfg!(test) { 32 } else { 512 * KIB };
-/// The most that one request brings back from a store.
+/// The most bytes that one read of scratch asks for.
 const REQUEST_BYTES: usize = if cfg!(test) { 48 } else { 4 << 20 };
 
 /// Where scratch data lies.
+// RENAME: ScratchPlace
 pub(crate) enum Medium {
-    /// In a file with no name, which vanishes even if we are killed.
+    /// A file with no name, which vanishes even if the process is killed.
     File(File),
-    /// Under a prefix of a store that several machines reach, in one object for each block that was read.
+    /// A store that several machines reach, and a prefix in it. Each block that was read is one
+    /// object.
     Objects(Arc<dyn Store>, String),
 }
 
+/// The scratch copy of one array.
 pub(crate) struct Spill<'a> {
     medium: Medium,
+    /// The box of the whole array.
     array: Region,
-    /// The sizes of the blocks that are read and written.
+    /// The shape of the blocks that are read from the source.
     read: Dims,
+    /// The shape of the blocks that are to be written.
     write: Dims,
     workspace: &'a Workspace,
 }
 
 impl<'a> Spill<'a> {
+    /// An empty scratch copy of an array of this `shape`, with blocks of the shapes `read` and
+    /// `write`.
     pub(super) fn new(
         medium: Medium,
         shape: &[u64],
@@ -63,20 +71,18 @@ impl<'a> Spill<'a> {
         }
     }
 
-    /// A piece as runs of values in C order, each with the bytes that come before it in its block.
+    /// Cuts a piece of a block into runs of values in C order. Each comes with its byte offset in
+    /// the stored block.
     fn runs(
         block: &Region,
         piece: Region,
         dtype: Dtype,
     ) -> impl Iterator<Item = (Region, u64)> + use<> {
-        let (lengths, before) = (extent(&piece), values_before(block, &piece));
-        let run = grow(
-            &Dims::from_elem(1, lengths.len()),
-            &lengths,
-            &lengths,
-            RUN_BYTES / dtype.size() as u64,
-            false,
-        );
+        let lengths = extent(&piece);
+        let before = values_before(block, &piece);
+        let single = Dims::from_elem(1, lengths.len());
+        let run_values = RUN_BYTES / dtype.size() as u64;
+        let run = grow(&single, &lengths, &lengths, run_values, false);
         pieces(&whole(&lengths), &run).map(move |run| {
             let run: Region = run
                 .iter()
@@ -94,7 +100,8 @@ impl<'a> Spill<'a> {
         block: &Block,
         wanted: impl Iterator<Item = Region> + Send,
     ) -> Result<()> {
-        let (Block { region, dtype, .. }, workspace) = (block, self.workspace);
+        let Block { region, dtype, .. } = block;
+        let workspace = self.workspace;
         match &self.medium {
             Medium::File(file) => {
                 let start = dtype.bytes(values_before(&self.array, region));
@@ -111,9 +118,9 @@ impl<'a> Spill<'a> {
             // An object has no holes, so it gets every piece.
             Medium::Objects(store, prefix) => {
                 let mut upload = store.create(&key(prefix, region))?;
-                for (run, _) in
-                    pieces(region, &self.write).flat_map(|piece| Self::runs(region, piece, *dtype))
-                {
+                let runs =
+                    pieces(region, &self.write).flat_map(|piece| Self::runs(region, piece, *dtype));
+                for (run, _) in runs {
                     workspace.stop.check()?;
                     upload.append(&block.slab(run).bytes)?;
                 }
@@ -122,7 +129,8 @@ impl<'a> Spill<'a> {
         }
     }
 
-    /// Reads a block that is to be written. A piece for which `was_put` is false is skipped, and holds stale bytes.
+    /// Reads the box `region` from scratch into `block`. A piece for which `was_put` is false is
+    /// skipped, and holds stale bytes.
     pub(super) fn get(
         &self,
         region: &[Range<u64>],
@@ -131,6 +139,7 @@ impl<'a> Spill<'a> {
     ) -> Result<()> {
         let dtype = block.dtype;
         let fill = |(piece, memory): (Region, &mut [u8])| {
+            // The box of the stored block that holds this piece.
             let holder = cells_in(&piece, &self.read)
                 .find_map(|cell| overlap(&cell_region(&cell, &self.read), &self.array));
             let Some(holder) = holder.filter(|_| was_put(&piece)) else {
@@ -151,7 +160,7 @@ impl<'a> Spill<'a> {
             .install(|| pieces.into_par_iter().try_for_each(fill))
     }
 
-    /// Reads bytes of the block that was read as `holder`.
+    /// Fills `out` from the byte offset `at` of the stored block whose box is `holder`.
     fn read_at(&self, holder: &Region, dtype: Dtype, at: u64, out: &mut [u8]) -> Result<()> {
         match &self.medium {
             Medium::File(file) => {
@@ -160,19 +169,17 @@ impl<'a> Spill<'a> {
                     .map_err(|error| self.workspace.error(&error))
             }
             Medium::Objects(store, prefix) => {
-                let (key, mut bytes) = (key(prefix, holder), Buffer::default());
+                let key = key(prefix, holder);
+                let mut bytes = Buffer::default();
                 store.read(&key, &Span::Range(at..at + out.len() as u64), &mut bytes)?;
                 if bytes.len() != out.len() {
-                    return Err(Error::new(
-                        ErrorKind::Store,
-                        format!(
-                            "the scratch object {} is gone or cut short",
-                            store.location(&key)
-                        ),
-                    )
-                    .with_fix(
-                        "remove the unfinished OUTPUT with `chunkbench clean`, and start again",
-                    ));
+                    let cause = format!(
+                        "the scratch object {} is gone or cut short",
+                        store.location(&key)
+                    );
+                    let fix =
+                        "remove the unfinished OUTPUT with `chunkbench clean`, and start again";
+                    return Err(Error::new(ErrorKind::Store, cause).with_fix(fix));
                 }
                 out.copy_from_slice(&bytes);
                 Ok(())
@@ -181,10 +188,8 @@ impl<'a> Spill<'a> {
     }
 }
 
-/// An object is named after the first coordinates of its block.
+/// The key of a block's object, which is named after the coordinates at which the block starts.
 fn key(prefix: &str, block: &Region) -> String {
-    child(
-        prefix,
-        &join(&block.iter().map(|range| range.start).collect::<Dims>()),
-    )
+    let corner: Dims = block.iter().map(|range| range.start).collect();
+    child(prefix, &join(&corner))
 }

@@ -1,7 +1,8 @@
-//! A sparse matrix in temporary files, from which every sparse layout is written.
+//! Stages a sparse matrix: copies it uncompressed to temporary files, from which every sparse
+//! layout is written. A line is a row of CSR, or a column of CSC.
 //!
-//! To compress a matrix along its other axis, each batch of its lines is transposed in memory and stored
-//! as a run. A new line is then its part of each run, in order. So the source is decoded once.
+//! To turn CSR into CSC or back, each batch of lines is transposed in memory and stored as a run. A
+//! new line is then its part of each run, in order. So the source is decoded only once.
 
 use std::fs::File;
 use std::ops::Range;
@@ -15,30 +16,38 @@ use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{IndexedParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
-use super::sparse_parts::{Part, parts_of};
+use super::sparse_parts::{PartKind, parts_of, write_integers};
 use super::{BATCH_VALUES, DenseSource, Lines, SparseSource, each_batch_of};
 use crate::Result;
 
-pub(super) struct Staged {
+/// A sparse matrix in temporary files.
+pub(super) struct StagedMatrix {
     shape: Dims,
     dtype: Dtype,
+    /// 0 for CSR, and 1 for CSC.
     major: usize,
+    /// The matrix's `indptr`.
     pointers: Vec<u64>,
-    data: Column,
-    /// Little-endian `u32`.
-    indices: Column,
-    /// Where each line starts in each run, as `u64`. With fewer than two runs, `pointers` say that.
-    starts: Column,
+    /// The stored values, run after run.
+    data: ValueFile,
+    /// The index of each value within its line, as little-endian `u32`.
+    indices: ValueFile,
+    /// Where each line starts in each run, as `u64`. With fewer than two runs, `pointers` has the
+    /// same.
+    starts: ValueFile,
+    /// How many transposed runs were stored. A plain copy has none.
     runs: u64,
 }
 
-/// What a stored value takes while it is staged: in its decoded chunk, in its batch, and in its run.
+/// The memory that a stored value takes while it is staged: in its decoded chunk, its batch and its
+/// run.
 const BYTES_PER_VALUE: u64 = 48;
-/// What a line takes, in the pointers of the source, of the result and of a run.
+/// The memory that a line takes, in the pointers of the source, of the result and of a run.
 const BYTES_PER_LINE: u64 = 40;
 
-/// The values in a batch. It must hold two chunks, or each would be decoded again and again, and
-/// must not be small beside the `lines` that each run has pointers for.
+/// How many values to put in a batch. A batch must hold two chunks of `chunk` values, or each would
+/// be decoded again and again. It must also not be small beside the `lines` that each run has
+/// pointers for.
 fn batch_values(memory: u64, chunk: u64, lines: u64) -> u64 {
     let least = if cfg!(test) {
         1
@@ -48,7 +57,8 @@ fn batch_values(memory: u64, chunk: u64, lines: u64) -> u64 {
     (memory / 2 / BYTES_PER_VALUE).min(BATCH_VALUES).max(least)
 }
 
-/// The least memory with which a matrix of this shape, in chunks of this many stored values, can be staged.
+/// The least memory with which a matrix of this shape, in chunks of this many stored values, can be
+/// staged.
 pub(crate) fn staging_memory(shape: &[u64], chunk: u64) -> u64 {
     let lines = shape[0].max(shape[1]);
     batch_values(0, chunk, lines)
@@ -56,14 +66,15 @@ pub(crate) fn staging_memory(shape: &[u64], chunk: u64) -> u64 {
         .saturating_add(lines.saturating_mul(BYTES_PER_LINE))
 }
 
-/// A file of values of one size.
-struct Column {
+/// A temporary file of values of one size. A place is the index of a value in the file.
+struct ValueFile {
     file: File,
+    /// The bytes of one value.
     size: usize,
     workspace: Workspace,
 }
 
-impl Column {
+impl ValueFile {
     fn new(size: usize, workspace: &Workspace) -> Result<Self> {
         Ok(Self {
             file: workspace.temporary()?,
@@ -72,43 +83,31 @@ impl Column {
         })
     }
 
+    /// Writes values from a place on.
     fn write(&self, place: u64, bytes: &[u8]) -> Result<()> {
         self.file
             .write_all_at(bytes, place * self.size as u64)
             .map_err(|error| self.workspace.error(&error))
     }
 
+    /// Fills `out` with the values from a place on.
     fn read_into(&self, place: u64, out: &mut [u8]) -> Result<()> {
         self.file
             .read_exact_at(out, place * self.size as u64)
             .map_err(|error| self.workspace.error(&error))
     }
-
-    fn read(&self, places: &Range<u64>) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; (places.end - places.start) as usize * self.size];
-        self.read_into(places.start, &mut bytes).map(|()| bytes)
-    }
 }
 
-fn to_bytes(indices: &[u32]) -> Vec<u8> {
-    indices
-        .iter()
-        .map(|index| index.to_le_bytes())
-        .collect::<Vec<_>>()
-        .into_flattened()
-}
-
-impl Staged {
+impl StagedMatrix {
+    /// An empty matrix, to which [`Self::push`] adds the lines.
     pub(super) fn new(
         shape: &[u64],
         dtype: Dtype,
         major: usize,
         workspace: &Workspace,
     ) -> Result<Self> {
-        let (data, indices) = (
-            Column::new(dtype.size(), workspace)?,
-            Column::new(4, workspace)?,
-        );
+        let data = ValueFile::new(dtype.size(), workspace)?;
+        let indices = ValueFile::new(4, workspace)?;
         Ok(Self {
             shape: shape.into(),
             dtype,
@@ -116,23 +115,31 @@ impl Staged {
             pointers: vec![0],
             data,
             indices,
-            starts: Column::new(8, workspace)?,
+            starts: ValueFile::new(8, workspace)?,
             runs: 0,
         })
     }
 
+    /// How many values were stored so far.
     fn stored(&self) -> u64 {
         self.pointers[self.pointers.len() - 1]
     }
 
+    /// Appends lines.
     pub(super) fn push(&mut self, lines: &Lines) -> Result<()> {
         let start = self.stored();
         self.pointers
             .extend(lines.ends.iter().map(|&end| start + end as u64));
         self.data.write(start, &lines.data)?;
-        self.indices.write(start, &to_bytes(&lines.indices))
+        let indices: Vec<[u8; 4]> = lines
+            .indices
+            .iter()
+            .map(|index| index.to_le_bytes())
+            .collect();
+        self.indices.write(start, indices.as_flattened())
     }
 
+    /// Stages a matrix in the encoding that it has.
     pub(super) fn copy(source: &dyn SparseSource, workspace: &Workspace) -> Result<Self> {
         let mut staged = Self::new(source.shape(), source.dtype(), source.major(), workspace)?;
         let most = batch_values(workspace.memory, source.grain(), 0);
@@ -146,7 +153,7 @@ impl Staged {
         Ok(staged)
     }
 
-    /// The same matrix, compressed along the other axis.
+    /// Stages a CSR matrix as CSC, or a CSC matrix as CSR.
     pub(super) fn transpose(source: &dyn SparseSource, workspace: &Workspace) -> Result<Self> {
         let mut staged = Self::new(
             source.shape(),
@@ -154,30 +161,34 @@ impl Staged {
             1 - source.major(),
             workspace,
         )?;
-        let (old_lines, new_lines) = (source.shape()[source.major()], staged.shape[staged.major]);
+        let old_lines = source.shape()[source.major()];
+        let new_lines = staged.shape[staged.major];
         staged.pointers = vec![0; new_lines as usize + 1];
         let most = batch_values(workspace.memory, source.grain(), new_lines);
-        each_batch_of(
-            most,
-            source,
-            0..old_lines,
-            &workspace.stop,
-            &mut |first, lines| with_type!(staged.dtype, T => workspace.pool.install(|| staged.add_run::<T>(first as u32, &lines))),
-        )?;
+        let mut add = |first: u64, lines: Lines| {
+            with_type!(staged.dtype, T => {
+                workspace.pool.install(|| staged.add_run::<T>(first as u32, &lines))
+            })
+        };
+        each_batch_of(most, source, 0..old_lines, &workspace.stop, &mut add)?;
         Ok(staged)
     }
 
-    /// Transposes a batch of lines of the other axis, which starts at line `first`, and stores it as a run.
+    /// Transposes a batch of lines of the other axis, which starts at line `first`, and stores it
+    /// as a run.
     fn add_run<T: Element>(&mut self, first: u32, lines: &Lines) -> Result<()> {
+        // This is a counting sort by the new line.
         let mut starts = vec![0usize; self.pointers.len()];
-        lines
-            .indices
-            .iter()
-            .for_each(|&line| starts[line as usize + 1] += 1);
-        (1..starts.len()).for_each(|line| starts[line] += starts[line - 1]);
+        for &line in &lines.indices {
+            starts[line as usize + 1] += 1;
+        }
+        for line in 1..starts.len() {
+            starts[line] += starts[line - 1];
+        }
         let before = self.stored();
         let indices = || {
-            let (mut next, mut out) = (starts.clone(), Buffer::with_len(4 * lines.indices.len()));
+            let mut next = starts.clone();
+            let mut out = Buffer::with_len(4 * lines.indices.len());
             let turned = u32::raw_mut(&mut out);
             for (old, (new_lines, _)) in (first..).zip(lines.iter(self.dtype)) {
                 for &line in new_lines {
@@ -188,7 +199,8 @@ impl Staged {
             self.indices.write(before, &out)
         };
         let data = || {
-            let (mut next, mut out) = (starts.clone(), Buffer::with_len(lines.data.len()));
+            let mut next = starts.clone();
+            let mut out = Buffer::with_len(lines.data.len());
             let turned = T::raw_mut(&mut out);
             for (&line, &value) in lines.indices.iter().zip(T::raw(&lines.data)) {
                 turned[next[line as usize]] = value;
@@ -204,16 +216,16 @@ impl Staged {
             .collect();
         self.starts
             .write(self.runs * places.len() as u64, places.as_flattened())?;
-        self.pointers
-            .iter_mut()
-            .zip(starts)
-            .for_each(|(pointer, start)| *pointer += start as u64);
+        for (pointer, start) in self.pointers.iter_mut().zip(starts) {
+            *pointer += start as u64;
+        }
         self.runs += 1;
         Ok(())
     }
 
-    /// Reads some of the values or of the indices, by their places in the finished matrix.
-    fn read(&self, column: &Column, places: &Range<u64>, out: &mut [u8]) -> Result<()> {
+    /// Fills `out` with values or indices from `column`. `places` is their range in the finished
+    /// matrix, so each line is gathered from all runs.
+    fn read(&self, column: &ValueFile, places: &Range<u64>, out: &mut [u8]) -> Result<()> {
         if self.runs < 2 || places.is_empty() {
             return column.read_into(places.start, out);
         }
@@ -224,25 +236,22 @@ impl Staged {
         let end = self.pointers.partition_point(|&start| start < places.end);
         // The place that each line's next value has.
         let mut next = self.pointers[first..end].to_vec();
-        let (size, mut part) = (column.size, Buffer::default());
+        let size = column.size;
+        let mut part = Buffer::default();
+        let mut starts = vec![0; (end - first + 1) * self.starts.size];
         for run in 0..self.runs {
             let at = run * self.pointers.len() as u64;
-            let starts = self
-                .starts
-                .read(&(at + first as u64..at + end as u64 + 1))?;
+            self.starts.read_into(at + first as u64, &mut starts)?;
             let start = |line: usize| u64::from_le_bytes(u64::raw(&starts)[line]);
-            column.read_into(
-                start(0),
-                part.reset((start(next.len()) - start(0)) as usize * size),
-            )?;
+            let part_bytes = (start(next.len()) - start(0)) as usize * size;
+            column.read_into(start(0), part.reset(part_bytes))?;
             for (line, next) in next.iter_mut().enumerate() {
                 let own = *next..*next + start(line + 1) - start(line);
-                let (from, to) = (own.start.max(places.start), own.end.min(places.end));
+                let from = own.start.max(places.start);
+                let to = own.end.min(places.end);
                 if from < to {
-                    let (len, in_part) = (
-                        (to - from) as usize * size,
-                        (start(line) - start(0) + from - own.start) as usize * size,
-                    );
+                    let len = (to - from) as usize * size;
+                    let in_part = (start(line) - start(0) + from - own.start) as usize * size;
                     out[(from - places.start) as usize * size..][..len]
                         .copy_from_slice(&part[in_part..][..len]);
                 }
@@ -252,14 +261,15 @@ impl Staged {
         Ok(())
     }
 
-    /// The same, into new memory.
-    fn read_new(&self, column: &Column, places: &Range<u64>) -> Result<Vec<u8>> {
+    /// Does what [`Self::read_shared`] does, into new memory.
+    fn read_new(&self, column: &ValueFile, places: &Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (places.end - places.start) as usize * column.size];
-        self.read_shared(column, places, &mut bytes).map(|()| bytes)
+        self.read_shared(column, places, &mut bytes)?;
+        Ok(bytes)
     }
 
-    /// The same, shared among the workers.
-    fn read_shared(&self, column: &Column, places: &Range<u64>, out: &mut [u8]) -> Result<()> {
+    /// Does what [`Self::read`] does, with an equal share for each worker thread.
+    fn read_shared(&self, column: &ValueFile, places: &Range<u64>, out: &mut [u8]) -> Result<()> {
         let pool = &column.workspace.pool;
         let share = (out.len() / column.size)
             .div_ceil(pool.current_num_threads())
@@ -269,11 +279,8 @@ impl Staged {
                 .enumerate()
                 .try_for_each(|(place, out)| {
                     let start = places.start + (place * share) as u64;
-                    self.read(
-                        column,
-                        &(start..start + (out.len() / column.size) as u64),
-                        out,
-                    )
+                    let end = start + (out.len() / column.size) as u64;
+                    self.read(column, &(start..end), out)
                 })
         })
     }
@@ -281,7 +288,7 @@ impl Staged {
     /// `data`, `indices` and `indptr`, read from the temporary files.
     pub(super) fn arrays(self: Arc<Self>) -> [Arc<dyn DenseSource>; 3] {
         parts_of(&*self).map(|(part, len, dtype)| {
-            Arc::new(View {
+            Arc::new(StagedPart {
                 staged: self.clone(),
                 part,
                 shape: [len],
@@ -291,7 +298,7 @@ impl Staged {
     }
 }
 
-impl SparseSource for Staged {
+impl SparseSource for StagedMatrix {
     fn shape(&self) -> &[u64] {
         &self.shape
     }
@@ -326,15 +333,15 @@ impl SparseSource for Staged {
     }
 }
 
-/// One of a staged matrix's three arrays.
-struct View {
-    staged: Arc<Staged>,
-    part: Part,
+/// A staged matrix's `data`, `indices` or `indptr`, as a dense array.
+struct StagedPart {
+    staged: Arc<StagedMatrix>,
+    part: PartKind,
     shape: [u64; 1],
     dtype: Dtype,
 }
 
-impl DenseSource for View {
+impl DenseSource for StagedPart {
     fn shape(&self) -> &[u64] {
         &self.shape
     }
@@ -344,23 +351,22 @@ impl DenseSource for View {
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let (places, size) = (&region[0], self.dtype.size());
+        let places = &region[0];
+        let size = self.dtype.size();
         let numbers: Vec<u64> = match self.part {
-            Part::Data => return self.staged.read_shared(&self.staged.data, places, out),
-            Part::Indices if size == 4 => {
+            PartKind::Data => return self.staged.read_shared(&self.staged.data, places, out),
+            PartKind::Indices if size == 4 => {
                 return self.staged.read_shared(&self.staged.indices, places, out);
             }
-            Part::Indices => u32::raw(&self.staged.read_new(&self.staged.indices, places)?)
+            PartKind::Indices => u32::raw(&self.staged.read_new(&self.staged.indices, places)?)
                 .iter()
                 .map(|&raw| u32::from_le_bytes(raw).into())
                 .collect(),
-            Part::Indptr => {
+            PartKind::Indptr => {
                 self.staged.pointers[places.start as usize..places.end as usize].to_vec()
             }
         };
-        out.chunks_exact_mut(size)
-            .zip(numbers)
-            .for_each(|(out, number)| out.copy_from_slice(&number.to_le_bytes()[..size]));
+        write_integers(numbers, size, out);
         Ok(())
     }
 }

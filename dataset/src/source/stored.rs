@@ -1,4 +1,4 @@
-//! The user's array as a source.
+//! Reads the values of an array that is stored in a file or a Zarr store, such as the user's input.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,20 +9,25 @@ use chunkbench_storage::array::{Array, Dense, Fetcher, Sparse};
 use parking_lot::Mutex;
 
 use super::{DenseSource, Lines, Source, SparseSource};
+use crate::convention::attribute::integer;
 use crate::{Error, Result};
 
+/// A stored dense array.
 struct StoredDense {
     array: Box<Dense>,
-    /// Its chunks, which the array does not know if libhdf5 reads for it.
+    /// The chunk shape, which `array` does not know if libhdf5 reads for it.
     chunks: Option<Dims>,
     fetcher: Fetcher,
 }
 
+/// A stored CSR or CSC matrix.
 struct StoredSparse {
     array: Box<Sparse>,
     fetcher: Fetcher,
 }
 
+/// A source for a stored dense array. `chunks` is its chunk shape, for an array that does not know
+/// its own.
 pub(crate) fn stored_dense(
     array: Box<Dense>,
     chunks: Option<Dims>,
@@ -36,6 +41,8 @@ pub(crate) fn stored_dense(
 }
 
 impl Source {
+    /// A source for a stored array. A sparse matrix's `indptr` is read at once. `chunks` is the
+    /// chunk shape of a dense array that does not know its own.
     pub fn stored(array: Array, chunks: Option<Dims>, fetcher: Fetcher) -> Result<Self> {
         Ok(match array {
             Array::Dense(array) => Self::Dense(stored_dense(array, chunks, fetcher)),
@@ -68,7 +75,9 @@ impl DenseSource for StoredDense {
         let mut room = (self.fetcher.merge_gap / self.dtype().size() as u64).max(1);
         let mut grain = Dims::from(self.shape());
         for length in grain.iter_mut().rev() {
-            (*length, room) = (room.min(*length), (room / *length).max(1));
+            let full = *length;
+            *length = room.min(full);
+            room = (room / full).max(1);
         }
         grain
     }
@@ -104,12 +113,18 @@ impl SparseSource for StoredSparse {
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
-        let (dtype, out) = (self.dtype(), Mutex::new(Some(Lines::default())));
+        let dtype = self.dtype();
+        // This becomes `None` once a sum overflows.
+        let out = Mutex::new(Some(Lines::default()));
         self.array
             .scan(&lines.into(), u64::MAX, true, &self.fetcher, &|entries| {
                 let mut out = out.lock();
                 entries.each_line(|(_, indices, values)| {
-                    out.take_if(|out| add_line(out, dtype, indices, values).is_none());
+                    if let Some(lines) = &mut *out
+                        && add_line(lines, dtype, indices, values).is_none()
+                    {
+                        *out = None;
+                    }
                 })
             })?;
         out.into_inner()
@@ -117,6 +132,8 @@ impl SparseSource for StoredSparse {
     }
 }
 
+/// The error for values with the same index whose sum does not fit their type. `data` is the path
+/// of their array.
 pub(super) fn sum_overflows(data: &str, dtype: Dtype) -> Error {
     Error::invalid(format!(
         "{data} has repeated entries whose sum overflows {dtype}"
@@ -124,7 +141,8 @@ pub(super) fn sum_overflows(data: &str, dtype: Dtype) -> Error {
     .with_fix("write it again with a wider type, after SciPy's sum_duplicates()")
 }
 
-/// Adds a line with its indices sorted, and the values of repeated ones summed. `None` if a sum overflows.
+/// Appends a row or column with its indices sorted, and the values of repeated indices summed.
+/// `None` if a sum overflows.
 fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -> Option<()> {
     let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
     if indices.clone().is_sorted_by(|a, b| a < b) {
@@ -148,20 +166,18 @@ fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -
     Some(())
 }
 
-/// The sum of some values in their own type. Integers stay exact, also those that a float64 cannot hold.
+/// The sum of some values in their own type, in the first bytes of the result. Integers stay exact,
+/// and give `None` if they overflow.
 pub(super) fn sum<'a>(dtype: Dtype, values: impl Iterator<Item = &'a [u8]>) -> Option<[u8; 16]> {
     let mut bytes = [0; 16];
     if dtype.kind() == 'f' {
         // Rounded after each term, as in SciPy's `toarray`.
-        values.for_each(|value| dtype.set(dtype.get(&bytes) + dtype.get(value), &mut bytes));
+        for value in values {
+            dtype.set(dtype.get(&bytes) + dtype.get(value), &mut bytes);
+        }
         return Some(bytes);
     }
-    let widen = |value: &[u8]| {
-        let mut wide = [if dtype.get(value) < 0.0 { 0xFF } else { 0 }; 16];
-        wide[..value.len()].copy_from_slice(value);
-        i128::from_le_bytes(wide)
-    };
-    let total: i128 = values.map(widen).sum();
+    let total: i128 = values.map(|value| integer(dtype, value)).sum();
     bytes = total.to_le_bytes();
-    (widen(&bytes[..dtype.size()]) == total).then_some(bytes)
+    (integer(dtype, &bytes) == total).then_some(bytes)
 }

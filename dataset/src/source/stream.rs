@@ -1,4 +1,5 @@
-//! Reading a dense source in other boxes than its own chunks, with bounded memory.
+//! Reads a dense array in other boxes than its own chunks, with bounded memory. Where that would
+//! decode the same chunks too often, the values are first spilled to temporary storage (scratch).
 
 use std::ops::Range;
 
@@ -8,30 +9,36 @@ use chunkbench_storage::workspace::Workspace;
 
 use super::DenseSource;
 use super::block::Block;
-use super::passes::{Blocks, Passes, USUAL_BLOCK_BYTES, grow, pieces};
+use super::passes::{Passes, USUAL_BLOCK_BYTES};
 use super::slab::{SLAB_CHUNKS, Slab};
 use super::spill::{Medium, Spill};
+use super::tiling::{grow, pieces};
 use crate::Result;
 
-/// Scattered chunks that would read a source more than this many times over go through a temporary file.
+/// Scattered chunks that would read a source more than this many times over go through a temporary
+/// file.
 const MAX_PASSES: u64 = 3;
 
-/// Takes a box of values in C order, just after it was read from the source.
+/// A callback that takes a box and its values in C order, just after they were read from the
+/// source.
 pub(crate) type OnRead<'a> = &'a mut dyn FnMut(&[Range<u64>], &[u8]);
 
-/// A source in the blocks of a plan.
+/// Reads a source in the blocks that a plan of [`Passes`] gives.
 pub(crate) struct BlockStream<'a> {
     source: &'a dyn DenseSource,
     passes: &'a Passes,
     /// Whether a box holds anything that is to be written.
     wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
+    /// The scratch copy, if the plan has two passes.
     spill: Option<Spill<'a>>,
+    /// The memory that every block is read into.
     block: Block,
     workspace: &'a Workspace,
 }
 
 impl<'a> BlockStream<'a> {
-    /// If the plan needs scratch, that goes to `shared`, or else to a temporary file.
+    /// Prepares the reading. If the plan needs scratch, that goes to `shared`, or else to a
+    /// temporary file.
     pub(crate) fn new(
         source: &'a dyn DenseSource,
         passes: &'a Passes,
@@ -39,24 +46,22 @@ impl<'a> BlockStream<'a> {
         shared: Option<Medium>,
         workspace: &'a Workspace,
     ) -> Result<Self> {
-        let spill = |read: &Blocks| {
-            let medium = shared.map_or_else(|| workspace.temporary().map(Medium::File), Ok)?;
-            Ok(Spill::new(
+        let mut spill = None;
+        let mut most = passes.write.most_values();
+        if let Some(read) = &passes.spill {
+            let medium = match shared {
+                Some(medium) => medium,
+                None => Medium::File(workspace.temporary()?),
+            };
+            spill = Some(Spill::new(
                 medium,
                 source.shape(),
                 &read.size,
                 &passes.write.size,
                 workspace,
-            ))
-        };
-        let spill = passes.spill.as_ref().map(spill).transpose()?;
-        let most = passes
-            .spill
-            .iter()
-            .chain([&passes.write])
-            .map(Blocks::most_values)
-            .max()
-            .unwrap_or(0);
+            ));
+            most = most.max(read.most_values());
+        }
         Ok(Self {
             source,
             passes,
@@ -67,24 +72,19 @@ impl<'a> BlockStream<'a> {
         })
     }
 
-    /// Reads these of the plan's blocks of old chunks into scratch, for the blocks to be written from `first` on.
+    /// The first pass: reads the blocks of old chunks with these `numbers` into scratch. It keeps
+    /// only what the blocks to be written from number `first` on need. Without scratch, it does
+    /// nothing.
     pub(crate) fn fill_scratch(
         &mut self,
         numbers: Range<u64>,
         first: u64,
         on_read: OnRead,
     ) -> Result<()> {
-        let (
-            Some(spill),
-            Passes {
-                spill: Some(read),
-                write,
-                ..
-            },
-        ) = (&self.spill, self.passes)
-        else {
+        let (Some(spill), Some(read)) = (&self.spill, &self.passes.spill) else {
             return Ok(());
         };
+        let write = &self.passes.write;
         let is_needed = |piece: &Region| write.number_of(piece) >= first && (self.wanted)(piece);
         for region in numbers.filter_map(|number| read.region(number)) {
             self.workspace.stop.check()?;
@@ -98,7 +98,8 @@ impl<'a> BlockStream<'a> {
         Ok(())
     }
 
-    /// One of the blocks to be written, unless it holds nothing that is wanted. Scratch must be filled first.
+    /// Reads the block to be written with this `number`. `None` if it holds nothing that is wanted.
+    /// Scratch must be filled first.
     pub(crate) fn block(&mut self, number: u64, on_read: OnRead) -> Result<Option<&Block>> {
         self.workspace.stop.check()?;
         let Some(region) = self
@@ -119,7 +120,8 @@ impl<'a> BlockStream<'a> {
     }
 }
 
-/// Reads some of the cells of the grid `chunk`, in this order, and shows them a few at a time.
+/// Reads `regions`, which are scattered chunks of the shape `chunk`, in their order. Calls `visit`
+/// with a few at a time.
 pub fn scattered(
     source: &dyn DenseSource,
     regions: &[Region],
@@ -127,27 +129,20 @@ pub fn scattered(
     workspace: &Workspace,
     visit: &mut dyn FnMut(Vec<Slab>) -> Result<()>,
 ) -> Result<()> {
-    let (shape, dtype, grain) = (source.shape(), source.dtype(), source.grain());
+    let shape = source.shape();
+    let dtype = source.dtype();
+    let grain = source.grain();
     let cells = |region: &Region| Selection::from(&region[..]).cell_count(&grain);
     let read_directly = regions
         .iter()
         .fold(0, |sum: u64, region| sum.saturating_add(cells(region)));
-    let (mut spilled, mut block) = (None, Block::with_room(0, dtype));
+    let mut spilled = None;
+    let mut block = Block::with_room(0, dtype);
     if read_directly > MAX_PASSES.saturating_mul(cells(&whole(shape))) {
-        let read: Dims = grow(
-            &grain,
-            shape,
-            shape,
-            USUAL_BLOCK_BYTES / dtype.size() as u64,
-            false,
-        );
-        let spill = spilled.insert(Spill::new(
-            Medium::File(workspace.temporary()?),
-            shape,
-            &read,
-            chunk,
-            workspace,
-        ));
+        let block_values = USUAL_BLOCK_BYTES / dtype.size() as u64;
+        let read: Dims = grow(&grain, shape, shape, block_values, false);
+        let medium = Medium::File(workspace.temporary()?);
+        let spill = spilled.insert(Spill::new(medium, shape, &read, chunk, workspace));
         for own in pieces(&whole(shape), &read) {
             workspace.stop.check()?;
             let shared: Vec<Region> = regions
@@ -167,9 +162,8 @@ pub fn scattered(
             let mut slab = Slab::new(region.clone(), dtype);
             match &spilled {
                 Some(spill) => {
-                    spill
-                        .get(region, &mut block, &|_| true)
-                        .map(|()| block.copy_out(region, &mut slab.bytes))?;
+                    spill.get(region, &mut block, &|_| true)?;
+                    block.copy_out(region, &mut slab.bytes);
                 }
                 None => source.read(region, &mut slab.bytes)?,
             }

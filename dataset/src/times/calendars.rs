@@ -1,4 +1,5 @@
-//! Whether two calendars give the numbers of an array the same dates.
+//! Decides whether two spellings of a calendar, or of time units, give an array's numbers the same
+//! dates. `verify` uses this to accept the harmless changes that xarray makes.
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::grid::whole;
@@ -6,14 +7,17 @@ use chunkbench_model::shape::Dims;
 use chunkbench_storage::store::{child, split};
 
 use super::units::{Calendar, TimeUnits};
-use super::values::{Missing, Number};
+use super::values::{MissingValues, Number};
 use crate::contents::Contents;
 use crate::convention::{Indexed, Tree};
 use crate::source::slabs;
 use crate::{Result, Stop};
 
-/// `names` are two values of the attribute `calendar`. xarray writes `proleptic_gregorian` where a file had none, which
-/// means `standard`. Those two agree only from the reform of 1582 on.
+/// Whether an array has the same dates under both `names`, which are two values of its attribute
+/// `calendar`.
+///
+/// xarray writes `proleptic_gregorian` where a file had none, which means `standard`. Those two
+/// agree only from the Gregorian reform of 1582 on, so the times and their bounds are read.
 pub(crate) fn calendars_agree(
     contents: &dyn Contents,
     tree: &Indexed,
@@ -36,16 +40,17 @@ pub(crate) fn calendars_agree(
     if !is_after_reform(contents, tree, path, units, stop)? {
         return Ok(false);
     }
-    match tree
-        .text(path, "bounds")
-        .map(|name| child(split(path).0, &name))
-    {
-        Some(bounds) if tree.has(&bounds) => is_after_reform(contents, tree, &bounds, units, stop),
-        _ => Ok(true),
+    if let Some(name) = tree.text(path, "bounds") {
+        let bounds = child(split(path).0, &name);
+        if tree.has(&bounds) {
+            return is_after_reform(contents, tree, &bounds, units, stop);
+        }
     }
+    Ok(true)
 }
 
-/// Whether an array's `units` are the same step since the same instant in two datasets, however they are spelled.
+/// Whether an array's `units` are the same step since the same instant in two datasets, however
+/// they are spelled.
 pub(crate) fn time_units_agree(trees: &[Indexed; 2], path: &str) -> bool {
     let [old, new] = trees.each_ref().map(|tree| {
         let calendar = Calendar::named(tree.text(path, "calendar").as_deref())?;
@@ -54,7 +59,8 @@ pub(crate) fn time_units_agree(trees: &[Indexed; 2], path: &str) -> bool {
     old.is_some() && old == new
 }
 
-/// Whether the date in an array's units and all its times are known to lie after the reform.
+/// Whether the date in an array's units and all of its times are known to lie after the Gregorian
+/// reform of 1582.
 fn is_after_reform(
     contents: &dyn Contents,
     tree: &Indexed,
@@ -78,7 +84,7 @@ fn is_after_reform(
     if array.shape.contains(&0) {
         return Ok(true);
     }
-    let missing = Missing::of(node, dtype, contents.meta().format);
+    let missing = MissingValues::of(node, dtype, contents.meta().format);
     let chunks = array
         .layout
         .chunks

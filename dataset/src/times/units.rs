@@ -1,10 +1,17 @@
-//! The CF conventions' units of time, such as `days since 1850-01-01`, in each of their calendars.
+//! Parses the CF conventions' units of time, such as `days since 1850-01-01`, in each of their
+//! calendars.
+//!
+//! Durations are in nanoseconds. An instant is the nanoseconds since a fixed day of its calendar.
 
+/// A microsecond in nanoseconds.
 pub(crate) const MICROSECOND: i128 = 1000;
+/// A second in nanoseconds.
 pub(super) const SECOND: i128 = 1_000_000_000;
+/// A day in nanoseconds.
 const DAY: i128 = 86_400 * SECOND;
 
-/// Each step with its nanoseconds and its names, of which we write the first. The longest comes first.
+/// The steps that units can count, longest first. Each has its nanoseconds and its names, of which
+/// the first is used for writing.
 pub(crate) const STEPS: [(i128, &[&str]); 7] = [
     (DAY, &["days", "day", "d"]),
     (3600 * SECOND, &["hours", "hour", "hrs", "hr", "h"]),
@@ -29,31 +36,37 @@ pub(crate) const STEPS: [(i128, &[&str]); 7] = [
     (1, &["nanoseconds", "nanosecond", "ns"]),
 ];
 
+/// A calendar of the CF conventions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Calendar {
     /// Julian until 1582-10-04, and Gregorian from the next day, which is 1582-10-15.
     Standard,
+    /// The Gregorian rules for all dates, which CF calls `proleptic_gregorian`.
     Gregorian,
+    /// Every fourth year is a leap year.
     Julian,
+    /// Every year has 365 days.
     NoLeap,
+    /// Every year has 366 days.
     AllLeap,
+    /// Every month has 30 days.
     Days360,
 }
 
 impl Calendar {
-    /// From the attribute `calendar`, if there is one.
+    /// The calendar that the attribute `calendar` names, or the standard one without that
+    /// attribute. `None` for an unknown name.
     pub(crate) fn named(name: Option<&str>) -> Option<Self> {
-        Some(
-            match name.unwrap_or("standard").trim().to_lowercase().as_str() {
-                "standard" | "gregorian" => Self::Standard,
-                "proleptic_gregorian" => Self::Gregorian,
-                "julian" => Self::Julian,
-                "noleap" | "365_day" => Self::NoLeap,
-                "all_leap" | "366_day" => Self::AllLeap,
-                "360_day" => Self::Days360,
-                _ => return None,
-            },
-        )
+        let name = name.unwrap_or("standard").trim().to_lowercase();
+        match name.as_str() {
+            "standard" | "gregorian" => Some(Self::Standard),
+            "proleptic_gregorian" => Some(Self::Gregorian),
+            "julian" => Some(Self::Julian),
+            "noleap" | "365_day" => Some(Self::NoLeap),
+            "all_leap" | "366_day" => Some(Self::AllLeap),
+            "360_day" => Some(Self::Days360),
+            _ => None,
+        }
     }
 
     /// The first instant at which the standard calendar is the Gregorian one.
@@ -85,7 +98,7 @@ impl Calendar {
                 Self::Days360 => 360 * year,
                 Self::NoLeap => 365 * year,
                 Self::AllLeap => 366 * year,
-                // Counted so, the two calendars give one day the same number.
+                // With the offset of 2, a day has the same number as in the Gregorian calendar.
                 Self::Julian => 365 * year + every(4) - 2,
                 Self::Gregorian | Self::Standard => 365 * year + every(4) - every(100) + every(400),
             }
@@ -96,22 +109,26 @@ impl Calendar {
         } else {
             [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
         };
-        let earlier = usize::try_from(month - 1).ok()?;
-        let is_valid = (1..=*lengths.get(earlier)?).contains(&day);
-        is_valid.then(|| days_before(year) + lengths[..earlier].iter().sum::<i128>() + day - 1)
+        let earlier_months = usize::try_from(month - 1).ok()?;
+        if day < 1 || day > *lengths.get(earlier_months)? {
+            return None;
+        }
+        let days_in_earlier_months: i128 = lengths[..earlier_months].iter().sum();
+        Some(days_before(year) + days_in_earlier_months + day - 1)
     }
 }
 
-/// What the numbers of a time variable count, in nanoseconds.
+/// The parsed units of a time variable, whose numbers count steps from a start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TimeUnits {
+    /// The length of one step in nanoseconds.
     pub step: i128,
     /// The instant that 0 stands for. Instants count from a fixed day of the calendar.
     pub start: i128,
-    calendar: Calendar,
+    pub calendar: Calendar,
 }
 
-/// The name of the step, and the date, if the text has the form of units of time.
+/// Splits `STEP since DATE` into the name of the step and the date. `None` for any other text.
 pub(crate) fn split_units(text: &str) -> Option<(&str, &str)> {
     let (step, rest) = text.trim().split_once(char::is_whitespace)?;
     let (since, date) = rest.trim_start().split_once(char::is_whitespace)?;
@@ -121,7 +138,8 @@ pub(crate) fn split_units(text: &str) -> Option<(&str, &str)> {
 }
 
 impl TimeUnits {
-    /// `None` also for months and years, whose lengths vary.
+    /// Parses `STEP since DATE`. `None` if the text is not valid, and for months and years whose
+    /// lengths vary.
     pub(crate) fn parse(text: &str, calendar: Calendar) -> Option<Self> {
         let (name, date) = split_units(text)?;
         let step = match (name.to_lowercase().as_str(), calendar) {
@@ -135,13 +153,8 @@ impl TimeUnits {
         })
     }
 
-    /// The same start with another step.
-    pub(crate) fn with_step(self, step: i128) -> Self {
-        Self { step, ..self }
-    }
-
-    /// Whether xarray decodes an instant in these units to `datetime64[ns]`. For all others it needs cftime, whose finest
-    /// unit is the microsecond.
+    /// Whether xarray decodes an instant in these units to `datetime64[ns]`. For all others it
+    /// needs cftime, whose finest unit is the microsecond.
     pub(crate) fn decodes_to_nanoseconds(self, instant: i128) -> bool {
         let new_year = |year| {
             Calendar::Gregorian
@@ -155,7 +168,8 @@ impl TimeUnits {
     }
 }
 
-/// Up to three whole numbers with a separator between them. Those that are left out are `default`.
+/// Parses up to three whole numbers with a separator between them. Numbers that are left out are
+/// `default`.
 fn fields(text: &str, separator: char, default: i128) -> Option<[i128; 3]> {
     let mut numbers = [default; 3];
     for (place, digits) in text.split(separator).enumerate() {
@@ -164,61 +178,60 @@ fn fields(text: &str, separator: char, default: i128) -> Option<[i128; 3]> {
     Some(numbers)
 }
 
+/// Parses a date with an optional time of day and time zone, such as `2000-01-01 12:30:00.5
+/// +01:00`.
 fn instant(text: &str, calendar: Calendar) -> Option<i128> {
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-    let (date, rest) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '-')
-            .unwrap_or(text.len()),
-    );
+    let date_end = text.find(|c: char| !c.is_ascii_digit() && c != '-');
+    let (date, rest) = text.split_at(date_end.unwrap_or(text.len()));
     let [year, month, day] = match fields(date, '-', 1)? {
+        // The form `20000101`.
         [joined, ..] if date.len() == 8 && !date.contains('-') => {
             [joined / 10_000, joined / 100 % 100, joined % 100]
         }
         apart => apart,
     };
     let rest = rest.strip_prefix('T').unwrap_or(rest).trim_start();
-    let (time, zone) = rest.split_at(
-        rest.find(|c: char| !matches!(c, '0'..='9' | ':' | '.'))
-            .unwrap_or(rest.len()),
-    );
+    let time_end = rest.find(|c: char| !matches!(c, '0'..='9' | ':' | '.'));
+    let (time, zone) = rest.split_at(time_end.unwrap_or(rest.len()));
     let (clock, fraction) = time.split_once('.').unwrap_or((time, ""));
     let [hour, minute, second] = if time.is_empty() {
         [0; 3]
     } else {
         fields(clock, ':', 0)?
     };
+    // The fraction of a second is cut or padded to nine digits.
     let nanoseconds: i128 = format!("{fraction:0<9.9}").parse().ok()?;
     let minutes = hour * 60 + minute - zone_minutes(zone.trim())?;
     let midnight = calendar.day_number(sign * year, month, day)? * DAY;
-    (hour < 24 && minute < 60 && second < 60)
-        .then_some(midnight + (minutes * 60 + second) * SECOND + nanoseconds)
+    if hour >= 24 || minute >= 60 || second >= 60 {
+        return None;
+    }
+    Some(midnight + (minutes * 60 + second) * SECOND + nanoseconds)
 }
 
-/// How far a time zone is ahead of UTC.
+/// Parses a time zone, such as `Z`, `+05:30` or `-0600`, into the minutes by which it is ahead of
+/// UTC.
 fn zone_minutes(zone: &str) -> Option<i128> {
+    let utc_names = ["", "Z", "UTC", "GMT"];
+    if utc_names.iter().any(|name| zone.eq_ignore_ascii_case(name)) {
+        return Some(0);
+    }
     let (sign, offset) = match zone.split_at_checked(1) {
-        _ if ["", "Z", "UTC", "GMT"]
-            .iter()
-            .any(|name| zone.eq_ignore_ascii_case(name)) =>
-        {
-            return Some(0);
-        }
         Some(("+", offset)) => (1, offset),
         Some(("-", offset)) => (-1, offset),
-        _ => (
-            1,
-            Some(zone).filter(|zone| zone.chars().all(|c| c == '0' || c == ':'))?,
-        ),
+        // Only an offset of zero may lack a sign.
+        _ if zone.chars().all(|c| c == '0' || c == ':') => (1, zone),
+        _ => return None,
     };
     let [hours, minutes, _] = fields(offset, ':', 0)?;
-    let is_joined = offset.len() == 4 && !offset.contains(':');
-    Some(
-        sign * if is_joined {
-            hours / 100 * 60 + hours % 100
-        } else {
-            hours * 60 + minutes
-        },
-    )
+    let is_hhmm = offset.len() == 4 && !offset.contains(':');
+    let total = if is_hhmm {
+        hours / 100 * 60 + hours % 100
+    } else {
+        hours * 60 + minutes
+    };
+    Some(sign * total)
 }
 
 #[cfg(test)]
@@ -274,7 +287,10 @@ mod tests {
         #[test]
         fn gregorian_days_are_those_of_jiff(days in 0_i32..3_000_000) {
             let date = jiff::civil::date(1, 1, 1) + jiff::Span::new().days(days);
-            prop_assert_eq!(days_between("0001-01-01", &date.to_string(), Calendar::Gregorian), Some(days.into()));
+            prop_assert_eq!(
+                days_between("0001-01-01", &date.to_string(), Calendar::Gregorian),
+                Some(days.into())
+            );
         }
 
         #[test]

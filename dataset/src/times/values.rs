@@ -1,4 +1,7 @@
-//! How one array stores times, and the same instants in other units and another type.
+//! Converts the stored numbers of a time variable to other units and another type, without changing
+//! their instants.
+//!
+//! An instant is the nanoseconds since a fixed day. A mask is a value that stands for "missing".
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Node, NodeKind};
@@ -16,7 +19,7 @@ pub(crate) const MASKS: [&str; 2] = [FILL_VALUE, "missing_value"];
 /// No time is this many steps from its start, and the nanoseconds of fewer fit in an `i128`.
 const MOST_STEPS: f64 = 1e20;
 
-/// A number of any type, exactly.
+/// A number of any integer or float type, held exactly.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(crate) enum Number {
     Whole(i128),
@@ -24,6 +27,7 @@ pub(crate) enum Number {
 }
 
 impl Number {
+    /// Reads a little-endian number from the start of `bytes`.
     pub(crate) fn read(dtype: Dtype, bytes: &[u8]) -> Self {
         if dtype.kind() == 'f' {
             Self::Float(dtype.get(bytes))
@@ -32,7 +36,8 @@ impl Number {
         }
     }
 
-    /// The bytes of the same number in a type, if that holds it. The first of them count.
+    /// The little-endian bytes of the number in a type, or `None` if that type cannot hold it
+    /// exactly. Only the first `dtype.size()` bytes count.
     pub(crate) fn bytes(self, dtype: Dtype) -> Option<[u8; 16]> {
         let mut bytes = [0; 16];
         match self {
@@ -51,19 +56,21 @@ impl Number {
         }
     }
 
-    /// The instant that it stands for. A float is rounded to the nearest nanosecond.
+    /// The instant that the number stands for. A float is rounded to the nearest nanosecond. `None`
+    /// for a float that is too large or not finite.
     pub(crate) fn instant(self, units: TimeUnits) -> Option<i128> {
         match self {
             Self::Whole(steps) => Some(units.start + steps * units.step),
-            Self::Float(steps) => (steps.abs() < MOST_STEPS).then(|| {
-                units.start
-                    + steps as i128 * units.step
-                    + (steps.fract() * units.step as f64).round() as i128
-            }),
+            Self::Float(steps) if steps.abs() < MOST_STEPS => {
+                let fraction = (steps.fract() * units.step as f64).round() as i128;
+                Some(units.start + steps as i128 * units.step + fraction)
+            }
+            Self::Float(_) => None,
         }
     }
 
-    /// The instant that cftime takes it for: the nearest microsecond, or a whole second that is less than one away.
+    /// The instant that Python's cftime reads: the nearest microsecond, or a whole second if one is
+    /// less than a microsecond away.
     fn rounded_instant(self, units: TimeUnits) -> Option<i128> {
         let exact = self.instant(units)?;
         let Self::Float(steps) = self else {
@@ -77,43 +84,42 @@ impl Number {
         if units.step >= SECOND && (microseconds - whole_second).abs() < 1.0 {
             microseconds = whole_second;
         }
-        Some(
-            units.start
-                + steps as i128 * units.step
-                + microseconds.round_ties_even() as i128 * MICROSECOND,
-        )
+        let fraction = microseconds.round_ties_even() as i128 * MICROSECOND;
+        Some(units.start + steps as i128 * units.step + fraction)
     }
 }
 
-/// The values that stand for no time at all.
+/// The values that stand for "missing" in one array.
 #[derive(Clone, Debug)]
-pub(crate) struct Missing(Vec<Number>);
+pub(crate) struct MissingValues(Vec<Number>);
 
-impl Missing {
+impl MissingValues {
+    /// Collects an array's masks from its attributes and its fill value. `dtype` is the array's
+    /// type.
     pub(crate) fn of(node: &Node, dtype: Dtype, format: FormatName) -> Self {
         let listed = MASKS
             .iter()
             .filter_map(|name| to_json(node.attribute(name)?).ok());
         let listed = listed.flat_map(|json| json.as_array().cloned().unwrap_or_else(|| vec![json]));
         let number = |json: serde_json::Value| {
-            let whole = json
-                .as_i64()
-                .map(i128::from)
-                .or(json.as_u64().map(i128::from))
-                .map(Number::Whole);
-            let number = whole
-                .or_else(|| json::as_f64(&from_base64(&json).unwrap_or(json)).map(Number::Float))?;
+            let number = match json.as_number().and_then(serde_json::Number::as_i128) {
+                Some(whole) => Number::Whole(whole),
+                None => Number::Float(json::as_f64(&from_base64(&json).unwrap_or(json))?),
+            };
             Some(Number::read(dtype, &number.bytes(dtype)?))
         };
         let mut numbers: Vec<Number> = listed.filter_map(number).collect();
         if let Some(Value::Bytes(fill)) = node.array().and_then(|array| array.fill.as_ref()) {
             // Zarr v3 must have a fill value, so a zero there means nothing.
             let is_mask = format == FormatName::Zarr2 || fill.iter().any(|&byte| byte != 0);
-            numbers.extend(is_mask.then(|| Number::read(dtype, fill)));
+            if is_mask {
+                numbers.push(Number::read(dtype, fill));
+            }
         }
         Self(numbers)
     }
 
+    /// Whether a number stands for "missing". NaN and the infinities always do.
     pub(crate) fn contains(&self, number: Number) -> bool {
         let equals = |mask: &Number| match (*mask, number) {
             (Number::Float(mask), Number::Whole(whole)) => {
@@ -122,7 +128,7 @@ impl Missing {
             _ => *mask == number,
         };
         match number {
-            // This is how xarray writes NaT.
+            // This is how xarray writes NaT, NumPy's "not a time".
             Number::Whole(whole) if whole == i64::MIN.into() => true,
             Number::Float(float) if !float.is_finite() => true,
             _ => self.0.iter().any(equals),
@@ -130,16 +136,22 @@ impl Missing {
     }
 }
 
-/// The units and the type of an array of times.
+/// How an array stores times: their units and their type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Spelling {
+pub(crate) struct TimeEncoding {
     pub units: TimeUnits,
     pub dtype: Dtype,
 }
 
-impl Spelling {
-    /// The same instant, or the same mark for "missing", in another spelling, if readers find it there.
-    pub(crate) fn convert(self, value: &[u8], to: Self, missing: &Missing) -> Option<[u8; 16]> {
+impl TimeEncoding {
+    /// Converts one stored value to the encoding `to`. A mask keeps its number. `None` if readers
+    /// would not find the same instant there. Only the first `to.dtype.size()` bytes count.
+    pub(crate) fn convert(
+        self,
+        value: &[u8],
+        to: Self,
+        missing: &MissingValues,
+    ) -> Option<[u8; 16]> {
         let number = Number::read(self.dtype, value);
         if missing.contains(number) || self.units == to.units {
             return number.bytes(to.dtype);
@@ -147,34 +159,35 @@ impl Spelling {
         let exact = number.instant(self.units)?;
         let rounded = number.rounded_instant(self.units)?;
         let has_nanoseconds = self.units.decodes_to_nanoseconds(exact);
-        if to.units.step < MICROSECOND
-            && self.units.step >= MICROSECOND
-            && !to.units.decodes_to_nanoseconds(exact)
-        {
+        // cftime cannot read steps that are shorter than a microsecond.
+        let gets_finer_steps = to.units.step < MICROSECOND && self.units.step >= MICROSECOND;
+        if gets_finer_steps && !to.units.decodes_to_nanoseconds(exact) {
             return None;
         }
-        // A float cannot hold most times of day. What it is off by is no part of the time, and need not be kept.
+        // A float cannot hold most times of day. Its rounding error is no part of the time, and
+        // need not be kept.
         let may_round =
             !has_nanoseconds || (exact - rounded).abs() as f64 <= self.precision(number);
-        let instants = match self.dtype {
-            _ if !may_round => [exact, exact],
-            Dtype::F64 => [rounded, exact],
-            // The error of a narrower float is large enough for readers to show it, so it stays if it can.
-            _ => [exact, rounded],
+        let instants = if !may_round {
+            [exact, exact]
+        } else if self.dtype == Dtype::F64 {
+            [rounded, exact]
+        } else {
+            // The error of a narrower float is large enough for readers to show it, so it stays if
+            // it can.
+            [exact, rounded]
         };
         instants.into_iter().find_map(|instant| {
-            let bytes = to.spell(instant);
+            let bytes = to.encode(instant);
             let stored = Number::read(to.dtype, &bytes);
             let is_read_alike =
                 has_nanoseconds || stored.rounded_instant(to.units) == Some(rounded);
-            (stored.instant(to.units) == Some(instant)
-                && is_read_alike
-                && !missing.contains(stored))
-            .then_some(bytes)
+            let is_exact = stored.instant(to.units) == Some(instant);
+            (is_exact && is_read_alike && !missing.contains(stored)).then_some(bytes)
         })
     }
 
-    /// At least the nanoseconds between a number and its neighbour in the type.
+    /// An upper bound on the nanoseconds between a number and the next one that its type can hold.
     fn precision(self, number: Number) -> f64 {
         let Number::Float(steps) = number else {
             return 0.0;
@@ -187,23 +200,22 @@ impl Spelling {
         steps.abs() * epsilon * self.units.step as f64
     }
 
-    /// The bytes of a number near an instant. The first of them count.
-    fn spell(self, instant: i128) -> [u8; 16] {
+    /// The bytes of a number that is near an instant. Only the first `self.dtype.size()` bytes
+    /// count.
+    fn encode(self, instant: i128) -> [u8; 16] {
         let elapsed = instant - self.units.start;
         let step = self.units.step;
         let mut bytes = (elapsed / step).to_le_bytes();
         if self.dtype.kind() == 'f' {
-            self.dtype.set(
-                (elapsed / step) as f64 + (elapsed % step) as f64 / step as f64,
-                &mut bytes,
-            );
+            let steps = (elapsed / step) as f64 + (elapsed % step) as f64 / step as f64;
+            self.dtype.set(steps, &mut bytes);
         }
         bytes
     }
 }
 
-/// Gives an array, its fill value and its masks another type. A mask that the type cannot hold is in no
-/// use, or the type would not have been chosen, so it is left out.
+/// Gives an array, its fill value and its masks another type. A mask that the type cannot hold is
+/// in no use, or the type would not have been chosen, so it is left out.
 pub(crate) fn retype(node: &mut Node, from: Dtype, to: Dtype) {
     let convert = |from: Dtype, bytes: &[u8]| -> Option<Vec<u8>> {
         let each = bytes
@@ -211,38 +223,46 @@ pub(crate) fn retype(node: &mut Node, from: Dtype, to: Dtype) {
             .map(|value| Some(Number::read(from, value).bytes(to)?[..to.size()].to_vec()));
         Some(each.collect::<Option<Vec<_>>>()?.concat())
     };
-    node.attributes
-        .retain_mut(|attribute| match &mut attribute.value {
-            _ if !MASKS.contains(&&*attribute.name) => true,
+    node.attributes.retain_mut(|attribute| {
+        if !MASKS.contains(&&*attribute.name) {
+            return true;
+        }
+        match &mut attribute.value {
             AttributeValue::Typed {
                 data_type: DataType::Number(dtype, _),
                 values: Values::Packed(bytes),
                 ..
-            } => convert(*dtype, bytes)
-                .map(|converted| (*dtype, *bytes) = (to, converted))
-                .is_some(),
+            } => {
+                let Some(converted) = convert(*dtype, bytes) else {
+                    return false;
+                };
+                *dtype = to;
+                *bytes = converted;
+            }
             AttributeValue::Json(json) if from.kind() == 'f' && to.kind() != 'f' => {
                 let float = json::as_f64(&from_base64(json).unwrap_or_else(|| json.clone()));
-                let bytes = float.and_then(|float| Number::Float(float).bytes(to));
-                bytes
-                    .map(|bytes| *json = attribute::number(to, &bytes))
-                    .is_some()
+                let Some(bytes) = float.and_then(|float| Number::Float(float).bytes(to)) else {
+                    return false;
+                };
+                *json = attribute::number(to, &bytes);
             }
-            _ => true,
-        });
+            _ => {}
+        }
+        true
+    });
     let NodeKind::Array(array) = &mut node.kind else {
         return;
     };
     if let DataType::Number(dtype, _) = &mut array.data_type {
         *dtype = to;
     }
-    let is_needed = array.layout.format == FormatName::Zarr3;
-    let fill = if let Some(Value::Bytes(bytes)) = &array.fill {
-        convert(from, bytes)
-    } else {
-        None
+    let mut fill = match &array.fill {
+        Some(Value::Bytes(bytes)) => convert(from, bytes),
+        _ => None,
     };
-    array.fill = fill
-        .or_else(|| is_needed.then(|| vec![0; to.size()]))
-        .map(Value::Bytes);
+    // Zarr v3 must have a fill value.
+    if fill.is_none() && array.layout.format == FormatName::Zarr3 {
+        fill = Some(vec![0; to.size()]);
+    }
+    array.fill = fill.map(Value::Bytes);
 }

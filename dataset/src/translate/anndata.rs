@@ -1,4 +1,5 @@
-//! The elements that anndata spells differently in HDF5 and in Zarr.
+//! Translates the AnnData elements that the anndata library stores differently in HDF5 and in Zarr,
+//! so that it reads the same object from the result.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Node, NodeKind};
@@ -8,8 +9,8 @@ use chunkbench_model::shape::Dims;
 use chunkbench_storage::store::{child, split};
 use smallvec::smallvec;
 
-use super::entry::{Entry, Job};
-use super::origin::{Origin, View};
+use super::draft::{Draft, Translation};
+use super::origin::{ArrayOrigin, Reshape};
 use super::recode::is_text;
 use crate::convention::Tree;
 use crate::convention::anndata::{KIND, VERSION, is_absent_raw, is_object};
@@ -18,34 +19,43 @@ use crate::convention::anndata::{KIND, VERSION, is_absent_raw, is_object};
 const CATEGORIES: &str = "categories";
 /// The smallest user block, which is the one that MuData writes.
 const USER_BLOCK_BYTES: usize = 512;
+/// Text of any length, which is how anndata writes strings.
 const UTF8: DataType = DataType::Text(Charset::Utf8);
 
-fn is_anndata(entries: &[Entry], job: &Job) -> bool {
-    is_object(&job.tree, "") && !entries.iter().any(|entry| entry.is_variable)
+/// Whether the dataset is an AnnData object, and not an xarray dataset with variables named `obs`
+/// and `var`.
+fn is_anndata(drafts: &[Draft], translation: &Translation) -> bool {
+    is_object(&translation.tree, "") && !drafts.iter().any(|draft| draft.is_variable)
 }
 
-pub(super) fn to_zarr(entries: &mut Vec<Entry>, job: &Job) {
-    let is_anndata = is_anndata(entries, job);
-    for mut entry in std::mem::take(entries) {
-        let kind = job.tree.text(&entry.node.path, KIND);
+/// Gives the elements of an HDF5 file the form that anndata writes in Zarr.
+pub(super) fn to_zarr(drafts: &mut Vec<Draft>, translation: &Translation) {
+    let is_anndata = is_anndata(drafts, translation);
+    for mut draft in std::mem::take(drafts) {
+        let kind = translation.tree.text(&draft.node.path, KIND);
         if is_anndata || kind.is_some() {
-            attributes_to_zarr(&mut entry.node);
-            array_to_zarr(&mut entry, kind.as_deref());
+            attributes_to_zarr(&mut draft.node);
+            array_to_zarr(&mut draft, kind.as_deref());
         }
-        let is_matrices = is_anndata && ["obsm", "varm", "raw.varm"].contains(&&*entry.node.path);
+        let is_matrices = is_anndata && ["obsm", "varm", "raw.varm"].contains(&&*draft.node.path);
         let fields = if is_matrices {
-            split_fields(&mut entry)
+            split_fields(&mut draft)
         } else {
             Vec::new()
         };
-        entries.push(entry);
-        entries.extend(fields);
+        drafts.push(draft);
+        drafts.extend(fields);
     }
 }
 
+/// Turns lists of one into single values, and a reference to categories into their relative path.
 fn attributes_to_zarr(node: &mut Node) {
-    let inside = child(split(&node.path).0, "_");
-    let inside = &inside[..inside.len() - 1];
+    let group = split(&node.path).0;
+    let group_prefix = if group.is_empty() {
+        String::new()
+    } else {
+        format!("{group}/")
+    };
     for attribute in &mut node.attributes {
         let AttributeValue::Typed {
             shape: Some(shape),
@@ -58,49 +68,50 @@ fn attributes_to_zarr(node: &mut Node) {
         // R has no single values, so it may write a list of one.
         if [KIND, VERSION, "_index", "ordered"].contains(&&*attribute.name) && shape[..] == [1] {
             shape.clear();
-        } else if let (CATEGORIES, Values::Each(values)) = (&*attribute.name, values)
+        } else if attribute.name == CATEGORIES
+            && let Values::Each(values) = values
             && let [Value::Reference(target, None)] = &values[..]
-            && let Some(relative) = target.strip_prefix(inside)
+            && let Some(relative) = target.strip_prefix(&group_prefix)
         {
             attribute.value = AttributeValue::Json(relative.into());
         }
     }
 }
 
-fn array_to_zarr(entry: &mut Entry, kind: Option<&str>) {
-    let Some((array, origin)) = entry.with_origin() else {
+/// Gives strings and Python's `None` their types in Zarr. `kind` is the element's `encoding-type`.
+fn array_to_zarr(draft: &mut Draft, kind: Option<&str>) {
+    let Some((array, origin)) = draft.with_origin() else {
         return;
     };
     match kind {
         Some("null") => {
-            (
-                array.shape,
-                array.data_type,
-                array.fill,
-                array.layout.chunks,
-            ) = (Dims::new(), DataType::Bool, None, None);
-            origin.view = View::Nothing;
+            array.shape = Dims::new();
+            array.data_type = DataType::Bool;
+            array.fill = None;
+            array.layout.chunks = None;
+            origin.reshape = Reshape::NoValues;
         }
         Some("string" | "string-array") if is_text(&array.data_type) => array.data_type = UTF8,
-        // Before version 0.7 a single text was a list of one, and only the reader of HDF5 unpacks it.
+        // Before version 0.7 a single text was a list of one, and only the reader of HDF5 unpacks
+        // it.
         None if matches!(array.data_type, DataType::FixedText(..))
             && (array.shape.is_empty() || array.shape[..] == [1]) =>
         {
-            (
-                array.shape,
-                array.data_type,
-                array.layout.chunks,
-                origin.view,
-            ) = (Dims::new(), UTF8, None, View::Single);
+            array.shape = Dims::new();
+            array.data_type = UTF8;
+            array.layout.chunks = None;
+            origin.reshape = Reshape::Scalar;
         }
         _ => {}
     }
 }
 
-/// Before version 0.7, `obsm` was one compound array whose fields are rows of the matrices. Zarr's readers
-/// know no such type, so it becomes a group. This returns the arrays in it.
-fn split_fields(entry: &mut Entry) -> Vec<Entry> {
-    let Some(whole) = entry
+/// Turns a compound array into a group, and returns an array for each field.
+///
+/// Before version 0.7, `obsm` was one compound array whose fields are rows of the matrices. Zarr's
+/// readers know no such type.
+fn split_fields(draft: &mut Draft) -> Vec<Draft> {
+    let Some(whole) = draft
         .node
         .array()
         .filter(|array| array.data_type.packed_size().is_some())
@@ -114,9 +125,11 @@ fn split_fields(entry: &mut Entry) -> Vec<Entry> {
     if fields.iter().any(|(name, _)| name.contains('/')) {
         return Vec::new();
     }
-    (entry.node.kind, entry.origin) = (NodeKind::Group, None);
+    draft.node.kind = NodeKind::Group;
+    draft.origin = None;
+    let mut members = Vec::new();
     let mut offset = 0;
-    let member = |(name, field): &(String, DataType)| {
+    for (name, field) in fields {
         let (data_type, inner) = match field {
             DataType::Array(item, shape) => ((**item).clone(), &shape[..]),
             single => (single.clone(), &[][..]),
@@ -135,78 +148,84 @@ fn split_fields(entry: &mut Entry) -> Vec<Entry> {
             layout,
         };
         let kind = NodeKind::Array(array.into());
-        let origin = Origin {
-            view: View::Inside(offset),
-            ..Origin::new(&entry.node.path, &whole.clone().into())
+        let origin = ArrayOrigin {
+            reshape: Reshape::Inside(offset),
+            ..ArrayOrigin::new(&draft.node.path, &whole.clone().into())
         };
         offset += field.packed_size().unwrap_or(0) as usize;
-        Entry {
-            origin: Some(origin),
-            ..Entry::new(&Node {
-                path: child(&entry.node.path, name),
-                attributes: Vec::new(),
-                kind,
-            })
-        }
-    };
-    fields.iter().map(member).collect()
+        let mut member = Draft::new(&Node {
+            path: child(&draft.node.path, name),
+            attributes: Vec::new(),
+            kind,
+        });
+        member.origin = Some(origin);
+        members.push(member);
+    }
+    members
 }
 
-/// It returns the user block that the file needs, which is empty unless it is MuData.
-pub(super) fn to_hdf5(entries: &mut Vec<Entry>, job: &Job) -> Vec<u8> {
-    let is_anndata = is_anndata(entries, job);
-    entries.retain(|entry| !is_absent_raw(&job.tree, &entry.node.path));
-    for entry in entries {
-        let path = entry.node.path.clone();
-        let (kind, group) = (job.tree.text(&path, KIND), split(&path).0);
-        let in_matrix = job
+/// Gives the elements of a Zarr store the form that anndata writes in HDF5.
+pub(super) fn to_hdf5(drafts: &mut Vec<Draft>, translation: &Translation) {
+    let is_anndata = is_anndata(drafts, translation);
+    drafts.retain(|draft| !is_absent_raw(&translation.tree, &draft.node.path));
+    for draft in drafts {
+        let path = draft.node.path.clone();
+        let kind = translation.tree.text(&path, KIND);
+        let group = split(&path).0;
+        let in_matrix = translation
             .tree
             .text(group, KIND)
             .is_some_and(|kind| kind.ends_with("_matrix"));
-        let categories = entry
+        let categories = draft
             .json(CATEGORIES)
             .and_then(|name| Some(child(group, name.as_str()?)));
-        if let Some(target) = categories.filter(|target| is_anndata && job.tree.has(target)) {
+        if let Some(target) = categories
+            && is_anndata
+            && translation.tree.has(&target)
+        {
             let values = Values::Each(vec![Value::Reference(target, None)]);
             let reference = AttributeValue::Typed {
                 data_type: DataType::Reference,
                 shape: Some(Dims::new()),
                 values,
             };
-            entry
-                .node
-                .attributes
-                .iter_mut()
-                .filter(|it| it.name == CATEGORIES)
-                .for_each(|it| it.value = reference.clone());
+            for attribute in &mut draft.node.attributes {
+                if attribute.name == CATEGORIES {
+                    attribute.value = reference.clone();
+                }
+            }
         }
-        let Some((array, origin)) = entry.with_origin() else {
+        let Some((array, origin)) = draft.with_origin() else {
             continue;
         };
         match kind.as_deref() {
             Some("null") => {
-                (array.shape, array.max_shape) = (smallvec![0], Some(smallvec![0]));
-                (array.data_type, array.fill, origin.view) =
-                    (Dtype::F32.into(), None, View::Nothing);
+                array.shape = smallvec![0];
+                array.max_shape = Some(smallvec![0]);
+                array.data_type = Dtype::F32.into();
+                array.fill = None;
+                origin.reshape = Reshape::NoValues;
             }
             // anndata appends to a sparse matrix in place.
             _ if in_matrix && array.shape.len() == 1 => array.max_shape = Some(smallvec![u64::MAX]),
             Some("string" | "string-array") if is_text(&array.data_type) => array.data_type = UTF8,
             None if is_anndata && matches!(array.data_type, DataType::FixedText(..)) => {
-                array.data_type = UTF8
+                array.data_type = UTF8;
             }
             _ => {}
         }
     }
-    user_block(job)
 }
 
-fn user_block(job: &Job) -> Vec<u8> {
-    let text = |name: &str| job.tree.text("", name).unwrap_or_default();
+/// The HDF5 user block that marks a MuData file. It is empty for any other dataset.
+pub(super) fn user_block(translation: &Translation) -> Vec<u8> {
+    let text = |name: &str| translation.tree.text("", name).unwrap_or_default();
     if text(KIND) != "MuData" {
         return Vec::new();
     }
-    let (version, creator, release) = (text(VERSION), text("encoder"), text("encoder-version"));
+    let version = text(VERSION);
+    let creator = text("encoder");
+    let release = text("encoder-version");
     let mut block =
         format!("MuData (format-version={version};creator={creator};creator-version={release})")
             .into_bytes();

@@ -1,4 +1,5 @@
-//! Attributes from HDF5's types to JSON, and back. One that would change its value is refused.
+//! Converts attributes from HDF5's typed values to Zarr's JSON, and back. An attribute whose value
+//! would change is refused.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::AttributeValue;
@@ -7,69 +8,52 @@ use chunkbench_model::json;
 use chunkbench_model::shape::Dims;
 use serde_json::Value as Json;
 
-use super::entry::{Entry, Job};
+use super::draft::{Draft, Translation};
 use crate::convention::attribute;
 
-/// Converts every attribute. `convert` gives `Ok(None)` for one that is converted already.
-fn convert_all(
-    entries: &mut [Entry],
-    job: &mut Job,
-    convert: impl Fn(&AttributeValue) -> Result<Option<AttributeValue>, &'static str>,
-) {
-    for Entry { node, .. } in entries {
-        node.attributes
-            .retain_mut(|attribute| match convert(&attribute.value) {
-                Ok(converted) => {
-                    if let Some(value) = converted {
-                        attribute.value = value;
-                    }
+/// Converts every attribute of every node to the target's kind: typed for HDF5, and JSON for Zarr.
+pub(super) fn translate(drafts: &mut [Draft], translation: &mut Translation) {
+    let to = translation.to;
+    for Draft { node, .. } in drafts {
+        node.attributes.retain_mut(|attribute| {
+            let converted = match &attribute.value {
+                AttributeValue::Json(json) if !to.is_zarr() => typed(json),
+                AttributeValue::Typed { .. } if to.is_zarr() => {
+                    attribute::to_json(&attribute.value).map(AttributeValue::Json)
+                }
+                _ => return true,
+            };
+            match converted {
+                Ok(value) => {
+                    attribute.value = value;
                     true
                 }
                 Err(what) => {
-                    let why = format!(
-                        "has the attribute {} with {what}, which {} cannot hold",
-                        attribute.name, job.to
-                    );
-                    job.refuse(&node.path, why);
+                    let name = &attribute.name;
+                    let why =
+                        format!("has the attribute {name} with {what}, which {to} cannot hold");
+                    translation.refuse(&node.path, why);
                     false
                 }
-            });
+            }
+        });
     }
-}
-
-pub(super) fn to_json(entries: &mut [Entry], job: &mut Job) {
-    convert_all(entries, job, |value| match value {
-        AttributeValue::Json(_) => Ok(None),
-        AttributeValue::Typed { .. } => {
-            attribute::to_json(value).map(|json| Some(AttributeValue::Json(json)))
-        }
-    });
-}
-
-pub(super) fn to_typed(entries: &mut [Entry], job: &mut Job) {
-    convert_all(entries, job, |value| match value {
-        AttributeValue::Json(json) => typed(json).map(Some),
-        AttributeValue::Typed { .. } => Ok(None),
-    });
 }
 
 /// The items of nested lists in C order, and the lists' lengths.
 fn flatten(json: &Json) -> Result<(Vec<&Json>, Dims), &'static str> {
-    let (mut items, mut shape) = (vec![json], Dims::new());
-    while let Some(length) = items
-        .first()
-        .and_then(|first| first.as_array())
-        .map(Vec::len)
-    {
-        let lists = items
-            .iter()
-            .map(|item| item.as_array().filter(|list| list.len() == length));
-        items = lists
-            .collect::<Option<Vec<_>>>()
-            .ok_or("lists of different lengths")?
-            .into_iter()
-            .flatten()
-            .collect();
+    let mut items = vec![json];
+    let mut shape = Dims::new();
+    while let Some(Json::Array(first)) = items.first() {
+        let length = first.len();
+        let mut inner = Vec::new();
+        for item in items {
+            match item {
+                Json::Array(list) if list.len() == length => inner.extend(list),
+                _ => return Err("lists of different lengths"),
+            }
+        }
+        items = inner;
         shape.push(length as u64);
     }
     Ok((items, shape))
@@ -77,14 +61,12 @@ fn flatten(json: &Json) -> Result<(Vec<&Json>, Dims), &'static str> {
 
 /// A number as a float64, if that holds it exactly.
 fn exact_float(json: &Json) -> Option<f64> {
-    let whole = json
-        .as_i64()
-        .map(i128::from)
-        .or(json.as_u64().map(i128::from));
+    let whole = json.as_number().and_then(serde_json::Number::as_i128);
     json::as_f64(json).filter(|&float| whole.is_none_or(|whole| float as i128 == whole))
 }
 
-/// The type and the values that h5py would give to the same Python value.
+/// Converts JSON to the type and the values that h5py would give to the same Python value. The
+/// error names the content that HDF5 cannot hold.
 pub(super) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
     let (items, shape) = flatten(json)?;
     let numbers = |dtype: Dtype, bytes: &dyn Fn(&Json) -> Option<[u8; 8]>| {
@@ -107,26 +89,29 @@ pub(super) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
             .map(|item| item.as_bool().map(u8::from))
             .collect::<Option<_>>()
     };
-    let found = (items.is_empty().then(floats).flatten())
+    // The first type that holds all items wins. An empty list is float64, as in NumPy.
+    let if_empty = if items.is_empty() { floats() } else { None };
+    let found = if_empty
         .or_else(|| numbers(Dtype::I64, &|item| Some(item.as_i64()?.to_le_bytes())))
         .or_else(|| numbers(Dtype::U64, &|item| Some(item.as_u64()?.to_le_bytes())))
         .or_else(floats)
         .or_else(|| Some((DataType::Text(Charset::Utf8), Values::Each(texts()?))))
         .or_else(|| Some((DataType::Bool, Values::Packed(booleans()?))));
-    match found {
-        Some((data_type, values)) => Ok(AttributeValue::Typed {
+    if let Some((data_type, values)) = found {
+        return Ok(AttributeValue::Typed {
             data_type,
             shape: Some(shape),
             values,
-        }),
-        None if items.iter().any(|item| item.is_null()) => Err("a null"),
-        None if items
-            .iter()
-            .any(|item| item.is_object() && json::as_f64(item).is_none()) =>
-        {
-            Err("a JSON object")
-        }
-        None => Err("a list of mixed types"),
+        });
+    }
+    // NaN and the infinities are JSON objects too.
+    let is_object = |item: &&Json| item.is_object() && json::as_f64(item).is_none();
+    if items.iter().any(|item| item.is_null()) {
+        Err("a null")
+    } else if items.iter().any(is_object) {
+        Err("a JSON object")
+    } else {
+        Err("a list of mixed types")
     }
 }
 

@@ -1,44 +1,48 @@
-//! The layout and the fill value that an array keeps in another format.
+//! The last step of a translation: gives each array the chunks, the codec and the fill value that
+//! it keeps in the new format.
 
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::format::FormatName;
 
-use super::entry::{Entry, Job};
+use super::draft::{Draft, Translation};
 use super::recode::zero;
 use crate::layout::in_format;
 
-pub(super) fn translate(entry: &mut Entry, job: &mut Job) {
-    let (to, is_variable, path) = (job.to, entry.is_variable, entry.node.path.clone());
-    let Some((array, origin)) = entry.with_origin() else {
+/// Translates one array's layout and fill value, and refuses the HDF5 arrays that Zarr cannot hold.
+pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) {
+    let to = translation.to;
+    let is_variable = draft.is_variable;
+    let path = draft.node.path.clone();
+    let Some((array, origin)) = draft.with_origin() else {
         return;
     };
-    if job.from == FormatName::Hdf5 {
+    if translation.from == FormatName::Hdf5 {
         if array.is_null() {
-            job.refuse(
+            translation.refuse(
                 &path,
                 "has no shape and no value, and every Zarr array has a shape",
             );
         } else if let DataType::Opaque(_, name) = &array.data_type {
-            job.refuse(
+            translation.refuse(
                 &path,
                 format!("holds values of the type `{name}`, which Zarr has no name for"),
             );
         }
         array.max_shape = None;
     }
-    let has_checksum = job.source.has_checksum(&origin.path);
-    let mut layout = in_format(array, job.from, to, is_variable, has_checksum);
-    // The other version of Zarr takes most chunks as they are, even with a codec that we cannot write.
+    let has_checksum = translation.source.has_checksum(&origin.path);
+    let mut layout = in_format(array, translation.from, to, is_variable, has_checksum);
+    // The other version of Zarr takes most chunks as they are, even with a codec that we cannot
+    // write.
     if to.is_zarr()
-        && job
-            .source
-            .original()
-            .is_some_and(|original| original.fits_other_version(&path))
+        && let Some(original) = translation.source.original()
+        && original.fits_other_version(&path)
     {
         layout.codec = array.layout.codec.clone();
     }
     array.layout = layout;
-    // Each format spells a fill value of zero in its own way. In v2, xarray would take it for "missing".
+    // Each format states a fill value of zero in its own way. In Zarr v2, xarray would take it for
+    // "missing".
     let zero = zero(&array.data_type);
     if to == FormatName::Hdf5 {
         array.fill.take_if(|fill| *fill == zero && !is_variable);

@@ -1,7 +1,8 @@
-//! NCZarr, which is Zarr v2 as netCDF writes it, on its way to netCDF-4. Its own attributes say what the others mean.
+//! Prepares an NCZarr store for translation to netCDF-4. NCZarr is Zarr v2 as the netCDF library
+//! writes it, with attributes of its own that say what the other metadata means.
 
 use chunkbench_model::data_type::{Charset, DataType};
-use chunkbench_model::dataset::AttributeValue;
+use chunkbench_model::dataset::{Attribute, AttributeValue};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::json;
@@ -9,71 +10,71 @@ use chunkbench_model::shape::Dims;
 use chunkbench_storage::store::{child, split};
 use serde_json::Value as Json;
 
-use super::entry::{Entry, Job};
-use super::netcdf_details::Details;
-use super::origin::View;
+use super::draft::{Draft, Translation};
+use super::netcdf_details::NetcdfDetails;
+use super::origin::Reshape;
 use crate::convention::attribute::number;
 use crate::convention::netcdf::{ARRAY_DIMENSIONS, PROPERTIES};
 
-/// How the names of its own attributes start. Older versions spell them in capitals.
+/// The prefix of the names of NCZarr's own attributes. Older versions write them in capitals.
 const PREFIX: &str = "_nczarr_";
 
-fn is_own(name: &str) -> bool {
-    name.to_ascii_lowercase().starts_with(PREFIX)
+/// Whether an attribute is one of NCZarr's own.
+fn is_own(attribute: &Attribute) -> bool {
+    attribute.name.to_ascii_lowercase().starts_with(PREFIX)
 }
 
-/// One of its own attributes, such as `array`, or null.
-fn own(entry: &Entry, name: &str) -> Json {
+/// The value of one of NCZarr's own attributes, such as `array` for `_nczarr_array`. It is null if
+/// the node lacks it.
+fn own_attribute(draft: &Draft, name: &str) -> Json {
     let name = format!("{PREFIX}{name}");
-    entry
+    draft
         .json(&name)
-        .or_else(|| entry.json(&name.to_ascii_uppercase()))
+        .or_else(|| draft.json(&name.to_ascii_uppercase()))
         .cloned()
         .unwrap_or_default()
 }
 
-/// Makes the store one as xarray would have written it, with [`Details`] for the rest.
-pub(super) fn translate(entries: &mut [Entry], job: &Job) {
-    let is_nczarr = entries.iter().any(|entry| {
-        entry
-            .node
-            .attributes
-            .iter()
-            .any(|attribute| is_own(&attribute.name))
-    });
-    if !is_nczarr || job.to != FormatName::Hdf5 {
+/// Rewrites the metadata as xarray would have written it, and keeps the rest as [`NetcdfDetails`].
+/// Other stores, and other targets than HDF5, are left alone.
+pub(super) fn translate(drafts: &mut [Draft], translation: &Translation) {
+    let is_nczarr = drafts
+        .iter()
+        .any(|draft| draft.node.attributes.iter().any(is_own));
+    if !is_nczarr || translation.to != FormatName::Hdf5 {
         return;
     }
-    let mut details = Details::default();
-    for entry in entries.iter_mut() {
-        let group = own(entry, "group");
+    let mut details = NetcdfDetails::default();
+    for draft in drafts.iter_mut() {
+        let group = own_attribute(draft, "group");
         for (name, dimension) in group["dimensions"].as_object().into_iter().flatten() {
-            details.dimensions.insert(child(&entry.node.path, name));
+            details.dimensions.insert(child(&draft.node.path, name));
             if dimension["unlimited"] == 1 {
-                details.unlimited.insert(child(&entry.node.path, name));
+                details.unlimited.insert(child(&draft.node.path, name));
             }
         }
-        variable(entry);
-        let types = own(entry, "attr")["types"].take();
-        entry
+        translate_variable(draft);
+        let types = own_attribute(draft, "attr")["types"].take();
+        draft
             .node
             .attributes
-            .retain(|attribute| !is_own(&attribute.name) && attribute.name != PROPERTIES);
-        attributes(entry, &types, &mut details);
+            .retain(|attribute| !is_own(attribute) && attribute.name != PROPERTIES);
+        translate_attributes(draft, &types, &mut details);
     }
-    details.store(entries);
+    details.store(drafts);
 }
 
-fn variable(entry: &mut Entry) {
-    let facts = own(entry, "array");
+/// Gives an array the type, the shape and the axis names that netCDF reads.
+fn translate_variable(draft: &mut Draft) {
+    let facts = own_attribute(draft, "array");
     let references = facts
         .get("dimension_references")
         .or(facts.get("dimrefs"))
         .and_then(Json::as_array);
-    let Some((array, origin)) = entry.with_origin() else {
+    let Some((array, origin)) = draft.with_origin() else {
         return;
     };
-    // Its strings have a fixed size, and its characters have one byte.
+    // NCZarr's strings have a fixed size. A size of one byte is a character instead.
     if let DataType::FixedText(Charset::Bytes, 2..) = array.data_type {
         array.data_type = DataType::Text(Charset::Utf8);
     }
@@ -81,30 +82,28 @@ fn variable(entry: &mut Entry) {
         array.shape = Dims::new();
         array.axes.clear();
         array.layout.chunks = None;
-        origin.view = View::Single;
+        origin.reshape = Reshape::Scalar;
     }
     // For netCDF, only the attribute `_FillValue` is a mask.
-    entry.fill_is_mask = false;
+    draft.fill_is_mask = false;
     if let Some(references) = references {
         let names = references
             .iter()
             .map(|path| split(path.as_str().unwrap_or_default()).1)
             .collect();
-        entry.take(ARRAY_DIMENSIONS);
+        draft.take(ARRAY_DIMENSIONS);
         let value = AttributeValue::Json(names);
-        entry
-            .node
-            .attributes
-            .push(chunkbench_model::dataset::Attribute {
-                name: ARRAY_DIMENSIONS.into(),
-                value,
-            });
+        draft.node.attributes.push(Attribute {
+            name: ARRAY_DIMENSIONS.into(),
+            value,
+        });
     }
 }
 
-/// Gives the attributes the values that netCDF reads. `types` has NumPy's name for the type of each.
-fn attributes(entry: &mut Entry, types: &Json, details: &mut Details) {
-    for attribute in &mut entry.node.attributes {
+/// Gives the attributes the values that netCDF reads. `types` has NumPy's name for the type of
+/// each.
+fn translate_attributes(draft: &mut Draft, types: &Json, details: &mut NetcdfDetails) {
+    for attribute in &mut draft.node.attributes {
         let AttributeValue::Json(value) = &mut attribute.value else {
             continue;
         };
@@ -119,11 +118,11 @@ fn attributes(entry: &mut Entry, types: &Json, details: &mut Details) {
             }
             let of_node = details
                 .attribute_types
-                .entry(entry.node.path.clone())
+                .entry(draft.node.path.clone())
                 .or_default();
             of_node.insert(attribute.name.clone(), dtype.to_string());
         } else if ["S1", "U1", "J0"].contains(&name) && !value.is_string() {
-            // It stores a text that is valid JSON without the quotes.
+            // NCZarr stores a text that is valid JSON without the quotes.
             *value = value.to_string().into();
         }
     }
@@ -132,7 +131,9 @@ fn attributes(entry: &mut Entry, types: &Json, details: &mut Details) {
 /// Rounds a float to its type. NCZarr prints only a few digits, and puts NaN in quotes.
 fn round(value: &mut Json, dtype: Dtype) {
     let float = json::as_f64(value).or_else(|| value.as_str()?.parse().ok());
-    if let (Some(float), 'f') = (float, dtype.kind()) {
+    if let Some(float) = float
+        && dtype.kind() == 'f'
+    {
         let mut bytes = [0; 8];
         dtype.set(float, &mut bytes);
         *value = number(dtype, &bytes);

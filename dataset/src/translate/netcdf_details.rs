@@ -1,22 +1,24 @@
-//! What netCDF says about a dataset and Zarr has no place for. It is kept in one attribute of the root, which
-//! xarray hides, so that the store can become the same netCDF file again.
+//! The facts about a netCDF file that Zarr has no place for. They are kept in one attribute of the
+//! root, which xarray hides, so that the store can become the same netCDF file again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chunkbench_model::dataset::AttributeValue;
+use chunkbench_model::dataset::{Attribute, AttributeValue};
 use chunkbench_storage::store::split;
 use serde::{Deserialize, Serialize};
 
-use super::entry::Entry;
+use super::draft::Draft;
 
+/// The root's attribute that holds the [`NetcdfDetails`].
 pub(super) const DETAILS: &str = "_nc_details";
-/// On a variable: the names of an enum's values. xarray's own copy would lose them.
+/// A variable's attribute with the names of an enum's values. A copy by xarray would lose them.
 pub(super) const ENUM_NAMES: &str = "_nc_enum";
 
-/// Each field holds only what differs from the choice that is made for a store without details.
+/// The netCDF facts of one dataset. Each field holds only what differs from the default that is
+/// chosen for a store without details.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Details {
+pub(super) struct NetcdfDetails {
     /// Whether the file keeps to the classic model.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) classic: bool,
@@ -37,10 +39,10 @@ pub(super) struct Details {
     pub(super) enum_types: BTreeMap<String, String>,
 }
 
-impl Details {
-    /// Puts them on the root, unless there are none.
-    pub(super) fn store(&self, entries: &mut [Entry]) {
-        let Some(root) = entries.iter_mut().find(|entry| entry.node.path.is_empty()) else {
+impl NetcdfDetails {
+    /// Stores the details as an attribute of the root, unless they are all defaults.
+    pub(super) fn store(&self, drafts: &mut [Draft]) {
+        let Some(root) = drafts.iter_mut().find(|draft| draft.node.path.is_empty()) else {
             return;
         };
         if *self != Self::default()
@@ -48,18 +50,17 @@ impl Details {
             && let Ok(json) = serde_json::to_value(self)
         {
             let value = AttributeValue::Json(json);
-            root.node
-                .attributes
-                .push(chunkbench_model::dataset::Attribute {
-                    name: DETAILS.into(),
-                    value,
-                });
+            root.node.attributes.push(Attribute {
+                name: DETAILS.into(),
+                value,
+            });
         }
     }
 
-    /// Takes them off the root. An attribute of that name which holds something else stays.
-    pub(super) fn take(entries: &mut [Entry]) -> Self {
-        let Some(root) = entries.iter_mut().find(|entry| entry.node.path.is_empty()) else {
+    /// Removes the details from the root, and returns them. An attribute of that name which holds
+    /// something else stays.
+    pub(super) fn take(drafts: &mut [Draft]) -> Self {
+        let Some(root) = drafts.iter_mut().find(|draft| draft.node.path.is_empty()) else {
             return Self::default();
         };
         let Some(Ok(details)) = root.json(DETAILS).map(Self::deserialize) else {

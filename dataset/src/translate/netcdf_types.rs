@@ -1,22 +1,25 @@
-//! The types that netCDF has and JSON or Zarr lacks: those of attributes, enums, and the classic model's few.
+//! Restores the types that netCDF has and Zarr lacks: the exact types of attributes, which JSON
+//! forgets, and enums. It also knows the few types of netCDF's classic model.
 
 use std::collections::{HashMap, HashSet};
 
-use chunkbench_model::data_type::{DataType, Values};
+use chunkbench_model::data_type::{Charset, DataType, Values};
 use chunkbench_model::dataset::{AttributeValue, Node, NodeKind};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::json;
+use chunkbench_model::shape::Dims;
 use chunkbench_storage::store::split;
 use serde_json::Value as Json;
 use smallvec::smallvec;
 
-use super::entry::Entry;
-use super::netcdf_details::{Details, ENUM_NAMES};
+use super::draft::Draft;
+use super::netcdf_details::{ENUM_NAMES, NetcdfDetails};
 use super::xarray::number_bytes;
 use crate::convention::netcdf::FILL_VALUE;
 use crate::convention::{ancestors, attribute};
 
-/// The attributes to which the CF conventions give the type of their variable. netCDF4 ignores some of another type.
+/// The attributes to which the CF conventions give the type of their variable. netCDF4 ignores some
+/// of another type.
 const LIKE_THEIR_VARIABLE: [&str; 7] = [
     "missing_value",
     "valid_range",
@@ -26,13 +29,45 @@ const LIKE_THEIR_VARIABLE: [&str; 7] = [
     "flag_values",
     "flag_masks",
 ];
+/// The types of numbers that netCDF's classic model has.
 const CLASSIC_NUMBERS: [Dtype; 5] = [Dtype::I8, Dtype::I16, Dtype::I32, Dtype::F32, Dtype::F64];
 
-/// A number or a list of numbers in a type, if that holds each exactly.
+/// A text attribute as netCDF's tools write it, with room for the NUL that ends it.
+pub(super) fn characters(text: &str) -> AttributeValue {
+    let charset = if text.is_ascii() {
+        Charset::Bytes
+    } else {
+        Charset::Utf8
+    };
+    let bytes = [text.as_bytes(), &[0]].concat();
+    AttributeValue::Typed {
+        data_type: DataType::FixedText(charset, bytes.len() as u64),
+        shape: Some(Dims::new()),
+        values: Values::Packed(bytes),
+    }
+}
+
+/// An attribute that holds one 32-bit integer.
+pub(super) fn integer(number: i32) -> AttributeValue {
+    AttributeValue::Typed {
+        data_type: Dtype::I32.into(),
+        shape: Some(Dims::new()),
+        values: Values::Packed(number.to_le_bytes().into()),
+    }
+}
+
+/// The items of a JSON list. Any other value counts as a list of one.
+pub(super) fn items_of(json: &Json) -> &[Json] {
+    match json {
+        Json::Array(items) => items,
+        single => std::slice::from_ref(single),
+    }
+}
+
+/// Converts a number, or a list of numbers, to an attribute of a type. `None` unless that type
+/// holds each exactly.
 fn exactly(json: &Json, dtype: Dtype) -> Option<AttributeValue> {
-    let items = json
-        .as_array()
-        .map_or(std::slice::from_ref(json), Vec::as_slice);
+    let items = items_of(json);
     let mut packed = Vec::new();
     for item in items {
         let bytes = number_bytes(item, dtype)?;
@@ -51,21 +86,24 @@ fn exactly(json: &Json, dtype: Dtype) -> Option<AttributeValue> {
     })
 }
 
-/// The type of an attribute of numbers that the details do not name. `variable` is the type of its variable.
+/// The default type of an attribute of numbers, for when the [`NetcdfDetails`] do not name one.
+/// `variable` is the type of the attribute's variable.
 fn usual_type(name: &str, json: &Json, variable: Option<Dtype>, is_classic: bool) -> Option<Dtype> {
-    let items = json
-        .as_array()
-        .map_or(std::slice::from_ref(json), Vec::as_slice);
-    let is_whole = !items.is_empty() && items.iter().all(|item| item.is_i64() || item.is_u64());
+    let items = items_of(json);
+    let is_integer = |item: &Json| item.is_i64() || item.is_u64();
+    let is_whole = !items.is_empty() && items.iter().all(is_integer);
     // A float on a variable of integers may be meant for its unpacked values.
     let like_variable = variable
         .filter(|dtype| LIKE_THEIR_VARIABLE.contains(&name) && (is_whole || dtype.kind() == 'f'));
-    let others: &[Dtype] = match (is_whole, is_classic) {
-        (true, true) => &[Dtype::I32, Dtype::I64, Dtype::U64],
-        (true, false) => &[Dtype::I64, Dtype::U64],
+    let others: &[Dtype] = if is_whole && is_classic {
+        &[Dtype::I32, Dtype::I64, Dtype::U64]
+    } else if is_whole {
+        &[Dtype::I64, Dtype::U64]
+    } else if items.iter().any(is_integer) {
         // Integers among floats might be rounded.
-        (false, _) if items.iter().any(|item| item.is_i64() || item.is_u64()) => &[],
-        (false, _) => &[Dtype::F64],
+        &[]
+    } else {
+        &[Dtype::F64]
     };
     like_variable
         .iter()
@@ -74,17 +112,13 @@ fn usual_type(name: &str, json: &Json, variable: Option<Dtype>, is_classic: bool
         .find(|&dtype| exactly(json, dtype).is_some())
 }
 
-fn number_type(node: &Node) -> Option<Dtype> {
-    node.array()?.data_type.number()
-}
-
 /// Notes the types of a node's attributes that [`type_attributes`] would not choose by itself.
-pub(super) fn note_attribute_types(node: &Node, details: &mut Details) {
-    for attribute in node
-        .attributes
-        .iter()
-        .filter(|attribute| attribute.name != FILL_VALUE)
-    {
+pub(super) fn note_attribute_types(node: &Node, details: &mut NetcdfDetails) {
+    let variable = node.array().and_then(|array| array.data_type.number());
+    for attribute in &node.attributes {
+        if attribute.name == FILL_VALUE {
+            continue;
+        }
         let AttributeValue::Typed {
             data_type: DataType::Number(dtype, _),
             ..
@@ -95,7 +129,7 @@ pub(super) fn note_attribute_types(node: &Node, details: &mut Details) {
         let Ok(json) = attribute::to_json(&attribute.value) else {
             continue;
         };
-        if usual_type(&attribute.name, &json, number_type(node), details.classic) != Some(*dtype) {
+        if usual_type(&attribute.name, &json, variable, details.classic) != Some(*dtype) {
             let of_node = details
                 .attribute_types
                 .entry(node.path.clone())
@@ -105,9 +139,10 @@ pub(super) fn note_attribute_types(node: &Node, details: &mut Details) {
     }
 }
 
-/// Gives a type to each of a node's attributes of numbers.
-pub(super) fn type_attributes(node: &mut Node, details: &Details) {
-    let variable = number_type(node);
+/// Gives each of a node's attributes of numbers the type that the details note, or else the default
+/// one.
+pub(super) fn type_attributes(node: &mut Node, details: &NetcdfDetails) {
+    let variable = node.array().and_then(|array| array.data_type.number());
     let noted = details.attribute_types.get(&node.path);
     for attribute in &mut node.attributes {
         let AttributeValue::Json(json) = &attribute.value else {
@@ -126,16 +161,14 @@ pub(super) fn type_attributes(node: &mut Node, details: &Details) {
 }
 
 /// The enum that a variable's `_nc_enum` describes, if that is valid.
-fn enum_of(entry: &Entry) -> Option<DataType> {
-    let DataType::Number(dtype, order) = entry.node.array()?.data_type else {
+fn enum_of(draft: &Draft) -> Option<DataType> {
+    let DataType::Number(dtype, order) = draft.node.array()?.data_type else {
         return None;
     };
     let mut members = Vec::new();
-    for (name, value) in entry.json(ENUM_NAMES)?.as_object()? {
-        members.push((
-            name.clone(),
-            attribute::integer(dtype, &number_bytes(value, dtype)?),
-        ));
+    for (name, value) in draft.json(ENUM_NAMES)?.as_object()? {
+        let bytes = number_bytes(value, dtype)?;
+        members.push((name.clone(), attribute::integer(dtype, &bytes)));
     }
     let values: HashSet<i128> = members.iter().map(|&(_, value)| value).collect();
     let is_valid = dtype.kind() != 'f' && !members.is_empty() && values.len() == members.len();
@@ -143,19 +176,16 @@ fn enum_of(entry: &Entry) -> Option<DataType> {
 }
 
 /// Turns the variables that list names for their values into enums, and adds a named type for each.
-pub(super) fn restore_enums(entries: &mut Vec<Entry>, details: &Details) {
-    let mut taken: HashSet<String> = entries
-        .iter()
-        .map(|entry| entry.node.path.clone())
-        .collect();
+pub(super) fn restore_enums(drafts: &mut Vec<Draft>, details: &NetcdfDetails) {
+    let mut taken: HashSet<String> = drafts.iter().map(|draft| draft.node.path.clone()).collect();
     let mut types = HashMap::<String, DataType>::new();
-    let mut by_group = HashMap::<String, Vec<Entry>>::new();
-    for entry in entries.iter_mut() {
-        let Some(data_type) = enum_of(entry) else {
+    let mut by_group = HashMap::<String, Vec<Draft>>::new();
+    for draft in drafts.iter_mut() {
+        let Some(data_type) = enum_of(draft) else {
             continue;
         };
-        entry.take(ENUM_NAMES);
-        let variable = &entry.node.path;
+        draft.take(ENUM_NAMES);
+        let variable = &draft.node.path;
         let is_in_scope = |path: &&String| ancestors(variable).any(|group| group == split(path).0);
         let noted = details.enum_types.get(variable).filter(is_in_scope);
         let mut path = noted.cloned().unwrap_or_else(|| format!("{variable}_t"));
@@ -170,21 +200,22 @@ pub(super) fn restore_enums(entries: &mut Vec<Entry>, details: &Details) {
                 attributes: Vec::new(),
                 kind: NodeKind::NamedType(data_type.clone()),
             };
-            by_group.entry(group).or_default().push(Entry::new(&node));
+            by_group.entry(group).or_default().push(Draft::new(&node));
         }
-        if let Some(array) = entry.array_mut() {
+        if let Some(array) = draft.array_mut() {
             array.data_type = data_type;
         }
     }
     // netCDF must meet a type before the variables that have it.
-    for entry in std::mem::take(entries) {
-        let types = by_group.remove(&entry.node.path).unwrap_or_default();
-        entries.push(entry);
-        entries.extend(types);
+    for draft in std::mem::take(drafts) {
+        let types = by_group.remove(&draft.node.path).unwrap_or_default();
+        drafts.push(draft);
+        drafts.extend(types);
     }
 }
 
-/// Whether the classic model holds a node. A store may have gained others since it was classic.
+/// Whether netCDF's classic model can hold a node. A store that was classic may have gained other
+/// nodes since.
 pub(super) fn is_classic(node: &Node) -> bool {
     let has_classic_type = |data_type: &DataType| match data_type {
         DataType::Number(dtype, _) => CLASSIC_NUMBERS.contains(dtype),
@@ -197,8 +228,10 @@ pub(super) fn is_classic(node: &Node) -> bool {
             AttributeValue::Typed { data_type, .. } => has_classic_type(data_type),
             AttributeValue::Json(json) => json.is_string(),
         });
-    has_classic_attributes
-        && node.array().map_or(node.path.is_empty(), |array| {
-            has_classic_type(&array.data_type)
-        })
+    let is_classic_kind = match node.array() {
+        Some(array) => has_classic_type(&array.data_type),
+        // The root is the only group.
+        None => node.path.is_empty(),
+    };
+    has_classic_attributes && is_classic_kind
 }

@@ -1,4 +1,5 @@
-//! What xarray and anndata choose freely when they write Zarr, taken out of a dataset.
+//! The normal form of a dataset: its metadata without the choices that make no difference to xarray
+//! or anndata. `verify` compares normal forms when two datasets have different formats.
 
 use std::collections::HashMap;
 
@@ -14,10 +15,11 @@ use super::netcdf_details::DETAILS;
 use super::xarray::from_base64;
 use crate::convention::anndata::{self, KIND, VERSION};
 use crate::convention::netcdf::{self, FILL_VALUE};
-use crate::convention::{Indexed, Tree};
+use crate::convention::{Indexed, Tree, ome};
 
 /// A dataset without the metadata that makes no difference to xarray or anndata. To compare two
-/// formats, translate one, and compare the normal forms of both. Shapes and values stay, at their paths.
+/// formats, translate one, and compare the normal forms of both. Shapes and values stay, at their
+/// paths.
 pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
     let tree = Indexed::new(dataset);
     let is_anndata = anndata::is_object(&tree, "");
@@ -29,32 +31,34 @@ pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
         .nodes
         .retain(|node| !anndata::is_absent_raw(&tree, &node.path));
     let bounds = |path| Some((child(split(path).0, &tree.text(path, "bounds")?), path));
-    let owners: HashMap<String, &str> = dataset
+    let times_of_bounds: HashMap<String, &str> = dataset
         .arrays()
         .filter_map(|(path, _)| bounds(path))
         .collect();
-    let mut alike = Interner::default();
+    let mut interner = Interner::default();
     for node in &mut normal.nodes {
-        // Bounds have the units and the calendar of their coordinate, whether they repeat them or not.
-        if let Some(owner) = owners.get(&node.path) {
-            let is_repeated = |name: &str| tree.text(&node.path, name) == tree.text(owner, name);
-            node.attributes.retain(|it| {
-                !(["units", "calendar"].contains(&&*it.name) && is_repeated(&it.name))
-            });
+        // Bounds have the units and the calendar of their coordinate, whether they repeat them or
+        // not.
+        if let Some(times) = times_of_bounds.get(&node.path) {
+            let is_repeated = |name: &str| {
+                ["units", "calendar"].contains(&name)
+                    && tree.text(&node.path, name) == tree.text(times, name)
+            };
+            node.attributes
+                .retain(|attribute| !is_repeated(&attribute.name));
         }
         node.attributes
             .retain(|attribute| attribute.name != DETAILS);
-        let is_variable =
-            |single: bool| netcdf::axes(&tree, &node.path).is_some() || single && has_variables;
         if let NodeKind::Array(array) = &mut node.kind {
             // Zarr does not say which axes can grow.
             if array.max_shape.is_some() && !array.is_null() {
                 array.max_shape = None;
             }
-            if is_variable(array.shape.is_empty())
-                && !crate::convention::ome::is_level(&tree, &node.path)
-            {
-                // NaN is missing anyway, and only v2's fill value means anything.
+            // A scalar has no axis names, so it counts as a variable if there are others.
+            let is_variable = netcdf::axes(&tree, &node.path).is_some()
+                || (array.shape.is_empty() && has_variables);
+            if is_variable && !ome::is_level(&tree, &node.path) {
+                // NaN is missing anyway, and only in Zarr v2 does the fill value mean anything.
                 let number = array.data_type.number();
                 let is_nan = |fill: &mut Value| match (fill, number) {
                     (Value::Bytes(bytes), Some(dtype)) => dtype.get(bytes).is_nan(),
@@ -67,11 +71,10 @@ pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
                     *order = ByteOrder::Little;
                 }
             } else if is_anndata {
-                (array.fill, array.max_shape) = (None, None);
-                if tree
-                    .text(split(&node.path).0, KIND)
-                    .is_some_and(|kind| kind.ends_with("_matrix"))
-                {
+                array.fill = None;
+                array.max_shape = None;
+                let group_kind = tree.text(split(&node.path).0, KIND);
+                if group_kind.is_some_and(|kind| kind.ends_with("_matrix")) {
                     node.attributes
                         .retain(|attribute| ![KIND, VERSION].contains(&&*attribute.name));
                 }
@@ -82,18 +85,18 @@ pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
                 AttributeValue::Json(json) if has_variables => normalise(&attribute.name, json),
                 _ => true,
             });
-        node.intern(&mut alike);
+        node.intern(&mut interner);
     }
     normal
 }
 
-/// Gives one of the CF conventions' attributes one spelling. It returns false if that is to leave it out.
+/// Rewrites one of the CF conventions' attributes in a single standard spelling. Returns whether to
+/// keep the attribute: a `_FillValue` of NaN is the same as none.
 fn normalise(name: &str, json: &mut Json) -> bool {
     match (name, &mut *json) {
         (FILL_VALUE, _) => {
-            return !from_base64(json)
-                .and_then(|it| json::as_f64(&it))
-                .is_some_and(f64::is_nan);
+            let float = from_base64(json).and_then(|float| json::as_f64(&float));
+            return !float.is_some_and(f64::is_nan);
         }
         ("coordinates", Json::String(list)) => {
             let mut names: Vec<&str> = list.split_whitespace().collect();

@@ -1,38 +1,43 @@
-//! OME-Zarr 0.4, which is Zarr v2, and 0.5, which is v3.
+//! Translates OME-Zarr images between version 0.4, which is Zarr v2, and 0.5, which is Zarr v3.
 //!
-//! 0.5 has the same attributes inside one named `ome`, with the version once in place of in each
-//! part, and it names the axes on each level too.
+//! Version 0.5 has the same attributes inside one named `ome`, and states its version once instead
+//! of in each of them. It also names the axes on each resolution level.
 
 use chunkbench_model::format::FormatName;
 use chunkbench_storage::store::split;
 use serde_json::{Map, Value as Json};
 
-use super::entry::{Entry, Job};
+use super::draft::{Draft, Translation};
 use crate::convention::ome;
 
+/// The attribute in which version 0.5 nests all others.
 const OME: &str = "ome";
+/// The key under which OME-Zarr states its version.
 const VERSION: &str = "version";
 /// The attributes in which 0.4 states its version.
 const VERSIONED: [&str; 4] = ["multiscales", "image-label", "plate", "well"];
 
-pub(super) fn translate(entries: &mut [Entry], job: &mut Job) {
-    let is_old = |entry: &Entry| {
+/// Translates the attributes of all groups, and the axis names of all levels, to the target's
+/// version.
+pub(super) fn translate(drafts: &mut [Draft], translation: &mut Translation) {
+    let is_old = |draft: &Draft| {
         VERSIONED
             .iter()
-            .any(|name| entry.json(name).is_some_and(|json| is_ome(name, json)))
+            .any(|name| draft.json(name).is_some_and(|json| is_ome(name, json)))
     };
-    if job.to == FormatName::Zarr3 && !entries.iter().any(is_old) {
+    if translation.to == FormatName::Zarr3 && !drafts.iter().any(is_old) {
         return;
     }
-    for entry in entries {
-        let path = entry.node.path.clone();
-        match (entry.array_mut(), job.to) {
-            (None, FormatName::Zarr3) => nest(entry, job),
-            (None, _) => unnest(entry, job),
+    for draft in drafts {
+        let path = draft.node.path.clone();
+        match (draft.array_mut(), translation.to) {
+            (None, FormatName::Zarr3) => nest(draft, translation),
+            (None, _) => unnest(draft, translation),
             (Some(array), to) => {
-                let axes = ome::is_level(&job.tree, &path)
-                    .then(|| ome::axes(&job.tree, &path))
-                    .flatten();
+                if !ome::is_level(&translation.tree, &path) {
+                    continue;
+                }
+                let axes = ome::axes(&translation.tree, &path);
                 let Some(axes) = axes.filter(|axes| axes.len() == array.shape.len()) else {
                     continue;
                 };
@@ -41,7 +46,7 @@ pub(super) fn translate(entries: &mut [Entry], job: &mut Job) {
                 } else if to == FormatName::Zarr3 && array.axes.is_empty() {
                     array.axes = axes;
                 } else if to == FormatName::Zarr3 && array.axes != axes {
-                    job.refuse(
+                    translation.refuse(
                         &path,
                         "names its axes differently from its image, which OME-Zarr 0.5 forbids",
                     );
@@ -51,7 +56,8 @@ pub(super) fn translate(entries: &mut [Entry], job: &mut Job) {
     }
 }
 
-/// Other conventions use some of the same names, so the content decides.
+/// Whether an attribute is one of OME-Zarr 0.4. Other conventions use some of the same names, so
+/// the content decides.
 fn is_ome(name: &str, json: &Json) -> bool {
     match name {
         "multiscales" => {
@@ -64,15 +70,20 @@ fn is_ome(name: &str, json: &Json) -> bool {
     }
 }
 
-/// The objects that have a version in 0.4: an attribute, or each image in its list.
-fn versioned(json: &mut Json) -> Vec<&mut Map<String, Json>> {
+/// The JSON objects in an attribute that have a version in 0.4: the attribute itself, or each image
+/// in its list.
+fn versioned<'a>(name: &str, json: &'a mut Json) -> Vec<&'a mut Map<String, Json>> {
+    if !VERSIONED.contains(&name) {
+        return Vec::new();
+    }
     match json {
         Json::Array(images) => images.iter_mut().filter_map(Json::as_object_mut).collect(),
         _ => json.as_object_mut().into_iter().collect(),
     }
 }
 
-fn nest(group: &mut Entry, job: &mut Job) {
+/// Moves a group's attributes of version 0.4 into the attribute `ome` of version 0.5.
+fn nest(group: &mut Draft, translation: &mut Translation) {
     let folder = split(&group.node.path).1;
     let belongs = |name: &&String| match name.as_str() {
         "omero" | "bioformats2raw.layout" => true,
@@ -84,41 +95,45 @@ fn nest(group: &mut Entry, job: &mut Job) {
         .node
         .attributes
         .iter()
-        .map(|it| &it.name)
+        .map(|attribute| &attribute.name)
         .filter(belongs)
         .cloned()
         .collect();
     let mut nested = Map::from_iter([(VERSION.to_owned(), "0.5".into())]);
     for name in names {
         let mut json = group.take_json(&name).unwrap_or_default();
-        for part in versioned(&mut json)
-            .into_iter()
-            .filter(|_| VERSIONED.contains(&&*name))
-        {
+        for part in versioned(&name, &mut json) {
             let version = part.shift_remove(VERSION);
             // Images lacked what 0.5 requires before 0.4. The other parts did not change.
-            if let Some(version) = version.filter(|it| name == "multiscales" && it != "0.4") {
-                job.refuse(
+            if let Some(version) = version
+                && name == "multiscales"
+                && version != "0.4"
+            {
+                translation.refuse(
                     &group.node.path,
                     format!("is OME-Zarr {version}, and only \"0.4\" can become \"0.5\""),
                 );
             }
-            // The text of 0.5 still asks a plate for its own version, and validators warn without it.
-            part.extend((name == "plate").then(|| (VERSION.to_owned(), "0.5".into())));
+            // The specification of 0.5 still asks a plate for its own version, and validators warn
+            // without it.
+            if name == "plate" {
+                part.insert(VERSION.into(), "0.5".into());
+            }
         }
         nested.insert(name, json);
     }
     if nested.len() > 1 {
-        group.add_json(OME, nested, job);
+        group.add_json(OME, nested, translation);
     }
 }
 
-fn unnest(group: &mut Entry, job: &mut Job) {
+/// Moves the contents of a group's attribute `ome` out into the attributes of version 0.4.
+fn unnest(group: &mut Draft, translation: &mut Translation) {
     let Some(version) = group.json(OME).and_then(|nested| nested[VERSION].as_str()) else {
         return;
     };
     if version != "0.5" {
-        return job.refuse(
+        return translation.refuse(
             &group.node.path,
             format!("is OME-Zarr {version}, and only 0.5 can become 0.4"),
         );
@@ -127,12 +142,9 @@ fn unnest(group: &mut Entry, job: &mut Job) {
         return;
     };
     for (name, mut json) in nested.into_iter().filter(|(name, _)| name != VERSION) {
-        for part in versioned(&mut json)
-            .into_iter()
-            .filter(|_| VERSIONED.contains(&&*name))
-        {
+        for part in versioned(&name, &mut json) {
             part.insert(VERSION.into(), "0.4".into());
         }
-        group.add_json(&name, json, job);
+        group.add_json(&name, json, translation);
     }
 }

@@ -1,4 +1,5 @@
-//! Where the values of a translated array come from, and reading them from there.
+//! Reads the values of a translated array from its origin, which is an array of the source dataset.
+//! The two may differ in type and in shape. A box is a range of indices along each axis.
 
 use std::ops::Range;
 
@@ -15,104 +16,104 @@ use super::terminators;
 use crate::Result;
 use crate::contents::Contents;
 
-/// How an array's shape follows from that of the source's array.
+/// How a translated array's shape follows from that of the source's array.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum View {
-    /// It has the same axes.
-    Whole,
+pub(super) enum Reshape {
+    /// The array has the same axes.
+    SameAxes,
     /// The characters along the source's last axis are one text.
-    Joined,
-    /// Each of the source's values holds a small array from this byte on, whose axes come last.
+    JoinedCharacters,
+    /// Each of the source's values holds a small array from this byte offset on, whose axes come
+    /// last.
     Inside(usize),
-    /// It is the source's only value.
-    Single,
-    /// It only marks a place, and is never written.
-    Nothing,
+    /// The array is a scalar with the source's only value.
+    Scalar,
+    /// The array only marks a place, and is never written.
+    NoValues,
 }
 
+/// The source's array from which a translated array gets its values.
 #[derive(Clone, Debug)]
-pub(super) struct Origin {
+pub(super) struct ArrayOrigin {
+    /// The path in the source dataset.
     pub(super) path: String,
+    /// The metadata in the source dataset.
     pub(super) array: Shared<ArrayMeta>,
-    pub(super) view: View,
-    /// What lies past the end of the source's array, if the new one is longer.
+    pub(super) reshape: Reshape,
+    /// The value past the end of the source's array, if the new array is longer. `None` is the fill
+    /// value.
     pub(super) padding: Option<Value>,
-    /// The source's texts that end at their first NUL.
+    /// Which of the source's texts end at their first NUL.
     pub(super) terminated: Terminated,
 }
 
-impl Origin {
+impl ArrayOrigin {
+    /// The origin of an array that is taken over unchanged.
     pub(super) fn new(path: &str, array: &Shared<ArrayMeta>) -> Self {
         Self {
             path: path.to_owned(),
             array: array.clone(),
-            view: View::Whole,
+            reshape: Reshape::SameAxes,
             padding: None,
             terminated: Terminated::None,
         }
     }
 
+    /// Whether the translated array has any values to write.
     pub(super) fn has_values(&self) -> bool {
-        self.view != View::Nothing
+        self.reshape != Reshape::NoValues
     }
 
-    /// Whether an array holds the same values in memory as the source's.
+    /// Whether the translated `array` holds the same bytes in memory as the source's.
     pub(super) fn has_same_values(&self, array: &ArrayMeta) -> bool {
-        let (old, new) = (&self.array.data_type, &array.data_type);
-        let same_type = old == new || old.number().is_some() && old.number() == new.number();
-        self.view == View::Whole
+        let old = &self.array.data_type;
+        let new = &array.data_type;
+        let same_type = old == new || (old.number().is_some() && old.number() == new.number());
+        self.reshape == Reshape::SameAxes
             && self.array.shape == array.shape
             && same_type
             && self.terminated == Terminated::None
     }
 
-    /// Whether what was never written in the source reads the same if it stays unwritten.
+    /// Whether chunks that were never written in the source may stay unwritten in the translated
+    /// `array`, and still read the same.
     pub(super) fn keeps_gaps(&self, array: &ArrayMeta) -> bool {
-        // With no fill value, Zarr v2 does not say what a missing chunk holds.
-        // libhdf5 reads the fill value of texts by writing it, which fails in a file that is open for reading.
+        // With no fill value, Zarr v2 does not say what a missing chunk holds. libhdf5 reads the
+        // fill value of texts by writing it, which fails in a file that is open for reading.
         let is_defined = match array.layout.format {
             FormatName::Zarr2 => array.fill.is_some(),
             FormatName::Zarr3 => true,
             FormatName::Hdf5 => array.fill.is_none() || array.data_type.packed_size().is_some(),
         };
-        let old = || {
-            recode::value(
-                fill_or_zero(&self.array),
-                &self.array.data_type,
-                &array.data_type,
-            )
-        };
-        self.view == View::Whole
-            && self.array.shape == array.shape
-            && is_defined
-            && old() == fill_or_zero(array)
+        if self.reshape != Reshape::SameAxes || self.array.shape != array.shape || !is_defined {
+            return false;
+        }
+        let old_fill = fill_or_zero(&self.array);
+        recode::value(old_fill, &self.array.data_type, &array.data_type) == fill_or_zero(array)
     }
 
-    /// A box of the translated array.
+    /// Reads a box of the translated `array` from the `source` dataset.
     pub(super) fn read(
         &self,
         source: &dyn Contents,
         array: &ArrayMeta,
         region: &[Range<u64>],
     ) -> Result<Values> {
-        let (old, new) = (&self.array.data_type, &array.data_type);
+        let old = &self.array.data_type;
+        let new = &array.data_type;
         let size = new.packed_size().unwrap_or(0);
-        Ok(match self.view {
-            View::Whole => recode::values(self.read_padded(source, region)?, old, new),
-            View::Single => recode::values(
-                self.read_source(source, &whole(&self.array.shape))?,
-                old,
-                new,
-            ),
-            View::Joined => self.read_padded(
-                source,
-                &region
-                    .iter()
-                    .cloned()
-                    .chain(whole(&[size]))
-                    .collect::<Region>(),
-            )?,
-            View::Inside(offset) => {
+        Ok(match self.reshape {
+            Reshape::SameAxes => recode::values(self.read_padded(source, region)?, old, new),
+            Reshape::Scalar => {
+                let only = self.read_source(source, &whole(&self.array.shape))?;
+                recode::values(only, old, new)
+            }
+            Reshape::JoinedCharacters => {
+                let mut characters = Region::from(region);
+                characters.push(0..size);
+                self.read_padded(source, &characters)?
+            }
+            Reshape::Inside(offset) => {
                 let axes = self.array.shape.len();
                 let (outer, inner) = region.split_at(axes);
                 let Values::Packed(bytes) = self.read_padded(source, outer)? else {
@@ -127,18 +128,18 @@ impl Origin {
                 });
                 Values::Packed(parts.copied().collect())
             }
-            View::Nothing => Values::Packed(vec![0; (volume(&extent(region)) * size) as usize]),
+            Reshape::NoValues => Values::Packed(vec![0; (volume(&extent(region)) * size) as usize]),
         })
     }
 
-    /// A box of the source's array, as its readers see it.
+    /// Reads a box of the source's array, with its texts ended as its readers see them.
     fn read_source(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
         let mut values = source.values(&self.path, region)?;
         terminators::cut_values(&mut values, &self.array.data_type, &self.terminated);
         Ok(values)
     }
 
-    /// A box of the source's array, which may reach past its end.
+    /// Reads a box that may reach past the end of the source's array, and pads it there.
     fn read_padded(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
         if region
             .iter()
@@ -169,7 +170,8 @@ impl Origin {
     }
 }
 
-/// Where the rows of a box lie among the values of a box around it, if each value takes `size` places.
+/// The ranges that the rows of the box `part` take among the values of the box `around`, in C
+/// order. Each value takes `size` items.
 fn rows(
     part: &[Range<u64>],
     around: &[Range<u64>],
@@ -180,11 +182,14 @@ fn rows(
         .zip(around)
         .map(|(part, around)| part.start - around.start)
         .collect();
-    let (mut firsts, around) = (extent(part), extent(around));
+    let around = extent(around);
+    // The shape of the box of the rows' first values.
+    let mut firsts = extent(part);
     let length = firsts
         .last_mut()
         .map_or(1, |last| std::mem::replace(last, 1));
-    (0..if length == 0 { 0 } else { volume(&firsts) }).map(move |row| {
+    let count = if length == 0 { 0 } else { volume(&firsts) };
+    (0..count).map(move |row| {
         let first: Dims = unravel(row, &firsts)
             .iter()
             .zip(&corner)
@@ -195,6 +200,7 @@ fn rows(
     })
 }
 
+/// Copies the items of `part`, in order, into the ranges `rows` of `all`.
 fn place<T: Clone>(all: &mut [T], rows: impl Iterator<Item = Range<usize>>, mut part: &[T]) {
     for row in rows {
         let (values, rest) = part.split_at(row.len());
@@ -219,10 +225,18 @@ mod tests {
             let around: Region = sides.iter().map(|&[a, b, c, d]| a..a + b + c + d).collect();
             let mut inside = vec![true];
             for (part, around) in part.iter().zip(&around) {
-                inside = inside.iter().flat_map(|&is| around.clone().map(move |at| is && part.contains(&at))).collect();
+                inside = inside
+                    .iter()
+                    .flat_map(|&is| around.clone().map(move |at| is && part.contains(&at)))
+                    .collect();
             }
-            let expected: Vec<usize> = (0..2 * inside.len()).filter(|place| inside[place / 2]).collect();
-            prop_assert_eq!(rows(&part, &around, 2).flatten().collect::<Vec<_>>(), expected);
+            let expected: Vec<usize> = (0..2 * inside.len())
+                .filter(|place| inside[place / 2])
+                .collect();
+            prop_assert_eq!(
+                rows(&part, &around, 2).flatten().collect::<Vec<_>>(),
+                expected
+            );
         }
     }
 }

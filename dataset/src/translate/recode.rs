@@ -1,10 +1,12 @@
-//! The same values in another type: text in another spelling, or the same bytes under another name.
+//! Converts values to the type that their array has in another format. Most keep their bytes. Texts
+//! may change their character set, and between a fixed and a variable size.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
 
 use crate::convention::attribute::unpadded;
 
+/// The value whose bytes are all zero, or the empty one for a type of no fixed size.
 pub(super) fn zero(data_type: &DataType) -> Value {
     match (data_type, data_type.packed_size()) {
         (_, Some(size)) => Value::Bytes(vec![0; size as usize]),
@@ -15,20 +17,21 @@ pub(super) fn zero(data_type: &DataType) -> Value {
     }
 }
 
-/// What an array holds where nothing was written.
+/// The value that an array holds where nothing was written.
 pub(super) fn fill_or_zero(array: &ArrayMeta) -> Value {
-    array
-        .fill
-        .clone()
-        .filter(|fill| *fill != Value::Null)
-        .unwrap_or_else(|| zero(&array.data_type))
+    match &array.fill {
+        None | Some(Value::Null) => zero(&array.data_type),
+        Some(fill) => fill.clone(),
+    }
 }
 
+/// Whether a type is text, of a fixed size or not.
 pub(super) fn is_text(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Text(_) | DataType::FixedText(..))
 }
 
-/// A text's bytes without padding, and in UTF-8 if they were UTF-32. `None` if that UTF-32 is not valid.
+/// A text's bytes without padding, and in UTF-8 if they were UTF-32. `None` if that UTF-32 is not
+/// valid.
 pub(super) fn text_of(value: &Value, data_type: &DataType) -> Option<Vec<u8>> {
     let Value::Bytes(bytes) = value else {
         return Some(Vec::new());
@@ -47,7 +50,7 @@ pub(super) fn text_of(value: &Value, data_type: &DataType) -> Option<Vec<u8>> {
     })
 }
 
-/// The fields of a compound value.
+/// Splits a compound value into the values of its fields.
 pub(super) fn fields_of(value: Value, fields: &[(String, DataType)]) -> Vec<Value> {
     match value {
         Value::Items(items) => items,
@@ -66,7 +69,7 @@ pub(super) fn fields_of(value: Value, fields: &[(String, DataType)]) -> Vec<Valu
     }
 }
 
-/// Each value by itself.
+/// Splits the values of a box into one [`Value`] each.
 pub(super) fn each(values: Values, data_type: &DataType) -> Vec<Value> {
     match values {
         Values::Each(values) => values,
@@ -80,6 +83,7 @@ pub(super) fn each(values: Values, data_type: &DataType) -> Vec<Value> {
     }
 }
 
+/// Puts the bytes of values of a fixed size one after another.
 fn packed(values: impl Iterator<Item = Value>) -> Vec<u8> {
     values
         .flat_map(|value| {
@@ -92,7 +96,8 @@ fn packed(values: impl Iterator<Item = Value>) -> Vec<u8> {
         .collect()
 }
 
-/// One value in the new type. Its texts were checked before, and are known to fit.
+/// Converts one value from the type `old` to the type `new`. Its texts were checked before, and are
+/// known to fit.
 pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
     match (old, new) {
         _ if is_text(old) && is_text(new) => {
@@ -109,10 +114,11 @@ pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
             Value::Bytes(bytes)
         }
         (DataType::Compound(old_fields), DataType::Compound(new_fields)) => {
-            let items = fields_of(value, old_fields)
-                .into_iter()
-                .zip(old_fields.iter().zip(new_fields));
-            let items = items.map(|(item, ((_, old), (_, new)))| self::value(item, old, new));
+            let items = fields_of(value, old_fields).into_iter();
+            let types = old_fields.iter().zip(new_fields);
+            let items = items
+                .zip(types)
+                .map(|(item, ((_, old), (_, new)))| self::value(item, old, new));
             if new.packed_size().is_some() {
                 Value::Bytes(packed(items))
             } else {
@@ -124,10 +130,10 @@ pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
     }
 }
 
-/// A box in the new type.
+/// Converts the values of a box from the type `old` to the type `new`.
 pub(super) fn values(values: Values, old: &DataType, new: &DataType) -> Values {
     let same_bytes = matches!(new, DataType::Number(..) | DataType::Enum(..))
-        || old == new && matches!(values, Values::Packed(_));
+        || (old == new && matches!(values, Values::Packed(_)));
     if same_bytes {
         return values;
     }

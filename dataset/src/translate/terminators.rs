@@ -1,19 +1,27 @@
-//! Texts of a fixed size that end at a NUL. C programs leave old bytes after it, which h5py hides and Zarr would show.
+//! Clears the bytes after the NUL that ends an HDF5 text of a fixed size. C programs leave old
+//! bytes there, which h5py hides and Zarr would show.
+//!
+//! In each function, `terminated` says which texts of `data_type` end at a NUL.
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_storage::format::Terminated;
 
-/// Sets all bytes after a terminator to zero.
+/// Clears the bytes after each terminator in the values of a box.
 pub(super) fn cut_values(values: &mut Values, data_type: &DataType, terminated: &Terminated) {
+    if *terminated == Terminated::None {
+        return;
+    }
     match values {
-        _ if *terminated == Terminated::None => {}
         Values::Packed(bytes) => cut_packed(bytes, data_type, terminated),
-        Values::Each(values) => values
-            .iter_mut()
-            .for_each(|value| cut_value(value, data_type, terminated)),
+        Values::Each(values) => {
+            for value in values {
+                cut_value(value, data_type, terminated);
+            }
+        }
     }
 }
 
+/// Clears the bytes after each terminator in one value.
 pub(super) fn cut_value(value: &mut Value, data_type: &DataType, terminated: &Terminated) {
     match (value, data_type, terminated) {
         (Value::Bytes(bytes), ..) => cut_packed(bytes, data_type, terminated),
@@ -28,7 +36,7 @@ pub(super) fn cut_value(value: &mut Value, data_type: &DataType, terminated: &Te
     }
 }
 
-/// `bytes` hold any number of packed values.
+/// Clears the bytes after each terminator in values of a fixed size that lie one after another.
 pub(super) fn cut_packed(bytes: &mut [u8], data_type: &DataType, terminated: &Terminated) {
     let size_of = |data_type: &DataType| data_type.packed_size().unwrap_or(0) as usize;
     let size = size_of(data_type).max(1);

@@ -1,7 +1,7 @@
-//! Chunks for texts that move from HDF5 to Zarr.
+//! Limits the chunk size of arrays of text that move from HDF5 to Zarr.
 //!
-//! An HDF5 chunk holds only the addresses of its texts, and a Zarr chunk the texts themselves. So the same chunks
-//! could hold more than fits in memory.
+//! An HDF5 chunk holds only the addresses of its texts, and a Zarr chunk the texts themselves. So
+//! the same chunks could hold more than fits in memory.
 
 use chunkbench_model::data_type::{DataType, Value};
 use chunkbench_model::dataset::ArrayMeta;
@@ -12,10 +12,12 @@ use chunkbench_storage::format::{MemoryLimit, VALUE_OVERHEAD_BYTES};
 
 use crate::layout::chunks_in;
 
-/// The chunks are such that they can be written within this. They do not depend on `--max-memory`.
+/// The memory within which a new chunk can be written. It is fixed, so that the chunks do not
+/// depend on `--max-memory`.
 const PLANNED_MEMORY: MemoryLimit = MemoryLimit(64 << 20);
 
-/// How long the texts of an array are: for each power of two, how many come up to it, and the longest of those.
+/// A histogram of the lengths of an array's texts. There is one bin for each power of two, which
+/// holds the number of its texts and the length of the longest.
 pub(super) struct TextLengths([(u64, u64); 65]);
 
 impl Default for TextLengths {
@@ -25,6 +27,7 @@ impl Default for TextLengths {
 }
 
 impl TextLengths {
+    /// Counts one text.
     pub(super) fn add(&mut self, value: &Value) {
         let len = if let Value::Bytes(text) = value {
             text.len() as u64
@@ -51,11 +54,12 @@ impl TextLengths {
         fitting + bytes / VALUE_OVERHEAD_BYTES
     }
 
-    /// Makes the chunks of an array smaller if they could be too large in Zarr. It has its type in Zarr already.
+    /// Makes an array's chunks smaller if they could be too large in Zarr. `array` has its Zarr
+    /// type already.
     pub(super) fn limit_chunks(&self, array: &mut ArrayMeta) {
         let room = PLANNED_MEMORY.values();
         let fitting = match (&array.data_type, array.data_type.packed_size()) {
-            // It is read from HDF5 with each field as a value of its own.
+            // A compound value is read from HDF5 with each field as a value of its own.
             (DataType::Compound(fields), Some(size)) => {
                 room / (size + VALUE_OVERHEAD_BYTES * (1 + fields.len() as u64))
             }

@@ -1,11 +1,12 @@
-//! Types of text that one format lacks, and a look at each text, so that none is cut or changed.
+//! Gives arrays of text a type that the target format has. Where the new type could cut or change a
+//! text, every text is read and checked first.
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::AttributeValue;
 use chunkbench_model::format::FormatName;
 
-use super::entry::{Entry, Job};
-use super::origin::{Origin, View};
+use super::draft::{Draft, Translation};
+use super::origin::Reshape;
 use super::recode::{self, each, fields_of, is_text, text_of};
 use super::terminators::{cut_packed, cut_value, cut_values};
 use super::text_chunks::TextLengths;
@@ -13,15 +14,17 @@ use crate::Result;
 use crate::contents::BoxReader;
 use crate::convention::attribute::unpadded;
 
-/// NumPy's `U`, before its length is known.
+/// NumPy's type `U`, UTF-32 of a fixed size, before the longest text was measured.
 pub(super) const UNMEASURED: DataType = DataType::FixedText(Charset::Utf32(ByteOrder::Little), 0);
 
 /// Makes a compound's numbers little-endian, as zarr-python 3.1 takes them to be in v3.
 fn make_little_endian(data_type: &mut DataType) {
     match data_type {
-        DataType::Compound(fields) => fields
-            .iter_mut()
-            .for_each(|(_, field)| make_little_endian(field)),
+        DataType::Compound(fields) => {
+            for (_, field) in fields {
+                make_little_endian(field);
+            }
+        }
         DataType::Number(_, order)
         | DataType::Complex(_, order)
         | DataType::Time(_, order)
@@ -30,24 +33,30 @@ fn make_little_endian(data_type: &mut DataType) {
     }
 }
 
-/// Replaces the types that the target lacks.
-fn respell(data_type: &mut DataType, to: FormatName, is_field: bool) {
+/// Replaces the types of text that the format `to` lacks. `is_field` says whether the type lies
+/// inside a compound.
+fn replace_text_types(data_type: &mut DataType, to: FormatName, is_field: bool) {
     match data_type {
-        DataType::Compound(fields) => fields
-            .iter_mut()
-            .for_each(|(_, field)| respell(field, to, true)),
+        DataType::Compound(fields) => {
+            for (_, field) in fields {
+                replace_text_types(field, to, true);
+            }
+        }
         DataType::FixedText(Charset::Utf32(_), _) if to == FormatName::Hdf5 => {
             *data_type = DataType::Text(Charset::Utf8);
         }
         _ if to == FormatName::Hdf5 => {}
         DataType::Text(_) if is_field => *data_type = UNMEASURED,
         DataType::FixedText(charset @ Charset::Utf8, _) => *charset = Charset::Bytes,
-        DataType::Array(item, _) if item.packed_size().is_some() => respell(item, to, true),
+        DataType::Array(item, _) if item.packed_size().is_some() => {
+            replace_text_types(item, to, true);
+        }
         _ => {}
     }
 }
 
-/// Whether the new type cannot hold every text that the old one can.
+/// Whether some texts might not fit an array's new type, or be invalid in it, so that each must be
+/// checked.
 fn is_narrower(data_type: &DataType, to: FormatName) -> bool {
     match data_type {
         DataType::Compound(fields) => fields.iter().any(|(_, field)| is_narrower(field, to)),
@@ -56,15 +65,17 @@ fn is_narrower(data_type: &DataType, to: FormatName) -> bool {
     }
 }
 
-struct Check {
+/// Checks the texts of one array against its new type.
+struct TextCheck {
     to: FormatName,
-    /// xarray makes room for the most characters, and anndata for as many as a text has bytes.
+    /// Whether to make room for a text's characters, as xarray does, or for its bytes, as anndata
+    /// does.
     counts_characters: bool,
-    /// What was found that cannot be translated.
+    /// A description of a text that cannot be translated, once one was found.
     fault: Option<&'static str>,
 }
 
-impl Check {
+impl TextCheck {
     /// Checks the texts in one value, and lengthens the new type to hold them.
     fn fit(&mut self, value: Value, old: &DataType, new: &mut DataType) {
         if let (DataType::Compound(old), DataType::Compound(new)) = (old, &mut *new) {
@@ -73,44 +84,54 @@ impl Check {
             {
                 self.fit(item, old, new);
             }
-        } else if is_text(old) && is_narrower(new, self.to) {
-            let bytes = text_of(&value, old);
-            match (bytes.as_deref(), new) {
-                (None, _) => self.fault = Some("text that is not valid UTF-32"),
-                (Some(bytes), _) if self.to == FormatName::Hdf5 => {
-                    self.fault = self
-                        .fault
-                        .or(bytes.contains(&0).then_some("text with a NUL character"));
-                }
-                (Some(bytes), new) => match (str::from_utf8(bytes), new) {
-                    (Err(_), _) => self.fault = Some("text that is not UTF-8"),
-                    (Ok(text), DataType::FixedText(_, size)) => {
-                        let length = if self.counts_characters {
-                            text.chars().count()
-                        } else {
-                            text.len()
-                        };
-                        *size = (*size).max(4 * length.max(1) as u64);
-                    }
-                    _ => {}
-                },
+            return;
+        }
+        if !is_text(old) || !is_narrower(new, self.to) {
+            return;
+        }
+        let Some(bytes) = text_of(&value, old) else {
+            self.fault = Some("text that is not valid UTF-32");
+            return;
+        };
+        if self.to == FormatName::Hdf5 {
+            if bytes.contains(&0) {
+                self.fault.get_or_insert("text with a NUL character");
             }
+            return;
+        }
+        let Ok(text) = str::from_utf8(&bytes) else {
+            self.fault = Some("text that is not UTF-8");
+            return;
+        };
+        if let DataType::FixedText(_, size) = new {
+            let length = if self.counts_characters {
+                text.chars().count()
+            } else {
+                text.len()
+            };
+            // UTF-32 takes four bytes for each.
+            *size = (*size).max(4 * length.max(1) as u64);
         }
     }
 }
 
-/// Ends the texts in attributes and fill values, and notes which arrays need it when they are read.
-pub(super) fn end_at_terminators(entries: &mut [Entry], is_netcdf: bool, job: &Job) -> Result<()> {
-    let Some(original) = job.source.original() else {
+/// Clears the bytes after the terminating NUL in the texts of HDF5's attributes and fill values,
+/// and notes which arrays need the same when their values are read.
+pub(super) fn end_at_terminators(
+    drafts: &mut [Draft],
+    is_netcdf: bool,
+    translation: &Translation,
+) -> Result<()> {
+    let Some(original) = translation.source.original() else {
         return Ok(());
     };
-    for entry in entries {
-        let path = entry
+    for draft in drafts {
+        let path = draft
             .origin
             .as_ref()
-            .map_or(&entry.node.path, |origin| &origin.path)
+            .map_or(&draft.node.path, |origin| &origin.path)
             .clone();
-        for attribute in &mut entry.node.attributes {
+        for attribute in &mut draft.node.attributes {
             let AttributeValue::Typed {
                 data_type,
                 values: Values::Packed(bytes),
@@ -122,26 +143,24 @@ pub(super) fn end_at_terminators(entries: &mut [Entry], is_netcdf: bool, job: &J
             let DataType::FixedText(_, size @ 1..) = *data_type else {
                 continue;
             };
-            if !bytes
+            let has_inner_nul = bytes
                 .chunks(size as usize)
-                .any(|text| unpadded(text).contains(&0))
-            {
+                .any(|text| unpadded(text).contains(&0));
+            if !has_inner_nul {
                 continue;
             }
             if is_netcdf {
-                // netCDF4 reads all characters of an attribute, and leaves out the NULs. The sort is stable.
-                bytes
-                    .chunks_mut(size as usize)
-                    .for_each(|text| text.sort_by_key(|&byte| byte == 0));
+                // netCDF4 reads all characters of an attribute, and leaves out the NULs. A stable
+                // sort moves those to the end.
+                for text in bytes.chunks_mut(size as usize) {
+                    text.sort_by_key(|&byte| byte == 0);
+                }
             } else {
-                cut_packed(
-                    bytes,
-                    data_type,
-                    &original.terminated(&path, Some(&attribute.name))?,
-                );
+                let terminated = original.terminated(&path, Some(&attribute.name))?;
+                cut_packed(bytes, data_type, &terminated);
             }
         }
-        let Some((array, origin)) = entry.with_origin() else {
+        let Some((array, origin)) = draft.with_origin() else {
             continue;
         };
         if matches!(
@@ -158,64 +177,60 @@ pub(super) fn end_at_terminators(entries: &mut [Entry], is_netcdf: bool, job: &J
     Ok(())
 }
 
-/// Shows each value that was written.
-fn each_value(job: &Job, origin: &Origin, visit: &mut dyn FnMut(Value)) -> Result<()> {
-    let Origin { path, array, .. } = origin;
-    BoxReader::new(job.source, path, array).read_written(&array.shape, &mut |_, mut values| {
-        cut_values(&mut values, &array.data_type, &origin.terminated);
-        each(values, &array.data_type)
-            .into_iter()
-            .for_each(&mut *visit);
-        Ok(())
-    })
-}
-
 /// Gives an array's texts a type that the target has, and its fill value the array's new type.
-pub(super) fn translate(entry: &mut Entry, job: &mut Job) -> Result<()> {
-    let mut check = Check {
-        to: job.to,
-        counts_characters: entry.is_variable,
+pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) -> Result<()> {
+    let mut check = TextCheck {
+        to: translation.to,
+        counts_characters: draft.is_variable,
         fault: None,
     };
-    let mask = entry
+    let mask = draft
         .mask
         .as_ref()
         .and_then(|mask| Some(Value::Bytes(mask.as_str()?.into())));
-    let Some((array, origin)) = entry.with_origin() else {
+    let Some((array, origin)) = draft.with_origin() else {
         return Ok(());
     };
-    respell(&mut array.data_type, job.to, false);
-    if job.to == FormatName::Zarr3 && matches!(array.data_type, DataType::Compound(_)) {
+    replace_text_types(&mut array.data_type, translation.to, false);
+    if translation.to == FormatName::Zarr3 && matches!(array.data_type, DataType::Compound(_)) {
         make_little_endian(&mut array.data_type);
     }
-    if !matches!(origin.view, View::Whole | View::Single) {
+    if !matches!(origin.reshape, Reshape::SameAxes | Reshape::Scalar) {
         return Ok(());
     }
-    let (old, new) = (&origin.array.data_type, &mut array.data_type);
-    let leaves_heap = job.from == FormatName::Hdf5 && matches!(new, DataType::Text(_));
+    let old = &origin.array.data_type;
+    let new = &mut array.data_type;
+    // HDF5 keeps such texts outside the chunks, so their lengths decide the new chunks.
+    let needs_lengths = translation.from == FormatName::Hdf5 && matches!(new, DataType::Text(_));
+    let needs_check = [translation.from, translation.to].contains(&FormatName::Hdf5)
+        && is_narrower(new, translation.to);
     let mut lengths = TextLengths::default();
-    if leaves_heap || [job.from, job.to].contains(&FormatName::Hdf5) && is_narrower(new, job.to) {
+    if needs_lengths || needs_check {
         check.fit(recode::fill_or_zero(&origin.array), old, new);
         if let Some(mask) = mask {
             check.fit(mask, &DataType::Text(Charset::Utf8), new);
         }
-        each_value(job, origin, &mut |value| {
-            lengths.add(&value);
-            check.fit(value, old, new);
+        let mut reader = BoxReader::new(translation.source, &origin.path, &origin.array);
+        reader.read_written(&origin.array.shape, &mut |_, mut values| {
+            cut_values(&mut values, old, &origin.terminated);
+            for value in each(values, old) {
+                lengths.add(&value);
+                check.fit(value, old, new);
+            }
+            Ok(())
         })?;
     }
-    array.fill = array
-        .fill
-        .take()
-        .filter(|fill| *fill != Value::Null)
-        .map(|fill| recode::value(fill, old, new));
-    if job.from == FormatName::Hdf5 && origin.array.data_type.packed_size().is_none() {
+    array.fill = match array.fill.take() {
+        None | Some(Value::Null) => None,
+        Some(fill) => Some(recode::value(fill, old, new)),
+    };
+    if translation.from == FormatName::Hdf5 && origin.array.data_type.packed_size().is_none() {
         lengths.limit_chunks(array);
     }
     if let Some(fault) = check.fault {
-        job.refuse(
-            &entry.node.path,
-            format!("holds {fault}, which {} cannot", job.to),
+        translation.refuse(
+            &draft.node.path,
+            format!("holds {fault}, which {} cannot", translation.to),
         );
     }
     Ok(())

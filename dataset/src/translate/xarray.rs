@@ -1,7 +1,8 @@
-//! The names of axes and the value for "missing", which xarray spells differently in each version of Zarr.
+//! Translates the names of axes and the mask, which is the value for "missing". xarray stores both
+//! differently in each version of Zarr.
 //!
-//! In v2 the names are an attribute, and the array's fill value means "missing". In v3 the names are
-//! Zarr's own, the fill value means nothing, and `_FillValue` is an attribute.
+//! In v2 the names are an attribute, and the array's fill value means "missing". In v3 the names
+//! are Zarr's own, the fill value means nothing, and `_FillValue` is an attribute.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -11,61 +12,63 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::json;
 use serde_json::Value as Json;
 
-use super::entry::{Entry, Job};
+use super::draft::{Draft, Translation};
 use super::recode::{self, is_text, text_of};
-use crate::convention::attribute::number;
+use crate::convention::attribute::{integer, number};
 use crate::convention::netcdf::{ARRAY_DIMENSIONS, FILL_VALUE};
 use crate::convention::{Tree, anndata, ome};
 
+/// The CF conventions' other attribute for a mask.
 const MISSING_VALUE: &str = "missing_value";
 
-/// Moves the names of a Zarr array's axes into its metadata, and marks the variables.
-pub(super) fn find_variables(entries: &mut [Entry], job: &Job) {
-    let mut singles = Vec::new();
-    for (place, entry) in entries.iter_mut().enumerate() {
-        let listed = entry
+/// Moves the names of each Zarr array's axes into its metadata, and marks the arrays that xarray
+/// reads as variables.
+pub(super) fn find_variables(drafts: &mut [Draft], translation: &Translation) {
+    let mut scalars = Vec::new();
+    for (place, draft) in drafts.iter_mut().enumerate() {
+        let listed = draft
             .json(ARRAY_DIMENSIONS)
             .and_then(|names| serde_json::from_value(names.clone()).ok());
-        let path = entry.node.path.clone();
-        let Some(array) = entry.array_mut() else {
+        let path = draft.node.path.clone();
+        let Some(array) = draft.array_mut() else {
             continue;
         };
         let listed = listed.filter(|names: &Vec<String>| {
-            job.from == FormatName::Zarr2 && names.len() == array.shape.len()
+            translation.from == FormatName::Zarr2 && names.len() == array.shape.len()
         });
         let is_listed = listed.is_some();
-        array.axes = listed.unwrap_or(std::mem::take(&mut array.axes));
+        if let Some(names) = listed {
+            array.axes = names;
+        }
         let is_named =
             (is_listed || !array.axes.is_empty()) && array.axes.iter().all(|name| !name.is_empty());
-        let is_free = !path.is_empty()
-            && !ome::is_level(&job.tree, &path)
-            && job.tree.json(&path, anndata::KIND).is_none();
-        singles.extend(
-            (is_free && array.shape.is_empty() && job.from == FormatName::Zarr3).then_some(place),
-        );
-        entry.is_variable = is_named && is_free;
+        // The levels of images and AnnData's elements belong to other conventions.
+        let may_be_variable = !path.is_empty()
+            && !ome::is_level(&translation.tree, &path)
+            && translation.tree.json(&path, anndata::KIND).is_none();
+        if may_be_variable && array.shape.is_empty() && translation.from == FormatName::Zarr3 {
+            scalars.push(place);
+        }
+        draft.is_variable = is_named && may_be_variable;
         if is_listed {
-            entry.take(ARRAY_DIMENSIONS);
+            draft.take(ARRAY_DIMENSIONS);
         }
     }
-    // In v3 a single value has no names to show what it is, so the other arrays decide.
-    let has_variables = entries.iter().any(|entry| entry.is_variable);
-    for place in singles {
-        entries[place].is_variable = has_variables || entries[place].json(FILL_VALUE).is_some();
+    // In v3 a scalar has no axis names to show what it is, so the other arrays decide.
+    let has_variables = drafts.iter().any(|draft| draft.is_variable);
+    for place in scalars {
+        drafts[place].is_variable = has_variables || drafts[place].json(FILL_VALUE).is_some();
     }
     // An HDF5 file is netCDF as a whole, or not at all.
-    if job.to == FormatName::Hdf5
-        && entries
-            .iter()
-            .any(|entry| entry.node.array().is_some() && !entry.is_variable)
-    {
-        for entry in entries {
-            entry.is_variable = false;
+    let is_plain_array = |draft: &Draft| draft.node.array().is_some() && !draft.is_variable;
+    if translation.to == FormatName::Hdf5 && drafts.iter().any(is_plain_array) {
+        for draft in drafts {
+            draft.is_variable = false;
         }
     }
 }
 
-/// A fill value as a mask. `None` for the types that xarray does not mask.
+/// Converts a fill value to a mask in JSON. `None` for the types that xarray does not mask.
 fn mask_of(fill: &Value, data_type: &DataType) -> Option<Json> {
     let Value::Bytes(bytes) = fill else {
         return None;
@@ -84,32 +87,28 @@ fn mask_of(fill: &Value, data_type: &DataType) -> Option<Json> {
     }
 }
 
-/// A number in a type. A float is rounded, and an integer must fit.
-pub(super) fn number_bytes(mask: &Json, dtype: Dtype) -> Option<Vec<u8>> {
+/// The bytes of a JSON number in a type. A float is rounded. `None` if an integer does not fit.
+pub(super) fn number_bytes(json: &Json, dtype: Dtype) -> Option<Vec<u8>> {
     let mut bytes = [0; 16];
     if dtype.kind() == 'f' {
-        // Zarr v2 can spell only the usual NaN.
-        dtype.set(
-            json::as_f64(mask).map(|float| if float.is_nan() { f64::NAN } else { float })?,
-            &mut bytes,
-        );
+        let float = json::as_f64(json)?;
+        // Zarr v2 can store only the usual NaN.
+        dtype.set(if float.is_nan() { f64::NAN } else { float }, &mut bytes);
     } else {
-        let whole = mask
-            .as_f64()
-            .filter(|float| mask.is_f64() && float.fract() == 0.0)
-            .map(|float| float as i128);
-        let whole = mask
-            .as_i64()
-            .map(i128::from)
-            .or(mask.as_u64().map(i128::from))
-            .or(whole)?;
+        let number = json.as_number()?;
+        let whole = match number.as_i128() {
+            Some(whole) => whole,
+            None => number.as_f64().filter(|float| float.fract() == 0.0)? as i128,
+        };
         bytes = whole.to_le_bytes();
-        (crate::convention::attribute::integer(dtype, &bytes) == whole).then_some(())?;
+        if integer(dtype, &bytes) != whole {
+            return None;
+        }
     }
     Some(bytes[..dtype.size()].to_vec())
 }
 
-/// A mask as a value of the array's type, if that can hold it.
+/// Converts a mask in JSON to a value of the array's type, if that type can hold it.
 pub(super) fn value_of(mask: &Json, data_type: &DataType) -> Option<Value> {
     let bytes = match (data_type, mask) {
         (DataType::Number(dtype, _) | DataType::Enum(dtype, ..), _) => number_bytes(mask, *dtype)?,
@@ -120,8 +119,9 @@ pub(super) fn value_of(mask: &Json, data_type: &DataType) -> Option<Value> {
         .concat(),
         (DataType::Bool, Json::Bool(flag)) => vec![u8::from(*flag)],
         (_, Json::String(text)) if is_text(data_type) => {
+            let text = Value::Bytes(text.as_bytes().into());
             return Some(recode::value(
-                Value::Bytes(text.as_bytes().into()),
+                text,
                 &DataType::Text(Charset::Utf8),
                 data_type,
             ));
@@ -131,82 +131,84 @@ pub(super) fn value_of(mask: &Json, data_type: &DataType) -> Option<Value> {
     Some(Value::Bytes(bytes))
 }
 
-/// Applies a function to a float, or to both parts of a complex number.
+/// Applies `change` to a mask that is a float, or to both parts of a complex one. Where `change`
+/// gives `None`, the value stays.
 fn each_float(mask: Json, data_type: &DataType, change: fn(&Json) -> Option<Json>) -> Json {
     match (data_type, mask) {
         (DataType::Number(dtype, _), mask) if dtype.kind() == 'f' => change(&mask).unwrap_or(mask),
         (DataType::Complex(..), Json::Array(pair)) => pair
             .into_iter()
-            .map(|it| change(&it).unwrap_or(it))
+            .map(|part| change(&part).unwrap_or(part))
             .collect(),
         (_, mask) => mask,
     }
 }
 
-/// A float from the base64 in which v3's `_FillValue` holds it.
-pub fn from_base64(spelled: &Json) -> Option<Json> {
-    Some(json::from_f64(f64::from_le_bytes(
-        BASE64.decode(spelled.as_str()?).ok()?.try_into().ok()?,
-    )))
+/// Decodes a float from the base64 in which xarray writes `_FillValue` in Zarr v3.
+// RENAME: float_from_base64
+pub fn from_base64(text: &Json) -> Option<Json> {
+    let bytes = BASE64.decode(text.as_str()?).ok()?;
+    let float = f64::from_le_bytes(bytes.try_into().ok()?);
+    Some(json::from_f64(float))
 }
 
+/// Encodes a float as xarray writes `_FillValue` in Zarr v3.
 fn to_base64(float: &Json) -> Option<Json> {
     Some(BASE64.encode(json::as_f64(float)?.to_le_bytes()).into())
 }
 
-/// Finds each variable's value for "missing".
-pub(super) fn take_masks(entries: &mut [Entry], job: &mut Job) {
-    for entry in entries.iter_mut().filter(|entry| entry.is_variable) {
-        let Some(array) = entry.node.array().cloned() else {
+/// Finds each variable's mask, in its fill value or its `_FillValue`, and removes that attribute.
+pub(super) fn take_masks(drafts: &mut [Draft], translation: &mut Translation) {
+    for draft in drafts.iter_mut().filter(|draft| draft.is_variable) {
+        let Some(array) = draft.node.array().cloned() else {
             continue;
         };
-        let attribute = entry.take_json(FILL_VALUE).filter(|mask| !mask.is_null());
-        let fill = array.fill.as_ref().filter(|_| entry.fill_is_mask);
-        entry.mask = (fill.and_then(|fill| mask_of(fill, &array.data_type)))
-            .or(attribute.map(|mask| each_float(mask, &array.data_type, from_base64)));
-        if entry
-            .mask
-            .take_if(|mask| value_of(mask, &array.data_type).is_none())
-            .is_some()
+        let attribute = draft.take_json(FILL_VALUE).filter(|mask| !mask.is_null());
+        let fill = array.fill.as_ref().filter(|_| draft.fill_is_mask);
+        let from_fill = fill.and_then(|fill| mask_of(fill, &array.data_type));
+        let from_attribute = attribute.map(|mask| each_float(mask, &array.data_type, from_base64));
+        draft.mask = from_fill.or(from_attribute);
+        if let Some(mask) = &draft.mask
+            && value_of(mask, &array.data_type).is_none()
         {
-            job.refuse(
-                &entry.node.path,
+            draft.mask = None;
+            translation.refuse(
+                &draft.node.path,
                 format!("has a {FILL_VALUE} that is no value of its type"),
             );
         }
     }
 }
 
-/// Spells an array's axes and its mask for a version of Zarr.
-pub(super) fn spell(entry: &mut Entry, job: &mut Job) {
-    let (is_variable, mask) = (entry.is_variable, entry.mask.take());
-    let Some(array) = entry.array_mut() else {
+/// Writes an array's axis names and its mask as xarray does in the target's version of Zarr.
+pub(super) fn write_axes_and_mask(draft: &mut Draft, translation: &mut Translation) {
+    let is_variable = draft.is_variable;
+    let mask = draft.mask.take();
+    let Some(array) = draft.array_mut() else {
         return;
     };
     let value = mask.and_then(|mask| value_of(&mask, &array.data_type));
-    if job.to == FormatName::Zarr2 {
+    if translation.to == FormatName::Zarr2 {
         let axes = std::mem::take(&mut array.axes);
         if is_variable {
             array.fill = value;
         }
         if is_variable || !axes.is_empty() {
-            entry.add_json(ARRAY_DIMENSIONS, axes, job);
+            draft.add_json(ARRAY_DIMENSIONS, axes, translation);
         }
     } else if let Some(mask) = value.and_then(|value| mask_of(&value, &array.data_type)) {
-        let spelled = each_float(mask, &array.data_type, to_base64);
-        // xarray cannot append to strings of any length that have a `_FillValue` in v3. It masks both names alike.
+        let encoded = each_float(mask, &array.data_type, to_base64);
+        // xarray cannot append to strings of any length that have a `_FillValue` in v3. It masks
+        // both names alike.
         let is_string = matches!(array.data_type, DataType::Text(_));
         let is_renamed = is_string
-            && job.from == FormatName::Hdf5
-            && entry.node.attribute(MISSING_VALUE).is_none();
-        entry.add_json(
-            if is_renamed {
-                MISSING_VALUE
-            } else {
-                FILL_VALUE
-            },
-            spelled,
-            job,
-        );
+            && translation.from == FormatName::Hdf5
+            && draft.node.attribute(MISSING_VALUE).is_none();
+        let name = if is_renamed {
+            MISSING_VALUE
+        } else {
+            FILL_VALUE
+        };
+        draft.add_json(name, encoded, translation);
     }
 }

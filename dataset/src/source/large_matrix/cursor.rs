@@ -1,4 +1,5 @@
-//! Reading the values of a long array of one axis in order, with a window of it in memory.
+//! Reads single values of a long one-dimensional array, mostly in order, through a window of it
+//! that is held in memory.
 
 use std::ops::Range;
 
@@ -10,10 +11,13 @@ use crate::{Result, Stop};
 /// A window has at least this many values, and whole chunks.
 const WINDOW_VALUES: u64 = 1 << 19;
 
-pub(super) struct Cursor<'a> {
+/// A buffered reader of one array's values. A place is the index of a value.
+pub(super) struct WindowReader<'a> {
     source: &'a dyn DenseSource,
+    /// The bytes of one value.
     size: usize,
     is_signed: bool,
+    /// The places of the values in `bytes`.
     window: Range<u64>,
     bytes: Buffer,
     stop: &'a Stop,
@@ -29,7 +33,7 @@ pub(super) fn padded(bytes: &[u8]) -> [u8; 8] {
     }
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> WindowReader<'a> {
     pub(super) fn new(source: &'a dyn DenseSource, stop: &'a Stop) -> Self {
         let dtype = source.dtype();
         Self {
@@ -42,6 +46,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Reads the window that holds a place.
     fn move_to(&mut self, place: u64) -> Result<()> {
         self.stop.check()?;
         let length = WINDOW_VALUES.next_multiple_of(self.source.grain()[0]);
@@ -53,6 +58,7 @@ impl<'a> Cursor<'a> {
         self.source.read(std::slice::from_ref(&self.window), bytes)
     }
 
+    /// The bytes of the value at a place, padded with zeros.
     pub(super) fn value(&mut self, place: u64) -> Result<[u8; 8]> {
         if !self.window.contains(&place) {
             self.move_to(place)?;
@@ -61,7 +67,7 @@ impl<'a> Cursor<'a> {
         Ok(padded(&self.bytes[at..at + self.size]))
     }
 
-    /// An integer. A negative one becomes one that is out of every range.
+    /// The integer at a place. A negative one becomes `u64::MAX`, which is out of every range.
     pub(super) fn index(&mut self, place: u64) -> Result<u64> {
         let bytes = self.value(place)?;
         let is_negative = self.is_signed && bytes[self.size - 1] >= 0x80;

@@ -1,6 +1,8 @@
-//! A matrix with an axis so long that its `indptr`, or one of its lines, may not fit in memory.
+//! Reads a sparse matrix with an axis so long that its `indptr`, or one of its lines, may not fit
+//! in memory. A line is a row of CSR, or a column of CSC.
 //!
-//! It is read as a stream of entries, which is slower than by whole lines but takes the same memory at any size.
+//! Such a matrix is read as a stream of entries, one for each stored value. That is slower than by
+//! whole lines, but takes the same memory at any size.
 
 mod cursor;
 mod reencode;
@@ -20,73 +22,87 @@ use super::staged::staging_memory;
 use super::stored::{sum, sum_overflows};
 use crate::convention::Logical;
 use crate::{Error, Result};
-use cursor::Cursor;
+use cursor::WindowReader;
 use sorter::Sorter;
 
 pub(crate) use reencode::{reencode, scratch_bytes, scratch_grain};
 
-/// The entries that are handled at once.
+/// How many entries are handled at once.
 const BATCH_ENTRIES: usize = 1 << 18;
-/// What reading by whole lines may take for each row or column, in pointers and in the values of one line.
+/// The memory that reading by whole lines may take for each row or column, in pointers and in the
+/// values of one line.
 const BYTES_PER_LINE: u64 = 128;
 /// Reading by whole lines may take this much beyond `--max-memory`, as a rewriting worker may.
 pub(crate) const FREE_STAGING_BYTES: u64 = 32 * MIB;
+/// The index of `data` among a matrix's three stored arrays, which are called its parts.
+const DATA: usize = 0;
+/// The index of `indices` among the parts.
+const INDICES: usize = 1;
+/// The index of `indptr` among the parts.
+const INDPTR: usize = 2;
 
 /// Whether a matrix must be read as a stream of entries to stay within this memory.
 pub(crate) fn is_large_matrix(matrix: &Logical, memory: u64) -> bool {
     let is_dense = matrix.layout.encoding == Encoding::Dense;
-    // MATLAB's matrix of zeros lacks two parts, and the metadata may not have the shape of Cell Ranger's.
+    // MATLAB's matrix of zeros lacks two parts, and the metadata may not have the shape of Cell
+    // Ranger's.
     if matrix.shape.len() != 2
         || matrix.shape.contains(&0)
         || (!is_dense && matrix.parts.len() != 3)
     {
         return false;
     }
-    let chunk = matrix
-        .layout
-        .chunks
-        .as_ref()
-        .filter(|_| !is_dense)
-        .map_or(0, |chunk| chunk[0].min(matrix.bytes));
+    let chunk = match &matrix.layout.chunks {
+        Some(chunk) if !is_dense => chunk[0].min(matrix.bytes),
+        _ => 0,
+    };
     let for_lines = matrix.shape[0]
         .max(matrix.shape[1])
         .saturating_mul(BYTES_PER_LINE);
     for_lines.max(staging_memory(&matrix.shape, chunk)) > memory.saturating_add(FREE_STAGING_BYTES)
 }
 
-/// A stored value.
+/// A stored value with its position.
 #[derive(Clone, Copy)]
-struct Entry {
-    /// Its line times the length of a line, plus its index.
+struct MatrixEntry {
+    /// The position to sort by: the value's line times the length of a line, plus its index.
     key: u64,
-    /// Its little-endian bytes, padded with zeros.
+    /// The value's little-endian bytes, padded with zeros.
     value: [u8; 8],
 }
 
-/// Takes some entries, with rising keys.
-type Visit<'a> = &'a mut dyn FnMut(&[Entry]) -> Result<()>;
+/// A callback that takes a batch of entries, sorted by key.
+type VisitEntries<'a> = &'a mut dyn FnMut(&[MatrixEntry]) -> Result<()>;
 
+/// An opened sparse matrix that is read as a stream of entries.
 pub(crate) struct LargeMatrix {
     pub shape: Dims,
     pub dtype: Dtype,
+    /// 0 for CSR, and 1 for CSC.
     major: usize,
-    /// `data`, `indices` and `indptr`, and their paths.
+    /// The arrays `data`, `indices` and `indptr`.
     parts: [Arc<dyn DenseSource>; 3],
+    /// The paths of those arrays, for messages.
     paths: Vec<String>,
 }
 
 impl LargeMatrix {
-    /// A sparse matrix that [`is_large_matrix`]. `open` opens a stored array by its path.
+    /// Opens a sparse matrix for which [`is_large_matrix`] holds. `open` opens a stored array by
+    /// its path.
     pub(crate) fn open(
         matrix: &Logical,
         open: &dyn Fn(&str) -> Result<Arc<dyn DenseSource>>,
     ) -> Result<Self> {
         let paths = matrix.parts.clone();
-        let parts = [open(&paths[0])?, open(&paths[1])?, open(&paths[2])?];
+        let parts = [
+            open(&paths[DATA])?,
+            open(&paths[INDICES])?,
+            open(&paths[INDPTR])?,
+        ];
         let major = matrix.layout.encoding.major().expect("it is sparse");
         let opened = Self {
             shape: matrix.shape.clone(),
-            dtype: parts[0].dtype(),
+            dtype: parts[DATA].dtype(),
             major,
             parts,
             paths,
@@ -95,16 +111,16 @@ impl LargeMatrix {
         Ok(opened)
     }
 
+    /// The error for damage in one of the three parts. `why` is a phrase that follows its path.
     fn broken(&self, part: usize, why: impl std::fmt::Display) -> Error {
         chunkbench_storage::array::broken_matrix(&self.paths[part], why)
     }
 
+    /// Checks that the three parts have the lengths and the types that the matrix needs.
     fn check_parts(&self) -> Result<()> {
-        let stored = self.parts[0].shape().first().copied().unwrap_or(0);
-        for (part, length) in [stored, stored, self.shape[self.major] + 1]
-            .into_iter()
-            .enumerate()
-        {
+        let stored = self.parts[DATA].shape().first().copied().unwrap_or(0);
+        let lengths = [stored, stored, self.shape[self.major] + 1];
+        for (part, length) in lengths.into_iter().enumerate() {
             let source = &self.parts[part];
             if source.shape() != [length] {
                 return Err(self.broken(
@@ -112,7 +128,7 @@ impl LargeMatrix {
                     format!("has the shape {:?} instead of [{length}]", source.shape()),
                 ));
             }
-            if part > 0 && source.dtype().kind() == 'f' {
+            if part != DATA && source.dtype().kind() == 'f' {
                 return Err(self.broken(
                     part,
                     format!("holds {} instead of integers", source.dtype()),
@@ -120,27 +136,28 @@ impl LargeMatrix {
             }
         }
         if self.shape[0].checked_mul(self.shape[1]).is_none() {
-            return Err(self.broken(0, "belongs to a matrix of over 2^64 values"));
+            return Err(self.broken(DATA, "belongs to a matrix of over 2^64 values"));
         }
         Ok(())
     }
 
-    /// How many values its arrays hold.
+    /// How many values the matrix stores.
     pub(crate) fn stored(&self) -> u64 {
-        self.parts[0].shape()[0]
+        self.parts[DATA].shape()[0]
     }
 
-    /// Shows the row, the column and the bytes of each stored value, with those of repeated indices summed.
+    /// Calls `visit` with the row, the column and the bytes of each stored value. Values with the
+    /// same index are summed.
     pub(crate) fn each_value(
         &self,
         workspace: &Workspace,
         mut visit: impl FnMut([u64; 2], [u8; 8]) -> Result<()>,
     ) -> Result<()> {
         let length = self.shape[1 - self.major];
-        let mut scan = Scan {
+        let mut scan = EntryScan {
             matrix: self,
-            data: Cursor::new(&*self.parts[0], &workspace.stop),
-            indices: Cursor::new(&*self.parts[1], &workspace.stop),
+            data: WindowReader::new(&*self.parts[DATA], &workspace.stop),
+            indices: WindowReader::new(&*self.parts[INDICES], &workspace.stop),
             batch: Vec::new(),
             workspace,
         };
@@ -154,15 +171,15 @@ impl LargeMatrix {
         })
     }
 
-    /// Shows entries whose keys never fall, with one entry for all that have the same key.
-    fn show_summed(&self, entries: &[Entry], visit: Visit) -> Result<()> {
+    /// Sums the sorted `entries` that have the same key, and calls `visit` with the result.
+    fn visit_summed(&self, entries: &[MatrixEntry], visit: VisitEntries) -> Result<()> {
         let mut summed = Vec::with_capacity(entries.len());
         for same in entries.chunk_by(|a, b| a.key == b.key) {
             let mut entry = same[0];
             if same.len() > 1 {
                 let size = self.dtype.size();
                 let total = sum(self.dtype, same.iter().map(|entry| &entry.value[..size]));
-                let total = total.ok_or_else(|| sum_overflows(&self.paths[0], self.dtype))?;
+                let total = total.ok_or_else(|| sum_overflows(&self.paths[DATA], self.dtype))?;
                 entry.value[..size].copy_from_slice(&total[..size]);
             }
             summed.push(entry);
@@ -171,33 +188,35 @@ impl LargeMatrix {
     }
 }
 
-/// One pass over a matrix.
-struct Scan<'a> {
+/// The state of one pass over all entries of a matrix.
+struct EntryScan<'a> {
     matrix: &'a LargeMatrix,
-    data: Cursor<'a>,
-    indices: Cursor<'a>,
-    /// The entries that were read and not yet shown.
-    batch: Vec<Entry>,
+    data: WindowReader<'a>,
+    indices: WindowReader<'a>,
+    /// The entries that were read and not yet passed on.
+    batch: Vec<MatrixEntry>,
     workspace: &'a Workspace,
 }
 
-impl Scan<'_> {
-    fn all(&mut self, visit: Visit) -> Result<()> {
+impl EntryScan<'_> {
+    /// Calls `visit` with all entries in batches, sorted and with distinct keys. Fails on a damaged
+    /// `indptr`.
+    fn all(&mut self, visit: VisitEntries) -> Result<()> {
         let matrix = self.matrix;
-        let mut pointers = Cursor::new(&*matrix.parts[2], &self.workspace.stop);
+        let mut pointers = WindowReader::new(&*matrix.parts[INDPTR], &self.workspace.stop);
         let mut start = pointers.index(0)?;
         if start != 0 {
-            return Err(matrix.broken(2, "does not start at 0"));
+            return Err(matrix.broken(INDPTR, "does not start at 0"));
         }
         for line in 0..matrix.shape[matrix.major] {
             let end = pointers.index(line + 1)?;
             if end < start || end > matrix.stored() {
                 let why = format!(
                     "decreases, or passes the end of {}, at element {}",
-                    matrix.paths[0],
+                    matrix.paths[DATA],
                     line + 1
                 );
-                return Err(matrix.broken(2, why));
+                return Err(matrix.broken(INDPTR, why));
             }
             if end - start > BATCH_ENTRIES as u64 {
                 self.flush(visit)?;
@@ -216,34 +235,38 @@ impl Scan<'_> {
         self.flush(visit)
     }
 
-    fn entry(&mut self, line: u64, place: u64) -> Result<Entry> {
+    /// Reads the entry at a place in `data` and `indices`, which belongs to this line.
+    fn entry(&mut self, line: u64, place: u64) -> Result<MatrixEntry> {
         let length = self.matrix.shape[1 - self.matrix.major];
         let index = self.indices.index(place)?;
         if index >= length {
             let why = format!(
-                "holds an index at element {place} that is out of range for an axis of length {length}"
+                "holds an index at element {place} that is out of range for an axis of length \
+                 {length}"
             );
-            return Err(self.matrix.broken(1, why));
+            return Err(self.matrix.broken(INDICES, why));
         }
-        Ok(Entry {
+        Ok(MatrixEntry {
             key: line * length + index,
             value: self.data.value(place)?,
         })
     }
 
-    fn flush(&mut self, visit: Visit) -> Result<()> {
+    /// Passes the waiting batch to `visit`, sorted and summed if it needs that.
+    fn flush(&mut self, visit: VisitEntries) -> Result<()> {
         if self.batch.is_sorted_by(|a, b| a.key < b.key) {
             visit(&self.batch)?;
         } else {
             self.batch.sort_by_key(|entry| entry.key);
-            self.matrix.show_summed(&self.batch, visit)?;
+            self.matrix.visit_summed(&self.batch, visit)?;
         }
         self.batch.clear();
         Ok(())
     }
 
-    /// Shows a line in several batches. If its indices do not rise, it is sorted in a temporary file.
-    fn long_line(&mut self, line: u64, places: Range<u64>, visit: Visit) -> Result<()> {
+    /// Passes on a line that is longer than a batch. If its indices do not rise, it is sorted in a
+    /// temporary file.
+    fn long_line(&mut self, line: u64, places: Range<u64>, visit: VisitEntries) -> Result<()> {
         if self.indices_rise(places.clone())? {
             for place in places {
                 let entry = self.entry(line, place)?;
@@ -258,9 +281,10 @@ impl Scan<'_> {
         for place in places {
             sorter.add(self.entry(line, place)?)?;
         }
-        sorter.finish(&mut |entries| self.matrix.show_summed(entries, visit))
+        sorter.finish(&mut |entries| self.matrix.visit_summed(entries, visit))
     }
 
+    /// Whether the indices at these places are sorted and distinct.
     fn indices_rise(&mut self, places: Range<u64>) -> Result<bool> {
         let mut before = self.indices.index(places.start)?;
         for place in places.start + 1..places.end {

@@ -1,4 +1,6 @@
-//! Changing the encoding of a large matrix: its entries are sorted into the new order, and written to temporary files.
+//! Converts a matrix that is too large for memory between dense, CSR and CSC. Its stored values are
+//! sorted into the new order, and written to temporary files (scratch). A line is a row of CSR, or
+//! a column of CSC.
 
 use std::fs::File;
 use std::io::{BufWriter, Seek, SeekFrom, Write};
@@ -14,30 +16,28 @@ use chunkbench_storage::workspace::Workspace;
 
 use super::cursor::padded;
 use super::sorter::{ENTRY_BYTES, Sorter};
-use super::{BATCH_ENTRIES, Entry, LargeMatrix};
+use super::{BATCH_ENTRIES, LargeMatrix, MatrixEntry};
 use crate::Result;
 use crate::convention::Logical;
 use crate::source::sparse_parts::index_type;
 use crate::source::{DenseSource, Slab, grow, slabs_of};
 
-/// A shorter read of a temporary file saves nothing.
+/// The fewest values to read from a temporary file at once, since a shorter read saves nothing.
 const GRAIN_VALUES: u64 = 1 << 14;
-/// A longer run of zeros becomes a hole in the file.
+/// A run of zeros of at least this size becomes a hole in the file.
 const HOLE_BYTES: u64 = 4096;
+/// The size of the write buffer of each temporary file.
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// The grain of the arrays that [`reencode`] gives.
+/// The smallest box that is worth reading from an array of this shape that [`reencode`] gives.
+// RENAME: scratch_read_unit
 pub(crate) fn scratch_grain(shape: &[u64]) -> Dims {
-    grow(
-        &Dims::from_elem(1, shape.len()),
-        shape,
-        shape,
-        GRAIN_VALUES,
-        false,
-    )
+    let single = Dims::from_elem(1, shape.len());
+    grow(&single, shape, shape, GRAIN_VALUES, false)
 }
 
-/// About the scratch that [`reencode`] takes for a sparse matrix of this size: its sorted entries, and its new arrays.
+/// Estimates the scratch that [`reencode`] takes for a sparse matrix of `stored_bytes`: its sorted
+/// entries, and its new arrays.
 pub(crate) fn scratch_bytes(stored_bytes: u64, dtype: Dtype) -> u64 {
     let stored = stored_bytes / (dtype.bytes(1) + Dtype::I32.bytes(1));
     stored
@@ -45,7 +45,8 @@ pub(crate) fn scratch_bytes(stored_bytes: u64, dtype: Dtype) -> u64 {
         .saturating_add(stored_bytes)
 }
 
-/// The stored arrays of a matrix in another encoding. `open` opens one of those that it has now, by its path.
+/// Converts a matrix, and returns its new stored arrays: the dense array, or `data`, `indices` and
+/// `indptr`. `open` opens one of its present stored arrays by its path.
 pub(crate) fn reencode(
     matrix: &Logical,
     open: &dyn Fn(&str) -> Result<Arc<dyn DenseSource>>,
@@ -56,7 +57,7 @@ pub(crate) fn reencode(
     let length = matrix.shape[1 - major];
     let mut sorter = Sorter::new(workspace)?;
     let add = |at: [u64; 2], value| {
-        sorter.add(Entry {
+        sorter.add(MatrixEntry {
             key: at[major] * length + at[1 - major],
             value,
         })
@@ -71,42 +72,36 @@ pub(crate) fn reencode(
         sparse.dtype
     };
     if encoding == Encoding::Dense {
-        let mut dense = Column::new(dtype, workspace)?;
+        let mut dense = ValueWriter::new(dtype, workspace)?;
         sorter.finish(&mut |entries| {
-            entries.iter().try_for_each(|entry| {
-                dense
-                    .skip_to(entry.key)
-                    .and_then(|()| dense.push(entry.value))
-            })
+            for entry in entries {
+                dense.skip_to(entry.key)?;
+                dense.push(entry.value)?;
+            }
+            Ok(())
         })?;
         return Ok(vec![dense.finish(&matrix.shape)?]);
     }
     compress(sorter, dtype, matrix.shape[major], length, workspace)
 }
 
-/// Shows the row, the column and the bytes of each value whose bits are not all zero.
+/// Calls `visit` with the row, the column and the bytes of each value whose bits are not all zero.
 fn each_nonzero(
     source: &dyn DenseSource,
     workspace: &Workspace,
     mut visit: impl FnMut([u64; 2], [u8; 8]) -> Result<()>,
 ) -> Result<()> {
     let dtype = source.dtype();
-    for region in slabs_of(
-        4 * BATCH_ENTRIES as u64,
-        &whole(source.shape()),
-        &source.grain(),
-    ) {
+    let slab_values = 4 * BATCH_ENTRIES as u64;
+    for region in slabs_of(slab_values, &whole(source.shape()), &source.grain()) {
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes)?;
-        let rows = slab
-            .bytes
-            .chunks_exact(dtype.bytes(extent(&slab.region)[1]) as usize);
+        let row_bytes = dtype.bytes(extent(&slab.region)[1]) as usize;
+        let rows = slab.bytes.chunks_exact(row_bytes);
         for (row, bytes) in slab.region[0].clone().zip(rows) {
-            for (column, value) in slab.region[1]
-                .clone()
-                .zip(bytes.chunks_exact(dtype.size()).map(padded))
-            {
+            let values = bytes.chunks_exact(dtype.size()).map(padded);
+            for (column, value) in slab.region[1].clone().zip(values) {
                 if value != [0; 8] {
                     visit([row, column], value)?;
                 }
@@ -116,7 +111,8 @@ fn each_nonzero(
     Ok(())
 }
 
-/// `data`, `indices` and `indptr` of a matrix with this many lines of this length.
+/// Writes the sorter's entries as `data`, `indices` and `indptr` of a matrix with this many `lines`
+/// of this `length`.
 fn compress(
     sorter: Sorter,
     dtype: Dtype,
@@ -125,9 +121,9 @@ fn compress(
     workspace: &Workspace,
 ) -> Result<Vec<Arc<dyn DenseSource>>> {
     let stored = sorter.count();
-    let mut data = Column::new(dtype, workspace)?;
-    let mut indices = Column::new(index_type(stored), workspace)?;
-    let mut pointers = Column::new(index_type(stored), workspace)?;
+    let mut data = ValueWriter::new(dtype, workspace)?;
+    let mut indices = ValueWriter::new(index_type(stored), workspace)?;
+    let mut pointers = ValueWriter::new(index_type(stored), workspace)?;
     sorter.finish(&mut |entries| {
         for entry in entries {
             while pointers.len <= entry.key / length {
@@ -148,15 +144,16 @@ fn compress(
     ])
 }
 
-/// Values on their way to a temporary file.
-struct Column<'a> {
+/// Writes an array's values to a temporary file, in C order.
+struct ValueWriter<'a> {
     file: BufWriter<File>,
     dtype: Dtype,
+    /// How many values were written or skipped so far.
     len: u64,
     workspace: &'a Workspace,
 }
 
-impl<'a> Column<'a> {
+impl<'a> ValueWriter<'a> {
     fn new(dtype: Dtype, workspace: &'a Workspace) -> Result<Self> {
         Ok(Self {
             file: BufWriter::with_capacity(BUFFER_BYTES, workspace.temporary()?),
@@ -166,6 +163,7 @@ impl<'a> Column<'a> {
         })
     }
 
+    /// Appends one value, whose bytes are padded with zeros.
     fn push(&mut self, value: [u8; 8]) -> Result<()> {
         self.len += 1;
         self.file
@@ -173,7 +171,7 @@ impl<'a> Column<'a> {
             .map_err(|error| self.workspace.error(&error))
     }
 
-    /// Adds zeros up to a place.
+    /// Appends zeros until there are `place` values.
     fn skip_to(&mut self, place: u64) -> Result<()> {
         let gap = self.dtype.bytes(place - self.len);
         self.len = place;
@@ -190,7 +188,8 @@ impl<'a> Column<'a> {
         skipped.map_err(|error| self.workspace.error(&error))
     }
 
-    /// The values as an array, which has zeros after the last of them.
+    /// Finishes the file, and opens it as an array of this shape. The array has zeros after the
+    /// last value that was written.
     fn finish(self, shape: &[u64]) -> Result<Arc<dyn DenseSource>> {
         let Self {
             file,
@@ -235,6 +234,7 @@ impl DenseSource for FileArray {
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
         let mut corner: Dims = region.iter().map(|range| range.start).collect();
+        // Whole rows are contiguous in the file. A narrower box takes one read for each row.
         let run_bytes = match extent(region)[..] {
             [_, width] if width < self.shape[1] => self.dtype.bytes(width) as usize,
             _ => out.len(),

@@ -1,4 +1,7 @@
-//! A stable merge sort of more entries than fit in memory, through a temporary file.
+//! An external merge sort: sorts more of a sparse matrix's entries than fit in memory, through a
+//! temporary file. The sort is stable.
+//!
+//! Entries are sorted in memory and stored as runs, which are merged at the end.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,40 +13,45 @@ use chunkbench_model::units::MIB;
 use chunkbench_storage::host::PositionedIo;
 use chunkbench_storage::workspace::Workspace;
 
-use super::{BATCH_ENTRIES, Entry, Visit};
+use super::{BATCH_ENTRIES, MatrixEntry, VisitEntries};
 use crate::Result;
 
-/// An entry in the file: its key, and then its value.
+/// The size of an entry in the file: its key, and then its value.
 pub(super) const ENTRY_BYTES: u64 = 16;
-/// The entries that are written, and at most those of one run that are read, at once.
+/// The most entries in one write to the file, or in one read from it.
 const PIECE_ENTRIES: usize = 1 << 14;
 
+/// Collects entries in any order, and gives them back sorted by key.
 pub(super) struct Sorter<'a> {
     workspace: &'a Workspace,
     file: File,
-    /// The entries that are not yet in the file, and how many it may hold.
-    waiting: Vec<Entry>,
+    /// The entries that are not yet in the file.
+    waiting: Vec<MatrixEntry>,
+    /// The most entries that `waiting` may hold.
     capacity: usize,
-    /// The places of the entries of each sorted run in the file.
+    /// The range of each sorted run in the file, counted in entries.
     runs: Vec<Range<u64>>,
     /// The key of the last entry in the file.
     last_key: u64,
 }
 
-/// What is left of a run while it is merged.
-struct Run {
+/// The entries that are left of a run while it is merged.
+struct RunReader {
+    /// The range of the entries that are yet to be read from the file.
     in_file: Range<u64>,
     /// The next entries, the first of them last.
-    in_memory: Vec<Entry>,
+    in_memory: Vec<MatrixEntry>,
 }
 
 impl<'a> Sorter<'a> {
+    /// A sorter that takes a share of the workspace's memory.
     pub(super) fn new(workspace: &'a Workspace) -> Result<Self> {
         // Sorting takes half as much again, and one sorter may feed another.
         let bytes = (workspace.memory / 6).clamp(4 * MIB, 256 * MIB);
         Self::with_capacity((bytes / ENTRY_BYTES) as usize, workspace)
     }
 
+    /// A sorter that holds up to `capacity` entries in memory.
     fn with_capacity(capacity: usize, workspace: &'a Workspace) -> Result<Self> {
         let file = workspace.temporary()?;
         Ok(Self {
@@ -56,12 +64,13 @@ impl<'a> Sorter<'a> {
         })
     }
 
-    /// How many entries it was given.
+    /// How many entries were added.
     pub(super) fn count(&self) -> u64 {
         self.runs.last().map_or(0, |run| run.end) + self.waiting.len() as u64
     }
 
-    pub(super) fn add(&mut self, entry: Entry) -> Result<()> {
+    /// Adds an entry, and writes a run once the memory is full.
+    pub(super) fn add(&mut self, entry: MatrixEntry) -> Result<()> {
         self.waiting.push(entry);
         if self.waiting.len() == self.capacity {
             self.write_run()
@@ -70,6 +79,7 @@ impl<'a> Sorter<'a> {
         }
     }
 
+    /// Sorts the waiting entries, and appends them to the file.
     fn write_run(&mut self) -> Result<()> {
         self.waiting.sort_by_key(|entry| entry.key);
         let (Some(first), Some(last)) = (self.waiting.first(), self.waiting.last()) else {
@@ -88,6 +98,7 @@ impl<'a> Sorter<'a> {
             written.map_err(|error| self.workspace.error(&error))?;
             end += piece.len() as u64;
         }
+        // Entries that continue the last run's order extend that run.
         match self.runs.last_mut() {
             Some(run) if self.last_key <= first.key => run.end = end,
             _ => self.runs.push(start..end),
@@ -97,8 +108,9 @@ impl<'a> Sorter<'a> {
         Ok(())
     }
 
-    /// The key of a run's next entry, which is then in memory. It reads at most `most` entries.
-    fn next_key(&self, run: &mut Run, most: u64) -> Result<Option<u64>> {
+    /// The key of a run's next entry, or `None` at its end. If needed, up to `most` entries are
+    /// read into memory.
+    fn next_key(&self, run: &mut RunReader, most: u64) -> Result<Option<u64>> {
         if run.in_memory.is_empty() && !run.in_file.is_empty() {
             self.workspace.stop.check()?;
             let count = most.min(run.in_file.end - run.in_file.start);
@@ -110,7 +122,7 @@ impl<'a> Sorter<'a> {
             read.map_err(|error| self.workspace.error(&error))?;
             run.in_file.start += count;
             run.in_memory
-                .extend(bytes.iter().rev().map(|&[key, value]| Entry {
+                .extend(bytes.iter().rev().map(|&[key, value]| MatrixEntry {
                     key: u64::from_le_bytes(key),
                     value,
                 }));
@@ -118,27 +130,28 @@ impl<'a> Sorter<'a> {
         Ok(run.in_memory.last().map(|entry| entry.key))
     }
 
-    /// Shows all entries by their keys. Those with one key come in one batch, in the order in which they were added.
-    pub(super) fn finish(mut self, visit: Visit) -> Result<()> {
+    /// Merges the runs, and calls `visit` with all entries in batches, sorted by key. Entries with
+    /// one key come in one batch, in the order in which they were added.
+    pub(super) fn finish(mut self, visit: VisitEntries) -> Result<()> {
         self.write_run()?;
         self.waiting = Vec::new();
         let at_once = (self.capacity / self.runs.len().max(1)).clamp(1, PIECE_ENTRIES) as u64;
-        let mut runs: Vec<Run> = self
+        let mut runs: Vec<RunReader> = self
             .runs
             .iter()
-            .map(|run| Run {
+            .map(|run| RunReader {
                 in_file: run.clone(),
                 in_memory: Vec::new(),
             })
             .collect();
+        // A min-heap of each run's next key, with the run's number.
         let mut heads = BinaryHeap::new();
         for (number, run) in runs.iter_mut().enumerate() {
-            heads.extend(
-                self.next_key(run, at_once)?
-                    .map(|key| Reverse((key, number))),
-            );
+            if let Some(key) = self.next_key(run, at_once)? {
+                heads.push(Reverse((key, number)));
+            }
         }
-        let mut batch: Vec<Entry> = Vec::new();
+        let mut batch: Vec<MatrixEntry> = Vec::new();
         while let Some(mut head) = heads.peek_mut() {
             let Reverse((key, number)) = *head;
             if batch.len() >= BATCH_ENTRIES.min(self.capacity)
@@ -167,21 +180,33 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn it_sorts_as_a_stable_sort_in_memory(keys in prop::collection::vec(0..20u64, 0..60), capacity in 1..9usize) {
+        fn it_sorts_as_a_stable_sort_in_memory(
+            keys in prop::collection::vec(0..20u64, 0..60),
+            capacity in 1..9usize,
+        ) {
             let workspace = Workspace::new(&std::env::temp_dir(), &Stop::default()).unwrap();
             let mut sorter = Sorter::with_capacity(capacity, &workspace).unwrap();
-            let mut expected: Vec<(u64, [u8; 8])> = keys.into_iter().zip((0u64..).map(u64::to_le_bytes)).collect();
+            let mut expected: Vec<(u64, [u8; 8])> = keys
+                .into_iter()
+                .zip((0u64..).map(u64::to_le_bytes))
+                .collect();
             for &(key, value) in &expected {
-                sorter.add(Entry { key, value }).unwrap();
+                sorter.add(MatrixEntry { key, value }).unwrap();
             }
             expected.sort_by_key(|&(key, _)| key);
             let mut batches: Vec<Vec<(u64, [u8; 8])>> = Vec::new();
-            sorter.finish(&mut |batch| {
-                batches.push(batch.iter().map(|entry| (entry.key, entry.value)).collect());
-                Ok(())
-            }).unwrap();
+            sorter
+                .finish(&mut |batch| {
+                    batches.push(batch.iter().map(|entry| (entry.key, entry.value)).collect());
+                    Ok(())
+                })
+                .unwrap();
             prop_assert_eq!(batches.concat(), expected);
-            prop_assert!(batches.windows(2).all(|pair| pair[0].last().unwrap().0 < pair[1][0].0));
+            prop_assert!(
+                batches
+                    .windows(2)
+                    .all(|pair| pair[0].last().unwrap().0 < pair[1][0].0)
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! A node on its way from one format to another.
+//! The state of a translation between formats: a draft of each node, which the steps edit in turn,
+//! and the context that all steps share.
 
 use std::fmt::Display;
 
@@ -6,47 +7,51 @@ use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue, Node, Node
 use chunkbench_model::format::FormatName;
 use serde_json::Value as Json;
 
-use super::origin::Origin;
+use super::origin::ArrayOrigin;
 use crate::contents::Contents;
 use crate::convention::Indexed;
 
-/// What all steps of a translation share.
-pub(super) struct Job<'a> {
+/// The context that all steps of one translation share.
+pub(super) struct Translation<'a> {
+    /// The dataset that is translated.
     pub(super) source: &'a dyn Contents,
     /// The source's nodes, as they were before any step.
     pub(super) tree: Indexed<'a>,
     pub(super) from: FormatName,
     pub(super) to: FormatName,
+    /// A line for each thing that has no translation. They are all reported together at the end.
     pub(super) refusals: Vec<String>,
 }
 
-impl Job<'_> {
-    /// Notes what has no translation. `why` follows the node's path.
+impl Translation<'_> {
+    /// Notes that something has no translation. `why` is a phrase that follows the node's path.
     pub(super) fn refuse(&mut self, path: &str, why: impl Display) {
-        self.refusals.push(format!(
-            "{} {why}",
-            if path.is_empty() { "the root" } else { path }
-        ));
+        let name = if path.is_empty() { "the root" } else { path };
+        self.refusals.push(format!("{name} {why}"));
     }
 }
 
-pub(super) struct Entry {
+/// A node on its way from one format to another.
+pub(super) struct Draft {
+    /// The node as the steps so far have left it.
     pub(super) node: Node,
-    /// Where an array's values come from.
-    pub(super) origin: Option<Origin>,
-    /// Whether xarray reads it as a variable, so that its fill value may mean "missing".
+    /// Where an array's values come from. Other nodes have `None`.
+    pub(super) origin: Option<ArrayOrigin>,
+    /// Whether xarray reads the node as a variable, so that its fill value may mean "missing".
     pub(super) is_variable: bool,
-    /// A variable's `_FillValue`: a number, a pair of them, a boolean or a text.
+    /// The value that stands for "missing" in a variable, which is its `_FillValue`: a number, the
+    /// two parts of a complex number, a boolean or a text.
     pub(super) mask: Option<Json>,
     /// Whether the source's fill value is that mask, as it is for xarray in Zarr v2.
     pub(super) fill_is_mask: bool,
 }
 
-impl Entry {
+impl Draft {
+    /// A draft that is still the same as the source's node.
     pub(super) fn new(node: &Node) -> Self {
         let origin = node
             .shared_array()
-            .map(|array| Origin::new(&node.path, array));
+            .map(|array| ArrayOrigin::new(&node.path, array));
         let fill_is_mask = node
             .array()
             .is_some_and(|array| array.layout.format == FormatName::Zarr2);
@@ -59,6 +64,7 @@ impl Entry {
         }
     }
 
+    /// The array's metadata, if the node is an array.
     pub(super) fn array_mut(&mut self) -> Option<&mut ArrayMeta> {
         if let NodeKind::Array(array) = &mut self.node.kind {
             Some(array)
@@ -67,8 +73,8 @@ impl Entry {
         }
     }
 
-    /// An array and where its values come from.
-    pub(super) fn with_origin(&mut self) -> Option<(&mut ArrayMeta, &mut Origin)> {
+    /// The array's metadata together with its origin, so that a step can change both.
+    pub(super) fn with_origin(&mut self) -> Option<(&mut ArrayMeta, &mut ArrayOrigin)> {
         if let NodeKind::Array(array) = &mut self.node.kind {
             Some((array, self.origin.as_mut()?))
         } else {
@@ -76,7 +82,7 @@ impl Entry {
         }
     }
 
-    /// An attribute that is JSON already.
+    /// The value of an attribute, if that is JSON already.
     pub(super) fn json(&self, name: &str) -> Option<&Json> {
         if let AttributeValue::Json(json) = self.node.attribute(name)? {
             Some(json)
@@ -85,7 +91,7 @@ impl Entry {
         }
     }
 
-    /// Removes an attribute.
+    /// Removes an attribute, and returns its value.
     pub(super) fn take(&mut self, name: &str) -> Option<AttributeValue> {
         let place = self
             .node
@@ -95,7 +101,7 @@ impl Entry {
         Some(self.node.attributes.remove(place).value)
     }
 
-    /// Removes an attribute that is JSON already.
+    /// Removes an attribute if it is JSON already, and returns its value.
     pub(super) fn take_json(&mut self, name: &str) -> Option<Json> {
         self.json(name)?;
         if let AttributeValue::Json(json) = self.take(name)? {
@@ -105,8 +111,9 @@ impl Entry {
         }
     }
 
-    /// Adds an attribute. It is refused if that would replace one with another value.
-    pub(super) fn add(&mut self, name: &str, value: AttributeValue, job: &mut Job) {
+    /// Adds an attribute. If the node has one of that name with another value, the translation is
+    /// refused.
+    pub(super) fn add(&mut self, name: &str, value: AttributeValue, translation: &mut Translation) {
         match self.node.attribute(name) {
             None => self.node.attributes.push(Attribute {
                 name: name.into(),
@@ -114,7 +121,7 @@ impl Entry {
             }),
             Some(own) if *own == value => {}
             Some(_) => {
-                job.refuse(
+                translation.refuse(
                     &self.node.path,
                     format!("has an attribute {name}, whose name the translation needs"),
                 );
@@ -122,24 +129,29 @@ impl Entry {
         }
     }
 
-    pub(super) fn add_json(&mut self, name: &str, json: impl Into<Json>, job: &mut Job) {
-        self.add(name, AttributeValue::Json(json.into()), job);
+    /// Adds an attribute whose value is JSON, as [`Self::add`] does.
+    pub(super) fn add_json(
+        &mut self,
+        name: &str,
+        json: impl Into<Json>,
+        translation: &mut Translation,
+    ) {
+        self.add(name, AttributeValue::Json(json.into()), translation);
     }
 }
 
-/// The root of an HDF5 file is a group, so an array at the root becomes the default array in one.
-pub(super) fn put_in_a_group(entries: &mut Vec<Entry>) {
-    if let [only] = &mut entries[..]
+/// Moves an array that is the root of a Zarr store into a group, as `X`. The root of an HDF5 file
+/// must be a group.
+pub(super) fn put_in_a_group(drafts: &mut Vec<Draft>) {
+    if let [only] = &mut drafts[..]
         && only.node.array().is_some()
     {
         only.node.path = "X".into();
-        entries.insert(
-            0,
-            Entry::new(&Node {
-                path: String::new(),
-                attributes: Vec::new(),
-                kind: NodeKind::Group,
-            }),
-        );
+        let root = Node {
+            path: String::new(),
+            attributes: Vec::new(),
+            kind: NodeKind::Group,
+        };
+        drafts.insert(0, Draft::new(&root));
     }
 }
