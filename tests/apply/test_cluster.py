@@ -4,9 +4,10 @@ import os
 
 import psutil
 import pytest
-from support.apply import SERIES, assert_holds, download, fields, names, write_maps
-from support.binary import BINARY
-from support.python_readers import dask_cluster, wait_until
+from support.apply import SERIES, assert_holds, download, fields, write_maps
+from support.binary import BINARY, HANG_TIMEOUT_S
+from support.files import names
+from support.processes import dask_cluster, wait_until
 
 pytestmark = [pytest.mark.usefixtures("loopback_only"), pytest.mark.filterwarnings("ignore")]
 
@@ -22,7 +23,7 @@ def work(tmp_path):
 
 
 def test_workers_share_the_work_and_one_may_be_killed(chunkbench, work, bucket):
-    maps = write_maps(work / "in.nc", fields((64, 160, 160)))
+    maps = write_maps(work / "in.nc", fields((64, 96, 160)))
     env = path_with(chunkbench, BINARY.parent) | bucket.env
     with dask_cluster(chunkbench, env, workers=2) as (address, workers):
         # With this little memory, the fields pass through scratch.
@@ -34,14 +35,14 @@ def test_workers_share_the_work_and_one_may_be_killed(chunkbench, work, bucket):
         with chunkbench.start("apply", "work/in.nc", "work/out.zarr", *flags, "--codec", "zstd:19") as process:
             wait_until(lambda: any(work.glob("*/*/rain/c/0/*/*")) and psutil.Process(workers[0].pid).children())
             workers[0].kill()
-            said = process.communicate(timeout=300)[1]
+            said = process.communicate(timeout=HANG_TIMEOUT_S)[1]
         assert process.returncode == 0, said
     assert_holds(work / "out.zarr", maps)
     assert names(work) == ["in.nc", "out.zarr"]
 
 
 def test_the_same_command_goes_on_after_its_own_kill(chunkbench, work):
-    maps = write_maps(work / "in.nc", fields((64, 160, 160)))
+    maps = write_maps(work / "in.nc", fields((64, 96, 160)))
     with dask_cluster(chunkbench, path_with(chunkbench, BINARY.parent)) as (address, _):
         flags = [*SERIES, "--scheduler", address, "--max-memory", "1MiB", "--codec", "zstd:19"]
         with chunkbench.start("apply", "work/in.nc", "work/out.zarr", *flags) as process:

@@ -4,15 +4,17 @@ import json
 import os
 import pty
 import re
+import time
 
 import h5py
 import numpy as np
 import pytest
 import zarr
-from support.apply import SERIES, assert_holds, fields, names, write_maps
-from support.binary import tree
+from support.apply import SERIES, assert_holds, fields, write_maps
+from support.files import names, tree
+from support.tuning import BY_REQUESTS
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 
 
 @pytest.fixture
@@ -54,7 +56,9 @@ def test_what_is_not_given_stays(chunkbench, tmp_path, maps, flags, rain, snow):
 
 def test_all_is_every_array_of_numbers_over_a_mebibyte(chunkbench, tmp_path):
     with h5py.File(tmp_path / "in.h5", "w") as file:
-        file["a"], file["group/b"], file["small"] = np.ones((600, 500)), np.ones(300_000), np.ones((9, 9))
+        file["a"] = np.ones((600, 500))
+        file["group/b"] = np.ones(300_000)
+        file["small"] = np.ones((9, 9))
     chunkbench("apply", "in.h5", "out.h5", "--array", "all", "--codec", "gzip:2")
     with h5py.File(tmp_path / "out.h5") as file:
         assert [file[name].compression for name in ("a", "group/b", "small")] == ["gzip", "gzip", None]
@@ -118,12 +122,11 @@ def test_a_dry_run_shows_layouts_passes_and_scratch(chunkbench, tmp_path, maps, 
 
 
 def test_from_takes_the_clear_winner_of_a_run_and_flags_win(chunkbench, tmp_path, maps):
-    # On a slow link, the number of requests decides.
-    slow = ["--network", "latency=2ms", "--in-flight", "1", "--merge-gap", "0", "--workloads", "window:-1x1x1:2"]
-    chunkbench.measure("in.nc", "--array", "rain", "--chunks", "24x8x8", *slow, "--repeats", 12)
-    chunkbench("apply", "in.nc", "out.nc", "--from", "result.json")
+    flags = ["--array", "rain", "--chunks", "24x8x8", "--workloads", "window:-1x1x1:2"]
+    chunkbench.measure("in.nc", *flags, *BY_REQUESTS, "--repeats", 12)
+    chunkbench("apply", "in.nc", "out.nc", "--from", "result.json", "--no-verify")
     assert (chunks(tmp_path / "out.nc")["rain"], chunks(tmp_path / "out.nc")["snow"]) == ((24, 8, 8), (1, 40, 48))
-    chunkbench("apply", "in.nc", "other.nc", "--from", "result.json", "--chunks", "lon=4")
+    chunkbench("apply", "in.nc", "other.nc", "--from", "result.json", "--chunks", "lon=4", "--no-verify")
     assert chunks(tmp_path / "other.nc")["rain"] == (24, 8, 4)
 
 
@@ -132,11 +135,12 @@ def test_from_refuses_a_run_with_no_clear_winner(chunkbench, maps):
     assert "no clear winner" in chunkbench("apply", "in.nc", "out.nc", "--from", "result.json", code=2).stderr
 
 
-def test_a_terminal_gets_a_bar_with_the_time_left(chunkbench, tmp_path):
-    write_maps(tmp_path / "in.nc", fields((64, 128, 128)))
+def test_a_terminal_gets_a_bar_with_the_time_left(chunkbench, maps, bucket, proxy):
+    # The 60 chunks then take seconds on any machine.
+    proxy.fault = lambda request: time.sleep(0.04) if request.method == "PUT" else None
     ours, theirs = pty.openpty()
-    flags = [*SERIES, "--codec", "zstd:19", "--workers", 1]
-    with chunkbench.start("apply", "in.nc", "out.zarr", *flags, stderr=theirs, env={"TERM": "xterm"}) as process:
+    arguments = ["in.nc", f"{bucket.url}/out.zarr", *SERIES, "--in-flight", 1, "--workers", 1, "--no-verify"]
+    with chunkbench.start("apply", *arguments, stderr=theirs, env=proxy.env | {"TERM": "xterm"}) as process:
         os.close(theirs)
         shown = b""
         with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):

@@ -6,15 +6,17 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray
+from support.binary import WITH_PYTHON
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 DAYS = "days since 2000-01-01"
 
 
 def write(path, times, units=DAYS, dtype="i4", calendar="standard", seed=0, lat=(0, 1, 2), unlimited=True):
     """A file with packed values, bounds, a second time with gaps, texts, a constant and a group."""
     path.parent.mkdir(exist_ok=True, parents=True)
-    random, times = np.random.default_rng(seed), np.array(times)
+    random = np.random.default_rng(seed)
+    times = np.array(times)
     with netCDF4.Dataset(path, "w") as file:
         file.title = "rain"
         for name, length in [("time", None if unlimited else len(times)), ("lat", len(lat)), ("side", 2)]:
@@ -70,7 +72,7 @@ def test_verify_joins_as_xarray_does(chunkbench, tmp_path):
     (tmp_path / "in/.hidden").write_text("not data")
     expected = joined(paths)
     expected.to_zarr(tmp_path / "all.zarr")
-    chunkbench("verify", "in", "all.zarr", "--concat", "time")
+    assert "and by xarray" in chunkbench("verify", "in", "all.zarr", "--concat", "time", env=WITH_PYTHON).stdout
     assert "rain: shape" in chunkbench("verify", "in/[ab].nc", "all.zarr", "--concat", "time", code=1).stdout
     expected["quality/flag"].values[1, 7] = 9
     expected.to_zarr(tmp_path / "all.zarr", mode="w")

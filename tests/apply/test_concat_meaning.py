@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import xarray
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 JOIN = ["--concat", "time"]
 
 

@@ -4,8 +4,9 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray
+from support.binary import WITH_PYTHON
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 CALENDARS = [None, "standard", "proleptic_gregorian", "noleap", "all_leap", "360_day", "julian"]
 STEPS_IN_A_DAY = {"days": 1, "hours": 24, "minutes": 1440, "seconds": 86400}
 CONCAT = {"dim": "time", "data_vars": "minimal", "coords": "minimal", "compat": "equals"}
@@ -30,7 +31,8 @@ class Archive:
 
     def write(self, path, number):
         """The file for one year, in units of its own."""
-        count, step = self.random.integers(1, 6), self.pick(list(STEPS_IN_A_DAY))
+        count = self.random.integers(1, 6)
+        step = self.pick(list(STEPS_IN_A_DAY))
         times = np.sort(self.random.choice(300, count, replace=False)) * STEPS_IN_A_DAY[step]
         if self.time_type[0] == "f":
             times = times + self.random.integers(0, 24, count) / 24 * STEPS_IN_A_DAY[step]
@@ -98,7 +100,8 @@ def append(path, last):
     return step
 
 
-@pytest.mark.parametrize("seed", range(30))
+# Fifteen seeds pair each of the five writers with each of the three formats.
+@pytest.mark.parametrize("seed", range(15))
 def test_xarray_reads_the_join_and_an_append(chunkbench, tmp_path, seed):
     archive = Archive(seed)
     (tmp_path / "in").mkdir()
@@ -109,7 +112,9 @@ def test_xarray_reads_the_join_and_an_append(chunkbench, tmp_path, seed):
     output_format = ["hdf5", "zarr2", "zarr3"][seed % 3]
     output = tmp_path / ("out.nc" if output_format == "hdf5" else "out.zarr")
     chunks = archive.pick([[], ["--chunks", "time=4"]])
-    chunkbench("apply", "in", output, "--concat", "time", "--format", output_format, *chunks)
+    # The second judge must pass a join of each writer's files.
+    env = WITH_PYTHON if seed < 5 else None
+    chunkbench("apply", "in", output, "--concat", "time", "--format", output_format, *chunks, env=env)
     found = read(output)
     assert_same(found, expected)
 

@@ -14,19 +14,25 @@ import scanpy
 import scipy.sparse
 import xarray
 import zarr
-from support.binary import REAL
+from support.binary import REAL, WITH_PYTHON
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 VERSIONS = pytest.mark.parametrize("version", ["zarr2", "zarr3"])
 rng = np.random.default_rng(0)
 
 
 @pytest.fixture
 def apply(chunkbench, tmp_path):
-    def apply(source, name, *flags):
-        """Writes a dataset under a name whose stem may be a version of Zarr."""
+    def apply(source, name, *flags, judge=None):
+        """Writes a dataset under a name whose stem may be a version of Zarr.
+
+        `judge` is the library that must also pass it as the second judge.
+        """
         stem = name.split(".")[0]
-        chunkbench("apply", source, name, *(["--format", stem] if stem.startswith("zarr") else []), *flags)
+        version = ["--format", stem] if stem.startswith("zarr") else []
+        done = chunkbench("apply", source, name, *version, *flags, env=WITH_PYTHON if judge else None)
+        if judge:
+            assert f"and by {judge}" in done.stdout
         return tmp_path / name
 
     return apply
@@ -49,7 +55,8 @@ def tree(path, **options):
 
 
 def same_trees(old, new, **options):
-    old, new = tree(old, **options), tree(new, **options)
+    old = tree(old, **options)
+    new = tree(new, **options)
     xarray.testing.assert_identical(old, new)
     for group in old.subtree:
         for name, variable in group.variables.items():
@@ -70,7 +77,8 @@ def weather(path, first_day=0, days=5):
                 variable[...] = values
             variable.setncatts(attributes or {})
 
-        cube, counts = ("time", "y", "x"), (np.arange(days * 12) + 12 * first_day).reshape(days, 3, 4) % 7 - 1
+        cube = ("time", "y", "x")
+        counts = (np.arange(days * 12) + 12 * first_day).reshape(days, 3, 4) % 7 - 1
         add("time", "f8", "time", first_day + np.arange(days), attributes={"units": "days since 2000-01-01"})
         add("y", ">f4", "y", [1, 2, 3], endian="big")
         add("x", "i4", ("y", "x"), np.ones((3, 4)))
@@ -93,9 +101,9 @@ def test_netcdf_becomes_zarr_and_netcdf_again(apply, tmp_path, version):
     with netCDF4.Dataset(source, "a") as file:
         file.createVariable("late", "i2", ("time", "x"), fill_value=-9)[:2] = np.ones((2, 4))
         file.createVariable("word", str, "time")[0] = "first"
-    written = apply(source, f"{version}.zarr", "--array", "rain", "--chunks", "time=-1,y=2,x=2")
+    written = apply(source, f"{version}.zarr", "--array", "rain", "--chunks", "time=-1,y=2,x=2", judge="xarray")
     other = apply(written, "zarr2.again.zarr" if version == "zarr3" else "zarr3.again.zarr")
-    for copy in written, other, apply(written, "back.nc"):
+    for copy in written, other, apply(written, "back.nc", judge="xarray"):
         same_trees(source, copy)
     root = zarr.open_group(written, mode="r")
     assert (root["rain"].chunks, root["packed"].dtype, root["code"].dtype) == ((5, 2, 2), "i2", "S5")
@@ -128,7 +136,7 @@ def test_an_enum_keeps_its_names(apply, tmp_path, version):
         file.createDimension("x", 3)
         kind = file.createEnumType("u1", "sky_t", {"clear": 0, "rain": 1, "unknown": 255})
         file.createVariable("sky", kind, "x", fill_value=255)[:2] = [1, 0]
-    written = apply("in.nc", f"{version}.zarr")
+    written = apply("in.nc", f"{version}.zarr", judge="xarray" if version == "zarr3" else None)
     xarray.testing.assert_equal(tree(tmp_path / "in.nc"), tree(written))
     assert zarr.open_array(written / "sky").attrs["_nc_enum"] == {"clear": 0, "rain": 1, "unknown": 255}
 
@@ -231,7 +239,7 @@ def cells():
 @VERSIONS
 def test_anndata_becomes_zarr_and_hdf5_again(apply, tmp_path, version):
     cells().write_h5ad(tmp_path / "in.h5ad", compression="lzf")
-    written = apply("in.h5ad", f"{version}.zarr")
+    written = apply("in.h5ad", f"{version}.zarr", judge="anndata")
     for copy in written, apply(written, "back.h5ad"):
         same(read_cells(tmp_path / "in.h5ad"), read_cells(copy))
 
@@ -296,7 +304,7 @@ def test_mudata_keeps_its_signature(apply, tmp_path):
             anndata.io.write_elem(file, name, element)
     with open(tmp_path / "in.h5mu", "r+b") as file:
         file.write(signature)
-    written = apply("in.h5mu", "zarr3.zarr", "--array", "mod/rna/X", "--encoding", "csc")
+    written = apply("in.h5mu", "zarr3.zarr", "--array", "mod/rna/X", "--encoding", "csc", judge="anndata")
     back = apply(written, "back.h5mu", "--format", "hdf5")
     assert back.read_bytes()[:512] == signature.ljust(512, b"\0")
     for root in zarr.open_group(written), h5py.File(back):
@@ -375,8 +383,8 @@ def test_a_plain_file_becomes_zarr_and_hdf5_again(apply, tmp_path, version):
         file.update(arrays)
         file["g"].attrs.update(attributes)
         file.create_dataset("gaps", (4, 4), "i2", chunks=(2, 2), fillvalue=7)[0, 0] = 1
-    written = apply("in.h5", f"{version}.zarr")
-    for root in zarr.open_group(written), h5py.File(apply(written, "back.h5")):
+    written = apply("in.h5", f"{version}.zarr", judge="h5py")
+    for root in zarr.open_group(written), h5py.File(apply(written, "back.h5", judge="h5py")):
         for name, values in arrays.items():
             assert root[name].shape == values.shape and np.asarray(root[name][()]).tolist() == values.tolist()
         assert {name: np.asarray(value).tolist() for name, value in root["g"].attrs.items()} == attributes
@@ -433,7 +441,7 @@ def test_public_anndata(apply, real, name):
 
 @public("*.nc")
 def test_public_netcdf(apply, real, name):
-    new = apply(real / name, "zarr3.zarr", "--chunks", "time=-1,plev=4,lat=16")
+    new = apply(real / name, "zarr3.zarr", "--chunks", "time=-1,plev=4,lat=16", judge="xarray")
     for copy in new, apply(real / name, "zarr2.zarr"), apply(real / name, "out.nc"), apply(new, "back.nc"):
         same_trees(real / name, copy)
 

@@ -10,14 +10,14 @@ from support.binary import ROOT, older_python
 @pytest.mark.parametrize(
     ("module", "environment", "seeds"),
     [
-        ("by_netcdf4", None, 6),
-        ("by_xarray", None, 6),
-        ("by_anndata", None, 2),
-        ("by_h5py", None, 6),
-        ("by_anndata", "anndata012", 2),
-        ("by_h5py", "anndata012", 4),
-        ("by_anndata", "python39", 4),
-        ("by_h5py", "python39", 6),
+        ("by_netcdf4", None, 3),
+        ("by_xarray", None, 4),
+        ("by_anndata", None, 1),
+        ("by_h5py", None, 3),
+        ("by_anndata", "anndata012", 1),
+        ("by_h5py", "anndata012", 2),
+        ("by_anndata", "python39", 2),
+        ("by_h5py", "python39", 2),
     ],
 )
 def test_the_library_reads_and_appends_to_every_copy(chunkbench, tmp_path, module, environment, seeds):

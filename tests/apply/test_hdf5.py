@@ -13,6 +13,7 @@ import pytest
 import scipy.sparse
 import xarray
 from support import hdf5_files
+from support.binary import HANG_TIMEOUT_S
 from support.hdf5_files import GRID, differences
 
 FILES = {
@@ -131,7 +132,8 @@ def test_values_in_other_files_come_into_the_new_one(chunkbench, tmp_path, old):
 
 def test_a_reference_to_a_deleted_object_stays_empty_and_one_to_a_nameless_object_is_refused(chunkbench, old, new):
     with h5py.File(old, "w") as file:
-        file["X"], file["gone"] = GRID, GRID
+        file["X"] = GRID
+        file["gone"] = GRID
         file["X"].attrs["to"] = file["gone"].ref
         del file["gone"]
     chunkbench("apply", old, new)
@@ -139,7 +141,8 @@ def test_a_reference_to_a_deleted_object_stays_empty_and_one_to_a_nameless_objec
         assert not file["X"].attrs["to"]
     with h5py.File(old, "a") as file:
         island = file.create_group("island")
-        island["self"], file["X"].attrs["to"] = island, island.ref
+        island["self"] = island
+        file["X"].attrs["to"] = island.ref
         del file["island"]
     assert "/X: attribute to: it holds a reference" in chunkbench("apply", old, "second.h5", code=2).stderr
 
@@ -152,7 +155,7 @@ def test_a_disk_that_fills_up_is_an_error(chunkbench, old, new, room):
 
     write(old, hdf5_files.types)
     with chunkbench.start("apply", old, new, preexec_fn=limit) as process:
-        stderr = process.communicate(timeout=60)[1]
+        stderr = process.communicate(timeout=HANG_TIMEOUT_S)[1]
     assert process.returncode == (2 if room == 100 else 3) and "cannot write" in stderr and "panicked" not in stderr
     assert not new.exists()
 
@@ -223,7 +226,8 @@ def test_texts_with_a_fill_value_that_are_partly_written(chunkbench, old, new):
 @pytest.mark.parametrize("flags", [[], ["--array", "X", "--chunks", "5x5", "--codec", "lzf"]])
 def test_anndata(chunkbench, old, new, flags):
     cells = anndata.AnnData(GRID.astype("f4"), layers={"counts": scipy.sparse.csr_matrix(GRID % 3)})
-    cells.obs["kind"], cells.obs["kept"] = ["a", "b"] * 6, GRID[:, 0] > 50
+    cells.obs["kind"] = ["a", "b"] * 6
+    cells.obs["kept"] = GRID[:, 0] > 50
     cells.uns = {"nothing": None, "name": "é", "nested": {"one": 1}}
     cells.write_h5ad(old, compression="gzip")
     chunkbench("apply", old, new, *flags)
@@ -268,7 +272,8 @@ REAL = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("name", "array"), sorted({(n, a) for n in REAL for a in ("", REAL[n] or "")}))
 def test_real_files(chunkbench, real, tmp_path, name, array):
-    old, new = real / name, tmp_path / name
+    old = real / name
+    new = tmp_path / name
     with h5py.File(old) as file:
         chunks = array and tuple(max(1, length // 3) for length in file[array].shape)
     flags = ["--array", array, "--chunks", "x".join(map(str, chunks)), "--codec", "shuffle+gzip:1"] if array else []
@@ -279,5 +284,6 @@ def test_real_files(chunkbench, real, tmp_path, name, array):
     if name.endswith(".nc"):
         same_netcdf(old, new)
     if name.endswith(".h5ad"):
-        before, after = anndata.read_h5ad(old), anndata.read_h5ad(new)
+        before = anndata.read_h5ad(old)
+        after = anndata.read_h5ad(new)
         assert repr(after) == repr(before) and after.obs.equals(before.obs) and after.var.equals(before.var)

@@ -6,9 +6,11 @@ import stat
 import h5py
 import numpy as np
 import pytest
-from support.apply import fields, names, write_maps
+from support.apply import fields, write_maps
+from support.binary import WITH_PYTHON
+from support.files import names
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 VALUES = np.arange(64, dtype="f4").reshape(8, 8)
 MARK = VALUES[3].tobytes()
 
@@ -122,7 +124,7 @@ def test_scratch_data_is_private(chunkbench, tmp_path):
     )
     flags = ["in.h5", "--chunks", "4x4", "--workloads", "call:look.py:look"]
     for more in ([], ["--work-dir", "kept"]):
-        chunkbench.measure(*flags, *more, env={"TMPDIR": str(tmp_path / "temporary")})
+        chunkbench.measure(*flags, *more, env=WITH_PYTHON | {"TMPDIR": str(tmp_path / "temporary")})
     modes = dict(line.split() for line in (tmp_path / "modes").read_text().splitlines())
     assert {name[:4] for name in modes} == {"chun", "kept", "temp"} and set(modes.values()) == {"0"}
     assert not any(name.startswith("chunkbench-scratch") for name in names(tmp_path))

@@ -12,15 +12,19 @@ import numpy as np
 import pytest
 import zarr
 from support.apply import download
+from support.binary import HANG_TIMEOUT_S
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-OUTPUTS, STEPS = 8, 4
+OUTPUTS = 8
+STEPS = 4
 LAYOUTS = [["--chunks", "8x256"], ["--chunks", "256x8"]]
 
 
 class Folder:
     def __init__(self, path):
-        self.path, self.url, self.env = path, str(path), {}
+        self.path = path
+        self.url = str(path)
+        self.env = {}
         path.mkdir()
 
     def put(self, key, data):
@@ -40,13 +44,17 @@ class Folder:
 
 class World:
     def __init__(self, chunkbench, store, seed):
-        self.chunkbench, self.store, self.random = chunkbench, store, random.Random(seed)
+        self.chunkbench = chunkbench
+        self.store = store
+        self.random = random.Random(seed)
         self.values = {}
         for number in range(2):
             self.values[f"{number}.h5"] = np.random.default_rng(number).integers(0, 999, (256, 256))
             with h5py.File(chunkbench.folder / f"{number}.h5", "w") as file:
                 file["X"] = self.values[f"{number}.h5"]
-        self.strangers, self.verified, self.running = {}, {}, []
+        self.strangers = {}
+        self.verified = {}
+        self.running = []
         self.outputs = self.kills = self.cleaned = 0
         self.next_output()
 
@@ -81,7 +89,7 @@ class World:
                 process.send_signal(sent)
             process.send_signal(signal.SIGCONT)
         for process, source in self.running:
-            stdout, stderr = process.communicate(timeout=120)
+            stdout, stderr = process.communicate(timeout=HANG_TIMEOUT_S)
             assert process.returncode in (0, 2, 3, 130, -signal.SIGKILL, -signal.SIGINT), stderr
             self.kills += process.returncode == -signal.SIGKILL
             if "Verified" in stdout:
@@ -103,7 +111,7 @@ class World:
     def clean(self):
         address = self.random.choice([self.store.url, f"{self.store.url}/{self.output}"])
         with self.chunkbench.start("clean", address, env=self.store.env) as process:
-            self.cleaned += "removed" in process.communicate(timeout=120)[0]
+            self.cleaned += "removed" in process.communicate(timeout=HANG_TIMEOUT_S)[0]
 
     def meddle(self):
         """A stranger writes under or beside OUTPUT, but never over what is there."""

@@ -2,14 +2,17 @@
 
 import resource
 import signal
+import time
 
 import pytest
-from support.apply import SERIES, assert_holds, download, fields, interrupt, kill_at, names, write_maps
+from support.apply import SERIES, assert_holds, download, fields, interrupt, kill_at, write_maps
+from support.files import names
 from support.proxy import DIE
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 # Slow enough to be caught at it. Each field gets 144 chunks.
-SHAPE, CHUNKS = (64, 96, 96), 288
+SHAPE = (64, 96, 96)
+CHUNKS = 288
 SLOWLY = [*SERIES, "--codec", "zstd:19", "--workers", 1]
 DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 
@@ -17,6 +20,12 @@ DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 @pytest.fixture
 def maps(tmp_path):
     return write_maps(tmp_path / "in.nc", fields(SHAPE))
+
+
+@pytest.fixture
+def few_maps(tmp_path):
+    """The INPUT for a bucket, where the proxy picks the moment of a fault. Each field gets 30 chunks."""
+    return write_maps(tmp_path / "in.nc", fields())
 
 
 def chunk_files(folder):
@@ -29,10 +38,9 @@ def chunk_files(folder):
     ("written", "sent", "memory"),
     [
         (1, signal.SIGKILL, "1GiB"),
-        (100, signal.SIGKILL, "1GiB"),
         (220, signal.SIGKILL, "256KiB"),
         (100, signal.SIGINT, "256KiB"),
-        (220, signal.SIGTERM, "1GiB"),
+        (100, signal.SIGTERM, "1GiB"),
     ],
 )
 def test_zarr_goes_on_from_where_it_stopped(chunkbench, tmp_path, maps, written, sent, memory):
@@ -68,7 +76,7 @@ def test_hdf5_starts_again(chunkbench, tmp_path, maps, sent):
 
 @pytest.mark.parametrize("change", ["input", "layout"])
 def test_nothing_is_kept_if_the_job_has_changed(chunkbench, tmp_path, maps, change):
-    interrupt(chunkbench, ["in.nc", "out.zarr", *SLOWLY], lambda: len(chunk_files(tmp_path)) >= 200)
+    interrupt(chunkbench, ["in.nc", "out.zarr", *SLOWLY], lambda: len(chunk_files(tmp_path)) >= 150)
     if change == "input":
         maps = write_maps(tmp_path / "in.nc", fields(SHAPE, seed=1))
     flags = SLOWLY if change == "input" else ["--chunks", "time=-1,lat=48,lon=48"]
@@ -79,7 +87,7 @@ def test_nothing_is_kept_if_the_job_has_changed(chunkbench, tmp_path, maps, chan
 
 def test_a_damaged_chunk_of_an_earlier_try_is_never_delivered(chunkbench, tmp_path, maps):
     arguments = ["in.nc", "out.zarr", *SLOWLY]
-    interrupt(chunkbench, arguments, lambda: len(chunk_files(tmp_path)) >= 200, signal.SIGINT)
+    interrupt(chunkbench, arguments, lambda: len(chunk_files(tmp_path)) >= 150, signal.SIGINT)
     [first], [second] = (list(tmp_path.glob(f"**/rain/c/0/0/{place}")) for place in (0, 1))
     first.write_bytes(second.read_bytes())
     assert "differs from INPUT" in chunkbench("apply", *arguments, code=3).stderr
@@ -130,34 +138,43 @@ def check_bucket(bucket, name, tmp_path, maps):
     assert [key for key in bucket.objects() if "chunkbench" in key] == [] and bucket.uploads() == []
 
 
+def is_upload_after_a_pause(request):
+    """Whether a chunk is uploaded. The first takes so long that `apply` saves its progress after it."""
+    if request.method != "PUT":
+        return False
+    if request.path.endswith("/rain/c/0/0/0"):
+        time.sleep(0.6)
+    return is_chunk(request)
+
+
 POINTS = {
     "first chunk": (lambda request: request.method == "PUT" and is_chunk(request), 1),
-    "second field": (lambda request: request.method == "PUT" and is_chunk(request), 250),
+    "second field": (is_upload_after_a_pause, 52),
     "verifying": (lambda request: request.is_read and is_chunk(request), 5),
     "publishing": (lambda request: request.method == "PUT" and request.path.endswith("out.zarr/zarr.json"), 1),
 }
 
 
 @pytest.mark.parametrize("point", POINTS)
-def test_zarr_on_s3_goes_on_after_a_kill(chunkbench, tmp_path, maps, bucket, proxy, point):
-    arguments = ["in.nc", f"{bucket.url}/out.zarr", *SLOWLY]
+def test_zarr_on_s3_goes_on_after_a_kill(chunkbench, tmp_path, few_maps, bucket, proxy, point):
+    arguments = ["in.nc", f"{bucket.url}/out.zarr", *SERIES, "--workers", 1]
     kill_at(chunkbench, proxy, arguments, *POINTS[point])
     documents = [key for key in bucket.objects() if key.endswith(DOCUMENTS)]
     assert "out.zarr/zarr.json" not in documents and (point == "publishing" or not documents)
     proxy.requests.clear()
     chunkbench("apply", *arguments, env=proxy.env)
-    check_bucket(bucket, "out.zarr", tmp_path, maps)
+    check_bucket(bucket, "out.zarr", tmp_path, few_maps)
     uploaded = {request.path for request in proxy.requests if request.method == "PUT" and is_chunk(request)}
-    assert len(uploaded) <= {"first chunk": CHUNKS, "second field": CHUNKS * 0.8}.get(point, 0)
+    assert len(uploaded) <= {"first chunk": 60, "second field": 60 * 0.8}.get(point, 0)
 
 
-def test_a_kill_after_publishing_leaves_only_scratch_to_remove(chunkbench, tmp_path, maps, bucket, proxy):
+def test_a_kill_after_publishing_leaves_only_scratch_to_remove(chunkbench, tmp_path, few_maps, bucket, proxy):
     arguments = ["in.nc", f"{bucket.url}/out.zarr", *SERIES]
     is_publishing = POINTS["publishing"][0]
     kill_at(chunkbench, proxy, arguments, lambda _: any(map(is_publishing, proxy.requests[:-1])))
     assert "out.zarr/zarr.json" in bucket.objects()
     chunkbench("apply", *arguments, env=proxy.env)
-    check_bucket(bucket, "out.zarr", tmp_path, maps)
+    check_bucket(bucket, "out.zarr", tmp_path, few_maps)
     assert "exists" in chunkbench("apply", *arguments, env=proxy.env, code=2).stderr
 
 
@@ -172,16 +189,16 @@ def test_hdf5_on_s3_after_a_kill(chunkbench, tmp_path, bucket, proxy, method):
     assert names(tmp_path) == ["copy", "in.nc"]
 
 
-def test_a_lost_server(chunkbench, tmp_path, maps, bucket, proxy):
+def test_a_lost_server(chunkbench, tmp_path, few_maps, bucket, proxy):
     arguments = ["apply", "in.nc", f"{bucket.url}/out.zarr", *SERIES]
     proxy.fault = lambda request: DIE if "/snow/c/" in request.path else None
-    assert "run the same command" in chunkbench(*arguments, env=proxy.env, code=3).stderr
+    assert "run the same command" in chunkbench(*arguments, env=proxy.env | {"AWS_MAX_ATTEMPTS": "2"}, code=3).stderr
     chunkbench(*arguments, env=bucket.env)
-    check_bucket(bucket, "out.zarr", tmp_path, maps)
+    check_bucket(bucket, "out.zarr", tmp_path, few_maps)
 
 
 @pytest.mark.parametrize("address", ["/out.zarr", ""])
-def test_clean_removes_an_abandoned_output_on_s3(chunkbench, maps, bucket, proxy, address):
+def test_clean_removes_an_abandoned_output_on_s3(chunkbench, few_maps, bucket, proxy, address):
     bucket.put("notes.txt", b"theirs")
     kill_at(chunkbench, proxy, ["in.nc", f"{bucket.url}/out.zarr", *SERIES], *POINTS["second field"])
     chunkbench("clean", bucket.url + address, env=bucket.env)

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 import tables
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 READINGS = np.random.default_rng(0).permutation(150_000).astype("f8")
 
 
@@ -24,12 +24,17 @@ def indexed(tmp_path):
 
 @pytest.mark.usefixtures("indexed")
 @pytest.mark.parametrize(
-    "flags", [["--chunks", "50x50"], ["--array", "all", "--chunks", "50x50"], ["--array", "log", "--chunks", "777"]]
+    ("flags", "changed", "chunks"),
+    [
+        ("--chunks 50x50", "/left", (50, 50)),
+        ("--array all --chunks 50x50", "/left", (50, 50)),
+        ("--array log --chunks 777", "/log", (777,)),
+    ],
 )
-def test_a_query_through_an_index_finds_its_rows(chunkbench, tmp_path, flags):
-    chunkbench("apply", "in.h5", "out.h5", *flags)
+def test_a_query_through_an_index_finds_its_rows(chunkbench, tmp_path, flags, changed, chunks):
+    chunkbench("apply", "in.h5", "out.h5", *flags.split())
     with tables.open_file(tmp_path / "out.h5") as file:
-        assert file.root.left.chunkshape == (50, 50) or file.root.log.chunkshape == (777,)
+        assert file.get_node(changed).chunkshape == chunks
         assert file.root.log.will_query_use_indexing("reading < 9")
         found = file.root.log.get_where_list("(reading >= 70000) & (reading < 70300)", sort=True)
     assert found.tolist() == np.flatnonzero((READINGS >= 70_000) & (READINGS < 70_300)).tolist()

@@ -18,19 +18,23 @@ import memory_inputs as inputs
 MEMORY_MIB = 16
 LIMIT = f"--max-memory={MEMORY_MIB}MiB"
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from Linux's /proc")
+pytestmark = [
+    pytest.mark.usefixtures("without_python"),
+    pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from Linux's /proc"),
+]
 
 
 @pytest.fixture
-def within_limit(tmp_path):
-    """Applies and verifies, and fails if either takes more than the limit and the program's 100 MiB."""
+def within_limit(tmp_path, monkeypatch):
+    """Runs `apply`, which also verifies, and fails if it takes more than the limit and the program's 100 MiB."""
+    # The second judge's memory is beside the limit.
+    monkeypatch.setenv("PATH", "")
     watched = common.Chunkbench(BINARY, tmp_path)
 
-    def apply_and_verify(source, output, *flags):
-        assert watched("apply", source, output, *flags, LIMIT, watch=True).peak_mib <= MEMORY_MIB + 100
-        assert watched("verify", source, output, LIMIT, watch=True).peak_mib <= MEMORY_MIB + 100
+    def run(*arguments, verb="apply", limit_mib=MEMORY_MIB):
+        assert watched(verb, *arguments, f"--max-memory={limit_mib}MiB", watch=True).peak_mib <= limit_mib + 100
 
-    return apply_and_verify
+    return run
 
 
 def values(path):
@@ -50,7 +54,9 @@ def matrix(path):
 def test_ragged_rows(within_limit, tmp_path):
     inputs.ragged_rows(tmp_path / "in.h5", 1)
     within_limit("in.h5", "out.h5")
-    old, new = values(tmp_path / "in.h5"), values(tmp_path / "out.h5")
+    within_limit("in.h5", "out.h5", verb="verify")
+    old = values(tmp_path / "in.h5")
+    new = values(tmp_path / "out.h5")
     assert len(old) == len(new) and all(map(np.array_equal, old, new))
 
 
@@ -76,11 +82,11 @@ def test_long_texts_after_short_ones(within_limit, tmp_path, source, output, fla
 
 
 @pytest.mark.parametrize("write", [inputs.uneven_texts, inputs.records])
-def test_long_texts_get_zarr_chunks_that_fit(tmp_path, write):
+def test_long_texts_get_zarr_chunks_that_fit(within_limit, tmp_path, write):
     write(tmp_path / "in.h5", 1)
-    applied = common.Chunkbench(BINARY, tmp_path)("apply", "in.h5", "out.zarr", "--max-memory=64MiB", watch=True)
-    assert applied.peak_mib <= 64 + 100
-    old, new = values(tmp_path / "in.h5"), values(tmp_path / "out.zarr")
+    within_limit("in.h5", "out.zarr", limit_mib=64)
+    old = values(tmp_path / "in.h5")
+    new = values(tmp_path / "out.zarr")
     if old.dtype.names:
         old = [(number, text.decode()) for number, text in old.tolist()]
     assert new.tolist() == list(old)
@@ -89,6 +95,7 @@ def test_long_texts_get_zarr_chunks_that_fit(tmp_path, write):
 def test_fixed_texts_in_one_large_shard(within_limit, tmp_path):
     inputs.fixed_texts(tmp_path / "in.h5", 1.5)
     within_limit("in.h5", "out.zarr", "--array", "X", "--chunks", 10, "--shards", 1500)
+    within_limit("in.h5", "out.zarr", verb="verify")
     assert np.array_equal(values(tmp_path / "out.zarr"), values(tmp_path / "in.h5"))
 
 
@@ -134,7 +141,8 @@ def test_one_huge_sparse_row(within_limit, tmp_path, encoding):
 
 def write_untidy_matrix(path):
     """A wide matrix whose long and short rows have unsorted and repeated indices. It returns the dense form."""
-    random, width = np.random.default_rng(0), 900_000
+    random = np.random.default_rng(0)
+    width = 900_000
     pointers = np.cumsum([0, 5, 700_000, 0, 100_000])
     indices = random.integers(0, width, pointers[-1])
     untidy = scipy.sparse.csr_matrix((random.integers(1, 9, len(indices), "i2"), indices, pointers), (4, width))
@@ -150,6 +158,7 @@ def test_a_huge_unsorted_row_goes_through_every_encoding(within_limit, chunkbenc
         new = matrix(tmp_path / f"{number}.h5")
         assert np.array_equal(new if encoding == "dense" else new.toarray(), dense)
     assert new.has_canonical_format
+    within_limit("0.h5", "3.h5", verb="verify")
 
     with h5py.File(tmp_path / "3.h5", "r+") as file:
         file["X/data"][300_000] += 1

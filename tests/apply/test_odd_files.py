@@ -29,7 +29,8 @@ def cell_array(group, name, filler):
 
 def test_fill_values_that_refer_to_later_nodes(chunkbench, tmp_path):
     with h5py.File(tmp_path / "in.h5", "w") as file:
-        file["z/empty"], file["item"] = 0, GRID
+        file["z/empty"] = 0
+        file["item"] = GRID
         inner = cell_array(file, "m", file["z/empty"])
         inner[0] = file["item"].ref
         cell_array(file, "a", inner)[1] = file["item"].ref
@@ -43,7 +44,9 @@ def test_fill_values_that_refer_to_later_nodes(chunkbench, tmp_path):
 def test_a_complex_sparse_matrix_of_matlab_gets_a_codec(chunkbench, tmp_path):
     values = np.array([(1, 2), (3, 4)], [("real", "f8"), ("imag", "f8")])
     with h5py.File(tmp_path / "in.h5", "w") as file:
-        file["m/data"], file["m/ir"], file["m/jc"] = values, np.array([0, 2], "u8"), np.array([0, 1, 2], "u8")
+        file["m/data"] = values
+        file["m/ir"] = np.array([0, 2], "u8")
+        file["m/jc"] = np.array([0, 1, 2], "u8")
         file["m"].attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(3))
     chunkbench("apply", "in.h5", "out.h5", "--array", "m", "--codec", "gzip:3")
     with h5py.File(tmp_path / "out.h5") as file:

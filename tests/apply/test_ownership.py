@@ -7,10 +7,13 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support.apply import SERIES, assert_holds, download, fields, interrupt, kill_at, names, write_maps
+from support.apply import SERIES, assert_holds, download, fields, interrupt, kill_at, write_maps
+from support.binary import HANG_TIMEOUT_S
+from support.files import names
 from support.proxy import LOSE_REPLY, Reply
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
+SERVERS = ["strict", "ignores conditions", "rejects conditions", "keeps no tags"]
 THEIRS = b"a colleague's"
 LAST_CHUNK = "out.zarr/snow/c/0/4/5"
 LOCAL_SCRATCH = "chunkbench-scratch-out.zarr.partial"
@@ -21,7 +24,7 @@ def maps(tmp_path):
     return write_maps(tmp_path / "in.nc", fields())
 
 
-@pytest.fixture(params=["strict", "ignores conditions", "rejects conditions", "keeps no tags"])
+@pytest.fixture(params=SERVERS)
 def server(request, bucket, proxy):
     """The proxy, with the habits of another S3 server. It changes requests, so they go unsigned."""
     bucket.allow_anyone("*", "ListBucket")
@@ -81,22 +84,46 @@ def test_the_same_bytes_from_another_writer_are_not_ours(chunkbench, tmp_path, m
     killed_midway(chunkbench, proxy, bucket)
     chunkbench("apply", "in.nc", "out.zarr", *SERIES)
     bucket.upload(tmp_path / "out.zarr")
-    chunkbench("apply", "in.nc", f"{bucket.url}/out.zarr", *SERIES, env=proxy.env, code=2)
+    refused = chunkbench("apply", "in.nc", f"{bucket.url}/out.zarr", *SERIES, env=proxy.env, code=2)
+    assert "out.zarr" in refused.stderr
     chunkbench("clean", bucket.url, env=bucket.env)
     assert_holds(download(bucket, "out.zarr", tmp_path / "copy"), maps)
 
 
-@pytest.mark.parametrize("flags", [[], ["--codec", "none"]], ids=["resume", "restart"])
+@pytest.mark.parametrize(
+    ("server", "flags"),
+    [
+        ("strict", ""),
+        ("strict", "--codec none"),
+        ("ignores conditions", ""),
+        ("rejects conditions", "--codec none"),
+        ("keeps no tags", ""),
+        ("keeps no tags", "--codec none"),
+    ],
+    indirect=["server"],
+)
 def test_the_next_try_finishes_beside_a_file_and_names_it(chunkbench, tmp_path, maps, bucket, server, flags):
+    """With the same flags it resumes, and with another codec it starts again."""
     arguments = killed_midway(chunkbench, server, bucket, "--anonymous")
     bucket.put("out.zarr/notes.txt", THEIRS)
-    done = chunkbench("apply", *arguments, *flags, env=server.env)
+    done = chunkbench("apply", *arguments, *flags.split(), env=server.env)
     assert "out.zarr/notes.txt" in done.stdout + done.stderr
     assert bucket.get("out.zarr/notes.txt") == THEIRS
     assert_holds(download(bucket, "out.zarr", tmp_path / "copy"), maps)
 
 
-@pytest.mark.parametrize("key", [LAST_CHUNK, "out.zarr/zarr.json", "out.zarr/other/.zgroup"])
+@pytest.mark.parametrize(
+    ("server", "key"),
+    [
+        ("strict", LAST_CHUNK),
+        ("strict", "out.zarr/zarr.json"),
+        ("strict", "out.zarr/other/.zgroup"),
+        ("ignores conditions", LAST_CHUNK),
+        ("rejects conditions", "out.zarr/zarr.json"),
+        ("keeps no tags", LAST_CHUNK),
+    ],
+    indirect=["server"],
+)
 def test_what_appears_in_the_store_is_neither_replaced_nor_adopted(chunkbench, tmp_path, maps, bucket, server, key):
     arguments = ["apply", "in.nc", f"{bucket.url}/out.zarr", *SERIES, "--anonymous"]
     on_first(server, is_put("/rain/c/0/0/0"), lambda: bucket.put(key, THEIRS))
@@ -183,16 +210,26 @@ def test_input_under_an_unfinished_output_is_refused(chunkbench, tmp_path, maps,
     assert list(bucket.objects()) == ["out.zarr/in.nc"]
 
 
-@pytest.mark.parametrize("after_a_kill", [False, True], ids=["new", "after a kill"])
+@pytest.mark.parametrize(
+    ("server", "after_a_kill"),
+    [
+        ("strict", False),
+        ("strict", True),
+        ("ignores conditions", False),
+        ("rejects conditions", False),
+        ("keeps no tags", True),
+    ],
+    indirect=["server"],
+)
 def test_of_two_applies_at_once_one_is_refused(chunkbench, tmp_path, maps, bucket, server, after_a_kill):
     datasets = {"in.nc": maps, "other.nc": write_maps(tmp_path / "other.nc", fields(seed=1))}
     if after_a_kill:
         killed_midway(chunkbench, server, bucket, "--anonymous")
     # Both have found the claim free before either writes it.
-    server.hold_until_two(lambda request: request.method == "PUT")
+    server.hold_until(2, lambda request: request.method == "PUT")
     flags = [f"{bucket.url}/out.zarr", *SERIES, "--anonymous"]
     processes = {name: chunkbench.start("apply", name, *flags, env=server.env) for name in datasets}
-    said = [process.communicate(timeout=120) for process in processes.values()]
+    said = [process.communicate(timeout=HANG_TIMEOUT_S) for process in processes.values()]
     by_code = {process.returncode: name for name, process in processes.items()}
     assert sorted(by_code) == [0, 2], said
     assert_holds(download(bucket, "out.zarr", tmp_path / "copy"), datasets[by_code[0]])

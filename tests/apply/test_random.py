@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import zarr
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 FORMATS = ["hdf5", "zarr2", "zarr3"]
 TYPES = ["u1", "i2", ">i4", "u8", "f2", "f4", ">f8"]
 CODECS = ["none", "gzip:1", "shuffle+gzip:2", "zstd:1", "blosc-lz4"]
@@ -67,7 +67,8 @@ def plant(path, name, kind, random):
     """Changes one thing about an array."""
     root = opened(path, "r+")
     array = root[name]
-    values, attributes = array[...], dict(array.attrs)
+    values = array[...]
+    attributes = dict(array.attrs)
     if kind == "value":
         place = tuple(random.integers(values.shape).tolist())
         array[place] = 1 if values[place] != 1 else 2
@@ -85,9 +86,12 @@ def plant(path, name, kind, random):
         root.close()
 
 
-@pytest.mark.parametrize("seed", range(45))
+# Each pair of formats gets two seeds.
+@pytest.mark.parametrize("seed", range(18))
 def test_a_random_tree_arrives_and_verify_sees_each_change(chunkbench, tmp_path, seed):
-    random, old, new = np.random.default_rng(seed), FORMATS[seed % 3], FORMATS[seed // 3 % 3]
+    random = np.random.default_rng(seed)
+    old = FORMATS[seed % 3]
+    new = FORMATS[seed // 3 % 3]
     arrays = random_arrays(random)
     write(tmp_path / "old", old, arrays, random)
     chosen = max(arrays, key=lambda name: arrays[name].size)

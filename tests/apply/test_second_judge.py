@@ -12,8 +12,9 @@ import pytest
 import scipy.sparse
 import xarray as xr
 import zarr
-from support.apply import fields, names
+from support.apply import fields
 from support.binary import BINARY, ROOT, older_python
+from support.files import names
 
 
 def weather(start=0, units="days since 2000-01-01"):
@@ -121,7 +122,8 @@ def test_it_sees_what_anndata_and_h5py_read(judge, tmp_path):
 def test_it_reaches_servers(chunkbench, tmp_path, bucket, python):
     flags = ["--python", older_python(python)] if python else []
     cells().write_h5ad(tmp_path / "in.h5ad")
-    source, target = bucket.upload(tmp_path / "in.h5ad"), f"{bucket.url}/out.zarr"
+    source = bucket.upload(tmp_path / "in.h5ad")
+    target = f"{bucket.url}/out.zarr"
     ended = chunkbench("apply", source, target, "--format=zarr2", "--encoding=csc", *flags, env=bucket.env)
     assert "and by anndata" in ended.stdout and " of " not in ended.stdout.partition("Judged")[2]
 

@@ -17,7 +17,7 @@ import xarray
 import zarr
 from support.binary import older_python
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 VERSIONS = pytest.mark.parametrize("version", ["zarr2", "zarr3"])
 VALUES = np.random.default_rng(0).normal(size=(6, 40)).astype("f4")
 
@@ -25,8 +25,7 @@ VALUES = np.random.default_rng(0).normal(size=(6, 40)).astype("f4")
 @pytest.fixture
 def apply(chunkbench, tmp_path):
     def apply(source, name, *flags):
-        # With no Python to be found, `apply` starts none, and the test's libraries alone judge.
-        chunkbench("apply", source, name, *flags, env={"PATH": ""})
+        chunkbench("apply", source, name, *flags)
         return tmp_path / name
 
     return apply
@@ -78,7 +77,8 @@ def test_texts_end_at_their_terminator(apply, tmp_path, version):
     record = h5py.h5t.create(h5py.h5t.COMPOUND, 12)
     record.insert(b"name", 0, terminated)
     record.insert(b"raw", 6, h5py.h5t.py_create(np.dtype("S6")))
-    stale, space = np.array([b"ab\0old"] * 2), h5py.h5s.create_simple((1,))
+    stale = np.array([b"ab\0old"] * 2)
+    space = h5py.h5s.create_simple((1,))
     with h5py.File(tmp_path / "in.h5", "w") as file:
         for name, kind in (b"names", terminated), (b"records", record):
             h5py.h5d.create(file.id, name, kind, space).write(space, space, stale, kind)

@@ -3,19 +3,21 @@
 import json
 import shutil
 import signal
-import time
 
 import anndata
 import h5py
 import netCDF4
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import scipy.sparse
 import xarray
 import zarr
+from support.binary import HANG_TIMEOUT_S, real_arrays
+from support.processes import wait_until
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 COUNTS = np.random.default_rng(0).poisson(0.3, (30, 20)).astype("f4")
 RECORD = np.dtype([("id", ">i2"), ("name", "S3"), ("at", "f4", (2,))])
 
@@ -213,7 +215,8 @@ def untidy(values):
     row, column = np.argwhere(values == 0)[0]
     values[row, column] = 77
     x = scipy.sparse.csr_matrix(values[:, ::-1])
-    x.indices, x.indptr = (values.shape[1] - 1 - x.indices).astype("i8"), x.indptr.astype("i8")
+    x.indices = (values.shape[1] - 1 - x.indices).astype("i8")
+    x.indptr = x.indptr.astype("i8")
     x.data[x.data == 77] = 0
     return x
 
@@ -309,9 +312,9 @@ def test_ctrl_c_stops_it(chunkbench, tmp_path):
     assert json.loads((tmp_path / "new/zarr.json").read_text())["fill_value"] == 2
     with chunkbench.start("verify", "old", "new") as process:
         try:
-            time.sleep(2)
+            wait_until(lambda: psutil.Process(process.pid).cpu_times().user > 0.2)
             process.send_signal(signal.SIGINT)
-            assert process.wait(60) == 130
+            assert process.wait(HANG_TIMEOUT_S) == 130
         finally:
             process.kill()
 
@@ -327,6 +330,26 @@ def test_on_s3(chunkbench, tmp_path, bucket):
     assert found.startswith("X: 20 values, first at [0, 0]")
 
 
-def test_public_files_equal_themselves(chunkbench, real):
-    for name in sorted({entry["file"] for entry in json.loads((real / "expected.json").read_text())}):
-        chunkbench("verify", real / name, real / name)
+@pytest.mark.parametrize("entry", real_arrays())
+def test_one_changed_value_is_the_only_difference_from_a_public_file(chunkbench, tmp_path, real, entry):
+    source = real / entry["file"]
+    copy = tmp_path / "copy"
+    if source.suffix == ".zip":
+        shutil.unpack_archive(source, copy)
+    elif source.is_dir():
+        shutil.copytree(source, copy, copy_function=shutil.copyfile)
+        # The public files are read-only, and so are these copies of their folders.
+        for folder in [copy, *copy.rglob("*")]:
+            folder.chmod(0o700)
+    else:
+        shutil.copyfile(source, copy)
+    chunkbench("verify", source, copy)
+
+    root = zarr.open_group(copy, mode="r+") if copy.is_dir() else h5py.File(copy, "r+")
+    values = root[entry["array"]] if entry["encoding"] == "dense" else root[entry["array"]]["data"]
+    first = (0,) * values.ndim
+    values[first] = 2 if values[first] == 1 else 1
+    if copy.is_file():
+        root.close()
+    [found] = differences(chunkbench, source, copy)
+    assert found.startswith(entry["array"]) and "the value at" in found

@@ -11,9 +11,10 @@ import pytest
 import scipy.sparse
 import xarray
 import zarr
+from support.binary import WITH_PYTHON
 from support.hdf5_files import GRID
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 
 
 @pytest.mark.parametrize(
@@ -94,8 +95,10 @@ def test_an_array_that_the_consolidated_metadata_lacks_is_a_difference(chunkbenc
 def test_an_external_link_counts_by_what_it_leads_to(chunkbench, tmp_path):
     (tmp_path / "old").mkdir()
     with h5py.File(tmp_path / "old/main.h5", "w") as main, h5py.File(tmp_path / "old/part.h5", "w") as part:
-        main["linked"], part["back"] = h5py.ExternalLink("part.h5", "/data"), h5py.ExternalLink("main.h5", "/")
-        part["data/x"], part["unused"] = GRID, 1
+        main["linked"] = h5py.ExternalLink("part.h5", "/data")
+        part["back"] = h5py.ExternalLink("main.h5", "/")
+        part["data/x"] = GRID
+        part["unused"] = 1
     shutil.copytree(tmp_path / "old", tmp_path / "new")
     with h5py.File(tmp_path / "new/part.h5", "a") as part:
         part["unused"][()] = 2
@@ -161,8 +164,7 @@ def annotated():
     return cells
 
 
-@pytest.mark.parametrize("version", [2, 3])
-@pytest.mark.parametrize("has_raw", [False, True])
+@pytest.mark.parametrize(("version", "has_raw"), [(2, False), (3, True)])
 def test_anndatas_own_two_copies_are_the_same(chunkbench, tmp_path, version, has_raw):
     cells = annotated()
     if has_raw:
@@ -173,6 +175,7 @@ def test_anndatas_own_two_copies_are_the_same(chunkbench, tmp_path, version, has
     for store in "elements.zarr", "cells.zarr":
         chunkbench("verify", "cells.h5ad", store)
         chunkbench("verify", store, "cells.h5ad")
+    assert "and by anndata" in chunkbench("verify", "cells.zarr", "cells.h5ad", env=WITH_PYTHON).stdout
 
 
 @pytest.mark.parametrize(

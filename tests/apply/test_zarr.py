@@ -8,11 +8,11 @@ import numcodecs
 import numpy as np
 import pytest
 import zarr
-from support.binary import older_python
+from support.binary import WITH_PYTHON, older_python
 from zarr.codecs import BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
 from zarr.core.dtype import VariableLengthBytes
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 DIRECTIONS = pytest.mark.parametrize(("old", "new"), [(2, 2), (2, 3), (3, 2), (3, 3)])
 N = np.arange(1, 43).reshape(6, 7)
 RECORD = np.dtype([("n", "<i2"), ("name", "S3"), ("inner", [("x", "<f4"), ("word", "<U2")])])
@@ -74,7 +74,8 @@ def nodes(path):
 
 
 def assert_same(old, new, attributes=True):
-    old, new = nodes(old), nodes(new)
+    old = nodes(old)
+    new = nodes(new)
     assert old.keys() == new.keys()
     for name, node in old.items():
         assert not attributes or json.dumps(dict(node.attrs)) == json.dumps(dict(new[name].attrs)), name
@@ -111,7 +112,7 @@ def out(tmp_path):
 @DIRECTIONS
 def test_every_type_is_copied_as_it_is_stored(chunkbench, source, out, old, new):
     every_type(source, old)
-    chunkbench("apply", source, out, "--format", f"zarr{new}")
+    chunkbench("apply", source, out, "--format", f"zarr{new}", env=WITH_PYTHON)
     assert {node.metadata.zarr_format for node in assert_same(source, out).values()} == {new}
     for name in TYPES:
         assert chunks_of(out / name) == chunks_of(source / name), name
@@ -197,7 +198,10 @@ def test_consolidated_metadata_is_written_anew(chunkbench, source, out, old, new
     for path in "table", None:
         zarr.consolidate_metadata(source, path=path)
     root.create_array("table/late", data=N + 1)
-    chunkbench("apply", source, out, "--format", f"zarr{new}", "--array", "table/inner/a", "--chunks", "2x2")
+    # The second judge must not take the late array for one that only OUTPUT has.
+    chunkbench(
+        "apply", source, out, "--format", f"zarr{new}", "--array", "table/inner/a", "--chunks", "2x2", env=WITH_PYTHON
+    )
     for folder, prefix in (out, "table/"), (out / "table", ""):
         group = zarr.open_group(folder, mode="r", use_consolidated=True)
         assert group[f"{prefix}inner/a"].chunks == (2, 2)
@@ -251,8 +255,10 @@ def test_what_only_zarr_python_2_writes(chunkbench, source, out, tmp_path):
     assert "pickle" in chunkbench("verify", source, out, code=2).stderr
 
 
-@pytest.mark.parametrize("new", [2, 3])
-@pytest.mark.parametrize("name", ["anndata-0.7.8.zarr.zip", "pbmc68k_reduced.zarr.zip", "ome-image.zarr"])
+@pytest.mark.parametrize(
+    ("name", "new"),
+    [("anndata-0.7.8.zarr.zip", 3), ("pbmc68k_reduced.zarr.zip", 2), ("ome-image.zarr", 2), ("ome-image.zarr", 3)],
+)
 def test_real_stores(chunkbench, real, out, tmp_path, name, new):
     chunkbench("apply", real / name, out, "--format", f"zarr{new}")
     # OME-Zarr keeps its attributes in another place in v3.

@@ -15,7 +15,8 @@ import numcodecs
 import numpy as np
 import pytest
 import zarr
-from support.arrays import BOTH, counts, digest, matrix, refused, write_sparse
+from support.arrays import BOTH, counts, matrix, refused, write_sparse
+from support.files import tree
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = counts(20, 30)
@@ -254,7 +255,7 @@ def test_groups_that_are_nested_without_end(chunkbench, tmp_path):
 def test_the_input_is_never_changed(chunkbench, tmp_path, h5):
     path = store(tmp_path)
     (tmp_path / "link").symlink_to(path)
-    before = digest(path) | {h5: h5.read_bytes()}
+    before = tree(path) | {h5: h5.read_bytes()}
     for name, output in (h5, h5), (path, path / "zarr.json"):
         refused(chunkbench, name, "--output", output, says="never changed")
     for args in [h5, "--work-dir", h5], [path, "--output", path / "result.json"]:
@@ -264,4 +265,4 @@ def test_the_input_is_never_changed(chunkbench, tmp_path, h5):
     for name in h5, path:
         chunkbench.measure(name)
         chunkbench.measure(name, "--in-place", "--cache", "cold")
-    assert digest(path) | {h5: h5.read_bytes()} == before
+    assert tree(path) | {h5: h5.read_bytes()} == before

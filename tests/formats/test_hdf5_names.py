@@ -11,13 +11,14 @@ X = counts(12, 10)
 
 
 def shapes(chunkbench, name):
-    arrays = json.loads(chunkbench("inspect", name, "--json", timeout=60).stdout)["arrays"]
+    arrays = json.loads(chunkbench("inspect", name, "--json").stdout)["arrays"]
     return {array["path"]: array["shape"] for array in arrays}
 
 
 def test_a_name_that_is_not_utf8_is_seen(chunkbench, tmp_path):
     with h5py.File(tmp_path / "latin.h5", "w") as file:
-        file[b"temp\xe9rature"], file["lat"] = X, X[0]
+        file[b"temp\xe9rature"] = X
+        file["lat"] = X[0]
     assert shapes(chunkbench, "latin.h5") == {r"temp\xe9rature": [12, 10], "lat": [10]}
     agrees(chunkbench, "latin.h5", X, "--array", r"temp\xe9rature")
 
@@ -32,7 +33,8 @@ def test_names_that_look_alike_are_told_apart(chunkbench, tmp_path):
 
 def test_a_scale_with_such_a_name_names_its_axis(chunkbench, tmp_path):
     with h5py.File(tmp_path / "in.h5", "w") as file:
-        file["X"], file[b"ann\xe9e"] = X, X[:, 0]
+        file["X"] = X
+        file[b"ann\xe9e"] = X[:, 0]
         file[b"ann\xe9e"].make_scale()
         file["X"].dims[0].attach_scale(file[b"ann\xe9e"])
     arrays = json.loads(chunkbench("inspect", "in.h5", "--json").stdout)["arrays"]
@@ -56,7 +58,8 @@ def test_groups_that_are_each_reached_twice_are_listed_once(chunkbench, tmp_path
         group = file
         for _ in range(30):
             group["b"] = group.create_group("a")
-            group["c"], group = h5py.SoftLink("a"), group["a"]
+            group["c"] = h5py.SoftLink("a")
+            group = group["a"]
         group["values"] = X
     assert shapes(chunkbench, "in.h5") == {"a/" * 30 + "values": [12, 10]}
 
@@ -84,7 +87,8 @@ def test_a_source_that_is_taken_whole_must_not_have_shrunk(chunkbench, tmp_path,
 
 
 def test_a_source_whose_name_is_not_utf8_is_found(chunkbench, tmp_path):
-    creation, space = h5py.h5p.create(h5py.h5p.DATASET_CREATE), h5py.h5s.create_simple(X.shape)
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    space = h5py.h5s.create_simple(X.shape)
     creation.set_virtual(space, b"source.h5", b"temp\xe9rature", space)
     with h5py.File(tmp_path / "source.h5", "w") as source, h5py.File(tmp_path / "in.h5", "w") as file:
         source[b"temp\xe9rature"] = X

@@ -56,7 +56,8 @@ def test_an_h5ad_is_listed_as_h5py_sees_it(chunkbench, inspect, tmp_path):
     with h5py.File(tmp_path / "a.h5ad", "a") as file:
         file["uns/table"] = np.zeros(3, [("a", "i4"), ("b", "f8")])
         file["uns/nothing"] = h5py.Empty("f4")
-        size, chunks = sum(part.id.get_storage_size() for part in file["X"].values()), file["X/data"].chunks
+        size = sum(part.id.get_storage_size() for part in file["X"].values())
+        chunks = file["X/data"].chunks
     found = inspect("a.h5ad", "--strict")
     arrays = found["arrays"]
     has(found, format="hdf5", stored_bytes=(tmp_path / "a.h5ad").stat().st_size)
@@ -167,7 +168,8 @@ def test_scattered_metadata_and_its_command(chunkbench, inspect, tmp_path):
 
 
 def test_names_stay_text_in_a_command_and_a_terminal(chunkbench, inspect, tmp_path):
-    name, array = "-it's $(touch a) `touch b`.h5", "-x; touch c\n\x1b[2J'"
+    name = "-it's $(touch a) `touch b`.h5"
+    array = "-x; touch c\n\x1b[2J'"
     with h5py.File(tmp_path / name, "w") as file:
         file.create_dataset(array, data=np.ones((40, 40)), chunks=(1, 2))
     text = chunkbench("inspect", "--", name)
@@ -211,11 +213,12 @@ def test_a_column_of_csr_reads_every_value(inspect, tmp_path):
     has(reads, array="X", decoded_bytes=1200 * 8, amplification=pytest.approx(40))
 
 
-@pytest.mark.parametrize("layout", [{"chunks": (1, 1)}, {"chunks": (1, 1), "shards": (2, 2)}])
-def test_an_absurd_shape_is_only_arithmetic(inspect, tmp_path, layout):
-    zarr.create_array(tmp_path / "a.zarr", shape=(2**27, 2**27), dtype="u1", **layout)
-    [reads] = inspect("a.zarr", "--workloads", "read_all", timeout=30)["workloads"]
-    assert reads["skipped"] or reads["requests"] >= 2**54
+@pytest.mark.parametrize(("shards", "indexes"), [(None, 0), ((2, 2), 2**52)])
+def test_an_absurd_shape_is_only_arithmetic(inspect, tmp_path, shards, indexes):
+    zarr.create_array(tmp_path / "a.zarr", shape=(2**27, 2**27), dtype="u1", chunks=(1, 1), shards=shards)
+    [reads] = inspect("a.zarr", "--workloads", "read_all")["workloads"]
+    # Each chunk takes a request, and so does each shard's index.
+    has(reads, skipped=None, requests=2**54 + indexes, selected_bytes=2**54)
 
 
 def test_damage_is_named_and_the_rest_is_listed(chunkbench, inspect, tmp_path):
@@ -241,7 +244,8 @@ def test_too_many_arrays_are_refused_and_not_cut_off(chunkbench, inspect, tmp_pa
 def test_links_to_other_files(inspect, tmp_path):
     with h5py.File(tmp_path / "b.h5", "w") as other, h5py.File(tmp_path / "a.h5", "w") as file:
         other["values"] = np.ones((3, 2))
-        file["there"], file["gone"] = h5py.ExternalLink("b.h5", "values"), h5py.ExternalLink("c.h5", "values")
+        file["there"] = h5py.ExternalLink("b.h5", "values")
+        file["gone"] = h5py.ExternalLink("c.h5", "values")
     found = inspect("a.h5")
     has(found["arrays"]["there"], shape=[3, 2], stored_bytes=48)
     assert found["codes"] == ["unreadable"] and "c.h5" in found["arrays"]["gone"]["error"]

@@ -14,7 +14,8 @@ import zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DEPTH = np.arange(54.0).reshape(6, 9)
-X, Y = np.arange(9.0), np.arange(6.0)
+X = np.arange(9.0)
+Y = np.arange(6.0)
 
 
 def inspect(chunkbench, *args):
@@ -46,8 +47,19 @@ GRIDS = {
 }
 
 
-@pytest.mark.parametrize("name", ["a.nc", "2.zarr", "3.zarr"])
-@pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.parametrize(
+    ("grid", "name"),
+    [
+        ("coordinate", "a.nc"),
+        ("coordinate", "2.zarr"),
+        ("coordinate", "3.zarr"),
+        ("bare dimension", "a.nc"),
+        ("curved grid", "a.nc"),
+        ("curved grid", "2.zarr"),
+        ("bounds", "a.nc"),
+        ("bounds", "3.zarr"),
+    ],
+)
 def test_a_coordinate_called_x_is_not_the_default(chunkbench, tmp_path, grid, name):
     save(GRIDS[grid], tmp_path / name)
     assert read_all(chunkbench, name) == ("depth", DEPTH.sum())
@@ -115,7 +127,7 @@ def test_genes_on_csr_are_a_warning_whose_command_measures_csc(chunkbench, tmp_p
     assert (warning["code"], warning["array"]) == ("high-amplification", "X")
     assert "take:1:5" in warning["reason"] and "CSR" in warning["reason"]
     cases = chunkbench.measure(*shlex.split(warning["command"])[2:])["cases"]
-    assert "csc" in json.dumps(cases)
+    assert "csc" in {case["layout"]["encoding"] for case in cases if case["samples"]}
     assert "No warnings" not in chunkbench("inspect", "a.h5ad", "--workloads", "take:1:5").stdout
 
 
@@ -142,7 +154,8 @@ def test_chunks_that_are_mostly_padding_are_a_warning(chunkbench, tmp_path, step
 def test_a_coordinate_in_thousands_of_chunks_is_a_warning(chunkbench, tmp_path, name):
     series = np.arange(1200.0)
     data = xarray.Dataset({"tas": (("time", "site"), np.ones((1200, 4))), "flag": ("time", series)}, {"time": series})
-    for variable in "time", "flag":
+    # Only a coordinate is warned of. One format shows that, and a Zarr array takes long to write in so many chunks.
+    for variable in ["time", "flag"] if name == "a.nc" else ["time"]:
         data[variable].encoding = {"chunksizes" if name == "a.nc" else "chunks": (1,)}
     save(data, tmp_path / name)
     arrays, [warning] = inspect(chunkbench, name, "--array", "/")

@@ -1,5 +1,7 @@
 """szip, Blosc 2 and zfp, which we decode and do not write. h5py with hdf5plugin gives the right answers."""
 
+import itertools
+
 import h5py
 import hdf5plugin
 import numpy as np
@@ -35,8 +37,10 @@ SHAPES = [
     ((70, 64), (16, 64)),
     ((9, 30, 40), (1, 30, 7)),
     ((6, 7, 9, 11), (5, 4, 6, 5)),
+    ((90, 50), (10, 50)),
 ]
-SHAPES += [((300, 700), (290, 650)), ((90, 50), (10, 50))]
+# Its first chunk takes several of Blosc 2's blocks.
+LARGE = ((300, 700), (290, 650))
 
 
 def field(shape, dtype, random):
@@ -61,9 +65,8 @@ def test_every_setting_type_and_shape_keeps_its_values(chunkbench, tmp_path, nam
     random = np.random.default_rng(1)
     with h5py.File(tmp_path / "in.h5", "w") as file:
         for options in FILTERS[name]:
-            for dtype in TYPES[name].split():
-                for shape, chunks in SHAPES:
-                    file.create_dataset(f"a{len(file)}", data=field(shape, dtype, random), chunks=chunks, **options)
+            for dtype, (shape, chunks) in [*itertools.product(TYPES[name].split(), SHAPES), ("f4", LARGE)]:
+                file.create_dataset(f"a{len(file)}", data=field(shape, dtype, random), chunks=chunks, **options)
         arrays = list(file)
     chunkbench("apply", "in.h5", "out.h5", *(f"--array={array}" for array in arrays), "--codec", "none")
     with h5py.File(tmp_path / "in.h5") as old, h5py.File(tmp_path / "out.h5") as new:

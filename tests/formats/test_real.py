@@ -25,9 +25,24 @@ def test_in_place(chunkbench, real, entry):
     assert {(case["layout"]["encoding"], case["fallback"]) for case in cases} == {(entry["encoding"], "")}
 
 
-@pytest.mark.parametrize("entry", real_arrays())
+# One array for each way in which these files store one.
+@pytest.mark.parametrize(
+    "entry",
+    real_arrays(
+        "anndata-0.5.0.h5ad:raw.X",
+        "anndata-0.7.8.h5ad:layers/array",
+        "anndata-0.7.8.zarr.zip:X",
+        "anndata-0.7.8.zarr.zip:layers/array",
+        "anndataR-example.h5ad:layers/csc_counts",
+        "10x-v3.h5:matrix",
+        "cmip6-noy.nc:noy",
+        "compressed_v1.hdf5:temperature",
+        "ome-image.zarr:0",
+    ),
+)
 def test_rewritten_in_each_format_and_encoding(chunkbench, real, entry):
-    formats, encodings = ["hdf5", "zarr2", "zarr3"], ["dense", "csr", "csc"] if len(entry["shape"]) == 2 else ["dense"]
+    formats = ["hdf5", "zarr2", "zarr3"]
+    encodings = ["dense", "csr", "csc"] if len(entry["shape"]) == 2 else ["dense"]
     grid = ["--format", *formats, "--encoding", *encodings, "--codec", "default", "--work-dir", "kept"]
     cases = run(chunkbench, real, entry, *grid)
     written = {(case["layout"]["format"], case["layout"]["encoding"]): case["location"] for case in cases}

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 import zarr
-from support.arrays import BOTH, agrees, check_sums, matrix, measured, opened, refused, selections, write_sparse
+from support.arrays import BOTH, agrees, check_sums, matrix, opened, refused, selections, write_sparse
+from support.results import measured
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 M = matrix()
@@ -136,7 +137,8 @@ def test_a_matrix_of_several_batches_and_bands(chunkbench):
         stored = sum(part.id.get_storage_size() for part in file["X"].values())
     assert stored <= case["samples"][0]["bytes_read"] < stored + 40000, "each chunk is fetched once"
     result = chunkbench.measure(path, "--encoding", "csc", "--work-dir", "kept", "--workloads", "slice:3,3")
-    copy, right = opened(measured(result)[-1]["location"]), x.tocsc()
+    copy = opened(measured(result)[-1]["location"])
+    right = x.tocsc()
     for part in "data", "indices", "indptr":
         np.testing.assert_array_equal(copy[part], getattr(right, part))
 

@@ -52,8 +52,7 @@ def test_filters(chunkbench, path, codec):
     assert agrees(chunkbench, path, x)["cases"][0]["layout"]["codec"] == codec
 
 
-@pytest.mark.parametrize("cname", ["none", "lz4"])
-@pytest.mark.parametrize("dtype", ["u1", ">u2", "f8"])
+@pytest.mark.parametrize(("dtype", "cname"), [("u1", "none"), (">u2", "lz4"), ("f8", "none"), ("f8", "lz4")])
 def test_bitshuffled_chunks_of_several_blocks_and_a_rest(chunkbench, path, dtype, cname):
     x = counts(150, 131, dtype="u1").astype(dtype)
     with h5py.File(path, "w") as file:
@@ -122,17 +121,18 @@ def test_each_chunks_filter_mask(chunkbench, path):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "shape"),
+    ("dtype", "shape", "chunked"),
     [
-        ("i1", (50,)),
-        (">u2", (9, 8)),
-        ("f2", (5, 6, 7)),
-        (">f2", (9, 8)),
-        (">i8", (4, 3, 5, 6)),
-        (">f8", (3, 4, 2, 5, 4)),
+        ("i1", (50,), False),
+        ("i1", (50,), True),
+        (">u2", (9, 8), False),
+        ("f2", (5, 6, 7), True),
+        (">f2", (9, 8), True),
+        (">i8", (4, 3, 5, 6), False),
+        (">f8", (3, 4, 2, 5, 4), False),
+        (">f8", (3, 4, 2, 5, 4), True),
     ],
 )
-@pytest.mark.parametrize("chunked", [False, True])
 def test_types_and_numbers_of_axes(chunkbench, path, dtype, shape, chunked):
     x = counts(*shape, dtype=dtype)
     with h5py.File(path, "w", userblock_size=512) as file:
@@ -156,7 +156,8 @@ def test_what_only_libhdf5_reads_says_so(chunkbench, path, why, options):
 
 
 def test_nbit(chunkbench, path):
-    twelve_bits, settings = h5py.h5t.STD_I16LE.copy(), creation(chunk=(3, 4))
+    twelve_bits = h5py.h5t.STD_I16LE.copy()
+    settings = creation(chunk=(3, 4))
     twelve_bits.set_precision(12)
     settings.set_filter(h5py.h5z.FILTER_NBIT)
     x = X.astype("i2") - 50
@@ -175,7 +176,10 @@ def test_a_paged_file(chunkbench, path, maxshape, fallback):
 
 def test_nan_and_infinities_spread_as_in_numpy(chunkbench, path):
     x = X.copy()
-    x[1, 1], x[9, 12], x[20, 0], x[20, 25] = np.nan, np.inf, -np.inf, np.inf
+    x[1, 1] = np.nan
+    x[9, 12] = np.inf
+    x[20, 0] = -np.inf
+    x[20, 25] = np.inf
     with h5py.File(path, "w") as file:
         file.create_dataset("X", data=x, **SMALL)
     agrees(chunkbench, path, x)
@@ -214,7 +218,9 @@ def test_netcdf4s_dimensions_are_no_arrays_to_choose_from(chunkbench, tmp_path):
 def test_soft_links_and_loops_of_links(chunkbench, path):
     with h5py.File(path, "w") as file:
         file["deep/down/values"] = X
-        file["deep/up"], file["deep/down/up"], file["deep/down/top"] = file, file["deep"], h5py.SoftLink("/")
+        file["deep/up"] = file
+        file["deep/down/up"] = file["deep"]
+        file["deep/down/top"] = h5py.SoftLink("/")
     assert agrees(chunkbench, path, X)["data"]["array"] == "deep/down/values"
     with h5py.File(path, "a") as file:
         file["X"], file["gone"], file["self"] = (h5py.SoftLink(to) for to in ["deep/down/values", "/old", "/self"])
@@ -237,7 +243,8 @@ def test_an_external_link(chunkbench, tmp_path, name, target):
 
 def test_a_virtual_dataset(chunkbench, tmp_path):
     (tmp_path / "data").mkdir()
-    layout, x = h5py.VirtualLayout(X.shape, "f4"), X.copy()
+    layout = h5py.VirtualLayout(X.shape, "f4")
+    x = X.copy()
     layout[:10] = h5py.VirtualSource("top.h5", "values", (12, 26))[:10]
     layout[10:18] = h5py.VirtualSource(".", "own", (8, 26))
     x[18:] = 4

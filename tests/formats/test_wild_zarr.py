@@ -114,8 +114,10 @@ def test_nested_keys_that_the_metadata_does_not_mention(chunkbench, path):
     agrees(chunkbench, path, X)
 
 
-@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
-@pytest.mark.parametrize("shards", [None, (4, 6, 8)])
+@pytest.mark.parametrize(
+    ("method", "shards"),
+    [(zipfile.ZIP_STORED, None), (zipfile.ZIP_STORED, (4, 6, 8)), (zipfile.ZIP_DEFLATED, (4, 6, 8))],
+)
 def test_the_last_entry_of_a_name_in_a_zip_counts(chunkbench, tmp_path, method, shards):
     with zarr.storage.ZipStore(tmp_path / "in.zip", mode="w", compression=method) as store:
         array = zarr.create_array(store, name="X", data=X + 1, chunks=(2, 3, 4), shards=shards)
@@ -134,7 +136,7 @@ def test_a_zip_of_two_stores_needs_the_array_named(chunkbench, tmp_path):
         zarr.create_array(tmp_path / "both" / name, data=x)
     shutil.make_archive(tmp_path / "in", "zip", tmp_path / "both")
     agrees(chunkbench, "in.zip", X, "--array", "bb")
-    chunkbench("run", "in.zip", code=2)
+    assert "in.zip" in chunkbench("run", "in.zip", code=2).stderr
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -4,7 +4,8 @@ import h5py
 import numpy as np
 import pytest
 import tensorstore
-from support.arrays import BOTH, codec_of, counts, measured, opened, page_size
+from support.arrays import BOTH, codec_of, counts, opened, page_size
+from support.results import measured
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 FORMATS = ("--format", "hdf5", "zarr2", "zarr3")

@@ -26,7 +26,7 @@ TOYS = {
         "False alarms",
     ),
     "large": ("--gigabytes 0.005 --objects 100", "", "objects"),
-    "memory": ("--scales 0.01", "", "in one shard, to MinIO"),
+    "memory": ("--rows ragged uploads --scales 0.01", "", "in one shard, to MinIO"),
     "peers": ("--rows gzip sharded window write-zstd --length 256 --turns 1", "common.REPEATS = 1", "Writing"),
     "programs": (
         "--programs crops --budget 3s --turns 1 --reads 0",

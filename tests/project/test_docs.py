@@ -33,7 +33,8 @@ def write_users_files(folder):
     for month in (1, 2):
         dataset = fields((24, 80, 96)).assign_coords(time=24 * month + np.arange(24))
         dataset.to_netcdf(folder / f"monthly/0{month}.nc", unlimited_dims=["time"])
-    image, levels = zarr.open_group(folder / "image.ome.zarr", mode="w", zarr_format=2), []
+    image = zarr.open_group(folder / "image.ome.zarr", mode="w", zarr_format=2)
+    levels = []
     for level in (0, 1):
         values = np.random.default_rng(0).poisson(9, (8, 512 >> level, 512 >> level)).astype("u1")
         keys = {"name": "v2", "separator": "/"}
@@ -67,8 +68,9 @@ def test_commands_run(chunkbench, tmp_path, page):
     write_users_files(tmp_path)
     for block in blocks(page):
         assert not re.search("(gs|az|https?)://", block), f"this would leave the machine:\n{block}"
-        # The search would take a minute.
-        block = re.sub(r"(chunkbench tune (?:'[^']*'|[^-]\S*)?)", r"\1 --budget 6s ", block)
+        block = re.sub(r"--shape 2000x\d+", "--shape 400x300", block)
+        # The search would take a minute. With fixed rounds it ends with advice, however slow the machine is.
+        block = re.sub(r"(chunkbench tune (?:'[^']*'|[^-]\S*)?)", r"\1 --budget 1s --repeats 2 ", block)
         command = [*["scripts/minio"] * ("s3://" in block), "bash", "-euo", "pipefail", "-c", block]
         done = subprocess.run(
             command,

@@ -8,6 +8,7 @@ import time
 
 import psutil
 import pytest
+from support.binary import HANG_TIMEOUT_S
 from support.minio import SCRIPT
 
 # On a signal it proves that the server still answers, as a run that cleans up needs it to.
@@ -39,7 +40,7 @@ def test_the_server_outlives_the_command_and_no_longer(tmp_path, ending):
         assert process.stdout.readline() == b"ready\n"
         [server] = [child for child in psutil.Process(process.pid).children(True) if "server" in child.cmdline()]
         end(process)
-        assert process.wait(30) == code
+        assert process.wait(timeout=HANG_TIMEOUT_S) == code
     for _ in range(300 if ending == "kill -9" else 0):
         if any(tmp_path.iterdir()):
             time.sleep(0.1)

@@ -17,7 +17,7 @@ import pytest
 import scipy.sparse
 import zarr
 from anndata.io import read_elem
-from support.binary import BINARY, ROOT
+from support.binary import BINARY, HANG_TIMEOUT_S, ROOT
 from support.made_results import case, save, steady
 
 ONCE = {"repeats": 1, "workloads": "read_all"}
@@ -38,7 +38,8 @@ def counts(name="x.h5"):
     x = np.random.default_rng(0).poisson(1, (60, 40)).astype("f4")
     with h5py.File(name, "w") as file:
         made = file.create_dataset("X", data=x, chunks=(1, 40))
-        made.dims[0].label, made.dims[1].label = "time", "lat"
+        made.dims[0].label = "time"
+        made.dims[1].label = "lat"
     return x
 
 
@@ -136,7 +137,9 @@ def test_an_array_in_memory_stands_for_input(given, temporary):
 
 
 def test_a_tuned_array_can_be_applied_until_its_result_is_dropped(temporary):
-    result = cb.tune(VALUES[:60, :40], workloads=["window:-1x1:2"], reader="native", budget="2s", format="hdf5")
+    result = cb.tune(
+        VALUES[:60, :40], workloads=["window:-1x1:2"], reader="native", budget="1s", repeats=8, format="hdf5"
+    )
     assert "result.apply(" in repr(result) and "--from" not in repr(result)
     assert "Verified" in repr(result.apply("fast.h5"))
     with h5py.File("fast.h5") as file:
@@ -160,12 +163,13 @@ def test_a_terminal_gets_progress_and_an_interrupt_cleans_up(tmp_path, temporary
     ours, theirs = os.openpty()
     with subprocess.Popen([sys.executable, "-c", code], stderr=theirs) as process, open(ours, "rb", 0) as screen:
         os.close(theirs)
-        shown, deadline = b"", time.monotonic() + 120
+        shown = b""
+        deadline = time.monotonic() + HANG_TIMEOUT_S
         try:
             while b"of 1,000" not in shown and b"of 1000" not in shown and time.monotonic() < deadline:
                 shown += screen.read(4096)
             assert b"\r[" in shown and any(path.name != "tmp" for path in tmp_path.iterdir())
         finally:
             process.send_signal(signal.SIGINT)
-        assert process.wait(60) == -signal.SIGINT
+        assert process.wait(timeout=HANG_TIMEOUT_S) == -signal.SIGINT
     assert list(tmp_path.rglob("*")) == [temporary]

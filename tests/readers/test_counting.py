@@ -5,7 +5,8 @@ import json
 import h5py
 import pytest
 from support.binary import ROOT
-from support.python_readers import having
+from support.results import having
+from support.tuning import FULL_SEARCH
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -31,7 +32,19 @@ def test_h5py_gets_a_page_buffer_on_a_paged_file_and_tune_says_so(chunkbench, tm
     for case in cases:
         is_buffered = case["reader"] == "h5py" and case["layout"]["hdf5_page"] != "none"
         assert case["versions"].get("hdf5_page_buffer") == (str(64 << 20) if is_buffered else None)
-    tuned = chunkbench("tune", "x.h5", "--reader", "h5py", "--codec", "none", "--budget", "2s")
+    tuned = chunkbench(
+        "tune",
+        "x.h5",
+        "--reader",
+        "h5py",
+        "--codec",
+        "none",
+        "--chunks",
+        "10x30",
+        "--workloads",
+        "read_all",
+        *FULL_SEARCH,
+    )
     assert "h5py.File(path, page_buf_size=64 * 2**20)" in tuned.stdout
 
 

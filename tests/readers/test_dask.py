@@ -8,17 +8,10 @@ import dask.array
 import numpy as np
 import psutil
 import zarr
-from support.python_readers import (
-    SLICES,
-    answers,
-    check_answers,
-    counts,
-    dask_cluster,
-    having,
-    is_alive,
-    wait_until,
-    write,
-)
+from support.files import write
+from support.processes import dask_cluster, is_alive, wait_until
+from support.python_readers import SLICES, answers, check_answers, write_counts
+from support.results import having
 
 DASK = ["--reader", "dask", "--read-chunks", "default"]
 
@@ -46,7 +39,7 @@ def test_the_grid_matches_the_scripts_own_csv(chunkbench, tmp_path, real):
 
 
 def test_every_workload_on_dense_and_sparse_layouts(chunkbench, tmp_path):
-    x = counts(tmp_path / "x.h5", "int16")
+    x = write_counts(tmp_path / "x.h5", "int16")
     result = chunkbench.measure(
         *["x.h5", "--format", "hdf5", "--codec", "zstd", "--chunks", "32x16", "--encoding", "dense", "csr", "csc"],
         *["--reader", "dask", "--read-chunks", "25x-1", "-1x15", "--workers", 1, "--threads-per-worker", 2],
@@ -95,23 +88,23 @@ def test_an_idle_cluster_is_suspended_and_none_outlives_a_kill(chunkbench, tmp_p
         finally:
             process.kill()
     assert len(children) >= 5
-    wait_until(lambda: not any(map(is_alive, children)), 30)
+    wait_until(lambda: not any(map(is_alive, children)))
 
 
 def test_a_worker_that_runs_out_of_memory_fails_only_its_case(chunkbench, tmp_path):
     zarr.create_array(tmp_path / "x.zarr", shape=(12000, 12000), dtype="f4", chunks=(3000, 3000), fill_value=1)
     result = chunkbench.measure(
         *["x.zarr", "--in-place", *DASK, "full", "--workers", 1, "--memory-limit", "450MB", "--workloads", "sum_axis0"],
-        *["--timeout", "100s"],
         code=3,
     )
-    [failed], [fine] = having(result, "failed"), having(result, "ok")
+    [failed] = having(result, "failed")
+    [fine] = having(result, "ok")
     assert failed["read_chunks"] == "full" and "--memory-limit" in failed["reason"]
     assert fine["samples"][0]["answer_sum"] == 12000**2 and "from_zarr" in fine["fallback"]
 
 
 def test_the_users_cluster_reads_from_s3_and_from_a_folder(chunkbench, tmp_path, bucket):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     with dask_cluster(chunkbench, bucket.env) as (address, _):
         options = [*DASK, "--scheduler", address, "--workloads", "sum_axis0", "take:0:7"]
         layouts = ["--format", "zarr3", "--encoding", "dense", "csr", "--store", bucket.url]
@@ -119,7 +112,9 @@ def test_the_users_cluster_reads_from_s3_and_from_a_folder(chunkbench, tmp_path,
         in_place = chunkbench.measure("x.h5", "--in-place", *options)["cases"]
     check_answers(on_s3 + in_place, x)
     assert {case["layout"]["encoding"] for case in on_s3} == {"dense", "csr"}
-    assert all(case["versions"]["cluster_workers"] == "1" for case in on_s3)
+    assert {(case["versions"]["cluster_workers"], case["versions"]["cluster_threads"]) for case in on_s3} == {
+        ("1", "1")
+    }
     assert len(in_place) == 2 and all("from_array" in case["fallback"] for case in in_place)
 
 

@@ -5,7 +5,8 @@ import shutil
 import subprocess
 
 import pytest
-from support.python_readers import having, write
+from support.files import write
+from support.results import having
 
 pytestmark = pytest.mark.skipif(not shutil.which("uv"), reason="uv is not on PATH")
 

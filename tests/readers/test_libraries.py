@@ -8,7 +8,8 @@ import pytest
 import zarr
 from support.arrays import around_non_finite, check_sums
 from support.binary import REAL, real_arrays
-from support.python_readers import SLICES, answers, check_answers, counts, having
+from support.python_readers import SLICES, answers, check_answers, write_counts
+from support.results import having
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -19,7 +20,7 @@ BOTH_FORMATS = ["--format", "hdf5", "zarr3"]
 
 
 def test_every_reader_gives_numpys_answers(chunkbench, tmp_path):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     result = chunkbench.measure(
         *["x.h5", "--format", "hdf5", "zarr2", "zarr3", "--chunks", "16x16", "--shards", "none", "32x32", *SLICES],
         *["--read-chunks", "default", "25x13", "--reader", "native", *READERS, "--workloads", *answers(x), *SEEDED],
@@ -40,7 +41,7 @@ def test_every_reader_gives_numpys_answers(chunkbench, tmp_path):
 
 
 def test_sparse_layouts_are_read_through_anndata(chunkbench, tmp_path):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     result = chunkbench.measure(
         *["x.h5", *BOTH_FORMATS, "--encoding", "csr", "csc", "--sparse-chunks", 200, *SLICES],
         *["--read-chunks", "25x-1", "-1x13", "--reader", *READERS, "--workloads", *answers(x), *SEEDED],
@@ -62,7 +63,7 @@ def test_a_sparse_matrix_is_never_made_dense(chunkbench):
 
 
 def test_each_codec_is_read_or_skipped_with_a_reason(chunkbench, tmp_path):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     codecs = ["none", "shuffle+gzip:4", "zstd:3", "blosc-lz4:5", "lzf", "lz4"]
     result = chunkbench.measure(
         *["x.h5", "--format", "hdf5", "zarr2", "zarr3", "--chunks", "16x16", "--codec", *codecs],
@@ -104,7 +105,8 @@ def test_the_gateway_counts_each_chunk_once(chunkbench, through):
     )
     assert len(having(result, "ok")) == 2 * (1 + 2 * 3)
     for case in having(result, "ok"):
-        sample, chunks = case["samples"][0], 6 if case["workload"] == "sum_axis0" else 2
+        sample = case["samples"][0]
+        chunks = 6 if case["workload"] == "sum_axis0" else 2
         assert sample["open_requests"] >= 1
         if case["reader"] == "h5py":
             assert case["versions"]["fsspec_block_size"] == str(5 << 20)
@@ -127,7 +129,7 @@ def test_in_flight_changes_only_the_cases_that_are_labelled_with_it(chunkbench):
 
 @pytest.mark.parametrize("counted", [False, True])
 def test_readers_work_on_s3(chunkbench, tmp_path, bucket, counted):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     result = chunkbench.measure(
         *["x.h5", *BOTH_FORMATS, "--shards", "32x32", "--store", f"{bucket.url}/a b", "--reader", *READERS],
         *["--workloads", "sum_axis0", "take:0:7", *["--count-requests"] * counted],
@@ -143,7 +145,7 @@ def test_readers_work_on_s3(chunkbench, tmp_path, bucket, counted):
 
 
 def test_readers_use_the_aws_profile_or_no_keys_at_all(chunkbench, tmp_path, bucket):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(16, 16))
     run = [bucket.upload(tmp_path / "x.zarr"), "--in-place", "--reader", *ZARR_READERS, "--workloads", "sum_axis0"]
     keys = "".join(f"{name.lower()} = {bucket.env[name]}\n" for name in bucket.env if "_KEY" in name)
@@ -170,7 +172,20 @@ def why_skipped(reader, entry):
     return ""
 
 
-@pytest.mark.parametrize("entry", real_arrays())
+# One array for each writer and way of storing.
+@pytest.mark.parametrize(
+    "entry",
+    real_arrays(
+        "anndata-0.5.0.h5ad:raw.X",
+        "anndata-0.7.8.zarr.zip:X",
+        "anndata-0.7.8.zarr.zip:layers/array",
+        "pbmc68k_reduced.zarr.zip:X",
+        "anndataR-example.h5ad:layers/csc_counts",
+        "10x-v3.h5:matrix",
+        "cmip6-noy.nc:noy",
+        "ome-image.zarr:0",
+    ),
+)
 def test_public_files_are_read_in_place(chunkbench, entry):
     readers = ZARR_READERS if ".zarr" in entry["file"] else ["h5py"]
     result = chunkbench.measure(

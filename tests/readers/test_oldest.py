@@ -1,10 +1,11 @@
-"""The oldest Python and libraries that the manual names. test_emit.py runs the code that `tune` prints on them."""
+"""The oldest Python and libraries that the manual names."""
 
 import subprocess
 
 import pytest
 from support.binary import older_python
-from support.python_readers import SLICES, answers, check_answers, counts, having
+from support.python_readers import SLICES, answers, check_answers, write_counts
+from support.results import having
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -18,7 +19,7 @@ def versions(cases, *names):
 
 
 def test_python_3_9_runs_every_workload_on_dense_and_sparse_layouts(chunkbench, tmp_path):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     result = chunkbench.measure(
         *["x.h5", "--format", "hdf5", "zarr2", "--encoding", "dense", "csr", "csc", "--sparse-chunks", 200, *SLICES],
         *["--python", f"old={older_python('python39')}", "--reader", "h5py", "zarr-python", "tensorstore"],
@@ -34,7 +35,7 @@ def test_python_3_9_runs_every_workload_on_dense_and_sparse_layouts(chunkbench, 
 
 
 def test_dask_reads_through_anndata_0_12(chunkbench, tmp_path):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     result = chunkbench.measure(
         *["x.h5", "--format", "hdf5", "zarr3", "--encoding", "dense", "csr", "--reader", "dask", "--workers", 1],
         *["--python", f"old={older_python('anndata012')}", "--read-chunks", "25x-1", "--no-processes", *SLICES],
@@ -46,7 +47,7 @@ def test_dask_reads_through_anndata_0_12(chunkbench, tmp_path):
 
 @pytest.mark.parametrize("through", [[], ["--count-requests"]])
 def test_one_run_compares_zarr_python_2_and_3(chunkbench, tmp_path, through):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     result = chunkbench.measure(
         *["x.h5", "--format", "zarr2", "zarr3", "--chunks", "20x20", "--reader", "zarr-python", *through],
         *["--python", f"old={older_python('python39')}", "new=python3", "--workloads", "sum_axis0", "take:1:5"],
@@ -61,7 +62,8 @@ def test_one_run_compares_zarr_python_2_and_3(chunkbench, tmp_path, through):
 
 
 def test_a_missing_package_gets_its_pip_line_before_anything_is_written(chunkbench, tmp_path, tmp_path_factory):
-    old, folder = older_python("python39"), tmp_path_factory.mktemp("without-anndata")
+    old = older_python("python39")
+    folder = tmp_path_factory.mktemp("without-anndata")
     subprocess.run([old, "-m", "venv", "--without-pip", folder], check=True)
     packages = "lib/python3.9/site-packages"
     for package in (old.parent.parent / packages).iterdir():

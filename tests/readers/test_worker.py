@@ -9,7 +9,11 @@ import sys
 
 import psutil
 import pytest
-from support.python_readers import SLICES, TINY, answers, check_answers, counts, having, is_alive, wait_until, write
+from support.binary import HANG_TIMEOUT_S
+from support.files import write
+from support.processes import is_alive, wait_until
+from support.python_readers import SLICES, TINY, answers, check_answers, write_counts
+from support.results import having
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -40,7 +44,7 @@ def reader(folder, mishap):
 
 @pytest.mark.parametrize("mishap", ["pass", "return block.tolist()", "return scipy.sparse.coo_array(block)"])
 def test_a_reader_of_the_users_own_runs_every_workload(chunkbench, tmp_path, mishap):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     reader(tmp_path, mishap)
     result = chunkbench.measure(
         *["x.h5", "--chunks", "10x15", "--reader", "native", "python:mine.py", *SLICES],
@@ -69,7 +73,8 @@ def test_a_reader_that_goes_wrong_fails_only_its_own_case(chunkbench, tmp_path, 
     reader(tmp_path, mishap)
     secret = {"AWS_SECRET_ACCESS_KEY": "a-secret-for-no-server"}
     result = chunkbench.measure(*TWO_LAYOUTS, "--repeats", 2, "--memory-limit", "300MB", code=3, env=secret)
-    [failed], [fine] = having(result, "failed"), having(result, "ok")
+    [failed] = having(result, "failed")
+    [fine] = having(result, "ok")
     assert failed["layout"]["chunks"] == "10x30" and reason in failed["reason"]
     assert len(fine["samples"]) == 2
 
@@ -83,8 +88,10 @@ def test_values_in_the_wrong_place_are_caught(chunkbench, tmp_path):
 
 def test_a_reader_that_hangs_is_timed_out(chunkbench, tmp_path):
     reader(tmp_path, "ctypes.PyDLL(None).sleep(1000)")
-    result = chunkbench.measure(*TWO_LAYOUTS, "--timeout", "3s", code=3)
-    assert "timed out" in having(result, "failed")[0]["reason"] and len(having(result, "ok")) == 1
+    flags = ["--shape", "40x30", "--format", "hdf5", "--chunks", "10x30", "--workloads", "sum_axis0", "--timeout", "1s"]
+    native, hung = chunkbench.measure(*flags, "--reader", "native", "python:mine.py", code=3)["cases"]
+    assert native["status"] == "ok"
+    assert hung["status"] == "failed" and "timed out" in hung["reason"]
 
 
 def test_not_implemented_skips_the_case(chunkbench, tmp_path):
@@ -114,10 +121,10 @@ def test_no_process_outlives_us(chunkbench, tmp_path, how):
             assert len(children) >= 2 and os.getpgid(process.pid) not in {os.getpgid(c.pid) for c in children}
             assert list((tmp_path / "tmp").glob("chunkbench-python-*"))
             process.send_signal(how)
-            assert process.wait(60) == {signal.SIGINT: 130, signal.SIGKILL: -9}[how]
+            assert process.wait(timeout=HANG_TIMEOUT_S) == {signal.SIGINT: 130, signal.SIGKILL: -9}[how]
         finally:
             process.kill()
-    wait_until(lambda: not any(map(is_alive, children)), 30)
+    wait_until(lambda: not any(map(is_alive, children)))
     assert not list((tmp_path / "tmp").glob("chunkbench-python-*"))
 
 

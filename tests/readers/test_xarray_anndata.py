@@ -9,8 +9,10 @@ import pytest
 import scipy.sparse
 import xarray as xr
 import zarr
-from support.binary import tree
-from support.python_readers import SLICES, answers, check_answers, counts, having
+from support.files import tree
+from support.python_readers import SLICES, answers, check_answers, run_in_every_python, write_counts
+from support.results import having
+from support.tuning import FULL_SEARCH
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -39,8 +41,7 @@ if os.path.basename(sys.orig_argv[-1]) == "start.py":
 
 
 def spy_on_xarray(chunkbench, tmp_path):
-    with open(f"{chunkbench.env['PYTHONPATH']}/sitecustomize.py", "a") as site:
-        site.write(SPY)
+    run_in_every_python(chunkbench, SPY)
     chunkbench.env["NOTES"] = str(tmp_path / "notes")
     return tmp_path / "notes"
 
@@ -58,7 +59,7 @@ def field(path, shape=(24, 10, 12), encoding=PACKED, **options):
 
 
 def test_xarray_gives_numpys_answers_on_copies_with_no_axis_names(chunkbench, tmp_path):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     result = chunkbench.measure(
         *["x.h5", "--format", "hdf5", "zarr2", "zarr3", "--chunks", "16x16", *SLICES, "--reader", "xarray"],
         *["--read-chunks", "default", "none", "auto", "25x13", "--workloads", *answers(x), *SEEDED],
@@ -94,7 +95,8 @@ def test_none_and_auto_are_the_default_of_a_reader_without_dask(chunkbench):
 )
 def test_input_and_its_copies_are_timed_decoded_and_checked_undecoded(chunkbench, tmp_path, name, options):
     field(tmp_path / name, group="model/run", **options)
-    before, notes = tree(tmp_path), spy_on_xarray(chunkbench, tmp_path)
+    before = tree(tmp_path)
+    notes = spy_on_xarray(chunkbench, tmp_path)
     flags = [name, "--array", "model/run/t", "--reader", "xarray", "--read-chunks", "none", "default"]
     flags += ["--workloads", "slice:0:1", "--repeats", 2]
     for where in (["--in-place"], ["--codec", "none", "--chunks", "1x10x12", "--format", "zarr2"]):
@@ -104,9 +106,16 @@ def test_input_and_its_copies_are_timed_decoded_and_checked_undecoded(chunkbench
         # Each sample scales its one map, and the exact check none.
         assert notes.read_text().split()[1::2].count("120") == 2 * len(cases)
         notes.unlink()
-    wrong = chunkbench.measure(*flags, "--in-place", env={"OFF_BY_ONE": "1"}, code=3)["cases"]
-    assert all("the value at [0, 0, 0] is -998 instead of -999" in case["reason"] for case in wrong), wrong
     assert all(tree(tmp_path)[path] == content for path, content in before.items())
+
+
+@pytest.mark.parametrize("name", ["a.nc", "b.zarr"])
+def test_a_wrong_stored_value_fails_though_xarray_decodes(chunkbench, tmp_path, name):
+    field(tmp_path / name)
+    spy_on_xarray(chunkbench, tmp_path)
+    flags = [name, "--in-place", "--reader", "xarray", "--read-chunks", "none", "default", "--workloads", "slice:0:1"]
+    cases = chunkbench.measure(*flags, env={"OFF_BY_ONE": "1"}, code=3)["cases"]
+    assert ["the value at [0, 0, 0] is -998 instead of -999" in case["reason"] for case in cases] == [True, True]
 
 
 def test_on_a_link_input_opens_with_as_many_requests_as_its_copy(chunkbench, tmp_path):
@@ -123,7 +132,7 @@ def test_xarray_says_why_it_cannot_open_an_array_without_axis_names(chunkbench, 
 
 
 def test_anndata_gives_numpys_answers_in_every_format_and_encoding(chunkbench, tmp_path):
-    x = counts(tmp_path / "x.h5")
+    x = write_counts(tmp_path / "x.h5")
     result = chunkbench.measure(
         *["x.h5", "--format", "hdf5", "zarr2", "zarr3", "--encoding", "dense", "csr", "csc", "--chunks", "32x32"],
         *["--sparse-chunks", 400, *SLICES, "--reader", "anndata", "--workloads", *answers(x), *SEEDED],
@@ -144,7 +153,7 @@ def test_anndata_reads_a_gene_of_many_cells_as_one_index(chunkbench, tmp_path):
 def test_tune_times_anndata_on_input_itself(chunkbench, tmp_path):
     x = scipy.sparse.random(2000, 500, 0.2, "csr", np.float32, 1)
     anndata.AnnData(x).write_h5ad(tmp_path / "cells.h5ad", compression="gzip")
-    flags = ["cells.h5ad", "--reader", "anndata", "--workloads", "window:-1x1:2", "--budget", "3s"]
+    flags = ["cells.h5ad", "--reader", "anndata", "--workloads", "window:-1x1:2", *FULL_SEARCH]
     result = chunkbench.measure(*flags, "--encoding", "csc", "--sparse-chunks", 4096, "--codec", "none", verb="tune")
     assert {case["reader"] for case in result["cases"]} == {"anndata"} and not having(result, "failed")
     [advised] = result["advice"]["arrays"]
@@ -162,7 +171,7 @@ def test_tune_says_in_xarrays_words_how_to_open_it(chunkbench, tmp_path, name, r
     new = f"new{name[1:]}"
     printed = chunkbench(
         *["tune", name, "--reader", "xarray", "--read-chunks", read_chunks, "--chunks", "24x5x6", "--codec", "none"],
-        *["--shards", "none", "--workloads", "window:time=-1:2", "--budget", "3s", "--output", "result.json"],
+        *["--shards", "none", "--workloads", "window:time=-1:1", *FULL_SEARCH, "--output", "result.json"],
     ).stdout
     chunkbench("apply", name, new, "--from", "result.json", "--no-verify")
     [call] = re.findall(r"Open it with (xr\..*\))\.", printed)
@@ -172,8 +181,8 @@ def test_tune_says_in_xarrays_words_how_to_open_it(chunkbench, tmp_path, name, r
 
 def test_tune_never_proposes_one_dask_chunk_for_all_of_it(chunkbench, tmp_path):
     field(tmp_path / "a.zarr", encoding={})
-    flags = ["a.zarr", "--reader", "xarray", "--chunks", "2x5x6", "--codec", "none", "--shards", "none"]
-    result = chunkbench.measure(*flags, "--workloads", "sum_axis0", "--budget", "6s", verb="tune")
+    flags = ["a.zarr", "--reader", "xarray", "--chunks", "6x5x6", "--codec", "none", "--shards", "none"]
+    result = chunkbench.measure(*flags, "--workloads", "sum_axis0", "--budget", "2min", "--repeats", 1, verb="tune")
     tried = {(case["read_chunks"], case["read_chunksize"]) for case in having(result, "ok")}
     assert ("none", "24x10x12") in tried
     assert all(blocks != "24x10x12" for read_chunks, blocks in tried if read_chunks != "none")

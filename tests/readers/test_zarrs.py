@@ -29,7 +29,8 @@ def test_a_dense_array_gives_numpys_sums(chunkbench, tmp_path, options):
 
 @pytest.mark.parametrize(("encoding", "version"), [("csr", 3), ("csc", 2)])
 def test_a_sparse_matrix_gives_numpys_sums(chunkbench, tmp_path, encoding, version):
-    x, group = matrix().asformat(encoding), zarr.open_group(tmp_path / "x.zarr", zarr_format=version)
+    x = matrix().asformat(encoding)
+    group = zarr.open_group(tmp_path / "x.zarr", zarr_format=version)
     write_sparse(group.create_group("X"), x, {"data": {"chunks": (16,)}, "indices": {"chunks": (24,)}})
     expected = selections(x.toarray())
     check_sums(chunkbench.measure("x.zarr", *ZARRS, "--workloads", *expected), expected)

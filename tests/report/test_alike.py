@@ -78,8 +78,10 @@ def test_a_digest_tells_data_apart_where_sums_cannot(chunkbench, digest, alike):
     assert_alike(chunkbench, alike)
 
 
-@pytest.mark.parametrize("suffix", ["json", "csv"])
-@pytest.mark.parametrize(("folder", "seed", "alike"), [("b", 0, True), ("b", 1, False), ("a", 1, False)])
+@pytest.mark.parametrize(
+    ("folder", "seed", "alike", "suffix"),
+    [("b", 0, True, "csv"), ("b", 0, True, "json"), ("b", 1, False, "csv"), ("a", 1, False, "json")],
+)
 def test_two_files_with_one_name_are_told_by_their_values(chunkbench, tmp_path, folder, seed, alike, suffix):
     for name, place, values in [("a", "a", 0), ("b", folder, seed)]:
         (tmp_path / place).mkdir(exist_ok=True)

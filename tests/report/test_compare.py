@@ -19,9 +19,10 @@ def test_worse_better_and_unchanged_are_told_apart(chunkbench):
     assert "9x9" in section(out, "Unchanged") and "1.05x" in section(out, "Unchanged")
 
 
-@pytest.mark.parametrize(("threshold", "code"), [("1.3", 0), ("30%", 0), ("1.2", 1), ("0.9", 2), ("nan", 2)])
+@pytest.mark.parametrize(("threshold", "code"), [("1.3", 0), ("1.2", 1), ("0.9", 2), ("nan", 2)])
 def test_the_threshold_can_be_set(chunkbench, threshold, code):
-    one_run(chunkbench, sides(steady(1), steady(1.25)), "--threshold", threshold, code=code)
+    done = one_run(chunkbench, sides(steady(1), steady(1.25)), "--threshold", threshold, code=code)
+    assert ("threshold" in done.stderr) == (code == 2)
 
 
 @pytest.mark.parametrize(("slower", "pairs", "code"), [(22, 1, 1), (21, 1, 0), (24, 8, 1), (23, 8, 0)])
@@ -107,7 +108,8 @@ def test_a_count_at_the_threshold_or_from_retries_passes(chunkbench):
 
 
 def test_time_between_runs_is_advice_unless_asked(chunkbench):
-    base, new = [case("8x8", steady(1))], [case("8x8", steady(2))]
+    base = [case("8x8", steady(1))]
+    new = [case("8x8", steady(2))]
     out = two_runs(chunkbench, base, new).stdout
     assert "2.00x" in section(out, "Slower, which is advice") and "unpaired" in out
     assert "machines" not in two_runs(chunkbench, base, new, "--gate-time", code=1).stderr
@@ -121,7 +123,8 @@ def test_different_machines_are_never_compared_silently(chunkbench, flags):
 
 
 def test_a_missing_case_fails_and_an_added_one_does_not(chunkbench):
-    one, two = [case("8x8", [1])], [case("8x8", [1]), case("9x9", [1])]
+    one = [case("8x8", [1])]
+    two = [case("8x8", [1]), case("9x9", [1])]
     assert "9x9 zstd:3: went missing" in two_runs(chunkbench, two, one, code=1).stdout
     assert "9x9" in section(two_runs(chunkbench, one, two).stdout, "Not compared")
 

@@ -42,7 +42,8 @@ def test_a_name_outlives_a_larger_grid_and_a_moved_store_and_names_a_link(chunkb
     large = save(
         chunkbench, "large.json", [case("8x8", [2], store="/b"), case("8x8", [3], store="/b", network="cloud")]
     )
-    [name], names = export(chunkbench, "bmf", small), export(chunkbench, "bmf", small, large)
+    [name] = export(chunkbench, "bmf", small)
+    names = export(chunkbench, "bmf", small, large)
     assert names.pop(name)["latency"]["value"] == 2e9
     assert ["simulated cloud link" in name for name in names] == [True]
 

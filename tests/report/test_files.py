@@ -168,7 +168,7 @@ def test_a_huge_file_is_refused_unread(chunkbench):
     with (chunkbench.folder / "huge.json").open("w") as file:
         file.write(with_time(1) + " " * 100_000)
         file.truncate(1 << 40)
-    assert "at most 512 MiB" in chunkbench("report", "huge.json", code=2, timeout=30).stderr
+    assert "at most 512 MiB" in chunkbench("report", "huge.json", code=2).stderr
 
 
 def test_a_folder_skips_what_is_damaged_and_counts_a_run_once(chunkbench):
@@ -190,10 +190,12 @@ def test_output_replaces_only_its_own_kind(chunkbench, result, format):
     assert out.read_text() == chunkbench("report", result, "--format", format).stdout
     assert "9x9" in out.read_text()
     assert stat.S_IMODE(out.stat().st_mode) == 0o644 and list(out.parent.iterdir()) == [out]
+    ours = out.read_text()
     chunkbench("report", result, "--format", "csv" if format == "json" else "json", "--output", out, code=2)
+    assert out.read_text() == ours
     for theirs in ["# Notes", "<svg/>", '{"a": 1}', "a,b\n1,2"]:
         out.write_text(theirs)
-        chunkbench("report", result, "--format", format, "--output", out, code=2)
+        assert "left alone" in chunkbench("report", result, "--format", format, "--output", out, code=2).stderr
         assert out.read_text() == theirs
 
 

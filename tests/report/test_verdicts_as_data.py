@@ -99,7 +99,8 @@ def test_the_verdicts_and_the_versions_that_differ_are_data(chunkbench):
     data = json.loads(one_run(chunkbench, cases, "--format", "json", code=1).stdout)
     assert (data["verdict"], data["regressions"]) == ("regression", 2)
     assert data["versions"] == [{"library": "zarr", "base": "3.1.5", "new": "3.1.6"}]
-    [compared], [failed] = data["cases"], data["failed"]
+    [compared] = data["cases"]
+    [failed] = data["failed"]
     time = compared["figures"]["time"]
     assert (compared["chunks"], compared["python"], time["verdict"]) == ("64x64", "new", "regression")
     assert [time["base"], time["new"], time["ratio"], *time["interval"]] == pytest.approx([1, *[1.25] * 4])

@@ -10,7 +10,7 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
-from support.binary import ROOT
+from support.binary import HANG_TIMEOUT_S, ROOT
 
 SVG = "{http://www.w3.org/2000/svg}"
 TINY = ["--shape", "128x64", "--format", "zarr3", "--chunks", "16x64", "128x8", "--store", "memory"]
@@ -74,12 +74,13 @@ def test_a_long_history_keeps_the_samples_of_its_newest_runs_only(chunkbench, tm
 
 
 def test_it_opens_the_page_in_the_users_browser(chunkbench, tmp_path):
-    browser, opened = tmp_path / "browser", tmp_path / "opened"
+    browser = tmp_path / "browser"
+    opened = tmp_path / "opened"
     browser.write_text(f'#!/bin/sh\necho "$@" >>"{opened}"\n')
     browser.chmod(0o755)
     chunkbench("view", "--output", "quiet.html", "--no-open", env={"BROWSER": str(browser)})
     chunkbench("view", "--output", "a page.html", env={"BROWSER": str(browser)})
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + HANG_TIMEOUT_S
     while not (opened.exists() and opened.read_text()) and time.monotonic() < deadline:
         time.sleep(0.02)
     assert opened.read_text() == f"{tmp_path.resolve()}/a page.html\n"

@@ -8,7 +8,9 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support.python_readers import having
+from support.python_readers import run_in_every_python
+from support.results import having
+from support.tuning import FULL_SEARCH
 
 pytestmark = [pytest.mark.usefixtures("loopback_only"), pytest.mark.filterwarnings("ignore:Automatic shard")]
 
@@ -40,8 +42,7 @@ def by_h5py(tmp_path, shape=SHAPE):
 
 @pytest.fixture
 def other_h5py(chunkbench):
-    with open(f"{chunkbench.env['PYTHONPATH']}/sitecustomize.py", "a") as site:
-        site.write(OTHER_H5PY)
+    run_in_every_python(chunkbench, OTHER_H5PY)
 
 
 def test_run_gets_each_formats_choice(chunkbench, tmp_path):
@@ -70,7 +71,17 @@ def test_tune_and_apply_take_it_too(chunkbench, tmp_path):
     assert spelled(zarr.open_array(tmp_path / "y.zarr/X").shards) == expected[1]
     for chunks, (chosen, shards) in {"20x20": expected, "auto": by_zarr((600, 500), shards="auto")}.items():
         flags[4] = chunks
-        result = chunkbench.measure(*flags, "--reader", "native", "--budget", "2s", verb="tune")
+        result = chunkbench.measure(
+            *flags,
+            "--reader",
+            "native",
+            *FULL_SEARCH,
+            "--read-chunks",
+            "default",
+            "--workloads",
+            "slice:0,0",
+            verb="tune",
+        )
         layout = result["advice"]["arrays"][0]["layout"]
         assert (layout["chunks"], layout["shards"]) == (chosen, shards)
 

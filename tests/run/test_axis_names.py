@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import xarray as xr
+from support.tuning import FULL_SEARCH
 
 VALUES = np.arange(12 * 6 * 8, dtype="f4").reshape(12, 6, 8)
 
@@ -60,7 +61,7 @@ def test_inspect_and_tune_take_names(chunkbench):
         "workloads"
     ]
     assert (reads["workload"], reads["requests"], reads["selected_bytes"]) == ("window:-1x1x1:1", 6, 48)
-    flags = ["--chunks", "time=6", "--shards", "time=-1", "--codec", "none", "--reader", "native", "--budget", "1s"]
+    flags = ["--chunks", "time=6", "--shards", "time=-1", "--codec", "none", "--reader", "native", *FULL_SEARCH]
     cases = chunkbench.measure("w.zarr", *flags, "--workloads", "window:time=-1:1", verb="tune")["cases"]
     assert {(case["layout"]["chunks"], case["layout"]["shards"]) for case in cases} == {
         ("2x3x4", "none"),

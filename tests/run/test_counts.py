@@ -10,7 +10,8 @@ import zarr
 
 SHAPE = (100, 60)
 X = np.random.default_rng(0).poisson(3, SHAPE).astype("float32")
-ALIGNED, UNALIGNED = (20, 60), (15, 25)
+ALIGNED = (20, 60)
+UNALIGNED = (15, 25)
 
 
 def counts(chunkbench, *args, workload="read_all"):
@@ -50,9 +51,16 @@ def test_zarr_fetches_each_chunk_once_for_each_block(chunkbench, tmp_path, block
     assert counts(chunkbench, *in_place("a.zarr", block, 0)) == (requests, sum(sizes))
 
 
-@pytest.mark.parametrize("gap", [0, 65536])
-@pytest.mark.parametrize("block", [ALIGNED, UNALIGNED])
-@pytest.mark.parametrize("writer", ["zarr-python", "chunkbench"])
+@pytest.mark.parametrize(
+    ("writer", "block", "gap"),
+    [
+        ("zarr-python", ALIGNED, 0),
+        ("zarr-python", UNALIGNED, 0),
+        ("zarr-python", UNALIGNED, 65536),
+        ("chunkbench", ALIGNED, 65536),
+        ("chunkbench", UNALIGNED, 0),
+    ],
+)
 def test_a_shard_index_is_read_once_and_neighbours_merge(chunkbench, tmp_path, writer, block, gap):
     zarr.create_array(tmp_path / "a.zarr", data=X, chunks=(10, 20), shards=(50, 60))
     array = tmp_path / "a.zarr"

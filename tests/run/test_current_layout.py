@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import zarr
+from support.tuning import FULL_SEARCH
 
 VALUES = np.random.default_rng(0).random((1, 50, 50), "f4")
 PADDED_BYTES = 4 * 128 * 25 * 25 * 4
@@ -27,7 +28,7 @@ def current(result):
     return next(case | case["layout"] for case in result["cases"] if case["current"])
 
 
-@pytest.mark.parametrize("flags", [["run"], ["tune", "--budget", "1s"]])
+@pytest.mark.parametrize("flags", [["run"], ["tune", "--chunks", "1x50x50", "--codec", "none", *FULL_SEARCH]])
 def test_chunks_longer_than_an_unlimited_axis(chunkbench, padded, flags):
     case = current(chunkbench.measure(*padded, *flags[1:], verb=flags[0]))
     assert (case["chunks"], case["status"]) == ("128x25x25", "ok")

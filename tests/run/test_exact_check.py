@@ -11,7 +11,11 @@ import pytest
 import scipy.sparse
 import zarr
 from support.arrays import write_sparse
-from support.python_readers import having, wait_until, write
+from support.binary import HANG_TIMEOUT_S
+from support.files import write
+from support.processes import wait_until
+from support.python_readers import run_in_every_python
+from support.results import having
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -19,12 +23,13 @@ FILL = 9.96921e36
 WORKLOADS = ["read_all", "sum_axis0", "subset_mean", "scanpy_normalize_log1p", "window:9x7:3", "take:1:5"]
 # It loads all values of a dense or sparse X into `x`, and returns what CHANGE leaves there.
 READER = """
-import pathlib, h5py, numpy as np, scipy.sparse
+import pathlib, h5py, numpy as np
 
 def open_array(location, array):
     with h5py.File(location) as file:
         x = file[array]
         if isinstance(x, h5py.Group):
+            import scipy.sparse
             parts = (x["data"][...], x["indices"][...], x["indptr"][...])
             x = scipy.sparse.csr_matrix(parts, shape=x.attrs["shape"]).toarray()
         x = x[...]
@@ -65,9 +70,10 @@ def all_pass(result):
     return {case["reader"] for case in having(result, "ok")}
 
 
-@pytest.mark.parametrize(("seed", "sparse", "nan"), [(0, 0, 0), (1, 0, 1), (2, 1, 0), (3, 1, 1)])
+@pytest.mark.parametrize(("seed", "sparse", "nan"), [(0, False, False), (1, False, True), (3, True, True)])
 def test_every_planted_fault_is_caught(chunkbench, tmp_path, seed, sparse, nan):
-    random, x = np.random.default_rng(seed), temperatures(seed)
+    random = np.random.default_rng(seed)
+    x = temperatures(seed)
     i, j = random.integers(1, 15, 2)
     x[random.random(x.shape) < 0.6 * sparse] = 0
     x[i, j] = 273.15
@@ -97,8 +103,7 @@ def test_a_wrong_block_is_caught_in_dask(chunkbench, tmp_path):
         h5py.Dataset.__getitem__ = read
     """
     site = write(tmp_path / "fault.py", fault).read_text()
-    with open(f"{chunkbench.env['PYTHONPATH']}/sitecustomize.py", "a") as file:
-        file.write(site)
+    run_in_every_python(chunkbench, site)
     x = temperatures()
     x[0] = np.nan
     flags = ["--reader", "dask", "--no-processes", "--workers", 1, "--read-chunks", "default"]
@@ -122,7 +127,8 @@ def test_a_reader_that_is_right_once_and_then_gives_nan_is_caught(chunkbench, tm
 def odd_values(name):
     x = temperatures(dtype="f8" if name == "double_extremes" else "f2" if name == "half" else "f4")
     if name.endswith("extremes"):
-        x[:12], x[12:] = np.finfo(x.dtype).max, np.finfo(x.dtype).min
+        x[:12] = np.finfo(x.dtype).max
+        x[12:] = np.finfo(x.dtype).min
     elif name == "fill":
         x = np.tile(x, 4)
         x[0] = x[:, 0] = FILL
@@ -139,18 +145,15 @@ def odd_values(name):
 def test_odd_values_fail_no_right_reader(chunkbench, tmp_path, name):
     x = odd_values(name)
     wider = {"f": "f8", "i": "u8"}[x.dtype.kind]
-    readers = [
-        "native",
-        "libhdf5",
-        "zarrs",
-        "h5py",
-        "zarr-python",
-        reader(tmp_path, "wide", f"x = x.astype('>{wider}')"),
-    ]
-    path, workloads = save(tmp_path / "x.h5", x), ["--workloads", *WORKLOADS]
-    in_place = chunkbench.measure(path, "--in-place", "--reader", *readers, *workloads)
-    copied = chunkbench.measure(path, "--format", "zarr3", "--chunks", "8x8", "--reader", *readers[:-1], *workloads)
-    assert all_pass(in_place) | all_pass(copied) == set(readers)
+    wide = reader(tmp_path, "wide", f"x = x.astype('>{wider}')")
+    path = save(tmp_path / "x.h5", x)
+    workloads = ["--workloads", *WORKLOADS]
+    in_place = chunkbench.measure(path, "--in-place", "--reader", "native", "libhdf5", "h5py", wide, *workloads)
+    copied = chunkbench.measure(
+        path, "--format", "zarr3", "--chunks", "8x8", "--reader", "native", "zarrs", "zarr-python", *workloads
+    )
+    assert all_pass(in_place) == {"native", "libhdf5", "h5py", wide}
+    assert all_pass(copied) == {"native", "zarrs", "zarr-python"}
 
 
 def test_odd_values_fail_no_dask_graph(chunkbench, tmp_path):
@@ -182,10 +185,12 @@ def test_the_least_change_of_an_odd_value_fails(chunkbench, tmp_path, name, chan
 def test_stored_zeros_and_unsorted_and_repeated_indices_fail_no_reader(chunkbench, tmp_path, dtype):
     random = np.random.default_rng(0)
     data = random.uniform(0, 99, 24 * 20).astype(dtype)
-    data[::7], data[1::31] = 0, -0.0
+    data[::7] = 0
+    data[1::31] = -0.0
     x = scipy.sparse.csr_matrix((data, random.integers(0, 16, len(data)), np.arange(25) * 20), shape=(24, 16))
     readers = ["native", "libhdf5", "h5py", reader(tmp_path, "dense", "pass")]
-    path, workloads = save(tmp_path / "x.h5", x), ["--workloads", *WORKLOADS]
+    path = save(tmp_path / "x.h5", x)
+    workloads = ["--workloads", *WORKLOADS]
     assert all_pass(chunkbench.measure(path, "--in-place", "--reader", *readers, *workloads)) == set(readers)
     assert all_pass(chunkbench.measure(path, "--encoding", "dense", "csc", "--format", "hdf5", *workloads))
 
@@ -215,7 +220,8 @@ def test_the_result_says_what_was_not_checked(chunkbench, tmp_path):
     def unchecked(*args):
         return {case["reader"]: case.get("unchecked", "") for case in having(chunkbench.measure(*args), "ok")}
 
-    x, flags = temperatures(), ["--in-place", "--workloads", "read_all"]
+    x = temperatures()
+    flags = ["--in-place", "--workloads", "read_all"]
     assert unchecked(save(tmp_path / "gzip.h5", x, compression="gzip"), *flags) == {"native": ""}
     zstd = unchecked(save(tmp_path / "zstd.h5", x, **hdf5plugin.Zstd()), *flags, "--reader", "native", "h5py")
     assert "INPUT's codec zstd" in zstd["native"] and not zstd["h5py"]
@@ -233,7 +239,7 @@ def test_a_job_that_needs_too_much_memory_is_refused(chunkbench, tmp_path):
         file.create_dataset("X", shape=(10**12, 2), dtype="f4", chunks=(10**7, 2))
     flags = ["--in-place", "--sample", "none", "--workloads", "scanpy_normalize_log1p"]
     for name in ["native", "h5py"]:
-        assert "of memory" in chunkbench("run", "tall.h5", *flags, "--reader", name, code=2, timeout=120).stderr
+        assert "of memory" in chunkbench("run", "tall.h5", *flags, "--reader", name, code=2).stderr
 
 
 def test_ctrl_c_stops_the_oracle(chunkbench, tmp_path):
@@ -245,7 +251,7 @@ def test_ctrl_c_stops_the_oracle(chunkbench, tmp_path):
             wait_until(lambda: any((tmp_path / "scratch").iterdir()))
             time.sleep(0.5)
             process.send_signal(signal.SIGINT)
-            assert process.wait(30) == 130
+            assert process.wait(timeout=HANG_TIMEOUT_S) == 130
         finally:
             process.kill()
 

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support.binary import tree
+from support.files import tree
 
 X = np.arange(6000, dtype="float32").reshape(100, 60)
 TINY = "--shape 100x60 --workloads sum_axis0"
@@ -23,7 +23,8 @@ def inputs(tmp_path):
     with h5py.File(tmp_path / "plain.h5", "w") as file:
         file["X"] = X
     with h5py.File(tmp_path / "two.h5", "w") as file:
-        file["a"], file["b"] = X, X
+        file["a"] = X
+        file["b"] = X
     zarr.create_array(tmp_path / "sharded.zarr", data=X, chunks=(10, 30), shards=(20, 60))
     (tmp_path / "notes.txt").write_text("not an array")
 
@@ -38,7 +39,7 @@ def layouts(chunkbench, line):
 
 
 def test_shapes_are_clipped_and_equal_ones_merge(chunkbench):
-    shapes = ["-1x64", "256x-1", "full", " 10 X 20", "10,20", "-1,5", "FULLx5"]
+    shapes = ["-1x64", "256x-1", "full", "10X20", "10,20", "-1,5", "FULLx5"]
     rows = chunkbench.rows(*TINY.split(), "--format", "HDF5", "--chunks", *shapes, "--chunks=-1x7", "--work-dir", "w")
     found = []
     for row in rows:
@@ -124,7 +125,8 @@ def test_the_result_has_a_name_of_its_own_and_keeps_the_label(chunkbench, tmp_pa
 
 def test_base_is_the_baseline_and_gets_thirty_rounds(chunkbench, tmp_path):
     line = f"{TINY} --format hdf5 --chunks 10x60 50x-1 --base chunks=50x-1 --output r.json"
-    planned, table = plan(chunkbench, line), chunkbench("run", *line.split())
+    planned = plan(chunkbench, line)
+    table = chunkbench("run", *line.split())
     assert (planned["result_rows"], planned["result_rows_exact"]) == (60, False)
     assert re.search(r"hdf5 50x60 .* baseline", table.stdout.partition("tier")[2])
     # A pair that noise leaves undecided gets 60 more.
@@ -171,7 +173,7 @@ def test_json_and_csv_rank_alike(chunkbench):
 
 
 def test_a_real_file_needs_no_flag(chunkbench, real):
-    table = chunkbench("run", real / "anndata-0.5.0.h5ad").stdout
+    table = chunkbench("run", real / "anndata-0.7.8.h5ad").stdout
     assert re.search(r"overall.*\n +tier .*\n(.+\n)*.* current ", table)
 
 
@@ -195,7 +197,7 @@ def test_a_real_file_needs_no_flag(chunkbench, real):
         ("lzf.h5 --max-scratch 1KB", "need about", "raise --max-scratch"),
         ("--chunks 5x5 lzf.h5", "not a shape", "before the flags"),
         ("--config -1.toml", "cannot read -1.toml", "check the path"),
-        ("--shape 10000000x10000000 --format hdf5 --chunks 10000x10000", "of space", "--max-scratch"),
+        ("--shape 10000000x10000000 --format hdf5 --chunks 4000x4000", "of space", "--max-scratch"),
         ("lzf.h5 --output lzf.h5", "INPUT is never changed", "--output"),
         ("lzf.h5 --work-dir lzf.h5", "INPUT", "another folder"),
         ("sharded.zarr --output sharded.zarr/r.json", "INPUT is never changed", "outside it"),

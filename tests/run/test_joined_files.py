@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 # The names are not in the order of the times, and the files differ in length.
-DAYS = {"b.nc": range(0, 10), "c.nc": range(10, 14), "a.nc": range(14, 30)}
+DAYS = {"b.nc": range(10), "c.nc": range(10, 14), "a.nc": range(14, 30)}
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import resource
 import h5py
 import numpy as np
 import pytest
-from support.binary import tree
+from support.files import tree
 
 
 def with_2_gb():
@@ -32,7 +32,7 @@ def with_2_gb():
 def test_a_plan_that_cannot_fit_is_refused(chunkbench, tmp_path, flags, said, dry):
     workloads = [] if "--workloads" in flags else ["--workloads", "read_all"]
     flags = [*flags.split(), *workloads, "--format", "hdf5", *dry]
-    error = chunkbench("run", *flags, code=2, preexec_fn=with_2_gb, timeout=120).stderr
+    error = chunkbench("run", *flags, code=2, preexec_fn=with_2_gb).stderr
     assert said in error
     assert not tree(tmp_path)
 
@@ -71,7 +71,7 @@ def test_a_huge_merge_gap_sizes_no_buffer(chunkbench, hollow):
 
 def test_a_dry_run_estimates_the_values_of_a_huge_array(chunkbench):
     flags = ["--shape", "1000000x100000", "--encoding", "csr", "--format", "hdf5", "--dry-run"]
-    plan = json.loads(chunkbench("run", *flags, timeout=120).stdout)
+    plan = json.loads(chunkbench("run", *flags).stdout)
     # A Poisson count with mean 1 is zero with chance 1/e. A stored one takes 4 bytes, and so does its index.
     assert plan["expected_bytes"] == pytest.approx(1e11 * (1 - np.exp(-1)) * 8, rel=0.02)
     assert "estimate" in plan["notes"][0]

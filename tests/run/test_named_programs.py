@@ -74,7 +74,8 @@ def test_a_recordings_python_starts_only_with_the_flag(chunkbench, tmp_path, res
     head = {"python": str(tmp_path / "python"), "seconds": 1, "note": "x" * 100, "chunkbench_recording": 1}
     read = {"seconds": 0.5, "start_s": 0, "selection": ":,7", "library": "h5py", "shape": [300, 300], "array": "X"}
     (tmp_path / "reads.jsonl").write_text(f"{json.dumps(head)}\n{json.dumps(read | {'dataset': 'in.h5'})}\n")
-    tune = ["tune", "in.h5", "--workloads", "trace:reads.jsonl", "--budget", "1s", "--output=-r.json"]
+    tune = ["tune", "in.h5", "--workloads", "trace:reads.jsonl", "--output=-r.json"]
+    tune += ["--chunks", "300x10", "--codec", "none", "--max-size", "1MB", "--repeats", 1]
     ended = chunkbench(*tune)
     assert started(tmp_path) == [] and f"--python {tmp_path}/python would use it" in ended.stderr
     chunkbench(*shlex.split(ended.stderr.split("plot it with: chunkbench ")[1]), "--no-open")
@@ -83,7 +84,8 @@ def test_a_recordings_python_starts_only_with_the_flag(chunkbench, tmp_path, res
 
 
 def test_a_results_command_is_shown_as_one_apply(chunkbench, tmp_path, result):
-    flags = ["--reader", "native", "--budget", "0.2s", "--format", "zarr3"]
+    flags = ["--reader", "native", "--format", "zarr3", "--chunks", "300x10", "--shards", "none", "--codec", "none"]
+    flags += ["--max-size", "1MB", "--workloads", "window:-1x1:2", "--repeats", 1]
     tuned = chunkbench.measure("in.h5", *flags, verb="tune")
     (tmp_path / "theirs.json").write_text(json.dumps(tuned).replace("--from result.json", "--from r; touch started-sh"))
     [line] = [line for line in chunkbench("report", "theirs.json").stdout.splitlines() if "touch" in line]

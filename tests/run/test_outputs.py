@@ -8,7 +8,8 @@ import time
 
 import pytest
 import zarr
-from support.binary import ROOT, tree
+from support.binary import HANG_TIMEOUT_S, ROOT
+from support.files import tree
 from support.made_results import case, run, save
 
 TINY = ["--shape", "20x20", "--format", "zarr3", "--chunks", "10x10", "--workloads", "read_all"]
@@ -135,7 +136,7 @@ def test_a_zero_byte_in_a_label_does_not_spoil_a_csv(chunkbench, tmp_path):
 
 
 def wait_for(process, condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + HANG_TIMEOUT_S
     while not condition():
         assert process.poll() is None and time.monotonic() < deadline
         time.sleep(0.005)
@@ -206,11 +207,6 @@ def test_clean_removes_only_our_abandoned_temporary_files(chunkbench, tmp_path):
 def test_a_space_never_joins_two_numbers(chunkbench, tmp_path, flags):
     (tmp_path / "points.txt").write_text("1 2\n")
     (tmp_path / "printed.txt").write_text("[1 2 3]\n")
-    refused(chunkbench, "run", "--shape", "200x300", *flags, "--dry-run")
-
-
-def test_spaces_elsewhere_still_do_not_matter(chunkbench):
-    flags = ["--shape", "( 200, 300 )", "--network", "latency = 1 ms", "--workloads", "slice: 1 : 5, [1, 2]"]
-    plan = json.loads(chunkbench("run", *flags, "--dry-run").stdout)
-    assert plan["data"]["shape"] == [200, 300]
-    assert {(case["network"], case["workload"]) for case in plan["cases"]} == {("latency=1ms", "slice:1:5,[1,2]")}
+    flag, value = flags
+    culprit = value.removeprefix("trace:") if value.startswith("trace:") else flag
+    assert f"error: {culprit}: " in refused(chunkbench, "run", "--shape", "200x300", flag, value, "--dry-run")

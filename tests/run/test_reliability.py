@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support.binary import tree
+from support.binary import HANG_TIMEOUT_S
+from support.files import tree
 
 TINY = ["--shape", "100x60", "--chunks", "50x30", "--workloads", "read_all"]
 ENDLESS = [*TINY, "--network", "latency=20ms", "--repeats", 100_000]
@@ -33,7 +34,7 @@ def running(chunkbench, *args, until):
     """A run that has got as far as `until()` says."""
     with chunkbench.start("run", *args) as process:
         try:
-            deadline = time.monotonic() + 120
+            deadline = time.monotonic() + HANG_TIMEOUT_S
             while not until():
                 assert process.poll() is None and time.monotonic() < deadline, "it never got that far"
                 time.sleep(0.002)
@@ -85,7 +86,7 @@ def test_what_is_past_a_limit_is_refused_in_little_memory(chunkbench, tmp_path, 
 def test_an_interrupted_run_is_saved_and_leaves_no_scratch(chunkbench, tmp_path, number):
     with running(chunkbench, *ENDLESS, "--output", "r.json", until=(tmp_path / "r.json").exists) as process:
         process.send_signal(number)
-        stdout, _ = process.communicate(timeout=120)
+        stdout, _ = process.communicate(timeout=HANG_TIMEOUT_S)
     assert process.returncode == 130 and "read_all" in stdout
     result = json.loads((tmp_path / "r.json").read_text())
     assert result["state"] == "interrupted" and all(case["samples"] for case in result["cases"])
@@ -96,7 +97,7 @@ def test_an_interruption_while_writing_leaves_nothing(chunkbench, tmp_path):
     large = ["--shape", "20000x5000", "--store", "new/folder", "--workloads", "slice:0,0"]
     with running(chunkbench, *large, until=lambda: any(tmp_path.glob("new/folder/*/*.h5*"))) as process:
         process.send_signal(signal.SIGINT)
-        assert process.wait(timeout=120) == 130
+        assert process.wait(timeout=HANG_TIMEOUT_S) == 130
     assert names(tmp_path) == []
 
 
@@ -132,7 +133,8 @@ def test_a_kill_at_any_moment_loses_nothing(chunkbench, total):
     args = [*MANY_FILES, "--work-dir", "kept"]
     start = time.monotonic()
     chunkbench.measure(*args)
-    span, moments = time.monotonic() - start, random.Random(0)
+    span = time.monotonic() - start
+    moments = random.Random(0)
     for _ in range(6):
         with chunkbench.start("run", *args, "--force", "--repeats", 100_000, "--output", "result.json") as process:
             time.sleep(moments.uniform(0, span))
@@ -169,7 +171,7 @@ def test_a_second_run_waits_for_the_work_dir_and_reuses_it(chunkbench, tmp_path)
     ):
         assert "waiting for another run" in waiter.stderr.readline()
         holder.send_signal(signal.SIGINT)
-        assert (holder.wait(timeout=120), waiter.wait(timeout=120)) == (130, 0)
+        assert (holder.wait(timeout=HANG_TIMEOUT_S), waiter.wait(timeout=HANG_TIMEOUT_S)) == (130, 0)
     cases = json.loads((tmp_path / "second.json").read_text())["cases"]
     assert [(case["status"], case.get("write_s")) for case in cases] == [("ok", None)] * 2
     assert not any(tmp_path.glob("kept/.*"))
@@ -188,6 +190,6 @@ def test_two_runs_that_share_an_output_both_end_up_in_it(chunkbench, tmp_path, o
     with running(chunkbench, *ENDLESS, "--label", "a", "--output", output, until=(tmp_path / output).exists) as first:
         chunkbench("run", *TINY, "--repeats", 3, "--label", "b", "--output", output)
         first.send_signal(signal.SIGINT)
-        first.communicate(timeout=120)
+        first.communicate(timeout=HANG_TIMEOUT_S)
     runs = json.loads(chunkbench("report", output, "--format", "json").stdout)
     assert {run["label"]: run["state"] for run in runs} == {"a": "interrupted", "b": "complete"}

@@ -4,7 +4,8 @@ import anndata
 import h5py
 import numpy as np
 import pytest
-from support.arrays import check_sums, matrix, measured, opened, refused, write_sparse
+from support.arrays import check_sums, matrix, opened, refused, write_sparse
+from support.results import measured
 
 # Each value says where it came from.
 X = np.arange(400 * 200, dtype="i4").reshape(400, 200)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from support.binary import ROOT
 
-CONFIG, TRACE = ROOT / "fixtures/configs/v1.toml", ROOT / "fixtures/configs/v1-trace.txt"
+CONFIG = ROOT / "fixtures/configs/v1.toml"
+TRACE = ROOT / "fixtures/configs/v1-trace.txt"
 SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -45,15 +46,17 @@ def test_a_config_reads_however_it_was_saved(chunkbench, tmp_path, save):
     assert len(found) == 18 and {case["chunks"] for case in found} == {"10x120", "200x8"}
 
 
-@pytest.mark.parametrize("form", SAVED)
-def test_a_trace_gives_numpys_sum_however_it_was_saved(chunkbench, tmp_path, form):
+def test_a_trace_gives_numpys_sum_however_it_was_saved(chunkbench, tmp_path):
     x = np.random.default_rng(0).integers(0, 100, (200, 120))
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["X"] = x
-    (tmp_path / "trace.txt").write_bytes(SAVED[form](TRACE.read_text()))
-    [row] = chunkbench.rows("a.h5", "--in-place", "--workloads", "trace:trace.txt")
+    for number, save in enumerate(SAVED.values()):
+        (tmp_path / f"{number}.txt").write_bytes(save(TRACE.read_text()))
+    rows = chunkbench.rows(
+        "a.h5", "--in-place", "--workloads", *[f"trace:{number}.txt" for number in range(len(SAVED))]
+    )
     parts = [x[0:10, :], x[17, 5:50], x[:, 3], x[-5:, ::2], x[[1, 4, 150], 10:20]]
-    assert float(row["answer_sum"]) == sum(part.sum() for part in parts)
+    assert [float(row["answer_sum"]) for row in rows] == [sum(part.sum() for part in parts)] * len(SAVED)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support.release import ENDLESS, RELEASE, TINY, assert_keeps, saved, table, wait_for
+from support.binary import HANG_TIMEOUT_S
+from support.processes import wait_until
+from support.release import ENDLESS, RELEASE, TINY, assert_keeps, saved, table
 
 ONCE = f"run {TINY} --repeats 1"
 TUNE = "tune --config configs/tune-dense.toml"
@@ -82,7 +84,7 @@ def test_ranges_merge_across_the_merge_gap(project):
     assert requests("0") > requests("1MiB")
 
 
-@pytest.mark.parametrize("verb", ["run --repeats 1", "tune --budget 5s --max-size 1MB"])
+@pytest.mark.parametrize("verb", ["run --repeats 1", "tune --repeats 1 --max-size 1MB"])
 def test_flags_reach_the_result(cli, verb):
     flags = """
         --shape 64x48 --seed 5 --format zarr --zarr-format 3 --chunks 16x24 --shards 32x48 --codec gzip:1
@@ -103,7 +105,7 @@ def test_flags_reach_the_result(cli, verb):
 def test_tune_narrows_a_sparse_search_and_adds_to_a_history(project):
     shutil.copy(RELEASE / "results/history.json", project.folder / "result.json")
     layout = "--encoding csc --sparse-chunks 128 --hdf5-page 4KiB --max-size 1MB"
-    *earlier, result = project.measure("tune --config configs/tune-sparse.toml", layout, "--append")
+    *earlier, result = project.measure("tune --config configs/tune-sparse.toml", layout, "--repeats 1 --append")
     assert_keeps(saved("results/history.json"), earlier)
     best = next(case for case in result["cases"] if case["recommended"])
     assert_keeps({"format": "hdf5", "encoding": "csc", "sparse_chunks": "128", "hdf5_page": "4KiB"}, best["layout"])
@@ -111,7 +113,7 @@ def test_tune_narrows_a_sparse_search_and_adds_to_a_history(project):
 
 def test_tune_times_the_reader_that_it_is_given(project):
     layout = "--shape 64x48 --format hdf5 --chunks 32x48 --codec none --max-size 1MB --workloads read_all"
-    result = project.measure("tune", layout, "--reader h5py --python mine=python3 --budget 20s")
+    result = project.measure("tune", layout, "--reader h5py --python mine=python3 --repeats 1")
     best = next(case for case in result["cases"] if case["recommended"])
     assert (best["reader"], best["python"]) == ("h5py", "mine")
 
@@ -122,7 +124,7 @@ def test_tune_plans_with_the_size_limit_that_it_is_given(project):
 
 @pytest.mark.parametrize("limit", ["--max-objects 1", "--max-size 10", "--max-memory 10"])
 def test_tune_refuses_a_limit_that_leaves_no_layout(project, limit):
-    project(TUNE, limit, code=2)
+    project(TUNE, limit, code=2, says=limit.split()[0])
 
 
 @pytest.mark.parametrize("target", ["anndata", "zarr", "xarray", "h5py", "h5repack"])
@@ -130,39 +132,39 @@ def test_tune_advises_for_the_library_that_emit_names(project, target):
     layout = f"--format {'zarr3' if target == 'zarr' else 'hdf5'} --chunks 10x60 --shards none --codec none"
     source = "inputs/climate.zarr --array rain --format zarr2 --chunks 1x6x8 --codec none"
     source = source if target == "xarray" else f"inputs/cells.h5ad {layout}"
-    limits = "--max-size 1MB --budget 5s --reader native --workloads read_all"
+    limits = "--max-size 1MB --repeats 1 --reader native --workloads read_all"
     advice = project.measure(f"tune {source} {limits} --emit {target}")["advice"]
     assert advice["target"] == target and advice["code"]
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("arguments", "culprit"),
     [
-        "",
-        "no-such-verb",
-        "run --no-such-flag",
-        "run --chunks wrong",
-        "run missing.h5",
-        "run --config missing.toml",
-        f"{ONCE} --append",
-        f"{ONCE} --store notes.txt",
-        f"{ONCE} --output notes.txt",
-        f"{ONCE} --format hdf5 --reader libhdf5 --base chunks=1x1",
-        f"{ONCE} --reader libhdf5",
-        "tune missing.h5",
-        "inspect notes.txt",
-        "inspect missing.h5 --strict",
-        "report notes.txt",
-        "view notes.txt --no-open",
-        "view --no-open --output notes.txt",
-        "compare notes.txt",
-        "clean notes.txt",
-        "completions no-such-shell",
+        ("", "Usage"),
+        ("no-such-verb", "no-such-verb"),
+        ("run --no-such-flag", "--no-such-flag"),
+        ("run --chunks wrong", "`wrong`"),
+        ("run missing.h5", "missing.h5"),
+        ("run --config missing.toml", "missing.toml"),
+        (f"{ONCE} --append", "--append"),
+        (f"{ONCE} --store notes.txt", "notes.txt"),
+        (f"{ONCE} --output notes.txt", "notes.txt"),
+        (f"{ONCE} --format hdf5 --reader libhdf5 --base chunks=1x1", "chunks=1x1"),
+        (f"{ONCE} --reader libhdf5", "libhdf5"),
+        ("tune missing.h5", "missing.h5"),
+        ("inspect notes.txt", "notes.txt"),
+        ("inspect missing.h5 --strict", "missing.h5"),
+        ("report notes.txt", "notes.txt"),
+        ("view notes.txt --no-open", "notes.txt"),
+        ("view --no-open --output notes.txt", "notes.txt"),
+        ("compare notes.txt", "notes.txt"),
+        ("clean notes.txt", "notes.txt"),
+        ("completions no-such-shell", "no-such-shell"),
     ],
 )
-def test_bad_usage_or_input_exits_2_and_changes_nothing(cli, arguments):
+def test_bad_usage_or_input_is_named_and_exits_2_and_changes_nothing(cli, arguments, culprit):
     cli.write("notes.txt", "mine")
-    assert cli(arguments, code=2) == ""
+    assert cli(arguments, code=2, says=culprit) == ""
     assert cli.files() == ["notes.txt"] and (cli.folder / "notes.txt").read_text() == "mine"
 
 
@@ -170,15 +172,15 @@ def test_a_result_that_cannot_be_saved_exits_3(cli):
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
-    cli(ONCE, "--store memory --output result.json", code=3, preexec_fn=small_files)
+    cli(ONCE, "--store memory --output result.json", code=3, says="result.json", preexec_fn=small_files)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_exits_130_with_its_samples_saved_and_its_scratch_removed(cli, how):
     with cli.start(ENDLESS) as process:
-        wait_for((cli.folder / "result.json").exists)
+        wait_until((cli.folder / "result.json").exists)
         process.send_signal(how)
-        assert process.wait(timeout=120) == 130
+        assert process.wait(timeout=HANG_TIMEOUT_S) == 130
     result = cli.load("result.json")
     assert result["state"] == "interrupted" and result["cases"][0]["samples"]
     assert cli.files() == ["result.json"]
@@ -192,7 +194,7 @@ def test_clean_removes_what_a_killed_run_left(cli):
         return list(cli.folder.glob("bench/chunkbench-scratch-*/chunkbench-scratch.json"))
 
     with cli.start(ENDLESS, "--store bench"):
-        wait_for((cli.folder / "result.json").exists)
+        wait_until((cli.folder / "result.json").exists)
         cli("clean bench")
         assert scratch()
     assert cli.load("result.json")["state"] == "running"
@@ -204,14 +206,14 @@ def test_clean_removes_what_a_killed_run_left(cli):
 
 def test_inspect_lists_on_standard_output_and_warns_on_standard_error(archive):
     with archive.start("inspect inputs/bad.zarr --array tiny-chunks --strict") as process:
-        stdout, stderr = process.communicate(timeout=120)
+        stdout, stderr = process.communicate(timeout=HANG_TIMEOUT_S)
     assert process.returncode == 1 and "1x1000" in stdout and "tiny-chunks" in stderr
 
 
 def test_report_takes_its_format_from_the_name_of_the_output(cli):
     result = [RELEASE / "results/link.json"]
     for suffix, form in [("json", "json"), ("csv", "csv"), ("md", "markdown"), ("svg", "svg")]:
-        assert cli("report", result, f"-o out.{suffix}") == ""
+        assert cli("report", result, f"--output out.{suffix}") == ""
         assert (cli.folder / f"out.{suffix}").read_text() == cli("report", result, f"--format {form}")
     assert ElementTree.parse(cli.folder / "out.svg").getroot().tag == "{http://www.w3.org/2000/svg}svg"
 
@@ -223,7 +225,8 @@ def test_report_base_replaces_the_baseline(archive):
 
 def test_report_all_keeps_every_row(cli):
     result = saved("results/history.json")[0]
-    case, shapes = result["cases"][0], [f"{rows}x192" for rows in range(100, 200)]
+    case = result["cases"][0]
+    shapes = [f"{rows}x192" for rows in range(100, 200)]
     result["cases"] = [case | {"layout": case["layout"] | {"chunks": shape}} for shape in shapes]
     cli.write("long.json", json.dumps(result))
     for form in ("table", "markdown"):
@@ -235,13 +238,14 @@ def test_view_writes_its_page_where_it_is_told_and_opens_it_unless_it_is_told_no
     shutil.copy(RELEASE / "results/link.json", cli.folder)
     cli.write("browser", '#!/bin/sh\necho "$1" >> opened.txt\n')
     (cli.folder / "browser").chmod(0o755)
-    env, opened = {"BROWSER": str(cli.folder / "browser")}, cli.folder / "opened.txt"
+    env = {"BROWSER": str(cli.folder / "browser")}
+    opened = cli.folder / "opened.txt"
     cli("view --no-open", env=env)
     cli("view link.json --output site/ --no-open", env=env)
-    cli("view link.json -o page.html", env=env)
+    cli("view link.json --output page.html", env=env)
     for page in ("chunkbench-view.html", "site/index.html", "page.html"):
         assert "<html" in (cli.folder / page).read_text()
-    [line] = wait_for(lambda: opened.exists() and opened.read_text().splitlines())
+    [line] = wait_until(lambda: opened.exists() and opened.read_text().splitlines())
     assert line.endswith("page.html")
 
 
@@ -260,10 +264,10 @@ def test_compare_gates_time_within_a_run(cli):
     gate(cli, "short.json", 1.5, rounds=3)
     assert cli("compare same.json")
     assert cli("compare slow.json", code=1) != cli("compare slow.json --format markdown", code=1)
-    cli("compare same.json --threshold 2%", code=1)
+    cli("compare same.json --threshold 1.02", code=1)
     cli("compare slow.json --threshold 1.6")
     cli("compare slow.json --base python=new")
-    cli("compare short.json", code=2)
+    cli("compare short.json", code=2, says="rounds")
 
 
 def test_compare_gates_time_between_runs_only_if_it_is_asked_to(cli):

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import zipfile
 
@@ -160,30 +159,3 @@ def note(location, array):
     cases = cli.measure(ZARR, "--config environments.toml --workloads call:steps.py:note --repeats 1", env=env)["cases"]
     assert [(case["python"], case["status"]) for case in cases] == [("built", "ok"), ("given", "ok")]
     assert set(lines(cli.folder / "seen.txt")) == {0, 1}
-
-
-CLUSTER = """
-import sys
-from distributed import LocalCluster
-
-with LocalCluster(
-    n_workers=1, threads_per_worker=3, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None,
-    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-) as cluster:
-    print(cluster.scheduler_address, flush=True)
-    sys.stdin.read()
-"""
-
-
-def test_dask_reads_on_the_cluster_that_scheduler_names(cli):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER], cwd=cli.folder, env=cli.env, **pipes) as cluster:
-        try:
-            address = cluster.stdout.readline().strip()
-            assert address.startswith("tcp://127.0.0.1:")
-            run = "run --shape 64x48 --format zarr3 --chunks 32x48 --workloads sum_axis0 --reader dask --repeats 1"
-            [case] = cli.measure(run, "--read-chunks default --scheduler", address)["cases"]
-        finally:
-            cluster.kill()
-    assert case["status"] == "ok"
-    assert (case["versions"]["cluster_workers"], case["versions"]["cluster_threads"]) == ("1", "3")

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support.release import RELEASE, TINY, assert_keeps, assert_keeps_cells, config, runs, saved, table
+from support.release import NOT_IN_CSV, RELEASE, TINY, assert_keeps, assert_keeps_cells, config, runs, saved, table
 from support.release_runs import assert_gates, assert_same_run
 
 RESULTS = sorted(path.stem for path in (RELEASE / "results").glob("*.json"))
@@ -12,7 +12,6 @@ CONFIGS = sorted(path.stem for path in (RELEASE / "configs").glob("*.toml"))
 TUNED = [name for name in CONFIGS if name.startswith("tune")]
 # The one on S3 is among the tests that have a server.
 RUN = [name for name in CONFIGS if name not in (*TUNED, "s3")]
-NOT_IN_CSV = dict.fromkeys(["spec", "versions", "axes", "cores", "memory_bytes"], lambda old, new: True)
 
 
 def saved_table(name):
@@ -96,10 +95,12 @@ def test_a_config_measures_what_it_did_and_its_result_gates_that(project, name):
 
 @pytest.mark.parametrize("name", TUNED)
 def test_tune_saves_the_fields_that_it_did(project, name):
-    old, new = saved(f"results/{name}.json"), project.measure(f"tune --config configs/{name}.toml")
+    old = saved(f"results/{name}.json")
+    new = project.measure(f"tune --config configs/{name}.toml --repeats 8")
     assert old.keys() <= new.keys() and new["state"] == "complete"
     assert_keeps({key: old[key] for key in ("format_version", "params", "prices")}, new)
-    assert isinstance(new["advice"]["target"], str) and isinstance(new["advice"]["code"], str)
+    if "emit" in config(name):
+        assert new["advice"]["target"] == config(name)["emit"] and new["advice"]["code"]
     assert new["advice"]["summary"] and all(isinstance(line, str) for line in new["advice"]["summary"])
     recommended = next(case for case in new["cases"] if case["recommended"])
     model = next(case for case in old["cases"] if case["recommended"])

@@ -1,37 +1,28 @@
 """What the release promised on S3, against MinIO on loopback."""
 
 import json
-import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import botocore.config
-import botocore.session
 import h5py
 import pytest
-from support.release import RELEASE, ROOT, TINY
+from support.release import RELEASE, TINY
 from support.release_runs import assert_gates, assert_same_run
 
-PRINT_ENVIRONMENT_AND_WAIT = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
 KEYS = {"aws_access_key_id": "AWS_ACCESS_KEY_ID", "aws_secret_access_key": "AWS_SECRET_ACCESS_KEY"}
 
 
-@pytest.fixture(scope="module")
-def server():
-    """The variables that reach a server with the bucket `bench`."""
-    command = [ROOT / "scripts/minio", sys.executable, "-c", PRINT_ENVIRONMENT_AND_WAIT]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        variables = json.loads(process.stdout.readline())
-        assert variables["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:")
-        yield {name: variables[name] for name in ("AWS_ENDPOINT_URL", "AWS_REGION", "no_proxy", *KEYS.values())}
+@pytest.fixture
+def server(minio):
+    """The variables that the release needed to reach the server, which has the bucket `bench`."""
+    return {name: minio.env[name] for name in ("AWS_ENDPOINT_URL", "AWS_REGION", *KEYS.values())} | {
+        "no_proxy": "127.0.0.1"
+    }
 
 
-@pytest.fixture(scope="module")
-def client(server):
-    keys = {argument: server[name] for argument, name in KEYS.items()}
-    place = {"endpoint_url": server["AWS_ENDPOINT_URL"], "region_name": server["AWS_REGION"]}
-    return botocore.session.Session().create_client("s3", config=botocore.config.Config(proxies={}), **place, **keys)
+@pytest.fixture
+def client(minio):
+    return minio.client
 
 
 def upload(client, bucket, path):
@@ -47,7 +38,7 @@ def test_a_result_from_s3_gates_a_new_run(project, server, client):
 
 
 def test_a_store_that_cannot_be_used_exits_2(cli, server):
-    cli(f"run {TINY} --store s3://no-such-bucket/scratch", env=server, code=2)
+    cli(f"run {TINY} --store s3://no-such-bucket/scratch", env=server, code=2, says="no-such-bucket")
     assert cli.files() == []
 
 
@@ -79,7 +70,7 @@ def test_anonymous_sends_no_keys(cli, server, client):
     client.put_bucket_policy(Bucket="public", Policy=json.dumps({"Version": "2012-10-17", "Statement": [allow]}))
     wrong = server | {"AWS_SECRET_ACCESS_KEY": "not-the-secret"}
     for command in ("inspect s3://public/paged.h5", "run s3://public/paged.h5 --in-place --repeats 1"):
-        cli(command, env=wrong, code=2)
+        cli(command, env=wrong, code=2, says="secret")
         cli(command, "--anonymous", env=wrong)
     cli("clean s3://public/scratch --dry-run --anonymous", env=wrong)
 
@@ -113,7 +104,7 @@ def test_instance_credentials_are_used_only_when_they_are_asked_for(cli, server,
         env["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = f"http://127.0.0.1:{service.server_port}"
         env["AWS_EC2_METADATA_DISABLED"] = "false"
         try:
-            cli(commands[0], env=env, code=2)
+            cli(commands[0], env=env, code=2, says="--instance-credentials")
             assert asked == []
             for command in commands:
                 cli(command, "--instance-credentials", env=env)

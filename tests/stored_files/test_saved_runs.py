@@ -18,7 +18,8 @@ def test_json_and_csv_give_the_same_ranking(chunkbench):
     flags = ["--network", "none", "latency=1ms", "--workloads", "sum_axis0@3", "window:1x-1:2", "--repeats", 8]
     printed = chunkbench("run", *GRID, *flags, "--all", "--output", "r.json").stdout
     chunkbench("report", "r.json", "--output", "r.csv")
-    from_json, from_csv = chunkbench("report", "r.json"), chunkbench("report", "r.csv")
+    from_json = chunkbench("report", "r.json")
+    from_csv = chunkbench("report", "r.csv")
     assert (from_csv.stdout, from_csv.stderr) == (from_json.stdout, from_json.stderr)
     assert from_json.stdout in printed and len(re.findall(r"^  \d +(hdf5|zarr3)", printed, re.MULTILINE)) == 24
 

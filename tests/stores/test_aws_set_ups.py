@@ -11,7 +11,8 @@ import pytest
 import zarr
 from support.loopback import Answer, Server
 from support.proxy import Reply
-from support.s3_runs import NO_KEYS, TINY, refusal, samples
+from support.results import samples
+from support.s3_runs import NO_KEYS, TINY, refusal
 
 pytestmark = pytest.mark.usefixtures("confined")
 ROLE = "arn:aws:iam::123456789012:role/reader"
@@ -23,7 +24,9 @@ class Aws(Server):
 
     def __init__(self, bucket, folder):
         super().__init__(self.hand_out)
-        self.keys, self.folder, self.lifetime = bucket.env, folder, 3600
+        self.keys = bucket.env
+        self.folder = folder
+        self.lifetime = 3600
         services = [f"AWS_ENDPOINT_URL_{name}" for name in ("STS", "SSO", "SSO_OIDC")]
         self.env = bucket.env | NO_KEYS | dict.fromkeys(services, self.url) | {"AWS_CONFIG_FILE": "config"}
 
@@ -31,11 +34,9 @@ class Aws(Server):
         (self.folder / "config").write_text(text)
 
     def hand_out(self, asked):
-        id, secret, end = (
-            self.keys["AWS_ACCESS_KEY_ID"],
-            self.keys["AWS_SECRET_ACCESS_KEY"],
-            time.time() + self.lifetime,
-        )
+        id = self.keys["AWS_ACCESS_KEY_ID"]
+        secret = self.keys["AWS_SECRET_ACCESS_KEY"]
+        end = time.time() + self.lifetime
         date = datetime.fromtimestamp(end, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if asked.path == "/token":
             return Answer(200, json.dumps({"accessToken": "renewed", "expiresIn": 3600}))
@@ -126,7 +127,8 @@ def test_the_machines_own_role_is_used_only_when_allowed(chunkbench, bucket, aws
 
 
 def test_keys_that_expire_are_fetched_again(chunkbench, bucket, aws):
-    env, aws.lifetime = aws.env | {"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{aws.url}/container"}, 0
+    env = aws.env | {"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{aws.url}/container"}
+    aws.lifetime = 0
 
     def short_lived_twice(asked):
         aws.lifetime = 3600 * (len(aws.asked) > 2)

@@ -17,11 +17,13 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support.binary import ROOT
+from support.binary import ROOT, WITHOUT_PYTHON
 from support.loopback import Answer, Server
 from support.minio import PRINT_ENVIRONMENT_AND_WAIT
 from support.proxy import Reply
-from support.s3_runs import SMALL, samples
+from support.results import samples
+from support.s3_runs import SMALL
+from support.tuning import SHORT_SEARCH
 
 pytestmark = pytest.mark.usefixtures("confined")
 VALUES = np.arange(60 * 40, dtype="f4").reshape(60, 40)
@@ -43,9 +45,12 @@ class Container:
 
     def __init__(self, connection):
         fields = dict(field.split("=", 1) for field in connection.split(";"))
-        self.account, self.key, self.endpoint = fields["AccountName"], fields["AccountKey"], fields["BlobEndpoint"]
+        self.account = fields["AccountName"]
+        self.key = fields["AccountKey"]
+        self.endpoint = fields["BlobEndpoint"]
         self.name = f"test-{uuid.uuid4().hex[:12]}"
-        self.url, self.env = f"az://{self.name}", {CONNECTION: connection}
+        self.url = f"az://{self.name}"
+        self.env = {CONNECTION: connection}
         self.no_keys = {"AZURE_STORAGE_ACCOUNT": self.account, "AZURE_STORAGE_ENDPOINT": self.endpoint}
         self.send("PUT", "", "restype=container")
 
@@ -101,7 +106,8 @@ def gcs(bucket, proxy):
     bucket.accepts = lambda token: token == "Bearer token-of-ours"
     refusal = Reply(401, "AuthenticationRequired")
     proxy.fault = lambda request: None if bucket.accepts(request.headers.pop("authorization", None)) else refusal
-    bucket.url, bucket.no_keys = f"gs://{bucket.name}", {"STORAGE_EMULATOR_HOST": proxy.endpoint}
+    bucket.url = f"gs://{bucket.name}"
+    bucket.no_keys = {"STORAGE_EMULATOR_HOST": proxy.endpoint}
     bucket.env = bucket.no_keys | {"GOOGLE_OAUTH_ACCESS_TOKEN": "token-of-ours"}
     return bucket
 
@@ -118,7 +124,7 @@ def local(tmp_path):
 
 
 def refusal(chunkbench, store, env, *flags):
-    done = chunkbench("run", *SMALL, "--store", store, *flags, code=2, env=env, timeout=60)
+    done = chunkbench("run", *SMALL, "--store", store, *flags, code=2, env=env)
     assert "hush" not in done.stdout + done.stderr
     return done.stderr
 
@@ -133,18 +139,34 @@ def test_run_measures_each_format_and_leaves_nothing(chunkbench, cloud, local):
 
 
 def test_tune_and_apply_read_and_write_there(chunkbench, cloud, local, tmp_path):
-    url, new = cloud.upload(local), f"{cloud.url}/new.h5"
-    flags = ["--workloads", "window:60x1:2", "--budget", "3s", "--max-size", "1MiB"]
+    url = cloud.upload(local)
+    new = f"{cloud.url}/new.h5"
+    flags = [
+        "--workloads",
+        "window:60x1:1",
+        "--chunks",
+        "60x4",
+        "--codec",
+        "none",
+        "--hdf5-page",
+        "none",
+        "--max-size",
+        "1MiB",
+    ]
+    flags += ["--reader", "native", "--read-chunks", "default", *SHORT_SEARCH]
     chunkbench("tune", url, *flags, "--apply", new, env=cloud.env)
     (tmp_path / "new.h5").write_bytes(cloud.get("new.h5"))
     with h5py.File(tmp_path / "new.h5") as file:
         np.testing.assert_array_equal(file["X"], VALUES)
-    chunkbench("apply", new, f"{cloud.url}/new.zarr", "--chunks", "60x40", "--codec", "none", env=cloud.env)
+    chunkbench(
+        "apply", new, f"{cloud.url}/new.zarr", "--chunks", "60x40", "--codec", "none", env=cloud.env | WITHOUT_PYTHON
+    )
     assert cloud.get("new.zarr/X/c/0/0") == VALUES.tobytes()
     assert not [key for key in cloud.objects() if "chunkbench" in key]
     assert "never replaced" in chunkbench("apply", url, new, code=2, env=cloud.env).stderr
 
 
+@pytest.mark.usefixtures("without_python")
 def test_apply_writes_objects_in_parts_there(chunkbench, cloud, tmp_path):
     with h5py.File(tmp_path / "in.h5", "w") as file:
         file["X"] = np.ones((1200, 1024))
@@ -168,7 +190,8 @@ def test_azure_needs_one_more_request_for_each_shards_index(chunkbench, containe
 
 
 def test_inspect_predicts_the_requests_that_shards_take_in_a_bucket(chunkbench, gcs, local):
-    url, flags = gcs.upload(local), ["--array", "X", "--workloads", "read_all"]
+    url = gcs.upload(local)
+    flags = ["--array", "X", "--workloads", "read_all"]
     [reads] = json.loads(chunkbench("inspect", url, *flags, "--json", env=gcs.env).stdout)["workloads"]
     [sample] = samples(chunkbench.measure(url, *flags, "--in-place", env=gcs.env))
     # Each of three shards has its index, and then all its chunks.
@@ -176,7 +199,8 @@ def test_inspect_predicts_the_requests_that_shards_take_in_a_bucket(chunkbench, 
 
 
 def test_azure_takes_a_key_or_a_signature(chunkbench, container, local):
-    url, flags = container.upload(local), ["--in-place", "--workloads", "read_all"]
+    url = container.upload(local)
+    flags = ["--in-place", "--workloads", "read_all"]
     for keys in [{"AZURE_STORAGE_KEY": container.key}, {"AZURE_STORAGE_SAS_TOKEN": container.signature("rl")}]:
         [sample] = samples(chunkbench.measure(url, *flags, env=container.no_keys | keys))
         assert sample["answer_sum"] == VALUES.sum()
@@ -216,7 +240,8 @@ def test_a_token_from_a_sign_in_goes_to_azure(chunkbench, tmp_path):
     with Server(lambda asked: Answer(200, json.dumps(token))) as sign_in, Server(lambda asked: denial) as storage:
         env = {"AZURE_STORAGE_ACCOUNT": "lab", "AZURE_STORAGE_ENDPOINT": storage.url, "IDENTITY_ENDPOINT": sign_in.url}
         env |= {"AZURE_AUTHORITY_HOST": sign_in.url, "AZURE_CLIENT_ID": "me", "AZURE_TENANT_ID": "us"}
-        federated, allow = {"AZURE_FEDERATED_TOKEN_FILE": "federated"}, "--instance-credentials"
+        federated = {"AZURE_FEDERATED_TOKEN_FILE": "federated"}
+        allow = "--instance-credentials"
         assert "no keys" in refusal(chunkbench, "az://a", env | federated) and sign_in.asked == []
         for keys, flags in [({"AZURE_CLIENT_SECRET": "hush"}, []), (federated, [allow]), ({}, [allow])]:
             assert "AuthorizationPermissionMismatch" in refusal(chunkbench, "az://a", env | keys, *flags)

@@ -7,9 +7,11 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support.binary import real_arrays
+from support.binary import HANG_TIMEOUT_S, real_arrays
 from support.proxy import STALL, Reply
-from support.s3_runs import LARGE, SMALL, samples, start_until
+from support.results import samples
+from support.s3_runs import LARGE, SMALL, start_until
+from support.tuning import FULL_SEARCH
 
 VALUES = np.arange(60 * 40, dtype="f4").reshape(60, 40)
 
@@ -26,7 +28,10 @@ def published(request, bucket, tmp_path):
     return bucket.upload(path, f"my data+1/{path.name}")
 
 
-@pytest.mark.parametrize("entry", real_arrays())
+# A dense and a sparse array in HDF5, a zipped store, and a store of many objects.
+@pytest.mark.parametrize(
+    "entry", real_arrays("cmip6-noy.nc:noy", "anndataR-example.h5ad:X", "anndata-0.7.8.zarr.zip:X", "ome-image.zarr:0")
+)
 def test_real_files_give_their_answers_in_place_and_in_every_format(chunkbench, real, bucket, entry):
     url = bucket.upload(real / entry["file"])
     before = bucket.objects()
@@ -79,18 +84,31 @@ def test_hdf5_is_read_in_ranges_and_paging_saves_requests(chunkbench, bucket, pr
     assert all("range" in read.headers for read in proxy.reads())
 
 
-@pytest.mark.parametrize(("in_flight", "workers"), [(12, 1), (1, 2)])
-def test_requests_overlap_up_to_in_flight_whatever_the_workers(chunkbench, bucket, proxy, in_flight, workers):
-    flags = ["--shape", "12x64", "--chunks", "1x64", "--format", "zarr3", "--workloads", "read_all"]
-    flags += ["--in-flight", in_flight, "--workers", workers, "--store", bucket.url]
+TWELVE_CHUNKS = ["--shape", "12x64", "--chunks", "1x64", "--format", "zarr3", "--workloads", "read_all"]
 
-    # Only the last round is watched: it is timed, as the check after writing is not.
+
+def untimed_reads(chunkbench, proxy, flags):
+    """How many reads a run makes before it times its twelve chunks. They check what it wrote."""
     chunkbench.measure(*flags, env=proxy.env)
-    untimed = len(proxy.reads()) - 12
+    count = len(proxy.reads()) - 12
     proxy.requests.clear()
-    proxy.fault = lambda _: setattr(proxy, "latency", 0.03 * in_flight * (len(proxy.reads()) > untimed))
+    return count
+
+
+def test_one_worker_has_as_many_requests_open_as_in_flight_allows(chunkbench, bucket, proxy):
+    flags = [*TWELVE_CHUNKS, "--in-flight", 12, "--workers", 1, "--store", bucket.url]
+    untimed = untimed_reads(chunkbench, proxy, flags)
+    proxy.hold_until(12, lambda request: request.is_read and len(proxy.reads()) > untimed)
     chunkbench.measure(*flags, env=proxy.env)
-    assert proxy.most_waiting == in_flight
+    assert proxy.released
+
+
+def test_several_workers_have_no_more_requests_open_than_in_flight_allows(chunkbench, bucket, proxy):
+    flags = [*TWELVE_CHUNKS, "--in-flight", 1, "--workers", 2, "--store", bucket.url]
+    untimed = untimed_reads(chunkbench, proxy, flags)
+    proxy.fault = lambda _: setattr(proxy, "latency", 0.03 if len(proxy.reads()) > untimed else 0)
+    chunkbench.measure(*flags, env=proxy.env)
+    assert proxy.most_waiting == 1
 
 
 def test_connections_stay_open_between_samples(chunkbench, bucket, proxy):
@@ -150,10 +168,11 @@ MOMENTS = {
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_ctrl_c_leaves_the_bucket_as_it_was(chunkbench, bucket, proxy, moment):
     bucket.put("scratch/theirs", b"data")
-    before, (flags, condition) = bucket.objects(), MOMENTS[moment]
+    before = bucket.objects()
+    (flags, condition) = MOMENTS[moment]
     with start_until(chunkbench, proxy, [*flags, "--store", f"{bucket.url}/scratch"], condition) as process:
         process.send_signal(signal.SIGINT)
-        stderr = process.communicate(timeout=60)[1]
+        stderr = process.communicate(timeout=HANG_TIMEOUT_S)[1]
     assert process.returncode == 130, stderr
     assert (bucket.objects(), bucket.uploads()) == (before, [])
 
@@ -162,7 +181,9 @@ def test_ctrl_c_leaves_the_bucket_as_it_was(chunkbench, bucket, proxy, moment):
 def test_clean_spares_a_run_until_it_is_killed(chunkbench, bucket, proxy, moment):
     for key in ["scratch/theirs", "scratch/chunkbench-scratch-mine/notes", "scratch-2/a"]:
         bucket.put(key, b"data")
-    before, (flags, condition), store = bucket.objects(), MOMENTS[moment], f"{bucket.url}/scratch"
+    before = bucket.objects()
+    (flags, condition) = MOMENTS[moment]
+    store = f"{bucket.url}/scratch"
     with start_until(chunkbench, proxy, [*flags, "--store", store], condition, STALL) as process:
         try:
             assert "in progress" in chunkbench("clean", store, env=bucket.env).stdout
@@ -199,16 +220,43 @@ def test_clean_refuses_what_is_no_store(chunkbench):
 
 
 def test_tune_lets_h5py_read_ahead_in_a_bucket_where_the_file_is_quick_to_write(chunkbench, bucket):
-    flags = ["--shape", "3000x1000", "--format", "hdf5", "--chunks", "50x1000", "--codec", "none", "--reader", "h5py"]
-    flags += ["--workloads", "window:1x-1:2", "--store", f"{bucket.url}/scratch", "--budget", "6s"]
+    flags = [
+        "--shape",
+        "1000x1000",
+        "--format",
+        "hdf5",
+        "--chunks",
+        "50x1000",
+        "--codec",
+        "none",
+        "--hdf5-page",
+        "none",
+        "--read-chunks",
+        "default",
+        "--reader",
+        "h5py",
+    ]
+    flags += ["--workloads", "window:1x-1:2", "--store", f"{bucket.url}/scratch", *FULL_SEARCH]
     timed = [case for case in chunkbench.measure(*flags, verb="tune", env=bucket.env)["cases"] if case["samples"]]
     assert {(case["basis"], case["versions"]["fsspec_cache"]) for case in timed} == {("measured", "blockcache")}
 
 
 def test_tune_fetches_the_blocks_of_a_large_hdf5_file_from_the_bucket_and_never_sends_it(chunkbench, bucket, proxy):
-    block, row = 5 << 20, 4 * 100_000
+    block = 5 << 20
+    row = 4 * 100_000
     flags = ["--shape", "100000x100000", "--format", "hdf5", "--chunks", "1x100000", "--codec", "none"]
-    flags += ["--reader", "h5py", "--workloads", "window:1x-1:3", "--store", f"{bucket.url}/scratch", "--budget", "8s"]
+    flags += [
+        "--reader",
+        "h5py",
+        "--workloads",
+        "window:1x-1:3",
+        "--store",
+        f"{bucket.url}/scratch",
+        "--budget",
+        "1s",
+        "--repeats",
+        2,
+    ]
     result = chunkbench.measure(*flags, verb="tune", env=proxy.env)
     best = next(case for case in result["cases"] if case["recommended"])
     assert (best["basis"], best["versions"]["fsspec_cache"]) == ("scaled", "blockcache")

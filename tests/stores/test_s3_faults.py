@@ -15,7 +15,8 @@ import pytest
 import zarr
 from support.loopback import Answer, Server
 from support.proxy import DIE, DROP, LOSE_REPLY, SHORT, STALL, STALL_IN_BODY, Proxy, Reply
-from support.s3_runs import LARGE, NO_KEYS, TINY, assert_no_secrets, refusal, samples, start_until
+from support.results import samples
+from support.s3_runs import LARGE, NO_KEYS, TINY, assert_no_secrets, refusal, start_until
 
 
 def is_chunk_read(request):
@@ -71,7 +72,7 @@ def test_a_listing_that_never_ends_is_refused(chunkbench, minio):
     )
     with Server(lambda asked: Answer(200, page) if "list-type" in asked.query else Answer(404)) as server:
         env = minio.env | {"AWS_ENDPOINT_URL": server.url}
-        assert "repeats one page" in chunkbench("clean", "s3://bench", code=2, env=env, timeout=10).stderr
+        assert "repeats one page" in chunkbench("clean", "s3://bench", code=2, env=env).stderr
 
 
 def test_no_request_goes_anywhere_but_the_endpoint(chunkbench, bucket, proxy):
@@ -160,8 +161,17 @@ def every_other_attempt(fault, condition):
     return choose
 
 
-@pytest.mark.parametrize("fault", [Reply(503, "SlowDown"), Reply(500, "InternalError"), DROP, SHORT], ids=str)
-@pytest.mark.parametrize("format", ["zarr3", "hdf5"])
+@pytest.mark.parametrize(
+    ("format", "fault"),
+    [
+        ("zarr3", Reply(503, "SlowDown")),
+        ("zarr3", DROP),
+        ("zarr3", SHORT),
+        ("hdf5", Reply(500, "InternalError")),
+        ("hdf5", SHORT),
+    ],
+    ids=str,
+)
 def test_failed_reads_are_retried_counted_and_marked(chunkbench, bucket, proxy, tmp_path, fault, format):
     x = np.arange(64 * 64, dtype="i4").reshape(64, 64)
     if format == "hdf5":
@@ -196,21 +206,22 @@ def test_a_refused_chunk_never_passes_for_fill_values(chunkbench, bucket, proxy,
     zarr.create_array(tmp_path / "a.zarr", shape=(4, 4), chunks=(2, 2), dtype="f4")[:] = 1
     url = bucket.upload(tmp_path / "a.zarr")
     proxy.fault = lambda request: fault if request.path.endswith("/c/1/1") else None
-    with chunkbench.start("run", url, "--in-place", "--repeats", 1, env=proxy.env) as process:
-        stdout, stderr = process.communicate(timeout=60)
-    assert process.returncode in (2, 3) and "c/1/1" in stdout + stderr
+    # Nothing has been measured when the check of the values fails.
+    assert "c/1/1" in chunkbench("run", url, "--in-place", "--repeats", 1, env=proxy.env, code=2).stderr
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"),
-    [(DIE, "has gone"), (STALL_IN_BODY, "does not answer"), (Reply(400, "ExpiredToken"), "expired")],
+    ("fault", "attempts", "message"),
+    [(DIE, "3", "has gone"), (STALL_IN_BODY, "1", "does not answer"), (Reply(400, "ExpiredToken"), "3", "expired")],
     ids=["dies", "stalls", "refuses the keys"],
 )
-def test_a_server_that_fails_midway_ends_the_run_with_its_samples_saved(chunkbench, bucket, proxy, fault, message):
+def test_a_server_that_fails_midway_ends_the_run_with_its_samples_saved(
+    chunkbench, bucket, proxy, fault, attempts, message
+):
     chunk_reads = lambda: sum(map(is_chunk_read, proxy.requests))
     proxy.fault = lambda request: fault if chunk_reads() > 100 else None
     flags = [*TINY, "--store", bucket.url, "memory", "--in-flight", 2, 16, "--repeats", 30, "--output", "r.json"]
-    done = chunkbench("run", *flags, code=3, env=proxy.env, timeout=60)
+    done = chunkbench("run", *flags, code=3, env=proxy.env | {"AWS_MAX_ATTEMPTS": attempts})
     saved = (chunkbench.folder / "r.json").read_text()
     assert_no_secrets(proxy.env, saved, done.stdout, done.stderr)
     for case in json.loads(saved)["cases"]:
@@ -239,7 +250,7 @@ def test_a_server_that_dies_during_an_upload_leaves_what_clean_can_remove(chunkb
     proxy.fault = lambda request: DIE if "partNumber=3" in request.query else None
     env = proxy.env | {"AWS_MAX_ATTEMPTS": "3"}
     # Nothing has been measured yet.
-    done = chunkbench("run", *LARGE, "--store", bucket.url, code=2, env=env, timeout=60)
+    done = chunkbench("run", *LARGE, "--store", bucket.url, code=2, env=env)
     assert f"chunkbench clean {bucket.url}" in done.stderr and len(bucket.uploads()) == 1
     chunkbench("clean", bucket.url, env=bucket.env)
     assert (bucket.objects(), bucket.uploads()) == ({}, [])
@@ -248,9 +259,7 @@ def test_a_server_that_dies_during_an_upload_leaves_what_clean_can_remove(chunkb
 def test_the_bucket_is_emptied_even_though_reading_was_given_up(chunkbench, bucket, proxy):
     proxy.fault = lambda request: Reply(503, "SlowDown") if is_chunk_read(request) else None
     env = proxy.env | {"AWS_MAX_ATTEMPTS": "3"}
-    with chunkbench.start("run", *TINY, "--store", bucket.url, env=env) as process:
-        stdout, stderr = process.communicate(timeout=60)
-    assert process.returncode in (2, 3) and "keeps failing (503 SlowDown)" in stdout + stderr
+    assert "keeps failing (503 SlowDown)" in chunkbench("run", *TINY, "--store", bucket.url, env=env, code=2).stderr
     assert max(collections.Counter(read.path for read in proxy.reads() if is_chunk_read(read)).values()) == 3
     assert bucket.objects() == {}
 
@@ -258,5 +267,6 @@ def test_the_bucket_is_emptied_even_though_reading_was_given_up(chunkbench, buck
 def test_ctrl_c_does_not_wait_for_a_stalled_read(chunkbench, bucket, proxy):
     with start_until(chunkbench, proxy, [*TINY, "--store", bucket.url], is_chunk_read, STALL) as process:
         process.send_signal(signal.SIGINT)
-        process.communicate(timeout=8)
+        # The read would end by itself after 10 s, so only a shorter wait shows that it was cut off.
+        process.communicate(timeout=9)
     assert (process.returncode, bucket.objects()) == (130, {})

@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 import xarray
 import zarr
+from support.binary import HANG_TIMEOUT_S
 from support.loopback import Answer, Server, file_in
 from support.proxy import Proxy
+from support.tuning import SHORT_SEARCH
 
 pytestmark = [pytest.mark.usefixtures("confined"), pytest.mark.filterwarnings("ignore")]
 # Longer than a stall, and than all that a request waits through its retries.
@@ -40,7 +42,7 @@ def test_a_slow_upload_and_a_slow_completion_are_no_stalls(chunkbench, tmp_path,
         narrow.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
         slow = chunkbench.start("apply", "small.h5", f"{bucket.url}/out.zarr", "--no-verify", env=narrow.env)
         chunkbench("apply", "large.h5", f"{bucket.url}/out.h5", env=proxy.env)
-        assert slow.communicate(timeout=120) and slow.returncode == 0
+        assert slow.communicate(timeout=HANG_TIMEOUT_S) and slow.returncode == 0
         assert sum(request.path.endswith("X/c/0/0") for request in narrow.requests) == 1
     assert bucket.get("out.zarr/X/c/0/0") == small.tobytes()
     assert sum(map(is_completion, proxy.requests)) == 1
@@ -91,7 +93,8 @@ def test_an_encoding_that_cannot_be_undone_is_named(chunkbench, tmp_path):
 def test_content_encoding_in_a_bucket_is_undone(chunkbench, tmp_path, bucket):
     DATASET.to_zarr(tmp_path / "in.zarr", zarr_format=2)
     for path in filter(lambda path: path.is_file(), (tmp_path / "in.zarr").rglob("*")):
-        key, body = str(path.relative_to(tmp_path)), gzip.compress(path.read_bytes())
+        key = str(path.relative_to(tmp_path))
+        body = gzip.compress(path.read_bytes())
         bucket.client.put_object(Bucket=bucket.name, Key=key, Body=body, ContentEncoding="gzip")
     chunkbench("apply", f"{bucket.url}/in.zarr", "out.zarr", env=bucket.env)
     xarray.testing.assert_identical(xarray.load_dataset(tmp_path / "out.zarr"), DATASET)
@@ -135,7 +138,9 @@ def test_the_verdict_on_an_unlisted_store_names_the_arrays_that_it_covers(chunkb
             said = chunkbench(command, url, "out.zarr").stdout
             assert "t, u" in said and "may hold more" in said
             assert "holds the same as INPUT" not in said and "OLD and NEW hold the same." not in said
-        chunkbench("tune", url, "--array", "t", "--apply", "tuned.zarr", "--budget", "1s", "--reader", "native")
+        chunkbench(
+            "tune", url, "--array", "t", "--apply", "tuned.zarr", "--reader", "native", "--chunks", 1, *SHORT_SEARCH
+        )
 
 
 def test_a_change_on_a_server_that_gives_no_versions_is_noticed(chunkbench, tmp_path):
@@ -151,5 +156,5 @@ def test_a_change_on_a_server_that_gives_no_versions_is_noticed(chunkbench, tmp_
         return found
 
     with Server(answer) as server:
-        chunkbench("apply", f"{server.url}/in.zarr", "out.zarr", "--chunks", "4x4", code=3)
+        assert "INPUT" in chunkbench("apply", f"{server.url}/in.zarr", "out.zarr", "--chunks", "4x4", code=3).stderr
     assert not (tmp_path / "out.zarr").exists()

@@ -4,7 +4,8 @@ import re
 
 import h5py
 import pytest
-from support.binary import tree
+from support.binary import HANG_TIMEOUT_S
+from support.files import tree
 
 # Nothing listens on this port.
 URLS = ["http://me:PASSW0RD@127.0.0.1:9/a.json?sig=S1GNED", "s3://me:PASS/W0RD@bucket/a?X-Amz-Signature=S1GNED"]
@@ -29,7 +30,7 @@ def check(chunkbench, tmp_path):
 
     def run(*arguments):
         with chunkbench.start(*arguments, env=ENV) as process:
-            printed = "".join(process.communicate(timeout=60))
+            printed = "".join(process.communicate(timeout=HANG_TIMEOUT_S))
         assert not re.search("w0rd|s1gned", printed, re.IGNORECASE), f"{arguments}\n{printed}"
 
     yield run

@@ -11,6 +11,7 @@ import pytest
 import xarray
 import zarr
 from support.loopback import Answer, Server, file_in
+from support.tuning import FULL_SEARCH
 
 pytestmark = [pytest.mark.usefixtures("confined"), pytest.mark.filterwarnings("ignore:Consolidated metadata")]
 VALUES = np.arange(60 * 40, dtype="f4").reshape(60, 40)
@@ -161,7 +162,8 @@ def test_an_image_names_its_own_levels_and_labels(chunkbench, site, tmp_path):
 
 
 def test_chunks_under_other_names_do_not_pass_for_unwritten_ones(chunkbench, site):
-    path, nested = site.files / "old.zarr", {"name": "v2", "separator": "/"}
+    path = site.files / "old.zarr"
+    nested = {"name": "v2", "separator": "/"}
     zarr.create_array(path, data=VALUES, chunks=(20, 20), zarr_format=2, chunk_key_encoding=nested)
     metadata = json.loads((path / ".zarray").read_text())
     del metadata["dimension_separator"]
@@ -171,10 +173,13 @@ def test_chunks_under_other_names_do_not_pass_for_unwritten_ones(chunkbench, sit
 
 
 def test_a_signature_and_a_password_are_sent_and_never_shown(chunkbench, site, tmp_path):
-    query, login = "X-Amz-Signature=hush/1%2B&b=hush", "Basic " + base64.b64encode(b"me:hush").decode()
+    query = "X-Amz-Signature=hush/1%2B&b=hush"
+    login = "Basic " + base64.b64encode(b"me:hush").decode()
     is_allowed = lambda asked: (asked.query, asked.headers.get("authorization")) == (query, login)
     site.answer = lambda asked: file_in(site.files, asked) if is_allowed(asked) else Answer(403, asked.query)
-    url, tuning = f"http://me:hush@{site.host}/a%20b.h5?{query}", ["--workloads", "window:60x1:4", "--budget", "3s"]
+    url = f"http://me:hush@{site.host}/a%20b.h5?{query}"
+    tuning = ["--workloads", "window:60x1:1", "--reader", "native", "--chunks", "60x4", "--shards", "none"]
+    tuning += ["--codec", "none", "--max-size", "1MiB", *FULL_SEARCH]
     shown = [
         chunkbench("run", url, *IN_PLACE, "--repeats", 1, "--reader", "native", "h5py", "--output", "run.json"),
         chunkbench("run", url, "--dry-run"),

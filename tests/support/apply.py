@@ -1,4 +1,4 @@
-"""What the tests of `apply`'s flags, interruptions and clusters share."""
+"""A made-up weather dataset for `apply`, and ways to interrupt `apply` at a chosen moment."""
 
 import signal
 import time
@@ -6,14 +6,17 @@ import time
 import numpy as np
 import xarray as xr
 
+from support.binary import HANG_TIMEOUT_S
 from support.proxy import DROP
 
+# Chunks for reading time series.
 SERIES = ["--chunks", "time=-1,lat=8,lon=8"]
 
 
 def fields(shape=(24, 40, 48), seed=0):
-    """Two fields on the same axes, and a mask without time."""
-    random, axes = np.random.default_rng(seed), ("time", "lat", "lon")
+    """An xarray dataset with `rain` and `snow` over time, lat and lon, and the mask `land`, which has no time."""
+    random = np.random.default_rng(seed)
+    axes = ("time", "lat", "lon")
     variables = {name: (axes, random.normal(size=shape).round(2).astype("f4")) for name in ("rain", "snow")}
     variables["land"] = (axes[1:], random.integers(0, 2, shape[1:], "i1"))
     return xr.Dataset(variables, {axis: np.arange(length) for axis, length in zip(axes, shape)}, {"title": "made up"})
@@ -31,12 +34,13 @@ def write_maps(path, dataset, **options):
 
 
 def assert_holds(path, dataset):
+    """Checks that xarray reads exactly `dataset` from a file or a store."""
     with xr.open_dataset(path, engine="zarr" if path.is_dir() else "netcdf4") as written:
         xr.testing.assert_identical(written.load(), dataset)
 
 
 def download(bucket, name, folder):
-    """A copy of a file or a store in a bucket."""
+    """Copies a file or a store from a bucket into `folder`, and returns its path."""
     for key in bucket.objects():
         if key == name or key.startswith(f"{name}/"):
             (folder / key).parent.mkdir(parents=True, exist_ok=True)
@@ -44,12 +48,11 @@ def download(bucket, name, folder):
     return folder / name
 
 
-def names(folder):
-    return sorted(path.name for path in folder.iterdir())
-
-
 def interrupt(chunkbench, arguments, has_come, sent=signal.SIGKILL):
-    """Sends a signal once `has_come` holds. It looks only while the process stands still, so it cannot be late."""
+    """Runs `apply`, sends it a signal once `has_come()` is true, and returns its standard error.
+
+    The process is stopped while `has_come` looks, so that a slow look does not let it finish.
+    """
     with chunkbench.start("apply", *arguments) as process:
         try:
             while process.poll() is None:
@@ -62,7 +65,7 @@ def interrupt(chunkbench, arguments, has_come, sent=signal.SIGKILL):
             process.send_signal(sent)
         finally:
             process.send_signal(signal.SIGCONT)
-        said = process.communicate(timeout=60)[1]
+        said = process.communicate(timeout=HANG_TIMEOUT_S)[1]
     assert process.returncode == (-sent if sent == signal.SIGKILL else 130), said
     return said
 
@@ -72,14 +75,16 @@ def kill_at(chunkbench, proxy, arguments, matches, count=1):
     seen = []
 
     def fault(request):
-        seen.extend([request] * bool(matches(request)))
+        if matches(request):
+            seen.append(request)
         if len(seen) >= count:
             process.kill()
             return DROP
         return None
 
     with proxy.lock:
-        process, proxy.fault = chunkbench.start("apply", *arguments, env=proxy.env), fault
-    said = process.communicate(timeout=120)[1]
+        process = chunkbench.start("apply", *arguments, env=proxy.env)
+        proxy.fault = fault
+    said = process.communicate(timeout=HANG_TIMEOUT_S)[1]
     proxy.fault = lambda request: None
     assert process.returncode == -signal.SIGKILL, said

@@ -1,6 +1,5 @@
 """Checks that chunkbench sees in a file the values that another library put there."""
 
-import hashlib
 import itertools
 import os
 import resource
@@ -13,10 +12,14 @@ import pytest
 import scipy.sparse
 import zarr
 
+from support.results import measured
+
+# Our two readers of HDF5.
 BOTH = ("--reader", "native", "libhdf5")
 
 
 def counts(*shape, dtype="f4"):
+    """Whole numbers from 1 to 99, seeded by the shape. None is zero, so a lost value changes every sum."""
     return np.random.default_rng(shape).integers(1, 100, shape).astype(dtype)
 
 
@@ -40,36 +43,47 @@ def opened(location):
     return (h5py.File(location) if Path(location).is_file() else zarr.open_group(location, mode="r"))["X"]
 
 
+def blosc_name(compressor, level, shuffle):
+    """A Blosc codec as `--codec` spells it. `shuffle` is Blosc's number for none, bytes or bits."""
+    suffix = ["-noshuffle", "", "-bitshuffle"][shuffle]
+    return f"blosc-{compressor}{suffix}:{level}"
+
+
+def hdf5_filter_name(number, values):
+    """An HDF5 filter as `--codec` spells it, from its registered number and its parameters."""
+    if number == hdf5plugin.BLOSC_ID:
+        level, shuffle, compressor = values[4:7]
+        return blosc_name(["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"][compressor], level, shuffle)
+    if number == hdf5plugin.ZSTD_ID:
+        # A level may be negative, and HDF5 stores parameters without a sign.
+        return f"zstd:{np.uint32(values[0]).astype('i4')}"
+    if number == h5py.h5z.FILTER_DEFLATE:
+        return f"gzip:{values[0]}"
+    return {h5py.h5z.FILTER_SHUFFLE: "shuffle", h5py.h5z.FILTER_LZF: "lzf", hdf5plugin.LZ4_ID: "lz4"}[number]
+
+
+def zarr_codec_name(codec, item_size):
+    """A codec of Zarr v2 or v3 as `--codec` spells it."""
+    config = codec.to_dict() if hasattr(codec, "to_dict") else codec.get_config()
+    name = config.get("id") or config["name"].removeprefix("numcodecs.")
+    config = config.get("configuration", config)
+    if name == "blosc":
+        shuffle = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}.get(config["shuffle"], config["shuffle"])
+        return blosc_name(config["cname"], config["clevel"], shuffle)
+    if name == "shuffle":
+        assert config["elementsize"] == item_size
+        return name
+    return f"{name}:{config['level']}"
+
+
 def codec_of(array):
     """An array's codec with its settings, as h5py or zarr-python reads them, in the spelling of `--codec`."""
-
-    def blosc(inner, level, shuffle):
-        return f"blosc-{inner}{['-noshuffle', '', '-bitshuffle'][shuffle]}:{level}"
-
-    def of_hdf5(number, _flags, values, _name):
-        if number == hdf5plugin.BLOSC_ID:
-            return blosc(["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"][values[6]], values[4], values[5])
-        if number in (h5py.h5z.FILTER_DEFLATE, hdf5plugin.ZSTD_ID):
-            return f"{'zstd' if number == hdf5plugin.ZSTD_ID else 'gzip'}:{np.uint32(values[0]).astype('i4')}"
-        return {h5py.h5z.FILTER_SHUFFLE: "shuffle", h5py.h5z.FILTER_LZF: "lzf", hdf5plugin.LZ4_ID: "lz4"}[number]
-
-    def of_zarr(codec):
-        config = codec.to_dict() if hasattr(codec, "to_dict") else codec.get_config()
-        name = config.get("id") or config["name"].removeprefix("numcodecs.")
-        config = config.get("configuration", config)
-        if name == "blosc":
-            shuffle = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}.get(config["shuffle"], config["shuffle"])
-            return blosc(config["cname"], config["clevel"], shuffle)
-        if name == "shuffle":
-            assert config["elementsize"] == array.dtype.itemsize
-            return name
-        return f"{name}:{config['level']}"
-
     if isinstance(array, h5py.Dataset):
         settings = array.id.get_create_plist()
-        names = [of_hdf5(*settings.get_filter(place)) for place in range(settings.get_nfilters())]
+        filters = [settings.get_filter(place) for place in range(settings.get_nfilters())]
+        names = [hdf5_filter_name(number, values) for number, _flags, values, _name in filters]
     else:
-        names = map(of_zarr, [*array.filters, *array.compressors])
+        names = [zarr_codec_name(codec, array.dtype.itemsize) for codec in [*array.filters, *array.compressors]]
     return "+".join(names) or "none"
 
 
@@ -78,12 +92,6 @@ def page_size(array):
     settings = array.file.id.get_create_plist()
     paged = settings.get_file_space_strategy()[0] == h5py.h5f.FSPACE_STRATEGY_PAGE
     return settings.get_file_space_page_size() if paged else None
-
-
-def measured(result):
-    cases = [case for case in result["cases"] if case["status"] == "ok"]
-    assert cases
-    return cases
 
 
 def selections(x):
@@ -102,18 +110,25 @@ def selections(x):
 
 
 def around_non_finite(x, prefix=()):
-    """Selections that put each finite value in a finite sum, and keep NaN and each infinity apart."""
-    finite = np.isfinite(x[prefix])
+    """Workloads that cover `x` in parts, so that no NaN or infinity hides another value in a sum.
+
+    Each maps to what it selects. There are none if all of `x` is finite. `prefix` indexes the part to cover.
+    """
+    part = x[prefix]
+    finite = np.isfinite(part)
     if finite.all() and not prefix:
         return {}
     start = "slice:" + "".join(f"{place}," for place in prefix)
-    if not finite.any() and len(np.unique(x[prefix])) == 1 and prefix:
-        return {start.rstrip(","): x[prefix]}
-    clean = finite.reshape(len(finite), -1).all(1)
-    found = {f"{start}[{','.join(map(str, np.flatnonzero(clean)))}]": x[prefix][clean]} if clean.any() else {}
-    for place in np.flatnonzero(~clean):
-        found |= around_non_finite(x, (*prefix, place))
-    return found
+    if prefix and not finite.any() and len(np.unique(part)) == 1:
+        return {start.rstrip(","): part}
+    is_finite_row = finite.reshape(len(finite), -1).all(1)
+    workloads = {}
+    if is_finite_row.any():
+        rows = ",".join(map(str, np.flatnonzero(is_finite_row)))
+        workloads[f"{start}[{rows}]"] = part[is_finite_row]
+    for row in np.flatnonzero(~is_finite_row):
+        workloads |= around_non_finite(x, (*prefix, row))
+    return workloads
 
 
 def check_sums(result, expected, non_finite=False):
@@ -138,7 +153,11 @@ def check_sums(result, expected, non_finite=False):
 
 
 def agrees(chunkbench, path, x, *flags, fallback=""):
-    """Checks the sums of both readers in place, and each value of a copy. Gives the result in place."""
+    """Checks that `run` finds the values `x` in a dataset, and returns the result of timing it in place.
+
+    It checks the sums of both readers in place, and then each value of a copy. `fallback` is a word of the reason
+    that the native reader must give for handing over to a library.
+    """
     expected = selections(x)
     result = chunkbench.measure(path, *flags, "--in-place", *BOTH, "--workloads", *expected)
     cases = check_sums(result, expected, non_finite=not np.isfinite(x).all())
@@ -146,7 +165,8 @@ def agrees(chunkbench, path, x, *flags, fallback=""):
     assert {(case["reader"], case["workload"]) for case in cases} == set(itertools.product(readers, expected))
     for case in cases:
         if case["reader"] == "native":
-            assert fallback in case["fallback"] if fallback else not case["fallback"]
+            assert fallback in case["fallback"]
+            assert bool(case["fallback"]) == bool(fallback)
     plain = ["--format", "hdf5", "--chunks", "contiguous", "--codec", "none", "--hdf5-page", "none"]
     copies = chunkbench.measure(path, *flags, *plain, "--work-dir", "kept", "--workloads", "read_all")
     copy = opened(measured(copies)[-1]["location"])
@@ -155,13 +175,11 @@ def agrees(chunkbench, path, x, *flags, fallback=""):
     return result
 
 
-def digest(folder):
-    """The names and contents of all files under a folder."""
-    return {path: hashlib.sha1(path.read_bytes()).digest() for path in Path(folder).rglob("*") if path.is_file()}
-
-
 def refused(chunkbench, *args, says):
-    """Checks that a run ends with a cause and a fix, in 1 GiB of memory, and leaves nothing behind."""
+    """Checks that `run` ends with a cause and a fix, in 1 GiB of memory, and leaves nothing behind.
+
+    `says` is a text, or a list of texts, that the message must hold.
+    """
 
     def limit():
         resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
@@ -170,7 +188,7 @@ def refused(chunkbench, *args, says):
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 
     before = set(chunkbench.folder.iterdir())
-    done = chunkbench("run", *args, code=2, timeout=60, preexec_fn=limit)
+    done = chunkbench("run", *args, code=2, preexec_fn=limit)
     cause, fix = done.stderr.strip().splitlines()[-2:]
     assert fix.startswith("  ") and not done.stdout
     for words in [says] if isinstance(says, str) else says:

@@ -20,6 +20,7 @@ def low_level(file, name, file_type, values, setup=None, memory_type=None):
 
 
 def text_type(size, padding):
+    """HDF5's type for strings of a fixed size."""
     made = h5t.C_S1.copy()
     made.set_size(size)
     made.set_strpad(padding)
@@ -27,6 +28,7 @@ def text_type(size, padding):
 
 
 def types(file):
+    """Fills a file with every datatype, as arrays of each kind of shape and as attributes."""
     ragged = np.empty(3, h5py.vlen_dtype(">i2"))
     ragged[:] = [np.arange(n, dtype=">i2") for n in (2, 0, 5)]
     mixed = np.dtype([("n", "i2"), ("text", h5py.string_dtype()), ("pair", "f4", (2,))])
@@ -53,9 +55,9 @@ def types(file):
         file.create_dataset(f"chunked/{name}", data=values, chunks=True, compression="lzf", shuffle=True)
         file.create_dataset(f"scalar/{name}", data=values.reshape(-1)[:1].reshape(()), dtype=values.dtype)
         file.create_dataset(f"empty/{name}", (0, 3), values.dtype)
-        file[f"null/{name}"] = file["null/big" if name != "big" else "/"].attrs["null " + name] = h5py.Empty(
-            values.dtype
-        )
+        file[f"null/{name}"] = h5py.Empty(values.dtype)
+        holder = file["/" if name == "big" else "null/big"]
+        holder.attrs[f"null {name}"] = h5py.Empty(values.dtype)
     file.create_dataset("subarray", (4,), np.dtype((">u2", (2, 3))))[...] = np.arange(24).reshape(4, 2, 3)
     narrow = h5t.STD_I16BE.copy()
     narrow.set_precision(12)
@@ -69,12 +71,14 @@ def types(file):
         ("spaces", h5t.STR_SPACEPAD, [b"a b "]),
         ("ended", h5t.STR_NULLTERM, [b"a\0b", b"full"]),
     ):
-        kind, values = text_type(4, padding), np.array(texts, "S4")
+        kind = text_type(4, padding)
+        values = np.array(texts, "S4")
         low_level(file, name, kind, values, memory_type=kind)
         h5a.create(file.id, name.encode(), kind, h5s.create_simple(values.shape)).write(values, kind)
 
 
 def storage(file):
+    """Fills a file with every way to store an array: filters, growing axes, fill values and unwritten parts."""
     values = GRID.astype("f4")
     noise = np.random.default_rng(0).integers(0, 256, GRID.shape, "u1")
     file.create_dataset("checked", data=values.astype(">f4"), chunks=(5, 4), fletcher32=True, compression="gzip")
@@ -90,7 +94,8 @@ def storage(file):
         ("bounded", (20, 30)),
     ):
         array = file.create_dataset(name, GRID.shape, "f4", chunks=(5, 4), maxshape=most, fillvalue=-1)
-        array[5:, 4:8], array[0, 9] = values[5:, 4:8], 7
+        array[5:, 4:8] = values[5:, 4:8]
+        array[0, 9] = 7
     file.create_dataset("never", GRID.shape, "i2", fillvalue=5)
     file.create_dataset("never chunked", (10**6, 10**5), "i2", chunks=(1000, 1000), fillvalue=5)
     file.create_dataset("no fill", GRID.shape, "i2", chunks=(5, 4), fillvalue=5, fill_time="never")[:5] = 1
@@ -116,14 +121,19 @@ def storage(file):
 
 
 def links(file):
+    """Fills a file with every kind of link and name, loops, shared types and comments."""
     group = file.create_group("z/ordered", track_order=True)
     for name in "cab":
         group.create_dataset(name, data=GRID, track_order=True).attrs.update({"y": 1, "x": 2})
         group.attrs[name] = name
     group.attrs["large"] = np.arange(20_000.0)
-    group["again"], group["up"], group["self"] = group["c"], file, group
-    group["soft"], group["near"] = h5py.SoftLink("/z/ordered/a"), h5py.SoftLink("b")
-    file["dangling"], file["loop"] = h5py.SoftLink("/gone"), h5py.SoftLink("/loop")
+    group["again"] = group["c"]
+    group["up"] = file
+    group["self"] = group
+    group["soft"] = h5py.SoftLink("/z/ordered/a")
+    group["near"] = h5py.SoftLink("b")
+    file["dangling"] = h5py.SoftLink("/gone")
+    file["loop"] = h5py.SoftLink("/loop")
     file["far"] = h5py.ExternalLink("other.h5", "/x")
     file["z/type"] = RECORD
     file["z/type"].attrs["note"] = "shared"
@@ -132,16 +142,21 @@ def links(file):
     for name in "uses", "uses too":
         file.create_dataset(name, (2,), file["z/type"]).attrs.create("one", 1, dtype=file["unnamed"])
     del file["unnamed"]
-    file[b"temp\xe9rature"], file["température"], file[r"temp\xe9rature"] = GRID, GRID + 1, GRID + 2
-    file.attrs[b"\xe9"], file.attrs["é"] = 1, 2
+    file[b"temp\xe9rature"] = GRID
+    file["température"] = GRID + 1
+    file[r"temp\xe9rature"] = GRID + 2
+    file.attrs[b"\xe9"] = 1
+    file.attrs["é"] = 2
     file["to latin"] = file[b"temp\xe9rature"]
     file.id.links.create_soft(b"soft \xe9", b"/temp\xe9rature")
     file.id.set_comment(b"z", b"a comment \xe9")
 
 
 def references(file):
+    """Fills a file with references to objects and to regions, and with dimension scales."""
     file["padding"] = np.zeros(1000)
-    target, group = file.create_dataset("z/target", data=GRID), file["z"]
+    target = file.create_dataset("z/target", data=GRID)
+    group = file["z"]
     objects = np.array([target.ref, group.ref, file.ref, h5py.Reference()], h5py.ref_dtype)
     picks = [
         target.regionref[2:5, ::3],
@@ -179,18 +194,21 @@ def plain(value, file, places):
 
 def walk(file):
     """Each link as (path, link type, target), depth first, and the first path of each object by its address."""
-    found, places = [], {}
+    found = []
+    places = {}
 
     def enter(path):
         info = h5o.get_info(file.id, path)
         first = places.setdefault(info.addr, path)
         found.append((path, h5py.h5l.TYPE_HARD, first))
         if first == path and info.type == h5o.TYPE_GROUP:
-            group, names = h5py.h5g.open(file.id, path), []
+            group = h5py.h5g.open(file.id, path)
+            names = []
             order = group.get_create_plist().get_link_creation_order()
             group.links.iterate(names.append, idx_type=h5py.h5.INDEX_CRT_ORDER if order else h5py.h5.INDEX_NAME)
             for name in names:
-                kind, below = group.links.get_info(name).type, path.rstrip(b"/") + b"/" + name
+                kind = group.links.get_info(name).type
+                below = path.rstrip(b"/") + b"/" + name
                 if kind == h5py.h5l.TYPE_HARD:
                     enter(below)
                 else:
@@ -229,14 +247,17 @@ def facts(path, relaid=()):
             elif isinstance(node, h5py.Datatype):
                 tell["type"] = type_of(node.id)
             else:
-                tell["type"], tell["shape"] = type_of(node.id.get_type()), (node.shape, node.maxshape)
+                tell["type"] = type_of(node.id.get_type())
+                tell["shape"] = (node.shape, node.maxshape)
                 tell |= array_facts(node, places, name.decode(errors="replace")[1:] in relaid)
             told |= {(name, what): fact for what, fact in tell.items()}
         return told
 
 
 def array_facts(array, places, is_relaid):
-    creation, file = array.id.get_create_plist(), array.file
+    """The part of `facts` that only an array has: its fill value, its values and, unless `is_relaid`, its layout."""
+    creation = array.id.get_create_plist()
+    file = array.file
     filters = [creation.get_filter(place) for place in range(creation.get_nfilters())]
     if array.id.get_type().get_class() in (h5t.STRING, h5t.VLEN) and array.dtype.hasobject:
         # Only newer versions of libhdf5 give the filters of such types their parameters.
@@ -262,6 +283,8 @@ def array_facts(array, places, is_relaid):
 
 
 def differences(old, new, relaid=()):
-    before, after = facts(old, relaid), facts(new, relaid)
+    """The `facts` in which two files differ, each with both values."""
+    before = facts(old, relaid)
+    after = facts(new, relaid)
     keys = before.keys() | after.keys()
     return {key: (before.get(key), after.get(key)) for key in keys if before.get(key) != after.get(key)}

@@ -13,6 +13,8 @@ import pytest
 
 @dataclass
 class Asked:
+    """A request that a `Server` got."""
+
     method: str
     path: str
     query: str
@@ -22,6 +24,8 @@ class Asked:
 
 @dataclass
 class Answer:
+    """The reply that a `Server` sends."""
+
     status: int = 200
     body: bytes | str = b""
     headers: tuple = ()
@@ -32,6 +36,8 @@ class Answer:
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Notes each request, and sends what the server's `answer` gives."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -39,7 +45,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def serve(self):
-        url, headers = urlsplit(self.path), {name.lower(): value for name, value in self.headers.items()}
+        url = urlsplit(self.path)
+        headers = {name.lower(): value for name, value in self.headers.items()}
         body = self.rfile.read(int(headers.get("content-length", 0))).decode()
         asked = Asked(self.command, unquote(url.path), url.query, headers, body)
         with self.server.lock:
@@ -57,13 +64,18 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    """`answer` is a function from an `Asked` to an `Answer`. It is called for one request at a time."""
+    """An HTTP server at `url`, which lists its requests in `asked`.
+
+    `answer` is a function from an `Asked` to an `Answer`. It is called for one request at a time.
+    """
 
     request_queue_size = 256
 
     def __init__(self, answer):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.answer, self.asked, self.lock = answer, [], threading.Lock()
+        self.answer = answer
+        self.asked = []
+        self.lock = threading.Lock()
         self.host = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.host}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -77,7 +89,7 @@ class Server(ThreadingHTTPServer):
 
 
 def file_in(folder, asked):
-    """What a usual web server answers."""
+    """What a usual web server answers for the files in `folder`, with ranges."""
     path = folder / asked.path.lstrip("/")
     if path.is_dir():
         return Answer(301, headers=[("Location", f"{asked.path.replace(' ', '%20')}/")])
@@ -87,7 +99,8 @@ def file_in(folder, asked):
     if not (wanted := re.fullmatch(r"bytes=(\d*)-(\d*)", asked.headers.get("range", ""))):
         return Answer(200, content)
     first, last = wanted.groups()
-    part = range(len(content))[slice(int(first), int(last) + 1) if first else slice(-int(last), None)]
+    offsets = range(len(content))
+    part = offsets[int(first) : int(last) + 1] if first else offsets[-int(last) :]
     if not part:
         return Answer(416, headers=[("Content-Range", f"bytes */{len(content)}")])
     return Answer(
@@ -97,7 +110,10 @@ def file_in(folder, asked):
 
 @pytest.fixture
 def confined(chunkbench):
-    """Makes a dead end the proxy for all that is not on loopback, and the metadata service of every cloud."""
+    """Fails the test if the binary asks a host other than loopback, or a cloud's metadata service.
+
+    A server on loopback that refuses everything stands in for the HTTP proxy and for those services.
+    """
     with Server(lambda asked: Answer(502)) as dead_end:
         urls = ["http_proxy", "https_proxy", "AWS_EC2_METADATA_SERVICE_ENDPOINT", "IDENTITY_ENDPOINT"]
         chunkbench.env |= dict.fromkeys(urls, dead_end.url) | {"no_proxy": "", "NO_PROXY": ""}

@@ -4,11 +4,20 @@ import json
 
 
 def case(chunks, times, *, requests=10, format="zarr3", codec="zstd:3", workload="sum_axis0", sample=None, **fields):
-    layout = {"format": format, "encoding": "dense", "chunks": chunks, "shards": "none", "codec": codec}
-    counts = {} if requests is None else {"requests": requests, "open_requests": 1, "bytes_read": requests * 1000}
-    each = {"open_s": 0.001} | counts | (sample or {})
+    """A case with a sample for each of `times`. `sample` sets fields of every sample, and `fields` of the case."""
+    shared = {"open_s": 0.001}
+    if requests is not None:
+        shared |= {"requests": requests, "open_requests": 1, "bytes_read": requests * 1000}
+    shared |= sample or {}
     return {
-        "layout": layout | {"hdf5_page": "none"},
+        "layout": {
+            "format": format,
+            "encoding": "dense",
+            "chunks": chunks,
+            "shards": "none",
+            "codec": codec,
+            "hdf5_page": "none",
+        },
         "store": "bench",
         "network": "none",
         "cache": "warm",
@@ -20,7 +29,7 @@ def case(chunks, times, *, requests=10, format="zarr3", codec="zstd:3", workload
         "stored_bytes": 2**20,
         "objects": 5,
         "write_s": 0.25,
-        "samples": [{"round": number, "elapsed_s": time} | each for number, time in enumerate(times)],
+        "samples": [{"round": number, "elapsed_s": time} | shared for number, time in enumerate(times)],
     } | fields
 
 
@@ -30,6 +39,7 @@ def steady(seconds, rounds=20):
 
 
 def run(cases, **fields):
+    """A result that holds these cases."""
     return {
         "format_version": 1,
         "run_id": "one",
@@ -41,6 +51,7 @@ def run(cases, **fields):
 
 
 def save(chunkbench, name, cases, **fields):
+    """Saves a result in the test's folder, and returns its name."""
     path = chunkbench.folder / name
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps(run(cases, **{"run_id": path.stem} | fields)))
@@ -48,20 +59,24 @@ def save(chunkbench, name, cases, **fields):
 
 
 def sides(old, new, chunks="64x64", **changed):
+    """Two cases that differ in their Python environment, with the times `old` and `new`."""
     shared = {"reader": "zarr-python"}
     return [case(chunks, old, python="old", **shared), case(chunks, new, python="new", **shared | changed)]
 
 
 def one_run(chunkbench, cases, *flags, code=0, **fields):
+    """Runs `compare` on one result, whose baseline is the environment `old`."""
     return chunkbench(
         "compare", save(chunkbench, "r.json", cases, **{"baseline": "python=old"} | fields), *flags, code=code
     )
 
 
 def two_runs(chunkbench, base, new, *flags, code=0, **fields):
+    """Runs `compare` on two results with the cases `base` and `new`."""
     names = save(chunkbench, "base.json", base), save(chunkbench, "new.json", new, **fields)
     return chunkbench("compare", *names, *flags, code=code)
 
 
 def section(text, heading):
+    """The paragraph of `text` that starts with a heading."""
     return text.split(f"\n{heading}")[1].split("\n\n")[0]

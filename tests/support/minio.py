@@ -15,11 +15,12 @@ import pytest
 from support.binary import ROOT
 
 SCRIPT = ROOT / "scripts/minio"
+# Run under a script that starts a server, it shows how to reach the server, and keeps it alive.
 PRINT_ENVIRONMENT_AND_WAIT = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
 
 
 class Minio:
-    """`env` is all that a program needs to reach the server, and `client` is botocore's."""
+    """A running server. `env` is all that a program needs to reach the server, and `client` is botocore's."""
 
     def __init__(self, variables):
         self.endpoint = variables["AWS_ENDPOINT_URL"]
@@ -48,7 +49,8 @@ class Bucket:
     """A bucket of one test's own, at `url`."""
 
     def __init__(self, minio):
-        self.client, self.env = minio.client, minio.env
+        self.client = minio.client
+        self.env = minio.env
         self.name = f"test{uuid.uuid4().hex[:12]}"
         self.url = f"s3://{self.name}"
         self.client.create_bucket(Bucket=self.name)
@@ -78,11 +80,14 @@ class Bucket:
 
     def allow_anyone(self, *actions):
         """Lets requests with no keys do these actions, such as `GetObject`."""
+        resources = [f"arn:aws:s3:::{self.name}/*"]
+        if "ListBucket" in actions:
+            resources.append(f"arn:aws:s3:::{self.name}")
         statement = {
             "Effect": "Allow",
             "Principal": {"AWS": ["*"]},
             "Action": [f"s3:{action}" for action in actions],
-            "Resource": [f"arn:aws:s3:::{self.name}/*"] + [f"arn:aws:s3:::{self.name}"] * ("ListBucket" in actions),
+            "Resource": resources,
         }
         policy = {"Version": "2012-10-17", "Statement": [statement]}
         self.client.put_bucket_policy(Bucket=self.name, Policy=json.dumps(policy))
@@ -112,6 +117,7 @@ def minio():
 
 @pytest.fixture
 def bucket(minio):
+    """An empty bucket, which is removed after the test."""
     bucket = Bucket(minio)
     yield bucket
     bucket.remove()

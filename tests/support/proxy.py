@@ -12,9 +12,13 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from support.binary import HANG_TIMEOUT_S
+
 
 @dataclass
 class Request:
+    """A request that reached the proxy, and how it was answered."""
+
     method: str
     path: str
     query: str
@@ -27,6 +31,7 @@ class Request:
 
     @property
     def is_read(self):
+        """Whether it reads an object, and is no listing."""
         return self.method == "GET" and not self.query
 
 
@@ -49,6 +54,8 @@ DIE = "close every connection, and the port"
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Serves one connection: it notes each request, and passes it on to MinIO or plays the fault."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -72,6 +79,7 @@ class Handler(BaseHTTPRequestHandler):
             self.server.busy.discard(self)
 
     def read_body(self, length):
+        """Reads a request's body, no faster than the proxy's `bytes_per_second`."""
         if not self.server.bytes_per_second:
             return self.rfile.read(length)
         body = b""
@@ -81,7 +89,8 @@ class Handler(BaseHTTPRequestHandler):
         return body
 
     def pass_on(self):
-        proxy, url = self.server, urlsplit(self.path)
+        proxy = self.server
+        url = urlsplit(self.path)
         body = self.read_body(int(self.headers.get("Content-Length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Request(self.command, unquote(url.path), url.query, headers, len(body), self.client_address[1])
@@ -89,7 +98,7 @@ class Handler(BaseHTTPRequestHandler):
             proxy.requests.append(request)
             fault = proxy.fault(request)
         if proxy.is_held(request):
-            proxy.meet()
+            proxy.barrier.wait()
         if any(name in headers for name in proxy.rejected_headers):
             fault = Reply(501, "NotImplemented")
         headers = {name: value for name, value in headers.items() if name not in proxy.dropped_headers}
@@ -105,19 +114,27 @@ class Handler(BaseHTTPRequestHandler):
         if fault == DIE:
             proxy.stop()
         elif fault not in (DROP, STALL):
-            self.upstream.request(self.command, self.path, body, headers)
-            reply = self.upstream.getresponse()
-            content = reply.read()
-            length = reply.getheader("Content-Length", 0) if self.command == "HEAD" else len(content)
-            passed = [(n, v) for n, v in reply.getheaders() if n.lower() not in ("content-length", "transfer-encoding")]
-            part = content[: len(content) // 2] if fault in (SHORT, STALL_IN_BODY) else content
-            if fault != LOSE_REPLY:
-                self.reply(request, reply.status, [*passed, ("Content-Length", length)], part)
+            self.ask_minio(request, body, headers, fault)
         if fault in (STALL, STALL_IN_BODY):
             proxy.stopped.wait()
 
+    def ask_minio(self, request, body, headers, fault):
+        """Sends the request to MinIO, and returns as much of the reply as the fault allows."""
+        self.upstream.request(self.command, self.path, body, headers)
+        reply = self.upstream.getresponse()
+        content = reply.read()
+        if fault == LOSE_REPLY:
+            return
+        length = reply.getheader("Content-Length", 0) if self.command == "HEAD" else len(content)
+        framing = ("content-length", "transfer-encoding")
+        kept = [(name, value) for name, value in reply.getheaders() if name.lower() not in framing]
+        if fault in (SHORT, STALL_IN_BODY):
+            content = content[: len(content) // 2]
+        self.reply(request, reply.status, [*kept, ("Content-Length", length)], content)
+
     def reply(self, request, status, headers, content):
-        request.status, request.sent = status, len(content) if status < 300 else 0
+        request.status = status
+        request.sent = len(content) if status < 300 else 0
         self.send_response_only(status)
         for name, value in headers:
             self.send_header(name, value)
@@ -128,7 +145,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Proxy(ThreadingHTTPServer):
-    """Set `fault` to a function from a request to a fault or `None`. It is called for one request at a time."""
+    """The proxy's server, which lists what reached it in `requests`.
+
+    Set `fault` to a function from a request to a fault or `None`. It is called for one request at a time.
+    """
 
     request_queue_size = 256
 
@@ -143,16 +163,24 @@ class Proxy(ThreadingHTTPServer):
         self.endpoint = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         self.env = env | {"AWS_ENDPOINT_URL": self.endpoint}
         self.fault = lambda request: None
-        self.requests, self.connections, self.busy = [], [], set()
+        self.requests = []
+        self.connections = []
+        self.busy = set()
         # The request headers that the server behind it is taken to ignore, and not to implement.
-        self.dropped_headers, self.rejected_headers = [], []
-        self.is_held, self.meeting = lambda request: False, None
+        self.dropped_headers = []
+        self.rejected_headers = []
+        # The state of `hold_until`.
+        self.is_held = lambda request: False
+        self.barrier = None
+        self.released = False
         # Seconds that each read is held, and the most that were held at once.
         self.latency = self.waiting = self.most_waiting = 0
-        self.lock, self.stopped = threading.Lock(), threading.Event()
+        self.lock = threading.Lock()
+        self.stopped = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def delay(self):
+        """Holds a read for `latency` seconds, and counts the reads that wait."""
         with self.lock:
             self.waiting += 1
             self.most_waiting = max(self.most_waiting, self.waiting)
@@ -160,13 +188,15 @@ class Proxy(ThreadingHTTPServer):
         with self.lock:
             self.waiting -= 1
 
-    def hold_until_two(self, matches):
-        """Holds the first matching request until a second has come."""
-        self.meeting = threading.Barrier(2, action=lambda: setattr(self, "is_held", lambda request: False))
-        self.is_held = matches
+    def hold_until(self, count, matches):
+        """Holds the matching requests until `count` of them are open at once. `released` then says so."""
 
-    def meet(self):
-        self.meeting.wait(timeout=60)
+        def release():
+            self.is_held = lambda request: False
+            self.released = True
+
+        self.barrier = threading.Barrier(count, action=release, timeout=HANG_TIMEOUT_S)
+        self.is_held = matches
 
     def wait_until_idle(self):
         """Waits for the requests that a killed process had already sent."""
@@ -182,6 +212,7 @@ class Proxy(ThreadingHTTPServer):
         """A client that was killed, or gave up, is what the tests are about."""
 
     def stop(self):
+        """Closes the port and every connection, as if the server had died."""
         self.stopped.set()
         self.shutdown()
         self.server_close()
@@ -195,5 +226,6 @@ class Proxy(ThreadingHTTPServer):
 
 @pytest.fixture
 def proxy(minio):
+    """A proxy with no fault yet. A command goes through it with `env=proxy.env`."""
     with Proxy(minio.env) as proxy:
         yield proxy

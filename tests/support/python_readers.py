@@ -1,24 +1,20 @@
-"""What the tests of the Python readers share."""
+"""The input, the right answers and the network guard for the tests of the Python readers."""
 
 import functools
-import json
 import pickle
-import subprocess
-import sys
 import tempfile
-import textwrap
-import time
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import h5py
 import numpy as np
-import psutil
 import pytest
 
 from support.binary import Chunkbench
+from support.files import write
 
-SLICE_OBS, SLICE_VARS = 30, 20
+SLICE_OBS = 30
+SLICE_VARS = 20
+# The flags that `answers` assumes.
 SLICES = ["--slice-obs", SLICE_OBS, "--slice-vars", SLICE_VARS]
 TINY = ["--shape", "40x30", "--format", "hdf5", "--chunks", "20x30", "--workloads", "sum_axis0"]
 
@@ -36,7 +32,7 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 """
 
-# It saves the indexes of the last sample.
+# A reader that saves the indexes of the last sample.
 NOTING_READER = """
 import pathlib, pickle, h5py
 
@@ -65,12 +61,7 @@ def loopback_only(chunkbench, tmp_path_factory):
     assert not log.exists(), log.read_text()
 
 
-def write(path, source):
-    path.write_text(textwrap.dedent(source))
-    return path
-
-
-def counts(path, dtype="float32"):
+def write_counts(path, dtype="float32"):
     """Writes 60x40 counts with an empty row as `X`, and returns them."""
     x = np.random.default_rng(1).poisson(0.6, (60, 40)).astype(dtype)
     x[3] = 0
@@ -97,21 +88,26 @@ def answers(x):
 
 @functools.cache
 def seeded_indexes(workload):
-    """What a window or a take selects from 60x40 values, as a reader sees it. Its form is checked here."""
-    kind, first, count = workload.split(":")
+    """The indexes that a `window` or `take` workload gives a reader of 60x40 values.
+
+    Their places come from the binary's seed, so only their number and shape can be checked here.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        counts(folder / "x.h5")
+        write_counts(folder / "x.h5")
         write(folder / "noting.py", NOTING_READER)
         Chunkbench(folder).measure("x.h5", "--in-place", "--reader", "python:noting.py", "--workloads", workload)
         indexes = pickle.loads((folder / "indexes").read_bytes())
-    boxes = [np.arange(60 * 40).reshape(60, 40)[index] for index in indexes]
+    places = np.arange(60 * 40).reshape(60, 40)
+    boxes = [places[index] for index in indexes]
+    kind, shape_or_axis, count = workload.split(":")
     if kind == "window":
-        assert ["{}x{}".format(*box.shape) for box in boxes] == [first] * int(count)
+        assert ["{}x{}".format(*box.shape) for box in boxes] == [shape_or_axis] * int(count)
         assert len({box[0, 0] for box in boxes}) == int(count)
     else:
         [box] = boxes
-        assert box.shape == [(int(count), 40), (60, int(count))][int(first)] and len(np.unique(box)) == box.size
+        assert box.shape == ((int(count), 40) if shape_or_axis == "0" else (60, int(count)))
+        assert len(np.unique(box)) == box.size
     return indexes
 
 
@@ -128,45 +124,7 @@ def check_answers(cases, x):
             assert sample["answer_sum"] == pytest.approx(expected[workload], rel=1e-5), case
 
 
-def having(result, status):
-    return [case for case in result["cases"] if case["status"] == status]
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return found
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-@contextmanager
-def dask_cluster(chunkbench, env, workers=1):
-    """The address of a `dask scheduler`, and the processes of its workers, which have none of our Python code."""
-    folder = chunkbench.folder / "cluster"
-    folder.mkdir()
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    with ExitStack() as stack:
-
-        def start(*arguments):
-            command = [sys.executable, "-m", "dask", *arguments, *loopback]
-            with open(folder / "log", "a") as log:
-                process = subprocess.Popen(command, cwd=folder, env=chunkbench.env | env, stderr=log)
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            return process
-
-        file = folder / "scheduler.json"
-        start("scheduler", "--port", "0", "--scheduler-file", file)
-        address = json.loads(wait_until(lambda: file.exists() and file.read_text()))["address"]
-        flags = ["--nthreads", "1", "--no-nanny", "--local-directory", folder]
-        processes = [start("worker", address, *flags) for _ in range(workers)]
-        wait_until(lambda: (folder / "log").read_text().count("Registered to:") == workers)
-        yield address, processes
+def run_in_every_python(chunkbench, source):
+    """Makes each Python process of this test run `source` as it starts. It needs the fixture `loopback_only`."""
+    with open(f"{chunkbench.env['PYTHONPATH']}/sitecustomize.py", "a") as site:
+        site.write(source)

@@ -1,41 +1,36 @@
-"""Runs the binary, and compares what it gives with what the release gave."""
+"""Runs the binary on what a release saved, and compares what it gives with what the release gave.
+
+A rule is a function `(old, new) -> bool` that says whether a field may differ, as `same_type` does.
+"""
 
 import csv
 import io
 import json
 import math
-import os
 import shutil
 import subprocess
-import sys
-import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import tomllib
 
-ROOT = Path(__file__).resolve().parents[2]
+from support.binary import BINARY, HANG_TIMEOUT_S, ROOT, isolated_environment
+
 RELEASE = ROOT / "fixtures/release-1"
-BINARY = Path(os.environ.get("CHUNKBENCH", ROOT / "target/release/chunkbench")).resolve()
+RELEASE_2 = ROOT / "fixtures/release-2"
+
 TINY = "--shape 64x48 --format zarr2 --chunks 32x48 --codec none --workers 1 --workloads sum_axis0"
+# The rules for a result that was read from CSV, which has no column for these fields.
+NOT_IN_CSV = dict.fromkeys(["spec", "versions", "axes", "cores", "memory_bytes"], lambda old, new: True)
 ENDLESS = f"run {TINY} --network latency=10ms --repeats 100000 --output result.json"
 
 
 class Command:
-    """Runs the binary in a folder. A text among the arguments is split at its spaces, and a list is not."""
+    """Runs command lines as a release saved them: a text among the arguments is split at its spaces, a list is not."""
 
     def __init__(self, folder):
         self.folder = folder
-        unwanted = ("AWS_", "HDF5_PLUGIN_PATH", "BROWSER")
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
-        self.env |= {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            # An S3 test adds its loopback endpoint and its keys, and nothing else may supply any.
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
+        self.env = isolated_environment()
 
     @contextmanager
     def start(self, *arguments, env=None, **options):
@@ -47,12 +42,13 @@ class Command:
             finally:
                 process.kill()
 
-    def __call__(self, *arguments, code=0, **options):
-        """What it printed on standard output."""
+    def __call__(self, *arguments, code=0, says="", **options):
+        """Checks the exit code, and that standard error holds `says`. It returns standard output."""
         with self.start(*arguments, **options) as process:
-            stdout, stderr = process.communicate(timeout=300)
+            stdout, stderr = process.communicate(timeout=HANG_TIMEOUT_S)
         assert process.returncode == code, f"exit {process.returncode} from {arguments}\n{stdout}\n{stderr}"
         assert stderr or code != 2, "a refusal says why on standard error"
+        assert says in stderr
         return stdout
 
     def json(self, *arguments, **options):
@@ -73,11 +69,13 @@ class Command:
         return sorted(path.name for path in self.folder.iterdir())
 
 
-def saved(name):
-    return json.loads((RELEASE / name).read_text())
+def saved(name, release=RELEASE):
+    """A JSON file that a release saved."""
+    return json.loads((release / name).read_text())
 
 
 def config(name):
+    """A config of the first release, as a dictionary."""
     return tomllib.loads((RELEASE / f"configs/{name}.toml").read_text())
 
 
@@ -87,33 +85,27 @@ def runs(result):
 
 
 def table(text):
+    """The rows of a CSV text."""
     return list(csv.reader(io.StringIO(text)))
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (outcome := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return outcome
-
-
 def same_type(old, new):
-    """For a value that is measured, or worded for people."""
+    """The rule for a value that is measured, or worded for people."""
     return old is None or type(new) is type(old) or (type(old) is float and type(new) is int)
 
 
 def worded(old, new):
-    """For a text that may be reworded, but whose presence means something."""
+    """The rule for a text that may be reworded, but whose presence means something."""
     return same_type(old, new) and bool(old) == bool(new)
 
 
 def near(share):
+    """The rule for a number that may move by this share."""
     return lambda old, new: same_type(old, new) and (old == new or (old and math.isclose(old, new, rel_tol=share)))
 
 
 def same_once_known(old, new):
-    """For a value that the release left empty where a later one may know it."""
+    """The rule for a value that the release left empty where a later one may know it."""
     return not old or old == new
 
 
@@ -123,28 +115,32 @@ def differences(old, new, rules, absent=None, path=""):
     A rule, under the end of a path such as `samples.elapsed_s`, takes the place of equality there. A key that is
     left out has the value `absent`: in a result, that is the same as null.
     """
-    plain = ".".join(part for part in path.split(".") if not part.isdigit())
-    rule = next((rule for end, rule in rules.items() if plain.endswith(f".{end}")), None)
+    without_indexes = ".".join(part for part in path.split(".") if not part.isdigit())
+    rule = next((rule for end, rule in rules.items() if without_indexes.endswith(f".{end}")), None)
     if rule:
         kept = rule(old, new)
     elif isinstance(old, dict) and isinstance(new, dict):
-        pairs = [(key, value, new.get(key, absent)) for key, value in old.items()]
-        return [found for key, a, b in pairs for found in differences(a, b, rules, absent, f"{path}.{key}")]
+        found = []
+        for key, value in old.items():
+            found += differences(value, new.get(key, absent), rules, absent, f"{path}.{key}")
+        return found
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [found for i in range(len(old)) for found in differences(old[i], new[i], rules, absent, f"{path}.{i}")]
+        return differences(dict(enumerate(old)), dict(enumerate(new)), rules, absent, path)
     else:
         kept = same_type(old, new) and old == new
     return [] if kept else [f"{path}: {old!r:.200} became {new!r:.200}"]
 
 
 def assert_keeps(old, new, rules=None, absent=None):
+    """Checks that `new` has all that `old` has, under the rules of `differences`."""
     found = differences(old, new, rules or {}, absent)
     assert not found, "\n".join(found[:30])
 
 
 def assert_keeps_cells(old, new):
     """The old columns come first, in their order, and hold what they held."""
-    header, width = old[0], len(old[0])
+    header = old[0]
+    width = len(old[0])
     assert new[0][:width] == header
     assert [dict(zip(header, row)) for row in new[1:]] == [dict(zip(header, row)) for row in old[1:]]
 

@@ -23,23 +23,35 @@ READ_AHEAD_RULES = dict.fromkeys(["requests", "bytes_read"], lambda old, new: ol
 LIBRARIES = {"chunkbench", "python", "numpy", "h5py", "zarr", "tensorstore", "anndata", "dask", "distributed"}
 
 
-def assert_same_run(name, new):
-    old = runs(saved(f"results/{name}.json"))[-1]
+def rules_for(case):
+    """The rules for a case, which depend on its reader."""
+    if case["reader"] == "dask":
+        return DASK_RULES
+    if case["reader"] == "h5py":
+        return PYTHON_RULES | READ_AHEAD_RULES
+    return PYTHON_RULES if case["python"] else RULES
+
+
+def assert_same_run(name, new, release=RELEASE):
+    """Checks that the result `new` has the cases, counts and answers of the saved result `name`."""
+    old = runs(saved(f"results/{name}.json", release))[-1]
     assert len(new["cases"]) == len(old["cases"])
     for before, after in [(old, new), *zip(old["cases"], new["cases"])]:
         assert LIBRARIES & before.pop("versions").keys() <= after["versions"].keys()
     for before, after in zip(old.pop("cases"), new["cases"]):
-        rules = DASK_RULES if before["reader"] == "dask" else PYTHON_RULES if before["python"] else RULES
-        assert_keeps(before, after, rules | (READ_AHEAD_RULES if before["reader"] == "h5py" else {}))
+        assert_keeps(before, after, rules_for(before))
     # These say where the run was made and saved.
     del old["git"], old["spec"]["output"]
     old["spec"].pop("append", None)
     assert_keeps(old, new, RULES)
 
 
-def assert_gates(cli, name, code=0):
-    """`compare` exits 1 for a case that went missing or whose counts grew, so it is asked both ways."""
+def assert_gates(cli, name, code=0, release=RELEASE):
+    """Checks the exit code of `compare` between the saved result `name` and `result.json`.
+
+    It exits 1 only for a case that went missing or whose counts grew, so it is asked both ways.
+    """
     for suffix in ("json", "csv"):
-        old = [RELEASE / f"results/{name}.{suffix}"]
+        old = [release / f"results/{name}.{suffix}"]
         cli("compare", old, "result.json", code=code)
         cli("compare result.json", old, code=code)

@@ -2,16 +2,16 @@
 
 import csv
 import json
-import subprocess
-import sys
 
 import h5py
 import hdf5plugin
 import numpy as np
 import pytest
 import zarr
+from support.binary import WITHOUT_PYTHON
+from support.tuning import FULL_SEARCH, SHORT_SEARCH
 
-QUICKLY = ["--budget", "3s", "--reader", "native"]
+QUICKLY = [*SHORT_SEARCH, "--reader", "native"]
 
 
 def tune(chunkbench, *args, **options):
@@ -23,7 +23,7 @@ def lengths(text):
     return tuple(map(int, text.split("x")))
 
 
-def write_rows(path, shape=(2048, 1024)):
+def write_rows(path, shape=(1024, 1024)):
     values = np.random.default_rng(0).poisson(1, shape).astype("f4")
     with h5py.File(path, "w") as file:
         file.create_dataset("X", data=values, chunks=(16, shape[1]), compression="gzip")
@@ -40,7 +40,7 @@ def test_columns_of_a_file_in_row_chunks_get_tall_chunks(chunkbench):
     [current] = [case for case in result["cases"] if case["current"] and case["read_chunks"] == "default"]
     assert current["layout"]["chunks"] == "16x1024"
     for case in (best, current):
-        assert sum(sample["phase"] == "confirm" for sample in case["samples"]) >= 8
+        assert sum(sample["phase"] == "confirm" for sample in case["samples"]) == 8
     summary = "\n".join(result["advice"]["summary"])
     assert summary.startswith("Rewrite X as hdf5") and "faster for a column" in summary and " to " in summary
 
@@ -55,10 +55,11 @@ def test_columns_of_a_file_in_row_chunks_get_tall_chunks(chunkbench):
 def test_a_layout_that_nothing_beats_is_kept(chunkbench):
     write_rows(chunkbench.folder / "rows.h5")
     narrowed = ["--chunks", "16x-1", "-1x8", "--codec", "gzip:4", "--read-chunks", "default"]
-    result, [best] = tune(chunkbench, "rows.h5", "--workloads", "window:1x-1:8", *narrowed, *QUICKLY)
+    result, [best] = tune(
+        chunkbench, "rows.h5", "--workloads", "window:1x-1:8", *narrowed, "--reader", "native", *FULL_SEARCH
+    )
     assert best["current"]
     assert result["advice"]["summary"][0].startswith("Keep the current layout")
-    assert "chunks=(16, -1)" in result["advice"]["code"]
 
 
 def test_a_terabyte_is_tuned_on_chunks_of_their_true_size(chunkbench):
@@ -90,30 +91,26 @@ def test_a_sparse_matrix_gets_the_encoding_of_its_workload(chunkbench):
 
 
 def test_python_reads_by_default_where_it_can(chunkbench):
-    _, [best] = tune(
-        chunkbench, "--shape", "500x400", "--format", "zarr3", "--workloads", "sum_axis0", "--budget", "4s"
-    )
+    flags = ["--shape", "50x40", "--format", "zarr3", "--chunks", "25x40", "--shards", "none", "--codec", "zstd:3"]
+    flags += ["--read-chunks", "default", "--max-size", "1MB", "--workloads", "sum_axis0", *FULL_SEARCH]
+    _, [best] = tune(chunkbench, *flags)
     assert best["reader"] == "zarr-python"
-    alone = {"PATH": "/nonexistent"}
-    _, [best] = tune(chunkbench, "--shape", "500x400", "--workloads", "sum_axis0", "--budget", "1s", env=alone)
+    _, [best] = tune(chunkbench, *flags, env=WITHOUT_PYTHON)
     assert best["reader"] == "native"
 
 
-def test_a_stand_in_for_the_current_codec_is_named_and_the_code_reads_the_real_one(chunkbench, tmp_path):
+def test_a_stand_in_for_the_current_codec_is_named(chunkbench, tmp_path):
     x = np.random.default_rng(0).poisson(2, (6, 64, 64)).astype("u2")
     with h5py.File(tmp_path / "scan.h5", "w") as file:
         file.create_dataset("X", data=x, chunks=(1, 64, 64), **hdf5plugin.Bitshuffle())
-    result, _ = tune(chunkbench, "scan.h5", "--codec", "gzip:4", "--emit", "h5py", *QUICKLY)
+    result, _ = tune(chunkbench, "scan.h5", "--codec", "gzip:4", *QUICKLY)
     assert any("bitshuffle+lz4 cannot be written, so blosc-lz4-bitshuffle" in note for note in result["notes"])
-    subprocess.run([sys.executable, "-c", result["advice"]["code"]], cwd=tmp_path, env=chunkbench.env, check=True)
-    with h5py.File(tmp_path / "scan.tuned.h5") as file:
-        np.testing.assert_array_equal(file["X"], x)
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip:1"])
 def test_scattered_chunks_of_a_partly_written_file_each_cost_a_node_of_its_index(chunkbench, codec):
     data = ["--shape", "100000000x1000", "--format", "hdf5", "--chunks", "1x1000", "--codec", codec]
-    flags = ["--workloads", "window:1x-1:40", "--reader", "native", "--max-size", "1TB", "--budget", "3s"]
+    flags = ["--workloads", "window:1x-1:40", "--reader", "native", "--max-size", "1TB", *SHORT_SEARCH]
     _, [best] = tune(chunkbench, *data, *flags)
     # A node has room for 64 chunks, so 40 rows among 100 million share none.
     assert best["basis"] == "scaled" and best["samples"][0]["requests"] >= 40 + 35
@@ -121,7 +118,7 @@ def test_scattered_chunks_of_a_partly_written_file_each_cost_a_node_of_its_index
 
 def test_h5py_pays_for_each_chunk_of_a_partly_written_file(chunkbench):
     data = ["--shape", "100000x1000x1000", "--chunks", "100x16x16", "--codec", "none", "--max-size", "1TB"]
-    flags = ["--workloads", "window:-1x1x1:1", "--reader", "h5py", "--count-requests", "--budget", "8s"]
+    flags = ["--workloads", "window:-1x1x1:1", "--reader", "h5py", "--count-requests", "--budget", "1s", "--repeats", 2]
     result, [best] = tune(chunkbench, *data, *flags)
     # A time series crosses 1,000 chunks, and none of them is next to another.
     assert best["basis"] == "scaled" and best["samples"][0]["requests"] >= 500

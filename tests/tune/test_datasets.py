@@ -10,17 +10,18 @@ import pytest
 import scipy.sparse
 import xarray as xr
 import zarr
-from support.apply import assert_holds, fields, names, write_maps
+from support.apply import assert_holds, fields, write_maps
+from support.binary import WITH_PYTHON
+from support.files import names
+from support.tuning import BY_REQUESTS, FULL_SEARCH, SHORT_SEARCH
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("without_python"), pytest.mark.filterwarnings("ignore")]
 NATIVE = ["--reader", "native"]
-# On a slow link the number of requests decides, by factors that no noise could undo.
-BY_REQUESTS = [*NATIVE, "--network", "latency=1ms", "--in-flight", 1, "--merge-gap", 0]
 
 
-def tune(chunkbench, *arguments, budget="4s"):
+def tune(chunkbench, *arguments, search=SHORT_SEARCH):
     """What it prints, and its advice."""
-    said = chunkbench("tune", *arguments, "--budget", budget, "--output", "result.json").stdout
+    said = chunkbench("tune", *arguments, *search, "--output", "result.json").stdout
     words, _, _code = said.partition("\nimport ")
     assert len(words.splitlines()) <= 30
     return said, json.loads((chunkbench.folder / "result.json").read_text())["advice"]
@@ -43,7 +44,7 @@ def write_image(path, depth=1):
     root = zarr.create_group(path, zarr_format=2, attributes=attributes)
     values = np.random.default_rng(0).poisson(9, (depth, 1200, 1600)).astype("u2")
     for name, step in zip("012", (1, 2, 16)):
-        root.create_array(name, data=values[:, ::step, ::step], chunks=(1, 4, 1600 // step))
+        root.create_array(name, data=values[:, ::step, ::step], chunks=(1, 16, 1600 // step))
 
 
 def test_the_default_workloads_follow_from_what_the_dataset_is(chunkbench, tmp_path):
@@ -81,9 +82,9 @@ def test_a_tile_is_read_at_multiples_of_its_shape(chunkbench):
 
 
 def test_arrays_with_the_same_axes_get_the_same_chunks_and_apply_keeps_the_promise(chunkbench, tmp_path):
-    maps = write_maps(tmp_path / "in.nc", fields((48, 80, 96)))
-    flags = [*BY_REQUESTS, "--workloads", "window:time=-1:2", "--max-objects", 60, "--apply", "out.zarr"]
-    said = chunkbench("tune", "in.nc", *flags, "--budget", "8s", "--output", "result.json").stdout
+    maps = write_maps(tmp_path / "in.nc", fields((32, 96, 96)))
+    flags = [*BY_REQUESTS, "--workloads", "window:time=-1:1", "--max-objects", 60, "--apply", "out.zarr"]
+    said = chunkbench("tune", "in.nc", *flags, *SHORT_SEARCH, "--output", "result.json").stdout
     assert_holds(tmp_path / "out.zarr", maps)
     root = zarr.open_group(tmp_path / "out.zarr")
     assert root["rain"].chunks == root["snow"].chunks and root["rain"].chunks[0] >= 16
@@ -97,8 +98,8 @@ def test_arrays_with_the_same_axes_get_the_same_chunks_and_apply_keeps_the_promi
 
 def test_apply_says_plainly_that_output_is_slower(chunkbench, tmp_path):
     write_maps(tmp_path / "in.nc", fields())
-    only = ["--chunks", "-1x4x4", "--read-chunks", "default", "--hdf5-page", "none"]
-    said, _ = tune(chunkbench, "in.nc", "--array", "rain", *BY_REQUESTS, "--workloads", "window:1x-1x-1:4", *only)
+    only = ["--chunks", "-1x8x8", "--read-chunks", "default", "--hdf5-page", "none"]
+    said, _ = tune(chunkbench, "in.nc", "--array", "rain", *BY_REQUESTS, "--workloads", "window:1x-1x-1:1", *only)
     assert "slower for a map" in said and "rule out the layout that it has now" in " ".join(said.split())
     assert "OUTPUT is slower than INPUT" in chunkbench("apply", "in.nc", "out.nc", "--from", "result.json").stdout
     assert "INPUT" not in chunkbench("apply", "in.nc", "b.nc", "--from", "result.json", "--no-verify").stdout
@@ -107,14 +108,14 @@ def test_apply_says_plainly_that_output_is_slower(chunkbench, tmp_path):
 def test_apply_writes_nothing_if_nothing_would_change(chunkbench, tmp_path):
     write_maps(tmp_path / "in.nc", fields())
     flags = ["--array", "rain", *NATIVE, "--chunks", "1x40x48", "--codec", "shuffle+gzip:1", "--read-chunks", "default"]
-    assert "nothing was written" in tune(chunkbench, "in.nc", *flags, "--apply", "out.nc", budget="1s")[0]
+    assert "nothing was written" in tune(chunkbench, "in.nc", *flags, "--apply", "out.nc", search=FULL_SEARCH)[0]
     assert "exists" in chunkbench("tune", "in.nc", *flags, "--apply", "result.json", code=2).stderr
     assert names(tmp_path) == ["in.nc", "result.json"]
 
 
 def test_every_level_of_an_image_gets_the_advice(chunkbench, tmp_path):
     write_image(tmp_path / "in.zarr")
-    said, advice = tune(chunkbench, "in.zarr", *NATIVE, "--workloads", "tile:y=128,x=128:8", budget="6s")
+    said, advice = tune(chunkbench, "in.zarr", *NATIVE, "--workloads", "tile:y=128,x=128:8")
     assert sorted(array["array"] for array in advice["arrays"]) == ["0", "1", "2"] and "a tile of 1x128x128" in said
     chunkbench(*advice["command"].split()[1:], "--no-verify")
     root = zarr.open_group(tmp_path / "in.tuned.zarr")
@@ -128,8 +129,8 @@ def test_a_folder_is_tuned_as_the_dataset_that_it_joins_to(chunkbench, tmp_path)
     whole = fields((60, 40, 48))
     for part in range(3):
         write_maps(tmp_path / f"days/{part}.nc", whole.isel(time=slice(20 * part, 20 * part + 20)))
-    flags = ["--concat", "time", "--array", "rain", "--array", "snow", *BY_REQUESTS, "--workloads", "window:time=-1:2"]
-    said = chunkbench("tune", "days", *flags, "--budget", "4s", "--apply", "all.zarr", "--output", "result.json").stdout
+    flags = ["--concat", "time", "--array", "rain", "--array", "snow", *BY_REQUESTS, "--workloads", "window:time=-1:1"]
+    said = chunkbench("tune", "days", *flags, *SHORT_SEARCH, "--apply", "all.zarr", "--output", "result.json").stdout
     assert json.loads((tmp_path / "result.json").read_text())["data"]["shape"] == [60, 40, 48] and "promised" in said
     assert "NaN" not in said
     assert_holds(tmp_path / "all.zarr", whole)
@@ -138,7 +139,7 @@ def test_a_folder_is_tuned_as_the_dataset_that_it_joins_to(chunkbench, tmp_path)
 
 def test_an_archive_is_tuned_for_the_shape_that_it_will_have(chunkbench, tmp_path):
     maps = write_maps(tmp_path / "in.zarr", fields())
-    flags = ["--array", "rain", "--shape", "time=2400", *BY_REQUESTS, "--workloads", "window:time=-1:2"]
+    flags = ["--array", "rain", "--shape", "time=240", *BY_REQUESTS, "--workloads", "window:time=-1:1"]
     _, advice = tune(chunkbench, "in.zarr", *flags)
     chunkbench(*advice["command"].split()[1:], "--no-verify")
     assert_holds(tmp_path / "in.tuned.zarr", maps)
@@ -166,7 +167,7 @@ def test_a_flag_that_names_a_layout_with_a_catch_gets_it_and_is_told(chunkbench,
 
 def test_a_large_sparse_matrix_keeps_its_shape_and_its_encoding_under_a_limit_on_objects(chunkbench):
     data = ["--shape", "200000x20000", "--density", "0.01", "--format", "zarr3", "--max-objects", 20]
-    _, advice = tune(chunkbench, *data, *NATIVE, "--workloads", "take:0:256", budget="5s")
+    _, advice = tune(chunkbench, *data, *NATIVE, "--workloads", "take:0:256")
     assert advice["arrays"][0]["layout"]["encoding"] == "csr" and advice["arrays"][0]["layout"]["shards"] != "none"
     assert json.loads((chunkbench.folder / "result.json").read_text())["data"]["shape"] == [200000, 20000]
 
@@ -182,6 +183,7 @@ def open_array(location, array):
 
 
 def test_a_baseline_that_never_ends_is_stopped_and_the_gain_is_a_lower_bound(chunkbench, tmp_path):
+    chunkbench.env |= WITH_PYTHON
     with h5py.File(tmp_path / "in.h5", "w") as file:
         file.create_dataset("X", data=np.ones((400, 300)), chunks=(1, 300))
     (tmp_path / "slow.py").write_text(SLOW_ON_ROWS)
@@ -191,12 +193,12 @@ def test_a_baseline_that_never_ends_is_stopped_and_the_gain_is_a_lower_bound(chu
 
 
 def test_a_small_array_is_never_scaled_and_all_shows_the_tables(chunkbench):
-    flags = ["--shape", "1024x512", *BY_REQUESTS]
-    assert "tier" not in tune(chunkbench, *flags, budget="2s")[0]
+    flags = ["--shape", "1024x512", "--workloads", "window:-1x1:2", *BY_REQUESTS]
+    assert "tier" not in tune(chunkbench, *flags)[0]
     assert {case["basis"] for case in json.loads((chunkbench.folder / "result.json").read_text())["cases"]} == {
         "measured"
     }
-    assert "tier" in chunkbench("tune", *flags, "--budget", "1s", "--all").stdout
+    assert "tier" in chunkbench("tune", *flags, *SHORT_SEARCH, "--all").stdout
 
 
 def test_page_sizes_are_searched_on_a_link_and_cost_is_a_goal(chunkbench):
@@ -213,6 +215,7 @@ def test_page_sizes_are_searched_on_a_link_and_cost_is_a_goal(chunkbench):
         "--network",
         "lan",
     ]
-    said, _ = tune(chunkbench, *flags, "--goal", "cost", "--workloads", "window:-1x1:4")
+    flags += ["--chunks", "1024x16", "--read-chunks", "default"]
+    said, _ = tune(chunkbench, *flags, "--goal", "cost", "--workloads", "window:-1x1:4", search=FULL_SEARCH)
     cases = json.loads((chunkbench.folder / "result.json").read_text())["cases"]
     assert len({case["layout"]["hdf5_page"] for case in cases}) > 1 and "$" in said

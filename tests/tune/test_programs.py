@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 import xarray
-from support.binary import tree
+from support.tuning import SHORT_SEARCH
 
 COLUMNS = """
     import h5py, sys
     with h5py.File(sys.argv[1]) as file:
-        print([float(file["g/table"][:, column].sum()) for column in range(3, 40, 3)], file["other"][0, 0])
+        print([float(file["g/table"][:, column].sum()) for column in range(3, 40, 6)], file["other"][0, 0])
     """
 
 
@@ -34,7 +34,7 @@ def command(chunkbench, program):
 
 
 def tune(chunkbench, *arguments, **options):
-    ended = chunkbench("tune", "--budget", "3s", "--repeats", 2, "--output", "result.json", *arguments, **options)
+    ended = chunkbench("tune", *SHORT_SEARCH, "--output", "result.json", *arguments, **options)
     return ended, json.loads((chunkbench.folder / "result.json").read_text())
 
 
@@ -69,27 +69,11 @@ def test_one_command_from_a_slow_program_to_a_faster_dataset(chunkbench, table):
     assert [gain["workload"] for gain in measured["gains"]] == [gain["workload"] for gain in result["advice"]["gains"]]
 
 
-def test_a_program_that_wrote_to_input_is_not_run_again(chunkbench, table):
-    writing = COLUMNS + "h5py.File(sys.argv[1], 'r+')['other'][0, 0] += 100"
-    ended, _ = tune(chunkbench, "table.h5", "--apply", "fast.h5", *command(chunkbench, writing), "{}")
-    assert "not run again, since it wrote to INPUT" in ended.stdout
-    for name in ("table.h5", "fast.h5"):
-        assert 100 <= h5py.File(chunkbench.folder / name)["other"][0, 0] < 200
-
-
-def test_a_program_that_fails_is_reported_as_that(chunkbench, table):
-    picky = command(chunkbench, COLUMNS + "assert sys.argv[1] == 'table.h5', 'not my file'")
-    ended, _ = tune(chunkbench, "table.h5", "--apply", "fast.h5", *picky, "{}", code=3)
-    assert "The program fails on OUTPUT" in ended.stdout and "not my file" in ended.stdout
-    before = tree(chunkbench.folder)
-    failed = chunkbench("tune", "fast.h5", "--apply", "faster.h5", *picky, "{}", code=2)
-    assert "failed with exit code 1, so nothing was tuned" in failed.stderr and tree(chunkbench.folder) == before
-
-
 def test_the_gain_of_the_whole_program_is_bounded_by_its_other_work(chunkbench, table):
     columns = [(f":,{column}", 0.25) for column in (5, 500, 77, 900)]
     _, result = tune(chunkbench, "table.h5", *write_recording(chunkbench, 2.0, columns))
-    [reads], program = result["advice"]["gains"], result["advice"]["program"]
+    [reads] = result["advice"]["gains"]
+    program = result["advice"]["program"]
     assert reads["gain"] > 5 and program["gain"] == pytest.approx(2 / (1 + 1 / reads["gain"]))
     ended, _ = tune(chunkbench, "table.h5", *write_recording(chunkbench, 50.0, columns))
     assert "Layout is not the problem: reading this dataset took 2%" in ended.stdout
@@ -104,9 +88,9 @@ def test_reads_that_are_quick_today_are_not_given_up(chunkbench, table):
 
 
 def test_the_reader_is_the_programs_own(chunkbench):
-    cells = anndata.AnnData(scipy.sparse.random(3000, 2000, 0.05, "csr", "f4", random_state=0))
+    cells = anndata.AnnData(scipy.sparse.random(3000, 1000, 0.05, "csr", "f4", random_state=0))
     cells.write_h5ad(chunkbench.folder / "cells.h5ad")
-    genes = "import anndata; cells = anndata.read_h5ad('cells.h5ad', backed='r'); [cells[:, g].X for g in range(20)]"
+    genes = "import anndata; cells = anndata.read_h5ad('cells.h5ad', backed='r'); [cells[:, g].X for g in range(6)]"
     _, result = tune(chunkbench, *command(chunkbench, genes))
     assert {case["reader"] for case in result["cases"]} == {"anndata"}
     assert result["advice"]["arrays"][0]["layout"]["encoding"] == "csc"

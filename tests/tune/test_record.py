@@ -14,12 +14,13 @@ import pytest
 import scipy.sparse
 import xarray
 import zarr
-from support.binary import ROOT, older_python
+from support.binary import HANG_TIMEOUT_S, ROOT, older_python
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("data")
+    random = np.random.default_rng(0)
     values = random.random((40, 30), "f4")
     with h5py.File(folder / "a.h5", "w") as file:
         file.create_dataset("g/a", data=values, chunks=(8, 8))
@@ -209,7 +210,7 @@ def test_an_interrupted_program_is_saved(chunkbench, data):
     with chunkbench.start("record", "--", sys.executable, "-c", program, start_new_session=True) as process:
         process.stdout.readline()
         os.killpg(process.pid, signal.SIGINT)
-        assert process.wait(30) == 130
+        assert process.wait(timeout=HANG_TIMEOUT_S) == 130
     assert '"selection":"5,:"' in (chunkbench.folder / "reads.jsonl").read_text()
 
 
@@ -264,4 +265,4 @@ def test_a_recording_whose_reads_select_nothing_is_refused(chunkbench, tmp_path)
     with h5py.File(tmp_path / "in.h5", "w") as file:
         file["X"] = np.ones((20, 10))
     chunkbench("record", "--", sys.executable, "-c", "import h5py; h5py.File('in.h5')['X'][0:0, 7]")
-    assert "read" in chunkbench("run", "in.h5", "--workloads", "trace:reads.jsonl", code=2).stderr
+    assert "reads.jsonl" in chunkbench("run", "in.h5", "--workloads", "trace:reads.jsonl", code=2).stderr

@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
+from support.files import tree
 
 READS = "import h5py, os, sys\nprint(h5py.File(sys.argv[1])['X'][:, 3].sum())\n"
 # What libraries of C do, as far as Python can tell.
@@ -32,10 +33,12 @@ def tune(chunkbench, tmp_path, elsewhere):
         file.create_dataset("X", data=np.arange(40_000.0).reshape(200, 200), chunks=(10, 200))
     (tmp_path / "old.txt").write_text("old")
 
-    def run(code, *flags, command=(sys.executable, "program.py", "{}"), **options):
-        (tmp_path / "program.py").write_text(READS + code)
-        # A new format is written whatever the search finds.
-        search = ["--apply", "fast.h5", "--codec", "gzip:1", "--reader", "native", "--budget", "0.2s"]
+    def run(source, *flags, command=(sys.executable, "program.py", "{}"), **options):
+        """Tunes for a program that reads INPUT and then runs `source`, and returns what `tune` printed."""
+        (tmp_path / "program.py").write_text(READS + source)
+        # The only candidate has a new codec, so OUTPUT is written whatever the search finds.
+        search = ["--apply", "fast.h5", "--chunks", "200x10", "--codec", "gzip:1", "--read-chunks", "default"]
+        search += ["--reader", "native", "--workers", 1, "--repeats", 8]
         env = {"AWAY": str(elsewhere), "XDG_CACHE_HOME": str(elsewhere / "cache")} | options.pop("env", {})
         return chunkbench("tune", "in.h5", *search, *flags, "--", *command, env=env, **options).stdout
 
@@ -66,6 +69,22 @@ def test_a_program_with_effects_runs_once(tune, code, why):
     printed = tune(code)
     assert why in printed.partition("not run again")[2].splitlines()[0]
     assert "It should run" in printed and f"time {sys.executable} program.py fast.h5" in printed
+
+
+def test_a_program_that_wrote_to_input_is_not_run_again(tune, tmp_path):
+    assert "not run again, since it wrote to INPUT" in tune("h5py.File(sys.argv[1], 'r+')['X'][0, 0] += 100")
+    for name in ("in.h5", "fast.h5"):
+        with h5py.File(tmp_path / name) as file:
+            assert file["X"][0, 0] == 100
+
+
+def test_a_program_that_fails_is_reported_as_that(chunkbench, tune, tmp_path):
+    printed = tune("assert sys.argv[1] == 'in.h5', 'not my file'", code=3)
+    assert "The program fails on OUTPUT" in printed and "not my file" in printed
+    before = tree(tmp_path)
+    failed = chunkbench("tune", "fast.h5", "--apply", "faster.h5", "--", sys.executable, "program.py", "{}", code=2)
+    assert "failed with exit code 1, so nothing was tuned" in failed.stderr
+    assert tree(tmp_path) == before
 
 
 def test_a_write_to_an_inherited_file_is_an_effect(tune, elsewhere):

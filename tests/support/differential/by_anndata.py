@@ -14,11 +14,13 @@ ELEMENTS = getattr(anndata, "io", None) or anndata.experimental
 
 
 def matrix(dice, shape):
+    """A dense, CSR or CSC matrix."""
     values = dice.numbers(shape, dice.choice(["f4", "f8", "i4", "?"]))
     return dice.choice([np.asarray, scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])(values)
 
 
 def frame(dice, length, prefix):
+    """A data frame with some of the kinds of column that anndata stores."""
     columns = {
         "kind": pd.Categorical(dice.choices(["é", "b", None], k=length), ["é", "b"], ordered=dice.chance()),
         "count": dice.numbers(length, "i8"),
@@ -32,7 +34,9 @@ def frame(dice, length, prefix):
 
 
 def random_object(dice):
-    cells, genes = dice.randint(2, 9), dice.randint(2, 6)
+    """An AnnData object with some of each kind of element."""
+    cells = dice.randint(2, 9)
+    genes = dice.randint(2, 6)
     uns = {
         "text": "é",
         "numbers": {"int": 1, "float": 0.5, "bool": True, "empty": np.zeros((0, 3))},
@@ -94,6 +98,7 @@ def append(root, expected):
 
 
 def check(dice, apply):
+    """Writes one random dataset, and reads and appends to each copy that `apply` makes of it."""
     data = random_object(dice)
     if dice.chance():
         source = "in.h5ad"

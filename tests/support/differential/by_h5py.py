@@ -12,6 +12,7 @@ ATTRIBUTES = {"text": "é", "flag": True, "flags": [True, False], "small": np.in
 
 
 def random_values(dice, shape):
+    """Numbers, strings, bytes or records."""
     kind = dice.choice(["numbers"] * 3 + ["string", "bytes", "records"])
     if kind == "numbers":
         return dice.numbers(shape, dice.choice(NUMBERS))
@@ -27,6 +28,7 @@ def random_values(dice, shape):
 
 
 def add_array(dice, group, name):
+    """Adds an array in a random layout, of which only the first rows may be written."""
     shape = tuple(dice.randint(1, 5) for _ in range(dice.randint(0, 3)))
     values = random_values(dice, shape)
     options = {}
@@ -44,6 +46,7 @@ def add_array(dice, group, name):
 
 
 def values_of(array):
+    """An array's shape, type and values, in a form that is the same for h5py and zarr-python."""
     is_string = isinstance(array, h5py.Dataset) and array.dtype == object
     values = np.asarray((array.asstr() if is_string else array)[...])
     return (
@@ -54,6 +57,7 @@ def values_of(array):
 
 
 def contents(node):
+    """The attributes and values of a node and of all below it."""
     attributes = {name: repr(np.asarray(value).tolist()) for name, value in node.attrs.items()}
     if hasattr(node, "shape"):
         return attributes, values_of(node)
@@ -74,6 +78,7 @@ def append(root, growing):
 
 
 def check(dice, apply):
+    """Writes one random dataset, and reads and appends to each copy that `apply` makes of it."""
     with h5py.File("in.h5", "w", libver=dice.choice(["earliest", "latest"]), track_order=dice.chance()) as file:
         file["main"] = dice.numbers((4, 4), "f4")
         file.create_group("inner").attrs.update(ATTRIBUTES)

@@ -12,6 +12,7 @@ SKY = {"clear": 0, "cloud": 1, "none": 100}
 
 
 def storage(dice, shape, is_text=False):
+    """Random chunks and filters, as arguments of `createVariable`."""
     if not shape:
         return {}
     options = {"chunksizes": dice.chunks(shape)} if dice.chance() else {}
@@ -21,6 +22,7 @@ def storage(dice, shape, is_text=False):
 
 
 def add_numbers(dice, group, name, axes, shape, is_classic):
+    """Adds a numeric variable with a random type, fill value and attributes."""
     dtype = dice.choice(["f4", "f8", *(INTEGERS[:3] if is_classic else INTEGERS)])
     fill = dice.choice([None, None, False, 101, 0, np.nan if dtype[0] == "f" else 102])
     variable = group.createVariable(name, dtype, axes, fill_value=fill, **storage(dice, shape))
@@ -45,6 +47,7 @@ def add_numbers(dice, group, name, axes, shape, is_classic):
 
 
 def add_variable(dice, file, group, name):
+    """Adds a variable of numbers, booleans, characters, strings or an enum."""
     axes = dice.choice([("time", "y", "x"), ("time", "x"), ("time",), ("y", "x"), ("x",), ()])
     shape = tuple(len(file.dimensions[axis]) for axis in axes)
     is_classic = file.data_model != "NETCDF4"
@@ -67,6 +70,7 @@ def add_variable(dice, file, group, name):
 
 
 def write(dice, path):
+    """Writes a random netCDF file whose time axis can grow."""
     with netCDF4.Dataset(path, "w", format=dice.choice(["NETCDF4", "NETCDF4", "NETCDF4_CLASSIC"])) as file:
         if dice.chance(0.3):
             file.set_fill_off()
@@ -83,10 +87,12 @@ def write(dice, path):
 
 
 def typed(attributes):
+    """Attributes in a form that `==` compares by type and bytes."""
     return {name: (np.asarray(value).dtype.kind, np.asarray(value).tobytes()) for name, value in attributes.items()}
 
 
 def same_in_netcdf4(old, new):
+    """Checks that two groups hold the same, as netCDF4 reads them."""
     assert (old.data_model, typed(old.__dict__)) == (new.data_model, typed(new.__dict__))
     assert (set(old.variables), set(old.groups)) == (set(new.variables), set(new.groups))
     for name, variable in old.variables.items():
@@ -102,6 +108,7 @@ def same_in_netcdf4(old, new):
 
 
 def append_with_netcdf4(path):
+    """Adds an attribute, a variable and a time step."""
     with netCDF4.Dataset(path, "a") as file:
         file.history = "appended"
         file.createVariable("added", "f4", "x")[:] = 1
@@ -117,6 +124,7 @@ def append_with_netcdf4(path):
 
 
 def load(path, group=None, **options):
+    """A group as xarray reads it, without the attribute in which Zarr keeps an enum's names."""
     engine = "zarr" if path.endswith(".zarr") else "netcdf4"
     data = xarray.load_dataset(path, engine=engine, group=group, **options)
     for variable in data.variables.values():
@@ -134,6 +142,7 @@ def same_in_xarray(old, new):
 
 
 def append_with_xarray(source, store):
+    """Appends a time step to the store, and checks all that it then holds."""
     old = load(source)
     step = old.isel(time=[0]).assign_coords(time=old.time[-1:] + (old.time.values[1] - old.time.values[0]))
     for name in step:
@@ -154,6 +163,7 @@ def same_in_tensorstore(store):
 
 
 def check(dice, apply):
+    """Writes one random dataset, and reads and appends to each copy that `apply` makes of it."""
     write(dice, "in.nc")
     with netCDF4.Dataset("in.nc") as file:
         groups = [None, *file.groups]

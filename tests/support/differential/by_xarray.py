@@ -14,6 +14,7 @@ FIRST_STEPS = 4
 
 
 def random_variable(dice, is_zarr):
+    """A variable of a random kind, with a random encoding and attributes."""
     axes = dice.choice([("time", "y", "x"), ("x", "time"), ("time",), ("y", "x"), ()])
     shape = tuple(SIZES[axis] for axis in axes)
     kind = dice.choice(["integers", "floats", "packed", "bool", "string", "bytes", "times", "durations"])
@@ -57,6 +58,7 @@ def append_with_netcdf4(path, whole):
 
 
 def check(dice, apply):
+    """Writes one random dataset, and reads and appends to each copy that `apply` makes of it."""
     writer = dice.choice(["netcdf4", "h5netcdf", 2, 3])
     is_zarr = writer in (2, 3)
     variables = {f"v{number}": random_variable(dice, is_zarr) for number in range(dice.randint(2, 6))}

@@ -15,6 +15,8 @@ INTEGERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
 
 
 class Dice(random.Random):
+    """The random choices of one seed."""
+
     def chance(self, share=0.5):
         return self.random() < share
 
@@ -25,9 +27,11 @@ class Dice(random.Random):
         return np.asarray(values / 8 if np.dtype(dtype).kind in "fc" else values).astype(dtype)
 
     def words(self, shape):
+        """An array of short texts."""
         return np.array(self.choices(WORDS, k=int(np.prod(shape))), object).reshape(shape)
 
     def chunks(self, shape):
+        """A chunk shape that fits in `shape`."""
         return tuple(self.randint(1, max(length, 1)) for length in shape)
 
 
@@ -55,6 +59,7 @@ def copies(apply, source, ending, relayout, versions=(2, 3)):
 
 
 def duplicate(source, stem):
+    """Copies a file or a store to `stem` with the same ending, and returns the new name."""
     name = stem + Path(source).suffix
     (shutil.copytree if Path(source).is_dir() else shutil.copy)(source, name)
     return name
