@@ -1,5 +1,8 @@
 //! Byte buffers that are reused, so that reading a chunk neither allocates nor clears memory, and
-//! lands in memory that the core has just used.
+//! lands in memory that is still in the core's cache.
+//!
+//! A dropped [`Buffer`] gives its memory to a small pool of its thread. What does not fit there
+//! goes to a pool that all threads share.
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
@@ -7,29 +10,38 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-/// A cache line. Vector loads are fastest from its start.
+/// Buffers start on a cache line, where vector loads are fastest.
 const ALIGNMENT: usize = 64;
+/// The most buffers in a thread's own pool.
 const KEPT_PER_THREAD: usize = 4;
+/// A reused buffer may be this much larger than four times the length that is asked for.
 const SPARE_BYTES: usize = 256 << 10;
+/// The most buffers in the shared pool.
 const KEPT_SHARED: usize = 128;
+/// The most bytes in the shared pool, unless `--max-memory` lowers the limit.
 const KEPT_SHARED_BYTES: usize = 64 << 20;
-/// Larger buffers are freed between samples, or one case's memory would count as the next one's.
+/// Larger buffers are freed between two timings, or the memory of the first would count towards the
+/// peak of the second.
 const KEPT_BETWEEN_SAMPLES_BYTES: usize = 2 << 20;
 
 thread_local! {
-    static NEAR: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    /// This thread's unused buffers, oldest first.
+    static THREAD_POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
-/// Takes the overflow, as when one thread fetches into buffers and another is the last to use them.
-static SHARED: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+/// The unused buffers that overflow the threads' own pools, oldest first. They pile up when one
+/// thread fetches into buffers and another is the last to use them.
+static SHARED_POOL: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
-/// The largest buffer that a thread keeps for itself, and the most that the shared ones take together.
-static LARGEST_NEAR: AtomicUsize = AtomicUsize::new(usize::MAX);
-static MOST_SHARED: AtomicUsize = AtomicUsize::new(KEPT_SHARED_BYTES);
+/// The size of the largest buffer that a thread's own pool takes.
+static LARGEST_IN_THREAD_POOL: AtomicUsize = AtomicUsize::new(usize::MAX);
+/// The current limit on the bytes in the shared pool.
+static SHARED_POOL_LIMIT: AtomicUsize = AtomicUsize::new(KEPT_SHARED_BYTES);
 
-/// Bytes in recycled memory.
+/// A slice of bytes whose memory goes back to a pool when it is dropped.
 #[derive(Debug, Default)]
 pub struct Buffer {
     memory: Vec<u8>,
+    /// The offset of the first byte in `memory`.
     start: usize,
     len: usize,
 }
@@ -42,6 +54,7 @@ impl Buffer {
         buffer
     }
 
+    /// A buffer that holds a copy of these bytes.
     pub fn copy_of(bytes: &[u8]) -> Self {
         let mut buffer = Self::with_len(bytes.len());
         buffer.copy_from_slice(bytes);
@@ -51,19 +64,12 @@ impl Buffer {
     /// Sets the length, and leaves the contents arbitrary.
     pub fn reset(&mut self, len: usize) -> &mut [u8] {
         if self.memory.len() < len + ALIGNMENT {
-            // The latest that fits, and is not so large that a larger need would have to allocate.
-            let take = |kept: &mut Vec<Vec<u8>>| {
-                let fitting = len + ALIGNMENT..=4 * len + SPARE_BYTES;
-                kept.iter()
-                    .rposition(|memory| fitting.contains(&memory.len()))
-                    .map(|place| kept.remove(place))
-            };
-            let kept = NEAR
-                .with_borrow_mut(take)
-                .or_else(|| take(&mut SHARED.lock()));
+            let reused = THREAD_POOL
+                .with_borrow_mut(|pool| take_fitting(pool, len))
+                .or_else(|| take_fitting(&mut SHARED_POOL.lock(), len));
             // The slack saves allocating again for each slightly larger compressed chunk.
             *self = Self {
-                memory: kept.unwrap_or_else(|| vec![0; len + len / 8 + ALIGNMENT]),
+                memory: reused.unwrap_or_else(|| vec![0; len + len / 8 + ALIGNMENT]),
                 start: 0,
                 len,
             };
@@ -73,12 +79,15 @@ impl Buffer {
         self
     }
 
-    /// Shortens it, and keeps the contents.
+    /// Shortens the buffer, and keeps the contents.
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
     }
 
-    /// The same bytes in memory that is not much larger than they are, for keeping many at once.
+    /// Moves the bytes to a smaller allocation if much of this one is unused. Call it before
+    /// keeping many buffers at once.
+    #[must_use]
+    // RENAME: shrunk_to_fit
     pub fn fitted(self) -> Self {
         if self.memory.len() <= 2 * self.len + 4096 {
             return self;
@@ -90,19 +99,29 @@ impl Buffer {
         }
     }
 
-    /// For the rest of the process, keeps so few unused buffers that they take only a small part of this much memory.
-    pub(crate) fn keep_little_of(memory: usize) {
-        LARGEST_NEAR.store(memory / 256, Relaxed);
-        MOST_SHARED.store(KEPT_SHARED_BYTES.min(memory / 4), Relaxed);
+    /// For the rest of the process, limits the pools to a small part of `memory` bytes.
+    pub(crate) fn limit_pools(memory: usize) {
+        LARGEST_IN_THREAD_POOL.store(memory / 256, Relaxed);
+        SHARED_POOL_LIMIT.store(KEPT_SHARED_BYTES.min(memory / 4), Relaxed);
     }
 
     /// Frees the large buffers that this thread keeps, and the shared ones.
     pub fn release_large() {
-        NEAR.with_borrow_mut(|kept| {
-            kept.retain(|memory| memory.len() <= KEPT_BETWEEN_SAMPLES_BYTES)
+        THREAD_POOL.with_borrow_mut(|kept| {
+            kept.retain(|memory| memory.len() <= KEPT_BETWEEN_SAMPLES_BYTES);
         });
-        SHARED.lock().clear();
+        SHARED_POOL.lock().clear();
     }
+}
+
+/// Takes from a pool the newest buffer that holds `len` bytes. A much larger buffer is left for a
+/// larger request, which would otherwise have to allocate.
+fn take_fitting(pool: &mut Vec<Vec<u8>>, len: usize) -> Option<Vec<u8>> {
+    let fitting = len + ALIGNMENT..=4 * len + SPARE_BYTES;
+    let index = pool
+        .iter()
+        .rposition(|memory| fitting.contains(&memory.len()))?;
+    Some(pool.remove(index))
 }
 
 impl From<Vec<u8>> for Buffer {
@@ -117,20 +136,28 @@ impl From<Vec<u8>> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let mut memory = Some(std::mem::take(&mut self.memory)).filter(|memory| !memory.is_empty());
+        let memory = std::mem::take(&mut self.memory);
+        let mut overflow = if memory.is_empty() {
+            None
+        } else {
+            Some(memory)
+        };
         // This fails only while the thread is ending, and then the shared pool takes the memory.
-        let _ = NEAR.try_with(|kept| {
-            let mut kept = kept.borrow_mut();
-            kept.extend(memory.take_if(|memory| memory.len() <= LARGEST_NEAR.load(Relaxed)));
-            if kept.len() > KEPT_PER_THREAD {
-                memory = Some(kept.remove(0));
+        let _ = THREAD_POOL.try_with(|pool| {
+            let mut pool = pool.borrow_mut();
+            let largest = LARGEST_IN_THREAD_POOL.load(Relaxed);
+            if let Some(memory) = overflow.take_if(|memory| memory.len() <= largest) {
+                pool.push(memory);
+            }
+            if pool.len() > KEPT_PER_THREAD {
+                overflow = Some(pool.remove(0));
             }
         });
-        if let Some(memory) = memory {
-            let mut shared = SHARED.lock();
+        if let Some(memory) = overflow {
+            let mut shared = SHARED_POOL.lock();
             shared.push(memory);
             while shared.len() > KEPT_SHARED
-                || shared.iter().map(Vec::len).sum::<usize>() > MOST_SHARED.load(Relaxed)
+                || shared.iter().map(Vec::len).sum::<usize>() > SHARED_POOL_LIMIT.load(Relaxed)
             {
                 shared.remove(0);
             }

@@ -1,27 +1,25 @@
-//! Work on many objects at once, on threads of its own.
-
-use std::sync::LazyLock;
+//! Runs one operation on many items at once, such as the objects of a store. It starts threads of
+//! its own, because the operation may block on the network.
 
 use parking_lot::Mutex;
 
-use crate::Result;
+use crate::{Result, host};
 
-/// Requests at once to a store that waits.
+/// The number of requests at once to a store whose reads mostly wait for the network.
 pub const IN_FLIGHT: usize = 16;
 
-/// The threads that keep a store or else the processor busy.
+/// How many threads to use: [`IN_FLIGHT`] if the work mostly `waits` for a store, and otherwise one
+/// for each core, up to that number.
 pub fn threads(waits: bool) -> usize {
-    // Counting the cores reads several files.
-    static CORES: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     if waits {
         IN_FLIGHT
     } else {
-        IN_FLIGHT.min(*CORES)
+        IN_FLIGHT.min(host::cores() as usize)
     }
 }
 
-/// Works on each item, and takes no more of them after an error.
+/// Calls `work` for each item, on up to `threads` threads. After an error, no further item is
+/// started.
 pub fn each<T>(
     threads: usize,
     items: impl IntoIterator<Item = T, IntoIter: Send>,
@@ -32,16 +30,22 @@ pub fn each<T>(
     if threads <= 1 {
         return items.try_for_each(work);
     }
-    let left = Mutex::new((items, Ok(())));
-    let next = || Some(left.lock()).filter(|left| left.1.is_ok())?.0.next();
+    let remaining = Mutex::new(items);
+    let failure = Mutex::new(None);
+    let next_item = || {
+        if failure.lock().is_some() {
+            return None;
+        }
+        remaining.lock().next()
+    };
     std::thread::scope(|scope| {
         for _ in 0..threads {
             scope.spawn(|| {
-                if let Err(error) = std::iter::from_fn(next).try_for_each(&work) {
-                    left.lock().1 = Err(error);
+                if let Err(error) = std::iter::from_fn(next_item).try_for_each(&work) {
+                    *failure.lock() = Some(error);
                 }
             });
         }
     });
-    left.into_inner().1
+    failure.into_inner().map_or(Ok(()), Err)
 }

@@ -1,6 +1,7 @@
-//! Inner loops for each instruction set.
+//! A macro that lets inner loops use the SIMD instructions of the processor that they run on.
 
-/// Compiles functions for several instruction sets, and picks one at run time, so that the binary is portable.
+/// Compiles functions for several instruction sets, and picks one at run time, so that the binary
+/// is portable.
 #[macro_export]
 macro_rules! vectorised {
     ($($function:item)+) => {$(

@@ -1,4 +1,4 @@
-//! Stopping a run from another thread, and a piece of work when its time is up.
+//! Cancellation. Long work checks a [`Stop`] now and then, which another thread or a timeout sets.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -6,34 +6,34 @@ use std::time::Duration;
 
 use crate::{Error, ErrorKind, Result};
 
-/// Stops a run early. What was measured is kept, and scratch data is removed. Clones share one flag.
+/// Stops a run early. What was measured is kept, and scratch data is removed. Clones share one
+/// flag.
 #[derive(Clone, Debug, Default)]
-pub struct Stop(Arc<Flag>);
-
-#[derive(Debug, Default)]
-struct Flag {
-    requested: AtomicBool,
-    /// The stop of the whole run, if this one is for a part of it.
-    outer: Option<Stop>,
+pub struct Stop {
+    requested: Arc<AtomicBool>,
+    /// The stop of the whole run, if this one is for a part of the run.
+    outer: Option<Arc<Stop>>,
 }
 
 impl Stop {
     /// Asks the run to stop.
     pub fn request(&self) {
-        self.0.requested.store(true, Ordering::Relaxed);
+        self.requested.store(true, Ordering::Relaxed);
     }
 
     /// Fails with [`ErrorKind::Interrupted`] once a stop was asked for.
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
-        if self.0.requested.load(Ordering::Relaxed) {
+        if self.requested.load(Ordering::Relaxed) {
             return Err(Error::new(ErrorKind::Interrupted, "interrupted"));
         }
-        self.0.outer.as_ref().map_or(Ok(()), Self::check)
+        self.outer.as_deref().map_or(Ok(()), Self::check)
     }
 
-    /// Calls `work` with a stop that also comes after this many seconds, and gives `None` if that ended it.
+    /// Runs `work` with a timeout in seconds, and returns `None` if the timeout ended it. `work`
+    /// gets a stop that is set by the timeout, and also by this stop.
     #[doc(hidden)]
+    // RENAME: with_timeout
     pub fn within<T>(
         &self,
         seconds: f64,
@@ -42,10 +42,11 @@ impl Stop {
         let Ok(limit) = Duration::try_from_secs_f64(seconds.max(0.0)) else {
             return work(self).map(Some);
         };
-        let inner = &Self(Arc::new(Flag {
-            outer: Some(self.clone()),
-            ..Flag::default()
-        }));
+        let inner = &Self {
+            requested: Arc::default(),
+            outer: Some(Arc::new(self.clone())),
+        };
+        // Dropping `running` wakes the timer's thread as soon as the work has ended.
         let (running, ended) = mpsc::channel::<()>();
         let outcome = std::thread::scope(|threads| {
             threads.spawn(move || {
@@ -56,9 +57,11 @@ impl Stop {
             let _running = running;
             work(inner)
         });
-        match outcome {
-            Err(_) if inner.check().is_err() => self.check().map(|()| None),
-            outcome => outcome.map(Some),
+        if outcome.is_err() && inner.check().is_err() {
+            // If the whole run was stopped, that is an error and no timeout.
+            self.check()?;
+            return Ok(None);
         }
+        outcome.map(Some)
     }
 }

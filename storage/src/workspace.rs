@@ -11,9 +11,10 @@ use crate::buffer::Buffer;
 use crate::store::Read;
 use crate::{Result, Stop, host};
 
-/// Ranges of one object that are this close become one request, unless `--merge-gap` says otherwise.
+/// Ranges of one object that are this close become one request, unless `--merge-gap` says
+/// otherwise.
 pub const DEFAULT_MERGE_GAP: u64 = 64 << 10;
-/// What `--max-memory` is unless it is given.
+/// The default of `--max-memory`.
 const DEFAULT_MEMORY: u64 = 1 << 30;
 
 /// What `apply` and `verify` may use of the machine. `None` stands for the default.
@@ -29,30 +30,31 @@ pub struct Resources {
     pub in_flight: Option<usize>,
 }
 
-/// What preparing data needs. None of its work is timed as a sample.
+/// The threads, memory and temporary folder that preparing data may use. None of that work is
+/// timed.
 #[derive(Clone)]
 pub struct Workspace {
+    /// The threads that decode and encode.
     pub pool: Arc<ThreadPool>,
     /// The folder for temporary files.
     pub folder: PathBuf,
+    /// Byte ranges of one object that are at most this far apart are read in one request.
     pub merge_gap: u64,
     /// The memory that values may take, in bytes.
     pub memory: u64,
-    /// The most requests of one read at once, if the user has said.
+    /// The most requests of one read at once, if `--in-flight` was given.
     pub in_flight: Option<usize>,
+    /// Ends the work early.
     pub stop: Stop,
 }
 
 impl Workspace {
-    /// One with a thread for each core. Temporary files go to `folder`, or to the nearest above it that exists.
+    /// A workspace with a thread for each core. Temporary files go to `folder`, or to its nearest
+    /// ancestor that exists.
     pub fn new(folder: &Path, stop: &Stop) -> Result<Self> {
-        let (pool, folder) = (
-            Fetcher::pool(host::cores() as usize)?,
-            host::existing(folder).to_owned(),
-        );
         Ok(Self {
-            pool,
-            folder,
+            pool: Fetcher::pool(host::cores() as usize)?,
+            folder: host::existing(folder).to_owned(),
             merge_gap: DEFAULT_MERGE_GAP,
             memory: DEFAULT_MEMORY,
             in_flight: None,
@@ -60,12 +62,11 @@ impl Workspace {
         })
     }
 
-    /// A workspace within these resources. Temporary files go to `default_folder`, unless they name another.
+    /// A workspace that keeps to the user's limits. Temporary files go to `default_folder`, unless
+    /// `resources` names another.
     pub fn within(resources: &Resources, default_folder: &Path, stop: &Stop) -> Result<Self> {
-        let mut workspace = Self::new(
-            resources.work_dir.as_deref().unwrap_or(default_folder),
-            stop,
-        )?;
+        let folder = resources.work_dir.as_deref().unwrap_or(default_folder);
+        let mut workspace = Self::new(folder, stop)?;
         if let Some(workers) = resources.workers {
             workspace.pool = Fetcher::pool(workers)?;
         }
@@ -73,32 +74,36 @@ impl Workspace {
         workspace.memory = resources.max_memory.unwrap_or(DEFAULT_MEMORY);
         // Under a tight limit, memory that was freed is given back rather than kept for speed.
         if workspace.memory < DEFAULT_MEMORY {
-            Buffer::keep_little_of(workspace.memory as usize);
+            Buffer::limit_pools(workspace.memory as usize);
             host::stop_keeping_large_blocks();
         }
         Ok(workspace)
     }
 
-    /// A file with no name, which vanishes even if we are killed.
+    /// Creates a temporary file with no name, which vanishes even if we are killed. It is in the
+    /// system's temporary folder if ours cannot be used.
     pub fn temporary(&self) -> Result<File> {
         let made = tempfile::tempfile_in(&self.folder).or_else(|_| tempfile::tempfile());
         made.map_err(|error| self.error(&error))
     }
 
+    /// The error for a failure to read or write a temporary file.
+    // RENAME: temporary_file_error
     pub fn error(&self, error: &std::io::Error) -> crate::Error {
         host::file_error("use a temporary file in", &self.folder, error)
     }
 
+    /// The most requests of one read at once: `--in-flight`, or else a default.
     pub fn most_in_flight(&self) -> usize {
         self.in_flight
             .unwrap_or(self.pool.current_num_threads().max(16))
     }
 
+    /// A fetcher that reads from `store` on this workspace's threads.
     pub fn fetcher(&self, store: &dyn Read) -> Fetcher {
-        let in_flight = self.most_in_flight();
         Fetcher {
             pool: self.pool.clone(),
-            in_flight,
+            in_flight: self.most_in_flight(),
             ahead: store.waits(),
             merge_gap: self.merge_gap,
             stop: self.stop.clone(),

@@ -1,4 +1,8 @@
-//! How a read of a sparse matrix's lines is divided. The read path and the cost model share it.
+//! Divides a read of a sparse matrix into batches, which bound its memory. The read path and the
+//! cost model share this code.
+//!
+//! A *line* is a row of CSR or a column of CSC. A *block* is the lines that one task reads, and an
+//! *element* is an index into the arrays `data` and `indices`.
 
 use std::ops::Range;
 
@@ -12,16 +16,18 @@ const BATCH_VALUES: u64 = if cfg!(test) { 1 << 6 } else { 1 << 19 };
 pub struct Batch {
     /// Positions among the picked lines.
     pub(super) positions: Range<u64>,
-    /// The elements of `data` and `indices` that it is limited to.
+    /// The elements that the batch is limited to. A limit may cut a line in two.
     limit: Range<u64>,
 }
 
 impl Batch {
+    /// The part of these elements that belongs to this batch.
     pub(super) fn clip(&self, elements: Range<u64>) -> Range<u64> {
         elements.start.max(self.limit.start)..elements.end.min(self.limit.end)
     }
 
-    /// The elements that it reads, in rising order. `pointer` says where a line starts.
+    /// The ranges of elements that the batch reads, in rising order. `pointer` gives a line's entry
+    /// in `indptr`.
     pub fn ranges(&self, lines: &Pick, pointer: impl Fn(u64) -> u64) -> Vec<Range<u64>> {
         let runs = lines
             .runs(self.positions.clone())
@@ -32,8 +38,9 @@ impl Batch {
     }
 }
 
-/// The batches that read the picked lines in blocks of `block`. A large block is cut at multiples
-/// of `unit`, if there is one.
+/// The batches that read the picked lines in blocks of `block` lines. A large block is cut at
+/// multiples of `unit` elements, or not at all if `unit` is `None`. `pointer` gives a line's entry
+/// in `indptr`.
 pub fn batches(
     lines: &Pick,
     block: u64,
@@ -50,7 +57,8 @@ pub fn batches(
             positions: positions.clone(),
             limit: elements(positions.clone()),
         };
-        if let Some(unit) = unit.filter(|_| rest.limit.end - rest.limit.start > BATCH_VALUES) {
+        let is_large = rest.limit.end - rest.limit.start > BATCH_VALUES;
+        if is_large && let Some(unit) = unit {
             let mut values = 0;
             for position in positions {
                 let line = elements(position..position + 1);
@@ -65,8 +73,9 @@ pub fn batches(
                     let reaching = (rest.positions.start..position)
                         .rev()
                         .take_while(|&at| elements(at..at + 1).end > cut);
-                    (rest.positions.start, rest.limit.start, values) =
-                        (reaching.last().unwrap_or(position), cut, 0);
+                    rest.positions.start = reaching.last().unwrap_or(position);
+                    rest.limit.start = cut;
+                    values = 0;
                 }
             }
         }

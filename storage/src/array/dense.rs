@@ -1,4 +1,8 @@
-//! An opened dense array.
+//! An opened dense array of any format, and the steps of reading a selection from it.
+//!
+//! A selection is read in *blocks*, the units of work. [`Dense::requests`] plans a block as
+//! requests to the store. Each request brings *pieces*: chunks, or runs of contiguous values.
+//! [`Dense::deliver`] decodes the pieces, and shows each to the caller as a [`Tile`].
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,20 +25,25 @@ use crate::{Error, Result, host};
 /// The most chunks of a shard that are planned at once, which bounds the memory of a plan.
 const MOST_TOGETHER: u64 = 4096;
 
-/// Says where chunks are. It reads what it needs once, and keeps it while the array is open.
+/// Finds an array's chunks in the store. It reads what it needs once, and keeps it while the array
+/// is open.
 pub trait ChunkIndex: Send + Sync {
-    /// Reads what locating the chunks of these selections needs.
+    /// Reads the part of the index that covers these selections.
     fn load(&self, selections: &[Selection], fetcher: &Fetcher) -> Result<()>;
 
-    /// `None` if the chunk was never written.
+    /// Where the chunk at these coordinates of the chunk grid is stored. `None` if it was never
+    /// written.
     fn locate(&self, cell: &[u64]) -> Result<Option<Address>>;
 }
 
-/// Turns a chunk's stored bytes into `len` bytes of values.
+/// Turns a chunk's stored bytes into its values.
 pub trait Decode: Send + Sync {
+    /// Decodes a chunk to exactly `len` bytes. `skipped` has a bit for each stage of the codec that
+    /// was left out when the chunk was written.
     fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>>;
 
-    /// The same for a chunk that may end after `needed` bytes, if the format's readers accept that.
+    /// Decodes a chunk at the array's edge that may end after `needed` bytes. `None` if it does
+    /// not, or if the format's readers do not accept such chunks.
     fn decode_short(
         &self,
         _stored: &[u8],
@@ -52,7 +61,8 @@ impl Decode for Pipeline {
     }
 }
 
-/// A library that does the whole of a read itself.
+/// A format's own library, such as libhdf5, which reads and decodes an array that we cannot.
+// RENAME: LibraryReader
 pub trait Library: Send + Sync {
     /// The values of a part of a selection, in C order.
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer>;
@@ -63,43 +73,60 @@ pub trait Library: Send + Sync {
     }
 }
 
+/// The chunk grid of an array, and the means to find and decode its chunks.
 pub struct Chunked {
+    /// The shape of a chunk.
     pub chunk: Dims,
     /// The shape of a shard, if its chunks should share requests.
     pub shard: Option<Dims>,
     /// Bytes between neighbours in a decoded chunk, which need not be in C order.
     pub strides: Dims,
+    /// Finds the chunks in the store.
     pub index: Box<dyn ChunkIndex>,
+    /// Decodes a chunk.
     pub decoder: Box<dyn Decode>,
 }
 
+/// How an array's values are stored.
 pub enum Storage {
+    /// In chunks that we fetch and decode.
     Chunked(Chunked),
     /// The values lie in C order from `offset` on. The pipeline is at most a change of byte order.
     Contiguous {
+        /// The object that holds the values.
         key: Arc<str>,
+        /// The offset of the first value in the object.
         offset: u64,
+        /// The stages that decode the values.
         pipeline: Pipeline,
     },
+    /// In a way that only the format's own library reads.
     Library(Box<dyn Library>),
 }
 
+/// An opened dense array.
 pub struct Dense {
-    /// Its path in the file or group.
+    /// The array's path in the file or group.
     pub name: String,
+    /// The length of each axis.
     pub shape: Dims,
+    /// The type of the values.
     pub dtype: Dtype,
+    /// The store that holds the array's bytes.
     pub store: Arc<dyn Read>,
+    /// How the values lie in the store.
     pub storage: Storage,
-    /// What a chunk that was never written holds. `None` makes such a chunk an error.
+    /// The bytes of the fill value, which an unwritten chunk holds. `None` makes such a chunk an
+    /// error.
     pub fill: Option<[u8; 8]>,
-    /// What decodes in our place, and why.
+    /// The library that decodes the array in our place and the reason, if we cannot decode it.
     pub fallback: Option<String>,
-    /// Whether every read goes through `store`.
+    /// Whether every read goes through `store`, so that its requests and bytes can be counted.
     pub counted: bool,
 }
 
 impl Dense {
+    /// The shape of a chunk. `None` unless we read the array by chunks.
     pub fn chunk(&self) -> Option<&Dims> {
         if let Storage::Chunked(chunked) = &self.storage {
             Some(&chunked.chunk)
@@ -122,8 +149,10 @@ impl Dense {
         }
     }
 
-    /// The blocks that are fetched at once, and how their ranges merge. Where each block is one chunk of a shard, its
-    /// neighbours along the axes from `first_axis` on are fetched with it.
+    /// Returns the shape that is fetched at once for blocks of the shape `block`, and how its byte
+    /// ranges merge. That is the block itself, unless each block is one chunk of a shard. Then the
+    /// chunk's neighbours along the axes from `first_axis` on are fetched with it.
+    // RENAME: fetch_shape
     pub fn together(&self, block: &[u64], first_axis: usize, gap: u64) -> (Dims, Merging) {
         let mut together = Dims::from(block);
         let is_chunk = |chunk: &Dims| {
@@ -141,7 +170,8 @@ impl Dense {
                         .min(self.shape[axis])
                         .div_ceil(chunk[axis])
                         .clamp(1, room);
-                    (together[axis], room) = (count * chunk[axis], room / count);
+                    together[axis] = count * chunk[axis];
+                    room /= count;
                 }
                 (together, Merging::IN_SHARD)
             }
@@ -181,40 +211,37 @@ impl Dense {
                 }
             }
             Storage::Contiguous { key, offset, .. } => {
-                let (size, mut runs) = (self.dtype.size() as u64, Vec::new());
+                let size = self.dtype.size() as u64;
+                let mut runs = Vec::new();
                 let strides = strides(&self.shape, size);
                 for part in parts {
-                    runs_of_rows(selection, part, &strides, merging.gap(), &mut runs)?;
+                    runs_of_rows(selection, part, &strides, merging.gap, &mut runs)?;
                 }
-                pieces.extend(runs.into_iter().map(|part| {
+                for part in runs {
                     let bounds = selection.bounds(&part);
-                    let at = |corner: fn(&Range<u64>) -> u64| {
-                        offset
-                            + bounds
-                                .iter()
-                                .zip(&strides)
-                                .map(|(range, stride)| corner(range) * stride)
-                                .sum::<u64>()
+                    let mut first_value = *offset;
+                    let mut last_value = *offset;
+                    for (range, stride) in bounds.iter().zip(&strides) {
+                        first_value += range.start * stride;
+                        last_value += (range.end - 1) * stride;
+                    }
+                    let address = Address {
+                        key: key.clone(),
+                        range: Some(first_value..last_value + size),
+                        skipped: 0,
                     };
-                    let range = Some(at(|range| range.start)..at(|range| range.end - 1) + size);
                     let origin = bounds.iter().map(|range| range.start).collect();
-                    Piece {
-                        address: Some(Address {
-                            key: key.clone(),
-                            range,
-                            skipped: 0,
-                        }),
+                    pieces.push(Piece {
+                        address: Some(address),
                         origin,
                         part,
-                    }
-                }));
+                    });
+                }
             }
             Storage::Library(library) => {
                 let read = |part: &Region| {
-                    let (needed, fix) = (
-                        self.dtype.bytes(volume(&extent(part))),
-                        "use smaller --read-chunks",
-                    );
+                    let needed = self.dtype.bytes(volume(&extent(part)));
+                    let fix = "use smaller --read-chunks";
                     host::check_memory(
                         "a block that a library reads",
                         needed,
@@ -226,10 +253,8 @@ impl Dense {
                         origin: Dims::new(),
                         part: part.clone(),
                     };
-                    Ok(Request::new(
-                        Supply::Ready(library.read(selection, part)?),
-                        piece,
-                    ))
+                    let values = library.read(selection, part)?;
+                    Ok(Request::new(Supply::Ready(values), piece))
                 };
                 return parts.iter().map(read).collect();
             }
@@ -251,6 +276,8 @@ impl Dense {
         }
     }
 
+    /// Cuts one piece out of a request's bytes, decodes it, and shows it to `visit`. A piece that
+    /// was never written shows the fill value.
     fn deliver_piece(
         &self,
         selection: &Selection,
@@ -259,7 +286,8 @@ impl Dense {
         visit: &dyn Fn(&Tile),
     ) -> Result<()> {
         fetched.stop.check()?;
-        let (dtype, size) = (self.dtype, self.dtype.size());
+        let dtype = self.dtype;
+        let size = dtype.size();
         let show = |values: Decoded, origin, strides: &[u64]| {
             let made;
             let (bytes, memory) = match values {
@@ -285,16 +313,14 @@ impl Dense {
             .and_then(|address| address.range.as_ref());
         let stored = match (fetched.bytes.map(|bytes| &bytes[..]), range) {
             (Some(bytes), None) => bytes,
-            (bytes, Some(range)) => bytes
-                .and_then(|bytes| {
-                    bytes.get(
-                        (range.start - fetched.start) as usize
-                            ..(range.end - fetched.start) as usize,
-                    )
-                })
-                .ok_or_else(|| {
-                    self.corrupt(piece, Error::invalid("the file ends before it does"))
-                })?,
+            (bytes, Some(range)) => {
+                let start = (range.start - fetched.start) as usize;
+                let end = (range.end - fetched.start) as usize;
+                let Some(stored) = bytes.and_then(|bytes| bytes.get(start..end)) else {
+                    return Err(self.corrupt(piece, Error::invalid("the file ends before it does")));
+                };
+                stored
+            }
             (None, None) => {
                 let fill = self
                     .fill
@@ -318,6 +344,7 @@ impl Dense {
                 let skipped = piece.address.as_ref().map_or(0, |address| address.skipped);
                 let len = dtype.bytes(volume(chunk)) as usize;
                 let decoded = decoder.decode(stored, skipped, len).or_else(|error| {
+                    // A chunk at the array's edge may end after its last value inside the array.
                     let last_inside =
                         |axis: usize| chunk[axis].min(self.shape[axis] - piece.origin[axis]) - 1;
                     let last_offset: u64 = (0..chunk.len())
@@ -327,11 +354,8 @@ impl Dense {
                         .decode_short(stored, skipped, len, last_offset as usize + size)
                         .ok_or(error)
                 });
-                show(
-                    decoded.map_err(|error| self.corrupt(piece, error))?,
-                    Some(&piece.origin),
-                    strides,
-                );
+                let values = decoded.map_err(|error| self.corrupt(piece, error))?;
+                show(values, Some(&piece.origin), strides);
             }
             Storage::Contiguous { pipeline, .. } => {
                 show(
@@ -349,17 +373,14 @@ impl Dense {
         Ok(())
     }
 
+    /// Adds to a decoding error which chunk is corrupt, where it is stored, and the fix.
     fn corrupt(&self, piece: &Piece, error: Error) -> Error {
         let what = match self.chunk() {
-            Some(chunk) => format!(
-                "chunk {:?}",
-                piece
-                    .origin
-                    .iter()
-                    .zip(chunk)
-                    .map(|(at, length)| at / length)
-                    .collect::<Vec<_>>()
-            ),
+            Some(chunk) => {
+                let axes = piece.origin.iter().zip(chunk);
+                let cell: Vec<u64> = axes.map(|(start, length)| start / length).collect();
+                format!("chunk {cell:?}")
+            }
             None => format!("the data at {:?}", piece.origin),
         };
         let place = piece
@@ -374,7 +395,8 @@ impl Dense {
             .with_fix("restore the file from a good copy, or write it again")
     }
 
-    /// Reads a selection in blocks, each of which decodes for itself.
+    /// Reads a selection in blocks of the shape `block`, and shows each decoded piece to `visit`. A
+    /// chunk that several blocks touch is fetched and decoded for each of them.
     pub fn scan(
         &self,
         selection: &Selection,
@@ -395,10 +417,11 @@ impl Dense {
 
     /// Reads a box into `out`, in C order.
     pub fn read(&self, region: &[Range<u64>], fetcher: &Fetcher, out: &mut [u8]) -> Result<()> {
-        let (selection, out) = (Selection::from(region), Mutex::new(out));
+        let selection = Selection::from(region);
+        let out = Mutex::new(out);
         let positions = selection.positions();
         self.scan(&selection, &self.shape, fetcher, &|tile| {
-            tile.copy_into(&mut out.lock(), &positions)
+            tile.copy_into(&mut out.lock(), &positions);
         })
     }
 }

@@ -1,9 +1,13 @@
-//! The stored values of some lines of a sparse matrix, paired with their indices where they lie.
+//! Pairs the stored values of a sparse matrix with their indices, for one batch of lines. A *line*
+//! is a row of CSR or a column of CSC.
+//!
+//! The arrays `data` and `indices` arrive in parts and in any order. [`Entries`] collects the
+//! parts, and then walks both arrays side by side, with as few copies as it can.
 
 use std::ops::Range;
 
 use bytes::Bytes;
-use chunkbench_model::dtype::{Dtype, Element, with_type};
+use chunkbench_model::dtype::{Element, with_type};
 use chunkbench_model::grid::Pick;
 use parking_lot::Mutex;
 
@@ -13,41 +17,42 @@ use crate::vectorised;
 use crate::{Error, Result};
 
 /// A line's position in the selection, its indices as little-endian `u32`, and its values.
+// RENAME: SparseLine
 pub type Line<'a> = (u64, &'a [[u8; 4]], &'a [u8]);
 
-/// The tags of the requests for a matrix's two long arrays.
+/// The tag of a request for the array `data`.
 pub(super) const DATA: usize = 0;
+/// The tag of a request for the array `indices`.
 pub(super) const INDICES: usize = 1;
 
-/// The error for one of a sparse matrix's arrays that breaks the rules of the encoding.
-pub(super) fn broken(part: &Dense, why: impl std::fmt::Display) -> Error {
-    broken_matrix(&part.name, why)
-}
-
-/// The same for the array at a path.
+/// The error for a sparse matrix whose array at the path `part` breaks the rules of CSR or CSC.
+/// `why` follows the path in the message.
 pub fn broken_matrix(part: &str, why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("{part} {why}"))
         .with_fix("the sparse matrix is broken: write it again from its source")
 }
 
-/// A matrix whose `indptr` was read.
+/// The arrays of a sparse matrix whose `indptr` has been read.
 #[derive(Clone, Copy)]
-pub(super) struct Parts<'a> {
+pub(super) struct MatrixArrays<'a> {
     pub(super) data: &'a Dense,
     pub(super) indices: &'a Dense,
+    /// The values of `indptr`.
     pub(super) pointers: &'a [u64],
+    /// The length of the minor axis, which every index must be below.
     pub(super) line_length: u64,
 }
 
-impl Parts<'_> {
+impl MatrixArrays<'_> {
+    /// The error for an index that is outside the minor axis.
     fn out_of_range(&self, index: u32) -> Error {
         let index = if index > i32::MAX as u32 {
             "that is negative or huge".into()
         } else {
             format!("of {index}")
         };
-        broken(
-            self.indices,
+        broken_matrix(
+            &self.indices.name,
             format!(
                 "holds an index {index}, out of range for an axis of length {}",
                 self.line_length
@@ -56,19 +61,21 @@ impl Parts<'_> {
     }
 }
 
+/// The indices and values of one batch of lines.
 pub struct Entries<'a> {
-    matrix: Parts<'a>,
+    matrix: MatrixArrays<'a>,
     lines: &'a Pick,
     batch: &'a Batch,
     /// The elements of `data` and `indices` that are wanted.
     pub(super) ranges: Vec<Range<u64>>,
-    /// By tag, the parts that have come, each after its first element.
+    /// For [`DATA`] and for [`INDICES`], the parts that have arrived, each with the number of its
+    /// first element.
     parts: [Mutex<Vec<(u64, Bytes)>>; 2],
 }
 
 impl<'a> Entries<'a> {
-    /// Waits for one batch of the picked lines.
-    pub(super) fn new(matrix: Parts<'a>, lines: &'a Pick, batch: &'a Batch) -> Self {
+    /// An empty collection, which [`Self::take`] fills with one batch of the picked lines.
+    pub(super) fn new(matrix: MatrixArrays<'a>, lines: &'a Pick, batch: &'a Batch) -> Self {
         let ranges = batch.ranges(lines, |line| matrix.pointers[line as usize]);
         Self {
             matrix,
@@ -79,12 +86,15 @@ impl<'a> Entries<'a> {
         }
     }
 
-    /// Takes what it wants of a tile of one of the two arrays.
+    /// Keeps the wanted elements of a decoded tile. `tag` says which of the two arrays the tile is
+    /// from.
     pub(super) fn take(&self, tag: usize, tile: &Tile) {
-        let (held, size) = (&tile.part[0], tile.dtype.size());
+        let held = &tile.part[0];
+        let size = tile.dtype.size();
         let first = tile.origin.map_or(held.start, |origin| origin[0]);
         let cut = |range: &Range<u64>| {
-            let (start, end) = (range.start.max(held.start), range.end.min(held.end));
+            let start = range.start.max(held.start);
+            let end = range.end.min(held.end);
             &tile.bytes[(start - first) as usize * size..(end - first) as usize * size]
         };
         let from = self.ranges.partition_point(|range| range.end <= held.start);
@@ -102,7 +112,9 @@ impl<'a> Entries<'a> {
             None => wanted.collect::<Vec<_>>().concat().into(),
         };
         let part = if tag == INDICES && size != 4 {
-            narrow(tile.dtype, &part)
+            let mut narrowed = Buffer::with_len(part.len() / size * 4);
+            with_type!(tile.dtype, T => narrow_to_u32::<T>(&part, &mut narrowed));
+            Bytes::from_owner(narrowed)
         } else {
             part
         };
@@ -111,18 +123,20 @@ impl<'a> Entries<'a> {
 
     /// Visits the lines in order. It fails at the first that has an index outside the minor axis.
     pub fn each_line(self, mut visit: impl FnMut(Line)) -> Result<()> {
-        let (size, length) = (self.matrix.data.dtype.size(), self.matrix.line_length);
+        let size = self.matrix.data.dtype.size();
+        let length = self.matrix.line_length;
         let pointers = self.matrix.pointers;
-        let [mut data, mut indices] = self.parts.map(|parts| Cursor::new(parts.into_inner()));
+        let [mut data, mut indices] = self.parts.map(|parts| PartReader::new(parts.into_inner()));
         for position in self.batch.positions.clone() {
             let line = self.lines.at(position) as usize;
             let elements = self.batch.clip(pointers[line]..pointers[line + 1]);
             let len = elements.end.saturating_sub(elements.start) as usize;
             let indices = indices.next(len * 4);
-            match largest(indices) {
-                index if u64::from(index) >= length => return Err(self.matrix.out_of_range(index)),
-                _ => visit((position, indices.as_chunks().0, data.next(len * size))),
+            let largest_index = largest(indices);
+            if u64::from(largest_index) >= length {
+                return Err(self.matrix.out_of_range(largest_index));
             }
+            visit((position, indices.as_chunks().0, data.next(len * size)));
         }
         Ok(())
     }
@@ -131,7 +145,7 @@ impl<'a> Entries<'a> {
     /// indices itself, and give `None` if one is outside the minor axis.
     pub fn each_run(self, mut visit: impl FnMut(&[[u8; 4]], &[u8]) -> Option<()>) -> Result<()> {
         let size = self.matrix.data.dtype.size();
-        let [mut data, mut indices] = self.parts.map(|parts| Cursor::new(parts.into_inner()));
+        let [mut data, mut indices] = self.parts.map(|parts| PartReader::new(parts.into_inner()));
         while let len @ 1.. = (indices.ready() / 4).min(data.ready() / size) {
             let indices = indices.next(len * 4);
             visit(indices.as_chunks().0, data.next(len * size))
@@ -141,16 +155,19 @@ impl<'a> Entries<'a> {
     }
 }
 
-/// Reads parts as if they were one run of bytes.
-struct Cursor {
+/// Reads the parts of one array as if they were one run of bytes.
+struct PartReader {
+    /// The parts after the current one.
     parts: std::vec::IntoIter<(u64, Bytes)>,
     current: Bytes,
+    /// The offset of the next byte in `current`.
     at: usize,
     /// Holds a line that lies in several parts.
     joined: Vec<u8>,
 }
 
-impl Cursor {
+impl PartReader {
+    /// Puts the parts in order, and starts before the first.
     fn new(mut parts: Vec<(u64, Bytes)>) -> Self {
         parts.sort_unstable_by_key(|&(start, _)| start);
         Self {
@@ -161,28 +178,29 @@ impl Cursor {
         }
     }
 
-    /// How many of the next bytes lie in one part. None do only at the end.
+    /// How many of the next bytes can be read without a copy. That is 0 only at the end.
     fn ready(&mut self) -> usize {
         while self.at == self.current.len() {
             let Some((_, part)) = self.parts.next() else {
                 break;
             };
-            (self.current, self.at) = (part, 0);
+            self.current = part;
+            self.at = 0;
         }
         self.current.len() - self.at
     }
 
+    /// Returns the next `len` bytes. They are copied only if they lie in several parts.
     fn next(&mut self, len: usize) -> &[u8] {
         self.joined.clear();
         while self.current.len() - self.at < len - self.joined.len() {
             self.joined.extend_from_slice(&self.current[self.at..]);
-            (self.current, self.at) = (
-                self.parts
-                    .next()
-                    .expect("every wanted element was requested")
-                    .1,
-                0,
-            );
+            let (_, part) = self
+                .parts
+                .next()
+                .expect("every wanted element was requested");
+            self.current = part;
+            self.at = 0;
         }
         let rest = &self.current[self.at..][..len - self.joined.len()];
         self.at += rest.len();
@@ -194,27 +212,24 @@ impl Cursor {
     }
 }
 
-/// Indices of any integer type as `u32`.
-fn narrow(dtype: Dtype, bytes: &[u8]) -> Bytes {
-    let mut out = Buffer::with_len(bytes.len() / dtype.size() * 4);
-    with_type!(dtype, T => narrow_from::<T>(bytes, &mut out));
-    Bytes::from_owner(out)
-}
-
 vectorised! {
-    /// An index that is negative or too large becomes one that is outside every axis.
-    fn narrow_from<T: Element>(bytes: &[u8], out: &mut [u8]) {
+    /// Converts indices of any integer type to `u32`. An index that is negative or too large
+    /// becomes one that is outside every axis.
+    fn narrow_to_u32<T: Element>(bytes: &[u8], out: &mut [u8]) {
         if T::SIZE == 8 {
             for (out, &raw) in u32::raw_mut(out).iter_mut().zip(u64::raw(bytes)) {
                 *out = (u64::from_le_bytes(raw).min(u32::MAX.into()) as u32).to_le_bytes();
             }
         } else {
             for (out, &raw) in u32::raw_mut(out).iter_mut().zip(T::raw(bytes)) {
-                *out = if T::widen(raw) < 0.0 { u32::MAX } else { T::widen(raw) as u32 }.to_le_bytes();
+                let index = T::widen(raw);
+                let narrowed = if index < 0.0 { u32::MAX } else { index as u32 };
+                *out = narrowed.to_le_bytes();
             }
         }
     }
 
+    /// The largest of these little-endian `u32` indices, or 0 if there are none.
     fn largest(indices: &[u8]) -> u32 {
         u32::raw(indices).iter().fold(0, |most, &raw| most.max(u32::from_le_bytes(raw)))
     }

@@ -18,24 +18,31 @@ use super::request::{Piece, Request, Supply};
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
 
-/// Fetching pauses while this much is waiting to be decoded.
+/// Fetching ahead pauses while more than this many bytes are waiting to be decoded.
 pub const AHEAD_BYTES: usize = 64 * MIB as usize;
 
+/// The threads and the limits with which a read runs its requests.
 #[derive(Clone)]
 pub struct Fetcher {
+    /// The workers, which decode.
     pub pool: Arc<ThreadPool>,
     /// The most requests in flight.
     pub in_flight: usize,
-    /// Whether reads wait.
+    /// Whether the store's reads mostly wait, so that other threads should fetch ahead of the
+    /// workers.
     pub ahead: bool,
+    /// Byte ranges of one object that are at most this far apart are read in one request.
     pub merge_gap: u64,
-    /// The store looks at it too, but a chunk that was never written asks the store for nothing.
+    /// Ends the read early. The store checks it too, but a chunk that was never written makes no
+    /// request to the store.
     pub stop: Stop,
 }
 
 /// A request whose bytes have come.
 pub struct Fetched<'a> {
+    /// The chunks, or runs of contiguous values, that the bytes hold.
     pub pieces: &'a [Piece],
+    /// The request's tag.
     pub tag: usize,
     /// `None` if there is no such object.
     pub bytes: Option<&'a Bytes>,
@@ -44,9 +51,10 @@ pub struct Fetched<'a> {
     pub(super) stop: &'a Stop,
 }
 
-/// The three things that are done for each batch of requests.
+/// The three steps of each batch of requests. `S` is the state that the steps of one batch share.
+// RENAME: BatchSteps
 pub struct Work<'w, 'a, S> {
-    /// The batch at a place: its state, and its requests.
+    /// Plans the batch with this number, and returns its state and its requests.
     pub plan: &'w (dyn Fn(u64) -> Result<(S, Vec<Request<'a>>)> + Sync),
     /// Takes the bytes of one request, on a worker.
     pub take: &'w (dyn Fn(&S, Fetched) -> Result<()> + Sync),
@@ -55,21 +63,21 @@ pub struct Work<'w, 'a, S> {
 }
 
 impl Request<'_> {
+    /// Gets the request's bytes. `None` if there is no such object.
     fn fetch(&mut self) -> Result<Option<Bytes>> {
         match &mut self.supply {
             Supply::Store(store, key, span) => {
                 let mut bytes = Buffer::default();
-                Ok(store
-                    .read(key, span, &mut bytes)?
-                    .size
-                    .map(|_| Bytes::from_owner(bytes)))
+                let reply = store.read(key, span, &mut bytes)?;
+                Ok(reply.size.map(|_| Bytes::from_owner(bytes)))
             }
             Supply::Ready(bytes) => Ok(Some(Bytes::from_owner(std::mem::take(bytes)))),
             Supply::Nothing => Ok(None),
         }
     }
 
-    fn with<'a>(&'a self, bytes: Option<&'a Bytes>, stop: &'a Stop) -> Fetched<'a> {
+    /// Pairs the request with the bytes that it brought.
+    fn with_bytes<'a>(&'a self, bytes: Option<&'a Bytes>, stop: &'a Stop) -> Fetched<'a> {
         let start = match &self.supply {
             Supply::Store(_, _, span) => span.clip(u64::MAX).start,
             _ => 0,
@@ -85,6 +93,7 @@ impl Request<'_> {
 }
 
 impl Fetcher {
+    /// Starts a pool of this many workers.
     pub fn pool(workers: usize) -> Result<Arc<ThreadPool>> {
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(workers)
@@ -102,7 +111,8 @@ impl Fetcher {
         self.ahead || self.in_flight < self.pool.current_num_threads()
     }
 
-    /// Runs `body` on a worker if it will not wait, which saves waking one for each small read.
+    /// Runs `body`, which makes reads. If those will not wait for a network it runs on a worker,
+    /// which saves waking one for each small read.
     pub fn enter<T: Send>(&self, body: impl FnOnce() -> T + Send) -> T {
         if self.fetches_ahead() {
             body()
@@ -115,13 +125,14 @@ impl Fetcher {
     /// libhdf5's chunk cache, and so its counts, the same in every sample.
     pub fn run<S: Send + Sync>(&self, count: u64, in_order: bool, work: &Work<S>) -> Result<()> {
         let batch = |planned: Result<(S, Vec<Request>)>| {
-            let (state, requests) = self.stop.check().and(planned)?;
+            self.stop.check()?;
+            let (state, requests) = planned?;
             requests
                 .into_par_iter()
                 .with_max_len(1)
                 .try_for_each(|mut request| {
                     let bytes = request.fetch()?;
-                    (work.take)(&state, request.with(bytes.as_ref(), &self.stop))
+                    (work.take)(&state, request.with_bytes(bytes.as_ref(), &self.stop))
                 })?;
             (work.finish)(state)
         };
@@ -129,14 +140,14 @@ impl Fetcher {
             self.pool
                 .install(|| (0..count).map(work.plan).par_bridge().try_for_each(batch))
         } else if self.fetches_ahead() {
-            let queue = Queue {
+            let queue = PrefetchQueue {
                 batches: 0..count,
                 requests: None,
                 threads: 1,
                 waiting_bytes: 0,
                 error: None,
             };
-            let ahead = Ahead {
+            let ahead = Prefetcher {
                 work,
                 in_flight: self.in_flight,
                 stop: &self.stop,
@@ -144,7 +155,7 @@ impl Fetcher {
                 decoded: Condvar::new(),
             };
             self.pool.in_place_scope(|workers| {
-                std::thread::scope(|threads| ahead.fetch_all(threads, workers))
+                std::thread::scope(|threads| ahead.fetch_all(threads, workers));
             });
             ahead.queue.into_inner().error.map_or(Ok(()), Err)
         } else {
@@ -156,7 +167,8 @@ impl Fetcher {
         }
     }
 
-    /// Runs requests that belong to no batch.
+    /// Like [`Self::run`], for batches that need no state and no last step. `take` gets the batch's
+    /// number.
     pub fn each<'a>(
         &self,
         count: u64,
@@ -177,25 +189,34 @@ impl Fetcher {
     }
 }
 
-struct Queue<'a, S> {
+/// The state that the fetching threads share.
+struct PrefetchQueue<'a, S> {
+    /// The numbers of the batches that are not planned yet.
     batches: std::ops::Range<u64>,
-    /// The batch that is being handed out.
+    /// The state and the remaining requests of the batch that is being handed out.
     requests: Option<(Arc<S>, std::vec::IntoIter<Request<'a>>)>,
+    /// How many fetching threads have been started.
     threads: usize,
+    /// The bytes that have been fetched and not yet decoded.
     waiting_bytes: usize,
+    /// The first error, which ends all fetching.
     error: Option<Error>,
 }
 
-struct Ahead<'w, 'a, S> {
+/// One read whose requests are fetched by threads of their own, ahead of the workers.
+struct Prefetcher<'w, 'a, S> {
     work: &'w Work<'w, 'a, S>,
     in_flight: usize,
     stop: &'w Stop,
-    queue: Mutex<Queue<'a, S>>,
+    queue: Mutex<PrefetchQueue<'a, S>>,
+    /// Signalled when `waiting_bytes` falls, or an error is recorded.
     decoded: Condvar,
 }
 
-impl<'a, S: Send + Sync> Ahead<'_, 'a, S> {
-    /// The next request, and whether another thread should be started for those after it.
+impl<'a, S: Send + Sync> Prefetcher<'_, 'a, S> {
+    /// Hands out the next request with its batch's state, and says whether another thread should be
+    /// started for the requests after it. It waits while too much is left to decode, and returns
+    /// `None` at the end or after an error.
     fn next(&self) -> Result<Option<(Arc<S>, Request<'a>, bool)>> {
         let mut queue = self.queue.lock();
         self.decoded.wait_while(&mut queue, |queue| {
@@ -205,10 +226,13 @@ impl<'a, S: Send + Sync> Ahead<'_, 'a, S> {
             self.stop.check()?;
             if let Some((state, mut requests)) = queue.requests.take() {
                 let Some(request) = requests.next() else {
+                    // A batch with no requests is finished at once.
                     Arc::into_inner(state).map_or(Ok(()), self.work.finish)?;
                     continue;
                 };
-                queue.requests = (requests.len() > 0).then(|| (state.clone(), requests));
+                if requests.len() > 0 {
+                    queue.requests = Some((state.clone(), requests));
+                }
                 let more = (queue.requests.is_some() || !queue.batches.is_empty())
                     && queue.threads < self.in_flight;
                 queue.threads += usize::from(more);
@@ -223,6 +247,8 @@ impl<'a, S: Send + Sync> Ahead<'_, 'a, S> {
         Ok(None)
     }
 
+    /// The loop of one fetching thread. It starts more such threads as needed, and passes what it
+    /// fetches to the workers.
     fn fetch_all<'t, 'r>(
         &'r self,
         threads: &'t std::thread::Scope<'t, '_>,
@@ -240,27 +266,37 @@ impl<'a, S: Send + Sync> Ahead<'_, 'a, S> {
                 }
                 let bytes = request
                     .fetch()
-                    .inspect_err(|error| self.note(Err(error.clone()), 0))?;
+                    .inspect_err(|error| self.record(Err(error.clone()), 0))?;
                 let len = bytes.as_ref().map_or(0, Bytes::len) + size_of::<Request>();
                 self.queue.lock().waiting_bytes += len;
                 workers.spawn(move |_| {
-                    let taken = (self.work.take)(&state, request.with(bytes.as_ref(), self.stop));
-                    // A batch that lacks a request must not be finished. The error is noted
+                    let taken =
+                        (self.work.take)(&state, request.with_bytes(bytes.as_ref(), self.stop));
+                    // A batch that lacks a request must not be finished. The error is recorded
                     // before the state is let go, so whoever holds it last sees it.
-                    self.note(taken, 0);
-                    let last = Arc::into_inner(state).filter(|_| self.queue.lock().error.is_none());
-                    self.note(last.map_or(Ok(()), self.work.finish), len);
+                    self.record(taken, 0);
+                    let finished = match Arc::into_inner(state) {
+                        Some(state) if self.queue.lock().error.is_none() => {
+                            (self.work.finish)(state)
+                        }
+                        _ => Ok(()),
+                    };
+                    self.record(finished, len);
                 });
             }
             Ok(())
         };
-        self.note(fetch_all(), 0);
+        self.record(fetch_all(), 0);
     }
 
-    fn note(&self, outcome: Result<()>, decoded_bytes: usize) {
+    /// Records an error if it is the first, takes `decoded_bytes` off the waiting bytes, and wakes
+    /// the fetching threads.
+    fn record(&self, outcome: Result<()>, decoded_bytes: usize) {
         let mut queue = self.queue.lock();
         queue.waiting_bytes -= decoded_bytes;
-        queue.error = queue.error.take().or(outcome.err());
+        if queue.error.is_none() {
+            queue.error = outcome.err();
+        }
         self.decoded.notify_all();
     }
 }

@@ -17,13 +17,16 @@ pub use request::{Address, BYTES_PER_PIECE, MAX_MERGED_BYTES, Merging, Request, 
 pub use sparse::{MAX_LENGTH, Sparse};
 pub use tile::{Rows, Tile, copy_box};
 
+/// An opened array of any format.
 pub enum Array {
+    /// An array that stores every value.
     Dense(Box<Dense>),
+    /// A CSR or CSC matrix.
     Sparse(Box<Sparse>),
 }
 
 impl Array {
-    /// Its dense arrays: itself, or the three of a sparse matrix.
+    /// The dense arrays that are stored: the array itself, or the three of a sparse matrix.
     pub fn parts(&self) -> Vec<&Dense> {
         match self {
             Self::Dense(dense) => vec![dense],
@@ -31,7 +34,7 @@ impl Array {
         }
     }
 
-    /// What decodes in our place and why, or nothing.
+    /// The library that decodes the array in our place and the reason. It is empty if we decode it.
     pub fn fallback(&self) -> String {
         self.parts()
             .iter()

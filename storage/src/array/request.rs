@@ -1,4 +1,5 @@
-//! Requests, and merging neighbouring ranges into them.
+//! The requests that a read makes to a store. Byte ranges that lie close together in one object are
+//! merged into one request.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,49 +13,46 @@ use crate::buffer::Buffer;
 use crate::store::{Read, Span};
 use crate::{Result, host};
 
-/// Merging stops at this size.
+/// The largest request that merging makes.
 pub const MAX_MERGED_BYTES: u64 = 8 * MIB;
 
-/// The chunks of a shard merge up to this size. That is about what a cloud sends in the time of a round trip, so larger
-/// requests would save less than they lose by not overlapping. Unit tests reach it with small arrays.
+/// The chunks of a shard merge up to this size. That is about what a cloud sends in the time of a
+/// round trip, so larger requests would save less than they lose by not overlapping. Unit tests
+/// reach it with small arrays.
 const MAX_IN_SHARD_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 2 * MIB };
 
-/// Which ranges of one object share a request.
+/// The rule for which byte ranges of one object share a request.
 #[derive(Clone, Copy)]
 pub struct Merging {
-    gap: u64,
+    /// The most unwanted bytes between two ranges that are merged.
+    pub(super) gap: u64,
+    /// The most bytes in a merged request.
     most: u64,
 }
 
 impl Merging {
-    /// Those of a shard that touch, so that no more bytes are read than one by one.
+    /// Merges only chunks of a shard that touch, so that no more bytes are read than one by one.
     pub(super) const IN_SHARD: Self = Self {
         gap: 0,
         most: MAX_IN_SHARD_BYTES,
     };
 
-    /// Those that lie no more than `gap` apart.
+    /// Merges ranges that lie no more than `gap` bytes apart.
     pub fn across(gap: u64) -> Self {
         Self {
             gap,
             most: MAX_MERGED_BYTES,
         }
     }
-
-    pub(super) fn gap(self) -> u64 {
-        self.gap
-    }
 }
 
-/// What planning a block takes for each of its pieces.
+/// The memory that the plan of a block takes for each of its pieces.
 pub const BYTES_PER_PIECE: u64 = (size_of::<Piece>() + size_of::<Request>()) as u64;
 
 /// Fails if the plan of a block with this many pieces would not fit in memory.
 pub(super) fn check_pieces(pieces: u64) -> Result<()> {
-    let (needed, fix) = (
-        pieces.saturating_mul(BYTES_PER_PIECE),
-        "use smaller --read-chunks, or a smaller selection",
-    );
+    let needed = pieces.saturating_mul(BYTES_PER_PIECE);
+    let fix = "use smaller --read-chunks, or a smaller selection";
     host::check_memory(
         format_args!("a block that lies in {pieces} pieces"),
         needed,
@@ -65,9 +63,11 @@ pub(super) fn check_pieces(pieces: u64) -> Result<()> {
 
 /// Where a chunk's stored bytes are.
 #[derive(Clone, Debug)]
+// RENAME: ChunkAddress
 pub struct Address {
+    /// The key of the object that holds the chunk.
     pub key: Arc<str>,
-    /// `None` is the whole object.
+    /// The chunk's bytes in the object. `None` is the whole object.
     pub range: Option<Range<u64>>,
     /// A bit for each stage of the codec that was left out.
     pub skipped: u32,
@@ -75,32 +75,37 @@ pub struct Address {
 
 /// One chunk, or one run of contiguous data, and the part of the selection that it holds.
 pub struct Piece {
-    /// `None` if it was never written.
+    /// Where the piece is stored. `None` if it was never written.
     pub address: Option<Address>,
     /// The coordinates of its first value.
     pub origin: Dims,
+    /// The positions in the selection that the piece holds.
     pub part: Region,
 }
 
 /// Where a request's bytes come from.
+// RENAME: ByteSource
 pub enum Supply<'a> {
+    /// A read from a store, with the object's key and the part of it.
     Store(&'a dyn Read, Arc<str>, Span),
-    /// They are here already: a library read them.
+    /// A library has read the values already.
     Ready(Buffer),
-    /// There are none.
+    /// There are no bytes, since the chunk was never written.
     Nothing,
 }
 
 /// One read of a store, and the pieces that it brings.
 pub struct Request<'a> {
+    /// Where the bytes come from.
     pub supply: Supply<'a>,
+    /// The pieces that the bytes hold. Most requests have one.
     pub pieces: SmallVec<[Piece; 1]>,
     /// Tells a sparse matrix's arrays apart.
     pub tag: usize,
 }
 
 impl<'a> Request<'a> {
-    /// A request for something other than chunks.
+    /// A request for something other than chunks, such as an index.
     pub fn bare(supply: Supply<'a>) -> Self {
         Self {
             supply,
@@ -109,6 +114,7 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// A request for one piece.
     pub(super) fn new(supply: Supply<'a>, piece: Piece) -> Self {
         Self {
             supply,
@@ -118,17 +124,17 @@ impl<'a> Request<'a> {
     }
 }
 
-/// The requests for these pieces.
+/// Turns pieces into requests, in the order of their places in the store. Neighbours share a
+/// request as far as the rule for merging allows.
 pub(super) fn merge(
     store: &dyn Read,
     mut pieces: Vec<Piece>,
     Merging { gap, most }: Merging,
 ) -> Vec<Request<'_>> {
+    /// The piece's key and offset, if it is a part of an object.
     fn place(piece: &Piece) -> Option<(&str, u64)> {
-        piece
-            .address
-            .as_ref()
-            .and_then(|address| Some((&*address.key, address.range.as_ref()?.start)))
+        let address = piece.address.as_ref()?;
+        Some((&address.key, address.range.as_ref()?.start))
     }
     pieces.sort_by(|a, b| place(a).cmp(&place(b)));
     let mut requests: Vec<Request> = Vec::new();
@@ -166,13 +172,17 @@ pub(super) fn runs_of_rows(
     gap: u64,
     out: &mut Vec<Region>,
 ) -> Result<()> {
-    // From the last axis outwards: as long as an axis stays in one run, the next can join in.
+    // Goes from the last axis outwards, and stops at the first axis that takes several runs. `len`
+    // is the bytes that one position along the current axis spans.
     let mut len = strides[strides.len() - 1];
     let mut axis = part.len();
     let runs = loop {
         axis -= 1;
-        let (pick, stride) = (&selection.0[axis], strides[axis]);
+        let pick = &selection.0[axis];
+        let stride = strides[axis];
+        // The bytes from the start of position `first` to the end of position `last`.
         let span = |first: u64, last: u64| (pick.at(last) - pick.at(first)) * stride + len;
+        // The closure returns the end of the run that starts at `rest.start`.
         let runs: Vec<Range<u64>> = split(part[axis].clone(), |rest| {
             let fitting = pick
                 .below(pick.at(rest.start) + (MAX_MERGED_BYTES - len) / stride + 1)
@@ -188,6 +198,7 @@ pub(super) fn runs_of_rows(
                 .last()
                 .map_or(fitting, |run| run.end)
         })
+        // One more than fits in memory is enough for `check_pieces` to refuse.
         .take((host::memory_budget() / BYTES_PER_PIECE + 1) as usize)
         .collect();
         if runs.len() > 1 || axis == 0 {
@@ -195,17 +206,14 @@ pub(super) fn runs_of_rows(
         }
         len = span(part[axis].start, part[axis].end - 1);
     };
+    // The same runs repeat for each position along the earlier axes.
     let outer = selection.cells(&part[..axis], &Dims::from_elem(1, axis));
     check_pieces(outer.count().saturating_mul(runs.len() as u64))?;
     for (_, leading) in outer.iter() {
-        out.extend(runs.iter().map(|run| {
-            leading
-                .iter()
-                .chain([run])
-                .chain(&part[axis + 1..])
-                .cloned()
-                .collect()
-        }));
+        for run in &runs {
+            let axes = leading.iter().chain([run]).chain(&part[axis + 1..]);
+            out.push(axes.cloned().collect());
+        }
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use chunkbench_model::grid::{Pick, Region, Selection};
 use chunkbench_model::shape::Dims;
 use smallvec::smallvec;
 
-use super::entries::{DATA, Entries, INDICES, Parts, broken};
+use super::entries::{DATA, Entries, INDICES, MatrixArrays, broken_matrix};
 use super::{Batch, Dense, Fetcher, Merging, Storage, Work, batches};
 use crate::buffer::Buffer;
 use crate::{Error, Result, host};
@@ -18,60 +18,55 @@ const MAX_REPEATS: u64 = 1 << 24;
 /// The longest axis, since `indptr` is held whole.
 pub const MAX_LENGTH: u64 = 200_000_000;
 
+/// An opened CSR or CSC matrix.
 pub struct Sparse {
+    /// The numbers of rows and of columns.
     pub shape: Dims,
-    /// The axis of the lines.
+    /// The axis of the lines: 0 for CSR, and 1 for CSC.
     pub major: usize,
+    /// The stored values.
     pub data: Dense,
+    /// Each stored value's index within its line.
     pub indices: Dense,
+    /// Where each line starts in `data` and `indices`.
     pub indptr: Dense,
+    /// The values of `indptr`, once they have been read and checked.
     pointers: OnceLock<Vec<u64>>,
 }
 
 impl Sparse {
+    /// Makes a matrix of its three arrays. It fails if their shapes or types do not fit together.
     pub fn new(shape: Dims, major: usize, [data, indices, indptr]: [Dense; 3]) -> Result<Self> {
-        if let Some(part) = [&data, &indices, &indptr]
-            .into_iter()
-            .find(|part| part.shape.len() != 1)
-        {
-            return Err(broken(
-                part,
-                format!("has {} axes instead of one", part.shape.len()),
-            ));
+        for part in [&data, &indices, &indptr] {
+            if part.shape.len() != 1 {
+                let why = format!("has {} axes instead of one", part.shape.len());
+                return Err(broken_matrix(&part.name, why));
+            }
         }
-        if let Some(part) = [&indices, &indptr]
-            .into_iter()
-            .find(|part| part.dtype.kind() == 'f')
-        {
-            return Err(broken(
-                part,
-                format!("holds {} instead of integers", part.dtype),
-            ));
+        for part in [&indices, &indptr] {
+            if part.dtype.kind() == 'f' {
+                let why = format!("holds {} instead of integers", part.dtype);
+                return Err(broken_matrix(&part.name, why));
+            }
         }
         if indices.shape != data.shape {
-            return Err(broken(
-                &indices,
-                format!(
-                    "has {} elements, but {} has {}",
-                    indices.shape[0], data.name, data.shape[0]
-                ),
-            ));
+            let why = format!(
+                "has {} elements, but {} has {}",
+                indices.shape[0], data.name, data.shape[0]
+            );
+            return Err(broken_matrix(&indices.name, why));
         }
         if shape.iter().any(|&length| length > MAX_LENGTH) {
-            return Err(Error::invalid(format!(
-                "a sparse matrix may have at most {MAX_LENGTH} rows or columns"
-            ))
-            .with_fix("measure a part of it"));
+            let cause = format!("a sparse matrix may have at most {MAX_LENGTH} rows or columns");
+            return Err(Error::invalid(cause).with_fix("measure a part of it"));
         }
-        if indptr.shape[0] != shape[major] + 1 {
-            return Err(broken(
-                &indptr,
-                format!(
-                    "has {} elements, but the shape needs {}",
-                    indptr.shape[0],
-                    shape[major] + 1
-                ),
-            ));
+        let needed = shape[major] + 1;
+        if indptr.shape[0] != needed {
+            let why = format!(
+                "has {} elements, but the shape needs {needed}",
+                indptr.shape[0]
+            );
+            return Err(broken_matrix(&indptr.name, why));
         }
         Ok(Self {
             shape,
@@ -83,12 +78,14 @@ impl Sparse {
         })
     }
 
-    /// Where each line starts, and the last one ends. It is read once, like a chunk index.
+    /// The values of `indptr`: where each line starts, and where the last one ends. They are read
+    /// and checked once, like a chunk index.
     pub fn pointers(&self, fetcher: &Fetcher) -> Result<&[u64]> {
         if let Some(pointers) = self.pointers.get() {
             return Ok(pointers);
         }
-        let (indptr, stored) = (&self.indptr, self.data.shape[0]);
+        let indptr = &self.indptr;
+        let stored = self.data.shape[0];
         let needed = indptr.shape[0] * (indptr.dtype.size() as u64 + 8);
         host::check_memory(
             &indptr.name,
@@ -102,52 +99,48 @@ impl Sparse {
             fetcher,
             &mut bytes,
         )?;
-        let signed: Vec<i64> = with_type!(indptr.dtype, T => T::raw(&bytes).iter().map(|&raw| T::widen(raw) as i64).collect());
+        let signed: Vec<i64> = with_type!(indptr.dtype, T => {
+            T::raw(&bytes).iter().map(|&raw| T::widen(raw) as i64).collect()
+        });
         if let Some(place) = signed.windows(2).position(|pair| pair[1] < pair[0]) {
-            let (from, to) = (signed[place], signed[place + 1]);
+            let from = signed[place];
+            let to = signed[place + 1];
             let overflow = if to < 0 || from - to > 1 << 30 {
                 format!(", as if it overflowed {}", indptr.dtype)
             } else {
                 String::new()
             };
-            return Err(broken(
-                indptr,
-                format!(
-                    "decreases from {from} to {to} at element {}{overflow}",
-                    place + 1
-                ),
-            ));
+            let element = place + 1;
+            let why = format!("decreases from {from} to {to} at element {element}{overflow}");
+            return Err(broken_matrix(&indptr.name, why));
         }
-        let (first, last) = (signed[0], signed[signed.len() - 1]);
+        let first = signed[0];
         if first != 0 {
-            return Err(broken(indptr, format!("starts at {first} instead of 0")));
+            let why = format!("starts at {first} instead of 0");
+            return Err(broken_matrix(&indptr.name, why));
         }
+        let last = signed[signed.len() - 1];
         if last as u64 > stored {
-            return Err(broken(
-                indptr,
-                format!(
-                    "ends at {last}, but {} has {stored} elements",
-                    self.data.name
-                ),
-            ));
+            let why = format!(
+                "ends at {last}, but {} has {stored} elements",
+                self.data.name
+            );
+            return Err(broken_matrix(&indptr.name, why));
         }
         let length = self.shape[1 - self.major];
-        if let Some(line) = signed
-            .windows(2)
-            .position(|pair| (pair[1] - pair[0]) as u64 > length + MAX_REPEATS)
-        {
+        let is_too_long = |pair: &[i64]| (pair[1] - pair[0]) as u64 > length + MAX_REPEATS;
+        if let Some(line) = signed.windows(2).position(is_too_long) {
             let values = signed[line + 1] - signed[line];
-            return Err(broken(
-                indptr,
-                format!("claims {values} values at element {line}, for an axis of length {length}"),
-            ));
+            let why =
+                format!("claims {values} values at element {line}, for an axis of length {length}");
+            return Err(broken_matrix(&indptr.name, why));
         }
         Ok(self
             .pointers
             .get_or_init(|| signed.into_iter().map(|pointer| pointer as u64).collect()))
     }
 
-    /// The pointers, once [`Sparse::pointers`] has read them.
+    /// The values of `indptr`. They are empty until [`Sparse::pointers`] has read them.
     pub fn known_pointers(&self) -> &[u64] {
         self.pointers.get().map_or(&[], Vec::as_slice)
     }
@@ -175,17 +168,21 @@ impl Sparse {
         self.indices.prepare(&wanted, fetcher)?;
 
         // A batch ends where a chunk of both arrays does, so that no chunk is fetched twice.
-        let [a, b] =
-            [&self.data, &self.indices].map(|part| part.chunk().map_or(1, |chunk| chunk[0]));
-        let unit = (1..=64)
-            .map(|times| a.max(b) * times)
-            .find(|unit| unit % a.min(b) == 0);
-        let unit =
-            unit.filter(|_| !whole_lines && !matches!(self.data.storage, Storage::Library(_)));
+        let unit = if whole_lines || matches!(self.data.storage, Storage::Library(_)) {
+            None
+        } else {
+            let data_chunk = self.data.chunk().map_or(1, |chunk| chunk[0]);
+            let indices_chunk = self.indices.chunk().map_or(1, |chunk| chunk[0]);
+            let longer = data_chunk.max(indices_chunk);
+            let shorter = data_chunk.min(indices_chunk);
+            (1..=64)
+                .map(|times| longer * times)
+                .find(|unit| unit % shorter == 0)
+        };
         let batches = batches(lines, block, unit, |line| pointers[line as usize]);
 
         let all = Selection::all(&self.data.shape);
-        let matrix = Parts {
+        let matrix = MatrixArrays {
             data: &self.data,
             indices: &self.indices,
             pointers,
@@ -199,17 +196,12 @@ impl Sparse {
                 .iter()
                 .map(|range| smallvec![range.clone()])
                 .collect();
-            let mut requests =
-                self.indices
-                    .requests(&all, &parts, Merging::across(fetcher.merge_gap))?;
+            let merging = Merging::across(fetcher.merge_gap);
+            let mut requests = self.indices.requests(&all, &parts, merging)?;
             for request in &mut requests {
                 request.tag = INDICES;
             }
-            requests.extend(self.data.requests(
-                &all,
-                &parts,
-                Merging::across(fetcher.merge_gap),
-            )?);
+            requests.extend(self.data.requests(&all, &parts, merging)?);
             Ok((entries, requests))
         };
         let work = Work {
@@ -224,11 +216,8 @@ impl Sparse {
             },
             finish: &|entries| visit(entries),
         };
-        fetcher.run(
-            batches.len() as u64,
-            self.data.reads_in_order() || self.indices.reads_in_order(),
-            &work,
-        )
+        let in_order = self.data.reads_in_order() || self.indices.reads_in_order();
+        fetcher.run(batches.len() as u64, in_order, &work)
     }
 
     /// Fails if a batch holds more stored values than fit in memory.
@@ -236,7 +225,9 @@ impl Sparse {
         let bytes = |values: u64| {
             values.saturating_mul((self.data.dtype.size() + self.indices.dtype.size()) as u64)
         };
-        let (pointers, span) = (self.known_pointers(), batch.clip(0..u64::MAX));
+        let pointers = self.known_pointers();
+        // The batch's limits are quick to check, and it holds no more values than lie between them.
+        let span = batch.clip(0..u64::MAX);
         if bytes(span.end - span.start) <= host::memory_budget() {
             return Ok(());
         }

@@ -1,4 +1,5 @@
-//! Decoded values where they lie, and walking them without a copy.
+//! A view of the selected values inside a decoded chunk, and ways to walk or copy them. The values
+//! stay where they were decoded, in whatever order the chunk has.
 
 use std::ops::Range;
 
@@ -11,12 +12,15 @@ use crate::buffer::Buffer;
 /// The values of one part of a selection, inside a decoded chunk or a fetched run of rows.
 #[derive(Clone, Copy)]
 pub struct Tile<'a> {
+    /// The decoded bytes, which may also hold values that are not selected.
     pub bytes: &'a [u8],
     /// The buffer that `bytes` lie in, if it can be kept.
     pub memory: Option<&'a bytes::Bytes>,
+    /// The type of the values.
     pub dtype: Dtype,
+    /// The whole selection that is being read.
     pub selection: &'a Selection,
-    /// Positions in the selection.
+    /// The positions in the selection that this tile holds, along each axis.
     pub part: &'a [Range<u64>],
     /// The coordinates of the first value of `bytes`. `None` if `bytes` holds only selected values.
     pub origin: Option<&'a [u64]>,
@@ -26,19 +30,24 @@ pub struct Tile<'a> {
 
 /// Rows of neighbouring values, and where each value goes in an output.
 pub struct Rows<'a> {
+    /// The bytes from the first row's start on.
     pub bytes: &'a [u8],
+    /// The number of rows.
     pub count: usize,
     /// The bytes of one row.
     pub width: usize,
     /// The bytes from one row to the next.
     pub stride: usize,
-    /// The value at (row, column) belongs at `at + row * row_step + column * column_step`.
+    /// The first value's offset in the output.
     pub at: usize,
+    /// How far the offset in the output moves from one row to the next.
     pub row_step: usize,
+    /// How far the offset in the output moves from one value of a row to the next.
     pub column_step: usize,
 }
 
 impl<'a> Rows<'a> {
+    /// The bytes of one row.
     #[inline]
     pub fn row(&self, row: usize) -> &'a [u8] {
         &self.bytes[row * self.stride..][..self.width]
@@ -46,12 +55,14 @@ impl<'a> Rows<'a> {
 }
 
 impl Tile<'_> {
-    /// Visits all its values in runs of rows, for an output that has the steps `out` along the
-    /// selection's axes, and begins at the positions `start`.
+    /// Visits all the tile's values in runs of rows. The runs are placed for an output that has the
+    /// strides `out` along the selection's axes, and begins at the positions `start`.
     pub fn each_run(&self, out: &[u64], start: &[u64], visit: &mut dyn FnMut(Rows)) {
         let size = self.dtype.size();
         let mut outer = extent(self.part);
         let axes = || 0..self.part.len();
+        // A row runs along the axis whose values are neighbours in memory. The longest other axis
+        // numbers the rows, and the loop at the end goes through the axes that are left in `outer`.
         let columns = axes()
             .filter(|&axis| self.strides[axis] == size as u64)
             .max_by_key(|&axis| outer[axis])
@@ -84,27 +95,27 @@ impl Tile<'_> {
             pick.runs(self.part[axis].clone())
                 .map(move |run| (offsets(axis, run.start), (run.end - run.start) as usize))
         };
-        let (stride, row_step) = rows.map_or((0, 0), |axis| {
-            (self.strides[axis] as usize, out[axis] as usize)
-        });
+        let stride = rows.map_or(0, |axis| self.strides[axis] as usize);
+        let row_step = rows.map_or(0, |axis| out[axis] as usize);
         let column_step = out[columns] as usize;
 
         for place in 0..volume(&outer) {
             let index = unravel(place, &outer);
             let others = axes().filter(|&axis| axis != columns && Some(axis) != rows);
-            let (from, to) = others
-                .map(|axis| offsets(axis, self.part[axis].start + index[axis]))
-                .fold((0, 0), |sum, next| (sum.0 + next.0, sum.1 + next.1));
-            for (row, count) in rows
-                .into_iter()
-                .flat_map(runs)
-                .chain(rows.is_none().then_some(((0, 0), 1)))
-            {
-                for (column, len) in runs(columns) {
-                    let (bytes, at) = (
-                        &self.bytes[from + row.0 + column.0..],
-                        to + row.1 + column.1,
-                    );
+            let mut from = 0;
+            let mut to = 0;
+            for axis in others {
+                let (in_tile, in_output) = offsets(axis, self.part[axis].start + index[axis]);
+                from += in_tile;
+                to += in_output;
+            }
+            // A tile with one axis is a single row.
+            let single_row = rows.is_none().then_some(((0, 0), 1));
+            let row_runs = rows.into_iter().flat_map(runs).chain(single_row);
+            for ((row_from, row_to), count) in row_runs {
+                for ((column_from, column_to), len) in runs(columns) {
+                    let bytes = &self.bytes[from + row_from + column_from..];
+                    let at = to + row_to + column_to;
                     visit(Rows {
                         bytes,
                         count,
@@ -119,7 +130,8 @@ impl Tile<'_> {
         }
     }
 
-    /// Copies its values into `out`, which holds the positions `region` of the selection in C order.
+    /// Copies the tile's values into `out`, which holds the positions `region` of the selection in
+    /// C order.
     pub fn copy_into(&self, out: &mut [u8], region: &[Range<u64>]) {
         let size = self.dtype.size();
         let start: Dims = region.iter().map(|range| range.start).collect();
@@ -135,7 +147,7 @@ impl Tile<'_> {
         );
     }
 
-    /// Its values alone, in C order.
+    /// A copy of the tile's values alone, in C order.
     pub fn packed(&self) -> Buffer {
         let mut out = Buffer::with_len(self.dtype.bytes(volume(&extent(self.part))) as usize);
         self.copy_into(&mut out, self.part);
@@ -143,6 +155,7 @@ impl Tile<'_> {
     }
 }
 
+/// Copies rows of values of `N` bytes to their places in `out`.
 fn copy<const N: usize>(run: &Rows, out: &mut [u8]) {
     for row in 0..run.count {
         let out = &mut out[run.at + row * run.row_step..];
@@ -156,21 +169,22 @@ fn copy<const N: usize>(run: &Rows, out: &mut [u8]) {
     }
 }
 
-/// Copies what two boxes of an array share, from one to the other. Each is in C order.
+/// Copies the values that two boxes of an array share, from the first box to the second. Each box
+/// is given as its values in C order, and its range along each axis.
 pub fn copy_box(
     dtype: Dtype,
-    from: (&[u8], &[Range<u64>]),
+    (source, source_region): (&[u8], &[Range<u64>]),
     (out, region): (&mut [u8], &[Range<u64>]),
 ) {
     let selection = Selection::from(region);
-    let Some(part) = selection.within(from.1) else {
+    let Some(part) = selection.within(source_region) else {
         return;
     };
-    let origin: Dims = from.1.iter().map(|range| range.start).collect();
-    let strides = strides(&extent(from.1), dtype.size() as u64);
+    let origin: Dims = source_region.iter().map(|range| range.start).collect();
+    let strides = strides(&extent(source_region), dtype.size() as u64);
     let origin = Some(&origin[..]);
     let tile = Tile {
-        bytes: from.0,
+        bytes: source,
         memory: None,
         dtype,
         selection: &selection,

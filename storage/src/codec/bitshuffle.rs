@@ -1,20 +1,22 @@
-//! Undoing HDF5's bitshuffle filter, which most X-ray and electron detectors write with.
+//! Decodes HDF5's bitshuffle filter, which most X-ray and electron detectors write with. We do not
+//! write it.
 //!
 //! Values come in blocks of a multiple of 8. A block holds each bit of all its values together, and
 //! may be compressed. The last few values, which fill no block, stay as they are.
 
-use super::stage::{Family, Foreign, Hdf5Filter, Stage, found};
+use super::stage::{Family, Foreign, Hdf5Filter, Stage, some_stage};
 use super::{lz4, shuffle, zstd};
 use crate::buffer::Buffer;
 use crate::vectorised;
 
+/// The entry for the bitshuffle filter in the table of codecs.
 pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: 32008,
         name: c"bitshuffle",
-        stage: |parameters, _| {
-            Bitshuffle::new(parameters)
-                .map_or_else(|| found(Foreign("an unknown bitshuffle".into())), found)
+        stage: |parameters, _| match Bitshuffle::new(parameters) {
+            Some(stage) => some_stage(stage),
+            None => some_stage(Foreign("an unknown bitshuffle".into())),
         },
     }),
     nearest: |name| match name {
@@ -26,51 +28,59 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
+/// The bitshuffle filter with its parameters.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Bitshuffle {
     /// The bytes of a value.
     size: usize,
-    /// The values in a block, where the data does not say.
+    /// The number of values in a block. Compressed data states that itself.
     block: usize,
-    inner: Inner,
+    /// The compressor that each block went through after the shuffle.
+    compressor: BlockCompressor,
 }
 
+/// The compressors that the filter has built in.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Inner {
+enum BlockCompressor {
     None,
     Lz4,
     Zstd,
 }
 
 impl Bitshuffle {
-    /// From the filter's parameters, which start with its version.
+    /// Reads the filter's parameters: two for its version, then the size of a value, the length of
+    /// a block, and the compressor. `None` if they are invalid or unknown.
     fn new(parameters: &[u32]) -> Option<Self> {
         let size = *parameters.get(2).filter(|&&size| size > 0)? as usize;
         let block = match parameters.get(3) {
             None | Some(0) => (8192 / size / 8 * 8).max(128),
             Some(&block) => block as usize,
         };
-        let inner = match parameters.get(4) {
-            None | Some(0) => Inner::None,
-            Some(2) => Inner::Lz4,
-            Some(3) => Inner::Zstd,
+        let compressor = match parameters.get(4) {
+            None | Some(0) => BlockCompressor::None,
+            Some(2) => BlockCompressor::Lz4,
+            Some(3) => BlockCompressor::Zstd,
             Some(_) => return None,
         };
-        Some(Self { size, block, inner })
+        Some(Self {
+            size,
+            block,
+            compressor,
+        })
     }
 }
 
 impl Stage for Bitshuffle {
     fn name(&self) -> &'static str {
-        match self.inner {
-            Inner::None => "bitshuffle",
-            Inner::Lz4 => "bitshuffle+lz4",
-            Inner::Zstd => "bitshuffle+zstd",
+        match self.compressor {
+            BlockCompressor::None => "bitshuffle",
+            BlockCompressor::Lz4 => "bitshuffle+lz4",
+            BlockCompressor::Zstd => "bitshuffle+zstd",
         }
     }
 
     fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
-        if self.inner == Inner::None {
+        if self.compressor == BlockCompressor::None {
             Some(bytes.len() as u64)
         } else {
             Some(u64::from_be_bytes(*bytes.first_chunk()?))
@@ -79,21 +89,25 @@ impl Stage for Bitshuffle {
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let out = out.get_mut(..self.claimed_len(bytes)? as usize)?;
-        let (block_len, mut rest) = match self.inner {
-            Inner::None => (self.block * self.size, bytes),
-            _ => (
-                u32::from_be_bytes(*bytes.get(8..)?.first_chunk()?) as usize,
-                &bytes[12..],
-            ),
+        // Compressed data starts with its length in 8 bytes, and the bytes of a block in 4.
+        let (block_len, mut rest) = if self.compressor == BlockCompressor::None {
+            (self.block * self.size, bytes)
+        } else {
+            let block_len = u32::from_be_bytes(*bytes.get(8..)?.first_chunk()?);
+            (block_len as usize, &bytes[12..])
         };
-        let (len, eight) = (out.len(), 8 * self.size);
-        if block_len == 0 || !block_len.is_multiple_of(eight) {
+        let len = out.len();
+        let eight_values = 8 * self.size;
+        if block_len == 0 || !block_len.is_multiple_of(eight_values) {
             return None;
         }
-        let (blocks, last) = out.split_at_mut(len / eight * eight);
-        let (mut bits, mut planes) = (Buffer::default(), Buffer::default());
+        let (blocks, last) = out.split_at_mut(len / eight_values * eight_values);
+        let mut bits = Buffer::default();
+        let mut planes = Buffer::default();
         for block in blocks.chunks_mut(block_len) {
             rest = self.unpack(rest, bits.reset(block.len()))?;
+            // A plane holds one byte of every value. The bits are put back into planes, and the
+            // planes into values.
             let plane_len = block.len() / self.size;
             for (bits, plane) in bits
                 .chunks_exact_mut(plane_len)
@@ -110,15 +124,15 @@ impl Stage for Bitshuffle {
 }
 
 impl Bitshuffle {
-    /// Fills `bits` from the next block, and gives what follows that.
+    /// Fills `bits` from the block that `bytes` begin with, and returns the bytes after that block.
     fn unpack<'a>(self, bytes: &'a [u8], bits: &mut [u8]) -> Option<&'a [u8]> {
-        if self.inner == Inner::None {
+        if self.compressor == BlockCompressor::None {
             bits.copy_from_slice(bytes.get(..bits.len())?);
             return Some(&bytes[bits.len()..]);
         }
         let (len, after) = bytes.split_first_chunk()?;
         let (body, rest) = after.split_at_checked(u32::from_be_bytes(*len) as usize)?;
-        let len = if self.inner == Inner::Lz4 {
+        let len = if self.compressor == BlockCompressor::Lz4 {
             lz4::decompress(body, bits)
         } else {
             zstd::decompress(body, bits)
@@ -127,15 +141,15 @@ impl Bitshuffle {
     }
 }
 
-/// Undoes the shuffle of one block of values of `size` bytes.
+/// Undoes the bit shuffle of one uncompressed block of values of `size` bytes.
 pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) -> Option<()> {
-    Bitshuffle {
+    let block = out.len().next_multiple_of(8);
+    let filter = Bitshuffle {
         size,
-        block: out.len().next_multiple_of(8),
-        inner: Inner::None,
-    }
-    .undo(bytes, out)
-    .map(drop)
+        block,
+        compressor: BlockCompressor::None,
+    };
+    filter.undo(bytes, out).map(drop)
 }
 
 vectorised! {
@@ -147,7 +161,8 @@ vectorised! {
                 let (lows, highs) = pair.split_at_mut(shift * len);
                 for (low, high) in lows.iter_mut().zip(highs) {
                     let differing = ((*low >> shift) ^ *high) & mask;
-                    (*low, *high) = (*low ^ (differing << shift), *high ^ differing);
+                    *low ^= differing << shift;
+                    *high ^= differing;
                 }
             }
         }
@@ -173,11 +188,11 @@ mod tests {
 
         #[test]
         fn no_bytes_panic(
-            size in 1u32..9, block in 0u32..40, inner in 0u32..4, len in 0u64..300, block_len in 0u32..130,
+            size in 1u32..9, block in 0u32..40, compressor in 0u32..4, len in 0u64..300, block_len in 0u32..130,
             body in prop::collection::vec(prop_oneof![Just(0u8), any::<u8>()], 0..200),
         ) {
             let bytes = [&len.to_be_bytes()[..], &block_len.to_be_bytes(), &body].concat();
-            let decoded = Bitshuffle::new(&[0, 0, size, block, inner]).and_then(|filter| filter.undo(&bytes, &mut [0; 256]));
+            let decoded = Bitshuffle::new(&[0, 0, size, block, compressor]).and_then(|filter| filter.undo(&bytes, &mut [0; 256]));
             prop_assert!(decoded.is_none_or(|len| len <= 256));
         }
     }

@@ -1,79 +1,93 @@
-//! Blosc 1, which shuffles blocks of a chunk and then compresses them.
+//! The codec Blosc 1, which cuts a chunk into blocks, shuffles each, and compresses it with one of
+//! several compressors.
 #![expect(unsafe_code, reason = "Blosc is a C library with no safe wrapper")]
 
 use std::ffi::{CString, c_int};
 
-use chunkbench_model::codec::Codec;
-use chunkbench_model::codec::CodecStage;
-use chunkbench_model::codec::{BloscCompressor, BloscShuffle};
+use chunkbench_model::codec::{BloscCompressor, BloscShuffle, Codec, CodecStage};
 use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use super::stage::{
-    Encoder, Family, Fault, Foreign, Hdf5Filter, Levels, REFUSED, SharedStage, Stage, found,
-    parameter, setting,
+    Encoder, Family, Foreign, Hdf5Filter, Levels, REFUSED, SharedStage, Stage, StageError,
+    parameter, setting, some_stage,
 };
 
-const FILTER: i32 = 32001;
-/// Blosc's compressors and its shuffles, each at the place of its code.
-const COMPRESSORS: [&str; 6] = ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"];
+/// Blosc's ID among HDF5's filters.
+const HDF5_FILTER_ID: i32 = 32001;
+/// Blosc's compressors, each at the index of its code.
+const COMPRESSORS: [BloscCompressor; 6] = [
+    BloscCompressor::Blosclz,
+    BloscCompressor::Lz4,
+    BloscCompressor::Lz4hc,
+    BloscCompressor::Snappy,
+    BloscCompressor::Zlib,
+    BloscCompressor::Zstd,
+];
+/// The names of Blosc's shuffles in Zarr v3, each at the index of its code in Zarr v2.
 pub(crate) const SHUFFLES: [&str; 3] = ["noshuffle", "shuffle", "bitshuffle"];
-const BYTE_SHUFFLE: usize = 1;
-const BIT_SHUFFLE: usize = 2;
 
+/// The entry for Blosc in the table of codecs.
 pub(super) const FAMILY: Family = Family {
     examples: &["blosc-lz4:5", "blosc-zstd:3"],
     levels: |name| {
         let (compressor, _) = settings_of(&name.into())?;
-        Some(Levels::Within(
-            0..=9,
-            if compressor == BloscCompressor::Zstd {
-                3
-            } else {
-                5
-            },
-        ))
+        let default = if compressor == BloscCompressor::Zstd {
+            3
+        } else {
+            5
+        };
+        Some(Levels::Within(0..=9, default))
     },
     writer: |codec, size, _| {
-        let (inner, shuffle) = settings_of(codec.compressor()?)?;
-        stage(
-            COMPRESSORS[inner as usize],
-            codec.level?,
-            shuffle as usize,
-            size,
-        )
+        let (compressor, shuffle) = settings_of(codec.compressor()?)?;
+        stage(compressor, codec.level?, shuffle, size)
     },
     hdf5: Some(Hdf5Filter {
-        id: FILTER,
+        id: HDF5_FILTER_ID,
         name: c"blosc",
         stage: |parameters, size| {
-            let (level, shuffle) = (
-                parameter(parameters, 4, 5),
-                parameter(parameters, 5, 1) as usize,
-            );
-            let inner = COMPRESSORS.get(parameter(parameters, 6, 0) as usize);
-            inner
-                .and_then(|inner| stage(inner, level, shuffle, size))
-                .or_else(|| found(Foreign("blosc-snappy".into())))
+            from_hdf5(parameters, size).or_else(|| some_stage(Foreign("blosc-snappy".into())))
         },
     }),
     zarr: |name, settings, size| {
+        if name != "blosc" {
+            return None;
+        }
+        // Zarr v3 names the shuffle. Zarr v2 gives its code, where -1 lets the value's size choose.
         let shuffle = match (
             settings["shuffle"].as_str(),
             setting(settings, "shuffle", 1),
         ) {
-            (Some("noshuffle"), _) | (None, 0) => 0,
-            (Some("bitshuffle"), _) | (None, 2) => BIT_SHUFFLE,
-            (None, -1) if size == 1 => BIT_SHUFFLE,
-            _ => BYTE_SHUFFLE,
+            (Some("noshuffle"), _) | (None, 0) => BloscShuffle::None,
+            (Some("bitshuffle"), _) | (None, 2) => BloscShuffle::Bits,
+            (None, -1) if size == 1 => BloscShuffle::Bits,
+            _ => BloscShuffle::Bytes,
         };
-        let inner = settings["cname"].as_str().unwrap_or("lz4");
-        stage(inner, setting(settings, "clevel", 5), shuffle, size).filter(|_| name == "blosc")
+        let cname = settings["cname"].as_str().unwrap_or("lz4");
+        let compressor = COMPRESSORS
+            .into_iter()
+            .find(|compressor| compressor.to_string() == cname)?;
+        stage(compressor, setting(settings, "clevel", 5), shuffle, size)
     },
     ..Family::NONE
 };
 
-/// The compressor and the shuffle of a stage, if it is Blosc. Plain `blosc` has those of numcodecs.
+/// The stage for the parameters of HDF5's filter. `None` if they ask for something that we lack.
+fn from_hdf5(parameters: &[u32], size: usize) -> Option<SharedStage> {
+    let level = parameter(parameters, 4, 5);
+    let shuffle = match parameter(parameters, 5, 1) {
+        0 => BloscShuffle::None,
+        1 => BloscShuffle::Bytes,
+        2 => BloscShuffle::Bits,
+        _ => return None,
+    };
+    let compressor = *COMPRESSORS.get(parameter(parameters, 6, 0) as usize)?;
+    stage(compressor, level, shuffle, size)
+}
+
+/// The compressor and the shuffle of a stage, if it is Blosc. Plain `blosc` has the defaults of
+/// numcodecs.
 fn settings_of(stage: &CodecStage) -> Option<(BloscCompressor, BloscShuffle)> {
     let CodecStage::Blosc(settings) = stage else {
         return None;
@@ -81,58 +95,67 @@ fn settings_of(stage: &CodecStage) -> Option<(BloscCompressor, BloscShuffle)> {
     Some(settings.unwrap_or((BloscCompressor::Lz4, BloscShuffle::Bytes)))
 }
 
-/// `None` for a compressor that our Blosc lacks.
-fn stage(inner: &str, level: i32, shuffle: usize, size: usize) -> Option<SharedStage> {
-    let inner = COMPRESSORS
-        .iter()
-        .position(|&name| name == inner && name != "snappy")?;
-    found(Blosc {
-        inner,
+/// The stage with these settings. `None` for Snappy, which our build of Blosc lacks.
+fn stage(
+    compressor: BloscCompressor,
+    level: i32,
+    shuffle: BloscShuffle,
+    size: usize,
+) -> Option<SharedStage> {
+    if compressor == BloscCompressor::Snappy {
+        return None;
+    }
+    some_stage(Blosc {
+        compressor,
         shuffle,
         level,
         size,
     })
-    .filter(|_| shuffle < SHUFFLES.len())
 }
 
+/// Blosc with the settings for writing. Reading needs none, since each chunk's header has them.
 #[derive(Debug)]
 struct Blosc {
-    /// Places in [`COMPRESSORS`] and [`SHUFFLES`].
-    inner: usize,
-    shuffle: usize,
+    compressor: BloscCompressor,
+    shuffle: BloscShuffle,
     level: i32,
     /// The bytes of a value.
     size: usize,
 }
 
-/// Fills `out` from a stream with no header, whose compressor has this code in a header's flags.
+/// Decompresses a bare stream from a Blosc 2 chunk, which must fill `out`. `code` is the
+/// compressor's code in a header's flags.
+///
+/// The library takes only whole chunks, so the stream is wrapped in one: a chunk of single bytes,
+/// with one block that is not split.
 pub(super) fn decompress_stream(stream: &[u8], code: u8, out: &mut [u8]) -> Option<()> {
+    /// The bytes before the stream: the header, the block's offset, and the stream's length.
     const BEFORE: u32 = 24;
-    let (len, stored) = (
-        u32::try_from(out.len()).ok()?,
-        u32::try_from(stream.len()).ok()?,
-    );
-    // A chunk of single bytes with one block, which is not split: its header, the block's place, and the stream's length.
+    let len = u32::try_from(out.len()).ok()?;
+    let stream_len = u32::try_from(stream.len()).ok()?;
+    let versions_and_flags = u32::from_le_bytes([2, 1, code << 5 | 0x10, 1]);
+    let chunk_len = stream_len.checked_add(BEFORE)?;
+    let block_offset = BEFORE - 4;
     let words = [
-        u32::from_le_bytes([2, 1, code << 5 | 0x10, 1]),
+        versions_and_flags,
         len,
         len,
-        stored.checked_add(BEFORE)?,
-        BEFORE - 4,
-        stored,
+        chunk_len,
+        block_offset,
+        stream_len,
     ];
     let chunk = [words.map(u32::to_le_bytes).as_flattened(), stream].concat();
-    (Blosc {
-        inner: 0,
-        shuffle: 0,
+    let any_settings = Blosc {
+        compressor: BloscCompressor::Blosclz,
+        shuffle: BloscShuffle::None,
         level: 0,
         size: 1,
-    }
-    .undo(&chunk, out)?
-        == out.len())
-    .then_some(())
+    };
+    let written = any_settings.undo(&chunk, out)?;
+    (written == out.len()).then_some(())
 }
 
+/// The length of an output buffer, limited to what Blosc can count.
 fn room(out: &[u8]) -> usize {
     out.len().min(c_int::MAX as usize)
 }
@@ -144,8 +167,8 @@ impl Stage for Blosc {
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let mut claimed = 0;
-        // SAFETY: Blosc trusts the lengths in the header, so they are first checked against `bytes`.
-        // It writes no more than the room given.
+        // SAFETY: Blosc trusts the lengths in the header, so they are first checked against
+        // `bytes`. It writes no more than the room given.
         let len = unsafe {
             if blosc_src::blosc_cbuffer_validate(
                 bytes.as_ptr().cast(),
@@ -176,35 +199,28 @@ impl Stage for Blosc {
 
 impl Encoder for Blosc {
     fn codec(&self) -> Codec {
-        let settings = COMPRESSORS[self.inner]
-            .parse()
-            .ok()
-            .zip(SHUFFLES[self.shuffle].parse().ok());
-        Codec::new(CodecStage::Blosc(settings), Some(self.level))
+        let stage = CodecStage::Blosc(Some((self.compressor, self.shuffle)));
+        Codec::new(stage, Some(self.level))
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
-        let Self {
-            level,
-            shuffle,
-            size,
-            ..
-        } = *self;
-        let inner = CString::new(COMPRESSORS[self.inner]).or(Err(REFUSED))?;
-        let (from, to, room) = (bytes.as_ptr().cast(), out.as_mut_ptr().cast(), room(out));
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
+        let compressor = CString::new(self.compressor.to_string()).or(Err(REFUSED))?;
+        let room = room(out);
+        let automatic_block_size = 0;
+        let threads = 1;
         // SAFETY: both buffers are valid for the lengths given, and the call uses no global state.
         let len = unsafe {
             blosc_src::blosc_compress_ctx(
-                level,
-                shuffle as c_int,
-                size,
+                self.level,
+                self.shuffle as c_int,
+                self.size,
                 bytes.len(),
-                from,
-                to,
+                bytes.as_ptr().cast(),
+                out.as_mut_ptr().cast(),
                 room,
-                inner.as_ptr(),
-                0,
-                1,
+                compressor.as_ptr(),
+                automatic_block_size,
+                threads,
             )
         };
         if len > 0 {
@@ -215,55 +231,41 @@ impl Encoder for Blosc {
     }
 
     fn hdf5_filter(&self, chunk_bytes: u32) -> Option<(i32, Vec<u32>)> {
-        let Self {
-            inner,
-            level,
-            shuffle,
-            size,
-        } = *self;
-        Some((
-            FILTER,
-            vec![
-                2,
-                2,
-                size as u32,
-                chunk_bytes,
-                level as u32,
-                shuffle as u32,
-                inner as u32,
-            ],
-        ))
+        // The first two are the versions of the filter and of Blosc's format.
+        let parameters = vec![
+            2,
+            2,
+            self.size as u32,
+            chunk_bytes,
+            self.level as u32,
+            self.shuffle as u32,
+            self.compressor as u32,
+        ];
+        Some((HDF5_FILTER_ID, parameters))
     }
 
     fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
-        let Self {
-            inner,
-            level,
-            shuffle,
-            size,
-        } = *self;
-        let mut settings = json!({"cname": COMPRESSORS[inner], "clevel": level, "shuffle": shuffle, "blocksize": 0});
+        let mut settings = json!({
+            "cname": self.compressor.to_string(),
+            "clevel": self.level,
+            "shuffle": self.shuffle as u32,
+            "blocksize": 0,
+        });
         if version == FormatName::Zarr3 {
-            (settings["shuffle"], settings["typesize"]) = (SHUFFLES[shuffle].into(), size.into());
+            settings["shuffle"] = self.shuffle.to_string().into();
+            settings["typesize"] = self.size.into();
         }
         Some(("blosc", settings))
     }
 
     fn python(&self, format: FormatName) -> String {
-        let (shuffle, shared) = (
-            self.shuffle,
-            format!(
-                "cname=\"{}\", clevel={}",
-                COMPRESSORS[self.inner], self.level
-            ),
-        );
+        let shared = format!("cname=\"{}\", clevel={}", self.compressor, self.level);
+        let shuffle = self.shuffle;
+        let code = shuffle as u32;
         match format {
-            FormatName::Hdf5 => format!("**hdf5plugin.Blosc({shared}, shuffle={shuffle})"),
-            FormatName::Zarr2 => format!("numcodecs.Blosc({shared}, shuffle={shuffle})"),
-            FormatName::Zarr3 => format!(
-                "zarr.codecs.BloscCodec({shared}, shuffle=\"{}\")",
-                SHUFFLES[shuffle]
-            ),
+            FormatName::Hdf5 => format!("**hdf5plugin.Blosc({shared}, shuffle={code})"),
+            FormatName::Zarr2 => format!("numcodecs.Blosc({shared}, shuffle={code})"),
+            FormatName::Zarr3 => format!("zarr.codecs.BloscCodec({shared}, shuffle=\"{shuffle}\")"),
         }
     }
 

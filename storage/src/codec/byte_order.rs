@@ -1,17 +1,19 @@
-//! Big-endian values.
+//! The stage for arrays that are stored big-endian. It swaps the bytes of each value, since we work
+//! on little-endian ones.
 
 use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
 
 use super::shuffle;
-use super::stage::{Encoder, Fault, Role, SharedStage, Stage};
+use super::stage::{Encoder, Role, SharedStage, Stage, StageError};
 
-/// The stage that turns values of `size` bytes around.
+/// The stage that reverses the bytes of values of `size` bytes.
 pub(crate) fn big_endian(size: usize) -> SharedStage {
     Arc::new(BigEndian(size))
 }
 
+/// Swaps the byte order. It holds the size of a value in bytes.
 #[derive(Debug)]
 struct BigEndian(usize);
 
@@ -34,13 +36,13 @@ impl Stage for BigEndian {
     }
 }
 
-/// Both formats state the byte order with the type, so it is neither a filter nor a codec there.
+/// HDF5 and Zarr state the byte order with the type, so this stage has no filter or codec to name.
 impl Encoder for BigEndian {
     fn codec(&self) -> Codec {
         Codec::default()
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         Ok(self.undo(bytes, out))
     }
 }

@@ -1,34 +1,39 @@
-//! bzip2. We write it only for a Zarr array that has it already.
+//! The codec bzip2. We write it only for a Zarr array that has it already.
 
 use std::io::Write;
 
 use chunkbench_model::codec::Codec;
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, REFUSED, Stage, found, setting};
+use super::stage::{Encoder, Family, Hdf5Filter, REFUSED, Stage, StageError, setting, some_stage};
 
+/// The entry for bzip2 in the table of codecs.
 pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: 307,
         name: c"bzip2",
         stage: |_, _| {
-            found(Bzip2 {
+            some_stage(Bzip2 {
                 name: "bzip2",
                 level: None,
             })
         },
     }),
     zarr: |name, settings, _| {
+        if name != "bz2" {
+            return None;
+        }
         let level = bzip2::Compression::try_new(setting(settings, "level", 1) as u32);
-        found(Bzip2 { name: "bz2", level }).filter(|_| name == "bz2")
+        some_stage(Bzip2 { name: "bz2", level })
     },
     ..Family::NONE
 };
 
+/// The bzip2 stage.
 #[derive(Debug)]
 struct Bzip2 {
-    /// It differs between HDF5 and Zarr.
+    /// The stage's name, which is `bzip2` in HDF5 and `bz2` in Zarr.
     name: &'static str,
-    /// `None` if we only read it.
+    /// The level for writing. `None` if we only read this array.
     level: Option<bzip2::Compression>,
 }
 
@@ -53,10 +58,11 @@ impl Encoder for Bzip2 {
         Codec::new(self.name.into(), None)
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
-        let mut encoder =
-            bzip2::write::BzEncoder::new(std::io::Cursor::new(out), self.level.ok_or(REFUSED)?);
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
+        let level = self.level.ok_or(REFUSED)?;
+        let mut encoder = bzip2::write::BzEncoder::new(std::io::Cursor::new(out), level);
         encoder.write_all(bytes).or(Err(REFUSED))?;
-        Ok(Some(encoder.finish().or(Err(REFUSED))?.position() as usize))
+        let written = encoder.finish().or(Err(REFUSED))?;
+        Ok(Some(written.position() as usize))
     }
 }

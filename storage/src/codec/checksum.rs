@@ -1,64 +1,65 @@
-//! Four bytes after a chunk that show whether it is damaged.
+//! The checksums CRC-32C and Fletcher-32: four bytes after a chunk that show whether it is damaged.
 
 use std::sync::Arc;
 
-use chunkbench_model::codec::CodecStage;
-use chunkbench_model::codec::{Checksum as Kind, Codec};
+use chunkbench_model::codec::{Checksum, Codec, CodecStage};
 use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use super::stage::{
-    DAMAGED, Decoded, Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, copy_into,
-    found,
+    DAMAGED, Decoded, Encoder, Family, Hdf5Filter, Role, SharedStage, Stage, StageError, copy_into,
+    some_stage,
 };
 use crate::Error;
 
+/// The ID of Fletcher-32 among HDF5's filters.
 const FLETCHER32_ID: i32 = 3;
 
+/// The entry for CRC-32C in the table of codecs. Only Zarr has it.
 pub(super) const CRC32C: Family = Family {
     zarr: |name, settings, _| {
-        found(Checksum("crc32c", crc32c::crc32c))
-            .filter(|_| name == "crc32c" && settings["location"] != "start")
+        if name != "crc32c" || settings["location"] == "start" {
+            return None;
+        }
+        some_stage(ChecksumStage(Checksum::Crc32c))
     },
     ..Family::NONE
 };
 
+/// The entry for Fletcher-32 in the table of codecs.
 pub(super) const FLETCHER32: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: FLETCHER32_ID,
         name: c"fletcher32",
-        stage: |_, _| found(Checksum("fletcher32", fletcher32)),
+        stage: |_, _| some_stage(ChecksumStage(Checksum::Fletcher32)),
     }),
-    zarr: |name, _, _| found(Checksum("fletcher32", fletcher32)).filter(|_| name == "fletcher32"),
+    zarr: |name, _, _| match name {
+        "fletcher32" => some_stage(ChecksumStage(Checksum::Fletcher32)),
+        _ => None,
+    },
     ..Family::NONE
 };
 
-/// The stage that writes a checksum. It fails if the format lacks that one.
-pub(super) fn writer(kind: Kind, format: FormatName) -> crate::Result<SharedStage> {
-    match (kind, format) {
-        (Kind::Crc32c, FormatName::Hdf5) => {
-            Err(Error::invalid("hdf5 cannot hold the checksum crc32c")
-                .with_fix("end the codec with +fletcher32"))
-        }
-        (Kind::Crc32c, _) => Ok(Arc::new(Checksum("crc32c", crc32c::crc32c))),
-        (Kind::Fletcher32, _) => Ok(Arc::new(Checksum("fletcher32", fletcher32))),
+/// The stage that writes a checksum. It fails if the format lacks that checksum.
+pub(super) fn writer(checksum: Checksum, format: FormatName) -> crate::Result<SharedStage> {
+    if checksum == Checksum::Crc32c && format == FormatName::Hdf5 {
+        return Err(Error::invalid("hdf5 cannot hold the checksum crc32c")
+            .with_fix("end the codec with +fletcher32"));
     }
+    Ok(Arc::new(ChecksumStage(checksum)))
 }
 
 /// The codec with a format's usual checksum, unless it has one already.
 pub fn with_checksum(codec: &Codec, format: FormatName) -> Codec {
+    let is_deflate = matches!(
+        codec.compressor(),
+        Some(CodecStage::Gzip | CodecStage::Zlib)
+    );
     let usual = match format {
-        FormatName::Zarr3 => Some(Kind::Crc32c),
+        FormatName::Zarr3 => Some(Checksum::Crc32c),
         // Both frames of deflate end with a checksum, and TensorStore reads no separate one in v2.
-        FormatName::Zarr2
-            if matches!(
-                codec.compressor(),
-                Some(CodecStage::Gzip | CodecStage::Zlib)
-            ) =>
-        {
-            None
-        }
-        FormatName::Zarr2 | FormatName::Hdf5 => Some(Kind::Fletcher32),
+        FormatName::Zarr2 if is_deflate => None,
+        FormatName::Zarr2 | FormatName::Hdf5 => Some(Checksum::Fletcher32),
     };
     Codec {
         checksum: codec.checksum.or(usual),
@@ -66,15 +67,24 @@ pub fn with_checksum(codec: &Codec, format: FormatName) -> Codec {
     }
 }
 
-/// Its name, and how it is computed.
+/// The stage that appends a checksum to a chunk, and checks it when the chunk is read.
 #[derive(Debug)]
-struct Checksum(&'static str, fn(&[u8]) -> u32);
+struct ChecksumStage(Checksum);
 
-impl Checksum {
-    /// The bytes before the checksum, if it matches them.
-    fn body<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], Fault> {
-        let (body, stored) = bytes.split_last_chunk().ok_or(DAMAGED)?;
-        if self.1(body) == u32::from_le_bytes(*stored) {
+impl ChecksumStage {
+    /// The checksum of these bytes, as it is stored.
+    fn compute(&self, bytes: &[u8]) -> [u8; 4] {
+        let sum = match self.0 {
+            Checksum::Crc32c => crc32c::crc32c(bytes),
+            Checksum::Fletcher32 => fletcher32(bytes),
+        };
+        sum.to_le_bytes()
+    }
+
+    /// The bytes before the checksum. It fails if the checksum does not match them.
+    fn body<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], StageError> {
+        let (body, stored) = bytes.split_last_chunk::<4>().ok_or(DAMAGED)?;
+        if self.compute(body) == *stored {
             Ok(body)
         } else {
             Err("the checksum does not match")
@@ -82,9 +92,12 @@ impl Checksum {
     }
 }
 
-impl Stage for Checksum {
-    fn name(&self) -> &str {
-        self.0
+impl Stage for ChecksumStage {
+    fn name(&self) -> &'static str {
+        match self.0 {
+            Checksum::Crc32c => "crc32c",
+            Checksum::Fletcher32 => "fletcher32",
+        }
     }
 
     fn role(&self) -> Role {
@@ -95,7 +108,7 @@ impl Stage for Checksum {
         copy_into(self.body(bytes).ok()?, out)
     }
 
-    fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, Fault> {
+    fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, StageError> {
         Ok(match bytes {
             Decoded::Fetched(bytes) => Decoded::Fetched(self.body(bytes)?),
             Decoded::Made(mut buffer) => {
@@ -110,50 +123,50 @@ impl Stage for Checksum {
     }
 }
 
-impl Encoder for Checksum {
+impl Encoder for ChecksumStage {
     fn codec(&self) -> Codec {
         Codec::default()
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let (body, rest) = out.split_at_mut(bytes.len());
         body.copy_from_slice(bytes);
-        rest[..4].copy_from_slice(&self.1(bytes).to_le_bytes());
+        rest[..4].copy_from_slice(&self.compute(bytes));
         Ok(Some(bytes.len() + 4))
     }
 
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
-        (self.0 == "fletcher32").then_some((FLETCHER32_ID, Vec::new()))
+        (self.0 == Checksum::Fletcher32).then_some((FLETCHER32_ID, Vec::new()))
     }
 
     fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
-        let is_extension = version == FormatName::Zarr3 && self.0 == "fletcher32";
-        Some((
-            if is_extension {
-                "numcodecs.fletcher32"
-            } else {
-                self.0
-            },
-            json!({}),
-        ))
+        let name = match self.0 {
+            Checksum::Crc32c => "crc32c",
+            Checksum::Fletcher32 if version == FormatName::Zarr3 => "numcodecs.fletcher32",
+            Checksum::Fletcher32 => "fletcher32",
+        };
+        Some((name, json!({})))
     }
 
     fn python(&self, format: FormatName) -> String {
         let code = match (format, self.0) {
             (FormatName::Hdf5, _) => "fletcher32=True",
-            (FormatName::Zarr2, "crc32c") => "numcodecs.CRC32C()",
+            (FormatName::Zarr2, Checksum::Crc32c) => "numcodecs.CRC32C()",
             (FormatName::Zarr2, _) => "numcodecs.Fletcher32()",
-            (FormatName::Zarr3, "crc32c") => "zarr.codecs.Crc32cCodec()",
+            (FormatName::Zarr3, Checksum::Crc32c) => "zarr.codecs.Crc32cCodec()",
             (FormatName::Zarr3, _) => "{\"name\": \"numcodecs.fletcher32\", \"configuration\": {}}",
         };
         code.to_owned()
     }
 }
 
-/// HDF5's variant: big-endian 16-bit words, and sums that are 65535 rather than 0.
+/// Computes Fletcher-32 as HDF5 does: over big-endian 16-bit words, and with sums that are 65535
+/// rather than 0.
 fn fletcher32(bytes: &[u8]) -> u32 {
     let fold = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
-    let (mut low, mut high) = (0, 0);
+    let mut low = 0;
+    let mut high = 0;
+    // The sums are folded after each run, before they can overflow.
     for run in bytes.chunks(1 << 16) {
         for word in run.chunks(2) {
             low += u64::from(u16::from_be_bytes([
@@ -162,7 +175,8 @@ fn fletcher32(bytes: &[u8]) -> u32 {
             ]));
             high += low;
         }
-        (low, high) = (fold(low), fold(high));
+        low = fold(low);
+        high = fold(high);
     }
     (high << 16 | low) as u32
 }

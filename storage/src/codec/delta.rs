@@ -1,23 +1,32 @@
-//! numcodecs' differences between neighbours.
+//! The numcodecs filter `delta`, which stores each value as its difference from the one before.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 
 use super::cast::Cast;
-use super::stage::{Decoded, Encoder, Family, Fault, REFUSED, Role, Stage, found};
+use super::stage::{Decoded, Encoder, Family, REFUSED, Role, Stage, StageError, some_stage};
 
+/// The entry for the delta filter in the table of codecs. Only Zarr has it.
 pub(super) const FAMILY: Family = Family {
-    zarr: |name, settings, _| found(Delta(Cast::parse(settings).filter(|_| name == "delta")?)),
+    zarr: |name, settings, _| match name {
+        "delta" => some_stage(Delta(Cast::parse(settings)?)),
+        _ => None,
+    },
     ..Family::NONE
 };
 
+/// The delta filter, with the types of its values and of its differences.
 #[derive(Debug)]
 struct Delta(Cast);
 
 impl Delta {
-    /// The float in which NumPy adds up the differences: the smallest that holds both types. `None` for integers.
+    /// The float type in which NumPy adds up the differences: the smallest that holds both types.
+    /// `None` if both are integers.
     fn float_of_sums(&self) -> Option<Dtype> {
         let types = [self.0.value.dtype, self.0.stored.dtype];
+        if types.iter().all(|dtype| dtype.kind() != 'f') {
+            return None;
+        }
         let sizes = types.map(|dtype| {
             if dtype.kind() == 'f' {
                 dtype.size()
@@ -26,7 +35,6 @@ impl Delta {
             }
         });
         Dtype::new('f', sizes[0].max(sizes[1]))
-            .filter(|_| types.iter().any(|dtype| dtype.kind() == 'f'))
     }
 }
 
@@ -50,6 +58,7 @@ impl Stage for Delta {
         };
         // Adding to a negative zero leaves every first value as it is.
         let mut sum = -0.0;
+        // The usual case needs no conversion, and has a faster loop.
         if value == stored && !value.big_endian {
             return with_type!(float, T => self.0.each(bytes, out, |step, out| {
                 let next = T::from_f64(sum + Element::to_f64(T::load(step)));
@@ -63,11 +72,12 @@ impl Stage for Delta {
         }))
     }
 
-    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
+    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
         self.0.decode(self, &bytes, room)
     }
 
-    /// The differences of floats, or those in a smaller type, may not add up to the same values in other chunks.
+    /// We write only the differences of integers in their own type. Those of floats, or those in a
+    /// smaller type, may not add up to the same values once the chunks change.
     fn encoder(&self) -> Option<&dyn Encoder> {
         (self.0.value == self.0.stored && self.float_of_sums().is_none()).then_some(self)
     }
@@ -78,7 +88,7 @@ impl Encoder for Delta {
         Codec::new(self.name().into(), None)
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let number = self.0.value;
         let mut previous = 0u64;
         let len = self.0.each(bytes, out, |value, out| {

@@ -1,49 +1,46 @@
-//! Deflate, through libdeflate. It has a zlib header in HDF5 and in Zarr's `zlib`, and gzip's own in Zarr's `gzip`.
+//! The codec gzip, which is deflate, through libdeflate. The data has zlib's header in HDF5 and in
+//! Zarr's `zlib`, and gzip's own header in Zarr's `gzip`.
 
 use std::cell::RefCell;
 
-use chunkbench_model::codec::Codec;
-use chunkbench_model::codec::CodecStage;
+use chunkbench_model::codec::{Codec, CodecStage};
 use chunkbench_model::format::FormatName;
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use serde_json::{Value, json};
 
 use super::stage::{
-    Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found, parameter, setting,
+    Encoder, Family, Hdf5Filter, Levels, REFUSED, Stage, StageError, parameter, setting, some_stage,
 };
 
-const FILTER: i32 = 1;
+/// Deflate's ID among HDF5's filters.
+const HDF5_FILTER_ID: i32 = 1;
 
+/// The entry for gzip and zlib in the table of codecs.
 pub(super) const FAMILY: Family = Family {
     examples: &["gzip:4", "shuffle+gzip:4"],
     levels: |name| (name == "gzip" || name == "zlib").then_some(Levels::Within(0..=9, 4)),
     writer: |codec, _, format| {
         let level = codec.level?;
-        match (codec.compressor()?, format) {
+        let zlib_header = match (codec.compressor()?, format) {
             (CodecStage::Gzip, FormatName::Hdf5)
-            | (CodecStage::Zlib, FormatName::Hdf5 | FormatName::Zarr2) => found(Deflate {
-                level,
-                zlib_header: true,
-            }),
-            (CodecStage::Gzip, _) => found(Deflate {
-                level,
-                zlib_header: false,
-            }),
-            _ => None,
-        }
+            | (CodecStage::Zlib, FormatName::Hdf5 | FormatName::Zarr2) => true,
+            (CodecStage::Gzip, _) => false,
+            _ => return None,
+        };
+        some_stage(Deflate { level, zlib_header })
     },
     hdf5: Some(Hdf5Filter {
-        id: FILTER,
+        id: HDF5_FILTER_ID,
         name: c"gzip",
         stage: |parameters, _| {
-            found(Deflate {
+            some_stage(Deflate {
                 level: parameter(parameters, 0, 6),
                 zlib_header: true,
             })
         },
     }),
     zarr: |name, settings, _| match name {
-        "gzip" | "zlib" => found(Deflate {
+        "gzip" | "zlib" => some_stage(Deflate {
             level: setting(settings, "level", 1),
             zlib_header: name == "zlib",
         }),
@@ -53,14 +50,17 @@ pub(super) const FAMILY: Family = Family {
 };
 
 thread_local! {
-    // Setting up a context costs more than a small chunk does.
+    // Each thread keeps its contexts, since setting one up costs more than a small chunk does. A
+    // compressor is kept with its level.
     static INFLATE: RefCell<Decompressor> = RefCell::default();
     static DEFLATE: RefCell<Option<(i32, Compressor)>> = RefCell::default();
 }
 
+/// The deflate stage.
 #[derive(Debug)]
 struct Deflate {
     level: i32,
+    /// Whether the data has zlib's header, and not gzip's.
     zlib_header: bool,
 }
 
@@ -90,7 +90,7 @@ impl Encoder for Deflate {
         Codec::new(CodecStage::Gzip, Some(self.level))
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let deflate = if self.zlib_header {
             Compressor::zlib_compress
         } else {
@@ -105,14 +105,12 @@ impl Encoder for Deflate {
     }
 
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
-        Some((FILTER, vec![self.level as u32]))
+        Some((HDF5_FILTER_ID, vec![self.level as u32]))
     }
 
     fn zarr_codec(&self, _: FormatName) -> Option<(&'static str, Value)> {
-        Some((
-            if self.zlib_header { "zlib" } else { "gzip" },
-            json!({"level": self.level}),
-        ))
+        let name = if self.zlib_header { "zlib" } else { "gzip" };
+        Some((name, json!({"level": self.level})))
     }
 
     fn python(&self, format: FormatName) -> String {

@@ -1,36 +1,45 @@
-//! LZ4, in the frames of HDF5's filter and of numcodecs.
+//! The codec LZ4. HDF5's filter and numcodecs wrap the compressed blocks in different ways, so each
+//! has its own stage.
 #![expect(unsafe_code, reason = "liblz4 is a C library with no safe wrapper")]
 
 use std::ffi::c_int;
 
-use chunkbench_model::codec::Codec;
-use chunkbench_model::codec::CodecStage;
+use chunkbench_model::codec::{Codec, CodecStage};
 use chunkbench_model::format::FormatName;
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found};
+use super::stage::{Encoder, Family, Hdf5Filter, Levels, REFUSED, Stage, StageError, some_stage};
 
-const FILTER: i32 = 32004;
+/// LZ4's ID among HDF5's filters.
+const HDF5_FILTER_ID: i32 = 32004;
 
+/// The entry for LZ4 in the table of codecs.
 pub(super) const FAMILY: Family = Family {
     examples: &["lz4"],
     levels: |name| (name == "lz4").then_some(Levels::None),
     writer: |codec, _, format| {
-        found(Blocks).filter(|_| codec.stages == [CodecStage::Lz4] && format == FormatName::Hdf5)
+        if codec.stages != [CodecStage::Lz4] || format != FormatName::Hdf5 {
+            return None;
+        }
+        some_stage(Hdf5Lz4)
     },
     hdf5: Some(Hdf5Filter {
-        id: FILTER,
+        id: HDF5_FILTER_ID,
         name: c"lz4",
-        stage: |_, _| found(Blocks),
+        stage: |_, _| some_stage(Hdf5Lz4),
     }),
-    zarr: |name, _, _| found(OneBlock).filter(|_| name == "lz4"),
+    zarr: |name, _, _| match name {
+        "lz4" => some_stage(NumcodecsLz4),
+        _ => None,
+    },
     ..Family::NONE
 };
 
+/// The length of an output buffer, limited to what liblz4 can count.
 fn room(out: &[u8]) -> c_int {
     out.len().try_into().unwrap_or(c_int::MAX)
 }
 
-/// The length that it wrote, or `None` if `out` is too short.
+/// Compresses one block, and returns its length. `None` if `out` is too short.
 fn compress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     let len = bytes.len().try_into().ok()?;
     // SAFETY: both buffers are valid for the lengths given.
@@ -45,7 +54,8 @@ fn compress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     (len > 0).then_some(len as usize)
 }
 
-/// The length that it wrote, or `None` if the data is damaged or `out` is too short.
+/// Decompresses one block, and returns its length. `None` if the data is damaged or `out` is too
+/// short.
 pub(super) fn decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     let len = bytes.len().try_into().ok()?;
     // SAFETY: both buffers are valid for the lengths given, and this form checks its input.
@@ -60,11 +70,11 @@ pub(super) fn decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     (len > 0).then_some(len as usize)
 }
 
-/// numcodecs' frame: a length, then one block.
+/// LZ4 as numcodecs stores it: the decoded length in 4 bytes, and then one block.
 #[derive(Debug)]
-struct OneBlock;
+struct NumcodecsLz4;
 
-impl Stage for OneBlock {
+impl Stage for NumcodecsLz4 {
     fn name(&self) -> &'static str {
         "numcodecs-lz4"
     }
@@ -78,12 +88,12 @@ impl Stage for OneBlock {
     }
 }
 
-impl Encoder for OneBlock {
+impl Encoder for NumcodecsLz4 {
     fn codec(&self) -> Codec {
         Codec::new(self.name().into(), None)
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let (header, body) = out.split_at_mut(4);
         let len = compress(bytes, body).ok_or(REFUSED)?;
         header.copy_from_slice(&(bytes.len() as u32).to_le_bytes());
@@ -91,11 +101,12 @@ impl Encoder for OneBlock {
     }
 }
 
-/// HDF5's frame: a length, then blocks that each have a length.
+/// LZ4 as HDF5's filter stores it: the decoded length in 8 bytes, the decoded length of a block in
+/// 4, and then the blocks, each after its stored length in 4.
 #[derive(Debug)]
-struct Blocks;
+struct Hdf5Lz4;
 
-impl Stage for Blocks {
+impl Stage for Hdf5Lz4 {
     fn name(&self) -> &'static str {
         "lz4"
     }
@@ -106,8 +117,8 @@ impl Stage for Blocks {
         let out = out.get_mut(..u64::from_be_bytes(*total) as usize)?;
         for block in out.chunks_mut(u32::from_be_bytes(*block_len).max(1) as usize) {
             let (len, after) = rest.split_first_chunk()?;
-            let body;
-            (body, rest) = after.split_at_checked(u32::from_be_bytes(*len) as usize)?;
+            let (body, next) = after.split_at_checked(u32::from_be_bytes(*len) as usize)?;
+            rest = next;
             if body.len() == block.len() {
                 block.copy_from_slice(body);
             } else if decompress(body, block)? != block.len() {
@@ -126,30 +137,31 @@ impl Stage for Blocks {
     }
 }
 
-impl Encoder for Blocks {
+impl Encoder for Hdf5Lz4 {
     fn codec(&self) -> Codec {
         Codec::new(CodecStage::Lz4, None)
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let block_len = bytes.len().clamp(1, 1 << 30);
         out[..8].copy_from_slice(&(bytes.len() as u64).to_be_bytes());
         out[8..12].copy_from_slice(&(block_len as u32).to_be_bytes());
-        let end = bytes.chunks(block_len).fold(12, |at, block| {
-            let (header, body) = out[at..].split_at_mut(4);
+        let mut end = 12;
+        for block in bytes.chunks(block_len) {
+            let (header, body) = out[end..].split_at_mut(4);
             // A block that does not shrink is stored as it is, which its length shows.
             let len = compress(block, &mut body[..block.len() - 1]).unwrap_or_else(|| {
                 body[..block.len()].copy_from_slice(block);
                 block.len()
             });
             header.copy_from_slice(&(len as u32).to_be_bytes());
-            at + 4 + len
-        });
+            end += 4 + len;
+        }
         Ok(Some(end))
     }
 
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
-        Some((FILTER, vec![0]))
+        Some((HDF5_FILTER_ID, vec![0]))
     }
 
     fn python(&self, _: FormatName) -> String {

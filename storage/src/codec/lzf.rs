@@ -1,39 +1,44 @@
-//! LZF, which h5py brings along.
+//! The codec LZF, an HDF5 filter that comes with h5py.
 #![expect(unsafe_code, reason = "liblzf is a C library with no safe wrapper")]
 
 use std::ffi::c_uint;
 
-use chunkbench_model::codec::Codec;
-use chunkbench_model::codec::CodecStage;
+use chunkbench_model::codec::{Codec, CodecStage};
 use chunkbench_model::format::FormatName;
 
-use super::stage::{Encoder, Family, Fault, Hdf5Filter, Levels, Stage, found};
+use super::stage::{Encoder, Family, Hdf5Filter, Levels, Stage, StageError, some_stage};
 
-const FILTER: i32 = 32000;
+/// LZF's ID among HDF5's filters.
+const HDF5_FILTER_ID: i32 = 32000;
 
+/// The entry for LZF in the table of codecs.
 pub(super) const FAMILY: Family = Family {
     examples: &["lzf"],
     levels: |name| (name == "lzf").then_some(Levels::None),
     writer: |codec, _, format| {
-        found(Lzf).filter(|_| codec.stages == [CodecStage::Lzf] && format == FormatName::Hdf5)
+        if codec.stages != [CodecStage::Lzf] || format != FormatName::Hdf5 {
+            return None;
+        }
+        some_stage(Lzf)
     },
     hdf5: Some(Hdf5Filter {
-        id: FILTER,
+        id: HDF5_FILTER_ID,
         name: c"lzf",
-        stage: |_, _| found(Lzf),
+        stage: |_, _| some_stage(Lzf),
     }),
     ..Family::NONE
 };
 
+/// The LZF stage, which has no settings.
 #[derive(Debug)]
 struct Lzf;
 
-/// The lengths for liblzf, which reads a byte before it looks at the input's length.
+/// The lengths of the input and the output, in liblzf's type. `None` for an input that is too long,
+/// or under two bytes, since liblzf reads a byte before it checks the length.
 fn lengths(bytes: &[u8], out: &[u8]) -> Option<(c_uint, c_uint)> {
-    Some((
-        bytes.len().try_into().ok().filter(|&len| len > 1)?,
-        out.len().try_into().unwrap_or(c_uint::MAX),
-    ))
+    let len = bytes.len().try_into().ok().filter(|&len| len > 1)?;
+    let room = out.len().try_into().unwrap_or(c_uint::MAX);
+    Some((len, room))
 }
 
 impl Stage for Lzf {
@@ -43,7 +48,8 @@ impl Stage for Lzf {
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let (len, room) = lengths(bytes, out)?;
-        // SAFETY: both buffers are valid for the lengths given, and liblzf checks its input by default.
+        // SAFETY: both buffers are valid for the lengths given, and liblzf checks its input by
+        // default.
         let len = unsafe {
             lzf_sys::lzf_decompress(bytes.as_ptr().cast(), len, out.as_mut_ptr().cast(), room)
         };
@@ -60,7 +66,7 @@ impl Encoder for Lzf {
         Codec::new(CodecStage::Lzf, None)
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         // With no more room than the chunk takes, liblzf gives up on one that would not shrink.
         let Some((len, room)) = lengths(bytes, &out[..bytes.len()]) else {
             return Ok(None);
@@ -73,7 +79,8 @@ impl Encoder for Lzf {
     }
 
     fn hdf5_filter(&self, chunk_bytes: u32) -> Option<(i32, Vec<u32>)> {
-        Some((FILTER, vec![4, 0x0105, chunk_bytes]))
+        // The first two are the versions of the filter and of LZF, as h5py saves them.
+        Some((HDF5_FILTER_ID, vec![4, 0x0105, chunk_bytes]))
     }
 
     fn python(&self, _: FormatName) -> String {

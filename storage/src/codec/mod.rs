@@ -1,4 +1,8 @@
-//! Codecs. Each has one file, and one line in [`FAMILIES`].
+//! Codecs: the compressors, filters and checksums that turn a chunk's values into its stored bytes.
+//!
+//! One step is a *stage*, and all stages of an array are its [`Pipeline`]. Each codec has one file,
+//! and one line in [`FAMILIES`] that gives its names. This file finds the stages for a name in
+//! `--codec`, in an HDF5 file or in Zarr's metadata.
 
 mod bitshuffle;
 mod blosc;
@@ -42,7 +46,7 @@ pub use stage::Decoded;
 pub(crate) use stage::{Hdf5Filter, Role, SharedStage};
 pub use transpose::transpose;
 
-/// In the order of the help.
+/// Every codec that we know, in the order of the help.
 const FAMILIES: &[Family] = &[
     gzip::FAMILY,
     zstd::FAMILY,
@@ -62,7 +66,7 @@ const FAMILIES: &[Family] = &[
     scale_offset::FAMILY,
 ];
 
-/// What `--codec` takes, for the help.
+/// Examples of what `--codec` takes, for the help.
 pub fn examples() -> Vec<&'static str> {
     ["none", "default"]
         .into_iter()
@@ -70,7 +74,8 @@ pub fn examples() -> Vec<&'static str> {
         .collect()
 }
 
-/// The codec that `--codec` names, with its full name and its level.
+/// Parses the text of `--codec`, as in `shuffle+zstd:3+crc32c`. The result has its full name and
+/// its level.
 pub fn parse(text: &str) -> Result<Codec> {
     let bare = squeeze(text).replace('_', "-");
     let (before_last, last) = bare.rsplit_once('+').unwrap_or(("none", &bare));
@@ -95,33 +100,28 @@ pub fn parse(text: &str) -> Result<Codec> {
             .collect();
         Error::unknown("codec", text, &names)
     };
-    let levels = FAMILIES.iter().find_map(|family| (family.levels)(name));
-    let level = match (
-        levels
-            .or((name == "none").then_some(Levels::None))
-            .ok_or_else(unknown)?,
-        given,
-    ) {
+    let levels = match FAMILIES.iter().find_map(|family| (family.levels)(name)) {
+        Some(levels) => levels,
+        None if name == "none" => Levels::None,
+        None => return Err(unknown()),
+    };
+    let level = match (levels, given) {
         (Levels::None, None) => None,
         (Levels::None, Some(_)) => {
             return Err(Error::invalid(format!("{name} takes no level"))
                 .with_fix(format!("write it as {name}")));
         }
         (Levels::Within(_, default), None) => Some(default),
-        (Levels::Within(range, default), Some(level)) => {
-            let (least, most) = (range.start(), range.end());
-            Some(
-                level
-                    .parse()
-                    .ok()
-                    .filter(|level| range.contains(level))
-                    .ok_or_else(|| {
-                        Error::invalid(format!("`{text}` has a level that {name} lacks")).with_fix(
-                            format!("use a level from {least} to {most}, such as {name}:{default}"),
-                        )
-                    })?,
-            )
-        }
+        (Levels::Within(range, default), Some(level)) => match level.parse() {
+            Ok(level) if range.contains(&level) => Some(level),
+            _ => {
+                let least = range.start();
+                let most = range.end();
+                let cause = format!("`{text}` has a level that {name} lacks");
+                let fix = format!("use a level from {least} to {most}, such as {name}:{default}");
+                return Err(Error::invalid(cause).with_fix(fix));
+            }
+        },
     };
     let codec = Codec {
         shuffle,
@@ -133,30 +133,32 @@ pub fn parse(text: &str) -> Result<Codec> {
         return Ok(Codec { checksum, ..codec });
     }
     // The stage knows the full name, such as blosc-lz4 for blosc.
-    let stages = [FormatName::Hdf5, FormatName::Zarr3]
-        .into_iter()
-        .find_map(|format| pipeline(&codec, Dtype::U8, format).ok());
-    stages
-        .map(|stages| Codec {
-            checksum,
-            ..stages.codec()
-        })
-        .ok_or_else(unknown)
+    for format in [FormatName::Hdf5, FormatName::Zarr3] {
+        if let Ok(stages) = pipeline(&codec, Dtype::U8, format) {
+            return Ok(Codec {
+                checksum,
+                ..stages.codec()
+            });
+        }
+    }
+    Err(unknown())
 }
 
 /// The stages that write a codec. It fails if we cannot write that codec in this format.
 pub fn pipeline(codec: &Codec, dtype: Dtype, format: FormatName) -> Result<Pipeline> {
-    let mut stages = Vec::from_iter(codec.shuffle.then(|| shuffle::stage(dtype.size())));
+    let mut stages = Vec::new();
+    if codec.shuffle {
+        stages.push(shuffle::stage(dtype.size()));
+    }
     if !codec.stages.is_empty() {
-        stages.push(
-            FAMILIES
-                .iter()
-                .find_map(|family| (family.writer)(codec, dtype.size(), format))
-                .ok_or_else(|| {
-                    Error::invalid(format!("{format} cannot hold the codec {codec}"))
-                        .with_fix("try --codec blosc-lz4, or --format hdf5")
-                })?,
-        );
+        let writer = FAMILIES
+            .iter()
+            .find_map(|family| (family.writer)(codec, dtype.size(), format));
+        let Some(writer) = writer else {
+            let cause = format!("{format} cannot hold the codec {codec}");
+            return Err(Error::invalid(cause).with_fix("try --codec blosc-lz4, or --format hdf5"));
+        };
+        stages.push(writer);
     }
     if let Some(checksum) = codec.checksum {
         stages.push(checksum::writer(checksum, format)?);
@@ -164,7 +166,7 @@ pub fn pipeline(codec: &Codec, dtype: Dtype, format: FormatName) -> Result<Pipel
     Ok(Pipeline(stages))
 }
 
-/// The stages of a codec in any format that has it, for trying its speed.
+/// The stages of a codec in any format that has it, for measuring its speed.
 pub fn pipeline_in_any_format(codec: &Codec, dtype: Dtype) -> Result<Pipeline> {
     pipeline(codec, dtype, FormatName::Hdf5).or_else(|_| pipeline(codec, dtype, FormatName::Zarr2))
 }
@@ -183,14 +185,11 @@ pub fn chunk_limit(codec: &Codec, format: FormatName) -> Option<u64> {
         .min()
 }
 
-/// For a codec that we cannot write, the one that is most like it, if there is one.
+/// The codec that we can write and that is most like one that we cannot, if there is one.
 pub fn nearest(codec: &Codec) -> Option<Codec> {
-    parse(
-        FAMILIES
-            .iter()
-            .find_map(|family| (family.nearest)(&codec.to_string()))?,
-    )
-    .ok()
+    let name = codec.to_string();
+    let nearest = FAMILIES.iter().find_map(|family| (family.nearest)(&name))?;
+    parse(nearest).ok()
 }
 
 /// Every HDF5 filter that we have a stage for.
@@ -207,7 +206,7 @@ pub(crate) fn from_zarr(name: &str, settings: &Value, size: usize) -> SharedStag
         .unwrap_or_else(|| foreign(name))
 }
 
-/// A stage that we know by its name alone.
+/// A stage that we know only by its name, and cannot run.
 pub fn foreign(name: &str) -> SharedStage {
     Arc::new(Foreign(name.to_owned()))
 }

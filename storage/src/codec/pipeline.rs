@@ -1,7 +1,6 @@
-//! The stages of one array, run in order.
+//! Encodes and decodes a chunk by running all of an array's codec stages in order.
 
-use chunkbench_model::codec::Codec;
-use chunkbench_model::codec::CodecStage;
+use chunkbench_model::codec::{Codec, CodecStage};
 use chunkbench_model::units;
 
 use super::stage::{Decoded, Encoder, Role, SharedStage};
@@ -23,7 +22,9 @@ impl Pipeline {
         let shuffle = stages
             .first()
             .is_some_and(|stage| stage.role() == Role::Shuffle);
-        stages.drain(..usize::from(shuffle));
+        if shuffle {
+            stages.remove(0);
+        }
         let writable = match stages[..] {
             [only] if only.role() == Role::Compressor => only.encoder().map(Encoder::codec),
             _ => None,
@@ -40,6 +41,7 @@ impl Pipeline {
         }
     }
 
+    /// Whether any stage would detect a damaged chunk.
     pub fn has_checksum(&self) -> bool {
         self.0.iter().any(|stage| stage.has_checksum())
     }
@@ -49,10 +51,12 @@ impl Pipeline {
         self.0.iter().filter_map(|stage| stage.encoder())
     }
 
-    /// The stored bytes of a chunk, and a bit for each stage that was left out as useless.
+    /// Encodes a chunk. It returns the stored bytes, and HDF5's filter mask: a bit for each stage
+    /// that was skipped because it gained nothing.
     pub fn encode(&self, mut bytes: Buffer) -> Result<(Buffer, u32)> {
         let mut skipped = 0;
         for (place, stage) in self.0.iter().enumerate() {
+            // The extra room is for data that grows when it is compressed.
             let mut out = Buffer::with_len(bytes.len() + bytes.len() / 128 + 1024);
             let encoder = stage.encoder().ok_or("it can be read, but not written");
             let len = encoder.and_then(|encoder| encoder.encode(&bytes, &mut out));
@@ -67,25 +71,22 @@ impl Pipeline {
         Ok((bytes, skipped))
     }
 
-    /// The values of a chunk, which must come to exactly `len` bytes.
+    /// Decodes a chunk, which must come to exactly `len` bytes. `skipped` has a bit for each stage
+    /// that was left out when the chunk was written.
     pub fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
         // The room beyond `len` is for checksums, and for data that was compressed twice.
-        let room = len
-            + 64
-            + if self
-                .0
-                .iter()
-                .filter(|stage| stage.role() == Role::Compressor)
-                .count()
-                > 1
-            {
-                len / 8
-            } else {
-                0
-            };
+        let mut room = len + 64;
+        let compressors = self
+            .0
+            .iter()
+            .filter(|stage| stage.role() == Role::Compressor);
+        if compressors.count() > 1 {
+            room += len / 8;
+        }
         let bytes = self.decode_within(stored, skipped, room)?;
         if bytes.len() != len {
-            let (found, len) = (units::count(bytes.len() as u64), units::count(len as u64));
+            let found = units::count(bytes.len() as u64);
+            let len = units::count(len as u64);
             return Err(Error::invalid(format!(
                 "it holds {found} bytes instead of {len}"
             )));
@@ -93,7 +94,7 @@ impl Pipeline {
         Ok(bytes)
     }
 
-    /// Undoes the stages, none of which may inflate to over `room` bytes.
+    /// Decodes a chunk whose length is not known. No stage may inflate it to over `room` bytes.
     pub fn decode_within<'a>(
         &self,
         stored: &'a [u8],
@@ -102,7 +103,8 @@ impl Pipeline {
     ) -> Result<Decoded<'a>> {
         let mut bytes = Decoded::Fetched(stored);
         for (place, stage) in self.0.iter().enumerate().rev() {
-            if skipped.checked_shr(place as u32).unwrap_or(0) & 1 == 0 {
+            let was_skipped = skipped.checked_shr(place as u32).unwrap_or(0) & 1 == 1;
+            if !was_skipped {
                 bytes = stage
                     .decode(bytes, room)
                     .map_err(|why| Error::invalid(why).within(stage.name()))?;

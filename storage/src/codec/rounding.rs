@@ -1,20 +1,23 @@
-//! numcodecs' filters that round the values before they are compressed. The rounding cannot be undone.
+//! The numcodecs filters `bitround` and `quantize`, which round the values before they are
+//! compressed. The rounding cannot be undone, so reading passes the values through.
 
 use super::cast::Cast;
-use super::stage::{Decoded, Family, Fault, Role, Stage, copy_into, found};
+use super::stage::{Decoded, Family, Role, Stage, StageError, copy_into, some_stage};
 
+/// The entry for the rounding filters in the table of codecs. Only Zarr has them.
 pub(super) const FAMILY: Family = Family {
     zarr: |name, settings, _| match name {
-        "bitround" => found(Rounding("bitround")),
+        "bitround" => some_stage(Rounding("bitround")),
         "quantize" if settings["astype"].is_null() || settings["astype"] == settings["dtype"] => {
-            found(Rounding("quantize"))
+            some_stage(Rounding("quantize"))
         }
-        "quantize" => found(Converted(Cast::parse(settings)?)),
+        "quantize" => some_stage(QuantizeWithCast(Cast::parse(settings)?)),
         _ => None,
     },
     ..Family::NONE
 };
 
+/// A filter that rounds values and keeps their type. It holds the filter's name.
 #[derive(Debug)]
 struct Rounding(&'static str);
 
@@ -31,16 +34,16 @@ impl Stage for Rounding {
         copy_into(bytes, out)
     }
 
-    fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, Fault> {
+    fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, StageError> {
         Ok(bytes)
     }
 }
 
-/// `quantize` that also stores the values in another type.
+/// The filter `quantize` where it also stores the values in another type.
 #[derive(Debug)]
-struct Converted(Cast);
+struct QuantizeWithCast(Cast);
 
-impl Stage for Converted {
+impl Stage for QuantizeWithCast {
     fn name(&self) -> &'static str {
         "quantize"
     }
@@ -51,11 +54,12 @@ impl Stage for Converted {
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         self.0.each(bytes, out, |stored, out| {
-            self.0.value.set(self.0.stored.get(stored), out)
+            let value = self.0.stored.get(stored);
+            self.0.value.set(value, out);
         })
     }
 
-    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
+    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
         self.0.decode(self, &bytes, room)
     }
 }

@@ -1,16 +1,22 @@
-//! numcodecs' `fixedscaleoffset`. zarrs has it too, but rounds the scale to float32, and so gives other values.
+//! Decodes the numcodecs filter `fixedscaleoffset`. zarrs has it too, but rounds the scale to
+//! float32, and so gives other values than NumPy.
 
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 
 use super::cast::Cast;
-use super::stage::{Decoded, Family, Fault, Role, Stage, found};
+use super::stage::{Decoded, Family, Role, Stage, StageError, some_stage};
 
+/// The filter's name in Zarr's metadata.
 const NAME: &str = "fixedscaleoffset";
 
+/// The entry for the filter in the table of codecs. Only Zarr has it.
 pub(super) const FAMILY: Family = Family {
     zarr: |name, settings, _| {
-        let cast = Cast::parse(settings).filter(|_| name == NAME)?;
-        found(ScaleOffset {
+        if name != NAME {
+            return None;
+        }
+        let cast = Cast::parse(settings)?;
+        some_stage(ScaleOffset {
             cast,
             scale: settings["scale"].as_f64()?,
             offset: settings["offset"].as_f64()?,
@@ -19,6 +25,7 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
+/// The filter's settings. A value is its stored number divided by `scale`, plus `offset`.
 #[derive(Debug)]
 struct ScaleOffset {
     cast: Cast,
@@ -38,14 +45,20 @@ impl Stage for ScaleOffset {
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let Cast { value, stored } = self.cast;
         // NumPy divides integers as float64, and floats in their own type.
-        with_type!(if stored.dtype.kind() == 'f' { stored.dtype } else { Dtype::F64 }, T => {
+        let is_float = stored.dtype.kind() == 'f';
+        let arithmetic = if is_float { stored.dtype } else { Dtype::F64 };
+        with_type!(arithmetic, T => {
             let round = |number: f64| Element::to_f64(<T as Element>::from_f64(number));
-            let (scale, offset) = (round(self.scale), round(self.offset));
-            self.cast.each(bytes, out, |number, out| value.set(round(round(stored.get(number) / scale) + offset), out))
+            let scale = round(self.scale);
+            let offset = round(self.offset);
+            self.cast.each(bytes, out, |number, out| {
+                let scaled = round(stored.get(number) / scale);
+                value.set(round(scaled + offset), out);
+            })
         })
     }
 
-    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
+    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
         self.cast.decode(self, &bytes, room)
     }
 }

@@ -1,4 +1,7 @@
-//! Reordering the bytes of values. Bytes beyond the last whole value stay where they are.
+//! The byte shuffle, which puts the first bytes of all values together, then the second ones, and
+//! so on, so that they compress better. The loop that swaps the byte order is here too.
+//!
+//! A *plane* is one byte of every value. Bytes beyond the last whole value stay where they are.
 
 use std::sync::Arc;
 
@@ -7,35 +10,40 @@ use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use super::stage::{
-    Encoder, Family, Fault, Hdf5Filter, Role, SharedStage, Stage, found, parameter, setting,
+    Encoder, Family, Hdf5Filter, Role, SharedStage, Stage, StageError, setting, some_stage,
 };
 use crate::vectorised;
 
-const FILTER: i32 = 2;
+/// The shuffle's ID among HDF5's filters.
+const HDF5_FILTER_ID: i32 = 2;
 
+/// The entry for the shuffle in the table of codecs.
 pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
-        id: FILTER,
+        id: HDF5_FILTER_ID,
         name: c"shuffle",
         stage: |parameters, size| {
-            found(Shuffle(
-                parameter(parameters, 0, size as i32) as u32 as usize
-            ))
+            let size = parameters.first().map_or(size, |&stated| stated as usize);
+            some_stage(Shuffle(size))
         },
     }),
     zarr: |name, settings, size| {
+        if name != "shuffle" {
+            return None;
+        }
         let stated = setting(settings, "elementsize", 4).max(0) as usize;
         // netCDF writes 0 for the size of the array's values.
-        found(Shuffle(if stated == 0 { size } else { stated })).filter(|_| name == "shuffle")
+        some_stage(Shuffle(if stated == 0 { size } else { stated }))
     },
     ..Family::NONE
 };
 
+/// The stage that shuffles values of `size` bytes.
 pub(super) fn stage(size: usize) -> SharedStage {
     Arc::new(Shuffle(size))
 }
 
-/// It holds the size of a value in bytes.
+/// The shuffle stage. It holds the size of a value in bytes.
 #[derive(Debug)]
 struct Shuffle(usize);
 
@@ -66,24 +74,22 @@ impl Encoder for Shuffle {
         }
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         split(bytes, &mut out[..bytes.len()], self.0);
         Ok(Some(bytes.len()))
     }
 
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
-        Some((FILTER, vec![self.0 as u32]))
+        Some((HDF5_FILTER_ID, vec![self.0 as u32]))
     }
 
     fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
-        Some((
-            if version == FormatName::Zarr3 {
-                "numcodecs.shuffle"
-            } else {
-                "shuffle"
-            },
-            json!({"elementsize": self.0}),
-        ))
+        let name = if version == FormatName::Zarr3 {
+            "numcodecs.shuffle"
+        } else {
+            "shuffle"
+        };
+        Some((name, json!({"elementsize": self.0})))
     }
 
     fn python(&self, format: FormatName) -> String {
@@ -95,7 +101,8 @@ impl Encoder for Shuffle {
     }
 }
 
-/// Calls `$fixed::<N>` for the usual sizes, whose loops then vectorise.
+/// Copies the bytes beyond the last whole value, and handles the rest with `$fixed::<N>` for the
+/// usual sizes of a value, whose loops then vectorise. Any other size takes `$other`.
 macro_rules! by_size {
     ($fixed:ident($bytes:ident, $out:ident, $size:ident), $other:expr) => {{
         let whole = $bytes.len() - $bytes.len() % $size.max(1);
@@ -111,12 +118,12 @@ macro_rules! by_size {
     }};
 }
 
-/// Puts the first bytes of all values together, then the second ones, and so on.
+/// Shuffles values of `size` bytes into planes.
 fn split(bytes: &[u8], out: &mut [u8], size: usize) {
     by_size!(split_fixed(bytes, out, size), transpose(bytes, out, size));
 }
 
-/// Undoes [`split`].
+/// Joins planes into values of `size` bytes, which undoes [`split`].
 pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) {
     by_size!(
         join_fixed(bytes, out, size),
@@ -132,6 +139,8 @@ pub(super) fn swap(bytes: &[u8], out: &mut [u8], size: usize) {
     );
 }
 
+/// Transposes a matrix of bytes that has this many columns. It is the slow way to shuffle, for any
+/// size of value.
 fn transpose(bytes: &[u8], out: &mut [u8], columns: usize) {
     for (place, &byte) in bytes.iter().enumerate() {
         out[place % columns * (bytes.len() / columns) + place / columns] = byte;
@@ -139,6 +148,7 @@ fn transpose(bytes: &[u8], out: &mut [u8], columns: usize) {
 }
 
 vectorised! {
+    /// [`split`] for values of `N` bytes.
     fn split_fixed<const N: usize>(bytes: &[u8], out: &mut [u8]) {
         let values = bytes.as_chunks::<N>().0;
         for (byte, plane) in out.chunks_exact_mut(values.len().max(1)).enumerate() {
@@ -150,6 +160,7 @@ vectorised! {
         }
     }
 
+    /// [`join`] for values of `N` bytes.
     fn join_fixed<const N: usize>(bytes: &[u8], out: &mut [u8]) {
         let values = out.as_chunks_mut::<N>().0;
         let len = values.len();
@@ -161,6 +172,7 @@ vectorised! {
         }
     }
 
+    /// [`swap`] for values of `N` bytes.
     fn swap_fixed<const N: usize>(bytes: &[u8], out: &mut [u8]) {
         for (out, value) in out.as_chunks_mut::<N>().0.iter_mut().zip(bytes.as_chunks::<N>().0) {
             *out = *value;

@@ -1,5 +1,5 @@
-//! What a codec's file provides: a [`Stage`] that does the work, and a [`Family`] that says what
-//! flags, HDF5 and Zarr call it.
+//! The interface that each codec's file implements: a [`Stage`] that does the work, and a
+//! [`Family`] that says what `--codec`, HDF5 and Zarr call it.
 
 use std::ffi::CStr;
 use std::fmt::Debug;
@@ -13,14 +13,18 @@ use serde_json::Value;
 use crate::buffer::Buffer;
 
 /// Why a stage failed, in words that follow its name.
-pub(super) type Fault = &'static str;
+pub(super) type StageError = &'static str;
 
-pub(super) const DAMAGED: Fault = "the data is damaged, or larger than the chunk";
-pub(super) const REFUSED: Fault = "it cannot compress this chunk";
+/// The error of a stage that cannot decode a chunk.
+pub(super) const DAMAGED: StageError = "the data is damaged, or larger than the chunk";
+/// The error of a stage that cannot encode a chunk.
+pub(super) const REFUSED: StageError = "it cannot compress this chunk";
 
-/// Bytes that are still where they were fetched to, or that a stage made.
+/// A chunk's bytes on their way through the stages. They are copied only when a stage changes them.
 pub enum Decoded<'a> {
+    /// The bytes are still in the buffer that they were fetched to.
     Fetched(&'a [u8]),
+    /// A stage has written the bytes to a new buffer.
     Made(Buffer),
 }
 
@@ -38,59 +42,62 @@ impl Deref for Decoded<'_> {
 /// What a stage is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
+    /// Makes the data smaller.
     Compressor,
     /// The byte shuffle that `shuffle+` names.
     Shuffle,
-    /// It changes the values' bytes, so that they compress better.
+    /// Changes the values' bytes, so that they compress better.
     Filter,
-    /// It rounds the values, which leaves nothing to undo.
+    /// Rounds the values, which leaves nothing to undo.
     Rounding,
+    /// Changes the order of the bytes in a value, or of the axes in a chunk.
     ByteOrder,
+    /// Appends a checksum.
     Checksum,
-    /// We know only its name, and leave it to the format's own library.
+    /// A stage that we know only by its name, and leave to the format's own library.
     Foreign,
 }
 
 /// One step from a chunk's values to its stored bytes.
 pub trait Stage: Debug + Send + Sync {
-    /// Its name in messages, and in the name of a codec that we cannot write.
+    /// The stage's name in messages, and in the name of a codec that we cannot write.
     fn name(&self) -> &str;
 
+    /// What the stage is for.
     fn role(&self) -> Role {
         Role::Compressor
     }
 
-    /// Undoes it into `out`, and gives the length. `None` if the data is damaged or `out` is too short.
+    /// Decodes `bytes` into `out`, and returns the length. `None` if the data is damaged or `out`
+    /// is too short.
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize>;
 
-    /// Undoes it, into at most `room` bytes. A stage that needs no copy replaces this.
-    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, Fault> {
-        let mut out = Buffer::with_len(if self.role() == Role::Compressor {
-            room
-        } else {
-            bytes.len()
-        });
+    /// Decodes `bytes` into a new buffer of at most `room` bytes. A stage that needs no copy
+    /// overrides this.
+    fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
+        let is_compressor = self.role() == Role::Compressor;
+        let mut out = Buffer::with_len(if is_compressor { room } else { bytes.len() });
         let len = self.undo(&bytes, &mut out).ok_or(DAMAGED)?;
         out.truncate(len);
         Ok(Decoded::Made(out))
     }
 
-    /// The length that compressed data says it decompresses to.
+    /// The decoded length that the data's own header states, if it has one.
     fn claimed_len(&self, _bytes: &[u8]) -> Option<u64> {
         None
     }
 
-    /// Its writing half. `None` if we can only read it.
+    /// The stage's writing half. `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         None
     }
 
-    /// Whether it is a checksum, or was told to add one.
+    /// Whether the stage is a checksum, or has one built in that is turned on.
     fn has_checksum(&self) -> bool {
         self.role() == Role::Checksum
     }
 
-    /// Whether a layout that lacks it still counts as the same layout.
+    /// Whether two layouts that differ only in this stage count as the same layout.
     fn is_incidental(&self) -> bool {
         matches!(self.role(), Role::ByteOrder | Role::Checksum)
     }
@@ -98,46 +105,49 @@ pub trait Stage: Debug + Send + Sync {
 
 /// The writing half of a stage.
 pub trait Encoder {
-    /// The codec that `--codec` names it by.
+    /// The codec that `--codec` names this stage by.
     fn codec(&self) -> Codec;
 
-    /// Encodes into `out`, which is somewhat longer than `bytes`, and gives the length. `None` if
-    /// it gains nothing, and HDF5 should store the chunk without it.
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault>;
+    /// Encodes into `out`, which is somewhat longer than `bytes`, and returns the length. `None` if
+    /// encoding gains nothing, and HDF5 should store the chunk without this stage.
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError>;
 
-    /// The filter and the parameters that h5py and hdf5plugin save for it, with chunks of this size.
+    /// The filter ID and the parameters that h5py and hdf5plugin save for this stage, with chunks
+    /// of this size.
     fn hdf5_filter(&self, _chunk_bytes: u32) -> Option<(i32, Vec<u32>)> {
         None
     }
 
-    /// Its name and settings in Zarr's metadata.
+    /// The stage's name and settings in Zarr's metadata.
     fn zarr_codec(&self, _version: FormatName) -> Option<(&'static str, Value)> {
         None
     }
 
-    /// How Python asks for it: keyword arguments for h5py, or a codec object for zarr-python. A stage that
-    /// `--codec` cannot name has none.
+    /// The Python code that asks for this stage: keyword arguments for h5py, or a codec object for
+    /// zarr-python. It is empty for a stage that `--codec` cannot name.
     fn python(&self, _format: FormatName) -> String {
         String::new()
     }
 
-    /// The most bytes in a chunk, if it has a limit.
+    /// The most bytes in a chunk, if the stage has a limit.
     fn chunk_limit(&self) -> Option<u64> {
         None
     }
 }
 
+/// A stage of any codec, which threads can share.
 pub(crate) type SharedStage = Arc<dyn Stage>;
 
+/// Wraps a stage as the functions of a [`Family`] return it.
 #[expect(
     clippy::unnecessary_wraps,
     reason = "it is what a family's functions return"
 )]
-pub(super) fn found(stage: impl Stage + 'static) -> Option<SharedStage> {
+pub(super) fn some_stage(stage: impl Stage + 'static) -> Option<SharedStage> {
     Some(Arc::new(stage))
 }
 
-/// Copies `bytes` to the start of `out`, and gives their length. `None` if `out` is too short.
+/// Copies `bytes` to the start of `out`, and returns their length. `None` if `out` is too short.
 pub(super) fn copy_into(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     out.get_mut(..bytes.len())?.copy_from_slice(bytes);
     Some(bytes.len())
@@ -145,34 +155,43 @@ pub(super) fn copy_into(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
 
 /// The levels that `--codec` takes after a name.
 pub(super) enum Levels {
+    /// The codec has no levels.
     None,
-    /// The range, and the default.
+    /// The range of levels, and the default level.
     Within(RangeInclusive<i32>, i32),
 }
 
+/// How HDF5 knows a codec.
 pub(crate) struct Hdf5Filter {
+    /// The filter's registered ID.
     pub id: i32,
+    /// The name under which we register the filter with libhdf5.
     pub name: &'static CStr,
-    /// The stage for the filter's parameters, on values of a size.
+    /// Makes the stage from the filter's parameters and the size of a value.
     pub stage: fn(&[u32], usize) -> Option<SharedStage>,
 }
 
-/// One codec's names. Fill in what applies, and take the rest from [`Family::NONE`].
+/// The names of one codec, with functions that make its stage from each of them. Fill in what
+/// applies, and take the rest from [`Family::NONE`].
 pub(super) struct Family {
-    /// How `--help` shows it. Each has its default level.
+    /// The examples in `--help`, each with its default level.
     pub(super) examples: &'static [&'static str],
-    /// The levels of a compressor's name in `--codec`, if the name is this family's.
+    /// Gives the levels for a compressor's name in `--codec`, if the name is this family's.
     pub(super) levels: fn(&str) -> Option<Levels>,
-    /// The stage that writes a codec, on values of a size, if the codec is this family's and the format holds it.
+    /// Makes the stage that writes a codec, given the size of a value. `None` unless the codec is
+    /// this family's and the format can hold it.
     pub(super) writer: fn(&Codec, usize, FormatName) -> Option<SharedStage>,
+    /// The HDF5 filter, if there is one.
     pub(super) hdf5: Option<Hdf5Filter>,
-    /// The stage for a Zarr codec's name and settings, on values of a size. Those of v2 and v3 are close enough to share.
+    /// Makes the stage from a Zarr codec's name and settings, and the size of a value. `None`
+    /// unless the name is this family's. It serves both v2 and v3.
     pub(super) zarr: fn(&str, &Value, usize) -> Option<SharedStage>,
-    /// For a name of this family that we cannot write, the `--codec` that is most like it.
+    /// Gives the `--codec` that is most like a name of this family that we cannot write.
     pub(super) nearest: fn(&str) -> Option<&'static str>,
 }
 
 impl Family {
+    /// A family that answers to no name.
     pub(super) const NONE: Self = Self {
         examples: &[],
         levels: |_| None,
@@ -183,12 +202,12 @@ impl Family {
     };
 }
 
-/// One of an HDF5 filter's parameters.
+/// The parameter of an HDF5 filter at an index, or `default` if there are fewer.
 pub(super) fn parameter(parameters: &[u32], place: usize, default: i32) -> i32 {
     parameters.get(place).map_or(default, |&value| value as i32)
 }
 
-/// One of a Zarr codec's settings.
+/// An integer in a Zarr codec's settings, or `default` if it is missing.
 pub(super) fn setting(settings: &Value, key: &str, default: i32) -> i32 {
     // Older versions of netCDF put numbers in quotes.
     let quoted = || settings[key].as_str()?.parse().ok();
@@ -198,7 +217,7 @@ pub(super) fn setting(settings: &Value, key: &str, default: i32) -> i32 {
         .map_or(default, |value| value as i32)
 }
 
-/// A stage that we know by its name alone.
+/// A stage that we know only by its name, and cannot run.
 #[derive(Debug)]
 pub(super) struct Foreign(pub(super) String);
 

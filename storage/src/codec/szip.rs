@@ -1,13 +1,18 @@
-//! HDF5's szip, which we read and do not write. It is the CCSDS 121 coder, applied to lines of samples.
+//! Decodes HDF5's szip filter, which we do not write.
+//!
+//! Szip is the CCSDS 121 coder. It codes *samples* (values, or single bytes of them) in blocks, and
+//! pads each *line* of samples to whole blocks.
 
 use oxiarc_szip::SzipParams;
 
-use super::stage::{Family, Hdf5Filter, SharedStage, Stage, copy_into, found};
+use super::stage::{Family, Hdf5Filter, SharedStage, Stage, copy_into, some_stage};
 
-/// Two bits of the first parameter.
+/// The bit of the options that says that samples are big-endian.
 const BIG_ENDIAN: u32 = 16;
+/// The bit of the options that says that each sample is predicted from the one before.
 const PREDICTED: u32 = 32;
 
+/// The entry for szip in the table of codecs. Only HDF5 has it.
 pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: 4,
@@ -17,22 +22,27 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
-/// `None` for a length of block that the standard lacks, though HDF5 allows it.
+/// The stage for the filter's parameters. `None` for a length of block that the standard lacks,
+/// though HDF5 allows it.
 fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {
     let &[options, block, bits, line, ..] = parameters else {
         return None;
     };
-    found(Szip {
+    if !matches!(block, 8 | 16 | 32) || !(1..=4096).contains(&line) {
+        return None;
+    }
+    some_stage(Szip {
         options,
         block,
         bits,
         line,
     })
-    .filter(|_| matches!(block, 8 | 16 | 32) && (1..=4096).contains(&line))
 }
 
+/// The szip filter with its parameters.
 #[derive(Debug)]
 struct Szip {
+    /// Bits such as [`BIG_ENDIAN`] and [`PREDICTED`].
     options: u32,
     /// The samples in a block.
     block: u32,
@@ -64,17 +74,16 @@ impl Stage for Szip {
             nn_preprocess: self.options & PREDICTED != 0,
             ..SzipParams::default()
         };
-        let (size, line, padded) = (
-            settings.bytes_per_sample(),
-            self.line as usize,
-            padded as usize,
-        );
+        let size = settings.bytes_per_sample();
+        let line = self.line as usize;
+        let padded = padded as usize;
         let samples = out.len() / size;
         settings.samples = samples / line * padded + samples % line;
         let mut decoded = oxiarc_szip::decode(&bytes[4..], &settings).ok()?;
         if self.options & BIG_ENDIAN == 0 {
             decoded.chunks_exact_mut(size).for_each(<[u8]>::reverse);
         }
+        // Cuts the padding off each line.
         let lines: Vec<&[u8]> = decoded
             .chunks(padded * size)
             .map(|all| &all[..all.len().min(line * size)])

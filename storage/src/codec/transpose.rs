@@ -1,12 +1,12 @@
-//! Chunks whose axes are stored in another order. Only writing needs a stage for it, since a read
-//! takes the values where they are.
+//! The stage for Zarr chunks whose axes are stored in another order. Only writing needs it, since a
+//! read takes the values where they are.
 
 use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::shape::{Dims, strides};
 
-use super::stage::{Encoder, Fault, Role, SharedStage, Stage};
+use super::stage::{Encoder, Role, SharedStage, Stage, StageError};
 
 /// The stage that stores a chunk's axes in this order, for values of `size` bytes.
 pub fn transpose(chunk: &[u64], order: &[usize], size: usize) -> SharedStage {
@@ -22,11 +22,14 @@ pub fn transpose(chunk: &[u64], order: &[usize], size: usize) -> SharedStage {
     })
 }
 
+/// Reorders the values of a chunk from C order into the stored order of axes.
 #[derive(Debug)]
 struct Transpose {
-    /// For each axis in the stored order: its length, and the bytes between neighbours in C order.
+    /// The length of each axis, in the stored order.
     lengths: Dims,
+    /// For each axis in the stored order, the bytes between neighbours in the C-order input.
     strides: Dims,
+    /// The bytes of a value.
     size: usize,
 }
 
@@ -70,7 +73,7 @@ impl Encoder for Transpose {
         Codec::default()
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         self.gather(0, bytes, &mut out[..bytes.len()]);
         Ok(Some(bytes.len()))
     }

@@ -1,11 +1,13 @@
-//! zfp in HDF5, which we read and do not write. It is usually lossy, so we give the values that it kept.
+//! Decodes HDF5's zfp filter, which we do not write. It is usually lossy, so we give the values
+//! that it kept.
 
 use zfp_rs::{
     ZfpBitStream, ZfpConfig, ZfpFieldMetadata, ZfpFieldMut, ZfpHeaderMask, ZfpScalar, ZfpScalarType,
 };
 
-use super::stage::{Family, Hdf5Filter, SharedStage, Stage, copy_into, found};
+use super::stage::{Family, Hdf5Filter, SharedStage, Stage, copy_into, some_stage};
 
+/// The entry for zfp in the table of codecs. We read it only in HDF5.
 pub(super) const FAMILY: Family = Family {
     hdf5: Some(Hdf5Filter {
         id: 32013,
@@ -15,7 +17,8 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
-/// The parameters are a version, and then zfp's own header, which the chunks leave out.
+/// The stage for the filter's parameters. Those are a version, and then zfp's own header, which the
+/// chunks leave out.
 fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {
     let header: Vec<u8> = parameters
         .get(1..)?
@@ -26,20 +29,23 @@ fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {
         .ok()?
         .read_header(ZfpHeaderMask::FULL)
         .ok()?;
-    found(Zfp {
+    some_stage(Zfp {
         chunk: header.metadata?,
         config: header.config?,
     })
 }
 
+/// The zfp filter with the contents of its header.
 #[derive(Debug)]
 struct Zfp {
+    /// The shape of a chunk, and the type of its values.
     chunk: ZfpFieldMetadata,
+    /// The mode of compression.
     config: ZfpConfig,
 }
 
 impl Zfp {
-    /// The values in a chunk. An axis that it lacks has the length 0.
+    /// The number of values in a chunk. zfp gives an axis that the chunk lacks the length 0.
     fn count(&self) -> Option<usize> {
         self.chunk
             .dims
@@ -47,12 +53,11 @@ impl Zfp {
             .try_fold(1usize, |count, &side| count.checked_mul(side.max(1)))
     }
 
+    /// Decodes a chunk of values of the type `T`.
     fn undo_as<T: ZfpScalar + bytemuck::Pod>(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        let mut values = vec![
-            T::zeroed();
-            self.count()
-                .filter(|&count| count <= out.len() / size_of::<T>())?
-        ];
+        let room = out.len() / size_of::<T>();
+        let count = self.count().filter(|&count| count <= room)?;
+        let mut values = vec![T::zeroed(); count];
         let mut field = match self.chunk.dims {
             [x, 0, ..] => ZfpFieldMut::new(&mut values, [x]),
             [x, y, 0, _] => ZfpFieldMut::new(&mut values, [x, y]),

@@ -1,62 +1,71 @@
-//! Zstandard.
+//! The codec Zstandard (zstd), which both HDF5 and Zarr have.
 
 use std::cell::RefCell;
 
-use chunkbench_model::codec::Codec;
-use chunkbench_model::codec::CodecStage;
+use chunkbench_model::codec::{Codec, CodecStage};
 use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 
 use super::stage::{
-    Encoder, Family, Fault, Hdf5Filter, Levels, REFUSED, Stage, found, parameter, setting,
+    Encoder, Family, Hdf5Filter, Levels, REFUSED, Stage, StageError, parameter, setting, some_stage,
 };
 
-const FILTER: i32 = 32015;
-/// zstd itself reads level 0 as this one.
+/// Zstandard's ID among HDF5's filters.
+const HDF5_FILTER_ID: i32 = 32015;
+/// The default level, which zstd itself also uses for level 0.
 const DEFAULT_LEVEL: i32 = 3;
 
+/// The entry for Zstandard in the table of codecs.
 pub(super) const FAMILY: Family = Family {
     examples: &["zstd:3"],
     levels: |name| (name == "zstd").then_some(Levels::Within(-22..=22, DEFAULT_LEVEL)),
     writer: |codec, _, _| {
-        found(Zstd {
-            level: codec.level.filter(|_| codec.stages == [CodecStage::Zstd])?,
+        if codec.stages != [CodecStage::Zstd] {
+            return None;
+        }
+        some_stage(Zstd {
+            level: codec.level?,
             checksum: false,
         })
     },
     hdf5: Some(Hdf5Filter {
-        id: FILTER,
+        id: HDF5_FILTER_ID,
         name: c"zstd",
         stage: |parameters, _| {
-            found(Zstd {
+            some_stage(Zstd {
                 level: parameter(parameters, 0, DEFAULT_LEVEL),
                 checksum: false,
             })
         },
     }),
     zarr: |name, settings, _| {
-        let stage = Zstd {
+        if name != "zstd" {
+            return None;
+        }
+        some_stage(Zstd {
             level: setting(settings, "level", 0),
             checksum: settings["checksum"] == true,
-        };
-        found(stage).filter(|_| name == "zstd")
+        })
     },
     ..Family::NONE
 };
 
 thread_local! {
-    // Setting up a context costs more than a small chunk does.
+    // Each thread keeps its contexts, since setting one up costs more than a small chunk does.
     static DECOMPRESS: RefCell<DCtx<'static>> = RefCell::default();
     static COMPRESS: RefCell<CCtx<'static>> = RefCell::default();
 }
 
+/// Decompresses into `out`, and returns the length. `None` if the data is damaged or `out` is too
+/// short.
 pub(super) fn decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     DECOMPRESS
         .with_borrow_mut(|context| context.decompress(out, bytes))
         .ok()
 }
 
+/// The Zstandard stage.
 #[derive(Debug)]
 struct Zstd {
     level: i32,
@@ -88,17 +97,15 @@ impl Stage for Zstd {
 
 impl Encoder for Zstd {
     fn codec(&self) -> Codec {
-        Codec::new(
-            CodecStage::Zstd,
-            Some(if self.level == 0 {
-                DEFAULT_LEVEL
-            } else {
-                self.level
-            }),
-        )
+        let level = if self.level == 0 {
+            DEFAULT_LEVEL
+        } else {
+            self.level
+        };
+        Codec::new(CodecStage::Zstd, Some(level))
     }
 
-    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, Fault> {
+    fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let compressed = COMPRESS.with_borrow_mut(|context| {
             if !self.checksum {
                 // This call ignores the context's parameters.
@@ -112,19 +119,15 @@ impl Encoder for Zstd {
     }
 
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
-        Some((FILTER, vec![self.level as u32]))
+        Some((HDF5_FILTER_ID, vec![self.level as u32]))
     }
 
     fn zarr_codec(&self, version: FormatName) -> Option<(&'static str, Value)> {
-        let level = self.level;
-        Some((
-            "zstd",
-            if version == FormatName::Zarr3 {
-                json!({"level": level, "checksum": self.checksum})
-            } else {
-                json!({"level": level})
-            },
-        ))
+        let mut settings = json!({"level": self.level});
+        if version == FormatName::Zarr3 {
+            settings["checksum"] = self.checksum.into();
+        }
+        Some(("zstd", settings))
     }
 
     fn python(&self, format: FormatName) -> String {

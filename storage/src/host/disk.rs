@@ -1,4 +1,5 @@
-//! Making a disk hold what was written, and giving it its name in one step.
+//! The last steps of writing a dataset to a disk: flushing it, and renaming it into place without
+//! replacing anything.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,7 +12,7 @@ use rustix::io::Errno;
 use super::file_error;
 use crate::Result;
 
-/// Waits until the disk holds a file, or a folder with all that is in it.
+/// Flushes a file, or a folder with all that is in it, and waits until the disk holds the data.
 pub fn sync(path: &Path) -> Result<()> {
     let synced = if path.is_dir() {
         sync_folder(path)
@@ -21,26 +22,28 @@ pub fn sync(path: &Path) -> Result<()> {
     synced.map_err(|error| file_error("write", path, &error))
 }
 
-/// One call for the whole file system is far quicker than one for each of many files.
+/// Flushes the folder's whole file system, which is far quicker than a call for each of many files.
 #[cfg(target_os = "linux")]
 fn sync_folder(folder: &Path) -> io::Result<()> {
     Ok(rustix::fs::syncfs(File::open(folder)?)?)
 }
 
+/// Flushes each file and folder in turn, since only Linux has `syncfs`.
 #[cfg(not(target_os = "linux"))]
 fn sync_folder(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         if path.is_dir() {
-            sync_folder(&path)
+            sync_folder(&path)?;
         } else {
-            File::open(&path)?.sync_all()
-        }?;
+            File::open(&path)?.sync_all()?;
+        }
     }
     File::open(folder)?.sync_all()
 }
 
-/// What tells a file or a folder from any other that takes its name, even one that reuses its inode.
+/// A text that tells a file or a folder from any other that later takes its name, even one that
+/// reuses its inode. `None` if nothing is at the path.
 pub fn identity(path: &Path) -> Option<String> {
     let found = path.symlink_metadata().ok()?;
     Some(format!(
@@ -51,10 +54,10 @@ pub fn identity(path: &Path) -> Option<String> {
     ))
 }
 
-/// Renames a file or a folder, unless something has the new name.
+/// Renames a file or a folder. It fails if something already has the new name.
 pub fn publish(from: &Path, to: &Path) -> Result<()> {
     let renamed = match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        // NFS and Lustre lack the flag.
+        // NFS and Lustre lack the flag `NOREPLACE`.
         Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => rename_without_the_flag(from, to),
         renamed => renamed.map_err(io::Error::from),
     };
@@ -64,7 +67,8 @@ pub fn publish(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A new link never replaces anything, and a folder replaces only an empty folder.
+/// Renames without replacing, on a file system that cannot promise that. A new hard link never
+/// replaces anything, and a renamed folder replaces only an empty folder.
 fn rename_without_the_flag(from: &Path, to: &Path) -> io::Result<()> {
     if from.is_file() && fs::hard_link(from, to).is_ok() {
         return fs::remove_file(from);

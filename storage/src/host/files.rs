@@ -1,4 +1,5 @@
-//! What only the operating system can say about a file, or do with one.
+//! File operations that need Unix: identity, extended attributes, open descriptors and modes. The
+//! error for a failed file operation is built here too.
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
@@ -12,12 +13,12 @@ use crate::{Error, ErrorKind};
 /// Reading and writing at an offset, so that threads can share one open file.
 pub use std::os::unix::fs::FileExt as PositionedIo;
 
-/// What tells a file or a folder from every other that exists now, whatever path leads to it.
+/// Identifies a file or a folder among all that exist now, whatever path leads to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileId {
-    /// The file system that it is on.
+    /// The number of its file system.
     pub device: u64,
-    /// Its number there. A new file may get the number of one that was removed.
+    /// Its number in that file system. A new file may get the number of one that was removed.
     pub inode: u64,
 }
 
@@ -82,7 +83,9 @@ pub fn os_string(bytes: Vec<u8>) -> OsString {
     OsString::from_vec(bytes)
 }
 
-/// Stores a number in one of a file's extended attributes. It does nothing on a file system that has none.
+/// Stores a number in one of a file's extended attributes. It does nothing on a file system that
+/// has none.
+// RENAME: set_number_attribute
 pub fn set_mark(path: &Path, name: &str, number: u64) {
     let _ = rustix::fs::setxattr(
         path,
@@ -92,14 +95,15 @@ pub fn set_mark(path: &Path, name: &str, number: u64) {
     );
 }
 
-/// The number that [`set_mark`] has stored under a name.
+/// Reads the number that [`set_mark`] has stored in the extended attribute `name`.
+// RENAME: number_attribute
 pub fn mark(path: &Path, name: &str) -> Option<u64> {
     let mut bytes = [0; 8];
     rustix::fs::getxattr(path, name, &mut bytes).ok()?;
     Some(u64::from_le_bytes(bytes))
 }
 
-/// The inodes of what our standard output and standard error are sent to.
+/// The inodes of the files that our standard output and standard error are sent to.
 pub fn output_inodes() -> Vec<u64> {
     let streams = [
         rustix::fs::fstat(io::stdout()),
@@ -112,7 +116,8 @@ pub fn output_inodes() -> Vec<u64> {
         .collect()
 }
 
-/// The files that our caller has opened for us, as with `3>>log`. A program that we start has them open too.
+/// The files that our caller has opened for us, as with `3>>log`. A program that we start has them
+/// open too.
 pub fn inherited_files() -> impl Iterator<Item = PathBuf> {
     let descriptors = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     descriptors
@@ -120,9 +125,10 @@ pub fn inherited_files() -> impl Iterator<Item = PathBuf> {
         .filter(|path| path.is_file())
 }
 
-/// Whether a path is in one of the system's own trees, which hold no user's files.
+/// Whether a path is under `/proc` or `/dev`, which hold no user's files. `/dev/shm` does hold
+/// some.
 pub fn is_device(path: &Path) -> bool {
-    path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm")
+    path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
 }
 
 /// The error for a failure to `verb` a path, with the fix where there is a usual one.

@@ -1,9 +1,10 @@
-//! The commit that a run belongs to.
+//! Asks git which commit is checked out, so that a result can say what code it measured.
 
 use std::process::{Command, Stdio};
 
 use chunkbench_model::record::Git;
 
+/// Runs git and returns what it printed. `None` if git is missing or fails.
 fn git(arguments: &[&str]) -> Option<String> {
     let mut command = Command::new("git");
     let output = command
@@ -12,13 +13,13 @@ fn git(arguments: &[&str]) -> Option<String> {
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    output
-        .status
-        .success()
-        .then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    if !output.status.success() {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// The checkout that the current folder is in, if it is in one.
+/// The commit and branch of the current folder's repository. `None` outside a repository.
 pub fn checkout() -> Option<Git> {
     let head = git(&["log", "-1", "--no-show-signature", "--format=%H %cI"])?;
     let (commit, committed_at) = head.split_once(' ')?;
@@ -29,13 +30,12 @@ pub fn checkout() -> Option<Git> {
             .into_iter()
             .find_map(|name| std::env::var(name).ok().filter(|branch| !branch.is_empty()))
     };
+    let branch = git(&["symbolic-ref", "--short", "--quiet", "HEAD"]).or_else(from_ci);
+    let changes = git(&["status", "--porcelain", "--untracked-files=no"]);
     Some(Git {
         commit: commit.to_owned(),
-        branch: git(&["symbolic-ref", "--short", "--quiet", "HEAD"])
-            .or_else(from_ci)
-            .unwrap_or_default(),
+        branch: branch.unwrap_or_default(),
         committed_at: committed_at.to_owned(),
-        dirty: git(&["status", "--porcelain", "--untracked-files=no"])
-            .is_some_and(|changes| !changes.is_empty()),
+        dirty: changes.is_some_and(|changes| !changes.is_empty()),
     })
 }

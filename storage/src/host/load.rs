@@ -1,4 +1,4 @@
-//! How busy other programs keep the cores that we may use.
+//! Measures how busy other programs keep the cores that we may use, since that disturbs timings.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -6,50 +6,63 @@ use std::time::Duration;
 
 use super::{cores, field};
 
-const FIRST_LOOK: Duration = Duration::from_millis(50);
+/// How long the load is first watched. A high load is then watched four times as long to confirm
+/// it.
+const FIRST_INTERVAL: Duration = Duration::from_millis(50);
 /// From this share of our cores on, other programs disturb the timings.
 const BUSY_SHARE: f64 = 0.35;
 
-/// How many of our cores other programs keep busy, if that is much of them in two looks in a row.
+/// How many of our cores other programs keep busy. `None` unless that is over [`BUSY_SHARE`] of
+/// them twice in a row.
 pub fn busy_cores() -> Option<f64> {
     let allowed = field("/proc/self/status", "Cpus_allowed_list")?;
-    let look = |span: Duration| {
+    let watch = |span: Duration| {
         let before = std::fs::read_to_string("/proc/stat").ok()?;
         std::thread::sleep(span);
         let after = std::fs::read_to_string("/proc/stat").ok()?;
-        taken_cores([&before, &after], &allowed, cores())
-            .filter(|&taken| taken > BUSY_SHARE * cores() as f64)
+        let taken = taken_cores(&before, &after, &allowed, cores())?;
+        (taken > BUSY_SHARE * cores() as f64).then_some(taken)
     };
-    look(FIRST_LOOK).and_then(|_| look(4 * FIRST_LOOK))
+    watch(FIRST_INTERVAL)?;
+    watch(4 * FIRST_INTERVAL)
 }
 
-/// How many of `usable` cores were not to be had between two readings of `/proc/stat`.
+/// How many of `usable` cores were busy between two readings of `/proc/stat`.
 ///
 /// `allowed` lists the cores that we may run on, as in `0-3,8`. A quota may make fewer of them
 /// usable at once, and then any idle ones will do.
-fn taken_cores(readings: [&str; 2], allowed: &str, usable: u64) -> Option<f64> {
+fn taken_cores(before: &str, after: &str, allowed: &str, usable: u64) -> Option<f64> {
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
     let allowed: Vec<RangeInclusive<u32>> = allowed.split(',').map(range).collect::<Option<_>>()?;
-    let [before, after] = readings.map(ticks_by_core);
-    let idle_share = |(core, (all, idle)): (u32, (f64, f64))| {
-        let (all_before, idle_before) = before
-            .get(&core)
-            .filter(|_| allowed.iter().any(|range| range.contains(&core)))?;
-        Some(if all > *all_before {
+    let before = ticks_by_core(before);
+    let mut idle_shares = Vec::new();
+    for (core, (all, idle)) in ticks_by_core(after) {
+        let Some(&(all_before, idle_before)) = before.get(&core) else {
+            continue;
+        };
+        if !allowed.iter().any(|range| range.contains(&core)) {
+            continue;
+        }
+        let idle_share = if all > all_before {
             (idle - idle_before) / (all - all_before)
         } else {
             1.0
-        })
-    };
-    let idle: Vec<f64> = after.into_iter().filter_map(idle_share).collect();
-    (!idle.is_empty())
-        .then(|| (usable.min(idle.len() as u64) as f64 - idle.iter().sum::<f64>()).max(0.0))
+        };
+        idle_shares.push(idle_share);
+    }
+    if idle_shares.is_empty() {
+        return None;
+    }
+    let usable = usable.min(idle_shares.len() as u64) as f64;
+    let idle_cores: f64 = idle_shares.iter().sum();
+    Some((usable - idle_cores).max(0.0))
 }
 
-/// For each core, all its ticks, and those in which it was idle or waited for a disk.
+/// Parses `/proc/stat`. For each core it gives all its clock ticks, and the ticks in which it was
+/// idle or waited for a disk.
 fn ticks_by_core(stat: &str) -> HashMap<u32, (f64, f64)> {
     let ticks = |line: &str| {
         let (core, times) = line.strip_prefix("cpu")?.split_once(' ')?;
@@ -59,10 +72,9 @@ fn ticks_by_core(stat: &str) -> HashMap<u32, (f64, f64)> {
             .take(8)
             .filter_map(|time| time.parse().ok())
             .collect();
-        Some((
-            core.parse().ok()?,
-            (times.iter().sum(), times.get(3)? + times.get(4)?),
-        ))
+        let all = times.iter().sum();
+        let idle = times.get(3)? + times.get(4)?;
+        Some((core.parse().ok()?, (all, idle)))
     };
     stat.lines().filter_map(ticks).collect()
 }
@@ -79,7 +91,7 @@ mod tests {
 
     #[test]
     fn only_the_cores_that_we_may_use_count() {
-        let taken = |allowed, usable| taken_cores([BEFORE, AFTER], allowed, usable);
+        let taken = |allowed, usable| taken_cores(BEFORE, AFTER, allowed, usable);
         assert_eq!(taken("0-3", 4), Some(2.5));
         assert_eq!(taken("3", 1), Some(0.0));
         assert_eq!(taken("0,2-3", 3), Some(1.5));

@@ -1,4 +1,4 @@
-//! How much memory there is, and how much a sample takes.
+//! How much memory this process may use, and the peak that one timed sample takes.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -11,25 +11,23 @@ use sysinfo::{MemoryRefreshKind, System};
 use super::field;
 use crate::{Error, Result};
 
-/// How much freed memory of earlier samples may count towards a sample's peak.
+/// How much memory that earlier work has freed may still count towards a measured peak.
 const KEPT_FREE_BYTES: u64 = 2 * MIB;
 
-fn kibibytes(file: &str, name: &str) -> Option<u64> {
-    Some(
-        field(file, name)?
-            .trim_end_matches(" kB")
-            .parse::<u64>()
-            .ok()?
-            * KIB,
-    )
+/// Reads a line such as `VmRSS: 12 kB` from a file in `/proc`, and returns the size in bytes.
+fn bytes_field(file: &str, name: &str) -> Option<u64> {
+    let text = field(file, name)?;
+    let kibibytes: u64 = text.trim_end_matches(" kB").parse().ok()?;
+    Some(kibibytes * KIB)
 }
 
 /// The memory that a process holds now.
 pub fn resident_bytes(pid: u32) -> Option<u64> {
-    kibibytes(&format!("/proc/{pid}/status"), "VmRSS")
+    bytes_field(&format!("/proc/{pid}/status"), "VmRSS")
 }
 
-/// The memory that this process may use.
+/// The bytes of memory that this process may use: what is installed, or its control group's limit
+/// if that is less.
 pub fn memory() -> Option<u64> {
     static MEMORY: OnceLock<Option<u64>> = OnceLock::new();
     *MEMORY.get_or_init(|| {
@@ -53,19 +51,16 @@ fn group_limit(root: &Path, groups: &str) -> Option<u64> {
             _ => return None,
         };
         let read = |group: &Path| {
-            std::fs::read_to_string(folder.join(group).join(file))
-                .ok()?
-                .trim()
-                .parse()
-                .ok()
+            let text = std::fs::read_to_string(folder.join(group).join(file)).ok()?;
+            text.trim().parse().ok()
         };
         Path::new(group).ancestors().filter_map(read).min()
     };
     groups.lines().filter_map(limit).min()
 }
 
-/// The most that one piece of work may allocate, which leaves a quarter for all else. Unlike
-/// [`memory`], it heeds `ulimit`, which binds allocations and not the page cache.
+/// The most bytes that one piece of work may allocate, which leaves a quarter for all else. Unlike
+/// [`memory`], it heeds `ulimit`, which limits allocations but not the page cache.
 pub fn memory_budget() -> u64 {
     static BUDGET: OnceLock<u64> = OnceLock::new();
     *BUDGET.get_or_init(|| {
@@ -92,39 +87,45 @@ pub fn check_memory(
     if needed <= budget {
         return Ok(());
     }
-    let (needed, budget) = (units::size(needed), units::size(budget));
+    let needed = units::size(needed);
+    let budget = units::size(budget);
     Err(Error::invalid(format!(
         "{what} needs about {needed} of memory, but only {budget} can be used here"
     ))
     .with_fix(fix))
 }
 
-/// This process's peak memory since [`Peak::reset`].
+/// A measurement of this process's peak memory, which starts with [`Peak::reset`].
+// RENAME: PeakMemory
 pub struct Peak;
 
 impl Peak {
-    /// `None` where the peak cannot be reset, since it would then be some earlier case's.
+    /// Starts the measurement. `None` if the system cannot reset the peak, which would then be that
+    /// of some earlier work.
     pub fn reset() -> Option<Self> {
-        // Memory that is given back costs the sample page faults, so a little may stay.
+        // Giving free memory back to the system costs the next sample page faults. So it is done
+        // only once the process has grown by `KEPT_FREE_BYTES` since the last time.
         static TRIMMED: AtomicU64 = AtomicU64::new(0);
-        let resident = || kibibytes("/proc/self/status", "VmRSS");
+        let resident = || bytes_field("/proc/self/status", "VmRSS");
         let now = resident()?;
         if now > TRIMMED.fetch_min(now, Relaxed) + KEPT_FREE_BYTES {
             return_free_memory();
             TRIMMED.store(resident()?, Relaxed);
         }
-        std::fs::write("/proc/self/clear_refs", "5")
-            .ok()
-            .map(|()| Self)
+        // Writing 5 to this file resets the peak.
+        std::fs::write("/proc/self/clear_refs", "5").ok()?;
+        Some(Self)
     }
 
-    #[expect(clippy::unused_self, reason = "it proves that the peak was reset")]
+    /// The peak since the reset, in MiB. It takes `self` as proof that the peak was reset.
     pub fn mebibytes(self) -> Option<f64> {
-        kibibytes("/proc/self/status", "VmHWM").map(|bytes| bytes as f64 / f64::from(1 << 20))
+        let bytes = bytes_field("/proc/self/status", "VmHWM")?;
+        Some(bytes as f64 / MIB as f64)
     }
 }
 
-/// Gives freed memory back to the system, so that it does not count towards the peak of the work that follows.
+/// Gives freed memory back to the system, so that it does not count towards the peak of the work
+/// that follows.
 pub fn return_free_memory() {
     // SAFETY: it has no preconditions.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -134,8 +135,9 @@ pub fn return_free_memory() {
     }
 }
 
-/// Makes the allocator give large blocks back as they are freed, for the rest of the process. By default each
-/// thread keeps twice the largest block that was freed, which [`return_free_memory`] does not reach.
+/// Makes the allocator give large blocks back as they are freed, for the rest of the process. By
+/// default each thread keeps twice the largest block that was freed, which [`return_free_memory`]
+/// does not reach.
 pub fn stop_keeping_large_blocks() {
     // SAFETY: it has no preconditions.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

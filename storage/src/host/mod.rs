@@ -32,24 +32,21 @@ pub use files::{
 };
 pub(crate) use files::{is_unlinked, open_without_waiting};
 
-/// The rest of the first line of a file that starts with `name`.
+/// The value on the first line of a file that starts with `name`, as in `name: value`.
 fn field(file: &str, name: &str) -> Option<String> {
     let text = std::fs::read_to_string(file).ok()?;
-    text.lines().find_map(|line| {
-        Some(
-            line.strip_prefix(name)?
-                .trim_start_matches([' ', '\t', ':'])
-                .to_owned(),
-        )
-    })
+    let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
+    Some(rest.trim_start_matches([' ', '\t', ':']).to_owned())
 }
 
+/// The number of cores that this process may use. It is cached, since counting reads several files.
 pub fn cores() -> u64 {
     static CORES: OnceLock<u64> = OnceLock::new();
     *CORES
         .get_or_init(|| std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64))
 }
 
+/// Describes this machine for a result. `machine` is the name that the user gave it, if any.
 pub fn describe(machine: Option<&str>) -> Host {
     let system = rustix::system::uname();
     let platform = format!(
@@ -58,16 +55,15 @@ pub fn describe(machine: Option<&str>) -> Host {
         system.machine().to_string_lossy()
     );
     let cpu = field("/proc/cpuinfo", "model name").unwrap_or_default();
-    // A CI runner has a new host name each time, so a machine is named by what it is.
-    let kind = || {
-        format!(
-            "{}, {} cores",
-            if cpu.is_empty() { &platform } else { &cpu },
-            cores()
-        )
+    let machine = if let Some(name) = machine {
+        name.to_owned()
+    } else {
+        // A CI runner has a new host name each time, so the default name is the kind of machine.
+        let kind = if cpu.is_empty() { &platform } else { &cpu };
+        format!("{kind}, {} cores", cores())
     };
     Host {
-        machine: machine.map_or_else(kind, String::from),
+        machine,
         platform,
         cpu,
         cores: Some(cores()),
@@ -86,21 +82,19 @@ pub(crate) fn name() -> String {
 /// The program that opens a page in the user's browser, if there is a screen to show it on.
 pub fn browser() -> Option<std::ffi::OsString> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    match variable("BROWSER") {
-        Some(browser) => Some(browser),
-        None if cfg!(target_os = "macos") => Some("open".into()),
-        None if variable("DISPLAY")
-            .or_else(|| variable("WAYLAND_DISPLAY"))
-            .is_some() =>
-        {
-            Some("xdg-open".into())
-        }
-        // With no screen, xdg-open would start a text browser, which cannot show the page.
-        None => None,
+    if let Some(browser) = variable("BROWSER") {
+        return Some(browser);
     }
+    if cfg!(target_os = "macos") {
+        return Some("open".into());
+    }
+    // With no screen, xdg-open would start a text browser, which cannot show the page.
+    let has_screen = variable("DISPLAY").is_some() || variable("WAYLAND_DISPLAY").is_some();
+    has_screen.then(|| "xdg-open".into())
 }
 
-/// What is the same for all processes under one running kernel, containers included. It is empty where that is unknown.
+/// An ID that all processes under one running kernel share, containers included. It is empty if the
+/// system has none.
 pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
         .unwrap_or_default()
@@ -109,13 +103,15 @@ pub fn boot_id() -> String {
 }
 
 /// The nearest folder at or above a path that exists.
+// RENAME: nearest_existing_folder
 pub fn existing(path: &Path) -> &Path {
     path.ancestors()
         .find(|folder| folder.is_dir())
         .unwrap_or(Path::new("."))
 }
 
-/// A new folder in the system's temporary one, which only this user can enter. Dropping it removes it.
+/// A new folder in the system's temporary one, which only this user can enter. Dropping it removes
+/// it.
 pub fn private_temporary_folder(prefix: &str) -> std::io::Result<tempfile::TempDir> {
     let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     tempfile::Builder::new()
@@ -124,31 +120,33 @@ pub fn private_temporary_folder(prefix: &str) -> std::io::Result<tempfile::TempD
         .tempdir()
 }
 
-/// The bytes and the files that still fit on the file system of a path.
+/// How many more bytes, and how many more files, fit on the file system of a path.
 pub fn free_space(path: &Path) -> Option<(u64, u64)> {
     let disk = rustix::fs::statvfs(existing(path)).ok()?;
     // A file system with no limit on files reports none at all.
-    Some((
-        disk.f_bavail.saturating_mul(disk.f_frsize),
-        if disk.f_files == 0 {
-            u64::MAX
-        } else {
-            disk.f_favail
-        },
-    ))
+    let files = if disk.f_files == 0 {
+        u64::MAX
+    } else {
+        disk.f_favail
+    };
+    let bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
+    Some((bytes, files))
 }
 
+/// Whether a path is on a file system that lives in memory.
 #[cfg(target_os = "linux")]
 pub fn is_tmpfs(path: &Path) -> bool {
     rustix::fs::statfs(existing(path)).is_ok_and(|disk| disk.f_type == libc::TMPFS_MAGIC)
 }
 
+/// Only Linux has tmpfs.
 #[cfg(not(target_os = "linux"))]
 pub fn is_tmpfs(_: &Path) -> bool {
     false
 }
 
-/// Lengthens a file by allocated blocks, if its file system can. A full disk shows in the write.
+/// Allocates `len` more bytes at the end of a file, if its file system can. Errors are ignored,
+/// since a full disk also fails the write that follows.
 #[cfg(target_os = "linux")]
 pub(crate) fn reserve(file: &std::fs::File, len: u64) {
     if let Ok(metadata) = file.metadata() {
@@ -161,5 +159,6 @@ pub(crate) fn reserve(file: &std::fs::File, len: u64) {
     }
 }
 
+/// Only Linux has `fallocate`.
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn reserve(_: &std::fs::File, _: u64) {}

@@ -1,4 +1,5 @@
-//! Putting files into the page cache or out of it, and seeing whether that worked.
+//! Loads files into the operating system's page cache or evicts them from it, so that a timed read
+//! is warm or cold, and checks whether that worked.
 #![cfg_attr(
     target_os = "linux",
     expect(unsafe_code, reason = "mincore has no safe wrapper")
@@ -13,25 +14,30 @@ use chunkbench_model::enum_of_words;
 use super::memory::memory;
 use crate::{Result, Stop};
 
-/// The files whose state is looked at, spread evenly over all of them.
+/// The most files that are checked for being cached. They are spread evenly over all the files.
 const CHECKED_FILES: usize = 32;
 
 enum_of_words! {
-    /// The state of the page cache before a sample.
+    /// The state of the page cache before a timing: the files are in memory, or must come from the
+    /// disk.
     pub Cache, "cache state" {
         Warm = "warm",
         Cold = "cold",
     }
 }
 
-/// The files of one layout.
+/// The files of one stored layout, whose place in the page cache we control.
+// RENAME: CachedFiles
 pub struct Files {
     paths: Vec<PathBuf>,
     fit_in_memory: bool,
+    /// Whether the files have been flushed to the disk, which is needed only before the first
+    /// eviction.
     synced: bool,
 }
 
 impl Files {
+    /// `bytes` is the size of all the files together.
     pub fn new(paths: Vec<PathBuf>, bytes: u64) -> Self {
         Self {
             paths,
@@ -40,7 +46,8 @@ impl Files {
         }
     }
 
-    /// Brings the cache to a state. It gives the one reached, or nothing if that cannot be seen.
+    /// Loads or evicts the files, and returns the state that was reached: `warm`, `cold`,
+    /// `partial`, or an empty text if the system does not tell.
     pub fn bring_to(&mut self, state: Cache, stop: &Stop) -> Result<&'static str> {
         if state == Cache::Warm && (!self.fit_in_memory || matches!(self.state(), "warm" | "")) {
             return Ok(self.state());
@@ -48,7 +55,7 @@ impl Files {
         let mut piece = Vec::new();
         for mut file in self.paths.iter().filter_map(|path| File::open(path).ok()) {
             stop.check()?;
-            // What fails here shows in the state that is reached.
+            // Errors are ignored here, since they show in the state that is reached.
             if state == Cache::Warm {
                 piece.resize(1 << 20, 0);
                 while file.read(&mut piece).is_ok_and(|len| len > 0) {
@@ -62,25 +69,35 @@ impl Files {
         Ok(self.state())
     }
 
+    /// Checks how much of the files is cached. Up to 1% of the pages may differ from a warm or a
+    /// cold state.
     fn state(&self) -> &'static str {
-        let checked = self
-            .paths
-            .iter()
-            .step_by(self.paths.len().div_ceil(CHECKED_FILES).max(1));
-        let pages = checked.map(|path| resident(&File::open(path).ok()?));
-        match pages
-            .reduce(|a, b| a.zip(b).map(|(a, b)| (a.0 + b.0, a.1 + b.1)))
-            .flatten()
-        {
-            None => "",
-            Some((cached, all)) if cached * 100 >= all * 99 => "warm",
-            Some((cached, all)) if cached * 100 <= all => "cold",
-            Some(_) => "partial",
+        if self.paths.is_empty() {
+            return "";
+        }
+        let step = self.paths.len().div_ceil(CHECKED_FILES);
+        let mut cached = 0;
+        let mut all = 0;
+        for path in self.paths.iter().step_by(step) {
+            let pages = File::open(path).ok().and_then(|file| resident(&file));
+            let Some((cached_pages, checked_pages)) = pages else {
+                return "";
+            };
+            cached += cached_pages;
+            all += checked_pages;
+        }
+        if cached * 100 >= all * 99 {
+            "warm"
+        } else if cached * 100 <= all {
+            "cold"
+        } else {
+            "partial"
         }
     }
 }
 
-/// Pages that are not on the disk yet cannot be evicted, so a new file is synced first.
+/// Drops a file from the page cache. Pages that are not on the disk yet cannot be evicted, so a new
+/// file needs `sync`.
 #[cfg(target_os = "linux")]
 fn evict(file: &File, sync: bool) {
     if sync {
@@ -89,7 +106,8 @@ fn evict(file: &File, sync: bool) {
     let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
 }
 
-/// How many pages of a file are cached, and how many were looked at.
+/// How many pages of a file are cached, and how many were checked. Of a large file, only some
+/// evenly spaced windows are checked.
 #[cfg(target_os = "linux")]
 fn resident(file: &File) -> Option<(u64, u64)> {
     use std::os::fd::AsRawFd;
@@ -98,14 +116,19 @@ fn resident(file: &File) -> Option<(u64, u64)> {
     const WINDOWS: u64 = 16;
 
     // For a file that we could not write, Linux answers that every page is cached.
-    let (metadata, user) = (file.metadata().ok()?, rustix::process::geteuid());
+    let metadata = file.metadata().ok()?;
+    let user = rustix::process::geteuid();
     if !user.is_root() && metadata.uid() != user.as_raw() {
         return None;
     }
-    let (mut cached, mut all, size) = (0, 0, metadata.len());
-    for start in (0..size).step_by((size.div_ceil(WINDOW * WINDOWS).max(1) * WINDOW) as usize) {
+    let size = metadata.len();
+    let step = size.div_ceil(WINDOW * WINDOWS).max(1) * WINDOW;
+    let mut cached = 0;
+    let mut all = 0;
+    for start in (0..size).step_by(step as usize) {
         let len = WINDOW.min(size - start) as usize;
-        // SAFETY: the mapping is never touched and is removed again, and `pages` has a byte for each of its pages.
+        // SAFETY: the mapping is never touched and is removed again, and `pages` has a byte for
+        // each of its pages.
         let pages = unsafe {
             let mut pages = vec![0u8; len.div_ceil(libc::sysconf(libc::_SC_PAGESIZE) as usize)];
             let map = libc::mmap(
@@ -129,9 +152,11 @@ fn resident(file: &File) -> Option<(u64, u64)> {
     Some((cached, all))
 }
 
+/// Only Linux lets us evict a file.
 #[cfg(not(target_os = "linux"))]
 fn evict(_: &File, _: bool) {}
 
+/// Only on Linux do we check the cache.
 #[cfg(not(target_os = "linux"))]
 fn resident(_: &File) -> Option<(u64, u64)> {
     None

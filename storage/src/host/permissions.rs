@@ -1,4 +1,4 @@
-//! Who may read INPUT on a disk, so that OUTPUT is no more readable than that.
+//! Finds out who may read INPUT on a disk, and restricts OUTPUT so that nobody else can read it.
 
 use std::fs::{self, Metadata, Permissions};
 use std::io;
@@ -8,33 +8,43 @@ use std::path::Path;
 use super::file_error;
 use crate::Result;
 
+/// The bits of a file's mode that give rights to its group.
 const GROUP_BITS: u32 = 0o070;
+/// The bits of a file's mode that give rights to all other users.
 const OTHERS_BITS: u32 = 0o007;
 
 /// Who besides the owner may read every file that has been seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: Audience
 pub enum Readers {
+    /// Every user.
     Everyone,
     /// The members of the group with this ID.
     Group(u32),
+    /// Nobody but the owner.
     OwnerOnly,
 }
 
 impl Readers {
-    /// Those of them who may also read this file, or enter this folder.
+    /// The users among these who may also read the file, or enter the folder, that has this
+    /// metadata.
+    #[must_use]
     pub fn narrowed_by(self, found: &Metadata) -> Self {
+        // Entering a folder takes the execute bit, and reading a file the read bit.
         let needed = if found.is_dir() { 0o1 } else { 0o4 };
-        let group_may = found.mode() >> 3 & needed != 0;
+        let group_may = (found.mode() >> 3) & needed != 0;
         let others_may = found.mode() & needed != 0;
+        if group_may && others_may {
+            return self;
+        }
         match self {
-            _ if group_may && others_may => self,
             Self::Everyone if group_may => Self::Group(found.gid()),
             Self::Group(group) if group_may && group == found.gid() => self,
             _ => Self::OwnerOnly,
         }
     }
 
-    /// Takes from a file, or from a folder and all in it, the rights of everyone else.
+    /// Takes away the rights of all other users to a file, or to a folder and all that is in it.
     pub fn restrict(self, path: &Path) -> Result<()> {
         if self == Self::Everyone {
             return Ok(());
@@ -43,6 +53,7 @@ impl Readers {
             .map_err(|error| file_error("set the permissions of", path, &error))
     }
 
+    /// Restricts a path and everything under it, without following links.
     fn restrict_tree(self, path: &Path) -> io::Result<()> {
         let found = path.symlink_metadata()?;
         if found.is_symlink() {

@@ -13,8 +13,8 @@ use signal_hook::iterator::Signals;
 
 pub use rustix::process::Signal;
 
-/// Makes a command start in a process group of its own. Ctrl-C then reaches only us, and [`signal_group`] reaches all
-/// of its children.
+/// Makes a command start in a process group of its own. Ctrl-C then reaches only us, and
+/// [`signal_group`] reaches all of its children.
 pub fn in_own_group(command: &mut Command) -> &mut Command {
     command.process_group(0)
 }
@@ -43,30 +43,36 @@ pub fn exit_code(status: ExitStatus) -> i32 {
         .unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
 }
 
+/// A process ID in the type that rustix takes. `None` for 0.
 fn pid(process: u32) -> Option<Pid> {
     Pid::from_raw(process.min(i32::MAX as u32) as i32)
 }
 
-/// Whether the process with this ID is running. With its `start` from [`status`], a later process that has been given
-/// the same ID does not count.
+/// Whether the process with this ID is running. With its `start` from [`status`], a later process
+/// that has been given the same ID does not count.
 pub(crate) fn is_alive(process: u32, start: Option<u64>) -> bool {
-    match (status(process), start) {
-        (Some((has_ended, found)), Some(start)) => !has_ended && found == start,
-        // There is no /proc, or it hides other users' processes.
-        _ => pid(process).is_some_and(|process| test_kill_process(process) != Err(Errno::SRCH)),
+    if let Some((has_ended, actual_start)) = status(process)
+        && let Some(start) = start
+    {
+        return !has_ended && actual_start == start;
     }
+    // There is no /proc, or it hides other users' processes.
+    pid(process).is_some_and(|process| test_kill_process(process) != Err(Errno::SRCH))
 }
 
-/// Whether a process has ended and only waits for its parent, and when it started, in ticks since boot.
+/// Whether a process has ended and only waits for its parent, and when it started, in ticks since
+/// boot.
 pub(crate) fn status(process: u32) -> Option<(bool, u64)> {
     let text = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
     // The program's name comes before these fields, and may hold anything.
     let mut fields = text.rsplit_once(')')?.1.split_whitespace();
     let has_ended = matches!(fields.next()?, "Z" | "X");
-    Some((has_ended, fields.nth(18)?.parse().ok()?))
+    let start_time = fields.nth(18)?.parse().ok()?;
+    Some((has_ended, start_time))
 }
 
-/// The name of the set of processes whose IDs we can see, such as a container's. It is empty where that is unknown.
+/// The name of the set of processes whose IDs we can see, such as a container's. It is empty where
+/// that is unknown.
 pub(crate) fn pid_namespace() -> String {
     fs::read_link("/proc/self/ns/pid")
         .unwrap_or_default()
@@ -74,7 +80,8 @@ pub(crate) fn pid_namespace() -> String {
         .to_string()
 }
 
-/// From now on, Ctrl-C, `kill` and a closed terminal call `handle` on another thread, and no longer end the process.
+/// From now on, Ctrl-C, `kill` and a closed terminal call `handle` on another thread, and no longer
+/// end the process.
 pub fn on_stop_signals(mut handle: impl FnMut(Signal) + Send + 'static) {
     let mut wanted = vec![SIGINT, SIGTERM, SIGXFSZ];
     if !is_ignored(SIGHUP) {
@@ -84,11 +91,15 @@ pub fn on_stop_signals(mut handle: impl FnMut(Signal) + Send + 'static) {
         return;
     };
     std::thread::spawn(move || {
-        // A file that outgrows `ulimit -f` is an error of that write, and nothing more.
-        let stopping = signals.forever().filter(|&signal| signal != SIGXFSZ);
-        stopping
-            .filter_map(Signal::from_named_raw)
-            .for_each(&mut handle);
+        // SIGXFSZ is caught only so that a file which outgrows `ulimit -f` fails its write, and
+        // does not end the process.
+        for number in signals.forever() {
+            if number != SIGXFSZ
+                && let Some(signal) = Signal::from_named_raw(number)
+            {
+                handle(signal);
+            }
+        }
     });
 }
 

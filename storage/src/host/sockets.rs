@@ -1,13 +1,16 @@
-//! What this process has written to its TCP connections, and the other ends have not yet received.
+//! Watches the kernel's send queues of our TCP connections. A slow upload drains them, which tells
+//! it from a stalled one.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
 
-/// The bytes that wait in each connection, by the number of its socket. It is empty on a system without `/proc`.
+/// The bytes that wait in each connection, by the number of its socket. It is empty on a system
+/// without `/proc`.
 #[derive(Default)]
 pub(crate) struct SendQueues(HashMap<String, u64>);
 
 impl SendQueues {
+    /// Reads the current queues of this process's connections.
     pub(crate) fn now() -> Self {
         let ours = own_sockets();
         let mut queues = HashMap::new();
@@ -25,14 +28,13 @@ impl SendQueues {
     /// Whether a connection that was already open at `earlier` has sent anything since.
     pub(crate) fn have_moved_since(&self, earlier: &Self) -> bool {
         self.0.iter().any(|(socket, waiting)| {
-            earlier
-                .0
-                .get(socket)
-                .is_some_and(|before| before != waiting)
+            let before = earlier.0.get(socket);
+            before.is_some_and(|before| before != waiting)
         })
     }
 }
 
+/// The numbers of the sockets that this process has open.
 fn own_sockets() -> HashSet<String> {
     let descriptors = fs::read_dir("/proc/self/fd")
         .into_iter()
@@ -41,13 +43,11 @@ fn own_sockets() -> HashSet<String> {
     let targets = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
     targets
         .filter_map(|target| {
-            Some(
-                target
-                    .to_str()?
-                    .strip_prefix("socket:[")?
-                    .strip_suffix(']')?
-                    .to_owned(),
-            )
+            let number = target
+                .to_str()?
+                .strip_prefix("socket:[")?
+                .strip_suffix(']')?;
+            Some(number.to_owned())
         })
         .collect()
 }

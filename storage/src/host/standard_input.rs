@@ -1,4 +1,5 @@
-//! Gives each run of a program the standard input that its first run had.
+//! Replays standard input. When we run a user's program several times, each run gets the input that
+//! the first run had.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeWriter, Read, Seek, SeekFrom, Write};
@@ -12,12 +13,12 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// How often the copying thread looks whether the program has ended.
+/// How often the copying thread checks whether the program has ended.
 const POLL: Duration = Duration::from_millis(5);
-/// A pipe that is ready takes this much without blocking.
+/// The bytes that are copied at a time. A pipe that is ready takes this much without blocking.
 const BLOCK_BYTES: usize = 4096;
 
-/// What the first run read.
+/// The input that the first run read, kept for later runs.
 pub enum StandardInput {
     /// A terminal or a device, which cannot be read twice.
     Nothing,
@@ -25,18 +26,22 @@ pub enum StandardInput {
     File(File, u64),
 }
 
-/// Standard input during the first run.
+/// Standard input while the first run is going on.
 pub enum FirstInput {
+    /// A file or a terminal, which the program reads directly.
     Shared(StandardInput),
     /// A pipe, which a thread passes on and copies into a file.
     Copied {
+        /// Tells the thread that the program has ended.
         has_ended: Arc<AtomicBool>,
+        /// The thread, which returns the copy.
         thread: JoinHandle<io::Result<File>>,
     },
 }
 
 impl FirstInput {
-    /// It also gives what the first run should have as its standard input.
+    /// Starts capturing our standard input. The second value is the standard input to give to the
+    /// first run.
     pub fn begin() -> io::Result<(Self, Stdio)> {
         let mut ours = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let kind = ours.metadata()?.file_type();
@@ -58,16 +63,11 @@ impl FirstInput {
             copy: tempfile::tempfile()?,
             has_ended: has_ended.clone(),
         };
-        Ok((
-            Self::Copied {
-                has_ended,
-                thread: std::thread::spawn(|| copier.run()),
-            },
-            theirs.into(),
-        ))
+        let thread = std::thread::spawn(|| copier.run());
+        Ok((Self::Copied { has_ended, thread }, theirs.into()))
     }
 
-    /// Call it once the first run has ended.
+    /// Stops capturing, once the first run has ended, and returns the input for later runs.
     pub fn end(self) -> io::Result<StandardInput> {
         match self {
             Self::Shared(input) => Ok(input),
@@ -83,6 +83,7 @@ impl FirstInput {
 }
 
 impl StandardInput {
+    /// The standard input for a later run, rewound to where the first run began.
     pub fn again(&self) -> io::Result<Stdio> {
         let Self::File(file, position) = self else {
             return Ok(Stdio::null());
@@ -93,18 +94,25 @@ impl StandardInput {
     }
 }
 
+/// Passes our standard input on to the program, and keeps a copy.
 struct Copier {
+    /// Our own standard input.
     ours: File,
+    /// The pipe to the program's standard input.
     pipe: PipeWriter,
+    /// The temporary file that receives the copy.
     copy: File,
+    /// Set once the program has ended.
     has_ended: Arc<AtomicBool>,
 }
 
 impl Copier {
+    /// Copies until the input or the program ends, and returns the copy.
     fn run(mut self) -> io::Result<File> {
         let Some(shown) = self.show_first_block()? else {
             return Ok(self.copy);
         };
+        // The program has these bytes already, so they only go to the copy.
         io::copy(&mut (&self.ours).take(shown), &mut self.copy)?;
         let mut block = [0; BLOCK_BYTES];
         while self.wait_for(self.ours.as_fd(), PollFlags::IN) {
@@ -119,8 +127,9 @@ impl Copier {
         Ok(self.copy)
     }
 
-    /// Lets the program see the first bytes without taking them from our own input, and gives their number once it has
-    /// read some. It gives `None` if it never does: the input may be meant for a loop in the shell around us.
+    /// Lets the program see the first bytes without taking them from our own input, and returns
+    /// their number once it has read some. It returns `None` if the program never reads. The input
+    /// is then left alone, since it may be meant for a loop in the shell around us.
     fn show_first_block(&self) -> io::Result<Option<u64>> {
         if !self.wait_for(self.ours.as_fd(), PollFlags::IN) {
             return Ok(None);
@@ -130,14 +139,16 @@ impl Copier {
             let has_ended = self.has_ended.load(Ordering::Relaxed);
             if shown == 0 || rustix::io::ioctl_fionread(&self.pipe)? < shown {
                 return Ok(Some(shown));
-            } else if has_ended {
+            }
+            if has_ended {
                 return Ok(None);
             }
             std::thread::sleep(POLL);
         }
     }
 
-    /// Only Linux can do this, and only from a pipe.
+    /// Sends the program a block of our input without consuming it, and returns its length. Only
+    /// Linux can do this, and only from a pipe. Otherwise the length is 0.
     fn duplicate_block(&self) -> u64 {
         #[cfg(target_os = "linux")]
         if let Ok(length) = rustix::pipe::tee(
@@ -151,7 +162,7 @@ impl Copier {
         0
     }
 
-    /// Whether a descriptor became ready before the program ended.
+    /// Waits until a descriptor is ready. It returns false if the program ends first.
     fn wait_for(&self, descriptor: BorrowedFd, readiness: PollFlags) -> bool {
         let timeout = Timespec {
             tv_sec: 0,

@@ -1,4 +1,5 @@
-//! Azure Blob Storage, set up by the variables of Azure's own tools.
+//! Opens `az://` addresses on Azure Blob Storage. The account and the keys come from the
+//! environment variables of Azure's own tools.
 
 use std::sync::Arc;
 
@@ -13,8 +14,10 @@ use super::remote::{DEFAULT_ATTEMPTS, Route, Transport, Variables, parse_url};
 use super::{Access, Scheme, Store};
 use crate::{Error, Result, Stop};
 
+/// The variable that holds several settings in one text, as in `AccountName=a;AccountKey=b`.
 const CONNECTION_STRING: &str = "AZURE_STORAGE_CONNECTION_STRING";
 
+/// Azure's entry in the table of URL schemes.
 pub(super) const SCHEME: Scheme = Scheme {
     name: "az",
     example: Some("az://container/prefix"),
@@ -23,42 +26,45 @@ pub(super) const SCHEME: Scheme = Scheme {
     fsspec_anonymous: ", anon=True",
 };
 
+/// Azure's wording and abilities.
 const CLOUD: Cloud = Cloud {
     scheme: "az",
     name: "Azure",
     bucket: "container",
     endpoint_variable: "AZURE_STORAGE_ENDPOINT",
-    keys_variables: "AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT and AZURE_STORAGE_KEY",
+    keys_variables: "AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT and \
+                     AZURE_STORAGE_KEY",
     certificates_variable: "SSL_CERT_FILE",
-    permissions: [
-        "reading there, as the role Storage Blob Data Reader does, and check the keys and the name",
-        "listing there, as the role Storage Blob Data Reader does, and check the keys",
-        "listing and deleting there, as the role Storage Blob Data Contributor does, and check the keys",
-    ],
+    read_permission: "reading there, as the role Storage Blob Data Reader does, and check the \
+                      keys and the name",
+    list_permission: "listing there, as the role Storage Blob Data Reader does, and check the keys",
+    remove_permission: "listing and deleting there, as the role Storage Blob Data Contributor \
+                        does, and check the keys",
     reads_suffixes: false,
     completes_conditionally: true,
     late_metadata_prefix: Some("x-ms-meta-"),
 };
 
-/// A setting that the connection string holds as `field`, or else one of these variables: the name of the
-/// variable that it came from, and its value.
+/// Looks up a setting: `field` in the connection string, or else the first of the variables `names`
+/// that is set. It returns the name of the variable that held the setting, and the value.
 fn setting<'v>(
     variables: &'v Variables,
     field: &str,
     names: &[&'static str],
 ) -> Option<(&'static str, &'v str)> {
-    let mut fields = variables
-        .get(CONNECTION_STRING)
-        .unwrap_or_default()
-        .split(';')
-        .filter_map(|it| it.split_once('='));
-    let inside = fields.find(|(name, _)| name.trim().eq_ignore_ascii_case(field));
-    inside
-        .map(|(_, value)| (CONNECTION_STRING, value.trim()))
-        .or_else(|| variables.first(names))
+    let connection_string = variables.get(CONNECTION_STRING).unwrap_or_default();
+    for pair in connection_string.split(';') {
+        if let Some((name, value)) = pair.split_once('=')
+            && name.trim().eq_ignore_ascii_case(field)
+        {
+            return Some((CONNECTION_STRING, value.trim()));
+        }
+    }
+    variables.first(names)
 }
 
-/// The account's name, and its server.
+/// The storage account's name, and the URL of its server. The name is empty if only a server is
+/// set.
 fn account(variables: &Variables) -> Result<(String, reqwest::Url)> {
     let name = setting(
         variables,
@@ -70,13 +76,15 @@ fn account(variables: &Variables) -> Result<(String, reqwest::Url)> {
         "BlobEndpoint",
         &["AZURE_STORAGE_ENDPOINT", "AZURE_STORAGE_SERVICE_ENDPOINT"],
     );
+    if let Some((source, name)) = name
+        && !name.chars().all(|c| c.is_ascii_alphanumeric())
+    {
+        let cause = format!("the account's name in {source} is not letters and digits");
+        return Err(
+            Error::invalid(cause).with_fix("give the name alone, without .blob.core.windows.net")
+        );
+    }
     let server = match (name, endpoint) {
-        (Some((source, name)), _) if !name.chars().all(|c| c.is_ascii_alphanumeric()) => {
-            return Err(Error::invalid(format!(
-                "the account's name in {source} is not letters and digits"
-            ))
-            .with_fix("give the name alone, without .blob.core.windows.net"));
-        }
         (_, Some((source, url))) => parse_url(source, url.trim_end_matches('/'))?,
         (Some((source, name)), None) => {
             let suffix = setting(variables, "EndpointSuffix", &[])
@@ -93,7 +101,8 @@ fn account(variables: &Variables) -> Result<(String, reqwest::Url)> {
     Ok((name.map_or("", |(_, name)| name).to_owned(), server))
 }
 
-/// Where the keys come from, and the settings that make `object_store` use those and no others.
+/// Chooses the credentials. It returns their source, for messages, and the settings that make
+/// `object_store` use those credentials and no others.
 fn credentials(
     variables: &Variables,
     access: Access,
@@ -119,35 +128,34 @@ fn credentials(
             .filter_map(|(key, name)| Some((key, variables.get(name)?)));
         given.chain([(Key::CredentialType, kind)]).collect()
     };
-    Ok(if let Some((source, key)) = key {
-        (
-            source,
-            vec![(Key::CredentialType, "access_key"), (Key::AccessKey, key)],
-        )
-    } else if let Some((source, signature)) = signature {
-        (
-            source,
-            vec![(Key::CredentialType, "sas_token"), (Key::SasKey, signature)],
-        )
-    } else if variables.get("AZURE_CLIENT_SECRET").is_some() {
-        (
-            "AZURE_CLIENT_ID, AZURE_TENANT_ID and AZURE_CLIENT_SECRET",
-            signing_in("client_secret"),
-        )
-    } else if variables.get("AZURE_STORAGE_AUTH_MODE") == Some("login") {
-        ("`az login`", signing_in("azure_cli"))
-    } else if !access.instance_credentials {
+    if let Some((source, key)) = key {
+        let settings = vec![(Key::CredentialType, "access_key"), (Key::AccessKey, key)];
+        return Ok((source, settings));
+    }
+    if let Some((source, signature)) = signature {
+        let settings = vec![(Key::CredentialType, "sas_token"), (Key::SasKey, signature)];
+        return Ok((source, settings));
+    }
+    if variables.get("AZURE_CLIENT_SECRET").is_some() {
+        let source = "AZURE_CLIENT_ID, AZURE_TENANT_ID and AZURE_CLIENT_SECRET";
+        return Ok((source, signing_in("client_secret")));
+    }
+    if variables.get("AZURE_STORAGE_AUTH_MODE") == Some("login") {
+        return Ok(("`az login`", signing_in("azure_cli")));
+    }
+    if !access.instance_credentials {
         return Err(CLOUD.no_keys());
-    } else if variables.get("AZURE_FEDERATED_TOKEN_FILE").is_some() {
-        (
+    }
+    if variables.get("AZURE_FEDERATED_TOKEN_FILE").is_some() {
+        return Ok((
             "AZURE_FEDERATED_TOKEN_FILE",
             signing_in("workload_identity"),
-        )
-    } else {
-        ("this machine's role", signing_in("managed_identity"))
-    })
+        ));
+    }
+    Ok(("this machine's role", signing_in("managed_identity")))
 }
 
+/// The variable that holds the account's shared key, and the key.
 fn account_key(variables: &Variables) -> Option<(&'static str, &str)> {
     setting(
         variables,
@@ -156,22 +164,25 @@ fn account_key(variables: &Variables) -> Option<(&'static str, &str)> {
     )
 }
 
-/// A signature by the account's key covers a request's condition and metadata, so it is made again once we add those.
+/// The HTTP client for Azure. A signature by the account's key covers the headers for a request's
+/// condition and metadata, so the client signs again after we have added those.
 fn transport(variables: &Variables, account: &str) -> Result<Transport> {
-    let transport = Transport::new(&Route::anywhere(variables))?;
+    let mut transport = Transport::new(&Route::anywhere(variables))?;
     let Some(Ok(key)) = account_key(variables).map(|(_, key)| AzureAccessKey::try_new(key)) else {
         return Ok(transport);
     };
     let credential = AzureCredential::AccessKey(key);
     let account = account.to_owned();
-    Ok(transport.with_signer(move |request| {
+    transport.signer = Some(Arc::new(move |request| {
         if request.headers_mut().remove(AUTHORIZATION).is_some() {
             // If this fails, the server refuses the request and says why.
             let _ = AzureAuthorizer::new(&credential, &account).try_authorize(request);
         }
-    }))
+    }));
+    Ok(transport)
 }
 
+/// Opens a container, or a prefix in one, as a store.
 pub(super) fn open(
     address: &StoreUrl,
     variables: &Variables,
@@ -181,43 +192,37 @@ pub(super) fn open(
     let (bucket, prefix) = parse_address(&CLOUD, address.as_str())?;
     let (name, server) = account(variables)?;
     let url = server.as_str().trim_end_matches('/').to_owned();
-    let builder = MicrosoftAzureBuilder::new()
+    let mut builder = MicrosoftAzureBuilder::new()
         .with_http_connector(transport(variables, &name)?)
         .with_account(name)
         .with_container_name(&bucket)
         .with_endpoint(url.clone())
         .with_retry(no_retries());
-    let (keys, secrets, api) = if access.anonymous {
+    let mut keys = None;
+    let mut secrets = Vec::new();
+    let api = if access.anonymous {
         // With no keys at all, the builder would choose the instance metadata service.
-        let api = builder
+        let unsigned = builder
             .with_bearer_token_authorization("")
-            .with_skip_signature(true)
-            .build();
-        (
-            None,
-            Vec::new(),
-            api.map_err(|_| Error::invalid("cannot set up Azure"))?,
-        )
+            .with_skip_signature(true);
+        unsigned
+            .build()
+            .map_err(|_| Error::invalid("cannot set up Azure"))?
     } else {
         let (source, settings) = credentials(variables, access)?;
-        let is_secret = |key| matches!(key, AzureConfigKey::AccessKey | AzureConfigKey::SasKey);
-        let secrets = settings
-            .iter()
-            .filter(|(key, _)| is_secret(*key))
-            .map(|(_, value)| (*value).to_owned())
-            .collect();
-        let api = settings
-            .into_iter()
-            .fold(builder, |builder, (key, value)| {
-                builder.with_config(key, value)
-            })
-            .build();
-        // The library's message may quote a key.
-        let api = api.map_err(|_| {
+        for (key, value) in settings {
+            if matches!(key, AzureConfigKey::AccessKey | AzureConfigKey::SasKey) {
+                secrets.push(value.to_owned());
+            }
+            builder = builder.with_config(key, value);
+        }
+        // The library's message is dropped, since it may quote a key.
+        let api = builder.build().map_err(|_| {
             CLOUD.keys_failed(format!("those from {source} are incomplete or damaged"))
         })?;
         fetch_first_token(&CLOUD, source, api.credentials().clone(), stop)?;
-        (Some(source.to_owned()), secrets, api)
+        keys = Some(source.to_owned());
+        api
     };
     let server = Server {
         url,

@@ -1,4 +1,5 @@
-//! Google Cloud Storage, set up by the variables and the file of Google's own libraries.
+//! Opens `gs://` addresses on Google Cloud Storage. The credentials come from the environment
+//! variables and the file that Google's own libraries use.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use super::remote::{DEFAULT_ATTEMPTS, Route, Transport, Variables, parse_url};
 use super::{Access, Scheme, Store};
 use crate::{Result, Stop};
 
+/// Google Cloud Storage's entry in the table of URL schemes.
 pub(super) const SCHEME: Scheme = Scheme {
     name: "gs",
     example: Some("gs://bucket/prefix"),
@@ -19,38 +21,40 @@ pub(super) const SCHEME: Scheme = Scheme {
     fsspec_anonymous: ", token=\"anon\"",
 };
 
+/// Google Cloud Storage's wording and abilities.
 const CLOUD: Cloud = Cloud {
     scheme: "gs",
     name: "GCS",
     bucket: "bucket",
     endpoint_variable: "STORAGE_EMULATOR_HOST",
-    keys_variables: "GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
+    keys_variables: "GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default \
+                     login`",
     certificates_variable: "SSL_CERT_FILE",
-    permissions: [
-        "storage.objects.get there, and check the name: without storage.objects.list, a missing object is denied too",
-        "storage.objects.list there, or use other keys",
-        "storage.objects.list and storage.objects.delete there",
-    ],
+    read_permission: "storage.objects.get there, and check the name: without \
+                      storage.objects.list, a missing object is denied too",
+    list_permission: "storage.objects.list there, or use other keys",
+    remove_permission: "storage.objects.list and storage.objects.delete there",
     reads_suffixes: true,
     completes_conditionally: false,
     late_metadata_prefix: None,
 };
 
-/// The file of keys that is named, or else the one that `gcloud` left.
+/// The JSON file of credentials: the one that `GOOGLE_APPLICATION_CREDENTIALS` names, or else the
+/// one that a login with `gcloud` has written.
 fn keys_file(variables: &Variables) -> Option<PathBuf> {
-    let folder = variables.expand_home(
-        variables
-            .get("CLOUDSDK_CONFIG")
-            .unwrap_or("~/.config/gcloud"),
-    );
-    let left =
-        Some(folder.join("application_default_credentials.json")).filter(|file| file.exists());
-    variables
-        .get("GOOGLE_APPLICATION_CREDENTIALS")
-        .map(|file| variables.expand_home(file))
-        .or(left)
+    if let Some(file) = variables.get("GOOGLE_APPLICATION_CREDENTIALS") {
+        return Some(variables.expand_home(file));
+    }
+    let folder = variables
+        .get("CLOUDSDK_CONFIG")
+        .unwrap_or("~/.config/gcloud");
+    let file = variables
+        .expand_home(folder)
+        .join("application_default_credentials.json");
+    file.exists().then_some(file)
 }
 
+/// Opens a bucket, or a prefix in one, as a store.
 pub(super) fn open(
     address: &StoreUrl,
     variables: &Variables,
@@ -72,33 +76,35 @@ pub(super) fn open(
                 .to_owned()
         }
     };
-    let builder = GoogleCloudStorageBuilder::new()
+    let mut transport = Transport::new(&Route::anywhere(variables))?;
+    transport.accepts_gzip = true;
+    let mut builder = GoogleCloudStorageBuilder::new()
         .with_bucket_name(&bucket)
         .with_base_url(&url)
         .with_retry(no_retries())
-        .with_http_connector(Transport::new(&Route::anywhere(variables))?.accepting_gzip());
+        .with_http_connector(transport);
     let token = variables.first(&["GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"]);
-    let (keys, builder) = match (token, keys_file(variables)) {
+    let keys = if access.anonymous {
         // With no keys at all, the builder would choose the instance metadata service.
-        _ if access.anonymous => (
-            None,
-            builder.with_bearer_token("").with_skip_signature(true),
-        ),
-        (Some((source, token)), _) if !token.chars().all(|c| c.is_ascii_graphic()) => {
-            return Err(CLOUD.keys_failed(format!(
-                "{source} holds a line break or another stray character"
-            )));
+        builder = builder.with_bearer_token("").with_skip_signature(true);
+        None
+    } else if let Some((source, token)) = token {
+        if !token.chars().all(|c| c.is_ascii_graphic()) {
+            let why = format!("{source} holds a line break or another stray character");
+            return Err(CLOUD.keys_failed(why));
         }
-        (Some((source, token)), _) => (Some(source.to_owned()), builder.with_bearer_token(token)),
-        (_, Some(file)) => (
-            Some(file.display().to_string()),
-            builder.with_application_credentials(file.to_string_lossy()),
-        ),
-        _ if access.instance_credentials => (Some("this machine's role".to_owned()), builder),
-        _ => return Err(CLOUD.no_keys()),
+        builder = builder.with_bearer_token(token);
+        Some(source.to_owned())
+    } else if let Some(file) = keys_file(variables) {
+        builder = builder.with_application_credentials(file.to_string_lossy());
+        Some(file.display().to_string())
+    } else if access.instance_credentials {
+        Some("this machine's role".to_owned())
+    } else {
+        return Err(CLOUD.no_keys());
     };
     let source = keys.as_deref().unwrap_or_default();
-    // The library's message may quote the file.
+    // The library's message is dropped, since it may quote the file.
     let api = builder.build().map_err(|_| {
         CLOUD.keys_failed(format!(
             "{source} cannot be read as the JSON keys of a service account or a user"

@@ -1,4 +1,5 @@
-//! A simulated network link in front of a store.
+//! A simulated network link in front of a store (`--link`). It delays each read, so that a local
+//! disk shows how a layout would do over a network.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,14 +13,17 @@ use super::{Read, Reply, Span};
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
 
+/// The links that have a name, each with the settings that the name stands for.
 const PRESETS: [(&str, &str); 3] = [
     ("lan", "latency=1ms,total=110MB/s"),
     ("cloud", "latency=30ms,bandwidth=90MB/s,total=1.25GB/s"),
     ("wan", "latency=100ms,total=12MB/s"),
 ];
 
+/// The latency and bandwidth of a simulated network.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Link {
+    /// The preset's name, or the settings as the user wrote them.
     name: String,
     /// Seconds before a request's first byte.
     pub latency: f64,
@@ -30,7 +34,8 @@ pub struct Link {
 }
 
 impl Link {
-    /// A link that takes no time, but makes readers go the same way as this one does.
+    /// The same link with no delay. Readers still use it as they would a network.
+    #[must_use]
     pub fn without_delay(&self) -> Self {
         Self {
             latency: 0.0,
@@ -40,8 +45,9 @@ impl Link {
         }
     }
 
-    /// When a reply is complete, in seconds, given when it was asked for. `free` is when the link
-    /// has sent all earlier replies, and moves on by this one.
+    /// The time at which a reply of `bytes` has arrived, for a request that was sent at `asked`.
+    /// `free` is the time at which the link has sent all earlier replies, and is moved on by this
+    /// reply. Times are in seconds.
     fn arrival(&self, asked: f64, bytes: u64, free: &mut f64) -> f64 {
         let first_byte = asked + self.latency;
         *free = free.max(first_byte) + bytes as f64 / self.total;
@@ -71,10 +77,8 @@ impl FromStr for Link {
                 .with_fix("write it as 90MB/s")),
             bytes => Ok(bytes as f64),
         };
-        for setting in preset
-            .map_or(bare.as_str(), |(_, settings)| settings)
-            .split(',')
-        {
+        let settings = preset.map_or(bare.as_str(), |(_, settings)| settings);
+        for setting in settings.split(',') {
             match setting.split_once('=') {
                 Some(("latency", value)) if value != "0" && value.parse::<f64>().is_ok() => {
                     return Err(Error::invalid(format!("the latency `{value}` has no unit"))
@@ -84,8 +88,9 @@ impl FromStr for Link {
                 Some(("bandwidth", value)) => link.bandwidth = rate(value)?,
                 Some(("total", value)) => link.total = rate(value)?,
                 _ => {
-                    return Err(Error::invalid(format!("`{text}` is not a link"))
-                        .with_fix("use none, lan, cloud, wan, or any of latency=50ms,bandwidth=90MB/s,total=1GB/s"));
+                    let fix = "use none, lan, cloud, wan, or any of \
+                               latency=50ms,bandwidth=90MB/s,total=1GB/s";
+                    return Err(Error::invalid(format!("`{text}` is not a link")).with_fix(fix));
                 }
             }
         }
@@ -99,17 +104,20 @@ impl fmt::Display for Link {
     }
 }
 
-/// Holds each reply back until the link would have delivered it. The store's own time passes
-/// meanwhile, so a request takes the longer of the two.
+/// A store behind a [`Link`]. Each reply is held back until the link would have delivered it. The
+/// store's own time passes meanwhile, so a request takes the longer of the two.
 pub struct BehindLink {
     inner: Arc<dyn Read>,
     link: Link,
     stop: Stop,
+    /// The moment from which this link's times are counted.
     epoch: Instant,
+    /// The time at which the link has sent all replies so far, in seconds.
     free: Mutex<f64>,
 }
 
 impl BehindLink {
+    /// Puts `link` in front of the store `inner`.
     pub fn new(inner: Arc<dyn Read>, link: Link, stop: Stop) -> Self {
         Self {
             inner,
@@ -127,11 +135,11 @@ impl Read for BehindLink {
         let asked = now();
         let reply = self.inner.read(key, span, out)?;
         let last_attempt = asked + reply.retries as f64 * self.link.latency;
-        let arrival = self.link.arrival(
-            last_attempt,
-            out.len() as u64 + reply.discarded,
-            &mut self.free.lock(),
-        );
+        let bytes = out.len() as u64 + reply.discarded;
+        let arrival = self
+            .link
+            .arrival(last_attempt, bytes, &mut self.free.lock());
+        // Sleeping in short steps lets a stop take effect.
         while let Ok(left) = Duration::try_from_secs_f64(arrival - now()) {
             self.stop.check()?;
             std::thread::sleep(left.min(Duration::from_millis(200)));

@@ -1,6 +1,6 @@
 //! A store in this process's memory, which takes the file system out of a measurement.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::RwLock;
 
@@ -8,12 +8,15 @@ use super::{Read, Reply, Span, Store, Upload};
 use crate::Result;
 use crate::buffer::Buffer;
 
+/// A store that keeps each object's bytes in a map.
 #[derive(Default)]
+// RENAME: MemoryStore
 pub struct Memory {
     objects: RwLock<BTreeMap<String, Vec<u8>>>,
 }
 
-/// What follows `key/` in `other`, or nothing at all if they are equal.
+/// The part of `other` that follows `key/`. It is empty if the keys are equal, and `None` if
+/// `other` is not under `key`.
 fn below<'a>(key: &str, other: &'a str) -> Option<&'a str> {
     let rest = other.strip_prefix(key)?;
     if key.is_empty() || rest.is_empty() {
@@ -28,9 +31,7 @@ impl Read for Memory {
         let objects = self.objects.read();
         let object = objects.get(key);
         let bytes = object.map_or(&[][..], Vec::as_slice);
-        let range = span.clip(bytes.len() as u64);
-        let part = &bytes[range.start as usize..range.end as usize];
-        out.reset(part.len()).copy_from_slice(part);
+        span.copy(bytes, out);
         Ok(Reply {
             size: object.map(|bytes| bytes.len() as u64),
             ..Reply::default()
@@ -53,22 +54,25 @@ impl Store for Memory {
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         let objects = self.objects.read();
-        let inside = objects
-            .iter()
-            .filter(|(other, _)| below(key, other).is_some());
-        inside.for_each(|(other, bytes)| visit(other, bytes.len() as u64));
+        for (other, bytes) in objects.iter() {
+            if below(key, other).is_some() {
+                visit(other, bytes.len() as u64);
+            }
+        }
         Ok(())
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {
         let objects = self.objects.read();
-        let names = objects
-            .keys()
-            .filter_map(|other| Some(below(key, other)?.split_once('/')?.0.to_owned()));
-        Ok(names
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect())
+        let mut names = BTreeSet::new();
+        for other in objects.keys() {
+            if let Some(rest) = below(key, other)
+                && let Some((folder, _)) = rest.split_once('/')
+            {
+                names.insert(folder.to_owned());
+            }
+        }
+        Ok(names.into_iter().collect())
     }
 
     fn delete(&self, key: &str) -> Result<()> {
@@ -83,6 +87,7 @@ impl Store for Memory {
     }
 }
 
+/// An object that is being written. It enters the store when it is finished.
 struct MemoryUpload<'a> {
     store: &'a Memory,
     key: String,

@@ -1,4 +1,4 @@
-//! Counts what is read from a store.
+//! Counts the requests and the bytes that are read from a store, for the results of a timing.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -7,15 +7,20 @@ use super::{Read, Reply, Span};
 use crate::buffer::Buffer;
 use crate::{Result, Stop};
 
+/// The traffic between a reader and a store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// RENAME: ReadCounts
 pub struct Counts {
     /// Every attempt, whether or not the object was there.
     pub requests: u64,
+    /// The bytes that arrived, including those of failed attempts.
     pub bytes: u64,
+    /// The attempts that repeated a failed one.
     pub retries: u64,
 }
 
-/// Every timed read passes here, which also makes it the place where a stop takes effect.
+/// A store whose reads are counted. Every timed read passes here, so this is also where a stop
+/// takes effect.
 pub struct Metered {
     inner: Arc<dyn Read>,
     stop: Stop,
@@ -25,6 +30,7 @@ pub struct Metered {
 }
 
 impl Metered {
+    /// Wraps the store `inner`, with all counts at zero.
     pub fn new(inner: Arc<dyn Read>, stop: Stop) -> Self {
         Self {
             inner,
@@ -35,14 +41,12 @@ impl Metered {
         }
     }
 
-    /// The counts since the last call.
+    /// Returns the counts, and resets them to zero.
     pub fn take(&self) -> Counts {
-        let [requests, bytes, retries] =
-            [&self.requests, &self.bytes, &self.retries].map(|count| count.swap(0, Relaxed));
         Counts {
-            requests,
-            bytes,
-            retries,
+            requests: self.requests.swap(0, Relaxed),
+            bytes: self.bytes.swap(0, Relaxed),
+            retries: self.retries.swap(0, Relaxed),
         }
     }
 }

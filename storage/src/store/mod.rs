@@ -1,6 +1,8 @@
-//! Stores: where bytes live. One small blocking trait, and wrappers that each add one thing.
+//! Stores: the places where bytes live, such as a folder, memory, a bucket or a web server.
 //!
-//! Keys are relative to the store's root, with `/` between their parts.
+//! A store holds *objects*, each under a *key*. Keys are relative to the store's root, with `/`
+//! between their parts. This file has the blocking traits that every store implements. [`open`]
+//! gives the store for an address, and wrappers such as [`Metered`] each add one thing.
 
 mod azure;
 mod bucket;
@@ -15,6 +17,7 @@ mod owned;
 mod paths;
 mod remote;
 mod s3;
+mod schemes;
 mod scratch;
 mod size;
 mod stand_in;
@@ -26,7 +29,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use chunkbench_model::store_url::{StoreKind, StoreUrl};
+use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
 
 use crate::buffer::Buffer;
@@ -39,6 +42,7 @@ pub use memory::Memory;
 pub use metered::{Counts, Metered};
 pub use owned::{Owned, OwnedFiles, OwnedObjects};
 pub use paths::{lands_in, real_path};
+pub use schemes::{check_writable, examples, fsspec_arguments, fsspec_package, open};
 pub use scratch::temporary_file;
 pub use scratch::{
     Leftover, SCRATCH_PREFIX, Scratch, WORK_DIR_LOCK, clean, find_attempt, has_marker,
@@ -47,26 +51,30 @@ pub use size::StoredSize;
 pub use stand_in::StandIn;
 pub use unnamed_file::UnnamedFile;
 
-/// Consolidated metadata is the largest that there is.
+/// The largest metadata object that we read. Consolidated metadata is the largest kind.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;
 
 /// The part of an object to read. What lies past the object's end is left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: ByteSpan
 pub enum Span {
+    /// All of the object.
     Whole,
     /// All of an object of at most this size, and nothing of a larger one.
     AtMost(u64),
+    /// The bytes at these offsets.
     Range(Range<u64>),
-    /// The last bytes.
+    /// This many bytes at the object's end.
     Suffix(u64),
 }
 
 impl Span {
+    /// Whether the read is for a whole object, and not for a part of one.
     pub fn is_whole(&self) -> bool {
         matches!(self, Self::Whole | Self::AtMost(_))
     }
 
-    /// The bytes that it covers of an object of this size.
+    /// The offsets that are read from an object of this size.
     pub fn clip(&self, size: u64) -> Range<u64> {
         match self {
             Self::AtMost(most) if size > *most => 0..0,
@@ -75,27 +83,37 @@ impl Span {
             Self::Suffix(len) => size.saturating_sub(*len)..size,
         }
     }
+
+    /// Replaces the contents of `out` with this part of an object that is in memory.
+    fn copy(&self, object: &[u8], out: &mut Buffer) {
+        let range = self.clip(object.len() as u64);
+        let part = &object[range.start as usize..range.end as usize];
+        out.reset(part.len()).copy_from_slice(part);
+    }
 }
 
-/// How a read went.
+/// What a read found out besides the bytes: the object's size, and what the read cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
     /// The whole object's size, or `None` if there is no such object.
     pub size: Option<u64>,
     /// The attempts after the first.
     pub retries: u64,
-    /// Bytes that failed attempts brought.
+    /// The bytes that failed attempts brought, and that were thrown away.
     pub discarded: u64,
     /// Requests that did not fail, and only served to learn the size.
     pub extra_requests: u64,
-    /// Whether the size is `None` only because the server refused to show a piece of metadata, which may well exist.
+    /// Whether the size is `None` only because the server refused to show a piece of metadata,
+    /// which may well exist.
     pub withheld: bool,
-    /// How the server had compressed the object. A store's reads undo that, so its listing gives another size.
+    /// How the server had compressed the object. A store's reads undo that, so its listing gives
+    /// another size.
     pub encoding: Option<ContentEncoding>,
 }
 
 impl Reply {
-    /// The reply to a read that took a second request.
+    /// Combines the replies of a read that took a second request. The costs add up, and the rest
+    /// comes from the second reply.
     fn followed_by(self, second: Self) -> Self {
         Self {
             retries: self.retries + second.retries,
@@ -106,54 +124,63 @@ impl Reply {
     }
 }
 
-/// What a survey finds at a key.
+/// The kind of thing that [`Store::survey`] finds at a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: ListingEntry
 pub enum Entry {
     /// An object of this size.
     Object(u64),
+    /// A folder in a file system.
     Folder,
     /// Something that cannot be read or copied, with the reason as words that follow its name.
     Unusable(&'static str),
 }
 
 /// The reading half of a store, which is all that a wrapper changes.
+// RENAME: ReadableStore
 pub trait Read: Send + Sync {
-    /// Makes one request, and replaces the contents of `out` with its bytes: none if the object is missing.
+    /// Makes one request, and replaces the contents of `out` with its bytes: none if the object is
+    /// missing.
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply>;
 
-    /// Whether a read mostly waits, so that many should be in flight while the workers decode.
+    /// Whether a read mostly waits for a network, so that many should be in flight while the
+    /// workers decode.
     fn waits(&self) -> bool;
 
-    /// A whole metadata object, if it exists.
+    /// Reads a whole metadata object. `None` if it does not exist.
     fn get(&self, key: &str) -> Result<Option<Buffer>> {
         let mut bytes = Buffer::default();
-        let size = self
-            .read(key, &Span::AtMost(MAX_METADATA_BYTES), &mut bytes)?
-            .size;
-        check_size(key, size, MAX_METADATA_BYTES).map(|()| size.map(|_| bytes))
+        let reply = self.read(key, &Span::AtMost(MAX_METADATA_BYTES), &mut bytes)?;
+        check_size(key, reply.size, MAX_METADATA_BYTES)?;
+        Ok(reply.size.map(|_| bytes))
     }
 }
 
+/// A store that can also be listed, written to and deleted from.
 pub trait Store: Read {
     /// Starts an object, which may be of any size. It is whole once the upload is finished.
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>>;
 
-    /// The same for an object of at most about this size, by which a server's parts are chosen.
+    /// Like [`Store::create`], for an object of at most about this size. A bucket chooses the size
+    /// of an upload's parts by it.
     fn create_sized(&self, key: &str, _most_bytes: u64) -> Result<Box<dyn Upload + '_>> {
         self.create(key)
     }
 
     /// Starts an object as a file that can be written in any order, if the store holds files.
     fn create_file(&self, key: &str) -> Result<Option<File>> {
-        self.path(key)
-            .map(|path| Local::create_file(&path))
-            .transpose()
+        match self.path(key) {
+            Some(path) => Local::create_file(&path).map(Some),
+            None => Ok(None),
+        }
     }
 
-    /// Calls `visit` with the key and size of the object `key`, or else of each object under `key/`.
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()>;
 
-    /// Like [`Store::walk`], but a file system also shows its folders, and what a walk leaves out.
+    /// Like [`Store::walk`], but also shows a file system's folders, and anything that cannot be
+    /// read, such as a broken link.
     fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
         self.walk(key, &mut |key, size| visit(key, Entry::Object(size)))
     }
@@ -169,21 +196,25 @@ pub trait Store: Read {
                 .strip_prefix(key)
                 .unwrap_or_default()
                 .trim_start_matches('/');
-            names.extend((!name.is_empty() && !name.contains('/')).then(|| name.to_owned()));
+            if !name.is_empty() && !name.contains('/') {
+                names.push(name.to_owned());
+            }
         })?;
         Ok(names)
     }
 
-    /// Removes the object `key`, or else all objects under `key/`. It is no error if there are none.
+    /// Removes the object `key`, or else all objects under `key/`. It is no error if there are
+    /// none.
     fn delete(&self, key: &str) -> Result<()>;
 
-    /// Removes the objects and folders directly under `key/` whose names are chosen, and gives the keys of the others.
+    /// Removes the objects and folders directly under `key/` whose names pass `is_chosen`, and
+    /// returns the keys of the others.
     fn delete_chosen(&self, key: &str, is_chosen: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
         let names = self.folders(key)?.into_iter().chain(self.objects(key)?);
         delete_named(self, key, names, is_chosen)
     }
 
-    /// What another program calls the key: an absolute path, or a URL that holds no secret.
+    /// The key's address for another program: an absolute path, or a URL that holds no secret.
     fn location(&self, key: &str) -> String;
 
     /// The key's path, if the store is a folder.
@@ -191,13 +222,15 @@ pub trait Store: Read {
         None
     }
 
-    /// A faster way to read while nothing is written, if the store has one. It is dropped after the sample.
+    /// A faster reader for the time of one sample (one timing), if the store has one. Nothing may
+    /// be written while it is in use.
     fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
         None
     }
 
-    /// As [`Store::walk`], but with a text for each object that changes when the object does. It says whether that is
-    /// certain, which it is not of a size alone.
+    /// Like [`Store::walk`], but gives each object's version: a text that changes when the object
+    /// does. It returns whether every change is sure to show, which is not so if the version is
+    /// only the size.
     fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
         self.walk(key, &mut |key, size| visit(key, &size.to_string()))?;
         Ok(false)
@@ -216,7 +249,7 @@ pub trait Store: Read {
     }
 }
 
-/// [`Store::walk`] for a store that has its own [`Store::survey`].
+/// Implements [`Store::walk`] for a store that has its own [`Store::survey`].
 fn walk_by_survey(store: &dyn Store, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
     store.survey(key, &mut |key, entry| {
         if let Entry::Object(size) = entry {
@@ -225,7 +258,7 @@ fn walk_by_survey(store: &dyn Store, key: &str, visit: &mut dyn FnMut(&str, u64)
     })
 }
 
-/// [`Store::delete_chosen`], given the names directly under `key/`.
+/// Implements [`Store::delete_chosen`], given the names directly under `key/`.
 fn delete_named(
     store: &(impl Store + ?Sized),
     key: &str,
@@ -243,7 +276,8 @@ fn delete_named(
     Ok(left)
 }
 
-/// Shows an object a piece at a time, so that it may be of any size. One that is missing has no pieces.
+/// Reads an object a piece at a time, so that it may be of any size, and passes each piece to
+/// `take`. A missing object gives no bytes.
 fn each_piece(
     store: &dyn Read,
     key: &str,
@@ -264,11 +298,14 @@ fn each_piece(
 
 /// An object that is being written.
 pub trait Upload: Send {
+    /// Adds bytes at the object's end.
     fn append(&mut self, bytes: &[u8]) -> Result<()>;
+    /// Completes the object.
     fn finish(self: Box<Self>) -> Result<()>;
 }
 
-/// How a cloud may be used, besides what the environment and its own files say.
+/// The flags that say how to sign in to a cloud, besides what the environment and the cloud's own
+/// files say.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Access {
     /// Send no credentials.
@@ -280,7 +317,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// The names of the flags that set it.
+    /// The names of the command-line flags, in the order of the fields.
     pub const FLAGS: [&str; 3] = ["anonymous", "instance-credentials", "requester-pays"];
 
     /// The names of the flags that are on.
@@ -297,68 +334,24 @@ impl Access {
     }
 }
 
-/// A kind of store that lies on a server. Each has one file, and one line in [`SCHEMES`].
-pub(crate) struct Scheme {
-    /// What comes before `://`, in lower case.
+/// A kind of store that lies on a server. Each has one module, and one line in `schemes.rs`.
+struct Scheme {
+    /// The text before `://`, in lower case.
     name: &'static str,
-    /// An address, for the help. `None` if it cannot be written to.
+    /// An example address, for the help. `None` if this kind of store cannot be written to.
     example: Option<&'static str>,
     open: Opener,
-    /// The package through which fsspec reaches it. Without one, Python readers go through our gateway.
+    /// The package through which fsspec reaches this kind of store. Without one, Python readers go
+    /// through our gateway.
     fsspec_package: Option<&'static str>,
-    /// What tells fsspec to send no credentials, as Python that follows another argument.
+    /// The Python argument, after a comma, that tells fsspec to send no credentials.
     fsspec_anonymous: &'static str,
 }
 
 /// Opens a store, without a request to its server.
 type Opener = fn(&StoreUrl, &remote::Variables, Access, &Stop) -> Result<Arc<dyn Store>>;
 
-const SCHEMES: &[Scheme] = &[
-    s3::SCHEME,
-    gcs::SCHEME,
-    azure::SCHEME,
-    web::HTTPS,
-    web::HTTP,
-];
-
-fn scheme_of(address: &StoreUrl) -> Option<&'static Scheme> {
-    SCHEMES
-        .iter()
-        .find(|scheme| Some(scheme.name) == address.scheme())
-}
-
-/// The kinds of address, for the help.
-pub fn examples() -> Vec<&'static str> {
-    ["a folder", "memory"]
-        .into_iter()
-        .chain(SCHEMES.iter().filter_map(|scheme| scheme.example))
-        .collect()
-}
-
-/// The package through which fsspec reaches a store on a server, if there is one.
-pub fn fsspec_package(address: &StoreUrl) -> Option<&'static str> {
-    scheme_of(address)?.fsspec_package
-}
-
-/// The arguments with which fsspec opens an address as we do, as Python that follows another argument.
-pub fn fsspec_arguments(address: &StoreUrl, access: Access) -> &'static str {
-    match scheme_of(address) {
-        Some(scheme) if access.anonymous => scheme.fsspec_anonymous,
-        Some(scheme) if access.requester_pays && scheme.name == s3::SCHEME.name => {
-            ", requester_pays=True"
-        }
-        _ => "",
-    }
-}
-
-/// Fails if an address is of a kind that can only be read.
-pub fn check_writable(address: &StoreUrl) -> Result<()> {
-    if scheme_of(address).is_some_and(|scheme| scheme.example.is_none()) {
-        return Err(read_only(address.safe_name("that URL")));
-    }
-    Ok(())
-}
-
+/// The error for an attempt to write to a web server.
 fn read_only(address: &str) -> Error {
     Error::invalid(format!(
         "cannot write to {address}: a web server can only hold INPUT"
@@ -366,39 +359,20 @@ fn read_only(address: &str) -> Error {
     .with_fix(format!("use one of: {}", examples().join(", ")))
 }
 
-/// Opens the store at an address. It creates nothing.
-pub fn open(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
-    match (address.kind(), scheme_of(address)) {
-        (StoreKind::Folder, _) => Ok(Arc::new(
-            Local::new(address.as_str().as_ref())?.stopping_on(stop),
-        )),
-        (StoreKind::Memory, _) => Ok(Arc::new(Memory::default())),
-        (StoreKind::Remote(_), Some(scheme)) => {
-            (scheme.open)(address, &remote::Variables::of_process(), access, stop)
-        }
-        (StoreKind::Remote(scheme), None) => Err(Error::invalid(format!(
-            "{scheme}:// is not a kind of store"
-        ))
-        .with_fix(format!(
-            "use one of: {}, or https:// for INPUT; AWS_ENDPOINT_URL names an S3-compatible server",
-            examples().join(", ")
-        ))),
-    }
-}
-
-/// Fails if an object is too large to be what its name says.
+/// Fails if the object `key` has over `most` bytes, which is too large for what it should hold.
 pub fn check_size(key: &str, size: Option<u64>, most: u64) -> Result<()> {
     let Some(size) = size.filter(|&size| size > most) else {
         return Ok(());
     };
-    let (size, most) = (units::size(size), units::size(most));
+    let size = units::size(size);
+    let most = units::size(most);
     Err(Error::invalid(format!(
         "{key} is corrupt: it holds {size}, over the limit of {most}"
     ))
     .with_fix("restore it from a good copy"))
 }
 
-/// A key's or a node's parent, and its last name.
+/// Splits a key, or the path of an array or a group, into its parent and its last name.
 pub fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }

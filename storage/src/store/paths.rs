@@ -1,22 +1,27 @@
-//! Where a local path really leads.
+//! Resolves local paths that need not exist yet, so that we never write into a user's dataset by
+//! way of a link.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use crate::host;
 
-/// As many as Linux follows, so that a loop of links ends.
+/// The most links that one path may lead through, so that a loop of links ends. Linux has the same
+/// limit.
 const MOST_LINKS: u32 = 40;
 
 /// The place that writing to a path would write to, once its missing folders are made. Unlike
 /// [`Path::canonicalize`], it also follows a link to nothing, and `..` after a missing folder.
 pub fn real_path(path: &Path) -> PathBuf {
+    /// Resolves an absolute path part by part, and counts each link against `links_left`.
     fn follow(path: &Path, links_left: &mut u32) -> PathBuf {
         let mut real = PathBuf::new();
         for part in path.components().filter(|part| *part != Component::CurDir) {
             if part == Component::ParentDir {
                 real.pop();
-            } else if let (1.., Ok(target)) = (*links_left, fs::read_link(real.join(part))) {
+            } else if *links_left > 0
+                && let Ok(target) = fs::read_link(real.join(part))
+            {
                 *links_left -= 1;
                 real = follow(&real.join(target), links_left);
             } else {
@@ -25,24 +30,26 @@ pub fn real_path(path: &Path) -> PathBuf {
         }
         real
     }
-    std::path::absolute(path).map_or_else(
-        |_| path.to_owned(),
-        |path| follow(&path, &mut { MOST_LINKS }),
-    )
+    let Ok(absolute) = std::path::absolute(path) else {
+        return path.to_owned();
+    };
+    let mut links_left = MOST_LINKS;
+    follow(&absolute, &mut links_left)
 }
 
 /// Whether writing to a path, or making the folders on the way to it, would change `dataset`.
 pub fn lands_in(path: &Path, dataset: &Path) -> bool {
-    // Not by name, which a second mount or a disk that ignores letter case would get past.
+    // Files are compared by identity, since a second mount or a disk that ignores letter case gives
+    // one file several names.
     let Some(dataset) = host::FileId::at(&real_path(dataset)) else {
         return false;
     };
-    let made = path
+    let created = path
         .ancestors()
         .filter(|step| !step.as_os_str().is_empty())
         .map(real_path)
         .filter(|step| !step.exists());
-    made.chain([real_path(path)]).any(|place| {
+    created.chain([real_path(path)]).any(|place| {
         place
             .ancestors()
             .any(|above| host::FileId::at(above) == Some(dataset))

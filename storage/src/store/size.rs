@@ -1,4 +1,4 @@
-//! The room that something takes up in a store.
+//! Counts the objects and the bytes that a dataset takes up in a store.
 
 use super::Store;
 use crate::{Error, Result};
@@ -6,7 +6,9 @@ use crate::{Error, Result};
 /// A number of objects, and their size together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct StoredSize {
+    /// The size of all the objects together.
     pub bytes: u64,
+    /// The number of objects.
     pub objects: u64,
 }
 
@@ -24,14 +26,16 @@ impl StoredSize {
         self.bytes += bytes;
     }
 
-    /// The object `key`, or those under it.
+    /// Measures the object `key`, or else all objects under `key/`.
     pub fn of(store: &dyn Store, key: &str) -> Result<Self> {
         let mut stored = Self::default();
         store.walk(key, &mut |_, size| stored.add(size))?;
         Ok(stored)
     }
 
-    /// Zeros, which stand for an unknown size, in place of a store's refusal to be listed.
+    /// Recovers from a store's refusal to be listed with zeros, which stand for an unknown size.
+    /// Any other error is passed on.
+    // RENAME: unknown_if_denied
     pub fn unless_denied(error: Error) -> Result<Self> {
         if error.is_denied() {
             Ok(Self::default())

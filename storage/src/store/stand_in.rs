@@ -1,7 +1,8 @@
 //! A bucket whose HDF5 files stay in a folder, and still take the bucket's time to read.
 //!
-//! A partly written file has long gaps, so that a reader which fetches whole blocks finds as little in each as it would
-//! in the real file. A disk holds those gaps for nothing, but a bucket would have to be sent them.
+//! A partly written file has long gaps, so that a reader which fetches whole blocks finds as little
+//! in each as it would in the real file. A disk holds those gaps for nothing, but a bucket would
+//! have to be sent them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,17 +11,20 @@ use super::{Read, Reply, Span, Store, Upload, child};
 use crate::Result;
 use crate::buffer::Buffer;
 
+/// A store that keeps the files with one extension in a folder, and all other objects in a bucket.
 pub struct StandIn {
     bucket: Arc<dyn Store>,
     folder: Arc<dyn Store>,
-    /// What the keys of the files in the folder end with.
+    /// The extension, with its dot, of the files that stay in the folder.
     ending: String,
-    /// An object in the bucket, of which each read of such a file fetches as many bytes.
+    /// The key of a dummy object in the bucket. Each read of a file in the folder also fetches as
+    /// many bytes of this object, to take the bucket's time.
     ballast: String,
 }
 
 impl StandIn {
-    /// `prefix` is ours in both stores. No request is for more than `longest_read` bytes.
+    /// Writes the dummy object under `prefix`, which must be our scratch prefix in both stores. No
+    /// later read may be for more than `longest_read` bytes.
     pub fn new(
         bucket: Arc<dyn Store>,
         folder: Arc<dyn Store>,
@@ -38,6 +42,7 @@ impl StandIn {
         })
     }
 
+    /// The store that holds this key.
     fn holder_of(&self, key: &str) -> &dyn Store {
         if key.ends_with(&self.ending) {
             &*self.folder
@@ -53,11 +58,10 @@ impl Read for StandIn {
         if !key.ends_with(&self.ending) {
             return Ok(reply);
         }
-        let fetched = self.bucket.read(
-            &self.ballast,
-            &Span::Range(0..out.len() as u64),
-            &mut Buffer::default(),
-        )?;
+        let same_length = Span::Range(0..out.len() as u64);
+        let fetched = self
+            .bucket
+            .read(&self.ballast, &same_length, &mut Buffer::default())?;
         Ok(Reply {
             size: reply.size,
             ..fetched

@@ -1,4 +1,5 @@
-//! A store of one temporary file that has no name, and so vanishes even if we are killed.
+//! A store of one temporary file that has no name, and so vanishes even if we are killed. An HDF5
+//! file for a bucket is written here first, since a bucket cannot be written in any order.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use crate::host;
 use crate::host::PositionedIo;
 use crate::{Error, Result, Stop};
 
+/// A store whose only object is an open temporary file.
 pub struct UnnamedFile {
     file: File,
     /// The one key that the store has.
@@ -18,6 +20,7 @@ pub struct UnnamedFile {
 }
 
 impl UnnamedFile {
+    /// Serves `file` under `key`. `folder` is where the file was created.
     pub fn new(file: File, key: &str, folder: PathBuf) -> Self {
         Self {
             file,
@@ -26,16 +29,15 @@ impl UnnamedFile {
         }
     }
 
+    /// The error for a failure to read or write the file.
     fn error(&self, error: &std::io::Error) -> Error {
         host::file_error("use a temporary file in", &self.folder, error)
     }
 
+    /// The file's current length in bytes.
     pub fn size(&self) -> Result<u64> {
-        Ok(self
-            .file
-            .metadata()
-            .map_err(|error| self.error(&error))?
-            .len())
+        let metadata = self.file.metadata().map_err(|error| self.error(&error))?;
+        Ok(metadata.len())
     }
 
     /// Copies the whole file into an object.
@@ -46,6 +48,7 @@ impl UnnamedFile {
         })
     }
 
+    /// The error for the operations of a store that make no sense for one open file.
     fn only_a_file() -> Error {
         Error::invalid("a temporary file can only be written as a file")
     }

@@ -1,4 +1,5 @@
-//! One bucket on one cloud, through `object_store`.
+//! The client for one bucket on one cloud. It runs the calls of the `object_store` crate with our
+//! own retries, and follows the bucket to another region if the server says so.
 
 use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
@@ -11,154 +12,132 @@ use object_store::{ObjectStore, RetryConfig};
 use parking_lot::RwLock;
 
 use super::Cloud;
-use super::explain::{Context, explain};
-use crate::store::remote::{Action, Attempt, Decoder, Done, Fault, Requests};
-use crate::{Error, ErrorKind, Result, Stop};
+use crate::store::remote::{Action, AttemptResult, Completed, Decoder, RequestFault, Requests};
+use crate::{Result, Stop};
 
-pub(in crate::store) trait Objects:
-    ObjectStore + MultipartStore + PaginatedListStore
-{
+/// The traits of `object_store` that we need of every cloud.
+pub(crate) trait CloudApi: ObjectStore + MultipartStore + PaginatedListStore {}
+impl<T: ObjectStore + MultipartStore + PaginatedListStore> CloudApi for T {}
+
+/// A shared handle on one cloud's implementation in `object_store`.
+pub(super) type Api = Arc<dyn CloudApi>;
+
+/// The server that holds a bucket.
+pub(crate) struct Server {
+    /// The server's URL for messages, with no slash at its end.
+    pub(crate) url: String,
+    /// The server's region. It is empty on a cloud whose addresses have none.
+    pub(crate) region: String,
+    /// The library's client for this server.
+    pub(crate) api: Api,
 }
-impl<T: ObjectStore + MultipartStore + PaginatedListStore> Objects for T {}
 
-pub(super) type Api = Arc<dyn Objects>;
+/// A function that sets up the server of the same bucket in another region.
+pub(crate) type InRegion = Box<dyn Fn(&str) -> Result<Server> + Send + Sync>;
 
-pub(in crate::store) struct Server {
-    /// For messages, with no slash at its end.
-    pub(in crate::store) url: String,
-    /// Empty on a cloud whose addresses have none.
-    pub(in crate::store) region: String,
-    pub(in crate::store) api: Api,
-}
-
-/// The server of the same bucket in another region.
-pub(in crate::store) type InRegion = Box<dyn Fn(&str) -> Result<Server> + Send + Sync>;
-
-/// A bucket and the way to it. It has no `Debug`, since it holds keys.
-pub(in crate::store) struct Setup {
-    pub(in crate::store) cloud: &'static Cloud,
-    pub(in crate::store) bucket: String,
-    pub(in crate::store) server: Server,
-    pub(in crate::store) in_region: Option<InRegion>,
-    /// Where the keys came from, if there are any.
-    pub(in crate::store) keys: Option<String>,
-    pub(in crate::store) secrets: Vec<String>,
-    pub(in crate::store) attempts: u64,
+/// All that a cloud's module works out to reach a bucket. It has no `Debug`, since it holds keys.
+pub(crate) struct Setup {
+    pub(crate) cloud: &'static Cloud,
+    /// The bucket's name.
+    pub(crate) bucket: String,
+    pub(crate) server: Server,
+    /// `None` on a cloud that has no regions.
+    pub(crate) in_region: Option<InRegion>,
+    /// Where the keys came from, for messages. `None` if requests are not signed.
+    pub(crate) keys: Option<String>,
+    /// Texts that must never appear in a message.
+    pub(crate) secrets: Vec<String>,
+    /// The most attempts for one request.
+    pub(crate) attempts: u64,
 }
 
 /// Turns off `object_store`'s own retries, which could not be counted.
-pub(in crate::store) fn no_retries() -> RetryConfig {
+pub(crate) fn no_retries() -> RetryConfig {
     RetryConfig {
         max_retries: 0,
         ..RetryConfig::default()
     }
 }
 
+/// Sends the requests to one bucket. The fields that [`Setup`] has too mean the same here.
 pub(super) struct Client {
     pub(super) cloud: &'static Cloud,
-    bucket: String,
-    /// The server may name another region.
-    server: RwLock<Arc<Server>>,
+    pub(super) bucket: String,
+    /// The current server. It is replaced if a reply names another region.
+    pub(super) server: RwLock<Arc<Server>>,
     in_region: Option<InRegion>,
-    keys: Option<String>,
-    secrets: Vec<String>,
-    requests: Requests,
+    pub(super) keys: Option<String>,
+    pub(super) secrets: Vec<String>,
+    pub(super) requests: Requests,
+    /// Undoes a `Content-Encoding`.
     pub(super) decoder: Decoder,
     /// Set once the server has answered a conditional write with "not implemented".
     pub(super) rejects_conditions: AtomicBool,
-    /// Whether it refuses a conditional write to a key that is taken, once that has been tried.
+    /// Whether the server refuses a conditional write to a key that is taken, once we have tested
+    /// that.
     pub(super) honours_conditions: OnceLock<bool>,
 }
 
 impl Client {
+    /// Makes the client, without sending a request.
     pub(super) fn new(setup: Setup, stop: &Stop) -> Result<Self> {
-        let Setup {
-            cloud,
-            bucket,
-            server,
-            in_region,
-            keys,
-            secrets,
-            attempts,
-        } = setup;
-        let (server, requests) = (RwLock::new(server.into()), Requests::new(attempts, stop)?);
         Ok(Self {
-            cloud,
-            bucket,
-            server,
-            in_region,
-            keys,
-            secrets,
-            requests,
+            cloud: setup.cloud,
+            bucket: setup.bucket,
+            server: RwLock::new(Arc::new(setup.server)),
+            in_region: setup.in_region,
+            keys: setup.keys,
+            secrets: setup.secrets,
+            requests: Requests::new(setup.attempts, stop)?,
             decoder: Decoder::default(),
             rejects_conditions: false.into(),
             honours_conditions: OnceLock::new(),
         })
     }
 
+    /// The URL of a path in the bucket, such as `s3://bucket/a/b`.
     pub(super) fn location(&self, path: &Path) -> String {
         format!("{}://{}/{path}", self.cloud.scheme, self.bucket)
             .trim_end_matches('/')
             .to_owned()
     }
 
+    /// Runs one request with retries, and blocks until it ends. `attempt` starts one attempt.
+    /// `action` and `path` say what the request is for, in the error if it fails.
     pub(super) fn request<T, F>(
         &self,
         action: Action,
         path: &Path,
         attempt: impl Fn(Api) -> F,
-    ) -> Result<Done<T>>
+    ) -> Result<Completed<T>>
     where
         T: Send + 'static,
-        F: Future<Output = Attempt<T>> + Send + 'static,
+        F: Future<Output = AttemptResult<T>> + Send + 'static,
     {
-        let (used, mut moved) = (RefCell::new(self.server.read().clone()), false);
+        // The server of the latest attempt. Another thread may have replaced `self.server` since.
+        let used = RefCell::new(self.server.read().clone());
         let attempt = || {
             used.replace(self.server.read().clone());
             attempt(used.borrow().api.clone())
         };
-        let mend = |fault: &Fault| {
-            if let (Fault::Refused(refusal), Some(in_region), false) =
-                (fault, &self.in_region, moved)
-                && let Some(right) = refusal
-                    .region
-                    .as_ref()
-                    .filter(|right| **right != used.borrow().region)
+        // A request follows the bucket to another region at most once.
+        let mut has_moved = false;
+        let follow_region = |fault: &RequestFault| {
+            if !has_moved
+                && let RequestFault::Refused(refusal) = fault
                 && matches!(refusal.status.as_u16(), 300..=400)
+                && let Some(in_region) = &self.in_region
+                && let Some(region) = &refusal.region
+                && *region != used.borrow().region
             {
-                (*self.server.write(), moved) = (in_region(right)?.into(), true);
+                let server = in_region(region)?;
+                *self.server.write() = Arc::new(server);
+                has_moved = true;
                 return Ok(true);
             }
             Ok(false)
         };
-        self.requests.run(action, attempt, mend, |fault| {
-            self.error(action, path, fault)
-        })
-    }
-
-    pub(super) fn error(&self, action: Action, path: &Path, fault: &Fault) -> Error {
-        let context = Context {
-            cloud: self.cloud,
-            action,
-            server: &self.server.read().url.clone(),
-            bucket: &self.bucket,
-            keys: self.keys.as_deref(),
-            has_answered: self.requests.has_answered(),
-        };
-        let (mut cause, fix) = explain(fault, &context);
-        // A second line of defence. Hiding a very short key would garble the message, and so give it away.
-        for secret in self.secrets.iter().filter(|secret| secret.len() >= 8) {
-            cause = cause.replace(secret, "[hidden]");
-        }
-        let error = Error::new(
-            ErrorKind::Store,
-            format!("cannot {action} {}: {cause}", self.location(path)),
-        )
-        .with_fix(fix);
-        if fault.means(super::Meaning::Denied) {
-            error.denied()
-        } else {
-            error
-        }
+        let explain = |fault: &RequestFault| self.error(action, path, fault);
+        self.requests.run(action, attempt, follow_region, explain)
     }
 }

@@ -1,36 +1,49 @@
-//! What sets one cloud apart, mostly in the words of messages.
+//! The differences between S3, GCS and Azure that the shared code for buckets must know. Most are
+//! words for error messages.
 
 use crate::{Error, ErrorKind};
 
-pub(in crate::store) struct Cloud {
-    pub(in crate::store) scheme: &'static str,
-    pub(in crate::store) name: &'static str,
-    /// Its word for a bucket.
-    pub(in crate::store) bucket: &'static str,
-    pub(in crate::store) endpoint_variable: &'static str,
-    pub(in crate::store) keys_variables: &'static str,
-    pub(in crate::store) certificates_variable: &'static str,
-    /// What to allow, for reading, for listing and for removing.
-    pub(in crate::store) permissions: [&'static str; 3],
-    /// Whether it serves the last bytes of an object whose size is not known.
-    pub(in crate::store) reads_suffixes: bool,
+/// One cloud's wording and abilities.
+pub(crate) struct Cloud {
+    /// The text before `://` in its addresses.
+    pub(crate) scheme: &'static str,
+    /// The cloud's name in messages.
+    pub(crate) name: &'static str,
+    /// The cloud's word for a bucket.
+    pub(crate) bucket: &'static str,
+    /// The environment variable that names another server.
+    pub(crate) endpoint_variable: &'static str,
+    /// The ways to give keys, as words that follow "set".
+    pub(crate) keys_variables: &'static str,
+    /// The environment variable that names the certificates to trust.
+    pub(crate) certificates_variable: &'static str,
+    /// The permission that reading needs, as words that follow "allow".
+    pub(crate) read_permission: &'static str,
+    /// The permission that listing needs, as words that follow "allow".
+    pub(crate) list_permission: &'static str,
+    /// The permission that removing needs, as words that follow "allow".
+    pub(crate) remove_permission: &'static str,
+    /// Whether a request can ask for the last bytes of an object without knowing its size.
+    pub(crate) reads_suffixes: bool,
     /// Whether an upload in parts can be completed on the condition that its key is free.
-    pub(in crate::store) completes_conditionally: bool,
-    /// If such an upload gets its metadata at its end and not at its start, what the headers for that begin with.
-    pub(in crate::store) late_metadata_prefix: Option<&'static str>,
+    pub(crate) completes_conditionally: bool,
+    /// The prefix of the metadata headers, on a cloud where an upload in parts gets its metadata at
+    /// its end and not at its start.
+    pub(crate) late_metadata_prefix: Option<&'static str>,
 }
 
 impl Cloud {
-    /// The error for a set-up that names no keys.
-    pub(in crate::store) fn no_keys(&self) -> Error {
+    /// The error for when the environment names no keys.
+    pub(crate) fn no_keys(&self) -> Error {
         Error::new(ErrorKind::Store, format!("no keys for {}", self.name)).with_fix(format!(
-            "set {}; or use --anonymous for a public {}, or --instance-credentials for this machine's role",
+            "set {}; or use --anonymous for a public {}, or --instance-credentials for this \
+             machine's role",
             self.keys_variables, self.bucket
         ))
     }
 
-    /// The error for a source of keys that gave none.
-    pub(in crate::store) fn keys_failed(&self, why: impl std::fmt::Display) -> Error {
+    /// The error for when a source of keys is named, but gives none.
+    pub(crate) fn keys_failed(&self, why: impl std::fmt::Display) -> Error {
         Error::new(
             ErrorKind::Store,
             format!("no keys for {}: {why}", self.name),

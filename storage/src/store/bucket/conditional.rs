@@ -1,71 +1,54 @@
-//! What a bucket offers to a writer that shares it with others: conditions, tags, and removal key by key.
+//! The operations that a writer needs when it shares a bucket with others.
+//!
+//! A *conditional* write succeeds only if its key is free. A *tag* is a word in an object's
+//! metadata that shows who wrote it. Objects are removed by their exact keys, never by a prefix.
 
 use std::time::Duration;
 
 use object_store::{Attribute, GetOptions, ObjectStore};
 
 use super::upload::TAG;
-use super::{Bucket, BucketUpload, Mode, UploadOptions};
+use super::{Bucket, BucketUpload, UploadOptions, WriteMode};
 use crate::Result;
-use crate::store::remote::{Action, Fault, Meaning, has_odd_name, original_name};
+use crate::store::remote::{Action, RefusalKind, RequestFault, has_odd_name, original_name};
 use crate::store::{Read, Upload};
 
-/// On a server that ignores conditions, a claim holds if nobody has written over it in this time. That is longer than a
-/// rival takes from finding the key free to writing it.
+/// On a server that ignores conditions, a claim holds if nobody has written over it in this time.
+/// That is longer than another process takes from finding the key free to writing it.
 const CLAIM_DELAY: Duration = Duration::from_secs(1);
 
 /// An object in a listing.
-pub(in crate::store) struct Listed {
-    pub(in crate::store) key: String,
-    pub(in crate::store) size: u64,
-    /// Whether its key is no valid path, as `a//b` is. We never write such a key.
-    pub(in crate::store) is_odd: bool,
+pub(crate) struct ListedObject {
+    pub(crate) key: String,
+    pub(crate) size: u64,
+    /// Whether the key is not a valid path, such as `a//b`. We never write such a key.
+    pub(crate) is_odd: bool,
 }
 
-/// What is known of an object without reading it.
-pub(in crate::store) struct Head {
-    pub(in crate::store) size: u64,
-    pub(in crate::store) tag: Option<String>,
+/// What a HEAD request tells about an object.
+pub(crate) struct ObjectHead {
+    pub(crate) size: u64,
+    /// The object's tag, if it has one.
+    pub(crate) tag: Option<String>,
 }
 
 impl Bucket {
-    pub(in crate::store) fn start_upload(
-        &self,
-        key: &str,
-        options: UploadOptions,
-    ) -> Result<BucketUpload> {
-        let records = options
-            .records
-            .as_deref()
-            .map(|folder| self.join(folder))
-            .transpose()?;
-        Ok(BucketUpload::new(
-            self.client.clone(),
-            self.join(key)?,
-            records,
-            options,
-        ))
-    }
-
-    /// Writes a small object on the condition that its key is free, and says whether the server took it.
-    pub(in crate::store) fn put_new(
-        &self,
-        key: &str,
-        bytes: &[u8],
-        tag: Option<String>,
-    ) -> Result<bool> {
+    /// Writes a small object on the condition that its key is free, and returns whether the server
+    /// took it.
+    pub(crate) fn put_new(&self, key: &str, bytes: &[u8], tag: Option<String>) -> Result<bool> {
         let options = UploadOptions {
             tag,
             most_bytes: Some(bytes.len() as u64),
             ..UploadOptions::default()
         };
-        let mut upload = self.start_upload(key, options)?;
+        let mut upload = BucketUpload::new(self, key, options)?;
         upload.append(bytes)?;
-        upload.commit(Mode::Create)
+        upload.commit(WriteMode::Create)
     }
 
-    /// Whether the server honours conditions. To find out, it sends again an object of ours that is at `key`.
-    pub(in crate::store) fn honours_conditions(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+    /// Whether the server refuses a conditional write to a key that is taken. The first call tests
+    /// that by writing `bytes` again to `key`, where they must be already.
+    pub(crate) fn honours_conditions(&self, key: &str, bytes: &[u8]) -> Result<bool> {
         if let Some(&known) = self.client.honours_conditions.get() {
             return Ok(known);
         }
@@ -73,8 +56,9 @@ impl Bucket {
         Ok(*self.client.honours_conditions.get_or_init(|| was_refused))
     }
 
-    /// Of several processes that claim a key, each with other bytes, at most one is told that it has it.
-    pub(in crate::store) fn claim(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+    /// Tries to take a key as a lock, and returns whether it did. Of several processes that claim
+    /// one key, each with different bytes, at most one succeeds.
+    pub(crate) fn claim(&self, key: &str, bytes: &[u8]) -> Result<bool> {
         if self.get(key)?.is_some() {
             return Ok(false);
         }
@@ -88,8 +72,9 @@ impl Bucket {
         Ok(self.get(key)?.is_some_and(|found| *found == *bytes))
     }
 
-    /// `None` if there is no such object. One that we may not read has no size and no tag.
-    pub(in crate::store) fn head(&self, key: &str) -> Result<Option<Head>> {
+    /// An object's size and tag. `None` if there is no such object. An object that we may not read
+    /// gives the size 0 and no tag.
+    pub(crate) fn head(&self, key: &str) -> Result<Option<ObjectHead>> {
         let path = self.join(key)?;
         if path.is_root() {
             return Ok(None);
@@ -101,25 +86,27 @@ impl Bucket {
                     head: true,
                     ..GetOptions::default()
                 };
-                match store.get_opts(&path, options).await.map_err(Fault::from) {
+                match store
+                    .get_opts(&path, options)
+                    .await
+                    .map_err(RequestFault::from)
+                {
                     Ok(found) => {
-                        let tag = found
-                            .attributes
-                            .get(&Attribute::Metadata(TAG.into()))
-                            .map(|tag| tag.to_string());
-                        Ok(Some(Head {
+                        let tag = found.attributes.get(&Attribute::Metadata(TAG.into()));
+                        let tag = tag.map(|tag| tag.to_string());
+                        Ok(Some(ObjectHead {
                             size: found.meta.size,
                             tag,
                         }))
                     }
                     // The reply to a HEAD has no body, and so no error code.
-                    Err(Fault::Refused(refusal))
+                    Err(RequestFault::Refused(refusal))
                         if refusal.status == http::StatusCode::NOT_FOUND =>
                     {
                         Ok(None)
                     }
-                    Err(fault) if fault.means(Meaning::Denied) => {
-                        Ok(Some(Head { size: 0, tag: None }))
+                    Err(fault) if fault.means(RefusalKind::Denied) => {
+                        Ok(Some(ObjectHead { size: 0, tag: None }))
                     }
                     Err(fault) => Err(fault),
                 }
@@ -128,21 +115,20 @@ impl Bucket {
         Ok(done.value)
     }
 
-    /// Shows every object in the store, a page of the listing at a time.
-    pub(in crate::store) fn each_page(
+    /// Lists every object in the store, and calls `visit` for each page of the listing.
+    pub(crate) fn each_page(
         &self,
-        visit: &mut dyn FnMut(Vec<Listed>) -> Result<()>,
+        visit: &mut dyn FnMut(Vec<ListedObject>) -> Result<()>,
     ) -> Result<()> {
         self.list(Action::List, &self.prefix, false, |page| {
             let mut objects = Vec::new();
-            // Consoles show an empty folder by an object named `folder/`.
-            for object in page
-                .objects
-                .iter()
-                .filter(|object| object.location != self.prefix)
-            {
+            for object in &page.objects {
+                // A cloud's console shows an empty folder by an object named `folder/`.
+                if object.location == self.prefix {
+                    continue;
+                }
                 let key = self.key_of(&object.location);
-                objects.push(Listed {
+                objects.push(ListedObject {
                     key: original_name(key),
                     size: object.size,
                     is_odd: has_odd_name(key),
@@ -153,13 +139,14 @@ impl Bucket {
     }
 
     /// Removes exactly these objects, and nothing under them.
-    pub(in crate::store) fn remove_objects(&self, keys: &[&str]) -> Result<()> {
+    pub(crate) fn remove_objects(&self, keys: &[&str]) -> Result<()> {
         let paths: Vec<_> = keys
             .iter()
             .map(|key| self.join(key))
             .collect::<Result<_>>()?;
-        paths
-            .chunks(super::DELETE_BATCH)
-            .try_for_each(|batch| super::remove_objects(&self.client, &self.prefix, batch))
+        for batch in paths.chunks(super::DELETE_BATCH) {
+            super::remove_objects(&self.client, &self.prefix, batch)?;
+        }
+        Ok(())
     }
 }

@@ -1,116 +1,146 @@
-//! How to say why a request to a bucket failed.
+//! Turns a failed request to a bucket into an error with a cause and a fix, in the words of its
+//! cloud.
+
+use object_store::path::Path;
 
 use super::Cloud;
-use crate::store::remote::{Action, Fault, Meaning, Refusal};
+use super::client::Client;
+use crate::store::remote::{Action, Refusal, RefusalKind, RequestFault};
+use crate::{Error, ErrorKind};
 
-/// The parts of a message that do not depend on the fault.
-pub(super) struct Context<'a> {
-    pub(super) cloud: &'a Cloud,
-    pub(super) action: Action,
-    pub(super) server: &'a str,
-    pub(super) bucket: &'a str,
-    /// Where the keys came from, if there are any.
-    pub(super) keys: Option<&'a str>,
-    /// Whether the server has worked before.
-    pub(super) has_answered: bool,
+/// A shorter secret is not hidden. Replacing it would garble the message, and so give it away.
+const SHORTEST_HIDDEN_SECRET: usize = 8;
+
+impl Client {
+    /// The error for a request that has failed for good.
+    pub(super) fn error(&self, action: Action, path: &Path, fault: &RequestFault) -> Error {
+        let server = self.server.read().url.clone();
+        let (mut cause, fix) = if let RequestFault::Refused(refusal) = fault {
+            explain_refusal(self, action, &server, refusal)
+        } else {
+            let cause = fault.cause(&server, self.requests.has_answered());
+            (cause, fix_for(fault, self.cloud))
+        };
+        // No cause should hold a secret. This is a second line of defence.
+        for secret in &self.secrets {
+            if secret.len() >= SHORTEST_HIDDEN_SECRET {
+                cause = cause.replace(secret, "[hidden]");
+            }
+        }
+        let cause = format!("cannot {action} {}: {cause}", self.location(path));
+        let error = Error::new(ErrorKind::Store, cause).with_fix(fix);
+        if fault.means(RefusalKind::Denied) {
+            error.denied()
+        } else {
+            error
+        }
+    }
 }
 
-/// The cause and the fix.
-pub(super) fn explain(fault: &Fault, context: &Context) -> (String, String) {
+/// The fix for a fault that is not an error reply from the server.
+fn fix_for(fault: &RequestFault, cloud: &Cloud) -> String {
     let Cloud {
         name,
         endpoint_variable,
         certificates_variable,
         ..
-    } = context.cloud;
-    let fix = match fault {
-        Fault::Refused(refusal) => return explain_refusal(refusal, context),
-        Fault::NoKeys(error) => error.fix().unwrap_or_default().to_owned(),
-        Fault::Untrusted(_) => format!(
-            "set {certificates_variable} to the server's certificate authority, or use http:// if it has no TLS"
+    } = cloud;
+    match fault {
+        RequestFault::NoKeys(error) => error.fix().unwrap_or_default().to_owned(),
+        RequestFault::Untrusted(_) => format!(
+            "set {certificates_variable} to the server's certificate authority, or use http:// \
+             if it has no TLS"
         ),
-        Fault::Unexpected(_) => {
+        RequestFault::Unexpected(_) => {
             format!(
-                "check that {endpoint_variable} names a server for {name}, and what these keys may do there"
+                "check that {endpoint_variable} names a server for {name}, and what these keys \
+                 may do there"
             )
         }
         _ => format!(
-            "check that the server is running, and that its address is right: {endpoint_variable} sets it"
+            "check that the server is running, and that its address is right: \
+             {endpoint_variable} sets it"
         ),
-    };
-    (fault.cause(context.server, context.has_answered), fix)
+    }
 }
 
-fn explain_refusal(refusal: &Refusal, context: &Context) -> (String, String) {
-    let Context {
-        cloud,
-        server,
-        bucket,
-        action,
-        ..
-    } = *context;
+/// The cause and the fix for an error reply from `server`.
+fn explain_refusal(
+    client: &Client,
+    action: Action,
+    server: &str,
+    refusal: &Refusal,
+) -> (String, String) {
+    let bucket = &client.bucket;
     let Cloud {
         name,
         bucket: noun,
         endpoint_variable,
-        permissions: [read, list, remove],
+        read_permission,
+        list_permission,
+        remove_permission,
         ..
-    } = cloud;
-    let keys = context
-        .keys
-        .map_or("requests with no keys".into(), |source| {
-            format!("the keys from {source}")
-        });
+    } = client.cloud;
+    let keys = match &client.keys {
+        Some(source) => format!("the keys from {source}"),
+        None => "requests with no keys".to_owned(),
+    };
     let denied = format!("access is denied to {keys}");
-    let (cause, fix) = match (refusal.meaning(), action) {
-        (Meaning::NoBucket, _) => (
+    let (cause, fix) = match (refusal.kind(), action) {
+        (RefusalKind::NoBucket, _) => (
             format!("there is no {noun} `{bucket}` at {server}"),
             format!("create it, or check its name and {endpoint_variable}"),
         ),
-        (Meaning::UnknownKeyId, _) => (
+        (RefusalKind::UnknownKeyId, _) => (
             format!("{keys} are wrong: {server} does not know the access key ID"),
             format!("check them, and {endpoint_variable}"),
         ),
-        (Meaning::WrongSecret, _) => (
+        (RefusalKind::WrongSecret, _) => (
             format!("{keys} are wrong: the secret does not match"),
             "check the secret access key".into(),
         ),
-        (Meaning::WrongKeys, _) => (
+        (RefusalKind::WrongKeys, _) => (
             format!("{keys} are wrong, or have expired"),
             "check them, or get new ones".into(),
         ),
-        (Meaning::WrongToken, _) => (
+        (RefusalKind::WrongToken, _) => (
             format!("{keys} have a session token that is wrong or has expired"),
             "get new keys, or unset AWS_SESSION_TOKEN".into(),
         ),
-        (Meaning::WrongClock, _) => (
+        (RefusalKind::WrongClock, _) => (
             format!("this machine's clock is far from that of {server}"),
             "set the clock".into(),
         ),
-        (Meaning::Archived, _) => (
+        (RefusalKind::Archived, _) => (
             "it is archived, and cannot be read until it is restored".into(),
             "have its owner restore it, which can take hours".into(),
         ),
-        (Meaning::Full, _) => (
+        (RefusalKind::Full, _) => (
             format!("the {noun} `{bucket}` is full"),
             format!("free some space, or write to another {noun}"),
         ),
-        (Meaning::Denied, Action::Write | Action::Complete) => (
+        (RefusalKind::Denied, Action::Write | Action::Complete) => (
             format!("the {noun} is read-only or closed to {keys}"),
             "use a --store that you may write to, or time INPUT where it is with --in-place".into(),
         ),
-        (Meaning::Denied, Action::Remove) => (denied, format!("allow {remove}")),
-        (Meaning::Denied, Action::List) => (denied, format!("allow {list}")),
-        (Meaning::Denied, Action::Read) => (denied, format!("allow {read}")),
-        (Meaning::Elsewhere, _) => (
+        (RefusalKind::Denied, Action::Remove) => (denied, format!("allow {remove_permission}")),
+        (RefusalKind::Denied, Action::List) => (denied, format!("allow {list_permission}")),
+        (RefusalKind::Denied, Action::Read) => (denied, format!("allow {read_permission}")),
+        (RefusalKind::Redirect, _) => (
             format!("{server} wants another region or address, and redirects are not followed"),
             format!("set the region and {endpoint_variable} to those of the {noun}"),
         ),
-        (Meaning::Passing, _) => (
+        (RefusalKind::Transient, _) => (
             format!("the server at {server} keeps failing"),
             "try again later, or with a lower --in-flight".into(),
         ),
-        (Meaning::NoObject | Meaning::Exists | Meaning::NotImplemented | Meaning::Other, _) => (
+        (
+            RefusalKind::NoObject
+            | RefusalKind::Exists
+            | RefusalKind::NotImplemented
+            | RefusalKind::Other,
+            _,
+        ) => (
             format!("the server at {server} refused"),
             format!("check that {endpoint_variable} names a server for {name}"),
         ),

@@ -1,4 +1,8 @@
-//! A bucket on S3, GCS or Azure as a store. Each cloud's own module sets one up.
+//! A bucket on S3, GCS or Azure as a store. Each cloud's own module finds the server and the keys,
+//! and then calls [`open`].
+//!
+//! A bucket has no folders, only keys. Here a *folder* is all keys that begin with `name/`. A *key*
+//! is relative to the store's prefix, and a *path* is the full name in the bucket.
 
 mod address;
 mod client;
@@ -8,6 +12,7 @@ mod explain;
 mod part_memory;
 mod read;
 mod tokens;
+mod unfinished;
 mod upload;
 
 use std::collections::BTreeSet;
@@ -18,7 +23,9 @@ use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::remote::{Action, Fault, Meaning, has_odd_name, may_be_absent, original_name};
+use super::remote::{
+    Action, RefusalKind, RequestFault, has_odd_name, may_be_withheld, original_name,
+};
 use super::{Entry, Read, Reply, Span, Store, Upload, child};
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
@@ -27,14 +34,16 @@ use client::Client;
 pub(super) use address::parse_address;
 pub(super) use client::{Server, Setup, no_retries};
 pub(super) use cloud::Cloud;
-pub(super) use conditional::Listed;
+pub(super) use conditional::ListedObject;
 pub(super) use part_memory::PartMemory;
 pub(super) use tokens::fetch_first_token;
-pub(super) use upload::{BucketUpload, Mode, UploadOptions};
+pub(super) use upload::{BucketUpload, UploadOptions, WriteMode};
 
-/// Keys in one request to delete. S3 takes 1000, which a small server is slow to answer.
+/// The most keys in one request to delete. S3 takes 1000, but a small server is slow to answer
+/// that.
 const DELETE_BATCH: usize = 250;
 
+/// Opens the objects under `prefix` as a store, without sending a request.
 pub(super) fn open(setup: Setup, prefix: Path, stop: &Stop) -> Result<Arc<dyn Store>> {
     Ok(Arc::new(Bucket {
         client: Arc::new(Client::new(setup, stop)?),
@@ -42,6 +51,7 @@ pub(super) fn open(setup: Setup, prefix: Path, stop: &Stop) -> Result<Arc<dyn St
     }))
 }
 
+/// A store that is the part of a bucket under one prefix. Clones share their connections.
 #[derive(Clone)]
 pub struct Bucket {
     client: Arc<Client>,
@@ -49,6 +59,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
+    /// The full path in the bucket of one of the store's keys.
     fn join(&self, key: &str) -> Result<Path> {
         address::refuse_signature(self.client.cloud, key)?;
         Path::parse(child(self.prefix.as_ref(), key)).map_err(|_| {
@@ -62,18 +73,15 @@ impl Bucket {
         if path.is_root() {
             return Ok(None);
         }
-        Ok(read::read(
-            &self.client,
-            Action::Read,
-            path,
-            &Span::Suffix(0),
-            true,
-            &mut Buffer::default(),
-        )?
-        .size)
+        // Asking for no bytes still gives the size.
+        let no_bytes = Span::Suffix(0);
+        let mut out = Buffer::default();
+        let reply = read::read(&self.client, Action::Read, path, &no_bytes, true, &mut out)?;
+        Ok(reply.size)
     }
 
-    /// Lists what is under `folder/`, a page at a time: all of it, or only one level.
+    /// Lists what is under `folder/`, and calls `each_page` for each page. With `one_level`,
+    /// folders are named but not entered.
     fn list(
         &self,
         action: Action,
@@ -88,12 +96,15 @@ impl Bucket {
         };
         loop {
             let done = self.client.request(action, folder, |store| {
-                let (prefix, options) = (prefix.clone(), options.clone());
+                let prefix = prefix.clone();
+                let options = options.clone();
                 async move {
                     let asked = options.page_token.clone();
                     let page = store.list_paginated(prefix.as_deref(), options).await?;
                     if asked.is_some() && page.page_token == asked {
-                        return Err(Fault::Unexpected("its listing repeats one page".into()));
+                        return Err(RequestFault::Unexpected(
+                            "its listing repeats one page".into(),
+                        ));
                     }
                     Ok(page)
                 }
@@ -106,7 +117,8 @@ impl Bucket {
         }
     }
 
-    /// Removes what is chosen under `folder/`, by its first name there, and says if there was anything.
+    /// Removes each object under `folder/` whose first name below the folder passes `is_chosen`. It
+    /// returns whether there was any.
     fn empty_folder(&self, folder: &Path, is_chosen: &mut dyn FnMut(&str) -> bool) -> Result<bool> {
         let mut found = false;
         self.list(Action::Remove, folder, false, |page| {
@@ -126,7 +138,7 @@ impl Bucket {
         Ok(found)
     }
 
-    /// The key of an object that a listing names.
+    /// The store's key for a path that a listing names.
     fn key_of<'a>(&self, path: &'a Path) -> &'a str {
         path.as_ref()
             .strip_prefix(self.prefix.as_ref())
@@ -134,13 +146,16 @@ impl Bucket {
             .trim_start_matches('/')
     }
 
+    /// Removes objects. If one is the record of an unfinished upload, that upload is aborted first.
+    /// An error names `whole`, the thing that the objects belong to.
     fn remove(&self, whole: &Path, paths: &[Path]) -> Result<()> {
-        paths
-            .iter()
-            .try_for_each(|path| upload::abort_recorded(&self.client, path))?;
-        paths
-            .chunks(DELETE_BATCH)
-            .try_for_each(|batch| remove_objects(&self.client, whole, batch))
+        for path in paths {
+            unfinished::abort_recorded(&self.client, path)?;
+        }
+        for batch in paths.chunks(DELETE_BATCH) {
+            remove_objects(&self.client, whole, batch)?;
+        }
+        Ok(())
     }
 }
 
@@ -151,15 +166,9 @@ impl Read for Bucket {
             out.truncate(0);
             return Ok(Reply::default());
         }
+        let may_be_denied = may_be_withheld(key);
         let fetch = |span: &Span, out: &mut Buffer| {
-            read::read(
-                &self.client,
-                Action::Read,
-                &path,
-                span,
-                may_be_absent(key),
-                out,
-            )
+            read::read(&self.client, Action::Read, &path, span, may_be_denied, out)
         };
         self.client
             .decoder
@@ -173,7 +182,8 @@ impl Read for Bucket {
 
 impl Store for Bucket {
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
-        Ok(Box::new(self.start_upload(key, UploadOptions::default())?))
+        let upload = BucketUpload::new(self, key, UploadOptions::default())?;
+        Ok(Box::new(upload))
     }
 
     fn create_sized(&self, key: &str, most_bytes: u64) -> Result<Box<dyn Upload + '_>> {
@@ -181,7 +191,7 @@ impl Store for Bucket {
             most_bytes: Some(most_bytes),
             ..UploadOptions::default()
         };
-        Ok(Box::new(self.start_upload(key, options)?))
+        Ok(Box::new(BucketUpload::new(self, key, options)?))
     }
 
     fn as_bucket(&self) -> Option<&Bucket> {
@@ -200,15 +210,14 @@ impl Store for Bucket {
             return Ok(());
         }
         self.list(Action::List, &path, false, |page| {
-            // Consoles show an empty folder by an object named `folder/`.
+            // A cloud's console shows an empty folder by an object named `folder/`.
             for object in page.objects.iter().filter(|object| object.location != path) {
-                match (self.key_of(&object.location), object.size) {
-                    (key, size) if !has_odd_name(key) => visit(key, Entry::Object(size)),
-                    (_, 0) => {}
-                    (key, _) => visit(
-                        &original_name(key),
-                        Entry::Unusable("has a name that is no valid path"),
-                    ),
+                let key = self.key_of(&object.location);
+                if !has_odd_name(key) {
+                    visit(key, Entry::Object(object.size));
+                } else if object.size > 0 {
+                    let unusable = Entry::Unusable("has a name that is no valid path");
+                    visit(&original_name(key), unusable);
                 }
             }
             Ok(())
@@ -218,13 +227,11 @@ impl Store for Bucket {
     fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
         let path = self.join(key)?;
         let mut show = |object: &ObjectMeta| {
-            visit(
-                object.location.as_ref(),
-                &format!(
-                    "{} {:?} {}",
-                    object.size, object.e_tag, object.last_modified
-                ),
+            let version = format!(
+                "{} {:?} {}",
+                object.size, object.e_tag, object.last_modified
             );
+            visit(object.location.as_ref(), &version);
         };
         if self.object_size(&path)?.is_some() {
             let done = self.client.request(Action::Read, &path, |store| {
@@ -244,13 +251,13 @@ impl Store for Bucket {
     fn folders(&self, key: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
         self.list(Action::List, &self.join(key)?, true, |page| {
-            names.extend(
-                page.common_prefixes
-                    .iter()
-                    .filter_map(Path::filename)
-                    .filter(|name| !has_odd_name(name))
-                    .map(str::to_owned),
-            );
+            for folder in &page.common_prefixes {
+                if let Some(name) = folder.filename()
+                    && !has_odd_name(name)
+                {
+                    names.push(name.to_owned());
+                }
+            }
             Ok(())
         })?;
         names.sort();
@@ -259,16 +266,17 @@ impl Store for Bucket {
     }
 
     fn objects(&self, key: &str) -> Result<Vec<String>> {
-        let (path, mut names) = (self.join(key)?, Vec::new());
+        let path = self.join(key)?;
+        let mut names = Vec::new();
         self.list(Action::List, &path, true, |page| {
-            let objects = page.objects.iter().filter(|object| {
-                object.location != path && !has_odd_name(object.location.as_ref())
-            });
-            names.extend(
-                objects
-                    .filter_map(|object| object.location.filename())
-                    .map(str::to_owned),
-            );
+            for ObjectMeta { location, .. } in &page.objects {
+                if *location != path
+                    && !has_odd_name(location.as_ref())
+                    && let Some(name) = location.filename()
+                {
+                    names.push(name.to_owned());
+                }
+            }
             Ok(())
         })?;
         Ok(names)
@@ -276,14 +284,15 @@ impl Store for Bucket {
 
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.join(key)?;
-        if self.empty_folder(&path, &mut |_| true)? || path.is_root() {
+        let was_folder = self.empty_folder(&path, &mut |_| true)?;
+        if was_folder || path.is_root() {
             Ok(())
         } else {
             self.remove(&path, std::slice::from_ref(&path))
         }
     }
 
-    /// Unlike the listings that the default would make, this works after a stop.
+    /// Unlike the trait's default, this works after a stop, which cleaning up needs.
     fn delete_chosen(&self, key: &str, is_chosen: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
         let mut left = BTreeSet::new();
         self.empty_folder(&self.join(key)?, &mut |name| {
@@ -300,13 +309,13 @@ impl Store for Bucket {
     }
 }
 
-/// Deletes objects in one request. An error names `whole`.
+/// Deletes objects in one request. An error names `whole`, the thing that the objects belong to.
 fn remove_objects(client: &Client, whole: &Path, paths: &[Path]) -> Result<()> {
     let done = client.request(Action::Remove, whole, |store| {
         let deleted = store.delete_stream(stream::iter(paths.to_vec()).map(Ok).boxed());
         // GCS and Azure report an error for a key that is not there. S3 does not.
-        let deleted = deleted.map(|outcome| match outcome.map_err(Fault::from) {
-            Err(fault) if fault.means(Meaning::NoObject) => Ok(()),
+        let deleted = deleted.map(|outcome| match outcome.map_err(RequestFault::from) {
+            Err(fault) if fault.means(RefusalKind::NoObject) => Ok(()),
             outcome => outcome.map(drop),
         });
         deleted.try_collect::<()>()

@@ -1,12 +1,17 @@
-//! A limit on the bytes that several uploads hold together.
+//! A limit on the memory that the parts of several uploads take together. It works like a semaphore
+//! that counts bytes.
 
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-pub(in crate::store) struct PartMemory {
+/// The memory that uploads share for their parts.
+pub(crate) struct PartMemory {
+    /// The most bytes that may be held at once.
     limit: usize,
+    /// The bytes that all permits hold now.
     held: Mutex<usize>,
+    /// Signalled when a permit is dropped.
     released: Condvar,
 }
 
@@ -17,7 +22,8 @@ pub(super) struct Permit {
 }
 
 impl PartMemory {
-    pub(in crate::store) fn new(limit: usize) -> Arc<Self> {
+    /// A new limit of this many bytes, for uploads to share.
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self {
             limit,
             held: Mutex::new(0),
@@ -25,7 +31,8 @@ impl PartMemory {
         })
     }
 
-    /// Waits until there is room. A part that is larger than the limit waits until it is the only one.
+    /// Waits until there is room. A part that is larger than the limit waits until it is the only
+    /// one.
     pub(super) fn acquire(self: &Arc<Self>, bytes: usize) -> Permit {
         let mut held = self.held.lock();
         while *held > 0 && *held + bytes > self.limit {

@@ -1,4 +1,5 @@
-//! One read is one GET. Only where a cloud cannot serve the last bytes of an object is the size asked for first.
+//! Reads a part of an object in a bucket. One read is one GET, unless the cloud needs a second
+//! request to tell the object's size.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,24 +13,29 @@ use parking_lot::Mutex;
 use super::client::{Api, Client};
 use crate::Result;
 use crate::buffer::Buffer;
-use crate::store::remote::{Action, Attempt, ContentEncoding, Fault, Meaning, PROGRESS};
+use crate::store::remote::{
+    Action, AttemptResult, ContentEncoding, PROGRESS, RefusalKind, RequestFault,
+};
 use crate::store::{Reply, Span};
 
-enum Found {
+/// What one GET found.
+enum GetOutcome {
+    /// The bytes that were asked for, and the whole object's size.
     Bytes {
         bytes: Buffer,
         size: u64,
         encoding: Option<ContentEncoding>,
     },
     /// The range starts past the object's end. Not every server says where that is.
-    PastTheEnd {
-        size: Option<u64>,
-    },
+    PastTheEnd { size: Option<u64> },
+    /// There is no such object.
     Missing,
+    /// Access was denied, for a key where that is no error.
     Withheld,
 }
 
-/// Reads into `out`, as the server sends it. With `may_be_denied`, an object that we may not read is no error.
+/// Reads `span` of an object into `out`, without undoing a `Content-Encoding`. With
+/// `may_be_denied`, an object that we may not read is no error.
 pub(super) fn read(
     client: &Client,
     action: Action,
@@ -41,27 +47,25 @@ pub(super) fn read(
     let again =
         |span: Span, out: &mut Buffer| read(client, action, path, &span, may_be_denied, out);
     let reads_suffixes = client.cloud.reads_suffixes;
-    if let (Span::Suffix(1..), false) = (span, reads_suffixes) {
+    if !reads_suffixes && matches!(span, Span::Suffix(1..)) {
+        // This cloud must first be asked for the size, and then for a plain range.
         let probe = again(Span::Suffix(0), out)?;
         let Some(size @ 1..) = probe.size else {
             return Ok(probe);
         };
-        return Ok(probe.followed_by(again(Span::Range(span.clip(size)), out)?));
+        let second = again(Span::Range(span.clip(size)), out)?;
+        return Ok(probe.followed_by(second));
     }
-    // HTTP has no empty range, and the caller still wants the size.
-    let (range, wanted) = match span {
+    // Servers parse offsets as signed numbers.
+    let limit = i64::MAX as u64;
+    // HTTP has no empty range. A caller that wants only the size gets one byte, which is dropped.
+    let (range, wants_bytes) = match span {
         Span::Whole | Span::AtMost(_) => (None, true),
         Span::Range(range) if !range.is_empty() => {
-            // Servers parse a signed number.
-            let limit = i64::MAX as u64;
-            (
-                Some(GetRange::Bounded(
-                    range.start.min(limit - 1)..range.end.min(limit),
-                )),
-                true,
-            )
+            let range = range.start.min(limit - 1)..range.end.min(limit);
+            (Some(GetRange::Bounded(range)), true)
         }
-        Span::Suffix(len @ 1..) => (Some(GetRange::Suffix((*len).min(i64::MAX as u64))), true),
+        Span::Suffix(len @ 1..) => (Some(GetRange::Suffix(limit.min(*len))), true),
         _ if reads_suffixes => (Some(GetRange::Suffix(1)), false),
         _ => (Some(GetRange::Bounded(0..1)), false),
     };
@@ -70,18 +74,19 @@ pub(super) fn read(
     } else {
         u64::MAX
     };
+    // The attempt runs on another thread, and takes the caller's buffer from here.
     let memory = Arc::new(Mutex::new(std::mem::take(out)));
     let done = client.request(action, path, |store| {
         let attempt = get(store, path.clone(), range.clone(), most, memory.clone());
         async move {
             match attempt.await {
-                Err(Fault::Refused(refusal))
+                Err(RequestFault::Refused(refusal))
                     if refusal.status == StatusCode::RANGE_NOT_SATISFIABLE =>
                 {
-                    Ok(Found::PastTheEnd { size: refusal.size })
+                    Ok(GetOutcome::PastTheEnd { size: refusal.size })
                 }
-                Err(fault) if fault.means(Meaning::NoObject) => Ok(Found::Missing),
-                Err(fault) if may_be_denied && fault.is("AccessDenied") => Ok(Found::Withheld),
+                Err(fault) if fault.means(RefusalKind::NoObject) => Ok(GetOutcome::Missing),
+                Err(fault) if may_be_denied && fault.is("AccessDenied") => Ok(GetOutcome::Withheld),
                 outcome => outcome,
             }
         }
@@ -92,7 +97,7 @@ pub(super) fn read(
         ..Reply::default()
     };
     match done.value {
-        Found::Bytes {
+        GetOutcome::Bytes {
             bytes,
             size,
             encoding,
@@ -100,63 +105,62 @@ pub(super) fn read(
             *out = bytes;
             reply.size = Some(size);
             reply.encoding = encoding;
-            if wanted {
+            if wants_bytes {
                 return Ok(reply);
             }
             reply.discarded += out.len() as u64;
         }
         // Only a whole read tells an empty object from a folder on Azure.
-        Found::PastTheEnd { .. }
+        GetOutcome::PastTheEnd { .. }
             if !reads_suffixes
                 && matches!(&range, Some(GetRange::Bounded(range)) if range.start == 0) =>
         {
             reply = reply.followed_by(again(Span::AtMost(0), out)?);
         }
-        Found::PastTheEnd { size: Some(size) } => reply.size = Some(size),
-        Found::PastTheEnd { size: None } if matches!(range, Some(GetRange::Bounded(_))) => {
+        GetOutcome::PastTheEnd { size: Some(size) } => reply.size = Some(size),
+        GetOutcome::PastTheEnd { size: None } if matches!(range, Some(GetRange::Bounded(_))) => {
             reply = reply.followed_by(again(Span::Suffix(0), out)?);
         }
         // Only an empty object has no last byte.
-        Found::PastTheEnd { size: None } => reply.size = Some(0),
-        Found::Missing => {}
-        Found::Withheld => reply.withheld = true,
+        GetOutcome::PastTheEnd { size: None } => reply.size = Some(0),
+        GetOutcome::Missing => {}
+        GetOutcome::Withheld => reply.withheld = true,
     }
     out.truncate(0);
     Ok(reply)
 }
 
+/// One attempt at a GET. It reads the body into the buffer from `memory`, unless the object has
+/// over `most` bytes.
 async fn get(
     store: Api,
     path: Path,
     range: Option<GetRange>,
     most: u64,
     memory: Arc<Mutex<Buffer>>,
-) -> Attempt<Found> {
-    let reply = store
-        .get_opts(
-            &path,
-            GetOptions {
-                range,
-                ..GetOptions::default()
-            },
-        )
-        .await?;
+) -> AttemptResult<GetOutcome> {
+    let options = GetOptions {
+        range,
+        ..GetOptions::default()
+    };
+    let reply = store.get_opts(&path, options).await?;
     let size = reply.meta.size;
     let encoding = reply
         .attributes
         .get(&Attribute::ContentEncoding)
         .and_then(|header| ContentEncoding::parse(header));
     if size > most {
-        return Ok(Found::Bytes {
+        return Ok(GetOutcome::Bytes {
             bytes: Buffer::default(),
             size,
             encoding,
         });
     }
-    let len = Fault::unless_too_long(reply.range.end - reply.range.start)?;
+    let len = RequestFault::checked_len(reply.range.end - reply.range.start)?;
     let mut bytes = std::mem::take(&mut *memory.lock());
     bytes.reset(len);
-    let (mut frames, mut filled) = (reply.into_stream(), 0);
+    let mut frames = reply.into_stream();
+    let mut filled = 0;
     let progress = PROGRESS.get();
     while let Some(frame) = frames.try_next().await? {
         progress.step();
@@ -167,11 +171,11 @@ async fn get(
         filled += frame.len();
     }
     if filled != len {
-        return Err(Fault::Broken(format!(
+        return Err(RequestFault::Broken(format!(
             "it sent {filled} bytes for a range of {len}"
         )));
     }
-    Ok(Found::Bytes {
+    Ok(GetOutcome::Bytes {
         bytes,
         size,
         encoding,

@@ -1,9 +1,7 @@
 //! Writing an object: in one request if it is small, and otherwise in parts.
 //!
-//! The parts of an unfinished upload cost money but show in no listing of objects, and not every
-//! server can list uploads by prefix. So a small object, its record, holds the upload's ID for as
-//! long as it is unfinished. Removing that record aborts the upload, also after a `kill -9`.
-//! Azure has no IDs, and drops such parts by itself after a week.
+//! While an upload in parts is unfinished, a small object called its *record* holds its ID, so that
+//! any process can abort it. See [`super::unfinished`].
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,24 +18,28 @@ use object_store::{
     Attribute, Attributes, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload,
 };
 
+use super::Bucket;
 use super::client::Client;
 use super::part_memory::{PartMemory, Permit};
 use super::read::read;
+use super::unfinished::{RECORD_SUFFIX, abort};
 use crate::buffer::Buffer;
-use crate::store::remote::{Action, COMPLETION_HEADERS, Fault, Meaning};
+use crate::store::remote::{Action, COMPLETION_HEADERS, RefusalKind, RequestFault};
 use crate::store::{Span, Upload};
 use crate::{Error, ErrorKind, Result};
 
 /// The name of the user metadata that holds an object's tag.
 pub(super) const TAG: &str = "chunkbench";
-const RECORD_SUFFIX: &str = ".chunkbench-upload";
+/// The most parts of one upload that are sent at once.
 const PARTS_IN_FLIGHT: usize = 4;
+/// The size of a part, unless the object is so large that it would take too many.
 const USUAL_PART_BYTES: u64 = 8 * MIB;
-/// The limit of S3 and of GCS.
+/// The most parts in one upload, which is the limit of S3 and of GCS.
 const MOST_PARTS: u64 = 10_000;
 
-/// The size of every part but the last, since some servers want them equal. A tenth of the parts is held in reserve,
-/// for data that grows when it is compressed.
+/// The size of the parts for an object of about `most_bytes`. All but the last are equal, since
+/// some servers require that. A tenth of the parts is held in reserve, for data that grows when it
+/// is compressed.
 fn part_bytes(most_bytes: u64) -> usize {
     most_bytes
         .div_ceil(MOST_PARTS * 9 / 10)
@@ -45,58 +47,68 @@ fn part_bytes(most_bytes: u64) -> usize {
         .clamp(USUAL_PART_BYTES, 5 << 30) as usize
 }
 
+/// The optional settings of an upload.
 #[derive(Default)]
-pub(in crate::store) struct UploadOptions {
+pub(crate) struct UploadOptions {
     /// About the most that the object will hold, if that is known.
-    pub(in crate::store) most_bytes: Option<u64>,
-    /// A word that the server keeps with the object.
-    pub(in crate::store) tag: Option<String>,
+    pub(crate) most_bytes: Option<u64>,
+    /// A word that the server keeps in the object's metadata, to show who wrote it.
+    pub(crate) tag: Option<String>,
     /// The folder for the upload's record, which otherwise lies beside the object.
-    pub(in crate::store) records: Option<String>,
-    pub(in crate::store) memory: Option<Arc<PartMemory>>,
+    pub(crate) records: Option<String>,
+    /// The limit on the memory for parts, if the upload shares one with others.
+    pub(crate) memory: Option<Arc<PartMemory>>,
 }
 
 /// What to do if there is an object at the key already.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::store) enum Mode {
+pub(crate) enum WriteMode {
     /// Have the server refuse the write.
     Create,
+    /// Write over it.
     Replace,
 }
 
-pub(in crate::store) struct BucketUpload {
+/// An object that is being written to a bucket. Dropping it before it is committed aborts the
+/// upload.
+pub(crate) struct BucketUpload {
     client: Arc<Client>,
     path: Path,
+    /// The path of the object that records the upload's ID.
     record: Path,
     options: UploadOptions,
     part_bytes: usize,
-    /// The part that is being filled, and the right to hold it.
+    /// The bytes of the part that is being filled.
     pending: Vec<u8>,
+    /// The right to hold the pending part in memory.
     permit: Option<Permit>,
-    /// All of a small object, once it is whole.
+    /// The bytes of an object that is sent in one request. They are kept for a second commit.
     payload: Option<PutPayload>,
+    /// The bytes that have been appended so far.
     size: u64,
     /// The ID of a multipart upload that is neither complete nor aborted.
     id: Option<String>,
+    /// The parts that the server has, in order.
     sent: Vec<PartId>,
+    /// A thread for each part that is on its way, in order.
     sending: VecDeque<JoinHandle<Result<PartId>>>,
-    /// Whether a request to complete it got no reply, and so may have succeeded.
+    /// Whether a request to complete the upload got no reply, and so may have succeeded.
     may_be_complete: bool,
 }
 
 impl BucketUpload {
-    pub(super) fn new(
-        client: Arc<Client>,
-        path: Path,
-        records: Option<Path>,
-        options: UploadOptions,
-    ) -> Self {
-        let record = match records {
-            Some(folder) => format!("{folder}/{:016x}{RECORD_SUFFIX}", digest(path.as_ref())),
+    /// Starts an upload to a key of the bucket. Nothing is sent yet.
+    pub(crate) fn new(bucket: &Bucket, key: &str, options: UploadOptions) -> Result<Self> {
+        let path = bucket.join(key)?;
+        let record = match &options.records {
+            Some(folder) => {
+                let folder = bucket.join(folder)?;
+                format!("{folder}/{:016x}{RECORD_SUFFIX}", digest(path.as_ref()))
+            }
             None => format!("{path}{RECORD_SUFFIX}"),
         };
-        Self {
-            client,
+        Ok(Self {
+            client: bucket.client.clone(),
             path,
             record: Path::parse(record).expect("the suffix is valid in any key"),
             part_bytes: part_bytes(options.most_bytes.unwrap_or(0)),
@@ -109,26 +121,28 @@ impl BucketUpload {
             sent: Vec::new(),
             sending: VecDeque::new(),
             may_be_complete: false,
-        }
+        })
     }
 
-    pub(in crate::store) fn is_in_parts(&self) -> bool {
+    /// Whether a multipart upload has begun, because the object outgrew one part.
+    pub(crate) fn is_in_parts(&self) -> bool {
         self.id.is_some()
     }
 
     /// Waits until the server has every part, so that only [`Self::commit`] is left.
-    pub(in crate::store) fn send_all_parts(&mut self) -> Result<()> {
+    pub(crate) fn send_all_parts(&mut self) -> Result<()> {
         if self.is_in_parts() && !self.pending.is_empty() {
             self.send_pending()?;
         }
         self.wait_until(0)
     }
 
-    /// Makes the object appear. It gives false if the server refused since the key is taken, and can then be called again.
-    pub(in crate::store) fn commit(&mut self, mode: Mode) -> Result<bool> {
+    /// Makes the object appear in the bucket. It returns false if the server refused because the
+    /// key is taken, and can then be called again.
+    pub(crate) fn commit(&mut self, mode: WriteMode) -> Result<bool> {
         self.send_all_parts()?;
         let mode = if self.client.rejects_conditions.load(Relaxed) {
-            Mode::Replace
+            WriteMode::Replace
         } else {
             mode
         };
@@ -138,15 +152,20 @@ impl BucketUpload {
         };
         match refusal {
             None => Ok(true),
-            Some(fault) if mode == Mode::Create && fault.means(Meaning::Exists) => Ok(false),
-            Some(fault) if mode == Mode::Create && fault.means(Meaning::NotImplemented) => {
+            Some(fault) if mode == WriteMode::Create && fault.means(RefusalKind::Exists) => {
+                Ok(false)
+            }
+            Some(fault)
+                if mode == WriteMode::Create && fault.means(RefusalKind::NotImplemented) =>
+            {
                 self.client.rejects_conditions.store(true, Relaxed);
-                self.commit(Mode::Replace)
+                self.commit(WriteMode::Replace)
             }
             Some(fault) => Err(self.client.error(Action::Write, &self.path, &fault)),
         }
     }
 
+    /// The object's metadata, which is its tag if it has one.
     fn attributes(&self) -> Attributes {
         self.options
             .tag
@@ -155,28 +174,27 @@ impl BucketUpload {
             .collect()
     }
 
-    fn put_whole(&mut self, mode: Mode) -> Result<Option<Fault>> {
+    /// Sends a small object in one request. It returns the server's refusal of the condition, if
+    /// there is one.
+    fn put_whole(&mut self, mode: WriteMode) -> Result<Option<RequestFault>> {
         let payload = self
             .payload
             .get_or_insert_with(|| std::mem::take(&mut self.pending).into())
             .clone();
-        let mode = if mode == Mode::Create {
+        let mode = if mode == WriteMode::Create {
             PutMode::Create
         } else {
             PutMode::Overwrite
         };
-        put(
-            &self.client,
-            &self.path,
-            &payload,
-            &PutOptions {
-                mode,
-                attributes: self.attributes(),
-                ..Default::default()
-            },
-        )
+        let options = PutOptions {
+            mode,
+            attributes: self.attributes(),
+            ..PutOptions::default()
+        };
+        put(&self.client, &self.path, &payload, &options)
     }
 
+    /// Begins a multipart upload, writes its record, and returns its ID.
     fn begin(&mut self) -> Result<String> {
         let mut options = PutMultipartOptions::default();
         if self.client.cloud.late_metadata_prefix.is_none() {
@@ -190,33 +208,29 @@ impl BucketUpload {
         let id = begun.value;
         self.id = Some(id.clone());
         if !id.is_empty() {
-            let record = format!("{id}\n{}", self.path);
-            if let Some(fault) = put(
-                &self.client,
-                &self.record,
-                &record.into(),
-                &PutOptions::default(),
-            )? {
+            let record = PutPayload::from(format!("{id}\n{}", self.path));
+            let refusal = put(&self.client, &self.record, &record, &PutOptions::default())?;
+            if let Some(fault) = refusal {
                 return Err(self.client.error(Action::Write, &self.record, &fault));
             }
         }
         Ok(id)
     }
 
+    /// Sends the pending part on a thread of its own, once fewer than [`PARTS_IN_FLIGHT`] are on
+    /// their way.
     fn send_pending(&mut self) -> Result<()> {
-        let id = self.id.clone().map_or_else(|| self.begin(), Ok)?;
+        let id = match &self.id {
+            Some(id) => id.clone(),
+            None => self.begin()?,
+        };
         self.wait_until(PARTS_IN_FLIGHT - 1)?;
         let index = self.sent.len() + self.sending.len();
         if index as u64 >= MOST_PARTS {
-            let cause = format!(
-                "{} is over {}",
-                self.client.location(&self.path),
-                units::size(self.size)
-            );
-            return Err(
-                Error::invalid(format!("{cause}, which takes too many parts"))
-                    .with_fix("use smaller shards"),
-            );
+            let location = self.client.location(&self.path);
+            let size = units::size(self.size);
+            let cause = format!("{location} is over {size}, which takes too many parts");
+            return Err(Error::invalid(cause).with_fix("use smaller shards"));
         }
         let client = self.client.clone();
         let path = self.path.clone();
@@ -224,47 +238,48 @@ impl BucketUpload {
         let permit = self.permit.take();
         let send = move || {
             let done = client.request(Action::Write, &path, |store| {
-                let (path, id, part) = (path.clone(), id.clone(), part.clone());
+                let path = path.clone();
+                let id = id.clone();
+                let part = part.clone();
                 async move { Ok(store.put_part(&path, &id, index, part).await?) }
             });
-            drop((part, permit));
+            drop(part);
+            drop(permit);
             Ok(done?.value)
         };
-        self.sending.push_back(
-            std::thread::Builder::new()
-                .spawn(send)
-                .map_err(|_| self.thread_failure())?,
-        );
+        let thread = std::thread::Builder::new().spawn(send);
+        let thread = thread.map_err(|_| self.thread_failure())?;
+        self.sending.push_back(thread);
         Ok(())
     }
 
+    /// Waits until at most `in_flight` parts are still on their way.
     fn wait_until(&mut self, in_flight: usize) -> Result<()> {
         while self.sending.len() > in_flight
             && let Some(thread) = self.sending.pop_front()
         {
-            self.sent
-                .push(thread.join().map_err(|_| self.thread_failure())??);
+            let outcome = thread.join().map_err(|_| self.thread_failure())?;
+            self.sent.push(outcome?);
         }
         Ok(())
     }
 
+    /// The error for a sending thread that could not start, or that panicked.
     fn thread_failure(&self) -> Error {
-        Error::new(
-            ErrorKind::Store,
-            format!(
-                "cannot run a thread to write {}",
-                self.client.location(&self.path)
-            ),
-        )
+        let location = self.client.location(&self.path);
+        let cause = format!("cannot run a thread to write {location}");
+        Error::new(ErrorKind::Store, cause)
     }
 
-    fn completion_headers(&self, mode: Mode) -> HeaderMap {
+    /// The extra headers of the request that completes the upload: the condition, and on Azure the
+    /// tag.
+    fn completion_headers(&self, mode: WriteMode) -> HeaderMap {
         let mut headers = HeaderMap::new();
-        if mode == Mode::Create && self.client.cloud.completes_conditionally {
+        if mode == WriteMode::Create && self.client.cloud.completes_conditionally {
             headers.insert(IF_NONE_MATCH, HeaderValue::from_static("*"));
         }
-        if let (Some(prefix), Some(tag)) =
-            (self.client.cloud.late_metadata_prefix, &self.options.tag)
+        if let Some(prefix) = self.client.cloud.late_metadata_prefix
+            && let Some(tag) = &self.options.tag
         {
             let name = HeaderName::try_from(format!("{prefix}{TAG}"))
                 .expect("the name is made of letters");
@@ -276,17 +291,17 @@ impl BucketUpload {
         headers
     }
 
-    /// Joins the parts. It gives the server's refusal of the condition, if there is one.
-    fn complete(&mut self, id: &str, mode: Mode) -> Result<Option<Fault>> {
+    /// Has the server join the parts. It returns the server's refusal, if that is about the
+    /// condition or the upload is unknown.
+    fn complete(&mut self, id: &str, mode: WriteMode) -> Result<Option<RequestFault>> {
         let headers = self.completion_headers(mode);
         let done = self.client.request(Action::Complete, &self.path, |store| {
-            let (path, id, parts) = (self.path.clone(), id.to_owned(), self.sent.clone());
+            let path = self.path.clone();
+            let id = id.to_owned();
+            let parts = self.sent.clone();
             COMPLETION_HEADERS.scope(headers.clone(), async move {
-                match store
-                    .complete_multipart(&path, &id, parts)
-                    .await
-                    .map_err(Fault::from)
-                {
+                let outcome = store.complete_multipart(&path, &id, parts).await;
+                match outcome.map_err(RequestFault::from) {
                     Err(fault) if fault.is("NoSuchUpload") || is_about_the_condition(&fault) => {
                         Ok(Some(fault))
                     }
@@ -296,6 +311,8 @@ impl BucketUpload {
         })?;
         self.may_be_complete |= done.retries > 0;
         if let Some(fault) = done.value {
+            // The server forgets an upload once an attempt has completed it, even if we never saw
+            // the reply.
             let was_completed =
                 fault.is("NoSuchUpload") && self.may_be_complete && self.is_there()?;
             if !was_completed {
@@ -304,11 +321,12 @@ impl BucketUpload {
         }
         self.id = None;
         if !id.is_empty() {
-            remove_object(&self.client, &self.record)?;
+            self.remove_record()?;
         }
         Ok(None)
     }
 
+    /// Whether the bucket has an object of the right size at our key.
     fn is_there(&self) -> Result<bool> {
         let found = read(
             &self.client,
@@ -321,20 +339,26 @@ impl BucketUpload {
         Ok(found.size == Some(self.size))
     }
 
+    /// Removes the record, once the upload is complete or aborted.
+    fn remove_record(&self) -> Result<()> {
+        super::remove_objects(
+            &self.client,
+            &self.record,
+            std::slice::from_ref(&self.record),
+        )
+    }
+
     /// Makes room for the next part, once the limit on memory allows it.
     fn start_part(&mut self) {
-        let expected = self
-            .options
-            .most_bytes
-            .filter(|_| !self.is_in_parts())
-            .unwrap_or(u64::MAX);
-        let bytes = expected.min(self.part_bytes as u64) as usize;
+        let bytes = match self.options.most_bytes {
+            Some(most) if !self.is_in_parts() => most.min(self.part_bytes as u64) as usize,
+            _ => self.part_bytes,
+        };
+        // The old permit goes first, or we could wait for ourselves.
         self.permit = None;
-        self.permit = self
-            .options
-            .memory
-            .as_ref()
-            .map(|memory| memory.acquire(bytes));
+        if let Some(memory) = &self.options.memory {
+            self.permit = Some(memory.acquire(bytes));
+        }
         self.pending.reserve_exact(bytes);
     }
 }
@@ -358,92 +382,53 @@ impl Upload for BucketUpload {
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
-        self.commit(Mode::Replace).map(drop)
+        self.commit(WriteMode::Replace).map(drop)
     }
 }
 
 impl Drop for BucketUpload {
     fn drop(&mut self) {
         // A part that arrives after the abort would be kept.
-        self.sending
-            .drain(..)
-            .for_each(|thread| drop(thread.join()));
-        if let Some(id) = self.id.as_ref().filter(|id| !id.is_empty()) {
-            // If this fails the record stays, and whoever removes it tries again.
-            let _ = abort(&self.client, &self.path, id)
-                .and_then(|()| remove_object(&self.client, &self.record));
+        for thread in self.sending.drain(..) {
+            let _ = thread.join();
+        }
+        // If the abort fails the record stays, and whoever removes it tries again.
+        if let Some(id) = &self.id
+            && !id.is_empty()
+            && abort(&self.client, &self.path, id).is_ok()
+        {
+            let _ = self.remove_record();
         }
     }
 }
 
-fn is_about_the_condition(fault: &Fault) -> bool {
-    fault.means(Meaning::Exists) || fault.means(Meaning::NotImplemented)
+/// Whether the server refused a conditional write because the key is taken, or because it has no
+/// conditional writes.
+fn is_about_the_condition(fault: &RequestFault) -> bool {
+    fault.means(RefusalKind::Exists) || fault.means(RefusalKind::NotImplemented)
 }
 
-/// Writes an object in one request. It gives the server's refusal of the condition, if there is one.
+/// Writes an object in one request. It returns the server's refusal of the condition, if there is
+/// one.
 fn put(
     client: &Client,
     path: &Path,
     payload: &PutPayload,
     options: &PutOptions,
-) -> Result<Option<Fault>> {
+) -> Result<Option<RequestFault>> {
     let done = client.request(Action::Write, path, |store| {
         let path = path.clone();
         let payload = payload.clone();
         let options = options.clone();
         async move {
-            match store
-                .put_opts(&path, payload, options)
-                .await
-                .map_err(Fault::from)
-            {
+            let outcome = store.put_opts(&path, payload, options).await;
+            match outcome.map_err(RequestFault::from) {
                 Err(fault) if is_about_the_condition(&fault) => Ok(Some(fault)),
                 outcome => outcome.map(|_| None),
             }
         }
     })?;
     Ok(done.value)
-}
-
-fn remove_object(client: &Client, path: &Path) -> Result<()> {
-    super::remove_objects(client, path, std::slice::from_ref(path))
-}
-
-fn abort(client: &Client, path: &Path, id: &str) -> Result<()> {
-    let done = client.request(Action::Remove, path, |store| {
-        let (path, id) = (path.clone(), id.to_owned());
-        async move {
-            match store.abort_multipart(&path, &id).await.map_err(Fault::from) {
-                Err(fault) if fault.is("NoSuchUpload") => Ok(()),
-                outcome => outcome,
-            }
-        }
-    });
-    done.map(drop)
-}
-
-/// Aborts the upload that this object stands for, if it is such a record: a line with the ID, and one with the key. A
-/// record that lies beside its object may lack the key.
-pub(super) fn abort_recorded(client: &Client, record: &Path) -> Result<()> {
-    let Some(beside) = record.as_ref().strip_suffix(RECORD_SUFFIX) else {
-        return Ok(());
-    };
-    let mut bytes = Buffer::default();
-    read(
-        client,
-        Action::Remove,
-        record,
-        &Span::Range(0..8192),
-        false,
-        &mut bytes,
-    )?;
-    let text = String::from_utf8_lossy(&bytes);
-    let (id, key) = text.split_once('\n').unwrap_or((&text, beside));
-    match Path::parse(key) {
-        // With an empty ID, a server may take the request for one to delete the object.
-        Ok(path) if !id.is_empty() => abort(client, &path, id),
-        _ => Ok(()),
-    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! One suite that every store passes. The clouds' parts are ignored unless asked for, under `scripts/minio` and
-//! `scripts/azurite`.
+//! One suite of tests that every kind of store must pass. The tests of the clouds are ignored
+//! unless asked for, and need the local servers of `scripts/minio` and `scripts/azurite`.
 
 mod servers;
 
@@ -11,21 +11,23 @@ use crate::Stop;
 use crate::buffer::Buffer;
 pub(super) use servers::minio;
 
+/// The size of each object under `key`, by its key.
 pub(super) fn contents(store: &dyn Store, key: &str) -> BTreeMap<String, u64> {
     let mut found = BTreeMap::new();
     store
         .walk(key, &mut |key, size| {
-            assert!(found.insert(key.to_owned(), size).is_none())
+            assert!(found.insert(key.to_owned(), size).is_none());
         })
         .unwrap();
     found
 }
 
+/// The keys of the objects under `key`, sorted.
 fn keys(store: &dyn Store, key: &str) -> Vec<String> {
     contents(store, key).into_keys().collect()
 }
 
-/// Reads into a buffer that holds something else.
+/// Reads into a buffer that holds stale bytes, and returns the object's size and what was read.
 fn read(store: &dyn Store, key: &str, span: &Span) -> (Option<u64>, Vec<u8>) {
     let mut out = Buffer::copy_of(b"stale");
     let Reply { size, retries, .. } = store.read(key, span, &mut out).unwrap();
@@ -33,6 +35,7 @@ fn read(store: &dyn Store, key: &str, span: &Span) -> (Option<u64>, Vec<u8>) {
     (size, out.to_vec())
 }
 
+/// Writes a few objects whose keys begin alike. Each holds its own key.
 fn fill(store: &dyn Store) {
     for key in ["a/1", "a/b/2", "a/b/c/3", "a-b/4", "ab/5", "top"] {
         store.put(key, key.as_bytes()).unwrap();
@@ -218,13 +221,15 @@ fn only_what_an_attempt_wrote_is_its_own(store: &Arc<dyn Store>) {
     assert!(foreign.contains(&"small".to_owned()) && keys(&**store, "large").is_empty());
 }
 
+/// Runs a test, and then empties the bucket, which outlives it.
 fn check_and_empty(check: fn(&Arc<dyn Store>), store: &Arc<dyn Store>) {
     check(store);
     store.delete("").unwrap();
     assert!(keys(store.as_ref(), "").is_empty());
 }
 
-/// The reading half, with each habit that web servers have.
+/// A web server cannot be written to, so it gets only the tests of reading, once for each habit
+/// that web servers have.
 #[test]
 fn web() {
     for habit in servers::HABITS {
@@ -234,6 +239,7 @@ fn web() {
     }
 }
 
+/// Turns each function into a module with one test for each kind of store.
 macro_rules! suite {
     ($($check:ident),*) => {$(
         mod $check {

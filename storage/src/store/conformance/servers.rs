@@ -1,4 +1,5 @@
-//! Stores on loopback servers. Each gets only the variables named here, so no other server is reached.
+//! Opens stores on loopback servers for the tests: MinIO, Azurite, and a small web server of our
+//! own. Each store gets only the variables named here, so no other server is reached.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -13,7 +14,8 @@ use crate::store::remote::{Route, Transport, Variables, block_on};
 use crate::store::{Access, Memory, Read, Reply, Span, Store, Upload, azure, gcs, s3, web};
 use crate::{Result, Stop};
 
-fn of_minio() -> [(&'static str, String); 3] {
+/// The variables that `scripts/minio` sets: the server, the key ID and the secret key.
+fn minio_variables() -> [(&'static str, String); 3] {
     let variables = [
         "AWS_ENDPOINT_URL",
         "AWS_ACCESS_KEY_ID",
@@ -33,20 +35,21 @@ fn of_minio() -> [(&'static str, String); 3] {
 }
 
 /// A new prefix on the surrounding MinIO.
-pub(in crate::store) fn minio(name: &str, stop: &Stop) -> Arc<dyn Store> {
+pub(crate) fn minio(name: &str, stop: &Stop) -> Arc<dyn Store> {
     let address = format!("s3://bench/{}/{name}", std::process::id());
     s3::open(
         &address.into(),
-        &of_minio().into_iter().collect(),
+        &minio_variables().into_iter().collect(),
         Access::default(),
         stop,
     )
     .unwrap()
 }
 
-/// A new bucket on the surrounding MinIO, which anyone may use. GCS's XML API has the requests of S3, but not its keys.
+/// A new bucket on the surrounding MinIO, which anyone may use. GCS's XML API has the requests of
+/// S3, but not its keys.
 pub(super) fn gcs(name: &str) -> Arc<dyn Store> {
-    let [(_, server), (_, key_id), (_, secret_key)] = of_minio();
+    let [(_, server), (_, key_id), (_, secret_key)] = minio_variables();
     // MinIO does not undo the escaping of a hyphen in a bucket's name.
     let bucket = format!("{}{}", name.replace('_', ""), std::process::id());
     let resources = [
@@ -75,13 +78,11 @@ pub(super) fn gcs(name: &str) -> Arc<dyn Store> {
         .unwrap()
         .unwrap();
     }
-    let (variables, access) = (
-        [("STORAGE_EMULATOR_HOST", server)],
-        Access {
-            anonymous: true,
-            ..Access::default()
-        },
-    );
+    let variables = [("STORAGE_EMULATOR_HOST", server)];
+    let access = Access {
+        anonymous: true,
+        ..Access::default()
+    };
     gcs::open(
         &format!("gs://{bucket}/a").into(),
         &variables.into_iter().collect(),
@@ -109,15 +110,18 @@ pub(super) fn azurite(name: &str) -> Arc<dyn Store> {
     .unwrap()
 }
 
+/// A way in which real web servers behave, which the test server imitates.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Habit {
+    /// Follows the standard.
     Plain,
+    /// Redirects every request once.
     Redirects,
-    /// It answers a range that covers all of an object with 200, and one past its end with no size.
+    /// Answers a range that covers all of an object with 200, and one past its end with no size.
     Terse,
-    /// It answers the first of each four requests with 503.
+    /// Answers the first of each four requests with 503.
     Busy,
-    /// It cuts the first of each four replies short.
+    /// Cuts the first of each four replies short.
     Cuts,
 }
 
@@ -132,20 +136,23 @@ pub(super) const HABITS: [Habit; 5] = [
 /// A store that is read through a web server, and written behind its back.
 struct Served {
     web: Arc<dyn Store>,
-    files: Arc<Files>,
+    files: Arc<TestServer>,
 }
 
-struct Files {
+/// A web server that serves the objects of a store in memory.
+struct TestServer {
     memory: Memory,
     habit: Habit,
     requests: AtomicU64,
+    /// The failures that were planted since the last read.
     failures: AtomicU64,
 }
 
+/// Starts a web server with this habit, and opens it as a store.
 pub(super) fn web(habit: Habit) -> Arc<dyn Store> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{}/files?sig=a/b", listener.local_addr().unwrap());
-    let files = Arc::new(Files {
+    let files = Arc::new(TestServer {
         memory: Memory::default(),
         habit,
         requests: 0.into(),
@@ -153,9 +160,9 @@ pub(super) fn web(habit: Habit) -> Arc<dyn Store> {
     });
     let served = files.clone();
     std::thread::spawn(move || {
-        listener
-            .incoming()
-            .for_each(|connection| served.serve(&connection.unwrap()))
+        for connection in listener.incoming() {
+            served.serve(&connection.unwrap());
+        }
     });
     let web = web::open(
         &address.into(),
@@ -167,7 +174,8 @@ pub(super) fn web(habit: Habit) -> Arc<dyn Store> {
     Arc::new(Served { web, files })
 }
 
-impl Files {
+impl TestServer {
+    /// Answers one request, and spoils the reply if the habit says so.
     fn serve(&self, mut connection: &TcpStream) {
         let lines = BufReader::new(connection)
             .lines()
@@ -178,10 +186,8 @@ impl Files {
             .find_map(|line| line.strip_prefix("range: bytes="));
         let (status, body) = self.reply(head[0].split(' ').nth(1).unwrap(), range);
         let is_turn = self.requests.fetch_add(1, Relaxed).is_multiple_of(4);
-        let (busy, cut) = (
-            is_turn && self.habit == Habit::Busy,
-            is_turn && self.habit == Habit::Cuts && !body.is_empty(),
-        );
+        let busy = is_turn && self.habit == Habit::Busy;
+        let cut = is_turn && self.habit == Habit::Cuts && !body.is_empty();
         self.failures.fetch_add((busy || cut).into(), Relaxed);
         let status = if busy { "503 Busy" } else { &status };
         let head = format!(
@@ -193,16 +199,17 @@ impl Files {
             .unwrap();
     }
 
-    /// The status with its headers, and the body.
+    /// The correct reply to a request: the status with its headers, and the body.
     fn reply(&self, target: &str, range: Option<&str>) -> (String, Vec<u8>) {
         let path = target
             .strip_suffix("?sig=a/b")
             .expect("every request has the query");
-        let Some(key) = path.strip_prefix(if self.habit == Habit::Redirects {
+        let folder = if self.habit == Habit::Redirects {
             "/moved/files/"
         } else {
             "/files/"
-        }) else {
+        };
+        let Some(key) = path.strip_prefix(folder) else {
             return (format!("302 Found\r\nLocation: /moved{target}"), Vec::new());
         };
         let key = percent_encoding::percent_decode_str(key)

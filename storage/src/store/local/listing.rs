@@ -1,50 +1,55 @@
-//! Listing folders, whose links may be broken, lead in circles, or lead to one place many times.
+//! Lists the folders of a local store. Symbolic links are followed, and may be broken, lead in
+//! circles, or lead to one place many times.
 
 use std::collections::HashMap;
 use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
 
-use super::{BROKEN_LINK, NOT_A_FILE, missing, names};
+use super::{BROKEN_LINK, NOT_A_FILE, is_missing, names};
 use crate::host;
 use crate::store::{Entry, child};
 use crate::{Error, Result, Stop};
 
-/// A shorter listing goes through after a stop, since cleaning up needs some.
+/// A listing checks for a stop after this many entries. A shorter listing thus works after a stop,
+/// which cleaning up needs.
 const ENTRIES_BETWEEN_CHECKS: u64 = 1024;
-/// Links to folders with more links multiply the paths, so one link is followed only this often.
+/// The most times that one link is followed. Links to folders with more links multiply the paths.
 const MOST_FOLLOWED: u32 = 100;
 
-pub(super) struct Listing<'a> {
+/// The state of one walk through folders.
+pub(super) struct FolderWalk<'a> {
     stop: &'a Stop,
+    /// How many entries have been seen.
     entries: u64,
-    /// The true places of the links that led to the folder that is being listed.
+    /// The real paths of the links that led to the folder that is being listed.
     trail: Vec<PathBuf>,
+    /// How often each link has been followed.
     followed: HashMap<PathBuf, u32>,
 }
 
-/// What an entry is, following a link. `None` if it was removed meanwhile.
+/// Finds out what kind of thing a folder's entry is, following a link. `None` if it was removed
+/// meanwhile.
 fn examine(entry: &DirEntry, is_link: bool) -> Option<Entry> {
-    Some(
-        match if is_link {
-            fs::metadata(entry.path())
-        } else {
-            entry.metadata()
-        } {
-            Ok(metadata) if metadata.is_file() => Entry::Object(metadata.len()),
-            Ok(metadata) if metadata.is_dir() => Entry::Folder,
-            Ok(_) => Entry::Unusable(NOT_A_FILE),
-            Err(_) if is_link => Entry::Unusable(BROKEN_LINK),
-            Err(error) if missing(&error) => return None,
-            Err(_) => Entry::Unusable("cannot be read"),
-        },
-    )
+    let metadata = if is_link {
+        fs::metadata(entry.path())
+    } else {
+        entry.metadata()
+    };
+    match metadata {
+        Ok(metadata) if metadata.is_file() => Some(Entry::Object(metadata.len())),
+        Ok(metadata) if metadata.is_dir() => Some(Entry::Folder),
+        Ok(_) => Some(Entry::Unusable(NOT_A_FILE)),
+        Err(_) if is_link => Some(Entry::Unusable(BROKEN_LINK)),
+        Err(error) if is_missing(&error) => None,
+        Err(_) => Some(Entry::Unusable("cannot be read")),
+    }
 }
 
-/// What lies directly in a folder. A missing folder is empty.
+/// The entries directly in a folder. A missing folder is empty.
 fn entries_of(folder: &Path) -> Result<impl Iterator<Item = Result<DirEntry>>> {
     let failed = move |error| host::file_error("list", folder, &error);
     let entries = match fs::read_dir(folder) {
-        Err(error) if missing(&error) => None,
+        Err(error) if is_missing(&error) => None,
         entries => Some(entries.map_err(failed)?),
     };
     Ok(entries
@@ -53,7 +58,8 @@ fn entries_of(folder: &Path) -> Result<impl Iterator<Item = Result<DirEntry>>> {
         .map(move |entry| entry.map_err(failed)))
 }
 
-impl<'a> Listing<'a> {
+impl<'a> FolderWalk<'a> {
+    /// Starts a walk that `stop` can end.
     pub(super) fn new(stop: &'a Stop) -> Self {
         Self {
             stop,
@@ -63,7 +69,7 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// Shows what lies directly in a folder. A missing folder is empty.
+    /// Calls `visit` for each entry directly in a folder. A missing folder is empty.
     pub(super) fn each_in(&mut self, folder: &Path, mut visit: impl FnMut(DirEntry)) -> Result<()> {
         for entry in entries_of(folder)? {
             self.count_entry()?;
@@ -72,6 +78,7 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
+    /// Counts one more entry, and now and then checks for a stop.
     fn count_entry(&mut self) -> Result<()> {
         self.entries += 1;
         if self.entries.is_multiple_of(ENTRIES_BETWEEN_CHECKS) {
@@ -81,14 +88,16 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// Shows all that is under a folder, which has this key.
+    /// Calls `visit` for everything under a folder, at any depth. `key` is the folder's key in the
+    /// store.
     pub(super) fn survey(
         &mut self,
         folder: &Path,
         key: &str,
         visit: &mut dyn FnMut(&str, Entry),
     ) -> Result<()> {
-        // Each folder is entered when it comes, since an array may have one for each of millions of chunks.
+        // Each folder is entered at once and not queued, since an array may have a folder for each
+        // of millions of chunks.
         for entry in entries_of(folder)? {
             self.count_entry()?;
             let entry = entry?;
@@ -115,24 +124,24 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    /// Adds a link to the trail, and says if following it would come to the trail again.
+    /// Adds the link `name` in `folder` to the trail, and returns whether it points to a folder
+    /// that holds a link of the trail. Following it would then never end.
     fn leads_back(&mut self, folder: &Path, name: &std::ffi::OsStr) -> Result<bool> {
         let resolve = |path: &Path| {
             path.canonicalize()
                 .map_err(|error| host::file_error("list", path, &error))
         };
         let link = resolve(folder)?.join(name);
-        let (target, times) = (
-            resolve(&link)?,
-            self.followed.entry(link.clone()).or_default(),
-        );
+        let target = resolve(&link)?;
+        let times = self.followed.entry(link.clone()).or_default();
         *times += 1;
         if *times > MOST_FOLLOWED {
-            return Err(Error::invalid(format!(
+            let cause = format!(
                 "links lead to {} in over {MOST_FOLLOWED} ways",
                 link.display()
-            ))
-            .with_fix("remove the links to folders, or put the folders in their place"));
+            );
+            let fix = "remove the links to folders, or put the folders in their place";
+            return Err(Error::invalid(cause).with_fix(fix));
         }
         self.trail.push(link);
         Ok(self.trail.iter().any(|link| link.starts_with(&target)))

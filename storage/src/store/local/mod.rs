@@ -1,7 +1,8 @@
-//! A folder as a store.
+//! A folder on a local disk as a store. Each object is a file, and its key is the file's path
+//! inside the folder.
 
 mod listing;
-mod names;
+pub(super) mod names;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -18,20 +19,28 @@ use crate::buffer::Buffer;
 use crate::host;
 use crate::host::PositionedIo;
 use crate::{Result, Stop};
-use listing::Listing;
+use listing::FolderWalk;
 
-/// Well under the lowest usual limit on open files, 256.
+/// The most files that are kept open for reading. It is well under the lowest usual limit on open
+/// files, 256.
 const KEPT_OPEN: usize = 64;
+/// Why a link cannot be read, as words that follow its name.
 const BROKEN_LINK: &str = "is a broken link";
+/// Why a special file cannot be read, as words that follow its name.
 const NOT_A_FILE: &str = "is a pipe or a device, not a file";
 
+/// A store that is a folder.
 #[derive(Clone)]
+// RENAME: LocalStore
 pub struct Local {
+    /// The folder's absolute path.
     root: PathBuf,
+    /// Ends long listings.
     stop: Stop,
 }
 
 impl Local {
+    /// The store at `root`, which need not exist yet.
     pub fn new(root: &Path) -> Result<Self> {
         let root =
             std::path::absolute(root).map_err(|error| host::file_error("use", root, &error))?;
@@ -41,7 +50,7 @@ impl Local {
         })
     }
 
-    /// The same store, whose long listings end once a stop is asked for.
+    /// Makes the store's long listings end once a stop is asked for.
     pub(crate) fn stopping_on(self, stop: &Stop) -> Self {
         Self {
             stop: stop.clone(),
@@ -59,20 +68,18 @@ impl Local {
                 .truncate(true)
                 .open(path)
         };
-        let created = match (create(), path.parent()) {
-            (Err(error), Some(parent)) if error.kind() == NotFound => {
-                fs::create_dir_all(parent).and_then(|()| create())
-            }
-            (created, _) => created,
-        };
+        let mut created = create();
+        if created
+            .as_ref()
+            .is_err_and(|error| error.kind() == NotFound)
+            && let Some(parent) = path.parent()
+        {
+            created = fs::create_dir_all(parent).and_then(|()| create());
+        }
         created.map_err(|error| host::file_error("write", path, &error))
     }
 
-    /// The part of a key that stands for a file's name.
-    pub(super) fn key_of(name: &std::ffi::OsStr) -> String {
-        names::to_key(name)
-    }
-
+    /// The path of a key's file.
     fn join(&self, key: &str) -> PathBuf {
         if key.is_empty() {
             self.root.clone()
@@ -80,46 +87,16 @@ impl Local {
             self.root.join(names::from_key(key))
         }
     }
-}
 
-fn missing(error: &io::Error) -> bool {
-    matches!(error.kind(), NotFound | NotADirectory | IsADirectory)
-}
-
-/// An open file, and its size.
-type Opened = (File, u64);
-
-fn open(path: &Path) -> io::Result<Opened> {
-    let file = match host::open_without_waiting(path) {
-        Err(error) if error.kind() == NotFound && path.is_symlink() => {
-            Err(io::Error::other(format!("it {BROKEN_LINK}")))
-        }
-        opened => opened,
-    }?;
-    match file.metadata()? {
-        metadata if metadata.is_file() => Ok((file, metadata.len())),
-        metadata if metadata.is_dir() => Err(IsADirectory.into()),
-        _ => Err(io::Error::other(format!("it {NOT_A_FILE}"))),
-    }
-}
-
-fn read((file, size): &Opened, span: &Span, out: &mut Buffer) -> io::Result<u64> {
-    let range = span.clip(*size);
-    if range.end - range.start > crate::host::memory_budget() {
-        return Err(io::Error::other("it is larger than memory"));
-    }
-    file.read_exact_at(out.reset((range.end - range.start) as usize), range.start)
-        .map(|()| *size)
-}
-
-impl Local {
+    /// Makes the reply to a read from its outcome, which is the file's size. A missing file is no
+    /// error.
     fn reply(&self, key: &str, size: io::Result<u64>, out: &mut Buffer) -> Result<Reply> {
         match size {
             Ok(size) => Ok(Reply {
                 size: Some(size),
                 ..Reply::default()
             }),
-            Err(error) if missing(&error) => {
+            Err(error) if is_missing(&error) => {
                 out.truncate(0);
                 Ok(Reply::default())
             }
@@ -128,13 +105,56 @@ impl Local {
     }
 }
 
+/// Whether an error means only that there is no file at the path.
+fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), NotFound | NotADirectory | IsADirectory)
+}
+
+/// A regular file that is open for reading.
+struct OpenFile {
+    file: File,
+    size: u64,
+}
+
+impl OpenFile {
+    /// Opens a file. It fails for a folder, a pipe, a device or a broken link.
+    fn open(path: &Path) -> io::Result<Self> {
+        let file = match host::open_without_waiting(path) {
+            Err(error) if error.kind() == NotFound && path.is_symlink() => {
+                return Err(io::Error::other(format!("it {BROKEN_LINK}")));
+            }
+            opened => opened?,
+        };
+        let metadata = file.metadata()?;
+        if metadata.is_file() {
+            Ok(Self {
+                file,
+                size: metadata.len(),
+            })
+        } else if metadata.is_dir() {
+            Err(IsADirectory.into())
+        } else {
+            Err(io::Error::other(format!("it {NOT_A_FILE}")))
+        }
+    }
+
+    /// Reads a part of the file into `out`, and returns the whole file's size.
+    fn read(&self, span: &Span, out: &mut Buffer) -> io::Result<u64> {
+        let range = span.clip(self.size);
+        let len = range.end - range.start;
+        if len > host::memory_budget() {
+            return Err(io::Error::other("it is larger than memory"));
+        }
+        self.file
+            .read_exact_at(out.reset(len as usize), range.start)?;
+        Ok(self.size)
+    }
+}
+
 impl Read for Local {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        self.reply(
-            key,
-            open(&self.join(key)).and_then(|file| read(&file, span, out)),
-            out,
-        )
+        let size = OpenFile::open(&self.join(key)).and_then(|file| file.read(span, out));
+        self.reply(key, size, out)
     }
 
     fn waits(&self) -> bool {
@@ -142,11 +162,12 @@ impl Read for Local {
     }
 }
 
-/// Keeps files open that are read in parts, as any reader does. Otherwise each chunk of an HDF5
-/// file or of a shard would pay for opening a file, as if it had one of its own.
+/// A reader of a folder that keeps open the files that are read in parts, as any library does.
+/// Otherwise each chunk of an HDF5 file or of a shard would pay for opening a file.
 struct KeptOpen {
     folder: Local,
-    files: RwLock<HashMap<String, Arc<Opened>>>,
+    /// The open files, by key. All are closed when there are too many.
+    files: RwLock<HashMap<String, Arc<OpenFile>>>,
 }
 
 impl Read for KeptOpen {
@@ -155,20 +176,22 @@ impl Read for KeptOpen {
             return self.folder.read(key, span, out);
         }
         let kept = self.files.read().get(key).cloned();
-        let file = kept.map_or_else(
-            || {
-                let (file, mut files) =
-                    (Arc::new(open(&self.folder.join(key))?), self.files.write());
-                if files.len() >= KEPT_OPEN {
-                    files.clear();
-                }
-                files.insert(key.to_owned(), file.clone());
-                Ok(file)
-            },
-            Ok,
-        );
-        self.folder
-            .reply(key, file.and_then(|file| read(&file, span, out)), out)
+        let file = if let Some(file) = kept {
+            file
+        } else {
+            let file = match OpenFile::open(&self.folder.join(key)) {
+                Ok(file) => Arc::new(file),
+                Err(error) => return self.folder.reply(key, Err(error), out),
+            };
+            let mut files = self.files.write();
+            if files.len() >= KEPT_OPEN {
+                files.clear();
+            }
+            files.insert(key.to_owned(), file.clone());
+            file
+        };
+        let size = file.read(span, out);
+        self.folder.reply(key, size, out)
     }
 
     fn waits(&self) -> bool {
@@ -199,14 +222,14 @@ impl Store for Local {
     fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
         match fs::metadata(self.join(key)) {
             Ok(metadata) if metadata.is_file() => visit(key, Entry::Object(metadata.len())),
-            _ => Listing::new(&self.stop).survey(&self.join(key), key, visit)?,
+            _ => FolderWalk::new(&self.stop).survey(&self.join(key), key, visit)?,
         }
         Ok(())
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        Listing::new(&self.stop).each_in(&self.join(key), |entry| {
+        FolderWalk::new(&self.stop).each_in(&self.join(key), |entry| {
             if entry
                 .file_type()
                 .is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()))
@@ -220,17 +243,19 @@ impl Store for Local {
 
     fn objects(&self, key: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        Listing::new(&self.stop).each_in(&self.join(key), |entry| {
-            names.extend((!entry.path().is_dir()).then(|| names::to_key(&entry.file_name())));
+        FolderWalk::new(&self.stop).each_in(&self.join(key), |entry| {
+            if !entry.path().is_dir() {
+                names.push(names::to_key(&entry.file_name()));
+            }
         })?;
         Ok(names)
     }
 
-    /// Unlike the listings that the default would make, this works after a stop.
+    /// Unlike the trait's default, this works after a stop, which cleaning up needs.
     fn delete_chosen(&self, key: &str, is_chosen: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        Listing::new(&Stop::default()).each_in(&self.join(key), |entry| {
-            names.push(names::to_key(&entry.file_name()))
+        FolderWalk::new(&Stop::default()).each_in(&self.join(key), |entry| {
+            names.push(names::to_key(&entry.file_name()));
         })?;
         super::delete_named(self, key, names, is_chosen)
     }
@@ -245,7 +270,7 @@ impl Store for Local {
             }
         });
         match removed {
-            Err(error) if !missing(&error) => Err(host::file_error("remove", &path, &error)),
+            Err(error) if !is_missing(&error) => Err(host::file_error("remove", &path, &error)),
             _ => Ok(()),
         }
     }
@@ -259,6 +284,7 @@ impl Store for Local {
     }
 }
 
+/// A file that is being written.
 struct LocalUpload {
     file: File,
     path: PathBuf,

@@ -1,15 +1,17 @@
-//! File names as keys. A name need not be UTF-8, so each of its bytes that is not stands in the key
-//! as a private-use character.
+//! Converts between file names and a store's keys. A key is UTF-8 and a name need not be, so each
+//! invalid byte of a name becomes a private-use character in the key.
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
 
 use crate::host;
 
-/// Added to a byte from 0x80 on, it gives one of the last 128 characters of Unicode.
+/// The code point that an invalid byte is added to. Such a byte is at least 0x80, so the sum is one
+/// of the last 128 characters of Unicode.
 const ESCAPE: u32 = 0x10_FF00;
 
-pub(super) fn to_key(name: &OsStr) -> String {
+/// The part of a key that stands for a file's name.
+pub(crate) fn to_key(name: &OsStr) -> String {
     let mut key = String::with_capacity(name.len());
     for run in name.as_encoded_bytes().utf8_chunks() {
         key.push_str(run.valid());
@@ -22,6 +24,7 @@ pub(super) fn to_key(name: &OsStr) -> String {
     key
 }
 
+/// The relative path that a key stands for. It undoes [`to_key`].
 pub(super) fn from_key(key: &str) -> Cow<'_, OsStr> {
     if key.is_ascii() {
         return Cow::Borrowed(key.as_ref());

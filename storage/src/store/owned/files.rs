@@ -1,4 +1,8 @@
-//! The files that one attempt wrote in a folder.
+//! Tracks which files in a folder one attempt at writing a dataset has created, so that only those
+//! are ever removed.
+//!
+//! Each process appends the files that it creates to a *list* in the scratch folder. Any later
+//! process can read the lists.
 
 use std::fs::{self, File, Metadata};
 use std::io::{BufRead, BufReader, Write};
@@ -11,31 +15,35 @@ use super::{KeySum, Owned, StoredSize, WRITTEN, no_deleting_by_prefix};
 use crate::Result;
 use crate::buffer::Buffer;
 use crate::host;
+use crate::store::local::names;
 use crate::store::scratch::random_id;
-use crate::store::{Entry, Local, Read, Reply, Span, Store, Upload, child};
+use crate::store::{Entry, Read, Reply, Span, Store, Upload, child};
 
+/// A store in a folder that records each file that is created through it.
 pub struct OwnedFiles {
+    /// The store that holds the dataset and the scratch folder.
     folder: Arc<dyn Store>,
     /// The key of the dataset: a file, or a folder of them.
     dataset: String,
     /// The folder of the lists. Each process has its own, since appending is not atomic on NFS.
     lists: PathBuf,
-    /// This process's list. It has each key before its file is created, and then that file's [`identity`]. A zero byte
-    /// ends each entry.
+    /// This process's list. It has each key before its file is created, and then that file's
+    /// [`identity`]. A zero byte ends each entry.
     list: OnceLock<Result<File>>,
+    /// The sum of the keys that this process has created.
     known: KeySum,
 }
 
-/// What tells a file from any other that takes its name.
+/// A text that tells a file from any other that later takes its name: its key, its inode and its
+/// time of creation.
 fn identity(key: &str, file: &Metadata) -> String {
-    format!(
-        "{key}\n{} {:?}",
-        host::FileId::of(file).inode,
-        file.created().ok()
-    )
+    let inode = host::FileId::of(file).inode;
+    format!("{key}\n{inode} {:?}", file.created().ok())
 }
 
 impl OwnedFiles {
+    /// Tracks the files under the key `dataset`. `scratch` is the key of the attempt's scratch
+    /// folder.
     pub fn new(folder: Arc<dyn Store>, scratch: &str, dataset: String) -> Self {
         let lists = folder.path(&child(scratch, WRITTEN)).unwrap_or_default();
         Self {
@@ -47,20 +55,22 @@ impl OwnedFiles {
         }
     }
 
-    /// Creates a file in such a way that the list shows it to be ours wherever we are killed.
-    fn create_noted<T>(&self, key: &str, create: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.note(key)?;
+    /// Creates a file with `create`, and records it before and after. The list thus shows the file
+    /// to be ours, at whatever moment we are killed.
+    fn create_recorded<T>(&self, key: &str, create: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.record(key)?;
         let created = create()?;
         let path = self.folder.path(key).unwrap_or_default();
         let file = path
             .symlink_metadata()
             .map_err(|error| host::file_error("write", &path, &error))?;
-        self.note(&identity(key, &file))?;
+        self.record(&identity(key, &file))?;
         self.known.add(key);
         Ok(created)
     }
 
-    fn note(&self, entry: &str) -> Result<()> {
+    /// Appends an entry to this process's list, which is created on first use.
+    fn record(&self, entry: &str) -> Result<()> {
         let failure = |error| host::file_error("write to", &self.lists, &error);
         let list = self.list.get_or_init(|| {
             fs::create_dir_all(&self.lists).map_err(failure)?;
@@ -75,8 +85,8 @@ impl OwnedFiles {
             .map_err(failure)
     }
 
-    /// The digests of the entries in all lists, sorted.
-    fn noted_keys(&self) -> Result<Vec<u64>> {
+    /// The digests of the entries in the lists of all processes, sorted.
+    fn recorded_digests(&self) -> Result<Vec<u64>> {
         let failure = |error| host::file_error("read", &self.lists, &error);
         let mut digests = Vec::new();
         if self.lists.exists() {
@@ -91,12 +101,13 @@ impl OwnedFiles {
         Ok(digests)
     }
 
-    /// Goes through the dataset without following links, which are never ours. With `remove`, our files go, and so do
-    /// the folders that are then empty.
-    fn sort_out(
+    /// Walks everything under `key`, and calls `visit` with the size of each file that is ours, and
+    /// with `None` for any other. Links are never ours, and are not followed. With `remove`, our
+    /// files are removed, and so are the folders that are then empty.
+    fn walk_checking(
         &self,
         key: &str,
-        noted: &[u64],
+        recorded: &[u64],
         remove: bool,
         visit: &mut dyn FnMut(&str, Option<u64>),
     ) -> Result<()> {
@@ -104,27 +115,24 @@ impl OwnedFiles {
         let Ok(found) = path.symlink_metadata() else {
             return Ok(());
         };
-        let is_noted = |entry: &str| noted.binary_search(&digest(entry)).is_ok();
+        let is_recorded = |entry: &str| recorded.binary_search(&digest(entry)).is_ok();
         if found.is_dir() {
-            for entry in path
-                .read_dir()
-                .map_err(|error| host::file_error("list", &path, &error))?
-            {
-                let entry = entry.map_err(|error| host::file_error("list", &path, &error))?;
-                self.sort_out(
-                    &child(key, &Local::key_of(&entry.file_name())),
-                    noted,
-                    remove,
-                    visit,
-                )?;
+            let failure = |error| host::file_error("list", &path, &error);
+            for entry in path.read_dir().map_err(failure)? {
+                let name = names::to_key(&entry.map_err(failure)?.file_name());
+                self.walk_checking(&child(key, &name), recorded, remove, visit)?;
             }
             if remove {
                 // This fails if anything is left in it.
                 let _ = fs::remove_dir(&path);
             }
-        } else if found.is_file()
-            && (is_noted(&identity(key, &found)) || (found.len() == 0 && is_noted(key)))
-        {
+            return Ok(());
+        }
+        // A process that was killed just after creating a file has recorded only its key, and has
+        // left the file empty.
+        let is_ours = found.is_file()
+            && (is_recorded(&identity(key, &found)) || (found.len() == 0 && is_recorded(key)));
+        if is_ours {
             visit(key, Some(found.len()));
             if remove {
                 fs::remove_file(&path)
@@ -136,17 +144,16 @@ impl OwnedFiles {
         Ok(())
     }
 
+    /// Checks each file of the dataset against the lists, and returns the size of ours. `foreign`
+    /// gets the key of each other file. With `remove`, ours are removed.
     fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         let mut totals = StoredSize::default();
-        self.sort_out(
-            &self.dataset,
-            &self.noted_keys()?,
-            remove,
-            &mut |key, size| match size {
-                Some(size) => totals.add(size),
-                None => foreign(key),
-            },
-        )?;
+        let recorded = self.recorded_digests()?;
+        let mut visit = |key: &str, size: Option<u64>| match size {
+            Some(size) => totals.add(size),
+            None => foreign(key),
+        };
+        self.walk_checking(&self.dataset, &recorded, remove, &mut visit)?;
         Ok(totals)
     }
 }
@@ -189,11 +196,11 @@ impl Read for OwnedFiles {
 
 impl Store for OwnedFiles {
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
-        self.create_noted(key, || self.folder.create(key))
+        self.create_recorded(key, || self.folder.create(key))
     }
 
     fn create_file(&self, key: &str) -> Result<Option<File>> {
-        self.create_noted(key, || self.folder.create_file(key))
+        self.create_recorded(key, || self.folder.create_file(key))
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {

@@ -1,4 +1,7 @@
-//! Writing a dataset where others may write too, so that any later process can tell which objects one attempt wrote.
+//! Stores for writing a dataset where others may write too. Any later process can tell which
+//! objects one attempt wrote, and so removes only those.
+//!
+//! An *attempt* is one try at writing a dataset, which several processes may carry on in turn.
 //!
 //! | Store | The proof that an object is ours |
 //! |---|---|
@@ -22,18 +25,23 @@ use crate::{Error, Result};
 pub use files::OwnedFiles;
 pub use objects::OwnedObjects;
 
-/// In the scratch prefix, the folder of the lists or the receipts.
+/// The folder in the scratch prefix that holds the lists or the receipts.
 const WRITTEN: &str = "written";
 
-/// A store that notes what is written through it. Both methods show the key of each object that is not ours.
+/// A store that records what is written through it.
+// RENAME: OwnedStore
 pub trait Owned: Store {
+    /// Measures the dataset's objects that the attempt wrote. `foreign` gets the key of each other
+    /// object.
     fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize>;
 
+    /// Removes the objects that the attempt wrote, and returns their size. `foreign` gets the key
+    /// of each other object, which stays.
     fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize>;
 }
 
-/// A sum over the keys that this process knows to be ours. If a listing has the same sum, it holds no other key, and no
-/// object need be looked at.
+/// The sum of the digests of some keys. If a listing has the same sum as the keys that this process
+/// knows to be ours, it holds no other key, and no object need be checked.
 #[derive(Default)]
 struct KeySum(AtomicU64);
 
@@ -51,6 +59,7 @@ impl KeySum {
     }
 }
 
+/// The error for [`Store::delete`], which could remove what others wrote.
 fn no_deleting_by_prefix() -> Error {
     Error::invalid("an unfinished dataset is removed object by object")
 }

@@ -1,4 +1,9 @@
-//! The objects that one attempt wrote in a bucket. Writing never replaces another's object.
+//! Tracks which objects in a bucket one attempt at writing a dataset has written, so that only
+//! those are ever replaced or removed.
+//!
+//! Each object gets a *tag* in its metadata that names the attempt. On a server that drops tags, we
+//! first write a *receipt*: an empty object in the scratch prefix whose name is made of the
+//! object's key and checksum.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,45 +13,68 @@ use parking_lot::Mutex;
 
 use super::{KeySum, Owned, StoredSize, WRITTEN, no_deleting_by_prefix};
 use crate::buffer::Buffer;
-use crate::store::bucket::{Bucket, BucketUpload, Listed, Mode, PartMemory, UploadOptions};
+use crate::store::bucket::{
+    Bucket, BucketUpload, ListedObject, PartMemory, UploadOptions, WriteMode,
+};
+use crate::store::scratch::random_id;
 use crate::store::{Read, Reply, Span, Store, Upload, child, each_piece};
 use crate::{Error, ErrorKind, Result, parallel};
 
-/// In the scratch prefix: the records of unfinished uploads, and the object that shows what the server can do.
+/// The folder in the scratch prefix that holds the records of unfinished uploads.
 const UPLOADS: &str = "uploads";
+/// The name and the contents of the object that tests what the server can do.
 const PROBE: &str = "probe";
-/// Among the receipts, the object that says that they are in use.
+/// The object among the receipts that tells later processes that receipts are in use.
 const RECEIPTS_IN_USE: &str = "in-use";
-/// Objects are removed soon after they were found to be ours, since no server can make the removal depend on a tag.
+/// How many objects are checked before those that are ours are removed. It is small, since no
+/// server can make a removal depend on a tag, and another writer could replace an object in
+/// between.
 const CHECKED_AT_ONCE: usize = 64;
 
+/// Who wrote the object at a key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
+    /// There is no such object.
     Nobody,
+    /// This attempt.
     Us,
+    /// Someone else.
     Another,
 }
 
+/// The features that a test has shown the server to have.
 #[derive(Clone, Copy)]
 struct ServerAbilities {
+    /// Whether it refuses a conditional write to a key that is taken.
     honours_conditions: bool,
+    /// Whether it stores an object's metadata.
     keeps_tags: bool,
 }
 
+/// A store in a bucket that marks each object that is written through it, and never replaces
+/// another's.
 pub struct OwnedObjects {
     bucket: Bucket,
+    /// The key of the attempt's scratch prefix.
     scratch: String,
+    /// The attempt's ID.
     attempt: String,
-    /// The key of a dataset that is one file. It is empty if the dataset is all of the store but the scratch prefix.
+    /// The key of a dataset that is one file. It is empty if the dataset is all of the store but
+    /// the scratch prefix.
     dataset: String,
+    /// The limit on the memory of all uploads together.
     part_memory: Arc<PartMemory>,
+    /// The server's features, which are tested before the first write.
     abilities: OnceLock<Result<ServerAbilities>>,
+    /// Whether an earlier process left receipts, for a process that has not written.
     uses_receipts: OnceLock<Result<bool>>,
+    /// The sum of the keys that this process knows to be ours.
     known: KeySum,
 }
 
 impl OwnedObjects {
-    /// `memory` is `--max-memory`, of which the uploads hold at most a quarter. `None` if the store is no bucket.
+    /// Tracks the objects of the attempt with the ID `attempt`. `None` if the store is no bucket.
+    /// `memory` is `--max-memory`, of which the uploads hold about a quarter.
     pub fn new(
         store: &dyn Store,
         scratch: &str,
@@ -66,6 +94,7 @@ impl OwnedObjects {
         })
     }
 
+    /// Whether there is an object at the key, and this attempt wrote it.
     pub fn is_ours(&self, key: &str) -> Result<bool> {
         Ok(self.owner(key)? == Owner::Us)
     }
@@ -86,38 +115,36 @@ impl OwnedObjects {
             records: Some(child(&self.scratch, UPLOADS)),
             memory: Some(self.part_memory.clone()),
         };
-        let upload = self.bucket.start_upload(key, options)?;
+        let upload = BucketUpload::new(&self.bucket, key, options)?;
         Ok(OwnedUpload {
             owned: self,
             abilities,
             key: key.to_owned(),
             upload,
-            checksum: Checksum::default(),
+            checksum: ContentChecksum::default(),
         })
     }
 
-    /// The key is part of the tag, since a copy under another key would carry the tag along.
+    /// The tag of our object at a key. The key is part of the tag, since a copy under another key
+    /// would carry the tag along.
     fn tag(&self, key: &str) -> String {
         format!("{}{:016x}", self.attempt, digest(key))
     }
 
+    /// The key of the object with this name in the folder of receipts.
     fn receipt(&self, name: &str) -> String {
         child(&child(&self.scratch, WRITTEN), name)
     }
 
-    fn receipt_for(&self, key: &str, checksum: Checksum) -> String {
-        self.receipt(&format!(
-            "{:016x}-{:08x}",
-            hash(digest(&self.tag(key)), checksum.size),
-            checksum.crc
-        ))
+    /// The key of the receipt for an object with these contents.
+    fn receipt_for(&self, key: &str, checksum: ContentChecksum) -> String {
+        let id = hash(digest(&self.tag(key)), checksum.size);
+        self.receipt(&format!("{id:016x}-{:08x}", checksum.crc))
     }
 
+    /// Writes a small object in the scratch prefix to test what the server can do.
     fn probe(&self) -> Result<ServerAbilities> {
-        let key = child(
-            &self.scratch,
-            &format!("{PROBE}-{}", crate::store::scratch::random_id()),
-        );
+        let key = child(&self.scratch, &format!("{PROBE}-{}", random_id()));
         self.bucket
             .put_new(&key, PROBE.as_bytes(), Some(self.tag(&key)))?;
         let keeps_tags = self
@@ -134,6 +161,7 @@ impl OwnedObjects {
         })
     }
 
+    /// Whether the attempt's objects are known by receipts, because the server drops tags.
     fn uses_receipts(&self) -> Result<bool> {
         if let Some(Ok(abilities)) = self.abilities.get() {
             return Ok(!abilities.keeps_tags);
@@ -142,29 +170,30 @@ impl OwnedObjects {
         self.uses_receipts.get_or_init(look).clone()
     }
 
+    /// Finds out who wrote an object, from its tag or else by reading it and looking for its
+    /// receipt.
     fn owner(&self, key: &str) -> Result<Owner> {
         let Some(head) = self.bucket.head(key)? else {
             return Ok(Owner::Nobody);
         };
         let mut is_ours = head.tag == Some(self.tag(key));
         if !is_ours && self.uses_receipts()? {
-            let mut checksum = Checksum::default();
+            let mut checksum = ContentChecksum::default();
             each_piece(&self.bucket, key, &mut |piece| {
                 checksum.add(piece);
                 Ok(())
             })?;
-            is_ours = self
-                .bucket
-                .head(&self.receipt_for(key, checksum))?
-                .is_some();
+            let receipt = self.receipt_for(key, checksum);
+            is_ours = self.bucket.head(&receipt)?.is_some();
         }
         Ok(if is_ours { Owner::Us } else { Owner::Another })
     }
 
-    /// Shows what is at the dataset's address, some objects at a time.
-    fn each_batch(&self, visit: &mut dyn FnMut(&[Listed]) -> Result<()>) -> Result<()> {
+    /// Lists the objects at the dataset's address, and calls `visit` for up to [`CHECKED_AT_ONCE`]
+    /// at a time.
+    fn each_batch(&self, visit: &mut dyn FnMut(&[ListedObject]) -> Result<()>) -> Result<()> {
         if let Some(head) = self.bucket.head(&self.dataset)? {
-            visit(&[Listed {
+            visit(&[ListedObject {
                 key: self.dataset.clone(),
                 size: head.size,
                 is_odd: false,
@@ -179,6 +208,8 @@ impl OwnedObjects {
         })
     }
 
+    /// Checks the owner of each object of the dataset, and returns the size of ours. `foreign` gets
+    /// the key of each other object. With `remove`, ours are removed.
     fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         let mut totals = StoredSize::default();
         self.known.reset();
@@ -223,11 +254,12 @@ impl Owned for OwnedObjects {
         self.each_batch(&mut |objects| {
             for object in objects {
                 // The slash makes an empty key count too.
-                listed.add(if object.key.is_empty() {
+                let key = if object.key.is_empty() {
                     "/"
                 } else {
                     &object.key
-                });
+                };
+                listed.add(key);
                 totals.add(object.size);
             }
             Ok(())
@@ -281,26 +313,28 @@ impl Store for OwnedObjects {
     }
 }
 
+/// The CRC-32C and the length of an object's bytes.
 #[derive(Clone, Copy, Default)]
-struct Checksum {
+struct ContentChecksum {
     crc: u32,
     size: u64,
 }
 
-impl Checksum {
+impl ContentChecksum {
     fn add(&mut self, bytes: &[u8]) {
         self.crc = crc32c::crc32c_append(self.crc, bytes);
         self.size += bytes.len() as u64;
     }
 }
 
+/// An object that is being written, and that will not replace another writer's.
 pub struct OwnedUpload<'a> {
     owned: &'a OwnedObjects,
     abilities: ServerAbilities,
     key: String,
     upload: BucketUpload,
-    /// Kept up only where it is needed for a receipt.
-    checksum: Checksum,
+    /// The checksum so far. It is computed only if a receipt needs it.
+    checksum: ContentChecksum,
 }
 
 impl OwnedUpload<'_> {
@@ -309,13 +343,11 @@ impl OwnedUpload<'_> {
         self.upload.send_all_parts()
     }
 
+    /// The error for a key at which someone else has written.
     fn taken(&self) -> Error {
         let location = self.owned.location(&self.key);
-        Error::new(
-            ErrorKind::Store,
-            format!("someone else has written {location}, and it is never replaced"),
-        )
-        .with_fix("move it away, or choose another OUTPUT")
+        let cause = format!("someone else has written {location}, and it is never replaced");
+        Error::new(ErrorKind::Store, cause).with_fix("move it away, or choose another OUTPUT")
     }
 }
 
@@ -343,20 +375,20 @@ impl Upload for OwnedUpload<'_> {
             return Err(self.taken());
         }
         if !self.abilities.keeps_tags {
-            owned
-                .bucket
-                .put(&owned.receipt_for(&self.key, self.checksum), b"")?;
+            let receipt = owned.receipt_for(&self.key, self.checksum);
+            owned.bucket.put(&receipt, b"")?;
         }
         if owner == Owner::Nobody {
-            if self.upload.commit(Mode::Create)? {
+            if self.upload.commit(WriteMode::Create)? {
                 owned.known.add(&self.key);
                 return Ok(());
             }
-            // It is ours if an earlier try wrote it, or if the reply to this write was lost.
+            // The key is taken. The object is ours if an earlier try wrote it, or if the reply to
+            // this write was lost.
             if !owned.is_ours(&self.key)? {
                 return Err(self.taken());
             }
         }
-        self.upload.commit(Mode::Replace).map(drop)
+        self.upload.commit(WriteMode::Replace).map(drop)
     }
 }

@@ -1,6 +1,7 @@
-//! Objects that a server sends compressed, with a `Content-Encoding`.
+//! Decodes objects that a server sends compressed, with a `Content-Encoding` header.
 //!
-//! A range of such an object counts the compressed bytes. So any part of it takes fetching and decoding all of it.
+//! A range request for such an object counts the compressed bytes. So reading any part of it takes
+//! fetching and decoding all of it.
 
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,17 +15,23 @@ use crate::{Error, ErrorKind, Result, host};
 /// The largest encoded object of which a part can be read, since each such read fetches all of it.
 const MOST_BYTES_FOR_A_PART: u64 = 16 * MIB;
 
+/// A compression that the header `Content-Encoding` can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ContentEncoding {
+    /// Deflate in gzip's frame.
     Gzip,
+    /// Deflate in zlib's frame.
     Deflate,
+    /// Zstandard.
     Zstd,
+    /// Brotli, which we recognise but cannot decode.
     Brotli,
 }
 
 impl ContentEncoding {
-    /// `None` if the header names no compression. Like browsers, we pass over words such as `identity` or `utf-8`.
-    pub(in crate::store) fn parse(header: &str) -> Option<Self> {
+    /// Parses the header. `None` if it names no compression. Like browsers, we ignore words such as
+    /// `identity` or `utf-8`.
+    pub(crate) fn parse(header: &str) -> Option<Self> {
         header
             .split(',')
             .find_map(|word| match word.trim().to_ascii_lowercase().as_str() {
@@ -36,6 +43,7 @@ impl ContentEncoding {
             })
     }
 
+    /// The encoding's word in the header.
     fn name(self) -> &'static str {
         match self {
             Self::Gzip => "gzip",
@@ -45,7 +53,8 @@ impl ContentEncoding {
         }
     }
 
-    /// All of the object, or else more than `most` bytes of it.
+    /// Decompresses an object. It stops after `most + 1` bytes, so that the caller can see that the
+    /// object is too large.
     fn decode(self, encoded: &[u8], most: u64) -> io::Result<Vec<u8>> {
         let decoder: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(encoded)),
@@ -65,15 +74,17 @@ impl ContentEncoding {
     }
 }
 
-/// Undoes the encodings of one server.
+/// Undoes the content encodings of one server's objects.
 #[derive(Default)]
-pub(in crate::store) struct Decoder {
+pub(crate) struct Decoder {
+    /// Whether the server has sent any encoded object so far.
     has_seen_encoding: AtomicBool,
 }
 
 impl Decoder {
-    /// Reads a span of the decoded object. `fetch` reads it as the server sends it, and `location` names it.
-    pub(in crate::store) fn read(
+    /// Reads a part of the decoded object into `out`. `fetch` reads bytes as the server sends them,
+    /// and `location` names the object in errors.
+    pub(crate) fn read(
         &self,
         span: &Span,
         out: &mut Buffer,
@@ -82,18 +93,21 @@ impl Decoder {
     ) -> Result<Reply> {
         let mut reply = fetch(span, out)?;
         if !span.is_whole() {
-            // The refusal of a range that lies past the compressed bytes names no encoding.
+            // A range may lie past the compressed bytes, but inside the decoded ones. The server's
+            // refusal of it names no encoding.
             let is_past_the_end =
                 reply.size.is_some() && out.is_empty() && !span.clip(u64::MAX).is_empty();
             let may_be_encoded = is_past_the_end && self.has_seen_encoding.load(Relaxed);
             if reply.encoding.is_none() && !may_be_encoded {
                 return Ok(reply);
             }
-            reply = reply.followed_by(fetch(&Span::AtMost(MOST_BYTES_FOR_A_PART), out)?);
+            let whole = fetch(&Span::AtMost(MOST_BYTES_FOR_A_PART), out)?;
+            reply = reply.followed_by(whole);
         }
         let Some(encoding) = reply.encoding else {
             if !span.is_whole() {
-                copy_span(&std::mem::take(out), span, out);
+                let whole = std::mem::take(out);
+                span.copy(&whole, out);
             }
             return Ok(reply);
         };
@@ -104,8 +118,9 @@ impl Decoder {
                 location(),
                 encoding.name()
             );
-            Error::new(ErrorKind::Store, cause)
-                .with_fix("download it with `curl --compressed` and give its path, or serve it without that encoding")
+            let fix = "download it with `curl --compressed` and give its path, or serve it \
+                       without that encoding";
+            Error::new(ErrorKind::Store, cause).with_fix(fix)
         };
         let most = match span {
             Span::Whole => host::memory_budget(),
@@ -114,7 +129,8 @@ impl Decoder {
         };
         let too_large = || failure(format!("decodes to over {}", units::size(most)));
         if out.is_empty() && reply.size != Some(0) {
-            // It was over the limit even as it is sent, and the caller of a whole read reports that.
+            // The object is over the limit even while compressed. The caller of a whole read
+            // reports that itself.
             return if span.is_whole() {
                 Ok(reply)
             } else {
@@ -127,16 +143,10 @@ impl Decoder {
         if decoded.len() as u64 > most {
             return Err(too_large());
         }
-        copy_span(&decoded, span, out);
+        span.copy(&decoded, out);
         Ok(Reply {
             size: Some(decoded.len() as u64),
             ..reply
         })
     }
-}
-
-fn copy_span(object: &[u8], span: &Span, out: &mut Buffer) {
-    let range = span.clip(object.len() as u64);
-    let part = &object[range.start as usize..range.end as usize];
-    out.reset(part.len()).copy_from_slice(part);
 }

@@ -1,8 +1,12 @@
-//! Names such as `a//b`, which a bucket may hold. `object_store` fails a whole listing on one, so each is marked first.
+//! Lets a bucket's listing hold *odd* names such as `a//b`, which are valid keys but not valid
+//! paths.
+//!
+//! `object_store` fails a whole listing on one odd name. So before it sees the XML, we put a marker
+//! character into each odd name, which makes the name a valid path that we can recognise later.
 
-/// A character that Unicode sets aside for a program's own use, so that no real name has it.
+/// The marker. Unicode sets this character aside for a program's own use, so no real name has it.
 const MARK: char = '\u{fdd0}';
-/// The elements that hold a key or a folder, on S3, GCS and Azure.
+/// The XML elements that hold a key or a folder, on S3, GCS and Azure.
 const TAGS: [&str; 3] = ["Key", "Prefix", "Name"];
 
 /// The XML of a listing, with a mark in each name that could not be part of a path.
@@ -20,10 +24,14 @@ pub(super) fn mark_odd_names(listing: &str) -> String {
     marked
 }
 
+/// Puts the marker before each part of a name that is empty, `.` or `..`, and in place of each
+/// control character.
 fn mark(name: &str) -> String {
     let mut marked = String::with_capacity(name.len());
     for part in name.split_inclusive('/') {
-        marked.extend(matches!(part.trim_end_matches('/'), "" | "." | "..").then_some(MARK));
+        if matches!(part.trim_end_matches('/'), "" | "." | "..") {
+            marked.push(MARK);
+        }
         for (place, c) in part.char_indices() {
             let is_control =
                 c.is_ascii_control() || (c == '&' && is_control_reference(&part[place..]));
@@ -33,29 +41,28 @@ fn mark(name: &str) -> String {
     marked
 }
 
-/// Whether a text starts with a reference such as `&#x9;`.
+/// Whether a text starts with the XML reference of a control character, such as `&#x9;`.
 fn is_control_reference(text: &str) -> bool {
-    let number = text
+    let Some((number, _)) = text
         .strip_prefix("&#")
-        .and_then(|rest| Some(rest.split_once(';')?.0));
-    let code = |number: &str| {
-        number
-            .strip_prefix('x')
-            .map_or(number.parse(), |hex| u8::from_str_radix(hex, 16))
-            .ok()
+        .and_then(|rest| rest.split_once(';'))
+    else {
+        return false;
     };
-    number
-        .and_then(code)
-        .is_some_and(|code| code.is_ascii_control())
+    let code = match number.strip_prefix('x') {
+        Some(hex) => u8::from_str_radix(hex, 16),
+        None => number.parse(),
+    };
+    code.is_ok_and(|code| code.is_ascii_control())
 }
 
 /// Whether a listed name was marked. Its object cannot be read or removed.
-pub(in crate::store) fn has_odd_name(key: &str) -> bool {
+pub(crate) fn has_odd_name(key: &str) -> bool {
     key.contains(MARK)
 }
 
-/// A marked name, for a message.
-pub(in crate::store) fn original_name(key: &str) -> String {
+/// A listed name without its markers, for a message.
+pub(crate) fn original_name(key: &str) -> String {
     key.replace(MARK, "")
 }
 

@@ -1,6 +1,8 @@
-//! Runs requests for threads that block: retries, time limits, stopping, and giving up on a server.
+//! Runs asynchronous requests for threads that block, with retries, timeouts and stopping.
 //!
-//! A whole attempt runs on the runtime, so the caller is woken once, however many frames a body has.
+//! A *request* takes one or more *attempts*. A whole attempt runs on Tokio's threads, so the caller
+//! is woken once, however many frames a body has. Once a request has used up its retries the server
+//! is *given up*, and other requests to it fail at once.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,33 +13,36 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
-use super::fault::{Action, Fault};
-use super::transport::{PROGRESS, Progress};
+use super::fault::{Action, RequestFault};
+use super::transport::{AttemptProgress, PROGRESS};
 use crate::host::SendQueues;
-use crate::{Error, Result, Stop};
+use crate::{Error, Result, Stop, host};
 
-pub(in crate::store) const DEFAULT_ATTEMPTS: u64 = 10;
+/// The most attempts for one request, unless the user's AWS settings give another number.
+pub(crate) const DEFAULT_ATTEMPTS: u64 = 10;
 /// How often a waiting thread checks for a stop or a stall.
 const TICK: Duration = Duration::from_millis(100);
-/// An attempt fails when nothing has moved for this long.
-const STALL: Duration = Duration::from_secs(10);
-/// A request fails when its stalls and pauses add up to this.
-const PATIENCE: Duration = Duration::from_secs(20);
-/// The same for a server that has never answered, or has been given up.
-const SHORT_PATIENCE: Duration = Duration::from_secs(6);
-/// A server may be silent for this long while it joins the parts of an upload. GCS's manual says "several minutes".
-const COMPLETION_PATIENCE: Duration = Duration::from_mins(15);
-/// How often a silent request looks whether bytes are still leaving this machine.
+/// An attempt fails when nothing has been sent or received for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A request fails when its stalls and the pauses between its attempts add up to this.
+const RETRY_TIME: Duration = Duration::from_secs(20);
+/// Replaces [`RETRY_TIME`] for a server that has never answered, or has been given up.
+const SHORT_RETRY_TIME: Duration = Duration::from_secs(6);
+/// A server may be silent for this long while it joins the parts of an upload. GCS's manual says
+/// "several minutes".
+const COMPLETION_TIMEOUT: Duration = Duration::from_mins(15);
+/// How often a silent request checks whether bytes are still leaving this machine.
 const QUEUE_CHECK: Duration = Duration::from_secs(1);
+/// The longest pause before the first retry. It doubles with each retry.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
+/// The pause between retries stops growing at this length.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// The most attempts where more are unlikely to help.
+/// The most attempts after a fault that a retry is unlikely to mend.
 const FEW_ATTEMPTS: u64 = 3;
 
+/// The threads that run the requests to all servers.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-    let threads = std::thread::available_parallelism()
-        .map_or(1, usize::from)
-        .min(16);
+    let threads = host::cores().min(16) as usize;
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
         .thread_name("requests")
@@ -45,23 +50,28 @@ static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
         .build()
 });
 
-pub(in crate::store) type Attempt<T> = std::result::Result<T, Fault>;
+/// The outcome of one attempt.
+pub(crate) type AttemptResult<T> = std::result::Result<T, RequestFault>;
 
-/// What a request gave, and what its failed attempts cost.
-pub(in crate::store) struct Done<T> {
-    pub(in crate::store) value: T,
-    pub(in crate::store) retries: u64,
-    pub(in crate::store) discarded: u64,
+/// The result of a request that succeeded, and what its failed attempts cost.
+pub(crate) struct Completed<T> {
+    pub(crate) value: T,
+    /// The number of attempts that failed.
+    pub(crate) retries: u64,
+    /// The bytes that the failed attempts had received.
+    pub(crate) discarded: u64,
 }
 
+/// The shared runtime, which is started on first use.
 fn runtime() -> Result<&'static Runtime> {
     RUNTIME
         .as_ref()
         .map_err(|error| Error::invalid(format!("cannot start threads for requests: {error}")))
 }
 
-/// Waits for a task that has its own time limits, or may ask the user for a password.
-pub(in crate::store) fn block_on<T: Send + 'static>(
+/// Runs a task and blocks until it ends, or until a stop. There is no timeout, since the task has
+/// its own or may ask the user for a password.
+pub(crate) fn block_on<T: Send + 'static>(
     task: impl Future<Output = T> + Send + 'static,
     stop: &Stop,
 ) -> Result<T> {
@@ -78,21 +88,24 @@ pub(in crate::store) fn block_on<T: Send + 'static>(
     }
 }
 
-/// The requests to one server.
-pub(in crate::store) struct Requests {
-    /// The most for one request.
+/// Runs the requests to one server, and remembers how that server has behaved.
+pub(crate) struct Requests {
+    /// The most attempts for one request.
     attempts: u64,
     runtime: &'static Runtime,
     stop: Stop,
+    /// Whether any request has succeeded.
     has_answered: AtomicBool,
-    /// Set once retries have run out, so that the other requests need not wait as long.
+    /// The error of the first request that ran out of retries. Other requests fail with it, so that
+    /// they need not wait as long.
     given_up: Mutex<Option<Error>>,
-    /// The same for removals, with the time at which their retries last ran out.
+    /// The error of the latest removal that ran out of retries, and when that was.
     removal_given_up: Mutex<Option<(Instant, Error)>>,
 }
 
 impl Requests {
-    pub(in crate::store) fn new(attempts: u64, stop: &Stop) -> Result<Self> {
+    /// Prepares for requests of at most `attempts` attempts each.
+    pub(crate) fn new(attempts: u64, stop: &Stop) -> Result<Self> {
         Ok(Self {
             attempts,
             runtime: runtime()?,
@@ -104,48 +117,58 @@ impl Requests {
     }
 
     /// Whether the server has worked before.
-    pub(in crate::store) fn has_answered(&self) -> bool {
+    pub(crate) fn has_answered(&self) -> bool {
         self.has_answered.load(Relaxed)
     }
 
-    /// Makes attempts until one succeeds, or until more are pointless. `mend` says whether it removed a fault's cause.
-    pub(in crate::store) fn run<T, F>(
+    /// Makes attempts until one succeeds, or until more are pointless.
+    ///
+    /// `attempt` starts one attempt. `mend` may remove a fault's cause and returns whether it did,
+    /// which leads to a retry at once. `explain` makes the error for the last fault.
+    pub(crate) fn run<T, F>(
         &self,
         action: Action,
         attempt: impl Fn() -> F,
-        mut mend: impl FnMut(&Fault) -> Result<bool>,
-        explain: impl Fn(&Fault) -> Error,
-    ) -> Result<Done<T>>
+        mut mend: impl FnMut(&RequestFault) -> Result<bool>,
+        explain: impl Fn(&RequestFault) -> Error,
+    ) -> Result<Completed<T>>
     where
         T: Send + 'static,
-        F: Future<Output = Attempt<T>> + Send + 'static,
+        F: Future<Output = AttemptResult<T>> + Send + 'static,
     {
-        let doubtful = !self.has_answered.load(Relaxed) || self.given_up.lock().is_some();
-        let mut patience = if doubtful { SHORT_PATIENCE } else { PATIENCE };
-        let mut stall = STALL;
+        let is_doubtful = !self.has_answered() || self.given_up.lock().is_some();
+        let mut time_left = if is_doubtful {
+            SHORT_RETRY_TIME
+        } else {
+            RETRY_TIME
+        };
+        let mut stall = STALL_TIMEOUT;
         if action == Action::Complete {
-            patience = COMPLETION_PATIENCE;
-            stall = COMPLETION_PATIENCE;
+            time_left = COMPLETION_TIMEOUT;
+            stall = COMPLETION_TIMEOUT;
         }
-        let (mut retries, mut discarded) = (0, 0);
+        let mut retries = 0;
+        let mut discarded = 0;
         loop {
             self.may_go_on(action)?;
             let progress = Arc::default();
             let start = Instant::now();
-            // A write that is cut off may still arrive, and after its folder has been removed. So it gets time to end.
+            // A write that is cut off may still arrive, even after its folder has been removed. So
+            // after a stop it gets time to end.
             let is_write = matches!(action, Action::Write | Action::Complete);
             let check = || {
-                if is_write && start.elapsed() < STALL {
+                if is_write && start.elapsed() < STALL_TIMEOUT {
                     Ok(())
                 } else {
                     self.may_go_on(action)
                 }
             };
-            let (outcome, silence) = self.wait(attempt(), &progress, patience.min(stall), check)?;
+            let (outcome, silence) =
+                self.wait(attempt(), &progress, time_left.min(stall), check)?;
             let fault = match outcome {
                 Ok(value) => {
                     self.has_answered.store(true, Relaxed);
-                    return Ok(Done {
+                    return Ok(Completed {
                         value,
                         retries,
                         discarded,
@@ -158,19 +181,25 @@ impl Requests {
             if mend(&fault)? {
                 continue;
             }
-            if !fault.may_pass() {
+            if !fault.is_transient() {
                 return Err(explain(&fault));
             }
             let pause = pause(retries);
-            patience = patience.saturating_sub(silence + pause);
-            let hopeless = match fault {
-                Fault::Unreachable(_) => doubtful || self.stop.check().is_err(),
-                Fault::Unexpected(_) => true,
+            time_left = time_left.saturating_sub(silence + pause);
+            let is_hopeless = match fault {
+                RequestFault::Unreachable(_) => is_doubtful || self.stop.check().is_err(),
+                RequestFault::Unexpected(_) => true,
                 _ => false,
             };
-            if patience < TICK || retries >= self.attempts || (hopeless && retries >= FEW_ATTEMPTS)
-            {
-                return Err(self.give_up(action, explain(&fault)));
+            let is_out_of_attempts =
+                retries >= self.attempts || (is_hopeless && retries >= FEW_ATTEMPTS);
+            if time_left < TICK || is_out_of_attempts {
+                let error = explain(&fault);
+                self.given_up.lock().get_or_insert_with(|| error.clone());
+                if action == Action::Remove {
+                    *self.removal_given_up.lock() = Some((Instant::now(), error.clone()));
+                }
+                return Err(error);
             }
             let end = Instant::now() + pause;
             while let Some(left) = end.checked_duration_since(Instant::now()) {
@@ -180,31 +209,32 @@ impl Requests {
         }
     }
 
-    /// Runs one attempt. Also gives the time at its end in which nothing moved, which is counted in
-    /// ticks, so that a suspended process does not blame the server.
+    /// Runs one attempt until it ends, is silent for `stall`, or `check` fails.
+    ///
+    /// It also returns how long the attempt had been silent at its end. That time is counted in
+    /// ticks and not by the clock, so that a suspended process does not blame the server.
     fn wait<T: Send + 'static>(
         &self,
-        attempt: impl Future<Output = Attempt<T>> + Send + 'static,
-        progress: &Arc<Progress>,
+        attempt: impl Future<Output = AttemptResult<T>> + Send + 'static,
+        progress: &Arc<AttemptProgress>,
         stall: Duration,
         check: impl Fn() -> Result<()>,
-    ) -> Result<(Attempt<T>, Duration)> {
+    ) -> Result<(AttemptResult<T>, Duration)> {
         let (sender, receiver) = mpsc::sync_channel(1);
         let task = self
             .runtime
             .spawn(PROGRESS.scope(progress.clone(), async move {
                 let _ = sender.send(attempt.await);
             }));
-        let (mut steps, mut silence) = (0, Duration::ZERO);
+        let mut steps = 0;
+        let mut silence = Duration::ZERO;
         let mut queues = SendQueues::default();
         loop {
             match receiver.recv_timeout(TICK) {
                 Ok(outcome) => return Ok((outcome, silence)),
                 Err(RecvTimeoutError::Disconnected) => {
-                    return Ok((
-                        Err(Fault::Unexpected("it could not be understood".into())),
-                        silence,
-                    ));
+                    let fault = RequestFault::Unexpected("it could not be understood".into());
+                    return Ok((Err(fault), silence));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
             }
@@ -214,7 +244,8 @@ impl Requests {
             } else {
                 Duration::ZERO
             };
-            // The system takes megabytes from us at once, and on a slow link needs long to send them.
+            // The kernel takes megabytes from us at once, and on a slow link needs long to send
+            // them. That is no stall.
             if !silence.is_zero() && silence.as_millis().is_multiple_of(QUEUE_CHECK.as_millis()) {
                 let earlier = std::mem::replace(&mut queues, SendQueues::now());
                 if queues.have_moved_since(&earlier) {
@@ -224,37 +255,30 @@ impl Requests {
             let checked = check();
             if checked.is_err() || silence >= stall {
                 task.abort();
-                return checked.map(|()| (Err(Fault::Stalled), silence));
+                return checked.map(|()| (Err(RequestFault::Stalled), silence));
             }
         }
     }
 
-    /// Removing goes on after a stop, and gets a chance of its own on a server that was given up.
+    /// Fails after a stop, or if the server has been given up. A removal goes on in both cases,
+    /// unless removals themselves have just been given up.
     fn may_go_on(&self, action: Action) -> Result<()> {
-        let failure = if action == Action::Remove {
-            self.removal_given_up
-                .lock()
-                .clone()
-                .filter(|(when, _)| when.elapsed() < PATIENCE)
-                .map(|(_, error)| error)
-        } else {
-            self.stop.check()?;
-            self.given_up.lock().clone()
-        };
-        failure.map_or(Ok(()), Err)
-    }
-
-    fn give_up(&self, action: Action, error: Error) -> Error {
-        self.given_up.lock().get_or_insert_with(|| error.clone());
         if action == Action::Remove {
-            *self.removal_given_up.lock() = Some((Instant::now(), error.clone()));
+            return match &*self.removal_given_up.lock() {
+                Some((when, error)) if when.elapsed() < RETRY_TIME => Err(error.clone()),
+                _ => Ok(()),
+            };
         }
-        error
+        self.stop.check()?;
+        self.given_up.lock().clone().map_or(Ok(()), Err)
     }
 }
 
-/// The pause after this many failures. It is partly random, so that requests that failed together spread out.
+/// The pause after this many failures: exponential backoff with jitter, so that requests that
+/// failed together spread out.
 fn pause(failures: u64) -> Duration {
-    let longest = (FIRST_PAUSE * (1 << (failures - 1).min(16))).min(LONGEST_PAUSE);
-    longest.mul_f64(0.5 + (RandomState::new().hash_one(()) % 1000) as f64 / 2000.0)
+    let doublings = (failures - 1).min(16);
+    let longest = (FIRST_PAUSE * (1 << doublings)).min(LONGEST_PAUSE);
+    let random = RandomState::new().hash_one(()) % 1000;
+    longest.mul_f64(0.5 + random as f64 / 2000.0)
 }

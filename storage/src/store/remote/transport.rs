@@ -1,5 +1,5 @@
-//! The HTTP client under `object_store`. It sends each request once and only where it was told to,
-//! shows whether bytes are moving, and turns an error reply into a [`Refusal`].
+//! The HTTP client that we give to the `object_store` crate. It sends each request once and follows
+//! no redirect, reports whether bytes are moving, and turns an error reply into a [`Refusal`].
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE, RANGE};
-use http::{HeaderMap, HeaderValue, Method, StatusCode, response};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse,
@@ -17,36 +17,40 @@ use object_store::client::{
 use super::fault::Refusal;
 use super::listing::mark_odd_names;
 use super::route::Route;
-use crate::Result;
 
 /// A body is sent in pieces of this size, so that a slow upload does not look like a stalled one.
 const PIECE_BYTES: usize = 64 << 10;
-/// A listing of 1000 keys is far smaller.
+/// The most that is read of a reply that is not an object. A listing of 1000 keys is far smaller.
 const MAX_DOCUMENT_BYTES: usize = 32 << 20;
 
-/// The progress of one attempt.
+/// The progress of one attempt at a request, by which the waiting thread detects a stall.
 #[derive(Default)]
-pub(in crate::store) struct Progress {
+pub(crate) struct AttemptProgress {
     /// Rises whenever something is sent or arrives.
-    pub(in crate::store) steps: AtomicU64,
+    pub(crate) steps: AtomicU64,
     /// The bytes of an object that have arrived.
-    pub(in crate::store) received: AtomicU64,
+    pub(crate) received: AtomicU64,
 }
 
 tokio::task_local! {
-    pub(in crate::store) static PROGRESS: Arc<Progress>;
+    /// The progress of the attempt that the current task is running.
+    pub(crate) static PROGRESS: Arc<AttemptProgress>;
     /// Headers for the request that completes an upload, to which `object_store` lets us add none.
-    pub(in crate::store) static COMPLETION_HEADERS: HeaderMap;
+    pub(crate) static COMPLETION_HEADERS: HeaderMap;
 }
 
-/// Signs a request again after its headers have changed.
+/// A function that signs a request again after its headers have changed.
 type Signer = Arc<dyn Fn(&mut HttpRequest) + Send + Sync>;
 
+/// An HTTP client in the form that `object_store` takes.
 #[derive(Clone)]
-pub(in crate::store) struct Transport {
+pub(crate) struct Transport {
     client: reqwest::Client,
-    signer: Option<Signer>,
-    accepts_gzip: bool,
+    /// Needed on a cloud whose signature covers [`COMPLETION_HEADERS`].
+    pub(crate) signer: Option<Signer>,
+    /// Whether to send `Accept-Encoding: gzip`. Without it, GCS unpacks a gzipped object itself and
+    /// sends it with no size.
+    pub(crate) accepts_gzip: bool,
 }
 
 impl std::fmt::Debug for Transport {
@@ -56,7 +60,8 @@ impl std::fmt::Debug for Transport {
 }
 
 impl Transport {
-    pub(in crate::store) fn new(route: &Route) -> Result<Self> {
+    /// A client that takes this route.
+    pub(crate) fn new(route: &Route) -> crate::Result<Self> {
         Ok(Self {
             client: route.client(|builder| builder)?,
             signer: None,
@@ -64,32 +69,15 @@ impl Transport {
         })
     }
 
-    /// For a cloud whose signature covers [`COMPLETION_HEADERS`].
-    pub(in crate::store) fn with_signer(
-        self,
-        signer: impl Fn(&mut HttpRequest) + Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            signer: Some(Arc::new(signer)),
-            ..self
-        }
-    }
-
-    /// For a cloud that would otherwise unpack a gzipped object itself, and send it with no size.
-    pub(in crate::store) fn accepting_gzip(self) -> Self {
-        Self {
-            accepts_gzip: true,
-            ..self
-        }
-    }
-
-    /// Sends a request whose reply is at most a small document.
+    /// Sends any request but a GET of an object, and reads its whole reply, which is at most a
+    /// small document.
     async fn exchange(
         &self,
         request: HttpRequest,
-        progress: Arc<Progress>,
-    ) -> HttpResult<HttpResponse> {
-        let (is_listing, (head, body)) = (is_listing(&request), request.into_parts());
+        progress: Arc<AttemptProgress>,
+    ) -> Result<HttpResponse, HttpError> {
+        let is_listing = is_listing(&request);
+        let (head, body) = request.into_parts();
         let mut request = self
             .client
             .request(head.method, head.uri.to_string())
@@ -106,12 +94,13 @@ impl Transport {
                 pieces.inspect(move |_| progress.step()),
             ))
         };
-        let mut reply = request.send().await.map_err(broken)?;
+        let mut reply = request.send().await.map_err(connection_error)?;
         let (mut head, ()) = http::Response::new(()).into_parts();
-        (head.status, head.headers) = (reply.status(), std::mem::take(reply.headers_mut()));
-        let document = collect(reply.bytes_stream().map_err(broken), &progress).await?;
+        head.status = reply.status();
+        head.headers = std::mem::take(reply.headers_mut());
+        let document = collect(reply.bytes_stream().map_err(connection_error), &progress).await?;
         if !head.status.is_success() {
-            return Err(refused(&head, &document));
+            return Err(Refusal::parse(head.status, &head.headers, &document).into());
         }
         let document = if is_listing {
             mark_odd_names(&String::from_utf8_lossy(&document)).into()
@@ -121,12 +110,13 @@ impl Transport {
         Ok(HttpResponse::from_parts(head, document.into()))
     }
 
-    /// Asks for an object, and leaves its body to the caller.
+    /// Sends a GET for an object, and leaves reading the body to the caller. Replies in which
+    /// servers differ are brought into one form.
     async fn fetch(
         &self,
         mut request: HttpRequest,
-        progress: Arc<Progress>,
-    ) -> HttpResult<HttpResponse> {
+        progress: Arc<AttemptProgress>,
+    ) -> Result<HttpResponse, HttpError> {
         if self.accepts_gzip {
             request
                 .headers_mut()
@@ -136,39 +126,31 @@ impl Transport {
         let (mut head, body) = HttpService::call(&self.client, request).await?.into_parts();
         progress.step();
         if !head.status.is_success() {
-            return Err(refused(
-                &head,
-                &collect(body.bytes_stream(), &progress).await?,
-            ));
+            let document = collect(body.bytes_stream(), &progress).await?;
+            return Err(Refusal::parse(head.status, &head.headers, &document).into());
         }
         // On Azure, a folder may be an empty blob with this mark.
-        if head
-            .headers
-            .get("x-ms-meta-hdi_isfolder")
-            .is_some_and(|value| value == "true")
-        {
-            return Err(HttpError::new(
-                HttpErrorKind::Unknown,
-                Refusal::new(StatusCode::NOT_FOUND, "BlobNotFound"),
-            ));
+        let folder_mark = head.headers.get("x-ms-meta-hdi_isfolder");
+        if folder_mark.is_some_and(|value| value == "true") {
+            return Err(Refusal::new(StatusCode::NOT_FOUND, "BlobNotFound").into());
         }
-        // Servers differ on a range that starts at an object's end, and on one that covers a whole object.
-        let end = head
-            .headers
-            .get(CONTENT_RANGE)
-            .map_or(Some(0), |range| size_if_at_end(range.to_str().ok()?));
-        match head
+        // The object's size, if the reply can hold none of its bytes.
+        let size_at_end = match head.headers.get(CONTENT_RANGE) {
+            Some(range) => range.to_str().ok().and_then(size_if_at_end),
+            None => Some(0),
+        };
+        let length = head
             .headers
             .get(CONTENT_LENGTH)
-            .and_then(|len| len.to_str().ok()?.parse::<u64>().ok())
-        {
-            Some(0) if ranged && end.is_some() => {
-                let past = Refusal {
-                    size: end,
-                    ..Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, "")
-                };
-                return Err(HttpError::new(HttpErrorKind::Unknown, past));
+            .and_then(|len| len.to_str().ok()?.parse::<u64>().ok());
+        match length {
+            // Some servers answer a range that starts at the object's end with an empty body.
+            Some(0) if ranged && size_at_end.is_some() => {
+                let mut past_the_end = Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, "");
+                past_the_end.size = size_at_end;
+                return Err(past_the_end.into());
             }
+            // Some servers answer a range that covers the whole object as if there were no range.
             Some(len @ 1..) if ranged && head.status == StatusCode::OK => {
                 head.status = StatusCode::PARTIAL_CONTENT;
                 if let Ok(range) = format!("bytes 0-{}/{len}", len - 1).try_into() {
@@ -181,26 +163,28 @@ impl Transport {
     }
 }
 
-type HttpResult<T> = std::result::Result<T, HttpError>;
-
-impl Progress {
-    pub(in crate::store) fn step(&self) {
+impl AttemptProgress {
+    /// Records that something was sent or has arrived.
+    pub(crate) fn step(&self) {
         self.steps.fetch_add(1, Relaxed);
     }
 }
 
-fn pieces(bytes: Bytes) -> impl Stream<Item = HttpResult<Bytes>> {
+/// Cuts a request's body into pieces of [`PIECE_BYTES`], without a copy.
+fn pieces(bytes: Bytes) -> impl Stream<Item = Result<Bytes, HttpError>> {
     let starts = (0..bytes.len()).step_by(PIECE_BYTES);
     stream::iter(
         starts.map(move |start| Ok(bytes.slice(start..bytes.len().min(start + PIECE_BYTES)))),
     )
 }
 
+/// Reads a reply's body into memory, up to about [`MAX_DOCUMENT_BYTES`].
 async fn collect(
-    body: impl Stream<Item = HttpResult<Bytes>>,
-    progress: &Progress,
-) -> HttpResult<Vec<u8>> {
-    let (mut body, mut document) = (std::pin::pin!(body), Vec::new());
+    body: impl Stream<Item = Result<Bytes, HttpError>>,
+    progress: &AttemptProgress,
+) -> Result<Vec<u8>, HttpError> {
+    let mut body = std::pin::pin!(body);
+    let mut document = Vec::new();
     while document.len() < MAX_DOCUMENT_BYTES
         && let Some(piece) = body.try_next().await?
     {
@@ -210,14 +194,17 @@ async fn collect(
     Ok(document)
 }
 
-/// The size in a `Content-Range` that can hold no bytes, such as `bytes 10-9/10`.
+/// The object's size, if a `Content-Range` can hold no bytes, such as `bytes 10-9/10`.
 fn size_if_at_end(range: &str) -> Option<u64> {
     let (range, size) = range.rsplit_once('/')?;
-    size.parse()
-        .ok()
-        .filter(|_| size == "0" || range.starts_with(&format!("bytes {size}-")))
+    if size == "0" || range.starts_with(&format!("bytes {size}-")) {
+        size.parse().ok()
+    } else {
+        None
+    }
 }
 
+/// Whether a request asks S3, GCS or Azure for a listing.
 fn is_listing(request: &HttpRequest) -> bool {
     request.uri().query().is_some_and(|query| {
         query
@@ -226,13 +213,14 @@ fn is_listing(request: &HttpRequest) -> bool {
     })
 }
 
+/// Whether a request is of the kind that completes an upload in parts.
 fn is_completion(request: &HttpRequest) -> bool {
     let mut pairs = request.uri().query().unwrap_or_default().split('&');
     pairs.any(|pair| pair.starts_with("uploadId=") || pair == "comp=blocklist")
 }
 
-/// The error without its URL, which may hold a signature.
-pub(in crate::store) fn broken(error: reqwest::Error) -> HttpError {
+/// Converts a connection's error for `object_store`, and drops its URL, which may hold a signature.
+pub(crate) fn connection_error(error: reqwest::Error) -> HttpError {
     let kind = if error.is_connect() {
         HttpErrorKind::Connect
     } else {
@@ -241,18 +229,19 @@ pub(in crate::store) fn broken(error: reqwest::Error) -> HttpError {
     HttpError::new(kind, error.without_url())
 }
 
-fn refused(head: &response::Parts, document: &[u8]) -> HttpError {
-    HttpError::new(
-        HttpErrorKind::Unknown,
-        Refusal::parse(head, &String::from_utf8_lossy(document)),
-    )
+/// A refusal passes through `object_store` inside this error, and is found again in its chain.
+impl From<Refusal> for HttpError {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(HttpErrorKind::Unknown, refusal)
+    }
 }
 
 #[async_trait::async_trait]
 impl HttpService for Transport {
-    async fn call(&self, mut request: HttpRequest) -> HttpResult<HttpResponse> {
+    async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let progress = PROGRESS.try_with(Arc::clone).unwrap_or_default();
-        // The client for GCS signs a write even where it is told not to.
+        // The library's client for GCS sends an empty token with a write, even when it is told not
+        // to sign.
         if request
             .headers()
             .get(AUTHORIZATION)

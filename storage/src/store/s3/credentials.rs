@@ -1,4 +1,5 @@
-//! Which keys sign the requests, in the AWS CLI's order.
+//! Decides which keys sign the requests to S3. The sources are tried in the same order as the AWS
+//! CLI tries them.
 
 use object_store::aws::AwsCredential;
 
@@ -7,27 +8,35 @@ use super::profile::Profile;
 use crate::store::Access;
 use crate::{Error, ErrorKind, Result};
 
+/// The keys for S3, or the way to get them.
 pub(super) enum Credentials {
+    /// Requests are not signed.
     Anonymous,
+    /// Fixed keys, from environment variables or from a profile.
     Keys {
         keys: AwsCredential,
         /// Where they came from, for messages.
         source: String,
     },
+    /// Temporary keys, which a service hands out.
     Fetched(Service),
 }
 
-/// Who hands out keys.
+/// A service that hands out temporary keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Service {
     /// A role, SSO or a `credential_process`, as the profile says.
     Profile,
+    /// STS, in exchange for the token in `AWS_WEB_IDENTITY_TOKEN_FILE`.
     WebIdentity,
+    /// The credentials endpoint of a container, as on ECS.
     Container,
+    /// The metadata service of an EC2 instance.
     Instance,
 }
 
 impl Credentials {
+    /// Chooses the source of the keys, without contacting any service.
     pub(super) fn find(profile: &Profile, access: Access) -> Result<Self> {
         if access.anonymous {
             return Ok(Self::Anonymous);
@@ -37,22 +46,23 @@ impl Credentials {
             "AWS_SECRET_ACCESS_KEY",
             "AWS_SESSION_TOKEN",
         ]
-        .map(|name| profile.variable(name));
+        .map(|name| profile.variables.get(name));
         if id.is_some() || secret.is_some() {
             let source = "the AWS_* variables".to_owned();
             return Ok(Self::Keys {
-                keys: checked(&source, id, secret, token)?,
+                keys: checked_keys(&source, id, secret, token)?,
                 source,
             });
         }
         let source = format!("the AWS profile `{}`", profile.name);
         // A role's profile may also hold keys, which are not the ones to use.
-        if ["role_arn", "sso_session", "sso_start_url", "login_session"]
+        let sign_in_settings = ["role_arn", "sso_session", "sso_start_url", "login_session"];
+        if sign_in_settings
             .iter()
-            .any(|it| profile.setting(it).is_some())
+            .any(|name| profile.setting(name).is_some())
         {
-            return check_sign_in(profile, &source, access)
-                .map(|()| Self::Fetched(Service::Profile));
+            check_sign_in(profile, &source, access)?;
+            return Ok(Self::Fetched(Service::Profile));
         }
         let [id, secret, token] = [
             "aws_access_key_id",
@@ -62,61 +72,61 @@ impl Credentials {
         .map(|name| profile.setting(name));
         if id.is_some() || secret.is_some() {
             return Ok(Self::Keys {
-                keys: checked(&source, id, secret, token)?,
+                keys: checked_keys(&source, id, secret, token)?,
                 source,
             });
         }
-        let has = |names: &[&str]| profile.variables.first(names).is_some();
-        Ok(Self::Fetched(
-            if profile.setting("credential_process").is_some() {
-                check_sign_in(profile, &source, access).map(|()| Service::Profile)?
-            } else if !access.instance_credentials {
-                return Err(CLOUD.no_keys());
-            } else if has(&["AWS_WEB_IDENTITY_TOKEN_FILE"]) {
-                Service::WebIdentity
-            } else if has(&[
-                "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-                "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-            ]) {
-                Service::Container
-            } else if profile.variables.is_true("AWS_EC2_METADATA_DISABLED") {
-                return Err(CLOUD
-                    .keys_failed("AWS_EC2_METADATA_DISABLED forbids asking for this machine's role")
-                    .with_fix("unset it, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"));
-            } else {
-                Service::Instance
-            },
-        ))
+        if profile.setting("credential_process").is_some() {
+            check_sign_in(profile, &source, access)?;
+            return Ok(Self::Fetched(Service::Profile));
+        }
+        if !access.instance_credentials {
+            return Err(CLOUD.no_keys());
+        }
+        let is_set = |name| profile.variables.get(name).is_some();
+        if is_set("AWS_WEB_IDENTITY_TOKEN_FILE") {
+            return Ok(Self::Fetched(Service::WebIdentity));
+        }
+        if is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
+            || is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI")
+        {
+            return Ok(Self::Fetched(Service::Container));
+        }
+        let disabled = profile.variables.get("AWS_EC2_METADATA_DISABLED");
+        if disabled.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+            let why = "AWS_EC2_METADATA_DISABLED forbids asking for this machine's role";
+            let fix = "unset it, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
+            return Err(CLOUD.keys_failed(why).with_fix(fix));
+        }
+        Ok(Self::Fetched(Service::Instance))
     }
 }
 
-/// Fails if a profile's way to its keys is one that we cannot take, or may not.
+/// Fails if a profile signs in by a method that we lack, or through this machine's role without
+/// `--instance-credentials`.
 fn check_sign_in(profile: &Profile, source: &str, access: Access) -> Result<()> {
-    if let Some(name) = ["mfa_serial", "login_session"]
-        .into_iter()
-        .find(|name| profile.inherited(name).is_some())
-    {
-        return Err(CLOUD
-            .keys_failed(format!(
-                "{source} uses {name}, which only the AWS CLI can follow"
-            ))
-            .with_fix(r#"run eval "$(aws configure export-credentials --format env)" first"#));
+    for name in ["mfa_serial", "login_session"] {
+        if profile.inherited(name).is_some() {
+            let why = format!("{source} uses {name}, which only the AWS CLI can follow");
+            let fix = r#"run eval "$(aws configure export-credentials --format env)" first"#;
+            return Err(CLOUD.keys_failed(why).with_fix(fix));
+        }
     }
     let from_machine = profile.inherited("web_identity_token_file").is_some()
         || profile
             .inherited("credential_source")
             .is_some_and(|name| !name.eq_ignore_ascii_case("Environment"));
     if from_machine && !access.instance_credentials {
-        return Err(CLOUD
-            .keys_failed(format!(
-                "{source} gets them through this machine's own role"
-            ))
-            .with_fix("allow that with --instance-credentials"));
+        let why = format!("{source} gets them through this machine's own role");
+        let fix = "allow that with --instance-credentials";
+        return Err(CLOUD.keys_failed(why).with_fix(fix));
     }
     Ok(())
 }
 
-pub(super) fn checked(
+/// Puts the parts of a credential together. It fails if one is missing or could not be sent.
+/// `source` says where they came from, for the error.
+pub(super) fn checked_keys(
     source: &str,
     id: Option<&str>,
     secret: Option<&str>,
@@ -133,16 +143,11 @@ pub(super) fn checked(
             failure(format!("the {missing} is missing from {source}")).with_fix("set both keys")
         );
     };
-    // These two are sent as headers.
-    if id
-        .chars()
-        .chain(token.unwrap_or_default().chars())
-        .any(|c| !c.is_ascii() || c.is_control())
-    {
-        return Err(failure(format!(
-            "the keys from {source} hold a line break or another stray character"
-        ))
-        .with_fix("copy them again"));
+    // The ID and the token are sent as headers, which take only printable ASCII.
+    let mut sent = id.chars().chain(token.unwrap_or_default().chars());
+    if sent.any(|c| !c.is_ascii() || c.is_control()) {
+        let cause = format!("the keys from {source} hold a line break or another stray character");
+        return Err(failure(cause).with_fix("copy them again"));
     }
     let token = token.filter(|token| !token.is_empty()).map(Into::into);
     Ok(AwsCredential {

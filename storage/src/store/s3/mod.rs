@@ -1,4 +1,5 @@
-//! S3 and the servers that speak its protocol, set up as the AWS CLI is.
+//! Opens `s3://` addresses, on AWS or on any server that speaks its protocol. The server and the
+//! keys come from the same variables and files as for the AWS CLI.
 
 mod credentials;
 mod profile;
@@ -20,9 +21,10 @@ use super::{Access, Scheme, Store};
 use crate::{Error, Result, Stop};
 use credentials::Credentials;
 use profile::Profile;
-use renewing::Renewing;
+use renewing::RenewingKeys;
 use settings::Settings;
 
+/// S3's entry in the table of URL schemes.
 pub(super) const SCHEME: Scheme = Scheme {
     name: "s3",
     example: Some("s3://bucket/prefix"),
@@ -31,6 +33,7 @@ pub(super) const SCHEME: Scheme = Scheme {
     fsspec_anonymous: ", anon=True",
 };
 
+/// S3's wording and abilities.
 const CLOUD: Cloud = Cloud {
     scheme: "s3",
     name: "S3",
@@ -38,17 +41,16 @@ const CLOUD: Cloud = Cloud {
     endpoint_variable: "AWS_ENDPOINT_URL",
     keys_variables: "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
     certificates_variable: "AWS_CA_BUNDLE",
-    permissions: [
-        "s3:GetObject there, and check the name: without s3:ListBucket, a missing object is denied too. \
-         Some buckets need --requester-pays",
-        "s3:ListBucket there, or use other keys. Some buckets need --requester-pays",
-        "s3:ListBucket and s3:DeleteObject there",
-    ],
+    read_permission: "s3:GetObject there, and check the name: without s3:ListBucket, a missing \
+                      object is denied too. Some buckets need --requester-pays",
+    list_permission: "s3:ListBucket there, or use other keys. Some buckets need --requester-pays",
+    remove_permission: "s3:ListBucket and s3:DeleteObject there",
     reads_suffixes: true,
     completes_conditionally: true,
     late_metadata_prefix: None,
 };
 
+/// Opens a bucket, or a prefix in one, as a store.
 pub(super) fn open(
     address: &StoreUrl,
     variables: &Variables,
@@ -59,44 +61,39 @@ pub(super) fn open(
     let profile = Profile::load(variables, stop)?;
     let settings = Settings::new(bucket.clone(), &profile)?;
     let fixed = |keys| Arc::new(StaticCredentialProvider::new(keys)) as AwsCredentialProvider;
-    let (keys, secrets, provider) = match Credentials::find(&profile, access)? {
+    let mut keys_source = None;
+    let mut secrets = Vec::new();
+    let provider: AwsCredentialProvider = match Credentials::find(&profile, access)? {
         // With no provider at all, the builder would choose the instance metadata service.
-        Credentials::Anonymous => (
-            None,
-            Vec::new(),
-            fixed(AwsCredential {
-                key_id: String::new(),
-                secret_key: String::new(),
-                token: None,
-            }),
-        ),
+        Credentials::Anonymous => fixed(AwsCredential {
+            key_id: String::new(),
+            secret_key: String::new(),
+            token: None,
+        }),
         Credentials::Keys { keys, source } => {
-            let secrets = [&keys.key_id, &keys.secret_key]
-                .into_iter()
-                .chain(&keys.token)
-                .cloned()
-                .collect();
-            (Some(source), secrets, fixed(keys))
+            keys_source = Some(source);
+            secrets.push(keys.key_id.clone());
+            secrets.push(keys.secret_key.clone());
+            secrets.extend(keys.token.clone());
+            fixed(keys)
         }
         Credentials::Fetched(service) => {
             let sign_in = sign_in::SignIn::new(service, &profile, &settings.region)?;
-            (
-                Some(sign_in.source.clone()),
-                Vec::new(),
-                Arc::new(Renewing::start(sign_in, stop)?) as _,
-            )
+            keys_source = Some(sign_in.source.clone());
+            Arc::new(RenewingKeys::start(sign_in, stop)?)
         }
     };
     let builder = AmazonS3Builder::new()
         .with_bucket_name(&bucket)
         .with_retry(no_retries())
         .with_credentials(provider)
-        .with_skip_signature(keys.is_none())
+        .with_skip_signature(keys_source.is_none())
         .with_request_payer(access.requester_pays)
         // In this style the builder takes the URL as the bucket's, and adds nothing to it.
         .with_virtual_hosted_style_request(true)
         .with_http_connector(Transport::new(&settings.route)?);
-    let (region, attempts) = (settings.region.clone(), settings.attempts);
+    let region = settings.region.clone();
+    let attempts = settings.attempts;
     let in_region = move |region: &str| {
         let api = builder
             .clone()
@@ -116,7 +113,7 @@ pub(super) fn open(
         bucket,
         server,
         in_region: Some(Box::new(in_region)),
-        keys,
+        keys: keys_source,
         secrets,
         attempts,
     };

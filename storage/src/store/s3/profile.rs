@@ -1,4 +1,5 @@
-//! The AWS CLI's sources of settings: variables first, then one profile of its two files.
+//! Reads the AWS CLI's settings: the environment variables, and one profile from the files
+//! `~/.aws/config` and `~/.aws/credentials`.
 
 use std::io::ErrorKind::NotFound;
 use std::path::PathBuf;
@@ -11,21 +12,29 @@ use aws_types::os_shim_internal::{Env, Fs};
 use crate::store::remote::{Variables, block_on};
 use crate::{Error, Result, Stop};
 
-/// It has no `Debug`, since it holds keys.
+/// The chosen AWS profile, with the variables that override it. It has no `Debug`, since it holds
+/// keys.
 pub(super) struct Profile {
+    /// The profile's name, as the user spells it.
     pub(super) name: String,
     pub(super) variables: Variables,
+    /// The contents of both files, in a spelling that `aws-config` can parse.
     pub(super) files: EnvConfigFiles,
+    /// Every profile in the files.
     all: ProfileSet,
 }
 
 impl Profile {
+    /// Reads both files, and chooses the profile that `AWS_PROFILE` names. A missing file counts as
+    /// empty.
     pub(super) fn load(variables: &Variables, stop: &Stop) -> Result<Self> {
         let name = variables
             .first(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"])
             .map_or("default", |(_, name)| name);
-        let (mut files, mut all) = (EnvConfigFiles::builder(), ProfileSet::default());
-        let mut titles = Vec::new();
+        let mut files = EnvConfigFiles::builder();
+        let mut all = ProfileSet::default();
+        // The title of every section, with its brackets and without spaces.
+        let mut titles: Vec<String> = Vec::new();
         for (kind, variable, usual) in [
             (
                 EnvConfigFileKind::Config,
@@ -47,27 +56,26 @@ impl Profile {
                 Err(error) if error.kind() == NotFound => String::new(),
                 text => text.map_err(|error| failure(&error))?,
             };
-            titles.extend(text.lines().filter_map(|line| {
-                Some(
-                    line[..=line.find(']')?]
-                        .split_whitespace()
-                        .collect::<String>(),
-                )
-            }));
+            for line in text.lines() {
+                if let Some(end) = line.find(']') {
+                    titles.push(line[..=end].split_whitespace().collect());
+                }
+            }
             files = files.with_contents(kind, tidy(&text, kind));
-            let (so_far, chosen) = (files.clone().build(), Some(identifier(name).into()));
+            // Parsing after each file shows which of them is at fault.
+            let so_far = files.clone().build();
+            let chosen = Some(identifier(name).into());
             let parse = async move {
                 aws_config::profile::load(&Fs::real(), &Env::from_slice(&[]), &so_far, chosen).await
             };
-            // The parser's own message may quote a key.
+            // The parser's own message is dropped, since it may quote a key.
             all = block_on(parse, stop)?.map_err(|_| failure(&"it is not an INI file"))?;
         }
         if all.get_profile(all.selected_profile()).is_none() && name != "default" {
-            return Err(
-                Error::invalid(format!("there is no AWS profile `{name}`")).with_fix(
-                    "set AWS_PROFILE to one that `aws configure list-profiles` shows, or unset it",
-                ),
-            );
+            let cause = format!("there is no AWS profile `{name}`");
+            let fix =
+                "set AWS_PROFILE to one that `aws configure list-profiles` shows, or unset it";
+            return Err(Error::invalid(cause).with_fix(fix));
         }
         let profile = Self {
             name: name.to_owned(),
@@ -75,7 +83,7 @@ impl Profile {
             files: files.build(),
             all,
         };
-        // `aws-config` would pass over this, and the requests would go to AWS itself.
+        // `aws-config` would ignore a missing section, and the requests would go to AWS itself.
         if let Some(services) = profile.setting("services")
             && !titles.contains(&format!("[services{services}]"))
         {
@@ -87,15 +95,12 @@ impl Profile {
         Ok(profile)
     }
 
-    /// Its name as `aws-config` knows it.
+    /// The profile's name as `aws-config` knows it.
     pub(super) fn identifier(&self) -> &str {
         self.all.selected_profile()
     }
 
-    pub(super) fn variable(&self, name: &str) -> Option<&str> {
-        self.variables.get(name)
-    }
-
+    /// One of the profile's settings. An empty one counts as unset.
     pub(super) fn setting(&self, name: &str) -> Option<&str> {
         self.all.get(name).filter(|value| !value.is_empty())
     }
@@ -111,7 +116,7 @@ impl Profile {
             .map(|(_, value)| value.trim())
     }
 
-    /// S3's server in the profile's `services` section.
+    /// The URL of the S3 server in the profile's `services` section.
     pub(super) fn s3_endpoint(&self) -> Option<&str> {
         let section = PropertiesKey::builder()
             .section_key("services")
@@ -125,18 +130,19 @@ impl Profile {
     }
 
     /// The variable `AWS_NAME`, or else the setting `name`.
-    pub(super) fn either(&self, name: &str) -> Option<&str> {
-        self.variable(&format!("AWS_{}", name.to_uppercase()))
+    pub(super) fn variable_or_setting(&self, name: &str) -> Option<&str> {
+        self.variables
+            .get(&format!("AWS_{}", name.to_uppercase()))
             .or(self.setting(name))
     }
 
     /// The file of certificates to trust in place of the system's.
     pub(super) fn ca_bundle(&self) -> Option<PathBuf> {
-        self.either("ca_bundle")
+        self.variable_or_setting("ca_bundle")
             .map(|path| self.variables.expand_home(path))
     }
 
-    /// A setting of this profile, or of one through which it gets its role.
+    /// A setting of this profile, or else of one in its chain of `source_profile`s.
     pub(super) fn inherited(&self, name: &str) -> Option<&str> {
         let source = |profile: &&aws_config::profile::Profile| {
             self.all.get_profile(profile.get("source_profile")?)
@@ -149,7 +155,7 @@ impl Profile {
     }
 }
 
-/// A profile's name in the letters that `aws-config` takes. The CLI takes any.
+/// Escapes a profile's name to the characters that `aws-config` takes. The CLI takes any.
 fn identifier(name: &str) -> String {
     const ESCAPED: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC
         .remove(b'-')
@@ -163,43 +169,45 @@ fn identifier(name: &str) -> String {
     percent_encoding::utf8_percent_encode(&words, ESCAPED).to_string()
 }
 
-/// Respells what the CLI reads and `aws-config` does not: odd names of profiles, `name: value`, and indented settings.
+/// Rewrites a file so that `aws-config` reads it as the CLI does. They differ on unusual names of
+/// profiles, on `name: value`, and on indented settings.
 fn tidy(text: &str, kind: EnvConfigFileKind) -> String {
     // The indentation of a `parent =`, below which settings are indented further.
     let mut parent = None;
-    let line = |line: &str| {
-        let (bare, indent) = (line.trim(), line.len() - line.trim_start().len());
+    let tidy_line = |line: &str| {
+        let bare = line.trim();
+        let indent = line.len() - line.trim_start().len();
         if bare.is_empty() || bare.starts_with(['#', ';']) {
             return String::new();
-        } else if parent.is_some_and(|outer| indent > outer) {
+        }
+        if parent.is_some_and(|outer| indent > outer) {
             return line.to_owned();
         }
-        parent = bare
+        let is_parent = bare
             .split_once('=')
-            .filter(|(_, value)| value.is_empty())
-            .map(|_| indent);
-        let title = bare
-            .strip_prefix('[')
-            .and_then(|rest| rest.split_once(']'))
-            .map(|(title, _)| title.trim());
-        match (title, bare.split_once(['=', ':'])) {
-            (Some(name), _) if matches!(kind, EnvConfigFileKind::Credentials) => {
-                format!("[{}]", identifier(name))
+            .is_some_and(|(_, value)| value.is_empty());
+        parent = is_parent.then_some(indent);
+        if let Some((title, _)) = bare.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            let title = title.trim();
+            if matches!(kind, EnvConfigFileKind::Credentials) {
+                return format!("[{}]", identifier(title));
             }
-            (Some(title), _) => match title.split_once(char::is_whitespace) {
+            return match title.split_once(char::is_whitespace) {
                 Some(("profile", name)) => format!("[profile {}]", identifier(name)),
                 _ => bare.to_owned(),
-            },
-            (None, Some((name, value))) if name.trim() == "source_profile" => {
+            };
+        }
+        match bare.split_once(['=', ':']) {
+            Some((name, value)) if name.trim() == "source_profile" => {
                 format!("{name}= {}", identifier(value))
             }
-            (None, Some((name, value))) => format!("{}={value}", name.to_lowercase()),
-            (None, None) => bare.to_owned(),
+            Some((name, value)) => format!("{}={value}", name.to_lowercase()),
+            None => bare.to_owned(),
         }
     };
     text.trim_start_matches('\u{feff}')
         .lines()
-        .map(line)
+        .map(tidy_line)
         .collect::<Vec<_>>()
         .join("\n")
 }

@@ -1,4 +1,5 @@
-//! Keys that are fetched again before they expire, since a rewrite may outlast them.
+//! Caches temporary S3 keys and fetches new ones before they expire, since rewriting a dataset may
+//! outlast them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,25 +13,33 @@ use super::sign_in::SignIn;
 use crate::store::remote::block_on;
 use crate::{Result, Stop};
 
-/// Enough for the slowest request that is signed with them.
+/// How long before their expiry keys are renewed. That is enough for the slowest request that is
+/// signed with them.
 const MARGIN: Duration = Duration::from_mins(5);
 
-pub(super) struct Renewing {
+/// A provider of keys for `object_store` that renews them as needed.
+pub(super) struct RenewingKeys {
     sign_in: SignIn,
-    held: Mutex<Held>,
+    cached: Mutex<CachedKeys>,
 }
 
-struct Held {
+/// The current keys, and their times.
+struct CachedKeys {
     keys: Arc<AwsCredential>,
+    /// When the keys stop working. `None` if they never do.
     expiry: Option<SystemTime>,
+    /// When to fetch new keys.
     renewal: Option<SystemTime>,
 }
 
-impl Held {
+impl CachedKeys {
+    /// Caches keys, and sets the time to renew them.
     fn new(keys: Arc<AwsCredential>, expiry: Option<SystemTime>) -> Self {
-        // Keys that live less than the margin would otherwise be fetched for every request.
+        // Keys that live less than the margin would be fetched for every request, so those are
+        // renewed after half of their remaining time.
         let early = |expiry: SystemTime| {
-            expiry - MARGIN.min(expiry.duration_since(SystemTime::now()).unwrap_or_default() / 2)
+            let time_left = expiry.duration_since(SystemTime::now()).unwrap_or_default();
+            expiry - MARGIN.min(time_left / 2)
         };
         Self {
             keys,
@@ -40,14 +49,14 @@ impl Held {
     }
 }
 
-impl Renewing {
+impl RenewingKeys {
     /// Fetches the first keys now, so that a failure is not blamed on the S3 server.
     pub(super) fn start(sign_in: SignIn, stop: &Stop) -> Result<Self> {
         let start = async move {
             let (keys, expiry) = sign_in.fetch().await?;
             Ok(Self {
                 sign_in,
-                held: Mutex::new(Held::new(keys.into(), expiry)),
+                cached: Mutex::new(CachedKeys::new(keys.into(), expiry)),
             })
         };
         block_on(start, stop)?
@@ -55,17 +64,20 @@ impl Renewing {
 }
 
 #[async_trait::async_trait]
-impl CredentialProvider for Renewing {
+impl CredentialProvider for RenewingKeys {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
         let has_come =
             |time: Option<SystemTime>| time.is_some_and(|time| time <= SystemTime::now());
-        let mut held = self.held.lock().await;
-        if has_come(held.renewal) {
-            *held = match self.sign_in.fetch().await {
-                Ok((keys, expiry)) => Held::new(keys.into(), expiry),
-                Err(_) if !has_come(held.expiry) => Held::new(held.keys.clone(), held.expiry),
+        let mut cached = self.cached.lock().await;
+        if has_come(cached.renewal) {
+            *cached = match self.sign_in.fetch().await {
+                Ok((keys, expiry)) => CachedKeys::new(keys.into(), expiry),
+                // The old keys still work, so use them and try again later.
+                Err(_) if !has_come(cached.expiry) => {
+                    CachedKeys::new(cached.keys.clone(), cached.expiry)
+                }
                 Err(error) => {
                     return Err(object_store::Error::Generic {
                         store: "S3",
@@ -74,11 +86,11 @@ impl CredentialProvider for Renewing {
                 }
             };
         }
-        Ok(held.keys.clone())
+        Ok(cached.keys.clone())
     }
 }
 
-impl fmt::Debug for Renewing {
+impl fmt::Debug for RenewingKeys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.sign_in.source)
     }

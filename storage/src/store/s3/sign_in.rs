@@ -1,4 +1,5 @@
-//! Keys from STS, SSO, a process or this machine's role. `aws-config` fetches them, through our HTTP client.
+//! Fetches temporary S3 keys from STS, SSO, a `credential_process` or this machine's role. The
+//! `aws-config` crate does the work, through our HTTP client.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -21,24 +22,28 @@ use object_store::aws::AwsCredential;
 use parking_lot::Mutex;
 
 use super::CLOUD;
-use super::credentials::{Service, checked};
+use super::credentials::{Service, checked_keys};
 use super::profile::Profile;
-use crate::store::remote::{Fault, Refusal, Route, broken, causes, parse_url};
+use crate::store::remote::{Refusal, RequestFault, Route, causes, connection_error, parse_url};
 use crate::{Error, Result};
 
-/// For one request. `aws-config` makes up to three.
+/// The timeout of one request. `aws-config` makes up to three.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
+/// One way to fetch keys, with the words for the error if it fails.
 pub(super) struct SignIn {
-    /// For messages.
+    /// Where the keys come from, for messages.
     pub(super) source: String,
+    /// The start of the error's cause.
     failure: String,
+    /// The error's fix.
     fix: String,
     provider: Box<dyn ProvideCredentials>,
     connector: Connector,
 }
 
 impl SignIn {
+    /// Prepares to ask `service` for keys, without sending a request.
     pub(super) fn new(service: Service, profile: &Profile, region: &str) -> Result<Self> {
         let mut route = Route::anywhere(&profile.variables);
         route.ca_bundle = profile.ca_bundle();
@@ -56,19 +61,16 @@ impl SignIn {
                 let builder = builder
                     .profile_files(profile.files.clone())
                     .profile_name(profile.identifier());
+                let source = format!("the AWS profile `{}`", profile.name);
+                (Box::new(builder.build()), source)
+            }
+            Service::WebIdentity => {
+                let builder = WebIdentityTokenCredentialsProvider::builder().configure(&config);
                 (
                     Box::new(builder.build()),
-                    format!("the AWS profile `{}`", profile.name),
+                    "AWS_WEB_IDENTITY_TOKEN_FILE".into(),
                 )
             }
-            Service::WebIdentity => (
-                Box::new(
-                    WebIdentityTokenCredentialsProvider::builder()
-                        .configure(&config)
-                        .build(),
-                ),
-                "AWS_WEB_IDENTITY_TOKEN_FILE".into(),
-            ),
             Service::Container => (
                 Box::new(EcsCredentialsProvider::builder().configure(&config).build()),
                 "this container's role".into(),
@@ -77,7 +79,7 @@ impl SignIn {
                 let mut client = aws_config::imds::Client::builder()
                     .configure(&config)
                     .max_attempts(2);
-                if let Some(text) = profile.either("ec2_metadata_service_endpoint") {
+                if let Some(text) = profile.variable_or_setting("ec2_metadata_service_endpoint") {
                     let url = parse_url("AWS_EC2_METADATA_SERVICE_ENDPOINT", text)?;
                     client = client
                         .endpoint(url.as_str().trim_end_matches('/'))
@@ -92,10 +94,8 @@ impl SignIn {
         let uses = |names: &[&str]| names.iter().any(|name| profile.inherited(name).is_some());
         let fix = match service {
             Service::Profile if uses(&["sso_session", "sso_start_url"]) => {
-                format!(
-                    "run `aws sso login --profile {}`",
-                    chunkbench_model::text::shell_word(&profile.name)
-                )
+                let name = chunkbench_model::text::shell_word(&profile.name);
+                format!("run `aws sso login --profile {name}`")
             }
             Service::Profile if uses(&["credential_process"]) => {
                 "run its credential_process by hand to see why".into()
@@ -120,40 +120,34 @@ impl SignIn {
         })
     }
 
-    /// New keys, and when they expire.
+    /// Fetches new keys, and returns them with the time at which they expire.
     pub(super) async fn fetch(&self) -> Result<(AwsCredential, Option<SystemTime>)> {
         let keys = self.provider.provide_credentials().await.map_err(|error| {
-            let why = self
-                .connector
-                .last_fault
-                .lock()
-                .take()
-                .or_else(|| wrong_setting(&error));
+            let last_fault = self.connector.last_fault.lock().take();
+            let why = last_fault.or_else(|| wrong_setting(&error));
             let why = why.map(|why| format!(": {why}")).unwrap_or_default();
             CLOUD
                 .keys_failed(format!("{}{why}", self.failure))
                 .with_fix(&self.fix)
         })?;
-        let (id, secret) = (Some(keys.access_key_id()), Some(keys.secret_access_key()));
-        Ok((
-            checked(&self.source, id, secret, keys.session_token())?,
-            keys.expiry(),
-        ))
+        let id = Some(keys.access_key_id());
+        let secret = Some(keys.secret_access_key());
+        let credential = checked_keys(&self.source, id, secret, keys.session_token())?;
+        Ok((credential, keys.expiry()))
     }
 }
 
-/// What `aws-config` says is wrong with a profile. Its other messages may quote a token, or what a process printed.
+/// The message of `aws-config` about a wrong setting in a profile, if that is the error. Its other
+/// messages may quote a token, or what a process printed.
 fn wrong_setting(error: &CredentialsError) -> Option<String> {
     causes(error).find_map(|cause| {
-        Some(
-            cause
-                .to_string()
-                .strip_prefix("ProfileFile provider could not be built: ")?
-                .into(),
-        )
+        let message = cause.to_string();
+        let why = message.strip_prefix("ProfileFile provider could not be built: ")?;
+        Some(why.to_owned())
     })
 }
 
+/// Our HTTP client in the form that `aws-config` takes.
 #[derive(Clone, Debug)]
 struct Connector {
     client: reqwest::Client,
@@ -162,18 +156,19 @@ struct Connector {
 }
 
 impl Connector {
+    /// Sends one request, and remembers why it failed if it did.
     async fn send(self, request: HttpRequest) -> std::result::Result<HttpResponse, ConnectorError> {
         let (head, body) = request
             .try_into_http1x()
             .map_err(|error| ConnectorError::user(error.into()))?
             .into_parts();
         let server = head.uri.host().unwrap_or_default().to_owned();
-        let note = |fault: Option<Fault>| {
-            *self.last_fault.lock() = fault.map(|fault| fault.cause(&server, false))
+        let note = |fault: Option<RequestFault>| {
+            *self.last_fault.lock() = fault.map(|fault| fault.cause(&server, false));
         };
         let failed = |error| {
-            let error = broken(error);
-            note(Some(Fault::of(&error)));
+            let error = connection_error(error);
+            note(Some(RequestFault::of(&error)));
             ConnectorError::io(error.into())
         };
         let request = self
@@ -186,12 +181,15 @@ impl Connector {
             .await
             .map_err(failed)?;
         let (mut head, ()) = http::Response::new(()).into_parts();
-        (head.status, head.headers) = (reply.status(), reply.headers().clone());
+        head.status = reply.status();
+        head.headers = reply.headers().clone();
         let body = reply.bytes().await.map_err(failed)?;
-        note(
-            (!head.status.is_success())
-                .then(|| Fault::Refused(Refusal::parse(&head, &String::from_utf8_lossy(&body)))),
-        );
+        if head.status.is_success() {
+            note(None);
+        } else {
+            let refusal = Refusal::parse(head.status, &head.headers, &body);
+            note(Some(RequestFault::Refused(refusal)));
+        }
         let reply = http::Response::from_parts(head, SdkBody::from(body));
         HttpResponse::try_from(reply).map_err(|error| ConnectorError::other(error.into(), None))
     }

@@ -1,4 +1,5 @@
-//! Setting up sends nothing, so these tests may name any server. Those that do send are under `scripts/minio`.
+//! Tests of how S3 is set up from the AWS variables and files. Setting up sends nothing, so most
+//! tests may name any server. Those that do send requests need `scripts/minio`.
 
 use proptest::prelude::*;
 
@@ -9,6 +10,7 @@ use crate::ErrorKind;
 use crate::store::conformance::{contents, minio};
 use crate::store::{Scratch, child};
 
+/// The contents of `~/.aws/config` in these tests.
 const CONFIG: &str = r#"
 [default]
 region = eu-west-1
@@ -52,8 +54,10 @@ source_profile = of-machine
 [profile lost]
 services = theirs
 "#;
+/// The contents of `~/.aws/credentials`, with the line ends of Windows.
 const CREDENTIALS: &str = "[lab]\r\nAWS_ACCESS_KEY_ID = lab-id\r\naws_secret_access_key = a/b+c=\r\naws_session_token = t==";
 
+/// Loads the profile from a new home folder, with only these variables set.
 fn profile(variables: &[(&str, &str)]) -> Result<Profile> {
     let home = tempfile::tempdir().unwrap();
     let files = crate::store::Local::new(home.path()).unwrap();

@@ -1,4 +1,5 @@
-//! Removing what killed runs left.
+//! The work of `chunkbench clean`: removing the scratch data and the temporary files that killed
+//! runs left behind.
 
 use std::io::ErrorKind::NotFound;
 use std::path::Path;
@@ -6,12 +7,12 @@ use std::path::Path;
 use chunkbench_model::store_url::StoreUrl;
 
 use super::marker::Marker;
-use super::{MARKER, PREFIX, remove_emptied, temporary};
+use super::{MARKER, SCRATCH_PREFIX, remove_emptied, temporary};
 use crate::host;
 use crate::store::{Access, Store, child, open};
 use crate::{Error, Result, Stop};
 
-/// A prefix with the name of scratch data or a temporary file, and what became of it.
+/// A scratch prefix or a temporary file that `clean` found, and what became of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Leftover {
     /// Its path or URL.
@@ -27,8 +28,10 @@ pub struct Leftover {
 }
 
 /// Removes the scratch data and the temporary files that killed runs left directly under `address`,
-/// or the scratch data that `address` itself names. Each is reported when it has been dealt with,
-/// and one that fails does not stop the rest. It passes over each prefix that `is_an_output`.
+/// or the scratch data that `address` itself names.
+///
+/// Each is passed to `report` once it has been dealt with, and one that fails does not stop the
+/// rest. A prefix whose name passes `is_an_output` is skipped.
 pub fn clean(
     address: &str,
     access: Access,
@@ -46,62 +49,65 @@ pub fn clean(
             .with_fix("name the --store of the killed run"));
     }
     let location = StoreUrl::from(store.location(""));
+    // If the address is itself a scratch prefix, only that one is cleaned, from its parent.
     let (store, only) = match location.split() {
-        (parent, name) if name.starts_with(PREFIX) => (open(&parent, access, &stop)?, Some(name)),
+        (parent, name) if name.starts_with(SCRATCH_PREFIX) => {
+            (open(&parent, access, &stop)?, Some(name))
+        }
         _ => (store, None),
     };
     for name in store.folders("")? {
-        if name.starts_with(PREFIX) && !is_an_output(&name) && only.is_none_or(|only| only == name)
+        if name.starts_with(SCRATCH_PREFIX)
+            && !is_an_output(&name)
+            && only.is_none_or(|only| only == name)
         {
             report(clean_prefix(store.as_ref(), &name, dry_run));
         }
     }
-    match store
-        .path("")
-        .filter(|folder| only.is_none() && folder.exists())
+    if only.is_none()
+        && let Some(folder) = store.path("")
+        && folder.exists()
     {
-        Some(folder) => clean_files(&folder, dry_run, report),
-        None => Ok(()),
+        clean_files(&folder, dry_run, report)?;
     }
+    Ok(())
 }
 
+/// Removes our abandoned temporary files directly in a folder, and reports each of ours.
 fn clean_files(
     folder: &Path,
     dry_run: bool,
     report: &mut dyn FnMut(Result<Leftover>),
 ) -> Result<()> {
-    for entry in folder
-        .read_dir()
-        .map_err(|error| host::file_error("list", folder, &error))?
-    {
-        let path = entry
-            .map_err(|error| host::file_error("list", folder, &error))?
-            .path();
+    let failure = |error| host::file_error("list", folder, &error);
+    for entry in folder.read_dir().map_err(failure)? {
+        let path = entry.map_err(failure)?.path();
         if !temporary::is_ours(&path) {
             continue;
         }
-        let leftover = Leftover {
+        let mut leftover = Leftover {
             location: path.display().to_string(),
             ..Leftover::default()
         };
-        report(match temporary::remove_if_abandoned(&path, dry_run) {
-            Ok(Some(bytes)) => Ok(Leftover {
-                objects: 1,
-                bytes,
-                ..leftover
-            }),
-            Ok(None) => Ok(Leftover {
-                kept_because: Some("a run in progress is using it".into()),
-                ..leftover
-            }),
-            // Its run has just finished with it.
-            Err(error) if error.kind() == NotFound => continue,
-            Err(error) => Err(host::file_error("remove", &path, &error)),
-        });
+        match temporary::remove_if_abandoned(&path, dry_run) {
+            Ok(Some(bytes)) => {
+                leftover.objects = 1;
+                leftover.bytes = bytes;
+                report(Ok(leftover));
+            }
+            Ok(None) => {
+                leftover.kept_because = Some("a run in progress is using it".into());
+                report(Ok(leftover));
+            }
+            // The file's run has just finished with it.
+            Err(error) if error.kind() == NotFound => {}
+            Err(error) => report(Err(host::file_error("remove", &path, &error))),
+        }
     }
     Ok(())
 }
 
+/// Removes one scratch prefix, if its marker shows that it is ours and that its run has ended.
 pub(super) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Result<Leftover> {
     let mut leftover = Leftover {
         location: store.location(key),
@@ -118,7 +124,8 @@ pub(super) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Resul
         marker.sign_of_life(&Marker::new(key, 0), store.path(&marker_key).as_deref());
     if leftover.kept_because.is_none() {
         store.walk(key, &mut |_, size| {
-            (leftover.objects, leftover.bytes) = (leftover.objects + 1, leftover.bytes + size);
+            leftover.objects += 1;
+            leftover.bytes += size;
         })?;
         if !dry_run {
             store.delete_chosen(key, &|name| name != MARKER)?;

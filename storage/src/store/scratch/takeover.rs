@@ -1,4 +1,9 @@
-//! Scratch data that outlives its process, so that the same command can go on with it. One process holds it at a time.
+//! Scratch data that outlives its process, so that running the same command again resumes the
+//! *attempt* at writing a dataset.
+//!
+//! One process holds the prefix at a time. In a folder, a lock on the marker decides which. In a
+//! bucket, a process that finds the marker of a dead one must win a *ticket*: an object named after
+//! that marker, which only one process can create.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind::AlreadyExists, ErrorKind::NotFound, Read};
@@ -8,13 +13,15 @@ use std::sync::Arc;
 use chunkbench_model::random::digest;
 
 use super::marker::Marker;
-use super::{MARKER, PREFIX, Scratch, left_behind, missing_folders, remove_empty_parents};
+use super::{
+    MARKER, Purpose, SCRATCH_PREFIX, Scratch, left_behind, missing_folders, remove_empty_parents,
+};
 use crate::host;
 use crate::store::bucket::Bucket;
 use crate::store::{Read as _, Store, child};
 use crate::{Error, Result};
 
-/// What the name of a ticket begins with. Whoever writes the ticket for a dead process's marker succeeds that process.
+/// The start of a ticket's name.
 const TICKET: &str = "takeover-";
 
 /// Whether a prefix has a marker of ours, even one that was cut short.
@@ -22,71 +29,76 @@ pub fn has_marker(store: &dyn Store, key: &str) -> Result<bool> {
     Ok(store.get(&child(key, MARKER))?.is_some())
 }
 
-/// What the marker of a prefix says.
+/// The attempt that a prefix's marker names.
 pub struct FoundAttempt {
+    /// The attempt's ID.
     pub id: String,
-    /// Why its process may still be running.
+    /// The reason to think that its process may still be running. `None` if it has ended.
     pub sign_of_life: Option<String>,
 }
 
-/// `None` unless the prefix has a valid marker.
+/// Reads which attempt a prefix belongs to. `None` unless the prefix has a valid marker.
 pub fn find_attempt(store: &dyn Store, key: &str) -> Result<Option<FoundAttempt>> {
     let Some(marker) = Marker::read(store, key)? else {
         return Ok(None);
     };
-    let sign_of_life = marker.sign_of_life(
-        &Marker::new(key, 0),
-        store.path(&child(key, MARKER)).as_deref(),
-    );
+    let us = Marker::new(key, 0);
+    let marker_file = store.path(&child(key, MARKER));
+    let sign_of_life = marker.sign_of_life(&us, marker_file.as_deref());
     Ok(Some(FoundAttempt {
         id: marker.attempt,
         sign_of_life,
     }))
 }
 
+/// The error for a prefix that another process holds.
 fn in_use(location: &str, why: &str) -> Error {
     Error::invalid(format!("{location} is in use: {why}"))
         .with_fix("wait for it to end, or stop it")
 }
 
+/// The error for a race that another process has won.
 fn just_taken(location: &str) -> Error {
     in_use(location, "another process has just taken it")
 }
 
+/// The error for something else that has the name of our prefix.
 fn not_ours(location: &str) -> Error {
     Error::invalid(format!("{location} is in the way, and is not ours")).with_fix("move it")
 }
 
-/// A claim that has succeeded.
+/// A claim on a prefix that has succeeded.
 struct Claim {
+    /// The marker that we have written.
     marker: Marker,
+    /// The marker's locked file, if the prefix is a folder.
     lock: Option<Arc<File>>,
+    /// Whether no process held the prefix before.
     is_new: bool,
 }
 
-/// In a folder, the lock on the marker's file decides.
+/// Claims a scratch folder, new or not. The lock on the marker's file decides between processes.
 fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
     let location = folder.display().to_string();
     let path = folder.join(MARKER);
     let failure = |error| host::file_error("write to", folder.parent().unwrap_or(folder), &error);
     let mut marker = Marker::new(key, folder.parent().map_or(0, missing_folders));
-    match host::create_private_folder(folder) {
-        Err(error) if error.kind() != AlreadyExists => {
-            remove_empty_parents(folder, marker.made_folders);
-            return Err(failure(error));
-        }
-        _ if folder.is_symlink() || folder.is_file() || path.is_symlink() => {
-            return Err(not_ours(&location));
-        }
-        _ => {}
+    if let Err(error) = host::create_private_folder(folder)
+        && error.kind() != AlreadyExists
+    {
+        remove_empty_parents(folder, marker.made_folders);
+        return Err(failure(error));
     }
-    let mut file = match File::options()
+    if folder.is_symlink() || folder.is_file() || path.is_symlink() {
+        return Err(not_ours(&location));
+    }
+    let opened = File::options()
         .read(true)
         .write(true)
         .create(true)
         .truncate(false)
-        .open(&path)
-    {
+        .open(&path);
+    let mut file = match opened {
         Err(error) if error.kind() == NotFound => return Err(just_taken(&location)),
         opened => opened.map_err(failure)?,
     };
@@ -96,10 +108,10 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
     file.read_to_end(&mut bytes).map_err(failure)?;
     let earlier = Marker::parse(&bytes, key);
     if is_locked {
-        return Err(earlier.map_or_else(
-            || just_taken(&location),
-            |earlier| in_use(&location, &earlier.in_progress()),
-        ));
+        return Err(match earlier {
+            Some(earlier) => in_use(&location, &earlier.in_progress()),
+            None => just_taken(&location),
+        });
     }
     // The process before us may have removed the file after we had opened it.
     if host::is_unlinked(&file.metadata().map_err(failure)?) {
@@ -107,14 +119,13 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
     }
     match &earlier {
         Some(earlier) => {
-            // Under the same kernel, the lock has shown that its process is gone.
-            if let Some(why) = earlier
-                .sign_of_life(&marker, None)
-                .filter(|_| earlier.boot != marker.boot)
+            // Under the same kernel, the free lock has shown that the earlier process is gone.
+            if earlier.boot != marker.boot
+                && let Some(why) = earlier.sign_of_life(&marker, None)
             {
                 return Err(in_use(&location, &why));
             }
-            marker.succeed(earlier);
+            marker.inherit_from(earlier);
         }
         None if bytes.is_empty() => {}
         None => return Err(not_ours(&location)),
@@ -127,7 +138,8 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
     })
 }
 
-/// In a bucket, a write on the condition that its key is free decides: of the marker, or else of a ticket.
+/// Claims a scratch prefix in a bucket, new or not. A conditional write decides between processes:
+/// that of the marker if there is none yet, and otherwise that of a ticket.
 fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
     let location = bucket.location(key);
     let marker_key = child(key, MARKER);
@@ -149,14 +161,9 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
         if let Some(why) = earlier.sign_of_life(&marker, None) {
             return Err(in_use(&location, &why));
         }
-        marker.succeed(&earlier);
-        let ticket = child(
-            key,
-            &format!(
-                "{TICKET}{:016x}",
-                digest(&String::from_utf8_lossy(&predecessor))
-            ),
-        );
+        marker.inherit_from(&earlier);
+        let id = digest(&String::from_utf8_lossy(&predecessor));
+        let ticket = child(key, &format!("{TICKET}{id:016x}"));
         if bucket.claim(&ticket, &marker.renewed())? {
             break ticket;
         }
@@ -179,31 +186,34 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
 }
 
 impl Scratch {
-    /// Claims the prefix with this name after its process has ended, or else makes it. Dropping it leaves its data.
+    /// Claims the prefix of an attempt whose process has ended, or else makes a new one. Dropping
+    /// the result leaves its data in the store.
     pub fn take_over(store: Arc<dyn Store>, name: &str) -> Result<Self> {
-        let key = format!("{PREFIX}{name}");
+        let key = format!("{SCRATCH_PREFIX}{name}");
         let location = store.location(&key);
-        let claim = match (store.path(&key), store.as_bucket()) {
-            (Some(folder), _) => claim_folder(&folder, &key)?,
-            (None, Some(bucket)) => claim_prefix(bucket, &key)?,
-            (None, None) => {
-                return Err(Error::invalid(format!(
-                    "{location} is neither in a folder nor in a bucket"
-                )));
-            }
+        let claim = if let Some(folder) = store.path(&key) {
+            claim_folder(&folder, &key)?
+        } else if let Some(bucket) = store.as_bucket() {
+            claim_prefix(bucket, &key)?
+        } else {
+            let cause = format!("{location} is neither in a folder nor in a bucket");
+            return Err(Error::invalid(cause));
         };
         let mut scratch = Self::hold(store, key, claim.marker, claim.lock)?;
-        scratch.outlives_process = true;
-        scratch.is_new = claim.is_new;
         if !claim.is_new {
+            scratch.purpose = Purpose::ResumedAttempt;
             return Ok(scratch);
         }
-        if scratch.store.delete_chosen(&scratch.key, &|_| false)?.len() > 1 {
+        scratch.purpose = Purpose::NewAttempt;
+        // Choosing nothing to delete only lists the prefix. A new one must hold only our marker.
+        let contents = scratch.store.delete_chosen(&scratch.key, &|_| false)?;
+        if contents.len() > 1 {
             scratch.remove_only(&[])?;
             return Err(not_ours(&location));
         }
         if let Some(bucket) = scratch.store.as_bucket() {
-            // Data that could not be removed again must not be written at all.
+            // Data that could not be removed again must not be written at all, so removing is tried
+            // on a key that does not exist.
             let absent = child(&scratch.key, TICKET);
             bucket
                 .remove_objects(&[&absent])
@@ -212,21 +222,23 @@ impl Scratch {
         Ok(scratch)
     }
 
+    /// The store that the prefix is in.
     pub fn store(&self) -> &dyn Store {
         &*self.store
     }
 
-    /// The same for every process that has held this prefix, and for no other prefix.
+    /// The attempt's ID. It is the same for every process that has held this prefix, and differs
+    /// for any other prefix.
     pub fn attempt(&self) -> &str {
         &self.marker.attempt
     }
 
-    /// Whether no process has held it before.
+    /// Whether no other process has held the prefix before.
     pub fn is_new(&self) -> bool {
-        self.is_new
+        self.purpose != Purpose::ResumedAttempt
     }
 
-    /// Fails if another process has taken it over, as one may while this machine sleeps.
+    /// Fails if another process has taken the prefix over, as one may while this machine sleeps.
     pub fn check_held(&self) -> Result<()> {
         if self.marker.is_current(&*self.store)? {
             Ok(())
@@ -235,21 +247,22 @@ impl Scratch {
         }
     }
 
+    /// Whether the marker is known to be no longer ours. A failure to read it does not count.
     fn is_lost(&self) -> bool {
         self.marker.is_current(&*self.store) == Ok(false)
     }
 
-    /// Removes the marker, and what has one of these names, in which `*` at the end stands for anything. It gives the
-    /// locations of all else, which stays.
+    /// Removes the marker, the tickets, and whatever has one of these names. A `*` at the end of a
+    /// name stands for anything. All else stays, and its locations are returned.
     pub fn remove_only(mut self, names: &[&str]) -> Result<Vec<String>> {
         self.removed = true;
         self.stop_heartbeat();
         if self.is_lost() {
             return Ok(Vec::new());
         }
-        let is_named = |name: &str, ours: &str| {
-            ours.strip_suffix('*')
-                .map_or(name == ours, |it| name.starts_with(it))
+        let is_named = |name: &str, pattern: &str| match pattern.strip_suffix('*') {
+            Some(start) => name.starts_with(start),
+            None => name == pattern,
         };
         let is_ours =
             |name: &str| name.starts_with(TICKET) || names.iter().any(|ours| is_named(name, ours));
@@ -270,7 +283,7 @@ impl Scratch {
         Ok(left.iter().map(|key| store.location(key)).collect())
     }
 
-    /// Lets go of it and leaves its data. Any machine may then take it over at once.
+    /// Lets go of the prefix and leaves its data. Any machine may then take it over at once.
     pub(super) fn release(&mut self) {
         self.stop_heartbeat();
         if self.is_lost() {
@@ -278,12 +291,11 @@ impl Scratch {
         }
         let released = self.marker.released();
         // If this fails, the marker only looks alive from elsewhere for a while longer.
-        match &self.lock {
-            Some(file) => drop(released.write_over(file)),
-            None => drop(
-                self.store
-                    .put(&child(&self.key, MARKER), &released.to_bytes()),
-            ),
+        if let Some(file) = &self.lock {
+            let _ = released.write_over(file);
+        } else {
+            let marker_key = child(&self.key, MARKER);
+            let _ = self.store.put(&marker_key, &released.to_bytes());
         }
     }
 }

@@ -8,15 +8,21 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
+/// The start of a temporary file's name.
 const PREFIX: &str = ".chunkbench-";
+/// The number of random letters and digits in the middle of the name.
 const RANDOM_LETTERS: usize = 6;
+/// The end of the name.
 const SUFFIX: &str = ".tmp";
-/// The empty file by which a run holds its `--work-dir`. The folder itself is locked by whoever saves a result into it.
+/// The name of the empty file that a run locks to hold its `--work-dir`. The folder itself cannot
+/// serve, since whoever saves a result into it locks that.
 pub const WORK_DIR_LOCK: &str = ".chunkbench-lock";
-/// Where there are no locks, a temporary file is abandoned when nothing has written to it for this long.
+/// Where there are no locks, a temporary file is abandoned when nothing has written to it for this
+/// long.
 const EXPIRY: Duration = Duration::from_mins(15);
 
-/// A new file in a folder, to be renamed when it is whole. It is removed if it is dropped before that.
+/// Creates a locked file in a folder, to be renamed when it is whole. It is removed if it is
+/// dropped before that.
 pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     loop {
         let mut builder = tempfile::Builder::new();
@@ -24,7 +30,8 @@ pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
             .prefix(PREFIX)
             .rand_bytes(RANDOM_LETTERS)
             .suffix(SUFFIX);
-        // Not the private mode of a temporary file, but what the umask gives a new one.
+        // The file gets the mode that the umask gives, and not the private mode of a temporary
+        // file.
         let file = builder.make_in(folder, |path| File::create_new(path))?;
         // Some network file systems have no locks, and then its age decides.
         let _ = file.as_file().lock();
@@ -35,7 +42,7 @@ pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     }
 }
 
-/// Whether a file is named and made as ours are.
+/// Whether a path is one of our temporary files or the empty lock file, by its name and its kind.
 pub(super) fn is_ours(path: &Path) -> bool {
     let name = path
         .file_name()
@@ -45,15 +52,19 @@ pub(super) fn is_ours(path: &Path) -> bool {
         .strip_prefix(PREFIX)
         .and_then(|rest| rest.strip_suffix(SUFFIX))
         .unwrap_or_default();
-    let temporary = random.len() == RANDOM_LETTERS
+    let is_temporary = random.len() == RANDOM_LETTERS
         && random.bytes().all(|letter| letter.is_ascii_alphanumeric());
-    (temporary || name == WORK_DIR_LOCK)
-        && path
-            .symlink_metadata()
-            .is_ok_and(|found| found.is_file() && (temporary || found.len() == 0))
+    if !is_temporary && name != WORK_DIR_LOCK {
+        return false;
+    }
+    let Ok(found) = path.symlink_metadata() else {
+        return false;
+    };
+    found.is_file() && (is_temporary || found.len() == 0)
 }
 
-/// Removes one of our files, or only looks at it, and gives its size. That is `None` if it is in use.
+/// Removes one of our files unless it is in use, and returns its size. `None` if it is in use. With
+/// `dry_run`, nothing is removed.
 pub(super) fn remove_if_abandoned(path: &Path, dry_run: bool) -> io::Result<Option<u64>> {
     let file = File::open(path)?;
     let found = file.metadata()?;

@@ -1,3 +1,5 @@
+//! Tests that scratch data is removed when it is ours and its run has ended, and never otherwise.
+
 use super::clean::clean_prefix;
 use super::*;
 use crate::store::Local;
@@ -17,14 +19,12 @@ fn is_removed(store: &dyn Store, change: impl Fn(&mut Marker)) -> bool {
     let foreseen = clean_prefix(store, KEY, true).unwrap();
     assert_eq!(contents(store, "").len(), 2);
     assert_eq!(clean_prefix(store, KEY, false).unwrap(), foreseen);
-    assert_eq!(
-        contents(store, "").len(),
-        if foreseen.kept_because.is_some() {
-            2
-        } else {
-            0
-        }
-    );
+    let objects_left = if foreseen.kept_because.is_some() {
+        2
+    } else {
+        0
+    };
+    assert_eq!(contents(store, "").len(), objects_left);
     foreseen.kept_because.is_none()
 }
 
@@ -48,7 +48,8 @@ fn for_another_machine_the_heartbeat_decides() {
     ] {
         for (minutes_ago, removed) in [(-60, false), (0, false), (14, false), (16, true)] {
             let elsewhere = |marker: &mut Marker| {
-                (marker.boot, marker.pid) = ("another".into(), u32::MAX);
+                marker.boot = "another".into();
+                marker.pid = u32::MAX;
                 marker.heartbeat -= minutes_ago * 60;
             };
             assert_eq!(is_removed(store, elsewhere), removed, "{minutes_ago}");

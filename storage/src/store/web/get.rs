@@ -1,4 +1,7 @@
-//! One GET, and what web servers make of it.
+//! One GET to a plain web server, and the meaning of its reply.
+//!
+//! Web servers differ far more than clouds do. One may ignore a range, compress an object, send no
+//! length, or answer with a login page.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,31 +18,38 @@ use reqwest::{RequestBuilder, Response, Url};
 
 use crate::buffer::Buffer;
 use crate::store::Span;
-use crate::store::remote::{Attempt, ContentEncoding, Fault, PROGRESS, Refusal, broken};
+use crate::store::remote::{
+    AttemptResult, ContentEncoding, PROGRESS, Refusal, RequestFault, connection_error,
+};
 
+/// After this many redirects, a request is taken to go in a circle.
 const MOST_REDIRECTS: usize = 10;
-/// Servers parse a signed number.
-const LAST_PLACE: u64 = i64::MAX as u64 - 1;
+/// The largest offset that we send, since servers parse it as a signed number.
+const MAX_OFFSET: u64 = i64::MAX as u64 - 1;
 
-pub(super) enum Found {
-    Bytes {
+/// What one GET found.
+pub(super) enum WebOutcome {
+    /// The object exists.
+    Object {
+        /// The part that was asked for. If the object is sent compressed, this is empty unless all
+        /// of it was asked for and is within the limit.
         bytes: Buffer,
+        /// The whole object's size.
         size: u64,
+        /// The headers `ETag` and `Last-Modified`, which change when the object does.
         version: String,
-    },
-    /// The object is sent compressed. Its bytes are there only if all of it was asked for, and is within the limit.
-    Encoded {
-        bytes: Buffer,
-        size: u64,
-        version: String,
-        encoding: ContentEncoding,
+        /// How the server compressed the bytes, if it did.
+        encoding: Option<ContentEncoding>,
     },
     /// The range starts past the object's end, and the server does not say where that is.
     PastTheEnd,
+    /// There is no such object.
     Missing,
+    /// Access was denied, for a key where that is no error.
     Denied,
-    /// A login, or the index of a folder.
+    /// The server sent a web page in place of the data, such as a login or the index of a folder.
     Page,
+    /// The server does not serve ranges.
     RangeIgnored,
 }
 
@@ -48,6 +58,8 @@ fn leads_to_folder(from: &Url, to: &Url) -> bool {
     to.path().strip_suffix('/') == Some(from.path())
 }
 
+/// The rule for redirects. They are followed, except to a folder, from HTTPS to HTTP, or in a
+/// circle.
 pub(super) fn redirects() -> Policy {
     Policy::custom(|attempt| match attempt.previous() {
         [.., from] if leads_to_folder(from, attempt.url()) => attempt.stop(),
@@ -59,18 +71,20 @@ pub(super) fn redirects() -> Policy {
     })
 }
 
-/// What to ask for. HTTP has no empty range, and the caller still wants the size.
+/// The range to request for a read. HTTP has no empty range, so a read that wants only the size
+/// asks for one byte.
 fn asked(span: &Span) -> Span {
     match span {
         Span::Whole | Span::AtMost(_) => Span::Whole,
         Span::Range(range) if !range.is_empty() => {
-            Span::Range(range.start.min(LAST_PLACE - 1)..range.end.min(LAST_PLACE))
+            Span::Range(range.start.min(MAX_OFFSET - 1)..range.end.min(MAX_OFFSET))
         }
-        Span::Suffix(len @ 1..) => Span::Suffix((*len).min(LAST_PLACE)),
+        Span::Suffix(len @ 1..) => Span::Suffix((*len).min(MAX_OFFSET)),
         _ => Span::Range(0..1),
     }
 }
 
+/// A header of the reply. It is empty if the reply lacks it.
 fn header<'r>(reply: &'r Response, name: &HeaderName) -> &'r str {
     reply
         .headers()
@@ -79,22 +93,23 @@ fn header<'r>(reply: &'r Response, name: &HeaderName) -> &'r str {
         .unwrap_or_default()
 }
 
-/// The range and the object's size in `bytes 0-9/100`.
+/// Parses a `Content-Range` such as `bytes 0-9/100` into the range and the object's size.
 fn content_range(text: &str) -> Option<(Range<u64>, u64)> {
     let (range, size) = text.strip_prefix("bytes ")?.split_once('/')?;
     let (first, last) = range.split_once('-')?;
-    Some((
-        first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?,
-        size.parse().ok()?,
-    ))
+    let start = first.parse().ok()?;
+    let end = last.parse::<u64>().ok()?.checked_add(1)?;
+    Some((start..end, size.parse().ok()?))
 }
 
+/// Makes one attempt to read `span` of an object. The bytes go into the buffer from `memory`.
 pub(super) async fn get(
     request: RequestBuilder,
     span: Span,
     memory: Arc<Mutex<Buffer>>,
-) -> Attempt<Found> {
-    let (asked, request) = (asked(&span), request.header(ACCEPT_ENCODING, "identity"));
+) -> AttemptResult<WebOutcome> {
+    let asked = asked(&span);
+    let request = request.header(ACCEPT_ENCODING, "identity");
     let request = match &asked {
         Span::Range(range) => {
             request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1))
@@ -117,19 +132,17 @@ pub(super) async fn get(
     }
     let size = match status {
         StatusCode::OK => reply.content_length(),
-        StatusCode::PARTIAL_CONTENT => {
-            let sent = content_range(header(&reply, &CONTENT_RANGE))
-                .filter(|(sent, size)| *sent == asked.clip(*size));
-            Some(
-                sent.ok_or_else(|| {
-                    Fault::Unexpected("it sent another range than was asked for".into())
-                })?
-                .1,
-            )
-        }
+        StatusCode::PARTIAL_CONTENT => match content_range(header(&reply, &CONTENT_RANGE)) {
+            Some((sent, size)) if sent == asked.clip(size) => Some(size),
+            _ => {
+                let cause = "it sent another range than was asked for";
+                return Err(RequestFault::Unexpected(cause.into()));
+            }
+        },
         _ => return without_data(reply, &asked, version).await,
     };
     let mut body = Body::start(reply).await?;
+    // The offsets that the body holds, of an object of this size.
     let sent = |size| {
         if status == StatusCode::OK {
             0..size
@@ -138,54 +151,60 @@ pub(super) async fn get(
         }
     };
     if body.is_page() && size.is_none_or(|size| sent(size).start == 0) {
-        return Ok(Found::Page);
+        return Ok(WebOutcome::Page);
     }
     let mut bytes = std::mem::take(&mut *memory.lock());
     bytes.truncate(0);
     let Some(size) = size else {
+        // With no length, the only way to learn the size is to read the whole object.
         if !span.is_whole() {
-            return Ok(Found::RangeIgnored);
+            return Ok(WebOutcome::RangeIgnored);
         }
-        let all = body
-            .rest(if let Span::AtMost(most) = span {
-                most
-            } else {
-                u64::MAX
-            })
-            .await?;
+        let most = if let Span::AtMost(most) = span {
+            most
+        } else {
+            u64::MAX
+        };
+        let all = body.rest(most).await?;
         let size = all.len() as u64;
-        return Ok(Found::Bytes {
-            bytes: if span.clip(size).is_empty() {
-                bytes
-            } else {
-                all.into()
-            },
+        if !span.clip(size).is_empty() {
+            bytes = all.into();
+        }
+        return Ok(WebOutcome::Object {
+            bytes,
             size,
             version,
+            encoding: None,
         });
     };
-    match (span.clip(size), sent(size)) {
+    let wanted = span.clip(size);
+    let sent = sent(size);
+    if wanted.is_empty() {
         // A reply that is read to its end leaves the connection open.
-        (wanted, sent) if wanted.is_empty() && sent.end - sent.start <= 1 => {
-            drop(body.rest(1).await?)
+        if sent.end - sent.start <= 1 {
+            body.rest(1).await?;
         }
-        (wanted, _) if wanted.is_empty() => {}
-        (wanted, sent) if wanted == sent => body.fill(&mut bytes, sent.end - sent.start).await?,
-        _ => return Ok(Found::RangeIgnored),
+    } else if wanted == sent {
+        body.fill(&mut bytes, sent.end - sent.start).await?;
+    } else {
+        return Ok(WebOutcome::RangeIgnored);
     }
-    Ok(Found::Bytes {
+    Ok(WebOutcome::Object {
         bytes,
         size,
         version,
+        encoding: None,
     })
 }
 
+/// Reads a reply that the server has compressed. Its bytes are kept only if the whole object was
+/// asked for.
 async fn encoded(
     reply: Response,
     span: &Span,
     version: String,
     encoding: ContentEncoding,
-) -> Attempt<Found> {
+) -> AttemptResult<WebOutcome> {
     let most = match span {
         Span::Whole => crate::host::memory_budget(),
         Span::AtMost(most) => *most,
@@ -196,16 +215,16 @@ async fn encoded(
     if size > most {
         bytes.clear();
     }
-    Ok(Found::Encoded {
+    Ok(WebOutcome::Object {
         bytes: bytes.into(),
         size,
         version,
-        encoding,
+        encoding: Some(encoding),
     })
 }
 
-/// What a reply means that brings no part of an object.
-async fn without_data(reply: Response, asked: &Span, version: String) -> Attempt<Found> {
+/// Interprets a reply whose status says that it brings no part of an object.
+async fn without_data(reply: Response, asked: &Span, version: String) -> AttemptResult<WebOutcome> {
     /// An error's page is read, so that the connection stays open, unless it is longer than this.
     const MOST_BYTES: u64 = 1 << 20;
     let status = reply.status();
@@ -216,86 +235,98 @@ async fn without_data(reply: Response, asked: &Span, version: String) -> Attempt
     let size = header(&reply, &CONTENT_RANGE)
         .strip_prefix("bytes */")
         .and_then(|size| size.parse().ok());
-    let (mut head, ()) = http::Response::new(()).into_parts();
-    (head.status, head.headers) = (status, reply.headers().clone());
+    let headers = reply.headers().clone();
     let document = Body::start(reply).await?.rest(MOST_BYTES).await?;
     PROGRESS.get().received.store(0, Relaxed);
-    match (status, size, asked) {
-        (StatusCode::NOT_FOUND, ..) => Ok(Found::Missing),
-        _ if status.is_redirection() && is_folder => Ok(Found::Missing),
-        (StatusCode::RANGE_NOT_SATISFIABLE, None, Span::Range(Range { start: 1.., .. })) => {
-            Ok(Found::PastTheEnd)
-        }
-        // Only an empty object has no first or last byte.
-        (StatusCode::RANGE_NOT_SATISFIABLE, ..) if asked.clip(size.unwrap_or(0)).is_empty() => {
-            Ok(Found::Bytes {
-                bytes: Buffer::default(),
-                size: size.unwrap_or(0),
-                version,
-            })
-        }
-        (StatusCode::RANGE_NOT_SATISFIABLE, ..) => Ok(Found::RangeIgnored),
-        _ => Err(Fault::Refused(Refusal::parse(
-            &head,
-            &String::from_utf8_lossy(&document),
-        ))),
+    if status == StatusCode::NOT_FOUND || (status.is_redirection() && is_folder) {
+        return Ok(WebOutcome::Missing);
     }
+    if status != StatusCode::RANGE_NOT_SATISFIABLE {
+        return Err(RequestFault::Refused(Refusal::parse(
+            status, &headers, &document,
+        )));
+    }
+    if size.is_none() && matches!(asked, Span::Range(range) if range.start > 0) {
+        return Ok(WebOutcome::PastTheEnd);
+    }
+    // Only an empty object has no first or last byte.
+    let size = size.unwrap_or(0);
+    if !asked.clip(size).is_empty() {
+        return Ok(WebOutcome::RangeIgnored);
+    }
+    Ok(WebOutcome::Object {
+        bytes: Buffer::default(),
+        size,
+        version,
+        encoding: None,
+    })
 }
 
-fn fault(error: reqwest::Error) -> Fault {
+/// Classifies an error of the HTTP client. A redirect that we refuse is an unexpected reply, not a
+/// broken connection.
+fn fault(error: reqwest::Error) -> RequestFault {
     let is_redirect = error.is_redirect();
-    match Fault::of(&broken(error)) {
-        Fault::Broken(cause) if is_redirect => Fault::Unexpected(cause),
+    match RequestFault::of(&connection_error(error)) {
+        RequestFault::Broken(cause) if is_redirect => RequestFault::Unexpected(cause),
         fault => fault,
     }
 }
 
-/// A reply's bytes, of which the first have arrived.
+/// A reply's body, read one piece ahead so that its start can be inspected.
 struct Body {
     reply: Response,
+    /// The next piece, which has arrived already. `None` at the end.
     piece: Option<bytes::Bytes>,
 }
 
 impl Body {
-    async fn start(reply: Response) -> Attempt<Self> {
+    /// Waits for the first piece.
+    async fn start(reply: Response) -> AttemptResult<Self> {
         let mut body = Self { reply, piece: None };
-        body.advance().await.map(|()| body)
+        body.advance().await?;
+        Ok(body)
     }
 
-    async fn advance(&mut self) -> Attempt<()> {
+    /// Waits for the next piece, and records the progress.
+    async fn advance(&mut self) -> AttemptResult<()> {
         self.piece = self.reply.chunk().await.map_err(fault)?;
         let progress = PROGRESS.get();
         progress.step();
-        progress.received.fetch_add(
-            self.piece.as_ref().map_or(0, |piece| piece.len() as u64),
-            Relaxed,
-        );
+        if let Some(piece) = &self.piece {
+            progress.received.fetch_add(piece.len() as u64, Relaxed);
+        }
         Ok(())
     }
 
-    /// Both signs are needed, since some servers call every file HTML.
+    /// Whether the body is a web page. Its type must be HTML and it must start like HTML, since
+    /// some servers call every file HTML.
     fn is_page(&self) -> bool {
-        let first = self
-            .piece
-            .as_ref()
-            .map(|piece| piece.trim_ascii_start().first());
-        header(&self.reply, &CONTENT_TYPE).starts_with("text/html")
-            && matches!(first, Some(None | Some(b'<')))
+        let Some(piece) = &self.piece else {
+            return false;
+        };
+        let starts_like_html = matches!(piece.trim_ascii_start().first(), None | Some(b'<'));
+        starts_like_html && header(&self.reply, &CONTENT_TYPE).starts_with("text/html")
     }
 
-    /// All of it, or else more than `most` bytes.
-    async fn rest(&mut self, most: u64) -> Attempt<Vec<u8>> {
+    /// Reads the rest of the body, but stops once it has more than `most` bytes.
+    async fn rest(&mut self, most: u64) -> AttemptResult<Vec<u8>> {
         let mut all = Vec::new();
-        while let Some(piece) = self.piece.as_ref().filter(|_| all.len() as u64 <= most) {
+        while all.len() as u64 <= most
+            && let Some(piece) = &self.piece
+        {
             all.extend_from_slice(piece);
             self.advance().await?;
         }
         Ok(all)
     }
 
-    async fn fill(&mut self, bytes: &mut Buffer, len: u64) -> Attempt<()> {
-        let (room, mut filled) = (bytes.reset(Fault::unless_too_long(len)?), 0);
-        while let Some(piece) = self.piece.as_ref().filter(|_| filled <= room.len()) {
+    /// Reads the body into `bytes`. It fails unless there are exactly `len` bytes.
+    async fn fill(&mut self, bytes: &mut Buffer, len: u64) -> AttemptResult<()> {
+        let room = bytes.reset(RequestFault::checked_len(len)?);
+        let mut filled = 0;
+        while filled <= room.len()
+            && let Some(piece) = &self.piece
+        {
             if let Some(room) = room.get_mut(filled..filled + piece.len()) {
                 room.copy_from_slice(piece);
             }
@@ -305,7 +336,7 @@ impl Body {
         if filled == room.len() {
             Ok(())
         } else {
-            Err(Fault::Broken(format!(
+            Err(RequestFault::Broken(format!(
                 "it sent {filled} bytes for a range of {len}"
             )))
         }

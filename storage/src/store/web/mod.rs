@@ -1,4 +1,5 @@
-//! A web server, which can be read but neither listed nor written to.
+//! A folder on a plain web server as a store, for `http://` and `https://` addresses. It can be
+//! read, but neither listed nor written to.
 
 mod get;
 
@@ -10,13 +11,15 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 
 use super::remote::{
-    Action, DEFAULT_ATTEMPTS, Decoder, Fault, Meaning, Requests, Route, Variables, may_be_absent,
+    Action, DEFAULT_ATTEMPTS, Decoder, RefusalKind, RequestFault, Requests, Route, Variables,
+    may_be_withheld,
 };
 use super::{Access, Read, Reply, Scheme, Span, Store, Upload, child};
 use crate::buffer::Buffer;
 use crate::{Error, ErrorKind, Result, Stop};
-use get::Found;
+use get::WebOutcome;
 
+/// The entry for `https://` in the table of URL schemes.
 pub(super) const HTTPS: Scheme = Scheme {
     name: "https",
     example: None,
@@ -24,11 +27,13 @@ pub(super) const HTTPS: Scheme = Scheme {
     fsspec_package: None,
     fsspec_anonymous: "",
 };
+/// The entry for `http://` in the table of URL schemes.
 pub(super) const HTTP: Scheme = Scheme {
     name: "http",
     ..HTTPS
 };
 
+/// The characters of a key that are percent-encoded in a URL.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b'-')
@@ -36,19 +41,22 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'~')
     .remove(b'/');
 
-/// It has no `Debug`, since `given` may hold a password and a signature.
-struct Web {
+/// A store on a web server. It has no `Debug`, since `given` may hold a password and a signature.
+struct WebStore {
     /// The folder's URL without a password or a query, and with no slash at its end.
     folder: String,
     /// The URL that the user gave. Its password and its query go with every request.
     given: Url,
-    /// The dataset's name in the folder. It is sent as it was typed, since a signature may cover its spelling.
+    /// The dataset's name in the folder. It is sent as it was typed, since a signature may cover
+    /// its spelling.
     dataset: String,
     client: reqwest::Client,
     requests: Requests,
+    /// Undoes a `Content-Encoding`.
     decoder: Decoder,
 }
 
+/// Opens the folder that holds a dataset's URL as a store, without sending a request.
 pub(super) fn open(
     address: &StoreUrl,
     variables: &Variables,
@@ -56,14 +64,12 @@ pub(super) fn open(
     stop: &Stop,
 ) -> Result<Arc<dyn Store>> {
     // The error does not repeat the text, which may hold a password.
-    let given = Url::parse(address.with_secrets())
-        .ok()
-        .filter(|_| Url::parse(address.as_str()).is_ok());
-    let given = given.ok_or_else(|| {
-        Error::invalid("it is not a valid URL")
-            .with_fix("write it as https://host/path, and quote it for the shell")
-    })?;
-    Ok(Arc::new(Web {
+    let is_valid = Url::parse(address.as_str()).is_ok();
+    let Some(given) = Url::parse(address.with_secrets()).ok().filter(|_| is_valid) else {
+        let fix = "write it as https://host/path, and quote it for the shell";
+        return Err(Error::invalid("it is not a valid URL").with_fix(fix));
+    };
+    Ok(Arc::new(WebStore {
         folder: address.as_str().trim_end_matches('/').to_owned(),
         given,
         dataset: StoreUrl::from(address.with_secrets()).split().1.to_owned(),
@@ -74,23 +80,24 @@ pub(super) fn open(
     }))
 }
 
-impl Web {
+impl WebStore {
+    /// The URL to request for a key, with the user's password and query.
     fn url(&self, key: &str) -> Result<Url> {
-        let mut url = Url::parse(&self.location(key))
-            .ok()
-            // A URL would resolve these, and so leave the dataset.
-            .filter(|_| !key.split('/').any(|part| matches!(part, "." | "..")))
-            .ok_or_else(|| Error::invalid(format!("`{key}` cannot be part of a URL")))?;
+        // A URL would resolve `.` and `..`, and so leave the dataset.
+        let has_dots = key.split('/').any(|part| matches!(part, "." | ".."));
+        let mut url = match Url::parse(&self.location(key)) {
+            Ok(url) if !has_dots => url,
+            _ => return Err(Error::invalid(format!("`{key}` cannot be part of a URL"))),
+        };
         url.set_query(self.given.query());
         // These fail only for a URL with no host.
-        let _ = (
-            url.set_username(self.given.username()),
-            url.set_password(self.given.password()),
-        );
+        let _ = url.set_username(self.given.username());
+        let _ = url.set_password(self.given.password());
         Ok(url)
     }
 
-    /// Reads an object as the server sends it, and gives its version. With `may_be_denied`, a refusal is no error.
+    /// Reads `span` of an object without undoing a `Content-Encoding`, and also returns the
+    /// object's version. With `may_be_denied`, an object that we may not read is no error.
     fn fetch(
         &self,
         key: &str,
@@ -102,13 +109,15 @@ impl Web {
         if key.is_empty() {
             return Ok(Default::default());
         }
-        let (url, memory) = (self.url(key)?, Arc::new(Mutex::new(std::mem::take(out))));
+        let url = self.url(key)?;
+        // The attempt runs on another thread, and takes the caller's buffer from here.
+        let memory = Arc::new(Mutex::new(std::mem::take(out)));
         let attempt = || {
             let attempt = get::get(self.client.get(url.clone()), span.clone(), memory.clone());
             async move {
                 match attempt.await {
-                    Err(fault) if may_be_denied && fault.means(Meaning::Denied) => {
-                        Ok(Found::Denied)
+                    Err(fault) if may_be_denied && fault.means(RefusalKind::Denied) => {
+                        Ok(WebOutcome::Denied)
                     }
                     outcome => outcome,
                 }
@@ -120,79 +129,62 @@ impl Web {
             |_| Ok(false),
             |fault| self.error(key, fault),
         )?;
-        let reply = Reply {
+        let mut reply = Reply {
             retries: done.retries,
             discarded: done.discarded,
             ..Reply::default()
         };
         let refusal = |cause: &str| {
-            Error::new(
-                ErrorKind::Store,
-                format!("cannot read {}: {cause}", self.location(key)),
-            )
+            let cause = format!("cannot read {}: {cause}", self.location(key));
+            Error::new(ErrorKind::Store, cause)
         };
         match done.value {
-            Found::Bytes {
-                bytes,
-                size,
-                version,
-            } => {
-                *out = bytes;
-                Ok((
-                    Reply {
-                        size: Some(size),
-                        ..reply
-                    },
-                    version,
-                ))
-            }
-            Found::Encoded {
+            WebOutcome::Object {
                 bytes,
                 size,
                 version,
                 encoding,
             } => {
                 *out = bytes;
-                Ok((
-                    Reply {
-                        size: Some(size),
-                        encoding: Some(encoding),
-                        ..reply
-                    },
-                    version,
-                ))
+                reply.size = Some(size);
+                reply.encoding = encoding;
+                Ok((reply, version))
             }
-            Found::PastTheEnd => {
-                let (size, version) = self.fetch(key, &Span::Range(0..0), may_be_denied, out)?;
-                Ok((reply.followed_by(size), version))
+            WebOutcome::PastTheEnd => {
+                // A second request, for no bytes, tells the size.
+                let (second, version) = self.fetch(key, &Span::Range(0..0), may_be_denied, out)?;
+                Ok((reply.followed_by(second), version))
             }
-            Found::Page if !may_be_denied => Err(refusal("it is a web page, not the data")
-                .with_fix(
-                    "give the link that downloads the file, and check whether it needs a login",
-                )
-                .denied()),
-            Found::Missing => Ok((reply, String::new())),
-            Found::Denied | Found::Page => Ok((
-                Reply {
-                    withheld: true,
-                    ..reply
-                },
-                String::new(),
-            )),
-            Found::RangeIgnored => Err(refusal(
-                "the server ignores range requests, and sends the whole file",
-            )
-            .with_fix("download the file, and give its path")),
+            WebOutcome::Page if !may_be_denied => {
+                let error = refusal("it is a web page, not the data");
+                let fix =
+                    "give the link that downloads the file, and check whether it needs a login";
+                Err(error.with_fix(fix).denied())
+            }
+            WebOutcome::Missing => Ok((reply, String::new())),
+            WebOutcome::Denied | WebOutcome::Page => {
+                reply.withheld = true;
+                Ok((reply, String::new()))
+            }
+            WebOutcome::RangeIgnored => {
+                let error = refusal("the server ignores range requests, and sends the whole file");
+                Err(error.with_fix("download the file, and give its path"))
+            }
         }
     }
 
-    fn error(&self, key: &str, fault: &Fault) -> Error {
+    /// The error for a read that has failed for good.
+    fn error(&self, key: &str, fault: &RequestFault) -> Error {
         let server = self.given.origin().ascii_serialization();
-        let is_denied = fault.means(Meaning::Denied);
+        let is_denied = fault.means(RefusalKind::Denied);
         let fix = match fault {
-            _ if is_denied => "check the URL, and that a signature in it has not expired",
-            Fault::Refused(_) if fault.may_pass() => "try again later, or with a lower --in-flight",
-            Fault::Untrusted(_) => "set SSL_CERT_FILE to the server's certificate authority",
+            RequestFault::Refused(_) if is_denied => {
+                "check the URL, and that a signature in it has not expired"
+            }
+            RequestFault::Refused(_) if fault.is_transient() => {
+                "try again later, or with a lower --in-flight"
+            }
+            RequestFault::Untrusted(_) => "set SSL_CERT_FILE to the server's certificate authority",
             _ => "check the URL, and that a browser can download it",
         };
         let cause = fault.cause(&server, self.requests.has_answered());
@@ -204,29 +196,29 @@ impl Web {
         if is_denied { error.denied() } else { error }
     }
 
-    /// The size and the version of the object `key`. It fails for what may be a folder.
+    /// The size and the version of the object `key`. It fails if there is none, since the key may
+    /// then be a folder, which we cannot list.
     fn object(&self, key: &str) -> Result<(u64, String)> {
         let (reply, version) = self.fetch(key, &Span::Range(0..0), true, &mut Buffer::default())?;
-        Ok((reply.size.ok_or_else(|| self.unlisted(key))?, version))
+        let size = reply.size.ok_or_else(|| self.unlisted(key))?;
+        Ok((size, version))
     }
 
+    /// The error for an attempt to list a folder.
     fn unlisted(&self, key: &str) -> Error {
-        Error::new(
-            ErrorKind::Store,
-            format!(
-                "cannot list {}: a web server gives no listings",
-                self.location(key)
-            ),
-        )
-        .with_fix("use the bucket's own address if it has one, or download the data")
-        .denied()
+        let location = self.location(key);
+        let cause = format!("cannot list {location}: a web server gives no listings");
+        let fix = "use the bucket's own address if it has one, or download the data";
+        Error::new(ErrorKind::Store, cause).with_fix(fix).denied()
     }
 }
 
-impl Read for Web {
+impl Read for WebStore {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        let fetch =
-            |span: &Span, out: &mut Buffer| Ok(self.fetch(key, span, may_be_absent(key), out)?.0);
+        let fetch = |span: &Span, out: &mut Buffer| {
+            let (reply, _version) = self.fetch(key, span, may_be_withheld(key), out)?;
+            Ok(reply)
+        };
         self.decoder.read(span, out, &fetch, &|| self.location(key))
     }
 
@@ -235,7 +227,7 @@ impl Read for Web {
     }
 }
 
-impl Store for Web {
+impl Store for WebStore {
     fn create(&self, _: &str) -> Result<Box<dyn Upload + '_>> {
         Err(super::read_only(&self.folder))
     }
@@ -245,13 +237,16 @@ impl Store for Web {
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        self.object(key).map(|(size, _)| visit(key, size))
+        let (size, _version) = self.object(key)?;
+        visit(key, size);
+        Ok(())
     }
 
     fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
         let (size, version) = self.object(key)?;
         visit(key, &format!("{size} {version}"));
-        // The version begins with the ETag. A date alone counts whole seconds, and can be put back.
+        // The version begins with the ETag, and only a strong one is sure to change. A date counts
+        // whole seconds, and can be put back.
         Ok(version.starts_with('"'))
     }
 
@@ -260,15 +255,14 @@ impl Store for Web {
     }
 
     fn location(&self, key: &str) -> String {
+        // The dataset's name stays as the user typed it, and the rest is percent-encoded.
         let (first, rest) = key.split_once('/').unwrap_or((key, ""));
         let (typed, raw) = if first == self.dataset {
             (first, rest)
         } else {
             ("", key)
         };
-        child(
-            &child(&self.folder, typed),
-            &utf8_percent_encode(raw, ESCAPED).to_string(),
-        )
+        let escaped = utf8_percent_encode(raw, ESCAPED).to_string();
+        child(&child(&self.folder, typed), &escaped)
     }
 }

@@ -1,0 +1,61 @@
+//! Aborts uploads in parts that were never finished.
+//!
+//! The parts of an unfinished upload cost money but show in no listing of objects, and not every
+//! server can list uploads by prefix. So a small object, its record, holds the upload's ID for as
+//! long as it is unfinished. Removing that record aborts the upload, also after a `kill -9`.
+//! Azure has no IDs, and drops such parts by itself after a week.
+
+use object_store::path::Path;
+
+use super::client::Client;
+use super::read::read;
+use crate::Result;
+use crate::buffer::Buffer;
+use crate::store::Span;
+use crate::store::remote::{Action, RequestFault};
+
+/// The ending of the key of an upload's record.
+pub(super) const RECORD_SUFFIX: &str = ".chunkbench-upload";
+
+/// Makes the server drop the parts of an upload. It is no error if the upload is gone already.
+pub(super) fn abort(client: &Client, path: &Path, id: &str) -> Result<()> {
+    let done = client.request(Action::Remove, path, |store| {
+        let path = path.clone();
+        let id = id.to_owned();
+        async move {
+            match store
+                .abort_multipart(&path, &id)
+                .await
+                .map_err(RequestFault::from)
+            {
+                Err(fault) if fault.is("NoSuchUpload") => Ok(()),
+                outcome => outcome,
+            }
+        }
+    });
+    done.map(drop)
+}
+
+/// If the object at `record` is the record of an upload, aborts that upload. A record has a line
+/// with the upload's ID, and a line with its key. One that lies beside its object may lack the key.
+pub(super) fn abort_recorded(client: &Client, record: &Path) -> Result<()> {
+    let Some(beside) = record.as_ref().strip_suffix(RECORD_SUFFIX) else {
+        return Ok(());
+    };
+    let mut bytes = Buffer::default();
+    read(
+        client,
+        Action::Remove,
+        record,
+        &Span::Range(0..8192),
+        false,
+        &mut bytes,
+    )?;
+    let text = String::from_utf8_lossy(&bytes);
+    let (id, key) = text.split_once('\n').unwrap_or((&text, beside));
+    match Path::parse(key) {
+        // With an empty ID, a server may take the request for one to delete the object.
+        Ok(path) if !id.is_empty() => abort(client, &path, id),
+        _ => Ok(()),
+    }
+}
