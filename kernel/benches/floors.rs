@@ -1,5 +1,5 @@
-//! The floors that `benches/peers.py` holds the read path against: the same path with the sum
-//! turned off, and plain `pread`. It prints their seconds as JSON.
+//! Times our read path, and two *floors*, or lower bounds, for it: the same path without the sum,
+//! and plain `pread` of the file. It prints the seconds as JSON, for `benches/peers.py`.
 //!
 //! Run it as `cargo bench --bench floors -- DATASET`.
 
@@ -15,16 +15,17 @@ use chunkbench::internal::BareRead;
 use chunkbench_storage::host::PositionedIo;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-type Outcome = Result<(), Box<dyn Error>>;
-
 const THREADS: usize = 2;
+/// How often each variant is timed, after one round to warm up.
 const ROUNDS: usize = 5;
 
-/// Reads a whole file in pieces, each thread into one buffer of its own.
-fn pread(path: &Path, piece: usize, pool: &ThreadPool) -> Outcome {
-    let (file, next) = (File::open(path)?, AtomicU64::new(0));
+/// Reads a whole file in pieces of `piece` bytes. Each thread reads into one buffer of its own.
+fn pread(path: &Path, piece: usize, pool: &ThreadPool) -> Result<(), Box<dyn Error>> {
+    let file = File::open(path)?;
+    let next = AtomicU64::new(0);
     let shares = pool.broadcast(|_| {
-        let (mut buffer, mut read) = (vec![0; piece], 0);
+        let mut buffer = vec![0; piece];
+        let mut read = 0;
         while let len @ 1.. = file.read_at(&mut buffer, next.fetch_add(piece as u64, Relaxed))? {
             read += len as u64;
         }
@@ -38,34 +39,32 @@ fn pread(path: &Path, piece: usize, pool: &ThreadPool) -> Outcome {
     }
 }
 
-fn main() -> Outcome {
+fn main() -> Result<(), Box<dyn Error>> {
     // Cargo adds `--bench` to the arguments.
     let dataset = std::env::args()
         .skip(1)
         .find(|argument| argument != "--bench")
         .ok_or("give the path of a dataset")?;
-    let (read, pool) = (
-        BareRead::new(&dataset, THREADS)?,
-        ThreadPoolBuilder::new().num_threads(THREADS).build()?,
-    );
+    let read = BareRead::new(&dataset, THREADS)?;
+    let pool = ThreadPoolBuilder::new().num_threads(THREADS).build()?;
     let mut times = BTreeMap::<String, Vec<f64>>::new();
     for round in 0..=ROUNDS {
-        let mut time = |name: &str, work: &dyn Fn() -> Outcome| {
+        let mut time = |name: &str, work: &dyn Fn() -> Result<(), Box<dyn Error>>| {
             let start = Instant::now();
-            let (outcome, seconds) = (work(), start.elapsed().as_secs_f64());
+            let outcome = work();
+            let seconds = start.elapsed().as_secs_f64();
             // Round 0 warms up.
-            times
-                .entry(name.to_owned())
-                .or_default()
-                .extend((round > 0).then_some(seconds));
+            if round > 0 {
+                times.entry(name.to_owned()).or_default().push(seconds);
+            }
             outcome
         };
         time("sum", &|| Ok(black_box(read.sum()).map(drop)?))?;
         time("no sum", &|| Ok(read.decode()?))?;
-        for kibibytes in [128, 256, 1024]
-            .into_iter()
-            .filter(|_| Path::new(&dataset).is_file())
-        {
+        if !Path::new(&dataset).is_file() {
+            continue;
+        }
+        for kibibytes in [128, 256, 1024] {
             time(&format!("pread {kibibytes}KiB"), &|| {
                 pread(dataset.as_ref(), kibibytes << 10, &pool)
             })?;

@@ -1,4 +1,5 @@
-//! The read path with nothing around it, for `benches/floors.rs`.
+//! Reads a dataset through our read path alone, with no planning, checking or counting around it.
+//! `benches/floors.rs` times this to find the least time that the path can take.
 
 use std::hint::black_box;
 use std::path::Path;
@@ -11,17 +12,18 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::{Job, Params, Workload};
 use chunkbench_storage::array::{Array, Fetcher};
 use chunkbench_storage::format::Engine;
-use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
-use chunkbench_storage::workspace::Workspace;
+use chunkbench_storage::workspace::{DEFAULT_MERGE_GAP, Workspace};
 
 use crate::compute;
 use crate::{Error, Result, Stop};
 
-/// Reads all of a local dataset's main array as the reader `native` does. Each read opens it afresh.
+/// Reads all of a local dataset's main array as the reader `native` does. Each read opens it
+/// afresh.
 pub struct BareRead {
     input: DatasetFile,
     array: StoredArray,
     job: Job,
+    /// The shape of the part that one task reads.
     block: Dims,
     fetcher: Fetcher,
 }
@@ -34,8 +36,9 @@ impl BareRead {
             url: dataset.into(),
             ..DatasetAddress::default()
         };
-        let input = Dataset::open(&address, &stop)?
-            .first_file("X", &Workspace::new(Path::new("."), &stop)?)?;
+        let opened = Dataset::open(&address, &stop)?;
+        let workspace = Workspace::new(Path::new("."), &stop)?;
+        let input = opened.first_file("X", &workspace)?;
         let array = input.choose(None)?.0;
         let job = Workload::Sum(0).job(&array.shape, &Params::default(), &|_| Ok(String::new()))?;
         let pool = Fetcher::pool(workers)?;
@@ -59,14 +62,16 @@ impl BareRead {
         self.array.open(&self.input.location(), Engine::Native)
     }
 
-    /// `sum_axis0`.
+    /// Runs the workload `sum_axis0`, and returns its sums.
     pub fn sum(&self) -> Result<Vec<f64>> {
         compute::run(&self.open()?, &self.job, &self.block, &self.fetcher)
     }
 
-    /// Fetches and decodes the same chunks, and computes nothing. It fails unless every value came.
+    /// Fetches and decodes the same chunks as [`Self::sum`], but computes nothing. Fails unless
+    /// every value was decoded.
     pub fn decode(&self) -> Result<()> {
-        let (array, seen) = (self.open()?, AtomicU64::new(0));
+        let array = self.open()?;
+        let seen = AtomicU64::new(0);
         let Array::Dense(array) = &array else {
             return Err(Error::invalid("the array is not dense"));
         };
@@ -75,13 +80,12 @@ impl BareRead {
                 seen.fetch_add(volume(&extent(black_box(tile).part)), Relaxed);
             })
         })?;
-        let (seen, all) = (seen.into_inner(), volume(&array.shape));
-        if seen == all {
-            Ok(())
-        } else {
-            Err(Error::invalid(format!(
-                "{seen} of {all} values were decoded"
-            )))
+        let seen = seen.into_inner();
+        let all = volume(&array.shape);
+        if seen != all {
+            let cause = format!("{seen} of {all} values were decoded");
+            return Err(Error::invalid(cause));
         }
+        Ok(())
     }
 }

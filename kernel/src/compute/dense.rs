@@ -1,7 +1,10 @@
-//! Workloads on a dense array.
+//! Computes the workloads on a dense array: plain sums, and normalising.
+//!
+//! The values arrive in *tiles*: the part of one decoded chunk that a selection picks. Normalising
+//! scales each row to a target total, and then sums `log1p` of the first `vars` columns.
 
 use chunkbench_model::dtype::with_type;
-use chunkbench_model::grid::{Region, Selection};
+use chunkbench_model::grid::{Region, Selection, overlap};
 use chunkbench_model::shape::Dims;
 use chunkbench_model::units::MIB;
 use chunkbench_storage::array::{Dense, Tile, Work};
@@ -12,12 +15,14 @@ use rayon::slice::ParallelSlice;
 use smallvec::smallvec;
 
 use super::kernels::{add_log1p, add_rows};
-use super::{Scan, Sums, scale};
+use super::{SelectionScan, Sums, scale};
 use crate::Result;
 
-/// The most that is kept of a band of rows until their totals are known.
+/// The most bytes that normalising keeps of a band of rows until their totals are known.
 pub(crate) const BAND_BYTES: u64 = 256 * MIB;
 
+/// Adds each value of a tile to `out`. Its index there is the sum, over the axes, of its position
+/// counted from `start` times that axis's step.
 fn add_tile(tile: &Tile, steps: &[u64], start: &[u64], out: &mut [f64]) {
     tile.each_run(
         steps,
@@ -26,9 +31,11 @@ fn add_tile(tile: &Tile, steps: &[u64], start: &[u64], out: &mut [f64]) {
     );
 }
 
+/// Adds each selected value to `sums`, at the index `at` plus its position on each axis times that
+/// axis's step.
 pub(super) fn reduce(
     array: &Dense,
-    scan: &Scan,
+    scan: &SelectionScan,
     steps: &[u64],
     at: usize,
     sums: &Sums,
@@ -39,22 +46,27 @@ pub(super) fn reduce(
     })
 }
 
-/// The blocks that share their rows. Their first columns are kept until the rows' totals are known.
+/// A *band*: all blocks that have the same rows. Their first columns are kept until the totals of
+/// the rows are known.
 struct Band {
-    /// Positions of the rows, and of the kept columns.
+    /// The positions of the rows, and of the kept columns.
     kept: Region,
+    /// The total of each row so far.
     totals: Mutex<Vec<f64>>,
+    /// The values of the kept columns, in C order.
     values: Mutex<Buffer>,
 }
 
+/// Scales each row to the total `target`, and adds `log1p` of its first `vars` values to `sums`.
+/// This goes band by band, so that the array is read only once.
 pub(super) fn normalize(
     array: &Dense,
-    scan: &Scan,
+    scan: &SelectionScan,
     vars: u64,
     target: f64,
     sums: &Sums,
 ) -> Result<()> {
-    let Scan {
+    let SelectionScan {
         selection,
         block,
         fetcher,
@@ -66,7 +78,8 @@ pub(super) fn normalize(
     array.prepare(std::slice::from_ref(selection), fetcher)?;
     let (block, merging) = array.together(block, 1, fetcher.merge_gap);
     let blocks = selection.cells(&selection.positions(), &block);
-    let (bands, across) = (blocks.shape()[0], blocks.shape()[1]);
+    let bands = blocks.shape()[0];
+    let across = blocks.shape()[1];
     let work = Work {
         plan: &|band| {
             let rows = blocks.get(band * across).1[0].clone();
@@ -76,14 +89,12 @@ pub(super) fn normalize(
             }
             let count = rows.end - rows.start;
             let values = Mutex::new(Buffer::with_len(dtype.bytes(count * vars) as usize));
-            Ok((
-                Band {
-                    kept: smallvec![rows, 0..vars],
-                    totals: Mutex::new(vec![0.0; count as usize]),
-                    values,
-                },
-                requests,
-            ))
+            let band = Band {
+                kept: smallvec![rows, 0..vars],
+                totals: Mutex::new(vec![0.0; count as usize]),
+                values,
+            };
+            Ok((band, requests))
         },
         take: &|band, fetched| {
             array.deliver(selection, &fetched, &|tile| {
@@ -93,12 +104,12 @@ pub(super) fn normalize(
                     &[band.kept[0].start, 0],
                     &mut band.totals.lock(),
                 );
-                if let Some(part) = chunkbench_model::grid::overlap(tile.part, &band.kept) {
-                    Tile {
+                if let Some(part) = overlap(tile.part, &band.kept) {
+                    let kept = Tile {
                         part: &part,
                         ..*tile
-                    }
-                    .copy_into(&mut band.values.lock(), &band.kept);
+                    };
+                    kept.copy_into(&mut band.values.lock(), &band.kept);
                 }
             })
         },
@@ -109,6 +120,7 @@ pub(super) fn normalize(
                 .into_iter()
                 .map(|total| scale(total, target))
                 .collect();
+            // Each parallel task takes whole rows, with about 2^18 values in all.
             let rows = (1usize << 18).div_ceil(vars as usize);
             band.values
                 .into_inner()
@@ -123,10 +135,11 @@ pub(super) fn normalize(
     fetcher.run(bands, array.reads_in_order(), &work)
 }
 
-/// For blocks too tall to keep: one pass for the totals, and another over the first columns.
+/// Normalises where a band is too large to keep: one pass finds the totals of the rows, and another
+/// reads the first columns again.
 fn normalize_in_two_passes(
     array: &Dense,
-    scan: &Scan,
+    scan: &SelectionScan,
     vars: u64,
     target: f64,
     sums: &Sums,
@@ -139,9 +152,14 @@ fn normalize_in_two_passes(
         .into_iter()
         .map(|total| scale(total, target))
         .collect();
-    array.scan(&Selection(vec![rows.clone(), (0..vars).into()]), scan.block, scan.fetcher, &|tile| {
-        let [rows, columns] = [0, 1].map(|axis| tile.part[axis].start as usize..tile.part[axis].end as usize);
+    let first_columns = Selection(vec![rows.clone(), (0..vars).into()]);
+    array.scan(&first_columns, scan.block, scan.fetcher, &|tile| {
+        let range = |axis: usize| tile.part[axis].start as usize..tile.part[axis].end as usize;
+        let scales = &scales[range(0)];
         let values = tile.packed();
-        sums.add(|out| with_type!(tile.dtype, T => add_log1p::<T>(&values, &scales[rows], &mut out[columns])));
+        sums.add(|out| {
+            let out = &mut out[range(1)];
+            with_type!(tile.dtype, T => add_log1p::<T>(&values, scales, out));
+        });
     })
 }

@@ -1,8 +1,10 @@
-//! Digests of what a selection holds, for the exact check. They are never timed.
+//! Computes *digests*: hashes of the values in a selection, by which we check that a reader read
+//! exactly the right values. This work is never timed.
 //!
 //! A digest is the wrapping sum of `hash(bits, position)` over the values whose bits are not all
 //! zero, with positions counted in C order within the selection. So it depends neither on the order
-//! of reading nor on whether zeros are stored. The oracle and `digests.py` each have a loop of their own.
+//! of reading nor on whether zeros are stored. The code that computes the expected digests, and
+//! Python's `digests.py`, each have an implementation of their own.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -14,21 +16,22 @@ use chunkbench_model::workload::Job;
 use chunkbench_storage::array::{Array, Dense, Fetcher, Line, Rows, Sparse};
 use chunkbench_storage::vectorised;
 
-use super::{Scan, each_scan};
+use super::{SelectionScan, each_scan};
 use crate::Result;
 
-/// What some bits of a type mean.
+/// The bit patterns by which the zeros and the NaNs of a number type are recognised.
 #[derive(Clone, Copy)]
-struct Bits {
-    /// All but a float's sign.
+struct BitMasks {
+    /// The mask of all bits but a float's sign.
     magnitude: u64,
     /// A magnitude above this is a NaN.
     infinity: u64,
-    /// The bit that makes a NaN quiet. It is always set here, since a processor sets it when it widens one.
+    /// The bit that makes a NaN quiet. It is always set here, since a processor sets it when it
+    /// widens one.
     quiet: u64,
 }
 
-impl Bits {
+impl BitMasks {
     fn of(dtype: Dtype) -> Self {
         let (magnitude, infinity, quiet) = match dtype {
             Dtype::F16 => (0x7FFF, 0x7C00, 1 << 9),
@@ -43,6 +46,7 @@ impl Bits {
         }
     }
 
+    /// Returns one value's contribution to a digest.
     #[expect(
         clippy::inline_always,
         reason = "it must be compiled for its caller's instruction set"
@@ -62,6 +66,7 @@ impl Bits {
     }
 }
 
+/// Returns the bits of a little-endian value of up to 8 bytes.
 #[inline]
 fn load(value: &[u8]) -> u64 {
     let mut bytes = [0; 8];
@@ -69,7 +74,7 @@ fn load(value: &[u8]) -> u64 {
     u64::from_le_bytes(bytes)
 }
 
-/// The digest of each of a job's selections, read in the blocks in which the job reads them.
+/// Returns the digest of each of a job's selections, read in the same blocks as the job reads them.
 pub(crate) fn digests(
     array: &Array,
     job: &Job,
@@ -78,7 +83,8 @@ pub(crate) fn digests(
 ) -> Result<Vec<u64>> {
     let mut digests = Vec::with_capacity(job.steps.len());
     each_scan(job, block, fetcher, |_, scan| {
-        let (digest, steps) = (AtomicU64::new(0), strides(&scan.selection.shape(), 1));
+        let digest = AtomicU64::new(0);
+        let steps = strides(&scan.selection.shape(), 1);
         match array {
             Array::Dense(array) => add_dense(array, scan, &steps, &digest)?,
             Array::Sparse(array) => add_sparse(array, scan, &steps, &digest)?,
@@ -89,25 +95,29 @@ pub(crate) fn digests(
     Ok(digests)
 }
 
-fn add_dense(array: &Dense, scan: &Scan, steps: &[u64], digest: &AtomicU64) -> Result<()> {
-    let (bits, start) = (Bits::of(array.dtype), Dims::from_elem(0, steps.len()));
+/// Adds the selected values of a dense array to `digest`. `steps` are the selection's strides in C
+/// order.
+fn add_dense(array: &Dense, scan: &SelectionScan, steps: &[u64], digest: &AtomicU64) -> Result<()> {
+    let bits = BitMasks::of(array.dtype);
+    let start = Dims::from_elem(0, steps.len());
     let of_run = match array.dtype.size() {
-        1 => of_rows::<1>,
-        2 => of_rows::<2>,
-        4 => of_rows::<4>,
-        _ => of_rows::<8>,
+        1 => digest_rows::<1>,
+        2 => digest_rows::<2>,
+        4 => digest_rows::<4>,
+        _ => digest_rows::<8>,
     };
     array.scan(scan.selection, scan.block, scan.fetcher, &|tile| {
         let mut sum = 0u64;
         tile.each_run(steps, &start, &mut |run| {
-            sum = sum.wrapping_add(of_run(&run, bits))
+            sum = sum.wrapping_add(of_run(&run, bits));
         });
         digest.fetch_add(sum, Ordering::Relaxed);
     })
 }
 
 vectorised! {
-    fn of_rows<const SIZE: usize>(run: &Rows, bits: Bits) -> u64 {
+    /// Returns the digest of some rows of values that are each `SIZE` bytes long.
+    fn digest_rows<const SIZE: usize>(run: &Rows, bits: BitMasks) -> u64 {
         let mut sum = 0u64;
         for row in 0..run.count {
             let mut position = (run.at + row * run.row_step) as u64;
@@ -120,8 +130,17 @@ vectorised! {
     }
 }
 
-fn add_sparse(array: &Sparse, scan: &Scan, steps: &[u64], digest: &AtomicU64) -> Result<()> {
-    let (Selection(picks), major, dtype) = (scan.selection, array.major, array.data.dtype);
+/// Adds the selected values of a sparse matrix to `digest`. `steps` are the selection's strides in
+/// C order.
+fn add_sparse(
+    array: &Sparse,
+    scan: &SelectionScan,
+    steps: &[u64],
+    digest: &AtomicU64,
+) -> Result<()> {
+    let Selection(picks) = scan.selection;
+    let major = array.major;
+    let dtype = array.data.dtype;
     let steps = [steps[major], steps[1 - major]];
     array.scan(
         &picks[major],
@@ -131,7 +150,7 @@ fn add_sparse(array: &Sparse, scan: &Scan, steps: &[u64], digest: &AtomicU64) ->
         &|entries| {
             let mut sum = 0u64;
             entries.each_line(|line| {
-                sum = sum.wrapping_add(of_line(dtype, line, &picks[1 - major], steps))
+                sum = sum.wrapping_add(digest_line(dtype, line, &picks[1 - major], steps));
             })?;
             digest.fetch_add(sum, Ordering::Relaxed);
             Ok(())
@@ -139,17 +158,19 @@ fn add_sparse(array: &Sparse, scan: &Scan, steps: &[u64], digest: &AtomicU64) ->
     )
 }
 
-/// The values of a repeated index are summed first, and a stored -0.0 is a zero like any other.
-fn of_line(
+/// Returns the digest of the values that `minor` picks from one line, which is a row of CSR or a
+/// column of CSC. The values of a repeated index are summed first, and a stored -0.0 is a zero like
+/// any other.
+fn digest_line(
     dtype: Dtype,
     (line, indices, values): Line,
     minor: &Pick,
     [line_step, step]: [u64; 2],
 ) -> u64 {
-    let kind = Bits::of(dtype);
+    let masks = BitMasks::of(dtype);
     let add = |sum: u64, (index, bits): (u32, u64)| match minor.position(index.into()) {
-        Some(at) if bits & kind.magnitude != 0 => {
-            sum.wrapping_add(kind.term(bits, line * line_step + at * step))
+        Some(at) if bits & masks.magnitude != 0 => {
+            sum.wrapping_add(masks.term(bits, line * line_step + at * step))
         }
         _ => sum,
     };
@@ -173,7 +194,7 @@ fn of_line(
         .fold(0, add)
 }
 
-/// The bits of the sum of two values, in their own type.
+/// Adds two values of a type, given and returned as bits. Integers wrap around.
 fn plus(dtype: Dtype, a: u64, b: u64) -> u64 {
     let mut sum = a.wrapping_add(b).to_le_bytes();
     if dtype.kind() == 'f' {

@@ -1,15 +1,21 @@
-//! The inner loops. All sums are in float64.
+//! The inner loops of the workloads: sums, and sums of logarithms. All sums are in float64.
+//!
+//! The loops are shaped so that the compiler turns them into SIMD instructions, and `vectorised!`
+//! compiles each for several instruction sets.
 
 use chunkbench_model::dtype::Element;
 use chunkbench_storage::array::Rows;
 use chunkbench_storage::vectorised;
 
-/// Independent partial sums, which let a sum vectorise without the compiler reordering it.
+/// How many independent partial sums a sum has. They let it vectorise without the compiler
+/// reordering any additions.
 const LANES: usize = 32;
-/// The rows that share a logarithm, and a bound on their scaled values that keeps their product finite.
+/// How many rows share one logarithm in [`add_log1p`].
 const FACTORS: usize = 8;
+/// The largest total that rows may be scaled to. It keeps the product of [`FACTORS`] values finite.
 pub(crate) const MAX_TARGET_SUM: f64 = 1e30;
 
+/// Returns the sum of some values.
 #[expect(
     clippy::inline_always,
     reason = "it must be compiled for its caller's instruction set"
@@ -34,7 +40,8 @@ fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
     total
 }
 
-/// `ln(1 + x)` for `x >= 0`, to a relative 1e-11, with no branch or table so that it vectorises.
+/// Returns `ln(1 + x)` for `x >= 0`, to a relative error of 1e-11. It has no branch or table, so
+/// that it vectorises.
 #[expect(
     clippy::inline_always,
     reason = "it must be compiled for its caller's instruction set"
@@ -55,7 +62,8 @@ pub(super) fn log1p(x: f64) -> f64 {
     };
     // ln(1 + f) = 2 atanh(s), whose series has odd powers of s alone.
     let s = f / (2.0 + f);
-    let (z, z2) = (s * s, s * s * (s * s));
+    let z = s * s;
+    let z2 = z * z;
     let series = (2.0 + z * (2.0 / 3.0))
         + z2 * ((0.4 + z * (2.0 / 7.0))
             + z2 * ((2.0 / 9.0 + z * (2.0 / 11.0)) + z2 * (2.0 / 13.0)));
@@ -66,35 +74,49 @@ pub(super) fn log1p(x: f64) -> f64 {
     k * std::f64::consts::LN_2 + s * series + x * 0.0
 }
 
-/// `(1 + a)(1 + b) - 1`, which keeps its precision for tiny values that are not negative.
+/// Returns `(1 + a)(1 + b) - 1`, whose `log1p` is the sum of those of `a` and `b`. This form keeps
+/// its precision for tiny values that are not negative.
 #[inline]
-fn both(a: f64, b: f64) -> f64 {
+fn combine(a: f64, b: f64) -> f64 {
     (a + b) + a * b
 }
 
 vectorised! {
+    /// Returns the sum of the values in `bytes`.
     pub(super) fn sum<T: Element>(bytes: &[u8]) -> f64 {
         sum_of::<T>(T::raw(bytes))
     }
 
-    /// Adds each value of a run to its place in `out`.
+    /// Adds each value of some rows to `out`, at `at + row * row_step + column * column_step`.
     pub(super) fn add_rows<T: Element>(run: &Rows, out: &mut [f64]) {
-        let (out, len) = (&mut out[run.at..], run.width / T::SIZE);
+        let out = &mut out[run.at..];
+        let len = run.width / T::SIZE;
         match (run.row_step, run.column_step) {
-            (0, 0) if run.stride == run.width => out[0] += sum_of::<T>(T::raw(&run.bytes[..run.count * run.width])),
+            // All values go to one sum, and the rows have no gaps between them.
+            (0, 0) if run.stride == run.width => {
+                out[0] += sum_of::<T>(T::raw(&run.bytes[..run.count * run.width]));
+            }
+            // Each row goes to one sum.
             (step, 0) => {
                 for row in 0..run.count {
                     out[row * step] += sum_of::<T>(T::raw(run.row(row)));
                 }
             }
+            // Each row is added to a row of sums.
             (step, 1) => {
-                // Rows that go to the same place are added four at a time, which saves most loads and stores.
+                // Rows that go to the same place are added four at a time, which saves most loads
+                // and stores.
                 let fours = if step == 0 { run.count / 4 * 4 } else { 0 };
                 for row in (0..fours).step_by(4) {
                     let values = |next: usize| &T::raw(run.row(row + next))[..len];
-                    let (out, first, second, third, fourth) = (&mut out[..len], values(0), values(1), values(2), values(3));
+                    let out = &mut out[..len];
+                    let first = values(0);
+                    let second = values(1);
+                    let third = values(2);
+                    let fourth = values(3);
                     for at in 0..len {
-                        out[at] += (T::widen(first[at]) + T::widen(second[at])) + (T::widen(third[at]) + T::widen(fourth[at]));
+                        out[at] += (T::widen(first[at]) + T::widen(second[at]))
+                            + (T::widen(third[at]) + T::widen(fourth[at]));
                     }
                 }
                 for row in fours..run.count {
@@ -113,16 +135,20 @@ vectorised! {
         }
     }
 
-    /// Adds `log1p` of each row, times its scale, to `out`, which is as long as a row.
+    /// Multiplies each row by its scale, and adds `log1p` of it to `out`, which is as long as a
+    /// row.
     pub(super) fn add_log1p<T: Element>(rows: &[u8], scales: &[f64], out: &mut [f64]) {
-        // A sum of logarithms is the logarithm of a product, which takes one for several rows.
-        let (rows, len) = (T::raw(rows), out.len());
+        // A sum of logarithms is the logarithm of a product, so several rows need only one.
+        let rows = T::raw(rows);
+        let len = out.len();
         let (groups, rest) = scales.as_chunks::<FACTORS>();
         for (rows, scales) in rows.chunks_exact(FACTORS * len).zip(groups) {
             let rows: [&[T::Raw]; FACTORS] = std::array::from_fn(|row| &rows[row * len..][..len]);
             for at in 0..len {
                 let x = |row: usize| T::widen(rows[row][at]) * scales[row];
-                out[at] += log1p(both(both(both(x(0), x(1)), both(x(2), x(3))), both(both(x(4), x(5)), both(x(6), x(7)))));
+                let first_half = combine(combine(x(0), x(1)), combine(x(2), x(3)));
+                let second_half = combine(combine(x(4), x(5)), combine(x(6), x(7)));
+                out[at] += log1p(combine(first_half, second_half));
             }
         }
         for (row, &scale) in rows[groups.len() * FACTORS * len..].chunks_exact(len).zip(rest) {

@@ -1,10 +1,15 @@
-//! Workloads on an opened array, computed on each decoded chunk where it lies.
+//! Computes the result of a workload on an opened array, for the readers that run in this process.
+//!
+//! A *job* is a workload resolved on an array: the selections to read, and what to compute from
+//! them. Every result is a list of sums, to which each decoded chunk is added where it lies, with
+//! no copy. A *block* is the part of a selection that one task reads.
 
 mod dense;
 mod digest;
 mod kernels;
 mod sparse;
 
+use chunkbench_model::grid::Selection;
 use chunkbench_model::shape::{Dims, strides};
 use chunkbench_model::workload::{Job, Op};
 use chunkbench_storage::array::{Array, Fetcher};
@@ -38,46 +43,51 @@ pub(crate) fn check_memory(job: &Job, copies: u64) -> Result<()> {
     .map_err(|error| Error::new(ErrorKind::Unsupported, error.cause()).with_fix(fix))
 }
 
-/// Calls `visit` for each of a job's selections, with its number.
+/// Calls `visit` with the index and the scan of each of a job's selections, on the worker threads.
 fn each_scan(
     job: &Job,
     block: &[u64],
     fetcher: &Fetcher,
-    mut visit: impl FnMut(usize, &Scan) -> Result<()> + Send,
+    mut visit: impl FnMut(usize, &SelectionScan) -> Result<()> + Send,
 ) -> Result<()> {
     let one_block = Dims::from_elem(u64::MAX, block.len());
     let block = if job.batch { &one_block } else { block };
     fetcher.enter(|| {
-        job.steps
-            .iter()
-            .enumerate()
-            .try_for_each(|(step, selection)| {
-                // The store looks at it too, but a library may serve many selections from its cache.
-                fetcher.stop.check()?;
-                visit(
-                    step,
-                    &Scan {
-                        selection,
-                        block,
-                        fetcher,
-                    },
-                )
-            })
+        for (index, selection) in job.steps.iter().enumerate() {
+            // The store checks for a stop too, but a library may serve many selections from its
+            // cache.
+            fetcher.stop.check()?;
+            let scan = SelectionScan {
+                selection,
+                block,
+                fetcher,
+            };
+            visit(index, &scan)?;
+        }
+        Ok(())
     })
 }
 
-/// Runs a job, reading in blocks of the given shape.
+/// Runs a job, reading in blocks of the given shape, and returns its result in C order.
 pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) -> Result<Vec<f64>> {
     let sums = Sums::new(job.answer_len(), fetcher);
     each_scan(job, block, fetcher, |step, scan| {
-        // Where a value at some positions is added: at `at`, plus each position times its axis's step.
+        // A value is added to the sum at the index `at`, plus its position on each axis times that
+        // axis's step.
         let mut steps = Dims::from_elem(0, block.len());
         let mut at = 0;
         match job.op {
             Op::Total => at = step,
-            Op::Sum { axis } => steps = without(&scan.selection.shape(), axis),
-            Op::Mean => steps = without(&scan.selection.shape(), 0),
-            Op::Normalize { .. } => {}
+            Op::Sum { axis } => steps = steps_without(&scan.selection.shape(), axis),
+            Op::Mean => steps = steps_without(&scan.selection.shape(), 0),
+            Op::Normalize {
+                vars, target_sum, ..
+            } => {
+                return match array {
+                    Array::Dense(array) => dense::normalize(array, scan, vars, target_sum, &sums),
+                    Array::Sparse(array) => sparse::normalize(array, scan, vars, target_sum, &sums),
+                };
+            }
             Op::Call { .. } | Op::WriteAll | Op::Append { .. } => {
                 return Err(Error::new(
                     ErrorKind::Unsupported,
@@ -85,21 +95,9 @@ pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) ->
                 ));
             }
         }
-        match (array, &job.op) {
-            (
-                Array::Dense(array),
-                &Op::Normalize {
-                    vars, target_sum, ..
-                },
-            ) => dense::normalize(array, scan, vars, target_sum, &sums),
-            (
-                Array::Sparse(array),
-                &Op::Normalize {
-                    vars, target_sum, ..
-                },
-            ) => sparse::normalize(array, scan, vars, target_sum, &sums),
-            (Array::Dense(array), _) => dense::reduce(array, scan, &steps, at, &sums),
-            (Array::Sparse(array), _) => sparse::reduce(array, scan, &steps, at, &sums),
+        match array {
+            Array::Dense(array) => dense::reduce(array, scan, &steps, at, &sums),
+            Array::Sparse(array) => sparse::reduce(array, scan, &steps, at, &sums),
         }
     })?;
     let mut answer = sums.total();
@@ -112,8 +110,9 @@ pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) ->
     Ok(answer)
 }
 
-/// The steps of a result in C order that lacks one axis of `shape`.
-fn without(shape: &[u64], axis: usize) -> Dims {
+/// Returns the strides, in C order, of the result of summing along `axis`. That axis has the step
+/// 0.
+fn steps_without(shape: &[u64], axis: usize) -> Dims {
     let mut shape = Dims::from(shape);
     shape[axis] = 1;
     let mut steps = strides(&shape, 1);
@@ -121,63 +120,62 @@ fn without(shape: &[u64], axis: usize) -> Dims {
     steps
 }
 
-/// What to read, and how.
+/// One selection to read, with the blocks to read it in and the fetcher that runs the reads.
 #[derive(Clone, Copy)]
-struct Scan<'a> {
-    selection: &'a chunkbench_model::grid::Selection,
+struct SelectionScan<'a> {
+    selection: &'a Selection,
     block: &'a [u64],
     fetcher: &'a Fetcher,
 }
 
-/// What a row is multiplied by. A row of zeros stays as it is.
+/// Returns the factor that brings a row with this total to `target`. A row of zeros stays as it is.
 fn scale(total: f64, target: f64) -> f64 {
     if total == 0.0 { target } else { target / total }
 }
 
-/// Sums that each worker adds to on its own.
+/// A list of sums. Each worker adds to a copy of its own, so that workers never wait for each
+/// other.
 struct Sums {
     len: usize,
-    workers: Vec<Own>,
+    workers: Vec<WorkerSums>,
 }
 
-/// Aligned, so that two workers' locks never share a cache line.
+/// One worker's copy of the sums, which is empty until it is used. The alignment keeps two workers'
+/// locks from sharing a cache line.
 #[derive(Default)]
 #[repr(align(128))]
-struct Own(Mutex<Vec<f64>>);
+struct WorkerSums(Mutex<Vec<f64>>);
 
 impl Sums {
     fn new(len: u64, fetcher: &Fetcher) -> Self {
         Self {
             len: len as usize,
             workers: (0..fetcher.pool.current_num_threads())
-                .map(|_| Own::default())
+                .map(|_| WorkerSums::default())
                 .collect(),
         }
     }
 
+    /// Calls `add` with the calling worker's copy of the sums.
     fn add<T>(&self, add: impl FnOnce(&mut [f64]) -> T) -> T {
-        let mut own = self.workers[rayon::current_thread_index().unwrap_or(0) % self.workers.len()]
-            .0
-            .lock();
+        let worker = rayon::current_thread_index().unwrap_or(0) % self.workers.len();
+        let mut own = self.workers[worker].0.lock();
         if own.is_empty() {
             *own = vec![0.0; self.len];
         }
         add(&mut own)
     }
 
+    /// Adds up the copies of all workers.
     fn total(self) -> Vec<f64> {
-        let parts = self
-            .workers
-            .into_iter()
-            .map(|own| own.0.into_inner())
-            .filter(|part| !part.is_empty());
-        let total = parts.reduce(|mut total, part| {
-            total
-                .iter_mut()
-                .zip(part)
-                .for_each(|(total, part)| *total += part);
-            total
-        });
-        total.unwrap_or_else(|| vec![0.0; self.len])
+        let copies = self.workers.into_iter().map(|own| own.0.into_inner());
+        let mut used = copies.filter(|copy| !copy.is_empty());
+        let mut total = used.next().unwrap_or_else(|| vec![0.0; self.len]);
+        for copy in used {
+            for (sum, part) in total.iter_mut().zip(copy) {
+                *sum += part;
+            }
+        }
+        total
     }
 }

@@ -1,16 +1,22 @@
-//! Workloads on the stored values of a sparse matrix, with no dense copy.
+//! Computes the workloads on the stored values of a sparse matrix, with no dense copy.
+//!
+//! A *line* is a row of a CSR matrix or a column of a CSC matrix. The *major* axis counts the
+//! lines, and the *minor* axis runs along each. A [`Line`] is a tuple of the line's position in the
+//! selection, its indices, and the bytes of its values.
 
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_storage::array::{Line, Sparse};
 
 use super::kernels::{log1p, sum};
-use super::{Scan, Sums, scale};
+use super::{SelectionScan, Sums, scale};
 use crate::Result;
 
+/// Calls `add` with each selected line and the worker's sums. Unless `whole` is set, a line may
+/// come in several pieces.
 fn each_line(
     array: &Sparse,
-    scan: &Scan,
+    scan: &SelectionScan,
     whole: bool,
     sums: &Sums,
     add: &(dyn Fn(Line, &mut [f64]) + Sync),
@@ -48,11 +54,12 @@ fn picked<T: Element>(minor: &Pick, (_, indices, values): Line, mut visit: impl 
     }
 }
 
-/// Adds each value at its index, and gives `None` at one that `out` lacks. Loading many indices, two at
-/// a time, before storing any value keeps the processor busy.
+/// Adds each value to `out` at its index. Returns `None` at an index that is out of bounds.
+///
+/// Loading many indices, two at a time, before storing any value keeps the processor busy.
 fn scatter<T: Element>(indices: &[[u8; 4]], values: &[u8], out: &mut [f64]) -> Option<()> {
-    let ((indices, last_indices), (values, last_values)) =
-        (indices.as_chunks::<16>(), T::raw(values).as_chunks::<16>());
+    let (indices, last_indices) = indices.as_chunks::<16>();
+    let (values, last_values) = T::raw(values).as_chunks::<16>();
     for (indices, values) in indices.iter().zip(values) {
         let pairs: [u64; 8] =
             std::array::from_fn(|pair| u64::from_le_bytes(u64::raw(indices.as_flattened())[pair]));
@@ -67,84 +74,90 @@ fn scatter<T: Element>(indices: &[[u8; 4]], values: &[u8], out: &mut [f64]) -> O
     Some(())
 }
 
+/// Adds each selected value to `sums`, at the index `at` plus its position on each axis times that
+/// axis's step.
 pub(super) fn reduce(
     array: &Sparse,
-    scan: &Scan,
+    scan: &SelectionScan,
     steps: &[u64],
     at: usize,
     sums: &Sums,
 ) -> Result<()> {
-    let (lines, minor) = (
-        &scan.selection.0[array.major],
-        &scan.selection.0[1 - array.major],
-    );
-    let (line_step, step) = (steps[array.major], steps[1 - array.major]);
-    let (dtype, all) = (
-        array.data.dtype,
-        minor.count() == array.shape[1 - array.major],
-    );
-    if all && step == 1 {
+    let lines = &scan.selection.0[array.major];
+    let minor = &scan.selection.0[1 - array.major];
+    let line_step = steps[array.major];
+    let minor_step = steps[1 - array.major];
+    let dtype = array.data.dtype;
+    let picks_whole_lines = minor.count() == array.shape[1 - array.major];
+    if picks_whole_lines && minor_step == 1 {
         // Every line adds to the same sums, so where one ends does not matter.
-        return array.scan(lines, scan.block[array.major], false, scan.fetcher, &|entries| {
+        let block = scan.block[array.major];
+        return array.scan(lines, block, false, scan.fetcher, &|entries| {
             sums.add(|out| {
                 let out = &mut out[at..][..minor.count() as usize];
-                entries.each_run(|indices, values| with_type!(dtype, T => scatter::<T>(indices, values, out)))
+                entries.each_run(
+                    |indices, values| with_type!(dtype, T => scatter::<T>(indices, values, out)),
+                )
             })
         });
     }
     with_type!(dtype, T => each_line(array, scan, false, sums, &|line, out| {
-        let out = &mut out[at + (line.0 * line_step) as usize..];
-        match (step, all) {
-            (0, true) => out[0] += sum::<T>(line.2),
-            (0, false) => picked::<T>(minor, line, |_, value| out[0] += value),
-            _ => picked::<T>(minor, line, |position, value| out[position as usize] += value),
+        let (position, _, values) = line;
+        let out = &mut out[at + (position * line_step) as usize..];
+        if minor_step != 0 {
+            picked::<T>(minor, line, |position, value| out[position as usize] += value);
+        } else if picks_whole_lines {
+            out[0] += sum::<T>(values);
+        } else {
+            picked::<T>(minor, line, |_, value| out[0] += value);
         }
     }))
 }
 
-/// A line with its indices sorted and the values of repeated ones summed, as SciPy reads it.
-/// `None` if it is so already.
+/// Returns a line's entries with the indices sorted and the values of repeated ones summed, as
+/// SciPy reads them. Returns `None` if the line is in that form already.
 fn canonical(dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -> Option<Vec<(u32, f64)>> {
     let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
     if indices.clone().is_sorted_by(|a, b| a < b) {
         return None;
     }
-    let mut entries: Vec<(u32, f64)> = indices
-        .zip(
-            values
-                .chunks_exact(dtype.size())
-                .map(|bytes| dtype.get(bytes)),
-        )
-        .collect();
+    let values = values
+        .chunks_exact(dtype.size())
+        .map(|bytes| dtype.get(bytes));
+    let mut entries: Vec<(u32, f64)> = indices.zip(values).collect();
     entries.sort_by_key(|&(index, _)| index);
-    Some(
-        entries
-            .chunk_by(|a, b| a.0 == b.0)
-            .map(|same| (same[0].0, same.iter().map(|entry| entry.1).sum()))
-            .collect(),
-    )
+    let repeats = entries.chunk_by(|(a, _), (b, _)| a == b);
+    let summed = repeats.map(|same| (same[0].0, same.iter().map(|(_, value)| value).sum()));
+    Some(summed.collect())
 }
 
+/// Scales each row to the total `target`, and adds `log1p` of its first `vars` values to `sums`.
 pub(super) fn normalize(
     array: &Sparse,
-    scan: &Scan,
+    scan: &SelectionScan,
     vars: u64,
     target: f64,
     sums: &Sums,
 ) -> Result<()> {
     let dtype = array.data.dtype;
-    // The entries of a line below `end`. Repeated ones must be summed before log1p.
-    let below = |end: u64, line: Line, visit: &mut dyn FnMut(usize, f64)| match canonical(
-        dtype, line.1, line.2,
-    ) {
-        Some(entries) => entries
-            .into_iter()
-            .filter(|entry| u64::from(entry.0) < end)
-            .for_each(|(index, value)| visit(index as usize, value)),
-        None => {
-            with_type!(dtype, T => picked::<T>(&(0..end).into(), line, |index, value| visit(index as usize, value)));
+    // Visits the entries of a line whose indices are below `end`. Repeated ones must be summed
+    // before `log1p`.
+    let below = |end: u64, line: Line, visit: &mut dyn FnMut(usize, f64)| {
+        let (_, indices, values) = line;
+        if let Some(entries) = canonical(dtype, indices, values) {
+            for (index, value) in entries {
+                if u64::from(index) < end {
+                    visit(index as usize, value);
+                }
+            }
+        } else {
+            let wanted = Pick::from(0..end);
+            with_type!(dtype, T => {
+                picked::<T>(&wanted, line, |index, value| visit(index as usize, value));
+            });
         }
     };
+    // In CSR each row comes whole, so one pass is enough.
     if array.major == 0 {
         let columns = &scan.selection.0[1];
         return each_line(array, scan, true, sums, &|line, out| {
@@ -157,15 +170,16 @@ pub(super) fn normalize(
             }
             let scale = scale(total, target);
             if scale.is_nan() {
-                // In NumPy it spreads to the values that are not stored too.
+                // In NumPy the NaN spreads to the values that are not stored too.
                 out.fill(f64::NAN);
             }
             below(vars, line, &mut |column, value| {
-                out[column] += log1p(value * scale)
+                out[column] += log1p(value * scale);
             });
         });
     }
-    // A row's total needs every column, so CSC takes one pass for the totals, and another over the first columns.
+    // A row's total needs every column, so CSC takes one pass for the totals, and another over the
+    // first columns.
     let rows = &scan.selection.0[0];
     let totals = Sums::new(rows.count(), scan.fetcher);
     reduce(array, scan, &[1, 0], 0, &totals)?;
@@ -180,12 +194,13 @@ pub(super) fn normalize(
     let selection = &Selection(vec![rows.clone(), (0..vars).into()]);
     each_line(
         array,
-        &Scan { selection, ..*scan },
+        &SelectionScan { selection, ..*scan },
         true,
         sums,
         &|line, out| {
+            let (column, ..) = line;
             below(rows.count(), line, &mut |row, value| {
-                out[line.0 as usize] += log1p(value * scales[row])
+                out[column as usize] += log1p(value * scales[row]);
             });
         },
     )

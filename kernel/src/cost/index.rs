@@ -1,4 +1,8 @@
-//! Where an imagined array's chunks lie, and what reading its index costs.
+//! Models the chunk index of an array that was never written: where its chunks would lie, and how
+//! many requests it would take to find them.
+//!
+//! The index consists of *parts* that are read one by one: the nodes of a B-tree in HDF5, or the
+//! index of each shard in Zarr. A *cell* is the unit that is looked up: a chunk, or else a shard.
 
 use std::collections::HashSet;
 
@@ -12,33 +16,38 @@ use chunkbench_storage::format::{LOOKUP_COST, NODE_KEPT};
 use crate::Result;
 
 /// A node of HDF5's B-tree has room for this many children.
-const NODE_ROOM: u64 = 64;
+const NODE_CAPACITY: u64 = 64;
 
-/// Chunks of one stored size, side by side in the order in which we write them.
-pub(super) struct Addresses {
+/// A chunk index that computes each address. All chunks have the same stored size, and lie side by
+/// side in the order in which we write them.
+pub(super) struct ComputedIndex {
     pub(super) layout: Layout,
     pub(super) shape: Dims,
+    /// The stored size of each chunk.
     pub(super) stored: u64,
 }
 
-impl ChunkIndex for Addresses {
+impl ChunkIndex for ComputedIndex {
     fn load(&self, _: &[Selection], _: &Fetcher) -> Result<()> {
         Ok(())
     }
 
     fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
         let chunk = self.layout.chunks.as_ref().unwrap_or(&self.shape);
-        let (grid, inner) = (
-            grid_shape(&self.shape, chunk),
-            grid_shape(self.layout.shards.as_ref().unwrap_or(&self.shape), chunk),
-        );
-        let (object, within) = nest(cell, &inner);
+        let grid = grid_shape(&self.shape, chunk);
+        // Without shards, the whole array is treated as one object.
+        let object_shape = self.layout.shards.as_ref().unwrap_or(&self.shape);
+        let chunks_in_object = grid_shape(object_shape, chunk);
+        let (object, within) = nest(cell, &chunks_in_object);
         // A shard at the edge holds only the chunks that lie inside the array.
         let held: Dims = (0..cell.len())
-            .map(|axis| inner[axis].min(grid[axis] - object[axis] * inner[axis]))
+            .map(|axis| {
+                let length = chunks_in_object[axis];
+                length.min(grid[axis] - object[axis] * length)
+            })
             .collect();
         let start = linear(&within, &held) * self.stored;
-        let key = linear(&object, &grid_shape(&grid, &inner))
+        let key = linear(&object, &grid_shape(&grid, &chunks_in_object))
             .to_string()
             .into();
         Ok(Some(Address {
@@ -49,14 +58,15 @@ impl ChunkIndex for Addresses {
     }
 }
 
-/// The parts of a chunk index that a sample has read so far.
+/// Tracks which parts of a chunk index have been read. A reader caches them, so each counts once.
 pub(super) struct IndexReads {
     layout: Layout,
     shape: Dims,
-    /// Shards, or nodes of the B-tree with their level.
+    /// The level and the number of each part that is known to have been read.
     known: HashSet<(usize, u64)>,
+    /// How many parts have been read. It is a fraction once it is estimated.
     read: f64,
-    /// How many more cells are followed one by one. After them, what is new follows from chance.
+    /// How many more cells are looked up one by one. After that, the new parts are estimated.
     effort: u64,
 }
 
@@ -71,7 +81,8 @@ impl IndexReads {
         }
     }
 
-    /// The requests and bytes that locating these selections' chunks adds.
+    /// Looks up the chunks of these selections, and returns the requests and the bytes that this
+    /// adds.
     pub(super) fn load(&mut self, selections: &[Selection]) -> (f64, f64) {
         let Layout {
             format,
@@ -84,31 +95,35 @@ impl IndexReads {
             return (0.0, 0.0);
         };
         let cell = shards.as_ref().unwrap_or(chunk);
-        let (grid, last) = (grid_shape(&self.shape, cell), cell.len() - 1);
-        // How many parts each level of the index has, how many cells share one, and the size of one.
-        let (levels, sharing, size) = if shards.is_some() {
-            (
-                vec![volume(&grid)],
-                1,
-                16 * volume(&grid_shape(cell, chunk)) + 4,
-            )
+        let grid = grid_shape(&self.shape, cell);
+        // How many parts each level of the index has, from the leaves up.
+        let mut levels = Vec::new();
+        // How many cells, or parts of the level below, one part covers.
+        let fan_out;
+        let part_bytes;
+        if shards.is_some() {
+            levels.push(volume(&grid));
+            fan_out = 1;
+            // An offset and a length for each chunk, and a checksum.
+            part_bytes = 16 * volume(&grid_shape(cell, chunk)) + 4;
         } else if *format == FormatName::Hdf5 {
-            let nodes = |children: u64| 1 + children.saturating_sub(NODE_ROOM).div_ceil(NODE_KEPT);
-            let levels = std::iter::successors(Some(nodes(volume(&grid))), |&count| {
-                (count > 1).then(|| nodes(count))
-            });
-            (
-                levels.collect(),
-                NODE_KEPT,
-                24 + 8 * NODE_ROOM + (NODE_ROOM + 1) * 8 * (self.shape.len() as u64 + 2),
-            )
+            let nodes =
+                |children: u64| 1 + children.saturating_sub(NODE_CAPACITY).div_ceil(NODE_KEPT);
+            let upper = |&count: &u64| (count > 1).then(|| nodes(count));
+            levels.extend(std::iter::successors(Some(nodes(volume(&grid))), upper));
+            fan_out = NODE_KEPT;
+            // A header, an address for each child, and one key more than there are children.
+            let key_bytes = 8 * (self.shape.len() as u64 + 2);
+            part_bytes = 24 + 8 * NODE_CAPACITY + (NODE_CAPACITY + 1) * key_bytes;
         } else {
             return (0.0, 0.0);
-        };
-        let (all, before) = (levels.iter().sum::<u64>(), self.read);
+        }
+        let all: u64 = levels.iter().sum();
+        let before = self.read;
         if let Some(page) = hdf5_page {
-            // The first page came with opening the file.
-            self.read = (all * size / page) as f64;
+            // In a paged file, whole pages are read in place of parts. The first page came with
+            // opening the file.
+            self.read = (all * part_bytes / page) as f64;
             return (self.read - before, (self.read - before) * *page as f64);
         }
 
@@ -116,28 +131,35 @@ impl IndexReads {
             sum.saturating_add(selection.cell_count(cell))
         });
         if shards.is_none() && wanted.saturating_mul(LOOKUP_COST) >= volume(&grid) {
+            // With this many lookups, the reader lists the whole B-tree instead.
             self.read = all as f64;
         } else if let Some(effort) = self.effort.checked_sub(wanted) {
             let known = self.known.len();
             for selection in selections {
-                for (at, _) in selection.cells(&selection.positions(), cell).iter() {
-                    let mut place = linear(&at, &grid);
-                    self.known
-                        .extend(levels.iter().enumerate().map(|(level, count)| {
-                            place = (place / sharing).min(count - 1);
-                            (level, place)
-                        }));
+                for (position, _) in selection.cells(&selection.positions(), cell).iter() {
+                    let mut number = linear(&position, &grid);
+                    for (level, count) in levels.iter().enumerate() {
+                        number = (number / fan_out).min(count - 1);
+                        self.known.insert((level, number));
+                    }
                 }
             }
-            (self.effort, self.read) = (effort, self.read + (self.known.len() - known) as f64);
+            self.effort = effort;
+            self.read += (self.known.len() - known) as f64;
         } else {
-            let side_by_side =
-                |step: &Selection| step.0[last].cell_count(0..step.0[last].count(), cell[last]);
-            let parts =
-                wanted as f64 / selections.first().map_or(1, side_by_side).clamp(1, sharing) as f64;
-            (self.effort, self.read) = (0, self.read + parts * (1.0 - self.read / all as f64));
+            // Neighbours along the last axis share a part, and each part is new with the chance
+            // that any part is still unread.
+            let last = cell.len() - 1;
+            let neighbours = selections.first().map_or(1, |selection| {
+                let pick = &selection.0[last];
+                pick.cell_count(0..pick.count(), cell[last])
+            });
+            let parts = wanted as f64 / neighbours.clamp(1, fan_out) as f64;
+            self.effort = 0;
+            self.read += parts * (1.0 - self.read / all as f64);
         }
         self.read = self.read.min(all as f64);
-        (self.read - before, (self.read - before) * size as f64)
+        let added = self.read - before;
+        (added, added * part_bytes as f64)
     }
 }

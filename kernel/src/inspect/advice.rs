@@ -1,4 +1,8 @@
-//! Warnings that explain why reading is slow, however small the array is.
+//! The warnings of `inspect` about wasted reading, which apply however small an array is:
+//!
+//! - A workload decodes far more than it selects, which is called *amplification*.
+//! - The chunks reach so far past the end of the array that they are mostly padding.
+//! - A coordinate, which programs read whole, lies in very many small chunks.
 
 use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::dtype::Dtype;
@@ -10,23 +14,22 @@ use chunkbench_report::summary::factor;
 use chunkbench_storage::store::StoredSize;
 
 use super::Inspection;
-use super::entry::{Entry, Numbers};
+use super::entry::{Entry, NumericArray};
 use super::reads::Reads;
 use super::warnings::{Warning, command, of_array};
 use crate::spec::Spec;
 
-const AMPLIFICATION: &str = "high-amplification";
-const PADDING: &str = "padded-chunks";
-const COORDINATE: &str = "fragmented-coordinate";
-
-/// Reads that merely miss the edges of chunks stay under this.
+/// The amplification that gets a warning. Reads that merely miss the edges of chunks stay under it.
 const HIGH_AMPLIFICATION: f64 = 10.0;
-/// Padding is worth a warning from this share of the chunks on, if it also has this many bytes.
+/// Pairs of a share of the chunks' bytes and a size. Padding gets a warning if it is over the share
+/// and reaches the size of either pair.
 const MUCH_PADDING: [(f64, u64); 2] = [(0.5, MIB), (0.9, 32 * KIB)];
+/// A coordinate with this many chunks is fragmented, if they are short.
 const MANY_COORDINATE_CHUNKS: u64 = 1000;
 /// A coordinate with longer chunks has many only because it is long.
 const SHORT_CHUNK_VALUES: u64 = 2048;
 
+/// Returns all of these warnings. Those of other kinds must be in `inspection` already.
 pub(super) fn all(spec: &Spec, input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
     let Inspection {
         arrays,
@@ -40,44 +43,48 @@ pub(super) fn all(spec: &Spec, input: &DatasetFile, inspection: &Inspection) -> 
         .collect();
     found.extend(arrays.iter().filter_map(|array| padding(spec, array)));
 
-    let is_named = |array: &Entry| {
+    // An array that has a warning already gets none for being fragmented.
+    let has_warning = |array: &Entry| {
         warnings
             .iter()
-            .any(|it| it.array.as_ref() == Some(&array.path))
+            .any(|warning| warning.array.as_ref() == Some(&array.path))
     };
     let fragmented: Vec<_> = arrays
         .iter()
-        .filter(|array| !is_named(array))
+        .filter(|array| !has_warning(array))
         .filter_map(|array| fragments(spec, array))
         .collect();
-    // Finding the coordinates reads attributes of every array.
+    // Finding the coordinates reads attributes of every array, so it is done only when needed.
     if !fragmented.is_empty() {
-        let coordinates =
-            input.coordinates(&arrays.iter().map(|array| &*array.path).collect::<Vec<_>>());
-        found.extend(fragmented.into_iter().filter(|it| {
-            it.array
+        let paths: Vec<&str> = arrays.iter().map(|array| &*array.path).collect();
+        let coordinates = input.coordinates(&paths);
+        for warning in fragmented {
+            if warning
+                .array
                 .as_ref()
                 .is_some_and(|path| coordinates.contains(path))
-        }));
+            {
+                found.push(warning);
+            }
+        }
     }
     found
 }
 
-/// Why `inspect` would warn of an array in a layout, if it would. `extent` is the shape that the chunks divide.
+/// Returns the reason of the first warning that `inspect` would give for an array in this layout.
+/// `extent` is the shape that the chunks divide.
 pub(crate) fn warning_about(
     layout: &Layout,
     dtype: Dtype,
     extent: &[u64],
     stored: StoredSize,
 ) -> Option<String> {
-    let (spec, numbers) = (
-        Spec::default(),
-        Numbers {
-            layout: layout.clone(),
-            dtype,
-            extent: extent.into(),
-        },
-    );
+    let spec = Spec::default();
+    let numbers = NumericArray {
+        layout: layout.clone(),
+        dtype,
+        extent: extent.into(),
+    };
     let array = Entry {
         stored_values: layout.encoding.major().map(|_| extent[0]),
         stored_bytes: Some(stored.bytes),
@@ -85,19 +92,16 @@ pub(crate) fn warning_about(
         numbers: Some(numbers),
         ..Entry::default()
     };
-    let found = of_array(
-        &spec,
-        &array,
-        array.numbers.as_ref()?,
-        layout.format.features().one_file,
-    );
-    found
+    let one_file = layout.format.features().one_file;
+    let found = of_array(&spec, &array, array.numbers.as_ref()?, one_file);
+    let first = found
         .into_iter()
-        .chain(padding(&spec, &array))
         .next()
-        .map(|warning| warning.reason)
+        .or_else(|| padding(&spec, &array))?;
+    Some(first.reason)
 }
 
+/// Warns of a workload that decodes far more than it selects.
 fn amplification(spec: &Spec, reads: &Reads, arrays: &[Entry]) -> Option<Warning> {
     let times = reads
         .amplification
@@ -122,13 +126,11 @@ fn amplification(spec: &Spec, reads: &Reads, arrays: &[Entry]) -> Option<Warning
             "",
         ),
     };
-    let (decoded, selected, times) = (
-        size(reads.decoded_bytes?),
-        size(reads.selected_bytes?),
-        factor(times),
-    );
+    let decoded = size(reads.decoded_bytes?);
+    let selected = size(reads.selected_bytes?);
+    let times = factor(times);
     Some(Warning {
-        code: AMPLIFICATION,
+        code: "high-amplification",
         array: Some(array.path.clone()),
         reason: format!(
             "{} decodes {decoded} to get {selected}, which is {times}x as much: {why}",
@@ -138,6 +140,7 @@ fn amplification(spec: &Spec, reads: &Reads, arrays: &[Entry]) -> Option<Warning
     })
 }
 
+/// Warns of an array whose chunks are mostly padding.
 fn padding(spec: &Spec, array: &Entry) -> Option<Warning> {
     let numbers = array.numbers.as_ref()?;
     let chunks = numbers.layout.chunks.as_ref()?;
@@ -146,40 +149,51 @@ fn padding(spec: &Spec, array: &Entry) -> Option<Warning> {
         .saturating_mul(volume(&grid_shape(&numbers.extent, chunks)));
     let values = numbers.bytes(&numbers.extent);
     let padding = held.saturating_sub(values);
-    MUCH_PADDING.iter().any(|&(share, bytes)| padding >= bytes && padding as f64 > share * held as f64).then(|| {
-        let (chunks, edge, held, values) = (join(chunks), join(&numbers.extent), size(held), size(values));
-        Warning {
-            code: PADDING,
-            array: Some(array.path.clone()),
-            reason: format!(
-                "chunks of {chunks} reach far past its end at {edge}, so they are mostly padding: \
-                 a reader decodes {held} to get {values}"
-            ),
-            command: Some(command(spec, "tune", array, "")),
-        }
+    let is_much =
+        |&(share, bytes): &(f64, u64)| padding >= bytes && padding as f64 > share * held as f64;
+    if !MUCH_PADDING.iter().any(is_much) {
+        return None;
+    }
+    let reason = format!(
+        "chunks of {} reach far past its end at {}, so they are mostly padding: \
+         a reader decodes {} to get {}",
+        join(chunks),
+        join(&numbers.extent),
+        size(held),
+        size(values),
+    );
+    Some(Warning {
+        code: "padded-chunks",
+        array: Some(array.path.clone()),
+        reason,
+        command: Some(command(spec, "tune", array, "")),
     })
 }
 
-/// The warning that an array gets if it is a coordinate.
+/// Warns of a dense array that lies in many short chunks. The caller keeps the warning only if the
+/// array is a coordinate.
 fn fragments(spec: &Spec, array: &Entry) -> Option<Warning> {
-    let (shape, chunks) = array
-        .shape
-        .as_ref()
-        .zip(array.chunks.as_ref())
-        .filter(|_| array.stored_values.is_none())?;
-    let cells = (chunks.len() == shape.len() && !chunks.contains(&0))
-        .then(|| volume(&grid_shape(shape, chunks)))?;
-    (cells >= MANY_COORDINATE_CHUNKS && volume(chunks) < SHORT_CHUNK_VALUES).then(|| {
-        let each = array.chunk_bytes.map_or_else(|| join(chunks), size);
-        Warning {
-            code: COORDINATE,
-            array: Some(array.path.clone()),
-            reason: format!(
-                "this coordinate lies in {} chunks of {each}, all of which a program fetches before it can select \
-                 by it, as xarray does on opening",
-                count(cells)
-            ),
-            command: array.numbers.as_ref().map(|_| command(spec, "tune", array, "--workloads read_all")),
-        }
+    let shape = array.shape.as_ref()?;
+    let chunks = array.chunks.as_ref()?;
+    let is_sparse = array.stored_values.is_some();
+    if is_sparse || chunks.len() != shape.len() || chunks.contains(&0) {
+        return None;
+    }
+    let chunk_count = volume(&grid_shape(shape, chunks));
+    if chunk_count < MANY_COORDINATE_CHUNKS || volume(chunks) >= SHORT_CHUNK_VALUES {
+        return None;
+    }
+    let each = array.chunk_bytes.map_or_else(|| join(chunks), size);
+    let reason = format!(
+        "this coordinate lies in {} chunks of {each}, all of which a program fetches before it \
+         can select by it, as xarray does on opening",
+        count(chunk_count)
+    );
+    let can_be_tuned = array.numbers.is_some();
+    Some(Warning {
+        code: "fragmented-coordinate",
+        array: Some(array.path.clone()),
+        reason,
+        command: can_be_tuned.then(|| command(spec, "tune", array, "--workloads read_all")),
     })
 }

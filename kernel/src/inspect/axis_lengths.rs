@@ -1,4 +1,5 @@
-//! Arrays that share an axis and disagree on its length, as after an append that was cut off.
+//! The warnings of `inspect` about arrays that share an axis but disagree on its length, as they do
+//! after an append that was cut off.
 
 use std::collections::BTreeMap;
 
@@ -10,24 +11,20 @@ use super::Inspection;
 use super::entry::Entry;
 use super::warnings::Warning;
 
+/// The warning's code where a library refuses to open the arrays together.
 const MISMATCH: &str = "mismatched-axis";
-/// netCDF allows this, and pads the variable.
+/// The warning's code in netCDF, which allows a short variable and pads it.
 const SHORT_VARIABLE: &str = "short-variable";
 
 /// One array's length along a shared axis.
 #[derive(Clone, Copy)]
-struct Length<'a> {
+struct AxisLength<'a> {
     path: &'a str,
     length: u64,
 }
 
-pub(super) fn warnings(input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
-    let mut found = of_variables(input, inspection);
-    found.extend(of_anndata(input, &inspection.arrays));
-    found
-}
-
-fn named_axes(array: &Entry) -> impl Iterator<Item = (&str, Length<'_>)> {
+/// Returns the name and the length of each axis of an array, if its axes have names.
+fn named_axes(array: &Entry) -> impl Iterator<Item = (&str, AxisLength<'_>)> {
     let axes = array
         .axes
         .iter()
@@ -36,7 +33,7 @@ fn named_axes(array: &Entry) -> impl Iterator<Item = (&str, Length<'_>)> {
     axes.map(|(axis, &length)| {
         (
             axis.as_str(),
-            Length {
+            AxisLength {
                 path: &array.path,
                 length,
             },
@@ -44,17 +41,16 @@ fn named_axes(array: &Entry) -> impl Iterator<Item = (&str, Length<'_>)> {
     })
 }
 
-/// xarray needs one length for each axis in a group.
-fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
-    let mut axes = BTreeMap::<_, Vec<Length>>::new();
+/// Checks the variables of each group, since xarray needs one length for each axis in a group.
+pub(super) fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
+    let mut axes = BTreeMap::<_, Vec<AxisLength>>::new();
     for (axis, length) in inspection.arrays.iter().flat_map(named_axes) {
-        axes.entry((split(length.path).0, axis))
-            .or_default()
-            .push(length);
+        let (group, _) = split(length.path);
+        axes.entry((group, axis)).or_default().push(length);
     }
     let mut found = Vec::new();
     for ((_, axis), mut lengths) in axes {
-        // The other questions read attributes, which may cost requests.
+        // The checks below read attributes, which may cost requests.
         if disagreement(axis, &lengths).is_none() {
             continue;
         }
@@ -62,53 +58,53 @@ fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
         let Some((path, what)) = disagreement(axis, &lengths) else {
             continue;
         };
-        if inspection.format.is_zarr() {
-            let reason = format!(
-                "{what}, so xarray cannot open their group; an append may have been cut off"
-            );
-            found.push(Warning {
-                code: MISMATCH,
-                array: Some(path.into()),
-                reason,
-                command: None,
-            });
-        } else if ancestors(path)
-            .any(|group| netcdf::is_scale(&input.container, &child(group, axis)))
-        {
-            let reason = format!(
-                "{what}, so netCDF reads fill values for the steps that were never written"
-            );
-            found.push(Warning {
-                code: SHORT_VARIABLE,
-                array: Some(path.into()),
-                reason,
-                command: None,
-            });
-        }
+        let is_dimension = |group| netcdf::is_scale(&input.container, &child(group, axis));
+        let (code, consequence) = if inspection.format.is_zarr() {
+            (
+                MISMATCH,
+                "xarray cannot open their group; an append may have been cut off",
+            )
+        } else if ancestors(path).any(is_dimension) {
+            (
+                SHORT_VARIABLE,
+                "netCDF reads fill values for the steps that were never written",
+            )
+        } else {
+            continue;
+        };
+        found.push(Warning {
+            code,
+            array: Some(path.into()),
+            reason: format!("{what}, so {consequence}"),
+            command: None,
+        });
     }
     found
 }
 
-/// anndata needs one number of cells in an object, and one number of genes beside those of `raw`.
-fn of_anndata(input: &DatasetFile, arrays: &[Entry]) -> Vec<Warning> {
-    let mut axes = BTreeMap::<_, Vec<Length>>::new();
+/// Checks the elements of each AnnData object. anndata needs one length for `obs`, the cells, and
+/// one for `var`, the genes. Only `raw` may have another number of genes.
+pub(super) fn of_anndata(input: &DatasetFile, arrays: &[Entry]) -> Vec<Warning> {
+    let mut axes = BTreeMap::<_, Vec<AxisLength>>::new();
     for array in arrays {
         let mut named: Vec<_> = named_axes(array).collect();
         if array.kind == "dataframe"
             && let Some(shape) = &array.shape
         {
+            // The rows of the data frames `obs` and `var` are the axes of those names.
+            let (_, name) = split(&array.path);
             named.push((
-                split(&array.path).1,
-                Length {
+                name,
+                AxisLength {
                     path: &array.path,
                     length: shape[0],
                 },
             ));
         }
-        for (axis, length) in named
-            .into_iter()
-            .filter(|(axis, _)| ["obs", "var"].contains(axis))
-        {
+        for (axis, length) in named {
+            if axis != "obs" && axis != "var" {
+                continue;
+            }
             let is_object = |group: &&str| anndata::is_object(&input.container, group);
             let Some(object) = ancestors(&array.path).take(3).find(is_object) else {
                 continue;
@@ -138,10 +134,10 @@ fn of_anndata(input: &DatasetFile, arrays: &[Entry]) -> Vec<Warning> {
     found
 }
 
-/// The path of the shortest array and a sentence about it, unless all have one length.
-fn disagreement<'a>(axis: &str, lengths: &[Length<'a>]) -> Option<(&'a str, String)> {
-    let shortest = lengths.iter().min_by_key(|it| it.length)?;
-    let longest = lengths.iter().max_by_key(|it| it.length)?;
+/// Returns the path of the shortest array and a sentence about it, or `None` if all lengths agree.
+fn disagreement<'a>(axis: &str, lengths: &[AxisLength<'a>]) -> Option<(&'a str, String)> {
+    let shortest = lengths.iter().min_by_key(|array| array.length)?;
+    let longest = lengths.iter().max_by_key(|array| array.length)?;
     if shortest.length == longest.length {
         return None;
     }

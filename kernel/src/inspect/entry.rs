@@ -1,4 +1,4 @@
-//! One line of an inspection: an array, a data frame, or something that cannot be described.
+//! The items that `inspect` lists: each is an array, a data frame, or something unreadable.
 
 use chunkbench_dataset::convention::anndata::frame_shape;
 use chunkbench_dataset::convention::{DatasetFile, Item, Parts};
@@ -7,71 +7,76 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::format::{ArraySummary, Found, check_shape};
-use chunkbench_storage::store::StoredSize;
-use chunkbench_storage::store::child;
+use chunkbench_storage::store::{StoredSize, child};
 use chunkbench_storage::workspace::Workspace;
 use serde::Serialize;
 
-use super::view::View;
+use super::metadata_cache::MetadataCache;
 use crate::{Error, ErrorKind, Result};
 
-/// What is at one path. What does not apply, or is not known, is `None`.
+/// The description of the item at one path. A field is `None` if it does not apply or is not known.
+// RENAME: InspectedItem
 #[derive(Debug, Default, Serialize)]
 pub struct Entry {
-    /// Its path in INPUT. It is empty if INPUT is the array.
+    /// The item's path in INPUT. It is empty if INPUT itself is the array.
     pub path: String,
     /// `array`, `dataframe` or `unreadable`.
     pub kind: &'static str,
-    /// Its lengths: none for a scalar, and rows and columns for a data frame.
+    /// The length of each axis. A scalar has none, and a data frame has its rows and its columns.
     pub shape: Option<Vec<u64>>,
-    /// The names of its axes, where the file has them.
+    /// The names of the axes, where the file has them.
     pub axes: Option<Vec<String>>,
     /// NumPy's name for a type of numbers, or a word such as `string` or `compound`.
     pub dtype: Option<String>,
     /// `dense`, `csr` or `csc`.
     pub encoding: Option<String>,
-    /// The values that a sparse matrix stores.
+    /// How many values a sparse matrix stores.
     pub stored_values: Option<u64>,
-    /// `None` if it is contiguous. For a sparse matrix, these are the chunks of its `data`.
+    /// The shape of a chunk, or `None` if the array is contiguous. For a sparse matrix, this is a
+    /// chunk of its `data`.
     pub chunks: Option<Vec<u64>>,
     /// The uncompressed size of a chunk.
     pub chunk_bytes: Option<u64>,
-    /// Its shards, in the same terms as its chunks.
+    /// The shape of a shard, in the same terms as `chunks`.
     pub shards: Option<Vec<u64>>,
-    /// Such as `zstd:3`.
+    /// The codec, such as `zstd:3`.
     pub codec: Option<String>,
-    /// Its size in the store.
+    /// The item's size in the store.
     pub stored_bytes: Option<u64>,
-    /// The files that hold it, with those of its metadata.
+    /// How many files hold the item, including those of its metadata.
     pub objects: Option<u64>,
-    /// Why it is unreadable.
+    /// Why the item is unreadable.
     pub error: Option<String>,
+    /// The layout of an array of any type.
     #[serde(skip)]
     pub(super) layout: Option<Layout>,
+    /// Set only for an array that `run` can measure.
     #[serde(skip)]
-    pub(super) numbers: Option<Numbers>,
+    pub(super) numbers: Option<NumericArray>,
 }
 
-/// An array that `run` can measure.
+/// The facts about an array that `run` can measure: one of numbers, whose shape is within limits.
 #[derive(Debug)]
-pub(super) struct Numbers {
+pub(super) struct NumericArray {
     pub(super) layout: Layout,
     pub(super) dtype: Dtype,
     /// The shape that the chunks divide: for a sparse matrix, that of its `data`.
     pub(super) extent: Dims,
 }
 
-impl Numbers {
+impl NumericArray {
+    /// Returns the uncompressed size of a box with these lengths.
     pub(super) fn bytes(&self, lengths: &[u64]) -> u64 {
         self.dtype.bytes(volume(lengths))
     }
 }
 
-/// Describes everything at or under a path, but plain groups.
+/// Describes every item at or under the path `root`, except for plain groups. A damaged item below
+/// `root` is listed as unreadable, and does not fail the inspection.
 pub(super) fn all(
     dataset: &Dataset,
     input: &DatasetFile,
-    view: &View,
+    cache: &MetadataCache,
     root: &str,
     workspace: &Workspace,
 ) -> Result<Vec<Entry>> {
@@ -85,14 +90,12 @@ pub(super) fn all(
         };
         let described = match item {
             Ok(Item::Array(meta)) => {
-                let stored = if view.file_size().is_some() || dataset.address.concat.is_some() {
+                let stored = if cache.file_size().is_some() || dataset.address.concat.is_some() {
                     dataset.array_size(input, path, meta, workspace).map(Some)
                 } else {
-                    Ok(view
-                        .listing()
-                        .and_then(|listing| listing.stored(&child(&input.key, path))))
+                    Ok(cache.stored(&child(&input.key, path)))
                 };
-                array(input, path, meta, stored)
+                describe_array(input, path, meta, stored)
             }
             Ok(Item::Frame) => Ok(Entry {
                 shape: frame_shape(&input.container, path).map(Vec::from),
@@ -112,18 +115,16 @@ pub(super) fn all(
     Ok(entries)
 }
 
-/// The shape of a dense array, or none.
+/// Returns the shape of the dense array at a path, or an empty shape if there is none.
 fn shape_at(input: &DatasetFile, path: &str) -> Result<Dims> {
-    Ok(
-        if let Some(Found::Array(meta)) = input.container.node(path)? {
-            meta.shape
-        } else {
-            Dims::new()
-        },
-    )
+    match input.container.node(path)? {
+        Some(Found::Array(meta)) => Ok(meta.shape),
+        _ => Ok(Dims::new()),
+    }
 }
 
-/// The number of stored values, if the lengths of a sparse matrix's parts agree.
+/// Returns how many values a sparse matrix stores, and fails if the lengths of its arrays disagree.
+/// `lines` is its number of rows for CSR, or of columns for CSC.
 fn stored_values(input: &DatasetFile, path: &str, parts: Parts, lines: u64) -> Result<u64> {
     let paths = parts.paths(path);
     let values = if parts.only_pointers {
@@ -131,6 +132,7 @@ fn stored_values(input: &DatasetFile, path: &str, parts: Parts, lines: u64) -> R
     } else {
         volume(&shape_at(input, &paths[0])?)
     };
+    // The lengths of `data`, `indices` and `indptr`. An empty matrix may have only the last.
     let lengths = [values, values, lines.saturating_add(1)];
     for (part, &expected) in paths.iter().zip(&lengths[lengths.len() - paths.len()..]) {
         let shape = shape_at(input, part)?;
@@ -144,30 +146,42 @@ fn stored_values(input: &DatasetFile, path: &str, parts: Parts, lines: u64) -> R
     Ok(values)
 }
 
-fn array(
+/// Describes a dense array or a sparse matrix. An error in `stored`, its size, is returned only if
+/// the array's own parts are sound, since their fault explains more.
+fn describe_array(
     input: &DatasetFile,
     path: &str,
     meta: &ArraySummary,
     stored: Result<Option<StoredSize>>,
 ) -> Result<Entry> {
     let ArraySummary { shape, layout, .. } = meta;
-    let sparse = layout.encoding.major().zip(input.parts(path, meta));
-    let values = sparse
-        .map(|(major, parts)| stored_values(input, path, parts, shape[major]))
-        .transpose()?;
+    let values = match (layout.encoding.major(), input.parts(path, meta)) {
+        (Some(major), Some(parts)) => Some(stored_values(input, path, parts, shape[major])?),
+        _ => None,
+    };
     let stored = stored?;
     let dtype = meta.dtype.as_ref().ok().copied();
     let extent = values.map_or_else(|| shape.clone(), |values| Dims::from_elem(values, 1));
+    let numbers = match dtype {
+        Some(dtype) if check_shape(shape).is_ok() && check_shape(&extent).is_ok() => {
+            Some(NumericArray {
+                layout: layout.clone(),
+                dtype,
+                extent,
+            })
+        }
+        _ => None,
+    };
+    let type_name = match &meta.dtype {
+        Ok(dtype) => dtype.to_string(),
+        Err(name) => name.clone(),
+    };
     Ok(Entry {
         path: path.to_owned(),
         kind: "array",
         shape: Some(shape.to_vec()),
         axes: Some(input.axes(path)).filter(|axes| !axes.is_empty()),
-        dtype: Some(
-            meta.dtype
-                .as_ref()
-                .map_or_else(String::clone, Dtype::to_string),
-        ),
+        dtype: Some(type_name),
         encoding: Some(layout.encoding.to_string()),
         stored_values: values,
         chunks: layout.chunks.as_deref().map(Vec::from),
@@ -180,12 +194,6 @@ fn array(
         objects: stored.map(|stored| stored.objects),
         error: None,
         layout: Some(layout.clone()),
-        numbers: dtype
-            .filter(|_| check_shape(shape).is_ok() && check_shape(&extent).is_ok())
-            .map(|dtype| Numbers {
-                layout: layout.clone(),
-                dtype,
-                extent,
-            }),
+        numbers,
     })
 }

@@ -1,21 +1,25 @@
-//! What one listing of a Zarr store and its consolidated metadata say about it.
+//! Learns the contents of a Zarr store in few requests: from one listing of its objects, and from
+//! its consolidated metadata.
+//!
+//! A *document* is one of Zarr's JSON files of metadata.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use chunkbench_storage::format::parse_json;
-use chunkbench_storage::store::StoredSize;
-use chunkbench_storage::store::{Store, child, split};
+use chunkbench_storage::store::{Store, StoredSize, child, split};
 use serde_json::Value;
 
 use crate::Result;
 
+/// The file names of documents, in Zarr v3 and v2.
 const DOCUMENTS: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
 
+/// Whether a key names a document.
 pub(super) fn is_document(key: &str) -> bool {
     DOCUMENTS.contains(&split(key).1)
 }
 
-/// What follows `folder/` in a key.
+/// Returns the rest of a key after `folder/`, or `None` if the key lies elsewhere.
 fn below<'a>(key: &'a str, folder: &str) -> Option<&'a str> {
     if folder.is_empty() {
         Some(key)
@@ -25,23 +29,27 @@ fn below<'a>(key: &'a str, folder: &str) -> Option<&'a str> {
 }
 
 /// The objects under one folder. Chunks are only counted, since there may be many millions.
-pub(super) struct Listing {
+pub(super) struct StoreListing {
     root: String,
-    /// What lies directly in each folder. `None` if the names come from consolidated metadata alone.
+    /// The total size of the objects directly in each folder. `None` if the store could not be
+    /// listed.
     sizes: Option<BTreeMap<String, StoredSize>>,
+    /// The keys of all documents.
     pub(super) documents: BTreeSet<String>,
 }
 
-impl Listing {
+impl StoreListing {
+    /// Lists every object under `root`.
     pub(super) fn of(store: &dyn Store, root: &str) -> Result<Self> {
-        let (mut sizes, mut documents) = (BTreeMap::<String, StoredSize>::new(), BTreeSet::new());
+        let mut sizes = BTreeMap::<String, StoredSize>::new();
+        let mut documents = BTreeSet::new();
         store.walk(root, &mut |key, bytes| {
             let folder = sizes.entry(split(key).0.to_owned()).or_default();
-            *folder = StoredSize {
-                bytes: folder.bytes + bytes,
-                objects: folder.objects + 1,
-            };
-            documents.extend(is_document(key).then(|| key.to_owned()));
+            folder.bytes += bytes;
+            folder.objects += 1;
+            if is_document(key) {
+                documents.insert(key.to_owned());
+            }
         })?;
         Ok(Self {
             root: root.to_owned(),
@@ -50,7 +58,8 @@ impl Listing {
         })
     }
 
-    /// For a bucket that may be read but not listed.
+    /// Makes a listing without sizes from the keys of the documents, for a bucket that may be read
+    /// but not listed.
     pub(super) fn of_names(root: &str, documents: impl IntoIterator<Item = String>) -> Self {
         Self {
             root: root.to_owned(),
@@ -59,29 +68,27 @@ impl Listing {
         }
     }
 
-    /// Whether it knows all that is at or under a key.
+    /// Whether the listing includes everything at or under a key.
     pub(super) fn covers(&self, key: &str) -> bool {
         key == self.root || below(key, &self.root).is_some()
     }
 
+    /// Returns the total size of all objects under a folder, if sizes are known.
     pub(super) fn stored(&self, folder: &str) -> Option<StoredSize> {
         let sizes = self.sizes.as_ref()?;
+        // The keys under a folder are adjacent in sorted order, and none comes before `folder/\0`.
         let nested = sizes
             .range(child(folder, "\0")..)
             .take_while(|(key, _)| below(key, folder).is_some());
-        Some(
-            sizes
-                .get(folder)
-                .into_iter()
-                .chain(nested.map(|(_, stored)| stored))
-                .fold(StoredSize::default(), |total, more| StoredSize {
-                    bytes: total.bytes + more.bytes,
-                    objects: total.objects + more.objects,
-                }),
-        )
+        let mut total = sizes.get(folder).copied().unwrap_or_default();
+        for (_, stored) in nested {
+            total.bytes += stored.bytes;
+            total.objects += stored.objects;
+        }
+        Some(total)
     }
 
-    /// The folders directly under one that hold metadata.
+    /// Returns the names of the folders directly under `folder` that hold a document at any depth.
     pub(super) fn folders(&self, folder: &str) -> Vec<String> {
         let inside = self
             .documents
@@ -94,41 +101,47 @@ impl Listing {
     }
 }
 
-/// The documents in a root's consolidated metadata by their keys, its own too. `None` if it has none.
+/// Returns every document in the consolidated metadata of `root`, by its key, including the root's
+/// own. Returns `None` if there is no consolidated metadata.
 pub(super) fn consolidated(
     store: &dyn Store,
     root: &str,
 ) -> Result<Option<HashMap<String, Vec<u8>>>> {
-    // What does not parse is left for the format to report, or is of no use to any reader.
-    let read = |name: &str| {
-        Ok(store
-            .get(&child(root, name))?
-            .and_then(|bytes| parse_json(&bytes).ok()))
+    // A document that does not parse is left for the format to report, or is of no use to any
+    // reader.
+    let read = |name: &str| -> Result<Option<Value>> {
+        let bytes = store.get(&child(root, name))?;
+        Ok(bytes.and_then(|bytes| parse_json(&bytes).ok()))
     };
-    let entry =
-        |path: &str, document: &Value| (child(root, path), document.to_string().into_bytes());
-    let v3: Result<Option<Value>> = read("zarr.json");
-    Ok(match v3? {
-        Some(mut own) => own
+    let mut documents = HashMap::new();
+    let mut add = |path: &str, document: &Value| {
+        documents.insert(child(root, path), document.to_string().into_bytes());
+    };
+
+    if let Some(mut own) = read("zarr.json")? {
+        // Zarr v3 keeps it in a field of the root's document, by the paths of the nodes.
+        let field = own
             .as_object_mut()
             .and_then(|own| own.remove("consolidated_metadata"))
-            .and_then(|all| {
-                let nodes = all["metadata"]
-                    .as_object()?
-                    .iter()
-                    .map(|(path, node)| entry(&child(path, "zarr.json"), node));
-                Some(nodes.chain([entry("zarr.json", &own)]).collect())
-            }),
-        None => read(".zmetadata")?.and_then(|all| {
-            Some(
-                all["metadata"]
-                    .as_object()?
-                    .iter()
-                    .map(|(path, node)| entry(path, node))
-                    .collect(),
-            )
-        }),
-    })
+            .unwrap_or_default();
+        let Some(nodes) = field["metadata"].as_object() else {
+            return Ok(None);
+        };
+        for (path, node) in nodes {
+            add(&child(path, "zarr.json"), node);
+        }
+        add("zarr.json", &own);
+    } else {
+        // Zarr v2 keeps it in a file of its own, by the paths of the documents.
+        let file = read(".zmetadata")?.unwrap_or_default();
+        let Some(listed) = file["metadata"].as_object() else {
+            return Ok(None);
+        };
+        for (path, document) in listed {
+            add(path, document);
+        }
+    }
+    Ok(Some(documents))
 }
 
 #[cfg(test)]
@@ -149,7 +162,7 @@ mod tests {
         ] {
             store.put(key, &vec![0; len]).unwrap();
         }
-        let listing = Listing::of(&store, "").unwrap();
+        let listing = StoreListing::of(&store, "").unwrap();
         assert_eq!(
             listing.stored("a"),
             Some(StoredSize {

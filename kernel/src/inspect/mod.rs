@@ -1,11 +1,13 @@
-//! What a file holds and what is wrong with its layout, from metadata and listings alone.
+//! The verb `inspect`: lists what a dataset holds, and warns of what is wrong with its layout.
+//!
+//! It reads only metadata and listings, and never the values of an array.
 
 mod advice;
 mod axis_lengths;
 mod entry;
 mod listing;
+mod metadata_cache;
 mod reads;
-mod view;
 mod warnings;
 
 use std::sync::Arc;
@@ -13,13 +15,13 @@ use std::sync::Arc;
 use chunkbench_dataset::convention::{DatasetFile, Item};
 use chunkbench_dataset::open::Dataset;
 use chunkbench_model::format::FormatName;
-use chunkbench_storage::store::Read;
-use chunkbench_storage::store::StoredSize;
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_storage::store::{Read, StoredSize};
 use serde::Serialize;
 
 use crate::spec::Spec;
 use crate::{Error, Result};
-use view::{Consolidation, View};
+use metadata_cache::{Consolidation, MetadataCache};
 
 pub use entry::Entry;
 pub use reads::Reads;
@@ -30,77 +32,88 @@ pub(crate) use advice::warning_about;
 /// The version of `inspect --json`. Adding a field or a warning does not change it.
 const VERSION: u32 = 1;
 
-/// All that `inspect` found. What does not apply, or is not known, is `None`.
+/// All that `inspect` found, as `--json` prints it. A field is `None` if it does not apply or is
+/// not known.
 #[derive(Debug, Serialize)]
 pub struct Inspection {
-    /// The version of this form.
+    /// The version of the JSON format.
     pub inspect_version: u32,
     /// INPUT as it was given.
     pub input: String,
     /// `hdf5`, `zarr2` or `zarr3`.
     pub format: FormatName,
-    /// Whether it is a Zarr store in a zip file.
+    /// Whether INPUT is a Zarr store in a zip file.
     pub zipped: bool,
     /// The size of all of INPUT.
     pub stored_bytes: Option<u64>,
-    /// The files that make up INPUT.
+    /// How many files make up INPUT.
     pub objects: Option<u64>,
     /// Whether a Zarr group has consolidated metadata.
     pub consolidated: Option<bool>,
     /// HDF5's page size.
     pub hdf5_page: Option<u64>,
-    /// The separate places of an HDF5 file that hold the metadata of what is listed.
+    /// In how many separate places an HDF5 file holds the metadata of the listed items.
     pub metadata_places: Option<u64>,
-    /// What it holds, in the order of the paths.
+    /// The items in INPUT, in the order of their paths.
     pub arrays: Vec<Entry>,
-    /// What each workload that was given would read.
+    /// The predicted reads of each workload that was given.
     pub workloads: Vec<Reads>,
-    /// What is wrong.
+    /// The problems that were found.
     pub warnings: Vec<Warning>,
-    /// What is worth knowing, and not wrong.
+    /// Remarks that are worth knowing, and are not problems.
     pub notes: Vec<String>,
 }
 
-/// Inspects the spec's INPUT. It uses the settings for the array, the workloads and S3.
+/// Inspects the INPUT of `spec`. Of its other settings, only those for the array, the workloads and
+/// access to the store apply.
 pub fn inspect(spec: &Spec) -> Result<Inspection> {
     let address = spec
         .data
         .input
         .as_ref()
         .ok_or_else(|| Error::invalid("there is no INPUT").with_fix("name a file"))?;
-    survey(address, spec).map_err(|error| error.within(address.safe_name("INPUT")))
+    inspect_input(address, spec).map_err(|error| error.within(address.safe_name("INPUT")))
 }
 
-fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Result<Inspection> {
+/// Does the work of [`inspect`], which adds INPUT's name to any error.
+fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
     let asked = spec.data.one_array()?.filter(|path| !path.is_empty());
-    let (root, wanted) = (asked.unwrap_or_default(), asked.unwrap_or("X"));
+    let root = asked.unwrap_or_default();
+    let wanted = asked.unwrap_or("X");
     let dataset = Dataset::open(&spec.input_address().unwrap_or_default(), &spec.stop)?;
     let workspace = spec.stores.workspace(&spec.stop)?;
     let is_joined = dataset.address.concat.is_some();
     let DatasetFile { store, key, .. } = dataset.first_file(wanted, &workspace)?;
-    let view = Arc::new(View::new(store, &key, root)?);
-    let input = DatasetFile::open(view.clone(), &key, wanted)?;
+    let cache = Arc::new(MetadataCache::new(store, &key, root)?);
+    let input = DatasetFile::open(cache.clone(), &key, wanted)?;
     if input.item(root)?.is_none() {
-        // Its error lists what there is.
+        // There is nothing at `--array`. This call fails with a list of the arrays that there are.
         input.choose(Some(root))?;
     }
-    let mut arrays = entry::all(&dataset, &input, &view, root, &workspace)?;
+    let mut arrays = entry::all(&dataset, &input, &cache, root, &workspace)?;
     arrays.sort_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
 
     let layout = arrays.iter().find_map(|array| array.layout.as_ref());
     // A Zarr root may lack metadata of its own, so an array knows the version better.
-    let format = layout.map_or_else(|| input.container.format(), |layout| Ok(layout.format))?;
-    let stored = match view.file_size() {
-        _ if is_joined => Some(dataset.size()?),
-        Some(bytes) => Some(StoredSize { bytes, objects: 1 }),
-        None => view
-            .listing()
-            .filter(|_| asked.is_none())
-            .and_then(|listing| listing.stored(&key)),
+    let format = match layout {
+        Some(layout) => layout.format,
+        None => input.container.format()?,
+    };
+    let stored = if is_joined {
+        Some(dataset.size()?)
+    } else if let Some(bytes) = cache.file_size() {
+        Some(StoredSize { bytes, objects: 1 })
+    } else if asked.is_none() {
+        cache.stored(&key)
+    } else {
+        // Only the folder of `--array` was listed.
+        None
     };
     let is_group =
-        view.file_size().is_none() && matches!(input.item("")?, Some(Item::Group | Item::Frame));
-    let consolidation = is_group.then_some(view.consolidation);
+        cache.file_size().is_none() && matches!(input.item("")?, Some(Item::Group | Item::Frame));
+    let consolidation = is_group.then_some(cache.consolidation);
+    // Pages are the cure for scattered metadata, so it is counted only in a format that has them.
+    let may_scatter = format.features().pages && !is_joined;
     let mut inspection = Inspection {
         inspect_version: VERSION,
         input: address.to_string(),
@@ -110,23 +123,28 @@ fn survey(address: &chunkbench_model::store_url::StoreUrl, spec: &Spec) -> Resul
         objects: stored.map(|stored| stored.objects),
         consolidated: consolidation.map(|state| state != Consolidation::Missing),
         hdf5_page: layout.and_then(|layout| layout.hdf5_page),
-        metadata_places: (format == FormatName::Hdf5 && !is_joined).then(|| view.places_read()),
+        metadata_places: may_scatter.then(|| cache.places_read()),
         workloads: reads::all(spec, &input, asked, &arrays)?,
         warnings: Vec::new(),
-        notes: notes(&dataset, &input, &view, asked),
+        notes: notes(&dataset, &input, &cache, asked),
         arrays,
     };
-    inspection.warnings = warnings::all(spec, &inspection, consolidation, view.waits());
-    inspection
-        .warnings
-        .extend(axis_lengths::warnings(&input, &inspection));
-    inspection
-        .warnings
-        .extend(advice::all(spec, &input, &inspection));
+    let mut found = warnings::all(spec, &inspection, consolidation, cache.waits());
+    found.extend(axis_lengths::of_variables(&input, &inspection));
+    found.extend(axis_lengths::of_anndata(&input, &inspection.arrays));
+    inspection.warnings = found;
+    let advice = advice::all(spec, &input, &inspection);
+    inspection.warnings.extend(advice);
     Ok(inspection)
 }
 
-fn notes(dataset: &Dataset, input: &DatasetFile, view: &View, asked: Option<&str>) -> Vec<String> {
+/// Returns the remarks for [`Inspection::notes`]. `asked` is the value of `--array`.
+fn notes(
+    dataset: &Dataset,
+    input: &DatasetFile,
+    cache: &MetadataCache,
+    asked: Option<&str>,
+) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(axis) = &dataset.address.concat {
         let files = dataset.files.len();
@@ -138,12 +156,7 @@ fn notes(dataset: &Dataset, input: &DatasetFile, view: &View, asked: Option<&str
     if asked.is_none() && input.lacks_main_array() {
         notes.push("It has no X: give run and tune one of its arrays with --array.".to_owned());
     }
-    if view.file_size().is_none()
-        && view
-            .listing()
-            .and_then(|listing| listing.stored(&input.key))
-            .is_none()
-    {
+    if cache.file_size().is_none() && cache.stored(&input.key).is_none() {
         notes.push(
             "The bucket may not be listed, so sizes and object counts are not known.".to_owned(),
         );

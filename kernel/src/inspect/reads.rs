@@ -1,4 +1,5 @@
-//! What workloads would read of an array, by arithmetic on its metadata.
+//! Predicts for `inspect --workloads` how much each workload would read, by arithmetic on the
+//! array's metadata.
 
 use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::grid::grid_shape;
@@ -9,36 +10,37 @@ use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
 use serde::Serialize;
 
-use super::entry::{Entry, Numbers};
+use super::entry::{Entry, NumericArray};
 use crate::cost::{self, Cost, Imagined};
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
 
-/// The chunks whose requests are planned one by one.
+/// How many chunks have their requests planned one by one. The rest are extrapolated.
 const EFFORT: u64 = 1 << 14;
 
-/// What `native` would read for one workload, with the default read chunks.
+/// The predicted reads of one workload, by the reader `native` with the default read chunks.
+// RENAME: PredictedReads
 #[derive(Debug, Default, Serialize)]
 pub struct Reads {
     /// The array's path.
     pub array: String,
     /// The workload, without its weight.
     pub workload: String,
-    /// Store reads, those of indexes included.
+    /// The number of requests to the store, including those for chunk indexes.
     pub requests: Option<u64>,
-    /// The bytes that they bring.
+    /// The bytes that these requests return.
     pub bytes_read: Option<u64>,
     /// The uncompressed size of the stored values that the workload selects.
     pub selected_bytes: Option<u64>,
-    /// The uncompressed size of all that is read to get those.
+    /// The uncompressed size of all that must be read to get the selected values.
     pub decoded_bytes: Option<u64>,
     /// `decoded_bytes` over `selected_bytes`.
     pub amplification: Option<f64>,
-    /// Why it has no figures.
+    /// Why there is no prediction, if there is none.
     pub skipped: Option<String>,
 }
 
-/// The workloads that were given, on the array that `run` would choose.
+/// Predicts the reads of each workload that was given, on the array that `run` would choose.
 pub(super) fn all(
     spec: &Spec,
     input: &DatasetFile,
@@ -48,46 +50,41 @@ pub(super) fn all(
     if spec.workloads.given.is_empty() {
         return Ok(Vec::new());
     }
-    let path = input
+    let chosen = input
         .choose(asked)
-        .map_err(|error| error.within("--workloads needs one array"))?
-        .0
-        .path;
+        .map_err(|error| error.within("--workloads needs one array"))?;
+    let path = chosen.0.path;
     let array = arrays.iter().find(|array| array.path == path);
-    let reads = |(workload, _): &(Workload, f64)| {
-        let named = Reads {
+    let rounded = |figure: f64| Some(figure.round() as u64);
+    let mut predictions = Vec::new();
+    for (workload, _) in spec.workloads.by_position(&input.axes(&path))? {
+        let mut reads = Reads {
             array: path.clone(),
             workload: workload.to_string(),
             ..Reads::default()
         };
-        let cost = match count(spec, array, workload) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
-                return Ok(Reads {
-                    skipped: Some(error.one_line()),
-                    ..named
-                });
+        match predict(spec, array, &workload) {
+            Ok(cost) => {
+                reads.requests = rounded(cost.all_requests());
+                reads.bytes_read = rounded(cost.all_bytes());
+                reads.selected_bytes = rounded(cost.wanted_bytes);
+                reads.decoded_bytes = rounded(cost.decoded_bytes);
+                if cost.wanted_bytes > 0.0 {
+                    reads.amplification = Some(cost.decoded_bytes / cost.wanted_bytes);
+                }
             }
-            cost => cost?,
-        };
-        let whole = |figure: f64| Some(figure.round() as u64);
-        Ok(Reads {
-            requests: whole(cost.all_requests()),
-            bytes_read: whole(cost.all_bytes()),
-            selected_bytes: whole(cost.wanted_bytes),
-            decoded_bytes: whole(cost.decoded_bytes),
-            amplification: (cost.wanted_bytes > 0.0)
-                .then(|| cost.decoded_bytes / cost.wanted_bytes),
-            ..named
-        })
-    };
-    spec.workloads
-        .by_position(&input.axes(&path))?
-        .iter()
-        .map(reads)
-        .collect()
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                reads.skipped = Some(error.one_line())
+            }
+            Err(error) => return Err(error),
+        }
+        predictions.push(reads);
+    }
+    Ok(predictions)
 }
 
-fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost> {
+/// Returns the cost of one workload. Fails as unsupported if it cannot be predicted.
+fn predict(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost> {
     let skip = |why: &str| Err(Error::new(ErrorKind::Unsupported, why));
     let Some(
         array @ Entry {
@@ -109,14 +106,15 @@ fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost
         return skip("the sparse matrix is too long to be read");
     }
     let job = spec.workloads.job(workload, shape)?;
-    // `indptr` is data, so the values are taken to be spread evenly.
+    // We do not read a sparse matrix's `indptr`, so its values are taken to be spread evenly over
+    // its rows or columns.
     let pointer =
         |line: u64| (u128::from(line) * u128::from(numbers.extent[0]) / u128::from(lines)) as u64;
     let imagined = Imagined {
         layout,
         shape,
         dtype: numbers.dtype,
-        share: share(array, numbers),
+        share: stored_share(array, numbers),
         pointer: &pointer,
         merge_gap: DEFAULT_MERGE_GAP,
         merges_in_shards: spec.data.input.as_ref().is_some_and(StoreUrl::is_remote),
@@ -128,25 +126,25 @@ fn count(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost
         .sum())
 }
 
-/// A chunk's mean stored size over its decoded size, or 1 if that is not known.
-fn share(
-    array: &Entry,
-    Numbers {
+/// Returns a chunk's mean stored size over its decoded size, or 1 if that is not known.
+fn stored_share(array: &Entry, numbers: &NumericArray) -> f64 {
+    let NumericArray {
         layout,
         extent,
         dtype,
-    }: &Numbers,
-) -> f64 {
-    let (Some(chunks), Some(stored), false) =
-        (&layout.chunks, array.stored_bytes, layout.codec.is_none())
-    else {
+    } = numbers;
+    if layout.codec.is_none() {
+        return 1.0;
+    }
+    let (Some(chunks), Some(stored)) = (&layout.chunks, array.stored_bytes) else {
         return 1.0;
     };
-    let index_size =
-        array.stored_values.map_or(
-            0,
-            |values| if i32::try_from(values).is_ok() { 4 } else { 8 },
-        );
+    // A sparse matrix also stores an index with each value.
+    let index_size = match array.stored_values {
+        None => 0,
+        Some(values) if i32::try_from(values).is_ok() => 4,
+        Some(_) => 8,
+    };
     let values = volume(&grid_shape(extent, chunks)) as f64 * volume(chunks) as f64;
     stored as f64 / (values * (dtype.size() + index_size) as f64)
 }

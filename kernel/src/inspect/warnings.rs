@@ -1,34 +1,47 @@
-//! What is wrong with a layout, and the command that finds a better one.
+//! The warnings of `inspect` about the sizes of chunks and shards, the number of objects, and
+//! metadata that is slow to read. Each comes with a command that finds a better layout.
 //!
-//! `--strict` fails a pipeline on any of these, so each fires only where it costs a reader much.
+//! `--strict` fails a pipeline on any warning, so each is given only where it costs a reader much.
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::MAX_CHUNK_BYTES;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::text::{flag_words, path_word};
 use chunkbench_model::units::{KIB, MIB, count, size};
+use chunkbench_storage::codec::chunk_limit;
+use chunkbench_storage::store::Access;
 use serde::Serialize;
 
 use super::Inspection;
-use super::entry::{Entry, Numbers};
-use super::view::Consolidation;
+use super::entry::{Entry, NumericArray};
+use super::metadata_cache::Consolidation;
 use crate::spec::Spec;
 
-/// A smaller array is an annotation, unless it is the largest that there is.
-const ANNOTATION_BYTES: u64 = MIB;
+/// A smaller array is taken for an annotation and is not checked, unless it is the largest.
+const MIN_CHECKED_BYTES: u64 = MIB;
+/// Chunks under this size get `tiny-chunks`, if there are at least [`MANY_CHUNKS`].
 const TINY_CHUNK_BYTES: u64 = 16 * KIB;
 const MANY_CHUNKS: u64 = 500;
+/// Chunks over this size get `huge-chunks`.
 const HUGE_CHUNK_BYTES: u64 = 128 * MIB;
+/// A stored object, such as a shard, is small if it is under this size.
 const SMALL_OBJECT_BYTES: u64 = MIB;
+/// This many small shards get `small-shards`.
 const MANY_SHARDS: u64 = 100;
+/// Shards over this size get `huge-shards`.
 const HUGE_SHARD_BYTES: u64 = 512 * MIB;
+/// An array with this many small objects gets `too-many-objects`.
 const MANY_SMALL_OBJECTS: u64 = 10_000;
+/// This many objects get `too-many-objects`: small ones in all of INPUT, or those that one array
+/// would have if it were written in full.
 const MANY_OBJECTS: u64 = 100_000;
 /// Objects of this size are many only because the array is large.
 const LARGE_OBJECT_BYTES: u64 = 64 * MIB;
-/// At 30 ms each, this many requests take a second.
+/// The most places that may hold a remote file's metadata. At 30 ms for each request, reading this
+/// many takes a second.
 const SCATTERED_ON_S3: u64 = 32;
-/// A disk hardly minds, so there only a file that would be very slow once published is named.
+/// The same limit for a local file. A disk hardly minds, so only a file that would be very slow
+/// once published gets the warning.
 const SCATTERED_ON_DISK: u64 = 200;
 
 /// Every value that [`Warning::code`] may have.
@@ -49,7 +62,7 @@ pub const WARNING_CODES: [&str; 14] = [
     "fragmented-coordinate",
 ];
 
-/// One thing that is wrong.
+/// A problem that `inspect` found.
 #[derive(Debug, Serialize)]
 pub struct Warning {
     /// A fixed name, such as `tiny-chunks`.
@@ -62,43 +75,44 @@ pub struct Warning {
     pub command: Option<String>,
 }
 
-/// `chunkbench VERB` on an array of INPUT, with the access that was given, and the workloads unless `flags` has some.
+/// Returns the command `chunkbench VERB` for an array of INPUT, with `flags` added. It repeats the
+/// user's flags for access to the store, and their workloads unless `flags` has some.
 pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> String {
     let input = spec.data.input.as_ref().map_or("", |input| input.as_str());
     let mut words = vec![format!("chunkbench {verb}")];
     words.push(path_word(input));
-    words.extend(
-        spec.data
-            .concat
-            .iter()
-            .map(|axis| flag_words("concat", axis)),
-    );
-    words.extend((!array.path.is_empty()).then(|| flag_words("array", &array.path)));
-    words.extend((!flags.is_empty()).then(|| flags.to_owned()));
-    words.extend(
-        spec.given("workloads")
-            .iter()
-            .filter(|_| !flags.contains("--workloads"))
-            .map(|workload| flag_words("workloads", workload)),
-    );
-    words.extend(
-        chunkbench_storage::store::Access::FLAGS
-            .iter()
-            .filter(|name| spec.is_on(name))
-            .map(|name| format!("--{name}")),
-    );
+    if let Some(axis) = &spec.data.concat {
+        words.push(flag_words("concat", axis));
+    }
+    if !array.path.is_empty() {
+        words.push(flag_words("array", &array.path));
+    }
+    if !flags.is_empty() {
+        words.push(flags.to_owned());
+    }
+    if !flags.contains("--workloads") {
+        words.extend(
+            spec.given("workloads")
+                .iter()
+                .map(|workload| flag_words("workloads", workload)),
+        );
+    }
+    let access = Access::FLAGS.iter().filter(|name| spec.is_on(name));
+    words.extend(access.map(|name| format!("--{name}")));
     words.join(" ")
 }
 
-/// `tune` on generated values, for an array whose own cannot be read.
-fn stand_in(array: &Entry, Numbers { layout, dtype, .. }: &Numbers) -> String {
+/// Returns a `tune` command on generated values, for an array whose own values cannot be read.
+fn tune_generated(array: &Entry, numbers: &NumericArray) -> String {
+    let NumericArray { layout, dtype, .. } = numbers;
     let shape = array.shape.as_deref().unwrap_or_default();
-    let density = array
-        .stored_values
-        .map(|values| (values as f64 / volume(shape) as f64).min(1.0));
-    let density = density
-        .map(|density| format!(" --density {density:.2e}"))
-        .unwrap_or_default();
+    let density = match array.stored_values {
+        Some(values) => {
+            let density = (values as f64 / volume(shape) as f64).min(1.0);
+            format!(" --density {density:.2e}")
+        }
+        None => String::new(),
+    };
     format!(
         "chunkbench tune --shape {} --dtype {dtype}{density} --format {}",
         join(shape),
@@ -106,13 +120,15 @@ fn stand_in(array: &Entry, Numbers { layout, dtype, .. }: &Numbers) -> String {
     )
 }
 
+/// Returns the warnings about one array's chunks, shards and number of objects. `one_file` says
+/// that the array lies in a single file, so that its chunks are not objects of their own.
 pub(super) fn of_array(
     spec: &Spec,
     array: &Entry,
-    numbers: &Numbers,
+    numbers: &NumericArray,
     one_file: bool,
 ) -> Vec<Warning> {
-    let Numbers { layout, extent, .. } = numbers;
+    let NumericArray { layout, extent, .. } = numbers;
     let Some(chunks) = &layout.chunks else {
         return Vec::new();
     };
@@ -126,37 +142,33 @@ pub(super) fn of_array(
         });
     };
     let tune = |flags| command(spec, "tune", array, flags);
+    // How many chunks or shards of these lengths the array has.
     let cells = |lengths: &[u64]| volume(&grid_shape(extent, lengths));
-    let named = |lengths: &[u64]| {
-        join(lengths)
-            + if array.stored_values.is_some() {
-                " values"
-            } else {
-                ""
-            }
+    let unit = if array.stored_values.is_some() {
+        " values"
+    } else {
+        ""
     };
 
     let bytes = numbers.bytes(chunks);
-    let held = format!("chunks of {} hold {}", named(chunks), size(bytes));
-    if let Some(limit) = chunkbench_storage::codec::chunk_limit(&layout.codec, layout.format)
-        .filter(|&limit| bytes > limit)
+    let held = format!("chunks of {}{unit} hold {}", join(chunks), size(bytes));
+    if let Some(limit) = chunk_limit(&layout.codec, layout.format)
+        && bytes > limit
     {
-        let (limit, codec) = (size(limit), &layout.codec);
+        let limit = size(limit);
+        let codec = &layout.codec;
         let reason =
             format!("{held}, over the {limit} that {codec} can compress, so writing one fails");
-        warn("codec-limit", reason, stand_in(array, numbers));
+        warn("codec-limit", reason, tune_generated(array, numbers));
     } else if bytes > HUGE_CHUNK_BYTES {
         let reason =
             format!("{held}, all of which most readers fetch and keep in memory to get one value");
-        warn(
-            "huge-chunks",
-            reason,
-            if bytes > MAX_CHUNK_BYTES {
-                stand_in(array, numbers)
-            } else {
-                tune("")
-            },
-        );
+        let command = if bytes > MAX_CHUNK_BYTES {
+            tune_generated(array, numbers)
+        } else {
+            tune("")
+        };
+        warn("huge-chunks", reason, command);
     } else if bytes < TINY_CHUNK_BYTES && cells(chunks) >= MANY_CHUNKS {
         let many = count(cells(chunks));
         let reason = format!(
@@ -172,7 +184,7 @@ pub(super) fn of_array(
             .map(|(&shard, &edge)| shard.min(edge))
             .collect();
         let bytes = numbers.bytes(&filled);
-        let held = format!("shards of {} hold {}", named(shards), size(bytes));
+        let held = format!("shards of {}{unit} hold {}", join(shards), size(bytes));
         if bytes > HUGE_SHARD_BYTES {
             let reason = format!(
                 "{held}: a writer, or a reader of whole shards, needs a multiple of that in memory for each worker"
@@ -188,40 +200,39 @@ pub(super) fn of_array(
     }
 
     let object = layout.shards.as_ref().unwrap_or(chunks);
-    let too_many = match array.objects.zip(array.stored_bytes) {
-        Some((objects, bytes))
-            if objects >= MANY_SMALL_OBJECTS && bytes / objects < SMALL_OBJECT_BYTES =>
-        {
-            Some(crowd(objects, bytes))
-        }
-        _ => (cells(object) > MANY_OBJECTS && numbers.bytes(object) < LARGE_OBJECT_BYTES).then(
-            || {
-                format!(
-                    "written in full it has {} objects{SLOW_TO_HANDLE}",
-                    count(cells(object))
-                )
-            },
-        ),
+    let too_many = if one_file {
+        None
+    } else if let Some((objects, bytes)) = array.objects.zip(array.stored_bytes)
+        && objects >= MANY_SMALL_OBJECTS
+        && bytes / objects < SMALL_OBJECT_BYTES
+    {
+        Some(many_objects_reason(objects, bytes))
+    } else if cells(object) > MANY_OBJECTS && numbers.bytes(object) < LARGE_OBJECT_BYTES {
+        let objects = count(cells(object));
+        Some(format!(
+            "written in full it has {objects} objects{SLOW_TO_HANDLE}"
+        ))
+    } else {
+        None
     };
-    if let Some(reason) = too_many.filter(|_| !one_file) {
-        // Only Zarr v3 can put many chunks into one object.
-        warn(
-            "too-many-objects",
-            reason,
-            tune(if layout.format.features().shards {
-                ""
-            } else {
-                "--format zarr2 zarr3"
-            }),
-        );
+    if let Some(reason) = too_many {
+        // Only a format with shards can put many chunks into one object.
+        let flags = if layout.format.features().shards {
+            ""
+        } else {
+            "--format zarr2 zarr3"
+        };
+        warn("too-many-objects", reason, tune(flags));
     }
     found
 }
 
+/// The end of every reason for `too-many-objects`.
 const SLOW_TO_HANDLE: &str =
     ", which are slow to list, copy and delete, and each takes a request to read";
 
-fn crowd(objects: u64, bytes: u64) -> String {
+/// Returns the reason for `too-many-objects`, given their number and their total size.
+fn many_objects_reason(objects: u64, bytes: u64) -> String {
     format!(
         "it has {} objects of {} on average{SLOW_TO_HANDLE}",
         count(objects),
@@ -229,43 +240,46 @@ fn crowd(objects: u64, bytes: u64) -> String {
     )
 }
 
-/// Every warning. `consolidation` is given for a Zarr group that is no zip.
+/// Returns this file's warnings for each array, and then those for INPUT as a whole.
+/// `consolidation` is given for a Zarr group that is not zipped.
 pub(super) fn all(
     spec: &Spec,
     inspection: &Inspection,
     consolidation: Option<Consolidation>,
     remote: bool,
 ) -> Vec<Warning> {
-    let weight = |numbers: &Numbers| numbers.bytes(&numbers.extent);
+    let bytes_of = |numbers: &NumericArray| numbers.bytes(&numbers.extent);
     let measurable = || {
         inspection
             .arrays
             .iter()
             .filter_map(|array| Some((array, array.numbers.as_ref()?)))
     };
+    // The commands for INPUT as a whole name the largest array, or the first among equals.
     let largest = measurable()
         .rev()
-        .max_by_key(|(_, numbers)| weight(numbers))
+        .max_by_key(|(_, numbers)| bytes_of(numbers))
         .map(|(array, _)| array);
     let one_file = inspection.zipped || inspection.format.features().one_file;
-    let mut found: Vec<Warning> = measurable()
-        .filter(|&(array, numbers)| {
-            weight(numbers) >= ANNOTATION_BYTES
-                || largest.is_some_and(|main| main.path == array.path)
-        })
-        .flat_map(|(array, numbers)| of_array(spec, array, numbers, one_file))
-        .collect();
-    found.extend(inspection.arrays.iter().filter_map(|array| {
-        let reason = array.error.clone()?;
-        Some(Warning {
-            code: "unreadable",
-            array: Some(array.path.clone()),
-            reason,
-            command: None,
-        })
-    }));
+    let mut found = Vec::new();
+    for (array, numbers) in measurable() {
+        let is_largest = largest.is_some_and(|largest| largest.path == array.path);
+        if is_largest || bytes_of(numbers) >= MIN_CHECKED_BYTES {
+            found.extend(of_array(spec, array, numbers, one_file));
+        }
+    }
+    for array in &inspection.arrays {
+        if let Some(error) = &array.error {
+            found.push(Warning {
+                code: "unreadable",
+                array: Some(array.path.clone()),
+                reason: error.clone(),
+                command: None,
+            });
+        }
+    }
 
-    let crowded = found
+    let an_array_has_too_many = found
         .iter()
         .any(|warning| warning.code == "too-many-objects");
     let mut warn = |code, reason, verb, flags| {
@@ -279,16 +293,16 @@ pub(super) fn all(
     if let Some((objects, bytes)) = inspection.objects.zip(inspection.stored_bytes)
         && objects >= MANY_OBJECTS
         && bytes / objects < SMALL_OBJECT_BYTES
-        && !crowded
+        && !an_array_has_too_many
     {
         warn(
             "too-many-objects",
-            crowd(objects, bytes),
+            many_objects_reason(objects, bytes),
             "tune",
             "--format zarr3",
         );
     }
-    let unconsolidated = match consolidation.filter(|_| remote) {
+    let unconsolidated = match consolidation {
         Some(Consolidation::Missing) => Some(
             "it has no consolidated metadata, so a reader lists each group and sends requests for each array",
         ),
@@ -297,7 +311,7 @@ pub(super) fn all(
         ),
         _ => None,
     };
-    if let Some(what) = unconsolidated {
+    if remote && let Some(what) = unconsolidated {
         let flags = if spec.data.concat.is_some() {
             ""
         } else {

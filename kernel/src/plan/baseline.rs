@@ -1,4 +1,8 @@
-//! The cases that the others are compared with.
+//! Resolves the *baseline* of a plan: the value on one axis, such as `--base codec=none`, whose
+//! cases the other cases are compared with.
+//!
+//! An *axis* here is a setting that the cases differ in, such as the codec, the chunks or the
+//! reader.
 
 use std::collections::BTreeSet;
 
@@ -12,20 +16,19 @@ use super::cases::{Plan, PlannedCase};
 use super::settings::PlanSettings;
 use crate::{Error, Result};
 
-/// `--base`, or else the first of several Python environments.
+/// Returns the baseline: `--base`, or else the first of several Python environments. Fails if it
+/// does not suit the cases that can run.
 pub(super) fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Base>> {
     let environments = &settings.reading.environments;
-    let oldest = environments.first().filter(|_| environments.len() > 1);
-    let implied = || {
-        Some(Base {
+    let mut base = match settings.base {
+        Some(base) => base.clone(),
+        None if environments.len() > 1 => Base {
             axis: Axis::Python,
-            value: oldest?.name.clone(),
-        })
+            value: environments[0].name.clone(),
+        },
+        None => return Ok(None),
     };
-    let Some(mut base) = settings.base.cloned().or_else(implied) else {
-        return Ok(None);
-    };
-    if let Some(value) = as_cases_spell_it(&base, plan).map_err(|error| error.within("--base"))? {
+    if let Some(value) = canonical_value(&base, plan).map_err(|error| error.within("--base"))? {
         base.value = value;
     }
     let runnable: Vec<_> = plan
@@ -39,26 +42,23 @@ pub(super) fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Ba
     Ok(Some(base))
 }
 
-/// The baseline's value with positions for axis names, and with lengths where a case has those.
-fn as_cases_spell_it(base: &Base, plan: &Plan) -> Result<Option<String>> {
-    let (array, is_named) = (&plan.array, base.value.contains('='));
-    let placed = || base.value.parse::<Shape>()?.by_position(&array.axes);
+/// Returns the baseline's value as the cases spell it, or `None` if it needs no change. The user
+/// may name the array's axes, as in `time=1`, whereas the cases have positions and lengths.
+fn canonical_value(base: &Base, plan: &Plan) -> Result<Option<String>> {
+    let array = &plan.array;
+    let names_axes = base.value.contains('=');
+    let parse_shape = || base.value.parse::<Shape>()?.by_position(&array.axes);
     match base.axis {
-        Axis::Workload => base
-            .value
-            .parse::<Workload>()
-            .ok()
-            .map(|named| Ok(named.by_position(&array.axes)?.to_string()))
-            .transpose(),
+        Axis::Workload => match base.value.parse::<Workload>() {
+            Ok(workload) => Ok(Some(workload.by_position(&array.axes)?.to_string())),
+            Err(_) => Ok(None),
+        },
         Axis::Chunks => {
-            let current = plan
-                .layouts
-                .iter()
-                .map(|planned| &planned.choice)
-                .find(|choice| choice.current);
-            let asked = placed().map(|asked| asked.or_unnamed(array.own_chunks().unwrap_or(&[])));
-            let lengths = asked.and_then(|asked| {
-                // Only the current layout's chunks are not clipped to the array.
+            let mut choices = plan.layouts.iter().map(|planned| &planned.choice);
+            let current = choices.find(|choice| choice.current);
+            let lengths = parse_shape().and_then(|asked| {
+                let asked = asked.or_unnamed(array.own_chunks().unwrap_or(&[]));
+                // Chunks are clipped to the array in every layout but the current one.
                 let unclipped = asked.resolve(&array.shape)?;
                 let is_current =
                     current.is_some_and(|own| own.layout.chunks.as_ref() == Some(&unclipped));
@@ -70,23 +70,22 @@ fn as_cases_spell_it(base: &Base, plan: &Plan) -> Result<Option<String>> {
             });
             match lengths {
                 Ok(chunks) => Ok(Some(join(&chunks))),
-                Err(error) if is_named => Err(error),
+                Err(error) if names_axes => Err(error),
+                // The value may be a word, such as `contiguous`.
                 Err(_) => Ok(None),
             }
         }
-        Axis::Shards | Axis::ReadChunks if is_named => {
-            let asked = placed()?;
+        Axis::Shards | Axis::ReadChunks if names_axes => {
+            let asked = parse_shape()?;
             let values: BTreeSet<String> = plan
                 .cases
                 .iter()
-                .filter_map(|case| value_if_held(base.axis, &asked, case, plan))
+                .filter_map(|case| matching_value(base.axis, &asked, case, plan))
                 .collect();
             if values.len() > 1 {
-                return Err(Error::invalid(format!(
-                    "{base} stands for {}",
-                    Vec::from_iter(values).join(" and ")
-                ))
-                .with_fix("name every axis"));
+                let meanings = Vec::from_iter(values).join(" and ");
+                let cause = format!("{base} stands for {meanings}");
+                return Err(Error::invalid(cause).with_fix("name every axis"));
             }
             Ok(values.into_iter().next())
         }
@@ -94,28 +93,26 @@ fn as_cases_spell_it(base: &Base, plan: &Plan) -> Result<Option<String>> {
     }
 }
 
-/// A case's shards or read chunks, if they are what `asked` means on its layout.
-fn value_if_held(axis: Axis, asked: &Shape, case: &PlannedCase, plan: &Plan) -> Option<String> {
-    let (layout, shape) = (&plan.layouts[case.layout].choice.layout, &plan.array.shape);
+/// Returns a case's shards or read chunks, if they are what the shape `asked` means on its layout.
+fn matching_value(axis: Axis, asked: &Shape, case: &PlannedCase, plan: &Plan) -> Option<String> {
+    let layout = &plan.layouts[case.layout].choice.layout;
+    let shape = &plan.array.shape;
     if axis == Axis::ReadChunks {
-        let held = case.read_chunks.as_ref()?.shape()?;
-        return (*held == asked.or_unnamed(&layout.default_block(shape))).then(|| held.to_string());
+        let own = case.read_chunks.as_ref()?.shape()?;
+        let meant = asked.or_unnamed(&layout.default_block(shape));
+        return (*own == meant).then(|| own.to_string());
     }
-    let chunks = layout
-        .chunks
-        .as_deref()
-        .filter(|_| layout.encoding == Encoding::Dense)?;
-    let lengths = asked.or_unnamed(chunks).resolve(shape).ok();
-    let meant = clip_shards(
-        Layout {
-            shards: lengths.clone(),
-            ..layout.clone()
-        },
-        shape,
-    );
-    layout
-        .shards
-        .as_deref()
-        .filter(|_| layout.shards == lengths || layout.shards == meant.shards)
-        .map(join)
+    if layout.encoding != Encoding::Dense {
+        return None;
+    }
+    let chunks = layout.chunks.as_deref()?;
+    let own = layout.shards.as_deref()?;
+    let unclipped = asked.or_unnamed(chunks).resolve(shape).ok();
+    let with_asked = Layout {
+        shards: unclipped.clone(),
+        ..layout.clone()
+    };
+    let clipped = clip_shards(with_asked, shape).shards;
+    let matches = layout.shards == unclipped || layout.shards == clipped;
+    matches.then(|| join(own))
 }

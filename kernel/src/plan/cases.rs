@@ -1,4 +1,9 @@
-//! A plan: the stores, layouts, workloads and readers of a run, and the cases that combine them.
+//! The [`Plan`] of a run: its stores, layouts, workloads and readers, and the cases that combine
+//! them.
+//!
+//! A *case* is one thing to time: a layout in a store, with a reader, a workload and their
+//! settings. A *job* is a workload resolved on the array: the selections to read, and what to
+//! compute from them. A *block* is the part of the array that one read call asks for.
 
 use chunkbench_dataset::python::Environment;
 use chunkbench_model::axis::Base;
@@ -14,45 +19,51 @@ use chunkbench_storage::host::page_cache::Cache;
 use chunkbench_storage::store::Link;
 
 use super::layouts::LayoutChoice;
-use super::memory::Reading;
+use super::memory::SelectionRead;
 use super::settings::{PlanSettings, ReadingSettings};
 use crate::reader::{ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::{Error, ErrorKind, Result};
 
-/// What a case is made of. The first three are places in the plan's lists.
+/// One case to time. `layout`, `workload` and `reader` are indexes into the lists of the [`Plan`].
 #[derive(Clone, Debug)]
 pub(crate) struct PlannedCase {
     pub(crate) layout: usize,
     pub(crate) workload: usize,
     pub(crate) reader: usize,
+    /// The simulated network link in front of the store, if there is one.
     pub(crate) link: Option<Link>,
+    /// The state of the page cache. [`Plan::cache`] says whether it applies.
     pub(crate) cache: Cache,
+    /// `None` is the reader's default.
     pub(crate) read_chunks: Option<ReadChunks>,
     pub(crate) workers: u64,
     pub(crate) threads_per_worker: u64,
+    /// The most requests that may be under way at once.
     pub(crate) in_flight: u64,
-    /// Whether its figures are estimates, from a partly written layout or from parts of the workload.
+    /// Whether the case's figures are extrapolated, from a partly written layout or from parts of
+    /// the workload.
     pub(crate) scaled: bool,
 }
 
 /// Fails if no library can do a job that writes on this layout.
 pub(crate) fn can_write(job: &Job, layout: &Layout) -> Result<()> {
-    let (cause, fix) = match job.op {
-        _ if layout.encoding != Encoding::Dense => (
+    let (cause, fix) = if layout.encoding != Encoding::Dense {
+        (
             "writes are timed only on dense arrays",
             "use --encoding dense",
-        ),
-        Op::Append { .. } if layout.chunks.is_none() => {
-            ("a contiguous array cannot grow", "give it --chunks")
-        }
-        _ => return Ok(()),
+        )
+    } else if matches!(job.op, Op::Append { .. }) && layout.chunks.is_none() {
+        ("a contiguous array cannot grow", "give it --chunks")
+    } else {
+        return Ok(());
     };
     Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
 }
 
 /// The array in one layout in one store.
 pub(crate) struct PlannedLayout {
+    /// An index into [`Plan::stores`].
     pub(crate) store: usize,
     pub(crate) choice: LayoutChoice,
 }
@@ -63,10 +74,11 @@ pub(crate) struct PlannedWorkload {
     weight: f64,
     /// `Err` if the workload does not fit this array.
     pub(crate) job: Result<Job>,
-    /// How many values the job selects, and which of its selections has the most. Every case needs
-    /// these, and a job may have a million selections.
+    /// How many values the job selects. This and `largest_step` are kept because every case needs
+    /// them, and a job may have a million selections.
     values: u64,
-    largest: usize,
+    /// The index of the job's largest selection.
+    largest_step: usize,
 }
 
 /// A reader, and for a Python reader its environment.
@@ -76,7 +88,8 @@ pub(crate) struct PlannedReader {
     pub(crate) environment: Option<Environment>,
 }
 
-/// What to measure. `run` makes all of it at once, and `tune` adds to it as it searches.
+/// Everything that is to be measured. `run` plans all cases at once, and `tune` adds them as it
+/// searches.
 pub(crate) struct Plan {
     pub(crate) array: ArrayFacts,
     pub(crate) reading: ReadingSettings,
@@ -85,88 +98,85 @@ pub(crate) struct Plan {
     pub(crate) workloads: Vec<PlannedWorkload>,
     pub(crate) readers: Vec<PlannedReader>,
     pub(crate) cases: Vec<PlannedCase>,
+    /// The value on one axis whose cases the others are compared with.
     pub(crate) baseline: Option<Base>,
-    /// What qualifies the numbers that it will give.
+    /// Caveats about the results, to be shown with them.
     pub(crate) notes: Vec<String>,
+    /// The most bytes that one case may allocate.
     memory_budget: u64,
 }
 
 impl Plan {
-    /// A plan with no cases yet.
+    /// Creates a plan with no cases yet.
     pub(crate) fn new(array: ArrayFacts, settings: &PlanSettings, stores: Vec<StoreUrl>) -> Self {
-        let (layouts, workloads, readers, cases, baseline, notes) = Default::default();
-        let (reading, memory_budget) = (settings.reading.clone(), settings.memory_budget);
         Self {
             array,
-            reading,
+            reading: settings.reading.clone(),
             stores,
-            layouts,
-            workloads,
-            readers,
-            cases,
-            baseline,
-            notes,
-            memory_budget,
+            layouts: Vec::new(),
+            workloads: Vec::new(),
+            readers: Vec::new(),
+            cases: Vec::new(),
+            baseline: None,
+            notes: Vec::new(),
+            memory_budget: settings.memory_budget,
         }
     }
 
+    /// Adds a layout in the store with this index, and returns the layout's index.
     pub(crate) fn add_layout(&mut self, store: usize, choice: LayoutChoice) -> usize {
         self.layouts.push(PlannedLayout { store, choice });
         self.layouts.len() - 1
     }
 
-    /// Adds a workload. One that does not apply skips its cases, and any other error ends the run.
+    /// Adds a workload unless the plan has it, and returns its index. If `job` failed as
+    /// unsupported, the workload's cases will be skipped. Any other error in it is returned.
     pub(crate) fn add_workload(
         &mut self,
         workload: &Workload,
         weight: f64,
         job: Result<Job>,
     ) -> Result<usize> {
-        if let Some(error) = job
-            .as_ref()
-            .err()
-            .filter(|error| error.kind() != ErrorKind::Unsupported)
+        if let Err(error) = &job
+            && error.kind() != ErrorKind::Unsupported
         {
             return Err(error.clone());
         }
         let name = workload.to_string();
-        Ok(self
-            .workloads
-            .iter()
-            .position(|known| known.name == name && known.job == job)
-            .unwrap_or_else(|| {
-                let steps = job.as_ref().map_or(&[][..], |job| &job.steps);
-                let largest = (0..steps.len())
-                    .max_by_key(|&step| volume(&steps[step].shape()))
-                    .unwrap_or(0);
-                let values = job.as_ref().map_or(0, Job::values);
-                self.workloads.push(PlannedWorkload {
-                    name,
-                    weight,
-                    job,
-                    values,
-                    largest,
-                });
-                self.workloads.len() - 1
-            }))
+        let is_same = |known: &PlannedWorkload| known.name == name && known.job == job;
+        if let Some(index) = self.workloads.iter().position(is_same) {
+            return Ok(index);
+        }
+        let steps = job.as_ref().map_or(&[][..], |job| &job.steps);
+        let largest_step = (0..steps.len())
+            .max_by_key(|&step| volume(&steps[step].shape()))
+            .unwrap_or(0);
+        let values = job.as_ref().map_or(0, Job::values);
+        self.workloads.push(PlannedWorkload {
+            name,
+            weight,
+            job,
+            values,
+            largest_step,
+        });
+        Ok(self.workloads.len() - 1)
     }
 
+    /// Adds a reader unless the plan has it, and returns its index.
     pub(crate) fn add_reader(&mut self, reader: PlannedReader) -> usize {
-        self.readers
-            .iter()
-            .position(|known| *known == reader)
-            .unwrap_or_else(|| {
-                self.readers.push(reader);
-                self.readers.len() - 1
-            })
+        if let Some(index) = self.readers.iter().position(|known| *known == reader) {
+            return index;
+        }
+        self.readers.push(reader);
+        self.readers.len() - 1
     }
 
-    /// The store of a case.
+    /// Returns the store of a case.
     pub(crate) fn store_of(&self, case: &PlannedCase) -> &StoreUrl {
         &self.stores[self.layouts[case.layout].store]
     }
 
-    /// A case's read chunks as lengths.
+    /// Returns the shape of the blocks in which a case reads an array of this shape.
     pub(crate) fn block(&self, case: &PlannedCase, shape: &[u64]) -> Dims {
         let layout = &self.layouts[case.layout].choice.layout;
         self.readers[case.reader].name.block(
@@ -177,7 +187,7 @@ impl Plan {
         )
     }
 
-    /// The state of the page cache for a case, where its store has one that we can reach.
+    /// Returns the state of the page cache for a case, or `None` for a remote store.
     pub(crate) fn cache(&self, case: &PlannedCase) -> Option<Cache> {
         match self.store_of(case).kind() {
             StoreKind::Memory if self.reading.caches.is_empty() => Some(Cache::Warm),
@@ -186,24 +196,23 @@ impl Plan {
         }
     }
 
-    /// A case's values on the axes, with each left empty that does not apply to it.
+    /// Returns a case's settings as a result records them. Those that do not apply to it are empty.
     pub(super) fn axes(&self, case: &PlannedCase) -> Case {
-        let (choice, workload) = (
-            &self.layouts[case.layout].choice,
-            &self.workloads[case.workload],
-        );
-        let (PlannedReader { name, environment }, python) =
-            (&self.readers[case.reader], &self.reading.python);
+        let choice = &self.layouts[case.layout].choice;
+        let workload = &self.workloads[case.workload];
+        let PlannedReader { name, environment } = &self.readers[case.reader];
+        let python = &self.reading.python;
         let store = self.store_of(case);
         let through_gateway =
             case.link.is_some() || python.count_requests || *store.kind() == StoreKind::Memory;
+        let limits_requests = name.is_native() || (name.is_python() && through_gateway);
+        // Without `--scheduler`, we start the Dask cluster and so choose its size.
         let own_cluster = name.is_cluster() && python.scheduler.is_none();
         Case {
             layout: choice.layout.saved(),
             store: store.clone(),
             network: case.link.as_ref().map_or("none".into(), Link::to_string),
-            in_flight: (name.is_native() || (name.is_python() && through_gateway))
-                .then_some(case.in_flight),
+            in_flight: limits_requests.then_some(case.in_flight),
             cache: self
                 .cache(case)
                 .map(|cache| cache.to_string())
@@ -229,98 +238,97 @@ impl Plan {
         }
     }
 
-    /// A case as a result holds it before its first sample, and why it is skipped, if it is.
+    /// Returns a case as a result records it before its first sample, and the reason if it is
+    /// skipped.
     pub(crate) fn describe(&self, planned: &PlannedCase) -> (Case, Option<Error>) {
-        let (mut case, job) = (self.axes(planned), self.runnable_job(planned));
+        let mut case = self.axes(planned);
+        let job = self.runnable_job(planned);
         match &job {
             Ok(job) => {
                 let values = self.workloads[planned.workload].values;
                 case.selected_bytes = (values > 0).then(|| self.array.dtype.bytes(values));
                 case.result_shape = join(&job.result_shape());
             }
-            Err(error) => (case.status, case.reason) = (Status::Skipped, error.one_line()),
+            Err(error) => {
+                case.status = Status::Skipped;
+                case.reason = error.one_line();
+            }
         }
         (case, job.err())
     }
 
-    /// A case's job, unless its settings cannot work together.
+    /// Returns a case's job, or the reason why its settings cannot work together.
     pub(super) fn runnable_job(&self, case: &PlannedCase) -> Result<&Job> {
-        let (choice, shape) = (&self.layouts[case.layout].choice, &self.array.shape);
-        choice.refusal.clone().map_or(Ok(()), Err)?;
-        let job = self.workloads[case.workload]
-            .job
-            .as_ref()
-            .map_err(Error::clone)?;
-        if job.op.writes() {
-            return can_write(job, &choice.layout).map(|()| job);
+        let choice = &self.layouts[case.layout].choice;
+        if let Some(refusal) = &choice.refusal {
+            return Err(refusal.clone());
         }
-        let (block, encoding) = (self.block(case, shape), choice.layout.encoding);
-        let largest = job.steps.get(self.workloads[case.workload].largest);
-        let most_blocks = largest
-            .map_or(0, |step| volume(&step.shape()))
-            .min(volume(&grid_shape(shape, &block)));
+        let workload = &self.workloads[case.workload];
+        let job = workload.job.as_ref().map_err(Error::clone)?;
+        if job.op.writes() {
+            can_write(job, &choice.layout)?;
+            return Ok(job);
+        }
+
+        let is_in_memory = *self.store_of(case).kind() == StoreKind::Memory;
+        if is_in_memory && self.cache(case) == Some(Cache::Cold) {
+            let cause = "the memory store has no page cache to empty";
+            return Err(Error::invalid(cause).with_fix("use a folder"));
+        }
+
+        let shape = &self.array.shape;
+        let block = self.block(case, shape);
         let asked = || ReadChunks::name(case.read_chunks.as_ref());
-        let (cause, fix) = match encoding.major() {
-            _ if self.cache(case) == Some(Cache::Cold)
-                && *self.store_of(case).kind() == StoreKind::Memory =>
-            {
-                (
-                    "the memory store has no page cache to empty".to_owned(),
-                    "use a folder",
-                )
+        let encoding = choice.layout.encoding;
+        // CSR is read in whole rows, and CSC in whole columns.
+        if let Some(major) = encoding.major() {
+            let minor = 1 - major;
+            if block[minor] < shape[minor] {
+                let cause = format!(
+                    "read chunks {} split axis {minor}, which {encoding} cannot",
+                    asked()
+                );
+                return Err(Error::invalid(cause).with_fix("use -1 on that axis"));
             }
-            Some(major) if block[1 - major] < shape[1 - major] => (
-                format!(
-                    "read chunks {} split axis {}, which {encoding} cannot",
-                    asked(),
-                    1 - major
-                ),
-                "use -1 on that axis",
-            ),
-            _ if !job.batch
-                && most_blocks > MAX_CHUNKS
-                && job
-                    .steps
-                    .iter()
-                    .any(|step| step.cell_count(&block) > MAX_CHUNKS) =>
-            {
-                (
-                    format!(
-                        "read chunks {} make over {} blocks",
-                        asked(),
-                        units::count(MAX_CHUNKS)
-                    ),
-                    "use larger read chunks",
-                )
-            }
-            _ => {
-                return largest
-                    .map_or(Ok(()), |step| {
-                        self.check_memory(case, step, if job.batch { shape } else { &block })
-                    })
-                    .map(|()| job);
-            }
+        }
+
+        let Some(largest) = job.steps.get(workload.largest_step) else {
+            return Ok(job);
         };
-        Err(Error::invalid(cause).with_fix(fix))
+        // This upper bound usually saves counting the blocks of every selection.
+        let most_blocks = volume(&largest.shape()).min(volume(&grid_shape(shape, &block)));
+        let has_too_many = |step: &Selection| step.cell_count(&block) > MAX_CHUNKS;
+        if !job.batch && most_blocks > MAX_CHUNKS && job.steps.iter().any(has_too_many) {
+            let most = units::count(MAX_CHUNKS);
+            let cause = format!("read chunks {} make over {most} blocks", asked());
+            return Err(Error::invalid(cause).with_fix("use larger read chunks"));
+        }
+
+        // A batch reads each selection as one block.
+        let block = if job.batch { shape } else { &block };
+        self.check_memory(case, largest, block)?;
+        Ok(job)
     }
 
     /// Fails if reading a selection in these blocks would take too much of this machine's memory.
     fn check_memory(&self, case: &PlannedCase, selection: &Selection, block: &[u64]) -> Result<()> {
         let reader = &self.readers[case.reader].name;
         if reader.is_cluster() && self.reading.python.scheduler.is_some() {
+            // The user's own cluster does the reading.
             return Ok(());
         }
+        // `native` fetches ahead of its workers where they would otherwise wait.
         let waits = case.link.is_some()
             || self.cache(case) != Some(Cache::Warm)
             || case.in_flight < case.workers;
         let layout = &self.layouts[case.layout].choice.layout;
-        let habits = reader.habits(layout.format, case.read_chunks.as_ref());
-        let reading = Reading {
+        let profile = reader.habits(layout.format, case.read_chunks.as_ref());
+        let reading = SelectionRead {
             layout,
             dtype: self.array.dtype,
             selection,
             block,
-            workers: if habits.parallel {
+            workers: if profile.parallel {
                 case.workers * case.threads_per_worker
             } else {
                 1
@@ -331,7 +339,7 @@ impl Plan {
                 0
             },
             holds_blocks: !reader.is_native(),
-            overlaps_blocks: !habits.block_by_block,
+            overlaps_blocks: !profile.block_by_block,
         };
         let fix = "use smaller chunks or --read-chunks, or fewer --workers or --in-flight";
         host::check_memory(

@@ -1,4 +1,7 @@
-//! INPUT's own layout in a plan.
+//! The layout that stands in for INPUT's own in a plan.
+//!
+//! Other layouts are compared with the *current* one, which is timed on a copy that we write. Where
+//! we cannot write INPUT's format or codec, the copy has the nearest that we can.
 
 use chunkbench_dataset::layout::{clip, nearest_writable};
 use chunkbench_model::layout::{Encoding, Layout};
@@ -6,7 +9,7 @@ use chunkbench_storage::{codec, format};
 
 use crate::source_array::ArrayFacts;
 
-/// INPUT's layout, or the nearest one that we can write.
+/// Returns INPUT's layout, or the nearest one that we can write. Generated data has none.
 ///
 /// Chunks and shards that are longer than the array stay so, since their padding is part of what
 /// the file costs. They are clipped only where sampling has made the array shorter.
@@ -16,50 +19,48 @@ pub(crate) fn stand_in(array: &ArrayFacts) -> Option<Layout> {
     if !codec::can_write(&layout.codec, layout.format) {
         layout.codec = nearest_writable(&layout);
     }
-    let edge = |length: u64, is_cut: bool| if is_cut { length } else { u64::MAX };
-    let edges: Vec<u64> = if layout.encoding == Encoding::Dense {
-        array
-            .shape
-            .iter()
-            .zip(&array.whole)
-            .map(|(&part, &whole)| edge(part, part < whole))
+    // The length to clip to on each axis that the chunks divide.
+    let limit = |length: u64, is_sampled: bool| if is_sampled { length } else { u64::MAX };
+    let limits: Vec<u64> = if layout.encoding == Encoding::Dense {
+        let lengths = array.shape.iter().zip(&array.whole);
+        lengths
+            .map(|(&part, &whole)| limit(part, part < whole))
             .collect()
     } else {
-        vec![edge(
-            array.stored_values.unwrap_or(0),
-            array.shape != array.whole,
-        )]
+        let stored_values = array.stored_values.unwrap_or(0);
+        vec![limit(stored_values, array.shape != array.whole)]
     };
-    Some(clip(layout, &edges))
+    Some(clip(layout, &limits))
 }
 
-/// How a copy in the layout that stands in for INPUT's own differs from INPUT.
+/// Returns a note for each way in which a copy in the layout `stand_in` differs from INPUT.
+/// `extras` are the features of INPUT that a copy lacks.
 pub(crate) fn stand_in_notes(
     current: &Layout,
     extras: &[String],
     stand_in: &Layout,
 ) -> Vec<String> {
-    let (theirs, ours) = (&current.codec, &stand_in.codec);
-    let differences = [
-        (current.format != stand_in.format).then(|| {
-            format!(
-                "{} cannot be written, so {} stands in for INPUT's format",
-                current.format, stand_in.format
-            )
-        }),
-        (theirs != ours).then(|| {
-            format!("INPUT's codec {theirs} cannot be written, so {ours} stands in for it")
-        }),
-        (!extras.is_empty()).then(|| {
-            format!(
-                "the copy of the current layout lacks INPUT's {}",
-                extras.join(" and ")
-            )
-        }),
-    ];
+    let mut differences = Vec::new();
+    if current.format != stand_in.format {
+        differences.push(format!(
+            "{} cannot be written, so {} stands in for INPUT's format",
+            current.format, stand_in.format
+        ));
+    }
+    if current.codec != stand_in.codec {
+        differences.push(format!(
+            "INPUT's codec {} cannot be written, so {} stands in for it",
+            current.codec, stand_in.codec
+        ));
+    }
+    if !extras.is_empty() {
+        differences.push(format!(
+            "the copy of the current layout lacks INPUT's {}",
+            extras.join(" and ")
+        ));
+    }
     differences
         .into_iter()
-        .flatten()
         .map(|difference| format!("{difference}; run --in-place times INPUT itself"))
         .collect()
 }

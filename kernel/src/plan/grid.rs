@@ -1,4 +1,8 @@
-//! Every combination of the settings, as the cases of a plan.
+//! Builds the plan for `run`: a *grid* with one case for every combination of the values that the
+//! flags were given.
+//!
+//! A *case* is one thing to time: a layout in a store, with a reader, a workload and their
+//! settings.
 
 use std::collections::HashSet;
 
@@ -14,15 +18,17 @@ use super::baseline::baseline;
 use super::cases::{Plan, PlannedCase, PlannedReader};
 use super::layouts;
 use super::settings::{PlanSettings, given_or};
-use crate::reader::{self, ReadChunks, ReaderName};
+use crate::reader::{self, ReadChunks};
 use crate::source_array::ArrayFacts;
 use crate::{Error, Result};
 
 /// The most cases in one grid.
 const MAX_CASES: usize = 100_000;
+/// The default of `--in-flight`.
 const DEFAULT_IN_FLIGHT: u64 = 16;
 
-/// The readers for one workload on one layout.
+/// Returns the readers for one workload on one layout. A Python reader comes once for each
+/// environment.
 fn readers(settings: &PlanSettings, layout: &Layout, workload: &Workload) -> Vec<PlannedReader> {
     let given = &settings.reading.environments;
     let needs_python =
@@ -32,29 +38,27 @@ fn readers(settings: &PlanSettings, layout: &Layout, workload: &Workload) -> Vec
     } else {
         reader::native()
     };
-    let in_environments = |name: ReaderName| {
-        let environments = if name.is_python() {
-            given_or(given, [Environment::default()])
-                .into_iter()
-                .map(Some)
-                .collect()
-        } else {
-            vec![None]
-        };
-        environments
-            .into_iter()
-            .map(move |environment| PlannedReader {
+    let mut readers = Vec::new();
+    for name in given_or(&settings.reading.readers, [default]) {
+        if !name.is_python() {
+            readers.push(PlannedReader {
+                name,
+                environment: None,
+            });
+            continue;
+        }
+        for environment in given_or(given, [Environment::default()]) {
+            readers.push(PlannedReader {
                 name: name.clone(),
-                environment,
-            })
-    };
-    given_or(&settings.reading.readers, [default])
-        .into_iter()
-        .flat_map(in_environments)
-        .collect()
+                environment: Some(environment),
+            });
+        }
+    }
+    readers
 }
 
-/// The states of the page cache to measure in.
+/// Returns the states of the page cache to measure in. The default is cold for an array that would
+/// fill over half of the memory before any sampling, and otherwise warm.
 fn caches(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Cache> {
     let growth: f64 = array
         .whole
@@ -62,17 +66,19 @@ fn caches(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Cache> {
         .zip(&array.shape)
         .map(|(&all, &part)| all as f64 / part as f64)
         .product();
-    let large = !settings.quick
-        && settings
-            .memory
-            .is_some_and(|memory| array.bytes(false) as f64 * growth > memory as f64 / 2.0);
-    given_or(
-        &settings.reading.caches,
-        [if large { Cache::Cold } else { Cache::Warm }],
-    )
+    let whole_bytes = array.bytes(false) as f64 * growth;
+    let is_large = settings
+        .memory
+        .is_some_and(|memory| whole_bytes > memory as f64 / 2.0);
+    let default = if is_large && !settings.quick {
+        Cache::Cold
+    } else {
+        Cache::Warm
+    };
+    given_or(&settings.reading.caches, [default])
 }
 
-/// A case with the first value of each setting.
+/// Returns a case with the first value of each setting, or its default.
 pub(crate) fn first_case(settings: &PlanSettings, array: &ArrayFacts) -> PlannedCase {
     let reading = settings.reading;
     PlannedCase {
@@ -93,7 +99,7 @@ pub(crate) fn first_case(settings: &PlanSettings, array: &ArrayFacts) -> Planned
     }
 }
 
-/// What tells a case from all others.
+/// Returns a key that is equal for two cases exactly if a result would show the same settings.
 fn identity(plan: &Plan, case: &PlannedCase) -> String {
     let axes = plan.axes(case);
     Axis::all()
@@ -102,27 +108,40 @@ fn identity(plan: &Plan, case: &PlannedCase) -> String {
         .join("\n")
 }
 
-/// Each of these cases with each value of one setting, or with the first where its reader or its store ignores the setting.
+/// Combines each case with each value of one setting, which `set` puts into a case. A case whose
+/// reader or store ignores the setting gets only the first value.
 fn cross<T: Clone>(
     plan: &Plan,
     cases: &[PlannedCase],
     values: &[T],
     set: impl Fn(&mut PlannedCase, T),
 ) -> Vec<PlannedCase> {
-    let with = &|case: &PlannedCase, value: &T| {
+    let with = |case: &PlannedCase, value: &T| {
         let mut case = case.clone();
         set(&mut case, value.clone());
         case
     };
-    let crossed = cases.iter().flat_map(|case| {
-        let ignored = matches!(values, [a, b, ..] if identity(plan, &with(case, a)) == identity(plan, &with(case, b)));
-        values.iter().take(if ignored { 1 } else { values.len() }).map(move |value| with(case, value))
-    });
-    crossed.take(MAX_CASES + 1).collect()
+    let mut crossed = Vec::new();
+    for case in cases {
+        let is_ignored = match values {
+            [a, b, ..] => identity(plan, &with(case, a)) == identity(plan, &with(case, b)),
+            _ => false,
+        };
+        let values = if is_ignored { &values[..1] } else { values };
+        for value in values {
+            crossed.push(with(case, value));
+            // One case too many is enough for the grid to be refused.
+            if crossed.len() > MAX_CASES {
+                return crossed;
+            }
+        }
+    }
+    crossed
 }
 
-/// The values without those that a result would spell as an earlier one. [`cross`] would take such a pair for an ignored setting.
-fn spelled_apart<T: ToString>(values: impl IntoIterator<Item = Option<T>>) -> Vec<Option<T>> {
+/// Drops each value that is spelled like an earlier one. [`cross`] would mistake such a pair for a
+/// setting that is ignored.
+fn distinct<T: ToString>(values: impl IntoIterator<Item = Option<T>>) -> Vec<Option<T>> {
     let mut seen = HashSet::new();
     values
         .into_iter()
@@ -130,76 +149,47 @@ fn spelled_apart<T: ToString>(values: impl IntoIterator<Item = Option<T>>) -> Ve
         .collect()
 }
 
-/// Every combination of the settings that apply to a case's reader.
+/// Returns `case` with every combination of the settings for reading that apply to it.
 fn variations(settings: &PlanSettings, plan: &Plan, case: PlannedCase) -> Vec<PlannedCase> {
-    let (reading, array, reader) = (
-        settings.reading,
-        &plan.array,
-        &plan.readers[case.reader].name,
-    );
-    let script = settings.has_script_defaults(array);
-    let read_chunks = [
-        None,
-        "1024x-1".parse::<ReadChunks>().ok(),
-        "4096x-1".parse().ok(),
-    ];
-    let read_chunks = given_or(
-        &reading.read_chunks,
-        read_chunks.into_iter().take(if script { 3 } else { 1 }),
-    );
-    let on_layout = |asked: ReadChunks| {
-        reader.read_chunks_on(
-            &asked,
-            &plan.layouts[case.layout].choice.layout,
-            &array.shape,
-        )
+    let reading = settings.reading;
+    let array = &plan.array;
+    let reader = &plan.readers[case.reader].name;
+    let layout = &plan.layouts[case.layout].choice.layout;
+
+    let mut default_read_chunks = vec![None];
+    let mut default_workers = vec![settings.cores];
+    if settings.has_script_defaults(array) {
+        default_read_chunks.extend(["1024x-1", "4096x-1"].map(|shape| shape.parse().ok()));
+        default_workers = vec![1, 4];
+    }
+
+    let links = distinct(given_or(&reading.links, [None]));
+    let caches = caches(settings, array);
+    let on_layout =
+        |asked: Option<ReadChunks>| reader.read_chunks_on(&asked?, layout, &array.shape);
+    let read_chunks = given_or(&reading.read_chunks, default_read_chunks);
+    let read_chunks = distinct(read_chunks.into_iter().map(on_layout));
+    let workers = given_or(&reading.workers, default_workers);
+    let in_flight = given_or(&reading.in_flight, [DEFAULT_IN_FLIGHT]);
+    let threads = if reader.is_cluster() {
+        given_or(&reading.threads_per_worker, [1])
+    } else {
+        vec![1]
     };
-    let read_chunks = spelled_apart(
-        read_chunks
-            .into_iter()
-            .map(|asked| asked.and_then(on_layout)),
-    );
-    let workers = given_or(
-        &reading.workers,
-        if script {
-            vec![1, 4]
-        } else {
-            vec![settings.cores]
-        },
-    );
-    let threads = given_or(
-        if reader.is_cluster() {
-            &reading.threads_per_worker
-        } else {
-            &[]
-        },
-        [1],
-    );
-    let all = cross(
-        plan,
-        &[case],
-        &spelled_apart(given_or(&reading.links, [None])),
-        |case, link| case.link = link,
-    );
-    let all = cross(plan, &all, &caches(settings, array), |case, cache| {
-        case.cache = cache
-    });
+
+    let all = cross(plan, &[case], &links, |case, link| case.link = link);
+    let all = cross(plan, &all, &caches, |case, cache| case.cache = cache);
     let all = cross(plan, &all, &read_chunks, |case, shape| {
-        case.read_chunks = shape
+        case.read_chunks = shape;
     });
     let all = cross(plan, &all, &workers, |case, workers| case.workers = workers);
-    let all = cross(
-        plan,
-        &all,
-        &given_or(&reading.in_flight, [DEFAULT_IN_FLIGHT]),
-        |case, most| case.in_flight = most,
-    );
+    let all = cross(plan, &all, &in_flight, |case, most| case.in_flight = most);
     cross(plan, &all, &threads, |case, threads| {
-        case.threads_per_worker = threads
+        case.threads_per_worker = threads;
     })
 }
 
-/// The grid that these settings ask for. Each workload comes with its weight and its job.
+/// Builds the plan that these settings ask for. Each workload comes with its weight and its job.
 pub(crate) fn plan(
     settings: &PlanSettings,
     array: &ArrayFacts,
@@ -208,40 +198,39 @@ pub(crate) fn plan(
 ) -> Result<Plan> {
     let mut plan = Plan::new(array.clone(), settings, stores);
     let choices = layouts::choices(settings, array, &mut plan.notes)?;
-    for shape in settings
-        .reading
-        .read_chunks
-        .iter()
-        .flatten()
-        .filter_map(ReadChunks::shape)
-    {
+    let read_chunks = settings.reading.read_chunks.iter().flatten();
+    for shape in read_chunks.filter_map(ReadChunks::shape) {
         shape
             .resolve(&array.shape)
             .map_err(|error| error.within("--read-chunks"))?;
     }
-    let add = |(workload, weight, job)| Ok((plan.add_workload(&workload, weight, job)?, workload));
-    let workloads = workloads.into_iter().map(add).collect::<Result<Vec<_>>>()?;
-    let (mut seen, first) = (HashSet::new(), first_case(settings, array));
-    for (store, choice) in
-        (0..plan.stores.len()).flat_map(|store| choices.iter().map(move |choice| (store, choice)))
-    {
-        let layout = plan.add_layout(store, choice.clone());
-        for &(workload, ref named) in &workloads {
-            let is_meant = |reader: &PlannedReader| {
-                choice.only_for.is_empty()
-                    || reader
-                        .environment
-                        .as_ref()
-                        .is_none_or(|it| choice.only_for.contains(&it.name))
-            };
-            for planned in readers(settings, &choice.layout, named)
-                .into_iter()
-                .filter(is_meant)
-            {
+    let mut added_workloads = Vec::new();
+    for (workload, weight, job) in workloads {
+        let index = plan.add_workload(&workload, weight, job)?;
+        added_workloads.push((index, workload));
+    }
+    for store in 0..plan.stores.len() {
+        for choice in &choices {
+            plan.add_layout(store, choice.clone());
+        }
+    }
+
+    let first = first_case(settings, array);
+    let mut seen = HashSet::new();
+    for layout in 0..plan.layouts.len() {
+        let choice = plan.layouts[layout].choice.clone();
+        for (index, workload) in &added_workloads {
+            for reader in readers(settings, &choice.layout, workload) {
+                if let Some(environment) = &reader.environment
+                    && !choice.only_for.is_empty()
+                    && !choice.only_for.contains(&environment.name)
+                {
+                    continue;
+                }
                 let case = PlannedCase {
                     layout,
-                    workload,
-                    reader: plan.add_reader(planned),
+                    workload: *index,
+                    reader: plan.add_reader(reader),
                     ..first.clone()
                 };
                 for case in variations(settings, &plan, case) {
@@ -250,11 +239,10 @@ pub(crate) fn plan(
                         plan.cases.push(case);
                     }
                     if plan.cases.len() > MAX_CASES {
-                        return Err(Error::invalid(format!(
-                            "the grid has more than {} cases",
-                            units::count(MAX_CASES as u64)
-                        ))
-                        .with_fix("give fewer values, or let `chunkbench tune` search"));
+                        let most = units::count(MAX_CASES as u64);
+                        let cause = format!("the grid has more than {most} cases");
+                        let fix = "give fewer values, or let `chunkbench tune` search";
+                        return Err(Error::invalid(cause).with_fix(fix));
                     }
                 }
             }
@@ -276,7 +264,7 @@ mod tests {
     use crate::Stop;
     use crate::plan::{LayoutSettings, ReadingSettings};
 
-    /// The cases for a petabyte that exists nowhere, on a bucket that nothing asks for.
+    /// Plans the cases for an array of a petabyte, in a folder and a bucket that are never touched.
     fn cases(layouts: &LayoutSettings, reading: &ReadingSettings) -> Vec<Case> {
         let shape = [1 << 24, 1 << 24][..].into();
         let array = ArrayFacts {

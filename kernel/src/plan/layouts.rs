@@ -1,4 +1,8 @@
-//! The layouts of a grid: from the flags, from INPUT, and from defaults.
+//! Chooses the layouts that `run` measures: every combination of the layout flags, and INPUT's own.
+//! If no flag was given, it chooses a few defaults.
+//!
+//! A *layout* is a format, an encoding (dense, CSR or CSC), chunks, shards and a codec. A *request*
+//! has one value of each flag, and is *resolved* on the array to give a layout.
 
 use std::collections::HashMap;
 
@@ -16,27 +20,30 @@ use chunkbench_storage::{format, host};
 
 use super::current::{stand_in, stand_in_notes};
 use super::memory;
-use super::settings::{PlanSettings, choices_of, given_or};
+use super::settings::{PlanSettings, flag_values, given_or};
 use crate::source_array::ArrayFacts;
 use crate::{Error, Result};
 
+/// The most layouts in one grid.
 const MAX_LAYOUTS: usize = 10_000;
 
-/// A layout in a grid.
+/// A layout to measure, with what planning found out about it.
 #[derive(Clone, Debug)]
 pub(crate) struct LayoutChoice {
     pub(crate) layout: Layout,
-    /// Whether it is INPUT's own, or stands in for it.
+    /// Whether the layout is INPUT's own, or stands in for it.
     pub(crate) current: bool,
-    /// Why it cannot be written.
+    /// Why the layout cannot be written, if it cannot.
     pub(crate) refusal: Option<Error>,
-    /// The values that a sparse layout stores.
+    /// How many values a sparse layout stores.
     pub(crate) stored_values: u64,
-    /// The Python environments that read it, if it is what `auto` means in only some. Otherwise it is empty.
+    /// The names of the Python environments in which `auto` stands for this layout. Only they read
+    /// it. If the list is empty, all do.
     pub(crate) only_for: Vec<String>,
 }
 
-/// A chunk of about `values` values, grown along the axes in this order.
+/// Returns a chunk of about `values` values that is as long as possible along the first of `axes`,
+/// then along the next, and so on. A length short of the array's is a power of two.
 fn along(shape: &[u64], mut values: u64, axes: impl Iterator<Item = usize>) -> Dims {
     let mut chunk = Dims::from_elem(1, shape.len());
     for axis in axes {
@@ -50,13 +57,14 @@ fn along(shape: &[u64], mut values: u64, axes: impl Iterator<Item = usize>) -> D
     chunk
 }
 
-/// Whether no flag says anything about layouts, so that a small grid is chosen.
-fn is_open(settings: &PlanSettings, array: &ArrayFacts) -> bool {
+/// Whether the flags leave the layouts to us, so that a small default grid is measured.
+fn uses_default_grid(settings: &PlanSettings, array: &ArrayFacts) -> bool {
     settings.layouts.first_flag().is_none()
         && (settings.layouts.formats.is_empty() || array.current.is_none())
 }
 
-/// The encodings of the grid. A flag that only one encoding has asks for that encoding.
+/// Returns the encodings of the grid. Without `--encoding`, `--chunks` implies the dense encoding
+/// and `--sparse-chunks` a sparse one.
 pub(crate) fn encodings(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Encoding> {
     let own = array.encoding;
     let sparse = if own == Encoding::Dense {
@@ -64,20 +72,22 @@ pub(crate) fn encodings(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Enco
     } else {
         own
     };
-    let implied = match (
-        settings.layouts.chunks.is_empty(),
-        settings.layouts.sparse_chunks.is_empty(),
-    ) {
-        (true, true)
-            if own != Encoding::Dense && is_open(settings, array) && !settings.in_place =>
-        {
+    let mut implied = Vec::new();
+    if !settings.layouts.chunks.is_empty() {
+        implied.push(Encoding::Dense);
+    }
+    if !settings.layouts.sparse_chunks.is_empty() {
+        implied.push(sparse);
+    }
+    if implied.is_empty() {
+        let tries_both =
+            own != Encoding::Dense && uses_default_grid(settings, array) && !settings.in_place;
+        implied = if tries_both {
             vec![Encoding::Csr, Encoding::Csc]
-        }
-        (true, true) => vec![own],
-        (false, true) => vec![Encoding::Dense],
-        (true, false) => vec![sparse],
-        (false, false) => vec![Encoding::Dense, sparse],
-    };
+        } else {
+            vec![own]
+        };
+    }
     given_or(&settings.layouts.encodings, implied)
 }
 
@@ -88,24 +98,27 @@ struct LayoutGrid<'a> {
     /// INPUT's layout as we can write it, if there is an INPUT.
     own: Option<Layout>,
     encodings: Vec<Encoding>,
+    /// How many values a sparse layout of the array stores.
     stored_values: u64,
 }
 
 impl LayoutGrid<'_> {
-    /// The values in a dense chunk that we choose: a sixteenth of the array, but from 16 KiB to 1 MiB.
+    /// Returns how many values a default dense chunk has: a sixteenth of the array, but from 16 KiB
+    /// to 1 MiB.
     fn default_chunk_values(&self) -> u64 {
         (self.array.bytes(true) / 16).clamp(16 * KIB, MIB) / self.array.dtype.size() as u64
     }
 
-    /// The values of `--chunks`, or the chunks to try without it.
+    /// Returns the values of `--chunks`, or the chunks to try without it.
     fn dense_chunks(&self) -> Vec<Flag<Shape>> {
+        if !self.settings.layouts.chunks.is_empty() {
+            return flag_values(&self.settings.layouts.chunks);
+        }
         let shape = &self.array.shape[..];
         let values = self.default_chunk_values();
-        let defaults: Vec<Dims> = if !self.settings.layouts.chunks.is_empty() {
-            return choices_of(&self.settings.layouts.chunks);
-        } else if self.settings.has_script_defaults(self.array) {
+        let defaults: Vec<Dims> = if self.settings.has_script_defaults(self.array) {
             vec![[256, 1024][..].into(), [1024, 1024][..].into()]
-        } else if !is_open(self.settings, self.array) {
+        } else if !uses_default_grid(self.settings, self.array) {
             return vec![Flag::Absent];
         } else if shape.len() == 1 {
             [values / 8, values, values * 4]
@@ -125,27 +138,25 @@ impl LayoutGrid<'_> {
             .collect()
     }
 
-    /// The values of `--sparse-chunks`, or the chunks to try without it.
+    /// Returns the values of `--sparse-chunks`, or the chunks to try without it.
     fn sparse_chunks(&self) -> Vec<Flag<u64>> {
-        if is_open(self.settings, self.array) {
+        if uses_default_grid(self.settings, self.array) {
             return vec![
                 Flag::Value(DEFAULT_SPARSE_CHUNK / 8),
                 Flag::Value(DEFAULT_SPARSE_CHUNK * 2),
             ];
         }
-        choices_of(&self.settings.layouts.sparse_chunks)
+        flag_values(&self.settings.layouts.sparse_chunks)
     }
 
-    /// The values of `--shards` for an encoding. If the grid has sparse layouts, a single length is only for those.
+    /// Returns the values of `--shards` for an encoding. If the grid has sparse layouts, a shape
+    /// with a single length is meant only for those, and dense layouts get no shards from it.
     fn shards(&self, encoding: Encoding) -> Vec<Flag<Shape>> {
-        let mut choices = choices_of(&self.settings.layouts.shards);
+        let mut choices = flag_values(&self.settings.layouts.shards);
         if encoding == Encoding::Dense && has_sparse(self.settings, self.array) {
             for shards in &mut choices {
-                if shards
-                    .value()
-                    .and_then(Shape::exact)
-                    .is_some_and(|lengths| lengths.len() == 1)
-                {
+                let lengths = shards.value().and_then(Shape::exact);
+                if lengths.is_some_and(|lengths| lengths.len() == 1) {
                     *shards = Flag::Keyword;
                 }
             }
@@ -153,7 +164,7 @@ impl LayoutGrid<'_> {
         choices
     }
 
-    /// A request for each combination of the flags, in one format and one encoding.
+    /// Returns a request for each combination of the flags, in one format and one encoding.
     fn requests(&self, format: FormatName, encoding: Encoding) -> Result<Vec<LayoutRequest>> {
         let flags = self.settings.layouts;
         let first = LayoutRequest {
@@ -161,52 +172,46 @@ impl LayoutGrid<'_> {
             encoding: Some(encoding),
             ..LayoutRequest::default()
         };
-        let mut requests = combine(&[first], &choices_of(&flags.codecs), |request, codec| {
-            request.codec = codec
+        let mut requests = combine(&[first], &flag_values(&flags.codecs), |request, codec| {
+            request.codec = codec;
         })?;
         requests = if encoding == Encoding::Dense {
             combine(&requests, &self.dense_chunks(), |request, chunks| {
-                request.chunks = chunks
+                request.chunks = chunks;
             })?
         } else {
             combine(&requests, &self.sparse_chunks(), |request, chunks| {
-                request.sparse_chunks = chunks
+                request.sparse_chunks = chunks;
             })?
         };
         if format.features().shards {
             requests = combine(&requests, &self.shards(encoding), |request, shards| {
-                request.shards = shards
+                request.shards = shards;
             })?;
         }
         if format.features().pages {
             requests = combine(
                 &requests,
-                &choices_of(&flags.hdf5_pages),
+                &flag_values(&flags.hdf5_pages),
                 |request, page| request.hdf5_page = page,
             )?;
         }
         Ok(requests)
     }
 
-    /// The array to resolve requests on. Generated data has no layout of its own, so it gets a default one.
-    fn subject(&self, format: FormatName, encoding: Encoding) -> ArrayToLayOut {
+    /// Returns the array that requests are resolved on. Its layout supplies what a request leaves
+    /// out. Generated data has no layout of its own, so it gets a default one.
+    fn array_to_lay_out(&self, format: FormatName, encoding: Encoding) -> ArrayToLayOut {
         if let Some(own) = &self.own {
             return self.array.to_lay_out(own.clone());
         }
         let shape = &self.array.shape[..];
         let chunks = if encoding == Encoding::Dense {
-            let shards = self
-                .settings
-                .layouts
-                .shards
-                .iter()
-                .flatten()
-                .filter_map(|shards| shards.clip(shape).ok());
-            dividing_shards(
-                &balanced(shape, self.default_chunk_values()),
-                &shards.collect::<Vec<_>>(),
-                shape,
-            )
+            // The default chunks must divide every shape that `--shards` was given.
+            let given = self.settings.layouts.shards.iter().flatten();
+            let shards: Vec<_> = given.filter_map(|shards| shards.clip(shape).ok()).collect();
+            let chunks = balanced(shape, self.default_chunk_values());
+            dividing_shards(&chunks, &shards, shape)
         } else {
             Dims::from_elem(self.stored_values.clamp(1, DEFAULT_SPARSE_CHUNK), 1)
         };
@@ -221,7 +226,8 @@ impl LayoutGrid<'_> {
         })
     }
 
-    /// The formats of the grid.
+    /// Returns the formats of the grid. The default is INPUT's, or for generated data HDF5 and
+    /// Zarr.
     fn formats(&self) -> Vec<FormatName> {
         let own = self.own.as_ref().map(|own| own.format);
         let zarr = self.settings.layouts.first_request().zarr_version(own);
@@ -240,52 +246,41 @@ impl LayoutGrid<'_> {
 
     /// Fails if a layout cannot be written. `stored` is the shape that its chunks divide.
     fn check(&self, layout: &Layout, stored: &[u64]) -> Result<()> {
-        let (array, sparse) = (self.array, layout.encoding != Encoding::Dense);
-        let (cause, fix) = if sparse && array.whole.len() != 2 {
-            (
-                format!("{} needs an array with two axes", layout.encoding),
-                "try --encoding dense",
-            )
-        } else if sparse && array.shape.iter().any(|&length| length > MAX_LENGTH) {
+        let array = self.array;
+        let budget = self.settings.memory_budget;
+        let is_sparse = layout.encoding != Encoding::Dense;
+        if is_sparse && array.whole.len() != 2 {
+            let cause = format!("{} needs an array with two axes", layout.encoding);
+            return Err(Error::invalid(cause).with_fix("try --encoding dense"));
+        }
+        if is_sparse && array.shape.iter().any(|&length| length > MAX_LENGTH) {
             let cause = format!(
                 "a sparse matrix may have at most {} rows or columns",
                 units::count(MAX_LENGTH)
             );
-            (cause, "try --encoding dense, or a smaller array")
-        } else if layout
-            .chunks
-            .as_ref()
-            .is_some_and(|chunks| volume(&grid_shape(stored, chunks)) > MAX_CHUNKS)
+            return Err(Error::invalid(cause).with_fix("try --encoding dense, or a smaller array"));
+        }
+        if let Some(chunks) = &layout.chunks
+            && volume(&grid_shape(stored, chunks)) > MAX_CHUNKS
         {
             let cause = format!(
                 "{layout} would have over {} chunks",
                 units::count(MAX_CHUNKS)
             );
-            (cause, "use larger chunks, or a smaller array")
-        } else {
-            format::check_layout(layout, stored, array.dtype)?;
-            let (lines, fix) = (
-                if sparse {
-                    memory::to_list_lines(&array.shape)
-                } else {
-                    0
-                },
-                "use a smaller array",
-            );
-            host::check_memory(
-                "a sparse matrix of this shape",
-                lines,
-                self.settings.memory_budget,
-                fix,
-            )?;
-            let (needed, budget) = (memory::to_write(layout, array), self.settings.memory_budget);
-            let fix = "use smaller chunks, or a smaller array";
-            return host::check_memory(format_args!("writing {layout}"), needed, budget, fix);
-        };
-        Err(Error::invalid(cause).with_fix(fix))
+            return Err(Error::invalid(cause).with_fix("use larger chunks, or a smaller array"));
+        }
+        format::check_layout(layout, stored, array.dtype)?;
+        if is_sparse {
+            let needed = memory::line_offsets_bytes(&array.shape);
+            let fix = "use a smaller array";
+            host::check_memory("a sparse matrix of this shape", needed, budget, fix)?;
+        }
+        let needed = memory::writing_bytes(layout, array);
+        let fix = "use smaller chunks, or a smaller array";
+        host::check_memory(format_args!("writing {layout}"), needed, budget, fix)
     }
 
-    /// A layout as the grid holds it, with the reason why it cannot be written, if there is one.
+    /// Checks whether a layout can be written, and returns it with the outcome.
     fn choice(&self, layout: Layout) -> LayoutChoice {
         let stored_shape = if layout.encoding == Encoding::Dense {
             self.array.shape.clone()
@@ -302,18 +297,19 @@ impl LayoutGrid<'_> {
         }
     }
 
-    /// The layout of each combination of the flags, where `auto` is what this environment's libraries choose.
+    /// Returns the layout of each combination of the flags. `auto` stands for what the libraries of
+    /// this Python environment choose.
     fn layouts(&self, environment: Option<&Environment>) -> Result<Vec<Layout>> {
         let mut layouts = Vec::new();
         for format in self.formats() {
             for &encoding in &self.encodings {
-                let subject = self.subject(format, encoding);
+                let array = self.array_to_lay_out(format, encoding);
                 for request in self.requests(format, encoding)? {
-                    layouts.push(
-                        self.settings
-                            .layouts
-                            .resolve(&request, &subject, environment)?,
-                    );
+                    let layout = self
+                        .settings
+                        .layouts
+                        .resolve(&request, &array, environment)?;
+                    layouts.push(layout);
                 }
                 check_count(layouts.len())?;
             }
@@ -321,7 +317,8 @@ impl LayoutGrid<'_> {
         Ok(layouts)
     }
 
-    /// Each layout once. With `auto`, each environment reads only the layouts that its own libraries choose.
+    /// Returns each distinct layout once. With `auto`, each environment reads only the layouts that
+    /// its own libraries choose.
     fn choices(&self) -> Result<Vec<LayoutChoice>> {
         let mut environments: Vec<Option<&Environment>> = self
             .settings
@@ -334,23 +331,23 @@ impl LayoutGrid<'_> {
             environments = vec![None];
         }
         let mut choices: Vec<LayoutChoice> = Vec::new();
-        let mut places = HashMap::new();
+        let mut indexes = HashMap::new();
         for environment in environments {
             for layout in self.layouts(environment)? {
-                let place = *places.entry(layout.clone()).or_insert(choices.len());
-                if place == choices.len() {
+                let index = *indexes.entry(layout.clone()).or_insert(choices.len());
+                if index == choices.len() {
                     choices.push(self.choice(layout));
                 }
-                choices[place]
-                    .only_for
-                    .extend(environment.map(|environment| environment.name.clone()));
+                if let Some(environment) = environment {
+                    choices[index].only_for.push(environment.name.clone());
+                }
             }
         }
         Ok(choices)
     }
 }
 
-/// Each request with each value of one flag.
+/// Combines each request with each value of one flag, which `set` puts into a request.
 fn combine<T: Clone>(
     requests: &[LayoutRequest],
     values: &[T],
@@ -382,40 +379,33 @@ fn check_count(layouts: usize) -> Result<()> {
     Ok(())
 }
 
-/// A note for each flag that no layout of the grid can hold, which would otherwise seem to have been measured.
-fn idle_flags(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<String> {
-    let any = |holds: fn(&Layout) -> bool| choices.iter().any(|choice| holds(&choice.layout));
-    let flags = [
-        (
-            "shards",
-            settings.layouts.shards.iter().any(Option::is_some),
-            any(|l| l.format.features().shards),
-            "--format zarr3",
-        ),
-        (
-            "hdf5-page",
-            settings.layouts.hdf5_pages.iter().any(Option::is_some),
-            any(|l| l.format.features().pages),
-            "--format hdf5",
-        ),
-        (
-            "chunks",
-            !settings.layouts.chunks.is_empty(),
-            any(|l| l.encoding == Encoding::Dense),
-            "--encoding dense",
-        ),
-        (
-            "sparse-chunks",
-            !settings.layouts.sparse_chunks.is_empty(),
-            any(|l| l.encoding != Encoding::Dense),
-            "--encoding csr",
-        ),
-    ];
-    let idle = flags
-        .into_iter()
-        .filter(|&(_, given, applies, _)| given && !applies);
-    idle.map(|(flag, _, _, fix)| format!("--{flag} applies to no layout of this grid; add {fix}"))
-        .collect()
+/// Returns a note for each flag that applies to no layout of the grid, and would otherwise seem to
+/// have been measured.
+fn unused_flag_notes(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<String> {
+    let flags = settings.layouts;
+    let layouts = || choices.iter().map(|choice| &choice.layout);
+    let mut notes = Vec::new();
+    let mut note = |flag: &str, fix: &str| {
+        notes.push(format!(
+            "--{flag} applies to no layout of this grid; add {fix}"
+        ));
+    };
+    let has_shards = layouts().any(|layout| layout.format.features().shards);
+    if flags.shards.iter().any(Option::is_some) && !has_shards {
+        note("shards", "--format zarr3");
+    }
+    let has_pages = layouts().any(|layout| layout.format.features().pages);
+    if flags.hdf5_pages.iter().any(Option::is_some) && !has_pages {
+        note("hdf5-page", "--format hdf5");
+    }
+    let is_dense = |layout: &Layout| layout.encoding == Encoding::Dense;
+    if !flags.chunks.is_empty() && !layouts().any(is_dense) {
+        note("chunks", "--encoding dense");
+    }
+    if !flags.sparse_chunks.is_empty() && layouts().all(is_dense) {
+        note("sparse-chunks", "--encoding csr");
+    }
+    notes
 }
 
 /// Whether the array or one of its layouts is a sparse matrix.
@@ -428,26 +418,29 @@ fn has_sparse(settings: &PlanSettings, array: &ArrayFacts) -> bool {
             .any(|&encoding| encoding != Encoding::Dense)
 }
 
-/// Whether planning needs [`ArrayFacts::stored_values`], which for a dense array takes a pass over it.
+/// Whether planning needs [`ArrayFacts::stored_values`], which for a dense array takes a pass over
+/// it.
 pub(crate) fn needs_stored_values(settings: &PlanSettings, array: &ArrayFacts) -> bool {
-    // A matrix that is refused whatever it stores is not worth the pass.
+    // The pass is of no use for a matrix that is refused whatever it stores.
     let may_be_written = array.shape.iter().all(|&length| length <= MAX_LENGTH)
-        && memory::to_list_lines(&array.shape) <= settings.memory_budget;
+        && memory::line_offsets_bytes(&array.shape) <= settings.memory_budget;
     has_sparse(settings, array) && !settings.in_place && may_be_written
 }
 
-/// The layouts to measure, each once. What qualifies the current one is added to `notes`.
+/// Returns the layouts to measure, each once. Caveats about them are added to `notes`.
 pub(super) fn choices(
     settings: &PlanSettings,
     array: &ArrayFacts,
     notes: &mut Vec<String>,
 ) -> Result<Vec<LayoutChoice>> {
-    if let Some(current) = array.current.as_ref().filter(|_| settings.in_place) {
-        if let Some(flag) = settings
-            .layouts
-            .first_flag()
-            .or((!settings.layouts.formats.is_empty()).then_some("format"))
-        {
+    if settings.in_place
+        && let Some(current) = &array.current
+    {
+        let mut given = settings.layouts.first_flag();
+        if given.is_none() && !settings.layouts.formats.is_empty() {
+            given = Some("format");
+        }
+        if let Some(flag) = given {
             return Err(Error::invalid(format!(
                 "--in-place writes nothing, so --{flag} cannot apply"
             ))
@@ -470,13 +463,12 @@ pub(super) fn choices(
     };
     let own = grid.own.as_ref();
     let mut choices = grid.choices()?;
-    notes.extend(idle_flags(settings, &choices));
-    // INPUT's own layout must not hide that nothing of what was asked for can work.
-    if let Some(refusal) = choices
-        .iter()
-        .map(|choice| choice.refusal.clone())
-        .collect::<Option<Vec<_>>>()
-        .and_then(|all| all.into_iter().next())
+    notes.extend(unused_flag_notes(settings, &choices));
+    // If no layout that was asked for can be written, the run fails. Adding INPUT's own would hide
+    // that.
+    let all_are_refused = choices.iter().all(|choice| choice.refusal.is_some());
+    if all_are_refused
+        && let Some(refusal) = choices.first().and_then(|first| first.refusal.clone())
     {
         return Err(refusal);
     }
@@ -485,15 +477,13 @@ pub(super) fn choices(
         return Ok(choices);
     };
     notes.extend(stand_in_notes(current, &array.extras, own));
-    match choices.iter_mut().find(|choice| choice.layout == *own) {
-        Some(choice) => (choice.current, choice.only_for) = (true, Vec::new()),
-        None => choices.insert(
-            0,
-            LayoutChoice {
-                current: true,
-                ..grid.choice(own.clone())
-            },
-        ),
+    if let Some(choice) = choices.iter_mut().find(|choice| choice.layout == *own) {
+        choice.current = true;
+        choice.only_for.clear();
+    } else {
+        let mut choice = grid.choice(own.clone());
+        choice.current = true;
+        choices.insert(0, choice);
     }
     Ok(choices)
 }

@@ -1,6 +1,8 @@
-//! The memory that a plan will take, by arithmetic, so that too much is refused before it is allocated.
+//! Estimates the memory that a plan needs, so that a case that needs too much is refused before it
+//! allocates anything.
 //!
-//! It counts what grows with a setting. The read path has checks of its own for what only the data can tell.
+//! The estimates count only what grows with a setting. The read path has checks of its own for what
+//! depends on the data. A *line* is a row or a column of a sparse matrix.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Pick, Selection};
@@ -11,9 +13,11 @@ use chunkbench_storage::array::{AHEAD_BYTES, BYTES_PER_PIECE};
 
 use crate::source_array::ArrayFacts;
 
-/// While a sparse matrix is converted, it is held in both encodings, and each has a few lists with an entry for every line.
+/// The memory for each line while a sparse matrix is converted. The matrix is then held in both
+/// encodings, and each has a few lists with an entry for every line.
 const BYTES_PER_LINE: u64 = 24;
 
+/// Returns the uncompressed size of a chunk, or 0 for a contiguous layout.
 fn chunk_bytes(layout: &Layout, dtype: Dtype) -> u64 {
     layout
         .chunks
@@ -21,10 +25,10 @@ fn chunk_bytes(layout: &Layout, dtype: Dtype) -> u64 {
         .map_or(0, |chunk| dtype.bytes(volume(chunk)))
 }
 
-/// The selections of a workload, which the plan, the check and the reader each hold.
-pub(super) fn to_select(workload: &Workload, shape: &[u64]) -> u64 {
+/// Returns the memory for the list of a workload's selections.
+pub(super) fn selections_bytes(workload: &Workload, shape: &[u64]) -> u64 {
     let step = (size_of::<Selection>() + shape.len() * size_of::<Pick>()) as u64;
-    3 * match *workload {
+    let one_copy = match *workload {
         Workload::Window(_, boxes) | Workload::Tile(_, boxes) => {
             boxes.unwrap_or(DEFAULT_WINDOWS) * step
         }
@@ -32,58 +36,59 @@ pub(super) fn to_select(workload: &Workload, shape: &[u64]) -> u64 {
         Workload::Take(axis, indices) => 8 * indices.min(shape.get(axis).copied().unwrap_or(0)),
         Workload::Append(_, steps) => steps * step,
         _ => step,
-    }
+    };
+    // The plan, the check of the values and the reader each hold a copy.
+    3 * one_copy
 }
 
-/// Where the lines of a sparse layout start, whatever its chunks.
-pub(super) fn to_list_lines(shape: &[u64]) -> u64 {
+/// Returns the memory for the offsets of a sparse matrix's lines, which does not depend on its
+/// chunks.
+pub(super) fn line_offsets_bytes(shape: &[u64]) -> u64 {
     volume(&[BYTES_PER_LINE, shape.iter().sum()])
 }
 
-/// Writing a layout and reading it back: a chunk as values, padded, and encoded.
-pub(super) fn to_write(layout: &Layout, array: &ArrayFacts) -> u64 {
-    let lines = if layout.encoding == Encoding::Dense {
+/// Returns the memory for writing a layout and reading it back.
+pub(super) fn writing_bytes(layout: &Layout, array: &ArrayFacts) -> u64 {
+    let is_dense = layout.encoding == Encoding::Dense;
+    // A chunk is held three times: as values, padded, and encoded.
+    let chunks = chunk_bytes(layout, array.dtype).saturating_mul(3);
+    let lines = if is_dense {
         0
     } else {
-        to_list_lines(&array.shape)
+        line_offsets_bytes(&array.shape)
     };
-    let bytes = if layout.encoding == Encoding::Dense {
-        array.bytes(true)
-    } else {
-        array.bytes(false)
-    };
-    [
-        volume(&[3, chunk_bytes(layout, array.dtype)]),
-        lines,
-        ArrayFacts::to_list_slabs(bytes),
-    ]
-    .into_iter()
-    .fold(0, u64::saturating_add)
+    let slabs = ArrayFacts::slab_list_bytes(array.bytes(is_dense));
+    chunks.saturating_add(lines).saturating_add(slabs)
 }
 
-/// How one selection is read.
-pub(super) struct Reading<'a> {
+/// How a reader reads one selection, as far as that decides the memory that it needs.
+pub(super) struct SelectionRead<'a> {
     pub(super) layout: &'a Layout,
     pub(super) dtype: Dtype,
     pub(super) selection: &'a Selection,
+    /// The shape of the part that one read call asks for.
     pub(super) block: &'a [u64],
     pub(super) workers: u64,
-    /// The requests that are fetched ahead of the workers.
+    /// How many requests are fetched ahead of the workers.
     pub(super) ahead: u64,
     /// Whether the reader makes an array of each block, as libraries do.
     pub(super) holds_blocks: bool,
-    /// Whether it works on several blocks at once.
+    /// Whether the reader works on several blocks at once.
     pub(super) overlaps_blocks: bool,
 }
 
-impl Reading<'_> {
+impl SelectionRead<'_> {
+    /// Returns the memory that the read needs at its peak. `volume` serves as a product that
+    /// saturates.
     pub(super) fn bytes(&self) -> u64 {
-        let (selection, chunk) = (self.selection, chunk_bytes(self.layout, self.dtype));
+        let selection = self.selection;
+        let chunk = chunk_bytes(self.layout, self.dtype);
         if self.layout.encoding != Encoding::Dense {
-            // How many chunks and values a block of lines has is in `indptr`.
+            // The size of a sparse block depends on `indptr`, which is data, so only a chunk of
+            // values and one of indices are counted.
             return volume(&[2, chunk]);
         }
-        let lengths: Dims = selection
+        let block_shape: Dims = selection
             .shape()
             .iter()
             .zip(self.block)
@@ -94,28 +99,31 @@ impl Reading<'_> {
         } else {
             1
         };
-        let (fetches, pieces) = self.layout.chunks.as_ref().map_or((0, 0), |chunk| {
-            let fetches = selection.fetch_count(self.block, chunk);
-            (fetches, fetches / selection.cell_count(self.block).max(1))
-        });
-        let block = if self.holds_blocks {
-            self.dtype.bytes(volume(&lengths))
+        let fetches = self
+            .layout
+            .chunks
+            .as_ref()
+            .map_or(0, |chunk| selection.fetch_count(self.block, chunk));
+        let block_bytes = if self.holds_blocks {
+            self.dtype.bytes(volume(&block_shape))
         } else {
-            volume(&[pieces, BYTES_PER_PIECE])
+            // `native` holds only a list of the chunks that a block touches.
+            let chunks_in_block = fetches / selection.cell_count(self.block).max(1);
+            volume(&[chunks_in_block, BYTES_PER_PIECE])
         };
-        // A worker holds a chunk as it is stored, and decoded unless that is the same.
-        let copies = 1 + u64::from(!self.layout.codec.is_none());
-        // Fetching pauses once enough is waiting, but the requests that are under way still arrive.
-        let waiting = volume(&[fetches.saturating_sub(self.workers).min(self.ahead), chunk]);
-        [
-            volume(&[blocks, block]),
-            volume(&[fetches.min(self.workers), copies, chunk]),
-            waiting,
-        ]
-        .into_iter()
-        .fold(
-            if waiting > 0 { AHEAD_BYTES as u64 } else { 0 },
-            u64::saturating_add,
-        )
+        let in_blocks = volume(&[blocks, block_bytes]);
+
+        // A worker holds a chunk as it is stored, and a decoded copy if there is a codec.
+        let copies = if self.layout.codec.is_none() { 1 } else { 2 };
+        let in_workers = volume(&[fetches.min(self.workers), copies, chunk]);
+
+        // Fetching pauses once `AHEAD_BYTES` are waiting, but the requests that are under way still
+        // arrive.
+        let under_way = fetches.saturating_sub(self.workers).min(self.ahead);
+        let mut waiting = volume(&[under_way, chunk]);
+        if waiting > 0 {
+            waiting = waiting.saturating_add(AHEAD_BYTES as u64);
+        }
+        in_blocks.saturating_add(in_workers).saturating_add(waiting)
     }
 }

@@ -1,5 +1,8 @@
-//! From settings and the facts about an array to a [`Plan`]. Nothing here reads, writes or looks at the machine,
-//! but for asking a library what `auto` stands for.
+//! Planning: turns the settings and the facts about an array into a [`Plan`], the list of cases to
+//! time. A *case* is a layout in a store, with a reader and a workload.
+//!
+//! Nothing here reads or writes data, or looks at the machine. The one exception is that a Python
+//! library is asked which chunks `auto` stands for.
 
 mod baseline;
 mod cases;

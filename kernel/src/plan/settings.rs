@@ -1,14 +1,15 @@
-//! The axes of a grid. An empty list is a setting that was not given. In a list, `None` is the
-//! value `none`, `default` or `contiguous`.
+//! The settings that a plan is made from. Most flags take several values, and `run` measures every
+//! combination, so most fields are lists.
+//!
+//! An empty list is a flag that was not given. In a list, `None` is the flag's keyword: `none`,
+//! `default` or `contiguous`.
 
 use chunkbench_dataset::layout::{self, ArrayToLayOut, Flag, LayoutRequest};
-use chunkbench_dataset::python::Chooser;
-use chunkbench_dataset::python::Environment;
+use chunkbench_dataset::python::{Chooser, Environment};
 use chunkbench_model::axis::Base;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
-use chunkbench_model::layout::Encoding;
-use chunkbench_model::layout::Layout;
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::Shape;
 use chunkbench_storage::host::page_cache::Cache;
 use chunkbench_storage::store::Link;
@@ -17,7 +18,7 @@ use crate::reader::{PythonSettings, ReadChunks, ReaderName};
 use crate::source_array::ArrayFacts;
 use crate::{Result, Stop};
 
-/// How the array is stored.
+/// The flags that say how the array is stored.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LayoutSettings {
     /// `None` is Zarr in the version of `zarr_format`.
@@ -29,14 +30,15 @@ pub(crate) struct LayoutSettings {
     pub(crate) encodings: Vec<Encoding>,
     pub(crate) sparse_chunks: Vec<Option<u64>>,
     pub(crate) hdf5_pages: Vec<Option<u64>>,
-    /// What says which chunks and shards `auto` stands for.
+    /// Asks Python libraries which chunks and shards `auto` stands for.
     pub(crate) chooser: Chooser,
-    /// Whether a flag was given under its name in the Dask chunk grid script.
+    /// Whether a flag was given under the name that it has in the Dask chunk grid script, which
+    /// `docs/flags.md` describes.
     pub(crate) uses_script_flag: bool,
 }
 
 impl LayoutSettings {
-    /// The flags besides `--format`, each with how many values it was given.
+    /// Returns the name of each layout flag but `--format`, with how many values it was given.
     pub(crate) fn flags(&self) -> [(&'static str, usize); 6] {
         [
             ("chunks", self.chunks.len()),
@@ -48,6 +50,7 @@ impl LayoutSettings {
         ]
     }
 
+    /// Whether `--chunks` or `--shards` has the value `auto`.
     pub(crate) fn has_auto(&self) -> bool {
         self.chunks
             .iter()
@@ -56,21 +59,22 @@ impl LayoutSettings {
             .any(|shape| *shape == Shape::AUTO)
     }
 
-    /// The request that the first value of each flag makes.
+    /// Returns the layout request with the first value of each flag.
     pub(crate) fn first_request(&self) -> LayoutRequest {
         LayoutRequest {
-            format: choices_of(&self.formats)[0],
+            format: flag_values(&self.formats)[0],
             zarr_format: self.zarr_format,
             encoding: self.encodings.first().copied(),
-            chunks: choices_of(&self.chunks).swap_remove(0),
-            sparse_chunks: choices_of(&self.sparse_chunks)[0],
-            shards: choices_of(&self.shards).swap_remove(0),
-            codec: choices_of(&self.codecs).swap_remove(0),
-            hdf5_page: choices_of(&self.hdf5_pages)[0],
+            chunks: flag_values(&self.chunks).swap_remove(0),
+            sparse_chunks: flag_values(&self.sparse_chunks)[0],
+            shards: flag_values(&self.shards).swap_remove(0),
+            codec: flag_values(&self.codecs).swap_remove(0),
+            hdf5_page: flag_values(&self.hdf5_pages)[0],
         }
     }
 
-    /// The layout that a request gives to an array. `auto` is what the libraries of this environment choose.
+    /// Returns the layout that a request gives to an array. `auto` stands for what the libraries of
+    /// this environment choose.
     pub(crate) fn resolve(
         &self,
         request: &LayoutRequest,
@@ -82,7 +86,7 @@ impl LayoutSettings {
         })
     }
 
-    /// The first of [`Self::flags`] that was given.
+    /// Returns the first of [`Self::flags`] that was given.
     pub(super) fn first_flag(&self) -> Option<&'static str> {
         self.flags()
             .into_iter()
@@ -90,11 +94,14 @@ impl LayoutSettings {
     }
 }
 
-/// How it is read.
+/// The flags that say how the array is read.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ReadingSettings {
+    /// The simulated network links of `--network`.
     pub(crate) links: Vec<Option<Link>>,
+    /// The limits on how many requests are under way at once.
     pub(crate) in_flight: Vec<u64>,
+    /// The states of the page cache.
     pub(crate) caches: Vec<Cache>,
     pub(crate) readers: Vec<ReaderName>,
     pub(crate) read_chunks: Vec<Option<ReadChunks>>,
@@ -115,19 +122,23 @@ impl ReadingSettings {
 pub(crate) struct PlanSettings<'a> {
     pub(crate) layouts: &'a LayoutSettings,
     pub(crate) reading: &'a ReadingSettings,
+    /// The value of `--base`, whose cases the others are compared with.
     pub(crate) base: Option<&'a Base>,
+    /// Whether INPUT is timed where it lies, with no copy.
     pub(crate) in_place: bool,
     pub(crate) quick: bool,
-    /// What this process may use of the machine.
+    /// How many cores this process may use.
     pub(crate) cores: u64,
+    /// How many bytes of memory this process may use, if that is known.
     pub(crate) memory: Option<u64>,
-    /// The most that writing a layout or reading it may allocate.
+    /// The most bytes that writing a layout or reading it may allocate.
     pub(crate) memory_budget: u64,
     pub(crate) stop: &'a Stop,
 }
 
 impl PlanSettings<'_> {
-    /// Whether the defaults are those of the Dask chunk grid script, which `docs/flags.md` describes.
+    /// Whether the defaults are those of the Dask chunk grid script, which `docs/flags.md`
+    /// describes.
     pub(super) fn has_script_defaults(&self, array: &ArrayFacts) -> bool {
         self.layouts.uses_script_flag
             && self.reading.readers.iter().any(ReaderName::is_cluster)
@@ -136,15 +147,15 @@ impl PlanSettings<'_> {
     }
 }
 
-/// Each value that a layout flag was given, or else the one choice of leaving it out.
-pub(super) fn choices_of<T: Clone>(given: &[Option<T>]) -> Vec<Flag<T>> {
+/// Returns each value that a layout flag was given, or else a single [`Flag::Absent`].
+pub(super) fn flag_values<T: Clone>(given: &[Option<T>]) -> Vec<Flag<T>> {
     if given.is_empty() {
         return vec![Flag::Absent];
     }
     given.iter().cloned().map(Flag::from).collect()
 }
 
-/// The values that were given, or else the default ones.
+/// Returns the values that were given, or the defaults if there are none.
 pub(super) fn given_or<T: Clone>(given: &[T], default: impl IntoIterator<Item = T>) -> Vec<T> {
     if given.is_empty() {
         default.into_iter().collect()

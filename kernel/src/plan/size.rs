@@ -1,4 +1,5 @@
-//! How much room layouts will take, and which of them fit in it together.
+//! Estimates the storage that layouts need, and splits them into *batches* that fit in
+//! `--max-scratch`. One batch at a time is written, measured and removed.
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::shape::{Dims, volume};
@@ -8,19 +9,32 @@ use super::layouts::LayoutChoice;
 use crate::source_array::ArrayFacts;
 use crate::{Error, Result};
 
+/// The allowance for a dataset's metadata.
+const METADATA_BYTES: u64 = 2 * KIB;
+/// The allowance for each chunk's entry in an index.
+const INDEX_BYTES_PER_CHUNK: u64 = 40;
+/// How many of the latest batches are searched for room, which keeps the search linear.
+const OPEN_BATCHES: usize = 64;
+
+/// The estimated size of a layout in its store.
+// RENAME: SizeEstimate
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Estimate {
     pub(crate) bytes: u64,
     pub(crate) objects: u64,
 }
 
-/// What a layout will take up, if its codec leaves `share` of the size.
+/// Estimates a layout's size, if its codec compresses the values to `share` of their size.
 pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) -> Estimate {
-    let (layout, dtype) = (&choice.layout, array.dtype);
+    let layout = &choice.layout;
+    let dtype = array.dtype;
+    // The stored arrays, each with its layout, its shape and the size of an element.
     let arrays = match layout.encoding.major() {
         None => vec![(layout.clone(), array.shape.clone(), dtype.size() as u64)],
         Some(major) => {
-            let (values, pointers) = (choice.stored_values, array.shape[major] + 1);
+            // A sparse matrix is stored as `data`, `indices` and `indptr`.
+            let values = choice.stored_values;
+            let pointers = array.shape[major] + 1;
             let of_values = |size| (layout.of_values(values), Dims::from_elem(values, 1), size);
             vec![
                 of_values(dtype.size() as u64),
@@ -29,7 +43,7 @@ pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) ->
             ]
         }
     };
-    let mut bytes = 2 * KIB;
+    let mut bytes = METADATA_BYTES;
     for (part, shape, size) in arrays {
         let chunk: Dims = part
             .chunks
@@ -47,65 +61,59 @@ pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) ->
         };
         bytes = bytes
             .saturating_add((values.saturating_mul(size) as f64 * share) as u64)
-            .saturating_add(chunks.saturating_mul(40));
+            .saturating_add(chunks.saturating_mul(INDEX_BYTES_PER_CHUNK));
+    }
+    if let Some(page) = layout.hdf5_page {
+        bytes = bytes.div_ceil(page).saturating_add(1).saturating_mul(page);
     }
     Estimate {
-        bytes: layout.hdf5_page.map_or(bytes, |page| {
-            bytes.div_ceil(page).saturating_add(1).saturating_mul(page)
-        }),
+        bytes,
         objects: layout.objects(&array.shape, choice.stored_values),
     }
 }
 
-/// A layout to write.
+/// A layout to put into a batch.
 #[derive(Clone, Copy)]
 pub(crate) struct BatchItem {
-    /// Its place in the plan.
+    /// The layout's index in the plan.
     pub(crate) layout: usize,
     pub(crate) bytes: u64,
-    /// The baseline is in every batch.
+    /// Whether the other layouts are compared with this one, which is then in every batch.
     pub(crate) is_baseline: bool,
-    /// A layout in the work folder is never removed, so its room is never free again.
+    /// Whether the layout is in `--work-dir`. It is then never removed, so its room is never free
+    /// again.
     pub(crate) is_kept: bool,
 }
 
-/// Splits layouts into batches, so that at most `room` bytes are in the stores at any time.
+/// Splits layouts into batches, so that at most `room` bytes are in the stores at any time. Returns
+/// the indexes of each batch's layouts.
 pub(crate) fn batches(items: &[BatchItem], room: u64) -> Result<Vec<Vec<usize>>> {
-    /// How many of the latest batches are searched for room, which keeps the search linear.
-    const OPEN_BATCHES: usize = 64;
-    let total = |among: fn(&&BatchItem) -> bool| {
-        items
-            .iter()
-            .filter(among)
-            .map(|item| item.bytes)
-            .fold(0, u64::saturating_add)
-    };
-    let (kept, lasting) = (
-        total(|item| item.is_kept),
-        total(|item| item.is_kept || item.is_baseline),
-    );
-    let passing = |item: &BatchItem| {
-        if item.is_kept || item.is_baseline {
-            0
-        } else {
-            item.bytes
+    let mut kept_bytes = 0u64;
+    // The layouts that stay in the store during all batches.
+    let mut lasting = 0u64;
+    let mut largest_temporary = 0;
+    for item in items {
+        if item.is_kept {
+            kept_bytes = kept_bytes.saturating_add(item.bytes);
         }
-    };
-    let needed = lasting.saturating_add(items.iter().map(passing).max().unwrap_or(0));
+        if item.is_kept || item.is_baseline {
+            lasting = lasting.saturating_add(item.bytes);
+        } else {
+            largest_temporary = largest_temporary.max(item.bytes);
+        }
+    }
+    let needed = lasting.saturating_add(largest_temporary);
     if needed > room {
-        let (what, fix) = match (kept, needed - lasting) {
-            (1.., _) => (
+        let use_less = "use less data with --sample or --shape";
+        let (what, fix) = if kept_bytes > 0 {
+            (
                 "--work-dir keeps its layouts, so the grid needs",
                 "use --store in place of --work-dir",
-            ),
-            (_, 0) => (
-                "the baseline needs",
-                "use less data with --sample or --shape",
-            ),
-            _ => (
-                "the baseline and one other layout need",
-                "use less data with --sample or --shape",
-            ),
+            )
+        } else if needed == lasting {
+            ("the baseline needs", use_less)
+        } else {
+            ("the baseline and one other layout need", use_less)
         };
         let cause = format!(
             "{what} about {}, but --max-scratch is {}",
@@ -119,10 +127,12 @@ pub(crate) fn batches(items: &[BatchItem], room: u64) -> Result<Vec<Vec<usize>>>
         .filter(|item| item.is_baseline)
         .map(|item| item.layout)
         .collect();
+    // Each layout goes into the first batch that has room. A batch is its layouts and their size.
     let mut batches = vec![(baseline.clone(), lasting)];
     for item in items.iter().filter(|item| !item.is_baseline) {
-        let (size, closed) = (passing(item), batches.len().saturating_sub(OPEN_BATCHES));
-        if let Some((layouts, used)) = batches[closed..]
+        let size = if item.is_kept { 0 } else { item.bytes };
+        let first_open = batches.len().saturating_sub(OPEN_BATCHES);
+        if let Some((layouts, used)) = batches[first_open..]
             .iter_mut()
             .find(|(_, used)| size <= room - used)
         {

@@ -1,4 +1,7 @@
-//! The workloads of a run: those that were given, or the default ones.
+//! Chooses the workloads of a run: those that were given, or the default ones.
+//!
+//! A *workload* is a pattern of reads, such as a sum over the whole array. Its *weight* says how
+//! much its time counts when layouts are ranked.
 
 use chunkbench_model::shape::Shape;
 use chunkbench_model::units::MIB;
@@ -10,58 +13,48 @@ use super::settings::{PlanSettings, given_or};
 use crate::source_array::ArrayFacts;
 use crate::{Error, Result};
 
-/// `sum_axis0`, and a window along the first and along the last axis.
-fn default_workloads(array: &ArrayFacts) -> Vec<(Workload, f64)> {
-    // A window against the chunks reads much of the array, so a large array gets fewer.
-    let boxes = (array.bytes(false) > 16 * MIB).then_some(8);
+/// Returns the default workloads: `sum_axis0`, and windows along the last and along the first axis.
+fn default_workloads(array: &ArrayFacts) -> Vec<Workload> {
+    // A window that runs across the chunks reads much of the array, so a large array gets fewer.
+    let windows = (array.bytes(false) > 16 * MIB).then_some(8);
     let axes = array.whole.len();
     let along = |axis: usize| {
         let lengths: Vec<&str> = (0..axes)
             .map(|other| if other == axis { "-1" } else { "1" })
             .collect();
-        let single = || Shape::from(&[array.whole[0].div_ceil(100)][..]);
-        Workload::Window(
-            lengths
-                .join("x")
-                .parse()
-                .ok()
-                .filter(|_| axes > 1)
-                .unwrap_or_else(single),
-            boxes,
-        )
+        let shape = match lengths.join("x").parse() {
+            Ok(shape) if axes > 1 => shape,
+            // With one axis, a window along all of it would be the whole array.
+            _ => Shape::from(&[array.whole[0].div_ceil(100)][..]),
+        };
+        Workload::Window(shape, windows)
     };
     let mut workloads = vec![Workload::Sum(0), along(axes - 1), along(0)];
     workloads.dedup();
     workloads
-        .into_iter()
-        .map(|workload| (workload, 1.0))
-        .collect()
 }
 
-/// Each workload with its weight.
+/// Returns each workload of the run with its weight. Fails if one is given twice, or if listing
+/// their selections would take too much memory.
 pub(crate) fn workloads(
     given: &[(Workload, f64)],
     settings: &PlanSettings,
     array: &ArrayFacts,
 ) -> Result<Vec<(Workload, f64)>> {
-    let script = [
-        Workload::Sum(0),
-        Workload::Sum(1),
-        Workload::NormalizeSlice,
-        Workload::Normalize,
-    ]
-    .map(|workload| (workload, 1.0));
-    let workloads = given_or(
-        given,
-        if settings.has_script_defaults(array) {
-            script.to_vec()
-        } else {
-            default_workloads(array)
-        },
-    );
+    let defaults = if settings.has_script_defaults(array) {
+        vec![
+            Workload::Sum(0),
+            Workload::Sum(1),
+            Workload::NormalizeSlice,
+            Workload::Normalize,
+        ]
+    } else {
+        default_workloads(array)
+    };
+    let workloads = given_or(given, defaults.into_iter().map(|workload| (workload, 1.0)));
     let needed = workloads
         .iter()
-        .map(|(workload, _)| memory::to_select(workload, &array.whole))
+        .map(|(workload, _)| memory::selections_bytes(workload, &array.whole))
         .sum();
     let fix = "give fewer windows, indices or workloads";
     host::check_memory(
@@ -70,16 +63,14 @@ pub(crate) fn workloads(
         settings.memory_budget,
         fix,
     )?;
-    match (1..workloads.len()).find(|&later| {
-        workloads[..later]
+    for (index, (workload, _)) in workloads.iter().enumerate() {
+        if workloads[..index]
             .iter()
-            .any(|(earlier, _)| *earlier == workloads[later].0)
-    }) {
-        Some(twice) => Err(Error::invalid(format!(
-            "{} is given with two weights",
-            workloads[twice].0
-        ))
-        .with_fix("give it once")),
-        None => Ok(workloads),
+            .any(|(earlier, _)| earlier == workload)
+        {
+            let cause = format!("{workload} is given with two weights");
+            return Err(Error::invalid(cause).with_fix("give it once"));
+        }
     }
+    Ok(workloads)
 }

@@ -1,13 +1,16 @@
-//! What the readers in this process share: threads, counting, the clock, and the workloads' arithmetic.
+//! The readers that run inside this process: `native`, `libhdf5` and `zarrs`.
+//!
+//! They differ only in how they open an array. This file has what they share: the worker threads,
+//! the counting of requests, and the timing of a sample.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
 use chunkbench_dataset::convention::StoredArray;
-use chunkbench_model::format::FormatName;
 use chunkbench_model::record::Sample;
-use chunkbench_model::shape::join;
+use chunkbench_model::shape::{join, volume};
 use chunkbench_model::workload::Op;
 use chunkbench_storage::array::{Array, Fetcher};
 use chunkbench_storage::buffer::Buffer;
@@ -16,26 +19,29 @@ use chunkbench_storage::host;
 use chunkbench_storage::store::{Metered, Read};
 use rayon::ThreadPool;
 
-use super::kind::{Outcome, Reader, ReaderName, SampleRequest};
+use super::kind::{Outcome, Reader, ReaderName, SampleRequest, format_family};
 use crate::compute;
 use crate::{Error, ErrorKind, Result};
 
-/// Opens an array for a sample. All that it reads must go through the location's `reads`.
-pub(super) type Open = fn(&StoredArray, &Location) -> Result<Array>;
+/// A function that opens an array for a sample. The array must read only through `Location::reads`,
+/// where requests are counted.
+pub(super) type OpenArray = fn(&StoredArray, &Location) -> Result<Array>;
 
-pub(super) struct InProcess {
+/// A reader that runs inside this process.
+pub(super) struct InProcessReader {
     name: ReaderName,
-    open: Open,
+    open: OpenArray,
     /// The library's settings that a result should record.
     versions: BTreeMap<String, String>,
-    /// One for each number of workers, so that starting threads is never timed.
+    /// A thread pool for each number of workers, kept so that starting threads is never timed.
     pools: HashMap<usize, Arc<ThreadPool>>,
 }
 
-impl InProcess {
+impl InProcessReader {
+    /// Creates a reader that opens arrays with `open`.
     pub(super) fn start(
         name: &ReaderName,
-        open: Open,
+        open: OpenArray,
         versions: &[(&str, String)],
     ) -> Box<dyn Reader> {
         let versions = versions
@@ -50,13 +56,12 @@ impl InProcess {
         })
     }
 
-    /// What one sample reads through.
+    /// Sets up one sample. Returns the store that counts its requests, the array's location in that
+    /// store, and the fetcher that runs the reads.
     fn connect(&mut self, request: &SampleRequest) -> Result<(Arc<Metered>, Location, Fetcher)> {
         let pool = match self.pools.entry(request.workers) {
-            std::collections::hash_map::Entry::Occupied(kept) => kept.get().clone(),
-            std::collections::hash_map::Entry::Vacant(slot) => {
-                slot.insert(Fetcher::pool(request.workers)?).clone()
-            }
+            Entry::Occupied(kept) => kept.get().clone(),
+            Entry::Vacant(slot) => slot.insert(Fetcher::pool(request.workers)?).clone(),
         };
         let meter = Arc::new(Metered::new(request.linked_store(), request.stop.clone()));
         let location = Location {
@@ -79,19 +84,12 @@ impl InProcess {
     }
 }
 
-impl Reader for InProcess {
+impl Reader for InProcessReader {
     fn admit(&self, request: &SampleRequest) -> Result<()> {
         let format = request.array.layout.format;
-        let cause = if !self.name.kind.formats.contains(&format) {
-            format!(
-                "{} reads only {}",
-                self.name,
-                if format == FormatName::Hdf5 {
-                    "Zarr"
-                } else {
-                    "HDF5"
-                }
-            )
+        let cause = if !self.name.can_open(format) {
+            let own = format_family(self.name.kind.formats[0]);
+            format!("{} reads only {own}", self.name)
         } else if matches!(request.job.op, Op::Call { .. }) {
             "the workload `call` needs a Python reader".to_owned()
         } else if request.job.op.writes() {
@@ -105,24 +103,23 @@ impl Reader for InProcess {
 
     fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
         let (meter, location, fetcher) = self.connect(request)?;
+        // Buffers that an earlier sample left behind must not count toward this one's peak memory.
         fetcher.pool.broadcast(|_| Buffer::release_large());
         Buffer::release_large();
         let peak = host::Peak::reset();
 
         let start = Instant::now();
         let array = (self.open)(request.array, &location)?;
-        let (open_s, opening) = (start.elapsed().as_secs_f64(), meter.take());
+        let open_s = start.elapsed().as_secs_f64();
+        let opening = meter.take();
+
         let start = Instant::now();
         let answer = compute::run(&array, request.job, &request.block, &fetcher)?;
-        let (elapsed_s, reading) = (start.elapsed().as_secs_f64(), meter.take());
+        let elapsed_s = start.elapsed().as_secs_f64();
+        let reading = meter.take();
 
-        let counted = |count: u64| {
-            array
-                .parts()
-                .iter()
-                .all(|part| part.counted)
-                .then_some(count)
-        };
+        let is_counted = array.parts().iter().all(|part| part.counted);
+        let counted = |count: u64| is_counted.then_some(count);
         let sample = Sample {
             elapsed_s,
             open_s: Some(open_s),
@@ -140,36 +137,35 @@ impl Reader for InProcess {
                 step.cell_count(&request.block)
             }
         });
-        let spot = request
-            .spot
-            .map(|spot| compute::digests(&array, spot, &request.block, &fetcher));
+        let digests = match request.spot {
+            Some(spot) => compute::digests(&array, spot, &request.block, &fetcher)?,
+            None => Vec::new(),
+        };
 
         Ok(Outcome {
             sample,
             task_count: Some(blocks.sum()),
             read_chunksize: join(&request.block),
-            result_nbytes: Some(8 * chunkbench_model::shape::volume(&request.job.result_shape())),
+            result_nbytes: Some(8 * volume(&request.job.result_shape())),
             fallback: array.fallback(),
             versions: self.versions.clone(),
             answer,
-            digests: spot.transpose()?.unwrap_or_default(),
+            digests,
             ..Outcome::default()
         })
     }
 
     fn digest(&mut self, request: &SampleRequest) -> Result<Outcome> {
         let (_, location, fetcher) = self.connect(request)?;
-        let (array, StoredArray { shape, dtype, .. }) =
-            ((self.open)(request.array, &location)?, request.array);
-        let seen = match &array {
+        let array = (self.open)(request.array, &location)?;
+        let StoredArray { shape, dtype, .. } = request.array;
+        let (seen_shape, seen_dtype) = match &array {
             Array::Dense(dense) => (&dense.shape, dense.dtype),
             Array::Sparse(sparse) => (&sparse.shape, sparse.data.dtype),
         };
-        if seen != (shape, *dtype) {
-            let (seen, right) = (
-                format!("{} {}", join(seen.0), seen.1),
-                format!("{} {dtype}", join(shape)),
-            );
+        if seen_shape != shape || seen_dtype != *dtype {
+            let seen = format!("{} {seen_dtype}", join(seen_shape));
+            let right = format!("{} {dtype}", join(shape));
             return Err(Error::invalid(format!(
                 "wrong answer: the reader sees {seen}, but the array is {right}"
             )));

@@ -1,4 +1,9 @@
-//! What a reader's file provides: a [`Reader`] that takes samples, and a [`ReaderKind`] that describes it.
+//! The interface of a reader, which is a library that reads a stored array and is timed doing so.
+//!
+//! Each reader implements [`Reader`] to take samples, and has a [`ReaderKind`] that describes it. A
+//! *sample* is one timing. A *job* is a workload resolved on an array: the selections to read, and
+//! what to compute from them. A *digest* is a hash of the values in a selection, by which we check
+//! that they were read correctly.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,26 +23,31 @@ use super::read_chunks::ReadChunks;
 use super::settings::ReaderContext;
 use crate::{Result, Stop};
 
-/// One sample to take.
+/// Everything that a reader needs to take one sample.
 #[derive(Clone)]
 pub(crate) struct SampleRequest<'a> {
     pub(crate) store: &'a Arc<dyn Store>,
     pub(crate) store_url: &'a StoreUrl,
+    /// The simulated network link in front of the store, if there is one.
     pub(crate) link: Option<&'a Link>,
     pub(crate) array: &'a StoredArray,
     pub(crate) job: &'a Job,
-    /// Selections to digest from the same opened array, once the job is timed and counted.
+    /// The selections of a spot check. They are digested from the same opened array, after the job
+    /// has been timed and its requests counted.
     pub(crate) spot: Option<&'a Job>,
+    /// What to write, if the job writes.
     pub(crate) writing: Option<&'a Writing>,
-    /// The read chunks as asked. `None` is the reader's default.
+    /// The value of `--read-chunks`. `None` is the reader's default.
     pub(crate) read_chunks: Option<&'a ReadChunks>,
-    /// The read chunks as lengths, clipped to the array.
+    /// The shape of the blocks to read in: `read_chunks` as lengths, clipped to the array.
     pub(crate) block: Dims,
-    /// The attributes by which xarray decodes INPUT's values, for a reader of a copy to do the same.
+    /// The attributes by which xarray decodes INPUT's values, so that a copy is decoded alike.
     pub(crate) decoding: &'a BTreeMap<&'static str, f64>,
     pub(crate) workers: usize,
     pub(crate) threads_per_worker: usize,
+    /// The most requests that may be under way at once.
     pub(crate) in_flight: usize,
+    /// Byte ranges that are at most this far apart share a request.
     pub(crate) merge_gap: u64,
     /// Whether the files were evicted from the page cache, so that reading them waits.
     pub(crate) cold: bool,
@@ -45,7 +55,7 @@ pub(crate) struct SampleRequest<'a> {
 }
 
 impl SampleRequest<'_> {
-    /// The store behind the simulated link, if there is one.
+    /// Returns the store to read from, behind the simulated link if there is one.
     pub(crate) fn linked_store(&self) -> Arc<dyn Read> {
         let store = self
             .store
@@ -58,7 +68,8 @@ impl SampleRequest<'_> {
     }
 }
 
-/// What a sample gave.
+/// The measurements and the results of one sample.
+// RENAME: SampleOutcome
 #[derive(Debug, Default)]
 pub(crate) struct Outcome {
     /// The figures that the reader measured. The scheduler adds the round, the phase, the cache's
@@ -70,10 +81,11 @@ pub(crate) struct Outcome {
     pub(crate) single_precision: bool,
     /// Whether the answer is of masked or scaled values, so that only digests can be checked.
     pub(crate) decoded: bool,
-    /// One for each selection that was digested, and about how many seconds that arithmetic took.
+    /// A digest for each selection that was checked.
     pub(crate) digests: Vec<u64>,
+    /// About how many seconds it took to compute the digests.
     pub(crate) digest_s: f64,
-    /// These are saved as the fields of `Case` with the same names.
+    // The remaining fields are saved as the fields of `Case` with the same names.
     pub(crate) task_count: Option<u64>,
     pub(crate) read_chunksize: String,
     pub(crate) result_nbytes: Option<u64>,
@@ -81,72 +93,91 @@ pub(crate) struct Outcome {
     pub(crate) versions: BTreeMap<String, String>,
 }
 
+/// A started reader, which takes samples.
 pub(crate) trait Reader {
-    /// Fails with the reason if it could never run this request. It is asked before anything is
-    /// written, so it must not read the array.
+    /// Fails with the reason if the reader could never run this request. This is called before
+    /// anything is written, so it must not read the array.
     fn admit(&self, request: &SampleRequest) -> Result<()>;
 
-    /// Starts what a sample needs, such as a cluster. Otherwise the first sample does that, outside its timing.
+    /// Starts what a sample needs, such as a cluster. Otherwise the first sample does that, outside
+    /// its timing.
     fn get_ready(&mut self, _request: &SampleRequest) -> Result<()> {
         Ok(())
     }
 
     /// Opens the array afresh and runs the job. An error of the kind `Unsupported` skips the case,
-    /// `Interrupted` ends the run, `Store` fails all cases on that store, and any other fails this one.
+    /// `Interrupted` ends the run, `Store` fails all cases on that store, and any other fails this
+    /// one.
     fn run(&mut self, request: &SampleRequest) -> Result<Outcome>;
 
-    /// Opens the array afresh, reads it as the job would, and gives only the digests of its selections.
+    /// Opens the array afresh, reads it as the job would, and gives only the digests of its
+    /// selections.
     fn digest(&mut self, request: &SampleRequest) -> Result<Outcome>;
 }
 
-/// Starts a reader, and fails if it lacks something that the run needs.
-pub(super) type Start = fn(&ReaderName, &Environment, &ReaderContext) -> Result<Box<dyn Reader>>;
-
-/// One row of the table of readers.
+/// The description of a reader: one row of the table of readers.
 #[derive(Debug)]
 pub(crate) struct ReaderKind {
-    /// As `--reader` takes it.
+    /// The name that `--reader` takes.
     pub(super) name: &'static str,
-    /// The formats that it can read.
+    /// The formats that the reader can open, among those that we write. [`ReaderName::can_open`]
+    /// answers for any format.
     pub(crate) formats: &'static [FormatName],
-    pub(crate) runs: Runs,
-    pub(super) habits: Habits,
-    pub(super) start: Start,
+    pub(crate) runs: Runtime,
+    pub(super) profile: ReaderProfile,
+    /// Starts the reader, and fails if it lacks something that the run needs.
+    pub(super) start: fn(&ReaderName, &Environment, &ReaderContext) -> Result<Box<dyn Reader>>,
 }
 
-pub(super) const ALL_FORMATS: &[FormatName] =
+pub(super) const HDF5_AND_ZARR: &[FormatName] =
     &[FormatName::Hdf5, FormatName::Zarr2, FormatName::Zarr3];
 pub(super) const HDF5: &[FormatName] = &[FormatName::Hdf5];
 pub(super) const ZARR: &[FormatName] = &[FormatName::Zarr2, FormatName::Zarr3];
 
+/// Returns a format's name for a message, without its version.
+pub(super) fn format_family(format: FormatName) -> String {
+    if format.is_zarr() {
+        "Zarr".to_owned()
+    } else if format == FormatName::Hdf5 {
+        "HDF5".to_owned()
+    } else {
+        format.to_string()
+    }
+}
+
 /// Where a reader runs, which decides the settings that apply to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Runs {
+pub(crate) enum Runtime {
     /// On our own read path, which keeps `--in-flight` requests going and decodes in place.
     OnOurReadPath,
     /// In a library that is linked into this program.
     InLibrary,
+    /// In a Python process that we start.
     InPython,
     /// On a Dask cluster.
     OnCluster,
 }
 
-/// Rough figures by which `tune` chooses what to measure first. Times are seconds on one thread.
+/// A rough model of a reader's overheads and parallelism, by which `tune` chooses what to measure
+/// first. Times are seconds on one thread.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Habits {
+pub(crate) struct ReaderProfile {
+    /// The overhead of each stored chunk.
     pub(crate) chunk_s: f64,
+    /// The overhead of each block, which is one read call to the library.
     pub(crate) block_s: f64,
+    /// The overhead of each block of a sharded array.
     pub(crate) sharded_block_s: f64,
-    /// Whether it decodes on all workers.
+    /// Whether the reader decodes on all workers.
     pub(crate) parallel: bool,
-    /// Whether it finishes one block before it starts the next.
+    /// Whether the reader finishes one block before it starts the next.
     pub(crate) block_by_block: bool,
-    /// The most requests that it has in flight, whatever `--in-flight` is.
+    /// The most requests that the reader has in flight, whatever `--in-flight` is.
     pub(crate) most_in_flight: u64,
 }
 
-impl Habits {
-    /// Those of a library that decodes and fetches in parallel, within one block at a time.
+impl ReaderProfile {
+    /// The profile of a library that fetches and decodes in parallel, but one block at a time.
     pub(super) const fn parallel(chunk_s: f64, block_s: f64) -> Self {
         Self {
             chunk_s,
@@ -158,7 +189,7 @@ impl Habits {
         }
     }
 
-    /// Those of a library that does one thing at a time.
+    /// The profile of a library that does one thing at a time.
     pub(super) const fn serial(chunk_s: f64, block_s: f64) -> Self {
         Self {
             parallel: false,
@@ -172,26 +203,35 @@ impl Habits {
 #[derive(Clone, Debug)]
 pub(crate) struct ReaderName {
     pub(crate) kind: &'static ReaderKind,
-    /// The user's own Python file.
+    /// The user's own Python file, for `python:FILE.py`.
     pub(super) file: Option<String>,
 }
 
 impl ReaderName {
+    /// Whether the reader runs in Python, on a Dask cluster or not.
     pub(crate) fn is_python(&self) -> bool {
-        matches!(self.kind.runs, Runs::InPython | Runs::OnCluster)
+        matches!(self.kind.runs, Runtime::InPython | Runtime::OnCluster)
     }
 
-    /// Whether it is a Python file of the user's.
+    /// Whether the reader is a Python file of the user's.
     pub(crate) fn is_script(&self) -> bool {
         self.file.is_some()
     }
 
+    /// Whether the reader runs on a Dask cluster.
     pub(crate) fn is_cluster(&self) -> bool {
-        self.kind.runs == Runs::OnCluster
+        self.kind.runs == Runtime::OnCluster
     }
 
+    /// Whether the reader is our own, `native`.
     pub(crate) fn is_native(&self) -> bool {
-        self.kind.runs == Runs::OnOurReadPath
+        self.kind.runs == Runtime::OnOurReadPath
+    }
+
+    /// Whether the reader can open a format. `native` opens every format, and the user's own file
+    /// is free to try.
+    pub(super) fn can_open(&self, format: FormatName) -> bool {
+        self.is_native() || self.is_script() || self.kind.formats.contains(&format)
     }
 
     /// Starts the reader, and fails if it lacks something that the run needs.
@@ -216,13 +256,16 @@ impl From<&'static ReaderKind> for ReaderName {
 
 impl PartialEq for ReaderName {
     fn eq(&self, other: &Self) -> bool {
-        (self.kind.name, &self.file) == (other.kind.name, &other.file)
+        self.kind.name == other.kind.name && self.file == other.file
     }
 }
 
 impl fmt::Display for ReaderName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.kind.name)?;
-        self.file.iter().try_for_each(|file| write!(f, ":{file}"))
+        if let Some(file) = &self.file {
+            write!(f, ":{file}")?;
+        }
+        Ok(())
     }
 }

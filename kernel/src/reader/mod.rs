@@ -1,8 +1,11 @@
-//! Readers: each runs a job on a stored array, and times itself. Each has one line in [`READERS`].
+//! Readers: the libraries whose reading is timed, such as h5py, zarr-python and our own `native`.
+//!
+//! A reader runs a workload on a stored array and times itself. `kind.rs` has the interface, and
+//! each reader has one line in [`READERS`].
 
+mod blocks;
 mod in_process;
 mod kind;
-mod manner;
 mod native;
 mod python;
 mod read_chunks;
@@ -16,14 +19,14 @@ use crate::{Error, Result};
 use kind::ReaderKind;
 use python::libraries;
 
+pub(crate) use blocks::{DASK_BLOCK_BYTES, ONE_READ_BYTES};
 pub(crate) use kind::{Outcome, Reader, ReaderName, SampleRequest};
-pub(crate) use manner::{DASK_BLOCK_BYTES, ONE_READ_BYTES};
 pub(crate) use python::{can_import, launch_settings};
 pub(crate) use read_chunks::ReadChunks;
 pub(crate) use settings::{DASK_THREADS, PythonSettings, ReaderContext};
 pub(crate) use zarrs::open as open_with_zarrs;
 
-/// In the order of the help.
+/// The built-in readers, in the order in which the help lists them.
 const READERS: &[&ReaderKind] = &[
     &native::NATIVE,
     &native::LIBHDF5,
@@ -37,7 +40,7 @@ const READERS: &[&ReaderKind] = &[
     &libraries::ANNDATA,
 ];
 
-/// What `--reader` takes, for the help.
+/// Returns the values that `--reader` takes, for the help.
 pub(crate) fn examples() -> Vec<&'static str> {
     READERS
         .iter()
@@ -46,7 +49,7 @@ pub(crate) fn examples() -> Vec<&'static str> {
         .collect()
 }
 
-/// The reader that `--reader` names.
+/// Parses a value of `--reader`.
 pub(crate) fn parse(text: &str) -> Result<ReaderName> {
     if let Some((prefix, file)) = text.split_once(':')
         && squeeze(prefix) == libraries::USER_FILE.name
@@ -68,12 +71,14 @@ pub(crate) fn native() -> ReaderName {
     (&native::NATIVE).into()
 }
 
-/// The Python library that most people read a format with.
+/// Returns the Python library that most people read a format with, or `native` if none of ours
+/// reads the format.
 pub(crate) fn usual_for(format: FormatName) -> ReaderName {
-    if format == FormatName::Hdf5 {
-        &libraries::H5PY
+    if format.is_zarr() {
+        (&libraries::ZARR_PYTHON).into()
+    } else if format == FormatName::Hdf5 {
+        (&libraries::H5PY).into()
     } else {
-        &libraries::ZARR_PYTHON
+        native()
     }
-    .into()
 }

@@ -1,21 +1,23 @@
-//! Our own reader, and `libhdf5`, which differs from it only in what reads and decodes.
+//! The readers `native` and `libhdf5`. They differ only in the engine that fetches and decodes
+//! chunks.
 
 use chunkbench_model::units::exact_size;
 use chunkbench_storage::format::{CHUNK_CACHE_BYTES, Engine};
 
-use super::in_process::InProcess;
-use super::kind::{ALL_FORMATS, HDF5, Habits, ReaderKind, Runs};
+use super::in_process::InProcessReader;
+use super::kind::{HDF5, HDF5_AND_ZARR, ReaderKind, ReaderProfile, Runtime};
 
+/// Our own read path, which is the default reader.
 pub(super) const NATIVE: ReaderKind = ReaderKind {
     name: "native",
-    formats: ALL_FORMATS,
-    runs: Runs::OnOurReadPath,
-    habits: Habits {
+    formats: HDF5_AND_ZARR,
+    runs: Runtime::OnOurReadPath,
+    profile: ReaderProfile {
         block_by_block: false,
-        ..Habits::parallel(5e-7, 5e-7)
+        ..ReaderProfile::parallel(5e-7, 5e-7)
     },
     start: |name, _, _| {
-        Ok(InProcess::start(
+        Ok(InProcessReader::start(
             name,
             |array, location| array.open(location, Engine::Native),
             &[],
@@ -23,14 +25,15 @@ pub(super) const NATIVE: ReaderKind = ReaderKind {
     },
 };
 
+/// The HDF5 C library, linked into this program.
 pub(super) const LIBHDF5: ReaderKind = ReaderKind {
     name: "libhdf5",
     formats: HDF5,
-    runs: Runs::InLibrary,
-    habits: Habits::serial(3e-6, 5e-6),
+    runs: Runtime::InLibrary,
+    profile: ReaderProfile::serial(3e-6, 5e-6),
     start: |name, _, _| {
         let cache = [("hdf5_chunk_cache", exact_size(CHUNK_CACHE_BYTES))];
-        Ok(InProcess::start(
+        Ok(InProcessReader::start(
             name,
             |array, location| array.open(location, Engine::Libhdf5),
             &cache,

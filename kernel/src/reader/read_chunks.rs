@@ -1,4 +1,4 @@
-//! The blocks in which an array is read, as `--read-chunks` names them.
+//! The values of `--read-chunks`, which says how much of an array each read call asks for.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,18 +8,19 @@ use chunkbench_model::units::squeeze;
 
 use crate::{Error, Result};
 
-/// Read chunks other than a reader's default.
+/// A value of `--read-chunks` other than `default`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ReadChunks {
+    /// Blocks of this shape.
     Blocks(Shape),
-    /// What Dask chooses by itself.
+    /// `auto`: Dask chooses the blocks.
     Auto,
     /// `none`: xarray without Dask.
     NoDask,
 }
 
 impl ReadChunks {
-    /// `None` is `default`.
+    /// Parses a value of the flag. Returns `None` for `default`.
     pub(crate) fn parse(text: &str) -> Result<Option<Self>> {
         if squeeze(text) == "default" {
             Ok(None)
@@ -28,6 +29,7 @@ impl ReadChunks {
         }
     }
 
+    /// Returns the shape of the blocks, if one was given.
     pub(crate) fn shape(&self) -> Option<&Shape> {
         if let Self::Blocks(shape) = self {
             Some(shape)
@@ -36,7 +38,7 @@ impl ReadChunks {
         }
     }
 
-    /// As a result spells them.
+    /// Returns the value as a result file spells it.
     pub(crate) fn name(read_chunks: Option<&Self>) -> String {
         read_chunks.map_or("default".into(), Self::to_string)
     }

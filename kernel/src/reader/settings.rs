@@ -1,4 +1,4 @@
-//! The settings that readers share.
+//! The settings that hold for all samples of a run, which a reader is given when it starts.
 
 use chunkbench_dataset::user_files::UserFiles;
 use chunkbench_model::store_url::StoreUrl;
@@ -10,10 +10,14 @@ use crate::Stop;
 /// How Python readers run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PythonSettings {
+    /// Whether Python reads through our HTTP gateway, which counts its requests.
     pub(crate) count_requests: bool,
     /// Seconds that one sample may take.
     pub(crate) timeout: Option<f64>,
+    /// The address of the user's Dask scheduler, or [`DASK_THREADS`]. With `None` we start a
+    /// cluster.
     pub(crate) scheduler: Option<String>,
+    /// Whether the workers of the Dask cluster that we start are threads, rather than processes.
     pub(crate) no_processes: bool,
     /// Bytes for each Dask worker, or for another reader's process. Zero is no limit.
     pub(crate) memory_limit: Option<u64>,
@@ -25,15 +29,19 @@ pub(crate) struct ReaderContext {
     pub(crate) python: PythonSettings,
     /// The workloads that were given.
     pub(crate) workloads: Vec<Workload>,
+    /// Every store that the run reads from.
     pub(crate) stores: Vec<StoreUrl>,
     /// Whether some case has a simulated link.
     pub(crate) simulated: bool,
     /// Whether the user gave `--in-flight`.
     pub(crate) in_flight_given: bool,
+    /// How to authenticate to remote stores.
     pub(crate) access: Access,
+    /// Finds the files that the user named, such as Python scripts.
     pub(crate) files: UserFiles,
     pub(crate) stop: Stop,
 }
 
-/// The `--scheduler` that stands for Dask's own threads, which is what a script without a client computes on.
+/// The `--scheduler` that stands for Dask's own threads, which is what a script without a client
+/// computes on.
 pub(crate) const DASK_THREADS: &str = "threads";

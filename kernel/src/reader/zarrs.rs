@@ -1,5 +1,7 @@
-//! The zarrs crate as its users call it: `Array::open`, and `retrieve_array_subset` for each block.
-//! Its storage is our store, so that its requests are counted and delayed.
+//! The reader `zarrs`, which calls the zarrs crate as its users do: `Array::open`, and then
+//! `retrieve_array_subset` for each block.
+//!
+//! zarrs reads through our store, so that its requests are counted and delayed like any others.
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,31 +23,33 @@ use zarrs::storage::{
     Bytes, MaybeBytes, MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey,
 };
 
-use super::in_process::InProcess;
-use super::kind::{Habits, ReaderKind, Runs, ZARR};
+use super::in_process::InProcessReader;
+use super::kind::{ReaderKind, ReaderProfile, Runtime, ZARR};
 use crate::{Error, ErrorKind, Result};
 
+/// The reader's row in the table of readers.
 pub(super) const ZARRS: ReaderKind = ReaderKind {
     name: "zarrs",
     formats: ZARR,
-    runs: Runs::InLibrary,
-    habits: Habits {
+    runs: Runtime::InLibrary,
+    profile: ReaderProfile {
         block_by_block: false,
-        ..Habits::parallel(1e-5, 1e-5)
+        ..ReaderProfile::parallel(1e-5, 1e-5)
     },
-    start: |name, _, _| Ok(InProcess::start(name, open, &[])),
+    start: |name, _, _| Ok(InProcessReader::start(name, open, &[])),
 };
 
-/// The objects under one key of our store.
-struct Objects {
+/// Presents the objects under the key `root` of our store as a storage for zarrs.
+struct StoreAdapter {
     store: Arc<dyn Read>,
     root: String,
-    /// zarrs passes on only an error's text, so the first error itself waits here.
+    /// The store's first error. It is kept here because zarrs passes on only an error's text.
     failure: OnceLock<Error>,
 }
 
-impl Objects {
-    /// Some bytes of an object, and its size.
+impl StoreAdapter {
+    /// Reads a span of an object. Returns the bytes and the whole object's size, or `None` if there
+    /// is no such object.
     fn read(
         &self,
         key: &StoreKey,
@@ -63,6 +67,8 @@ impl Objects {
         }
     }
 
+    /// Converts an error from zarrs. If the store failed, that failure is the cause and is
+    /// returned.
     fn explain(&self, kind: ErrorKind, error: impl std::fmt::Display) -> Error {
         self.failure.get().cloned().unwrap_or_else(|| {
             Error::new(kind, format!("zarrs cannot read it: {error}"))
@@ -71,7 +77,7 @@ impl Objects {
     }
 }
 
-impl ReadableStorageTraits for Objects {
+impl ReadableStorageTraits for StoreAdapter {
     fn get(&self, key: &StoreKey) -> std::result::Result<MaybeBytes, StorageError> {
         Ok(self.read(key, &Span::Whole)?.map(|(bytes, _)| bytes))
     }
@@ -85,6 +91,8 @@ impl ReadableStorageTraits for Objects {
         for range in ranges {
             let span = match range {
                 ByteRange::FromStart(start, len) => {
+                    // A range without a length goes to the end of the object, and the store clips
+                    // it.
                     Span::Range(start..len.map_or(1 << 62, |len| start.saturating_add(len)))
                 }
                 ByteRange::Suffix(len) => Span::Suffix(len),
@@ -109,6 +117,7 @@ impl ReadableStorageTraits for Objects {
     }
 }
 
+/// Opens an array, dense or sparse, so that zarrs reads and decodes its values.
 pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
     if stored.zipped {
         return Err(Error::new(
@@ -117,7 +126,7 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
         )
         .with_fix("unpack it, or leave out --in-place"));
     }
-    let objects = Arc::new(Objects {
+    let objects = Arc::new(StoreAdapter {
         store: location.reads.clone(),
         root: location.key.clone(),
         failure: OnceLock::new(),
@@ -128,20 +137,15 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
         MetadataRetrieveVersion::V3
     };
     stored.assemble(&|path| {
-        let array = zarrs::array::Array::open_opt(objects.clone(), &format!("/{path}"), &version)
-            .map_err(|error| {
-            let broken = matches!(
-                error,
-                ArrayCreateError::StorageError(_) | ArrayCreateError::MissingMetadata
-            );
-            objects.explain(
-                if broken {
+        let opened = zarrs::array::Array::open_opt(objects.clone(), &format!("/{path}"), &version);
+        let array = opened.map_err(|error| {
+            let kind = match error {
+                ArrayCreateError::StorageError(_) | ArrayCreateError::MissingMetadata => {
                     ErrorKind::Invalid
-                } else {
-                    ErrorKind::Unsupported
-                },
-                error,
-            )
+                }
+                _ => ErrorKind::Unsupported,
+            };
+            objects.explain(kind, error)
         })?;
         let name = array.data_type().name_v3().unwrap_or_default();
         let dtype: Dtype = name
@@ -155,7 +159,7 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
             || shape.clone(),
             |lengths| lengths.iter().map(|length| length.get()).collect(),
         );
-        let storage = Storage::Library(Box::new(Retrieving {
+        let storage = Storage::Library(Box::new(ZarrsArray {
             array,
             objects: objects.clone(),
             dtype,
@@ -175,14 +179,17 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
     })
 }
 
-struct Retrieving {
-    array: zarrs::array::Array<Objects>,
-    objects: Arc<Objects>,
+/// A dense array that zarrs has opened.
+struct ZarrsArray {
+    array: zarrs::array::Array<StoreAdapter>,
+    objects: Arc<StoreAdapter>,
     dtype: Dtype,
+    /// The shape of the chunks, which in a sharded array are the inner ones.
     chunk: Dims,
 }
 
-impl Retrieving {
+impl ZarrsArray {
+    /// Reads and decodes a box of the array, in C order.
     fn retrieve(&self, region: &Region) -> Result<Vec<u8>> {
         let values = self
             .array
@@ -192,9 +199,10 @@ impl Retrieving {
     }
 }
 
-impl Library for Retrieving {
+impl Library for ZarrsArray {
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer> {
-        let (bounds, size) = (selection.bounds(part), self.dtype.size() as u64);
+        let bounds = selection.bounds(part);
+        let size = self.dtype.size() as u64;
         if extent(&bounds) == extent(part) {
             return self.retrieve(&bounds).map(Buffer::from);
         }
@@ -209,14 +217,13 @@ impl Library for Retrieving {
                 }
             })
             .collect();
-        let (pieces, out) = (
-            selection.cells(part, &step),
-            Mutex::new(Buffer::with_len((volume(&extent(part)) * size) as usize)),
-        );
+        let pieces = selection.cells(part, &step);
+        let out = Mutex::new(Buffer::with_len((volume(&extent(part)) * size) as usize));
         (0..pieces.count()).into_par_iter().try_for_each(|place| {
             let piece = pieces.get(place).1;
             let region = selection.bounds(&piece);
-            let (bytes, strides) = (&self.retrieve(&region)?, &strides(&extent(&region), size));
+            let bytes = &self.retrieve(&region)?;
+            let strides = &strides(&extent(&region), size);
             let origin: Dims = region.iter().map(|range| range.start).collect();
             let tile = Tile {
                 bytes,

@@ -1,4 +1,8 @@
-//! Puts what a Dask computation was meant to read in place of the pieces that its tasks read.
+//! Rewrites the reads that a program made through Dask.
+//!
+//! Dask cuts a selection into *pieces*, one for each task, and the pieces follow the dataset's
+//! present chunks. To judge another layout we need the *intended* read: what the program asked Dask
+//! for. The recorder logs both, and this file puts the intended reads in place of the pieces.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -9,20 +13,25 @@ use chunkbench_model::shape::volume;
 use chunkbench_report::rank::group;
 
 /// Pieces are joined index by index along an axis only if they pick at most this many.
-const MOST_JOINED: u64 = 1 << 22;
+const MAX_JOINED_INDICES: u64 = 1 << 22;
 
+/// One run of a Dask graph.
 pub(super) struct Computation {
+    /// When it started and ended, in seconds from the program's start.
     pub(super) span: Range<f64>,
-    /// What indexing its arrays took beforehand, which also depends on the chunks.
+    /// The seconds spent beforehand on indexing its Dask arrays, which also depend on the chunks.
     pub(super) building_s: f64,
-    pub(super) meant: Vec<Read>,
+    /// The selections that the program asked for.
+    pub(super) intended: Vec<Read>,
 }
 
+/// Returns how many values a read selects.
 fn values(read: &Read) -> u64 {
     volume(&read.selection.shape())
 }
 
-/// All that some pieces pick along an axis.
+/// Returns the union of the indices that the pieces pick along an axis. Returns `None` if there are
+/// no pieces, or if the union has gaps and is too long to list.
 fn joined_along(pieces: &[&Read], axis: usize) -> Option<Pick> {
     let mut picks: Vec<&Pick> = pieces
         .iter()
@@ -31,104 +40,111 @@ fn joined_along(pieces: &[&Read], axis: usize) -> Option<Pick> {
     picks.sort_by_key(|pick| pick.at(0));
     picks.dedup();
     let count: u64 = picks.iter().map(|pick| pick.count()).sum();
-    let (first, last) = (
-        picks.first()?.at(0),
-        picks.iter().map(|pick| pick.at(pick.count() - 1)).max()?,
-    );
+    let first = picks.first()?.at(0);
+    let last = picks.iter().map(|pick| pick.at(pick.count() - 1)).max()?;
     if count == last + 1 - first {
         return Some((first..last + 1).into());
     }
-    let all = picks
+    if count > MAX_JOINED_INDICES {
+        return None;
+    }
+    let indices: BTreeSet<u64> = picks
         .iter()
-        .flat_map(|pick| (0..pick.count()).map(|position| pick.at(position)));
-    (count <= MOST_JOINED).then(|| Pick::List(all.collect::<BTreeSet<u64>>().into_iter().collect()))
+        .flat_map(|pick| (0..pick.count()).map(|position| pick.at(position)))
+        .collect();
+    Some(Pick::List(indices.into_iter().collect()))
 }
 
-/// The reads of one array. A graph that could not be followed is taken to need all of it, so
-/// where the tasks read less than was meant, they know better.
-fn reads_of(meant: Vec<Read>, pieces: &[&Read]) -> Vec<Read> {
-    let read = pieces
+/// Returns the reads that stand for one array in one computation.
+///
+/// These are normally the intended reads. But where the recorder cannot follow a graph, it logs the
+/// whole array as intended. So if the tasks read fewer values than that, their pieces are used
+/// instead, joined into one selection where possible.
+fn reads_of(intended: Vec<Read>, pieces: &[&Read]) -> Vec<Read> {
+    let values_read = pieces
         .iter()
         .map(|piece| values(piece).saturating_mul(piece.times))
         .fold(0, u64::saturating_add);
-    if pieces.is_empty() || meant.iter().all(|meant| values(meant) <= read) {
-        return meant;
+    if pieces.is_empty() || intended.iter().all(|read| values(read) <= values_read) {
+        return intended;
     }
-    let like_meant = |selection| Read {
+    let with_selection = |selection| Read {
         selection,
-        ..meant[0].clone()
+        ..intended[0].clone()
     };
-    let joined = (0..meant[0].selection.0.len())
-        .map(|axis| joined_along(pieces, axis))
-        .collect::<Option<_>>();
-    match joined
-        .map(|picks| like_meant(Selection(picks)))
-        .filter(|joined| values(joined) <= read)
-    {
-        Some(joined) => vec![joined],
-        None => pieces
-            .iter()
-            .map(|piece| like_meant(piece.selection.clone()))
-            .collect(),
+    let axes = intended[0].selection.0.len();
+    let picks: Option<Vec<Pick>> = (0..axes).map(|axis| joined_along(pieces, axis)).collect();
+    if let Some(picks) = picks {
+        let joined = with_selection(Selection(picks));
+        // The joined selection is larger than the pieces unless they form a full grid.
+        if values(&joined) <= values_read {
+            return vec![joined];
+        }
     }
+    pieces
+        .iter()
+        .map(|piece| with_selection(piece.selection.clone()))
+        .collect()
 }
 
-/// Replaces the reads of each computation's tasks by what it was meant to read, and sorts all reads by their start.
+/// Replaces the pieces of each computation by its intended reads, and sorts all reads by their
+/// start.
 pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Computation>) {
     let Recording { sources, reads, .. } = recording;
-    let mut numbers = HashMap::new();
-    let mut array_of = |place: usize| {
-        *numbers
-            .entry((&sources[place].dataset, &sources[place].array))
-            .or_insert(place)
-    };
-    let arrays: Vec<usize> = (0..sources.len()).map(&mut array_of).collect();
+    // An array has one source for each library that read it. `array_of` maps each source to the
+    // first one of the same array.
+    let mut first_sources = HashMap::new();
+    let mut array_of = Vec::new();
+    for (index, source) in sources.iter().enumerate() {
+        let array = (&source.dataset, &source.array);
+        array_of.push(*first_sources.entry(array).or_insert(index));
+    }
     reads.sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
 
-    let (mut is_piece, mut added) = (vec![false; reads.len()], Vec::new());
-    for Computation {
-        span,
-        building_s,
-        meant,
-    } in computations
-    {
+    let mut is_piece = vec![false; reads.len()];
+    let mut added = Vec::new();
+    for computation in computations {
+        let Computation {
+            span,
+            building_s,
+            intended,
+        } = computation;
+        let intended_by_array = group(intended, |read| array_of[read.source]);
+
+        // A piece is any read of one of these arrays that starts during the computation.
         let mut pieces = HashMap::<usize, Vec<&Read>>::new();
-        let meant = group(meant, |read| arrays[read.source]);
-        pieces.extend(
-            meant
-                .iter()
-                .map(|same| (arrays[same[0].source], Vec::new())),
-        );
-        let [first, end] =
-            [span.start, span.end].map(|time| reads.partition_point(|read| read.start_s < time));
-        for place in first..end {
-            if let Some(own) = pieces.get_mut(&arrays[reads[place].source]) {
-                own.push(&reads[place]);
-                is_piece[place] = true;
+        for intended in &intended_by_array {
+            pieces.insert(array_of[intended[0].source], Vec::new());
+        }
+        let first = reads.partition_point(|read| read.start_s < span.start);
+        let end = reads.partition_point(|read| read.start_s < span.end);
+        for index in first..end {
+            if let Some(own) = pieces.get_mut(&array_of[reads[index].source]) {
+                own.push(&reads[index]);
+                is_piece[index] = true;
             }
         }
-        // The arrays share the time as their pieces took it, or evenly if those were read on a cluster elsewhere.
-        let is_seen = pieces.values().any(|own| !own.is_empty());
+
+        // The arrays share the computation's time in proportion to the time of their pieces. If no
+        // piece was recorded, as on a remote cluster, they share it evenly.
+        let has_pieces = pieces.values().any(|own| !own.is_empty());
         let weight = |own: &[&Read]| {
-            if is_seen {
+            if has_pieces {
                 own.iter().map(|piece| piece.seconds).sum()
             } else {
                 1.0
             }
         };
-        let (all, mut start_s) = (
-            pieces.values().map(|own| weight(own)).sum::<f64>(),
-            (span.start - building_s).max(0.0),
-        );
-        for same in meant {
-            let own = &pieces[&arrays[same[0].source]];
-            if is_seen && own.is_empty() {
+        let total_weight: f64 = pieces.values().map(|own| weight(own)).sum();
+        let total_s = span.end - span.start + building_s;
+        let mut start_s = (span.start - building_s).max(0.0);
+        for intended in intended_by_array {
+            let own = &pieces[&array_of[intended[0].source]];
+            if has_pieces && own.is_empty() {
                 continue;
             }
-            let found = reads_of(same, own);
-            let seconds = (span.end - span.start + building_s) * weight(own)
-                / all.max(1e-12)
-                / found.len() as f64;
+            let found = reads_of(intended, own);
+            let seconds = total_s * weight(own) / total_weight.max(1e-12) / found.len() as f64;
             for read in found {
                 added.push(Read {
                     start_s,
@@ -143,4 +159,63 @@ pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Comput
     reads.retain(|_| is_piece.next() == Some(false));
     reads.extend(added);
     reads.sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
+}
+
+#[cfg(test)]
+mod tests {
+    use chunkbench_model::recording::Source;
+
+    use super::*;
+
+    fn read(indices: Range<u64>, start_s: f64, seconds: f64) -> Read {
+        Read {
+            source: 0,
+            selection: Selection(vec![indices.into()]),
+            start_s,
+            seconds,
+            process: 0,
+            times: 1,
+            computed: false,
+        }
+    }
+
+    /// Replaces the pieces of a computation that took 1 s to build, and ran from 2 s to 4 s.
+    fn replaced(intended: Range<u64>, reads: Vec<Read>) -> Vec<Read> {
+        let mut recording = Recording {
+            sources: vec![Source::default()],
+            reads,
+            ..Recording::default()
+        };
+        let computation = Computation {
+            span: 2.0..4.0,
+            building_s: 1.0,
+            intended: vec![read(intended, 2.0, 2.0)],
+        };
+        replace_pieces(&mut recording, vec![computation]);
+        recording.reads
+    }
+
+    #[test]
+    fn the_intended_read_replaces_its_pieces_and_leaves_later_reads() {
+        let reads = vec![
+            read(0..50, 2.0, 0.5),
+            read(50..100, 3.0, 0.5),
+            read(7..8, 5.0, 0.25),
+        ];
+        assert_eq!(
+            replaced(10..90, reads),
+            [read(10..90, 1.0, 3.0), read(7..8, 5.0, 0.25)]
+        );
+    }
+
+    #[test]
+    fn pieces_that_read_less_than_was_intended_are_joined() {
+        let reads = vec![read(20..30, 2.0, 0.5), read(10..20, 3.0, 0.5)];
+        assert_eq!(replaced(0..100, reads), [read(10..30, 1.0, 3.0)]);
+    }
+
+    #[test]
+    fn a_computation_without_recorded_pieces_keeps_its_intended_read() {
+        assert_eq!(replaced(0..100, Vec::new()), [read(0..100, 1.0, 3.0)]);
+    }
 }

@@ -1,10 +1,13 @@
-//! Whether a program did more than read and print, in which case a second run could do harm.
+//! Finds out whether a program had side effects, in which case running it again could do harm.
 //!
-//! Three things tell: the form of its command, the notes of `python/chunkbench/recording/effects.py`, and a look at the
-//! files around it before and after the run, which also shows what compiled code wrote there.
+//! There are three sources of evidence:
+//! - The *notes* that `python/chunkbench/recording/effects.py` writes from inside the program. Each
+//!   is a kind such as `created`, a space, and a text such as a path, and ends with a zero byte.
+//! - A listing of nearby files before and after the run, which also shows what compiled code wrote.
+//! - The command itself: a program other than Python may write without our seeing it.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -13,7 +16,8 @@ use std::time::SystemTime;
 use chunkbench_storage::host;
 use chunkbench_storage::store::real_path;
 
-/// Programs that only set up an environment, and then start the command that follows their own options.
+/// Programs that only set up an environment, and then start the command that follows their own
+/// options.
 const LAUNCHERS: [&str; 10] = [
     "env",
     "nice",
@@ -26,13 +30,14 @@ const LAUNCHERS: [&str; 10] = [
     "poetry",
     "pipenv",
 ];
-/// Variables that name a folder of caches.
+/// The environment variables that name a cache folder. Writing to a cache is not a side effect.
 const CACHE_VARIABLES: [&str; 4] = [
     "XDG_CACHE_HOME",
     "MPLCONFIGDIR",
     "NUMBA_CACHE_DIR",
     "PYTHONPYCACHEPREFIX",
 ];
+/// The usual cache folders, relative to the home folder.
 const CACHES_IN_HOME: [&str; 6] = [
     ".cache",
     ".config/matplotlib",
@@ -43,47 +48,47 @@ const CACHES_IN_HOME: [&str; 6] = [
 ];
 /// Folders that hold only caches and scratch data, wherever they lie.
 const CACHE_NAMES: [&str; 3] = ["__pycache__", "dask-scratch-space", "dask-worker-space"];
-/// How many files are looked at, the least deep first. The working folder may be a whole home folder.
-const MOST_FILES: usize = 20_000;
+/// The most files that are listed, least deep first. The working folder may be a whole home folder.
+const MAX_WATCHED_FILES: usize = 20_000;
 
-/// Why a program should not simply run again. Each holds words that follow "it".
+/// Why a program should not simply run again. Each text completes a sentence that begins with "it".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// It changed something.
+    /// The program changed something.
     Seen(String),
-    /// It did something whose writes we cannot see.
+    /// The program did something whose writes we cannot see.
     Unseen(String),
-    /// It read from the terminal, so that no second run can have the same input.
+    /// The program read from the terminal, so no second run can have the same input.
     ReadTerminal,
 }
 
-/// Watches one run of a program.
-pub(super) struct Watch {
+/// Watches one run of a program for side effects.
+pub(super) struct EffectWatcher {
+    /// The program and its arguments.
     words: Vec<OsString>,
+    /// The folders in which changes do not count.
     caches: Vec<PathBuf>,
-    /// The size and the time of the last change of the files around the program, before it ran.
+    /// The size and the modification time of each nearby file before the run.
     before: BTreeMap<PathBuf, (u64, Option<SystemTime>)>,
 }
 
-impl Watch {
-    /// `recorder` is the folder in which the recorder keeps its own files.
+impl EffectWatcher {
+    /// Lists the nearby files before the program starts. `recorder` is the folder in which the
+    /// recorder keeps its own files.
     pub(super) fn begin(words: &[OsString], recorder: &Path) -> Self {
-        let named = CACHE_VARIABLES
+        let mut folders: Vec<PathBuf> = CACHE_VARIABLES
             .iter()
             .filter_map(std::env::var_os)
-            .map(PathBuf::from);
-        let in_home = std::env::home_dir()
-            .into_iter()
-            .flat_map(|home| CACHES_IN_HOME.map(|name| home.join(name)));
-        let working_folder = real_path(Path::new("."));
-        let caches = named
-            .chain(in_home)
-            .chain([recorder.to_owned()])
-            .map(|folder| real_path(&folder));
-        // Somebody who works inside a cache has their results there.
-        let caches = caches
-            .filter(|folder| !working_folder.starts_with(folder))
+            .map(PathBuf::from)
             .collect();
+        if let Some(home) = std::env::home_dir() {
+            folders.extend(CACHES_IN_HOME.map(|name| home.join(name)));
+        }
+        folders.push(recorder.to_owned());
+        let mut caches: Vec<PathBuf> = folders.iter().map(|folder| real_path(folder)).collect();
+        // Somebody who works inside a cache folder has their results there, so changes in it count.
+        let working_folder = real_path(Path::new("."));
+        caches.retain(|folder| !working_folder.starts_with(folder));
         let mut watch = Self {
             words: words.to_vec(),
             caches,
@@ -93,21 +98,16 @@ impl Watch {
         watch
     }
 
-    /// The weightiest effect of the run that has just ended. `notes` is what its Python processes wrote.
+    /// Returns the most serious side effect of the run that has just ended. `notes` is the content
+    /// of the file that its Python processes wrote.
     pub(super) fn effect(&self, notes: &[u8]) -> Option<Effect> {
         let notes: Vec<(&[u8], OsString)> = notes
             .split(|&byte| byte == 0)
             .filter_map(split_note)
             .collect();
-        let notes: Vec<(&[u8], &OsStr)> = notes
-            .iter()
-            .map(|(kind, text)| (*kind, text.as_os_str()))
-            .collect();
-        let first = |kind: &[u8]| {
-            notes
-                .iter()
-                .find(|note| note.0 == kind)
-                .map(|note| note.1.display())
+        let first = |wanted: &[u8]| {
+            let (_, text) = notes.iter().find(|(kind, _)| *kind == wanted)?;
+            Some(text.display())
         };
         if first(b"typed").is_some() {
             return Some(Effect::ReadTerminal);
@@ -127,10 +127,16 @@ impl Watch {
         if let Some(what) = first(b"unseen") {
             return Some(Effect::Unseen(what.to_string()));
         }
-        (!starts_python(&self.words))
-            .then(|| Effect::Unseen(format!("runs in {}", self.words[0].display())))
+        if !starts_python(&self.words) {
+            return Some(Effect::Unseen(format!(
+                "runs in {}",
+                self.words[0].display()
+            )));
+        }
+        None
     }
 
+    /// Whether a path lies in a cache folder.
     fn is_cache(&self, path: &Path) -> bool {
         self.caches.iter().any(|folder| path.starts_with(folder))
             || path
@@ -138,22 +144,23 @@ impl Watch {
                 .any(|part| CACHE_NAMES.iter().any(|name| part == *name))
     }
 
-    /// The first path that the notes show to be changed for good.
-    fn noted_change(&self, notes: &[(&[u8], &OsStr)]) -> Option<PathBuf> {
+    /// Returns the first path that the notes show to be changed, leaving out temporary files,
+    /// devices and caches.
+    fn noted_change(&self, notes: &[(&[u8], OsString)]) -> Option<PathBuf> {
         let temporary: HashSet<&Path> = notes
             .iter()
-            .filter(|note| note.0 == b"temporary")
-            .map(|note| Path::new(note.1))
+            .filter(|(kind, _)| *kind == b"temporary")
+            .map(|(_, path)| Path::new(path))
             .collect();
-        let mut met = HashSet::new();
+        let mut seen = HashSet::new();
         let mut created = HashSet::new();
-        for &(kind, path) in notes
-            .iter()
-            .filter(|note| matches!(note.0, b"created" | b"changed"))
-        {
+        for &(kind, ref path) in notes {
+            if !matches!(kind, b"created" | b"changed") {
+                continue;
+            }
             let path = Path::new(path);
             // Only a path's first note says whether it was there before the run.
-            if !met.insert(path) {
+            if !seen.insert(path) {
                 continue;
             }
             if kind == b"created" {
@@ -165,11 +172,8 @@ impl Watch {
                 (is_new && is_gone) || path.ancestors().any(|folder| temporary.contains(folder));
             let real = real_path(path);
             // A library may have to create `~/.config` for its cache.
-            let is_for_cache = self.is_cache(&real)
-                || self
-                    .caches
-                    .iter()
-                    .any(|cache| is_new && cache.starts_with(&real));
+            let holds_a_cache = self.caches.iter().any(|cache| cache.starts_with(&real));
+            let is_for_cache = self.is_cache(&real) || (is_new && holds_a_cache);
             if !is_temporary && !host::is_device(path) && !is_for_cache {
                 return Some(path.to_owned());
             }
@@ -177,22 +181,28 @@ impl Watch {
         None
     }
 
-    /// The files in the working folder, those that the program inherits, and those that the command's arguments name.
+    /// Lists the nearby files with their sizes and modification times. These are the files that the
+    /// arguments name, those in the working folder, and those that the program inherits open.
     fn files_around(&self) -> BTreeMap<PathBuf, (u64, Option<SystemTime>)> {
-        let arguments = self.words[1..]
-            .iter()
-            .filter_map(|word| word.as_encoded_bytes().rsplit(|&byte| byte == b'=').next());
-        let named = arguments
-            .filter(|word| !word.is_empty())
-            .map(|word| PathBuf::from(host::os_string(word.to_vec())));
-        let mut waiting: VecDeque<PathBuf> = named
-            .chain([".".into()])
-            .map(|path| real_path(&path))
-            .collect();
+        let mut waiting = VecDeque::new();
+        for word in &self.words[1..] {
+            // In `--output=PATH`, the path follows the last `=`.
+            let value = word
+                .as_encoded_bytes()
+                .rsplit(|&byte| byte == b'=')
+                .next()
+                .unwrap_or_default();
+            if !value.is_empty() {
+                let path = PathBuf::from(host::os_string(value.to_vec()));
+                waiting.push_back(real_path(&path));
+            }
+        }
+        waiting.push_back(real_path(Path::new(".")));
         waiting.extend(host::inherited_files());
-        // What the program prints may be sent to a file here.
+        // The program's output may be redirected to a nearby file, and printing is not a side
+        // effect.
         let printed_to = host::output_inodes();
-        let mut room = MOST_FILES;
+        let mut room = MAX_WATCHED_FILES;
         let mut files = BTreeMap::new();
         while let Some(path) = waiting.pop_front() {
             let Ok(metadata) = path.symlink_metadata() else {
@@ -204,7 +214,7 @@ impl Watch {
                 let entries = fs::read_dir(&path).into_iter().flatten().flatten();
                 let entries: Vec<PathBuf> =
                     entries.take(room + 1).map(|entry| entry.path()).collect();
-                // A folder is taken whole or not at all, so that both looks see the same files.
+                // A folder is taken whole or not at all, so that both listings have the same files.
                 if entries.len() <= room {
                     room -= entries.len();
                     waiting.extend(entries);
@@ -214,27 +224,26 @@ impl Watch {
         files
     }
 
+    /// Returns a nearby file that was written or removed since the run began.
     fn changed_around(&self) -> Option<PathBuf> {
         let after = self.files_around();
-        let written = after
-            .iter()
-            .find(|&(path, state)| self.before.get(path) != Some(state))
-            .map(|(path, _)| path);
-        let removed = || {
-            self.before
-                .keys()
-                .find(|path| !after.contains_key(*path) && !path.exists())
-        };
-        written.or_else(removed).cloned()
+        for (path, state) in &after {
+            if self.before.get(path) != Some(state) {
+                return Some(path.clone());
+            }
+        }
+        let is_removed = |path: &&PathBuf| !after.contains_key(*path) && !path.exists();
+        self.before.keys().find(is_removed).cloned()
     }
 }
 
-/// A note's kind and its text.
+/// Splits a note into its kind and its text.
 fn split_note(note: &[u8]) -> Option<(&[u8], OsString)> {
     let space = note.iter().position(|&byte| byte == b' ')?;
     Some((&note[..space], host::os_string(note[space + 1..].to_vec())))
 }
 
+/// Returns a path for a message, relative to the working folder if it lies there.
 fn shown(path: &Path) -> String {
     path.strip_prefix(real_path(Path::new(".")))
         .unwrap_or(path)
@@ -242,8 +251,8 @@ fn shown(path: &Path) -> String {
         .to_string()
 }
 
-/// Whether a command is Python or a Python script, perhaps behind a launcher. Anything else, such as a shell, may write
-/// without our seeing it.
+/// Whether a command is Python or a Python script, perhaps behind a launcher. Anything else, such
+/// as a shell, may write without our seeing it.
 fn starts_python(words: &[OsString]) -> bool {
     let mut follows_option = false;
     for word in words {
@@ -258,6 +267,7 @@ fn starts_python(words: &[OsString]) -> bool {
             return true;
         }
         let is_option = word.as_encoded_bytes().starts_with(b"-");
+        // `env` takes NAME=VALUE, and `timeout` takes a duration.
         let is_setting = word.as_encoded_bytes().contains(&b'=')
             || name.starts_with(|c: char| c.is_ascii_digit());
         let is_launcher = LAUNCHERS.contains(&&*name) || name == "run";
@@ -269,6 +279,7 @@ fn starts_python(words: &[OsString]) -> bool {
     false
 }
 
+/// Whether a program's name ends in `.py`, or its `#!` line names Python.
 fn is_python_script(program: &Path) -> bool {
     let path =
         chunkbench_dataset::user_files::find_program(program).unwrap_or_else(|| program.to_owned());
@@ -278,6 +289,26 @@ fn is_python_script(program: &Path) -> bool {
     }
     let head = String::from_utf8_lossy(&head);
     let first_line = head.lines().next().unwrap_or_default();
-    path.extension().is_some_and(|ending| ending == "py")
-        || first_line.starts_with("#!") && first_line.contains("python")
+    let has_python_shebang = first_line.starts_with("#!") && first_line.contains("python");
+    path.extension().is_some_and(|ending| ending == "py") || has_python_shebang
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn python_is_found_behind_a_launcher_but_not_behind_a_shell() {
+        for (command, expected) in [
+            ("python3 analysis.py", true),
+            ("uv run analysis.py", true),
+            ("env THREADS=2 timeout 60 python -m analysis", true),
+            ("conda run -n science python analysis.py", true),
+            ("sh -c python", false),
+            ("env make", false),
+        ] {
+            let words: Vec<OsString> = command.split(' ').map(OsString::from).collect();
+            assert_eq!(starts_python(&words), expected, "{command}");
+        }
+    }
 }

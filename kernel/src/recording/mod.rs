@@ -1,10 +1,15 @@
-//! Recording what a user's Python program reads, and finding an INPUT's reads in a recording.
+//! Records what a user's Python program reads, so that `tune` can choose a layout for those reads.
+//!
+//! `program.rs` runs the program with our *recorder*, the Python code that logs each read.
+//! `parts.rs` joins the logs of all its processes into one *recording*. `of_input.rs` picks out the
+//! reads of the dataset to tune, and `summary.rs` describes a recording to the user.
 
 mod dask;
 mod effects;
 mod of_input;
 mod parts;
 mod program;
+mod raw_index;
 mod summary;
 
 pub use effects::Effect;

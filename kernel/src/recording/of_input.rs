@@ -1,43 +1,46 @@
-//! The reads of a recording that are INPUT's, by array.
+//! Loads a recording of a program's reads, and picks out those of INPUT, grouped by array.
+//!
+//! A *source* is an array as one library read it. A *kind* is a group of similar reads of one
+//! array. The time for which reads *held up* the program is their part of its wall-clock time.
 
 use std::collections::BTreeMap;
 use std::io::Read as _;
 use std::path::Path;
 
 use chunkbench_model::grid::{Pick, Selection};
-use chunkbench_model::recording::{Kind, Program, Read, Recording, Source, kinds, spell};
+use chunkbench_model::recording::{Kind, Program, Recording, Source, kinds, spell};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::summary::listed;
 use chunkbench_storage::store::real_path;
 
 use crate::{Error, Result};
 
+/// The largest recording that is loaded. All of it is held in memory.
 const MAX_RECORDING_BYTES: u64 = 2 << 30;
 /// How much of a file is read to see whether it is a recording.
 const HEAD_BYTES: u64 = 1 << 16;
 /// The most kinds of reads of one array that are timed.
-const MOST_KINDS: usize = 8;
+const MAX_KINDS: usize = 8;
 
-/// The recording in a file, or `None` if the file is something else or cannot be opened.
+/// Loads the recording in a file. Returns `None` if the file is something else or cannot be opened.
 pub(crate) fn load(path: &Path) -> Result<Option<Recording>> {
-    // What was read of a pipe would be lost to whoever reads it next.
-    let Some(mut file) = path
-        .is_file()
-        .then(|| std::fs::File::open(path).ok())
-        .flatten()
-    else {
+    // Only a regular file is opened, since what we read of a pipe would be lost to its next reader.
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let Ok(mut file) = std::fs::File::open(path) else {
         return Ok(None);
     };
-    let (mut bytes, unreadable) = (Vec::new(), |error| {
-        Error::invalid(format!("cannot read {}: {error}", path.display()))
-    });
+    let unreadable = |error| Error::invalid(format!("cannot read {}: {error}", path.display()));
+    let mut bytes = Vec::new();
     file.by_ref()
         .take(HEAD_BYTES)
         .read_to_end(&mut bytes)
         .map_err(unreadable)?;
     if !Recording::seems_to_begin(&bytes) {
         return Ok(None);
-    } else if file.metadata().map_err(unreadable)?.len() > MAX_RECORDING_BYTES {
+    }
+    if file.metadata().map_err(unreadable)?.len() > MAX_RECORDING_BYTES {
         return Err(
             Error::invalid(format!("{} is larger than 2 GiB", path.display()))
                 .with_fix("record a shorter run"),
@@ -50,71 +53,70 @@ pub(crate) fn load(path: &Path) -> Result<Option<Recording>> {
         .map_err(|error| error.within(path.display()))
 }
 
-/// What a program read of one array.
+/// The reads that a program made of one array.
 #[derive(Clone, Debug)]
 pub(crate) struct ArrayReads {
-    /// Its path in INPUT.
+    /// The array's path in INPUT.
     pub(crate) path: String,
-    /// How most of its time was read.
+    /// The source, and so the library, that took the most time.
     pub(crate) source: Source,
+    /// The kinds of reads to time.
     pub(crate) kinds: Vec<Kind>,
+    /// The seconds for which the reads in `kinds` held up the program.
     pub(crate) held_up_s: f64,
-    /// The places of its reads in the recording.
+    /// The indexes of the array's reads in the recording.
     reads: Vec<usize>,
 }
 
+/// The reads that a program made of INPUT.
 #[derive(Clone, Debug)]
 pub(crate) struct InputReads {
     pub(crate) program: Program,
-    /// The processor time of its main thread outside the reads, which no layout can save.
+    /// The processor time of the program's main thread outside the reads, which no layout can save.
     pub(crate) working_s: f64,
-    /// The most costly first.
+    /// The arrays that were read, the most costly first.
     pub(crate) arrays: Vec<ArrayReads>,
-    /// The dataset that was read most.
+    /// The path or URL of the dataset with the most costly source.
     pub(crate) dataset: String,
 }
 
-/// An array's path in the dataset at an address, if it lies there. A program may have opened a group of it.
+/// Returns the path of a source's array within the dataset at `address`, or `None` if it lies
+/// elsewhere. The program may have opened a group of that dataset, rather than its root.
 fn path_within(source: &Source, address: &str) -> Option<String> {
     let whole = format!("{}/{}/", source.dataset.trim_end_matches('/'), source.array);
-    Some(
-        whole
-            .strip_prefix(address.trim_end_matches('/'))?
-            .strip_prefix('/')?
-            .trim_matches('/')
-            .to_owned(),
-    )
+    let rest = whole.strip_prefix(address.trim_end_matches('/'))?;
+    let path = rest.strip_prefix('/')?;
+    Some(path.trim_matches('/').to_owned())
 }
 
 impl InputReads {
-    /// A recording that does not name INPUT is taken to be of a copy, or of the files that are joined.
+    /// Finds the reads of `input`, which by default is the dataset that was read most.
+    ///
+    /// If the recording does not name `input` at all, the program is taken to have read a copy of
+    /// it, or the files that it joins. All reads then count.
     pub(crate) fn of(recording: &Recording, input: Option<&StoreUrl>) -> Result<Self> {
-        let (
-            Recording {
-                program,
-                sources,
-                reads,
-            },
-            held_up_s,
-        ) = (recording, recording.held_up_s());
-        let mut of_source = vec![0.0; sources.len()];
-        reads
-            .iter()
-            .zip(&held_up_s)
-            .for_each(|(read, held_up_s)| of_source[read.source] += held_up_s);
-        let Some(busiest) =
-            (0..sources.len()).max_by(|&a, &b| of_source[a].total_cmp(&of_source[b]))
-        else {
+        let Recording {
+            program,
+            sources,
+            reads,
+        } = recording;
+        let held_up_s = recording.held_up_s();
+        let mut source_s = vec![0.0; sources.len()];
+        for (read, seconds) in reads.iter().zip(&held_up_s) {
+            source_s[read.source] += seconds;
+        }
+        let by_time = |&a: &usize, &b: &usize| f64::total_cmp(&source_s[a], &source_s[b]);
+        let Some(busiest) = (0..sources.len()).max_by(by_time) else {
             return Err(Error::invalid(
                 "the program read no array through h5py, zarr-python, netCDF4, xarray or anndata",
             )
             .with_fix("describe its reads with --workloads"));
         };
         let address = match input {
-            Some(input) => input.path().map_or_else(
-                || input.to_string(),
-                |it| real_path(it).display().to_string(),
-            ),
+            Some(input) => match input.path() {
+                Some(path) => real_path(path).display().to_string(),
+                None => input.to_string(),
+            },
             None => sources[busiest].dataset.clone(),
         };
         let mut paths: Vec<Option<String>> = sources
@@ -129,32 +131,34 @@ impl InputReads {
         }
 
         let mut by_path = BTreeMap::<&str, Vec<usize>>::new();
-        for (place, read) in reads.iter().enumerate() {
-            paths[read.source]
-                .iter()
-                .for_each(|path| by_path.entry(path).or_default().push(place));
+        for (index, read) in reads.iter().enumerate() {
+            if let Some(path) = &paths[read.source] {
+                by_path.entry(path).or_default().push(index);
+            }
         }
-        let array = |(path, mut places): (&str, Vec<usize>)| {
-            let own = places.iter().map(|&place| reads[place].source);
-            let source =
-                sources[own.max_by(|&a, &b| of_source[a].total_cmp(&of_source[b]))?].clone();
-            let shape_of = |read: &Read| &sources[read.source].shape[..];
-            places.retain(|&place| shape_of(&reads[place]).len() == source.shape.len());
-            let timed: Vec<_> = places
+        let shape_of = |index: usize| &sources[reads[index].source].shape[..];
+        let mut arrays = Vec::new();
+        for (path, mut indexes) in by_path {
+            let own_sources = indexes.iter().map(|&index| reads[index].source);
+            let Some(main_source) = own_sources.max_by(by_time) else {
+                continue;
+            };
+            let source = sources[main_source].clone();
+            // Another dataset may have an array at the same path with another number of axes.
+            indexes.retain(|&index| shape_of(index).len() == source.shape.len());
+            let timed: Vec<_> = indexes
                 .iter()
-                .map(|&at| (&reads[at], shape_of(&reads[at]), held_up_s[at]))
+                .map(|&index| (&reads[index], shape_of(index), held_up_s[index]))
                 .collect();
-            let kinds: Vec<Kind> = kinds(&timed).into_iter().take(MOST_KINDS).collect();
-            let held_up_s = kinds.iter().map(|kind| kind.held_up_s).sum();
-            Some(ArrayReads {
+            let kinds: Vec<Kind> = kinds(&timed).into_iter().take(MAX_KINDS).collect();
+            arrays.push(ArrayReads {
                 path: path.to_owned(),
                 source,
+                held_up_s: kinds.iter().map(|kind| kind.held_up_s).sum(),
                 kinds,
-                held_up_s,
-                reads: places,
-            })
-        };
-        let mut arrays: Vec<ArrayReads> = by_path.into_iter().filter_map(array).collect();
+                reads: indexes,
+            });
+        }
         arrays.sort_by(|a, b| b.held_up_s.total_cmp(&a.held_up_s));
         let own_reads_s: f64 = reads
             .iter()
@@ -170,13 +174,14 @@ impl InputReads {
         })
     }
 
+    /// Returns the reads of the array at a path, if it was read.
     pub(crate) fn array(&self, path: &str) -> Option<&ArrayReads> {
         self.arrays
             .iter()
             .find(|array| array.path == path.trim_matches('/'))
     }
 
-    /// The error for a recording that has no reads of what is to be measured.
+    /// Returns the error for a recording that has no reads of `what`, the data to be measured.
     pub(crate) fn lacks(&self, what: &str) -> Error {
         let name = |array: &ArrayReads| format!("{}/{}", array.source.dataset, array.source.array);
         Error::invalid(format!(
@@ -188,26 +193,53 @@ impl InputReads {
 }
 
 impl ArrayReads {
-    /// Its selections as the lines of a trace. That has one list in each, so any other becomes the range that it spans.
+    /// Returns the array's selections as a trace, which has one on each line. A trace allows one
+    /// list of indices in a selection, so any further list becomes the range that it spans.
     pub(crate) fn trace(&self, recording: &Recording) -> String {
         let mut text = String::new();
-        for read in self.reads.iter().map(|&place| &recording.reads[place]) {
-            let mut lists = 0;
-            let pick = |pick: &Pick| {
-                lists += usize::from(matches!(pick, Pick::List(_)));
-                if lists > 1 && matches!(pick, Pick::List(_)) {
-                    pick.bounds(&(0..pick.count())).into()
-                } else {
-                    pick.clone()
-                }
-            };
-            spell(
-                &Selection(read.selection.0.iter().map(pick).collect()),
-                &recording.sources[read.source].shape,
-                &mut text,
-            );
+        for &index in &self.reads {
+            let read = &recording.reads[index];
+            let mut picks = read.selection.0.clone();
+            let lists = picks
+                .iter_mut()
+                .filter(|pick| matches!(pick, Pick::List(_)));
+            for list in lists.skip(1) {
+                *list = list.bounds(&(0..list.count())).into();
+            }
+            let shape = &recording.sources[read.source].shape;
+            spell(&Selection(picks), shape, &mut text);
             text.push('\n');
         }
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn source(dataset: &str, array: &str) -> Source {
+        Source {
+            dataset: dataset.into(),
+            array: array.into(),
+            ..Source::default()
+        }
+    }
+
+    #[test]
+    fn an_array_is_found_through_a_group_that_the_program_opened() {
+        let in_group = source("/data/a.zarr/layers", "counts");
+        assert_eq!(
+            path_within(&in_group, "/data/a.zarr/").as_deref(),
+            Some("layers/counts")
+        );
+    }
+
+    #[test]
+    fn a_dataset_whose_name_only_begins_alike_is_another_dataset() {
+        assert_eq!(
+            path_within(&source("/data/a.zarr2", "X"), "/data/a.zarr"),
+            None
+        );
     }
 }

@@ -1,144 +1,39 @@
-//! Joins the files that a program's processes wrote into one recording. `python/chunkbench/recording/log.py` writes them.
+//! Joins the logs of a program's processes into one recording.
+//!
+//! Each Python process writes one log, called a *part*, through
+//! `python/chunkbench/recording/log.py`. A part has a JSON object on each line, and its file name
+//! begins with the time at which the process started. A *source* is an array as one library read
+//! it. Each process numbers its own sources from 0.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
-use chunkbench_model::grid::{Pick, Selection};
-use chunkbench_model::index::slice_pick;
 use chunkbench_model::recording::{Program, Read, Recording, Source, covered_s};
-use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::dask::{self, Computation};
+use super::raw_index::RawIndex;
 use crate::{Error, Result};
 
-/// An index, or a part of one, as Python gave it.
-enum Key {
-    One(i64),
-    Slice([Option<i64>; 3]),
-    Rest,
-    List(Vec<i64>),
-    Parts(Vec<Key>),
-    /// The read is left out.
-    Unknown,
+/// One read as a process logged it.
+#[derive(Deserialize)]
+struct LoggedRead {
+    /// The process's own number for the source.
+    source: usize,
+    index: RawIndex,
+    start: u64,
+    end: u64,
+    /// How many reads this one stands for.
+    times: u64,
 }
 
-/// Serde's own way to try each variant in turn takes longer than h5py's reads do.
-struct KeyVisitor;
-
-impl<'de> Visitor<'de> for KeyVisitor {
-    type Value = Key;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an index")
-    }
-
-    fn visit_i64<E>(self, index: i64) -> std::result::Result<Key, E> {
-        Ok(Key::One(index))
-    }
-
-    fn visit_u64<E>(self, index: u64) -> std::result::Result<Key, E> {
-        Ok(index.try_into().map_or(Key::Unknown, Key::One))
-    }
-
-    fn visit_str<E>(self, text: &str) -> std::result::Result<Key, E> {
-        let mut bounds = [None; 3];
-        for (bound, text) in bounds
-            .iter_mut()
-            .zip(text.split(':'))
-            .filter(|(_, text)| *text != "None")
-        {
-            let Ok(number) = text.parse::<i128>() else {
-                return Ok(if text == "..." {
-                    Key::Rest
-                } else {
-                    Key::Unknown
-                });
-            };
-            *bound = Some(number.clamp(-1 << 61, 1 << 61) as i64);
-        }
-        Ok(Key::Slice(bounds))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Key, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose())
-            .collect::<std::result::Result<_, _>>()
-            .map(Key::Parts)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> std::result::Result<Key, A::Error> {
-        Ok(entries
-            .next_entry::<&str, _>()?
-            .map_or(Key::Unknown, |(_, list)| Key::List(list)))
-    }
-}
-
-impl<'de> Deserialize<'de> for Key {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        deserializer.deserialize_any(KeyVisitor)
-    }
-}
-
-impl Key {
-    fn pick(&self, length: u64) -> Option<Pick> {
-        let signed = length as i64;
-        let at = |index: &i64| {
-            (-signed..signed)
-                .contains(index)
-                .then(|| index.rem_euclid(signed) as u64)
-        };
-        let pick = match self {
-            Self::One(index) => at(index).map(|at| (at..at + 1).into())?,
-            Self::Slice(bounds) if bounds[2] != Some(0) => slice_pick(*bounds, length),
-            Self::Rest => (0..length).into(),
-            Self::List(indices) => {
-                let mut list = indices.iter().map(at).collect::<Option<Vec<u64>>>()?;
-                list.sort_unstable();
-                list.dedup();
-                let (first, last) = (*list.first()?, *list.last()?);
-                if last - first < list.len() as u64 {
-                    (first..last + 1).into()
-                } else {
-                    Pick::List(list)
-                }
-            }
-            _ => return None,
-        };
-        (pick.count() > 0).then_some(pick)
-    }
-
-    /// What it picks from an array of this shape, unless that is nothing.
-    fn select(&self, shape: &[u64]) -> Option<Selection> {
-        let parts = if let Self::Parts(parts) = self {
-            parts
-        } else {
-            std::slice::from_ref(self)
-        };
-        let gap = parts
-            .iter()
-            .position(|part| matches!(part, Self::Rest))
-            .unwrap_or(parts.len());
-        let (before, after) = (&parts[..gap], parts.get(gap + 1..).unwrap_or_default());
-        let between = std::iter::repeat_n(
-            &Self::Rest,
-            shape.len().checked_sub(before.len() + after.len())?,
-        );
-        let picks = before
-            .iter()
-            .chain(between)
-            .chain(after)
-            .zip(shape)
-            .map(|(part, &length)| part.pick(length));
-        picks.collect::<Option<_>>().map(Selection)
-    }
-}
-
-/// The reads of one line: four items for each, in one list.
+/// Reads that are logged in one flat list, with four items for each: source, index, start and end.
 #[derive(Default)]
-struct Flat(Vec<(usize, Key, u64, u64)>);
+struct FlatReads(Vec<LoggedRead>);
 
-impl<'de> Visitor<'de> for Flat {
+impl<'de> Visitor<'de> for FlatReads {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -147,140 +42,148 @@ impl<'de> Visitor<'de> for Flat {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> std::result::Result<Self, A::Error> {
         while let Some(source) = items.next_element()? {
-            if let (Some(key), Some(start), Some(end)) = (
+            if let (Some(index), Some(start), Some(end)) = (
                 items.next_element()?,
                 items.next_element()?,
                 items.next_element()?,
             ) {
-                self.0.push((source, key, start, end));
+                self.0.push(LoggedRead {
+                    source,
+                    index,
+                    start,
+                    end,
+                    times: 1,
+                });
             }
         }
         Ok(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Flat {
+impl<'de> Deserialize<'de> for FlatReads {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
         deserializer.deserialize_seq(Self::default())
     }
 }
 
+/// One run of a Dask graph, as a process logged it.
 #[derive(Deserialize)]
-struct Compute {
+struct LoggedComputation {
     start: u64,
     end: u64,
+    /// The time spent beforehand on indexing its Dask arrays.
     building_ns: u64,
+    /// Whether the time includes arithmetic on the values.
     is_computed: bool,
     has_cluster: bool,
-    reads: Vec<(usize, Key)>,
+    /// The source and the index of each selection that the program asked Dask for.
+    reads: Vec<(usize, RawIndex)>,
 }
 
-/// Times are in nanoseconds on a clock that all processes share.
+/// One line of a part, with all that happened since the line before. Times are nanoseconds on a
+/// clock that all processes share.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Line {
+struct LogLine {
+    /// The path of the interpreter.
     python: String,
+    /// The new sources, each with the fields of [`Source`] in their order.
     sources: Vec<(String, String, Vec<u64>, String, String)>,
-    reads: Flat,
-    sums: Vec<(usize, Key, u64, u64, u64)>,
+    reads: FlatReads,
+    /// Once the log is full, this replaces `reads`, and has one read for all those of a source.
+    sums: Vec<LoggedRead>,
+    /// The start and the end of each opening of a dataset.
     opens: Vec<(u64, u64)>,
-    computes: Vec<Compute>,
+    computes: Vec<LoggedComputation>,
+    /// The processor time of the main thread. Only the last line has it.
     busy_ns: u64,
 }
 
+/// Collects the lines of all parts.
 #[derive(Default)]
-struct Joined {
+struct RecordingBuilder {
     recording: Recording,
-    places: HashMap<Source, usize>,
+    /// The index of each source in `recording.sources`.
+    source_indexes: HashMap<Source, usize>,
     computations: Vec<Computation>,
+    /// The start and the end of each opening of a dataset, in seconds.
     opens: Vec<(f64, f64)>,
-    /// When the first process started.
-    zero: u64,
+    /// When the first process started. The recording's times count from here.
+    first_start_ns: u64,
 }
 
-impl Joined {
-    /// `own` has the place of each source that the process has named so far.
-    fn add(&mut self, line: Line, process: u32, own: &mut Vec<usize>) {
+impl RecordingBuilder {
+    /// Adds a line of a process's part. `own_sources` maps the process's numbers for its sources to
+    /// their indexes in the recording, and grows as lines name new ones.
+    fn add(&mut self, line: LogLine, process: u32, own_sources: &mut Vec<usize>) {
         let Recording {
             program,
             sources,
             reads,
         } = &mut self.recording;
         for (dataset, array, shape, library, dask_chunks) in line.sources {
-            own.push(
-                *self
-                    .places
-                    .entry(Source {
-                        dataset,
-                        array,
-                        shape,
-                        library,
-                        dask_chunks,
-                    })
-                    .or_insert_with_key(|source| {
-                        sources.push(source.clone());
-                        sources.len() - 1
-                    }),
-            );
+            let source = Source {
+                dataset,
+                array,
+                shape,
+                library,
+                dask_chunks,
+            };
+            let index = self
+                .source_indexes
+                .entry(source)
+                .or_insert_with_key(|source| {
+                    sources.push(source.clone());
+                    sources.len() - 1
+                });
+            own_sources.push(*index);
         }
-        let at = |time: u64| time.saturating_sub(self.zero) as f64 / 1e9;
-        let read = |source: usize, key: &Key, start: u64, end: u64, times: u64| {
-            let source = own
-                .get(source)
-                .copied()
-                .filter(|&source| sources[source].is_measurable())?;
-            let (selection, seconds) = (
-                key.select(&sources[source].shape)?,
-                end.saturating_sub(start) as f64 / 1e9,
-            );
+
+        let at = |time: u64| time.saturating_sub(self.first_start_ns) as f64 / 1e9;
+        // A read is left out if its array cannot be measured, or if its index selects nothing.
+        let resolve = |logged: &LoggedRead| {
+            let source = *own_sources.get(logged.source)?;
+            if !sources[source].is_measurable() {
+                return None;
+            }
             Some(Read {
                 source,
-                selection,
-                start_s: at(start),
-                seconds,
+                selection: logged.index.select(&sources[source].shape)?,
+                start_s: at(logged.start),
+                seconds: logged.end.saturating_sub(logged.start) as f64 / 1e9,
                 process,
-                times,
+                times: logged.times,
                 computed: false,
             })
         };
-        reads.extend(
-            line.reads
-                .0
-                .iter()
-                .filter_map(|(source, key, start, end)| read(*source, key, *start, *end, 1)),
-        );
-        reads.extend(
-            line.sums
-                .iter()
-                .filter_map(|sum| read(sum.0, &sum.1, sum.2, sum.3, sum.4)),
-        );
-        for Compute {
-            start,
-            end,
-            building_ns,
-            is_computed,
-            has_cluster,
-            reads: meant,
-        } in &line.computes
-        {
-            program.has_cluster |= has_cluster;
-            let meant = meant
-                .iter()
-                .filter_map(|(source, key)| read(*source, key, *start, *end, 1));
+        reads.extend(line.reads.0.iter().chain(&line.sums).filter_map(resolve));
+
+        for computation in line.computes {
+            let LoggedComputation { start, end, .. } = computation;
+            program.has_cluster |= computation.has_cluster;
+            let mut intended = Vec::new();
+            for (source, index) in computation.reads {
+                let logged = LoggedRead {
+                    source,
+                    index,
+                    start,
+                    end,
+                    times: 1,
+                };
+                if let Some(mut read) = resolve(&logged) {
+                    read.computed = computation.is_computed;
+                    intended.push(read);
+                }
+            }
             self.computations.push(Computation {
-                span: at(*start)..at(*end),
-                building_s: *building_ns as f64 / 1e9,
-                meant: meant
-                    .map(|read| Read {
-                        computed: *is_computed,
-                        ..read
-                    })
-                    .collect(),
+                span: at(start)..at(end),
+                building_s: computation.building_ns as f64 / 1e9,
+                intended,
             });
         }
         self.opens
             .extend(line.opens.iter().map(|&(start, end)| (at(start), at(end))));
-        if program.python.is_empty() && !own.is_empty() {
+        if program.python.is_empty() && !own_sources.is_empty() {
             program.python = line.python;
         }
         if process == 0 && line.busy_ns > 0 {
@@ -289,7 +192,8 @@ impl Joined {
     }
 }
 
-/// The recording of a program that ran for `seconds`, from the files in a folder. There is none if no Python wrote one.
+/// Joins the parts in a folder into the recording of a program that ran for `seconds`. Returns
+/// `None` if no Python process wrote a part.
 pub fn join_parts(folder: &Path, seconds: f64) -> Result<Option<Recording>> {
     let unreadable = |error| {
         Error::invalid(format!(
@@ -304,33 +208,37 @@ pub fn join_parts(folder: &Path, seconds: f64) -> Result<Option<Recording>> {
             .file_name()
             .to_str()
             .and_then(|name| name.split_once('-')?.0.parse::<u64>().ok());
-        parts.extend(started.map(|started| (started, entry.path())));
-    }
-    parts.sort();
-    let Some(&(zero, _)) = parts.first() else {
-        return Ok(None);
-    };
-    let mut joined = Joined {
-        zero,
-        ..Joined::default()
-    };
-    for (process, (_, path)) in parts.iter().enumerate() {
-        let (bytes, mut own) = (std::fs::read(path).map_err(unreadable)?, Vec::new());
-        // A process that was killed may have left half a line.
-        for line in serde_json::Deserializer::from_slice(&bytes)
-            .into_iter()
-            .map_while(std::result::Result::ok)
-        {
-            joined.add(line, process as u32, &mut own);
+        if let Some(started) = started {
+            parts.push((started, entry.path()));
         }
     }
-    let Joined {
+    parts.sort();
+    let Some(&(first_start_ns, _)) = parts.first() else {
+        return Ok(None);
+    };
+    let mut builder = RecordingBuilder {
+        first_start_ns,
+        ..RecordingBuilder::default()
+    };
+    for (process, (_, path)) in parts.iter().enumerate() {
+        let bytes = std::fs::read(path).map_err(unreadable)?;
+        let mut own_sources = Vec::new();
+        for line in serde_json::Deserializer::from_slice(&bytes).into_iter() {
+            // A process that was killed may have left half a line.
+            let Ok(line) = line else {
+                break;
+            };
+            builder.add(line, process as u32, &mut own_sources);
+        }
+    }
+    let RecordingBuilder {
         mut recording,
         computations,
         mut opens,
         ..
-    } = joined;
+    } = builder;
     dask::replace_pieces(&mut recording, computations);
+    // Time counts as opening only while no read was under way.
     let reading: Vec<_> = recording
         .reads
         .iter()
@@ -344,4 +252,34 @@ pub fn join_parts(folder: &Path, seconds: f64) -> Result<Option<Recording>> {
         ..recording.program
     };
     Ok(Some(recording))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_of_two_processes_share_their_sources_and_their_clock() {
+        let folder = tempfile::tempdir().unwrap();
+        let sources = r#""sources": [["/a.h5", "X", [10], "h5py", ""]]"#;
+        let parent =
+            r#""opens": [[1000000000, 2500000000]], "reads": [0, 3, 2000000000, 3000000000]"#;
+        let child = r#""sums": [[0, 4, 4000000000, 4500000000, 7]]"#;
+        let parent = format!("{{{sources}, {parent}}}\n");
+        // The child was killed while it wrote its second line.
+        let child = format!("{{{sources}, {child}}}\n{{\"reads\": [0, ");
+        std::fs::write(folder.path().join("1000000000-1"), parent).unwrap();
+        std::fs::write(folder.path().join("3000000000-2"), child).unwrap();
+
+        let recording = join_parts(folder.path(), 5.0).unwrap().unwrap();
+        assert_eq!(recording.sources.len(), 1);
+        let reads: Vec<_> = recording
+            .reads
+            .iter()
+            .map(|read| (read.process, read.start_s, read.seconds, read.times))
+            .collect();
+        assert_eq!(reads, [(0, 1.0, 1.0, 1), (1, 3.0, 0.5, 7)]);
+        // The last 0.5 s of the 1.5 s of opening overlap a read.
+        assert!((recording.program.opening_s - 1.0).abs() < 1e-9);
+    }
 }

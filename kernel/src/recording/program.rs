@@ -1,4 +1,7 @@
-//! Runs the user's program: once with the recorder in it, or plainly to time it.
+//! Runs the user's program: once with the recorder in it, and then without it to time it.
+//!
+//! The *recorder* is our Python code that logs the program's reads. It is unpacked into a temporary
+//! folder, and Python loads it as `sitecustomize` through `PYTHONPATH`.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Seek};
@@ -13,17 +16,19 @@ use chunkbench_storage::host::process::Signal;
 use chunkbench_storage::host::standard_input::{FirstInput, StandardInput};
 use tempfile::TempDir;
 
-use super::effects::{Effect, Watch};
+use super::effects::{Effect, EffectWatcher};
 use super::parts::join_parts;
 use crate::{Error, Result, Stop};
 
+/// Pairs the names of the recorder's files with their texts, which are compiled into this program.
 macro_rules! embed {
     ($($name:literal),+ $(,)?) => {
         [$(($name, include_str!(concat!("../../../python/chunkbench/recording/", $name)))),+]
     };
 }
 
-const RECORDER: [(&str, &str); 9] = embed![
+/// The name and the text of each file of the recorder.
+const RECORDER_FILES: [(&str, &str); 9] = embed![
     "startup/sitecustomize.py",
     "effects.py",
     "graphs.py",
@@ -35,36 +40,40 @@ const RECORDER: [(&str, &str); 9] = embed![
     "places.py",
 ];
 
-/// What stands for the dataset's path in a command.
+/// The placeholder for the dataset's path in a command.
 const PLACEHOLDER: &[u8] = b"{}";
-const POLL: Duration = Duration::from_millis(50);
-/// Ctrl-C reaches the program by itself. If it has not ended after this long, the stop was meant for us alone.
-const GRACE: Duration = Duration::from_secs(2);
+/// How often we look for a request to stop while the program runs.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How long the program may go on after a request to stop, before it is sent SIGTERM. Ctrl-C
+/// reaches the program by itself, so a program that is still running was probably not told.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// How much of the end of each output is kept.
-const KEPT_BYTES: u64 = 1 << 20;
+const KEPT_OUTPUT_BYTES: u64 = 1 << 20;
 
-/// A command line, which no shell expands.
+/// The user's command line. It is run directly, and no shell expands it.
 pub struct UserProgram {
     /// The program, and then its arguments.
     pub words: Vec<OsString>,
-    /// Ends it early.
+    /// The request to end the program early.
     pub stop: Stop,
 }
 
-/// How one run ended.
+/// The result of one run of the program.
+// RENAME: ProgramRun
 pub struct Ran {
-    /// From its start to its end.
+    /// The wall-clock time of the run.
     pub seconds: f64,
-    /// As a shell gives it: 128 more than the number of a signal that ended it.
+    /// The exit code as a shell gives it: for a program that a signal ended, 128 plus its number.
     pub exit_code: i32,
-    /// The end of its standard output and of its standard error, if they were captured.
+    /// The end of the standard output, and then that of the standard error, if they were captured.
     pub printed: [String; 2],
 }
 
-/// What further runs of a program must know of its first.
+/// What was learned from a program's first run that its later runs need.
 pub struct FirstRun {
-    /// Why it should not simply run again, if anything says so.
+    /// Why the program should not simply run again, if there is a reason.
     pub effect: Option<Effect>,
+    /// The standard input of the first run, to give to the later ones.
     input: StandardInput,
 }
 
@@ -73,19 +82,22 @@ fn no_temporary_folder(error: &io::Error) -> Error {
         .with_fix("set TMPDIR to a folder that can be written")
 }
 
+/// Writes the recorder into a new temporary folder, with an empty folder `parts` for its logs.
 fn unpack() -> io::Result<TempDir> {
-    let folder = chunkbench_storage::host::private_temporary_folder("chunkbench-recording-")?;
-    ["startup", "parts"]
-        .iter()
-        .try_for_each(|name| std::fs::create_dir(folder.path().join(name)))?;
-    RECORDER
-        .iter()
-        .try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
+    let folder = host::private_temporary_folder("chunkbench-recording-")?;
+    for name in ["startup", "parts"] {
+        std::fs::create_dir(folder.path().join(name))?;
+    }
+    for (name, text) in RECORDER_FILES {
+        std::fs::write(folder.path().join(name), text)?;
+    }
     Ok(folder)
 }
 
+/// Returns a word with the dataset in place of each `{}`.
 fn filled(word: &OsStr, dataset: &str) -> OsString {
-    let (mut rest, mut bytes) = (word.as_encoded_bytes(), Vec::new());
+    let mut rest = word.as_encoded_bytes();
+    let mut bytes = Vec::new();
     while let Some(at) = rest
         .windows(PLACEHOLDER.len())
         .position(|pair| pair == PLACEHOLDER)
@@ -97,44 +109,53 @@ fn filled(word: &OsStr, dataset: &str) -> OsString {
 }
 
 impl UserProgram {
-    /// The places of the words that hold `{}`. If one is nothing else, the others are left alone: they may be code.
+    /// Returns the indexes of the words in which `{}` stands for the dataset.
+    ///
+    /// If some word is exactly `{}`, then words with whitespace are left alone. They may be code,
+    /// as in `python -c "d = {}" {}`.
     fn placeholders(&self) -> Vec<usize> {
-        let with = |test: &dyn Fn(&OsString) -> bool| -> Vec<usize> {
-            (0..self.words.len())
-                .filter(|&place| test(&self.words[place]))
-                .collect()
-        };
-        let alone = with(&|word| word.as_encoded_bytes() == PLACEHOLDER);
-        let is_code = |word: &OsString| {
-            word.as_encoded_bytes().iter().any(u8::is_ascii_whitespace) && !alone.is_empty()
-        };
-        with(&|word| filled(word, "") != *word && !is_code(word))
+        let has_bare_placeholder = self
+            .words
+            .iter()
+            .any(|word| word.as_encoded_bytes() == PLACEHOLDER);
+        let mut indexes = Vec::new();
+        for (index, word) in self.words.iter().enumerate() {
+            let bytes = word.as_encoded_bytes();
+            let has_placeholder = bytes
+                .windows(PLACEHOLDER.len())
+                .any(|pair| pair == PLACEHOLDER);
+            let is_code = has_bare_placeholder && bytes.iter().any(u8::is_ascii_whitespace);
+            if has_placeholder && !is_code {
+                indexes.push(index);
+            }
+        }
+        indexes
     }
 
-    /// Whether it can be given another dataset.
+    /// Whether the command has a `{}`, so that it can be run on another dataset.
     pub fn takes_a_dataset(&self) -> bool {
         !self.placeholders().is_empty()
     }
 
+    /// Returns the command's words, with the placeholders filled in if a dataset is given.
     fn words_for(&self, dataset: Option<&str>) -> Vec<OsString> {
         let mut words = self.words.clone();
-        for (place, dataset) in self
-            .placeholders()
-            .into_iter()
-            .zip(std::iter::from_fn(|| dataset))
-        {
-            // The program would take such a name for a flag.
-            let dataset = if dataset.starts_with('-') {
-                &format!("./{dataset}")
-            } else {
-                dataset
-            };
-            words[place] = filled(&words[place], dataset);
+        let Some(dataset) = dataset else {
+            return words;
+        };
+        // The program would take such a name for a flag.
+        let dataset = if dataset.starts_with('-') {
+            &format!("./{dataset}")
+        } else {
+            dataset
+        };
+        for index in self.placeholders() {
+            words[index] = filled(&words[index], dataset);
         }
         words
     }
 
-    /// The command for a dataset, as one would type it into a shell.
+    /// Returns the command for a dataset, as one would type it into a shell.
     pub fn spelled_for(&self, dataset: &str) -> String {
         let words: Vec<String> = self
             .words_for(Some(dataset))
@@ -151,6 +172,7 @@ impl UserProgram {
         command
     }
 
+    /// Runs a command to its end. After a request to stop, it is sent SIGTERM and later SIGKILL.
     fn wait_for(&self, mut command: Command) -> Result<Ran> {
         let cannot_run = |error: io::Error| {
             Error::invalid(format!("cannot run {}: {error}", self.words[0].display()))
@@ -158,14 +180,22 @@ impl UserProgram {
         };
         let start = Instant::now();
         let mut child = command.spawn().map_err(cannot_run)?;
-        let (pid, (sender, ended)) = (child.id(), mpsc::channel());
+        let pid = child.id();
+        let (sender, ended) = mpsc::channel();
         std::thread::spawn(move || {
             sender.send(child.wait().map(|status| (status, start.elapsed())))
         });
-        let (mut stopped_for, mut signals) =
-            (Duration::ZERO, [Signal::TERM, Signal::KILL].into_iter());
+        let mut stopped_for = Duration::ZERO;
+        // Each signal, after how long it is due. A program may save its work when it is told to
+        // end, so it gets much longer before it is killed.
+        let mut signals = [
+            (GRACE_PERIOD, Signal::TERM),
+            (15 * GRACE_PERIOD, Signal::KILL),
+        ]
+        .into_iter()
+        .peekable();
         loop {
-            match ended.recv_timeout(POLL) {
+            match ended.recv_timeout(POLL_INTERVAL) {
                 Ok(outcome) => {
                     let (status, took) = outcome.map_err(cannot_run)?;
                     let exit_code = host::process::exit_code(status);
@@ -175,41 +205,36 @@ impl UserProgram {
                         printed: Default::default(),
                     });
                 }
-                Err(RecvTimeoutError::Timeout) if self.stop.check().is_err() => stopped_for += POLL,
+                Err(RecvTimeoutError::Timeout) if self.stop.check().is_err() => {
+                    stopped_for += POLL_INTERVAL
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(cannot_run(io::ErrorKind::Other.into()));
                 }
             }
-            // A program that saves its work when it is told to end gets much longer for that.
-            if stopped_for
-                > if signals.len() == 2 {
-                    GRACE
-                } else {
-                    15 * GRACE
-                }
-            {
-                if let Some(signal) = signals.next() {
-                    host::process::signal(pid, signal);
-                }
+            if let Some((_, signal)) = signals.next_if(|&(due, _)| stopped_for > due) {
+                host::process::signal(pid, signal);
             }
         }
     }
 
-    /// Runs it with our own input and output. There is no recording if it started no Python that could be recorded.
+    /// Runs and records the program, which inherits our standard input and output. There is no
+    /// recording if it started no Python that could be recorded.
     pub fn record(&self, dataset: Option<&str>) -> Result<(Ran, Option<Recording>)> {
         let folder = unpack().map_err(|error| no_temporary_folder(&error))?;
         self.record_in(&folder, self.command(dataset))
     }
 
-    /// The same for a program that may run again: it also watches for its effects, and keeps its standard input.
+    /// Like [`Self::record`], for a program that may run again. This also watches for side effects,
+    /// and keeps the standard input.
     pub fn record_first_run(
         &self,
         dataset: Option<&str>,
     ) -> Result<(Ran, Option<Recording>, FirstRun)> {
         let folder = unpack().map_err(|error| no_temporary_folder(&error))?;
         let notes_file = folder.path().join("parts/effects");
-        let watch = Watch::begin(&self.words_for(dataset), folder.path());
+        let watch = EffectWatcher::begin(&self.words_for(dataset), folder.path());
         let (first_input, stdin) =
             FirstInput::begin().map_err(|error| no_temporary_folder(&error))?;
         let mut command = self.command(dataset);
@@ -224,6 +249,7 @@ impl UserProgram {
         Ok((ran, recording, FirstRun { effect, input }))
     }
 
+    /// Runs a command with the recorder that was unpacked into `folder`, and joins its logs.
     fn record_in(
         &self,
         folder: &TempDir,
@@ -238,35 +264,68 @@ impl UserProgram {
             .env("PYTHONPATH", path)
             .env("CHUNKBENCH_RECORDING", &parts);
         let ran = self.wait_for(command)?;
-        join_parts(&parts, ran.seconds).map(|recording| (ran, recording))
+        let recording = join_parts(&parts, ran.seconds)?;
+        Ok((ran, recording))
     }
 
-    /// Fails if it was told to stop.
+    /// Fails if there was a request to stop.
     pub fn check_not_stopped(&self) -> Result<()> {
         self.stop.check()
     }
 
-    /// Runs it with the input of its first run, and keeps the end of its output.
+    /// Times the program on a dataset. It gets the standard input of its first run, and the end of
+    /// its output is kept.
     pub fn time(&self, dataset: &str, first: &FirstRun) -> Result<Ran> {
-        let attempt = || -> io::Result<Result<Ran>> {
-            let (mut command, mut files) = (
-                self.command(Some(dataset)),
-                [tempfile::tempfile()?, tempfile::tempfile()?],
-            );
-            command
-                .stdin(first.input.again()?)
-                .stdout(files[0].try_clone()?)
-                .stderr(files[1].try_clone()?);
-            let (ran, mut printed) = (self.wait_for(command), <[String; 2]>::default());
-            for (file, text) in files.iter_mut().zip(&mut printed) {
-                let (length, mut bytes) = (file.metadata()?.len(), Vec::new());
-                file.seek(io::SeekFrom::Start(length.saturating_sub(KEPT_BYTES)))?;
-                file.take(KEPT_BYTES).read_to_end(&mut bytes)?;
-                *text = String::from_utf8_lossy(&bytes).into_owned();
-            }
-            Ok(ran.map(|ran| Ran { printed, ..ran }))
-        };
-        let ran = attempt().map_err(|error| no_temporary_folder(&error))??;
-        self.stop.check().map(|()| ran)
+        let failed = |error: io::Error| no_temporary_folder(&error);
+        let mut command = self.command(Some(dataset));
+        let stdout = tempfile::tempfile().map_err(failed)?;
+        let stderr = tempfile::tempfile().map_err(failed)?;
+        command
+            .stdin(first.input.again().map_err(failed)?)
+            .stdout(stdout.try_clone().map_err(failed)?)
+            .stderr(stderr.try_clone().map_err(failed)?);
+        let mut ran = self.wait_for(command)?;
+        for (mut file, text) in [stdout, stderr].into_iter().zip(&mut ran.printed) {
+            let length = file.metadata().map_err(failed)?.len();
+            let start = io::SeekFrom::Start(length.saturating_sub(KEPT_OUTPUT_BYTES));
+            file.seek(start).map_err(failed)?;
+            let mut bytes = Vec::new();
+            file.take(KEPT_OUTPUT_BYTES)
+                .read_to_end(&mut bytes)
+                .map_err(failed)?;
+            *text = String::from_utf8_lossy(&bytes).into_owned();
+        }
+        self.stop.check()?;
+        Ok(ran)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn program(words: &[&str]) -> UserProgram {
+        UserProgram {
+            words: words.iter().map(OsString::from).collect(),
+            stop: Stop::default(),
+        }
+    }
+
+    #[test]
+    fn the_dataset_replaces_each_placeholder() {
+        let program = program(&["python", "a.py", "--in={}", "{}/X,{}/Y"]);
+        assert_eq!(
+            program.words_for(Some("d")),
+            ["python", "a.py", "--in=d", "d/X,d/Y"]
+        );
+    }
+
+    #[test]
+    fn braces_in_code_stay_if_another_word_is_the_placeholder() {
+        let program = program(&["python", "-c", "seen = {}", "{}"]);
+        assert_eq!(
+            program.words_for(Some("-d")),
+            ["python", "-c", "seen = {}", "./-d"]
+        );
     }
 }

@@ -1,4 +1,6 @@
-//! What a recording says, for a person.
+//! Describes a recording of a program's reads to the user, as a sentence and a table.
+//!
+//! The table has a row for each *kind* of read, which is a group of similar reads of one array.
 
 use std::path::Path;
 
@@ -10,10 +12,13 @@ use chunkbench_report::export::{Style, columns};
 use chunkbench_report::rank::group;
 use chunkbench_report::summary::plural;
 
-const MOST_ROWS: usize = 8;
-/// Reads that took less of the run than this get no row of their own, unless they are the most costly.
-const WORTH_A_ROW: f64 = 0.005;
+/// The most kinds of reads that get a row of their own. The rest share one.
+const MAX_ROWS: usize = 8;
+/// A kind that took a smaller share of the run gets no row of its own, unless it is the most
+/// costly.
+const MIN_ROW_SHARE: f64 = 0.005;
 
+/// Formats a share from 0 to 1 as a whole percentage.
 pub(crate) fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.005 {
         "under 1%".into()
@@ -22,17 +27,17 @@ pub(crate) fn percent(share: f64) -> String {
     }
 }
 
-/// The arrays, the shapes of their reads, and the share of the run that those took.
+/// Returns a text that lists the arrays, the shapes of their reads, and the share of the run that
+/// those took.
 pub fn summarize(recording: &Recording) -> String {
-    let (
-        Recording {
-            program,
-            sources,
-            reads,
-        },
-        held_up_s,
-    ) = (recording, recording.held_up_s());
-    let (run_s, reading_s) = (program.seconds.max(1e-9), held_up_s.iter().sum::<f64>());
+    let Recording {
+        program,
+        sources,
+        reads,
+    } = recording;
+    let held_up_s = recording.held_up_s();
+    let run_s = program.seconds.max(1e-9);
+    let reading_s: f64 = held_up_s.iter().sum();
     if reads.is_empty() {
         return format!(
             "The program ran for {}, and read no array through h5py, zarr-python, netCDF4, xarray or anndata.\n",
@@ -43,89 +48,87 @@ pub fn summarize(recording: &Recording) -> String {
     for (read, held_up_s) in reads.iter().zip(held_up_s) {
         of_source[read.source].push((read, &sources[read.source].shape[..], held_up_s));
     }
-    let mut found: Vec<_> = sources
+    let mut found = Vec::new();
+    for (source, reads) in sources.iter().zip(&of_source) {
+        found.extend(kinds(reads).into_iter().map(|kind| (source, kind)));
+    }
+    found.sort_by(|(_, a), (_, b)| b.held_up_s.total_cmp(&a.held_up_s));
+    let own_rows = found
         .iter()
-        .zip(&of_source)
-        .flat_map(|(source, reads)| kinds(reads).into_iter().map(move |kind| (source, kind)))
-        .collect();
-    found.sort_by(|a, b| b.1.held_up_s.total_cmp(&a.1.held_up_s));
-    let worth = found
-        .iter()
-        .take(MOST_ROWS)
-        .filter(|(_, kind)| kind.held_up_s >= WORTH_A_ROW * run_s)
+        .take(MAX_ROWS)
+        .filter(|(_, kind)| kind.held_up_s >= MIN_ROW_SHARE * run_s)
         .count();
-    let (shown, others) = found.split_at(worth.max(1));
+    let (shown, others) = found.split_at(own_rows.max(1));
 
-    let time = |seconds: f64| [duration(seconds), percent(seconds / run_s)].map(Some);
     let mut rows: Vec<[Option<String>; 7]> = Vec::new();
     for (source, kind) in shown {
         let file = Path::new(&source.dataset)
             .file_name()
             .unwrap_or_default()
             .to_string_lossy();
-        let library = format!(
-            "{}{}",
-            source.library,
-            if source.dask_chunks.is_empty() {
-                ""
-            } else {
-                " with Dask"
-            }
-        );
-        let [array, library, shape, each, reads] = [
+        let mut library = source.library.clone();
+        if !source.dask_chunks.is_empty() {
+            library.push_str(" with Dask");
+        }
+        let cells = [
             format!("{file} {}", source.array),
             library,
             join(&source.shape),
             join(&kind.shape),
             count(kind.reads),
-        ]
-        .map(|text| Some(printable(text.trim_end())));
-        let [seconds, share] = time(kind.held_up_s);
-        rows.push([array, library, shape, each, reads, seconds, share]);
+            duration(kind.held_up_s),
+            percent(kind.held_up_s / run_s),
+        ];
+        rows.push(cells.map(|text| Some(printable(text.trim_end()))));
     }
-    let mut add = |label: String, reads: Option<u64>, seconds: f64| {
-        let [seconds, share] = time(seconds);
-        let nothing = || Some(String::new());
-        rows.push([
-            Some(label),
-            nothing(),
-            nothing(),
-            nothing(),
-            reads.map(count).or_else(nothing),
-            seconds,
-            share,
-        ]);
+    // The last rows are totals, with no library and no shapes.
+    let mut add_total = |label: String, reads: String, seconds: f64| {
+        let cells = [
+            label,
+            String::new(),
+            String::new(),
+            String::new(),
+            reads,
+            duration(seconds),
+            percent(seconds / run_s),
+        ];
+        rows.push(cells.map(Some));
     };
     if !others.is_empty() {
         let arrays = group(others, |(source, _)| (&source.dataset, &source.array)).len();
-        let (reads, seconds) = (
-            others.iter().map(|it| it.1.reads).sum(),
-            others.iter().map(|it| it.1.held_up_s).sum(),
-        );
-        add(
-            format!("other reads, of {}", plural(arrays, "array")),
-            Some(reads),
-            seconds,
+        let label = format!("other reads, of {}", plural(arrays, "array"));
+        let reads = others.iter().map(|(_, kind)| kind.reads).sum();
+        let seconds = others.iter().map(|(_, kind)| kind.held_up_s).sum();
+        add_total(label, count(reads), seconds);
+    }
+    add_total("opening".into(), String::new(), program.opening_s);
+
+    let header = [
+        "array",
+        "library",
+        "shape",
+        "each read",
+        "reads",
+        "time",
+        "share",
+    ];
+    let table = columns(header, 4, &rows, Style::default());
+    let share = percent((reading_s + program.opening_s) / run_s);
+    format!(
+        "The program ran for {}. Opening and reading took {share} of that.\n\n{table}",
+        duration(run_s),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::percent;
+
+    #[test]
+    fn a_small_share_is_not_shown_as_zero() {
+        assert_eq!(
+            [0.0, 0.004, 0.25, 1.0].map(percent),
+            ["0%", "under 1%", "25%", "100%"]
         );
     }
-    add("opening".into(), None, program.opening_s);
-    format!(
-        "The program ran for {}. Opening and reading took {} of that.\n\n{}",
-        duration(run_s),
-        percent((reading_s + program.opening_s) / run_s),
-        columns(
-            [
-                "array",
-                "library",
-                "shape",
-                "each read",
-                "reads",
-                "time",
-                "share"
-            ],
-            4,
-            &rows,
-            Style::default()
-        )
-    )
 }

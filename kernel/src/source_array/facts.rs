@@ -1,4 +1,5 @@
-//! What planning needs to know of an array, as a plain value.
+//! The facts about the measured array that planning needs. They are plain data, so that planning
+//! can do without the array's values.
 
 use chunkbench_dataset::layout::ArrayToLayOut;
 use chunkbench_model::dtype::Dtype;
@@ -6,29 +7,36 @@ use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::record::Basis;
 use chunkbench_model::shape::{Dims, volume};
 
+/// The shape, the type and the present layout of the array that is measured.
 #[derive(Clone, Debug)]
 pub(crate) struct ArrayFacts {
-    /// The shape that is measured, and the one before any sampling.
+    /// The shape that is measured, which is smaller than `whole` if only a part of the array is.
     pub(crate) shape: Dims,
+    /// The shape of the whole array.
     pub(crate) whole: Dims,
     /// The names of the axes, if any has one.
     pub(crate) axes: Vec<String>,
     pub(crate) dtype: Dtype,
     /// The encoding that the values come in.
     pub(crate) encoding: Encoding,
-    /// How many values a sparse layout of it stores. For a dense array that is known only once they were counted.
+    /// How many values a sparse layout of the array stores. For a dense array, this is known only
+    /// once they were counted.
     pub(crate) stored_values: Option<u64>,
-    /// INPUT's layout, and what INPUT has that our copy of it would lack.
+    /// INPUT's layout. Generated data has none.
     pub(crate) current: Option<Layout>,
+    /// The features of INPUT that our copy of it would lack, in words for a note.
     pub(crate) extras: Vec<String>,
-    /// Whether xarray reads INPUT's array as a variable, and whether its chunks have a checksum.
+    /// Whether xarray reads INPUT's array as a variable.
     pub(crate) is_variable: bool,
+    /// Whether INPUT's chunks have a checksum.
     pub(crate) has_checksum: bool,
+    /// Whether the results are of the whole array or of a sample of it.
     pub(crate) basis: Basis,
 }
 
 impl ArrayFacts {
-    /// The array as the layout flags are resolved on it. `layout` fills in what they leave out.
+    /// Describes the array for resolving the layout flags on it. `layout` supplies what they leave
+    /// out.
     pub(crate) fn to_lay_out(&self, layout: Layout) -> ArrayToLayOut {
         ArrayToLayOut {
             shape: self.shape.clone(),
@@ -44,30 +52,30 @@ impl ArrayFacts {
         }
     }
 
-    /// The memory for the list of the slabs in which an array of this size is streamed.
-    pub(crate) fn to_list_slabs(bytes: u64) -> u64 {
+    /// Returns the memory for listing the slabs, the pieces in which an array of this size is
+    /// streamed.
+    pub(crate) fn slab_list_bytes(bytes: u64) -> u64 {
         // A slab has 16 MiB, and its entry about 100 bytes.
         bytes / (160 << 10)
     }
 
-    /// The chunks of a dense INPUT.
+    /// Returns the chunks of INPUT, if it is dense and has any.
     pub(crate) fn own_chunks(&self) -> Option<&[u64]> {
-        self.current
-            .as_ref()
-            .filter(|layout| layout.encoding == Encoding::Dense)?
-            .chunks
-            .as_deref()
+        let layout = self.current.as_ref()?;
+        if layout.encoding != Encoding::Dense {
+            return None;
+        }
+        layout.chunks.as_deref()
     }
 
-    /// The uncompressed size, as a dense array if `dense` is set or the values come as one.
+    /// Returns the uncompressed size. A sparse matrix counts as a dense array if `dense` is set.
     pub(crate) fn bytes(&self, dense: bool) -> u64 {
-        let stored = self
-            .stored_values
-            .filter(|_| !dense && self.encoding != Encoding::Dense);
-        stored.map_or(self.dtype.bytes(volume(&self.shape)), |stored| {
-            self.dtype
-                .bytes(stored)
-                .saturating_add(stored.saturating_mul(4))
-        })
+        match self.stored_values {
+            Some(stored) if !dense && self.encoding != Encoding::Dense => {
+                let index_bytes = stored.saturating_mul(4);
+                self.dtype.bytes(stored).saturating_add(index_bytes)
+            }
+            _ => self.dtype.bytes(volume(&self.shape)),
+        }
     }
 }

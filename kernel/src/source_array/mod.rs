@@ -1,4 +1,7 @@
-//! The array that a run is about: generated, or INPUT, or a part of a large one.
+//! The array that `run` and `tune` write in each layout and measure.
+//!
+//! Its values are generated, or come from one array of INPUT. `sampling.rs` may cut a large array
+//! down to a part, and `growing.rs` may repeat a part to fill a larger shape.
 
 mod counting;
 mod facts;
@@ -29,22 +32,29 @@ pub(crate) use facts::ArrayFacts;
 pub(crate) use sampling::Sampling;
 pub(crate) use settings::{DataSettings, WorkloadSettings};
 
+/// The shape of generated data without `--shape`.
 const DEFAULT_SHAPE: [u64; 2] = [12000, 3000];
 /// The most numbers in a workload's result. Each worker holds a copy.
 const MAX_ANSWER: u64 = 1 << 26;
 
+/// The array that is measured: its values, and where they come from.
+// RENAME: MeasuredArray
 pub(crate) struct SourceArray {
+    /// The values, after any sampling.
     pub(crate) data: Data,
+    /// The array's description, as a result file records it.
     pub(crate) record: record::Data,
+    /// The array in INPUT, or `None` for generated data.
     pub(crate) input: Option<InputArray>,
     /// The shape before any sampling.
     pub(crate) whole: Dims,
-    /// The stored values, where a dry run did not count them.
+    /// The estimated number of values that a sparse layout stores, if a dry run did not count them.
     estimated_values: Option<u64>,
 }
 
 impl SourceArray {
-    /// One array of INPUT: the one that `asked` names, or else the main one. `name` is INPUT as the user gave it.
+    /// Opens one array of INPUT: the one that `asked` names, or else the main one. `name` is INPUT
+    /// as the user gave it.
     pub(crate) fn of_dataset(
         dataset: &Arc<Dataset>,
         name: &StoreUrl,
@@ -68,13 +78,18 @@ impl SourceArray {
         Ok(Self::new(source, record, Some(input), workspace))
     }
 
-    /// Generated data, as the settings describe it.
+    /// Generates data as the settings describe it.
     pub(crate) fn generated(
         settings: &DataSettings,
         seed: u64,
         workspace: &Workspace,
     ) -> Result<Self> {
-        if let Some(flag) = settings.flag_for_input() {
+        let input_flags = [
+            ("--in-place", settings.in_place),
+            ("--array", !settings.arrays.is_empty()),
+            ("--concat", settings.concat.is_some()),
+        ];
+        if let Some((flag, _)) = input_flags.into_iter().find(|&(_, given)| given) {
             return Err(Error::invalid(format!("{flag} needs an INPUT"))
                 .with_fix("name the file first: chunkbench run FILE ..."));
         }
@@ -86,10 +101,11 @@ impl SourceArray {
             None => DEFAULT_SHAPE[..].into(),
         };
         check_shape(&shape).map_err(|error| error.within("--shape"))?;
-        // Where each row starts is held in a list, which doubles as it grows.
-        let needed = settings
-            .density
-            .map_or(0, |_| shape[0].min(MAX_LENGTH) * 16);
+        // A sparse matrix holds the offset of each row in a list, which doubles as it grows.
+        let needed = match settings.density {
+            Some(_) => shape[0].min(MAX_LENGTH) * 16,
+            None => 0,
+        };
         host::check_memory(
             "a sparse matrix of this --shape",
             needed,
@@ -105,12 +121,12 @@ impl SourceArray {
             seed,
             workspace,
         )?;
-        let density = settings
-            .density
-            .map(|density| format!(" at density {density}"))
-            .unwrap_or_default();
+        let generator = match settings.density {
+            Some(density) => format!("{pattern} at density {density}"),
+            None => pattern.to_string(),
+        };
         let record = record::Data {
-            generator: format!("{pattern}{density}"),
+            generator,
             ..record::Data::default()
         };
         Ok(Self::new(source, record, None, workspace))
@@ -130,20 +146,22 @@ impl SourceArray {
             input,
             estimated_values: None,
         };
-        array.describe();
+        array.update_record();
         array
     }
 
-    fn describe(&mut self) {
-        let (shape, dtype) = (self.data.shape(), self.data.dtype());
-        (self.record.shape, self.record.dtype, self.record.nbytes) = (
-            shape.to_vec(),
-            dtype.to_string(),
-            Some(dtype.bytes(volume(shape))),
-        );
+    /// Copies the shape, the type and the size of the values into `record`.
+    fn update_record(&mut self) {
+        let shape = self.data.shape();
+        let dtype = self.data.dtype();
+        self.record.shape = shape.to_vec();
+        self.record.dtype = dtype.to_string();
+        self.record.nbytes = Some(dtype.bytes(volume(shape)));
     }
 
+    /// Returns what planning needs to know of the array.
     pub(crate) fn facts(&self) -> ArrayFacts {
+        let input = self.input.as_ref();
         ArrayFacts {
             shape: self.data.shape().into(),
             whole: self.whole.clone(),
@@ -151,17 +169,10 @@ impl SourceArray {
             dtype: self.data.dtype(),
             encoding: self.encoding(),
             stored_values: self.estimated_values.or(self.data.stored_values()),
-            current: self
-                .input
-                .as_ref()
-                .map(|input| input.original.layout.clone()),
-            extras: self
-                .input
-                .as_ref()
-                .map(|input| input.extras.clone())
-                .unwrap_or_default(),
+            current: input.map(|input| input.original.layout.clone()),
+            extras: input.map(|input| input.extras.clone()).unwrap_or_default(),
             is_variable: self.is_labelled(),
-            has_checksum: self.input.as_ref().is_some_and(|input| input.has_checksum),
+            has_checksum: input.is_some_and(|input| input.has_checksum),
             basis: if self.record.sampled.is_some() {
                 Basis::Sampled
             } else {
@@ -170,7 +181,7 @@ impl SourceArray {
         }
     }
 
-    /// Whether INPUT is an AnnData object with the array in it.
+    /// Whether the array is a matrix in an AnnData object.
     pub(crate) fn is_annotated(&self) -> bool {
         self.whole.len() == 2
             && self
@@ -179,25 +190,28 @@ impl SourceArray {
                 .is_some_and(|input| input.file.is_annotated())
     }
 
-    /// Whether INPUT is a dataset with named axes, as xarray reads. An OME image names its axes too, but does not count.
+    /// Whether the array is a variable with named axes, as xarray reads them. An OME image names
+    /// its axes too, but does not count.
     pub(crate) fn is_labelled(&self) -> bool {
         self.input.as_ref().is_some_and(|input| input.is_variable)
     }
 
-    /// The encoding that the values come in.
+    /// Returns the encoding that the values come in.
     pub(crate) fn encoding(&self) -> Encoding {
         match &self.data.source {
             Source::Dense(_) => Encoding::Dense,
-            Source::Sparse(source) => [Encoding::Csr, Encoding::Csc][source.major()],
+            Source::Sparse(source) if source.major() == 0 => Encoding::Csr,
+            Source::Sparse(_) => Encoding::Csc,
         }
     }
 
-    /// The uncompressed size, as a dense array if `dense` is set or the source is one.
+    /// Returns the uncompressed size. A sparse matrix counts as a dense array if `dense` is set.
     pub(crate) fn bytes(&self, dense: bool) -> u64 {
         self.facts().bytes(dense)
     }
 
-    /// A workload's job on the array as it is measured.
+    /// Resolves a workload on the measured shape, which gives the selections to read. Fails as
+    /// unsupported if its result would be too large.
     pub(crate) fn job(&self, workload: &Workload, settings: &WorkloadSettings) -> Result<Job> {
         let job = settings.job(workload, self.data.shape())?;
         if job.answer_len() > MAX_ANSWER {
@@ -210,7 +224,8 @@ impl SourceArray {
         Ok(job)
     }
 
-    /// What tells this data from any other, for naming kept layouts.
+    /// Returns a text that tells this data from any other. The layouts in `--work-dir` are named
+    /// after it.
     pub(crate) fn identity(&self, seed: u64) -> String {
         let record::Data {
             array,

@@ -1,11 +1,16 @@
-//! Which part of a large array is measured.
+//! Cuts a large array down to a *sample*, the part of it that is measured. `--sample` sets its
+//! size.
+//!
+//! The part is chosen so that the workloads, and the chunks to be tried, still fit in it.
+
+use std::cmp::Reverse;
 
 use chunkbench_dataset::open::InputArray;
 use chunkbench_dataset::source::{Bands, Data, choose_part};
 use chunkbench_model::layout::{Encoding, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, Shape, join, volume};
 use chunkbench_model::units::{self, GIB, MIB};
-use chunkbench_model::workload::{Job, Op, Workload};
+use chunkbench_model::workload::{Op, Workload};
 use chunkbench_storage::format;
 
 use super::SourceArray;
@@ -13,31 +18,100 @@ use super::counting::DRY_PASS_BYTES;
 use super::settings::{DataSettings, WorkloadSettings};
 use crate::{Error, ErrorKind, Result, Stop};
 
+/// The size of the sample of INPUT without `--sample`.
 const DEFAULT_SAMPLE: u64 = 2 * GIB;
+/// The size of the sample under `--quick`.
 const QUICK_SAMPLE: u64 = MIB;
-/// An INPUT over this size that stores under a millionth of it is hollow: no codec shrinks data so far.
+/// An INPUT over this size is *hollow* if it stores under a millionth of that. No codec shrinks
+/// data so far, so most of it was never written.
 const HOLLOW_BYTES: u64 = 16 * GIB;
 
-/// What decides which part of an array is kept.
+/// The settings that decide which part of an array is kept.
 pub(crate) struct Sampling<'a> {
     pub(crate) data: &'a DataSettings,
     pub(crate) settings: &'a WorkloadSettings,
+    /// The workloads with their weights.
     pub(crate) workloads: &'a [(Workload, f64)],
     /// The chunks that were asked for, each of which should fit in the part.
     pub(crate) chunks: &'a [Option<Shape>],
     pub(crate) quick: bool,
+    /// Whether this is a dry run, which estimates what would take long to count.
     pub(crate) dry: bool,
     pub(crate) stop: &'a Stop,
 }
 
+/// What the workloads ask of the part that is kept.
+struct Demands {
+    /// For each axis, whether a workload's meaning depends on running along all of it.
+    spanned: Vec<bool>,
+    /// The least length of each axis that holds the selections at fixed positions.
+    needed: Dims,
+    /// The length of each axis that the other selections should fit in.
+    preferred: Dims,
+    /// Whether positions in the part must be those of the whole array.
+    fixed_positions: bool,
+    /// The largest share of the array that one workload reads.
+    share_read: f64,
+}
+
+impl Sampling<'_> {
+    /// Works out what the workloads ask of a part of an array of this shape.
+    fn demands(&self, shape: &[u64]) -> Result<Demands> {
+        let axes = shape.len();
+        let mut demands = Demands {
+            spanned: vec![false; axes],
+            needed: Dims::from_elem(1, axes),
+            preferred: Dims::from_elem(1, axes),
+            fixed_positions: self.data.in_place,
+            share_read: 0.0,
+        };
+        for (workload, _) in self.workloads {
+            self.stop.check()?;
+            let job = match self.settings.job(workload, shape) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => continue,
+                job => job?,
+            };
+            let share_read = job.values() as f64 / volume(shape) as f64;
+            demands.share_read = demands.share_read.max(share_read);
+            // A workload is fixed if it names its positions, and sized if it names only lengths.
+            let fixed = matches!(workload, Workload::Slice(_) | Workload::Trace(_));
+            let sized = matches!(
+                workload,
+                Workload::Window(..)
+                    | Workload::Tile(..)
+                    | Workload::Sweep(..)
+                    | Workload::Take(..)
+                    | Workload::Append(..)
+            );
+            let normalizes = matches!(job.op, Op::Normalize { .. });
+            demands.fixed_positions |= fixed;
+            for (axis, pick) in job.steps.iter().flat_map(|step| step.0.iter().enumerate()) {
+                if pick.count() == shape[axis] {
+                    demands.spanned[axis] |= fixed || sized || (axis == 1 && normalizes);
+                } else if fixed {
+                    let end = pick.bounds(&(0..pick.count())).end;
+                    demands.needed[axis] = demands.needed[axis].max(end);
+                } else {
+                    demands.preferred[axis] = demands.preferred[axis].max(pick.count());
+                }
+            }
+        }
+        Ok(demands)
+    }
+}
+
 impl SourceArray {
-    /// Replaces a large INPUT by a part of it, and under `--quick` any array. `dense` says whether
-    /// it will be stored as a dense array.
+    /// Replaces the array by a sample of it, if it is larger than the settings allow. `dense` says
+    /// whether it will be stored as a dense array.
     pub(crate) fn sample(&mut self, sampling: &Sampling, dense: bool) -> Result<()> {
-        let limit = match (sampling.quick, &self.input) {
-            (true, _) => QUICK_SAMPLE,
-            (false, Some(_)) => sampling.data.sample.unwrap_or(DEFAULT_SAMPLE),
-            (false, None) => sampling.data.sample.unwrap_or(u64::MAX),
+        let limit = if sampling.quick {
+            QUICK_SAMPLE
+        } else if let Some(given) = sampling.data.sample {
+            given
+        } else if self.input.is_some() {
+            DEFAULT_SAMPLE
+        } else {
+            u64::MAX
         };
         self.cut_to(limit, sampling, dense)?;
         if sampling.data.sample.is_some()
@@ -51,13 +125,9 @@ impl SourceArray {
             ))
             .with_fix("raise --sample, or choose smaller selections"));
         }
+
+        // Without `--in-place`, all of the sample is read from INPUT in order to copy it.
         let chunks = self.own_chunks();
-        let touched = |job: Job| {
-            job.steps
-                .iter()
-                .map(|step| chunks.map_or(0, |chunks| step.cell_count(chunks)))
-                .max()
-        };
         let read = if sampling.data.in_place {
             sampling.workloads
         } else {
@@ -65,65 +135,38 @@ impl SourceArray {
         };
         for (workload, _) in read {
             sampling.stop.check()?;
-            if self
-                .job(workload, sampling.settings)
-                .ok()
-                .and_then(touched)
-                .is_none_or(|count| count <= MAX_CHUNKS)
+            if let Ok(job) = self.job(workload, sampling.settings)
+                && let Some(chunks) = chunks
+                && job
+                    .steps
+                    .iter()
+                    .any(|step| step.cell_count(chunks) > MAX_CHUNKS)
             {
-                continue;
+                return Err(Error::invalid(format!(
+                    "more than {} chunks of INPUT would be read at once",
+                    units::count(MAX_CHUNKS)
+                ))
+                .with_fix("use a smaller part with --sample, such as --sample 10MB"));
             }
-            return Err(Error::invalid(format!(
-                "more than {} chunks of INPUT would be read at once",
-                units::count(MAX_CHUNKS)
-            ))
-            .with_fix("use a smaller part with --sample, such as --sample 10MB"));
         }
         Ok(())
     }
 
-    /// Cuts the array down to about `limit` bytes. It spares the axes that workloads run along.
+    /// Cuts the array down to about `limit` bytes. The axes that workloads run along are cut last.
     pub(crate) fn cut_to(&mut self, limit: u64, sampling: &Sampling, dense: bool) -> Result<()> {
-        let (shape, bytes) = (Dims::from(self.data.shape()), self.bytes(dense));
+        let shape = Dims::from(self.data.shape());
+        let bytes = self.bytes(dense);
         if bytes <= limit {
             return Ok(());
         }
         let axes = shape.len();
-        let (mut spanned, mut needed, mut fixed_places, mut share_read) = (
-            vec![false; axes],
-            Dims::from_elem(1, axes),
-            sampling.data.in_place,
-            0f64,
-        );
-        let mut wished = needed.clone();
-        for (workload, _) in sampling.workloads {
-            sampling.stop.check()?;
-            let job = match sampling.settings.job(workload, &shape) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => continue,
-                job => job?,
-            };
-            share_read = share_read.max(job.values() as f64 / volume(&shape) as f64);
-            let fixed = matches!(workload, Workload::Slice(_) | Workload::Trace(_));
-            let sized = matches!(
-                workload,
-                Workload::Window(..)
-                    | Workload::Tile(..)
-                    | Workload::Sweep(..)
-                    | Workload::Take(..)
-                    | Workload::Append(..)
-            );
-            fixed_places |= fixed;
-            for (axis, pick) in job.steps.iter().flat_map(|step| step.0.iter().enumerate()) {
-                if pick.count() == shape[axis] {
-                    spanned[axis] |=
-                        fixed || sized || (axis == 1 && matches!(job.op, Op::Normalize { .. }));
-                } else if fixed {
-                    needed[axis] = needed[axis].max(pick.bounds(&(0..pick.count())).end);
-                } else {
-                    wished[axis] = wished[axis].max(pick.count());
-                }
-            }
-        }
+        let Demands {
+            spanned,
+            needed,
+            mut preferred,
+            fixed_positions,
+            share_read,
+        } = sampling.demands(&shape)?;
         // In place, only what the workloads read counts.
         if sampling.data.in_place && share_read * bytes as f64 <= limit as f64 {
             return Ok(());
@@ -131,54 +174,49 @@ impl SourceArray {
         if sampling.data.sample.is_none() {
             self.check_not_hollow()?;
         }
-        let current = self.own_chunks().cloned();
-        let chunks = sampling
-            .chunks
-            .iter()
-            .flatten()
-            .filter_map(|chunks| chunks.clip(&shape).ok())
-            .chain(current);
-        for chunk in chunks.filter(|chunk| chunk.len() == axes && !sampling.quick) {
-            (0..axes)
-                .filter(|&axis| chunk[axis] < shape[axis])
-                .for_each(|axis| wished[axis] = wished[axis].max(chunk[axis]));
-        }
-        let wished: Dims = wished
-            .iter()
-            .zip(&needed)
-            .map(|(&wished, &needed)| wished.max(needed))
-            .collect();
 
-        // Scans are indifferent to the first axis. Among axes that workloads run along, the longest loses least.
+        // The part should also hold a whole chunk of each layout, including INPUT's own.
+        let given = sampling.chunks.iter().flatten();
+        let given = given.filter_map(|chunks| chunks.clip(&shape).ok());
+        for chunk in given.chain(self.own_chunks().cloned()) {
+            if sampling.quick || chunk.len() != axes {
+                continue;
+            }
+            for axis in (0..axes).filter(|&axis| chunk[axis] < shape[axis]) {
+                preferred[axis] = preferred[axis].max(chunk[axis]);
+            }
+        }
+        for (length, &least) in preferred.iter_mut().zip(&needed) {
+            *length = (*length).max(least);
+        }
+
+        // The order in which axes are cut. Those that no workload spans come first, from the first
+        // axis on. Among the others, the longest loses least.
         let mut order: Vec<usize> = (0..axes).collect();
-        order.sort_by_key(|&axis| {
-            (
-                spanned[axis],
-                std::cmp::Reverse(if spanned[axis] { shape[axis] } else { 0 }),
-            )
-        });
-        let (source, mut share) = (self.data.source.clone(), limit as f64 / bytes as f64);
-        // A sparse matrix's lines are uneven, so the first guess may hold too much.
+        order.sort_by_key(|&axis| spanned[axis].then_some(Reverse(shape[axis])));
+
+        let source = self.data.source.clone();
+        let mut share = limit as f64 / bytes as f64;
+        // A sparse matrix's rows and columns are unevenly filled, so the first part may hold too
+        // much. It is then chosen again with a smaller share.
         for _ in 0..4 {
-            let part = choose_part(&shape, share, &order, &wished);
-            let part = choose_part(
-                &part,
-                share * volume(&shape) as f64 / volume(&part) as f64,
-                &order,
-                &needed,
-            );
+            // If the preferred lengths leave too much, the part is cut further, to the needed ones.
+            let part = choose_part(&shape, share, &order, &preferred);
+            let share_of_part = share * volume(&shape) as f64 / volume(&part) as f64;
+            let part = choose_part(&part, share_of_part, &order, &needed);
             if part == shape {
                 break;
             }
-            // The share of each line that is kept, if a sparse matrix is cut across its lines.
+            // The share that is kept of each row of CSR, or of each column of CSC.
             let across = self
                 .encoding()
                 .major()
                 .map(|major| part[1 - major] as f64 / shape[1 - major] as f64);
-            let bands = Bands::new(&shape, part, !fixed_places);
+            let bands = Bands::new(&shape, part, !fixed_positions);
             self.record.sampled = Some(bands.describe(&shape));
             self.data = Data::new(bands.of(source.clone()), sampling.stop);
             self.estimated_values = None;
+            // If those are cut, only reading them shows how many values are left.
             match across.filter(|&share| share < 1.0) {
                 Some(share) if sampling.dry && self.bytes(false) > DRY_PASS_BYTES => {
                     self.estimated_values = self
@@ -194,38 +232,37 @@ impl SourceArray {
             }
             share *= 0.98 * limit as f64 / self.bytes(dense) as f64;
         }
-        self.describe();
+        self.update_record();
         Ok(())
     }
 
-    /// The chunks of a dense INPUT.
+    /// Returns the chunks of INPUT, if it is dense and has any.
     fn own_chunks(&self) -> Option<&Dims> {
-        self.input
-            .as_ref()
-            .filter(|_| self.encoding() == Encoding::Dense)?
-            .original
-            .layout
-            .chunks
-            .as_ref()
+        if self.encoding() != Encoding::Dense {
+            return None;
+        }
+        self.input.as_ref()?.original.layout.chunks.as_ref()
     }
 
-    /// Fails if a part of INPUT would hold nothing but its fill value.
+    /// Fails if INPUT is hollow, so that a part of it would hold nothing but its fill value.
     fn check_not_hollow(&self) -> Result<()> {
-        let (Some(InputArray { stored, extras, .. }), claimed) = (&self.input, self.bytes(false))
-        else {
+        let Some(InputArray { stored, extras, .. }) = &self.input else {
             return Ok(());
         };
-        let known =
-            stored.objects > 0 && !extras.iter().any(|extra| extra == format::IN_OTHER_FILES);
-        if !known || claimed <= HOLLOW_BYTES || stored.bytes >= claimed / 1_000_000 {
+        let claimed = self.bytes(false);
+        let is_in_other_files = extras.iter().any(|extra| extra == format::IN_OTHER_FILES);
+        let size_is_known = stored.objects > 0 && !is_in_other_files;
+        if !size_is_known || claimed <= HOLLOW_BYTES || stored.bytes >= claimed / 1_000_000 {
             return Ok(());
         }
-        let (shape, claimed, stored) = (
-            join(&self.whole),
+        let cause = format!(
+            "INPUT claims {} in the shape {}, but stores only {}",
             units::size(claimed),
-            units::size(stored.bytes),
+            join(&self.whole),
+            units::size(stored.bytes)
         );
-        Err(Error::invalid(format!("INPUT claims {claimed} in the shape {shape}, but stores only {stored}"))
-            .with_fix("check that its metadata is not damaged, or give --sample to measure its fill values anyway"))
+        let fix = "check that its metadata is not damaged, or give --sample to measure its fill \
+                   values anyway";
+        Err(Error::invalid(cause).with_fix(fix))
     }
 }

@@ -1,4 +1,7 @@
-//! Which array to measure, and what to read of it.
+//! The flags that say which array to measure, and which workloads to run on it.
+//!
+//! A *workload* is a pattern of reads, such as a sum over the whole array. Resolved on an array's
+//! shape it gives a *job*: the selections to read, and what to compute from them.
 
 use std::sync::Arc;
 
@@ -11,23 +14,30 @@ use chunkbench_model::workload::{Job, Params, Workload};
 
 use crate::{Error, Result};
 
-/// INPUT and its arrays, or the data to generate. A `None` is a setting that was not given.
+/// The flags that name INPUT and its arrays, or describe the data to generate. `None` is a flag
+/// that was not given.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DataSettings {
     pub(crate) input: Option<StoreUrl>,
     /// The axis along which the files at INPUT are joined.
     pub(crate) concat: Option<String>,
+    /// The paths that `--array` was given.
     pub(crate) arrays: Vec<String>,
+    /// Whether INPUT is timed where it lies, with no copy.
     pub(crate) in_place: bool,
+    /// The most bytes of the array to measure.
     pub(crate) sample: Option<u64>,
     pub(crate) shape: Option<Shape>,
     pub(crate) dtype: Option<Dtype>,
+    /// The kind of values to generate, from `--data`.
     pub(crate) pattern: Option<Pattern>,
+    /// The share of generated values that are not zero. Giving it makes the data a sparse matrix.
     pub(crate) density: Option<f64>,
 }
 
 impl DataSettings {
-    /// The path that `--array` gives, for a verb that takes one array.
+    /// Returns the path that `--array` gives, for a verb that takes one array. Fails if there are
+    /// several.
     pub(crate) fn one_array(&self) -> Result<Option<&str>> {
         match &self.arrays[..] {
             [] => Ok(None),
@@ -40,19 +50,7 @@ impl DataSettings {
         }
     }
 
-    /// The first flag that makes sense only with an INPUT, if one was given.
-    pub(super) fn flag_for_input(&self) -> Option<&'static str> {
-        let flags = [
-            ("--in-place", self.in_place),
-            ("--array", !self.arrays.is_empty()),
-            ("--concat", self.concat.is_some()),
-        ];
-        flags
-            .into_iter()
-            .find_map(|(flag, given)| given.then_some(flag))
-    }
-
-    /// Fails if a flag describes generated data. It is called where there is an INPUT.
+    /// Fails if a flag that describes generated data was given. Call this when there is an INPUT.
     pub(crate) fn check_not_generated(&self) -> Result<()> {
         let flags = [
             ("--shape", self.shape.is_some()),
@@ -70,42 +68,44 @@ impl DataSettings {
     }
 }
 
-/// The workloads with their weights, and what they share.
+/// The workloads that the user gave, and the settings that they share.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct WorkloadSettings {
+    /// Each workload with its weight, which says how much its time counts.
     pub(crate) given: Vec<(Workload, f64)>,
     pub(crate) params: Params,
+    /// Finds the files that workloads name.
     pub(crate) files: UserFiles,
-    /// For each file that is a recording, the trace of the array's reads.
+    /// The name of each such file that is a recording, with the array's reads in it as a trace.
     pub(crate) replayed: Vec<(String, Arc<str>)>,
 }
 
 impl WorkloadSettings {
-    /// Whether any of those that were given writes.
+    /// Whether any of the given workloads writes.
     pub(crate) fn writes(&self) -> bool {
         self.given.iter().any(|(workload, _)| workload.writes())
     }
 
-    /// The workloads that were given, with no axis names, on an array whose axes have these.
+    /// Returns the given workloads with each axis name replaced by its position in `axes`.
     pub(crate) fn by_position(&self, axes: &[String]) -> Result<Vec<(Workload, f64)>> {
-        let place =
-            |(workload, weight): &(Workload, f64)| Ok((workload.by_position(axes)?, *weight));
-        self.given
-            .iter()
-            .map(place)
-            .collect::<Result<_>>()
-            .map_err(|error| error.within("--workloads"))
+        let mut resolved = Vec::new();
+        for (workload, weight) in &self.given {
+            let workload = workload
+                .by_position(axes)
+                .map_err(|error| error.within("--workloads"))?;
+            resolved.push((workload, *weight));
+        }
+        Ok(resolved)
     }
 
-    /// A workload's job on an array of this shape.
+    /// Returns a workload's job on an array of this shape.
     pub(crate) fn job(&self, workload: &Workload, shape: &[u64]) -> Result<Job> {
-        let read = |file: &str| match self
-            .replayed
-            .iter()
-            .find(|(recording, _)| recording == file)
-        {
-            Some((_, trace)) => Ok(trace.to_string()),
-            None => self.files.read_text(file),
+        let read = |file: &str| {
+            let replayed = self.replayed.iter().find(|(name, _)| name == file);
+            match replayed {
+                Some((_, trace)) => Ok(trace.to_string()),
+                None => self.files.read_text(file),
+            }
         };
         workload.job(shape, &self.params, &read)
     }

@@ -1,16 +1,21 @@
-//! The Python readers, and what each one's library cannot do.
+//! The table of Python readers: what each one imports, and which layouts its library cannot read.
+//!
+//! Each `check_*` function fails with the reason for skipping a case that the library cannot run.
 
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::Encoding;
 
-use super::needs::{Installed, Library, Route};
-use super::running::start;
-use crate::reader::kind::{ALL_FORMATS, HDF5, Habits, ReaderKind, Runs, SampleRequest, ZARR};
+use super::needs::{Installed, PythonLibrary, StoreRoute};
+use super::start::start;
+use crate::reader::kind::{
+    HDF5, HDF5_AND_ZARR, ReaderKind, ReaderProfile, Runtime, SampleRequest, ZARR,
+};
 use crate::reader::read_chunks::ReadChunks;
 use crate::{Error, ErrorKind, Result};
 
-const PLAIN: Library = Library {
+/// The settings that a reader has unless its row says otherwise.
+const DEFAULTS: PythonLibrary = PythonLibrary {
     modules: &["numpy"],
     call_modules: &[],
     backend: |_, _, _| Vec::new(),
@@ -22,88 +27,81 @@ const PLAIN: Library = Library {
     check: |_, _, _| Ok(()),
 };
 
-const ZARR_PYTHON_HABITS: Habits = Habits {
+/// The overheads of zarr-python. They also stand in for those of a reader that has none of its own.
+const ZARR_PYTHON_PROFILE: ReaderProfile = ReaderProfile {
     sharded_block_s: 8e-4,
     most_in_flight: 10,
-    ..Habits::parallel(1.5e-4, 3e-4)
+    ..ReaderProfile::parallel(1.5e-4, 3e-4)
 };
 
+/// Dask on a cluster, reading through anndata's `read_elem_lazy`.
 pub(in crate::reader) const DASK: ReaderKind = ReaderKind {
     name: "dask",
-    formats: ALL_FORMATS,
-    runs: Runs::OnCluster,
-    habits: Habits {
+    formats: HDF5_AND_ZARR,
+    runs: Runtime::OnCluster,
+    profile: ReaderProfile {
         block_by_block: false,
-        ..Habits::parallel(2e-4, 2e-3)
+        ..ReaderProfile::parallel(2e-4, 2e-3)
     },
     start: |name, environment, context| {
-        let modules = &["numpy", "anndata.experimental", "dask.array", "distributed"];
-        let call_modules = &["numpy", "dask.array", "distributed"];
-        start(
-            Library {
-                modules,
-                call_modules,
-                backend: usual_backend,
-                keeps_blocks: true,
-                writes: false,
-                check: check_dask,
-                ..PLAIN
-            },
-            name,
-            environment,
-            context,
-        )
+        let library = PythonLibrary {
+            modules: &["numpy", "anndata.experimental", "dask.array", "distributed"],
+            call_modules: &["numpy", "dask.array", "distributed"],
+            backend: usual_backend,
+            keeps_blocks: true,
+            writes: false,
+            check: check_dask,
+            ..DEFAULTS
+        };
+        start(library, name, environment, context)
     },
 };
 
 pub(in crate::reader) const H5PY: ReaderKind = ReaderKind {
     name: "h5py",
     formats: HDF5,
-    runs: Runs::InPython,
-    habits: Habits::serial(4e-6, 3e-5),
+    runs: Runtime::InPython,
+    profile: ReaderProfile::serial(4e-6, 3e-5),
     start: |name, environment, context| {
-        start(
-            Library {
-                modules: &["numpy", "h5py"],
-                ..PLAIN
-            },
-            name,
-            environment,
-            context,
-        )
+        let library = PythonLibrary {
+            modules: &["numpy", "h5py"],
+            ..DEFAULTS
+        };
+        start(library, name, environment, context)
     },
 };
 
 pub(in crate::reader) const ZARR_PYTHON: ReaderKind = ReaderKind {
     name: "zarr-python",
     formats: ZARR,
-    runs: Runs::InPython,
-    habits: ZARR_PYTHON_HABITS,
+    runs: Runtime::InPython,
+    profile: ZARR_PYTHON_PROFILE,
     start: |name, environment, context| {
-        let library = Library {
+        let library = PythonLibrary {
             modules: &["numpy", "zarr"],
             fixed_threads: true,
             check: check_zarr_python,
-            ..PLAIN
+            ..DEFAULTS
         };
         start(library, name, environment, context)
     },
 };
 
+/// zarr-python with the codec pipeline of the `zarrs` package.
 pub(in crate::reader) const ZARRS_PYTHON: ReaderKind = ReaderKind {
     name: "zarrs-python",
     formats: ZARR,
-    runs: Runs::InPython,
-    habits: Habits::parallel(3e-5, 3e-4),
+    runs: Runtime::InPython,
+    profile: ReaderProfile::parallel(3e-5, 3e-4),
     start: |name, environment, context| {
-        let (modules, needs_gateway) = (&["numpy", "zarr", "zarrs"], Some("zarrs cannot use s3fs"));
-        let library = Library {
+        let modules = &["numpy", "zarr", "zarrs"];
+        let library = PythonLibrary {
             modules,
             call_modules: modules,
-            needs_gateway,
+            needs_gateway: Some("zarrs cannot use s3fs"),
             fixed_threads: true,
             check: check_zarrs_python,
-            ..PLAIN
+            ..DEFAULTS
         };
         start(library, name, environment, context)
     },
@@ -112,14 +110,14 @@ pub(in crate::reader) const ZARRS_PYTHON: ReaderKind = ReaderKind {
 pub(in crate::reader) const TENSORSTORE: ReaderKind = ReaderKind {
     name: "tensorstore",
     formats: ZARR,
-    runs: Runs::InPython,
-    habits: Habits::parallel(1.5e-5, 8e-5),
+    runs: Runtime::InPython,
+    profile: ReaderProfile::parallel(1.5e-5, 8e-5),
     start: |name, environment, context| {
-        let library = Library {
+        let library = PythonLibrary {
             modules: &["numpy", "tensorstore"],
             uses_fsspec: false,
             check: check_tensorstore,
-            ..PLAIN
+            ..DEFAULTS
         };
         start(library, name, environment, context)
     },
@@ -127,17 +125,17 @@ pub(in crate::reader) const TENSORSTORE: ReaderKind = ReaderKind {
 
 pub(in crate::reader) const XARRAY: ReaderKind = ReaderKind {
     name: "xarray",
-    formats: ALL_FORMATS,
-    runs: Runs::InPython,
-    habits: ZARR_PYTHON_HABITS,
+    formats: HDF5_AND_ZARR,
+    runs: Runtime::InPython,
+    profile: ZARR_PYTHON_PROFILE,
     start: |name, environment, context| {
-        let library = Library {
+        let library = PythonLibrary {
             modules: &["numpy", "xarray"],
             backend: xarray_backend,
             keeps_blocks: true,
             fixed_threads: true,
             check: check_xarray,
-            ..PLAIN
+            ..DEFAULTS
         };
         start(library, name, environment, context)
     },
@@ -145,74 +143,74 @@ pub(in crate::reader) const XARRAY: ReaderKind = ReaderKind {
 
 pub(in crate::reader) const ANNDATA: ReaderKind = ReaderKind {
     name: "anndata",
-    formats: ALL_FORMATS,
-    runs: Runs::InPython,
-    habits: ZARR_PYTHON_HABITS,
+    formats: HDF5_AND_ZARR,
+    runs: Runtime::InPython,
+    profile: ZARR_PYTHON_PROFILE,
     start: |name, environment, context| {
-        let library = Library {
+        let library = PythonLibrary {
             modules: &["numpy", "anndata"],
             backend: usual_backend,
             fixed_threads: true,
             check: check_zarr_python,
-            ..PLAIN
+            ..DEFAULTS
         };
         start(library, name, environment, context)
     },
 };
 
-/// `python:FILE.py`.
+/// The user's own reader, `python:FILE.py`, which opens the dataset by itself.
 pub(in crate::reader) const USER_FILE: ReaderKind = ReaderKind {
     name: "python",
-    formats: ALL_FORMATS,
-    runs: Runs::InPython,
-    habits: ZARR_PYTHON_HABITS,
+    formats: HDF5_AND_ZARR,
+    runs: Runtime::InPython,
+    profile: ZARR_PYTHON_PROFILE,
     start: |name, environment, context| {
-        start(
-            Library {
-                writes: false,
-                ..PLAIN
-            },
-            name,
-            environment,
-            context,
-        )
+        let library = PythonLibrary {
+            writes: false,
+            ..DEFAULTS
+        };
+        start(library, name, environment, context)
     },
 };
 
-fn usual_backend(request: &SampleRequest, _: Route, _: &Installed) -> Vec<&'static str> {
-    vec![if request.array.layout.format == FormatName::Hdf5 {
-        "h5py"
-    } else {
-        "zarr"
-    }]
+/// Returns the module that anndata and Dask open the dataset with.
+fn usual_backend(request: &SampleRequest, _: StoreRoute, _: &Installed) -> Vec<&'static str> {
+    match request.array.layout.format {
+        FormatName::Hdf5 => vec!["h5py"],
+        format if format.is_zarr() => vec!["zarr"],
+        _ => Vec::new(),
+    }
 }
 
-/// As xarray chooses: netCDF4 for a path if that is installed, and h5netcdf for a file object.
+/// Returns the modules that xarray opens the dataset with. For HDF5 it chooses netCDF4 for a path
+/// if that is installed, and h5netcdf for a file object.
 fn xarray_backend(
     request: &SampleRequest,
-    route: Route,
+    route: StoreRoute,
     installed: &Installed,
 ) -> Vec<&'static str> {
     let reads = !request.job.op.writes();
     let only_h5netcdf =
         reads && installed.contains_key("h5netcdf") && !installed.contains_key("netCDF4");
     let mut modules = match request.array.layout.format {
-        FormatName::Hdf5 if route == Route::Folder && !only_h5netcdf => vec!["netCDF4"],
+        FormatName::Hdf5 if route == StoreRoute::Folder && !only_h5netcdf => vec!["netCDF4"],
         FormatName::Hdf5 => vec!["h5py", "h5netcdf"],
-        _ => vec!["zarr"],
+        format if format.is_zarr() => vec!["zarr"],
+        _ => Vec::new(),
     };
-    modules.extend(
-        (reads && request.read_chunks != Some(&ReadChunks::NoDask)).then_some("dask.array"),
-    );
+    if reads && request.read_chunks != Some(&ReadChunks::NoDask) {
+        modules.push("dask.array");
+    }
     modules
 }
 
+/// Fails with the kind of error that skips a case.
 fn skip(cause: impl std::fmt::Display, fix: &str) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
 }
 
-fn check_zarr_python(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
-    if request.array.zipped && route != Route::Folder {
+fn check_zarr_python(request: &SampleRequest, route: StoreRoute, version: &str) -> Result<()> {
+    if request.array.zipped && route != StoreRoute::Folder {
         skip(
             "zarr-python reads a zip file only from a folder",
             "leave out --in-place",
@@ -227,7 +225,7 @@ fn check_zarr_python(request: &SampleRequest, route: Route, version: &str) -> Re
     }
 }
 
-fn check_zarrs_python(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
+fn check_zarrs_python(request: &SampleRequest, route: StoreRoute, version: &str) -> Result<()> {
     if request.array.zipped {
         return skip(
             "zarrs-python cannot read a zip file",
@@ -237,9 +235,9 @@ fn check_zarrs_python(request: &SampleRequest, route: Route, version: &str) -> R
     check_zarr_python(request, route, version)
 }
 
-fn check_dask(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
+fn check_dask(request: &SampleRequest, route: StoreRoute, version: &str) -> Result<()> {
     match (request.array.layout.format, route) {
-        (FormatName::Hdf5, Route::Folder) => Ok(()),
+        (FormatName::Hdf5, StoreRoute::Folder) => Ok(()),
         (FormatName::Hdf5, _) => skip(
             "read_elem_lazy reopens an HDF5 file by its path in each task, so it cannot read from S3 or the gateway",
             "use a Zarr format, or --reader h5py",
@@ -248,14 +246,14 @@ fn check_dask(request: &SampleRequest, route: Route, version: &str) -> Result<()
     }
 }
 
-fn check_xarray(request: &SampleRequest, route: Route, version: &str) -> Result<()> {
+fn check_xarray(request: &SampleRequest, route: StoreRoute, version: &str) -> Result<()> {
     if request.array.layout.encoding != Encoding::Dense {
         return skip("xarray has no sparse matrices", "use --reader anndata");
     }
     check_zarr_python(request, route, version)
 }
 
-fn check_tensorstore(request: &SampleRequest, _: Route, _: &str) -> Result<()> {
+fn check_tensorstore(request: &SampleRequest, _: StoreRoute, _: &str) -> Result<()> {
     let layout = &request.array.layout;
     if layout.encoding != Encoding::Dense {
         skip(

@@ -1,8 +1,10 @@
-//! Readers that run in a Python process, which times itself and stays warm between samples.
+//! Readers that run in a Python process. The process times itself, and stays alive between samples.
 
 pub(super) mod libraries;
 mod needs;
-mod running;
+mod reader;
+mod sample;
+mod start;
 mod worker;
 
-pub(crate) use running::{can_import, launch_settings};
+pub(crate) use start::{can_import, launch_settings};

@@ -38,19 +38,21 @@ pub(super) type Installed = BTreeMap<String, String>;
 
 /// How a reader reaches a store.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Route {
+pub(super) enum StoreRoute {
+    /// By a path on the local file system.
     Folder,
-    /// Straight to the server, through this package of fsspec's.
+    /// Straight to the server, through the named fsspec package.
     Direct(&'static str),
+    /// Through our HTTP server on loopback, which can count and delay the requests.
     Gateway,
 }
 
-impl Route {
-    /// `watched` says that reads must be delayed or counted.
-    pub(super) fn to(url: &StoreUrl, watched: bool) -> Self {
+impl StoreRoute {
+    /// Chooses the route to a store. `metered` says that requests must be delayed or counted.
+    pub(super) fn to(url: &StoreUrl, metered: bool) -> Self {
         match url.kind() {
-            StoreKind::Folder if !watched => Self::Folder,
-            StoreKind::Remote(_) if !watched => {
+            StoreKind::Folder if !metered => Self::Folder,
+            StoreKind::Remote(_) if !metered => {
                 store::fsspec_package(url).map_or(Self::Gateway, Self::Direct)
             }
             _ => Self::Gateway,
@@ -67,69 +69,58 @@ impl Route {
     }
 }
 
-/// What sets one library's reader apart from the others.
+/// The properties in which one Python library's reader differs from the others.
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
-pub(super) struct Library {
-    /// The modules that it imports in any case, and those if it only runs `call` workloads.
+pub(super) struct PythonLibrary {
+    /// The modules that the reader always imports.
     pub(super) modules: &'static [&'static str],
+    /// The modules that it imports in place of `modules` if all workloads are `call`, which runs a
+    /// function of the user's.
     pub(super) call_modules: &'static [&'static str],
-    /// The modules that it reads a layout with, given the packages that are installed.
-    pub(super) backend: fn(&SampleRequest, Route, &Installed) -> Vec<&'static str>,
-    /// Whether it reads even a batch in the read chunks.
+    /// Returns the modules that the library opens a layout with, given the installed packages.
+    pub(super) backend: fn(&SampleRequest, StoreRoute, &Installed) -> Vec<&'static str>,
+    /// Whether the reader keeps to the read chunks even for a batch, which others read in one call.
     pub(super) keeps_blocks: bool,
-    /// Whether the worker can have it write an array.
+    /// Whether the reader can run workloads that write.
     pub(super) writes: bool,
-    /// Whether it reaches stores through fsspec, and not by itself.
+    /// Whether the library reaches stores through fsspec, and not by itself.
     pub(super) uses_fsspec: bool,
-    /// Why it reaches a server only through our gateway, if it does.
+    /// Why the library reaches a server only through our gateway, if that is so.
     pub(super) needs_gateway: Option<&'static str>,
-    /// Whether it sizes its threads once, so that each number of workers needs a process of its own.
+    /// Whether the library sizes its thread pool once, so that each number of workers needs a
+    /// process of its own.
     pub(super) fixed_threads: bool,
-    /// Fails as unsupported if it cannot take a sample in a format that it reads. It is given zarr-python's version.
-    pub(super) check: fn(&SampleRequest, Route, &str) -> Result<()>,
+    /// Fails as unsupported if the library reads the format but cannot take this sample. The last
+    /// argument is zarr-python's version.
+    pub(super) check: fn(&SampleRequest, StoreRoute, &str) -> Result<()>,
 }
 
-impl Library {
+impl PythonLibrary {
     /// The modules that a sample needs besides the library's own.
     pub(super) fn modules_for(
         &self,
         request: &SampleRequest,
-        route: Route,
+        route: StoreRoute,
         cluster: bool,
         installed: &Installed,
     ) -> Vec<&'static str> {
         let layout = &request.array.layout;
-        let (hdf5, sparse) = (
-            layout.format == FormatName::Hdf5,
-            layout.encoding != Encoding::Dense,
-        );
-        let backend = (self.backend)(request, route, installed);
-        let wanted = [
-            // netCDF4 brings its own libhdf5, and its own filters.
-            (
-                "hdf5plugin",
-                hdf5 && !backend.contains(&"netCDF4")
-                    && !layout.codec.opens_in(CodecReader::H5py, layout.format),
-            ),
-            ("anndata.experimental", sparse),
-            ("scipy.sparse", sparse),
-            (
-                "scanpy",
-                cluster && matches!(request.job.op, Op::Normalize { scanpy: true, .. }),
-            ),
-        ];
-        let wanted = wanted
-            .into_iter()
-            .filter_map(|(module, needed)| needed.then_some(module));
-        backend
-            .into_iter()
-            .chain(wanted)
-            .chain(if self.uses_fsspec {
-                route.fsspec_modules()
-            } else {
-                Vec::new()
-            })
-            .collect()
+        let mut modules = (self.backend)(request, route, installed);
+        // netCDF4 brings its own libhdf5, and its own filters.
+        let uses_h5py = layout.format == FormatName::Hdf5 && !modules.contains(&"netCDF4");
+        if uses_h5py && !layout.codec.opens_in(CodecReader::H5py, layout.format) {
+            modules.push("hdf5plugin");
+        }
+        if layout.encoding != Encoding::Dense {
+            modules.extend(["anndata.experimental", "scipy.sparse"]);
+        }
+        if cluster && matches!(request.job.op, Op::Normalize { scanpy: true, .. }) {
+            modules.push("scanpy");
+        }
+        if self.uses_fsspec {
+            modules.extend(route.fsspec_modules());
+        }
+        modules
     }
 }
 

@@ -1,4 +1,5 @@
-//! A Python process, and what it has been told, so that nothing is sent to it twice.
+//! A Python process that takes samples, with a record of what it was told, so that nothing is sent
+//! twice.
 
 use std::collections::BTreeSet;
 
@@ -11,15 +12,19 @@ use crate::Result;
 /// How many jobs a worker remembers, so that a long trace is not sent for each sample.
 const KEPT_JOBS: usize = 32;
 
+/// One Python process of a reader.
 pub(super) struct Worker {
     pub(super) process: Process,
-    /// Workers and threads, once a sample has fixed them.
+    /// The number of workers and of threads in each, once a sample has fixed them.
     pub(super) setting: Option<(usize, usize)>,
+    /// The lists of modules that the process has been prepared with.
     pub(super) prepared: BTreeSet<Vec<&'static str>>,
-    /// What the user's cluster was found to reach, and with which modules.
+    /// The locations that the user's cluster is known to reach, each with the modules that it used.
     reached: BTreeSet<(String, Vec<&'static str>)>,
+    /// The jobs that the process holds. A job's index here is its *slot*, by which messages name
+    /// it.
     jobs: Vec<Job>,
-    /// How many jobs it was sent.
+    /// How many jobs have been sent in all.
     sent: usize,
 }
 
@@ -35,7 +40,7 @@ impl Worker {
         }
     }
 
-    /// The slot that holds a job.
+    /// Returns the slot of a job. A new job is sent first, and may replace the oldest one.
     pub(super) fn keep(&mut self, job: &Job, limits: &Limits) -> Result<usize> {
         if let Some(slot) = self.jobs.iter().position(|kept| kept == job) {
             return Ok(slot);
@@ -50,6 +55,8 @@ impl Worker {
         Ok(slot)
     }
 
+    /// Fails unless the workers of the user's Dask cluster can import `modules` and reach
+    /// `location`. `written` says whether a file exists there already.
     pub(super) fn reach(
         &mut self,
         location: &str,

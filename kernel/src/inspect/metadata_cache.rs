@@ -1,7 +1,11 @@
-//! INPUT's store as an inspection sees it. The formats ask for metadata piece by piece, and on S3
-//! each piece would be a round trip, so most are answered from memory.
+//! A read-only wrapper of INPUT's store that caches metadata for `inspect`.
+//!
+//! The formats ask for metadata piece by piece, and on S3 each piece would be a round trip. So a
+//! remote file is fetched in blocks, and the JSON *documents* of a Zarr store are fetched
+//! beforehand.
 
 use std::collections::HashMap;
+use std::collections::hash_map;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,49 +13,57 @@ use std::sync::Arc;
 use chunkbench_model::units::KIB;
 use chunkbench_storage::array::Fetcher;
 use chunkbench_storage::buffer::Buffer;
-use chunkbench_storage::store::{Read, Reply, Span, Store, Upload, child};
+use chunkbench_storage::store::{self, Read, Reply, Span, Store, StoredSize, Upload, child};
 use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
 use parking_lot::Mutex;
 use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 
-use super::listing::{Listing, consolidated, is_document};
+use super::listing::{StoreListing, consolidated, is_document};
 use crate::{Error, Result};
 
-/// A small read of a remote file brings the block around it.
+/// The size of the blocks in which a remote file is cached. A longer read bypasses the cache.
 const BLOCK_BYTES: u64 = 64 * KIB;
+/// The cache of blocks is emptied when it holds this many.
 const MAX_BLOCKS: usize = 1024;
+/// How many documents are fetched at once.
 const IN_FLIGHT: usize = 16;
 
 /// Whether a Zarr group has consolidated metadata.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Consolidation {
-    #[default]
     Missing,
-    /// It lacks some of the store's arrays or groups.
+    /// The consolidated metadata lacks some of the store's arrays or groups.
     Stale,
-    Whole,
+    Complete,
 }
 
+/// The cached data, which depends on whether INPUT is one file or a tree of objects.
 enum Content {
-    /// HDF5, or a zip.
+    /// One file, such as HDF5 or a zip.
     File {
         size: u64,
+        /// The blocks that were fetched, by their offset.
         blocks: Mutex<HashMap<u64, Vec<u8>>>,
+        /// The byte range of every read so far.
         reads: Mutex<Vec<Range<u64>>>,
     },
+    /// A Zarr store.
     Tree {
-        listing: Option<Listing>,
+        /// `None` if the store cannot be listed and has no consolidated metadata.
+        listing: Option<StoreListing>,
+        /// The documents by their keys, with `None` for a key that is known not to exist.
         documents: Mutex<HashMap<String, Option<Vec<u8>>>>,
     },
 }
 
-pub(super) struct View {
+/// A store that answers requests for metadata from memory where it can, and refuses all writes.
+pub(super) struct MetadataCache {
     store: Arc<dyn Store>,
     content: Content,
     pub(super) consolidation: Consolidation,
 }
 
-/// `None` if the store refuses, as a public bucket may for all but reading its objects.
+/// Turns a refusal into `None`. A public bucket may refuse everything but reading its objects.
 fn unless_denied<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.is_denied() => Ok(None),
@@ -59,8 +71,9 @@ fn unless_denied<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
-impl View {
-    /// A view of the file or Zarr root `key`. Of a Zarr store, it lists the folder `path`.
+impl MetadataCache {
+    /// Wraps a store in which `key` is a file or the root of a Zarr store. Of a Zarr store, only
+    /// the folder `path` is listed.
     pub(super) fn new(store: Arc<dyn Store>, key: &str, path: &str) -> Result<Self> {
         let probed = unless_denied(store.read(key, &Span::Range(0..1), &mut Buffer::default()))?;
         if let Some(size) = probed.and_then(|reply| reply.size) {
@@ -72,12 +85,19 @@ impl View {
             return Ok(Self {
                 store,
                 content,
-                consolidation: Consolidation::default(),
+                consolidation: Consolidation::Missing,
             });
         }
-        let (known, root) = (consolidated(&*store, key)?, child(key, path));
-        let listing = unless_denied(Listing::of(&*store, &root))?
-            .or_else(|| Some(Listing::of_names(&root, known.as_ref()?.keys().cloned())));
+        let known = consolidated(&*store, key)?;
+        let root = child(key, path);
+        let mut listing = unless_denied(StoreListing::of(&*store, &root))?;
+        if listing.is_none()
+            && let Some(known) = &known
+        {
+            listing = Some(StoreListing::of_names(&root, known.keys().cloned()));
+        }
+
+        // The documents that are in the listing, but not in the consolidated metadata.
         let listed = listing.iter().flat_map(|listing| &listing.documents);
         let lacking: Vec<&String> = listed
             .filter(|key| {
@@ -88,7 +108,7 @@ impl View {
         let consolidation = match known {
             None => Consolidation::Missing,
             Some(_) if lacking.iter().any(|key| !key.ends_with(".zattrs")) => Consolidation::Stale,
-            Some(_) => Consolidation::Whole,
+            Some(_) => Consolidation::Complete,
         };
         let mut documents: HashMap<_, _> = known
             .into_iter()
@@ -98,10 +118,9 @@ impl View {
         if store.waits() {
             let fetch =
                 |key: &&String| Ok(((*key).clone(), store.get(key)?.map(|bytes| bytes.to_vec())));
-            documents.extend(
-                Fetcher::pool(IN_FLIGHT)?
-                    .install(|| lacking.par_iter().map(fetch).collect::<Result<Vec<_>>>())?,
-            );
+            let pool = Fetcher::pool(IN_FLIGHT)?;
+            let fetched: Result<Vec<_>> = pool.install(|| lacking.par_iter().map(fetch).collect());
+            documents.extend(fetched?);
         }
         Ok(Self {
             store,
@@ -113,7 +132,7 @@ impl View {
         })
     }
 
-    /// The size of INPUT, if it is one file.
+    /// Returns the size of INPUT, if it is one file.
     pub(super) fn file_size(&self) -> Option<u64> {
         if let Content::File { size, .. } = self.content {
             Some(size)
@@ -122,29 +141,36 @@ impl View {
         }
     }
 
-    pub(super) fn listing(&self) -> Option<&Listing> {
-        if let Content::Tree { listing, .. } = &self.content {
-            listing.as_ref()
-        } else {
-            None
+    /// Returns the total size of the objects under a folder, if INPUT is a tree that could be
+    /// listed.
+    pub(super) fn stored(&self, folder: &str) -> Option<StoredSize> {
+        match &self.content {
+            Content::Tree { listing, .. } => listing.as_ref()?.stored(folder),
+            Content::File { .. } => None,
         }
     }
 
-    /// In how many places of the file there were reads so far, too far apart to share a request.
+    /// Counts the places in the file that were read so far. Reads that are close enough to share a
+    /// request are one place.
     pub(super) fn places_read(&self) -> u64 {
         let Content::File { reads, .. } = &self.content else {
             return 0;
         };
-        let (mut reads, mut places, mut reach) = (reads.lock(), 0, None);
+        let mut reads = reads.lock();
         reads.sort_by_key(|range| range.start);
+        let mut places = 0;
+        // The last offset at which a read would still belong to the current place.
+        let mut reach = None;
         for range in reads.iter() {
-            places += u64::from(reach.is_none_or(|reach| range.start > reach));
+            if reach.is_none_or(|reach| range.start > reach) {
+                places += 1;
+            }
             reach = reach.max(Some(range.end.saturating_add(DEFAULT_MERGE_GAP)));
         }
         places
     }
 
-    /// A short range of the file, from the blocks that hold it.
+    /// Reads a short range of the file from the cached blocks, and fetches those that are missing.
     fn read_blocks(
         &self,
         key: &str,
@@ -155,10 +181,9 @@ impl View {
             blocks.clear();
         }
         let mut bytes = Vec::new();
-        for start in (range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES))
-            .map(|block| block * BLOCK_BYTES)
-        {
-            if let std::collections::hash_map::Entry::Vacant(slot) = blocks.entry(start) {
+        for number in range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES) {
+            let start = number * BLOCK_BYTES;
+            if let hash_map::Entry::Vacant(slot) = blocks.entry(start) {
                 let mut block = Buffer::default();
                 self.store
                     .read(key, &Span::Range(start..start + BLOCK_BYTES), &mut block)?;
@@ -171,12 +196,13 @@ impl View {
     }
 }
 
+/// Returns the part of `bytes` that a span covers.
 fn cut<'a>(bytes: &'a [u8], span: &Span) -> &'a [u8] {
     let range = span.clip(bytes.len() as u64);
     &bytes[range.start as usize..range.end as usize]
 }
 
-impl Read for View {
+impl Read for MetadataCache {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         let size = match &self.content {
             Content::File {
@@ -193,23 +219,24 @@ impl Read for View {
                 Some(*size)
             }
             Content::Tree { listing, documents } if is_document(key) => {
-                let absent = listing
+                // A document that the listing lacks needs no request, even if the consolidated
+                // metadata has it.
+                let is_absent = listing
                     .as_ref()
-                    .is_some_and(|all| all.covers(key) && !all.documents.contains(key));
+                    .is_some_and(|listing| listing.covers(key) && !listing.documents.contains(key));
+                if is_absent {
+                    *out = Buffer::copy_of(&[]);
+                    return Ok(Reply::default());
+                }
                 let mut documents = documents.lock();
-                if !absent && !documents.contains_key(key) {
+                if !documents.contains_key(key) {
                     if !self.waits() {
                         return self.store.read(key, span, out);
                     }
-                    documents.insert(
-                        key.to_owned(),
-                        self.store.get(key)?.map(|bytes| bytes.to_vec()),
-                    );
+                    let fetched = self.store.get(key)?.map(|bytes| bytes.to_vec());
+                    documents.insert(key.to_owned(), fetched);
                 }
-                let document = documents
-                    .get(key)
-                    .and_then(Option::as_deref)
-                    .filter(|_| !absent);
+                let document = documents[key].as_deref();
                 *out = Buffer::copy_of(cut(document.unwrap_or_default(), span));
                 document.map(|bytes| bytes.len() as u64)
             }
@@ -226,11 +253,12 @@ impl Read for View {
     }
 }
 
+/// Returns the error for any attempt to write.
 fn read_only() -> Error {
     Error::invalid("an inspection never changes INPUT")
 }
 
-impl Store for View {
+impl Store for MetadataCache {
     fn create(&self, _: &str) -> Result<Box<dyn Upload + '_>> {
         Err(read_only())
     }
@@ -243,20 +271,18 @@ impl Store for View {
         self.store.walk(key, visit)
     }
 
-    fn survey(
-        &self,
-        key: &str,
-        visit: &mut dyn FnMut(&str, chunkbench_storage::store::Entry),
-    ) -> Result<()> {
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, store::Entry)) -> Result<()> {
         self.store.survey(key, visit)
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {
-        let listing = self.listing().filter(|listing| listing.covers(key));
-        listing.map_or_else(
-            || self.store.folders(key),
-            |listing| Ok(listing.folders(key)),
-        )
+        match &self.content {
+            Content::Tree {
+                listing: Some(listing),
+                ..
+            } if listing.covers(key) => Ok(listing.folders(key)),
+            _ => self.store.folders(key),
+        }
     }
 
     fn location(&self, key: &str) -> String {

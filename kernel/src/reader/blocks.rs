@@ -1,4 +1,7 @@
-//! How a reader goes through one layout: in which blocks, and at about what cost.
+//! The blocks in which each reader goes through a layout, and the overheads that it has there.
+//!
+//! A *block*, or read chunk, is the part of an array that one read call or one Dask task asks for.
+//! It need not match the stored chunks.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
@@ -7,24 +10,25 @@ use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 
-use super::kind::{Habits, ReaderName};
+use super::kind::{ReaderName, ReaderProfile};
 use super::python::libraries::{ANNDATA, H5PY, XARRAY, ZARR_PYTHON};
 use super::read_chunks::ReadChunks;
 
-/// The size that Dask aims at, unless it is configured otherwise. It only serves estimates: the worker asks Dask.
+/// The block size that Dask aims at by default. Only estimates use this: a sample asks Dask itself.
 pub(crate) const DASK_BLOCK_BYTES: u64 = 128 * MIB;
-/// The most that is loaded at once without Dask. It is `ONE_READ_BYTES` in `blocks.py`.
+/// The most that Python loads at once without Dask. It equals `ONE_READ_BYTES` in `blocks.py`.
 pub(crate) const ONE_READ_BYTES: u64 = 256 * MIB;
-/// Seconds that xarray adds to a read, and that Dask's threads add to a block.
+/// The seconds that xarray adds to each read.
 const XARRAY_READ_S: f64 = 2e-4;
+/// The seconds that Dask's threaded scheduler adds to each block.
 const DASK_TASK_S: f64 = 2e-4;
 
-/// A block of up to `bytes` that is made of whole cells, grown from the last axis on.
-fn gathered(cell: &[u64], shape: &[u64], dtype: Dtype, bytes: u64) -> Dims {
-    let (mut block, mut room) = (
-        Dims::from(cell),
-        (bytes / dtype.bytes(volume(cell)).max(1)).max(1),
-    );
+/// Returns a block of up to `bytes`, made by repeating the shape `cell` from the last axis on.
+fn grown_block(cell: &[u64], shape: &[u64], dtype: Dtype, bytes: u64) -> Dims {
+    let mut block = Dims::from(cell);
+    let cell_bytes = dtype.bytes(volume(cell)).max(1);
+    // How many cells still fit.
+    let mut room = (bytes / cell_bytes).max(1);
     for (axis, cells) in grid_shape(shape, cell).into_iter().enumerate().rev() {
         block[axis] = (cell[axis] * cells.min(room)).min(shape[axis]);
         room = (room / cells.max(1)).max(1);
@@ -46,8 +50,9 @@ impl ReaderName {
         self.is_cluster() || (self.is_xarray() && read_chunks != Some(&ReadChunks::NoDask))
     }
 
-    /// What read chunks mean to it on one layout. An axis that they do not name is read as it is by
-    /// default, and so is everything where it has no such choice as `auto` or `none`.
+    /// Resolves a value of `--read-chunks` on one layout. An axis that the value does not name gets
+    /// its default length. Returns `None`, the default, for `auto` or `none` on a reader that has
+    /// no such choice.
     pub(crate) fn read_chunks_on(
         &self,
         asked: &ReadChunks,
@@ -63,7 +68,7 @@ impl ReaderName {
         }
     }
 
-    /// Read chunks as lengths, clipped to the array. For `auto` they are an estimate.
+    /// Returns the shape of the blocks, clipped to the array. For `auto` it is an estimate.
     pub(crate) fn block(
         &self,
         read_chunks: Option<&ReadChunks>,
@@ -72,6 +77,7 @@ impl ReaderName {
         dtype: Dtype,
     ) -> Dims {
         let default = if self.is_xarray() && layout.encoding == Encoding::Dense {
+            // xarray makes a block of each shard, or else of each chunk.
             let stored = layout
                 .shards
                 .as_deref()
@@ -93,33 +99,38 @@ impl ReaderName {
         match read_chunks {
             Some(ReadChunks::Blocks(blocks)) => blocks.clip(shape).unwrap_or(default),
             Some(ReadChunks::Auto) if layout.encoding == Encoding::Dense => {
-                gathered(&cell, shape, dtype, DASK_BLOCK_BYTES)
+                grown_block(&cell, shape, dtype, DASK_BLOCK_BYTES)
             }
-            Some(ReadChunks::NoDask) => gathered(&cell, shape, dtype, ONE_READ_BYTES),
+            Some(ReadChunks::NoDask) => grown_block(&cell, shape, dtype, ONE_READ_BYTES),
             Some(ReadChunks::Auto) | None => default,
         }
     }
 
-    /// xarray and AnnData have the habits of the library under them.
-    pub(crate) fn habits(&self, format: FormatName, read_chunks: Option<&ReadChunks>) -> Habits {
-        let under = if format == FormatName::Hdf5 {
-            H5PY.habits
-        } else {
-            ZARR_PYTHON.habits
-        };
-        let with = |seconds: f64| Habits {
-            block_s: under.block_s + seconds,
-            sharded_block_s: under.sharded_block_s + seconds,
-            ..under
-        };
-        match (self.is_xarray(), self.uses_dask(read_chunks)) {
-            (true, true) => Habits {
-                block_by_block: false,
-                ..with(XARRAY_READ_S + DASK_TASK_S)
-            },
-            (true, false) => with(XARRAY_READ_S),
-            _ if self.is_anndata() => under,
-            _ => self.kind.habits,
+    /// Returns the reader's overheads on a format. xarray and anndata have those of the library
+    /// that they read through, and xarray adds its own.
+    // RENAME: profile
+    pub(crate) fn habits(
+        &self,
+        format: FormatName,
+        read_chunks: Option<&ReadChunks>,
+    ) -> ReaderProfile {
+        if !self.is_xarray() && !self.is_anndata() {
+            return self.kind.profile;
         }
+        let mut profile = match format {
+            FormatName::Hdf5 => H5PY.profile,
+            _ if format.is_zarr() => ZARR_PYTHON.profile,
+            _ => return self.kind.profile,
+        };
+        if self.is_xarray() {
+            let mut added_s = XARRAY_READ_S;
+            if self.uses_dask(read_chunks) {
+                added_s += DASK_TASK_S;
+                profile.block_by_block = false;
+            }
+            profile.block_s += added_s;
+            profile.sharded_block_s += added_s;
+        }
+        profile
     }
 }

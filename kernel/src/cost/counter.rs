@@ -1,0 +1,257 @@
+//! Predicts the reads of one dense array, which may also be one of the arrays of a sparse matrix.
+//!
+//! The read path merges nearby byte ranges into one request. To learn how well they merge, it is
+//! asked to plan the requests for the first *units*: chunks, or for contiguous data rows or values.
+//! The *effort* limits how many units are planned, and the rest are taken to merge as those did.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::{Region, Selection, extent};
+use chunkbench_model::layout::Layout;
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::array::{Chunked, Dense, Merging, Storage, Supply};
+use chunkbench_storage::codec::Pipeline;
+use chunkbench_storage::store::{Memory, Span};
+use smallvec::smallvec;
+
+use super::index::{ComputedIndex, IndexReads};
+use super::{Cost, Imagined};
+
+/// The totals of what the read path has planned.
+#[derive(Clone, Copy, Default)]
+struct Planned {
+    units: f64,
+    requests: f64,
+    bytes: f64,
+}
+
+/// Counts the reads of one dense array, selection after selection.
+pub(super) struct ReadCounter {
+    /// An array with no data behind it, on which the read path plans requests.
+    array: Dense,
+    index: IndexReads,
+    /// The stored size of a chunk, if there are chunks.
+    stored: Option<u64>,
+    /// Whether chunks can share a request.
+    merges: bool,
+    merge_gap: u64,
+    /// How many more units may be planned.
+    effort: u64,
+    planned: Planned,
+}
+
+impl ReadCounter {
+    /// Creates a counter for an array with this layout, shape and type. The other settings are
+    /// those of `imagined`.
+    pub(super) fn new(imagined: &Imagined, layout: Layout, shape: &[u64], dtype: Dtype) -> Self {
+        let stored = layout
+            .chunks
+            .as_ref()
+            .map(|chunk| ((dtype.bytes(volume(chunk)) as f64 * imagined.share) as u64).max(1));
+        let storage = match (&layout.chunks, stored) {
+            (Some(chunk), Some(stored)) => {
+                let index = Box::new(ComputedIndex {
+                    layout: layout.clone(),
+                    shape: shape.into(),
+                    stored,
+                });
+                Storage::Chunked(Chunked {
+                    chunk: chunk.clone(),
+                    shard: layout.shards.clone().filter(|_| imagined.merges_in_shards),
+                    strides: Dims::new(),
+                    index,
+                    decoder: Box::new(Pipeline::default()),
+                })
+            }
+            _ => Storage::Contiguous {
+                key: "".into(),
+                offset: 0,
+                pipeline: Pipeline::default(),
+            },
+        };
+        let store = Arc::new(Memory::default());
+        let array = Dense {
+            name: String::new(),
+            shape: shape.into(),
+            dtype,
+            store,
+            storage,
+            fill: None,
+            fallback: None,
+            counted: true,
+        };
+        let merges = layout.format.features().one_file || layout.shards.is_some();
+        let Imagined {
+            merge_gap, effort, ..
+        } = *imagined;
+        Self {
+            array,
+            index: IndexReads::new(layout, shape, effort),
+            stored,
+            merges,
+            merge_gap,
+            effort,
+            planned: Planned::default(),
+        }
+    }
+
+    /// Returns how many units a part of a selection has along each axis.
+    fn units(&self, selection: &Selection, part: &Region) -> Dims {
+        let mut lengths = extent(part);
+        match self.array.chunk() {
+            Some(chunk) => {
+                for (axis, positions) in part.iter().enumerate() {
+                    lengths[axis] = selection.0[axis].cell_count(positions.clone(), chunk[axis]);
+                }
+            }
+            None => lengths[part.len() - 1] = 1,
+        }
+        lengths
+    }
+
+    /// Plans the requests for one block, which has `units` units, and adds them to the totals.
+    fn plan(&mut self, selection: &Selection, parts: &[Region], units: u64, merging: Merging) {
+        self.effort = self.effort.saturating_sub(units);
+        self.planned.units += units as f64;
+        let requests = self.array.requests(selection, parts, merging);
+        for request in requests.unwrap_or_default() {
+            if let Supply::Store(_, _, Span::Range(range)) = request.supply {
+                self.planned.requests += 1.0;
+                self.planned.bytes += (range.end - range.start) as f64;
+            }
+        }
+    }
+
+    /// Returns the cost of a read of `units` units and `wanted` values. `before` has the totals
+    /// from before it was planned, and the units that were not planned are extrapolated.
+    fn cost(&self, units: f64, before: Planned, wanted: u64) -> Cost {
+        let own = Planned {
+            units: self.planned.units - before.units,
+            requests: self.planned.requests - before.requests,
+            bytes: self.planned.bytes - before.bytes,
+        };
+        // If nothing of this read was planned, the earlier reads are the example.
+        let example = if own.units > 0.0 { own } else { self.planned };
+        let extrapolate = |total: f64| (units - own.units) * total / example.units.max(1.0);
+        let (requests, bytes) = match self.stored {
+            // With no example at all, each chunk takes one request.
+            Some(stored) if example.units == 0.0 => (units, units * stored as f64),
+            _ => (
+                own.requests + extrapolate(example.requests),
+                own.bytes + extrapolate(example.bytes),
+            ),
+        };
+        let (chunks, decoded_bytes) = self.array.chunk().map_or((0.0, bytes), |chunk| {
+            (units, units * self.array.dtype.bytes(volume(chunk)) as f64)
+        });
+        Cost {
+            requests,
+            bytes,
+            chunks,
+            decoded_bytes,
+            wanted_bytes: self.array.dtype.bytes(wanted) as f64,
+            ..Cost::default()
+        }
+    }
+
+    /// Returns the cost of a selection that is read in blocks. `first_axis` is as in
+    /// [`Dense::together`].
+    pub(super) fn blocks(
+        &mut self,
+        selection: &Selection,
+        block: &[u64],
+        first_axis: usize,
+    ) -> Cost {
+        let tasks = selection.cell_count(block);
+        let (block, merging) = &self.array.together(block, first_axis, self.merge_gap);
+        let before = self.planned;
+        let blocks = selection.cell_count(block);
+        let last = block.len() - 1;
+        let units = match self.array.chunk() {
+            Some(chunk) => selection.fetch_count(block, chunk),
+            None => volume(&selection.shape()[..last]).saturating_mul(
+                selection.0[last].cell_count(0..selection.0[last].count(), block[last]),
+            ),
+        };
+        // Nothing can merge if each block is a single chunk.
+        if self.merges && self.effort > 0 && (units > blocks || self.stored.is_none()) {
+            // Only the first blocks are planned: at most `effort` of them, from the last axis on.
+            let mut first = selection.positions();
+            let mut room = self.effort;
+            for (axis, positions) in first.iter_mut().enumerate().rev() {
+                let pick = &selection.0[axis];
+                let cells = pick.cells(positions.clone(), block[axis]);
+                positions.end = cells.take(room as usize).last().map_or(0, |cell| cell.end);
+                let taken = pick.cell_count(positions.clone(), block[axis]);
+                room = (room / taken.max(1)).max(1);
+            }
+            let effort = self.effort;
+            for (_, mut part) in selection.cells(&first, block).iter() {
+                // A block with more units than `effort` is shortened, from its first axis on.
+                for axis in 0..part.len() {
+                    let excess = volume(&self.units(selection, &part)).div_ceil(effort);
+                    let len = part[axis].end - part[axis].start;
+                    part[axis].end = part[axis].start + len.div_ceil(excess);
+                }
+                let units = volume(&self.units(selection, &part));
+                self.plan(selection, &[part], units, *merging);
+                if self.effort == 0 {
+                    break;
+                }
+            }
+        }
+        let (index_requests, index_bytes) = self.index.load(std::slice::from_ref(selection));
+        Cost {
+            index_requests,
+            index_bytes,
+            blocks: tasks as f64,
+            ..self.cost(units as f64, before, volume(&selection.shape()))
+        }
+    }
+
+    /// Returns the cost of reading rising ranges of an array with one axis, as one block.
+    pub(super) fn ranges(&mut self, ranges: &[Range<u64>]) -> Cost {
+        let before = self.planned;
+        let wanted = ranges.iter().map(|range| range.end - range.start).sum();
+        let units = self.array.chunk().map_or(wanted, |chunk| {
+            let first_chunk = |range: &Range<u64>| range.start / chunk[0];
+            let last_chunk = |range: &Range<u64>| (range.end - 1) / chunk[0];
+            let touched: u64 = ranges
+                .iter()
+                .map(|range| last_chunk(range) - first_chunk(range) + 1)
+                .sum();
+            // A chunk in which one range ends and the next begins is read once.
+            let shared = ranges
+                .windows(2)
+                .filter(|pair| last_chunk(&pair[0]) == first_chunk(&pair[1]))
+                .count();
+            touched - shared as u64
+        });
+        // The block is planned whole or not at all, so it may exceed the remaining effort.
+        let is_affordable = self.effort > 0 && units <= self.effort.saturating_mul(64);
+        if self.merges && (self.stored.is_none() || is_affordable) {
+            let parts: Vec<Region> = ranges
+                .iter()
+                .map(|range| smallvec![range.clone()])
+                .collect();
+            self.plan(
+                &Selection::all(&self.array.shape),
+                &parts,
+                units,
+                Merging::across(self.merge_gap),
+            );
+        }
+        let selections: Vec<Selection> = ranges
+            .iter()
+            .map(|range| Selection(vec![range.clone().into()]))
+            .collect();
+        let (index_requests, index_bytes) = self.index.load(&selections);
+        Cost {
+            index_requests,
+            index_bytes,
+            ..self.cost(units as f64, before, wanted)
+        }
+    }
+}

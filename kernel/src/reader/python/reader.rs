@@ -1,0 +1,339 @@
+//! A started Python reader: which cases it can run, and which of its processes takes each sample.
+//!
+//! Where requests must be counted or delayed, Python reads through the *gateway*, an HTTP server of
+//! ours on loopback. A *lease* is the gateway's offer of one dataset for one sample. `sample.rs`
+//! has the messages that make up a sample.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_dataset::python::environment::Interpreter;
+use chunkbench_dataset::python::gateway::{Gateway, Lease};
+use chunkbench_dataset::python::process::{LEAST_START_S, Limits, Process};
+use chunkbench_dataset::python::protocol::{Reply, Request, Settings};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Encoding;
+use chunkbench_model::workload::Op;
+use chunkbench_storage::store::{Metered, child, fsspec_package};
+
+use super::needs::{self, PythonLibrary, StoreRoute};
+use super::worker::Worker;
+use crate::reader::kind::{Outcome, Reader, ReaderName, SampleRequest, format_family};
+use crate::reader::settings::ReaderContext;
+use crate::reader::usual_for;
+use crate::{Error, ErrorKind, Result, Stop};
+
+/// The seconds that a sample may take without `--timeout`.
+const DEFAULT_TIMEOUT_S: f64 = 600.0;
+
+/// One Python reader in one environment.
+pub(super) struct PythonReader {
+    pub(super) name: ReaderName,
+    pub(super) library: PythonLibrary,
+    pub(super) context: ReaderContext,
+    pub(super) interpreter: Arc<Interpreter>,
+    /// The settings that each new process is sent.
+    pub(super) settings: Settings,
+    /// The modules that every process imports.
+    pub(super) modules: Vec<&'static str>,
+    /// The version of each package that the environment has.
+    pub(super) installed: BTreeMap<String, String>,
+    /// Whether the user's Dask scheduler has workers on other machines.
+    pub(super) has_remote_workers: bool,
+    /// The idle processes. There is one for each number of workers and threads, since libraries
+    /// size their thread pools only once.
+    pub(super) workers: RefCell<Vec<Worker>>,
+    /// The gateway, once a sample has needed it.
+    pub(super) gateway: Option<Gateway>,
+}
+
+impl PythonReader {
+    /// Returns the limits for untimed work that begins now, such as importing modules.
+    pub(super) fn start_limits<'a>(&self, stop: &'a Stop) -> Limits<'a> {
+        let timeout = self.context.python.timeout.unwrap_or(DEFAULT_TIMEOUT_S);
+        Limits {
+            since: Instant::now(),
+            seconds: timeout.max(LEAST_START_S),
+            memory: None,
+            stop,
+        }
+    }
+
+    /// Returns the limits on time and memory for a sample that begins now.
+    pub(super) fn sample_limits<'a>(&self, stop: &'a Stop) -> Limits<'a> {
+        // Dask applies the memory limit itself, to each worker.
+        let memory = self
+            .context
+            .python
+            .memory_limit
+            .filter(|&limit| limit > 0 && !self.name.is_cluster());
+        Limits {
+            since: Instant::now(),
+            seconds: self.context.python.timeout.unwrap_or(DEFAULT_TIMEOUT_S),
+            memory,
+            stop,
+        }
+    }
+
+    /// Fails unless the packages of all these modules are installed.
+    pub(super) fn require(&self, modules: &[&str]) -> Result<()> {
+        let packages = modules.iter().map(|module| needs::package(module));
+        let lacking: Vec<&str> = packages
+            .filter(|package| !self.installed.contains_key(*package))
+            .collect();
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        let needed_by = format!("the reader {}", self.name);
+        Err(self.interpreter.lacks(&lacking, &needed_by))
+    }
+
+    /// Sends a new process the reader's settings, and has it import the reader's modules.
+    pub(super) fn load(&self, process: &mut Process, stop: &Stop) -> Result<Reply> {
+        process.ask(
+            &Request::Load {
+                settings: &self.settings,
+                modules: &self.modules,
+            },
+            &self.start_limits(stop),
+        )
+    }
+
+    /// Whether the sample's requests must be delayed or counted.
+    fn delays_or_counts(&self, request: &SampleRequest) -> bool {
+        request.link.is_some() || (self.context.python.count_requests && !request.job.op.writes())
+    }
+
+    /// Returns the way by which Python reaches the store in this sample.
+    pub(super) fn route(&self, request: &SampleRequest) -> StoreRoute {
+        let route = StoreRoute::to(request.store_url, self.delays_or_counts(request));
+        let is_call = matches!(request.job.op, Op::Call { .. });
+        if matches!(route, StoreRoute::Direct(_))
+            && self.library.needs_gateway.is_some()
+            && !is_call
+        {
+            return StoreRoute::Gateway;
+        }
+        route
+    }
+
+    /// Returns the limit on requests in flight. Only a case whose own settings call for the gateway
+    /// has one.
+    pub(super) fn in_flight(&self, request: &SampleRequest) -> Option<usize> {
+        let asked = StoreRoute::to(request.store_url, self.delays_or_counts(request));
+        (asked == StoreRoute::Gateway).then_some(request.in_flight)
+    }
+
+    /// The modules that a request needs besides the reader's own.
+    pub(super) fn modules_of(&self, request: &SampleRequest) -> Vec<&'static str> {
+        // The user's own code imports what it needs.
+        if matches!(request.job.op, Op::Call { .. }) || self.name.file.is_some() {
+            return Vec::new();
+        }
+        self.library.modules_for(
+            request,
+            self.route(request),
+            self.name.is_cluster(),
+            &self.installed,
+        )
+    }
+
+    /// Fails with the reason if the reader cannot run a workload that writes.
+    fn admit_write(&self, request: &SampleRequest) -> Result<()> {
+        let (cause, fix) = if !request.array.ours {
+            (
+                "a workload that writes runs only on a scratch copy, since INPUT is never changed",
+                "leave out --in-place",
+            )
+        } else if !self.library.writes {
+            (
+                "a workload that writes needs h5py, zarr-python, tensorstore or xarray",
+                "choose another --reader",
+            )
+        } else if self.route(request) != StoreRoute::Folder {
+            (
+                "writes are timed only in a folder, with no simulated link",
+                "use a folder as --store, and no --network",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
+    }
+
+    /// Removes from the idle processes one that suits the request, or starts a new one.
+    fn take_worker(&mut self, request: &SampleRequest) -> Result<Worker> {
+        let starts_cluster = self.name.is_cluster() && self.settings.scheduler.is_none();
+        let setting = if starts_cluster {
+            (request.workers, request.threads_per_worker)
+        } else if self.library.fixed_threads {
+            (request.workers, 1)
+        } else {
+            (1, 1)
+        };
+        let workers = self.workers.get_mut();
+        workers.retain_mut(|worker| worker.process.is_healthy());
+        let found = workers
+            .iter()
+            .position(|worker| worker.setting.is_none_or(|fixed| fixed == setting));
+        let mut worker = if let Some(place) = found {
+            workers.remove(place)
+        } else {
+            let mut process = Process::spawn(&self.interpreter)?;
+            self.load(&mut process, request.stop)?;
+            Worker::new(process)
+        };
+        worker.setting = Some(setting);
+        Ok(worker)
+    }
+
+    /// Offers the request's dataset on the gateway, which is started on first use.
+    fn lease(&mut self, request: &SampleRequest) -> Result<Lease> {
+        let gateway = self.gateway.take().map_or_else(Gateway::start, Ok)?;
+        let store = Metered::new(request.linked_store(), request.stop.clone());
+        let in_flight = self.in_flight(request).unwrap_or(usize::MAX);
+        self.gateway
+            .insert(gateway)
+            .offer(store, &request.array.key, in_flight)
+    }
+
+    /// Calls `work` with a process for the request, and with a lease if it reads through the
+    /// gateway.
+    fn with_worker(
+        &mut self,
+        request: &SampleRequest,
+        work: fn(&Self, &mut Worker, &SampleRequest, Option<&Lease>) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        let lease = match self.route(request) {
+            StoreRoute::Gateway => Some(self.lease(request)?),
+            StoreRoute::Folder | StoreRoute::Direct(_) => None,
+        };
+        let mut worker = self.take_worker(request)?;
+        let outcome = work(self, &mut worker, request, lease.as_ref());
+        if self.name.is_cluster() && self.settings.scheduler.is_none() {
+            worker.process.suspend();
+        }
+        if worker.process.is_healthy() {
+            self.workers.get_mut().push(worker);
+        }
+        // An interruption, or a failure of the store, explains more than Python's own error does.
+        request.stop.check()?;
+        if let Some(lease) = &lease {
+            lease.check()?;
+        }
+        let mut outcome = outcome?;
+        if lease.is_some()
+            && !self.delays_or_counts(request)
+            && let Some(mut note) = self.gateway_note(request)
+        {
+            if !outcome.fallback.is_empty() {
+                note = format!("{note}; {}", outcome.fallback);
+            }
+            outcome.fallback = note;
+        }
+        Ok(outcome)
+    }
+
+    /// Explains why a remote store is read through the gateway although no setting asks for that.
+    fn gateway_note(&self, request: &SampleRequest) -> Option<String> {
+        let url = request.store_url;
+        let (store, why) = match url.scheme() {
+            Some(scheme) if fsspec_package(url).is_none() => (
+                format!("{scheme}://"),
+                "Python readers reach only S3 by themselves",
+            ),
+            _ if url.is_remote() => ("S3".to_owned(), self.library.needs_gateway?),
+            _ => return None,
+        };
+        Some(format!("our gateway in front of {store}, since {why}"))
+    }
+}
+
+impl Reader for PythonReader {
+    fn admit(&self, request: &SampleRequest) -> Result<()> {
+        let route = self.route(request);
+        if !matches!(request.job.op, Op::Call { .. }) {
+            let format = request.array.layout.format;
+            if !self.name.can_open(format) {
+                let cause = format!("{} cannot read {}", self.name, format_family(format));
+                let fix = format!("use --reader {}", usual_for(format));
+                return Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix));
+            }
+            let zarr_version = self.installed.get("zarr").map_or("", String::as_str);
+            (self.library.check)(request, route, zarr_version)?;
+        }
+        if request.job.op.writes() {
+            self.admit_write(request)?;
+        }
+        if self.has_remote_workers && route == StoreRoute::Gateway {
+            let cause = "the scheduler has workers on other machines, which cannot reach the gateway on loopback";
+            return Err(Error::new(ErrorKind::Unsupported, cause)
+                .with_fix("leave out --network and --count-requests, and use a folder or S3"));
+        }
+        let modules = self.modules_of(request);
+        self.require(&modules)?;
+        if self.settings.scheduler.is_none() || route == StoreRoute::Gateway {
+            return Ok(());
+        }
+
+        // The workers of the user's cluster must be able to reach the store.
+        let mut workers = self.workers.borrow_mut();
+        let Some(worker) = workers.first_mut() else {
+            return Ok(());
+        };
+        // Our own copy has not been written yet, whereas INPUT exists.
+        let exists = !request.array.ours;
+        let key = if exists {
+            first_file(request.array)
+        } else {
+            "chunkbench-probe".into()
+        };
+        let limits = self.start_limits(request.stop);
+        worker.reach(&request.store.location(&key), exists, &modules, &limits)
+    }
+
+    fn get_ready(&mut self, request: &SampleRequest) -> Result<()> {
+        self.with_worker(request, |python, worker, request, _| {
+            python.prepare(worker, request).map(|_| Outcome::default())
+        })
+        .map(drop)
+    }
+
+    fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
+        self.with_worker(request, Self::sample)
+    }
+
+    fn digest(&mut self, request: &SampleRequest) -> Result<Outcome> {
+        self.with_worker(request, Self::digest_in)
+    }
+}
+
+/// Returns the key of a file that any reader of the array must open.
+pub(super) fn first_file(array: &StoredArray) -> String {
+    let layout = &array.layout;
+    if array.zipped || layout.format.features().one_file {
+        return array.key.clone();
+    }
+    let name = if layout.format == FormatName::Zarr3 {
+        "zarr.json"
+    } else if layout.encoding == Encoding::Dense {
+        ".zarray"
+    } else {
+        ".zgroup"
+    };
+    child(&child(&array.key, &array.path), name)
+}
+
+/// Returns the absolute path of one of the user's Python files, and fails if there is no such file.
+pub(super) fn user_file(file: &str, context: &ReaderContext) -> Result<String> {
+    match std::path::absolute(context.files.locate_with_home(file)) {
+        Ok(path) if path.is_file() => Ok(path.display().to_string()),
+        _ => {
+            Err(Error::invalid(format!("there is no Python file {file}"))
+                .with_fix("check the path"))
+        }
+    }
+}

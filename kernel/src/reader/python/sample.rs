@@ -1,0 +1,221 @@
+//! Takes one sample in a Python process: the messages that prepare it, open the array, and read.
+//!
+//! The process keeps each job that it was sent in a numbered *slot*. A sample has a *lease* if
+//! Python reads through our HTTP gateway, and the lease then counts the requests.
+
+use std::borrow::Cow;
+
+use chunkbench_dataset::convention::StoredArray;
+use chunkbench_dataset::python::gateway::Lease;
+use chunkbench_dataset::python::process::Limits;
+use chunkbench_dataset::python::protocol::{Reply, Request, Target};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::record::Sample;
+use chunkbench_model::shape::join;
+use chunkbench_model::units::MIB;
+use chunkbench_model::workload::Op;
+use chunkbench_storage::store::Counts;
+
+use super::needs::StoreRoute;
+use super::reader::{PythonReader, first_file, user_file};
+use super::worker::Worker;
+use crate::Result;
+use crate::reader::kind::{Outcome, SampleRequest};
+use crate::reader::read_chunks::ReadChunks;
+
+/// The most blocks that are read at once from S3 in a case to which `--in-flight` does not apply.
+const DIRECT_IN_FLIGHT: usize = 16;
+/// Digesting is slower than summing, so its timeout is one second longer for each this many values.
+const DIGESTED_PER_SECOND: u64 = 10_000_000;
+
+impl PythonReader {
+    /// Does the untimed work before a sample, such as importing modules. Returns the job's slot.
+    pub(super) fn prepare(&self, worker: &mut Worker, request: &SampleRequest) -> Result<usize> {
+        let limits = self.start_limits(request.stop);
+        let modules = [self.modules.clone(), self.modules_of(request)].concat();
+        if self.settings.scheduler.is_some() && self.route(request) != StoreRoute::Gateway {
+            worker.reach(
+                &request.store.location(&first_file(request.array)),
+                true,
+                &modules,
+                &limits,
+            )?;
+        }
+        if !worker.prepared.contains(&modules) {
+            let prepare = Request::Prepare {
+                modules: &modules,
+                workers: request.workers,
+                threads: request.threads_per_worker,
+            };
+            worker.process.ask(&prepare, &limits)?;
+            worker.prepared.insert(modules);
+        }
+        let mut job = Cow::Borrowed(request.job);
+        if let Op::Call { file, function } = &request.job.op {
+            job.to_mut().op = Op::Call {
+                file: user_file(file, &self.context)?,
+                function: function.clone(),
+            };
+        }
+        worker.keep(&job, &limits)
+    }
+
+    /// Opens the array for the job in a slot, and gives the seconds that this took.
+    fn open(
+        &self,
+        worker: &mut Worker,
+        request: &SampleRequest,
+        lease: Option<&Lease>,
+        slot: usize,
+        limits: &Limits,
+    ) -> Result<Option<f64>> {
+        let StoredArray {
+            key,
+            path: array,
+            zipped,
+            layout,
+            shape,
+            dtype,
+            ..
+        } = request.array;
+        // A batch that is too large for one read must still fetch each chunk once.
+        let block = if request.job.batch && !self.library.keeps_blocks {
+            layout.default_block(shape)
+        } else {
+            request.block.clone()
+        };
+        let location = match lease {
+            Some(lease) => lease.url.clone(),
+            None => request.store.location(key),
+        };
+        let target = Target {
+            location: &location,
+            array,
+            format: layout.format.to_string(),
+            encoding: layout.encoding.to_string(),
+            zipped: *zipped,
+            hdf5_page: layout.hdf5_page,
+            shape,
+            dtype: dtype.to_string(),
+            block: &block,
+            read_chunks: ReadChunks::name(request.read_chunks),
+            workers: request.workers,
+            in_flight: self.in_flight(request).unwrap_or(DIRECT_IN_FLIGHT),
+            in_flight_given: self.in_flight(request).is_some() && self.context.in_flight_given,
+            ours: request.array.ours,
+            decoding: request.decoding,
+            modules: self.modules_of(request),
+            writing: request.writing,
+        };
+        let open = Request::Open {
+            trial: &target,
+            slot,
+        };
+        Ok(worker.process.ask(&open, limits)?.open_s)
+    }
+
+    /// Opens the array, times the job, and then digests the selections of the spot check.
+    pub(super) fn sample(
+        &self,
+        worker: &mut Worker,
+        request: &SampleRequest,
+        lease: Option<&Lease>,
+    ) -> Result<Outcome> {
+        let slot = self.prepare(worker, request)?;
+        let limits = self.sample_limits(request.stop);
+        let open_s = self.open(worker, request, lease, slot, &limits)?;
+
+        // Our readers open HDF5 through fsspec's block cache. Its first block holds values too,
+        // which the workload would otherwise fetch. So that block counts as reading, and only the
+        // requests for the file's size count as opening.
+        let runs_user_code = self.name.is_script() || matches!(request.job.op, Op::Call { .. });
+        let reads_ahead = request.array.layout.format == FormatName::Hdf5 && !runs_user_code;
+        let opening = lease.map(|lease| {
+            if reads_ahead {
+                Counts {
+                    requests: lease.take_sizes(),
+                    ..Counts::default()
+                }
+            } else {
+                lease.take()
+            }
+        });
+        let read = Request::Read {
+            close: request.spot.is_none(),
+        };
+        let mut reply = worker.process.ask(&read, &limits)?;
+        let mut counts = None;
+        if let Some((lease, opening)) = lease.zip(opening) {
+            let mut reading = lease.take();
+            if reads_ahead {
+                // The requests for the size are in both counts.
+                reading.requests = reading.requests.saturating_sub(opening.requests);
+            }
+            counts = Some((opening, reading));
+        }
+
+        let peak = reply
+            .peak_rss_mb
+            .map_or(0, |peak| (peak * MIB as f64) as u64);
+        if let Err(error) = limits.check_memory(peak) {
+            worker.process.retire();
+            return Err(error);
+        }
+        if let Some(spot) = request.spot {
+            let limits = self.sample_limits(request.stop);
+            let slot = worker.keep(spot, &limits)?;
+            reply.digests = worker
+                .process
+                .ask(&Request::Digest { slot }, &limits)?
+                .digests;
+        }
+        Ok(outcome(reply, open_s, counts))
+    }
+
+    /// Opens the array, and returns only the digests of the job's selections.
+    pub(super) fn digest_in(
+        &self,
+        worker: &mut Worker,
+        request: &SampleRequest,
+        lease: Option<&Lease>,
+    ) -> Result<Outcome> {
+        let slot = self.prepare(worker, request)?;
+        let mut limits = self.sample_limits(request.stop);
+        limits.seconds += (request.job.values() / DIGESTED_PER_SECOND) as f64;
+        self.open(worker, request, lease, slot, &limits)?;
+        let reply = worker.process.ask(&Request::Digest { slot }, &limits)?;
+        Ok(outcome(reply, None, None))
+    }
+}
+
+/// Converts Python's reply. `counts` has the requests of opening and those of reading, if Python
+/// read through the gateway.
+fn outcome(reply: Reply, open_s: Option<f64>, counts: Option<(Counts, Counts)>) -> Outcome {
+    let sample = Sample {
+        elapsed_s: reply.elapsed_s,
+        open_s,
+        open_requests: open_s.and(counts).map(|(opening, _)| opening.requests),
+        requests: counts.map(|(_, reading)| reading.requests),
+        bytes_read: counts.map(|(_, reading)| reading.bytes),
+        bytes_written: reply.bytes_written,
+        retries: counts.map(|(opening, reading)| opening.retries + reading.retries),
+        peak_rss_mb: reply.peak_rss_mb,
+        driver_max_rss_mb: reply.driver_max_rss_mb,
+        worker_rss_before_mb: reply.worker_rss_before_mb,
+        worker_rss_after_mb: reply.worker_rss_after_mb,
+        ..Sample::default()
+    };
+    Outcome {
+        sample,
+        answer: reply.answer,
+        single_precision: reply.single_precision,
+        decoded: reply.decoded,
+        digests: reply.digests,
+        digest_s: reply.digest_s,
+        task_count: reply.task_count,
+        read_chunksize: join(&reply.block),
+        result_nbytes: reply.result_nbytes,
+        fallback: reply.fallback,
+        versions: reply.versions,
+    }
+}

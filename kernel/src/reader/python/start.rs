@@ -1,0 +1,146 @@
+//! Starts a Python reader: finds the interpreter, checks that it has the packages, and loads the
+//! first process.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use chunkbench_dataset::python::Environment;
+use chunkbench_dataset::python::LaunchSettings;
+use chunkbench_dataset::python::environment::Interpreter;
+use chunkbench_dataset::python::process::{Limits, Process};
+use chunkbench_dataset::python::protocol::{Request, Settings};
+use chunkbench_model::workload::Workload;
+
+use super::needs::{self, PythonLibrary, StoreRoute};
+use super::reader::{PythonReader, user_file};
+use super::worker::Worker;
+use crate::Result;
+use crate::reader::kind::{Reader, ReaderName};
+use crate::reader::settings::{DASK_THREADS, ReaderContext};
+
+/// Starts a reader in an environment, and fails if Python or a package is missing.
+pub(super) fn start(
+    library: PythonLibrary,
+    name: &ReaderName,
+    environment: &Environment,
+    context: &ReaderContext,
+) -> Result<Box<dyn Reader>> {
+    let mut calls = Vec::new();
+    for workload in &context.workloads {
+        if let Workload::Call(file, function) = workload {
+            calls.push((user_file(file, context)?, function.clone()));
+        }
+    }
+    // A `call` workload runs the user's function, which does not need the reader's library.
+    let only_calls = !calls.is_empty() && calls.len() == context.workloads.len();
+    let (reader, file) = match &name.file {
+        Some(file) => ("file".to_owned(), Some(user_file(file, context)?)),
+        None => (name.to_string(), None),
+    };
+    let scheduler = if name.is_cluster() {
+        context.python.scheduler.clone()
+    } else {
+        None
+    };
+    let settings = Settings {
+        reader,
+        file,
+        calls,
+        scheduler,
+        processes: !context.python.no_processes,
+        memory_limit: context.python.memory_limit,
+        anonymous: context.access.anonymous,
+        instance_credentials: context.access.instance_credentials,
+        requester_pays: context.access.requester_pays,
+    };
+
+    let mut modules = library.modules.to_vec();
+    let mut launch = launch_settings(context);
+    if only_calls {
+        modules = library.call_modules.to_vec();
+        launch.extra_packages.clear();
+    }
+    if settings.scheduler.as_deref() == Some(DASK_THREADS) {
+        modules.retain(|&module| module != "distributed");
+    }
+    let packages: Vec<&str> = modules
+        .iter()
+        .map(|module| needs::package(module))
+        .collect();
+    let mut python = PythonReader {
+        name: name.clone(),
+        library,
+        context: context.clone(),
+        interpreter: Arc::new(Interpreter::resolve(environment, &launch, &packages)?),
+        settings,
+        modules,
+        installed: BTreeMap::new(),
+        has_remote_workers: false,
+        workers: RefCell::default(),
+        gateway: None,
+    };
+
+    let mut process = Process::spawn(&python.interpreter)?;
+    let survey = process.ask(
+        &Request::Survey {
+            modules: &needs::PACKAGES,
+        },
+        &python.start_limits(&context.stop),
+    );
+    python.installed = survey
+        .map_err(|error| error.within(format!("the environment `{}`", environment.name)))?
+        .installed;
+    // scanpy is checked now, so that one `pip install` line names all that is known to be missing.
+    let mut required = python.modules.clone();
+    if name.is_cluster() && context.workloads.contains(&Workload::Normalize) {
+        required.push("scanpy");
+    }
+    python.require(&required)?;
+    python.has_remote_workers = python.load(&mut process, &context.stop)?.elsewhere;
+    python.workers.get_mut().push(Worker::new(process));
+    Ok(Box::new(python))
+}
+
+/// Whether an environment has these top-level modules. It imports none of them.
+pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
+    let context = LaunchSettings::default();
+    let limits = Limits {
+        since: Instant::now(),
+        seconds: 30.0,
+        memory: None,
+        stop: &context.stop,
+    };
+    let Ok(interpreter) = Interpreter::resolve(environment, &context, &[]) else {
+        return false;
+    };
+    let Ok(mut process) = Process::spawn(&Arc::new(interpreter)) else {
+        return false;
+    };
+    let Ok(reply) = process.ask(&Request::Survey { modules }, &limits) else {
+        return false;
+    };
+    modules
+        .iter()
+        .all(|module| reply.installed.contains_key(*module))
+}
+
+/// Returns the settings for starting Python in a run. The extra packages are those that it needs to
+/// reach the run's stores.
+pub(crate) fn launch_settings(context: &ReaderContext) -> LaunchSettings {
+    let metered = context.python.count_requests || context.simulated;
+    let mut packages = BTreeSet::from(["numpy"]);
+    for store in &context.stores {
+        // Some cases may be metered and others not.
+        for route in [StoreRoute::to(store, metered), StoreRoute::to(store, false)] {
+            packages.extend(route.fsspec_modules().into_iter().map(needs::package));
+        }
+    }
+    LaunchSettings {
+        files: context.files.clone(),
+        instance_credentials: context.access.instance_credentials,
+        extra_packages: packages.into_iter().collect(),
+        stop: context.stop.clone(),
+    }
+}
