@@ -120,7 +120,8 @@ vectorised! {
                     }
                 }
                 for row in fours..run.count {
-                    for (out, &raw) in out[row * step..][..len].iter_mut().zip(T::raw(run.row(row))) {
+                    let out = &mut out[row * step..][..len];
+                    for (out, &raw) in out.iter_mut().zip(T::raw(run.row(row))) {
                         *out += T::widen(raw);
                     }
                 }

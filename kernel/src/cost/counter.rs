@@ -169,11 +169,12 @@ impl ReadCounter {
         let before = self.planned;
         let blocks = selection.cell_count(block);
         let last = block.len() - 1;
-        let units = match self.array.chunk() {
-            Some(chunk) => selection.fetch_count(block, chunk),
-            None => volume(&selection.shape()[..last]).saturating_mul(
-                selection.0[last].cell_count(0..selection.0[last].count(), block[last]),
-            ),
+        let units = if let Some(chunk) = self.array.chunk() {
+            selection.fetch_count(block, chunk)
+        } else {
+            let rows = volume(&selection.shape()[..last]);
+            let row = &selection.0[last];
+            rows.saturating_mul(row.cell_count(0..row.count(), block[last]))
         };
         // Nothing can merge if each block is a single chunk.
         if self.merges && self.effort > 0 && (units > blocks || self.stored.is_none()) {

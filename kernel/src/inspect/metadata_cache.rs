@@ -27,6 +27,8 @@ const BLOCK_BYTES: u64 = 64 * KIB;
 const MAX_BLOCKS: usize = 1024;
 /// How many documents are fetched at once.
 const IN_FLIGHT: usize = 16;
+/// The error message for any attempt to write.
+const READ_ONLY: &str = "an inspection never changes INPUT";
 
 /// Whether a Zarr group has consolidated metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -253,18 +255,13 @@ impl Read for MetadataCache {
     }
 }
 
-/// Returns the error for any attempt to write.
-fn read_only() -> Error {
-    Error::invalid("an inspection never changes INPUT")
-}
-
 impl Store for MetadataCache {
     fn create(&self, _: &str) -> Result<Box<dyn Upload + '_>> {
-        Err(read_only())
+        Err(Error::invalid(READ_ONLY))
     }
 
     fn delete(&self, _: &str) -> Result<()> {
-        Err(read_only())
+        Err(Error::invalid(READ_ONLY))
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {

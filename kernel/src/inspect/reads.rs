@@ -74,7 +74,7 @@ pub(super) fn all(
                 }
             }
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                reads.skipped = Some(error.one_line())
+                reads.skipped = Some(error.one_line());
             }
             Err(error) => return Err(error),
         }

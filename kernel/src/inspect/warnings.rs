@@ -187,7 +187,8 @@ pub(super) fn of_array(
         let held = format!("shards of {}{unit} hold {}", join(shards), size(bytes));
         if bytes > HUGE_SHARD_BYTES {
             let reason = format!(
-                "{held}: a writer, or a reader of whole shards, needs a multiple of that in memory for each worker"
+                "{held}: a writer, or a reader of whole shards, needs a multiple of that in \
+                 memory for each worker"
             );
             warn("huge-shards", reason, tune("--max-memory 1GiB"));
         } else if bytes < SMALL_OBJECT_BYTES && cells(shards) >= MANY_SHARDS {
@@ -304,7 +305,8 @@ pub(super) fn all(
     }
     let unconsolidated = match consolidation {
         Some(Consolidation::Missing) => Some(
-            "it has no consolidated metadata, so a reader lists each group and sends requests for each array",
+            "it has no consolidated metadata, so a reader lists each group and sends requests \
+             for each array",
         ),
         Some(Consolidation::Stale) => Some(
             "its consolidated metadata lacks some arrays or groups, which readers will not see",
@@ -331,8 +333,8 @@ pub(super) fn all(
     };
     if let Some(places) = inspection.metadata_places.filter(|&places| places > most) {
         let reason = format!(
-            "its metadata is scattered over {} places, and on S3 each is a request that waits for the one before; \
-             large pages gather it",
+            "its metadata is scattered over {} places, and on S3 each is a request that waits \
+             for the one before; large pages gather it",
             count(places)
         );
         warn(

@@ -19,6 +19,7 @@ use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::{format, host};
 
 use super::current::{stand_in, stand_in_notes};
+use super::encodings::{encodings, has_sparse};
 use super::memory;
 use super::settings::{PlanSettings, flag_values, given_or};
 use crate::source_array::ArrayFacts;
@@ -57,40 +58,6 @@ fn along(shape: &[u64], mut values: u64, axes: impl Iterator<Item = usize>) -> D
     chunk
 }
 
-/// Whether the flags leave the layouts to us, so that a small default grid is measured.
-fn uses_default_grid(settings: &PlanSettings, array: &ArrayFacts) -> bool {
-    settings.layouts.first_flag().is_none()
-        && (settings.layouts.formats.is_empty() || array.current.is_none())
-}
-
-/// Returns the encodings of the grid. Without `--encoding`, `--chunks` implies the dense encoding
-/// and `--sparse-chunks` a sparse one.
-pub(crate) fn encodings(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Encoding> {
-    let own = array.encoding;
-    let sparse = if own == Encoding::Dense {
-        Encoding::Csr
-    } else {
-        own
-    };
-    let mut implied = Vec::new();
-    if !settings.layouts.chunks.is_empty() {
-        implied.push(Encoding::Dense);
-    }
-    if !settings.layouts.sparse_chunks.is_empty() {
-        implied.push(sparse);
-    }
-    if implied.is_empty() {
-        let tries_both =
-            own != Encoding::Dense && uses_default_grid(settings, array) && !settings.in_place;
-        implied = if tries_both {
-            vec![Encoding::Csr, Encoding::Csc]
-        } else {
-            vec![own]
-        };
-    }
-    given_or(&settings.layouts.encodings, implied)
-}
-
 /// Makes the layouts of a grid: every combination of the layout flags, resolved on the array.
 struct LayoutGrid<'a> {
     settings: &'a PlanSettings<'a>,
@@ -118,7 +85,7 @@ impl LayoutGrid<'_> {
         let values = self.default_chunk_values();
         let defaults: Vec<Dims> = if self.settings.has_script_defaults(self.array) {
             vec![[256, 1024][..].into(), [1024, 1024][..].into()]
-        } else if !uses_default_grid(self.settings, self.array) {
+        } else if !self.settings.uses_default_grid(self.array) {
             return vec![Flag::Absent];
         } else if shape.len() == 1 {
             [values / 8, values, values * 4]
@@ -140,7 +107,7 @@ impl LayoutGrid<'_> {
 
     /// Returns the values of `--sparse-chunks`, or the chunks to try without it.
     fn sparse_chunks(&self) -> Vec<Flag<u64>> {
-        if uses_default_grid(self.settings, self.array) {
+        if self.settings.uses_default_grid(self.array) {
             return vec![
                 Flag::Value(DEFAULT_SPARSE_CHUNK / 8),
                 Flag::Value(DEFAULT_SPARSE_CHUNK * 2),
@@ -406,25 +373,6 @@ fn unused_flag_notes(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<S
         note("sparse-chunks", "--encoding csr");
     }
     notes
-}
-
-/// Whether the array or one of its layouts is a sparse matrix.
-fn has_sparse(settings: &PlanSettings, array: &ArrayFacts) -> bool {
-    let encodings = encodings(settings, array);
-    array.whole.len() == 2
-        && encodings
-            .iter()
-            .chain([&array.encoding])
-            .any(|&encoding| encoding != Encoding::Dense)
-}
-
-/// Whether planning needs [`ArrayFacts::stored_values`], which for a dense array takes a pass over
-/// it.
-pub(crate) fn needs_stored_values(settings: &PlanSettings, array: &ArrayFacts) -> bool {
-    // The pass is of no use for a matrix that is refused whatever it stores.
-    let may_be_written = array.shape.iter().all(|&length| length <= MAX_LENGTH)
-        && memory::line_offsets_bytes(&array.shape) <= settings.memory_budget;
-    has_sparse(settings, array) && !settings.in_place && may_be_written
 }
 
 /// Returns the layouts to measure, each once. Caveats about them are added to `notes`.

@@ -7,6 +7,7 @@
 mod baseline;
 mod cases;
 mod current;
+mod encodings;
 mod grid;
 mod layouts;
 mod memory;
@@ -16,8 +17,9 @@ mod workloads;
 
 pub(crate) use cases::{Plan, PlannedCase, PlannedReader, can_write};
 pub(crate) use current::{stand_in, stand_in_notes};
+pub(crate) use encodings::{encodings, needs_stored_values};
 pub(crate) use grid::{first_case, plan};
-pub(crate) use layouts::{LayoutChoice, encodings, needs_stored_values};
+pub(crate) use layouts::LayoutChoice;
 pub(crate) use settings::{LayoutSettings, PlanSettings, ReadingSettings};
 pub(crate) use size::{BatchItem, Estimate, batches, estimate};
 pub(crate) use workloads::workloads;

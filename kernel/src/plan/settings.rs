@@ -137,6 +137,12 @@ pub(crate) struct PlanSettings<'a> {
 }
 
 impl PlanSettings<'_> {
+    /// Whether the flags leave the layouts to us, so that a small default grid is measured.
+    pub(super) fn uses_default_grid(&self, array: &ArrayFacts) -> bool {
+        self.layouts.first_flag().is_none()
+            && (self.layouts.formats.is_empty() || array.current.is_none())
+    }
+
     /// Whether the defaults are those of the Dask chunk grid script, which `docs/flags.md`
     /// describes.
     pub(super) fn has_script_defaults(&self, array: &ArrayFacts) -> bool {

@@ -206,7 +206,7 @@ impl UserProgram {
                     });
                 }
                 Err(RecvTimeoutError::Timeout) if self.stop.check().is_err() => {
-                    stopped_for += POLL_INTERVAL
+                    stopped_for += POLL_INTERVAL;
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {

@@ -40,7 +40,8 @@ pub fn summarize(recording: &Recording) -> String {
     let reading_s: f64 = held_up_s.iter().sum();
     if reads.is_empty() {
         return format!(
-            "The program ran for {}, and read no array through h5py, zarr-python, netCDF4, xarray or anndata.\n",
+            "The program ran for {}, and read no array through h5py, zarr-python, netCDF4, \
+             xarray or anndata.\n",
             duration(run_s)
         );
     }

@@ -3,7 +3,7 @@
 //!
 //! The stand-in holds a part of the real values in memory, and repeats them to fill the shape.
 
-use chunkbench_dataset::source::{Bands, Data, DenseSource, Source, hold_box};
+use chunkbench_dataset::source::{Bands, Data, Source, hold_box};
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::format::check_shape;

@@ -23,7 +23,6 @@ use chunkbench_model::workload::{Job, Workload};
 use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::format::check_shape;
 use chunkbench_storage::host;
-use chunkbench_storage::store::Store;
 use chunkbench_storage::workspace::Workspace;
 
 use crate::{Error, ErrorKind, Result};

@@ -239,7 +239,8 @@ fn check_dask(request: &SampleRequest, route: StoreRoute, version: &str) -> Resu
     match (request.array.layout.format, route) {
         (FormatName::Hdf5, StoreRoute::Folder) => Ok(()),
         (FormatName::Hdf5, _) => skip(
-            "read_elem_lazy reopens an HDF5 file by its path in each task, so it cannot read from S3 or the gateway",
+            "read_elem_lazy reopens an HDF5 file by its path in each task, so it cannot read \
+             from S3 or the gateway",
             "use a Zarr format, or --reader h5py",
         ),
         _ => check_zarr_python(request, route, version),

@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chunkbench_model::codec::CodecReader;
-use chunkbench_model::format::FormatName;
-use chunkbench_model::layout::Encoding;
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
-use chunkbench_model::workload::Op;
 use chunkbench_storage::store;
 
 use crate::Result;
@@ -95,36 +91,7 @@ pub(super) struct PythonLibrary {
     pub(super) check: fn(&SampleRequest, StoreRoute, &str) -> Result<()>,
 }
 
-impl PythonLibrary {
-    /// The modules that a sample needs besides the library's own.
-    pub(super) fn modules_for(
-        &self,
-        request: &SampleRequest,
-        route: StoreRoute,
-        cluster: bool,
-        installed: &Installed,
-    ) -> Vec<&'static str> {
-        let layout = &request.array.layout;
-        let mut modules = (self.backend)(request, route, installed);
-        // netCDF4 brings its own libhdf5, and its own filters.
-        let uses_h5py = layout.format == FormatName::Hdf5 && !modules.contains(&"netCDF4");
-        if uses_h5py && !layout.codec.opens_in(CodecReader::H5py, layout.format) {
-            modules.push("hdf5plugin");
-        }
-        if layout.encoding != Encoding::Dense {
-            modules.extend(["anndata.experimental", "scipy.sparse"]);
-        }
-        if cluster && matches!(request.job.op, Op::Normalize { scanpy: true, .. }) {
-            modules.push("scanpy");
-        }
-        if self.uses_fsspec {
-            modules.extend(route.fsspec_modules());
-        }
-        modules
-    }
-}
-
-/// The package that holds a module.
+/// Returns the package that holds a module, such as `dask` for `dask.array`.
 pub(super) fn package(module: &str) -> &str {
     module.split('.').next().unwrap_or(module)
 }

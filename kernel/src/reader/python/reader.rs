@@ -5,7 +5,6 @@
 //! has the messages that make up a sample.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,12 +13,13 @@ use chunkbench_dataset::python::environment::Interpreter;
 use chunkbench_dataset::python::gateway::{Gateway, Lease};
 use chunkbench_dataset::python::process::{LEAST_START_S, Limits, Process};
 use chunkbench_dataset::python::protocol::{Reply, Request, Settings};
+use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::workload::Op;
 use chunkbench_storage::store::{Metered, child, fsspec_package};
 
-use super::needs::{self, PythonLibrary, StoreRoute};
+use super::needs::{self, Installed, PythonLibrary, StoreRoute};
 use super::worker::Worker;
 use crate::reader::kind::{Outcome, Reader, ReaderName, SampleRequest, format_family};
 use crate::reader::settings::ReaderContext;
@@ -40,7 +40,7 @@ pub(super) struct PythonReader {
     /// The modules that every process imports.
     pub(super) modules: Vec<&'static str>,
     /// The version of each package that the environment has.
-    pub(super) installed: BTreeMap<String, String>,
+    pub(super) installed: Installed,
     /// Whether the user's Dask scheduler has workers on other machines.
     pub(super) has_remote_workers: bool,
     /// The idle processes. There is one for each number of workers and threads, since libraries
@@ -127,18 +127,30 @@ impl PythonReader {
         (asked == StoreRoute::Gateway).then_some(request.in_flight)
     }
 
-    /// The modules that a request needs besides the reader's own.
+    /// Returns the modules that a request needs besides the reader's own.
     pub(super) fn modules_of(&self, request: &SampleRequest) -> Vec<&'static str> {
         // The user's own code imports what it needs.
-        if matches!(request.job.op, Op::Call { .. }) || self.name.file.is_some() {
+        if matches!(request.job.op, Op::Call { .. }) || self.name.is_script() {
             return Vec::new();
         }
-        self.library.modules_for(
-            request,
-            self.route(request),
-            self.name.is_cluster(),
-            &self.installed,
-        )
+        let layout = &request.array.layout;
+        let route = self.route(request);
+        let mut modules = (self.library.backend)(request, route, &self.installed);
+        // netCDF4 brings its own libhdf5, and its own filters.
+        let uses_h5py = layout.format == FormatName::Hdf5 && !modules.contains(&"netCDF4");
+        if uses_h5py && !layout.codec.opens_in(CodecReader::H5py, layout.format) {
+            modules.push("hdf5plugin");
+        }
+        if layout.encoding != Encoding::Dense {
+            modules.extend(["anndata.experimental", "scipy.sparse"]);
+        }
+        if self.name.is_cluster() && matches!(request.job.op, Op::Normalize { scanpy: true, .. }) {
+            modules.push("scanpy");
+        }
+        if self.library.uses_fsspec {
+            modules.extend(route.fsspec_modules());
+        }
+        modules
     }
 
     /// Fails with the reason if the reader cannot run a workload that writes.
@@ -269,7 +281,8 @@ impl Reader for PythonReader {
             self.admit_write(request)?;
         }
         if self.has_remote_workers && route == StoreRoute::Gateway {
-            let cause = "the scheduler has workers on other machines, which cannot reach the gateway on loopback";
+            let cause = "the scheduler has workers on other machines, which cannot reach the \
+                         gateway on loopback";
             return Err(Error::new(ErrorKind::Unsupported, cause)
                 .with_fix("leave out --network and --count-requests, and use a folder or S3"));
         }
