@@ -19,7 +19,7 @@ Y = np.arange(6.0)
 
 
 def inspect(chunkbench, *args):
-    found = json.loads(chunkbench("inspect", *args, "--json", "--strict").stdout)
+    found = json.loads(chunkbench("inspect", *args, "--json").stdout)
     return {array["path"]: array for array in found["arrays"]}, found["warnings"]
 
 

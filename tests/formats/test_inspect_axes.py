@@ -33,12 +33,12 @@ def test_an_append_that_was_cut_off(chunkbench, tmp_path, version):
     assert warnings(chunkbench, path, 1) == [("mismatched-axis", "short/rain")]
 
 
-def test_a_short_netcdf_variable_is_valid(chunkbench, tmp_path):
+def test_a_short_netcdf_variable_has_a_warning_of_its_own(chunkbench, tmp_path):
     with netCDF4.Dataset(tmp_path / "in.nc", "w") as file:
         file.createDimension("day", None)
         file.createVariable("day", "i4", "day")[:] = range(5)
         file.createVariable("rain", "f4", "day")[:3] = 1
-    assert warnings(chunkbench, "in.nc", 0) == [("short-variable", "rain")]
+    assert warnings(chunkbench, "in.nc", 1) == [("short-variable", "rain")]
 
 
 def test_a_layer_with_other_cells(chunkbench, tmp_path):
@@ -51,3 +51,17 @@ def test_a_layer_with_other_cells(chunkbench, tmp_path):
     with pytest.raises(ValueError, match="shape"):
         anndata.read_h5ad(tmp_path / "in.h5ad")
     assert warnings(chunkbench, "in.h5ad", 1) == [("mismatched-axis", "layers/counts")]
+
+
+def test_strict_fails_on_every_warning_that_is_not_allowed(chunkbench):
+    # 1,000 chunks of four bytes are tiny, and the second array's one chunk is nearly all padding.
+    group = zarr.open_group(chunkbench.folder / "a.zarr", mode="w")
+    group.create_array("tiny", shape=(1000,), chunks=(1,), dtype="f4")
+    group.create_array("padded", shape=(10,), chunks=(100_000,), dtype="f4")
+    assert warnings(chunkbench, "a.zarr", 1) == [("tiny-chunks", "tiny"), ("padded-chunks", "padded")]
+
+    chunkbench("inspect", "a.zarr", "--strict", "--allow", "tiny-chunks", code=1)
+    chunkbench("inspect", "a.zarr", "--strict", "--allow", "padded-chunks", code=1)
+    chunkbench("inspect", "a.zarr", "--strict", "--allow", "tiny-chunks", "--allow", "Padded-Chunks")
+    misspelt = chunkbench("inspect", "a.zarr", "--strict", "--allow", "tiny-chunk", code=2)
+    assert "tiny-chunks" in misspelt.stderr

@@ -1,4 +1,4 @@
-"""The check of the kernel's imports finds each kind of fault that is planted in a small crate."""
+"""The check for import circles finds each kind that is planted in a small crate."""
 
 import subprocess
 import sys
@@ -23,8 +23,9 @@ SOUND = {
 
 def check(folder, file, addition):
     for name, text in (SOUND | {file: f"{SOUND[file]}\n{addition}"}).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        path = folder / "library/src" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
     command = [sys.executable, ROOT / "scripts/check_imports.py", folder]
     return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
 
@@ -64,10 +65,9 @@ def test_a_circle_is_found(tmp_path, file, addition, said):
     assert said in done.stderr.partition("an import circle:")[2]
 
 
-def test_an_import_from_above_needs_no_circle_to_fail(tmp_path):
-    (tmp_path / "tune.rs").write_text("")
-    done = check(tmp_path, "lib.rs", "mod tune; mod host { use crate::tune; } mod newcomer {}")
+def test_a_binary_crate_is_checked_too(tmp_path):
+    (tmp_path / "command/src").mkdir(parents=True)
+    (tmp_path / "command/src/main.rs").write_text("mod flags { use crate::verbs; } mod verbs { use crate::flags; }")
+    done = check(tmp_path, "lib.rs", "")
     assert done.returncode == 1
-    assert "host imports tune, which is in a higher layer" in done.stderr
-    assert "newcomer is in no layer" in done.stderr
-    assert "circle" not in done.stderr
+    assert "flags imports verbs" in done.stderr

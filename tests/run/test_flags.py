@@ -57,7 +57,7 @@ def test_shapes_are_clipped_and_equal_ones_merge(chunkbench):
         ("lzf.h5 --codec default lzf", ["hdf5 10x30 none lzf current", "hdf5 10x30 none none"]),
         ("lzf.h5 --in-place", ["hdf5 10x30 none lzf current"]),
         ("sharded.zarr --shards none", ["zarr3 10x30 20x60 zstd:3 current", "zarr3 10x30 none zstd:3"]),
-        ("sharded.zarr --format hdf5", ["hdf5 10x30 none zstd:3", "zarr3 10x30 20x60 zstd:3 current"]),
+        ("sharded.zarr --format hdf5", ["hdf5 10x30 none shuffle+gzip:4", "zarr3 10x30 20x60 zstd:3 current"]),
         ("plain.h5 --format zarr3 --shards 50x60", ["hdf5 contiguous none none current", "zarr3 50x60 50x60 none"]),
         (f"{TINY} --chunks 30x7 --shards 1000x-1", ["hdf5 30x7 none none", "zarr3 30x7 120x63 zstd:3"]),
     ],
@@ -210,3 +210,14 @@ def test_bad_input_names_the_cause_and_the_fix_and_changes_nothing(chunkbench, i
     first, second = done.stderr.splitlines()
     assert first.startswith("error: ") and cause in first and fix in second
     assert done.stdout == "" and tree(tmp_path) == before
+
+
+def test_the_dask_scripts_default_grid_needs_one_of_its_flags(chunkbench):
+    def axes(*flags):
+        plan = json.loads(chunkbench("run", "--shape", "2000x2000", "--reader", "dask", *flags, "--dry-run").stdout)
+        return [{case[axis] for case in plan["cases"]} for axis in ("chunks", "read_chunks")]
+
+    assert axes("--store-types=h5ad") == [{"256x1024", "1024x1024"}, {"default", "1024x-1", "4096x-1"}]
+    chunks, read_chunks = axes("--format", "hdf5")
+    assert "256x1024" not in chunks
+    assert read_chunks == {"default"}

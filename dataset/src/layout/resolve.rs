@@ -129,8 +129,8 @@ pub fn resolve(
     };
     let codec = match resolver.requested_codec() {
         Some(codec) => codec,
-        None if chunks.is_some() => own.codec.clone(),
-        None => Codec::default(),
+        None if chunks.is_none() && format.features().contiguous => Codec::default(),
+        None => own.codec.clone(),
     };
     let layout = Layout {
         format,
