@@ -16,7 +16,12 @@ def in_documented_spelling(command):
     return command | {"arguments": " ".join(words)}
 
 
-COMMANDS = [in_documented_spelling(command) for verb in FLAGS for command in saved(f"commands/{verb}.json")]
+def upgraded(command):
+    """The command after the changelog's step: the Dask script's defaults now need one of that script's flags."""
+    return command | {"arguments": command["arguments"].replace("--reader dask", "--reader dask --zarr-format 3")}
+
+
+COMMANDS = [upgraded(in_documented_spelling(command)) for verb in FLAGS for command in saved(f"commands/{verb}.json")]
 ACCEPTED = [command for command in COMMANDS if command["code"] != 2]
 PLANS = [command for command in ACCEPTED if command["arguments"].startswith(("run ", "tune "))]
 # With no Python to ask, a plan does not depend on the packages that are installed.

@@ -79,7 +79,7 @@ impl Scratch {
             store.put(&marker_key, &marker.renewed())?;
             None
         };
-        Self::hold(store, key, marker, lock)
+        Self::hold(store, key, marker, lock, Purpose::Run)
     }
 
     /// Claims the same prefix in another store.
@@ -93,13 +93,14 @@ impl Scratch {
         key: String,
         marker: Marker,
         lock: Option<Arc<File>>,
+        purpose: Purpose,
     ) -> Result<Self> {
         let marker_key = child(&key, MARKER);
         let mut scratch = Self {
             store: store.clone(),
             key,
             marker: marker.clone(),
-            purpose: Purpose::Run,
+            purpose,
             lock: lock.clone(),
             heartbeat: None,
             removed: false,

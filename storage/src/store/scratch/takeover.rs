@@ -199,12 +199,15 @@ impl Scratch {
             let cause = format!("{location} is neither in a folder nor in a bucket");
             return Err(Error::invalid(cause));
         };
-        let mut scratch = Self::hold(store, key, claim.marker, claim.lock)?;
+        let purpose = if claim.is_new {
+            Purpose::NewAttempt
+        } else {
+            Purpose::ResumedAttempt
+        };
+        let scratch = Self::hold(store, key, claim.marker, claim.lock, purpose)?;
         if !claim.is_new {
-            scratch.purpose = Purpose::ResumedAttempt;
             return Ok(scratch);
         }
-        scratch.purpose = Purpose::NewAttempt;
         // Choosing nothing to delete only lists the prefix. A new one must hold only our marker.
         let contents = scratch.store.delete_chosen(&scratch.key, &|_| false)?;
         if contents.len() > 1 {
